@@ -1,0 +1,86 @@
+"""Starts the real binaries, alone or under mpirun, always with a time-out."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("SHARDWISE_BUILD", ROOT / "target" / "debug"))
+RANK_COUNTS = [1, 2, 3, 5]
+TIMEOUT = 120
+
+OPEN_MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    # Probing for fabrics that a test machine lacks costs a third of a second per start.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+}
+
+
+def program_path(name):
+    return BUILD / name if name == "shardwise" else BUILD / "examples" / name
+
+
+class Started:
+    """A running command. `ranks=None` means no launcher; `prefix` goes before the program."""
+
+    def __init__(self, *args, program="shardwise", ranks=None, env=None, cwd=None, prefix=()):
+        launcher = [] if ranks is None else ["mpirun", "-n", ranks]
+        self.command = [str(word) for word in [*launcher, *prefix, program_path(program), *args]]
+        self.process = subprocess.Popen(
+            self.command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**OPEN_MPI_SETTINGS, **os.environ, **(env or {})},
+            cwd=cwd,
+            start_new_session=True,
+        )
+
+    def wait(self, status=0, timeout=TIMEOUT):
+        """Waits for the end, and checks the exit status unless `status` is None."""
+        try:
+            self.stdout, self.stderr = self.process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise
+        self.status = self.process.returncode
+        assert status is None or self.status == status, (
+            f"{self.command} exited with {self.status}, not {status}\n{self.stdout}{self.stderr}"
+        )
+        return self
+
+    def children(self):
+        """The process ids of the ranks, under mpirun."""
+        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return sorted(int(pid) for task in tasks for pid in task.read_text().split())
+
+    def kill(self):
+        for pid in [*self.children(), self.process.pid]:
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except ProcessLookupError:
+                pass
+        self.process.communicate()
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def run(*args, status=0, timeout=TIMEOUT, **options):
+    return Started(*args, **options).wait(status, timeout)
+
+
+def wait_until(condition, timeout=TIMEOUT):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)

@@ -1,0 +1,216 @@
+//! The division of an index space into numbered units.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Region;
+
+/// One axis, cut into tiles, and each tile into cells.
+///
+/// A tile ends where a storage chunk ends, so no chunk is shared between two tiles.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredCuts", into = "StoredCuts")]
+pub(crate) struct AxisCuts {
+    /// Where each cell starts, and then the axis's length.
+    cells: Vec<usize>,
+    /// The first cell of each tile, and then the number of cells.
+    tiles: Vec<usize>,
+}
+
+impl AxisCuts {
+    /// From the lengths of the cells, and the number of cells in each tile.
+    pub(crate) fn new(
+        cell_lengths: impl IntoIterator<Item = usize>,
+        cells_per_tile: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        Self { cells: boundaries(cell_lengths), tiles: boundaries(cells_per_tile) }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.cells[self.cell_count()]
+    }
+
+    pub(crate) fn cell_count(&self) -> usize {
+        self.cells.len() - 1
+    }
+
+    pub(crate) fn cell(&self, index: usize) -> Range<usize> {
+        self.cells[index]..self.cells[index + 1]
+    }
+
+    pub(crate) fn longest_cell(&self) -> usize {
+        self.cells.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
+    }
+
+    pub(crate) fn longest_tile(&self) -> usize {
+        self.tiles
+            .windows(2)
+            .map(|pair| self.cells[pair[1]] - self.cells[pair[0]])
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn cells_touching(&self, range: Range<usize>) -> Range<usize> {
+        self.cells.partition_point(|&cut| cut <= range.start) - 1
+            ..self.cells.partition_point(|&cut| cut < range.end)
+    }
+
+    /// The cells of the tile that holds `cell`.
+    fn tile_around(&self, cell: usize) -> Range<usize> {
+        let next = self.tiles.partition_point(|&first| first <= cell);
+        self.tiles[next - 1]..self.tiles[next]
+    }
+}
+
+fn boundaries(lengths: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut cuts = vec![0];
+    lengths.into_iter().for_each(|len| cuts.push(cuts[cuts.len() - 1] + len));
+    cuts
+}
+
+/// [`AxisCuts`] as `[length, repeats]` pairs, which is short for a regular grid.
+#[derive(Serialize, Deserialize)]
+struct StoredCuts {
+    cell_lengths: Vec<(usize, usize)>,
+    cells_per_tile: Vec<(usize, usize)>,
+}
+
+impl From<AxisCuts> for StoredCuts {
+    fn from(cuts: AxisCuts) -> Self {
+        let runs = |boundaries: &[usize]| {
+            let lengths: Vec<_> = boundaries.windows(2).map(|pair| pair[1] - pair[0]).collect();
+            lengths.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
+        };
+        Self { cell_lengths: runs(&cuts.cells), cells_per_tile: runs(&cuts.tiles) }
+    }
+}
+
+impl From<StoredCuts> for AxisCuts {
+    fn from(stored: StoredCuts) -> Self {
+        let expand = |runs: Vec<(usize, usize)>| {
+            runs.into_iter().flat_map(|(len, repeats)| std::iter::repeat_n(len, repeats))
+        };
+        Self::new(expand(stored.cell_lengths), expand(stored.cells_per_tile))
+    }
+}
+
+/// Units are numbered tile by tile, and inside a tile cell by cell, both in C order,
+/// so the units of one storage chunk have consecutive numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Grid {
+    pub axes: Vec<AxisCuts>,
+}
+
+impl Grid {
+    /// The shape of the index space.
+    pub(crate) fn shape(&self) -> Vec<usize> {
+        self.axes.iter().map(AxisCuts::len).collect()
+    }
+
+    pub(crate) fn cell_counts(&self) -> Vec<usize> {
+        self.axes.iter().map(AxisCuts::cell_count).collect()
+    }
+
+    /// The shape of the largest unit.
+    pub(crate) fn unit_shape(&self) -> Vec<usize> {
+        self.axes.iter().map(AxisCuts::longest_cell).collect()
+    }
+
+    pub(crate) fn unit_count(&self) -> usize {
+        self.axes.iter().map(AxisCuts::cell_count).product()
+    }
+
+    /// The cells of the tile that holds `unit`, and the unit's place among them.
+    fn locate(&self, mut unit: usize) -> (Region, usize) {
+        // The units in one layer of cells across the axes that are still open.
+        let mut layer = self.unit_count();
+        let tile = self.axes.iter().map(|axis| {
+            layer /= axis.cell_count();
+            let cells = axis.tile_around(unit / layer);
+            unit -= cells.start * layer;
+            layer *= cells.len();
+            cells
+        });
+        (tile.collect(), unit)
+    }
+
+    /// The units that share a tile with `unit`.
+    pub(crate) fn tile_of(&self, unit: usize) -> Range<usize> {
+        let (tile, place) = self.locate(unit);
+        unit - place..unit - place + tile.len()
+    }
+
+    /// The N-d index of a unit's cell.
+    pub(crate) fn cell_of(&self, unit: usize) -> Vec<usize> {
+        let (tile, place) = self.locate(unit);
+        let inside = super::unravel(place, &tile.shape);
+        tile.start.iter().zip(inside).map(|(first, inside)| first + inside).collect()
+    }
+
+    pub(crate) fn unit_at(&self, cell: &[usize]) -> usize {
+        let (mut layer, mut first, mut place) = (self.unit_count(), 0, 0);
+        for (axis, &index) in self.axes.iter().zip(cell) {
+            let cells = axis.tile_around(index);
+            layer /= axis.cell_count();
+            first += cells.start * layer;
+            layer *= cells.len();
+            place = place * cells.len() + index - cells.start;
+        }
+        first + place
+    }
+
+    pub(crate) fn region(&self, unit: usize) -> Region {
+        self.axes.iter().zip(self.cell_of(unit)).map(|(axis, index)| axis.cell(index)).collect()
+    }
+
+    /// The cells that overlap a box that is not empty.
+    pub(crate) fn cells_touching(&self, region: &Region) -> Region {
+        self.axes
+            .iter()
+            .zip(region.ranges())
+            .map(|(axis, range)| axis.cells_touching(range))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_grid(rng: &mut fastrand::Rng) -> Grid {
+        let axes = (0..rng.usize(0..4)).map(|_| {
+            let tiles: Vec<_> = (0..rng.usize(1..4)).map(|_| rng.usize(1..4)).collect();
+            AxisCuts::new((0..tiles.iter().sum()).map(|_| rng.usize(1..4)), tiles.clone())
+        });
+        Grid { axes: axes.collect() }
+    }
+
+    #[test]
+    fn units_cover_every_index_once_and_tiles_are_boxes() {
+        let rng = &mut fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let grid = random_grid(rng);
+            let whole = Region::whole(&grid.shape());
+            let mut hits = vec![0; whole.len()];
+            for unit in 0..grid.unit_count() {
+                let region = grid.region(unit);
+                let Ok(()) = region.try_for_each_run(&whole, |run| {
+                    hits[run].iter_mut().for_each(|count| *count += 1);
+                    Ok::<_, std::convert::Infallible>(())
+                });
+                assert_eq!(grid.unit_at(&grid.cell_of(unit)), unit);
+                assert_eq!(grid.cells_touching(&region).start, grid.cell_of(unit));
+                assert_eq!(grid.cells_touching(&region).len(), 1);
+
+                let mates: Vec<_> = grid.tile_of(unit).map(|mate| grid.region(mate)).collect();
+                let hull = mates.iter().fold(region, |hull, mate| hull.hull(mate));
+                assert_eq!(hull.len(), mates.iter().map(Region::len).sum::<usize>());
+            }
+            assert!(hits.iter().all(|&count| count == 1));
+            let stored = serde_json::to_string(&grid).unwrap();
+            assert_eq!(serde_json::from_str::<Grid>(&stored).unwrap(), grid);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Element types, buffers and the geometry of N-dimensional arrays. No I/O.
+
+mod buffer;
+mod convert;
+mod dtype;
+mod element;
+mod grid;
+mod ranges;
+mod region;
+
+pub(crate) use buffer::Buffer;
+pub(crate) use convert::{check_conversion, convert, nonzero};
+pub use dtype::{DType, ElementVisitor};
+pub use element::Element;
+pub(crate) use element::{Value, bytes_of, elements, elements_mut};
+pub(crate) use grid::{AxisCuts, Grid};
+pub(crate) use ranges::Ranges;
+pub(crate) use region::{Region, checked_bytes, copy_region, permute, shape_text, unravel};

@@ -1,0 +1,53 @@
+//! Sets of unit numbers, held as runs so that their size does not grow with the job.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// A set of numbers: sorted ranges that neither touch nor overlap.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ranges(Vec<Range<usize>>);
+
+impl Ranges {
+    /// Adds a range that starts at or after the end of the set.
+    pub(crate) fn push(&mut self, range: Range<usize>) {
+        match self.0.last_mut() {
+            _ if range.is_empty() => {}
+            Some(last) if last.end == range.start => last.end = range.end,
+            last => {
+                assert!(last.is_none_or(|last| last.end < range.start), "ranges out of order");
+                self.0.push(range);
+            }
+        }
+    }
+
+    pub(crate) fn runs(&self) -> &[Range<usize>] {
+        &self.0
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = usize> {
+        self.0.iter().cloned().flatten()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(Range::len).sum()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn contains(&self, number: usize) -> bool {
+        let index = self.0.partition_point(|run| run.end <= number);
+        self.0.get(index).is_some_and(|run| run.contains(&number))
+    }
+}
+
+/// From numbers in rising order.
+impl FromIterator<usize> for Ranges {
+    fn from_iter<I: IntoIterator<Item = usize>>(numbers: I) -> Self {
+        let mut set = Self::default();
+        numbers.into_iter().for_each(|number| set.push(number..number + 1));
+        set
+    }
+}

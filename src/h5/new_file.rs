@@ -1,0 +1,228 @@
+//! Writing an HDF5 file so that no failure goes unnoticed.
+
+use std::ffi::CString;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use hdf5::dataset::{AllocTime, FillTime};
+use hdf5::filters::Filter;
+use hdf5::plist::link_create::CharEncoding;
+use hdf5::plist::{DatasetCreate, LinkCreate};
+use hdf5::sync::sync;
+use hdf5::{Dataset, Dataspace, Datatype, h5check};
+use hdf5_sys::h5d::{H5Dclose, H5Dcreate2};
+use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count, H5Fget_vfd_handle};
+use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
+
+use super::Plain;
+use super::raw::{datatype, selection, write_region};
+use crate::array::{DType, Region};
+use crate::error::{Context, Error, Result};
+
+/// How a new dataset is stored.
+pub(crate) enum Layout<'a> {
+    /// One run of the file, reserved now and left unwritten, to be filled at `Dataset::offset`.
+    Preallocated,
+    Chunked {
+        chunk: &'a [usize],
+        filters: &'a [Filter],
+    },
+    Virtual(&'a mut dyn Iterator<Item = Mapping>),
+}
+
+/// One box of a virtual dataset, and the box of as many elements that it comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mapping {
+    /// Relative to the virtual file's folder, with no escaping.
+    pub file: String,
+    pub dataset: String,
+    pub source_shape: Vec<usize>,
+    pub source: Region,
+    pub target: Region,
+}
+
+/// An HDF5 file being written.
+///
+/// The `hdf5` crate closes handles in `Drop`, where the error of a full disk is lost, so this
+/// keeps a handle to each dataset and closes it last, checked. Drop all others before `close`.
+pub(crate) struct NewFile {
+    file: Option<hdf5::File>,
+    datasets: Vec<Dataset>,
+}
+
+impl NewFile {
+    /// Creates or empties `path`, in the format that HDF5 1.8 and later can read.
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let file = super::file_options().with_fapl(|access| access.libver_v18()).create(path);
+        Ok(Self { file: Some(file.plain()?), datasets: Vec::new() })
+    }
+
+    pub(crate) fn root(&self) -> &hdf5::File {
+        self.file.as_ref().expect("only `close` takes the file")
+    }
+
+    /// Creates a numeric dataset, and any groups on its path. What is never written of a chunked
+    /// or virtual one reads as NaN, or 0 for integers.
+    pub(crate) fn dataset(
+        &mut self,
+        path: &str,
+        dtype: DType,
+        shape: &[usize],
+        layout: Layout<'_>,
+    ) -> Result<Dataset> {
+        self.dataset_as(path, &datatype(dtype)?, shape, layout, Some(&dtype.fill_bytes()))
+    }
+
+    /// Creates a dataset of any type. `fill` holds the bytes of one element.
+    pub(crate) fn dataset_as(
+        &mut self,
+        path: &str,
+        datatype: &Datatype,
+        shape: &[usize],
+        layout: Layout<'_>,
+        fill: Option<&[u8]>,
+    ) -> Result<Dataset> {
+        let dataset = sync(|| {
+            let options = creation_options(datatype, shape, layout, fill)?;
+            let mut link = LinkCreate::build();
+            let link = link.create_intermediate_group(true).char_encoding(CharEncoding::Utf8);
+            let (link, space) = (link.finish().plain()?, Dataspace::try_new(shape).plain()?);
+            let (name, file) = (c_string(path)?, self.root().id());
+            // SAFETY: the identifiers are alive, `name` ends in NUL, and the lock is held.
+            // The new identifier has no other owner.
+            unsafe {
+                let (datatype, space) = (datatype.id(), space.id());
+                let id = H5Dcreate2(
+                    file,
+                    name.as_ptr(),
+                    datatype,
+                    space,
+                    link.id(),
+                    options.id(),
+                    H5P_DEFAULT,
+                );
+                h5check(id).and_then(|id| hdf5::from_id::<Dataset>(id)).plain()
+            }
+        });
+        let dataset = dataset.context(|| format!("dataset {path}"))?;
+        self.datasets.push(dataset.clone());
+        Ok(dataset)
+    }
+
+    /// Creates a small dataset and writes all of it.
+    pub(crate) fn write(
+        &mut self,
+        path: &str,
+        dtype: DType,
+        shape: &[usize],
+        bytes: &[u8],
+    ) -> Result<Dataset> {
+        let dataset = self.dataset(path, dtype, shape, Layout::Preallocated)?;
+        write_region(&dataset, dtype, &Region::whole(shape), bytes)?;
+        Ok(dataset)
+    }
+
+    /// Hands everything to the operating system, and reports any failure. It does not sync.
+    pub(crate) fn close(mut self) -> Result<()> {
+        self.root().flush().plain()?;
+        sync(|| {
+            let file = self.root().id();
+            // SAFETY: the file is open and the lock is held.
+            let handles = unsafe { H5Fget_obj_count(file, H5F_OBJ_ALL | H5F_OBJ_LOCAL) };
+            if handles as usize != 1 + self.datasets.len()
+                || self.datasets.iter().any(|d| d.refcount() != 1)
+            {
+                return Err(Error::io("a handle is still open, so the file cannot be closed"));
+            }
+            while let Some(dataset) = self.datasets.pop() {
+                let id = std::mem::ManuallyDrop::new(dataset).id();
+                // SAFETY: this is the last handle, and it is not dropped again.
+                h5check(unsafe { H5Dclose(id) }).plain()?;
+            }
+            self.file.take().map_or(Ok(()), |file| file.close().plain())
+        })
+    }
+}
+
+/// A close that cannot write leaves libhdf5 with a half-freed handle and an open descriptor.
+/// So a file that is given up is pointed at memory first, where every write succeeds.
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        let Some(file) = &self.file else { return };
+        let Ok(sink) = rustix::fs::memfd_create("abandoned", rustix::fs::MemfdFlags::CLOEXEC)
+        else {
+            return;
+        };
+        let mut descriptor = std::ptr::null_mut();
+        // SAFETY: the file uses the `sec2` driver, whose handle points at its descriptor. That
+        // stays open, and the library's own, while the lock is held.
+        sync(|| unsafe {
+            if H5Fget_vfd_handle(file.id(), H5P_DEFAULT, &mut descriptor) >= 0 {
+                libc::dup2(sink.as_raw_fd(), *descriptor.cast::<libc::c_int>());
+            }
+        });
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::usage(format!("the name {text:?} holds a NUL")))
+}
+
+fn creation_options(
+    datatype: &Datatype,
+    shape: &[usize],
+    layout: Layout<'_>,
+    fill: Option<&[u8]>,
+) -> Result<DatasetCreate> {
+    let mut builder = DatasetCreate::build();
+    builder.obj_track_times(false);
+    // An empty dataset can have neither chunks nor mappings.
+    let layout = if shape.contains(&0) { Layout::Preallocated } else { layout };
+    let options = match layout {
+        Layout::Preallocated => {
+            return builder
+                .alloc_time(Some(AllocTime::Early))
+                .fill_time(FillTime::Never)
+                .finish()
+                .plain();
+        }
+        Layout::Chunked { chunk, filters } => {
+            builder.chunk(chunk).set_filters(filters).finish().plain()?
+        }
+        Layout::Virtual(mappings) => {
+            let options = builder.finish().plain()?;
+            for mapping in mappings {
+                add_mapping(&options, shape, &mapping)?;
+            }
+            options
+        }
+    };
+    if let Some(fill) = fill {
+        assert_eq!(fill.len(), datatype.size(), "the fill is one element");
+        // SAFETY: `fill` holds one element of `datatype`, and the lock is held.
+        sync(|| unsafe {
+            h5check(H5Pset_fill_value(options.id(), datatype.id(), fill.as_ptr().cast())).plain()
+        })?;
+    }
+    Ok(options)
+}
+
+fn add_mapping(options: &DatasetCreate, shape: &[usize], mapping: &Mapping) -> Result<()> {
+    // The library reads `%` in these names as a format.
+    let literal = |name: &str| c_string(&name.replace('%', "%%"));
+    let (file, dataset) = (literal(&mapping.file)?, literal(&mapping.dataset)?);
+    let target = selection(shape, &mapping.target)?;
+    let source = selection(&mapping.source_shape, &mapping.source)?;
+    // SAFETY: the identifiers are alive, the names end in NUL, and the lock is held.
+    sync(|| unsafe {
+        h5check(H5Pset_virtual(
+            options.id(),
+            target.id(),
+            file.as_ptr(),
+            dataset.as_ptr(),
+            source.id(),
+        ))
+        .plain()
+        .map(drop)
+    })
+}

@@ -1,0 +1,171 @@
+//! Making a file appear whole or not at all, and stay after a power cut.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Context, Result};
+use crate::h5::NewFile;
+
+const DRAFT_PREFIX: &str = ".shardwise-";
+const DRAFT_SUFFIX: &str = ".tmp";
+
+/// A file being written under a temporary name, beside its target. Dropping it removes it.
+pub(crate) struct Draft {
+    temporary: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn new(target: &Path) -> Result<Self> {
+        let temporary = tempfile::Builder::new()
+            .prefix(&draft_prefix(target))
+            .suffix(DRAFT_SUFFIX)
+            .rand_bytes(12)
+            // As any new file, under the umask; temporary files are otherwise private.
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(folder_of(target))
+            // Its message would name the temporary file.
+            .map_err(|error| io::Error::from(error.kind()));
+        Ok(Self {
+            temporary: temporary.context(|| cannot_write(target))?,
+            target: target.to_owned(),
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    /// Open since before the first write, so that a sync reports the failure of any of them.
+    pub(crate) fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Fills the draft as an HDF5 file. `write` must drop the handles that it opens.
+    pub(crate) fn write_hdf5<T>(&self, write: impl FnOnce(&mut NewFile) -> Result<T>) -> Result<T> {
+        let written = NewFile::create(self.path()).and_then(|mut file| {
+            let value = write(&mut file)?;
+            file.close().map(|()| value)
+        });
+        written.context(|| cannot_write(&self.target))
+    }
+
+    /// Syncs the file, renames it over the target and syncs the folder. Returns it, still open.
+    pub(crate) fn publish(self) -> Result<File> {
+        let Self { temporary, target } = self;
+        let published =
+            temporary.as_file().sync_all().and_then(|()| Ok(temporary.persist(&target)?));
+        let file = published.context(|| cannot_write(&target))?;
+        sync_folder(folder_of(&target)).map(|()| file)
+    }
+
+    /// As [`Draft::publish`], but leaves an existing target alone and returns `false`.
+    pub(crate) fn publish_if_absent(self) -> Result<bool> {
+        let Self { temporary, target } = self;
+        temporary.as_file().sync_all().context(|| cannot_write(&target))?;
+        match temporary.persist_noclobber(&target).map_err(io::Error::from) {
+            Ok(_) => sync_folder(folder_of(&target)).map(|()| true),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            Err(error) => Err(error).context(|| cannot_write(&target)),
+        }
+    }
+
+    /// A draft that holds `bytes`.
+    pub(crate) fn with_bytes(target: &Path, bytes: &[u8]) -> Result<Self> {
+        let draft = Self::new(target)?;
+        draft.file().write_all(bytes).context(|| cannot_write(target))?;
+        Ok(draft)
+    }
+}
+
+/// Writes an HDF5 file and publishes it.
+pub(crate) fn publish_hdf5<T>(
+    target: &Path,
+    write: impl FnOnce(&mut NewFile) -> Result<T>,
+) -> Result<T> {
+    let draft = Draft::new(target)?;
+    let value = draft.write_hdf5(write)?;
+    draft.publish().map(|_| value)
+}
+
+pub(crate) fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the folder's new, renamed and removed names durable.
+pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some network file systems have no such call, and need none.
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+            Ok(())
+        }
+        result => result.context(|| format!("cannot sync the folder {}", folder.display())),
+    }
+}
+
+/// Asks for written bytes to go to the disk now, so that the sync that follows is short.
+pub(crate) fn start_write_back(file: &File, offset: u64, len: usize) {
+    use std::os::fd::AsRawFd;
+    // SAFETY: the call takes no pointers. Without a WAIT flag it is a hint that neither reports
+    // nor clears a write error: the later sync does.
+    unsafe {
+        libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
+    };
+}
+
+pub(crate) fn remove_if_present(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.context(|| format!("cannot delete {}", path.display())),
+    }
+}
+
+// A checksum stands for the target's name, which may already be as long as a name can be.
+fn draft_prefix(target: &Path) -> String {
+    let name = target.file_name().unwrap_or_default();
+    format!("{DRAFT_PREFIX}{:08x}-", crc32fast::hash(name.as_bytes()))
+}
+
+/// Removes the drafts of `target` that killed writers left behind.
+pub(crate) fn remove_drafts_of(target: &Path) -> Result<()> {
+    remove_drafts(folder_of(target), &draft_prefix(target))
+}
+
+/// Removes the drafts of every file in `folder`.
+pub(crate) fn remove_drafts_in(folder: &Path) -> Result<()> {
+    remove_drafts(folder, DRAFT_PREFIX)
+}
+
+fn remove_drafts(folder: &Path, prefix: &str) -> Result<()> {
+    let is_draft = |name: &str| name.starts_with(prefix) && name.ends_with(DRAFT_SUFFIX);
+    file_names(folder)?
+        .iter()
+        .filter(|name| is_draft(name))
+        .try_for_each(|name| remove_if_present(&folder.join(name)))
+}
+
+/// The folder's UTF-8 names, sorted. A folder that does not exist has none.
+pub(crate) fn file_names(folder: &Path) -> Result<Vec<String>> {
+    let list = || {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            names.extend(OsStr::to_str(&entry?.file_name()).map(str::to_owned));
+        }
+        names.sort_unstable();
+        io::Result::Ok(names)
+    };
+    match list() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        result => result.context(|| format!("cannot list {}", folder.display())),
+    }
+}

@@ -1,0 +1,84 @@
+//! The name of a stored array.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+/// Names a stored array: `FILE::/path/to/dataset`, `STORE.zarr::/path`, or a bare file or store
+/// in which one array is the evident choice.
+///
+/// As a process's parameter it serialises without its folder, so a job can be moved and resumed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ArrayPath {
+    file: PathBuf,
+    dataset: Option<String>,
+}
+
+impl ArrayPath {
+    /// The array at `dataset` in an HDF5 file or Zarr store. The leading slash is optional.
+    pub fn new(file: impl Into<PathBuf>, dataset: &str) -> Self {
+        Self { file: file.into(), dataset: Some(format!("/{}", dataset.trim_start_matches('/'))) }
+    }
+
+    /// The file or store.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// The path inside it, with a leading slash, if one was given.
+    pub fn dataset(&self) -> Option<&str> {
+        self.dataset.as_deref()
+    }
+
+    pub(crate) fn without_folder(&self) -> Self {
+        let name = self.file.file_name().map_or(self.file.as_path(), Path::new);
+        Self { file: name.to_owned(), dataset: self.dataset.clone() }
+    }
+}
+
+impl From<&str> for ArrayPath {
+    fn from(text: &str) -> Self {
+        // A file's own name may hold `::`, so the split that names an existing file wins.
+        let cuts = || text.match_indices("::").map(|(cut, _)| cut);
+        let existing = cuts().chain([text.len()]).find(|&cut| Path::new(&text[..cut]).exists());
+        match existing.or(cuts().next()) {
+            Some(cut) if cut + 2 < text.len() => Self::new(&text[..cut], &text[cut + 2..]),
+            cut => Path::new(&text[..cut.unwrap_or(text.len())]).into(),
+        }
+    }
+}
+
+impl From<String> for ArrayPath {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+/// The evident array of a file or store.
+impl From<&Path> for ArrayPath {
+    fn from(file: &Path) -> Self {
+        Self { file: file.to_owned(), dataset: None }
+    }
+}
+
+impl FromStr for ArrayPath {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(text.into())
+    }
+}
+
+impl fmt::Display for ArrayPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.file.display())?;
+        self.dataset.iter().try_for_each(|dataset| write!(f, "::{dataset}"))
+    }
+}
+
+impl serde::Serialize for ArrayPath {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.without_folder())
+    }
+}

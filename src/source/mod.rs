@@ -1,0 +1,64 @@
+//! Inputs: HDF5, Zarr and memory. No MPI.
+
+mod array_path;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use array_path::ArrayPath;
+
+use crate::array::DType;
+use crate::error::{Error, Result};
+
+/// What is known of an array without reading its values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ArrayInfo {
+    /// With the dataset filled in, also where a bare file was given.
+    pub path: ArrayPath,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    /// The shape that is read or decoded in one piece, or `None` if any box costs only its size.
+    pub chunk: Option<Vec<usize>>,
+}
+
+/// The indices `start`, `start + step`, ... of one axis: `len` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub step: usize,
+    pub len: usize,
+}
+
+/// A stored array that many threads read at once. Dropping it closes its files.
+pub(crate) trait Source: Send + Sync {
+    fn info(&self) -> &ArrayInfo;
+
+    /// Fills `target` with the elements that `spans` select: C order, native byte order, bools
+    /// as 0 or 1. Up to `threads` threads may decode. `target` is aligned for the element type.
+    fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()>;
+
+    /// A hint that `spans` will be read soon. It does not wait.
+    fn prefetch(&self, _spans: &[Span]) {}
+
+    /// The most that one reading thread allocates besides `target`.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    /// Lets the source keep this many bytes of chunks that a read used only in part. At first, none.
+    fn set_cache_bytes(&self, _bytes: usize) {}
+
+    /// How many chunks have been decoded so far.
+    fn chunks_decoded(&self) -> u64 {
+        0
+    }
+
+    /// Visits every file that the array's values or description come from, in a fixed order,
+    /// with a name that does not depend on where the input lies.
+    fn for_each_file(&self, visit: &mut dyn FnMut(&str, &Path) -> Result<()>) -> Result<()>;
+}
+
+/// Opens an array, read-only.
+pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
+    Err(Error::input(format!("no reader for {path}")))
+}
