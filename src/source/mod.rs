@@ -1,6 +1,7 @@
 //! Inputs: HDF5, Zarr and memory. No MPI.
 
 mod array_path;
+mod hdf5;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 pub use array_path::ArrayPath;
 
 use crate::array::DType;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// What is known of an array without reading its values.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,5 +61,5 @@ pub(crate) trait Source: Send + Sync {
 
 /// Opens an array, read-only.
 pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
-    Err(Error::input(format!("no reader for {path}")))
+    hdf5::open(path)
 }
