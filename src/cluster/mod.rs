@@ -1,0 +1,14 @@
+//! The machines that a job runs on: ranks, launchers, resources and Slurm.
+
+mod backoff;
+mod launcher;
+#[cfg(feature = "mpi")]
+mod mpi_link;
+#[cfg(feature = "mpi")]
+mod mpi_session;
+pub(crate) mod slurm;
+mod world;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use launcher::launcher_rank;
+pub(crate) use world::{World, finalize, mpi_version};

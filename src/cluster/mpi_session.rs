@@ -1,0 +1,117 @@
+//! Starts MPI once for the process, and ends it without hanging.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use mpi::environment::{self, Threading, Universe};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+use rustix::thread::{Pid, gettid};
+
+use super::Backoff;
+use super::launcher::Launch;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a rank that exits with a failure waits for the others to exit too, before it ends them.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Present while MPI runs, if this crate started it.
+static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+
+struct Session {
+    universe: Universe,
+    /// Used only to meet at the end, so that no other collective call can be mistaken for that.
+    farewell: SimpleCommunicator,
+    thread: Pid,
+}
+
+// SAFETY: a communicator is a handle that is valid in the whole process. MPI is started at the
+// serialised level, and `SESSION` lets one thread take the session, once.
+unsafe impl Send for Session {}
+
+/// The communicator of all the launcher's tasks.
+pub(super) fn join(launch: &Launch) -> Result<SimpleCommunicator> {
+    if environment::is_finalized() {
+        let message = "MPI has been finalised, and cannot be started again in this process";
+        return Err(Error::of_kind(ErrorKind::Cluster, message));
+    }
+    let library = library().unwrap_or_else(|| "MPI".to_owned());
+    let wrong_launcher = || {
+        launch.refusal(&format!(
+            "{library} cannot connect them, so each would do the whole job. Use that library's \
+             own mpirun, or srun with --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH)"
+        ))
+    };
+    if !environment::is_initialized() {
+        // Open MPI would abort, once for each task, with advice on how to rebuild it.
+        if !launch.connected && library.starts_with("Open MPI") {
+            return Err(wrong_launcher());
+        }
+        start();
+    }
+    let world = SimpleCommunicator::world();
+    if world.size() == 1 && launch.tasks.is_some() {
+        return Err(wrong_launcher());
+    }
+    // The caller's next step is collective, and would spin until the last rank came.
+    meet(&world, Duration::MAX);
+    Ok(world)
+}
+
+fn start() {
+    let Some((universe, _)) = mpi::initialize_with_threading(Threading::Serialized) else { return };
+    let farewell = universe.world().duplicate();
+    *SESSION.lock().unwrap_or_else(PoisonError::into_inner) =
+        Some(Session { universe, farewell, thread: gettid() });
+
+    // Unlike `atexit`, it passes the exit status.
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    // SAFETY: the hook is a static function that ignores its argument.
+    unsafe { on_exit(at_exit, std::ptr::null_mut()) };
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    end(status);
+}
+
+pub(super) fn finalize() {
+    end(0);
+}
+
+fn end(status: c_int) {
+    let session = SESSION.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let Some(session) = session else { return };
+    // After a failure on another thread, the first may be inside MPI. The launcher ends the job.
+    if environment::is_finalized() || (status != 0 && session.thread != gettid()) {
+        return std::mem::forget(session);
+    }
+    if !meet(&session.farewell, if status == 0 { Duration::MAX } else { GRACE }) {
+        session.farewell.abort(status);
+    }
+    drop(session.farewell);
+    drop(session.universe);
+}
+
+/// A barrier that sleeps. After `false`, the only safe call is an abort.
+fn meet(communicator: &SimpleCommunicator, patience: Duration) -> bool {
+    let backoff = Backoff::for_messages();
+    let mut barrier = communicator.immediate_barrier();
+    while let Err(waiting) = barrier.test() {
+        if backoff.waited() > patience {
+            std::mem::forget(waiting);
+            return false;
+        }
+        barrier = waiting;
+        backoff.sleep();
+    }
+    true
+}
+
+pub(super) fn library() -> Option<String> {
+    let text = environment::library_version().ok()?;
+    let name = text.split([',', '\n', '\0']).next()?;
+    Some(name.split_whitespace().collect::<Vec<_>>().join(" "))
+}
