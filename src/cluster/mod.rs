@@ -6,9 +6,11 @@ mod launcher;
 mod mpi_link;
 #[cfg(feature = "mpi")]
 mod mpi_session;
+mod resources;
 pub(crate) mod slurm;
 mod world;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use launcher::launcher_rank;
+pub(crate) use resources::{Limit, Probe, Share, shares};
 pub(crate) use world::{World, finalize, mpi_version};

@@ -1,0 +1,62 @@
+//! Everything that a probe reads, in one value that a test can make up.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+pub(super) struct Machine {
+    pub host: String,
+    /// The folder that holds `proc` and `sys`.
+    pub root: PathBuf,
+    pub environment: HashMap<String, String>,
+    /// The kernel's `MemAvailable`, where it can be read.
+    pub available_bytes: Option<u64>,
+}
+
+impl Machine {
+    pub fn real() -> Self {
+        let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+        let system = System::new_with_specifics(ram).ok().filter(|it| it.total_memory() > 0);
+        Self {
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            root: "/".into(),
+            environment: std::env::vars_os()
+                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+                .collect(),
+            available_bytes: system.map(|it| it.available_memory()),
+        }
+    }
+
+    pub fn path(&self, absolute: &str) -> PathBuf {
+        self.root.join(absolute.trim_start_matches('/'))
+    }
+
+    pub fn text(&self, absolute: &str) -> String {
+        text_of(&self.path(absolute))
+    }
+}
+
+/// A file that cannot be read counts as empty: kernels and containers differ in what they show.
+pub(super) fn text_of(path: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The number that a file holds, if that is all it holds.
+pub(super) fn number_in(path: &Path) -> Option<u64> {
+    text_of(path).trim().parse().ok()
+}
+
+/// The word after `key` on the first line that has it, as in `meminfo` and `memory.stat`.
+pub(super) fn word_after<'t>(table: &'t str, key: &str) -> Option<&'t str> {
+    table.lines().find_map(|line| line.split_whitespace().skip_while(|word| *word != key).nth(1))
+}
+
+pub(super) fn number_after(table: &str, key: &str) -> Option<u64> {
+    word_after(table, key)?.parse().ok()
+}
+
+/// The sum of the entries that the table has among `keys`.
+pub(super) fn sum_of(table: &str, keys: &[&str]) -> u64 {
+    keys.iter().filter_map(|key| number_after(table, key)).sum()
+}

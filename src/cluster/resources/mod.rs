@@ -1,0 +1,16 @@
+//! How much memory and how many threads each rank may use.
+//!
+//! Every rank takes a [`Probe`] of its own machine; [`shares`] then divides what the probes found.
+
+mod cgroup;
+mod machine;
+mod probe;
+mod share;
+mod slurm;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod topology;
+
+pub(crate) use probe::Probe;
+pub(crate) use share::{Limit, Share, shares};

@@ -1,0 +1,67 @@
+//! One rank's view of its machine.
+
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::{self, Headroom, Quota};
+use super::machine::{Machine, sum_of, word_after};
+use super::slurm::Allocation;
+use super::topology::{IdList, Sockets};
+
+/// What bounds one rank's memory and threads, before anything is divided among ranks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Probe {
+    pub host: String,
+    pub(super) resident_bytes: u64,
+    /// The part of `resident_bytes` that is this rank's alone and cannot be reclaimed.
+    pub(super) private_bytes: u64,
+    pub(super) cpus: IdList,
+    /// Whether `cpus` leaves out some of the node's.
+    pub(super) is_bound: bool,
+    pub(super) sockets: Option<Sockets>,
+    pub(super) node_available_bytes: Option<u64>,
+    pub(super) headrooms: Vec<Headroom>,
+    pub(super) quotas: Vec<Quota>,
+    pub(super) slurm: Allocation,
+}
+
+impl Probe {
+    /// Call this once MPI has started and the input is open, so that their memory is counted.
+    /// Whatever cannot be read sets no limit.
+    pub fn of_this_rank() -> Self {
+        Self::of(&Machine::real())
+    }
+
+    pub(super) fn of(machine: &Machine) -> Self {
+        // Workers inherit the affinity of the calling thread, which may not be the main one.
+        let mut status = machine.text("/proc/thread-self/status");
+        if status.is_empty() {
+            status = machine.text("/proc/self/status");
+        }
+        let online = IdList::parse(&machine.text("/sys/devices/system/cpu/online"));
+        let cpus = usable_cpus(&status, &online);
+        Self {
+            host: machine.host.clone(),
+            resident_bytes: 1024 * sum_of(&status, &["VmRSS:"]),
+            private_bytes: 1024 * sum_of(&status, &["RssAnon:"]),
+            is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
+            sockets: Sockets::under(&cpus, machine),
+            cpus,
+            node_available_bytes: machine.available_bytes,
+            headrooms: cgroup::headrooms(machine),
+            quotas: cgroup::quotas(machine),
+            slurm: Allocation::on(machine),
+        }
+    }
+}
+
+/// An affinity mask may name CPUs that are switched off, or not yet plugged in.
+fn usable_cpus(status: &str, online: &IdList) -> IdList {
+    let allowed = IdList::parse(word_after(status, "Cpus_allowed_list:").unwrap_or_default());
+    let usable: IdList =
+        allowed.iter().filter(|&cpu| online.is_empty() || online.contains(cpu)).collect();
+    if usable.is_empty() {
+        (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
+    } else {
+        usable
+    }
+}

@@ -1,0 +1,165 @@
+//! Divides each node's memory among its ranks.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::GroupId;
+use super::probe::Probe;
+use super::threads::Cores;
+
+const MIB: u64 = 1 << 20;
+/// For what libhdf5, thread stacks and the allocator take after the probe.
+const ALLOWANCE: u64 = 8 * MIB;
+/// Coarse enough that a rank's resident size rounds the same way from run to run.
+const RESIDENT_STEP: u64 = 4 * MIB;
+/// For page tables and fragmentation, which grow with the memory in use.
+const OVERHEAD_PERCENT: u64 = 3;
+
+/// What one rank may use, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Share {
+    pub host: String,
+    pub limits: Vec<Limit>,
+    /// Set aside for the program itself.
+    pub margin_bytes: u64,
+    /// The least of the limits' `bytes / ranks`, less the margin.
+    pub budget_bytes: u64,
+    pub threads: usize,
+}
+
+/// An amount of memory, and the number of ranks that share it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Limit {
+    pub name: String,
+    pub bytes: u64,
+    pub ranks: usize,
+}
+
+/// Every rank's share, in the order of `probes`. `max_memory` is per node.
+pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
+    let mut by_host: HashMap<&str, Vec<&Probe>> = HashMap::new();
+    for probe in probes {
+        by_host.entry(&probe.host).or_default().push(probe);
+    }
+    let nodes: HashMap<&str, (Memory, Cores)> = by_host
+        .iter()
+        .map(|(&host, probes)| (host, (Memory::among(probes), Cores::among(probes))))
+        .collect();
+    let share = |probe: &Probe| {
+        let (memory, cores) = &nodes[probe.host.as_str()];
+        let limits = memory.limits_for(probe, max_memory);
+        let least = limits.iter().map(|limit| limit.bytes / limit.ranks as u64).min().unwrap_or(0);
+        let margin_bytes = margin(probe.resident_bytes, least);
+        Share {
+            host: probe.host.clone(),
+            limits,
+            margin_bytes,
+            budget_bytes: least.saturating_sub(margin_bytes),
+            threads: cores.threads_for(probe),
+        }
+    };
+    probes.iter().map(share).collect()
+}
+
+fn margin(resident_bytes: u64, share_bytes: u64) -> u64 {
+    let overhead = share_bytes / 100 * OVERHEAD_PERCENT;
+    resident_bytes.next_multiple_of(RESIDENT_STEP) + ALLOWANCE + overhead / MIB * MIB
+}
+
+/// Keeps the six leading bits of a reading, so that a machine's small stirrings change no plan.
+fn steady(bytes: u64) -> u64 {
+    let dropped = (u64::BITS - bytes.leading_zeros()).saturating_sub(6);
+    bytes >> dropped << dropped
+}
+
+/// Who competes for the memory of one node. Ranks read at different moments, and the least
+/// hopeful reading counts for them all.
+#[derive(Default)]
+struct Memory<'p> {
+    ranks: usize,
+    available_bytes: Option<u64>,
+    unbound_ranks: usize,
+    by_sockets: HashMap<&'p BTreeSet<u64>, SocketUse>,
+    by_group: HashMap<GroupId, GroupUse>,
+}
+
+struct SocketUse {
+    ranks: usize,
+    available_bytes: u64,
+}
+
+#[derive(Default)]
+struct GroupUse {
+    ranks: usize,
+    used_bytes: u64,
+    used_by_ranks_bytes: u64,
+}
+
+impl<'p> Memory<'p> {
+    fn among(probes: &[&'p Probe]) -> Self {
+        let mut memory = Self {
+            ranks: probes.len(),
+            available_bytes: probes.iter().filter_map(|probe| probe.node_available_bytes).min(),
+            unbound_ranks: probes.iter().filter(|probe| probe.sockets.is_none()).count(),
+            ..Self::default()
+        };
+        for probe in probes {
+            if let Some(sockets) = &probe.sockets {
+                let unused = SocketUse { ranks: 0, available_bytes: u64::MAX };
+                let total = memory.by_sockets.entry(&sockets.ids).or_insert(unused);
+                total.ranks += 1;
+                total.available_bytes = total.available_bytes.min(sockets.available_bytes);
+            }
+            for headroom in &probe.headrooms {
+                let total = memory.by_group.entry(headroom.group).or_default();
+                total.ranks += 1;
+                total.used_bytes = total.used_bytes.max(headroom.used_bytes);
+                total.used_by_ranks_bytes += probe.private_bytes;
+            }
+        }
+        memory
+    }
+
+    fn limits_for(&self, probe: &Probe, max_memory: Option<u64>) -> Vec<Limit> {
+        let mut limits = Vec::from_iter(match &probe.sockets {
+            Some(sockets) => Some(self.socket_limit(&sockets.ids)),
+            None => self.node_limit("node available", self.available_bytes.map(steady)),
+        });
+        limits.extend(probe.headrooms.iter().map(|headroom| {
+            let total = &self.by_group[&headroom.group];
+            // The margin already stands for what the ranks themselves hold.
+            let used_by_others = total.used_bytes.saturating_sub(total.used_by_ranks_bytes);
+            Limit {
+                name: format!("cgroup {} headroom", headroom.name),
+                bytes: steady(headroom.limit_bytes.saturating_sub(used_by_others)),
+                ranks: total.ranks,
+            }
+        }));
+        let granted = [
+            ("Slurm --mem", probe.slurm.bytes_per_node),
+            ("Slurm --mem-per-cpu", probe.slurm.bytes_for_cpus(self.ranks)),
+            ("--max-memory", max_memory),
+        ];
+        limits.extend(granted.into_iter().filter_map(|(name, bytes)| self.node_limit(name, bytes)));
+        if limits.is_empty() {
+            limits.extend(self.node_limit("unknown memory (give --max-memory)", Some(0)));
+        }
+        limits
+    }
+
+    fn node_limit(&self, name: &str, bytes: Option<u64>) -> Option<Limit> {
+        Some(Limit { name: name.into(), bytes: bytes?, ranks: self.ranks })
+    }
+
+    /// Every rank that may take memory from these sockets counts, so no socket is promised twice.
+    fn socket_limit(&self, ids: &BTreeSet<u64>) -> Limit {
+        let overlapping = self.by_sockets.iter().filter(|(other, _)| !other.is_disjoint(ids));
+        let numbers = Vec::from_iter(ids.iter().map(u64::to_string)).join(", ");
+        Limit {
+            name: format!("socket{} {numbers} available", if ids.len() > 1 { "s" } else { "" }),
+            bytes: steady(self.by_sockets[ids].available_bytes),
+            ranks: self.unbound_ranks + overlapping.map(|(_, total)| total.ranks).sum::<usize>(),
+        }
+    }
+}
