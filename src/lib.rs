@@ -7,10 +7,27 @@ mod cluster;
 mod error;
 mod h5;
 mod output;
+mod process;
+mod reduce;
 mod source;
 
 pub use array::{DType, Element, ElementVisitor};
 pub use error::{Error, ErrorKind, Result};
 pub use output::Compression;
+pub use process::{
+    Block, Blocks, Edge, Input, Output, Plan, Process, Reduction, Summable, Summary, Totals, Unit,
+};
 pub use source::ArrayPath;
 pub use {half, ndarray, num_complex};
+
+/// What most processes need, with `ndarray`'s own prelude.
+pub mod prelude {
+    pub use ndarray::prelude::*;
+    pub use ndarray::{ArcArray, Zip};
+    pub use num_complex::{Complex, Complex32, Complex64};
+
+    pub use crate::{
+        ArrayPath, Blocks, Edge, Error, Input, Output, Plan, Process, Reduction, Result, Summary,
+        Totals, Unit,
+    };
+}

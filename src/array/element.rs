@@ -117,10 +117,9 @@ macro_rules! complexes {
 complexes!(f16, ComplexF16; f32, ComplexF32; f64, ComplexF64);
 complexes!(i8, ComplexI8; i16, ComplexI16; i32, ComplexI32; i64, ComplexI64);
 
-element!(
-    bool,
-    Bool,
-    bytemuck::checked,
-    |x| (Value::Unsigned(x.into()), NO_IMAGINARY_PART),
-    |parts| { u8::from_parts(parts).filter(|&byte| byte <= 1).map(|byte| byte == 1) }
-);
+#[inline(always)]
+fn bool_from(parts: (Value, Value)) -> Option<bool> {
+    u8::from_parts(parts).filter(|&byte| byte <= 1).map(|byte| byte == 1)
+}
+
+element!(bool, Bool, bytemuck::checked, |x| u8::from(x).to_parts(), |parts| bool_from(parts));

@@ -42,6 +42,31 @@ impl Region {
         pairs.map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)).collect()
     }
 
+    /// Cuts this box into boxes of `shape`, smaller at the far edges, in C order.
+    pub(crate) fn tiles(&self, shape: Vec<usize>) -> impl Iterator<Item = Self> + use<> {
+        let counts: Vec<_> =
+            self.shape.iter().zip(&shape).map(|(len, tile)| len.div_ceil(*tile)).collect();
+        let whole = self.clone();
+        (0..counts.iter().product()).map(move |number| {
+            let axes = whole.ranges().zip(&shape).zip(unravel(number, &counts));
+            axes.map(|((range, len), index)| {
+                range.start + index * len..range.end.min(range.start + (index + 1) * len)
+            })
+            .collect()
+        })
+    }
+
+    /// Cuts this box into consecutive runs of its C order, each a box of at most `max_len` elements.
+    pub(crate) fn pieces(&self, max_len: usize) -> impl Iterator<Item = Self> + use<> {
+        let mut room = max_len.max(1);
+        let mut shape = self.shape.clone();
+        for len in shape.iter_mut().rev() {
+            *len = (*len).clamp(1, room);
+            room /= *len;
+        }
+        self.tiles(shape)
+    }
+
     /// The last axis on which this box is narrower than `outer`, or 0.
     fn run_axis(&self, outer: &Self) -> usize {
         (0..self.shape.len()).rfind(|&axis| self.shape[axis] != outer.shape[axis]).unwrap_or(0)

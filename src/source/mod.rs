@@ -2,11 +2,18 @@
 
 mod array_path;
 mod hdf5;
+mod inputs;
+mod memory;
+mod selection;
+mod slicing;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use array_path::ArrayPath;
+pub(crate) use inputs::{InputOptions, Inputs, Opener};
+pub(crate) use memory::MemorySource;
+pub(crate) use selection::Selection;
 
 use crate::array::DType;
 use crate::error::Result;

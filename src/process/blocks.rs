@@ -1,0 +1,85 @@
+//! Units that are N-d blocks of the array.
+
+/// How [`Plan::blocks`](super::Plan::blocks) cuts the array.
+///
+/// ```
+/// # use shardwise::{Blocks, Edge};
+/// let tiles = Blocks::of_shape([256, 256]).halo([2, 2], Edge::Reflect);
+/// ```
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Blocks {
+    pub(crate) shape: Option<Vec<usize>>,
+    pub(crate) halo: Option<(Vec<usize>, Edge)>,
+}
+
+impl Blocks {
+    /// One block per storage chunk. An array without chunks is cut into blocks of about 1 MiB.
+    pub fn stored() -> Self {
+        Self::default()
+    }
+
+    /// Blocks of this shape, smaller at the array's far edges.
+    pub fn of_shape(shape: impl AsRef<[usize]>) -> Self {
+        Self { shape: Some(shape.as_ref().to_vec()), halo: None }
+    }
+
+    /// Widens the hook's view by `widths[axis]` elements on both sides of each axis.
+    #[must_use]
+    pub fn halo(mut self, widths: impl AsRef<[usize]>, edge: Edge) -> Self {
+        self.halo = Some((widths.as_ref().to_vec(), edge));
+        self
+    }
+}
+
+/// What a halo holds beyond the array's edge. The names are those of `scipy.ndimage`.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub enum Edge {
+    /// `a a | a b c d | d d`
+    Nearest,
+    /// `b a | a b c d | d c`
+    Reflect,
+    /// `k k | a b c d | k k`
+    Constant(f64),
+}
+
+/// Where a block lies. With `--select`, all of it refers to the selected array.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub(crate) index: Vec<usize>,
+    pub(crate) offset: Vec<usize>,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) halo: Vec<usize>,
+    pub(crate) array_shape: Vec<usize>,
+}
+
+impl Block {
+    /// Its index in the grid of blocks: for stored blocks, the chunk index.
+    pub fn index(&self) -> &[usize] {
+        &self.index
+    }
+
+    /// The index in the array of its first element, the halo aside.
+    pub fn offset(&self) -> &[usize] {
+        &self.offset
+    }
+
+    /// Its shape, the halo aside.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The halo's width on each axis.
+    pub fn halo(&self) -> &[usize] {
+        &self.halo
+    }
+
+    /// The shape of the whole array.
+    pub fn array_shape(&self) -> &[usize] {
+        &self.array_shape
+    }
+
+    pub(crate) fn shape_with_halo(&self) -> Vec<usize> {
+        self.shape.iter().zip(&self.halo).map(|(len, halo)| len + 2 * halo).collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! What a process's `setup` declared, without its types.
+
+use serde::Serialize;
+
+use super::Blocks;
+use crate::array::DType;
+use crate::reduce::ReductionSpec;
+use crate::source::Selection;
+
+/// What the units are made of.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) enum Domain {
+    Positions,
+    Blocks(Blocks),
+    Indices(Vec<usize>),
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct InputSpec {
+    #[serde(skip)]
+    pub selection: Selection,
+    /// The type that the hook sees.
+    pub dtype: DType,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) enum OutputForm {
+    /// An array of this shape for each position, block or index.
+    Item(Vec<usize>),
+    /// The input's shape and axis order.
+    LikeInput,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct OutputSpec {
+    pub name: String,
+    pub dtype: DType,
+    pub form: OutputForm,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct SummarySpec {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Declaration {
+    pub domain: Domain,
+    /// The job's own input first, where there is one.
+    pub inputs: Vec<InputSpec>,
+    pub outputs: Vec<OutputSpec>,
+    pub reductions: Vec<ReductionSpec>,
+    /// The names of the reductions that only `finish` sees.
+    pub hidden: Vec<String>,
+    pub summaries: Vec<SummarySpec>,
+    pub unit_size: Option<usize>,
+    pub memory_multiplier: f64,
+    pub state_bytes: usize,
+}
+
+impl Default for Declaration {
+    fn default() -> Self {
+        Self {
+            domain: Domain::Positions,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            reductions: Vec::new(),
+            hidden: Vec::new(),
+            summaries: Vec::new(),
+            unit_size: None,
+            memory_multiplier: 1.0,
+            state_bytes: 0,
+        }
+    }
+}
+
+impl Declaration {
+    pub(crate) fn result_names(&self) -> impl Iterator<Item = &String> {
+        let outputs = self.outputs.iter().map(|output| &output.name);
+        let reductions = self.reductions.iter().map(|reduction| &reduction.name);
+        outputs.chain(reductions).chain(self.summaries.iter().map(|summary| &summary.name))
+    }
+
+    pub(crate) fn main(&self) -> Option<&Selection> {
+        self.inputs.first().map(|input| &input.selection)
+    }
+
+    /// Equal for equal declarations, on any thread or rank.
+    pub(crate) fn digest(&self) -> u128 {
+        xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(self).expect("plain data"))
+    }
+
+    /// The halo's width on each axis of the input.
+    pub(crate) fn halo(&self) -> Vec<usize> {
+        match &self.domain {
+            Domain::Blocks(Blocks { halo: Some((widths, _)), .. }) => widths.clone(),
+            _ => vec![0; self.main().map_or(0, |main| main.shape.len())],
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! A process without its types, so that the engine compiles once. Panics stop here.
+
+use serde_json::{Map, Value};
+
+use super::{Declaration, Plan, Process, Totals, Unit, catch_panic, parameters};
+use crate::array::Buffer;
+use crate::error::{Context, Error, Result};
+use crate::source::Inputs;
+
+pub(crate) trait Program: Sync {
+    fn name(&self) -> &'static str;
+    fn version(&self) -> u32;
+    fn signal_axes(&self) -> &'static [isize];
+    fn parameters(&self) -> Result<Map<String, Value>>;
+    fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)>;
+}
+
+/// A process with one thread's state.
+pub(crate) trait Kernel: Send {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()>;
+
+    /// Returns the summaries.
+    fn finish(
+        &mut self,
+        declared: &Declaration,
+        reductions: &[Buffer],
+        done: usize,
+    ) -> Result<Vec<Buffer>>;
+}
+
+impl<P: Process> Program for P {
+    fn name(&self) -> &'static str {
+        P::NAME
+    }
+
+    fn version(&self) -> u32 {
+        P::VERSION
+    }
+
+    fn signal_axes(&self) -> &'static [isize] {
+        P::SIGNAL_AXES
+    }
+
+    fn parameters(&self) -> Result<Map<String, Value>> {
+        catch_panic(|| parameters::parameters(self))
+    }
+
+    fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
+        let mut plan = Plan::new(inputs);
+        let state = catch_panic(|| Process::setup(self, &mut plan)).context(|| P::NAME)?;
+        Ok((
+            plan.into_declaration().context(|| P::NAME)?,
+            Box::new(WithState { process: self, state }),
+        ))
+    }
+}
+
+struct WithState<'p, P: Process> {
+    process: &'p P,
+    state: P::State,
+}
+
+impl<P: Process> Kernel for WithState<'_, P> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        catch_panic(|| self.process.unit_computation(&mut self.state, unit))
+    }
+
+    fn finish(
+        &mut self,
+        declared: &Declaration,
+        reductions: &[Buffer],
+        done: usize,
+    ) -> Result<Vec<Buffer>> {
+        let mut totals =
+            Totals { reductions, summaries: vec![None; declared.summaries.len()], done };
+        catch_panic(|| self.process.finish(&mut self.state, &mut totals)).context(|| "finish")?;
+        let summaries = totals.summaries.into_iter().zip(&declared.summaries);
+        summaries
+            .map(|(bytes, spec)| {
+                bytes.ok_or_else(|| Error::new(format!("finish did not set '{}'", spec.name)))
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! What the `finish` hook reads and writes.
+
+use ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, Dimension};
+
+use super::handles::check_shape;
+use super::{Reduction, Summary};
+use crate::array::{Buffer, Element, elements, elements_mut};
+use crate::error::Result;
+
+/// The finished reductions, for [`Process::finish`](super::Process::finish).
+pub struct Totals<'t> {
+    pub(super) reductions: &'t [Buffer],
+    pub(super) summaries: Vec<Option<Buffer>>,
+    pub(super) done: usize,
+}
+
+impl<'t> Totals<'t> {
+    /// The number of positions, or blocks, that were computed: not masked and not failed.
+    pub fn done(&self) -> usize {
+        self.done
+    }
+
+    /// A reduction over the whole job.
+    pub fn get<T: Element, D: Dimension>(
+        &self,
+        reduction: &Reduction<T, D>,
+    ) -> ArrayView<'t, T, D> {
+        let values = elements(&self.reductions[reduction.index]);
+        ArrayView::from_shape(reduction.dim.clone(), values).expect("a handle from this plan")
+    }
+
+    /// Sets a summary. The hook must set every one.
+    pub fn put<T: Element, D: Dimension>(
+        &mut self,
+        summary: &Summary<T, D>,
+        values: ArrayBase<impl Data<Elem = T>, D>,
+    ) -> Result<()> {
+        check_shape(&summary.name, values.shape(), summary.dim.slice())?;
+        let bytes =
+            self.summaries[summary.index].insert(Buffer::zeroed(values.len() * size_of::<T>()));
+        ArrayViewMut::from_shape(summary.dim.clone(), elements_mut(bytes))?.assign(&values);
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! What one call of the hook reads and writes.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use ndarray::{ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
+
+use super::handles::{check_shape, rows_dim, whole_dim};
+use super::{Block, Input, Output, Reduction};
+use crate::array::{Element, Region, elements, elements_mut, unravel};
+use crate::error::{Error, Result};
+
+/// Where a unit lies.
+pub(crate) enum Place<'u> {
+    Positions {
+        region: &'u Region,
+        /// The shape of all positions.
+        shape: &'u [usize],
+        /// The places in `region` of the positions that are not masked, if any is.
+        unmasked: Option<&'u [usize]>,
+    },
+    Block {
+        block: &'u Block,
+        mask: Option<ArrayViewD<'u, bool>>,
+    },
+}
+
+/// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
+struct Slot<'u> {
+    bytes: Option<&'u mut [u8]>,
+    touched: bool,
+}
+
+/// What the hook did with a unit.
+pub(crate) struct Touched {
+    pub outputs: Vec<bool>,
+    pub contributions: Vec<bool>,
+    /// Reasons, by row.
+    pub failures: BTreeMap<usize, String>,
+}
+
+/// One unit of work: some positions, or one block.
+///
+/// Views carry the unit's own lifetime, so a hook can hold several at once. All are in C order,
+/// so `as_slice` always succeeds.
+pub struct Unit<'u> {
+    place: Place<'u>,
+    inputs: Vec<&'u [u8]>,
+    outputs: Vec<Slot<'u>>,
+    contributions: Vec<Slot<'u>>,
+    failures: BTreeMap<usize, String>,
+}
+
+impl<'u> Unit<'u> {
+    /// The number of rows: positions that are not masked, or 1 for a block. Never 0.
+    #[expect(clippy::len_without_is_empty, reason = "a hook never gets an empty unit")]
+    pub fn len(&self) -> usize {
+        match self.place {
+            Place::Positions { region, unmasked, .. } => unmasked.map_or(region.len(), <[_]>::len),
+            Place::Block { .. } => 1,
+        }
+    }
+
+    /// The index of a row's position over the position axes, after `--select`; or a block's index.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn coordinates(&self, row: usize) -> Vec<usize> {
+        self.check_row(row);
+        match self.place {
+            Place::Positions { region, unmasked, .. } => {
+                let inside = unravel(unmasked.map_or(row, |places| places[row]), &region.shape);
+                inside.iter().zip(&region.start).map(|(inside, start)| inside + start).collect()
+            }
+            Place::Block { block, .. } => block.index.clone(),
+        }
+    }
+
+    /// The number of a row's position among all positions, in C order; for a block, that of its
+    /// first element in the array. It suits seeding a random generator.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn index(&self, row: usize) -> usize {
+        let (at, shape) = match self.place {
+            Place::Positions { shape, .. } => (self.coordinates(row), shape),
+            Place::Block { block, .. } => (block.offset.clone(), block.array_shape()),
+        };
+        at.iter().zip(shape).fold(0, |flat, (at, len)| flat * len + at)
+    }
+
+    /// Where the block lies. An error unless the plan declared [blocks](super::Plan::blocks).
+    pub fn block(&self) -> Result<&'u Block> {
+        match self.place {
+            Place::Block { block, .. } => Ok(block),
+            Place::Positions { .. } => Err(Error::new("Unit::block needs Plan::blocks")),
+        }
+    }
+
+    /// For a block in a job with a mask: which of its elements are wanted, the halo aside. The
+    /// signal axes have length 1, so that it broadcasts. Other hooks never see a masked position.
+    pub fn mask(&self) -> Option<ArrayViewD<'u, bool>> {
+        match &self.place {
+            Place::Block { mask, .. } => mask.clone(),
+            Place::Positions { .. } => None,
+        }
+    }
+
+    /// This unit's part of an input.
+    pub fn get<T: Element, D: Dimension>(&self, input: &Input<T, D>) -> ArrayView<'u, T, D> {
+        let dim: Result<D> = match self.place {
+            Place::Positions { .. } => rows_dim(self.len(), &input.signal_shape),
+            Place::Block { block, .. } => whole_dim(&block.shape_with_halo()),
+        };
+        let values = elements(self.inputs[input.index]);
+        dim.ok()
+            .and_then(|dim| ArrayView::from_shape(dim, values).ok())
+            .expect("a handle from this plan")
+    }
+
+    /// Sets this unit's part of an output. The hook must write every output, this way or in place.
+    pub fn put<T: Element, D: Dimension>(
+        &mut self,
+        output: &Output<T, D>,
+        values: ArrayBase<impl Data<Elem = T>, D>,
+    ) -> Result<()> {
+        let dim = self.output_dim(output)?;
+        check_shape(&output.name, values.shape(), dim.slice())?;
+        let slot = &mut self.outputs[output.index];
+        let target =
+            elements_mut(slot.bytes.as_deref_mut().ok_or_else(|| already_lent(&output.name))?);
+        match values.as_slice() {
+            Some(values) => target.copy_from_slice(values),
+            None => ArrayViewMut::from_shape(dim, target)?.assign(&values),
+        }
+        slot.touched = true;
+        Ok(())
+    }
+
+    /// Lends this unit's part of an output, zeroed, to write in place. Each is lent once.
+    pub fn output<T: Element, D: Dimension>(
+        &mut self,
+        output: &Output<T, D>,
+    ) -> Result<ArrayViewMut<'u, T, D>> {
+        let dim = self.output_dim(output)?;
+        self.outputs[output.index].lend(&output.name, dim, |bytes| bytes.fill(0))
+    }
+
+    /// Combines `values` into this unit's contribution to a reduction: adds them to a sum, or
+    /// lets them compete for a minimum or maximum. Any number of times.
+    pub fn add<T: Element, D: Dimension>(
+        &mut self,
+        reduction: &Reduction<T, D>,
+        values: ArrayBase<impl Data<Elem = T>, D>,
+    ) -> Result<()> {
+        let (name, operation) = (&reduction.name, reduction.operation);
+        check_shape(name, values.shape(), reduction.dim.slice())?;
+        let slot = &mut self.contributions[reduction.index];
+        let bytes = slot.bytes.as_deref_mut().ok_or_else(|| already_lent(name))?;
+        if !std::mem::replace(&mut slot.touched, true) {
+            ArrayViewMut::from_shape(reduction.dim.clone(), elements_mut::<T>(bytes))?
+                .assign(&values);
+            return Ok(());
+        }
+        for (so_far, &value) in elements_mut::<T>(bytes).iter_mut().zip(&values) {
+            let overflow = || Error::new(format!("the sum '{name}' does not fit in {}", T::DTYPE));
+            *so_far = operation.combine(*so_far, value).ok_or_else(overflow)?;
+        }
+        Ok(())
+    }
+
+    /// Lends this unit's contribution to a reduction, to build in place. It starts at zero for a
+    /// sum, and at the value that all others beat for a minimum or maximum. Each is lent once.
+    pub fn contribution<T: Element, D: Dimension>(
+        &mut self,
+        reduction: &Reduction<T, D>,
+    ) -> Result<ArrayViewMut<'u, T, D>> {
+        let start =
+            |bytes: &mut [u8]| elements_mut::<T>(bytes).fill(reduction.operation.identity());
+        self.contributions[reduction.index].lend(&reduction.name, reduction.dim.clone(), start)
+    }
+
+    /// Marks one row as failed. Its outputs read as NaN or 0, the job goes on, and it ends with
+    /// exit status 3. Leave such a row out of what the unit adds to reductions.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn fail(&mut self, row: usize, reason: impl Display) {
+        self.check_row(row);
+        self.failures.entry(row).or_insert_with(|| reason.to_string());
+    }
+
+    pub(crate) fn new(
+        place: Place<'u>,
+        inputs: Vec<&'u [u8]>,
+        outputs: impl Iterator<Item = &'u mut [u8]>,
+        contributions: impl Iterator<Item = &'u mut [u8]>,
+    ) -> Self {
+        let slot = |bytes| Slot { bytes: Some(bytes), touched: false };
+        let (outputs, contributions) =
+            (outputs.map(slot).collect(), contributions.map(slot).collect());
+        Self { place, inputs, outputs, contributions, failures: BTreeMap::new() }
+    }
+
+    pub(crate) fn into_touched(self) -> Touched {
+        let touched = |slots: &[Slot<'_>]| slots.iter().map(|slot| slot.touched).collect();
+        let (outputs, contributions) = (touched(&self.outputs), touched(&self.contributions));
+        Touched { outputs, contributions, failures: self.failures }
+    }
+
+    fn check_row(&self, row: usize) {
+        assert!(row < self.len(), "there is no row {row} in a unit of {}", self.len());
+    }
+
+    fn output_dim<T, D: Dimension>(&self, output: &Output<T, D>) -> Result<D> {
+        match &output.item {
+            Some(item) => rows_dim(self.len(), item),
+            None => whole_dim(self.block()?.shape()),
+        }
+    }
+}
+
+impl<'u> Slot<'u> {
+    fn lend<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        dim: D,
+        initialise: impl FnOnce(&mut [u8]),
+    ) -> Result<ArrayViewMut<'u, T, D>> {
+        let bytes = self.bytes.take().ok_or_else(|| already_lent(name))?;
+        if !std::mem::replace(&mut self.touched, true) {
+            initialise(bytes);
+        }
+        Ok(ArrayViewMut::from_shape(dim, elements_mut(bytes))?)
+    }
+}
+
+fn already_lent(name: &str) -> Error {
+    Error::new(format!("'{name}' is already lent out in this unit; write through that view"))
+}

@@ -1,0 +1,133 @@
+//! A source as a job sees it: sliced, and with its axes told apart as position or signal.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayViewMutD, Axis, Zip};
+
+use super::slicing::AxisSlice;
+use super::{Source, Span};
+use crate::array::{DType, Region};
+use crate::error::Result;
+
+/// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
+/// lacks the axes that a bare index dropped.
+#[derive(Clone)]
+pub(crate) struct Selection {
+    pub source: Arc<dyn Source>,
+    /// One per stored axis.
+    pub slices: Vec<AxisSlice>,
+    /// One per stored axis.
+    pub is_signal: Vec<bool>,
+    pub shape: Vec<usize>,
+    pub position_axes: Vec<usize>,
+    pub signal_axes: Vec<usize>,
+    /// The stored axis behind each axis.
+    pub stored_axes: Vec<usize>,
+}
+
+impl Selection {
+    pub(crate) fn new(
+        source: Arc<dyn Source>,
+        slices: Vec<AxisSlice>,
+        is_signal: Vec<bool>,
+    ) -> Self {
+        let stored_axes: Vec<_> = (0..slices.len()).filter(|&axis| !slices[axis].dropped).collect();
+        let shape = stored_axes.iter().map(|&axis| slices[axis].len).collect();
+        let (signal_axes, position_axes) =
+            (0..stored_axes.len()).partition(|&axis| is_signal[stored_axes[axis]]);
+        Self { source, slices, is_signal, shape, position_axes, signal_axes, stored_axes }
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.source.info().dtype
+    }
+
+    pub(crate) fn position_shape(&self) -> Vec<usize> {
+        self.position_axes.iter().map(|&axis| self.shape[axis]).collect()
+    }
+
+    pub(crate) fn signal_shape(&self) -> Vec<usize> {
+        self.signal_axes.iter().map(|&axis| self.shape[axis]).collect()
+    }
+
+    /// The position axes, then the signal axes: the order in which a hook sees them.
+    pub(crate) fn hook_order(&self) -> Vec<usize> {
+        [self.position_axes.as_slice(), &self.signal_axes].concat()
+    }
+
+    /// The box that holds the whole signal of a box of positions.
+    pub(crate) fn around_positions(&self, positions: &Region) -> Region {
+        let mut region = Region::whole(&self.shape);
+        for (index, &axis) in self.position_axes.iter().enumerate() {
+            (region.start[axis], region.shape[axis]) =
+                (positions.start[index], positions.shape[index]);
+        }
+        region
+    }
+
+    /// How much of `axis` falls in each storage chunk in turn, or `None` if there are no chunks.
+    pub(crate) fn chunk_lengths(&self, axis: usize) -> Option<impl Iterator<Item = usize> + use<>> {
+        let stored_axis = self.stored_axes[axis];
+        let (slice, chunk) =
+            (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis]);
+        let mut done = 0;
+        Some(std::iter::from_fn(move || {
+            let left = Some(slice.len - done).filter(|&left| left > 0)?;
+            let place = slice.stored(done) % chunk;
+            let room = if slice.step > 0 { chunk - place } else { place + 1 };
+            let len = room.div_ceil(slice.step.unsigned_abs()).min(left);
+            done += len;
+            Some(len)
+        }))
+    }
+
+    /// How many storage chunks hold part of a box.
+    pub(crate) fn chunks_touching(&self, region: &Region) -> usize {
+        let Some(chunk) = &self.source.info().chunk else { return 0 };
+        let count = |(span, chunk): (Span, &usize)| match span.len {
+            0 => 0,
+            len => len.min((span.start + (len - 1) * span.step) / chunk - span.start / chunk + 1),
+        };
+        self.spans(region).into_iter().zip(chunk).map(count).product()
+    }
+
+    fn spans(&self, region: &Region) -> Vec<Span> {
+        let mut ranges = region.ranges();
+        let span = |slice: &AxisSlice| {
+            let range =
+                if slice.dropped { 0..1 } else { ranges.next().expect("one range per axis") };
+            let lowest = if slice.step < 0 { range.end.max(1) - 1 } else { range.start };
+            Span { start: slice.stored(lowest), step: slice.step.unsigned_abs(), len: range.len() }
+        };
+        self.slices.iter().map(span).collect()
+    }
+
+    pub(crate) fn prefetch(&self, region: &Region) {
+        if region.len() > 0 {
+            self.source.prefetch(&self.spans(region));
+        }
+    }
+
+    /// Reads a box, in the stored type and C order.
+    pub(crate) fn read(&self, region: &Region, target: &mut [u8], threads: usize) -> Result<()> {
+        if region.len() == 0 {
+            return Ok(());
+        }
+        self.source.read(&self.spans(region), target, threads)?;
+        for (axis, &stored_axis) in self.stored_axes.iter().enumerate() {
+            if self.slices[stored_axis].step < 0 {
+                let shape = [&region.shape[..], &[self.dtype().size()]].concat();
+                reverse(ArrayViewMutD::from_shape(shape, target)?, Axis(axis));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn reverse(array: ArrayViewMutD<'_, u8>, axis: Axis) {
+    let len = array.len_of(axis);
+    let (front, rest) = array.split_at(axis, len / 2);
+    let (_middle, mut back) = rest.split_at(axis, len % 2);
+    back.invert_axis(axis);
+    Zip::from(front).and(back).for_each(std::mem::swap);
+}
