@@ -3,6 +3,7 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod array;
+pub mod builtin;
 mod cluster;
 mod error;
 mod h5;

@@ -1,0 +1,14 @@
+//! The processes that the `shardwise` command runs.
+//!
+//! They use the public API alone, so each also serves as an example. From Rust, start from
+//! `default()` or `new(..)` and set the fields that differ.
+
+mod copy;
+mod simd;
+mod stats;
+mod sum;
+mod typed;
+
+pub use copy::CopyArray;
+pub use stats::Stats;
+pub use sum::Sum;

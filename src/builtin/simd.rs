@@ -1,0 +1,19 @@
+//! Picks vector instructions at run time.
+
+/// Runs `kernel` compiled for AVX2 where the processor has it, and as it is elsewhere.
+///
+/// Only inlined code gains, so mark the closure and what it calls `#[inline(always)]`. The
+/// compiler neither reorders nor fuses floating-point operations, so both give the same bits.
+#[inline]
+pub(super) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the processor has AVX2, as was just checked.
+        return unsafe { with_avx2(kernel) };
+    }
+    kernel()
+}

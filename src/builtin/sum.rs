@@ -1,0 +1,225 @@
+//! The `sum` process.
+
+use std::ops::AddAssign;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use num_traits::AsPrimitive;
+
+use super::simd::vectorised;
+use super::typed::{Hooks, State};
+use crate::prelude::*;
+use crate::{DType, Element, Summable};
+
+/// Sums over the positions (`total`) and over the signal (`map`).
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct Sum {}
+
+impl Process for Sum {
+    const NAME: &'static str = "sum";
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        match plan.stored_type()? {
+            DType::Bool | DType::I8 => declare::<i8, i64, i8>(plan),
+            DType::I16 => declare::<i16, i64, i16>(plan),
+            DType::I32 => declare::<i32, i64, i32>(plan),
+            DType::I64 => declare::<i64, i64, i64>(plan),
+            DType::U8 => declare::<u8, u64, u8>(plan),
+            DType::U16 => declare::<u16, u64, u16>(plan),
+            DType::U32 => declare::<u32, u64, u32>(plan),
+            DType::U64 => declare::<u64, u64, u64>(plan),
+            DType::F16 | DType::F32 => declare::<f32, f64, f32>(plan),
+            DType::ComplexF32 => declare::<Complex32, Complex64, f32>(plan),
+            complex if complex.is_complex() => declare::<Complex64, Complex64, f64>(plan),
+            _ => declare::<f64, f64, f64>(plan),
+        }
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+/// Columns summed at a time, so that their partial sums stay in the first-level cache.
+const TILE: usize = 2048;
+/// Independent partial sums along a row. With `TILE`, it fixes the order of the additions.
+const LANES: usize = 16;
+/// Rows that a [`Term::Partial`] can take without overflow.
+const ROWS: usize = 1 << 15;
+
+/// A real number to sum. A complex one is two of them.
+trait Term: Pod + Send + AsPrimitive<Self::Partial> {
+    /// The narrowest type, and so the fastest, that holds a sum of `ROWS` terms.
+    type Partial: Copy + Default + AddAssign + Into<Self::Wide> + 'static;
+    /// Holds any sum.
+    type Wide: Copy + Default + AddAssign + Send;
+    type Stored: Pod;
+
+    fn store(sum: Self::Wide) -> Option<Self::Stored>;
+}
+
+macro_rules! terms {
+    ($($term:ty: $partial:ty, $wide:ty, $stored:ty, $store:expr;)*) => {$(
+        impl Term for $term {
+            type Partial = $partial;
+            type Wide = $wide;
+            type Stored = $stored;
+
+            #[inline(always)]
+            fn store(sum: $wide) -> Option<$stored> {
+                $store(sum)
+            }
+        }
+    )*};
+}
+
+terms! {
+    i8: i32, i64, i64, Some;
+    i16: i32, i64, i64, Some;
+    i32: i64, i128, i64, narrow;
+    i64: i128, i128, i64, narrow;
+    u8: u32, u64, u64, Some;
+    u16: u32, u64, u64, Some;
+    u32: u64, u128, u64, narrow;
+    u64: u128, u128, u64, narrow;
+    f32: f64, f64, f64, with_plain_nan;
+    f64: f64, f64, f64, with_plain_nan;
+}
+
+fn narrow<Wide, Stored: TryFrom<Wide>>(sum: Wide) -> Option<Stored> {
+    sum.try_into().ok()
+}
+
+/// Which NaN an addition returns depends on the instructions.
+fn with_plain_nan(sum: f64) -> Option<f64> {
+    Some(if sum.is_nan() { f64::NAN } else { sum })
+}
+
+/// Sums elements `T`, which consist of terms `P`, into results `S`.
+struct Summer<T, S, P: Term> {
+    input: Input<T, Ix2>,
+    total: Reduction<S, Ix1>,
+    map: Output<S, Ix1>,
+    row_sums: Vec<P::Wide>,
+}
+
+fn declare<T: Element + Pod, S: Summable + Pod, P: Term>(plan: &mut Plan<'_>) -> Result<State> {
+    let input = plan.positions()?;
+    let total = plan.sum("total", input.signal_shape())?;
+    let map = plan.output("map", [])?;
+    // For `row_sums`, which matters only where the signal is a few elements.
+    let row_sum_bytes = size_of::<P::Wide>() * size_of::<T>() / size_of::<P>();
+    let position_bytes = input.signal_len() * size_of::<T>() + size_of::<S>();
+    if row_sum_bytes * 100 > position_bytes {
+        plan.memory_multiplier(1.0 + row_sum_bytes as f64 / position_bytes as f64);
+    }
+    Ok(State::new(Summer::<T, S, P> { input, total, map, row_sums: Vec::new() }))
+}
+
+impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let values = cast_slice(unit.get(&self.input).to_slice().expect("C order"));
+        let total = cast_slice_mut(unit.contribution(&self.total)?.into_slice().expect("C order"));
+        let map = cast_slice_mut(unit.output(&self.map)?.into_slice().expect("C order"));
+        let overflow = |name| Error::new(format!("the sum '{name}' does not fit in {}", S::DTYPE));
+
+        let row_sums = &mut self.row_sums;
+        row_sums.clear();
+        row_sums.resize(map.len(), P::Wide::default());
+        vectorised(
+            #[inline(always)]
+            || match T::DTYPE.is_complex() {
+                true => sum_both_ways::<P, 2>(values, total, row_sums),
+                false => sum_both_ways::<P, 1>(values, total, row_sums),
+            },
+        )
+        .ok_or_else(|| overflow("total"))?;
+        store::<P>(row_sums, map).ok_or_else(|| overflow("map"))
+    }
+}
+
+/// Sums the columns into `total` and the rows into `row_sums`, `PARTS` to a row, in one pass.
+#[inline(always)]
+fn sum_both_ways<P: Term, const PARTS: usize>(
+    values: &[P],
+    total: &mut [P::Stored],
+    row_sums: &mut [P::Wide],
+) -> Option<()> {
+    let len = total.len();
+    for (start, total) in (0..).step_by(TILE).zip(total.chunks_mut(TILE)) {
+        let sums = &mut [P::Wide::default(); TILE][..total.len()];
+        let groups = row_sums.as_chunks_mut::<PARTS>().0.chunks_mut(ROWS);
+        for (rows, row_sums) in values.chunks(len.saturating_mul(ROWS)).zip(groups) {
+            let columns = &mut [P::Partial::default(); TILE][..total.len()];
+            for (row, row_sum) in rows.chunks_exact(len).zip(row_sums) {
+                add_row(&row[start..][..total.len()], columns, row_sum);
+            }
+            sums.iter_mut().zip(columns).for_each(|(sum, column)| *sum += (*column).into());
+        }
+        store::<P>(sums, total)?;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn add_row<P: Term, const PARTS: usize>(
+    row: &[P],
+    columns: &mut [P::Partial],
+    row_sum: &mut [P::Wide; PARTS],
+) {
+    let (blocks, rest) = row.as_chunks::<LANES>();
+    let (column_blocks, rest_columns) = columns.as_chunks_mut::<LANES>();
+    let mut parts = [P::Partial::default(); PARTS];
+    if !blocks.is_empty() {
+        let mut lanes = [P::Partial::default(); LANES];
+        for (block, columns) in blocks.iter().zip(column_blocks) {
+            let (block, mut sums) = (*block, *columns);
+            for lane in 0..LANES {
+                lanes[lane] += block[lane].as_();
+                sums[lane] += block[lane].as_();
+            }
+            *columns = sums;
+        }
+        // Folding the lanes in sight of the loop above would keep it from being vectorised.
+        for (lane, sum) in std::hint::black_box(lanes).into_iter().enumerate() {
+            parts[lane % PARTS] += sum;
+        }
+    }
+    for (at, (term, column)) in rest.iter().zip(rest_columns).enumerate() {
+        parts[at % PARTS] += term.as_();
+        *column += term.as_();
+    }
+    row_sum.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part.into());
+}
+
+#[inline(always)]
+fn store<P: Term>(sums: &[P::Wide], stored: &mut [P::Stored]) -> Option<()> {
+    for (slot, &sum) in stored.iter_mut().zip(sums) {
+        *slot = P::store(sum)?;
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn narrow_partial_sums_do_not_overflow() {
+        let rows = 3 * ROWS + 1;
+        let (mut total, mut row_sums) = ([0; 2], vec![0; rows]);
+        sum_both_ways::<i16, 1>(&[i16::MIN, i16::MAX].repeat(rows), &mut total, &mut row_sums);
+        assert_eq!(total, [-32768 * rows as i64, 32767 * rows as i64]);
+        assert!(row_sums.iter().all(|&sum| sum == -1));
+    }
+
+    #[test]
+    fn complex_parts_stay_apart_across_tiles() {
+        let pairs = TILE + 3;
+        let (mut total, mut row_sums) = (vec![0.0; 2 * pairs], [0.0; 4]);
+        sum_both_ways::<f32, 2>(&[1.0, -2.0].repeat(2 * pairs), &mut total, &mut row_sums);
+        assert_eq!(total, [2.0, -4.0].repeat(pairs));
+        assert_eq!(row_sums[..], [pairs as f64, -2.0 * pairs as f64].repeat(2));
+    }
+}
