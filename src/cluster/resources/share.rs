@@ -136,12 +136,9 @@ impl<'p> Memory<'p> {
                 ranks: total.ranks,
             }
         }));
-        let granted = [
-            ("Slurm --mem", probe.slurm.bytes_per_node),
-            ("Slurm --mem-per-cpu", probe.slurm.bytes_for_cpus(self.ranks)),
-            ("--max-memory", max_memory),
-        ];
-        limits.extend(granted.into_iter().filter_map(|(name, bytes)| self.node_limit(name, bytes)));
+        let granted = probe.slurm.memory(self.ranks).into_iter();
+        let granted = granted.chain([("--max-memory", max_memory)]);
+        limits.extend(granted.filter_map(|(name, bytes)| self.node_limit(name, bytes)));
         if limits.is_empty() {
             limits.extend(self.node_limit("unknown memory (give --max-memory)", Some(0)));
         }

@@ -185,3 +185,21 @@ fn slurms_memory_is_shared_by_the_ranks_that_really_run() {
         [("Slurm --mem-per-cpu".into(), 600 * MIB, 3)]
     );
 }
+
+#[test]
+fn memory_given_to_srun_itself_is_read_from_the_resident_limit() {
+    let share = |variables: &[(&str, &str)], limit: &str| {
+        let node = Node::new("a").with_variables(variables);
+        let table =
+            format!("Max stack size  8388608  unlimited\nMax resident set  {limit}  {limit}");
+        node.write("/proc/self/limits", table);
+        node.shares(&["0", "1"]).remove(0)
+    };
+    let (job, mem) = (("SLURM_JOB_ID", "7"), ("SLURM_MEM_PER_NODE", "400"));
+    let (of_job, of_step) = (("Slurm --mem", 400 * MIB, 2), ("Slurm allocation", 200 * MIB, 2));
+    assert_eq!(limits(&share(&[job], "209715200"))[1..], [of_step]);
+    assert_eq!(limits(&share(&[job, mem], "209715200"))[1..], [of_job, of_step]);
+    assert_eq!(limits(&share(&[job, mem], "419430400"))[1..], [of_job]);
+    assert_eq!(limits(&share(&[job], "unlimited"))[1..], []);
+    assert_eq!(limits(&share(&[], "209715200"))[1..], []);
+}
