@@ -10,6 +10,7 @@ mod h5;
 mod output;
 mod process;
 mod reduce;
+pub mod runner;
 mod source;
 
 pub use array::{DType, Element, ElementVisitor};

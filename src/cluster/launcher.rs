@@ -1,14 +1,23 @@
 //! What `mpirun` or `srun` says about this process, read from the environment.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::{Error, ErrorKind};
 
 /// Set to `1`, it makes each task of a launcher an independent program.
-pub(crate) const ALONE: &str = "SHARDWISE_ALONE";
+const ALONE: &str = "SHARDWISE_ALONE";
 
 // `SLURM_NTASKS` and a bare `SLURM_PROCID` are set for any program in a batch script.
 const STEP_TASKS: &str = "SLURM_STEP_NUM_TASKS";
 const TASK_COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", STEP_TASKS];
 const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+
+static RANKS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// From now on this process acts as if it had no launcher: the other ranks have work of their own.
+pub(crate) fn work_alone() {
+    RANKS_TAKEN.store(true, Ordering::Relaxed);
+}
 
 /// A launch that may have several tasks.
 #[derive(Debug, PartialEq)]
@@ -24,6 +33,7 @@ impl Launch {
     /// `None` with no launcher or a single task: starting MPI would only cost time.
     pub(crate) fn detect() -> Option<Self> {
         Self::from_variables(|name| std::env::var(name).ok()?.parse().ok())
+            .filter(|_| !RANKS_TAKEN.load(Ordering::Relaxed))
     }
 
     fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {

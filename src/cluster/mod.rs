@@ -11,6 +11,6 @@ pub(crate) mod slurm;
 mod world;
 
 pub(crate) use backoff::Backoff;
-pub(crate) use launcher::launcher_rank;
+pub(crate) use launcher::{launcher_rank, work_alone};
 pub(crate) use resources::{Limit, Probe, Share, shares};
-pub(crate) use world::{World, finalize, mpi_version};
+pub(crate) use world::{World, finalize, mpi_version, ready_to_leave};

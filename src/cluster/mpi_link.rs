@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, MatchedReceiveVec, Source};
@@ -16,6 +17,12 @@ const MORE_FOLLOWS: i32 = 0;
 const LAST_PIECE: i32 = 1;
 const PANIC_STATUS: u8 = 101;
 
+static OPEN_LINKS: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn any_link_is_open() -> bool {
+    OPEN_LINKS.load(Ordering::Relaxed) > 0
+}
+
 pub(super) struct Link {
     communicator: ManuallyDrop<SimpleCommunicator>,
     /// The first pieces of messages that are on their way, by sender.
@@ -24,6 +31,7 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(communicator: SimpleCommunicator) -> Self {
+        OPEN_LINKS.fetch_add(1, Ordering::Relaxed);
         Self { communicator: ManuallyDrop::new(communicator), unfinished: RefCell::default() }
     }
 
@@ -89,6 +97,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        OPEN_LINKS.fetch_sub(1, Ordering::Relaxed);
         if mpi::environment::is_finalized() {
             return;
         }

@@ -5,12 +5,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use mpi::environment::{self, Threading, Universe};
+use mpi::request::Request;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use rustix::thread::{Pid, gettid};
 
 use super::Backoff;
 use super::launcher::Launch;
+use super::mpi_link::any_link_is_open;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a rank that exits with a failure waits for the others to exit too, before it ends them.
@@ -23,11 +25,18 @@ struct Session {
     universe: Universe,
     /// Used only to meet at the end, so that no other collective call can be mistaken for that.
     farewell: SimpleCommunicator,
+    leaving: Option<Barrier>,
     thread: Pid,
 }
 
-// SAFETY: a communicator is a handle that is valid in the whole process. MPI is started at the
-// serialised level, and `SESSION` lets one thread take the session, once.
+impl Session {
+    fn leaving(&mut self) -> &mut Barrier {
+        self.leaving.get_or_insert_with(|| Barrier::enter(&self.farewell))
+    }
+}
+
+// SAFETY: communicators and requests are handles that are valid in the whole process. MPI is
+// started at the serialised level, and `SESSION` lets one thread at a time use them.
 unsafe impl Send for Session {}
 
 /// The communicator of all the launcher's tasks.
@@ -55,7 +64,7 @@ pub(super) fn join(launch: &Launch) -> Result<SimpleCommunicator> {
         return Err(wrong_launcher());
     }
     // The caller's next step is collective, and would spin until the last rank came.
-    meet(&world, Duration::MAX);
+    Barrier::enter(&world).wait(Duration::MAX);
     Ok(world)
 }
 
@@ -63,7 +72,7 @@ fn start() {
     let Some((universe, _)) = mpi::initialize_with_threading(Threading::Serialized) else { return };
     let farewell = universe.world().duplicate();
     *SESSION.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some(Session { universe, farewell, thread: gettid() });
+        Some(Session { universe, farewell, leaving: None, thread: gettid() });
 
     // Unlike `atexit`, it passes the exit status.
     unsafe extern "C" {
@@ -81,33 +90,45 @@ pub(super) fn finalize() {
     end(0);
 }
 
+pub(super) fn ready_to_leave() -> bool {
+    let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
+    session.as_mut().is_some_and(|session| session.leaving().is_passed())
+}
+
 fn end(status: c_int) {
     let session = SESSION.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let Some(session) = session else { return };
-    // After a failure on another thread, the first may be inside MPI. The launcher ends the job.
-    if environment::is_finalized() || (status != 0 && session.thread != gettid()) {
+    let Some(mut session) = session else { return };
+    // Another thread may be inside MPI. The launcher ends a job that a rank leaves like this.
+    if environment::is_finalized() || (session.thread != gettid() && any_link_is_open()) {
         return std::mem::forget(session);
     }
-    if !meet(&session.farewell, if status == 0 { Duration::MAX } else { GRACE }) {
+    if !session.leaving().wait(if status == 0 { Duration::MAX } else { GRACE }) {
         session.farewell.abort(status);
     }
     drop(session.farewell);
     drop(session.universe);
 }
 
-/// A barrier that sleeps. After `false`, the only safe call is an abort.
-fn meet(communicator: &SimpleCommunicator, patience: Duration) -> bool {
-    let backoff = Backoff::for_messages();
-    let mut barrier = communicator.immediate_barrier();
-    while let Err(waiting) = barrier.test() {
-        if backoff.waited() > patience {
-            std::mem::forget(waiting);
-            return false;
-        }
-        barrier = waiting;
-        backoff.sleep();
+/// A barrier that this rank has entered. It must not be dropped before it is passed.
+struct Barrier(Option<Request<'static, ()>>);
+
+impl Barrier {
+    fn enter(communicator: &SimpleCommunicator) -> Self {
+        Self(Some(communicator.immediate_barrier()))
     }
-    true
+
+    fn is_passed(&mut self) -> bool {
+        self.0 = self.0.take().and_then(|request| request.test().err());
+        self.0.is_none()
+    }
+
+    fn wait(&mut self, patience: Duration) -> bool {
+        let backoff = Backoff::for_messages();
+        while !self.is_passed() && backoff.waited() < patience {
+            backoff.sleep();
+        }
+        self.is_passed()
+    }
 }
 
 pub(super) fn library() -> Option<String> {

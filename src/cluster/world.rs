@@ -131,6 +131,14 @@ pub(crate) fn finalize() {
     mpi_session::finalize();
 }
 
+/// Declares that this rank may end whenever the others do, and tells whether they all have.
+pub(crate) fn ready_to_leave() -> bool {
+    #[cfg(feature = "mpi")]
+    return mpi_session::ready_to_leave();
+    #[cfg(not(feature = "mpi"))]
+    false
+}
+
 /// The name and version of the MPI library. Does not start it.
 pub(crate) fn mpi_version() -> Option<String> {
     #[cfg(feature = "mpi")]

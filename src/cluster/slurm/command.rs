@@ -1,5 +1,6 @@
 //! Runs Slurm's commands, with a time-out.
 
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::process::Command;
@@ -12,10 +13,19 @@ use crate::cluster::Backoff;
 /// Why a command gave no answer.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// It is not on the path.
-    Missing,
+    /// This program is not on the path.
+    Missing(String),
     /// It failed, in these words.
     Said(String),
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(program) => write!(f, "{program} is not on the PATH"),
+            Self::Said(words) => f.write_str(words),
+        }
+    }
 }
 
 impl From<io::Error> for Failure {
@@ -24,31 +34,34 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// The standard output of `program`, given `input`.
+pub(super) fn new<const N: usize>(program: &str, arguments: [&str; N]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        // A user's default filters would hide the job, or spare it.
+        if name.starts_with("SQUEUE_") || name.starts_with("SCANCEL_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// The standard output of `command`, given `input`.
 pub(super) fn run(
-    program: &str,
-    arguments: &[&str],
+    mut command: Command,
     input: &[u8],
     patience: Duration,
 ) -> Result<String, Failure> {
+    let program = command.get_program().display().to_string();
     // Unlike pipes, files in memory never fill up while nobody reads.
-    let file =
-        || memfd_create(program, MemfdFlags::CLOEXEC).map(File::from).map_err(io::Error::from);
+    let file = || io::Result::Ok(File::from(memfd_create(&program, MemfdFlags::CLOEXEC)?));
     let (mut stdin, stdout, stderr) = (file()?, file()?, file()?);
     stdin.write_all(input)?;
     stdin.rewind()?;
 
-    let mut command = Command::new(program);
-    command.args(arguments).stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    for (name, _) in std::env::vars_os() {
-        // A user's default filters would hide the job, or spare it.
-        if ["SQUEUE_", "SCANCEL_"].iter().any(|p| name.as_encoded_bytes().starts_with(p.as_bytes()))
-        {
-            command.env_remove(name);
-        }
-    }
+    command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let mut child = command.spawn().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Failure::Missing,
+        io::ErrorKind::NotFound => Failure::Missing(program.clone()),
         _ => error.into(),
     })?;
 
@@ -84,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_command_that_hangs_is_given_up() {
-        let outcome = run("sleep", &["600"], b"", Duration::ZERO);
+        let outcome = run(new("sleep", ["600"]), b"", Duration::ZERO);
         assert!(matches!(outcome, Err(Failure::Said(words)) if words.contains("did not answer")));
     }
 }

@@ -1,6 +1,11 @@
 //! Talks to Slurm through its commands.
 
 mod command;
+mod queue;
+mod script;
 mod time;
 
-pub(crate) use time::stop_time;
+pub(crate) use command::Failure;
+pub(crate) use queue::{JobId, JobState, PollTimer, cancel, states, submit};
+pub(crate) use script::{Script, quote, quote_all};
+pub(crate) use time::{margin, parse_time, stop_time};

@@ -41,8 +41,8 @@ fn time_from_environment() -> Option<(Duration, Duration)> {
 }
 
 fn time_from_queue(job: &str) -> Option<(Duration, Duration)> {
-    let arguments = ["--noheader", "--jobs", job, "--format=%A %L %l"];
-    let listing = command::run("squeue", &arguments, b"", Duration::from_secs(5)).ok()?;
+    let squeue = command::new("squeue", ["--noheader", "--jobs", job, "--format=%A %L %l"]);
+    let listing = command::run(squeue, b"", Duration::from_secs(5)).ok()?;
     // The id of one task of an array may list the others too.
     let times = listing.lines().find_map(|line| line.strip_prefix(job)?.strip_prefix(' '))?;
     let (left, limit) = times.split_once(' ')?;

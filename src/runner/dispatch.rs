@@ -1,0 +1,207 @@
+//! Decides which worker gets which task, and what becomes of those that a dead worker held.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem::take;
+
+use super::task::{Call, Outcome};
+use super::worker::{Batch, Report};
+use super::{RunnerError, TaskError};
+
+const MOST_TASKS_PER_BATCH: usize = 4096;
+/// A batch takes no further task beyond this size.
+const BATCH_BYTES: usize = 1 << 20;
+
+pub(super) enum Event {
+    Report(usize, Report),
+    /// This worker died like this. A successor will greet under the same number.
+    Died(usize, String),
+    /// No worker is left, and none will come in this round.
+    Exhausted(String),
+}
+
+/// Workers, numbered from 0, as the driver sees them.
+pub(super) trait Pool {
+    fn size(&self) -> usize;
+
+    /// Begins a round, telling what has happened since the last.
+    fn catch_up(&mut self) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// Gives work to a free worker.
+    fn send(&mut self, worker: usize, batch: Batch);
+
+    /// Waits for news. Dead workers are replaced only if `tasks_wait`.
+    fn wait(&mut self, tasks_wait: bool) -> Vec<Event>;
+
+    fn close(&mut self) -> Result<(), RunnerError> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Default)]
+struct Worker {
+    held: BTreeSet<usize>,
+    /// How many tasks it seems able to finish promptly.
+    appetite: usize,
+    /// Whether its present batch outlasted the holding time.
+    slow: bool,
+}
+
+pub(super) struct Dispatcher {
+    pool: Box<dyn Pool>,
+    workers: Vec<Worker>,
+    free: VecDeque<usize>,
+    retries: usize,
+}
+
+impl Dispatcher {
+    pub(super) fn new(pool: Box<dyn Pool>, retries: usize) -> Self {
+        let workers = vec![Worker::default(); pool.size()];
+        Self { pool, workers, free: VecDeque::new(), retries }
+    }
+
+    pub(super) fn workers(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub(super) fn close(&mut self) -> Result<(), RunnerError> {
+        self.pool.close()
+    }
+
+    pub(super) fn execute(&mut self, calls: Vec<Result<Call, TaskError>>) -> Vec<Outcome> {
+        let mut round = Round::new(calls);
+        let mut events = self.pool.catch_up();
+        loop {
+            events.into_iter().for_each(|event| self.note(event, &mut round));
+            if round.unsettled == 0 && self.workers.iter().all(|worker| !worker.slow) {
+                return round.outcomes();
+            }
+            self.hand_out(&mut round);
+            events = self.pool.wait(!round.queue.is_empty());
+        }
+    }
+
+    fn hand_out(&mut self, round: &mut Round) {
+        let share = round.queue.len().div_ceil(self.workers.len());
+        while !round.queue.is_empty()
+            && let Some(number) = self.free.pop_front()
+        {
+            let worker = &mut self.workers[number];
+            let batch = round.next_batch(worker.appetite.clamp(1, share));
+            worker.held = batch.iter().map(|(index, _)| *index).collect();
+            self.pool.send(number, batch);
+        }
+    }
+
+    fn note(&mut self, event: Event, round: &mut Round) {
+        match event {
+            Event::Report(number, Report::Free(finished)) => {
+                let worker = &mut self.workers[number];
+                if !take(&mut worker.slow) {
+                    let more = (4 * finished.len()).min(MOST_TASKS_PER_BATCH);
+                    worker.appetite = worker.appetite.max(more);
+                }
+                worker.held.clear();
+                finished.into_iter().for_each(|(index, outcome)| round.settle(index, outcome));
+                self.free.push_back(number);
+            }
+            Event::Report(number, Report::Busy { finished, returned }) => {
+                let worker = &mut self.workers[number];
+                (worker.slow, worker.appetite) = (true, finished.len());
+                for (index, outcome) in finished {
+                    worker.held.remove(&index);
+                    round.settle(index, outcome);
+                }
+                for index in returned.into_iter().rev() {
+                    worker.held.remove(&index);
+                    round.queue.push_front(index);
+                }
+            }
+            Event::Report(number, Report::Restarted(how)) => {
+                self.note(Event::Died(number, how), round);
+                self.free.push_back(number);
+            }
+            Event::Died(number, how) => {
+                self.free.retain(|&free| free != number);
+                round.recover(take(&mut self.workers[number]).held, &how, self.retries);
+            }
+            Event::Exhausted(how) => {
+                for index in take(&mut round.queue) {
+                    round.settle(index, Err(TaskError::Lost(how.clone())));
+                }
+            }
+        }
+    }
+}
+
+enum Entry {
+    /// `deaths` is `Some` once a worker has died holding it: from then on it travels alone.
+    Open {
+        call: Call,
+        deaths: Option<usize>,
+    },
+    Settled(Outcome),
+}
+
+/// The tasks of one list.
+struct Round {
+    entries: Vec<Entry>,
+    queue: VecDeque<usize>,
+    unsettled: usize,
+}
+
+impl Round {
+    fn new(calls: Vec<Result<Call, TaskError>>) -> Self {
+        let queue: VecDeque<_> = (0..calls.len()).filter(|&index| calls[index].is_ok()).collect();
+        let entry = |call| match call {
+            Ok(call) => Entry::Open { call, deaths: None },
+            Err(error) => Entry::Settled(Err(error)),
+        };
+        Self { entries: calls.into_iter().map(entry).collect(), unsettled: queue.len(), queue }
+    }
+
+    fn next_batch(&mut self, most: usize) -> Batch {
+        let (mut batch, mut bytes) = (Batch::new(), 0);
+        while let Some(&index) = self.queue.front()
+            && let Entry::Open { call, deaths } = &self.entries[index]
+            && (batch.is_empty() || deaths.is_none())
+        {
+            self.queue.pop_front();
+            batch.push_back((index, call.clone()));
+            bytes += call.task.len();
+            if deaths.is_some() || batch.len() == most || bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        batch
+    }
+
+    fn settle(&mut self, index: usize, outcome: Outcome) {
+        self.entries[index] = Entry::Settled(outcome);
+        self.unsettled -= 1;
+    }
+
+    /// Queues a dead worker's tasks last, so that one which kills its workers delays no other.
+    /// A death counts against a task only if no other can have caused it.
+    fn recover(&mut self, held: BTreeSet<usize>, how: &str, retries: usize) {
+        for &index in &held {
+            let Entry::Open { deaths, .. } = &mut self.entries[index] else { continue };
+            let count = *deaths.insert(deaths.unwrap_or(0) + usize::from(held.len() == 1));
+            if count > retries {
+                let how = format!("its worker died on try {count} of {count}: {how}");
+                self.settle(index, Err(TaskError::Lost(how)));
+            } else {
+                self.queue.push_back(index);
+            }
+        }
+    }
+
+    fn outcomes(self) -> Vec<Outcome> {
+        let outcome = |entry| match entry {
+            Entry::Settled(outcome) => outcome,
+            Entry::Open { .. } => unreachable!("a round ends when every task is settled"),
+        };
+        self.entries.into_iter().map(outcome).collect()
+    }
+}

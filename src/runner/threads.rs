@@ -1,0 +1,78 @@
+//! Workers that are threads of the driver.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::dispatch::{Event, Pool};
+use super::worker::{self, Batch, Port, Report};
+use super::{RunnerError, Tasks};
+
+pub(super) struct Threads {
+    workers: Vec<(Sender<Batch>, JoinHandle<()>)>,
+    events: Receiver<Event>,
+}
+
+impl Threads {
+    pub(super) fn new(count: usize, tasks: &Tasks) -> Result<Self, RunnerError> {
+        let (reports, events) = mpsc::channel();
+        let start = |number| {
+            let (sender, batches) = mpsc::channel();
+            let mut port = Channels { number, batches, reports: reports.clone() };
+            port.report(Report::Free(Vec::new()));
+            let tasks = tasks.clone();
+            match thread::Builder::new().spawn(move || worker::serve(port, &tasks)) {
+                Ok(thread) => Ok((sender, thread)),
+                Err(error) => {
+                    Err(RunnerError::Io(format!("cannot start {count} workers: {error}")))
+                }
+            }
+        };
+        Ok(Self { workers: (0..count).map(start).collect::<Result<_, _>>()?, events })
+    }
+
+    pub(super) fn wait_at_most(&self, patience: Duration) -> Option<Event> {
+        self.events.recv_timeout(patience).ok()
+    }
+}
+
+impl Pool for Threads {
+    fn size(&self) -> usize {
+        self.workers.len()
+    }
+
+    fn send(&mut self, worker: usize, batch: Batch) {
+        self.workers[worker].0.send(batch).expect("panics of tasks are caught");
+    }
+
+    fn wait(&mut self, _: bool) -> Vec<Event> {
+        let first = self.events.recv().expect("panics of tasks are caught");
+        [first].into_iter().chain(self.events.try_iter()).collect()
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        for (batches, thread) in self.workers.drain(..) {
+            drop(batches);
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Channels {
+    number: usize,
+    batches: Receiver<Batch>,
+    reports: Sender<Event>,
+}
+
+impl Port for Channels {
+    fn next_batch(&mut self) -> Option<Batch> {
+        self.batches.recv().ok()
+    }
+
+    fn report(&mut self, report: Report) {
+        // Without a driver, `next_batch` ends this worker.
+        let _ = self.reports.send(Event::Report(self.number, report));
+    }
+}
