@@ -1,0 +1,153 @@
+"""The runner with workers in real Slurm jobs."""
+
+import os
+import signal
+from pathlib import Path
+
+import promises
+import pytest
+from launch import wait_until
+from promises import (
+    ODD_FLOAT_BITS,
+    await_lines,
+    echo,
+    in_turn,
+    lines,
+    meeting,
+    results,
+    scratch_folders,
+    sign,
+    tasks,
+    values,
+)
+from sandbox import AWKWARD, is_queued, job_facts, needs_sandbox, slurm
+
+pytestmark = needs_sandbox
+
+
+def start(rounds, *settings, **options):
+    return promises.start(rounds, "backend=slurm", *settings, **options)
+
+
+def job_that_signed(path, count=1):
+    wait_until(lambda: len(lines(path)) >= count)
+    return lines(path)[count - 1].removeprefix("job ")
+
+
+def test_workers_stay_up_for_hundreds_of_rounds_and_leave_nothing_behind():
+    rounds = [tasks(*(echo([r, n]) for n in range(20))) for r in range(200)]
+    rounds = [meeting("first", 2), *rounds, {"reverse": [ODD_FLOAT_BITS]}, meeting("last", 2)]
+
+    first, *middle, floats, last = results(start(rounds, "workers=2"))
+
+    assert [values(got) for got in middle] == [[[r, n] for n in range(20)] for r in range(200)]
+    assert values(floats) == [ODD_FLOAT_BITS[::-1]]
+    workers = {(place["job"], place["pid"]) for place in values(first)}
+    assert {(place["job"], place["pid"]) for place in values(last)} == workers
+    assert [job_facts(job)["JobState"] for job, _ in workers] == ["CANCELLED"] * 2
+    assert all(job_facts(job)["TimeLimit"] == "00:30:00" for job, _ in workers)
+    assert not scratch_folders()
+
+
+def test_a_jobqueue_file_of_dask_shapes_the_job_and_is_only_read():
+    text = """jobqueue:
+      slurm:
+        cores: 4
+        processes: 2
+        memory: 600 MiB
+        queue: debug
+        walltime: '00:07:00'
+        job-extra-directives: ['--comment=mine']
+        job-script-prologue: ['echo done > prologue']
+    """
+    Path("jobqueue.yaml").write_text(text)
+    overrides = {"SBATCH_PARTITION": "other", "SQUEUE_PARTITION": "other"}
+
+    (got,) = results(start([meeting("met", 2)], "file=jobqueue.yaml", env=overrides))
+
+    (job,) = {place["job"] for place in values(got)}
+    facts = job_facts(job)
+    asked = [facts[name] for name in ["CPUs/Task", "MinMemoryNode", "TimeLimit", "Comment"]]
+    assert asked == ["4", "600M", "00:07:00", "mine"]
+    assert lines("prologue") == ["done"]
+    assert Path("jobqueue.yaml").read_text() == text
+
+
+@pytest.mark.parametrize("name", [AWKWARD, "a b'c\"d $HOME #e"], ids=["patterns", "quotes"])
+def test_folders_and_arguments_stay_text(name):
+    folder = Path(name).absolute()
+    folder.mkdir()
+    (got,) = results(start([tasks("whereabouts")], AWKWARD, "", cwd=folder))
+    assert got[0]["Ok"]["folder"] == str(folder)
+    assert got[0]["Ok"]["arguments"][-2:] == [AWKWARD, ""]
+    assert os.listdir() == [name] and os.listdir(folder) == ["rounds.json"]
+
+
+def test_a_task_that_crashes_its_worker_costs_only_its_own_result():
+    acts = [echo(n) for n in range(500)]
+    acts[300], acts[301] = in_turn(sign("tries"), "abort"), {"exit": 0}
+    rounds = [tasks("whereabouts"), tasks(*acts), tasks("whereabouts")]
+
+    before, got, after = results(start(rounds, "retries=1"))
+
+    assert values(got[:300] + got[302:]) == [*range(300), *range(302, 500)]
+    assert "killed by signal 6" in got[300]["Err"]["Lost"]
+    assert "exited with status 0" in got[301]["Err"]["Lost"]
+    # Two tries alone, and perhaps one before, in a batch.
+    assert len(lines("tries")) in [2, 3]
+    assert before[0]["Ok"]["job"] == after[0]["Ok"]["job"]
+
+
+def test_a_cancelled_job_is_replaced_and_its_finished_tasks_do_not_run_again():
+    stuck_once = in_turn(sign("stuck"), await_lines("stuck", 2), echo("second try"))
+    driver = start([tasks(sign("before"), stuck_once, sign("after"))])
+    slurm("scancel", job_that_signed("stuck"))
+
+    assert values(*results(driver)) == [None, "second try", None]
+    assert lines("before") + lines("after") == lines("stuck")
+    assert len(set(lines("stuck"))) == 2
+
+
+def test_jobs_that_never_work_are_given_up_with_their_last_words():
+    setup = "setup=echo try >> tries; echo no such module; false"
+    (got,) = results(start([tasks(echo(1), echo(2))], setup, "retries=1"))
+    assert ["no such module" in result["Err"]["Lost"] for result in got] == [True, True]
+    assert len(lines("tries")) == 2
+
+
+def test_a_job_that_its_partition_can_never_run_is_reported():
+    slurm("scontrol", "create", "PartitionName=brief", "Nodes=ALL", "MaxTime=5")
+    (got,) = results(start([tasks(echo(1))], "queue=brief", "retries=0"))
+    assert "can never start: Partition" in got[0]["Err"]["Lost"]
+    assert slurm("squeue", "--noheader", "--partition=brief") == ""
+
+
+def test_workers_leave_when_the_driver_is_killed_even_in_mid_task():
+    driver = start([tasks(in_turn(sign("begun"), await_lines("never")))], "driver_timeout=2")
+    job = job_that_signed("begun")
+    driver.kill()
+    wait_until(lambda: not is_queued(job))
+    assert not scratch_folders()
+
+
+def test_a_driver_that_was_suspended_gets_new_workers():
+    stuck_once = in_turn(sign("stuck"), await_lines("stuck", 2), echo("second try"))
+    driver = start([tasks(stuck_once)], "driver_timeout=2")
+    job = job_that_signed("stuck")
+    driver.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: not is_queued(job))
+    driver.process.send_signal(signal.SIGCONT)
+    assert values(*results(driver)) == ["second try"]
+    assert not scratch_folders()
+
+
+def test_a_rejection_comes_in_the_words_of_slurm():
+    driver = start([], "queue=nowhere").wait(1)
+    assert driver.stdout.startswith("Rejected(") and "invalid partition" in driver.stderr
+    assert not scratch_folders()
+
+
+def test_under_srun_the_tasks_of_both_nodes_are_the_workers():
+    (got,) = results(start([meeting("met", 3)], prefix=["srun", "--nodes=2", "--ntasks=3"]))
+    assert len({place["pid"] for place in values(got)}) == 3
+    assert len({place["job"] for place in values(got)}) == 1
