@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -27,11 +26,8 @@ impl Draft {
             .prefix(&draft_prefix(target))
             .suffix(DRAFT_SUFFIX)
             .rand_bytes(12)
-            // As any new file, under the umask; temporary files are otherwise private.
-            .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(folder_of(target))
-            // Its message would name the temporary file.
-            .map_err(|error| io::Error::from(error.kind()));
+            // As any new file, under the umask, and with errors that keep the system's words.
+            .make_in(folder_of(target), |path| File::create_new(path));
         Ok(Self {
             temporary: temporary.context(|| cannot_write(target))?,
             target: target.to_owned(),
@@ -131,7 +127,7 @@ pub(crate) fn remove_if_present(path: &Path) -> Result<()> {
 }
 
 // A checksum stands for the target's name, which may already be as long as a name can be.
-fn draft_prefix(target: &Path) -> String {
+pub(crate) fn draft_prefix(target: &Path) -> String {
     let name = target.file_name().unwrap_or_default();
     format!("{DRAFT_PREFIX}{:08x}-", crc32fast::hash(name.as_bytes()))
 }
