@@ -12,6 +12,7 @@ mod process;
 mod reduce;
 pub mod runner;
 mod source;
+pub mod store;
 
 pub use array::{DType, Element, ElementVisitor};
 pub use error::{Error, ErrorKind, Result};

@@ -4,8 +4,11 @@
 
 mod attribute;
 mod chunk;
+mod edit;
 mod new_file;
 mod raw;
+mod strings;
+mod whole_sources;
 
 use std::path::Path;
 
@@ -13,6 +16,9 @@ pub(crate) use attribute::{read_text_attribute, write_attribute, write_text_attr
 pub(crate) use chunk::{read_chunk, write_chunk};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{datatype, read_region, write_region};
+pub(crate) use edit::edit_dataset;
+pub(crate) use strings::{read_strings, string_datatype, write_strings};
+pub(crate) use whole_sources::{WholeSource, whole_sources};
 
 use crate::error::{Error, Result};
 

@@ -1,0 +1,76 @@
+//! Datasets of strings.
+
+use std::ops::Range;
+
+use hdf5::sync::sync;
+use hdf5::types::{TypeDescriptor, VarLenAscii, VarLenUnicode};
+use hdf5::{Dataset, Dataspace, Datatype, H5Type, h5check};
+use hdf5_sys::h5d::H5Dread;
+use hdf5_sys::h5p::H5P_DEFAULT;
+
+use super::Plain;
+use super::raw::selection;
+use crate::array::Region;
+use crate::error::{Error, Result};
+
+/// Variable-length UTF-8, as h5py's `string_dtype()`.
+pub(crate) fn string_datatype() -> Result<Datatype> {
+    Datatype::from_type::<VarLenUnicode>().plain()
+}
+
+/// Reads from a list of strings of any kind, or from a single one. Bad UTF-8 is replaced.
+pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec<String>> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    match dataset.dtype().and_then(|stored| stored.to_descriptor()).plain()? {
+        TypeDescriptor::VarLenUnicode => {
+            let strings = read_range::<VarLenUnicode>(dataset, range)?;
+            // A string that was never written is a null pointer.
+            let bytes =
+                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
+            Ok(bytes.map(text).collect())
+        }
+        TypeDescriptor::VarLenAscii => {
+            let strings = read_range::<VarLenAscii>(dataset, range)?;
+            let bytes =
+                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
+            Ok(bytes.map(text).collect())
+        }
+        TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
+            let bytes = read_fixed(dataset, range, width)?;
+            let strings = bytes.chunks(width.max(1)).map(text);
+            Ok(strings.map(|padded| padded.trim_end_matches('\0').to_owned()).collect())
+        }
+        other => Err(Error::input(format!("it holds {other}, not text"))),
+    }
+}
+
+fn read_range<T: H5Type>(dataset: &Dataset, range: Range<usize>) -> Result<Vec<T>> {
+    if range.len() == dataset.size() {
+        dataset.read_raw().plain()
+    } else {
+        Ok(dataset.read_slice_1d(range).plain()?.into_raw_vec_and_offset().0)
+    }
+}
+
+fn read_fixed(dataset: &Dataset, range: Range<usize>, width: usize) -> Result<Vec<u8>> {
+    let shape = dataset.shape();
+    let region = if shape.is_empty() { Region::default() } else { [range].into_iter().collect() };
+    let (file, memory) = (selection(&shape, &region)?, Dataspace::try_new(region.len()).plain()?);
+    let (stored, mut bytes) = (dataset.dtype().plain()?, vec![0u8; region.len() * width]);
+    let target = bytes.as_mut_ptr().cast();
+    // SAFETY: `bytes` has room for the selection in the stored type, and the lock is held.
+    sync(|| unsafe {
+        h5check(H5Dread(dataset.id(), stored.id(), memory.id(), file.id(), H5P_DEFAULT, target))
+            .plain()
+    })?;
+    Ok(bytes)
+}
+
+/// Writes into a list of variable-length strings, from index `start` on.
+pub(crate) fn write_strings(dataset: &Dataset, start: usize, strings: &[String]) -> Result<()> {
+    let parse = |text: &String| {
+        text.parse().map_err(|_| Error::usage(format!("the text {text:?} holds a NUL")))
+    };
+    let values = strings.iter().map(parse).collect::<Result<Vec<VarLenUnicode>>>()?;
+    dataset.write_slice(&values, start..start + values.len()).plain()
+}

@@ -1,0 +1,143 @@
+//! What an index or a merged file says about the parts.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::contents::{Contents, open_file};
+use super::geometry::{Arrangement, Geometry};
+use super::{DATA, FLAGS};
+use crate::array::{Region, shape_text};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Layout, Mapping, NewFile, Plain, WholeSource};
+use crate::output::publish::folder_of;
+
+const LISTING_ATTRIBUTE: &str = "shardwise_store";
+
+/// The files of a store, by their names in its folder. A merged file keeps this as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Listing {
+    pub index: String,
+    pub arrangement: Arrangement,
+    /// Empty for a file that another program merged.
+    pub parts: Vec<String>,
+}
+
+impl Listing {
+    pub(super) fn write(&self, file: &NewFile) -> Result<()> {
+        let json = serde_json::to_string(self).map_err(Error::io)?;
+        h5::write_text_attribute(file.root(), LISTING_ATTRIBUTE, &json)
+    }
+
+    fn read(file: &hdf5::File) -> Result<Option<Self>> {
+        if !file.attr_names().plain()?.iter().any(|name| name == LISTING_ATTRIBUTE) {
+            return Ok(None);
+        }
+        let json = h5::read_text_attribute(file, LISTING_ATTRIBUTE)?;
+        serde_json::from_str(&json).map_err(Error::input).context(|| "its list of parts")
+    }
+}
+
+pub(super) struct Description {
+    pub geometry: Geometry,
+    pub listing: Listing,
+    pub is_merged: bool,
+}
+
+pub(super) fn describe(path: &Path) -> Result<Description> {
+    let file = open_file(path)?;
+    let whole = Contents::of(&file)?;
+    if whole.shape.is_empty() || whole.shape.contains(&0) {
+        return Err(Error::input(format!("'{DATA}' has shape {}", shape_text(&whole.shape))));
+    }
+    let geometry =
+        |arrangement| Geometry { shape: whole.shape.clone(), dtype: whole.dtype, arrangement };
+    let fits_flags = |geometry: &Geometry| geometry.flag_count() == whole.flag_count;
+    let candidates = |rows| {
+        let all = [Arrangement::Rows(rows), Arrangement::FirstAxis, Arrangement::LastAxis];
+        all.into_iter().map(geometry).filter(fits_flags)
+    };
+    let index = file_name(path);
+    let Some(sources) = h5::whole_sources(&whole.data)? else {
+        let listing = Listing::read(&file)?;
+        let geometry = match &listing {
+            Some(listing) => Some(geometry(listing.arrangement)).filter(|geometry| {
+                fits_flags(geometry) && [0, geometry.part_count()].contains(&listing.parts.len())
+            }),
+            // Another program's merged file: its chunks are the nearest thing to parts.
+            None => {
+                let chunk = whole.chunk.as_deref();
+                let fitting = || candidates(chunk.map_or(1, |chunk| chunk[0].min(whole.shape[0])));
+                fitting().find(|g| chunk == Some(&g.region(0).shape)).or(fitting().next())
+            }
+        };
+        let geometry = geometry.ok_or_else(|| {
+            Error::input(format!("the shapes of '{DATA}' and '{FLAGS}' are not those of a store"))
+        })?;
+        let arrangement = geometry.arrangement;
+        let listing = listing.unwrap_or(Listing { index, arrangement, parts: Vec::new() });
+        return Ok(Description { geometry, listing, is_merged: true });
+    };
+    let (parts, regions) = in_order(sources, &index)?;
+    let rows = regions.first().map_or(1, |first| first.shape[0]);
+    let tiles = |geometry: &Geometry| {
+        geometry.part_count() == regions.len()
+            && regions.iter().enumerate().all(|(part, region)| geometry.region(part) == *region)
+    };
+    let geometry = told_by_parts(candidates(rows).filter(tiles).collect(), path, &parts)
+        .ok_or_else(|| Error::input("its mappings do not divide one axis evenly among parts"))?;
+    let listing = Listing { index, arrangement: geometry.arrangement, parts };
+    Ok(Description { geometry, listing, is_merged: false })
+}
+
+pub(super) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn in_order(mut sources: Vec<WholeSource>, index: &str) -> Result<(Vec<String>, Vec<Region>)> {
+    sources.sort_by(|a, b| a.target.start.cmp(&b.target.start));
+    let mut seen = HashSet::from([".", index]);
+    for WholeSource { file, dataset, .. } in &sources {
+        if dataset.trim_start_matches('/') != DATA || !seen.insert(file) {
+            return Err(Error::input(format!(
+                "it maps {file}::{dataset}, which is not the '{DATA}' of a part of its own"
+            )));
+        }
+    }
+    Ok(sources.into_iter().map(|source| (source.file, source.target)).unzip())
+}
+
+/// Mappings do not tell a stack of shape (n,) from rows of shape (1, n). The parts do.
+fn told_by_parts(mut fitting: Vec<Geometry>, index: &Path, parts: &[String]) -> Option<Geometry> {
+    if fitting.len() > 1 {
+        let told = parts.iter().find_map(|name| {
+            let part = Contents::open(&folder_of(index).join(name)).ok()?;
+            fitting.iter().position(|geometry| geometry.part_shape(0) == part.shape)
+        });
+        if let Some(place) = told {
+            return Some(fitting.swap_remove(place));
+        }
+    }
+    fitting.into_iter().rfind(|geometry| !geometry.part_shape(0).is_empty())
+}
+
+pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[String]) -> Result<()> {
+    let mapping = |name: &String, dataset: &str, source_shape: Vec<usize>, target| Mapping {
+        file: name.clone(),
+        dataset: dataset.to_owned(),
+        source: Region::whole(&source_shape),
+        source_shape,
+        target,
+    };
+    let numbered = || parts.iter().enumerate();
+    let mut data = numbered()
+        .map(|(part, name)| mapping(name, DATA, geometry.part_shape(part), geometry.region(part)));
+    file.dataset(DATA, geometry.dtype, &geometry.shape, Layout::Virtual(&mut data))?;
+    let mut flags = numbered().map(|(part, name)| {
+        let range = geometry.flags_of(part);
+        mapping(name, FLAGS, vec![range.len()], [range].into_iter().collect())
+    });
+    let (text, shape) = (h5::string_datatype()?, [geometry.flag_count()]);
+    file.dataset_as(FLAGS, &text, &shape, Layout::Virtual(&mut flags), None).map(drop)
+}
