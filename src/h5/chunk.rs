@@ -34,17 +34,46 @@ pub(crate) fn read_chunk(
     max_bytes: usize,
     chunk: &mut Buffer,
 ) -> Result<u32> {
+    let mask = read_chunk_into(dataset, start, |size| {
+        if size > max_bytes as u64 {
+            return Err(Error::io(format!("the chunk claims an impossible size, {size} bytes")));
+        }
+        Ok(chunk.reuse(size as usize))
+    });
+    mask?.ok_or_else(|| Error::io("the chunk was never written"))
+}
+
+/// Like [`read_chunk`], into the buffer that `landing` gives for the stored size.
+/// `None` if the chunk was never written.
+pub(crate) fn read_chunk_into<'a>(
+    dataset: &Dataset,
+    start: &[usize],
+    landing: impl FnOnce(u64) -> Result<&'a mut [u8]>,
+) -> Result<Option<u32>> {
+    // The library reports an unwritten chunk as it does damage, so only its words tell them apart.
+    let unwritten = ["storage is not allocated", "chunk address isn't defined"];
+    match read_stored(dataset, start, landing) {
+        Err(error) if unwritten.iter().any(|words| error.to_string().contains(words)) => Ok(None),
+        other => other,
+    }
+}
+
+fn read_stored<'a>(
+    dataset: &Dataset,
+    start: &[usize],
+    landing: impl FnOnce(u64) -> Result<&'a mut [u8]>,
+) -> Result<Option<u32>> {
     let start = chunk_start(dataset, start);
     sync(|| {
         let mut size = 0;
         // SAFETY: `start` has one entry per axis, and the library's lock is held.
         h5check(unsafe { H5Dget_chunk_storage_size(dataset.id(), start.as_ptr(), &mut size) })
             .plain()?;
-        if size == 0 || size > max_bytes as u64 {
-            return Err(Error::io(format!("the chunk claims an impossible size, {size} bytes")));
+        if size == 0 {
+            return Ok(None);
         }
         let (id, mut mask) = (dataset.id(), 0);
-        let bytes = chunk.reuse(size as usize).as_mut_ptr().cast();
+        let bytes = landing(size)?[..size as usize].as_mut_ptr().cast();
         // SAFETY: as above, and `bytes` has the size that the library has just given for this chunk.
         h5check(unsafe {
             #[cfg(not(hdf5_2))]
@@ -65,7 +94,7 @@ pub(crate) fn read_chunk(
             status
         })
         .plain()?;
-        Ok(mask)
+        Ok(Some(mask))
     })
 }
 

@@ -2,9 +2,22 @@
 //!
 //! One global lock covers every call, so bulk data goes around the library where it can.
 
+/// Makes one call under the library's lock, and checks its status.
+macro_rules! checked {
+    ($call:expr) => {
+        crate::h5::Plain::plain(hdf5::sync::sync(|| hdf5::h5check($call)))
+    };
+}
+
 mod attribute;
 mod chunk;
 mod edit;
+mod conversion;
+mod datatypes;
+mod element_type;
+mod links;
+mod mappings;
+mod storage;
 mod new_file;
 mod raw;
 mod strings;
@@ -13,7 +26,11 @@ mod whole_sources;
 use std::path::Path;
 
 pub(crate) use attribute::{read_text_attribute, write_attribute, write_text_attribute};
-pub(crate) use chunk::{read_chunk, write_chunk};
+pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
+pub(crate) use element_type::{ElementType, type_text};
+pub(crate) use links::{Link, link};
+pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings};
+pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{datatype, read_region, write_region};
 pub(crate) use edit::edit_dataset;

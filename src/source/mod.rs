@@ -1,7 +1,15 @@
 //! Inputs: HDF5, Zarr and memory. No MPI.
 
 mod array_path;
+mod cache;
+mod catalog;
+mod chunked;
+mod codec;
+mod flat;
 mod hdf5;
+mod input;
+mod window;
+mod zarr;
 mod inputs;
 mod memory;
 mod selection;
@@ -11,12 +19,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use array_path::ArrayPath;
+pub(crate) use catalog::{Description, Entry, Listing};
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;
 pub(crate) use selection::Selection;
 
 use crate::array::DType;
-use crate::error::Result;
+use crate::error::{Context, Error, Result};
 
 /// What is known of an array without reading its values.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,5 +77,21 @@ pub(crate) trait Source: Send + Sync {
 
 /// Opens an array, read-only.
 pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
-    hdf5::open(path)
+    let input = if is_zarr(path.file())? { zarr::open(path) } else { hdf5::open(path) };
+    Ok(Arc::new(input.context(|| format!("cannot read {path}"))?))
+}
+
+/// Lists the arrays of a file or store, or of one group in it.
+pub(crate) fn list(path: &ArrayPath) -> Result<Listing> {
+    let listing = if is_zarr(path.file())? { zarr::list(path) } else { hdf5::list(path) };
+    listing.context(|| format!("cannot read {path}"))
+}
+
+fn is_zarr(file: &Path) -> Result<bool> {
+    let refusal = |reason| Error::input(format!("cannot read {}: {reason}", file.display()));
+    match file.metadata() {
+        Ok(metadata) if metadata.is_dir() || metadata.is_file() => Ok(metadata.is_dir()),
+        Ok(_) => Err(refusal("it is neither an ordinary file nor a folder".to_owned())),
+        Err(error) => Err(refusal(error.to_string())),
+    }
 }

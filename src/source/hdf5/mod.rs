@@ -1,62 +1,61 @@
-//! HDF5 inputs.
+//! HDF5 inputs. The library reads the metadata; the values go around it wherever they can.
 
-use std::path::Path;
+mod chunks;
+mod contiguous;
+mod dataset;
+mod filters;
+mod listing;
+mod mapping;
+mod resolve;
+mod virtual_plan;
+mod virtual_reader;
+
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{ArrayInfo, ArrayPath, Source, Span};
-use crate::array::{Buffer, DType, Region, unravel};
-use crate::error::{Context, Error, Result};
-use crate::h5::{self, Plain};
+use dataset::{Opened, Opener};
+use resolve::{Node, Resolver};
 
-struct Library {
-    info: ArrayInfo,
-    dataset: hdf5::Dataset,
-}
+use super::cache::Shared;
+use super::catalog::{Listing, normalised};
+use super::input::Input;
+use super::{ArrayInfo, ArrayPath};
+use crate::error::{Context, Result};
 
-pub(super) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
-    let file = h5::open(path.file()).context(|| path)?;
-    let name = path.dataset().ok_or_else(|| Error::input(format!("{path}: name a dataset")))?;
-    let dataset = file.dataset(name).plain().context(|| path)?;
-    let stored = dataset.dtype().and_then(|datatype| datatype.to_descriptor()).plain()?;
-    let matches = |&dtype: &DType| {
-        h5::datatype(dtype).is_ok_and(|ours| ours.to_descriptor().is_ok_and(|ours| ours == stored))
+pub(super) fn open(path: &ArrayPath) -> Result<Input> {
+    let shared = Arc::<Shared>::default();
+    let opener = Opener { shared: shared.clone(), wanted: None, depth: 0 };
+    let mut name = normalised(path.dataset());
+    let opened = match opener.open(path.file(), &name)? {
+        Some(opened) => opened,
+        None => {
+            name = list(path)?.choice()?;
+            opener.require(path.file(), &name).context(|| &name)?
+        }
     };
-    let dtype = DType::ALL.iter().copied().find(matches);
-    let dtype = dtype.ok_or_else(|| Error::input(format!("{path} holds {stored}, not numbers")))?;
-    let info =
-        ArrayInfo { path: path.clone(), shape: dataset.shape(), dtype, chunk: dataset.chunk() };
-    Ok(Arc::new(Library { info, dataset }))
+    let Opened { shape, dtype, reader, mut files } = opened;
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.clone()));
+    let path = ArrayPath::new(path.file(), &name);
+    Ok(Input {
+        info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
+        reader,
+        shared,
+        files: Box::new(move |visit| {
+            files.iter().try_for_each(|file| {
+                visit(&file.file_name().unwrap_or_default().to_string_lossy(), file)
+            })
+        }),
+    })
 }
 
-impl Source for Library {
-    fn info(&self) -> &ArrayInfo {
-        &self.info
-    }
-
-    fn read(&self, spans: &[Span], target: &mut [u8], _threads: usize) -> Result<()> {
-        if target.is_empty() {
-            return Ok(());
-        }
-        let dtype = self.info.dtype;
-        let hull: Region =
-            spans.iter().map(|s| s.start..s.start + (s.len - 1) * s.step + 1).collect();
-        if hull.len() * dtype.size() == target.len() {
-            return h5::read_region(&self.dataset, dtype, &hull, target);
-        }
-        let mut all = Buffer::zeroed(hull.len() * dtype.size());
-        h5::read_region(&self.dataset, dtype, &hull, &mut all)?;
-        let shape: Vec<_> = spans.iter().map(|span| span.len).collect();
-        for (flat, element) in target.chunks_mut(dtype.size()).enumerate() {
-            let index = unravel(flat, &shape);
-            let at =
-                (0..shape.len()).fold(0, |at, k| at * hull.shape[k] + index[k] * spans[k].step);
-            element.copy_from_slice(&all[at * dtype.size()..][..dtype.size()]);
-        }
-        Ok(())
-    }
-
-    fn for_each_file(&self, visit: &mut dyn FnMut(&str, &Path) -> Result<()>) -> Result<()> {
-        let file = self.info.path.file();
-        visit(&file.file_name().unwrap_or_default().to_string_lossy(), file)
+pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
+    let name = normalised(path.dataset());
+    let mut resolver = Resolver::new(listing::METADATA_CACHE_BYTES);
+    let root = resolver.root(path.file())?;
+    match resolver.find(&root, &name)? {
+        Some(Node::Group(group)) => listing::of_group(&mut resolver, &group, &name),
+        Some(Node::Dataset(dataset)) => Ok(listing::of_dataset(&dataset, name)),
+        None => Err(listing::of_group(&mut resolver, &root, "/")?.not_found(&name)),
     }
 }

@@ -1,0 +1,107 @@
+//! What a file holds, and the choice of an array where the user named none or a wrong one.
+
+use crate::array::shape_text;
+use crate::error::{Error, Result};
+
+const MAX_CANDIDATES: usize = 20;
+const MAX_SUGGESTIONS: usize = 5;
+
+/// An array as `inspect` shows it, numeric or not.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub(crate) struct Description {
+    pub shape: Vec<usize>,
+    pub dtype: String,
+    /// Whether it can be an input as it is.
+    pub numeric: bool,
+    pub layout: &'static str,
+    pub chunks: Option<Vec<usize>>,
+    pub shards: Option<Vec<usize>>,
+    pub filters: Vec<String>,
+}
+
+/// An array, or a name that leads nowhere, such as a dangling link.
+pub(crate) struct Entry {
+    pub path: String,
+    pub array: Result<Description>,
+}
+
+pub(crate) struct Listing {
+    /// Sorted by path.
+    pub entries: Vec<Entry>,
+    /// The array that is read when none is named.
+    pub default: Option<String>,
+}
+
+/// The path of a group's member.
+pub(super) fn child(group: &str, name: &str) -> String {
+    format!("{}/{name}", group.trim_end_matches('/'))
+}
+
+/// A path with one leading slash, and no empty or `.` parts.
+pub(super) fn normalised(path: Option<&str>) -> String {
+    format!("/{}", components(path.unwrap_or_default()).collect::<Vec<_>>().join("/"))
+}
+
+pub(super) fn components(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|name| !["", "."].contains(name))
+}
+
+pub(super) fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut items = items.into_iter();
+    items.next().filter(|_| items.next().is_none())
+}
+
+impl Listing {
+    /// The evident array, or an error that lists the candidates, largest first.
+    pub(super) fn choice(self) -> Result<String> {
+        if let Some(path) = self.default {
+            return Ok(path);
+        }
+        let mut candidates: Vec<_> = self.entries.iter().collect();
+        candidates.retain(|entry| entry.array.as_ref().ok().is_none_or(|array| array.numeric));
+        let problem = match candidates.len() {
+            0 if self.entries.is_empty() => return Err(Error::input("it holds no arrays")),
+            0 => {
+                candidates.extend(&self.entries);
+                "it holds no array of plain numbers, only these"
+            }
+            _ => "no array in it is the evident choice; name one of these as FILE::/path",
+        };
+        candidates.sort_by_cached_key(|entry| {
+            let size = |array: &Description| {
+                array.shape.iter().fold(1_usize, |size, &len| size.saturating_mul(len))
+            };
+            std::cmp::Reverse(entry.array.as_ref().map_or(0, size))
+        });
+        let mut message = format!("{problem}:{}", lines(&candidates, MAX_CANDIDATES));
+        if let Some(more @ 1..) = candidates.len().checked_sub(MAX_CANDIDATES) {
+            message += &format!("\n  and {more} more, which the inspect command lists");
+        }
+        Err(Error::input(message))
+    }
+
+    /// The error for a path that does not exist.
+    pub(super) fn not_found(&self, path: &str) -> Error {
+        let path = path.to_lowercase();
+        let mut nearest: Vec<_> = self.entries.iter().collect();
+        nearest.sort_by_cached_key(|entry| {
+            // The right name in another group is as likely as a slip of the fingers.
+            let other = entry.path.to_lowercase();
+            let distance = strsim::damerau_levenshtein(&other, &path);
+            if other.ends_with(&path) { distance.min(2) } else { distance }
+        });
+        if nearest.is_empty() {
+            return Error::input("there is no such dataset; it holds no arrays at all");
+        }
+        let nearest = lines(&nearest, MAX_SUGGESTIONS);
+        Error::input(format!("there is no such dataset; the nearest are:{nearest}"))
+    }
+}
+
+fn lines(entries: &[&Entry], limit: usize) -> String {
+    let line = |Entry { path, array }: &&Entry| match array {
+        Ok(array) => format!("\n  {path}  {} {}", shape_text(&array.shape), array.dtype),
+        Err(problem) => format!("\n  {path}  ({problem})"),
+    };
+    entries.iter().take(limit).map(line).collect()
+}

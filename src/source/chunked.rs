@@ -1,0 +1,243 @@
+//! Arrays stored as a regular grid of chunks, whatever the format.
+
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::Span;
+use super::cache::{Scratch, Shared, lock};
+use super::codec::Workspace;
+use super::input::Reader;
+use super::window::{Walk, Window, c_strides};
+use crate::array::{Region, unravel};
+use crate::error::{Context, Result};
+
+/// A hint that covers more chunks than this is cut short.
+const MAX_PREFETCH: usize = 64;
+
+/// Where chunks come from. A cell is a chunk's index along each axis.
+pub(super) trait ChunkStore: Send + Sync {
+    /// Decodes a chunk into native elements in C order, at its full shape even at an edge.
+    /// Returns false if it was never written.
+    fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool>;
+
+    /// Whether [`ChunkStore::load_part`] works.
+    fn has_parts(&self) -> bool {
+        false
+    }
+
+    /// Like `load`, for a store that can fetch a part of a chunk without the rest.
+    fn load_part(&self, _: &[usize], _: &Walk, _: &mut [u8], _: &mut Workspace) -> Result<bool> {
+        unreachable!("this store has only whole chunks")
+    }
+
+    fn prefetch(&self, _cell: &[usize]) {}
+
+    /// The most that loading puts in the workspace.
+    fn scratch_bytes(&self) -> usize;
+}
+
+pub(super) struct Chunked {
+    pub store: Box<dyn ChunkStore>,
+    pub shape: Vec<usize>,
+    pub chunk: Vec<usize>,
+    /// The element that stands for what was never written.
+    pub fill: Vec<u8>,
+    /// Tells this array from others that use the same cache.
+    pub id: u64,
+    pub shared: Arc<Shared>,
+}
+
+/// What a read takes from one chunk along one axis.
+struct Cut {
+    cell: usize,
+    inside: Span,
+    /// How many of the read's indices come before.
+    skipped: usize,
+}
+
+/// What a read takes from one chunk.
+struct Part {
+    cell: Vec<usize>,
+    inside: Vec<Span>,
+    /// Where it starts in the target, in bytes.
+    offset: usize,
+}
+
+/// The parts of one read, numbered in C order.
+struct Parts {
+    cuts: Vec<Vec<Cut>>,
+    counts: Vec<usize>,
+}
+
+impl Parts {
+    fn new(spans: &[Span], chunk: &[usize]) -> Self {
+        let cut = |(span, &chunk): (&Span, &usize)| {
+            let (mut cuts, mut skipped) = (Vec::new(), 0);
+            while skipped < span.len {
+                let first = span.start + skipped * span.step;
+                let (cell, start) = (first / chunk, first % chunk);
+                let len = (chunk - start).div_ceil(span.step).min(span.len - skipped);
+                cuts.push(Cut { cell, inside: Span { start, step: span.step, len }, skipped });
+                skipped += len;
+            }
+            cuts
+        };
+        let cuts: Vec<_> = spans.iter().zip(chunk).map(cut).collect();
+        Self { counts: cuts.iter().map(Vec::len).collect(), cuts }
+    }
+
+    fn len(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    fn get(&self, number: usize, strides: &[usize]) -> Part {
+        let index = unravel(number, &self.counts);
+        let cuts = || self.cuts.iter().zip(&index).map(|(cuts, &index)| &cuts[index]);
+        Part {
+            cell: cuts().map(|cut| cut.cell).collect(),
+            inside: cuts().map(|cut| cut.inside).collect(),
+            offset: cuts().zip(strides).map(|(cut, stride)| cut.skipped * stride).sum(),
+        }
+    }
+}
+
+impl Chunked {
+    fn chunk_bytes(&self) -> usize {
+        self.chunk.iter().product::<usize>() * self.fill.len()
+    }
+
+    /// The elements of the array that a chunk holds.
+    fn region(&self, cell: &[usize]) -> Region {
+        let axes = cell.iter().zip(&self.chunk).zip(&self.shape);
+        axes.map(|((cell, chunk), &len)| cell * chunk..len.min((cell + 1) * chunk)).collect()
+    }
+
+    /// Counts a load, or says where it failed.
+    fn tally(&self, cell: &[usize], loaded: Result<bool>) -> Result<bool> {
+        if loaded == Ok(true) {
+            self.shared.count_decoded();
+        }
+        loaded.context(|| format!("the chunk at {}", self.region(cell)))
+    }
+
+    fn walk(&self, part: &Part, strides: &[usize]) -> Walk {
+        let size = self.fill.len();
+        Walk::new(&part.inside, &c_strides(&self.chunk, size), strides, size)
+    }
+
+    /// Reads a part into a target that this thread has to itself.
+    fn read_part(&self, part: &Part, mut target: Window<'_>, scratch: &mut Scratch) -> Result<()> {
+        let (walk, work) = (self.walk(part, target.strides), &mut scratch.work);
+        let loaded = if walk.run == self.chunk_bytes() {
+            self.store.load(&part.cell, &mut target.bytes[..walk.run], work)
+        } else if self.store.has_parts() {
+            self.store.load_part(&part.cell, &walk, target.bytes, work)
+        } else {
+            return self.with_chunk(part, scratch, |chunk| self.place(part, chunk, target));
+        };
+        if !self.tally(&part.cell, loaded)? {
+            target.fill(&part.inside, &self.fill);
+        }
+        Ok(())
+    }
+
+    fn place(&self, part: &Part, chunk: Option<&[u8]>, mut target: Window<'_>) {
+        match chunk {
+            Some(chunk) => self.walk(part, target.strides).copy(chunk, target.bytes),
+            None => target.fill(&part.inside, &self.fill),
+        }
+    }
+
+    /// Lends the decoded chunk, keeping it in the cache if `part` leaves some of it unread.
+    fn with_chunk(
+        &self,
+        part: &Part,
+        scratch: &mut Scratch,
+        lend: impl FnOnce(Option<&[u8]>),
+    ) -> Result<()> {
+        let (cell, bytes) = (&part.cell, self.chunk_bytes());
+        let axes = cell.iter().zip(&self.chunk).zip(&self.shape);
+        let number = axes.fold(0, |n, ((cell, &chunk), len)| n * len.div_ceil(chunk) + cell);
+        let key = (self.id, number);
+        let used_up = part.inside.iter().map(|span| span.len).eq(self.region(cell).shape);
+        if !used_up && let Some(slot) = self.shared.cache.slot(key, bytes) {
+            // This thread's own buffer goes, since it may be left holding an evicted chunk.
+            let mut chunk = mem::take(&mut scratch.chunk);
+            scratch.holds = None;
+            let loaded = slot.get_or_init(|| {
+                let loaded = self.store.load(cell, chunk.reuse(bytes), &mut scratch.work);
+                Ok(self.tally(cell, loaded)?.then_some(chunk))
+            });
+            lend(loaded.as_ref().map_err(Clone::clone)?.as_deref());
+            return Ok(());
+        }
+        if scratch.holds != Some(key) {
+            scratch.holds = None;
+            let loaded = self.store.load(cell, scratch.chunk.reuse(bytes), &mut scratch.work);
+            scratch.holds = self.tally(cell, loaded)?.then_some(key);
+        }
+        lend(scratch.holds.map(|_| &*scratch.chunk));
+        Ok(())
+    }
+
+    /// Threads decode side by side, and take turns to copy into the target.
+    fn read_together(&self, parts: &Parts, target: Window<'_>, threads: usize) -> Result<()> {
+        let (strides, target, next) = (target.strides, Mutex::new(target), AtomicUsize::new(0));
+        let work = || {
+            self.shared.with_scratch(|scratch| {
+                while let number = next.fetch_add(1, Ordering::Relaxed)
+                    && number < parts.len()
+                {
+                    let part = parts.get(number, strides);
+                    let place = |chunk: Option<&[u8]>| {
+                        self.place(&part, chunk, lock(&target).at(part.offset));
+                    };
+                    self.with_chunk(&part, scratch, place)
+                        .inspect_err(|_| next.store(parts.len(), Ordering::Relaxed))?;
+                }
+                Ok(())
+            })
+        };
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            helpers.into_iter().fold(work(), |result, helper| {
+                result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })
+    }
+}
+
+impl Reader for Chunked {
+    fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
+        let parts = Parts::new(spans, &self.chunk);
+        if threads.min(parts.len()) > 1 && !self.store.has_parts() {
+            return self.read_together(&parts, target, threads.min(parts.len()));
+        }
+        self.shared.with_scratch(|scratch| {
+            (0..parts.len()).try_for_each(|number| {
+                let part = parts.get(number, target.strides);
+                self.read_part(&part, target.at(part.offset), scratch)
+            })
+        })
+    }
+
+    fn prefetch(&self, spans: &[Span]) {
+        let parts = Parts::new(spans, &self.chunk);
+        for number in 0..parts.len().min(MAX_PREFETCH) {
+            let part = parts.get(number, &[]);
+            // A chunk that is read piece by piece is announced once, by its first piece.
+            if part.inside.iter().all(|span| span.start < span.step) {
+                self.store.prefetch(&part.cell);
+            }
+        }
+    }
+
+    fn chunk(&self) -> Option<Vec<usize>> {
+        Some(self.chunk.clone())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.store.scratch_bytes() + if self.store.has_parts() { 0 } else { self.chunk_bytes() }
+    }
+}

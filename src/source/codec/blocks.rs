@@ -1,0 +1,85 @@
+//! Formats that frame compressed blocks: bitshuffle, and the two framings of LZ4.
+
+use super::cursor::Cursor;
+use super::libraries::lz4;
+use super::shuffle::unshuffle_bits;
+use super::{Tools, damaged, exactly, room};
+use crate::error::Result;
+
+/// A 32-bit length, then one LZ4 block.
+pub(super) fn lz4_sized(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    let mut source = Cursor(source);
+    let len = source.little_endian(4)?;
+    exactly(lz4(source.0, room(target, len)?)?, len)?;
+    Ok(len)
+}
+
+/// The whole length and the block length, then each block after its stored length.
+pub(super) fn lz4_blocks(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    let mut source = Cursor(source);
+    let (len, block_len) = (source.big_endian(8)?, source.big_endian(4)?);
+    for block in room(target, len)?.chunks_mut(block_len.max(1)) {
+        let stored = next_block(&mut source)?;
+        if stored.len() == block.len() {
+            block.copy_from_slice(stored);
+        } else {
+            exactly(lz4(stored, block)?, block.len())?;
+        }
+    }
+    Ok(len)
+}
+
+fn next_block<'a>(source: &mut Cursor<'a>) -> Result<&'a [u8]> {
+    let len = source.big_endian(4)?;
+    source.take(len)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::source) enum BlockCompression {
+    None,
+    Lz4,
+    Zstd,
+}
+
+/// The HDF5 bitshuffle filter.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::source) struct Bitshuffle {
+    pub element_size: usize,
+    /// Elements per block, or 0 for the default. A compressed chunk carries its own.
+    pub block_len: usize,
+    pub compression: BlockCompression,
+}
+
+impl Bitshuffle {
+    pub(super) fn decode(&self, source: &[u8], target: &mut [u8], tools: &mut Tools) -> Result<usize> {
+        let (size, mut source) = (self.element_size, Cursor(source));
+        let (len, block_len) = match self.compression {
+            BlockCompression::None => (source.0.len(), self.block_len),
+            _ => (source.big_endian(8)?, source.big_endian(4)? / size),
+        };
+        let block_len = if block_len == 0 { (8192 / size / 8 * 8).max(128) } else { block_len };
+        if block_len % 8 != 0 {
+            return Err(damaged(format!("a bitshuffle block cannot have {block_len} elements")));
+        }
+        // Elements are shuffled eight at a time; the last few are stored as they are.
+        let (shuffled, rest) = room(target, len)?.split_at_mut(len - len % (8 * size));
+        let [bits, planes, _] = &mut tools.blocks;
+        for block in shuffled.chunks_mut(block_len.saturating_mul(size)) {
+            let len = block.len();
+            let bits = if self.compression == BlockCompression::None {
+                source.take(len)?
+            } else {
+                let (stored, bits) = (next_block(&mut source)?, bits.reuse(len));
+                let written = match self.compression {
+                    BlockCompression::Zstd => tools.decompressors.zstd(stored, bits)?,
+                    _ => lz4(stored, bits)?,
+                };
+                exactly(written, len)?;
+                bits
+            };
+            unshuffle_bits(size, bits, block, planes);
+        }
+        rest.copy_from_slice(source.take(rest.len())?);
+        Ok(len)
+    }
+}

@@ -1,0 +1,79 @@
+//! The decompressors that libraries provide. Each returns the bytes that it wrote.
+
+use std::ffi::c_int;
+use std::io::Read;
+
+use super::{damaged, room};
+use crate::error::Result;
+
+/// Those that are costly to set up, each made when it is first needed.
+#[derive(Default)]
+pub(super) struct Decompressors {
+    deflate: Option<libdeflater::Decompressor>,
+    zstd: Option<zstd::bulk::Decompressor<'static>>,
+}
+
+impl Decompressors {
+    pub(super) fn zlib(&mut self, source: &[u8], target: &mut [u8]) -> Result<usize> {
+        let deflate = self.deflate.get_or_insert_with(libdeflater::Decompressor::new);
+        deflate.zlib_decompress(source, target).map_err(|_| damaged("it does not inflate"))
+    }
+
+    pub(super) fn gzip(&mut self, source: &[u8], target: &mut [u8]) -> Result<usize> {
+        let deflate = self.deflate.get_or_insert_with(libdeflater::Decompressor::new);
+        deflate.gzip_decompress(source, target).map_err(|_| damaged("it does not inflate"))
+    }
+
+    pub(super) fn zstd(&mut self, source: &[u8], target: &mut [u8]) -> Result<usize> {
+        let decoded = self.zstd.get_or_insert_default().decompress_to_buffer(source, target);
+        decoded.map_err(|error| damaged(format!("zstd: {error}")))
+    }
+}
+
+pub(super) fn lz4(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    let [len, room] = [source.len(), target.len()].map(|n| n.try_into().unwrap_or(c_int::MAX));
+    let (source, target) = (source.as_ptr().cast(), target.as_mut_ptr().cast());
+    // SAFETY: this function stays within the two lengths, whatever the source holds.
+    let written = unsafe { lz4_sys::LZ4_decompress_safe(source, target, len, room) };
+    written.try_into().map_err(|_| damaged("it is not valid LZ4"))
+}
+
+pub(super) fn lzf(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    let [len, room] = [source.len(), target.len()].map(|n| n.try_into().unwrap_or(u32::MAX));
+    let (source, target) = (source.as_ptr().cast(), target.as_mut_ptr().cast());
+    // SAFETY: liblzf stays within the two lengths, provided that the source is not empty.
+    match (len > 0).then(|| unsafe { lzf_sys::lzf_decompress(source, len, target, room) }) {
+        Some(written @ 1..) => Ok(written as usize),
+        _ => Err(damaged("it is not valid LZF")),
+    }
+}
+
+pub(super) fn blosc(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    let invalid = || damaged("it is not valid Blosc");
+    // Some writers pad the stream, and the library wants the exact length.
+    let stored = super::cursor::Cursor::at(source, 12)?.little_endian(4)?;
+    let source = source.get(..stored).ok_or_else(invalid)?;
+    let (bytes, mut len) = (source.as_ptr().cast(), 0);
+    // SAFETY: the function reads at most `source.len()` bytes.
+    if unsafe { blosc_src::blosc_cbuffer_validate(bytes, source.len(), &mut len) } != 0 {
+        return Err(invalid());
+    }
+    let target = room(target, len)?.as_mut_ptr().cast();
+    // SAFETY: a validated buffer is safe to decompress, and `target` has `len` bytes. With one
+    // thread, the call keeps no global state and starts no threads.
+    let written = unsafe { blosc_src::blosc_decompress_ctx(bytes, target, len, 1) };
+    written.try_into().map_err(|_| invalid())
+}
+
+pub(super) fn bzip2(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    drain(bzip2::bufread::MultiBzDecoder::new(source), target)
+}
+
+pub(super) fn xz(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    drain(lzma_rust2::XzReader::new(source, true), target)
+}
+
+/// Reads to the stream's end, where its checksum is, and fails if `target` is too small.
+fn drain(mut stream: impl Read, mut target: &mut [u8]) -> Result<usize> {
+    std::io::copy(&mut stream, &mut target).map(|len| len as usize).map_err(damaged)
+}

@@ -1,0 +1,188 @@
+//! Datasets stored in one piece, in their own file or in raw external ones.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::chunks::{converting, region_of};
+use super::dataset::Subject;
+use super::resolve::locate;
+use crate::array::{DType, Region};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Plain};
+use crate::source::Span;
+use crate::source::cache::Shared;
+use crate::source::chunked::ChunkStore;
+use crate::source::codec::Workspace;
+use crate::source::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
+use crate::source::input::Reader;
+use crate::source::window::{Walk, Window, c_strides, reach};
+
+/// Where a dataset's bytes lie.
+pub(super) enum Extents {
+    Inside { file: File, offset: u64 },
+    /// There may be thousands, so each is open only while it is read.
+    External(Vec<Segment>),
+}
+
+pub(super) struct Segment {
+    path: PathBuf,
+    offset: u64,
+    /// Which of the dataset's bytes it holds.
+    bytes: Range<usize>,
+}
+
+impl Extents {
+    /// `None` if the dataset was never written.
+    pub(super) fn of(
+        subject: &Subject,
+        file: &Path,
+        bytes: usize,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<Option<Self>> {
+        let (dataset, external) = (&subject.dataset, subject.properties.get_external().plain()?);
+        if external.is_empty() {
+            let stored = dataset.storage_size();
+            let Some(offset) = dataset.offset().filter(|_| stored > 0) else {
+                return Ok(None);
+            };
+            if stored < bytes as u64 {
+                return Err(Error::input(format!("it is damaged: {stored} bytes hold {bytes}")));
+            }
+            let file = h5::duplicate_descriptor(&dataset.file().plain()?)?;
+            return Ok(Some(Self::Inside { file, offset }));
+        }
+        let (mut segments, mut start) = (Vec::new(), 0);
+        for part in external {
+            // A size of 0 stands for the rest of the file.
+            let len = if part.size == 0 { bytes - start } else { part.size.min(bytes - start) };
+            if len > 0 {
+                let path = find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
+                    .context(|| format!("its values are in {}", part.name))?;
+                files.push(path.clone());
+                segments.push(Segment { path, offset: part.offset as u64, bytes: start..start + len });
+                start += len;
+            }
+        }
+        if start < bytes {
+            return Err(Error::input(format!("its external files hold {start} of {bytes} bytes")));
+        }
+        Ok(Some(Self::External(segments)))
+    }
+
+    fn read(&self, mut start: usize, mut target: &mut [u8]) -> Result<()> {
+        let segments = match self {
+            Self::Inside { file, offset } => return read_exactly(file, offset + start as u64, target),
+            Self::External(segments) => segments,
+        };
+        while !target.is_empty() {
+            let Segment { path, offset, bytes } =
+                &segments[segments.partition_point(|segment| segment.bytes.end <= start)];
+            let (head, tail) = target.split_at_mut(target.len().min(bytes.end - start));
+            let file = File::open(path).context(|| path.display())?;
+            read_exactly(&file, offset + (start - bytes.start) as u64, head)
+                .context(|| path.display())?;
+            (start, target) = (start + head.len(), tail);
+        }
+        Ok(())
+    }
+}
+
+fn find_raw_file(name: &Path, referrer: &Path, needed: usize) -> Result<PathBuf> {
+    // Unlike other names in a file, these are by default relative to the working directory.
+    let path = match locate(name, referrer, "HDF5_EXTFILE_PREFIX") {
+        Err(_) if name.is_file() => std::path::absolute(name)?,
+        located => std::path::absolute(located?)?,
+    };
+    match path.metadata()?.len() {
+        len if len < needed as u64 => {
+            Err(Error::input(format!("that file is truncated: it has {len} of {needed} bytes")))
+        }
+        _ => Ok(path),
+    }
+}
+
+/// Elements that are stored as this machine holds them, but perhaps for the byte order.
+pub(super) struct Contiguous {
+    extents: Extents,
+    strides: Vec<usize>,
+    element_size: usize,
+    fixup: Fixup,
+    shared: Arc<Shared>,
+}
+
+impl Contiguous {
+    pub(super) fn new(
+        extents: Extents,
+        shape: &[usize],
+        dtype: DType,
+        swapped: bool,
+        shared: Arc<Shared>,
+    ) -> Self {
+        let (element_size, fixup) = (dtype.size(), Fixup::new(dtype, swapped));
+        Self { extents, strides: c_strides(shape, element_size), element_size, fixup, shared }
+    }
+}
+
+impl Reader for Contiguous {
+    fn read(&self, spans: &[Span], target: Window<'_>, _threads: usize) -> Result<()> {
+        let walk = Walk::new(spans, &self.strides, target.strides, self.element_size);
+        let read = |start, bytes: &mut [u8]| {
+            self.extents.read(start, bytes).map(|()| self.fixup.apply(bytes))
+        };
+        self.shared.with_scratch(|scratch| gather(&read, &walk, target.bytes, &mut scratch.work.stored))
+    }
+
+    fn prefetch(&self, spans: &[Span]) {
+        let walk = Walk::new(spans, &self.strides, &self.strides, self.element_size);
+        if let Extents::Inside { file, offset } = &self.extents
+            && is_dense(&walk.axes, walk.run, walk.run.max(16 << 10))
+        {
+            will_need(file, offset + walk.start as u64, reach(&walk.axes, walk.run) as u64);
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        STAGE_BYTES
+    }
+}
+
+/// Elements that the library must convert, in pieces that are each one run of the stored bytes.
+pub(super) struct ConvertedRows {
+    pub extents: Extents,
+    pub subject: Subject,
+    pub stored_size: usize,
+    pub piece: Vec<usize>,
+}
+
+impl ChunkStore for ConvertedRows {
+    fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        let Subject { element, shape, .. } = &self.subject;
+        let region = region_of(cell, &self.piece, shape);
+        let start = region.offset_in(&Region::whole(shape)) * self.stored_size;
+        // The last piece of a row is short, and what it has is a leading part of the full shape.
+        let len = target.len() / self.piece.iter().product::<usize>() * region.len();
+        converting(element, region.len(), self.stored_size, &mut target[..len], work, |stored, _| {
+            self.extents.read(start, stored).map(|()| true)
+        })
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.piece.iter().product::<usize>() * self.subject.element.conversion_size()
+    }
+}
+
+/// A dataset with no storage, which reads as its fill value.
+pub(super) struct Unwritten(pub Vec<u8>);
+
+impl Reader for Unwritten {
+    fn read(&self, spans: &[Span], mut target: Window<'_>, _threads: usize) -> Result<()> {
+        target.fill(spans, &self.0);
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+}

@@ -1,0 +1,176 @@
+//! The datasets of an HDF5 file, and the one that its conventions single out.
+
+use std::collections::{HashSet, VecDeque};
+
+use hdf5::dataset::Layout;
+use hdf5::types::{FixedAscii, FixedUnicode, VarLenAscii, VarLenUnicode};
+use hdf5::{H5Type, IndexType, IterationOrder, LinkType, Location};
+
+use super::filters;
+use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
+use crate::error::Result;
+use crate::h5::{self, ElementType, Plain};
+use crate::source::catalog::{Description, Entry, Listing, child, only};
+
+/// Enough for the names of a group with a million members.
+pub(super) const METADATA_CACHE_BYTES: usize = 32 << 20;
+const MAX_DEFAULT_STEPS: usize = 16;
+const USID_MAIN_ATTRIBUTES: [&str; 4] =
+    ["Position_Indices", "Position_Values", "Spectroscopic_Indices", "Spectroscopic_Values"];
+
+/// The arrays that each convention points to, as identities and paths.
+#[derive(Default)]
+struct Candidates {
+    nexus: Vec<(String, String)>,
+    usid: Vec<(String, String)>,
+    arrays: Vec<(String, String)>,
+    /// Something could not be opened, and it may be the array that matters.
+    incomplete: bool,
+}
+
+pub(super) fn of_dataset(dataset: &FoundDataset, path: String) -> Listing {
+    Listing { entries: vec![Entry { path, array: describe(dataset) }], default: None }
+}
+
+pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Result<Listing> {
+    let (mut entries, mut candidates) = (Vec::new(), Candidates::default());
+    // A group is listed once, under its own name if it has one here, so links wait their turn.
+    let (mut waiting, mut seen) = (VecDeque::from([".".to_owned()]), HashSet::new());
+    while let Some(relative) = waiting.pop_front() {
+        let path = relative.strip_prefix("./").map_or(name.to_owned(), |rest| child(name, rest));
+        let visited = resolver.find(top, &relative).and_then(|node| match node {
+            Some(Node::Dataset(dataset)) => {
+                let array = describe(&dataset)?;
+                candidates.consider(&dataset, &array, &path)?;
+                entries.push(Entry { path: path.clone(), array: Ok(array) });
+                Ok(())
+            }
+            Some(Node::Group(found)) if seen.insert(identity(&found.file, &found.group)?) => {
+                candidates.consider_signal(resolver, &found, &path)?;
+                let links = found.group.links(IndexType::Name, IterationOrder::Increasing);
+                for (member, link) in links.plain()?.into_iter().rev() {
+                    match link.link_type {
+                        LinkType::Hard => waiting.push_front(child(&relative, &member)),
+                        _ => waiting.push_back(child(&relative, &member)),
+                    }
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        });
+        match visited {
+            Err(error) if relative == "." => return Err(error),
+            Err(error) => {
+                candidates.incomplete = true;
+                entries.push(Entry { path, array: Err(error) });
+            }
+            Ok(()) => {}
+        }
+    }
+    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    let default = declared_default(resolver, top, name).or_else(|| candidates.evident());
+    Ok(Listing { entries, default })
+}
+
+impl Candidates {
+    fn consider(&mut self, found: &FoundDataset, array: &Description, path: &str) -> Result<()> {
+        let dataset = &found.dataset;
+        let candidate = (identity(&found.file, dataset)?, path.to_owned());
+        if text_attribute(dataset, "signal").is_some_and(|signal| signal == "1") {
+            self.nexus.push(candidate.clone());
+        }
+        if USID_MAIN_ATTRIBUTES.iter().all(|name| dataset.attr(name).is_ok()) {
+            self.usid.push(candidate.clone());
+        }
+        // The axes of netCDF and the innards of MATLAB's cells only serve other arrays.
+        let serves = text_attribute(dataset, "CLASS").is_some_and(|class| class == "DIMENSION_SCALE")
+            || path.starts_with("/#refs#/");
+        if array.numeric && !array.shape.is_empty() && !serves {
+            self.arrays.push(candidate);
+        }
+        Ok(())
+    }
+
+    fn consider_signal(&mut self, resolver: &mut Resolver, found: &FoundGroup, path: &str) -> Result<()> {
+        let is_data = text_attribute(&found.group, "NX_class").is_some_and(|class| class == "NXdata");
+        if let Some(signal) = text_attribute(&found.group, "signal").filter(|_| is_data) {
+            let path = child(path, &signal);
+            match resolver.find(found, &signal) {
+                Ok(Some(Node::Dataset(to))) => self.nexus.push((identity(&to.file, &to.dataset)?, path)),
+                Ok(_) => {}
+                Err(_) => self.nexus.push((path.clone(), path)),
+            }
+        }
+        Ok(())
+    }
+
+    fn evident(self) -> Option<String> {
+        let arrays = if self.incomplete { Vec::new() } else { self.arrays };
+        let mut named = [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
+        let mut seen = HashSet::new();
+        named.retain(|(identity, _)| seen.insert(identity.clone()));
+        only(named).map(|(_, path)| path)
+    }
+}
+
+/// Follows NeXus's `default` attributes down to a group with a `signal`.
+fn declared_default(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Option<String> {
+    let (mut found, mut path) = (top.clone(), name.to_owned());
+    for _ in 0..MAX_DEFAULT_STEPS {
+        let next = text_attribute(&found.group, "signal")
+            .or_else(|| text_attribute(&found.group, "default"))?;
+        path = if next.starts_with('/') { next.clone() } else { child(&path, &next) };
+        match resolver.find(&found, &next) {
+            Ok(Some(Node::Group(group))) => found = group,
+            Ok(None) => return None,
+            // A broken link is still what the file means, and opening it gives the reason.
+            Ok(Some(Node::Dataset(_))) | Err(_) => return Some(path),
+        }
+    }
+    None
+}
+
+/// The same for every name of one object.
+fn identity(file: &std::path::Path, object: &Location) -> Result<String> {
+    Ok(format!("{:?} {:?}", file.canonicalize()?, object.loc_info().plain()?.token))
+}
+
+/// A short string or an integer, however it was saved.
+fn text_attribute(object: &Location, name: &str) -> Option<String> {
+    fn first<T: H5Type>(attribute: &hdf5::Attribute, text: fn(&T) -> &[u8]) -> Option<String> {
+        let values = attribute.read_raw::<T>().ok()?;
+        Some(String::from_utf8_lossy(text(values.first()?)).trim().to_owned())
+    }
+    let attribute = object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
+    first(&attribute, VarLenUnicode::as_bytes)
+        .or_else(|| first(&attribute, VarLenAscii::as_bytes))
+        .or_else(|| first(&attribute, FixedAscii::<1024>::as_bytes))
+        .or_else(|| first(&attribute, FixedUnicode::<1024>::as_bytes))
+        .or_else(|| Some(attribute.read_raw::<i64>().ok()?.first()?.to_string()))
+}
+
+fn describe(FoundDataset { dataset, field, .. }: &FoundDataset) -> Result<Description> {
+    let (stored, properties) = (dataset.dtype().plain()?, dataset.dcpl().plain()?);
+    let space = dataset.space().plain()?;
+    let (dtype, axes, numeric) = match ElementType::new(&stored, field, None) {
+        Ok(element) => (element.dtype.to_string(), element.axes, !space.is_null()),
+        Err(error) if !field.is_empty() => return Err(error),
+        Err(_) => (h5::type_text(&stored), Vec::new(), false),
+    };
+    let layout = match properties.get_layout().plain()? {
+        Layout::Compact => "compact",
+        Layout::Contiguous if properties.external().is_empty() => "contiguous",
+        Layout::Contiguous => "external",
+        Layout::Chunked => "chunked",
+        Layout::Virtual => "virtual",
+    };
+    Ok(Description {
+        shape: [space.shape(), axes.clone()].concat(),
+        dtype,
+        numeric,
+        layout,
+        chunks: properties.chunk().map(|chunk| [chunk, axes].concat()),
+        shards: None,
+        filters: h5::filters(&properties)?.iter().map(filters::name).collect(),
+    })
+}

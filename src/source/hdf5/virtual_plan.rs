@@ -1,0 +1,236 @@
+//! Checking every source of a virtual dataset, and settling what each one gives.
+//!
+//! The library reads fill values, silently, from a source that it cannot open.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::dataset::{Opener, Subject};
+use super::mapping::{Indices, Mapping};
+use super::resolve::{FoundDataset, locate};
+use crate::array::{Region, checked_bytes, shape_text};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Blocks, Selection, StoredMapping};
+use crate::source::catalog::child;
+
+const MAX_DEPTH: usize = 8;
+const PREFIXES: &str = "HDF5_VDS_PREFIX";
+
+pub(super) struct SourceDataset {
+    pub file: PathBuf,
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub chunk: Option<Vec<usize>>,
+}
+
+impl fmt::Display for SourceDataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "its source {}::{}", self.file.display(), self.name)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub shape: Vec<usize>,
+    pub sources: Vec<SourceDataset>,
+    /// Each with the number of its source. A later one hides an earlier one.
+    pub mappings: Vec<(usize, Mapping)>,
+    pub scratch_bytes: usize,
+}
+
+struct Planner<'a> {
+    subject: &'a Subject,
+    found: &'a FoundDataset,
+    opener: &'a Opener,
+    files: &'a mut Vec<PathBuf>,
+    numbers: HashMap<(String, String), usize>,
+    plan: Plan,
+}
+
+pub(super) fn plan(
+    subject: &Subject,
+    found: &FoundDataset,
+    opener: &Opener,
+    files: &mut Vec<PathBuf>,
+) -> Result<Plan> {
+    if opener.depth > MAX_DEPTH {
+        return Err(Error::input(format!("virtual datasets are nested more than {MAX_DEPTH} deep")));
+    }
+    let plan = Plan { shape: subject.with_element_axes(&subject.shape), ..Plan::default() };
+    let mut planner = Planner { subject, found, opener, files, numbers: HashMap::new(), plan };
+    h5::mappings(&subject.properties)?.try_for_each(|mapping| planner.add(&mapping?))?;
+    let mut plan = planner.plan;
+    // The library's idea of an unlimited axis stops at the last source that it could open.
+    for (_, mapping) in &plan.mappings {
+        for (len, indices) in plan.shape.iter_mut().zip(&mapping.to) {
+            *len = indices.bounds().end.max(*len);
+        }
+    }
+    Ok(plan)
+}
+
+impl Planner<'_> {
+    fn add(&mut self, stored: &StoredMapping) -> Result<()> {
+        let Some((axis, growing)) = unlimited_axis(&stored.to) else {
+            return self.add_source(stored, 0, |_| None);
+        };
+        if unlimited_axis(&stored.from).is_some() {
+            return self.add_source(stored, 0, |from| {
+                let (from_axis, _) = unlimited_axis(&stored.from)?;
+                Some((axis, first_indices(growing, from[from_axis].len())))
+            });
+        }
+        // Each block has a source of its own, and they end where two in a row are missing.
+        let mut block = 0;
+        while block == 0 || self.exists(stored, block) || self.exists(stored, block + 1) {
+            let start = growing.start.saturating_add(growing.stride.saturating_mul(block));
+            let taken = Indices::range(start..start.saturating_add(growing.len));
+            self.add_source(stored, block, |_| Some((axis, taken)))?;
+            block += 1;
+        }
+        Ok(())
+    }
+
+    fn locate(&self, file: &str) -> Result<PathBuf> {
+        let path = match file {
+            "." => self.found.file.clone(),
+            _ => locate(Path::new(file), &self.found.file, PREFIXES)?,
+        };
+        // Sources are opened again later, perhaps from another working directory.
+        Ok(std::path::absolute(path)?)
+    }
+
+    fn exists(&self, stored: &StoredMapping, block: usize) -> bool {
+        let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
+        let numbered_file = file != expand(&stored.file, 0);
+        let numbered_name = name != expand(&stored.dataset, 0);
+        self.locate(&file).is_ok_and(|file| {
+            numbered_file || numbered_name && !matches!(self.opener.open(&file, &name), Ok(None))
+        })
+    }
+
+    /// `settle` gives the indices of the virtual axis that is unlimited, if there is one.
+    fn add_source(
+        &mut self,
+        stored: &StoredMapping,
+        block: usize,
+        settle: impl FnOnce(&[Indices]) -> Option<(usize, Indices)>,
+    ) -> Result<()> {
+        let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
+        let (shape, element_axes) = (&self.subject.shape, &self.subject.element.axes);
+        let place = || {
+            let to = indices(&stored.to, shape).ok().filter(|_| unlimited_axis(&stored.to).is_none());
+            let region = to.map(|to| to.iter().map(Indices::bounds).collect::<Region>());
+            let part = region.map_or("a part".to_owned(), |region| region.to_string());
+            format!("{part} of this virtual dataset comes from {file}::{name}")
+        };
+        let number = self.source(&file, &name).context(place)?;
+        let source_shape = &self.plan.sources[number].shape;
+        let own_axes = source_shape.strip_suffix(element_axes.as_slice()).unwrap_or_default();
+        let mut from = indices(&stored.from, own_axes).context(place)?;
+        let mut to = indices(&stored.to, shape).context(place)?;
+        if let Some((axis, taken)) = settle(&from) {
+            to[axis] = taken;
+        }
+        for selection in [&mut from, &mut to] {
+            selection.extend(element_axes.iter().map(|&len| Indices::range(0..len)));
+        }
+        let count = |selection: &[Indices]| {
+            checked_bytes(&selection.iter().map(Indices::len).collect::<Vec<_>>(), 1)
+        };
+        let inside = from.len() == source_shape.len()
+            && from.iter().zip(source_shape).all(|(from, &len)| from.bounds().end <= len);
+        match count(&to) {
+            Some(0) => {}
+            Some(len) if inside && count(&from) == Some(len) => {
+                self.plan.mappings.push((number, Mapping { to, from }));
+            }
+            _ => return Err(misfit(source_shape).within(place())),
+        }
+        Ok(())
+    }
+
+    /// Opens a source the first time that it is named, and closes it again.
+    fn source(&mut self, file: &str, name: &str) -> Result<usize> {
+        let key = (file.to_owned(), name.to_owned());
+        if let Some(&number) = self.numbers.get(&key) {
+            return Ok(number);
+        }
+        let name = self.found.field.iter().fold(name.to_owned(), |name, field| child(&name, field));
+        let file = self.locate(file)?;
+        let opened = self.opener.require(&file, &name)?;
+        self.files.extend(opened.files);
+        let Plan { sources, scratch_bytes, .. } = &mut self.plan;
+        *scratch_bytes = opened.reader.scratch_bytes().max(*scratch_bytes);
+        sources.push(SourceDataset { file, name, shape: opened.shape, chunk: opened.reader.chunk() });
+        self.numbers.insert(key, sources.len() - 1);
+        Ok(sources.len() - 1)
+    }
+}
+
+fn misfit(shape: &[usize]) -> Error {
+    Error::input(format!("its shape, {}, does not fit what is taken from it", shape_text(shape)))
+}
+
+/// Fills in the block number in a source's name.
+fn expand(name: &str, block: usize) -> String {
+    let parts = name.split("%%").map(|part| part.replace("%b", &block.to_string()));
+    parts.collect::<Vec<_>>().join("%")
+}
+
+fn is_unlimited(blocks: &Blocks) -> bool {
+    [blocks.count, blocks.len].contains(&Blocks::UNLIMITED)
+}
+
+fn unlimited_axis(selection: &Selection) -> Option<(usize, Blocks)> {
+    let Selection::Regular(axes) = selection else {
+        return None;
+    };
+    axes.iter().copied().enumerate().find(|(_, blocks)| is_unlimited(blocks))
+}
+
+/// The first `count` indices of an unlimited axis.
+fn first_indices(blocks: Blocks, count: usize) -> Indices {
+    if blocks.len == Blocks::UNLIMITED || blocks.len >= blocks.stride {
+        return Indices::range(blocks.start..blocks.start.saturating_add(count));
+    }
+    let whole = Indices::regular(Blocks { count: count.div_ceil(blocks.len), ..blocks });
+    if whole.len() == count { whole } else { Indices::Listed((0..count).map(|n| whole.nth(n)).collect()) }
+}
+
+/// A selection axis by axis. An unlimited axis stops at the end of `shape`.
+fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
+    match selection {
+        Selection::All => Ok(shape.iter().map(|&len| Indices::range(0..len)).collect()),
+        Selection::Regular(axes) if axes.len() == shape.len() => {
+            let settle = |(&blocks, &len): (&Blocks, &usize)| {
+                let room = len.saturating_sub(blocks.start);
+                let stride = blocks.stride.max(1);
+                match blocks.count {
+                    _ if !is_unlimited(&blocks) => Indices::regular(blocks),
+                    1 => first_indices(blocks, room),
+                    _ => first_indices(blocks, room / stride * blocks.len + (room % stride).min(blocks.len)),
+                }
+            };
+            Ok(axes.iter().zip(shape).map(settle).collect())
+        }
+        Selection::Boxes(boxes) if boxes.iter().all(|part| part.shape.len() == shape.len()) => {
+            let along = |axis| {
+                let mut ranges: Vec<_> = boxes.iter().map(|part| part.range(axis)).collect();
+                ranges.sort_by_key(|range| range.start);
+                let mut listed: Vec<usize> = Vec::new();
+                for range in ranges {
+                    listed.extend(listed.last().map_or(0, |last| last + 1).max(range.start)..range.end);
+                }
+                Indices::Listed(listed)
+            };
+            let axes: Vec<_> = (0..shape.len()).map(along).collect();
+            if axes.iter().map(Indices::len).product::<usize>() == boxes.iter().map(Region::len).sum() {
+                return Ok(axes);
+            }
+            Err(Error::input("the selection is not a grid of boxes; map each of its boxes by itself"))
+        }
+        _ => Err(misfit(shape)),
+    }
+}

@@ -1,0 +1,121 @@
+//! Strided pieces of a buffer, and copies between them.
+
+use super::Span;
+
+/// Where a read puts its elements: `strides[axis]` bytes lie between neighbours along an axis.
+pub(super) struct Window<'a> {
+    pub bytes: &'a mut [u8],
+    pub strides: &'a [usize],
+}
+
+impl Window<'_> {
+    /// The same window, starting `offset` bytes further on.
+    pub(super) fn at(&mut self, offset: usize) -> Window<'_> {
+        Window { bytes: &mut self.bytes[offset..], strides: self.strides }
+    }
+
+    /// Sets every element that `spans` count to `value`.
+    pub(super) fn fill(&mut self, spans: &[Span], value: &[u8]) {
+        let axes = spans.iter().zip(self.strides);
+        let axes = axes.map(|(span, &to)| Axis { len: span.len, from: to, to });
+        let Walk { axes, run, .. } = Walk::merging(axes, 0, value.len());
+        fill(&axes, run, value, self.bytes);
+    }
+}
+
+/// The byte strides of an array in C order.
+pub(super) fn c_strides(shape: &[usize], element_size: usize) -> Vec<usize> {
+    let mut strides = vec![element_size; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}
+
+/// One loop of a copy: how many turns, and the bytes that each moves on in the source and target.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub len: usize,
+    pub from: usize,
+    pub to: usize,
+}
+
+/// A copy as the fewest nested loops around the longest run of bytes.
+pub(super) struct Walk {
+    /// Where the first run starts in the source.
+    pub start: usize,
+    pub axes: Vec<Axis>,
+    pub run: usize,
+}
+
+impl Walk {
+    /// Takes `spans`, none of them empty, from a source with strides `from` to one with `to`.
+    pub(super) fn new(spans: &[Span], from: &[usize], to: &[usize], element_size: usize) -> Self {
+        let start = spans.iter().zip(from).map(|(span, stride)| span.start * stride).sum();
+        let axes = spans.iter().zip(from).zip(to).filter(|((span, _), _)| span.len > 1);
+        let axes = axes.map(|((span, from), &to)| Axis { len: span.len, from: from * span.step, to });
+        Self::merging(axes, start, element_size)
+    }
+
+    fn merging(loops: impl DoubleEndedIterator<Item = Axis>, start: usize, mut run: usize) -> Self {
+        let mut axes: Vec<Axis> = Vec::new();
+        for axis in loops.rev().filter(|axis| axis.len > 1) {
+            match axes.last_mut() {
+                None if axis.from == run && axis.to == run => run *= axis.len,
+                Some(inner)
+                    if axis.from == inner.from * inner.len && axis.to == inner.to * inner.len =>
+                {
+                    inner.len *= axis.len;
+                }
+                _ => axes.push(axis),
+            }
+        }
+        axes.reverse();
+        Self { start, axes, run }
+    }
+
+    pub(super) fn copy(&self, source: &[u8], target: &mut [u8]) {
+        copy(&self.axes, self.run, &source[self.start..], target);
+    }
+}
+
+/// The bytes of the source from the start of the first run to the end of the last.
+pub(super) fn reach(axes: &[Axis], run: usize) -> usize {
+    run + axes.iter().map(|axis| (axis.len - 1) * axis.from).sum::<usize>()
+}
+
+pub(super) fn copy(axes: &[Axis], run: usize, source: &[u8], target: &mut [u8]) {
+    match (axes, run) {
+        ([], _) => target[..run].copy_from_slice(&source[..run]),
+        ([axis], 1) => copy_short::<1>(axis, source, target),
+        ([axis], 2) => copy_short::<2>(axis, source, target),
+        ([axis], 4) => copy_short::<4>(axis, source, target),
+        ([axis], 8) => copy_short::<8>(axis, source, target),
+        ([axis, inner @ ..], _) => (0..axis.len).for_each(|turn| {
+            copy(inner, run, &source[turn * axis.from..], &mut target[turn * axis.to..]);
+        }),
+    }
+}
+
+/// With the run's length known, a copy is one instruction instead of a call.
+fn copy_short<const RUN: usize>(axis: &Axis, source: &[u8], target: &mut [u8]) {
+    for turn in 0..axis.len {
+        target[turn * axis.to..][..RUN].copy_from_slice(&source[turn * axis.from..][..RUN]);
+    }
+}
+
+fn fill(axes: &[Axis], run: usize, value: &[u8], target: &mut [u8]) {
+    if let [axis, inner @ ..] = axes {
+        (0..axis.len).for_each(|turn| fill(inner, run, value, &mut target[turn * axis.to..]));
+    } else if value.iter().all(|&byte| byte == value[0]) {
+        target[..run].fill(value[0]);
+    } else {
+        target[..value.len()].copy_from_slice(value);
+        let mut filled = value.len();
+        while filled < run {
+            let more = filled.min(run - filled);
+            target.copy_within(..more, filled);
+            filled += more;
+        }
+    }
+}

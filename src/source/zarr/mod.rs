@@ -1,0 +1,93 @@
+//! Zarr inputs, versions 2 and 3, in a folder.
+//!
+//! zarrs interprets the metadata. Chunks are decoded by the codecs shared with HDF5, which work
+//! in reused buffers of known size; any other chain of codecs is left to zarrs.
+
+mod chunks;
+mod codecs;
+mod listing;
+mod metadata;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chunks::ZarrChunks;
+use metadata::Metadata;
+
+use super::cache::Shared;
+use super::catalog::{Listing, components, normalised};
+use super::chunked::Chunked;
+use super::input::{FileVisitor, Input, check_chunk, check_shape};
+use super::{ArrayInfo, ArrayPath};
+use crate::error::{Context, Error, Result};
+
+fn folder_of(store: &Path, name: &str) -> PathBuf {
+    components(name).fold(store.to_owned(), |folder, name| folder.join(name))
+}
+
+pub(super) fn open(path: &ArrayPath) -> Result<Input> {
+    let name = normalised(path.dataset());
+    if let Some(metadata) = Metadata::read(&folder_of(path.file(), &name))? {
+        return open_array(ArrayPath::new(path.file(), &name), &name, &metadata);
+    }
+    let name = list(path)?.choice()?;
+    open(&ArrayPath::new(path.file(), &name)).context(|| name)
+}
+
+fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input> {
+    // Chunks are opened later, perhaps from another working directory.
+    let folder = std::path::absolute(folder_of(path.file(), name))?;
+    let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
+    check_shape(&shape, dtype.size())?;
+    let store = ZarrChunks::new(folder.clone(), metadata)?;
+    let (chunk, fill, shared) = (store.chunk().to_vec(), store.fill(), Arc::<Shared>::default());
+    check_chunk(&chunk, dtype.size())?;
+    let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
+    let reader = Chunked { store: Box::new(store), shape, chunk, fill, id: 0, shared: shared.clone() };
+    let (description, depth) = (metadata.file_name(), info.shape.len());
+    let files = move |visit: FileVisitor<'_>| {
+        visit(description, &folder.join(description))?;
+        for_each_chunk_file(&folder, "", depth, visit)
+    };
+    Ok(Input { info, reader: Box::new(reader), shared, files: Box::new(files) })
+}
+
+/// Whether a name can be a chunk's key or a part of one, such as `c`, `3` or `0.12`.
+fn is_chunk_name(name: &str) -> bool {
+    let is_index = |part: &str| part.parse::<u64>().is_ok();
+    name == "c" || name.strip_prefix("c.").unwrap_or(name).split('.').all(is_index)
+}
+
+fn sorted_names(folder: &Path) -> Result<Vec<String>> {
+    let names = folder.read_dir().and_then(|entries| {
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    });
+    let mut names: Vec<String> = names.context(|| folder.display())?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+fn for_each_chunk_file(folder: &Path, prefix: &str, depth: usize, visit: FileVisitor<'_>) -> Result<()> {
+    for name in sorted_names(folder)?.into_iter().filter(|name| is_chunk_name(name)) {
+        let (path, key) = (folder.join(&name), format!("{prefix}{name}"));
+        if !path.is_dir() {
+            visit(&key, &path)?;
+        } else if depth > 0 {
+            for_each_chunk_file(&path, &format!("{key}/"), depth - 1, visit)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
+    let name = normalised(path.dataset());
+    let folder = folder_of(path.file(), &name);
+    if !folder.is_dir() {
+        return Err(listing::of_folder(path.file(), "/")?.not_found(&name));
+    }
+    let listing = listing::of_folder(&folder, &name)?;
+    if listing.entries.is_empty() && !metadata::is_node(&folder) {
+        return Err(Error::input("it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup"));
+    }
+    Ok(listing)
+}
