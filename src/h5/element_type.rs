@@ -68,7 +68,9 @@ impl ElementType {
             Class::H5T_INTEGER | Class::H5T_ENUM | Class::H5T_BITFIELD => {
                 integer([DType::U8, DType::U16, DType::U32, DType::U64])
             }
-            Class::H5T_FLOAT if types::ordered(stored, true)? == datatype(DType::F16)? => DType::F16,
+            Class::H5T_FLOAT if types::ordered(stored, true)? == datatype(DType::F16)? => {
+                DType::F16
+            }
             Class::H5T_FLOAT if size <= 4 => DType::F32,
             Class::H5T_FLOAT => DType::F64,
             _ => return Err(Error::input(format!("it holds {}, not numbers", type_text(stored)))),
@@ -94,7 +96,8 @@ impl ElementType {
         let fields = types::fields(stored)?;
         let named = |name| fields.iter().find(|field| field.name.eq_ignore_ascii_case(name));
         let parts = COMPLEX_NAMES.iter().find_map(|&(re, im)| named(re).zip(named(im)));
-        let Some((re, im)) = parts.filter(|(re, im)| fields.len() == 2 && re.datatype == im.datatype)
+        let Some((re, im)) =
+            parts.filter(|(re, im)| fields.len() == 2 && re.datatype == im.datatype)
         else {
             return Err(Error::input(format!(
                 "it holds records with the fields {}; choose one by adding /FIELD to the path",

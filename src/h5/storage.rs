@@ -74,7 +74,13 @@ pub(crate) fn chunk_address(dataset: &Dataset, start: &[usize]) -> Result<Option
     let ChunkAddress { offset, len, filter_mask } = &mut found;
     // SAFETY: `start` has one entry per axis.
     unsafe {
-        checked!(H5Dget_chunk_info_by_coord(dataset.id(), start.as_ptr(), filter_mask, offset, len))?
+        checked!(H5Dget_chunk_info_by_coord(
+            dataset.id(),
+            start.as_ptr(),
+            filter_mask,
+            offset,
+            len
+        ))?
     };
     Ok((found.offset != HADDR_UNDEF).then_some(found))
 }

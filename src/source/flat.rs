@@ -72,7 +72,12 @@ pub(super) fn will_need(file: &File, offset: u64, len: u64) {
 pub(super) type ReadAt<'a> = &'a dyn Fn(usize, &mut [u8]) -> Result<()>;
 
 /// Reads long runs straight into `target`, and short ones that lie close together through `stage`.
-pub(super) fn gather(read: ReadAt, walk: &Walk, target: &mut [u8], stage: &mut Buffer) -> Result<()> {
+pub(super) fn gather(
+    read: ReadAt,
+    walk: &Walk,
+    target: &mut [u8],
+    stage: &mut Buffer,
+) -> Result<()> {
     gather_from(read, walk.start, &walk.axes, walk.run, target, stage)
 }
 

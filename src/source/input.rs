@@ -69,7 +69,11 @@ impl Source for Input {
     fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
         let (shape, size) = (&self.info.shape, self.info.dtype.size());
         let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
-        assert_eq!(target.len(), lens.iter().product::<usize>() * size, "a buffer of the wrong size");
+        assert_eq!(
+            target.len(),
+            lens.iter().product::<usize>() * size,
+            "a buffer of the wrong size"
+        );
         if target.is_empty() {
             return Ok(());
         }

@@ -8,12 +8,12 @@ mod codec;
 mod flat;
 mod hdf5;
 mod input;
-mod window;
-mod zarr;
 mod inputs;
 mod memory;
 mod selection;
 mod slicing;
+mod window;
+mod zarr;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -53,7 +53,8 @@ impl Walk {
     pub(super) fn new(spans: &[Span], from: &[usize], to: &[usize], element_size: usize) -> Self {
         let start = spans.iter().zip(from).map(|(span, stride)| span.start * stride).sum();
         let axes = spans.iter().zip(from).zip(to).filter(|((span, _), _)| span.len > 1);
-        let axes = axes.map(|((span, from), &to)| Axis { len: span.len, from: from * span.step, to });
+        let axes =
+            axes.map(|((span, from), &to)| Axis { len: span.len, from: from * span.step, to });
         Self::merging(axes, start, element_size)
     }
 

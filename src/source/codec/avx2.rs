@@ -60,7 +60,8 @@ fn exchange_bits<const SIDE: i32>(vectors: &mut [__m256i; 8], mask: i8) {
     for pair in 0..4 {
         let row = pair / side * 2 * side + pair % side;
         let (upper, lower) = (vectors[row], vectors[row + side]);
-        let change = _mm256_and_si256(_mm256_xor_si256(_mm256_srli_epi16::<SIDE>(upper), lower), mask);
+        let change =
+            _mm256_and_si256(_mm256_xor_si256(_mm256_srli_epi16::<SIDE>(upper), lower), mask);
         vectors[row] = _mm256_xor_si256(upper, _mm256_slli_epi16::<SIDE>(change));
         vectors[row + side] = _mm256_xor_si256(lower, change);
     }

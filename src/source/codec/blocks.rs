@@ -51,7 +51,12 @@ pub(in crate::source) struct Bitshuffle {
 }
 
 impl Bitshuffle {
-    pub(super) fn decode(&self, source: &[u8], target: &mut [u8], tools: &mut Tools) -> Result<usize> {
+    pub(super) fn decode(
+        &self,
+        source: &[u8],
+        target: &mut [u8],
+        tools: &mut Tools,
+    ) -> Result<usize> {
         let (size, mut source) = (self.element_size, Cursor(source));
         let (len, block_len) = match self.compression {
             BlockCompression::None => (source.0.len(), self.block_len),

@@ -121,7 +121,9 @@ impl<'a> Chunk<'a> {
         self.decompress(index, from, &mut tools.decompressors)?;
         for &(filter, parameter) in self.filters.iter().rev() {
             match filter {
-                SHUFFLE => unshuffle(if parameter == 0 { size } else { parameter.into() }, from, to),
+                SHUFFLE => {
+                    unshuffle(if parameter == 0 { size } else { parameter.into() }, from, to)
+                }
                 BITSHUFFLE => unshuffle_bits(size, from, to, planes),
                 DELTA => {
                     undo_delta(size, first, from);

@@ -74,7 +74,13 @@ fn blocked(frame: &[u8]) -> Result<Option<Blocked>> {
 }
 
 impl Blocked {
-    fn decode(&self, chunk: &Chunk, size: usize, target: &mut [u8], tools: &mut Tools) -> Result<()> {
+    fn decode(
+        &self,
+        chunk: &Chunk,
+        size: usize,
+        target: &mut [u8],
+        tools: &mut Tools,
+    ) -> Result<()> {
         let fits = checked_bytes(&self.block, size) == Some(chunk.block_len)
             && chunk.block_len <= 2 * target.len() + (1 << 20);
         if !fits || self.shape != self.chunk {

@@ -28,7 +28,8 @@ impl Checksum {
         let stored = Cursor::at(source, place)?.little_endian(4)? as u32;
         let computed = compute(&source[data.clone()]);
         // HDF5 before 1.6.3 stored each half of the sum with its bytes exchanged.
-        let old_style = matches!(self, Self::Fletcher32).then(|| computed.swap_bytes().rotate_left(16));
+        let old_style =
+            matches!(self, Self::Fletcher32).then(|| computed.swap_bytes().rotate_left(16));
         if stored == computed || Some(stored) == old_style {
             return Ok(data);
         }

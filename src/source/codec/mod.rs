@@ -108,7 +108,9 @@ impl Codec {
                 Ok(source.len())
             }
             Self::Bitshuffle(bitshuffle) => bitshuffle.decode(source, target, tools),
-            Self::Checksum(sum) => Self::Identity.decode(&source[sum.verify(source)?], target, tools),
+            Self::Checksum(sum) => {
+                Self::Identity.decode(&source[sum.verify(source)?], target, tools)
+            }
             Self::Numeric(numeric) => numeric.decode(source, target),
             Self::PackBits => numeric::unpack_bits(source, target),
         }
@@ -181,7 +183,12 @@ impl Pipeline {
 
     /// Decodes what was read into the landing, which must fill `target` exactly.
     /// Bit `i` of `skipped` says that codec `i` was not applied to this chunk.
-    pub(super) fn decode(&self, skipped: u32, target: &mut [u8], work: &mut Workspace) -> Result<()> {
+    pub(super) fn decode(
+        &self,
+        skipped: u32,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }

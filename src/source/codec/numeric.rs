@@ -41,7 +41,8 @@ impl NumberType {
             _ => Some(if dtype.is_signed_integer() { 'i' } else { 'u' }),
         };
         let dtype = DType::ALL.iter().copied().find(|&dtype| {
-            let names = |kind| code == format!("{kind}{}", dtype.size()) || code == dtype.to_string();
+            let names =
+                |kind| code == format!("{kind}{}", dtype.size()) || code == dtype.to_string();
             kind(dtype).is_some_and(names)
         })?;
         Some(Self { dtype, big_endian: text.starts_with('>') })

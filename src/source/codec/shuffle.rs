@@ -16,7 +16,11 @@ pub(super) fn unshuffle(size: usize, source: &[u8], target: &mut [u8]) {
         16 => interleave::<16>(source, target),
         _ => {
             for (byte, plane) in source.chunks((whole / size).max(1)).enumerate() {
-                target[byte..].iter_mut().step_by(size).zip(plane).for_each(|(to, from)| *to = *from);
+                target[byte..]
+                    .iter_mut()
+                    .step_by(size)
+                    .zip(plane)
+                    .for_each(|(to, from)| *to = *from);
             }
         }
     }
@@ -66,7 +70,8 @@ fn gather_bits_portably(rows: [&[u8]; 8], target: &mut [[u8; 8]]) {
     for bytes in target {
         // An 8 x 8 matrix of bits is transposed by exchanging blocks of side 1, 2 and 4.
         let mut matrix = u64::from_le_bytes(*bytes);
-        for (shift, mask) in [(7, 0x00aa_00aa_00aa_00aa), (14, 0xcccc_0000_cccc), (28, 0xf0f0_f0f0)] {
+        for (shift, mask) in [(7, 0x00aa_00aa_00aa_00aa), (14, 0xcccc_0000_cccc), (28, 0xf0f0_f0f0)]
+        {
             let change = (matrix ^ matrix >> shift) & mask;
             matrix ^= change | change << shift;
         }

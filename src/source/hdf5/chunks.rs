@@ -86,7 +86,8 @@ impl StoredChunks {
         let trustworthy = file.userblock() == 0 && limits.all(|(limit, &len)| limit == Some(len));
         // A look-up walks the index, so it pays only where that is short beside a chunk.
         let typical_bytes = if codecs.is_empty() { bytes } else { bytes / 4 };
-        let quick = count <= typical_bytes.clamp(16 << 10, 1 << 30).min(metadata_cache_bytes) / INDEX_ENTRY_BYTES;
+        let quick = count
+            <= typical_bytes.clamp(16 << 10, 1 << 30).min(metadata_cache_bytes) / INDEX_ENTRY_BYTES;
         let direct = (trustworthy && quick).then(|| h5::duplicate_descriptor(&file)).transpose()?;
         let options = subject.properties.get_chunk_opts().plain()?;
         Ok(Self {
@@ -115,10 +116,14 @@ impl StoredChunks {
     fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         let region = region_of(cell, &self.chunk, &self.subject.shape);
         let mask = match &self.direct {
-            Some(direct) => self.address(direct, cell)?.map(|address| {
-                let landing = self.pipeline.landing(address.len, target, work)?;
-                read_exactly(&direct.file, address.offset, landing).map(|()| address.filter_mask)
-            }).transpose()?,
+            Some(direct) => self
+                .address(direct, cell)?
+                .map(|address| {
+                    let landing = self.pipeline.landing(address.len, target, work)?;
+                    read_exactly(&direct.file, address.offset, landing)
+                        .map(|()| address.filter_mask)
+                })
+                .transpose()?,
             None => h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
                 self.pipeline.landing(len, target, work)
             })?,
@@ -142,8 +147,15 @@ impl ChunkStore for StoredChunks {
         self.direct.is_some() && self.pipeline.is_empty() && self.subject.element.swapped.is_some()
     }
 
-    fn load_part(&self, cell: &[usize], walk: &Walk, target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        let (direct, element) = (self.direct.as_ref().expect("it has parts"), &self.subject.element);
+    fn load_part(
+        &self,
+        cell: &[usize],
+        walk: &Walk,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<bool> {
+        let (direct, element) =
+            (self.direct.as_ref().expect("it has parts"), &self.subject.element);
         let Some(ChunkAddress { offset, len, .. }) = self.address(direct, cell)? else {
             return Ok(false);
         };
@@ -171,7 +183,8 @@ impl ChunkStore for StoredChunks {
             _ if self.has_parts() => STAGE_BYTES,
             Some(_) => self.pipeline.scratch_bytes(),
             None => {
-                self.pipeline.scratch_bytes() + self.elements() * self.subject.element.conversion_size()
+                self.pipeline.scratch_bytes()
+                    + self.elements() * self.subject.element.conversion_size()
             }
         }
     }

@@ -21,7 +21,10 @@ use crate::source::window::{Walk, Window, c_strides, reach};
 
 /// Where a dataset's bytes lie.
 pub(super) enum Extents {
-    Inside { file: File, offset: u64 },
+    Inside {
+        file: File,
+        offset: u64,
+    },
     /// There may be thousands, so each is open only while it is read.
     External(Vec<Segment>),
 }
@@ -58,10 +61,15 @@ impl Extents {
             // A size of 0 stands for the rest of the file.
             let len = if part.size == 0 { bytes - start } else { part.size.min(bytes - start) };
             if len > 0 {
-                let path = find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
-                    .context(|| format!("its values are in {}", part.name))?;
+                let path =
+                    find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
+                        .context(|| format!("its values are in {}", part.name))?;
                 files.push(path.clone());
-                segments.push(Segment { path, offset: part.offset as u64, bytes: start..start + len });
+                segments.push(Segment {
+                    path,
+                    offset: part.offset as u64,
+                    bytes: start..start + len,
+                });
                 start += len;
             }
         }
@@ -73,7 +81,9 @@ impl Extents {
 
     fn read(&self, mut start: usize, mut target: &mut [u8]) -> Result<()> {
         let segments = match self {
-            Self::Inside { file, offset } => return read_exactly(file, offset + start as u64, target),
+            Self::Inside { file, offset } => {
+                return read_exactly(file, offset + start as u64, target);
+            }
             Self::External(segments) => segments,
         };
         while !target.is_empty() {
@@ -131,7 +141,8 @@ impl Reader for Contiguous {
         let read = |start, bytes: &mut [u8]| {
             self.extents.read(start, bytes).map(|()| self.fixup.apply(bytes))
         };
-        self.shared.with_scratch(|scratch| gather(&read, &walk, target.bytes, &mut scratch.work.stored))
+        self.shared
+            .with_scratch(|scratch| gather(&read, &walk, target.bytes, &mut scratch.work.stored))
     }
 
     fn prefetch(&self, spans: &[Span]) {
@@ -163,9 +174,14 @@ impl ChunkStore for ConvertedRows {
         let start = region.offset_in(&Region::whole(shape)) * self.stored_size;
         // The last piece of a row is short, and what it has is a leading part of the full shape.
         let len = target.len() / self.piece.iter().product::<usize>() * region.len();
-        converting(element, region.len(), self.stored_size, &mut target[..len], work, |stored, _| {
-            self.extents.read(start, stored).map(|()| true)
-        })
+        converting(
+            element,
+            region.len(),
+            self.stored_size,
+            &mut target[..len],
+            work,
+            |stored, _| self.extents.read(start, stored).map(|()| true),
+        )
     }
 
     fn scratch_bytes(&self) -> usize {

@@ -97,7 +97,8 @@ impl Opener {
         let Some(Node::Dataset(found)) = resolver.find(&root, name)? else {
             return Ok(None);
         };
-        let id = xxhash_rust::xxh3::xxh3_64(format!("{file:?} {name} {:?}", self.wanted).as_bytes());
+        let id =
+            xxhash_rust::xxh3::xxh3_64(format!("{file:?} {name} {:?}", self.wanted).as_bytes());
         let opened = self.open_found(&found, id, resolver.files);
         if found.file == file {
             return opened.map(Some);
@@ -118,7 +119,7 @@ impl Opener {
         check_shape(&subject.shape, subject.element.conversion_size())?;
         check_chunk(&subject.element.axes, dtype.size())?;
 
-        let reader = match subject.properties.get_layout().plain()? {
+        let reader: Box<dyn Reader> = match subject.properties.get_layout().plain()? {
             Layout::Virtual => {
                 let sources = Self { wanted: Some(dtype), depth: self.depth + 1, ..self.clone() };
                 let plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
@@ -162,7 +163,8 @@ impl Opener {
     fn open_chunked(&self, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
         let chunk = subject.properties.get_chunk().plain()?;
         let chunk = chunk.filter(|chunk| chunk.len() == subject.shape.len());
-        let chunk = chunk.ok_or_else(|| Error::input("its description of its chunks is damaged"))?;
+        let chunk =
+            chunk.ok_or_else(|| Error::input("its description of its chunks is damaged"))?;
         let filters = h5::filters(&subject.properties)?;
         let codecs: Option<Vec<_>> = filters.iter().map(filters::codec).collect();
         let (Some(codecs), Some(stored_size)) = (codecs, subject.element.stored_size()?) else {
@@ -175,7 +177,12 @@ impl Opener {
         })
     }
 
-    fn through_library(&self, chunk: Vec<usize>, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
+    fn through_library(
+        &self,
+        chunk: Vec<usize>,
+        subject: Subject,
+        id: u64,
+    ) -> Result<Box<dyn Reader>> {
         self.chunked(subject, &chunk, id, |subject| {
             Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone() }))
         })

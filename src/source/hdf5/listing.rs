@@ -83,7 +83,8 @@ impl Candidates {
             self.usid.push(candidate.clone());
         }
         // The axes of netCDF and the innards of MATLAB's cells only serve other arrays.
-        let serves = text_attribute(dataset, "CLASS").is_some_and(|class| class == "DIMENSION_SCALE")
+        let serves = text_attribute(dataset, "CLASS")
+            .is_some_and(|class| class == "DIMENSION_SCALE")
             || path.starts_with("/#refs#/");
         if array.numeric && !array.shape.is_empty() && !serves {
             self.arrays.push(candidate);
@@ -91,12 +92,20 @@ impl Candidates {
         Ok(())
     }
 
-    fn consider_signal(&mut self, resolver: &mut Resolver, found: &FoundGroup, path: &str) -> Result<()> {
-        let is_data = text_attribute(&found.group, "NX_class").is_some_and(|class| class == "NXdata");
+    fn consider_signal(
+        &mut self,
+        resolver: &mut Resolver,
+        found: &FoundGroup,
+        path: &str,
+    ) -> Result<()> {
+        let is_data =
+            text_attribute(&found.group, "NX_class").is_some_and(|class| class == "NXdata");
         if let Some(signal) = text_attribute(&found.group, "signal").filter(|_| is_data) {
             let path = child(path, &signal);
             match resolver.find(found, &signal) {
-                Ok(Some(Node::Dataset(to))) => self.nexus.push((identity(&to.file, &to.dataset)?, path)),
+                Ok(Some(Node::Dataset(to))) => {
+                    self.nexus.push((identity(&to.file, &to.dataset)?, path))
+                }
                 Ok(_) => {}
                 Err(_) => self.nexus.push((path.clone(), path)),
             }
@@ -106,7 +115,8 @@ impl Candidates {
 
     fn evident(self) -> Option<String> {
         let arrays = if self.incomplete { Vec::new() } else { self.arrays };
-        let mut named = [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
+        let mut named =
+            [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
         let mut seen = HashSet::new();
         named.retain(|(identity, _)| seen.insert(identity.clone()));
         only(named).map(|(_, path)| path)

@@ -96,7 +96,8 @@ pub(super) struct Piece {
 impl Mapping {
     fn groups(&self) -> Vec<AxisGroup<'_>> {
         let (mut groups, mut to, mut from) = (Vec::new(), 0, 0);
-        let is_single = |axes: &[Indices], axis| axes.get(axis).is_some_and(|a: &Indices| a.len() == 1);
+        let is_single =
+            |axes: &[Indices], axis| axes.get(axis).is_some_and(|a: &Indices| a.len() == 1);
         while to < self.to.len() || from < self.from.len() {
             let (first_to, first_from) = (to, from);
             if is_single(&self.to, to) {
@@ -166,7 +167,12 @@ impl Mapping {
                 None => (0, 0),
             };
             if !runs.last_mut().is_some_and(|run| run.line == line && run.extend(offset, index)) {
-                runs.push(Run { offset, stride: 0, line, along: Span { start: index, step: 1, len: 1 } });
+                runs.push(Run {
+                    offset,
+                    stride: 0,
+                    line,
+                    along: Span { start: index, step: 1, len: 1 },
+                });
             }
         });
         runs
@@ -181,7 +187,8 @@ impl Mapping {
             for axis in group.to.rev() {
                 let (to, len) = (&self.to[axis], room.clamp(1, self.to[axis].len()));
                 // Where sources take turns, a chunk reaches up to the start of the next one.
-                let spread = (len > 1 && len < to.len() && to.nth(1) > to.nth(0) + 1).then(|| to.nth(len));
+                let spread =
+                    (len > 1 && len < to.len() && to.nth(1) > to.nth(0) + 1).then(|| to.nth(len));
                 chunk[axis] = spread.unwrap_or(to.nth(len - 1) + 1) - to.nth(0);
                 room /= to.len();
             }

@@ -7,6 +7,8 @@ mod filters;
 mod listing;
 mod mapping;
 mod resolve;
+#[cfg(test)]
+mod tests;
 mod virtual_plan;
 mod virtual_reader;
 

@@ -127,7 +127,9 @@ fn open_member(FoundGroup { file, group }: &FoundGroup, name: &str) -> Result<Op
     };
     match group.group(name) {
         Ok(group) => Ok(Some(Node::Group(FoundGroup { file, group }))),
-        Err(_) if matches!(group.loc_type_by_name(name), Ok(LocationType::NamedDatatype)) => Ok(None),
+        Err(_) if matches!(group.loc_type_by_name(name), Ok(LocationType::NamedDatatype)) => {
+            Ok(None)
+        }
         Err(_) => Err(Error::input(format!(
             "'{name}' is damaged, or was written by a newer HDF5 than the one here ({error})"
         ))),
@@ -170,7 +172,9 @@ fn explain(file: &Path, error: &Error) -> Error {
         };
         Error::input(format!("it is not an HDF5 file or a Zarr folder{hint}"))
     } else if reason.contains("already open for write") {
-        Error::input("it is still being written, or its writer crashed; if so, run `h5clear -s` on it")
+        Error::input(
+            "it is still being written, or its writer crashed; if so, run `h5clear -s` on it",
+        )
     } else if reason.contains("truncated file") {
         Error::input(format!("it is incomplete ({reason})"))
     } else {

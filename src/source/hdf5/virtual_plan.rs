@@ -55,7 +55,9 @@ pub(super) fn plan(
     files: &mut Vec<PathBuf>,
 ) -> Result<Plan> {
     if opener.depth > MAX_DEPTH {
-        return Err(Error::input(format!("virtual datasets are nested more than {MAX_DEPTH} deep")));
+        return Err(Error::input(format!(
+            "virtual datasets are nested more than {MAX_DEPTH} deep"
+        )));
     }
     let plan = Plan { shape: subject.with_element_axes(&subject.shape), ..Plan::default() };
     let mut planner = Planner { subject, found, opener, files, numbers: HashMap::new(), plan };
@@ -120,7 +122,8 @@ impl Planner<'_> {
         let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
         let (shape, element_axes) = (&self.subject.shape, &self.subject.element.axes);
         let place = || {
-            let to = indices(&stored.to, shape).ok().filter(|_| unlimited_axis(&stored.to).is_none());
+            let to =
+                indices(&stored.to, shape).ok().filter(|_| unlimited_axis(&stored.to).is_none());
             let region = to.map(|to| to.iter().map(Indices::bounds).collect::<Region>());
             let part = region.map_or("a part".to_owned(), |region| region.to_string());
             format!("{part} of this virtual dataset comes from {file}::{name}")
@@ -163,7 +166,12 @@ impl Planner<'_> {
         self.files.extend(opened.files);
         let Plan { sources, scratch_bytes, .. } = &mut self.plan;
         *scratch_bytes = opened.reader.scratch_bytes().max(*scratch_bytes);
-        sources.push(SourceDataset { file, name, shape: opened.shape, chunk: opened.reader.chunk() });
+        sources.push(SourceDataset {
+            file,
+            name,
+            shape: opened.shape,
+            chunk: opened.reader.chunk(),
+        });
         self.numbers.insert(key, sources.len() - 1);
         Ok(sources.len() - 1)
     }
@@ -196,7 +204,11 @@ fn first_indices(blocks: Blocks, count: usize) -> Indices {
         return Indices::range(blocks.start..blocks.start.saturating_add(count));
     }
     let whole = Indices::regular(Blocks { count: count.div_ceil(blocks.len), ..blocks });
-    if whole.len() == count { whole } else { Indices::Listed((0..count).map(|n| whole.nth(n)).collect()) }
+    if whole.len() == count {
+        whole
+    } else {
+        Indices::Listed((0..count).map(|n| whole.nth(n)).collect())
+    }
 }
 
 /// A selection axis by axis. An unlimited axis stops at the end of `shape`.
@@ -210,7 +222,10 @@ fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
                 match blocks.count {
                     _ if !is_unlimited(&blocks) => Indices::regular(blocks),
                     1 => first_indices(blocks, room),
-                    _ => first_indices(blocks, room / stride * blocks.len + (room % stride).min(blocks.len)),
+                    _ => first_indices(
+                        blocks,
+                        room / stride * blocks.len + (room % stride).min(blocks.len),
+                    ),
                 }
             };
             Ok(axes.iter().zip(shape).map(settle).collect())
@@ -221,15 +236,21 @@ fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
                 ranges.sort_by_key(|range| range.start);
                 let mut listed: Vec<usize> = Vec::new();
                 for range in ranges {
-                    listed.extend(listed.last().map_or(0, |last| last + 1).max(range.start)..range.end);
+                    listed.extend(
+                        listed.last().map_or(0, |last| last + 1).max(range.start)..range.end,
+                    );
                 }
                 Indices::Listed(listed)
             };
             let axes: Vec<_> = (0..shape.len()).map(along).collect();
-            if axes.iter().map(Indices::len).product::<usize>() == boxes.iter().map(Region::len).sum() {
+            if axes.iter().map(Indices::len).product::<usize>()
+                == boxes.iter().map(Region::len).sum::<usize>()
+            {
                 return Ok(axes);
             }
-            Err(Error::input("the selection is not a grid of boxes; map each of its boxes by itself"))
+            Err(Error::input(
+                "the selection is not a grid of boxes; map each of its boxes by itself",
+            ))
         }
         _ => Err(misfit(shape)),
     }

@@ -50,7 +50,14 @@ impl Virtual {
             Some(Placed { start: bounds.start, reach: *reach, number })
         });
         let max_open = if opener.depth > 1 { MAX_OPEN_NESTED_SOURCES } else { MAX_OPEN_SOURCES };
-        Self { by_start: by_start.collect(), open: Recent::new(max_open), max_open, plan, opener, fill }
+        Self {
+            by_start: by_start.collect(),
+            open: Recent::new(max_open),
+            max_open,
+            plan,
+            opener,
+            fill,
+        }
     }
 
     /// The mappings whose bounds hold some of `spans`, in their own order.
@@ -90,7 +97,8 @@ impl Reader for Virtual {
                     target.fill(spans, &self.fill);
                 }
                 filled = true;
-                let window = Window { bytes: &mut target.bytes[piece.offset..], strides: &piece.strides };
+                let window =
+                    Window { bytes: &mut target.bytes[piece.offset..], strides: &piece.strides };
                 self.reader(*source)
                     .and_then(|reader| reader.read(&piece.spans, window, threads))
                     .context(|| &self.plan.sources[*source])?;
@@ -104,15 +112,16 @@ impl Reader for Virtual {
 
     fn chunk(&self) -> Option<Vec<usize>> {
         let Plan { mappings, sources, shape, .. } = &self.plan;
-        let chunks = mappings.iter().filter_map(|(source, mapping)| {
-            Some(mapping.chunk(sources[*source].chunk.as_ref()?))
-        });
+        let chunks = mappings
+            .iter()
+            .filter_map(|(source, mapping)| Some(mapping.chunk(sources[*source].chunk.as_ref()?)));
         let mut chunk = chunks.max_by_key(|chunk| chunk.iter().product::<usize>())?;
         // A detector's modules lie side by side with gaps, off any grid, so a frame is one chunk.
         for axis in (1..chunk.len()).rev() {
             let mut joined = chunk.clone();
             joined[axis] = shape[axis];
-            let small = checked_bytes(&joined, self.fill.len()).is_some_and(|bytes| bytes <= MAX_JOINED_CHUNK_BYTES);
+            let small = checked_bytes(&joined, self.fill.len())
+                .is_some_and(|bytes| bytes <= MAX_JOINED_CHUNK_BYTES);
             if small && mappings.iter().any(|(_, m)| m.to[axis].nth(0) % chunk[axis] != 0) {
                 chunk = joined;
             }

@@ -63,7 +63,8 @@ impl ZarrChunks {
         };
         let array = metadata.interpret()?;
         let chain = OwnChain::new(codecs, chunk, dtype).map(Chain::Own).or_else(|unknown| {
-            let chain = LibraryChain::new(codecs, chunk, (array.data_type(), array.fill_value()), dtype);
+            let chain =
+                LibraryChain::new(codecs, chunk, (array.data_type(), array.fill_value()), dtype);
             chain.map(Chain::Library).ok_or(unknown)
         })?;
         let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
@@ -81,7 +82,8 @@ impl ZarrChunks {
     /// The index of the file that holds a chunk, and its path.
     fn file_of(&self, cell: &[usize]) -> (Vec<u64>, PathBuf) {
         let per_file = |axis: usize| self.shards.as_ref().map_or(1, |shards| shards.counts[axis]);
-        let index: Vec<_> = (0..cell.len()).map(|axis| (cell[axis] / per_file(axis)) as u64).collect();
+        let index: Vec<_> =
+            (0..cell.len()).map(|axis| (cell[axis] / per_file(axis)) as u64).collect();
         let path = self.folder.join(self.array.chunk_key(&index).as_str());
         (index, path)
     }
@@ -90,7 +92,9 @@ impl ZarrChunks {
         let (index, path) = self.file_of(cell);
         let file = match File::open(&path) {
             // A link to nowhere stands for data that is elsewhere, not for the fill value.
-            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                return Ok(None);
+            }
             file => file?,
         };
         let whole = Stored { offset: 0, len: file.metadata()?.len(), file };
@@ -125,49 +129,68 @@ impl ChunkStore for ZarrChunks {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let indices = self.shards.as_ref().map_or(0, |shards| 2 * shards.index_bytes + KEPT_INDEX_BYTES);
-        indices + match &self.chain {
-            Chain::Own(chain) => chain.scratch_bytes(),
-            Chain::Library(chain) => chain.scratch_bytes(),
-        }
+        let indices =
+            self.shards.as_ref().map_or(0, |shards| 2 * shards.index_bytes + KEPT_INDEX_BYTES);
+        indices
+            + match &self.chain {
+                Chain::Own(chain) => chain.scratch_bytes(),
+                Chain::Library(chain) => chain.scratch_bytes(),
+            }
     }
 }
 
 impl Shards {
     fn new(sharding: &Sharding, shard: &[usize]) -> Result<Self> {
         let axes = || shard.iter().zip(&sharding.chunk_shape);
-        if shard.len() != sharding.chunk_shape.len() || axes().any(|(len, &chunk)| len.checked_rem(chunk) != Some(0)) {
+        if shard.len() != sharding.chunk_shape.len()
+            || axes().any(|(len, &chunk)| len.checked_rem(chunk) != Some(0))
+        {
             return Err(Error::input("its shards are not made of whole chunks"));
         }
         let counts: Vec<_> = axes().map(|(len, chunk)| len / chunk).collect();
         let shape = [counts.as_slice(), &[2]].concat();
-        let index_bytes = checked_bytes(&shape, size_of::<u64>()).filter(|&bytes| bytes <= MAX_INDEX_BYTES);
-        let index_bytes = index_bytes.ok_or_else(|| Error::input("the index of a shard is past the limit of 1 GiB"))?;
+        let index_bytes =
+            checked_bytes(&shape, size_of::<u64>()).filter(|&bytes| bytes <= MAX_INDEX_BYTES);
+        let index_bytes = index_bytes
+            .ok_or_else(|| Error::input("the index of a shard is past the limit of 1 GiB"))?;
         let is_checksum = |name: &str| !["bytes", "transpose"].contains(&name);
         Ok(Self {
             counts,
             index_chain: OwnChain::new(&sharding.index_codecs, &shape, DType::U64)?,
             index_bytes,
-            checksum_bytes: 4 * sharding.index_codecs.iter().filter(|codec| is_checksum(codec.name())).count(),
+            checksum_bytes: 4 * sharding
+                .index_codecs
+                .iter()
+                .filter(|codec| is_checksum(codec.name()))
+                .count(),
             index_is_first: sharding.index_location.as_deref() == Some("start"),
             indices: Recent::new((KEPT_INDEX_BYTES / index_bytes).clamp(1, MAX_KEPT_INDICES)),
         })
     }
 
     fn find(&self, shard: Stored, shard_index: Vec<u64>, cell: &[usize]) -> Result<Option<Stored>> {
-        let index = self.indices.get(shard_index, || self.read_index(&shard)).context(|| "the shard's index")?;
-        let number = cell.iter().zip(&self.counts).fold(0, |n, (cell, count)| n * count + cell % count);
+        let index = self
+            .indices
+            .get(shard_index, || self.read_index(&shard))
+            .context(|| "the shard's index")?;
+        let number =
+            cell.iter().zip(&self.counts).fold(0, |n, (cell, count)| n * count + cell % count);
         match elements::<u64>(&index).as_chunks().0[number] {
             [ABSENT, ABSENT] => Ok(None),
-            [offset, len] if offset.saturating_add(len) <= shard.len => Ok(Some(Stored { offset, len, ..shard })),
+            [offset, len] if offset.saturating_add(len) <= shard.len => {
+                Ok(Some(Stored { offset, len, ..shard }))
+            }
             _ => Err(Error::input("the shard is truncated, or its index is damaged")),
         }
     }
 
     fn read_index(&self, shard: &Stored) -> Result<Arc<Buffer>> {
         let len = (self.index_bytes + self.checksum_bytes) as u64;
-        let last = shard.len.checked_sub(len).ok_or_else(|| Error::input("the file is truncated"))?;
-        let fetch = |bytes: &mut [u8]| read_exactly(&shard.file, if self.index_is_first { 0 } else { last }, bytes);
+        let last =
+            shard.len.checked_sub(len).ok_or_else(|| Error::input("the file is truncated"))?;
+        let fetch = |bytes: &mut [u8]| {
+            read_exactly(&shard.file, if self.index_is_first { 0 } else { last }, bytes)
+        };
         let mut index = Buffer::zeroed(self.index_bytes);
         self.index_chain.decode(len, &fetch, &mut index, &mut Workspace::default())?;
         Ok(Arc::new(index))

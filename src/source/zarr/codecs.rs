@@ -62,10 +62,22 @@ impl OwnChain {
             return Err(Error::input(format!("it has more than {} codecs", Pipeline::MAX_STEPS)));
         }
         let fixup = Fixup::new(dtype, big_endian != cfg!(target_endian = "big"));
-        Ok(Self { pipeline: Pipeline::new(codecs, bytes), fixup, order, shape: shape.to_vec(), dtype })
+        Ok(Self {
+            pipeline: Pipeline::new(codecs, bytes),
+            fixup,
+            order,
+            shape: shape.to_vec(),
+            dtype,
+        })
     }
 
-    pub(super) fn decode(&self, len: u64, fetch: Fetch, target: &mut [u8], work: &mut Workspace) -> Result<()> {
+    pub(super) fn decode(
+        &self,
+        len: u64,
+        fetch: Fetch,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<()> {
         let decode = |target: &mut [u8], work: &mut Workspace| {
             fetch(self.pipeline.landing(len, target, work)?)?;
             self.pipeline.decode(0, target, work).map(|()| self.fixup.apply(target))
@@ -98,7 +110,8 @@ fn transposed(order: &[usize], by: &Value) -> Option<Vec<usize>> {
 fn codec(name: &str, settings: &Value, current: DType) -> Option<Codec> {
     let leading = |default| settings["location"].as_str().map_or(default, |place| place == "start");
     let numeric = |transform, decoded: &str, stored: &str| {
-        let named = |key: &str, default| settings[key].as_str().map_or(Some(default), NumberType::parse);
+        let named =
+            |key: &str, default| settings[key].as_str().map_or(Some(default), NumberType::parse);
         let decoded = named(decoded, NumberType { dtype: current, big_endian: false })?;
         let stored = named(stored, decoded)?;
         let real = !decoded.dtype.is_complex() && !stored.dtype.is_complex();
@@ -118,7 +131,9 @@ fn codec(name: &str, settings: &Value, current: DType) -> Option<Codec> {
         "adler32" => Codec::Checksum(Checksum::Adler32 { leading: leading(true) }),
         "fletcher32" => Codec::Checksum(Checksum::Fletcher32),
         "bitround" => Codec::Identity,
-        "packbits" if current == DType::Bool && settings["padding_encoding"].is_null() => Codec::PackBits,
+        "packbits" if current == DType::Bool && settings["padding_encoding"].is_null() => {
+            Codec::PackBits
+        }
         "delta" => numeric(Transform::Delta, "dtype", "astype")?,
         "quantize" => numeric(Transform::Cast, "dtype", "astype")?,
         "astype" => numeric(Transform::Cast, "decode_dtype", "encode_dtype")?,
@@ -151,14 +166,22 @@ impl LibraryChain {
         Some(Self { chain, shape, data_type: data_type.clone(), fill: fill.clone(), dtype })
     }
 
-    pub(super) fn decode(&self, len: u64, fetch: Fetch, target: &mut [u8], work: &mut Workspace) -> Result<()> {
-        let damaged = |reason: &dyn std::fmt::Display| Error::input(format!("it is damaged ({reason})"));
+    pub(super) fn decode(
+        &self,
+        len: u64,
+        fetch: Fetch,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<()> {
+        let damaged =
+            |reason: &dyn std::fmt::Display| Error::input(format!("it is damaged ({reason})"));
         // A shard of tiny chunks is mostly index.
         if len > 32 * target.len() as u64 + (1 << 20) {
             return Err(damaged(&format!("it cannot have been stored in {len} bytes")));
         }
         fetch(work.stored.reuse(len as usize))?;
-        let options = CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1);
+        let options =
+            CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1);
         let stored = Cow::Borrowed(&*work.stored);
         let decoded = self.chain.decode(stored, &self.shape, &self.data_type, &self.fill, &options);
         let decoded = decoded.map_err(|error| damaged(&error))?;

@@ -56,6 +56,10 @@ fn describe(metadata: &Metadata) -> Description {
         layout: if sharding.is_some() { "sharded" } else { "chunked" },
         chunks: Some(sharding.as_ref().map_or(&metadata.chunk, |inner| &inner.chunk_shape).clone()),
         shards: sharding.as_ref().map(|_| metadata.chunk.clone()),
-        filters: codecs.iter().map(|codec| codec.name().to_owned()).filter(|name| name != "bytes").collect(),
+        filters: codecs
+            .iter()
+            .map(|codec| codec.name().to_owned())
+            .filter(|name| name != "bytes")
+            .collect(),
     }
 }

@@ -185,9 +185,10 @@ fn restate_fill(old: &Value, dtype: DType) -> Value {
         Value::Null => restate_fill(&json!(0), dtype),
         Value::Number(_) | Value::String(_) if dtype.is_complex() => json!([old, 0]),
         Value::Number(number) if dtype == DType::Bool => json!(number.as_f64() != Some(0.0)),
-        Value::Number(number) if number.is_f64() && !dtype.is_float() => {
-            number.as_f64().filter(|value| value.fract() == 0.0).map_or(old.clone(), |value| json!(value as i64))
-        }
+        Value::Number(number) if number.is_f64() && !dtype.is_float() => number
+            .as_f64()
+            .filter(|value| value.fract() == 0.0)
+            .map_or(old.clone(), |value| json!(value as i64)),
         _ => old.clone(),
     }
 }

@@ -43,7 +43,8 @@ fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input>
     let (chunk, fill, shared) = (store.chunk().to_vec(), store.fill(), Arc::<Shared>::default());
     check_chunk(&chunk, dtype.size())?;
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
-    let reader = Chunked { store: Box::new(store), shape, chunk, fill, id: 0, shared: shared.clone() };
+    let reader =
+        Chunked { store: Box::new(store), shape, chunk, fill, id: 0, shared: shared.clone() };
     let (description, depth) = (metadata.file_name(), info.shape.len());
     let files = move |visit: FileVisitor<'_>| {
         visit(description, &folder.join(description))?;
@@ -67,7 +68,12 @@ fn sorted_names(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn for_each_chunk_file(folder: &Path, prefix: &str, depth: usize, visit: FileVisitor<'_>) -> Result<()> {
+fn for_each_chunk_file(
+    folder: &Path,
+    prefix: &str,
+    depth: usize,
+    visit: FileVisitor<'_>,
+) -> Result<()> {
     for name in sorted_names(folder)?.into_iter().filter(|name| is_chunk_name(name)) {
         let (path, key) = (folder.join(&name), format!("{prefix}{name}"));
         if !path.is_dir() {
@@ -87,7 +93,9 @@ pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
     }
     let listing = listing::of_folder(&folder, &name)?;
     if listing.entries.is_empty() && !metadata::is_node(&folder) {
-        return Err(Error::input("it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup"));
+        return Err(Error::input(
+            "it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup",
+        ));
     }
     Ok(listing)
 }
