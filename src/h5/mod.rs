@@ -11,33 +11,33 @@ macro_rules! checked {
 
 mod attribute;
 mod chunk;
-mod edit;
 mod conversion;
 mod datatypes;
+mod edit;
 mod element_type;
 mod links;
 mod mappings;
 mod new_file;
 mod raw;
+mod storage;
 mod strings;
 mod whole_sources;
-mod storage;
 
 use std::path::Path;
 
 pub(crate) use attribute::{read_text_attribute, write_attribute, write_text_attribute};
 pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
+pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{datatype, read_region, write_region};
-pub(crate) use edit::edit_dataset;
-pub(crate) use strings::{read_strings, string_datatype, write_strings};
-pub(crate) use whole_sources::{WholeSource, whole_sources};
 pub(crate) use storage::{
     ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters,
 };
+pub(crate) use strings::{read_strings, string_datatype, write_strings};
+pub(crate) use whole_sources::{WholeSource, whole_sources};
 
 use crate::error::{Error, Result};
 

@@ -147,16 +147,19 @@ fn identity(file: &std::path::Path, object: &Location) -> Result<String> {
 
 /// A short string or an integer, however it was saved.
 fn text_attribute(object: &Location, name: &str) -> Option<String> {
-    fn first<T: H5Type>(attribute: &hdf5::Attribute, text: fn(&T) -> &[u8]) -> Option<String> {
-        let values = attribute.read_raw::<T>().ok()?;
-        Some(String::from_utf8_lossy(text(values.first()?)).trim().to_owned())
+    fn value<T: H5Type>(attribute: &hdf5::Attribute) -> Option<T> {
+        attribute.read_raw().ok()?.pop()
     }
-    let attribute = object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
-    first(&attribute, VarLenUnicode::as_bytes)
-        .or_else(|| first(&attribute, VarLenAscii::as_bytes))
-        .or_else(|| first(&attribute, FixedAscii::<1024>::as_bytes))
-        .or_else(|| first(&attribute, FixedUnicode::<1024>::as_bytes))
-        .or_else(|| Some(attribute.read_raw::<i64>().ok()?.first()?.to_string()))
+    let attribute = &object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    // A string that was never written is a null pointer.
+    let unicode = value::<VarLenUnicode>(attribute).filter(|s| !s.as_ptr().is_null());
+    let ascii = || value::<VarLenAscii>(attribute).filter(|s| !s.as_ptr().is_null());
+    (unicode.map(|s| text(s.as_bytes())))
+        .or_else(|| ascii().map(|s| text(s.as_bytes())))
+        .or_else(|| value::<FixedAscii<1024>>(attribute).map(|s| text(s.as_bytes())))
+        .or_else(|| value::<FixedUnicode<1024>>(attribute).map(|s| text(s.as_bytes())))
+        .or_else(|| value::<i64>(attribute).map(|number| number.to_string()))
 }
 
 fn describe(FoundDataset { dataset, field, .. }: &FoundDataset) -> Result<Description> {
