@@ -21,7 +21,6 @@ mod new_file;
 mod raw;
 mod storage;
 mod strings;
-mod whole_sources;
 
 use std::path::Path;
 
@@ -37,7 +36,6 @@ pub(crate) use storage::{
     ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters,
 };
 pub(crate) use strings::{read_strings, string_datatype, write_strings};
-pub(crate) use whole_sources::{WholeSource, whole_sources};
 
 use crate::error::{Error, Result};
 

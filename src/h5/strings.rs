@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use hdf5::sync::sync;
 use hdf5::types::{TypeDescriptor, VarLenAscii, VarLenUnicode};
-use hdf5::{Dataset, Dataspace, Datatype, H5Type, h5check};
+use hdf5::{Dataset, Dataspace, Datatype, H5Type};
 use hdf5_sys::h5d::H5Dread;
 use hdf5_sys::h5p::H5P_DEFAULT;
 
@@ -58,11 +57,10 @@ fn read_fixed(dataset: &Dataset, range: Range<usize>, width: usize) -> Result<Ve
     let (file, memory) = (selection(&shape, &region)?, Dataspace::try_new(region.len()).plain()?);
     let (stored, mut bytes) = (dataset.dtype().plain()?, vec![0u8; region.len() * width]);
     let target = bytes.as_mut_ptr().cast();
-    // SAFETY: `bytes` has room for the selection in the stored type, and the lock is held.
-    sync(|| unsafe {
-        h5check(H5Dread(dataset.id(), stored.id(), memory.id(), file.id(), H5P_DEFAULT, target))
-            .plain()
-    })?;
+    // SAFETY: `bytes` has room for the selection in the stored type.
+    unsafe {
+        checked!(H5Dread(dataset.id(), stored.id(), memory.id(), file.id(), H5P_DEFAULT, target))?;
+    }
     Ok(bytes)
 }
 

@@ -21,6 +21,7 @@ pub(super) struct Contents {
     pub dtype: DType,
     pub flag_count: usize,
     pub chunk: Option<Vec<usize>>,
+    pub is_virtual: bool,
     filters: Vec<Filter>,
     is_native: bool,
 }
@@ -110,6 +111,7 @@ impl Contents {
         Ok(Self {
             flag_count: flags.space().plain()?.size(),
             chunk: options.chunk(),
+            is_virtual: options.layout() == hdf5::dataset::Layout::Virtual,
             filters: options.get_filters().plain()?,
             is_native: stored == h5::datatype(dtype)?,
             data,

@@ -1,16 +1,16 @@
 //! What an index or a merged file says about the parts.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::contents::{Contents, open_file};
 use super::geometry::{Arrangement, Geometry};
+use super::tiles::read_tiles;
 use super::{DATA, FLAGS};
 use crate::array::{Region, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::h5::{self, Layout, Mapping, NewFile, Plain, WholeSource};
+use crate::h5::{self, Layout, Mapping, NewFile, Plain};
 use crate::output::publish::folder_of;
 
 const LISTING_ATTRIBUTE: &str = "shardwise_store";
@@ -59,7 +59,7 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
         all.into_iter().map(geometry).filter(fits_flags)
     };
     let index = file_name(path);
-    let Some(sources) = h5::whole_sources(&whole.data)? else {
+    if !whole.is_virtual {
         let listing = Listing::read(&file)?;
         let geometry = match &listing {
             Some(listing) => Some(geometry(listing.arrangement)).filter(|geometry| {
@@ -78,8 +78,8 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
         let arrangement = geometry.arrangement;
         let listing = listing.unwrap_or(Listing { index, arrangement, parts: Vec::new() });
         return Ok(Description { geometry, listing, is_merged: true });
-    };
-    let (parts, regions) = in_order(sources, &index)?;
+    }
+    let (parts, regions) = read_tiles(&whole.data, &index)?;
     let rows = regions.first().map_or(1, |first| first.shape[0]);
     let tiles = |geometry: &Geometry| {
         geometry.part_count() == regions.len()
@@ -93,19 +93,6 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
 
 pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn in_order(mut sources: Vec<WholeSource>, index: &str) -> Result<(Vec<String>, Vec<Region>)> {
-    sources.sort_by(|a, b| a.target.start.cmp(&b.target.start));
-    let mut seen = HashSet::from([".", index]);
-    for WholeSource { file, dataset, .. } in &sources {
-        if dataset.trim_start_matches('/') != DATA || !seen.insert(file) {
-            return Err(Error::input(format!(
-                "it maps {file}::{dataset}, which is not the '{DATA}' of a part of its own"
-            )));
-        }
-    }
-    Ok(sources.into_iter().map(|source| (source.file, source.target)).unzip())
 }
 
 /// Mappings do not tell a stack of shape (n,) from rows of shape (1, n). The parts do.

@@ -33,6 +33,7 @@ mod reader;
 mod status;
 #[cfg(test)]
 mod tests;
+mod tiles;
 mod values;
 mod whole;
 

@@ -33,7 +33,7 @@ impl Part {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         let contents = Contents::open(&path).context(|| path.display())?;
-        if contents.chunk.is_none() && h5::whole_sources(&contents.data)?.is_some() {
+        if contents.is_virtual {
             return Err(Error::input(format!("{} is an index, not a part", path.display())));
         }
         let Contents { shape, dtype, flag_count, .. } = contents;
@@ -103,7 +103,10 @@ impl Part {
         let differs = |what: &str, found: String, expected: String| {
             Err(Error::input(format!("its {what} is {found}, and should be {expected}")))
         };
-        if found.shape != self.shape {
+        if found.is_virtual {
+            // Its own sources could be missing, and would read as fill values.
+            Err(Error::input(format!("its '{DATA}' is virtual, and should hold the values")))
+        } else if found.shape != self.shape {
             differs("shape", shape_text(&found.shape), shape_text(&self.shape))
         } else if found.dtype != self.dtype {
             differs("type", found.dtype.to_string(), self.dtype.to_string())
