@@ -8,7 +8,9 @@ mod simd;
 mod stats;
 mod sum;
 mod typed;
+mod xrf;
 
 pub use copy::CopyArray;
 pub use stats::Stats;
 pub use sum::Sum;
+pub use xrf::{Roi, Snip, XrfFit, XrfRoi};

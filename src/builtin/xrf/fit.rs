@@ -1,0 +1,130 @@
+//! The `xrf-fit` process.
+
+use std::ops::Range;
+
+use super::Snip;
+use super::model::Model;
+use super::net::{GROUP, NetSpectra, parse_channels};
+use crate::builtin::typed::{Hooks, State};
+use crate::prelude::*;
+
+/// Fits each spectrum, less its background, with non-negative weights of a model's lines.
+#[derive(Clone, Debug, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct XrfFit {
+    /// A matrix with a row for each channel in use and a column for each line.
+    #[arg(long, value_name = "FILE::/path")]
+    pub model: ArrayPath,
+
+    /// The lines' names; by default the model's `lines` attribute, or the `lines` beside it.
+    #[arg(long, value_name = "A,B,..", value_delimiter = ',')]
+    pub lines: Vec<String>,
+
+    /// Use only the channels from N0 up to, but without, N1.
+    #[arg(long, value_name = "N0:N1", value_parser = parse_channels)]
+    pub channels: Option<Range<usize>>,
+
+    /// Subtract no background.
+    #[arg(long)]
+    pub no_snip: bool,
+
+    /// The calibration, and how the background is estimated.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub snip: Snip,
+}
+
+impl XrfFit {
+    /// Fits this model, with all channels and the default [`Snip`].
+    pub fn new(model: impl Into<ArrayPath>) -> Self {
+        let (model, snip) = (model.into(), Snip::default());
+        Self { model, lines: Vec::new(), channels: None, no_snip: false, snip }
+    }
+
+    fn read_model(&self, plan: &mut Plan<'_>, channels: &Range<usize>) -> Result<Model> {
+        let (path, matrix) = (&self.model, plan.side::<f64, IxDyn>(&self.model)?);
+        if !matches!(*matrix.shape(), [rows, lines] if rows == channels.len() && lines > 0) {
+            let shape: Vec<_> = matrix.shape().iter().map(usize::to_string).collect();
+            let (shape, Range { start, end }, rows) = (shape.join(", "), channels, channels.len());
+            return Err(Error::input(format!(
+                "the model {path} has shape ({shape}), but channels {start}:{end} need the shape \
+                 ({rows}, lines); see --channels"
+            )));
+        }
+        let matrix = matrix.into_dimensionality::<Ix2>()?;
+        if let Some((at, value)) = matrix.indexed_iter().find(|(_, value)| !value.is_finite()) {
+            return Err(Error::input(format!("the model {path} holds {value} at {at:?}")));
+        }
+        let model = Model::new(matrix.view());
+        plan.reserve_memory(model.bytes(GROUP));
+        Ok(model)
+    }
+}
+
+impl Process for XrfFit {
+    const NAME: &'static str = "xrf-fit";
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
+        let model = self.read_model(plan, &spectra.channels)?;
+        let weights = plan.output("weights", spectra.shape_with(model.lines()))?;
+        let mut single = |name| plan.output(name, &spectra.shape);
+        let (snip_bkg, r_factor) = (single("snip_bkg")?, single("r_factor")?);
+        let (sel_cnt, total_cnt) = (single("sel_cnt")?, single("total_cnt")?);
+        Ok(State::new(Fitter { spectra, model, weights, snip_bkg, r_factor, sel_cnt, total_cnt }))
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+struct Fitter {
+    spectra: NetSpectra,
+    model: Model,
+    weights: Output<f64, Ix2>,
+    snip_bkg: Output<f64, Ix2>,
+    r_factor: Output<f64, Ix2>,
+    sel_cnt: Output<f64, Ix2>,
+    total_cnt: Output<f64, Ix2>,
+}
+
+impl Hooks for Fitter {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let mut lend = |output| unit.output(output).map(|view| view.into_slice().expect("C order"));
+        let (weights, r_factor) = (lend(&self.weights)?, lend(&self.r_factor)?);
+        let (snip_bkg, sel_cnt) = (lend(&self.snip_bkg)?, lend(&self.sel_cnt)?);
+        let (total_cnt, lines) = (lend(&self.total_cnt)?, self.model.lines());
+
+        self.spectra.for_each_group(unit, |mut group| {
+            let places = group.places;
+            snip_bkg[places.clone()].copy_from_slice(group.backgrounds);
+            sel_cnt[places.clone()].copy_from_slice(group.counts);
+            aview_mut1(&mut total_cnt[places.clone()]).assign(&group.whole.sum_axis(Axis(1)));
+
+            let sizes = group.net.map_axis(Axis(1), absolute_sum);
+            self.model.fit(&mut group.net, &mut weights[places.start * lines..places.end * lines]);
+            Zip::from(&mut r_factor[places.clone()]).and(group.net.rows()).and(&sizes).for_each(
+                |r_factor, residual, size| *r_factor = absolute_sum(residual) / size.max(1e-30),
+            );
+            let is_solved = |place: usize| {
+                weights[place * lines..][..lines]
+                    .iter()
+                    .chain([&r_factor[place]])
+                    .all(|x| x.is_finite())
+            };
+            places.filter(|&place| !is_solved(place)).collect()
+        })
+    }
+}
+
+/// Keeps several partial sums, so that it vectorises.
+fn absolute_sum(values: ArrayView1<'_, f64>) -> f64 {
+    let (blocks, rest) = values.as_slice().expect("C order").as_chunks::<8>();
+    let mut sums = [0.0; 8];
+    for block in blocks {
+        sums.iter_mut().zip(block).for_each(|(sum, value)| *sum += value.abs());
+    }
+    sums.iter().chain(rest).map(|value| value.abs()).sum()
+}

@@ -1,0 +1,116 @@
+//! Spectra cut to the chosen channels and freed of their background.
+
+use std::ops::Range;
+
+use super::background::Background;
+use super::{Snip, split_signal};
+use crate::prelude::*;
+
+/// Spectra taken at a time: enough for a matrix product to pay, few enough to stay in the cache.
+pub(super) const GROUP: usize = 32;
+
+pub(super) fn parse_channels(text: &str) -> Result<Range<usize>> {
+    let number = |text: &str| text.trim().parse().ok();
+    let range = text.split_once(':').and_then(|(start, end)| Some(number(start)?..number(end)?));
+    range.ok_or_else(|| Error::usage("expected N0:N1, such as 100:2000"))
+}
+
+/// Some consecutive spectra of a unit.
+pub(super) struct Group<'a> {
+    /// Their places among the unit's spectra.
+    pub places: Range<usize>,
+    /// As they were measured, with all channels.
+    pub whole: ArrayView2<'a, f64>,
+    /// The chosen channels less the background; zeros for a spectrum that failed.
+    pub net: ArrayViewMut2<'a, f64>,
+    /// Sums over the chosen channels.
+    pub counts: &'a [f64],
+    pub backgrounds: &'a [f64],
+}
+
+/// The input of `xrf-fit` and `xrf-roi`.
+pub(super) struct NetSpectra {
+    input: Input<f64, Ix2>,
+    /// The shape of the spectra at one position.
+    pub shape: Vec<usize>,
+    pub channels: Range<usize>,
+    all_channels: usize,
+    kernel: Option<Background<f64, 4>>,
+    net: Vec<f64>,
+}
+
+impl NetSpectra {
+    pub(super) fn declare(
+        plan: &mut Plan<'_>,
+        snip: &Snip,
+        no_snip: bool,
+        channels: Option<Range<usize>>,
+    ) -> Result<Self> {
+        snip.check()?;
+        if let Some(Range { start, end }) = channels.clone().filter(Range::is_empty) {
+            return Err(Error::usage(format!("--channels {start}:{end} holds no channel")));
+        }
+        let input = plan.positions()?;
+        let (shape, all_channels) = split_signal(&input)?;
+        let (shape, channels) = (shape.to_vec(), channels.unwrap_or(0..all_channels));
+        if channels.end > all_channels {
+            let Range { start, end } = channels;
+            return Err(Error::input(format!(
+                "--channels {start}:{end} reaches past the spectra's {all_channels} channels"
+            )));
+        }
+        let kernel = (!no_snip).then(|| snip.kernel(plan, channels.len())).transpose()?;
+        plan.reserve_memory(channels.len().saturating_mul(GROUP * size_of::<f64>()));
+        Ok(Self { input, shape, channels, all_channels, kernel, net: Vec::new() })
+    }
+
+    /// The shape of a result with `len` values for each spectrum.
+    pub(super) fn shape_with(&self, len: usize) -> Vec<usize> {
+        [&self.shape[..], &[len]].concat()
+    }
+
+    /// Hands the unit's spectra to `work`, which returns the places of those that it could not
+    /// solve. Their positions fail, as do those with a count that is not finite.
+    pub(super) fn for_each_group(
+        &mut self,
+        unit: &mut Unit<'_>,
+        mut work: impl FnMut(Group<'_>) -> Vec<usize>,
+    ) -> Result<()> {
+        let (channels, all_channels) = (&self.channels, self.all_channels);
+        let per_position: usize = self.shape.iter().product();
+        let values = unit.get(&self.input).to_slice().expect("C order");
+        for (first, whole) in (0..).step_by(GROUP).zip(values.chunks(GROUP * all_channels)) {
+            let chosen = whole.chunks_exact(all_channels).map(|whole| &whole[channels.clone()]);
+            let len = chosen.len();
+            self.net.resize(len * channels.len(), 0.0);
+            match &mut self.kernel {
+                Some(kernel) => kernel.estimate(chosen.clone(), &mut self.net),
+                None => self.net.fill(0.0),
+            }
+
+            let (mut counts, mut backgrounds) = ([0.0; GROUP], [0.0; GROUP]);
+            let pairs = chosen.zip(self.net.chunks_exact_mut(channels.len()));
+            for (at, (spectrum, net)) in pairs.enumerate() {
+                (counts[at], backgrounds[at]) = (aview1(spectrum).sum(), aview1(net).sum());
+                if counts[at].is_finite() {
+                    net.iter_mut().zip(spectrum).for_each(|(net, count)| *net = count - *net);
+                } else {
+                    net.fill(0.0);
+                    unit.fail((first + at) / per_position, "the spectrum holds NaN or infinity");
+                }
+            }
+
+            let unsolved = work(Group {
+                places: first..first + len,
+                whole: ArrayView::from_shape((len, all_channels), whole)?,
+                net: ArrayViewMut::from_shape((len, channels.len()), &mut self.net[..])?,
+                counts: &counts[..len],
+                backgrounds: &backgrounds[..len],
+            });
+            for place in unsolved {
+                unit.fail(place / per_position, "the fit has no finite solution");
+            }
+        }
+        Ok(())
+    }
+}

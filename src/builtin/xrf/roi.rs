@@ -1,0 +1,130 @@
+//! The `xrf-roi` process.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use super::Snip;
+use super::net::{NetSpectra, parse_channels};
+use crate::builtin::typed::{Hooks, State};
+use crate::prelude::*;
+
+/// Sums each spectrum, less its background, over regions of energy.
+#[derive(Clone, Debug, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct XrfRoi {
+    /// A region of interest, in keV. Give one for each region.
+    #[arg(long = "roi", value_name = "NAME=LOW:HIGH", required = true)]
+    #[serde(rename = "roi")]
+    pub regions: Vec<Roi>,
+
+    /// Use only the channels from N0 up to, but without, N1.
+    #[arg(long, value_name = "N0:N1", value_parser = parse_channels)]
+    pub channels: Option<Range<usize>>,
+
+    /// Subtract no background.
+    #[arg(long)]
+    pub no_snip: bool,
+
+    /// The calibration, and how the background is estimated.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub snip: Snip,
+}
+
+impl XrfRoi {
+    /// Sums over these regions, with all channels and the default [`Snip`].
+    pub fn new(regions: impl IntoIterator<Item = Roi>) -> Self {
+        let regions = regions.into_iter().collect();
+        Self { regions, channels: None, no_snip: false, snip: Snip::default() }
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.regions.is_empty() {
+            return Err(Error::usage("xrf-roi needs at least one --roi"));
+        }
+        for (index, Roi { name, low, high }) in self.regions.iter().enumerate() {
+            if !(low.is_finite() && high.is_finite()) {
+                return Err(Error::usage(format!("--roi {name} needs finite energies")));
+            }
+            if self.regions[..index].iter().any(|earlier| earlier.name == *name) {
+                return Err(Error::usage(format!("two regions are named '{name}'")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The place of an energy among `channels`. As in PyXRF, the quadratic term plays no part.
+    fn place(&self, energy: f64, channels: &Range<usize>) -> usize {
+        let per_channel = self.snip.e_linear * self.snip.spectral_binning.unwrap_or(1.0);
+        let channel = ((energy - self.snip.e_offset) / per_channel).round_ties_even() as usize;
+        channel.clamp(channels.start, channels.end - 1) - channels.start
+    }
+}
+
+/// A named region of energy. It parses from `NAME=LOW:HIGH`.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Roi {
+    name: String,
+    low: f64,
+    high: f64,
+}
+
+impl Roi {
+    /// The region from `low` to `high`, in keV.
+    pub fn new(name: impl Into<String>, low: f64, high: f64) -> Self {
+        Self { name: name.into(), low, high }
+    }
+}
+
+impl FromStr for Roi {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (name, energies) = text.rsplit_once('=').filter(|(name, _)| !name.is_empty())?;
+            let (low, high) = energies.split_once(':')?;
+            Some(Self::new(name, low.trim().parse().ok()?, high.trim().parse().ok()?))
+        };
+        parse().ok_or_else(|| Error::usage("expected NAME=LOW:HIGH, such as Fe=6.2:6.6"))
+    }
+}
+
+impl Process for XrfRoi {
+    const NAME: &'static str = "xrf-roi";
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        self.check()?;
+        let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
+        let roi = plan.output("roi", spectra.shape_with(self.regions.len()))?;
+        let place = |energy| self.place(energy, &spectra.channels);
+        let range = |roi: &Roi| place(roi.low)..place(roi.high.max(roi.low));
+        let regions = self.regions.iter().map(range).collect();
+        Ok(State::new(RegionSums { spectra, regions, roi }))
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+struct RegionSums {
+    spectra: NetSpectra,
+    regions: Vec<Range<usize>>,
+    roi: Output<f64, Ix2>,
+}
+
+impl Hooks for RegionSums {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let sums = unit.output(&self.roi)?.into_slice().expect("C order");
+        let mut sums = sums.chunks_exact_mut(self.regions.len());
+        self.spectra.for_each_group(unit, |group| {
+            for (net, sums) in group.net.outer_iter().zip(&mut sums) {
+                for (sum, region) in sums.iter_mut().zip(&self.regions) {
+                    *sum = net.slice(s![region.clone()]).sum();
+                }
+            }
+            Vec::new()
+        })
+    }
+}

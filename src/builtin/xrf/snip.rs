@@ -1,0 +1,225 @@
+//! The `snip` process, and the windows that its parameters give.
+
+use std::f64::consts::{LN_2, SQRT_2};
+
+use super::background::Background;
+use super::passes::Passes;
+use super::real::Real;
+use super::split_signal;
+use crate::builtin::typed::{Hooks, State};
+use crate::prelude::*;
+use crate::{DType, Element};
+
+/// Both are far above real use, and keep a slip of the finger from running for ever.
+const MAX_PASSES: usize = 1000;
+const MAX_SMOOTHING: usize = 1000;
+
+/// Estimates the background of each spectrum with SNIP.
+#[derive(Clone, Debug, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct Snip {
+    /// Energy of channel 0, in keV.
+    #[arg(long, value_name = "KEV", allow_hyphen_values = true, default_value_t = DEFAULT.e_offset)]
+    pub e_offset: f64,
+
+    /// Energy per channel, in keV.
+    #[arg(long, value_name = "KEV", allow_hyphen_values = true, default_value_t = DEFAULT.e_linear)]
+    pub e_linear: f64,
+
+    /// Energy per channel squared, in keV.
+    #[arg(long, value_name = "KEV", allow_hyphen_values = true)]
+    #[arg(default_value_t = DEFAULT.e_quadratic)]
+    pub e_quadratic: f64,
+
+    /// The widest half-window, as a multiple of a peak's full width at half maximum.
+    #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = DEFAULT.width)]
+    pub width: f64,
+
+    /// Energy to create an electron-hole pair, in eV: 2.96 in germanium, 3.61 in silicon.
+    #[arg(long, value_name = "EV", allow_hyphen_values = true, default_value_t = DEFAULT.epsilon)]
+    pub epsilon: f64,
+
+    /// The first channel that a window may reach.
+    #[arg(long, value_name = "CHANNEL", default_value_t = DEFAULT.xmin)]
+    pub xmin: usize,
+
+    /// The last channel that a window may reach; by default the spectrum's last.
+    #[arg(long, value_name = "CHANNEL")]
+    pub xmax: Option<usize>,
+
+    /// Channels in the smoothing box; by default 3, or 5 with binning.
+    #[arg(long, value_name = "N", visible_alias = "con-val")]
+    pub smoothing: Option<usize>,
+
+    /// Extra passes with the widest window; by default 3, or 5 with binning.
+    #[arg(long, value_name = "N", visible_alias = "iter-num")]
+    pub iterations: Option<usize>,
+
+    /// What the window is divided by after each further pass.
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    #[arg(default_value_t = DEFAULT.decrease_factor)]
+    pub decrease_factor: f64,
+
+    /// Passes end once every half-window is under this many channels.
+    #[arg(long, value_name = "CHANNELS", allow_hyphen_values = true)]
+    #[arg(default_value_t = DEFAULT.width_threshold)]
+    pub width_threshold: f64,
+
+    /// Calibrated channels in each channel of a binned spectrum. It also halves the windows.
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    pub spectral_binning: Option<f64>,
+}
+
+const DEFAULT: Snip = Snip {
+    e_offset: 0.0,
+    e_linear: 0.01,
+    e_quadratic: 0.0,
+    width: 0.5,
+    epsilon: 2.96,
+    xmin: 0,
+    xmax: None,
+    smoothing: None,
+    iterations: None,
+    decrease_factor: SQRT_2,
+    width_threshold: 0.5,
+    spectral_binning: None,
+};
+
+impl Default for Snip {
+    fn default() -> Self {
+        DEFAULT
+    }
+}
+
+impl Process for Snip {
+    const NAME: &'static str = "snip";
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        self.check()?;
+        match plan.stored_type()? {
+            DType::F64 => self.declare::<f64, 4>(plan),
+            _ => self.declare::<f32, 8>(plan),
+        }
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+impl Snip {
+    fn declare<F: Real + Element, const L: usize>(&self, plan: &mut Plan<'_>) -> Result<State> {
+        let spectra = plan.positions()?;
+        let (_, channels) = split_signal(&spectra)?;
+        let kernel = self.kernel::<F, L>(plan, channels)?;
+        let background = plan.output("background", spectra.signal_shape())?;
+        Ok(State::new(Estimator { spectra, background, channels, kernel }))
+    }
+
+    /// Refuses parameters that make no sense for any spectrum.
+    pub(super) fn check(&self) -> Result<()> {
+        let binning = self.spectral_binning.unwrap_or(1.0);
+        for (flag, value, is_valid, range) in [
+            ("e-offset", self.e_offset, true, ""),
+            ("e-linear", self.e_linear, self.e_linear > 0.0, " above 0"),
+            ("e-quadratic", self.e_quadratic, true, ""),
+            ("width", self.width, self.width >= 0.0, " of at least 0"),
+            ("epsilon", self.epsilon, self.epsilon >= 0.0, " of at least 0"),
+            ("decrease-factor", self.decrease_factor, self.decrease_factor > 1.0, " above 1"),
+            ("width-threshold", self.width_threshold, self.width_threshold > 0.0, " above 0"),
+            ("spectral-binning", binning, binning > 0.0, " above 0"),
+        ] {
+            if !(is_valid && value.is_finite()) {
+                let problem = format!("--{flag} must be a finite number{range}, not {value:?}");
+                return Err(Error::usage(problem));
+            }
+        }
+        if let Some(smoothing) = self.smoothing.filter(|n| !(1..=MAX_SMOOTHING).contains(n)) {
+            let problem = format!("--smoothing must be from 1 to {MAX_SMOOTHING}, not {smoothing}");
+            return Err(Error::usage(problem));
+        }
+        if let Some(xmax) = self.xmax.filter(|&xmax| xmax < self.xmin) {
+            return Err(Error::usage(format!("--xmax {xmax} is below --xmin {}", self.xmin)));
+        }
+        Ok(())
+    }
+
+    /// The kernel for spectra of this many channels, with its memory reserved.
+    pub(super) fn kernel<F: Real, const L: usize>(
+        &self,
+        plan: &mut Plan<'_>,
+        channels: usize,
+    ) -> Result<Background<F, L>> {
+        if self.xmin >= channels {
+            let xmin = self.xmin;
+            return Err(Error::input(format!("--xmin {xmin} is past the {channels} channels")));
+        }
+        let bounds = [self.xmin, self.xmax.unwrap_or(usize::MAX).min(channels - 1)];
+        let widest: Vec<_> = (0..channels).map(|channel| self.half_window(channel)).collect();
+        // Dividing step by step rounds as PyXRF does, so windows end on the same channels.
+        let narrowed = |times| {
+            let narrow = |&window| (0..times).fold(window, |w, _| w / self.decrease_factor);
+            widest.iter().map(narrow).collect()
+        };
+        let backwards = self.narrowings(&widest)?.into_iter().rev().map(narrowed);
+        let smoothing = self.smoothing.unwrap_or(self.default_count());
+        let kernel = Background::new(channels, smoothing, Passes::new(backwards, bounds));
+        plan.reserve_memory(kernel.bytes());
+        Ok(kernel)
+    }
+
+    pub(super) fn energy(&self, channel: usize) -> f64 {
+        let channel = channel as f64 * self.spectral_binning.unwrap_or(1.0);
+        self.e_offset + channel * self.e_linear + channel * channel * self.e_quadratic
+    }
+
+    fn half_window(&self, channel: usize) -> f64 {
+        let fwhm_per_sigma = 2.0 * (2.0 * LN_2).sqrt();
+        let noise = self.e_offset / fwhm_per_sigma;
+        let variance = noise * noise + self.energy(channel) * self.epsilon * self.e_linear;
+        let fwhm = fwhm_per_sigma * if variance < 0.0 { 0.0 } else { variance.sqrt() };
+        self.width * fwhm / self.e_linear / if self.spectral_binning.is_some() { 2.0 } else { 1.0 }
+    }
+
+    fn default_count(&self) -> usize {
+        if self.spectral_binning.is_some() { 5 } else { 3 }
+    }
+
+    /// For each pass, how often the window has been narrowed.
+    fn narrowings(&self, windows: &[f64]) -> Result<Vec<usize>> {
+        if !windows.iter().all(|window| window.is_finite()) {
+            return Err(Error::usage("the calibration and --width give a window that overflows"));
+        }
+        let widest = windows.iter().copied().fold(0.0, f64::max);
+        let narrowing = std::iter::successors(Some(widest), |w| Some(w / self.decrease_factor))
+            .take_while(|&window| window >= self.width_threshold)
+            .zip(0..)
+            .map(|(_, times)| times);
+        let fixed = std::iter::repeat_n(0, self.iterations.unwrap_or(self.default_count()));
+        let passes: Vec<_> = fixed.chain(narrowing).take(MAX_PASSES + 1).collect();
+        if passes.len() > MAX_PASSES {
+            return Err(Error::usage(format!(
+                "SNIP would take over {MAX_PASSES} passes; lower --iterations or --width, or raise \
+                 --decrease-factor or --width-threshold"
+            )));
+        }
+        Ok(passes)
+    }
+}
+
+struct Estimator<F, const L: usize> {
+    spectra: Input<F, Ix2>,
+    background: Output<F, Ix2>,
+    channels: usize,
+    kernel: Background<F, L>,
+}
+
+impl<F: Real + Element, const L: usize> Hooks for Estimator<F, L> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let spectra = unit.get(&self.spectra).to_slice().expect("C order");
+        let backgrounds = unit.output(&self.background)?.into_slice().expect("C order");
+        self.kernel.estimate(spectra.chunks_exact(self.channels), backgrounds);
+        Ok(())
+    }
+}
