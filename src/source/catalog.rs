@@ -4,6 +4,7 @@ use crate::array::shape_text;
 use crate::error::{Error, Result};
 
 const MAX_CANDIDATES: usize = 20;
+const MAX_BROKEN: usize = 3;
 const MAX_SUGGESTIONS: usize = 5;
 
 /// An array as `inspect` shows it, numeric or not.
@@ -57,24 +58,28 @@ impl Listing {
         if let Some(path) = self.default {
             return Ok(path);
         }
-        let mut candidates: Vec<_> = self.entries.iter().collect();
-        candidates.retain(|entry| entry.array.as_ref().ok().is_none_or(|array| array.numeric));
-        let problem = match candidates.len() {
-            0 if self.entries.is_empty() => return Err(Error::input("it holds no arrays")),
-            0 => {
-                candidates.extend(&self.entries);
-                "it holds no array of plain numbers, only these"
-            }
-            _ => "no array in it is the evident choice; name one of these as FILE::/path",
+        if self.entries.is_empty() {
+            return Err(Error::input("it holds no arrays"));
+        }
+        let (mut arrays, broken): (Vec<_>, Vec<_>) =
+            self.entries.iter().partition(|entry| entry.array.is_ok());
+        let is_numeric = |entry: &&Entry| entry.array.as_ref().is_ok_and(|array| array.numeric);
+        let mut message = if arrays.iter().any(is_numeric) {
+            arrays.retain(is_numeric);
+            "no array in it is the evident choice; name one of these as FILE::/path:".to_owned()
+        } else {
+            "it holds no readable array of plain numbers:".to_owned()
         };
-        candidates.sort_by_cached_key(|entry| {
+        arrays.sort_by_cached_key(|entry| {
             let size = |array: &Description| {
                 array.shape.iter().fold(1_usize, |size, &len| size.saturating_mul(len))
             };
             std::cmp::Reverse(entry.array.as_ref().map_or(0, size))
         });
-        let mut message = format!("{problem}:{}", lines(&candidates, MAX_CANDIDATES));
-        if let Some(more @ 1..) = candidates.len().checked_sub(MAX_CANDIDATES) {
+        // A broken link may well be the array that was meant, so some are always shown.
+        message += &(lines(&arrays, MAX_CANDIDATES) + &lines(&broken, MAX_BROKEN));
+        let shown = arrays.len().min(MAX_CANDIDATES) + broken.len().min(MAX_BROKEN);
+        if let more @ 1.. = arrays.len() + broken.len() - shown {
             message += &format!("\n  and {more} more, which the inspect command lists");
         }
         Err(Error::input(message))

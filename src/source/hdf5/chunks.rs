@@ -15,9 +15,9 @@ use crate::source::codec::{Codec, Pipeline, Workspace};
 use crate::source::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
 use crate::source::window::Walk;
 
-/// Passing one entry of the chunk index takes about as long as copying this many bytes, and
-/// needs about as much of the metadata cache.
-const INDEX_ENTRY_BYTES: usize = 96;
+/// Each entry of the chunk index slows a look-up by about the time it takes to copy this many
+/// bytes, and needs at most as much of the metadata cache.
+const INDEX_ENTRY_BYTES: usize = 128;
 /// The library's two buffers for converting types.
 const LIBRARY_BUFFER_BYTES: usize = 2 << 20;
 
@@ -86,8 +86,8 @@ impl StoredChunks {
         let trustworthy = file.userblock() == 0 && limits.all(|(limit, &len)| limit == Some(len));
         // A look-up walks the index, so it pays only where that is short beside a chunk.
         let typical_bytes = if codecs.is_empty() { bytes } else { bytes / 4 };
-        let quick = count
-            <= typical_bytes.clamp(16 << 10, 1 << 30).min(metadata_cache_bytes) / INDEX_ENTRY_BYTES;
+        let quick =
+            count <= typical_bytes.clamp(16 << 10, metadata_cache_bytes) / INDEX_ENTRY_BYTES;
         let direct = (trustworthy && quick).then(|| h5::duplicate_descriptor(&file)).transpose()?;
         let options = subject.properties.get_chunk_opts().plain()?;
         Ok(Self {

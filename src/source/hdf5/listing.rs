@@ -98,8 +98,7 @@ impl Candidates {
         found: &FoundGroup,
         path: &str,
     ) -> Result<()> {
-        let is_data =
-            text_attribute(&found.group, "NX_class").is_some_and(|class| class == "NXdata");
+        let is_data = is_of_class(found, "NXdata");
         if let Some(signal) = text_attribute(&found.group, "signal").filter(|_| is_data) {
             let path = child(path, &signal);
             match resolver.find(found, &signal) {
@@ -128,7 +127,8 @@ fn declared_default(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Op
     let (mut found, mut path) = (top.clone(), name.to_owned());
     for _ in 0..MAX_DEFAULT_STEPS {
         let next = text_attribute(&found.group, "signal")
-            .or_else(|| text_attribute(&found.group, "default"))?;
+            .or_else(|| text_attribute(&found.group, "default"))
+            .or_else(|| only_entry(resolver, &found))?;
         path = if next.starts_with('/') { next.clone() } else { child(&path, &next) };
         match resolver.find(&found, &next) {
             Ok(Some(Node::Group(group))) => found = group,
@@ -138,6 +138,18 @@ fn declared_default(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Op
         }
     }
     None
+}
+
+/// A file with one NeXus entry need not name it as its default.
+fn only_entry(resolver: &mut Resolver, parent: &FoundGroup) -> Option<String> {
+    only(parent.group.member_names().ok()?.into_iter().filter(|name| {
+        let member = resolver.find(parent, name);
+        matches!(member, Ok(Some(Node::Group(member))) if is_of_class(&member, "NXentry"))
+    }))
+}
+
+fn is_of_class(found: &FoundGroup, class: &str) -> bool {
+    text_attribute(&found.group, "NX_class").is_some_and(|own| own == class)
 }
 
 /// The same for every name of one object.

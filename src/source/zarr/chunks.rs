@@ -16,6 +16,7 @@ use crate::source::cache::Recent;
 use crate::source::chunked::ChunkStore;
 use crate::source::codec::Workspace;
 use crate::source::flat::{read_exactly, will_need};
+use crate::source::input::check_chunk;
 
 const MAX_INDEX_BYTES: usize = 1 << 30;
 /// The indices of shards are kept up to this size in all, or else just one.
@@ -61,6 +62,7 @@ impl ZarrChunks {
             Some(sharding) => (&sharding.chunk_shape, &sharding.codecs),
             None => (&metadata.chunk, &metadata.codecs),
         };
+        check_chunk(chunk, dtype.size())?;
         let array = metadata.interpret()?;
         let chain = OwnChain::new(codecs, chunk, dtype).map(Chain::Own).or_else(|unknown| {
             let chain =

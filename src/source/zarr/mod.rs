@@ -17,7 +17,7 @@ use metadata::Metadata;
 use super::cache::Shared;
 use super::catalog::{Listing, components, normalised};
 use super::chunked::Chunked;
-use super::input::{FileVisitor, Input, check_chunk, check_shape};
+use super::input::{FileVisitor, Input, check_shape};
 use super::{ArrayInfo, ArrayPath};
 use crate::error::{Context, Error, Result};
 
@@ -41,7 +41,6 @@ fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input>
     check_shape(&shape, dtype.size())?;
     let store = ZarrChunks::new(folder.clone(), metadata)?;
     let (chunk, fill, shared) = (store.chunk().to_vec(), store.fill(), Arc::<Shared>::default());
-    check_chunk(&chunk, dtype.size())?;
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
     let reader =
         Chunked { store: Box::new(store), shape, chunk, fill, id: 0, shared: shared.clone() };
