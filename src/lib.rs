@@ -4,19 +4,25 @@
 
 mod array;
 pub mod builtin;
+mod cli;
 mod cluster;
+mod engine;
 mod error;
 mod h5;
 mod output;
 mod process;
 mod reduce;
 pub mod runner;
+mod schedule;
 mod source;
 pub mod store;
+pub mod testing;
 
 pub use array::{DType, Element, ElementVisitor};
+pub use cli::{Program, main};
+pub use engine::{Cancel, Job, Merger, RankReport, Report, RunPlan};
 pub use error::{Error, ErrorKind, Result};
-pub use output::Compression;
+pub use output::{Compression, Failure, Merge, ShardStatus, State, Status, Verification};
 pub use process::{
     Block, Blocks, Edge, Input, Output, Plan, Process, Reduction, Summable, Summary, Totals, Unit,
 };

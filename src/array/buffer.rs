@@ -39,3 +39,14 @@ impl DerefMut for Buffer {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
     }
 }
+
+/// Repeats one element's bytes all over `target`.
+pub(crate) fn fill_with(target: &mut [u8], element: &[u8]) {
+    let mut filled = element.len().min(target.len());
+    target[..filled].copy_from_slice(&element[..filled]);
+    while filled < target.len() {
+        let more = filled.min(target.len() - filled);
+        target.copy_within(..more, filled);
+        filled += more;
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{DType, Element, ElementVisitor, Value, elements, elements_mut};
+use super::{Buffer, DType, Element, ElementVisitor, Value, bytes_of, elements, elements_mut};
 use crate::error::{Error, Result};
 
 /// Refuses a conversion that would drop an imaginary part or a fraction.
@@ -58,6 +58,18 @@ pub(crate) fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) 
     from.dispatch(PickSource(source, to, target))
 }
 
+/// A number as one element of `dtype`, if that can hold it.
+pub(crate) fn constant_bytes(value: f64, dtype: DType) -> Result<Buffer> {
+    let mut element = Buffer::zeroed(dtype.size());
+    match value as i64 {
+        whole if whole as f64 == value => {
+            convert(DType::I64, bytes_of(&[whole]), dtype, &mut element)?
+        }
+        _ => convert(DType::F64, bytes_of(&[value]), dtype, &mut element)?,
+    }
+    Ok(element)
+}
+
 #[cold]
 fn out_of_range(value: &dyn std::fmt::Debug, to: DType) -> Error {
     Error::input(format!("the value {value:?} does not fit in {to}, the type that it is read as"))
@@ -108,7 +120,6 @@ mod tests {
     use num_complex::Complex;
 
     use super::*;
-    use crate::array::{Buffer, bytes_of};
 
     fn converted<S: Element, T: Element>(values: &[S]) -> Result<Vec<T>> {
         let mut target = Buffer::zeroed(values.len() * size_of::<T>());

@@ -43,6 +43,15 @@ impl AxisCuts {
         self.cells.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
     }
 
+    /// Whether all cells have one length, but for a shorter last one.
+    pub(crate) fn is_regular(&self) -> bool {
+        let longest = self.longest_cell();
+        self.cells[..self.cell_count()]
+            .iter()
+            .enumerate()
+            .all(|(index, &cut)| cut == index * longest)
+    }
+
     pub(crate) fn longest_tile(&self) -> usize {
         self.tiles
             .windows(2)

@@ -8,8 +8,8 @@ mod grid;
 mod ranges;
 mod region;
 
-pub(crate) use buffer::Buffer;
-pub(crate) use convert::{check_conversion, convert, nonzero};
+pub(crate) use buffer::{Buffer, fill_with};
+pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
 pub use dtype::{DType, ElementVisitor};
 pub use element::Element;
 pub(crate) use element::{Value, bytes_of, elements, elements_mut};

@@ -1,5 +1,6 @@
 //! The machines that a job runs on: ranks, launchers, resources and Slurm.
 
+mod allocator;
 mod backoff;
 mod launcher;
 #[cfg(feature = "mpi")]
@@ -7,10 +8,13 @@ mod mpi_link;
 #[cfg(feature = "mpi")]
 mod mpi_session;
 mod resources;
+mod signals;
 pub(crate) mod slurm;
 mod world;
 
+pub(crate) use allocator::{peak_resident_bytes, return_freed_memory};
 pub(crate) use backoff::Backoff;
 pub(crate) use launcher::{launcher_rank, work_alone};
-pub(crate) use resources::{Limit, Probe, Share, shares};
+pub(crate) use resources::{Probe, Share, shares};
+pub(crate) use signals::SignalTrap;
 pub(crate) use world::{World, finalize, mpi_version, ready_to_leave};

@@ -13,6 +13,7 @@ mod attribute;
 mod chunk;
 mod conversion;
 mod datatypes;
+mod descriptor;
 mod edit;
 mod element_type;
 mod links;
@@ -24,8 +25,11 @@ mod strings;
 
 use std::path::Path;
 
-pub(crate) use attribute::{read_text_attribute, write_attribute, write_text_attribute};
+pub(crate) use attribute::{
+    read_tag, read_text_attribute, write_attribute, write_tag, write_text_attribute,
+};
 pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
+pub(crate) use descriptor::{offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};

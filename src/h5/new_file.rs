@@ -11,10 +11,11 @@ use hdf5::plist::{DatasetCreate, LinkCreate};
 use hdf5::sync::sync;
 use hdf5::{Dataset, Dataspace, Datatype, h5check};
 use hdf5_sys::h5d::{H5Dclose, H5Dcreate2};
-use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count, H5Fget_vfd_handle};
+use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
 
 use super::Plain;
+use super::descriptor::with_descriptor;
 use super::raw::{datatype, selection, write_region};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
@@ -153,14 +154,8 @@ impl Drop for NewFile {
         else {
             return;
         };
-        let mut descriptor = std::ptr::null_mut();
-        // SAFETY: the file uses the `sec2` driver, whose handle points at its descriptor. That
-        // stays open, and the library's own, while the lock is held.
-        sync(|| unsafe {
-            if H5Fget_vfd_handle(file.id(), H5P_DEFAULT, &mut descriptor) >= 0 {
-                libc::dup2(sink.as_raw_fd(), *descriptor.cast::<libc::c_int>());
-            }
-        });
+        // SAFETY: both descriptors are open, and the library's keeps its number and its owner.
+        with_descriptor(file, |own| unsafe { libc::dup2(sink.as_raw_fd(), own.as_raw_fd()) });
     }
 }
 

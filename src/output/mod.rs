@@ -1,6 +1,49 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
+mod checked_json;
+mod chunk_encoder;
+pub(crate) mod claim;
 mod compression;
+mod crew;
+mod damage;
+pub(crate) mod delete;
+mod failures;
+mod layout;
+mod manifest;
+pub(crate) mod merge;
+mod paths;
 pub(crate) mod publish;
+pub(crate) mod shard;
+mod status;
+mod survey;
+mod unit_reader;
+mod verify;
 
 pub use compression::Compression;
+pub(crate) use crew::Crew;
+pub(crate) use damage::{Damage, MergedFile};
+pub use failures::Failure;
+pub(crate) use failures::add_failure;
+pub(crate) use layout::{Column, ResultAxis, ResultLayout, Total, position_status, result_path};
+pub(crate) use manifest::{Fingerprint, Manifest, Provenance};
+pub use merge::Merge;
+pub(crate) use merge::Record;
+pub(crate) use paths::{OutputPaths, ShardName};
+pub(crate) use status::StoredJob;
+pub use status::{ShardStatus, State, Status};
+pub(crate) use survey::{Counts, Survey};
+pub(crate) use unit_reader::{UnitReader, check_units};
+pub use verify::Verification;
+
+/// 32 hexadecimal digits that stand for `value`.
+pub(crate) fn digest_of(value: &impl serde::Serialize) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(value).expect("plain data")))
+}
+
+/// 32 random hexadecimal digits.
+pub(crate) fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // Seeded by the system, unlike a generator that a user's own code may have seeded.
+    let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+    format!("{high:016x}{low:016x}")
+}

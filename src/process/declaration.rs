@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Blocks;
+use super::{Blocks, Edge};
 use crate::array::DType;
 use crate::reduce::ReductionSpec;
 use crate::source::Selection;
@@ -21,6 +21,13 @@ pub(crate) struct InputSpec {
     pub selection: Selection,
     /// The type that the hook sees.
     pub dtype: DType,
+}
+
+impl InputSpec {
+    /// The bytes of an element as stored or as converted, whichever is more.
+    pub(crate) fn widest_element(&self) -> usize {
+        self.dtype.size().max(self.selection.dtype().size())
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +97,17 @@ impl Declaration {
     /// Equal for equal declarations, on any thread or rank.
     pub(crate) fn digest(&self) -> u128 {
         xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(self).expect("plain data"))
+    }
+
+    pub(crate) fn has_blocks(&self) -> bool {
+        matches!(self.domain, Domain::Blocks(_))
+    }
+
+    pub(crate) fn edge(&self) -> Option<Edge> {
+        match self.domain {
+            Domain::Blocks(Blocks { halo: Some((_, edge)), .. }) => Some(edge),
+            _ => None,
+        }
     }
 
     /// The halo's width on each axis of the input.

@@ -17,8 +17,8 @@ pub use handles::{Input, Output, Reduction, Summable, Summary};
 pub(crate) use panics::catch_panic;
 pub use plan::Plan;
 pub use totals::Totals;
-pub(crate) use unit::Place;
 pub use unit::Unit;
+pub(crate) use unit::{Place, Touched};
 
 use crate::error::Result;
 

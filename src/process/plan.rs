@@ -6,8 +6,8 @@ use ndarray::{ArcArray, Array, ArrayViewD, Axis, Dimension, Slice};
 
 use super::declaration::{Declaration, Domain, InputSpec, OutputForm, OutputSpec, SummarySpec};
 use super::handles::{rows_dim, whole_dim};
-use super::{Blocks, Input, Output, Reduction, Summable, Summary};
-use crate::array::{DType, Element, check_conversion, checked_bytes, shape_text};
+use super::{Blocks, Edge, Input, Output, Reduction, Summable, Summary};
+use crate::array::{DType, Element, check_conversion, checked_bytes, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::reduce::{Operation, ReductionSpec};
 use crate::source::{ArrayPath, Inputs, Selection};
@@ -76,7 +76,7 @@ impl Plan<'_> {
         self.set_domain(Domain::Indices(shape.as_ref().to_vec()))
     }
 
-    /// Asks for at most `positions` in a unit, where each is costly. `--unit-size` overrides it.
+    /// Asks for units of up to `positions`: fewer where each is costly. `--unit-size` overrides it.
     pub fn unit_size(&mut self, positions: usize) {
         self.declared.unit_size = Some(positions);
     }
@@ -267,6 +267,11 @@ impl<'p> Plan<'p> {
         let path = || &selection.source.info().path;
         check_conversion(selection.dtype(), T::DTYPE).context(path)?;
         check_size("the input", &selection.shape, T::DTYPE)?;
+        if let Some(Edge::Constant(value)) = self.declared.edge() {
+            let unfit =
+                |_| Error::usage(format!("the halo's constant, {value}, is no {}", T::DTYPE));
+            constant_bytes(value, T::DTYPE).map_err(unfit)?;
+        }
         let signal_shape = selection.signal_shape();
         match self.declared.domain {
             Domain::Blocks(_) => whole_dim::<D>(&selection.shape).context(path)?,

@@ -31,6 +31,11 @@ impl ArrayPath {
         self.dataset.as_deref()
     }
 
+    pub(crate) fn absolute(&self) -> Self {
+        let file = std::path::absolute(&self.file).unwrap_or(self.file.clone());
+        Self { file, dataset: self.dataset.clone() }
+    }
+
     pub(crate) fn without_folder(&self) -> Self {
         let name = self.file.file_name().map_or(self.file.as_path(), Path::new);
         Self { file: name.to_owned(), dataset: self.dataset.clone() }

@@ -65,11 +65,36 @@ impl Selection {
         region
     }
 
-    /// How much of `axis` falls in each storage chunk in turn, or `None` if there are no chunks.
-    pub(crate) fn chunk_lengths(&self, axis: usize) -> Option<impl Iterator<Item = usize> + use<>> {
+    /// The most of `axis` that one storage chunk holds, or `None` if there are no chunks.
+    pub(crate) fn chunk_extent(&self, axis: usize) -> Option<usize> {
+        let stored_axis = self.stored_axes[axis];
+        let chunk = self.source.info().chunk.as_ref()?[stored_axis];
+        Some(
+            chunk
+                .div_ceil(self.slices[stored_axis].step.unsigned_abs())
+                .min(self.shape[axis])
+                .max(1),
+        )
+    }
+
+    /// Whether a hook sees the axes in the order in which they are stored.
+    pub(crate) fn is_in_hook_order(&self) -> bool {
+        self.hook_order().is_sorted()
+    }
+
+    pub(crate) fn signal_len(&self) -> usize {
+        self.signal_shape().iter().product()
+    }
+
+    /// How much of `axis` falls in each run of `group` storage chunks, or `None` if there are no chunks.
+    pub(crate) fn chunk_lengths(
+        &self,
+        axis: usize,
+        group: usize,
+    ) -> Option<impl Iterator<Item = usize> + use<>> {
         let stored_axis = self.stored_axes[axis];
         let (slice, chunk) =
-            (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis]);
+            (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis] * group);
         let mut done = 0;
         Some(std::iter::from_fn(move || {
             let left = Some(slice.len - done).filter(|&left| left > 0)?;

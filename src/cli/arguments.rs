@@ -1,0 +1,176 @@
+//! The options of `run` and `plan`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::engine::Job;
+use crate::output::{Compression, Merge};
+use crate::source::ArrayPath;
+
+// The ids have a prefix so that a process's own fields, `threads` say, cannot be mistaken for them.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct JobArgs {
+    /// FILE::/path/to/dataset, a Zarr directory, or a file with one evident array
+    #[arg(id = "job-input", value_name = "INPUT")]
+    input: Option<ArrayPath>,
+    /// The monolithic file; the shards go to OUT.h5.shards/
+    #[arg(id = "job-output", short = 'o', long = "output", value_name = "OUT.h5")]
+    pub output: Option<PathBuf>,
+
+    /// The axes of one measurement, such as 2,3 or none; negative numbers count from the end
+    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", value_parser = axes, allow_hyphen_values = true, help_heading = "Input")]
+    signal_axes: Option<Box<[isize]>>,
+    /// A NumPy-style slice of the input, such as 0:10,:,100:900
+    #[arg(
+        id = "job-select",
+        long = "select",
+        value_name = "SLICE",
+        allow_hyphen_values = true,
+        help_heading = "Input"
+    )]
+    select: Option<String>,
+    /// An array of the position shape before --select; positions where it is 0 are skipped
+    #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input")]
+    mask: Option<ArrayPath>,
+
+    /// Positions per unit, for costly positions on many ranks
+    #[arg(id = "job-unit-size", long = "unit-size", value_name = "N", help_heading = "Resources")]
+    unit_size: Option<std::num::NonZeroUsize>,
+    /// Threads per rank [default: its fair share of the cores]
+    #[arg(id = "job-threads", long = "threads", value_name = "N", help_heading = "Resources")]
+    threads: Option<std::num::NonZeroUsize>,
+    /// Memory per node, for all its ranks together, such as 512M or 4G
+    #[arg(id = "job-max-memory", long = "max-memory", value_name = "SIZE", value_parser = size, help_heading = "Resources")]
+    max_memory: Option<u64>,
+    /// How many times its inputs' and outputs' memory the process needs; at least 1
+    #[arg(
+        id = "job-memory-multiplier",
+        long = "memory-multiplier",
+        value_name = "X",
+        help_heading = "Resources"
+    )]
+    memory_multiplier: Option<f64>,
+    /// Commit and stop after this long, such as 90, 45m or 1:30:00
+    #[arg(id = "job-time-limit", long = "time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
+    time_limit: Option<Duration>,
+
+    /// The longest time between commits; 0 commits every unit [default: 10]
+    #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "SECONDS", value_parser = duration, help_heading = "Results")]
+    checkpoint_interval: Option<Duration>,
+    /// Which merged files to make
+    #[arg(
+        id = "job-merge",
+        long = "merge",
+        value_name = "both|virtual|none",
+        default_value_t,
+        help_heading = "Results"
+    )]
+    merge: Merge,
+    /// How to compress the results
+    #[arg(
+        id = "job-compression",
+        long = "compression",
+        value_name = "none|gzip[:LEVEL]|lzf",
+        default_value_t,
+        help_heading = "Results"
+    )]
+    compression: Compression,
+    /// Delete the shards once the monolithic file is verified and durable
+    #[arg(id = "job-delete-shards", long = "delete-shards", help_heading = "Results")]
+    delete_shards: bool,
+    /// Discard earlier results of this output, and start afresh
+    #[arg(id = "job-overwrite", long = "overwrite", help_heading = "Results")]
+    pub overwrite: bool,
+    /// Record a unit whose hook or input fails as failed, and go on
+    #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
+    keep_going: bool,
+    /// Compute again the units that hold failed positions
+    #[arg(id = "job-retry-failed", long = "retry-failed", help_heading = "Results")]
+    retry_failed: bool,
+}
+
+impl JobArgs {
+    pub(super) fn apply(self, job: Job<'static>) -> Job<'static> {
+        fn given<T>(
+            job: Job<'static>,
+            value: Option<T>,
+            set: fn(Job<'static>, T) -> Job<'static>,
+        ) -> Job<'static> {
+            value.into_iter().fold(job, set)
+        }
+        let job = given(job, self.input, Job::input);
+        let job = given(job, self.output, Job::output);
+        let job = given(job, self.signal_axes, Job::signal_axes);
+        let job = given(job, self.select, Job::select);
+        let job = given(job, self.mask, Job::mask);
+        let job = given(job, self.unit_size.map(usize::from), Job::unit_size);
+        let job = given(job, self.threads.map(usize::from), Job::threads);
+        let job = given(job, self.max_memory, Job::max_memory);
+        let job = given(job, self.memory_multiplier, Job::memory_multiplier);
+        let job = given(job, self.time_limit, Job::time_limit);
+        given(job, self.checkpoint_interval, Job::checkpoint_interval)
+            .merge(self.merge)
+            .compression(self.compression)
+            .delete_shards(self.delete_shards)
+            .overwrite(self.overwrite)
+            .keep_going(self.keep_going)
+            .retry_failed(self.retry_failed)
+    }
+}
+
+fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
+    let numbers = text
+        .trim()
+        .split_terminator(',')
+        .filter(|_| text != "none")
+        .map(|axis| axis.trim().parse());
+    numbers
+        .collect::<Result<_, _>>()
+        .map_err(|_| "expected axis numbers with commas between, or none")
+}
+
+/// As in Slurm, K, M, G and T are powers of 1024.
+fn size(text: &str) -> Result<u64, String> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text);
+    parsed.map_err(|_| "expected a size such as 512M or 4G".into())
+}
+
+/// Seconds, `[H:]M:S`, or numbers with units.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let fields: Option<Vec<f64>> =
+        text.split(':').map(|field| field.parse().ok().filter(|&n| n >= 0.0)).collect();
+    let seconds = fields
+        .filter(|fields| fields.len() <= 3)
+        .map(|fields| fields.iter().fold(0.0, |sum, field| 60.0 * sum + field));
+    let parsed = seconds.map_or_else(
+        || humantime::parse_duration(text).ok(),
+        |seconds| Duration::try_from_secs_f64(seconds).ok(),
+    );
+    parsed.ok_or("expected a duration such as 90, 0.5, 45m, 2h30m or 1:30:00")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        assert_eq!(
+            ["512M", "512MiB", "0.5g", "536870912"].map(size),
+            [0; 4].map(|_| Ok(512 << 20))
+        );
+        assert_eq!(
+            ["5400", "90m", "1h30m", "1:30:00", "90:00"].map(duration),
+            [Ok(Duration::from_secs(5400)); 5]
+        );
+        assert_eq!(duration("0.25"), Ok(Duration::from_millis(250)));
+        assert!(
+            ["-1", "nan", "inf", "soon", ""]
+                .iter()
+                .all(|text| duration(text).is_err() && size(text).is_err())
+        );
+        assert_eq!(axes("-2, -1").as_deref(), Ok(&[-2, -1][..]));
+        assert_eq!(axes("none").as_deref(), Ok(&[][..]));
+    }
+}

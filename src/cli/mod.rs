@@ -1,0 +1,195 @@
+//! The command line, for the `shardwise` binary and for downstream ones.
+
+mod arguments;
+mod logger;
+mod manage;
+mod run;
+mod summary;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
+
+use crate::cluster;
+use crate::engine::Job;
+use crate::error::{Error, ErrorKind, Result};
+use crate::output::State;
+use crate::process::Process;
+
+/// The exit statuses.
+mod exit {
+    pub(super) const SUCCESS: u8 = 0;
+    pub(super) const ERROR: u8 = 1;
+    pub(super) const USAGE: u8 = 2;
+    pub(super) const FAILED_POSITIONS: u8 = 3;
+    /// `EX_TEMPFAIL`
+    pub(super) const RUN_AGAIN: u8 = 75;
+}
+
+/// The whole `main` of a program with one process: all of shardwise's commands, with the
+/// process's fields as further flags. See [`Program`] for several.
+pub fn main<P: Process + Args + 'static>() -> ExitCode {
+    Program::new().process::<P>().main()
+}
+
+/// A command-line program that offers several processes.
+///
+/// ```no_run
+/// use shardwise::builtin::{Stats, Sum};
+///
+/// fn main() -> std::process::ExitCode {
+///     shardwise::Program::new().process::<Sum>().process::<Stats>().main()
+/// }
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Program {
+    processes: Vec<Offered>,
+}
+
+struct Offered {
+    name: &'static str,
+    add_flags: fn(Command) -> Command,
+    job: fn(&ArgMatches) -> Result<Job<'static>, clap::Error>,
+}
+
+/// Options of every command.
+#[derive(Args, Clone, Copy)]
+struct Global {
+    /// Print one JSON object on standard output
+    #[arg(long, global = true, help_heading = "Reporting")]
+    json: bool,
+    /// Also show each rank's memory, batch sizes and times
+    #[arg(short, long, global = true, help_heading = "Reporting")]
+    verbose: bool,
+    /// Show only warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Reporting")]
+    quiet: bool,
+}
+
+/// The commands that need no process.
+#[derive(Subcommand)]
+enum Tool {
+    /// Show how far a job has got, also while it runs
+    Status(manage::Target),
+    /// Check a job's shards and merged files against their checksums
+    Verify(manage::Target),
+    /// Make the merged files of a job that has run
+    Merge(manage::MergeArgs),
+}
+
+impl Program {
+    /// A program with no processes yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Offers `P` under its name. Its doc comment is its help.
+    pub fn process<P: Process + Args + 'static>(mut self) -> Self {
+        let job = |matches: &ArgMatches| P::from_arg_matches(matches).map(Job::new);
+        self.processes.push(Offered { name: P::NAME, add_flags: P::augment_args, job });
+        self
+    }
+
+    /// Parses the program's arguments, does what they say, and returns the exit status.
+    pub fn main(&self) -> ExitCode {
+        let status = self
+            .dispatch(std::env::args_os().collect())
+            .unwrap_or_else(|error| report_error(&error));
+        cluster::finalize();
+        status.into()
+    }
+
+    fn command(&self) -> Command {
+        let command = Command::new("shardwise")
+            .version(version())
+            .subcommand_required(true)
+            .arg_required_else_help(true)
+            .subcommands(run::commands(&self.processes));
+        Tool::augment_subcommands(Global::augment_args(command))
+            .about("Runs a computation over an HDF5 or Zarr array too large for memory")
+            .long_about(None)
+    }
+
+    fn dispatch(&self, arguments: Vec<OsString>) -> Result<u8> {
+        run::check_flags(&self.processes)?;
+        let matches = match self.parse(arguments) {
+            Ok(matches) => matches,
+            Err(error) => return Ok(report_usage(&error)),
+        };
+        let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
+        logger::install(global);
+        if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
+            let job = self.job(matches)?;
+            return if command == "run" {
+                Ok(run::run(job, global))
+            } else {
+                run::plan(&job, global)
+            };
+        }
+        match Tool::from_arg_matches(&matches).map_err(Error::usage)? {
+            // Under a launcher, one rank does these for all.
+            Tool::Status(_) | Tool::Verify(_) | Tool::Merge(_) if !speaks() => Ok(exit::SUCCESS),
+            Tool::Status(target) => manage::status(&target, global),
+            Tool::Verify(target) => manage::verify(&target, global),
+            Tool::Merge(arguments) => manage::merge(&arguments, global),
+        }
+    }
+}
+
+fn version() -> String {
+    let (major, minor, patch) = hdf5::library_version();
+    let mpi = cluster::mpi_version().unwrap_or("no MPI".into());
+    format!("{} (HDF5 {major}.{minor}.{patch}, {mpi})", env!("CARGO_PKG_VERSION"))
+}
+
+/// Whether this process is the one that reports for all that were launched with it.
+fn speaks() -> bool {
+    cluster::launcher_rank().is_none_or(|rank| rank == 0)
+}
+
+fn exit_status(state: State) -> u8 {
+    match state {
+        State::Complete => exit::SUCCESS,
+        State::CompleteWithFailures => exit::FAILED_POSITIONS,
+        State::Partial => exit::RUN_AGAIN,
+    }
+}
+
+fn report_error(error: &Error) -> u8 {
+    if speaks() {
+        log_line("error: ", error);
+    }
+    if error.kind() == ErrorKind::Usage { exit::USAGE } else { exit::ERROR }
+}
+
+/// The other ranks leave with success, or the launcher might kill rank 0 before it has spoken.
+fn report_usage(error: &clap::Error) -> u8 {
+    if !speaks() {
+        return exit::SUCCESS;
+    }
+    _ = error.print();
+    if error.use_stderr() { exit::USAGE } else { exit::SUCCESS }
+}
+
+/// One write, so that lines of different ranks do not mix. A closed stream is no reason to fail.
+fn log_line(prefix: &str, text: impl std::fmt::Display) {
+    _ = std::io::stderr().write_all(format!("shardwise: {prefix}{text}\n").as_bytes());
+}
+
+/// Writes to standard output. A reader that has gone away, such as `head`, is no error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::io(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string(value).map_err(Error::io)? + "\n")
+}

@@ -1,0 +1,67 @@
+//! Turning SIGUSR1, SIGTERM and SIGINT into a request to stop.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+
+const SIGNALS: [(libc::c_int, &str); 3] =
+    [(libc::SIGUSR1, "SIGUSR1"), (libc::SIGTERM, "SIGTERM"), (libc::SIGINT, "SIGINT")];
+
+static LAST_SIGNAL: AtomicI32 = AtomicI32::new(0);
+static SIGNALLED: AtomicBool = AtomicBool::new(false);
+/// The number of live traps, and the handlers that the first one replaced.
+static TRAPS: Mutex<(usize, Vec<libc::sigaction>)> = Mutex::new((0, Vec::new()));
+
+extern "C" fn note_signal(signal: libc::c_int) {
+    LAST_SIGNAL.store(signal, SeqCst);
+    SIGNALLED.store(true, SeqCst);
+}
+
+/// Catches the signals while it lives, and then puts the program's own handlers back, which the
+/// signal crates do not.
+pub(crate) struct SignalTrap(());
+
+impl SignalTrap {
+    pub(crate) fn set() -> Self {
+        let (count, replaced) = &mut *TRAPS.lock().expect("never poisoned");
+        if *count == 0 {
+            SIGNALLED.store(false, SeqCst);
+            *replaced = SIGNALS.iter().map(|&(signal, _)| install(signal)).collect();
+        }
+        *count += 1;
+        Self(())
+    }
+
+    /// The name of the signal that has arrived, if one has.
+    pub(crate) fn caught(&self) -> Option<&'static str> {
+        let last = SIGNALLED.load(SeqCst).then(|| LAST_SIGNAL.load(SeqCst))?;
+        SIGNALS.iter().find(|&&(signal, _)| signal == last).map(|&(_, name)| name)
+    }
+
+    pub(crate) fn flag(&self) -> &'static AtomicBool {
+        &SIGNALLED
+    }
+}
+
+fn install(signal: libc::c_int) -> libc::sigaction {
+    // SAFETY: zeros are a valid `sigaction` with an empty mask, and the handler only stores to atomics.
+    unsafe {
+        let [mut action, mut replaced]: [libc::sigaction; 2] = std::mem::zeroed();
+        action.sa_sigaction = note_signal as extern "C" fn(libc::c_int) as usize;
+        // A second Ctrl-C ends the program at once, which loses only uncommitted work.
+        action.sa_flags =
+            libc::SA_RESTART | if signal == libc::SIGINT { libc::SA_RESETHAND } else { 0 };
+        libc::sigaction(signal, &action, &mut replaced);
+        replaced
+    }
+}
+
+impl Drop for SignalTrap {
+    fn drop(&mut self) {
+        let (count, replaced) = &mut *TRAPS.lock().expect("never poisoned");
+        *count -= 1;
+        for ((signal, _), action) in SIGNALS.iter().zip(replaced).filter(|_| *count == 0) {
+            // SAFETY: this is the action that `sigaction` itself returned for the signal.
+            unsafe { libc::sigaction(*signal, action, std::ptr::null_mut()) };
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! All that rank 0 works out and checks before anything is written.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use bytesize::ByteSize;
+
+use super::Prepared;
+use super::job::Options;
+use crate::array::Ranges;
+use crate::cluster::{Probe, Share, shares};
+use crate::error::{Error, ErrorKind, Result};
+use crate::output::claim::Wanted;
+use crate::output::publish::{file_names, folder_of};
+use crate::output::shard::overhead_bytes;
+use crate::output::{
+    Compression, Manifest, Merge, OutputPaths, Provenance, ResultLayout, Total, random_id,
+};
+use crate::schedule::{MemoryNeeds, MemoryPlan, fingerprint, result_layout};
+
+pub(super) struct Preflight<'a, 'p> {
+    pub job: &'a Prepared<'p>,
+    pub options: &'a Options,
+    /// By rank.
+    pub shares: Vec<Share>,
+    pub wanted: Wanted,
+}
+
+/// The bytes that a run will add to the disk, before any compression.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub(super) struct DiskNeeds {
+    pub shards: u64,
+    pub monolithic: u64,
+}
+
+impl<'a, 'p> Preflight<'a, 'p> {
+    pub(super) fn new(
+        job: &'a Prepared<'p>,
+        options: &'a Options,
+        probes: &[Probe],
+    ) -> Result<Self> {
+        let mut shares = shares(probes, options.max_memory);
+        shares
+            .iter_mut()
+            .for_each(|share| share.threads = options.threads.unwrap_or(share.threads));
+        let layout = result_layout(&job.declared, options.unit_size)?;
+        // The fingerprint decodes a chunk, so that must be known to fit.
+        let needs = memory_needs(job, options, &layout)?;
+        if needs.bytes_per_thread > shares[0].budget_bytes {
+            plan_memory(&needs, &shares, 0, layout.grid.unit_count())?;
+        }
+        let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
+        let input = job.declared.main().map(|main| &main.source.info().path);
+        let provenance = Provenance {
+            process: job.program.name().to_owned(),
+            process_version: job.program.version(),
+            parameters: serde_json::Value::from(job.program.parameters()?).to_string(),
+            input: input.map(|path| path.absolute().to_string()),
+            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            machine: probes[0].host.clone(),
+            shardwise_version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
+        let (generation, digest) = (random_id(), Default::default());
+        let manifest = Manifest {
+            generation,
+            fingerprint,
+            layout,
+            provenance,
+            masked,
+            replaces: None,
+            deleting: false,
+            digest,
+        };
+        let Options { overwrite, retry_failed, .. } = *options;
+        let wanted = Wanted {
+            manifest,
+            overwrite,
+            retry_failed,
+            fixes_geometry: options.unit_size.is_some(),
+        };
+        Ok(Self { job, options, shares, wanted })
+    }
+
+    /// Each rank's use of its memory. Rank 0 keeps books on all units, and the others on their share.
+    pub(super) fn memory(&self, layout: &ResultLayout) -> Result<(MemoryNeeds, Vec<MemoryPlan>)> {
+        let (needs, units, ranks) = (
+            memory_needs(self.job, self.options, layout)?,
+            layout.grid.unit_count(),
+            self.shares.len(),
+        );
+        let plans = (0..ranks).map(|rank| {
+            plan_memory(&needs, &self.shares, rank, if rank == 0 { units } else { units / ranks })
+        });
+        let plans = plans.collect::<Result<_>>()?;
+        Ok((needs, plans))
+    }
+
+    pub(super) fn disk(
+        &self,
+        layout: &ResultLayout,
+        pending: &Ranges,
+        needs_monolithic: bool,
+    ) -> DiskNeeds {
+        let indices = pending.iter().map(|unit| layout.grid.region(unit).len()).sum();
+        let columns = || layout.columns.iter();
+        let results: usize = columns()
+            .map(|column| column.elements(pending.len(), indices) * column.dtype.size())
+            .sum();
+        let totals: usize = layout.totals.iter().map(Total::bytes).sum();
+        let whole = columns().map(|column| column.bytes(&layout.grid)).sum::<usize>() + totals;
+        let books = overhead_bytes(layout, pending.len(), self.shares.len().min(pending.len()));
+        DiskNeeds {
+            shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
+            monolithic: if needs_monolithic && self.options.merge == Merge::Both {
+                whole as u64
+            } else {
+                0
+            },
+        }
+    }
+
+    /// How well results will compress is unknown, so then only the unsealed shards must fit.
+    pub(super) fn check_space(
+        &self,
+        paths: &OutputPaths,
+        needs: DiskNeeds,
+        freed: u64,
+    ) -> Result<()> {
+        let monolithic =
+            if self.options.compression == Compression::None { needs.monolithic } else { 0 };
+        let needed = needs.shards + monolithic;
+        let Some(free) = free_bytes(paths).map(|free| free + freed).filter(|&free| free < needed)
+        else {
+            return Ok(());
+        };
+        let hint =
+            if needs.shards <= free { "; --merge virtual needs only the shards" } else { "" };
+        Err(Error::io(format!(
+            "not enough disk space for {}: the job needs {} ({} for shards, {} for the monolithic file), and {} is free{hint}",
+            paths.monolithic.display(),
+            ByteSize(needed),
+            ByteSize(needs.shards),
+            ByteSize(monolithic),
+            ByteSize(free),
+        )))
+    }
+
+    /// Refuses an output that would replace or delete a file that the job reads, by any name.
+    pub(super) fn check_inputs_are_safe(&self, paths: &OutputPaths) -> Result<()> {
+        let ours: Vec<_> =
+            existing_files(paths)?.iter().map(|found| (found.dev(), found.ino())).collect();
+        let mut check = |_: &str, path: &Path| match path.metadata() {
+            Ok(found) if ours.contains(&(found.dev(), found.ino())) => {
+                Err(Error::refused(format!(
+                    "the output {} would replace {}, which the job reads as an input. Choose another output with -o",
+                    paths.monolithic.display(),
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        };
+        let sides = self.job.inputs.sides();
+        let mut sources = self
+            .job
+            .sources()
+            .chain(sides.iter().map(|side| &*side.source))
+            .filter(|_| !ours.is_empty());
+        sources.try_for_each(|source| source.for_each_file(&mut check))
+    }
+}
+
+fn memory_needs(
+    job: &Prepared<'_>,
+    options: &Options,
+    layout: &ResultLayout,
+) -> Result<MemoryNeeds> {
+    let multiplier = options.memory_multiplier.unwrap_or(job.declared.memory_multiplier);
+    super::job::check_multiplier(multiplier)?;
+    Ok(MemoryNeeds::new(
+        &job.declared,
+        job.inputs.mask.as_ref(),
+        layout,
+        multiplier,
+        options.compression,
+    ))
+}
+
+fn plan_memory(
+    needs: &MemoryNeeds,
+    shares: &[Share],
+    rank: usize,
+    units: usize,
+) -> Result<MemoryPlan> {
+    let share = &shares[rank];
+    needs.plan(share.budget_bytes, share.threads, units).map_err(|error| {
+        let tightest = share.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64);
+        let cause = tightest.map_or(String::new(), |limit| {
+            let (name, bytes, ranks, margin) = (&limit.name, ByteSize(limit.bytes), limit.ranks, ByteSize(share.margin_bytes));
+            format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
+        });
+        let advice = "Allow more memory, or use fewer ranks per node or a smaller --unit-size";
+        Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} {advice}", share.host))
+    })
+}
+
+fn existing_files(paths: &OutputPaths) -> Result<Vec<std::fs::Metadata>> {
+    let inside = file_names(&paths.folder)?.into_iter().map(|name| paths.folder.join(name));
+    Ok(inside.chain([paths.monolithic.clone()]).filter_map(|path| path.metadata().ok()).collect())
+}
+
+/// The space that `--overwrite` will free.
+pub(super) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
+    Ok(existing_files(paths)?.iter().map(|found| found.blocks() * 512).sum())
+}
+
+/// `None` where the file system does not say.
+pub(super) fn free_bytes(paths: &OutputPaths) -> Option<u64> {
+    let folder = if paths.folder.is_dir() { &paths.folder } else { folder_of(&paths.monolithic) };
+    let space = rustix::fs::statvfs(folder).ok().filter(|space| space.f_blocks > 0)?;
+    Some(space.f_bavail.saturating_mul(space.f_frsize))
+}

@@ -1,0 +1,116 @@
+//! The whole job's progress, on rank 0's standard error.
+
+use std::collections::VecDeque;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+/// The rate is averaged over this many of the latest advances, or this long, whichever is more.
+const WINDOW_SAMPLES: usize = 8;
+const WINDOW: Duration = Duration::from_secs(10);
+const REDRAW: Duration = Duration::from_millis(200);
+/// In a log the lines come ever more slowly, from the first to the longest gap.
+const FIRST_LINE: Duration = Duration::from_secs(2);
+const LONGEST_GAP: Duration = Duration::from_secs(60);
+
+pub(super) struct Meter {
+    total: usize,
+    done: usize,
+    /// When `done` had which value.
+    samples: VecDeque<(Instant, usize)>,
+    bar: Option<ProgressBar>,
+    shown: Instant,
+    gap: Duration,
+}
+
+impl Meter {
+    pub(super) fn new(done: usize, total: usize) -> Self {
+        let bar = has_terminal().then(|| {
+            let target = ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
+            let style = ProgressStyle::with_template("{bar:20} {msg}").expect("a valid template");
+            ProgressBar::with_draw_target(Some(total as u64), target).with_style(style)
+        });
+        let (now, gap) = (Instant::now(), if bar.is_some() { REDRAW } else { FIRST_LINE });
+        Self { total, done, samples: [(now, done)].into(), bar, shown: now, gap }
+    }
+
+    pub(super) fn advance(&mut self, positions: usize) {
+        self.record(positions, Instant::now());
+        if self.shown.elapsed() < self.gap {
+            return;
+        }
+        self.shown = Instant::now();
+        let line = self.line(self.shown);
+        if let Some(bar) = &self.bar {
+            bar.update(|state| state.set_pos(self.done as u64));
+            bar.set_message(line);
+        } else {
+            self.gap = LONGEST_GAP.min(2 * self.gap);
+            _ = writeln!(std::io::stderr(), "shardwise: {line}");
+        }
+    }
+
+    fn record(&mut self, positions: usize, now: Instant) {
+        self.done += positions;
+        if self.samples.back().is_some_and(|&(time, done)| done < self.done && now - time >= REDRAW)
+        {
+            self.samples.push_back((now, self.done));
+        }
+        while self.samples.len() > WINDOW_SAMPLES && now - self.samples[1].0 >= WINDOW {
+            self.samples.pop_front();
+        }
+    }
+
+    fn line(&self, now: Instant) -> String {
+        let (since, done_then) = self.samples[0];
+        let rate = (self.done - done_then) as f64 / (now - since).as_secs_f64().max(1e-9);
+        let left = Duration::try_from_secs_f64(self.total.saturating_sub(self.done) as f64 / rate);
+        format!(
+            "{}% ({} of {}), {} positions/s, {} remaining",
+            self.done as u128 * 100 / self.total.max(1) as u128,
+            HumanCount(self.done as u64),
+            HumanCount(self.total as u64),
+            if rate < 10.0 { format!("{rate:.2}") } else { HumanCount(rate as u64).to_string() },
+            left.map_or("unknown time".into(), |left| FormattedDuration(left).to_string()),
+        )
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// A launcher gives its ranks a pipe, and copies it to its own standard error.
+fn has_terminal() -> bool {
+    let launchers = || {
+        let path = format!("/proc/{}/fd/2", std::os::unix::process::parent_id());
+        std::fs::read_link(path).is_ok_and(|target| target.starts_with("/dev/pts"))
+    };
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let under_open_mpi = std::env::var_os("OMPI_COMM_WORLD_RANK").is_some();
+    let is_pipe = std::fs::read_link("/proc/self/fd/2").is_ok_and(|target| !target.is_absolute());
+    !is_dumb && (std::io::stderr().is_terminal() || under_open_mpi && is_pipe && launchers())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_follows_recent_batches() {
+        let mut meter = Meter::new(1000, 10_000);
+        let mut now = meter.samples[0].0;
+        assert_eq!(
+            meter.line(now),
+            "10% (1,000 of 10,000), 0.00 positions/s, unknown time remaining"
+        );
+        for positions in [[100; 60], [20; 60]].concat() {
+            now += Duration::from_secs(1);
+            meter.record(positions, now);
+        }
+        assert_eq!(meter.line(now), "82% (8,200 of 10,000), 20 positions/s, 00:01:30 remaining");
+    }
+}

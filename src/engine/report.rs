@@ -1,0 +1,77 @@
+//! What a run did.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::output::Status;
+
+/// The outcome of [`Job::run`](super::Job::run). Every rank gets one, but only rank 0's lists the
+/// shards and the ranks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The job as it stands now.
+    #[serde(flatten)]
+    pub status: Status,
+    /// The positions that this run computed and committed, failed ones too.
+    pub computed: usize,
+    /// The positions that earlier runs had computed.
+    pub reused: usize,
+    /// How many storage chunks of the input this run decoded, on all ranks.
+    pub chunks_decoded: u64,
+    /// The wall time.
+    pub seconds: f64,
+    /// What stopped the run early, if something did.
+    pub stopped_by: Option<String>,
+    /// What each rank did.
+    pub ranks: Vec<RankReport>,
+}
+
+/// What one rank did. Times are summed over its threads.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RankReport {
+    /// Its node.
+    pub host: String,
+    /// The threads that it computed on.
+    pub threads: usize,
+    /// The memory that it could use for the job.
+    pub memory_budget_bytes: u64,
+    /// The most memory that its whole process has held.
+    pub peak_memory_bytes: u64,
+    /// The positions that it computed and committed.
+    pub computed: usize,
+    /// How many batches it read.
+    pub batches: usize,
+    /// The positions in the largest of them.
+    pub largest_batch: usize,
+    /// How many storage chunks of the input it decoded.
+    pub chunks_decoded: u64,
+    /// Reading and decoding.
+    pub read_seconds: f64,
+    /// Converting, and in the hook.
+    pub compute_seconds: f64,
+    /// Writing results and adding to reductions.
+    pub write_seconds: f64,
+    /// Committing, which runs beside the rest.
+    pub commit_seconds: f64,
+}
+
+impl RankReport {
+    pub(super) fn add_batch(&mut self, positions: usize, reading: Duration) {
+        self.batches += 1;
+        self.largest_batch = self.largest_batch.max(positions);
+        self.read_seconds += reading.as_secs_f64();
+    }
+
+    pub(super) fn add_unit(&mut self, computing: Duration, writing: Duration) {
+        self.compute_seconds += computing.as_secs_f64();
+        self.write_seconds += writing.as_secs_f64();
+    }
+
+    pub(super) fn add_commit(&mut self, computed: usize, committing: Duration) {
+        self.computed += computed;
+        self.commit_seconds += committing.as_secs_f64();
+    }
+}

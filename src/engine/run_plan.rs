@@ -1,0 +1,268 @@
+//! What a run would do, worked out without writing anything.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::preflight::{DiskNeeds, Preflight, free_bytes, occupied_bytes};
+use crate::array::{DType, Ranges, shape_text};
+use crate::cluster::Share;
+use crate::error::Result;
+use crate::output::claim::{Found, find};
+use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
+use crate::schedule::{MemoryNeeds, MemoryPlan, decodes_per_chunk, slices};
+
+/// More ranks than this are shown only where their memory differs.
+const RANKS_SHOWN: usize = 8;
+
+/// The outcome of [`Job::plan`](super::Job::plan). `Display` shows the whole calculation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunPlan {
+    /// All positions, where a block counts as one.
+    pub positions: usize,
+    /// Those that are not yet committed at the output.
+    pub pending: usize,
+    /// The number of units.
+    pub units: usize,
+    /// The shape of the largest unit.
+    pub unit_shape: Vec<usize>,
+    /// The number of ranks.
+    pub ranks: usize,
+    /// The fewest threads of any rank.
+    pub threads: usize,
+    /// The least memory budget of any rank.
+    pub memory_budget_bytes: u64,
+    /// The fewest positions that any rank may hold at once.
+    pub max_positions_per_batch: u64,
+    /// The disk space that the run would take, before any compression.
+    pub disk_bytes: u64,
+    /// How often each storage chunk of the input would be decoded, on average, if it has chunks.
+    pub decodes_per_chunk: Option<f64>,
+    process: String,
+    input: Option<String>,
+    results: Vec<PlannedResult>,
+    memory: MemoryNeeds,
+    disk: DiskNeeds,
+    free_disk_bytes: Option<u64>,
+    slices: Vec<PlannedSlice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PlannedResult {
+    path: String,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PlannedSlice {
+    rank: usize,
+    share: Share,
+    memory: MemoryPlan,
+    units: usize,
+    first_and_last_unit: Option<(usize, usize)>,
+    positions: usize,
+}
+
+/// The job's manifest, its pending units, and whether the monolithic file is still to be made.
+fn remaining(
+    preflight: &Preflight<'_, '_>,
+    paths: Option<&OutputPaths>,
+) -> Result<(Manifest, Ranges, bool)> {
+    let wanted = &preflight.wanted;
+    Ok(match (paths, paths.map(|paths| find(paths, wanted)).transpose()?) {
+        (_, Some(Found::Monolithic(record))) => (record.manifest, Ranges::default(), false),
+        (Some(paths), Some(Found::Job { manifest, .. })) => {
+            let survey = Survey::take(paths, &manifest, wanted.retry_failed)?;
+            let (pending, merged) =
+                (survey.pending(), Record::if_current(&survey, MergedFile::Monolithic));
+            (*manifest, pending, merged.is_none())
+        }
+        _ => {
+            (wanted.manifest.clone(), (0..wanted.manifest.layout.grid.unit_count()).collect(), true)
+        }
+    })
+}
+
+impl RunPlan {
+    pub(super) fn new(preflight: &Preflight<'_, '_>) -> Result<Self> {
+        let paths = preflight.options.output.as_deref().map(OutputPaths::new).transpose()?;
+        paths.iter().try_for_each(|paths| {
+            paths.check_usable().and_then(|()| preflight.check_inputs_are_safe(paths))
+        })?;
+        let (manifest, pending, needs_monolithic) = remaining(preflight, paths.as_ref())?;
+        let (layout, declared) = (&manifest.layout, &preflight.job.declared);
+        let (memory, plans) = preflight.memory(layout)?;
+        let disk = preflight.disk(layout, &pending, needs_monolithic);
+        let freed =
+            paths.as_ref().filter(|_| preflight.options.overwrite).map_or(Ok(0), occupied_bytes)?;
+        let units = slices(&layout.grid, &pending, plans.len());
+        let limits = plans.iter().map(|plan| plan.batch_indices);
+        let decodes_per_chunk = decodes_per_chunk(declared, &layout.grid, units.iter().zip(limits));
+        let slices = (0..).zip(&preflight.shares).zip(plans).zip(&units).map(
+            |(((rank, share), memory), units)| PlannedSlice {
+                rank,
+                share: share.clone(),
+                memory,
+                units: units.len(),
+                first_and_last_unit: units.iter().next().zip(units.iter().next_back()),
+                positions: units.iter().map(|unit| layout.positions_in(unit)).sum(),
+            },
+        );
+        let slices: Vec<_> = slices.collect();
+        let columns = layout
+            .columns
+            .iter()
+            .map(|column| (&column.path, column.dtype, column.shape(&layout.grid)));
+        let results = columns.chain(
+            layout.totals.iter().map(|total| (&total.path, total.dtype, total.shape.clone())),
+        );
+        Ok(Self {
+            positions: layout.positions(),
+            pending: slices.iter().map(|slice| slice.positions).sum(),
+            units: layout.grid.unit_count(),
+            unit_shape: layout.grid.unit_shape(),
+            ranks: slices.len(),
+            threads: slices.iter().map(|slice| slice.memory.threads).min().unwrap_or(1),
+            memory_budget_bytes: slices
+                .iter()
+                .map(|slice| slice.share.budget_bytes)
+                .min()
+                .unwrap_or(0),
+            max_positions_per_batch: slices
+                .iter()
+                .map(|slice| slice.memory.max_positions)
+                .min()
+                .unwrap_or(0),
+            disk_bytes: disk.shards + disk.monolithic,
+            decodes_per_chunk,
+            process: format!("{} {}", manifest.provenance.process, manifest.provenance.parameters),
+            input: declared.main().map(|main| {
+                let info = main.source.info();
+                let chunks = info
+                    .chunk
+                    .as_deref()
+                    .map_or("not chunked".into(), |chunk| format!("chunks {}", shape_text(chunk)));
+                format!("{} {} {}, {chunks}", info.path, info.dtype, shape_text(&info.shape))
+            }),
+            results: results
+                .map(|(path, dtype, shape)| PlannedResult {
+                    path: format!("/{path}"),
+                    dtype,
+                    shape,
+                })
+                .collect(),
+            memory,
+            disk,
+            free_disk_bytes: paths.as_ref().and_then(free_bytes).map(|free| free + freed),
+            slices,
+        })
+    }
+
+    /// The part that every rank is sent, which does not grow with their number.
+    pub(super) fn without_slices(&self) -> Self {
+        Self { slices: Vec::new(), ..self.clone() }
+    }
+}
+
+impl fmt::Display for RunPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "process    {}", self.process)?;
+        self.input.iter().try_for_each(|input| writeln!(f, "input      {input}"))?;
+        for PlannedResult { path, dtype, shape } in &self.results {
+            writeln!(f, "result     {path} {dtype} {}", shape_text(shape))?;
+        }
+        let Self { positions, pending, units, ranks, memory, .. } = self;
+        writeln!(
+            f,
+            "positions  {positions} ({pending} pending), in {units} unit(s) of shape {}",
+            shape_text(&self.unit_shape)
+        )?;
+        match self.decodes_per_chunk {
+            Some(times) if times > 1.5 => writeln!(
+                f,
+                "decoding   each chunk {times:.1} times: {} positions share their chunks, and a rank needs {} to read them \
+                 together. More memory, fewer ranks or other chunks would lower that",
+                memory.tile_positions,
+                ByteSize(
+                    (memory.tile_positions as f64
+                        * memory.bytes_per_position as f64
+                        * memory.multiplier) as u64
+                ),
+            )?,
+            Some(_) => writeln!(f, "decoding   each chunk about once")?,
+            None => {}
+        }
+        let (total, [shards, monolithic]) =
+            (ByteSize(self.disk_bytes), [self.disk.shards, self.disk.monolithic].map(ByteSize));
+        write!(
+            f,
+            "disk       {total} before compression: {shards} of shards, {monolithic} of monolithic file"
+        )?;
+        match self.free_disk_bytes {
+            Some(free) if free < self.disk_bytes => {
+                writeln!(f, "; only {} is free", ByteSize(free))?
+            }
+            Some(free) => writeln!(f, "; {} is free", ByteSize(free))?,
+            None => writeln!(f)?,
+        }
+        writeln!(
+            f,
+            "memory     {} bytes per position, multiplier {}",
+            memory.bytes_per_position, memory.multiplier
+        )?;
+        writeln!(f, "ranks      {ranks}")?;
+        let mut last_budget = 0;
+        for slice in &self.slices {
+            let budget = std::mem::replace(&mut last_budget, slice.share.budget_bytes);
+            if slice.rank < RANKS_SHOWN || budget.abs_diff(last_budget) > budget / 10 {
+                slice.show(f, memory)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PlannedSlice {
+    fn show(&self, f: &mut fmt::Formatter<'_>, needs: &MemoryNeeds) -> fmt::Result {
+        let Self { rank, share, memory, units, positions, .. } = self;
+        writeln!(f, "\nrank {rank} on {}, {} thread(s)", share.host, memory.threads)?;
+        match self.first_and_last_unit {
+            Some((first, last)) => writeln!(
+                f,
+                "  slice    {positions} positions, in {units} unit(s) from {first} to {last}"
+            )?,
+            None => writeln!(f, "  slice    empty")?,
+        }
+        for limit in &share.limits {
+            let each = ByteSize(limit.bytes / limit.ranks as u64);
+            writeln!(
+                f,
+                "  limit    {}: {} / {} rank(s) = {each}",
+                limit.name,
+                ByteSize(limit.bytes),
+                limit.ranks
+            )?;
+        }
+        let [budget, margin, fixed] =
+            [share.budget_bytes, share.margin_bytes, memory.fixed_bytes].map(ByteSize);
+        writeln!(
+            f,
+            "  budget   {budget}: the least limit, less {margin} for the program and side inputs"
+        )?;
+        writeln!(f, "  fixed    {fixed} for decoding, accumulators and bookkeeping")?;
+        let (ceiling, bytes, multiplier) =
+            (memory.max_positions, needs.bytes_per_position, needs.multiplier);
+        writeln!(
+            f,
+            "  ceiling  {ceiling} positions = (budget - fixed) / ({bytes} bytes x {multiplier})"
+        )?;
+        writeln!(
+            f,
+            "  batches  {} at once, of up to {} positions",
+            memory.batches, memory.batch_positions
+        )
+    }
+}

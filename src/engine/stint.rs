@@ -1,0 +1,295 @@
+//! One rank computing one slice into one shard.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::job::Options;
+use super::queue::{Queue, Task};
+use super::stop::Stop;
+use super::workbench::Computed;
+use super::{Batch, Prepared, RankReport, Workbench};
+use crate::array::Ranges;
+use crate::error::{Error, Result};
+use crate::output::shard::{Entry, Lot, ShardWriter, seal};
+use crate::output::{Compression, Crew, Manifest};
+use crate::process::catch_panic;
+use crate::reduce::Accumulator;
+use crate::schedule::{Backlog, MemoryPlan};
+
+/// How long a stopping rank waits for the units that its threads are in the middle of.
+const GRACE: Duration = Duration::from_secs(2);
+/// How soon a stop is noticed. mpirun leaves a second between SIGTERM and SIGKILL.
+const TICK: Duration = Duration::from_millis(20);
+
+/// Units for one rank to compute.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Slice {
+    pub units: Ranges,
+    /// Those that a stored accumulator has counted already, and that are redone for their outputs.
+    pub covered: Ranges,
+}
+
+/// Units that are stored but not committed, and an accumulator that holds their contributions.
+struct Lane {
+    accumulator: Accumulator,
+    finished: Vec<(usize, Entry)>,
+}
+
+pub(super) struct StintEnd {
+    pub error: Option<Error>,
+    /// Some thread is still inside the hook.
+    pub has_stragglers: bool,
+}
+
+/// What stays the same for all of a rank's stints in one round.
+#[derive(Clone, Copy)]
+pub(super) struct Shift<'a, 'p> {
+    pub job: &'a Prepared<'p>,
+    pub options: &'a Options,
+    pub manifest: &'a Manifest,
+    pub memory: &'a MemoryPlan,
+    pub budget_bytes: u64,
+    pub stop: &'a Stop,
+    pub tally: &'a Tally,
+}
+
+/// What a rank has done so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    /// Positions stored, committed or not.
+    pub positions: AtomicUsize,
+    pub report: Mutex<RankReport>,
+}
+
+impl Tally {
+    pub(super) fn report(&self) -> MutexGuard<'_, RankReport> {
+        self.report.lock().expect("never poisoned")
+    }
+}
+
+pub(super) struct Stint<'a, 'p> {
+    shift: Shift<'a, 'p>,
+    slice: Slice,
+    queue: Queue<'a>,
+    started: Instant,
+    units_done: AtomicUsize,
+    /// Clean units add to any of these. The first holds all that has been committed.
+    clean: Vec<Mutex<Lane>>,
+    with_failures: Mutex<Lane>,
+    committing: Mutex<()>,
+    error: Mutex<Option<Error>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+impl<'a, 'p> Stint<'a, 'p> {
+    pub(super) fn new(shift: Shift<'a, 'p>, slice: Slice) -> Self {
+        let layout = &shift.manifest.layout;
+        let lane = || {
+            Mutex::new(Lane {
+                accumulator: Accumulator::new(&layout.reductions),
+                finished: Vec::new(),
+            })
+        };
+        Self {
+            shift,
+            queue: Queue::new(
+                Backlog::new(&layout.grid, &slice.units, shift.memory.batch_indices),
+                shift.memory.batches,
+            ),
+            slice,
+            started: Instant::now(),
+            units_done: AtomicUsize::new(0),
+            clean: std::iter::repeat_with(lane).take(shift.memory.lanes).collect(),
+            with_failures: lane(),
+            committing: Mutex::default(),
+            error: Mutex::default(),
+        }
+    }
+
+    /// Calls `end` once all that will be committed is. A straggler may delay the return past that.
+    pub(super) fn run(&self, shard: PathBuf, end: impl FnOnce(StintEnd)) {
+        let Shift { manifest, options, memory, stop, .. } = self.shift;
+        let mut end = Some(end);
+        let mut finish = |has_stragglers| {
+            end.take()
+                .into_iter()
+                .for_each(|end| end(StintEnd { error: lock(&self.error).take(), has_stragglers }));
+        };
+        self.attempt(|| {
+            let writer = ShardWriter::create(&shard, manifest, &self.slice.units)?;
+            std::thread::scope(|scope| {
+                let (alive, all_gone) = mpsc::channel::<()>();
+                for thread in 0..memory.threads.min(self.slice.units.len()) {
+                    let (alive, writer) = (alive.clone(), &writer);
+                    scope.spawn(move || {
+                        self.attempt(|| self.work(writer, thread));
+                        drop(alive);
+                    });
+                }
+                drop(alive);
+                if !self.commit_until_gone(&writer, &all_gone) {
+                    finish(true);
+                }
+            });
+            self.release_memory();
+            if options.compression == Compression::None || stop.is_set() {
+                return Ok(());
+            }
+            let crew =
+                Crew::new(&manifest.layout, memory.threads, self.shift.budget_bytes, stop.flag());
+            seal(&shard, manifest, options.compression, crew)
+        });
+        finish(false);
+    }
+
+    /// The first error stops the rank, and through it the job.
+    fn attempt(&self, work: impl FnOnce() -> Result<()>) {
+        if let Err(error) = catch_panic(work) {
+            lock(&self.error).get_or_insert(error);
+            self.shift.stop.set("an error");
+        }
+    }
+
+    /// Commits on time while the threads work on. Returns `false` if it gave up waiting for them.
+    fn commit_until_gone(&self, writer: &ShardWriter<'_>, all_gone: &mpsc::Receiver<()>) -> bool {
+        let (mut last_commit, mut stopping_since) = (Instant::now(), None);
+        loop {
+            let is_gone = all_gone.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+            if self.shift.stop.is_set() {
+                stopping_since.get_or_insert_with(Instant::now);
+            }
+            let is_out_of_patience = stopping_since.is_some_and(|since| since.elapsed() >= GRACE);
+            if is_gone
+                || stopping_since.is_some()
+                || last_commit.elapsed() + TICK >= self.shift.options.checkpoint_interval
+            {
+                last_commit = Instant::now();
+                self.attempt(|| self.commit(writer));
+            }
+            if is_gone || is_out_of_patience {
+                return is_gone;
+            }
+        }
+    }
+
+    fn work(&self, writer: &ShardWriter<'_>, thread: usize) -> Result<()> {
+        let Shift { job, manifest, options, memory, stop, tally, .. } = self.shift;
+        let mut bench = Workbench::new(job, &manifest.layout, options.keep_going);
+        let tile_units = manifest.layout.grid.tile_of(self.slice.units.runs()[0].start).len();
+        // Threads that will get no batch of their own help to decode instead.
+        let decoders =
+            memory.threads / memory.batches.min(self.slice.units.len().div_ceil(tile_units));
+        let mut last = None;
+        while let Some(task) = self.queue.next(last.take(), stop) {
+            let loaded = last.insert(match task {
+                Task::Help(loaded) => loaded,
+                Task::Read { mut batch, units, region, following } => {
+                    let began = Instant::now();
+                    batch.read(job, &region, decoders)?;
+                    following.iter().for_each(|region| Batch::prefetch(job, region));
+                    tally.report().add_batch(
+                        manifest.layout.status().elements(units.len(), region.len()),
+                        began.elapsed(),
+                    );
+                    self.queue.share(batch, units)
+                }
+            });
+            while let Some(unit) = loaded.claim().filter(|_| !stop.is_set()) {
+                let began = Instant::now();
+                let computed = bench.compute(&loaded.batch, unit)?;
+                let computing = began.elapsed();
+                self.store(writer, thread, unit, computed)?;
+                if options.checkpoint_interval.is_zero() {
+                    self.commit(writer)?;
+                }
+                tally.report().add_unit(computing, began.elapsed() - computing);
+            }
+        }
+        Ok(())
+    }
+
+    fn store(
+        &self,
+        writer: &ShardWriter<'_>,
+        thread: usize,
+        unit: usize,
+        computed: Computed<'_>,
+    ) -> Result<()> {
+        let Computed { columns, contributions, masked, failures } = computed;
+        let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
+        let entry = Entry { contributed, ..writer.store(unit, &columns, masked, failures)? };
+        let mut lane = lock(match Lot::of(entry.failed) {
+            Lot::Clean => &self.clean[thread % self.clean.len()],
+            Lot::WithFailures => &self.with_failures,
+        });
+        for (index, contribution) in contributions.into_iter().enumerate().filter(|_| contributed) {
+            contribution.into_iter().for_each(|bytes| lane.accumulator.add(index, bytes));
+        }
+        lane.finished.push((unit, entry));
+        self.units_done.fetch_add(1, Relaxed);
+        self.shift
+            .tally
+            .positions
+            .fetch_add(columns.last().map_or(0, |status| status.len()), Relaxed);
+        Ok(())
+    }
+
+    /// Threads wait only while an accumulator is copied out, never for a sync.
+    fn commit(&self, writer: &ShardWriter<'_>) -> Result<()> {
+        let (_one_at_a_time, began) = (lock(&self.committing), Instant::now());
+        let mut finished = Vec::new();
+        for (lot, lanes) in [
+            (Lot::Clean, &self.clean[..]),
+            (Lot::WithFailures, std::slice::from_ref(&self.with_failures)),
+        ] {
+            let all = &mut *lock(&lanes[0]);
+            for mut lane in lanes[1..].iter().map(lock).filter(|lane| !lane.finished.is_empty()) {
+                all.accumulator.absorb(&mut lane.accumulator);
+                all.finished.append(&mut lane.finished);
+            }
+            writer.store_accumulator(lot, &all.accumulator, &all.finished)?;
+            finished.append(&mut all.finished);
+        }
+        writer.commit(&finished)?;
+        let layout = &self.shift.manifest.layout;
+        let computed =
+            finished.iter().map(|(unit, entry)| layout.positions_in(*unit) - entry.masked as usize);
+        self.shift.tally.report().add_commit(computed.sum(), began.elapsed());
+        Ok(())
+    }
+
+    /// Sealing and merging get the budget that the batches had.
+    fn release_memory(&self) {
+        self.queue.release();
+        self.shift.job.set_cache_bytes(0);
+        self.clean
+            .iter()
+            .chain([&self.with_failures])
+            .for_each(|lane| lock(lane).accumulator = Accumulator::new(&[]));
+        crate::cluster::return_freed_memory();
+    }
+
+    /// About how long the units that are not yet read will take, or `None` if there are none.
+    pub(super) fn time_in_backlog(&self) -> Option<Duration> {
+        let backlog = Some(self.queue.backlog())
+            .filter(|&backlog| backlog > 0 && backlog < self.slice.units.len() || backlog > 1)?;
+        let started = self.units_done.load(Relaxed) + self.shift.memory.threads;
+        Some(self.started.elapsed().mul_f64(backlog as f64 / started as f64))
+    }
+
+    pub(super) fn give_away(&self) -> Slice {
+        let units = self.queue.give_away();
+        Slice {
+            covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),
+            units,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A few threads for sealing, merging and verifying, which stop when asked.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use super::ResultLayout;
+use crate::error::Result;
+
+/// Each keeps a shard open, and more would only queue for the disk.
+const MAX_THREADS: usize = 8;
+/// A thread holds at most a chunk as stored, decoded, cut to size, assembled, padded and encoded.
+const CHUNKS_PER_THREAD: usize = 6;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Crew<'a> {
+    threads: usize,
+    stop: &'a AtomicBool,
+}
+
+impl<'a> Crew<'a> {
+    /// As many of `threads` as `budget_bytes` allow, and at least one.
+    pub(crate) fn new(
+        layout: &ResultLayout,
+        threads: usize,
+        budget_bytes: u64,
+        stop: &'a AtomicBool,
+    ) -> Self {
+        let affordable =
+            budget_bytes / (CHUNKS_PER_THREAD * layout.largest_chunk_bytes()).max(1) as u64;
+        Self { threads: threads.min(affordable as usize).clamp(1, MAX_THREADS), stop }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    /// Runs `task` on `0..count`, about in order, each thread with a state from `start`.
+    /// Returns `false` if it was stopped first.
+    pub(crate) fn for_each<S>(
+        &self,
+        count: usize,
+        start: impl Fn() -> Result<S> + Sync,
+        task: impl Fn(&mut S, usize) -> Result<()> + Sync,
+    ) -> Result<bool> {
+        let (next, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let work = || {
+            let mut state = start()?;
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for number in numbers.take_while(|&number| number < count && !self.is_stopped()) {
+                task(&mut state, number).inspect_err(|_| next.store(count, Relaxed))?;
+                finished.fetch_add(1, Relaxed);
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..self.threads.min(count)).map(|_| scope.spawn(work)).collect();
+            let ours: Result<()> = work();
+            let joined = others
+                .into_iter()
+                .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            joined.fold(ours, Result::and)
+        })?;
+        Ok(finished.into_inner() == count)
+    }
+}

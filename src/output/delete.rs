@@ -1,0 +1,73 @@
+//! Deleting shards, once what they hold is safe elsewhere.
+
+use std::io::ErrorKind;
+
+use super::claim::remove_drafts;
+use super::merge::check_monolithic;
+use super::publish::{folder_of, remove_if_present, sync_folder};
+use super::{Crew, Damage, Manifest, MergedFile, OutputPaths, Record, Survey};
+use crate::error::{Context, Error, Result};
+
+/// Removes the damaged shards of a complete job that it no longer needs.
+pub(crate) fn retire_damaged(survey: &Survey<'_>) -> Result<()> {
+    let in_use = survey.shards_in_use();
+    let unused = survey.damage.units.keys().filter(|name| !in_use.contains(name));
+    let retired: Vec<_> = unused.chain(survey.unreadable.iter().map(|(name, _)| name)).collect();
+    // The note is a file like any other, so only names of shards are believed.
+    let shards = if retired.is_empty() { Vec::new() } else { survey.paths.shard_names()? };
+    let mut present = retired.iter().filter(|name| shards.contains(name));
+    present.try_for_each(|name| remove_if_present(&survey.paths.folder.join(name)))?;
+    Damage::update(survey.paths, |damage| damage.units.retain(|name, _| !retired.contains(&name)))
+}
+
+/// Reads the monolithic file back, and then deletes the folder. A rerun finishes what a kill
+/// interrupts. Returns `false` if the crew was stopped before anything was deleted.
+pub(crate) fn delete_shards(paths: &OutputPaths, crew: Crew<'_>) -> Result<bool> {
+    let monolithic = &paths.monolithic;
+    let shards = paths.shard_names()?;
+    if !shards.is_empty() {
+        let checked = Record::read(monolithic)
+            .and_then(|record| Ok((check_monolithic(monolithic, &record, crew)?, record)));
+        let manifest = match checked {
+            Ok((true, record)) => Manifest { deleting: true, ..record.manifest },
+            Ok((false, _)) => return Ok(false),
+            Err(error) => {
+                Damage { files: [MergedFile::Monolithic].into(), ..Damage::default() }
+                    .note(paths)?;
+                let path = monolithic.display();
+                return Err(Error::io(format!(
+                    "{path} is damaged ({error}), so the shards are kept. Run the job again"
+                )));
+            }
+        };
+        // An earlier run may have been killed between renaming it and syncing its folder.
+        sync_folder(folder_of(monolithic))?;
+        manifest.draft(paths)?.publish()?;
+    }
+    // The virtual file goes first, since without its shards it would read as fill values.
+    remove_if_present(&paths.virtual_file())?;
+    sync_folder(&paths.folder)?;
+    let rest =
+        shards.iter().map(|name| paths.folder.join(name)).chain([paths.reduced(), paths.damage()]);
+    rest.into_iter().try_for_each(|path| remove_if_present(&path))?;
+    remove_drafts(paths)?;
+    sync_folder(&paths.folder)?;
+    remove_if_present(&paths.manifest())?;
+    remove_folder(paths).map(|()| true)
+}
+
+/// Removes the lock and the folder, unless someone has put files of their own there.
+pub(crate) fn remove_folder(paths: &OutputPaths) -> Result<()> {
+    remove_if_present(&paths.lock())?;
+    match std::fs::remove_dir(&paths.folder) {
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::DirectoryNotEmpty | ErrorKind::NotADirectory | ErrorKind::NotFound
+            ) =>
+        {
+            Ok(())
+        }
+        removed => removed.context(|| format!("cannot delete {}", paths.folder.display())),
+    }
+}

@@ -1,0 +1,149 @@
+//! The geometry of a job's results: which box of each result a unit fills.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::{DType, Grid, Region};
+use crate::reduce::ReductionSpec;
+
+/// The values of `/status`.
+pub(crate) mod position_status {
+    pub(crate) const DONE: u8 = 1;
+    pub(crate) const FAILED: u8 = 2;
+    pub(crate) const MASKED: u8 = 3;
+}
+
+/// One axis of a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ResultAxis {
+    /// An axis of the grid, element for element.
+    Span(usize),
+    /// An axis of the grid, with one element per block.
+    Cell(usize),
+    /// An axis of this length, which every unit fills.
+    Whole(usize),
+}
+
+/// A dataset that units fill box by box: an output, or the status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Column {
+    /// Its path in the merged files, without the leading slash.
+    pub path: String,
+    pub dtype: DType,
+    pub axes: Vec<ResultAxis>,
+}
+
+impl Column {
+    fn lengths(&self, span: impl Fn(usize) -> usize, cell: impl Fn(usize) -> usize) -> Vec<usize> {
+        let length = |axis: &ResultAxis| match *axis {
+            ResultAxis::Span(axis) => span(axis),
+            ResultAxis::Cell(axis) => cell(axis),
+            ResultAxis::Whole(len) => len,
+        };
+        self.axes.iter().map(length).collect()
+    }
+
+    pub(crate) fn shape(&self, grid: &Grid) -> Vec<usize> {
+        self.lengths(|axis| grid.axes[axis].len(), |axis| grid.axes[axis].cell_count())
+    }
+
+    pub(crate) fn bytes(&self, grid: &Grid) -> usize {
+        self.shape(grid).iter().product::<usize>() * self.dtype.size()
+    }
+
+    /// The shape of the largest unit's box, which is also the chunk shape where there are chunks.
+    pub(crate) fn chunk(&self, grid: &Grid) -> Vec<usize> {
+        self.lengths(|axis| grid.axes[axis].longest_cell(), |_| 1)
+    }
+
+    pub(crate) fn chunk_bytes(&self, grid: &Grid) -> usize {
+        self.chunk(grid).iter().product::<usize>() * self.dtype.size()
+    }
+
+    /// The box of the unit in `cell`.
+    pub(crate) fn region(&self, grid: &Grid, cell: &[usize]) -> Region {
+        let range = |axis: &ResultAxis| match *axis {
+            ResultAxis::Span(axis) => grid.axes[axis].cell(cell[axis]),
+            ResultAxis::Cell(axis) => cell[axis]..cell[axis] + 1,
+            ResultAxis::Whole(len) => 0..len,
+        };
+        self.axes.iter().map(range).collect()
+    }
+
+    fn is_per_block(&self) -> bool {
+        self.axes.iter().any(|axis| matches!(axis, ResultAxis::Cell(_)))
+    }
+
+    /// The elements that belong to `units` units which cover `indices` indices of the grid.
+    pub(crate) fn elements(&self, units: usize, indices: usize) -> usize {
+        let item: usize = self.lengths(|_| 1, |_| 1).iter().product();
+        item * if self.is_per_block() { units } else { indices }
+    }
+
+    /// Whether every unit's box is exactly one chunk.
+    pub(crate) fn units_are_chunks(&self, grid: &Grid) -> bool {
+        self.is_per_block() || grid.axes.iter().all(|axis| axis.is_regular())
+    }
+
+    /// The cells of the units that fill part of a box.
+    pub(crate) fn cells_touching(&self, grid: &Grid, region: &Region) -> Region {
+        let mut on_grid: Vec<Range<usize>> = vec![0..0; grid.axes.len()];
+        for (axis, range) in self.axes.iter().zip(region.ranges()) {
+            if let ResultAxis::Span(axis) | ResultAxis::Cell(axis) = *axis {
+                on_grid[axis] = range;
+            }
+        }
+        let on_grid = on_grid.into_iter().collect();
+        if self.is_per_block() { on_grid } else { grid.cells_touching(&on_grid) }
+    }
+}
+
+/// A result that belongs to the whole job: a reduction, or a summary from `finish`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Total {
+    pub path: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Total {
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ResultLayout {
+    /// Over the position axes, or for blocks over all axes.
+    pub grid: Grid,
+    /// The outputs, and last the status.
+    pub columns: Vec<Column>,
+    pub reductions: Vec<ReductionSpec>,
+    pub totals: Vec<Total>,
+}
+
+impl ResultLayout {
+    pub(crate) fn status(&self) -> &Column {
+        self.columns.last().expect("the status is always a column")
+    }
+
+    /// The number of positions, where a block counts as one.
+    pub(crate) fn positions(&self) -> usize {
+        self.status().bytes(&self.grid)
+    }
+
+    pub(crate) fn positions_in(&self, unit: usize) -> usize {
+        self.status().elements(1, self.grid.region(unit).len())
+    }
+
+    pub(crate) fn largest_chunk_bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.chunk_bytes(&self.grid)).max().unwrap_or(0)
+    }
+}
+
+/// Where a result of this name lies in the merged files.
+pub(crate) fn result_path(name: &str) -> String {
+    format!("results/{name}")
+}

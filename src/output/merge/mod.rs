@@ -1,0 +1,95 @@
+//! The files made from the shards.
+
+mod monolithic;
+mod record;
+mod reduced;
+mod virtual_file;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub(crate) use monolithic::check_monolithic;
+pub(crate) use monolithic::publish_monolithic;
+pub(crate) use record::Record;
+pub(crate) use reduced::{check_totals, join_accumulators, publish_reduced};
+pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
+
+use super::unit_reader::check_units;
+use super::{Compression, Crew, Damage, MergedFile, Survey};
+use crate::error::{Error, Result};
+
+/// Which merged files a job makes. It prints and parses as `both`, `virtual` or `none`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Merge {
+    /// The virtual file and the monolithic file.
+    #[default]
+    Both,
+    /// Only the virtual file, which copies no data.
+    Virtual,
+    /// Neither. The shards can be merged later.
+    None,
+}
+
+impl fmt::Display for Merge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Both => "both",
+            Self::Virtual => "virtual",
+            Self::None => "none",
+        })
+    }
+}
+
+impl FromStr for Merge {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let known = [Self::Both, Self::Virtual, Self::None]
+            .into_iter()
+            .find(|merge| merge.to_string() == text);
+        known.ok_or_else(|| Error::usage("expected both, virtual or none"))
+    }
+}
+
+pub(crate) enum Merged {
+    Done,
+    Stopped,
+    /// Nothing damaged was published. The caller notes it, and recomputes if it can.
+    Damaged(Damage),
+}
+
+/// Publishes the merged files of a complete job that are asked for and not current.
+///
+/// The monolithic file is checked as it is copied. Without it, the shards that `is_suspect`
+/// picks are read once before the virtual file vouches for them.
+pub(crate) fn merge_complete(
+    survey: &Survey<'_>,
+    merge: Merge,
+    compression: Compression,
+    crew: Crew<'_>,
+    is_suspect: impl Fn(&str) -> bool,
+) -> Result<Merged> {
+    let Some(reduced) = Record::if_current(survey, MergedFile::Reduced) else {
+        return Ok(Merged::Damaged(Damage {
+            files: [MergedFile::Reduced].into(),
+            ..Damage::default()
+        }));
+    };
+    let needs_monolithic =
+        merge == Merge::Both && Record::if_current(survey, MergedFile::Monolithic).is_none();
+    // A virtual file that is there already is kept true, asked for or not.
+    if (merge != Merge::None || survey.paths.virtual_file().exists()) && !virtual_is_current(survey)
+    {
+        match check_units(survey, crew, |shard| !needs_monolithic && is_suspect(shard))? {
+            None => return Ok(Merged::Stopped),
+            Some(damage) if !damage.is_empty() => return Ok(Merged::Damaged(damage)),
+            Some(_) => publish_virtual(survey)?,
+        }
+    }
+    if needs_monolithic {
+        publish_monolithic(survey, &reduced, compression, crew)
+    } else {
+        Ok(Merged::Done)
+    }
+}

@@ -1,0 +1,84 @@
+//! What each merged file says of itself, which is enough to rerun, report on and verify the job.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::{DType, Region};
+use crate::error::{Error, Result};
+use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
+use crate::output::checked_json::{self, FORMAT_VERSION, check_format};
+use crate::output::{Compression, Counts, Failure, Manifest, MergedFile, Survey};
+
+const RECORD: &str = "shardwise/record";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub manifest: Manifest,
+    /// Stands for the results that the file was made from.
+    pub content: String,
+    /// Stands for the mappings, in the virtual file.
+    pub mappings: Option<String>,
+    /// Of the results, in the monolithic file.
+    pub compression: Compression,
+    pub counts: Counts,
+    pub failures: Vec<Failure>,
+    pub shards: Vec<String>,
+    /// The CRC-32 of each of the layout's totals, once they are known.
+    pub total_checksums: Option<Vec<u32>>,
+}
+
+impl Record {
+    pub(crate) fn of(survey: &Survey<'_>) -> Self {
+        Self {
+            manifest: survey.manifest.clone(),
+            content: survey.content_digest(),
+            mappings: None,
+            compression: Compression::None,
+            counts: survey.counts(),
+            failures: survey.failures(),
+            shards: survey.shards_in_use(),
+            total_checksums: None,
+        }
+    }
+
+    /// Call it on a new file before all else: a file too damaged to open is still known by the
+    /// generation near its start.
+    pub(super) fn write(&self, file: &mut NewFile) -> Result<()> {
+        let (root, provenance) = (file.root(), &self.manifest.provenance);
+        h5::write_tag(root, "generation", &self.manifest.generation)?;
+        write_attribute(root, "shardwise_format", &FORMAT_VERSION)?;
+        write_attribute(root, "process_version", &provenance.process_version)?;
+        for (name, text) in [
+            ("process", &provenance.process),
+            ("parameters", &provenance.parameters),
+            ("input", &provenance.input.clone().unwrap_or_default()),
+            ("time", &provenance.time),
+            ("machine", &provenance.machine),
+            ("shardwise_version", &provenance.shardwise_version),
+        ] {
+            write_text_attribute(root, name, text)?;
+        }
+        root.create_group("results").plain()?;
+        let bytes = checked_json::encode(self);
+        file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
+    }
+
+    /// A newer format is an error of kind `Refused`.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let file = h5::open(path)?;
+        let format = file.attr("shardwise_format").and_then(|format| format.read_scalar());
+        check_format(format.map_err(|_| Error::io("shardwise did not write it"))?)?;
+        let dataset = file.dataset(RECORD).plain()?;
+        let mut bytes = vec![0; dataset.size()];
+        h5::read_region(&dataset, DType::U8, &Region::whole(&[bytes.len()]), &mut bytes)?;
+        checked_json::decode(&bytes)
+    }
+
+    /// The record of `file`, if that was made from the results that the shards hold now.
+    pub(crate) fn if_current(survey: &Survey<'_>, file: MergedFile) -> Option<Self> {
+        let record = Self::read(&file.path(survey.paths)).ok()?;
+        (!survey.damage.files.contains(&file) && record.content == survey.content_digest())
+            .then_some(record)
+    }
+}

@@ -1,0 +1,75 @@
+//! `reduced.h5`: the reductions, and what `finish` made of them.
+
+use super::Record;
+use crate::array::{Buffer, Region};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Plain};
+use crate::output::publish::publish_hdf5;
+use crate::output::{Damage, MergedFile, Survey, Total};
+use crate::reduce::Accumulator;
+
+/// The most of a total that is held at once while it is copied or checked.
+const PIECE_BYTES: usize = 4 << 20;
+
+/// Joins the shards' accumulators, and returns the value of every reduction.
+pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
+    let specs = &survey.manifest.layout.reductions;
+    let (mut all, mut part) = (Accumulator::new(specs), Accumulator::new(specs));
+    for (shard, coverage) in &survey.accumulators {
+        let read =
+            survey.open(*shard).and_then(|reader| reader.read_accumulator(coverage, &mut part));
+        read.context(|| format!("cannot read {}", survey.shards[*shard].name))?;
+        all.absorb(&mut part);
+    }
+    drop(part);
+    (0..specs.len()).map(|index| all.result(index)).collect()
+}
+
+/// `values` holds one array for each of the layout's totals.
+pub(crate) fn publish_reduced(survey: &Survey<'_>, values: &[Buffer]) -> Result<()> {
+    let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
+    let record = Record { total_checksums, ..Record::of(survey) };
+    publish_hdf5(&survey.paths.reduced(), |file| {
+        record.write(file)?;
+        let mut totals = survey.manifest.layout.totals.iter().zip(values);
+        totals.try_for_each(|(total, bytes)| {
+            file.write(&total.path, total.dtype, &total.shape, bytes).map(drop)
+        })
+    })?;
+    Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))
+}
+
+/// Gives `visit` a total piece by piece, in C order. Damage is the inner error.
+pub(super) fn read_total(
+    file: &hdf5::File,
+    total: &Total,
+    checksum: u32,
+    mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
+) -> Result<Result<()>> {
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), Buffer::default());
+    for piece in Region::whole(&total.shape).pieces(PIECE_BYTES / total.dtype.size()) {
+        let bytes = buffer.reuse(piece.len() * total.dtype.size());
+        let read = file
+            .dataset(&total.path)
+            .plain()
+            .and_then(|found| h5::read_region(&found, total.dtype, &piece, bytes));
+        if read.is_err() {
+            return Ok(read.context(|| format!("/{}", total.path)));
+        }
+        hasher.update(bytes);
+        visit(&piece, bytes)?;
+    }
+    let is_sound = hasher.finalize() == checksum;
+    Ok(if is_sound {
+        Ok(())
+    } else {
+        Err(Error::io(format!("/{} fails its checksum", total.path)))
+    })
+}
+
+/// Checks every total of a merged file against the file's record.
+pub(crate) fn check_totals(file: &hdf5::File, record: &Record) -> Result<()> {
+    let mut totals =
+        record.manifest.layout.totals.iter().zip(record.total_checksums.iter().flatten());
+    totals.try_for_each(|(total, &checksum)| read_total(file, total, checksum, |_, _| Ok(()))?)
+}

@@ -1,0 +1,120 @@
+//! The names of a job's files.
+
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::publish::{cannot_write, file_names, folder_of};
+use crate::error::{Context, Error, Result};
+
+pub(crate) const REDUCED: &str = "reduced.h5";
+const FOLDER_SUFFIX: &str = ".shards";
+
+#[derive(Clone, Debug)]
+pub(crate) struct OutputPaths {
+    /// `OUT.h5`
+    pub monolithic: PathBuf,
+    /// `OUT.h5.shards`
+    pub folder: PathBuf,
+}
+
+impl OutputPaths {
+    pub(crate) fn new(output: &Path) -> Result<Self> {
+        let Some(text) = output.to_str() else {
+            return Err(Error::usage(format!(
+                "the output's name, {}, is not UTF-8",
+                output.display()
+            )));
+        };
+        if output.file_name().is_none() || text.ends_with('/') || text.ends_with("/.") {
+            return Err(Error::usage(format!(
+                "the output must name a file, and '{text}' does not"
+            )));
+        }
+        Ok(Self { monolithic: output.to_owned(), folder: format!("{text}{FOLDER_SUFFIX}").into() })
+    }
+
+    /// As [`OutputPaths::new`], but also takes the name of the folder, as tab completion offers it.
+    pub(crate) fn of_existing(output: &Path) -> Result<Self> {
+        let folder = output.to_str().filter(|_| output.is_dir());
+        let named = folder.and_then(|text| text.trim_end_matches('/').strip_suffix(FOLDER_SUFFIX));
+        Self::new(named.map_or(output, Path::new))
+    }
+
+    pub(crate) fn manifest(&self) -> PathBuf {
+        self.folder.join("manifest.json")
+    }
+
+    pub(crate) fn virtual_file(&self) -> PathBuf {
+        self.folder.join("virtual.h5")
+    }
+
+    pub(crate) fn reduced(&self) -> PathBuf {
+        self.folder.join(REDUCED)
+    }
+
+    pub(crate) fn damage(&self) -> PathBuf {
+        self.folder.join("damage.json")
+    }
+
+    pub(crate) fn lock(&self) -> PathBuf {
+        self.folder.join("lock")
+    }
+
+    /// The shards of every generation, sorted, which puts earlier attempts first.
+    pub(crate) fn shard_names(&self) -> Result<Vec<String>> {
+        let mut names = file_names(&self.folder)?;
+        names.retain(|name| ShardName::parse(name).is_some());
+        Ok(names)
+    }
+
+    /// Refuses a place where the files could not be put.
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        let refuse =
+            |why: String| Err(Error::io(format!("{}: {why}", cannot_write(&self.monolithic))));
+        let parent = folder_of(&self.monolithic);
+        if !parent.is_dir() {
+            return refuse(format!("there is no folder {}", parent.display()));
+        }
+        if metadata_if_present(&self.monolithic)?.is_some_and(|found| !found.is_file()) {
+            return refuse("it exists and is not a regular file".into());
+        }
+        if metadata_if_present(&self.folder)?.is_some_and(|found| !found.is_dir()) {
+            return refuse(format!("{} exists and is not a folder", self.folder.display()));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn metadata_if_present(path: &Path) -> Result<Option<Metadata>> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some).context(|| path.display()),
+    }
+}
+
+/// `shard-GENERATION-ATTEMPT-RANK-PART-RANDOM.h5`. The random part keeps apart two runs that
+/// start at once where locks do not work.
+pub(crate) struct ShardName<'a> {
+    generation_tag: &'a str,
+    pub attempt: usize,
+}
+
+const TAG_LEN: usize = 8;
+
+impl<'a> ShardName<'a> {
+    pub(crate) fn unique(generation: &str, attempt: usize, rank: usize, part: usize) -> String {
+        let (tag, random) = (&generation[..TAG_LEN], &super::random_id()[..12]);
+        format!("shard-{tag}-{attempt:06}-{rank:05}-{part:03}-{random}.h5")
+    }
+
+    pub(crate) fn parse(name: &'a str) -> Option<Self> {
+        let fields: Vec<_> = name.strip_prefix("shard-")?.strip_suffix(".h5")?.split('-').collect();
+        let [generation_tag, attempt, _rank, _part, _random] = fields[..] else { return None };
+        Some(Self { generation_tag, attempt: attempt.parse::<u32>().ok()? as usize })
+    }
+
+    pub(crate) fn is_of_generation(name: &str, generation: &str) -> bool {
+        ShardName::parse(name).is_some_and(|parsed| parsed.generation_tag == &generation[..TAG_LEN])
+    }
+}

@@ -1,0 +1,107 @@
+//! Stored accumulators. A unit cannot be subtracted again, so each is stored together with the
+//! set of units that it covers, under one checksum, in the older of two alternating records.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use crate::array::Ranges;
+use crate::output::ResultLayout;
+use crate::reduce::Accumulator;
+
+/// The checksum, then the sequence number, as two little-endian `u64`.
+const HEADER_BYTES: usize = 16;
+
+/// Units with a failed position add to an accumulator of their own, which a retry can drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lot {
+    Clean,
+    WithFailures,
+}
+
+impl Lot {
+    pub(crate) const BOTH: [Self; 2] = [Self::Clean, Self::WithFailures];
+
+    pub(crate) fn of(failed_positions: u32) -> Self {
+        if failed_positions == 0 { Self::Clean } else { Self::WithFailures }
+    }
+}
+
+/// A whole record, and the slots whose units it covers.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Coverage {
+    pub lot: Lot,
+    pub sequence: u64,
+    pub slots: Ranges,
+}
+
+pub(super) fn record_bytes(layout: &ResultLayout, slots: usize) -> usize {
+    match layout.reductions.as_slice() {
+        [] => 0,
+        reductions => HEADER_BYTES + slots.div_ceil(8) + Accumulator::bytes_for(reductions),
+    }
+}
+
+/// A shard's four records.
+pub(super) struct Records<'a> {
+    pub file: &'a File,
+    pub offset: u64,
+    pub layout: &'a ResultLayout,
+    pub slots: usize,
+}
+
+impl Records<'_> {
+    fn offset_of(&self, lot: Lot, sequence: u64) -> u64 {
+        self.offset + (2 * lot as u64 + sequence % 2) * record_bytes(self.layout, self.slots) as u64
+    }
+
+    /// `covered` has one bit per slot, lowest first.
+    pub(super) fn write(
+        &self,
+        lot: Lot,
+        sequence: u64,
+        covered: &[u8],
+        state: &[u8],
+    ) -> io::Result<()> {
+        let mut head = [&[0; 8][..], &sequence.to_le_bytes(), covered].concat();
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&head[8..]);
+        hasher.update(state);
+        head[..4].copy_from_slice(&hasher.finalize().to_le_bytes());
+        let offset = self.offset_of(lot, sequence);
+        self.file.write_all_at(state, offset + head.len() as u64)?;
+        self.file.write_all_at(&head, offset)
+    }
+
+    /// Reads the record where `sequence` would lie, and gives its state to `visit` piece by piece.
+    /// `None` if it was never written or is not whole.
+    pub(super) fn read(
+        &self,
+        lot: Lot,
+        sequence: u64,
+        mut visit: impl FnMut(&[u8]),
+    ) -> io::Result<Option<Coverage>> {
+        let offset = self.offset_of(lot, sequence);
+        let mut head = vec![0; HEADER_BYTES + self.slots.div_ceil(8)];
+        self.file.read_exact_at(&mut head, offset)?;
+        let (words, covered) = (head.as_chunks::<8>().0, &head[HEADER_BYTES..]);
+        let (checksum, sequence) = (u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1]));
+        if sequence == 0 {
+            return Ok(None);
+        }
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&head[8..]);
+        let len = record_bytes(self.layout, self.slots);
+        let mut buffer = vec![0; len.min(1 << 18)];
+        for start in (head.len()..len).step_by(buffer.len()) {
+            let piece_len = buffer.len().min(len - start);
+            let piece = &mut buffer[..piece_len];
+            self.file.read_exact_at(piece, offset + start as u64)?;
+            hasher.update(piece);
+            visit(piece);
+        }
+        let slots =
+            (0..self.slots).filter(|slot| covered[slot / 8] >> (slot % 8) & 1 == 1).collect();
+        Ok((checksum == u64::from(hasher.finalize())).then_some(Coverage { lot, sequence, slots }))
+    }
+}

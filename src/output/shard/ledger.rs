@@ -1,0 +1,58 @@
+//! A shard's row of counts and checksums for each unit.
+
+use crate::array::bytes_of;
+use crate::output::ResultLayout;
+
+const FIXED_WORDS: usize = 5;
+
+/// What is known of a finished unit without reading its data.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub failed: u32,
+    pub masked: u32,
+    /// Whether it added to this shard's accumulators. A unit redone only for its outputs does not.
+    pub contributed: bool,
+    pub reasons_checksum: u32,
+    /// The CRC-32 of the unit's box of each column.
+    pub checksums: Box<[u32]>,
+}
+
+impl Entry {
+    pub(super) fn words(layout: &ResultLayout) -> usize {
+        FIXED_WORDS + layout.columns.len()
+    }
+
+    pub(super) fn status(&self) -> u8 {
+        if self.failed == 0 { super::COMMITTED } else { super::COMMITTED_WITH_FAILURES }
+    }
+
+    /// The row's last word checks the rest, and ties it to its unit and generation.
+    pub(super) fn to_row(&self, generation: &str, unit: usize) -> Vec<u32> {
+        let mut row =
+            vec![self.failed, self.masked, self.contributed.into(), self.reasons_checksum];
+        row.extend(&self.checksums);
+        row.push(row_checksum(generation, unit, &row));
+        row
+    }
+
+    pub(super) fn from_row(generation: &str, unit: usize, row: &[u32]) -> Option<Self> {
+        let (&checksum, words) = row.split_last()?;
+        let (&[failed, masked, contributed, reasons_checksum], checksums) =
+            words.split_first_chunk()?;
+        (checksum == row_checksum(generation, unit, words)).then(|| Self {
+            failed,
+            masked,
+            contributed: contributed != 0,
+            reasons_checksum,
+            checksums: checksums.into(),
+        })
+    }
+}
+
+fn row_checksum(generation: &str, unit: usize, words: &[u32]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(generation.as_bytes());
+    hasher.update(&(unit as u64).to_le_bytes());
+    hasher.update(bytes_of(words));
+    hasher.finalize()
+}

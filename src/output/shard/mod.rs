@@ -1,0 +1,85 @@
+//! Shards: the HDF5 files that ranks write, one slot per unit.
+//!
+//! HDF5 has no journal, so a shard is published with all its metadata final, and from then on
+//! only raw bytes are written, at known offsets. `docs/output-format.md` lists its datasets.
+
+mod coverage;
+mod ledger;
+mod reader;
+mod seal;
+mod slots;
+mod writer;
+
+pub(crate) use coverage::{Coverage, Lot};
+pub(crate) use ledger::Entry;
+pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
+pub(crate) use seal::seal;
+pub(crate) use slots::Slots;
+pub(crate) use writer::ShardWriter;
+
+use super::checked_json::FORMAT_VERSION;
+use super::{Column, Manifest, ResultLayout, failures::REASON_BYTES};
+use crate::array::{DType, bytes_of};
+use crate::error::Result;
+use crate::h5::{Layout, NewFile, write_attribute, write_tag};
+
+/// The values of a shard's `status`, which commits a slot. Zero, as preallocated, is pending.
+const COMMITTED: u8 = 1;
+const COMMITTED_WITH_FAILURES: u8 = 2;
+
+/// A sealed shard has other dataset names, so that a mapping meant for one kind cannot misread the other.
+pub(crate) fn dataset_name(column: &Column, sealed: bool) -> String {
+    format!("{}/{}", if sealed { "sealed" } else { "data" }, column.path)
+}
+
+/// Where the bookkeeping datasets lie in the file.
+#[derive(Clone, Copy)]
+struct Books {
+    status: u64,
+    ledger: u64,
+    reasons: u64,
+    accumulators: u64,
+}
+
+impl Books {
+    fn locate(
+        layout: &ResultLayout,
+        slots: usize,
+        mut offset: impl FnMut(&str, DType, &[usize]) -> Result<u64>,
+    ) -> Result<Self> {
+        Ok(Self {
+            status: offset("status", DType::U8, &[slots])?,
+            ledger: offset("ledger", DType::U32, &[slots, Entry::words(layout)])?,
+            reasons: offset("reasons", DType::U8, &[slots, REASON_BYTES])?,
+            accumulators: offset(
+                "accumulators",
+                DType::U8,
+                &[2, 2, coverage::record_bytes(layout, slots)],
+            )?,
+        })
+    }
+
+    /// Writes what every shard starts with.
+    fn create(file: &mut NewFile, manifest: &Manifest, slots: &Slots) -> Result<Self> {
+        let units: Vec<u64> = slots.units().iter().map(|&unit| unit as u64).collect();
+        write_attribute(file.root(), "shardwise_format", &FORMAT_VERSION)?;
+        write_tag(file.root(), "generation", &manifest.generation)?;
+        write_tag(file.root(), "fingerprint", manifest.digest())?;
+        write_attribute(file.root(), "units_checksum", &crc32fast::hash(bytes_of(&units)))?;
+        file.write("units", DType::U64, &[units.len()], bytes_of(&units))?;
+        Self::locate(&manifest.layout, units.len(), |name, dtype, shape| {
+            preallocate(file, name, dtype, shape)
+        })
+    }
+}
+
+/// Returns the new dataset's offset, which means nothing if it is empty.
+fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) -> Result<u64> {
+    crate::h5::offset_of(&file.dataset(name, dtype, shape, Layout::Preallocated)?)
+}
+
+/// The bytes that shards of `units` units in all take besides their results, at most.
+pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
+    let per_shard = (32 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
+    (units * (9 + 4 * Entry::words(layout))) as u64 + per_shard as u64 * shards as u64
+}

@@ -1,0 +1,161 @@
+//! Filling a new shard, in the commit order: data, sync, status, sync.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::coverage::Records;
+use super::{Books, Entry, Lot, Slots, dataset_name, preallocate};
+use crate::array::{Ranges, bytes_of};
+use crate::error::{Context, Error, Result};
+use crate::output::failures::{self, REASON_BYTES};
+use crate::output::publish::{Draft, cannot_write, start_write_back};
+use crate::output::{Failure, Manifest};
+use crate::reduce::Accumulator;
+
+/// Smaller writes share pages with their neighbours, which would then go to the disk twice.
+const EARLY_WRITE_BACK_BYTES: usize = 128 << 10;
+
+/// Any number of threads may store units at once; none needs libhdf5's lock.
+pub(crate) struct ShardWriter<'m> {
+    manifest: &'m Manifest,
+    path: PathBuf,
+    file: File,
+    slots: Slots,
+    books: Books,
+    column_offsets: Vec<u64>,
+    committed: Mutex<Committed>,
+}
+
+/// What the file's bookkeeping holds.
+struct Committed {
+    status: Vec<u8>,
+    ledger: Vec<u32>,
+    /// For each lot, the last sequence number and a bit per covered slot.
+    coverage: [(u64, Vec<u8>); 2],
+    /// After a failed sync the kernel may have dropped the data, and a second one would succeed.
+    broken: bool,
+}
+
+impl<'m> ShardWriter<'m> {
+    /// Publishes a shard with a slot for each of `units`, all pending.
+    pub(crate) fn create(path: &Path, manifest: &'m Manifest, units: &Ranges) -> Result<Self> {
+        let layout = &manifest.layout;
+        let slots = Slots::new(&layout.grid, units.iter().collect());
+        let draft = Draft::new(path)?;
+        let (books, column_offsets) = draft.write_hdf5(|file| {
+            let books = Books::create(file, manifest, &slots)?;
+            let offsets = layout.columns.iter().map(|column| {
+                preallocate(
+                    file,
+                    &dataset_name(column, false),
+                    column.dtype,
+                    &[slots.flat_len(column)],
+                )
+            });
+            Ok((books, offsets.collect::<Result<_>>()?))
+        })?;
+        let committed = Mutex::new(Committed {
+            status: vec![0; units.len()],
+            ledger: vec![0; units.len() * Entry::words(layout)],
+            coverage: [0, 1].map(|_| (0, vec![0; units.len().div_ceil(8)])),
+            broken: false,
+        });
+        let file = draft.publish()?;
+        Ok(Self { manifest, path: path.to_owned(), file, slots, books, column_offsets, committed })
+    }
+
+    /// Writes a unit's box of every column, and returns what a commit needs to vouch for them.
+    pub(crate) fn store(
+        &self,
+        unit: usize,
+        columns: &[&[u8]],
+        masked: usize,
+        failures: Vec<Failure>,
+    ) -> Result<Entry> {
+        let slot = self.slots.slot_of(unit);
+        let failed: usize = failures.iter().map(|failure| failure.positions).sum();
+        let checksums = columns.iter().map(|bytes| crc32fast::hash(bytes)).collect();
+        let mut entry =
+            Entry { failed: failed as u32, masked: masked as u32, checksums, ..Entry::default() };
+        for ((column, start), bytes) in
+            self.manifest.layout.columns.iter().zip(&self.column_offsets).zip(columns)
+        {
+            let (elements, size) = (self.slots.elements(column, slot), column.dtype.size());
+            assert_eq!(bytes.len(), elements.len() * size, "a unit fills its slot exactly");
+            let offset = start + (elements.start * size) as u64;
+            self.file.write_all_at(bytes, offset).context(|| cannot_write(&self.path))?;
+            if bytes.len() >= EARLY_WRITE_BACK_BYTES {
+                start_write_back(&self.file, offset, bytes.len());
+            }
+        }
+        if failed > 0 {
+            let reasons = failures::encode(failures);
+            entry.reasons_checksum = crc32fast::hash(&reasons);
+            let offset = self.books.reasons + (slot * REASON_BYTES) as u64;
+            self.file.write_all_at(&reasons, offset).context(|| cannot_write(&self.path))?;
+        }
+        Ok(entry)
+    }
+
+    /// Writes an accumulator that has gained `finished` since the last commit. A commit of those
+    /// units must follow before this is called again for the same lot.
+    pub(crate) fn store_accumulator(
+        &self,
+        lot: Lot,
+        accumulator: &Accumulator,
+        finished: &[(usize, Entry)],
+    ) -> Result<()> {
+        let mut gained = finished.iter().filter(|(_, entry)| entry.contributed).peekable();
+        if gained.peek().is_none() {
+            return Ok(());
+        }
+        self.unless_broken(|committed| {
+            let (sequence, covered) = &mut committed.coverage[lot as usize];
+            *sequence += 1;
+            gained
+                .map(|&(unit, _)| self.slots.slot_of(unit))
+                .for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
+            let (layout, slots) = (&self.manifest.layout, self.slots.units().len());
+            let records =
+                Records { file: &self.file, offset: self.books.accumulators, layout, slots };
+            records.write(lot, *sequence, covered, accumulator.bytes())
+        })
+    }
+
+    /// Makes stored units count. No status reaches the disk before what it vouches for.
+    pub(crate) fn commit(&self, finished: &[(usize, Entry)]) -> Result<()> {
+        let slots = || finished.iter().map(|&(unit, _)| self.slots.slot_of(unit));
+        let (Some(first), Some(last)) = (slots().min(), slots().max()) else { return Ok(()) };
+        let words = Entry::words(&self.manifest.layout);
+        self.unless_broken(|committed| {
+            for (slot, (unit, entry)) in slots().zip(finished) {
+                let row = entry.to_row(&self.manifest.generation, *unit);
+                committed.ledger[slot * words..][..words].copy_from_slice(&row);
+                committed.status[slot] = entry.status();
+            }
+            // Rows in between are written again as they were, which a torn write cannot harm.
+            let rows = bytes_of(&committed.ledger[first * words..(last + 1) * words]);
+            self.file.write_all_at(rows, self.books.ledger + (first * words * 4) as u64)?;
+            self.file.sync_data()?;
+            self.file
+                .write_all_at(&committed.status[first..=last], self.books.status + first as u64)?;
+            self.file.sync_data()
+        })
+    }
+
+    fn unless_broken(&self, write: impl FnOnce(&mut Committed) -> io::Result<()>) -> Result<()> {
+        let mut committed = self.committed.lock().expect("never poisoned");
+        if committed.broken {
+            return Err(Error::io(format!(
+                "{}: an earlier commit failed",
+                cannot_write(&self.path)
+            )));
+        }
+        let written = write(&mut committed);
+        committed.broken = written.is_err();
+        written.context(|| cannot_write(&self.path))
+    }
+}

@@ -1,0 +1,172 @@
+//! How far a job has got, from its files alone.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::merge::virtual_is_current;
+use super::paths::metadata_if_present;
+use super::{Counts, Failure, Manifest, MergedFile, OutputPaths, Record, Survey};
+use crate::error::{Context, Error, Result};
+
+/// Whether a job is finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum State {
+    /// Every position is done or masked.
+    Complete,
+    /// Work remains. Running the job again resumes it.
+    Partial,
+    /// No work remains, but some positions failed.
+    CompleteWithFailures,
+}
+
+/// How far a job has got. Only committed work counts, and a block counts as one position.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether it is finished.
+    pub state: State,
+    /// The process's name.
+    pub process: String,
+    /// All positions: the sum of the next four.
+    pub positions: usize,
+    /// Positions computed.
+    pub done: usize,
+    /// Positions that failed.
+    pub failed: usize,
+    /// Positions that the mask excludes.
+    pub masked: usize,
+    /// Positions still to compute.
+    pub pending: usize,
+    /// Why positions failed.
+    pub failures: Vec<Failure>,
+    /// The monolithic file, if it holds the current results.
+    pub monolithic_file: Option<PathBuf>,
+    /// The virtual file, if it maps the current results.
+    pub virtual_file: Option<PathBuf>,
+    /// What each shard holds.
+    pub shards: Vec<ShardStatus>,
+}
+
+/// What one shard holds, in positions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShardStatus {
+    /// The file's name.
+    pub name: String,
+    /// Computed, and taken from this shard.
+    pub done: usize,
+    /// Failed, and taken from this shard.
+    pub failed: usize,
+    /// Masked, and taken from this shard.
+    pub masked: usize,
+    /// With a slot in this shard, and not yet complete in any.
+    pub pending: usize,
+    /// Why the shard cannot be read, if it cannot.
+    pub error: Option<String>,
+}
+
+/// A job as its files describe it.
+pub(crate) enum StoredJob {
+    Sharded(Box<Manifest>),
+    Monolithic(Box<Record>),
+}
+
+impl StoredJob {
+    pub(crate) fn open(paths: &OutputPaths) -> Result<Self> {
+        let has_monolithic = metadata_if_present(&paths.monolithic)?.is_some();
+        match Manifest::load(paths)? {
+            Some(manifest) if !(manifest.deleting && has_monolithic) => {
+                Ok(Self::Sharded(Box::new(manifest)))
+            }
+            _ if has_monolithic => Record::read(&paths.monolithic)
+                .map(Box::new)
+                .map(Self::Monolithic)
+                .context(|| paths.monolithic.display()),
+            _ => {
+                let (output, manifest) = (paths.monolithic.display(), paths.manifest());
+                Err(Error::input(format!(
+                    "there is no job at {output}: neither it nor {} exists",
+                    manifest.display()
+                )))
+            }
+        }
+    }
+}
+
+impl Status {
+    /// Reads the state of the job whose output is `output`, also while it runs or after a crash.
+    pub fn of(output: impl AsRef<Path>) -> Result<Self> {
+        let paths = OutputPaths::of_existing(output.as_ref())?;
+        Ok(match StoredJob::open(&paths)? {
+            StoredJob::Sharded(manifest) => {
+                Self::of_survey(&Survey::take(&paths, &manifest, false)?)
+            }
+            StoredJob::Monolithic(record) => Self::of_record(&paths, &record),
+        })
+    }
+
+    fn new(manifest: &Manifest, counts: Counts, is_finished: bool, failures: Vec<Failure>) -> Self {
+        let (positions, masked) = (manifest.layout.positions(), counts.masked.max(manifest.masked));
+        Self {
+            state: match counts.failed {
+                _ if !is_finished => State::Partial,
+                0 => State::Complete,
+                _ => State::CompleteWithFailures,
+            },
+            process: manifest.provenance.process.clone(),
+            positions,
+            done: counts.done,
+            failed: counts.failed,
+            masked,
+            pending: positions - counts.done - counts.failed - masked,
+            failures,
+            monolithic_file: None,
+            virtual_file: None,
+            shards: Vec::new(),
+        }
+    }
+
+    pub(crate) fn of_record(paths: &OutputPaths, record: &Record) -> Self {
+        let status = Self::new(&record.manifest, record.counts, true, record.failures.clone());
+        Self { monolithic_file: Some(paths.monolithic.clone()), ..status }
+    }
+
+    pub(crate) fn of_survey(survey: &Survey<'_>) -> Self {
+        let is_current = |file| survey.is_complete() && Record::if_current(survey, file).is_some();
+        let mut supplied = vec![Counts::default(); survey.shards.len()];
+        survey
+            .complete()
+            .for_each(|(_, origin)| supplied[origin.shard] += survey.counts_at(origin));
+        let readable =
+            survey.shards.iter().zip(supplied).map(|(shard, Counts { done, failed, masked })| {
+                let (slots, status) = (&shard.contents.slots, survey.manifest.layout.status());
+                let open = (0..slots.units().len())
+                    .filter(|&slot| survey.origins[slots.units()[slot]].is_none());
+                let pending = open.map(|slot| slots.elements(status, slot).len()).sum();
+                ShardStatus { name: shard.name.clone(), done, failed, masked, pending, error: None }
+            });
+        let unreadable = survey.unreadable.iter().map(|(name, error)| ShardStatus {
+            name: name.clone(),
+            done: 0,
+            failed: 0,
+            masked: 0,
+            pending: 0,
+            error: Some(error.to_string()),
+        });
+        Self {
+            monolithic_file: is_current(MergedFile::Monolithic)
+                .then(|| survey.paths.monolithic.clone()),
+            virtual_file: virtual_is_current(survey).then(|| survey.paths.virtual_file()),
+            shards: readable.chain(unreadable).collect(),
+            ..Self::new(
+                survey.manifest,
+                survey.counts(),
+                is_current(MergedFile::Reduced),
+                survey.failures(),
+            )
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Checking a job's files against their checksums.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+
+use serde::Serialize;
+
+use super::merge::{check_monolithic, check_totals};
+use super::shard::Lot;
+use super::status::StoredJob;
+use super::survey::Shard;
+use super::unit_reader::check_units;
+use super::{Crew, Damage, MergedFile, OutputPaths, Record, ResultLayout, Survey};
+use crate::error::Result;
+use crate::h5;
+
+/// What reading all of a job's files has shown.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// What is wrong, each with its file. Work that is merely pending is no problem.
+    pub problems: Vec<String>,
+    /// How many files were read.
+    pub files: usize,
+}
+
+impl Verification {
+    /// Reads the shards and merged files of the job whose output is `output`. Damage is noted
+    /// beside the shards, so that running the job again recomputes just what was lost.
+    pub fn of(output: impl AsRef<Path>) -> Result<Self> {
+        let paths = OutputPaths::of_existing(output.as_ref())?;
+        let mut check = Check { paths: &paths, report: Self::default(), damage: Damage::default() };
+        match StoredJob::open(&paths)? {
+            StoredJob::Monolithic(_) => check.merged_file(MergedFile::Monolithic, None),
+            StoredJob::Sharded(manifest) => {
+                check.sharded(&Survey::take(&paths, &manifest, false)?)?
+            }
+        }
+        if !check.damage.is_empty() {
+            let noted = std::fs::create_dir_all(&paths.folder)
+                .map_err(Into::into)
+                .and_then(|()| check.damage.note(&paths));
+            noted.unwrap_or_else(|error| {
+                log::warn!("the damage could not be noted for the next run: {error}")
+            });
+        }
+        Ok(check.report)
+    }
+}
+
+fn crew(layout: &ResultLayout) -> Crew<'static> {
+    static NEVER: AtomicBool = AtomicBool::new(false);
+    Crew::new(
+        layout,
+        std::thread::available_parallelism().map_or(1, usize::from),
+        256 << 20,
+        &NEVER,
+    )
+}
+
+struct Check<'a> {
+    paths: &'a OutputPaths,
+    report: Verification,
+    damage: Damage,
+}
+
+impl Check<'_> {
+    fn problem(&mut self, path: &Path, what: impl std::fmt::Display) {
+        self.report.problems.push(format!("{}: {what}", path.display()));
+    }
+
+    fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
+        self.damage =
+            check_units(survey, crew(&survey.manifest.layout), |_| true)?.unwrap_or_default();
+        survey.shards.iter().for_each(|shard| self.shard(survey, shard));
+        for (name, error) in &survey.unreadable {
+            self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
+        }
+        self.report.files += survey.shards.len() + survey.unreadable.len();
+        for file in [MergedFile::Reduced, MergedFile::Virtual, MergedFile::Monolithic] {
+            let is_discarded = file == MergedFile::Monolithic
+                && survey.manifest.discards_monolithic(self.paths)?;
+            if file.path(self.paths).exists() && !is_discarded {
+                self.merged_file(file, Some(survey));
+            }
+        }
+        Ok(())
+    }
+
+    /// Damage to a unit that is safe in another shard is no longer a problem.
+    fn shard(&mut self, survey: &Survey<'_>, Shard { name, contents }: &Shard) {
+        let (layout, units) = (&survey.manifest.layout, contents.slots.units());
+        let is_pending = |unit: &usize| survey.origins[*unit].is_none();
+        let mut damaged: BTreeSet<_> =
+            contents.spoiled.iter().map(|slot| units[slot]).filter(is_pending).collect();
+        damaged.extend(
+            survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
+        );
+        damaged.extend(self.damage.units.get(name).into_iter().flatten());
+        let is_stored = |slot, lot| {
+            contents.coverages.iter().any(|stored| stored.lot == lot && stored.slots.contains(slot))
+        };
+        let contributors = contents
+            .entries
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)));
+        let uncovered = contributors
+            .filter(|(slot, entry)| entry.contributed && !is_stored(*slot, Lot::of(entry.failed)));
+        let uncovered: BTreeSet<_> =
+            uncovered.map(|(slot, _)| units[slot]).filter(is_pending).collect();
+        for (what, lost) in [("damaged data", damaged), ("a damaged accumulator", uncovered)] {
+            if let Some(&first) = lost.first() {
+                let place = layout.status().region(&layout.grid, &layout.grid.cell_of(first));
+                let what =
+                    format!("{what} in {} unit(s), the first at positions {place}", lost.len());
+                self.problem(&self.paths.folder.join(name), what);
+            }
+        }
+    }
+
+    fn merged_file(&mut self, file: MergedFile, survey: Option<&Survey<'_>>) {
+        let path = file.path(self.paths);
+        self.report.files += 1;
+        let checked = Record::read(&path).and_then(|record| {
+            match file {
+                MergedFile::Monolithic => {
+                    _ = check_monolithic(&path, &record, crew(&record.manifest.layout))?
+                }
+                MergedFile::Reduced => check_totals(&h5::open(&path)?, &record)?,
+                MergedFile::Virtual => super::merge::check_virtual(&path, &record)?,
+            }
+            Ok(record)
+        });
+        match (checked, survey) {
+            (Err(error), _) => {
+                self.problem(&path, error);
+                self.damage.files.insert(file);
+            }
+            (Ok(record), Some(survey))
+                if record.manifest.generation == survey.manifest.generation =>
+            {
+                self.missing_sources(file, &record, survey);
+            }
+            _ => {}
+        }
+    }
+
+    fn missing_sources(&mut self, file: MergedFile, record: &Record, survey: &Survey<'_>) {
+        let is_virtual = file == MergedFile::Virtual;
+        let needs_reduced =
+            is_virtual && record.total_checksums.as_ref().is_some_and(|totals| !totals.is_empty());
+        let shards = record.shards.iter().filter(|_| is_virtual || !survey.is_complete());
+        for source in shards
+            .map(|name| self.paths.folder.join(name))
+            .chain(needs_reduced.then(|| self.paths.reduced()))
+        {
+            let problem = format!("{}: it is missing", source.display());
+            if !source.exists() && !self.report.problems.contains(&problem) {
+                self.report.problems.push(problem);
+            }
+        }
+    }
+}

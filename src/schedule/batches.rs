@@ -1,0 +1,84 @@
+//! Grouping a job slice into batches: the units that are read together.
+
+use std::collections::VecDeque;
+
+use super::slices::cut_near;
+use crate::array::{Grid, Ranges, Region};
+use crate::process::Declaration;
+use crate::source::Selection;
+
+/// The units of a slice that no thread has started on.
+pub(crate) struct Backlog<'g> {
+    grid: &'g Grid,
+    units: VecDeque<usize>,
+    /// The most indices of the grid in one batch.
+    limit: usize,
+}
+
+impl<'g> Backlog<'g> {
+    pub(crate) fn new(grid: &'g Grid, units: &Ranges, limit: usize) -> Self {
+        Self { grid, units: units.iter().collect(), limit }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.units.len()
+    }
+
+    /// The number of units in the next batch, and the box that holds them: as much of one tile as fits.
+    pub(crate) fn peek(&self) -> Option<(usize, Region)> {
+        let &first = self.units.front()?;
+        let (tile, mut region, mut count) = (self.grid.tile_of(first), self.grid.region(first), 1);
+        for &unit in self.units.iter().skip(1).take_while(|unit| tile.contains(unit)) {
+            let hull = region.hull(&self.grid.region(unit));
+            if hull.len() > self.limit {
+                break;
+            }
+            (region, count) = (hull, count + 1);
+        }
+        Some((count, region))
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<(Vec<usize>, Region)> {
+        let (count, region) = self.peek()?;
+        Some((self.units.drain(..count).collect(), region))
+    }
+
+    /// Removes about the last half, for another rank.
+    pub(crate) fn give_away(&mut self) -> Ranges {
+        let units = self.units.make_contiguous();
+        let kept = cut_near(self.grid, units, units.len() / 2);
+        self.units.drain(kept..).collect()
+    }
+}
+
+/// The box of an input that a box of the grid needs.
+pub(crate) fn input_region(declared: &Declaration, input: &Selection, region: &Region) -> Region {
+    if !declared.has_blocks() {
+        return input.around_positions(region);
+    }
+    let axes = region.ranges().zip(declared.halo()).zip(&input.shape);
+    axes.map(|((range, halo), &len)| range.start.saturating_sub(halo)..len.min(range.end + halo))
+        .collect()
+}
+
+/// How often, on average, each chunk of the input is decoded by these slices and batch limits.
+/// It leaves out the cache that serves halos and blocks that cut across chunks.
+pub(crate) fn decodes_per_chunk<'a>(
+    declared: &Declaration,
+    grid: &Grid,
+    work: impl Iterator<Item = (&'a Ranges, usize)>,
+) -> Option<f64> {
+    let main = declared.main().filter(|main| main.source.info().chunk.is_some())?;
+    let mut decodes = 0;
+    for (slice, limit) in work {
+        let mut backlog = Backlog::new(grid, slice, limit);
+        while let Some((_, region)) = backlog.pop() {
+            decodes += main.chunks_touching(&if declared.has_blocks() {
+                region
+            } else {
+                main.around_positions(&region)
+            });
+        }
+    }
+    Some(decodes as f64 / main.chunks_touching(&Region::whole(&main.shape)).max(1) as f64)
+}

@@ -1,0 +1,183 @@
+//! Naming everything that a job's results depend on.
+//!
+//! Ranks, threads, memory, folders and the form of the merged files are left out. Stored
+//! fingerprints are compared with new ones, so these names and spellings are part of the format.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::array::{Buffer, Region, bytes_of, shape_text};
+use crate::error::{Context, Result};
+use crate::output::Fingerprint;
+use crate::process::{Declaration, Domain, OutputForm, Program};
+use crate::source::{Inputs, Selection};
+
+/// An input of more files than this is recorded by one hash, and a change cannot name the file.
+const MAX_NAMED_FILES: usize = 16;
+const SAMPLE_BYTES: usize = 16 << 10;
+
+/// Also returns the number of positions that the mask excludes.
+pub(crate) fn fingerprint(
+    program: &dyn Program,
+    declared: &Declaration,
+    inputs: &Inputs,
+) -> Result<(Fingerprint, usize)> {
+    let mut entries = input_files(declared)?.0;
+    let mut note = |name: String, value: String| _ = entries.insert(name, value);
+    note("the process".into(), format!("{} version {}", program.name(), program.version()));
+    for (name, value) in program.parameters()? {
+        note(format!("parameter '{name}'"), value.to_string());
+    }
+    note("the kind of unit".into(), describe_domain(&declared.domain));
+    note("the list of results".into(), describe_results(declared));
+    for (index, input) in declared.inputs.iter().enumerate() {
+        let (name, info) = (input_name(index), input.selection.source.info());
+        note(format!("{name}'s dataset"), info.path.dataset().unwrap_or("/").to_owned());
+        note(format!("{name}'s shape"), shape_text(&info.shape));
+        note(format!("{name}'s type"), format!("{} read as {}", info.dtype, input.dtype));
+        note(format!("the hash of {name}'s first values"), sample(&input.selection));
+    }
+    if let Some(main) = declared.main() {
+        let signal_axes: Vec<_> =
+            (0..main.slices.len()).filter(|&axis| main.is_signal[axis]).collect();
+        note("--signal-axes".into(), shape_text(&signal_axes));
+        note(
+            "--select".into(),
+            main.slices.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+        );
+    }
+    for (index, side) in inputs.sides().iter().enumerate() {
+        let shape = shape_text(&side.source.info().shape);
+        note(
+            format!("side input {}", index + 1),
+            format!("{shape} with hash {:032x}", side.digest),
+        );
+    }
+    let (mut hasher, mut masked) = (Xxh3::new(), 0);
+    inputs.scan_mask(|flags| {
+        hasher.update(bytes_of(flags));
+        masked += flags.iter().filter(|&&wanted| !wanted).count();
+        true
+    })?;
+    if inputs.mask.is_some() {
+        note(
+            "the mask (--mask)".into(),
+            format!("one of {masked} zeros with hash {:016x}", hasher.digest()),
+        );
+    }
+    Ok((Fingerprint(entries), if declared.has_blocks() { 0 } else { masked }))
+}
+
+/// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
+pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
+    let mut entries = Fingerprint::default();
+    for (index, input) in declared.inputs.iter().enumerate() {
+        let (mut named, mut hasher, mut count) = (Vec::new(), Xxh3::new(), 0);
+        input.selection.source.for_each_file(&mut |name, path| {
+            let found = path.metadata().context(|| path.display())?;
+            let stamp = format!(
+                "{} bytes modified {}",
+                found.len(),
+                time_text(found.mtime(), found.mtime_nsec())
+            );
+            hasher.update(format!("{name}\0{stamp}\0").as_bytes());
+            count += 1;
+            if count <= MAX_NAMED_FILES {
+                named.push((name.to_owned(), stamp));
+            }
+            Ok(())
+        })?;
+        let name = input_name(index);
+        if count > MAX_NAMED_FILES {
+            entries.0.insert(
+                format!("{name}'s set of files"),
+                format!("{count} files with hash {:016x}", hasher.digest()),
+            );
+            continue;
+        }
+        for (file, stamp) in named {
+            // Files in different folders may share a name.
+            entries
+                .0
+                .entry(format!("{name}'s file '{file}'"))
+                .and_modify(|known| *known += &format!(", {stamp}"))
+                .or_insert(stamp);
+        }
+    }
+    Ok(entries)
+}
+
+fn input_name(index: usize) -> String {
+    if index == 0 { "the input".into() } else { format!("aligned input {index}") }
+}
+
+fn time_text(seconds: i64, nanoseconds: i64) -> String {
+    const YEAR_9999: i64 = 253_402_300_799;
+    match seconds {
+        0..YEAR_9999 => humantime::format_rfc3339_nanos(
+            UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32),
+        )
+        .to_string(),
+        _ => format!("at {seconds}.{nanoseconds:09} s"),
+    }
+}
+
+/// Catches a file replaced by one of the same size and time. A damaged chunk is left for the
+/// unit that needs it to report.
+fn sample(input: &Selection) -> String {
+    let in_one_chunk = |axis| match input.chunk_lengths(axis, 1) {
+        Some(mut lengths) => 0..lengths.next().unwrap_or(0),
+        None => 0..input.shape[axis],
+    };
+    let (first_chunk, size) =
+        ((0..input.shape.len()).map(in_one_chunk).collect::<Region>(), input.dtype().size());
+    let Some(piece) = first_chunk.pieces(SAMPLE_BYTES / size).next() else { return "empty".into() };
+    let mut bytes = Buffer::zeroed(piece.len() * size);
+    input
+        .read(&piece, &mut bytes, 1)
+        .map_or("unreadable".into(), |()| format!("{:016x}", xxh3_64(&bytes)))
+}
+
+fn describe_domain(domain: &Domain) -> String {
+    match domain {
+        Domain::Positions => "positions".into(),
+        Domain::Indices(shape) => format!("indices {}", shape_text(shape)),
+        Domain::Blocks(blocks) => {
+            let halo = blocks
+                .halo
+                .iter()
+                .map(|(widths, edge)| format!(" with halo {} {edge:?}", shape_text(widths)));
+            format!(
+                "blocks {}{}",
+                blocks.shape.as_deref().map_or("as stored".into(), shape_text),
+                halo.collect::<String>()
+            )
+        }
+    }
+}
+
+fn describe_results(declared: &Declaration) -> String {
+    let outputs = declared.outputs.iter().map(|output| match &output.form {
+        OutputForm::Item(item) => {
+            format!("{} {} {} each", output.name, output.dtype, shape_text(item))
+        }
+        OutputForm::LikeInput => format!("{} {} like the input", output.name, output.dtype),
+    });
+    let reductions = declared.reductions.iter().map(|spec| {
+        let hidden = if declared.hidden.contains(&spec.name) { " hidden" } else { "" };
+        format!(
+            "{} {} {} {:?}{hidden}",
+            spec.name,
+            spec.dtype,
+            shape_text(&spec.shape),
+            spec.operation
+        )
+    });
+    let summaries = declared
+        .summaries
+        .iter()
+        .map(|spec| format!("{} {} {}", spec.name, spec.dtype, shape_text(&spec.shape)));
+    outputs.chain(reductions).chain(summaries).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,220 @@
+//! Cutting a job into units. It never depends on memory, ranks or threads.
+
+use crate::array::{AxisCuts, DType, Grid, shape_text};
+use crate::error::{Error, Result};
+use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
+use crate::process::{Declaration, Domain, OutputForm};
+use crate::source::Selection;
+
+/// Small enough to stay in cache, large enough that a unit's bookkeeping costs nothing.
+const UNIT_BYTES: usize = 1 << 20;
+/// A small input is cut finer, so that it still spreads over many ranks.
+const MIN_UNITS: usize = 256;
+/// Units read together where each one alone would be thousands of short runs of a file.
+const UNITS_PER_SCATTERED_READ: usize = 32;
+/// Rank 0 keeps a few hundred bytes for each unit.
+const MAX_UNITS: usize = 50_000_000;
+/// A unit's part of a result is one HDF5 chunk.
+const MAX_UNIT_BYTES: usize = u32::MAX as usize;
+
+/// `unit_size` is the user's, and overrides the process's.
+pub(crate) fn result_layout(
+    declared: &Declaration,
+    unit_size: Option<usize>,
+) -> Result<ResultLayout> {
+    let unit_size = unit_size.or(declared.unit_size);
+    if unit_size == Some(0) {
+        return Err(Error::usage("the unit size must be at least 1"));
+    }
+    let grid = match (&declared.domain, declared.main()) {
+        (Domain::Blocks(_), _) if unit_size.is_some() => {
+            return Err(Error::usage(
+                "--unit-size does not apply to a process whose units are blocks",
+            ));
+        }
+        (Domain::Blocks(blocks), Some(main)) => block_grid(main, blocks.shape.as_deref())?,
+        (Domain::Indices(shape), _) => {
+            let axes = shape.iter().map(|&len| Axis { len, chunk: 1, stored: None }).collect();
+            cut(axes, unit_size.unwrap_or(default_unit_size(declared, shape)))?
+        }
+        (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size)?,
+    };
+    let published = declared.reductions.iter().filter(|spec| !declared.hidden.contains(&spec.name));
+    let totals = published
+        .map(|spec| (&spec.name, spec.dtype, &spec.shape))
+        .chain(declared.summaries.iter().map(|spec| (&spec.name, spec.dtype, &spec.shape)))
+        .map(|(name, dtype, shape)| Total { path: result_path(name), dtype, shape: shape.clone() });
+    let columns = columns(declared, grid.axes.len());
+    let layout = ResultLayout {
+        grid,
+        columns,
+        reductions: declared.reductions.clone(),
+        totals: totals.collect(),
+    };
+    if layout.largest_chunk_bytes() > MAX_UNIT_BYTES {
+        return Err(Error::input(
+            "one unit's part of a result would pass the limit of 4 GiB; use smaller units",
+        ));
+    }
+    Ok(layout)
+}
+
+fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
+    let leading =
+        (0..grid_axes).map(if declared.has_blocks() { ResultAxis::Cell } else { ResultAxis::Span });
+    let axes = |form: &OutputForm| match (form, declared.main()) {
+        (OutputForm::Item(item), _) => {
+            leading.clone().chain(item.iter().copied().map(ResultAxis::Whole)).collect()
+        }
+        (OutputForm::LikeInput, Some(main)) if !declared.has_blocks() => {
+            let of_input = |axis| {
+                main.position_axes
+                    .binary_search(&axis)
+                    .map_or(ResultAxis::Whole(main.shape[axis]), ResultAxis::Span)
+            };
+            (0..main.shape.len()).map(of_input).collect()
+        }
+        (OutputForm::LikeInput, _) => (0..grid_axes).map(ResultAxis::Span).collect(),
+    };
+    let outputs = declared.outputs.iter();
+    let outputs = outputs.map(|output| Column {
+        path: result_path(&output.name),
+        dtype: output.dtype,
+        axes: axes(&output.form),
+    });
+    outputs
+        .chain([Column {
+            path: "status".into(),
+            dtype: DType::U8,
+            axes: leading.clone().collect(),
+        }])
+        .collect()
+}
+
+/// A power of two, which suits vector lanes and most chunk shapes.
+fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize {
+    let read =
+        declared.inputs.iter().map(|input| input.selection.signal_len() * input.widest_element());
+    let written = columns(declared, position_shape.len())
+        .into_iter()
+        .map(|column| column.elements(1, 1) * column.dtype.size());
+    // The status byte is left out, or a round size would round down to half.
+    let bytes = read.sum::<usize>().max(written.sum::<usize>() - 1).max(1);
+    let positions: usize = position_shape.iter().product();
+    1 << (UNIT_BYTES / bytes).min(positions / MIN_UNITS).max(1).ilog2()
+}
+
+/// One axis of the grid to be.
+struct Axis<'a> {
+    len: usize,
+    /// The most of it that is read in one piece.
+    chunk: usize,
+    /// The input's axis, where its chunks set the tiles. Otherwise tiles start at 0.
+    stored: Option<(&'a Selection, usize)>,
+}
+
+impl<'a> Axis<'a> {
+    fn of(main: &'a Selection, axis: usize) -> Self {
+        let (len, chunk) = (main.shape[axis], main.chunk_extent(axis).unwrap_or(1));
+        Self { len, chunk, stored: (chunk > 1).then_some((main, axis)) }
+    }
+
+    fn tile_lengths(&self, chunks: usize) -> Vec<usize> {
+        let stored = self.stored.filter(|_| chunks == 1 || chunks * self.chunk < self.len);
+        match stored.and_then(|(main, axis)| main.chunk_lengths(axis, chunks)) {
+            Some(lengths) => lengths.collect(),
+            None => parts(self.len, chunks * self.chunk).collect(),
+        }
+    }
+}
+
+fn parts(len: usize, part: usize) -> impl Iterator<Item = usize> {
+    (0..len).step_by(part).map(move |start| part.min(len - start))
+}
+
+/// The largest box of at most `room` elements within `bounds` that is a run of their C order.
+fn fit(bounds: impl DoubleEndedIterator<Item = usize>, mut room: usize) -> Vec<usize> {
+    let take = |bound: usize| {
+        let len = bound.clamp(1, room);
+        room /= len;
+        len
+    };
+    let mut shape: Vec<_> = bounds.rev().map(take).collect();
+    shape.reverse();
+    shape
+}
+
+fn position_grid(
+    declared: &Declaration,
+    main: &Selection,
+    unit_size: Option<usize>,
+) -> Result<Grid> {
+    let shape = main.position_shape();
+    let unit_size = unit_size.unwrap_or(default_unit_size(declared, &shape));
+    let mut axes: Vec<_> = main.position_axes.iter().map(|&axis| Axis::of(main, axis)).collect();
+    if main.source.info().chunk.is_none() && !main.is_in_hook_order() {
+        let tile = fit(shape.iter().copied(), unit_size.saturating_mul(UNITS_PER_SCATTERED_READ));
+        axes.iter_mut().zip(tile).for_each(|(axis, len)| axis.chunk = len);
+    }
+    cut(axes, unit_size)
+}
+
+/// A unit is a part of one chunk, or some whole chunks.
+fn cut(axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
+    let chunk_len: usize = axes.iter().map(|axis| axis.chunk).product();
+    let groups =
+        fit(axes.iter().map(|axis| axis.len.div_ceil(axis.chunk)), (unit_size / chunk_len).max(1));
+    let cells = fit(axes.iter().map(|axis| axis.chunk), unit_size);
+    let cell_len = |((axis, &group), cell): ((&Axis<'_>, &usize), usize)| match cell {
+        _ if chunk_len <= unit_size => group * axis.chunk,
+        // Units of one size are the chunks of the results, which a merge then copies as they are.
+        _ if axis.chunk < axis.len => {
+            (cell.div_ceil(4)..=cell).rfind(|len| axis.chunk % len == 0).unwrap_or(cell)
+        }
+        _ => cell,
+    };
+    let cells: Vec<_> = axes.iter().zip(&groups).zip(cells).map(cell_len).collect();
+    check_unit_count(&axes, &cells)?;
+    let cuts = axes.iter().zip(groups).zip(cells).map(|((axis, group), cell)| {
+        let tiles = axis.tile_lengths(group);
+        AxisCuts::new(
+            tiles.iter().flat_map(|&tile| parts(tile, cell)),
+            tiles.iter().map(|tile| tile.div_ceil(cell)),
+        )
+    });
+    Ok(Grid { axes: cuts.collect() })
+}
+
+fn block_grid(main: &Selection, block: Option<&[usize]>) -> Result<Grid> {
+    let axes: Vec<_> = (0..main.shape.len()).map(|axis| Axis::of(main, axis)).collect();
+    let Some(block) = block else {
+        let chunk_len = axes.iter().map(|axis| axis.chunk).product();
+        let is_chunked = main.source.info().chunk.is_some();
+        return cut(axes, if is_chunked { chunk_len } else { UNIT_BYTES / main.dtype().size() });
+    };
+    check_unit_count(&axes, block)?;
+    // A tile holds the blocks that start in one chunk.
+    let cuts = axes.iter().zip(block).map(|(axis, &block)| {
+        if axis.chunk <= block {
+            return AxisCuts::new(parts(axis.len, block), parts(axis.len, block).map(|_| 1));
+        }
+        let (mut end, mut started) = (0, 0);
+        let blocks_per_tile = axis.tile_lengths(1).into_iter().map(|len| {
+            end += len;
+            end.div_ceil(block) - std::mem::replace(&mut started, end.div_ceil(block))
+        });
+        AxisCuts::new(parts(axis.len, block), blocks_per_tile.filter(|&blocks| blocks > 0))
+    });
+    Ok(Grid { axes: cuts.collect() })
+}
+
+fn check_unit_count(axes: &[Axis<'_>], cell: &[usize]) -> Result<()> {
+    let counts = axes.iter().zip(cell).map(|(axis, &cell)| axis.len.div_ceil(cell).max(1));
+    match counts.fold(1, usize::saturating_mul) {
+        ..=MAX_UNITS => Ok(()),
+        units => Err(Error::input(format!(
+            "that makes {units} units of shape {}, and the limit is {MAX_UNITS}; use larger units, or --select",
+            shape_text(cell)
+        ))),
+    }
+}

@@ -1,0 +1,212 @@
+//! From a rank's memory budget to its threads and batch size.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::array::AxisCuts;
+use crate::error::{Error, ErrorKind, Result};
+use crate::output::{Compression, ResultLayout, Total};
+use crate::process::{Declaration, Domain, OutputForm};
+use crate::reduce::{Accumulator, ReductionSpec};
+use crate::source::Selection;
+
+/// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
+const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
+/// A thread's stack and its share of the allocator.
+const THREAD_BYTES: u64 = 256 << 10;
+const MAX_CACHE_BYTES: u64 = 1 << 30;
+
+/// What a job needs on any rank, in bytes. A block counts as one position.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct MemoryNeeds {
+    /// The input as stored and as converted, the outputs, and copies made to reorder either.
+    pub bytes_per_position: u64,
+    pub multiplier: f64,
+    /// The decoder's buffers, one unit's contributions and the process's own scratch space.
+    pub bytes_per_thread: u64,
+    pub accumulator_bytes: u64,
+    /// For joining the reductions or for the merge, when the batches are gone.
+    pub finishing_bytes: u64,
+    pub unit_positions: u64,
+    /// The positions whose chunks are best decoded together.
+    pub tile_positions: u64,
+    indices_per_position: u64,
+    wants_cache: bool,
+}
+
+/// How one rank uses its budget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct MemoryPlan {
+    pub threads: usize,
+    /// Accumulators, bookkeeping and the threads' own needs.
+    pub fixed_bytes: u64,
+    /// The ceiling on all that the rank holds at once.
+    pub max_positions: u64,
+    /// How many batches may be in memory at once, and the most positions in each.
+    pub batches: usize,
+    pub batch_positions: u64,
+    /// The same, in indices of the grid.
+    pub batch_indices: usize,
+    /// Accumulators for threads to add to without waiting for each other.
+    pub lanes: usize,
+    pub cache_bytes: u64,
+}
+
+impl MemoryNeeds {
+    pub(crate) fn new(
+        declared: &Declaration,
+        mask: Option<&Selection>,
+        layout: &ResultLayout,
+        multiplier: f64,
+        compression: Compression,
+    ) -> Self {
+        let unit_shape = layout.grid.unit_shape();
+        let unit_indices = unit_shape.iter().product::<usize>().max(1);
+        let indices_per_position = if declared.has_blocks() { unit_indices } else { 1 };
+        let block_with_halo: usize =
+            unit_shape.iter().zip(declared.halo()).map(|(len, halo)| len + 2 * halo).product();
+        let inputs = declared.inputs.iter().map(|input| {
+            let (selection, stored) = (&input.selection, input.selection.dtype());
+            let is_cut_and_converted =
+                stored != input.dtype && selection.source.info().chunk.is_some();
+            let needs_spare = declared.has_blocks()
+                || mask.is_some()
+                || !selection.is_in_hook_order()
+                || is_cut_and_converted;
+            let elements =
+                if declared.has_blocks() { block_with_halo } else { selection.signal_len() };
+            elements * (stored.size() + input.widest_element() * (1 + usize::from(needs_spare)))
+        });
+        let is_transposed = declared.main().is_some_and(|main| !main.is_in_hook_order());
+        let outputs = layout.columns.iter().enumerate().map(|(index, column)| {
+            let like_input = declared
+                .outputs
+                .get(index)
+                .is_some_and(|output| matches!(output.form, OutputForm::LikeInput));
+            column.elements(1, indices_per_position)
+                * column.dtype.size()
+                * (1 + usize::from(like_input && is_transposed))
+        });
+        let mask_bytes = mask.map_or(0, |mask| {
+            indices_per_position * (mask.dtype().size() + 2) + size_of::<usize>()
+        });
+
+        let sources = || {
+            declared
+                .inputs
+                .iter()
+                .map(|input| &input.selection)
+                .chain(mask)
+                .map(|input| &input.source)
+        };
+        let decoder = sources().map(|source| source.scratch_bytes()).max().unwrap_or(0);
+        let contributions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
+        let totals: usize = layout.totals.iter().map(Total::bytes).sum();
+        let merging =
+            layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
+        let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
+        let cuts_across_chunks = matches!(&declared.domain, Domain::Blocks(blocks) if blocks.shape.is_some() || blocks.halo.is_some());
+        Self {
+            bytes_per_position: (inputs.sum::<usize>() + outputs.sum::<usize>() + mask_bytes)
+                as u64,
+            multiplier,
+            bytes_per_thread: THREAD_BYTES
+                + (decoder + contributions + declared.state_bytes) as u64,
+            accumulator_bytes: Accumulator::bytes_for(&layout.reductions) as u64,
+            finishing_bytes: merging.max(contributions + 2 * totals) as u64,
+            unit_positions: (unit_indices / indices_per_position) as u64,
+            tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
+            indices_per_position: indices_per_position as u64,
+            wants_cache: cuts_across_chunks || sources().count() > 1,
+        }
+    }
+
+    fn bytes_for(&self, positions: u64) -> u64 {
+        (positions as f64 * self.bytes_per_position as f64 * self.multiplier).ceil() as u64
+    }
+
+    /// Uses fewer than `threads` if they do not fit. `units` is how many the rank keeps books on.
+    pub(crate) fn plan(&self, budget: u64, threads: usize, units: usize) -> Result<MemoryPlan> {
+        // One accumulator for clean units, and one for those with failures.
+        let standing = 2 * self.accumulator_bytes + BOOKKEEPING_BYTES_PER_UNIT * units as u64;
+        let one_thread = self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions));
+        let least = standing.saturating_add(one_thread.max(self.finishing_bytes));
+        if least > budget {
+            let (unit, rest) =
+                (self.bytes_for(self.unit_positions), standing + self.bytes_per_thread);
+            return Err(Error::of_kind(
+                ErrorKind::Memory,
+                format!(
+                    "not enough memory: the job needs {least} bytes ({}) and {budget} bytes ({}) are available. \
+                     One unit of {} position(s) takes {}; decoding, accumulators and bookkeeping take {}",
+                    ByteSize(least),
+                    ByteSize(budget),
+                    self.unit_positions,
+                    ByteSize(unit),
+                    ByteSize(rest),
+                ),
+            ));
+        }
+        let threads = (threads as u64).min((budget - standing) / one_thread);
+        let fixed_bytes = standing + threads * self.bytes_per_thread;
+        let ceiling = ((budget - fixed_bytes) as f64
+            / (self.bytes_per_position as f64 * self.multiplier)) as u64;
+        let max_positions = ceiling.max(threads * self.unit_positions);
+        // Where whole tiles do not fit side by side, the threads share fewer and larger batches.
+        let batches = (max_positions / self.tile_positions).clamp(1, threads);
+        let batch_positions = (max_positions / batches).min(self.tile_positions);
+
+        let held = (batches * batch_positions).max(threads * self.unit_positions);
+        let spare = (budget - fixed_bytes).saturating_sub(self.bytes_for(held));
+        let further_lanes =
+            (spare / 2).checked_div(self.accumulator_bytes).unwrap_or(0).min(threads - 1);
+        let cache_bytes = (spare - further_lanes * self.accumulator_bytes).min(MAX_CACHE_BYTES);
+        Ok(MemoryPlan {
+            threads: threads as usize,
+            fixed_bytes,
+            max_positions,
+            batches: batches as usize,
+            batch_positions,
+            batch_indices: (batch_positions * self.indices_per_position) as usize,
+            lanes: 1 + further_lanes as usize,
+            cache_bytes: if self.wants_cache { cache_bytes } else { 0 },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_never_spends_more_than_the_budget() {
+        let (rng, mut planned) = (&mut fastrand::Rng::with_seed(8), 0);
+        for _ in 0..2000 {
+            let unit_positions = rng.u64(1..100);
+            let needs = MemoryNeeds {
+                bytes_per_position: rng.u64(1..100_000),
+                multiplier: 1.0 + 4.0 * rng.f64(),
+                bytes_per_thread: rng.u64(..5 << 20),
+                accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
+                finishing_bytes: 0,
+                unit_positions,
+                tile_positions: unit_positions * rng.u64(1..50),
+                indices_per_position: 1,
+                wants_cache: true,
+            };
+            let budget = rng.u64(..100 << 20);
+            let Ok(plan) = needs.plan(budget, rng.usize(1..9), 100) else { continue };
+            let held = (plan.batches as u64 * plan.batch_positions)
+                .max(plan.threads as u64 * unit_positions);
+            let lanes = (plan.lanes as u64 - 1) * needs.accumulator_bytes;
+            assert!(plan.fixed_bytes + needs.bytes_for(held) + lanes + plan.cache_bytes <= budget);
+            assert!(
+                plan.threads >= 1
+                    && plan.batch_positions >= unit_positions
+                    && held <= plan.max_positions
+            );
+            planned += 1;
+        }
+        assert!(planned > 1000);
+    }
+}

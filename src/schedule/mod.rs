@@ -1,0 +1,13 @@
+//! Deciding who computes what, in which pieces. Pure, but for reading the inputs' identity.
+
+mod batches;
+mod fingerprint;
+mod geometry;
+mod memory;
+mod slices;
+
+pub(crate) use batches::{Backlog, decodes_per_chunk, input_region};
+pub(crate) use fingerprint::{fingerprint, input_files};
+pub(crate) use geometry::result_layout;
+pub(crate) use memory::{MemoryNeeds, MemoryPlan};
+pub(crate) use slices::slices;

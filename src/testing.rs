@@ -1,0 +1,201 @@
+//! Running a process on arrays in memory, with no MPI and no files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ndarray::{Array, ArrayD, Dimension};
+
+use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_text};
+use crate::engine::{Batch, Prepared, Workbench};
+use crate::error::{Error, Result};
+use crate::output::{Failure, add_failure, position_status, result_path};
+use crate::process::Process;
+use crate::reduce::Accumulator;
+use crate::schedule::result_layout;
+use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, Opener, Source};
+
+/// Runs a process on the calling thread, through the same units and conversions as a real job.
+/// The options are those of [`Job`](crate::Job); see [`Process`] for an example.
+#[must_use]
+pub struct Harness<P> {
+    process: P,
+    options: InputOptions,
+    arrays: HashMap<ArrayPath, Arc<dyn Source>>,
+    unit_size: Option<usize>,
+    keep_going: bool,
+}
+
+impl<P: Process> Harness<P> {
+    /// A job with no input yet.
+    pub fn new(process: P) -> Self {
+        Self {
+            process,
+            options: InputOptions::default(),
+            arrays: HashMap::new(),
+            unit_size: None,
+            keep_going: false,
+        }
+    }
+
+    fn insert<T: Element>(
+        &mut self,
+        path: ArrayPath,
+        values: ArrayD<T>,
+        chunk: Option<Vec<usize>>,
+    ) -> Option<ArrayPath> {
+        self.arrays.insert(path.clone(), Arc::new(MemorySource::new(path.clone(), values, chunk)));
+        Some(path)
+    }
+
+    /// The input.
+    pub fn input<T: Element>(mut self, values: Array<T, impl Dimension>) -> Self {
+        self.options.input = self.insert("<input>".into(), values.into_dyn(), None);
+        self
+    }
+
+    /// The input, as if it were stored in chunks of this shape.
+    ///
+    /// # Panics
+    /// Unless `chunk` has one length above 0 for each axis.
+    pub fn chunked_input<T: Element>(
+        mut self,
+        values: Array<T, impl Dimension>,
+        chunk: impl AsRef<[usize]>,
+    ) -> Self {
+        let chunk = chunk.as_ref().to_vec();
+        assert!(
+            chunk.len() == values.ndim() && !chunk.contains(&0),
+            "the chunk shape does not fit the input"
+        );
+        self.options.input = self.insert("<input>".into(), values.into_dyn(), Some(chunk));
+        self
+    }
+
+    /// The mask.
+    pub fn mask<T: Element>(mut self, values: Array<T, impl Dimension>) -> Self {
+        self.options.mask = self.insert("<mask>".into(), values.into_dyn(), None);
+        self
+    }
+
+    /// What the process gets when it asks for `path` as an aligned or side input.
+    pub fn array<T: Element>(
+        mut self,
+        path: impl Into<ArrayPath>,
+        values: Array<T, impl Dimension>,
+    ) -> Self {
+        self.insert(path.into(), values.into_dyn(), None);
+        self
+    }
+
+    /// The axes of one measurement.
+    pub fn signal_axes(mut self, axes: impl AsRef<[isize]>) -> Self {
+        self.options.signal_axes = Some(axes.as_ref().to_vec());
+        self
+    }
+
+    /// A NumPy-style slice of the input.
+    pub fn select(mut self, slice: impl Into<String>) -> Self {
+        self.options.select = Some(slice.into());
+        self
+    }
+
+    /// The most positions in a unit. A small input otherwise has one, so try several.
+    pub fn unit_size(mut self, positions: usize) -> Self {
+        self.unit_size = Some(positions);
+        self
+    }
+
+    /// Records a unit whose hook fails as failed, and goes on.
+    pub fn keep_going(mut self, keep_going: bool) -> Self {
+        self.keep_going = keep_going;
+        self
+    }
+
+    /// Runs `setup`, every unit and `finish`.
+    pub fn run(&self) -> Result<Results> {
+        let arrays = self.arrays.clone();
+        let open: Opener = Box::new(move |path| {
+            arrays
+                .get(path)
+                .cloned()
+                .ok_or_else(|| Error::input(format!("the harness was given no array {path}")))
+        });
+        let job =
+            Prepared::new(&self.process, Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?)?;
+        let layout = result_layout(&job.declared, self.unit_size)?;
+        let grid = &layout.grid;
+        let mut columns: Vec<_> =
+            layout.columns.iter().map(|column| Buffer::zeroed(column.bytes(grid))).collect();
+        let (mut accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
+        let (mut batch, mut bench) =
+            (Batch::default(), Workbench::new(&job, &layout, self.keep_going));
+        for unit in 0..grid.unit_count() {
+            batch.read(&job, &grid.region(unit), 1)?;
+            let computed = bench.compute(&batch, unit)?;
+            for ((column, values), all) in
+                layout.columns.iter().zip(computed.columns).zip(&mut columns)
+            {
+                let (part, whole) =
+                    (column.region(grid, &grid.cell_of(unit)), Region::whole(&column.shape(grid)));
+                copy_region(&part, (values, &part), (all, &whole), column.dtype.size());
+            }
+            let contributions = computed.contributions.into_iter().enumerate();
+            contributions.for_each(|(index, bytes)| {
+                bytes.into_iter().for_each(|bytes| accumulator.add(index, bytes))
+            });
+            computed.failures.into_iter().for_each(|failure| add_failure(&mut failures, failure));
+        }
+        drop(bench);
+        let done = columns.last().map_or(0, |status| {
+            status.iter().filter(|&&value| value == position_status::DONE).count()
+        });
+        let reductions = (0..layout.reductions.len()).map(|index| accumulator.result(index));
+        let totals = job.finish(reductions.collect::<Result<_>>()?, done)?;
+        let described =
+            layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
+        let described = described.chain(
+            layout.totals.iter().map(|total| (&total.path, total.dtype, total.shape.clone())),
+        );
+        let arrays = described.zip(columns.into_iter().chain(totals));
+        Ok(Results {
+            arrays: arrays
+                .map(|((path, dtype, shape), bytes)| (path.clone(), (dtype, shape, bytes)))
+                .collect(),
+            failures,
+        })
+    }
+}
+
+/// What a [`Harness`] computed, as the merged files would hold it.
+#[derive(Debug)]
+pub struct Results {
+    arrays: HashMap<String, (DType, Vec<usize>, Buffer)>,
+    failures: Vec<Failure>,
+}
+
+impl Results {
+    /// An output, reduction or summary. `T` and `D` must be those of the whole result.
+    pub fn get<T: Element, D: Dimension>(&self, name: &str) -> Result<Array<T, D>> {
+        self.at(&result_path(name))
+    }
+
+    /// For each position or block: 1 done, 2 failed, 3 masked.
+    pub fn status(&self) -> ArrayD<u8> {
+        self.at("status").expect("every job has a status")
+    }
+
+    /// Why positions failed.
+    pub fn failures(&self) -> &[Failure] {
+        &self.failures
+    }
+
+    fn at<T: Element, D: Dimension>(&self, path: &str) -> Result<Array<T, D>> {
+        let (dtype, shape, bytes) =
+            self.arrays.get(path).ok_or_else(|| Error::usage(format!("there is no /{path}")))?;
+        if *dtype != T::DTYPE || D::NDIM.is_some_and(|ndim| ndim != shape.len()) {
+            return Err(Error::usage(format!("/{path} is {dtype} of shape {}", shape_text(shape))));
+        }
+        Ok(ArrayD::from_shape_vec(shape.as_slice(), elements(bytes).to_vec())?
+            .into_dimensionality()?)
+    }
+}
