@@ -24,7 +24,8 @@ pub use engine::{Cancel, Job, Merger, RankReport, Report, RunPlan};
 pub use error::{Error, ErrorKind, Result};
 pub use output::{Compression, Failure, Merge, ShardStatus, State, Status, Verification};
 pub use process::{
-    Block, Blocks, Edge, Input, Output, Plan, Process, Reduction, Summable, Summary, Totals, Unit,
+    Block, Blocks, Coordinate, Describable, Description, Edge, Input, Output, Plan, Process,
+    Reduction, Summable, Summary, Totals, Unit,
 };
 pub use source::ArrayPath;
 pub use {half, ndarray, num_complex};
@@ -36,7 +37,7 @@ pub mod prelude {
     pub use num_complex::{Complex, Complex32, Complex64};
 
     pub use crate::{
-        ArrayPath, Blocks, Edge, Error, Input, Output, Plan, Process, Reduction, Result, Summary,
-        Totals, Unit,
+        ArrayPath, Blocks, Coordinate, Edge, Error, Input, Output, Plan, Process, Reduction,
+        Result, Summary, Totals, Unit,
     };
 }

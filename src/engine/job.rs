@@ -230,7 +230,8 @@ impl<'p> Job<'p> {
             .sources()
             .map(|source| (&source.info().path, &source.info().shape, source.info().dtype))
             .collect();
-        let sides: Vec<_> = job.inputs.sides().iter().map(|side| side.digest).collect();
+        let mut sides: Vec<_> = job.inputs.sides().iter().map(|side| side.digest).collect();
+        sides.extend(job.inputs.string_lists().iter().map(|(_, digest)| digest));
         let (process, select) = (
             (job.program.name(), job.program.version(), job.program.parameters()?),
             &self.options.input.select,

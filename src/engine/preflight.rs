@@ -160,6 +160,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             }
             _ => Ok(()),
         };
+        self.job.inputs.string_lists().iter().try_for_each(|(path, _)| check("", path.file()))?;
         let sides = self.job.inputs.sides();
         let mut sources = self
             .job

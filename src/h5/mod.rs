@@ -39,7 +39,7 @@ pub(crate) use raw::{datatype, read_region, write_region};
 pub(crate) use storage::{
     ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters,
 };
-pub(crate) use strings::{read_strings, string_datatype, write_strings};
+pub(crate) use strings::{read_strings, read_strings_attribute, string_datatype, write_strings};
 
 use crate::error::{Error, Result};
 

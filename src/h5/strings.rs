@@ -1,9 +1,10 @@
-//! Datasets of strings.
+//! Datasets and attributes of strings.
 
 use std::ops::Range;
 
 use hdf5::types::{TypeDescriptor, VarLenAscii, VarLenUnicode};
-use hdf5::{Dataset, Dataspace, Datatype, H5Type};
+use hdf5::{Dataset, Dataspace, Datatype, H5Type, Location};
+use hdf5_sys::h5a::H5Aread;
 use hdf5_sys::h5d::H5Dread;
 use hdf5_sys::h5p::H5P_DEFAULT;
 
@@ -37,6 +38,37 @@ pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
             let bytes = read_fixed(dataset, range, width)?;
             let strings = bytes.chunks(width.max(1)).map(text);
+            Ok(strings.map(|padded| padded.trim_end_matches('\0').to_owned()).collect())
+        }
+        other => Err(Error::input(format!("it holds {other}, not text"))),
+    }
+}
+
+/// Reads an attribute of one string or many, of any kind.
+pub(crate) fn read_strings_attribute(object: &Location, name: &str) -> Result<Vec<String>> {
+    let missing = |_| Error::input(format!("there is no attribute '{name}'"));
+    let attribute = object.attr(name).map_err(missing)?;
+    let stored = attribute.dtype().plain()?;
+    // A string that was never written is a null pointer.
+    match stored.to_descriptor().plain()? {
+        _ if attribute.size() == 0 => Ok(Vec::new()),
+        TypeDescriptor::VarLenUnicode => {
+            let strings = attribute.read_raw::<VarLenUnicode>().plain()?;
+            let bytes =
+                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
+            Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).collect())
+        }
+        TypeDescriptor::VarLenAscii => {
+            let strings = attribute.read_raw::<VarLenAscii>().plain()?;
+            let bytes =
+                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
+            Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).collect())
+        }
+        TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
+            let mut bytes = vec![0u8; attribute.size() * width];
+            // SAFETY: `bytes` has room for the attribute in the stored type.
+            unsafe { checked!(H5Aread(attribute.id(), stored.id(), bytes.as_mut_ptr().cast()))? };
+            let strings = bytes.chunks(width.max(1)).map(String::from_utf8_lossy);
             Ok(strings.map(|padded| padded.trim_end_matches('\0').to_owned()).collect())
         }
         other => Err(Error::input(format!("it holds {other}, not text"))),

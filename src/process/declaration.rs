@@ -1,8 +1,10 @@
 //! What a process's `setup` declared, without its types.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use super::{Blocks, Edge};
+use super::{Blocks, Described, Edge};
 use crate::array::DType;
 use crate::reduce::ReductionSpec;
 use crate::source::Selection;
@@ -62,6 +64,8 @@ pub(crate) struct Declaration {
     /// The names of the reductions that only `finish` sees.
     pub hidden: Vec<String>,
     pub summaries: Vec<SummarySpec>,
+    /// By the result's name.
+    pub descriptions: BTreeMap<String, Described>,
     pub unit_size: Option<usize>,
     pub memory_multiplier: f64,
     pub state_bytes: usize,
@@ -76,6 +80,7 @@ impl Default for Declaration {
             reductions: Vec::new(),
             hidden: Vec::new(),
             summaries: Vec::new(),
+            descriptions: BTreeMap::new(),
             unit_size: None,
             memory_multiplier: 1.0,
             state_bytes: 0,
@@ -88,6 +93,19 @@ impl Declaration {
         let outputs = self.outputs.iter().map(|output| &output.name);
         let reductions = self.reductions.iter().map(|reduction| &reduction.name);
         outputs.chain(reductions).chain(self.summaries.iter().map(|summary| &summary.name))
+    }
+
+    /// The shape that a result was declared with; for one like the input, the signal shape.
+    pub(super) fn item_shape(&self, name: &str) -> Option<Vec<usize>> {
+        if let Some(output) = self.outputs.iter().find(|output| output.name == name) {
+            return match &output.form {
+                OutputForm::Item(item) => Some(item.clone()),
+                OutputForm::LikeInput => self.main().map(Selection::signal_shape),
+            };
+        }
+        let reductions = self.reductions.iter().map(|spec| (&spec.name, &spec.shape));
+        let mut totals = reductions.chain(self.summaries.iter().map(|it| (&it.name, &it.shape)));
+        totals.find(|(own, _)| *own == name).map(|(_, shape)| shape.clone())
     }
 
     pub(crate) fn main(&self) -> Option<&Selection> {

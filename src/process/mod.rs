@@ -2,6 +2,7 @@
 
 mod blocks;
 mod declaration;
+mod description;
 mod erased;
 mod handles;
 mod panics;
@@ -12,6 +13,8 @@ mod unit;
 
 pub use blocks::{Block, Blocks, Edge};
 pub(crate) use declaration::{Declaration, Domain, OutputForm};
+pub use description::{Coordinate, Describable, Description};
+pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
 pub(crate) use erased::{Kernel, Program};
 pub use handles::{Input, Output, Reduction, Summable, Summary};
 pub(crate) use panics::catch_panic;

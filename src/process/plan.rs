@@ -6,7 +6,7 @@ use ndarray::{ArcArray, Array, ArrayViewD, Axis, Dimension, Slice};
 
 use super::declaration::{Declaration, Domain, InputSpec, OutputForm, OutputSpec, SummarySpec};
 use super::handles::{rows_dim, whole_dim};
-use super::{Blocks, Edge, Input, Output, Reduction, Summable, Summary};
+use super::{Blocks, Describable, Description, Edge, Input, Output, Reduction, Summable, Summary};
 use crate::array::{DType, Element, check_conversion, checked_bytes, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::reduce::{Operation, ReductionSpec};
@@ -124,6 +124,12 @@ impl Plan<'_> {
         Ok(values.into_shape_with_order(dim)?)
     }
 
+    /// A list of strings, such as labels for [`Coordinate`](super::Coordinate): an HDF5 dataset,
+    /// or an attribute in HDF5 or Zarr, which is named as `FILE::/path/to/object@attribute`.
+    pub fn side_strings(&mut self, path: &ArrayPath) -> Result<Vec<String>> {
+        self.inputs.side_strings(path)
+    }
+
     /// Cuts the last axes of a side input as `--select` cuts the signal axes, so that darks and
     /// flats match the frames that the hook sees.
     pub fn select_signal<'a, T>(&self, mut side: ArrayViewD<'a, T>) -> Result<ArrayViewD<'a, T>> {
@@ -234,6 +240,17 @@ impl Plan<'_> {
         let dim = whole_dim(&shape).context(|| format!("summary '{name}'"))?;
         self.declared.summaries.push(SummarySpec { name: name.clone(), dtype: T::DTYPE, shape });
         Ok(Summary { index: self.declared.summaries.len() - 1, name, dim, types: PhantomData })
+    }
+
+    /// Gives a result units, a long name and axes, which the merged files then carry.
+    pub fn describe(&mut self, result: &impl Describable) -> Description<'_> {
+        let name = result.result_name().to_owned();
+        let signal_axes = (self.declared.main().iter())
+            .flat_map(|main| main.signal_axes.iter().map(|&axis| (axis, main.shape[axis])))
+            .collect();
+        let shape = self.declared.item_shape(&name).unwrap_or_default();
+        let described = self.declared.descriptions.entry(name.clone()).or_default();
+        Description { name, shape, signal_axes, described }
     }
 }
 

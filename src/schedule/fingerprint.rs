@@ -55,6 +55,9 @@ pub(crate) fn fingerprint(
             format!("{shape} with hash {:032x}", side.digest),
         );
     }
+    for (index, (_, digest)) in inputs.string_lists().iter().enumerate() {
+        note(format!("list of strings {}", index + 1), format!("one with hash {digest:032x}"));
+    }
     let (mut hasher, mut masked) = (Xxh3::new(), 0);
     inputs.scan_mask(|flags| {
         hasher.update(bytes_of(flags));

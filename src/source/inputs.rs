@@ -8,7 +8,7 @@ use ndarray::{ArcArray, IxDyn};
 
 use super::selection::Selection;
 use super::slicing::{self, AxisSlice};
-use super::{ArrayPath, Source};
+use super::{ArrayPath, Source, texts};
 use crate::array::{
     Buffer, Element, Region, bytes_of, check_conversion, convert, elements, nonzero, shape_text,
     unravel,
@@ -46,6 +46,7 @@ pub(crate) struct Inputs {
     pub mask: Option<Selection>,
     aligned: Mutex<Vec<(ArrayPath, Selection)>>,
     sides: Mutex<Vec<Arc<Side>>>,
+    strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
 }
 
 impl Inputs {
@@ -86,6 +87,7 @@ impl Inputs {
             mask,
             aligned: Mutex::default(),
             sides: Mutex::default(),
+            strings: Mutex::default(),
         })
     }
 
@@ -128,6 +130,23 @@ impl Inputs {
 
     pub(crate) fn sides(&self) -> Vec<Arc<Side>> {
         self.sides.lock().expect("never poisoned").clone()
+    }
+
+    pub(crate) fn side_strings(&self, path: &ArrayPath) -> Result<Vec<String>> {
+        let mut lists = self.strings.lock().expect("never poisoned");
+        if let Some((_, list)) = lists.iter().find(|(known, _)| known == path) {
+            return Ok(list.clone());
+        }
+        let list = texts::read(path)?;
+        lists.push((path.clone(), list.clone()));
+        Ok(list)
+    }
+
+    /// The place and the hash of each list of strings that was read.
+    pub(crate) fn string_lists(&self) -> Vec<(ArrayPath, u128)> {
+        let digest = |list| xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(list).expect("text"));
+        let lists = self.strings.lock().expect("never poisoned");
+        lists.iter().map(|(path, list)| (path.clone(), digest(list))).collect()
     }
 
     /// The signal of the first position that is not masked.

@@ -12,6 +12,7 @@ mod inputs;
 mod memory;
 mod selection;
 mod slicing;
+mod texts;
 mod window;
 mod zarr;
 

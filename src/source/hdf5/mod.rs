@@ -9,6 +9,7 @@ mod mapping;
 mod resolve;
 #[cfg(test)]
 mod tests;
+mod texts;
 mod virtual_plan;
 mod virtual_reader;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use dataset::{Opened, Opener};
 use resolve::{Node, Resolver};
+pub(super) use texts::read_texts;
 
 use super::cache::Shared;
 use super::catalog::{Listing, normalised};

@@ -41,6 +41,15 @@ pub(super) fn is_node(folder: &Path) -> bool {
     [VERSION_3, VERSION_2, ".zgroup"].iter().any(|name| folder.join(name).is_file())
 }
 
+/// The attributes of an array or a group: an object, which may be empty.
+pub(super) fn attributes(folder: &Path) -> Result<Value> {
+    let attributes = match read_json(folder, VERSION_3)? {
+        Some(mut document) => Some(document["attributes"].take()),
+        None => read_json(folder, ".zattrs")?,
+    };
+    Ok(attributes.filter(Value::is_object).unwrap_or_else(|| json!({})))
+}
+
 impl Metadata {
     /// `None` if `folder` is not an array.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {

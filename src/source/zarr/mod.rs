@@ -7,12 +7,14 @@ mod chunks;
 mod codecs;
 mod listing;
 mod metadata;
+mod texts;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunks::ZarrChunks;
 use metadata::Metadata;
+pub(super) use texts::read_texts;
 
 use super::cache::Shared;
 use super::catalog::{Listing, components, normalised};

@@ -1,0 +1,188 @@
+//! What a process says about its results: units, long names and axes.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Output, Reduction, Summary};
+use crate::error::{Error, Result};
+
+/// The name of one axis of a result, and what lies along it; see [`Description::axis`].
+#[derive(Clone, Debug, Serialize)]
+#[must_use]
+pub struct Coordinate {
+    pub(crate) name: String,
+    pub(crate) units: Option<String>,
+    pub(crate) ticks: Option<Ticks>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) enum Ticks {
+    Values(Vec<f64>),
+    Labels(Vec<String>),
+}
+
+impl Coordinate {
+    /// An axis with only a name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), units: None, ticks: None }
+    }
+
+    /// The units of the values, such as `"keV"`.
+    pub fn units(self, units: impl Into<String>) -> Self {
+        Self { units: Some(units.into()), ..self }
+    }
+
+    /// A number for each index of the axis.
+    pub fn values(self, values: impl IntoIterator<Item = f64>) -> Self {
+        Self { ticks: Some(Ticks::Values(values.into_iter().collect())), ..self }
+    }
+
+    /// A text for each index of the axis, in place of numbers.
+    pub fn labels(self, labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { ticks: Some(Ticks::Labels(labels.into_iter().map(Into::into).collect())), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) enum DescribedAxis {
+    Own(Coordinate),
+    /// This axis of the selected input.
+    Input(usize),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) enum Units {
+    Own(String),
+    Input,
+}
+
+/// All that was said about one result.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Described {
+    pub units: Option<Units>,
+    pub long_name: Option<String>,
+    /// By the axis of the item.
+    pub axes: BTreeMap<usize, DescribedAxis>,
+}
+
+/// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`Reduction`]
+/// or a [`Summary`].
+pub trait Describable: sealed::Named {}
+
+pub(super) mod sealed {
+    pub trait Named {
+        fn result_name(&self) -> &str;
+    }
+}
+
+macro_rules! describable {
+    ($($handle:ident),*) => {$(
+        impl<T, D> Describable for $handle<T, D> {}
+
+        impl<T, D> sealed::Named for $handle<T, D> {
+            fn result_name(&self) -> &str {
+                &self.name
+            }
+        }
+    )*};
+}
+describable!(Output, Reduction, Summary);
+
+/// Adds to what the merged files say about one result. It changes no value.
+///
+/// Axes are counted within the shape that the result was declared with, so without the position
+/// axes, which come from the input. For a result like the input they are its signal axes.
+///
+/// ```
+/// # use shardwise::prelude::*;
+/// # fn setup(plan: &mut Plan<'_>) -> Result<()> {
+/// let spectra: Input<f32, Ix2> = plan.positions()?;
+/// let peak: Output<f32, Ix2> = plan.output("peak", [2])?;
+/// let part = Coordinate::new("part").labels(["centre", "width"]);
+/// plan.describe(&peak).units("keV").long_name("Strongest peak").axis(0, part)?;
+///
+/// let total: Reduction<f64, Ix1> = plan.sum("total", spectra.signal_shape())?;
+/// plan.describe(&total).units_like_input().axes_like_signal()?;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Description<'d> {
+    pub(super) name: String,
+    pub(super) shape: Vec<usize>,
+    /// The index in the selected input and the length of each signal axis.
+    pub(super) signal_axes: Vec<(usize, usize)>,
+    pub(super) described: &'d mut Described,
+}
+
+impl Description<'_> {
+    /// The units of the values, such as `"counts"`.
+    pub fn units(self, units: impl Into<String>) -> Self {
+        self.described.units = Some(Units::Own(units.into()));
+        self
+    }
+
+    /// The values have the input's units, if it states any.
+    pub fn units_like_input(self) -> Self {
+        self.described.units = Some(Units::Input);
+        self
+    }
+
+    /// A title for plots.
+    pub fn long_name(self, long_name: impl Into<String>) -> Self {
+        self.described.long_name = Some(long_name.into());
+        self
+    }
+
+    /// Names an axis. Values or labels must be as many as the axis is long.
+    pub fn axis(self, axis: usize, coordinate: Coordinate) -> Result<Self> {
+        let (len, name) = (self.len(axis)?, &coordinate.name);
+        let (count, what) = match &coordinate.ticks {
+            Some(Ticks::Values(values)) => (values.len(), "values"),
+            Some(Ticks::Labels(labels)) => (labels.len(), "labels"),
+            None => (len, ""),
+        };
+        if count != len {
+            return Err(Error::input(format!(
+                "axis {axis} of '{}' has length {len}, but '{name}' has {count} {what}",
+                self.name
+            )));
+        }
+        if matches!(name.as_str(), "" | "." | "..") || name.contains(['/', '\0']) {
+            return Err(Error::new(format!("{name:?} cannot name an axis")));
+        }
+        self.described.axes.insert(axis, DescribedAxis::Own(coordinate));
+        Ok(self)
+    }
+
+    /// Says that `axis` is the input's signal axis `signal_axis`, counted among the signal axes,
+    /// and so has its name, units and values.
+    pub fn axis_like_signal(self, axis: usize, signal_axis: usize) -> Result<Self> {
+        let len = self.len(axis)?;
+        let problem = match self.signal_axes.get(signal_axis) {
+            Some(&(input_axis, input_len)) if input_len == len => {
+                self.described.axes.insert(axis, DescribedAxis::Input(input_axis));
+                return Ok(self);
+            }
+            Some((_, input_len)) => format!("its length is {len}, not {input_len}"),
+            None => format!("there are {} signal axes", self.signal_axes.len()),
+        };
+        Err(Error::input(format!(
+            "axis {axis} of '{}' cannot be signal axis {signal_axis}: {problem}",
+            self.name
+        )))
+    }
+
+    /// Says that the last axes are the input's signal axes.
+    pub fn axes_like_signal(self) -> Result<Self> {
+        let count = self.signal_axes.len();
+        let first = self.shape.len().saturating_sub(count);
+        (0..count).try_fold(self, |this, index| this.axis_like_signal(first + index, index))
+    }
+
+    fn len(&self, axis: usize) -> Result<usize> {
+        let (name, count) = (&self.name, self.shape.len());
+        let missing = || Error::new(format!("'{name}' has {count} axes, and so no axis {axis}"));
+        self.shape.get(axis).copied().ok_or_else(missing)
+    }
+}

@@ -1,0 +1,12 @@
+//! Lists of strings, such as the names of a model's columns.
+
+use super::{ArrayPath, hdf5, is_zarr, zarr};
+use crate::error::{Context, Result};
+
+/// Reads a dataset of strings, or an attribute, which is named as `/path/to/object@attribute`.
+pub(super) fn read(path: &ArrayPath) -> Result<Vec<String>> {
+    let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
+    let texts =
+        if is_zarr(file)? { zarr::read_texts(file, name) } else { hdf5::read_texts(file, name) };
+    texts.context(|| format!("cannot read the strings {path}"))
+}
