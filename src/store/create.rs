@@ -10,7 +10,9 @@ use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::output::Compression;
-use crate::output::publish::{Draft, folder_of, publish_hdf5, remove_if_present, sync_folder};
+use crate::output::publish::{
+    Draft, cannot_write, folder_of, publish_hdf5, remove_if_present, sync_folder,
+};
 
 /// libhdf5 reads every mapping whenever the index is opened.
 const MAX_PARTS: usize = 1_000_000;
@@ -79,12 +81,12 @@ impl NewStore {
     /// An interrupted creation can simply be run again.
     pub fn create(&self) -> Result<Store> {
         let store = self.plan()?;
+        create_folder(store.folder())?;
         if self.overwrite {
             delete_old(&store)?;
         } else {
             refuse_existing(&store)?;
         }
-        create_folder(store.folder())?;
         store.remove_drafts()?;
         self.write_parts(&store)?;
         publish_hdf5(&store.path, |file| write_index(file, &store.geometry, &store.listing.parts))?;
@@ -149,7 +151,8 @@ impl NewStore {
 fn refuse_existing(store: &Store) -> Result<()> {
     let parts = (0..store.part_count()).map(|number| store.part_file(number));
     let used_parts = parts.filter(|part| part.path.exists() && !part.is_blank());
-    let indices = [store.path.clone(), unfinished_path(&store.path)].into_iter();
+    let indices =
+        [store.path.clone(), unfinished_path(&store.path), discarded_path(&store.path)].into_iter();
     match indices.filter(|path| path.exists()).chain(used_parts.map(|part| part.path)).next() {
         Some(path) => Err(Error::refused(format!(
             "{} exists; choose another pattern, or replace the store with --overwrite",
@@ -159,13 +162,27 @@ fn refuse_existing(store: &Store) -> Result<()> {
     }
 }
 
-/// The old index goes after the parts, since it alone names them all.
+fn discarded_path(index: &Path) -> PathBuf {
+    index.with_added_extension("deleting")
+}
+
+/// The old index must not outlive any of its parts, yet it alone names them all. So it is set aside.
 fn delete_old(store: &Store) -> Result<()> {
-    if !store.folder().exists() {
-        return Ok(());
+    delete_discarded(store)?;
+    remove_if_present(&unfinished_path(&store.path))?;
+    if store.path.is_file() {
+        fs::rename(&store.path, discarded_path(&store.path))
+            .context(|| cannot_write(&store.path))?;
     }
-    if let Ok(old) = Store::load(&store.path)
-        && old.listing.index == store.listing.index
+    delete_discarded(store)
+}
+
+fn delete_discarded(store: &Store) -> Result<()> {
+    let discarded = discarded_path(&store.path);
+    sync_folder(store.folder())?;
+    // A file that was merged from another index lists that store's parts.
+    if let Ok(old) = Store::load(&discarded)
+        && (!old.is_merged || old.listing.index == store.listing.index)
     {
         for name in old.listing.parts.iter().filter(|name| !name.contains('/')) {
             remove_if_present(&store.folder().join(name))?;
@@ -173,9 +190,7 @@ fn delete_old(store: &Store) -> Result<()> {
         old.remove_drafts()?;
         sync_folder(store.folder())?;
     }
-    remove_if_present(&unfinished_path(&store.path))?;
-    remove_if_present(&store.path)?;
-    sync_folder(store.folder())
+    remove_if_present(&discarded)
 }
 
 fn create_folder(folder: &Path) -> Result<()> {
