@@ -4,6 +4,7 @@ mod arguments;
 mod logger;
 mod manage;
 mod run;
+mod store;
 mod summary;
 
 use std::ffi::OsString;
@@ -78,6 +79,9 @@ enum Tool {
     Verify(manage::Target),
     /// Make the merged files of a job that has run
     Merge(manage::MergeArgs),
+    /// Create, survey or merge a store of parts that independent programs fill
+    #[command(subcommand)]
+    Store(store::StoreCommand),
 }
 
 impl Program {
@@ -131,10 +135,13 @@ impl Program {
         }
         match Tool::from_arg_matches(&matches).map_err(Error::usage)? {
             // Under a launcher, one rank does these for all.
-            Tool::Status(_) | Tool::Verify(_) | Tool::Merge(_) if !speaks() => Ok(exit::SUCCESS),
+            Tool::Status(_) | Tool::Verify(_) | Tool::Merge(_) | Tool::Store(_) if !speaks() => {
+                Ok(exit::SUCCESS)
+            }
             Tool::Status(target) => manage::status(&target, global),
             Tool::Verify(target) => manage::verify(&target, global),
             Tool::Merge(arguments) => manage::merge(&arguments, global),
+            Tool::Store(command) => store::run(command, global.json).map(|()| exit::SUCCESS),
         }
     }
 }
