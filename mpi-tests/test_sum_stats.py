@@ -1,0 +1,141 @@
+"""`sum` and `stats` against NumPy."""
+
+import numpy as np
+import pytest
+from launch import run
+from numpy.testing import assert_allclose, assert_array_equal
+from results import assert_same_bits, compute, save
+
+TYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+
+
+def random(shape, dtype, seed=0):
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.3
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return rng.integers(max(limits.min, -(2**50)), min(limits.max, 2**50), shape, dtype)
+    imaginary = 1j * rng.normal(size=shape) if dtype.kind == "c" else 0
+    return (rng.normal(size=shape) + imaginary).astype(dtype)
+
+
+def widened(data):
+    return data.astype({"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}[data.dtype.kind])
+
+
+def assert_sums(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "iu":
+        assert_array_equal(actual, expected)
+    else:
+        assert_allclose(actual, expected, rtol=1e-13, atol=1e-12)
+
+
+def assert_stats(results, rows, rtol=1e-12):
+    assert set(results) == {"mean", "std", "min", "max"}
+    with np.errstate(invalid="ignore"):
+        assert_allclose(results["mean"], widened(rows).mean(0), rtol=rtol, atol=1e-14, strict=True)
+        assert_allclose(results["std"], widened(rows).std(0), rtol=rtol, strict=True)
+        assert_array_equal(results["min"], rows.min(0), strict=True)
+        assert_array_equal(results["max"], rows.max(0), strict=True)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_type(dtype):
+    data = random((3, 7, 37), dtype)
+    source = save(data)
+    sums = compute("sum", source, "--unit-size", 5)
+    assert_sums(sums["total"], widened(data).sum((0, 1)))
+    assert_sums(sums["map"], widened(data).sum(2))
+    assert_stats(compute("stats", source, "--unit-size", 5), data.reshape(-1, 37))
+
+
+def test_complex_integers():
+    parts = random((2, 9, 5), "i2")
+    data = parts[0] + 1j * parts[1]
+    source = save(np.rec.fromarrays(parts, names="r,i"))
+    assert_sums(compute("sum", source)["total"], data.sum(0))
+    assert_allclose(compute("stats", source)["std"], data.std(0))
+
+
+@pytest.mark.parametrize("axes", [(0,), (1, 3), (2, 3), (0, 1, 2, 3)], ids=str)
+def test_any_signal_axes(axes):
+    data = random((3, 4, 50, 45), "u2")
+    source, others = save(data, chunks=(2, 3, 20, 45)), tuple(set(range(4)) - set(axes))
+    options = ["--signal-axes", ",".join(map(str, axes))]
+    sums = compute("sum", source, *options)
+    assert_sums(sums["total"], widened(data).sum(others))
+    assert_sums(sums["map"], widened(data).sum(axes))
+    rows = np.moveaxis(data, others, range(len(others))).reshape(-1, *sums["total"].shape)
+    assert_stats(compute("stats", source, *options), rows)
+
+
+def test_select_and_mask():
+    data, mask = random((8, 6, 40), "f4"), random((8, 6), "?")
+    mask[1, 0] = False
+    data[~mask] = np.nan
+    options = [save(data), "--select", "1:7:2,:,5:30", "--mask", save(mask, "mask")]
+    data, mask = data[1:7:2, :, 5:30], mask[1:7:2]
+    sums = compute("sum", *options)
+    assert_sums(sums["total"], widened(data[mask]).sum(0))
+    assert_sums(sums["map"], widened(data).sum(2))
+    assert_stats(compute("stats", *options), data[mask])
+
+
+def test_no_positions_give_zero_sums_and_no_statistics():
+    options = [save(np.ones((3, 4))), "--mask", save(np.zeros(3, bool), "mask")]
+    assert_array_equal(compute("sum", *options)["total"], np.zeros(4))
+    assert np.isnan(list(compute("stats", *options).values())).all()
+
+
+def test_integer_sums_are_exact_up_to_the_limit():
+    data = np.array([[2**63 - 1, 5, -7], [-(2**63) + 1, 0, -1]])
+    sums = compute("sum", save(data))
+    assert sums["map"].tolist() == [2**63 - 3, -(2**63)]
+    assert sums["total"].tolist() == [0, 5, -8]
+
+
+@pytest.mark.parametrize(
+    ("shape", "unit_size", "name"), [((1, 2), 1, "map"), ((2, 1), 1, "total"), ((2, 1), 2, "total")]
+)
+def test_overflow_is_an_error(shape, unit_size, name):
+    source = save(np.full(shape, 2**63, "u8"))
+    failed = run("run", "sum", source, "-o", "out.h5", "--unit-size", unit_size, status=1)
+    assert f"'{name}'" in failed.stderr and "does not fit in uint64" in failed.stderr
+
+
+def test_std_around_a_large_offset():
+    noise = np.round(random((3000, 4), "f8") * 1024) / 1024
+    results = compute("stats", save(1e12 + noise))
+    assert_allclose(results["std"], noise.std(0), rtol=1e-13)
+    assert_allclose(results["mean"], 1e12 + noise.mean(0), rtol=1e-15)
+
+
+def test_an_outlier_first():
+    data = 1e6 + random((20000, 3), "f8")
+    data[0] = [1e15, -1e9, 0]
+    assert_stats(compute("stats", save(data)), data, rtol=1e-10)
+
+
+@pytest.mark.parametrize("row", [0, 4, 5])
+def test_values_that_are_not_finite(row):
+    data = random((9, 5), "f4")
+    data[row, :4] = [np.nan, np.inf, -np.inf, np.inf]
+    data[8, 3] = -np.inf
+    assert_stats(compute("stats", save(data), "--unit-size", 4), data)
+
+
+def test_constant_data_has_no_spread():
+    assert_array_equal(compute("stats", save(np.full((1000, 3), 0.1)))["std"], np.zeros(3))
+
+
+@pytest.mark.parametrize("process", ["sum", "stats"])
+def test_same_bits_on_any_ranks_threads_and_memory(process):
+    data = random((40, 30, 50), "f8") * 10.0 ** np.linspace(-8, 8, 30)[:, None]
+    source = save(data, chunks=(7, 8, 50))
+    first = compute(process, source, "--threads", 1)
+    assert_same_bits(first, compute(process, source, "--threads", 3, "--checkpoint-interval", 0))
+    assert_same_bits(first, compute(process, source, "--max-memory", "60M"))
+    for ranks in [2, 5]:
+        assert_same_bits(first, compute(process, source, ranks=ranks))
