@@ -1,6 +1,7 @@
 //! The command line, for the `shardwise` binary and for downstream ones.
 
 mod arguments;
+mod inspect;
 mod logger;
 mod manage;
 mod run;
@@ -73,6 +74,8 @@ struct Global {
 /// The commands that need no process.
 #[derive(Subcommand)]
 enum Tool {
+    /// List a file's arrays, with their shapes, types, chunks and filters
+    Inspect(inspect::InspectArgs),
     /// Show how far a job has got, also while it runs
     Status(manage::Target),
     /// Check a job's shards and merged files against their checksums
@@ -138,6 +141,8 @@ impl Program {
             Tool::Status(_) | Tool::Verify(_) | Tool::Merge(_) | Tool::Store(_) if !speaks() => {
                 Ok(exit::SUCCESS)
             }
+            Tool::Inspect(_) if !speaks() => Ok(exit::SUCCESS),
+            Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Status(target) => manage::status(&target, global),
             Tool::Verify(target) => manage::verify(&target, global),
             Tool::Merge(arguments) => manage::merge(&arguments, global),

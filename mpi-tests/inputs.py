@@ -1,0 +1,52 @@
+"""What the tests of inputs share."""
+
+import h5py
+import numpy as np
+from launch import run
+
+
+def sample(shape, dtype="f4", seed=0):
+    """Values that compress a little and differ from place to place."""
+    rng = np.random.default_rng(seed)
+    values = rng.poisson(20, shape).astype("f8")
+    if np.dtype(dtype).kind == "b":
+        return values > 20
+    if np.dtype(dtype).kind in "fc":
+        values += rng.integers(0, 8, shape) / 8
+    if np.dtype(dtype).kind == "c":
+        values = values - 1j * rng.poisson(5, shape)
+    return np.asarray(values).astype(dtype)
+
+
+def start_copy(source, *options, **launch):
+    return run("run", "copy", source, "-o", "out.h5", "--overwrite", "--json", *options, **launch)
+
+
+def assert_reads(source, expected, *options, **launch):
+    """Checks values and type, and returns the run's JSON."""
+    finished = start_copy(source, *options, **launch)
+    with h5py.File("out.h5") as out:
+        values = out["results/data"][()]
+    assert values.dtype == expected.dtype.newbyteorder("="), source
+    assert values.shape == expected.shape, source
+    np.testing.assert_array_equal(values, expected, err_msg=source)
+    return finished.json
+
+
+def assert_decoded_once(report, chunks):
+    # The fingerprint reads a little before the count starts, and that chunk may still be at hand.
+    assert report["chunks_decoded"] in [chunks - 1, chunks]
+
+
+def assert_refused(source, *words, **launch):
+    message = start_copy(source, status=1, **launch).stderr
+    for word in words:
+        assert word in message, message
+    assert "HDF5-DIAG" not in message and "panicked" not in message, message
+    return message
+
+
+def overwrite_bytes(path, offset, count=16):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff" * count)
