@@ -71,6 +71,17 @@ pub(crate) fn mappings(
     }))
 }
 
+/// Frees what the library keeps for reuse, which is about 25 kB for each mapping that it has read.
+pub(crate) fn release_spare_memory() -> Result<()> {
+    // SAFETY: the calls take no pointers, and only release memory that holds nothing.
+    unsafe {
+        checked!(hdf5_sys::h5::H5garbage_collect())?;
+        #[cfg(target_env = "gnu")]
+        libc::malloc_trim(0);
+    }
+    Ok(())
+}
+
 type NameGetter = unsafe extern "C" fn(hid_t, usize, *mut c_char, usize) -> isize;
 
 fn name(get: NameGetter, properties: hid_t, index: usize) -> Result<String> {

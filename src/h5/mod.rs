@@ -33,7 +33,7 @@ pub(crate) use descriptor::{offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};
-pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings};
+pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{datatype, read_region, write_region};
 pub(crate) use storage::{

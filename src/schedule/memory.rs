@@ -99,7 +99,7 @@ impl MemoryNeeds {
                 .chain(mask)
                 .map(|input| &input.source)
         };
-        let decoder = sources().map(|source| source.scratch_bytes()).max().unwrap_or(0);
+        let decoder: usize = sources().map(|source| source.scratch_bytes()).sum();
         let contributions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
         let merging =

@@ -24,8 +24,9 @@ pub(super) use numeric::{NumberType, Numeric, Transform};
 use crate::array::Buffer;
 use crate::error::{Error, Result};
 
-/// Room for the blocks that Blosc works on; its writers keep them far below this.
-const MAX_BLOSC_BLOCK: usize = 4 << 20;
+/// The largest blocks that Blosc and Blosc2 choose by themselves.
+const BLOSC_BLOCK_BYTES: usize = 1 << 20;
+const BLOSC2_BLOCK_BYTES: usize = 4 << 20;
 
 fn damaged(reason: impl std::fmt::Display) -> Error {
     Error::input(format!("it is damaged ({reason})"))
@@ -74,7 +75,8 @@ pub(super) enum Codec {
     Lz4Blocks,
     /// LZ4 as numcodecs frames it.
     Lz4Sized,
-    Blosc,
+    /// With the bytes in a block if the writer set them, or else 0.
+    Blosc(usize),
     Blosc2,
     /// Of elements with this many bytes.
     Shuffle(usize),
@@ -101,7 +103,7 @@ impl Codec {
             Self::Xz => libraries::xz(source, target),
             Self::Lz4Blocks => blocks::lz4_blocks(source, target),
             Self::Lz4Sized => blocks::lz4_sized(source, target),
-            Self::Blosc => libraries::blosc(source, target),
+            Self::Blosc(_) => libraries::blosc(source, target),
             Self::Blosc2 => blosc2_frame::decode(source, target, tools),
             Self::Shuffle(size) => {
                 shuffle::unshuffle(*size, source, room(target, source.len())?);
@@ -131,7 +133,8 @@ impl Codec {
         match self {
             Self::Zlib | Self::Gzip => 64 << 10,
             Self::Zstd | Self::Bitshuffle(_) => 256 << 10,
-            Self::Blosc | Self::Blosc2 => 3 * len.min(MAX_BLOSC_BLOCK) + (256 << 10),
+            Self::Blosc(block) => 3 * len.min(BLOSC_BLOCK_BYTES.max(*block)) + (256 << 10),
+            Self::Blosc2 => 3 * len.min(BLOSC2_BLOCK_BYTES) + (256 << 10),
             Self::Bzip2 => 4 << 20,
             Self::Xz => len.max(8 << 20),
             _ => 0,

@@ -25,7 +25,7 @@ pub(super) fn codec(filter: &StoredFilter) -> Option<Codec> {
         FLETCHER32 => Codec::Checksum(Checksum::Fletcher32),
         BZIP2 => Codec::Bzip2,
         LZF => Codec::Lzf,
-        BLOSC => Codec::Blosc,
+        BLOSC => Codec::Blosc(0),
         LZ4 => Codec::Lz4Blocks,
         ZSTD => Codec::Zstd,
         BLOSC2 => Codec::Blosc2,

@@ -37,6 +37,7 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
             opener.require(path.file(), &name).context(|| &name)?
         }
     };
+    crate::h5::release_spare_memory()?;
     let Opened { shape, dtype, reader, mut files } = opened;
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.clone()));

@@ -118,7 +118,7 @@ fn codec(name: &str, settings: &Value, current: DType) -> Option<Codec> {
         real.then_some(Codec::Numeric(Numeric { transform, stored, decoded }))
     };
     Some(match name {
-        "blosc" => Codec::Blosc,
+        "blosc" => Codec::Blosc(settings["blocksize"].as_u64().unwrap_or(0) as usize),
         "zstd" => Codec::Zstd,
         "gzip" => Codec::Gzip,
         "zlib" => Codec::Zlib,
