@@ -229,16 +229,14 @@ impl Claim {
         if manifest.discards_monolithic(paths)? {
             remove_if_present(&paths.monolithic)?;
         }
-        let mut stale = paths.shard_names()?;
-        let has_own_shards =
-            stale.iter().any(|name| ShardName::is_of_generation(name, &manifest.generation));
-        stale.retain(|name| !ShardName::is_of_generation(name, &manifest.generation));
+        let is_own = |name: &String| ShardName::is_of_generation(name, &manifest.generation);
+        let (own, stale): (Vec<_>, Vec<_>) = paths.shard_names()?.into_iter().partition(is_own);
         for path in [paths.virtual_file(), paths.reduced()] {
             let is_ours = || {
                 Record::read(&path)
                     .is_ok_and(|record| record.manifest.generation == manifest.generation)
             };
-            if !has_own_shards && !is_ours() {
+            if own.is_empty() && !is_ours() {
                 remove_if_present(&path)?;
             }
         }
@@ -246,8 +244,21 @@ impl Claim {
         if self.lock.is_some() {
             remove_drafts(paths)?;
         }
-        // A run may have been killed between making the folder, or removing a file, and this.
-        if has_own_shards { Ok(()) } else { sync_folder(folder_of(&paths.monolithic)) }
+        // A run may have been killed between a change that this one builds on and its sync.
+        own.iter().try_for_each(|name| sync_shard(&paths.folder.join(name)))?;
+        sync_folder(&paths.folder)?;
+        sync_folder(folder_of(&paths.monolithic))
+    }
+}
+
+/// A shard that cannot be opened is left for the survey to report.
+fn sync_shard(path: &std::path::Path) -> Result<()> {
+    match File::open(path).map_or(Ok(()), |shard| shard.sync_all()) {
+        // Read-only file systems have nothing to sync, and some say so.
+        Err(error) if matches!(error.kind(), IoKind::InvalidInput | IoKind::ReadOnlyFilesystem) => {
+            Ok(())
+        }
+        synced => synced.context(|| cannot_write(path)),
     }
 }
 

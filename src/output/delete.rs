@@ -69,5 +69,6 @@ pub(crate) fn remove_folder(paths: &OutputPaths) -> Result<()> {
             Ok(())
         }
         removed => removed.context(|| format!("cannot delete {}", paths.folder.display())),
-    }
+    }?;
+    sync_folder(folder_of(&paths.monolithic))
 }
