@@ -131,11 +131,11 @@ impl Originals {
         sync_folder(self.parts.folder())
     }
 
+    /// `merged` must be durable.
     pub(super) fn delete_all(&self, merged: &Store) -> Result<()> {
         if !self.parts.folder().exists() {
             return Ok(());
         }
-        make_durable(&merged.path)?;
         let verified = self.verify(merged, self.remaining())?;
         self.delete_index(&merged.path)?;
         self.delete(verified)?;

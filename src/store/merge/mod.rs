@@ -7,7 +7,7 @@ mod write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use delete::Originals;
+use delete::{Originals, make_durable};
 pub(super) use gradual::unfinished_path;
 
 use super::Store;
@@ -102,6 +102,7 @@ impl Merge {
             self.start(&index, &target)?;
         }
         remove_drafts(&target)?;
+        make_durable(&target)?;
         let merged = Store::load(&target)?;
         if self.deletion != Deletion::Never {
             Originals::of(&merged, &index).delete_all(&merged)?;
