@@ -1,0 +1,194 @@
+"""The engine, with a fault at each I/O call: nothing is lost, and the same command finishes."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from faults.shim import Command, attempt
+from faults.sweep import MODES, Scenario, Sweep
+from launch import run
+
+SHAPE = (3, 4, 200)
+POSITIONS = 12
+OUTPUT = "out.h5"
+SMALL_STEPS = ("--unit-size=2", "--threads=1", "--checkpoint-interval=0")
+
+
+def make_input(name, seed):
+    # Magnitudes this far apart make the bits of a sum depend on its order.
+    random = np.random.default_rng(seed)
+    values = (random.normal(size=SHAPE) * 10 ** random.uniform(-6, 6, SHAPE)).astype("f4")
+    with h5py.File(name, "w") as file:
+        file["data"] = values
+    return Path(name).resolve(), values
+
+
+def bits(path):
+    with h5py.File(path) as file:
+        datasets = {"status": file["status"], **file["results"]}
+        return {name: (d.dtype, d.shape, d[...].tobytes()) for name, d in datasets.items()}
+
+
+class Job(Scenario):
+    """`sum` has an output and a reduction; `copy` has an output of several sectors a unit."""
+
+    def __init__(self, process, *options, ranks=None, resume_ranks=None):
+        self.folder = Path("job").resolve()
+        self.folder.mkdir()
+        self.output, self.shards = self.folder / OUTPUT, self.folder / f"{OUTPUT}.shards"
+        self.process, self.options, self.resume_ranks = process, options, resume_ranks
+        self.input, values = make_input("in.h5", seed=4)
+        self.input_as_made = self.input_now()
+        self.expected = self.undisturbed(self.input, values, "reference.h5")
+        self.command = Command(self.arguments(self.input, OUTPUT, *options), ranks=ranks)
+
+    def arguments(self, source, output, *options):
+        return ("run", self.process, source, "-o", output, *SMALL_STEPS, *options)
+
+    def undisturbed(self, source, values, output):
+        run(*self.arguments(source, output))
+        with h5py.File(output) as file:
+            assert file["status"][...].tolist() == np.ones(SHAPE[:2]).tolist()
+            if self.process == "copy":
+                np.testing.assert_array_equal(file["results/data"], values)
+            else:
+                for name, axes in [("total", (0, 1)), ("map", 2)]:
+                    sums = values.sum(axes, "f8")
+                    np.testing.assert_allclose(file["results"][name], sums, atol=1e-6, rtol=0)
+        return bits(output)
+
+    @property
+    def resume_command(self):
+        return Command(self.arguments(self.input, OUTPUT, *self.options), ranks=self.resume_ranks)
+
+    def input_now(self):
+        return self.input.read_bytes(), self.input.stat().st_mtime_ns
+
+    def has_begun(self):
+        return self.output.exists() or (self.shards / "manifest.json").exists()
+
+    def done(self):
+        return run("status", self.output, "--json").json["done"] if self.has_begun() else 0
+
+    def check_merged_files(self):
+        for path in filter(Path.exists, [self.output, self.shards / "virtual.h5"]):
+            assert bits(path) == self.expected, f"{path.name} is neither whole nor absent"
+
+    def check_interrupted(self):
+        assert self.input_now() == self.input_as_made
+        self.check_merged_files()
+        # A rerun would quietly recompute what is damaged, so this has to come before it.
+        if self.has_begun():
+            run("verify", self.output)
+
+    def check_finished(self):
+        self.check_interrupted()
+        assert self.done() == POSITIONS
+        monolithic = [] if "--merge=virtual" in self.options else [OUTPUT]
+        if "--delete-shards" in self.options:
+            assert os.listdir(self.folder) == monolithic
+        else:
+            assert sorted(os.listdir(self.folder)) == [*monolithic, self.shards.name]
+            assert bits(self.shards / "virtual.h5") == self.expected
+            assert not list(self.shards.glob(".*")), "a draft is left"
+        assert not monolithic or bits(self.output) == self.expected
+
+    def recover(self):
+        done, command = self.done(), self.resume_command
+        rerun = run(*command.arguments, "--json", ranks=command.ranks, cwd=self.folder).json
+        assert (rerun["state"], rerun["computed"]) == ("complete", POSITIONS - done)
+        self.check_finished()
+
+
+class Overwrite(Job):
+    """The output holds a finished job of another input. That stays whole until it is discarded,
+    and from then on the command resumes without `--overwrite`."""
+
+    def __init__(self, *arguments, **ranks):
+        super().__init__(*arguments, **ranks)
+        self.old = self.undisturbed(*make_input("old.h5", seed=5), self.output)
+        self.old_manifest = (self.shards / "manifest.json").read_bytes()
+        self.command = replace(self.command, arguments=(*self.command.arguments, "--overwrite"))
+
+    def is_old_job(self):
+        manifest = self.shards / "manifest.json"
+        return manifest.exists() and manifest.read_bytes() == self.old_manifest
+
+    @property
+    def resume_command(self):
+        return self.command if self.is_old_job() else super().resume_command
+
+    def done(self):
+        return 0 if self.is_old_job() else super().done()
+
+    def check_merged_files(self):
+        for path in [self.output, self.shards / "virtual.h5"]:
+            if self.is_old_job():
+                assert bits(path) == self.old
+            elif path.exists():
+                assert bits(path) in (self.old, self.expected), f"{path.name} is a mixture"
+
+
+ALONE = {
+    "sum": lambda: Job("sum"),
+    "copy-virtual": lambda: Job("copy", "--merge=virtual"),
+    "copy-sealed": lambda: Job("copy", "--compression=gzip"),
+    "sum-sealed-deleted": lambda: Job("sum", "--compression=lzf", "--delete-shards"),
+    "sum-overwrite": lambda: Overwrite("sum"),
+}
+UNDER_MPIRUN = {
+    "sum-on-2-then-3": lambda: Job("sum", ranks=2, resume_ranks=3),
+    "copy-sealed-deleted-on-3-then-alone": lambda: Job(
+        "copy", "--compression=gzip", "--delete-shards", ranks=3
+    ),
+    "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", ALONE)
+def test_a_job_survives(name, mode):
+    Sweep(ALONE[name](), points=5).run(mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", UNDER_MPIRUN)
+def test_a_job_survives_under_mpirun(name, mode):
+    Sweep(UNDER_MPIRUN[name](), points=2).run(mode)
+
+
+def test_each_checkpoint_keeps_what_came_before():
+    """`computed` is judged by `status`, so `status` must not forget committed work either."""
+    job = Job("sum")
+    sweep = Sweep(job, points=None)
+    calls = attempt(job.command, job.folder).calls
+    done = []
+    for at, call in enumerate(calls, 1):
+        if str(call).startswith("SYNC of shard-"):
+            sweep.reset()
+            attempt(job.command, job.folder, "kill", at + 1)
+            done.append(job.done())
+    assert done == sorted(done) and set(done) == set(range(0, POSITIONS + 1, 2))
+
+
+class Unrecovered(Job):
+    def recover(self):
+        """Left out for speed: a planted bug has to show before any rerun."""
+
+
+@pytest.mark.parametrize("mutant", ["no-data-sync", "status-first"])
+@pytest.mark.parametrize("process", ["copy", "sum"])
+def test_a_wrong_commit_order_is_caught(process, mutant):
+    with pytest.raises(AssertionError, match="'verify'.* exited with 1") as caught:
+        Sweep(Unrecovered(process), points=None, mutant=mutant).run("power")
+    assert "power cut" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("mutant", ["no-file-sync", "no-folder-sync"])
+def test_a_missing_sync_is_caught(mutant):
+    with pytest.raises((AssertionError, OSError, KeyError)) as caught:
+        Sweep(Unrecovered("sum", "--delete-shards"), points=5, mutant=mutant).run("power")
+    assert "power cut" in caught.value.__notes__[0]
