@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, Destination, MatchedReceiveVec, Source};
+use mpi::traits::{Communicator, Destination, Equivalence, Source};
 
 use super::Backoff;
 use super::world::Inbox;
@@ -76,8 +76,9 @@ impl Link {
     fn take_piece(&self, inbox: &mut Inbox) -> bool {
         // Open MPI looks at the network only after a probe has failed, so the second one sees more.
         let probe = || self.communicator.any_process().immediate_matched_probe();
-        let Some(matched) = probe().or_else(probe) else { return false };
-        let (piece, status) = matched.matched_receive_vec::<u8>();
+        let Some((matched, status)) = probe().or_else(probe) else { return false };
+        let mut piece = vec![0_u8; status.count(u8::equivalent_datatype()) as usize];
+        matched.matched_receive_into(piece.as_mut_slice());
         let from = status.source_rank() as usize;
         let mut unfinished = self.unfinished.borrow_mut();
         let mut message = unfinished.remove(&from).unwrap_or_default();

@@ -14,14 +14,20 @@ const SETTINGS: [&str; 3] = ["SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct JobId {
-    number: String,
+    number: u64,
     /// Given where the job went to another cluster.
     cluster: Option<String>,
 }
 
+impl JobId {
+    pub(crate) fn number(&self) -> u64 {
+        self.number
+    }
+}
+
 impl Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.number)
+        self.number.fmt(f)
     }
 }
 
@@ -66,8 +72,7 @@ pub(crate) fn submit(script: &Script) -> Result<JobId, Failure> {
     // Sites wrap `sbatch` in scripts that print notices.
     let id = answer.lines().rev().find_map(|line| {
         let (number, cluster) = line.split_once(';').map_or((line, None), |(n, c)| (n, Some(c)));
-        number.parse::<u64>().ok()?;
-        Some(JobId { number: number.to_owned(), cluster: cluster.map(str::to_owned) })
+        Some(JobId { number: number.parse().ok()?, cluster: cluster.map(str::to_owned) })
     });
     id.ok_or_else(|| Failure::Said(format!("sbatch gave no job id: {answer}")))
 }
@@ -75,7 +80,7 @@ pub(crate) fn submit(script: &Script) -> Result<JobId, Failure> {
 /// The state of each of `jobs`, which are on one cluster.
 pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<JobState>, Failure> {
     let Some(first) = jobs.first() else { return Ok(Vec::new()) };
-    let numbers = jobs.iter().map(|job| job.number.as_str()).collect::<Vec<_>>().join(",");
+    let numbers = jobs.iter().map(|job| job.to_string()).collect::<Vec<_>>().join(",");
     let options = ["--noheader", "--states=all", "--format=%A %T %r", "--jobs", &numbers];
     let mut squeue = command::new("squeue", options);
     squeue.args(first.cluster.iter().map(|cluster| format!("--clusters={cluster}")));
@@ -85,7 +90,7 @@ pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<JobState>, Failure> {
     };
     let state_of = |job: &&JobId| {
         let fields =
-            |line| str::strip_prefix(line, &job.number)?.strip_prefix(' ')?.split_once(' ');
+            |line| str::strip_prefix(line, &job.to_string())?.strip_prefix(' ')?.split_once(' ');
         match listing.lines().find_map(fields) {
             Some((state, reason)) => JobState::new(state, reason),
             None => JobState::Ended { state: "no longer in the queue".to_owned() },
@@ -99,8 +104,17 @@ pub(crate) fn cancel(jobs: &[&JobId]) -> Result<(), Failure> {
     let Some(first) = jobs.first() else { return Ok(()) };
     let mut scancel = command::new("scancel", ["--quiet"]);
     scancel.args(first.cluster.iter().map(|cluster| format!("--clusters={cluster}")));
-    scancel.args(jobs.iter().map(|job| &job.number));
+    scancel.args(jobs.iter().map(|job| job.to_string()));
     command::run(scancel, b"", PATIENCE).map(drop)
+}
+
+/// Whether `srun` would start ranks that cannot find each other, unless told `--mpi`.
+pub(crate) fn lacks_mpi_default() -> bool {
+    let ask = || command::run(command::new("scontrol", ["show", "config"]), b"", Duration::from_secs(5));
+    let is_none = |line: &str| {
+        matches!(line.split_whitespace().collect::<Vec<_>>()[..], ["MpiDefault", "=", "none" | "(null)"])
+    };
+    std::env::var_os("SLURM_MPI_TYPE").is_none() && ask().is_ok_and(|config| config.lines().any(is_none))
 }
 
 /// Says when to ask the controller again: soon after a change, and seldom when nothing happens.
