@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from launch import Started
+from launch import TIMEOUT, Started
 
 
 def start(rounds, *settings, cwd=Path(), **options):
@@ -11,9 +11,9 @@ def start(rounds, *settings, cwd=Path(), **options):
     return Started("rounds.json", *settings, program="promises", cwd=cwd, **options)
 
 
-def results(driver):
+def results(driver, timeout=TIMEOUT):
     """A list for each round of tasks."""
-    return [json.loads(line) for line in driver.wait().stdout.splitlines()]
+    return [json.loads(line) for line in driver.wait(0, timeout).stdout.splitlines()]
 
 
 def tasks(*acts):

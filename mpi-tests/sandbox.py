@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 from launch import TIMEOUT
 
@@ -33,3 +35,18 @@ def job_facts(job):
 
 def is_queued(job):
     return str(job) in slurm("squeue", "--noheader", "--format=%A").split()
+
+
+def write_scan(folder=Path(), positions=400):
+    """A small input for programs/dawdle.rs, with values below 1000."""
+    scan = (np.arange(positions * 2, dtype="f4") % 1000).reshape(positions, 2)
+    with h5py.File(folder / "scan.h5", "w") as file:
+        file["scan"] = scan
+
+
+def allocations_used(folder=Path(), output="out.h5"):
+    """Checks dawdle's result, and tells which allocations computed it."""
+    with h5py.File(folder / "scan.h5") as scan, h5py.File(folder / output) as result:
+        allocation, value = np.divmod(result["results/marked"][...], 1000)
+        np.testing.assert_array_equal(value, scan["scan"])
+    return set(allocation.flat)

@@ -6,6 +6,7 @@ mod logger;
 mod manage;
 mod run;
 mod store;
+mod submit;
 mod summary;
 
 use std::ffi::OsString;
@@ -85,6 +86,8 @@ enum Tool {
     /// Create, survey or merge a store of parts that independent programs fill
     #[command(subcommand)]
     Store(store::StoreCommand),
+    /// Queue a run on Slurm; at its wall time it requeues itself and resumes
+    Submit(Box<submit::SubmitArgs>),
 }
 
 impl Program {
@@ -138,11 +141,9 @@ impl Program {
         }
         match Tool::from_arg_matches(&matches).map_err(Error::usage)? {
             // Under a launcher, one rank does these for all.
-            Tool::Status(_) | Tool::Verify(_) | Tool::Merge(_) | Tool::Store(_) if !speaks() => {
-                Ok(exit::SUCCESS)
-            }
-            Tool::Inspect(_) if !speaks() => Ok(exit::SUCCESS),
+            _ if !speaks() => Ok(exit::SUCCESS),
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
+            Tool::Submit(arguments) => self.submit(&arguments, global),
             Tool::Status(target) => manage::status(&target, global),
             Tool::Verify(target) => manage::verify(&target, global),
             Tool::Merge(arguments) => manage::merge(&arguments, global),

@@ -110,11 +110,16 @@ pub(crate) fn cancel(jobs: &[&JobId]) -> Result<(), Failure> {
 
 /// Whether `srun` would start ranks that cannot find each other, unless told `--mpi`.
 pub(crate) fn lacks_mpi_default() -> bool {
-    let ask = || command::run(command::new("scontrol", ["show", "config"]), b"", Duration::from_secs(5));
+    let ask =
+        || command::run(command::new("scontrol", ["show", "config"]), b"", Duration::from_secs(5));
     let is_none = |line: &str| {
-        matches!(line.split_whitespace().collect::<Vec<_>>()[..], ["MpiDefault", "=", "none" | "(null)"])
+        matches!(
+            line.split_whitespace().collect::<Vec<_>>()[..],
+            ["MpiDefault", "=", "none" | "(null)"]
+        )
     };
-    std::env::var_os("SLURM_MPI_TYPE").is_none() && ask().is_ok_and(|config| config.lines().any(is_none))
+    std::env::var_os("SLURM_MPI_TYPE").is_none()
+        && ask().is_ok_and(|config| config.lines().any(is_none))
 }
 
 /// Says when to ask the controller again: soon after a change, and seldom when nothing happens.

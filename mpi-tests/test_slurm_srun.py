@@ -1,0 +1,60 @@
+"""Jobs under srun, across the two nodes of a real Slurm."""
+
+import os
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from launch import run
+from sandbox import needs_sandbox, write_scan
+
+pytestmark = needs_sandbox
+MIB = 1 << 20
+TWO_NODES = ["srun", "--nodes=2", "--ntasks=2"]
+
+
+def test_an_input_several_times_the_allowed_memory_is_copied_across_nodes():
+    rows = np.random.default_rng(1).integers(0, 60000, (64, 32768), dtype="u2")
+    with h5py.File("scan.h5", "w") as file:
+        scan = file.create_dataset("scan", (128, *rows.shape), "u2", chunks=(1, 8, 32768))
+        for index in range(128):
+            scan[index] = rows + index
+
+    srun = [*TWO_NODES, "--mem=128M"]
+    done = run("run", "copy", "scan.h5", "-o", "out.h5", "--merge=virtual", "--json", prefix=srun)
+
+    assert [rank["host"] for rank in done.json["ranks"]] == ["n1", "n2"]
+    with h5py.File("out.h5.shards/virtual.h5") as file:
+        for index in range(128):
+            assert np.array_equal(file["results/data"][index], rows + index)
+
+
+def test_the_sandbox_does_kill_what_exceeds_that_memory():
+    glutton = "import time; held = b'x' * (256 << 20); time.sleep(60)"
+    killed = run(prefix=["srun", "--mem=128M", sys.executable, "-c", glutton], status=None)
+    assert killed.status != 0 and "memory limit" in killed.stderr
+
+
+@pytest.mark.parametrize(
+    "options, mebibytes_per_rank, threads",
+    [
+        (["--ntasks-per-node=2", "--cpus-per-task=1", "--mem=600M"], 300, 1),
+        (["--ntasks=2", "--cpus-per-task=2", "--mem-per-cpu=200M"], 400, 2),
+    ],
+)
+def test_memory_and_threads_follow_the_allocation(options, mebibytes_per_rank, threads):
+    write_scan()
+    srun = ["srun", "--nodes=2", *options]
+    plan = run("plan", "sum", "scan.h5", "--json", prefix=srun).json
+    assert 0.5 < plan["memory_budget_bytes"] / (mebibytes_per_rank * MIB) < 1
+    assert plan["threads"] == min(threads, len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.parametrize("then", [[], ["mpirun", "-n", "1"]], ids=["directly", "through-mpirun"])
+def test_ranks_that_mpi_cannot_connect_are_refused_before_any_writing(then):
+    write_scan()
+    srun = ["srun", "--nodes=1", "--ntasks=2", "--mpi=none", *then]
+    refused = run("run", "sum", "scan.h5", "-o", "out.h5", prefix=srun, status=1)
+    assert "--mpi=pmix" in refused.stderr
+    assert os.listdir() == ["scan.h5"]

@@ -1,0 +1,143 @@
+"""`submit` on a real Slurm. Its meetings with the time limit are in test_slurm_walltime.py."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from launch import Started, run, wait_until
+from sandbox import AWKWARD, allocations_used, job_facts, needs_sandbox, slurm, write_scan
+
+pytestmark = needs_sandbox
+RUN = ["--", "run", "scan.h5", "-o", "out.h5"]
+SLOW = ["--slow-allocations=9", "--unit-size=1", "--checkpoint-interval=0", "--seconds=0.3"]
+
+
+@pytest.fixture(autouse=True)
+def scan(in_own_folder):
+    write_scan()
+
+
+def submit(*arguments, **options):
+    return run("submit", *arguments, program="dawdle", **options)
+
+
+def follow(*arguments):
+    """A submission that waits, and its job, once that has committed something."""
+    waiting = Started("submit", "--wait", *arguments, program="dawdle")
+    job = waiting.process.stdout.readline().strip()
+    status = ["status", "out.h5", "--json"]
+    wait_until(lambda: json.loads(run(*status, status=None).stdout or "{}").get("done"))
+    return waiting, job
+
+
+def test_the_options_reach_slurm_and_the_wait_ends_with_the_result():
+    request = ["--nodes=2", "--ntasks=2", "--cpus-per-task=2", "--mem=300M", "--time=1:00:00"]
+    request += ["--partition=debug", "--account=physics", "--mpi=pmix", "--job-name", 'a "b" #c']
+    more = ["--directive", "--comment=mine", "--setup", "echo hello from $SLURM_JOB_ID; cd /"]
+
+    done = submit("--wait", *request, *more, *RUN, "--json", env={"SBATCH_PARTITION": "other"})
+
+    job = done.json["job_id"]
+    assert (done.json["state"], done.json["done"]) == ("complete", 400)
+    assert allocations_used() == {1}
+    assert (
+        f"hello from {job}" in done.stderr
+        and f"hello from {job}" in Path(done.json["log"]).read_text()
+    )
+    names = [
+        "NumNodes",
+        "NumTasks",
+        "CPUs/Task",
+        "MinMemoryNode",
+        "TimeLimit",
+        "Account",
+        "Comment",
+    ]
+    assert [job_facts(job)[name] for name in names] == "2 2 2 300M 01:00:00 physics mine".split()
+    assert slurm("squeue", "-h", "-t", "all", "-j", job, "-o", "%j") == 'a "b" #c'
+
+
+def test_a_dry_run_prints_a_script_that_sbatch_can_run():
+    script = run("submit", "--dry-run", "-n", 2, "--", "run", "sum", *RUN[2:]).stdout
+    assert os.listdir() == ["scan.h5"]
+    assert "#SBATCH --ntasks=2\n" in script
+    Path("job.sh").write_text(script)
+    slurm("sbatch", "job.sh")
+    wait_until(Path("out.h5").exists)
+
+
+@pytest.mark.parametrize("name", [AWKWARD, "a b'c\"d $HOME #e"], ids=["patterns", "quotes"])
+def test_paths_and_arguments_stay_text(name):
+    folder = Path(name).absolute()
+    folder.mkdir()
+    write_scan(folder)
+    (folder / f"{name}.in").symlink_to("scan.h5")
+
+    job = ["--", "run", f"{name}.in", "-o", name, "--label", AWKWARD]
+    done = submit("--wait", *job, cwd=folder)
+
+    assert allocations_used(folder, name) == {1}
+    assert "ends with status 0" in done.stderr
+    # A direct run refuses results that were made with any other label.
+    assert run(*job[1:], "--json", program="dawdle", cwd=folder).json["computed"] == 0
+    made = {name + ending for ending in ["", ".in", ".shards", ".slurm.log"]}
+    assert set(os.listdir(folder)) == {"scan.h5", *made}
+
+
+@pytest.mark.parametrize(
+    "arguments, status, cause",
+    [
+        (["--", "run", "absent.h5", "-o", "out.h5"], 1, "absent.h5"),
+        (["--", "run", "scan.h5", "-o", "absent/out.h5"], 1, "absent"),
+        ([*RUN, "--no-such-flag"], 2, "--no-such-flag"),
+        (["--", "status", "out.h5"], 2, "only a run"),
+        (["--partition=nowhere", *RUN], 1, "invalid partition"),
+        (["--account=a\ntouch b", *RUN], 2, "on one line"),
+        (["--log=scan.h5", *RUN], 2, "file of data"),
+        (["--directive=--array=1-4", *RUN], 2, "several jobs"),
+    ],
+)
+def test_a_bad_job_is_refused_before_it_is_queued(arguments, status, cause):
+    refused = submit(*arguments, status=status)
+    assert cause in refused.stderr and refused.stdout == ""
+    assert os.listdir() == ["scan.h5"]
+
+
+def test_results_of_another_job_and_a_missing_sbatch_are_noticed_at_once():
+    assert "sbatch is not on" in submit(*RUN, status=1, env={"PATH": os.getcwd()}).stderr
+    run("run", "sum", *RUN[2:])
+    assert "--overwrite" in submit(*RUN, status=1).stderr
+
+
+def test_the_wait_exits_with_the_status_of_the_job():
+    jobs = {
+        3: ["-n", 2, *RUN, "--fail", "--keep-going"],
+        1: ["-n", 2, *RUN[:-1], "second.h5", "--fail"],
+        75: [*RUN[:-1], "third.h5", "--slow-allocations=9", "--seconds=600", "--time-limit=0.2"],
+    }
+    waiting = {s: Started("submit", "--wait", *job, program="dawdle") for s, job in jobs.items()}
+    said = {status: started.wait(status).stderr for status, started in waiting.items()}
+    assert "told to fail" in said[1]
+    assert "made no progress" in said[75] and "attempt 2" not in said[75]
+
+
+def test_a_failed_set_up_line_ends_the_job():
+    failed = submit("--wait", "--setup", "module load nothing", *RUN, status=1)
+    assert "set-up line failed: module load nothing" in failed.stderr
+    assert not Path("out.h5.shards").exists()
+
+
+def test_a_cancelled_job_is_not_requeued():
+    waiting, job = follow("-n", 2, *RUN, *SLOW)
+    slurm("scancel", job)
+    waiting.wait(75)
+    assert (job_facts(job)["JobState"], job_facts(job)["Restarts"]) == ("CANCELLED", "0")
+
+
+def test_the_last_attempt_is_not_requeued():
+    waiting, job = follow("-N", 2, "--max-attempts=1", *RUN, *SLOW)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    assert "submit it again" in waiting.wait(75).stderr
+    assert job_facts(job)["Restarts"] == "0"
+    assert 0 < run("status", "out.h5", "--json", status=None).json["done"] < 400
