@@ -7,6 +7,7 @@ from pathlib import Path
 import promises
 import pytest
 from launch import wait_until
+from long_jobs import long_jobs  # noqa: F401
 from promises import (
     ODD_FLOAT_BITS,
     await_lines,

@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Backoff;
 use super::launcher::Launch;
 #[cfg(feature = "mpi")]
 use super::{mpi_link::Link, mpi_session};
@@ -104,17 +103,6 @@ impl World {
         inbox.pop_front()
     }
 
-    /// Waits for the next message.
-    pub(crate) fn receive<T: DeserializeOwned>(&self) -> (usize, T) {
-        let backoff = Backoff::for_messages();
-        loop {
-            match self.try_receive() {
-                Some(message) => return message,
-                None => backoff.sleep(),
-            }
-        }
-    }
-
     /// Ends every rank now.
     pub(crate) fn abort(&self, status: u8) -> ! {
         #[cfg(feature = "mpi")]
@@ -156,7 +144,7 @@ mod tests {
         let world = World::solo();
         world.send(0, &"first");
         world.send(0, &f64::INFINITY);
-        assert_eq!(world.receive(), (0, "first".to_owned()));
+        assert_eq!(world.try_receive(), Some((0, "first".to_owned())));
         assert_eq!(world.try_receive(), Some((0, f64::INFINITY)));
         assert_eq!(world.try_receive::<u8>(), None);
     }
