@@ -1,0 +1,231 @@
+"""The second table: how shardwise scales with ranks, data, positions and shards."""
+
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from inputs import Inputs
+from numpy.typing import NDArray
+from timing import Bench, Finished, execute, identical, read, shown, verdict
+
+HEADINGS = ["Work", "Measured", "Target", "Reached"]
+
+SPIN_POSITIONS = 20_000
+TENFOLD_MEMORY = "256M"
+# What "the same", "in proportion" and "linear" allow.
+SLACK = 1.25
+
+
+def spin(bench: Bench, positions: int, rounds: int) -> list[object]:
+    return [bench.workloads, "run", "--positions", positions, "--rounds", rounds]
+
+
+def spun(positions: int, rounds: int) -> NDArray[np.uint64]:
+    values = np.arange(positions, dtype=np.uint64)
+    for _ in range(rounds):
+        values ^= values << np.uint64(13)
+        values ^= values >> np.uint64(7)
+        values ^= values << np.uint64(17)
+    return values
+
+
+def rounds_for(bench: Bench, seconds: float) -> int:
+    """The rounds that keep one thread busy for so long over `SPIN_POSITIONS`."""
+    trial = 2000
+    words = [*spin(bench, SPIN_POSITIONS, trial), "--threads", 1, "--json"]
+    reports = [execute(*words, "-o", bench.fresh("trial")).json for _ in range(3)]
+    taken = min(report["ranks"][0]["compute_seconds"] for report in reports)
+    return int(1 + trial * seconds * bench.inputs.scale / taken)
+
+
+def measured(bench: Bench, *words: object) -> tuple[Finished, int]:
+    """Also the peak memory in MiB. A child of this process would inherit this one's peak."""
+    record = bench.scratch / "peak"
+    finished = execute("time", "-f", "%M", "-o", record, *words)
+    return finished, int(record.read_text()) // 1024
+
+
+def shards_of(output: Path) -> list[Path]:
+    return sorted(Path(f"{output}.shards").glob("shard-*.h5"))
+
+
+def make_pending(shard: Path, is_pending: Callable[[NDArray[Any]], NDArray[np.bool_]]) -> None:
+    """Leaves a shard as if it had been killed before it committed these units, and only these."""
+    with h5py.File(shard, "r+") as file:
+        file["status"][...] = ~is_pending(file["units"][()])
+    shard.with_name("reduced.h5").unlink(missing_ok=True)
+
+
+def two_ranks(imbalance: int, target: float, bench: Bench) -> list[str]:
+    rounds = round(rounds_for(bench, 21) / (0.75 + imbalance / 4))
+    words = [*spin(bench, SPIN_POSITIONS, rounds), "--imbalance", imbalance, "--threads", 1]
+    times = bench.race({f"{n}": bench.ours(f"{n}", *words, ranks=n) for n in (1, 2)})
+    identical("1 and 2 ranks", *(read(bench.output(name), "results/value") for name in times))
+    ratio = times["1"] / times["2"]
+    work = "2 ranks against 1, one thread each, bound by the CPU"
+    if imbalance > 1:
+        work += f", the first quarter {imbalance} times as costly"
+    found = f"{shown(times['1'])} and {shown(times['2'])}: {ratio:.2f}×"
+    return [work, found, f"{target}×", verdict(ratio >= target)]
+
+
+def tenfold_command(name: str, inputs: Inputs, copies: int) -> list[object]:
+    if name == "store-merge":
+        return ["store", "merge", inputs.store(copies)]
+    process, _, storage = name.partition("-")
+    if process == "sum":
+        source = inputs.vis(copies) if storage == "vis" else inputs.stem(storage, copies)
+        words = ["sum", source, "--signal-axes", "2,3"]
+    else:
+        words = [name, f"{inputs.xrf(copies)}::data"]
+    return ["run", *words, "--max-memory", TENFOLD_MEMORY]
+
+
+def tenfold(name: str, dataset: str, bench: Bench) -> list[str]:
+    commands = {copies: tenfold_command(name, bench.inputs, copies) for copies in (1, 10)}
+    peaks = dict.fromkeys(commands, 0)
+
+    def turn(copies: int) -> float:
+        output = bench.fresh(f"{copies}")
+        finished, peak = measured(bench, bench.shardwise, *commands[copies], "-o", output)
+        peaks[copies] = max(peaks[copies], peak)
+        return finished.seconds
+
+    times = bench.race({f"{copies}": partial(turn, copies) for copies in commands})
+    once = read(bench.output("1"), dataset)
+    with h5py.File(bench.output("10")) as file:
+        for copy in (0, 9):
+            rows = slice(copy * len(once), (copy + 1) * len(once))
+            identical(f"copy {copy} of the input", file[dataset][rows], once)
+    ratio = times["10"] / times["1"]
+    found = f"{shown(times['1'])} and {shown(times['10'])}: {ratio:.1f}×"
+    return [
+        f"Ten times the input: {name}",
+        f"{found}; {peaks[1]} and {peaks[10]} MiB",
+        f"at most 11× the time and {SLACK}× the memory",
+        verdict(ratio <= 11 and peaks[10] <= SLACK * peaks[1]),
+    ]
+
+
+def sparse(bench: Bench) -> list[str]:
+    source, output = bench.inputs.sparse_vis(), bench.fresh("sum")
+    words = ["run", "sum", source, "--signal-axes", "2,3", "--max-memory", "1G", "-o", output]
+    finished, peak = measured(bench, bench.shardwise, *words)
+    for name in ("total", "map"):
+        expected = read(source.with_name("expected.h5"), name)
+        identical(name, read(output, f"results/{name}"), expected)
+    gigabytes = expected.size * 512 * 4 * 8 / 1e9
+    return [
+        f"`sum` of a sparse Zarr of {gigabytes:.0f} GB, one turn",
+        f"right, in {shown(finished.seconds)} and {peak} MiB",
+        "right, under `--max-memory 1G`",
+        verdict(peak <= 1024),
+    ]
+
+
+def many_positions(bench: Bench) -> list[str]:
+    source, output = bench.inputs.single_bytes(), bench.fresh("copy")
+    words = ["run", "copy", source, "--signal-axes", "none", "-o", output]
+    finished, peak = measured(bench, bench.shardwise, *words)
+    data = read(source, "data")
+    identical("the copy", read(output, "results/data"), data)
+    status = bench.race({"status": lambda: execute(bench.shardwise, "status", output).seconds})
+    # The results are a byte of the copy and a byte of /status for each position.
+    books = sum(shard.stat().st_size for shard in shards_of(output)) - 2 * data.size
+    return [
+        f"{data.size:,} one-byte positions",
+        f"`copy` {shown(finished.seconds)} in {peak} MiB; {books:,} bytes of bookkeeping; "
+        f"`status` {shown(status['status'])}",
+        "under 0.01 byte of bookkeeping a position; `status` under 1 s",
+        verdict(books < data.size / 100 and status["status"] < 1),
+    ]
+
+
+def resume(bench: Bench) -> list[str]:
+    words = [*spin(bench, SPIN_POSITIONS, rounds_for(bench, 4)), "--unit-size", 4]
+    output = bench.output("job")
+
+    def quarter() -> float:
+        for shard in shards_of(output):
+            make_pending(shard, lambda units: units % 4 == 0)
+        finished = execute(*words, "--merge", "none", "--json", "-o", output)
+        identical("the positions computed", finished.json["computed"], SPIN_POSITIONS // 4)
+        return finished.seconds
+
+    times = bench.race({"all": bench.ours("job", *words, "--merge", "none"), "quarter": quarter})
+    execute(*words, "-o", output)
+    bench.ours("unbroken", *words)()
+    answers = (read(bench.output(name), "results/value") for name in ("job", "unbroken"))
+    identical("resumed and unbroken", *answers)
+    share = times["quarter"] / times["all"]
+    return [
+        f"A resume with every fourth of {SPIN_POSITIONS // 4:,} units pending, the merge aside",
+        f"{shown(times['quarter'])} of {shown(times['all'])}: {share:.0%}",
+        f"at most {SLACK / 4:.0%}",
+        verdict(share <= SLACK / 4),
+    ]
+
+
+def many_ranks(bench: Bench) -> list[str]:
+    ranks = bench.inputs.scaled(64, least=4)
+    seconds = bench.ours("job", *spin(bench, SPIN_POSITIONS, 100), ranks=ranks)()
+    identical("NumPy's", read(bench.output("job"), "results/value"), spun(SPIN_POSITIONS, 100))
+    return [f"{ranks} ranks, one turn", f"exact, in {shown(seconds)}", "exact", verdict(True)]
+
+
+def many_shards(bench: Bench) -> list[str]:
+    def command(count: int) -> list[object]:
+        return [*spin(bench, 16 * count, 3), "--unit-size", 16, "--threads", 1, "--merge", "none"]
+
+    def make(count: int, output: Path) -> None:
+        """Has each unit computed by a run of its own, which sees one other shard and not all."""
+        execute(*command(count), "-o", output)
+        [whole], aside = shards_of(output), bench.fresh("aside").parent
+        for unit in range(count):
+            make_pending(whole, partial(np.equal, unit))
+            execute(*command(count), "-o", output)
+            [single] = set(shards_of(output)) - {whole}
+            single.rename(aside / single.name)
+        whole.unlink()
+        for single in aside.iterdir():
+            single.rename(whole.with_name(single.name))
+        execute(*command(count), "-o", output)
+
+    def merge(count: int, job: Path) -> float:
+        output = bench.fresh("merged")
+        shutil.copytree(job.parent, output.parent, dirs_exist_ok=True)
+        identical("the number of shards", len(shards_of(output)), count)
+        finished = execute("prlimit", "--nofile=64", bench.shardwise, "merge", output)
+        identical("NumPy's", read(output, "results/value"), spun(16 * count, 3))
+        return finished.seconds
+
+    few = bench.inputs.scaled(500)
+    jobs = {
+        n: bench.inputs.cached(f"shards-{n}", "out.h5", partial(make, n)) for n in (few, 4 * few)
+    }
+    short, long = bench.race({f"{n}": partial(merge, n, job) for n, job in jobs.items()}).values()
+    return [
+        f"Merges of {few:,} and {4 * few:,} shards under `ulimit -n 64`",
+        f"exact, in {shown(short)} and {shown(long)}: {long / short:.1f}×",
+        f"exact; at most {4 * SLACK:g}×",
+        verdict(long / short <= 4 * SLACK),
+    ]
+
+
+ROWS: dict[str, Callable[[Bench], list[str]]] = {
+    "ranks-even": partial(two_ranks, 1, 1.9),
+    "ranks-uneven": partial(two_ranks, 20, 1.8),
+    "tenfold-xrf": partial(tenfold, "snip", "results/background"),
+    "tenfold-stem": partial(tenfold, "sum-gzip", "results/map"),
+    "tenfold-vis": partial(tenfold, "sum-vis", "results/map"),
+    "tenfold-store": partial(tenfold, "store-merge", "data"),
+    "sparse": sparse,
+    "many-positions": many_positions,
+    "resume": resume,
+    "many-ranks": many_ranks,
+    "many-shards": many_shards,
+}
