@@ -85,7 +85,25 @@ impl Check<'_> {
                 self.merged_file(file, Some(survey));
             }
         }
+        if self.report.problems.is_empty() {
+            self.lost_commits(survey);
+        }
         Ok(())
+    }
+
+    /// A commit that damage has cleared looks like pending work, unless the job was once finished.
+    /// Only a retry of failures rightly makes work pending again.
+    fn lost_commits(&mut self, survey: &Survey<'_>) {
+        let was_finished = Record::read(&self.paths.reduced()).is_ok_and(|record| {
+            record.manifest.generation == survey.manifest.generation && record.counts.failed == 0
+        });
+        let (layout, lost) = (&survey.manifest.layout, survey.pending());
+        if let Some(first) = lost.iter().next().filter(|_| was_finished) {
+            let place = layout.status().region(&layout.grid, &layout.grid.cell_of(first));
+            let what =
+                format!("{} finished unit(s) are lost, the first at positions {place}", lost.len());
+            self.problem(&self.paths.folder, what);
+        }
     }
 
     /// Damage to a unit that is safe in another shard is no longer a problem.

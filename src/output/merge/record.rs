@@ -8,7 +8,7 @@ use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
 use crate::output::checked_json::{self, FORMAT_VERSION, check_format};
-use crate::output::{Compression, Counts, Failure, Manifest, MergedFile, Survey};
+use crate::output::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 
 const RECORD: &str = "shardwise/record";
 
@@ -78,7 +78,8 @@ impl Record {
     /// The record of `file`, if that was made from the results that the shards hold now.
     pub(crate) fn if_current(survey: &Survey<'_>, file: MergedFile) -> Option<Self> {
         let record = Self::read(&file.path(survey.paths)).ok()?;
-        (!survey.damage.files.contains(&file) && record.content == survey.content_digest())
-            .then_some(record)
+        // Not the survey's copy of the note, since the file may have been made again since.
+        let is_damaged = Damage::load(survey.paths).files.contains(&file);
+        (!is_damaged && record.content == survey.content_digest()).then_some(record)
     }
 }
