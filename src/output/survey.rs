@@ -174,6 +174,17 @@ impl<'a> Survey<'a> {
         Some(chosen.slots.clone())
     }
 
+    /// Where locks do not work, `--overwrite` may have given the output to another job meanwhile.
+    pub(crate) fn check_is_not_overwritten(&self) -> Result<()> {
+        match Manifest::load(self.paths)? {
+            Some(stored) if stored.generation == self.manifest.generation => Ok(()),
+            _ => Err(Error::refused(format!(
+                "another run has overwritten or deleted {} meanwhile",
+                self.paths.folder.display()
+            ))),
+        }
+    }
+
     pub(crate) fn pending(&self) -> Ranges {
         (0..self.origins.len()).filter(|&unit| self.origins[unit].is_none()).collect()
     }

@@ -76,9 +76,9 @@ pub(crate) fn merge_complete(
             ..Damage::default()
         }));
     };
-    let needs_monolithic =
-        merge == Merge::Both && Record::if_current(survey, MergedFile::Monolithic).is_none();
-    // A virtual file that is there already is kept true, asked for or not.
+    // A merged file that is there already is kept true, asked for or not.
+    let needs_monolithic = (merge == Merge::Both || survey.paths.monolithic.exists())
+        && Record::if_current(survey, MergedFile::Monolithic).is_none();
     if (merge != Merge::None || survey.paths.virtual_file().exists()) && !virtual_is_current(survey)
     {
         match check_units(survey, crew, |shard| !needs_monolithic && is_suspect(shard))? {

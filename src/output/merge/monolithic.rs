@@ -8,7 +8,7 @@ use crate::array::{Buffer, DType, Grid, Region, bytes_of};
 use crate::error::{Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::chunk_encoder::ChunkEncoder;
-use crate::output::publish::{Draft, start_write_back};
+use crate::output::publish::{Draft, remove_if_present, start_write_back};
 use crate::output::survey::Origin;
 use crate::output::unit_reader::Findings;
 use crate::output::{Column, Compression, Crew, Damage, MergedFile, Survey, UnitReader};
@@ -104,9 +104,12 @@ pub(crate) fn publish_monolithic(
         let targets = targets.collect::<Result<Vec<_>>>()?;
         Ok((copy_totals(survey, reduced, file)?, copier.copy_columns(&targets, crew)?))
     })?;
+    survey.check_is_not_overwritten()?;
     let mut damage = copier.findings.into_damage();
     damage.files.extend((!totals_are_sound).then_some(MergedFile::Reduced));
     if !damage.is_empty() {
+        // It would hand out the damaged values with no error.
+        remove_if_present(&survey.paths.virtual_file())?;
         return Ok(Merged::Damaged(damage));
     }
     if !finished {

@@ -29,6 +29,7 @@ pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
 pub(crate) fn publish_reduced(survey: &Survey<'_>, values: &[Buffer]) -> Result<()> {
     let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
     let record = Record { total_checksums, ..Record::of(survey) };
+    survey.check_is_not_overwritten()?;
     publish_hdf5(&survey.paths.reduced(), |file| {
         record.write(file)?;
         let mut totals = survey.manifest.layout.totals.iter().zip(values);

@@ -36,6 +36,7 @@ pub(crate) fn virtual_is_current(survey: &Survey<'_>) -> bool {
 /// Maps the complete units. The rest read as NaN, or 0.
 pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
     let (record, layout) = (record_for(survey), &survey.manifest.layout);
+    survey.check_is_not_overwritten()?;
     publish_hdf5(&survey.paths.virtual_file(), |file| {
         record.write(file)?;
         for column in &layout.columns {
