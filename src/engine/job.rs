@@ -8,7 +8,7 @@ use super::messenger::{Hello, Message, Messenger, Verdict};
 use super::preflight::Preflight;
 use super::rank::{Rank, Rounds};
 use super::stint::Tally;
-use super::stop::{Stop, Triggers};
+use super::stop::Stop;
 use super::{Cancel, Prepared, Report, RunPlan};
 use crate::cluster::{Probe, SignalTrap, World};
 use crate::error::{Error, ErrorKind, Result};
@@ -166,15 +166,10 @@ impl<'p> Job<'p> {
 
     fn execute<T>(&self, goal: Goal, then: impl FnOnce(Result<Verdict>, bool) -> T) -> T {
         let (started, options) = (Instant::now(), &self.options);
-        let triggers = Triggers {
-            signals: (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set),
-            cancel: options.cancel.clone(),
-            deadlines: options
-                .time_limit
-                .iter()
-                .filter_map(|&limit| Some((started.checked_add(limit)?, "the time limit")))
-                .collect(),
-        };
+        let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
+        let stop = Stop::new(signals, options.cancel.clone());
+        let deadline = options.time_limit.and_then(|limit| started.checked_add(limit));
+        let deadlines = Vec::from_iter(deadline.map(|time| (time, "the time limit")));
         let launched;
         let world = match &self.world {
             Some(world) => world,
@@ -188,10 +183,10 @@ impl<'p> Job<'p> {
         };
         let prepared = catch_panic(|| self.prepare(goal));
         let hello = prepared.as_ref().map_err(Error::clone).and_then(|job| self.hello(job, goal));
-        let (stop, tally, rounds) = (Stop::default(), Tally::default(), Rounds::default());
+        let (tally, rounds) = (Tally::default(), Rounds::default());
         std::thread::scope(|scope| {
             let _guard = AbortOnPanic(world);
-            let messenger = Messenger::new(world, &stop, &tally, triggers);
+            let messenger = Messenger::new(world, &stop, &tally, deadlines);
             let mut rank =
                 Rank { messenger, options, scope, rounds: &rounds, has_stragglers: false };
             let verdict = if world.rank() == 0 {

@@ -19,7 +19,7 @@ use crate::output::merge::{Merged, join_accumulators, merge_complete, publish_re
 use crate::output::{
     Crew, Manifest, MergedFile, OutputPaths, Record, ResultLayout, ShardName, State, Status, Survey,
 };
-use crate::schedule::{input_files, slices};
+use crate::schedule::{input_files, mask_entry, slices};
 
 pub(super) struct Leader<'r, 'scope, 'a, 'p> {
     rank: &'r mut Rank<'scope, 'a, 'p>,
@@ -92,6 +92,10 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             if !pending.is_empty() {
                 self.compute(survey, &pending)?;
                 survey = Survey::take(paths, &manifest, false)?;
+                // A stopped retry leaves old failures, which would pass for a finished job.
+                if self.rank.messenger.stop.is_set() {
+                    return Ok(Status { state: State::Partial, ..Status::of_survey(&survey) });
+                }
             }
             match self.merge(&survey, is_earlier)? {
                 Merged::Done => return self.conclude(&survey),
@@ -111,7 +115,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             }
         }
         Err(Error::io(format!(
-            "what is written to {} keeps reading back damaged or missing. Check that the disk is sound, and that all ranks share it",
+            "what is written to {} keeps reading back damaged or missing. Check that the disk is sound, that all ranks share it, and that no other run is writing there",
             paths.folder.display()
         )))
     }
@@ -199,10 +203,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
 
         let messenger = &mut self.rank.messenger;
         if self.ranks.is_empty() {
-            messenger
-                .triggers
-                .deadlines
-                .extend(slurm::stop_time().map(|time| (time, "Slurm's time limit")));
+            messenger.deadlines.extend(slurm::stop_time().map(|time| (time, "Slurm's time limit")));
         }
         messenger.meter = self.rank.options.show_progress.then(|| Meter::new(before, positions));
         let own = self.rank.work(job, own);
@@ -218,7 +219,9 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
     }
 
     fn check_input_is_unchanged(&self, manifest: &Manifest) -> Result<()> {
-        let now = input_files(&self.preflight.job.declared)?;
+        let job = self.preflight.job;
+        let mut now = input_files(&job.declared)?;
+        now.0.extend(mask_entry(&job.inputs)?.0);
         match now.0.iter().find(|&(name, stamp)| manifest.fingerprint.0.get(name) != Some(stamp)) {
             None => Ok(()),
             Some((name, _)) => Err(Error::input(format!(
@@ -239,6 +242,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
     ) -> Result<Merged> {
         let (job, options, crew) =
             (self.preflight.job, self.rank.options, self.crew(&survey.manifest.layout));
+        let stop = self.rank.messenger.stop;
         self.rank.messenger.meanwhile(|| {
             let has_totals =
                 survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
@@ -253,6 +257,10 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                     survey,
                     &job.finish(join_accumulators(survey)?, survey.counts().done)?,
                 )?;
+            }
+            // `finish` may have taken long.
+            if !has_totals && stop.is_set() {
+                return Ok(Merged::Stopped);
             }
             merge_complete(survey, options.merge, options.compression, crew, is_suspect)
         })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::progress::Meter;
 use super::stint::{Slice, Stint, Tally};
-use super::stop::{Stop, Triggers};
+use super::stop::Stop;
 use super::{RankReport, Report, RunPlan};
 use crate::cluster::{Backoff, Probe, World};
 use crate::error::{Error, Result};
@@ -77,7 +77,8 @@ pub(super) struct Messenger<'a, 'p> {
     pub world: &'a World,
     pub stop: &'a Stop,
     pub tally: &'a Tally,
-    pub triggers: Triggers,
+    /// When to stop, and what to call the reason.
+    pub deadlines: Vec<(Instant, &'static str)>,
     /// The last attempt that this rank has started on, and its stint while there is one.
     pub attempt: usize,
     pub stint: Option<Arc<Stint<'a, 'p>>>,
@@ -93,14 +94,14 @@ impl<'a> Messenger<'a, '_> {
         world: &'a World,
         stop: &'a Stop,
         tally: &'a Tally,
-        triggers: Triggers,
+        deadlines: Vec<(Instant, &'static str)>,
     ) -> Self {
         let (reported, mailbox) = ((Instant::now(), 0), VecDeque::new());
         Self {
             world,
             stop,
             tally,
-            triggers,
+            deadlines,
             attempt: 0,
             stint: None,
             meter: None,
@@ -127,7 +128,8 @@ impl<'a> Messenger<'a, '_> {
                 awaited => self.mailbox.push_back((from, awaited)),
             }
         }
-        self.triggers.fired().into_iter().for_each(|reason| self.stop.set(reason));
+        let passed = self.deadlines.iter().filter(|(deadline, _)| Instant::now() >= *deadline);
+        passed.for_each(|&(_, reason)| self.stop.set(reason));
         if let Some(reason) = self.stop.reason().filter(|_| !self.stop_is_known) {
             self.stop_is_known = true;
             let told = if is_leader { 1..self.world.size() } else { 0..1 };

@@ -73,6 +73,8 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
         };
         let chunks_decoded = || job.sources().next().map_or(0, |input| input.chunks_decoded());
         let (decoded_before, mut error) = (chunks_decoded(), None);
+        // A job that is past its time limit already makes no shard.
+        self.messenger.pump();
         self.messenger.attempt = *attempt;
 
         let mut next = Some(slice.clone())

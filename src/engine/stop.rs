@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use crate::cluster::SignalTrap;
 
@@ -24,13 +23,18 @@ impl Cancel {
 }
 
 /// Whether this rank is stopping, and why.
-#[derive(Default)]
 pub(super) struct Stop {
+    signals: Option<SignalTrap>,
+    cancel: Option<Cancel>,
     flag: AtomicBool,
     reason: OnceLock<String>,
 }
 
 impl Stop {
+    pub(super) fn new(signals: Option<SignalTrap>, cancel: Option<Cancel>) -> Self {
+        Self { signals, cancel, flag: AtomicBool::new(false), reason: OnceLock::new() }
+    }
+
     /// The first reason stands.
     pub(super) fn set(&self, reason: impl Into<String>) {
         self.reason.get_or_init(|| reason.into());
@@ -38,36 +42,21 @@ impl Stop {
     }
 
     pub(super) fn is_set(&self) -> bool {
-        self.flag.load(SeqCst)
+        self.reason().is_some()
     }
 
+    /// Every thread looks for itself, so that no unit starts after a signal or a cancellation.
     pub(super) fn reason(&self) -> Option<&str> {
+        if let Some(signal) = self.signals.as_ref().and_then(SignalTrap::caught) {
+            self.set(signal);
+        } else if self.cancel.as_ref().is_some_and(|cancel| cancel.0.load(SeqCst)) {
+            self.set("a cancellation");
+        }
         self.reason.get().map(String::as_str)
     }
 
+    /// Follows [`Stop::reason`], which the messenger keeps calling.
     pub(super) fn flag(&self) -> &AtomicBool {
         &self.flag
-    }
-}
-
-/// What a rank watches for.
-pub(super) struct Triggers {
-    pub signals: Option<SignalTrap>,
-    pub cancel: Option<Cancel>,
-    pub deadlines: Vec<(Instant, &'static str)>,
-}
-
-impl Triggers {
-    pub(super) fn fired(&self) -> Option<&'static str> {
-        let cancelled = || {
-            self.cancel.as_ref().filter(|cancel| cancel.0.load(SeqCst)).map(|_| "a cancellation")
-        };
-        let late = || {
-            self.deadlines
-                .iter()
-                .find(|(deadline, _)| Instant::now() >= *deadline)
-                .map(|&(_, name)| name)
-        };
-        self.signals.as_ref().and_then(SignalTrap::caught).or_else(cancelled).or_else(late)
     }
 }

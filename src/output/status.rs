@@ -121,7 +121,8 @@ impl Status {
             done: counts.done,
             failed: counts.failed,
             masked,
-            pending: positions - counts.done - counts.failed - masked,
+            // The counts overlap if the mask changed while the job ran.
+            pending: (positions - counts.done - counts.failed).saturating_sub(masked),
             failures,
             monolithic_file: None,
             virtual_file: None,

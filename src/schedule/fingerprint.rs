@@ -58,19 +58,21 @@ pub(crate) fn fingerprint(
     for (index, (_, digest)) in inputs.string_lists().iter().enumerate() {
         note(format!("list of strings {}", index + 1), format!("one with hash {digest:032x}"));
     }
+    let (mask, masked) = mask_entry(inputs)?;
+    entries.extend(mask);
+    Ok((Fingerprint(entries), if declared.has_blocks() { 0 } else { masked }))
+}
+
+/// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
+pub(crate) fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
     let (mut hasher, mut masked) = (Xxh3::new(), 0);
     inputs.scan_mask(|flags| {
         hasher.update(bytes_of(flags));
         masked += flags.iter().filter(|&&wanted| !wanted).count();
         true
     })?;
-    if inputs.mask.is_some() {
-        note(
-            "the mask (--mask)".into(),
-            format!("one of {masked} zeros with hash {:016x}", hasher.digest()),
-        );
-    }
-    Ok((Fingerprint(entries), if declared.has_blocks() { 0 } else { masked }))
+    let value = format!("one of {masked} zeros with hash {:016x}", hasher.digest());
+    Ok((inputs.mask.as_ref().map(|_| ("the mask (--mask)".into(), value)), masked))
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
