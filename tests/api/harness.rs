@@ -1,0 +1,86 @@
+//! The rules that a hook lives by, seen through the in-memory harness.
+
+use shardwise::prelude::*;
+use shardwise::testing::Harness;
+
+use crate::{Folder, double};
+
+#[test]
+fn a_unit_that_fails_leaves_nothing_in_outputs_or_sums() {
+    let harness = || {
+        let process = double(|unit| match unit.index(0) {
+            0 => Err(Error::new("too dim")),
+            8 => panic!("too bright"),
+            _ => Ok(()),
+        });
+        Harness::new(process).input(Folder::values()).unit_size(8)
+    };
+    assert_eq!(harness().run().unwrap_err().to_string(), "positions [0:8]: too dim");
+
+    let results = harness().keep_going(true).run().unwrap();
+    let mut kept = Folder::values();
+    kept.slice_mut(s![..16, ..]).fill(0);
+    assert_eq!(results.get("doubled"), Ok(&kept * 2));
+    assert_eq!(results.get("total"), Ok(kept.sum_axis(Axis(0))));
+    assert_eq!(results.status().as_slice().unwrap(), [[2; 16].as_slice(), &[1; 4]].concat());
+    let [dim, bright] = results.failures() else { panic!("two reasons") };
+    assert_eq!((dim.positions, &bright.first[..]), (8, &[8][..]));
+    assert!(bright.reason.contains("harness.rs") && bright.reason.ends_with("too bright"));
+}
+
+#[test]
+fn a_value_that_the_hooks_type_cannot_hold_is_an_error() {
+    let error = |harness: Harness<_>| harness.run().unwrap_err().to_string();
+    let harness = || Harness::new(double(|_| Ok(())));
+    assert!(error(harness().input(array![[u64::MAX]])).contains(&u64::MAX.to_string()));
+    assert!(error(harness().input(array![[0.5]])).contains("float64"));
+    let too_much = Array2::from_elem((3, 1), i64::MAX / 2);
+    assert!(error(harness().input(too_much)).contains("does not fit"));
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+enum Mistake {
+    OutputNotWritten,
+    WrongShape,
+    LentTwice,
+    SummaryNotSet,
+    NameUsedTwice,
+    NoUnits,
+}
+
+impl Process for Mistake {
+    const NAME: &'static str = "mistake";
+    type State = Output<u8, Ix1>;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
+        if *self != Self::NoUnits {
+            plan.indices([4])?;
+        }
+        plan.summary::<u8, Ix0>(if *self == Self::NameUsedTwice { "out" } else { "last" }, [])?;
+        plan.output("out", [])
+    }
+
+    fn unit_computation(&self, out: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
+        match self {
+            Self::OutputNotWritten => Ok(()),
+            Self::WrongShape => unit.put(out, array![1, 2]),
+            Self::LentTwice => unit.output(out).and(unit.output(out)).map(drop),
+            _ => unit.output(out).map(drop),
+        }
+    }
+}
+
+#[test]
+fn a_mistake_in_a_process_is_named() {
+    for (mistake, words) in [
+        (Mistake::OutputNotWritten, "did not write the output 'out'"),
+        (Mistake::WrongShape, "'out' takes an array of shape"),
+        (Mistake::LentTwice, "'out' is already lent"),
+        (Mistake::SummaryNotSet, "finish did not set 'last'"),
+        (Mistake::NameUsedTwice, "two results are named 'out'"),
+        (Mistake::NoUnits, "must first call one of"),
+    ] {
+        let message = Harness::new(mistake).run().unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+}
