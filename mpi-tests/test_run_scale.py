@@ -1,0 +1,110 @@
+"""Ranks that take over units, and jobs of many shards or positions."""
+
+from pathlib import Path
+
+import h5py
+import pytest
+from launch import Started, wait_until
+from trial import (
+    FOLDER,
+    IN_ORDER,
+    OUT,
+    ROWS,
+    assert_same,
+    calls,
+    check,
+    computed,
+    expect_rows,
+    expect_squares,
+    read,
+    run,
+    save_input,
+    shards,
+    start,
+    tool,
+)
+
+
+def held_until_the_rest_is_taken(*args, ranks, at, rest, **options):
+    """One rank is stuck at position `at`, so only others can compute the positions `rest`."""
+    Path("calls").unlink(missing_ok=True)
+    job = start(*args, *IN_ORDER, ranks=ranks, hold=[at], **options)
+    try:
+        wait_until(lambda: set(rest) <= set(computed()), 60)
+    except AssertionError:
+        job.kill()
+        raise
+    return job
+
+
+@pytest.mark.parametrize(("ranks", "busy"), [(2, 0), (3, 2), (5, 3)])
+def test_idle_ranks_take_units_from_a_busy_one(ranks, busy):
+    data = save_input(40 * ranks)
+    first = 40 * busy
+    rest = range(first + 8, first + 40)
+    job = held_until_the_rest_is_taken(
+        *ROWS, "--compression", "lzf", ranks=ranks, at=first, rest=rest
+    )
+    Path("gate").touch()
+    report = job.wait().json
+    check(expect_rows(data))
+    assert computed() == list(range(len(data)))
+    assert {rank for rank, positions in calls() if positions[0] in rest} - {busy}
+    assert len(shards()) > ranks
+    assert sum(rank["computed"] for rank in report["ranks"]) == len(data)
+    tool("verify")
+
+
+def test_a_kill_after_units_changed_hands_loses_and_repeats_nothing():
+    data = save_input(80)
+    job = held_until_the_rest_is_taken(*ROWS, ranks=2, at=4, rest=range(12, 80))
+    wait_until(lambda: tool("status").json["done"] >= 72)
+    job.kill()
+    assert run(*ROWS).json["computed"] <= 8
+    check(expect_rows(data))
+
+
+def test_units_redone_for_their_outputs_add_nothing_in_other_hands():
+    data = save_input(80)
+    run(*ROWS, "--merge", "none")
+    with h5py.File(shards()[0], "r+") as file:
+        file["data/results/scaled"][...] = -1
+    tool("verify", status=1)
+    job = held_until_the_rest_is_taken(*ROWS, ranks=2, at=0, rest=range(8, 80))
+    Path("gate").touch()
+    job.wait()
+    (FOLDER / "reduced.h5").unlink()
+    run(*ROWS)
+    check(expect_rows(data))
+
+
+def test_many_shards_merge_under_a_low_open_file_limit():
+    count, few_files = 70, ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    job = ["squares", "--shape", count, "--unit-size", 1]
+    # Each run commits one unit to a shard of its own.
+    for stop in range(1, count):
+        run(*job, *IN_ORDER, error=[stop], status=1)
+    done = run(*job, "--threads", 8, prefix=few_files)
+    assert len(shards()) == count and done.json["computed"] == 1
+    check(expect_squares([count]))
+    OUT.unlink()
+    for command in [["status"], ["verify"], ["merge", "--compression", "gzip", "--delete-shards"]]:
+        Started(*command, OUT, program="trial", prefix=few_files).wait()
+    assert_same(read(), expect_squares([count]))
+
+
+def test_sixteen_ranks_are_exact():
+    data = save_input(1000)
+    run(*ROWS, ranks=16)
+    check(expect_rows(data))
+    assert computed() == list(range(1000))
+
+
+def test_the_books_are_kept_per_unit_not_per_position():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("data", (100_000_000,), "u1", chunks=(1 << 20,))
+    args = ["run", "copy", "in.h5::/data", "--signal-axes", "none", "-o", OUT, "--json"]
+    assert Started(*args, "--time-limit", 0).wait(75).json["positions"] == 100_000_000
+    assert (FOLDER / "manifest.json").stat().st_size < 20_000
+    assert Started("plan", *args[1:]).wait().json["units"] < 1000
+    assert tool("status").json["pending"] == 100_000_000
