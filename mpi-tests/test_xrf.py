@@ -137,6 +137,7 @@ def test_same_bits_on_any_ranks_threads_and_units():
         (np.ones((128, 0)), [], ["(128, 0)"]),
         (np.ones(128), [], ["(128)", "(128, lines)"]),
         (np.full((128, 2), np.nan), [], ["NaN at (0, 0)"]),
+        (np.ones((128, 2)), ["--lines", "Fe"], ["1 names", "2 columns"]),
         (np.ones((129, 2)), ["--channels", "0:129"], ["0:129", "128 channels"]),
     ],
 )

@@ -29,7 +29,9 @@ impl ElementVisitor for Declare<'_, '_> {
 
     fn visit<T: Element>(self) -> Result<State> {
         let input = self.0.positions()?;
-        Ok(State::new(Copier::<T> { input, data: self.0.output_like_input("data")? }))
+        let data = self.0.output_like_input("data")?;
+        self.0.describe(&data).units_like_input().axes_like_signal()?;
+        Ok(State::new(Copier::<T> { input, data }))
     }
 }
 

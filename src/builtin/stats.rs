@@ -157,6 +157,10 @@ fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
     let (mean, std) = (plan.summary("mean", shape)?, plan.summary("std", shape)?);
     let (min, max) = (plan.min("min", shape)?, plan.max("max", shape)?);
     let (deviations, squares) = (plan.sum("deviations", shape)?, plan.sum("squares", shape)?);
+    plan.describe(&mean).long_name("Mean").units_like_input().axes_like_signal()?;
+    plan.describe(&std).long_name("Standard deviation").units_like_input().axes_like_signal()?;
+    plan.describe(&min).long_name("Minimum").units_like_input().axes_like_signal()?;
+    plan.describe(&max).long_name("Maximum").units_like_input().axes_like_signal()?;
     plan.hide(&deviations);
     plan.hide(&squares);
     plan.reserve_memory(input.signal_len() * size_of::<T>());

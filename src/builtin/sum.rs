@@ -108,6 +108,8 @@ fn declare<T: Element + Pod, S: Summable + Pod, P: Term>(plan: &mut Plan<'_>) ->
     let input = plan.positions()?;
     let total = plan.sum("total", input.signal_shape())?;
     let map = plan.output("map", [])?;
+    plan.describe(&total).long_name("Sum over positions").units_like_input().axes_like_signal()?;
+    plan.describe(&map).long_name("Sum over the signal").units_like_input();
     // For `row_sums`, which matters only where the signal is a few elements.
     let row_sum_bytes = size_of::<P::Wide>() * size_of::<T>() / size_of::<P>();
     let position_bytes = input.signal_len() * size_of::<T>() + size_of::<S>();

@@ -59,6 +59,29 @@ impl XrfFit {
         plan.reserve_memory(model.bytes(GROUP));
         Ok(model)
     }
+
+    fn line_axis(&self, plan: &mut Plan<'_>, lines: usize) -> Result<Coordinate> {
+        let (axis, given) = (Coordinate::new("line"), self.lines.len());
+        if given == lines {
+            return Ok(axis.labels(&self.lines));
+        }
+        if given > 0 {
+            let model = &self.model;
+            let problem = format!("--lines has {given} names, but {model} has {lines} columns");
+            return Err(Error::input(problem));
+        }
+        let dataset = self.model.dataset().unwrap_or("/");
+        let group = dataset.rsplit_once('/').map_or("", |(group, _)| group);
+        // The names are optional, and a list of another length belongs to something else.
+        let stored = [format!("{dataset}@lines"), format!("{group}/lines")]
+            .iter()
+            .filter_map(|place| plan.side_strings(&ArrayPath::new(self.model.file(), place)).ok())
+            .find(|names| names.len() == lines);
+        Ok(match stored {
+            Some(names) => axis.labels(names),
+            None => axis,
+        })
+    }
 }
 
 impl Process for XrfFit {
@@ -68,10 +91,15 @@ impl Process for XrfFit {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
         let model = self.read_model(plan, &spectra.channels)?;
-        let weights = plan.output("weights", spectra.shape_with(model.lines()))?;
-        let mut single = |name| plan.output(name, &spectra.shape);
-        let (snip_bkg, r_factor) = (single("snip_bkg")?, single("r_factor")?);
-        let (sel_cnt, total_cnt) = (single("sel_cnt")?, single("total_cnt")?);
+        let lines = Some((model.lines(), self.line_axis(plan, model.lines())?));
+        let weights = spectra.output(plan, "weights", lines, |it| it.long_name("Line weight"))?;
+        let r_factor = spectra.output(plan, "r_factor", None, |it| it.long_name("R-factor"))?;
+        let mut counts = |name, title: &str| {
+            spectra.output(plan, name, None, |it| it.long_name(title).units_like_input())
+        };
+        let snip_bkg = counts("snip_bkg", "Background counts")?;
+        let sel_cnt = counts("sel_cnt", "Counts in the fitted channels")?;
+        let total_cnt = counts("total_cnt", "Total counts")?;
         Ok(State::new(Fitter { spectra, model, weights, snip_bkg, r_factor, sel_cnt, total_cnt }))
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::background::Background;
 use super::{Snip, split_signal};
+use crate::Description;
 use crate::prelude::*;
 
 /// Spectra taken at a time: enough for a matrix product to pay, few enough to stay in the cache.
@@ -32,7 +33,7 @@ pub(super) struct Group<'a> {
 pub(super) struct NetSpectra {
     input: Input<f64, Ix2>,
     /// The shape of the spectra at one position.
-    pub shape: Vec<usize>,
+    shape: Vec<usize>,
     pub channels: Range<usize>,
     all_channels: usize,
     kernel: Option<Background<f64, 4>>,
@@ -64,9 +65,24 @@ impl NetSpectra {
         Ok(Self { input, shape, channels, all_channels, kernel, net: Vec::new() })
     }
 
-    /// The shape of a result with `len` values for each spectrum.
-    pub(super) fn shape_with(&self, len: usize) -> Vec<usize> {
-        [&self.shape[..], &[len]].concat()
+    /// Declares a result with one value for each spectrum, or one for each index of a `last` axis.
+    pub(super) fn output(
+        &self,
+        plan: &mut Plan<'_>,
+        name: &str,
+        last: Option<(usize, Coordinate)>,
+        describe: impl FnOnce(Description<'_>) -> Description<'_>,
+    ) -> Result<Output<f64, Ix2>> {
+        let shape = self.shape.iter().copied().chain(last.as_ref().map(|(len, _)| *len));
+        let output = plan.output(name, shape.collect::<Vec<_>>())?;
+        let mut description = describe(plan.describe(&output));
+        for axis in 0..self.shape.len() {
+            description = description.axis_like_signal(axis, axis)?;
+        }
+        if let Some((_, coordinate)) = last {
+            description.axis(self.shape.len(), coordinate)?;
+        }
+        Ok(output)
     }
 
     /// Hands the unit's spectra to `work`, which returns the places of those that it could not

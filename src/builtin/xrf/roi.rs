@@ -96,7 +96,10 @@ impl Process for XrfRoi {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         self.check()?;
         let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
-        let roi = plan.output("roi", spectra.shape_with(self.regions.len()))?;
+        let names = Coordinate::new("region").labels(self.regions.iter().map(|roi| &roi.name));
+        let roi = spectra.output(plan, "roi", Some((self.regions.len(), names)), |result| {
+            result.long_name("Counts in the region").units_like_input()
+        })?;
         let place = |energy| self.place(energy, &spectra.channels);
         let range = |roi: &Roi| place(roi.low)..place(roi.high.max(roi.low));
         let regions = self.regions.iter().map(range).collect();

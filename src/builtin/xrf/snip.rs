@@ -111,9 +111,18 @@ impl Process for Snip {
 impl Snip {
     fn declare<F: Real + Element, const L: usize>(&self, plan: &mut Plan<'_>) -> Result<State> {
         let spectra = plan.positions()?;
-        let (_, channels) = split_signal(&spectra)?;
+        let (leading, channels) = split_signal(&spectra)?;
         let kernel = self.kernel::<F, L>(plan, channels)?;
         let background = plan.output("background", spectra.signal_shape())?;
+        let description = plan.describe(&background).long_name("SNIP background");
+        let description = description.units_like_input().axes_like_signal()?;
+        // The default calibration is only a guess, and the input's own axis is better.
+        let calibration = |snip: &Self| [snip.e_offset, snip.e_linear, snip.e_quadratic];
+        if calibration(self) != calibration(&DEFAULT) {
+            let energies = (0..channels).map(|channel| self.energy(channel));
+            description
+                .axis(leading.len(), Coordinate::new("energy").units("keV").values(energies))?;
+        }
         Ok(State::new(Estimator { spectra, background, channels, kernel }))
     }
 
@@ -169,7 +178,7 @@ impl Snip {
         Ok(kernel)
     }
 
-    pub(super) fn energy(&self, channel: usize) -> f64 {
+    fn energy(&self, channel: usize) -> f64 {
         let channel = channel as f64 * self.spectral_binning.unwrap_or(1.0);
         self.e_offset + channel * self.e_linear + channel * channel * self.e_quadratic
     }
