@@ -5,6 +5,7 @@ mod convert;
 mod dtype;
 mod element;
 mod grid;
+mod lazy;
 mod ranges;
 mod region;
 
@@ -14,5 +15,6 @@ pub use dtype::{DType, ElementVisitor};
 pub use element::Element;
 pub(crate) use element::{Value, bytes_of, elements, elements_mut};
 pub(crate) use grid::{AxisCuts, Grid};
+pub(crate) use lazy::LazyArray;
 pub(crate) use ranges::Ranges;
 pub(crate) use region::{Region, checked_bytes, copy_region, permute, shape_text, unravel};

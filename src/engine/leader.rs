@@ -9,7 +9,7 @@ use super::preflight::{Preflight, occupied_bytes};
 use super::progress::Meter;
 use super::rank::{MAX_ROUNDS, Rank};
 use super::stint::Slice;
-use super::{RankReport, Report};
+use super::{RankReport, Report, metadata};
 use crate::array::Ranges;
 use crate::cluster::{peak_resident_bytes, slurm};
 use crate::error::{Error, Result};
@@ -244,8 +244,9 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             (self.preflight.job, self.rank.options, self.crew(&survey.manifest.layout));
         let stop = self.rank.messenger.stop;
         self.rank.messenger.meanwhile(|| {
-            let has_totals =
-                survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
+            let has_totals = survey.is_complete()
+                && Record::if_current(survey, MergedFile::Reduced)
+                    .is_some_and(|record| record.metadata.is_some());
             if !has_totals && crew.is_stopped() {
                 return Ok(Merged::Stopped);
             }
@@ -256,6 +257,11 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                 publish_reduced(
                     survey,
                     &job.finish(join_accumulators(survey)?, survey.counts().done)?,
+                    Some(&metadata::gather(
+                        job.program.name(),
+                        &job.declared,
+                        &survey.manifest.layout,
+                    )),
                 )?;
             }
             // `finish` may have taken long.

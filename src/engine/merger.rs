@@ -108,7 +108,8 @@ impl Merger {
             || Record::if_current(survey, MergedFile::Reduced).filter(|_| survey.is_complete());
         // Totals need the process, for its `finish` hook.
         if survey.is_complete() && reduced().is_none() && survey.manifest.layout.totals.is_empty() {
-            publish_reduced(survey, &[])?;
+            log::warn!("the job ended before it stored units and axes. Run it again to add them");
+            publish_reduced(survey, &[], None)?;
         }
         let sealed = survey.shards.iter().find_map(|shard| shard.contents.sealed);
         let compression = self.compression.or(sealed).unwrap_or_default();

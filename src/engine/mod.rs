@@ -6,6 +6,7 @@ mod job;
 mod leader;
 mod merger;
 mod messenger;
+mod metadata;
 mod preflight;
 mod prepared;
 mod progress;

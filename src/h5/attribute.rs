@@ -1,4 +1,4 @@
-//! Scalar attributes.
+//! Attributes.
 
 use hdf5::types::{FixedAscii, VarLenUnicode};
 use hdf5::{H5Type, Location};
@@ -12,9 +12,29 @@ pub(crate) fn write_attribute<T: H5Type>(object: &Location, name: &str, value: &
 
 /// Writes a variable-length UTF-8 string, which h5py reads as `str`.
 pub(crate) fn write_text_attribute(object: &Location, name: &str, text: &str) -> Result<()> {
-    // HDF5 strings end at the first NUL.
-    let text: VarLenUnicode = text.replace('\0', "\\0").parse().map_err(Error::io)?;
-    write_attribute(object, name, &text)
+    write_attribute(object, name, &unicode(text))
+}
+
+pub(crate) fn write_list_attribute<T: H5Type>(
+    object: &Location,
+    name: &str,
+    values: &[T],
+) -> Result<()> {
+    let attribute = object.new_attr::<T>().shape([values.len()]).create(name).plain()?;
+    if values.is_empty() { Ok(()) } else { attribute.write_raw(values).plain() }
+}
+
+pub(crate) fn write_texts_attribute(
+    object: &Location,
+    name: &str,
+    texts: &[impl AsRef<str>],
+) -> Result<()> {
+    write_list_attribute(object, name, &texts.iter().map(unicode).collect::<Vec<_>>())
+}
+
+/// HDF5 strings end at the first NUL, so it is spelled out.
+pub(super) fn unicode(text: impl AsRef<str>) -> VarLenUnicode {
+    text.as_ref().replace('\0', "\\0").parse().expect("no NUL is left")
 }
 
 /// Reads what [`write_text_attribute`] wrote.

@@ -20,13 +20,15 @@ mod links;
 mod mappings;
 mod new_file;
 mod raw;
+mod references;
 mod storage;
 mod strings;
 
 use std::path::Path;
 
 pub(crate) use attribute::{
-    read_tag, read_text_attribute, write_attribute, write_tag, write_text_attribute,
+    read_tag, read_text_attribute, write_attribute, write_list_attribute, write_tag,
+    write_text_attribute, write_texts_attribute,
 };
 pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
 pub(crate) use descriptor::{offset_of, open_with_descriptor};
@@ -36,6 +38,9 @@ pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{datatype, read_region, write_region};
+pub(crate) use references::{
+    SCALE_WITHOUT_VALUES, attach_scales, make_scale, read_reference, read_scales, write_reference,
+};
 pub(crate) use storage::{
     ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters,
 };

@@ -9,12 +9,14 @@ use hdf5::filters::Filter;
 use hdf5::plist::link_create::CharEncoding;
 use hdf5::plist::{DatasetCreate, LinkCreate};
 use hdf5::sync::sync;
+use hdf5::types::VarLenUnicode;
 use hdf5::{Dataset, Dataspace, Datatype, h5check};
 use hdf5_sys::h5d::{H5Dclose, H5Dcreate2};
 use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
 
 use super::Plain;
+use super::attribute::unicode;
 use super::descriptor::with_descriptor;
 use super::raw::{datatype, selection, write_region};
 use crate::array::{DType, Region};
@@ -120,6 +122,24 @@ impl NewFile {
     ) -> Result<Dataset> {
         let dataset = self.dataset(path, dtype, shape, Layout::Preallocated)?;
         write_region(&dataset, dtype, &Region::whole(shape), bytes)?;
+        Ok(dataset)
+    }
+
+    /// Creates a dataset of strings and writes all of it.
+    pub(crate) fn write_texts(
+        &mut self,
+        path: &str,
+        shape: &[usize],
+        texts: &[impl AsRef<str>],
+    ) -> Result<Dataset> {
+        // The library insists on filling a dataset of strings, which `Preallocated` forbids.
+        let builder = self.root().new_dataset::<VarLenUnicode>().obj_track_times(false);
+        let dataset =
+            builder.shape(shape).create(path).plain().context(|| format!("dataset {path}"))?;
+        self.datasets.push(dataset.clone());
+        if !texts.is_empty() {
+            dataset.write_raw(&texts.iter().map(unicode).collect::<Vec<_>>()).plain()?;
+        }
         Ok(dataset)
     }
 

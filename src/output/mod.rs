@@ -11,6 +11,7 @@ mod failures;
 mod layout;
 mod manifest;
 pub(crate) mod merge;
+pub(crate) mod metadata;
 mod paths;
 pub(crate) mod publish;
 pub(crate) mod shard;

@@ -8,7 +8,7 @@ use super::{Output, Reduction, Summary};
 use crate::error::{Error, Result};
 
 /// The name of one axis of a result, and what lies along it; see [`Description::axis`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[must_use]
 pub struct Coordinate {
     pub(crate) name: String,
@@ -16,7 +16,7 @@ pub struct Coordinate {
     pub(crate) ticks: Option<Ticks>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) enum Ticks {
     Values(Vec<f64>),
     Labels(Vec<String>),

@@ -1,6 +1,7 @@
 //! Inputs: HDF5, Zarr and memory. No MPI.
 
 mod array_path;
+mod axes;
 mod cache;
 mod catalog;
 mod chunked;
@@ -20,6 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use array_path::ArrayPath;
+pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};
 pub(crate) use catalog::{Description, Entry, Listing};
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;

@@ -17,6 +17,7 @@ pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current
 use super::unit_reader::check_units;
 use super::{Compression, Crew, Damage, MergedFile, Survey};
 use crate::error::{Error, Result};
+use crate::h5;
 
 /// Which merged files a job makes. It prints and parses as `both`, `virtual` or `none`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,7 +71,13 @@ pub(crate) fn merge_complete(
     crew: Crew<'_>,
     is_suspect: impl Fn(&str) -> bool,
 ) -> Result<Merged> {
-    let Some(reduced) = Record::if_current(survey, MergedFile::Reduced) else {
+    let has_sound_metadata = |record: &Record| {
+        h5::open(&survey.paths.reduced())
+            .and_then(|file| reduced::check_metadata(&file, record))
+            .is_ok()
+    };
+    let Some(reduced) = Record::if_current(survey, MergedFile::Reduced).filter(has_sound_metadata)
+    else {
         return Ok(Merged::Damaged(Damage {
             files: [MergedFile::Reduced].into(),
             ..Damage::default()
@@ -78,7 +85,8 @@ pub(crate) fn merge_complete(
     };
     // A merged file that is there already is kept true, asked for or not.
     let needs_monolithic = (merge == Merge::Both || survey.paths.monolithic.exists())
-        && Record::if_current(survey, MergedFile::Monolithic).is_none();
+        && Record::if_current(survey, MergedFile::Monolithic)
+            .is_none_or(|record| record.metadata.is_none() && reduced.metadata.is_some());
     if (merge != Merge::None || survey.paths.virtual_file().exists()) && !virtual_is_current(survey)
     {
         match check_units(survey, crew, |shard| !needs_monolithic && is_suspect(shard))? {

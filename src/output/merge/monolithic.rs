@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::reduced::read_total;
+use super::reduced::{read_total, write_metadata};
 use super::{Merged, Record};
 use crate::array::{Buffer, DType, Grid, Region, bytes_of};
 use crate::error::{Error, Result};
@@ -83,6 +83,7 @@ pub(crate) fn publish_monolithic(
         Record {
             compression,
             total_checksums: reduced.total_checksums.clone(),
+            metadata: reduced.metadata.clone(),
             ..Record::of(survey)
         }
         .write(file)?;
@@ -102,7 +103,11 @@ pub(crate) fn publish_monolithic(
             .iter()
             .map(|column| create_target(file, column, &layout.grid, compression));
         let targets = targets.collect::<Result<Vec<_>>>()?;
-        Ok((copy_totals(survey, reduced, file)?, copier.copy_columns(&targets, crew)?))
+        let copied = (copy_totals(survey, reduced, file)?, copier.copy_columns(&targets, crew)?);
+        if copied == (true, true) {
+            write_metadata(survey, reduced, file)?;
+        }
+        Ok(copied)
     })?;
     survey.check_is_not_overwritten()?;
     let mut damage = copier.findings.into_damage();

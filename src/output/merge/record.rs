@@ -8,6 +8,7 @@ use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
 use crate::output::checked_json::{self, FORMAT_VERSION, check_format};
+use crate::output::metadata::Metadata;
 use crate::output::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 
 const RECORD: &str = "shardwise/record";
@@ -26,6 +27,8 @@ pub(crate) struct Record {
     pub shards: Vec<String>,
     /// The CRC-32 of each of the layout's totals, once they are known.
     pub total_checksums: Option<Vec<u32>>,
+    /// Known once a run has seen the job complete.
+    pub metadata: Option<Metadata>,
 }
 
 impl Record {
@@ -39,6 +42,7 @@ impl Record {
             failures: survey.failures(),
             shards: survey.shards_in_use(),
             total_checksums: None,
+            metadata: None,
         }
     }
 

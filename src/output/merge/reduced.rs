@@ -1,9 +1,10 @@
-//! `reduced.h5`: the reductions, and what `finish` made of them.
+//! `reduced.h5`: the reductions, what `finish` made of them, and the results' metadata.
 
 use super::Record;
 use crate::array::{Buffer, Region};
 use crate::error::{Context, Error, Result};
-use crate::h5::{self, Plain};
+use crate::h5::{self, Layout, NewFile, Plain};
+use crate::output::metadata::{Gathered, Metadata, StoredArray};
 use crate::output::publish::publish_hdf5;
 use crate::output::{Damage, MergedFile, Survey, Total};
 use crate::reduce::Accumulator;
@@ -26,12 +27,18 @@ pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
 }
 
 /// `values` holds one array for each of the layout's totals.
-pub(crate) fn publish_reduced(survey: &Survey<'_>, values: &[Buffer]) -> Result<()> {
+pub(crate) fn publish_reduced(
+    survey: &Survey<'_>,
+    values: &[Buffer],
+    gathered: Option<&Gathered>,
+) -> Result<()> {
     let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
-    let record = Record { total_checksums, ..Record::of(survey) };
+    let metadata = gathered.map(|gathered| gathered.metadata.clone());
+    let record = Record { total_checksums, metadata, ..Record::of(survey) };
     survey.check_is_not_overwritten()?;
     publish_hdf5(&survey.paths.reduced(), |file| {
         record.write(file)?;
+        gathered.map_or(Ok(()), |gathered| gathered.write_arrays(file))?;
         let mut totals = survey.manifest.layout.totals.iter().zip(values);
         totals.try_for_each(|(total, bytes)| {
             file.write(&total.path, total.dtype, &total.shape, bytes).map(drop)
@@ -68,8 +75,33 @@ pub(super) fn read_total(
     })
 }
 
-/// Checks every total of a merged file against the file's record.
+/// Copies the arrays of the record's metadata from `reduced.h5`, and describes the results.
+pub(super) fn write_metadata(
+    survey: &Survey<'_>,
+    record: &Record,
+    file: &mut NewFile,
+) -> Result<()> {
+    let Some(metadata) = &record.metadata else {
+        return Metadata::plain(&survey.manifest.layout).write(file, survey.manifest);
+    };
+    let source = h5::open(&survey.paths.reduced())?;
+    for StoredArray { array, checksum } in metadata.all_arrays() {
+        let dataset = file.dataset(&array.path, array.dtype, &array.shape, Layout::Preallocated)?;
+        let write = |piece: &_, bytes: &_| h5::write_region(&dataset, array.dtype, piece, bytes);
+        read_total(&source, array, *checksum, write)??;
+    }
+    metadata.write(file, survey.manifest)
+}
+
+/// Checks the arrays of a merged file's metadata against the file's record.
+pub(super) fn check_metadata(file: &hdf5::File, record: &Record) -> Result<()> {
+    let mut arrays = record.metadata.iter().flat_map(Metadata::all_arrays);
+    arrays.try_for_each(|stored| read_total(file, &stored.array, stored.checksum, |_, _| Ok(()))?)
+}
+
+/// Checks every total and axis of a merged file against the file's record.
 pub(crate) fn check_totals(file: &hdf5::File, record: &Record) -> Result<()> {
+    check_metadata(file, record)?;
     let mut totals =
         record.manifest.layout.totals.iter().zip(record.total_checksums.iter().flatten());
     totals.try_for_each(|(total, &checksum)| read_total(file, total, checksum, |_, _| Ok(()))?)

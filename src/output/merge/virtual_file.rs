@@ -1,9 +1,11 @@
 //! `virtual.h5`: the results as virtual datasets over the shards.
 
 use super::Record;
+use super::reduced::{check_metadata, write_metadata};
 use crate::array::Region;
 use crate::error::{Context, Result};
 use crate::h5::{Layout, Mapping, Plain};
+use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
 use crate::output::publish::publish_hdf5;
 use crate::output::shard::dataset_name;
@@ -16,15 +18,17 @@ const LOW_OPEN_FILES: usize = 240;
 
 fn record_for(survey: &Survey<'_>) -> Record {
     let reduced = Record::if_current(survey, MergedFile::Reduced).filter(|_| survey.is_complete());
-    let total_checksums = reduced.and_then(|record| record.total_checksums);
+    let (total_checksums, metadata) =
+        reduced.map(|record| (record.total_checksums, record.metadata)).unwrap_or_default();
+    let metadata = metadata.map(|metadata| Metadata { usid: None, ..metadata });
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     for (_, origin) in survey.complete() {
         let shard = &survey.shards[origin.shard];
         hasher.update(shard.name.as_bytes());
         hasher.update(&[shard.contents.sealed.is_some().into()]);
     }
-    let mappings = Some(digest_of(&(hasher.digest128(), &total_checksums)));
-    Record { mappings, total_checksums, ..Record::of(survey) }
+    let mappings = Some(digest_of(&(hasher.digest128(), &total_checksums, &metadata)));
+    Record { mappings, total_checksums, metadata, ..Record::of(survey) }
 }
 
 /// Whether the virtual file maps exactly what the shards hold now.
@@ -59,7 +63,7 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
             });
             file.dataset(&total.path, total.dtype, &total.shape, Layout::Virtual(&mut mapping))?;
         }
-        Ok(())
+        write_metadata(survey, &record, file)
     })?;
     let sources = record.shards.len();
     if sources > LOW_OPEN_FILES {
@@ -141,6 +145,7 @@ fn concatenate(first: &Region, second: &Region) -> Option<Region> {
 /// HDF5 checks the checksum of a dataset's mappings when it opens it.
 pub(crate) fn check_virtual(path: &std::path::Path, record: &Record) -> Result<()> {
     let (file, layout) = (crate::h5::open(path)?, &record.manifest.layout);
+    check_metadata(&file, record)?;
     let mut paths = layout
         .columns
         .iter()

@@ -158,7 +158,7 @@ fn identity(file: &std::path::Path, object: &Location) -> Result<String> {
 }
 
 /// A short string or an integer, however it was saved.
-fn text_attribute(object: &Location, name: &str) -> Option<String> {
+pub(super) fn text_attribute(object: &Location, name: &str) -> Option<String> {
     fn value<T: H5Type>(attribute: &hdf5::Attribute) -> Option<T> {
         attribute.read_raw().ok()?.pop()
     }

@@ -1,5 +1,6 @@
 //! HDF5 inputs. The library reads the metadata; the values go around it wherever they can.
 
+mod axes;
 mod chunks;
 mod contiguous;
 mod dataset;
@@ -16,6 +17,7 @@ mod virtual_reader;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub(super) use axes::axes;
 use dataset::{Opened, Opener};
 use resolve::{Node, Resolver};
 pub(super) use texts::read_texts;

@@ -104,6 +104,10 @@ impl Metadata {
         }
     }
 
+    pub(super) fn dimension_names(&self) -> &Value {
+        &self.document["dimension_names"]
+    }
+
     /// Whether the array is named after its only axis, as xarray stores an axis's values.
     pub(super) fn is_coordinate(&self, folder: &Path) -> bool {
         let own = json!([folder.file_name().unwrap_or_default().to_string_lossy()]);

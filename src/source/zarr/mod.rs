@@ -3,6 +3,7 @@
 //! zarrs interprets the metadata. Chunks are decoded by the codecs shared with HDF5, which work
 //! in reused buffers of known size; any other chain of codecs is left to zarrs.
 
+mod axes;
 mod chunks;
 mod codecs;
 mod listing;
@@ -12,6 +13,7 @@ mod texts;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(super) use axes::axes;
 use chunks::ZarrChunks;
 use metadata::Metadata;
 pub(super) use texts::read_texts;

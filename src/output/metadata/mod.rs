@@ -1,0 +1,153 @@
+//! What the merged files say about the results, in the forms that other tools read.
+//!
+//! A merge has neither the process nor the input. So a run stores all of it in `reduced.h5`:
+//! the words in the record, and the numbers at the paths that they have in the merged files.
+
+mod names;
+mod nexus;
+mod scales;
+mod usid;
+
+use std::collections::BTreeMap;
+
+pub(crate) use names::Names;
+use serde::{Deserialize, Serialize};
+pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
+
+use super::{Manifest, ResultAxis, ResultLayout, Total};
+use crate::array::LazyArray;
+use crate::error::Result;
+use crate::h5::{self, Layout, NewFile};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Metadata {
+    pub dimensions: Vec<Dimension>,
+    /// The layout's columns, and then its totals.
+    pub fields: Vec<Field>,
+    /// The variables that are numbers.
+    pub arrays: Vec<StoredArray>,
+    pub usid: Option<UsidGroup>,
+}
+
+/// An axis, which several results may share. Its dataset lies at the root, under its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Dimension {
+    pub name: String,
+    pub len: usize,
+    /// The values along it. The axis's own, if it has any, bear its name.
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Variable {
+    pub name: String,
+    pub attributes: BTreeMap<String, String>,
+    /// `None` for numbers.
+    pub labels: Option<Vec<String>>,
+}
+
+/// A result, or the status.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Field {
+    pub path: String,
+    pub attributes: BTreeMap<String, String>,
+    /// For each axis, an index into the dimensions.
+    pub dimensions: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredArray {
+    pub array: Total,
+    pub checksum: u32,
+}
+
+/// Metadata as a run has it, with the values of its arrays by their paths.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    pub metadata: Metadata,
+    pub values: BTreeMap<String, LazyArray>,
+}
+
+impl Dimension {
+    pub(crate) fn coordinate(&self) -> Option<&Variable> {
+        self.variables.iter().find(|variable| variable.name == self.name)
+    }
+}
+
+impl Field {
+    pub(crate) fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl ResultLayout {
+    /// The path and axes of each column, and then of each total.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, Vec<ResultAxis>)> {
+        let whole = |total: &Total| total.shape.iter().copied().map(ResultAxis::Whole).collect();
+        let columns = self.columns.iter().map(|column| (&column.path[..], column.axes.clone()));
+        columns.chain(self.totals.iter().map(move |total| (&total.path[..], whole(total))))
+    }
+
+    /// What to call axis `index` of the result `name` if nothing better is known, and its length.
+    pub(crate) fn plain_axis(&self, name: &str, index: usize, axis: ResultAxis) -> (String, usize) {
+        match axis {
+            ResultAxis::Span(axis) => (format!("dim_{axis}"), self.grid.axes[axis].len()),
+            ResultAxis::Cell(axis) => (format!("block_{axis}"), self.grid.axes[axis].cell_count()),
+            ResultAxis::Whole(len) => (format!("{name}_dim_{index}"), len),
+        }
+    }
+}
+
+impl Metadata {
+    /// All that the layout alone can tell.
+    pub(crate) fn plain(layout: &ResultLayout) -> Self {
+        let (mut all, mut names) = (Self::default(), Names::at_root(layout));
+        let mut known = BTreeMap::new();
+        for (path, axes) in layout.fields() {
+            let mut field =
+                Field { path: path.to_owned(), attributes: [].into(), dimensions: Vec::new() };
+            for (index, axis) in axes.into_iter().enumerate() {
+                let plain = layout.plain_axis(field.name(), index, axis);
+                field.dimensions.push(*known.entry(plain).or_insert_with_key(|(name, len)| {
+                    let name = names.unique(name);
+                    all.dimensions.push(Dimension { name, len: *len, variables: Vec::new() });
+                    all.dimensions.len() - 1
+                }));
+            }
+            all.fields.push(field);
+        }
+        all
+    }
+
+    /// The arrays of the axes and of the USID group.
+    pub(crate) fn all_arrays(&self) -> impl Iterator<Item = &StoredArray> {
+        self.arrays.iter().chain(self.usid.iter().flat_map(|usid| &usid.arrays))
+    }
+
+    /// Describes the results of a merged file that holds them and this metadata's arrays.
+    pub(crate) fn write(&self, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+        scales::write(self, file)?;
+        nexus::write(self, file, manifest)?;
+        self.usid.iter().try_for_each(|usid| usid.write(file, manifest))
+    }
+}
+
+impl Gathered {
+    /// Reads `values` through once, so that what cannot be read is known before a file is begun.
+    pub(crate) fn store(&mut self, path: String, values: &LazyArray) -> Result<StoredArray> {
+        let checksum = values.checksum()?;
+        self.values.insert(path.clone(), values.clone());
+        let array = Total { path, dtype: values.dtype, shape: values.shape.clone() };
+        Ok(StoredArray { array, checksum })
+    }
+
+    pub(crate) fn write_arrays(&self, file: &mut NewFile) -> Result<()> {
+        self.metadata.all_arrays().try_for_each(|StoredArray { array, .. }| {
+            let dataset =
+                file.dataset(&array.path, array.dtype, &array.shape, Layout::Preallocated)?;
+            self.values[&array.path].for_each_piece(|piece, bytes| {
+                h5::write_region(&dataset, array.dtype, piece, bytes)
+            })
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The NeXus entry: a plottable group of links for each result, and the provenance.
+
+use hdf5::Group;
+
+use super::{Field, Metadata, Names};
+use crate::error::Result;
+use crate::h5::{self, NewFile, Plain, write_text_attribute};
+use crate::output::{Manifest, Provenance};
+
+pub(super) const ENTRY: &str = "entry";
+
+pub(super) fn write(metadata: &Metadata, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+    write_text_attribute(file.root(), "default", ENTRY)?;
+    let entry = create_group(file.root(), ENTRY, "NXentry")?;
+    file.write_texts(&format!("{ENTRY}/title"), &[], &[&manifest.provenance.process])?;
+    write_process(file, &entry, &manifest.provenance)?;
+
+    // The first that has an axis is the default plot, so the status goes last.
+    let mut fields: Vec<_> = metadata.fields.iter().collect();
+    fields.sort_by_key(|it| (it.path == manifest.layout.status().path, it.dimensions.is_empty()));
+    let mut names = Names::new(["title", "process"]);
+    for (index, field) in fields.into_iter().enumerate() {
+        let name = names.unique(field.name());
+        write_data(metadata, field, &create_group(&entry, &name, "NXdata")?)?;
+        if index == 0 {
+            write_text_attribute(&entry, "default", &name)?;
+        }
+    }
+    Ok(())
+}
+
+fn create_group(parent: &Group, name: &str, class: &str) -> Result<Group> {
+    let group = parent.create_group(name).plain()?;
+    write_text_attribute(&group, "NX_class", class).map(|()| group)
+}
+
+fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
+    group.link_soft(&format!("/{}", field.path), field.name()).plain()?;
+    write_text_attribute(group, "signal", field.name())?;
+    let mut axes = Vec::new();
+    for (axis, &index) in field.dimensions.iter().enumerate() {
+        let dimension = &metadata.dimensions[index];
+        axes.push(dimension.coordinate().map_or(".", |own| &own.name));
+        for name in dimension.variables.iter().map(|variable| &variable.name) {
+            group.link_soft(&format!("/{name}"), name).plain()?;
+            h5::write_attribute(group, &format!("{name}_indices"), &(axis as i64))?;
+        }
+    }
+    if axes.is_empty() { Ok(()) } else { h5::write_texts_attribute(group, "axes", &axes) }
+}
+
+fn write_process(file: &mut NewFile, entry: &Group, provenance: &Provenance) -> Result<()> {
+    create_group(&create_group(entry, "process", "NXprocess")?, "parameters", "NXnote")?;
+    let version = provenance.process_version.to_string();
+    let texts = [
+        ("program", "shardwise"),
+        ("version", &provenance.shardwise_version),
+        ("date", &provenance.time),
+        ("process", &provenance.process),
+        ("process_version", &version),
+        ("machine", &provenance.machine),
+        ("parameters/type", "application/json"),
+        ("parameters/data", &provenance.parameters),
+    ];
+    for (name, text) in texts.into_iter().chain(provenance.input.as_deref().map(|it| ("input", it)))
+    {
+        file.write_texts(&format!("{ENTRY}/process/{name}"), &[], &[text])?;
+    }
+    Ok(())
+}

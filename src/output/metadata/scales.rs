@@ -1,0 +1,62 @@
+//! Dimension scales, laid out as netCDF-4 and so xarray read them.
+//!
+//! They lie at the root, where netCDF looks for the dimensions of every group.
+
+use std::collections::BTreeMap;
+
+use super::{Dimension, Metadata, Variable};
+use crate::array::DType;
+use crate::error::Result;
+use crate::h5::{self, Layout, NewFile, Plain};
+
+pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
+    for (index, dimension) in metadata.dimensions.iter().enumerate() {
+        dimension.variables.iter().try_for_each(|variable| write_variable(variable, file))?;
+        let Dimension { name, len, .. } = dimension;
+        let mut title = name.clone();
+        if dimension.coordinate().is_none() {
+            // Chunks that are never written take no room.
+            let unwritten = Layout::Chunked { chunk: &[(*len).min(1 << 16)], filters: &[] };
+            file.dataset(name, DType::F32, &[*len], unwritten)?;
+            title = format!("{}{len:10}", h5::SCALE_WITHOUT_VALUES);
+        }
+        let mut users: Vec<_> = extras(dimension).map(|extra| (extra, 0)).collect();
+        for (extra, _) in &users {
+            h5::attach_scales(&file.root().dataset(extra).plain()?, &[name])?;
+        }
+        for field in &metadata.fields {
+            let axis = field.dimensions.iter().position(|&own| own == index);
+            users.extend(axis.map(|axis| (&field.path[..], axis)));
+        }
+        h5::make_scale(file.root(), name, &title, &users)?;
+    }
+    for field in &metadata.fields {
+        let dataset = file.root().dataset(&field.path).plain()?;
+        let dimensions = || field.dimensions.iter().map(|&index| &metadata.dimensions[index]);
+        write_attributes(&dataset, &field.attributes)?;
+        h5::attach_scales(&dataset, &dimensions().map(|it| &it.name[..]).collect::<Vec<_>>())?;
+        let extras: Vec<_> = dimensions().flat_map(extras).collect();
+        if !extras.is_empty() {
+            h5::write_text_attribute(&dataset, "coordinates", &extras.join(" "))?;
+        }
+    }
+    Ok(())
+}
+
+fn extras(dimension: &Dimension) -> impl Iterator<Item = &str> {
+    let names = dimension.variables.iter().map(|variable| &variable.name[..]);
+    names.filter(|&name| name != dimension.name)
+}
+
+fn write_variable(variable: &Variable, file: &mut NewFile) -> Result<()> {
+    let dataset = match &variable.labels {
+        Some(labels) => file.write_texts(&variable.name, &[labels.len()], labels)?,
+        None => file.root().dataset(&variable.name).plain()?,
+    };
+    write_attributes(&dataset, &variable.attributes)
+}
+
+fn write_attributes(dataset: &hdf5::Dataset, attributes: &BTreeMap<String, String>) -> Result<()> {
+    let mut stated = attributes.iter().filter(|(_, text)| !text.is_empty());
+    stated.try_for_each(|(name, text)| h5::write_text_attribute(dataset, name, text))
+}

@@ -1,0 +1,79 @@
+//! Dimension names, and the coordinate arrays that xarray stores under them.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::folder_of;
+use super::metadata::{Metadata, attributes, is_node};
+use crate::error::{Error, Result};
+use crate::source::axes::{
+    AXIS_ATTRIBUTES, AxisValues, AxisVariable, InputAxis, InputMetadata, Packing, along,
+    open_numbers, or_warn,
+};
+use crate::source::{ArrayPath, Selection};
+
+pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
+    let path = &input.source.info().path;
+    let folder = std::path::absolute(folder_of(path.file(), path.dataset().unwrap_or("/")))?;
+    let own = attributes(&folder)?;
+    let names = or_warn(path, "dimension names", dimension_names(&folder)).unwrap_or_default();
+    let axis = |(axis, name): (usize, Option<String>)| {
+        let coordinate = name.as_ref().and_then(|name| {
+            or_warn(path, &format!("axis '{name}'"), coordinate(input, axis, &folder, name))?
+        });
+        InputAxis { name, coordinate, extras: Vec::new() }
+    };
+    Ok(InputMetadata {
+        units: text(&own, "units").filter(|_| packing(&own).is_plain()),
+        long_name: text(&own, "long_name"),
+        axes: names.into_iter().enumerate().map(axis).collect(),
+        usid: None,
+    })
+}
+
+fn text(attributes: &Value, name: &str) -> Option<String> {
+    attributes[name].as_str().map(str::to_owned)
+}
+
+fn packing(attributes: &Value) -> Packing {
+    Packing::new(|name| attributes[name].as_f64())
+}
+
+/// Empty if there are none.
+fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
+    let array = Metadata::read(folder)?.ok_or_else(|| Error::input("it is no array"))?;
+    let names = match array.dimension_names() {
+        Value::Null => attributes(folder)?["_ARRAY_DIMENSIONS"].take(),
+        names => names.clone(),
+    };
+    match serde_json::from_value::<Option<Vec<_>>>(names) {
+        Ok(None) => Ok(Vec::new()),
+        Ok(Some(names)) if names.len() == array.shape.len() => Ok(names),
+        _ => Err(Error::input("there is not one name for each axis")),
+    }
+}
+
+fn coordinate(
+    input: &Selection,
+    axis: usize,
+    array: &Path,
+    name: &str,
+) -> Result<Option<AxisVariable>> {
+    let is_member = !name.contains(['/', '\0']) && !matches!(name, "" | "." | "..");
+    let group = array.parent().filter(|group| is_member && is_node(group));
+    let Some(folder) = group.map(|group| group.join(name)).filter(|folder| is_node(folder)) else {
+        return Ok(None);
+    };
+    if dimension_names(&folder)?.iter().flatten().any(|own| own != name) {
+        return Err(Error::input("the array of that name lies along another axis"));
+    }
+    let (source, own) = (open_numbers(&ArrayPath::new(&folder, "/"))?, attributes(&folder)?);
+    let values = along(&source, input.source.info().shape[axis], input.slices[axis], false)?;
+    let kept = AXIS_ATTRIBUTES.iter().filter_map(|&key| Some((key.to_owned(), text(&own, key)?)));
+    Ok(Some(AxisVariable {
+        name: name.to_owned(),
+        attributes: kept.collect(),
+        values: AxisValues::Numbers(packing(&own).unpack(values)),
+    }))
+}
