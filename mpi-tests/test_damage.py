@@ -194,5 +194,11 @@ def test_no_flipped_bit_in_a_shard_gives_a_wrong_number(compression):
         shutil.copytree("sound", FOLDER)
         flip(shard, offset, rng.randrange(8))
         run(*ROWS, "--compression", compression)
-        check(expected)
-        shutil.rmtree(FOLDER), OUT.unlink()
+        assert_same(read(), expected)
+        try:
+            assert_same(read(FOLDER / "virtual.h5"), expected)
+        except OSError:
+            # A chunk index has no checksum, and h5py may refuse one that shardwise reads rightly.
+            assert compression != "none"
+        shutil.rmtree(FOLDER)
+        OUT.unlink()

@@ -217,6 +217,15 @@ def test_a_terminal_gets_a_bar():
     assert b"\r" in shown
 
 
+def test_a_log_gets_plain_lines_for_the_whole_job():
+    save_input(24)
+    job = start(*ROWS, *IN_ORDER, hold=[4, 20], ranks=2)
+    line = next((line for line in job.process.stderr if "50% (12 of 24)" in line), "")
+    Path("gate").touch()
+    job.wait()
+    assert "positions/s" in line and line.endswith("remaining\n") and "\x1b" not in line
+
+
 def test_with_no_launcher_mpi_is_never_started():
     save_input()
     report = run(*ROWS, env={"OMPI_MCA_pml": "absent"}).json

@@ -1,5 +1,6 @@
 """Ranks that take over units, and jobs of many shards or positions."""
 
+import shutil
 from pathlib import Path
 
 import h5py
@@ -79,13 +80,19 @@ def test_units_redone_for_their_outputs_add_nothing_in_other_hands():
 
 
 def test_many_shards_merge_under_a_low_open_file_limit():
-    count, few_files = 70, ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    count, few_files = 250, ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
     job = ["squares", "--shape", count, "--unit-size", 1]
-    # Each run commits one unit to a shard of its own.
-    for stop in range(1, count):
-        run(*job, *IN_ORDER, error=[stop], status=1)
+    run(*job, "--merge", "none")
+    # As if each of many attempts had committed one unit.
+    (whole,) = shards()
+    for unit in range(count):
+        part = shutil.copy(whole, FOLDER / whole.name.replace("-000001-", f"-{unit + 2:06}-"))
+        with h5py.File(part, "r+") as file:
+            file["status"][...] = [slot == unit for slot in range(count)]
+    whole.unlink()
     done = run(*job, "--threads", 8, prefix=few_files)
-    assert len(shards()) == count and done.json["computed"] == 1
+    assert calls() == []
+    assert f"refers to {count} shards" in done.stderr and "ulimit -n" in done.stderr
     check(expect_squares([count]))
     OUT.unlink()
     for command in [["status"], ["verify"], ["merge", "--compression", "gzip", "--delete-shards"]]:
