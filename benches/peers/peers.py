@@ -80,6 +80,8 @@ def sync(path: Path) -> None:
 def compiled_snip() -> Callable[[Array], Array]:
     from pyxrf.core.map_processing import snip_method_numba
 
+    snip_method_numba.enable_caching()  # Or every turn would wait for the compiler.
+
     def snip(spectra: Array) -> Array:
         wide = spectra.astype(np.float64)
         return np.apply_along_axis(snip_method_numba, -1, wide, 0.0, 0.01, 0.0, width=0.5)
@@ -123,8 +125,9 @@ def pyxrf_snip(source: Path, output: Path) -> None:
 
 @peer
 def pyxrf_fit(source: Path, output: Path) -> None:
-    from pyxrf.core.map_processing import _fit_xrf_block
+    from pyxrf.core.map_processing import _fit_xrf_block, snip_method_numba
 
+    snip_method_numba.enable_caching()
     world = mpi_world()
     with h5py.File(source) as file:
         spectra, model = file["data"][:SUBSET_ROWS].astype(np.float64), file["model"][()]
