@@ -2,7 +2,7 @@
 
 /entry/data/counts     rows × columns × channels of Poisson counts, with the axes beside it
 /entry/model/matrix    channels × lines: each element's K lines, summing to one
-/entry/model/names     the names of those columns
+/entry/model/lines     the names of those columns
 /entry/truth/weights   rows × columns × lines: the expected counts, which a fit should find
 """
 
@@ -128,7 +128,7 @@ def write_map(path: Path, seed: int) -> None:
 
         model = nexus_group(entry, "model", "NXcollection")
         model["matrix"] = matrix
-        model["names"] = list(LINES)
+        model["lines"] = list(LINES)
         nexus_group(entry, "truth", "NXcollection")["weights"] = weights
 
 

@@ -10,6 +10,7 @@ mod engine;
 mod error;
 mod h5;
 mod output;
+mod preview;
 mod process;
 mod reduce;
 pub mod runner;

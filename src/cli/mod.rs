@@ -4,6 +4,7 @@ mod arguments;
 mod inspect;
 mod logger;
 mod manage;
+mod preview;
 mod run;
 mod store;
 mod submit;
@@ -83,6 +84,8 @@ enum Tool {
     Verify(manage::Target),
     /// Make the merged files of a job that has run
     Merge(manage::MergeArgs),
+    /// Draw a result or the status map as a PNG, also while the job runs
+    Preview(preview::PreviewArgs),
     /// Create, survey or merge a store of parts that independent programs fill
     #[command(subcommand)]
     Store(store::StoreCommand),
@@ -147,6 +150,7 @@ impl Program {
             Tool::Status(target) => manage::status(&target, global),
             Tool::Verify(target) => manage::verify(&target, global),
             Tool::Merge(arguments) => manage::merge(&arguments, global),
+            Tool::Preview(arguments) => preview::run(arguments, global),
             Tool::Store(command) => store::run(command, global.json).map(|()| exit::SUCCESS),
         }
     }

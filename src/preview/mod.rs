@@ -1,0 +1,106 @@
+//! Pictures of a job's results, as PNG. It takes no lock, and writes nothing to the job.
+
+mod bins;
+mod canvas;
+mod figure;
+mod line;
+mod map;
+mod results;
+mod target;
+mod ticks;
+mod view;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use self::bins::Bins;
+use self::canvas::{Canvas, Rect};
+use self::results::{Results, Subject};
+use self::view::View;
+use crate::error::{ErrorKind, Result};
+use crate::output::{OutputPaths, StoredJob, Survey};
+
+/// A running job may replace or delete a shard between the survey and the reading.
+const ATTEMPTS: usize = 3;
+
+pub(crate) struct Request {
+    pub choice: Choice,
+    /// The axes to draw, as `[x]` or `[y, x]`. Negative numbers count from the end.
+    pub axes: Vec<isize>,
+    pub logarithmic: bool,
+}
+
+pub(crate) enum Choice {
+    /// The first result that can be drawn yet, or else the status.
+    Evident,
+    Result(String),
+    Status,
+}
+
+/// What a picture shows.
+#[derive(Serialize)]
+pub(crate) struct Preview {
+    pub file: PathBuf,
+    /// `None` for the status.
+    pub result: Option<String>,
+    /// The names of all the job's results.
+    pub results: Vec<String>,
+    pub title: String,
+    pub notes: Vec<String>,
+    pub panels: Vec<Panel>,
+}
+
+/// One map or line.
+#[derive(Serialize)]
+pub(crate) struct Panel {
+    label: Option<String>,
+    /// The least and the greatest value drawn.
+    range: Option<[f64; 2]>,
+    /// Where the data lie in the picture.
+    pixels: Rect,
+}
+
+/// Draws the job at `output` in the PNG file `file`.
+pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Preview> {
+    let paths = OutputPaths::of_existing(output)?;
+    target::check(file, &paths)?;
+    let attempt = || match StoredJob::open(&paths)? {
+        StoredJob::Sharded(manifest) => {
+            let survey = Survey::take(&paths, &manifest, false)?;
+            picture(&Results::of_survey(&survey), request, file)
+        }
+        StoredJob::Monolithic(record) => {
+            picture(&Results::of_record(&paths, &record), request, file)
+        }
+    };
+    let (canvas, preview) = (1..ATTEMPTS).fold(attempt(), |outcome, _| match outcome {
+        Err(error) if error.kind() == ErrorKind::Io => attempt(),
+        settled => settled,
+    })?;
+    target::write(&canvas, &preview).map(|()| preview)
+}
+
+fn picture(results: &Results<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
+    let subject = results.choose(&request.choice)?;
+    let view = View::new(&subject, &request.axes)?;
+    let mut bins = Bins::new(&view);
+    results.read(&subject, |piece| bins.add(piece))?;
+
+    let mut notes = view.notes();
+    notes.extend(bins.note());
+    notes.extend(request.logarithmic.then(|| "logarithmic scale".into()));
+    notes.push(results.progress());
+    let title = title(results, &subject);
+    let (canvas, panels) = figure::draw(&title, &notes, &view, &bins, request.logarithmic);
+    let result = (!subject.is_status).then(|| subject.name.clone());
+    let results = results.names();
+    Ok((canvas, Preview { file: file.into(), result, results, title, notes, panels }))
+}
+
+fn title(results: &Results<'_>, subject: &Subject) -> String {
+    let mut title = format!("{}: {}", results.process(), subject.name);
+    title.extend(subject.long_name.iter().map(|long_name| format!(" - {long_name}")));
+    title.extend(subject.units.iter().map(|units| format!(" ({units})")));
+    title
+}

@@ -1,0 +1,241 @@
+//! A job's results, piece by piece, from its shards or from its monolithic file.
+
+use std::path::PathBuf;
+
+use num_complex::Complex64;
+
+use super::Choice;
+use crate::array::{Buffer, DType, Region, convert, elements};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Plain};
+use crate::output::{
+    Column, Counts, Manifest, MergedFile, OutputPaths, Record, ResultAxis, Survey, UnitReader,
+    position_status, result_path,
+};
+
+/// The most values of a total that are held at once.
+const PIECE_LEN: usize = 1 << 18;
+pub(super) const PENDING: u8 = 0;
+
+/// The array to draw.
+pub(super) struct Subject {
+    pub name: String,
+    pub long_name: Option<String>,
+    pub units: Option<String>,
+    pub axes: Vec<Axis>,
+    pub dtype: DType,
+    pub is_status: bool,
+    path: String,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Axis {
+    pub len: usize,
+    pub is_position: bool,
+    pub name: String,
+    pub units: Option<String>,
+    /// One for each index, or none.
+    pub values: Vec<f64>,
+    /// One for each index, or none.
+    pub labels: Vec<String>,
+}
+
+/// A box of the subject.
+pub(super) struct Piece<'a> {
+    pub region: &'a Region,
+    /// In C order. Complex values come as their magnitudes.
+    pub values: &'a [f64],
+    pub status: &'a [u8],
+    /// How far a step along each axis of the box moves in `status`.
+    pub status_steps: &'a [usize],
+}
+
+pub(super) struct Results<'a> {
+    manifest: &'a Manifest,
+    counts: Counts,
+    /// `None` once the shards are gone.
+    survey: Option<&'a Survey<'a>>,
+    /// The merged file to read what the shards do not hold, if there is a current one.
+    merged: Option<PathBuf>,
+}
+
+impl<'a> Results<'a> {
+    pub(super) fn of_survey(survey: &'a Survey<'a>) -> Self {
+        let merged =
+            Record::if_current(survey, MergedFile::Reduced).map(|_| survey.paths.reduced());
+        Self { manifest: survey.manifest, counts: survey.counts(), survey: Some(survey), merged }
+    }
+
+    pub(super) fn of_record(paths: &OutputPaths, record: &'a Record) -> Self {
+        let merged = Some(paths.monolithic.clone());
+        Self { manifest: &record.manifest, counts: record.counts, survey: None, merged }
+    }
+
+    pub(super) fn process(&self) -> &str {
+        &self.manifest.provenance.process
+    }
+
+    pub(super) fn progress(&self) -> String {
+        let (positions, Counts { done, failed, masked }) =
+            (self.manifest.layout.positions(), self.counts);
+        let others =
+            [(failed, "failed"), (masked, "masked"), (positions - self.counts.all(), "pending")];
+        let mut text = format!("{done} of {positions} positions done");
+        let others = others.iter().filter(|(count, _)| *count > 0);
+        text.extend(others.map(|(count, what)| format!(", {count} {what}")));
+        text
+    }
+
+    /// The outputs, and then the totals.
+    pub(super) fn names(&self) -> Vec<String> {
+        let (layout, prefix) = (&self.manifest.layout, result_path(""));
+        let paths = layout.columns.iter().map(|column| &column.path);
+        let paths = paths.chain(layout.totals.iter().map(|total| &total.path));
+        paths.filter_map(|path| path.strip_prefix(&prefix)).map(String::from).collect()
+    }
+
+    pub(super) fn choose(&self, choice: &Choice) -> Result<Subject> {
+        let status = || self.subject(&self.manifest.layout.status().path);
+        match choice {
+            Choice::Status => status(),
+            Choice::Result(name) => {
+                let prefix = result_path("");
+                self.subject(&result_path(name.trim_start_matches('/').trim_start_matches(&prefix)))
+            }
+            Choice::Evident => {
+                let first =
+                    self.names().iter().find_map(|name| self.subject(&result_path(name)).ok());
+                first.map_or_else(status, Ok)
+            }
+        }
+    }
+
+    fn subject(&self, path: &str) -> Result<Subject> {
+        let (layout, prefix) = (&self.manifest.layout, result_path(""));
+        let name = path.strip_prefix(&prefix).unwrap_or(path).to_owned();
+        let column = layout.columns.iter().find(|column| column.path == path);
+        let total = layout.totals.iter().find(|total| total.path == path);
+        let (dtype, shape) = match (column, total) {
+            (Some(column), _) => (column.dtype, column.shape(&layout.grid)),
+            (_, Some(total)) if self.merged.is_some() => (total.dtype, total.shape.clone()),
+            (_, Some(_)) => {
+                return Err(Error::input(format!(
+                    "'{name}' exists only once the job has finished; --status shows how far it is"
+                )));
+            }
+            _ => {
+                let names = self.names().join(", ");
+                return Err(Error::usage(format!("there is no result '{name}', only: {names}")));
+            }
+        };
+        if shape.contains(&0) {
+            return Err(Error::input(format!("'{name}' is empty, so there is nothing to draw")));
+        }
+        let axis = |(index, &len): (usize, &usize)| Axis {
+            len,
+            is_position: column.is_some_and(|it| !matches!(it.axes[index], ResultAxis::Whole(_))),
+            name: format!("axis {index}"),
+            ..Axis::default()
+        };
+        let (axes, is_status) =
+            (shape.iter().enumerate().map(axis).collect(), path == layout.status().path);
+        Ok(Subject {
+            name,
+            long_name: None,
+            units: None,
+            axes,
+            dtype,
+            is_status,
+            path: path.into(),
+        })
+    }
+
+    /// Visits all that is committed, and for the status what is pending too.
+    pub(super) fn read(&self, subject: &Subject, mut visit: impl FnMut(Piece<'_>)) -> Result<()> {
+        let (layout, mut wide) = (&self.manifest.layout, Buffer::default());
+        let mut visit_bytes = |region: &Region, bytes: &[u8], status: &[u8], steps: &[usize]| {
+            let values = widen(subject.dtype, bytes, &mut wide)?;
+            visit(Piece { region, values, status, status_steps: steps });
+            Ok(())
+        };
+        let Some(index) = layout.columns.iter().position(|column| column.path == subject.path)
+        else {
+            let shape: Vec<_> = subject.axes.iter().map(|axis| axis.len).collect();
+            let mut total = self.merged_dataset(&subject.path, subject.dtype)?;
+            return Region::whole(&shape).pieces(PIECE_LEN).try_for_each(|region| {
+                let steps = vec![0; shape.len()];
+                visit_bytes(&region, total.read(&region)?, &[position_status::DONE], &steps)
+            });
+        };
+
+        let (column, status, grid) = (&layout.columns[index], layout.status(), &layout.grid);
+        let boxes = |unit| [column, status].map(|it| it.region(grid, &grid.cell_of(unit)));
+        let mut visit_unit = |[region, positions]: &[Region; 2], bytes: &[u8], states: &[u8]| {
+            visit_bytes(region, bytes, states, &status_steps(column, status, positions))
+        };
+        let Some(survey) = self.survey else {
+            let mut values = self.merged_dataset(&column.path, column.dtype)?;
+            let mut states = self.merged_dataset(&status.path, status.dtype)?;
+            return (0..grid.unit_count()).map(boxes).try_for_each(|boxes| {
+                visit_unit(&boxes, values.read(&boxes[0])?, states.read(&boxes[1])?)
+            });
+        };
+        let mut reader = UnitReader::new(survey);
+        for (origin, unit) in survey.by_shard() {
+            let shard = &survey.shards[origin.shard].name;
+            let cannot_read = || format!("cannot read {shard} (`verify` records damage)");
+            let states =
+                reader.read(origin, layout.columns.len() - 1).context(cannot_read)?.to_vec();
+            visit_unit(&boxes(unit), reader.read(origin, index).context(cannot_read)?, &states)?;
+        }
+        for boxes in survey.pending().iter().filter(|_| subject.is_status).map(boxes) {
+            let states = vec![PENDING; boxes[1].len()];
+            visit_unit(&boxes, &states, &states)?;
+        }
+        Ok(())
+    }
+
+    fn merged_dataset(&self, path: &str, dtype: DType) -> Result<MergedDataset> {
+        let file = self.merged.as_ref().expect("a subject is in the shards or in a merged file");
+        let failure = format!("cannot read /{path} of {}", file.display());
+        let dataset = h5::open(file).and_then(|file| file.dataset(path).plain());
+        let dataset = dataset.context(|| &failure)?;
+        Ok(MergedDataset { dataset, dtype, failure, buffer: Buffer::default() })
+    }
+}
+
+struct MergedDataset {
+    dataset: hdf5::Dataset,
+    dtype: DType,
+    failure: String,
+    buffer: Buffer,
+}
+
+impl MergedDataset {
+    fn read(&mut self, region: &Region) -> Result<&[u8]> {
+        let bytes = self.buffer.reuse(region.len() * self.dtype.size());
+        h5::read_region(&self.dataset, self.dtype, region, bytes).context(|| &self.failure)?;
+        Ok(bytes)
+    }
+}
+
+/// The status has no item axes, and for a block one value in all.
+fn status_steps(column: &Column, status: &Column, positions: &Region) -> Vec<usize> {
+    let step = |axis| {
+        let shared = status.axes.iter().position(|own| own == axis);
+        shared.map_or(0, |at| positions.shape[at + 1..].iter().product())
+    };
+    column.axes.iter().map(step).collect()
+}
+
+fn widen<'w>(dtype: DType, bytes: &[u8], wide: &'w mut Buffer) -> Result<&'w [f64]> {
+    let count = bytes.len() / dtype.size();
+    let to = if dtype.is_complex() { <Complex64 as crate::Element>::DTYPE } else { DType::F64 };
+    let target = wide.reuse(count * to.size());
+    convert(dtype, bytes, to, target)?;
+    if dtype.is_complex() {
+        let parts: &mut [f64] = bytemuck::cast_slice_mut(target);
+        (0..count).for_each(|at| parts[at] = parts[2 * at].hypot(parts[2 * at + 1]));
+    }
+    Ok(&elements(target)[..count])
+}
