@@ -71,6 +71,13 @@ def test_a_few_values_at_each_position_make_a_sheet():
         assert_shows(panel, expected)
 
 
+@pytest.mark.parametrize("options", [[], ["--delete-shards"]])
+def test_panels_bear_their_regions_names(options):
+    regions = ["--roi", "Fe Kα=0:0.2", "--roi", "Cu=0.2:0.3"]
+    job("xrf-roi", random(4, 5, 40), "--no-snip", *regions, *options)
+    assert [panel["label"] for panel in preview()["panels"]] == ["Fe Kα", "Cu"]
+
+
 def test_a_spectrum_is_a_line_with_its_peak_in_place():
     data = np.ones((4, 3000))
     data[:, 750] = 9

@@ -3,6 +3,7 @@
 mod bins;
 mod canvas;
 mod figure;
+mod labels;
 mod line;
 mod map;
 mod results;

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use num_complex::Complex64;
 
-use super::Choice;
+use super::{Choice, labels};
 use crate::array::{Buffer, DType, Region, convert, elements};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
+use crate::output::metadata::Metadata;
 use crate::output::{
     Column, Counts, Manifest, MergedFile, OutputPaths, Record, ResultAxis, Survey, UnitReader,
     position_status, result_path,
@@ -25,7 +26,7 @@ pub(super) struct Subject {
     pub axes: Vec<Axis>,
     pub dtype: DType,
     pub is_status: bool,
-    path: String,
+    pub path: String,
 }
 
 #[derive(Clone, Default)]
@@ -57,18 +58,26 @@ pub(super) struct Results<'a> {
     survey: Option<&'a Survey<'a>>,
     /// The merged file to read what the shards do not hold, if there is a current one.
     merged: Option<PathBuf>,
+    metadata: Option<Metadata>,
 }
 
 impl<'a> Results<'a> {
     pub(super) fn of_survey(survey: &'a Survey<'a>) -> Self {
-        let merged =
-            Record::if_current(survey, MergedFile::Reduced).map(|_| survey.paths.reduced());
-        Self { manifest: survey.manifest, counts: survey.counts(), survey: Some(survey), merged }
+        let record = Record::if_current(survey, MergedFile::Reduced);
+        let merged = record.as_ref().map(|_| survey.paths.reduced());
+        let metadata = record.and_then(|record| record.metadata);
+        Self {
+            manifest: survey.manifest,
+            counts: survey.counts(),
+            survey: Some(survey),
+            merged,
+            metadata,
+        }
     }
 
     pub(super) fn of_record(paths: &OutputPaths, record: &'a Record) -> Self {
-        let merged = Some(paths.monolithic.clone());
-        Self { manifest: &record.manifest, counts: record.counts, survey: None, merged }
+        let (merged, metadata) = (Some(paths.monolithic.clone()), record.metadata.clone());
+        Self { manifest: &record.manifest, counts: record.counts, survey: None, merged, metadata }
     }
 
     pub(super) fn process(&self) -> &str {
@@ -139,7 +148,7 @@ impl<'a> Results<'a> {
         };
         let (axes, is_status) =
             (shape.iter().enumerate().map(axis).collect(), path == layout.status().path);
-        Ok(Subject {
+        let mut subject = Subject {
             name,
             long_name: None,
             units: None,
@@ -147,7 +156,13 @@ impl<'a> Results<'a> {
             dtype,
             is_status,
             path: path.into(),
-        })
+        };
+        if let (Some(metadata), Some(file)) = (&self.metadata, &self.merged) {
+            h5::open(file)
+                .and_then(|opened| labels::add(&mut subject, metadata, &opened))
+                .context(|| file.display())?;
+        }
+        Ok(subject)
     }
 
     /// Visits all that is committed, and for the status what is pending too.
