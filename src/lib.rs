@@ -42,3 +42,8 @@ pub mod prelude {
         Result, Summary, Totals, Unit,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/writing-a-process.md")]
+struct ManualExamples;

@@ -118,10 +118,6 @@ impl Grid {
         self.axes.iter().map(AxisCuts::len).collect()
     }
 
-    pub(crate) fn cell_counts(&self) -> Vec<usize> {
-        self.axes.iter().map(AxisCuts::cell_count).collect()
-    }
-
     /// The shape of the largest unit.
     pub(crate) fn unit_shape(&self) -> Vec<usize> {
         self.axes.iter().map(AxisCuts::longest_cell).collect()

@@ -137,7 +137,7 @@ impl Program {
         if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
             let job = self.job(matches)?;
             return if command == "run" {
-                Ok(run::run(job, global))
+                Ok(run::run(job, global, &self.resume_command()))
             } else {
                 run::plan(&job, global)
             };

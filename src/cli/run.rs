@@ -100,6 +100,16 @@ impl Program {
         self.command().try_get_matches_from(arguments)
     }
 
+    /// This command, without the flag that would throw away what it has done.
+    pub(super) fn resume_command(&self) -> String {
+        let words: Vec<_> = std::env::args_os().collect();
+        let words = words[..1].iter().cloned().chain(self.without_overwrite(&words[1..]));
+        let quoted = words.map(|word| {
+            shlex::try_quote(&word.to_string_lossy()).map_or(String::new(), String::from)
+        });
+        quoted.collect::<Vec<_>>().join(" ")
+    }
+
     /// The job that the matches of `run` or `plan` describe.
     pub(super) fn job(&self, matches: &ArgMatches) -> Result<Job<'static>> {
         let (name, matches) = matches.subcommand().expect("a process is required");
@@ -114,13 +124,13 @@ impl Program {
     }
 }
 
-pub(super) fn run(job: Job<'_>, global: Global) -> u8 {
+pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     // Never lifted: a signal after the last commit must not change the exit status.
     std::mem::forget(SignalTrap::set());
     job.stop_on_signals(true).show_progress(!global.quiet).run_then(|report, has_stragglers| {
         let shown = report.and_then(|report| {
             if speaks() {
-                summary::of_run(&report, global);
+                summary::of_run(&report, global, resume_command);
                 global.json.then(|| print_json(&report)).transpose()?;
             }
             Ok(exit_status(report.status.state))

@@ -52,7 +52,7 @@ pub(super) fn files(status: &Status) -> impl Iterator<Item = String> {
         .filter_map(|(what, path)| Some(format!("{what}: {}", path.as_ref()?.display())))
 }
 
-pub(super) fn of_run(report: &Report, global: Global) {
+pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
     for (number, rank) in report.ranks.iter().enumerate().filter(|_| global.verbose) {
         log::info!(
             "rank {number} on {}: {} positions on {} thread(s); memory budget {}, peak {}; {} batch(es) of up to {} positions; \
@@ -93,21 +93,11 @@ pub(super) fn of_run(report: &Report, global: Global) {
         State::Partial => {
             let cause =
                 report.stopped_by.as_ref().map_or(String::new(), |cause| format!(" by {cause}"));
-            log::warn!("stopped{cause}. To resume, on any number of ranks: {}", resume_command());
+            log::warn!("stopped{cause}. To resume, on any number of ranks: {resume_command}");
         }
         State::CompleteWithFailures => {
             log::info!("--retry-failed computes the failed positions again")
         }
         State::Complete => {}
     }
-}
-
-/// This command, without the flag that would throw away what it has done.
-fn resume_command() -> String {
-    let words = std::env::args_os().filter(|word| word != "--overwrite");
-    let quoted = words.map(|word| {
-        let word = word.to_string_lossy();
-        shlex::try_quote(&word).map_or(String::new(), String::from)
-    });
-    quoted.collect::<Vec<_>>().join(" ")
 }

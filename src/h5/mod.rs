@@ -31,7 +31,7 @@ pub(crate) use attribute::{
     write_text_attribute, write_texts_attribute,
 };
 pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
-pub(crate) use descriptor::{offset_of, open_with_descriptor};
+pub(crate) use descriptor::{duplicate_descriptor, offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};
@@ -41,9 +41,7 @@ pub(crate) use raw::{datatype, read_region, write_region};
 pub(crate) use references::{
     SCALE_WITHOUT_VALUES, attach_scales, make_scale, read_reference, read_scales, write_reference,
 };
-pub(crate) use storage::{
-    ChunkAddress, StoredFilter, chunk_address, duplicate_descriptor, filters,
-};
+pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{read_strings, read_strings_attribute, string_datatype, write_strings};
 
 use crate::error::{Error, Result};

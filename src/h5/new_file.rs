@@ -1,7 +1,6 @@
 //! Writing an HDF5 file so that no failure goes unnoticed.
 
 use std::ffi::CString;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use hdf5::dataset::{AllocTime, FillTime};
@@ -17,7 +16,7 @@ use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
 
 use super::Plain;
 use super::attribute::unicode;
-use super::descriptor::with_descriptor;
+use super::descriptor::abandon;
 use super::raw::{datatype, selection, write_region};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
@@ -165,17 +164,9 @@ impl NewFile {
     }
 }
 
-/// A close that cannot write leaves libhdf5 with a half-freed handle and an open descriptor.
-/// So a file that is given up is pointed at memory first, where every write succeeds.
 impl Drop for NewFile {
     fn drop(&mut self) {
-        let Some(file) = &self.file else { return };
-        let Ok(sink) = rustix::fs::memfd_create("abandoned", rustix::fs::MemfdFlags::CLOEXEC)
-        else {
-            return;
-        };
-        // SAFETY: both descriptors are open, and the library's keeps its number and its owner.
-        with_descriptor(file, |own| unsafe { libc::dup2(sink.as_raw_fd(), own.as_raw_fd()) });
+        self.file.iter().for_each(abandon);
     }
 }
 

@@ -1,13 +1,11 @@
 //! How and where a dataset's bytes are stored.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::os::fd::BorrowedFd;
+use std::ffi::CStr;
 
 use hdf5::Dataset;
 use hdf5::plist::DatasetCreate;
 use hdf5_sys::h5::HADDR_UNDEF;
 use hdf5_sys::h5d::H5Dget_chunk_info_by_coord;
-use hdf5_sys::h5f::H5Fget_vfd_handle;
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_filter2, H5Pget_nfilters};
 use hdf5_sys::h5z::H5Zfilter_avail;
 
@@ -83,16 +81,4 @@ pub(crate) fn chunk_address(dataset: &Dataset, start: &[usize]) -> Result<Option
         ))?
     };
     Ok((found.offset != HADDR_UNDEF).then_some(found))
-}
-
-/// A second descriptor of the very file that the library has open, for reading around its lock.
-pub(crate) fn duplicate_descriptor(file: &hdf5::File) -> Result<std::fs::File> {
-    let mut handle: *mut c_void = std::ptr::null_mut();
-    // SAFETY: files are opened with the sec2 driver, whose handle points to a descriptor that
-    // stays open for as long as `file` does.
-    let descriptor = unsafe {
-        checked!(H5Fget_vfd_handle(file.id(), H5P_DEFAULT, &mut handle))?;
-        BorrowedFd::borrow_raw(*handle.cast::<c_int>())
-    };
-    Ok(descriptor.try_clone_to_owned()?.into())
 }

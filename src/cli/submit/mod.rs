@@ -106,7 +106,7 @@ impl Program {
     }
 
     /// Keeps the word where it is the value of another option: there it could be any other word.
-    fn without_overwrite(&self, run: &[OsString]) -> Vec<OsString> {
+    pub(super) fn without_overwrite(&self, run: &[OsString]) -> Vec<OsString> {
         let is_the_flag = |at: usize| {
             let mut changed = run.to_vec();
             changed[at].push("=value");

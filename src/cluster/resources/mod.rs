@@ -13,4 +13,4 @@ mod threads;
 mod topology;
 
 pub(crate) use probe::Probe;
-pub(crate) use share::{Limit, Share, shares};
+pub(crate) use share::{Share, shares};
