@@ -208,7 +208,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         messenger.meter = self.rank.options.show_progress.then(|| Meter::new(before, positions));
         let own = self.rank.work(job, own);
         let others = self.rank.messenger.gather(|message| match message {
-            Message::Finished(report, error) => Ok((report, error)),
+            Message::Finished(outcome) => Ok(*outcome),
             other => Err(other),
         });
         self.rank.messenger.meter = None;

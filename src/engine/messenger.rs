@@ -40,7 +40,10 @@ pub(super) struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Offer {
     Take(Slice),
-    AskLater,
+    /// There is work this many ranks further on: 0 for the rank that answers.
+    AskLater {
+        hops: u32,
+    },
     Nothing,
 }
 
@@ -66,7 +69,7 @@ pub(super) enum Message {
     },
     Offer(Offer),
     /// To rank 0, once all that the rank will commit in this round is committed.
-    Finished(RankReport, Option<Error>),
+    Finished(Box<(RankReport, Option<Error>)>),
     /// From rank 0.
     End(Result<Verdict>),
     /// To rank 0, last of all, so that no message is left on its way.
@@ -82,6 +85,8 @@ pub(super) struct Messenger<'a, 'p> {
     /// The last attempt that this rank has started on, and its stint while there is one.
     pub attempt: usize,
     pub stint: Option<Arc<Stint<'a, 'p>>>,
+    /// While this rank looks for units to take over, how far off the nearest are.
+    pub hops_to_work: Option<u32>,
     pub meter: Option<Meter>,
     stop_is_known: bool,
     reported: (Instant, usize),
@@ -104,6 +109,7 @@ impl<'a> Messenger<'a, '_> {
             deadlines,
             attempt: 0,
             stint: None,
+            hops_to_work: None,
             meter: None,
             stop_is_known: false,
             reported,
@@ -158,15 +164,15 @@ impl<'a> Messenger<'a, '_> {
     fn offer(&self, attempt: usize) -> Offer {
         match &self.stint {
             _ if self.stop.is_set() => Offer::Nothing,
-            _ if attempt > self.attempt => Offer::AskLater,
+            _ if attempt > self.attempt => Offer::AskLater { hops: 0 },
             Some(stint) => match stint.time_in_backlog() {
-                Some(time) if time < WORTH_SHARING => Offer::AskLater,
+                Some(time) if time < WORTH_SHARING => Offer::AskLater { hops: 0 },
                 Some(_) => Some(stint.give_away())
                     .filter(|slice| !slice.units.is_empty())
                     .map_or(Offer::Nothing, Offer::Take),
                 None => Offer::Nothing,
             },
-            None => Offer::Nothing,
+            None => self.hops_to_work.map_or(Offer::Nothing, |hops| Offer::AskLater { hops }),
         }
     }
 

@@ -28,7 +28,7 @@ impl Loaded {
 pub(super) enum Task {
     /// Read `region` into `batch`, and pass it to [`Queue::share`].
     Read {
-        batch: Batch,
+        batch: Box<Batch>,
         units: Vec<usize>,
         region: Region,
         following: Option<Region>,
@@ -75,7 +75,12 @@ impl<'g> Queue<'g> {
             {
                 state.reading += 1;
                 let following = state.backlog.peek().map(|(_, region)| region);
-                return Some(Task::Read { batch: state.free.pop()?, units, region, following });
+                return Some(Task::Read {
+                    batch: Box::new(state.free.pop()?),
+                    units,
+                    region,
+                    following,
+                });
             }
             if let Some(loaded) =
                 state.shared.iter().find(|loaded| loaded.claimed.load(Relaxed) < loaded.units.len())

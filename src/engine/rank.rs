@@ -38,8 +38,7 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
             let world = self.messenger.world;
             match (order, job) {
                 (Message::Start(assignment), Some(job)) => {
-                    let (report, error) = self.work(job, *assignment);
-                    world.send(0, &Message::Finished(report, error));
+                    world.send(0, &Message::Finished(Box::new(self.work(job, *assignment))));
                 }
                 (Message::End(verdict), _) => {
                     world.send(0, &Message::Bye);
@@ -110,8 +109,16 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
         end.error
     }
 
-    /// Asks the ranks 1, 2, 4, ... places on, so that work spreads in few messages on any number.
     fn take_over(&mut self) -> Option<Slice> {
+        self.messenger.hops_to_work = Some(1);
+        let slice = self.ask_around();
+        self.messenger.hops_to_work = None;
+        slice
+    }
+
+    /// Asks the ranks 1, 2, 4, ... places on, so that work spreads in few messages on any number.
+    /// Any rank is within log2(ranks) such hops, so word of work further off is only an echo.
+    fn ask_around(&mut self) -> Option<Slice> {
         let (world, attempt) = (self.messenger.world, self.messenger.attempt);
         let distances = std::iter::successors(Some(1), |distance| Some(2 * distance))
             .take_while(|&distance| distance < world.size());
@@ -119,7 +126,7 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
             distances.map(|distance| (world.rank() + distance) % world.size()).collect();
         let mut pause = Duration::from_millis(2);
         loop {
-            let mut someone_is_busy = false;
+            let mut nearest = u32::MAX;
             for &peer in &peers {
                 if self.messenger.stop.is_set() {
                     return None;
@@ -131,13 +138,14 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
                 });
                 match offer {
                     Offer::Take(slice) => return Some(slice),
-                    Offer::AskLater => someone_is_busy = true,
+                    Offer::AskLater { hops } => nearest = nearest.min(hops),
                     Offer::Nothing => {}
                 }
             }
-            if !someone_is_busy {
+            if nearest >= world.size().ilog2() {
                 return None;
             }
+            self.messenger.hops_to_work = Some(nearest + 1);
             std::thread::sleep(pause);
             pause = (2 * pause).min(Duration::from_millis(16));
         }

@@ -199,12 +199,17 @@ impl<'a, 'p> Stint<'a, 'p> {
                         manifest.layout.status().elements(units.len(), region.len()),
                         began.elapsed(),
                     );
-                    self.queue.share(batch, units)
+                    self.queue.share(*batch, units)
                 }
             });
             while let Some(unit) = loaded.claim().filter(|_| !stop.is_set()) {
                 let began = Instant::now();
-                let computed = bench.compute(&loaded.batch, unit)?;
+                // Which units a damaged chunk fails must not depend on the size of the batches.
+                let mut alone = loaded.batch.error.as_ref().map(|_| Batch::default());
+                alone
+                    .iter_mut()
+                    .try_for_each(|batch| batch.read(job, &manifest.layout.grid.region(unit), 1))?;
+                let computed = bench.compute(alone.as_ref().unwrap_or(&loaded.batch), unit)?;
                 let computing = began.elapsed();
                 self.store(writer, thread, unit, computed)?;
                 if options.checkpoint_interval.is_zero() {
