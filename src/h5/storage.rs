@@ -6,7 +6,7 @@ use hdf5::Dataset;
 use hdf5::plist::DatasetCreate;
 use hdf5_sys::h5::HADDR_UNDEF;
 use hdf5_sys::h5d::H5Dget_chunk_info_by_coord;
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_filter2, H5Pget_nfilters};
+use hdf5_sys::h5p::{H5Pget_filter2, H5Pget_nfilters};
 use hdf5_sys::h5z::H5Zfilter_avail;
 
 use super::raw::sizes;
