@@ -19,7 +19,7 @@
 //! let merged = Merge::new(store.path()).check_flag("done").run()?;
 //! let corner = merged.read::<f32>(&[0..2, 1..3])?;
 //! assert_eq!(corner.as_slice().unwrap(), [1.0, 2.0, 1.0, 2.0]);
-//! # shardwise::Result::Ok(())
+//! # Ok::<(), shardwise::Error>(())
 //! ```
 
 mod contents;
