@@ -17,3 +17,20 @@ pub(super) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     }
     kernel()
 }
+
+/// As [`vectorised`], with AVX-512 too, for kernels bound by arithmetic.
+#[inline]
+pub(super) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx512dq")
+        && std::arch::is_x86_feature_detected!("avx512vl")
+    {
+        #[target_feature(enable = "avx512dq,avx512vl")]
+        fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the processor has these instructions, as was just checked.
+        return unsafe { with_avx512(kernel) };
+    }
+    vectorised(kernel)
+}

@@ -2,16 +2,20 @@
 
 use std::ops::Range;
 
+use hdf5::globals::H5P_DATASET_XFER;
 use hdf5::types::{TypeDescriptor, VarLenAscii, VarLenUnicode};
-use hdf5::{Dataset, Dataspace, Datatype, H5Type, Location};
+use hdf5::{Dataset, Dataspace, Datatype, H5Type, Location, PropertyList};
 use hdf5_sys::h5a::H5Aread;
-use hdf5_sys::h5d::H5Dread;
-use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5d::{H5Dread, H5Dwrite};
+use hdf5_sys::h5p::{H5P_DEFAULT, H5Pcreate, H5Pset_buffer};
 
 use super::Plain;
 use super::raw::selection;
 use crate::array::Region;
 use crate::error::{Error, Result};
+
+/// By default the library zeroes two buffers of 1 MiB for every transfer of strings.
+const CONVERSION_BYTES: usize = 16 << 10;
 
 /// Variable-length UTF-8, as h5py's `string_dtype()`.
 pub(crate) fn string_datatype() -> Result<Datatype> {
@@ -75,19 +79,52 @@ pub(crate) fn read_strings_attribute(object: &Location, name: &str) -> Result<Ve
     }
 }
 
+/// The file space, memory space and options for a transfer of `range`.
+fn transfer(
+    dataset: &Dataset,
+    range: Range<usize>,
+) -> Result<(Dataspace, Dataspace, PropertyList)> {
+    let shape = dataset.shape();
+    let region = if shape.is_empty() { Region::default() } else { [range].into_iter().collect() };
+    let none = std::ptr::null_mut();
+    // SAFETY: the new identifier has no other owner, and null asks the library for its own buffers.
+    let options = unsafe {
+        let options: PropertyList =
+            hdf5::from_id(checked!(H5Pcreate(*H5P_DATASET_XFER))?).plain()?;
+        checked!(H5Pset_buffer(options.id(), CONVERSION_BYTES, none, none)).map(|_| options)?
+    };
+    Ok((selection(&shape, &region)?, Dataspace::try_new(region.len()).plain()?, options))
+}
+
+/// `T` is one of the variable-length string types.
 fn read_range<T: H5Type>(dataset: &Dataset, range: Range<usize>) -> Result<Vec<T>> {
-    if range.len() == dataset.size() {
-        dataset.read_raw().plain()
-    } else {
-        Ok(dataset.read_slice_1d(range).plain()?.into_raw_vec_and_offset().0)
+    if range.len() == dataset.size() && dataset.ndim() > 1 {
+        return dataset.read_raw().plain();
     }
+    let ((file, memory, options), datatype) =
+        (transfer(dataset, range)?, Datatype::from_type::<T>().plain()?);
+    let mut strings = Vec::<T>::with_capacity(memory.size());
+    // SAFETY: there is room for the selection. Each element is a pointer, which is null unless the
+    // library sets it to memory from `malloc`, as these types expect.
+    unsafe {
+        strings.as_mut_ptr().write_bytes(0, memory.size());
+        let target = strings.as_mut_ptr().cast();
+        checked!(H5Dread(
+            dataset.id(),
+            datatype.id(),
+            memory.id(),
+            file.id(),
+            options.id(),
+            target
+        ))?;
+        strings.set_len(memory.size());
+    }
+    Ok(strings)
 }
 
 fn read_fixed(dataset: &Dataset, range: Range<usize>, width: usize) -> Result<Vec<u8>> {
-    let shape = dataset.shape();
-    let region = if shape.is_empty() { Region::default() } else { [range].into_iter().collect() };
-    let (file, memory) = (selection(&shape, &region)?, Dataspace::try_new(region.len()).plain()?);
-    let (stored, mut bytes) = (dataset.dtype().plain()?, vec![0u8; region.len() * width]);
+    let (file, memory, _) = transfer(dataset, range)?;
+    let (stored, mut bytes) = (dataset.dtype().plain()?, vec![0u8; memory.size() * width]);
     let target = bytes.as_mut_ptr().cast();
     // SAFETY: `bytes` has room for the selection in the stored type.
     unsafe {
@@ -102,5 +139,20 @@ pub(crate) fn write_strings(dataset: &Dataset, start: usize, strings: &[String])
         text.parse().map_err(|_| Error::usage(format!("the text {text:?} holds a NUL")))
     };
     let values = strings.iter().map(parse).collect::<Result<Vec<VarLenUnicode>>>()?;
-    dataset.write_slice(&values, start..start + values.len()).plain()
+    let ((file, memory, options), datatype) =
+        (transfer(dataset, start..start + values.len())?, string_datatype()?);
+    assert_eq!(memory.size(), values.len(), "one string for each element");
+    let source = values.as_ptr().cast();
+    // SAFETY: `values` holds one string of that type for each selected element.
+    unsafe {
+        checked!(H5Dwrite(
+            dataset.id(),
+            datatype.id(),
+            memory.id(),
+            file.id(),
+            options.id(),
+            source
+        ))
+        .map(drop)
+    }
 }

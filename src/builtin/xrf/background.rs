@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use super::passes::{Passes, Run};
 use super::real::Real;
-use crate::builtin::simd::vectorised;
+use crate::builtin::simd::widely_vectorised;
 
 /// Channels that go through smoothing and both logarithms, or back, while in the cache.
 const TILE: usize = 128;
@@ -48,7 +48,7 @@ impl<F: Real, const L: usize> Background<F, L> {
             let Some(first) = spectra.next() else { break };
             let mut group = [first; L];
             group[1..].iter_mut().zip(&mut spectra).for_each(|(lane, spectrum)| *lane = spectrum);
-            vectorised(
+            widely_vectorised(
                 #[inline(always)]
                 || self.estimate_group(group, backgrounds),
             );

@@ -99,7 +99,7 @@ impl Process for Snip {
         self.check()?;
         match plan.stored_type()? {
             DType::F64 => self.declare::<f64, 4>(plan),
-            _ => self.declare::<f32, 8>(plan),
+            _ => self.declare::<f32, 16>(plan),
         }
     }
 
