@@ -28,7 +28,8 @@ impl Meter {
     pub(super) fn new(done: usize, total: usize) -> Self {
         let bar = has_terminal().then(|| {
             let target = ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
-            let style = ProgressStyle::with_template("{bar:20} {msg}").expect("a valid template");
+            let style =
+                ProgressStyle::with_template("{bar:12} {wide_msg}").expect("a valid template");
             ProgressBar::with_draw_target(Some(total as u64), target).with_style(style)
         });
         let (now, gap) = (Instant::now(), if bar.is_some() { REDRAW } else { FIRST_LINE });
