@@ -91,3 +91,10 @@ def test_broken_ancillaries_cost_only_the_group():
     with h5py.File("out.h5") as file:
         assert "Raw_Data-sum_000" not in file
         assert np.array_equal(file["results/map"], CUBE.reshape(12, 6).sum(1))
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+def test_completed_positions_with_a_status_too_short_to_compress(compression):
+    job("copy", "--select", ":3", "--unit-size", 3, "--compression", compression)
+    with h5py.File("out.h5") as file:
+        assert file["Raw_Data-copy_000/completed_positions"][()].tolist() == [1, 1, 1]

@@ -82,7 +82,7 @@ pub(super) fn write_metadata(
     file: &mut NewFile,
 ) -> Result<()> {
     let Some(metadata) = &record.metadata else {
-        return Metadata::plain(&survey.manifest.layout).write(file, survey.manifest);
+        return Metadata::plain(&survey.manifest.layout).write(file, survey);
     };
     let source = h5::open(&survey.paths.reduced())?;
     for StoredArray { array, checksum } in metadata.all_arrays() {
@@ -90,7 +90,7 @@ pub(super) fn write_metadata(
         let write = |piece: &_, bytes: &_| h5::write_region(&dataset, array.dtype, piece, bytes);
         read_total(&source, array, *checksum, write)??;
     }
-    metadata.write(file, survey.manifest)
+    metadata.write(file, survey)
 }
 
 /// Checks the arrays of a merged file's metadata against the file's record.

@@ -14,7 +14,7 @@ pub(crate) use names::Names;
 use serde::{Deserialize, Serialize};
 pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
 
-use super::{Manifest, ResultAxis, ResultLayout, Total};
+use super::{ResultAxis, ResultLayout, Survey, Total};
 use crate::array::LazyArray;
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
@@ -125,10 +125,11 @@ impl Metadata {
     }
 
     /// Describes the results of a merged file that holds them and this metadata's arrays.
-    pub(crate) fn write(&self, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn write(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
+        let manifest = survey.manifest;
         scales::write(self, file)?;
         nexus::write(self, file, manifest)?;
-        self.usid.iter().try_for_each(|usid| usid.write(file, manifest))
+        self.usid.iter().try_for_each(|usid| usid.write(file, survey))
     }
 }
 

@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 use super::StoredArray;
 use crate::array::{DType, Region};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain, write_attribute, write_text_attribute};
-use crate::output::{Manifest, position_status};
+use crate::output::{Manifest, Survey, UnitReader, position_status};
 
 const PIECE_LEN: usize = 1 << 20;
 
@@ -46,7 +46,8 @@ pub(crate) struct MainDataset {
 impl UsidGroup {
     pub(crate) const STATUS: &str = "completed_positions";
 
-    pub(super) fn write(&self, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+    pub(super) fn write(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
+        let manifest = survey.manifest;
         for pair in &self.pairs {
             for path in &pair.paths {
                 let dataset = file.root().dataset(path).plain()?;
@@ -58,7 +59,7 @@ impl UsidGroup {
             }
         }
         self.mains.iter().try_for_each(|main| self.write_main(main, file, manifest))?;
-        self.write_status(file, manifest)?;
+        self.write_status(file, survey)?;
         self.write_attributes(&file.root().group(&self.name).plain()?, manifest)
     }
 
@@ -91,14 +92,18 @@ impl UsidGroup {
         Ok(())
     }
 
-    fn write_status(&self, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+    /// From the shards: until a file is reopened, HDF5 1.10 may misread the last chunk written raw.
+    fn write_status(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
+        let manifest = survey.manifest;
         let (path, shape) =
             (format!("{}/{}", self.name, Self::STATUS), [manifest.layout.positions()]);
         let completed = file.dataset(&path, DType::U8, &shape, Layout::Preallocated)?;
-        let status = file.root().dataset(&manifest.layout.status().path).plain()?;
+        let (mut reader, status) = (UnitReader::new(survey), manifest.layout.columns.len() - 1);
         Region::whole(&shape).pieces(PIECE_LEN).try_for_each(|piece| {
             let mut flags = vec![0; piece.len()];
-            h5::read_region(&status, DType::U8, &piece, &mut flags)?;
+            reader
+                .assemble(status, &piece, &mut flags)
+                .map_err(|_| Error::io("a shard's status is damaged"))?;
             flags.iter_mut().for_each(|flag| *flag = u8::from(*flag == position_status::DONE));
             h5::write_region(&completed, DType::U8, &piece, &flags)
         })
