@@ -236,8 +236,10 @@ impl Claim {
                 Record::read(&path)
                     .is_ok_and(|record| record.manifest.generation == manifest.generation)
             };
-            if own.is_empty() && !is_ours() {
+            if own.is_empty() && path.exists() && !is_ours() {
                 remove_if_present(&path)?;
+                // The virtual file must not outlast its sources, or it would read as fill values.
+                sync_folder(&paths.folder)?;
             }
         }
         stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))?;
