@@ -20,6 +20,7 @@ mod survey;
 mod unit_reader;
 mod verify;
 
+pub(crate) use checked_json::refuse_newer_format;
 pub use compression::Compression;
 pub(crate) use crew::Crew;
 pub(crate) use damage::{Damage, MergedFile};

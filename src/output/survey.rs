@@ -104,6 +104,10 @@ impl<'a> Survey<'a> {
                 }
                 self.shards.push(Shard { name, contents });
             }
+            // Taken for damage, a shard of a newer format would be computed again and removed.
+            Err(error) if error.kind() == crate::ErrorKind::Refused => {
+                return Err(error.within(path.display()));
+            }
             Err(error) => self.unreadable.push((name, error)),
         }
         Ok(())

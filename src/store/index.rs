@@ -12,6 +12,7 @@ use crate::array::{Region, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain};
 use crate::output::publish::folder_of;
+use crate::output::refuse_newer_format;
 
 const LISTING_ATTRIBUTE: &str = "shardwise_store";
 
@@ -47,6 +48,7 @@ pub(super) struct Description {
 
 pub(super) fn describe(path: &Path) -> Result<Description> {
     let file = open_file(path)?;
+    refuse_newer_format(&file)?;
     let whole = Contents::of(&file)?;
     if whole.shape.is_empty() || whole.shape.contains(&0) {
         return Err(Error::input(format!("'{DATA}' has shape {}", shape_text(&whole.shape))));

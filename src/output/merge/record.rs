@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
-use crate::output::checked_json::{self, FORMAT_VERSION, check_format};
+use crate::output::checked_json::{self, FORMAT_VERSION, refuse_newer_format};
 use crate::output::metadata::Metadata;
 use crate::output::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 
@@ -71,8 +71,8 @@ impl Record {
     /// A newer format is an error of kind `Refused`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let file = h5::open(path)?;
-        let format = file.attr("shardwise_format").and_then(|format| format.read_scalar());
-        check_format(format.map_err(|_| Error::io("shardwise did not write it"))?)?;
+        file.attr("shardwise_format").map_err(|_| Error::io("shardwise did not write it"))?;
+        refuse_newer_format(&file)?;
         let dataset = file.dataset(RECORD).plain()?;
         let mut bytes = vec![0; dataset.size()];
         h5::read_region(&dataset, DType::U8, &Region::whole(&[bytes.len()]), &mut bytes)?;
