@@ -7,23 +7,9 @@ from pathlib import Path
 
 import h5py
 import pytest
-from trial import (
-    FOLDER,
-    IN_ORDER,
-    OUT,
-    ROWS,
-    assert_same,
-    calls,
-    check,
-    computed,
-    errors,
-    expect_rows,
-    read,
-    run,
-    save_input,
-    shards,
-    tool,
-)
+from expected import expect_rows
+from job_files import FOLDER, OUT, assert_same, check, read, save_input, shards
+from trial import IN_ORDER, ROWS, calls, computed, errors, run, tool
 
 SECOND_SHARD = list(range(20, 40))
 

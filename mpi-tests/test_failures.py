@@ -5,26 +5,10 @@ from pathlib import Path
 
 import h5py
 import pytest
+from expected import expect_rows, expect_squares
+from job_files import FOLDER, OUT, assert_same, check, read, save_input, shards
 from launch import wait_until
-from trial import (
-    FOLDER,
-    IN_ORDER,
-    OUT,
-    ROWS,
-    assert_same,
-    calls,
-    check,
-    computed,
-    errors,
-    expect_rows,
-    expect_squares,
-    read,
-    run,
-    save_input,
-    shards,
-    start,
-    tool,
-)
+from trial import IN_ORDER, ROWS, calls, computed, errors, run, start, tool
 
 CAUSES = {"error": "the hook gave up", "panic": "the hook lost its head"}
 

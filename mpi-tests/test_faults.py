@@ -7,8 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from expected import expect_rows
 from faults.shim import Command, attempt
 from faults.sweep import MODES, Scenario, Sweep
+from job_files import read, shards
 from launch import run
 
 SHAPE = (3, 4, 200)
@@ -43,26 +45,28 @@ class Job(Scenario):
         self.input, values = make_input("in.h5", seed=4)
         self.input_as_made = self.input_now()
         self.expected = self.undisturbed(self.input, values, "reference.h5")
-        self.command = Command(self.arguments(self.input, OUTPUT, *options), ranks=ranks)
+        self.command = self.command_for(self.input, OUTPUT, *options, ranks=ranks)
 
-    def arguments(self, source, output, *options):
-        return ("run", self.process, source, "-o", output, *SMALL_STEPS, *options)
+    def command_for(self, source, output, *options, ranks=None):
+        arguments = ("run", self.process, source, "-o", output, *SMALL_STEPS, *options)
+        return Command(arguments, ranks=ranks)
+
+    def by_numpy(self, values):
+        sums = {"total": values.sum((0, 1), "f8"), "map": values.sum(2, "f8")}
+        return {"status": np.ones(SHAPE[:2])} | (
+            {"data": values} if self.process == "copy" else sums
+        )
 
     def undisturbed(self, source, values, output):
-        run(*self.arguments(source, output))
-        with h5py.File(output) as file:
-            assert file["status"][...].tolist() == np.ones(SHAPE[:2]).tolist()
-            if self.process == "copy":
-                np.testing.assert_array_equal(file["results/data"], values)
-            else:
-                for name, axes in [("total", (0, 1)), ("map", 2)]:
-                    sums = values.sum(axes, "f8")
-                    np.testing.assert_allclose(file["results"][name], sums, atol=1e-6, rtol=0)
+        self.command_for(source, output).run(Path())
+        found, tolerance = read(output), 0 if self.process == "copy" else 1e-6
+        for name, expected in self.by_numpy(values).items():
+            np.testing.assert_allclose(found[name], expected, atol=tolerance, rtol=0)
         return bits(output)
 
     @property
     def resume_command(self):
-        return Command(self.arguments(self.input, OUTPUT, *self.options), ranks=self.resume_ranks)
+        return self.command_for(self.input, OUTPUT, *self.options, ranks=self.resume_ranks)
 
     def input_now(self):
         return self.input.read_bytes(), self.input.stat().st_mtime_ns
@@ -97,8 +101,8 @@ class Job(Scenario):
         assert not monolithic or bits(self.output) == self.expected
 
     def recover(self):
-        done, command = self.done(), self.resume_command
-        rerun = run(*command.arguments, "--json", ranks=command.ranks, cwd=self.folder).json
+        done = self.done()
+        rerun = self.resume_command.run(self.folder, "--json").json
         assert (rerun["state"], rerun["computed"]) == ("complete", POSITIONS - done)
         self.check_finished()
 
@@ -132,6 +136,38 @@ class Overwrite(Job):
                 assert bits(path) in (self.old, self.expected), f"{path.name} is a mixture"
 
 
+class TakeOver(Job):
+    """Rank 0 stays in its first unit until rank 1 has made a further shard, so the job cannot end
+    unless units change hands."""
+
+    def __init__(self):
+        super().__init__("rows", ranks=2)
+        settings = (*self.command.settings, "TRIAL_AWAIT_TAKE_OVER=0")
+        self.command = replace(self.command, settings=settings)
+
+    def command_for(self, *arguments, **ranks):
+        command = super().command_for(*arguments, **ranks)
+        return replace(command, program="trial", settings=("CALLS_FILE=/dev/null",))
+
+    def by_numpy(self, values):
+        return expect_rows(values)
+
+    def further_shard(self):
+        """Rank 1's second, in which it has committed units that rank 0 had slots for."""
+        first, *_, further = shards(self.shards)
+        with h5py.File(first) as giver, h5py.File(further) as taker:
+            given = giver["units"][...][giver["status"][...] == 0]
+            assert further.name.split("-")[3] != first.name.split("-")[3], "by one rank"
+            assert set(taker["units"]) <= set(given) and taker["status"][...].all()
+        return further
+
+    def calls_to_sample(self, calls):
+        """Those in the life of the further shard: the other scenarios have the rest."""
+        inode = self.further_shard().stat().st_ino
+        numbers = [n for n, call in enumerate(calls, 1) if call.inode == inode]
+        return range(numbers[0], numbers[-1] + 1)
+
+
 ALONE = {
     "sum": lambda: Job("sum"),
     "copy-virtual": lambda: Job("copy", "--merge=virtual"),
@@ -145,6 +181,7 @@ UNDER_MPIRUN = {
         "copy", "--compression=gzip", "--delete-shards", ranks=3
     ),
     "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
+    "take-over-on-2-then-alone": TakeOver,
 }
 
 
@@ -158,6 +195,13 @@ def test_a_job_survives(name, mode):
 @pytest.mark.parametrize("name", UNDER_MPIRUN)
 def test_a_job_survives_under_mpirun(name, mode):
     Sweep(UNDER_MPIRUN[name](), points=2).run(mode)
+
+
+def test_units_change_hands_in_the_take_over_scenario():
+    job = TakeOver()
+    job.command.run(job.folder)
+    job.check_finished()
+    assert job.further_shard()
 
 
 def test_each_checkpoint_keeps_what_came_before():

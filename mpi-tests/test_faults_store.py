@@ -10,12 +10,12 @@ from faults.disk import Disk, write_tree
 from faults.shim import Command, attempt
 from faults.sweep import MODES, Scenario, Sweep
 from launch import run
+from stores import INDEX, part
 
 PARTS = 3
 # Noise this large leaves a hole per part in a merge that deletes as it goes.
 SHAPE = (30, 40)
-INDEX = "s_ALL.h5"
-PART_NAMES = [f"s_{number:010}.h5" for number in range(PARTS)]
+PART_NAMES = [part(number) for number in range(PARTS)]
 VALUES = np.random.default_rng(6).normal(size=(*SHAPE, PARTS)).astype("f4").astype("f8")
 CREATE = ("store", "create", "s_{}.h5", "--dtype=float64", "--part-shape=30,40")
 
@@ -38,9 +38,9 @@ class StoreScenario(Scenario):
     def fill(self):
         run(*CREATE, "--parts", PARTS, cwd=self.folder)
         for number, name in enumerate(PART_NAMES):
-            with h5py.File(self.folder / name, "r+") as part:
-                part["data"][...] = VALUES[..., number]
-                part["flags"][0] = "filled"
+            with h5py.File(self.folder / name, "r+") as file:
+                file["data"][...] = VALUES[..., number]
+                file["flags"][0] = "filled"
 
     def is_filled(self, number):
         path = self.folder / PART_NAMES[number]
@@ -50,8 +50,7 @@ class StoreScenario(Scenario):
         return sorted(os.listdir(self.folder))
 
     def recover(self):
-        command = self.resume_command
-        run(*command.arguments, program=command.program, cwd=self.folder)
+        self.resume_command.run(self.folder)
         self.check_finished()
 
 
@@ -210,8 +209,8 @@ def test_an_unfinished_merge_is_pointed_out():
 
 def test_a_part_that_changes_during_a_gradual_merge_is_not_lost():
     merge = interrupt_gradual_merge()
-    with h5py.File(merge.folder / PART_NAMES[2], "r+") as part:
-        part["data"][0, 0] = 7
+    with h5py.File(merge.folder / PART_NAMES[2], "r+") as file:
+        file["data"][0, 0] = 7
     assert PART_NAMES[2] in run(*merge.command.arguments, cwd=merge.folder, status=1).stderr
     run(*merge.command.arguments, "--overwrite", cwd=merge.folder)
     expected = VALUES.copy()

@@ -7,23 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from expected import expect_rows
+from job_files import FOLDER, OUT, check, save, save_input, snapshot
 from launch import TIMEOUT, program_path, wait_until
-from trial import (
-    FOLDER,
-    IN_ORDER,
-    OUT,
-    ROWS,
-    calls,
-    check,
-    errors,
-    expect_rows,
-    run,
-    save,
-    save_input,
-    snapshot,
-    start,
-    tool,
-)
+from trial import IN_ORDER, ROWS, calls, errors, run, start, tool
 
 # The arguments, the output, the exit status, and words of the message.
 BAD = {

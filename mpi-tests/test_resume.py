@@ -7,27 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from expected import expect_rows
+from job_files import FOLDER, OUT, assert_same, check, read, save, save_input, shards, snapshot
 from launch import wait_until
-from trial import (
-    FOLDER,
-    IN_ORDER,
-    OUT,
-    ROWS,
-    assert_same,
-    calls,
-    check,
-    computed,
-    errors,
-    expect_rows,
-    read,
-    run,
-    save,
-    save_input,
-    shards,
-    snapshot,
-    start,
-    tool,
-)
+from trial import IN_ORDER, ROWS, calls, computed, errors, run, start, tool
 
 
 def test_a_killed_job_resumes_on_any_number_of_ranks(ranks):

@@ -13,28 +13,21 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from launch import TIMEOUT, Started, program_path, wait_until
-from trial import (
+from expected import expect_rows, expect_squares
+from job_files import (
     FOLDER,
-    IN_ORDER,
     OUT,
-    ROWS,
     assert_same,
-    calls,
     check,
-    computed,
     dumped,
-    expect_rows,
-    expect_squares,
     read,
-    run,
     save,
     save_input,
     shards,
     snapshot,
-    start,
-    tool,
 )
+from launch import TIMEOUT, Started, program_path, wait_until
+from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
 VIRTUAL = FOLDER / "virtual.h5"
 

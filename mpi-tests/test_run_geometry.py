@@ -6,18 +6,9 @@ import random
 import h5py
 import numpy as np
 import pytest
-from trial import (
-    DONE,
-    FAILED,
-    MASKED,
-    check,
-    computed,
-    expect_rows,
-    expect_squares,
-    run,
-    save,
-    tool,
-)
+from expected import DONE, FAILED, MASKED, expect_rows, expect_squares
+from job_files import check, save
+from trial import computed, run, tool
 
 SEEDS = range(int(os.environ.get("SHARDWISE_TEST_SEEDS", 40)))
 

@@ -5,25 +5,10 @@ from pathlib import Path
 
 import h5py
 import pytest
+from expected import expect_rows, expect_squares
+from job_files import FOLDER, OUT, assert_same, check, read, save_input, shards
 from launch import Started, wait_until
-from trial import (
-    FOLDER,
-    IN_ORDER,
-    OUT,
-    ROWS,
-    assert_same,
-    calls,
-    check,
-    computed,
-    expect_rows,
-    expect_squares,
-    read,
-    run,
-    save_input,
-    shards,
-    start,
-    tool,
-)
+from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
 
 def held_until_the_rest_is_taken(*args, ranks, at, rest, **options):

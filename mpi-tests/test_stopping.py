@@ -7,20 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from expected import expect_rows
+from job_files import OUT, check, save_input
 from launch import TIMEOUT, wait_until
-from trial import (
-    IN_ORDER,
-    OUT,
-    ROWS,
-    calls,
-    check,
-    computed,
-    expect_rows,
-    run,
-    save_input,
-    start,
-    tool,
-)
+from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
 
 @pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM", "SIGINT"])

@@ -5,10 +5,10 @@ import functools
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from launch import run
+from launch import Started, run
 
 from .journal import HEADER, Call, read_journal
 
@@ -18,6 +18,21 @@ class Command:
     arguments: tuple[object, ...]
     program: str = "shardwise"
     ranks: int | None = None
+    settings: tuple[str, ...] = ()  # Environment variables, as NAME=VALUE.
+
+    def run(self, folder: Path, *more: object, status: int | None = 0) -> Started:
+        return run(
+            *self.arguments,
+            *more,
+            program=self.program,
+            ranks=self.ranks,
+            cwd=folder,
+            status=status,
+            # Through `env`, so that the launcher itself runs without the shim.
+            prefix=["env", *self.settings],
+            # Open MPI otherwise waits two seconds before it kills the surviving ranks.
+            env={"OMPI_MCA_odls_base_sigkill_timeout": "0"},
+        )
 
 
 @dataclass(frozen=True)
@@ -51,15 +66,6 @@ def attempt(
         "FAULT_AT": at,
         "FAULT_MUTANT": mutant,
     }
-    ended = run(
-        *command.arguments,
-        program=command.program,
-        ranks=command.ranks,
-        cwd=folder,
-        status=None,
-        # Through `env`, so that the launcher itself runs without the shim.
-        prefix=["env", *(f"{name}={value}" for name, value in settings.items())],
-        # Open MPI otherwise waits two seconds before it kills the surviving ranks.
-        env={"OMPI_MCA_odls_base_sigkill_timeout": "0"},
-    )
+    shim = (f"{name}={value}" for name, value in settings.items())
+    ended = replace(command, settings=(*command.settings, *shim)).run(folder, status=None)
     return Attempt(ended.status, ended.stderr, read_journal(journal))

@@ -32,6 +32,10 @@ class Scenario(ABC):
     def resume_command(self) -> Command:
         return self.command
 
+    def calls_to_sample(self, calls: Sequence[Call]) -> range:
+        """The numbers of the calls that a sample is drawn from."""
+        return range(1, len(calls) + 1)
+
     @abstractmethod
     def check_interrupted(self) -> None:
         """Asserts what must hold at every instant."""
@@ -77,11 +81,13 @@ class Sweep:
     def _choose(self, calls: Sequence[Call], kinds: Sequence[Kind] = tuple(Kind)) -> list[int]:
         """Call numbers. Writes are most of the calls, so a sample gives the others more weight."""
         numbers = [n for n, call in enumerate(calls, 1) if call.kind in kinds]
-        assert numbers, "the command made no such call"
         if self.points is not None:
+            wanted = self.scenario.calls_to_sample(calls)
+            numbers = [n for n in numbers if n in wanted]
             weight = {Kind.WRITE: 1, Kind.CLOSE: 1}
             numbers.sort(key=lambda n: self.random.expovariate(weight.get(calls[n - 1].kind, 4)))
             del numbers[self.points :]
+        assert numbers, "the command made no such call"
         return sorted(numbers)
 
     def _strike(self, mode: str) -> None:

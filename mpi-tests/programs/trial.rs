@@ -1,7 +1,7 @@
 //! Processes that use every part of the engine, and misbehave where the environment says.
 //!
 //! Each `TRIAL_...` variable lists position numbers, so it is no part of a job's fingerprint.
-//! Every hook call is logged to the file `calls` in the current folder.
+//! Every hook call is logged to the file `calls` in the current folder, or that of `CALLS_FILE`.
 
 use std::io::Write;
 use std::path::Path;
@@ -33,11 +33,23 @@ fn raise(signal: libc::c_int) {
     unsafe { libc::raise(signal) };
 }
 
+/// In a first attempt, that shows that some rank has taken over units.
+fn has_more_shards_than_ranks() -> bool {
+    let ranks =
+        ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].map(std::env::var).into_iter().flatten().next();
+    let files = std::fs::read_dir("out.h5.shards").into_iter().flatten().flatten();
+    let shards = files.filter(|file| file.file_name().to_string_lossy().starts_with("shard-"));
+    shards.count() > ranks.and_then(|ranks| ranks.parse().ok()).expect("under mpirun")
+}
+
 fn misbehave(at: impl ToString) -> Result<()> {
     let at = &at.to_string();
     if is_listed("TRIAL_HOLD", at) {
         std::fs::write(format!("held-{at}"), "")?;
         wait_until(|| Path::new("gate").exists());
+    }
+    if is_listed("TRIAL_AWAIT_TAKE_OVER", at) {
+        wait_until(has_more_shards_than_ranks);
     }
     for (variable, signal) in [
         ("TRIAL_SIGUSR1", libc::SIGUSR1),
@@ -57,7 +69,8 @@ fn misbehave(at: impl ToString) -> Result<()> {
 fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
     let rank = std::env::var("OMPI_COMM_WORLD_RANK").unwrap_or("0".into());
     let indices: Vec<_> = (0..unit.len()).map(|row| unit.index(row)).collect();
-    let mut log = std::fs::File::options().create(true).append(true).open("calls")?;
+    let path = std::env::var("CALLS_FILE").unwrap_or("calls".into());
+    let mut log = std::fs::File::options().create(true).append(true).open(path)?;
     log.write_all(format!("[{rank}, {indices:?}]\n").as_bytes())?;
     let (failed, sound) = (0..unit.len()).partition(|&row| is_listed("TRIAL_FAIL", indices[row]));
     Vec::into_iter(failed).for_each(|row| unit.fail(row, "no peak"));
