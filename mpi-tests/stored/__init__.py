@@ -1,0 +1,75 @@
+"""Files of format version 1, as the first release wrote them. Every later one must take them up.
+
+`write.py` made format-1.tar.xz. A test that fails on it shows a change that would strand users'
+jobs, so mend the change, and leave the archive alone.
+"""
+
+import os
+import tarfile
+from pathlib import Path
+
+from stores import INDEX
+
+ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
+# A fingerprint holds its inputs' times to the nanosecond, which neither git nor tarfile keeps.
+MODIFIED_NS = 1_700_000_000_123_456_789
+
+# Of programs/trial.rs: 60 positions in units of 4.
+ROWS = [
+    *["rows", "in.h5::/data", "--unit-size=4", "--gain=0.5", "--mask=in.h5::/mask"],
+    *["--dark=in.h5::/dark", "--other=in.h5::/other"],
+]
+MASKED, FAILED = [2, 16, 17, 18, 19, 33, 50], [5, 29]
+
+SNIP = (
+    "--e-offset=0.25 --e-linear=0.02 --e-quadratic=1e-6 --width=0.75 --epsilon=3.5 --xmin=1"
+    " --xmax=20 --smoothing=5 --iterations=2 --decrease-factor=1.5 --width-threshold=0.25"
+    " --spectral-binning=2"
+)
+SPECTRA = "in.h5::/spectra --unit-size=2"
+# The program and arguments of jobs that are stored half done. Between them they have every
+# built-in process, with its defaults and with every flag, and each kind of entry in a fingerprint.
+HALF_DONE = {
+    "copy": ("shardwise", f"copy {SPECTRA}"),
+    "copy-zarr": ("shardwise", "copy in.zarr --unit-size=2"),
+    "sum": ("shardwise", f"sum {SPECTRA}"),
+    "sum-cut": (
+        "shardwise",
+        "sum in.h5::/data --signal-axes=0 --select=::-7,1: --unit-size=1",
+    ),
+    "stats": ("shardwise", f"stats {SPECTRA}"),
+    "snip": ("shardwise", f"snip {SPECTRA}"),
+    "snip-flags": ("shardwise", f"snip {SPECTRA} {SNIP}"),
+    "xrf-roi": ("shardwise", f"xrf-roi {SPECTRA} --roi=Fe=0.05:0.15"),
+    "xrf-roi-flags": (
+        "shardwise",
+        f"xrf-roi {SPECTRA} {SNIP} --channels=2:22 --no-snip --roi=Fe=0.3:0.5 --roi=Ca=0.4:0.6",
+    ),
+    "xrf-fit": ("shardwise", f"xrf-fit {SPECTRA} --model=in.h5::/model"),
+    "xrf-fit-flags": (
+        "shardwise",
+        f"xrf-fit {SPECTRA} {SNIP} --model=in.h5::/model --channels=0:24 --no-snip --lines=a,b",
+    ),
+    "blocks": ("trial", "tiles in.h5::/spectra --block=2,24 --halo=1,2 --edge=reflect"),
+    "blocks-padded": ("trial", "tiles in.h5::/spectra --block=2,24 --halo=1,0 --edge=7"),
+    "indices": ("trial", "squares --shape=4,2 --unit-size=2"),
+}
+
+# Each store has three parts of 2 × 3, which examples/store_worker.rs fills.
+GRADUAL_MERGE = ("store", "merge", INDEX, "--delete-as-it-goes")
+
+
+def set_times(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        os.utime(path, ns=(MODIFIED_NS, MODIFIED_NS))
+
+
+def unpack(name: str) -> None:
+    """Puts the inputs, and the contents of the archive's folder `name`, in the current folder."""
+    with tarfile.open(ARCHIVE) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            folder, _, path = member.name.partition("/")
+            if folder == name or (folder == "inputs" and not name.startswith("store")):
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                Path(path).write_bytes(archive.extractfile(member).read())
+    set_times(Path())

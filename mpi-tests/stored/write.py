@@ -1,0 +1,132 @@
+"""Writes format-1.tar.xz with the debug build. No test runs this.
+
+    cd mpi-tests && ../.venv/bin/python -m stored.write
+
+It works in namespaces of its own, so that the files record no real path or host name.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import trial
+import zarr
+from faults.disk import Disk, write_tree
+from faults.shim import Command, attempt
+from job_files import FOLDER, OUT, shards
+from launch import run
+from stores import INDEX, create, part
+
+from . import ARCHIVE, FAILED, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, set_times
+
+HOST, TOP = "example", Path("/mnt")
+
+
+def write_inputs() -> None:
+    rng = np.random.default_rng(1)
+    with h5py.File("in.h5", "w") as file:
+        file["data"] = rng.integers(1, 1000, (60, 5), "i2")
+        file["mask"] = ~np.isin(np.arange(60), MASKED)
+        file["dark"], file["other"] = np.arange(5), np.arange(60, dtype="f4")
+        file["spectra"] = rng.poisson(30, (8, 24)).astype("u2")
+        file["model"], file["lines"] = rng.random((24, 2)), ["Fe_K", "Ca_K"]
+    # So many files are known by one hash.
+    zarr.create_array("in.zarr", data=rng.random((20, 2), "f4"), chunks=(1, 2))
+
+
+def drop_last_shard() -> None:
+    """As if its rank had been killed at the start."""
+    shards()[-1].unlink()
+    (FOLDER / "reduced.h5").unlink(missing_ok=True)
+
+
+def partial_job() -> None:
+    """Positions 0 to 19 in an unsealed shard, and 20 to 39 in a sealed one."""
+    trial.run(*ROWS, *trial.IN_ORDER, fail=FAILED, error=[20], status=1)
+    trial.run(*ROWS, "--compression=gzip", "--merge=none", fail=FAILED, ranks=2, status=3)
+    drop_last_shard()
+
+
+def complete_job() -> None:
+    trial.run(*ROWS, "--compression=lzf", ranks=2)
+
+
+def half_done(program: str, arguments: str) -> None:
+    run("run", *arguments.split(), "-o", OUT, "--merge=none", program=program, ranks=2)
+    drop_last_shard()
+
+
+def store(*filled: int) -> None:
+    create("--parts=3", "--part-shape=2,3")
+    for number in filled:
+        run(INDEX, number, program="store_worker")
+    set_times(Path())
+
+
+def merged_store() -> None:
+    store(0, 1, 2)
+    run("store", "merge", INDEX)
+
+
+def half_merged_store() -> None:
+    """The unfinished file holds the only copy of the first part."""
+    store(0, 1, 2)
+    command, folder = Command(GRADUAL_MERGE), Path.cwd()
+    start = Disk(folder).tree()
+    calls = [str(call) for call in attempt(command, folder).calls]
+    write_tree(folder, start)
+    set_times(folder)
+    attempt(command, folder, "kill", 1 + calls.index(f"REMOVE of {part(1)}"))
+
+
+def write_folder(name: str, write: Callable[[], None]) -> None:
+    folder = TOP / name
+    folder.mkdir()
+    inputs = [] if name.startswith("store") else list((TOP / "inputs").iterdir())
+    for source in inputs:
+        (shutil.copytree if source.is_dir() else shutil.copy2)(source, folder / source.name)
+    with chdir(folder):
+        write()
+        for path in [*(Path(source.name) for source in inputs), Path("calls")]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main() -> None:
+    if "--inside" not in sys.argv:
+        unshare = ["unshare", "--map-root-user", "--uts", "--mount"]
+        os.execvp("unshare", [*unshare, sys.executable, "-m", "stored.write", "--inside"])
+    socket.sethostname(HOST)
+    subprocess.run(["mount", "-t", "tmpfs", "none", TOP], check=True)
+    write_folder("inputs", write_inputs)
+    set_times(TOP)
+    folders: dict[str, Callable[[], None]] = {
+        "partial": partial_job,
+        "complete": complete_job,
+        "store-partial": partial(store, 1),
+        "store-merged": merged_store,
+        "store-half-merged": half_merged_store,
+        **{name: partial(half_done, *job) for name, job in HALF_DONE.items()},
+    }
+    for name, write in folders.items():
+        write_folder(name, write)
+    with tarfile.open(ARCHIVE, "w:xz") as archive:
+        for name in ["inputs", *folders]:
+            archive.add(TOP / name, name, filter=anonymous)
+    print(f"{ARCHIVE}: {ARCHIVE.stat().st_size} bytes")
+
+
+if __name__ == "__main__":
+    main()
