@@ -1,9 +1,11 @@
 //! The command line, for the `shardwise` binary and for downstream ones.
 
 mod arguments;
+mod completions;
 mod inspect;
 mod logger;
 mod manage;
+mod manual;
 mod preview;
 mod run;
 mod store;
@@ -91,6 +93,10 @@ enum Tool {
     Store(store::StoreCommand),
     /// Queue a run on Slurm; at its wall time it requeues itself and resumes
     Submit(Box<submit::SubmitArgs>),
+    /// Print a script that completes this program's commands and flags in a shell
+    Completions(completions::CompletionsArgs),
+    /// Print this program's manual page, for `man -l -` or a man1 folder
+    Man,
 }
 
 impl Program {
@@ -152,6 +158,8 @@ impl Program {
             Tool::Merge(arguments) => manage::merge(&arguments, global),
             Tool::Preview(arguments) => preview::run(arguments, global),
             Tool::Store(command) => store::run(command, global.json).map(|()| exit::SUCCESS),
+            Tool::Completions(arguments) => self.completions(&arguments),
+            Tool::Man => self.manual(),
         }
     }
 }
