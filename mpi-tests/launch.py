@@ -1,11 +1,19 @@
-"""Starts the real binaries, alone or under mpirun, always with a time-out."""
+"""Starts the real binaries, alone or under mpirun, always with a time-out.
+
+The mpirun is the one on PATH, Open MPI's or MPICH's. SHARDWISE_BUILD names another folder of
+binaries, and SHARDWISE_BUILD_LACKS_MPI=1 skips the tests that would start several ranks of them.
+"""
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SHARDWISE_BUILD", ROOT / "target" / "debug"))
@@ -27,10 +35,29 @@ def program_path(name):
     return BUILD / name if name == "shardwise" else BUILD / "examples" / name
 
 
+def descendants(pid):
+    """Parents come before their children."""
+    for task in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for child in task.read_text().split():
+                yield int(child)
+                yield from descendants(child)
+
+
+def rank_of(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        variables = Path(f"/proc/{pid}/environ").read_bytes()
+        if found := re.search(rb"(?:^|\0)(?:OMPI_COMM_WORLD|PMI)_RANK=(\d+)", variables):
+            return int(found[1])
+    return None
+
+
 class Started:
     """A running command. `ranks=None` means no launcher; `prefix` goes before the program."""
 
     def __init__(self, *args, program="shardwise", ranks=None, env=None, cwd=None, prefix=()):
+        if (ranks or 1) > 1 and os.environ.get("SHARDWISE_BUILD_LACKS_MPI"):
+            pytest.skip("this build has no MPI")
         launcher = [] if ranks is None else ["mpirun", "-n", ranks]
         self.command = [str(word) for word in [*launcher, *prefix, program_path(program), *args]]
         self.process = subprocess.Popen(
@@ -58,16 +85,16 @@ class Started:
         return self
 
     def children(self):
-        """The process ids of the ranks, under mpirun."""
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return sorted(int(pid) for task in tasks for pid in task.read_text().split())
+        """The process ids of the ranks, in order. MPICH puts a proxy between them and mpirun."""
+        ranks = {}
+        for pid in descendants(self.process.pid):
+            ranks.setdefault(rank_of(pid), pid)
+        return [ranks[rank] for rank in sorted(ranks.keys() - {None})]
 
     def kill(self):
-        for pid in [*self.children(), self.process.pid]:
-            try:
+        for pid in [*descendants(self.process.pid), self.process.pid]:
+            with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-            except ProcessLookupError:
-                pass
         self.process.communicate()
 
     @property

@@ -67,7 +67,8 @@ fn misbehave(at: impl ToString) -> Result<()> {
 
 /// Logs the call, and returns the rows that have not failed.
 fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
-    let rank = std::env::var("OMPI_COMM_WORLD_RANK").unwrap_or("0".into());
+    let rank = std::env::var("OMPI_COMM_WORLD_RANK").or_else(|_| std::env::var("PMI_RANK"));
+    let rank = rank.unwrap_or("0".into());
     let indices: Vec<_> = (0..unit.len()).map(|row| unit.index(row)).collect();
     let path = std::env::var("CALLS_FILE").unwrap_or("calls".into());
     let mut log = std::fs::File::options().create(true).append(true).open(path)?;
