@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced from the top of the checkout by scripts/demo, scripts/test and .ci/run.
+# Sourced from the top of the checkout by the other scripts and .ci/run.
 #
 # Each need_* function does nothing where its need is met. Otherwise it installs what is missing
 # and says so, or, away from Debian and Ubuntu, names the packages and stops.
@@ -16,6 +16,9 @@ die() {
 }
 
 have() { PATH=$PATH:/usr/sbin:/sbin type -P "$1" >/dev/null; }
+
+# is_at_least WANTED FOUND: compares versions.
+is_at_least() { printf '%s\n' "$1" "$2" | sort --check=quiet --version-sort; }
 
 # check NAME COMMAND...: runs it and goes on, so that one run reports every failure.
 failures=()
@@ -124,7 +127,7 @@ has_rust() {
     local found
     have cargo && found=$(rustc --version 2>/dev/null) || return 1
     found=${found#rustc }
-    printf '%s\n' "$1" "${found%% *}" | sort --check=quiet --version-sort
+    is_at_least "$1" "${found%% *}"
 }
 
 install_rustup() {
@@ -215,4 +218,14 @@ need_python_for_tests() {
     need_venv
     pip_install tests scripts/requirements.txt mpi-tests/requirements.txt
     PIP_NO_DEPS=1 pip_install oracles mpi-tests/requirements-no-deps.txt
+}
+
+# For the bundled HDF5. Debian 12's own CMake is too old, so it comes as a Python package.
+need_cmake() {
+    local found
+    read -r _ _ found < <("${CMAKE:-cmake}" --version 2>/dev/null) &&
+        is_at_least 3.26 "$found" && return
+    need_venv
+    pip_install cmake scripts/requirements-cmake.txt
+    export CMAKE=$venv/bin/cmake
 }
