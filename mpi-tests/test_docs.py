@@ -1,12 +1,12 @@
-"""Runs the commands in the pages of docs/.
+"""Runs the commands in the pages of docs/, and follows their links.
 
 The convention: a block fenced as ```console is run. In it, a line that starts with "$ " is a
 command, which goes on over further lines while a line ends in a backslash. Other lines show output,
 and are not checked. A block fenced as ```sh is for commands that cannot run here, and never runs.
 
-A page's commands run in order in one bash, in a folder of their own that holds the demo's map,
-xrf-map.nxs, with `shardwise`, the example programs and this `python` on PATH. Each must exit with
-0; one that is meant to fail ends in a comment that gives its status, such as "# exits 75".
+A page's commands run in order in one bash, in a folder of their own that holds the demo's map at
+a coarser step, xrf-map.nxs, with `shardwise`, the example programs and this `python` on PATH. Each
+must exit with 0; one that is meant to fail ends in a comment with its status, such as "# exits 75".
 """
 
 import os
@@ -23,7 +23,9 @@ from launch import BUILD, OPEN_MPI_SETTINGS, ROOT
 
 BLOCK = re.compile(r"^ *```console\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
-PAGES = [page for page in sorted((ROOT / "docs").rglob("*.md")) if BLOCK.search(page.read_text())]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text())]
+FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 
 
 def run_page(text):
@@ -45,6 +47,20 @@ def run_page(text):
     )
 
 
+@pytest.fixture
+def coarse_map(in_own_folder, monkeypatch):
+    """Every sixth row and column: a debug build takes most of a minute over the whole map."""
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import make_xrf_map
+
+    weights = make_xrf_map.specimen(np.random.default_rng(0))[::6, ::6]
+    monkeypatch.setattr(make_xrf_map, "specimen", lambda _: weights)
+    monkeypatch.setattr(make_xrf_map, "ROWS", weights.shape[0])
+    monkeypatch.setattr(make_xrf_map, "COLUMNS", weights.shape[1])
+    monkeypatch.setattr(sys, "argv", ["make_xrf_map.py", "xrf-map.nxs"])
+    make_xrf_map.main()
+
+
 def check_tutorial():
     with h5py.File("xrf-map.nxs") as source, h5py.File("elements.h5") as fit:
         truth, found = source["entry/truth/weights"][()], fit["results/weights"][()]
@@ -55,9 +71,7 @@ def check_tutorial():
 
 @pytest.mark.timeout(700)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_commands_work(page):
-    make_map = [sys.executable, ROOT / "scripts" / "make_xrf_map.py", "xrf-map.nxs"]
-    subprocess.run(make_map, check=True, timeout=120)
+def test_a_pages_commands_work(page, coarse_map):
     finished = run_page(page.read_text())
     assert finished.returncode == 0, finished.stdout
     if page.name == "tutorial.md":
@@ -77,3 +91,34 @@ def test_a_pages_commands_work(page):
 def test_the_convention(commands, works):
     page = f"```sh\n$ false\n```\n\n```console\n{commands}\n```\n"
     assert (run_page(page).returncode == 0) == works
+
+
+def anchors(page):
+    """Those of the headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCED.sub("", page.read_text()))
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *MANUAL], ids=lambda page: page.name)
+def test_a_pages_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+def test_broken_links_are_found():
+    sound = "[a](a.md) [`b`](#the-b-flag) [c](https://example.org) `[d](d.md)`"
+    Path("a.md").write_text(f"# The `b` flag\n{sound} [e](e.md) [f](a.md#f)")
+    assert list(broken_links(Path("a.md"))) == ["e.md", "a.md#f"]
+
+
+def test_the_readme_lists_every_page():
+    rows = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert sorted(ROOT / row for row in rows) == MANUAL
