@@ -36,7 +36,7 @@ struct Committed {
     /// For each lot, the last sequence number and a bit per covered slot.
     coverage: [(u64, Vec<u8>); 2],
     /// After a failed sync the kernel may have dropped the data, and a second one would succeed.
-    broken: bool,
+    broken: Option<Error>,
 }
 
 impl<'m> ShardWriter<'m> {
@@ -61,7 +61,7 @@ impl<'m> ShardWriter<'m> {
             status: vec![0; units.len()],
             ledger: vec![0; units.len() * Entry::words(layout)],
             coverage: [0, 1].map(|_| (0, vec![0; units.len().div_ceil(8)])),
-            broken: false,
+            broken: None,
         });
         let file = draft.publish()?;
         Ok(Self { manifest, path: path.to_owned(), file, slots, books, column_offsets, committed })
@@ -148,14 +148,10 @@ impl<'m> ShardWriter<'m> {
 
     fn unless_broken(&self, write: impl FnOnce(&mut Committed) -> io::Result<()>) -> Result<()> {
         let mut committed = self.committed.lock().expect("never poisoned");
-        if committed.broken {
-            return Err(Error::io(format!(
-                "{}: an earlier commit failed",
-                cannot_write(&self.path)
-            )));
+        // Every thread gets the cause, since any of them may be the first to report.
+        if committed.broken.is_none() {
+            committed.broken = write(&mut committed).context(|| cannot_write(&self.path)).err();
         }
-        let written = write(&mut committed);
-        committed.broken = written.is_err();
-        written.context(|| cannot_write(&self.path))
+        committed.broken.clone().map_or(Ok(()), Err)
     }
 }
