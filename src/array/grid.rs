@@ -4,105 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Region;
-
-/// One axis, cut into tiles, and each tile into cells.
-///
-/// A tile ends where a storage chunk ends, so no chunk is shared between two tiles.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredCuts", into = "StoredCuts")]
-pub(crate) struct AxisCuts {
-    /// Where each cell starts, and then the axis's length.
-    cells: Vec<usize>,
-    /// The first cell of each tile, and then the number of cells.
-    tiles: Vec<usize>,
-}
-
-impl AxisCuts {
-    /// From the lengths of the cells, and the number of cells in each tile.
-    pub(crate) fn new(
-        cell_lengths: impl IntoIterator<Item = usize>,
-        cells_per_tile: impl IntoIterator<Item = usize>,
-    ) -> Self {
-        Self { cells: boundaries(cell_lengths), tiles: boundaries(cells_per_tile) }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.cells[self.cell_count()]
-    }
-
-    pub(crate) fn cell_count(&self) -> usize {
-        self.cells.len() - 1
-    }
-
-    pub(crate) fn cell(&self, index: usize) -> Range<usize> {
-        self.cells[index]..self.cells[index + 1]
-    }
-
-    pub(crate) fn longest_cell(&self) -> usize {
-        self.cells.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
-    }
-
-    /// Whether all cells have one length, but for a shorter last one.
-    pub(crate) fn is_regular(&self) -> bool {
-        let longest = self.longest_cell();
-        self.cells[..self.cell_count()]
-            .iter()
-            .enumerate()
-            .all(|(index, &cut)| cut == index * longest)
-    }
-
-    pub(crate) fn longest_tile(&self) -> usize {
-        self.tiles
-            .windows(2)
-            .map(|pair| self.cells[pair[1]] - self.cells[pair[0]])
-            .max()
-            .unwrap_or(0)
-    }
-
-    fn cells_touching(&self, range: Range<usize>) -> Range<usize> {
-        self.cells.partition_point(|&cut| cut <= range.start) - 1
-            ..self.cells.partition_point(|&cut| cut < range.end)
-    }
-
-    /// The cells of the tile that holds `cell`.
-    fn tile_around(&self, cell: usize) -> Range<usize> {
-        let next = self.tiles.partition_point(|&first| first <= cell);
-        self.tiles[next - 1]..self.tiles[next]
-    }
-}
-
-fn boundaries(lengths: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let mut cuts = vec![0];
-    lengths.into_iter().for_each(|len| cuts.push(cuts[cuts.len() - 1] + len));
-    cuts
-}
-
-/// [`AxisCuts`] as `[length, repeats]` pairs, which is short for a regular grid.
-#[derive(Serialize, Deserialize)]
-struct StoredCuts {
-    cell_lengths: Vec<(usize, usize)>,
-    cells_per_tile: Vec<(usize, usize)>,
-}
-
-impl From<AxisCuts> for StoredCuts {
-    fn from(cuts: AxisCuts) -> Self {
-        let runs = |boundaries: &[usize]| {
-            let lengths: Vec<_> = boundaries.windows(2).map(|pair| pair[1] - pair[0]).collect();
-            lengths.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
-        };
-        Self { cell_lengths: runs(&cuts.cells), cells_per_tile: runs(&cuts.tiles) }
-    }
-}
-
-impl From<StoredCuts> for AxisCuts {
-    fn from(stored: StoredCuts) -> Self {
-        let expand = |runs: Vec<(usize, usize)>| {
-            runs.into_iter().flat_map(|(len, repeats)| std::iter::repeat_n(len, repeats))
-        };
-        Self::new(expand(stored.cell_lengths), expand(stored.cells_per_tile))
-    }
-}
+use super::{AxisCuts, Region};
 
 /// Units are numbered tile by tile, and inside a tile cell by cell, both in C order,
 /// so the units of one storage chunk have consecutive numbers.
@@ -186,8 +88,8 @@ mod tests {
 
     fn random_grid(rng: &mut fastrand::Rng) -> Grid {
         let axes = (0..rng.usize(0..4)).map(|_| {
-            let tiles: Vec<_> = (0..rng.usize(1..4)).map(|_| rng.usize(1..4)).collect();
-            AxisCuts::new((0..tiles.iter().sum()).map(|_| rng.usize(1..4)), tiles.clone())
+            let tiles: Vec<_> = (0..rng.usize(1..4)).map(|_| rng.usize(1..8)).collect();
+            AxisCuts::new(tiles, rng.usize(2..4))
         });
         Grid { axes: axes.collect() }
     }

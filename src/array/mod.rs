@@ -2,6 +2,7 @@
 
 mod buffer;
 mod convert;
+mod cuts;
 mod dtype;
 mod element;
 mod grid;
@@ -11,10 +12,11 @@ mod region;
 
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
+pub(crate) use cuts::AxisCuts;
 pub use dtype::{DType, ElementVisitor};
 pub use element::Element;
 pub(crate) use element::{Value, bytes_of, elements, elements_mut};
-pub(crate) use grid::{AxisCuts, Grid};
+pub(crate) use grid::Grid;
 pub(crate) use lazy::LazyArray;
 pub(crate) use ranges::Ranges;
 pub(crate) use region::{Region, checked_bytes, copy_region, permute, shape_text, unravel};

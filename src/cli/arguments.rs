@@ -90,6 +90,24 @@ pub(super) struct JobArgs {
     retry_failed: bool,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Imagined {
+    /// Plan for this many ranks, with no launcher
+    #[arg(id = "job-for-ranks", long = "for-ranks", value_name = "N", help_heading = "Resources")]
+    pub ranks: Option<usize>,
+    /// Spread those over this many nodes like this machine
+    #[arg(
+        id = "job-for-nodes",
+        long = "for-nodes",
+        value_name = "N",
+        default_value = "1",
+        requires = "job-for-ranks",
+        help_heading = "Resources"
+    )]
+    pub nodes: usize,
+}
+
 impl JobArgs {
     pub(super) fn apply(self, job: Job<'static>) -> Job<'static> {
         fn given<T>(

@@ -63,15 +63,29 @@ struct Offered {
 
 /// Options of every command.
 #[derive(Args, Clone, Copy)]
+#[group(skip)]
 struct Global {
     /// Print one JSON object on standard output
-    #[arg(long, global = true, help_heading = "Reporting")]
+    #[arg(id = "global-json", long = "json", global = true, help_heading = "Reporting")]
     json: bool,
     /// Also show each rank's memory, batch sizes and times
-    #[arg(short, long, global = true, help_heading = "Reporting")]
+    #[arg(
+        id = "global-verbose",
+        short = 'v',
+        long = "verbose",
+        global = true,
+        help_heading = "Reporting"
+    )]
     verbose: bool,
     /// Show only warnings and errors
-    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Reporting")]
+    #[arg(
+        id = "global-quiet",
+        short = 'q',
+        long = "quiet",
+        global = true,
+        conflicts_with = "global-verbose",
+        help_heading = "Reporting"
+    )]
     quiet: bool,
 }
 
@@ -133,7 +147,7 @@ impl Program {
     }
 
     fn dispatch(&self, arguments: Vec<OsString>) -> Result<u8> {
-        run::check_flags(&self.processes)?;
+        run::check_names(&self.processes)?;
         let matches = match self.parse(arguments) {
             Ok(matches) => matches,
             Err(error) => return Ok(report_usage(&error)),
@@ -145,7 +159,7 @@ impl Program {
             return if command == "run" {
                 Ok(run::run(job, global, &self.resume_command()))
             } else {
-                run::plan(&job, global)
+                run::plan(&job, matches, global)
             };
         }
         match Tool::from_arg_matches(&matches).map_err(Error::usage)? {

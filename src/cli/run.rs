@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::arguments::JobArgs;
+use super::arguments::{Imagined, JobArgs};
 use super::{
     Global, Offered, Program, exit, exit_status, print, print_json, report_error, speaks, summary,
 };
@@ -19,9 +19,9 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
             let shared = JobArgs::augment_args(
                 Command::new(process.name).allow_negative_numbers(true).args_override_self(true),
             );
-            let shared =
-                shared.about(None).mut_arg("job-output", |output| output.required(name == "run"));
-            (process.add_flags)(shared.next_help_heading("Process"))
+            let shared = shared.mut_arg("job-output", |output| output.required(name == "run"));
+            let shared = if name == "plan" { Imagined::augment_args(shared) } else { shared };
+            (process.add_flags)(shared.about(None).next_help_heading("Process"))
         });
         let command =
             Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
@@ -40,25 +40,34 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     ]
 }
 
-/// A release build of clap would let one flag silently shadow the other.
-pub(super) fn check_flags(processes: &[Offered]) -> Result<()> {
-    let flags = |command: Command| -> Vec<String> {
-        let spellings = |flag: &clap::Arg| {
-            [
-                flag.get_long().map(|long| format!("--{long}")),
-                flag.get_short().map(|short| format!("-{short}")),
-            ]
-        };
-        command.get_arguments().flat_map(spellings).flatten().collect()
+/// Every flag that a process's own stand beside.
+fn own_flags() -> Command {
+    let help = Arg::new("help").short('h').long("help").action(ArgAction::Help);
+    Global::augment_args(Imagined::augment_args(JobArgs::augment_args(Command::new("run"))))
+        .arg(help)
+}
+
+fn spellings(command: &Command) -> Vec<String> {
+    let of_flag = |flag: &Arg| {
+        let longs = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
+        let shorts = flag.get_all_short_aliases().unwrap_or_default();
+        let shorts = flag.get_short().into_iter().chain(shorts).map(|short| format!("-{short}"));
+        longs.map(|long| format!("--{long}")).chain(shorts).collect::<Vec<_>>()
     };
-    let ours = flags(Global::augment_args(JobArgs::augment_args(Command::new("run"))));
-    for process in processes {
-        if let Some(flag) =
-            flags((process.add_flags)(Command::new("run"))).iter().find(|flag| ours.contains(flag))
-        {
+    command.get_arguments().flat_map(of_flag).collect()
+}
+
+/// A release build of clap would let one name silently shadow the other.
+pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
+    let ours = spellings(&own_flags());
+    for (index, Offered { name, add_flags, .. }) in processes.iter().enumerate() {
+        if processes[..index].iter().any(|earlier| earlier.name == *name) {
+            return Err(Error::new(format!("two processes are named '{name}'")));
+        }
+        let theirs = spellings(&add_flags(Command::new("run")));
+        if let Some(flag) = theirs.iter().find(|flag| ours.contains(flag)) {
             return Err(Error::new(format!(
-                "the process '{}' has a flag {flag}, which shardwise uses itself; rename it",
-                process.name
+                "the process '{name}' has a flag {flag}, which shardwise uses itself; rename it"
             )));
         }
     }
@@ -76,8 +85,8 @@ impl Program {
             let is_process =
                 |&at: &usize| self.processes.iter().any(|process| arguments[at] == process.name);
             let takes_value = |argument: &OsString| {
-                let shared = JobArgs::augment_args(Command::new("run"));
-                let spelled = |flag: &&clap::Arg| {
+                let shared = own_flags();
+                let spelled = |flag: &&Arg| {
                     flag.get_long().is_some_and(|long| *argument == *format!("--{long}"))
                 };
                 argument == "-o"
@@ -144,8 +153,10 @@ pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     })
 }
 
-pub(super) fn plan(job: &Job<'_>, global: Global) -> Result<u8> {
-    let plan = job.plan()?;
+pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches, global: Global) -> Result<u8> {
+    let (_, flags) = matches.subcommand().expect("a process is required");
+    let Imagined { ranks, nodes } = Imagined::from_arg_matches(flags).map_err(Error::usage)?;
+    let plan = ranks.map_or_else(|| job.plan(), |ranks| job.plan_on(ranks, nodes))?;
     match speaks() {
         true if global.json => print_json(&plan)?,
         true => print(plan)?,

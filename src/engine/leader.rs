@@ -232,7 +232,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
 
     fn crew(&self, layout: &ResultLayout) -> Crew<'a> {
         let share = &self.preflight.shares[0];
-        Crew::new(layout, share.threads, share.budget_bytes, self.rank.messenger.stop.flag())
+        Crew::new(layout, share.threads, share.budget_bytes, Some(self.rank.messenger.stop.flag()))
     }
 
     fn merge(

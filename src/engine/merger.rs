@@ -1,7 +1,6 @@
 //! Merging a job's shards later, without its process or its input.
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 
 use crate::cluster::{Probe, SignalTrap, shares};
 use crate::error::{Error, Result};
@@ -59,8 +58,7 @@ impl Merger {
 
     /// Merges the job whose output is `output`. Damage is an error, and running the job again mends it.
     pub fn run(&self, output: impl AsRef<Path>) -> Result<Status> {
-        static NEVER: AtomicBool = AtomicBool::new(false);
-        super::job::check_merge(
+        super::options::check_merge(
             self.merge,
             self.compression.unwrap_or_default(),
             self.delete_shards,
@@ -72,7 +70,7 @@ impl Merger {
                 layout,
                 share.threads,
                 share.budget_bytes,
-                trap.as_ref().map_or(&NEVER, SignalTrap::flag),
+                trap.as_ref().map(SignalTrap::flag),
             )
         };
         let paths = OutputPaths::of_existing(output.as_ref())?;

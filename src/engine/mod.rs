@@ -1,12 +1,14 @@
 //! Running a job: its builder, rank 0's part, every rank's part, and the threads.
 
 mod batch;
+mod course;
 mod halo;
 mod job;
 mod leader;
 mod merger;
 mod messenger;
 mod metadata;
+mod options;
 mod preflight;
 mod prepared;
 mod progress;
@@ -14,6 +16,8 @@ mod queue;
 mod rank;
 mod report;
 mod run_plan;
+mod site;
+mod staging;
 mod stint;
 mod stop;
 mod workbench;

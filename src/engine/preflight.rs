@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use bytesize::ByteSize;
 
 use super::Prepared;
-use super::job::Options;
+use super::options::Options;
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
@@ -177,7 +177,7 @@ fn memory_needs(
     layout: &ResultLayout,
 ) -> Result<MemoryNeeds> {
     let multiplier = options.memory_multiplier.unwrap_or(job.declared.memory_multiplier);
-    super::job::check_multiplier(multiplier)?;
+    super::options::check_multiplier(multiplier)?;
     Ok(MemoryNeeds::new(
         &job.declared,
         job.inputs.mask.as_ref(),

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::Scope;
 use std::time::Duration;
 
-use super::job::Options;
 use super::messenger::{Assignment, Message, Messenger, Offer, Verdict};
+use super::options::Options;
 use super::stint::{Shift, Slice, Stint};
 use super::{Prepared, RankReport};
 use crate::cluster::peak_resident_bytes;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::job::Options;
+use super::options::Options;
 use super::queue::{Queue, Task};
 use super::stop::Stop;
 use super::workbench::Computed;
@@ -143,8 +143,12 @@ impl<'a, 'p> Stint<'a, 'p> {
             if options.compression == Compression::None || stop.is_set() {
                 return Ok(());
             }
-            let crew =
-                Crew::new(&manifest.layout, memory.threads, self.shift.budget_bytes, stop.flag());
+            let crew = Crew::new(
+                &manifest.layout,
+                memory.threads,
+                self.shift.budget_bytes,
+                Some(stop.flag()),
+            );
             seal(&shard, manifest, options.compression, crew)
         });
         finish(false);

@@ -37,7 +37,7 @@ pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
-pub(crate) use raw::{datatype, read_region, write_region};
+pub(crate) use raw::{Repeat, datatype, read_region, write_region};
 pub(crate) use references::{
     SCALE_WITHOUT_VALUES, attach_scales, make_scale, read_reference, read_scales, write_reference,
 };

@@ -17,7 +17,7 @@ use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
 use super::Plain;
 use super::attribute::unicode;
 use super::descriptor::abandon;
-use super::raw::{datatype, selection, write_region};
+use super::raw::{Repeat, datatype, repeated_selection, selection, write_region};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 
@@ -40,6 +40,7 @@ pub(crate) struct Mapping {
     pub dataset: String,
     pub source_shape: Vec<usize>,
     pub source: Region,
+    pub repeat: Option<Repeat>,
     pub target: Region,
 }
 
@@ -142,9 +143,8 @@ impl NewFile {
         Ok(dataset)
     }
 
-    /// Hands everything to the operating system, and reports any failure. It does not sync.
-    pub(crate) fn close(mut self) -> Result<()> {
-        self.root().flush().plain()?;
+    /// Closes the datasets made so far. Drop all other handles first.
+    pub(crate) fn close_datasets(&mut self) -> Result<()> {
         sync(|| {
             let file = self.root().id();
             // SAFETY: the file is open and the lock is held.
@@ -159,8 +159,15 @@ impl NewFile {
                 // SAFETY: this is the last handle, and it is not dropped again.
                 h5check(unsafe { H5Dclose(id) }).plain()?;
             }
-            self.file.take().map_or(Ok(()), |file| file.close().plain())
+            Ok(())
         })
+    }
+
+    /// Hands everything to the operating system, and reports any failure. It does not sync.
+    pub(crate) fn close(mut self) -> Result<()> {
+        self.root().flush().plain()?;
+        self.close_datasets()?;
+        self.file.take().map_or(Ok(()), |file| file.close().plain())
     }
 }
 
@@ -218,7 +225,7 @@ fn add_mapping(options: &DatasetCreate, shape: &[usize], mapping: &Mapping) -> R
     let literal = |name: &str| c_string(&name.replace('%', "%%"));
     let (file, dataset) = (literal(&mapping.file)?, literal(&mapping.dataset)?);
     let target = selection(shape, &mapping.target)?;
-    let source = selection(&mapping.source_shape, &mapping.source)?;
+    let source = repeated_selection(&mapping.source_shape, &mapping.source, mapping.repeat)?;
     // SAFETY: the identifiers are alive, the names end in NUL, and the lock is held.
     sync(|| unsafe {
         h5check(H5Pset_virtual(

@@ -47,27 +47,40 @@ pub(super) fn sizes(values: &[usize]) -> Vec<hsize_t> {
     values.iter().map(|&value| value as hsize_t).collect()
 }
 
+/// A box taken `count` times along the first axis, with its starts `stride` apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Repeat {
+    pub count: usize,
+    pub stride: usize,
+}
+
 /// A dataspace of `shape` with `region` selected.
 pub(super) fn selection(shape: &[usize], region: &Region) -> Result<Dataspace> {
-    if region.shape.len() != shape.len() || region.ranges().zip(shape).any(|(r, &len)| r.end > len)
-    {
-        return Err(Error::io(format!("{region} lies outside a dataset of shape {shape:?}")));
+    repeated_selection(shape, region, None)
+}
+
+pub(super) fn repeated_selection(
+    shape: &[usize],
+    region: &Region,
+    repeat: Option<Repeat>,
+) -> Result<Dataspace> {
+    let (mut reach, ones) = (region.clone(), vec![1; shape.len()]);
+    let (mut stride, mut count, mut block) = (ones.clone(), region.shape.clone(), ones);
+    if let Some(repeat) = repeat {
+        (stride[0], count[0], block[0]) = (repeat.stride, repeat.count, region.shape[0]);
+        reach.shape[0] += (repeat.count - 1) * repeat.stride;
+    }
+    if reach.shape.len() != shape.len() || reach.ranges().zip(shape).any(|(r, &len)| r.end > len) {
+        return Err(Error::io(format!("{reach} lies outside a dataset of shape {shape:?}")));
     }
     let space = Dataspace::try_new(shape).plain()?;
     if !shape.is_empty() {
-        let (start, count) = (sizes(&region.start), sizes(&region.shape));
-        let (set, none) = (H5S_seloper_t::H5S_SELECT_SET, std::ptr::null());
-        // SAFETY: `start` and `count` have one entry per axis, and the library's lock is held.
+        let lists = [&region.start, &stride, &count, &block].map(|list| sizes(list));
+        let [start, stride, count, block] = lists.each_ref().map(|list| list.as_ptr());
+        let set = H5S_seloper_t::H5S_SELECT_SET;
+        // SAFETY: each list has one entry per axis, and the library's lock is held.
         sync(|| unsafe {
-            h5check(H5Sselect_hyperslab(
-                space.id(),
-                set,
-                start.as_ptr(),
-                none,
-                count.as_ptr(),
-                none,
-            ))
-            .plain()
+            h5check(H5Sselect_hyperslab(space.id(), set, start, stride, count, block)).plain()
         })?;
     }
     Ok(space)

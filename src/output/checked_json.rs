@@ -4,26 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::format::{FORMAT_VERSION, check_format};
 use crate::error::{Error, Result};
-
-/// The version of everything that a job stores.
-pub(crate) const FORMAT_VERSION: u64 = 1;
-
-fn check_format(version: u64) -> Result<()> {
-    if version <= FORMAT_VERSION {
-        return Ok(());
-    }
-    Err(Error::refused(format!(
-        "it has format version {version}, and this shardwise reads up to {FORMAT_VERSION}; use a newer one"
-    )))
-}
-
-/// Refuses an HDF5 file whose root says that it has a newer format.
-pub(crate) fn refuse_newer_format(file: &hdf5::File) -> Result<()> {
-    file.attr("shardwise_format")
-        .and_then(|format| format.read_scalar())
-        .map_or(Ok(()), check_format)
-}
 
 fn checksum(value: &mut Value) -> u32 {
     value.sort_all_objects();

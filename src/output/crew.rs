@@ -13,7 +13,7 @@ const CHUNKS_PER_THREAD: usize = 6;
 #[derive(Clone, Copy)]
 pub(crate) struct Crew<'a> {
     threads: usize,
-    stop: &'a AtomicBool,
+    stop: Option<&'a AtomicBool>,
 }
 
 impl<'a> Crew<'a> {
@@ -22,7 +22,7 @@ impl<'a> Crew<'a> {
         layout: &ResultLayout,
         threads: usize,
         budget_bytes: u64,
-        stop: &'a AtomicBool,
+        stop: Option<&'a AtomicBool>,
     ) -> Self {
         let affordable =
             budget_bytes / (CHUNKS_PER_THREAD * layout.largest_chunk_bytes()).max(1) as u64;
@@ -30,7 +30,7 @@ impl<'a> Crew<'a> {
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
-        self.stop.load(Relaxed)
+        self.stop.is_some_and(|stop| stop.load(Relaxed))
     }
 
     /// Runs `task` on `0..count`, about in order, each thread with a state from `start`.

@@ -8,6 +8,7 @@ mod crew;
 mod damage;
 pub(crate) mod delete;
 mod failures;
+pub(crate) mod format;
 mod layout;
 mod manifest;
 pub(crate) mod merge;

@@ -1,13 +1,13 @@
 //! What the shards hold between them: where each unit's results come from, and what is pending.
 
-use std::io::ErrorKind;
+use std::io::ErrorKind as IoKind;
 
 use serde::{Deserialize, Serialize};
 
 use super::shard::{Coverage, Entry, Lot, ShardContents, ShardReader};
 use super::{Damage, Failure, Manifest, OutputPaths, ShardName, digest_of, failures};
 use crate::array::Ranges;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 
 pub(crate) struct Shard {
     pub name: String,
@@ -94,7 +94,7 @@ impl<'a> Survey<'a> {
         let path = self.paths.folder.join(&name);
         // A shard that may not be opened, or not now, is not thereby damaged.
         match std::fs::File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == IoKind::NotFound => return Ok(()),
             opened => drop(opened.context(|| format!("cannot read {}", path.display()))?),
         }
         match ShardReader::open(&path, self.manifest).and_then(|reader| reader.contents()) {
@@ -104,9 +104,8 @@ impl<'a> Survey<'a> {
                 }
                 self.shards.push(Shard { name, contents });
             }
-            // Taken for damage, a shard of a newer format would be computed again and removed.
-            Err(error) if error.kind() == crate::ErrorKind::Refused => {
-                return Err(error.within(path.display()));
+            Err(newer) if newer.kind() == ErrorKind::Refused => {
+                return Err(newer.within(path.display()));
             }
             Err(error) => self.unreadable.push((name, error)),
         }

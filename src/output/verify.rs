@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 
@@ -50,13 +49,7 @@ impl Verification {
 }
 
 fn crew(layout: &ResultLayout) -> Crew<'static> {
-    static NEVER: AtomicBool = AtomicBool::new(false);
-    Crew::new(
-        layout,
-        std::thread::available_parallelism().map_or(1, usize::from),
-        256 << 20,
-        &NEVER,
-    )
+    Crew::new(layout, std::thread::available_parallelism().map_or(1, usize::from), 256 << 20, None)
 }
 
 struct Check<'a> {

@@ -7,6 +7,7 @@ mod erased;
 mod handles;
 mod panics;
 mod parameters;
+mod place;
 mod plan;
 mod totals;
 mod unit;
@@ -18,10 +19,11 @@ pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
 pub(crate) use erased::{Kernel, Program};
 pub use handles::{Input, Output, Reduction, Summable, Summary};
 pub(crate) use panics::catch_panic;
+pub(crate) use place::Place;
 pub use plan::Plan;
 pub use totals::Totals;
+pub(crate) use unit::Touched;
 pub use unit::Unit;
-pub(crate) use unit::{Place, Touched};
 
 use crate::error::Result;
 

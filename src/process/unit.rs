@@ -6,24 +6,9 @@ use std::fmt::Display;
 use ndarray::{ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
-use super::{Block, Input, Output, Reduction};
-use crate::array::{Element, Region, elements, elements_mut, unravel};
+use super::{Block, Input, Output, Place, Reduction};
+use crate::array::{Element, elements, elements_mut};
 use crate::error::{Error, Result};
-
-/// Where a unit lies.
-pub(crate) enum Place<'u> {
-    Positions {
-        region: &'u Region,
-        /// The shape of all positions.
-        shape: &'u [usize],
-        /// The places in `region` of the positions that are not masked, if any is.
-        unmasked: Option<&'u [usize]>,
-    },
-    Block {
-        block: &'u Block,
-        mask: Option<ArrayViewD<'u, bool>>,
-    },
-}
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
 struct Slot<'u> {
@@ -67,13 +52,7 @@ impl<'u> Unit<'u> {
     /// If there is no such row.
     pub fn coordinates(&self, row: usize) -> Vec<usize> {
         self.check_row(row);
-        match self.place {
-            Place::Positions { region, unmasked, .. } => {
-                let inside = unravel(unmasked.map_or(row, |places| places[row]), &region.shape);
-                inside.iter().zip(&region.start).map(|(inside, start)| inside + start).collect()
-            }
-            Place::Block { block, .. } => block.index.clone(),
-        }
+        self.place.coordinates(row)
     }
 
     /// The number of a row's position among all positions, in C order; for a block, that of its

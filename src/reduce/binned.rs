@@ -49,12 +49,16 @@ impl BinnedSum {
         if floor > self.floor {
             self.raise_floor(floor);
         }
-        let wide = u128::from(mantissa) << (exponent % BIN_BITS + BIN_BITS);
-        let wide = wide.checked_shr((self.floor - floor) * BIN_BITS).unwrap_or(0);
-        let sign = if term < 0.0 { -1 } else { 1 };
-        for (bin, digit) in self.digits.iter_mut().enumerate() {
-            *digit += sign * i64::from((wide >> (bin as u32 * BIN_BITS)) as u32);
+        // Signs and sizes are as good as random, so nothing here branches on them.
+        let (shift, sign) = (exponent % BIN_BITS, bits as i64 >> 63);
+        let above_lowest = mantissa >> (BIN_BITS - shift);
+        let own = [mantissa << shift, above_lowest, above_lowest >> BIN_BITS];
+        let mut digits = [0; 2 * KEPT];
+        for (digit, own) in digits[1..].iter_mut().zip(own) {
+            *digit = (i64::from(own as u32) ^ sign) - sign;
         }
+        let dropped = KEPT.min((self.floor - floor) as usize);
+        self.digits.iter_mut().zip(&digits[dropped..]).for_each(|(digit, more)| *digit += more);
     }
 
     pub(super) fn merge(&mut self, mut other: Self) {

@@ -175,13 +175,8 @@ fn cut(axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
     };
     let cells: Vec<_> = axes.iter().zip(&groups).zip(cells).map(cell_len).collect();
     check_unit_count(&axes, &cells)?;
-    let cuts = axes.iter().zip(groups).zip(cells).map(|((axis, group), cell)| {
-        let tiles = axis.tile_lengths(group);
-        AxisCuts::new(
-            tiles.iter().flat_map(|&tile| parts(tile, cell)),
-            tiles.iter().map(|tile| tile.div_ceil(cell)),
-        )
-    });
+    let cuts = axes.iter().zip(groups).zip(cells);
+    let cuts = cuts.map(|((axis, group), cell)| AxisCuts::new(axis.tile_lengths(group), cell));
     Ok(Grid { axes: cuts.collect() })
 }
 
@@ -196,14 +191,15 @@ fn block_grid(main: &Selection, block: Option<&[usize]>) -> Result<Grid> {
     // A tile holds the blocks that start in one chunk.
     let cuts = axes.iter().zip(block).map(|(axis, &block)| {
         if axis.chunk <= block {
-            return AxisCuts::new(parts(axis.len, block), parts(axis.len, block).map(|_| 1));
+            return AxisCuts::new(parts(axis.len, block), block);
         }
-        let (mut end, mut started) = (0, 0);
-        let blocks_per_tile = axis.tile_lengths(1).into_iter().map(|len| {
-            end += len;
-            end.div_ceil(block) - std::mem::replace(&mut started, end.div_ceil(block))
+        let (mut chunk_end, mut tile_end) = (0, 0);
+        let tiles = axis.tile_lengths(1).into_iter().map(|len| {
+            chunk_end += len;
+            let end = chunk_end.next_multiple_of(block).min(axis.len);
+            end - std::mem::replace(&mut tile_end, end)
         });
-        AxisCuts::new(parts(axis.len, block), blocks_per_tile.filter(|&blocks| blocks > 0))
+        AxisCuts::new(tiles.filter(|&len| len > 0), block)
     });
     Ok(Grid { axes: cuts.collect() })
 }

@@ -31,9 +31,7 @@ mod tests {
     use crate::array::AxisCuts;
 
     fn grid(tiles: usize, units_per_tile: usize) -> Grid {
-        Grid {
-            axes: vec![AxisCuts::new(vec![1; tiles * units_per_tile], vec![units_per_tile; tiles])],
-        }
+        Grid { axes: vec![AxisCuts::new(vec![units_per_tile; tiles], 1)] }
     }
 
     #[test]

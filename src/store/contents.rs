@@ -6,6 +6,7 @@ use std::path::Path;
 use hdf5::Dataset;
 use hdf5::filters::Filter;
 
+use super::chunk::Chunk;
 use super::{DATA, FLAGS};
 use crate::array::{Buffer, DType, Region, checked_bytes, copy_region, shape_text};
 use crate::error::{Context, Error, Result};
@@ -24,63 +25,6 @@ pub(super) struct Contents {
     pub is_virtual: bool,
     filters: Vec<Filter>,
     is_native: bool,
-}
-
-/// A chunk as it is stored.
-pub(super) struct Chunk {
-    pub compression: Compression,
-    pub filter_mask: u32,
-    pub bytes: Buffer,
-    pub decoded_len: usize,
-}
-
-impl Chunk {
-    pub(super) fn encode(plain: Buffer, compression: Compression) -> Self {
-        let (decoded_len, mut scratch) = (plain.len(), Buffer::default());
-        let (filter_mask, encoded) = compression.encode(&plain, &mut scratch);
-        let len = encoded.len();
-        let mut bytes = if encoded.as_ptr() == plain.as_ptr() { plain } else { scratch };
-        // Shortening keeps the contents.
-        bytes.reuse(len);
-        Self { compression, filter_mask, bytes, decoded_len }
-    }
-
-    pub(super) fn decode(&self) -> Result<Buffer> {
-        let mut plain = Buffer::zeroed(self.decoded_len);
-        self.compression.decode(self.filter_mask, &self.bytes, &mut plain).map(|()| plain)
-    }
-
-    /// Fails if the chunk would not decode.
-    pub(super) fn check(&self) -> Result<()> {
-        let len = match (self.compression, self.filter_mask) {
-            (Compression::None, _) => Some(self.bytes.len()),
-            (Compression::Lzf, 0) => lzf_decoded_len(&self.bytes),
-            _ => None,
-        };
-        if len == Some(self.decoded_len) { Ok(()) } else { self.decode().map(drop) }
-    }
-}
-
-/// The length of a sound LZF stream once decoded. The format has no checksum, so this walk over
-/// its tokens finds all the damage that decoding would, and moves no bytes.
-fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
-    let (mut at, mut len) = (0, 0);
-    while at < stream.len() {
-        let token = stream[at] as usize;
-        if token < 32 {
-            at += token + 2;
-            len += token + 1;
-        } else {
-            let is_long = token >= 7 << 5;
-            let last = at + 1 + is_long as usize;
-            if last >= stream.len() || ((token & 31) << 8 | stream[last] as usize) >= len {
-                return None;
-            }
-            len += (token >> 5) + 2 + is_long as usize * stream[at + 1] as usize;
-            at = last + 1;
-        }
-    }
-    (at == stream.len()).then_some(len)
 }
 
 /// Opens an HDF5 file, with plain words for one that is not there.
@@ -173,35 +117,4 @@ fn dtype_of(stored: &hdf5::Datatype) -> Result<DType> {
             && h5::datatype(*dtype).is_ok_and(|t| t.to_descriptor().is_ok_and(|d| d == descriptor))
     };
     DType::ALL.iter().copied().find(matches).ok_or_else(unknown)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_lzf_walk_accepts_exactly_what_decodes() {
-        let mut random = fastrand::Rng::with_seed(6);
-        let mut verdicts = [0, 0];
-        for _ in 0..2000 {
-            let mut plain = Buffer::zeroed(random.usize(300..900));
-            let rarity = random.u8(2..100);
-            plain.fill_with(|| if random.u8(..rarity) == 0 { random.u8(..) } else { 0 });
-            let mut chunk = Chunk::encode(plain, Compression::Lzf);
-            if chunk.filter_mask != 0 {
-                continue;
-            }
-            assert_eq!(lzf_decoded_len(&chunk.bytes), Some(chunk.decoded_len));
-            let at = random.usize(..chunk.bytes.len());
-            if random.bool() {
-                chunk.bytes[at] = random.u8(..);
-            } else {
-                chunk.bytes.reuse(at);
-            }
-            let decodes = chunk.decode().is_ok();
-            assert_eq!(lzf_decoded_len(&chunk.bytes) == Some(chunk.decoded_len), decodes);
-            verdicts[usize::from(decodes)] += 1;
-        }
-        assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
-    }
 }

@@ -11,6 +11,7 @@ use super::{DATA, FLAGS};
 use crate::array::{Region, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain};
+use crate::output::format::{FORMAT_ATTRIBUTE, check_file_format, write_format};
 use crate::output::publish::folder_of;
 use crate::output::refuse_newer_format;
 
@@ -28,16 +29,21 @@ pub(super) struct Listing {
 impl Listing {
     pub(super) fn write(&self, file: &NewFile) -> Result<()> {
         let json = serde_json::to_string(self).map_err(Error::io)?;
+        write_format(file)?;
         h5::write_text_attribute(file.root(), LISTING_ATTRIBUTE, &json)
     }
 
     fn read(file: &hdf5::File) -> Result<Option<Self>> {
-        if !file.attr_names().plain()?.iter().any(|name| name == LISTING_ATTRIBUTE) {
+        if !has_attribute(file, LISTING_ATTRIBUTE)? {
             return Ok(None);
         }
         let json = h5::read_text_attribute(file, LISTING_ATTRIBUTE)?;
         serde_json::from_str(&json).map_err(Error::input).context(|| "its list of parts")
     }
+}
+
+fn has_attribute(file: &hdf5::File, wanted: &str) -> Result<bool> {
+    Ok(file.attr_names().plain()?.iter().any(|name| name == wanted))
 }
 
 pub(super) struct Description {
@@ -48,7 +54,10 @@ pub(super) struct Description {
 
 pub(super) fn describe(path: &Path) -> Result<Description> {
     let file = open_file(path)?;
-    refuse_newer_format(&file)?;
+    // Other programs' files have no version.
+    if has_attribute(&file, FORMAT_ATTRIBUTE)? {
+        check_file_format(&file)?;
+    }
     let whole = Contents::of(&file)?;
     if whole.shape.is_empty() || whole.shape.contains(&0) {
         return Err(Error::input(format!("'{DATA}' has shape {}", shape_text(&whole.shape))));
@@ -117,8 +126,10 @@ pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[Stri
         dataset: dataset.to_owned(),
         source: Region::whole(&source_shape),
         source_shape,
+        repeat: None,
         target,
     };
+    write_format(file)?;
     let numbered = || parts.iter().enumerate();
     let mut data = numbered()
         .map(|(part, name)| mapping(name, DATA, geometry.part_shape(part), geometry.region(part)));

@@ -22,6 +22,7 @@
 //! # Ok::<(), shardwise::Error>(())
 //! ```
 
+mod chunk;
 mod contents;
 mod create;
 mod geometry;

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::contents::{Chunk, Contents};
+use super::chunk::Chunk;
+use super::contents::Contents;
 use super::leftovers::Leftovers;
 use super::values::{to_array, to_bytes};
 use super::{DATA, FLAGS, INITIAL_FLAG};

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::Store;
-use super::contents::{Chunk, Contents};
+use super::chunk::Chunk;
+use super::contents::Contents;
 use crate::array::{Buffer, Region};
 use crate::error::{Context, Result};
 use crate::output::Compression;

@@ -6,6 +6,9 @@ use super::cgroup::{self, Headroom, Quota};
 use super::machine::{Machine, sum_of, word_after};
 use super::slurm::Allocation;
 use super::topology::{IdList, Sockets};
+use crate::error::{Error, Result};
+
+const MOST_IMAGINED_RANKS: usize = 1_000_000;
 
 /// What bounds one rank's memory and threads, before anything is divided among ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +32,19 @@ impl Probe {
     /// Whatever cannot be read sets no limit.
     pub fn of_this_rank() -> Self {
         Self::of(&Machine::real())
+    }
+
+    /// The probes of `ranks` ranks on `nodes` machines like this one.
+    pub fn on_many(&self, ranks: usize, nodes: usize) -> Result<Vec<Self>> {
+        if !(1..=ranks).contains(&nodes) || ranks > MOST_IMAGINED_RANKS {
+            return Err(Error::usage(format!(
+                "cannot plan for {ranks} rank(s) on {nodes} node(s): each node needs a rank, and \
+                 the limit is {MOST_IMAGINED_RANKS} ranks"
+            )));
+        }
+        let on_node =
+            |rank| Self { host: format!("node {}", rank * nodes / ranks), ..self.clone() };
+        Ok((0..ranks).map(on_node).collect())
     }
 
     pub(super) fn of(machine: &Machine) -> Self {

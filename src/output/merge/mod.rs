@@ -1,5 +1,6 @@
 //! The files made from the shards.
 
+mod mappings;
 mod monolithic;
 mod record;
 mod reduced;
@@ -8,8 +9,7 @@ mod virtual_file;
 use std::fmt;
 use std::str::FromStr;
 
-pub(crate) use monolithic::check_monolithic;
-pub(crate) use monolithic::publish_monolithic;
+pub(crate) use monolithic::{check_monolithic, publish_monolithic};
 pub(crate) use record::Record;
 pub(crate) use reduced::{check_totals, join_accumulators, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};

@@ -5,9 +5,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::array::{DType, Region};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
-use crate::output::checked_json::{self, FORMAT_VERSION, refuse_newer_format};
+use crate::output::checked_json;
+use crate::output::format::{check_file_format, write_format};
 use crate::output::metadata::Metadata;
 use crate::output::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 
@@ -51,7 +52,7 @@ impl Record {
     pub(super) fn write(&self, file: &mut NewFile) -> Result<()> {
         let (root, provenance) = (file.root(), &self.manifest.provenance);
         h5::write_tag(root, "generation", &self.manifest.generation)?;
-        write_attribute(root, "shardwise_format", &FORMAT_VERSION)?;
+        write_format(file)?;
         write_attribute(root, "process_version", &provenance.process_version)?;
         for (name, text) in [
             ("process", &provenance.process),
@@ -71,8 +72,7 @@ impl Record {
     /// A newer format is an error of kind `Refused`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let file = h5::open(path)?;
-        file.attr("shardwise_format").map_err(|_| Error::io("shardwise did not write it"))?;
-        refuse_newer_format(&file)?;
+        check_file_format(&file)?;
         let dataset = file.dataset(RECORD).plain()?;
         let mut bytes = vec![0; dataset.size()];
         h5::read_region(&dataset, DType::U8, &Region::whole(&[bytes.len()]), &mut bytes)?;

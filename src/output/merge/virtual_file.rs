@@ -1,6 +1,7 @@
 //! `virtual.h5`: the results as virtual datasets over the shards.
 
 use super::Record;
+use super::mappings::mappings;
 use super::reduced::{check_metadata, write_metadata};
 use crate::array::Region;
 use crate::error::{Context, Result};
@@ -8,8 +9,7 @@ use crate::h5::{Layout, Mapping, Plain};
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
 use crate::output::publish::publish_hdf5;
-use crate::output::shard::dataset_name;
-use crate::output::{Column, Damage, MergedFile, Survey, digest_of};
+use crate::output::{Damage, MergedFile, Survey, digest_of};
 
 /// The usual soft limit on open files, less a few for the reader's own.
 const USUAL_OPEN_FILES: usize = 1000;
@@ -51,6 +51,8 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
                 &column.shape(&layout.grid),
                 Layout::Virtual(&mut mappings),
             )?;
+            // An open one keeps its mappings in memory.
+            file.close_datasets()?;
         }
         for total in &layout.totals {
             let whole = Region::whole(&total.shape);
@@ -59,6 +61,7 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
                 dataset: total.path.clone(),
                 source_shape: total.shape.clone(),
                 source: whole.clone(),
+                repeat: None,
                 target: whole.clone(),
             });
             file.dataset(&total.path, total.dtype, &total.shape, Layout::Virtual(&mut mapping))?;
@@ -75,71 +78,6 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
         );
     }
     Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Virtual))
-}
-
-/// A box of a shard's dataset, and the box of the result that takes its elements in C order.
-struct Piece {
-    shard: usize,
-    source: Region,
-    target: Region,
-}
-
-/// Readers pay for each mapping when they open the file, so neighbours share one.
-fn mappings(survey: &Survey<'_>, column: &Column) -> impl Iterator<Item = Mapping> {
-    let grid = &survey.manifest.layout.grid;
-    let mut pieces: Vec<Piece> = Vec::new();
-    for (unit, origin) in survey.complete() {
-        let contents = &survey.shards[origin.shard].contents;
-        let target = column.region(grid, &grid.cell_of(unit));
-        let source = match contents.sealed.is_some() {
-            true => std::iter::once(origin.slot..origin.slot + 1)
-                .chain(target.shape.iter().map(|&len| 0..len))
-                .collect(),
-            false => std::iter::once(contents.slots.elements(column, origin.slot)).collect(),
-        };
-        let mut piece = Piece { shard: origin.shard, source, target };
-        while let Some(joined) = pieces.last().and_then(|last| last.joined(&piece)) {
-            pieces.pop();
-            piece = joined;
-        }
-        pieces.push(piece);
-    }
-    let chunk = column.chunk(grid);
-    pieces.into_iter().map(move |Piece { shard, source, target }| {
-        let (name, contents) = (&survey.shards[shard].name, &survey.shards[shard].contents);
-        let source_shape = match contents.sealed.is_some() {
-            true => [&[contents.entries.len()], &chunk[..]].concat(),
-            false => vec![contents.slots.flat_len(column)],
-        };
-        Mapping {
-            file: name.clone(),
-            dataset: dataset_name(column, contents.sealed.is_some()),
-            source_shape,
-            source,
-            target,
-        }
-    })
-}
-
-impl Piece {
-    fn joined(&self, next: &Self) -> Option<Self> {
-        if self.shard != next.shard {
-            return None;
-        }
-        let (source, target) =
-            (concatenate(&self.source, &next.source)?, concatenate(&self.target, &next.target)?);
-        Some(Self { shard: self.shard, source, target })
-    }
-}
-
-/// The box whose C order is that of `first` and then that of `second`, if there is one.
-fn concatenate(first: &Region, second: &Region) -> Option<Region> {
-    let differs = |&axis: &usize| first.range(axis) != second.range(axis);
-    let axis = (0..first.shape.len()).find(differs)?;
-    let follows = first.range(axis).end == second.start[axis]
-        && first.shape[..axis].iter().all(|&len| len == 1)
-        && !(axis + 1..first.shape.len()).any(|later| differs(&later));
-    follows.then(|| first.hull(second))
 }
 
 /// HDF5 checks the checksum of a dataset's mappings when it opens it.

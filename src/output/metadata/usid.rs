@@ -78,6 +78,7 @@ impl UsidGroup {
             dataset: format!("/{}", column.path),
             source: Region::whole(&source_shape),
             source_shape,
+            repeat: None,
             target: Region::whole(&shape),
         });
         let dataset =

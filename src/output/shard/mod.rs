@@ -17,7 +17,7 @@ pub(crate) use seal::seal;
 pub(crate) use slots::Slots;
 pub(crate) use writer::ShardWriter;
 
-use super::checked_json::FORMAT_VERSION;
+use super::format::write_format;
 use super::{Column, Manifest, ResultLayout, failures::REASON_BYTES};
 use crate::array::{DType, bytes_of};
 use crate::error::Result;
@@ -62,7 +62,7 @@ impl Books {
     /// Writes what every shard starts with.
     fn create(file: &mut NewFile, manifest: &Manifest, slots: &Slots) -> Result<Self> {
         let units: Vec<u64> = slots.units().iter().map(|&unit| unit as u64).collect();
-        write_attribute(file.root(), "shardwise_format", &FORMAT_VERSION)?;
+        write_format(file)?;
         write_tag(file.root(), "generation", &manifest.generation)?;
         write_tag(file.root(), "fingerprint", manifest.digest())?;
         write_attribute(file.root(), "units_checksum", &crc32fast::hash(bytes_of(&units)))?;

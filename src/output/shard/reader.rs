@@ -10,7 +10,8 @@ use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
 use crate::output::failures::REASON_BYTES;
-use crate::output::{Compression, Failure, Manifest, refuse_newer_format};
+use crate::output::format::check_file_format;
+use crate::output::{Compression, Failure, Manifest};
 use crate::reduce::Accumulator;
 
 /// A shard's bookkeeping.
@@ -48,7 +49,7 @@ pub(crate) fn shard_identity(path: &Path) -> Result<(String, String)> {
 }
 
 fn identity(file: &hdf5::File) -> Result<(String, String)> {
-    refuse_newer_format(file)?;
+    check_file_format(file)?;
     Ok((h5::read_tag(file, "generation")?, h5::read_tag(file, "fingerprint")?))
 }
 

@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod blocks;
+mod blosc;
 mod blosc2_chunk;
 mod blosc2_frame;
 mod blosclz;
@@ -103,7 +104,7 @@ impl Codec {
             Self::Xz => libraries::xz(source, target),
             Self::Lz4Blocks => blocks::lz4_blocks(source, target),
             Self::Lz4Sized => blocks::lz4_sized(source, target),
-            Self::Blosc(_) => libraries::blosc(source, target),
+            Self::Blosc(_) => blosc::decode(source, target, tools),
             Self::Blosc2 => blosc2_frame::decode(source, target, tools),
             Self::Shuffle(size) => {
                 shuffle::unshuffle(*size, source, room(target, source.len())?);

@@ -110,6 +110,18 @@ fn blosc2_frame(size: usize, block: usize, bytes: &[u8]) -> Vec<u8> {
     [header, chunk, blosc2_chunk(8, 8, &[0; 8])].concat()
 }
 
+/// By the library, with shuffled LZ4.
+fn blosc(size: usize, block: usize, bytes: &[u8]) -> Vec<u8> {
+    let mut packed = vec![0; bytes.len() + 16];
+    let (source, target, room) = (bytes.as_ptr().cast(), packed.as_mut_ptr().cast(), packed.len());
+    let (len, lz4) = (bytes.len(), c"lz4".as_ptr());
+    // SAFETY: both buffers have the lengths given.
+    let written = unsafe {
+        blosc_src::blosc_compress_ctx(5, 1, size, len, source, target, room, lz4, block, 1)
+    };
+    packed[..written as usize].to_vec()
+}
+
 /// Random data, and its encoding by each codec.
 fn cases(rng: &mut Rng) -> (Vec<u8>, Vec<(Codec, Vec<u8>)>) {
     let size = rng.choice([1, 2, 3, 4, 8, 12, 16]).unwrap();
@@ -126,6 +138,7 @@ fn cases(rng: &mut Rng) -> (Vec<u8>, Vec<(Codec, Vec<u8>)>) {
         (Codec::Shuffle(size), shuffled(size, &bytes)),
         (Codec::Lz4Blocks, framed(&bytes, block, bytes.chunks(block).map(smaller))),
         (Codec::Lz4Sized, [&(len as u32).to_le_bytes()[..], &lz4(&bytes)].concat()),
+        (Codec::Blosc(0), blosc(size, block, &bytes)),
         (Codec::Blosc2, blosc2_frame(size, block, &bytes)),
         (bitshuffle(BlockCompression::None), bit_blocks().chain([rest.into()]).flatten().collect()),
         (
@@ -160,6 +173,32 @@ fn decoders_invert_plain_encoders() {
                 decode(&codecs, 0, &stored[..stored.len() - 1], bytes.len()).is_err(),
                 "{codecs:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn blosc_of_several_blocks_and_constant_bytes() {
+    let rng = &mut Rng::with_seed(9);
+    for size in [1, 2, 3, 8, 16, 17] {
+        let len = 150_000 * size.min(4) + rng.usize(..1000);
+        let byte =
+            |at: usize| if at.is_multiple_of(size) { rng.u8(..3) } else { (at % size) as u8 };
+        let bytes: Vec<_> = (0..len).map(byte).collect();
+        let stored = blosc(size, 256, &bytes);
+        assert_eq!(decode(&[Codec::Blosc(0)], 0, &stored, len), Ok(bytes), "{size}");
+    }
+}
+
+#[test]
+fn lz4_runs_are_told_from_near_runs() {
+    for len in (20..600).chain([1 << 17]) {
+        for odd in [None, Some(0), Some(len / 2), Some(len - 5), Some(len - 1)] {
+            let bytes: Vec<_> = (0..len).map(|at| 7 + u8::from(odd == Some(at))).collect();
+            let mut target = vec![0; len];
+            assert_eq!(libraries::lz4(&lz4(&bytes), &mut target), Ok(len));
+            assert_eq!(target, bytes);
+            assert!(libraries::lz4(&lz4(&bytes), &mut target[1..]).is_err());
         }
     }
 }

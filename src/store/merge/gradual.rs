@@ -17,7 +17,8 @@ use crate::error::{Context, Error, Result};
 use crate::h5;
 use crate::output::publish::{Draft, cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::store::Store;
-use crate::store::contents::{Chunk, open_file};
+use crate::store::chunk::Chunk;
+use crate::store::contents::open_file;
 use crate::store::reader::Reader;
 
 const HOLES_ATTRIBUTE: &str = "shardwise_chunks";

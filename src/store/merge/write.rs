@@ -10,7 +10,7 @@ use crate::h5::{self, Layout, NewFile};
 use crate::output::Compression;
 use crate::output::publish::{Draft, start_write_back};
 use crate::store::DATA;
-use crate::store::contents::Chunk;
+use crate::store::chunk::Chunk;
 use crate::store::part::create_flags;
 use crate::store::reader::Reader;
 

@@ -1,0 +1,52 @@
+//! A job's options, and the checks on them that need no input.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Cancel;
+use crate::error::{Error, Result};
+use crate::output::{Compression, Merge};
+use crate::source::InputOptions;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Options {
+    pub input: InputOptions,
+    pub output: Option<PathBuf>,
+    pub unit_size: Option<usize>,
+    pub threads: Option<usize>,
+    pub max_memory: Option<u64>,
+    pub memory_multiplier: Option<f64>,
+    pub checkpoint_interval: Duration,
+    pub merge: Merge,
+    pub compression: Compression,
+    pub delete_shards: bool,
+    pub overwrite: bool,
+    pub time_limit: Option<Duration>,
+    pub keep_going: bool,
+    pub retry_failed: bool,
+    pub show_progress: bool,
+    pub stop_on_signals: bool,
+    pub cancel: Option<Cancel>,
+}
+
+pub(super) fn check_multiplier(multiplier: f64) -> Result<()> {
+    if multiplier >= 1.0 && multiplier.is_finite() {
+        return Ok(());
+    }
+    Err(Error::usage(format!(
+        "the memory multiplier must be a number of at least 1, not {multiplier}"
+    )))
+}
+
+pub(super) fn check_merge(
+    merge: Merge,
+    compression: Compression,
+    delete_shards: bool,
+) -> Result<()> {
+    if delete_shards && merge != Merge::Both {
+        return Err(Error::usage(
+            "--delete-shards needs --merge both, or no results would be left",
+        ));
+    }
+    compression.check().map(drop)
+}

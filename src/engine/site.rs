@@ -1,0 +1,80 @@
+//! Where a unit lies, and which of its positions are wanted.
+
+use ndarray::ArrayViewD;
+
+use super::{Batch, Prepared};
+use crate::array::{Grid, Region};
+use crate::process::{Block, Place};
+
+pub(super) struct Site {
+    pub region: Region,
+    grid_shape: Vec<usize>,
+    pub block: Option<Block>,
+    /// Over the unit's positions, or a block's position axes.
+    mask: Option<Vec<bool>>,
+    /// For a box of positions of which some are masked, the places of the others.
+    pub unmasked: Option<Vec<usize>>,
+    pub positions: usize,
+    pub rows: usize,
+}
+
+impl Site {
+    pub(super) fn of(job: &Prepared<'_>, grid: &Grid, batch: &Batch, unit: usize) -> Self {
+        let (declared, region) = (&job.declared, grid.region(unit));
+        let block = declared.has_blocks().then(|| Block {
+            index: grid.cell_of(unit),
+            offset: region.start.clone(),
+            shape: region.shape.clone(),
+            halo: declared.halo(),
+            array_shape: grid.shape(),
+        });
+        let mask = batch.mask.as_ref().map(|(held, flags)| {
+            let mut mask = Vec::new();
+            let Ok(()) = job.positions_of(&region).try_for_each_run(held, |run| {
+                mask.extend_from_slice(&flags[run]);
+                Ok::<_, std::convert::Infallible>(())
+            });
+            mask
+        });
+        let positions = if block.is_some() { 1 } else { region.len() };
+        let unmasked: Option<Vec<_>> = match &mask {
+            Some(mask) if block.is_some() => (!mask.contains(&true)).then(Vec::new),
+            Some(mask) if mask.contains(&false) => {
+                Some((0..mask.len()).filter(|&place| mask[place]).collect())
+            }
+            _ => None,
+        };
+        let rows = unmasked.as_ref().map_or(positions, Vec::len);
+        Self { region, grid_shape: grid.shape(), block, mask, unmasked, positions, rows }
+    }
+
+    /// As the hook sees it.
+    pub(super) fn place(&self, job: &Prepared<'_>) -> Place<'_> {
+        match &self.block {
+            Some(block) => Place::Block { block, mask: self.block_mask(job) },
+            None => Place::Positions {
+                region: &self.region,
+                shape: &self.grid_shape,
+                unmasked: self.unmasked.as_deref(),
+            },
+        }
+    }
+
+    pub(super) fn place_of(&self, row: usize) -> usize {
+        self.unmasked.as_ref().map_or(row, |places| places[row])
+    }
+
+    pub(super) fn name(&self) -> String {
+        match &self.block {
+            Some(block) => format!("block {:?} at {}", block.index, self.region),
+            None if self.positions == 1 => format!("position {}", self.region),
+            None => format!("positions {}", self.region),
+        }
+    }
+
+    pub(super) fn block_mask(&self, job: &Prepared<'_>) -> Option<ArrayViewD<'_, bool>> {
+        let mut shape = self.block.as_ref()?.shape.clone();
+        job.declared.main()?.signal_axes.iter().for_each(|&axis| shape[axis] = 1);
+        ArrayViewD::from_shape(shape, self.mask.as_ref()?).ok()
+    }
+}

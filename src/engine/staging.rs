@@ -1,0 +1,75 @@
+//! From a batch, as it is stored, to the view that the hook gets.
+
+use super::site::Site;
+use super::{Batch, Prepared, halo};
+use crate::array::{Buffer, bytes_of, constant_bytes, convert, copy_region, permute};
+use crate::error::Result;
+use crate::process::Edge;
+use crate::schedule::input_region;
+
+/// Bytes on their way to the hook. They stay in the batch until a step has to change them.
+struct Staged<'b> {
+    in_batch: Option<&'b [u8]>,
+    buffers: &'b mut [Buffer; 2],
+}
+
+impl Staged<'_> {
+    fn step<T>(&mut self, len: usize, change: impl FnOnce(&[u8], &mut [u8]) -> T) -> T {
+        if self.in_batch.is_none() {
+            self.buffers.swap(0, 1);
+        }
+        let [current, previous] = &mut *self.buffers;
+        change(self.in_batch.take().unwrap_or(previous), current.reuse(len))
+    }
+}
+
+pub(super) fn stage_input<'b>(
+    job: &Prepared<'_>,
+    index: usize,
+    batch: &'b Batch,
+    site: &Site,
+    buffers: &'b mut [Buffer; 2],
+) -> Result<&'b [u8]> {
+    let (spec, (held, bytes)) = (&job.declared.inputs[index], &batch.inputs[index]);
+    let (input, stored) = (&spec.selection, spec.selection.dtype());
+    let part = input_region(&job.declared, input, &site.region);
+    let (mut len, size) = (part.len(), stored.size());
+    if len == 0 {
+        return Ok(bytes_of::<u8>(&[]));
+    }
+    let mut staged = Staged { in_batch: Some(bytes), buffers };
+    if part.run_len(held) == len {
+        staged.in_batch = Some(&bytes[part.offset_in(held) * size..][..len * size]);
+    } else {
+        staged.step(len * size, |from, to| copy_region(&part, (from, held), (to, &part), size));
+    }
+    if site.block.is_none() && !input.is_in_hook_order() {
+        staged
+            .step(len * size, |from, to| permute(from, &part.shape, &input.hook_order(), to, size));
+    }
+    if let Some(places) = &site.unmasked {
+        let row = input.signal_len() * size;
+        len = places.len() * input.signal_len();
+        staged.step(len * size, |from, to| {
+            to.chunks_mut(row)
+                .zip(places)
+                .for_each(|(to, place)| to.copy_from_slice(&from[place * row..][..row]));
+        });
+    }
+    if stored != spec.dtype {
+        let converted =
+            staged.step(len * spec.dtype.size(), |from, to| convert(stored, from, spec.dtype, to));
+        converted.map_err(|error| error.within(&input.source.info().path))?;
+    }
+    if let (Some(block), Some(edge)) = (&site.block, job.declared.edge()) {
+        let padded: usize = block.shape_with_halo().iter().product();
+        let constant =
+            constant_bytes(if let Edge::Constant(value) = edge { value } else { 0.0 }, spec.dtype)?;
+        if padded > len {
+            staged.step(padded * spec.dtype.size(), |from, to| {
+                halo::pad(block, edge, &constant, (from, &part), to)
+            });
+        }
+    }
+    Ok(staged.in_batch.unwrap_or(&staged.buffers[0]))
+}

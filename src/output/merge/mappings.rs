@@ -1,0 +1,153 @@
+//! Covering a result with few mappings: libhdf5 needs about 20 kB for each, to write or to read.
+
+use crate::array::{Region, unravel};
+use crate::h5::{Mapping, Repeat};
+use crate::output::shard::dataset_name;
+use crate::output::{Column, Survey};
+
+/// The complete units of `column`.
+pub(super) fn mappings(survey: &Survey<'_>, column: &Column) -> impl Iterator<Item = Mapping> {
+    let chunk = column.chunk(&survey.manifest.layout.grid);
+    let bands = bands(pieces(survey, column));
+    bands.into_iter().flat_map(Band::into_pieces).map(move |(piece, repeat)| {
+        let (name, contents) =
+            (&survey.shards[piece.shard].name, &survey.shards[piece.shard].contents);
+        let source_shape = match contents.sealed.is_some() {
+            true => [&[contents.entries.len()], &chunk[..]].concat(),
+            false => vec![contents.slots.flat_len(column)],
+        };
+        Mapping {
+            file: name.clone(),
+            dataset: dataset_name(column, contents.sealed.is_some()),
+            source_shape,
+            source: piece.source,
+            repeat,
+            target: piece.target,
+        }
+    })
+}
+
+/// A box of a shard's dataset, and the box of the result that takes its elements in C order.
+#[derive(Clone)]
+struct Piece {
+    shard: usize,
+    source: Region,
+    target: Region,
+}
+
+/// One for each unit, or for neighbours whose boxes join in C order.
+fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
+    let grid = &survey.manifest.layout.grid;
+    let mut pieces: Vec<Piece> = Vec::new();
+    for (unit, origin) in survey.complete() {
+        let contents = &survey.shards[origin.shard].contents;
+        let target = column.region(grid, &grid.cell_of(unit));
+        let source = match contents.sealed.is_some() {
+            true => std::iter::once(origin.slot..origin.slot + 1)
+                .chain(target.shape.iter().map(|&len| 0..len))
+                .collect(),
+            false => std::iter::once(contents.slots.elements(column, origin.slot)).collect(),
+        };
+        let mut piece = Piece { shard: origin.shard, source, target };
+        while let Some(joined) = pieces.last().and_then(|last| last.joined(&piece)) {
+            pieces.pop();
+            piece = joined;
+        }
+        pieces.push(piece);
+    }
+    pieces
+}
+
+impl Piece {
+    fn joined(&self, next: &Self) -> Option<Self> {
+        if self.shard != next.shard {
+            return None;
+        }
+        let (source, target) =
+            (concatenate(&self.source, &next.source)?, concatenate(&self.target, &next.target)?);
+        Some(Self { shard: self.shard, source, target })
+    }
+
+    /// The piece `steps` further on in the shard, and as far along `axis` of the result.
+    fn moved(&self, axis: usize, steps: usize) -> Self {
+        let mut moved = self.clone();
+        moved.source.start[0] += steps * self.source.shape[0];
+        moved.target.start[axis] += steps * self.target.shape[axis];
+        moved
+    }
+}
+
+/// The box whose C order is that of `first` and then that of `second`, if there is one.
+fn concatenate(first: &Region, second: &Region) -> Option<Region> {
+    let differs = |&axis: &usize| first.range(axis) != second.range(axis);
+    let axis = (0..first.shape.len()).find(differs)?;
+    let follows = first.range(axis).end == second.start[axis]
+        && first.shape[..axis].iter().all(|&len| len == 1)
+        && !(axis + 1..first.shape.len()).any(|later| differs(&later));
+    follows.then(|| first.hull(second))
+}
+
+/// Pieces of one shape that follow each other in a shard and lie side by side in the result, as
+/// the chunks along a row of a scan do.
+struct Band {
+    first: Piece,
+    axis: usize,
+    count: usize,
+}
+
+fn bands(pieces: Vec<Piece>) -> Vec<Band> {
+    let mut bands: Vec<Band> = Vec::new();
+    for piece in pieces {
+        if !bands.last_mut().is_some_and(|band| band.take_in(&piece)) {
+            bands.push(Band { first: piece, axis: 0, count: 1 });
+        }
+    }
+    bands
+}
+
+impl Band {
+    fn take_in(&mut self, piece: &Piece) -> bool {
+        let first = &self.first;
+        let mut axes =
+            if self.count == 1 { 0..first.target.shape.len() } else { self.axis..self.axis + 1 };
+        let continues = |&axis: &usize| {
+            let Piece { shard, source, target } = first.moved(axis, self.count);
+            (shard, &source, &target) == (piece.shard, &piece.source, &piece.target)
+        };
+        let Some(axis) = axes.find(continues) else { return false };
+        (self.axis, self.count) = (axis, self.count + 1);
+        true
+    }
+
+    /// Its pieces or, where those are fewer, its rows, each of which takes a part of every piece.
+    fn into_pieces(self) -> impl Iterator<Item = (Piece, Option<Repeat>)> {
+        let Self { first: Piece { source, target, .. }, axis, count } = &self;
+        let (leading, row_shape) = target.shape.split_at(*axis);
+        let rows: usize = leading.iter().product();
+        let rows_are_boxes = source.shape.len() == 1 || source.shape[1..].ends_with(row_shape);
+        let by_rows = rows_are_boxes && rows < *count;
+        (0..if by_rows { rows } else { *count }).map(move |index| match by_rows {
+            true => self.row(index),
+            false if index == 0 => (self.first.clone(), None),
+            false => (self.first.moved(self.axis, index), None),
+        })
+    }
+
+    fn row(&self, index: usize) -> (Piece, Option<Repeat>) {
+        let Piece { source, target, .. } = &self.first;
+        let (leading, row_shape) = target.shape.split_at(self.axis);
+        let row_len: usize = row_shape.iter().product();
+        let mut row = self.first.clone();
+        for (axis, inside) in unravel(index, leading).into_iter().enumerate() {
+            (row.target.start[axis], row.target.shape[axis]) = (target.start[axis] + inside, 1);
+        }
+        row.target.shape[self.axis] *= self.count;
+        let inside = unravel(index * row_len, &source.shape);
+        row.source.start.iter_mut().zip(inside).for_each(|(start, inside)| *start += inside);
+        row.source.shape = match source.shape.len() {
+            1 => vec![row_len],
+            axes => [&vec![1; axes - row_shape.len()], row_shape].concat(),
+        };
+        (row, Some(Repeat { count: self.count, stride: source.shape[0] }))
+    }
+}

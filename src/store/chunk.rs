@@ -1,0 +1,96 @@
+//! A part's one chunk, still encoded.
+
+use std::hint::select_unpredictable;
+
+use crate::array::Buffer;
+use crate::error::Result;
+use crate::output::Compression;
+
+/// A chunk as it is stored.
+pub(super) struct Chunk {
+    pub compression: Compression,
+    pub filter_mask: u32,
+    pub bytes: Buffer,
+    pub decoded_len: usize,
+}
+
+impl Chunk {
+    pub(super) fn encode(plain: Buffer, compression: Compression) -> Self {
+        let (decoded_len, mut scratch) = (plain.len(), Buffer::default());
+        let (filter_mask, encoded) = compression.encode(&plain, &mut scratch);
+        let len = encoded.len();
+        let mut bytes = if encoded.as_ptr() == plain.as_ptr() { plain } else { scratch };
+        // Shortening keeps the contents.
+        bytes.reuse(len);
+        Self { compression, filter_mask, bytes, decoded_len }
+    }
+
+    pub(super) fn decode(&self) -> Result<Buffer> {
+        let mut plain = Buffer::zeroed(self.decoded_len);
+        self.compression.decode(self.filter_mask, &self.bytes, &mut plain).map(|()| plain)
+    }
+
+    /// Fails if the chunk would not decode.
+    pub(super) fn check(&self) -> Result<()> {
+        let len = match (self.compression, self.filter_mask) {
+            (Compression::None, _) => Some(self.bytes.len()),
+            (Compression::Lzf, 0) => lzf_decoded_len(&self.bytes),
+            _ => None,
+        };
+        if len == Some(self.decoded_len) { Ok(()) } else { self.decode().map(drop) }
+    }
+}
+
+/// The length of a sound LZF stream once decoded. The format has no checksum, so this walk over
+/// its tokens finds all the damage that decoding would, and moves no bytes.
+fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
+    /// No match lies further back.
+    const WINDOW: usize = 8192;
+    let (mut at, mut len) = (0, 0);
+    while let Some(&[token, next]) = stream.get(at..at + 2) {
+        let (token, next) = (usize::from(token), usize::from(next));
+        let (is_literal, is_long) = (token < 32, token >= 7 << 5);
+        // Literals and matches alternate at random, so branches on them would be mispredicted.
+        at += select_unpredictable(is_literal, token + 2, 2 + usize::from(is_long));
+        if len < WINDOW
+            && !is_literal
+            && (token & 31) << 8 | usize::from(*stream.get(at - 1)?) >= len
+        {
+            return None;
+        }
+        let matched = (token >> 5) + 2 + select_unpredictable(is_long, next, 0);
+        len += select_unpredictable(is_literal, token + 1, matched);
+    }
+    (at == stream.len()).then_some(len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lzf_walk_accepts_exactly_what_decodes() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut verdicts = [0, 0];
+        for _ in 0..2000 {
+            let mut plain = Buffer::zeroed(random.usize(300..900));
+            let rarity = random.u8(2..100);
+            plain.fill_with(|| if random.u8(..rarity) == 0 { random.u8(..) } else { 0 });
+            let mut chunk = Chunk::encode(plain, Compression::Lzf);
+            if chunk.filter_mask != 0 {
+                continue;
+            }
+            assert_eq!(lzf_decoded_len(&chunk.bytes), Some(chunk.decoded_len));
+            let at = random.usize(..chunk.bytes.len());
+            if random.bool() {
+                chunk.bytes[at] = random.u8(..);
+            } else {
+                chunk.bytes.reuse(at);
+            }
+            let decodes = chunk.decode().is_ok();
+            assert_eq!(lzf_decoded_len(&chunk.bytes) == Some(chunk.decoded_len), decodes);
+            verdicts[usize::from(decodes)] += 1;
+        }
+        assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
+    }
+}
