@@ -9,19 +9,11 @@ struct BoxFilter {
     #[arg(long, default_value_t = 1)]
     radius: usize,
     /// What lies beyond the image: `nearest`, `reflect` or a number.
-    #[arg(long, default_value = "reflect", value_parser = parse_edge)]
+    #[arg(long, default_value = "reflect")]
     edge: Edge,
     /// Pixels along a block's side.
     #[arg(long, default_value_t = 512)]
     block: usize,
-}
-
-fn parse_edge(text: &str) -> Result<Edge> {
-    match text {
-        "nearest" => Ok(Edge::Nearest),
-        "reflect" => Ok(Edge::Reflect),
-        number => number.parse().map(Edge::Constant).map_err(Error::usage),
-    }
 }
 
 impl Process for BoxFilter {

@@ -27,9 +27,8 @@ struct State {
 }
 
 fn mean_frame(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<Array2<f32>> {
-    let frames = plan.side::<f32, Ix3>(path)?;
-    let mean = plan.select_signal(frames.view().into_dyn())?.mean_axis(Axis(0));
-    Ok(mean.ok_or_else(|| Error::input(format!("{path} has no frames")))?.into_dimensionality()?)
+    let mean = plan.side_like_signal::<f32, Ix3>(path)?.mean_axis(Axis(0));
+    mean.ok_or_else(|| Error::input(format!("{path} has no frames")))
 }
 
 impl Process for FlatField {

@@ -21,18 +21,20 @@ impl Process for RadioImage {
 
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
         let (visibilities, image, chunk_power) = state;
-        let (block, chunk) = (unit.block()?, unit.get(visibilities));
-        if !chunk.iter().all(|visibility| visibility.is_finite()) {
+        let (block, chunk, mask) = (unit.block()?, unit.get(visibilities), unit.mask());
+        let mask = mask.as_ref().and_then(|mask| mask.broadcast(chunk.raw_dim()));
+        let wanted = || chunk.indexed_iter().filter(|&(at, _)| mask.is_none_or(|mask| mask[at]));
+        if !wanted().all(|(_, visibility)| visibility.is_finite()) {
             unit.fail(0, format!("chunk {:?} holds a value that is not finite", block.index()));
             return Ok(());
         }
         let pixel =
             |axis: usize, at| (block.offset()[axis] + at) * PIXELS / block.array_shape()[axis];
         let mut image = unit.contribution(image)?;
-        for ((time, _, channel, _), visibility) in chunk.indexed_iter() {
+        for ((time, _, channel, _), visibility) in wanted() {
             image[[pixel(0, time), pixel(2, channel)]] += f64::from(visibility.norm_sqr());
         }
-        unit.put(chunk_power, array![image.sum()])
+        unit.put(chunk_power, [image.sum()])
     }
 }
 

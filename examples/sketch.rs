@@ -27,7 +27,7 @@ impl Process for Sketch {
         let (mut probes, mut sketch) = (unit.output(&state.0)?, unit.output(&state.1)?);
         for (row, mut probe) in probes.outer_iter_mut().enumerate() {
             // Seeded by its index, a column is the same on any rank.
-            let mut random = fastrand::Rng::with_seed(unit.index(row) as u64);
+            let mut random = fastrand::Rng::with_seed(unit.flat_index(row) as u64);
             probe.mapv_inplace(|_| if random.bool() { 1.0 } else { -1.0 });
             for (i, element) in sketch.row_mut(row).indexed_iter_mut() {
                 *element = probe.indexed_iter().map(|(j, sign)| sign / (i + j + 1) as f64).sum();

@@ -37,6 +37,16 @@ def test_radio_image():
     assert_same_bits(results, compute("vis.zarr", program="radio_image", status=3))
 
 
+def test_radio_image_leaves_out_what_is_masked():
+    data = np.full((2, 4, 3, 1), 2j, "c8")
+    data[:, 1] = np.nan
+    zarr.create_array("vis.zarr", data=data, chunks=(2, 2, 3, 1))
+    mask = save(np.isfinite(data[..., 0]))
+    results = compute("vis.zarr", "--mask", mask, program="radio_image")
+    assert results["chunk_power"].ravel().tolist() == [24, 48]
+    assert results["image"].sum() == 72
+
+
 @pytest.mark.parametrize(("shape", "radius", "ranks"), [((23, 17), 2, 2), ((9, 3), 8, None)])
 @pytest.mark.parametrize("edge", ["nearest", "reflect", "1.5"])
 def test_box_filter(edge, shape, radius, ranks):

@@ -4,9 +4,10 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from expected import expect_rows, expect_squares
-from job_files import FOLDER, OUT, assert_same, check, read, save_input, shards
+from job_files import FOLDER, OUT, assert_same, check, read, save, save_input, shards
 from launch import Started, wait_until
 from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
@@ -83,6 +84,31 @@ def test_many_shards_merge_under_a_low_open_file_limit():
     for command in [["status"], ["verify"], ["merge", "--compression", "gzip", "--delete-shards"]]:
         Started(*command, OUT, program="trial", prefix=few_files).wait()
     assert_same(read(), expect_squares([count]))
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+@pytest.mark.parametrize(
+    ("shape", "chunks", "unit", "most"),
+    [((7, 50, 2), (3, 2, 2), 6, 7), ((8, 61, 2), (4, 3, 2), 3, 10), ((5, 4, 40), (2, 2, 2), 8, 20)],
+)
+def test_chunks_side_by_side_share_a_mapping_for_each_row(shape, chunks, unit, most, compression):
+    data = save("in.h5", np.arange(np.prod(shape) * 3).reshape(*shape, 3), chunks=(*chunks, 3))
+    run("rows", "in.h5", "--unit-size", 2 * unit, "--compression", compression)
+    check(expect_rows(data))
+    with h5py.File(FOLDER / "virtual.h5") as file:
+        assert len(file["results/scaled"].virtual_sources()) <= most
+    Started("run", "copy", f"{FOLDER}/virtual.h5::/results/scaled", "-o", "copy.h5").wait()
+    np.testing.assert_array_equal(read("copy.h5")["data"], data)
+
+
+def test_a_plan_for_many_ranks_needs_no_launcher():
+    args = ["plan", "squares", "--shape", 10**9, "--unit-size", 10**4, "--max-memory", "4G"]
+    many = ["--for-ranks", 1000, "--for-nodes", 125]
+    plan = Started(*args, *many, "--json", program="trial").wait().json
+    assert (plan["ranks"], plan["units"]) == (1000, 10**5)
+    assert 400 << 20 < plan["memory_budget_bytes"] < 512 << 20
+    refused = Started(*args, "--for-ranks", 2, "--for-nodes", 3, program="trial").wait(2)
+    assert "each node needs a rank" in refused.stderr
 
 
 def test_sixteen_ranks_are_exact():

@@ -9,15 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in words meant for the person who started the job.
 ///
-/// A process makes one with [`Error::new`], which takes any message or other error:
-///
-/// ```
-/// # use shardwise::{Error, Result};
-/// fn gain(text: &str) -> Result<f32> {
-///     text.parse().map_err(Error::new)
-/// }
-/// assert!(gain("loud").is_err());
-/// ```
+/// A process makes one with [`Error::new`], or turns any other error into one with [`Context`].
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
@@ -117,17 +109,85 @@ process_error_from!(
     &str,
     String,
     ndarray::ShapeError,
-    Box<dyn std::error::Error>,
-    Box<dyn std::error::Error + Send + Sync>
+    std::num::ParseFloatError,
+    std::num::ParseIntError,
+    std::num::TryFromIntError
 );
 
-/// Prefixes an error with what was being done.
-pub(crate) trait Context<T> {
-    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+/// Keeps the messages of the error's causes.
+impl From<Box<dyn std::error::Error>> for Error {
+    fn from(error: Box<dyn std::error::Error>) -> Self {
+        let kind = match error.downcast_ref::<Self>() {
+            Some(own) => own.kind,
+            None if error.is::<std::io::Error>() => ErrorKind::Io,
+            None => ErrorKind::Process,
+        };
+        let chain = std::iter::successors(Some(&*error), |error| error.source());
+        Self::of_kind(kind, chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
 }
 
-impl<T, E: Into<Error>> Context<T> for Result<T, E> {
-    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| error.into().within(doing()))
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        (error as Box<dyn std::error::Error>).into()
+    }
+}
+
+/// Turns any error into an [`Error`] that starts with what was being done.
+///
+/// ```
+/// use shardwise::prelude::*;
+///
+/// let address = "nowhere".parse::<std::net::IpAddr>().context("the detector's address");
+/// let message = address.unwrap_err().to_string();
+/// assert_eq!(message, "the detector's address: invalid IP address syntax");
+/// ```
+pub trait Context<T>: sealed::Fallible + Sized {
+    /// As [`Context::context`], with words that are made only on failure.
+    fn with_context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+
+    /// Puts `doing` before the error's message and those of its causes.
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.with_context(|| doing)
+    }
+}
+
+mod sealed {
+    pub trait Fallible {}
+
+    impl<T, E> Fallible for Result<T, E> {}
+}
+
+impl<T, E: Into<Box<dyn std::error::Error>>> Context<T> for Result<T, E> {
+    fn with_context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| Error::from(error.into()).within(doing()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug)]
+    struct Calibration(std::num::ParseIntError);
+
+    impl Display for Calibration {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("no calibration")
+        }
+    }
+
+    impl std::error::Error for Calibration {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    #[test]
+    fn context_keeps_causes_and_kinds() {
+        let foreign = "x".parse::<u8>().map_err(Calibration).context("gain");
+        assert_eq!(foreign, Err(Error::new("gain: no calibration: invalid digit found in string")));
+        assert_eq!(Err::<(), _>(Error::usage("b")).context("a"), Err(Error::usage("a: b")));
+        assert_eq!(std::fs::read("").context("a").unwrap_err().kind(), ErrorKind::Io);
     }
 }

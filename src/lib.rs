@@ -1,6 +1,23 @@
-//! Runs a computation over an HDF5 or Zarr array too large for memory.
+//! Runs a computation over an HDF5 or Zarr array too large for memory, on a laptop or across a
+//! cluster: inside a memory bound, with the same bits on any number of ranks, and resuming from
+//! wherever it was killed.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
+//! | make it a program | [`main`], or [`Program`] for several |
+//! | run it from Rust | [`Job`], and [`read_array`] for the results |
+//! | test it in memory | [`testing::Harness`] |
+//! | look after an output | [`Status`], [`Verification`] and [`Merger`] |
+//! | let independent programs fill an array | [`store`] |
+//! | run independent tasks | [`runner`] |
+//!
+//! The manual is in the package's `docs` folder.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+#[cfg(target_endian = "big")]
+compile_error!("the stored format is little-endian, and so must the machine be");
 
 mod array;
 pub mod builtin;
@@ -22,13 +39,15 @@ pub mod testing;
 pub use array::{DType, Element, ElementVisitor};
 pub use cli::{Program, main};
 pub use engine::{Cancel, Job, Merger, RankReport, Report, RunPlan};
-pub use error::{Error, ErrorKind, Result};
-pub use output::{Compression, Failure, Merge, ShardStatus, State, Status, Verification};
+pub use error::{Context, Error, ErrorKind, Result};
+#[cfg(feature = "mpi")]
+pub use mpi;
+pub use output::{Compression, Failure, JobState, Merge, ShardStatus, Status, Verification};
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Input, Output, Plan, Process,
-    Reduction, Summable, Summary, Totals, Unit,
+    Reduction, Summable, Summary, Totals, Unit, Values,
 };
-pub use source::ArrayPath;
+pub use source::{ArrayPath, read_array};
 pub use {half, ndarray, num_complex};
 
 /// What most processes need, with `ndarray`'s own prelude.
@@ -38,8 +57,8 @@ pub mod prelude {
     pub use num_complex::{Complex, Complex32, Complex64};
 
     pub use crate::{
-        ArrayPath, Blocks, Coordinate, Edge, Error, Input, Output, Plan, Process, Reduction,
-        Result, Summary, Totals, Unit,
+        ArrayPath, Blocks, Context, Coordinate, Edge, Error, Input, Output, Plan, Process,
+        Reduction, Result, Summary, Totals, Unit,
     };
 }
 

@@ -1,9 +1,9 @@
 //! Running a process on arrays in memory, with no MPI and no files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use ndarray::{Array, ArrayD, Dimension};
+use ndarray::{Array, ArrayBase, ArrayD, Data, Dimension};
 
 use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_text};
 use crate::engine::{Batch, Prepared, Workbench};
@@ -21,6 +21,7 @@ pub struct Harness<P> {
     process: P,
     options: InputOptions,
     arrays: HashMap<ArrayPath, Arc<dyn Source>>,
+    strings: HashMap<ArrayPath, Vec<String>>,
     unit_size: Option<usize>,
     keep_going: bool,
 }
@@ -32,6 +33,7 @@ impl<P: Process> Harness<P> {
             process,
             options: InputOptions::default(),
             arrays: HashMap::new(),
+            strings: HashMap::new(),
             unit_size: None,
             keep_going: false,
         }
@@ -48,8 +50,11 @@ impl<P: Process> Harness<P> {
     }
 
     /// The input.
-    pub fn input<T: Element>(mut self, values: Array<T, impl Dimension>) -> Self {
-        self.options.input = self.insert("<input>".into(), values.into_dyn(), None);
+    pub fn input<T: Element>(
+        mut self,
+        values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
+    ) -> Self {
+        self.options.input = self.insert("<input>".into(), values.into_owned().into_dyn(), None);
         self
     }
 
@@ -59,7 +64,7 @@ impl<P: Process> Harness<P> {
     /// Unless `chunk` has one length above 0 for each axis.
     pub fn chunked_input<T: Element>(
         mut self,
-        values: Array<T, impl Dimension>,
+        values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
         chunk: impl AsRef<[usize]>,
     ) -> Self {
         let chunk = chunk.as_ref().to_vec();
@@ -67,13 +72,17 @@ impl<P: Process> Harness<P> {
             chunk.len() == values.ndim() && !chunk.contains(&0),
             "the chunk shape does not fit the input"
         );
-        self.options.input = self.insert("<input>".into(), values.into_dyn(), Some(chunk));
+        self.options.input =
+            self.insert("<input>".into(), values.into_owned().into_dyn(), Some(chunk));
         self
     }
 
     /// The mask.
-    pub fn mask<T: Element>(mut self, values: Array<T, impl Dimension>) -> Self {
-        self.options.mask = self.insert("<mask>".into(), values.into_dyn(), None);
+    pub fn mask<T: Element>(
+        mut self,
+        values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
+    ) -> Self {
+        self.options.mask = self.insert("<mask>".into(), values.into_owned().into_dyn(), None);
         self
     }
 
@@ -81,9 +90,19 @@ impl<P: Process> Harness<P> {
     pub fn array<T: Element>(
         mut self,
         path: impl Into<ArrayPath>,
-        values: Array<T, impl Dimension>,
+        values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
     ) -> Self {
-        self.insert(path.into(), values.into_dyn(), None);
+        self.insert(path.into(), values.into_owned().into_dyn(), None);
+        self
+    }
+
+    /// What the process gets when it asks for `path` as a list of strings.
+    pub fn strings(
+        mut self,
+        path: impl Into<ArrayPath>,
+        list: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.strings.insert(path.into(), list.into_iter().map(Into::into).collect());
         self
     }
 
@@ -99,7 +118,8 @@ impl<P: Process> Harness<P> {
         self
     }
 
-    /// The most positions in a unit. A small input otherwise has one, so try several.
+    /// The most positions in a unit. A small input otherwise has one position in each, so try
+    /// more too.
     pub fn unit_size(mut self, positions: usize) -> Self {
         self.unit_size = Some(positions);
         self
@@ -120,8 +140,13 @@ impl<P: Process> Harness<P> {
                 .cloned()
                 .ok_or_else(|| Error::input(format!("the harness was given no array {path}")))
         });
-        let job =
-            Prepared::new(&self.process, Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?)?;
+        let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?;
+        let strings = self.strings.clone();
+        inputs.read_strings = Box::new(move |path| {
+            let missing = || Error::input(format!("the harness was given no strings {path}"));
+            strings.get(path).cloned().ok_or_else(missing)
+        });
+        let job = Prepared::new(&self.process, inputs)?;
         let layout = result_layout(&job.declared, self.unit_size)?;
         let grid = &layout.grid;
         let mut columns: Vec<_> =
@@ -169,7 +194,7 @@ impl<P: Process> Harness<P> {
 /// What a [`Harness`] computed, as the merged files would hold it.
 #[derive(Debug)]
 pub struct Results {
-    arrays: HashMap<String, (DType, Vec<usize>, Buffer)>,
+    arrays: BTreeMap<String, (DType, Vec<usize>, Buffer)>,
     failures: Vec<Failure>,
 }
 
@@ -190,10 +215,16 @@ impl Results {
     }
 
     fn at<T: Element, D: Dimension>(&self, path: &str) -> Result<Array<T, D>> {
-        let (dtype, shape, bytes) =
-            self.arrays.get(path).ok_or_else(|| Error::usage(format!("there is no /{path}")))?;
+        let (dtype, shape, bytes) = self.arrays.get(path).ok_or_else(|| {
+            let known: Vec<_> = self.arrays.keys().map(|path| format!("/{path}")).collect();
+            Error::usage(format!("there is no /{path}, but {}", known.join(", ")))
+        })?;
         if *dtype != T::DTYPE || D::NDIM.is_some_and(|ndim| ndim != shape.len()) {
-            return Err(Error::usage(format!("/{path} is {dtype} of shape {}", shape_text(shape))));
+            let (asked, axes) = (T::DTYPE, D::NDIM.unwrap_or(shape.len()));
+            return Err(Error::usage(format!(
+                "/{path} is {dtype} of shape {}, not {asked} with {axes} axes",
+                shape_text(shape)
+            )));
         }
         Ok(ArrayD::from_shape_vec(shape.as_slice(), elements(bytes).to_vec())?
             .into_dimensionality()?)

@@ -1,15 +1,16 @@
 """The second table: how shardwise scales with ranks, data, positions and shards."""
 
+import os
 import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 from inputs import Inputs
 from numpy.typing import NDArray
+from shards import make_pending, shards_of, split_shard
 from timing import Bench, Finished, execute, identical, read, shown, verdict
 
 HEADINGS = ["Work", "Measured", "Target", "Reached"]
@@ -47,17 +48,6 @@ def measured(bench: Bench, *words: object) -> tuple[Finished, int]:
     record = bench.scratch / "peak"
     finished = execute("time", "-f", "%M", "-o", record, *words)
     return finished, int(record.read_text()) // 1024
-
-
-def shards_of(output: Path) -> list[Path]:
-    return sorted(Path(f"{output}.shards").glob("shard-*.h5"))
-
-
-def make_pending(shard: Path, is_pending: Callable[[NDArray[Any]], NDArray[np.bool_]]) -> None:
-    """Leaves a shard as if it had been killed before it committed these units, and only these."""
-    with h5py.File(shard, "r+") as file:
-        file["status"][...] = ~is_pending(file["units"][()])
-    shard.with_name("reduced.h5").unlink(missing_ok=True)
 
 
 def two_ranks(imbalance: int, target: float, bench: Bench) -> list[str]:
@@ -177,43 +167,63 @@ def many_ranks(bench: Bench) -> list[str]:
     return [f"{ranks} ranks, one turn", f"exact, in {shown(seconds)}", "exact", verdict(True)]
 
 
+def sharded_job(bench: Bench, shards: int, units_each: int) -> tuple[list[object], Path]:
+    """The flags of a job that has run on so many ranks, and a fresh copy of its output."""
+    flags: list[object] = [
+        "--positions",
+        16 * shards * units_each,
+        "--rounds",
+        3,
+        "--unit-size",
+        16,
+    ]
+
+    def make(output: Path) -> None:
+        command = [bench.workloads, "run", *flags, "--merge", "none", "-o", output]
+        execute(*command)
+        [whole] = shards_of(output)
+        split_shard(whole, shards)
+        identical("the positions left", execute(*command, "--json").json["computed"], 0)
+
+    job = bench.inputs.cached(f"shards-{shards}-of-{units_each}", "out.h5", make)
+    output = bench.fresh("job")
+    shutil.copytree(job.parent, output.parent, dirs_exist_ok=True, copy_function=os.link)
+    identical("the number of shards", len(shards_of(output)), shards)
+    return flags, output
+
+
 def many_shards(bench: Bench) -> list[str]:
-    def command(count: int) -> list[object]:
-        return [*spin(bench, 16 * count, 3), "--unit-size", 16, "--threads", 1, "--merge", "none"]
-
-    def make(count: int, output: Path) -> None:
-        """Has each unit computed by a run of its own, which sees one other shard and not all."""
-        execute(*command(count), "-o", output)
-        [whole], aside = shards_of(output), bench.fresh("aside").parent
-        for unit in range(count):
-            make_pending(whole, partial(np.equal, unit))
-            execute(*command(count), "-o", output)
-            [single] = set(shards_of(output)) - {whole}
-            single.rename(aside / single.name)
-        whole.unlink()
-        for single in aside.iterdir():
-            single.rename(whole.with_name(single.name))
-        execute(*command(count), "-o", output)
-
-    def merge(count: int, job: Path) -> float:
-        output = bench.fresh("merged")
-        shutil.copytree(job.parent, output.parent, dirs_exist_ok=True)
-        identical("the number of shards", len(shards_of(output)), count)
+    def merge(count: int) -> float:
+        _, output = sharded_job(bench, count, 1)
         finished = execute("prlimit", "--nofile=64", bench.shardwise, "merge", output)
         identical("NumPy's", read(output, "results/value"), spun(16 * count, 3))
         return finished.seconds
 
     few = bench.inputs.scaled(500)
-    jobs = {
-        n: bench.inputs.cached(f"shards-{n}", "out.h5", partial(make, n)) for n in (few, 4 * few)
-    }
-    short, long = bench.race({f"{n}": partial(merge, n, job) for n, job in jobs.items()}).values()
+    short, long = bench.race({f"{n}": partial(merge, n) for n in (few, 4 * few)}).values()
     return [
         f"Merges of {few:,} and {4 * few:,} shards under `ulimit -n 64`",
         f"exact, in {shown(short)} and {shown(long)}: {long / short:.1f}×",
         f"exact; at most {4 * SLACK:g}×",
         verdict(long / short <= 4 * SLACK),
     ]
+
+
+def simulated_ranks(ranks: int, bench: Bench) -> list[str]:
+    """Times the steps that rank 0 takes alone, on the files that so many ranks would leave."""
+    ranks, units_each = bench.inputs.scaled(ranks), 100
+    flags, output = sharded_job(bench, ranks, units_each)
+    steps: dict[str, list[object]] = {
+        "planning": ["plan", *flags, "--for-ranks", ranks, "--for-nodes", -(-ranks // 32)],
+        "resume scan": ["status", output],
+        "virtual file": ["merge", output, "--merge", "virtual"],
+        "monolithic file": ["merge", output],
+    }
+    found = {name: measured(bench, bench.workloads, *words) for name, words in steps.items()}
+    identical("NumPy's", read(output, "results/value"), spun(16 * ranks * units_each, 3))
+    figures = (f"{name} {shown(run.seconds)}, {peak} MiB" for name, (run, peak) in found.items())
+    work = f"{ranks:,} simulated ranks with {units_each} units each, one turn"
+    return [work, "; ".join(figures), "exact", verdict(True)]
 
 
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
@@ -228,4 +238,6 @@ ROWS: dict[str, Callable[[Bench], list[str]]] = {
     "resume": resume,
     "many-ranks": many_ranks,
     "many-shards": many_shards,
+    "simulated-1000": partial(simulated_ranks, 1000),
+    "simulated-10000": partial(simulated_ranks, 10_000),
 }

@@ -32,7 +32,7 @@ impl Process for Spin {
 
     fn unit_computation(&self, values: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
         let spin = |row| {
-            let index = unit.index(row);
+            let index = unit.flat_index(row);
             let cost = if index < self.positions / 4 { self.imbalance } else { 1 };
             (0..self.rounds * cost).fold(index as u64, |value, _| xorshift(value))
         };

@@ -69,7 +69,7 @@ fn misbehave(at: impl ToString) -> Result<()> {
 fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
     let rank = std::env::var("OMPI_COMM_WORLD_RANK").or_else(|_| std::env::var("PMI_RANK"));
     let rank = rank.unwrap_or("0".into());
-    let indices: Vec<_> = (0..unit.len()).map(|row| unit.index(row)).collect();
+    let indices: Vec<_> = (0..unit.len()).map(|row| unit.flat_index(row)).collect();
     let path = std::env::var("CALLS_FILE").unwrap_or("calls".into());
     let mut log = std::fs::File::options().create(true).append(true).open(path)?;
     log.write_all(format!("[{rank}, {indices:?}]\n").as_bytes())?;
@@ -80,7 +80,7 @@ fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
 
 /// Comes last in a hook, so that an error has outputs and contributions to undo.
 fn leave(unit: &Unit<'_>) -> Result<()> {
-    (0..unit.len()).try_for_each(|row| misbehave(unit.index(row)))
+    (0..unit.len()).try_for_each(|row| misbehave(unit.flat_index(row)))
 }
 
 /// Outputs and reductions of every kind, over positions.
@@ -123,10 +123,7 @@ impl Process for Rows {
             plan.output("other", other.signal_shape()).map(|copy| (other, copy))
         });
         let dark = match &self.dark {
-            Some(path) => {
-                let whole = plan.side::<f64, IxDyn>(path)?;
-                plan.select_signal(whole.view())?.to_owned()
-            }
+            Some(path) => plan.side_like_signal(path)?.to_owned(),
             None => ArrayD::zeros(signal),
         };
         Ok(RowsState {
@@ -154,7 +151,7 @@ impl Process for Rows {
             unit.put(copy, unit.get(other))?;
         }
         for row in enter(unit)? {
-            index[row] = unit.index(row) as u64;
+            index[row] = unit.flat_index(row) as u64;
             places.row_mut(row).assign(&Array::from(unit.coordinates(row)).mapv(|at| at as u32));
             let signal = values.index_axis(Axis(0), row);
             for reduction in [&state.total, &state.low, &state.high] {
@@ -202,11 +199,7 @@ impl Process for Tiles {
     type State = TilesState;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<TilesState> {
-        let edge = match self.edge.as_str() {
-            "nearest" => Edge::Nearest,
-            "reflect" => Edge::Reflect,
-            constant => Edge::Constant(constant.parse().map_err(Error::usage)?),
-        };
+        let edge: Edge = self.edge.parse()?;
         let blocks = self.block.as_ref().map_or_else(Blocks::stored, Blocks::of_shape);
         let blocks = self.halo.iter().fold(blocks, |blocks, widths| blocks.halo(widths, edge));
         let mut inputs = vec![plan.blocks(blocks)?];
@@ -272,7 +265,9 @@ impl Process for Squares {
         unit: &mut Unit<'_>,
     ) -> Result<()> {
         let mut squares = unit.output(squares)?;
-        enter(unit)?.into_iter().for_each(|row| squares[row] = (unit.index(row) as u64).pow(2));
+        enter(unit)?
+            .into_iter()
+            .for_each(|row| squares[row] = (unit.flat_index(row) as u64).pow(2));
         sum.iter().try_for_each(|sum| unit.add(sum, arr0(squares.sum())))?;
         leave(unit)
     }

@@ -9,6 +9,9 @@ use super::DType;
 
 /// A type that inputs can be read as and results stored in: `bool`, the integers, the floats
 /// (with `f16`), and [`Complex`] of the floats and signed integers.
+#[diagnostic::on_unimplemented(
+    message = "an array cannot hold `{Self}`; use `bool`, a sized integer such as `u64`, a float or `Complex`"
+)]
 pub trait Element: Sealed + Copy + Default + PartialEq + Debug + Send + Sync + 'static {
     /// This type's name at run time.
     const DTYPE: DType;
@@ -23,6 +26,7 @@ pub enum Value {
 }
 
 /// What the crate needs of an element. It cannot be named outside, so neither can it be implemented.
+#[doc(hidden)]
 pub trait Sealed: bytemuck::NoUninit {
     fn cast(bytes: &[u8]) -> &[Self];
     fn cast_mut(bytes: &mut [u8]) -> &mut [Self];

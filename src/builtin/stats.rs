@@ -215,10 +215,10 @@ impl<T: Sample> Columns<'_, T> {
 impl<T: Sample> Hooks for Moments<T> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let values = unit.get(&self.input);
-        let deviations = unit.contribution(&self.deviations)?.into_slice().expect("C order");
-        let squares = unit.contribution(&self.squares)?.into_slice().expect("C order");
-        let min = unit.contribution(&self.min)?.into_slice().expect("C order");
-        let max = unit.contribution(&self.max)?.into_slice().expect("C order");
+        let deviations = unit.contribution_slice(&self.deviations)?;
+        let squares = unit.contribution_slice(&self.squares)?;
+        let min = unit.contribution_slice(&self.min)?;
+        let max = unit.contribution_slice(&self.max)?;
         let references = self.reference.axis_chunks_iter(Axis(0), TILE);
         let tiles = values.axis_chunks_iter(Axis(1), TILE).zip(references);
         for (start, (rows, reference)) in (0..).step_by(TILE).zip(tiles) {

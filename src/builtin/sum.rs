@@ -121,9 +121,9 @@ fn declare<T: Element + Pod, S: Summable + Pod, P: Term>(plan: &mut Plan<'_>) ->
 
 impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let values = cast_slice(unit.get(&self.input).to_slice().expect("C order"));
-        let total = cast_slice_mut(unit.contribution(&self.total)?.into_slice().expect("C order"));
-        let map = cast_slice_mut(unit.output(&self.map)?.into_slice().expect("C order"));
+        let values = cast_slice(unit.get_slice(&self.input));
+        let total = cast_slice_mut(unit.contribution_slice(&self.total)?);
+        let map = cast_slice_mut(unit.output_slice(&self.map)?);
         let overflow = |name| Error::new(format!("the sum '{name}' does not fit in {}", S::DTYPE));
 
         let row_sums = &mut self.row_sums;

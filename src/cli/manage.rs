@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::{Global, exit, exit_status, log_line, print, print_json, summary};
+use super::{Global, exit, log_line, print, print_json, summary};
 use crate::engine::Merger;
 use crate::error::Result;
-use crate::output::{Compression, Merge, ShardStatus, State, Status, Verification};
+use crate::output::{Compression, JobState, Merge, ShardStatus, Status, Verification};
+
+const REASONS_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub(super) struct Target {
@@ -43,8 +45,8 @@ pub(super) fn status(target: &Target, global: Global) -> Result<u8> {
                 ),
             }
         });
-    let lines = [summary::headline(&status)].into_iter().chain(summary::files(&status));
-    let lines = lines.chain(status.failures.iter().map(summary::failure)).chain(shards);
+    let lines = [status.to_string()].into_iter().chain(summary::files(&status));
+    let lines = lines.chain(summary::failures(&status, REASONS_SHOWN)).chain(shards);
     print(lines.map(|line| line + "\n").collect::<String>()).map(|()| exit::SUCCESS)
 }
 
@@ -70,11 +72,11 @@ pub(super) fn merge(arguments: &MergeArgs, global: Global) -> Result<u8> {
         .into_iter()
         .fold(merger, Merger::compression)
         .run(&arguments.target.output)?;
-    log::info!("{}", summary::headline(&status));
+    log::info!("{status}");
     summary::files(&status).for_each(|line| log::info!("{line}"));
-    if status.state == State::Partial {
+    if status.state == JobState::Partial {
         log::warn!("the job is not finished. Run it again to finish and merge it");
     }
     global.json.then(|| print_json(&status)).transpose()?;
-    Ok(exit_status(status.state))
+    Ok(status.state.exit_status())
 }

@@ -4,10 +4,11 @@ use clap::{Args, Command};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::arguments::JobArgs;
+use super::arguments::{Imagined, JobArgs};
 use super::completions::installed_name;
 use super::{Program, exit, print};
 use crate::error::Result;
+use crate::output::JobState;
 
 type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
 
@@ -15,8 +16,8 @@ const EXIT_STATUSES: [(u8, &str); 5] = [
     (exit::SUCCESS, "Complete. status and plan exit so whenever they can report."),
     (exit::ERROR, "An error or a refusal. For verify, damage."),
     (exit::USAGE, "A usage error."),
-    (exit::FAILED_POSITIONS, "Complete and merged, with failed positions."),
-    (exit::RUN_AGAIN, "Stopped early. Run it again, without --overwrite."),
+    (JobState::CompleteWithFailures.exit_status(), "Complete and merged, with failed positions."),
+    (JobState::Partial.exit_status(), "Stopped early. Run it again, without --overwrite."),
 ];
 
 impl Program {
@@ -38,6 +39,9 @@ impl Program {
 
         page.control("SH", "OPTIONS OF RUN AND PLAN");
         page.bodies(JobArgs::augment_args(Command::new("run")), &[Man::render_options_section]);
+
+        page.control("SH", "OPTIONS OF PLAN");
+        page.bodies(Imagined::augment_args(Command::new("plan")), &[Man::render_options_section]);
 
         page.control("SH", "PROCESSES");
         for process in &self.processes {

@@ -21,17 +21,13 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use crate::cluster;
 use crate::engine::Job;
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::State;
 use crate::process::Process;
 
-/// The exit statuses.
+/// The exit statuses, besides those of a job's state.
 mod exit {
     pub(super) const SUCCESS: u8 = 0;
     pub(super) const ERROR: u8 = 1;
     pub(super) const USAGE: u8 = 2;
-    pub(super) const FAILED_POSITIONS: u8 = 3;
-    /// `EX_TEMPFAIL`
-    pub(super) const RUN_AGAIN: u8 = 75;
 }
 
 /// The whole `main` of a program with one process: all of shardwise's commands, with the
@@ -57,6 +53,7 @@ pub struct Program {
 
 struct Offered {
     name: &'static str,
+    signal_axes: &'static [isize],
     add_flags: fn(Command) -> Command,
     job: fn(&ArgMatches) -> Result<Job<'static>, clap::Error>,
 }
@@ -122,7 +119,12 @@ impl Program {
     /// Offers `P` under its name. Its doc comment is its help.
     pub fn process<P: Process + Args + 'static>(mut self) -> Self {
         let job = |matches: &ArgMatches| P::from_arg_matches(matches).map(Job::new);
-        self.processes.push(Offered { name: P::NAME, add_flags: P::augment_args, job });
+        self.processes.push(Offered {
+            name: P::NAME,
+            signal_axes: P::SIGNAL_AXES,
+            add_flags: P::augment_args,
+            job,
+        });
         self
     }
 
@@ -187,14 +189,6 @@ fn version() -> String {
 /// Whether this process is the one that reports for all that were launched with it.
 fn speaks() -> bool {
     cluster::launcher_rank().is_none_or(|rank| rank == 0)
-}
-
-fn exit_status(state: State) -> u8 {
-    match state {
-        State::Complete => exit::SUCCESS,
-        State::CompleteWithFailures => exit::FAILED_POSITIONS,
-        State::Partial => exit::RUN_AGAIN,
-    }
 }
 
 fn report_error(error: &Error) -> u8 {

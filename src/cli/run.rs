@@ -2,12 +2,11 @@
 
 use std::ffi::OsString;
 
+use clap::builder::Resettable;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::arguments::{Imagined, JobArgs};
-use super::{
-    Global, Offered, Program, exit, exit_status, print, print_json, report_error, speaks, summary,
-};
+use super::{Global, Offered, Program, exit, print, print_json, report_error, speaks, summary};
 use crate::cluster::{self, SignalTrap};
 use crate::engine::Job;
 use crate::error::{Error, Result};
@@ -16,12 +15,26 @@ use crate::error::{Error, Result};
 pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     let command = |name: &'static str, about: &'static str| {
         let subcommands = processes.iter().map(|process| {
-            let shared = JobArgs::augment_args(
-                Command::new(process.name).allow_negative_numbers(true).args_override_self(true),
-            );
+            let bare =
+                Command::new(process.name).allow_negative_numbers(true).args_override_self(true);
+            let own = (process.add_flags)(bare.next_help_heading("Process"));
+            let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
+            let shared = JobArgs::augment_args(own.next_help_heading(None));
             let shared = shared.mut_arg("job-output", |output| output.required(name == "run"));
             let shared = if name == "plan" { Imagined::augment_args(shared) } else { shared };
-            (process.add_flags)(shared.about(None).next_help_heading("Process"))
+            let axes =
+                process.signal_axes.iter().map(isize::to_string).collect::<Vec<_>>().join(",");
+            let with_default = |flag: Arg| {
+                let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+                flag.help(format!(
+                    "{help} [default: {}]",
+                    if axes.is_empty() { "none" } else { &axes }
+                ))
+            };
+            let shared = shared.mut_arg("job-signal-axes", with_default);
+            shared
+                .about(about.unwrap_or_default())
+                .long_about(long_about.map_or(Resettable::Reset, Resettable::Value))
         });
         let command =
             Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
@@ -64,7 +77,13 @@ pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
         if processes[..index].iter().any(|earlier| earlier.name == *name) {
             return Err(Error::new(format!("two processes are named '{name}'")));
         }
-        let theirs = spellings(&add_flags(Command::new("run")));
+        let flags = add_flags(Command::new("run"));
+        if let Some(field) = flags.get_positionals().next().map(Arg::get_id) {
+            return Err(Error::new(format!(
+                "the field `{field}` of the process '{name}' needs #[arg(long)], or #[arg(skip)]"
+            )));
+        }
+        let theirs = spellings(&flags);
         if let Some(flag) = theirs.iter().find(|flag| ours.contains(flag)) {
             return Err(Error::new(format!(
                 "the process '{name}' has a flag {flag}, which shardwise uses itself; rename it"
@@ -106,7 +125,32 @@ impl Program {
                 _ => {}
             }
         }
-        self.command().try_get_matches_from(arguments)
+        self.command().try_get_matches_from(self.with_negative_lists_joined(arguments))
+    }
+
+    /// clap takes `-1` for a number, but the value in `--centre -1,2` for flags.
+    fn with_negative_lists_joined(&self, arguments: Vec<OsString>) -> Vec<OsString> {
+        let is_negative_list = |word: &str| {
+            word.split_once([',', ':'])
+                .is_some_and(|(first, _)| first.starts_with('-') && first.parse::<f64>().is_ok())
+        };
+        let is_process_flag = |word: &OsString| {
+            let mut flags = self.processes.iter().map(|it| (it.add_flags)(Command::new("run")));
+            flags.any(|flags| spellings(&flags).iter().any(|flag| *word == **flag))
+        };
+        let mut joined: Vec<OsString> = Vec::new();
+        for word in arguments {
+            match joined.last_mut() {
+                Some(flag)
+                    if word.to_str().is_some_and(is_negative_list) && is_process_flag(flag) =>
+                {
+                    flag.push("=");
+                    flag.push(word);
+                }
+                _ => joined.push(word),
+            }
+        }
+        joined
     }
 
     /// This command, without the flag that would throw away what it has done.
@@ -142,7 +186,7 @@ pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
                 summary::of_run(&report, global, resume_command);
                 global.json.then(|| print_json(&report)).transpose()?;
             }
-            Ok(exit_status(report.status.state))
+            Ok(report.status.state.exit_status())
         });
         let status = shown.unwrap_or_else(|error| report_error(&error));
         if has_stragglers {
@@ -163,4 +207,64 @@ pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches, global: Global) -> Resul
         false => {}
     }
     Ok(exit::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::prelude::*;
+    use crate::{Program, builtin::Sum};
+
+    #[derive(clap::Args, serde::Serialize)]
+    struct Flags<A: clap::Args> {
+        #[command(flatten)]
+        #[serde(skip)]
+        _own: A,
+    }
+
+    impl<A: clap::Args + Sync> Process for Flags<A> {
+        const NAME: &'static str = "flags";
+        type State = ();
+
+        fn setup(&self, _: &mut Plan<'_>) -> Result<()> {
+            Ok(())
+        }
+
+        fn unit_computation(&self, (): &mut (), _: &mut Unit<'_>) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[derive(clap::Args)]
+    struct Positional {
+        _gain: f32,
+    }
+
+    #[derive(clap::Args)]
+    struct Height {
+        #[arg(short = 'h')]
+        _height: f32,
+    }
+
+    #[derive(clap::Args)]
+    struct Centre {
+        #[arg(long = "centre", id = "verbose", value_delimiter = ',')]
+        _centre: Vec<f32>,
+    }
+
+    #[test]
+    fn names_that_clap_would_confuse_are_refused() {
+        let refusal =
+            |program: Program| super::check_names(&program.processes).unwrap_err().to_string();
+        assert!(refusal(Program::new().process::<Sum>().process::<Sum>()).contains("named 'sum'"));
+        assert!(refusal(Program::new().process::<Flags<Positional>>()).contains("#[arg(long)]"));
+        assert!(refusal(Program::new().process::<Flags<Height>>()).contains("flag -h,"));
+    }
+
+    #[test]
+    fn a_list_may_start_with_a_negative_number() {
+        let words = ["mine", "plan", "-v", "--centre", "-1.5,2", "in.h5"].map(Into::into);
+        let mut matches = Program::new().process::<Flags<Centre>>().parse(words.into()).unwrap();
+        let (_, mut flags) = matches.remove_subcommand().unwrap().1.remove_subcommand().unwrap();
+        assert!(flags.remove_many::<f32>("verbose").unwrap().eq([-1.5, 2.0]));
+    }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::array::{DType, shape_text};
 use crate::error::Result;
 use crate::output::Compression;
-use crate::store::{Deletion, Merge, NewStore, Status, Store};
+use crate::store::{Deletion, Merger, NewStore, Status, Store};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum StoreCommand {
@@ -123,7 +123,7 @@ fn merge(args: MergeArgs) -> Result<Store> {
         (false, true) => Deletion::Afterwards,
         (false, false) => Deletion::Never,
     };
-    let mut merge = Merge::new(args.index).deletion(deletion).overwrite(args.overwrite);
+    let mut merge = Merger::new(args.index).deletion(deletion).overwrite(args.overwrite);
     if let Some(output) = args.output {
         merge = merge.output(output);
     }

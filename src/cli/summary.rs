@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use super::Global;
 use crate::array::shape_text;
 use crate::engine::Report;
-use crate::output::{Failure, State, Status};
+use crate::output::{Failure, JobState, Status};
 
 const REASONS_SHOWN: usize = 5;
 
@@ -14,35 +14,13 @@ fn count(number: usize) -> HumanCount {
     HumanCount(number as u64)
 }
 
-/// Such as `partial: 90 of 100 positions done, 2 failed, 8 pending`.
-pub(super) fn headline(status: &Status) -> String {
-    let state = match status.state {
-        State::Complete => "complete",
-        State::Partial => "partial",
-        State::CompleteWithFailures => "complete with failures",
-    };
-    let others =
-        [(status.failed, "failed"), (status.masked, "masked"), (status.pending, "pending")];
-    let others: String = others
-        .iter()
-        .filter(|&&(number, _)| number > 0)
-        .map(|(number, what)| format!(", {} {what}", count(*number)))
-        .collect();
-    format!(
-        "{} {state}: {} of {} positions done{others}",
-        status.process,
-        count(status.done),
-        count(status.positions)
-    )
-}
-
-pub(super) fn failure(failure: &Failure) -> String {
-    format!(
-        "{} failed, the first at {}: {}",
-        count(failure.positions),
-        shape_text(&failure.first),
-        failure.reason
-    )
+/// A line for each of the first `most` reasons, and one for the rest.
+pub(super) fn failures(status: &Status, most: usize) -> impl Iterator<Item = String> {
+    let lines = status.failures.iter().take(most).map(|Failure { reason, positions, first }| {
+        format!("{} failed, the first at {}: {reason}", count(*positions), shape_text(first))
+    });
+    let more = status.failures.len().saturating_sub(most);
+    lines.chain((more > 0).then(|| format!("and {more} more reason(s), which --json lists")))
 }
 
 pub(super) fn files(status: &Status) -> impl Iterator<Item = String> {
@@ -83,21 +61,24 @@ pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
     };
     log::info!(
         "{}. Computed {} in {:.2} s{ranks}{reused}",
-        headline(status),
+        status,
         count(report.computed),
         report.seconds
     );
-    status.failures.iter().take(REASONS_SHOWN).for_each(|reason| log::warn!("{}", failure(reason)));
+    failures(status, REASONS_SHOWN).for_each(|line| log::warn!("{line}"));
     files(status).for_each(|line| log::info!("{line}"));
     match status.state {
-        State::Partial => {
+        JobState::Partial => {
             let cause =
                 report.stopped_by.as_ref().map_or(String::new(), |cause| format!(" by {cause}"));
             log::warn!("stopped{cause}. To resume, on any number of ranks: {resume_command}");
         }
-        State::CompleteWithFailures => {
+        JobState::CompleteWithFailures => {
             log::info!("--retry-failed computes the failed positions again")
         }
-        State::Complete => {}
+        JobState::Complete if report.computed == 0 && report.reused > 0 => {
+            log::info!("nothing was computed. If the process's code has changed, pass --overwrite")
+        }
+        JobState::Complete => {}
     }
 }

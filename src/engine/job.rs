@@ -16,8 +16,11 @@ use crate::source::ArrayPath;
 /// Under `mpirun` or `srun`, every rank builds the same job and runs it. With no launcher it is
 /// one rank on all cores, and MPI is never started. Notes and warnings go to the `log` crate.
 ///
+/// MPI ties a job to one thread, so build it on the thread that runs it, and stop it from others
+/// with a [`Cancel`].
+///
 /// ```no_run
-/// use shardwise::{Job, State, builtin::Sum};
+/// use shardwise::{Job, JobState, builtin::Sum};
 ///
 /// let report = Job::new(Sum::default())
 ///     .input("scan.h5::/entry/data/data")
@@ -25,7 +28,7 @@ use crate::source::ArrayPath;
 ///     .output("sum.h5")
 ///     .max_memory(4 << 30)
 ///     .run()?;
-/// assert_eq!(report.status.state, State::Complete);
+/// assert_eq!(report.status.state, JobState::Complete);
 /// # Ok::<(), shardwise::Error>(())
 /// ```
 #[must_use]

@@ -17,7 +17,8 @@ use crate::output::claim::{Claim, Found, find, remove_drafts};
 use crate::output::delete::{delete_shards, retire_damaged};
 use crate::output::merge::{Merged, join_accumulators, merge_complete, publish_reduced};
 use crate::output::{
-    Crew, Manifest, MergedFile, OutputPaths, Record, ResultLayout, ShardName, State, Status, Survey,
+    Crew, JobState, Manifest, MergedFile, OutputPaths, Record, ResultLayout, ShardName, Status,
+    Survey,
 };
 use crate::schedule::{input_files, mask_entry, slices};
 
@@ -52,6 +53,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         ranks.iter_mut().zip(preflight.shares).for_each(|(report, share)| report.host = share.host);
         ranks.iter_mut().take(1).for_each(|own| own.peak_memory_bytes = peak_resident_bytes());
         Ok(Report {
+            rank: 0,
             computed: ranks.iter().map(|rank| rank.computed).sum(),
             reused,
             chunks_decoded: ranks.iter().map(|rank| rank.chunks_decoded).sum(),
@@ -60,7 +62,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                 .messenger
                 .stop
                 .reason()
-                .filter(|_| status.state == State::Partial)
+                .filter(|_| status.state == JobState::Partial)
                 .map(str::to_owned),
             status,
             ranks,
@@ -94,13 +96,13 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                 survey = Survey::take(paths, &manifest, false)?;
                 // A stopped retry leaves old failures, which would pass for a finished job.
                 if self.rank.messenger.stop.is_set() {
-                    return Ok(Status { state: State::Partial, ..Status::of_survey(&survey) });
+                    return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
                 }
             }
             match self.merge(&survey, is_earlier)? {
                 Merged::Done => return self.conclude(&survey),
                 Merged::Stopped => {
-                    return Ok(Status { state: State::Partial, ..Status::of_survey(&survey) });
+                    return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
                 }
                 Merged::Damaged(damage) => {
                     for (shard, units) in &damage.units {
@@ -278,10 +280,10 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let mut status = Status::of_survey(survey);
         status.shards.retain(|shard| shard.error.is_none());
         match status.state {
-            State::Complete if self.rank.options.delete_shards => {
+            JobState::Complete if self.rank.options.delete_shards => {
                 self.delete(status, &survey.manifest.layout)
             }
-            State::CompleteWithFailures if self.rank.options.delete_shards => {
+            JobState::CompleteWithFailures if self.rank.options.delete_shards => {
                 log::warn!("the shards are kept, since positions failed");
                 Ok(status)
             }
@@ -303,7 +305,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let (paths, crew) = (&self.paths, self.crew(layout));
         Ok(match self.rank.messenger.meanwhile(|| delete_shards(paths, crew))? {
             true => Status { shards: Vec::new(), virtual_file: None, ..status },
-            false => Status { state: State::Partial, ..status },
+            false => Status { state: JobState::Partial, ..status },
         })
     }
 }

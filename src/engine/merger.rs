@@ -10,7 +10,7 @@ use crate::output::merge::{
     Merged, merge_complete, publish_monolithic, publish_reduced, publish_virtual,
 };
 use crate::output::{
-    Compression, Crew, Merge, MergedFile, OutputPaths, Record, ResultLayout, State, Status,
+    Compression, Crew, JobState, Merge, MergedFile, OutputPaths, Record, ResultLayout, Status,
     StoredJob, Survey, check_units,
 };
 
@@ -82,7 +82,7 @@ impl Merger {
                 claim.tidy(&paths, &manifest)?;
                 let crew = crew(&manifest.layout);
                 let status = self.merge_shards(&Survey::take(&paths, &manifest, false)?, crew)?;
-                let deletes = self.delete_shards && status.state == State::Complete;
+                let deletes = self.delete_shards && status.state == JobState::Complete;
                 (status, crew, deletes)
             }
             (StoredJob::Monolithic(record), _) => {
@@ -97,7 +97,7 @@ impl Merger {
         Ok(match deletes.then(|| delete_shards(&paths, crew)).transpose()? {
             None => status,
             Some(true) => Status { shards: Vec::new(), virtual_file: None, ..status },
-            Some(false) => Status { state: State::Partial, ..status },
+            Some(false) => Status { state: JobState::Partial, ..status },
         })
     }
 
@@ -136,7 +136,7 @@ impl Merger {
         };
         match merged {
             Merged::Done => Ok(Status::of_survey(survey)),
-            Merged::Stopped => Ok(Status { state: State::Partial, ..Status::of_survey(survey) }),
+            Merged::Stopped => Ok(Status { state: JobState::Partial, ..Status::of_survey(survey) }),
             Merged::Damaged(damage) => {
                 let name = damage
                     .units

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::messenger::{Assignment, Message, Messenger, Offer, Verdict};
 use super::options::Options;
 use super::stint::{Shift, Slice, Stint};
-use super::{Prepared, RankReport};
+use super::{Prepared, RankReport, Report};
 use crate::cluster::peak_resident_bytes;
 use crate::error::{Error, Result};
 use crate::output::{OutputPaths, ShardName};
@@ -42,7 +42,12 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
                 }
                 (Message::End(verdict), _) => {
                     world.send(0, &Message::Bye);
-                    return verdict;
+                    return verdict.map(|verdict| match verdict {
+                        Verdict::Ran(report) => {
+                            Verdict::Ran(Box::new(Report { rank: world.rank(), ..*report }))
+                        }
+                        planned => planned,
+                    });
                 }
                 _ => unreachable!("no work starts unless every rank is prepared"),
             }

@@ -14,6 +14,9 @@ pub struct Report {
     /// The job as it stands now.
     #[serde(flatten)]
     pub status: Status,
+    /// The rank that got this report. Let rank 0 print for all.
+    #[serde(skip)]
+    pub rank: usize,
     /// The positions that this run computed and committed, failed ones too.
     pub computed: usize,
     /// The positions that earlier runs had computed.

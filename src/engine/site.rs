@@ -72,6 +72,10 @@ impl Site {
         }
     }
 
+    pub(super) fn is_partly_masked_block(&self) -> bool {
+        self.block.is_some() && self.mask.as_ref().is_some_and(|mask| mask.contains(&false))
+    }
+
     pub(super) fn block_mask(&self, job: &Prepared<'_>) -> Option<ArrayViewD<'_, bool>> {
         let mut shape = self.block.as_ref()?.shape.clone();
         job.declared.main()?.signal_axes.iter().for_each(|&axis| shape[axis] = 1);

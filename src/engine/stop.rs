@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::cluster::SignalTrap;
 
 /// Stops a running [`Job`](super::Job) from another thread. The job commits what is finished and
-/// returns with [`State::Partial`](crate::State::Partial). Cancelling one rank stops them all.
+/// returns with [`JobState::Partial`](crate::JobState::Partial). Cancelling one rank stops them all.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 

@@ -6,7 +6,7 @@ use super::{Batch, Prepared};
 use crate::array::{Buffer, fill_with, permute};
 use crate::error::{Error, Result};
 use crate::output::{Failure, ResultLayout, add_failure, position_status};
-use crate::process::{Kernel, OutputForm, Touched, Unit};
+use crate::process::{Declaration, Kernel, OutputForm, Touched, Unit};
 
 /// A computed unit.
 pub(crate) struct Computed<'w> {
@@ -77,7 +77,9 @@ impl<'a, 'p> Workbench<'a, 'p> {
             match self.call_hook(kernel.as_mut(), batch, &site) {
                 Ok(touched) => {
                     self.kernel = Some(kernel);
-                    added = touched.contributions;
+                    if touched.failures.len() < site.rows {
+                        added = touched.contributions;
+                    }
                     for (row, reason) in touched.failures {
                         self.status[site.place_of(row)] = position_status::FAILED;
                         add_failure(
@@ -144,13 +146,10 @@ impl<'a, 'p> Workbench<'a, 'p> {
         );
         kernel.compute(&mut unit)?;
         let touched = unit.into_touched();
-        match touched.outputs.iter().position(|&written| !written) {
-            Some(index) if touched.failures.len() < site.rows => Err(Error::new(format!(
-                "the hook did not write the output '{}'",
-                job.declared.outputs[index].name
-            ))),
-            _ => Ok(touched),
+        if touched.failures.len() < site.rows {
+            check_results(&job.declared, site, &touched)?;
         }
+        Ok(touched)
     }
 
     /// Puts each row at its position, the fill where nothing was computed, and the axes in order.
@@ -194,5 +193,23 @@ impl<'a, 'p> Workbench<'a, 'p> {
 impl Drop for Workbench<'_, '_> {
     fn drop(&mut self) {
         self.kernel.take().into_iter().for_each(|kernel| self.job.return_kernel(kernel));
+    }
+}
+
+/// Refuses results that the hook left unwritten, or made with no regard to the mask.
+fn check_results(declared: &Declaration, site: &Site, touched: &Touched) -> Result<()> {
+    if let Some(index) = touched.outputs.iter().position(|&written| !written) {
+        let name = &declared.outputs[index].name;
+        return Err(Error::new(format!("the hook did not write the output '{name}'")));
+    }
+    let items = declared.outputs.iter().filter(|it| matches!(it.form, OutputForm::Item(_)));
+    let added = declared.reductions.iter().zip(&touched.contributions).filter(|(_, added)| **added);
+    let mut unmasked = items.map(|it| &it.name).chain(added.map(|(it, _)| &it.name));
+    match unmasked.next().filter(|_| !touched.mask && site.is_partly_masked_block()) {
+        Some(name) => Err(Error::new(format!(
+            "--mask excludes a part of this block, and '{name}' would count it, since the hook \
+             does not read Unit::mask"
+        ))),
+        None => Ok(()),
     }
 }

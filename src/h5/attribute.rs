@@ -40,7 +40,7 @@ pub(super) fn unicode(text: impl AsRef<str>) -> VarLenUnicode {
 /// Reads what [`write_text_attribute`] wrote.
 pub(crate) fn read_text_attribute(object: &Location, name: &str) -> Result<String> {
     let text = object.attr(name).and_then(|attribute| attribute.read_scalar::<VarLenUnicode>());
-    let text = text.plain().context(|| format!("attribute '{name}'"))?;
+    let text = text.plain().with_context(|| format!("attribute '{name}'"))?;
     Ok(String::from_utf8_lossy(text.as_bytes()).into_owned())
 }
 
@@ -52,6 +52,8 @@ pub(crate) fn write_tag(object: &Location, name: &str, tag: &str) -> Result<()> 
 
 pub(crate) fn read_tag(object: &Location, name: &str) -> Result<String> {
     let tag = object.attr(name).and_then(|attribute| attribute.read_scalar::<FixedAscii<32>>());
-    Ok(String::from_utf8_lossy(tag.plain().context(|| format!("attribute '{name}'"))?.as_bytes())
-        .into_owned())
+    Ok(String::from_utf8_lossy(
+        tag.plain().with_context(|| format!("attribute '{name}'"))?.as_bytes(),
+    )
+    .into_owned())
 }

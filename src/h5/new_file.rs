@@ -107,7 +107,7 @@ impl NewFile {
                 h5check(id).and_then(|id| hdf5::from_id::<Dataset>(id)).plain()
             }
         });
-        let dataset = dataset.context(|| format!("dataset {path}"))?;
+        let dataset = dataset.with_context(|| format!("dataset {path}"))?;
         self.datasets.push(dataset.clone());
         Ok(dataset)
     }
@@ -135,7 +135,7 @@ impl NewFile {
         // The library insists on filling a dataset of strings, which `Preallocated` forbids.
         let builder = self.root().new_dataset::<VarLenUnicode>().obj_track_times(false);
         let dataset =
-            builder.shape(shape).create(path).plain().context(|| format!("dataset {path}"))?;
+            builder.shape(shape).create(path).plain().with_context(|| format!("dataset {path}"))?;
         self.datasets.push(dataset.clone());
         if !texts.is_empty() {
             dataset.write_raw(&texts.iter().map(unicode).collect::<Vec<_>>()).plain()?;

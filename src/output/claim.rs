@@ -134,6 +134,10 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted) -> Re
     {
         differences = vec![process.clone()];
     }
+    // What follows from other parameters would only hide them.
+    if differences.iter().any(|difference| difference.starts_with("parameter '")) {
+        differences.retain(|difference| !difference.starts_with("the list of results"));
+    }
     if differences.is_empty() {
         return Ok(());
     }
@@ -178,7 +182,7 @@ impl Claim {
         for _ in 0..10 {
             match fs::create_dir(&paths.folder) {
                 Err(error) if error.kind() == IoKind::AlreadyExists => {}
-                created => created.context(|| cannot_write(&paths.folder))?,
+                created => created.with_context(|| cannot_write(&paths.folder))?,
             }
             let file =
                 match File::options().write(true).create(true).truncate(false).open(paths.lock()) {
@@ -191,7 +195,7 @@ impl Claim {
                     {
                         return Ok(Self { lock: None });
                     }
-                    opened => opened.context(|| cannot_write(&paths.lock()))?,
+                    opened => opened.with_context(|| cannot_write(&paths.lock()))?,
                 };
             match file.try_lock() {
                 // The holder before us may have deleted the file.
@@ -260,7 +264,7 @@ fn sync_shard(path: &std::path::Path) -> Result<()> {
         Err(error) if matches!(error.kind(), IoKind::InvalidInput | IoKind::ReadOnlyFilesystem) => {
             Ok(())
         }
-        synced => synced.context(|| cannot_write(path)),
+        synced => synced.with_context(|| cannot_write(path)),
     }
 }
 

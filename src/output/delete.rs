@@ -68,7 +68,7 @@ pub(crate) fn remove_folder(paths: &OutputPaths) -> Result<()> {
         {
             Ok(())
         }
-        removed => removed.context(|| format!("cannot delete {}", paths.folder.display())),
+        removed => removed.with_context(|| format!("cannot delete {}", paths.folder.display())),
     }?;
     sync_folder(folder_of(&paths.monolithic))
 }

@@ -15,7 +15,7 @@ pub struct Failure {
     pub reason: String,
     /// How many positions failed so.
     pub positions: usize,
-    /// The index of one of them.
+    /// The coordinates of the first that was seen.
     pub first: Vec<usize>,
 }
 

@@ -90,8 +90,8 @@ impl Manifest {
         let path = paths.manifest();
         match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            bytes => checked_json::decode(&bytes.context(|| path.display())?)
-                .context(|| path.display())
+            bytes => checked_json::decode(&bytes.with_context(|| path.display())?)
+                .with_context(|| path.display())
                 .map(Some),
         }
     }

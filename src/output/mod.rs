@@ -21,7 +21,6 @@ mod survey;
 mod unit_reader;
 mod verify;
 
-pub(crate) use checked_json::refuse_newer_format;
 pub use compression::Compression;
 pub(crate) use crew::Crew;
 pub(crate) use damage::{Damage, MergedFile};
@@ -33,7 +32,7 @@ pub use merge::Merge;
 pub(crate) use merge::Record;
 pub(crate) use paths::{OutputPaths, ShardName};
 pub(crate) use status::StoredJob;
-pub use status::{ShardStatus, State, Status};
+pub use status::{JobState, ShardStatus, Status};
 pub(crate) use survey::{Counts, Survey};
 pub(crate) use unit_reader::{UnitReader, check_units};
 pub use verify::Verification;

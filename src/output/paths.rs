@@ -89,7 +89,7 @@ impl OutputPaths {
 pub(crate) fn metadata_if_present(path: &Path) -> Result<Option<Metadata>> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        found => found.map(Some).context(|| path.display()),
+        found => found.map(Some).with_context(|| path.display()),
     }
 }
 

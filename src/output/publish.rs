@@ -29,7 +29,7 @@ impl Draft {
             // As any new file, under the umask, and with errors that keep the system's words.
             .make_in(folder_of(target), |path| File::create_new(path));
         Ok(Self {
-            temporary: temporary.context(|| cannot_write(target))?,
+            temporary: temporary.with_context(|| cannot_write(target))?,
             target: target.to_owned(),
         })
     }
@@ -49,7 +49,7 @@ impl Draft {
             let value = write(&mut file)?;
             file.close().map(|()| value)
         });
-        written.context(|| cannot_write(&self.target))
+        written.with_context(|| cannot_write(&self.target))
     }
 
     /// Syncs the file, renames it over the target and syncs the folder. Returns it, still open.
@@ -57,25 +57,25 @@ impl Draft {
         let Self { temporary, target } = self;
         let published =
             temporary.as_file().sync_all().and_then(|()| Ok(temporary.persist(&target)?));
-        let file = published.context(|| cannot_write(&target))?;
+        let file = published.with_context(|| cannot_write(&target))?;
         sync_folder(folder_of(&target)).map(|()| file)
     }
 
     /// As [`Draft::publish`], but leaves an existing target alone and returns `false`.
     pub(crate) fn publish_if_absent(self) -> Result<bool> {
         let Self { temporary, target } = self;
-        temporary.as_file().sync_all().context(|| cannot_write(&target))?;
+        temporary.as_file().sync_all().with_context(|| cannot_write(&target))?;
         match temporary.persist_noclobber(&target).map_err(io::Error::from) {
             Ok(_) => sync_folder(folder_of(&target)).map(|()| true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            Err(error) => Err(error).context(|| cannot_write(&target)),
+            Err(error) => Err(error).with_context(|| cannot_write(&target)),
         }
     }
 
     /// A draft that holds `bytes`.
     pub(crate) fn with_bytes(target: &Path, bytes: &[u8]) -> Result<Self> {
         let draft = Self::new(target)?;
-        draft.file().write_all(bytes).context(|| cannot_write(target))?;
+        draft.file().write_all(bytes).with_context(|| cannot_write(target))?;
         Ok(draft)
     }
 }
@@ -105,7 +105,7 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
             Ok(())
         }
-        result => result.context(|| format!("cannot sync the folder {}", folder.display())),
+        result => result.with_context(|| format!("cannot sync the folder {}", folder.display())),
     }
 }
 
@@ -122,7 +122,7 @@ pub(crate) fn start_write_back(file: &File, offset: u64, len: usize) {
 pub(crate) fn remove_if_present(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.context(|| format!("cannot delete {}", path.display())),
+        result => result.with_context(|| format!("cannot delete {}", path.display())),
     }
 }
 
@@ -162,6 +162,6 @@ pub(crate) fn file_names(folder: &Path) -> Result<Vec<String>> {
     };
     match list() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        result => result.context(|| format!("cannot list {}", folder.display())),
+        result => result.with_context(|| format!("cannot list {}", folder.display())),
     }
 }

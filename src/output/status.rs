@@ -1,7 +1,9 @@
 //! How far a job has got, from its files alone.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
+use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use super::merge::virtual_is_current;
@@ -13,7 +15,7 @@ use crate::error::{Context, Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum State {
+pub enum JobState {
     /// Every position is done or masked.
     Complete,
     /// Work remains. Running the job again resumes it.
@@ -22,12 +24,33 @@ pub enum State {
     CompleteWithFailures,
 }
 
+impl JobState {
+    /// The command line's exit status for a job in this state: 0, 3, or 75 for "run it again".
+    pub const fn exit_status(self) -> u8 {
+        match self {
+            Self::Complete => 0,
+            Self::CompleteWithFailures => 3,
+            Self::Partial => 75,
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Complete => "complete",
+            Self::Partial => "partial",
+            Self::CompleteWithFailures => "complete with failures",
+        })
+    }
+}
+
 /// How far a job has got. Only committed work counts, and a block counts as one position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether it is finished.
-    pub state: State,
+    pub state: JobState,
     /// The process's name.
     pub process: String,
     /// All positions: the sum of the next four.
@@ -68,6 +91,23 @@ pub struct ShardStatus {
     pub error: Option<String>,
 }
 
+/// Such as `sum partial: 90 of 100 positions done, 2 failed, 8 pending`.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = |number| HumanCount(number as u64);
+        let (done, positions) = (count(self.done), count(self.positions));
+        write!(f, "{} {}: {done} of {positions} positions done", self.process, self.state)?;
+        let others = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")];
+        for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
+            write!(f, ", {} {what}", count(number))?;
+        }
+        if self.state == JobState::Partial && self.pending == 0 {
+            f.write_str("; a run has yet to finish and merge it")?;
+        }
+        Ok(())
+    }
+}
+
 /// A job as its files describe it.
 pub(crate) enum StoredJob {
     Sharded(Box<Manifest>),
@@ -84,7 +124,7 @@ impl StoredJob {
             _ if has_monolithic => Record::read(&paths.monolithic)
                 .map(Box::new)
                 .map(Self::Monolithic)
-                .context(|| paths.monolithic.display()),
+                .with_context(|| paths.monolithic.display()),
             _ => {
                 let (output, manifest) = (paths.monolithic.display(), paths.manifest());
                 Err(Error::input(format!(
@@ -112,9 +152,9 @@ impl Status {
         let (positions, masked) = (manifest.layout.positions(), counts.masked.max(manifest.masked));
         Self {
             state: match counts.failed {
-                _ if !is_finished => State::Partial,
-                0 => State::Complete,
-                _ => State::CompleteWithFailures,
+                _ if !is_finished => JobState::Partial,
+                0 => JobState::Complete,
+                _ => JobState::CompleteWithFailures,
             },
             process: manifest.provenance.process.clone(),
             positions,

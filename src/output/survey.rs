@@ -95,7 +95,7 @@ impl<'a> Survey<'a> {
         // A shard that may not be opened, or not now, is not thereby damaged.
         match std::fs::File::open(&path) {
             Err(error) if error.kind() == IoKind::NotFound => return Ok(()),
-            opened => drop(opened.context(|| format!("cannot read {}", path.display()))?),
+            opened => drop(opened.with_context(|| format!("cannot read {}", path.display()))?),
         }
         match ShardReader::open(&path, self.manifest).and_then(|reader| reader.contents()) {
             Ok(mut contents) => {

@@ -160,7 +160,7 @@ impl<'a> Results<'a> {
         if let (Some(metadata), Some(file)) = (&self.metadata, &self.merged) {
             h5::open(file)
                 .and_then(|opened| labels::add(&mut subject, metadata, &opened))
-                .context(|| file.display())?;
+                .with_context(|| file.display())?;
         }
         Ok(subject)
     }
@@ -200,8 +200,12 @@ impl<'a> Results<'a> {
             let shard = &survey.shards[origin.shard].name;
             let cannot_read = || format!("cannot read {shard} (`verify` records damage)");
             let states =
-                reader.read(origin, layout.columns.len() - 1).context(cannot_read)?.to_vec();
-            visit_unit(&boxes(unit), reader.read(origin, index).context(cannot_read)?, &states)?;
+                reader.read(origin, layout.columns.len() - 1).with_context(cannot_read)?.to_vec();
+            visit_unit(
+                &boxes(unit),
+                reader.read(origin, index).with_context(cannot_read)?,
+                &states,
+            )?;
         }
         for boxes in survey.pending().iter().filter(|_| subject.is_status).map(boxes) {
             let states = vec![PENDING; boxes[1].len()];
@@ -214,7 +218,7 @@ impl<'a> Results<'a> {
         let file = self.merged.as_ref().expect("a subject is in the shards or in a merged file");
         let failure = format!("cannot read /{path} of {}", file.display());
         let dataset = h5::open(file).and_then(|file| file.dataset(path).plain());
-        let dataset = dataset.context(|| &failure)?;
+        let dataset = dataset.with_context(|| &failure)?;
         Ok(MergedDataset { dataset, dtype, failure, buffer: Buffer::default() })
     }
 }
@@ -229,7 +233,7 @@ struct MergedDataset {
 impl MergedDataset {
     fn read(&mut self, region: &Region) -> Result<&[u8]> {
         let bytes = self.buffer.reuse(region.len() * self.dtype.size());
-        h5::read_region(&self.dataset, self.dtype, region, bytes).context(|| &self.failure)?;
+        h5::read_region(&self.dataset, self.dtype, region, bytes).with_context(|| &self.failure)?;
         Ok(bytes)
     }
 }

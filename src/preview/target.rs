@@ -30,7 +30,7 @@ pub(super) fn check(file: &Path, job: &OutputPaths) -> Result<()> {
         Ok(found) if !found.is_file() => return refuse("it exists and is not a regular file"),
         found => found
             .and_then(|_| File::open(file)?.take(SIGNATURE.len() as u64).read_to_end(&mut start))
-            .context(|| cannot_write(file))?,
+            .with_context(|| cannot_write(file))?,
     };
     // An empty file, as mktemp makes, has nothing to lose.
     if start.is_empty() || start == SIGNATURE { Ok(()) } else { refuse("it exists and is no PNG") }

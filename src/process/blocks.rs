@@ -1,5 +1,9 @@
 //! Units that are N-d blocks of the array.
 
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
 /// How [`Plan::blocks`](super::Plan::blocks) cuts the array.
 ///
 /// ```
@@ -24,6 +28,8 @@ impl Blocks {
     }
 
     /// Widens the hook's view by `widths[axis]` elements on both sides of each axis.
+    ///
+    /// As with a NumPy slice, the edges of a `--select` are the array's edges.
     #[must_use]
     pub fn halo(mut self, widths: impl AsRef<[usize]>, edge: Edge) -> Self {
         self.halo = Some((widths.as_ref().to_vec(), edge));
@@ -32,6 +38,7 @@ impl Blocks {
 }
 
 /// What a halo holds beyond the array's edge. The names are those of `scipy.ndimage`.
+/// It parses from `nearest`, `reflect` or a number, so it can be a flag.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub enum Edge {
@@ -41,6 +48,19 @@ pub enum Edge {
     Reflect,
     /// `k k | a b c d | k k`
     Constant(f64),
+}
+
+impl FromStr for Edge {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match (text, text.parse()) {
+            ("nearest", _) => Ok(Self::Nearest),
+            ("reflect", _) => Ok(Self::Reflect),
+            (_, Ok(value)) => Ok(Self::Constant(value)),
+            _ => Err(Error::usage("expected nearest, reflect or a number")),
+        }
+    }
 }
 
 /// Where a block lies. With `--select`, all of it refers to the selected array.

@@ -1,6 +1,8 @@
 //! What a process says about its results: units, long names and axes.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use serde::Serialize;
 
@@ -34,13 +36,23 @@ impl Coordinate {
     }
 
     /// A number for each index of the axis.
-    pub fn values(self, values: impl IntoIterator<Item = f64>) -> Self {
-        Self { ticks: Some(Ticks::Values(values.into_iter().collect())), ..self }
+    pub fn values(self, values: impl IntoIterator<Item = impl Borrow<f64>>) -> Self {
+        let values = values.into_iter().map(|value| *value.borrow());
+        Self { ticks: Some(Ticks::Values(values.collect())), ..self }
     }
 
     /// A text for each index of the axis, in place of numbers.
-    pub fn labels(self, labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { ticks: Some(Ticks::Labels(labels.into_iter().map(Into::into).collect())), ..self }
+    pub fn labels(self, labels: impl IntoIterator<Item = impl Display>) -> Self {
+        Self {
+            ticks: Some(Ticks::Labels(labels.into_iter().map(|label| label.to_string()).collect())),
+            ..self
+        }
+    }
+}
+
+impl From<&str> for Coordinate {
+    fn from(name: &str) -> Self {
+        Self::new(name)
     }
 }
 
@@ -110,8 +122,8 @@ describable!(Output, Reduction, Summary);
 pub struct Description<'d> {
     pub(super) name: String,
     pub(super) shape: Vec<usize>,
-    /// The index in the selected input and the length of each signal axis.
-    pub(super) signal_axes: Vec<(usize, usize)>,
+    pub(super) input_shape: Vec<usize>,
+    pub(super) signal_axes: Vec<usize>,
     pub(super) described: &'d mut Described,
 }
 
@@ -135,7 +147,8 @@ impl Description<'_> {
     }
 
     /// Names an axis. Values or labels must be as many as the axis is long.
-    pub fn axis(self, axis: usize, coordinate: Coordinate) -> Result<Self> {
+    pub fn axis(self, axis: usize, coordinate: impl Into<Coordinate>) -> Result<Self> {
+        let coordinate = coordinate.into();
         let (len, name) = (self.len(axis)?, &coordinate.name);
         let (count, what) = match &coordinate.ticks {
             Some(Ticks::Values(values)) => (values.len(), "values"),
@@ -158,19 +171,35 @@ impl Description<'_> {
     /// Says that `axis` is the input's signal axis `signal_axis`, counted among the signal axes,
     /// and so has its name, units and values.
     pub fn axis_like_signal(self, axis: usize, signal_axis: usize) -> Result<Self> {
+        match self.signal_axes.get(signal_axis) {
+            Some(&input_axis) => self.axis_like_input(axis, input_axis),
+            None => {
+                Err(self
+                    .mismatch(axis, format!("there are {} signal axes", self.signal_axes.len())))
+            }
+        }
+    }
+
+    /// As [`Description::axis_like_signal`], for any axis of [`Input::shape`](super::Input::shape),
+    /// such as the baselines of a histogram for each baseline.
+    pub fn axis_like_input(self, axis: usize, input_axis: usize) -> Result<Self> {
         let len = self.len(axis)?;
-        let problem = match self.signal_axes.get(signal_axis) {
-            Some(&(input_axis, input_len)) if input_len == len => {
+        let problem = match self.input_shape.get(input_axis) {
+            Some(&input_len) if input_len == len => {
                 self.described.axes.insert(axis, DescribedAxis::Input(input_axis));
                 return Ok(self);
             }
-            Some((_, input_len)) => format!("its length is {len}, not {input_len}"),
-            None => format!("there are {} signal axes", self.signal_axes.len()),
+            Some(input_len) => format!("its length is {len}, not {input_len}"),
+            None => format!("the input has {} axes", self.input_shape.len()),
         };
-        Err(Error::input(format!(
-            "axis {axis} of '{}' cannot be signal axis {signal_axis}: {problem}",
+        Err(self.mismatch(axis, problem))
+    }
+
+    fn mismatch(&self, axis: usize, problem: String) -> Error {
+        Error::input(format!(
+            "axis {axis} of '{}' cannot be that of the input: {problem}",
             self.name
-        )))
+        ))
     }
 
     /// Says that the last axes are the input's signal axes.
@@ -182,7 +211,11 @@ impl Description<'_> {
 
     fn len(&self, axis: usize) -> Result<usize> {
         let (name, count) = (&self.name, self.shape.len());
-        let missing = || Error::new(format!("'{name}' has {count} axes, and so no axis {axis}"));
+        let missing = || {
+            Error::new(format!(
+                "'{name}' has {count} axes, and so no axis {axis}; position axes are not counted"
+            ))
+        };
         self.shape.get(axis).copied().ok_or_else(missing)
     }
 }

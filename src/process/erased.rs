@@ -47,9 +47,9 @@ impl<P: Process> Program for P {
 
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
         let mut plan = Plan::new(inputs);
-        let state = catch_panic(|| Process::setup(self, &mut plan)).context(|| P::NAME)?;
+        let state = catch_panic(|| Process::setup(self, &mut plan)).context(P::NAME)?;
         Ok((
-            plan.into_declaration().context(|| P::NAME)?,
+            plan.into_declaration().context(P::NAME)?,
             Box::new(WithState { process: self, state }),
         ))
     }
@@ -73,7 +73,7 @@ impl<P: Process> Kernel for WithState<'_, P> {
     ) -> Result<Vec<Buffer>> {
         let mut totals =
             Totals { reductions, summaries: vec![None; declared.summaries.len()], done };
-        catch_panic(|| self.process.finish(&mut self.state, &mut totals)).context(|| "finish")?;
+        catch_panic(|| self.process.finish(&mut self.state, &mut totals)).context("finish")?;
         let summaries = totals.summaries.into_iter().zip(&declared.summaries);
         summaries
             .map(|(bytes, spec)| {

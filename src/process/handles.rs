@@ -8,38 +8,6 @@ use num_complex::Complex64;
 use crate::array::{Element, shape_text};
 use crate::error::{Error, Result};
 
-/// An array that the hook reads, as elements `T` in a view with dimension `D`.
-#[derive(Clone, Debug)]
-pub struct Input<T, D = IxDyn> {
-    pub(super) index: usize,
-    pub(super) shape: Vec<usize>,
-    pub(super) position_shape: Vec<usize>,
-    pub(super) signal_shape: Vec<usize>,
-    pub(super) types: PhantomData<fn() -> (T, D)>,
-}
-
-impl<T, D> Input<T, D> {
-    /// The whole array's shape, after `--select`.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The lengths of the position axes.
-    pub fn position_shape(&self) -> &[usize] {
-        &self.position_shape
-    }
-
-    /// The shape of one measurement.
-    pub fn signal_shape(&self) -> &[usize] {
-        &self.signal_shape
-    }
-
-    /// The number of elements in one measurement.
-    pub fn signal_len(&self) -> usize {
-        self.signal_shape.iter().product()
-    }
-}
-
 /// A result that each unit writes its own part of.
 #[derive(Clone, Debug)]
 pub struct Output<T, D = IxDyn> {
@@ -98,10 +66,15 @@ pub(super) fn rows_dim<D: Dimension>(count: usize, item: &[usize]) -> Result<D> 
         _ => [&[count], item].concat(),
     };
     D::from_dimension(&IxDyn(&shape)).ok_or_else(|| {
-        let (item, wanted) = (shape_text(item), D::NDIM.unwrap_or_default().saturating_sub(1));
-        Error::input(format!(
-            "each position has shape {item}, but the process expects {wanted} axes there"
-        ))
+        let (shape, fitting) = (shape_text(item), item.len() + 1);
+        Error::input(match D::NDIM {
+            Some(axes @ 1..) => format!(
+                "each position has shape {shape}, but the process expects {} axes there (its \
+                 handle has Ix{axes}, where Ix{fitting} would fit)",
+                axes - 1
+            ),
+            _ => format!("a view has an axis of rows, so use Ix{fitting} and not Ix0"),
+        })
     })
 }
 

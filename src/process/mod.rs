@@ -5,32 +5,37 @@ mod declaration;
 mod description;
 mod erased;
 mod handles;
+mod input;
 mod panics;
 mod parameters;
 mod place;
 mod plan;
 mod totals;
 mod unit;
+mod values;
 
 pub use blocks::{Block, Blocks, Edge};
 pub(crate) use declaration::{Declaration, Domain, OutputForm};
 pub use description::{Coordinate, Describable, Description};
 pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
 pub(crate) use erased::{Kernel, Program};
-pub use handles::{Input, Output, Reduction, Summable, Summary};
+pub use handles::{Output, Reduction, Summable, Summary};
+pub use input::Input;
 pub(crate) use panics::catch_panic;
 pub(crate) use place::Place;
 pub use plan::Plan;
 pub use totals::Totals;
 pub(crate) use unit::Touched;
 pub use unit::Unit;
+pub use values::Values;
 
 use crate::error::Result;
 
 /// A computation to run on every unit of an array.
 ///
 /// The type's fields are the parameters. They are serialised into the job's fingerprint, so a
-/// rerun with other values is refused rather than mixed with the old results.
+/// rerun with other values is refused rather than mixed with the old results. So derive
+/// `serde::Serialize`, whatever else the compiler suggests where that is missing.
 ///
 /// ```
 /// use shardwise::prelude::*;
@@ -79,6 +84,7 @@ pub trait Process: serde::Serialize + Sync {
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()>;
 
     /// Derives the [summaries](Plan::summary) from the reductions, once all units are done.
+    /// It runs even if every position was masked or failed.
     fn finish(&self, _state: &mut Self::State, _totals: &mut Totals<'_>) -> Result<()> {
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! What the `finish` hook reads and writes.
 
-use ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, Dimension};
+use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use super::handles::check_shape;
-use super::{Reduction, Summary};
+use super::{Reduction, Summary, Values};
 use crate::array::{Buffer, Element, elements, elements_mut};
 use crate::error::Result;
 
@@ -33,8 +33,9 @@ impl<'t> Totals<'t> {
     pub fn put<T: Element, D: Dimension>(
         &mut self,
         summary: &Summary<T, D>,
-        values: ArrayBase<impl Data<Elem = T>, D>,
+        values: impl Values<T, D>,
     ) -> Result<()> {
+        let values = values.viewed();
         check_shape(&summary.name, values.shape(), summary.dim.slice())?;
         let bytes =
             self.summaries[summary.index].insert(Buffer::zeroed(values.len() * size_of::<T>()));

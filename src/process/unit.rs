@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndarray::{ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
+use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
-use super::{Block, Input, Output, Place, Reduction};
+use super::{Block, Input, Output, Place, Reduction, Values};
 use crate::array::{Element, elements, elements_mut};
 use crate::error::{Error, Result};
 
@@ -22,18 +23,20 @@ pub(crate) struct Touched {
     pub contributions: Vec<bool>,
     /// Reasons, by row.
     pub failures: BTreeMap<usize, String>,
+    pub mask: bool,
 }
 
 /// One unit of work: some positions, or one block.
 ///
 /// Views carry the unit's own lifetime, so a hook can hold several at once. All are in C order,
-/// so `as_slice` always succeeds.
+/// and each has a twin that gives the same elements as a slice.
 pub struct Unit<'u> {
     place: Place<'u>,
     inputs: Vec<&'u [u8]>,
     outputs: Vec<Slot<'u>>,
     contributions: Vec<Slot<'u>>,
     failures: BTreeMap<usize, String>,
+    mask_was_read: AtomicBool,
 }
 
 impl<'u> Unit<'u> {
@@ -56,11 +59,12 @@ impl<'u> Unit<'u> {
     }
 
     /// The number of a row's position among all positions, in C order; for a block, that of its
-    /// first element in the array. It suits seeding a random generator.
+    /// first element in the array. Both are counted after `--select`; see
+    /// [`Input::stored_position`]. It suits seeding a random generator.
     ///
     /// # Panics
     /// If there is no such row.
-    pub fn index(&self, row: usize) -> usize {
+    pub fn flat_index(&self, row: usize) -> usize {
         let (at, shape) = match self.place {
             Place::Positions { shape, .. } => (self.coordinates(row), shape),
             Place::Block { block, .. } => (block.offset.clone(), block.array_shape()),
@@ -78,7 +82,11 @@ impl<'u> Unit<'u> {
 
     /// For a block in a job with a mask: which of its elements are wanted, the halo aside. The
     /// signal axes have length 1, so that it broadcasts. Other hooks never see a masked position.
+    ///
+    /// The engine masks an [output like the input](super::Plan::output_like_input) itself. Any
+    /// other result of a partly masked block is an error unless the hook has called this.
     pub fn mask(&self) -> Option<ArrayViewD<'u, bool>> {
+        self.mask_was_read.store(true, Relaxed);
         match &self.place {
             Place::Block { mask, .. } => mask.clone(),
             Place::Positions { .. } => None,
@@ -88,21 +96,26 @@ impl<'u> Unit<'u> {
     /// This unit's part of an input.
     pub fn get<T: Element, D: Dimension>(&self, input: &Input<T, D>) -> ArrayView<'u, T, D> {
         let dim: Result<D> = match self.place {
-            Place::Positions { .. } => rows_dim(self.len(), &input.signal_shape),
+            Place::Positions { .. } => rows_dim(self.len(), input.signal_shape()),
             Place::Block { block, .. } => whole_dim(&block.shape_with_halo()),
         };
-        let values = elements(self.inputs[input.index]);
         dim.ok()
-            .and_then(|dim| ArrayView::from_shape(dim, values).ok())
+            .and_then(|dim| ArrayView::from_shape(dim, self.get_slice(input)).ok())
             .expect("a handle from this plan")
+    }
+
+    /// The elements of [`Unit::get`], in C order.
+    pub fn get_slice<T: Element, D>(&self, input: &Input<T, D>) -> &'u [T] {
+        elements(self.inputs[input.index])
     }
 
     /// Sets this unit's part of an output. The hook must write every output, this way or in place.
     pub fn put<T: Element, D: Dimension>(
         &mut self,
         output: &Output<T, D>,
-        values: ArrayBase<impl Data<Elem = T>, D>,
+        values: impl Values<T, D>,
     ) -> Result<()> {
+        let values = values.viewed();
         let dim = self.output_dim(output)?;
         check_shape(&output.name, values.shape(), dim.slice())?;
         let slot = &mut self.outputs[output.index];
@@ -116,7 +129,8 @@ impl<'u> Unit<'u> {
         Ok(())
     }
 
-    /// Lends this unit's part of an output, zeroed, to write in place. Each is lent once.
+    /// Lends this unit's part of an output to write in place. It holds zeros, or what was
+    /// [put](Unit::put) before. Each is lent once, and then takes no `put`.
     pub fn output<T: Element, D: Dimension>(
         &mut self,
         output: &Output<T, D>,
@@ -125,13 +139,22 @@ impl<'u> Unit<'u> {
         self.outputs[output.index].lend(&output.name, dim, |bytes| bytes.fill(0))
     }
 
+    /// The elements of [`Unit::output`], in C order.
+    pub fn output_slice<T: Element, D: Dimension>(
+        &mut self,
+        output: &Output<T, D>,
+    ) -> Result<&'u mut [T]> {
+        self.output(output).map(into_slice)
+    }
+
     /// Combines `values` into this unit's contribution to a reduction: adds them to a sum, or
     /// lets them compete for a minimum or maximum. Any number of times.
     pub fn add<T: Element, D: Dimension>(
         &mut self,
         reduction: &Reduction<T, D>,
-        values: ArrayBase<impl Data<Elem = T>, D>,
+        values: impl Values<T, D>,
     ) -> Result<()> {
+        let values = values.viewed();
         let (name, operation) = (&reduction.name, reduction.operation);
         check_shape(name, values.shape(), reduction.dim.slice())?;
         let slot = &mut self.contributions[reduction.index];
@@ -149,7 +172,8 @@ impl<'u> Unit<'u> {
     }
 
     /// Lends this unit's contribution to a reduction, to build in place. It starts at zero for a
-    /// sum, and at the value that all others beat for a minimum or maximum. Each is lent once.
+    /// sum, and at the value that all others beat for a minimum or maximum. Each is lent once,
+    /// with what was [added](Unit::add) before, and then takes no `add`.
     pub fn contribution<T: Element, D: Dimension>(
         &mut self,
         reduction: &Reduction<T, D>,
@@ -159,8 +183,17 @@ impl<'u> Unit<'u> {
         self.contributions[reduction.index].lend(&reduction.name, reduction.dim.clone(), start)
     }
 
+    /// The elements of [`Unit::contribution`], in C order.
+    pub fn contribution_slice<T: Element, D: Dimension>(
+        &mut self,
+        reduction: &Reduction<T, D>,
+    ) -> Result<&'u mut [T]> {
+        self.contribution(reduction).map(into_slice)
+    }
+
     /// Marks one row as failed. Its outputs read as NaN or 0, the job goes on, and it ends with
-    /// exit status 3. Leave such a row out of what the unit adds to reductions.
+    /// exit status 3. Leave such a row out of what the unit adds to reductions: that is dropped
+    /// only if every row fails. Equal reasons are counted together, so keep numbers out of them.
     ///
     /// # Panics
     /// If there is no such row.
@@ -178,13 +211,25 @@ impl<'u> Unit<'u> {
         let slot = |bytes| Slot { bytes: Some(bytes), touched: false };
         let (outputs, contributions) =
             (outputs.map(slot).collect(), contributions.map(slot).collect());
-        Self { place, inputs, outputs, contributions, failures: BTreeMap::new() }
+        Self {
+            place,
+            inputs,
+            outputs,
+            contributions,
+            failures: BTreeMap::new(),
+            mask_was_read: false.into(),
+        }
     }
 
     pub(crate) fn into_touched(self) -> Touched {
         let touched = |slots: &[Slot<'_>]| slots.iter().map(|slot| slot.touched).collect();
         let (outputs, contributions) = (touched(&self.outputs), touched(&self.contributions));
-        Touched { outputs, contributions, failures: self.failures }
+        Touched {
+            outputs,
+            contributions,
+            failures: self.failures,
+            mask: self.mask_was_read.into_inner(),
+        }
     }
 
     fn check_row(&self, row: usize) {
@@ -212,6 +257,10 @@ impl<'u> Slot<'u> {
         }
         Ok(ArrayViewMut::from_shape(dim, elements_mut(bytes))?)
     }
+}
+
+fn into_slice<T, D: Dimension>(view: ArrayViewMut<'_, T, D>) -> &mut [T] {
+    view.into_slice().expect("a lent view is in C order")
 }
 
 fn already_lent(name: &str) -> Error {

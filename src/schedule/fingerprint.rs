@@ -81,7 +81,7 @@ pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
     for (index, input) in declared.inputs.iter().enumerate() {
         let (mut named, mut hasher, mut count) = (Vec::new(), Xxh3::new(), 0);
         input.selection.source.for_each_file(&mut |name, path| {
-            let found = path.metadata().context(|| path.display())?;
+            let found = path.metadata().with_context(|| path.display())?;
             let stamp = format!(
                 "{} bytes modified {}",
                 found.len(),

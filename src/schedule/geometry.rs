@@ -4,12 +4,15 @@ use crate::array::{AxisCuts, DType, Grid, shape_text};
 use crate::error::{Error, Result};
 use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
+use crate::reduce::ReductionSpec;
 use crate::source::Selection;
 
 /// Small enough to stay in cache, large enough that a unit's bookkeeping costs nothing.
 const UNIT_BYTES: usize = 1 << 20;
 /// A small input is cut finer, so that it still spreads over many ranks.
 const MIN_UNITS: usize = 256;
+/// Every unit adds to all of a reduction, so one far larger than a position asks for fewer units.
+const MIN_UNITS_OF_LARGE_SUMS: usize = 16;
 /// Units read together where each one alone would be thousands of short runs of a file.
 const UNITS_PER_SCATTERED_READ: usize = 32;
 /// Rank 0 keeps a few hundred bytes for each unit.
@@ -101,7 +104,11 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
     // The status byte is left out, or a round size would round down to half.
     let bytes = read.sum::<usize>().max(written.sum::<usize>() - 1).max(1);
     let positions: usize = position_shape.iter().product();
-    1 << (UNIT_BYTES / bytes).min(positions / MIN_UNITS).max(1).ilog2()
+    let contributed: usize = declared.reductions.iter().map(ReductionSpec::bytes).sum();
+    // Without an input, a position's bytes say nothing of its cost.
+    let worth_adding = if declared.inputs.is_empty() { 0 } else { contributed / (8 * bytes) };
+    let small = (positions / MIN_UNITS).max(worth_adding.min(positions / MIN_UNITS_OF_LARGE_SUMS));
+    1 << (UNIT_BYTES / bytes).min(small).max(1).ilog2()
 }
 
 /// One axis of the grid to be.

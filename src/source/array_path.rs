@@ -67,6 +67,30 @@ impl From<&Path> for ArrayPath {
     }
 }
 
+impl From<&String> for ArrayPath {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<PathBuf> for ArrayPath {
+    fn from(file: PathBuf) -> Self {
+        Self { file, dataset: None }
+    }
+}
+
+impl From<&PathBuf> for ArrayPath {
+    fn from(file: &PathBuf) -> Self {
+        file.clone().into()
+    }
+}
+
+impl From<&ArrayPath> for ArrayPath {
+    fn from(path: &ArrayPath) -> Self {
+        path.clone()
+    }
+}
+
 impl FromStr for ArrayPath {
     type Err = Infallible;
 
@@ -79,6 +103,13 @@ impl fmt::Display for ArrayPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.file.display())?;
         self.dataset.iter().try_for_each(|dataset| write!(f, "::{dataset}"))
+    }
+}
+
+/// From the text that the command line takes, as in a file of settings.
+impl<'de> serde::Deserialize<'de> for ArrayPath {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from)
     }
 }
 

@@ -118,7 +118,7 @@ impl Chunked {
         if loaded == Ok(true) {
             self.shared.count_decoded();
         }
-        loaded.context(|| format!("the chunk at {}", self.region(cell)))
+        loaded.with_context(|| format!("the chunk at {}", self.region(cell)))
     }
 
     fn walk(&self, part: &Part, strides: &[usize]) -> Walk {

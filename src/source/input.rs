@@ -80,7 +80,9 @@ impl Source for Input {
         let inside = spans.iter().zip(shape).all(|(span, &len)| span.last() < len);
         assert!(inside && spans.len() == shape.len(), "{spans:?} lie outside {shape:?}");
         let window = Window { bytes: target, strides: &c_strides(&lens, size) };
-        self.reader.read(spans, window, threads).context(|| format!("reading {}", self.info.path))
+        self.reader
+            .read(spans, window, threads)
+            .with_context(|| format!("reading {}", self.info.path))
     }
 
     fn prefetch(&self, spans: &[Span]) {

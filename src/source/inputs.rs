@@ -21,6 +21,8 @@ const MASK_PIECE_BYTES: usize = 2 << 20;
 
 pub(crate) type Opener = Box<dyn Fn(&ArrayPath) -> Result<Arc<dyn Source>> + Send + Sync>;
 
+type StringReader = Box<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
+
 /// What the user asked to read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct InputOptions {
@@ -47,6 +49,7 @@ pub(crate) struct Inputs {
     aligned: Mutex<Vec<(ArrayPath, Selection)>>,
     sides: Mutex<Vec<Arc<Side>>>,
     strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
+    pub read_strings: StringReader,
 }
 
 impl Inputs {
@@ -64,9 +67,9 @@ impl Inputs {
             // A scalar has no last axis for the default to name.
             let default = if info.shape.is_empty() { &[] } else { default_signal_axes };
             let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
-            let is_signal = signal_flags(signal_axes, info.shape.len()).context(described)?;
+            let is_signal = signal_flags(signal_axes, info.shape.len()).with_context(described)?;
             let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
-            let selection = Selection::new(source, slices.context(described)?, is_signal);
+            let selection = Selection::new(source, slices.with_context(described)?, is_signal);
             mask = options
                 .mask
                 .as_ref()
@@ -88,6 +91,7 @@ impl Inputs {
             aligned: Mutex::default(),
             sides: Mutex::default(),
             strings: Mutex::default(),
+            read_strings: Box::new(texts::read),
         })
     }
 
@@ -117,7 +121,7 @@ impl Inputs {
             return Ok(values.clone());
         }
         let source = (self.open)(path)?;
-        let values = self.read_whole::<T>(&source).context(|| format!("side input {path}"))?;
+        let values = self.read_whole::<T>(&source).with_context(|| format!("side input {path}"))?;
         let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order")));
         sides.push(Arc::new(Side {
             asked: path.clone(),
@@ -137,7 +141,7 @@ impl Inputs {
         if let Some((_, list)) = lists.iter().find(|(known, _)| known == path) {
             return Ok(list.clone());
         }
-        let list = texts::read(path)?;
+        let list = (self.read_strings)(path)?;
         lists.push((path.clone(), list.clone()));
         Ok(list)
     }
@@ -179,7 +183,10 @@ impl Inputs {
         Ok(())
     }
 
-    fn read_whole<T: Element>(&self, source: &Arc<dyn Source>) -> Result<ArcArray<T, IxDyn>> {
+    pub(super) fn read_whole<T: Element>(
+        &self,
+        source: &Arc<dyn Source>,
+    ) -> Result<ArcArray<T, IxDyn>> {
         let (shape, stored) = (&source.info().shape, source.info().dtype);
         check_conversion(stored, T::DTYPE)?;
         let region = Region::whole(shape);

@@ -14,6 +14,7 @@ mod memory;
 mod selection;
 mod slicing;
 mod texts;
+mod whole;
 mod window;
 mod zarr;
 
@@ -26,6 +27,8 @@ pub(crate) use catalog::{Description, Entry, Listing};
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;
 pub(crate) use selection::Selection;
+pub(crate) use slicing::AxisSlice;
+pub use whole::read_array;
 
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
@@ -81,13 +84,13 @@ pub(crate) trait Source: Send + Sync {
 /// Opens an array, read-only.
 pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
     let input = if is_zarr(path.file())? { zarr::open(path) } else { hdf5::open(path) };
-    Ok(Arc::new(input.context(|| format!("cannot read {path}"))?))
+    Ok(Arc::new(input.with_context(|| format!("cannot read {path}"))?))
 }
 
 /// Lists the arrays of a file or store, or of one group in it.
 pub(crate) fn list(path: &ArrayPath) -> Result<Listing> {
     let listing = if is_zarr(path.file())? { zarr::list(path) } else { hdf5::list(path) };
-    listing.context(|| format!("cannot read {path}"))
+    listing.with_context(|| format!("cannot read {path}"))
 }
 
 fn is_zarr(file: &Path) -> Result<bool> {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ndarray::{ArrayViewMutD, Axis, Zip};
+use ndarray::{ArrayViewD, ArrayViewMutD, Axis, Slice, Zip};
 
 use super::slicing::AxisSlice;
 use super::{Source, Span};
-use crate::array::{DType, Region};
-use crate::error::Result;
+use crate::array::{DType, Region, shape_text};
+use crate::error::{Error, Result};
 
 /// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
 /// lacks the axes that a bare index dropped.
@@ -53,6 +53,37 @@ impl Selection {
     /// The position axes, then the signal axes: the order in which a hook sees them.
     pub(crate) fn hook_order(&self) -> Vec<usize> {
         [self.position_axes.as_slice(), &self.signal_axes].concat()
+    }
+
+    /// Slices the last axes of `array` as the stored signal axes are sliced.
+    pub(crate) fn cut_like_signal<'a, T>(
+        &self,
+        mut array: ArrayViewD<'a, T>,
+    ) -> Result<ArrayViewD<'a, T>> {
+        let axes: Vec<_> = (0..self.slices.len()).filter(|&axis| self.is_signal[axis]).collect();
+        let signal_shape: Vec<_> =
+            axes.iter().map(|&axis| self.source.info().shape[axis]).collect();
+        if !array.shape().ends_with(&signal_shape) {
+            let (shape, signal) = (shape_text(array.shape()), shape_text(&signal_shape));
+            return Err(Error::input(format!(
+                "the shape {shape} does not end in the signal shape, {signal}"
+            )));
+        }
+        let leading = array.ndim() - axes.len();
+        for (index, &axis) in axes.iter().enumerate().rev() {
+            let (slice, axis) = (self.slices[axis], Axis(leading + index));
+            let range = if slice.step > 0 {
+                Slice::from(slice.first..)
+            } else {
+                Slice::from(..=slice.first)
+            };
+            array.slice_axis_inplace(axis, range.step_by(slice.step));
+            array.slice_axis_inplace(axis, Slice::from(..slice.len));
+            if slice.dropped {
+                array = array.remove_axis(axis);
+            }
+        }
+        Ok(array)
     }
 
     /// The box that holds the whole signal of a box of positions.

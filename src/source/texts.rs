@@ -8,5 +8,5 @@ pub(super) fn read(path: &ArrayPath) -> Result<Vec<String>> {
     let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
     let texts =
         if is_zarr(file)? { zarr::read_texts(file, name) } else { hdf5::read_texts(file, name) };
-    texts.context(|| format!("cannot read the strings {path}"))
+    texts.with_context(|| format!("cannot read the strings {path}"))
 }

@@ -72,7 +72,7 @@ impl Contents {
     }
 
     pub(super) fn flags(&self, range: Range<usize>) -> Result<Vec<String>> {
-        h5::read_strings(&self.flags, range).context(|| "cannot read the flags")
+        h5::read_strings(&self.flags, range).context("cannot read the flags")
     }
 
     /// The stored chunk that starts with the elements of `region`, in native byte order. `None`
@@ -102,7 +102,7 @@ impl Contents {
         match plain {
             Some(plain) => copy_region(region, (&plain, part), (&mut values, region), size),
             None => h5::read_region(&self.data, self.dtype, region, &mut values)
-                .context(|| "cannot read the data")?,
+                .context("cannot read the data")?,
         }
         Ok(values)
     }

@@ -104,7 +104,7 @@ impl NewStore {
             publish_hdf5(&part.path, |file| {
                 part.lay_out(file, self.compression, INITIAL_FLAG).map(drop)
             })?;
-            bytes = fs::read(&part.path).context(|| part.path.display())?;
+            bytes = fs::read(&part.path).with_context(|| part.path.display())?;
             shape = part.shape;
         }
         Ok(())
@@ -172,7 +172,7 @@ fn delete_old(store: &Store) -> Result<()> {
     remove_if_present(&unfinished_path(&store.path))?;
     if store.path.is_file() {
         fs::rename(&store.path, discarded_path(&store.path))
-            .context(|| cannot_write(&store.path))?;
+            .with_context(|| cannot_write(&store.path))?;
     }
     delete_discarded(store)
 }
@@ -197,6 +197,6 @@ fn create_folder(folder: &Path) -> Result<()> {
     let missing =
         folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists());
     let missing: Vec<_> = missing.collect();
-    fs::create_dir_all(folder).context(|| format!("cannot create {}", folder.display()))?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     missing.into_iter().try_for_each(|path| sync_folder(folder_of(path)))
 }

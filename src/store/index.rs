@@ -13,7 +13,6 @@ use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain};
 use crate::output::format::{FORMAT_ATTRIBUTE, check_file_format, write_format};
 use crate::output::publish::folder_of;
-use crate::output::refuse_newer_format;
 
 const LISTING_ATTRIBUTE: &str = "shardwise_store";
 
@@ -38,7 +37,7 @@ impl Listing {
             return Ok(None);
         }
         let json = h5::read_text_attribute(file, LISTING_ATTRIBUTE)?;
-        serde_json::from_str(&json).map_err(Error::input).context(|| "its list of parts")
+        serde_json::from_str(&json).map_err(Error::input).context("its list of parts")
     }
 }
 

@@ -1,11 +1,11 @@
 //! A large array in many HDF5 files, which independent programs fill. No MPI.
 //!
 //! Each program writes one [`Part`]: its `data`, and a flag that says how far it got. An index
-//! shows the parts as one array, the [`Store`], and a [`Merge`] makes one ordinary file of them.
+//! shows the parts as one array, the [`Store`], and a [`Merger`] makes one ordinary file of them.
 //! Python programs can take any of these roles through h5py or skerch.
 //!
 //! ```
-//! use shardwise::store::{Merge, NewStore};
+//! use shardwise::store::{Merger, NewStore};
 //! use shardwise::{DType, ndarray::Array1};
 //!
 //! # let folder = tempfile::tempdir()?;
@@ -16,7 +16,7 @@
 //! }
 //! assert!(store.status(Some("done"))?.is_complete());
 //!
-//! let merged = Merge::new(store.path()).check_flag("done").run()?;
+//! let merged = Merger::new(store.path()).check_flag("done").run()?;
 //! let corner = merged.read::<f32>(&[0..2, 1..3])?;
 //! assert_eq!(corner.as_slice().unwrap(), [1.0, 2.0, 1.0, 2.0]);
 //! # Ok::<(), shardwise::Error>(())
@@ -39,7 +39,7 @@ mod values;
 mod whole;
 
 pub use create::NewStore;
-pub use merge::{Deletion, Merge};
+pub use merge::{Deletion, Merger};
 pub use part::Part;
 pub use status::Status;
 pub use whole::Store;

@@ -33,7 +33,7 @@ impl Part {
     /// Loads a part by its own path, without the index. See also [`Store::part`](super::Store::part).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let contents = Contents::open(&path).context(|| path.display())?;
+        let contents = Contents::open(&path).with_context(|| path.display())?;
         if contents.is_virtual {
             return Err(Error::input(format!("{} is an index, not a part", path.display())));
         }
@@ -60,12 +60,14 @@ impl Part {
     pub fn read<T: Element>(&self) -> Result<ArrayD<T>> {
         let whole = Region::whole(&self.shape);
         let stored = self.contents().and_then(|contents| contents.read(&whole, &whole));
-        stored.and_then(|stored| to_array(stored, self.dtype, &self.shape)).context(|| self.name())
+        stored
+            .and_then(|stored| to_array(stored, self.dtype, &self.shape))
+            .with_context(|| self.name())
     }
 
     /// Reads the flags: one for a stacked part, and otherwise one per row.
     pub fn flags(&self) -> Result<Vec<String>> {
-        self.contents().and_then(|file| file.flags(0..self.flag_count)).context(|| self.name())
+        self.contents().and_then(|file| file.flags(0..self.flag_count)).with_context(|| self.name())
     }
 
     /// Replaces the file with one that holds `data`, and `flag` as each of its flags.
@@ -76,7 +78,7 @@ impl Part {
             let (given, own) = (shape_text(data.shape()), shape_text(&self.shape));
             return Err(Error::input(format!("{} has shape {own}, not {given}", self.name())));
         }
-        let plain = to_bytes(data, self.dtype).context(|| cannot_write(&self.path))?;
+        let plain = to_bytes(data, self.dtype).with_context(|| cannot_write(&self.path))?;
         let compression = self.contents().map_or(Compression::Lzf, |old| old.compression());
         let chunk = Chunk::encode(plain, compression);
         self.leftovers.remove_for(&self.path)?;
@@ -88,7 +90,7 @@ impl Part {
 
     /// Sets every flag of the part, and leaves the rest of the file as it is.
     pub fn set_flag(&self, flag: &str) -> Result<()> {
-        self.contents().context(|| self.name())?;
+        self.contents().with_context(|| self.name())?;
         let flags = vec![flag.to_owned(); self.flag_count];
         self.leftovers.remove_for(&self.path)?;
         publish_edited(&self.path, FLAGS, |dataset| h5::write_strings(dataset, 0, &flags))
@@ -155,7 +157,7 @@ pub(super) fn publish_edited(
 ) -> Result<()> {
     let draft = Draft::new(path)?;
     let copied = File::open(path).and_then(|mut old| std::io::copy(&mut old, &mut draft.file()));
-    copied.context(|| cannot_write(path))?;
-    h5::edit_dataset(draft.path(), dataset, change).context(|| cannot_write(path))?;
+    copied.with_context(|| cannot_write(path))?;
+    h5::edit_dataset(draft.path(), dataset, change).with_context(|| cannot_write(path))?;
     draft.publish().map(drop)
 }

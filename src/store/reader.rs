@@ -37,12 +37,13 @@ impl<'a> Reader<'a> {
         let store = preferred.unwrap_or(self.store);
         if let (Some(contents), None) = (&self.merged, preferred) {
             let piece = Piece { store, number, contents, is_own_file: false };
-            return visit(&piece).context(|| format!("part {number} in {}", store.path.display()));
+            return visit(&piece)
+                .with_context(|| format!("part {number} in {}", store.path.display()));
         }
         let part = store.part_file(number);
         part.contents()
             .and_then(|file| visit(&Piece { store, number, contents: &file, is_own_file: true }))
-            .context(|| format!("part {number} ({})", part.path.display()))
+            .with_context(|| format!("part {number} ({})", part.path.display()))
     }
 }
 

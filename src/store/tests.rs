@@ -52,7 +52,7 @@ fn any_slice_is_read_and_written_before_and_after_a_merge() {
         flags[start..].fill("gut ✓".to_owned());
 
         let deletion = [Deletion::Afterwards, Deletion::AsItGoes][case % 2];
-        let merged = Merge::new(store.path()).deletion(deletion).run().unwrap();
+        let merged = Merger::new(store.path()).deletion(deletion).run().unwrap();
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         exercise(&merged, &mut model, &mut random);
         merged.set_flags(0..1, "first").unwrap();

@@ -48,7 +48,7 @@ impl Store {
 
     pub(super) fn load(path: &Path) -> Result<Self> {
         let Description { geometry, listing, is_merged } =
-            describe(path).context(|| format!("cannot load the store {}", path.display()))?;
+            describe(path).with_context(|| format!("cannot load the store {}", path.display()))?;
         Ok(Self {
             path: path.to_owned(),
             geometry,
@@ -105,7 +105,7 @@ impl Store {
             let values = reader.with_piece(number, |piece| piece.read(&shared))?;
             copy_region(&shared, (&values, &shared), (&mut stored, &region), size);
         }
-        to_array(stored, self.dtype(), &region.shape).context(|| self.path.display())
+        to_array(stored, self.dtype(), &region.shape).with_context(|| self.path.display())
     }
 
     /// Writes `data` with its first element at `start`, and leaves the flags as they are.
@@ -123,7 +123,7 @@ impl Store {
         }
         let ranges = start.iter().zip(data.shape()).map(|(&at, &len)| at..at.saturating_add(len));
         let (region, dtype) = (self.region(ranges.collect())?, self.dtype());
-        let stored = to_bytes(data, dtype).context(|| cannot_write(&self.path))?;
+        let stored = to_bytes(data, dtype).with_context(|| cannot_write(&self.path))?;
         let publish = |path: &Path, region: &Region, values: &[u8]| {
             self.leftovers.remove_for(path)?;
             publish_edited(path, DATA, |data| h5::write_region(data, dtype, region, values))
@@ -206,7 +206,7 @@ impl Store {
             flag_count: self.geometry.flag_count(),
             leftovers: self.leftovers.clone(),
         };
-        whole.contents().context(|| self.path.display())
+        whole.contents().with_context(|| self.path.display())
     }
 
     /// Removes what killed writers of the index and the parts left behind.
@@ -220,7 +220,7 @@ impl Store {
 /// The parts lie beside the index itself, not beside a link to it.
 pub(super) fn follow_link(path: &Path) -> Result<PathBuf> {
     if path.is_symlink() && path.exists() {
-        return path.canonicalize().context(|| path.display());
+        return path.canonicalize().with_context(|| path.display());
     }
     Ok(path.to_owned())
 }

@@ -27,7 +27,7 @@ fn every_wanted_position_is_computed_once_and_lands_in_its_place() {
         let (unit_size, seen) = (rng.usize(1..30), Mutex::new(Vec::new()));
         let process = double(|unit| {
             assert!(unit.len() <= unit_size);
-            seen.lock().unwrap().extend((0..unit.len()).map(|row| unit.index(row)));
+            seen.lock().unwrap().extend((0..unit.len()).map(|row| unit.flat_index(row)));
             Ok(())
         });
         let results = Harness::new(process)

@@ -8,7 +8,7 @@ use crate::{Folder, double};
 #[test]
 fn a_unit_that_fails_leaves_nothing_in_outputs_or_sums() {
     let harness = || {
-        let process = double(|unit| match unit.index(0) {
+        let process = double(|unit| match unit.flat_index(0) {
             0 => Err(Error::new("too dim")),
             8 => panic!("too bright"),
             _ => Ok(()),

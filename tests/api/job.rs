@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use shardwise::{
-    Cancel, Compression, Error, ErrorKind, Merge, Merger, State, Status, Verification,
+    Cancel, Compression, Error, ErrorKind, JobState, Merge, Merger, Status, Verification,
 };
 
 use crate::{Folder, double};
@@ -29,8 +29,8 @@ fn a_job_borrows_from_its_caller_and_is_computed_once() {
     assert_eq!(job.plan().map(|plan| (plan.pending, plan.units, plan.threads)), Ok((20, 4, 3)));
     assert!(!folder.path("out.h5.shards").exists());
     let [first, second] = [job.run().unwrap(), job.run().unwrap()];
-    assert_eq!((first.status.state, first.computed, first.reused), (State::Complete, 20, 0));
-    assert_eq!((second.status.state, second.computed, second.reused), (State::Complete, 0, 20));
+    assert_eq!((first.status.state, first.computed, first.reused), (JobState::Complete, 20, 0));
+    assert_eq!((second.status.state, second.computed, second.reused), (JobState::Complete, 0, 20));
     assert_eq!(calls.load(SeqCst), 4);
     folder.assert_results_are_right();
     #[cfg(feature = "mpi")]
@@ -84,14 +84,14 @@ fn the_input_is_open_for_reading_only() {
 fn a_cancelled_job_keeps_what_is_finished_and_starts_nothing_more() {
     let (folder, cancel) = (Folder::new(), Cancel::new());
     let process = double(|unit| {
-        if unit.index(0) == 6 {
+        if unit.flat_index(0) == 6 {
             cancel.cancel();
         }
         Ok(())
     });
     let job = folder.job(process).cancel_with(&cancel);
     let report = job.run().unwrap();
-    assert_eq!((report.status.state, report.computed), (State::Partial, 7));
+    assert_eq!((report.status.state, report.computed), (JobState::Partial, 7));
     assert_eq!(report.stopped_by.as_deref(), Some("a cancellation"));
     assert_eq!(job.run().unwrap().computed, 0);
     assert_eq!(folder.job(double(|_| Ok(()))).run().unwrap().computed, 13);

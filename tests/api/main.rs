@@ -69,6 +69,8 @@ impl Folder {
     }
 
     fn assert_results_are_right(&self) {
+        let doubled = ArrayPath::new(self.path("out.h5"), "results/doubled");
+        assert_eq!(shardwise::read_array(&doubled), Ok(Self::values() * 2));
         let file = hdf5::File::open(self.path("out.h5")).unwrap();
         let read = |name| Array::from(file.dataset(name).unwrap().read_raw::<i64>().unwrap());
         assert_eq!(read("results/doubled"), (Self::values() * 2).flatten());

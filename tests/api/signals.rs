@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use shardwise::{Error, State};
+use shardwise::{Error, JobState};
 
 use crate::{Folder, double};
 
@@ -31,19 +31,19 @@ fn the_programs_handlers_are_left_alone_or_put_back() {
         let folder = Folder::new();
         let signalling = || {
             folder.job(double(move |unit| {
-                (unit.index(0) == 4).then(|| raise(signal));
+                (unit.flat_index(0) == 4).then(|| raise(signal));
                 Ok(())
             }))
         };
         let stopped = signalling().stop_on_signals(true).run().unwrap();
-        assert_eq!((stopped.status.state, stopped.computed), (State::Partial, 5));
+        assert_eq!((stopped.status.state, stopped.computed), (JobState::Partial, 5));
         assert_eq!(HANDLED.load(SeqCst), 0);
 
         // An old signal must not stop a new job, and an error too puts the handlers back.
         let failing = folder.job(double(|_| Err(Error::new("no"))));
         assert!(failing.stop_on_signals(true).run().is_err());
 
-        assert_eq!(signalling().overwrite(true).run().unwrap().status.state, State::Complete);
+        assert_eq!(signalling().overwrite(true).run().unwrap().status.state, JobState::Complete);
         assert_eq!(HANDLED.swap(0, SeqCst), 1);
     }
     SIGNALS.into_iter().zip(before).for_each(|(signal, handler)| _ = set_handler(signal, handler));

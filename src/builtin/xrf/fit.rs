@@ -120,7 +120,7 @@ struct Fitter {
 
 impl Hooks for Fitter {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let mut lend = |output| unit.output(output).map(|view| view.into_slice().expect("C order"));
+        let mut lend = |output| unit.output_slice(output);
         let (weights, r_factor) = (lend(&self.weights)?, lend(&self.r_factor)?);
         let (snip_bkg, sel_cnt) = (lend(&self.snip_bkg)?, lend(&self.sel_cnt)?);
         let (total_cnt, lines) = (lend(&self.total_cnt)?, self.model.lines());

@@ -94,7 +94,7 @@ impl NetSpectra {
     ) -> Result<()> {
         let (channels, all_channels) = (&self.channels, self.all_channels);
         let per_position: usize = self.shape.iter().product();
-        let values = unit.get(&self.input).to_slice().expect("C order");
+        let values = unit.get_slice(&self.input);
         for (first, whole) in (0..).step_by(GROUP).zip(values.chunks(GROUP * all_channels)) {
             let chosen = whole.chunks_exact(all_channels).map(|whole| &whole[channels.clone()]);
             let len = chosen.len();

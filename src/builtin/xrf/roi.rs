@@ -119,7 +119,7 @@ struct RegionSums {
 
 impl Hooks for RegionSums {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let sums = unit.output(&self.roi)?.into_slice().expect("C order");
+        let sums = unit.output_slice(&self.roi)?;
         let mut sums = sums.chunks_exact_mut(self.regions.len());
         self.spectra.for_each_group(unit, |group| {
             for (net, sums) in group.net.outer_iter().zip(&mut sums) {

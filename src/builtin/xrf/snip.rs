@@ -226,8 +226,8 @@ struct Estimator<F, const L: usize> {
 
 impl<F: Real + Element, const L: usize> Hooks for Estimator<F, L> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let spectra = unit.get(&self.spectra).to_slice().expect("C order");
-        let backgrounds = unit.output(&self.background)?.into_slice().expect("C order");
+        let spectra = unit.get_slice(&self.spectra);
+        let backgrounds = unit.output_slice(&self.background)?;
         self.kernel.estimate(spectra.chunks_exact(self.channels), backgrounds);
         Ok(())
     }

@@ -62,7 +62,9 @@ pub(super) fn until_it_ends(
     }
     let status = log.status.unwrap_or(match state.as_str() {
         "COMPLETED" => exit::SUCCESS,
-        "CANCELLED" | "TIMEOUT" | "PREEMPTED" | "NODE_FAIL" => exit::RUN_AGAIN,
+        "CANCELLED" | "TIMEOUT" | "PREEMPTED" | "NODE_FAIL" => {
+            crate::JobState::Partial.exit_status()
+        }
         _ => exit::ERROR,
     });
     if status != exit::SUCCESS {

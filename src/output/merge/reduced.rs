@@ -19,7 +19,7 @@ pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
     for (shard, coverage) in &survey.accumulators {
         let read =
             survey.open(*shard).and_then(|reader| reader.read_accumulator(coverage, &mut part));
-        read.context(|| format!("cannot read {}", survey.shards[*shard].name))?;
+        read.with_context(|| format!("cannot read {}", survey.shards[*shard].name))?;
         all.absorb(&mut part);
     }
     drop(part);
@@ -62,7 +62,7 @@ pub(super) fn read_total(
             .plain()
             .and_then(|found| h5::read_region(&found, total.dtype, &piece, bytes));
         if read.is_err() {
-            return Ok(read.context(|| format!("/{}", total.path)));
+            return Ok(read.with_context(|| format!("/{}", total.path)));
         }
         hasher.update(bytes);
         visit(&piece, bytes)?;

@@ -89,5 +89,7 @@ pub(crate) fn check_virtual(path: &std::path::Path, record: &Record) -> Result<(
         .iter()
         .map(|column| &column.path)
         .chain(layout.totals.iter().map(|total| &total.path));
-    paths.try_for_each(|path| file.dataset(path).plain().context(|| format!("/{path}")).map(drop))
+    paths.try_for_each(|path| {
+        file.dataset(path).plain().with_context(|| format!("/{path}")).map(drop)
+    })
 }

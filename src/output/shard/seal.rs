@@ -22,9 +22,9 @@ pub(crate) fn seal(
     compression: Compression,
     crew: Crew<'_>,
 ) -> Result<()> {
-    let open = || ShardReader::open(path, manifest).context(|| path.display());
+    let open = || ShardReader::open(path, manifest).with_context(|| path.display());
     let original = open()?;
-    let contents = original.contents().context(|| path.display())?;
+    let contents = original.contents().with_context(|| path.display())?;
     let (layout, count) = (&manifest.layout, contents.entries.len());
     let draft = Draft::new(path)?;
     let is_whole = draft.write_hdf5(|file| {

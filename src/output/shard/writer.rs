@@ -86,7 +86,7 @@ impl<'m> ShardWriter<'m> {
             let (elements, size) = (self.slots.elements(column, slot), column.dtype.size());
             assert_eq!(bytes.len(), elements.len() * size, "a unit fills its slot exactly");
             let offset = start + (elements.start * size) as u64;
-            self.file.write_all_at(bytes, offset).context(|| cannot_write(&self.path))?;
+            self.file.write_all_at(bytes, offset).with_context(|| cannot_write(&self.path))?;
             if bytes.len() >= EARLY_WRITE_BACK_BYTES {
                 start_write_back(&self.file, offset, bytes.len());
             }
@@ -95,7 +95,7 @@ impl<'m> ShardWriter<'m> {
             let reasons = failures::encode(failures);
             entry.reasons_checksum = crc32fast::hash(&reasons);
             let offset = self.books.reasons + (slot * REASON_BYTES) as u64;
-            self.file.write_all_at(&reasons, offset).context(|| cannot_write(&self.path))?;
+            self.file.write_all_at(&reasons, offset).with_context(|| cannot_write(&self.path))?;
         }
         Ok(entry)
     }
@@ -150,7 +150,8 @@ impl<'m> ShardWriter<'m> {
         let mut committed = self.committed.lock().expect("never poisoned");
         // Every thread gets the cause, since any of them may be the first to report.
         if committed.broken.is_none() {
-            committed.broken = write(&mut committed).context(|| cannot_write(&self.path)).err();
+            committed.broken =
+                write(&mut committed).with_context(|| cannot_write(&self.path)).err();
         }
         committed.broken.clone().map_or(Ok(()), Err)
     }

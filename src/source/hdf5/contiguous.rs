@@ -63,7 +63,7 @@ impl Extents {
             if len > 0 {
                 let path =
                     find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
-                        .context(|| format!("its values are in {}", part.name))?;
+                        .with_context(|| format!("its values are in {}", part.name))?;
                 files.push(path.clone());
                 segments.push(Segment {
                     path,
@@ -90,9 +90,9 @@ impl Extents {
             let Segment { path, offset, bytes } =
                 &segments[segments.partition_point(|segment| segment.bytes.end <= start)];
             let (head, tail) = target.split_at_mut(target.len().min(bytes.end - start));
-            let file = File::open(path).context(|| path.display())?;
+            let file = File::open(path).with_context(|| path.display())?;
             read_exactly(&file, offset + (start - bytes.start) as u64, head)
-                .context(|| path.display())?;
+                .with_context(|| path.display())?;
             (start, target) = (start + head.len(), tail);
         }
         Ok(())

@@ -103,7 +103,7 @@ impl Opener {
         if found.file == file {
             return opened.map(Some);
         }
-        opened.map(Some).context(|| format!("in {}", found.file.display()))
+        opened.map(Some).with_context(|| format!("in {}", found.file.display()))
     }
 
     fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {

@@ -36,7 +36,7 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
         Some(opened) => opened,
         None => {
             name = list(path)?.choice()?;
-            opener.require(path.file(), &name).context(|| &name)?
+            opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
     crate::h5::release_spare_memory()?;

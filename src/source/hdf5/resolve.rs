@@ -111,7 +111,7 @@ impl Resolver {
         let found = found.and_then(|node| node.ok_or_else(|| Error::input("it does not exist")));
         match found {
             Err(error) if self.links_left == 0 => Err(error),
-            found => found.map(Some).context(|| format!("'{name}' is a link to {target}")),
+            found => found.map(Some).with_context(|| format!("'{name}' is a link to {target}")),
         }
     }
 }

@@ -128,11 +128,11 @@ impl Planner<'_> {
             let part = region.map_or("a part".to_owned(), |region| region.to_string());
             format!("{part} of this virtual dataset comes from {file}::{name}")
         };
-        let number = self.source(&file, &name).context(place)?;
+        let number = self.source(&file, &name).with_context(place)?;
         let source_shape = &self.plan.sources[number].shape;
         let own_axes = source_shape.strip_suffix(element_axes.as_slice()).unwrap_or_default();
-        let mut from = indices(&stored.from, own_axes).context(place)?;
-        let mut to = indices(&stored.to, shape).context(place)?;
+        let mut from = indices(&stored.from, own_axes).with_context(place)?;
+        let mut to = indices(&stored.to, shape).with_context(place)?;
         if let Some((axis, taken)) = settle(&from) {
             to[axis] = taken;
         }

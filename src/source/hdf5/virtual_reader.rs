@@ -101,7 +101,7 @@ impl Reader for Virtual {
                     Window { bytes: &mut target.bytes[piece.offset..], strides: &piece.strides };
                 self.reader(*source)
                     .and_then(|reader| reader.read(&piece.spans, window, threads))
-                    .context(|| &self.plan.sources[*source])?;
+                    .with_context(|| &self.plan.sources[*source])?;
             }
         }
         if !filled {

@@ -121,7 +121,7 @@ impl ZarrChunks {
 
 impl ChunkStore for ZarrChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        self.decode(cell, target, work).context(|| self.file_of(cell).1.display().to_string())
+        self.decode(cell, target, work).with_context(|| self.file_of(cell).1.display().to_string())
     }
 
     fn prefetch(&self, cell: &[usize]) {
@@ -174,7 +174,7 @@ impl Shards {
         let index = self
             .indices
             .get(shard_index, || self.read_index(&shard))
-            .context(|| "the shard's index")?;
+            .context("the shard's index")?;
         let number =
             cell.iter().zip(&self.counts).fold(0, |n, (cell, count)| n * count + cell % count);
         match elements::<u64>(&index).as_chunks().0[number] {

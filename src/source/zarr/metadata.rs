@@ -139,7 +139,7 @@ fn read_json(folder: &Path, name: &str) -> Result<Option<Value>> {
         Ok(file) if !file.is_file() || file.len() > MAX_METADATA_BYTES => {
             return Err(Error::input(format!("its {name} is not a file of at most 256 MiB")));
         }
-        _ => std::fs::read_to_string(&path).context(|| path.display())?,
+        _ => std::fs::read_to_string(&path).with_context(|| path.display())?,
     };
     match serde_json::from_str(&quote_non_finite(&text)) {
         Ok(document @ Value::Object(_)) => Ok(Some(document)),

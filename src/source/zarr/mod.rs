@@ -35,7 +35,7 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
         return open_array(ArrayPath::new(path.file(), &name), &name, &metadata);
     }
     let name = list(path)?.choice()?;
-    open(&ArrayPath::new(path.file(), &name)).context(|| name)
+    open(&ArrayPath::new(path.file(), &name)).with_context(|| name)
 }
 
 fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input> {
@@ -66,7 +66,7 @@ fn sorted_names(folder: &Path) -> Result<Vec<String>> {
     let names = folder.read_dir().and_then(|entries| {
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     });
-    let mut names: Vec<String> = names.context(|| folder.display())?;
+    let mut names: Vec<String> = names.with_context(|| folder.display())?;
     names.sort_unstable();
     Ok(names)
 }

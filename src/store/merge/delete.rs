@@ -146,6 +146,6 @@ impl Originals {
 
 /// An earlier run may have been killed between its rename and its sync.
 pub(super) fn make_durable(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).context(|| cannot_write(path))?;
+    File::open(path).and_then(|file| file.sync_all()).with_context(|| cannot_write(path))?;
     sync_folder(folder_of(path))
 }

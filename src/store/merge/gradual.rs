@@ -98,16 +98,16 @@ fn read_holes(unfinished: &Store) -> Result<Vec<Option<Hole>>> {
         let is_whole = holes.len() == count && unfinished.listing.parts.len() == count;
         if is_whole { Ok(holes) } else { Err(Error::input("its list of chunks is damaged")) }
     };
-    read().context(|| format!("cannot resume from {}", unfinished.path.display()))
+    read().with_context(|| format!("cannot resume from {}", unfinished.path.display()))
 }
 
 /// Fails unless the unfinished file holds every part that is gone.
 pub(super) fn check_deleted(unfinished: &Store, originals: &Originals) -> Result<()> {
     let path = unfinished.path.display();
-    let file = File::open(&unfinished.path).context(|| &path)?;
+    let file = File::open(&unfinished.path).with_context(|| &path)?;
     for (number, hole) in read_holes(unfinished)?.into_iter().enumerate() {
         if let Some(hole) = hole.filter(|_| !originals.exists(number))
-            && !is_filled(&file, &hole).context(|| &path)?
+            && !is_filled(&file, &hole).with_context(|| &path)?
         {
             let what = format!("is missing, and {path} has no sound copy of it; restore the part");
             return Err(originals.error(number, what));
@@ -147,7 +147,7 @@ pub(super) fn finish(
     let path = &unfinished.path;
     let (holes, parts) = (read_holes(unfinished)?, Reader::new(&originals.parts)?);
     let compression = unfinished.merged_contents()?.compression();
-    let file = File::options().write(true).open(path).context(|| cannot_write(path))?;
+    let file = File::options().write(true).open(path).with_context(|| cannot_write(path))?;
     make_durable(path)?;
     if deletes {
         originals.delete_index(target)?;
@@ -160,9 +160,9 @@ pub(super) fn finish(
             if !hole.is_for(&bytes) {
                 return Err(originals.error(number, CHANGED));
             }
-            file.write_all_at(&bytes, hole.offset).context(|| cannot_write(path))?;
+            file.write_all_at(&bytes, hole.offset).with_context(|| cannot_write(path))?;
         }
-        file.sync_all().context(|| cannot_write(path))?;
+        file.sync_all().with_context(|| cannot_write(path))?;
         let verified = originals.verify(unfinished, step.iter().copied())?;
         if deletes {
             originals.delete(verified)?;
@@ -170,7 +170,7 @@ pub(super) fn finish(
     }
     // A part that something else removed meanwhile has left its hole.
     check_deleted(unfinished, originals)?;
-    fs::rename(path, target).context(|| cannot_write(target))?;
+    fs::rename(path, target).with_context(|| cannot_write(target))?;
     sync_folder(folder_of(target))
 }
 

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::output::Compression;
 use crate::output::publish::remove_drafts_of;
 
-/// What a [`Merge`] does with the parts. An index that is not replaced goes with them, since it
+/// What a [`Merger`] does with the parts. An index that is not replaced goes with them, since it
 /// would read as fill values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -39,7 +39,7 @@ pub enum Deletion {
 /// that names the part and changes nothing. After any interruption, run the same merge again.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is merged before `run`"]
-pub struct Merge {
+pub struct Merger {
     index: PathBuf,
     output: Option<PathBuf>,
     flag: Option<String>,
@@ -48,7 +48,7 @@ pub struct Merge {
     overwrite: bool,
 }
 
-impl Merge {
+impl Merger {
     /// A merge that replaces the index, and keeps the parts and their compression.
     pub fn new(index: impl Into<PathBuf>) -> Self {
         Self {

@@ -35,13 +35,13 @@ fn pair(subject: &Subject<'_>, axis: usize) -> Result<(Ancillaries, InputAxis)> 
     let ((kind, axis_name), len) = (KINDS[axis], subject.shape[axis]);
     let open = |part| {
         let name = format!("{kind}_{part}");
-        let dataset = h5::read_reference(&subject.found.dataset, &name).context(|| &name)?;
+        let dataset = h5::read_reference(&subject.found.dataset, &name).with_context(|| &name)?;
         let source = open_numbers(&path_of(&subject.in_same_file(dataset.clone()))?)?;
         Ok::<_, Error>((dataset, source))
     };
     let ((described, indices), (_, values)) = (open("Indices")?, open("Values")?);
     let list = |name| h5::read_strings_attribute(&described, name);
-    let labels = list("labels").context(|| format!("{kind}_Indices"))?;
+    let labels = list("labels").with_context(|| format!("{kind}_Indices"))?;
     let count = labels.len();
     let units = list("units").ok().filter(|units| units.len() == count);
     let units = units.unwrap_or(vec![String::new(); count]);

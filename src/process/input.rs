@@ -1,0 +1,91 @@
+//! The handle of an array that the hook reads.
+
+use std::marker::PhantomData;
+
+use ndarray::IxDyn;
+
+use crate::source::{AxisSlice, Selection};
+
+/// An array that the hook reads, as elements `T` in a view with dimension `D`.
+#[derive(Clone, Debug)]
+pub struct Input<T, D = IxDyn> {
+    pub(super) index: usize,
+    shape: Vec<usize>,
+    position_shape: Vec<usize>,
+    signal_shape: Vec<usize>,
+    signal_axes: Vec<usize>,
+    stored_axes: Vec<usize>,
+    /// By stored axis.
+    slices: Vec<AxisSlice>,
+    /// Each stored position axis, and its length.
+    stored_positions: Vec<(usize, usize)>,
+    types: PhantomData<fn() -> (T, D)>,
+}
+
+impl<T, D> Input<T, D> {
+    pub(super) fn new(index: usize, selection: &Selection) -> Self {
+        let stored = selection.source.info().shape.iter().copied().enumerate();
+        Self {
+            index,
+            shape: selection.shape.clone(),
+            position_shape: selection.position_shape(),
+            signal_shape: selection.signal_shape(),
+            signal_axes: selection.signal_axes.clone(),
+            stored_axes: selection.stored_axes.clone(),
+            slices: selection.slices.clone(),
+            stored_positions: stored.filter(|&(axis, _)| !selection.is_signal[axis]).collect(),
+            types: PhantomData,
+        }
+    }
+
+    /// The whole array's shape, after `--select`.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The lengths of the position axes.
+    pub fn position_shape(&self) -> &[usize] {
+        &self.position_shape
+    }
+
+    /// The shape of one measurement.
+    pub fn signal_shape(&self) -> &[usize] {
+        &self.signal_shape
+    }
+
+    /// The number of elements in one measurement.
+    pub fn signal_len(&self) -> usize {
+        self.signal_shape.iter().product()
+    }
+
+    /// Which axes of [`Input::shape`] are the signal axes, in rising order.
+    pub fn signal_axes(&self) -> &[usize] {
+        &self.signal_axes
+    }
+
+    /// The index in the file of each element along `axis` of [`Input::shape`], so that a centre
+    /// or a calibration can refer to the detector whatever `--select` cuts.
+    ///
+    /// # Panics
+    /// If there is no such axis.
+    pub fn stored_indices(&self, axis: usize) -> impl ExactSizeIterator<Item = usize> + use<T, D> {
+        let slice = self.slices[self.stored_axes[axis]];
+        (0..slice.len).map(move |index| slice.stored(index))
+    }
+
+    /// The number, in C order among all the file's positions, of the one at these
+    /// [coordinates](super::Unit::coordinates). As a seed, it gives a selection the random
+    /// numbers of the whole job.
+    ///
+    /// # Panics
+    /// Unless there is one coordinate for each position axis.
+    pub fn stored_position(&self, coordinates: &[usize]) -> usize {
+        assert_eq!(coordinates.len(), self.position_shape.len(), "one for each position axis");
+        let mut coordinates = coordinates.iter();
+        self.stored_positions.iter().fold(0, |flat, &(axis, len)| {
+            let slice = self.slices[axis];
+            let index = if slice.dropped { None } else { coordinates.next() };
+            flat * len + slice.stored(index.copied().unwrap_or(0))
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! The declarations that `setup` can make.
+
+mod inputs;
+mod results;
+mod units;
+
+use super::declaration::{Declaration, Domain};
+use crate::array::{DType, checked_bytes, shape_text};
+use crate::error::{Error, Result};
+use crate::source::Inputs;
+
+/// HDF5 allows 32 axes, and a compressed shard needs one of them.
+const MAX_AXES: usize = 31;
+/// Far above any real result, and low enough that sums of sizes cannot overflow.
+const MAX_RESULT_BYTES: usize = 1 << 56;
+
+/// Where [`Process::setup`](crate::Process::setup) declares what it reads and writes.
+///
+/// First say what the units are, with one of [`positions`](Plan::positions),
+/// [`blocks`](Plan::blocks) and [`indices`](Plan::indices); then declare the results.
+pub struct Plan<'p> {
+    inputs: &'p Inputs,
+    has_domain: bool,
+    declared: Declaration,
+}
+
+impl<'p> Plan<'p> {
+    pub(super) fn new(inputs: &'p Inputs) -> Self {
+        Self { inputs, has_domain: false, declared: Declaration::default() }
+    }
+
+    pub(super) fn into_declaration(self) -> Result<Declaration> {
+        self.domain()?;
+        Ok(self.declared)
+    }
+
+    fn domain(&self) -> Result<&Domain> {
+        let unset =
+            || Error::new("setup must first call one of Plan::positions, blocks and indices");
+        self.has_domain.then_some(&self.declared.domain).ok_or_else(unset)
+    }
+}
+
+fn check_size(name: &str, shape: &[usize], dtype: DType) -> Result<()> {
+    if shape.len() > MAX_AXES {
+        return Err(Error::input(format!(
+            "{name} has {} axes, and the limit is {MAX_AXES}",
+            shape.len()
+        )));
+    }
+    if checked_bytes(shape, dtype.size()).is_none_or(|bytes| bytes > MAX_RESULT_BYTES) {
+        return Err(Error::input(format!(
+            "{name} has shape {}, past the limit of 64 PiB",
+            shape_text(shape)
+        )));
+    }
+    Ok(())
+}

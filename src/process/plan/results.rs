@@ -1,0 +1,151 @@
+//! Declaring the results.
+
+use std::marker::PhantomData;
+
+use ndarray::Dimension;
+
+use super::{Plan, check_size};
+use crate::array::Element;
+use crate::error::{Context, Error, Result};
+use crate::process::declaration::{OutputSpec, SummarySpec};
+use crate::process::handles::{rows_dim, whole_dim};
+use crate::process::{
+    Describable, Description, Domain, Output, OutputForm, Reduction, Summable, Summary,
+};
+use crate::reduce::{Operation, ReductionSpec};
+
+/// The results. Each is stored as `/results/NAME`.
+impl Plan<'_> {
+    /// A result with an array of shape `item` for each position, block or index; `[]` is one value.
+    ///
+    /// The hook's view has one row per position (for a block, one row), followed by the item's
+    /// axes, which `Ix2` flattens. `Ix1` suits single values.
+    pub fn output<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        item: impl AsRef<[usize]>,
+    ) -> Result<Output<T, D>> {
+        let item = item.as_ref().to_vec();
+        self.add_output(name, OutputForm::Item(item.clone()), Some(item))
+    }
+
+    /// A result with the input's shape and axis order. The hook's view is shaped as that of the
+    /// input, without any halo.
+    pub fn output_like_input<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+    ) -> Result<Output<T, D>> {
+        let signal_shape = self.inputs.main()?.signal_shape();
+        let item = matches!(self.domain()?, Domain::Positions).then_some(signal_shape);
+        self.add_output(name, OutputForm::LikeInput, item)
+    }
+
+    /// The sum of all units' contributions. Integers add exactly, and overflow is an error.
+    /// For this and the other whole-job results, `Ix1` flattens the view.
+    pub fn sum<T: Summable, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Reduction<T, D>> {
+        self.add_reduction(name, Operation::Sum, shape.as_ref())
+    }
+
+    /// The least of all units' contributions. As in NumPy, a NaN wins, and complex numbers
+    /// compare by real part first.
+    pub fn min<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Reduction<T, D>> {
+        self.add_reduction(name, Operation::Min, shape.as_ref())
+    }
+
+    /// The greatest of all units' contributions; see [`Plan::min`].
+    pub fn max<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Reduction<T, D>> {
+        self.add_reduction(name, Operation::Max, shape.as_ref())
+    }
+
+    /// Keeps a reduction out of the results, where only `finish` needs it.
+    pub fn hide<T, D>(&mut self, reduction: &Reduction<T, D>) {
+        self.declared.hidden.push(reduction.name.clone());
+    }
+
+    /// A result that [`Process::finish`](crate::Process::finish) derives, such as a mean.
+    pub fn summary<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Summary<T, D>> {
+        let (name, shape) = (self.new_name(name)?, shape.as_ref().to_vec());
+        check_size(&name, &shape, T::DTYPE)?;
+        let dim = whole_dim(&shape).with_context(|| format!("summary '{name}'"))?;
+        self.declared.summaries.push(SummarySpec { name: name.clone(), dtype: T::DTYPE, shape });
+        Ok(Summary { index: self.declared.summaries.len() - 1, name, dim, types: PhantomData })
+    }
+
+    /// Gives a result units, a long name and axes, which the merged files then carry.
+    pub fn describe(&mut self, result: &impl Describable) -> Description<'_> {
+        let name = result.result_name().to_owned();
+        let main = self.declared.main();
+        let (input_shape, signal_axes) =
+            main.map(|main| (main.shape.clone(), main.signal_axes.clone())).unwrap_or_default();
+        let shape = self.declared.item_shape(&name).unwrap_or_default();
+        let described = self.declared.descriptions.entry(name.clone()).or_default();
+        Description { name, shape, input_shape, signal_axes, described }
+    }
+
+    fn add_output<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        form: OutputForm,
+        item: Option<Vec<usize>>,
+    ) -> Result<Output<T, D>> {
+        let name = self.new_name(name)?;
+        let leading = match self.domain()? {
+            Domain::Positions => self.inputs.main()?.position_shape(),
+            Domain::Blocks(_) => self.inputs.main()?.shape.clone(),
+            Domain::Indices(shape) => shape.clone(),
+        };
+        check_size(&name, &[&leading, item.as_deref().unwrap_or_default()].concat(), T::DTYPE)?;
+        let dim: Result<D> =
+            item.as_ref().map_or_else(|| whole_dim(&leading), |item| rows_dim(0, item));
+        dim.with_context(|| format!("output '{name}'"))?;
+        self.declared.outputs.push(OutputSpec { name: name.clone(), dtype: T::DTYPE, form });
+        Ok(Output { index: self.declared.outputs.len() - 1, name, item, types: PhantomData })
+    }
+
+    fn add_reduction<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        operation: Operation,
+        shape: &[usize],
+    ) -> Result<Reduction<T, D>> {
+        let name = self.new_name(name)?;
+        check_size(&name, shape, T::DTYPE)?;
+        let dim = whole_dim(shape).with_context(|| format!("reduction '{name}'"))?;
+        let spec =
+            ReductionSpec { name: name.clone(), operation, dtype: T::DTYPE, shape: shape.to_vec() };
+        self.declared.reductions.push(spec);
+        Ok(Reduction {
+            index: self.declared.reductions.len() - 1,
+            name,
+            operation,
+            dim,
+            types: PhantomData,
+        })
+    }
+
+    fn new_name(&self, name: &str) -> Result<String> {
+        if matches!(name, "" | "." | "..") || name.contains(['/', '\0']) {
+            return Err(Error::new(format!("{name:?} cannot name a result")));
+        }
+        if self.declared.result_names().any(|taken| taken == name) {
+            return Err(Error::new(format!("two results are named '{name}'")));
+        }
+        Ok(name.to_owned())
+    }
+}

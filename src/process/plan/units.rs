@@ -1,0 +1,86 @@
+//! Declaring what the units are, and the memory that they need.
+
+use ndarray::Dimension;
+
+use super::{MAX_RESULT_BYTES, Plan, check_size};
+use crate::array::{DType, Element, shape_text};
+use crate::error::{Error, Result};
+use crate::process::{Blocks, Domain, Input};
+
+/// The units.
+impl Plan<'_> {
+    /// Each unit is a box of positions. The hook's view has one row per position, followed by the
+    /// signal axes, which `Ix2` flattens.
+    ///
+    /// The values are converted to `T`. Dropping imaginary parts or fractions is refused, and an
+    /// integer out of `T`'s range is an error.
+    pub fn positions<T: Element, D: Dimension>(&mut self) -> Result<Input<T, D>> {
+        self.set_domain(Domain::Positions)?;
+        self.add_input(self.inputs.main()?.clone())
+    }
+
+    /// Each unit is one N-d block. The hook's view is the block with its halo.
+    pub fn blocks<T: Element, D: Dimension>(&mut self, blocks: Blocks) -> Result<Input<T, D>> {
+        let main = self.inputs.main()?;
+        let halo = blocks.halo.as_ref().map(|(widths, _)| widths);
+        for (what, lengths) in [("block shape", blocks.shape.as_ref()), ("halo", halo)] {
+            if let Some(lengths) = lengths.filter(|lengths| lengths.len() != main.shape.len()) {
+                let (lengths, shape) = (shape_text(lengths), shape_text(&main.shape));
+                return Err(Error::input(format!(
+                    "the {what} {lengths} needs one length for each axis of the input, whose shape is {shape}"
+                )));
+            }
+        }
+        if blocks.shape.as_ref().is_some_and(|shape| shape.contains(&0)) {
+            return Err(Error::usage("a block cannot have an axis of length 0"));
+        }
+        if let Some(widths) = halo {
+            let padded = main
+                .shape
+                .iter()
+                .zip(widths)
+                .map(|(len, width)| width.saturating_mul(2).saturating_add(*len));
+            check_size("the halo", &padded.collect::<Vec<_>>(), T::DTYPE)?;
+        }
+        self.set_domain(Domain::Blocks(blocks))?;
+        self.add_input(main.clone())
+    }
+
+    /// The job has no input, and its positions are the indices of an array of `shape`.
+    pub fn indices(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
+        if let Some(main) = &self.inputs.main {
+            let path = &main.source.info().path;
+            return Err(Error::usage(format!("this process takes no input, but was given {path}")));
+        }
+        check_size("the index range", shape.as_ref(), DType::U8)?;
+        self.set_domain(Domain::Indices(shape.as_ref().to_vec()))
+    }
+
+    /// Asks for units of up to `positions`: fewer where each is costly, and more where a reduction
+    /// is large, since every unit adds to all of it. `--unit-size` overrides it.
+    pub fn unit_size(&mut self, positions: usize) {
+        self.declared.unit_size = Some(positions);
+    }
+
+    /// Says that the hook needs `multiplier` times the memory of its inputs and outputs, for
+    /// temporaries. At least 1, the default. `--memory-multiplier` overrides it.
+    pub fn memory_multiplier(&mut self, multiplier: f64) {
+        self.declared.memory_multiplier = multiplier;
+    }
+
+    /// Counts `bytes` of scratch space in each thread's state against the memory budget.
+    pub fn reserve_memory(&mut self, bytes: usize) {
+        self.declared.state_bytes =
+            self.declared.state_bytes.saturating_add(bytes).min(MAX_RESULT_BYTES);
+    }
+
+    fn set_domain(&mut self, domain: Domain) -> Result<()> {
+        if std::mem::replace(&mut self.has_domain, true) {
+            return Err(Error::new(
+                "setup may call only one of Plan::positions, blocks and indices, once",
+            ));
+        }
+        self.declared.domain = domain;
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! A user's crate, written against the first release. It must compile with every later one, so
+//! add to it and change nothing in it.
+
+pub mod blocks;
+pub mod jobs;
+pub mod positions;
+pub mod stores;
+pub mod tasks;
+
+use std::process::ExitCode;
+
+use shardwise::builtin::{CopyArray, Snip, Stats, Sum, XrfFit, XrfRoi};
+
+pub fn one_process() -> ExitCode {
+    shardwise::main::<positions::Centre>()
+}
+
+pub fn many_processes() -> ExitCode {
+    shardwise::Program::new()
+        .process::<blocks::Peaks>()
+        .process::<CopyArray>()
+        .process::<Sum>()
+        .process::<Stats>()
+        .process::<Snip>()
+        .process::<XrfRoi>()
+        .process::<XrfFit>()
+        .main()
+}
