@@ -86,14 +86,18 @@ def test_many_shards_merge_under_a_low_open_file_limit():
     assert_same(read(), expect_squares([count]))
 
 
-@pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize(
-    ("shape", "chunks", "unit", "most"),
-    [((7, 50, 2), (3, 2, 2), 6, 7), ((8, 61, 2), (4, 3, 2), 3, 10), ((5, 4, 40), (2, 2, 2), 8, 20)],
+    ("shape", "chunks", "unit", "compression", "most"),
+    [
+        ((7, 50, 2), (3, 2, 2), 12, "none", 7),
+        ((8, 61, 2), (4, 3, 2), 6, "none", 10),
+        ((5, 4, 40), (2, 2, 2), 8, "none", 20),
+        ((4, 4003), (4, 2), 4, "lzf", 5),
+    ],
 )
-def test_chunks_side_by_side_share_a_mapping_for_each_row(shape, chunks, unit, most, compression):
+def test_chunks_side_by_side_share_a_mapping_for_each_row(shape, chunks, unit, compression, most):
     data = save("in.h5", np.arange(np.prod(shape) * 3).reshape(*shape, 3), chunks=(*chunks, 3))
-    run("rows", "in.h5", "--unit-size", 2 * unit, "--compression", compression)
+    run("rows", "in.h5", "--unit-size", unit, "--compression", compression)
     check(expect_rows(data))
     with h5py.File(FOLDER / "virtual.h5") as file:
         assert len(file["results/scaled"].virtual_sources()) <= most

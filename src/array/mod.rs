@@ -2,6 +2,7 @@
 
 mod buffer;
 mod convert;
+mod copy;
 mod cuts;
 mod dtype;
 mod element;
@@ -9,9 +10,11 @@ mod grid;
 mod lazy;
 mod ranges;
 mod region;
+mod shape;
 
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
+pub(crate) use copy::{copy_region, permute};
 pub(crate) use cuts::AxisCuts;
 pub use dtype::{DType, ElementVisitor};
 pub use element::Element;
@@ -19,4 +22,5 @@ pub(crate) use element::{Value, bytes_of, elements, elements_mut};
 pub(crate) use grid::Grid;
 pub(crate) use lazy::LazyArray;
 pub(crate) use ranges::Ranges;
-pub(crate) use region::{Region, checked_bytes, copy_region, permute, shape_text, unravel};
+pub(crate) use region::Region;
+pub(crate) use shape::{c_strides, checked_bytes, leading_box, ravel, shape_text, unravel};

@@ -6,6 +6,7 @@ mod inspect;
 mod logger;
 mod manage;
 mod manual;
+mod parse;
 mod preview;
 mod run;
 mod store;
@@ -142,14 +143,14 @@ impl Program {
             .version(version())
             .subcommand_required(true)
             .arg_required_else_help(true)
-            .subcommands(run::commands(&self.processes));
+            .subcommands(parse::commands(&self.processes));
         Tool::augment_subcommands(Global::augment_args(command))
             .about("Runs a computation over an HDF5 or Zarr array too large for memory")
             .long_about(None)
     }
 
     fn dispatch(&self, arguments: Vec<OsString>) -> Result<u8> {
-        run::check_names(&self.processes)?;
+        parse::check_names(&self.processes)?;
         let matches = match self.parse(arguments) {
             Ok(matches) => matches,
             Err(error) => return Ok(report_usage(&error)),

@@ -8,7 +8,7 @@ use super::{Cancel, Report, RunPlan};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
-use crate::process::{Process, Program};
+use crate::process::{AnyProcess, Process};
 use crate::source::ArrayPath;
 
 /// A process, its input and its output: what `shardwise run` does, from Rust.
@@ -33,7 +33,7 @@ use crate::source::ArrayPath;
 /// ```
 #[must_use]
 pub struct Job<'p> {
-    pub(super) program: Box<dyn Program + 'p>,
+    pub(super) program: Box<dyn AnyProcess + 'p>,
     pub(super) options: Options,
     pub(super) world: Option<World>,
 }

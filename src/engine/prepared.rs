@@ -4,11 +4,11 @@ use std::sync::Mutex;
 
 use crate::array::{Buffer, Region};
 use crate::error::{Error, Result};
-use crate::process::{Declaration, Kernel, Program};
+use crate::process::{AnyProcess, Declaration, Kernel};
 use crate::source::{Inputs, Source};
 
 pub(crate) struct Prepared<'p> {
-    pub program: &'p dyn Program,
+    pub program: &'p dyn AnyProcess,
     pub inputs: Inputs,
     pub declared: Declaration,
     /// States that no thread is using, kept because `setup` may be costly.
@@ -16,7 +16,7 @@ pub(crate) struct Prepared<'p> {
 }
 
 impl<'p> Prepared<'p> {
-    pub(crate) fn new(program: &'p dyn Program, inputs: Inputs) -> Result<Self> {
+    pub(crate) fn new(program: &'p dyn AnyProcess, inputs: Inputs) -> Result<Self> {
         let (declared, kernel) = program.setup(&inputs)?;
         Ok(Self { program, inputs, declared, idle: Mutex::new(vec![kernel]) })
     }

@@ -22,27 +22,28 @@ pub(crate) fn string_datatype() -> Result<Datatype> {
     Datatype::from_type::<VarLenUnicode>().plain()
 }
 
+/// A macro, since the two kinds of string share no trait. One never written is a null pointer.
+macro_rules! texts {
+    ($strings:expr) => {
+        Ok($strings
+            .iter()
+            .map(|s| text(if s.as_ptr().is_null() { &[] } else { s.as_bytes() }))
+            .collect())
+    };
+}
+
+/// A fixed string ends at its first NUL, whatever follows.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
 /// Reads from a list of strings of any kind, or from a single one. Bad UTF-8 is replaced.
 pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec<String>> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     match dataset.dtype().and_then(|stored| stored.to_descriptor()).plain()? {
-        TypeDescriptor::VarLenUnicode => {
-            let strings = read_range::<VarLenUnicode>(dataset, range)?;
-            // A string that was never written is a null pointer.
-            let bytes =
-                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
-            Ok(bytes.map(text).collect())
-        }
-        TypeDescriptor::VarLenAscii => {
-            let strings = read_range::<VarLenAscii>(dataset, range)?;
-            let bytes =
-                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
-            Ok(bytes.map(text).collect())
-        }
+        TypeDescriptor::VarLenUnicode => texts!(read_range::<VarLenUnicode>(dataset, range)?),
+        TypeDescriptor::VarLenAscii => texts!(read_range::<VarLenAscii>(dataset, range)?),
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
-            let bytes = read_fixed(dataset, range, width)?;
-            let strings = bytes.chunks(width.max(1)).map(text);
-            Ok(strings.map(|padded| padded.trim_end_matches('\0').to_owned()).collect())
+            Ok(read_fixed(dataset, range, width)?.chunks(width.max(1)).map(text).collect())
         }
         other => Err(Error::input(format!("it holds {other}, not text"))),
     }
@@ -53,27 +54,15 @@ pub(crate) fn read_strings_attribute(object: &Location, name: &str) -> Result<Ve
     let missing = |_| Error::input(format!("there is no attribute '{name}'"));
     let attribute = object.attr(name).map_err(missing)?;
     let stored = attribute.dtype().plain()?;
-    // A string that was never written is a null pointer.
     match stored.to_descriptor().plain()? {
         _ if attribute.size() == 0 => Ok(Vec::new()),
-        TypeDescriptor::VarLenUnicode => {
-            let strings = attribute.read_raw::<VarLenUnicode>().plain()?;
-            let bytes =
-                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
-            Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).collect())
-        }
-        TypeDescriptor::VarLenAscii => {
-            let strings = attribute.read_raw::<VarLenAscii>().plain()?;
-            let bytes =
-                strings.iter().map(|s| if s.as_ptr().is_null() { &[] } else { s.as_bytes() });
-            Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).collect())
-        }
+        TypeDescriptor::VarLenUnicode => texts!(attribute.read_raw::<VarLenUnicode>().plain()?),
+        TypeDescriptor::VarLenAscii => texts!(attribute.read_raw::<VarLenAscii>().plain()?),
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
             let mut bytes = vec![0u8; attribute.size() * width];
             // SAFETY: `bytes` has room for the attribute in the stored type.
             unsafe { checked!(H5Aread(attribute.id(), stored.id(), bytes.as_mut_ptr().cast()))? };
-            let strings = bytes.chunks(width.max(1)).map(String::from_utf8_lossy);
-            Ok(strings.map(|padded| padded.trim_end_matches('\0').to_owned()).collect())
+            Ok(bytes.chunks(width.max(1)).map(text).collect())
         }
         other => Err(Error::input(format!("it holds {other}, not text"))),
     }

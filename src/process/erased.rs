@@ -7,7 +7,7 @@ use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::source::Inputs;
 
-pub(crate) trait Program: Sync {
+pub(crate) trait AnyProcess: Sync {
     fn name(&self) -> &'static str;
     fn version(&self) -> u32;
     fn signal_axes(&self) -> &'static [isize];
@@ -28,7 +28,7 @@ pub(crate) trait Kernel: Send {
     ) -> Result<Vec<Buffer>>;
 }
 
-impl<P: Process> Program for P {
+impl<P: Process> AnyProcess for P {
     fn name(&self) -> &'static str {
         P::NAME
     }

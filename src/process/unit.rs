@@ -8,7 +8,7 @@ use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
 use super::{Block, Input, Output, Place, Reduction, Values};
-use crate::array::{Element, elements, elements_mut};
+use crate::array::{Element, elements, elements_mut, ravel};
 use crate::error::{Error, Result};
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
@@ -69,7 +69,7 @@ impl<'u> Unit<'u> {
             Place::Positions { shape, .. } => (self.coordinates(row), shape),
             Place::Block { block, .. } => (block.offset.clone(), block.array_shape()),
         };
-        at.iter().zip(shape).fold(0, |flat, (at, len)| flat * len + at)
+        ravel(at.into_iter().zip(shape.iter().copied()))
     }
 
     /// Where the block lies. An error unless the plan declared [blocks](super::Plan::blocks).

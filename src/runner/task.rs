@@ -1,6 +1,6 @@
 //! Tasks, and their passage through bytes.
 
-use std::any::{Any, type_name};
+use std::any::type_name;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::catch_unwind;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::TaskError;
+use crate::process::panic_message;
 
 /// A value that says what to compute, with the function that computes it.
 pub trait Task: Serialize + DeserializeOwned + 'static {
@@ -69,14 +70,9 @@ impl Tasks {
     pub(super) fn run(&self, call: &Call) -> Outcome {
         let run = self.by_name.get(call.kind.as_str());
         let run = run.ok_or_else(|| TaskError::Unregistered(call.kind.clone()))?;
-        catch_unwind(|| run(&call.task)).unwrap_or_else(|panic| Err(panicked(&*panic)))
+        catch_unwind(|| run(&call.task))
+            .unwrap_or_else(|panic| Err(TaskError::Panicked(panic_message(&*panic).to_owned())))
     }
-}
-
-fn panicked(panic: &(dyn Any + Send)) -> TaskError {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or_else(|| panic.downcast_ref().copied());
-    TaskError::Panicked(text.unwrap_or("no message").to_owned())
 }
 
 type Decoder<O> = Box<dyn FnOnce(&[u8]) -> Result<O, TaskError> + Send>;

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::array::{Buffer, Region, bytes_of, shape_text};
 use crate::error::{Context, Result};
 use crate::output::Fingerprint;
-use crate::process::{Declaration, Domain, OutputForm, Program};
+use crate::process::{AnyProcess, Declaration, Domain, OutputForm};
 use crate::source::{Inputs, Selection};
 
 /// An input of more files than this is recorded by one hash, and a change cannot name the file.
@@ -20,7 +20,7 @@ const SAMPLE_BYTES: usize = 16 << 10;
 
 /// Also returns the number of positions that the mask excludes.
 pub(crate) fn fingerprint(
-    program: &dyn Program,
+    program: &dyn AnyProcess,
     declared: &Declaration,
     inputs: &Inputs,
 ) -> Result<(Fingerprint, usize)> {

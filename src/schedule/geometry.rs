@@ -1,6 +1,6 @@
 //! Cutting a job into units. It never depends on memory, ranks or threads.
 
-use crate::array::{AxisCuts, DType, Grid, shape_text};
+use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, Result};
 use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
@@ -139,18 +139,6 @@ fn parts(len: usize, part: usize) -> impl Iterator<Item = usize> {
     (0..len).step_by(part).map(move |start| part.min(len - start))
 }
 
-/// The largest box of at most `room` elements within `bounds` that is a run of their C order.
-fn fit(bounds: impl DoubleEndedIterator<Item = usize>, mut room: usize) -> Vec<usize> {
-    let take = |bound: usize| {
-        let len = bound.clamp(1, room);
-        room /= len;
-        len
-    };
-    let mut shape: Vec<_> = bounds.rev().map(take).collect();
-    shape.reverse();
-    shape
-}
-
 fn position_grid(
     declared: &Declaration,
     main: &Selection,
@@ -160,7 +148,8 @@ fn position_grid(
     let unit_size = unit_size.unwrap_or(default_unit_size(declared, &shape));
     let mut axes: Vec<_> = main.position_axes.iter().map(|&axis| Axis::of(main, axis)).collect();
     if main.source.info().chunk.is_none() && !main.is_in_hook_order() {
-        let tile = fit(shape.iter().copied(), unit_size.saturating_mul(UNITS_PER_SCATTERED_READ));
+        let tile =
+            leading_box(shape.iter().copied(), unit_size.saturating_mul(UNITS_PER_SCATTERED_READ));
         axes.iter_mut().zip(tile).for_each(|(axis, len)| axis.chunk = len);
     }
     cut(axes, unit_size)
@@ -169,9 +158,11 @@ fn position_grid(
 /// A unit is a part of one chunk, or some whole chunks.
 fn cut(axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
     let chunk_len: usize = axes.iter().map(|axis| axis.chunk).product();
-    let groups =
-        fit(axes.iter().map(|axis| axis.len.div_ceil(axis.chunk)), (unit_size / chunk_len).max(1));
-    let cells = fit(axes.iter().map(|axis| axis.chunk), unit_size);
+    let groups = leading_box(
+        axes.iter().map(|axis| axis.len.div_ceil(axis.chunk)),
+        (unit_size / chunk_len).max(1),
+    );
+    let cells = leading_box(axes.iter().map(|axis| axis.chunk), unit_size);
     let cell_len = |((axis, &group), cell): ((&Axis<'_>, &usize), usize)| match cell {
         _ if chunk_len <= unit_size => group * axis.chunk,
         // Units of one size are the chunks of the results, which a merge then copies as they are.

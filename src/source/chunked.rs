@@ -8,8 +8,8 @@ use super::Span;
 use super::cache::{Scratch, Shared, lock};
 use super::codec::Workspace;
 use super::input::Reader;
-use super::window::{Walk, Window, c_strides};
-use crate::array::{Region, unravel};
+use super::window::{Walk, Window};
+use crate::array::{Region, c_strides, ravel, unravel};
 use crate::error::{Context, Result};
 
 /// A hint that covers more chunks than this is cut short.
@@ -35,6 +35,18 @@ pub(super) trait ChunkStore: Send + Sync {
 
     /// The most that loading puts in the workspace.
     fn scratch_bytes(&self) -> usize;
+}
+
+/// An array's elements in a chunk. `cell` may go on into the axes of an element.
+pub(super) fn region_of(cell: &[usize], chunk: &[usize], shape: &[usize]) -> Region {
+    let axes = cell.iter().zip(chunk).zip(shape);
+    axes.map(|((cell, chunk), &len)| cell * chunk..len.min((cell + 1) * chunk)).collect()
+}
+
+/// A chunk's number in C order.
+pub(super) fn number_of(cell: &[usize], chunk: &[usize], shape: &[usize]) -> usize {
+    let axes = cell.iter().zip(chunk).zip(shape);
+    ravel(axes.map(|((&cell, &chunk), len)| (cell, len.div_ceil(chunk))))
 }
 
 pub(super) struct Chunked {
@@ -109,8 +121,7 @@ impl Chunked {
 
     /// The elements of the array that a chunk holds.
     fn region(&self, cell: &[usize]) -> Region {
-        let axes = cell.iter().zip(&self.chunk).zip(&self.shape);
-        axes.map(|((cell, chunk), &len)| cell * chunk..len.min((cell + 1) * chunk)).collect()
+        region_of(cell, &self.chunk, &self.shape)
     }
 
     /// Counts a load, or says where it failed.
@@ -157,9 +168,7 @@ impl Chunked {
         lend: impl FnOnce(Option<&[u8]>),
     ) -> Result<()> {
         let (cell, bytes) = (&part.cell, self.chunk_bytes());
-        let axes = cell.iter().zip(&self.chunk).zip(&self.shape);
-        let number = axes.fold(0, |n, ((cell, &chunk), len)| n * len.div_ceil(chunk) + cell);
-        let key = (self.id, number);
+        let key = (self.id, number_of(cell, &self.chunk, &self.shape));
         let used_up = part.inside.iter().map(|span| span.len).eq(self.region(cell).shape);
         if !used_up && let Some(slot) = self.shared.cache.slot(key, bytes) {
             // This thread's own buffer goes, since it may be left holding an evicted chunk.

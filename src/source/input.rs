@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 
 use super::cache::Shared;
-use super::window::{Window, c_strides};
+use super::window::Window;
 use super::{ArrayInfo, Source, Span};
-use crate::array::{checked_bytes, shape_text};
+use crate::array::{c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
 const MAX_AXES: usize = 32;

@@ -1,6 +1,7 @@
 //! Strided pieces of a buffer, and copies between them.
 
 use super::Span;
+use crate::array::fill_with;
 
 /// Where a read puts its elements: `strides[axis]` bytes lie between neighbours along an axis.
 pub(super) struct Window<'a> {
@@ -21,15 +22,6 @@ impl Window<'_> {
         let Walk { axes, run, .. } = Walk::merging(axes, 0, value.len());
         fill(&axes, run, value, self.bytes);
     }
-}
-
-/// The byte strides of an array in C order.
-pub(super) fn c_strides(shape: &[usize], element_size: usize) -> Vec<usize> {
-    let mut strides = vec![element_size; shape.len()];
-    for axis in (1..shape.len()).rev() {
-        strides[axis - 1] = strides[axis] * shape[axis];
-    }
-    strides
 }
 
 /// One loop of a copy: how many turns, and the bytes that each moves on in the source and target.
@@ -111,12 +103,6 @@ fn fill(axes: &[Axis], run: usize, value: &[u8], target: &mut [u8]) {
     } else if value.iter().all(|&byte| byte == value[0]) {
         target[..run].fill(value[0]);
     } else {
-        target[..value.len()].copy_from_slice(value);
-        let mut filled = value.len();
-        while filled < run {
-            let more = filled.min(run - filled);
-            target.copy_within(..more, filled);
-            filled += more;
-        }
+        fill_with(&mut target[..run], value);
     }
 }

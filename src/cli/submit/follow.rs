@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::cli::exit;
 use crate::cluster::Backoff;
-use crate::cluster::slurm::{self, JobId, JobState, PollTimer};
+use crate::cluster::slurm::{self, JobId, PollTimer, QueueState};
 use crate::output::Status;
 
 /// How long a shared file system may take to show the last line of a log.
@@ -32,11 +32,11 @@ pub(super) fn until_it_ends(
             continue;
         }
         let news = match slurm::states(&[job]).map(|mut states| states.remove(0)) {
-            Ok(JobState::Ended { state }) => break state,
-            Ok(JobState::Pending { reason }) if reason == "None" => "is queued".to_owned(),
-            Ok(JobState::Pending { reason }) => format!("is queued ({reason})"),
-            Ok(JobState::Completing) => continue,
-            Ok(JobState::Active) => match Status::of(output) {
+            Ok(QueueState::Ended { state }) => break state,
+            Ok(QueueState::Pending { reason }) if reason == "None" => "is queued".to_owned(),
+            Ok(QueueState::Pending { reason }) => format!("is queued ({reason})"),
+            Ok(QueueState::Completing) => continue,
+            Ok(QueueState::Active) => match Status::of(output) {
                 Ok(Status { positions, pending, .. }) => {
                     format!(
                         "is running: {} of {positions} positions committed",

@@ -33,7 +33,7 @@ impl Display for JobId {
 
 /// Where a job is, in Slurm's words.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum JobState {
+pub(crate) enum QueueState {
     Pending {
         reason: String,
     },
@@ -45,7 +45,7 @@ pub(crate) enum JobState {
     },
 }
 
-impl JobState {
+impl QueueState {
     fn new(state: &str, reason: &str) -> Self {
         match state {
             "PENDING" => Self::Pending { reason: reason.to_owned() },
@@ -78,7 +78,7 @@ pub(crate) fn submit(script: &Script) -> Result<JobId, Failure> {
 }
 
 /// The state of each of `jobs`, which are on one cluster.
-pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<JobState>, Failure> {
+pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<QueueState>, Failure> {
     let Some(first) = jobs.first() else { return Ok(Vec::new()) };
     let numbers = jobs.iter().map(|job| job.to_string()).collect::<Vec<_>>().join(",");
     let options = ["--noheader", "--states=all", "--format=%A %T %r", "--jobs", &numbers];
@@ -92,8 +92,8 @@ pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<JobState>, Failure> {
         let fields =
             |line| str::strip_prefix(line, &job.to_string())?.strip_prefix(' ')?.split_once(' ');
         match listing.lines().find_map(fields) {
-            Some((state, reason)) => JobState::new(state, reason),
-            None => JobState::Ended { state: "no longer in the queue".to_owned() },
+            Some((state, reason)) => QueueState::new(state, reason),
+            None => QueueState::Ended { state: "no longer in the queue".to_owned() },
         }
     };
     Ok(jobs.iter().map(state_of).collect())

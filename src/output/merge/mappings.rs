@@ -5,11 +5,20 @@ use crate::h5::{Mapping, Repeat};
 use crate::output::shard::dataset_name;
 use crate::output::{Column, Survey};
 
+/// Readers decode a compressed chunk once for each mapping that takes a part of it, so such chunks
+/// are mapped whole unless there are more than this.
+const FEW_MAPPINGS: usize = 2000;
+
 /// The complete units of `column`.
 pub(super) fn mappings(survey: &Survey<'_>, column: &Column) -> impl Iterator<Item = Mapping> {
     let chunk = column.chunk(&survey.manifest.layout.grid);
-    let bands = bands(pieces(survey, column));
-    bands.into_iter().flat_map(Band::into_pieces).map(move |(piece, repeat)| {
+    let pieces = pieces(survey, column);
+    let are_many = pieces.len() > FEW_MAPPINGS;
+    let into_pieces = move |band: Band| {
+        let is_sealed = survey.shards[band.first.shard].contents.sealed.is_some();
+        band.into_pieces(are_many || !is_sealed)
+    };
+    bands(pieces).into_iter().flat_map(into_pieces).map(move |(piece, repeat)| {
         let (name, contents) =
             (&survey.shards[piece.shard].name, &survey.shards[piece.shard].contents);
         let source_shape = match contents.sealed.is_some() {
@@ -120,12 +129,12 @@ impl Band {
     }
 
     /// Its pieces or, where those are fewer, its rows, each of which takes a part of every piece.
-    fn into_pieces(self) -> impl Iterator<Item = (Piece, Option<Repeat>)> {
+    fn into_pieces(self, may_split: bool) -> impl Iterator<Item = (Piece, Option<Repeat>)> {
         let Self { first: Piece { source, target, .. }, axis, count } = &self;
         let (leading, row_shape) = target.shape.split_at(*axis);
         let rows: usize = leading.iter().product();
         let rows_are_boxes = source.shape.len() == 1 || source.shape[1..].ends_with(row_shape);
-        let by_rows = rows_are_boxes && rows < *count;
+        let by_rows = may_split && rows_are_boxes && rows < *count;
         (0..if by_rows { rows } else { *count }).map(move |index| match by_rows {
             true => self.row(index),
             false if index == 0 => (self.first.clone(), None),

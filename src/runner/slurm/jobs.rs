@@ -11,7 +11,7 @@ use super::mailbox::{self, Mailbox};
 use super::scratch::{self, Scratch};
 use super::worker;
 use crate::cluster::Backoff;
-use crate::cluster::slurm::{self, Failure, JobId, JobState, PollTimer};
+use crate::cluster::slurm::{self, Failure, JobId, PollTimer, QueueState};
 use crate::runner::dispatch::{Event, Pool};
 use crate::runner::worker::{Batch, Report};
 use crate::runner::{Config, RunnerError};
@@ -150,8 +150,8 @@ impl Jobs {
         let one_queue = self.config.queue.as_ref().is_none_or(|queue| !queue.contains(','));
         for (place, state) in taken.into_iter().zip(states) {
             match state {
-                JobState::Ended { state } => self.bury(place, &state),
-                JobState::Pending { reason } if one_queue && NEVER_STARTS.contains(&&*reason) => {
+                QueueState::Ended { state } => self.bury(place, &state),
+                QueueState::Pending { reason } if one_queue && NEVER_STARTS.contains(&&*reason) => {
                     self.abandon(place, &format!("it can never start: {reason}"));
                 }
                 _ => {}
@@ -234,7 +234,7 @@ impl Pool for Jobs {
     fn close(&mut self) -> Result<(), RunnerError> {
         let cancelled = slurm::cancel(&self.ids());
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-        let is_over = |state: &JobState| matches!(state, JobState::Ended { .. });
+        let is_over = |state: &QueueState| matches!(state, QueueState::Ended { .. });
         while cancelled.is_ok()
             && backoff.waited() < Duration::from_secs(10)
             && slurm::states(&self.ids()).is_ok_and(|states| !states.iter().all(is_over))

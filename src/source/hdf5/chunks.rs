@@ -7,10 +7,9 @@ use std::sync::OnceLock;
 use hdf5::dataset::ChunkOpts;
 
 use super::dataset::Subject;
-use crate::array::Region;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
-use crate::source::chunked::ChunkStore;
+use crate::source::chunked::{ChunkStore, number_of, region_of};
 use crate::source::codec::{Codec, Pipeline, Workspace};
 use crate::source::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
 use crate::source::window::Walk;
@@ -20,12 +19,6 @@ use crate::source::window::Walk;
 const INDEX_ENTRY_BYTES: usize = 128;
 /// The library's two buffers for converting types.
 const LIBRARY_BUFFER_BYTES: usize = 2 << 20;
-
-/// The dataset's elements in a chunk. `cell` may go on into the axes of an element.
-pub(super) fn region_of(cell: &[usize], chunk: &[usize], shape: &[usize]) -> Region {
-    let axes = cell.iter().zip(chunk).zip(shape);
-    axes.map(|((cell, chunk), &len)| cell * chunk..len.min((cell + 1) * chunk)).collect()
-}
 
 /// Fills `target` with `count` elements, which `load` gives as they are stored.
 pub(super) fn converting(
@@ -107,8 +100,7 @@ impl StoredChunks {
 
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let Subject { dataset, shape, .. } = &self.subject;
-        let axes = cell.iter().zip(&self.chunk).zip(shape);
-        let number = axes.fold(0, |n, ((cell, &chunk), len)| n * len.div_ceil(chunk) + cell);
+        let number = number_of(cell, &self.chunk, shape);
         let look_up = || h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start);
         direct.addresses[number].get_or_init(look_up).clone()
     }

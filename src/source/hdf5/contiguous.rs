@@ -5,19 +5,19 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::chunks::{converting, region_of};
+use super::chunks::converting;
 use super::dataset::Subject;
 use super::resolve::locate;
-use crate::array::{DType, Region};
+use crate::array::{DType, Region, c_strides};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::source::Span;
 use crate::source::cache::Shared;
-use crate::source::chunked::ChunkStore;
+use crate::source::chunked::{ChunkStore, region_of};
 use crate::source::codec::Workspace;
 use crate::source::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
 use crate::source::input::Reader;
-use crate::source::window::{Walk, Window, c_strides, reach};
+use crate::source::window::{Walk, Window, reach};
 
 /// Where a dataset's bytes lie.
 pub(super) enum Extents {

@@ -12,7 +12,7 @@ use super::contiguous::{Contiguous, ConvertedRows, Extents, Unwritten};
 use super::resolve::{FoundDataset, Node, Resolver};
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_plan};
-use crate::array::DType;
+use crate::array::{DType, leading_box};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::cache::Shared;
@@ -60,14 +60,7 @@ impl Subject {
 
     /// The shape of a run of elements, in C order, that is converted at once.
     fn piece(&self) -> Vec<usize> {
-        let mut room = PIECE_BYTES / self.element.conversion_size().max(1);
-        let mut piece = self.shape.clone();
-        for len in piece.iter_mut().rev() {
-            let whole = *len;
-            *len = whole.min(room).max(1);
-            room /= whole.max(1);
-        }
-        piece
+        leading_box(self.shape.iter().copied(), PIECE_BYTES / self.element.conversion_size().max(1))
     }
 
     fn fill(&self) -> Result<Vec<u8>> {

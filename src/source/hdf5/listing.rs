@@ -3,8 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use hdf5::dataset::Layout;
-use hdf5::types::{FixedAscii, FixedUnicode, VarLenAscii, VarLenUnicode};
-use hdf5::{H5Type, IndexType, IterationOrder, LinkType, Location};
+use hdf5::{IndexType, IterationOrder, LinkType, Location};
 
 use super::filters;
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
@@ -159,19 +158,11 @@ fn identity(file: &std::path::Path, object: &Location) -> Result<String> {
 
 /// A short string or an integer, however it was saved.
 pub(super) fn text_attribute(object: &Location, name: &str) -> Option<String> {
-    fn value<T: H5Type>(attribute: &hdf5::Attribute) -> Option<T> {
-        attribute.read_raw().ok()?.pop()
+    let attribute = object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
+    match h5::read_strings_attribute(object, name) {
+        Ok(mut texts) => Some(texts.pop()?.trim().to_owned()),
+        Err(_) => Some(attribute.read_raw::<i64>().ok()?.pop()?.to_string()),
     }
-    let attribute = &object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    // A string that was never written is a null pointer.
-    let unicode = value::<VarLenUnicode>(attribute).filter(|s| !s.as_ptr().is_null());
-    let ascii = || value::<VarLenAscii>(attribute).filter(|s| !s.as_ptr().is_null());
-    (unicode.map(|s| text(s.as_bytes())))
-        .or_else(|| ascii().map(|s| text(s.as_bytes())))
-        .or_else(|| value::<FixedAscii<1024>>(attribute).map(|s| text(s.as_bytes())))
-        .or_else(|| value::<FixedUnicode<1024>>(attribute).map(|s| text(s.as_bytes())))
-        .or_else(|| value::<i64>(attribute).map(|number| number.to_string()))
 }
 
 fn describe(FoundDataset { dataset, field, .. }: &FoundDataset) -> Result<Description> {

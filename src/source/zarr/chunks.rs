@@ -10,7 +10,7 @@ use zarrs::storage::store::MemoryStore;
 
 use super::codecs::{LibraryChain, OwnChain};
 use super::metadata::{Metadata, Sharding};
-use crate::array::{Buffer, DType, checked_bytes, elements};
+use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
 use crate::source::cache::Recent;
 use crate::source::chunked::ChunkStore;
@@ -176,7 +176,7 @@ impl Shards {
             .get(shard_index, || self.read_index(&shard))
             .context("the shard's index")?;
         let number =
-            cell.iter().zip(&self.counts).fold(0, |n, (cell, count)| n * count + cell % count);
+            ravel(cell.iter().zip(&self.counts).map(|(cell, &count)| (cell % count, count)));
         match elements::<u64>(&index).as_chunks().0[number] {
             [ABSENT, ABSENT] => Ok(None),
             [offset, len] if offset.saturating_add(len) <= shard.len => {

@@ -1,0 +1,137 @@
+//! Copies between boxes of an array, and transposition.
+
+use std::convert::Infallible;
+
+use super::region::walk;
+use super::{Region, c_strides};
+
+/// Copies `part` between two buffers, each holding a box of the same array that contains `part`.
+pub(crate) fn copy_region(
+    part: &Region,
+    (source, source_box): (&[u8], &Region),
+    (target, target_box): (&mut [u8], &Region),
+    element_size: usize,
+) {
+    let axis = part.run_axis(source_box).max(part.run_axis(target_box));
+    let run = part.shape[axis..].iter().product::<usize>() * element_size;
+    if run == 0 {
+        return;
+    }
+    let strides = [c_strides(&source_box.shape, 1), c_strides(&target_box.shape, 1)];
+    let first = [part.offset_in(source_box), part.offset_in(target_box)];
+    let Ok(()) = walk(&part.shape[..axis], [&strides[0], &strides[1]], first, |[from, to]| {
+        target[to * element_size..][..run].copy_from_slice(&source[from * element_size..][..run]);
+        Ok::<_, Infallible>(())
+    });
+}
+
+/// Transposes: axis `k` of `target` is axis `order[k]` of `source`, whose shape is `shape`.
+pub(crate) fn permute(
+    source: &[u8],
+    shape: &[usize],
+    order: &[usize],
+    target: &mut [u8],
+    element_size: usize,
+) {
+    match element_size {
+        1 => permute_elements::<1>(source, shape, order, target),
+        2 => permute_elements::<2>(source, shape, order, target),
+        4 => permute_elements::<4>(source, shape, order, target),
+        8 => permute_elements::<8>(source, shape, order, target),
+        16 => permute_elements::<16>(source, shape, order, target),
+        other => unreachable!("no element has {other} bytes"),
+    }
+}
+
+fn permute_elements<const SIZE: usize>(
+    source: &[u8],
+    shape: &[usize],
+    order: &[usize],
+    target: &mut [u8],
+) {
+    let (source, target) = (source.as_chunks::<SIZE>().0, target.as_chunks_mut::<SIZE>().0);
+    let source_strides = c_strides(shape, 1);
+    let moving = order.iter().filter(|&&axis| shape[axis] != 1);
+    let (mut lengths, mut steps): (Vec<_>, Vec<_>) =
+        moving.map(|&axis| (shape[axis], source_strides[axis])).unzip();
+    let (row_len, step) = (lengths.pop().unwrap_or(1), steps.pop().unwrap_or(1));
+    if row_len == 0 {
+        return;
+    }
+    let Ok(()) = walk(&lengths, [&steps, &c_strides(&lengths, 1)], [0, 0], |[from, row]| {
+        let row = &mut target[row * row_len..][..row_len];
+        if step == 1 {
+            row.copy_from_slice(&source[from..][..row_len]);
+        } else {
+            row.iter_mut()
+                .zip(source[from..].iter().step_by(step))
+                .for_each(|(to, from)| *to = *from);
+        }
+        Ok::<_, Infallible>(())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use ndarray::{ArrayD, Slice};
+
+    use super::*;
+    use crate::array::bytes_of;
+
+    fn random_box(rng: &mut fastrand::Rng, outer: &Region) -> Region {
+        let pick = |range: Range<usize>| {
+            let start = if rng.bool() { range.start } else { rng.usize(range.clone()) };
+            start..if rng.bool() { range.end } else { rng.usize(start..range.end) + 1 }
+        };
+        outer.ranges().map(pick).collect()
+    }
+
+    fn random_array(rng: &mut fastrand::Rng) -> ArrayD<u16> {
+        let shape: Vec<_> = (0..rng.usize(0..5)).map(|_| rng.usize(1..6)).collect();
+        ArrayD::from_shape_simple_fn(shape, || rng.u16(1..))
+    }
+
+    fn cut(array: &ArrayD<u16>, region: &Region) -> Vec<u16> {
+        let view = array.slice_each_axis(|axis| Slice::from(region.range(axis.axis.index())));
+        view.iter().copied().collect()
+    }
+
+    #[test]
+    fn copies_and_runs_agree_with_ndarray() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let array = random_array(rng);
+            let whole = Region::whole(array.shape());
+            let held = random_box(rng, &whole);
+            let part = random_box(rng, &held);
+            let mut target = vec![0_u16; array.len()];
+            let source = cut(&array, &held);
+            let target_bytes = bytemuck::cast_slice_mut(&mut target);
+            copy_region(&part, (bytes_of(&source), &held), (target_bytes, &whole), 2);
+
+            let mut in_runs = Vec::new();
+            let Ok(()) = part.try_for_each_run(&whole, |run| {
+                in_runs.extend_from_slice(&target[run]);
+                Ok::<_, Infallible>(())
+            });
+            assert_eq!(in_runs, cut(&array, &part));
+            assert_eq!(target.iter().filter(|&&value| value != 0).count(), part.len());
+        }
+    }
+
+    #[test]
+    fn permute_agrees_with_ndarray() {
+        let rng = &mut fastrand::Rng::with_seed(2);
+        for _ in 0..500 {
+            let array = random_array(rng);
+            let mut order: Vec<_> = (0..array.ndim()).collect();
+            rng.shuffle(&mut order);
+            let mut target = vec![0_u16; array.len()];
+            let source = bytes_of(array.as_slice().unwrap());
+            permute(source, array.shape(), &order, bytemuck::cast_slice_mut(&mut target), 2);
+            assert!(array.permuted_axes(order).iter().eq(&target));
+        }
+    }
+}
