@@ -3,8 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-import scipy.linalg
-import scipy.ndimage
+import scipy
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from results import assert_same_bits, compute, save

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from faults.shim import Command, attempt
-from faults.sweep import MODES, Scenario, Sweep
+from faults.sweep import MODES, Scenario, Sweep, sweeps
 from job_files import read, shards
 from launch import run
 
@@ -153,7 +153,7 @@ class TakeOver(Job):
         return expect_rows(values)
 
     def further_shard(self):
-        """Rank 1's second, in which it has committed units that rank 0 had slots for."""
+        """Asserts that rank 1's last shard has committed units that rank 0 had slots for."""
         first, *_, further = shards(self.shards)
         with h5py.File(first) as giver, h5py.File(further) as taker:
             given = giver["units"][...][giver["status"][...] == 0]
@@ -162,7 +162,8 @@ class TakeOver(Job):
         return further
 
     def calls_to_sample(self, calls):
-        """Those in the life of the further shard: the other scenarios have the rest."""
+        """Those in the life of the further shard: the other scenarios have the rest. Every sweep
+        asks, so none passes without a take-over."""
         inode = self.further_shard().stat().st_ino
         numbers = [n for n, call in enumerate(calls, 1) if call.inode == inode]
         return range(numbers[0], numbers[-1] + 1)
@@ -183,25 +184,17 @@ UNDER_MPIRUN = {
     "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
     "take-over-on-2-then-alone": TakeOver,
 }
+alone, under_mpirun = sweeps(ALONE, points=5), sweeps(UNDER_MPIRUN, points=2)
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", ALONE)
-def test_a_job_survives(name, mode):
-    Sweep(ALONE[name](), points=5).run(mode)
+def test_a_job_survives(alone, mode):
+    alone.run(mode)
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", UNDER_MPIRUN)
-def test_a_job_survives_under_mpirun(name, mode):
-    Sweep(UNDER_MPIRUN[name](), points=2).run(mode)
-
-
-def test_units_change_hands_in_the_take_over_scenario():
-    job = TakeOver()
-    job.command.run(job.folder)
-    job.check_finished()
-    assert job.further_shard()
+def test_a_job_survives_under_mpirun(under_mpirun, mode):
+    under_mpirun.run(mode)
 
 
 def test_each_checkpoint_keeps_what_came_before():
@@ -223,11 +216,16 @@ class Unrecovered(Job):
         """Left out for speed: a planted bug has to show before any rerun."""
 
 
+class CutInCommits(Unrecovered):
+    def calls_to_sample(self, calls):
+        return [n for n, call in enumerate(calls, 1) if str(call).startswith("SYNC of shard-")]
+
+
 @pytest.mark.parametrize("mutant", ["no-data-sync", "status-first"])
 @pytest.mark.parametrize("process", ["copy", "sum"])
 def test_a_wrong_commit_order_is_caught(process, mutant):
     with pytest.raises(AssertionError, match="'verify'.* exited with 1") as caught:
-        Sweep(Unrecovered(process), points=None, mutant=mutant).run("power")
+        Sweep(CutInCommits(process), points=None, mutant=mutant).run("power")
     assert "power cut" in caught.value.__notes__[0]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from faults.disk import Disk, write_tree
 from faults.shim import Command, attempt
-from faults.sweep import MODES, Scenario, Sweep
+from faults.sweep import MODES, Scenario, Sweep, sweeps
 from launch import run
 from stores import INDEX, part
 
@@ -160,12 +160,12 @@ SCENARIOS = {
         "-o", "other/out.h5", "--delete-as-it-goes", "--overwrite"
     ),
 }
+store = sweeps(SCENARIOS, points=3)
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_store_survives(name, mode):
-    Sweep(SCENARIOS[name](), points=3).run(mode)
+def test_store_survives(store, mode):
+    store.run(mode)
 
 
 @pytest.mark.parametrize("mutant", ["no-file-sync", "no-folder-sync"])

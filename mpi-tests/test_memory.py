@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from launch import run
 
+pytestmark = pytest.mark.measures_memory
+
 MIB = 1 << 20
 PEAK = ["/usr/bin/time", "--quiet", "--append", "--output=peaks", "--format=%M"]
 
@@ -21,7 +23,9 @@ def tight_limit(ranks):
 
 
 def save_large(size, **storage):
-    row = np.random.default_rng(1).integers(0, 9, (64, 4096)).astype("f4")
+    # Noise and zeros compress to a half, and decode much faster than small integers would.
+    row = np.random.default_rng(1).random((64, 4096), "f4")
+    row[:, 2048:] = 0
     with h5py.File("in.h5", "w") as file:
         data = file.create_dataset("data", (size // row.nbytes + 1, *row.shape), "f4", **storage)
         data[0] = row

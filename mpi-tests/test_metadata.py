@@ -7,19 +7,21 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import xarray as xr
 from launch import run
-from nexusformat.nexus import nxload
+from oracles import nexusformat, xr
 
 CUBE = np.arange(4 * 5 * 6, dtype="f4").reshape(4, 5, 6)
 AXES = {"y": np.arange(4) ** 2 / 2, "x": 10 + np.arange(5), "energy": np.arange(6) ** 3 / 8}
-EXPECTED = xr.DataArray(CUBE, coords=AXES, dims=list(AXES))
 PLAIN = ("dim_0", "dim_1", "dim_2")
 VIRTUAL, REDUCED = "out.h5.shards/virtual.h5", "out.h5.shards/reduced.h5"
 
 
 def job(process, source, *options):
     return run("run", process, source, "-o", "out.h5", *options)
+
+
+def expected():
+    return xr.DataArray(CUBE, coords=AXES, dims=list(AXES))
 
 
 def result(name, file="out.h5", engine="h5netcdf"):
@@ -72,7 +74,7 @@ def emd():
 
 
 def from_xarray(zarr_format=None):
-    data = EXPECTED.copy(deep=True).to_dataset(name="data")
+    data = expected().copy(deep=True).to_dataset(name="data")
     for name in AXES:
         data[name].attrs["units"] = "um"
     data["y"].encoding.update(dtype="i2", scale_factor=0.5, add_offset=3.0, _FillValue=-99)
@@ -102,7 +104,7 @@ def test_axes_carry_over_and_follow_select(kind):
     done = job("copy", INPUTS[kind](), "--select", "1:,::-2,1::2")
     assert "ignoring" not in done.stderr
     copy = result("data")
-    xr.testing.assert_equal(copy, EXPECTED[1:, ::-2, 1::2])
+    xr.testing.assert_equal(copy, expected()[1:, ::-2, 1::2])
     assert [copy[name].units for name in AXES] == ["um"] * 3
 
 
@@ -110,7 +112,7 @@ def test_axes_carry_over_and_follow_select(kind):
 def test_merged_files_open_in_other_tools(file):
     job("sum", nexus(), "--signal-axes", "0")
     for engine in ["h5netcdf", "netcdf4"]:
-        xr.testing.assert_equal(result("map", file, engine), EXPECTED.sum("y"))
+        xr.testing.assert_equal(result("map", file, engine), expected().sum("y"))
         results = xr.load_dataset(file, group="results", engine=engine)
         assert {name: array.dims for name, array in results.items()} == {
             "map": ("x", "energy"),
@@ -118,9 +120,9 @@ def test_merged_files_open_in_other_tools(file):
         }
         assert xr.load_dataset(file, engine=engine).status.dims == ("x", "energy")
     with xr.open_datatree(file, engine="netcdf4") as tree:
-        xr.testing.assert_equal(tree["results"]["total"], EXPECTED.sum(["x", "energy"]))
+        xr.testing.assert_equal(tree["results"]["total"], expected().sum(["x", "energy"]))
 
-    root = nxload(file)
+    root = nexusformat.nxload(file)
     plot = root.plottable_data
     assert (plot.nxpath, plot.nxsignal.attrs["units"]) == ("/entry/map", "counts")
     # nexusformat takes any virtual dataset for a stack of files, and so cannot read its values.
@@ -141,7 +143,7 @@ def test_merged_files_open_in_other_tools(file):
 def test_a_dropped_axis_is_left_out_and_a_result_can_be_an_input():
     run("run", "copy", nexus(), "-o", "first.h5", "--select", ":,2")
     job("copy", "first.h5")
-    xr.testing.assert_equal(result("data"), EXPECTED[:, 2].drop_vars("x"))
+    xr.testing.assert_equal(result("data"), expected()[:, 2].drop_vars("x"))
     assert result("data").units == "counts"
 
 
@@ -200,7 +202,7 @@ def test_a_merge_needs_no_input():
     job("copy", nexus(), "--merge", "none")
     Path("in.h5").unlink()
     run("merge", "out.h5", "--delete-shards")
-    xr.testing.assert_equal(result("data"), EXPECTED)
+    xr.testing.assert_equal(result("data"), expected())
 
 
 def test_a_rerun_adds_what_a_merge_had_to_go_without():
@@ -211,7 +213,7 @@ def test_a_rerun_adds_what_a_merge_had_to_go_without():
     assert result("data").dims[:2] == PLAIN[:2]
     job("copy", source)
     for file in ["out.h5", VIRTUAL]:
-        xr.testing.assert_equal(result("data", file), EXPECTED)
+        xr.testing.assert_equal(result("data", file), expected())
 
 
 def test_a_damaged_axis_is_never_published():
@@ -221,4 +223,4 @@ def test_a_damaged_axis_is_never_published():
         file["x"][2] = -1
     assert "reduced.h5 is damaged" in run("merge", "out.h5", status=1).stderr
     job("copy", source)
-    xr.testing.assert_equal(result("data"), EXPECTED)
+    xr.testing.assert_equal(result("data"), expected())

@@ -5,9 +5,9 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-import pyUSID as usid
-import xarray as xr
 from launch import run
+from oracles import usid, xr
+from results import save
 
 Y, X = np.array([1.0, 2.5, 7.0]), np.array([10.0, 20.0, 40.0, 80.0])
 CYCLE, BIAS = np.array([0.0, 1.0]), np.array([-1.0, 0.0, 0.5])
@@ -31,8 +31,8 @@ def main_dataset(in_own_folder, monkeypatch):
         )
 
 
-def job(process, *options):
-    return run("run", process, "in.h5", "-o", "out.h5", *options)
+def job(process, *options, **launch):
+    return run("run", process, "in.h5", "-o", "out.h5", *options, **launch)
 
 
 def n_dimensional(dataset, *order):
@@ -81,6 +81,21 @@ def test_parameters_item_axes_and_masked_positions():
         np.testing.assert_allclose(weights[wanted], CUBE.reshape(12, 6)[wanted, :2], rtol=1e-6)
         assert np.array_equal(group["completed_positions"], wanted)
         assert group.attrs["no_snip"] and group.attrs["model"] == "side.h5::/matrix"
+
+
+def test_an_item_with_several_axes_has_a_spectroscopic_dimension_for_each():
+    frames = np.arange(12 * 2 * 5 * 3.0).reshape(12, 2, 5, 3)
+    job("rows", "--other", save(frames), program="trial")
+    with h5py.File("out.h5") as file:
+        group = file["Raw_Data-rows_000"]
+        axes = [scales[0].name.lstrip("/") for scales in file["results/other"].dims][1:]
+        assert np.array_equal(group["other"], frames.reshape(12, 30))
+        found = n_dimensional(group["other"], "Y", "X", *axes)
+        assert np.array_equal(found, frames.reshape(3, 4, 2, 5, 3))
+        main = usid.USIDataset(group["other"])
+        values = [main.get_spec_values(axis).tolist() for axis in axes]
+        assert values == [list(range(length)) for length in frames.shape[1:]]
+        assert np.array_equal(n_dimensional(group["scaled"], "Y", "X", "Cycle", "Bias"), CUBE)
 
 
 def test_broken_ancillaries_cost_only_the_group():

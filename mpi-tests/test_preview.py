@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import Started, run, wait_until
-from matplotlib import colormaps
+from oracles import matplotlib
 from PIL import Image
 
 MASKED, DONE, NOT_FINITE = (130, 130, 130), (66, 133, 200), (255, 160, 225)
@@ -50,7 +50,7 @@ def colours(panel, shape):
 def assert_shows(panel, expected):
     low, high = np.nanmin(expected), np.nanmax(expected)
     assert panel["range"] == pytest.approx([low, high])
-    wanted = 255 * colormaps["viridis"]((expected - low) / (high - low))[..., :3]
+    wanted = 255 * matplotlib.colormaps["viridis"]((expected - low) / (high - low))[..., :3]
     assert np.abs(colours(panel, expected.shape) - wanted)[np.isfinite(expected)].max() < 6
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from launch import run
 from numpy.testing import assert_allclose
-from pyxrf.core.map_processing import snip_method_numba
+from oracles import pyxrf
 from results import assert_same_bits, compute, save
 from spectra import counts
 
@@ -14,7 +14,8 @@ from spectra import counts
 def assert_background(actual, data, e_offset=0.0, e_linear=0.01, e_quadratic=0.0, **parameters):
     # The same code without Numba, which would compile it anew for each set of parameters.
     def oracle(spectrum):
-        return snip_method_numba.py_func(spectrum, e_offset, e_linear, e_quadratic, **parameters)
+        calibration = e_offset, e_linear, e_quadratic
+        return pyxrf.snip_method_numba.py_func(spectrum, *calibration, **parameters)
 
     with np.errstate(all="ignore"):
         expected = np.apply_along_axis(oracle, -1, data.astype("f8"))

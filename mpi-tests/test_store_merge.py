@@ -81,6 +81,7 @@ def test_a_merged_file_can_be_merged_again():
     assert_holds("plain.h5", values, ["done"] * 4, virtual=False)
 
 
+@pytest.mark.measures_memory
 def test_memory_stays_within_a_few_parts():
     def peak_megabytes(parts):
         create("--parts", parts, "--part-shape=1000,1000", "--compression=none", "--overwrite")

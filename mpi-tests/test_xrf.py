@@ -5,11 +5,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import scipy
 from launch import run
 from numpy.testing import assert_allclose
-from pyxrf.core import map_processing
+from oracles import pyxrf
 from results import assert_same_bits, compute, save
-from scipy.optimize import nnls
 from spectra import counts, model
 
 CALIBRATION = {"e_offset": -0.25, "e_linear": 0.03125, "e_quadratic": 1e-6, "b_width": 0.7}
@@ -29,22 +29,18 @@ ROI_FLAGS = [f"--roi={name}={low}:{high}" for name, (low, high) in REGIONS.items
 @pytest.fixture(autouse=True)
 def without_numba(monkeypatch):
     """The same code, without the seconds that compiling it takes."""
-    plain = map_processing.snip_method_numba.py_func
-    monkeypatch.setattr(map_processing, "snip_method_numba", plain)
+    plain = pyxrf.snip_method_numba.py_func
+    monkeypatch.setattr("pyxrf.core.map_processing.snip_method_numba", plain)
 
 
 def pyxrf_fit(data, matrix, channels, use_snip=True):
-    out = map_processing._fit_xrf_block(data.astype("f8"), channels, matrix, CALIBRATION, use_snip)
+    out = pyxrf._fit_xrf_block(data.astype("f8"), channels, matrix, CALIBRATION, use_snip)
     return {"weights": out[..., :-4], **{name: out[..., i] for i, name in enumerate(SINGLES, -4)}}
 
 
 def pyxrf_roi(data, channels, use_snip=True):
     bands = list(REGIONS.values())
-    return {
-        "roi": map_processing._compute_roi(
-            data.astype("f8"), channels, bands, CALIBRATION, use_snip
-        )
-    }
+    return {"roi": pyxrf._compute_roi(data.astype("f8"), channels, bands, CALIBRATION, use_snip)}
 
 
 def assert_results(actual, expected):
@@ -117,7 +113,7 @@ def test_hard_models_give_scipys_residual(matrix):
         data, results["weights"], results["r_factor"], strict=True
     ):
         residual, size = spectrum - matrix @ weights, np.linalg.norm(spectrum)
-        best = spectrum - matrix @ nnls(matrix, spectrum, maxiter=10000)[0]
+        best = spectrum - matrix @ scipy.optimize.nnls(matrix, spectrum, maxiter=10000)[0]
         assert np.linalg.norm(residual) <= np.linalg.norm(best) + 1e-9 * size
         assert_allclose(r_factor, abs(residual).sum() / max(abs(spectrum).sum(), 1e-30), atol=1e-9)
 

@@ -7,10 +7,15 @@ SHARDWISE_FAULT_SEED changes the sample and the power cuts.
 import os
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
+from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from random import Random
+from typing import Any, NamedTuple
+
+import pytest
 
 from .disk import Disk, pin_times, write_tree
 from .journal import Call, Kind, Outcome
@@ -32,7 +37,7 @@ class Scenario(ABC):
     def resume_command(self) -> Command:
         return self.command
 
-    def calls_to_sample(self, calls: Sequence[Call]) -> range:
+    def calls_to_sample(self, calls: Sequence[Call]) -> Sequence[int]:
         """The numbers of the calls that a sample is drawn from."""
         return range(1, len(calls) + 1)
 
@@ -49,16 +54,25 @@ class Scenario(ABC):
         """Runs the command again, and asserts that it ends as an undisturbed run would."""
 
 
+class Rehearsal(NamedTuple):
+    """An undisturbed run, which serves every kind of fault."""
+
+    before: Disk
+    calls: list[Call]
+    to_sample: Sequence[int]
+
+
 class Sweep:
     """`points` is the size of the sample of calls, or None for all of them."""
 
     def __init__(self, scenario: Scenario, points: int | None, mutant: str = "") -> None:
         self.scenario, self.folder = scenario, scenario.folder
         self.points, self.mutant = None if EXHAUSTIVE else points, mutant
-        self.random = Random(f"{SEED} {os.environ.get('PYTEST_CURRENT_TEST', '').split('::')[-1]}")
+        self.random = Random()
         self.start = Disk(self.folder).tree()
 
     def run(self, mode: str) -> None:
+        self.random.seed(f"{SEED} {os.environ.get('PYTEST_CURRENT_TEST', '').split('::')[-1]}")
         if mode == "power":
             self._cut_power()
         elif mode == "twice":
@@ -78,12 +92,19 @@ class Sweep:
         assert before.tree() == Disk(self.folder).tree(), "the shim has missed a call"
         return ended.calls
 
-    def _choose(self, calls: Sequence[Call], kinds: Sequence[Kind] = tuple(Kind)) -> list[int]:
+    @cached_property
+    def _rehearsal(self) -> Rehearsal:
+        before = self.reset()
+        calls = self._undisturbed(self.scenario.command)
+        self.scenario.check_finished()
+        return Rehearsal(before, calls, self.scenario.calls_to_sample(calls))
+
+    def _choose(self, kinds: Sequence[Kind] = tuple(Kind)) -> list[int]:
         """Call numbers. Writes are most of the calls, so a sample gives the others more weight."""
+        _, calls, wanted = self._rehearsal
         numbers = [n for n, call in enumerate(calls, 1) if call.kind in kinds]
+        numbers = [n for n in numbers if EXHAUSTIVE or n in wanted]
         if self.points is not None:
-            wanted = self.scenario.calls_to_sample(calls)
-            numbers = [n for n in numbers if n in wanted]
             weight = {Kind.WRITE: 1, Kind.CLOSE: 1}
             numbers.sort(key=lambda n: self.random.expovariate(weight.get(calls[n - 1].kind, 4)))
             del numbers[self.points :]
@@ -91,9 +112,8 @@ class Sweep:
         return sorted(numbers)
 
     def _strike(self, mode: str) -> None:
-        calls = self._undisturbed(self.scenario.command)
-        self.scenario.check_finished()
-        for at in self._choose(calls, [Kind.WRITE] if mode == "tear" else list(Kind)):
+        calls = self._rehearsal.calls
+        for at in self._choose([Kind.WRITE] if mode == "tear" else list(Kind)):
             with noted(f"{mode} at call {at} of {len(calls)}, {calls[at - 1]}"):
                 self.reset()
                 self._fault(self.scenario.command, mode, at)
@@ -108,10 +128,8 @@ class Sweep:
         return ended.calls
 
     def _cut_power(self) -> None:
-        disk = self.reset()
-        calls = self._undisturbed(self.scenario.command)
-        applied = 0
-        for at in self._choose(calls):
+        disk, calls, applied = deepcopy(self._rehearsal.before), self._rehearsal.calls, 0
+        for at in self._choose():
             # Just before a call: before a sync is when the most is at stake.
             disk.apply(calls[applied : at - 1])
             applied = at - 1
@@ -131,8 +149,8 @@ class Sweep:
     def _strike_twice(self) -> None:
         """A kill, and then any fault in the resume. A power cut also takes what the killed run
         left unsynced."""
-        calls = self._undisturbed(self.scenario.command)
-        for at in self._choose(calls):
+        calls = self._rehearsal.calls
+        for at in self._choose():
             mode = self.random.choice([*STRIKES, "power", "power", "power"])
             with noted(f"kill at call {at} of {len(calls)}, {calls[at - 1]}, and then {mode}"):
                 disk = self.reset()
@@ -155,6 +173,17 @@ class Sweep:
                         write_tree(self.folder, killed)
                         self._fault(resume, mode, second)
                     self.scenario.recover()
+
+
+def sweeps(scenarios: Mapping[str, Callable[[], Scenario]], points: int) -> Any:
+    """A fixture that gives a sweep of each scenario, which the tests of all modes share."""
+
+    @pytest.fixture(scope="module", params=scenarios)
+    def sweep(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Sweep:
+        with chdir(tmp_path_factory.mktemp(request.param)):
+            return Sweep(scenarios[request.param](), points)
+
+    return sweep
 
 
 def check_report(ended: Attempt, command: Command, mode: str, at: int) -> None:
