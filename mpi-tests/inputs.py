@@ -50,3 +50,10 @@ def overwrite_bytes(path, offset, count=16):
     with open(path, "r+b") as file:
         file.seek(offset)
         file.write(b"\xff" * count)
+
+
+def spoil_chunk(path, number, at=0.0):
+    """Of the dataset `data`, starting that share of the way into the stored bytes."""
+    with h5py.File(path) as file:
+        chunk = file["data"].id.get_chunk_info(number)
+    overwrite_bytes(path, chunk.byte_offset + int(at * chunk.size))

@@ -3,9 +3,9 @@
 import random
 from pathlib import Path
 
-import h5py
 import pytest
 from expected import expect_rows, expect_squares
+from inputs import spoil_chunk
 from job_files import FOLDER, OUT, assert_same, check, read, save_input, shards
 from launch import wait_until
 from trial import IN_ORDER, ROWS, calls, computed, errors, run, start, tool
@@ -35,17 +35,9 @@ def test_a_rank_that_is_stuck_in_the_hook_does_not_keep_a_failed_job_alive():
     assert len(errors(job.wait(1, timeout=60))) == 1
 
 
-def corrupt_chunk(number):
-    with h5py.File("in.h5") as file:
-        chunk = file["data"].id.get_chunk_info(number)
-    with open("in.h5", "r+b") as file:
-        file.seek(chunk.byte_offset)
-        file.write(bytes(chunk.size))
-
-
 def test_an_unreadable_chunk_on_one_rank_ends_the_job_or_fails_its_positions():
     data = save_input(chunks=(12, 5), compression="gzip")
-    corrupt_chunk(4)
+    spoil_chunk("in.h5", 4)
     (message,) = errors(run(*ROWS, ranks=3, status=1))
     assert all(word in message for word in ["rank ", "in.h5", "48"])
     (failure,) = run(*ROWS, "--keep-going", status=3).json["failures"]

@@ -13,8 +13,8 @@ from inputs import (
     assert_decoded_once,
     assert_reads,
     assert_refused,
-    overwrite_bytes,
     sample,
+    spoil_chunk,
     start_copy,
 )
 
@@ -221,9 +221,7 @@ def test_a_file_that_another_program_has_locked():
 @pytest.mark.parametrize("name", ["gzip-shuffle-fletcher32", "zstd", "blosc2", "bitshuffle-lz4"])
 def test_a_corrupt_chunk_is_named(name):
     source = save(sample((8, 500), "u4"), chunks=(2, 500), **FILTERS[name])
-    with h5py.File("in.h5") as file:
-        offset = file["data"].id.get_chunk_info(2).byte_offset
-    overwrite_bytes("in.h5", offset)
+    spoil_chunk("in.h5", 2)
     assert_refused(source, "in.h5::/data", "[4:6, 0:500]", "damaged")
     assert not Path("out.h5").exists()
 

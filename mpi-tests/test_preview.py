@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from job_files import snapshot
 from launch import Started, run, wait_until
 from oracles import matplotlib
 from PIL import Image
@@ -176,18 +177,14 @@ def test_only_an_earlier_picture_is_replaced():
     job("sum", random(3, 4, 5))
     Path("notes.png").write_text("not a picture")
     os.symlink("out.h5.shards", "link")
-
-    def files():
-        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-    before = files()
+    before = snapshot()
     for target in "out.h5", "in.h5", "notes.png", "link/new.png", "out.h5.shards", "no/new.png":
         assert target in run("preview", "out.h5", "-o", target, status=1).stderr
     preview()
     first = Path("out.png").read_bytes()
     preview("--status")
-    after = files()
-    assert after.pop(Path("out.png")) != first and after == before
+    after = snapshot()
+    assert after.pop(Path("out.png"))[0] != first and after == before
 
 
 def test_mistakes_are_explained():

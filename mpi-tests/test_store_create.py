@@ -8,16 +8,7 @@ import numpy as np
 import pytest
 from job_files import snapshot
 from launch import run
-from stores import (
-    INDEX,
-    assert_holds,
-    create,
-    fill,
-    filled_stack,
-    merge,
-    part,
-    survey,
-)
+from stores import INDEX, assert_holds, create, fill, filled_stack, merge, part, survey
 
 
 @pytest.mark.parametrize(("compression", "name"), [(None, "lzf"), ("gzip", "gzip"), ("none", None)])

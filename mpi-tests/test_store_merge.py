@@ -7,17 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import run
-from stores import (
-    INDEX,
-    assert_holds,
-    create,
-    fill,
-    filled_stack,
-    merge,
-    noise,
-    part,
-    replace_part,
-)
+from stores import INDEX, assert_holds, create, fill, filled_stack, merge, noise, part, replace_part
 
 FEW_FILES = ["prlimit", "--nofile=64"]
 PRINTING_PEAK_KILOBYTES = [

@@ -6,27 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from inputs import spoil_chunk
 from job_files import snapshot
-from stores import (
-    INDEX,
-    assert_holds,
-    fill,
-    filled_stack,
-    merge,
-    noise,
-    part,
-    replace_part,
-    survey,
-)
-
-
-def damage_chunk(path):
-    with h5py.File(path) as file:
-        chunk = file["data"].id.get_chunk_info(0)
-    with open(path, "r+b") as file:
-        file.seek(chunk.byte_offset + chunk.size // 2)
-        file.write(b"\xff" * 16)
-
+from stores import INDEX, assert_holds, fill, filled_stack, merge, noise, part, replace_part, survey
 
 FAULTS = {
     "flag": (lambda: fill(part(2), 0, "error"), 'the flag "error"'),
@@ -34,7 +16,7 @@ FAULTS = {
     "truncated": (lambda: os.truncate(part(2), os.path.getsize(part(2)) - 1), "unreadable"),
     "not-hdf5": (lambda: Path(part(2)).write_text("oops"), "unreadable"),
     "empty": (lambda: h5py.File(part(2), "w").close(), "'data'"),
-    "chunk": (lambda: damage_chunk(part(2)), "damaged"),
+    "chunk": (lambda: spoil_chunk(part(2), 0, at=0.5), "damaged"),
     "shape": (lambda: replace_part(2, noise((30, 20))), "shape is (30, 20)"),
     "type": (lambda: replace_part(2, noise((20, 30), "int32")), "type is int32"),
     "flags": (lambda: replace_part(2, noise((20, 30)), ["done"] * 2), "number of flags"),
@@ -56,7 +38,7 @@ def test_a_bad_part_is_named_and_nothing_changes(fault, deletion):
 
 def test_a_damaged_gzip_chunk_is_not_copied():
     filled_stack("--compression=gzip")
-    damage_chunk(part(1))
+    spoil_chunk(part(1), 0, at=0.5)
     assert part(1) in merge(status=1).stderr
 
 

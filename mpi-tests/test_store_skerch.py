@@ -7,14 +7,7 @@ import numpy as np
 import pytest
 from launch import run
 from skerch.hdf5 import DistributedHDF5Tensor as Skerch
-from stores import (
-    INDEX,
-    assert_holds,
-    create,
-    merge,
-    noise,
-    survey,
-)
+from stores import INDEX, assert_holds, create, merge, noise, survey
 
 DTYPES = "bool int8 uint16 int64 float16 float32 float64 complex64 complex128".split()
 
