@@ -135,12 +135,15 @@ def test_sealed_shards_are_compressed():
     check(expect_rows(data))
     with h5py.File(OUT) as file:
         assert file["results/scaled"].compression_opts == 9
-    run(*ROWS, ranks=2, out="raw.h5")
-    sizes = [
-        sum(path.stat().st_size for path in shards(Path(f"{out}.h5.shards")))
-        for out in ["out", "raw"]
-    ]
-    assert sizes[1] - sizes[0] > 0.9 * 8 * data.size
+    for shard in shards():
+        with h5py.File(shard) as file:
+            assert file["sealed/results/scaled"].compression == "gzip" and "data" not in file
+    # Alone, since ranks may take over units, and each further shard has its own accumulators.
+    sizes = {}
+    for compression in ["none", "gzip"]:
+        run(*ROWS, "--compression", compression, "--merge", "none", "--overwrite")
+        (sizes[compression],) = [shard.stat().st_size for shard in shards()]
+    assert sizes["none"] - sizes["gzip"] > 0.9 * 8 * data.size
 
 
 def test_the_monolithic_file_alone_serves_a_rerun_status_and_verify():
