@@ -49,6 +49,9 @@ impl Store {
     pub(super) fn load(path: &Path) -> Result<Self> {
         let Description { geometry, listing, is_merged } =
             describe(path).with_context(|| format!("cannot load the store {}", path.display()))?;
+        if !is_merged {
+            h5::release_spare_memory()?;
+        }
         Ok(Self {
             path: path.to_owned(),
             geometry,
