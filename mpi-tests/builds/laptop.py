@@ -10,8 +10,10 @@ import launch
 import numpy as np
 import pytest
 import trial
+from expected import expect_rows
 from inputs import assert_reads, assert_refused, sample
-from trial import IN_ORDER, OUT, ROWS, check, computed, dumped, errors, expect_rows, save_input
+from job_files import OUT, check, dumped, save, save_input
+from trial import IN_ORDER, ROWS, computed, errors
 
 BUILDS = {"default": launch.BUILD, "laptop": Path(os.environ["SHARDWISE_LAPTOP_BUILD"])}
 
@@ -93,5 +95,5 @@ def test_the_complex_type_of_hdf5_2_is_read(dtype, chunked):
 
 
 def test_szip_which_it_lacks_is_refused_by_name():
-    trial.save("in.h5", sample((64, 64)), compression="szip")
+    save("in.h5", sample((64, 64)), compression="szip")
     assert "szip" in assert_refused("in.h5::/data").lower()
