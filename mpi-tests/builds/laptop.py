@@ -40,7 +40,9 @@ def test_version_names_what_it_has():
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_several_ranks_are_refused_before_anything_is_written(ranks):
     save_input()
-    (message,) = errors(trial.run(*ROWS, ranks=ranks, status=1))
+    # The launcher must not end the job before rank 0 has said why.
+    late = ["bash", "-c", '((OMPI_COMM_WORLD_RANK + PMI_RANK)) || sleep 0.5; exec "$@"', "bash"]
+    (message,) = errors(trial.run(*ROWS, ranks=ranks, prefix=late, status=1))
     assert f"started {ranks} tasks" in message and "built without MPI" in message
     assert os.listdir() == ["in.h5"]
 

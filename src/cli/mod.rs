@@ -195,6 +195,9 @@ fn speaks() -> bool {
 fn report_error(error: &Error) -> u8 {
     if speaks() {
         log_line("error: ", error);
+    } else if cluster::launch_was_refused() {
+        // As in `report_usage`.
+        return exit::SUCCESS;
     }
     if error.kind() == ErrorKind::Usage { exit::USAGE } else { exit::ERROR }
 }

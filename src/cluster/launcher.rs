@@ -13,6 +13,7 @@ const TASK_COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", STEP_TASKS];
 const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
 
 static RANKS_TAKEN: AtomicBool = AtomicBool::new(false);
+static REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// From now on this process acts as if it had no launcher: the other ranks have work of their own.
 pub(crate) fn work_alone() {
@@ -49,6 +50,7 @@ impl Launch {
 
     /// Refuses a launch in which every task would do the whole job, into the same files.
     pub(super) fn refusal(&self, cause_and_fix: &str) -> Error {
+        REFUSED.store(true, Ordering::Relaxed);
         let tasks = self.tasks.map_or("several".to_owned(), |tasks| tasks.to_string());
         Error::of_kind(
             ErrorKind::Cluster,
@@ -58,6 +60,11 @@ impl Launch {
             ),
         )
     }
+}
+
+/// If so, nothing connects the tasks, and none can wait for another.
+pub(crate) fn launch_was_refused() -> bool {
+    REFUSED.load(Ordering::Relaxed)
 }
 
 /// This process's rank among several, known without starting MPI.

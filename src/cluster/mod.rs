@@ -14,7 +14,7 @@ mod world;
 
 pub(crate) use allocator::{peak_resident_bytes, return_freed_memory};
 pub(crate) use backoff::Backoff;
-pub(crate) use launcher::{launcher_rank, work_alone};
+pub(crate) use launcher::{launch_was_refused, launcher_rank, work_alone};
 pub(crate) use resources::{Probe, Share, shares};
 pub(crate) use signals::SignalTrap;
 pub(crate) use world::{World, finalize, mpi_version, ready_to_leave};
