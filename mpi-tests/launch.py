@@ -35,6 +35,12 @@ def program_path(name):
     return BUILD / name if name == "shardwise" else BUILD / "examples" / name
 
 
+def other_launchers_size_variable():
+    """What the other MPI's mpirun would set: this one overwrites its own."""
+    version = subprocess.check_output(["mpirun", "--version"], text=True, timeout=TIMEOUT)
+    return "OMPI_COMM_WORLD_SIZE" if "HYDRA" in version else "PMI_SIZE"
+
+
 def descendants(pid):
     """Parents come before their children."""
     for task in Path(f"/proc/{pid}/task").glob("*/children"):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from job_files import FOLDER, OUT, check, save, save_input, snapshot
-from launch import TIMEOUT, program_path, wait_until
+from launch import TIMEOUT, other_launchers_size_variable, program_path, wait_until
 from trial import IN_ORDER, ROWS, calls, errors, run, start, tool
 
 # The arguments, the output, the exit status, and words of the message.
@@ -92,9 +92,10 @@ def test_ranks_that_were_given_different_jobs_are_refused(option):
     assert "all ranks must be given the same" in message and not FOLDER.exists()
 
 
-@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "PMI_SIZE"])
-def test_copies_of_rank_0_from_the_wrong_launcher_are_refused(variable):
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_copies_of_rank_0_from_the_wrong_launcher_are_refused(launcher):
     save_input()
+    variable = "SLURM_STEP_NUM_TASKS" if launcher == "srun" else other_launchers_size_variable()
     (message,) = errors(run(*ROWS, ranks=1, env={variable: "4"}, status=1))
     assert "4 tasks" in message and "--mpi=pmix" in message and not FOLDER.exists()
 
