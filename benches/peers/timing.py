@@ -85,7 +85,7 @@ def identical(what: str, found: ArrayLike, expected: ArrayLike) -> None:
 
 
 def shown(seconds: float) -> str:
-    if seconds < 0.005:
+    if seconds < 0.01:
         return f"{seconds * 1e6:,.0f} µs"
     return f"{seconds:.3g} s"
 
