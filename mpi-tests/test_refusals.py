@@ -1,6 +1,7 @@
 """Bad requests get one message and leave nothing behind; two runs at once harm nothing."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -90,6 +91,21 @@ def test_ranks_that_were_given_different_jobs_are_refused(option):
     first = [program_path("trial"), "run", *ROWS, "-o", OUT, *option, ":", "-n", 1]
     (message,) = errors(run(*ROWS, ranks=1, prefix=first, status=1))
     assert "all ranks must be given the same" in message and not FOLDER.exists()
+
+
+def test_ranks_may_read_copies_of_the_input_but_not_a_stale_one():
+    Path("node").mkdir()
+    save("node/in.h5", np.zeros((60, 5), int))
+    os.utime("node/in.h5", (0, 0))
+    data, out = save_input(), OUT.absolute()
+    first = [program_path("trial"), "run", *ROWS, "-o", out, "--json"]
+    launch = {"out": out, "ranks": 1, "prefix": [*first, ":", "-n", 1, "env", "--chdir=node"]}
+    (message,) = errors(run(*ROWS, status=1, **launch))
+    assert "rank 1: in.h5 has another size or modification time" in message
+    assert not FOLDER.exists()
+    shutil.copy2("in.h5", "node")
+    assert len(run(*ROWS, **launch).json["ranks"]) == 2
+    check(expect_rows(data))
 
 
 @pytest.mark.parametrize("launcher", ["srun", "mpirun"])

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::input_copy::InputCopy;
 use super::leader::Leader;
 use super::messenger::{Hello, Message, Messenger, Verdict};
 use super::options::{check_merge, check_multiplier};
@@ -113,7 +114,8 @@ impl Job<'_> {
             &self.options.output,
             goal == Goal::Run,
         ));
-        Ok(Hello { probe: Probe::of_this_rank(), digest })
+        let copies = job.sources().map(|source| InputCopy::at(source.info().path.file()));
+        Ok(Hello { probe: Probe::of_this_rank(), digest, copies: copies.collect::<Result<_>>()? })
     }
 }
 
@@ -167,7 +169,12 @@ fn agree(own: Result<Hello>, others: Vec<Result<Hello>>) -> Result<Vec<Probe>> {
     let own = own?;
     let others = (1..).zip(others).map(|(rank, hello)| {
         let same = hello.and_then(|hello| {
-            if hello.digest == own.digest { Ok(hello.probe) } else { Err(ranks_disagree()) }
+            if hello.digest != own.digest {
+                return Err(ranks_disagree());
+            }
+            let mut pairs = hello.copies.iter().zip(&own.copies);
+            pairs.try_for_each(|(copy, own)| copy.check_against(own))?;
+            Ok(hello.probe)
         });
         same.map_err(|error| error.within(format!("rank {rank}")))
     });

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::input_copy::InputCopy;
 use super::progress::Meter;
 use super::stint::{Slice, Stint, Tally};
 use super::stop::Stop;
@@ -25,6 +26,7 @@ pub(super) struct Hello {
     pub probe: Probe,
     /// Stands for the job as this rank understands it.
     pub digest: String,
+    pub copies: Vec<InputCopy>,
 }
 
 /// One rank's part in a round of work.

@@ -3,6 +3,7 @@
 mod batch;
 mod course;
 mod halo;
+mod input_copy;
 mod job;
 mod leader;
 mod merger;
