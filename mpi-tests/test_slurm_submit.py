@@ -122,6 +122,14 @@ def test_the_wait_exits_with_the_status_of_the_job():
     assert "made no progress" in said[75] and "attempt 2" not in said[75]
 
 
+@pytest.mark.parametrize("chosen", [None, "tree"])
+def test_the_job_uses_the_ring_barrier_unless_another_was_chosen(chosen, monkeypatch):
+    monkeypatch.delenv("SLURM_PMIX_FENCE")
+    env = {"SLURM_PMIX_FENCE": chosen} if chosen else {}
+    submit("--wait", "--setup", "printenv SLURM_PMIX_FENCE >fence", *RUN, env=env)
+    assert Path("fence").read_text() == f"{chosen or 'ring'}\n"
+
+
 def test_a_failed_set_up_line_ends_the_job():
     failed = submit("--wait", "--setup", "module load nothing", *RUN, status=1)
     assert "set-up line failed: module load nothing" in failed.stderr

@@ -62,6 +62,8 @@ pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, St
     script.log_to(run.log)?;
     // The warning of the time limit must not kill a script that is still setting up.
     script.command("trap : USR1");
+    // Slurm 22.05's default barrier can let a rank out early, which crashes another's MPI_Init.
+    script.command("export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}");
     script.set_up(&run.folder, &arguments.setup);
 
     // Ranks exit together, with 3 or 75 too; only a crash leaves some waiting.
