@@ -69,6 +69,20 @@ impl Error {
         self.kind
     }
 
+    /// Whether the system could not do a call, which says nothing of the data in the file. The
+    /// system's words are all that libhdf5 keeps of such an error.
+    pub(crate) fn is_of_the_system(&self) -> bool {
+        use libc::{EACCES, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESHUTDOWN, ESTALE, ETIMEDOUT};
+        let is_the_cause = |code| {
+            let words = std::io::Error::from_raw_os_error(code).to_string();
+            self.message.contains(words.split(" (os error").next().unwrap_or(&words))
+        };
+        self.kind == ErrorKind::Io
+            && [EACCES, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESHUTDOWN, ESTALE, ETIMEDOUT]
+                .into_iter()
+                .any(is_the_cause)
+    }
+
     /// Says where the error happened, keeping its kind.
     pub(crate) fn within(self, place: impl Display) -> Self {
         Self::of_kind(self.kind, format!("{place}: {}", self.message))

@@ -8,7 +8,7 @@
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
 //! | test it in memory | [`testing::Harness`] |
-//! | look after an output | [`Status`], [`Verification`] and [`Merger`] |
+//! | look after an output | [`Status`], [`FailedPosition`], [`Verification`] and [`Merger`] |
 //! | let independent programs fill an array | [`store`] |
 //! | run independent tasks | [`runner`] |
 //!
@@ -42,7 +42,10 @@ pub use engine::{Cancel, Job, Merger, RankReport, Report, RunPlan};
 pub use error::{Context, Error, ErrorKind, Result};
 #[cfg(feature = "mpi")]
 pub use mpi;
-pub use output::{Compression, Failure, JobState, Merge, ShardStatus, Status, Verification};
+pub use output::{
+    Compression, FailedPosition, Failure, JobState, Merge, ShardStatus, Status, Suspect,
+    Verification,
+};
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Input, Output, Plan, Process,
     Reduction, Summable, Summary, Totals, Unit, Values,

@@ -4,6 +4,7 @@ use shardwise::builtin::{CopyArray, Snip, Stats, Sum, XrfFit, XrfRoi};
 
 fn main() -> std::process::ExitCode {
     shardwise::Program::new()
+        .named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .process::<CopyArray>()
         .process::<Sum>()
         .process::<Stats>()

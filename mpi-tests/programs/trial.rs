@@ -42,8 +42,42 @@ fn has_more_shards_than_ranks() -> bool {
     shards.count() > ranks.and_then(|ranks| ranks.parse().ok()).expect("under mpirun")
 }
 
+fn segfault() {
+    // SAFETY: none, which is the point: nothing is mapped at this address.
+    unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(0) };
+}
+
+/// What C and Fortran libraries do to the program that calls them.
+fn die(at: &str) {
+    if is_listed("TRIAL_SEGFAULT", at) {
+        segfault();
+    }
+    if is_listed("TRIAL_SEGFAULT_ON_OWN_THREAD", at) {
+        _ = std::thread::spawn(segfault).join();
+    }
+    if is_listed("TRIAL_ABORT", at) {
+        std::process::abort();
+    }
+    if is_listed("TRIAL_EXIT", at) {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::exit(0) };
+    }
+    while is_listed("TRIAL_HANG", at) {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+#[inline(never)]
+fn use_large_stack() {
+    std::hint::black_box(&mut [0_u8; 24 << 20]);
+}
+
 fn misbehave(at: impl ToString) -> Result<()> {
     let at = &at.to_string();
+    die(at);
+    if is_listed("TRIAL_LARGE_STACK", at) {
+        use_large_stack();
+    }
     if is_listed("TRIAL_HOLD", at) {
         std::fs::write(format!("held-{at}"), "")?;
         wait_until(|| Path::new("gate").exists());
@@ -75,11 +109,19 @@ fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
     log.write_all(format!("[{rank}, {indices:?}]\n").as_bytes())?;
     let (failed, sound) = (0..unit.len()).partition(|&row| is_listed("TRIAL_FAIL", indices[row]));
     Vec::into_iter(failed).for_each(|row| unit.fail(row, "no peak"));
+    let (explained, sound) =
+        Vec::into_iter(sound).partition(|&row| is_listed("TRIAL_FAIL_AT_LENGTH", indices[row]));
+    for row in Vec::into_iter(explained) {
+        unit.fail(row, format!("{}at {}", "no peak, ".repeat(100), indices[row]));
+    }
     Ok(sound)
 }
 
 /// Comes last in a hook, so that an error has outputs and contributions to undo.
 fn leave(unit: &Unit<'_>) -> Result<()> {
+    if unit.len() > 1 && is_listed("TRIAL_SEGFAULT_IN_COMPANY", unit.flat_index(0)) {
+        segfault();
+    }
     (0..unit.len()).try_for_each(|row| misbehave(unit.flat_index(row)))
 }
 
@@ -292,6 +334,32 @@ fn several_jobs() {
     }
 }
 
+/// A rank may say hello to the next call while rank 0 is still in the last.
+#[cfg(feature = "mpi")]
+fn plan_then_run() {
+    let (universe, _) =
+        mpi::initialize_with_threading(mpi::Threading::Funneled).expect("the first");
+    let job = squares(30, "out.h5".into()).communicator(&universe.world());
+    for _ in 0..30 {
+        job.plan().expect("it fits");
+    }
+    tell("after plans", job.run());
+}
+
+/// Both jobs are the same, so the ranks agree whichever thread comes first.
+fn two_threads() {
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| tell("thread", squares(30, "out.h5".into()).run()));
+        }
+    });
+}
+
+fn limited() {
+    let job = squares(8, "out.h5".into()).unit_size(2).keep_going(true);
+    tell("limited", job.unit_time_limit(Duration::from_millis(500)).program("mine", "2.1").run());
+}
+
 /// The even and the odd ranks run a job each, on MPI that the program starts and goes on using.
 #[cfg(feature = "mpi")]
 fn split_communicator() {
@@ -315,6 +383,10 @@ fn split_communicator() {
 fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("several-jobs") => several_jobs(),
+        Some("two-threads") => two_threads(),
+        Some("limited") => limited(),
+        #[cfg(feature = "mpi")]
+        Some("plan-then-run") => plan_then_run(),
         #[cfg(feature = "mpi")]
         Some("split-communicator") => split_communicator(),
         _ => {

@@ -21,6 +21,26 @@ impl Ranges {
         }
     }
 
+    /// From distinct rising numbers, in a time that grows with their runs and hardly with their count.
+    pub(crate) fn of_rising(mut numbers: &[usize]) -> Self {
+        let mut set = Self::default();
+        while let Some(&first) = numbers.first() {
+            let mut len = 1;
+            let mut step = 1;
+            while step > 0 {
+                if numbers.get(len + step - 1) == Some(&(first + len + step - 1)) {
+                    len += step;
+                    step *= 2;
+                } else {
+                    step /= 2;
+                }
+            }
+            set.push(first..first + len);
+            numbers = &numbers[len..];
+        }
+        set
+    }
+
     pub(crate) fn runs(&self) -> &[Range<usize>] {
         &self.0
     }

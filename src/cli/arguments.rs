@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::cluster::slurm;
 use crate::engine::Job;
 use crate::output::{Compression, Merge};
 use crate::source::ArrayPath;
@@ -51,9 +52,12 @@ pub(super) struct JobArgs {
         help_heading = "Resources"
     )]
     memory_multiplier: Option<f64>,
-    /// Commit and stop after this long, such as 90, 45m or 1:30:00
+    /// Commit and stop after this long, such as 90, 45m, 1:30:00 or 1-00:00:00
     #[arg(id = "job-time-limit", long = "time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
     time_limit: Option<Duration>,
+    /// The longest that the hook may take for one unit; then it counts as hung
+    #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
+    unit_time_limit: Option<Duration>,
 
     /// The longest time between commits; 0 commits every unit [default: 10]
     #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "SECONDS", value_parser = duration, help_heading = "Results")]
@@ -85,7 +89,7 @@ pub(super) struct JobArgs {
     /// Record a unit whose hook or input fails as failed, and go on
     #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
     keep_going: bool,
-    /// Compute again the units that hold failed positions
+    /// Compute failed positions again, with the same parameters or with others
     #[arg(id = "job-retry-failed", long = "retry-failed", help_heading = "Results")]
     retry_failed: bool,
 }
@@ -117,6 +121,9 @@ impl JobArgs {
         ) -> Job<'static> {
             value.into_iter().fold(job, set)
         }
+        if self.select.as_ref().is_some_and(|select| select.trim().is_empty()) {
+            log::warn!("--select is empty, so all of the input is taken");
+        }
         let job = given(job, self.input, Job::input);
         let job = given(job, self.output, Job::output);
         let job = given(job, self.signal_axes, Job::signal_axes);
@@ -127,6 +134,7 @@ impl JobArgs {
         let job = given(job, self.max_memory, Job::max_memory);
         let job = given(job, self.memory_multiplier, Job::memory_multiplier);
         let job = given(job, self.time_limit, Job::time_limit);
+        let job = given(job, self.unit_time_limit, Job::unit_time_limit);
         given(job, self.checkpoint_interval, Job::checkpoint_interval)
             .merge(self.merge)
             .compression(self.compression)
@@ -138,11 +146,11 @@ impl JobArgs {
 }
 
 fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
-    let numbers = text
-        .trim()
-        .split_terminator(',')
-        .filter(|_| text != "none")
-        .map(|axis| axis.trim().parse());
+    if text == "none" {
+        return Ok([].into());
+    }
+    let list = text.trim();
+    let numbers = list.strip_suffix(',').unwrap_or(list).split(',').map(|axis| axis.trim().parse());
     numbers
         .collect::<Result<_, _>>()
         .map_err(|_| "expected axis numbers with commas between, or none")
@@ -154,8 +162,13 @@ fn size(text: &str) -> Result<u64, String> {
     parsed.map_err(|_| "expected a size such as 512M or 4G".into())
 }
 
-/// Seconds, `[H:]M:S`, or numbers with units.
+/// Seconds, `[H:]M:S`, Slurm's `D-H[:M[:S]]`, or numbers with units.
 fn duration(text: &str) -> Result<Duration, &'static str> {
+    if text.contains('-')
+        && let Some(with_days) = slurm::parse_time(text)
+    {
+        return Ok(with_days);
+    }
     let fields: Option<Vec<f64>> =
         text.split(':').map(|field| field.parse().ok().filter(|&n| n >= 0.0)).collect();
     let seconds = fields
@@ -165,7 +178,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         || humantime::parse_duration(text).ok(),
         |seconds| Duration::try_from_secs_f64(seconds).ok(),
     );
-    parsed.ok_or("expected a duration such as 90, 0.5, 45m, 2h30m or 1:30:00")
+    parsed.ok_or("expected a duration such as 90, 0.5, 45m, 2h30m, 1:30:00 or 1-12:00:00")
 }
 
 #[cfg(test)]
@@ -189,6 +202,11 @@ mod tests {
                 .all(|text| duration(text).is_err() && size(text).is_err())
         );
         assert_eq!(axes("-2, -1").as_deref(), Ok(&[-2, -1][..]));
+        assert_eq!(
+            ["1-00:00:00", "1-0", "0-24:00"].map(duration),
+            [Ok(Duration::from_secs(86_400)); 3]
+        );
+        assert!(["", " ", ",", "1,,2"].iter().all(|text| axes(text).is_err()));
         assert_eq!(axes("none").as_deref(), Ok(&[][..]));
     }
 }

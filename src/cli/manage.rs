@@ -1,13 +1,17 @@
-//! The commands `status`, `verify` and `merge`.
+//! The commands `status`, `failures`, `verify` and `merge`.
 
 use std::path::PathBuf;
 
 use super::{Global, exit, log_line, print, print_json, summary};
+use crate::array::shape_text;
 use crate::engine::Merger;
-use crate::error::Result;
-use crate::output::{Compression, JobState, Merge, ShardStatus, Status, Verification};
+use crate::error::{Error, Result};
+use crate::output::{
+    Compression, FailedPosition, JobState, Merge, ShardStatus, Status, Verification,
+};
 
 const REASONS_SHOWN: usize = 50;
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Target {
@@ -33,6 +37,7 @@ pub(super) struct MergeArgs {
 
 pub(super) fn status(target: &Target, global: Global) -> Result<u8> {
     let status = Status::of(&target.output)?;
+    summary::warn_of_changed_input(status.input_changed.as_ref());
     if global.json {
         return print_json(&status).map(|()| exit::SUCCESS);
     }
@@ -46,12 +51,37 @@ pub(super) fn status(target: &Target, global: Global) -> Result<u8> {
             }
         });
     let lines = [status.to_string()].into_iter().chain(summary::files(&status));
-    let lines = lines.chain(summary::failures(&status, REASONS_SHOWN)).chain(shards);
+    let lines = lines.chain(summary::missing_files(&status).map(String::from));
+    let lines = lines.chain(summary::failures(&status, REASONS_SHOWN));
+    let lines = lines.chain(summary::suspects(&status)).chain(shards);
     print(lines.map(|line| line + "\n").collect::<String>()).map(|()| exit::SUCCESS)
+}
+
+/// The list may not fit in memory, so it is printed piece by piece.
+pub(super) fn failures(target: &Target, global: Global) -> Result<u8> {
+    let mut text = String::from(if global.json { r#"{"failures":["# } else { "" });
+    let mut count = 0;
+    FailedPosition::for_each(&target.output, |failed| {
+        if global.json {
+            text += if count > 0 { "," } else { "" };
+            text += &serde_json::to_string(&failed).map_err(Error::io)?;
+        } else {
+            let reason = failed.reason.replace(char::is_control, " ");
+            text += &format!("{}\t{reason}\n", shape_text(&failed.position));
+        }
+        count += 1;
+        if text.len() > PIECE_BYTES { print(std::mem::take(&mut text)) } else { Ok(()) }
+    })?;
+    print(text + if global.json { "]}\n" } else { "" })?;
+    if count == 0 {
+        log::info!("no position has failed");
+    }
+    Ok(exit::SUCCESS)
 }
 
 pub(super) fn verify(target: &Target, global: Global) -> Result<u8> {
     let verification = Verification::of(&target.output)?;
+    summary::warn_of_changed_input(verification.input_changed.as_ref());
     global.json.then(|| print_json(&verification)).transpose()?;
     if verification.problems.is_empty() {
         log::info!("{} file(s) match their checksums", verification.files);
@@ -66,7 +96,8 @@ pub(super) fn merge(arguments: &MergeArgs, global: Global) -> Result<u8> {
     let merger = Merger::new()
         .merge(arguments.merge)
         .delete_shards(arguments.delete_shards)
-        .stop_on_signals(true);
+        .stop_on_signals(true)
+        .give_up_with(super::run::give_up);
     let status = arguments
         .compression
         .into_iter()

@@ -50,6 +50,7 @@ pub fn main<P: Process + Args + 'static>() -> ExitCode {
 #[must_use]
 pub struct Program {
     processes: Vec<Offered>,
+    named: Option<(String, String)>,
 }
 
 struct Offered {
@@ -94,6 +95,8 @@ enum Tool {
     Inspect(inspect::InspectArgs),
     /// Show how far a job has got, also while it runs
     Status(manage::Target),
+    /// List every failed position, in the input's coordinates, with its reason
+    Failures(manage::Target),
     /// Check a job's shards and merged files against their checksums
     Verify(manage::Target),
     /// Make the merged files of a job that has run
@@ -115,6 +118,13 @@ impl Program {
     /// A program with no processes yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Gives the program's own name and version, for `--version` and the provenance of its results:
+    /// `.named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))`.
+    pub fn named(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.named = Some((name.into(), version.into()));
+        self
     }
 
     /// Offers `P` under its name. Its doc comment is its help.
@@ -139,8 +149,13 @@ impl Program {
     }
 
     fn command(&self) -> Command {
-        let command = Command::new("shardwise")
-            .version(version())
+        let command = match &self.named {
+            Some((name, own)) if name != "shardwise" => Command::new("shardwise")
+                .display_name(name)
+                .version(format!("{own}, on shardwise {}", version())),
+            _ => Command::new("shardwise").version(version()),
+        };
+        let command = command
             .subcommand_required(true)
             .arg_required_else_help(true)
             .subcommands(parse::commands(&self.processes));
@@ -171,6 +186,7 @@ impl Program {
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Submit(arguments) => self.submit(&arguments, global),
             Tool::Status(target) => manage::status(&target, global),
+            Tool::Failures(target) => manage::failures(&target, global),
             Tool::Verify(target) => manage::verify(&target, global),
             Tool::Merge(arguments) => manage::merge(&arguments, global),
             Tool::Preview(arguments) => preview::run(arguments, global),

@@ -18,6 +18,7 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
                 Command::new(process.name).allow_negative_numbers(true).args_override_self(true);
             let own = (process.add_flags)(bare.next_help_heading("Process"));
             let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
+            let theirs = spellings(&own);
             let shared = JobArgs::augment_args(own.next_help_heading(None));
             let shared = shared.mut_arg("job-output", |output| output.required(name == "run"));
             let shared = if name == "plan" { Imagined::augment_args(shared) } else { shared };
@@ -31,6 +32,7 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
                 ))
             };
             let shared = shared.mut_arg("job-signal-axes", with_default);
+            let shared = shared.mut_args(|flag| give_way(flag, &theirs));
             shared
                 .about(about.unwrap_or_default())
                 .long_about(long_about.map_or(Resettable::Reset, Resettable::Value))
@@ -52,6 +54,54 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     ]
 }
 
+/// The flags of the first release, which no process may have. Any later one gives way.
+const RESERVED: [&str; 26] = [
+    "-o",
+    "--output",
+    "--signal-axes",
+    "--select",
+    "--mask",
+    "--unit-size",
+    "--threads",
+    "--max-memory",
+    "--memory-multiplier",
+    "--time-limit",
+    "--checkpoint-interval",
+    "--merge",
+    "--compression",
+    "--delete-shards",
+    "--overwrite",
+    "--keep-going",
+    "--retry-failed",
+    "--for-ranks",
+    "--for-nodes",
+    "--json",
+    "-v",
+    "--verbose",
+    "-q",
+    "--quiet",
+    "-h",
+    "--help",
+];
+/// With this before its name, a later flag can be given whatever flags the process has.
+const PREFIX: &str = "sw-";
+
+/// A program may have had a flag before we added one of that name, and must go on working.
+fn give_way(flag: Arg, theirs: &[String]) -> Arg {
+    let is_ours = flag.get_id().as_str().starts_with("job-");
+    let Some(long) =
+        flag.get_long().filter(|long| is_ours && !RESERVED.contains(&&*format!("--{long}")))
+    else {
+        return flag;
+    };
+    let is_free = |long: &str| !theirs.contains(&format!("--{long}"));
+    let mut prefixed = format!("{PREFIX}{long}");
+    while !is_free(&prefixed) {
+        prefixed.insert_str(0, PREFIX);
+    }
+    if is_free(long) { flag.alias(prefixed) } else { flag.long(prefixed) }
+}
+
 /// Every flag that a process's own stand beside.
 fn own_flags() -> Command {
     let help = Arg::new("help").short('h').long("help").action(ArgAction::Help);
@@ -71,7 +121,6 @@ fn spellings(command: &Command) -> Vec<String> {
 
 /// A release build of clap would let one name silently shadow the other.
 pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
-    let ours = spellings(&own_flags());
     for (index, Offered { name, add_flags, .. }) in processes.iter().enumerate() {
         if processes[..index].iter().any(|earlier| earlier.name == *name) {
             return Err(Error::new(format!("two processes are named '{name}'")));
@@ -83,7 +132,7 @@ pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
             )));
         }
         let theirs = spellings(&flags);
-        if let Some(flag) = theirs.iter().find(|flag| ours.contains(flag)) {
+        if let Some(flag) = theirs.iter().find(|flag| RESERVED.contains(&flag.as_str())) {
             return Err(Error::new(format!(
                 "the process '{name}' has a flag {flag}, which shardwise uses itself; rename it"
             )));
@@ -105,7 +154,10 @@ impl Program {
             let takes_value = |argument: &OsString| {
                 let shared = own_flags();
                 let spelled = |flag: &&Arg| {
-                    flag.get_long().is_some_and(|long| *argument == *format!("--{long}"))
+                    let long = flag.get_long().unwrap_or("-");
+                    [format!("--{long}"), format!("--{PREFIX}{long}")]
+                        .iter()
+                        .any(|it| *argument == **it)
                 };
                 argument == "-o"
                     || shared
@@ -170,9 +222,11 @@ impl Program {
             .iter()
             .find(|process| process.name == name)
             .expect("only these are offered");
-        Ok(JobArgs::from_arg_matches(matches)
-            .map_err(Error::usage)?
-            .apply((process.job)(matches).map_err(Error::usage)?))
+        let mut job = (process.job)(matches).map_err(Error::usage)?;
+        if let Some((name, version)) = &self.named {
+            job = job.program(name, version);
+        }
+        Ok(JobArgs::from_arg_matches(matches).map_err(Error::usage)?.apply(job))
     }
 }
 
@@ -216,6 +270,47 @@ mod tests {
     struct Centre {
         #[arg(long = "centre", id = "verbose", value_delimiter = ',')]
         _centre: Vec<f32>,
+    }
+
+    #[derive(clap::Args)]
+    struct OwnLimit {
+        #[arg(long = "unit-time-limit", id = "own")]
+        _own: Option<String>,
+    }
+
+    #[test]
+    fn a_later_flag_gives_way_and_keeps_a_prefixed_name() {
+        let limits = |program: Program, flags: &[&str]| {
+            super::check_names(&program.processes).unwrap();
+            let words = ["mine", "plan"].iter().chain(flags).map(Into::into).collect();
+            let (_, flags) = program.parse(words).unwrap().remove_subcommand().unwrap();
+            let (_, flags) = flags.subcommand().unwrap();
+            let ours = flags.get_one::<std::time::Duration>("job-unit-time-limit");
+            (
+                flags.try_get_one::<String>("own").ok().flatten().cloned(),
+                ours.map(|it| it.as_secs()),
+            )
+        };
+        let clashing = || Program::new().process::<Flags<OwnLimit>>();
+        assert_eq!(limits(clashing(), &["--unit-time-limit", "soon"]), (Some("soon".into()), None));
+        assert_eq!(limits(clashing(), &["--sw-unit-time-limit", "5"]), (None, Some(5)));
+        for flag in ["--unit-time-limit", "--sw-unit-time-limit"] {
+            assert_eq!(
+                limits(Program::new().process::<Sum>(), &[flag, "5", "sum"]),
+                (None, Some(5))
+            );
+        }
+    }
+
+    #[test]
+    fn only_long_flags_of_a_job_can_give_way() {
+        for flag in super::own_flags().get_arguments() {
+            let short = flag.get_short().map(|short| format!("-{short}"));
+            let long = flag.get_long().map(|long| format!("--{long}"));
+            let can_give_way = flag.get_id().as_str().starts_with("job-");
+            assert!(short.is_none_or(|short| super::RESERVED.contains(&&*short)));
+            assert!(can_give_way || long.is_some_and(|long| super::RESERVED.contains(&&*long)));
+        }
     }
 
     #[test]

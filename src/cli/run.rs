@@ -3,15 +3,17 @@
 use clap::{ArgMatches, FromArgMatches};
 
 use super::arguments::Imagined;
-use super::{Global, exit, print, print_json, report_error, speaks, summary};
+use super::{Global, exit, log_line, print, print_json, report_error, speaks, summary};
 use crate::cluster::{self, SignalTrap};
-use crate::engine::Job;
+use crate::engine::{Job, Stragglers};
 use crate::error::{Error, Result};
+use crate::output::JobState;
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     // Never lifted: a signal after the last commit must not change the exit status.
     std::mem::forget(SignalTrap::set());
-    job.stop_on_signals(true).show_progress(!global.quiet).run_then(|report, has_stragglers| {
+    let job = job.stop_on_signals(true).show_progress(!global.quiet).give_up_with(give_up);
+    job.run_then(|report, stragglers| {
         let shown = report.and_then(|report| {
             if speaks() {
                 summary::of_run(&report, global, resume_command);
@@ -20,12 +22,25 @@ pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
             Ok(report.status.state.exit_status())
         });
         let status = shown.unwrap_or_else(|error| report_error(&error));
-        if has_stragglers {
+        if stragglers != Stragglers::None {
             cluster::finalize();
             std::process::exit(status.into());
         }
         status
     })
+}
+
+/// Exit handlers would wait for the step that is stuck, so they are not run.
+pub(super) fn give_up(reason: &str) -> ! {
+    log_line(
+        "warning: ",
+        format!(
+            "stopped by {reason} in a step that cannot be interrupted, such as opening a file. \
+             Nothing committed is lost; run it again, without --overwrite if it had begun"
+        ),
+    );
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::_exit(JobState::Partial.exit_status().into()) }
 }
 
 pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches, global: Global) -> Result<u8> {

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use super::Global;
 use crate::array::shape_text;
 use crate::engine::Report;
-use crate::output::{Failure, JobState, Status};
+use crate::output::{JobState, Status};
 
 const REASONS_SHOWN: usize = 5;
 
@@ -16,11 +16,46 @@ fn count(number: usize) -> HumanCount {
 
 /// A line for each of the first `most` reasons, and one for the rest.
 pub(super) fn failures(status: &Status, most: usize) -> impl Iterator<Item = String> {
-    let lines = status.failures.iter().take(most).map(|Failure { reason, positions, first }| {
-        format!("{} failed, the first at {}: {reason}", count(*positions), shape_text(first))
+    let lines = status.failures.iter().take(most).map(|failure| {
+        let first = shape_text(failure.first_in_input.as_ref().unwrap_or(&failure.first));
+        format!("{} failed, the first at {first}: {}", count(failure.positions), failure.reason)
     });
     let more = status.failures.len().saturating_sub(most);
     lines.chain((more > 0).then(|| format!("and {more} more reason(s), which --json lists")))
+}
+
+/// Where earlier runs died or hung, and how to get past that.
+pub(super) fn suspects(status: &Status) -> Vec<String> {
+    let shown = status.suspects.iter().take(REASONS_SHOWN);
+    let mut lines: Vec<_> = shown.map(|it| format!("at {}: {}", it.place, it.reason)).collect();
+    if status.suspects.len() > REASONS_SHOWN {
+        lines.push("and at more places, which --json lists".into());
+    }
+    if !lines.is_empty() {
+        let advice = "reruns with --keep-going get past a hook that crashes, and with \
+                      --unit-time-limit too, past one that hangs";
+        lines.push(advice.into());
+    }
+    lines
+}
+
+/// For a job that has no work left.
+pub(super) fn missing_files(status: &Status) -> Option<&'static str> {
+    match (&status.monolithic_file, &status.virtual_file) {
+        _ if status.state == JobState::Partial => None,
+        (None, None) => Some("there is no monolithic file and no virtual file: `merge` makes them"),
+        (None, Some(_)) => Some("there is no monolithic file: `merge` makes it"),
+        (Some(_), None) if !status.shards.is_empty() => {
+            Some("there is no virtual file: `merge` makes it")
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn warn_of_changed_input(change: Option<&String>) {
+    if let Some(change) = change {
+        log::warn!("the results are not those of the input as it is now: {change}");
+    }
 }
 
 pub(super) fn files(status: &Status) -> impl Iterator<Item = String> {
@@ -69,12 +104,15 @@ pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
     files(status).for_each(|line| log::info!("{line}"));
     match status.state {
         JobState::Partial => {
+            suspects(status).iter().for_each(|line| log::warn!("{line}"));
             let cause =
                 report.stopped_by.as_ref().map_or(String::new(), |cause| format!(" by {cause}"));
             log::warn!("stopped{cause}. To resume, on any number of ranks: {resume_command}");
         }
         JobState::CompleteWithFailures => {
-            log::info!("--retry-failed computes the failed positions again")
+            log::info!(
+                "`failures` lists the failed positions, and --retry-failed computes them again, also with other parameters"
+            )
         }
         JobState::Complete if report.computed == 0 && report.reused > 0 => {
             log::info!("nothing was computed. If the process's code has changed, pass --overwrite")

@@ -1,5 +1,6 @@
 //! The course of a run on every rank: prepare, agree, and then lead or follow.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use super::input_copy::InputCopy;
@@ -10,23 +11,23 @@ use super::preflight::Preflight;
 use super::rank::{Rank, Rounds};
 use super::stint::Tally;
 use super::stop::Stop;
-use super::{Job, Prepared, Report, RunPlan};
-use crate::cluster::{Probe, SignalTrap, World};
+use super::{Job, Prepared, Report, RunPlan, Stragglers};
+use crate::cluster::{Probe, SignalTrap, World, launcher_rank};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{OutputPaths, Status, digest_of};
+use crate::output::{Build, OutputPaths, Status, digest_of};
 use crate::process::catch_panic;
 use crate::source::{self, Inputs};
 
 impl Job<'_> {
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says
-    /// whether there are any. A program can then exit, where a library has to wait.
-    pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, bool) -> T) -> T {
-        self.execute(Goal::Run, |verdict, has_stragglers| {
+    /// which there are. A program can then exit, where a library has to wait.
+    pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+        self.execute(Goal::Run, |verdict, stragglers| {
             let report = verdict.and_then(|verdict| match verdict {
                 Verdict::Ran(report) => Ok(*report),
                 Verdict::Planned(_) => Err(ranks_disagree()),
             });
-            then(report, has_stragglers)
+            then(report, stragglers)
         })
     }
 
@@ -38,12 +39,16 @@ impl Job<'_> {
         })
     }
 
-    fn execute<T>(&self, goal: Goal, then: impl FnOnce(Result<Verdict>, bool) -> T) -> T {
+    fn execute<T>(&self, goal: Goal, then: impl FnOnce(Result<Verdict>, Stragglers) -> T) -> T {
         let (started, options) = (Instant::now(), &self.options);
         let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
-        let stop = Stop::new(signals, options.cancel.clone());
         let deadline = options.time_limit.and_then(|limit| started.checked_add(limit));
-        let deadlines = Vec::from_iter(deadline.map(|time| (time, "the time limit")));
+        let stop = Stop::new(signals, options.cancel.clone(), deadline, options.give_up);
+        // All jobs on the launcher's ranks share one MPI, which serves one thread at a time.
+        static LAUNCHED: Mutex<()> = Mutex::new(());
+        let _turn = (self.world.is_none() && launcher_rank().is_some())
+            .then(|| LAUNCHED.lock().unwrap_or_else(PoisonError::into_inner));
+        let joining = stop.impatient();
         let launched;
         let world = match &self.world {
             Some(world) => world,
@@ -52,24 +57,28 @@ impl Job<'_> {
                     launched = world;
                     &launched
                 }
-                Err(error) => return then(Err(error), false),
+                Err(error) => return then(Err(error), Stragglers::None),
             },
         };
+        drop(joining);
+        let starting = stop.impatient();
         let prepared = catch_panic(|| self.prepare(goal));
         let hello = prepared.as_ref().map_err(Error::clone).and_then(|job| self.hello(job, goal));
         let (tally, rounds) = (Tally::default(), Rounds::default());
         std::thread::scope(|scope| {
             let _guard = AbortOnPanic(world);
-            let messenger = Messenger::new(world, &stop, &tally, deadlines);
+            let messenger = Messenger::new(world, &stop, starting, &tally, self.early.take());
             let mut rank =
-                Rank { messenger, options, scope, rounds: &rounds, has_stragglers: false };
+                Rank { messenger, options, scope, rounds: &rounds, stragglers: Stragglers::None };
             let verdict = if world.rank() == 0 {
                 lead(&mut rank, prepared.as_ref().ok(), hello, goal, started)
             } else {
                 world.send(0, &Message::Hello(Box::new(hello)));
                 rank.follow(prepared.as_ref().ok())
             };
-            then(verdict, rank.has_stragglers)
+            rank.messenger.starting = None;
+            self.early.replace(std::mem::take(&mut rank.messenger.early));
+            then(verdict, rank.stragglers)
         })
     }
 
@@ -77,6 +86,9 @@ impl Job<'_> {
         let options = &self.options;
         options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(options.merge, options.compression, options.delete_shards)?;
+        if options.unit_time_limit.is_some_and(|limit| limit.is_zero()) {
+            return Err(Error::usage("the time limit for a unit must be more than 0"));
+        }
         if options.threads == Some(0) {
             return Err(Error::usage("the number of threads must be at least 1"));
         }
@@ -115,7 +127,8 @@ impl Job<'_> {
             goal == Goal::Run,
         ));
         let copies = job.sources().map(|source| InputCopy::at(source.info().path.file()));
-        Ok(Hello { probe: Probe::of_this_rank(), digest, copies: copies.collect::<Result<_>>()? })
+        let (probe, build) = (Probe::of_this_rank(), Build::this(self.options.program.as_ref()));
+        Ok(Hello { probe, digest, copies: copies.collect::<Result<_>>()?, build })
     }
 }
 
@@ -137,13 +150,13 @@ fn lead<'a, 'p>(
         Message::Hello(hello) => Ok(*hello),
         other => Err(other),
     });
-    let verdict = agree(own, others).and_then(|probes| {
+    let verdict = agree(own, others).and_then(|(probes, builds)| {
         let probes = match goal {
             Goal::Plan(Some((ranks, nodes))) => probes[0].on_many(ranks, nodes)?,
             _ => probes,
         };
         let preflight =
-            Preflight::new(job.expect("its hello was no error"), rank.options, &probes)?;
+            Preflight::new(job.expect("its hello was no error"), rank.options, &probes, builds)?;
         match goal {
             Goal::Plan(_) => RunPlan::new(&preflight).map(Box::new).map(Verdict::Planned),
             Goal::Run => Leader::run(rank, preflight, started).map(Box::new).map(Verdict::Ran),
@@ -164,9 +177,10 @@ fn lead<'a, 'p>(
     verdict
 }
 
-/// The ranks' probes, if all are ready for the same job.
-fn agree(own: Result<Hello>, others: Vec<Result<Hello>>) -> Result<Vec<Probe>> {
+/// The ranks' probes and their distinct builds, if all are ready for the same job.
+fn agree(own: Result<Hello>, others: Vec<Result<Hello>>) -> Result<(Vec<Probe>, Vec<Build>)> {
     let own = own?;
+    let mut builds = vec![own.build.clone()];
     let others = (1..).zip(others).map(|(rank, hello)| {
         let same = hello.and_then(|hello| {
             if hello.digest != own.digest {
@@ -174,11 +188,15 @@ fn agree(own: Result<Hello>, others: Vec<Result<Hello>>) -> Result<Vec<Probe>> {
             }
             let mut pairs = hello.copies.iter().zip(&own.copies);
             pairs.try_for_each(|(copy, own)| copy.check_against(own))?;
+            if !builds.contains(&hello.build) {
+                builds.push(hello.build);
+            }
             Ok(hello.probe)
         });
         same.map_err(|error| error.within(format!("rank {rank}")))
     });
-    [Ok(own.probe.clone())].into_iter().chain(others).collect()
+    let probes = [Ok(own.probe.clone())].into_iter().chain(others).collect::<Result<_>>()?;
+    Ok((probes, builds))
 }
 
 fn ranks_disagree() -> Error {

@@ -1,10 +1,13 @@
 //! The builder for a job.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::messenger::Message;
 use super::options::Options;
-use super::{Cancel, Report, RunPlan};
+use super::stop::GiveUp;
+use super::{Cancel, Report, RunPlan, Stragglers};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
@@ -36,6 +39,8 @@ pub struct Job<'p> {
     pub(super) program: Box<dyn AnyProcess + 'p>,
     pub(super) options: Options,
     pub(super) world: Option<World>,
+    /// What other ranks have sent for the next call on `world`, while this one was still in the last.
+    pub(super) early: RefCell<Vec<(usize, Message)>>,
 }
 
 macro_rules! setters {
@@ -53,7 +58,7 @@ impl<'p> Job<'p> {
     pub fn new(process: impl Process + 'p) -> Self {
         let options =
             Options { checkpoint_interval: Duration::from_secs(10), ..Options::default() };
-        Self { program: Box::new(process), options, world: None }
+        Self { program: Box::new(process), options, world: None, early: RefCell::default() }
     }
 
     setters! {
@@ -87,9 +92,14 @@ impl<'p> Job<'p> {
         overwrite(overwrite: bool) => overwrite = overwrite;
         /// Commits and stops after this long.
         time_limit(limit: Duration) => time_limit = Some(limit);
+        /// The longest that the hook may take for one unit. A hook cannot be interrupted, and it
+        /// borrows from the caller, so if it does not return within two more seconds the job commits
+        /// and **ends the program**, with status 75 under `keep_going` and otherwise 1.
+        unit_time_limit(limit: Duration) => unit_time_limit = Some(limit);
         /// Records a unit whose hook or input fails as failed, and goes on.
         keep_going(keep_going: bool) => keep_going = keep_going;
-        /// Computes again the units that hold failed positions.
+        /// Computes again the units that hold failed positions. If the process has other parameters
+        /// than the job had, only the failed positions are computed.
         retry_failed(retry: bool) => retry_failed = retry;
         /// Shows progress on rank 0's standard error.
         show_progress(show: bool) => show_progress = show;
@@ -97,6 +107,17 @@ impl<'p> Job<'p> {
         stop_on_signals(stop: bool) => stop_on_signals = stop;
         /// Commits and stops when `token` is cancelled.
         cancel_with(token: &Cancel) => cancel = Some(token.clone());
+    }
+
+    /// Names the program in the provenance. The default is its file's name, with no version.
+    pub fn program(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.options.program = Some((name.into(), version.into()));
+        self
+    }
+
+    pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
+        self.options.give_up = Some(give_up);
+        self
     }
 
     /// Runs on the ranks of `communicator`, each of which must call this, and not on all that were
@@ -118,7 +139,17 @@ impl<'p> Job<'p> {
     /// A job that is stopped early or has failed positions returns `Ok`: look at its
     /// [state](crate::Status::state). When it returns, no file of the input or output is open.
     pub fn run(&self) -> Result<Report> {
-        self.run_then(|report, _| report)
+        self.run_then(|report, stragglers| {
+            if stragglers == Stragglers::Overran {
+                let (text, status) = match &report {
+                    Ok(_) => ("the hook has overrun its time limit; run the job again".into(), 75),
+                    Err(error) => (error.to_string(), 1),
+                };
+                eprintln!("shardwise: {text}");
+                std::process::exit(status);
+            }
+            report
+        })
     }
 
     /// Works out what [`Job::run`] would do, and writes nothing. The output is optional.

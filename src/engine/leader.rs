@@ -1,26 +1,33 @@
 //! Rank 0's part: resume, slice, work with the others, and merge.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
 
+use super::earlier::EarlierUnits;
 use super::messenger::{Assignment, Message};
+use super::options::Options;
 use super::preflight::{Preflight, occupied_bytes};
 use super::progress::Meter;
 use super::rank::{MAX_ROUNDS, Rank};
+use super::run_plan::shapes_text;
 use super::stint::Slice;
 use super::{RankReport, Report, metadata};
 use crate::array::Ranges;
 use crate::cluster::{peak_resident_bytes, slurm};
 use crate::error::{Error, Result};
-use crate::output::claim::{Claim, Found, find, remove_drafts};
+use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, retire_damaged};
 use crate::output::merge::{Merged, join_accumulators, merge_complete, publish_reduced};
+use crate::output::publish::{remove_if_present, sync_folder};
+use crate::output::resume::{Found, find};
 use crate::output::{
-    Crew, JobState, Manifest, MergedFile, OutputPaths, Record, ResultLayout, ShardName, Status,
-    Survey,
+    Crew, JobState, Manifest, MergedFile, NextRun, OutputPaths, Record, ResultLayout, ShardName,
+    Status, Survey, check_earlier_results,
 };
 use crate::schedule::{input_files, mask_entry, slices};
+
+const SUSPECTS_SHOWN: usize = 5;
 
 pub(super) struct Leader<'r, 'scope, 'a, 'p> {
     rank: &'r mut Rank<'scope, 'a, 'p>,
@@ -71,6 +78,9 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
 
     fn lead(&mut self) -> Result<Status> {
         let paths = &self.paths.clone();
+        if let Some(main) = self.preflight.job.declared.main() {
+            log::info!("{}: {}", main.source.info().path, shapes_text(main));
+        }
         let (found, _claim) = self.claim()?;
         let manifest = match found {
             Start::Work(manifest) => manifest,
@@ -79,10 +89,23 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let mut survey = Survey::take(paths, &manifest, self.rank.options.retry_failed)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
-        let is_earlier =
-            |shard: &str| ShardName::parse(shard).is_some_and(|name| name.attempt < first_attempt);
+        let fingerprint = self.preflight.wanted.fingerprint_beside(&manifest);
+        for suspect in survey.suspects(Duration::ZERO).iter().take(SUSPECTS_SHOWN) {
+            log::info!("in an earlier run, at {}: {}", suspect.place, suspect.reason);
+        }
+        let with_builds = self.record_builds(&survey)?;
+        let manifest = with_builds.as_ref().unwrap_or(&manifest);
+        survey = survey.with_manifest(manifest);
 
         for _ in 0..MAX_ROUNDS {
+            survey.check_parameters(&fingerprint)?;
+            if let Some(damage) = check_earlier_results(&survey, self.crew(&manifest.layout))?
+                && !damage.is_empty()
+            {
+                damage.note(paths)?;
+                survey = Survey::take(paths, manifest, false)?;
+                continue;
+            }
             let pending = survey.pending();
             let needs_monolithic = !pending.is_empty()
                 || Record::if_current(&survey, MergedFile::Monolithic).is_none();
@@ -93,13 +116,14 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             )?;
             if !pending.is_empty() {
                 self.compute(survey, &pending)?;
-                survey = Survey::take(paths, &manifest, false)?;
+                survey = Survey::take(paths, manifest, false)?;
                 // A stopped retry leaves old failures, which would pass for a finished job.
                 if self.rank.messenger.stop.is_set() {
                     return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
                 }
             }
-            match self.merge(&survey, is_earlier)? {
+            self.rank.messenger.starting = None;
+            match self.merge(&survey, first_attempt)? {
                 Merged::Done => return self.conclude(&survey),
                 Merged::Stopped => {
                     return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
@@ -112,7 +136,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                         );
                     }
                     damage.note(paths)?;
-                    survey = Survey::take(paths, &manifest, false)?;
+                    survey = Survey::take(paths, manifest, false)?;
                 }
             }
         }
@@ -120,6 +144,28 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             "what is written to {} keeps reading back damaged or missing. Check that the disk is sound, that all ranks share it, and that no other run is writing there",
             paths.folder.display()
         )))
+    }
+
+    /// Warns of results from other builds. Returns the manifest with this one, if that is new to
+    /// it and has anything to add.
+    fn record_builds(&self, survey: &Survey<'_>) -> Result<Option<Manifest>> {
+        let (stored, running) =
+            (&survey.manifest.provenance, &self.preflight.wanted.manifest.provenance.builds);
+        let has_results = survey.shards.iter().any(|shard| shard.has_results);
+        if has_results {
+            stored.warn_of_other_builds(running);
+        }
+        let is_finished =
+            || survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
+        let Some(builds) = stored.builds_with(running, has_results) else { return Ok(None) };
+        if is_finished() {
+            return Ok(None);
+        }
+        let mut manifest = survey.manifest.clone();
+        manifest.provenance.builds = builds;
+        survey.check_is_not_overwritten()?;
+        manifest.draft(&self.paths)?.publish()?;
+        Ok(Some(manifest))
     }
 
     /// Refuses whatever can be refused before the first write, and then takes the output over.
@@ -180,6 +226,11 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         }
         let (_, memory) = self.preflight.memory(&manifest.layout)?;
         let attempt = survey.next_attempt().max(self.rank.messenger.attempt + 1);
+        let builds = self.preflight.wanted.manifest.provenance.builds.iter();
+        let builds: Vec<_> = builds.filter_map(|build| build.id.as_deref()).collect();
+        let Options { unit_time_limit, keep_going, .. } = *self.rank.options;
+        let precautions =
+            survey.precautions(&NextRun { builds: &builds, unit_time_limit, keep_going });
         let work = slices(&manifest.layout.grid, pending, world.size())
             .into_iter()
             .zip(memory)
@@ -187,11 +238,14 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let mut assignments = work.map(|((units, memory), share)| {
             let slice = Slice {
                 covered: units.iter().filter(|&unit| survey.covered[unit]).collect(),
+                earlier: EarlierUnits::of(&survey, &units),
                 units,
             };
             Assignment {
                 manifest: manifest.clone(),
                 attempt,
+                parameter_set: survey.parameter_set,
+                precautions: precautions.clone(),
                 memory,
                 budget_bytes: share.budget_bytes,
                 slice,
@@ -205,7 +259,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
 
         let messenger = &mut self.rank.messenger;
         if self.ranks.is_empty() {
-            messenger.deadlines.extend(slurm::stop_time().map(|time| (time, "Slurm's time limit")));
+            messenger.deadline = slurm::stop_time();
         }
         messenger.meter = self.rank.options.show_progress.then(|| Meter::new(before, positions));
         let own = self.rank.work(job, own);
@@ -216,20 +270,26 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         self.rank.messenger.meter = None;
         let errors: Vec<_>;
         (self.ranks, errors) = [own].into_iter().chain(others).unzip();
-        errors.into_iter().flatten().next().map_or(Ok(()), Err)?;
-        self.check_input_is_unchanged(manifest)
+        let unchanged = self.check_input_is_unchanged(manifest, attempt);
+        errors.into_iter().flatten().next().map_or(unchanged, Err)
     }
 
-    fn check_input_is_unchanged(&self, manifest: &Manifest) -> Result<()> {
-        let job = self.preflight.job;
-        let mut now = input_files(&job.declared)?;
-        now.0.extend(mask_entry(&job.inputs)?.0);
-        match now.0.iter().find(|&(name, stamp)| manifest.fingerprint.0.get(name) != Some(stamp)) {
-            None => Ok(()),
-            Some((name, _)) => Err(Error::input(format!(
-                "{name} changed while the job ran, so the results may mix old and new values. Run it again with --overwrite"
-            ))),
+    /// The attempt's shards go if it has changed, since the input might be put back as it was.
+    fn check_input_is_unchanged(&self, manifest: &Manifest, attempt: usize) -> Result<()> {
+        let (job, began) = (self.preflight.job, &self.preflight.wanted.manifest.fingerprint);
+        let Some(name) = changed_input(&job.declared, &job.inputs, began)? else { return Ok(()) };
+        for shard in self.paths.shard_names()? {
+            if ShardName::is_of_generation(&shard, &manifest.generation)
+                && ShardName::parse(&shard).is_some_and(|parsed| parsed.attempt == attempt)
+            {
+                remove_if_present(&self.paths.folder.join(shard))?;
+            }
         }
+        sync_folder(&self.paths.folder)?;
+        Err(Error::input(format!(
+            "{name} changed while the job ran, so what this run computed is discarded. Put the \
+             input back as it was, or run the job with --overwrite"
+        )))
     }
 
     fn crew(&self, layout: &ResultLayout) -> Crew<'a> {
@@ -237,11 +297,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         Crew::new(layout, share.threads, share.budget_bytes, Some(self.rank.messenger.stop.flag()))
     }
 
-    fn merge(
-        &mut self,
-        survey: &Survey<'_>,
-        is_suspect: impl Fn(&str) -> bool + Send,
-    ) -> Result<Merged> {
+    fn merge(&mut self, survey: &Survey<'_>, first_attempt: usize) -> Result<Merged> {
         let (job, options, crew) =
             (self.preflight.job, self.rank.options, self.crew(&survey.manifest.layout));
         let stop = self.rank.messenger.stop;
@@ -256,21 +312,20 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                 return Ok(Merged::Damaged(Default::default()));
             }
             if !has_totals {
-                publish_reduced(
-                    survey,
-                    &job.finish(join_accumulators(survey)?, survey.counts().done)?,
-                    Some(&metadata::gather(
-                        job.program.name(),
-                        &job.declared,
-                        &survey.manifest.layout,
-                    )),
-                )?;
+                let finishing = stop.impatient();
+                let totals = job.finish(join_accumulators(survey)?, survey.counts().done)?;
+                let layout = &survey.manifest.layout;
+                let metadata = metadata::gather(job.program.name(), &job.declared, layout);
+                drop(finishing);
+                publish_reduced(survey, &totals, Some(&metadata))?;
             }
             // `finish` may have taken long.
             if !has_totals && stop.is_set() {
                 return Ok(Merged::Stopped);
             }
-            merge_complete(survey, options.merge, options.compression, crew, is_suspect)
+            merge_complete(survey, options.merge, options.compression, crew, |shard| {
+                shard.attempt < first_attempt
+            })
         })
     }
 
@@ -292,7 +347,10 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
     }
 
     fn conclude_finished(&mut self, record: &Record) -> Result<Status> {
+        self.rank.messenger.starting = None;
         self.reused = record.counts.done + record.counts.failed;
+        let running = &self.preflight.wanted.manifest.provenance.builds;
+        record.manifest.provenance.warn_of_other_builds(running);
         let status = Status::of_record(&self.paths, record);
         if self.paths.folder.exists() {
             self.delete(status, &record.manifest.layout)
@@ -308,6 +366,16 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             false => Status { state: JobState::Partial, ..status },
         })
     }
+}
+
+fn changed_input(
+    declared: &crate::process::Declaration,
+    inputs: &crate::source::Inputs,
+    began: &crate::output::Fingerprint,
+) -> Result<Option<String>> {
+    let mut now = input_files(declared)?;
+    now.0.extend(mask_entry(inputs)?.0);
+    Ok(now.0.iter().find(|&(name, stamp)| began.0.get(name) != Some(stamp)).map(|it| it.0.clone()))
 }
 
 enum Start {

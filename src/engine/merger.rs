@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::stop::{GiveUp, Stop};
 use crate::cluster::{Probe, SignalTrap, shares};
 use crate::error::{Error, Result};
 use crate::output::claim::Claim;
@@ -24,6 +25,7 @@ pub struct Merger {
     compression: Option<Compression>,
     delete_shards: bool,
     stop_on_signals: bool,
+    give_up: Option<GiveUp>,
 }
 
 impl Merger {
@@ -56,6 +58,11 @@ impl Merger {
         self
     }
 
+    pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
+        self.give_up = Some(give_up);
+        self
+    }
+
     /// Merges the job whose output is `output`. Damage is an error, and running the job again mends it.
     pub fn run(&self, output: impl AsRef<Path>) -> Result<Status> {
         super::options::check_merge(
@@ -64,6 +71,8 @@ impl Merger {
             self.delete_shards,
         )?;
         let trap = self.stop_on_signals.then(SignalTrap::set);
+        let stop = Stop::new(trap.as_ref().map(|_| SignalTrap::set()), None, None, self.give_up);
+        let starting = stop.impatient();
         let share = shares(&[Probe::of_this_rank()], None).remove(0);
         let crew = |layout: &ResultLayout| {
             Crew::new(
@@ -78,14 +87,17 @@ impl Merger {
         let claim = paths.folder.exists().then(|| Claim::take(&paths)).transpose()?;
         let (status, crew, deletes) = match (StoredJob::open(&paths)?, &claim) {
             (StoredJob::Sharded(manifest), Some(claim)) => {
-                crate::output::claim::check_monolithic_is_replaceable(&paths, &manifest)?;
+                crate::output::resume::check_monolithic_is_replaceable(&paths, &manifest)?;
                 claim.tidy(&paths, &manifest)?;
                 let crew = crew(&manifest.layout);
-                let status = self.merge_shards(&Survey::take(&paths, &manifest, false)?, crew)?;
+                let survey = Survey::take(&paths, &manifest, false)?;
+                drop(starting);
+                let status = self.merge_shards(&survey, crew)?;
                 let deletes = self.delete_shards && status.state == JobState::Complete;
                 (status, crew, deletes)
             }
             (StoredJob::Monolithic(record), _) => {
+                drop(starting);
                 let is_interrupted = claim.is_some()
                     && (paths.manifest().exists() || paths.shard_names()?.is_empty());
                 (Status::of_record(&paths, &record), crew(&record.manifest.layout), is_interrupted)
@@ -109,7 +121,7 @@ impl Merger {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
             publish_reduced(survey, &[], None)?;
         }
-        let sealed = survey.shards.iter().find_map(|shard| shard.contents.sealed);
+        let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
         let compression = self.compression.or(sealed).unwrap_or_default();
         let existing = Record::if_current(survey, MergedFile::Monolithic)
             .filter(|_| self.merge == Merge::Both);

@@ -1,6 +1,6 @@
 //! What ranks say to each other. The calling thread does nothing else, so a rank always answers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::input_copy::InputCopy;
 use super::progress::Meter;
-use super::stint::{Slice, Stint, Tally};
-use super::stop::Stop;
+use super::stint::{Slice, Stint, Tally, spawn_for_hooks};
+use super::stop::{Impatience, Stop};
 use super::{RankReport, Report, RunPlan};
 use crate::cluster::{Backoff, Probe, World};
 use crate::error::{Error, Result};
-use crate::output::Manifest;
+use crate::output::{Build, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
 
 /// Taking over less than this would cost more, in a new shard and its syncs, than it saves.
@@ -27,6 +27,7 @@ pub(super) struct Hello {
     /// Stands for the job as this rank understands it.
     pub digest: String,
     pub copies: Vec<InputCopy>,
+    pub build: Build,
 }
 
 /// One rank's part in a round of work.
@@ -34,6 +35,9 @@ pub(super) struct Hello {
 pub(super) struct Assignment {
     pub manifest: Manifest,
     pub attempt: usize,
+    pub parameter_set: usize,
+    /// For all units that need any, since a rank may take over others'.
+    pub precautions: BTreeMap<usize, Precautions>,
     pub memory: MemoryPlan,
     pub budget_bytes: u64,
     pub slice: Slice,
@@ -80,10 +84,12 @@ pub(super) enum Message {
 
 pub(super) struct Messenger<'a, 'p> {
     pub world: &'a World,
-    pub stop: &'a Stop,
+    pub stop: &'a Arc<Stop>,
+    /// Set until the first work is given out.
+    pub starting: Option<Impatience>,
     pub tally: &'a Tally,
-    /// When to stop, and what to call the reason.
-    pub deadlines: Vec<(Instant, &'static str)>,
+    /// When to stop for Slurm's time limit.
+    pub deadline: Option<Instant>,
     /// The last attempt that this rank has started on, and its stint while there is one.
     pub attempt: usize,
     pub stint: Option<Arc<Stint<'a, 'p>>>,
@@ -94,21 +100,26 @@ pub(super) struct Messenger<'a, 'p> {
     reported: (Instant, usize),
     /// Messages that someone is, or will be, waiting for.
     mailbox: VecDeque<(usize, Message)>,
+    /// The ranks that have left this call. What they send now belongs to the next.
+    gone: BTreeSet<usize>,
+    pub early: Vec<(usize, Message)>,
 }
 
 impl<'a> Messenger<'a, '_> {
     pub(super) fn new(
         world: &'a World,
-        stop: &'a Stop,
+        stop: &'a Arc<Stop>,
+        starting: Option<Impatience>,
         tally: &'a Tally,
-        deadlines: Vec<(Instant, &'static str)>,
+        early: Vec<(usize, Message)>,
     ) -> Self {
         let (reported, mailbox) = ((Instant::now(), 0), VecDeque::new());
         Self {
             world,
             stop,
             tally,
-            deadlines,
+            starting,
+            deadline: None,
             attempt: 0,
             stint: None,
             hops_to_work: None,
@@ -116,6 +127,8 @@ impl<'a> Messenger<'a, '_> {
             stop_is_known: false,
             reported,
             mailbox,
+            gone: BTreeSet::new(),
+            early,
         }
     }
 
@@ -123,8 +136,16 @@ impl<'a> Messenger<'a, '_> {
     pub(super) fn pump(&mut self) {
         let is_leader = self.world.rank() == 0;
         let mut progress = 0;
-        while let Some((from, message)) = self.world.try_receive() {
+        let early = if self.gone.is_empty() { std::mem::take(&mut self.early) } else { Vec::new() };
+        for (from, message) in
+            early.into_iter().chain(std::iter::from_fn(|| self.world.try_receive()))
+        {
             match message {
+                _ if self.gone.contains(&from) => self.early.push((from, message)),
+                Message::Bye => {
+                    self.gone.insert(from);
+                    self.mailbox.push_back((from, message));
+                }
                 Message::Progress(positions) => progress += positions,
                 Message::Ask { attempt } => {
                     self.world.send(from, &Message::Offer(self.offer(attempt)))
@@ -136,8 +157,9 @@ impl<'a> Messenger<'a, '_> {
                 awaited => self.mailbox.push_back((from, awaited)),
             }
         }
-        let passed = self.deadlines.iter().filter(|(deadline, _)| Instant::now() >= *deadline);
-        passed.for_each(|&(_, reason)| self.stop.set(reason));
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            self.stop.set("Slurm's time limit");
+        }
         if let Some(reason) = self.stop.reason().filter(|_| !self.stop_is_known) {
             self.stop_is_known = true;
             let told = if is_leader { 1..self.world.size() } else { 0..1 };
@@ -224,7 +246,7 @@ impl<'a> Messenger<'a, '_> {
         let (sender, result) = std::sync::mpsc::channel();
         self.pump();
         std::thread::scope(|scope| {
-            scope.spawn(move || sender.send(crate::process::catch_panic(work)));
+            spawn_for_hooks(scope, move || sender.send(crate::process::catch_panic(work)))?;
             self.wait_for(&result).expect("panics are caught")
         })
     }

@@ -2,6 +2,8 @@
 
 mod batch;
 mod course;
+mod crashes;
+mod earlier;
 mod halo;
 mod input_copy;
 mod job;
@@ -29,5 +31,6 @@ pub use merger::Merger;
 pub(crate) use prepared::Prepared;
 pub use report::{RankReport, Report};
 pub use run_plan::RunPlan;
+pub(crate) use stint::Stragglers;
 pub use stop::Cancel;
 pub(crate) use workbench::Workbench;

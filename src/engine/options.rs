@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Cancel;
+use super::stop::GiveUp;
 use crate::error::{Error, Result};
 use crate::output::{Compression, Merge};
 use crate::source::InputOptions;
@@ -22,11 +23,16 @@ pub(super) struct Options {
     pub delete_shards: bool,
     pub overwrite: bool,
     pub time_limit: Option<Duration>,
+    pub unit_time_limit: Option<Duration>,
     pub keep_going: bool,
     pub retry_failed: bool,
     pub show_progress: bool,
     pub stop_on_signals: bool,
     pub cancel: Option<Cancel>,
+    /// The name and version that the program gives itself.
+    pub program: Option<(String, String)>,
+    /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
+    pub give_up: Option<GiveUp>,
 }
 
 pub(super) fn check_multiplier(multiplier: f64) -> Result<()> {

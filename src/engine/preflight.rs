@@ -11,11 +11,12 @@ use super::options::Options;
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::claim::Wanted;
 use crate::output::publish::{file_names, folder_of};
+use crate::output::resume::Wanted;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
-    Compression, Manifest, Merge, OutputPaths, Provenance, ResultLayout, Total, random_id,
+    Build, Compression, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout, Total,
+    random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, fingerprint, result_layout};
 
@@ -24,7 +25,7 @@ pub(super) struct Preflight<'a, 'p> {
     pub options: &'a Options,
     /// By rank.
     pub shares: Vec<Share>,
-    pub wanted: Wanted,
+    pub wanted: Wanted<'a>,
 }
 
 /// The bytes that a run will add to the disk, before any compression.
@@ -39,6 +40,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         job: &'a Prepared<'p>,
         options: &'a Options,
         probes: &[Probe],
+        builds: Vec<Build>,
     ) -> Result<Self> {
         let mut shares = shares(probes, options.max_memory);
         shares
@@ -52,6 +54,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
         let input = job.declared.main().map(|main| &main.source.info().path);
+        let sides = job.inputs.sides();
+        let others = job.sources().skip(1).chain(sides.iter().map(|side| &*side.source));
         let provenance = Provenance {
             process: job.program.name().to_owned(),
             process_version: job.program.version(),
@@ -60,6 +64,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             machine: probes[0].host.clone(),
             shardwise_version: env!("CARGO_PKG_VERSION").to_owned(),
+            builds,
+            other_inputs: others.map(OtherInput::of).collect::<Result<_>>()?,
         };
         let (generation, digest) = (random_id(), Default::default());
         let manifest = Manifest {
@@ -70,6 +76,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             masked,
             replaces: None,
             deleting: false,
+            retries: Vec::new(),
             digest,
         };
         let Options { overwrite, retry_failed, .. } = *options;
@@ -78,6 +85,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             overwrite,
             retry_failed,
             fixes_geometry: options.unit_size.is_some(),
+            adopt_names: Box::new(|_, _| {}),
         };
         Ok(Self { job, options, shares, wanted })
     }
@@ -129,11 +137,17 @@ impl<'a, 'p> Preflight<'a, 'p> {
     ) -> Result<()> {
         let monolithic =
             if self.options.compression == Compression::None { needs.monolithic } else { 0 };
-        let needed = needs.shards + monolithic;
-        let Some(free) = free_bytes(paths).map(|free| free + freed).filter(|&free| free < needed)
-        else {
-            return Ok(());
+        // Through symbolic links the two may lie on different disks.
+        let folders = [shards_folder(paths), folder_of(&paths.monolithic)];
+        let [of_shards, of_monolithic] = folders.map(|it| it.metadata().map(|it| it.dev()).ok());
+        let parts = match of_shards == of_monolithic {
+            true => vec![(folders[0], needs.shards + monolithic)],
+            false => vec![(folders[0], needs.shards), (folders[1], monolithic)],
         };
+        let shortfall = |(folder, needed): (&Path, u64)| {
+            Some((needed, free_bytes_in(folder)? + freed)).filter(|(needed, free)| free < needed)
+        };
+        let Some((needed, free)) = parts.into_iter().find_map(shortfall) else { return Ok(()) };
         let hint =
             if needs.shards <= free { "; --merge virtual needs only the shards" } else { "" };
         Err(Error::io(format!(
@@ -200,7 +214,10 @@ fn plan_memory(
             let (name, bytes, ranks, margin) = (&limit.name, ByteSize(limit.bytes), limit.ranks, ByteSize(share.margin_bytes));
             format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
         });
-        let advice = "Allow more memory, or use fewer ranks per node or a smaller --unit-size";
+        let advice = match needs.is_mostly_bookkeeping(units) {
+            true => "Allow more memory, or use fewer ranks per node or a larger --unit-size",
+            false => "Allow more memory, or use fewer ranks per node or a smaller --unit-size",
+        };
         Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} {advice}", share.host))
     })
 }
@@ -215,9 +232,16 @@ pub(super) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
     Ok(existing_files(paths)?.iter().map(|found| found.blocks() * 512).sum())
 }
 
-/// `None` where the file system does not say.
+fn shards_folder(paths: &OutputPaths) -> &Path {
+    if paths.folder.is_dir() { &paths.folder } else { folder_of(&paths.folder) }
+}
+
 pub(super) fn free_bytes(paths: &OutputPaths) -> Option<u64> {
-    let folder = if paths.folder.is_dir() { &paths.folder } else { folder_of(&paths.monolithic) };
+    free_bytes_in(shards_folder(paths))
+}
+
+/// `None` where the file system does not say.
+fn free_bytes_in(folder: &Path) -> Option<u64> {
     let space = rustix::fs::statvfs(folder).ok().filter(|space| space.f_blocks > 0)?;
     Some(space.f_bavail.saturating_mul(space.f_frsize))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::messenger::{Assignment, Message, Messenger, Offer, Verdict};
 use super::options::Options;
-use super::stint::{Shift, Slice, Stint};
+use super::stint::{Shift, Slice, Stint, Stragglers};
 use super::{Prepared, RankReport, Report};
 use crate::cluster::peak_resident_bytes;
 use crate::error::{Error, Result};
@@ -23,8 +23,7 @@ pub(super) struct Rank<'scope, 'a, 'p> {
     pub options: &'a Options,
     pub scope: &'scope Scope<'scope, 'a>,
     pub rounds: &'a Rounds,
-    /// Some thread is still inside the hook, and may be for long.
-    pub has_stragglers: bool,
+    pub stragglers: Stragglers,
 }
 
 impl<'a, 'p> Rank<'_, 'a, 'p> {
@@ -65,11 +64,22 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
         let assignment = unused.get_or_init(|| assignment);
         let (stop, tally, rank) =
             (self.messenger.stop, self.messenger.tally, self.messenger.world.rank());
-        let Assignment { manifest, attempt, memory, budget_bytes, slice } = assignment;
+        let Assignment {
+            manifest,
+            attempt,
+            parameter_set,
+            precautions,
+            memory,
+            budget_bytes,
+            slice,
+        } = assignment;
+        self.messenger.starting = None;
         let shift = Shift {
             job,
             options: self.options,
             manifest,
+            parameter_set: *parameter_set,
+            precautions,
             memory,
             budget_bytes: *budget_bytes,
             stop,
@@ -110,7 +120,7 @@ impl<'a, 'p> Rank<'_, 'a, 'p> {
         let end = self.messenger.wait_for(&ended).expect("a stint always says how it ended");
         self.messenger.stint = None;
         self.messenger.pump();
-        self.has_stragglers |= end.has_stragglers;
+        self.stragglers = self.stragglers.max(end.stragglers);
         end.error
     }
 

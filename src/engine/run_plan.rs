@@ -9,9 +9,10 @@ use super::preflight::{DiskNeeds, Preflight, free_bytes, occupied_bytes};
 use crate::array::{DType, Ranges, shape_text};
 use crate::cluster::Share;
 use crate::error::Result;
-use crate::output::claim::{Found, find};
+use crate::output::resume::{Found, find};
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
 use crate::schedule::{MemoryNeeds, MemoryPlan, decodes_per_chunk, slices};
+use crate::source::Selection;
 
 /// More ranks than this are shown only where their memory differs.
 const RANKS_SHOWN: usize = 8;
@@ -64,6 +65,13 @@ struct PlannedSlice {
     units: usize,
     first_and_last_unit: Option<(usize, usize)>,
     positions: usize,
+}
+
+/// Shows at a glance whether the signal axes are the ones that were meant.
+pub(super) fn shapes_text(input: &Selection) -> String {
+    let [positions, signal] =
+        [input.position_shape(), input.signal_shape()].map(|it| shape_text(&it));
+    format!("positions {positions}, signal {signal}")
 }
 
 /// The job's manifest, its pending units, and whether the monolithic file is still to be made.
@@ -145,7 +153,8 @@ impl RunPlan {
                     .chunk
                     .as_deref()
                     .map_or("not chunked".into(), |chunk| format!("chunks {}", shape_text(chunk)));
-                format!("{} {} {}, {chunks}", info.path, info.dtype, shape_text(&info.shape))
+                let (shape, seen) = (shape_text(&info.shape), shapes_text(main));
+                format!("{} {} {shape}, {chunks}; {seen}", info.path, info.dtype)
             }),
             results: results
                 .map(|(path, dtype, shape)| PlannedResult {

@@ -64,11 +64,16 @@ impl Site {
         self.unmasked.as_ref().map_or(row, |places| places[row])
     }
 
-    pub(super) fn name(&self) -> String {
-        match &self.block {
-            Some(block) => format!("block {:?} at {}", block.index, self.region),
-            None if self.positions == 1 => format!("position {}", self.region),
-            None => format!("positions {}", self.region),
+    /// The places of the rows.
+    pub(super) fn places(&self) -> impl Iterator<Item = usize> {
+        (0..self.rows).map(|row| self.place_of(row))
+    }
+
+    /// Leaves out the rows at places that `is_wanted` refuses, as the mask does.
+    pub(super) fn narrow(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        let places: Vec<_> = self.places().filter(|&place| is_wanted(place)).collect();
+        if places.len() < self.rows {
+            (self.rows, self.unmasked) = (places.len(), Some(places));
         }
     }
 

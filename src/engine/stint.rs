@@ -1,22 +1,27 @@
 //! One rank computing one slice into one shard.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::crashes::CrashWatch;
+use super::earlier::{Earlier, EarlierUnits};
 use super::options::Options;
 use super::queue::{Queue, Task};
 use super::stop::Stop;
-use super::workbench::Computed;
+use super::workbench::{Computed, Exceptions};
 use super::{Batch, Prepared, RankReport, Workbench};
 use crate::array::Ranges;
-use crate::error::{Error, Result};
-use crate::output::shard::{Entry, Lot, ShardWriter, seal};
-use crate::output::{Compression, Crew, Manifest};
+use crate::error::{Context, Error, Result};
+use crate::output::publish::folder_of;
+use crate::output::shard::{Call, Entry, Lot, OpenCall, Reasons, ShardWriter, seal};
+use crate::output::{Compression, Crew, Manifest, Precautions};
 use crate::process::catch_panic;
 use crate::reduce::Accumulator;
 use crate::schedule::{Backlog, MemoryPlan};
@@ -26,24 +31,49 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How soon a stop is noticed. mpirun leaves a second between SIGTERM and SIGKILL.
 const TICK: Duration = Duration::from_millis(20);
 
+/// Only the pages that a hook touches take memory, and C and Fortran keep large arrays on the stack.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Starts a thread that may run the process's own code.
+pub(super) fn spawn_for_hooks<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<()> {
+    // The variable is how Rust programs are given other stacks.
+    let asked = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES.max(asked.unwrap_or(0)));
+    thread.spawn_scoped(scope, work).map(drop).context("cannot start a thread")
+}
+
+/// Whether threads are still inside the hook when a job ends, and may be for long.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stragglers {
+    None,
+    Slow,
+    /// One has passed the time limit for a unit.
+    Overran,
+}
+
 /// Units for one rank to compute.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Slice {
     pub units: Ranges,
     /// Those that a stored accumulator has counted already, and that are redone for their outputs.
     pub covered: Ranges,
+    pub earlier: EarlierUnits,
 }
 
 /// Units that are stored but not committed, and an accumulator that holds their contributions.
 struct Lane {
     accumulator: Accumulator,
     finished: Vec<(usize, Entry)>,
+    /// The positions that were computed for those.
+    attempted: usize,
 }
 
 pub(super) struct StintEnd {
     pub error: Option<Error>,
-    /// Some thread is still inside the hook.
-    pub has_stragglers: bool,
+    pub stragglers: Stragglers,
 }
 
 /// What stays the same for all of a rank's stints in one round.
@@ -52,6 +82,8 @@ pub(super) struct Shift<'a, 'p> {
     pub job: &'a Prepared<'p>,
     pub options: &'a Options,
     pub manifest: &'a Manifest,
+    pub parameter_set: usize,
+    pub precautions: &'a BTreeMap<usize, Precautions>,
     pub memory: &'a MemoryPlan,
     pub budget_bytes: u64,
     pub stop: &'a Stop,
@@ -82,11 +114,13 @@ pub(super) struct Stint<'a, 'p> {
     clean: Vec<Mutex<Lane>>,
     with_failures: Mutex<Lane>,
     committing: Mutex<()>,
+    /// Shared for an ordinary unit, and held alone for one in which an earlier run died.
+    hook_turn: RwLock<()>,
     error: Mutex<Option<Error>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a, 'p> Stint<'a, 'p> {
@@ -96,6 +130,7 @@ impl<'a, 'p> Stint<'a, 'p> {
             Mutex::new(Lane {
                 accumulator: Accumulator::new(&layout.reductions),
                 finished: Vec::new(),
+                attempted: 0,
             })
         };
         Self {
@@ -110,35 +145,42 @@ impl<'a, 'p> Stint<'a, 'p> {
             clean: std::iter::repeat_with(lane).take(shift.memory.lanes).collect(),
             with_failures: lane(),
             committing: Mutex::default(),
+            hook_turn: RwLock::default(),
             error: Mutex::default(),
         }
     }
 
     /// Calls `end` once all that will be committed is. A straggler may delay the return past that.
     pub(super) fn run(&self, shard: PathBuf, end: impl FnOnce(StintEnd)) {
-        let Shift { manifest, options, memory, stop, .. } = self.shift;
+        let Shift { manifest, parameter_set, options, memory, stop, .. } = self.shift;
         let mut end = Some(end);
-        let mut finish = |has_stragglers| {
-            end.take()
-                .into_iter()
-                .for_each(|end| end(StintEnd { error: lock(&self.error).take(), has_stragglers }));
+        let mut finish = |stragglers| {
+            if let Some(end) = end.take() {
+                end(StintEnd { error: lock(&self.error).take(), stragglers });
+            }
         };
         self.attempt(|| {
-            let writer = ShardWriter::create(&shard, manifest, &self.slice.units)?;
+            let (units, folder) = (&self.slice.units, folder_of(&shard));
+            let threads = memory.threads.min(units.len());
+            let writer = ShardWriter::create(&shard, manifest, parameter_set, units, threads)?;
             std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
-                for thread in 0..memory.threads.min(self.slice.units.len()) {
+                for thread in 0..threads {
                     let (alive, writer) = (alive.clone(), &writer);
-                    scope.spawn(move || {
-                        self.attempt(|| self.work(writer, thread));
-                        drop(alive);
+                    self.attempt(|| {
+                        spawn_for_hooks(scope, move || {
+                            self.attempt(|| self.work(writer, folder, thread));
+                            drop(alive);
+                        })
                     });
                 }
                 drop(alive);
-                if !self.commit_until_gone(&writer, &all_gone) {
-                    finish(true);
+                let stragglers = self.commit_until_gone(&writer, &all_gone);
+                if stragglers != Stragglers::None {
+                    finish(stragglers);
                 }
             });
+            drop(writer);
             self.release_memory();
             if options.compression == Compression::None || stop.is_set() {
                 return Ok(());
@@ -151,7 +193,7 @@ impl<'a, 'p> Stint<'a, 'p> {
             );
             seal(&shard, manifest, options.compression, crew)
         });
-        finish(false);
+        finish(Stragglers::None);
     }
 
     /// The first error stops the rank, and through it the job.
@@ -162,11 +204,21 @@ impl<'a, 'p> Stint<'a, 'p> {
         }
     }
 
-    /// Commits on time while the threads work on. Returns `false` if it gave up waiting for them.
-    fn commit_until_gone(&self, writer: &ShardWriter<'_>, all_gone: &mpsc::Receiver<()>) -> bool {
+    /// Commits on time while the threads work on.
+    fn commit_until_gone(
+        &self,
+        writer: &ShardWriter<'_>,
+        all_gone: &mpsc::Receiver<()>,
+    ) -> Stragglers {
+        let mut stragglers = Stragglers::Slow;
         let (mut last_commit, mut stopping_since) = (Instant::now(), None);
         loop {
             let is_gone = all_gone.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+            let limit = self.shift.options.unit_time_limit;
+            if let Some(call) = writer.activity.watch(self.shift.stop.is_set(), limit) {
+                stragglers = Stragglers::Overran;
+                self.stop_for_overrun(call);
+            }
             if self.shift.stop.is_set() {
                 stopping_since.get_or_insert_with(Instant::now);
             }
@@ -179,13 +231,24 @@ impl<'a, 'p> Stint<'a, 'p> {
                 self.attempt(|| self.commit(writer));
             }
             if is_gone || is_out_of_patience {
-                return is_gone;
+                return if is_gone { Stragglers::None } else { stragglers };
             }
         }
     }
 
-    fn work(&self, writer: &ShardWriter<'_>, thread: usize) -> Result<()> {
+    /// The thread cannot be ended, and may hold a lock that others need, so the whole run ends.
+    fn stop_for_overrun(&self, call: OpenCall) {
+        if self.shift.options.keep_going {
+            return self.shift.stop.set("a unit's time limit");
+        }
+        let place = self.shift.manifest.input_positions().name(call.unit, call.place());
+        self.attempt(|| Err(Error::new(format!("{place}: {}", call.reason()))));
+    }
+
+    fn work(&self, writer: &ShardWriter<'_>, folder: &Path, thread: usize) -> Result<()> {
         let Shift { job, manifest, options, memory, stop, tally, .. } = self.shift;
+        let _watch = CrashWatch::on(&writer.activity.rows()[thread]);
+        let mut earlier = Earlier::default();
         let mut bench = Workbench::new(job, &manifest.layout, options.keep_going);
         let tile_units = manifest.layout.grid.tile_of(self.slice.units.runs()[0].start).len();
         // Threads that will get no batch of their own help to decode instead.
@@ -213,16 +276,63 @@ impl<'a, 'p> Stint<'a, 'p> {
                 alone
                     .iter_mut()
                     .try_for_each(|batch| batch.read(job, &manifest.layout.grid.region(unit), 1))?;
-                let computed = bench.compute(alone.as_ref().unwrap_or(&loaded.batch), unit)?;
+                let earlier = earlier.read(&self.slice.earlier, unit, folder, manifest)?;
+                let exceptions = Exceptions {
+                    precautions: self.shift.precautions.get(&unit),
+                    earlier: earlier.map(|earlier| (earlier, self.shift.parameter_set as u8)),
+                };
+                let batch = alone.as_ref().unwrap_or(&loaded.batch);
+                let Some(computed) =
+                    self.compute(&mut bench, writer, thread, batch, unit, exceptions)?
+                else {
+                    return Ok(());
+                };
                 let computing = began.elapsed();
                 self.store(writer, thread, unit, computed)?;
-                if options.checkpoint_interval.is_zero() {
+                // The next unit may end this run too, which must have got further by then.
+                if options.checkpoint_interval.is_zero() || exceptions.precautions.is_some() {
                     self.commit(writer)?;
                 }
                 tally.report().add_unit(computing, began.elapsed() - computing);
             }
         }
         Ok(())
+    }
+
+    /// `None` if the hook overran, or the job was stopped first.
+    fn compute<'w>(
+        &self,
+        bench: &'w mut Workbench<'_, '_>,
+        writer: &ShardWriter<'_>,
+        thread: usize,
+        batch: &Batch,
+        unit: usize,
+        exceptions: Exceptions<'_>,
+    ) -> Result<Option<Computed<'w>>> {
+        let (activity, stop) = (&writer.activity, self.shift.stop);
+        let (_shared, _alone);
+        let call = if let Some(precautions) = exceptions.precautions {
+            _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner);
+            self.commit(writer)?;
+            let places = bench.places(batch, unit, exceptions);
+            for place in places.into_iter().filter(|&place| place >= precautions.untried) {
+                bench.set_up()?;
+                let trial = || bench.try_alone(batch, unit, place);
+                if stop.is_set()
+                    || activity.during(thread, unit, Call::Alone(place), trial).is_none()
+                {
+                    return Ok(None);
+                }
+            }
+            Call::AfterTrials
+        } else {
+            _shared = self.hook_turn.read().unwrap_or_else(PoisonError::into_inner);
+            Call::Whole
+        };
+        bench.set_up()?;
+        activity
+            .during(thread, unit, call, || bench.compute_except(batch, unit, exceptions))
+            .transpose()
     }
 
     fn store(
@@ -232,9 +342,10 @@ impl<'a, 'p> Stint<'a, 'p> {
         unit: usize,
         computed: Computed<'_>,
     ) -> Result<()> {
-        let Computed { columns, contributions, masked, failures } = computed;
+        let Computed { columns, contributions, masked, attempted, failures, details } = computed;
+        let reasons = Reasons { summary: failures, details };
         let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
-        let entry = Entry { contributed, ..writer.store(unit, &columns, masked, failures)? };
+        let entry = Entry { contributed, ..writer.store(unit, &columns, masked, reasons)? };
         let mut lane = lock(match Lot::of(entry.failed) {
             Lot::Clean => &self.clean[thread % self.clean.len()],
             Lot::WithFailures => &self.with_failures,
@@ -243,18 +354,17 @@ impl<'a, 'p> Stint<'a, 'p> {
             contribution.into_iter().for_each(|bytes| lane.accumulator.add(index, bytes));
         }
         lane.finished.push((unit, entry));
+        lane.attempted += attempted;
         self.units_done.fetch_add(1, Relaxed);
-        self.shift
-            .tally
-            .positions
-            .fetch_add(columns.last().map_or(0, |status| status.len()), Relaxed);
+        let newly_masked = if self.shift.parameter_set == 0 { masked } else { 0 };
+        self.shift.tally.positions.fetch_add(attempted + newly_masked, Relaxed);
         Ok(())
     }
 
     /// Threads wait only while an accumulator is copied out, never for a sync.
     fn commit(&self, writer: &ShardWriter<'_>) -> Result<()> {
         let (_one_at_a_time, began) = (lock(&self.committing), Instant::now());
-        let mut finished = Vec::new();
+        let (mut finished, mut attempted) = (Vec::new(), 0);
         for (lot, lanes) in [
             (Lot::Clean, &self.clean[..]),
             (Lot::WithFailures, std::slice::from_ref(&self.with_failures)),
@@ -263,15 +373,14 @@ impl<'a, 'p> Stint<'a, 'p> {
             for mut lane in lanes[1..].iter().map(lock).filter(|lane| !lane.finished.is_empty()) {
                 all.accumulator.absorb(&mut lane.accumulator);
                 all.finished.append(&mut lane.finished);
+                attempted += std::mem::take(&mut lane.attempted);
             }
             writer.store_accumulator(lot, &all.accumulator, &all.finished)?;
             finished.append(&mut all.finished);
+            attempted += std::mem::take(&mut all.attempted);
         }
         writer.commit(&finished)?;
-        let layout = &self.shift.manifest.layout;
-        let computed =
-            finished.iter().map(|(unit, entry)| layout.positions_in(*unit) - entry.masked as usize);
-        self.shift.tally.report().add_commit(computed.sum(), began.elapsed());
+        self.shift.tally.report().add_commit(attempted, began.elapsed());
         Ok(())
     }
 
@@ -298,6 +407,7 @@ impl<'a, 'p> Stint<'a, 'p> {
         let units = self.queue.give_away();
         Slice {
             covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),
+            earlier: self.slice.earlier.only(&units),
             units,
         }
     }

@@ -1,9 +1,17 @@
 //! The ways in which a job is told to stop early.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use crate::cluster::SignalTrap;
+
+/// How long a step that cannot be interrupted may go on after a stop.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// Ends the program at once, saying what has stopped it.
+pub(crate) type GiveUp = fn(&str) -> !;
 
 /// Stops a running [`Job`](super::Job) from another thread. The job commits what is finished and
 /// returns with [`JobState::Partial`](crate::JobState::Partial). Cancelling one rank stops them all.
@@ -28,11 +36,43 @@ pub(super) struct Stop {
     cancel: Option<Cancel>,
     flag: AtomicBool,
     reason: OnceLock<String>,
+    time_limit: Option<Instant>,
+    give_up: Option<GiveUp>,
+}
+
+/// See [`Stop::impatient`].
+pub(super) struct Impatience {
+    _ends_the_watch: mpsc::Sender<()>,
 }
 
 impl Stop {
-    pub(super) fn new(signals: Option<SignalTrap>, cancel: Option<Cancel>) -> Self {
-        Self { signals, cancel, flag: AtomicBool::new(false), reason: OnceLock::new() }
+    pub(super) fn new(
+        signals: Option<SignalTrap>,
+        cancel: Option<Cancel>,
+        time_limit: Option<Instant>,
+        give_up: Option<GiveUp>,
+    ) -> Arc<Self> {
+        let (flag, reason) = Default::default();
+        Arc::new(Self { signals, cancel, flag, reason, time_limit, give_up })
+    }
+
+    /// For steps that never look for a stop, such as a call into libhdf5, and during which no rank
+    /// has anything uncommitted. Until the value is dropped, a stop soon ends the program, where
+    /// that is allowed. The files survive this as they do a kill.
+    pub(super) fn impatient(self: &Arc<Self>) -> Option<Impatience> {
+        let (stop, give_up) = (self.clone(), self.give_up?);
+        let (sender, ended) = mpsc::channel();
+        let has_lasted = move |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+        std::thread::spawn(move || {
+            while has_lasted(Duration::from_millis(100)) {
+                if let Some(reason) = stop.reason()
+                    && has_lasted(PATIENCE)
+                {
+                    give_up(reason);
+                }
+            }
+        });
+        Some(Impatience { _ends_the_watch: sender })
     }
 
     /// The first reason stands.
@@ -51,6 +91,8 @@ impl Stop {
             self.set(signal);
         } else if self.cancel.as_ref().is_some_and(|cancel| cancel.0.load(SeqCst)) {
             self.set("a cancellation");
+        } else if self.time_limit.is_some_and(|limit| Instant::now() >= limit) {
+            self.set("the time limit");
         }
         self.reason.get().map(String::as_str)
     }

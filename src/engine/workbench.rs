@@ -1,12 +1,21 @@
 //! One unit's way through a thread: from a batch to the hook, and on to the order of the results.
 
+use std::collections::BTreeMap;
+
+use super::earlier::Earlier;
 use super::site::Site;
 use super::staging::stage_input;
 use super::{Batch, Prepared};
 use crate::array::{Buffer, fill_with, permute};
 use crate::error::{Error, Result};
-use crate::output::{Failure, ResultLayout, add_failure, position_status};
+use crate::output::{
+    Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
+    position_status,
+};
 use crate::process::{Declaration, Kernel, OutputForm, Touched, Unit};
+
+/// A summary has room for one reason of this length.
+const SHORT_REASON_BYTES: usize = 120;
 
 /// A computed unit.
 pub(crate) struct Computed<'w> {
@@ -15,7 +24,30 @@ pub(crate) struct Computed<'w> {
     /// What it adds to each reduction, if anything.
     pub contributions: Vec<Option<&'w [u8]>>,
     pub masked: usize,
+    /// The positions that were computed now or failed now.
+    pub attempted: usize,
     pub failures: Vec<Failure>,
+    /// Where there is more to say than `failures` and the status do.
+    pub details: Option<PositionDetails>,
+}
+
+/// Why the hook does not get all of a unit's positions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Exceptions<'e> {
+    pub precautions: Option<&'e Precautions>,
+    /// What a retry with other parameters keeps, and the number of its own set.
+    pub earlier: Option<(&'e Earlier<'e>, u8)>,
+}
+
+impl Exceptions<'_> {
+    fn is_kept(&self, place: usize) -> bool {
+        self.earlier.is_some_and(|(earlier, _)| earlier.is_done(place))
+    }
+
+    fn known_failure(&self, place: usize) -> Option<&String> {
+        let precautions = self.precautions?;
+        precautions.at_fault.get(&place).or(precautions.whole_fails.as_ref())
+    }
 }
 
 /// A thread's state and buffers.
@@ -23,7 +55,6 @@ pub(crate) struct Workbench<'a, 'p> {
     job: &'a Prepared<'p>,
     layout: &'a ResultLayout,
     keep_going: bool,
-    /// `None` after an error or a panic, which may have left the state half changed.
     kernel: Option<Box<dyn Kernel + 'p>>,
     /// For each input, two buffers that the steps towards the hook's view take in turn.
     staging: Vec<[Buffer; 2]>,
@@ -52,60 +83,103 @@ impl<'a, 'p> Workbench<'a, 'p> {
         }
     }
 
-    pub(crate) fn compute(&mut self, batch: &Batch, unit: usize) -> Result<Computed<'_>> {
-        let site = Site::of(self.job, &self.layout.grid, batch, unit);
-        for (buffer, column) in self.outputs.iter_mut().zip(&self.layout.columns) {
-            buffer.reuse(column.elements(1, site.region.len()) * column.dtype.size());
+    /// Runs `setup` for this thread if that is due, so that it does not count as a unit's time.
+    pub(super) fn set_up(&mut self) -> Result<()> {
+        if self.kernel.is_none() {
+            self.kernel = Some(self.job.take_kernel()?);
         }
-        self.status.clear();
-        self.status.resize(
-            site.positions,
-            if site.rows == site.positions {
-                position_status::DONE
-            } else {
-                position_status::MASKED
-            },
-        );
-        site.unmasked
-            .iter()
-            .flatten()
-            .for_each(|&place| self.status[place] = position_status::DONE);
+        Ok(())
+    }
 
-        let (mut failures, mut added) = (Vec::new(), Vec::new());
+    pub(crate) fn compute(&mut self, batch: &Batch, unit: usize) -> Result<Computed<'_>> {
+        self.compute_except(batch, unit, Exceptions::default())
+    }
+
+    /// The places in a unit that the hook would get.
+    pub(super) fn places(
+        &self,
+        batch: &Batch,
+        unit: usize,
+        exceptions: Exceptions<'_>,
+    ) -> Vec<usize> {
+        let site = Site::of(self.job, &self.layout.grid, batch, unit);
+        let is_wanted =
+            |&at: &usize| !exceptions.is_kept(at) && exceptions.known_failure(at).is_none();
+        site.places().filter(is_wanted).collect()
+    }
+
+    /// Gives the hook one position of a unit, only to see whether it returns.
+    pub(super) fn try_alone(&mut self, batch: &Batch, unit: usize, place: usize) {
+        let mut site = Site::of(self.job, &self.layout.grid, batch, unit);
+        site.narrow(|other| other == place);
+        self.size_outputs(&site);
+        _ = self.call_kernel(batch, &site);
+    }
+
+    pub(super) fn compute_except(
+        &mut self,
+        batch: &Batch,
+        unit: usize,
+        exceptions: Exceptions<'_>,
+    ) -> Result<Computed<'_>> {
+        let mut site = Site::of(self.job, &self.layout.grid, batch, unit);
+        let masked = site.positions - site.rows;
+        self.size_outputs(&site);
+        self.status.clear();
+        if masked == 0 {
+            self.status.resize(site.positions, position_status::DONE);
+        } else {
+            self.status.resize(site.positions, position_status::MASKED);
+            site.places().for_each(|place| self.status[place] = position_status::DONE);
+        }
+
+        let (mut reasons, mut details) = (BTreeMap::new(), PositionDetails::default());
+        if let Some((earlier, own_set)) = exceptions.earlier {
+            for place in site.places() {
+                let set =
+                    if earlier.is_done(place) { earlier.parameter_sets[place] } else { own_set };
+                details.parameter_sets.push(place, set);
+            }
+            site.narrow(|place| !earlier.is_done(place));
+        }
+        let attempted = site.rows;
+        if exceptions.precautions.is_some() {
+            let known =
+                site.places().filter_map(|at| Some((at, exceptions.known_failure(at)?.clone())));
+            reasons.extend(known);
+            site.narrow(|place| !reasons.contains_key(&place));
+        }
+        let (mut added, mut of_all_rows) = (Vec::new(), None);
         if site.rows > 0 {
-            let mut kernel = self.kernel.take().map_or_else(|| self.job.take_kernel(), Ok)?;
-            match self.call_hook(kernel.as_mut(), batch, &site) {
+            self.set_up()?;
+            match self.call_kernel(batch, &site) {
                 Ok(touched) => {
-                    self.kernel = Some(kernel);
                     if touched.failures.len() < site.rows {
                         added = touched.contributions;
                     }
-                    for (row, reason) in touched.failures {
-                        self.status[site.place_of(row)] = position_status::FAILED;
-                        add_failure(
-                            &mut failures,
-                            Failure {
-                                reason,
-                                positions: 1,
-                                first: site.place(self.job).coordinates(row),
-                            },
-                        );
-                    }
+                    let failed = touched.failures.into_iter();
+                    reasons.extend(failed.map(|(row, reason)| (site.place_of(row), reason)));
                 }
-                Err(error) if self.keep_going => {
-                    (0..site.rows)
-                        .for_each(|row| self.status[site.place_of(row)] = position_status::FAILED);
-                    failures.push(Failure {
-                        reason: error.to_string(),
-                        positions: site.rows,
-                        first: site.place(self.job).coordinates(0),
-                    });
-                }
-                Err(error) => return Err(error.within(site.name())),
+                Err(error) if self.keep_going => of_all_rows = Some(error.to_string()),
+                Err(error) => return Err(error.within(self.name(unit))),
             }
         }
-        (0..self.outputs.len())
-            .for_each(|index| self.arrange_output(index, &site, !failures.is_empty()));
+
+        let mut failed: Vec<_> = reasons.iter().map(|(&place, reason)| (place, reason)).collect();
+        if let Some(reason) = &of_all_rows {
+            failed.extend(site.places().map(|place| (place, reason)));
+            failed.sort_unstable();
+        }
+        let failures = self.record_failures(unit, &failed, &mut details);
+        for index in 0..self.outputs.len() {
+            self.arrange_output(index, &site, !failures.is_empty());
+            if let Some((earlier, _)) = exceptions.earlier {
+                earlier.copy_done(self.layout, unit, index, &mut self.outputs[index]);
+            }
+        }
+        let needs_details = exceptions.earlier.is_some()
+            || failures.len() > 1
+            || failures.iter().any(|failure| failure.reason.len() > SHORT_REASON_BYTES);
         let contribution = |(index, bytes): (usize, &'_ Buffer)| {
             added.get(index) == Some(&true) && !bytes.is_empty()
         };
@@ -117,9 +191,49 @@ impl<'a, 'p> Workbench<'a, 'p> {
                 .enumerate()
                 .map(|pair| contribution(pair).then_some(&**pair.1))
                 .collect(),
-            masked: site.positions - site.rows,
+            masked,
+            attempted,
             failures,
+            details: needs_details.then_some(details),
         })
+    }
+
+    fn name(&self, unit: usize) -> String {
+        InputPositions::of_input(self.job.declared.main(), self.layout).name(unit, None)
+    }
+
+    fn size_outputs(&mut self, site: &Site) {
+        for (buffer, column) in self.outputs.iter_mut().zip(&self.layout.columns) {
+            buffer.reuse(column.elements(1, site.region.len()) * column.dtype.size());
+        }
+    }
+
+    /// Marks places, which come in rising order, as failed. Returns their summary.
+    fn record_failures(
+        &mut self,
+        unit: usize,
+        failed: &[(usize, &String)],
+        details: &mut PositionDetails,
+    ) -> Vec<Failure> {
+        let mut failures = Vec::new();
+        for run in failed.chunk_by(|a, b| a.1 == b.1) {
+            let (first, reason) = run[0];
+            let first = self.layout.index_of(unit, first);
+            add_failure(&mut failures, Failure::new(reason.clone(), run.len(), first));
+            for &(place, reason) in run {
+                self.status[place] = position_status::FAILED;
+                details.add_failure(place, reason);
+            }
+        }
+        failures
+    }
+
+    /// An error or a panic may have left the state half changed, so it is kept only on success.
+    fn call_kernel(&mut self, batch: &Batch, site: &Site) -> Result<Touched> {
+        let mut kernel = self.kernel.take().expect("the thread is set up");
+        let touched = self.call_hook(kernel.as_mut(), batch, site)?;
+        self.kernel = Some(kernel);
+        Ok(touched)
     }
 
     fn call_hook(

@@ -1,173 +1,24 @@
-//! Deciding what a run may do with what is already at its output, and taking the output over.
+//! Taking an output over: its lock, a new generation, and what earlier runs left behind.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind as IoKind, Read};
+use std::io::ErrorKind as IoKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use super::manifest::FileStamp;
 use super::paths::metadata_if_present;
 use super::publish::{
-    cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_if_present, sync_folder,
+    cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
+    remove_if_present, sync_folder,
 };
-use super::shard::shard_identity;
-use super::{Damage, Manifest, MergedFile, OutputPaths, Record, ShardName};
-use crate::error::{Context, Error, ErrorKind, Result};
+use super::resume::Wanted;
+use super::{Manifest, OutputPaths, Record, ShardName};
+use crate::error::{Context, Error, Result};
 
-const WAYS_OUT: &str = "Choose another output with -o, or pass --overwrite to discard it";
-
-/// What a run asks for.
-pub(crate) struct Wanted {
-    /// The job as it would be if it started afresh.
-    pub manifest: Manifest,
-    pub overwrite: bool,
-    pub retry_failed: bool,
-    /// The user chose the unit size, so a resume may not take another from the stored manifest.
-    pub fixes_geometry: bool,
-}
-
-pub(crate) enum Found {
-    /// Nothing to keep.
-    Nothing,
-    /// A job to resume. If its manifest is not `stored` as it is here, it has to be written.
-    Job { manifest: Box<Manifest>, stored: bool },
-    /// A finished job whose shards are gone or going.
-    Monolithic(Box<Record>),
-}
-
-/// Looks, and refuses what must not be replaced. It writes nothing.
-pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted) -> Result<Found> {
-    paths.check_usable()?;
-    if wanted.overwrite {
-        return Ok(Found::Nothing);
-    }
-    let loaded = Manifest::load(paths);
-    let stored = match &loaded {
-        Err(error) if error.kind() == ErrorKind::Refused => return Err(error.clone()),
-        loaded => loaded.clone().ok().flatten(),
-    };
-    if let Some(stored) = &stored {
-        check_same_job(paths, stored, wanted)?;
-    }
-    let record = own_monolithic(paths, stored.as_ref())?;
-    if let Some(record) = &record {
-        check_same_job(paths, &record.manifest, wanted)?;
-    }
-    let has_shards = !paths.shard_names()?.is_empty();
-    let job = |manifest: Manifest, stored| {
-        let (stored, manifest) =
-            (stored && !manifest.deleting, Manifest { deleting: false, ..manifest });
-        Ok(Found::Job { manifest: Box::new(manifest), stored })
-    };
-    let is_final = |record: &Record| {
-        let is_damaged = Damage::load(paths).files.contains(&MergedFile::Monolithic);
-        !(is_damaged || wanted.retry_failed && record.counts.failed > 0)
-    };
-    match (stored, record) {
-        (Some(stored), Some(record)) if stored.deleting && is_final(&record) => {
-            Ok(Found::Monolithic(Box::new(record)))
-        }
-        (Some(stored), _) => job(stored, true),
-        (None, Some(record)) if !has_shards && is_final(&record) => {
-            Ok(Found::Monolithic(Box::new(record)))
-        }
-        (None, Some(record)) => job(record.manifest, false),
-        (None, None) if has_shards => job(recover_manifest(paths, wanted)?, false),
-        (None, None) => loaded
-            .map(|_| Found::Nothing)
-            .map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}"))),
-    }
-}
-
-/// The monolithic file's record; `None` if there is no such file, or only one that may be replaced.
-fn own_monolithic(paths: &OutputPaths, stored: Option<&Manifest>) -> Result<Option<Record>> {
-    let path = &paths.monolithic;
-    if metadata_if_present(path)?.is_none()
-        || stored.map_or(Ok(false), |stored| stored.discards_monolithic(paths))?
-    {
-        return Ok(None);
-    }
-    match Record::read(path) {
-        Ok(record) => Ok(Some(record)),
-        Err(error) if error.kind() == ErrorKind::Refused => Err(error.within(path.display())),
-        Err(_) if stored.is_some_and(|stored| starts_with_generation(paths, stored)) => Ok(None),
-        Err(error) => Err(Error::refused(format!(
-            "{} exists, and is not a result that shardwise can read ({error}). {WAYS_OUT}",
-            path.display()
-        ))),
-    }
-}
-
-/// Refuses a monolithic file that is neither this job's nor discarded.
-pub(crate) fn check_monolithic_is_replaceable(
-    paths: &OutputPaths,
-    manifest: &Manifest,
-) -> Result<()> {
-    match own_monolithic(paths, Some(manifest))? {
-        Some(record) if record.manifest.fingerprint != manifest.fingerprint => {
-            let (output, folder) = (paths.monolithic.display(), paths.folder.display());
-            Err(Error::refused(format!(
-                "{output} holds another job than {folder}. Move it away first"
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn starts_with_generation(paths: &OutputPaths, manifest: &Manifest) -> bool {
-    let (mut start, generation) = (Vec::new(), manifest.generation.as_bytes());
-    let read =
-        File::open(&paths.monolithic).and_then(|file| file.take(64 << 10).read_to_end(&mut start));
-    read.is_ok() && start.windows(generation.len()).any(|window| window == generation)
-}
-
-fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted) -> Result<()> {
-    let mut differences = stored.fingerprint.differences(&wanted.manifest.fingerprint);
-    let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
-    if differences.is_empty() && wanted.fixes_geometry && grids[0] != grids[1] {
-        let [was, is] = grids.map(|grid| grid.unit_shape().iter().product::<usize>());
-        differences.push(format!("the unit size (--unit-size) was {was} and is now {is}"));
-    }
-    // Another process differs in everything else too.
-    if let Some(process) =
-        differences.iter().find(|difference| difference.starts_with("the process was"))
-    {
-        differences = vec![process.clone()];
-    }
-    // What follows from other parameters would only hide them.
-    if differences.iter().any(|difference| difference.starts_with("parameter '")) {
-        differences.retain(|difference| !difference.starts_with("the list of results"));
-    }
-    if differences.is_empty() {
-        return Ok(());
-    }
-    let (output, differences) = (paths.monolithic.display(), differences.join("; "));
-    Err(Error::refused(format!("{output} holds another job: {differences}. {WAYS_OUT}")))
-}
-
-/// The manifest is lost, but a shard of this very job gives its generation.
-fn recover_manifest(paths: &OutputPaths, wanted: &Wanted) -> Result<Manifest> {
-    let digest = wanted.manifest.digest();
-    let identities = paths
-        .shard_names()?
-        .into_iter()
-        .filter_map(|name| shard_identity(&paths.folder.join(name)).ok());
-    let Some((generation, _)) = identities.into_iter().find(|(_, found)| *found == digest) else {
-        let folder = paths.folder.display();
-        return Err(Error::refused(format!(
-            "{folder} holds shards of another job, and no manifest. {WAYS_OUT}"
-        )));
-    };
-    Ok(Manifest { generation, ..wanted.manifest.clone() })
-}
-
-impl Manifest {
-    /// Whether the monolithic file is still the one that `--overwrite` discarded.
-    pub(crate) fn discards_monolithic(&self, paths: &OutputPaths) -> Result<bool> {
-        let found = metadata_if_present(&paths.monolithic)?;
-        Ok(found.is_some_and(|found| self.replaces == Some(FileStamp::from(&found))))
-    }
-}
+/// The numbers by which `statfs` knows ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs. On a
+/// network's file system a lock may succeed and yet hold only for one node.
+const ONE_NODE_FILE_SYSTEMS: [u32; 7] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
 
 /// The right to write a job's files, for as long as it lives. Nothing depends on it but a quick
 /// refusal: some file systems have no locks.
@@ -211,9 +62,25 @@ impl Claim {
         )))
     }
 
+    /// Whether a run holds the lock now, as far as locks can tell.
+    pub(crate) fn is_held(paths: &OutputPaths) -> bool {
+        let is_locked =
+            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        File::open(paths.lock()).is_ok_and(is_locked)
+    }
+
+    fn excludes_all_others(&self) -> bool {
+        let found = self.lock.as_ref().and_then(|lock| rustix::fs::fstatfs(lock).ok());
+        found.is_some_and(|found| ONE_NODE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+    }
+
     /// Starts a new generation. Publishing its manifest is the one step that discards the old.
     /// `None` if another run, without locks, has just started one.
-    pub(crate) fn start(&self, paths: &OutputPaths, wanted: &Wanted) -> Result<Option<Manifest>> {
+    pub(crate) fn start(
+        &self,
+        paths: &OutputPaths,
+        wanted: &Wanted<'_>,
+    ) -> Result<Option<Manifest>> {
         let replaces = metadata_if_present(&paths.monolithic)?.filter(|_| wanted.overwrite);
         let manifest = Manifest {
             replaces: replaces.as_ref().map(FileStamp::from),
@@ -247,8 +114,10 @@ impl Claim {
             }
         }
         stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))?;
-        if self.lock.is_some() {
+        if self.excludes_all_others() {
             remove_drafts(paths)?;
+        } else {
+            remove_idle_drafts(&paths.folder, &paths.monolithic)?;
         }
         // A run may have been killed between a change that this one builds on and its sync.
         own.iter().try_for_each(|name| sync_shard(&paths.folder.join(name)))?;

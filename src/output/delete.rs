@@ -31,6 +31,9 @@ pub(crate) fn delete_shards(paths: &OutputPaths, crew: Crew<'_>) -> Result<bool>
         let manifest = match checked {
             Ok((true, record)) => Manifest { deleting: true, ..record.manifest },
             Ok((false, _)) => return Ok(false),
+            Err(error) if error.is_of_the_system() => {
+                return Err(error.within(monolithic.display()));
+            }
             Err(error) => {
                 Damage { files: [MergedFile::Monolithic].into(), ..Damage::default() }
                     .note(paths)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{DType, Grid, Region};
+use crate::array::{DType, Grid, Region, unravel};
 use crate::reduce::ReductionSpec;
 
 /// The values of `/status`.
@@ -114,6 +114,7 @@ impl Total {
     }
 }
 
+/// Stored shards carry a digest of its JSON, so a new field must be left out where it is not used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ResultLayout {
     /// Over the position axes, or for blocks over all axes.
@@ -132,6 +133,22 @@ impl ResultLayout {
     /// The number of positions, where a block counts as one.
     pub(crate) fn positions(&self) -> usize {
         self.status().bytes(&self.grid)
+    }
+
+    pub(crate) fn has_blocks(&self) -> bool {
+        self.status().is_per_block()
+    }
+
+    /// A unit's box of the status.
+    pub(crate) fn positions_of(&self, unit: usize) -> Region {
+        self.status().region(&self.grid, &self.grid.cell_of(unit))
+    }
+
+    /// The index in the status of the position at `place` in a unit's C order.
+    pub(crate) fn index_of(&self, unit: usize, place: usize) -> Vec<usize> {
+        let positions = self.positions_of(unit);
+        let inside = unravel(place, &positions.shape);
+        positions.start.iter().zip(inside).map(|(start, inside)| start + inside).collect()
     }
 
     pub(crate) fn positions_in(&self, unit: usize) -> usize {

@@ -8,15 +8,38 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::paths::metadata_if_present;
 use super::publish::Draft;
-use super::{OutputPaths, ResultLayout, checked_json, digest_of};
+use super::retries::Retry;
+use super::{
+    Build, InputPositions, OtherInput, OutputPaths, ResultLayout, checked_json, digest_of,
+};
 use crate::error::{Context, Result};
 
 /// Everything that the results depend on, each under a name that a user would recognise.
+///
+/// Stored shards carry a digest of it, so a feature adds an entry only to a job that uses it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
+    /// The names of the things that `now` has otherwise. A hash of first values that could not be
+    /// read at the time, on either side, says nothing.
+    pub(super) fn differing<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a str> {
+        let names: BTreeSet<_> = self.0.keys().chain(now.0.keys()).map(String::as_str).collect();
+        names.into_iter().filter(|&name| {
+            let values = [self.0.get(name), now.0.get(name)];
+            let is_unknown = name.starts_with("the hash of")
+                && name.ends_with("first values")
+                && values.iter().any(|value| value.is_none_or(|hash| hash == "unreadable"));
+            values[0] != values[1] && !is_unknown
+        })
+    }
+
+    pub(crate) fn matches(&self, now: &Self) -> bool {
+        self.differing(now).next().is_none()
+    }
+
     /// One phrase for each thing that `now` has otherwise.
     pub(crate) fn differences(&self, now: &Self) -> Vec<String> {
         let shown = |value: Option<&String>| match value {
@@ -26,12 +49,10 @@ impl Fingerprint {
             Some(text) => text.clone(),
             None => "not set".to_owned(),
         };
-        let names: BTreeSet<_> = self.0.keys().chain(now.0.keys()).collect();
-        let pairs = names.into_iter().map(|name| (name, self.0.get(name), now.0.get(name)));
-        pairs
-            .filter(|(_, was, is)| was != is)
-            .map(|(name, was, is)| format!("{name} was {} and is now {}", shown(was), shown(is)))
-            .collect()
+        let phrase = |name: &str| {
+            format!("{name} was {} and is now {}", shown(self.0.get(name)), shown(now.0.get(name)))
+        };
+        self.differing(now).map(phrase).collect()
     }
 }
 
@@ -47,6 +68,11 @@ pub(crate) struct Provenance {
     pub time: String,
     pub machine: String,
     pub shardwise_version: String,
+    /// Those that have stored results, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_inputs: Vec<OtherInput>,
 }
 
 /// Enough to know a file again.
@@ -76,6 +102,9 @@ pub(crate) struct Manifest {
     pub replaces: Option<FileStamp>,
     /// The shards are being deleted, so a missing one is no loss.
     pub deleting: bool,
+    /// The further parameters with which failed positions were redone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retries: Vec<Retry>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }
@@ -84,6 +113,28 @@ impl Manifest {
     /// Stands for the fingerprint and the geometry.
     pub(crate) fn digest(&self) -> &str {
         self.digest.get_or_init(|| digest_of(&(&self.fingerprint, &self.layout)))
+    }
+
+    /// What the shards of a set of parameters carry.
+    pub(crate) fn digest_of_set(&self, set: usize) -> String {
+        match set.checked_sub(1) {
+            None => self.digest().to_owned(),
+            Some(retry) => digest_of(&(self.digest(), &self.retries[retry].id)),
+        }
+    }
+
+    pub(crate) fn fingerprint_of(&self, set: usize) -> &Fingerprint {
+        set.checked_sub(1).map_or(&self.fingerprint, |retry| &self.retries[retry].fingerprint)
+    }
+
+    pub(crate) fn input_positions(&self) -> InputPositions<'_> {
+        InputPositions::of_fingerprint(&self.fingerprint, &self.layout)
+    }
+
+    /// Whether the monolithic file is still the one that `--overwrite` discarded.
+    pub(crate) fn discards_monolithic(&self, paths: &OutputPaths) -> Result<bool> {
+        let found = metadata_if_present(&paths.monolithic)?;
+        Ok(found.is_some_and(|found| self.replaces == Some(FileStamp::from(&found))))
     }
 
     pub(crate) fn load(paths: &OutputPaths) -> Result<Option<Self>> {

@@ -1,5 +1,6 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
+mod builds;
 mod checked_json;
 mod chunk_encoder;
 pub(crate) mod claim;
@@ -7,25 +8,35 @@ mod compression;
 mod crew;
 mod damage;
 pub(crate) mod delete;
+mod failed_positions;
 mod failures;
 pub(crate) mod format;
+mod input_files;
+mod input_positions;
 mod layout;
 mod manifest;
 pub(crate) mod merge;
 pub(crate) mod metadata;
 mod paths;
 pub(crate) mod publish;
+pub(crate) mod resume;
+mod retries;
 pub(crate) mod shard;
 mod status;
 mod survey;
+mod suspects;
 mod unit_reader;
 mod verify;
 
+pub(crate) use builds::Build;
 pub use compression::Compression;
 pub(crate) use crew::Crew;
 pub(crate) use damage::{Damage, MergedFile};
+pub use failed_positions::FailedPosition;
 pub use failures::Failure;
-pub(crate) use failures::add_failure;
+pub(crate) use failures::{PositionDetails, add_failure};
+pub(crate) use input_files::{OtherInput, file_entries};
+pub(crate) use input_positions::InputPositions;
 pub(crate) use layout::{Column, ResultAxis, ResultLayout, Total, position_status, result_path};
 pub(crate) use manifest::{Fingerprint, Manifest, Provenance};
 pub use merge::Merge;
@@ -34,7 +45,9 @@ pub(crate) use paths::{OutputPaths, ShardName};
 pub(crate) use status::StoredJob;
 pub use status::{JobState, ShardStatus, Status};
 pub(crate) use survey::{Counts, Survey};
-pub(crate) use unit_reader::{UnitReader, check_units};
+pub use suspects::Suspect;
+pub(crate) use suspects::{NextRun, Precautions};
+pub(crate) use unit_reader::{UnitReader, check_earlier_results, check_units};
 pub use verify::Verification;
 
 /// 32 hexadecimal digits that stand for `value`.

@@ -4,7 +4,7 @@ use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::publish::{cannot_write, file_names, folder_of};
+use super::publish::{behind_links, cannot_write, file_names, folder_of};
 use crate::error::{Context, Error, Result};
 
 pub(crate) const REDUCED: &str = "reduced.h5";
@@ -12,7 +12,7 @@ const FOLDER_SUFFIX: &str = ".shards";
 
 #[derive(Clone, Debug)]
 pub(crate) struct OutputPaths {
-    /// `OUT.h5`
+    /// `OUT.h5`, or where it points if it is a symbolic link.
     pub monolithic: PathBuf,
     /// `OUT.h5.shards`
     pub folder: PathBuf,
@@ -31,7 +31,16 @@ impl OutputPaths {
                 "the output must name a file, and '{text}' does not"
             )));
         }
-        Ok(Self { monolithic: output.to_owned(), folder: format!("{text}{FOLDER_SUFFIX}").into() })
+        let folder_beside = |file: &Path| {
+            let mut name = file.as_os_str().to_owned();
+            name.push(FOLDER_SUFFIX);
+            PathBuf::from(name)
+        };
+        // A link may name the output of a job that has run, whose shards are then beside that.
+        let monolithic = behind_links(output);
+        let (own, of_target) = (folder_beside(output), folder_beside(&monolithic));
+        let folder = if !own.exists() && of_target.exists() { of_target } else { own };
+        Ok(Self { monolithic, folder })
     }
 
     /// As [`OutputPaths::new`], but also takes the name of the folder, as tab completion offers it.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
@@ -13,6 +14,8 @@ use crate::h5::NewFile;
 
 const DRAFT_PREFIX: &str = ".shardwise-";
 const DRAFT_SUFFIX: &str = ".tmp";
+/// A draft that nothing has written to for this long is taken to be a dead run's.
+const IDLE_DRAFT_AGE: Duration = Duration::from_secs(10 * 60);
 
 /// A file being written under a temporary name, beside its target. Dropping it removes it.
 pub(crate) struct Draft {
@@ -21,7 +24,9 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    /// A `target` that is a symbolic link is written where it points.
     pub(crate) fn new(target: &Path) -> Result<Self> {
+        let target = &behind_links(target);
         let temporary = tempfile::Builder::new()
             .prefix(&draft_prefix(target))
             .suffix(DRAFT_SUFFIX)
@@ -94,6 +99,14 @@ pub(crate) fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
+/// The name at which a chain of symbolic links ends, whether or not a file has it.
+pub(crate) fn behind_links(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let follow = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
+    let chain = std::iter::successors(Some(path.to_owned()), follow);
+    chain.take(MOST_LINKS).last().expect("it starts with `path`")
+}
+
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -134,20 +147,33 @@ pub(crate) fn draft_prefix(target: &Path) -> String {
 
 /// Removes the drafts of `target` that killed writers left behind.
 pub(crate) fn remove_drafts_of(target: &Path) -> Result<()> {
-    remove_drafts(folder_of(target), &draft_prefix(target))
+    let target = behind_links(target);
+    remove_drafts(folder_of(&target), &draft_prefix(&target), |_| true)
 }
 
 /// Removes the drafts of every file in `folder`.
 pub(crate) fn remove_drafts_in(folder: &Path) -> Result<()> {
-    remove_drafts(folder, DRAFT_PREFIX)
+    remove_drafts(folder, DRAFT_PREFIX, |_| true)
 }
 
-fn remove_drafts(folder: &Path, prefix: &str) -> Result<()> {
-    let is_draft = |name: &str| name.starts_with(prefix) && name.ends_with(DRAFT_SUFFIX);
-    file_names(folder)?
-        .iter()
-        .filter(|name| is_draft(name))
-        .try_for_each(|name| remove_if_present(&folder.join(name)))
+/// Removes the drafts in `folder`, and those of `target`, that no live run can be writing.
+pub(crate) fn remove_idle_drafts(folder: &Path, target: &Path) -> Result<()> {
+    let is_idle = |path: &Path| {
+        let modified = path.metadata().and_then(|found| found.modified());
+        modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > IDLE_DRAFT_AGE))
+    };
+    remove_drafts(folder, DRAFT_PREFIX, is_idle)?;
+    remove_drafts(folder_of(target), &draft_prefix(target), is_idle)
+}
+
+fn remove_drafts(folder: &Path, prefix: &str, may_go: impl Fn(&Path) -> bool) -> Result<()> {
+    for name in file_names(folder)? {
+        let path = folder.join(&name);
+        if name.starts_with(prefix) && name.ends_with(DRAFT_SUFFIX) && may_go(&path) {
+            remove_if_present(&path)?;
+        }
+    }
+    Ok(())
 }
 
 /// The folder's UTF-8 names, sorted. A folder that does not exist has none.

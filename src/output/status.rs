@@ -2,14 +2,19 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
+use super::claim::Claim;
 use super::merge::virtual_is_current;
 use super::paths::metadata_if_present;
-use super::{Counts, Failure, Manifest, MergedFile, OutputPaths, Record, Survey};
+use super::{Counts, Failure, Manifest, MergedFile, OutputPaths, Record, Survey, Suspect};
 use crate::error::{Context, Error, Result};
+
+/// A call of the hook that a live job has been in for this long is worth a mention.
+const LONG_CALL: Duration = Duration::from_secs(10);
 
 /// Whether a job is finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +70,12 @@ pub struct Status {
     pub pending: usize,
     /// Why positions failed.
     pub failures: Vec<Failure>,
+    /// Where the hook was when a run died, or where it has long been, while that is unsettled.
+    pub suspects: Vec<Suspect>,
+    /// How often the hook has crashed or overrun its time limit.
+    pub deaths: usize,
+    /// What has changed in the input since the job read it, as far as it can be seen from here.
+    pub input_changed: Option<String>,
     /// The monolithic file, if it holds the current results.
     pub monolithic_file: Option<PathBuf>,
     /// The virtual file, if it maps the current results.
@@ -115,6 +126,13 @@ pub(crate) enum StoredJob {
 }
 
 impl StoredJob {
+    pub(crate) fn manifest(&self) -> &Manifest {
+        match self {
+            Self::Sharded(manifest) => manifest,
+            Self::Monolithic(record) => &record.manifest,
+        }
+    }
+
     pub(crate) fn open(paths: &OutputPaths) -> Result<Self> {
         let has_monolithic = metadata_if_present(&paths.monolithic)?.is_some();
         match Manifest::load(paths)? {
@@ -140,15 +158,28 @@ impl Status {
     /// Reads the state of the job whose output is `output`, also while it runs or after a crash.
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
         let paths = OutputPaths::of_existing(output.as_ref())?;
-        Ok(match StoredJob::open(&paths)? {
+        let job = StoredJob::open(&paths)?;
+        let status = match &job {
             StoredJob::Sharded(manifest) => {
-                Self::of_survey(&Survey::take(&paths, &manifest, false)?)
+                let survey = Survey::take(&paths, manifest, false)?;
+                let shortest = if Claim::is_held(&paths) { LONG_CALL } else { Duration::ZERO };
+                Self { suspects: survey.suspects(shortest), ..Self::of_survey(&survey) }
             }
-            StoredJob::Monolithic(record) => Self::of_record(&paths, &record),
-        })
+            StoredJob::Monolithic(record) => Self::of_record(&paths, record),
+        };
+        Ok(Self { input_changed: job.manifest().changed_input(), ..status })
     }
 
-    fn new(manifest: &Manifest, counts: Counts, is_finished: bool, failures: Vec<Failure>) -> Self {
+    fn new(
+        manifest: &Manifest,
+        counts: Counts,
+        is_finished: bool,
+        mut failures: Vec<Failure>,
+    ) -> Self {
+        for failure in &mut failures {
+            let in_input = manifest.input_positions().of(&failure.first);
+            failure.first_in_input = (in_input != failure.first).then_some(in_input);
+        }
         let (positions, masked) = (manifest.layout.positions(), counts.masked.max(manifest.masked));
         Self {
             state: match counts.failed {
@@ -164,6 +195,9 @@ impl Status {
             // The counts overlap if the mask changed while the job ran.
             pending: (positions - counts.done - counts.failed).saturating_sub(masked),
             failures,
+            suspects: Vec::new(),
+            deaths: 0,
+            input_changed: None,
             monolithic_file: None,
             virtual_file: None,
             shards: Vec::new(),
@@ -176,18 +210,33 @@ impl Status {
     }
 
     pub(crate) fn of_survey(survey: &Survey<'_>) -> Self {
-        let is_current = |file| survey.is_complete() && Record::if_current(survey, file).is_some();
+        let is_complete = survey.is_complete();
+        let is_current = |file| is_complete && Record::if_current(survey, file).is_some();
         let mut supplied = vec![Counts::default(); survey.shards.len()];
         survey
             .complete()
             .for_each(|(_, origin)| supplied[origin.shard] += survey.counts_at(origin));
+        // For each unit, the pending positions of all units before it.
+        let mut pending_before = vec![0];
+        if !is_complete {
+            let layout = &survey.manifest.layout;
+            for unit in 0..layout.grid.unit_count() {
+                let pending =
+                    if survey.origin(unit).is_none() { layout.positions_in(unit) } else { 0 };
+                pending_before.push(pending_before[unit] + pending);
+            }
+        }
+        let pending_in = |shard: usize| -> usize {
+            if is_complete {
+                return 0;
+            }
+            let units = survey.units_of(shard).unwrap_or_default();
+            units.runs().iter().map(|run| pending_before[run.end] - pending_before[run.start]).sum()
+        };
         let readable =
-            survey.shards.iter().zip(supplied).map(|(shard, Counts { done, failed, masked })| {
-                let (slots, status) = (&shard.contents.slots, survey.manifest.layout.status());
-                let open = (0..slots.units().len())
-                    .filter(|&slot| survey.origins[slots.units()[slot]].is_none());
-                let pending = open.map(|slot| slots.elements(status, slot).len()).sum();
-                ShardStatus { name: shard.name.clone(), done, failed, masked, pending, error: None }
+            supplied.into_iter().enumerate().map(|(shard, Counts { done, failed, masked })| {
+                let (name, pending) = (survey.shards[shard].name.clone(), pending_in(shard));
+                ShardStatus { name, done, failed, masked, pending, error: None }
             });
         let unreadable = survey.unreadable.iter().map(|(name, error)| ShardStatus {
             name: name.clone(),
@@ -201,6 +250,8 @@ impl Status {
             monolithic_file: is_current(MergedFile::Monolithic)
                 .then(|| survey.paths.monolithic.clone()),
             virtual_file: virtual_is_current(survey).then(|| survey.paths.virtual_file()),
+            suspects: survey.suspects(Duration::ZERO),
+            deaths: survey.deaths(),
             shards: readable.chain(unreadable).collect(),
             ..Self::new(
                 survey.manifest,

@@ -1,25 +1,47 @@
 //! What the shards hold between them: where each unit's results come from, and what is pending.
+//!
+//! Shards are read one at a time, and only the results that count are kept, so a survey takes the
+//! same memory after any number of attempts.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind as IoKind;
 
 use serde::{Deserialize, Serialize};
 
-use super::shard::{Coverage, Entry, Lot, ShardContents, ShardReader};
+use super::shard::{Coverage, Entry, Lot, OpenCall, ShardContents, ShardReader, StoredUnit};
 use super::{Damage, Failure, Manifest, OutputPaths, ShardName, digest_of, failures};
 use crate::array::Ranges;
 use crate::error::{Context, Error, ErrorKind, Result};
 
+/// A list of units in more runs than this is read again when it is needed.
+const MOST_RUNS_KEPT: usize = 16;
+
+/// What is kept of a shard besides the units that it supplies.
 pub(crate) struct Shard {
     pub name: String,
-    pub contents: ShardContents,
+    pub attempt: usize,
+    pub parameter_set: usize,
+    pub build: Option<String>,
+    /// How it is compressed, if it is sealed.
+    pub sealed: Option<super::Compression>,
+    pub slot_count: usize,
+    /// Whether anything is committed in it, needed or not.
+    pub has_results: bool,
+    /// The length of each column's dataset, unless it is sealed.
+    pub flat_lengths: Vec<usize>,
+    pub open_calls: Vec<OpenCall>,
+    units: Option<Ranges>,
 }
 
-/// A slot of a surveyed shard.
+/// A unit's results in a surveyed shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Origin {
     pub shard: usize,
-    pub slot: usize,
+    pub unit: usize,
 }
+
+/// A unit's results, and the number of the shard that has them.
+pub(crate) type Supplied = (usize, StoredUnit);
 
 /// Numbers of positions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,9 +52,9 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    pub(crate) fn of(entry: &Entry, positions: usize) -> Self {
-        let (failed, masked) = (entry.failed as usize, entry.masked as usize);
-        Self { done: positions - failed - masked, failed, masked }
+    fn of(stored: &StoredUnit) -> Self {
+        let (failed, masked) = (stored.entry.failed as usize, stored.entry.masked as usize);
+        Self { done: stored.positions as usize - failed - masked, failed, masked }
     }
 
     pub(crate) fn all(self) -> usize {
@@ -54,127 +76,220 @@ pub(crate) struct Survey<'a> {
     pub shards: Vec<Shard>,
     pub unreadable: Vec<(String, Error)>,
     pub damage: Damage,
-    /// By unit, where the results of a complete one lie.
-    pub origins: Vec<Option<Origin>>,
-    /// Stored accumulators that cover no unit twice, each with its shard.
+    /// The set of parameters that the pending units are due, or the last that counts.
+    pub parameter_set: usize,
+    /// By unit, the results of a complete one.
+    pub(super) results: Vec<Option<Supplied>>,
+    /// For the units that a retry with other parameters has yet to redo, what they had before.
+    pub earlier: BTreeMap<usize, Supplied>,
+    /// Stored accumulators that cover no position twice, each with its shard.
     pub accumulators: Vec<(usize, Coverage)>,
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
     pub covered: Vec<bool>,
+    last_attempt: usize,
 }
 
 impl<'a> Survey<'a> {
-    /// Reads every shard's bookkeeping, one shard open at a time. With `retry_failed`, units that
-    /// hold a failure count as pending.
+    /// With `retry_failed`, units that hold a failure count as pending.
     pub(crate) fn take(
         paths: &'a OutputPaths,
         manifest: &'a Manifest,
         retry_failed: bool,
     ) -> Result<Self> {
         let units = manifest.layout.grid.unit_count();
+        let mut names = paths.shard_names()?;
+        names.retain(|name| ShardName::is_of_generation(name, &manifest.generation));
+        let attempts = names.iter().filter_map(|name| Some(ShardName::parse(name)?.attempt));
         let mut survey = Self {
             paths,
             manifest,
             shards: Vec::new(),
             unreadable: Vec::new(),
             damage: Damage::load(paths),
-            origins: vec![None; units],
+            parameter_set: 0,
+            results: vec![None; units],
+            earlier: BTreeMap::new(),
             accumulators: Vec::new(),
             covered: vec![false; units],
+            last_attempt: attempts.max().unwrap_or(0),
         };
-        for name in paths.shard_names()? {
-            if ShardName::is_of_generation(&name, &manifest.generation) {
-                survey.read_shard(name)?;
-            }
-        }
-        survey.choose(retry_failed);
-        Ok(survey)
-    }
-
-    fn read_shard(&mut self, name: String) -> Result<()> {
-        let path = self.paths.folder.join(&name);
-        // A shard that may not be opened, or not now, is not thereby damaged.
-        match std::fs::File::open(&path) {
-            Err(error) if error.kind() == IoKind::NotFound => return Ok(()),
-            opened => drop(opened.with_context(|| format!("cannot read {}", path.display()))?),
-        }
-        match ShardReader::open(&path, self.manifest).and_then(|reader| reader.contents()) {
-            Ok(mut contents) => {
-                for (entry, &unit) in contents.entries.iter_mut().zip(contents.slots.units()) {
-                    entry.take_if(|_| self.damage.has_unit(&name, unit));
+        loop {
+            let next = manifest.retries.get(survey.parameter_set);
+            names = survey.add_set(names, retry_failed && next.is_none())?;
+            match next {
+                Some(next)
+                    if survey.is_complete() && next.builds_on == survey.failures_digest() =>
+                {
+                    survey.begin_next_set()
                 }
-                self.shards.push(Shard { name, contents });
+                _ => return Ok(survey),
             }
-            Err(newer) if newer.kind() == ErrorKind::Refused => {
-                return Err(newer.within(path.display()));
-            }
-            Err(error) => self.unreadable.push((name, error)),
         }
-        Ok(())
     }
 
+    /// The same survey, of a manifest that differs in its provenance alone.
+    pub(crate) fn with_manifest(self, manifest: &'a Manifest) -> Self {
+        Self { manifest, ..self }
+    }
+
+    fn begin_next_set(&mut self) {
+        self.parameter_set += 1;
+        for (unit, results) in self.results.iter_mut().enumerate() {
+            if let Some(failed) = results.take_if(|(_, stored)| stored.entry.failed > 0) {
+                self.earlier.insert(unit, failed);
+                self.covered[unit] = false;
+            }
+        }
+    }
+
+    /// Chooses among the shards of the current set of parameters, and returns the others' names.
+    ///
     /// The choices depend on the files alone, and a later attempt's shard cannot undo a clean
     /// unit's, so every rerun gets nearer the end.
-    fn choose(&mut self, retry_failed: bool) {
+    fn add_set(&mut self, names: Vec<String>, retry_failed: bool) -> Result<Vec<String>> {
+        let (mut later, mut clean_sums, mut shards_with_failures) = (vec![], vec![], vec![]);
         // Of clean results the first counts; of failures the last, since it is a retry's.
-        let mut with_failures = vec![None; self.origins.len()];
-        for (shard, Shard { contents, .. }) in self.shards.iter().enumerate() {
-            for (slot, (entry, &unit)) in
-                contents.entries.iter().zip(contents.slots.units()).enumerate()
-            {
-                match entry.as_ref().map(|entry| Lot::of(entry.failed)) {
-                    Some(Lot::Clean) => {
-                        _ = self.origins[unit].get_or_insert(Origin { shard, slot })
+        let mut with_failures = BTreeMap::new();
+        for name in names {
+            let Some(reader) = self.open_by_name(&name)? else { continue };
+            if reader.parameter_set != self.parameter_set {
+                later.push(name);
+                continue;
+            }
+            let Some(contents) = self.contents(&name, reader.contents())? else { continue };
+            let shard = self.shards.len();
+            self.shards.push(Shard::new(name, &reader, &contents));
+            for coverage in &contents.coverages {
+                match coverage.lot {
+                    Lot::Clean => {
+                        clean_sums.push((shard, coverage.clone(), contents.units_of(coverage)))
                     }
-                    Some(Lot::WithFailures) => with_failures[unit] = Some(Origin { shard, slot }),
-                    None => {}
+                    Lot::WithFailures => shards_with_failures.push(shard),
+                }
+            }
+            for stored in contents.committed {
+                match Lot::of(stored.entry.failed) {
+                    Lot::Clean => _ = self.results[stored.unit].get_or_insert((shard, stored)),
+                    Lot::WithFailures => _ = with_failures.insert(stored.unit, (shard, stored)),
                 }
             }
         }
         if self.manifest.layout.reductions.is_empty() {
-            let failed = self.origins.iter_mut().zip(with_failures).filter(|_| !retry_failed);
-            failed.for_each(|(origin, failed)| *origin = origin.or(failed));
-            return;
+            if !retry_failed {
+                for (unit, failed) in with_failures {
+                    self.results[unit].get_or_insert(failed);
+                }
+            }
+        } else {
+            let last_failed = with_failures.into_iter().map(|(unit, (shard, _))| (unit, shard));
+            let last_failed = last_failed.collect();
+            self.choose_clean_sums(clean_sums, &last_failed);
+            if !retry_failed {
+                shards_with_failures.dedup();
+                self.choose_sums_with_failures(&shards_with_failures, &last_failed)?;
+            }
         }
-        // A unit that was redone for its outputs and then failed no longer matches what it added.
-        for shard in 0..self.shards.len() {
-            self.cover(shard, Lot::Clean, |_, unit| {
-                with_failures[unit].is_none_or(|failed| failed.shard <= shard)
-            });
+        self.earlier.retain(|&unit, _| self.results[unit].is_none());
+        Ok(later)
+    }
+
+    /// Keeps each shard's newest accumulator that covers nothing twice, and drops the results that
+    /// none covers.
+    fn choose_clean_sums(
+        &mut self,
+        candidates: Vec<(usize, Coverage, Ranges)>,
+        last_failed: &BTreeMap<usize, usize>,
+    ) {
+        for (shard, coverage, units) in candidates {
+            // A unit that was redone for its outputs and then failed no longer matches what it added.
+            let is_free = |unit: usize| {
+                !self.covered[unit] && last_failed.get(&unit).is_none_or(|&failed| failed <= shard)
+            };
+            let has_one = self.accumulators.last().is_some_and(|&(last, _)| last == shard);
+            if !has_one && units.iter().all(is_free) {
+                units.iter().for_each(|unit| self.covered[unit] = true);
+                self.accumulators.push((shard, coverage));
+            }
         }
-        self.origins
-            .iter_mut()
-            .zip(&self.covered)
-            .for_each(|(origin, covered)| _ = origin.take_if(|_| !covered));
-        // Which positions fail may change from run to run, so these outputs come with their sums.
-        for shard in (0..self.shards.len()).rev().filter(|_| !retry_failed) {
-            if let Some(slots) = self.cover(shard, Lot::WithFailures, |entry, _| entry.is_some()) {
-                let units = self.shards[shard].contents.slots.units();
-                slots
-                    .iter()
-                    .for_each(|slot| self.origins[units[slot]] = Some(Origin { shard, slot }));
+        for (results, &covered) in self.results.iter_mut().zip(&self.covered) {
+            if !covered {
+                *results = None;
             }
         }
     }
 
-    /// Keeps the shard's newest accumulator of `lot` whose units are all acceptable and uncovered.
-    fn cover(
+    /// Which positions fail may change from run to run, so these outputs come with their sums.
+    /// Every retry adds such shards, so they are read again, newest first, while one can help.
+    fn choose_sums_with_failures(
         &mut self,
-        shard: usize,
-        lot: Lot,
-        accept: impl Fn(Option<&Entry>, usize) -> bool,
-    ) -> Option<Ranges> {
-        let contents = &self.shards[shard].contents;
-        let units = contents.slots.units();
-        let is_free = |slot: usize| {
-            !self.covered[units[slot]] && accept(contents.entries[slot].as_ref(), units[slot])
-        };
-        let chosen = contents
-            .coverages
-            .iter()
-            .find(|coverage| coverage.lot == lot && coverage.slots.iter().all(is_free))?;
-        chosen.slots.iter().for_each(|slot| self.covered[units[slot]] = true);
-        self.accumulators.push((shard, chosen.clone()));
-        Some(chosen.slots.clone())
+        shards: &[usize],
+        last_failed: &BTreeMap<usize, usize>,
+    ) -> Result<()> {
+        let mut wanted = last_failed.keys().filter(|&&unit| !self.covered[unit]).count();
+        for &shard in shards.iter().rev() {
+            if wanted == 0 {
+                break;
+            }
+            let (name, read) = (self.shards[shard].name.clone(), self.open(shard));
+            let Some(contents) = self.contents(&name, read.and_then(|it| it.contents()))? else {
+                continue;
+            };
+            let is_free = |unit: usize| !self.covered[unit] && contents.stored(unit).is_some();
+            let mut candidates = contents.coverages.iter().filter(|it| it.lot == Lot::WithFailures);
+            if let Some(chosen) = candidates.find(|it| contents.units_of(it).iter().all(is_free)) {
+                for unit in contents.units_of(chosen).iter() {
+                    self.covered[unit] = true;
+                    self.results[unit] = contents.stored(unit).map(|it| (shard, it.clone()));
+                    wanted = wanted.saturating_sub(1);
+                }
+                self.accumulators.push((shard, chosen.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the shard is gone or damaged.
+    fn open_by_name(&mut self, name: &str) -> Result<Option<ShardReader<'a>>> {
+        let path = self.paths.folder.join(name);
+        match std::fs::File::open(&path) {
+            Err(error) if error.kind() == IoKind::NotFound => return Ok(None),
+            opened => drop(opened.with_context(|| format!("cannot read {}", path.display()))?),
+        }
+        self.unless_damaged(name, ShardReader::open(&path, self.manifest))
+    }
+
+    fn contents(
+        &mut self,
+        name: &str,
+        read: Result<ShardContents>,
+    ) -> Result<Option<ShardContents>> {
+        let mut contents = self.unless_damaged(name, read)?;
+        if let Some(contents) = &mut contents {
+            contents.committed.retain(|stored| !self.damage.has_unit(name, stored.unit));
+        }
+        Ok(contents)
+    }
+
+    /// A shard that is of a newer format, or that the system cannot read now, is not thereby damaged.
+    fn unless_damaged<T>(&mut self, name: &str, read: Result<T>) -> Result<Option<T>> {
+        match read {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.is_of_the_system() => Err(self.cannot_read(name, &error)),
+            Err(newer) if newer.kind() == ErrorKind::Refused => {
+                Err(newer.within(self.paths.folder.join(name).display()))
+            }
+            Err(error) => {
+                self.unreadable.push((name.to_owned(), error));
+                Ok(None)
+            }
+        }
+    }
+
+    pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
+        Error::io(format!(
+            "cannot read {}: {cause}. If that lasts, delete the shard, and its units are computed again",
+            self.paths.folder.join(shard).display()
+        ))
     }
 
     /// Where locks do not work, `--overwrite` may have given the output to another job meanwhile.
@@ -188,17 +303,25 @@ impl<'a> Survey<'a> {
         }
     }
 
+    pub(crate) fn origin(&self, unit: usize) -> Option<Origin> {
+        self.results[unit].as_ref().map(|&(shard, _)| Origin { shard, unit })
+    }
+
     pub(crate) fn pending(&self) -> Ranges {
-        (0..self.origins.len()).filter(|&unit| self.origins[unit].is_none()).collect()
+        (0..self.results.len()).filter(|&unit| self.results[unit].is_none()).collect()
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.origins.iter().all(Option::is_some)
+        self.results.iter().all(Option::is_some)
     }
 
     /// The complete units in rising order.
     pub(crate) fn complete(&self) -> impl Iterator<Item = (usize, Origin)> {
-        self.origins.iter().enumerate().filter_map(|(unit, origin)| Some((unit, (*origin)?)))
+        (0..self.results.len()).filter_map(|unit| Some((unit, self.origin(unit)?)))
+    }
+
+    pub(crate) fn with_failures(&self) -> impl Iterator<Item = (usize, Origin)> {
+        self.complete().filter(|&(_, origin)| self.entry(origin).failed > 0)
     }
 
     /// The complete units shard by shard, so that a reader opens each shard once.
@@ -208,61 +331,73 @@ impl<'a> Survey<'a> {
         units
     }
 
+    pub(crate) fn stored(&self, origin: Origin) -> &StoredUnit {
+        let supplied = self.results[origin.unit].as_ref().or(self.earlier.get(&origin.unit));
+        &supplied.expect("an origin has results").1
+    }
+
     pub(crate) fn entry(&self, origin: Origin) -> &Entry {
-        self.shards[origin.shard].contents.entries[origin.slot]
-            .as_ref()
-            .expect("an origin is committed")
+        &self.stored(origin).entry
     }
 
     pub(crate) fn counts_at(&self, origin: Origin) -> Counts {
-        let positions = self.shards[origin.shard]
-            .contents
-            .slots
-            .elements(self.manifest.layout.status(), origin.slot);
-        Counts::of(self.entry(origin), positions.len())
+        Counts::of(self.stored(origin))
     }
 
+    /// Of a unit that awaits a retry with other parameters, only the failed positions are pending.
     pub(crate) fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.complete().for_each(|(_, origin)| counts += self.counts_at(origin));
+        self.results.iter().flatten().for_each(|(_, stored)| counts += Counts::of(stored));
+        for (_, stored) in self.earlier.values() {
+            counts += Counts { failed: 0, ..Counts::of(stored) };
+        }
         counts
     }
 
     pub(crate) fn next_attempt(&self) -> usize {
-        let names = self
-            .shards
-            .iter()
-            .map(|shard| &shard.name)
-            .chain(self.unreadable.iter().map(|(name, _)| name));
-        names.filter_map(|name| Some(ShardName::parse(name)?.attempt)).max().unwrap_or(0) + 1
+        self.last_attempt + 1
     }
 
     pub(crate) fn open(&self, shard: usize) -> Result<ShardReader<'a>> {
         ShardReader::open(&self.paths.folder.join(&self.shards[shard].name), self.manifest)
     }
 
-    /// The names of the shards that supply a unit or an accumulator.
-    pub(crate) fn shards_in_use(&self) -> Vec<String> {
-        let mut in_use = vec![false; self.shards.len()];
-        self.complete().for_each(|(_, origin)| in_use[origin.shard] = true);
-        self.accumulators.iter().for_each(|&(shard, _)| in_use[shard] = true);
-        self.shards
-            .iter()
-            .zip(in_use)
-            .filter(|&(_, used)| used)
-            .map(|(shard, _)| shard.name.clone())
-            .collect()
+    /// The units that a shard has slots for.
+    pub(crate) fn units_of(&self, shard: usize) -> Result<Ranges> {
+        match &self.shards[shard].units {
+            Some(units) => Ok(units.clone()),
+            None => Ok(self.open(shard)?.contents()?.unit_runs()),
+        }
     }
 
-    /// Changes when the results do. A unit with failures may fail otherwise in another shard.
+    /// The names of the shards that supply a unit or an accumulator, or that a retry builds on.
+    pub(crate) fn shards_in_use(&self) -> Vec<String> {
+        let mut in_use: Vec<_> =
+            self.shards.iter().map(|shard| shard.parameter_set < self.parameter_set).collect();
+        self.complete().for_each(|(_, origin)| in_use[origin.shard] = true);
+        self.accumulators.iter().for_each(|&(shard, _)| in_use[shard] = true);
+        let used = self.shards.iter().zip(in_use).filter(|&(_, used)| used);
+        used.map(|(shard, _)| shard.name.clone()).collect()
+    }
+
+    /// Changes when the results do.
     pub(crate) fn content_digest(&self) -> String {
+        self.digest_of(self.complete())
+    }
+
+    pub(super) fn failures_digest(&self) -> String {
+        self.digest_of(self.with_failures())
+    }
+
+    /// A unit with failures may fail otherwise in another shard, and a retried one has other sums.
+    fn digest_of(&self, units: impl Iterator<Item = (usize, Origin)>) -> String {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        for (unit, origin) in self.complete() {
-            let entry = self.entry(origin);
+        for (unit, origin) in units {
+            let (entry, shard) = (self.entry(origin), &self.shards[origin.shard]);
             hasher.update(&(unit as u64).to_le_bytes());
             hasher.update(crate::array::bytes_of(&entry.checksums));
-            if entry.failed > 0 {
-                hasher.update(self.shards[origin.shard].name.as_bytes());
+            if entry.failed > 0 || shard.parameter_set > 0 {
+                hasher.update(shard.name.as_bytes());
             }
         }
         digest_of(&(&self.manifest.generation, hasher.digest128()))
@@ -270,24 +405,35 @@ impl<'a> Survey<'a> {
 
     pub(crate) fn failures(&self) -> Vec<Failure> {
         let (mut all, mut reader) = (Vec::new(), super::UnitReader::new(self));
-        for (unit, origin) in self.complete().filter(|&(_, origin)| self.entry(origin).failed > 0) {
-            let entry = self.entry(origin);
-            let reasons =
-                reader.shard(origin).and_then(|shard| shard.read_failures(origin.slot, entry));
+        for (unit, origin) in self.with_failures() {
+            let summary = reader.reasons(origin).map(|reasons| reasons.summary);
             let unknown = |_| {
-                let layout = &self.manifest.layout;
-                let first = layout.status().region(&layout.grid, &layout.grid.cell_of(unit)).start;
-                vec![Failure {
-                    reason: "the reason cannot be read".into(),
-                    positions: entry.failed as usize,
-                    first,
-                }]
+                let first = self.manifest.layout.positions_of(unit).start;
+                let failed = self.entry(origin).failed as usize;
+                vec![Failure::new("the reason cannot be read".into(), failed, first)]
             };
-            reasons
-                .unwrap_or_else(unknown)
-                .into_iter()
-                .for_each(|failure| failures::add_failure(&mut all, failure));
+            for failure in summary.unwrap_or_else(unknown) {
+                failures::add_failure(&mut all, failure);
+            }
         }
         all
+    }
+}
+
+impl Shard {
+    fn new(name: String, reader: &ShardReader<'_>, contents: &ShardContents) -> Self {
+        let units = contents.unit_runs();
+        Self {
+            attempt: ShardName::parse(&name).map_or(0, |parsed| parsed.attempt),
+            name,
+            parameter_set: reader.parameter_set,
+            build: reader.build.clone(),
+            sealed: reader.compression(),
+            slot_count: contents.units.len(),
+            has_results: !contents.committed.is_empty() || !contents.coverages.is_empty(),
+            flat_lengths: reader.flat_lengths(),
+            open_calls: contents.open_calls.clone(),
+            units: (units.runs().len() <= MOST_RUNS_KEPT).then_some(units),
+        }
     }
 }

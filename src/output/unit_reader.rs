@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
-use super::shard::ShardReader;
-use super::survey::Origin;
+use super::shard::{Reasons, ShardReader};
+use super::survey::{Origin, Shard};
 use super::{Crew, Damage, Survey};
 use crate::array::{Buffer, Region, copy_region, fill_with};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub(crate) struct UnitReader<'a> {
     survey: &'a Survey<'a>,
@@ -27,13 +27,15 @@ impl<'a> UnitReader<'a> {
         }
     }
 
+    pub(crate) fn reasons(&mut self, origin: Origin) -> Result<Reasons> {
+        let stored = self.survey.stored(origin);
+        self.shard(origin)?.read_reasons(stored)
+    }
+
     /// One unit's box of a column, checked against its checksum.
     pub(crate) fn read(&mut self, origin: Origin, column: usize) -> Result<&[u8]> {
-        let (contents, mut unit) =
-            (&self.survey.shards[origin.shard].contents, std::mem::take(&mut self.unit));
-        let read = self
-            .shard(origin)
-            .and_then(|shard| shard.read(contents, origin.slot, column, &mut unit));
+        let (stored, mut unit) = (self.survey.stored(origin), std::mem::take(&mut self.unit));
+        let read = self.shard(origin).and_then(|shard| shard.read(stored, column, &mut unit));
         self.unit = unit;
         read.map(|()| &*self.unit)
     }
@@ -44,7 +46,7 @@ impl<'a> UnitReader<'a> {
         index: usize,
         region: &Region,
         target: &mut [u8],
-    ) -> Result<(), Origin> {
+    ) -> Result<(), (Origin, Error)> {
         let layout = &self.survey.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
         fill_with(target, &column.dtype.fill_bytes());
@@ -52,10 +54,10 @@ impl<'a> UnitReader<'a> {
             return Ok(());
         }
         for cell in column.cells_touching(grid, region).pieces(1) {
-            let Some(origin) = self.survey.origins[grid.unit_at(&cell.start)] else { continue };
+            let Some(origin) = self.survey.origin(grid.unit_at(&cell.start)) else { continue };
             let held = column.region(grid, &cell.start);
             let part = held.intersection(region).expect("the cell touches the region");
-            let values = self.read(origin, index).map_err(|_| origin)?;
+            let values = self.read(origin, index).map_err(|error| (origin, error))?;
             copy_region(&part, (values, &held), (target, region), column.dtype.size());
         }
         Ok(())
@@ -73,14 +75,19 @@ impl<'a> Findings<'a> {
         Self { survey, damage: Mutex::default() }
     }
 
-    pub(crate) fn add(&self, origin: Origin) {
-        let shard = &self.survey.shards[origin.shard];
+    /// An error of the system says nothing of the data, so it is passed on.
+    pub(crate) fn add(&self, origin: Origin, error: Error) -> Result<()> {
+        let name = &self.survey.shards[origin.shard].name;
+        if error.is_of_the_system() {
+            return Err(self.survey.cannot_read(name, &error));
+        }
         let mut damage = self.damage.lock().expect("never poisoned");
-        damage
-            .units
-            .entry(shard.name.clone())
-            .or_default()
-            .insert(shard.contents.slots.units()[origin.slot]);
+        damage.units.entry(name.clone()).or_default().insert(origin.unit);
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.damage.lock().expect("never poisoned").is_empty()
     }
 
     pub(crate) fn into_damage(self) -> Damage {
@@ -92,28 +99,29 @@ impl<'a> Findings<'a> {
 pub(crate) fn check_units(
     survey: &Survey<'_>,
     crew: Crew<'_>,
-    wanted: impl Fn(&str) -> bool,
+    wanted: impl Fn(&Shard) -> bool,
 ) -> Result<Option<Damage>> {
-    let mut units = survey.by_shard();
-    units.retain(|(origin, _)| wanted(&survey.shards[origin.shard].name));
+    let mut origins: Vec<_> = survey.complete().map(|(_, origin)| origin).collect();
+    origins.retain(|origin| wanted(&survey.shards[origin.shard]));
+    check(survey, crew, origins)
+}
+
+/// Reads the results that a retry with other parameters will copy from.
+pub(crate) fn check_earlier_results(survey: &Survey<'_>, crew: Crew<'_>) -> Result<Option<Damage>> {
+    let origins = survey.earlier.iter().map(|(&unit, &(shard, _))| Origin { shard, unit });
+    check(survey, crew, origins.collect())
+}
+
+fn check(survey: &Survey<'_>, crew: Crew<'_>, mut origins: Vec<Origin>) -> Result<Option<Damage>> {
+    origins.sort_unstable();
     let (findings, columns) = (Findings::new(survey), survey.manifest.layout.columns.len());
-    let finished = crew.for_each(
-        units.len(),
-        || Ok(UnitReader::new(survey)),
-        |reader, number| {
-            let (origin, _) = units[number];
-            let entry = survey.entry(origin);
-            let reasons_are_sound = entry.failed == 0
-                || reader
-                    .shard(origin)
-                    .and_then(|shard| shard.read_failures(origin.slot, entry))
-                    .is_ok();
-            if !reasons_are_sound || (0..columns).any(|column| reader.read(origin, column).is_err())
-            {
-                findings.add(origin);
-            }
-            Ok(())
-        },
-    )?;
+    let start = || Ok(UnitReader::new(survey));
+    let finished = crew.for_each(origins.len(), start, |reader, number| {
+        let origin = origins[number];
+        let read = reader.reasons(origin).and_then(|_| {
+            (0..columns).try_for_each(|column| reader.read(origin, column).map(drop))
+        });
+        read.or_else(|error| findings.add(origin, error))
+    })?;
     Ok(finished.then(|| findings.into_damage()))
 }

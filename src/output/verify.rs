@@ -6,9 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::merge::{check_monolithic, check_totals};
-use super::shard::Lot;
+use super::shard::{Lot, StoredUnit};
 use super::status::StoredJob;
-use super::survey::Shard;
 use super::unit_reader::check_units;
 use super::{Crew, Damage, MergedFile, OutputPaths, Record, ResultLayout, Survey};
 use crate::error::Result;
@@ -22,6 +21,9 @@ pub struct Verification {
     pub problems: Vec<String>,
     /// How many files were read.
     pub files: usize,
+    /// What has changed in the input since the job read it. That is no damage to the results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_changed: Option<String>,
 }
 
 impl Verification {
@@ -30,7 +32,9 @@ impl Verification {
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
         let paths = OutputPaths::of_existing(output.as_ref())?;
         let mut check = Check { paths: &paths, report: Self::default(), damage: Damage::default() };
-        match StoredJob::open(&paths)? {
+        let job = StoredJob::open(&paths)?;
+        check.report.input_changed = job.manifest().changed_input();
+        match job {
             StoredJob::Monolithic(_) => check.merged_file(MergedFile::Monolithic, None),
             StoredJob::Sharded(manifest) => {
                 check.sharded(&Survey::take(&paths, &manifest, false)?)?
@@ -66,7 +70,7 @@ impl Check<'_> {
     fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
         self.damage =
             check_units(survey, crew(&survey.manifest.layout), |_| true)?.unwrap_or_default();
-        survey.shards.iter().for_each(|shard| self.shard(survey, shard));
+        (0..survey.shards.len()).try_for_each(|shard| self.shard(survey, shard))?;
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
         }
@@ -90,45 +94,45 @@ impl Check<'_> {
         let was_finished = Record::read(&self.paths.reduced()).is_ok_and(|record| {
             record.manifest.generation == survey.manifest.generation && record.counts.failed == 0
         });
-        let (layout, lost) = (&survey.manifest.layout, survey.pending());
+        let lost = survey.pending();
         if let Some(first) = lost.iter().next().filter(|_| was_finished) {
-            let place = layout.status().region(&layout.grid, &layout.grid.cell_of(first));
-            let what =
-                format!("{} finished unit(s) are lost, the first at positions {place}", lost.len());
+            let place = survey.manifest.input_positions().name(first, None);
+            let what = format!("{} finished unit(s) are lost, the first at {place}", lost.len());
             self.problem(&self.paths.folder, what);
         }
     }
 
     /// Damage to a unit that is safe in another shard is no longer a problem.
-    fn shard(&mut self, survey: &Survey<'_>, Shard { name, contents }: &Shard) {
-        let (layout, units) = (&survey.manifest.layout, contents.slots.units());
-        let is_pending = |unit: &usize| survey.origins[*unit].is_none();
-        let mut damaged: BTreeSet<_> =
-            contents.spoiled.iter().map(|slot| units[slot]).filter(is_pending).collect();
-        damaged.extend(
-            survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
-        );
-        damaged.extend(self.damage.units.get(name).into_iter().flatten());
-        let is_stored = |slot, lot| {
-            contents.coverages.iter().any(|stored| stored.lot == lot && stored.slots.contains(slot))
-        };
-        let contributors = contents
-            .entries
-            .iter()
-            .enumerate()
-            .filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)));
-        let uncovered = contributors
-            .filter(|(slot, entry)| entry.contributed && !is_stored(*slot, Lot::of(entry.failed)));
-        let uncovered: BTreeSet<_> =
-            uncovered.map(|(slot, _)| units[slot]).filter(is_pending).collect();
+    fn shard(&mut self, survey: &Survey<'_>, shard: usize) -> Result<()> {
+        let name = &survey.shards[shard].name;
+        let is_pending = |unit: &usize| survey.origin(*unit).is_none();
+        let mut damaged: BTreeSet<_> = self.damage.units.get(name).cloned().unwrap_or_default();
+        let mut uncovered = BTreeSet::new();
+        if survey.units_of(shard)?.iter().any(|unit| is_pending(&unit)) {
+            let contents = survey.open(shard)?.contents()?;
+            damaged.extend(contents.spoiled.iter().filter(is_pending));
+            damaged.extend(
+                survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
+            );
+            for StoredUnit { unit, slot, entry, .. } in &contents.committed {
+                let mut of_lot =
+                    contents.coverages.iter().filter(|it| it.lot == Lot::of(entry.failed));
+                if entry.contributed
+                    && is_pending(unit)
+                    && !of_lot.any(|it| it.slots.contains(*slot as usize))
+                {
+                    uncovered.insert(*unit);
+                }
+            }
+        }
         for (what, lost) in [("damaged data", damaged), ("a damaged accumulator", uncovered)] {
             if let Some(&first) = lost.first() {
-                let place = layout.status().region(&layout.grid, &layout.grid.cell_of(first));
-                let what =
-                    format!("{what} in {} unit(s), the first at positions {place}", lost.len());
+                let place = survey.manifest.input_positions().name(first, None);
+                let what = format!("{what} in {} unit(s), the first at {place}", lost.len());
                 self.problem(&self.paths.folder.join(name), what);
             }
         }
+        Ok(())
     }
 
     fn merged_file(&mut self, file: MergedFile, survey: Option<&Survey<'_>>) {
@@ -146,8 +150,10 @@ impl Check<'_> {
         });
         match (checked, survey) {
             (Err(error), _) => {
+                if !error.is_of_the_system() {
+                    self.damage.files.insert(file);
+                }
                 self.problem(&path, error);
-                self.damage.files.insert(file);
             }
             (Ok(record), Some(survey))
                 if record.manifest.generation == survey.manifest.generation =>

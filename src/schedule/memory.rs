@@ -12,6 +12,8 @@ use crate::source::Selection;
 
 /// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
 const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
+/// A unit has a checksum for each column, in up to four places. The figure above allows for four.
+const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
 /// A thread's stack and its share of the allocator.
 const THREAD_BYTES: u64 = 256 << 10;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
@@ -31,6 +33,7 @@ pub(crate) struct MemoryNeeds {
     /// The positions whose chunks are best decoded together.
     pub tile_positions: u64,
     indices_per_position: u64,
+    bookkeeping_bytes_per_unit: u64,
     wants_cache: bool,
 }
 
@@ -117,6 +120,8 @@ impl MemoryNeeds {
             unit_positions: (unit_indices / indices_per_position) as u64,
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
             indices_per_position: indices_per_position as u64,
+            bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT
+                + BOOKKEEPING_BYTES_PER_COLUMN * (layout.columns.len() as u64).saturating_sub(4),
             wants_cache: cuts_across_chunks || sources().count() > 1,
         }
     }
@@ -125,24 +130,36 @@ impl MemoryNeeds {
         (positions as f64 * self.bytes_per_position as f64 * self.multiplier).ceil() as u64
     }
 
+    fn bookkeeping_bytes(&self, units: usize) -> u64 {
+        self.bookkeeping_bytes_per_unit * units as u64
+    }
+
+    /// If so, larger units would need less memory, since there would be fewer.
+    pub(crate) fn is_mostly_bookkeeping(&self, units: usize) -> bool {
+        self.bookkeeping_bytes(units) > self.bytes_for(self.unit_positions)
+    }
+
     /// Uses fewer than `threads` if they do not fit. `units` is how many the rank keeps books on.
     pub(crate) fn plan(&self, budget: u64, threads: usize, units: usize) -> Result<MemoryPlan> {
         // One accumulator for clean units, and one for those with failures.
-        let standing = 2 * self.accumulator_bytes + BOOKKEEPING_BYTES_PER_UNIT * units as u64;
+        let standing = 2 * self.accumulator_bytes + self.bookkeeping_bytes(units);
         let one_thread = self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions));
         let least = standing.saturating_add(one_thread.max(self.finishing_bytes));
         if least > budget {
-            let (unit, rest) =
-                (self.bytes_for(self.unit_positions), standing + self.bytes_per_thread);
+            let (unit, books) =
+                (self.bytes_for(self.unit_positions), self.bookkeeping_bytes(units));
+            let rest = standing - books + self.bytes_per_thread;
             return Err(Error::of_kind(
                 ErrorKind::Memory,
                 format!(
                     "not enough memory: the job needs {least} bytes ({}) and {budget} bytes ({}) are available. \
-                     One unit of {} position(s) takes {}; decoding, accumulators and bookkeeping take {}",
+                     One unit of {} position(s) takes {}; the bookkeeping of {units} unit(s) takes {}; \
+                     decoding and accumulators take {}",
                     ByteSize(least),
                     ByteSize(budget),
                     self.unit_positions,
                     ByteSize(unit),
+                    ByteSize(books),
                     ByteSize(rest),
                 ),
             ));
@@ -192,6 +209,7 @@ mod tests {
                 unit_positions,
                 tile_positions: unit_positions * rng.u64(1..50),
                 indices_per_position: 1,
+                bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT,
                 wants_cache: true,
             };
             let budget = rng.u64(..100 << 20);

@@ -9,25 +9,25 @@ use crate::output::{Column, Survey};
 /// are mapped whole unless there are more than this.
 const FEW_MAPPINGS: usize = 2000;
 
-/// The complete units of `column`.
-pub(super) fn mappings(survey: &Survey<'_>, column: &Column) -> impl Iterator<Item = Mapping> {
+/// The complete units of column `index`.
+pub(super) fn mappings(survey: &Survey<'_>, index: usize) -> impl Iterator<Item = Mapping> {
+    let column = &survey.manifest.layout.columns[index];
     let chunk = column.chunk(&survey.manifest.layout.grid);
     let pieces = pieces(survey, column);
     let are_many = pieces.len() > FEW_MAPPINGS;
     let into_pieces = move |band: Band| {
-        let is_sealed = survey.shards[band.first.shard].contents.sealed.is_some();
+        let is_sealed = survey.shards[band.first.shard].sealed.is_some();
         band.into_pieces(are_many || !is_sealed)
     };
     bands(pieces).into_iter().flat_map(into_pieces).map(move |(piece, repeat)| {
-        let (name, contents) =
-            (&survey.shards[piece.shard].name, &survey.shards[piece.shard].contents);
-        let source_shape = match contents.sealed.is_some() {
-            true => [&[contents.entries.len()], &chunk[..]].concat(),
-            false => vec![contents.slots.flat_len(column)],
+        let shard = &survey.shards[piece.shard];
+        let source_shape = match shard.sealed.is_some() {
+            true => [&[shard.slot_count], &chunk[..]].concat(),
+            false => vec![shard.flat_lengths[index]],
         };
         Mapping {
-            file: name.clone(),
-            dataset: dataset_name(column, contents.sealed.is_some()),
+            file: shard.name.clone(),
+            dataset: dataset_name(column, shard.sealed.is_some()),
             source_shape,
             source: piece.source,
             repeat,
@@ -49,13 +49,14 @@ fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
     let grid = &survey.manifest.layout.grid;
     let mut pieces: Vec<Piece> = Vec::new();
     for (unit, origin) in survey.complete() {
-        let contents = &survey.shards[origin.shard].contents;
+        let stored = survey.stored(origin);
+        let (slot, first) = (stored.slot as usize, stored.first_element(column));
         let target = column.region(grid, &grid.cell_of(unit));
-        let source = match contents.sealed.is_some() {
-            true => std::iter::once(origin.slot..origin.slot + 1)
+        let source = match survey.shards[origin.shard].sealed.is_some() {
+            true => std::iter::once(slot..slot + 1)
                 .chain(target.shape.iter().map(|&len| 0..len))
                 .collect(),
-            false => std::iter::once(contents.slots.elements(column, origin.slot)).collect(),
+            false => std::iter::once(first..first + target.len()).collect(),
         };
         let mut piece = Piece { shard: origin.shard, source, target };
         while let Some(joined) = pieces.last().and_then(|last| last.joined(&piece)) {

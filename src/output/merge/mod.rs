@@ -14,6 +14,7 @@ pub(crate) use record::Record;
 pub(crate) use reduced::{check_totals, join_accumulators, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
+use super::survey::Shard;
 use super::unit_reader::check_units;
 use super::{Compression, Crew, Damage, MergedFile, Survey};
 use crate::error::{Error, Result};
@@ -69,7 +70,7 @@ pub(crate) fn merge_complete(
     merge: Merge,
     compression: Compression,
     crew: Crew<'_>,
-    is_suspect: impl Fn(&str) -> bool,
+    is_suspect: impl Fn(&Shard) -> bool,
 ) -> Result<Merged> {
     let has_sound_metadata = |record: &Record| {
         h5::open(&survey.paths.reduced())
@@ -87,13 +88,18 @@ pub(crate) fn merge_complete(
     let needs_monolithic = (merge == Merge::Both || survey.paths.monolithic.exists())
         && Record::if_current(survey, MergedFile::Monolithic)
             .is_none_or(|record| record.metadata.is_none() && reduced.metadata.is_some());
-    if (merge != Merge::None || survey.paths.virtual_file().exists()) && !virtual_is_current(survey)
-    {
-        match check_units(survey, crew, |shard| !needs_monolithic && is_suspect(shard))? {
-            None => return Ok(Merged::Stopped),
-            Some(damage) if !damage.is_empty() => return Ok(Merged::Damaged(damage)),
-            Some(_) => publish_virtual(survey)?,
-        }
+    let needs_virtual = (merge != Merge::None || survey.paths.virtual_file().exists())
+        && !virtual_is_current(survey);
+    // Which parameters gave a position is read while either file is written, so it must be sound.
+    let needs_check = |shard: &Shard| {
+        (needs_virtual || needs_monolithic) && shard.parameter_set > 0
+            || needs_virtual && !needs_monolithic && is_suspect(shard)
+    };
+    match check_units(survey, crew, needs_check)? {
+        None => return Ok(Merged::Stopped),
+        Some(damage) if !damage.is_empty() => return Ok(Merged::Damaged(damage)),
+        Some(_) if needs_virtual => publish_virtual(survey)?,
+        Some(_) => {}
     }
     if needs_monolithic {
         publish_monolithic(survey, &reduced, compression, crew)

@@ -9,9 +9,12 @@ use crate::error::{Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::publish::{Draft, remove_if_present, start_write_back};
+use crate::output::retries::write_parameter_sets;
 use crate::output::survey::Origin;
 use crate::output::unit_reader::Findings;
-use crate::output::{Column, Compression, Crew, Damage, MergedFile, Survey, UnitReader};
+use crate::output::{
+    Column, Compression, Crew, Damage, MergedFile, Survey, UnitReader, failed_positions,
+};
 
 const CHECKSUMS: &str = "shardwise/checksums";
 /// Runs this long are worth a write each.
@@ -95,7 +98,7 @@ pub(crate) fn publish_monolithic(
         file.write(
             CHECKSUMS,
             DType::U32,
-            &[survey.origins.len(), layout.columns.len()],
+            &[layout.grid.unit_count(), layout.columns.len()],
             bytes_of(&checksums),
         )?;
         let targets = layout
@@ -104,7 +107,9 @@ pub(crate) fn publish_monolithic(
             .map(|column| create_target(file, column, &layout.grid, compression));
         let targets = targets.collect::<Result<Vec<_>>>()?;
         let copied = (copy_totals(survey, reduced, file)?, copier.copy_columns(&targets, crew)?);
-        if copied == (true, true) {
+        if copied == (true, true) && copier.findings.is_empty() {
+            failed_positions::write_list(survey, file)?;
+            write_parameter_sets(survey, file)?;
             write_metadata(survey, reduced, file)?;
         }
         Ok(copied)
@@ -165,10 +170,8 @@ impl<'a> Copier<'a> {
             let cell = layout.grid.cell_of(unit);
             targets.iter().enumerate().try_for_each(|(index, target)| {
                 let region = layout.columns[index].region(&layout.grid, &cell);
-                if !self.copy_unit(reader, encoder, (origin, index), &region, target)? {
-                    self.findings.add(origin);
-                }
-                Ok(())
+                let copied = self.copy_unit(reader, encoder, (origin, index), &region, target)?;
+                copied.or_else(|error| self.findings.add(origin, error))
             })
         })?;
         for (index, (column, target)) in layout.columns.iter().zip(targets).enumerate() {
@@ -179,12 +182,12 @@ impl<'a> Copier<'a> {
             finished &=
                 crew.for_each(regions.len(), start, |(reader, encoder, values), number| {
                     let region = &regions[number];
-                    if let Err(origin) = reader.assemble(
+                    if let Err((origin, error)) = reader.assemble(
                         index,
                         region,
                         values.reuse(region.len() * column.dtype.size()),
                     ) {
-                        self.findings.add(origin);
+                        self.findings.add(origin, error)?;
                     }
                     let (mask, bytes) = encoder.encode(values, &region.shape, &chunk, column.dtype);
                     h5::write_chunk(dataset, &region.start, mask, bytes)
@@ -193,7 +196,7 @@ impl<'a> Copier<'a> {
         Ok(finished)
     }
 
-    /// Returns `false` if the unit is damaged.
+    /// The inner error is one of reading the unit.
     fn copy_unit(
         &self,
         reader: &mut UnitReader<'a>,
@@ -201,14 +204,17 @@ impl<'a> Copier<'a> {
         (origin, index): (Origin, usize),
         region: &Region,
         target: &Target,
-    ) -> Result<bool> {
+    ) -> Result<Result<()>> {
         let dtype = self.survey.manifest.layout.columns[index].dtype;
         match target {
             Target::Empty => {}
             // Read here too, since assembling stops at a chunk's first damaged unit.
-            Target::Assembled(_) => return Ok(reader.read(origin, index).is_ok()),
+            Target::Assembled(_) => return Ok(reader.read(origin, index).map(drop)),
             Target::Contiguous { offset, whole } => {
-                let Ok(mut values) = reader.read(origin, index) else { return Ok(false) };
+                let mut values = match reader.read(origin, index) {
+                    Ok(values) => values,
+                    Err(error) => return Ok(Err(error)),
+                };
                 region.try_for_each_run(whole, |run| {
                     let (bytes, at) =
                         (run.len() * dtype.size(), offset + (run.start * dtype.size()) as u64);
@@ -224,17 +230,20 @@ impl<'a> Copier<'a> {
             Target::ChunkPerUnit { dataset, chunk } => {
                 let encoded = match reader.shard(origin) {
                     Ok(shard) if shard.compression() == Some(self.compression) => {
-                        shard.read_stored_chunk(origin.slot, index)
+                        shard.read_stored_chunk(self.survey.stored(origin).slot as usize, index)
                     }
                     _ => reader
                         .read(origin, index)
                         .map(|values| encoder.encode(values, &region.shape, chunk, dtype)),
                 };
-                let Ok((mask, bytes)) = encoded else { return Ok(false) };
+                let (mask, bytes) = match encoded {
+                    Ok(encoded) => encoded,
+                    Err(error) => return Ok(Err(error)),
+                };
                 h5::write_chunk(dataset, &region.start, mask, bytes)?;
             }
         }
-        Ok(true)
+        Ok(Ok(()))
     }
 }
 
@@ -270,6 +279,9 @@ pub(crate) fn check_monolithic(
                     &region,
                     values.reuse(region.len() * column.dtype.size()),
                 );
+                if read.as_ref().is_err_and(Error::is_of_the_system) {
+                    return read;
+                }
                 if read.is_err()
                     || crc32fast::hash(values) != checksums[unit * datasets.len() + index]
                 {

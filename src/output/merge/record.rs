@@ -61,6 +61,7 @@ impl Record {
             ("time", &provenance.time),
             ("machine", &provenance.machine),
             ("shardwise_version", &provenance.shardwise_version),
+            ("builds", &serde_json::to_string(&provenance.all_builds()).expect("plain data")),
         ] {
             write_text_attribute(root, name, text)?;
         }

@@ -61,8 +61,10 @@ pub(super) fn read_total(
             .dataset(&total.path)
             .plain()
             .and_then(|found| h5::read_region(&found, total.dtype, &piece, bytes));
-        if read.is_err() {
-            return Ok(read.with_context(|| format!("/{}", total.path)));
+        match read.with_context(|| format!("/{}", total.path)) {
+            Err(error) if error.is_of_the_system() => return Err(error),
+            Err(damage) => return Ok(Err(damage)),
+            Ok(()) => {}
         }
         hasher.update(bytes);
         visit(&piece, bytes)?;

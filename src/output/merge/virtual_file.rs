@@ -9,6 +9,7 @@ use crate::h5::{Layout, Mapping, Plain};
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
 use crate::output::publish::publish_hdf5;
+use crate::output::retries::write_parameter_sets;
 use crate::output::{Damage, MergedFile, Survey, digest_of};
 
 /// The usual soft limit on open files, less a few for the reader's own.
@@ -25,7 +26,7 @@ fn record_for(survey: &Survey<'_>) -> Record {
     for (_, origin) in survey.complete() {
         let shard = &survey.shards[origin.shard];
         hasher.update(shard.name.as_bytes());
-        hasher.update(&[shard.contents.sealed.is_some().into()]);
+        hasher.update(&[shard.sealed.is_some().into()]);
     }
     let mappings = Some(digest_of(&(hasher.digest128(), &total_checksums, &metadata)));
     Record { mappings, total_checksums, metadata, ..Record::of(survey) }
@@ -43,8 +44,8 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
     survey.check_is_not_overwritten()?;
     publish_hdf5(&survey.paths.virtual_file(), |file| {
         record.write(file)?;
-        for column in &layout.columns {
-            let mut mappings = mappings(survey, column);
+        for (index, column) in layout.columns.iter().enumerate() {
+            let mut mappings = mappings(survey, index);
             file.dataset(
                 &column.path,
                 column.dtype,
@@ -66,6 +67,7 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
             });
             file.dataset(&total.path, total.dtype, &total.shape, Layout::Virtual(&mut mapping))?;
         }
+        write_parameter_sets(survey, file)?;
         write_metadata(survey, &record, file)
     })?;
     let sources = record.shards.len();

@@ -100,8 +100,13 @@ impl Records<'_> {
             hasher.update(piece);
             visit(piece);
         }
-        let slots =
-            (0..self.slots).filter(|slot| covered[slot / 8] >> (slot % 8) & 1 == 1).collect();
+        let used_bytes = covered.iter().enumerate().filter(|&(_, &bits)| bits != 0);
+        let slots = used_bytes
+            .flat_map(|(at, bits)| {
+                (0..8).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| 8 * at + bit)
+            })
+            .filter(|&slot| slot < self.slots)
+            .collect();
         Ok((checksum == u64::from(hasher.finalize())).then_some(Coverage { lot, sequence, slots }))
     }
 }

@@ -6,7 +6,7 @@ use crate::output::ResultLayout;
 const FIXED_WORDS: usize = 5;
 
 /// What is known of a finished unit without reading its data.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Entry {
     pub failed: u32,
     pub masked: u32,
@@ -20,6 +20,11 @@ pub(crate) struct Entry {
 impl Entry {
     pub(super) fn words(layout: &ResultLayout) -> usize {
         FIXED_WORDS + layout.columns.len()
+    }
+
+    /// A unit that was redone with other parameters has them even if nothing failed.
+    pub(crate) fn has_reasons(&self) -> bool {
+        self.failed > 0 || self.reasons_checksum != 0
     }
 
     pub(super) fn status(&self) -> u8 {

@@ -3,22 +3,27 @@
 //! HDF5 has no journal, so a shard is published with all its metadata final, and from then on
 //! only raw bytes are written, at known offsets. `docs/output-format.md` lists its datasets.
 
+mod activity;
 mod coverage;
 mod ledger;
 mod reader;
+mod reasons;
 mod seal;
 mod slots;
 mod writer;
 
+pub(crate) use activity::{Activity, Call, Event, OpenCall, ThreadActivity};
 pub(crate) use coverage::{Coverage, Lot};
 pub(crate) use ledger::Entry;
 pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
+pub(crate) use reasons::Reasons;
 pub(crate) use seal::seal;
-pub(crate) use slots::Slots;
+use slots::Slots;
+pub(crate) use slots::StoredUnit;
 pub(crate) use writer::ShardWriter;
 
 use super::format::write_format;
-use super::{Column, Manifest, ResultLayout, failures::REASON_BYTES};
+use super::{Build, Column, Manifest, ResultLayout};
 use crate::array::{DType, bytes_of};
 use crate::error::Result;
 use crate::h5::{Layout, NewFile, write_attribute, write_tag};
@@ -26,6 +31,7 @@ use crate::h5::{Layout, NewFile, write_attribute, write_tag};
 /// The values of a shard's `status`, which commits a slot. Zero, as preallocated, is pending.
 const COMMITTED: u8 = 1;
 const COMMITTED_WITH_FAILURES: u8 = 2;
+const ACTIVITY: &str = "activity";
 
 /// A sealed shard has other dataset names, so that a mapping meant for one kind cannot misread the other.
 pub(crate) fn dataset_name(column: &Column, sealed: bool) -> String {
@@ -50,7 +56,7 @@ impl Books {
         Ok(Self {
             status: offset("status", DType::U8, &[slots])?,
             ledger: offset("ledger", DType::U32, &[slots, Entry::words(layout)])?,
-            reasons: offset("reasons", DType::U8, &[slots, REASON_BYTES])?,
+            reasons: offset("reasons", DType::U8, &[slots, reasons::SUMMARY_BYTES])?,
             accumulators: offset(
                 "accumulators",
                 DType::U8,
@@ -60,11 +66,17 @@ impl Books {
     }
 
     /// Writes what every shard starts with.
-    fn create(file: &mut NewFile, manifest: &Manifest, slots: &Slots) -> Result<Self> {
-        let units: Vec<u64> = slots.units().iter().map(|&unit| unit as u64).collect();
+    fn create(
+        file: &mut NewFile,
+        manifest: &Manifest,
+        parameter_set: usize,
+        units: &[usize],
+    ) -> Result<Self> {
+        let units: Vec<u64> = units.iter().map(|&unit| unit as u64).collect();
         write_format(file)?;
         write_tag(file.root(), "generation", &manifest.generation)?;
-        write_tag(file.root(), "fingerprint", manifest.digest())?;
+        write_tag(file.root(), "fingerprint", &manifest.digest_of_set(parameter_set))?;
+        write_tag(file.root(), "build", Build::this_id())?;
         write_attribute(file.root(), "units_checksum", &crc32fast::hash(bytes_of(&units)))?;
         file.write("units", DType::U64, &[units.len()], bytes_of(&units))?;
         Self::locate(&manifest.layout, units.len(), |name, dtype, shape| {
@@ -80,6 +92,6 @@ fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) ->
 
 /// The bytes that shards of `units` units in all take besides their results, at most.
 pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
-    let per_shard = (32 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
+    let per_shard = (40 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
     (units * (9 + 4 * Entry::words(layout))) as u64 + per_shard as u64 * shards as u64
 }

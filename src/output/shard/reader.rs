@@ -5,125 +5,197 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::coverage::Records;
-use super::{Books, Coverage, Entry, Lot, Slots, dataset_name};
+use super::{
+    ACTIVITY, Books, Call, Coverage, Entry, Lot, OpenCall, Reasons, StoredUnit, activity,
+    dataset_name, reasons,
+};
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
-use crate::output::failures::REASON_BYTES;
 use crate::output::format::check_file_format;
-use crate::output::{Compression, Failure, Manifest};
+use crate::output::{Compression, Manifest};
 use crate::reduce::Accumulator;
 
 /// A shard's bookkeeping.
 pub(crate) struct ShardContents {
-    pub slots: Slots,
-    /// By slot, the committed units.
-    pub entries: Vec<Option<Entry>>,
-    /// Slots that were committed, but whose status or ledger row is damaged.
+    /// By slot, rising.
+    pub units: Vec<usize>,
+    /// In the order of the slots.
+    pub committed: Vec<StoredUnit>,
+    /// Units that were committed, but whose status or ledger row is damaged.
     pub spoiled: Ranges,
     /// The whole accumulator records, newest first.
     pub coverages: Vec<Coverage>,
-    /// How it is compressed, if it is sealed.
-    pub sealed: Option<Compression>,
+    pub open_calls: Vec<OpenCall>,
+}
+
+impl ShardContents {
+    pub(crate) fn stored(&self, unit: usize) -> Option<&StoredUnit> {
+        let found = self.committed.binary_search_by_key(&unit, |stored| stored.unit);
+        found.ok().map(|index| &self.committed[index])
+    }
+
+    pub(crate) fn units_of(&self, coverage: &Coverage) -> Ranges {
+        coverage.slots.iter().map(|slot| self.units[slot]).collect()
+    }
+
+    pub(crate) fn unit_runs(&self) -> Ranges {
+        Ranges::of_rising(&self.units)
+    }
 }
 
 enum Storage {
-    Flat { offsets: Vec<u64> },
-    Sealed { compression: Compression, datasets: Vec<hdf5::Dataset>, checksums: u64 },
+    /// Each column's offset and length.
+    Flat(Vec<(u64, usize)>),
+    Sealed {
+        compression: Compression,
+        datasets: Vec<hdf5::Dataset>,
+        checksums: u64,
+    },
 }
 
 pub(crate) struct ShardReader<'m> {
     manifest: &'m Manifest,
+    pub parameter_set: usize,
+    pub build: Option<String>,
     hdf5: hdf5::File,
-    pub(super) file: File,
+    file: File,
     slot_count: usize,
-    pub(super) books: Books,
+    books: Books,
     storage: Storage,
     stored: Buffer,
     padded: Buffer,
 }
 
-/// The generation and the fingerprint's digest that a shard carries.
-pub(crate) fn shard_identity(path: &Path) -> Result<(String, String)> {
+/// What a shard says of the job that it belongs to.
+pub(crate) struct ShardIdentity {
+    pub generation: String,
+    pub digest: String,
+    pub build: Option<String>,
+}
+
+pub(crate) fn shard_identity(path: &Path) -> Result<ShardIdentity> {
     identity(&h5::open(path)?)
 }
 
-fn identity(file: &hdf5::File) -> Result<(String, String)> {
+fn identity(file: &hdf5::File) -> Result<ShardIdentity> {
     check_file_format(file)?;
-    Ok((h5::read_tag(file, "generation")?, h5::read_tag(file, "fingerprint")?))
+    Ok(ShardIdentity {
+        generation: h5::read_tag(file, "generation")?,
+        digest: h5::read_tag(file, "fingerprint")?,
+        build: h5::read_tag(file, "build").ok(),
+    })
 }
 
-fn offset_of(file: &hdf5::File, name: &str) -> Result<u64> {
-    h5::offset_of(&file.dataset(name).plain()?)
+/// A contiguous dataset's offset and length.
+fn extent_of(file: &hdf5::File, name: &str) -> Result<(u64, usize)> {
+    let dataset = file.dataset(name).plain()?;
+    Ok((h5::offset_of(&dataset)?, dataset.size()))
 }
 
 impl<'m> ShardReader<'m> {
     pub(crate) fn open(path: &Path, manifest: &'m Manifest) -> Result<Self> {
         let (hdf5, file) = h5::open_with_descriptor(path)?;
-        if identity(&hdf5)? != (manifest.generation.clone(), manifest.digest().to_owned()) {
-            return Err(Error::io("it belongs to another job"));
-        }
+        let ShardIdentity { generation, digest, build } = identity(&hdf5)?;
+        let set = (0..=manifest.retries.len()).find(|&set| manifest.digest_of_set(set) == digest);
+        let (Some(parameter_set), true) = (set, generation == manifest.generation) else {
+            return Err(Error::io("it belongs to another job, or to a retry that was dropped"));
+        };
         let (layout, slot_count) = (&manifest.layout, hdf5.dataset("units").plain()?.size());
-        let books = Books::locate(layout, slot_count, |name, _, _| offset_of(&hdf5, name))?;
+        let books = Books::locate(layout, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
         let sealed = hdf5.link_exists("sealed");
         let names = layout.columns.iter().map(|column| dataset_name(column, sealed));
         let storage = if sealed {
             Storage::Sealed {
                 compression: h5::read_tag(&hdf5, "compression")?.parse()?,
                 datasets: names.map(|name| hdf5.dataset(&name).plain()).collect::<Result<_>>()?,
-                checksums: offset_of(&hdf5, "chunk_checksums")?,
+                checksums: extent_of(&hdf5, "chunk_checksums")?.0,
             }
         } else {
-            Storage::Flat {
-                offsets: names.map(|name| offset_of(&hdf5, &name)).collect::<Result<_>>()?,
-            }
+            Storage::Flat(names.map(|name| extent_of(&hdf5, &name)).collect::<Result<_>>()?)
         };
         let (stored, padded) = Default::default();
-        Ok(Self { manifest, hdf5, file, slot_count, books, storage, stored, padded })
+        Ok(Self {
+            manifest,
+            parameter_set,
+            build,
+            hdf5,
+            file,
+            slot_count,
+            books,
+            storage,
+            stored,
+            padded,
+        })
     }
 
     pub(crate) fn contents(&self) -> Result<ShardContents> {
-        let (layout, count) = (&self.manifest.layout, self.slot_count);
-        let mut units = vec![0_u64; count];
-        let list = self.hdf5.dataset("units").plain()?;
-        h5::read_region(
-            &list,
-            DType::U64,
-            &Region::whole(&[count]),
-            bytemuck::cast_slice_mut(&mut units),
-        )?;
+        let (layout, units) = (&self.manifest.layout, self.units()?);
+        // Status first: in a live shard, what it vouches for was written before it.
+        let mut status = vec![0; units.len()];
+        self.file.read_exact_at(&mut status, self.books.status)?;
+        // Most of a stopped run's slots are unused, and they should cost a resume nothing.
+        let unused = status.rchunks(64).take_while(|part| **part == [0; 64][..part.len()]);
+        status.truncate(units.len() - unused.map(<[u8]>::len).sum::<usize>());
+        let mut ledger = vec![0_u32; status.len() * Entry::words(layout)];
+        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut ledger), self.books.ledger)?;
+
+        let (mut committed, mut spoiled, mut indices_before) = (Vec::new(), Ranges::default(), 0);
+        committed.reserve_exact(status.iter().filter(|&&status| status != 0).count());
+        for (slot, row) in ledger.chunks(Entry::words(layout)).enumerate() {
+            let (unit, indices) = (units[slot], layout.grid.region(units[slot]).len());
+            match Entry::from_row(&self.manifest.generation, unit, row) {
+                Some(entry) if entry.status() == status[slot] => {
+                    let (slot, positions) =
+                        (slot as u32, layout.status().elements(1, indices) as u32);
+                    committed.push(StoredUnit { unit, slot, positions, indices_before, entry });
+                }
+                _ if status[slot] != 0 => spoiled.push(unit..unit + 1),
+                _ => {}
+            }
+            indices_before += indices;
+        }
+
+        let mut coverages = Vec::new();
+        if !layout.reductions.is_empty() {
+            for (lot, parity) in Lot::BOTH.into_iter().flat_map(|lot| [(lot, 0), (lot, 1)]) {
+                coverages.extend(self.records().read(lot, parity, |_| {})?);
+            }
+        }
+        coverages.sort_by_key(|coverage| std::cmp::Reverse(coverage.sequence));
+        let open_calls = self.open_calls(&units)?;
+        Ok(ShardContents { units, committed, spoiled, coverages, open_calls })
+    }
+
+    fn units(&self) -> Result<Vec<usize>> {
+        let mut units = vec![0_u64; self.slot_count];
+        let (list, whole) = (self.hdf5.dataset("units").plain()?, Region::whole(&[units.len()]));
+        h5::read_region(&list, DType::U64, &whole, bytemuck::cast_slice_mut(&mut units))?;
         let checksum: u32 =
             self.hdf5.attr("units_checksum").and_then(|found| found.read_scalar()).plain()?;
         if checksum != crc32fast::hash(bytes_of(&units)) {
             return Err(Error::io("its list of units is damaged"));
         }
-        let slots = Slots::new(&layout.grid, units.into_iter().map(|unit| unit as usize).collect());
-
-        // Status first: in a live shard, what it vouches for was written before it.
-        let mut status = vec![0; count];
-        self.file.read_exact_at(&mut status, self.books.status)?;
-        let mut ledger = vec![0_u32; count * Entry::words(layout)];
-        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut ledger), self.books.ledger)?;
-        let rows = slots.units().iter().zip(ledger.chunks(Entry::words(layout))).zip(&status);
-        let entry = |((&unit, row), &status)| {
-            let entry = Entry::from_row(&self.manifest.generation, unit, row);
-            entry.filter(|entry: &Entry| entry.status() == status)
-        };
-        let entries: Vec<_> = rows.map(entry).collect();
-        let spoiled =
-            (0..count).filter(|&slot| status[slot] != 0 && entries[slot].is_none()).collect();
-
-        let mut coverages = Vec::new();
-        for lot in Lot::BOTH.into_iter().filter(|_| !layout.reductions.is_empty()) {
-            for parity in 0..2 {
-                coverages.extend(self.records().read(lot, parity, |_| {})?);
-            }
-        }
-        coverages.sort_by_key(|coverage| std::cmp::Reverse(coverage.sequence));
-        Ok(ShardContents { slots, entries, spoiled, coverages, sealed: self.compression() })
+        Ok(bytemuck::allocation::try_cast_vec(units)
+            .unwrap_or_else(|(_, units)| units.into_iter().map(|unit| unit as usize).collect()))
     }
 
-    pub(super) fn records(&self) -> Records<'_> {
+    /// The table has no checksum, so only calls that can have been made are believed.
+    fn open_calls(&self, units: &[usize]) -> Result<Vec<OpenCall>> {
+        if !self.hdf5.link_exists(ACTIVITY) {
+            return Ok(Vec::new());
+        }
+        let (offset, len) = extent_of(&self.hdf5, ACTIVITY)?;
+        let mut calls = activity::open_calls(&self.file, offset, len)?;
+        calls.retain(|open| {
+            let positions = || self.manifest.layout.positions_in(open.unit);
+            units.binary_search(&open.unit).is_ok()
+                && !matches!(open.call, Call::Alone(place) if place >= positions())
+        });
+        Ok(calls)
+    }
+
+    fn records(&self) -> Records<'_> {
         let (layout, slots) = (&self.manifest.layout, self.slot_count);
         Records { file: &self.file, offset: self.books.accumulators, layout, slots }
     }
@@ -146,20 +218,22 @@ impl<'m> ShardReader<'m> {
         }
     }
 
-    pub(super) fn read_reason_bytes(&self, slot: usize, entry: &Entry) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; REASON_BYTES];
-        self.file.read_exact_at(&mut bytes, self.books.reasons + (slot * REASON_BYTES) as u64)?;
-        check(&bytes, entry.reasons_checksum).map(|()| bytes)
+    pub(crate) fn read_reasons(&self, stored: &StoredUnit) -> Result<Reasons> {
+        reasons::read(&self.file, self.books.reasons, stored.slot as usize, &stored.entry)
     }
 
-    pub(crate) fn read_failures(&self, slot: usize, entry: &Entry) -> Result<Vec<Failure>> {
-        serde_json::from_slice(&self.read_reason_bytes(slot, entry)?).map_err(Error::io)
+    /// The length of each column's dataset, unless it is sealed.
+    pub(crate) fn flat_lengths(&self) -> Vec<usize> {
+        match &self.storage {
+            Storage::Flat(extents) => extents.iter().map(|&(_, len)| len).collect(),
+            Storage::Sealed { .. } => Vec::new(),
+        }
     }
 
     /// How its chunks are compressed, if it is sealed.
     pub(crate) fn compression(&self) -> Option<Compression> {
         match self.storage {
-            Storage::Flat { .. } => None,
+            Storage::Flat(_) => None,
             Storage::Sealed { compression, .. } => Some(compression),
         }
     }
@@ -191,30 +265,28 @@ impl<'m> ShardReader<'m> {
     /// Reads a committed unit's box of column `index`.
     pub(crate) fn read(
         &mut self,
-        contents: &ShardContents,
-        slot: usize,
+        stored: &StoredUnit,
         index: usize,
         target: &mut Buffer,
     ) -> Result<()> {
         let layout = &self.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
-        let (elements, size) = (contents.slots.elements(column, slot), column.dtype.size());
-        let target = target.reuse(elements.len() * size);
+        let part = Region::whole(&column.region(grid, &grid.cell_of(stored.unit)).shape);
+        let size = column.dtype.size();
+        let target = target.reuse(part.len() * size);
         match self.storage {
             _ if target.is_empty() => {}
-            Storage::Flat { ref offsets } => {
-                self.file.read_exact_at(target, offsets[index] + (elements.start * size) as u64)?;
+            Storage::Flat(ref extents) => {
+                let offset = extents[index].0 + (stored.first_element(column) * size) as u64;
+                self.file.read_exact_at(target, offset)?;
             }
             Storage::Sealed { compression, .. } => {
-                let (mask, _) = self.read_stored_chunk(slot, index)?;
+                let (mask, _) = self.read_stored_chunk(stored.slot as usize, index)?;
                 compression.decode(
                     mask,
                     &self.stored,
                     self.padded.reuse(column.chunk_bytes(grid)),
                 )?;
-                let part = Region::whole(
-                    &column.region(grid, &grid.cell_of(contents.slots.units()[slot])).shape,
-                );
                 copy_region(
                     &part,
                     (&self.padded, &Region::whole(&column.chunk(grid))),
@@ -223,10 +295,10 @@ impl<'m> ShardReader<'m> {
                 );
             }
         }
-        check(target, contents.entries[slot].as_ref().expect("a committed slot").checksums[index])
+        check(target, stored.entry.checksums[index])
     }
 }
 
-fn check(bytes: &[u8], checksum: u32) -> Result<()> {
+pub(super) fn check(bytes: &[u8], checksum: u32) -> Result<()> {
     if crc32fast::hash(bytes) == checksum { Ok(()) } else { Err(Error::io("wrong checksum")) }
 }

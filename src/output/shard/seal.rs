@@ -2,15 +2,16 @@
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::coverage::Records;
-use super::{Books, Entry, ShardContents, ShardReader, dataset_name, preallocate};
+use super::reasons::ReasonsWriter;
+use super::{Books, Entry, ShardContents, ShardReader, StoredUnit, dataset_name, preallocate};
 use crate::array::{Buffer, DType, bytes_of};
 use crate::error::{Context, Result};
 use crate::h5::{self, Layout};
 use crate::output::chunk_encoder::ChunkEncoder;
-use crate::output::failures::REASON_BYTES;
-use crate::output::publish::Draft;
+use crate::output::publish::{Draft, cannot_write};
 use crate::output::{Compression, Crew, Manifest};
 use crate::reduce::Accumulator;
 
@@ -25,15 +26,18 @@ pub(crate) fn seal(
     let open = || ShardReader::open(path, manifest).with_context(|| path.display());
     let original = open()?;
     let contents = original.contents().with_context(|| path.display())?;
-    let (layout, count) = (&manifest.layout, contents.entries.len());
+    let (layout, count) = (&manifest.layout, contents.units.len());
+    let columns = layout.columns.len();
+    let chunk_checksums: Vec<_> = (0..count * columns).map(|_| AtomicU32::new(0)).collect();
+    let is_sealed: Vec<_> = contents.committed.iter().map(|_| AtomicBool::new(false)).collect();
     let draft = Draft::new(path)?;
-    let is_whole = draft.write_hdf5(|file| {
-        let books = Books::create(file, manifest, &contents.slots)?;
+    let (is_whole, books, checksums_offset) = draft.write_hdf5(|file| {
+        let books = Books::create(file, manifest, original.parameter_set, &contents.units)?;
         h5::write_tag(file.root(), "compression", &compression.to_string())?;
-        let checksums =
-            preallocate(file, "chunk_checksums", DType::U32, &[count, layout.columns.len()])?;
-        let datasets = layout.columns.iter().map(|column| {
-            let with_slots = |slots| [vec![slots], column.chunk(&layout.grid)].concat();
+        let checksums_offset = preallocate(file, "chunk_checksums", DType::U32, &[count, columns])?;
+        let chunks: Vec<_> = layout.columns.iter().map(|it| it.chunk(&layout.grid)).collect();
+        let datasets = layout.columns.iter().zip(&chunks).map(|(column, chunk)| {
+            let with_slots = |slots| [&[slots], &chunk[..]].concat();
             let chunked =
                 Layout::Chunked { chunk: &with_slots(1), filters: &compression.filters() };
             file.dataset(&dataset_name(column, true), column.dtype, &with_slots(count), chunked)
@@ -42,42 +46,72 @@ pub(crate) fn seal(
         copy_accumulators(&original, &contents, manifest, &draft, books)?;
 
         let start = || Ok((open()?, Buffer::default(), ChunkEncoder::new(compression)));
-        crew.for_each(count, start, |(reader, values, encoder), slot| {
-            let Some(entry) = &contents.entries[slot] else { return Ok(()) };
-            let unit = contents.slots.units()[slot];
-            let mut chunk_checksums = vec![0; datasets.len()];
-            for (index, column) in layout.columns.iter().enumerate() {
-                if reader.read(&contents, slot, index, values).is_err() {
-                    return Ok(());
+        let is_whole =
+            crew.for_each(is_sealed.len(), start, |(reader, values, encoder), number| {
+                let stored = &contents.committed[number];
+                let (slot, cell) = (stored.slot as usize, layout.grid.cell_of(stored.unit));
+                for (index, column) in layout.columns.iter().enumerate() {
+                    if is_damage(reader.read(stored, index, values), path)? {
+                        return Ok(());
+                    }
+                    if !values.is_empty() {
+                        let shape = column.region(&layout.grid, &cell).shape;
+                        let (mask, chunk) =
+                            encoder.encode(values, &shape, &chunks[index], column.dtype);
+                        let start = [vec![slot], vec![0; shape.len()]].concat();
+                        h5::write_chunk(&datasets[index], &start, mask, chunk)?;
+                        chunk_checksums[slot * columns + index]
+                            .store(crc32fast::hash(chunk) ^ mask, Relaxed);
+                    }
                 }
-                if !values.is_empty() {
-                    let shape = column.region(&layout.grid, &layout.grid.cell_of(unit)).shape;
-                    let (mask, chunk) =
-                        encoder.encode(values, &shape, &column.chunk(&layout.grid), column.dtype);
-                    h5::write_chunk(
-                        &datasets[index],
-                        &[vec![slot], vec![0; shape.len()]].concat(),
-                        mask,
-                        chunk,
-                    )?;
-                    chunk_checksums[index] = crc32fast::hash(chunk) ^ mask;
-                }
-            }
-            let put = |start: u64, row: &[u8]| {
-                draft.file().write_all_at(row, start + (slot * row.len()) as u64)
-            };
-            if entry.failed > 0 {
-                put(
-                    books.reasons,
-                    &reader.read_reason_bytes(slot, entry).unwrap_or(vec![0; REASON_BYTES]),
-                )?;
-            }
-            put(checksums, bytes_of(&chunk_checksums))?;
-            put(books.ledger, bytes_of(&entry.to_row(&manifest.generation, unit)))?;
-            Ok(put(books.status, &[Entry::status(entry)])?)
-        })
+                is_sealed[number].store(true, Relaxed);
+                Ok(())
+            })?;
+        Ok((is_whole, books, checksums_offset))
     })?;
-    if is_whole { draft.publish().map(drop) } else { Ok(()) }
+    if !is_whole {
+        return Ok(());
+    }
+    let chunk_checksums: Vec<_> = chunk_checksums.into_iter().map(AtomicU32::into_inner).collect();
+    let sealed =
+        contents.committed.iter().zip(is_sealed).filter(|(_, sealed)| sealed.load(Relaxed));
+    let written = draft.file().write_all_at(bytes_of(&chunk_checksums), checksums_offset);
+    written.with_context(|| cannot_write(path))?;
+    write_books(&original, manifest, &draft, books, count, sealed.map(|(stored, _)| stored))
+        .with_context(|| cannot_write(path))?;
+    draft.publish().map(drop)
+}
+
+fn is_damage(read: Result<()>, path: &Path) -> Result<bool> {
+    match read {
+        Err(error) if error.is_of_the_system() => Err(error.within(path.display())),
+        read => Ok(read.is_err()),
+    }
+}
+
+fn write_books<'a>(
+    original: &ShardReader<'_>,
+    manifest: &Manifest,
+    draft: &Draft,
+    books: Books,
+    slots: usize,
+    sealed: impl Iterator<Item = &'a StoredUnit>,
+) -> Result<()> {
+    let (file, words) = (draft.file(), Entry::words(&manifest.layout));
+    let reasons = ReasonsWriter::new(file, books.reasons)?;
+    let (mut status, mut ledger) = (vec![0; slots], vec![0; slots * words]);
+    for stored in sealed {
+        let (slot, mut entry) = (stored.slot as usize, stored.entry.clone());
+        if entry.has_reasons() {
+            let Ok(found) = original.read_reasons(stored) else { continue };
+            entry.reasons_checksum = reasons.write(file, slot, found)?;
+        }
+        ledger[slot * words..][..words]
+            .copy_from_slice(&entry.to_row(&manifest.generation, stored.unit));
+        status[slot] = entry.status();
+    }
+    file.write_all_at(bytes_of(&ledger), books.ledger)?;
+    Ok(file.write_all_at(&status, books.status)?)
 }
 
 fn copy_accumulators(
@@ -87,7 +121,7 @@ fn copy_accumulators(
     draft: &Draft,
     books: Books,
 ) -> Result<()> {
-    let (layout, slots) = (&manifest.layout, contents.entries.len());
+    let (layout, slots) = (&manifest.layout, contents.units.len());
     let records = Records { file: draft.file(), offset: books.accumulators, layout, slots };
     let mut accumulator = Accumulator::new(&layout.reductions);
     contents.coverages.iter().try_for_each(|coverage| {

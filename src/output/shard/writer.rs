@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::coverage::Records;
-use super::{Books, Entry, Lot, Slots, dataset_name, preallocate};
-use crate::array::{Ranges, bytes_of};
+use super::reasons::ReasonsWriter;
+use super::{ACTIVITY, Activity, Books, Entry, Lot, Reasons, Slots, dataset_name, preallocate};
+use crate::array::{DType, Ranges, bytes_of};
 use crate::error::{Context, Error, Result};
-use crate::output::failures::{self, REASON_BYTES};
+use crate::output::Manifest;
 use crate::output::publish::{Draft, cannot_write, start_write_back};
-use crate::output::{Failure, Manifest};
 use crate::reduce::Accumulator;
 
 /// Smaller writes share pages with their neighbours, which would then go to the disk twice.
@@ -26,7 +26,9 @@ pub(crate) struct ShardWriter<'m> {
     slots: Slots,
     books: Books,
     column_offsets: Vec<u64>,
+    reasons: ReasonsWriter,
     committed: Mutex<Committed>,
+    pub activity: Activity,
 }
 
 /// What the file's bookkeeping holds.
@@ -41,12 +43,20 @@ struct Committed {
 
 impl<'m> ShardWriter<'m> {
     /// Publishes a shard with a slot for each of `units`, all pending.
-    pub(crate) fn create(path: &Path, manifest: &'m Manifest, units: &Ranges) -> Result<Self> {
+    pub(crate) fn create(
+        path: &Path,
+        manifest: &'m Manifest,
+        parameter_set: usize,
+        units: &Ranges,
+        threads: usize,
+    ) -> Result<Self> {
         let layout = &manifest.layout;
         let slots = Slots::new(&layout.grid, units.iter().collect());
         let draft = Draft::new(path)?;
-        let (books, column_offsets) = draft.write_hdf5(|file| {
-            let books = Books::create(file, manifest, &slots)?;
+        let (books, activity, column_offsets) = draft.write_hdf5(|file| {
+            let books = Books::create(file, manifest, parameter_set, slots.units())?;
+            let activity =
+                preallocate(file, ACTIVITY, DType::U8, &[Activity::dataset_bytes(threads)])?;
             let offsets = layout.columns.iter().map(|column| {
                 preallocate(
                     file,
@@ -55,7 +65,7 @@ impl<'m> ShardWriter<'m> {
                     &[slots.flat_len(column)],
                 )
             });
-            Ok((books, offsets.collect::<Result<_>>()?))
+            Ok((books, activity, offsets.collect::<Result<_>>()?))
         })?;
         let committed = Mutex::new(Committed {
             status: vec![0; units.len()],
@@ -63,8 +73,21 @@ impl<'m> ShardWriter<'m> {
             coverage: [0, 1].map(|_| (0, vec![0; units.len().div_ceil(8)])),
             broken: None,
         });
-        let file = draft.publish()?;
-        Ok(Self { manifest, path: path.to_owned(), file, slots, books, column_offsets, committed })
+        let failed = || cannot_write(path);
+        let reasons = ReasonsWriter::new(draft.file(), books.reasons).with_context(failed)?;
+        let activity = Activity::map(draft.file(), activity, threads).with_context(failed)?;
+        let (file, path) = (draft.publish()?, path.to_owned());
+        Ok(Self {
+            manifest,
+            path,
+            file,
+            slots,
+            books,
+            column_offsets,
+            reasons,
+            committed,
+            activity,
+        })
     }
 
     /// Writes a unit's box of every column, and returns what a commit needs to vouch for them.
@@ -73,10 +96,10 @@ impl<'m> ShardWriter<'m> {
         unit: usize,
         columns: &[&[u8]],
         masked: usize,
-        failures: Vec<Failure>,
+        reasons: Reasons,
     ) -> Result<Entry> {
         let slot = self.slots.slot_of(unit);
-        let failed: usize = failures.iter().map(|failure| failure.positions).sum();
+        let failed: usize = reasons.summary.iter().map(|failure| failure.positions).sum();
         let checksums = columns.iter().map(|bytes| crc32fast::hash(bytes)).collect();
         let mut entry =
             Entry { failed: failed as u32, masked: masked as u32, checksums, ..Entry::default() };
@@ -91,11 +114,11 @@ impl<'m> ShardWriter<'m> {
                 start_write_back(&self.file, offset, bytes.len());
             }
         }
-        if failed > 0 {
-            let reasons = failures::encode(failures);
-            entry.reasons_checksum = crc32fast::hash(&reasons);
-            let offset = self.books.reasons + (slot * REASON_BYTES) as u64;
-            self.file.write_all_at(&reasons, offset).with_context(|| cannot_write(&self.path))?;
+        if failed > 0 || reasons.details.is_some() {
+            entry.reasons_checksum = self
+                .reasons
+                .write(&self.file, slot, reasons)
+                .with_context(|| cannot_write(&self.path))?;
         }
         Ok(entry)
     }

@@ -1,0 +1,99 @@
+//! The builds of a program that have made a job's results.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::Provenance;
+
+/// One build of a program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Build {
+    pub program: Option<String>,
+    pub version: Option<String>,
+    pub shardwise_version: String,
+    /// Changes with the code. Shardwise 0.1.0 did not record it.
+    pub id: Option<String>,
+}
+
+impl Build {
+    /// `named` is the name and version that the program gives itself.
+    pub(crate) fn this(named: Option<&(String, String)>) -> Self {
+        let file_name = || Some(std::env::current_exe().ok()?.file_name()?.display().to_string());
+        Self {
+            program: named.map(|(name, _)| name.clone()).or_else(file_name),
+            version: named.map(|(_, version)| version.clone()),
+            shardwise_version: env!("CARGO_PKG_VERSION").to_owned(),
+            id: Some(Self::this_id().to_owned()),
+        }
+    }
+
+    /// The linker's hash of the code or, where it was told to leave that out, one of the file.
+    pub(crate) fn this_id() -> &'static str {
+        static ID: OnceLock<String> = OnceLock::new();
+        ID.get_or_init(|| {
+            let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+            match buildid::build_id() {
+                Some(id) => hasher.update(id),
+                None => {
+                    let program = std::fs::File::open("/proc/self/exe");
+                    _ = program.and_then(|mut file| std::io::copy(&mut file, &mut hasher));
+                }
+            }
+            format!("{:016x}", hasher.digest())
+        })
+    }
+
+    fn is_among(&self, builds: &[Self]) -> bool {
+        builds.iter().any(|build| build.id == self.id)
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(id) = &self.id else {
+            return write!(f, "an unrecorded build on shardwise {}", self.shardwise_version);
+        };
+        for word in self.program.iter().chain(&self.version) {
+            write!(f, "{word} ")?;
+        }
+        write!(f, "build {id}")
+    }
+}
+
+impl Provenance {
+    pub(crate) fn all_builds(&self) -> Vec<Build> {
+        if !self.builds.is_empty() {
+            return self.builds.clone();
+        }
+        let shardwise_version = self.shardwise_version.clone();
+        vec![Build { program: None, version: None, shardwise_version, id: None }]
+    }
+
+    /// Call it where results are stored. A rebuild may have changed nothing, so it is no refusal.
+    pub(crate) fn warn_of_other_builds(&self, running: &[Build]) {
+        let mut others = self.all_builds();
+        others.retain(|build| !build.is_among(running));
+        if !others.is_empty() {
+            let others: Vec<_> = others.iter().map(Build::to_string).collect();
+            log::warn!(
+                "stored results came from another build of the program ({}; this is {}), and are \
+                 kept. If its code has changed, pass --overwrite to compute them again",
+                others.join(", "),
+                running[0]
+            );
+        }
+    }
+
+    /// The list for a job to which `running` are about to add, if that is not the present one.
+    pub(crate) fn builds_with(&self, running: &[Build], has_results: bool) -> Option<Vec<Build>> {
+        let mut builds = if has_results { self.all_builds() } else { Vec::new() };
+        for build in running {
+            if !build.is_among(&builds) {
+                builds.push(build.clone());
+            }
+        }
+        (builds != self.builds).then_some(builds)
+    }
+}

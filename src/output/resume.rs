@@ -1,0 +1,207 @@
+//! Deciding what a run may do with what is already at its output: reuse, resume or refuse.
+
+use std::fs::File;
+use std::io::Read;
+
+use super::paths::metadata_if_present;
+use super::retries::revise;
+use super::shard::shard_identity;
+use super::{Build, Damage, Fingerprint, Manifest, MergedFile, OutputPaths, Record};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const WAYS_OUT: &str =
+    "Choose another output with -o, or pass --overwrite to discard it";
+const HDF5_SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
+/// A monolithic file has its generation within this many bytes of its start.
+const GENERATION_WITHIN: u64 = 64 << 10;
+/// An HDF5 file that is cut off before this may have lost its generation, and holds nothing of worth.
+const STUMP_BYTES: usize = 4 << 10;
+
+/// What a run asks for.
+pub(crate) struct Wanted<'a> {
+    /// The job as it would be if it started afresh.
+    pub manifest: Manifest,
+    pub overwrite: bool,
+    pub retry_failed: bool,
+    /// The user chose the unit size, so a resume may not take another from the stored manifest.
+    pub fixes_geometry: bool,
+    /// Gives a fingerprint the names that a stored one has for the same inputs.
+    pub adopt_names: Box<dyn Fn(&mut Fingerprint, &Fingerprint) + 'a>,
+}
+
+impl Wanted<'_> {
+    /// This run's fingerprint, to compare with those of `stored`.
+    pub(crate) fn fingerprint_beside(&self, stored: &Manifest) -> Fingerprint {
+        let mut fingerprint = self.manifest.fingerprint.clone();
+        (self.adopt_names)(&mut fingerprint, &stored.fingerprint);
+        fingerprint
+    }
+}
+
+pub(crate) enum Found {
+    /// Nothing to keep.
+    Nothing,
+    /// A job to resume. If its manifest is not `stored` as it is here, it has to be written.
+    Job { manifest: Box<Manifest>, stored: bool },
+    /// A finished job whose shards are gone or going.
+    Monolithic(Box<Record>),
+}
+
+/// Looks, and refuses what must not be replaced. It writes nothing.
+pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
+    paths.check_usable()?;
+    if wanted.overwrite {
+        return Ok(Found::Nothing);
+    }
+    let loaded = Manifest::load(paths);
+    let stored = match &loaded {
+        Err(error) if error.kind() == ErrorKind::Refused => return Err(error.clone()),
+        loaded => loaded.clone().ok().flatten(),
+    };
+    if let Some(stored) = &stored {
+        check_same_job(paths, stored, wanted)?;
+    }
+    let record = own_monolithic(paths, stored.as_ref())?;
+    match (&stored, &record) {
+        (Some(stored), Some(record)) if stored.fingerprint == record.manifest.fingerprint => {}
+        (_, Some(record)) => check_same_job(paths, &record.manifest, wanted)?,
+        (_, None) => {}
+    }
+    let has_shards = !paths.shard_names()?.is_empty();
+    let job = |mut manifest: Manifest, mut stored: bool| {
+        let fingerprint = wanted.fingerprint_beside(&manifest);
+        if (!manifest.retries.is_empty() || !manifest.fingerprint.matches(&fingerprint))
+            && let Some(revised) = revise(paths, &manifest, wanted, &fingerprint)?
+        {
+            (manifest, stored) = (revised, false);
+        }
+        stored &= !std::mem::take(&mut manifest.deleting);
+        Ok(Found::Job { manifest: Box::new(manifest), stored })
+    };
+    let is_final = |record: &Record| {
+        let is_damaged = Damage::load(paths).files.contains(&MergedFile::Monolithic);
+        !(is_damaged || wanted.retry_failed && record.counts.failed > 0)
+    };
+    let finished = |record: Record| {
+        let fingerprint = wanted.fingerprint_beside(&record.manifest);
+        match record.manifest.knows(&fingerprint) {
+            true => Ok(Found::Monolithic(Box::new(record))),
+            false => Err(another_job(paths, &record.manifest, &fingerprint, "")),
+        }
+    };
+    match (stored, record) {
+        (Some(stored), Some(record)) if stored.deleting && is_final(&record) => finished(record),
+        (Some(stored), _) => job(stored, true),
+        (None, Some(record)) if !has_shards && is_final(&record) => finished(record),
+        (None, Some(record)) => job(record.manifest, false),
+        (None, None) if has_shards => job(recover_manifest(paths, wanted)?, false),
+        (None, None) => loaded
+            .map(|_| Found::Nothing)
+            .map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}"))),
+    }
+}
+
+/// The monolithic file's record; `None` if there is no such file, or only one that may be replaced.
+fn own_monolithic(paths: &OutputPaths, stored: Option<&Manifest>) -> Result<Option<Record>> {
+    let path = &paths.monolithic;
+    if metadata_if_present(path)?.is_none()
+        || stored.map_or(Ok(false), |stored| stored.discards_monolithic(paths))?
+    {
+        return Ok(None);
+    }
+    match Record::read(path) {
+        Ok(record) => Ok(Some(record)),
+        Err(error) if error.kind() == ErrorKind::Refused => Err(error.within(path.display())),
+        Err(_) if stored.is_some_and(|stored| is_remnant_of(stored, paths)) => Ok(None),
+        Err(error) => Err(Error::refused(format!(
+            "{} exists, and is not a result that shardwise can read ({error}). Move it away, choose \
+             another output with -o, or pass --overwrite to discard it and any shards",
+            path.display()
+        ))),
+    }
+}
+
+/// Refuses a monolithic file that is neither this job's nor discarded.
+pub(crate) fn check_monolithic_is_replaceable(
+    paths: &OutputPaths,
+    manifest: &Manifest,
+) -> Result<()> {
+    match own_monolithic(paths, Some(manifest))? {
+        Some(record) if record.manifest.fingerprint != manifest.fingerprint => {
+            let (output, folder) = (paths.monolithic.display(), paths.folder.display());
+            Err(Error::refused(format!(
+                "{output} holds another job than {folder}. Move it away first"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether a monolithic file that cannot be read is what is left of this job's, or next to nothing.
+fn is_remnant_of(manifest: &Manifest, paths: &OutputPaths) -> bool {
+    let (mut start, generation) = (Vec::new(), manifest.generation.as_bytes());
+    let read = File::open(&paths.monolithic)
+        .and_then(|file| file.take(GENERATION_WITHIN).read_to_end(&mut start));
+    let is_stump = || {
+        start.len() < STUMP_BYTES
+            && start.iter().zip(HDF5_SIGNATURE).all(|(found, expected)| found == expected)
+            && crate::h5::open(&paths.monolithic).is_err()
+    };
+    read.is_ok() && (start.windows(generation.len()).any(|it| it == generation) || is_stump())
+}
+
+fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -> Result<()> {
+    let fingerprint = wanted.fingerprint_beside(stored);
+    let could_retry = stored.fingerprint.allows_retry_with(&fingerprint);
+    if !(stored.knows(&fingerprint) || could_retry && wanted.retry_failed) {
+        let has_failures = Record::read(&paths.reduced()).is_ok_and(|it| it.counts.failed > 0);
+        let hint = "To redo only its failed positions with these parameters, pass --retry-failed. ";
+        let hint = if could_retry && has_failures { hint } else { "" };
+        return Err(another_job(paths, stored, &fingerprint, hint));
+    }
+    let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
+    if wanted.fixes_geometry && grids[0] != grids[1] {
+        let [was, is] = grids.map(|grid| grid.unit_shape().iter().product::<usize>());
+        return Err(Error::refused(format!(
+            "{} holds another job: the unit size (--unit-size) was {was} and is now {is}. {WAYS_OUT}",
+            paths.monolithic.display()
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn another_job(
+    paths: &OutputPaths,
+    stored: &Manifest,
+    wanted: &Fingerprint,
+    hint: &str,
+) -> Error {
+    let mut differences = stored.fingerprint.differences(wanted);
+    // Another process differs in everything else too.
+    if let Some(process) = differences.iter().find(|it| it.starts_with("the process was")) {
+        differences = vec![process.clone()];
+    }
+    // What follows from other parameters would only hide them.
+    if differences.iter().any(|difference| difference.starts_with("parameter '")) {
+        differences.retain(|difference| !difference.starts_with("the list of results"));
+    }
+    let (output, differences) = (paths.monolithic.display(), differences.join("; "));
+    Error::refused(format!("{output} holds another job: {differences}. {hint}{WAYS_OUT}"))
+}
+
+/// The manifest is lost, but a shard of this very job gives its generation.
+fn recover_manifest(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Manifest> {
+    let names = paths.shard_names()?;
+    let mut identities = names.iter().filter_map(|it| shard_identity(&paths.folder.join(it)).ok());
+    let Some(found) = identities.find(|found| found.digest == wanted.manifest.digest()) else {
+        let folder = paths.folder.display();
+        return Err(Error::refused(format!(
+            "{folder} holds shards of another job, and no manifest. {WAYS_OUT}"
+        )));
+    };
+    let mut manifest = Manifest { generation: found.generation, ..wanted.manifest.clone() };
+    if found.build.as_deref() != Some(Build::this_id()) {
+        manifest.provenance.builds.clear();
+    }
+    Ok(manifest)
+}

@@ -1,0 +1,164 @@
+//! Redoing failed positions with other parameters.
+//!
+//! The job's own parameters are set 0, and each such retry adds a set. A set's shards hold the
+//! units that had failures before it: the outputs of all their positions, but only the redone
+//! positions' part of the reductions. So a set counts only on top of the very failures that it
+//! was started on.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::resume::{WAYS_OUT, Wanted};
+use super::{Fingerprint, Manifest, OutputPaths, Survey, UnitReader, random_id};
+use crate::array::{DType, Region};
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, Layout, NewFile, write_text_attribute};
+
+const SETS_DATASET: &str = "shardwise/parameter_set";
+const MAX_RETRIES: usize = u8::MAX as usize;
+
+/// A further set of parameters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Retry {
+    /// Random, so that the shards of a retry that was dropped can never count.
+    pub id: String,
+    pub fingerprint: Fingerprint,
+    /// A JSON object.
+    pub parameters: String,
+    pub process_version: u32,
+    pub time: String,
+    /// Stands for the units with failures that it began with.
+    pub builds_on: String,
+}
+
+impl Fingerprint {
+    /// Whether `now` is the same work on the same input, but for the process's own settings.
+    pub(super) fn allows_retry_with(&self, now: &Self) -> bool {
+        let is_setting = |name: &str| {
+            ["parameter '", "side input ", "list of strings "].iter().any(|it| name.starts_with(it))
+        };
+        let process =
+            |it: &Self| Some(it.0.get("the process")?.rsplit_once(" version ")?.0.to_owned());
+        process(self) == process(now)
+            && self.differing(now).all(|name| name == "the process" || is_setting(name))
+    }
+}
+
+impl Manifest {
+    fn parameters_of(&self, set: usize) -> &str {
+        set.checked_sub(1).map_or(&self.provenance.parameters, |at| &self.retries[at].parameters)
+    }
+
+    /// Whether the job has ever had these parameters.
+    pub(super) fn knows(&self, wanted: &Fingerprint) -> bool {
+        (0..=self.retries.len()).any(|set| self.fingerprint_of(set).matches(wanted))
+    }
+}
+
+impl Survey<'_> {
+    /// Refuses to compute what is pending with other parameters than it is due.
+    pub(crate) fn check_parameters(&self, wanted: &Fingerprint) -> Result<()> {
+        let (manifest, set) = (self.manifest, self.parameter_set);
+        if self.is_complete() || manifest.fingerprint_of(set).matches(wanted) {
+            return Ok(());
+        }
+        let changes = manifest.fingerprint_of(set).differences(wanted).join("; ");
+        Err(Error::refused(format!(
+            "{} has positions to compute with the parameters {} ({changes}). Run it with those \
+             first, adding --keep-going if the hook fails. {WAYS_OUT}",
+            self.paths.monolithic.display(),
+            manifest.parameters_of(set),
+        )))
+    }
+}
+
+/// The manifest with the retries that hold once `wanted` has begun, if those are others.
+pub(super) fn revise(
+    paths: &OutputPaths,
+    manifest: &Manifest,
+    wanted: &Wanted<'_>,
+    fingerprint: &Fingerprint,
+) -> Result<Option<Manifest>> {
+    let survey = Survey::take(paths, manifest, false)?;
+    let set = survey.parameter_set;
+    let with_retries =
+        |count: usize| Manifest { retries: manifest.retries[..count].to_vec(), ..manifest.clone() };
+    let has_later_sets = set < manifest.retries.len();
+    if survey.is_complete() && has_later_sets {
+        log::warn!(
+            "the failures that a retry with other parameters began with are lost, so it is dropped"
+        );
+        drop(survey);
+        let shorter = with_retries(set);
+        return Ok(Some(revise(paths, &shorter, wanted, fingerprint)?.unwrap_or(shorter)));
+    }
+    if manifest.fingerprint_of(set).matches(fingerprint) {
+        return Ok(None);
+    }
+    if !survey.is_complete() {
+        if set == 0 || has_later_sets || !wanted.retry_failed {
+            return survey.check_parameters(fingerprint).map(|()| None);
+        }
+        log::warn!("the unfinished retry with {} is dropped", manifest.parameters_of(set));
+        drop(survey);
+        let shorter = with_retries(set - 1);
+        return Ok(Some(revise(paths, &shorter, wanted, fingerprint)?.unwrap_or(shorter)));
+    }
+    if !wanted.retry_failed || survey.counts().failed == 0 {
+        return match manifest.knows(fingerprint) {
+            true => Ok(None),
+            false => Err(super::resume::another_job(paths, manifest, fingerprint, "")),
+        };
+    }
+    if manifest.retries.len() == MAX_RETRIES {
+        return Err(Error::refused(format!(
+            "a job can be retried with at most {MAX_RETRIES} other sets of parameters. {WAYS_OUT}"
+        )));
+    }
+    let (mut revised, provenance) = (manifest.clone(), &wanted.manifest.provenance);
+    revised.retries.push(Retry {
+        id: random_id(),
+        fingerprint: fingerprint.clone(),
+        parameters: provenance.parameters.clone(),
+        process_version: provenance.process_version,
+        time: provenance.time.clone(),
+        builds_on: survey.failures_digest(),
+    });
+    Ok(Some(revised))
+}
+
+/// Says in a merged file which parameters gave which positions, if there are several sets.
+pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
+    let (manifest, provenance) = (survey.manifest, &survey.manifest.provenance);
+    if survey.parameter_set == 0 {
+        return Ok(());
+    }
+    let describe = |parameters: &str, process_version: u32, time: &str| {
+        let parameters: Value = serde_json::from_str(parameters).unwrap_or_default();
+        json!({"parameters": parameters, "process_version": process_version, "time": time})
+    };
+    let first = describe(&provenance.parameters, provenance.process_version, &provenance.time);
+    let retries = manifest.retries[..survey.parameter_set].iter();
+    let later = retries.map(|it| describe(&it.parameters, it.process_version, &it.time));
+    let sets: Value = [first].into_iter().chain(later).collect();
+    write_text_attribute(file.root(), "parameter_sets", &sets.to_string())?;
+
+    // What is never written of a new file reads as zeros, which is the first set.
+    let layout = &manifest.layout;
+    let shape = layout.status().shape(&layout.grid);
+    let dataset = file.dataset(SETS_DATASET, DType::U8, &shape, Layout::Preallocated)?;
+    let mut reader = UnitReader::new(survey);
+    for (origin, unit) in survey.by_shard() {
+        let shard = &survey.shards[origin.shard];
+        if shard.parameter_set > 0 {
+            let reasons = reader.reasons(origin).with_context(|| &shard.name)?;
+            let region: Region = layout.positions_of(unit);
+            let mut numbers = vec![0; region.len()];
+            for (place, &set) in reasons.details.unwrap_or_default().parameter_sets.iter() {
+                numbers[place] = set;
+            }
+            h5::write_region(&dataset, DType::U8, &region, &numbers)?;
+        }
+    }
+    Ok(())
+}
