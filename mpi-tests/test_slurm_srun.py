@@ -1,12 +1,15 @@
 """Jobs under srun, across the two nodes of a real Slurm."""
 
+import json
 import os
+import shlex
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from launch import run
+from launch import program_path, run
 from sandbox import needs_sandbox, write_scan
 
 pytestmark = needs_sandbox
@@ -58,3 +61,28 @@ def test_ranks_that_mpi_cannot_connect_are_refused_before_any_writing(then):
     refused = run("run", "sum", "scan.h5", "-o", "out.h5", prefix=srun, status=1)
     assert "--mpi=pmix" in refused.stderr
     assert os.listdir() == ["scan.h5"]
+
+
+def test_mpirun_starts_one_rank_in_an_allocation_of_two_nodes():
+    write_scan()
+    mpirun = ["salloc", "--nodes=2", "mpirun", "-n", "1"]
+    done = run("run", "sum", "scan.h5", "-o", "out.h5", "--json", prefix=mpirun)
+    assert (len(done.json["ranks"]), done.json["done"]) == (1, 400)
+
+
+def test_under_a_terminal_a_typed_command_runs_alone_and_a_script_on_every_task():
+    write_scan()
+
+    def command(name):
+        words = [program_path("shardwise"), "run", "sum", "scan.h5", "-o", f"{name}.h5", "--json"]
+        return f"{shlex.join(map(str, words))} >>{name}.json"
+
+    typed = [command("plain"), f"_=$({command('nested')})", f"mpirun -n 2 {command('mpirun')}"]
+    Path("typed").write_text("; ".join([*typed, "exit"]) + "\n")
+    Path("script").write_text(command("script") + "; true")
+    for shell, keys in [("bash --norc", "typed"), ("bash script", os.devnull)]:
+        terminal = f"script -qec 'srun -n 2 --pty {shell}' /dev/null <{keys}"
+        run(prefix=["bash", "-c", terminal], timeout=40, env={"HISTFILE": os.devnull})
+
+    for name, ranks in {"plain": 1, "nested": 1, "mpirun": 2, "script": 2}.items():
+        assert len(json.loads(Path(f"{name}.json").read_text())["ranks"]) == ranks, name

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from launch import Started, run, wait_until
+from launch import ROOT, Started, run, wait_until
 from sandbox import AWKWARD, allocations_used, job_facts, needs_sandbox, slurm, write_scan
 
 pytestmark = needs_sandbox
@@ -96,6 +96,8 @@ def test_paths_and_arguments_stay_text(name):
         (["--account=a\ntouch b", *RUN], 2, "on one line"),
         (["--log=scan.h5", *RUN], 2, "file of data"),
         (["--directive=--array=1-4", *RUN], 2, "several jobs"),
+        (["--directive=--qos=long -a1-4", *RUN], 2, "several jobs"),
+        (["--directive=--qos=long -e errors", *RUN], 2, "--log"),
     ],
 )
 def test_a_bad_job_is_refused_before_it_is_queued(arguments, status, cause):
@@ -128,6 +130,47 @@ def test_the_job_uses_the_ring_barrier_unless_another_was_chosen(chosen, monkeyp
     env = {"SLURM_PMIX_FENCE": chosen} if chosen else {}
     submit("--wait", "--setup", "printenv SLURM_PMIX_FENCE >fence", *RUN, env=env)
     assert Path("fence").read_text() == f"{chosen or 'ring'}\n"
+
+
+def test_variables_of_sbatch_and_srun_do_not_undo_the_script():
+    env = {
+        "SBATCH_NO_REQUEUE": "1",
+        "SBATCH_ERROR": "errors",
+        "SBATCH_ARRAY_INX": "1-4",
+        "SBATCH_MEM_PER_CPU": "100M",
+        "SBATCH_PARTITION": "absent",
+        "SBATCH_ACCOUNT": "usual",
+        "SLURM_NTASKS": "7",
+        "SLURM_STDERRMODE": "errors",
+        "SLURM_WORKING_DIR": "/",
+    }
+    done = submit("--wait", "--json", "--mem=300M", "--directive=-p debug", *RUN, env=env)
+
+    facts = job_facts(done.json["job_id"])
+    assert [
+        facts[name] for name in ["Requeue", "MinMemoryNode", "Account"]
+    ] == "1 300M usual".split()
+    assert "ArrayJobId" not in facts and not Path("errors").exists()
+    assert "on 1 rank(s)" in Path(done.json["log"]).read_text()
+
+
+def test_a_job_may_depend_on_the_one_that_makes_its_input():
+    maker = slurm("sbatch", "--parsable", "--hold", "--wrap=cp scan.h5 later.h5")
+    after = f"--directive=--dependency=afterok:{maker}"
+    arguments = ["submit", "--wait", after, "--", "run", "later.h5", *RUN[3:]]
+    waiting = Started(*arguments, program="dawdle")
+    waiting.process.stdout.readline()
+    slurm("scontrol", "release", maker)
+    assert "later.h5" in waiting.wait().stderr
+    assert allocations_used() == {1}
+
+
+def test_ranks_are_connected_on_a_site_without_a_default_even_from_inside_a_step():
+    inside = [ROOT / "scripts/slurm-sandbox", "srun", "--mpi=pmix"]
+    done = submit(
+        "--wait", "--directive=--ntasks=2", *RUN, prefix=inside, env={"SANDBOX_MPI": "none"}
+    )
+    assert "on 2 rank(s)" in done.stderr
 
 
 def test_a_failed_set_up_line_ends_the_job():

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::slurm::step_runs_something_else;
 use crate::{Error, ErrorKind};
 
 /// Set to `1`, it makes each task of a launcher an independent program.
@@ -9,8 +10,11 @@ const ALONE: &str = "SHARDWISE_ALONE";
 
 // `SLURM_NTASKS` and a bare `SLURM_PROCID` are set for any program in a batch script.
 const STEP_TASKS: &str = "SLURM_STEP_NUM_TASKS";
-const TASK_COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", STEP_TASKS];
-const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
+/// Only Hydra, the `mpirun` of MPICH and its relatives, sets this.
+const RANKS_ON_NODE: &str = "MPI_LOCALNRANKS";
+/// With `-pmi-port`, Hydra gives the rank by this name, and no count of all the ranks.
+const PORT_RANK: &str = "PMI_ID";
 
 static RANKS_TAKEN: AtomicBool = AtomicBool::new(false);
 static REFUSED: AtomicBool = AtomicBool::new(false);
@@ -23,7 +27,7 @@ pub(crate) fn work_alone() {
 /// A launch that may have several tasks.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Launch {
-    rank: usize,
+    pub(super) rank: usize,
     /// The largest count that any launcher gives. Some give none.
     pub(super) tasks: Option<usize>,
     /// Whether the launcher offers MPI a way to find the other tasks.
@@ -33,15 +37,43 @@ pub(crate) struct Launch {
 impl Launch {
     /// `None` with no launcher or a single task: starting MPI would only cost time.
     pub(crate) fn detect() -> Option<Self> {
-        Self::from_variables(|name| std::env::var(name).ok()?.parse().ok())
-            .filter(|_| !RANKS_TAKEN.load(Ordering::Relaxed))
+        if RANKS_TAKEN.load(Ordering::Relaxed) {
+            return None;
+        }
+        let number = |name: &str| std::env::var(name).ok()?.parse().ok();
+        Self::from_variables(number, step_runs_something_else())
     }
 
-    fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
-        let tasks = TASK_COUNTS.into_iter().filter_map(&number).max();
-        let mpi_rank = RANKS.into_iter().find_map(&number);
-        let several = tasks.map_or(mpi_rank.is_some(), |tasks| tasks > 1);
-        (several && number(ALONE) != Some(1)).then(|| Self {
+    fn from_variables(
+        number: impl Fn(&str) -> Option<usize>,
+        step_runs_something_else: bool,
+    ) -> Option<Self> {
+        let by_hydra = number(RANKS_ON_NODE).or(number(PORT_RANK)).is_some();
+        let by_mpirun = by_hydra || number(OPEN_MPI_SIZE).is_some();
+        if number(ALONE) == Some(1) || (step_runs_something_else && !by_mpirun) {
+            return None;
+        }
+        let ranks: &[&str] = if by_hydra {
+            &[PORT_RANK, "PMI_RANK"]
+        } else {
+            &["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
+        };
+        let mpi_rank = ranks.iter().find_map(|name| number(name));
+
+        let mut counts = vec![number(OPEN_MPI_SIZE), number(RANKS_ON_NODE)];
+        // `srun --mpi=pmi2` sets `PMI_SIZE` too, so that may be the step's.
+        if by_hydra || !step_runs_something_else {
+            counts.push(number("PMI_SIZE"));
+        }
+        if !step_runs_something_else {
+            counts.push(number(STEP_TASKS));
+        }
+        let mut tasks = counts.into_iter().flatten().max();
+        if tasks == Some(1) && by_hydra && number("PMI_SIZE").is_none() {
+            // There may be more on other nodes.
+            tasks = None;
+        }
+        tasks.map_or(mpi_rank.is_some(), |tasks| tasks > 1).then(|| Self {
             rank: mpi_rank.or_else(|| number("SLURM_PROCID")).unwrap_or(0),
             tasks,
             connected: mpi_rank.is_some(),
@@ -76,9 +108,34 @@ pub(crate) fn launcher_rank() -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn detect(variables: &[(&str, usize)]) -> Option<(usize, Option<usize>, bool)> {
+    type Seen = Option<(usize, Option<usize>, bool)>;
+
+    fn detect_in(variables: &[(&str, usize)], step_runs_something_else: bool) -> Seen {
         let number = |name: &str| variables.iter().find(|v| v.0 == name).map(|v| v.1);
-        Launch::from_variables(number).map(|launch| (launch.rank, launch.tasks, launch.connected))
+        let launch = Launch::from_variables(number, step_runs_something_else)?;
+        Some((launch.rank, launch.tasks, launch.connected))
+    }
+
+    fn detect(variables: &[(&str, usize)]) -> Seen {
+        detect_in(variables, false)
+    }
+
+    #[test]
+    fn in_a_step_of_shells_or_daemons_only_mpirun_counts() {
+        let step = [(STEP_TASKS, 4), ("PMI_SIZE", 4), ("PMI_RANK", 0), ("PMIX_RANK", 0)];
+        let within = |own: &[(&str, usize)]| detect_in(&[own, &step].concat(), true);
+        assert_eq!(within(&[]), None);
+        assert_eq!(within(&[(OPEN_MPI_SIZE, 1), ("OMPI_COMM_WORLD_RANK", 0)]), None);
+        assert_eq!(within(&[(RANKS_ON_NODE, 1), ("PMI_SIZE", 1)]), None);
+        let hydra = [(RANKS_ON_NODE, 1), ("PMI_SIZE", 2), ("PMI_RANK", 1)];
+        assert_eq!(within(&hydra), Some((1, Some(2), true)));
+    }
+
+    #[test]
+    fn hydra_with_a_port_gives_a_rank_but_no_total() {
+        assert_eq!(detect(&[(PORT_RANK, 1), (RANKS_ON_NODE, 2)]), Some((1, Some(2), true)));
+        let one_for_each_node = [(PORT_RANK, 1), (RANKS_ON_NODE, 1), (STEP_TASKS, 1)];
+        assert_eq!(detect(&one_for_each_node), Some((1, None, true)));
     }
 
     #[test]

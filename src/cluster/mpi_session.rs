@@ -60,7 +60,7 @@ pub(super) fn join(launch: &Launch) -> Result<SimpleCommunicator> {
         start();
     }
     let world = SimpleCommunicator::world();
-    if world.size() == 1 && launch.tasks.is_some() {
+    if world.size() == 1 && (launch.tasks.is_some() || launch.rank > 0) {
         return Err(wrong_launcher());
     }
     // The caller's next step is collective, and would spin until the last rank came.

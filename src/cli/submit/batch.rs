@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::SubmitArgs;
-use crate::cluster::slurm::{self, Script, quote, quote_all};
+use crate::cluster::slurm::{self, Script, options_in, quote, quote_all};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Slurm")]
@@ -52,7 +52,9 @@ pub(super) struct Run<'a> {
     pub folder: PathBuf,
     pub output: &'a Path,
     pub log: &'a Path,
-    /// The arguments of every attempt but the first.
+    pub manifest: PathBuf,
+    pub keep_going: bool,
+    /// The arguments without `--overwrite`.
     pub resumed: Vec<OsString>,
 }
 
@@ -66,18 +68,32 @@ pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, St
     script.command("export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}");
     script.set_up(&run.folder, &arguments.setup);
 
-    // Ranks exit together, with 3 or 75 too; only a crash leaves some waiting.
-    let srun = ["srun", "--export=ALL", "--kill-on-bad-exit=0", "--wait=60"].map(String::from);
-    let mpi = arguments.slurm.mpi.as_deref().or_else(|| arguments.slurm.missing_mpi_default());
+    // Ranks exit together, with 3 or 75 too. Only a crash leaves some waiting, since PMIx does not
+    // always end them, and under --keep-going crashes are expected.
+    let wait = if run.keep_going { "--wait=15" } else { "--wait=60" };
+    let srun = ["srun", "--export=ALL", "--kill-on-bad-exit=0", wait].map(String::from);
+    let mpi = arguments.slurm.mpi.as_deref();
     let launcher = srun.into_iter().chain(mpi.map(|mpi| format!("--mpi={mpi}")));
+    let mpi_if_no_default = match (mpi, crate::cluster::mpi_version()) {
+        (None, Some(library)) if library.starts_with("Open MPI") => "pmix",
+        (None, Some(_)) => "pmi2",
+        _ => "",
+    };
     script.command("\nattempt=$((${SLURM_RESTART_COUNT:-0} + 1))");
     script.command(format!("most_attempts={}", arguments.max_attempts));
     script.command(format!("launcher=({})", quote_all(launcher)));
+    script.command(format!("mpi_if_no_default={mpi_if_no_default}"));
     script.command(format!("program={}", quote(&run.program)));
     script.command(format!("output={}", quote(run.output)));
     script.command(format!("arguments=({})", quote_all(&run.resumed)));
-    if run.resumed != arguments.run {
-        script.command(format!("((attempt > 1)) || arguments=({})", quote_all(&arguments.run)));
+    script.command(format!("keep_going={}", if run.keep_going { "yes" } else { "" }));
+    if run.resumed == arguments.run {
+        script.command("overwrite_notes=");
+    } else {
+        let notes = run.output.with_added_extension("slurm.overwrite");
+        script.command(format!("overwrite_notes={}", quote(notes)));
+        script.command(format!("manifest={}", quote(&run.manifest)));
+        script.command(format!("arguments_to_overwrite=({})", quote_all(&arguments.run)));
     }
     script.command("");
     include_str!("attempt.sh").lines().skip(1).for_each(|line| script.command(line));
@@ -105,25 +121,15 @@ impl SlurmArgs {
         script.option("signal", format!("B:USR1@{}", slurm::margin(limit).as_secs()))?;
         script.directive("--requeue")?;
         for directive in &self.directive {
-            match directive.split(['=', ' ']).find(|word| word.starts_with('-')) {
-                Some("-o" | "--output" | "-e" | "--error") => {
-                    return Err(format!("name the job's log with --log, not with {directive}"));
-                }
-                Some("-a" | "--array") => {
-                    return Err(format!("with {directive}, several jobs would write one output"));
-                }
-                _ => script.directive(directive)?,
+            if options_in(directive).iter().any(|name| name == "output" || name == "error") {
+                return Err(format!("name the job's log with --log, not with {directive}"));
             }
+            script.directive(directive)?;
         }
         Ok(())
     }
 
-    /// What this program's MPI needs, where several ranks are wanted and the site has no default.
-    fn missing_mpi_default(&self) -> Option<&'static str> {
-        let counts = [&self.nodes, &self.ntasks, &self.ntasks_per_node];
-        let several = counts.into_iter().flatten().any(|count| count != "1");
-        let library = crate::cluster::mpi_version()?;
-        (several && slurm::lacks_mpi_default())
-            .then(|| if library.starts_with("Open MPI") { "pmix" } else { "pmi2" })
+    pub(super) fn waits_for_other_jobs(&self) -> bool {
+        self.directive.iter().flat_map(|line| options_in(line)).any(|name| name == "dependency")
     }
 }

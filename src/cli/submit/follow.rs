@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::cli::exit;
 use crate::cluster::Backoff;
-use crate::cluster::slurm::{self, JobId, PollTimer, QueueState};
+use crate::cluster::slurm::{self, Delay, JobId, PollTimer, QueueState};
 use crate::output::Status;
 
 /// How long a shared file system may take to show the last line of a log.
@@ -33,8 +33,15 @@ pub(super) fn until_it_ends(
         }
         let news = match slurm::states(&[job]).map(|mut states| states.remove(0)) {
             Ok(QueueState::Ended { state }) => break state,
-            Ok(QueueState::Pending { reason }) if reason == "None" => "is queued".to_owned(),
-            Ok(QueueState::Pending { reason }) => format!("is queued ({reason})"),
+            Ok(QueueState::Pending { reason, .. }) if reason == "None" => "is queued".to_owned(),
+            Ok(QueueState::Pending { reason, delay: Delay::Endless }) => {
+                if shown != reason {
+                    log::warn!("job {job} cannot start as it is ({reason}); change or cancel it");
+                    shown = reason;
+                }
+                continue;
+            }
+            Ok(QueueState::Pending { reason, .. }) => format!("is queued ({reason})"),
             Ok(QueueState::Completing) => continue,
             Ok(QueueState::Active) => match Status::of(output) {
                 Ok(Status { positions, pending, .. }) => {

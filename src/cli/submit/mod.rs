@@ -16,7 +16,7 @@ use super::arguments::JobArgs;
 use super::{Global, Program, exit, print, print_json, report_usage};
 use crate::cluster::slurm::{self, Failure};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::Status;
+use crate::output::{OutputPaths, Status};
 
 #[derive(clap::Args)]
 pub(super) struct SubmitArgs {
@@ -61,6 +61,7 @@ impl Program {
         };
         let json = global.json || Global::from_arg_matches(&matches).map_err(Error::usage)?.json;
         let (_, flags) = run.subcommand().expect("a process is required");
+        let keep_going = flags.get_flag("job-keep-going");
         let flags = JobArgs::from_arg_matches(flags).map_err(Error::usage)?;
         let output = flags.output.expect("a run requires an output");
 
@@ -68,6 +69,13 @@ impl Program {
             // This machine's memory says little about that of the job's nodes.
             Err(error) if error.kind() == ErrorKind::Memory => {
                 log::warn!("the job would not fit on this machine: {error}");
+            }
+            // An earlier job may yet make the input, or be writing it now.
+            Err(error)
+                if arguments.slurm.waits_for_other_jobs()
+                    && !matches!(error.kind(), ErrorKind::Usage | ErrorKind::Refused) =>
+            {
+                log::warn!("the job will fail unless those that it depends on mend this: {error}");
             }
             plan => drop(plan?),
         }
@@ -77,6 +85,8 @@ impl Program {
             folder: std::env::current_dir()?,
             output: &output,
             log: &log,
+            manifest: OutputPaths::new(&output)?.manifest(),
+            keep_going,
             resumed: self.without_overwrite(&arguments.run),
         };
         let script = batch::script(arguments, &run).map_err(Error::usage)?;

@@ -1,16 +1,15 @@
 //! Submits, watches and cancels jobs. Needs no accounting database.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::Script;
 use super::command::{self, Failure};
+use super::{Delay, Script, environment};
 use crate::cluster::Backoff;
 
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Settings of Slurm's commands, as opposed to facts about the job that they run in.
-const SETTINGS: [&str; 3] = ["SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct JobId {
@@ -36,6 +35,7 @@ impl Display for JobId {
 pub(crate) enum QueueState {
     Pending {
         reason: String,
+        delay: Delay,
     },
     Active,
     /// Its processes are being ended, after which it may be queued again.
@@ -46,9 +46,11 @@ pub(crate) enum QueueState {
 }
 
 impl QueueState {
-    fn new(state: &str, reason: &str) -> Self {
+    fn new(state: &str, partitions: &str, reason: &str) -> Self {
         match state {
-            "PENDING" => Self::Pending { reason: reason.to_owned() },
+            "PENDING" => {
+                Self::Pending { reason: reason.to_owned(), delay: Delay::new(reason, partitions) }
+            }
             "COMPLETING" => Self::Completing,
             "BOOT_FAIL" | "CANCELLED" | "COMPLETED" | "DEADLINE" | "FAILED" | "NODE_FAIL"
             | "OUT_OF_MEMORY" | "PREEMPTED" | "TIMEOUT" => Self::Ended { state: state.to_owned() },
@@ -59,12 +61,8 @@ impl QueueState {
 
 pub(crate) fn submit(script: &Script) -> Result<JobId, Failure> {
     let mut sbatch = command::new("sbatch", ["--parsable"]);
-    let inside_a_job = std::env::var_os("SLURM_JOB_ID").is_some();
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        // The new job would take the size, memory and ranks of the present one for its own.
-        let inherited = ["SLURM_", "SRUN_", "PMI_", "PMIX_"].iter().any(|p| name.starts_with(p))
-            && !SETTINGS.iter().any(|setting| name.starts_with(setting));
-        if (inside_a_job && inherited) || script.overridden.contains(&name.as_str()) {
+        if environment::is_withheld(&name, script) {
             sbatch.env_remove(name);
         }
     }
@@ -77,49 +75,58 @@ pub(crate) fn submit(script: &Script) -> Result<JobId, Failure> {
     id.ok_or_else(|| Failure::Said(format!("sbatch gave no job id: {answer}")))
 }
 
-/// The state of each of `jobs`, which are on one cluster.
+/// The state of each of `jobs`.
 pub(crate) fn states(jobs: &[&JobId]) -> Result<Vec<QueueState>, Failure> {
-    let Some(first) = jobs.first() else { return Ok(Vec::new()) };
-    let numbers = jobs.iter().map(|job| job.to_string()).collect::<Vec<_>>().join(",");
-    let options = ["--noheader", "--states=all", "--format=%A %T %r", "--jobs", &numbers];
-    let mut squeue = command::new("squeue", options);
-    squeue.args(first.cluster.iter().map(|cluster| format!("--clusters={cluster}")));
-    let listing = match command::run(squeue, b"", PATIENCE) {
-        Err(Failure::Said(words)) if words.contains("Invalid job id") => String::new(),
-        answer => answer?,
-    };
+    let mut listings = BTreeMap::new();
+    for (cluster, numbers) in by_cluster(jobs) {
+        let numbers = numbers.join(",");
+        let options = ["--noheader", "--states=all", "--format=%A %T %P %r", "--jobs", &numbers];
+        let listing = match run_on(cluster, command::new("squeue", options)) {
+            Err(Failure::Said(words)) if words.contains("Invalid job id") => String::new(),
+            answer => answer?,
+        };
+        listings.insert(cluster, listing);
+    }
     let state_of = |job: &&JobId| {
-        let fields =
-            |line| str::strip_prefix(line, &job.to_string())?.strip_prefix(' ')?.split_once(' ');
-        match listing.lines().find_map(fields) {
-            Some((state, reason)) => QueueState::new(state, reason),
-            None => QueueState::Ended { state: "no longer in the queue".to_owned() },
-        }
+        let number = job.to_string();
+        let read = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+            [id, state, partitions, reason] if id == number => {
+                Some(QueueState::new(state, partitions, reason))
+            }
+            _ => None,
+        };
+        let state = listings[&job.cluster.as_deref()].lines().find_map(read);
+        state.unwrap_or_else(|| QueueState::Ended { state: "no longer in the queue".to_owned() })
     };
     Ok(jobs.iter().map(state_of).collect())
 }
 
-/// Cancels those of `jobs`, on one cluster, that have not ended.
+/// Cancels those of `jobs` that have not ended.
 pub(crate) fn cancel(jobs: &[&JobId]) -> Result<(), Failure> {
-    let Some(first) = jobs.first() else { return Ok(()) };
-    let mut scancel = command::new("scancel", ["--quiet"]);
-    scancel.args(first.cluster.iter().map(|cluster| format!("--clusters={cluster}")));
-    scancel.args(jobs.iter().map(|job| job.to_string()));
-    command::run(scancel, b"", PATIENCE).map(drop)
+    // A cluster that does not answer is no reason to leave the jobs of the others.
+    let mut outcome = Ok(());
+    for (cluster, numbers) in by_cluster(jobs) {
+        let mut scancel = command::new("scancel", ["--quiet"]);
+        scancel.args(numbers);
+        outcome = outcome.and(run_on(cluster, scancel).map(drop));
+    }
+    outcome
 }
 
-/// Whether `srun` would start ranks that cannot find each other, unless told `--mpi`.
-pub(crate) fn lacks_mpi_default() -> bool {
-    let ask =
-        || command::run(command::new("scontrol", ["show", "config"]), b"", Duration::from_secs(5));
-    let is_none = |line: &str| {
-        matches!(
-            line.split_whitespace().collect::<Vec<_>>()[..],
-            ["MpiDefault", "=", "none" | "(null)"]
-        )
-    };
-    std::env::var_os("SLURM_MPI_TYPE").is_none()
-        && ask().is_ok_and(|config| config.lines().any(is_none))
+/// Given several clusters, `sbatch` chooses one for each job, and each numbers its jobs by itself.
+fn by_cluster<'a>(jobs: &[&'a JobId]) -> BTreeMap<Option<&'a str>, Vec<String>> {
+    let mut numbers = BTreeMap::<_, Vec<_>>::new();
+    for job in jobs {
+        numbers.entry(job.cluster.as_deref()).or_default().push(job.to_string());
+    }
+    numbers
+}
+
+fn run_on(cluster: Option<&str>, mut command: Command) -> Result<String, Failure> {
+    if let Some(cluster) = cluster {
+        command.arg(format!("--clusters={cluster}")).env_remove("SLURM_CLUSTERS");
+    }
+    command::run(command, b"", PATIENCE)
 }
 
 /// Says when to ask the controller again: soon after a change, and seldom when nothing happens.

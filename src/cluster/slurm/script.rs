@@ -5,32 +5,51 @@ use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Variables that `sbatch` would let override a script's own options.
-const OVERRIDES: [(&str, &str); 9] = [
-    ("account", "SBATCH_ACCOUNT"),
-    ("job-name", "SBATCH_JOB_NAME"),
-    ("mem", "SBATCH_MEM_PER_NODE"),
-    ("mem-per-cpu", "SBATCH_MEM_PER_CPU"),
-    ("open-mode", "SBATCH_OPEN_MODE"),
-    ("output", "SBATCH_OUTPUT"),
-    ("partition", "SBATCH_PARTITION"),
-    ("signal", "SBATCH_SIGNAL"),
-    ("time", "SBATCH_TIMELIMIT"),
+/// The one-letter options of `sbatch` that matter here, with their long names.
+const SHORT_OPTIONS: [(char, &str); 16] = [
+    ('A', "account"),
+    ('a', "array"),
+    ('C', "constraint"),
+    ('d', "dependency"),
+    ('e', "error"),
+    ('G', "gpus"),
+    ('i', "input"),
+    ('J', "job-name"),
+    ('k', "no-kill"),
+    ('M', "clusters"),
+    ('m', "distribution"),
+    ('o', "output"),
+    ('p', "partition"),
+    ('q', "qos"),
+    ('S', "core-spec"),
+    ('t', "time"),
 ];
+
+/// The long names of the options in a line such as `--qos=long -p gpu`.
+pub(crate) fn options_in(directive: &str) -> Vec<String> {
+    let line = directive.trim_start().trim_start_matches("#SBATCH");
+    let name = |word: String| {
+        if let Some(long) = word.strip_prefix("--") {
+            return long.split('=').next().map(str::to_owned);
+        }
+        let letter = word.strip_prefix('-')?.chars().next()?;
+        SHORT_OPTIONS.iter().find(|(short, _)| *short == letter).map(|(_, long)| long.to_string())
+    };
+    shlex::Shlex::new(line).filter_map(name).collect()
+}
 
 /// A bash script for `sbatch`. Of two options with one name, the later holds.
 #[derive(Default)]
 pub(crate) struct Script {
     directives: Vec<String>,
     commands: Vec<String>,
-    pub(super) overridden: Vec<&'static str>,
+    option_names: Vec<String>,
 }
 
 impl Script {
     /// Sets `--name=value`.
     pub(crate) fn option(&mut self, name: &str, value: impl Display) -> Result<(), String> {
         let value = value.to_string();
-        self.overridden.extend(OVERRIDES.iter().filter(|o| o.0 == name).map(|o| o.1));
         if value.chars().all(|c| c.is_alphanumeric() || "+,-./:@_".contains(c)) {
             return self.directive(&format!("--{name}={value}"));
         }
@@ -45,8 +64,17 @@ impl Script {
         if text.contains(['\n', '\r', '\0']) || !text.starts_with('-') {
             return Err(format!("{text:?} is not a Slurm option on one line, such as --qos=long"));
         }
+        let names = options_in(text);
+        if names.iter().any(|name| name == "array") {
+            return Err(format!("with {text}, several jobs would write the same files"));
+        }
+        self.option_names.extend(names);
         self.directives.push(text.to_owned());
         Ok(())
+    }
+
+    pub(super) fn option_names(&self) -> impl Iterator<Item = &str> {
+        self.option_names.iter().map(String::as_str)
     }
 
     /// Appends all output to `log`, an absolute path. Comes before any command.
@@ -125,6 +153,12 @@ mod tests {
         assert!(!line.contains(['\n', '\r']));
         let printed = Command::new("bash").arg("-c").arg(format!("printf '%s\\0' {line}")).output();
         assert_eq!(printed.unwrap().stdout, [words.join(&0), vec![0]].concat());
+    }
+
+    #[test]
+    fn every_option_of_a_line_is_found() {
+        let line = "#SBATCH --qos=long -pgpu --comment='a -e b' -d afterok:1 # -o log";
+        assert_eq!(options_in(line), ["qos", "partition", "comment", "dependency"]);
     }
 
     #[test]

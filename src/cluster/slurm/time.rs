@@ -41,7 +41,13 @@ fn time_from_environment() -> Option<(Duration, Duration)> {
 }
 
 fn time_from_queue(job: &str) -> Option<(Duration, Duration)> {
-    let squeue = command::new("squeue", ["--noheader", "--jobs", job, "--format=%A %L %l"]);
+    let mut squeue = command::new("squeue", ["--noheader", "--jobs", job, "--format=%A %L %l"]);
+    // Another of the user's clusters may have a job of the same number.
+    if std::env::var_os("SLURM_CLUSTERS").is_some()
+        && let Some(own) = std::env::var_os("SLURM_CLUSTER_NAME")
+    {
+        squeue.env("SLURM_CLUSTERS", own);
+    }
     let listing = command::run(squeue, b"", Duration::from_secs(5)).ok()?;
     // The id of one task of an array may list the others too.
     let times = listing.lines().find_map(|line| line.strip_prefix(job)?.strip_prefix(' '))?;

@@ -1,7 +1,8 @@
 //! The driver's side: submits the workers' jobs, hears from them, and replaces those that end.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::mem::take;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,13 +12,11 @@ use super::mailbox::{self, Mailbox};
 use super::scratch::{self, Scratch};
 use super::worker;
 use crate::cluster::Backoff;
-use crate::cluster::slurm::{self, Failure, JobId, PollTimer, QueueState};
+use crate::cluster::slurm::{self, Delay, Failure, JobId, PollTimer, QueueState};
 use crate::runner::dispatch::{Event, Pool};
 use crate::runner::worker::{Batch, Report};
 use crate::runner::{Config, RunnerError};
 
-/// Slurm accepts a job that its partition can never run, and leaves it pending for these reasons.
-const NEVER_STARTS: [&str; 2] = ["PartitionTimeLimit", "PartitionConfig"];
 const LOG_TAIL_BYTES: u64 = 1000;
 
 struct Job {
@@ -44,6 +43,8 @@ pub(in crate::runner) struct Jobs {
     /// Jobs that achieved nothing since the last result, and how the latest one ended.
     fruitless: usize,
     last_end: String,
+    /// The reasons for pending that the user has been told of.
+    reasons_told: BTreeSet<String>,
     timer: PollTimer,
     events: Vec<Event>,
 }
@@ -59,6 +60,7 @@ impl Jobs {
             submitted: 0,
             fruitless: 0,
             last_end: String::new(),
+            reasons_told: BTreeSet::new(),
             timer: PollTimer::new(),
             events: Vec::new(),
         };
@@ -147,16 +149,36 @@ impl Jobs {
         // Only now, so that nothing a job wrote before it ended is missed.
         self.read_reports();
         let taken: Vec<_> = (0..self.places.len()).filter(|&p| self.places[p].is_some()).collect();
-        let one_queue = self.config.queue.as_ref().is_none_or(|queue| !queue.contains(','));
+        // While some workers run, a limit that holds back the others stops nothing.
+        let none_runs = !states.contains(&QueueState::Active);
         for (place, state) in taken.into_iter().zip(states) {
             match state {
                 QueueState::Ended { state } => self.bury(place, &state),
-                QueueState::Pending { reason } if one_queue && NEVER_STARTS.contains(&&*reason) => {
+                QueueState::Pending { reason, delay: Delay::Endless } => {
                     self.abandon(place, &format!("it can never start: {reason}"));
+                }
+                QueueState::Pending { reason, delay: Delay::Uncertain } if none_runs => {
+                    self.tell_of_delay(place, reason);
                 }
                 _ => {}
             }
         }
+    }
+
+    fn tell_of_delay(&mut self, place: usize, reason: String) {
+        let Some(Job { id, .. }) = &self.places[place] else { return };
+        let warning = format!(
+            "no worker is running, and Slurm holds back job {id} ({reason}). \
+             The runner waits until that is lifted"
+        );
+        if !self.reasons_told.insert(reason) {
+            return;
+        }
+        // A program without a logger would otherwise wait in silence, perhaps for ever.
+        if log::max_level() == log::LevelFilter::Off {
+            let _ = writeln!(io::stderr(), "shardwise: warning: {warning}");
+        }
+        log::warn!("{warning}");
     }
 
     fn abandon(&mut self, place: usize, why: &str) {
