@@ -28,7 +28,7 @@ impl Process for BoxFilter {
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
         let (image, smooth) = state;
         let side = 2 * self.radius + 1;
-        Zip::from(unit.output(smooth)?)
+        Zip::from(unit.blank_output(smooth)?)
             .and(unit.get(image).windows([side, side]))
             .for_each(|mean, square| *mean = square.sum() / square.len() as f64);
         Ok(())

@@ -37,17 +37,17 @@ impl Process for FlatField {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let frames = plan.positions()?;
+        let frames: Input<f32, Ix3> = plan.positions()?;
         let monitor = self.monitor.as_ref().map(|path| plan.aligned(path)).transpose()?;
+        plan.reserve_memory(2 * frames.signal_len() * size_of::<f32>());
         let dark = mean_frame(plan, &self.darks)?;
         let beam = mean_frame(plan, &self.flats)? - &dark;
-        plan.reserve_memory(2 * dark.len() * size_of::<f32>());
         let transmission = plan.output_like_input("transmission")?;
         Ok(State { frames, monitor, dark, beam, transmission })
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
-        let mut transmission = unit.output(&state.transmission)?;
+        let mut transmission = unit.blank_output(&state.transmission)?;
         transmission.assign(&unit.get(&state.frames));
         transmission -= &state.dark;
         transmission /= &state.beam;

@@ -24,7 +24,7 @@ impl Process for Sketch {
     }
 
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
-        let (mut probes, mut sketch) = (unit.output(&state.0)?, unit.output(&state.1)?);
+        let (mut probes, mut sketch) = (unit.blank_output(&state.0)?, unit.blank_output(&state.1)?);
         for (row, mut probe) in probes.outer_iter_mut().enumerate() {
             // Seeded by its index, a column is the same on any rank.
             let mut random = fastrand::Rng::with_seed(unit.flat_index(row) as u64);

@@ -36,6 +36,25 @@ def test_radio_image():
     assert_same_bits(results, compute("vis.zarr", program="radio_image", status=3))
 
 
+@pytest.mark.parametrize(
+    ("select", "part"), [("0:", np.s_[:]), ("3:,::-2,1::3", np.s_[3:, ::-2, 1::3])]
+)
+def test_radio_image_cuts_uvw_and_frequencies_with_the_selection(select, part):
+    rng = np.random.default_rng(0)
+    data = rng.integers(1, 9, (8, 7, 32, 2)).astype("c8")
+    uvw, frequencies = rng.normal(0, 100, (8, 7, 3)), np.linspace(1e8, 9e8, 32)
+    flags = ["--uvw", save(uvw, "uvw"), "--frequencies", save(frequencies, "frequencies")]
+    flags += ["--max-baseline", 250, "--select", select]
+    results = compute(save(data, chunks=(2, 3, 8, 2)), *flags, program="radio_image", ranks=2)
+
+    is_short = np.linalg.norm(uvw, axis=2)[..., None] * frequencies / scipy.constants.c <= 250
+    assert 0.2 < is_short.mean() < 0.8
+    power = ((abs(data) ** 2).sum(3) * is_short)[part].sum(1)
+    image = np.zeros((100, 100))
+    image[np.ix_(*(np.arange(length) * 100 // length for length in power.shape))] = power
+    assert_array_equal(results["image"], image)
+
+
 def test_radio_image_leaves_out_what_is_masked():
     data = np.full((2, 4, 3, 1), 2j, "c8")
     data[:, 1] = np.nan

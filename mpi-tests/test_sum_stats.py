@@ -1,10 +1,14 @@
 """`sum` and `stats` against NumPy."""
 
+import os
+from pathlib import Path
+
+import h5py
 import numpy as np
 import pytest
 from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
-from results import assert_same_bits, compute, save
+from results import assert_same_bits, compute, read_results, save
 
 TYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
 
@@ -89,6 +93,13 @@ def test_no_positions_give_zero_sums_and_no_statistics():
     assert np.isnan(list(compute("stats", *options).values())).all()
 
 
+@pytest.mark.parametrize(("dtype", "warnings"), [("i2", 2), ("?", 2), ("f4", 0)])
+def test_extremes_of_no_positions_get_a_warning_unless_they_are_nan(dtype, warnings):
+    options = [save(np.ones((3, 4), dtype)), "--mask", save(np.zeros(3, bool), "mask")]
+    stderr = run("run", "stats", *options, "-o", "out.h5", ranks=2).stderr
+    assert stderr.count("warning: no position contributed to") == warnings
+
+
 def test_integer_sums_are_exact_up_to_the_limit():
     data = np.array([[2**63 - 1, 5, -7], [-(2**63) + 1, 0, -1]])
     sums = compute("sum", save(data))
@@ -124,6 +135,54 @@ def test_values_that_are_not_finite(row):
     data[row, :4] = [np.nan, np.inf, -np.inf, np.inf]
     data[8, 3] = -np.inf
     assert_stats(compute("stats", save(data), "--unit-size", 4), data)
+
+
+@pytest.mark.parametrize("unit_size", [1, 2, 9])
+def test_complex_extremes(unit_size):
+    data = np.full((9, 3), 5, "c8")
+    data[2:5, 0] = complex(5, np.nan), 0, 99
+    data[2:5, 1] = complex(np.nan, 5), 0, 99
+    data[:, 2] = [complex(-0.0, 5), complex(0.0, 1), complex(0.0, 3)] * 3
+    results = compute("stats", save(data), "--unit-size", unit_size)
+    assert_array_equal(results["min"], data.min(0))
+    assert_array_equal(results["max"], data.max(0))
+
+
+def test_stats_gets_past_damaged_first_chunks():
+    noise = np.round(random((200, 4), "f8") * 1024) / 1024
+    source = save(1e12 + noise, chunks=(10, 4), compression="gzip")
+    with h5py.File("data.h5", "r+") as file:
+        for row in [0, 10]:
+            file["data"].id.write_direct_chunk((row, 0), b"damaged")
+    command = ["run", "stats", source, "-o", "out.h5", "--unit-size", 10]
+    assert "the chunk at [0:10, 0:4]" in run(*command, status=1).stderr
+
+    resumed = run(*command, "--keep-going", ranks=3, status=3)
+    assert resumed.stderr.count("the one at position (31,) serves as the reference") == 1
+    results = read_results()
+    assert_allclose(results["std"], noise[20:].std(0), rtol=1e-13)
+    assert_array_equal(results["min"], 1e12 + noise[20:].min(0))
+    assert_same_bits(results, compute("stats", source, "--unit-size", 10, "--keep-going", status=3))
+
+
+def test_a_resume_with_another_reference_is_refused():
+    source = save(random((20, 4), "f8"), chunks=(5, 4), fletcher32=True)
+    with h5py.File("data.h5") as file:
+        offset = file["data"].id.get_chunk_info(0).byte_offset
+
+    def flip_a_bit():
+        """The size and the time stay, so the file is as one whose read error comes and goes."""
+        found, content = os.stat("data.h5"), bytearray(Path("data.h5").read_bytes())
+        content[offset] ^= 1
+        Path("data.h5").write_bytes(content)
+        os.utime("data.h5", ns=(found.st_atime_ns, found.st_mtime_ns))
+
+    command = ["run", "stats", source, "-o", "out.h5", "--keep-going"]
+    flip_a_bit()
+    run(*command, status=3)
+    flip_a_bit()
+    stderr = run(*command, "--retry-failed", status=1).stderr
+    assert "unreadable first measurement was the one at position (7,)" in stderr
 
 
 def test_constant_data_has_no_spread():

@@ -1,5 +1,6 @@
 """`xrf-fit` and `xrf-roi` against PyXRF and SciPy."""
 
+import re
 from pathlib import Path
 
 import h5py
@@ -116,6 +117,22 @@ def test_hard_models_give_scipys_residual(matrix):
         best = spectrum - matrix @ scipy.optimize.nnls(matrix, spectrum, maxiter=10000)[0]
         assert np.linalg.norm(residual) <= np.linalg.norm(best) + 1e-9 * size
         assert_allclose(r_factor, abs(residual).sum() / max(abs(spectrum).sum(), 1e-30), atol=1e-9)
+
+
+def test_a_region_outside_the_spectrum_gets_one_warning():
+    regions = ["Fe=0.2:0.6", "edge=1.2:9", "above=6.2:6.6", "below=-3:-2"]
+    args = [save(counts((9,), 128)), *(f"--roi={region}" for region in regions), "--threads", 2]
+    stderr = run("run", "xrf-roi", *args, "-o", "out.h5", ranks=2).stderr
+    assert re.findall(r"warning: .*region (\S+) holds no channel", stderr) == regions[2:]
+    assert "0.000 to 1.270 keV" in stderr
+
+
+def test_a_line_outside_the_spectrum_gets_a_warning():
+    matrix = model(128, 4)
+    args = ["plan", "xrf-fit", save(counts((2,), 128)), "--model"]
+    assert "warning" not in run(*args, save(matrix, "model")).stderr
+    matrix[:, [1, 3]] = 0
+    assert "column(s) 1, 3 of the model" in run(*args, save(matrix, "model")).stderr
 
 
 def test_same_bits_on_any_ranks_threads_and_units():

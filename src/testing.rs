@@ -164,18 +164,20 @@ impl<P: Process> Harness<P> {
                     (column.region(grid, &grid.cell_of(unit)), Region::whole(&column.shape(grid)));
                 copy_region(&part, (values, &part), (all, &whole), column.dtype.size());
             }
-            let contributions = computed.contributions.into_iter().enumerate();
-            contributions.for_each(|(index, bytes)| {
-                bytes.into_iter().for_each(|bytes| accumulator.add(index, bytes))
-            });
-            computed.failures.into_iter().for_each(|failure| add_failure(&mut failures, failure));
+            for (index, bytes) in computed.contributions.into_iter().enumerate() {
+                if let Some(bytes) = bytes {
+                    accumulator.add(index, bytes);
+                }
+            }
+            for failure in computed.failures {
+                add_failure(&mut failures, failure);
+            }
         }
         drop(bench);
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });
-        let reductions = (0..layout.reductions.len()).map(|index| accumulator.result(index));
-        let totals = job.finish(reductions.collect::<Result<_>>()?, done)?;
+        let totals = job.finish_from(accumulator, done)?;
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(

@@ -56,15 +56,30 @@ impl From<StoredCuts> for AxisCuts {
 
 impl AxisCuts {
     /// No length is 0.
+    #[cfg(test)]
     pub(crate) fn new(tile_lengths: impl IntoIterator<Item = usize>, cell: usize) -> Self {
+        let tiles = tile_lengths.into_iter().map(|len| (len, 1));
+        Self::of_repeats(tiles, cell, usize::MAX).expect("no limit")
+    }
+
+    /// From tile lengths, each with how often it repeats. `None` if the length changes more than
+    /// `max_runs` times.
+    pub(crate) fn of_repeats(
+        lengths: impl IntoIterator<Item = (usize, usize)>,
+        cell: usize,
+        max_runs: usize,
+    ) -> Option<Self> {
         let mut tiles: Vec<(usize, usize)> = Vec::new();
-        for len in tile_lengths {
+        for (len, count) in lengths.into_iter().filter(|&(len, count)| len > 0 && count > 0) {
             match tiles.last_mut() {
-                Some((last, repeats)) if *last == len => *repeats += 1,
-                _ => tiles.push((len, 1)),
+                Some((last, repeats)) if *last == len => *repeats += count,
+                _ => tiles.push((len, count)),
+            }
+            if tiles.len() > max_runs {
+                return None;
             }
         }
-        StoredCuts { cell, tiles }.into()
+        Some(StoredCuts { cell, tiles }.into())
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -49,6 +49,16 @@ pub(crate) fn elements_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
     if bytes.is_empty() { &mut [] } else { T::cast_mut(bytes) }
 }
 
+/// The bytes of `values`, unless they are `bool`s, for which not every byte is valid.
+pub(crate) fn plain_bytes_mut<T: Element>(values: &mut [T]) -> Option<&mut [u8]> {
+    if T::DTYPE == DType::Bool {
+        return None;
+    }
+    // SAFETY: The trait is sealed, and every other element is one or two numbers with no padding,
+    // for which any bytes are valid.
+    Some(unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) })
+}
+
 macro_rules! element {
     ($rust:ty, $dtype:ident, $casts:path, |$this:ident| $to:expr, |$parts:pat_param| $from:expr) => {
         impl Element for $rust {

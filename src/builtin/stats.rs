@@ -1,7 +1,7 @@
 //! The `stats` process.
 //!
 //! Sums of squares cancel badly around a large mean, so all sums are of deviations from a
-//! reference: the first measurement, which every rank knows.
+//! reference: one measurement, which every rank knows.
 
 use std::ops::{Div, Mul};
 
@@ -120,7 +120,10 @@ where
     }
 
     fn is_less(self, other: Self) -> bool {
-        self.re.is_less(other.re) || (self.re == other.re && self.im.is_less(other.im))
+        let in_order =
+            self.re.is_less(other.re) || (self.re == other.re && self.im.is_less(other.im));
+        // As with real numbers, nothing is less or greater than a NaN.
+        in_order && !(self.im.is_nan() || other.im.is_nan())
     }
 
     fn is_nan(self) -> bool {
@@ -142,7 +145,8 @@ fn origin<T: Sample>(value: T) -> T::Wide {
 
 struct Moments<T: Sample> {
     input: Input<T, Ix2>,
-    reference: Array1<T>,
+    /// A single zero where there is no measurement to take.
+    reference: ArcArray<T, Ix1>,
     deviations: Reduction<T::Wide, Ix1>,
     squares: Reduction<f64, Ix1>,
     min: Reduction<T, Ix1>,
@@ -163,9 +167,14 @@ fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
     plan.describe(&max).long_name("Maximum").units_like_input().axes_like_signal()?;
     plan.hide(&deviations);
     plan.hide(&squares);
-    plan.reserve_memory(input.signal_len() * size_of::<T>());
-    let reference = plan.first_measurement()?.unwrap_or_else(|| Array::default(input.signal_len()));
+    let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::default(1));
     Ok(State::new(Moments { input, reference, deviations, squares, min, max, mean, std }))
+}
+
+impl<T: Sample> Moments<T> {
+    fn reference(&self) -> ArrayView1<'_, T> {
+        self.reference.broadcast(self.input.signal_len()).expect("one value, or one for each")
+    }
 }
 
 /// Columns taken at a time, so that their sums stay in the first-level cache.
@@ -219,7 +228,8 @@ impl<T: Sample> Hooks for Moments<T> {
         let squares = unit.contribution_slice(&self.squares)?;
         let min = unit.contribution_slice(&self.min)?;
         let max = unit.contribution_slice(&self.max)?;
-        let references = self.reference.axis_chunks_iter(Axis(0), TILE);
+        let reference = self.reference();
+        let references = reference.axis_chunks_iter(Axis(0), TILE);
         let tiles = values.axis_chunks_iter(Axis(1), TILE).zip(references);
         for (start, (rows, reference)) in (0..).step_by(TILE).zip(tiles) {
             let columns = Columns {
@@ -246,7 +256,7 @@ impl<T: Sample> Hooks for Moments<T> {
         });
         totals.put(&self.std, std)?;
         let mut mean = offsets;
-        mean.zip_mut_with(&self.reference, |mean, &reference| *mean = *mean + origin(reference));
+        mean.zip_mut_with(&self.reference(), |mean, &reference| *mean = *mean + origin(reference));
         totals.put(&self.mean, mean)
     }
 }

@@ -123,7 +123,7 @@ impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let values = cast_slice(unit.get_slice(&self.input));
         let total = cast_slice_mut(unit.contribution_slice(&self.total)?);
-        let map = cast_slice_mut(unit.output_slice(&self.map)?);
+        let map = cast_slice_mut(unit.blank_output_slice(&self.map)?);
         let overflow = |name| Error::new(format!("the sum '{name}' does not fit in {}", S::DTYPE));
 
         let row_sums = &mut self.row_sums;

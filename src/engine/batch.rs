@@ -52,7 +52,10 @@ impl Batch {
     /// Lets the system read ahead while this batch is computed.
     pub(super) fn prefetch(job: &Prepared<'_>, region: &Region) {
         // With a mask, much of the input may never be wanted.
-        for input in job.declared.inputs.iter().filter(|_| job.inputs.mask.is_none()) {
+        if job.inputs.mask.is_some() {
+            return;
+        }
+        for input in &job.declared.inputs {
             input.selection.prefetch(&input_region(&job.declared, &input.selection, region));
         }
     }

@@ -2,9 +2,13 @@
 
 use std::sync::Mutex;
 
+use bytesize::ByteSize;
+
 use crate::array::{Buffer, Region};
+use crate::cluster::{Probe, Share, launcher_rank, shares};
 use crate::error::{Error, Result};
 use crate::process::{AnyProcess, Declaration, Kernel};
+use crate::reduce::{Accumulator, Operation, ReductionSpec};
 use crate::source::{Inputs, Source};
 
 pub(crate) struct Prepared<'p> {
@@ -16,9 +20,34 @@ pub(crate) struct Prepared<'p> {
 }
 
 impl<'p> Prepared<'p> {
+    /// For a rank that has its node to itself. It shows the warnings of `setup`.
     pub(crate) fn new(program: &'p dyn AnyProcess, inputs: Inputs) -> Result<Self> {
+        let share = shares(&[Probe::of_this_rank()], inputs.max_memory).swap_remove(0);
+        let job = Self::within(program, inputs, &share)?;
+        if launcher_rank().is_none_or(|rank| rank == 0) {
+            job.show_warnings();
+        }
+        Ok(job)
+    }
+
+    /// Runs `setup` within a share that was worked out from probes taken before it.
+    pub(crate) fn within(
+        program: &'p dyn AnyProcess,
+        inputs: Inputs,
+        share: &Share,
+    ) -> Result<Self> {
+        inputs.budget.set_limit(setup_limit(share));
         let (declared, kernel) = program.setup(&inputs)?;
+        // From here on the memory plan counts, and it has room for each thread's state.
+        inputs.budget.set_limit(None);
         Ok(Self { program, inputs, declared, idle: Mutex::new(vec![kernel]) })
+    }
+
+    /// One rank should call this.
+    pub(crate) fn show_warnings(&self) {
+        for warning in &self.declared.warnings {
+            log::warn!("{}: {warning}", self.program.name());
+        }
     }
 
     pub(super) fn take_kernel(&self) -> Result<Box<dyn Kernel + 'p>> {
@@ -63,9 +92,47 @@ impl<'p> Prepared<'p> {
 
     /// Runs the `finish` hook, and returns one array for each of the layout's totals.
     pub(crate) fn finish(&self, reductions: Vec<Buffer>, done: usize) -> Result<Vec<Buffer>> {
+        if done == 0 {
+            self.declared.reductions.iter().for_each(|spec| self.warn_of_empty(spec));
+        }
         let summaries = self.take_kernel()?.finish(&self.declared, &reductions, done)?;
         let named = reductions.into_iter().zip(&self.declared.reductions);
         let published = named.filter(|(_, spec)| !self.declared.hidden.contains(&spec.name));
         Ok(published.map(|(values, _)| values).chain(summaries).collect())
     }
+
+    /// As [`Prepared::finish`], which cannot see a reduction that every unit passed over.
+    pub(crate) fn finish_from(&self, all: Accumulator, done: usize) -> Result<Vec<Buffer>> {
+        let mut reductions = Vec::new();
+        for (index, spec) in self.declared.reductions.iter().enumerate() {
+            if done > 0 && all.is_surely_empty(index) {
+                self.warn_of_empty(spec);
+            }
+            reductions.push(all.result(index)?);
+        }
+        drop(all);
+        self.finish(reductions, done)
+    }
+
+    /// An empty sum is rightly 0, and an empty extreme of floats is NaN, but integers cannot tell.
+    fn warn_of_empty(&self, spec: &ReductionSpec) {
+        let ReductionSpec { name, operation, dtype, .. } = spec;
+        let is_published = !self.declared.hidden.contains(name);
+        if is_published && *operation != Operation::Sum && !dtype.part().is_float() {
+            log::warn!(
+                "no position contributed to '{name}', so its values mean nothing: {dtype} has no NaN to show that"
+            );
+        }
+    }
+}
+
+/// A rank's budget, and where it comes from.
+fn setup_limit(share: &Share) -> Option<(u64, String)> {
+    let limit = share.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)?;
+    let (name, bytes, ranks) = (&limit.name, ByteSize(limit.bytes), limit.ranks);
+    let margin = ByteSize(share.margin_bytes);
+    let origin = format!(
+        "The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program."
+    );
+    Some((share.budget_bytes, origin))
 }

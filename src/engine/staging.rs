@@ -1,11 +1,16 @@
 //! From a batch, as it is stored, to the view that the hook gets.
 
+use std::borrow::Cow;
+
 use super::site::Site;
 use super::{Batch, Prepared, halo};
-use crate::array::{Buffer, bytes_of, constant_bytes, convert, copy_region, permute};
+use crate::array::{
+    Buffer, bytes_of, constant_bytes, convert, copy_region, permute, ravel, unravel,
+};
 use crate::error::Result;
 use crate::process::Edge;
 use crate::schedule::input_region;
+use crate::source::Selection;
 
 /// Bytes on their way to the hook. They stay in the batch until a step has to change them.
 struct Staged<'b> {
@@ -47,13 +52,13 @@ pub(super) fn stage_input<'b>(
         staged
             .step(len * size, |from, to| permute(from, &part.shape, &input.hook_order(), to, size));
     }
-    if let Some(places) = &site.unmasked {
+    if let Some(places) = rows_to_pick(job, input, site) {
         let row = input.signal_len() * size;
         len = places.len() * input.signal_len();
         staged.step(len * size, |from, to| {
-            to.chunks_mut(row)
-                .zip(places)
-                .for_each(|(to, place)| to.copy_from_slice(&from[place * row..][..row]));
+            for (to, place) in to.chunks_mut(row).zip(places.iter()) {
+                to.copy_from_slice(&from[place * row..][..row]);
+            }
         });
     }
     if stored != spec.dtype {
@@ -62,6 +67,8 @@ pub(super) fn stage_input<'b>(
         converted.map_err(|error| error.within(&input.source.info().path))?;
     }
     if let (Some(block), Some(edge)) = (&site.block, job.declared.edge()) {
+        let tied = input.ties.as_ref().map(|ties| block.beside(&ties.selected, &input.shape));
+        let block = tied.as_ref().unwrap_or(block);
         let padded: usize = block.shape_with_halo().iter().product();
         let constant =
             constant_bytes(if let Edge::Constant(value) = edge { value } else { 0.0 }, spec.dtype)?;
@@ -72,4 +79,27 @@ pub(super) fn stage_input<'b>(
         }
     }
     Ok(staged.in_batch.unwrap_or(&staged.buffers[0]))
+}
+
+/// For each of the hook's rows, its place among those that the unit has of `input`, unless the
+/// rows are right as they are. An input that lacks a position axis repeats along it.
+fn rows_to_pick<'s>(
+    job: &Prepared<'_>,
+    input: &Selection,
+    site: &'s Site,
+) -> Option<Cow<'s, [usize]>> {
+    let (Some(ties), None) = (&input.ties, &site.block) else {
+        return site.unmasked.as_deref().map(Cow::Borrowed);
+    };
+    let (main, shape) = (job.declared.main()?, &site.region.shape);
+    let in_grid = |&axis: &usize| {
+        let tie = ties.selected[axis].expect("only tied axes are position axes");
+        main.position_axes.binary_search(&tie).expect("it is tied to a position axis")
+    };
+    let axes: Vec<_> = input.position_axes.iter().map(in_grid).collect();
+    let place = |row| {
+        let index = unravel(site.place_of(row), shape);
+        ravel(axes.iter().map(|&axis| (index[axis], shape[axis])))
+    };
+    Some((0..site.rows).map(place).collect())
 }

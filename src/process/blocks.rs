@@ -80,6 +80,9 @@ impl Block {
     }
 
     /// The index in the array of its first element, the halo aside.
+    ///
+    /// It counts from the start of `--select`, so it indexes an array from
+    /// [`Plan::side_along`](super::Plan::side_along), and not one from `Plan::side`.
     pub fn offset(&self) -> &[usize] {
         &self.offset
     }
@@ -97,6 +100,22 @@ impl Block {
     /// The shape of the whole array.
     pub fn array_shape(&self) -> &[usize] {
         &self.array_shape
+    }
+
+    /// The part that goes with this block, of an array of `shape` that is tied to the input.
+    pub(crate) fn beside(&self, ties: &[Option<usize>], shape: &[usize]) -> Self {
+        let pick = |own: &[usize], untied: &[usize]| {
+            let axes = ties.iter().zip(untied);
+            axes.map(|(tie, &untied)| tie.map_or(untied, |axis| own[axis])).collect()
+        };
+        let zeros = vec![0; shape.len()];
+        Self {
+            index: pick(&self.index, &zeros),
+            offset: pick(&self.offset, &zeros),
+            shape: pick(&self.shape, shape),
+            halo: pick(&self.halo, &zeros),
+            array_shape: shape.to_vec(),
+        }
     }
 
     pub(crate) fn shape_with_halo(&self) -> Vec<usize> {

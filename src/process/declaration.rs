@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Blocks, Described, Edge};
-use crate::array::DType;
-use crate::reduce::ReductionSpec;
+use crate::array::{DType, Region};
+use crate::reduce::{Accumulator, ReductionSpec};
 use crate::source::Selection;
 
 /// What the units are made of.
@@ -29,6 +29,11 @@ impl InputSpec {
     /// The bytes of an element as stored or as converted, whichever is more.
     pub(crate) fn widest_element(&self) -> usize {
         self.dtype.size().max(self.selection.dtype().size())
+    }
+
+    /// The elements that the hook gets beside a block whose shape, with its halo, is `block`.
+    pub(crate) fn elements_per_block(&self, block: &[usize]) -> usize {
+        self.selection.beside(Region::whole(block)).len()
     }
 }
 
@@ -69,6 +74,13 @@ pub(crate) struct Declaration {
     pub unit_size: Option<usize>,
     pub memory_multiplier: f64,
     pub state_bytes: usize,
+    /// Which measurement is the reference, where the first could not be read.
+    pub other_reference: Option<String>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    /// The rank's memory budget when `setup` ran.
+    #[serde(skip)]
+    pub budget_bytes: Option<u64>,
 }
 
 impl Default for Declaration {
@@ -84,6 +96,9 @@ impl Default for Declaration {
             unit_size: None,
             memory_multiplier: 1.0,
             state_bytes: 0,
+            other_reference: None,
+            warnings: Vec::new(),
+            budget_bytes: None,
         }
     }
 }
@@ -115,6 +130,19 @@ impl Declaration {
     /// Equal for equal declarations, on any thread or rank.
     pub(crate) fn digest(&self) -> u128 {
         xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(self).expect("plain data"))
+    }
+
+    /// Less than any plan needs: one thread's state, the reductions and one measurement.
+    pub(super) fn least_bytes(&self) -> usize {
+        let mut bytes = self.state_bytes;
+        for spec in &self.reductions {
+            let accumulator = Accumulator::bytes_for(std::slice::from_ref(spec));
+            bytes = bytes.saturating_add(accumulator + spec.bytes());
+        }
+        if let (Domain::Positions, Some(input)) = (&self.domain, self.inputs.first()) {
+            bytes = bytes.saturating_add(input.selection.signal_len() * input.widest_element());
+        }
+        bytes
     }
 
     pub(crate) fn has_blocks(&self) -> bool {

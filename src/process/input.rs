@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use ndarray::IxDyn;
 
+use super::Block;
 use crate::source::{AxisSlice, Selection};
 
 /// An array that the hook reads, as elements `T` in a view with dimension `D`.
@@ -19,6 +20,8 @@ pub struct Input<T, D = IxDyn> {
     slices: Vec<AxisSlice>,
     /// Each stored position axis, and its length.
     stored_positions: Vec<(usize, usize)>,
+    /// If it is tied to the input, the input's axis for each of its own.
+    ties: Option<Vec<Option<usize>>>,
     types: PhantomData<fn() -> (T, D)>,
 }
 
@@ -34,7 +37,16 @@ impl<T, D> Input<T, D> {
             stored_axes: selection.stored_axes.clone(),
             slices: selection.slices.clone(),
             stored_positions: stored.filter(|&(axis, _)| !selection.is_signal[axis]).collect(),
+            ties: selection.ties.as_ref().map(|ties| ties.selected.clone()),
             types: PhantomData,
+        }
+    }
+
+    /// The shape of the hook's view of a block.
+    pub(super) fn shape_in(&self, block: &Block) -> Vec<usize> {
+        match &self.ties {
+            Some(ties) => block.beside(ties, &self.shape).shape_with_halo(),
+            None => block.shape_with_halo(),
         }
     }
 
@@ -61,6 +73,16 @@ impl<T, D> Input<T, D> {
     /// Which axes of [`Input::shape`] are the signal axes, in rising order.
     pub fn signal_axes(&self) -> &[usize] {
         &self.signal_axes
+    }
+
+    /// The number in the file of `axis` of [`Input::shape`], as
+    /// [`Plan::side_along`](super::Plan::side_along) takes it. The two differ where a bare index
+    /// in `--select` has removed an earlier axis.
+    ///
+    /// # Panics
+    /// If there is no such axis.
+    pub fn stored_axis(&self, axis: usize) -> isize {
+        self.stored_axes[axis] as isize
     }
 
     /// The index in the file of each element along `axis` of [`Input::shape`], so that a centre

@@ -26,9 +26,22 @@ pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     CATCHING.set(outer);
     result.unwrap_or_else(|payload| {
+        if let Some(Unwound(error)) = payload.downcast_ref() {
+            return Err(error.clone());
+        }
         let text = panic_message(&*payload);
         Err(Error::new(format!("panicked{}: {text}", LOCATION.take().unwrap_or_default())))
     })
+}
+
+struct Unwound(Error);
+
+/// Makes the enclosing [`catch_panic`] return `error`, from a function that cannot return it. In
+/// a program built to abort on a panic it does nothing, so a later check must find the same.
+pub(super) fn unwind_with(error: Error) {
+    if cfg!(panic = "unwind") {
+        panic::resume_unwind(Box::new(Unwound(error)));
+    }
 }
 
 pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {

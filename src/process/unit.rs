@@ -8,7 +8,7 @@ use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
 use super::{Block, Input, Output, Place, Reduction, Values};
-use crate::array::{Element, elements, elements_mut, ravel};
+use crate::array::{Element, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
@@ -97,7 +97,7 @@ impl<'u> Unit<'u> {
     pub fn get<T: Element, D: Dimension>(&self, input: &Input<T, D>) -> ArrayView<'u, T, D> {
         let dim: Result<D> = match self.place {
             Place::Positions { .. } => rows_dim(self.len(), input.signal_shape()),
-            Place::Block { block, .. } => whole_dim(&block.shape_with_halo()),
+            Place::Block { block, .. } => whole_dim(&input.shape_in(block)),
         };
         dim.ok()
             .and_then(|dim| ArrayView::from_shape(dim, self.get_slice(input)).ok())
@@ -129,8 +129,28 @@ impl<'u> Unit<'u> {
         Ok(())
     }
 
-    /// Lends this unit's part of an output to write in place. It holds zeros, or what was
-    /// [put](Unit::put) before. Each is lent once, and then takes no `put`.
+    /// Lends this unit's part of an output to write in place. It holds NaN, or what was
+    /// [put](Unit::put) before, so a row that the hook skips reads as NaN. Integers have no NaN,
+    /// and hold 0. Each output is lent once, and then takes no `put`.
+    pub fn blank_output<T: Element, D: Dimension>(
+        &mut self,
+        output: &Output<T, D>,
+    ) -> Result<ArrayViewMut<'u, T, D>> {
+        let dim = self.output_dim(output)?;
+        let blank = |bytes: &mut [u8]| fill_with(bytes, &T::DTYPE.fill_bytes());
+        self.outputs[output.index].lend(&output.name, dim, blank)
+    }
+
+    /// The elements of [`Unit::blank_output`], in C order.
+    pub fn blank_output_slice<T: Element, D: Dimension>(
+        &mut self,
+        output: &Output<T, D>,
+    ) -> Result<&'u mut [T]> {
+        self.blank_output(output).map(into_slice)
+    }
+
+    /// As [`Unit::blank_output`], but it starts as zeros, for a hook that adds into it or writes
+    /// only what is not zero. **A row that is left alone is 0, and counts as done.**
     pub fn output<T: Element, D: Dimension>(
         &mut self,
         output: &Output<T, D>,

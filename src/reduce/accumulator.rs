@@ -106,12 +106,25 @@ impl Accumulator {
                 }
                 State::Extreme => {
                     let keys = cast_slice_mut::<_, Key>(ours).iter_mut();
-                    keys.zip(cast_slice::<_, Key>(theirs))
-                        .for_each(|(key, &rival)| *key = rival.max(*key));
+                    for (key, &rival) in keys.zip(cast_slice::<_, Key>(theirs)) {
+                        if extreme::beats(self.specs[index].dtype, rival, *key) {
+                            *key = rival;
+                        }
+                    }
                 }
             }
         }
         other.state.fill(0);
+    }
+
+    /// Whether reduction `index` is a minimum or maximum to which nothing was added. An unsigned
+    /// maximum of 0 has the empty state too, so for such types the answer is no.
+    pub(crate) fn is_surely_empty(&self, index: usize) -> bool {
+        let (spec, state) = (&self.specs[index], &self.state[self.place(index)]);
+        spec.operation != Operation::Sum
+            && !state.is_empty()
+            && state.iter().all(|&byte| byte == 0)
+            && spec.dtype.dispatch(WeakestKey(spec.operation)) != Key::default()
     }
 
     /// The value of reduction `index`, in its own type.
@@ -164,8 +177,20 @@ impl ElementVisitor for Challenge<'_> {
     type Output = ();
     fn visit<T: Element>(self) {
         for (key, &value) in self.1.iter_mut().zip(elements::<T>(self.2)) {
-            *key = extreme::key(self.0, value).max(*key);
+            let rival = extreme::key(self.0, value);
+            if extreme::beats(T::DTYPE, rival, *key) {
+                *key = rival;
+            }
         }
+    }
+}
+
+struct WeakestKey(Operation);
+
+impl ElementVisitor for WeakestKey {
+    type Output = Key;
+    fn visit<T: Element>(self) -> Key {
+        extreme::key(self.0, self.0.identity::<T>())
     }
 }
 
@@ -218,5 +243,15 @@ mod tests {
             [Complex32::new(1.0, 9.0), Complex32::new(2.0, -1.0), Complex32::new(2.0, 0.5)];
         assert_eq!(reduce(Operation::Max, &values), Ok(values[2]));
         assert_eq!(reduce(Operation::Min, &values), Ok(values[0]));
+    }
+
+    #[test]
+    fn the_sign_of_a_zero_real_part_does_not_outweigh_the_imaginary_part() {
+        let (low, high) = (Complex32::new(0.0, 1.0), Complex32::new(-0.0, 5.0));
+        for [a, b] in [[low, high], [high, low]] {
+            assert_eq!(reduce(Operation::Min, &[a, b]), Ok(low));
+            assert_eq!(reduce(Operation::Max, &[a, b]), Ok(high));
+            assert_eq!(Operation::Min.combine(a, b), Some(low));
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! Minima and maxima as keys, where the greatest key wins.
 //!
 //! NaN beats everything and complex numbers compare by real part first, both as in NumPy.
-//! -0 is less than +0, so that ties do not depend on order.
+//! Between values that are otherwise equal, -0 is less than +0, so that ties do not depend on order.
 
 use super::Operation;
-use crate::array::{Element, Value};
+use crate::array::{DType, Element, Value};
 
 pub(super) type Key = [u64; 2];
 
@@ -17,6 +17,17 @@ pub(super) fn key<T: Element>(operation: Operation, value: T) -> Key {
         return NAN_KEY;
     }
     parts.map(|part| oriented(operation, part.sort_key()))
+}
+
+/// Whether `rival` wins against `key`. The sign of a real part of zero counts only after the
+/// imaginary part.
+#[inline]
+pub(super) fn beats(dtype: DType, rival: Key, key: Key) -> bool {
+    const ZEROS: [u64; 2] = [u64::MAX >> 1, 1 << 63];
+    if dtype.part().is_float() && ZEROS.contains(&rival[0]) && ZEROS.contains(&key[0]) {
+        return [rival[1], rival[0]] > [key[1], key[0]];
+    }
+    rival > key
 }
 
 fn oriented(operation: Operation, key: u64) -> u64 {

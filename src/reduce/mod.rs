@@ -28,7 +28,8 @@ impl Operation {
     #[inline]
     pub(crate) fn combine<T: Element>(self, a: T, b: T) -> Option<T> {
         if self != Self::Sum {
-            return Some(if extreme::key(self, b) > extreme::key(self, a) { b } else { a });
+            let is_beaten = extreme::beats(T::DTYPE, extreme::key(self, b), extreme::key(self, a));
+            return Some(if is_beaten { b } else { a });
         }
         let add = |a, b| match (a, b) {
             (Value::Float(a), Value::Float(b)) => Some(Value::Float(a + b)),

@@ -53,12 +53,17 @@ impl<'g> Backlog<'g> {
 
 /// The box of an input that a box of the grid needs.
 pub(crate) fn input_region(declared: &Declaration, input: &Selection, region: &Region) -> Region {
+    let main = declared.main().expect("the job's own input comes first");
     if !declared.has_blocks() {
-        return input.around_positions(region);
+        return match input.ties {
+            Some(_) => input.beside(main.around_positions(region)),
+            None => input.around_positions(region),
+        };
     }
-    let axes = region.ranges().zip(declared.halo()).zip(&input.shape);
-    axes.map(|((range, halo), &len)| range.start.saturating_sub(halo)..len.min(range.end + halo))
-        .collect()
+    let axes = region.ranges().zip(declared.halo()).zip(&main.shape);
+    let widened = axes
+        .map(|((range, halo), &len)| range.start.saturating_sub(halo)..len.min(range.end + halo));
+    input.beside(widened.collect())
 }
 
 /// How often, on average, each chunk of the input is decoded by these slices and batch limits.

@@ -1,7 +1,7 @@
 //! Cutting a job into units. It never depends on memory, ranks or threads.
 
 use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
 use crate::reduce::ReductionSpec;
@@ -19,6 +19,13 @@ const UNITS_PER_SCATTERED_READ: usize = 32;
 const MAX_UNITS: usize = 50_000_000;
 /// A unit's part of a result is one HDF5 chunk.
 const MAX_UNIT_BYTES: usize = u32::MAX as usize;
+/// Tiles of changing lengths are listed one by one, in the grid and in the manifest.
+const BYTES_PER_UNEVEN_TILE: u64 = 128;
+/// So few cost nothing, and leave it to the memory plan to refuse a budget of almost nothing.
+const FREE_UNEVEN_TILES: usize = 1 << 12;
+
+/// Tile lengths, each with how often it repeats.
+type Tiles<'a> = Box<dyn Iterator<Item = (usize, usize)> + 'a>;
 
 /// `unit_size` is the user's, and overrides the process's.
 pub(crate) fn result_layout(
@@ -35,10 +42,12 @@ pub(crate) fn result_layout(
                 "--unit-size does not apply to a process whose units are blocks",
             ));
         }
-        (Domain::Blocks(blocks), Some(main)) => block_grid(main, blocks.shape.as_deref())?,
+        (Domain::Blocks(blocks), Some(main)) => {
+            block_grid(declared, main, blocks.shape.as_deref())?
+        }
         (Domain::Indices(shape), _) => {
             let axes = shape.iter().map(|&len| Axis { len, chunk: 1, stored: None }).collect();
-            cut(axes, unit_size.unwrap_or(default_unit_size(declared, shape)))?
+            cut(declared, axes, unit_size.unwrap_or(default_unit_size(declared, shape)))?
         }
         (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size)?,
     };
@@ -126,17 +135,34 @@ impl<'a> Axis<'a> {
         Self { len, chunk, stored: (chunk > 1).then_some((main, axis)) }
     }
 
-    fn tile_lengths(&self, chunks: usize) -> Vec<usize> {
-        let stored = self.stored.filter(|_| chunks == 1 || chunks * self.chunk < self.len);
-        match stored.and_then(|(main, axis)| main.chunk_lengths(axis, chunks)) {
-            Some(lengths) => lengths.collect(),
-            None => parts(self.len, chunks * self.chunk).collect(),
+    fn tiles(&self, chunks: usize) -> Tiles<'a> {
+        let stored = match self.stored {
+            Some((main, axis)) if chunks == 1 || chunks * self.chunk < self.len => {
+                main.chunk_lengths(axis, chunks)
+            }
+            _ => None,
+        };
+        match stored {
+            Some(lengths) => Box::new(lengths),
+            None => parts(self.len, chunks * self.chunk),
         }
     }
 }
 
-fn parts(len: usize, part: usize) -> impl Iterator<Item = usize> {
-    (0..len).step_by(part).map(move |start| part.min(len - start))
+fn parts(len: usize, part: usize) -> Tiles<'static> {
+    Box::new([(part, len / part), (len % part, 1)].into_iter())
+}
+
+fn axis_cuts(declared: &Declaration, tiles: Tiles<'_>, cell: usize) -> Result<AxisCuts> {
+    let room = declared.budget_bytes.unwrap_or(u64::MAX) / BYTES_PER_UNEVEN_TILE;
+    let most = FREE_UNEVEN_TILES.max(room as usize);
+    AxisCuts::of_repeats(tiles, cell, most).ok_or_else(|| {
+        let problem = format!(
+            "not enough memory: the input's chunks cut an axis into over {most} uneven parts, too \
+             many to list within the budget. Allow more memory, or use larger units or --select"
+        );
+        Error::of_kind(ErrorKind::Memory, problem)
+    })
 }
 
 fn position_grid(
@@ -152,11 +178,11 @@ fn position_grid(
             leading_box(shape.iter().copied(), unit_size.saturating_mul(UNITS_PER_SCATTERED_READ));
         axes.iter_mut().zip(tile).for_each(|(axis, len)| axis.chunk = len);
     }
-    cut(axes, unit_size)
+    cut(declared, axes, unit_size)
 }
 
 /// A unit is a part of one chunk, or some whole chunks.
-fn cut(axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
+fn cut(declared: &Declaration, axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
     let chunk_len: usize = axes.iter().map(|axis| axis.chunk).product();
     let groups = leading_box(
         axes.iter().map(|axis| axis.len.div_ceil(axis.chunk)),
@@ -174,32 +200,37 @@ fn cut(axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
     let cells: Vec<_> = axes.iter().zip(&groups).zip(cells).map(cell_len).collect();
     check_unit_count(&axes, &cells)?;
     let cuts = axes.iter().zip(groups).zip(cells);
-    let cuts = cuts.map(|((axis, group), cell)| AxisCuts::new(axis.tile_lengths(group), cell));
-    Ok(Grid { axes: cuts.collect() })
+    let cuts = cuts.map(|((axis, group), cell)| axis_cuts(declared, axis.tiles(group), cell));
+    Ok(Grid { axes: cuts.collect::<Result<_>>()? })
 }
 
-fn block_grid(main: &Selection, block: Option<&[usize]>) -> Result<Grid> {
+fn block_grid(declared: &Declaration, main: &Selection, block: Option<&[usize]>) -> Result<Grid> {
     let axes: Vec<_> = (0..main.shape.len()).map(|axis| Axis::of(main, axis)).collect();
     let Some(block) = block else {
         let chunk_len = axes.iter().map(|axis| axis.chunk).product();
         let is_chunked = main.source.info().chunk.is_some();
-        return cut(axes, if is_chunked { chunk_len } else { UNIT_BYTES / main.dtype().size() });
+        return cut(
+            declared,
+            axes,
+            if is_chunked { chunk_len } else { UNIT_BYTES / main.dtype().size() },
+        );
     };
     check_unit_count(&axes, block)?;
     // A tile holds the blocks that start in one chunk.
     let cuts = axes.iter().zip(block).map(|(axis, &block)| {
         if axis.chunk <= block {
-            return AxisCuts::new(parts(axis.len, block), block);
+            return axis_cuts(declared, parts(axis.len, block), block);
         }
         let (mut chunk_end, mut tile_end) = (0, 0);
-        let tiles = axis.tile_lengths(1).into_iter().map(|len| {
+        let chunks = axis.tiles(1).flat_map(|(len, count)| std::iter::repeat_n(len, count));
+        let tiles = chunks.map(|len| {
             chunk_end += len;
             let end = chunk_end.next_multiple_of(block).min(axis.len);
-            end - std::mem::replace(&mut tile_end, end)
+            (end - std::mem::replace(&mut tile_end, end), 1)
         });
-        AxisCuts::new(tiles.filter(|&len| len > 0), block)
+        axis_cuts(declared, Box::new(tiles), block)
     });
-    Ok(Grid { axes: cuts.collect() })
+    Ok(Grid { axes: cuts.collect::<Result<_>>()? })
 }
 
 fn check_unit_count(axes: &[Axis<'_>], cell: &[usize]) -> Result<()> {

@@ -23,6 +23,17 @@ pub(crate) struct Selection {
     pub signal_axes: Vec<usize>,
     /// The stored axis behind each axis.
     pub stored_axes: Vec<usize>,
+    /// For an array that a process tied to chosen axes of the input.
+    pub ties: Option<Ties>,
+}
+
+/// For each axis of an array, the input's axis that it runs along, if any.
+#[derive(Clone)]
+pub(crate) struct Ties {
+    /// With the axes of both numbered as they are stored.
+    pub stored: Vec<Option<usize>>,
+    /// With the axes of both numbered after `--select`.
+    pub selected: Vec<Option<usize>>,
 }
 
 impl Selection {
@@ -35,7 +46,29 @@ impl Selection {
         let shape = stored_axes.iter().map(|&axis| slices[axis].len).collect();
         let (signal_axes, position_axes) =
             (0..stored_axes.len()).partition(|&axis| is_signal[stored_axes[axis]]);
-        Self { source, slices, is_signal, shape, position_axes, signal_axes, stored_axes }
+        Self {
+            source,
+            slices,
+            is_signal,
+            shape,
+            position_axes,
+            signal_axes,
+            stored_axes,
+            ties: None,
+        }
+    }
+
+    pub(super) fn whole(source: Arc<dyn Source>) -> Self {
+        let slices: Vec<_> = source.info().shape.iter().copied().map(AxisSlice::all).collect();
+        let is_signal = vec![false; slices.len()];
+        Self::new(source, slices, is_signal)
+    }
+
+    /// For a tied array, the box that goes with this box of the input.
+    pub(crate) fn beside(&self, of_input: Region) -> Region {
+        let Some(ties) = &self.ties else { return of_input };
+        let axes = ties.selected.iter().zip(&self.shape);
+        axes.map(|(tie, &len)| tie.map_or(0..len, |axis| of_input.range(axis))).collect()
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -117,12 +150,13 @@ impl Selection {
         self.signal_shape().iter().product()
     }
 
-    /// How much of `axis` falls in each run of `group` storage chunks, or `None` if there are no chunks.
+    /// How much of `axis` falls in each run of `group` storage chunks, and in how many runs on
+    /// end, or `None` if there are no chunks.
     pub(crate) fn chunk_lengths(
         &self,
         axis: usize,
         group: usize,
-    ) -> Option<impl Iterator<Item = usize> + use<>> {
+    ) -> Option<impl Iterator<Item = (usize, usize)> + use<>> {
         let stored_axis = self.stored_axes[axis];
         let (slice, chunk) =
             (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis] * group);
@@ -132,8 +166,10 @@ impl Selection {
             let place = slice.stored(done) % chunk;
             let room = if slice.step > 0 { chunk - place } else { place + 1 };
             let len = room.div_ceil(slice.step.unsigned_abs()).min(left);
-            done += len;
-            Some(len)
+            let is_steady = len * slice.step.unsigned_abs() == chunk;
+            let repeats = if is_steady { left / len } else { 1 };
+            done += len * repeats;
+            Some((len, repeats))
         }))
     }
 

@@ -1,5 +1,6 @@
 //! The rules that a hook lives by, seen through the in-memory harness.
 
+use shardwise::ErrorKind;
 use shardwise::prelude::*;
 use shardwise::testing::Harness;
 
@@ -83,4 +84,59 @@ fn a_mistake_in_a_process_is_named() {
         let message = Harness::new(mistake).run().unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
     }
+}
+
+/// Writes only the first row of each unit.
+#[derive(serde::Serialize)]
+struct SkipsRows;
+
+impl Process for SkipsRows {
+    const NAME: &'static str = "skips-rows";
+    type State = (Output<f32, Ix1>, Output<Complex64, Ix1>, Output<f32, Ix1>);
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
+        plan.indices([4])?;
+        Ok((plan.output("blank", [])?, plan.output("complex", [])?, plan.output("zeroed", [])?))
+    }
+
+    fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
+        unit.blank_output(&state.0)?[0] = 1.0;
+        unit.blank_output_slice(&state.1)?[0] = Complex::ONE;
+        unit.output(&state.2)?[0] += 1.0;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_skipped_row_is_nan_in_a_blank_output_and_zero_in_the_other() {
+    let results = Harness::new(SkipsRows).unit_size(2).run().unwrap();
+    let skipped = array![false, true, false, true];
+    assert_eq!(results.get::<f32, Ix1>("blank").unwrap().is_nan(), skipped);
+    let complex = results.get::<Complex64, Ix1>("complex").unwrap();
+    assert_eq!(complex.mapv(|value| value.re.is_nan() && value.im.is_nan()), skipped);
+    assert_eq!(results.get("zeroed"), Ok(array![1.0_f32, 0.0, 1.0, 0.0]));
+}
+
+#[derive(serde::Serialize)]
+struct Greedy;
+
+impl Process for Greedy {
+    const NAME: &'static str = "greedy";
+    type State = ();
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<()> {
+        plan.reserve_memory(1 << 55);
+        panic!("this is where it would allocate")
+    }
+
+    fn unit_computation(&self, (): &mut (), _: &mut Unit<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_reservation_that_can_never_fit_ends_setup() {
+    let error = Harness::new(Greedy).run().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Memory, "{error}");
+    assert!(error.to_string().contains("32.0 PiB"), "{error}");
 }

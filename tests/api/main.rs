@@ -4,6 +4,8 @@ mod geometry;
 mod harness;
 mod job;
 mod signals;
+mod ties;
+mod warnings;
 
 use std::path::PathBuf;
 

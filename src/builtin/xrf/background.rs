@@ -31,8 +31,8 @@ impl<F: Real, const L: usize> Background<F, L> {
         (self.passes.start + self.channels + TILE + self.smoothing) * L + CACHE_LINE
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.scratch_len() * size_of::<F>() + size_of_val(&self.passes.runs[..])
+    pub(super) fn scratch_bytes(&self) -> usize {
+        self.scratch_len() * size_of::<F>()
     }
 
     /// Writes the background of each spectrum to its row of `backgrounds`.
@@ -204,7 +204,7 @@ mod tests {
             };
             let passes: Vec<Vec<f64>> = (0..channels % 5).map(|_| windows()).collect();
             let spectra: Vec<_> = (0..6 * channels).map(|_| 1e4 * random.f64()).collect();
-            let schedule = Passes::new(passes.iter().rev().cloned(), bounds);
+            let schedule = Passes::new(passes.iter().rev().cloned(), bounds, |_| ());
             let mut kernel = Background::<f64, 4>::new(channels, smoothing, schedule);
 
             let mut together = vec![0.0; spectra.len()];

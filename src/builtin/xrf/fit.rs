@@ -55,8 +55,16 @@ impl XrfFit {
         if let Some((at, value)) = matrix.indexed_iter().find(|(_, value)| !value.is_finite()) {
             return Err(Error::input(format!("the model {path} holds {value} at {at:?}")));
         }
+        plan.reserve_memory(Model::bytes(matrix.dim(), GROUP));
         let model = Model::new(matrix.view());
-        plan.reserve_memory(model.bytes(GROUP));
+        let absent: Vec<_> = model.absent_lines().map(|line| line.to_string()).collect();
+        if !absent.is_empty() {
+            let (absent, Range { start, end }) = (absent.join(", "), channels);
+            plan.warn(format!(
+                "column(s) {absent} of the model {path} are zero in all of channels {start}:{end}, \
+                 so those lines lie outside the spectrum and get weight 0"
+            ));
+        }
         Ok(model)
     }
 
@@ -120,7 +128,7 @@ struct Fitter {
 
 impl Hooks for Fitter {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let mut lend = |output| unit.output_slice(output);
+        let mut lend = |output| unit.blank_output_slice(output);
         let (weights, r_factor) = (lend(&self.weights)?, lend(&self.r_factor)?);
         let (snip_bkg, sel_cnt) = (lend(&self.snip_bkg)?, lend(&self.sel_cnt)?);
         let (total_cnt, lines) = (lend(&self.total_cnt)?, self.model.lines());

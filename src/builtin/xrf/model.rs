@@ -37,14 +37,18 @@ impl Model {
     }
 
     /// An upper bound on the memory, while factoring and while fitting `spectra` at a time.
-    pub(super) fn bytes(&self, spectra: usize) -> usize {
-        let matrix = self.basis.ncols() * self.lines();
-        let values = 3 * matrix + 3 * self.triangle.len() + 2 * spectra * self.lines();
+    pub(super) fn bytes((channels, lines): (usize, usize), spectra: usize) -> usize {
+        let values = (3 * channels + 3 * channels.min(lines) + 2 * spectra) * lines;
         values * size_of::<f64>() + PRODUCT_BYTES
     }
 
     pub(super) fn lines(&self) -> usize {
         self.lengths.len()
+    }
+
+    /// The columns that are zero in every channel, and so always get weight 0.
+    pub(super) fn absent_lines(&self) -> impl Iterator<Item = usize> {
+        (0..self.lines()).filter(|&line| self.lengths[line].is_infinite())
     }
 
     /// Finds the weights for each row of `spectra`, and subtracts the fit from it. Where there

@@ -60,8 +60,8 @@ impl NetSpectra {
                 "--channels {start}:{end} reaches past the spectra's {all_channels} channels"
             )));
         }
-        let kernel = (!no_snip).then(|| snip.kernel(plan, channels.len())).transpose()?;
         plan.reserve_memory(channels.len().saturating_mul(GROUP * size_of::<f64>()));
+        let kernel = (!no_snip).then(|| snip.kernel(plan, channels.len())).transpose()?;
         Ok(Self { input, shape, channels, all_channels, kernel, net: Vec::new() })
     }
 

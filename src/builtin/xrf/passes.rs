@@ -46,18 +46,24 @@ pub(super) struct Passes {
 
 impl Passes {
     /// Takes the half-windows of each pass, last pass first. Neighbours stay within `bounds`.
-    pub(super) fn new(backwards: impl Iterator<Item = Vec<f64>>, bounds: [usize; 2]) -> Self {
+    /// `reserve` is told the bytes of each pass before they are kept.
+    pub(super) fn new(
+        backwards: impl Iterator<Item = Vec<f64>>,
+        bounds: [usize; 2],
+        mut reserve: impl FnMut(usize),
+    ) -> Self {
         let mut passes = Self::default();
         for windows in backwards {
             let bounded = |channel: f64| (channel as usize).clamp(bounds[0], bounds[1]);
             let around = |(at, by): (usize, &f64)| [at as f64 - by, at as f64 + by].map(bounded);
-            passes.prepend(&windows.iter().enumerate().map(around).collect::<Vec<_>>());
+            let neighbours: Vec<_> = windows.iter().enumerate().map(around).collect();
+            passes.prepend(&neighbours, &mut reserve);
         }
         passes.runs.shrink_to_fit();
         passes
     }
 
-    fn prepend(&mut self, neighbours: &[[usize; 2]]) {
+    fn prepend(&mut self, neighbours: &[[usize; 2]], reserve: &mut impl FnMut(usize)) {
         let reaches = neighbours.iter().enumerate().map(|(at, [low, _])| at.saturating_sub(*low));
         let (to, from) = (self.start, self.start + reaches.max().unwrap_or(0));
         let mut runs: Vec<Run> = Vec::new();
@@ -68,6 +74,7 @@ impl Passes {
                 runs.push(Run { from: from + at, to: to + at, len: 1, neighbours });
             }
         }
+        reserve(size_of_val(&runs[..]));
         self.runs.splice(..0, runs);
         self.start = from;
     }

@@ -53,9 +53,24 @@ impl XrfRoi {
         Ok(())
     }
 
+    fn energy_per_channel(&self) -> f64 {
+        self.snip.e_linear * self.snip.spectral_binning.unwrap_or(1.0)
+    }
+
+    fn describe_empty(&self, Roi { name, low, high }: &Roi, channels: &Range<usize>) -> String {
+        let energy = |channel| self.snip.e_offset + channel as f64 * self.energy_per_channel();
+        let Range { start, end } = *channels;
+        let (first, last) = (energy(start), energy(end - 1));
+        format!(
+            "the region {name}={low}:{high} holds no channel, so its sums are 0. Channels \
+             {start}:{end} span {first:.3} to {last:.3} keV; check --signal-axes, --channels, \
+             --e-offset and --e-linear"
+        )
+    }
+
     /// The place of an energy among `channels`. As in PyXRF, the quadratic term plays no part.
     fn place(&self, energy: f64, channels: &Range<usize>) -> usize {
-        let per_channel = self.snip.e_linear * self.snip.spectral_binning.unwrap_or(1.0);
+        let per_channel = self.energy_per_channel();
         let channel = ((energy - self.snip.e_offset) / per_channel).round_ties_even() as usize;
         channel.clamp(channels.start, channels.end - 1) - channels.start
     }
@@ -102,7 +117,12 @@ impl Process for XrfRoi {
         })?;
         let place = |energy| self.place(energy, &spectra.channels);
         let range = |roi: &Roi| place(roi.low)..place(roi.high.max(roi.low));
-        let regions = self.regions.iter().map(range).collect();
+        let regions: Vec<_> = self.regions.iter().map(range).collect();
+        for (roi, range) in self.regions.iter().zip(&regions) {
+            if range.is_empty() {
+                plan.warn(self.describe_empty(roi, &spectra.channels));
+            }
+        }
         Ok(State::new(RegionSums { spectra, regions, roi }))
     }
 
@@ -119,7 +139,7 @@ struct RegionSums {
 
 impl Hooks for RegionSums {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let sums = unit.output_slice(&self.roi)?;
+        let sums = unit.blank_output_slice(&self.roi)?;
         let mut sums = sums.chunks_exact_mut(self.regions.len());
         self.spectra.for_each_group(unit, |group| {
             for (net, sums) in group.net.outer_iter().zip(&mut sums) {

@@ -165,6 +165,9 @@ impl Snip {
             return Err(Error::input(format!("--xmin {xmin} is past the {channels} channels")));
         }
         let bounds = [self.xmin, self.xmax.unwrap_or(usize::MAX).min(channels - 1)];
+        // The kernel's buffer is at least this large, and working out the passes takes no more.
+        let least = channels.saturating_mul(L * size_of::<F>());
+        plan.reserve_memory(least);
         let widest: Vec<_> = (0..channels).map(|channel| self.half_window(channel)).collect();
         // Dividing step by step rounds as PyXRF does, so windows end on the same channels.
         let narrowed = |times| {
@@ -173,8 +176,9 @@ impl Snip {
         };
         let backwards = self.narrowings(&widest)?.into_iter().rev().map(narrowed);
         let smoothing = self.smoothing.unwrap_or(self.default_count());
-        let kernel = Background::new(channels, smoothing, Passes::new(backwards, bounds));
-        plan.reserve_memory(kernel.bytes());
+        let passes = Passes::new(backwards, bounds, |bytes| plan.reserve_memory(bytes));
+        let kernel = Background::new(channels, smoothing, passes);
+        plan.reserve_memory(kernel.scratch_bytes() - least);
         Ok(kernel)
     }
 
@@ -227,7 +231,7 @@ struct Estimator<F, const L: usize> {
 impl<F: Real + Element, const L: usize> Hooks for Estimator<F, L> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let spectra = unit.get_slice(&self.spectra);
-        let backgrounds = unit.output_slice(&self.background)?;
+        let backgrounds = unit.blank_output_slice(&self.background)?;
         self.kernel.estimate(spectra.chunks_exact(self.channels), backgrounds);
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Declaring what is read besides the input.
 
-use ndarray::{ArcArray, Array, Dimension};
+use ndarray::{ArcArray, Array, Dimension, IxDyn};
 
 use super::{Plan, check_size};
-use crate::array::{DType, Element, check_conversion, constant_bytes, shape_text};
+use crate::array::{DType, Element, Region, check_conversion, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::process::declaration::InputSpec;
 use crate::process::handles::{rows_dim, whole_dim};
@@ -20,9 +20,9 @@ impl Plan<'_> {
     /// A second array, read unit by unit beside the input and sliced as it is.
     ///
     /// It has the input's positions, on the same axes or on its first ones, and any signal shape.
-    /// For blocks it has the input's shape.
+    /// For blocks it has the input's shape. For any other array, use [`Plan::aligned_along`].
     pub fn aligned<T: Element, D: Dimension>(&mut self, path: &ArrayPath) -> Result<Input<T, D>> {
-        let selection = self.inputs.aligned(path)?;
+        let selection = self.inputs.aligned(path, None)?;
         let shapes = [&selection, self.inputs.main()?].map(|input| &input.source.info().shape);
         if matches!(self.domain()?, Domain::Blocks(_)) && shapes[0] != shapes[1] {
             let [shape, main] = shapes.map(|shape| shape_text(shape));
@@ -33,12 +33,59 @@ impl Plan<'_> {
         self.add_input(selection)
     }
 
+    /// As [`Plan::aligned`], for an array that shares only some of the input's axes, in any order.
+    /// `axes` is as for [`Plan::side_along`].
+    ///
+    /// Beside a block, the hook's view has the array's own axes: the tied ones cover the block and
+    /// its halo, and the others are whole. Beside positions it has a row for each, followed by the
+    /// axes that are not tied to a position axis; rows repeat along a position axis that it lacks.
+    ///
+    /// ```
+    /// # use shardwise::prelude::*;
+    /// # fn setup(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<()> {
+    /// let visibilities: Input<Complex32, Ix3> = plan.blocks(Blocks::stored())?; // (rows, channels, 4)
+    /// let uvw: Input<f64, Ix2> = plan.aligned_along(path, [Some(0), None])?; // (rows, 3)
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn aligned_along<T: Element, D: Dimension>(
+        &mut self,
+        path: &ArrayPath,
+        axes: impl AsRef<[Option<isize>]>,
+    ) -> Result<Input<T, D>> {
+        self.domain()?;
+        self.add_input(self.inputs.aligned(path, Some(axes.as_ref()))?)
+    }
+
     /// A small array, read whole and once, and shared by the threads. Its contents go into the
-    /// fingerprint.
+    /// fingerprint. `--select` does not cut it; see [`Plan::side_along`].
     pub fn side<T: Element, D: Dimension>(&mut self, path: &ArrayPath) -> Result<ArcArray<T, D>> {
-        let values = self.inputs.side::<T>(path)?;
-        let dim: D = whole_dim(values.shape()).with_context(|| format!("side input {path}"))?;
-        Ok(values.into_shape_with_order(dim)?)
+        let values = self.inputs.side::<T>(path, None)?;
+        self.uncut_sides.push((path.clone(), values.shape().to_vec()));
+        with_dimension(values, path)
+    }
+
+    /// As [`Plan::side`], for an array that runs along some of the input's axes. It is cut as
+    /// `--select` cuts those, so the hook's own indices fit it, such as a block's offset.
+    ///
+    /// `axes` has an entry for each of the array's axes: the input's axis that it is tied to, or
+    /// `None` to keep it whole. The input's axes are numbered as in the file, and negative numbers
+    /// count from the end; see [`Input::stored_axis`]. A bare index removes the axis from both.
+    ///
+    /// ```
+    /// # use shardwise::prelude::*;
+    /// # fn setup(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<()> {
+    /// let spectra: Input<f32, Ix3> = plan.positions()?; // (times, 32, 2)
+    /// let frequencies: ArcArray<f64, Ix1> = plan.side_along(path, [Some(-2)])?; // (32,)
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn side_along<T: Element, D: Dimension>(
+        &mut self,
+        path: &ArrayPath,
+        axes: impl AsRef<[Option<isize>]>,
+    ) -> Result<ArcArray<T, D>> {
+        with_dimension(self.inputs.side::<T>(path, Some(axes.as_ref()))?, path)
     }
 
     /// A list of strings, such as labels for [`Coordinate`](crate::Coordinate): an HDF5 dataset,
@@ -53,7 +100,7 @@ impl Plan<'_> {
         &mut self,
         path: &ArrayPath,
     ) -> Result<ArcArray<T, D>> {
-        let whole = self.inputs.side::<T>(path)?;
+        let whole = self.inputs.side::<T>(path, None)?;
         let place = || format!("side input {path}");
         let cut = self.inputs.main()?.cut_like_signal(whole.view()).with_context(place)?;
         let dim: D = whole_dim(cut.shape()).with_context(place)?;
@@ -61,15 +108,61 @@ impl Plan<'_> {
             return Ok(whole.into_shape_with_order(dim)?);
         }
         self.reserve_memory(cut.len() * size_of::<T>());
-        Ok(ArcArray::from_shape_vec(dim, cut.iter().copied().collect())?)
+        let mut values = Vec::with_capacity(cut.len());
+        values.extend(cut.iter().copied());
+        Ok(ArcArray::from_shape_vec(dim, values)?)
     }
 
     /// The measurement at the first position that is not masked, if there is one. It is the same
-    /// on every rank, so it can serve as a reference to subtract. `Ix1` flattens it.
+    /// on every rank. `Ix1` flattens it. It is an error if it cannot be read; see
+    /// [`Plan::reference_measurement`].
     pub fn first_measurement<T: Element, D: Dimension>(&self) -> Result<Option<Array<T, D>>> {
         let dim: D = whole_dim(&self.inputs.main()?.signal_shape())?;
+        self.check_memory()?;
         let values = self.inputs.first_measurement()?;
         Ok(values.map(|values| Array::from_shape_vec(dim, values)).transpose()?)
+    }
+
+    /// A typical measurement, to subtract from all before summing them. The threads share it.
+    ///
+    /// It is the [first](Plan::first_measurement). If that cannot be read it is a later one, or
+    /// `None`, so that `--keep-going` can get past the damage. Such a choice is part of the
+    /// fingerprint, so ranks or attempts that made different ones are refused.
+    pub fn reference_measurement<T: Element, D: Dimension>(
+        &mut self,
+    ) -> Result<Option<ArcArray<T, D>>> {
+        let dim: D = whole_dim(&self.inputs.main()?.signal_shape())?;
+        self.check_memory()?;
+        let reference = self.inputs.reference::<T>()?;
+        if let Some(error) = &reference.first_error {
+            let choice = match &reference.found {
+                Some((position, _)) => format!("the one at position {}", shape_text(position)),
+                None => "none".to_owned(),
+            };
+            self.warn(format!(
+                "the first measurement cannot be read, so {choice} serves as the reference: {error}"
+            ));
+            self.declared.other_reference = Some(choice);
+        }
+        Ok(reference.found.map(|(_, values)| values.into_shape_with_order(dim)).transpose()?)
+    }
+
+    /// A block's offset counts from the start of the selection, and a whole side input does not.
+    pub(super) fn warn_of_uncut_sides(&mut self) {
+        let (true, Some(main)) = (self.declared.has_blocks(), &self.inputs.main) else { return };
+        for (path, shape) in std::mem::take(&mut self.uncut_sides) {
+            let mut axes = main.slices.iter().zip(&main.source.info().shape);
+            let moved = axes.position(|(slice, len)| {
+                (slice.first, slice.step) != (0, 1) && shape.contains(len)
+            });
+            if let Some(axis) = moved {
+                self.warn(format!(
+                    "--select moves the input's axis {axis}, but not the side input {path}, which \
+                     has an axis as long. If the hook indexes it by a block's offset, the results \
+                     are wrong: the process must read it with Plan::side_along"
+                ));
+            }
+        }
     }
 
     pub(super) fn add_input<T: Element, D: Dimension>(
@@ -84,6 +177,16 @@ impl Plan<'_> {
                 |_| Error::usage(format!("the halo's constant, {value}, is no {}", T::DTYPE));
             constant_bytes(value, T::DTYPE).map_err(unfit)?;
         }
+        if let (Some(_), Some(main)) = (&selection.ties, self.declared.main()) {
+            // The hook's view may repeat it along the input's axes, or add a halo to them.
+            let halo = self.declared.halo();
+            let padded = main.shape.iter().zip(halo).map(|(len, halo)| len + 2 * halo);
+            let seen = match self.declared.has_blocks() {
+                true => selection.beside(Region::whole(&padded.collect::<Vec<_>>())).shape,
+                false => [main.position_shape(), selection.signal_shape()].concat(),
+            };
+            check_size(&path().to_string(), &seen, T::DTYPE)?;
+        }
         let signal_shape = selection.signal_shape();
         match self.declared.domain {
             Domain::Blocks(_) => whole_dim::<D>(&selection.shape).with_context(path)?,
@@ -94,4 +197,12 @@ impl Plan<'_> {
         self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE });
         Ok(input)
     }
+}
+
+fn with_dimension<T: Element, D: Dimension>(
+    values: ArcArray<T, IxDyn>,
+    path: &ArrayPath,
+) -> Result<ArcArray<T, D>> {
+    let dim: D = whole_dim(values.shape()).with_context(|| format!("side input {path}"))?;
+    Ok(values.into_shape_with_order(dim)?)
 }

@@ -4,10 +4,12 @@ mod inputs;
 mod results;
 mod units;
 
+use std::fmt::Display;
+
 use super::declaration::{Declaration, Domain};
 use crate::array::{DType, checked_bytes, shape_text};
 use crate::error::{Error, Result};
-use crate::source::Inputs;
+use crate::source::{ArrayPath, Inputs};
 
 /// HDF5 allows 32 axes, and a compressed shard needs one of them.
 const MAX_AXES: usize = 31;
@@ -22,16 +24,40 @@ pub struct Plan<'p> {
     inputs: &'p Inputs,
     has_domain: bool,
     declared: Declaration,
+    /// The path and shape of each side input that `--select` does not cut.
+    uncut_sides: Vec<(ArrayPath, Vec<usize>)>,
 }
 
 impl<'p> Plan<'p> {
     pub(super) fn new(inputs: &'p Inputs) -> Self {
-        Self { inputs, has_domain: false, declared: Declaration::default() }
+        let declared = Declaration { budget_bytes: inputs.budget.limit(), ..Default::default() };
+        Self { inputs, has_domain: false, declared, uncut_sides: Vec::new() }
     }
 
-    pub(super) fn into_declaration(self) -> Result<Declaration> {
+    /// Tells the user of something that looks like a mistake. It is shown once, however many
+    /// ranks and threads run `setup`.
+    pub fn warn(&mut self, message: impl Display) {
+        let message = message.to_string();
+        if !self.declared.warnings.contains(&message) {
+            self.declared.warnings.push(message);
+        }
+    }
+
+    pub(super) fn into_declaration(mut self) -> Result<Declaration> {
         self.domain()?;
+        self.warn_of_uncut_sides();
         Ok(self.declared)
+    }
+
+    /// Refuses a job that cannot fit, whatever is declared later and however it is cut into units.
+    fn check_memory(&self) -> Result<()> {
+        let what = match self.declared.main() {
+            Some(main) if !self.declared.has_blocks() => {
+                format!("with signals of shape {}, the job", shape_text(&main.signal_shape()))
+            }
+            _ => "the job".to_owned(),
+        };
+        self.inputs.budget.reserve(what, self.declared.least_bytes())
     }
 
     fn domain(&self) -> Result<&Domain> {

@@ -5,6 +5,7 @@ use ndarray::Dimension;
 use super::{MAX_RESULT_BYTES, Plan, check_size};
 use crate::array::{DType, Element, shape_text};
 use crate::error::{Error, Result};
+use crate::process::panics::unwind_with;
 use crate::process::{Blocks, Domain, Input};
 
 /// The units.
@@ -69,9 +70,15 @@ impl Plan<'_> {
     }
 
     /// Counts `bytes` of scratch space in each thread's state against the memory budget.
+    ///
+    /// Call it before allocating them. If they can never fit it does not return: `setup` is
+    /// unwound, and the job ends with an error of kind [`Memory`](crate::ErrorKind::Memory).
     pub fn reserve_memory(&mut self, bytes: usize) {
         self.declared.state_bytes =
             self.declared.state_bytes.saturating_add(bytes).min(MAX_RESULT_BYTES);
+        if let Err(error) = self.check_memory() {
+            unwind_with(error);
+        }
     }
 
     fn set_domain(&mut self, domain: Domain) -> Result<()> {

@@ -3,6 +3,9 @@
 //! Ranks, threads, memory, folders and the form of the merged files are left out. Stored
 //! fingerprints are compared with new ones, so these names and spellings are part of the format.
 
+#[cfg(test)]
+mod tests;
+
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -17,6 +20,7 @@ use crate::source::{Inputs, Selection};
 /// An input of more files than this is recorded by one hash, and a change cannot name the file.
 const MAX_NAMED_FILES: usize = 16;
 const SAMPLE_BYTES: usize = 16 << 10;
+const MASK: &str = "the mask (--mask)";
 
 /// Also returns the number of positions that the mask excludes.
 pub(crate) fn fingerprint(
@@ -37,7 +41,12 @@ pub(crate) fn fingerprint(
         note(format!("{name}'s dataset"), info.path.dataset().unwrap_or("/").to_owned());
         note(format!("{name}'s shape"), shape_text(&info.shape));
         note(format!("{name}'s type"), format!("{} read as {}", info.dtype, input.dtype));
-        note(format!("the hash of {name}'s first values"), sample(&input.selection));
+        if let Some(hash) = sample(&input.selection) {
+            note(format!("the hash of {name}'s first values"), hash);
+        }
+        if let Some(ties) = &input.selection.ties {
+            note(format!("the axes that {name} is tied to"), describe_ties(&ties.stored));
+        }
     }
     if let Some(main) = declared.main() {
         let signal_axes: Vec<_> =
@@ -54,6 +63,12 @@ pub(crate) fn fingerprint(
             format!("side input {}", index + 1),
             format!("{shape} with hash {:032x}", side.digest),
         );
+        if let Some(ties) = &side.ties {
+            note(format!("the axes that side input {} is tied to", index + 1), describe_ties(ties));
+        }
+    }
+    if let Some(choice) = &declared.other_reference {
+        note("the reference that replaces an unreadable first measurement".into(), choice.clone());
     }
     for (index, (_, digest)) in inputs.string_lists().iter().enumerate() {
         note(format!("list of strings {}", index + 1), format!("one with hash {digest:032x}"));
@@ -61,6 +76,30 @@ pub(crate) fn fingerprint(
     let (mask, masked) = mask_entry(inputs)?;
     entries.extend(mask);
     Ok((Fingerprint(entries), if declared.has_blocks() { 0 } else { masked }))
+}
+
+/// Names the first of the inputs' files that is gone, new or changed since the job `began`, or
+/// else the mask if its values have changed.
+pub(crate) fn changed_input(
+    declared: &Declaration,
+    inputs: &Inputs,
+    began: &Fingerprint,
+) -> Result<Option<String>> {
+    let now = input_files(declared)?;
+    let differs = |name: &str| began.0.get(name) != now.0.get(name);
+    for input in (0..declared.inputs.len()).map(input_name) {
+        // Where either side has too many files to name, the other's names say nothing.
+        let (set, file) = (set_of_files(&input), file_prefix(&input));
+        if differs(&set) {
+            return Ok(Some(set));
+        }
+        let names = began.0.keys().chain(now.0.keys());
+        if let Some(name) = names.filter(|name| name.starts_with(&file) && differs(name)).min() {
+            return Ok(Some(name.clone()));
+        }
+    }
+    let mask = mask_entry(inputs)?.0.map(|(_, value)| value);
+    Ok((began.0.get(MASK) != mask.as_ref()).then(|| MASK.to_owned()))
 }
 
 /// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
@@ -72,7 +111,7 @@ pub(crate) fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, u
         true
     })?;
     let value = format!("one of {masked} zeros with hash {:016x}", hasher.digest());
-    Ok((inputs.mask.as_ref().map(|_| ("the mask (--mask)".into(), value)), masked))
+    Ok((inputs.mask.as_ref().map(|_| (MASK.into(), value)), masked))
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
@@ -97,7 +136,7 @@ pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
         let name = input_name(index);
         if count > MAX_NAMED_FILES {
             entries.0.insert(
-                format!("{name}'s set of files"),
+                set_of_files(&name),
                 format!("{count} files with hash {:016x}", hasher.digest()),
             );
             continue;
@@ -106,7 +145,7 @@ pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
             // Files in different folders may share a name.
             entries
                 .0
-                .entry(format!("{name}'s file '{file}'"))
+                .entry(format!("{}{file}'", file_prefix(&name)))
                 .and_modify(|known| *known += &format!(", {stamp}"))
                 .or_insert(stamp);
         }
@@ -116,6 +155,14 @@ pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
 
 fn input_name(index: usize) -> String {
     if index == 0 { "the input".into() } else { format!("aligned input {index}") }
+}
+
+fn set_of_files(input: &str) -> String {
+    format!("{input}'s set of files")
+}
+
+fn file_prefix(input: &str) -> String {
+    format!("{input}'s file '")
 }
 
 fn time_text(seconds: i64, nanoseconds: i64) -> String {
@@ -130,19 +177,25 @@ fn time_text(seconds: i64, nanoseconds: i64) -> String {
 }
 
 /// Catches a file replaced by one of the same size and time. A damaged chunk is left for the
-/// unit that needs it to report.
-fn sample(input: &Selection) -> String {
+/// unit that needs it to report, and gives no hash, since the error may pass.
+fn sample(input: &Selection) -> Option<String> {
     let in_one_chunk = |axis| match input.chunk_lengths(axis, 1) {
-        Some(mut lengths) => 0..lengths.next().unwrap_or(0),
+        Some(mut lengths) => 0..lengths.next().map_or(0, |(len, _)| len),
         None => 0..input.shape[axis],
     };
     let (first_chunk, size) =
         ((0..input.shape.len()).map(in_one_chunk).collect::<Region>(), input.dtype().size());
-    let Some(piece) = first_chunk.pieces(SAMPLE_BYTES / size).next() else { return "empty".into() };
+    let Some(piece) = first_chunk.pieces(SAMPLE_BYTES / size).next() else {
+        return Some("empty".into());
+    };
     let mut bytes = Buffer::zeroed(piece.len() * size);
-    input
-        .read(&piece, &mut bytes, 1)
-        .map_or("unreadable".into(), |()| format!("{:016x}", xxh3_64(&bytes)))
+    input.read(&piece, &mut bytes, 1).ok()?;
+    Some(format!("{:016x}", xxh3_64(&bytes)))
+}
+
+fn describe_ties(ties: &[Option<usize>]) -> String {
+    let axes = ties.iter().map(|tie| tie.map_or("none".into(), |axis| axis.to_string()));
+    format!("[{}]", axes.collect::<Vec<_>>().join(", "))
 }
 
 fn describe_domain(domain: &Domain) -> String {

@@ -1,0 +1,76 @@
+//! The memory that a rank may take before its job is planned.
+
+use std::fmt::Display;
+use std::sync::Mutex;
+
+use bytesize::ByteSize;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The part of a rank's margin that buffers may use for a moment.
+const FREE_WORKING_BYTES: usize = 4 << 20;
+
+/// Counts what `setup` keeps, so that it can refuse before it allocates.
+#[derive(Default)]
+pub(crate) struct SetupBudget(Mutex<Account>);
+
+#[derive(Default)]
+struct Account {
+    /// The bytes, and a sentence on where that figure comes from.
+    limit: Option<(u64, String)>,
+    /// What has been read, and stays in memory.
+    kept: usize,
+    /// The least that the job will need besides, by what it has declared so far.
+    reserved: usize,
+}
+
+impl SetupBudget {
+    pub(crate) fn set_limit(&self, limit: Option<(u64, String)>) {
+        self.0.lock().expect("never poisoned").limit = limit;
+    }
+
+    pub(crate) fn limit(&self) -> Option<u64> {
+        self.0.lock().expect("never poisoned").limit.as_ref().map(|(bytes, _)| *bytes)
+    }
+
+    /// Refuses a job that needs `bytes` besides what is kept. It replaces an earlier figure.
+    pub(crate) fn reserve(&self, what: impl Display, bytes: usize) -> Result<()> {
+        self.0.lock().expect("never poisoned").reserved = bytes;
+        self.check(what, 0, 0)
+    }
+
+    /// Refuses to read `bytes`, with `working` more for a moment, unless they fit.
+    pub(super) fn check(&self, what: impl Display, bytes: usize, working: usize) -> Result<()> {
+        let Account { limit, kept, reserved } = &*self.0.lock().expect("never poisoned");
+        // Most of what is reserved is allocated only after `setup`.
+        let more = working.saturating_sub(FREE_WORKING_BYTES).max(*reserved);
+        let needed = bytes.saturating_add(more) as u64;
+        let Some((limit, origin)) = limit else { return Ok(()) };
+        let left = limit.saturating_sub(*kept as u64);
+        if needed <= left {
+            return Ok(());
+        }
+        let besides = match kept {
+            0 => String::new(),
+            _ => format!(" beside the {} that setup has read", ByteSize(*kept as u64)),
+        };
+        let advice = if working > bytes.max(*reserved) {
+            "store it in smaller chunks"
+        } else {
+            "read less, as with --select or --signal-axes"
+        };
+        Err(Error::of_kind(
+            ErrorKind::Memory,
+            format!(
+                "not enough memory: {what} needs at least {}, and {} are available{besides}. \
+                 {origin} Allow more memory, use fewer ranks per node, or {advice}",
+                ByteSize(needed),
+                ByteSize(left),
+            ),
+        ))
+    }
+
+    pub(super) fn keep(&self, bytes: usize) {
+        self.0.lock().expect("never poisoned").kept += bytes;
+    }
+}

@@ -1,0 +1,107 @@
+//! Single measurements that `setup` reads, to serve as a reference.
+
+use std::any::Any;
+
+use ndarray::{ArcArray1, Array1};
+
+use super::Inputs;
+use super::reading::{read_converted, working_bytes};
+use crate::array::{Element, Region, check_conversion, unravel};
+use crate::error::{Error, Result};
+use crate::source::Selection;
+
+/// A passing error should not change the reference, so a read that fails is repeated.
+const TRIES: usize = 3;
+
+/// The first measurement that could be read, of those that were tried.
+#[derive(Clone)]
+pub(crate) struct Reference<T> {
+    /// Its position and its values.
+    pub found: Option<(Vec<usize>, ArcArray1<T>)>,
+    /// Why it is not the first measurement.
+    pub first_error: Option<Error>,
+}
+
+pub(super) type AnyReference = Box<dyn Any + Send + Sync>;
+
+impl Inputs {
+    /// The signal of the first position that is not masked.
+    pub(crate) fn first_measurement<T: Element>(&self) -> Result<Option<Vec<T>>> {
+        let (main, mut first) = (self.main()?, None);
+        self.check_measurement_fits::<T>()?;
+        self.visit_sparse_positions(|position| {
+            first = Some(position);
+            false
+        })?;
+        first.map(|position| read_converted(main, &measurement_at(main, &position))).transpose()
+    }
+
+    /// It is looked for once, so all threads get the same.
+    pub(crate) fn reference<T: Element>(&self) -> Result<Reference<T>> {
+        let mut known = self.references.lock().expect("never poisoned");
+        if let Some(reference) = known.iter().find_map(|it| it.downcast_ref::<Reference<T>>()) {
+            return Ok(reference.clone());
+        }
+        let main = self.main()?;
+        self.check_measurement_fits::<T>()?;
+        let mut reference = Reference { found: None, first_error: None };
+        self.visit_sparse_positions(|position| {
+            let read = || read_converted::<T>(main, &measurement_at(main, &position));
+            match (1..TRIES).fold(read(), |result, _| result.or_else(|_| read())) {
+                Ok(values) => {
+                    self.budget.keep(size_of_val(&values[..]));
+                    reference.found = Some((position, Array1::from(values).into_shared()));
+                }
+                Err(error) => _ = reference.first_error.get_or_insert(error),
+            }
+            reference.found.is_none()
+        })?;
+        known.push(Box::new(reference.clone()));
+        Ok(reference)
+    }
+
+    fn check_measurement_fits<T: Element>(&self) -> Result<()> {
+        let main = self.main()?;
+        check_conversion(main.dtype(), T::DTYPE)?;
+        let region = measurement_at(main, &vec![0; main.position_axes.len()]);
+        let what = format_args!("reading one measurement of {}", main.source.info().path);
+        let bytes = region.len().saturating_mul(size_of::<T>());
+        self.budget.check(what, bytes, working_bytes::<T>(main, &region))
+    }
+
+    /// Visits the 1st, 2nd, 4th, 8th, ... and the last of the positions that are not masked, for as
+    /// long as `visit` returns `true`. That gets past damage of any length in a few steps.
+    fn visit_sparse_positions(&self, mut visit: impl FnMut(Vec<usize>) -> bool) -> Result<()> {
+        let shape = self.main()?.position_shape();
+        if self.mask.is_none() {
+            let count: usize = shape.iter().product();
+            let powers = (0..usize::BITS).map(|power| 1 << power).take_while(|&nth| nth < count);
+            for nth in powers.chain((count > 0).then_some(count)) {
+                if !visit(unravel(nth - 1, &shape)) {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        let (mut passed, mut wanted, mut unvisited_last) = (0, 0_usize, None);
+        self.scan_mask(|flags| {
+            for (flat, _) in (passed..).zip(flags).filter(|(_, is_wanted)| **is_wanted) {
+                wanted += 1;
+                unvisited_last = (!wanted.is_power_of_two()).then_some(flat);
+                if wanted.is_power_of_two() && !visit(unravel(flat, &shape)) {
+                    return false;
+                }
+            }
+            passed += flags.len();
+            true
+        })?;
+        if let Some(flat) = unvisited_last {
+            visit(unravel(flat, &shape));
+        }
+        Ok(())
+    }
+}
+
+fn measurement_at(main: &Selection, position: &[usize]) -> Region {
+    main.around_positions(&Region { start: position.to_vec(), shape: vec![1; position.len()] })
+}

@@ -1,0 +1,83 @@
+//! Side inputs: arrays that every rank holds whole.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use ndarray::{ArcArray, IxDyn};
+
+use super::reading::{read_converted, working_bytes};
+use super::{Inputs, Request, alignment};
+use crate::array::{Element, Region, bytes_of, check_conversion};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::source::{ArrayPath, Selection, Source};
+
+const MAX_BYTES: usize = 2 << 30;
+
+/// A side input, read once and shared by all threads.
+pub(crate) struct Side {
+    asked: Request,
+    pub source: Arc<dyn Source>,
+    pub digest: u128,
+    /// If it is tied to the input, the input's stored axis for each of its own.
+    pub ties: Option<Vec<Option<usize>>>,
+    values: Box<dyn Any + Send + Sync>,
+}
+
+impl Inputs {
+    /// With `axes`, it is tied to those of the input, and only what is selected is read.
+    pub(crate) fn side<T: Element>(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+    ) -> Result<ArcArray<T, IxDyn>> {
+        let asked = Request::new(path, axes);
+        let mut sides = self.sides.lock().expect("never poisoned");
+        let mut known = sides.iter().filter(|side| side.asked == asked);
+        if let Some(values) =
+            known.find_map(|side| side.values.downcast_ref::<ArcArray<T, IxDyn>>())
+        {
+            return Ok(values.clone());
+        }
+        let source = (self.open)(path)?;
+        let selection = match axes {
+            Some(axes) => alignment::tie(self.main()?, source, axes)?,
+            None => Selection::whole(source),
+        };
+        let values =
+            self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
+        let ties = selection.ties.clone().map(|ties| ties.stored);
+        // A source that has been read keeps its last decoded chunk, so a new one takes its place.
+        drop(selection);
+        sides.push(Arc::new(Side {
+            asked,
+            source: (self.open)(path)?,
+            digest: xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order"))),
+            ties,
+            values: Box::new(values.clone()),
+        }));
+        Ok(values)
+    }
+
+    pub(crate) fn sides(&self) -> Vec<Arc<Side>> {
+        self.sides.lock().expect("never poisoned").clone()
+    }
+
+    pub(in crate::source) fn read_whole<T: Element>(
+        &self,
+        selection: &Selection,
+    ) -> Result<ArcArray<T, IxDyn>> {
+        check_conversion(selection.dtype(), T::DTYPE)?;
+        let region = Region::whole(&selection.shape);
+        let bytes = region.len().saturating_mul(size_of::<T>());
+        if bytes > MAX_BYTES {
+            let (bytes, limit) = (ByteSize(bytes as u64), ByteSize(MAX_BYTES as u64));
+            let message = format!("reading it whole needs {bytes}, and the limit is {limit}");
+            return Err(Error::of_kind(ErrorKind::Memory, message));
+        }
+        self.budget.check("reading it whole", bytes, working_bytes::<T>(selection, &region))?;
+        let values = read_converted(selection, &region)?;
+        self.budget.keep(bytes);
+        Ok(ArcArray::from_shape_vec(region.shape, values)?)
+    }
+}
