@@ -29,7 +29,7 @@ PROCESSES = {
 
 def unwritten(name, shape, dtype="f4", **storage):
     with h5py.File(f"{name}.h5", "w") as file:
-        file.create_dataset(name, shape, dtype, fillvalue=1, **storage)
+        file.create_dataset(name, shape, dtype, fillvalue=np.ones((), dtype), **storage)
     return f"{name}.h5"
 
 
