@@ -6,7 +6,16 @@ from pathlib import Path
 import promises
 import pytest
 from launch import run
-from promises import ODD_FLOAT_BITS, echo, meeting, results, scratch_folders, tasks, values
+from promises import (
+    ODD_FLOAT_BITS,
+    await_lines,
+    echo,
+    meeting,
+    results,
+    scratch_folders,
+    tasks,
+    values,
+)
 
 
 def test_results_come_in_order_and_failures_stay_their_own(ranks):
@@ -46,6 +55,16 @@ def test_a_driver_that_leaves_without_closing_ends_every_rank(act, status):
 def test_a_rank_that_dies_ends_the_job():
     crash = promises.in_turn(*meeting("met", 2)["tasks"][:1], {"exit": 3})
     promises.start([tasks(crash, crash)], ranks=2).wait(3)
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_task_that_hangs_is_given_up_after_its_timeout(ranks):
+    hang = await_lines("never")
+    rounds = [tasks(echo(0), hang, hang, echo(3)), tasks(echo(4))]
+    got, after = results(promises.start(rounds, "task_timeout=1", "workers=2", ranks=ranks))
+    assert values([got[0], got[3], *after]) == [0, 3, 4]
+    for index in [1, 2]:
+        assert f"Act, at index {index}, outlasted" in got[index]["Err"]["Lost"]
 
 
 def test_copies_of_rank_zero_are_refused():

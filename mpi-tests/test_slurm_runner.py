@@ -1,6 +1,8 @@
 """The runner with workers in real Slurm jobs."""
 
 import os
+import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -121,6 +123,65 @@ def test_a_job_that_its_partition_can_never_run_is_reported():
     (got,) = results(start([tasks(echo(1))], "queue=brief", "retries=0"))
     assert "can never start: Partition" in got[0]["Err"]["Lost"]
     assert slurm("squeue", "--noheader", "--partition=brief") == ""
+
+
+def wrap_commands(**scripts):
+    """Variables that put bash scripts in front of Slurm's commands, which they know as `$real`."""
+    folder = Path("wrappers").absolute()
+    folder.mkdir()
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/bash\nreal={shutil.which(name)}\n{script}\n")
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_a_job_that_a_qos_can_never_run_is_reported():
+    # Only a cluster with an accounting database has such limits.
+    env = wrap_commands(squeue='$real "$@" | sed s/JobHeldUser/QOSMaxWallDurationPerJobLimit/')
+    (got,) = results(start([tasks(echo(1))], "directives=--hold", "retries=0", env=env))
+    assert "can never start: QOSMaxWall" in got[0]["Err"]["Lost"]
+
+
+def test_a_hold_that_may_be_lifted_is_told_of_and_waited_out():
+    driver = start([tasks(echo(1))], "directives=--hold")
+    warning = driver.process.stderr.readline()
+    slurm("scontrol", "release", re.search(r"job (\d+) \(JobHeldUser\)", warning)[1])
+    assert values(*results(driver)) == [1]
+
+
+def test_each_job_is_watched_and_cancelled_on_its_own_cluster():
+    # The sandbox poses as two clusters, which know the even and the odd jobs.
+    own_jobs = """
+    cluster=${*: -1} words=()
+    for word in "${@:1:$#-1}"; do
+        [[ $word == [0-9]* ]] || { words+=("$word"); continue; }
+        own=
+        for job in ${word//,/ }; do [[ $cluster == *=c$((job % 2)) ]] && own+=,$job; done
+        words+=(${own#,})
+    done
+    $real "${words[@]}"
+    """
+    sbatch = 'job=$($real "$@") && echo "$job;c$((job % 2))"'
+    env = wrap_commands(sbatch=sbatch, squeue=own_jobs, scancel=own_jobs)
+    # The workers start late, so that the driver has asked about them by then.
+    (got,) = results(start([meeting("met", 2)], "workers=2", "setup=sleep 1", env=env))
+    first, second = sorted(int(place["job"]) for place in values(got))
+    assert second == first + 1
+    assert [job_facts(job)["JobState"] for job in [first, second]] == ["CANCELLED"] * 2
+
+
+def test_variables_of_sbatch_do_not_multiply_or_block_the_workers():
+    env = {"SBATCH_ARRAY_INX": "1-2", "SBATCH_REQUEUE": "1", "SBATCH_WAIT": "1"}
+    (got,) = results(start([tasks("whereabouts")], env=env), timeout=30)
+    facts = job_facts(got[0]["Ok"]["job"])
+    assert facts["Requeue"] == "0" and "ArrayJobId" not in facts
+
+
+def test_a_task_that_hangs_is_ended_with_its_process_after_its_timeout():
+    rounds = [tasks("whereabouts", await_lines("never"), "whereabouts")]
+    ((before, hung, after),) = results(start(rounds, "task_timeout=1"))
+    assert "at index 1, outlasted the task_timeout of 1s" in hung["Err"]["Lost"]
+    assert before["Ok"]["job"] == after["Ok"]["job"] and before["Ok"]["pid"] != after["Ok"]["pid"]
 
 
 def test_workers_leave_when_the_driver_is_killed_even_in_mid_task():

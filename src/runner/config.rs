@@ -32,7 +32,8 @@ impl FromStr for Backend {
     }
 }
 
-/// A runner's settings. The default is one local worker, which ignores all but `workers`.
+/// A runner's settings. The default is one local worker, which heeds only `workers` and
+/// `task_timeout`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -63,6 +64,8 @@ pub struct Config {
     pub retries: usize,
     /// How long workers outlive a driver that has gone silent. Default 30 seconds.
     pub driver_timeout: Duration,
+    /// How long a task may run before it is given up. By default, for as long as its worker lives.
+    pub task_timeout: Option<Duration>,
 }
 
 impl Default for Config {
@@ -81,6 +84,7 @@ impl Default for Config {
             scratch: PathBuf::from("."),
             retries: 3,
             driver_timeout: Duration::from_secs(30),
+            task_timeout: None,
         }
     }
 }
@@ -123,6 +127,10 @@ impl Config {
         let not = |what| RunnerError::InvalidConfig(format!("{name}: {value:?} is not {what}"));
         let count = || value.parse().map_err(|_| not("a whole number"));
         let with_unit = || humantime::parse_duration(value).ok();
+        let timeout = || {
+            let time = value.parse().ok().map(Duration::from_secs).or_else(with_unit);
+            time.ok_or_else(|| not("a time such as 30s"))
+        };
         match name.replace('-', "_").as_str() {
             "backend" => self.backend = value.parse()?,
             "workers" => self.workers = count()?,
@@ -145,15 +153,13 @@ impl Config {
             "setup" => self.setup.push(value.to_owned()),
             "scratch" => self.scratch = config_file::expand_home(value),
             "retries" => self.retries = count()?,
-            "driver_timeout" => {
-                let time = value.parse().ok().map(Duration::from_secs).or_else(with_unit);
-                self.driver_timeout = time.ok_or_else(|| not("a time such as 30s"))?;
-            }
+            "driver_timeout" => self.driver_timeout = timeout()?,
+            "task_timeout" => self.task_timeout = Some(timeout()?),
             _ => {
                 return Err(RunnerError::InvalidConfig(format!(
                     "there is no setting {name:?}; there are backend, workers, workers_per_job, \
-                     queue, account, cores, memory, walltime, directives, setup, scratch, retries \
-                     and driver_timeout"
+                     queue, account, cores, memory, walltime, directives, setup, scratch, retries, \
+                     driver_timeout and task_timeout"
                 )));
             }
         }
@@ -169,6 +175,10 @@ impl Config {
             // Slurm takes a wall time of zero for no limit.
             (self.walltime >= second, "walltime must be at least a second"),
             (self.driver_timeout >= second, "driver_timeout must be at least a second"),
+            (
+                self.task_timeout.is_none_or(|limit| limit >= second),
+                "task_timeout must be at least a second",
+            ),
         ];
         match rules.into_iter().find(|(holds, _)| !holds) {
             Some((_, rule)) => Err(RunnerError::InvalidConfig(rule.to_owned())),

@@ -69,11 +69,12 @@ pub enum TaskError {
     Failed(Error),
     /// The task panicked with this message.
     Panicked(String),
-    /// Its workers died or never started, as often as the configuration allows. Says how.
+    /// Its workers died or never started, as often as the configuration allows, or it outlasted
+    /// [`task_timeout`](super::Config::task_timeout). Says how.
     Lost(String),
     /// This type is not among the [`Tasks`](super::Tasks) of the program's first runner.
     Unregistered(String),
-    /// The task or its output did not survive serialisation.
+    /// The task or its output would not survive serialisation.
     Encoding(String),
 }
 

@@ -24,6 +24,7 @@ mod config;
 mod config_file;
 mod dispatch;
 mod error;
+mod nested_option;
 mod ranks;
 mod slurm;
 mod task;
@@ -64,12 +65,14 @@ impl Runner {
         let pool: Box<dyn Pool> = if world.size() > 1 {
             cluster::work_alone();
             if world.rank() > 0 {
-                ranks::serve(world, &tasks);
+                ranks::serve(world, &tasks, config.task_timeout);
             }
-            Box::new(ranks::Ranks::new(world, &tasks)?)
+            Box::new(ranks::Ranks::new(world, &tasks, config.task_timeout)?)
         } else {
             match config.backend {
-                Backend::Local => Box::new(threads::Threads::new(config.workers, &tasks)?),
+                Backend::Local => {
+                    Box::new(threads::Threads::new(config.workers, &tasks, config.task_timeout)?)
+                }
                 Backend::Slurm => Box::new(slurm::Jobs::submit(config)?),
             }
         };

@@ -16,8 +16,12 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    pub(super) fn new(world: World, tasks: &Tasks) -> Result<Self, RunnerError> {
-        Ok(Self { unannounced: 1..world.size(), own: Threads::new(1, tasks)?, world })
+    pub(super) fn new(
+        world: World,
+        tasks: &Tasks,
+        limit: Option<Duration>,
+    ) -> Result<Self, RunnerError> {
+        Ok(Self { unannounced: 1..world.size(), own: Threads::new(1, tasks, limit)?, world })
     }
 }
 
@@ -61,8 +65,8 @@ impl Drop for Ranks {
 }
 
 /// Works for rank 0 until it has finished, then exits.
-pub(super) fn serve(world: World, tasks: &Tasks) -> ! {
-    worker::serve(ToDriver(world), tasks);
+pub(super) fn serve(world: World, tasks: &Tasks, limit: Option<Duration>) -> ! {
+    worker::serve(ToDriver(world), tasks, limit);
     cluster::finalize();
     std::process::exit(0)
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::TaskError;
+use super::{TaskError, nested_option};
 use crate::process::panic_message;
 
 /// A value that says what to compute, with the function that computes it.
@@ -28,7 +28,7 @@ pub trait Task: Serialize + DeserializeOwned + 'static {
 /// A task on its way to a worker.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Call {
-    kind: String,
+    pub(super) kind: String,
     pub(super) task: ByteBuf,
 }
 
@@ -102,6 +102,7 @@ impl<O> fmt::Debug for Promise<O> {
 // MessagePack stores floats of both widths as they are, where the CBOR crate would change a
 // signalling NaN. Field names let serde's attributes work.
 fn encode<T: Serialize>(value: &T) -> Outcome {
+    nested_option::check(value).map_err(encoding_error::<T>)?;
     rmp_serde::to_vec_named(value).map(ByteBuf::from).map_err(encoding_error::<T>)
 }
 

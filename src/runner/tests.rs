@@ -104,6 +104,28 @@ fn promises_are_lazy_and_none_waits_behind_a_slow_one() {
     assert_eq!(ARRIVED.load(SeqCst), 2000);
 }
 
+#[derive(Serialize, Deserialize)]
+struct Nest(Option<Option<u8>>);
+
+impl Task for Nest {
+    type Output = Option<Option<u8>>;
+
+    fn run(self) -> Result<Self::Output> {
+        Ok(Some(self.0.flatten()))
+    }
+}
+
+#[test]
+fn a_task_or_an_output_that_would_arrive_changed_is_an_error() {
+    let mut runner = Runner::start(Tasks::new().with::<Nest>(), &Config::local(1)).unwrap();
+    let promises = [Some(Some(1)), Some(None), None].map(|value| runner.make_promise(Nest(value)));
+    let results = runner.execute_promises(promises);
+    assert_eq!(results[0], Ok(Some(Some(1))));
+    for (result, culprit) in results[1..].iter().zip(["Nest", "Option<u8>"]) {
+        assert!(matches!(result, Err(TaskError::Encoding(cause)) if cause.contains(culprit)));
+    }
+}
+
 #[test]
 fn a_runner_needs_a_worker() {
     let refusal = Runner::start(Tasks::new(), &Config::local(0)).unwrap_err();

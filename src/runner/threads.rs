@@ -14,14 +14,18 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub(super) fn new(count: usize, tasks: &Tasks) -> Result<Self, RunnerError> {
+    pub(super) fn new(
+        count: usize,
+        tasks: &Tasks,
+        limit: Option<Duration>,
+    ) -> Result<Self, RunnerError> {
         let (reports, events) = mpsc::channel();
         let start = |number| {
             let (sender, batches) = mpsc::channel();
             let mut port = Channels { number, batches, reports: reports.clone() };
             port.report(Report::Free(Vec::new()));
             let tasks = tasks.clone();
-            match thread::Builder::new().spawn(move || worker::serve(port, &tasks)) {
+            match thread::Builder::new().spawn(move || worker::serve(port, &tasks, limit)) {
                 Ok(thread) => Ok((sender, thread)),
                 Err(error) => {
                     Err(RunnerError::Io(format!("cannot start {count} workers: {error}")))

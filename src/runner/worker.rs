@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
-use std::sync::{Mutex, PoisonError, mpsc};
-use std::thread;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::TaskError;
 use super::task::{Call, Outcome, Tasks};
 
 /// How long a worker may keep tasks that it has not begun. Quick tasks travel in batches, yet none
@@ -36,47 +38,103 @@ pub(super) trait Port {
     /// Waits for work. `None` means stop.
     fn next_batch(&mut self) -> Option<Batch>;
     fn report(&mut self, report: Report);
+    /// Ends this process, and so a task that hangs in it, where something will start another.
+    fn restart_if_possible(&mut self) {}
 }
 
 #[derive(Default)]
 struct Desk {
     waiting: Batch,
+    running: Option<(usize, Arc<Call>)>,
     finished: Vec<(usize, Outcome)>,
 }
 
-/// Runs tasks on a second thread, so that this one can answer for them meanwhile.
-pub(super) fn serve(mut port: impl Port, tasks: &Tasks) {
-    let desk = Mutex::new(Desk::default());
-    let desk = || desk.lock().unwrap_or_else(PoisonError::into_inner);
-    thread::scope(|scope| {
+fn lock(desk: &Mutex<Desk>) -> MutexGuard<'_, Desk> {
+    desk.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A thread that runs the tasks on its desk each time that it is told to start.
+struct TaskThread {
+    desk: Arc<Mutex<Desk>>,
+    start: Sender<()>,
+    finished: Receiver<()>,
+    handle: JoinHandle<()>,
+}
+
+impl TaskThread {
+    fn spawn(tasks: Tasks) -> Self {
+        let desk = Arc::new(Mutex::new(Desk::default()));
         let (start, started) = mpsc::channel();
         let (finish, finished) = mpsc::channel();
+        let shared = Arc::clone(&desk);
         let work = move || {
-            let next = || desk().waiting.pop_front();
+            let next = || {
+                let mut desk = lock(&shared);
+                desk.running = desk.waiting.pop_front().map(|(index, call)| (index, call.into()));
+                desk.running.clone()
+            };
             for () in started {
                 while let Some((index, call)) = next() {
                     let outcome = tasks.run(&call);
-                    desk().finished.push((index, outcome));
+                    let mut desk = lock(&shared);
+                    desk.running = None;
+                    desk.finished.push((index, outcome));
                 }
                 let _ = finish.send(());
             }
         };
         let thread = thread::Builder::new().name("task".to_owned()).stack_size(STACK_BYTES);
-        thread.spawn_scoped(scope, work).expect("a worker can start a thread");
+        let handle = thread.spawn(work).expect("a worker can start a thread");
+        Self { desk, start, finished, handle }
+    }
 
-        while let Some(batch) = port.next_batch() {
-            desk().waiting = batch;
-            start.send(()).expect("panics of tasks are caught");
-            if finished.recv_timeout(HOLDING_TIME).is_err() {
-                let so_far = take(&mut *desk());
-                let returned = so_far.waiting.into_iter().map(|(index, _)| index).collect();
-                port.report(Report::Busy { finished: so_far.finished, returned });
-                finished.recv().expect("panics of tasks are caught");
+    /// Waits for the end of the batch. After `limit`, returns the task that is still running.
+    fn wait(&self, limit: Duration) -> Option<(usize, Arc<Call>)> {
+        loop {
+            match self.finished.recv_timeout(limit) {
+                Ok(()) => return None,
+                Err(RecvTimeoutError::Disconnected) => unreachable!("panics of tasks are caught"),
+                Err(RecvTimeoutError::Timeout) => {
+                    if let Some(running) = lock(&self.desk).running.take() {
+                        return Some(running);
+                    }
+                }
             }
-            let results = take(&mut desk().finished);
-            port.report(Report::Free(results));
         }
-    });
+    }
+}
+
+/// Runs tasks on a second thread, so that this one can answer for them meanwhile, and give up one
+/// that outlasts `limit`.
+pub(super) fn serve(mut port: impl Port, tasks: &Tasks, limit: Option<Duration>) {
+    let limit = limit.unwrap_or(Duration::MAX);
+    let mut thread = TaskThread::spawn(tasks.clone());
+    while let Some(batch) = port.next_batch() {
+        lock(&thread.desk).waiting = batch;
+        thread.start.send(()).expect("panics of tasks are caught");
+        if thread.finished.recv_timeout(HOLDING_TIME).is_err() {
+            let mut desk = lock(&thread.desk);
+            let returned = desk.waiting.drain(..).map(|(index, _)| index).collect();
+            let finished = take(&mut desk.finished);
+            drop(desk);
+            port.report(Report::Busy { finished, returned });
+
+            if let Some((index, call)) = thread.wait(limit) {
+                let (kind, limit) = (&call.kind, humantime::format_duration(limit));
+                let how =
+                    format!("{kind}, at index {index}, outlasted the task_timeout of {limit}");
+                let finished = vec![(index, Err(TaskError::Lost(how)))];
+                port.report(Report::Busy { finished, returned: Vec::new() });
+                port.restart_if_possible();
+                // A thread cannot be stopped, so the old one is left to itself.
+                thread = TaskThread::spawn(tasks.clone());
+            }
+        }
+        let results = take(&mut lock(&thread.desk).finished);
+        port.report(Report::Free(results));
+    }
+    drop(thread.start);
+    let _ = thread.handle.join();
 }
 
 /// A batch or a report, as it travels between processes.

@@ -15,6 +15,7 @@ use crate::runner::{Config, TaskError, Tasks};
 
 const MAILBOX: &str = "SHARDWISE_WORKER";
 const TIMEOUT: &str = "SHARDWISE_WORKER_TIMEOUT";
+const TASK_MILLISECONDS: &str = "SHARDWISE_WORKER_TASK_MILLISECONDS";
 const LAST_STATUS: &str = "SHARDWISE_WORKER_LAST_STATUS";
 
 /// A job with a worker for each of `mailboxes`.
@@ -48,6 +49,8 @@ pub(super) fn script(
     // A worker that dies in a task is started again, without queueing. Any other exit ends the job.
     let program = quote_all([scratch.program().into()].into_iter().chain(env::args_os().skip(1)));
     let timeout = config.driver_timeout.as_secs();
+    let limit = config.task_timeout.map_or(String::new(), |limit| limit.as_millis().to_string());
+    script.command(format!("export {TASK_MILLISECONDS}={limit}"));
     script.command(format!(
         r#"work() {{
     local status=
@@ -92,7 +95,7 @@ pub(in crate::runner) fn serve_if_worker(tasks: &Tasks) {
         Some(status) => port.own_up(status),
         None => port.report(Report::Free(Vec::new())),
     }
-    worker::serve(port, tasks);
+    worker::serve(port, tasks, number(TASK_MILLISECONDS).map(Duration::from_millis));
     exit(0)
 }
 
@@ -148,5 +151,10 @@ impl Port for ToDriver {
             eprintln!("shardwise: a worker cannot write to the scratch folder: {error}");
             exit(1);
         }
+    }
+
+    fn restart_if_possible(&mut self) {
+        // SAFETY: it only ends the process. `exit` would run handlers that may need the task's locks.
+        unsafe { libc::_exit(1) }
     }
 }
