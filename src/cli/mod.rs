@@ -180,9 +180,15 @@ impl Program {
                 run::plan(&job, matches, global)
             };
         }
+        let is_further_task = !speaks();
+        if is_left_to_rank_0() {
+            return Ok(exit::SUCCESS);
+        }
         match Tool::from_arg_matches(&matches).map_err(Error::usage)? {
-            // Under a launcher, one rank does these for all.
-            _ if !speaks() => Ok(exit::SUCCESS),
+            Tool::Submit(_) if is_further_task => Err(Error::usage(
+                "under a launcher only the first task submits, or the job might be queued once for \
+                 each. If the tasks are meant to be independent programs, set SHARDWISE_ALONE=1",
+            )),
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Submit(arguments) => self.submit(&arguments, global),
             Tool::Status(target) => manage::status(&target, global),
@@ -208,6 +214,14 @@ fn speaks() -> bool {
     cluster::launcher_rank().is_none_or(|rank| rank == 0)
 }
 
+/// Rank 0 does a command that all tasks have. Any other task goes on as a program of its own.
+fn is_left_to_rank_0() -> bool {
+    if !speaks() && !cluster::all_tasks_have_this_command() {
+        cluster::work_alone();
+    }
+    !speaks()
+}
+
 fn report_error(error: &Error) -> u8 {
     if speaks() {
         log_line("error: ", error);
@@ -220,7 +234,7 @@ fn report_error(error: &Error) -> u8 {
 
 /// The other ranks leave with success, or the launcher might kill rank 0 before it has spoken.
 fn report_usage(error: &clap::Error) -> u8 {
-    if !speaks() {
+    if is_left_to_rank_0() {
         return exit::SUCCESS;
     }
     _ = error.print();

@@ -8,6 +8,7 @@ mod mpi_link;
 #[cfg(feature = "mpi")]
 mod mpi_session;
 mod resources;
+mod same_command;
 mod signals;
 pub(crate) mod slurm;
 mod world;
@@ -16,5 +17,6 @@ pub(crate) use allocator::{peak_resident_bytes, return_freed_memory};
 pub(crate) use backoff::Backoff;
 pub(crate) use launcher::{launch_was_refused, launcher_rank, work_alone};
 pub(crate) use resources::{Probe, Share, shares};
+pub(crate) use same_command::all_tasks_have_this_command;
 pub(crate) use signals::SignalTrap;
 pub(crate) use world::{World, finalize, mpi_version, ready_to_leave};

@@ -1,6 +1,6 @@
 //! The course of a run on every rank: prepare, agree, and then lead or follow.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use super::input_copy::InputCopy;
@@ -12,7 +12,7 @@ use super::rank::{Rank, Rounds};
 use super::stint::Tally;
 use super::stop::Stop;
 use super::{Job, Prepared, Report, RunPlan, Stragglers};
-use crate::cluster::{Probe, SignalTrap, World, launcher_rank};
+use crate::cluster::{Probe, Share, SignalTrap, World, launcher_rank, shares};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::{Build, OutputPaths, Status, digest_of};
 use crate::process::catch_panic;
@@ -62,12 +62,14 @@ impl Job<'_> {
         };
         drop(joining);
         let starting = stop.impatient();
-        let prepared = catch_panic(|| self.prepare(goal));
-        let hello = prepared.as_ref().map_err(Error::clone).and_then(|job| self.hello(job, goal));
-        let (tally, rounds) = (Tally::default(), Rounds::default());
+        let (prepared, tally, rounds) = (OnceLock::new(), Tally::default(), Rounds::default());
         std::thread::scope(|scope| {
             let _guard = AbortOnPanic(world);
-            let messenger = Messenger::new(world, &stop, starting, &tally, self.early.take());
+            let mut messenger = Messenger::new(world, &stop, starting, &tally, self.early.take());
+            let share = share_for_setup(&mut messenger, options.max_memory);
+            let prepared = prepared.get_or_init(|| catch_panic(|| self.prepare(goal, &share)));
+            let hello =
+                prepared.as_ref().map_err(Error::clone).and_then(|job| self.hello(job, goal));
             let mut rank =
                 Rank { messenger, options, scope, rounds: &rounds, stragglers: Stragglers::None };
             let verdict = if world.rank() == 0 {
@@ -82,7 +84,7 @@ impl Job<'_> {
         })
     }
 
-    fn prepare(&self, goal: Goal) -> Result<Prepared<'_>> {
+    fn prepare(&self, goal: Goal, share: &Share) -> Result<Prepared<'_>> {
         let options = &self.options;
         options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(options.merge, options.compression, options.delete_shards)?;
@@ -103,7 +105,7 @@ impl Job<'_> {
             options.max_memory,
             Box::new(source::open),
         )?;
-        Prepared::new(&*self.program, inputs)
+        Prepared::within(&*self.program, inputs, share)
     }
 
     fn hello(&self, job: &Prepared<'_>, goal: Goal) -> Result<Hello> {
@@ -138,6 +140,21 @@ enum Goal {
     Run,
 }
 
+/// Ranks on one node must know of each other before any of them reads a side input.
+fn share_for_setup(messenger: &mut Messenger<'_, '_>, max_memory: Option<u64>) -> Share {
+    let (world, own) = (messenger.world, Probe::of_this_rank());
+    if world.rank() > 0 {
+        world.send(0, &Message::Probe(Box::new(own)));
+        let share = |message| if let Message::Share(it) = message { Ok(*it) } else { Err(message) };
+        return messenger.expect(share).1;
+    }
+    let probe = |message| if let Message::Probe(it) = message { Ok(*it) } else { Err(message) };
+    let mut shares = shares(&[vec![own], messenger.gather(probe)].concat(), max_memory).into_iter();
+    let own = shares.next().expect("there is a rank 0");
+    (1..).zip(shares).for_each(|(rank, share)| world.send(rank, &Message::Share(Box::new(share))));
+    own
+}
+
 /// Rank 0 hears from every rank, leads the job, and tells them all how it ended.
 fn lead<'a, 'p>(
     rank: &mut Rank<'_, 'a, 'p>,
@@ -155,8 +172,9 @@ fn lead<'a, 'p>(
             Goal::Plan(Some((ranks, nodes))) => probes[0].on_many(ranks, nodes)?,
             _ => probes,
         };
-        let preflight =
-            Preflight::new(job.expect("its hello was no error"), rank.options, &probes, builds)?;
+        let job = job.expect("its hello was no error");
+        job.show_warnings();
+        let preflight = Preflight::new(job, rank.options, &probes, builds)?;
         match goal {
             Goal::Plan(_) => RunPlan::new(&preflight).map(Box::new).map(Verdict::Planned),
             Goal::Run => Leader::run(rank, preflight, started).map(Box::new).map(Verdict::Ran),
@@ -202,7 +220,7 @@ fn agree(own: Result<Hello>, others: Vec<Result<Hello>>) -> Result<(Vec<Probe>, 
 fn ranks_disagree() -> Error {
     Error::of_kind(
         ErrorKind::Cluster,
-        "all ranks must be given the same process, parameters, input and output",
+        "all ranks must be given the same process, parameters, input and output, and be able to read the same of that input",
     )
 }
 

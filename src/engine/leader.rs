@@ -25,7 +25,7 @@ use crate::output::{
     Crew, JobState, Manifest, MergedFile, NextRun, OutputPaths, Record, ResultLayout, ShardName,
     Status, Survey, check_earlier_results,
 };
-use crate::schedule::{input_files, mask_entry, slices};
+use crate::schedule::{changed_input, slices};
 
 const SUSPECTS_SHOWN: usize = 5;
 
@@ -313,7 +313,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             }
             if !has_totals {
                 let finishing = stop.impatient();
-                let totals = job.finish(join_accumulators(survey)?, survey.counts().done)?;
+                let totals = job.finish_from(join_accumulators(survey)?, survey.counts().done)?;
                 let layout = &survey.manifest.layout;
                 let metadata = metadata::gather(job.program.name(), &job.declared, layout);
                 drop(finishing);
@@ -366,16 +366,6 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             false => Status { state: JobState::Partial, ..status },
         })
     }
-}
-
-fn changed_input(
-    declared: &crate::process::Declaration,
-    inputs: &crate::source::Inputs,
-    began: &crate::output::Fingerprint,
-) -> Result<Option<String>> {
-    let mut now = input_files(declared)?;
-    now.0.extend(mask_entry(inputs)?.0);
-    Ok(now.0.iter().find(|&(name, stamp)| began.0.get(name) != Some(stamp)).map(|it| it.0.clone()))
 }
 
 enum Start {

@@ -13,7 +13,7 @@ use super::progress::Meter;
 use super::stint::{Slice, Stint, Tally, spawn_for_hooks};
 use super::stop::{Impatience, Stop};
 use super::{RankReport, Report, RunPlan};
-use crate::cluster::{Backoff, Probe, World};
+use crate::cluster::{Backoff, Probe, Share, World};
 use crate::error::{Error, Result};
 use crate::output::{Build, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
@@ -61,7 +61,11 @@ pub(super) enum Verdict {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
-    /// To rank 0, first of all.
+    /// To rank 0, first of all: the memory and cores that the rank sees.
+    Probe(Box<Probe>),
+    /// From rank 0: what `setup` may use.
+    Share(Box<Share>),
+    /// To rank 0, once the process is set up.
     Hello(Box<Result<Hello>>),
     /// From rank 0.
     Start(Box<Assignment>),

@@ -18,7 +18,7 @@ use crate::output::{
     Build, Compression, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout, Total,
     random_id,
 };
-use crate::schedule::{MemoryNeeds, MemoryPlan, fingerprint, result_layout};
+use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
@@ -47,9 +47,14 @@ impl<'a, 'p> Preflight<'a, 'p> {
             .iter_mut()
             .for_each(|share| share.threads = options.threads.unwrap_or(share.threads));
         let layout = result_layout(&job.declared, options.unit_size)?;
-        // The fingerprint decodes a chunk, so that must be known to fit.
+        // The fingerprint decodes a chunk and scans the mask, so what cannot fit is refused first.
         let needs = memory_needs(job, options, &layout)?;
-        if needs.bytes_per_thread > shares[0].budget_bytes {
+        // A resume may have larger units than these, so its bookkeeping is checked later.
+        let is_fresh = options.overwrite
+            || options.output.as_ref().is_none_or(|it| {
+                OutputPaths::new(it).is_ok_and(|it| !it.folder.exists() && !it.monolithic.exists())
+            });
+        if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
             plan_memory(&needs, &shares, 0, layout.grid.unit_count())?;
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
@@ -85,7 +90,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
             overwrite,
             retry_failed,
             fixes_geometry: options.unit_size.is_some(),
-            adopt_names: Box::new(|_, _| {}),
+            adopt_names: Box::new(|now, stored| {
+                adopt_names(&job.declared, &job.inputs, now, stored)
+            }),
         };
         Ok(Self { job, options, shares, wanted })
     }

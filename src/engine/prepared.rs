@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use bytesize::ByteSize;
 
 use crate::array::{Buffer, Region};
-use crate::cluster::{Probe, Share, launcher_rank, shares};
+use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
 use crate::process::{AnyProcess, Declaration, Kernel};
 use crate::reduce::{Accumulator, Operation, ReductionSpec};
@@ -24,9 +24,7 @@ impl<'p> Prepared<'p> {
     pub(crate) fn new(program: &'p dyn AnyProcess, inputs: Inputs) -> Result<Self> {
         let share = shares(&[Probe::of_this_rank()], inputs.max_memory).swap_remove(0);
         let job = Self::within(program, inputs, &share)?;
-        if launcher_rank().is_none_or(|rank| rank == 0) {
-            job.show_warnings();
-        }
+        job.show_warnings();
         Ok(job)
     }
 

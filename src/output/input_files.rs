@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::source::{self, ArrayPath, Source};
 
 /// An input of more files than this is recorded by one hash, and a change cannot name the file.
-const MAX_NAMED_FILES: usize = 16;
+pub(crate) const MAX_NAMED_FILES: usize = 16;
 
 /// The fingerprint's entries for the files of `source`, which it calls `name`.
 pub(crate) fn file_entries(name: &str, source: &dyn Source) -> Result<Fingerprint> {
@@ -28,15 +28,23 @@ pub(crate) fn file_entries(name: &str, source: &dyn Source) -> Result<Fingerprin
     let mut entries = Fingerprint::default();
     if count > MAX_NAMED_FILES {
         let all = format!("{count} files with hash {:016x}", hasher.digest());
-        entries.0.insert(format!("{name}'s set of files"), all);
+        entries.0.insert(set_of_files(name), all);
         return Ok(entries);
     }
     for (file, stamp) in named {
         // Files in different folders may share a name.
-        let entry = entries.0.entry(format!("{name}'s file '{file}'"));
+        let entry = entries.0.entry(format!("{}{file}'", file_prefix(name)));
         entry.and_modify(|known| *known += &format!(", {stamp}")).or_insert(stamp);
     }
     Ok(entries)
+}
+
+pub(crate) fn set_of_files(input: &str) -> String {
+    format!("{input}'s set of files")
+}
+
+pub(crate) fn file_prefix(input: &str) -> String {
+    format!("{input}'s file '")
 }
 
 fn stamp(file: &std::fs::Metadata) -> String {
@@ -53,8 +61,8 @@ fn stamp(file: &std::fs::Metadata) -> String {
 
 impl Fingerprint {
     /// Its entries for the files of the input that it calls `name`.
-    pub(crate) fn files_of(&self, name: &str) -> Self {
-        let kinds = [format!("{name}'s file '"), format!("{name}'s set of files")];
+    fn files_of(&self, name: &str) -> Self {
+        let kinds = [file_prefix(name), set_of_files(name)];
         let entries =
             self.0.iter().filter(|(entry, _)| kinds.iter().any(|it| entry.starts_with(it)));
         Self(entries.map(|(entry, value)| (entry.clone(), value.clone())).collect())

@@ -159,15 +159,24 @@ impl Status {
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
         let paths = OutputPaths::of_existing(output.as_ref())?;
         let job = StoredJob::open(&paths)?;
-        let status = match &job {
+        Ok(Self { input_changed: job.manifest().changed_input(), ..Self::of_job(&paths, &job)? })
+    }
+
+    /// For polling, since a look at every file of the input may take long.
+    pub(crate) fn without_input(output: &Path) -> Result<Self> {
+        let paths = OutputPaths::of_existing(output)?;
+        Self::of_job(&paths, &StoredJob::open(&paths)?)
+    }
+
+    fn of_job(paths: &OutputPaths, job: &StoredJob) -> Result<Self> {
+        Ok(match job {
             StoredJob::Sharded(manifest) => {
-                let survey = Survey::take(&paths, manifest, false)?;
-                let shortest = if Claim::is_held(&paths) { LONG_CALL } else { Duration::ZERO };
+                let survey = Survey::take(paths, manifest, false)?;
+                let shortest = if Claim::is_held(paths) { LONG_CALL } else { Duration::ZERO };
                 Self { suspects: survey.suspects(shortest), ..Self::of_survey(&survey) }
             }
-            StoredJob::Monolithic(record) => Self::of_record(&paths, record),
-        };
-        Ok(Self { input_changed: job.manifest().changed_input(), ..status })
+            StoredJob::Monolithic(record) => Self::of_record(paths, record),
+        })
     }
 
     fn new(

@@ -66,18 +66,22 @@ impl MemoryNeeds {
         let unit_shape = layout.grid.unit_shape();
         let unit_indices = unit_shape.iter().product::<usize>().max(1);
         let indices_per_position = if declared.has_blocks() { unit_indices } else { 1 };
-        let block_with_halo: usize =
-            unit_shape.iter().zip(declared.halo()).map(|(len, halo)| len + 2 * halo).product();
+        let block_with_halo: Vec<_> =
+            unit_shape.iter().zip(declared.halo()).map(|(len, halo)| len + 2 * halo).collect();
         let inputs = declared.inputs.iter().map(|input| {
             let (selection, stored) = (&input.selection, input.selection.dtype());
             let is_cut_and_converted =
                 stored != input.dtype && selection.source.info().chunk.is_some();
             let needs_spare = declared.has_blocks()
                 || mask.is_some()
+                || selection.ties.is_some()
                 || !selection.is_in_hook_order()
                 || is_cut_and_converted;
-            let elements =
-                if declared.has_blocks() { block_with_halo } else { selection.signal_len() };
+            let elements = if declared.has_blocks() {
+                input.elements_per_block(&block_with_halo)
+            } else {
+                selection.signal_len()
+            };
             elements * (stored.size() + input.widest_element() * (1 + usize::from(needs_spare)))
         });
         let is_transposed = declared.main().is_some_and(|main| !main.is_in_hook_order());

@@ -7,7 +7,7 @@ mod memory;
 mod slices;
 
 pub(crate) use batches::{Backlog, decodes_per_chunk, input_region};
-pub(crate) use fingerprint::{fingerprint, input_files, mask_entry};
+pub(crate) use fingerprint::{adopt_names, changed_input, fingerprint};
 pub(crate) use geometry::result_layout;
 pub(crate) use memory::{MemoryNeeds, MemoryPlan};
 pub(crate) use slices::slices;

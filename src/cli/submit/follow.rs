@@ -43,7 +43,7 @@ pub(super) fn until_it_ends(
             }
             Ok(QueueState::Pending { reason, .. }) => format!("is queued ({reason})"),
             Ok(QueueState::Completing) => continue,
-            Ok(QueueState::Active) => match Status::of(output) {
+            Ok(QueueState::Active) => match Status::without_input(output) {
                 Ok(Status { positions, pending, .. }) => {
                     format!(
                         "is running: {} of {positions} positions committed",

@@ -2,6 +2,9 @@
 //! the step's variables, so those alone do not say whether the other tasks run this program too.
 
 use std::fs;
+use std::time::Duration;
+
+use super::command;
 
 /// How the names begin of the daemons that Open MPI's and MPICH's `mpirun` start on each node.
 const MPI_DAEMONS: [&str; 4] = ["orted", "prted", "hydra_", "pmi_proxy"];
@@ -18,7 +21,7 @@ pub(crate) fn step_runs_something_else() -> bool {
 /// Looks no further up than `task`. Under `srun --pty` only task 0 has the terminal, so the shells
 /// of the others end at once, whereas a script runs in every task.
 fn descends_from_interactive_shell(task: u32) -> bool {
-    let parent = |&pid: &u32| if pid == task { None } else { fact(pid, "PPid")?.parse().ok() };
+    let parent = |&pid: &u32| if pid == task { None } else { parent_of(pid) };
     std::iter::successors(Some(std::os::unix::process::parent_id()), parent).any(controls_jobs)
 }
 
@@ -26,6 +29,18 @@ fn descends_from_interactive_shell(task: u32) -> bool {
 fn controls_jobs(pid: u32) -> bool {
     let ignored = fact(pid, "SigIgn").and_then(|mask| u128::from_str_radix(&mask, 16).ok());
     ignored.is_some_and(|mask| mask & (1 << (libc::SIGTSTP - 1)) != 0)
+}
+
+pub(crate) fn parent_of(pid: u32) -> Option<u32> {
+    fact(pid, "PPid")?.parse().ok()
+}
+
+/// Unless the user has chosen one, that is the name of the program that `srun` was given.
+pub(crate) fn step_name() -> Option<String> {
+    let [job, step] = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| std::env::var(name).ok());
+    let steps = format!("--steps={}.{}", job?, step?);
+    let squeue = command::new("squeue", ["--noheader", &steps, "--format=%j"]);
+    command::run(squeue, b"", Duration::from_secs(5)).ok()
 }
 
 fn fact(pid: u32, name: &str) -> Option<String> {

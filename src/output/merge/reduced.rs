@@ -12,8 +12,8 @@ use crate::reduce::Accumulator;
 /// The most of a total that is held at once while it is copied or checked.
 const PIECE_BYTES: usize = 4 << 20;
 
-/// Joins the shards' accumulators, and returns the value of every reduction.
-pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
+/// Joins the shards' accumulators.
+pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Accumulator> {
     let specs = &survey.manifest.layout.reductions;
     let (mut all, mut part) = (Accumulator::new(specs), Accumulator::new(specs));
     for (shard, coverage) in &survey.accumulators {
@@ -22,8 +22,7 @@ pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Vec<Buffer>> {
         read.with_context(|| format!("cannot read {}", survey.shards[*shard].name))?;
         all.absorb(&mut part);
     }
-    drop(part);
-    (0..specs.len()).map(|index| all.result(index)).collect()
+    Ok(all)
 }
 
 /// `values` holds one array for each of the layout's totals.

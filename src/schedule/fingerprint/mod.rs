@@ -3,22 +3,20 @@
 //! Ranks, threads, memory, folders and the form of the merged files are left out. Stored
 //! fingerprints are compared with new ones, so these names and spellings are part of the format.
 
+mod aliases;
 #[cfg(test)]
 mod tests;
 
-use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, UNIX_EPOCH};
-
+pub(crate) use aliases::adopt_names;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::array::{Buffer, Region, bytes_of, shape_text};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::output::Fingerprint;
+use crate::output::input_files::{file_entries, file_prefix, set_of_files};
 use crate::process::{AnyProcess, Declaration, Domain, OutputForm};
 use crate::source::{Inputs, Selection};
 
-/// An input of more files than this is recorded by one hash, and a change cannot name the file.
-const MAX_NAMED_FILES: usize = 16;
 const SAMPLE_BYTES: usize = 16 << 10;
 const MASK: &str = "the mask (--mask)";
 
@@ -103,7 +101,7 @@ pub(crate) fn changed_input(
 }
 
 /// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
-pub(crate) fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
+fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
     let (mut hasher, mut masked) = (Xxh3::new(), 0);
     inputs.scan_mask(|flags| {
         hasher.update(bytes_of(flags));
@@ -115,65 +113,16 @@ pub(crate) fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, u
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
-pub(crate) fn input_files(declared: &Declaration) -> Result<Fingerprint> {
+fn input_files(declared: &Declaration) -> Result<Fingerprint> {
     let mut entries = Fingerprint::default();
     for (index, input) in declared.inputs.iter().enumerate() {
-        let (mut named, mut hasher, mut count) = (Vec::new(), Xxh3::new(), 0);
-        input.selection.source.for_each_file(&mut |name, path| {
-            let found = path.metadata().with_context(|| path.display())?;
-            let stamp = format!(
-                "{} bytes modified {}",
-                found.len(),
-                time_text(found.mtime(), found.mtime_nsec())
-            );
-            hasher.update(format!("{name}\0{stamp}\0").as_bytes());
-            count += 1;
-            if count <= MAX_NAMED_FILES {
-                named.push((name.to_owned(), stamp));
-            }
-            Ok(())
-        })?;
-        let name = input_name(index);
-        if count > MAX_NAMED_FILES {
-            entries.0.insert(
-                set_of_files(&name),
-                format!("{count} files with hash {:016x}", hasher.digest()),
-            );
-            continue;
-        }
-        for (file, stamp) in named {
-            // Files in different folders may share a name.
-            entries
-                .0
-                .entry(format!("{}{file}'", file_prefix(&name)))
-                .and_modify(|known| *known += &format!(", {stamp}"))
-                .or_insert(stamp);
-        }
+        entries.0.extend(file_entries(&input_name(index), &*input.selection.source)?.0);
     }
     Ok(entries)
 }
 
 fn input_name(index: usize) -> String {
     if index == 0 { "the input".into() } else { format!("aligned input {index}") }
-}
-
-fn set_of_files(input: &str) -> String {
-    format!("{input}'s set of files")
-}
-
-fn file_prefix(input: &str) -> String {
-    format!("{input}'s file '")
-}
-
-fn time_text(seconds: i64, nanoseconds: i64) -> String {
-    const YEAR_9999: i64 = 253_402_300_799;
-    match seconds {
-        0..YEAR_9999 => humantime::format_rfc3339_nanos(
-            UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32),
-        )
-        .to_string(),
-        _ => format!("at {seconds}.{nanoseconds:09} s"),
-    }
 }
 
 /// Catches a file replaced by one of the same size and time. A damaged chunk is left for the

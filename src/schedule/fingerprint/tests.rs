@@ -2,6 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::*;
+use crate::output::input_files::MAX_NAMED_FILES;
 use crate::prelude::*;
 use crate::source::{self, InputOptions};
 
