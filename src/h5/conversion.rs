@@ -92,16 +92,17 @@ impl ElementType {
         })
     }
 
-    /// What one of the dataset's elements reads as if it was never written.
-    pub(crate) fn fill_value(&self, properties: &DatasetCreate) -> Result<Vec<u8>> {
-        let mut value = Buffer::zeroed(self.memory.size());
-        if properties.get_fill_value_defined().plain()? == FillValue::UserDefined
-            && properties.get_fill_time().plain()? != FillTime::Never
+    /// What one of the dataset's elements reads as if it was never written, or `None` for zeros.
+    pub(crate) fn fill_value(&self, properties: &DatasetCreate) -> Result<Option<Vec<u8>>> {
+        if properties.get_fill_value_defined().plain()? != FillValue::UserDefined
+            || properties.get_fill_time().plain()? == FillTime::Never
         {
-            let bytes = value.as_mut_ptr().cast();
-            // SAFETY: `value` has the size of the type that is asked for.
-            unsafe { checked!(H5Pget_fill_value(properties.id(), self.memory.id(), bytes))? };
+            return Ok(None);
         }
-        Ok(value.to_vec())
+        let mut value = Buffer::zeroed(self.memory.size());
+        let bytes = value.as_mut_ptr().cast();
+        // SAFETY: `value` has the size of the type that is asked for.
+        unsafe { checked!(H5Pget_fill_value(properties.id(), self.memory.id(), bytes))? };
+        Ok(Some(value.to_vec()))
     }
 }

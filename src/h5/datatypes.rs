@@ -14,6 +14,7 @@ use hdf5_sys::h5t::{
 };
 
 use super::Plain;
+use super::names::escape_name;
 use super::raw::sizes;
 use crate::error::{Error, Result};
 
@@ -49,7 +50,7 @@ pub(super) fn array_shape(array: &Datatype) -> Result<Vec<usize>> {
 }
 
 /// The names of an enum's values or a compound's fields.
-pub(super) fn member_names(datatype: &Datatype) -> Result<Vec<String>> {
+pub(super) fn member_names(datatype: &Datatype) -> Result<Vec<CString>> {
     // SAFETY: each name is a C string that the library allocated, and is freed once.
     sync(|| unsafe {
         let name = |index| {
@@ -57,7 +58,7 @@ pub(super) fn member_names(datatype: &Datatype) -> Result<Vec<String>> {
             if name.is_null() {
                 return Err(Error::input("its type is damaged"));
             }
-            let text = CStr::from_ptr(name).to_string_lossy().into_owned();
+            let text = CStr::from_ptr(name).to_owned();
             H5free_memory(name.cast());
             Ok(text)
         };
@@ -67,16 +68,24 @@ pub(super) fn member_names(datatype: &Datatype) -> Result<Vec<String>> {
 
 pub(super) struct Field {
     pub name: String,
+    /// The library matches fields by these bytes.
+    stored_name: CString,
     pub offset: usize,
     pub datatype: Datatype,
 }
 
 pub(super) fn fields(compound: &Datatype) -> Result<Vec<Field>> {
-    let field = |(name, index)| {
+    let field = |(stored_name, index): (CString, _)| {
+        let name = escape_name(stored_name.to_bytes());
         // SAFETY: the calls take only numbers, and the lock is held.
         sync(|| unsafe {
             let datatype = own(checked!(H5Tget_member_type(compound.id(), index)))?;
-            Ok(Field { name, offset: H5Tget_member_offset(compound.id(), index), datatype })
+            Ok(Field {
+                name,
+                stored_name,
+                offset: H5Tget_member_offset(compound.id(), index),
+                datatype,
+            })
         })
     };
     member_names(compound)?.into_iter().zip(0..).map(field).collect()
@@ -115,13 +124,12 @@ pub(super) fn array_of(element: &Datatype, shape: &[usize]) -> Result<Datatype> 
     own(unsafe { checked!(H5Tarray_create2(element.id(), shape.len() as u32, shape.as_ptr())) })
 }
 
-/// A compound with no padding, whose fields all have one type.
-pub(super) fn compound_of(field: &Datatype, names: &[&str]) -> Result<Datatype> {
+/// A compound with no padding, whose fields have the names of `named` and all have one type.
+pub(super) fn compound_of(field: &Datatype, named: &[&Field]) -> Result<Datatype> {
     // SAFETY: the calls take only numbers and a C string.
     unsafe {
-        let compound = own(checked!(H5Tcreate(Class::H5T_COMPOUND, names.len() * field.size())))?;
-        for (index, &name) in names.iter().enumerate() {
-            let name = CString::new(name).map_err(Error::input)?;
+        let compound = own(checked!(H5Tcreate(Class::H5T_COMPOUND, named.len() * field.size())))?;
+        for (index, Field { stored_name: name, .. }) in named.iter().enumerate() {
             checked!(H5Tinsert(compound.id(), name.as_ptr(), index * field.size(), field.id()))?;
         }
         Ok(compound)

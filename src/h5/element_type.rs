@@ -39,7 +39,11 @@ impl ElementType {
                     return Err(Error::input(format!("it has no field '{name}', only {names}")));
                 };
                 let inner = Self::new(&chosen.datatype, deeper, wanted)?;
-                Self { memory: types::compound_of(&inner.memory, &[name])?, swapped: None, ..inner }
+                Self {
+                    memory: types::compound_of(&inner.memory, &[chosen])?,
+                    swapped: None,
+                    ..inner
+                }
             }
             (_, [name, ..]) => {
                 let held = type_text(stored);
@@ -106,7 +110,7 @@ impl ElementType {
         };
         let (part, dtype) = Self::complex_part(&re.datatype, wanted)?;
         let packed = (re.offset, im.offset, stored.size()) == (0, dtype.size() / 2, dtype.size());
-        let memory = types::compound_of(&part.memory, &[&re.name, &im.name])?;
+        let memory = types::compound_of(&part.memory, &[re, im])?;
         Ok(Self { dtype, memory, swapped: part.swapped.filter(|_| packed), ..part })
     }
 
@@ -137,7 +141,7 @@ impl ElementType {
 fn is_bool(enumeration: &Datatype) -> Result<bool> {
     let mut names = types::member_names(enumeration)?;
     names.sort();
-    Ok(names == ["FALSE", "TRUE"])
+    Ok(names == [c"FALSE".to_owned(), c"TRUE".to_owned()])
 }
 
 fn names(fields: &[Field]) -> String {

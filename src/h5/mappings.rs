@@ -16,7 +16,7 @@ use hdf5_sys::h5s::{
     H5Sget_select_hyper_nblocks, H5Sget_select_type, H5Sis_regular_hyperslab,
 };
 
-use super::Plain;
+use super::{Plain, escape_name};
 use crate::array::Region;
 use crate::error::{Error, Result};
 
@@ -32,6 +32,14 @@ pub(crate) struct Blocks {
 impl Blocks {
     /// As `count` or `len`: as many as the source has.
     pub(crate) const UNLIMITED: usize = usize::MAX;
+
+    /// Whether arithmetic on its indices is safe from overflow.
+    pub(crate) fn is_in_range(&self) -> bool {
+        let [count, len] =
+            [self.count, self.len].map(|it| if it == Self::UNLIMITED { 1 } else { it });
+        let reach = (count.saturating_sub(1) as u128) * self.stride.max(len) as u128;
+        reach + self.start as u128 + len as u128 <= isize::MAX as u128
+    }
 }
 
 pub(crate) enum Selection {
@@ -90,7 +98,7 @@ fn name(get: NameGetter, properties: hid_t, index: usize) -> Result<String> {
         let len = checked!(get(properties, index, null_mut(), 0))?.unsigned_abs();
         let mut name = vec![0_u8; len + 1];
         checked!(get(properties, index, name.as_mut_ptr().cast(), name.len()))?;
-        Ok(String::from_utf8_lossy(&name[..len]).into_owned())
+        Ok(escape_name(&name[..len]))
     }
 }
 
@@ -112,13 +120,19 @@ fn selection(space: &Dataspace) -> Result<Selection> {
                 let [start, stride, count, len] = arrays.each_ref().map(|a| a[axis] as usize);
                 Blocks { start, stride, count, len }
             });
-            return Ok(Selection::Regular(blocks.collect()));
+            let blocks: Vec<_> = blocks.collect();
+            if !blocks.iter().all(Blocks::is_in_range) {
+                return Err(Error::input("a mapping reaches past the limit of 8 EiB"));
+            }
+            return Ok(Selection::Regular(blocks));
         }
         let count = checked!(H5Sget_select_hyper_nblocks(id))?.unsigned_abs();
         let mut corners = vec![0; count as usize * 2 * axes];
         checked!(H5Sget_select_hyper_blocklist(id, 0, count, corners.as_mut_ptr()))?;
         let boxes = corners.chunks(2 * axes).map(|corners| {
-            (0..axes).map(|k| corners[k] as usize..corners[axes + k] as usize + 1).collect()
+            (0..axes)
+                .map(|k| corners[k] as usize..(corners[axes + k] as usize).saturating_add(1))
+                .collect()
         });
         Ok(Selection::Boxes(boxes.collect()))
     }

@@ -18,13 +18,20 @@ mod edit;
 mod element_type;
 mod links;
 mod mappings;
+mod names;
 mod new_file;
 mod raw;
 mod references;
 mod storage;
 mod strings;
+mod writers;
 
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use hdf5::file::{FileAccessBuilder, MetadataCacheConfig};
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
 
 pub(crate) use attribute::{
     read_tag, read_text_attribute, write_attribute, write_list_attribute, write_tag,
@@ -36,15 +43,25 @@ pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
+pub(crate) use names::{
+    attribute, attribute_names, escape_name, member_dataset, member_group, members, object_path,
+    unescape_name,
+};
 pub(crate) use new_file::{Layout, Mapping, NewFile};
 pub(crate) use raw::{Repeat, datatype, read_region, write_region};
 pub(crate) use references::{
-    SCALE_WITHOUT_VALUES, attach_scales, make_scale, read_reference, read_scales, write_reference,
+    SCALE_WITHOUT_VALUES, attach_scales, make_scale, object_address, read_reference, read_scales,
+    write_reference,
 };
 pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
-pub(crate) use strings::{read_strings, read_strings_attribute, string_datatype, write_strings};
+pub(crate) use strings::{
+    read_names_attribute, read_strings, read_strings_attribute, string_datatype, write_strings,
+};
+pub(crate) use writers::check_no_writer;
 
 use crate::error::{Error, Result};
+
+const METADATA_CACHE_BYTES: usize = 2 << 20;
 
 /// Gives an HDF5 result this crate's error type.
 pub(crate) trait Plain<T> {
@@ -62,15 +79,25 @@ fn cause(error: &hdf5::Error) -> String {
     let Some(stack) = error.stack() else {
         return error.to_string();
     };
-    let system = stack.iter().find_map(|frame| frame.desc().split("error message = '").nth(1));
-    match (system, stack.last()) {
-        (Some(words), _) => words.split('\'').next().unwrap_or(words).to_owned(),
-        (None, Some(frame)) => frame.desc().to_owned(),
-        (None, None) => "the HDF5 library gave no reason".to_owned(),
+    // The library's words may quote a name that is not UTF-8, and the crate passes them on unchecked.
+    let mut frames: Vec<_> = stack.iter().map(|it| escape_name(it.desc().as_bytes())).collect();
+    match frames.iter().find_map(|frame| frame.split("error message = '").nth(1)) {
+        Some(words) => words.split('\'').next().unwrap_or(words).to_owned(),
+        None => frames.pop().unwrap_or("the HDF5 library gave no reason".to_owned()),
     }
 }
 
-/// File options without HDF5's locks, which fail on some cluster file systems and guard nothing here.
+/// What to add to the reason why an object does not open, if a newer library may open it.
+pub(crate) fn newer_library_hint(error: &Error) -> &'static str {
+    if cfg!(hdf5_2) || !error.to_string().contains("version") {
+        return "";
+    }
+    "; a shardwise built with `--features bundled-hdf5` reads the formats of HDF5 2, which \
+     h5py's libver=\"latest\" writes"
+}
+
+/// File options without HDF5's locks, which fail on some cluster file systems, and would keep
+/// writers out for as long as a job runs.
 pub(crate) fn file_options() -> hdf5::FileBuilder {
     let mut options = hdf5::File::with_options();
     #[cfg(hdf5_has_lock_switch)]
@@ -79,7 +106,33 @@ pub(crate) fn file_options() -> hdf5::FileBuilder {
     options
 }
 
+/// Caps the metadata cache. Over a long chunk index the library would let it grow to 32 MiB as
+/// stored, which is several times as much in memory.
+pub(crate) fn limit_metadata_cache(access: &mut FileAccessBuilder) -> &mut FileAccessBuilder {
+    set_metadata_cache(access, METADATA_CACHE_BYTES)
+}
+
+pub(crate) fn set_metadata_cache(
+    access: &mut FileAccessBuilder,
+    bytes: usize,
+) -> &mut FileAccessBuilder {
+    access.mdc_config(&MetadataCacheConfig {
+        initial_size: bytes,
+        min_size: bytes,
+        max_size: bytes,
+        ..MetadataCacheConfig::default()
+    })
+}
+
 /// Opens a file read-only.
 pub(crate) fn open(path: &Path) -> Result<hdf5::File> {
-    file_options().open(path).plain()
+    open_with(path, limit_metadata_cache(file_options().fapl()))
+}
+
+/// Opens a file read-only. Unlike the crate's function, it takes a path that is not UTF-8.
+pub(crate) fn open_with(path: &Path, access: &FileAccessBuilder) -> Result<hdf5::File> {
+    let path = CString::new(path.as_os_str().as_bytes()).map_err(Error::io)?;
+    let access = access.finish().plain()?;
+    // SAFETY: `path` is a C string, and the new identifier has no other owner.
+    unsafe { hdf5::from_id(checked!(H5Fopen(path.as_ptr(), H5F_ACC_RDONLY, access.id()))?).plain() }
 }

@@ -33,6 +33,14 @@ fn dereference(from: &Location, reference: &ObjectReference1) -> Result<Dataset>
     }
 }
 
+/// Where an object's header lies in its file, which is what a reference to it holds. Asking for
+/// the object's description instead would make the library read its whole chunk index.
+pub(crate) fn object_address(object: &Location) -> Result<u64> {
+    let reference = object.reference(".").plain()?;
+    // SAFETY: this kind of reference wraps the address, and any bits are a valid number.
+    Ok(unsafe { std::mem::transmute::<ObjectReference1, u64>(reference) })
+}
+
 /// The dataset that an attribute refers to.
 pub(crate) fn read_reference(object: &Location, name: &str) -> Result<Dataset> {
     match object.attr(name).and_then(|attribute| attribute.read_raw()).plain()?[..] {

@@ -10,6 +10,7 @@ use hdf5_sys::h5d::{H5Dread, H5Dwrite};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pcreate, H5Pset_buffer};
 
 use super::Plain;
+use super::names::{attribute, escape_name};
 use super::raw::selection;
 use crate::array::Region;
 use crate::error::{Error, Result};
@@ -24,24 +25,28 @@ pub(crate) fn string_datatype() -> Result<Datatype> {
 
 /// A macro, since the two kinds of string share no trait. One never written is a null pointer.
 macro_rules! texts {
-    ($strings:expr) => {
+    ($strings:expr, $decode:expr) => {
         Ok($strings
             .iter()
-            .map(|s| text(if s.as_ptr().is_null() { &[] } else { s.as_bytes() }))
+            .map(|s| $decode(if s.as_ptr().is_null() { &[] } else { s.as_bytes() }))
             .collect())
     };
 }
 
 /// A fixed string ends at its first NUL, whatever follows.
+fn before_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    String::from_utf8_lossy(before_nul(bytes)).into_owned()
 }
 
 /// Reads from a list of strings of any kind, or from a single one. Bad UTF-8 is replaced.
 pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec<String>> {
     match dataset.dtype().and_then(|stored| stored.to_descriptor()).plain()? {
-        TypeDescriptor::VarLenUnicode => texts!(read_range::<VarLenUnicode>(dataset, range)?),
-        TypeDescriptor::VarLenAscii => texts!(read_range::<VarLenAscii>(dataset, range)?),
+        TypeDescriptor::VarLenUnicode => texts!(read_range::<VarLenUnicode>(dataset, range)?, text),
+        TypeDescriptor::VarLenAscii => texts!(read_range::<VarLenAscii>(dataset, range)?, text),
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
             Ok(read_fixed(dataset, range, width)?.chunks(width.max(1)).map(text).collect())
         }
@@ -51,18 +56,32 @@ pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec
 
 /// Reads an attribute of one string or many, of any kind.
 pub(crate) fn read_strings_attribute(object: &Location, name: &str) -> Result<Vec<String>> {
-    let missing = |_| Error::input(format!("there is no attribute '{name}'"));
-    let attribute = object.attr(name).map_err(missing)?;
+    decode_attribute(object, name, text)
+}
+
+/// Reads an attribute whose strings name other objects, and spells them as links' names are.
+pub(crate) fn read_names_attribute(object: &Location, name: &str) -> Result<Vec<String>> {
+    decode_attribute(object, name, |bytes| escape_name(before_nul(bytes)))
+}
+
+fn decode_attribute(
+    object: &Location,
+    name: &str,
+    decode: fn(&[u8]) -> String,
+) -> Result<Vec<String>> {
+    let attribute = attribute(object, name)?;
     let stored = attribute.dtype().plain()?;
     match stored.to_descriptor().plain()? {
         _ if attribute.size() == 0 => Ok(Vec::new()),
-        TypeDescriptor::VarLenUnicode => texts!(attribute.read_raw::<VarLenUnicode>().plain()?),
-        TypeDescriptor::VarLenAscii => texts!(attribute.read_raw::<VarLenAscii>().plain()?),
+        TypeDescriptor::VarLenUnicode => {
+            texts!(attribute.read_raw::<VarLenUnicode>().plain()?, decode)
+        }
+        TypeDescriptor::VarLenAscii => texts!(attribute.read_raw::<VarLenAscii>().plain()?, decode),
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
             let mut bytes = vec![0u8; attribute.size() * width];
             // SAFETY: `bytes` has room for the attribute in the stored type.
             unsafe { checked!(H5Aread(attribute.id(), stored.id(), bytes.as_mut_ptr().cast()))? };
-            Ok(bytes.chunks(width.max(1)).map(text).collect())
+            Ok(bytes.chunks(width.max(1)).map(decode).collect())
         }
         other => Err(Error::input(format!("it holds {other}, not text"))),
     }

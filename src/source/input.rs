@@ -53,12 +53,15 @@ pub(super) trait Reader: Send + Sync {
 pub(super) type FileVisitor<'a> = &'a mut dyn FnMut(&str, &Path) -> Result<()>;
 pub(super) type FileWalk = Box<dyn Fn(FileVisitor<'_>) -> Result<()> + Send + Sync>;
 
+pub(super) type NameTest = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
 /// An open array of any format.
 pub(super) struct Input {
     pub info: ArrayInfo,
     pub reader: Box<dyn Reader>,
     pub shared: Arc<Shared>,
     pub files: FileWalk,
+    pub is_named: NameTest,
 }
 
 impl Source for Input {
@@ -101,6 +104,10 @@ impl Source for Input {
 
     fn chunks_decoded(&self) -> u64 {
         self.shared.chunks_decoded()
+    }
+
+    fn is_named(&self, dataset: &str) -> bool {
+        (self.is_named)(dataset)
     }
 
     fn for_each_file(&self, visit: FileVisitor<'_>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Inputs: HDF5, Zarr and memory. No MPI.
 
+mod absence;
 mod array_path;
 mod axes;
 mod cache;
@@ -74,6 +75,12 @@ pub(crate) trait Source: Send + Sync {
     /// How many chunks have been decoded so far.
     fn chunks_decoded(&self) -> u64 {
         0
+    }
+
+    /// Whether the path `dataset`, in the same file or store, leads to this very array: through
+    /// links of any kind, or as another spelling.
+    fn is_named(&self, dataset: &str) -> bool {
+        catalog::normalised(Some(dataset)) == catalog::normalised(self.info().path.dataset())
     }
 
     /// Visits every file that the array's values or description come from, in a fixed order,

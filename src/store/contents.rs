@@ -13,6 +13,10 @@ use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::output::Compression;
 
+const MAX_UNSTORED_FLAGS: usize = 1 << 20;
+/// Deflate shrinks nothing by more.
+const MAX_COMPRESSION: usize = 1032;
+
 /// An open file of a store. It closes with the last clone.
 #[derive(Clone)]
 pub(super) struct Contents {
@@ -42,8 +46,12 @@ impl Contents {
 
     pub(super) fn of(file: &hdf5::File) -> Result<Self> {
         let open = |name| {
-            let missing =
-                |error| Error::input(format!("cannot open the dataset '{name}': {error}"));
+            let missing = |error| {
+                Error::input(format!(
+                    "cannot open the dataset '{name}': {error}{}",
+                    h5::newer_library_hint(&error)
+                ))
+            };
             file.dataset(name).plain().map_err(missing)
         };
         let (data, flags) = (open(DATA)?, open(FLAGS)?);
@@ -52,10 +60,21 @@ impl Contents {
         if checked_bytes(&shape, dtype.size()).is_none() {
             return Err(Error::input(format!("the shape {} is too large", shape_text(&shape))));
         }
+        let is_virtual = options.layout() == hdf5::dataset::Layout::Virtual;
+        let flag_shape = flags.space().plain()?.shape();
+        // Flags that were written take room, so many more than the file has bytes are only a claim.
+        let flag_limit =
+            if is_virtual { usize::MAX } else { MAX_UNSTORED_FLAGS.max(file.size() as usize) };
+        if checked_bytes(&flag_shape, 1).is_none_or(|count| count > flag_limit) {
+            let shape = shape_text(&flag_shape);
+            return Err(Error::input(format!(
+                "'{FLAGS}' has shape {shape}, more than the file can hold"
+            )));
+        }
         Ok(Self {
             flag_count: flags.space().plain()?.size(),
             chunk: options.chunk(),
-            is_virtual: options.layout() == hdf5::dataset::Layout::Virtual,
+            is_virtual,
             filters: options.get_filters().plain()?,
             is_native: stored == h5::datatype(dtype)?,
             data,
@@ -95,6 +114,16 @@ impl Contents {
     /// Reads `region`, which lies in the part that occupies `part`.
     pub(super) fn read(&self, part: &Region, region: &Region) -> Result<Buffer> {
         let size = self.dtype.size();
+        // A file that holds so much may be read, but memory is not spent on a mere claim.
+        let bytes = region.len() * size;
+        if u32::try_from(bytes).is_err()
+            && self.data.storage_size() < (bytes / MAX_COMPRESSION) as u64
+        {
+            let shape = shape_text(&part.shape);
+            return Err(Error::input(format!(
+                "its shape, {shape}, is past a part's limit of 4 GiB"
+            )));
+        }
         // libhdf5 does not notice a chunk that decodes to too few bytes.
         let chunk = if self.filters.is_empty() { None } else { self.chunk_holding(part) };
         let plain = chunk.map(|chunk| chunk.decode()).transpose()?;

@@ -56,11 +56,12 @@ impl Part {
         self.dtype
     }
 
-    /// Reads the data. A conversion that would drop fractions or imaginary parts is refused.
+    /// Reads the data. A conversion that would drop fractions or imaginary parts is refused,
+    /// and so is a part that another program has open for writing.
     pub fn read<T: Element>(&self) -> Result<ArrayD<T>> {
         let whole = Region::whole(&self.shape);
-        let stored = self.contents().and_then(|contents| contents.read(&whole, &whole));
-        stored
+        h5::check_no_writer(&self.path)
+            .and_then(|()| self.contents()?.read(&whole, &whole))
             .and_then(|stored| to_array(stored, self.dtype, &self.shape))
             .with_context(|| self.name())
     }
@@ -155,6 +156,7 @@ pub(super) fn publish_edited(
     dataset: &str,
     change: impl FnOnce(&hdf5::Dataset) -> Result<()>,
 ) -> Result<()> {
+    h5::check_no_writer(path).with_context(|| cannot_write(path))?;
     let draft = Draft::new(path)?;
     let copied = File::open(path).and_then(|mut old| std::io::copy(&mut old, &mut draft.file()));
     copied.with_context(|| cannot_write(path))?;

@@ -99,12 +99,14 @@ impl Store {
     }
 
     /// Reads a slice, given as one range per axis.
-    /// A conversion that would drop fractions or imaginary parts is refused.
+    /// A conversion that would drop fractions or imaginary parts is refused, and so is a part
+    /// that another program has open for writing.
     pub fn read<T: Element>(&self, slice: &[Range<usize>]) -> Result<ArrayD<T>> {
         let region = self.region(slice.to_vec())?;
         let (reader, size) = (Reader::new(self)?, self.dtype().size());
         let mut stored = Buffer::zeroed(region.len() * size);
         for (number, shared) in self.geometry.split(&region) {
+            self.check_no_writer(number)?;
             let values = reader.with_piece(number, |piece| piece.read(&shared))?;
             copy_region(&shared, (&values, &shared), (&mut stored, &region), size);
         }
@@ -136,7 +138,10 @@ impl Store {
         }
         // Bad parts are found before any is changed.
         let reader = Reader::new(self)?;
-        self.geometry.split(&region).try_for_each(|(n, _)| reader.with_piece(n, |p| p.check()))?;
+        for (number, _) in self.geometry.split(&region) {
+            self.check_no_writer(number)?;
+            reader.with_piece(number, |piece| piece.check())?;
+        }
         self.geometry.split(&region).try_for_each(|(number, shared)| {
             let mut values = Buffer::zeroed(shared.len() * dtype.size());
             copy_region(&shared, (&stored, &region), (&mut values, &shared), dtype.size());
@@ -168,12 +173,21 @@ impl Store {
             return publish(&self.path, range.start, range.len());
         }
         let reader = Reader::new(self)?;
-        self.geometry.split(&region).try_for_each(|(n, _)| reader.with_piece(n, |_| Ok(())))?;
+        for (number, _) in self.geometry.split(&region) {
+            self.check_no_writer(number)?;
+            reader.with_piece(number, |_| Ok(()))?;
+        }
         self.geometry.split(&region).try_for_each(|(number, shared)| {
             let rows = shared.range(self.geometry.axis());
             let start = rows.start - self.geometry.flags_of(number).start;
             publish(&self.part_file(number).path, start, rows.len())
         })
+    }
+
+    /// For the file that holds this part.
+    fn check_no_writer(&self, number: usize) -> Result<()> {
+        let path = if self.is_merged { self.path.clone() } else { self.part_file(number).path };
+        h5::check_no_writer(&path).with_context(|| format!("part {number} ({})", path.display()))
     }
 
     fn region(&self, slice: Vec<Range<usize>>) -> Result<Region> {

@@ -40,7 +40,9 @@ fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
     let mut axes = Vec::new();
     for (axis, &index) in field.dimensions.iter().enumerate() {
         let dimension = &metadata.dimensions[index];
-        axes.push(dimension.coordinate().map_or(".", |own| &own.name));
+        // HyperSpy takes whatever `axes` names for numbers, so labels have only their indices.
+        let numbers = dimension.coordinate().filter(|own| own.labels.is_none());
+        axes.push(numbers.map_or(".", |own| &own.name));
         for name in dimension.variables.iter().map(|variable| &variable.name) {
             group.link_soft(&format!("/{name}"), name).plain()?;
             h5::write_attribute(group, &format!("{name}_indices"), &(axis as i64))?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::AxisValues;
 use crate::array::{DType, LazyArray, elements_mut, shape_text};
 use crate::error::{Error, Result};
 use crate::source::slicing::AxisSlice;
@@ -53,6 +54,25 @@ pub(in crate::source) fn along(
     }))
 }
 
+/// What `slice` picks from `first`, `first + step`, ...
+pub(in crate::source) fn evenly_spaced(first: f64, step: f64, slice: AxisSlice) -> AxisValues {
+    AxisValues::Numbers(LazyArray::from_fn(slice.len, move |at| {
+        first + slice.stored(at) as f64 * step
+    }))
+}
+
+/// The floats that `change` makes of each of `stored`.
+pub(in crate::source) fn mapped(
+    stored: LazyArray,
+    change: impl Fn(f64) -> f64 + Send + Sync + 'static,
+) -> LazyArray {
+    LazyArray::new(DType::F64, stored.shape.clone(), move |region, target| {
+        let values = elements_mut::<f64>(target).iter_mut().zip(stored.read_floats(region)?);
+        values.for_each(|(value, stored)| *value = change(stored));
+        Ok(())
+    })
+}
+
 /// netCDF's way to store floats as small integers.
 pub(in crate::source) struct Packing {
     scale: Option<f64>,
@@ -74,10 +94,6 @@ impl Packing {
             return packed;
         }
         let (scale, offset) = (self.scale.unwrap_or(1.0), self.offset.unwrap_or(0.0));
-        LazyArray::new(DType::F64, packed.shape.clone(), move |region, target| {
-            let values = elements_mut::<f64>(target).iter_mut().zip(packed.read_floats(region)?);
-            values.for_each(|(value, packed)| *value = packed * scale + offset);
-            Ok(())
-        })
+        mapped(packed, move |packed| packed * scale + offset)
     }
 }

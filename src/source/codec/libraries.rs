@@ -2,14 +2,20 @@
 
 use std::ffi::c_int;
 use std::io::Read;
+use std::ptr::NonNull;
+
+use libdeflate_sys as deflate;
 
 use super::{damaged, room};
 use crate::error::Result;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Those that are costly to set up, each made when it is first needed.
 #[derive(Default)]
 pub(super) struct Decompressors {
     deflate: Option<libdeflater::Decompressor>,
+    gzip: Option<Gzip>,
     zstd: Option<zstd::bulk::Decompressor<'static>>,
 }
 
@@ -19,14 +25,63 @@ impl Decompressors {
         deflate.zlib_decompress(source, target).map_err(|_| damaged("it does not inflate"))
     }
 
-    pub(super) fn gzip(&mut self, source: &[u8], target: &mut [u8]) -> Result<usize> {
-        let deflate = self.deflate.get_or_insert_with(libdeflater::Decompressor::new);
-        deflate.gzip_decompress(source, target).map_err(|_| damaged("it does not inflate"))
+    /// A gzip stream may have several members, one after another.
+    pub(super) fn gzip(&mut self, mut source: &[u8], target: &mut [u8]) -> Result<usize> {
+        let (gzip, mut filled) = (self.gzip.get_or_insert_with(Gzip::new), 0);
+        loop {
+            let (read, written) = gzip.member(source, &mut target[filled..])?;
+            (source, filled) = (&source[read..], filled + written);
+            if !source.starts_with(&GZIP_MAGIC) {
+                return Ok(filled);
+            }
+        }
     }
 
     pub(super) fn zstd(&mut self, source: &[u8], target: &mut [u8]) -> Result<usize> {
         let decoded = self.zstd.get_or_insert_default().decompress_to_buffer(source, target);
         decoded.map_err(|error| damaged(format!("zstd: {error}")))
+    }
+}
+
+/// libdeflate's decompressor. Its wrapper in `libdeflater` does not say where a member ends.
+struct Gzip(NonNull<deflate::libdeflate_decompressor>);
+
+// SAFETY: the decompressor is plain memory, with one owner.
+unsafe impl Send for Gzip {}
+
+impl Gzip {
+    fn new() -> Self {
+        // SAFETY: the call takes nothing.
+        let decompressor = unsafe { deflate::libdeflate_alloc_decompressor() };
+        Self(NonNull::new(decompressor).expect("there is memory for a decompressor"))
+    }
+
+    /// Decodes the first member, and returns the bytes that it read and wrote.
+    fn member(&mut self, source: &[u8], target: &mut [u8]) -> Result<(usize, usize)> {
+        let (mut read, mut written) = (0, 0);
+        // SAFETY: the function stays within the two lengths, whatever the source holds.
+        let status = unsafe {
+            deflate::libdeflate_gzip_decompress_ex(
+                self.0.as_ptr(),
+                source.as_ptr().cast(),
+                source.len(),
+                target.as_mut_ptr().cast(),
+                target.len(),
+                &mut read,
+                &mut written,
+            )
+        };
+        match status {
+            deflate::libdeflate_result_LIBDEFLATE_SUCCESS => Ok((read, written)),
+            _ => Err(damaged("it does not inflate")),
+        }
+    }
+}
+
+impl Drop for Gzip {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated by the library, and is freed once.
+        unsafe { deflate::libdeflate_free_decompressor(self.0.as_ptr()) }
     }
 }
 

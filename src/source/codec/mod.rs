@@ -19,6 +19,7 @@ use std::mem;
 
 pub(super) use blocks::{Bitshuffle, BlockCompression};
 pub(super) use checksum::Checksum;
+pub(super) use cursor::Cursor;
 use libraries::Decompressors;
 pub(super) use numeric::{NumberType, Numeric, Transform};
 

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use hdf5::dataset::ChunkOpts;
 
+use super::chunk_tree::ChunkTree;
 use super::dataset::Subject;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
@@ -46,6 +47,11 @@ pub(super) fn converting(
     Ok(true)
 }
 
+/// Checks the part of the index that the library is about to trust.
+fn check_index(tree: Option<&ChunkTree>, cell: &[usize]) -> Result<()> {
+    tree.map_or(Ok(()), |tree| tree.find(cell).map(drop))
+}
+
 /// Chunks that are decoded here, outside the library's lock.
 pub(super) struct StoredChunks {
     subject: Subject,
@@ -55,6 +61,7 @@ pub(super) struct StoredChunks {
     edges_are_unfiltered: bool,
     /// Without it, the library copies each stored chunk, one thread at a time.
     direct: Option<Direct>,
+    tree: Option<ChunkTree>,
 }
 
 struct Direct {
@@ -87,6 +94,7 @@ impl StoredChunks {
             edges_are_unfiltered: options
                 .is_some_and(|options| options.contains(ChunkOpts::DONT_FILTER_PARTIAL_CHUNKS)),
             direct: direct.map(|file| Direct { file, addresses: vec![OnceLock::new(); count] }),
+            tree: ChunkTree::open(&subject)?,
             pipeline: Pipeline::new(codecs, bytes),
             chunk: chunk.to_vec(),
             stored_size,
@@ -101,7 +109,10 @@ impl StoredChunks {
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let Subject { dataset, shape, .. } = &self.subject;
         let number = number_of(cell, &self.chunk, shape);
-        let look_up = || h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start);
+        let look_up = || match &self.tree {
+            Some(tree) => tree.find(cell),
+            None => h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start),
+        };
         direct.addresses[number].get_or_init(look_up).clone()
     }
 
@@ -116,9 +127,12 @@ impl StoredChunks {
                         .map(|()| address.filter_mask)
                 })
                 .transpose()?,
-            None => h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
-                self.pipeline.landing(len, target, work)
-            })?,
+            None => {
+                check_index(self.tree.as_ref(), cell)?;
+                h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
+                    self.pipeline.landing(len, target, work)
+                })?
+            }
         };
         let Some(mask) = mask else {
             return Ok(false);
@@ -186,11 +200,14 @@ impl ChunkStore for StoredChunks {
 pub(super) struct LibraryChunks {
     pub subject: Subject,
     pub chunk: Vec<usize>,
+    /// Only where the boxes are the dataset's own chunks.
+    pub tree: Option<ChunkTree>,
 }
 
 impl ChunkStore for LibraryChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], _: &mut Workspace) -> Result<bool> {
         let Subject { dataset, element, shape, .. } = &self.subject;
+        check_index(self.tree.as_ref(), cell)?;
         element.read(dataset, &region_of(cell, &self.chunk, shape), (target, &self.chunk))?;
         Fixup::new(element.dtype, false).apply(target);
         Ok(true)

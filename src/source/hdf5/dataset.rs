@@ -7,11 +7,12 @@ use hdf5::Dataset;
 use hdf5::dataset::Layout;
 use hdf5::plist::DatasetCreate;
 
+use super::chunk_tree::ChunkTree;
 use super::chunks::{LibraryChunks, StoredChunks};
 use super::contiguous::{Contiguous, ConvertedRows, Extents, Unwritten};
 use super::resolve::{FoundDataset, Node, Resolver};
 use super::virtual_reader::Virtual;
-use super::{filters, virtual_plan};
+use super::{filters, virtual_extent, virtual_plan};
 use crate::array::{DType, leading_box};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
@@ -64,7 +65,10 @@ impl Subject {
     }
 
     fn fill(&self) -> Result<Vec<u8>> {
-        let (mut value, dtype) = (self.element.fill_value(&self.properties)?, self.element.dtype);
+        let dtype = self.element.dtype;
+        let Some(mut value) = self.element.fill_value(&self.properties)? else {
+            return Ok(vec![0; dtype.size()]);
+        };
         Fixup::new(dtype, false).apply(&mut value);
         let first = &value[..dtype.size()];
         if value.chunks(dtype.size()).any(|other| other != first) {
@@ -102,7 +106,9 @@ impl Opener {
     fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {
         let dataset = found.dataset.clone();
         let element = ElementType::new(&dataset.dtype().plain()?, &found.field, self.wanted)?;
-        let (properties, space) = (dataset.dcpl().plain()?, dataset.space().plain()?);
+        let properties = dataset.dcpl().plain()?;
+        virtual_extent::check(found, &properties)?;
+        let space = dataset.space().plain()?;
         if space.is_null() {
             return Err(Error::input("it has no shape and holds no values"));
         }
@@ -177,7 +183,9 @@ impl Opener {
         id: u64,
     ) -> Result<Box<dyn Reader>> {
         self.chunked(subject, &chunk, id, |subject| {
-            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone() }))
+            let is_chunked = subject.properties.get_layout().plain()? == Layout::Chunked;
+            let tree = if is_chunked { ChunkTree::open(&subject)? } else { None };
+            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), tree }))
         })
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use hdf5::Location;
 use hdf5::dataset::Layout;
-use hdf5::{IndexType, IterationOrder, LinkType, Location};
 
-use super::filters;
-use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
+use super::resolve::{FoundDataset, FoundGroup, Identity, Node, Resolver};
+use super::{filters, virtual_extent};
 use crate::error::Result;
 use crate::h5::{self, ElementType, Plain};
 use crate::source::catalog::{Description, Entry, Listing, child, only};
@@ -17,12 +17,15 @@ const MAX_DEFAULT_STEPS: usize = 16;
 const USID_MAIN_ATTRIBUTES: [&str; 4] =
     ["Position_Indices", "Position_Values", "Spectroscopic_Indices", "Spectroscopic_Values"];
 
-/// The arrays that each convention points to, as identities and paths.
+/// An array's path, and its identity unless it is a broken link.
+type Candidate = (Option<Identity>, String);
+
+/// The arrays that each convention points to.
 #[derive(Default)]
 struct Candidates {
-    nexus: Vec<(String, String)>,
-    usid: Vec<(String, String)>,
-    arrays: Vec<(String, String)>,
+    nexus: Vec<Candidate>,
+    usid: Vec<Candidate>,
+    arrays: Vec<Candidate>,
     /// Something could not be opened, and it may be the array that matters.
     incomplete: bool,
 }
@@ -44,13 +47,13 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
                 entries.push(Entry { path: path.clone(), array: Ok(array) });
                 Ok(())
             }
-            Some(Node::Group(found)) if seen.insert(identity(&found.file, &found.group)?) => {
+            Some(Node::Group(found)) if seen.insert(Identity::of(&found.file, &found.group)?) => {
                 candidates.consider_signal(resolver, &found, &path)?;
-                let links = found.group.links(IndexType::Name, IterationOrder::Increasing);
-                for (member, link) in links.plain()?.into_iter().rev() {
-                    match link.link_type {
-                        LinkType::Hard => waiting.push_front(child(&relative, &member)),
-                        _ => waiting.push_back(child(&relative, &member)),
+                for member in h5::members(&found.group)?.into_iter().rev() {
+                    if member.is_hard_link {
+                        waiting.push_front(child(&relative, &member.name));
+                    } else {
+                        waiting.push_back(child(&relative, &member.name));
                     }
                 }
                 Ok(())
@@ -74,7 +77,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
 impl Candidates {
     fn consider(&mut self, found: &FoundDataset, array: &Description, path: &str) -> Result<()> {
         let dataset = &found.dataset;
-        let candidate = (identity(&found.file, dataset)?, path.to_owned());
+        let candidate = (Some(Identity::of(&found.file, dataset)?), path.to_owned());
         if text_attribute(dataset, "signal").is_some_and(|signal| signal == "1") {
             self.nexus.push(candidate.clone());
         }
@@ -98,14 +101,16 @@ impl Candidates {
         path: &str,
     ) -> Result<()> {
         let is_data = is_of_class(found, "NXdata");
-        if let Some(signal) = text_attribute(&found.group, "signal").filter(|_| is_data) {
+        if let Some(signal) = name_attribute(&found.group, "signal")
+            && is_data
+        {
             let path = child(path, &signal);
             match resolver.find(found, &signal) {
                 Ok(Some(Node::Dataset(to))) => {
-                    self.nexus.push((identity(&to.file, &to.dataset)?, path))
+                    self.nexus.push((Some(Identity::of(&to.file, &to.dataset)?), path))
                 }
                 Ok(_) => {}
-                Err(_) => self.nexus.push((path.clone(), path)),
+                Err(_) => self.nexus.push((None, path)),
             }
         }
         Ok(())
@@ -116,7 +121,7 @@ impl Candidates {
         let mut named =
             [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
         let mut seen = HashSet::new();
-        named.retain(|(identity, _)| seen.insert(identity.clone()));
+        named.retain(|(identity, _)| identity.is_none() || seen.insert(*identity));
         only(named).map(|(_, path)| path)
     }
 }
@@ -125,8 +130,8 @@ impl Candidates {
 fn declared_default(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Option<String> {
     let (mut found, mut path) = (top.clone(), name.to_owned());
     for _ in 0..MAX_DEFAULT_STEPS {
-        let next = text_attribute(&found.group, "signal")
-            .or_else(|| text_attribute(&found.group, "default"))
+        let next = name_attribute(&found.group, "signal")
+            .or_else(|| name_attribute(&found.group, "default"))
             .or_else(|| only_entry(resolver, &found))?;
         path = if next.starts_with('/') { next.clone() } else { child(&path, &next) };
         match resolver.find(&found, &next) {
@@ -141,7 +146,7 @@ fn declared_default(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Op
 
 /// A file with one NeXus entry need not name it as its default.
 fn only_entry(resolver: &mut Resolver, parent: &FoundGroup) -> Option<String> {
-    only(parent.group.member_names().ok()?.into_iter().filter(|name| {
+    only(h5::members(&parent.group).ok()?.into_iter().map(|member| member.name).filter(|name| {
         let member = resolver.find(parent, name);
         matches!(member, Ok(Some(Node::Group(member))) if is_of_class(&member, "NXentry"))
     }))
@@ -151,22 +156,32 @@ fn is_of_class(found: &FoundGroup, class: &str) -> bool {
     text_attribute(&found.group, "NX_class").is_some_and(|own| own == class)
 }
 
-/// The same for every name of one object.
-fn identity(file: &std::path::Path, object: &Location) -> Result<String> {
-    Ok(format!("{:?} {:?}", file.canonicalize()?, object.loc_info().plain()?.token))
-}
-
 /// A short string or an integer, however it was saved.
 pub(super) fn text_attribute(object: &Location, name: &str) -> Option<String> {
-    let attribute = object.attr(name).ok().filter(|attribute| attribute.size() == 1)?;
-    match h5::read_strings_attribute(object, name) {
+    single_attribute(object, name, h5::read_strings_attribute)
+}
+
+/// The same, where the string names another object.
+pub(super) fn name_attribute(object: &Location, name: &str) -> Option<String> {
+    single_attribute(object, name, h5::read_names_attribute)
+}
+
+fn single_attribute(
+    object: &Location,
+    name: &str,
+    read: fn(&Location, &str) -> Result<Vec<String>>,
+) -> Option<String> {
+    let attribute = h5::attribute(object, name).ok().filter(|attribute| attribute.size() == 1)?;
+    match read(object, name) {
         Ok(mut texts) => Some(texts.pop()?.trim().to_owned()),
         Err(_) => Some(attribute.read_raw::<i64>().ok()?.pop()?.to_string()),
     }
 }
 
-fn describe(FoundDataset { dataset, field, .. }: &FoundDataset) -> Result<Description> {
+fn describe(found: &FoundDataset) -> Result<Description> {
+    let FoundDataset { dataset, field, .. } = found;
     let (stored, properties) = (dataset.dtype().plain()?, dataset.dcpl().plain()?);
+    virtual_extent::check(found, &properties)?;
     let space = dataset.space().plain()?;
     let (dtype, axes, numeric) = match ElementType::new(&stored, field, None) {
         Ok(element) => (element.dtype.to_string(), element.axes, !space.is_null()),

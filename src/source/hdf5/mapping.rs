@@ -12,40 +12,70 @@ use crate::source::Span;
 /// The indices that a selection takes along one axis, in rising order.
 #[derive(Clone, Debug)]
 pub(super) enum Indices {
-    Regular(Blocks),
-    Listed(Vec<usize>),
+    /// The first so many indices of the blocks.
+    Regular(Blocks, usize),
+    /// Ranges that do not overlap, each with how many indices come before it.
+    Listed(Vec<(Range<usize>, usize)>),
 }
 
 impl Indices {
     pub(super) fn range(range: Range<usize>) -> Self {
         let len = range.len();
-        Self::Regular(Blocks { start: range.start, stride: len.max(1), count: 1, len })
+        Self::Regular(Blocks { start: range.start, stride: len.max(1), count: 1, len }, len)
     }
 
     pub(super) fn regular(blocks: Blocks) -> Self {
         if blocks.count <= 1 || blocks.stride == blocks.len {
             return Self::range(blocks.start..blocks.start + blocks.count * blocks.len);
         }
-        Self::Regular(blocks)
+        Self::Regular(blocks, blocks.count * blocks.len)
+    }
+
+    /// The indices that any of `ranges` holds.
+    pub(super) fn union(mut ranges: Vec<Range<usize>>) -> Self {
+        ranges.sort_by_key(|range| range.start);
+        let (mut listed, mut end, mut before) = (Vec::new(), 0, 0);
+        for range in ranges {
+            let new = range.start.max(end)..range.end;
+            if !new.is_empty() {
+                listed.push((new.clone(), before));
+                (end, before) = (new.end, before + new.len());
+            }
+        }
+        Self::Listed(listed)
     }
 
     pub(super) fn len(&self) -> usize {
         match self {
-            Self::Regular(blocks) => blocks.count * blocks.len,
-            Self::Listed(indices) => indices.len(),
+            Self::Regular(_, len) => *len,
+            Self::Listed(ranges) => ranges.last().map_or(0, |(range, before)| before + range.len()),
         }
     }
 
     pub(super) fn nth(&self, n: usize) -> usize {
         match self {
-            Self::Regular(blocks) => blocks.start + n / blocks.len * blocks.stride + n % blocks.len,
-            Self::Listed(indices) => indices[n],
+            Self::Regular(blocks, _) => {
+                blocks.start + n / blocks.len * blocks.stride + n % blocks.len
+            }
+            Self::Listed(ranges) => {
+                let (range, before) =
+                    &ranges[ranges.partition_point(|(_, before)| *before <= n) - 1];
+                range.start + (n - before)
+            }
         }
     }
 
     /// From the first index to just past the last.
     pub(super) fn bounds(&self) -> Range<usize> {
         self.len().checked_sub(1).map_or(0..0, |last| self.nth(0)..self.nth(last) + 1)
+    }
+
+    /// Whether the last index can be worked out without overflow.
+    pub(super) fn is_in_range(&self) -> bool {
+        match self {
+            Self::Regular(blocks, _) => blocks.is_in_range(),
+            Self::Listed(_) => true,
+        }
     }
 
     fn has_gaps(&self) -> bool {
@@ -55,11 +85,14 @@ impl Indices {
     /// The inverse of `nth`, for an index inside the bounds.
     fn position(&self, index: usize) -> Option<usize> {
         match self {
-            Self::Regular(Blocks { start, stride, len, .. }) => {
+            Self::Regular(Blocks { start, stride, len, .. }, _) => {
                 let (block, inside) = ((index - start) / stride, (index - start) % stride);
                 (inside < *len).then_some(block * len + inside)
             }
-            Self::Listed(indices) => indices.binary_search(&index).ok(),
+            Self::Listed(ranges) => {
+                let (range, before) = &ranges[ranges.partition_point(|(it, _)| it.end <= index)];
+                range.contains(&index).then(|| before + (index - range.start))
+            }
         }
     }
 }

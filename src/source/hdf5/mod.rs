@@ -1,25 +1,30 @@
 //! HDF5 inputs. The library reads the metadata; the values go around it wherever they can.
 
 mod axes;
+mod chunk_tree;
 mod chunks;
 mod contiguous;
 mod dataset;
+mod file;
 mod filters;
+mod layout_message;
 mod listing;
 mod mapping;
 mod resolve;
 #[cfg(test)]
 mod tests;
 mod texts;
+mod virtual_extent;
 mod virtual_plan;
 mod virtual_reader;
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 pub(super) use axes::axes;
 use dataset::{Opened, Opener};
-use resolve::{Node, Resolver};
+use resolve::{Identity, Node, Resolver};
 pub(super) use texts::read_texts;
 
 use super::cache::Shared;
@@ -44,10 +49,15 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.clone()));
     let path = ArrayPath::new(path.file(), &name);
+    let file = std::path::absolute(path.file())?;
+    let is_named = move |other: &str| {
+        identify(&file, &name).is_some_and(|own| identify(&file, other) == Some(own))
+    };
     Ok(Input {
         info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
         reader,
         shared,
+        is_named: Box::new(is_named),
         files: Box::new(move |visit| {
             files.iter().try_for_each(|file| {
                 visit(&file.file_name().unwrap_or_default().to_string_lossy(), file)
@@ -56,9 +66,18 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
     })
 }
 
+/// The dataset that a path leads to, and the field within it.
+fn identify(file: &Path, name: &str) -> Option<(Identity, Vec<String>)> {
+    let mut resolver = Resolver::new(listing::METADATA_CACHE_BYTES);
+    let root = resolver.root(file).ok()?;
+    let Node::Dataset(found) = resolver.find(&root, name).ok()?? else { return None };
+    Some((Identity::of(&found.file, &found.dataset).ok()?, found.field))
+}
+
 pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
     let name = normalised(path.dataset());
     let mut resolver = Resolver::new(listing::METADATA_CACHE_BYTES);
+    resolver.on_writer = file::OnWriter::Warn;
     let root = resolver.root(path.file())?;
     match resolver.find(&root, &name)? {
         Some(Node::Group(group)) => listing::of_group(&mut resolver, &group, &name),

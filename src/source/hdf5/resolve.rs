@@ -3,14 +3,15 @@
 //! The library could do it, but would not say which files it read or which link is broken, and
 //! in place of a missing file it would take one of the same name from the working directory.
 
-use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use hdf5::file::MetadataCacheConfig;
-use hdf5::{Dataset, Group, LocationType};
+use hdf5::{Dataset, Group, Location, LocationType};
 
+use super::file::{self, OnWriter};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Link, Plain};
+use crate::source::absence::is_absent;
 use crate::source::catalog::components;
 
 const MAX_LINKS: usize = 64;
@@ -33,35 +34,37 @@ pub(super) enum Node {
     Dataset(FoundDataset),
 }
 
+/// The same for every name of one object.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Identity {
+    device: u64,
+    inode: u64,
+    address: u64,
+}
+
+impl Identity {
+    pub(super) fn of(file: &Path, object: &Location) -> Result<Self> {
+        let file = file.metadata()?;
+        Ok(Self { device: file.dev(), inode: file.ino(), address: h5::object_address(object)? })
+    }
+}
+
 pub(super) struct Resolver {
     /// Every file opened so far.
     pub files: Vec<PathBuf>,
+    pub on_writer: OnWriter,
     metadata_cache_bytes: usize,
     links_left: usize,
 }
 
 impl Resolver {
     pub(super) fn new(metadata_cache_bytes: usize) -> Self {
-        Self { files: Vec::new(), metadata_cache_bytes, links_left: 0 }
+        Self { files: Vec::new(), on_writer: OnWriter::Refuse, metadata_cache_bytes, links_left: 0 }
     }
 
-    /// Opens a file, read-only and with small caches, which the library would let grow to 32 MB.
     pub(super) fn root(&mut self, file: &Path) -> Result<FoundGroup> {
-        let size = self.metadata_cache_bytes;
-        let cache = MetadataCacheConfig {
-            initial_size: size,
-            min_size: size,
-            max_size: size,
-            ..MetadataCacheConfig::default()
-        };
-        let mut options = h5::file_options();
-        options.fapl().mdc_config(&cache).chunk_cache(1, 0, 1.0);
-        let opened = match options.open(file).plain() {
-            // The calling program has it open already, and the library wants the same options.
-            Err(error) if error.to_string().contains("locking") => hdf5::File::open(file).plain(),
-            opened => opened,
-        };
-        let group = opened.map_err(|error| explain(file, &error))?.group("/").plain()?;
+        let group =
+            file::open(file, self.metadata_cache_bytes, self.on_writer)?.group("/").plain()?;
         self.files.push(file.to_owned());
         Ok(FoundGroup { file: file.to_owned(), group })
     }
@@ -119,27 +122,27 @@ impl Resolver {
 fn open_member(FoundGroup { file, group }: &FoundGroup, name: &str) -> Result<Option<Node>> {
     // Asking for an object's type first would make the library read its whole chunk index.
     let file = file.clone();
-    let error = match group.dataset(name).plain() {
+    let error = match h5::member_dataset(group, name) {
         Ok(dataset) => {
             return Ok(Some(Node::Dataset(FoundDataset { file, dataset, field: Vec::new() })));
         }
         Err(error) => error,
     };
-    match group.group(name) {
+    match h5::member_group(group, name) {
         Ok(group) => Ok(Some(Node::Group(FoundGroup { file, group }))),
         Err(_) if matches!(group.loc_type_by_name(name), Ok(LocationType::NamedDatatype)) => {
             Ok(None)
         }
         Err(_) => Err(Error::input(format!(
-            "'{name}' is damaged, or was written by a newer HDF5 than the one here ({error})"
+            "'{name}' is damaged, or was written by a newer HDF5 than the one here ({error}){}",
+            h5::newer_library_hint(&error)
         ))),
     }
 }
 
-/// Finds a file that `referrer` names: by its absolute path, in the folders that the environment
-/// variable `prefixes` lists, or beside `referrer`.
-pub(super) fn locate(name: &Path, referrer: &Path, prefixes: &str) -> Result<PathBuf> {
-    let folder = |file: &Path| file.parent().unwrap_or(Path::new("")).to_owned();
+/// Where to look for a file that `referrer` names: at its absolute path, in the folders that the
+/// environment variable `prefixes` lists, and beside `referrer`.
+pub(super) fn places(name: &Path, referrer: &Path, prefixes: &str) -> Vec<PathBuf> {
     let origin = folder(referrer);
     let listed = std::env::var(prefixes).unwrap_or_default();
     let listed = listed.split(':').filter(|prefix| !prefix.is_empty()).map(|prefix| {
@@ -147,37 +150,38 @@ pub(super) fn locate(name: &Path, referrer: &Path, prefixes: &str) -> Result<Pat
         relative.map_or(prefix.into(), |rest| origin.join(rest.trim_start_matches('/')))
     });
     let behind_symlink = referrer.canonicalize().map(|real| folder(&real));
-    let moved = name.file_name().filter(|_| name.is_absolute()).map_or(name, Path::new);
     let folders = listed.chain([origin.clone()]).chain(behind_symlink);
     let absolute = name.is_absolute().then(|| name.to_owned());
-    let mut places = absolute.into_iter().chain(folders.map(|folder| folder.join(moved)));
-    places.find(|place| place.is_file()).ok_or_else(|| {
-        Error::input(format!(
-            "that file is missing; put it at {}, or set {prefixes} to its folder",
-            origin.join(moved).display()
-        ))
-    })
+    absolute.into_iter().chain(folders.map(|folder| folder.join(moved(name)))).collect()
 }
 
-fn explain(file: &Path, error: &Error) -> Error {
-    let reason = error.to_string();
-    if reason.contains("signature not found") {
-        let mut start = [0; 6];
-        let _ = std::fs::File::open(file).and_then(|mut file| file.read_exact(&mut start));
-        let hint = match &start {
-            [b'C', b'D', b'F', ..] => "; convert classic netCDF with `nccopy -k nc4`",
-            b"MATLAB" => "; save it from MATLAB with -v7.3",
-            [b'P', b'K', ..] => "; if it is a zipped Zarr store, unpack it",
-            _ => "",
-        };
-        Error::input(format!("it is not an HDF5 file or a Zarr folder{hint}"))
-    } else if reason.contains("already open for write") {
-        Error::input(
-            "it is still being written, or its writer crashed; if so, run `h5clear -s` on it",
-        )
-    } else if reason.contains("truncated file") {
-        Error::input(format!("it is incomplete ({reason})"))
-    } else {
-        Error::input(reason)
+/// The first of the [`places`] that has the file.
+pub(super) fn locate(name: &Path, referrer: &Path, prefixes: &str) -> Result<PathBuf> {
+    let places = places(name, referrer, prefixes);
+    if let Some(place) = places.iter().find(|place| place.is_file()) {
+        return Ok(place.clone());
+    }
+    let mut problem = "that file is missing".to_owned();
+    if let Some(place) = places.iter().find(|place| !is_absent(place))
+        && let Err(error) = place.metadata()
+    {
+        problem += &format!(", or out of reach ({}: {error})", place.display());
+    }
+    let beside = folder(referrer).join(moved(name));
+    Err(Error::input(format!(
+        "{problem}; put it at {}, or set {prefixes} to its folder",
+        beside.display()
+    )))
+}
+
+fn folder(file: &Path) -> PathBuf {
+    file.parent().unwrap_or(Path::new("")).to_owned()
+}
+
+/// What a file is called in a folder other than the one that its name gives.
+fn moved(name: &Path) -> &Path {
+    match name.file_name() {
+        Some(last) if name.is_absolute() => Path::new(last),
+        _ => name,
     }
 }

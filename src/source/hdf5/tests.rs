@@ -142,3 +142,79 @@ fn threads_that_share_chunks_decode_each_once_and_files_close() {
     drop(source);
     assert_eq!(descriptors(), 0);
 }
+
+#[test]
+fn an_array_knows_all_of_its_names() {
+    #[derive(Clone, hdf5::H5Type)]
+    #[repr(C)]
+    struct Record {
+        x: u32,
+        y: u32,
+    }
+    let folder = tempfile::tempdir().unwrap();
+    // The twin is a copy, so its objects lie at the same addresses.
+    let [path, other, twin] = ["a.h5", "other.h5", "twin.h5"].map(|it| folder.path().join(it));
+    let file = hdf5::File::create(&other).unwrap();
+    file.new_dataset::<u32>().shape([3]).create("far").unwrap();
+    drop(file);
+    std::fs::copy(&other, &twin).unwrap();
+    let file = hdf5::File::create(&path).unwrap();
+    for name in ["scan/data", "dark"] {
+        file.new_dataset::<u32>().shape([3]).create(name).unwrap();
+    }
+    file.new_dataset::<Record>().shape([3]).create("table").unwrap();
+    file.link_hard("scan/data", "hard").unwrap();
+    file.link_soft("/scan", "soft").unwrap();
+    file.link_soft("/table", "records").unwrap();
+    file.link_soft("/nowhere", "broken").unwrap();
+    for (target, name) in [("other.h5", "one"), ("./other.h5", "two"), ("twin.h5", "twin")] {
+        file.link_external(target, "/far", name).unwrap();
+    }
+    drop(file);
+
+    let arrays: [&[&str]; 6] = [
+        &["/scan/data", "scan//./data/", "/hard", "soft/data"],
+        &["dark"],
+        &["one", "/two"],
+        &["twin"],
+        &["table/x", "records/x"],
+        &["table/y"],
+    ];
+    for own in arrays {
+        let source = open(&ArrayPath::new(&path, own[0])).unwrap();
+        for name in arrays.concat().into_iter().chain(["/", "scan", "table", "broken", "none"]) {
+            assert_eq!(source.is_named(name), own.contains(&name), "{name} for {}", own[0]);
+        }
+    }
+}
+
+#[test]
+fn what_the_calling_program_is_still_writing_is_read_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.h5");
+    let file = hdf5::File::create(&path).unwrap();
+    let values: Vec<u32> = (1..=40).collect();
+    let _dataset = file.new_dataset_builder().chunk(4).with_data(&values).create("a").unwrap();
+    let source = open(&path.as_path().into()).unwrap();
+    assert_eq!(read(&*source, &[Span { start: 0, step: 1, len: 40 }], 1), values);
+}
+
+#[test]
+fn a_list_of_strings_that_claims_a_vast_size_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.h5");
+    let cases: [(&[usize], &[usize], &str); 3] = [
+        (&[1 << 40, 1 << 40], &[1, 1], "is no list's"),
+        (&[1 << 40], &[1], "limit of a million"),
+        (&[2], &[1 << 28], "its chunks"),
+    ];
+    for (shape, chunk, words) in cases {
+        let extents: Vec<_> = shape.iter().map(|&len| hdf5::Extent::resizable(len)).collect();
+        let file = hdf5::File::create(&path).unwrap();
+        let builder = file.new_dataset::<hdf5::types::FixedAscii<8>>();
+        builder.chunk(chunk.to_vec()).shape(extents).create("a").unwrap();
+        drop(file);
+        let error = super::read_texts(&path, "a").unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::listing::{self, METADATA_CACHE_BYTES};
 use super::resolve::{Node, Resolver};
-use crate::array::shape_text;
+use crate::array::{checked_bytes, shape_text};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
 
@@ -27,12 +27,18 @@ pub(in crate::source) fn read_texts(file: &Path, name: &str) -> Result<Vec<Strin
 }
 
 pub(super) fn list_of(dataset: &hdf5::Dataset) -> Result<Vec<String>> {
-    let (shape, count) = (dataset.shape(), dataset.size());
+    let (shape, size) = (dataset.shape(), dataset.dtype().plain()?.size());
     if shape.iter().filter(|&&len| len != 1).count() > 1 {
         return Err(Error::input(format!("its shape, {}, is no list's", shape_text(&shape))));
     }
-    if count > MAX_TEXTS || count * dataset.dtype().plain()?.size() > MAX_TEXT_BYTES {
+    let count: usize = shape.iter().product();
+    if count > MAX_TEXTS || count * size > MAX_TEXT_BYTES {
         return Err(Error::input("it is past the limit of a million strings and 64 MiB"));
+    }
+    let chunk = dataset.chunk().unwrap_or_default();
+    if checked_bytes(&chunk, size).is_none_or(|bytes| bytes > MAX_TEXT_BYTES) {
+        let chunk = shape_text(&chunk);
+        return Err(Error::input(format!("its chunks, {chunk}, are past the limit of 64 MiB")));
     }
     h5::read_strings(dataset, 0..count)
 }

@@ -3,15 +3,18 @@
 //! The library reads fill values, silently, from a source that it cannot open.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::dataset::{Opener, Subject};
 use super::mapping::{Indices, Mapping};
-use super::resolve::{FoundDataset, locate};
+use super::resolve::{FoundDataset, locate, places};
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};
+use crate::source::absence::is_absent;
 use crate::source::catalog::child;
 
 const MAX_DEPTH: usize = 8;
@@ -94,22 +97,21 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn locate(&self, file: &str) -> Result<PathBuf> {
-        let path = match file {
-            "." => self.found.file.clone(),
-            _ => locate(Path::new(file), &self.found.file, PREFIXES)?,
-        };
-        // Sources are opened again later, perhaps from another working directory.
-        Ok(std::path::absolute(path)?)
-    }
-
+    /// A source that is there but out of reach counts too, so that opening it gives the reason.
     fn exists(&self, stored: &StoredMapping, block: usize) -> bool {
         let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
-        let numbered_file = file != expand(&stored.file, 0);
-        let numbered_name = name != expand(&stored.dataset, 0);
-        self.locate(&file).is_ok_and(|file| {
-            numbered_file || numbered_name && !matches!(self.opener.open(&file, &name), Ok(None))
-        })
+        let first = expand(&stored.file, 0);
+        if file == first {
+            let is_missing = |file: PathBuf| matches!(self.opener.open(&file, &name), Ok(None));
+            return name != expand(&stored.dataset, 0)
+                && !locate_source(self.found, &file).is_ok_and(is_missing);
+        }
+        let [own, first] = [file, first]
+            .map(|file| places(&stored_name(self.found, &file), &self.found.file, PREFIXES));
+        // A folder that is out of reach matters only if it is the one that the first source is in.
+        own.iter()
+            .zip(first)
+            .any(|(own, first)| own.is_file() || first.is_file() && !is_absent(own))
     }
 
     /// `settle` gives the indices of the virtual axis that is unlimited, if there is one.
@@ -134,14 +136,14 @@ impl Planner<'_> {
         let mut from = indices(&stored.from, own_axes).with_context(place)?;
         let mut to = indices(&stored.to, shape).with_context(place)?;
         if let Some((axis, taken)) = settle(&from) {
+            if !taken.is_in_range() {
+                return Err(Error::input("it reaches past the limit of 8 EiB").within(place()));
+            }
             to[axis] = taken;
         }
         for selection in [&mut from, &mut to] {
             selection.extend(element_axes.iter().map(|&len| Indices::range(0..len)));
         }
-        let count = |selection: &[Indices]| {
-            checked_bytes(&selection.iter().map(Indices::len).collect::<Vec<_>>(), 1)
-        };
         let inside = from.len() == source_shape.len()
             && from.iter().zip(source_shape).all(|(from, &len)| from.bounds().end <= len);
         match count(&to) {
@@ -161,7 +163,7 @@ impl Planner<'_> {
             return Ok(number);
         }
         let name = self.found.field.iter().fold(name.to_owned(), |name, field| child(&name, field));
-        let file = self.locate(file)?;
+        let file = locate_source(self.found, file)?;
         let opened = self.opener.require(&file, &name)?;
         self.files.extend(opened.files);
         let Plan { sources, scratch_bytes, .. } = &mut self.plan;
@@ -177,12 +179,34 @@ impl Planner<'_> {
     }
 }
 
+pub(super) fn locate_source(found: &FoundDataset, file: &str) -> Result<PathBuf> {
+    let path = match file {
+        "." => found.file.clone(),
+        _ => locate(&stored_name(found, file), &found.file, PREFIXES)?,
+    };
+    // Sources are opened again later, perhaps from another working directory.
+    Ok(std::path::absolute(path)?)
+}
+
+/// The name of a source's file, with any bytes that are not UTF-8.
+fn stored_name(found: &FoundDataset, file: &str) -> PathBuf {
+    let unescaped = PathBuf::from(OsString::from_vec(h5::unescape_name(file)));
+    let is_plain =
+        unescaped == Path::new(file) || locate(Path::new(file), &found.file, PREFIXES).is_ok();
+    if is_plain { file.into() } else { unescaped }
+}
+
+/// How many elements a selection has, or `None` if that is past the limit.
+fn count(selection: &[Indices]) -> Option<usize> {
+    checked_bytes(&selection.iter().map(Indices::len).collect::<Vec<_>>(), 1)
+}
+
 fn misfit(shape: &[usize]) -> Error {
     Error::input(format!("its shape, {}, does not fit what is taken from it", shape_text(shape)))
 }
 
 /// Fills in the block number in a source's name.
-fn expand(name: &str, block: usize) -> String {
+pub(super) fn expand(name: &str, block: usize) -> String {
     let parts = name.split("%%").map(|part| part.replace("%b", &block.to_string()));
     parts.collect::<Vec<_>>().join("%")
 }
@@ -191,7 +215,7 @@ fn is_unlimited(blocks: &Blocks) -> bool {
     [blocks.count, blocks.len].contains(&Blocks::UNLIMITED)
 }
 
-fn unlimited_axis(selection: &Selection) -> Option<(usize, Blocks)> {
+pub(super) fn unlimited_axis(selection: &Selection) -> Option<(usize, Blocks)> {
     let Selection::Regular(axes) = selection else {
         return None;
     };
@@ -203,16 +227,14 @@ fn first_indices(blocks: Blocks, count: usize) -> Indices {
     if blocks.len == Blocks::UNLIMITED || blocks.len >= blocks.stride {
         return Indices::range(blocks.start..blocks.start.saturating_add(count));
     }
-    let whole = Indices::regular(Blocks { count: count.div_ceil(blocks.len), ..blocks });
-    if whole.len() == count {
-        whole
-    } else {
-        Indices::Listed((0..count).map(|n| whole.nth(n)).collect())
+    if count <= blocks.len {
+        return Indices::range(blocks.start..blocks.start.saturating_add(count));
     }
+    Indices::Regular(Blocks { count: count.div_ceil(blocks.len), ..blocks }, count)
 }
 
 /// A selection axis by axis. An unlimited axis stops at the end of `shape`.
-fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
+pub(super) fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
     match selection {
         Selection::All => Ok(shape.iter().map(|&len| Indices::range(0..len)).collect()),
         Selection::Regular(axes) if axes.len() == shape.len() => {
@@ -231,21 +253,10 @@ fn indices(selection: &Selection, shape: &[usize]) -> Result<Vec<Indices>> {
             Ok(axes.iter().zip(shape).map(settle).collect())
         }
         Selection::Boxes(boxes) if boxes.iter().all(|part| part.shape.len() == shape.len()) => {
-            let along = |axis| {
-                let mut ranges: Vec<_> = boxes.iter().map(|part| part.range(axis)).collect();
-                ranges.sort_by_key(|range| range.start);
-                let mut listed: Vec<usize> = Vec::new();
-                for range in ranges {
-                    listed.extend(
-                        listed.last().map_or(0, |last| last + 1).max(range.start)..range.end,
-                    );
-                }
-                Indices::Listed(listed)
-            };
+            let along = |axis| Indices::union(boxes.iter().map(|part| part.range(axis)).collect());
             let axes: Vec<_> = (0..shape.len()).map(along).collect();
-            if axes.iter().map(Indices::len).product::<usize>()
-                == boxes.iter().map(Region::len).sum::<usize>()
-            {
+            let add = |sum: usize, part: &Region| sum.checked_add(checked_bytes(&part.shape, 1)?);
+            if count(&axes) == boxes.iter().try_fold(0, add) {
                 return Ok(axes);
             }
             Err(Error::input(

@@ -1,17 +1,20 @@
-//! Dimension names, and the coordinate arrays that xarray stores under them.
+//! Dimension names, and the coordinate arrays that xarray stores under them; or else the axes
+//! of OME-Zarr or HyperSpy.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::folder_of;
 use super::metadata::{Metadata, attributes, is_node};
+use super::{folder_of, ome};
 use crate::error::{Error, Result};
 use crate::source::axes::{
     AXIS_ATTRIBUTES, AxisValues, AxisVariable, InputAxis, InputMetadata, Packing, along,
-    open_numbers, or_warn,
+    hyperspy_axis, open_numbers, or_warn,
 };
 use crate::source::{ArrayPath, Selection};
+
+type Convention = fn(&Selection, &Path) -> Result<Vec<InputAxis>>;
 
 pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
     let path = &input.source.info().path;
@@ -24,12 +27,39 @@ pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
         });
         InputAxis { name, coordinate, extras: Vec::new() }
     };
+    let mut axes: Vec<_> = names.into_iter().enumerate().map(axis).collect();
+    axes.resize(input.slices.len(), InputAxis::default());
+    for (what, convention) in [("OME axes", ome::axes as Convention), ("HyperSpy axes", hyperspy)] {
+        let found = or_warn(path, what, convention(input, &folder)).unwrap_or_default();
+        for (axis, new) in axes.iter_mut().zip(found) {
+            if axis.coordinate.is_none() && new.name.is_some() {
+                *axis = new;
+            }
+        }
+    }
     Ok(InputMetadata {
         units: text(&own, "units").filter(|_| packing(&own).is_plain()),
         long_name: text(&own, "long_name"),
-        axes: names.into_iter().enumerate().map(axis).collect(),
+        axes,
         usid: None,
     })
+}
+
+/// HyperSpy's `.zspy` has the groups `axis-0`, `axis-1`, ... beside the data.
+fn hyperspy(input: &Selection, array: &Path) -> Result<Vec<InputAxis>> {
+    if !array.ends_with("data") {
+        return Ok(Vec::new());
+    }
+    let read = |(axis, &len): (usize, &usize)| {
+        let group = array.with_file_name(format!("axis-{axis}"));
+        let (own, list, mut listed) = (attributes(&group)?, group.join("axis"), None);
+        if is_node(&list) {
+            let source = open_numbers(&ArrayPath::new(list, "/"))?;
+            listed = Some(AxisValues::Numbers(along(&source, len, input.slices[axis], false)?));
+        }
+        hyperspy_axis(input, axis, |key| text(&own, key), |key| own[key].as_f64(), listed)
+    };
+    input.source.info().shape.iter().enumerate().map(read).collect()
 }
 
 fn text(attributes: &Value, name: &str) -> Option<String> {

@@ -12,6 +12,7 @@ use super::codecs::{LibraryChain, OwnChain};
 use super::metadata::{Metadata, Sharding};
 use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
+use crate::source::absence::is_absent;
 use crate::source::cache::Recent;
 use crate::source::chunked::ChunkStore;
 use crate::source::codec::Workspace;
@@ -27,6 +28,8 @@ const ABSENT: u64 = u64::MAX;
 
 pub(super) struct ZarrChunks {
     folder: PathBuf,
+    /// The file of metadata.
+    description: PathBuf,
     array: Array<MemoryStore>,
     chunk: Vec<usize>,
     chain: Chain,
@@ -70,7 +73,15 @@ impl ZarrChunks {
             chain.map(Chain::Library).ok_or(unknown)
         })?;
         let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
-        Ok(Self { folder, array, chunk: chunk.clone(), chain, shards: shards.transpose()? })
+        let description = folder.join(metadata.file_name());
+        Ok(Self {
+            folder,
+            description,
+            array,
+            chunk: chunk.clone(),
+            chain,
+            shards: shards.transpose()?,
+        })
     }
 
     pub(super) fn chunk(&self) -> &[usize] {
@@ -93,8 +104,9 @@ impl ZarrChunks {
     fn find(&self, cell: &[usize]) -> Result<Option<Stored>> {
         let (index, path) = self.file_of(cell);
         let file = match File::open(&path) {
-            // A link to nowhere stands for data that is elsewhere, not for the fill value.
-            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_absent(&path) => {
+                // If the array was moved or its file system is gone, every chunk seems unwritten.
+                self.description.metadata().context("the array itself is no longer there")?;
                 return Ok(None);
             }
             file => file?,

@@ -34,6 +34,7 @@ impl OwnChain {
         let (mut codecs, mut order) = (Vec::new(), (0..shape.len()).collect::<Vec<_>>());
         // The type that the next codec sees, and the byte order of the array's own elements.
         let (mut current, mut big_endian) = (dtype, false);
+        let has_bytes = listed.iter().any(|entry| entry.name() == "bytes");
         for entry in listed {
             let settings = serde_json::to_value(entry.configuration()).map_err(Error::input)?;
             let unknown = || {
@@ -48,7 +49,15 @@ impl OwnChain {
                     order = transposed(&order, &settings["order"]).ok_or_else(unknown)?;
                 }
                 "bytes" if settings["endian"] != "big" => {}
-                "bytes" if codecs.is_empty() => big_endian = true,
+                // The byte order is that of the numbers that the last filter gave.
+                "bytes" => match codecs.iter_mut().rfind(|it| !matches!(it, Codec::Identity)) {
+                    None => big_endian = true,
+                    Some(Codec::Numeric(numeric)) => numeric.stored.big_endian = true,
+                    Some(Codec::PackBits) => {}
+                    Some(_) => return Err(unknown()),
+                },
+                // Version 3's own codec of this name takes the place of `bytes`, and zarrs has it.
+                "packbits" if !has_bytes => return Err(unknown()),
                 name => {
                     let codec = codec(name, &settings, current).ok_or_else(unknown)?;
                     if let Codec::Numeric(numeric) = codec {
@@ -125,15 +134,13 @@ fn codec(name: &str, settings: &Value, current: DType) -> Option<Codec> {
         "lz4" => Codec::Lz4Sized,
         "bz2" => Codec::Bzip2,
         "lzma" if settings["format"].as_u64().unwrap_or(1) == 1 => Codec::Xz,
-        "shuffle" => Codec::Shuffle(settings["elementsize"].as_u64().unwrap_or(4).max(1) as usize),
+        "shuffle" => Codec::Shuffle(shuffled_size(&settings["elementsize"], current)?),
         "crc32c" => Codec::Checksum(Checksum::Crc32c { leading: leading(false) }),
         "crc32" => Codec::Checksum(Checksum::Crc32 { leading: leading(true) }),
         "adler32" => Codec::Checksum(Checksum::Adler32 { leading: leading(true) }),
         "fletcher32" => Codec::Checksum(Checksum::Fletcher32),
         "bitround" => Codec::Identity,
-        "packbits" if current == DType::Bool && settings["padding_encoding"].is_null() => {
-            Codec::PackBits
-        }
+        "packbits" if current == DType::Bool => Codec::PackBits,
         "delta" => numeric(Transform::Delta, "dtype", "astype")?,
         "quantize" => numeric(Transform::Cast, "dtype", "astype")?,
         "astype" => numeric(Transform::Cast, "decode_dtype", "encode_dtype")?,
@@ -143,6 +150,16 @@ fn codec(name: &str, settings: &Value, current: DType) -> Option<Codec> {
         }
         _ => return None,
     })
+}
+
+/// netCDF-C writes 0 for the size of the type, and some of its releases put numbers in quotes.
+fn shuffled_size(setting: &Value, current: DType) -> Option<usize> {
+    let size = match setting {
+        Value::Null => 4,
+        Value::String(text) => text.parse().ok()?,
+        number => u32::try_from(number.as_u64()?).ok()?,
+    };
+    Some(if size == 0 { current.size() } else { size as usize })
 }
 
 /// Codecs that zarrs decodes, such as shards inside shards.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::metadata::{Metadata, is_node};
-use super::sorted_names;
+use super::{folder_of, sorted_names};
 use crate::error::Result;
 use crate::source::catalog::{Description, Entry, Listing, child, only};
 
@@ -34,7 +34,7 @@ impl Walk {
             self.entries.push(Entry { path: path.to_owned(), array: Ok(array) });
         } else if self.seen.insert(folder.canonicalize()?) {
             for name in sorted_names(folder)? {
-                let (folder, path) = (folder.join(&name), child(path, &name));
+                let (folder, path) = (folder_of(folder, &name), child(path, &name));
                 if is_node(&folder)
                     && let Err(error) = self.visit(&folder, &path)
                 {

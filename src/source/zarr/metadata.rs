@@ -24,6 +24,8 @@ pub(super) struct Metadata {
     /// Of one stored file, which may be a shard.
     pub chunk: Vec<usize>,
     pub codecs: Vec<MetadataV3>,
+    /// Version 2 may leave out what separates the indices in a chunk's key.
+    pub states_separator: bool,
     document: Value,
     is_version_2: bool,
 }
@@ -53,11 +55,15 @@ pub(super) fn attributes(folder: &Path) -> Result<Value> {
 impl Metadata {
     /// `None` if `folder` is not an array.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
+        let mut states_separator = true;
         let (document, is_version_2) = match read_json(folder, VERSION_3)? {
             Some(group) if group["node_type"] == "group" => return Ok(None),
             Some(array) => (array, false),
             None => match read_json(folder, VERSION_2)? {
-                Some(array) => (restate(&array), true),
+                Some(array) => {
+                    states_separator = array["dimension_separator"].is_string();
+                    (restate(&array), true)
+                }
                 None => return Ok(None),
             },
         };
@@ -73,7 +79,11 @@ impl Metadata {
         // An empty array may have empty chunks.
         let chunk = chunk.iter().zip(&shape).map(|(&chunk, &len)| chunk.max(usize::from(len == 0)));
         let (chunk, codecs) = (chunk.collect(), parse(&document["codecs"], "list of codecs")?);
-        Ok(Some(Self { shape, chunk, codecs, document, is_version_2 }))
+        Ok(Some(Self { shape, chunk, codecs, states_separator, document, is_version_2 }))
+    }
+
+    pub(super) fn set_separator(&mut self, separator: &str) {
+        self.document["chunk_key_encoding"]["configuration"]["separator"] = json!(separator);
     }
 
     pub(super) fn file_name(&self) -> &'static str {

@@ -6,10 +6,16 @@
 mod axes;
 mod chunks;
 mod codecs;
+mod keys;
 mod listing;
 mod metadata;
+mod ome;
+#[cfg(test)]
+mod tests;
 mod texts;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,26 +30,34 @@ use super::chunked::Chunked;
 use super::input::{FileVisitor, Input, check_shape};
 use super::{ArrayInfo, ArrayPath};
 use crate::error::{Context, Error, Result};
+use crate::h5::{escape_name, unescape_name};
 
 fn folder_of(store: &Path, name: &str) -> PathBuf {
-    components(name).fold(store.to_owned(), |folder, name| folder.join(name))
+    components(name).fold(store.to_owned(), |folder, name| {
+        let plain = folder.join(name);
+        if plain.exists() { plain } else { folder.join(OsStr::from_bytes(&unescape_name(name))) }
+    })
 }
 
 pub(super) fn open(path: &ArrayPath) -> Result<Input> {
     let name = normalised(path.dataset());
     if let Some(metadata) = Metadata::read(&folder_of(path.file(), &name))? {
-        return open_array(ArrayPath::new(path.file(), &name), &name, &metadata);
+        return open_array(ArrayPath::new(path.file(), &name), &name, metadata);
     }
     let name = list(path)?.choice()?;
     open(&ArrayPath::new(path.file(), &name)).with_context(|| name)
 }
 
-fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input> {
+fn open_array(path: ArrayPath, name: &str, mut metadata: Metadata) -> Result<Input> {
     // Chunks are opened later, perhaps from another working directory.
     let folder = std::path::absolute(folder_of(path.file(), name))?;
     let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
     check_shape(&shape, dtype.size())?;
-    let store = ZarrChunks::new(folder.clone(), metadata)?;
+    keys::settle(&folder, &mut metadata)?;
+    let store = ZarrChunks::new(folder.clone(), &metadata)?;
+    let (root, own) = (std::path::absolute(path.file())?, folder.canonicalize()?);
+    let is_named =
+        move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
     let (chunk, fill, shared) = (store.chunk().to_vec(), store.fill(), Arc::<Shared>::default());
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
     let reader =
@@ -53,7 +67,13 @@ fn open_array(path: ArrayPath, name: &str, metadata: &Metadata) -> Result<Input>
         visit(description, &folder.join(description))?;
         for_each_chunk_file(&folder, "", depth, visit)
     };
-    Ok(Input { info, reader: Box::new(reader), shared, files: Box::new(files) })
+    Ok(Input {
+        info,
+        reader: Box::new(reader),
+        shared,
+        files: Box::new(files),
+        is_named: Box::new(is_named),
+    })
 }
 
 /// Whether a name can be a chunk's key or a part of one, such as `c`, `3` or `0.12`.
@@ -64,7 +84,7 @@ fn is_chunk_name(name: &str) -> bool {
 
 fn sorted_names(folder: &Path) -> Result<Vec<String>> {
     let names = folder.read_dir().and_then(|entries| {
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        entries.map(|entry| Ok(escape_name(entry?.file_name().as_bytes()))).collect()
     });
     let mut names: Vec<String> = names.with_context(|| folder.display())?;
     names.sort_unstable();

@@ -1,9 +1,9 @@
 //! Berkeley's EMD: `dim1`, `dim2`, ... beside the data, or from `dim0` on since version 1.
 
 use super::{Subject, path_of, text_attribute};
-use crate::array::{LazyArray, Region};
+use crate::array::Region;
 use crate::error::Result;
-use crate::source::axes::{AxisValues, AxisVariable, InputAxis, along, open_numbers};
+use crate::source::axes::{AxisVariable, InputAxis, along, evenly_spaced, open_numbers};
 use crate::source::slicing::AxisSlice;
 
 pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
@@ -16,7 +16,9 @@ pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
         for (index, axis) in axes.iter_mut().enumerate() {
             let name = format!("dim{}", first + index);
             let found = subject.or_warn(&format!("axis '{name}'"), read(subject, &name, index));
-            found.into_iter().for_each(|variable| axis.add(variable));
+            if let Some(variable) = found {
+                axis.add(variable);
+            }
         }
     }
     axes
@@ -32,8 +34,7 @@ fn read(subject: &Subject<'_>, dim: &str, axis: usize) -> Result<AxisVariable> {
     // An evenly spaced axis may give only its first two values.
     let both = along(&open_numbers(&path_of(&found)?)?, 2, AxisSlice::all(2), false)?;
     let (both, slice) = (both.read_floats(&Region::whole(&[2]))?, subject.input.slices[axis]);
-    let value = move |index| both[0] + slice.stored(index) as f64 * (both[1] - both[0]);
     let units = text_attribute(&found.dataset, "units").map(|units| ("units".to_owned(), units));
-    let values = AxisValues::Numbers(LazyArray::from_fn(slice.len, value));
+    let values = evenly_spaced(both[0], both[1] - both[0], slice);
     Ok(AxisVariable { name, attributes: units.into_iter().collect(), values })
 }

@@ -1,12 +1,13 @@
 //! The conventions by which an HDF5 dataset names its axes.
 
 mod emd;
+mod hyperspy;
 mod nexus;
 mod usid;
 
 use hdf5::{Dataset, Location};
 
-use super::listing::{METADATA_CACHE_BYTES, text_attribute};
+use super::listing::{METADATA_CACHE_BYTES, name_attribute, text_attribute};
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::texts::list_of;
 use crate::error::{Error, Result};
@@ -35,7 +36,7 @@ pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
     let subject = Subject::open(input)?;
     let usid = subject.or_warn("USID ancillaries", usid::read(&subject)).flatten();
     let (usid, mut axes) = usid.map_or((None, subject.no_axes()), |(it, axes)| (Some(it), axes));
-    for convention in [nexus::axes, dimension_scales, emd::axes, dimension_labels] {
+    for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
         if axes.iter().any(|axis| axis.name.is_none()) {
             let pairs = axes.iter_mut().zip(convention(&subject));
             pairs.filter(|(axis, _)| axis.name.is_none()).for_each(|(axis, new)| *axis = new);
@@ -56,13 +57,22 @@ fn dimension_scales(subject: &Subject<'_>) -> Vec<InputAxis> {
     for (index, axis) in axes.iter_mut().enumerate() {
         let scales = h5::read_scales(&subject.found.dataset, index);
         for scale in subject.or_warn("dimension scales", scales).unwrap_or_default() {
-            let name = scale.name().rsplit('/').next().unwrap_or_default().to_owned();
+            let path = h5::object_path(&scale).unwrap_or_default();
+            let name = path.rsplit('/').next().unwrap_or_default().to_owned();
             let title = text_attribute(&scale, "NAME").unwrap_or_default();
             if title.starts_with(h5::SCALE_WITHOUT_VALUES) {
                 axis.name.get_or_insert(name);
             } else if let Some(variable) = subject.or_warn(
                 &format!("dimension scale '{name}'"),
-                subject.variable(&subject.in_same_file(scale), &name, index, false),
+                subject.variable(&subject.in_same_file(scale), &name, index, false).and_then(
+                    |raw| {
+                        if nexus::is_data_group(subject) {
+                            nexus::corrected(subject, &name, raw)
+                        } else {
+                            Ok(raw)
+                        }
+                    },
+                ),
             ) {
                 axis.add(variable);
             }
@@ -79,11 +89,15 @@ fn dimension_labels(subject: &Subject<'_>) -> Vec<InputAxis> {
 }
 
 fn packing(object: &Location) -> Packing {
-    Packing::new(|name| object.attr(name).ok()?.read_raw().ok()?.pop())
+    Packing::new(|name| number_attribute(object, name))
+}
+
+fn number_attribute(object: &Location, name: &str) -> Option<f64> {
+    object.attr(name).ok()?.read_raw().ok()?.pop()
 }
 
 fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
-    match found.dataset.name().as_str() {
+    match h5::object_path(&found.dataset)?.as_str() {
         "" => Err(Error::input("it has no name in its file")),
         name => Ok(ArrayPath::new(&found.file, name)),
     }
@@ -119,6 +133,10 @@ impl<'a> Subject<'a> {
 
     fn in_same_file(&self, dataset: Dataset) -> FoundDataset {
         FoundDataset { file: self.found.file.clone(), dataset, field: Vec::new() }
+    }
+
+    fn has_sibling(&self, name: &str) -> Result<bool> {
+        Ok(Resolver::new(METADATA_CACHE_BYTES).find(&self.parent, name)?.is_some())
     }
 
     fn sibling(&self, name: &str) -> Result<FoundDataset> {
