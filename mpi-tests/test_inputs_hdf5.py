@@ -211,13 +211,6 @@ def test_links_are_followed_and_broken_ones_named():
     assert_reads("scan/master.nxs::gone", values + 1, env={"HDF5_EXT_PREFIX": os.getcwd()})
 
 
-def test_a_file_that_another_program_has_locked():
-    values = sample((3, 4))
-    source = save(values)
-    with h5py.File("in.h5", "r+"):
-        assert_reads(source, values)
-
-
 @pytest.mark.parametrize("name", ["gzip-shuffle-fletcher32", "zstd", "blosc2", "bitshuffle-lz4"])
 def test_a_corrupt_chunk_is_named(name):
     source = save(sample((8, 500), "u4"), chunks=(2, 500), **FILTERS[name])

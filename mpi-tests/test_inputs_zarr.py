@@ -1,5 +1,6 @@
 """Zarr stores as zarr-python writes them."""
 
+import gzip
 import json
 import os
 from pathlib import Path
@@ -135,3 +136,76 @@ def test_bad_metadata(changes, words):
     save(zarr_format=2)
     edit(".zarray", **changes)
     assert_refused("in.zarr", "in.zarr", words)
+
+
+@pytest.mark.parametrize("size", [0, "0", "8"])
+def test_shuffle_as_netcdf_describes_it(size):
+    expected = save("f8", zarr_format=2, filters=[nc.Shuffle(8)], compressors=nc.Zlib())
+    edit(".zarray", filters=[{"id": "shuffle", "elementsize": size}])
+    assert_reads("in.zarr", expected)
+
+
+def test_chunks_in_folders_need_no_separator():
+    expected = save(zarr_format=2, chunk_key_encoding={"name": "v2", "separator": "/"})
+    edit(".zarray", dimension_separator=None)
+    assert_reads("in.zarr", expected)
+    Path("in.zarr/0.0.0").write_bytes(Path("in.zarr/1/0/0").read_bytes())
+    assert_refused("in.zarr", "0.0.0", "0/0/0", "dimension_separator")
+
+
+@pytest.mark.parametrize(("written", "stated"), ["./", "/."])
+def test_a_separator_that_disagrees_with_the_files(written, stated):
+    save(zarr_format=2, chunk_key_encoding={"name": "v2", "separator": written})
+    edit(".zarray", dimension_separator=stated)
+    assert_refused("in.zarr", f"chunks are named like {written.join('000')},")
+
+
+@pytest.mark.parametrize(("name", "separator"), [("default", "."), ("v2", "/"), ("v2", ".")])
+def test_a_key_encoding_that_disagrees_with_the_files(name, separator):
+    save()
+    edit("zarr.json", chunk_key_encoding={"name": name, "configuration": {"separator": separator}})
+    assert_refused("in.zarr", "chunks are named like c/0/0/0,")
+
+
+def one_chunk(values, listed, stored):
+    zarr.create_array("in.zarr", data=values, chunks=values.shape)
+    edit("zarr.json", codecs=listed)
+    Path("in.zarr/c/0").write_bytes(stored)
+
+
+@pytest.mark.parametrize(
+    ("padding", "before", "after"),
+    [(None, b"", b""), ("none", b"", b""), ("first_byte", b"\5", b""), ("last_byte", b"", b"\5")],
+)
+def test_the_packbits_of_version_3(padding, before, after):
+    values = sample(19, "?")
+    codec = {"name": "packbits", "configuration": {"padding_encoding": padding} if padding else {}}
+    one_chunk(values, [codec], before + np.packbits(values, bitorder="little").tobytes() + after)
+    assert_reads("in.zarr", values)
+
+
+def test_gzip_of_several_members():
+    values = np.tile(sample(10, "u1"), 3)
+    listed = [{"name": "bytes"}, {"name": "gzip", "configuration": {"level": 1}}]
+    one_chunk(values, listed, gzip.compress(values[:10].tobytes()) * 3)
+    assert_reads("in.zarr", values)
+    Path("in.zarr/c/0").write_bytes(gzip.compress(values[:10].tobytes()) * 4)
+    assert_refused("in.zarr", "damaged")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "encode"),
+    [
+        ("delta", {"dtype": "<f4"}, lambda values: np.diff(values, prepend=0).astype(">f4")),
+        ("astype", {"encode_dtype": "<f8"}, lambda values: values.astype(">f8")),
+        ("bitround", {"keepbits": 20}, lambda values: values.astype(">f4")),
+    ],
+)
+def test_big_endian_bytes_after_a_filter(name, settings, encode):
+    values = sample(12)
+    listed = [
+        {"name": f"numcodecs.{name}", "configuration": settings},
+        {"name": "bytes", "configuration": {"endian": "big"}},
+    ]
+    one_chunk(values, listed, encode(values).tobytes())
+    assert_reads("in.zarr", values)
