@@ -53,7 +53,7 @@ def test_status_and_the_next_run_name_the_place_in_the_input(how, status):
     data, args = save_input(), [*ROWS, "--select", "10:"]
     assert "`status` names the position" in run(*args, status=status, **{how: [21]}).stderr
     (suspect,) = tool("status").json["suspects"]
-    assert (suspect["place"], suspect["first"], suspect["positions"]) == ("positions [30:34]", [30], 4)  # fmt: skip
+    assert dict(place="positions [30:34]", first=[30], positions=4).items() <= suspect.items()
     assert WORDS[how] in suspect["reason"]
     assert "at positions [30:34]: the hook" in run(*args, status=status, **{how: [21]}).stderr
     assert "at position [31]: the hook" in Started("status", OUT).wait().stdout

@@ -72,3 +72,33 @@ def test_the_ceiling_follows_the_budget_and_the_multiplier():
     )
     shared = plan("--max-memory", "1G", ranks=2)
     assert 0.8 * 512 * MIB < shared["memory_budget_bytes"] < 512 * MIB
+
+
+MANY_UNITS = ["run", "squares", "--shape", 200_000, "--unit-size", 1, "-o", "out.h5", "--json"]
+UNLOGGED = {"CALLS_FILE": "/dev/null"}
+
+
+def last_peak():
+    return int(Path("peaks").read_text().split()[-1]) << 10
+
+
+def test_the_hundredth_resume_takes_the_memory_of_the_first():
+    peaks = []
+    for attempt in range(100):
+        stop = UNLOGGED | {"TRIAL_SIGUSR1": str(20 * attempt + 19)}
+        options = dict(program="trial", env=stop, prefix=PEAK, status=75)
+        assert (
+            run(*MANY_UNITS, "--threads=1", "--max-memory=128M", **options).json["computed"] == 20
+        )
+        peaks.append(last_peak())
+    assert max(peaks) <= min(128 * MIB, peaks[0] + 16 * MIB)
+
+
+def test_the_bookkeeping_of_many_compressed_units_is_inside_the_limit_or_is_named():
+    job = [*MANY_UNITS, "--compression=lzf", "--no-sum"]
+    refused = run(*job, "--max-memory=64M", program="trial", status=1).stderr
+    assert "a larger --unit-size" in refused
+    plan = run("plan", *job[1:], "--max-memory=128M", program="trial").json
+    limit = plan["slices"][0]["share"]["margin_bytes"] + plan["slices"][0]["memory"]["fixed_bytes"]
+    run(*job, "--max-memory", limit + MIB, program="trial", env=UNLOGGED, prefix=PEAK)
+    assert last_peak() <= limit + MIB

@@ -6,9 +6,12 @@ import time
 from pathlib import Path
 
 import pytest
+from expected import expect_rows
+from job_files import check, save_input
 from launch import TIMEOUT, Started, run, wait_until
 from promises import lines
 from sandbox import allocations_used, is_queued, job_facts, needs_sandbox, slurm, write_scan
+from trial import ROWS
 
 pytestmark = needs_sandbox
 RUN = ["--", "run", "scan.h5", "-o", "out.h5"]
@@ -100,3 +103,17 @@ def test_deaths_of_the_hook_count_as_progress_only_with_keep_going():
     for name, (_, _, endings, status) in cases.items():
         assert lines(name / LOG)[-1].endswith(f"ends with status {status}"), name
         assert job_facts(jobs[name])["Restarts"] == str(len(endings) - 1), name
+
+
+def test_a_job_whose_hook_segfaults_requeues_itself_until_it_is_past_that():
+    data = save_input()
+    submit = ["submit", "--wait", "--json", "--", "run", *ROWS, "-o", "out.h5", "--keep-going"]
+    job = Started(*submit, program="trial", env={"TRIAL_SEGFAULT": "9"})
+    while job.process.poll() is None:
+        for waiting in slurm("squeue", "-h", "--states=pending", "--format=%A %Z").splitlines():
+            if waiting.endswith(str(Path.cwd())):
+                # Slurm would hold a requeued job for some seconds.
+                slurm("scontrol", "update", f"jobid={waiting.split()[0]}", "StartTime=now")
+        time.sleep(0.2)
+    assert job.wait(3).json["deaths"] == 2
+    check(expect_rows(data, failed=[9]))

@@ -86,3 +86,12 @@ def test_under_a_terminal_a_typed_command_runs_alone_and_a_script_on_every_task(
 
     for name, ranks in {"plain": 1, "nested": 1, "mpirun": 2, "script": 2}.items():
         assert len(json.loads(Path(f"{name}.json").read_text())["ranks"]) == ranks, name
+
+
+@pytest.mark.parametrize("mpi", [[], ["--mpi=none"]])
+def test_each_task_does_a_command_of_its_own_and_one_for_all_is_done_once(mpi):
+    create = ["store", "create", "--dtype=uint8", "--parts=1", "--part-shape=2"]
+    script = ["bash", "-c", 'exec "$@" "s$SLURM_PROCID-{}.h5"', "bash"]
+    run(*create, prefix=[*TWO_NODES, *mpi, *script])
+    assert Path("s0-ALL.h5").exists() and Path("s1-ALL.h5").exists()
+    assert run(*create, "one-{}.h5", "--json", prefix=[*TWO_NODES, *mpi]).json["parts"] == 1

@@ -98,6 +98,11 @@ impl AxisCuts {
         self.runs.iter().map(|run| run.tile_len).max().unwrap_or(0)
     }
 
+    /// Whether all cells have one length.
+    pub(super) fn is_even(&self) -> bool {
+        self.len == self.cell_count * self.cell_len
+    }
+
     /// Whether all cells have one length, but for a shorter last one.
     pub(crate) fn is_regular(&self) -> bool {
         let ends_the_axis = |run: &Run| run.start + run.tile_len == self.len;

@@ -72,6 +72,16 @@ impl Grid {
         self.axes.iter().zip(self.cell_of(unit)).map(|(axis, index)| axis.cell(index)).collect()
     }
 
+    /// The number of indices in each of some units.
+    pub(crate) fn lengths(
+        &self,
+        units: impl IntoIterator<Item = usize>,
+    ) -> impl Iterator<Item = usize> {
+        let is_even = self.axes.iter().all(AxisCuts::is_even);
+        let longest: usize = self.axes.iter().map(AxisCuts::longest_cell).product();
+        units.into_iter().map(move |unit| if is_even { longest } else { self.region(unit).len() })
+    }
+
     /// The cells that overlap a box that is not empty.
     pub(crate) fn cells_touching(&self, region: &Region) -> Region {
         self.axes

@@ -14,7 +14,7 @@ use super::run_plan::shapes_text;
 use super::stint::Slice;
 use super::{RankReport, Report, metadata};
 use crate::array::Ranges;
-use crate::cluster::{peak_resident_bytes, slurm};
+use crate::cluster::{peak_resident_bytes, return_freed_memory, slurm};
 use crate::error::{Error, Result};
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, retire_damaged};
@@ -256,6 +256,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             .zip(assignments)
             .for_each(|(rank, assignment)| world.send(rank, &Message::Start(Box::new(assignment))));
         drop(survey);
+        return_freed_memory();
 
         let messenger = &mut self.rank.messenger;
         if self.ranks.is_empty() {
@@ -301,6 +302,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let (job, options, crew) =
             (self.preflight.job, self.rank.options, self.crew(&survey.manifest.layout));
         let stop = self.rank.messenger.stop;
+        return_freed_memory();
         self.rank.messenger.meanwhile(|| {
             let has_totals = survey.is_complete()
                 && Record::if_current(survey, MergedFile::Reduced)

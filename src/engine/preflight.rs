@@ -117,7 +117,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         pending: &Ranges,
         needs_monolithic: bool,
     ) -> DiskNeeds {
-        let indices = pending.iter().map(|unit| layout.grid.region(unit).len()).sum();
+        let indices = layout.grid.lengths(pending.iter()).sum();
         let columns = || layout.columns.iter();
         let results: usize = columns()
             .map(|column| column.elements(pending.len(), indices) * column.dtype.size())

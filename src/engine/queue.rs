@@ -118,8 +118,10 @@ impl<'g> Queue<'g> {
         self.lock().backlog.give_away()
     }
 
-    /// Frees the batches' memory.
+    /// Frees the memory of the batches and the backlog.
     pub(super) fn release(&self) {
-        self.lock().free.clear();
+        let mut state = self.lock();
+        state.free.clear();
+        state.backlog.clear();
     }
 }

@@ -193,6 +193,8 @@ impl<'a, 'p> Stint<'a, 'p> {
             );
             seal(&shard, manifest, options.compression, crew)
         });
+        crate::h5::release_spare_memory();
+        crate::cluster::return_freed_memory();
         finish(Stragglers::None);
     }
 
@@ -388,10 +390,10 @@ impl<'a, 'p> Stint<'a, 'p> {
     fn release_memory(&self) {
         self.queue.release();
         self.shift.job.set_cache_bytes(0);
-        self.clean
-            .iter()
-            .chain([&self.with_failures])
-            .for_each(|lane| lock(lane).accumulator = Accumulator::new(&[]));
+        for lane in self.clean.iter().chain([&self.with_failures]) {
+            *lock(lane) =
+                Lane { accumulator: Accumulator::new(&[]), finished: Vec::new(), attempted: 0 };
+        }
         crate::cluster::return_freed_memory();
     }
 

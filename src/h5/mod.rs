@@ -61,7 +61,7 @@ pub(crate) use writers::check_no_writer;
 
 use crate::error::{Error, Result};
 
-const METADATA_CACHE_BYTES: usize = 2 << 20;
+const METADATA_CACHE_BYTES: usize = 512 << 10;
 
 /// Gives an HDF5 result this crate's error type.
 pub(crate) trait Plain<T> {

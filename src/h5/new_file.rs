@@ -23,7 +23,7 @@ use crate::error::{Context, Error, Result};
 
 /// How a new dataset is stored.
 pub(crate) enum Layout<'a> {
-    /// One run of the file, reserved now and left unwritten, to be filled at `Dataset::offset`.
+    /// One run of the file, placed now and left as a hole, to be filled at `Dataset::offset`.
     Preallocated,
     Chunked {
         chunk: &'a [usize],
@@ -56,7 +56,9 @@ pub(crate) struct NewFile {
 impl NewFile {
     /// Creates or empties `path`, in the format that HDF5 1.8 and later can read.
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        let file = super::file_options().with_fapl(|access| access.libver_v18()).create(path);
+        let file = super::file_options()
+            .with_fapl(|access| super::limit_metadata_cache(access).libver_v18())
+            .create(path);
         Ok(Self { file: Some(file.plain()?), datasets: Vec::new() })
     }
 

@@ -229,9 +229,13 @@ impl Status {
         let mut pending_before = vec![0];
         if !is_complete {
             let layout = &survey.manifest.layout;
-            for unit in 0..layout.grid.unit_count() {
-                let pending =
-                    if survey.origin(unit).is_none() { layout.positions_in(unit) } else { 0 };
+            let has_blocks = layout.has_blocks();
+            for (unit, len) in layout.grid.lengths(0..layout.grid.unit_count()).enumerate() {
+                let pending = match survey.origin(unit) {
+                    Some(_) => 0,
+                    None if has_blocks => 1,
+                    None => len,
+                };
                 pending_before.push(pending_before[unit] + pending);
             }
         }

@@ -43,6 +43,10 @@ impl<'g> Backlog<'g> {
         Some((self.units.drain(..count).collect(), region))
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.units = VecDeque::new();
+    }
+
     /// Removes about the last half, for another rank.
     pub(crate) fn give_away(&mut self) -> Ranges {
         let units = self.units.make_contiguous();

@@ -142,8 +142,11 @@ impl<'m> ShardReader<'m> {
 
         let (mut committed, mut spoiled, mut indices_before) = (Vec::new(), Ranges::default(), 0);
         committed.reserve_exact(status.iter().filter(|&&status| status != 0).count());
-        for (slot, row) in ledger.chunks(Entry::words(layout)).enumerate() {
-            let (unit, indices) = (units[slot], layout.grid.region(units[slot]).len());
+        let rows = ledger.chunks(Entry::words(layout));
+        for (slot, (row, indices)) in
+            rows.zip(layout.grid.lengths(units.iter().copied())).enumerate()
+        {
+            let unit = units[slot];
             match Entry::from_row(&self.manifest.generation, unit, row) {
                 Some(entry) if entry.status() == status[slot] => {
                     let (slot, positions) =

@@ -37,8 +37,8 @@ pub(super) struct Slots {
 impl Slots {
     pub(crate) fn new(grid: &Grid, units: Vec<usize>) -> Self {
         let mut indices_before = vec![0; units.len() + 1];
-        for (slot, &unit) in units.iter().enumerate() {
-            indices_before[slot + 1] = indices_before[slot] + grid.region(unit).len();
+        for (slot, len) in grid.lengths(units.iter().copied()).enumerate() {
+            indices_before[slot + 1] = indices_before[slot] + len;
         }
         Self { units, indices_before }
     }
