@@ -57,7 +57,7 @@ pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{
     read_names_attribute, read_strings, read_strings_attribute, string_datatype, write_strings,
 };
-pub(crate) use writers::check_no_writer;
+pub(crate) use writers::{check_no_writer, flush_own_writes};
 
 use crate::error::{Error, Result};
 

@@ -6,6 +6,9 @@
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
+use hdf5_sys::h5d::H5Dflush;
+
+use super::Plain;
 use crate::error::{Error, Result};
 
 /// Refuses a file that a writer has locked. A file system without locks shows no writer.
@@ -29,4 +32,16 @@ pub(crate) fn check_no_writer(path: &Path) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// Puts in the file what this very program has written to a dataset, if it is the file's writer.
+pub(crate) fn flush_own_writes(dataset: &hdf5::Dataset) -> Result<()> {
+    let file = dataset.file().plain()?;
+    if file.is_read_only() {
+        return Ok(());
+    }
+    // Flushing the file passes over the datasets that were opened through another handle of it.
+    // SAFETY: the call takes only an identifier.
+    unsafe { checked!(H5Dflush(dataset.id()))? };
+    file.flush().plain()
 }

@@ -4,17 +4,20 @@
 //! chunk's place.
 
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use super::dataset::Subject;
 use super::layout_message::{RawFile, TreeRoot};
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, Plain};
-use crate::source::cache::lock;
+use crate::source::cache::Recent;
 use crate::source::codec::Cursor;
 
 /// A node's signature, and its type.
 const NODE_START: &[u8] = b"TREE\x01";
+
+/// Enough for a leaf for each of many threads. Each takes about 5 kB.
+const KEPT_NODES: usize = 64;
 
 /// A chunk's index along each axis, and then a 0 for the bytes of an element.
 type Key = Vec<usize>;
@@ -24,13 +27,14 @@ pub(super) struct ChunkTree {
     root: TreeRoot,
     /// How many chunks there are along each axis of a key.
     counts: Vec<usize>,
-    /// From the root down to where the last look-up ended, near which the next one tends to end.
-    path: Mutex<Vec<Node>>,
+    /// By the address of their parent and their place in it, or `None` for the root.
+    nodes: Recent<Option<(usize, usize)>, Node>,
     /// The check of every node, made when a chunk is first missed.
     whole_check: OnceLock<Result<()>>,
 }
 
 struct Node {
+    address: usize,
     /// 0 for a leaf, whose children are chunks.
     level: u8,
     /// In rising order: the first key of each child, and then one that is past the last child's.
@@ -64,7 +68,13 @@ impl ChunkTree {
         }
         let counts = subject.shape.iter().zip(&root.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let counts = counts.chain([1]).collect();
-        Ok(Some(Self { file, root, counts, path: Mutex::default(), whole_check: OnceLock::new() }))
+        Ok(Some(Self {
+            file,
+            root,
+            counts,
+            nodes: Recent::new(KEPT_NODES),
+            whole_check: OnceLock::new(),
+        }))
     }
 
     /// `None` if the chunk was never written. `cell` may go on into the axes of an element.
@@ -78,14 +88,8 @@ impl ChunkTree {
     }
 
     fn descend(&self, key: &Key) -> Result<Option<ChunkAddress>> {
-        let mut path = lock(&self.path);
-        let kept = path.iter().take_while(|node| node.bounds.contains(key)).count();
-        path.truncate(kept);
-        if path.is_empty() {
-            path.push(self.root_node()?);
-        }
+        let mut node = self.nodes.get(None, || self.root_node().map(Arc::new))?;
         loop {
-            let node = path.last().expect("the root is there");
             let place = node.keys.partition_point(|own| own <= key).checked_sub(1);
             let Some(place) = place.filter(|&place| place < node.children.len()) else {
                 return Ok(None);
@@ -95,8 +99,8 @@ impl ChunkTree {
                 let found = ChunkAddress { offset: self.file.offset(address), len, filter_mask };
                 return Ok((node.keys[place] == *key).then_some(found));
             }
-            let child = self.child_node(node, place)?;
-            path.push(child);
+            let read = || self.child_node(&node, place).map(Arc::new);
+            node = self.nodes.get(Some((node.address, place)), read)?;
         }
     }
 
@@ -137,7 +141,7 @@ impl ChunkTree {
         let body_bytes = count * (key_bytes + address_bytes) + key_bytes;
         let body = self.file.read(address + head.len() + 2 * address_bytes, body_bytes)?;
         let mut body = Cursor(&body);
-        let mut node = Node { level, keys: Vec::new(), children: Vec::new(), bounds };
+        let mut node = Node { address, level, keys: Vec::new(), children: Vec::new(), bounds };
         for place in 0..=count {
             let (len, filter_mask) = (body.little_endian(4)? as u64, body.little_endian(4)? as u32);
             let mut key = Key::with_capacity(self.root.chunk.len());

@@ -105,6 +105,7 @@ impl Opener {
 
     fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {
         let dataset = found.dataset.clone();
+        h5::flush_own_writes(&dataset)?;
         let element = ElementType::new(&dataset.dtype().plain()?, &found.field, self.wanted)?;
         let properties = dataset.dcpl().plain()?;
         virtual_extent::check(found, &properties)?;

@@ -33,8 +33,8 @@ pub(super) fn open(
         opened => opened,
     };
     match (opened, writer) {
-        // The writer is the calling program, whose changes can be put in the file.
-        (Ok(file), _) if !file.is_read_only() => file.flush().plain().map(|()| file),
+        // The writer is the calling program, whose changes are flushed before they are read.
+        (Ok(file), _) if !file.is_read_only() => Ok(file),
         (Ok(file), Ok(())) => Ok(file),
         (Ok(file), Err(_)) if on_writer == OnWriter::Warn => {
             log::warn!("{} is open for writing in another program", path.display());

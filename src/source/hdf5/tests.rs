@@ -194,9 +194,12 @@ fn what_the_calling_program_is_still_writing_is_read_whole() {
     let path = folder.path().join("a.h5");
     let file = hdf5::File::create(&path).unwrap();
     let values: Vec<u32> = (1..=40).collect();
-    let _dataset = file.new_dataset_builder().chunk(4).with_data(&values).create("a").unwrap();
-    let source = open(&path.as_path().into()).unwrap();
-    assert_eq!(read(&*source, &[Span { start: 0, step: 1, len: 40 }], 1), values);
+    let chunked = file.new_dataset_builder().chunk(4).with_data(&values).create("a").unwrap();
+    let contiguous = file.new_dataset_builder().with_data(&values).create("b").unwrap();
+    for dataset in [chunked, contiguous] {
+        let source = open(&ArrayPath::new(&path, &dataset.name())).unwrap();
+        assert_eq!(read(&*source, &[Span { start: 0, step: 1, len: 40 }], 1), values);
+    }
 }
 
 #[test]
@@ -209,10 +212,10 @@ fn a_list_of_strings_that_claims_a_vast_size_is_refused() {
         (&[2], &[1 << 28], "its chunks"),
     ];
     for (shape, chunk, words) in cases {
-        let extents: Vec<_> = shape.iter().map(|&len| hdf5::Extent::resizable(len)).collect();
+        let extents = vec![hdf5::Extent::resizable(0); shape.len()];
         let file = hdf5::File::create(&path).unwrap();
         let builder = file.new_dataset::<hdf5::types::FixedAscii<8>>();
-        builder.chunk(chunk.to_vec()).shape(extents).create("a").unwrap();
+        builder.chunk(chunk.to_vec()).shape(extents).create("a").unwrap().resize(shape).unwrap();
         drop(file);
         let error = super::read_texts(&path, "a").unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
