@@ -193,7 +193,7 @@ impl<'a, 'p> Stint<'a, 'p> {
             );
             seal(&shard, manifest, options.compression, crew)
         });
-        crate::h5::release_spare_memory();
+        _ = crate::h5::release_spare_memory();
         crate::cluster::return_freed_memory();
         finish(Stragglers::None);
     }
