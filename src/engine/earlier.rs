@@ -8,28 +8,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::{Buffer, Ranges};
 use crate::error::{Context, Result};
-use crate::output::shard::{ShardReader, StoredUnit};
+use crate::output::shard::{ShardReader, UnitList};
 use crate::output::{Manifest, ResultAxis, ResultLayout, Survey, position_status};
 
 /// Where some units' earlier results lie.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct EarlierUnits {
     shard_names: BTreeMap<usize, String>,
-    /// By rising unit, each with its shard.
-    units: Vec<(usize, StoredUnit)>,
+    /// In rising order.
+    units: UnitList,
 }
 
 impl EarlierUnits {
     pub(super) fn of(survey: &Survey<'_>, units: &Ranges) -> Self {
-        let found = units.runs().iter().flat_map(|run| survey.earlier.range(run.clone()));
-        let units: Vec<_> = found.map(|(_, supplied)| supplied.clone()).collect();
-        let names = units.iter().map(|&(shard, _)| (shard, survey.shards[shard].name.clone()));
-        Self { shard_names: names.collect(), units }
+        let units: UnitList = units.iter().filter_map(|unit| survey.earlier.get(unit)).collect();
+        let mut shard_names = BTreeMap::new();
+        for shard in units.iter().map(|stored| stored.shard) {
+            shard_names.entry(shard).or_insert_with(|| survey.shards[shard].name.clone());
+        }
+        Self { shard_names, units }
     }
 
     pub(super) fn only(&self, units: &Ranges) -> Self {
-        let kept = self.units.iter().filter(|(_, stored)| units.contains(stored.unit));
-        Self { shard_names: self.shard_names.clone(), units: kept.cloned().collect() }
+        let kept = self.units.iter().filter(|stored| units.contains(stored.unit));
+        Self { shard_names: self.shard_names.clone(), units: kept.collect() }
     }
 }
 
@@ -51,10 +53,8 @@ impl<'m> Earlier<'m> {
         folder: &Path,
         manifest: &'m Manifest,
     ) -> Result<Option<&Self>> {
-        let Ok(found) = all.units.binary_search_by_key(&unit, |(_, stored)| stored.unit) else {
-            return Ok(None);
-        };
-        let (shard, stored) = &all.units[found];
+        let Some(stored) = all.units.find(unit) else { return Ok(None) };
+        let shard = &stored.shard;
         let path = folder.join(&all.shard_names[shard]);
         let cannot_read = || format!("cannot read {}", path.display());
         self.open.take_if(|(open, _)| open != shard);

@@ -45,10 +45,6 @@ impl Damage {
         self.units.is_empty() && self.files.is_empty()
     }
 
-    pub(crate) fn has_unit(&self, shard: &str, unit: usize) -> bool {
-        self.units.get(shard).is_some_and(|units| units.contains(&unit))
-    }
-
     /// Adds this to what is noted already.
     pub(crate) fn note(self, paths: &OutputPaths) -> Result<()> {
         Self::update(paths, |noted| {

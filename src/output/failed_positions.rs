@@ -68,16 +68,16 @@ impl FailedPosition {
 fn in_shards(survey: &Survey<'_>, visit: Visitor<'_>) -> Result<()> {
     let (mut reader, layout) = (UnitReader::new(survey), &survey.manifest.layout);
     let status_column = layout.columns.len() - 1;
-    for (unit, origin) in survey.with_failures() {
-        let details = match reader.reasons(origin).unwrap_or_default() {
+    for stored in survey.with_failures() {
+        let details = match reader.reasons(stored).unwrap_or_default() {
             Reasons { details: Some(details), .. } => details,
             Reasons { summary, .. } => {
-                let cannot_read = || format!("cannot read {}", survey.shards[origin.shard].name);
-                let status = reader.read(origin, status_column).with_context(cannot_read)?;
-                from_summary(layout, unit, status, &summary)
+                let cannot_read = || format!("cannot read {}", survey.shards[stored.shard].name);
+                let status = reader.read(stored, status_column).with_context(cannot_read)?;
+                from_summary(layout, stored.unit, status, &summary)
             }
         };
-        visit(unit, details)?;
+        visit(stored.unit, details)?;
     }
     Ok(())
 }

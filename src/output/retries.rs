@@ -148,11 +148,11 @@ pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> R
     let shape = layout.status().shape(&layout.grid);
     let dataset = file.dataset(SETS_DATASET, DType::U8, &shape, Layout::Preallocated)?;
     let mut reader = UnitReader::new(survey);
-    for (origin, unit) in survey.by_shard() {
-        let shard = &survey.shards[origin.shard];
+    for stored in survey.by_shard() {
+        let shard = &survey.shards[stored.shard];
         if shard.parameter_set > 0 {
-            let reasons = reader.reasons(origin).with_context(|| &shard.name)?;
-            let region: Region = layout.positions_of(unit);
+            let reasons = reader.reasons(stored).with_context(|| &shard.name)?;
+            let region: Region = layout.positions_of(stored.unit);
             let mut numbers = vec![0; region.len()];
             for (place, &set) in reasons.details.unwrap_or_default().parameter_sets.iter() {
                 numbers[place] = set;

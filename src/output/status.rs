@@ -222,16 +222,14 @@ impl Status {
         let is_complete = survey.is_complete();
         let is_current = |file| is_complete && Record::if_current(survey, file).is_some();
         let mut supplied = vec![Counts::default(); survey.shards.len()];
-        survey
-            .complete()
-            .for_each(|(_, origin)| supplied[origin.shard] += survey.counts_at(origin));
+        survey.results.iter().for_each(|stored| supplied[stored.shard] += Counts::of(stored));
         // For each unit, the pending positions of all units before it.
         let mut pending_before = vec![0];
         if !is_complete {
             let layout = &survey.manifest.layout;
             let has_blocks = layout.has_blocks();
             for (unit, len) in layout.grid.lengths(0..layout.grid.unit_count()).enumerate() {
-                let pending = match survey.origin(unit) {
+                let pending = match survey.results.get(unit) {
                     Some(_) => 0,
                     None if has_blocks => 1,
                     None => len,

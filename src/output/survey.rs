@@ -3,12 +3,11 @@
 //! Shards are read one at a time, and only the results that count are kept, so a survey takes the
 //! same memory after any number of attempts.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind as IoKind;
 
 use serde::{Deserialize, Serialize};
 
-use super::shard::{Coverage, Entry, Lot, OpenCall, ShardContents, ShardReader, StoredUnit};
+use super::shard::{Coverage, Lot, OpenCall, ShardContents, ShardReader, StoredUnit, UnitTable};
 use super::{Damage, Failure, Manifest, OutputPaths, ShardName, digest_of, failures};
 use crate::array::Ranges;
 use crate::error::{Context, Error, ErrorKind, Result};
@@ -33,16 +32,6 @@ pub(crate) struct Shard {
     units: Option<Ranges>,
 }
 
-/// A unit's results in a surveyed shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Origin {
-    pub shard: usize,
-    pub unit: usize,
-}
-
-/// A unit's results, and the number of the shard that has them.
-pub(crate) type Supplied = (usize, StoredUnit);
-
 /// Numbers of positions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counts {
@@ -52,7 +41,7 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    fn of(stored: &StoredUnit) -> Self {
+    pub(super) fn of(stored: StoredUnit<'_>) -> Self {
         let (failed, masked) = (stored.entry.failed as usize, stored.entry.masked as usize);
         Self { done: stored.positions as usize - failed - masked, failed, masked }
     }
@@ -79,9 +68,9 @@ pub(crate) struct Survey<'a> {
     /// The set of parameters that the pending units are due, or the last that counts.
     pub parameter_set: usize,
     /// By unit, the results of a complete one.
-    pub(super) results: Vec<Option<Supplied>>,
+    pub results: UnitTable,
     /// For the units that a retry with other parameters has yet to redo, what they had before.
-    pub earlier: BTreeMap<usize, Supplied>,
+    pub earlier: UnitTable,
     /// Stored accumulators that cover no position twice, each with its shard.
     pub accumulators: Vec<(usize, Coverage)>,
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
@@ -107,8 +96,8 @@ impl<'a> Survey<'a> {
             unreadable: Vec::new(),
             damage: Damage::load(paths),
             parameter_set: 0,
-            results: vec![None; units],
-            earlier: BTreeMap::new(),
+            results: UnitTable::new(&manifest.layout),
+            earlier: UnitTable::new(&manifest.layout),
             accumulators: Vec::new(),
             covered: vec![false; units],
             last_attempt: attempts.max().unwrap_or(0),
@@ -134,12 +123,11 @@ impl<'a> Survey<'a> {
 
     fn begin_next_set(&mut self) {
         self.parameter_set += 1;
-        for (unit, results) in self.results.iter_mut().enumerate() {
-            if let Some(failed) = results.take_if(|(_, stored)| stored.entry.failed > 0) {
-                self.earlier.insert(unit, failed);
-                self.covered[unit] = false;
-            }
+        for failed in self.results.iter().filter(|stored| stored.entry.failed > 0) {
+            self.earlier.set(failed);
+            self.covered[failed.unit] = false;
         }
+        self.results.retain(|stored| stored.entry.failed == 0);
     }
 
     /// Chooses among the shards of the current set of parameters, and returns the others' names.
@@ -149,7 +137,7 @@ impl<'a> Survey<'a> {
     fn add_set(&mut self, names: Vec<String>, retry_failed: bool) -> Result<Vec<String>> {
         let (mut later, mut clean_sums, mut shards_with_failures) = (vec![], vec![], vec![]);
         // Of clean results the first counts; of failures the last, since it is a retry's.
-        let mut with_failures = BTreeMap::new();
+        let mut with_failures = UnitTable::new(&self.manifest.layout);
         for name in names {
             let Some(reader) = self.open_by_name(&name)? else { continue };
             if reader.parameter_set != self.parameter_set {
@@ -167,29 +155,25 @@ impl<'a> Survey<'a> {
                     Lot::WithFailures => shards_with_failures.push(shard),
                 }
             }
-            for stored in contents.committed {
+            for stored in contents.committed.iter().map(|stored| StoredUnit { shard, ..stored }) {
                 match Lot::of(stored.entry.failed) {
-                    Lot::Clean => _ = self.results[stored.unit].get_or_insert((shard, stored)),
-                    Lot::WithFailures => _ = with_failures.insert(stored.unit, (shard, stored)),
+                    Lot::Clean => self.results.set_if_absent(stored),
+                    Lot::WithFailures => with_failures.set(stored),
                 }
             }
         }
         if self.manifest.layout.reductions.is_empty() {
             if !retry_failed {
-                for (unit, failed) in with_failures {
-                    self.results[unit].get_or_insert(failed);
-                }
+                with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
         } else {
-            let last_failed = with_failures.into_iter().map(|(unit, (shard, _))| (unit, shard));
-            let last_failed = last_failed.collect();
-            self.choose_clean_sums(clean_sums, &last_failed);
+            self.choose_clean_sums(clean_sums, &with_failures);
             if !retry_failed {
                 shards_with_failures.dedup();
-                self.choose_sums_with_failures(&shards_with_failures, &last_failed)?;
+                self.choose_sums_with_failures(&shards_with_failures, &with_failures)?;
             }
         }
-        self.earlier.retain(|&unit, _| self.results[unit].is_none());
+        self.earlier.retain(|stored| !self.results.has(stored.unit));
         Ok(later)
     }
 
@@ -198,12 +182,12 @@ impl<'a> Survey<'a> {
     fn choose_clean_sums(
         &mut self,
         candidates: Vec<(usize, Coverage, Ranges)>,
-        last_failed: &BTreeMap<usize, usize>,
+        last_failed: &UnitTable,
     ) {
         for (shard, coverage, units) in candidates {
             // A unit that was redone for its outputs and then failed no longer matches what it added.
             let is_free = |unit: usize| {
-                !self.covered[unit] && last_failed.get(&unit).is_none_or(|&failed| failed <= shard)
+                !self.covered[unit] && last_failed.get(unit).is_none_or(|it| it.shard <= shard)
             };
             let has_one = self.accumulators.last().is_some_and(|&(last, _)| last == shard);
             if !has_one && units.iter().all(is_free) {
@@ -211,11 +195,7 @@ impl<'a> Survey<'a> {
                 self.accumulators.push((shard, coverage));
             }
         }
-        for (results, &covered) in self.results.iter_mut().zip(&self.covered) {
-            if !covered {
-                *results = None;
-            }
-        }
+        self.results.retain(|stored| self.covered[stored.unit]);
     }
 
     /// Which positions fail may change from run to run, so these outputs come with their sums.
@@ -223,9 +203,9 @@ impl<'a> Survey<'a> {
     fn choose_sums_with_failures(
         &mut self,
         shards: &[usize],
-        last_failed: &BTreeMap<usize, usize>,
+        last_failed: &UnitTable,
     ) -> Result<()> {
-        let mut wanted = last_failed.keys().filter(|&&unit| !self.covered[unit]).count();
+        let mut wanted = last_failed.iter().filter(|it| !self.covered[it.unit]).count();
         for &shard in shards.iter().rev() {
             if wanted == 0 {
                 break;
@@ -234,12 +214,14 @@ impl<'a> Survey<'a> {
             let Some(contents) = self.contents(&name, read.and_then(|it| it.contents()))? else {
                 continue;
             };
-            let is_free = |unit: usize| !self.covered[unit] && contents.stored(unit).is_some();
+            let is_free =
+                |unit: usize| !self.covered[unit] && contents.committed.find(unit).is_some();
             let mut candidates = contents.coverages.iter().filter(|it| it.lot == Lot::WithFailures);
             if let Some(chosen) = candidates.find(|it| contents.units_of(it).iter().all(is_free)) {
                 for unit in contents.units_of(chosen).iter() {
                     self.covered[unit] = true;
-                    self.results[unit] = contents.stored(unit).map(|it| (shard, it.clone()));
+                    let stored = contents.committed.find(unit).expect("it is free");
+                    self.results.set(StoredUnit { shard, ..stored });
                     wanted = wanted.saturating_sub(1);
                 }
                 self.accumulators.push((shard, chosen.clone()));
@@ -264,8 +246,9 @@ impl<'a> Survey<'a> {
         read: Result<ShardContents>,
     ) -> Result<Option<ShardContents>> {
         let mut contents = self.unless_damaged(name, read)?;
-        if let Some(contents) = &mut contents {
-            contents.committed.retain(|stored| !self.damage.has_unit(name, stored.unit));
+        if let Some((contents, damaged)) = contents.as_mut().zip(self.damage.units.get(name)) {
+            let sound = contents.committed.iter().filter(|stored| !damaged.contains(&stored.unit));
+            contents.committed = sound.collect();
         }
         Ok(contents)
     }
@@ -303,54 +286,29 @@ impl<'a> Survey<'a> {
         }
     }
 
-    pub(crate) fn origin(&self, unit: usize) -> Option<Origin> {
-        self.results[unit].as_ref().map(|&(shard, _)| Origin { shard, unit })
-    }
-
     pub(crate) fn pending(&self) -> Ranges {
-        (0..self.results.len()).filter(|&unit| self.results[unit].is_none()).collect()
+        (0..self.covered.len()).filter(|&unit| !self.results.has(unit)).collect()
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.results.iter().all(Option::is_some)
+        self.results.is_full()
     }
 
-    /// The complete units in rising order.
-    pub(crate) fn complete(&self) -> impl Iterator<Item = (usize, Origin)> {
-        (0..self.results.len()).filter_map(|unit| Some((unit, self.origin(unit)?)))
-    }
-
-    pub(crate) fn with_failures(&self) -> impl Iterator<Item = (usize, Origin)> {
-        self.complete().filter(|&(_, origin)| self.entry(origin).failed > 0)
+    pub(crate) fn with_failures(&self) -> impl Iterator<Item = StoredUnit<'_>> {
+        self.results.iter().filter(|stored| stored.entry.failed > 0)
     }
 
     /// The complete units shard by shard, so that a reader opens each shard once.
-    pub(crate) fn by_shard(&self) -> Vec<(Origin, usize)> {
-        let mut units: Vec<_> = self.complete().map(|(unit, origin)| (origin, unit)).collect();
-        units.sort_unstable();
-        units
-    }
-
-    pub(crate) fn stored(&self, origin: Origin) -> &StoredUnit {
-        let supplied = self.results[origin.unit].as_ref().or(self.earlier.get(&origin.unit));
-        &supplied.expect("an origin has results").1
-    }
-
-    pub(crate) fn entry(&self, origin: Origin) -> &Entry {
-        &self.stored(origin).entry
-    }
-
-    pub(crate) fn counts_at(&self, origin: Origin) -> Counts {
-        Counts::of(self.stored(origin))
+    pub(crate) fn by_shard(&self) -> impl Iterator<Item = StoredUnit<'_>> {
+        let units = self.results.by_shard(|_| true);
+        units.into_iter().filter_map(|unit| self.results.get(unit as usize))
     }
 
     /// Of a unit that awaits a retry with other parameters, only the failed positions are pending.
     pub(crate) fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.results.iter().flatten().for_each(|(_, stored)| counts += Counts::of(stored));
-        for (_, stored) in self.earlier.values() {
-            counts += Counts { failed: 0, ..Counts::of(stored) };
-        }
+        self.results.iter().for_each(|stored| counts += Counts::of(stored));
+        self.earlier.iter().for_each(|stored| counts += Counts { failed: 0, ..Counts::of(stored) });
         counts
     }
 
@@ -374,7 +332,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn shards_in_use(&self) -> Vec<String> {
         let mut in_use: Vec<_> =
             self.shards.iter().map(|shard| shard.parameter_set < self.parameter_set).collect();
-        self.complete().for_each(|(_, origin)| in_use[origin.shard] = true);
+        self.results.iter().for_each(|stored| in_use[stored.shard] = true);
         self.accumulators.iter().for_each(|&(shard, _)| in_use[shard] = true);
         let used = self.shards.iter().zip(in_use).filter(|&(_, used)| used);
         used.map(|(shard, _)| shard.name.clone()).collect()
@@ -382,7 +340,7 @@ impl<'a> Survey<'a> {
 
     /// Changes when the results do.
     pub(crate) fn content_digest(&self) -> String {
-        self.digest_of(self.complete())
+        self.digest_of(self.results.iter())
     }
 
     pub(super) fn failures_digest(&self) -> String {
@@ -390,12 +348,12 @@ impl<'a> Survey<'a> {
     }
 
     /// A unit with failures may fail otherwise in another shard, and a retried one has other sums.
-    fn digest_of(&self, units: impl Iterator<Item = (usize, Origin)>) -> String {
+    fn digest_of<'s>(&self, units: impl Iterator<Item = StoredUnit<'s>>) -> String {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        for (unit, origin) in units {
-            let (entry, shard) = (self.entry(origin), &self.shards[origin.shard]);
+        for StoredUnit { unit, shard, entry, .. } in units {
+            let shard = &self.shards[shard];
             hasher.update(&(unit as u64).to_le_bytes());
-            hasher.update(crate::array::bytes_of(&entry.checksums));
+            hasher.update(crate::array::bytes_of(entry.checksums));
             if entry.failed > 0 || shard.parameter_set > 0 {
                 hasher.update(shard.name.as_bytes());
             }
@@ -405,11 +363,11 @@ impl<'a> Survey<'a> {
 
     pub(crate) fn failures(&self) -> Vec<Failure> {
         let (mut all, mut reader) = (Vec::new(), super::UnitReader::new(self));
-        for (unit, origin) in self.with_failures() {
-            let summary = reader.reasons(origin).map(|reasons| reasons.summary);
+        for stored in self.with_failures() {
+            let summary = reader.reasons(stored).map(|reasons| reasons.summary);
             let unknown = |_| {
-                let first = self.manifest.layout.positions_of(unit).start;
-                let failed = self.entry(origin).failed as usize;
+                let first = self.manifest.layout.positions_of(stored.unit).start;
+                let failed = stored.entry.failed as usize;
                 vec![Failure::new("the reason cannot be read".into(), failed, first)]
             };
             for failure in summary.unwrap_or_else(unknown) {

@@ -121,8 +121,10 @@ impl Survey<'_> {
         let mut latest = BTreeMap::new();
         for (shard, open) in self.open_calls() {
             let attempt = self.shards[shard].attempt;
-            let is_settled =
-                self.origin(open.unit).is_some_and(|it| self.shards[it.shard].attempt >= attempt);
+            let is_settled = self
+                .results
+                .get(open.unit)
+                .is_some_and(|it| self.shards[it.shard].attempt >= attempt);
             let is_news = attempt == last_attempt && open.elapsed >= shortest;
             if !is_settled && (open.event.is_death() || is_news) {
                 latest.remove(&(open.unit, None));
@@ -149,7 +151,7 @@ impl Survey<'_> {
             let build = self.shards[shard].build.as_deref().unwrap_or_default();
             let has_more_time = open.event == Event::Overrun
                 && run.unit_time_limit.is_some_and(|limit| limit > open.elapsed);
-            if self.origin(open.unit).is_some() || !run.builds.contains(&build) || has_more_time {
+            if self.results.has(open.unit) || !run.builds.contains(&build) || has_more_time {
                 continue;
             }
             let reason = match open.event {

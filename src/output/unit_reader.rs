@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use super::shard::{Reasons, ShardReader};
-use super::survey::{Origin, Shard};
+use super::shard::{Reasons, ShardReader, StoredUnit, UnitTable};
+use super::survey::Shard;
 use super::{Crew, Damage, Survey};
 use crate::array::{Buffer, Region, copy_region, fill_with};
 use crate::error::{Error, Result};
@@ -19,23 +19,22 @@ impl<'a> UnitReader<'a> {
         Self { survey, open: None, unit: Buffer::default() }
     }
 
-    pub(crate) fn shard(&mut self, origin: Origin) -> Result<&mut ShardReader<'a>> {
-        self.open.take_if(|(shard, _)| *shard != origin.shard);
+    pub(crate) fn shard(&mut self, number: usize) -> Result<&mut ShardReader<'a>> {
+        self.open.take_if(|(shard, _)| *shard != number);
         match &mut self.open {
             Some((_, reader)) => Ok(reader),
-            closed => Ok(&mut closed.insert((origin.shard, self.survey.open(origin.shard)?)).1),
+            closed => Ok(&mut closed.insert((number, self.survey.open(number)?)).1),
         }
     }
 
-    pub(crate) fn reasons(&mut self, origin: Origin) -> Result<Reasons> {
-        let stored = self.survey.stored(origin);
-        self.shard(origin)?.read_reasons(stored)
+    pub(crate) fn reasons(&mut self, stored: StoredUnit<'_>) -> Result<Reasons> {
+        self.shard(stored.shard)?.read_reasons(stored)
     }
 
     /// One unit's box of a column, checked against its checksum.
-    pub(crate) fn read(&mut self, origin: Origin, column: usize) -> Result<&[u8]> {
-        let (stored, mut unit) = (self.survey.stored(origin), std::mem::take(&mut self.unit));
-        let read = self.shard(origin).and_then(|shard| shard.read(stored, column, &mut unit));
+    pub(crate) fn read(&mut self, stored: StoredUnit<'_>, column: usize) -> Result<&[u8]> {
+        let mut unit = std::mem::take(&mut self.unit);
+        let read = self.shard(stored.shard).and_then(|shard| shard.read(stored, column, &mut unit));
         self.unit = unit;
         read.map(|()| &*self.unit)
     }
@@ -46,7 +45,7 @@ impl<'a> UnitReader<'a> {
         index: usize,
         region: &Region,
         target: &mut [u8],
-    ) -> Result<(), (Origin, Error)> {
+    ) -> Result<(), (StoredUnit<'a>, Error)> {
         let layout = &self.survey.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
         fill_with(target, &column.dtype.fill_bytes());
@@ -54,10 +53,10 @@ impl<'a> UnitReader<'a> {
             return Ok(());
         }
         for cell in column.cells_touching(grid, region).pieces(1) {
-            let Some(origin) = self.survey.origin(grid.unit_at(&cell.start)) else { continue };
+            let Some(stored) = self.survey.results.get(grid.unit_at(&cell.start)) else { continue };
             let held = column.region(grid, &cell.start);
             let part = held.intersection(region).expect("the cell touches the region");
-            let values = self.read(origin, index).map_err(|error| (origin, error))?;
+            let values = self.read(stored, index).map_err(|error| (stored, error))?;
             copy_region(&part, (values, &held), (target, region), column.dtype.size());
         }
         Ok(())
@@ -76,13 +75,13 @@ impl<'a> Findings<'a> {
     }
 
     /// An error of the system says nothing of the data, so it is passed on.
-    pub(crate) fn add(&self, origin: Origin, error: Error) -> Result<()> {
-        let name = &self.survey.shards[origin.shard].name;
+    pub(crate) fn add(&self, stored: StoredUnit<'_>, error: Error) -> Result<()> {
+        let name = &self.survey.shards[stored.shard].name;
         if error.is_of_the_system() {
             return Err(self.survey.cannot_read(name, &error));
         }
         let mut damage = self.damage.lock().expect("never poisoned");
-        damage.units.entry(name.clone()).or_default().insert(origin.unit);
+        damage.units.entry(name.clone()).or_default().insert(stored.unit);
         Ok(())
     }
 
@@ -101,27 +100,29 @@ pub(crate) fn check_units(
     crew: Crew<'_>,
     wanted: impl Fn(&Shard) -> bool,
 ) -> Result<Option<Damage>> {
-    let mut origins: Vec<_> = survey.complete().map(|(_, origin)| origin).collect();
-    origins.retain(|origin| wanted(&survey.shards[origin.shard]));
-    check(survey, crew, origins)
+    check(survey, crew, &survey.results, |stored| wanted(&survey.shards[stored.shard]))
 }
 
 /// Reads the results that a retry with other parameters will copy from.
 pub(crate) fn check_earlier_results(survey: &Survey<'_>, crew: Crew<'_>) -> Result<Option<Damage>> {
-    let origins = survey.earlier.iter().map(|(&unit, &(shard, _))| Origin { shard, unit });
-    check(survey, crew, origins.collect())
+    check(survey, crew, &survey.earlier, |_| true)
 }
 
-fn check(survey: &Survey<'_>, crew: Crew<'_>, mut origins: Vec<Origin>) -> Result<Option<Damage>> {
-    origins.sort_unstable();
+fn check(
+    survey: &Survey<'_>,
+    crew: Crew<'_>,
+    table: &UnitTable,
+    wanted: impl Fn(&StoredUnit<'_>) -> bool,
+) -> Result<Option<Damage>> {
+    let units = table.by_shard(wanted);
     let (findings, columns) = (Findings::new(survey), survey.manifest.layout.columns.len());
     let start = || Ok(UnitReader::new(survey));
-    let finished = crew.for_each(origins.len(), start, |reader, number| {
-        let origin = origins[number];
-        let read = reader.reasons(origin).and_then(|_| {
-            (0..columns).try_for_each(|column| reader.read(origin, column).map(drop))
+    let finished = crew.for_each(units.len(), start, |reader, number| {
+        let stored = table.get(units[number] as usize).expect("it was listed");
+        let read = reader.reasons(stored).and_then(|_| {
+            (0..columns).try_for_each(|column| reader.read(stored, column).map(drop))
         });
-        read.or_else(|error| findings.add(origin, error))
+        read.or_else(|error| findings.add(stored, error))
     })?;
     Ok(finished.then(|| findings.into_damage()))
 }

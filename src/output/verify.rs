@@ -105,7 +105,7 @@ impl Check<'_> {
     /// Damage to a unit that is safe in another shard is no longer a problem.
     fn shard(&mut self, survey: &Survey<'_>, shard: usize) -> Result<()> {
         let name = &survey.shards[shard].name;
-        let is_pending = |unit: &usize| survey.origin(*unit).is_none();
+        let is_pending = |unit: &usize| !survey.results.has(*unit);
         let mut damaged: BTreeSet<_> = self.damage.units.get(name).cloned().unwrap_or_default();
         let mut uncovered = BTreeSet::new();
         if survey.units_of(shard)?.iter().any(|unit| is_pending(&unit)) {
@@ -114,14 +114,14 @@ impl Check<'_> {
             damaged.extend(
                 survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
             );
-            for StoredUnit { unit, slot, entry, .. } in &contents.committed {
+            for StoredUnit { unit, slot, entry, .. } in contents.committed.iter() {
                 let mut of_lot =
                     contents.coverages.iter().filter(|it| it.lot == Lot::of(entry.failed));
                 if entry.contributed
-                    && is_pending(unit)
-                    && !of_lot.any(|it| it.slots.contains(*slot as usize))
+                    && is_pending(&unit)
+                    && !of_lot.any(|it| it.slots.contains(slot))
                 {
-                    uncovered.insert(*unit);
+                    uncovered.insert(unit);
                 }
             }
         }

@@ -196,14 +196,14 @@ impl<'a> Results<'a> {
             });
         };
         let mut reader = UnitReader::new(survey);
-        for (origin, unit) in survey.by_shard() {
-            let shard = &survey.shards[origin.shard].name;
+        for stored in survey.by_shard() {
+            let shard = &survey.shards[stored.shard].name;
             let cannot_read = || format!("cannot read {shard} (`verify` records damage)");
             let states =
-                reader.read(origin, layout.columns.len() - 1).with_context(cannot_read)?.to_vec();
+                reader.read(stored, layout.columns.len() - 1).with_context(cannot_read)?.to_vec();
             visit_unit(
-                &boxes(unit),
-                reader.read(origin, index).with_context(cannot_read)?,
+                &boxes(stored.unit),
+                reader.read(stored, index).with_context(cannot_read)?,
                 &states,
             )?;
         }

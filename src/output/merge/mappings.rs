@@ -48,17 +48,16 @@ struct Piece {
 fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
     let grid = &survey.manifest.layout.grid;
     let mut pieces: Vec<Piece> = Vec::new();
-    for (unit, origin) in survey.complete() {
-        let stored = survey.stored(origin);
-        let (slot, first) = (stored.slot as usize, stored.first_element(column));
-        let target = column.region(grid, &grid.cell_of(unit));
-        let source = match survey.shards[origin.shard].sealed.is_some() {
+    for stored in survey.results.iter() {
+        let (slot, first) = (stored.slot, stored.first_element(column));
+        let target = column.region(grid, &grid.cell_of(stored.unit));
+        let source = match survey.shards[stored.shard].sealed.is_some() {
             true => std::iter::once(slot..slot + 1)
                 .chain(target.shape.iter().map(|&len| 0..len))
                 .collect(),
             false => std::iter::once(first..first + target.len()).collect(),
         };
-        let mut piece = Piece { shard: origin.shard, source, target };
+        let mut piece = Piece { shard: stored.shard, source, target };
         while let Some(joined) = pieces.last().and_then(|last| last.joined(&piece)) {
             pieces.pop();
             piece = joined;

@@ -10,7 +10,7 @@ use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::publish::{Draft, remove_if_present, start_write_back};
 use crate::output::retries::write_parameter_sets;
-use crate::output::survey::Origin;
+use crate::output::shard::StoredUnit;
 use crate::output::unit_reader::Findings;
 use crate::output::{
     Column, Compression, Crew, Damage, MergedFile, Survey, UnitReader, failed_positions,
@@ -90,11 +90,8 @@ pub(crate) fn publish_monolithic(
             ..Record::of(survey)
         }
         .write(file)?;
-        let checksums: Vec<u32> = survey
-            .complete()
-            .flat_map(|(_, origin)| &survey.entry(origin).checksums)
-            .copied()
-            .collect();
+        let checksums: Vec<u32> =
+            survey.results.iter().flat_map(|stored| stored.entry.checksums).copied().collect();
         file.write(
             CHECKSUMS,
             DType::U32,
@@ -157,7 +154,8 @@ struct Copier<'a> {
 impl<'a> Copier<'a> {
     /// Goes on past a damaged unit, so that one pass finds them all.
     fn copy_columns(&self, targets: &[Target], crew: Crew<'_>) -> Result<bool> {
-        let (layout, units) = (&self.survey.manifest.layout, self.survey.by_shard());
+        let (layout, units) =
+            (&self.survey.manifest.layout, self.survey.results.by_shard(|_| true));
         let start = || {
             Ok((
                 UnitReader::new(self.survey),
@@ -166,12 +164,12 @@ impl<'a> Copier<'a> {
             ))
         };
         let mut finished = crew.for_each(units.len(), start, |(reader, encoder, _), number| {
-            let (origin, unit) = units[number];
-            let cell = layout.grid.cell_of(unit);
+            let stored = self.survey.results.get(units[number] as usize).expect("it was listed");
+            let cell = layout.grid.cell_of(stored.unit);
             targets.iter().enumerate().try_for_each(|(index, target)| {
                 let region = layout.columns[index].region(&layout.grid, &cell);
-                let copied = self.copy_unit(reader, encoder, (origin, index), &region, target)?;
-                copied.or_else(|error| self.findings.add(origin, error))
+                let copied = self.copy_unit(reader, encoder, (stored, index), &region, target)?;
+                copied.or_else(|error| self.findings.add(stored, error))
             })
         })?;
         for (index, (column, target)) in layout.columns.iter().zip(targets).enumerate() {
@@ -182,12 +180,12 @@ impl<'a> Copier<'a> {
             finished &=
                 crew.for_each(regions.len(), start, |(reader, encoder, values), number| {
                     let region = &regions[number];
-                    if let Err((origin, error)) = reader.assemble(
+                    if let Err((stored, error)) = reader.assemble(
                         index,
                         region,
                         values.reuse(region.len() * column.dtype.size()),
                     ) {
-                        self.findings.add(origin, error)?;
+                        self.findings.add(stored, error)?;
                     }
                     let (mask, bytes) = encoder.encode(values, &region.shape, &chunk, column.dtype);
                     h5::write_chunk(dataset, &region.start, mask, bytes)
@@ -201,7 +199,7 @@ impl<'a> Copier<'a> {
         &self,
         reader: &mut UnitReader<'a>,
         encoder: &mut ChunkEncoder,
-        (origin, index): (Origin, usize),
+        (stored, index): (StoredUnit<'_>, usize),
         region: &Region,
         target: &Target,
     ) -> Result<Result<()>> {
@@ -209,9 +207,9 @@ impl<'a> Copier<'a> {
         match target {
             Target::Empty => {}
             // Read here too, since assembling stops at a chunk's first damaged unit.
-            Target::Assembled(_) => return Ok(reader.read(origin, index).map(drop)),
+            Target::Assembled(_) => return Ok(reader.read(stored, index).map(drop)),
             Target::Contiguous { offset, whole } => {
-                let mut values = match reader.read(origin, index) {
+                let mut values = match reader.read(stored, index) {
                     Ok(values) => values,
                     Err(error) => return Ok(Err(error)),
                 };
@@ -228,12 +226,12 @@ impl<'a> Copier<'a> {
                 })?;
             }
             Target::ChunkPerUnit { dataset, chunk } => {
-                let encoded = match reader.shard(origin) {
+                let encoded = match reader.shard(stored.shard) {
                     Ok(shard) if shard.compression() == Some(self.compression) => {
-                        shard.read_stored_chunk(self.survey.stored(origin).slot as usize, index)
+                        shard.read_stored_chunk(stored.slot, index)
                     }
                     _ => reader
-                        .read(origin, index)
+                        .read(stored, index)
                         .map(|values| encoder.encode(values, &region.shape, chunk, dtype)),
                 };
                 let (mask, bytes) = match encoded {

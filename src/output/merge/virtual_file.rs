@@ -23,8 +23,8 @@ fn record_for(survey: &Survey<'_>) -> Record {
         reduced.map(|record| (record.total_checksums, record.metadata)).unwrap_or_default();
     let metadata = metadata.map(|metadata| Metadata { usid: None, ..metadata });
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    for (_, origin) in survey.complete() {
-        let shard = &survey.shards[origin.shard];
+    for stored in survey.results.iter() {
+        let shard = &survey.shards[stored.shard];
         hasher.update(shard.name.as_bytes());
         hasher.update(&[shard.sealed.is_some().into()]);
     }

@@ -6,22 +6,24 @@ use crate::output::ResultLayout;
 const FIXED_WORDS: usize = 5;
 
 /// What is known of a finished unit without reading its data.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Entry {
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Entry<Checksums = Box<[u32]>> {
     pub failed: u32,
     pub masked: u32,
     /// Whether it added to this shard's accumulators. A unit redone only for its outputs does not.
     pub contributed: bool,
     pub reasons_checksum: u32,
     /// The CRC-32 of the unit's box of each column.
-    pub checksums: Box<[u32]>,
+    pub checksums: Checksums,
 }
 
 impl Entry {
     pub(super) fn words(layout: &ResultLayout) -> usize {
         FIXED_WORDS + layout.columns.len()
     }
+}
 
+impl<Checksums: AsRef<[u32]>> Entry<Checksums> {
     /// A unit that was redone with other parameters has them even if nothing failed.
     pub(crate) fn has_reasons(&self) -> bool {
         self.failed > 0 || self.reasons_checksum != 0
@@ -35,21 +37,23 @@ impl Entry {
     pub(super) fn to_row(&self, generation: &str, unit: usize) -> Vec<u32> {
         let mut row =
             vec![self.failed, self.masked, self.contributed.into(), self.reasons_checksum];
-        row.extend(&self.checksums);
+        row.extend(self.checksums.as_ref());
         row.push(row_checksum(generation, unit, &row));
         row
     }
+}
 
-    pub(super) fn from_row(generation: &str, unit: usize, row: &[u32]) -> Option<Self> {
+impl<'a> Entry<&'a [u32]> {
+    pub(super) fn from_row(generation: &str, unit: usize, row: &'a [u32]) -> Option<Self> {
         let (&checksum, words) = row.split_last()?;
         let (&[failed, masked, contributed, reasons_checksum], checksums) =
             words.split_first_chunk()?;
-        (checksum == row_checksum(generation, unit, words)).then(|| Self {
+        (checksum == row_checksum(generation, unit, words)).then_some(Self {
             failed,
             masked,
             contributed: contributed != 0,
             reasons_checksum,
-            checksums: checksums.into(),
+            checksums,
         })
     }
 }

@@ -10,6 +10,7 @@ mod reader;
 mod reasons;
 mod seal;
 mod slots;
+mod stored_unit;
 mod writer;
 
 pub(crate) use activity::{Activity, Call, Event, OpenCall, ThreadActivity};
@@ -19,7 +20,7 @@ pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
 pub(crate) use reasons::Reasons;
 pub(crate) use seal::seal;
 use slots::Slots;
-pub(crate) use slots::StoredUnit;
+pub(crate) use stored_unit::{StoredUnit, UnitList, UnitTable};
 pub(crate) use writer::ShardWriter;
 
 use super::format::write_format;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::coverage::Records;
 use super::{
-    ACTIVITY, Books, Call, Coverage, Entry, Lot, OpenCall, Reasons, StoredUnit, activity,
+    ACTIVITY, Books, Call, Coverage, Entry, Lot, OpenCall, Reasons, StoredUnit, UnitList, activity,
     dataset_name, reasons,
 };
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
@@ -21,7 +21,7 @@ pub(crate) struct ShardContents {
     /// By slot, rising.
     pub units: Vec<usize>,
     /// In the order of the slots.
-    pub committed: Vec<StoredUnit>,
+    pub committed: UnitList,
     /// Units that were committed, but whose status or ledger row is damaged.
     pub spoiled: Ranges,
     /// The whole accumulator records, newest first.
@@ -30,11 +30,6 @@ pub(crate) struct ShardContents {
 }
 
 impl ShardContents {
-    pub(crate) fn stored(&self, unit: usize) -> Option<&StoredUnit> {
-        let found = self.committed.binary_search_by_key(&unit, |stored| stored.unit);
-        found.ok().map(|index| &self.committed[index])
-    }
-
     pub(crate) fn units_of(&self, coverage: &Coverage) -> Ranges {
         coverage.slots.iter().map(|slot| self.units[slot]).collect()
     }
@@ -140,8 +135,9 @@ impl<'m> ShardReader<'m> {
         let mut ledger = vec![0_u32; status.len() * Entry::words(layout)];
         self.file.read_exact_at(bytemuck::cast_slice_mut(&mut ledger), self.books.ledger)?;
 
-        let (mut committed, mut spoiled, mut indices_before) = (Vec::new(), Ranges::default(), 0);
-        committed.reserve_exact(status.iter().filter(|&&status| status != 0).count());
+        let (mut spoiled, mut indices_before) = (Ranges::default(), 0);
+        let mut committed =
+            UnitList::with_capacity(layout, status.iter().filter(|&&status| status != 0).count());
         let rows = ledger.chunks(Entry::words(layout));
         for (slot, (row, indices)) in
             rows.zip(layout.grid.lengths(units.iter().copied())).enumerate()
@@ -149,9 +145,15 @@ impl<'m> ShardReader<'m> {
             let unit = units[slot];
             match Entry::from_row(&self.manifest.generation, unit, row) {
                 Some(entry) if entry.status() == status[slot] => {
-                    let (slot, positions) =
-                        (slot as u32, layout.status().elements(1, indices) as u32);
-                    committed.push(StoredUnit { unit, slot, positions, indices_before, entry });
+                    let positions = layout.status().elements(1, indices) as u32;
+                    committed.push(StoredUnit {
+                        unit,
+                        shard: 0,
+                        slot,
+                        positions,
+                        indices_before,
+                        entry,
+                    });
                 }
                 _ if status[slot] != 0 => spoiled.push(unit..unit + 1),
                 _ => {}
@@ -221,8 +223,8 @@ impl<'m> ShardReader<'m> {
         }
     }
 
-    pub(crate) fn read_reasons(&self, stored: &StoredUnit) -> Result<Reasons> {
-        reasons::read(&self.file, self.books.reasons, stored.slot as usize, &stored.entry)
+    pub(crate) fn read_reasons(&self, stored: StoredUnit<'_>) -> Result<Reasons> {
+        reasons::read(&self.file, self.books.reasons, stored)
     }
 
     /// The length of each column's dataset, unless it is sealed.
@@ -268,7 +270,7 @@ impl<'m> ShardReader<'m> {
     /// Reads a committed unit's box of column `index`.
     pub(crate) fn read(
         &mut self,
-        stored: &StoredUnit,
+        stored: StoredUnit<'_>,
         index: usize,
         target: &mut Buffer,
     ) -> Result<()> {
@@ -284,7 +286,7 @@ impl<'m> ShardReader<'m> {
                 self.file.read_exact_at(target, offset)?;
             }
             Storage::Sealed { compression, .. } => {
-                let (mask, _) = self.read_stored_chunk(stored.slot as usize, index)?;
+                let (mask, _) = self.read_stored_chunk(stored.slot, index)?;
                 compression.decode(
                     mask,
                     &self.stored,

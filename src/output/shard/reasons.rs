@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::StoredUnit;
 use crate::error::{Error, Result};
 use crate::output::failures::{Failure, PositionDetails, shorten};
 
@@ -69,7 +69,8 @@ impl ReasonsWriter {
     }
 }
 
-pub(super) fn read(file: &File, summaries: u64, slot: usize, entry: &Entry) -> Result<Reasons> {
+pub(super) fn read(file: &File, summaries: u64, stored: StoredUnit<'_>) -> Result<Reasons> {
+    let StoredUnit { slot, entry, .. } = stored;
     if !entry.has_reasons() {
         return Ok(Reasons::default());
     }

@@ -48,8 +48,8 @@ pub(crate) fn seal(
         let start = || Ok((open()?, Buffer::default(), ChunkEncoder::new(compression)));
         let is_whole =
             crew.for_each(is_sealed.len(), start, |(reader, values, encoder), number| {
-                let stored = &contents.committed[number];
-                let (slot, cell) = (stored.slot as usize, layout.grid.cell_of(stored.unit));
+                let stored = contents.committed.at(number);
+                let (slot, cell) = (stored.slot, layout.grid.cell_of(stored.unit));
                 for (index, column) in layout.columns.iter().enumerate() {
                     if is_damage(reader.read(stored, index, values), path)? {
                         return Ok(());
@@ -95,13 +95,13 @@ fn write_books<'a>(
     draft: &Draft,
     books: Books,
     slots: usize,
-    sealed: impl Iterator<Item = &'a StoredUnit>,
+    sealed: impl Iterator<Item = StoredUnit<'a>>,
 ) -> Result<()> {
     let (file, words) = (draft.file(), Entry::words(&manifest.layout));
     let reasons = ReasonsWriter::new(file, books.reasons)?;
     let (mut status, mut ledger) = (vec![0; slots], vec![0; slots * words]);
     for stored in sealed {
-        let (slot, mut entry) = (stored.slot as usize, stored.entry.clone());
+        let (slot, mut entry) = (stored.slot, stored.entry);
         if entry.has_reasons() {
             let Ok(found) = original.read_reasons(stored) else { continue };
             entry.reasons_checksum = reasons.write(file, slot, found)?;

@@ -2,30 +2,8 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::Entry;
 use crate::array::Grid;
 use crate::output::Column;
-
-/// A committed unit, with all that is needed to read it from its shard.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StoredUnit {
-    pub unit: usize,
-    pub slot: u32,
-    /// A unit's part of the status is at most 4 GiB.
-    pub positions: u32,
-    /// How many indices of the grid the earlier slots cover.
-    pub indices_before: usize,
-    pub entry: Entry,
-}
-
-impl StoredUnit {
-    /// Where its box starts in a column's flat dataset, in elements.
-    pub(crate) fn first_element(&self, column: &Column) -> usize {
-        column.elements(self.slot as usize, self.indices_before)
-    }
-}
 
 /// A shard's units in rising order. In an unsealed shard their boxes lie end to end.
 pub(super) struct Slots {
