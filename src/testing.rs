@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ndarray::{Array, ArrayBase, ArrayD, Data, Dimension};
 
 use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_text};
-use crate::engine::{Batch, Prepared, Workbench};
+use crate::engine::{Batch, Prepared, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::{Failure, add_failure, position_status, result_path};
 use crate::process::Process;
@@ -153,7 +153,7 @@ impl<P: Process> Harness<P> {
             layout.columns.iter().map(|column| Buffer::zeroed(column.bytes(grid))).collect();
         let (mut accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
         let (mut batch, mut bench) =
-            (Batch::default(), Workbench::new(&job, &layout, self.keep_going));
+            (Batch::default(), UnitRunner::new(&job, &layout, self.keep_going));
         for unit in 0..grid.unit_count() {
             batch.read(&job, &grid.region(unit), 1)?;
             let computed = bench.compute(&batch, unit)?;

@@ -21,6 +21,17 @@ impl Ranges {
         }
     }
 
+    /// From ranges in any order, which may overlap.
+    pub(crate) fn union(ranges: impl IntoIterator<Item = Range<usize>>) -> Self {
+        let (mut ranges, mut set, mut end) = (Vec::from_iter(ranges), Self::default(), 0);
+        ranges.sort_unstable_by_key(|range| range.start);
+        for range in ranges {
+            set.push(range.start.max(end)..range.end);
+            end = end.max(range.end);
+        }
+        set
+    }
+
     /// From distinct rising numbers, in a time that grows with their runs and hardly with their count.
     pub(crate) fn of_rising(mut numbers: &[usize]) -> Self {
         let mut set = Self::default();
@@ -60,6 +71,12 @@ impl Ranges {
     pub(crate) fn contains(&self, number: usize) -> bool {
         let index = self.0.partition_point(|run| run.end <= number);
         self.0.get(index).is_some_and(|run| run.contains(&number))
+    }
+}
+
+impl From<Range<usize>> for Ranges {
+    fn from(range: Range<usize>) -> Self {
+        Self::union([range])
     }
 }
 

@@ -17,6 +17,22 @@ impl Region {
         Self { start: vec![0; shape.len()], shape: shape.to_vec() }
     }
 
+    /// A few boxes that make up a run of the C order of `shape`.
+    pub(crate) fn of_run(shape: &[usize], mut run: Range<usize>) -> Vec<Self> {
+        let (strides, mut boxes) = (c_strides(shape, 1), Vec::new());
+        while !run.is_empty() {
+            let mut part = Self { start: unravel(run.start, shape), shape: shape.to_vec() };
+            let fits = |&stride: &usize| run.start.is_multiple_of(stride) && stride <= run.len();
+            if let Some(axis) = strides.iter().position(fits) {
+                part.shape[..axis].fill(1);
+                part.shape[axis] = (run.len() / strides[axis]).min(shape[axis] - part.start[axis]);
+            }
+            run.start += part.len();
+            boxes.push(part);
+        }
+        boxes
+    }
+
     /// The number of elements.
     pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
@@ -70,6 +86,12 @@ impl Region {
     /// How many elements of this box lie side by side in `outer`, which contains it.
     pub(crate) fn run_len(&self, outer: &Self) -> usize {
         self.shape[self.run_axis(outer)..].iter().product()
+    }
+
+    /// How many elements of `outer` lie from this box's first to its last.
+    pub(crate) fn reach_in(&self, outer: &Self) -> usize {
+        let axes = self.shape.iter().zip(c_strides(&outer.shape, 1));
+        1 + axes.map(|(len, stride)| len.saturating_sub(1) * stride).sum::<usize>()
     }
 
     /// The index of this box's first element in `outer`.

@@ -80,6 +80,9 @@ pub(super) struct JobArgs {
         help_heading = "Results"
     )]
     compression: Compression,
+    /// Let only rank 0 write the monolithic file, where nodes cannot share a file
+    #[arg(id = "job-single-writer", long = "single-writer", help_heading = "Results")]
+    single_writer: bool,
     /// Delete the shards once the monolithic file is verified and durable
     #[arg(id = "job-delete-shards", long = "delete-shards", help_heading = "Results")]
     delete_shards: bool,
@@ -138,6 +141,7 @@ impl JobArgs {
         given(job, self.checkpoint_interval, Job::checkpoint_interval)
             .merge(self.merge)
             .compression(self.compression)
+            .single_writer(self.single_writer)
             .delete_shards(self.delete_shards)
             .overwrite(self.overwrite)
             .keep_going(self.keep_going)

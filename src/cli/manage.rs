@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use super::{Global, exit, log_line, print, print_json, summary};
 use crate::array::shape_text;
-use crate::engine::Merger;
+use crate::cluster::World;
+use crate::engine::{Merger, verify_on};
 use crate::error::{Error, Result};
-use crate::output::{
-    Compression, FailedPosition, JobState, Merge, ShardStatus, Status, Verification,
-};
+use crate::output::{Compression, FailedPosition, JobState, Merge, ShardStatus, Status};
 
 const REASONS_SHOWN: usize = 50;
 const PIECE_BYTES: usize = 64 << 10;
@@ -30,6 +29,9 @@ pub(super) struct MergeArgs {
     /// How to compress the monolithic file [default: as the shards are]
     #[arg(long, value_name = "none|gzip[:LEVEL]|lzf")]
     compression: Option<Compression>,
+    /// Let only rank 0 write the monolithic file, where nodes cannot share a file
+    #[arg(long)]
+    single_writer: bool,
     /// Delete the shards once the monolithic file is verified and durable
     #[arg(long)]
     delete_shards: bool,
@@ -79,8 +81,11 @@ pub(super) fn failures(target: &Target, global: Global) -> Result<u8> {
     Ok(exit::SUCCESS)
 }
 
-pub(super) fn verify(target: &Target, global: Global) -> Result<u8> {
-    let verification = Verification::of(&target.output)?;
+pub(super) fn verify(target: &Target, world: &World, global: Global) -> Result<u8> {
+    let verification = verify_on(world, &target.output)?;
+    if world.rank() > 0 {
+        return Ok(if verification.problems.is_empty() { exit::SUCCESS } else { exit::ERROR });
+    }
     summary::warn_of_changed_input(verification.input_changed.as_ref());
     global.json.then(|| print_json(&verification)).transpose()?;
     if verification.problems.is_empty() {
@@ -92,17 +97,28 @@ pub(super) fn verify(target: &Target, global: Global) -> Result<u8> {
     Ok(exit::ERROR)
 }
 
-pub(super) fn merge(arguments: &MergeArgs, global: Global) -> Result<u8> {
+/// `may_have_twins` says that other tasks of a launcher may be making the same merge by themselves.
+pub(super) fn merge(
+    arguments: &MergeArgs,
+    world: &World,
+    may_have_twins: bool,
+    global: Global,
+) -> Result<u8> {
     let merger = Merger::new()
         .merge(arguments.merge)
         .delete_shards(arguments.delete_shards)
+        .single_writer(arguments.single_writer)
+        .waiting_its_turn(may_have_twins)
         .stop_on_signals(true)
         .give_up_with(super::run::give_up);
     let status = arguments
         .compression
         .into_iter()
         .fold(merger, Merger::compression)
-        .run(&arguments.target.output)?;
+        .run_on(world, &arguments.target.output)?;
+    if world.rank() > 0 {
+        return Ok(status.state.exit_status());
+    }
     log::info!("{status}");
     summary::files(&status).for_each(|line| log::info!("{line}"));
     if status.state == JobState::Partial {

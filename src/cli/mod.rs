@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
-use crate::cluster;
+use crate::cluster::{self, World};
 use crate::engine::Job;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Process;
@@ -180,11 +180,17 @@ impl Program {
                 run::plan(&job, matches, global)
             };
         }
-        let is_further_task = !speaks();
-        if is_left_to_rank_0() {
-            return Ok(exit::SUCCESS);
-        }
-        match Tool::from_arg_matches(&matches).map_err(Error::usage)? {
+        let tool = Tool::from_arg_matches(&matches).map_err(Error::usage)?;
+        let (is_launched, is_further_task) = (cluster::launcher_rank().is_some(), !speaks());
+        let are_alike = is_launched && cluster::all_tasks_have_this_command();
+        // Where MPI cannot join the tasks, rank 0 does these alone, as it does all others.
+        let joins = are_alike && matches!(tool, Tool::Merge(_) | Tool::Verify(_));
+        let world = match joins.then(World::from_launcher) {
+            Some(Ok(world)) => world,
+            _ if is_left_to_rank_0() => return Ok(exit::SUCCESS),
+            _ => World::solo(),
+        };
+        match tool {
             Tool::Submit(_) if is_further_task => Err(Error::usage(
                 "under a launcher only the first task submits, or the job might be queued once for \
                  each. If the tasks are meant to be independent programs, set SHARDWISE_ALONE=1",
@@ -193,8 +199,10 @@ impl Program {
             Tool::Submit(arguments) => self.submit(&arguments, global),
             Tool::Status(target) => manage::status(&target, global),
             Tool::Failures(target) => manage::failures(&target, global),
-            Tool::Verify(target) => manage::verify(&target, global),
-            Tool::Merge(arguments) => manage::merge(&arguments, global),
+            Tool::Verify(target) => manage::verify(&target, &world, global),
+            Tool::Merge(arguments) => {
+                manage::merge(&arguments, &world, is_launched && !are_alike, global)
+            }
             Tool::Preview(arguments) => preview::run(arguments, global),
             Tool::Store(command) => store::run(command, global.json).map(|()| exit::SUCCESS),
             Tool::Completions(arguments) => self.completions(&arguments),

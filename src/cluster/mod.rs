@@ -4,13 +4,12 @@ mod allocator;
 mod backoff;
 mod launcher;
 #[cfg(feature = "mpi")]
-mod mpi_link;
-#[cfg(feature = "mpi")]
 mod mpi_session;
 mod resources;
 mod same_command;
 mod signals;
 pub(crate) mod slurm;
+pub(crate) mod transport;
 mod world;
 
 pub(crate) use allocator::{peak_resident_bytes, return_freed_memory};
@@ -19,4 +18,5 @@ pub(crate) use launcher::{launch_was_refused, launcher_rank, work_alone};
 pub(crate) use resources::{Probe, Share, shares};
 pub(crate) use same_command::all_tasks_have_this_command;
 pub(crate) use signals::SignalTrap;
-pub(crate) use world::{World, finalize, mpi_version, ready_to_leave};
+pub(crate) use transport::Event;
+pub(crate) use world::{World, decode, encode, finalize, mpi_version, ready_to_leave};

@@ -12,7 +12,7 @@ use rustix::thread::{Pid, gettid};
 
 use super::Backoff;
 use super::launcher::Launch;
-use super::mpi_link::any_link_is_open;
+use super::transport::mpi::any_link_is_open;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a rank that exits with a failure waits for the others to exit too, before it ends them.

@@ -36,10 +36,6 @@ impl SignalTrap {
         let last = SIGNALLED.load(SeqCst).then(|| LAST_SIGNAL.load(SeqCst))?;
         SIGNALS.iter().find(|&&(signal, _)| signal == last).map(|&(_, name)| name)
     }
-
-    pub(crate) fn flag(&self) -> &'static AtomicBool {
-        &SIGNALLED
-    }
 }
 
 fn install(signal: libc::c_int) -> libc::sigaction {

@@ -1,38 +1,29 @@
 //! The ranks of a job, and the messages between them.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::launcher::Launch;
+use super::resources::Probe;
+use super::transport::solo::Solo;
+use super::transport::{Event, Transport};
 #[cfg(feature = "mpi")]
-use super::{mpi_link::Link, mpi_session};
+use super::{mpi_session, transport::mpi::Link};
 use crate::Result;
 
-/// Whole messages, each with its sender, in order of arrival.
-pub(super) type Inbox = VecDeque<(usize, Vec<u8>)>;
-
 /// One rank's view of a job. Only the thread that made it may use it.
-pub(crate) struct World {
-    rank: usize,
-    size: usize,
-    inbox: RefCell<Inbox>,
-    #[cfg(feature = "mpi")]
-    link: Option<Link>,
-}
+pub(crate) struct World(Box<dyn Transport>);
 
 impl World {
+    pub(crate) fn over(transport: impl Transport + 'static) -> Self {
+        Self(Box::new(transport))
+    }
+
     /// A job of one rank, without MPI.
     pub(crate) fn solo() -> Self {
-        Self {
-            rank: 0,
-            size: 1,
-            inbox: RefCell::default(),
-            #[cfg(feature = "mpi")]
-            link: None,
-        }
+        Self::over(Solo::default())
     }
 
     /// All the tasks that the launcher started, each of which must call this.
@@ -53,64 +44,59 @@ impl World {
     /// The ranks of `communicator`, each of which must call this. Their own messages stay apart.
     #[cfg(feature = "mpi")]
     pub(crate) fn on(communicator: &impl mpi::topology::Communicator) -> Self {
-        Self {
-            rank: communicator.rank() as usize,
-            size: communicator.size() as usize,
-            inbox: RefCell::default(),
-            link: Some(Link::new(communicator.duplicate())),
-        }
+        Self::over(Link::new(communicator.duplicate()))
     }
 
     pub(crate) fn rank(&self) -> usize {
-        self.rank
+        self.0.rank()
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.size
+        self.0.size()
     }
 
-    /// Messages to one rank arrive in order. A large one waits here until that rank sends or receives.
-    pub(crate) fn send<T: Serialize>(&self, to: usize, message: &T) {
-        let mut bytes = Vec::new();
-        ciborium::into_writer(message, &mut bytes).expect("a message between ranks serialises");
-        self.send_bytes(to, bytes);
+    pub(crate) fn probe(&self) -> Probe {
+        let mut probe = Probe::of_this_rank();
+        probe.host = self.0.host().unwrap_or(probe.host);
+        probe
+    }
+
+    pub(crate) fn send(&self, to: usize, message: &impl Serialize) {
+        self.send_bytes(to, encode(message));
     }
 
     pub(crate) fn send_bytes(&self, to: usize, bytes: Vec<u8>) {
-        assert!(to < self.size, "there is no rank {to} among {}", self.size);
-        #[cfg(feature = "mpi")]
-        if let Some(link) = self.link.as_ref().filter(|_| to != self.rank) {
-            return link.send(to, &bytes, &mut self.inbox.borrow_mut());
-        }
-        self.inbox.borrow_mut().push_back((to, bytes));
+        assert!(to < self.size(), "there is no rank {to} among {}", self.size());
+        self.0.send(to, bytes);
     }
 
-    /// The next message and its sender, if one has arrived.
-    pub(crate) fn try_receive<T: DeserializeOwned>(&self) -> Option<(usize, T)> {
-        let (from, bytes) = self.try_receive_bytes()?;
-        let message = ciborium::from_reader(bytes.as_slice()).unwrap_or_else(|error| {
-            panic!("rank {from} sent an unreadable message; is it the same program? {error}")
-        });
-        Some((from, message))
+    pub(crate) fn receive(&self, patience: Duration) -> Option<Event> {
+        self.0.receive(patience)
     }
 
+    /// The next message and its sender, for ranks that a launcher ends when one is lost.
     pub(crate) fn try_receive_bytes(&self) -> Option<(usize, Vec<u8>)> {
-        let mut inbox = self.inbox.borrow_mut();
-        #[cfg(feature = "mpi")]
-        if let Some(link) = self.link.as_ref().filter(|_| inbox.is_empty()) {
-            link.collect(&mut inbox);
+        match self.receive(Duration::ZERO)? {
+            Event::Message(from, bytes) => Some((from, bytes)),
+            Event::Lost(_) => self.abort(1),
         }
-        inbox.pop_front()
     }
 
-    /// Ends every rank now.
     pub(crate) fn abort(&self, status: u8) -> ! {
-        #[cfg(feature = "mpi")]
-        if let Some(link) = &self.link {
-            link.abort(status);
-        }
-        std::process::exit(status.into())
+        self.0.abort(status)
     }
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(message, &mut bytes).expect("a message between ranks serialises");
+    bytes
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(from: usize, bytes: &[u8]) -> T {
+    ciborium::from_reader(bytes).unwrap_or_else(|error| {
+        panic!("rank {from} sent an unreadable message; is it the same program? {error}")
+    })
 }
 
 /// Ends MPI, if this crate started it, once every rank has called this. Otherwise that happens at exit.
@@ -144,8 +130,9 @@ mod tests {
         let world = World::solo();
         world.send(0, &"first");
         world.send(0, &f64::INFINITY);
-        assert_eq!(world.try_receive(), Some((0, "first".to_owned())));
-        assert_eq!(world.try_receive(), Some((0, f64::INFINITY)));
-        assert_eq!(world.try_receive::<u8>(), None);
+        let next = || world.try_receive_bytes().unwrap().1;
+        assert_eq!(decode::<String>(0, &next()), "first");
+        assert_eq!(decode::<f64>(0, &next()), f64::INFINITY);
+        assert_eq!(world.try_receive_bytes(), None);
     }
 }

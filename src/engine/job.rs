@@ -1,10 +1,9 @@
 //! The builder for a job.
 
-use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::messenger::Message;
+use super::launch::Launch;
 use super::options::Options;
 use super::stop::GiveUp;
 use super::{Cancel, Report, RunPlan, Stragglers};
@@ -36,11 +35,9 @@ use crate::source::ArrayPath;
 /// ```
 #[must_use]
 pub struct Job<'p> {
-    pub(super) program: Box<dyn AnyProcess + 'p>,
-    pub(super) options: Options,
-    pub(super) world: Option<World>,
-    /// What other ranks have sent for the next call on `world`, while this one was still in the last.
-    pub(super) early: RefCell<Vec<(usize, Message)>>,
+    program: Box<dyn AnyProcess + 'p>,
+    options: Options,
+    world: Option<World>,
 }
 
 macro_rules! setters {
@@ -58,7 +55,7 @@ impl<'p> Job<'p> {
     pub fn new(process: impl Process + 'p) -> Self {
         let options =
             Options { checkpoint_interval: Duration::from_secs(10), ..Options::default() };
-        Self { program: Box::new(process), options, world: None, early: RefCell::default() }
+        Self { program: Box::new(process), options, world: None }
     }
 
     setters! {
@@ -86,6 +83,8 @@ impl<'p> Job<'p> {
         merge(merge: Merge) => merge = merge;
         /// How to compress the results.
         compression(compression: Compression) => compression = compression;
+        /// Lets only rank 0 write the monolithic file, for a file system on which nodes cannot share one.
+        single_writer(single: bool) => single_writer = single;
         /// Deletes the shards once the monolithic file is verified and durable, unless positions failed.
         delete_shards(delete: bool) => delete_shards = delete;
         /// Discards earlier results at the output, and starts afresh.
@@ -123,14 +122,17 @@ impl<'p> Job<'p> {
     /// Runs on the ranks of `communicator`, each of which must call this, and not on all that were
     /// launched. MPI must allow other threads to exist (`Threading::Funneled`).
     #[cfg(feature = "mpi")]
-    pub fn communicator(mut self, communicator: &impl mpi::topology::Communicator) -> Self {
-        self.world = Some(World::on(communicator));
-        self
+    pub fn communicator(self, communicator: &impl mpi::topology::Communicator) -> Self {
+        self.on(World::on(communicator))
     }
 
     /// Runs on this process alone, even under a launcher.
-    pub fn alone(mut self) -> Self {
-        self.world = Some(World::solo());
+    pub fn alone(self) -> Self {
+        self.on(World::solo())
+    }
+
+    pub(super) fn on(mut self, world: World) -> Self {
+        self.world = Some(world);
         self
     }
 
@@ -154,12 +156,22 @@ impl<'p> Job<'p> {
 
     /// Works out what [`Job::run`] would do, and writes nothing. The output is optional.
     pub fn plan(&self) -> Result<RunPlan> {
-        self.plan_for(None)
+        self.launch().plan(None)
     }
 
     /// As [`Job::plan`], for `ranks` ranks spread evenly over `nodes` nodes like this machine. It
     /// needs no launcher, so it can size a job from a login node.
     pub fn plan_on(&self, ranks: usize, nodes: usize) -> Result<RunPlan> {
-        self.plan_for(Some((ranks, nodes)))
+        self.launch().plan(Some((ranks, nodes)))
+    }
+
+    /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says
+    /// which there are. A program can then exit, where a library has to wait.
+    pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+        self.launch().run(then)
+    }
+
+    fn launch(&self) -> Launch<'_, 'p> {
+        Launch { program: &*self.program, options: &self.options, world: self.world.as_ref() }
     }
 }

@@ -2,28 +2,34 @@
 
 use std::path::Path;
 
+use super::ranks::Ranks;
+use super::session::Session;
 use super::stop::{GiveUp, Stop};
-use crate::cluster::{Probe, SignalTrap, shares};
-use crate::error::{Error, Result};
+use crate::cluster::{Probe, SignalTrap, World, shares};
+use crate::error::{Error, ErrorKind, Result};
 use crate::output::claim::Claim;
 use crate::output::delete::delete_shards;
 use crate::output::merge::{
-    Merged, merge_complete, publish_monolithic, publish_reduced, publish_virtual,
+    MergeOptions, Merged, merge_complete, publish_monolithic, publish_reduced, publish_virtual,
 };
+use crate::output::tasks::Workers;
 use crate::output::{
-    Compression, Crew, JobState, Merge, MergedFile, OutputPaths, Record, ResultLayout, Status,
-    StoredJob, Survey, check_units,
+    Compression, JobState, Merge, MergedFile, OutputPaths, Record, Status, StoredJob, Survey,
+    Surveying, check_units,
 };
 
 /// Makes the merged files of a job that has run, as `shardwise merge` does.
 ///
-/// A partial job gets only a virtual file, in which what is pending reads as NaN or 0.
+/// A partial job gets only a virtual file, in which what is pending reads as NaN or 0. The calling
+/// process does all the work, also under a launcher.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Merger {
     merge: Merge,
     compression: Option<Compression>,
     delete_shards: bool,
+    single_writer: bool,
+    waits_its_turn: bool,
     stop_on_signals: bool,
     give_up: Option<GiveUp>,
 }
@@ -58,6 +64,17 @@ impl Merger {
         self
     }
 
+    pub(crate) fn single_writer(mut self, single: bool) -> Self {
+        self.single_writer = single;
+        self
+    }
+
+    /// Waits for another run that is writing the output, and is not refused.
+    pub(crate) fn waiting_its_turn(mut self, waits: bool) -> Self {
+        self.waits_its_turn = waits;
+        self
+    }
+
     pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
         self.give_up = Some(give_up);
         self
@@ -65,57 +82,66 @@ impl Merger {
 
     /// Merges the job whose output is `output`. Damage is an error, and running the job again mends it.
     pub fn run(&self, output: impl AsRef<Path>) -> Result<Status> {
-        super::options::check_merge(
-            self.merge,
-            self.compression.unwrap_or_default(),
-            self.delete_shards,
-        )?;
-        let trap = self.stop_on_signals.then(SignalTrap::set);
-        let stop = Stop::new(trap.as_ref().map(|_| SignalTrap::set()), None, None, self.give_up);
-        let starting = stop.impatient();
-        let share = shares(&[Probe::of_this_rank()], None).remove(0);
-        let crew = |layout: &ResultLayout| {
-            Crew::new(
-                layout,
-                share.threads,
-                share.budget_bytes,
-                trap.as_ref().map(SignalTrap::flag),
-            )
+        self.run_on(&World::solo(), output.as_ref())
+    }
+
+    /// Every rank of `world` must call it.
+    pub(crate) fn run_on(&self, world: &World, output: &Path) -> Result<Status> {
+        let stop = &Stop::new(self.stop_on_signals.then(SignalTrap::set), None, None, self.give_up);
+        let command = &format!("merge {output:?}");
+        let coordinate = |ranks: &mut Ranks<'_, '_, '_, '_>, probes: Vec<Probe>| {
+            ranks.allow(&shares(&probes, None));
+            self.coordinate(ranks, output)
         };
-        let paths = OutputPaths::of_existing(output.as_ref())?;
+        Session { world: Some(world), stop, command, job: None }.run(coordinate, |status, _| status)
+    }
+
+    fn claim(&self, paths: &OutputPaths) -> Result<Option<Claim>> {
+        loop {
+            match paths.folder.exists().then(|| Claim::take(paths)).transpose() {
+                Err(held) if self.waits_its_turn && held.kind() == ErrorKind::Refused => {}
+                taken => return taken,
+            }
+        }
+    }
+
+    fn coordinate(&self, ranks: &mut Ranks<'_, '_, '_, '_>, output: &Path) -> Result<Status> {
+        let compression = self.compression.unwrap_or_default();
+        super::options::check_merge(self.merge, compression, self.delete_shards)?;
+        let paths = OutputPaths::of_existing(output)?;
         StoredJob::open(&paths)?;
-        let claim = paths.folder.exists().then(|| Claim::take(&paths)).transpose()?;
-        let (status, crew, deletes) = match (StoredJob::open(&paths)?, &claim) {
+        let claim = self.claim(&paths)?;
+        let (status, deletes) = match (StoredJob::open(&paths)?, &claim) {
             (StoredJob::Sharded(manifest), Some(claim)) => {
                 crate::output::resume::check_monolithic_is_replaceable(&paths, &manifest)?;
                 claim.tidy(&paths, &manifest)?;
-                let crew = crew(&manifest.layout);
-                let survey = Survey::take(&paths, &manifest, false)?;
-                drop(starting);
-                let status = self.merge_shards(&survey, crew)?;
+                let how = Surveying { retry_failed: false, sync: true };
+                let survey = Survey::by(ranks, &paths, &manifest, how)?;
+                ranks.own.starting = None;
+                let status = self.merge_shards(&survey, ranks)?;
                 let deletes = self.delete_shards && status.state == JobState::Complete;
-                (status, crew, deletes)
+                (status, deletes)
             }
             (StoredJob::Monolithic(record), _) => {
-                drop(starting);
+                ranks.own.starting = None;
                 let is_interrupted = claim.is_some()
                     && (paths.manifest().exists() || paths.shard_names()?.is_empty());
-                (Status::of_record(&paths, &record), crew(&record.manifest.layout), is_interrupted)
+                (Status::of_record(&paths, &record), is_interrupted)
             }
             (StoredJob::Sharded(_), None) => {
                 return Err(Error::refused("the job has only just started"));
             }
         };
-        Ok(match deletes.then(|| delete_shards(&paths, crew)).transpose()? {
+        Ok(match deletes.then(|| delete_shards(&paths, ranks)).transpose()? {
             None => status,
             Some(true) => Status { shards: Vec::new(), virtual_file: None, ..status },
             Some(false) => Status { state: JobState::Partial, ..status },
         })
     }
 
-    fn merge_shards(&self, survey: &Survey<'_>, crew: Crew<'_>) -> Result<Status> {
+    fn merge_shards(&self, survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Status> {
         let reduced =
-            || Record::if_current(survey, MergedFile::Reduced).filter(|_| survey.is_complete());
+            || survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced))?;
         // Totals need the process, for its `finish` hook.
         if survey.is_complete() && reduced().is_none() && survey.manifest.layout.totals.is_empty() {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
@@ -123,22 +149,22 @@ impl Merger {
         }
         let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
         let compression = self.compression.or(sealed).unwrap_or_default();
-        let existing = Record::if_current(survey, MergedFile::Monolithic)
-            .filter(|_| self.merge == Merge::Both);
+        let options =
+            MergeOptions { merge: self.merge, compression, single_writer: self.single_writer };
+        let existing = Record::if_current(survey, MergedFile::Monolithic);
+        let is_compressed_otherwise = self.merge == Merge::Both
+            && existing
+                .zip(self.compression)
+                .is_some_and(|(file, asked)| file.compression != asked);
         let merged = match reduced() {
-            Some(reduced) => match merge_complete(survey, self.merge, compression, crew, |_| true)?
-            {
-                Merged::Done
-                    if existing
-                        .zip(self.compression)
-                        .is_some_and(|(file, asked)| file.compression != asked) =>
-                {
-                    publish_monolithic(survey, &reduced, compression, crew)?
+            Some(reduced) => match merge_complete(survey, options, workers, |_| true)? {
+                Merged::Done if is_compressed_otherwise => {
+                    publish_monolithic(survey, &reduced, options, workers)?
                 }
                 merged => merged,
             },
             None if self.merge == Merge::None => Merged::Done,
-            None => match check_units(survey, crew, |_| true)? {
+            None => match check_units(survey, workers, |_| true)? {
                 None => Merged::Stopped,
                 Some(damage) if damage.is_empty() => {
                     publish_virtual(survey).map(|()| Merged::Done)?
@@ -148,7 +174,7 @@ impl Merger {
         };
         match merged {
             Merged::Done => Ok(Status::of_survey(survey)),
-            Merged::Stopped => Ok(Status { state: JobState::Partial, ..Status::of_survey(survey) }),
+            Merged::Stopped => Ok(Status::of_stopped(survey)),
             Merged::Damaged(damage) => {
                 let name = damage
                     .units

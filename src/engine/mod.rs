@@ -1,36 +1,36 @@
-//! Running a job: its builder, rank 0's part, every rank's part, and the threads.
+//! Running a job on its ranks. Rank 0 decides (`coordinator`) and gives orders (`protocol`), which
+//! every rank carries out in one loop (`worker`).
 
-mod batch;
-mod course;
-mod crashes;
-mod earlier;
-mod halo;
+mod compute;
+mod coordinator;
+mod fold;
 mod input_copy;
 mod job;
-mod leader;
+mod launch;
+mod mailbox;
 mod merger;
-mod messenger;
 mod metadata;
 mod options;
 mod preflight;
 mod prepared;
 mod progress;
-mod queue;
-mod rank;
+mod protocol;
+mod ranks;
 mod report;
 mod run_plan;
-mod site;
-mod staging;
-mod stint;
+mod session;
+#[cfg(test)]
+mod simulation;
+mod steal;
 mod stop;
-mod workbench;
+mod verification;
+mod worker;
 
-pub(crate) use batch::Batch;
+pub(crate) use compute::{Batch, Stragglers, UnitRunner};
 pub use job::Job;
 pub use merger::Merger;
 pub(crate) use prepared::Prepared;
 pub use report::{RankReport, Report};
 pub use run_plan::RunPlan;
-pub(crate) use stint::Stragglers;
 pub use stop::Cancel;
-pub(crate) use workbench::Workbench;
+pub(crate) use verification::verify_on;

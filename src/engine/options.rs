@@ -20,6 +20,7 @@ pub(super) struct Options {
     pub checkpoint_interval: Duration,
     pub merge: Merge,
     pub compression: Compression,
+    pub single_writer: bool,
     pub delete_shards: bool,
     pub overwrite: bool,
     pub time_limit: Option<Duration>,

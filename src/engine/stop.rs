@@ -34,9 +34,10 @@ impl Cancel {
 pub(super) struct Stop {
     signals: Option<SignalTrap>,
     cancel: Option<Cancel>,
-    flag: AtomicBool,
     reason: OnceLock<String>,
     time_limit: Option<Instant>,
+    /// When to stop for Slurm's time limit, once that has been looked up.
+    wall_time: OnceLock<Option<Instant>>,
     give_up: Option<GiveUp>,
 }
 
@@ -52,8 +53,8 @@ impl Stop {
         time_limit: Option<Instant>,
         give_up: Option<GiveUp>,
     ) -> Arc<Self> {
-        let (flag, reason) = Default::default();
-        Arc::new(Self { signals, cancel, flag, reason, time_limit, give_up })
+        let (reason, wall_time) = Default::default();
+        Arc::new(Self { signals, cancel, reason, time_limit, wall_time, give_up })
     }
 
     /// For steps that never look for a stop, such as a call into libhdf5, and during which no rank
@@ -78,7 +79,10 @@ impl Stop {
     /// The first reason stands.
     pub(super) fn set(&self, reason: impl Into<String>) {
         self.reason.get_or_init(|| reason.into());
-        self.flag.store(true, SeqCst);
+    }
+
+    pub(super) fn set_wall_time(&self, look_up: impl FnOnce() -> Option<Instant>) {
+        self.wall_time.get_or_init(look_up);
     }
 
     pub(super) fn is_set(&self) -> bool {
@@ -93,12 +97,9 @@ impl Stop {
             self.set("a cancellation");
         } else if self.time_limit.is_some_and(|limit| Instant::now() >= limit) {
             self.set("the time limit");
+        } else if self.wall_time.get().copied().flatten().is_some_and(|end| Instant::now() >= end) {
+            self.set("Slurm's time limit");
         }
         self.reason.get().map(String::as_str)
-    }
-
-    /// Follows [`Stop::reason`], which the messenger keeps calling.
-    pub(super) fn flag(&self) -> &AtomicBool {
-        &self.flag
     }
 }

@@ -16,6 +16,7 @@ mod datatypes;
 mod descriptor;
 mod edit;
 mod element_type;
+mod format;
 mod links;
 mod mappings;
 mod names;
@@ -41,6 +42,7 @@ pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
 pub(crate) use descriptor::{duplicate_descriptor, offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
+pub(crate) use format::{PlacedChunk, RawFile, TreeRoot, write_chunk_index};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use names::{

@@ -1,6 +1,7 @@
 //! Writing an HDF5 file so that no failure goes unnoticed.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::path::Path;
 
 use hdf5::dataset::{AllocTime, FillTime};
@@ -17,6 +18,7 @@ use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
 use super::Plain;
 use super::attribute::unicode;
 use super::descriptor::abandon;
+use super::format::MappingList;
 use super::raw::{Repeat, datatype, repeated_selection, selection, write_region};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
@@ -51,6 +53,8 @@ pub(crate) struct Mapping {
 pub(crate) struct NewFile {
     file: Option<hdf5::File>,
     datasets: Vec<Dataset>,
+    /// For each virtual dataset that needs one, with the address of its header.
+    mapping_lists: Vec<(u64, MappingList)>,
 }
 
 impl NewFile {
@@ -59,7 +63,7 @@ impl NewFile {
         let file = super::file_options()
             .with_fapl(|access| super::limit_metadata_cache(access).libver_v18())
             .create(path);
-        Ok(Self { file: Some(file.plain()?), datasets: Vec::new() })
+        Ok(Self { file: Some(file.plain()?), datasets: Vec::new(), mapping_lists: Vec::new() })
     }
 
     pub(crate) fn root(&self) -> &hdf5::File {
@@ -87,8 +91,9 @@ impl NewFile {
         layout: Layout<'_>,
         fill: Option<&[u8]>,
     ) -> Result<Dataset> {
+        let mut mappings = MappingList::new();
         let dataset = sync(|| {
-            let options = creation_options(datatype, shape, layout, fill)?;
+            let options = creation_options(datatype, shape, layout, fill, &mut mappings)?;
             let mut link = LinkCreate::build();
             let link = link.create_intermediate_group(true).char_encoding(CharEncoding::Utf8);
             let (link, space) = (link.finish().plain()?, Dataspace::try_new(shape).plain()?);
@@ -110,6 +115,9 @@ impl NewFile {
             }
         });
         let dataset = dataset.with_context(|| format!("dataset {path}"))?;
+        if mappings.len() > 1 {
+            self.mapping_lists.push((super::object_address(&dataset)?, mappings));
+        }
         self.datasets.push(dataset.clone());
         Ok(dataset)
     }
@@ -166,10 +174,13 @@ impl NewFile {
     }
 
     /// Hands everything to the operating system, and reports any failure. It does not sync.
-    pub(crate) fn close(mut self) -> Result<()> {
+    /// `descriptor` is the caller's own, for the same file.
+    pub(crate) fn close(mut self, descriptor: &File) -> Result<()> {
         self.root().flush().plain()?;
         self.close_datasets()?;
-        self.file.take().map_or(Ok(()), |file| file.close().plain())
+        self.file.take().map_or(Ok(()), |file| file.close().plain())?;
+        let mut lists = self.mapping_lists.drain(..);
+        lists.try_for_each(|(header, list)| list.write(descriptor, header))
     }
 }
 
@@ -188,6 +199,7 @@ fn creation_options(
     shape: &[usize],
     layout: Layout<'_>,
     fill: Option<&[u8]>,
+    list: &mut MappingList,
 ) -> Result<DatasetCreate> {
     let mut builder = DatasetCreate::build();
     builder.obj_track_times(false);
@@ -207,7 +219,7 @@ fn creation_options(
         Layout::Virtual(mappings) => {
             let options = builder.finish().plain()?;
             for mapping in mappings {
-                add_mapping(&options, shape, &mapping)?;
+                add_mapping(&options, shape, &mapping, list)?;
             }
             options
         }
@@ -222,10 +234,21 @@ fn creation_options(
     Ok(options)
 }
 
-fn add_mapping(options: &DatasetCreate, shape: &[usize], mapping: &Mapping) -> Result<()> {
+/// The library is given only the first, and `list` then takes the place of its own.
+fn add_mapping(
+    options: &DatasetCreate,
+    shape: &[usize],
+    mapping: &Mapping,
+    list: &mut MappingList,
+) -> Result<()> {
     // The library reads `%` in these names as a format.
     let literal = |name: &str| c_string(&name.replace('%', "%%"));
     let (file, dataset) = (literal(&mapping.file)?, literal(&mapping.dataset)?);
+    let names = [file.as_bytes_with_nul(), dataset.as_bytes_with_nul()];
+    list.push(names, &mapping.source, mapping.repeat, &mapping.target);
+    if list.len() > 1 {
+        return Ok(());
+    }
     let target = selection(shape, &mapping.target)?;
     let source = repeated_selection(&mapping.source_shape, &mapping.source, mapping.repeat)?;
     // SAFETY: the identifiers are alive, the names end in NUL, and the lock is held.

@@ -3,32 +3,29 @@
 use super::Compression;
 use crate::array::{Buffer, DType, Region, copy_region};
 
+#[derive(Default)]
 pub(super) struct ChunkEncoder {
-    compression: Compression,
     padded: Buffer,
     encoded: Buffer,
 }
 
 impl ChunkEncoder {
-    pub(super) fn new(compression: Compression) -> Self {
-        Self { compression, padded: Buffer::default(), encoded: Buffer::default() }
-    }
-
     /// Returns the filter mask and the bytes. HDF5 stores a chunk at an edge at full size too.
     pub(super) fn encode<'a>(
         &'a mut self,
+        compression: Compression,
         values: &'a [u8],
         shape: &[usize],
         chunk: &[usize],
         dtype: DType,
     ) -> (u32, &'a [u8]) {
         if shape == chunk {
-            return self.compression.encode(values, &mut self.encoded);
+            return compression.encode(values, &mut self.encoded);
         }
         let (part, chunk) = (Region::whole(shape), Region::whole(chunk));
         let padded = self.padded.reuse(chunk.len() * dtype.size());
         padded.fill(0);
         copy_region(&part, (values, &part), (padded, &chunk), dtype.size());
-        self.compression.encode(padded, &mut self.encoded)
+        compression.encode(padded, &mut self.encoded)
     }
 }

@@ -5,7 +5,9 @@ use std::io::ErrorKind as IoKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use super::file_systems::locks_hold_for_all;
 use super::manifest::FileStamp;
+use super::merge::discard_unfinished;
 use super::paths::metadata_if_present;
 use super::publish::{
     cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
@@ -14,11 +16,6 @@ use super::publish::{
 use super::resume::Wanted;
 use super::{Manifest, OutputPaths, Record, ShardName};
 use crate::error::{Context, Error, Result};
-
-/// The numbers by which `statfs` knows ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs. On a
-/// network's file system a lock may succeed and yet hold only for one node.
-const ONE_NODE_FILE_SYSTEMS: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
 
 /// The right to write a job's files, for as long as it lives. Nothing depends on it but a quick
 /// refusal: some file systems have no locks.
@@ -70,8 +67,7 @@ impl Claim {
     }
 
     fn excludes_all_others(&self) -> bool {
-        let found = self.lock.as_ref().and_then(|lock| rustix::fs::fstatfs(lock).ok());
-        found.is_some_and(|found| ONE_NODE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+        self.lock.as_ref().is_some_and(locks_hold_for_all)
     }
 
     /// Starts a new generation. Publishing its manifest is the one step that discards the old.
@@ -115,25 +111,16 @@ impl Claim {
         }
         stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))?;
         if self.excludes_all_others() {
-            remove_drafts(paths)?;
+            remove_drafts_in(&paths.folder)?;
+            remove_drafts_of(&paths.monolithic)?;
         } else {
             remove_idle_drafts(&paths.folder, &paths.monolithic)?;
         }
-        // A run may have been killed between a change that this one builds on and its sync.
-        own.iter().try_for_each(|name| sync_shard(&paths.folder.join(name)))?;
+        discard_unfinished(paths, Some(&manifest.generation))?;
+        // A run may have been killed between a change that this one builds on and its sync. The
+        // shards are synced as they are surveyed.
         sync_folder(&paths.folder)?;
         sync_folder(folder_of(&paths.monolithic))
-    }
-}
-
-/// A shard that cannot be opened is left for the survey to report.
-fn sync_shard(path: &std::path::Path) -> Result<()> {
-    match File::open(path).map_or(Ok(()), |shard| shard.sync_all()) {
-        // Read-only file systems have nothing to sync, and some say so.
-        Err(error) if matches!(error.kind(), IoKind::InvalidInput | IoKind::ReadOnlyFilesystem) => {
-            Ok(())
-        }
-        synced => synced.with_context(|| cannot_write(path)),
     }
 }
 
@@ -144,8 +131,9 @@ impl Drop for Claim {
     }
 }
 
-/// Only for the holder of a real lock, or once the job is finished: a draft may be a live run's.
+/// Only once the job is finished: until then a draft may be a live run's.
 pub(crate) fn remove_drafts(paths: &OutputPaths) -> Result<()> {
+    discard_unfinished(paths, None)?;
     remove_drafts_in(&paths.folder)?;
     remove_drafts_of(&paths.monolithic)
 }

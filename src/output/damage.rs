@@ -47,12 +47,14 @@ impl Damage {
 
     /// Adds this to what is noted already.
     pub(crate) fn note(self, paths: &OutputPaths) -> Result<()> {
-        Self::update(paths, |noted| {
-            noted.files.extend(self.files);
-            self.units
-                .into_iter()
-                .for_each(|(shard, units)| noted.units.entry(shard).or_default().extend(units));
-        })
+        Self::update(paths, |noted| noted.add(self))
+    }
+
+    pub(super) fn add(&mut self, more: Self) {
+        self.files.extend(more.files);
+        for (shard, units) in more.units {
+            self.units.entry(shard).or_default().extend(units);
+        }
     }
 
     pub(crate) fn update(paths: &OutputPaths, change: impl FnOnce(&mut Self)) -> Result<()> {

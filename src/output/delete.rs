@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 use super::claim::remove_drafts;
 use super::merge::check_monolithic;
 use super::publish::{folder_of, remove_if_present, sync_folder};
-use super::{Crew, Damage, Manifest, MergedFile, OutputPaths, Record, Survey};
+use super::tasks::Workers;
+use super::{Damage, Manifest, MergedFile, OutputPaths, Record, Survey};
 use crate::error::{Context, Error, Result};
 
 /// Removes the damaged shards of a complete job that it no longer needs.
@@ -21,13 +22,15 @@ pub(crate) fn retire_damaged(survey: &Survey<'_>) -> Result<()> {
 }
 
 /// Reads the monolithic file back, and then deletes the folder. A rerun finishes what a kill
-/// interrupts. Returns `false` if the crew was stopped before anything was deleted.
-pub(crate) fn delete_shards(paths: &OutputPaths, crew: Crew<'_>) -> Result<bool> {
+/// interrupts. Returns `false` if the workers were stopped before anything was deleted.
+pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> Result<bool> {
     let monolithic = &paths.monolithic;
     let shards = paths.shard_names()?;
     if !shards.is_empty() {
-        let checked = Record::read(monolithic)
-            .and_then(|record| Ok((check_monolithic(monolithic, &record, crew)?, record)));
+        let checked = match Record::read(monolithic) {
+            Ok(record) => check_monolithic(paths, &record, workers)?.map(|it| (it, record)),
+            Err(error) => Err(error),
+        };
         let manifest = match checked {
             Ok((true, record)) => Manifest { deleting: true, ..record.manifest },
             Ok((false, _)) => return Ok(false),

@@ -8,8 +8,7 @@ use serde::Serialize;
 use super::failures::PositionDetails;
 use super::shard::Reasons;
 use super::{
-    Failure, Manifest, OutputPaths, Record, ResultLayout, StoredJob, Survey, UnitReader,
-    position_status,
+    Failure, Manifest, OutputPaths, Record, ResultLayout, StoredJob, Survey, position_status,
 };
 use crate::array::{Buffer, DType, Region};
 use crate::error::{Context, Error, Result};
@@ -66,7 +65,7 @@ impl FailedPosition {
 }
 
 fn in_shards(survey: &Survey<'_>, visit: Visitor<'_>) -> Result<()> {
-    let (mut reader, layout) = (UnitReader::new(survey), &survey.manifest.layout);
+    let (mut reader, layout) = (survey.reader(), &survey.manifest.layout);
     let status_column = layout.columns.len() - 1;
     for stored in survey.with_failures() {
         let details = match reader.reasons(stored).unwrap_or_default() {

@@ -62,6 +62,21 @@ impl Column {
         self.chunk(grid).iter().product::<usize>() * self.dtype.size()
     }
 
+    /// How many chunks there are along each axis.
+    pub(crate) fn chunk_counts(&self, grid: &Grid) -> Vec<usize> {
+        self.shape(grid)
+            .iter()
+            .zip(self.chunk(grid))
+            .map(|(len, chunk)| len.div_ceil(chunk))
+            .collect()
+    }
+
+    /// The elements in a box of chunks.
+    pub(crate) fn chunks_region(&self, grid: &Grid, chunks: &Region) -> Region {
+        let axes = chunks.ranges().zip(self.chunk(grid)).zip(self.shape(grid));
+        axes.map(|((range, chunk), len)| range.start * chunk..len.min(range.end * chunk)).collect()
+    }
+
     /// The box of the unit in `cell`.
     pub(crate) fn region(&self, grid: &Grid, cell: &[usize]) -> Region {
         let range = |axis: &ResultAxis| match *axis {
@@ -153,6 +168,10 @@ impl ResultLayout {
 
     pub(crate) fn positions_in(&self, unit: usize) -> usize {
         self.status().elements(1, self.grid.region(unit).len())
+    }
+
+    pub(crate) fn column_bytes(&self) -> u64 {
+        self.columns.iter().map(|column| column.bytes(&self.grid) as u64).sum()
     }
 
     pub(crate) fn largest_chunk_bytes(&self) -> usize {

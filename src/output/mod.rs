@@ -2,20 +2,22 @@
 
 mod builds;
 mod checked_json;
+mod checks;
 mod chunk_encoder;
 pub(crate) mod claim;
 mod compression;
-mod crew;
 mod damage;
 pub(crate) mod delete;
 mod failed_positions;
 mod failures;
+mod file_systems;
 pub(crate) mod format;
 pub(crate) mod input_files;
 mod input_positions;
 mod layout;
 mod manifest;
 pub(crate) mod merge;
+mod merge_pool;
 pub(crate) mod metadata;
 mod paths;
 pub(crate) mod publish;
@@ -25,12 +27,13 @@ pub(crate) mod shard;
 mod status;
 mod survey;
 mod suspects;
+pub(crate) mod tasks;
 mod unit_reader;
 mod verify;
 
 pub(crate) use builds::Build;
+pub(crate) use checks::{check_earlier_results, check_units};
 pub use compression::Compression;
-pub(crate) use crew::Crew;
 pub(crate) use damage::{Damage, MergedFile};
 pub use failed_positions::FailedPosition;
 pub use failures::Failure;
@@ -41,13 +44,14 @@ pub(crate) use layout::{Column, ResultAxis, ResultLayout, Total, position_status
 pub(crate) use manifest::{Fingerprint, Manifest, Provenance};
 pub use merge::Merge;
 pub(crate) use merge::Record;
+pub(crate) use merge_pool::{MergePool, StopCheck};
 pub(crate) use paths::{OutputPaths, ShardName};
 pub(crate) use status::StoredJob;
 pub use status::{JobState, ShardStatus, Status};
-pub(crate) use survey::{Counts, Survey};
+pub(crate) use survey::{Counts, Survey, Surveying};
 pub use suspects::Suspect;
 pub(crate) use suspects::{NextRun, Precautions};
-pub(crate) use unit_reader::{UnitReader, check_earlier_results, check_units};
+pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
 
 /// 32 hexadecimal digits that stand for `value`.

@@ -1,8 +1,11 @@
 //! The names of a job's files.
 
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
 use crate::error::{Context, Error, Result};
@@ -10,12 +13,26 @@ use crate::error::{Context, Error, Result};
 pub(crate) const REDUCED: &str = "reduced.h5";
 const FOLDER_SUFFIX: &str = ".shards";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "[OsString; 2]", into = "[OsString; 2]")]
 pub(crate) struct OutputPaths {
     /// `OUT.h5`, or where it points if it is a symbolic link.
     pub monolithic: PathBuf,
     /// `OUT.h5.shards`
     pub folder: PathBuf,
+}
+
+// A link may lead to a name that is not UTF-8, which serde refuses as a path.
+impl From<OutputPaths> for [OsString; 2] {
+    fn from(paths: OutputPaths) -> Self {
+        [paths.monolithic.into(), paths.folder.into()]
+    }
+}
+
+impl From<[OsString; 2]> for OutputPaths {
+    fn from([monolithic, folder]: [OsString; 2]) -> Self {
+        Self { monolithic: monolithic.into(), folder: folder.into() }
+    }
 }
 
 impl OutputPaths {
@@ -64,6 +81,17 @@ impl OutputPaths {
 
     pub(crate) fn damage(&self) -> PathBuf {
         self.folder.join("damage.json")
+    }
+
+    pub(crate) fn merge_journal(&self) -> PathBuf {
+        self.folder.join("merge.journal")
+    }
+
+    pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
+        Error::io(format!(
+            "cannot read {}: {cause}. If that lasts, delete the shard, and its units are computed again",
+            self.folder.join(shard).display()
+        ))
     }
 
     pub(crate) fn lock(&self) -> PathBuf {
@@ -121,6 +149,10 @@ impl<'a> ShardName<'a> {
         let fields: Vec<_> = name.strip_prefix("shard-")?.strip_suffix(".h5")?.split('-').collect();
         let [generation_tag, attempt, _rank, _part, _random] = fields[..] else { return None };
         Some(Self { generation_tag, attempt: attempt.parse::<u32>().ok()? as usize })
+    }
+
+    pub(crate) fn attempt_of(name: &str) -> usize {
+        ShardName::parse(name).map_or(0, |parsed| parsed.attempt)
     }
 
     pub(crate) fn is_of_generation(name: &str, generation: &str) -> bool {

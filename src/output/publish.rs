@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 use crate::error::{Context, Result};
 use crate::h5::NewFile;
@@ -19,7 +19,8 @@ const IDLE_DRAFT_AGE: Duration = Duration::from_secs(10 * 60);
 
 /// A file being written under a temporary name, beside its target. Dropping it removes it.
 pub(crate) struct Draft {
-    temporary: NamedTempFile,
+    file: File,
+    temporary: TempPath,
     target: PathBuf,
 }
 
@@ -33,45 +34,70 @@ impl Draft {
             .rand_bytes(12)
             // As any new file, under the umask, and with errors that keep the system's words.
             .make_in(folder_of(target), |path| File::create_new(path));
-        Ok(Self {
-            temporary: temporary.with_context(|| cannot_write(target))?,
-            target: target.to_owned(),
-        })
+        let (file, temporary) = temporary.with_context(|| cannot_write(target))?.into_parts();
+        Ok(Self { file, temporary, target: target.to_owned() })
+    }
+
+    /// Goes on with the draft that an earlier run has kept at `path`.
+    pub(crate) fn reopen(path: &Path, target: &Path) -> Result<Self> {
+        let open = || {
+            let file = File::options().read(true).write(true).open(path)?;
+            io::Result::Ok((file, TempPath::try_from_path(path)?))
+        };
+        let (file, temporary) = open().with_context(|| cannot_write(target))?;
+        Ok(Self { file, temporary, target: target.to_owned() })
+    }
+
+    /// Its name in its folder.
+    pub(crate) fn name(&self) -> String {
+        self.path().file_name().unwrap_or_default().display().to_string()
+    }
+
+    pub(crate) fn rename(&mut self, name: &str) -> Result<()> {
+        let path = self.path().with_file_name(name);
+        let renamed = fs::rename(self.path(), &path).and_then(|()| TempPath::try_from_path(path));
+        let renamed = renamed.with_context(|| cannot_write(&self.target))?;
+        std::mem::replace(&mut self.temporary, renamed).disable_cleanup(true);
+        Ok(())
+    }
+
+    /// Leaves the file where it is.
+    pub(crate) fn keep(mut self) {
+        self.temporary.disable_cleanup(true);
     }
 
     pub(crate) fn path(&self) -> &Path {
-        self.temporary.path()
+        &self.temporary
     }
 
     /// Open since before the first write, so that a sync reports the failure of any of them.
     pub(crate) fn file(&self) -> &File {
-        self.temporary.as_file()
+        &self.file
     }
 
     /// Fills the draft as an HDF5 file. `write` must drop the handles that it opens.
     pub(crate) fn write_hdf5<T>(&self, write: impl FnOnce(&mut NewFile) -> Result<T>) -> Result<T> {
         let written = NewFile::create(self.path()).and_then(|mut file| {
             let value = write(&mut file)?;
-            file.close().map(|()| value)
+            file.close(self.file()).map(|()| value)
         });
         written.with_context(|| cannot_write(&self.target))
     }
 
     /// Syncs the file, renames it over the target and syncs the folder. Returns it, still open.
     pub(crate) fn publish(self) -> Result<File> {
-        let Self { temporary, target } = self;
-        let published =
-            temporary.as_file().sync_all().and_then(|()| Ok(temporary.persist(&target)?));
-        let file = published.with_context(|| cannot_write(&target))?;
+        let Self { file, temporary, target } = self;
+        let published = file.sync_all().and_then(|()| Ok(temporary.persist(&target)?));
+        published.with_context(|| cannot_write(&target))?;
         sync_folder(folder_of(&target)).map(|()| file)
     }
 
     /// As [`Draft::publish`], but leaves an existing target alone and returns `false`.
     pub(crate) fn publish_if_absent(self) -> Result<bool> {
-        let Self { temporary, target } = self;
-        temporary.as_file().sync_all().with_context(|| cannot_write(&target))?;
+        let Self { file, temporary, target } = self;
+        file.sync_all().with_context(|| cannot_write(&target))?;
         match temporary.persist_noclobber(&target).map_err(io::Error::from) {
-            Ok(_) => sync_folder(folder_of(&target)).map(|()| true),
+            Ok(()) => sync_folder(folder_of(&target)).map(|()| true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(error) => Err(error).with_context(|| cannot_write(&target)),
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::resume::{WAYS_OUT, Wanted};
-use super::{Fingerprint, Manifest, OutputPaths, Survey, UnitReader, random_id};
+use super::{Fingerprint, Manifest, OutputPaths, Survey, random_id};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, write_text_attribute};
@@ -147,7 +147,7 @@ pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> R
     let layout = &manifest.layout;
     let shape = layout.status().shape(&layout.grid);
     let dataset = file.dataset(SETS_DATASET, DType::U8, &shape, Layout::Preallocated)?;
-    let mut reader = UnitReader::new(survey);
+    let mut reader = survey.reader();
     for stored in survey.by_shard() {
         let shard = &survey.shards[stored.shard];
         if shard.parameter_set > 0 {

@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
-use super::merge::virtual_is_current;
+use super::merge::{merged_bytes, virtual_is_current};
 use super::paths::metadata_if_present;
 use super::{Counts, Failure, Manifest, MergedFile, OutputPaths, Record, Survey, Suspect};
 use crate::error::{Context, Error, Result};
@@ -78,6 +78,10 @@ pub struct Status {
     pub input_changed: Option<String>,
     /// The monolithic file, if it holds the current results.
     pub monolithic_file: Option<PathBuf>,
+    /// How far an unfinished merge has got: the bytes of results, before compression, that it need
+    /// not copy again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_bytes: Option<u64>,
     /// The virtual file, if it maps the current results.
     pub virtual_file: Option<PathBuf>,
     /// What each shard holds.
@@ -208,6 +212,7 @@ impl Status {
             deaths: 0,
             input_changed: None,
             monolithic_file: None,
+            merged_bytes: None,
             virtual_file: None,
             shards: Vec::new(),
         }
@@ -216,6 +221,11 @@ impl Status {
     pub(crate) fn of_record(paths: &OutputPaths, record: &Record) -> Self {
         let status = Self::new(&record.manifest, record.counts, true, record.failures.clone());
         Self { monolithic_file: Some(paths.monolithic.clone()), ..status }
+    }
+
+    /// Of a job that was stopped, which may have yet to merge though no unit is pending.
+    pub(crate) fn of_stopped(survey: &Survey<'_>) -> Self {
+        Self { state: JobState::Partial, ..Self::of_survey(survey) }
     }
 
     pub(crate) fn of_survey(survey: &Survey<'_>) -> Self {
@@ -260,6 +270,7 @@ impl Status {
         Self {
             monolithic_file: is_current(MergedFile::Monolithic)
                 .then(|| survey.paths.monolithic.clone()),
+            merged_bytes: merged_bytes(survey.paths, survey.content_digest()),
             virtual_file: virtual_is_current(survey).then(|| survey.paths.virtual_file()),
             suspects: survey.suspects(Duration::ZERO),
             deaths: survey.deaths(),
@@ -268,7 +279,7 @@ impl Status {
                 survey.manifest,
                 survey.counts(),
                 is_current(MergedFile::Reduced),
-                survey.failures(),
+                survey.failures().to_vec(),
             )
         }
     }

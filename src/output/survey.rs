@@ -1,35 +1,29 @@
 //! What the shards hold between them: where each unit's results come from, and what is pending.
 //!
-//! Shards are read one at a time, and only the results that count are kept, so a survey takes the
-//! same memory after any number of attempts.
+//! Shards are read a few at a time, and only the results that count are kept, so a survey takes
+//! the same memory after any number of attempts.
 
-use std::io::ErrorKind as IoKind;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::shard::{Coverage, Lot, OpenCall, ShardContents, ShardReader, StoredUnit, UnitTable};
-use super::{Damage, Failure, Manifest, OutputPaths, ShardName, digest_of, failures};
+use super::shard::{Coverage, ShardReader, StoredUnit, UnitClass, UnitTable};
+use super::tasks::{Outcome, OwnThread, Scan, ScannedShard, Shard, Task, Workers, even_parts};
+use super::{
+    Damage, Failure, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader, digest_of, failures,
+};
 use crate::array::Ranges;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
-/// A list of units in more runs than this is read again when it is needed.
-const MOST_RUNS_KEPT: usize = 16;
+/// The most shards that a worker scans before it answers.
+const SHARDS_PER_TASK: usize = 32;
 
-/// What is kept of a shard besides the units that it supplies.
-pub(crate) struct Shard {
-    pub name: String,
-    pub attempt: usize,
-    pub parameter_set: usize,
-    pub build: Option<String>,
-    /// How it is compressed, if it is sealed.
-    pub sealed: Option<super::Compression>,
-    pub slot_count: usize,
-    /// Whether anything is committed in it, needed or not.
-    pub has_results: bool,
-    /// The length of each column's dataset, unless it is sealed.
-    pub flat_lengths: Vec<usize>,
-    pub open_calls: Vec<OpenCall>,
-    units: Option<Ranges>,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Surveying {
+    /// Units that hold a failure count as pending.
+    pub retry_failed: bool,
+    /// Each shard is synced first, since its writer may have been killed before it had done so.
+    pub sync: bool,
 }
 
 /// Numbers of positions.
@@ -76,19 +70,32 @@ pub(crate) struct Survey<'a> {
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
     pub covered: Vec<bool>,
     last_attempt: usize,
+    content_digest: OnceLock<String>,
+    failures: OnceLock<Vec<Failure>>,
 }
 
 impl<'a> Survey<'a> {
-    /// With `retry_failed`, units that hold a failure count as pending.
+    /// On the calling thread alone.
     pub(crate) fn take(
         paths: &'a OutputPaths,
         manifest: &'a Manifest,
         retry_failed: bool,
     ) -> Result<Self> {
+        Self::by(&mut OwnThread::new(), paths, manifest, Surveying { retry_failed, sync: false })
+    }
+
+    /// It leaves the workers with this job open.
+    pub(crate) fn by(
+        workers: &mut dyn Workers,
+        paths: &'a OutputPaths,
+        manifest: &'a Manifest,
+        how: Surveying,
+    ) -> Result<Self> {
+        workers.open(paths, manifest);
         let units = manifest.layout.grid.unit_count();
         let mut names = paths.shard_names()?;
         names.retain(|name| ShardName::is_of_generation(name, &manifest.generation));
-        let attempts = names.iter().filter_map(|name| Some(ShardName::parse(name)?.attempt));
+        let attempts = names.iter().map(|name| ShardName::attempt_of(name));
         let mut survey = Self {
             paths,
             manifest,
@@ -101,10 +108,14 @@ impl<'a> Survey<'a> {
             accumulators: Vec::new(),
             covered: vec![false; units],
             last_attempt: attempts.max().unwrap_or(0),
+            content_digest: OnceLock::new(),
+            failures: OnceLock::new(),
         };
         loop {
             let next = manifest.retries.get(survey.parameter_set);
-            names = survey.add_set(names, retry_failed && next.is_none())?;
+            let retry_failed = how.retry_failed && next.is_none();
+            let sync = how.sync && survey.parameter_set == 0;
+            names = survey.add_set(workers, &names, Surveying { retry_failed, sync })?;
             match next {
                 Some(next)
                     if survey.is_complete() && next.builds_on == survey.failures_digest() =>
@@ -134,43 +145,45 @@ impl<'a> Survey<'a> {
     ///
     /// The choices depend on the files alone, and a later attempt's shard cannot undo a clean
     /// unit's, so every rerun gets nearer the end.
-    fn add_set(&mut self, names: Vec<String>, retry_failed: bool) -> Result<Vec<String>> {
+    fn add_set(
+        &mut self,
+        workers: &mut dyn Workers,
+        names: &[String],
+        how: Surveying,
+    ) -> Result<Vec<String>> {
         let (mut later, mut clean_sums, mut shards_with_failures) = (vec![], vec![], vec![]);
         // Of clean results the first counts; of failures the last, since it is a retry's.
         let mut with_failures = UnitTable::new(&self.manifest.layout);
-        for name in names {
-            let Some(reader) = self.open_by_name(&name)? else { continue };
-            if reader.parameter_set != self.parameter_set {
-                later.push(name);
-                continue;
-            }
-            let Some(contents) = self.contents(&name, reader.contents())? else { continue };
-            let shard = self.shards.len();
-            self.shards.push(Shard::new(name, &reader, &contents));
-            for coverage in &contents.coverages {
-                match coverage.lot {
-                    Lot::Clean => {
-                        clean_sums.push((shard, coverage.clone(), contents.units_of(coverage)))
+        // No unit is committed twice in one attempt, which bounds what a wave of its shards holds.
+        let attempts = names.chunk_by(|a, b| ShardName::attempt_of(a) == ShardName::attempt_of(b));
+        let most = SHARDS_PER_TASK * workers.capacities().len();
+        for wave in attempts.flat_map(|names| names.chunks(most)) {
+            for scanned in self.scan(workers, wave, how.sync, &mut later)? {
+                let shard = self.shards.len();
+                for (coverage, units) in scanned.coverages {
+                    match coverage.class {
+                        UnitClass::Clean => clean_sums.push((shard, coverage, units)),
+                        UnitClass::WithFailures => shards_with_failures.push(shard),
                     }
-                    Lot::WithFailures => shards_with_failures.push(shard),
                 }
-            }
-            for stored in contents.committed.iter().map(|stored| StoredUnit { shard, ..stored }) {
-                match Lot::of(stored.entry.failed) {
-                    Lot::Clean => self.results.set_if_absent(stored),
-                    Lot::WithFailures => with_failures.set(stored),
+                for stored in scanned.committed.iter().map(|it| StoredUnit { shard, ..it }) {
+                    match UnitClass::of(stored.entry.failed) {
+                        UnitClass::Clean => self.results.set_if_absent(stored),
+                        UnitClass::WithFailures => with_failures.set(stored),
+                    }
                 }
+                self.shards.push(scanned.shard);
             }
         }
         if self.manifest.layout.reductions.is_empty() {
-            if !retry_failed {
+            if !how.retry_failed {
                 with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
         } else {
             self.choose_clean_sums(clean_sums, &with_failures);
-            if !retry_failed {
+            if !how.retry_failed {
                 shards_with_failures.dedup();
-                self.choose_sums_with_failures(&shards_with_failures, &with_failures)?;
+                self.choose_sums_with_failures(workers, &shards_with_failures, &with_failures)?;
             }
         }
         self.earlier.retain(|stored| !self.results.has(stored.unit));
@@ -202,6 +215,7 @@ impl<'a> Survey<'a> {
     /// Every retry adds such shards, so they are read again, newest first, while one can help.
     fn choose_sums_with_failures(
         &mut self,
+        workers: &mut dyn Workers,
         shards: &[usize],
         last_failed: &UnitTable,
     ) -> Result<()> {
@@ -210,69 +224,57 @@ impl<'a> Survey<'a> {
             if wanted == 0 {
                 break;
             }
-            let (name, read) = (self.shards[shard].name.clone(), self.open(shard));
-            let Some(contents) = self.contents(&name, read.and_then(|it| it.contents()))? else {
-                continue;
-            };
-            let is_free =
-                |unit: usize| !self.covered[unit] && contents.committed.find(unit).is_some();
-            let mut candidates = contents.coverages.iter().filter(|it| it.lot == Lot::WithFailures);
-            if let Some(chosen) = candidates.find(|it| contents.units_of(it).iter().all(is_free)) {
-                for unit in contents.units_of(chosen).iter() {
+            let name = [self.shards[shard].name.clone()];
+            let scanned = self.scan(workers, &name, false, &mut Vec::new())?.pop();
+            let Some(ScannedShard { committed, coverages, .. }) = scanned else { continue };
+            let is_free = |unit: usize| !self.covered[unit] && committed.find(unit).is_some();
+            let mut candidates =
+                coverages.into_iter().filter(|(it, _)| it.class == UnitClass::WithFailures);
+            if let Some((chosen, units)) = candidates.find(|(_, units)| units.iter().all(is_free)) {
+                for unit in units.iter() {
                     self.covered[unit] = true;
-                    let stored = contents.committed.find(unit).expect("it is free");
+                    let stored = committed.find(unit).expect("it is free");
                     self.results.set(StoredUnit { shard, ..stored });
                     wanted = wanted.saturating_sub(1);
                 }
-                self.accumulators.push((shard, chosen.clone()));
+                self.accumulators.push((shard, chosen));
             }
         }
         Ok(())
     }
 
-    /// `None` if the shard is gone or damaged.
-    fn open_by_name(&mut self, name: &str) -> Result<Option<ShardReader<'a>>> {
-        let path = self.paths.folder.join(name);
-        match std::fs::File::open(&path) {
-            Err(error) if error.kind() == IoKind::NotFound => return Ok(None),
-            opened => drop(opened.with_context(|| format!("cannot read {}", path.display()))?),
-        }
-        self.unless_damaged(name, ShardReader::open(&path, self.manifest))
-    }
-
-    fn contents(
+    /// The readable shards of the current set of parameters, in order and without their damaged
+    /// units. The names of those of other sets are added to `others`.
+    fn scan(
         &mut self,
-        name: &str,
-        read: Result<ShardContents>,
-    ) -> Result<Option<ShardContents>> {
-        let mut contents = self.unless_damaged(name, read)?;
-        if let Some((contents, damaged)) = contents.as_mut().zip(self.damage.units.get(name)) {
-            let sound = contents.committed.iter().filter(|stored| !damaged.contains(&stored.unit));
-            contents.committed = sound.collect();
-        }
-        Ok(contents)
-    }
-
-    /// A shard that is of a newer format, or that the system cannot read now, is not thereby damaged.
-    fn unless_damaged<T>(&mut self, name: &str, read: Result<T>) -> Result<Option<T>> {
-        match read {
-            Ok(value) => Ok(Some(value)),
-            Err(error) if error.is_of_the_system() => Err(self.cannot_read(name, &error)),
-            Err(newer) if newer.kind() == ErrorKind::Refused => {
-                Err(newer.within(self.paths.folder.join(name).display()))
-            }
-            Err(error) => {
-                self.unreadable.push((name.to_owned(), error));
-                Ok(None)
+        workers: &mut dyn Workers,
+        names: &[String],
+        sync: bool,
+        others: &mut Vec<String>,
+    ) -> Result<Vec<ScannedShard>> {
+        let (parameter_set, mut readable) = (self.parameter_set, Vec::new());
+        let tasks = even_parts(0..names.len(), workers.capacities().len()).map(|part| Task::Scan {
+            names: names[part].to_vec(),
+            parameter_set,
+            sync,
+        });
+        for outcome in workers.run(tasks.enumerate().collect())? {
+            let Outcome::Scanned(scans) = outcome else { unreachable!("the task was to scan") };
+            for scan in scans {
+                match scan {
+                    Scan::Read(scanned) => readable.push(*scanned),
+                    Scan::OfOtherParameters(name) => others.push(name),
+                    Scan::Damaged(name, error) => self.unreadable.push((name, error)),
+                    Scan::Gone => {}
+                }
             }
         }
-    }
-
-    pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
-        Error::io(format!(
-            "cannot read {}: {cause}. If that lasts, delete the shard, and its units are computed again",
-            self.paths.folder.join(shard).display()
-        ))
+        for ScannedShard { shard, committed, .. } in &mut readable {
+            if let Some(damaged) = self.damage.units.get(&shard.name) {
+                *committed = committed.iter().filter(|it| !damaged.contains(&it.unit)).collect();
+            }
+        }
+        Ok(readable)
     }
 
     /// Where locks do not work, `--overwrite` may have given the output to another job meanwhile.
@@ -316,6 +318,10 @@ impl<'a> Survey<'a> {
         self.last_attempt + 1
     }
 
+    pub(crate) fn reader(&self) -> UnitReader<'_> {
+        UnitReader::new(self.paths, self.manifest, self)
+    }
+
     pub(crate) fn open(&self, shard: usize) -> Result<ShardReader<'a>> {
         ShardReader::open(&self.paths.folder.join(&self.shards[shard].name), self.manifest)
     }
@@ -339,8 +345,8 @@ impl<'a> Survey<'a> {
     }
 
     /// Changes when the results do.
-    pub(crate) fn content_digest(&self) -> String {
-        self.digest_of(self.results.iter())
+    pub(crate) fn content_digest(&self) -> &str {
+        self.content_digest.get_or_init(|| self.digest_of(self.results.iter()))
     }
 
     pub(super) fn failures_digest(&self) -> String {
@@ -361,8 +367,12 @@ impl<'a> Survey<'a> {
         digest_of(&(&self.manifest.generation, hasher.digest128()))
     }
 
-    pub(crate) fn failures(&self) -> Vec<Failure> {
-        let (mut all, mut reader) = (Vec::new(), super::UnitReader::new(self));
+    pub(crate) fn failures(&self) -> &[Failure] {
+        self.failures.get_or_init(|| self.read_failures())
+    }
+
+    fn read_failures(&self) -> Vec<Failure> {
+        let (mut all, mut reader) = (Vec::new(), self.reader());
         for stored in self.with_failures() {
             let summary = reader.reasons(stored).map(|reasons| reasons.summary);
             let unknown = |_| {
@@ -378,20 +388,12 @@ impl<'a> Survey<'a> {
     }
 }
 
-impl Shard {
-    fn new(name: String, reader: &ShardReader<'_>, contents: &ShardContents) -> Self {
-        let units = contents.unit_runs();
-        Self {
-            attempt: ShardName::parse(&name).map_or(0, |parsed| parsed.attempt),
-            name,
-            parameter_set: reader.parameter_set,
-            build: reader.build.clone(),
-            sealed: reader.compression(),
-            slot_count: contents.units.len(),
-            has_results: !contents.committed.is_empty() || !contents.coverages.is_empty(),
-            flat_lengths: reader.flat_lengths(),
-            open_calls: contents.open_calls.clone(),
-            units: (units.runs().len() <= MOST_RUNS_KEPT).then_some(units),
-        }
+impl UnitIndex for Survey<'_> {
+    fn unit(&self, unit: usize) -> Option<StoredUnit<'_>> {
+        self.results.get(unit)
+    }
+
+    fn shard_name(&self, shard: usize) -> &str {
+        &self.shards[shard].name
     }
 }

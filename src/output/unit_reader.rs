@@ -1,29 +1,92 @@
 //! Reading results from whichever shards hold them, with one shard open at a time.
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
-use super::shard::{Reasons, ShardReader, StoredUnit, UnitTable};
-use super::survey::Shard;
-use super::{Crew, Damage, Survey};
-use crate::array::{Buffer, Region, copy_region, fill_with};
+use serde::{Deserialize, Serialize};
+
+use super::shard::{Reasons, ShardReader, StoredUnit, UnitList};
+use super::{Manifest, OutputPaths};
+use crate::array::{Buffer, Ranges, Region, copy_region, fill_with};
 use crate::error::{Error, Result};
 
+/// Knows where the results of some units lie.
+pub(crate) trait UnitIndex: Sync {
+    fn unit(&self, unit: usize) -> Option<StoredUnit<'_>>;
+    fn shard_name(&self, shard: usize) -> &str;
+}
+
+/// The part of an index that another rank needs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LocatedUnits {
+    shard_names: BTreeMap<usize, String>,
+    /// In rising order.
+    units: UnitList,
+}
+
+impl LocatedUnits {
+    /// `units` are in rising order, and in shards that `index` knows.
+    pub(crate) fn new<'a>(
+        index: &impl UnitIndex,
+        units: impl IntoIterator<Item = StoredUnit<'a>>,
+    ) -> Self {
+        let (units, mut shard_names) = (UnitList::from_iter(units), BTreeMap::new());
+        for shard in units.iter().map(|stored| stored.shard) {
+            shard_names.entry(shard).or_insert_with(|| index.shard_name(shard).to_owned());
+        }
+        Self { shard_names, units }
+    }
+
+    pub(crate) fn only(&self, units: &Ranges) -> Self {
+        Self::new(self, self.units.iter().filter(|stored| units.contains(stored.unit)))
+    }
+
+    pub(super) fn list(&self) -> &UnitList {
+        &self.units
+    }
+
+    /// Places in the list, shard by shard, so that a reader opens each shard once.
+    pub(super) fn by_shard(&self) -> Vec<u32> {
+        let mut places: Vec<_> = (0..self.units.len() as u32).collect();
+        places.sort_by_key(|&place| self.units.at(place as usize).shard);
+        places
+    }
+}
+
+impl UnitIndex for LocatedUnits {
+    fn unit(&self, unit: usize) -> Option<StoredUnit<'_>> {
+        self.units.find(unit)
+    }
+
+    fn shard_name(&self, shard: usize) -> &str {
+        &self.shard_names[&shard]
+    }
+}
+
 pub(crate) struct UnitReader<'a> {
-    survey: &'a Survey<'a>,
+    paths: &'a OutputPaths,
+    manifest: &'a Manifest,
+    index: &'a dyn UnitIndex,
     open: Option<(usize, ShardReader<'a>)>,
     unit: Buffer,
 }
 
 impl<'a> UnitReader<'a> {
-    pub(crate) fn new(survey: &'a Survey<'a>) -> Self {
-        Self { survey, open: None, unit: Buffer::default() }
+    pub(crate) fn new(
+        paths: &'a OutputPaths,
+        manifest: &'a Manifest,
+        index: &'a dyn UnitIndex,
+    ) -> Self {
+        Self { paths, manifest, index, open: None, unit: Buffer::default() }
     }
 
     pub(crate) fn shard(&mut self, number: usize) -> Result<&mut ShardReader<'a>> {
         self.open.take_if(|(shard, _)| *shard != number);
         match &mut self.open {
             Some((_, reader)) => Ok(reader),
-            closed => Ok(&mut closed.insert((number, self.survey.open(number)?)).1),
+            closed => {
+                let path = self.paths.folder.join(self.index.shard_name(number));
+                Ok(&mut closed.insert((number, ShardReader::open(&path, self.manifest)?)).1)
+            }
         }
     }
 
@@ -46,14 +109,14 @@ impl<'a> UnitReader<'a> {
         region: &Region,
         target: &mut [u8],
     ) -> Result<(), (StoredUnit<'a>, Error)> {
-        let layout = &self.survey.manifest.layout;
+        let layout = &self.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
         fill_with(target, &column.dtype.fill_bytes());
         if target.is_empty() {
             return Ok(());
         }
         for cell in column.cells_touching(grid, region).pieces(1) {
-            let Some(stored) = self.survey.results.get(grid.unit_at(&cell.start)) else { continue };
+            let Some(stored) = self.index.unit(grid.unit_at(&cell.start)) else { continue };
             let held = column.region(grid, &cell.start);
             let part = held.intersection(region).expect("the cell touches the region");
             let values = self.read(stored, index).map_err(|error| (stored, error))?;
@@ -61,68 +124,12 @@ impl<'a> UnitReader<'a> {
         }
         Ok(())
     }
-}
 
-/// Damage that threads find while they read.
-pub(crate) struct Findings<'a> {
-    survey: &'a Survey<'a>,
-    damage: Mutex<Damage>,
-}
-
-impl<'a> Findings<'a> {
-    pub(crate) fn new(survey: &'a Survey<'a>) -> Self {
-        Self { survey, damage: Mutex::default() }
-    }
-
-    /// An error of the system says nothing of the data, so it is passed on.
-    pub(crate) fn add(&self, stored: StoredUnit<'_>, error: Error) -> Result<()> {
-        let name = &self.survey.shards[stored.shard].name;
-        if error.is_of_the_system() {
-            return Err(self.survey.cannot_read(name, &error));
+    /// Lets a failed read count as damage, unless the system has failed, which says nothing of the data.
+    pub(super) fn check_is_damage(&self, stored: StoredUnit<'_>, error: &Error) -> Result<()> {
+        match error.is_of_the_system() {
+            true => Err(self.paths.cannot_read(self.index.shard_name(stored.shard), error)),
+            false => Ok(()),
         }
-        let mut damage = self.damage.lock().expect("never poisoned");
-        damage.units.entry(name.clone()).or_default().insert(stored.unit);
-        Ok(())
     }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.damage.lock().expect("never poisoned").is_empty()
-    }
-
-    pub(crate) fn into_damage(self) -> Damage {
-        self.damage.into_inner().expect("never poisoned")
-    }
-}
-
-/// Reads the complete units of the shards that `wanted` picks. `None` if the crew was stopped.
-pub(crate) fn check_units(
-    survey: &Survey<'_>,
-    crew: Crew<'_>,
-    wanted: impl Fn(&Shard) -> bool,
-) -> Result<Option<Damage>> {
-    check(survey, crew, &survey.results, |stored| wanted(&survey.shards[stored.shard]))
-}
-
-/// Reads the results that a retry with other parameters will copy from.
-pub(crate) fn check_earlier_results(survey: &Survey<'_>, crew: Crew<'_>) -> Result<Option<Damage>> {
-    check(survey, crew, &survey.earlier, |_| true)
-}
-
-fn check(
-    survey: &Survey<'_>,
-    crew: Crew<'_>,
-    table: &UnitTable,
-    wanted: impl Fn(&StoredUnit<'_>) -> bool,
-) -> Result<Option<Damage>> {
-    let units = table.by_shard(wanted);
-    let (findings, columns) = (Findings::new(survey), survey.manifest.layout.columns.len());
-    let start = || Ok(UnitReader::new(survey));
-    let finished = crew.for_each(units.len(), start, |reader, number| {
-        let stored = table.get(units[number] as usize).expect("it was listed");
-        let read = reader.reasons(stored).and_then(|_| {
-            (0..columns).try_for_each(|column| reader.read(stored, column).map(drop))
-        });
-        read.or_else(|error| findings.add(stored, error))
-    })?;
-    Ok(finished.then(|| findings.into_damage()))
 }

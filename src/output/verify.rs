@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::merge::{check_monolithic, check_totals};
-use super::shard::{Lot, StoredUnit};
+use super::shard::{StoredUnit, UnitClass};
 use super::status::StoredJob;
-use super::unit_reader::check_units;
-use super::{Crew, Damage, MergedFile, OutputPaths, Record, ResultLayout, Survey};
+use super::tasks::{OwnThread, Workers};
+use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying, check_units};
 use crate::error::Result;
 use crate::h5;
 
 /// What reading all of a job's files has shown.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
     /// What is wrong, each with its file. Work that is merely pending is no problem.
@@ -30,14 +30,20 @@ impl Verification {
     /// Reads the shards and merged files of the job whose output is `output`. Damage is noted
     /// beside the shards, so that running the job again recomputes just what was lost.
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
-        let paths = OutputPaths::of_existing(output.as_ref())?;
-        let mut check = Check { paths: &paths, report: Self::default(), damage: Damage::default() };
+        Self::by(&mut OwnThread::new(), output.as_ref())
+    }
+
+    pub(crate) fn by(workers: &mut dyn Workers, output: &Path) -> Result<Self> {
+        let paths = OutputPaths::of_existing(output)?;
+        let (report, damage) = Default::default();
+        let mut check = Check { paths: &paths, workers, report, damage };
         let job = StoredJob::open(&paths)?;
         check.report.input_changed = job.manifest().changed_input();
         match job {
-            StoredJob::Monolithic(_) => check.merged_file(MergedFile::Monolithic, None),
+            StoredJob::Monolithic(_) => check.merged_file(MergedFile::Monolithic, None)?,
             StoredJob::Sharded(manifest) => {
-                check.sharded(&Survey::take(&paths, &manifest, false)?)?
+                let survey = Survey::by(check.workers, &paths, &manifest, Surveying::default())?;
+                check.sharded(&survey)?
             }
         }
         if !check.damage.is_empty() {
@@ -52,12 +58,9 @@ impl Verification {
     }
 }
 
-fn crew(layout: &ResultLayout) -> Crew<'static> {
-    Crew::new(layout, std::thread::available_parallelism().map_or(1, usize::from), 256 << 20, None)
-}
-
 struct Check<'a> {
     paths: &'a OutputPaths,
+    workers: &'a mut dyn Workers,
     report: Verification,
     damage: Damage,
 }
@@ -68,8 +71,7 @@ impl Check<'_> {
     }
 
     fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
-        self.damage =
-            check_units(survey, crew(&survey.manifest.layout), |_| true)?.unwrap_or_default();
+        self.damage = check_units(survey, self.workers, |_| true)?.unwrap_or_default();
         (0..survey.shards.len()).try_for_each(|shard| self.shard(survey, shard))?;
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
@@ -79,7 +81,7 @@ impl Check<'_> {
             let is_discarded = file == MergedFile::Monolithic
                 && survey.manifest.discards_monolithic(self.paths)?;
             if file.path(self.paths).exists() && !is_discarded {
-                self.merged_file(file, Some(survey));
+                self.merged_file(file, Some(survey))?;
             }
         }
         if self.report.problems.is_empty() {
@@ -95,7 +97,7 @@ impl Check<'_> {
             record.manifest.generation == survey.manifest.generation && record.counts.failed == 0
         });
         let lost = survey.pending();
-        if let Some(first) = lost.iter().next().filter(|_| was_finished) {
+        if was_finished && let Some(first) = lost.iter().next() {
             let place = survey.manifest.input_positions().name(first, None);
             let what = format!("{} finished unit(s) are lost, the first at {place}", lost.len());
             self.problem(&self.paths.folder, what);
@@ -108,18 +110,18 @@ impl Check<'_> {
         let is_pending = |unit: &usize| !survey.results.has(*unit);
         let mut damaged: BTreeSet<_> = self.damage.units.get(name).cloned().unwrap_or_default();
         let mut uncovered = BTreeSet::new();
-        if survey.units_of(shard)?.iter().any(|unit| is_pending(&unit)) {
+        if !survey.is_complete() && survey.units_of(shard)?.iter().any(|unit| is_pending(&unit)) {
             let contents = survey.open(shard)?.contents()?;
             damaged.extend(contents.spoiled.iter().filter(is_pending));
             damaged.extend(
                 survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
             );
             for StoredUnit { unit, slot, entry, .. } in contents.committed.iter() {
-                let mut of_lot =
-                    contents.coverages.iter().filter(|it| it.lot == Lot::of(entry.failed));
+                let mut of_class =
+                    contents.coverages.iter().filter(|it| it.class == UnitClass::of(entry.failed));
                 if entry.contributed
                     && is_pending(&unit)
-                    && !of_lot.any(|it| it.slots.contains(slot))
+                    && !of_class.any(|it| it.slots.contains(slot))
                 {
                     uncovered.insert(unit);
                 }
@@ -135,19 +137,20 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn merged_file(&mut self, file: MergedFile, survey: Option<&Survey<'_>>) {
+    fn merged_file(&mut self, file: MergedFile, survey: Option<&Survey<'_>>) -> Result<()> {
         let path = file.path(self.paths);
         self.report.files += 1;
-        let checked = Record::read(&path).and_then(|record| {
-            match file {
+        let checked = match Record::read(&path) {
+            Ok(record) => match file {
                 MergedFile::Monolithic => {
-                    _ = check_monolithic(&path, &record, crew(&record.manifest.layout))?
+                    check_monolithic(self.paths, &record, self.workers)?.map(drop)
                 }
-                MergedFile::Reduced => check_totals(&h5::open(&path)?, &record)?,
-                MergedFile::Virtual => super::merge::check_virtual(&path, &record)?,
+                MergedFile::Reduced => h5::open(&path).and_then(|it| check_totals(&it, &record)),
+                MergedFile::Virtual => super::merge::check_virtual(&path, &record),
             }
-            Ok(record)
-        });
+            .map(|()| record),
+            unread => unread,
+        };
         match (checked, survey) {
             (Err(error), _) => {
                 if !error.is_of_the_system() {
@@ -162,6 +165,7 @@ impl Check<'_> {
             }
             _ => {}
         }
+        Ok(())
     }
 
     fn missing_sources(&mut self, file: MergedFile, record: &Record, survey: &Survey<'_>) {

@@ -10,8 +10,8 @@ use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::output::metadata::Metadata;
 use crate::output::{
-    Column, Counts, Manifest, MergedFile, OutputPaths, Record, ResultAxis, Survey, UnitReader,
-    position_status, result_path,
+    Column, Counts, Manifest, MergedFile, OutputPaths, Record, ResultAxis, Survey, position_status,
+    result_path,
 };
 
 /// The most values of a total that are held at once.
@@ -195,7 +195,7 @@ impl<'a> Results<'a> {
                 visit_unit(&boxes, values.read(&boxes[0])?, states.read(&boxes[1])?)
             });
         };
-        let mut reader = UnitReader::new(survey);
+        let mut reader = survey.reader();
         for stored in survey.by_shard() {
             let shard = &survey.shards[stored.shard].name;
             let cannot_read = || format!("cannot read {shard} (`verify` records damage)");

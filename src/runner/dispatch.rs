@@ -135,7 +135,7 @@ impl Dispatcher {
     }
 }
 
-enum Entry {
+enum TaskState {
     /// `deaths` is `Some` once a worker has died holding it: from then on it travels alone.
     Open {
         call: Call,
@@ -146,7 +146,7 @@ enum Entry {
 
 /// The tasks of one list.
 struct Round {
-    entries: Vec<Entry>,
+    entries: Vec<TaskState>,
     queue: VecDeque<usize>,
     unsettled: usize,
 }
@@ -155,8 +155,8 @@ impl Round {
     fn new(calls: Vec<Result<Call, TaskError>>) -> Self {
         let queue: VecDeque<_> = (0..calls.len()).filter(|&index| calls[index].is_ok()).collect();
         let entry = |call| match call {
-            Ok(call) => Entry::Open { call, deaths: None },
-            Err(error) => Entry::Settled(Err(error)),
+            Ok(call) => TaskState::Open { call, deaths: None },
+            Err(error) => TaskState::Settled(Err(error)),
         };
         Self { entries: calls.into_iter().map(entry).collect(), unsettled: queue.len(), queue }
     }
@@ -164,7 +164,7 @@ impl Round {
     fn next_batch(&mut self, most: usize) -> Batch {
         let (mut batch, mut bytes) = (Batch::new(), 0);
         while let Some(&index) = self.queue.front()
-            && let Entry::Open { call, deaths } = &self.entries[index]
+            && let TaskState::Open { call, deaths } = &self.entries[index]
             && (batch.is_empty() || deaths.is_none())
         {
             self.queue.pop_front();
@@ -178,7 +178,7 @@ impl Round {
     }
 
     fn settle(&mut self, index: usize, outcome: Outcome) {
-        self.entries[index] = Entry::Settled(outcome);
+        self.entries[index] = TaskState::Settled(outcome);
         self.unsettled -= 1;
     }
 
@@ -186,7 +186,7 @@ impl Round {
     /// A death counts against a task only if no other can have caused it.
     fn recover(&mut self, held: BTreeSet<usize>, how: &str, retries: usize) {
         for &index in &held {
-            let Entry::Open { deaths, .. } = &mut self.entries[index] else { continue };
+            let TaskState::Open { deaths, .. } = &mut self.entries[index] else { continue };
             let count = *deaths.insert(deaths.unwrap_or(0) + usize::from(held.len() == 1));
             if count > retries {
                 let how = format!("its worker died on try {count} of {count}: {how}");
@@ -199,8 +199,8 @@ impl Round {
 
     fn outcomes(self) -> Vec<Outcome> {
         let outcome = |entry| match entry {
-            Entry::Settled(outcome) => outcome,
-            Entry::Open { .. } => unreachable!("a round ends when every task is settled"),
+            TaskState::Settled(outcome) => outcome,
+            TaskState::Open { .. } => unreachable!("a round ends when every task is settled"),
         };
         self.entries.into_iter().map(outcome).collect()
     }

@@ -8,16 +8,16 @@ use crate::process::Declaration;
 use crate::source::Selection;
 
 /// The units of a slice that no thread has started on.
-pub(crate) struct Backlog<'g> {
-    grid: &'g Grid,
+pub(crate) struct Backlog {
+    grid: Grid,
     units: VecDeque<usize>,
     /// The most indices of the grid in one batch.
     limit: usize,
 }
 
-impl<'g> Backlog<'g> {
-    pub(crate) fn new(grid: &'g Grid, units: &Ranges, limit: usize) -> Self {
-        Self { grid, units: units.iter().collect(), limit }
+impl Backlog {
+    pub(crate) fn new(grid: &Grid, units: &Ranges, limit: usize) -> Self {
+        Self { grid: grid.clone(), units: units.iter().collect(), limit }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -50,7 +50,7 @@ impl<'g> Backlog<'g> {
     /// Removes about the last half, for another rank.
     pub(crate) fn give_away(&mut self) -> Ranges {
         let units = self.units.make_contiguous();
-        let kept = cut_near(self.grid, units, units.len() / 2);
+        let kept = cut_near(&self.grid, units, units.len() / 2);
         self.units.drain(kept..).collect()
     }
 }

@@ -103,7 +103,7 @@ fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
         .collect()
 }
 
-/// A power of two, which suits vector lanes and most chunk shapes.
+/// A power of two, which suits vector partial_sums and most chunk shapes.
 fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize {
     let read =
         declared.inputs.iter().map(|input| input.selection.signal_len() * input.widest_element());

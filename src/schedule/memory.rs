@@ -51,7 +51,7 @@ pub(crate) struct MemoryPlan {
     /// The same, in indices of the grid.
     pub batch_indices: usize,
     /// Accumulators for threads to add to without waiting for each other.
-    pub lanes: usize,
+    pub partial_sums: usize,
     pub cache_bytes: u64,
 }
 
@@ -179,9 +179,9 @@ impl MemoryNeeds {
 
         let held = (batches * batch_positions).max(threads * self.unit_positions);
         let spare = (budget - fixed_bytes).saturating_sub(self.bytes_for(held));
-        let further_lanes =
+        let further_sums =
             (spare / 2).checked_div(self.accumulator_bytes).unwrap_or(0).min(threads - 1);
-        let cache_bytes = (spare - further_lanes * self.accumulator_bytes).min(MAX_CACHE_BYTES);
+        let cache_bytes = (spare - further_sums * self.accumulator_bytes).min(MAX_CACHE_BYTES);
         Ok(MemoryPlan {
             threads: threads as usize,
             fixed_bytes,
@@ -189,7 +189,7 @@ impl MemoryNeeds {
             batches: batches as usize,
             batch_positions,
             batch_indices: (batch_positions * self.indices_per_position) as usize,
-            lanes: 1 + further_lanes as usize,
+            partial_sums: 1 + further_sums as usize,
             cache_bytes: if self.wants_cache { cache_bytes } else { 0 },
         })
     }
@@ -220,8 +220,11 @@ mod tests {
             let Ok(plan) = needs.plan(budget, rng.usize(1..9), 100) else { continue };
             let held = (plan.batches as u64 * plan.batch_positions)
                 .max(plan.threads as u64 * unit_positions);
-            let lanes = (plan.lanes as u64 - 1) * needs.accumulator_bytes;
-            assert!(plan.fixed_bytes + needs.bytes_for(held) + lanes + plan.cache_bytes <= budget);
+            let partial_sums = (plan.partial_sums as u64 - 1) * needs.accumulator_bytes;
+            assert!(
+                plan.fixed_bytes + needs.bytes_for(held) + partial_sums + plan.cache_bytes
+                    <= budget
+            );
             assert!(
                 plan.threads >= 1
                     && plan.batch_positions >= unit_positions

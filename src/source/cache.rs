@@ -64,11 +64,11 @@ struct Entries {
     capacity: usize,
     bytes: usize,
     clock: u64,
-    slots: HashMap<ChunkKey, Entry>,
+    slots: HashMap<ChunkKey, CachedChunk>,
     by_age: BTreeMap<u64, ChunkKey>,
 }
 
-struct Entry {
+struct CachedChunk {
     slot: Slot,
     bytes: usize,
     used: u64,
@@ -95,7 +95,7 @@ impl ChunkCache {
         }
         entries.clock += 1;
         let entry = entries.slots.entry(key);
-        let entry = entry.or_insert_with(|| Entry { slot: Slot::default(), bytes, used: 0 });
+        let entry = entry.or_insert_with(|| CachedChunk { slot: Slot::default(), bytes, used: 0 });
         entries.by_age.remove(&entry.used);
         entry.used = entries.clock;
         entries.by_age.insert(entry.used, key);

@@ -38,16 +38,16 @@ pub(super) fn mappings(survey: &Survey<'_>, index: usize) -> impl Iterator<Item 
 
 /// A box of a shard's dataset, and the box of the result that takes its elements in C order.
 #[derive(Clone)]
-struct Piece {
+struct MappedBox {
     shard: usize,
     source: Region,
     target: Region,
 }
 
 /// One for each unit, or for neighbours whose boxes join in C order.
-fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
+fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<MappedBox> {
     let grid = &survey.manifest.layout.grid;
-    let mut pieces: Vec<Piece> = Vec::new();
+    let mut pieces: Vec<MappedBox> = Vec::new();
     for stored in survey.results.iter() {
         let (slot, first) = (stored.slot, stored.first_element(column));
         let target = column.region(grid, &grid.cell_of(stored.unit));
@@ -57,7 +57,7 @@ fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
                 .collect(),
             false => std::iter::once(first..first + target.len()).collect(),
         };
-        let mut piece = Piece { shard: stored.shard, source, target };
+        let mut piece = MappedBox { shard: stored.shard, source, target };
         while let Some(joined) = pieces.last().and_then(|last| last.joined(&piece)) {
             pieces.pop();
             piece = joined;
@@ -67,7 +67,7 @@ fn pieces(survey: &Survey<'_>, column: &Column) -> Vec<Piece> {
     pieces
 }
 
-impl Piece {
+impl MappedBox {
     fn joined(&self, next: &Self) -> Option<Self> {
         if self.shard != next.shard {
             return None;
@@ -99,12 +99,12 @@ fn concatenate(first: &Region, second: &Region) -> Option<Region> {
 /// Pieces of one shape that follow each other in a shard and lie side by side in the result, as
 /// the chunks along a row of a scan do.
 struct Band {
-    first: Piece,
+    first: MappedBox,
     axis: usize,
     count: usize,
 }
 
-fn bands(pieces: Vec<Piece>) -> Vec<Band> {
+fn bands(pieces: Vec<MappedBox>) -> Vec<Band> {
     let mut bands: Vec<Band> = Vec::new();
     for piece in pieces {
         if !bands.last_mut().is_some_and(|band| band.take_in(&piece)) {
@@ -115,12 +115,12 @@ fn bands(pieces: Vec<Piece>) -> Vec<Band> {
 }
 
 impl Band {
-    fn take_in(&mut self, piece: &Piece) -> bool {
+    fn take_in(&mut self, piece: &MappedBox) -> bool {
         let first = &self.first;
         let mut axes =
             if self.count == 1 { 0..first.target.shape.len() } else { self.axis..self.axis + 1 };
         let continues = |&axis: &usize| {
-            let Piece { shard, source, target } = first.moved(axis, self.count);
+            let MappedBox { shard, source, target } = first.moved(axis, self.count);
             (shard, &source, &target) == (piece.shard, &piece.source, &piece.target)
         };
         let Some(axis) = axes.find(continues) else { return false };
@@ -129,8 +129,8 @@ impl Band {
     }
 
     /// Its pieces or, where those are fewer, its rows, each of which takes a part of every piece.
-    fn into_pieces(self, may_split: bool) -> impl Iterator<Item = (Piece, Option<Repeat>)> {
-        let Self { first: Piece { source, target, .. }, axis, count } = &self;
+    fn into_pieces(self, may_split: bool) -> impl Iterator<Item = (MappedBox, Option<Repeat>)> {
+        let Self { first: MappedBox { source, target, .. }, axis, count } = &self;
         let (leading, row_shape) = target.shape.split_at(*axis);
         let rows: usize = leading.iter().product();
         let rows_are_boxes = source.shape.len() == 1 || source.shape[1..].ends_with(row_shape);
@@ -142,8 +142,8 @@ impl Band {
         })
     }
 
-    fn row(&self, index: usize) -> (Piece, Option<Repeat>) {
-        let Piece { source, target, .. } = &self.first;
+    fn row(&self, index: usize) -> (MappedBox, Option<Repeat>) {
+        let MappedBox { source, target, .. } = &self.first;
         let (leading, row_shape) = target.shape.split_at(self.axis);
         let row_len: usize = row_shape.iter().product();
         let mut row = self.first.clone();

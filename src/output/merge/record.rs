@@ -36,11 +36,11 @@ impl Record {
     pub(crate) fn of(survey: &Survey<'_>) -> Self {
         Self {
             manifest: survey.manifest.clone(),
-            content: survey.content_digest(),
+            content: survey.content_digest().to_owned(),
             mappings: None,
             compression: Compression::None,
             counts: survey.counts(),
-            failures: survey.failures(),
+            failures: survey.failures().to_vec(),
             shards: survey.shards_in_use(),
             total_checksums: None,
             metadata: None,

@@ -7,23 +7,9 @@ use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
 use crate::output::publish::publish_hdf5;
 use crate::output::{Damage, MergedFile, Survey, Total};
-use crate::reduce::Accumulator;
 
 /// The most of a total that is held at once while it is copied or checked.
 const PIECE_BYTES: usize = 4 << 20;
-
-/// Joins the shards' accumulators.
-pub(crate) fn join_accumulators(survey: &Survey<'_>) -> Result<Accumulator> {
-    let specs = &survey.manifest.layout.reductions;
-    let (mut all, mut part) = (Accumulator::new(specs), Accumulator::new(specs));
-    for (shard, coverage) in &survey.accumulators {
-        let read =
-            survey.open(*shard).and_then(|reader| reader.read_accumulator(coverage, &mut part));
-        read.with_context(|| format!("cannot read {}", survey.shards[*shard].name))?;
-        all.absorb(&mut part);
-    }
-    Ok(all)
-}
 
 /// `values` holds one array for each of the layout's totals.
 pub(crate) fn publish_reduced(

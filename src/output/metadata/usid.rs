@@ -8,7 +8,7 @@ use super::StoredArray;
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain, write_attribute, write_text_attribute};
-use crate::output::{Manifest, Survey, UnitReader, position_status};
+use crate::output::{Manifest, Survey, position_status};
 
 const PIECE_LEN: usize = 1 << 20;
 
@@ -99,7 +99,7 @@ impl UsidGroup {
         let (path, shape) =
             (format!("{}/{}", self.name, Self::STATUS), [manifest.layout.positions()]);
         let completed = file.dataset(&path, DType::U8, &shape, Layout::Preallocated)?;
-        let (mut reader, status) = (UnitReader::new(survey), manifest.layout.columns.len() - 1);
+        let (mut reader, status) = (survey.reader(), manifest.layout.columns.len() - 1);
         Region::whole(&shape).pieces(PIECE_LEN).try_for_each(|piece| {
             let mut flags = vec![0; piece.len()];
             reader

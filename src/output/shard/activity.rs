@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use serde::{Deserialize, Serialize};
 
 /// The table starts on a page of its own, so that no ordinary write shares one with it.
 const PAGE: u64 = 4096;
@@ -19,7 +20,7 @@ const ROW_BYTES: usize = WORDS * 8;
 const IN_HOOK: u64 = 0x5357_484f_4f4b << 16;
 
 /// Which call of the hook a thread is making for a unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Call {
     Whole,
     /// Only the position at this place in the unit, to see whether the program survives it.
@@ -29,7 +30,7 @@ pub(crate) enum Call {
 }
 
 /// What is known to have happened during a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Event {
     /// The call goes on, or the program was killed.
     None,
@@ -41,7 +42,7 @@ pub(crate) enum Event {
 }
 
 /// A call that had not returned when the table was read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct OpenCall {
     pub unit: usize,
     pub call: Call,

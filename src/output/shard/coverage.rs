@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::array::Ranges;
 use crate::output::ResultLayout;
 use crate::reduce::Accumulator;
@@ -13,13 +15,13 @@ use crate::reduce::Accumulator;
 const HEADER_BYTES: usize = 16;
 
 /// Units with a failed position add to an accumulator of their own, which a retry can drop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lot {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum UnitClass {
     Clean,
     WithFailures,
 }
 
-impl Lot {
+impl UnitClass {
     pub(crate) const BOTH: [Self; 2] = [Self::Clean, Self::WithFailures];
 
     pub(crate) fn of(failed_positions: u32) -> Self {
@@ -28,9 +30,9 @@ impl Lot {
 }
 
 /// A whole record, and the slots whose units it covers.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Coverage {
-    pub lot: Lot,
+    pub class: UnitClass,
     pub sequence: u64,
     pub slots: Ranges,
 }
@@ -51,14 +53,15 @@ pub(super) struct Records<'a> {
 }
 
 impl Records<'_> {
-    fn offset_of(&self, lot: Lot, sequence: u64) -> u64 {
-        self.offset + (2 * lot as u64 + sequence % 2) * record_bytes(self.layout, self.slots) as u64
+    fn offset_of(&self, class: UnitClass, sequence: u64) -> u64 {
+        self.offset
+            + (2 * class as u64 + sequence % 2) * record_bytes(self.layout, self.slots) as u64
     }
 
     /// `covered` has one bit per slot, lowest first.
     pub(super) fn write(
         &self,
-        lot: Lot,
+        class: UnitClass,
         sequence: u64,
         covered: &[u8],
         state: &[u8],
@@ -68,7 +71,7 @@ impl Records<'_> {
         hasher.update(&head[8..]);
         hasher.update(state);
         head[..4].copy_from_slice(&hasher.finalize().to_le_bytes());
-        let offset = self.offset_of(lot, sequence);
+        let offset = self.offset_of(class, sequence);
         self.file.write_all_at(state, offset + head.len() as u64)?;
         self.file.write_all_at(&head, offset)
     }
@@ -77,11 +80,11 @@ impl Records<'_> {
     /// `None` if it was never written or is not whole.
     pub(super) fn read(
         &self,
-        lot: Lot,
+        class: UnitClass,
         sequence: u64,
         mut visit: impl FnMut(&[u8]),
     ) -> io::Result<Option<Coverage>> {
-        let offset = self.offset_of(lot, sequence);
+        let offset = self.offset_of(class, sequence);
         let mut head = vec![0; HEADER_BYTES + self.slots.div_ceil(8)];
         self.file.read_exact_at(&mut head, offset)?;
         let (words, covered) = (head.as_chunks::<8>().0, &head[HEADER_BYTES..]);
@@ -107,6 +110,10 @@ impl Records<'_> {
             })
             .filter(|&slot| slot < self.slots)
             .collect();
-        Ok((checksum == u64::from(hasher.finalize())).then_some(Coverage { lot, sequence, slots }))
+        Ok((checksum == u64::from(hasher.finalize())).then_some(Coverage {
+            class,
+            sequence,
+            slots,
+        }))
     }
 }

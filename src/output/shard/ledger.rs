@@ -7,7 +7,7 @@ const FIXED_WORDS: usize = 5;
 
 /// What is known of a finished unit without reading its data.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Entry<Checksums = Box<[u32]>> {
+pub(crate) struct LedgerRow<Checksums = Box<[u32]>> {
     pub failed: u32,
     pub masked: u32,
     /// Whether it added to this shard's accumulators. A unit redone only for its outputs does not.
@@ -17,13 +17,13 @@ pub(crate) struct Entry<Checksums = Box<[u32]>> {
     pub checksums: Checksums,
 }
 
-impl Entry {
+impl LedgerRow {
     pub(super) fn words(layout: &ResultLayout) -> usize {
         FIXED_WORDS + layout.columns.len()
     }
 }
 
-impl<Checksums: AsRef<[u32]>> Entry<Checksums> {
+impl<Checksums: AsRef<[u32]>> LedgerRow<Checksums> {
     /// A unit that was redone with other parameters has them even if nothing failed.
     pub(crate) fn has_reasons(&self) -> bool {
         self.failed > 0 || self.reasons_checksum != 0
@@ -43,7 +43,7 @@ impl<Checksums: AsRef<[u32]>> Entry<Checksums> {
     }
 }
 
-impl<'a> Entry<&'a [u32]> {
+impl<'a> LedgerRow<&'a [u32]> {
     pub(super) fn from_row(generation: &str, unit: usize, row: &'a [u32]) -> Option<Self> {
         let (&checksum, words) = row.split_last()?;
         let (&[failed, masked, contributed, reasons_checksum], checksums) =

@@ -14,8 +14,8 @@ mod stored_unit;
 mod writer;
 
 pub(crate) use activity::{Activity, Call, Event, OpenCall, ThreadActivity};
-pub(crate) use coverage::{Coverage, Lot};
-pub(crate) use ledger::Entry;
+pub(crate) use coverage::{Coverage, UnitClass};
+pub(crate) use ledger::LedgerRow;
 pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
 pub(crate) use reasons::Reasons;
 pub(crate) use seal::seal;
@@ -41,14 +41,14 @@ pub(crate) fn dataset_name(column: &Column, sealed: bool) -> String {
 
 /// Where the bookkeeping datasets lie in the file.
 #[derive(Clone, Copy)]
-struct Books {
+struct TableOffsets {
     status: u64,
     ledger: u64,
     reasons: u64,
     accumulators: u64,
 }
 
-impl Books {
+impl TableOffsets {
     fn locate(
         layout: &ResultLayout,
         slots: usize,
@@ -56,7 +56,7 @@ impl Books {
     ) -> Result<Self> {
         Ok(Self {
             status: offset("status", DType::U8, &[slots])?,
-            ledger: offset("ledger", DType::U32, &[slots, Entry::words(layout)])?,
+            ledger: offset("ledger", DType::U32, &[slots, LedgerRow::words(layout)])?,
             reasons: offset("reasons", DType::U8, &[slots, reasons::SUMMARY_BYTES])?,
             accumulators: offset(
                 "accumulators",
@@ -94,5 +94,5 @@ fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) ->
 /// The bytes that shards of `units` units in all take besides their results, at most.
 pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
     let per_shard = (40 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
-    (units * (9 + 4 * Entry::words(layout))) as u64 + per_shard as u64 * shards as u64
+    (units * (9 + 4 * LedgerRow::words(layout))) as u64 + per_shard as u64 * shards as u64
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::coverage::Records;
 use super::{
-    ACTIVITY, Books, Call, Coverage, Entry, Lot, OpenCall, Reasons, StoredUnit, UnitList, activity,
-    dataset_name, reasons,
+    ACTIVITY, Call, Coverage, LedgerRow, OpenCall, Reasons, StoredUnit, TableOffsets, UnitClass,
+    UnitList, activity, dataset_name, reasons,
 };
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ pub(crate) struct ShardReader<'m> {
     hdf5: hdf5::File,
     file: File,
     slot_count: usize,
-    books: Books,
+    tables: TableOffsets,
     storage: Storage,
     stored: Buffer,
     padded: Buffer,
@@ -97,7 +97,8 @@ impl<'m> ShardReader<'m> {
             return Err(Error::io("it belongs to another job, or to a retry that was dropped"));
         };
         let (layout, slot_count) = (&manifest.layout, hdf5.dataset("units").plain()?.size());
-        let books = Books::locate(layout, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
+        let tables =
+            TableOffsets::locate(layout, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
         let sealed = hdf5.link_exists("sealed");
         let names = layout.columns.iter().map(|column| dataset_name(column, sealed));
         let storage = if sealed {
@@ -117,7 +118,7 @@ impl<'m> ShardReader<'m> {
             hdf5,
             file,
             slot_count,
-            books,
+            tables,
             storage,
             stored,
             padded,
@@ -128,22 +129,22 @@ impl<'m> ShardReader<'m> {
         let (layout, units) = (&self.manifest.layout, self.units()?);
         // Status first: in a live shard, what it vouches for was written before it.
         let mut status = vec![0; units.len()];
-        self.file.read_exact_at(&mut status, self.books.status)?;
+        self.file.read_exact_at(&mut status, self.tables.status)?;
         // Most of a stopped run's slots are unused, and they should cost a resume nothing.
         let unused = status.rchunks(64).take_while(|part| **part == [0; 64][..part.len()]);
         status.truncate(units.len() - unused.map(<[u8]>::len).sum::<usize>());
-        let mut ledger = vec![0_u32; status.len() * Entry::words(layout)];
-        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut ledger), self.books.ledger)?;
+        let mut ledger = vec![0_u32; status.len() * LedgerRow::words(layout)];
+        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut ledger), self.tables.ledger)?;
 
         let (mut spoiled, mut indices_before) = (Ranges::default(), 0);
         let mut committed =
             UnitList::with_capacity(layout, status.iter().filter(|&&status| status != 0).count());
-        let rows = ledger.chunks(Entry::words(layout));
+        let rows = ledger.chunks(LedgerRow::words(layout));
         for (slot, (row, indices)) in
             rows.zip(layout.grid.lengths(units.iter().copied())).enumerate()
         {
             let unit = units[slot];
-            match Entry::from_row(&self.manifest.generation, unit, row) {
+            match LedgerRow::from_row(&self.manifest.generation, unit, row) {
                 Some(entry) if entry.status() == status[slot] => {
                     let positions = layout.status().elements(1, indices) as u32;
                     committed.push(StoredUnit {
@@ -163,8 +164,10 @@ impl<'m> ShardReader<'m> {
 
         let mut coverages = Vec::new();
         if !layout.reductions.is_empty() {
-            for (lot, parity) in Lot::BOTH.into_iter().flat_map(|lot| [(lot, 0), (lot, 1)]) {
-                coverages.extend(self.records().read(lot, parity, |_| {})?);
+            for (class, parity) in
+                UnitClass::BOTH.into_iter().flat_map(|class| [(class, 0), (class, 1)])
+            {
+                coverages.extend(self.records().read(class, parity, |_| {})?);
             }
         }
         coverages.sort_by_key(|coverage| std::cmp::Reverse(coverage.sequence));
@@ -202,7 +205,7 @@ impl<'m> ShardReader<'m> {
 
     fn records(&self) -> Records<'_> {
         let (layout, slots) = (&self.manifest.layout, self.slot_count);
-        Records { file: &self.file, offset: self.books.accumulators, layout, slots }
+        Records { file: &self.file, offset: self.tables.accumulators, layout, slots }
     }
 
     /// Replaces `accumulator` by the stored one, which must still be the one that `coverage` describes.
@@ -212,7 +215,7 @@ impl<'m> ShardReader<'m> {
         accumulator: &mut Accumulator,
     ) -> Result<()> {
         let mut filled = 0;
-        let found = self.records().read(coverage.lot, coverage.sequence, |piece| {
+        let found = self.records().read(coverage.class, coverage.sequence, |piece| {
             accumulator.bytes_mut()[filled..][..piece.len()].copy_from_slice(piece);
             filled += piece.len();
         })?;
@@ -224,7 +227,7 @@ impl<'m> ShardReader<'m> {
     }
 
     pub(crate) fn read_reasons(&self, stored: StoredUnit<'_>) -> Result<Reasons> {
-        reasons::read(&self.file, self.books.reasons, stored)
+        reasons::read(&self.file, self.tables.reasons, stored)
     }
 
     /// The length of each column's dataset, unless it is sealed.

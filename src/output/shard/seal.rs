@@ -6,22 +6,24 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::coverage::Records;
 use super::reasons::ReasonsWriter;
-use super::{Books, Entry, ShardContents, ShardReader, StoredUnit, dataset_name, preallocate};
+use super::{
+    LedgerRow, ShardContents, ShardReader, StoredUnit, TableOffsets, dataset_name, preallocate,
+};
 use crate::array::{Buffer, DType, bytes_of};
 use crate::error::{Context, Result};
 use crate::h5::{self, Layout};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::publish::{Draft, cannot_write};
-use crate::output::{Compression, Crew, Manifest};
+use crate::output::{Compression, Manifest, MergePool};
 use crate::reduce::Accumulator;
 
-/// If the crew is stopped, the shard stays as it is, which a merge accepts too. A unit that fails
+/// If the pool is stopped, the shard stays as it is, which a merge accepts too. A unit that fails
 /// its checksum is left out, and so becomes pending again.
 pub(crate) fn seal(
     path: &Path,
     manifest: &Manifest,
     compression: Compression,
-    crew: Crew<'_>,
+    pool: MergePool<'_>,
 ) -> Result<()> {
     let open = || ShardReader::open(path, manifest).with_context(|| path.display());
     let original = open()?;
@@ -31,8 +33,8 @@ pub(crate) fn seal(
     let chunk_checksums: Vec<_> = (0..count * columns).map(|_| AtomicU32::new(0)).collect();
     let is_sealed: Vec<_> = contents.committed.iter().map(|_| AtomicBool::new(false)).collect();
     let draft = Draft::new(path)?;
-    let (is_whole, books, checksums_offset) = draft.write_hdf5(|file| {
-        let books = Books::create(file, manifest, original.parameter_set, &contents.units)?;
+    let (is_whole, tables, checksums_offset) = draft.write_hdf5(|file| {
+        let tables = TableOffsets::create(file, manifest, original.parameter_set, &contents.units)?;
         h5::write_tag(file.root(), "compression", &compression.to_string())?;
         let checksums_offset = preallocate(file, "chunk_checksums", DType::U32, &[count, columns])?;
         let chunks: Vec<_> = layout.columns.iter().map(|it| it.chunk(&layout.grid)).collect();
@@ -43,11 +45,11 @@ pub(crate) fn seal(
             file.dataset(&dataset_name(column, true), column.dtype, &with_slots(count), chunked)
         });
         let datasets = datasets.collect::<Result<Vec<_>>>()?;
-        copy_accumulators(&original, &contents, manifest, &draft, books)?;
+        copy_accumulators(&original, &contents, manifest, &draft, tables)?;
 
-        let start = || Ok((open()?, Buffer::default(), ChunkEncoder::new(compression)));
+        let start = || Ok((open()?, Buffer::default(), ChunkEncoder::default()));
         let is_whole =
-            crew.for_each(is_sealed.len(), start, |(reader, values, encoder), number| {
+            pool.for_each(is_sealed.len(), start, |(reader, values, encoder), number| {
                 let stored = contents.committed.at(number);
                 let (slot, cell) = (stored.slot, layout.grid.cell_of(stored.unit));
                 for (index, column) in layout.columns.iter().enumerate() {
@@ -56,8 +58,13 @@ pub(crate) fn seal(
                     }
                     if !values.is_empty() {
                         let shape = column.region(&layout.grid, &cell).shape;
-                        let (mask, chunk) =
-                            encoder.encode(values, &shape, &chunks[index], column.dtype);
+                        let (mask, chunk) = encoder.encode(
+                            compression,
+                            values,
+                            &shape,
+                            &chunks[index],
+                            column.dtype,
+                        );
                         let start = [vec![slot], vec![0; shape.len()]].concat();
                         h5::write_chunk(&datasets[index], &start, mask, chunk)?;
                         chunk_checksums[slot * columns + index]
@@ -67,7 +74,7 @@ pub(crate) fn seal(
                 is_sealed[number].store(true, Relaxed);
                 Ok(())
             })?;
-        Ok((is_whole, books, checksums_offset))
+        Ok((is_whole, tables, checksums_offset))
     })?;
     if !is_whole {
         return Ok(());
@@ -77,7 +84,7 @@ pub(crate) fn seal(
         contents.committed.iter().zip(is_sealed).filter(|(_, sealed)| sealed.load(Relaxed));
     let written = draft.file().write_all_at(bytes_of(&chunk_checksums), checksums_offset);
     written.with_context(|| cannot_write(path))?;
-    write_books(&original, manifest, &draft, books, count, sealed.map(|(stored, _)| stored))
+    write_tables(&original, manifest, &draft, tables, count, sealed.map(|(stored, _)| stored))
         .with_context(|| cannot_write(path))?;
     draft.publish().map(drop)
 }
@@ -89,16 +96,16 @@ fn is_damage(read: Result<()>, path: &Path) -> Result<bool> {
     }
 }
 
-fn write_books<'a>(
+fn write_tables<'a>(
     original: &ShardReader<'_>,
     manifest: &Manifest,
     draft: &Draft,
-    books: Books,
+    tables: TableOffsets,
     slots: usize,
     sealed: impl Iterator<Item = StoredUnit<'a>>,
 ) -> Result<()> {
-    let (file, words) = (draft.file(), Entry::words(&manifest.layout));
-    let reasons = ReasonsWriter::new(file, books.reasons)?;
+    let (file, words) = (draft.file(), LedgerRow::words(&manifest.layout));
+    let reasons = ReasonsWriter::new(file, tables.reasons)?;
     let (mut status, mut ledger) = (vec![0; slots], vec![0; slots * words]);
     for stored in sealed {
         let (slot, mut entry) = (stored.slot, stored.entry);
@@ -110,8 +117,8 @@ fn write_books<'a>(
             .copy_from_slice(&entry.to_row(&manifest.generation, stored.unit));
         status[slot] = entry.status();
     }
-    file.write_all_at(bytes_of(&ledger), books.ledger)?;
-    Ok(file.write_all_at(&status, books.status)?)
+    file.write_all_at(bytes_of(&ledger), tables.ledger)?;
+    Ok(file.write_all_at(&status, tables.status)?)
 }
 
 fn copy_accumulators(
@@ -119,15 +126,15 @@ fn copy_accumulators(
     contents: &ShardContents,
     manifest: &Manifest,
     draft: &Draft,
-    books: Books,
+    tables: TableOffsets,
 ) -> Result<()> {
     let (layout, slots) = (&manifest.layout, contents.units.len());
-    let records = Records { file: draft.file(), offset: books.accumulators, layout, slots };
+    let records = Records { file: draft.file(), offset: tables.accumulators, layout, slots };
     let mut accumulator = Accumulator::new(&layout.reductions);
     contents.coverages.iter().try_for_each(|coverage| {
         original.read_accumulator(coverage, &mut accumulator)?;
         let mut covered = vec![0; slots.div_ceil(8)];
         coverage.slots.iter().for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
-        Ok(records.write(coverage.lot, coverage.sequence, &covered, accumulator.bytes())?)
+        Ok(records.write(coverage.class, coverage.sequence, &covered, accumulator.bytes())?)
     })
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::LedgerRow;
 use crate::output::{Column, ResultLayout};
 
 const FIXED_WORDS: usize = 9;
@@ -21,7 +21,7 @@ pub(crate) struct StoredUnit<'a> {
     pub positions: u32,
     /// How many indices of the grid the earlier slots cover.
     pub indices_before: usize,
-    pub entry: Entry<&'a [u32]>,
+    pub entry: LedgerRow<&'a [u32]>,
 }
 
 impl<'a> StoredUnit<'a> {
@@ -31,7 +31,7 @@ impl<'a> StoredUnit<'a> {
     }
 
     fn write(&self, row: &mut [u32]) {
-        let Entry { failed, masked, contributed, reasons_checksum, checksums } = self.entry;
+        let LedgerRow { failed, masked, contributed, reasons_checksum, checksums } = self.entry;
         let before = self.indices_before as u64;
         row[..FIXED_WORDS].copy_from_slice(&[
             self.unit as u32,
@@ -59,7 +59,7 @@ impl<'a> StoredUnit<'a> {
             slot: slot as usize,
             positions,
             indices_before: (u64::from(high) << 32 | u64::from(low)) as usize,
-            entry: Entry { failed, masked, contributed, reasons_checksum, checksums },
+            entry: LedgerRow { failed, masked, contributed, reasons_checksum, checksums },
         })
     }
 }

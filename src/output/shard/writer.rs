@@ -8,7 +8,10 @@ use std::sync::Mutex;
 
 use super::coverage::Records;
 use super::reasons::ReasonsWriter;
-use super::{ACTIVITY, Activity, Books, Entry, Lot, Reasons, Slots, dataset_name, preallocate};
+use super::{
+    ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, UnitClass, dataset_name,
+    preallocate,
+};
 use crate::array::{DType, Ranges, bytes_of};
 use crate::error::{Context, Error, Result};
 use crate::output::Manifest;
@@ -24,7 +27,7 @@ pub(crate) struct ShardWriter<'m> {
     path: PathBuf,
     file: File,
     slots: Slots,
-    books: Books,
+    tables: TableOffsets,
     column_offsets: Vec<u64>,
     reasons: ReasonsWriter,
     committed: Mutex<Committed>,
@@ -35,7 +38,7 @@ pub(crate) struct ShardWriter<'m> {
 struct Committed {
     status: Vec<u8>,
     ledger: Vec<u32>,
-    /// For each lot, the last sequence number and a bit per covered slot.
+    /// For each class, the last sequence number and a bit per covered slot.
     coverage: [(u64, Vec<u8>); 2],
     /// After a failed sync the kernel may have dropped the data, and a second one would succeed.
     broken: Option<Error>,
@@ -53,8 +56,8 @@ impl<'m> ShardWriter<'m> {
         let layout = &manifest.layout;
         let slots = Slots::new(&layout.grid, units.iter().collect());
         let draft = Draft::new(path)?;
-        let (books, activity, column_offsets) = draft.write_hdf5(|file| {
-            let books = Books::create(file, manifest, parameter_set, slots.units())?;
+        let (tables, activity, column_offsets) = draft.write_hdf5(|file| {
+            let tables = TableOffsets::create(file, manifest, parameter_set, slots.units())?;
             let activity =
                 preallocate(file, ACTIVITY, DType::U8, &[Activity::dataset_bytes(threads)])?;
             let offsets = layout.columns.iter().map(|column| {
@@ -65,16 +68,16 @@ impl<'m> ShardWriter<'m> {
                     &[slots.flat_len(column)],
                 )
             });
-            Ok((books, activity, offsets.collect::<Result<_>>()?))
+            Ok((tables, activity, offsets.collect::<Result<_>>()?))
         })?;
         let committed = Mutex::new(Committed {
             status: vec![0; units.len()],
-            ledger: vec![0; units.len() * Entry::words(layout)],
+            ledger: vec![0; units.len() * LedgerRow::words(layout)],
             coverage: [0, 1].map(|_| (0, vec![0; units.len().div_ceil(8)])),
             broken: None,
         });
         let failed = || cannot_write(path);
-        let reasons = ReasonsWriter::new(draft.file(), books.reasons).with_context(failed)?;
+        let reasons = ReasonsWriter::new(draft.file(), tables.reasons).with_context(failed)?;
         let activity = Activity::map(draft.file(), activity, threads).with_context(failed)?;
         let (file, path) = (draft.publish()?, path.to_owned());
         Ok(Self {
@@ -82,7 +85,7 @@ impl<'m> ShardWriter<'m> {
             path,
             file,
             slots,
-            books,
+            tables,
             column_offsets,
             reasons,
             committed,
@@ -97,12 +100,16 @@ impl<'m> ShardWriter<'m> {
         columns: &[&[u8]],
         masked: usize,
         reasons: Reasons,
-    ) -> Result<Entry> {
+    ) -> Result<LedgerRow> {
         let slot = self.slots.slot_of(unit);
         let failed: usize = reasons.summary.iter().map(|failure| failure.positions).sum();
         let checksums = columns.iter().map(|bytes| crc32fast::hash(bytes)).collect();
-        let mut entry =
-            Entry { failed: failed as u32, masked: masked as u32, checksums, ..Entry::default() };
+        let mut entry = LedgerRow {
+            failed: failed as u32,
+            masked: masked as u32,
+            checksums,
+            ..LedgerRow::default()
+        };
         for ((column, start), bytes) in
             self.manifest.layout.columns.iter().zip(&self.column_offsets).zip(columns)
         {
@@ -124,35 +131,35 @@ impl<'m> ShardWriter<'m> {
     }
 
     /// Writes an accumulator that has gained `finished` since the last commit. A commit of those
-    /// units must follow before this is called again for the same lot.
+    /// units must follow before this is called again for the same class.
     pub(crate) fn store_accumulator(
         &self,
-        lot: Lot,
+        class: UnitClass,
         accumulator: &Accumulator,
-        finished: &[(usize, Entry)],
+        finished: &[(usize, LedgerRow)],
     ) -> Result<()> {
         let mut gained = finished.iter().filter(|(_, entry)| entry.contributed).peekable();
         if gained.peek().is_none() {
             return Ok(());
         }
         self.unless_broken(|committed| {
-            let (sequence, covered) = &mut committed.coverage[lot as usize];
+            let (sequence, covered) = &mut committed.coverage[class as usize];
             *sequence += 1;
             gained
                 .map(|&(unit, _)| self.slots.slot_of(unit))
                 .for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
             let (layout, slots) = (&self.manifest.layout, self.slots.units().len());
             let records =
-                Records { file: &self.file, offset: self.books.accumulators, layout, slots };
-            records.write(lot, *sequence, covered, accumulator.bytes())
+                Records { file: &self.file, offset: self.tables.accumulators, layout, slots };
+            records.write(class, *sequence, covered, accumulator.bytes())
         })
     }
 
     /// Makes stored units count. No status reaches the disk before what it vouches for.
-    pub(crate) fn commit(&self, finished: &[(usize, Entry)]) -> Result<()> {
+    pub(crate) fn commit(&self, finished: &[(usize, LedgerRow)]) -> Result<()> {
         let slots = || finished.iter().map(|&(unit, _)| self.slots.slot_of(unit));
         let (Some(first), Some(last)) = (slots().min(), slots().max()) else { return Ok(()) };
-        let words = Entry::words(&self.manifest.layout);
+        let words = LedgerRow::words(&self.manifest.layout);
         self.unless_broken(|committed| {
             for (slot, (unit, entry)) in slots().zip(finished) {
                 let row = entry.to_row(&self.manifest.generation, *unit);
@@ -161,10 +168,10 @@ impl<'m> ShardWriter<'m> {
             }
             // Rows in between are written again as they were, which a torn write cannot harm.
             let rows = bytes_of(&committed.ledger[first * words..(last + 1) * words]);
-            self.file.write_all_at(rows, self.books.ledger + (first * words * 4) as u64)?;
+            self.file.write_all_at(rows, self.tables.ledger + (first * words * 4) as u64)?;
             self.file.sync_data()?;
             self.file
-                .write_all_at(&committed.status[first..=last], self.books.status + first as u64)?;
+                .write_all_at(&committed.status[first..=last], self.tables.status + first as u64)?;
             self.file.sync_data()
         })
     }

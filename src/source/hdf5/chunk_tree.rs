@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::dataset::Subject;
-use super::layout_message::{RawFile, TreeRoot};
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, Plain};
+use crate::h5::{RawFile, TreeRoot};
 use crate::source::cache::Recent;
 use crate::source::codec::Cursor;
 

@@ -7,7 +7,6 @@ mod contiguous;
 mod dataset;
 mod file;
 mod filters;
-mod layout_message;
 mod listing;
 mod mapping;
 mod resolve;

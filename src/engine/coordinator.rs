@@ -1,82 +1,81 @@
-//! Rank 0's part: resume, slice, work with the others, and merge.
+//! Rank 0's decisions in a run, from claiming the output to the last merged file.
 
 use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
 
-use super::earlier::EarlierUnits;
-use super::messenger::{Assignment, Message};
+use super::compute::{Assignment, Slice};
 use super::options::Options;
 use super::preflight::{Preflight, occupied_bytes};
 use super::progress::Meter;
-use super::rank::{MAX_ROUNDS, Rank};
+use super::protocol::{Order, Reply};
+use super::ranks::Ranks;
 use super::run_plan::shapes_text;
-use super::stint::Slice;
 use super::{RankReport, Report, metadata};
 use crate::array::Ranges;
-use crate::cluster::{peak_resident_bytes, return_freed_memory, slurm};
+use crate::cluster::{peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, Result};
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, retire_damaged};
-use crate::output::merge::{Merged, join_accumulators, merge_complete, publish_reduced};
+use crate::output::merge::{
+    MergeOptions, Merged, merge_complete, publish_reduced, unfinished_bytes,
+};
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
+use crate::output::tasks::Workers;
 use crate::output::{
-    Crew, JobState, Manifest, MergedFile, NextRun, OutputPaths, Record, ResultLayout, ShardName,
-    Status, Survey, check_earlier_results,
+    JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
+    Survey, Surveying, check_earlier_results,
 };
 use crate::schedule::{changed_input, slices};
 
+/// A first round of computing, and further ones for what a merge finds damaged.
+const MAX_ROUNDS: usize = 4;
 const SUSPECTS_SHOWN: usize = 5;
 
-pub(super) struct Leader<'r, 'scope, 'a, 'p> {
-    rank: &'r mut Rank<'scope, 'a, 'p>,
-    preflight: Preflight<'a, 'p>,
+pub(super) struct Coordinator<'r, 'w, 'scope, 'a, 'p> {
+    ranks: &'r mut Ranks<'w, 'scope, 'a, 'p>,
+    preflight: Preflight<'r, 'p>,
     paths: OutputPaths,
+    /// The last attempt that this run has started.
+    attempt: usize,
     reused: usize,
-    ranks: Vec<RankReport>,
+    reports: Vec<RankReport>,
 }
 
-impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
+impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     pub(super) fn run(
-        rank: &'r mut Rank<'scope, 'a, 'p>,
-        preflight: Preflight<'a, 'p>,
+        ranks: &'r mut Ranks<'w, 'scope, 'a, 'p>,
+        preflight: Preflight<'r, 'p>,
         started: Instant,
     ) -> Result<Report> {
-        let output = rank
-            .options
-            .output
-            .as_deref()
-            .ok_or_else(|| Error::usage("the job needs an output"))?;
-        let mut leader = Self {
-            paths: OutputPaths::new(output)?,
-            rank,
-            preflight,
-            reused: 0,
-            ranks: Vec::new(),
-        };
-        let status = leader.lead()?;
-        let Self { rank, preflight, reused, mut ranks, .. } = leader;
-        ranks.iter_mut().zip(preflight.shares).for_each(|(report, share)| report.host = share.host);
-        ranks.iter_mut().take(1).for_each(|own| own.peak_memory_bytes = peak_resident_bytes());
+        let paths = OutputPaths::new(preflight.options.output.as_deref().expect("a run has one"))?;
+        ranks.allow(&preflight.shares);
+        let mut this = Self { ranks, preflight, paths, attempt: 0, reused: 0, reports: Vec::new() };
+        let status = this.coordinate()?;
+        let Self { ranks, preflight, reused, mut reports, .. } = this;
+        reports.iter_mut().zip(preflight.shares).for_each(|(it, share)| it.host = share.host);
+        if let Some(own) = reports.first_mut() {
+            own.peak_memory_bytes = peak_resident_bytes();
+        }
+        let is_partial = status.state == JobState::Partial;
         Ok(Report {
             rank: 0,
-            computed: ranks.iter().map(|rank| rank.computed).sum(),
+            computed: reports.iter().map(|rank| rank.computed).sum(),
             reused,
-            chunks_decoded: ranks.iter().map(|rank| rank.chunks_decoded).sum(),
+            chunks_decoded: reports.iter().map(|rank| rank.chunks_decoded).sum(),
             seconds: started.elapsed().as_secs_f64(),
-            stopped_by: rank
-                .messenger
-                .stop
-                .reason()
-                .filter(|_| status.state == JobState::Partial)
-                .map(str::to_owned),
+            stopped_by: if is_partial {
+                ranks.own.mailbox.stop.reason().map(str::to_owned)
+            } else {
+                None
+            },
             status,
-            ranks,
+            ranks: reports,
         })
     }
 
-    fn lead(&mut self) -> Result<Status> {
+    fn coordinate(&mut self) -> Result<Status> {
         let paths = &self.paths.clone();
         if let Some(main) = self.preflight.job.declared.main() {
             log::info!("{}: {}", main.source.info().path, shapes_text(main));
@@ -86,7 +85,8 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             Start::Work(manifest) => manifest,
             Start::Finished(record) => return self.conclude_finished(&record),
         };
-        let mut survey = Survey::take(paths, &manifest, self.rank.options.retry_failed)?;
+        let first = Surveying { retry_failed: self.preflight.options.retry_failed, sync: true };
+        let mut survey = Survey::by(self.ranks, paths, &manifest, first)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
         let fingerprint = self.preflight.wanted.fingerprint_beside(&manifest);
@@ -96,54 +96,53 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let with_builds = self.record_builds(&survey)?;
         let manifest = with_builds.as_ref().unwrap_or(&manifest);
         survey = survey.with_manifest(manifest);
+        let survey_again =
+            |ranks: &mut dyn Workers| Survey::by(ranks, paths, manifest, Surveying::default());
 
         for _ in 0..MAX_ROUNDS {
             survey.check_parameters(&fingerprint)?;
-            if let Some(damage) = check_earlier_results(&survey, self.crew(&manifest.layout))?
-                && !damage.is_empty()
-            {
-                damage.note(paths)?;
-                survey = Survey::take(paths, manifest, false)?;
-                continue;
-            }
-            let pending = survey.pending();
-            let needs_monolithic = !pending.is_empty()
-                || Record::if_current(&survey, MergedFile::Monolithic).is_none();
-            self.preflight.check_space(
-                paths,
-                self.preflight.disk(&manifest.layout, &pending, needs_monolithic),
-                0,
-            )?;
-            if !pending.is_empty() {
-                self.compute(survey, &pending)?;
-                survey = Survey::take(paths, manifest, false)?;
-                // A stopped retry leaves old failures, which would pass for a finished job.
-                if self.rank.messenger.stop.is_set() {
-                    return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
-                }
-            }
-            self.rank.messenger.starting = None;
-            match self.merge(&survey, first_attempt)? {
-                Merged::Done => return self.conclude(&survey),
-                Merged::Stopped => {
-                    return Ok(Status { state: JobState::Partial, ..Status::of_survey(&survey) });
-                }
-                Merged::Damaged(damage) => {
-                    for (shard, units) in &damage.units {
-                        log::warn!(
-                            "{} unit(s) of {shard} are damaged, and will be computed again",
-                            units.len()
-                        );
+            let mut damage = check_earlier_results(&survey, self.ranks)?.unwrap_or_default();
+            if damage.is_empty() {
+                let pending = survey.pending();
+                self.check_space_and_time(&survey, &pending)?;
+                if !pending.is_empty() {
+                    self.compute(survey, &pending)?;
+                    survey = survey_again(self.ranks)?;
+                    // A stopped retry leaves old failures, which would pass for a finished job.
+                    if self.ranks.is_stopped() {
+                        return Ok(Status::of_stopped(&survey));
                     }
-                    damage.note(paths)?;
-                    survey = Survey::take(paths, manifest, false)?;
+                }
+                match self.merge(&survey, first_attempt)? {
+                    Merged::Done => return self.conclude(&survey),
+                    Merged::Stopped => return Ok(Status::of_stopped(&survey)),
+                    Merged::Damaged(found) => damage = found,
                 }
             }
+            for (shard, units) in &damage.units {
+                let count = units.len();
+                log::warn!("{count} unit(s) of {shard} are damaged, and will be computed again");
+            }
+            damage.note(paths)?;
+            drop(survey);
+            survey = survey_again(self.ranks)?;
         }
         Err(Error::io(format!(
             "what is written to {} keeps reading back damaged or missing. Check that the disk is sound, that all ranks share it, and that no other run is writing there",
             paths.folder.display()
         )))
+    }
+
+    /// Refuses work that would not fit on the disk, and makes any work stop before Slurm ends it.
+    fn check_space_and_time(&self, survey: &Survey<'_>, pending: &Ranges) -> Result<()> {
+        let needs_monolithic =
+            !pending.is_empty() || Record::if_current(survey, MergedFile::Monolithic).is_none();
+        if needs_monolithic {
+            self.ranks.heed_slurm();
+        }
+        let mut needs = self.preflight.disk(&survey.manifest.layout, pending, needs_monolithic);
+        needs.monolithic = needs.monolithic.saturating_sub(unfinished_bytes(&self.paths));
+        self.preflight.check_space(&self.paths, needs, 0)
     }
 
     /// Warns of results from other builds. Returns the manifest with this one, if that is new to
@@ -211,13 +210,12 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
 
     /// One round of work on all ranks.
     fn compute(&mut self, survey: Survey<'_>, pending: &Ranges) -> Result<()> {
-        let (manifest, job, world) =
-            (survey.manifest, self.preflight.job, self.rank.messenger.world);
+        let manifest = survey.manifest;
         let (before, positions) = (survey.counts().all(), manifest.layout.positions());
         for (name, error) in &survey.unreadable {
             log::warn!("{name} cannot be read ({error}), so its units will be computed again");
         }
-        if before > 0 && self.ranks.is_empty() {
+        if before > 0 && self.attempt == 0 {
             let (percent, [done, all]) = (
                 before as u128 * 100 / positions as u128,
                 [before, positions].map(|n| HumanCount(n as u64)),
@@ -225,20 +223,24 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
             log::info!("resuming: {done} of {all} positions ({percent}%) are done already");
         }
         let (_, memory) = self.preflight.memory(&manifest.layout)?;
-        let attempt = survey.next_attempt().max(self.rank.messenger.attempt + 1);
+        let attempt = survey.next_attempt().max(self.attempt + 1);
+        self.attempt = attempt;
         let builds = self.preflight.wanted.manifest.provenance.builds.iter();
         let builds: Vec<_> = builds.filter_map(|build| build.id.as_deref()).collect();
-        let Options { unit_time_limit, keep_going, .. } = *self.rank.options;
+        let Options { unit_time_limit, keep_going, show_progress, .. } = *self.preflight.options;
         let precautions =
             survey.precautions(&NextRun { builds: &builds, unit_time_limit, keep_going });
-        let work = slices(&manifest.layout.grid, pending, world.size())
+        let work = slices(&manifest.layout.grid, pending, self.ranks.count())
             .into_iter()
             .zip(memory)
             .zip(&self.preflight.shares);
-        let mut assignments = work.map(|((units, memory), share)| {
+        let assignments = work.map(|((units, memory), share)| {
             let slice = Slice {
                 covered: units.iter().filter(|&unit| survey.covered[unit]).collect(),
-                earlier: EarlierUnits::of(&survey, &units),
+                earlier: LocatedUnits::new(
+                    &survey,
+                    units.iter().filter_map(|it| survey.earlier.get(it)),
+                ),
                 units,
             };
             Assignment {
@@ -251,28 +253,22 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
                 slice,
             }
         });
-        let own = assignments.next().expect("there is a rank 0");
-        (1..)
-            .zip(assignments)
-            .for_each(|(rank, assignment)| world.send(rank, &Message::Start(Box::new(assignment))));
+        for (rank, assignment) in assignments.enumerate() {
+            self.ranks.order(rank, Order::Compute(Box::new(assignment)));
+        }
         drop(survey);
         return_freed_memory();
 
-        let messenger = &mut self.rank.messenger;
-        if self.ranks.is_empty() {
-            messenger.deadline = slurm::stop_time();
-        }
-        messenger.meter = self.rank.options.show_progress.then(|| Meter::new(before, positions));
-        let own = self.rank.work(job, own);
-        let others = self.rank.messenger.gather(|message| match message {
-            Message::Finished(outcome) => Ok(*outcome),
-            other => Err(other),
-        });
-        self.rank.messenger.meter = None;
-        let errors: Vec<_>;
-        (self.ranks, errors) = [own].into_iter().chain(others).unzip();
+        self.ranks.own.mailbox.meter = show_progress.then(|| Meter::new(before, positions));
+        let replies = self.ranks.replies();
+        self.ranks.own.mailbox.meter = None;
         let unchanged = self.check_input_is_unchanged(manifest, attempt);
-        errors.into_iter().flatten().next().map_or(unchanged, Err)
+        let report = |(_, reply)| match reply {
+            Reply::Computed(report) => *report,
+            _ => unreachable!("the order was to compute"),
+        };
+        self.reports = replies?.into_iter().map(report).collect();
+        unchanged
     }
 
     /// The attempt's shards go if it has changed, since the input might be put back as it was.
@@ -281,7 +277,7 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let Some(name) = changed_input(&job.declared, &job.inputs, began)? else { return Ok(()) };
         for shard in self.paths.shard_names()? {
             if ShardName::is_of_generation(&shard, &manifest.generation)
-                && ShardName::parse(&shard).is_some_and(|parsed| parsed.attempt == attempt)
+                && ShardName::attempt_of(&shard) == attempt
             {
                 remove_if_present(&self.paths.folder.join(shard))?;
             }
@@ -293,41 +289,38 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         )))
     }
 
-    fn crew(&self, layout: &ResultLayout) -> Crew<'a> {
-        let share = &self.preflight.shares[0];
-        Crew::new(layout, share.threads, share.budget_bytes, Some(self.rank.messenger.stop.flag()))
-    }
-
     fn merge(&mut self, survey: &Survey<'_>, first_attempt: usize) -> Result<Merged> {
-        let (job, options, crew) =
-            (self.preflight.job, self.rank.options, self.crew(&survey.manifest.layout));
-        let stop = self.rank.messenger.stop;
+        self.ranks.own.starting = None;
         return_freed_memory();
-        self.rank.messenger.meanwhile(|| {
-            let has_totals = survey.is_complete()
-                && Record::if_current(survey, MergedFile::Reduced)
-                    .is_some_and(|record| record.metadata.is_some());
-            if !has_totals && crew.is_stopped() {
+        let reduced = survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced));
+        if reduced.flatten().is_none_or(|record| record.metadata.is_none()) {
+            if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
             }
             if !survey.is_complete() {
                 return Ok(Merged::Damaged(Default::default()));
             }
-            if !has_totals {
-                let finishing = stop.impatient();
-                let totals = job.finish_from(join_accumulators(survey)?, survey.counts().done)?;
-                let layout = &survey.manifest.layout;
-                let metadata = metadata::gather(job.program.name(), &job.declared, layout);
-                drop(finishing);
-                publish_reduced(survey, &totals, Some(&metadata))?;
-            }
-            // `finish` may have taken long.
-            if !has_totals && stop.is_set() {
+            self.finish(survey)?;
+            if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
             }
-            merge_complete(survey, options.merge, options.compression, crew, |shard| {
-                shard.attempt < first_attempt
-            })
+        }
+        let Options { merge, compression, single_writer, .. } = *self.preflight.options;
+        let options = MergeOptions { merge, compression, single_writer };
+        merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
+    }
+
+    /// Folds the accumulators, runs the `finish` hook and publishes the totals, unless it is stopped.
+    fn finish(&mut self, survey: &Survey<'_>) -> Result<()> {
+        let Some(sums) = self.ranks.fold(survey)? else { return Ok(()) };
+        let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
+        let finishing = mailbox.stop.impatient();
+        mailbox.meanwhile(|| {
+            let totals = job.finish_from(sums, survey.counts().done)?;
+            let metadata =
+                metadata::gather(job.program.name(), &job.declared, &survey.manifest.layout);
+            drop(finishing);
+            publish_reduced(survey, &totals, Some(&metadata))
         })
     }
 
@@ -337,10 +330,8 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
         let mut status = Status::of_survey(survey);
         status.shards.retain(|shard| shard.error.is_none());
         match status.state {
-            JobState::Complete if self.rank.options.delete_shards => {
-                self.delete(status, &survey.manifest.layout)
-            }
-            JobState::CompleteWithFailures if self.rank.options.delete_shards => {
+            JobState::Complete if self.preflight.options.delete_shards => self.delete(status),
+            JobState::CompleteWithFailures if self.preflight.options.delete_shards => {
                 log::warn!("the shards are kept, since positions failed");
                 Ok(status)
             }
@@ -349,21 +340,16 @@ impl<'r, 'scope, 'a, 'p> Leader<'r, 'scope, 'a, 'p> {
     }
 
     fn conclude_finished(&mut self, record: &Record) -> Result<Status> {
-        self.rank.messenger.starting = None;
+        self.ranks.own.starting = None;
         self.reused = record.counts.done + record.counts.failed;
         let running = &self.preflight.wanted.manifest.provenance.builds;
         record.manifest.provenance.warn_of_other_builds(running);
         let status = Status::of_record(&self.paths, record);
-        if self.paths.folder.exists() {
-            self.delete(status, &record.manifest.layout)
-        } else {
-            Ok(status)
-        }
+        if self.paths.folder.exists() { self.delete(status) } else { Ok(status) }
     }
 
-    fn delete(&mut self, status: Status, layout: &ResultLayout) -> Result<Status> {
-        let (paths, crew) = (&self.paths, self.crew(layout));
-        Ok(match self.rank.messenger.meanwhile(|| delete_shards(paths, crew))? {
+    fn delete(&mut self, status: Status) -> Result<Status> {
+        Ok(match delete_shards(&self.paths, self.ranks)? {
             true => Status { shards: Vec::new(), virtual_file: None, ..status },
             false => Status { state: JobState::Partial, ..status },
         })

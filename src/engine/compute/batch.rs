@@ -1,7 +1,7 @@
 //! The inputs of some units, in memory.
 
-use super::Prepared;
 use crate::array::{Buffer, Region, nonzero};
+use crate::engine::Prepared;
 use crate::error::{Error, Result};
 use crate::schedule::input_region;
 

@@ -2,11 +2,12 @@
 
 use ndarray::ArrayViewD;
 
-use super::{Batch, Prepared};
+use super::batch::Batch;
 use crate::array::{Grid, Region};
+use crate::engine::Prepared;
 use crate::process::{Block, Place};
 
-pub(super) struct Site {
+pub(super) struct UnitGeometry {
     pub region: Region,
     grid_shape: Vec<usize>,
     pub block: Option<Block>,
@@ -18,7 +19,7 @@ pub(super) struct Site {
     pub rows: usize,
 }
 
-impl Site {
+impl UnitGeometry {
     pub(super) fn of(job: &Prepared<'_>, grid: &Grid, batch: &Batch, unit: usize) -> Self {
         let (declared, region) = (&job.declared, grid.region(unit));
         let block = declared.has_blocks().then(|| Block {

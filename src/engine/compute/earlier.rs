@@ -1,39 +1,13 @@
 //! What units held before a retry with other parameters, which keeps their sound positions.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use ndarray::ArrayViewD;
-use serde::{Deserialize, Serialize};
 
-use crate::array::{Buffer, Ranges};
+use crate::array::Buffer;
 use crate::error::{Context, Result};
-use crate::output::shard::{ShardReader, UnitList};
-use crate::output::{Manifest, ResultAxis, ResultLayout, Survey, position_status};
-
-/// Where some units' earlier results lie.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct EarlierUnits {
-    shard_names: BTreeMap<usize, String>,
-    /// In rising order.
-    units: UnitList,
-}
-
-impl EarlierUnits {
-    pub(super) fn of(survey: &Survey<'_>, units: &Ranges) -> Self {
-        let units: UnitList = units.iter().filter_map(|unit| survey.earlier.get(unit)).collect();
-        let mut shard_names = BTreeMap::new();
-        for shard in units.iter().map(|stored| stored.shard) {
-            shard_names.entry(shard).or_insert_with(|| survey.shards[shard].name.clone());
-        }
-        Self { shard_names, units }
-    }
-
-    pub(super) fn only(&self, units: &Ranges) -> Self {
-        let kept = self.units.iter().filter(|stored| units.contains(stored.unit));
-        Self { shard_names: self.shard_names.clone(), units: kept.collect() }
-    }
-}
+use crate::output::shard::ShardReader;
+use crate::output::{LocatedUnits, Manifest, ResultAxis, ResultLayout, UnitIndex, position_status};
 
 /// One thread's reader of earlier results, and those of its current unit.
 #[derive(Default)]
@@ -48,14 +22,14 @@ impl<'m> Earlier<'m> {
     /// `None` for a unit that has no earlier results.
     pub(super) fn read(
         &mut self,
-        all: &EarlierUnits,
+        all: &LocatedUnits,
         unit: usize,
         folder: &Path,
         manifest: &'m Manifest,
     ) -> Result<Option<&Self>> {
-        let Some(stored) = all.units.find(unit) else { return Ok(None) };
+        let Some(stored) = all.unit(unit) else { return Ok(None) };
         let shard = &stored.shard;
-        let path = folder.join(&all.shard_names[shard]);
+        let path = folder.join(all.shard_name(*shard));
         let cannot_read = || format!("cannot read {}", path.display());
         self.open.take_if(|(open, _)| open != shard);
         let reader = match &mut self.open {

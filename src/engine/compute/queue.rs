@@ -7,19 +7,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::Batch;
-use super::stop::Stop;
+use super::batch::Batch;
 use crate::array::{Ranges, Region};
+use crate::engine::stop::Stop;
 use crate::schedule::Backlog;
 
 /// A batch that has been read, and whose units any thread may claim.
-pub(super) struct Loaded {
+pub(super) struct LoadedBatch {
     pub batch: Batch,
     units: Vec<usize>,
     claimed: AtomicUsize,
 }
 
-impl Loaded {
+impl LoadedBatch {
     pub(super) fn claim(&self) -> Option<usize> {
         self.units.get(self.claimed.fetch_add(1, Relaxed)).copied()
     }
@@ -33,24 +33,24 @@ pub(super) enum Task {
         region: Region,
         following: Option<Region>,
     },
-    Help(Arc<Loaded>),
+    Help(Arc<LoadedBatch>),
 }
 
-struct State<'g> {
-    backlog: Backlog<'g>,
+struct State {
+    backlog: Backlog,
     /// The batches that are not in use. There are as many in all as memory allows.
     free: Vec<Batch>,
     reading: usize,
-    shared: Vec<Arc<Loaded>>,
+    shared: Vec<Arc<LoadedBatch>>,
 }
 
-pub(super) struct Queue<'g> {
-    state: Mutex<State<'g>>,
+pub(super) struct Queue {
+    state: Mutex<State>,
     changed: Condvar,
 }
 
-impl<'g> Queue<'g> {
-    pub(super) fn new(backlog: Backlog<'g>, batches: usize) -> Self {
+impl Queue {
+    pub(super) fn new(backlog: Backlog, batches: usize) -> Self {
         let free = std::iter::repeat_with(Batch::default).take(batches).collect();
         Self {
             state: Mutex::new(State { backlog, free, reading: 0, shared: Vec::new() }),
@@ -58,12 +58,12 @@ impl<'g> Queue<'g> {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<'g>> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("never poisoned")
     }
 
     /// Takes back the thread's last batch, and waits for its next task. `None` once there is none.
-    pub(super) fn next(&self, last: Option<Arc<Loaded>>, stop: &Stop) -> Option<Task> {
+    pub(super) fn next(&self, last: Option<Arc<LoadedBatch>>, stop: &Stop) -> Option<Task> {
         let mut state = self.lock();
         if let Some(last) = last {
             state.shared.retain(|loaded| !Arc::ptr_eq(loaded, &last));
@@ -100,8 +100,8 @@ impl<'g> Queue<'g> {
         None
     }
 
-    pub(super) fn share(&self, batch: Batch, units: Vec<usize>) -> Arc<Loaded> {
-        let loaded = Arc::new(Loaded { batch, units, claimed: AtomicUsize::new(0) });
+    pub(super) fn share(&self, batch: Batch, units: Vec<usize>) -> Arc<LoadedBatch> {
+        let loaded = Arc::new(LoadedBatch { batch, units, claimed: AtomicUsize::new(0) });
         let mut state = self.lock();
         state.reading -= 1;
         state.shared.push(loaded.clone());

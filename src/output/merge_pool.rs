@@ -1,6 +1,6 @@
 //! A few threads for sealing, merging and verifying, which stop when asked.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::ResultLayout;
 use crate::error::Result;
@@ -10,27 +10,26 @@ const MAX_THREADS: usize = 8;
 /// A thread holds at most a chunk as stored, decoded, cut to size, assembled, padded and encoded.
 const CHUNKS_PER_THREAD: usize = 6;
 
+/// Tells whether work should stop.
+pub(crate) type StopCheck<'a> = &'a (dyn Fn() -> bool + Sync);
+
 #[derive(Clone, Copy)]
-pub(crate) struct Crew<'a> {
+pub(crate) struct MergePool<'a> {
     threads: usize,
-    stop: Option<&'a AtomicBool>,
+    is_stopped: StopCheck<'a>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> MergePool<'a> {
     /// As many of `threads` as `budget_bytes` allow, and at least one.
     pub(crate) fn new(
         layout: &ResultLayout,
         threads: usize,
         budget_bytes: u64,
-        stop: Option<&'a AtomicBool>,
+        is_stopped: StopCheck<'a>,
     ) -> Self {
         let affordable =
             budget_bytes / (CHUNKS_PER_THREAD * layout.largest_chunk_bytes()).max(1) as u64;
-        Self { threads: threads.min(affordable as usize).clamp(1, MAX_THREADS), stop }
-    }
-
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stop.is_some_and(|stop| stop.load(Relaxed))
+        Self { threads: threads.min(affordable as usize).clamp(1, MAX_THREADS), is_stopped }
     }
 
     /// Runs `task` on `0..count`, about in order, each thread with a state from `start`.
@@ -45,7 +44,7 @@ impl<'a> Crew<'a> {
         let work = || {
             let mut state = start()?;
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            for number in numbers.take_while(|&number| number < count && !self.is_stopped()) {
+            for number in numbers.take_while(|&number| number < count && !(self.is_stopped)()) {
                 task(&mut state, number).inspect_err(|_| next.store(count, Relaxed))?;
                 finished.fetch_add(1, Relaxed);
             }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::batch::Batch;
 use super::earlier::Earlier;
-use super::site::Site;
 use super::staging::stage_input;
-use super::{Batch, Prepared};
+use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, fill_with, permute};
+use crate::engine::Prepared;
 use crate::error::{Error, Result};
 use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
@@ -51,7 +52,7 @@ impl Exceptions<'_> {
 }
 
 /// A thread's state and buffers.
-pub(crate) struct Workbench<'a, 'p> {
+pub(crate) struct UnitRunner<'a, 'p> {
     job: &'a Prepared<'p>,
     layout: &'a ResultLayout,
     keep_going: bool,
@@ -64,7 +65,7 @@ pub(crate) struct Workbench<'a, 'p> {
     status: Vec<u8>,
 }
 
-impl<'a, 'p> Workbench<'a, 'p> {
+impl<'a, 'p> UnitRunner<'a, 'p> {
     pub(crate) fn new(job: &'a Prepared<'p>, layout: &'a ResultLayout, keep_going: bool) -> Self {
         Self {
             job,
@@ -102,18 +103,18 @@ impl<'a, 'p> Workbench<'a, 'p> {
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Vec<usize> {
-        let site = Site::of(self.job, &self.layout.grid, batch, unit);
+        let geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
         let is_wanted =
             |&at: &usize| !exceptions.is_kept(at) && exceptions.known_failure(at).is_none();
-        site.places().filter(is_wanted).collect()
+        geometry.places().filter(is_wanted).collect()
     }
 
     /// Gives the hook one position of a unit, only to see whether it returns.
     pub(super) fn try_alone(&mut self, batch: &Batch, unit: usize, place: usize) {
-        let mut site = Site::of(self.job, &self.layout.grid, batch, unit);
-        site.narrow(|other| other == place);
-        self.size_outputs(&site);
-        _ = self.call_kernel(batch, &site);
+        let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
+        geometry.narrow(|other| other == place);
+        self.size_outputs(&geometry);
+        _ = self.call_kernel(batch, &geometry);
     }
 
     pub(super) fn compute_except(
@@ -122,43 +123,44 @@ impl<'a, 'p> Workbench<'a, 'p> {
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Computed<'_>> {
-        let mut site = Site::of(self.job, &self.layout.grid, batch, unit);
-        let masked = site.positions - site.rows;
-        self.size_outputs(&site);
+        let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
+        let masked = geometry.positions - geometry.rows;
+        self.size_outputs(&geometry);
         self.status.clear();
         if masked == 0 {
-            self.status.resize(site.positions, position_status::DONE);
+            self.status.resize(geometry.positions, position_status::DONE);
         } else {
-            self.status.resize(site.positions, position_status::MASKED);
-            site.places().for_each(|place| self.status[place] = position_status::DONE);
+            self.status.resize(geometry.positions, position_status::MASKED);
+            geometry.places().for_each(|place| self.status[place] = position_status::DONE);
         }
 
         let (mut reasons, mut details) = (BTreeMap::new(), PositionDetails::default());
         if let Some((earlier, own_set)) = exceptions.earlier {
-            for place in site.places() {
+            for place in geometry.places() {
                 let set =
                     if earlier.is_done(place) { earlier.parameter_sets[place] } else { own_set };
                 details.parameter_sets.push(place, set);
             }
-            site.narrow(|place| !earlier.is_done(place));
+            geometry.narrow(|place| !earlier.is_done(place));
         }
-        let attempted = site.rows;
+        let attempted = geometry.rows;
         if exceptions.precautions.is_some() {
-            let known =
-                site.places().filter_map(|at| Some((at, exceptions.known_failure(at)?.clone())));
+            let known = geometry
+                .places()
+                .filter_map(|at| Some((at, exceptions.known_failure(at)?.clone())));
             reasons.extend(known);
-            site.narrow(|place| !reasons.contains_key(&place));
+            geometry.narrow(|place| !reasons.contains_key(&place));
         }
         let (mut added, mut of_all_rows) = (Vec::new(), None);
-        if site.rows > 0 {
+        if geometry.rows > 0 {
             self.set_up()?;
-            match self.call_kernel(batch, &site) {
+            match self.call_kernel(batch, &geometry) {
                 Ok(touched) => {
-                    if touched.failures.len() < site.rows {
+                    if touched.failures.len() < geometry.rows {
                         added = touched.contributions;
                     }
                     let failed = touched.failures.into_iter();
-                    reasons.extend(failed.map(|(row, reason)| (site.place_of(row), reason)));
+                    reasons.extend(failed.map(|(row, reason)| (geometry.place_of(row), reason)));
                 }
                 Err(error) if self.keep_going => of_all_rows = Some(error.to_string()),
                 Err(error) => return Err(error.within(self.name(unit))),
@@ -167,12 +169,12 @@ impl<'a, 'p> Workbench<'a, 'p> {
 
         let mut failed: Vec<_> = reasons.iter().map(|(&place, reason)| (place, reason)).collect();
         if let Some(reason) = &of_all_rows {
-            failed.extend(site.places().map(|place| (place, reason)));
+            failed.extend(geometry.places().map(|place| (place, reason)));
             failed.sort_unstable();
         }
         let failures = self.record_failures(unit, &failed, &mut details);
         for index in 0..self.outputs.len() {
-            self.arrange_output(index, &site, !failures.is_empty());
+            self.arrange_output(index, &geometry, !failures.is_empty());
             if let Some((earlier, _)) = exceptions.earlier {
                 earlier.copy_done(self.layout, unit, index, &mut self.outputs[index]);
             }
@@ -202,9 +204,9 @@ impl<'a, 'p> Workbench<'a, 'p> {
         InputPositions::of_input(self.job.declared.main(), self.layout).name(unit, None)
     }
 
-    fn size_outputs(&mut self, site: &Site) {
+    fn size_outputs(&mut self, geometry: &UnitGeometry) {
         for (buffer, column) in self.outputs.iter_mut().zip(&self.layout.columns) {
-            buffer.reuse(column.elements(1, site.region.len()) * column.dtype.size());
+            buffer.reuse(column.elements(1, geometry.region.len()) * column.dtype.size());
         }
     }
 
@@ -229,9 +231,9 @@ impl<'a, 'p> Workbench<'a, 'p> {
     }
 
     /// An error or a panic may have left the state half changed, so it is kept only on success.
-    fn call_kernel(&mut self, batch: &Batch, site: &Site) -> Result<Touched> {
+    fn call_kernel(&mut self, batch: &Batch, geometry: &UnitGeometry) -> Result<Touched> {
         let mut kernel = self.kernel.take().expect("the thread is set up");
-        let touched = self.call_hook(kernel.as_mut(), batch, site)?;
+        let touched = self.call_hook(kernel.as_mut(), batch, geometry)?;
         self.kernel = Some(kernel);
         Ok(touched)
     }
@@ -240,44 +242,46 @@ impl<'a, 'p> Workbench<'a, 'p> {
         &mut self,
         kernel: &mut dyn Kernel,
         batch: &Batch,
-        site: &Site,
+        geometry: &UnitGeometry,
     ) -> Result<Touched> {
         batch.error.clone().map_or(Ok(()), Err)?;
         let job = self.job;
         let staging = self.staging.iter_mut().enumerate();
         let inputs = staging
-            .map(|(index, buffers)| stage_input(job, index, batch, site, buffers))
+            .map(|(index, buffers)| stage_input(job, index, batch, geometry, buffers))
             .collect::<Result<_>>()?;
         let outputs = self.outputs.iter_mut().map(|bytes| {
-            let len = bytes.len() / site.positions * site.rows;
+            let len = bytes.len() / geometry.positions * geometry.rows;
             &mut bytes[..len]
         });
         let mut unit = Unit::new(
-            site.place(job),
+            geometry.place(job),
             inputs,
             outputs,
             self.contributions.iter_mut().map(|bytes| &mut **bytes),
         );
         kernel.compute(&mut unit)?;
         let touched = unit.into_touched();
-        if touched.failures.len() < site.rows {
-            check_results(&job.declared, site, &touched)?;
+        if touched.failures.len() < geometry.rows {
+            check_results(&job.declared, geometry, &touched)?;
         }
         Ok(touched)
     }
 
     /// Puts each row at its position, the fill where nothing was computed, and the axes in order.
-    fn arrange_output(&mut self, index: usize, site: &Site, has_failures: bool) {
+    fn arrange_output(&mut self, index: usize, geometry: &UnitGeometry, has_failures: bool) {
         let (spec, bytes) = (&self.job.declared.outputs[index], &mut self.outputs[index]);
-        let row_bytes = bytes.len() / site.positions;
+        let row_bytes = bytes.len() / geometry.positions;
         if row_bytes == 0 {
             return;
         }
-        for (row, &place) in site.unmasked.as_deref().unwrap_or_default().iter().enumerate().rev() {
+        for (row, &place) in
+            geometry.unmasked.as_deref().unwrap_or_default().iter().enumerate().rev()
+        {
             bytes.copy_within(row * row_bytes..(row + 1) * row_bytes, place * row_bytes);
         }
         let fill = spec.dtype.fill_bytes();
-        if has_failures || site.unmasked.is_some() {
+        if has_failures || geometry.unmasked.is_some() {
             let rows = bytes.chunks_mut(row_bytes).zip(&self.status);
             rows.filter(|&(_, &status)| status != position_status::DONE)
                 .for_each(|(row, _)| fill_with(row, &fill));
@@ -285,17 +289,17 @@ impl<'a, 'p> Workbench<'a, 'p> {
         let (OutputForm::LikeInput, Some(main)) = (&spec.form, self.job.declared.main()) else {
             return;
         };
-        if let Some(mask) = site.block_mask(self.job) {
+        if let Some(mask) = geometry.block_mask(self.job) {
             let wanted = mask
-                .broadcast(site.region.shape.as_slice())
+                .broadcast(geometry.region.shape.as_slice())
                 .expect("the signal axes have length 1");
             let elements = bytes.chunks_mut(fill.len()).zip(wanted);
             elements
                 .filter(|(_, wanted)| !**wanted)
                 .for_each(|(element, _)| element.copy_from_slice(&fill));
-        } else if site.block.is_none() && !main.is_in_hook_order() {
+        } else if geometry.block.is_none() && !main.is_in_hook_order() {
             let (shape, hook_order) =
-                ([&site.region.shape[..], &main.signal_shape()].concat(), main.hook_order());
+                ([&geometry.region.shape[..], &main.signal_shape()].concat(), main.hook_order());
             let mut stored_order: Vec<_> = (0..shape.len()).collect();
             stored_order.sort_by_key(|&axis| hook_order[axis]);
             permute(bytes, &shape, &stored_order, self.transposed.reuse(bytes.len()), fill.len());
@@ -304,14 +308,14 @@ impl<'a, 'p> Workbench<'a, 'p> {
     }
 }
 
-impl Drop for Workbench<'_, '_> {
+impl Drop for UnitRunner<'_, '_> {
     fn drop(&mut self) {
         self.kernel.take().into_iter().for_each(|kernel| self.job.return_kernel(kernel));
     }
 }
 
 /// Refuses results that the hook left unwritten, or made with no regard to the mask.
-fn check_results(declared: &Declaration, site: &Site, touched: &Touched) -> Result<()> {
+fn check_results(declared: &Declaration, geometry: &UnitGeometry, touched: &Touched) -> Result<()> {
     if let Some(index) = touched.outputs.iter().position(|&written| !written) {
         let name = &declared.outputs[index].name;
         return Err(Error::new(format!("the hook did not write the output '{name}'")));
@@ -319,7 +323,7 @@ fn check_results(declared: &Declaration, site: &Site, touched: &Touched) -> Resu
     let items = declared.outputs.iter().filter(|it| matches!(it.form, OutputForm::Item(_)));
     let added = declared.reductions.iter().zip(&touched.contributions).filter(|(_, added)| **added);
     let mut unmasked = items.map(|it| &it.name).chain(added.map(|(it, _)| &it.name));
-    match unmasked.next().filter(|_| !touched.mask && site.is_partly_masked_block()) {
+    match unmasked.next().filter(|_| !touched.mask && geometry.is_partly_masked_block()) {
         Some(name) => Err(Error::new(format!(
             "--mask excludes a part of this block, and '{name}' would count it, since the hook \
              does not read Unit::mask"

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::site::Site;
-use super::{Batch, Prepared, halo};
+use super::unit_geometry::UnitGeometry;
+use super::{Batch, halo};
+use crate::engine::Prepared;
 use crate::array::{
     Buffer, bytes_of, constant_bytes, convert, copy_region, permute, ravel, unravel,
 };
@@ -32,12 +33,12 @@ pub(super) fn stage_input<'b>(
     job: &Prepared<'_>,
     index: usize,
     batch: &'b Batch,
-    site: &Site,
+    geometry: &UnitGeometry,
     buffers: &'b mut [Buffer; 2],
 ) -> Result<&'b [u8]> {
     let (spec, (held, bytes)) = (&job.declared.inputs[index], &batch.inputs[index]);
     let (input, stored) = (&spec.selection, spec.selection.dtype());
-    let part = input_region(&job.declared, input, &site.region);
+    let part = input_region(&job.declared, input, &geometry.region);
     let (mut len, size) = (part.len(), stored.size());
     if len == 0 {
         return Ok(bytes_of::<u8>(&[]));
@@ -48,11 +49,11 @@ pub(super) fn stage_input<'b>(
     } else {
         staged.step(len * size, |from, to| copy_region(&part, (from, held), (to, &part), size));
     }
-    if site.block.is_none() && !input.is_in_hook_order() {
+    if geometry.block.is_none() && !input.is_in_hook_order() {
         staged
             .step(len * size, |from, to| permute(from, &part.shape, &input.hook_order(), to, size));
     }
-    if let Some(places) = rows_to_pick(job, input, site) {
+    if let Some(places) = rows_to_pick(job, input, geometry) {
         let row = input.signal_len() * size;
         len = places.len() * input.signal_len();
         staged.step(len * size, |from, to| {
@@ -66,7 +67,7 @@ pub(super) fn stage_input<'b>(
             staged.step(len * spec.dtype.size(), |from, to| convert(stored, from, spec.dtype, to));
         converted.map_err(|error| error.within(&input.source.info().path))?;
     }
-    if let (Some(block), Some(edge)) = (&site.block, job.declared.edge()) {
+    if let (Some(block), Some(edge)) = (&geometry.block, job.declared.edge()) {
         let tied = input.ties.as_ref().map(|ties| block.beside(&ties.selected, &input.shape));
         let block = tied.as_ref().unwrap_or(block);
         let padded: usize = block.shape_with_halo().iter().product();
@@ -86,20 +87,20 @@ pub(super) fn stage_input<'b>(
 fn rows_to_pick<'s>(
     job: &Prepared<'_>,
     input: &Selection,
-    site: &'s Site,
+    geometry: &'s UnitGeometry,
 ) -> Option<Cow<'s, [usize]>> {
-    let (Some(ties), None) = (&input.ties, &site.block) else {
-        return site.unmasked.as_deref().map(Cow::Borrowed);
+    let (Some(ties), None) = (&input.ties, &geometry.block) else {
+        return geometry.unmasked.as_deref().map(Cow::Borrowed);
     };
-    let (main, shape) = (job.declared.main()?, &site.region.shape);
+    let (main, shape) = (job.declared.main()?, &geometry.region.shape);
     let in_grid = |&axis: &usize| {
         let tie = ties.selected[axis].expect("only tied axes are position axes");
         main.position_axes.binary_search(&tie).expect("it is tied to a position axis")
     };
     let axes: Vec<_> = input.position_axes.iter().map(in_grid).collect();
     let place = |row| {
-        let index = unravel(site.place_of(row), shape);
+        let index = unravel(geometry.place_of(row), shape);
         ravel(axes.iter().map(|&axis| (index[axis], shape[axis])))
     };
-    Some((0..site.rows).map(place).collect())
+    Some((0..geometry.rows).map(place).collect())
 }

@@ -1,118 +1,53 @@
 //! One rank computing one slice into one shard.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
-use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
+use super::batch::Batch;
 use super::crashes::CrashWatch;
-use super::earlier::{Earlier, EarlierUnits};
-use super::options::Options;
+use super::earlier::Earlier;
+use super::hook_threads::{Stragglers, spawn_for_hooks};
 use super::queue::{Queue, Task};
-use super::stop::Stop;
-use super::workbench::{Computed, Exceptions};
-use super::{Batch, Prepared, RankReport, Workbench};
-use crate::array::Ranges;
-use crate::error::{Context, Error, Result};
+use super::round::{Assignment, RoundContext, Slice};
+use super::unit_runner::{Computed, Exceptions, UnitRunner};
+use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
-use crate::output::shard::{Call, Entry, Lot, OpenCall, Reasons, ShardWriter, seal};
-use crate::output::{Compression, Crew, Manifest, Precautions};
+use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, UnitClass, seal};
+use crate::output::{Compression, MergePool};
 use crate::process::catch_panic;
 use crate::reduce::Accumulator;
-use crate::schedule::{Backlog, MemoryPlan};
+use crate::schedule::Backlog;
 
 /// How long a stopping rank waits for the units that its threads are in the middle of.
 const GRACE: Duration = Duration::from_secs(2);
 /// How soon a stop is noticed. mpirun leaves a second between SIGTERM and SIGKILL.
 const TICK: Duration = Duration::from_millis(20);
 
-/// Only the pages that a hook touches take memory, and C and Fortran keep large arrays on the stack.
-const STACK_BYTES: usize = 64 << 20;
-
-/// Starts a thread that may run the process's own code.
-pub(super) fn spawn_for_hooks<'scope, T: Send + 'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    work: impl FnOnce() -> T + Send + 'scope,
-) -> Result<()> {
-    // The variable is how Rust programs are given other stacks.
-    let asked = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES.max(asked.unwrap_or(0)));
-    thread.spawn_scoped(scope, work).map(drop).context("cannot start a thread")
-}
-
-/// Whether threads are still inside the hook when a job ends, and may be for long.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stragglers {
-    None,
-    Slow,
-    /// One has passed the time limit for a unit.
-    Overran,
-}
-
-/// Units for one rank to compute.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Slice {
-    pub units: Ranges,
-    /// Those that a stored accumulator has counted already, and that are redone for their outputs.
-    pub covered: Ranges,
-    pub earlier: EarlierUnits,
-}
-
 /// Units that are stored but not committed, and an accumulator that holds their contributions.
-struct Lane {
+struct PartialSums {
     accumulator: Accumulator,
-    finished: Vec<(usize, Entry)>,
+    finished: Vec<(usize, LedgerRow)>,
     /// The positions that were computed for those.
     attempted: usize,
 }
 
-pub(super) struct StintEnd {
+pub(in crate::engine) struct SliceEnd {
     pub error: Option<Error>,
     pub stragglers: Stragglers,
 }
 
-/// What stays the same for all of a rank's stints in one round.
-#[derive(Clone, Copy)]
-pub(super) struct Shift<'a, 'p> {
-    pub job: &'a Prepared<'p>,
-    pub options: &'a Options,
-    pub manifest: &'a Manifest,
-    pub parameter_set: usize,
-    pub precautions: &'a BTreeMap<usize, Precautions>,
-    pub memory: &'a MemoryPlan,
-    pub budget_bytes: u64,
-    pub stop: &'a Stop,
-    pub tally: &'a Tally,
-}
-
-/// What a rank has done so far.
-#[derive(Default)]
-pub(super) struct Tally {
-    /// Positions stored, committed or not.
-    pub positions: AtomicUsize,
-    pub report: Mutex<RankReport>,
-}
-
-impl Tally {
-    pub(super) fn report(&self) -> MutexGuard<'_, RankReport> {
-        self.report.lock().expect("never poisoned")
-    }
-}
-
-pub(super) struct Stint<'a, 'p> {
-    shift: Shift<'a, 'p>,
+pub(in crate::engine) struct SliceRun<'a, 'p> {
+    round: RoundContext<'a, 'p>,
     slice: Slice,
-    queue: Queue<'a>,
+    queue: Queue,
     started: Instant,
     units_done: AtomicUsize,
     /// Clean units add to any of these. The first holds all that has been committed.
-    clean: Vec<Mutex<Lane>>,
-    with_failures: Mutex<Lane>,
+    clean: Vec<Mutex<PartialSums>>,
+    with_failures: Mutex<PartialSums>,
     committing: Mutex<()>,
     /// Shared for an ordinary unit, and held alone for one in which an earlier run died.
     hook_turn: RwLock<()>,
@@ -123,27 +58,29 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<'a, 'p> Stint<'a, 'p> {
-    pub(super) fn new(shift: Shift<'a, 'p>, slice: Slice) -> Self {
-        let layout = &shift.manifest.layout;
-        let lane = || {
-            Mutex::new(Lane {
+impl<'a, 'p> SliceRun<'a, 'p> {
+    pub(in crate::engine) fn new(round: RoundContext<'a, 'p>, slice: Slice) -> Self {
+        let layout = &round.assignment.manifest.layout;
+        let sums = || {
+            Mutex::new(PartialSums {
                 accumulator: Accumulator::new(&layout.reductions),
                 finished: Vec::new(),
                 attempted: 0,
             })
         };
         Self {
-            shift,
             queue: Queue::new(
-                Backlog::new(&layout.grid, &slice.units, shift.memory.batch_indices),
-                shift.memory.batches,
+                Backlog::new(&layout.grid, &slice.units, round.assignment.memory.batch_indices),
+                round.assignment.memory.batches,
             ),
             slice,
             started: Instant::now(),
             units_done: AtomicUsize::new(0),
-            clean: std::iter::repeat_with(lane).take(shift.memory.lanes).collect(),
-            with_failures: lane(),
+            clean: std::iter::repeat_with(sums)
+                .take(round.assignment.memory.partial_sums)
+                .collect(),
+            with_failures: sums(),
+            round,
             committing: Mutex::default(),
             hook_turn: RwLock::default(),
             error: Mutex::default(),
@@ -151,18 +88,20 @@ impl<'a, 'p> Stint<'a, 'p> {
     }
 
     /// Calls `end` once all that will be committed is. A straggler may delay the return past that.
-    pub(super) fn run(&self, shard: PathBuf, end: impl FnOnce(StintEnd)) {
-        let Shift { manifest, parameter_set, options, memory, stop, .. } = self.shift;
+    pub(in crate::engine) fn run(&self, shard: PathBuf, end: impl FnOnce(SliceEnd)) {
+        let RoundContext { options, stop, .. } = self.round;
+        let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
+            &*self.round.assignment;
         let mut end = Some(end);
         let mut finish = |stragglers| {
             if let Some(end) = end.take() {
-                end(StintEnd { error: lock(&self.error).take(), stragglers });
+                end(SliceEnd { error: lock(&self.error).take(), stragglers });
             }
         };
         self.attempt(|| {
             let (units, folder) = (&self.slice.units, folder_of(&shard));
             let threads = memory.threads.min(units.len());
-            let writer = ShardWriter::create(&shard, manifest, parameter_set, units, threads)?;
+            let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
             std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
                 for thread in 0..threads {
@@ -185,13 +124,9 @@ impl<'a, 'p> Stint<'a, 'p> {
             if options.compression == Compression::None || stop.is_set() {
                 return Ok(());
             }
-            let crew = Crew::new(
-                &manifest.layout,
-                memory.threads,
-                self.shift.budget_bytes,
-                Some(stop.flag()),
-            );
-            seal(&shard, manifest, options.compression, crew)
+            let is_stopped = &|| stop.is_set();
+            let pool = MergePool::new(&manifest.layout, memory.threads, *budget_bytes, is_stopped);
+            seal(&shard, manifest, options.compression, pool)
         });
         _ = crate::h5::release_spare_memory();
         crate::cluster::return_freed_memory();
@@ -202,7 +137,7 @@ impl<'a, 'p> Stint<'a, 'p> {
     fn attempt(&self, work: impl FnOnce() -> Result<()>) {
         if let Err(error) = catch_panic(work) {
             lock(&self.error).get_or_insert(error);
-            self.shift.stop.set("an error");
+            self.round.stop.set("an error");
         }
     }
 
@@ -216,18 +151,18 @@ impl<'a, 'p> Stint<'a, 'p> {
         let (mut last_commit, mut stopping_since) = (Instant::now(), None);
         loop {
             let is_gone = all_gone.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
-            let limit = self.shift.options.unit_time_limit;
-            if let Some(call) = writer.activity.watch(self.shift.stop.is_set(), limit) {
+            let limit = self.round.options.unit_time_limit;
+            if let Some(call) = writer.activity.watch(self.round.stop.is_set(), limit) {
                 stragglers = Stragglers::Overran;
                 self.stop_for_overrun(call);
             }
-            if self.shift.stop.is_set() {
+            if self.round.stop.is_set() {
                 stopping_since.get_or_insert_with(Instant::now);
             }
             let is_out_of_patience = stopping_since.is_some_and(|since| since.elapsed() >= GRACE);
             if is_gone
                 || stopping_since.is_some()
-                || last_commit.elapsed() + TICK >= self.shift.options.checkpoint_interval
+                || last_commit.elapsed() + TICK >= self.round.options.checkpoint_interval
             {
                 last_commit = Instant::now();
                 self.attempt(|| self.commit(writer));
@@ -240,18 +175,19 @@ impl<'a, 'p> Stint<'a, 'p> {
 
     /// The thread cannot be ended, and may hold a lock that others need, so the whole run ends.
     fn stop_for_overrun(&self, call: OpenCall) {
-        if self.shift.options.keep_going {
-            return self.shift.stop.set("a unit's time limit");
+        if self.round.options.keep_going {
+            return self.round.stop.set("a unit's time limit");
         }
-        let place = self.shift.manifest.input_positions().name(call.unit, call.place());
+        let place = self.round.assignment.manifest.input_positions().name(call.unit, call.place());
         self.attempt(|| Err(Error::new(format!("{place}: {}", call.reason()))));
     }
 
     fn work(&self, writer: &ShardWriter<'_>, folder: &Path, thread: usize) -> Result<()> {
-        let Shift { job, manifest, options, memory, stop, tally, .. } = self.shift;
+        let RoundContext { job, options, stop, totals, .. } = self.round;
+        let Assignment { manifest, memory, .. } = &*self.round.assignment;
         let _watch = CrashWatch::on(&writer.activity.rows()[thread]);
         let mut earlier = Earlier::default();
-        let mut bench = Workbench::new(job, &manifest.layout, options.keep_going);
+        let mut runner = UnitRunner::new(job, &manifest.layout, options.keep_going);
         let tile_units = manifest.layout.grid.tile_of(self.slice.units.runs()[0].start).len();
         // Threads that will get no batch of their own help to decode instead.
         let decoders =
@@ -263,39 +199,44 @@ impl<'a, 'p> Stint<'a, 'p> {
                 Task::Read { mut batch, units, region, following } => {
                     let began = Instant::now();
                     batch.read(job, &region, decoders)?;
-                    following.iter().for_each(|region| Batch::prefetch(job, region));
-                    tally.report().add_batch(
+                    if let Some(region) = &following {
+                        Batch::prefetch(job, region);
+                    }
+                    totals.report().add_batch(
                         manifest.layout.status().elements(units.len(), region.len()),
                         began.elapsed(),
                     );
                     self.queue.share(*batch, units)
                 }
             });
-            while let Some(unit) = loaded.claim().filter(|_| !stop.is_set()) {
+            while !stop.is_set()
+                && let Some(unit) = loaded.claim()
+            {
                 let began = Instant::now();
                 // Which units a damaged chunk fails must not depend on the size of the batches.
                 let mut alone = loaded.batch.error.as_ref().map(|_| Batch::default());
-                alone
-                    .iter_mut()
-                    .try_for_each(|batch| batch.read(job, &manifest.layout.grid.region(unit), 1))?;
+                if let Some(batch) = &mut alone {
+                    batch.read(job, &manifest.layout.grid.region(unit), 1)?;
+                }
                 let earlier = earlier.read(&self.slice.earlier, unit, folder, manifest)?;
                 let exceptions = Exceptions {
-                    precautions: self.shift.precautions.get(&unit),
-                    earlier: earlier.map(|earlier| (earlier, self.shift.parameter_set as u8)),
+                    precautions: self.round.assignment.precautions.get(&unit),
+                    earlier: earlier
+                        .map(|earlier| (earlier, self.round.assignment.parameter_set as u8)),
                 };
                 let batch = alone.as_ref().unwrap_or(&loaded.batch);
                 let Some(computed) =
-                    self.compute(&mut bench, writer, thread, batch, unit, exceptions)?
+                    self.compute(&mut runner, writer, thread, batch, unit, exceptions)?
                 else {
                     return Ok(());
                 };
                 let computing = began.elapsed();
                 self.store(writer, thread, unit, computed)?;
-                // The next unit may end this run too, which must have got further by then.
+                // The next unit may crash this run too, so this one is committed first.
                 if options.checkpoint_interval.is_zero() || exceptions.precautions.is_some() {
                     self.commit(writer)?;
                 }
-                tally.report().add_unit(computing, began.elapsed() - computing);
+                totals.report().add_unit(computing, began.elapsed() - computing);
             }
         }
         Ok(())
@@ -304,22 +245,22 @@ impl<'a, 'p> Stint<'a, 'p> {
     /// `None` if the hook overran, or the job was stopped first.
     fn compute<'w>(
         &self,
-        bench: &'w mut Workbench<'_, '_>,
+        runner: &'w mut UnitRunner<'_, '_>,
         writer: &ShardWriter<'_>,
         thread: usize,
         batch: &Batch,
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Option<Computed<'w>>> {
-        let (activity, stop) = (&writer.activity, self.shift.stop);
+        let (activity, stop) = (&writer.activity, self.round.stop);
         let (_shared, _alone);
         let call = if let Some(precautions) = exceptions.precautions {
             _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner);
             self.commit(writer)?;
-            let places = bench.places(batch, unit, exceptions);
+            let places = runner.places(batch, unit, exceptions);
             for place in places.into_iter().filter(|&place| place >= precautions.untried) {
-                bench.set_up()?;
-                let trial = || bench.try_alone(batch, unit, place);
+                runner.set_up()?;
+                let trial = || runner.try_alone(batch, unit, place);
                 if stop.is_set()
                     || activity.during(thread, unit, Call::Alone(place), trial).is_none()
                 {
@@ -331,9 +272,9 @@ impl<'a, 'p> Stint<'a, 'p> {
             _shared = self.hook_turn.read().unwrap_or_else(PoisonError::into_inner);
             Call::Whole
         };
-        bench.set_up()?;
+        runner.set_up()?;
         activity
-            .during(thread, unit, call, || bench.compute_except(batch, unit, exceptions))
+            .during(thread, unit, call, || runner.compute_except(batch, unit, exceptions))
             .transpose()
     }
 
@@ -347,19 +288,21 @@ impl<'a, 'p> Stint<'a, 'p> {
         let Computed { columns, contributions, masked, attempted, failures, details } = computed;
         let reasons = Reasons { summary: failures, details };
         let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
-        let entry = Entry { contributed, ..writer.store(unit, &columns, masked, reasons)? };
-        let mut lane = lock(match Lot::of(entry.failed) {
-            Lot::Clean => &self.clean[thread % self.clean.len()],
-            Lot::WithFailures => &self.with_failures,
+        let entry = LedgerRow { contributed, ..writer.store(unit, &columns, masked, reasons)? };
+        let mut sums = lock(match UnitClass::of(entry.failed) {
+            UnitClass::Clean => &self.clean[thread % self.clean.len()],
+            UnitClass::WithFailures => &self.with_failures,
         });
-        for (index, contribution) in contributions.into_iter().enumerate().filter(|_| contributed) {
-            contribution.into_iter().for_each(|bytes| lane.accumulator.add(index, bytes));
+        for (index, contribution) in contributions.into_iter().enumerate() {
+            if contributed && let Some(bytes) = contribution {
+                sums.accumulator.add(index, bytes);
+            }
         }
-        lane.finished.push((unit, entry));
-        lane.attempted += attempted;
+        sums.finished.push((unit, entry));
+        sums.attempted += attempted;
         self.units_done.fetch_add(1, Relaxed);
-        let newly_masked = if self.shift.parameter_set == 0 { masked } else { 0 };
-        self.shift.tally.positions.fetch_add(attempted + newly_masked, Relaxed);
+        let newly_masked = if self.round.assignment.parameter_set == 0 { masked } else { 0 };
+        self.round.totals.positions.fetch_add(attempted + newly_masked, Relaxed);
         Ok(())
     }
 
@@ -367,45 +310,50 @@ impl<'a, 'p> Stint<'a, 'p> {
     fn commit(&self, writer: &ShardWriter<'_>) -> Result<()> {
         let (_one_at_a_time, began) = (lock(&self.committing), Instant::now());
         let (mut finished, mut attempted) = (Vec::new(), 0);
-        for (lot, lanes) in [
-            (Lot::Clean, &self.clean[..]),
-            (Lot::WithFailures, std::slice::from_ref(&self.with_failures)),
+        for (class, partial_sums) in [
+            (UnitClass::Clean, &self.clean[..]),
+            (UnitClass::WithFailures, std::slice::from_ref(&self.with_failures)),
         ] {
-            let all = &mut *lock(&lanes[0]);
-            for mut lane in lanes[1..].iter().map(lock).filter(|lane| !lane.finished.is_empty()) {
-                all.accumulator.absorb(&mut lane.accumulator);
-                all.finished.append(&mut lane.finished);
-                attempted += std::mem::take(&mut lane.attempted);
+            let all = &mut *lock(&partial_sums[0]);
+            for mut sums in
+                partial_sums[1..].iter().map(lock).filter(|sums| !sums.finished.is_empty())
+            {
+                all.accumulator.absorb(&mut sums.accumulator);
+                all.finished.append(&mut sums.finished);
+                attempted += std::mem::take(&mut sums.attempted);
             }
-            writer.store_accumulator(lot, &all.accumulator, &all.finished)?;
+            writer.store_accumulator(class, &all.accumulator, &all.finished)?;
             finished.append(&mut all.finished);
             attempted += std::mem::take(&mut all.attempted);
         }
         writer.commit(&finished)?;
-        self.shift.tally.report().add_commit(attempted, began.elapsed());
+        self.round.totals.report().add_commit(attempted, began.elapsed());
         Ok(())
     }
 
     /// Sealing and merging get the budget that the batches had.
     fn release_memory(&self) {
         self.queue.release();
-        self.shift.job.set_cache_bytes(0);
-        for lane in self.clean.iter().chain([&self.with_failures]) {
-            *lock(lane) =
-                Lane { accumulator: Accumulator::new(&[]), finished: Vec::new(), attempted: 0 };
+        self.round.job.set_cache_bytes(0);
+        for sums in self.clean.iter().chain([&self.with_failures]) {
+            *lock(sums) = PartialSums {
+                accumulator: Accumulator::new(&[]),
+                finished: Vec::new(),
+                attempted: 0,
+            };
         }
         crate::cluster::return_freed_memory();
     }
 
     /// About how long the units that are not yet read will take, or `None` if there are none.
-    pub(super) fn time_in_backlog(&self) -> Option<Duration> {
+    pub(in crate::engine) fn time_in_backlog(&self) -> Option<Duration> {
         let backlog = Some(self.queue.backlog())
             .filter(|&backlog| backlog > 0 && backlog < self.slice.units.len() || backlog > 1)?;
-        let started = self.units_done.load(Relaxed) + self.shift.memory.threads;
+        let started = self.units_done.load(Relaxed) + self.round.assignment.memory.threads;
         Some(self.started.elapsed().mul_f64(backlog as f64 / started as f64))
     }
 
-    pub(super) fn give_away(&self) -> Slice {
+    pub(in crate::engine) fn give_away(&self) -> Slice {
         let units = self.queue.give_away();
         Slice {
             covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),

@@ -1,0 +1,20 @@
+//! One rank computing a slice of units into a shard: its threads, batches and commits.
+
+mod batch;
+mod crashes;
+mod earlier;
+mod halo;
+mod hook_threads;
+mod queue;
+mod round;
+mod slice_run;
+mod staging;
+mod unit_geometry;
+mod unit_runner;
+
+pub(crate) use batch::Batch;
+pub(crate) use hook_threads::Stragglers;
+pub(super) use hook_threads::spawn_for_hooks;
+pub(super) use round::{Assignment, RankTotals, RoundContext, Slice};
+pub(super) use slice_run::SliceRun;
+pub(crate) use unit_runner::UnitRunner;

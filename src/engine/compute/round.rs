@@ -1,0 +1,61 @@
+//! What a rank is given for one round of computing.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::Ranges;
+use crate::engine::options::Options;
+use crate::engine::stop::Stop;
+use crate::engine::{Prepared, RankReport};
+use crate::output::{LocatedUnits, Manifest, Precautions};
+use crate::schedule::MemoryPlan;
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::engine) struct Assignment {
+    pub manifest: Manifest,
+    pub attempt: usize,
+    pub parameter_set: usize,
+    /// For all units that need any, since a rank may take over others'.
+    pub precautions: BTreeMap<usize, Precautions>,
+    pub memory: MemoryPlan,
+    pub budget_bytes: u64,
+    pub slice: Slice,
+}
+
+/// Units for one rank to compute.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(in crate::engine) struct Slice {
+    pub units: Ranges,
+    /// Those that a stored accumulator has counted already, and that are redone for their outputs.
+    pub covered: Ranges,
+    /// What they held before a retry with other parameters.
+    pub earlier: LocatedUnits,
+}
+
+/// What stays the same for all of a rank's slices in one round.
+#[derive(Clone)]
+pub(in crate::engine) struct RoundContext<'a, 'p> {
+    pub job: &'a Prepared<'p>,
+    pub options: &'a Options,
+    /// Shared, since a thread that is stuck in the hook may outlive the round.
+    pub assignment: Arc<Assignment>,
+    pub stop: &'a Stop,
+    pub totals: &'a RankTotals,
+}
+
+/// What a rank has done so far.
+#[derive(Default)]
+pub(in crate::engine) struct RankTotals {
+    /// Positions stored, committed or not.
+    pub positions: AtomicUsize,
+    report: Mutex<RankReport>,
+}
+
+impl RankTotals {
+    pub(in crate::engine) fn report(&self) -> MutexGuard<'_, RankReport> {
+        self.report.lock().expect("never poisoned")
+    }
+}

@@ -1,0 +1,158 @@
+//! Starting a job or its plan: each rank prepares, and rank 0 checks that they agree.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use super::compute::Stragglers;
+use super::coordinator::Coordinator;
+use super::input_copy::InputCopy;
+use super::options::{Options, check_merge, check_multiplier};
+use super::preflight::Preflight;
+use super::protocol::{Order, Readiness, Reply, ranks_disagree};
+use super::ranks::Ranks;
+use super::session::{Conclusion, Session};
+use super::stop::Stop;
+use super::worker::OwnJob;
+use super::{Prepared, Report, RunPlan};
+use crate::cluster::{Probe, Share, SignalTrap, World, shares};
+use crate::error::{Error, Result};
+use crate::output::{Build, OutputPaths, Status, digest_of};
+use crate::process::AnyProcess;
+use crate::source::{self, Inputs};
+
+pub(super) struct Launch<'j, 'p> {
+    pub program: &'j (dyn AnyProcess + 'p),
+    pub options: &'j Options,
+    pub world: Option<&'j World>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// With a number of ranks and one of nodes, to plan for in place of the real ones.
+    Plan(Option<(usize, usize)>),
+    Run,
+}
+
+impl Conclusion for Report {
+    fn abridged(self) -> Self {
+        Self { ranks: Vec::new(), status: self.status.abridged(), ..self }
+    }
+
+    fn on_rank(self, rank: usize) -> Self {
+        Self { rank, ..self }
+    }
+}
+
+impl Conclusion for Status {
+    fn abridged(self) -> Self {
+        Self { shards: Vec::new(), ..self }
+    }
+}
+
+impl Conclusion for RunPlan {
+    fn abridged(self) -> Self {
+        self.without_slices()
+    }
+}
+
+impl<'j> Launch<'j, '_> {
+    pub(super) fn run<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+        let started = Instant::now();
+        self.execute(
+            Goal::Run,
+            |ranks, preflight| Coordinator::run(ranks, preflight, started),
+            then,
+        )
+    }
+
+    pub(super) fn plan(&self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
+        self.execute(Goal::Plan(imagined), |_, preflight| RunPlan::new(&preflight), |plan, _| plan)
+    }
+
+    fn execute<C: Conclusion, T>(
+        &self,
+        goal: Goal,
+        coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'j>, Preflight<'_, 'j>) -> Result<C>,
+        then: impl FnOnce(Result<C>, Stragglers) -> T,
+    ) -> T {
+        let options = self.options;
+        let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
+        let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        let stop = &Stop::new(signals, options.cancel.clone(), deadline, options.give_up);
+        let (prepared, prepare) = (&OnceLock::new(), &|share: &Share| self.prepare(goal, share));
+        let command = if goal == Goal::Run { "run" } else { "plan" };
+        let job = Some(OwnJob { options, prepare, prepared });
+        let coordinate = |ranks: &mut Ranks<'_, '_, '_, 'j>, probes: Vec<Probe>| {
+            // Ranks on one node must know of each other before any of them reads a side input.
+            let shares = shares(&probes, options.max_memory).into_iter();
+            let (mut probes, builds) = agree(ranks.ask(shares.map(Box::new).map(Order::Prepare))?)?;
+            if let Goal::Plan(Some((ranks, nodes))) = goal {
+                probes = probes[0].on_many(ranks, nodes)?;
+            }
+            let job: &Prepared<'_> = prepared.get().expect("rank 0 has replied");
+            job.show_warnings();
+            coordinate(ranks, Preflight::new(job, options, &probes, builds)?)
+        };
+        Session { world: self.world, stop, command, job }.run(coordinate, then)
+    }
+
+    fn prepare(&self, goal: Goal, share: &Share) -> Result<(Prepared<'j>, Readiness)> {
+        let options = self.options;
+        options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
+        check_merge(options.merge, options.compression, options.delete_shards)?;
+        if options.unit_time_limit.is_some_and(|limit| limit.is_zero()) {
+            return Err(Error::usage("the time limit for a unit must be more than 0"));
+        }
+        if options.threads == Some(0) {
+            return Err(Error::usage("the number of threads must be at least 1"));
+        }
+        if options.output.as_deref().map(OutputPaths::new).transpose()?.is_none()
+            && goal == Goal::Run
+        {
+            return Err(Error::usage("the job needs an output"));
+        }
+        let (axes, open) = (self.program.signal_axes(), Box::new(source::open));
+        let inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
+        let job = Prepared::within(self.program, inputs, share)?;
+        self.readiness(&job).map(|readiness| (job, readiness))
+    }
+
+    fn readiness(&self, job: &Prepared<'_>) -> Result<Readiness> {
+        let Options { input, output, program, .. } = self.options;
+        let inputs: Vec<_> = job
+            .sources()
+            .map(|source| (&source.info().path, &source.info().shape, source.info().dtype))
+            .collect();
+        let mut sides: Vec<_> = job.inputs.sides().iter().map(|side| side.digest).collect();
+        sides.extend(job.inputs.string_lists().iter().map(|(_, digest)| digest));
+        let process = (job.program.name(), job.program.version(), job.program.parameters()?);
+        let digest =
+            digest_of(&(process, job.declared.digest(), inputs, sides, &input.select, output));
+        let copies = job.sources().map(|source| InputCopy::at(source.info().path.file()));
+        let (probe, build) = (Probe::of_this_rank(), Build::this(program.as_ref()));
+        Ok(Readiness { probe, digest, copies: copies.collect::<Result<_>>()?, build })
+    }
+}
+
+/// The ranks' probes and their distinct builds, if all are ready for the same job.
+fn agree(replies: Vec<Reply>) -> Result<(Vec<Probe>, Vec<Build>)> {
+    let mut ranks = replies.into_iter().map(|reply| match reply {
+        Reply::Prepared(readiness) => *readiness,
+        _ => unreachable!("the order was to prepare"),
+    });
+    let own = ranks.next().expect("there is a rank 0");
+    let (mut probes, mut builds) = (vec![own.probe], vec![own.build]);
+    for (rank, other) in (1..).zip(ranks) {
+        let mut pairs = other.copies.iter().zip(&own.copies);
+        let same = match other.digest == own.digest {
+            true => pairs.try_for_each(|(copy, own)| copy.check_against(own)),
+            false => Err(ranks_disagree()),
+        };
+        same.map_err(|error| error.within(format!("rank {rank}")))?;
+        if !builds.contains(&other.build) {
+            builds.push(other.build);
+        }
+        probes.push(other.probe);
+    }
+    Ok((probes, builds))
+}

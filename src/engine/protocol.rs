@@ -1,0 +1,105 @@
+//! What ranks say to each other.
+//!
+//! Rank 0 gives orders, and a rank replies to each when it is done, unless it says otherwise here.
+//! No rank speaks before its first order or after its reply to `End`. So no message is left on its
+//! way, and one transport serves any number of jobs in turn.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::RankReport;
+use super::compute::{Assignment, Slice};
+use super::input_copy::InputCopy;
+use crate::cluster::{Probe, Share};
+use crate::error::{Error, ErrorKind, Result};
+use crate::output::Build;
+use crate::output::shard::Coverage;
+use crate::output::tasks::{Outcome, Task, TaskRunner};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    Order(Order),
+    Reply(Result<Reply>),
+    /// To rank 0: this many more positions are stored.
+    Progress(usize),
+    /// To rank 0, and from it to all, with the reason.
+    Stop(String),
+    /// From a rank that has run out of units in this attempt, to any other.
+    Ask {
+        attempt: usize,
+    },
+    Offer(Offer),
+    /// The next piece of an accumulator, to the rank that folds it in. `None` if there will be none.
+    Sums(Option<ByteBuf>),
+    /// Asks for the piece after that, so that no more than one is on its way.
+    MoreSums,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Say which command you were given, and what memory and cores you see.
+    Join,
+    /// Open the input and run `setup`, within this share of your node.
+    Prepare(Box<Share>),
+    Compute(Box<Assignment>),
+    /// Use this for the tasks and folds that follow. There is no reply.
+    Open(Box<TaskRunner>),
+    Task(Task),
+    Fold(Fold),
+    /// With the outcome for the caller, in CBOR.
+    End(Result<ByteBuf>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Joined {
+        command: String,
+        probe: Box<Probe>,
+    },
+    Prepared(Box<Readiness>),
+    /// All that the rank will commit is committed. The report covers earlier orders too.
+    Computed(Box<RankReport>),
+    Task(Outcome),
+    Done,
+}
+
+/// What rank 0 must know of a rank that has run `setup`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Readiness {
+    pub probe: Probe,
+    /// Stands for the job as this rank understands it.
+    pub digest: String,
+    pub copies: Vec<InputCopy>,
+    pub build: Build,
+}
+
+/// One rank's part in joining the stored accumulators.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Fold {
+    /// The ranks below this number take part.
+    pub ranks: usize,
+    /// Each with the name of its shard.
+    pub accumulators: Vec<(String, Coverage)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Offer {
+    Take(Slice),
+    /// There is work this many ranks further on: 0 for the rank that answers.
+    AskLater {
+        hops: u32,
+    },
+    Nothing,
+}
+
+pub(super) fn ranks_disagree() -> Error {
+    Error::of_kind(
+        ErrorKind::Cluster,
+        "all ranks must be given the same process, parameters, input and output, and be able to read the same of that input",
+    )
+}
+
+pub(super) fn rank_is_lost(rank: usize) -> Error {
+    let message = format!("rank {rank} is lost. What was committed is kept; run the job again");
+    Error::of_kind(ErrorKind::Cluster, message)
+}

@@ -1,0 +1,117 @@
+//! Rank 0's hold on all the ranks: it gives orders, and works with the others until they are done.
+
+use std::time::Duration;
+
+use super::protocol::{Fold, Message, Order, Reply, rank_is_lost};
+use super::worker::Worker;
+use crate::cluster::{Share, slurm};
+use crate::error::Result;
+use crate::output::tasks::{Capacity, Outcome, Task, TaskRunner, Workers, even_parts};
+use crate::output::{Manifest, OutputPaths, Survey};
+use crate::reduce::Accumulator;
+
+pub(super) struct Ranks<'w, 'scope, 'a, 'p> {
+    pub own: &'w mut Worker<'scope, 'a, 'p>,
+    capacities: Vec<Capacity>,
+    /// The job that tasks are about, and by rank, whether it has been told.
+    open: Option<(OutputPaths, Manifest, Vec<bool>)>,
+}
+
+impl<'w, 'scope, 'a, 'p> Ranks<'w, 'scope, 'a, 'p> {
+    pub(super) fn new(own: &'w mut Worker<'scope, 'a, 'p>) -> Self {
+        Self { own, capacities: Vec::new(), open: None }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.own.mailbox.world.size()
+    }
+
+    /// Sets what each rank may use for tasks.
+    pub(super) fn allow(&mut self, shares: &[Share]) {
+        let capacity = |Share { host, threads, budget_bytes, .. }: &Share| Capacity {
+            host: host.clone(),
+            threads: *threads,
+            budget_bytes: *budget_bytes,
+        };
+        self.capacities = shares.iter().map(capacity).collect();
+    }
+
+    /// Makes the job stop in time to requeue. Call it before long work, since it may ask Slurm.
+    pub(super) fn heed_slurm(&self) {
+        self.own.mailbox.stop.set_wall_time(slurm::stop_time);
+    }
+
+    /// Sends one order, whose reply [`Ranks::replies`] will wait for.
+    pub(super) fn order(&mut self, rank: usize, order: Order) {
+        let mailbox = &mut self.own.mailbox;
+        if let (Order::Task(_) | Order::Fold(_), Some((paths, manifest, told))) =
+            (&order, &mut self.open)
+            && !std::mem::replace(&mut told[rank], true)
+        {
+            let tasks = TaskRunner::new(paths, manifest, &self.capacities[rank]);
+            mailbox.send(rank, Message::Order(Order::Open(Box::new(tasks))));
+        }
+        if !mailbox.lost.contains(&rank) {
+            mailbox.awaited.insert(rank);
+            mailbox.send(rank, Message::Order(order));
+        }
+    }
+
+    /// Works until every order is answered. Returns the replies by rank, or the first error.
+    pub(super) fn replies(&mut self) -> Result<Vec<(usize, Reply)>> {
+        self.own.work_until(|own| own.mailbox.awaited.is_empty());
+        let replies = std::mem::take(&mut self.own.mailbox.replies);
+        if let Some(&rank) = self.own.mailbox.lost.first() {
+            return Err(rank_is_lost(rank));
+        }
+        let name_rank = |(rank, reply): (usize, Result<Reply>)| match reply {
+            Err(error) if rank > 0 => Err(error.within(format!("rank {rank}"))),
+            reply => reply.map(|reply| (rank, reply)),
+        };
+        replies.into_iter().map(name_rank).collect()
+    }
+
+    /// Gives the ranks from 0 on an order each, and returns their replies.
+    pub(super) fn ask(&mut self, orders: impl IntoIterator<Item = Order>) -> Result<Vec<Reply>> {
+        orders.into_iter().enumerate().for_each(|(rank, order)| self.order(rank, order));
+        Ok(self.replies()?.into_iter().map(|(_, reply)| reply).collect())
+    }
+
+    /// Joins the accumulators of a survey that these ranks have taken. `None` if they were stopped.
+    pub(super) fn fold(&mut self, survey: &Survey<'_>) -> Result<Option<Accumulator>> {
+        if survey.accumulators.is_empty() {
+            return Ok(Some(Accumulator::new(&survey.manifest.layout.reductions)));
+        }
+        let ranks = self.count().min(survey.accumulators.len());
+        self.ask(even_parts(0..survey.accumulators.len(), ranks).map(|part| {
+            let stored = survey.accumulators[part].iter();
+            let named = stored.map(|(shard, it)| (survey.shards[*shard].name.clone(), it.clone()));
+            Order::Fold(Fold { ranks, accumulators: named.collect() })
+        }))?;
+        Ok(self.own.state.folded.take())
+    }
+}
+
+impl Workers for Ranks<'_, '_, '_, '_> {
+    fn capacities(&self) -> &[Capacity] {
+        &self.capacities
+    }
+
+    fn open(&mut self, paths: &OutputPaths, manifest: &Manifest) {
+        self.open = Some((paths.clone(), manifest.clone(), vec![false; self.count()]));
+    }
+
+    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>> {
+        tasks.into_iter().for_each(|(rank, task)| self.order(rank, Order::Task(task)));
+        let outcome = |(_, reply)| match reply {
+            Reply::Task(outcome) => outcome,
+            _ => unreachable!("the order was a task"),
+        };
+        Ok(self.replies()?.into_iter().map(outcome).collect())
+    }
+
+    fn is_stopped(&mut self) -> bool {
+        self.own.mailbox.receive(Duration::ZERO);
+        self.own.mailbox.stop.is_set()
+    }
+}

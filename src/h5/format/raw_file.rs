@@ -1,0 +1,163 @@
+//! An HDF5 file's own bytes: finding a dataset's layout in its header, and pointing it elsewhere.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::checksum::checksum;
+use crate::error::{Error, Result};
+use crate::h5::{self, Plain};
+
+const LAYOUT: usize = 0x08;
+const CONTINUATION: usize = 0x10;
+/// From this version of the layout message on, every kind of index has checksums.
+const FIRST_CHECKED_LAYOUT: u8 = 4;
+/// In a superblock of version 2: the place of the file's length, and the bytes before the checksum.
+const LENGTH_IN_SUPERBLOCK: usize = 28;
+const SUPERBLOCK: Range<usize> = 0..44;
+
+/// An HDF5 file's bytes, by the addresses that its own structures use.
+pub(crate) struct RawFile<F = File> {
+    file: F,
+    base: u64,
+    pub address_bytes: usize,
+    length_bytes: usize,
+}
+
+/// A version 1 B-tree of chunks.
+pub(crate) struct TreeRoot {
+    pub address: usize,
+    /// The shape of a chunk, and then the size of an element.
+    pub chunk: Vec<usize>,
+}
+
+struct LayoutMessage {
+    address: usize,
+    /// The part of a version 2 header that holds the message, which a checksum follows.
+    block: Range<usize>,
+}
+
+impl RawFile {
+    pub(crate) fn new(file: &hdf5::File) -> Result<Self> {
+        let sizes = file.fcpl().and_then(|properties| properties.get_sizes()).plain()?;
+        Ok(Self {
+            file: h5::duplicate_descriptor(file)?,
+            base: file.userblock(),
+            address_bytes: sizes.sizeof_addr as usize,
+            length_bytes: sizes.sizeof_size as usize,
+        })
+    }
+}
+
+impl<F: std::borrow::Borrow<File>> RawFile<F> {
+    /// From the start of the file.
+    pub(crate) fn offset(&self, address: usize) -> u64 {
+        self.base.saturating_add(address as u64)
+    }
+
+    pub(crate) fn read(&self, address: usize, len: usize) -> Result<Vec<u8>> {
+        let (mut bytes, offset) = (vec![0; len], self.offset(address));
+        match self.file.borrow().read_exact_at(&mut bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                let end = offset.saturating_add(len as u64);
+                Err(Error::input(format!("the file is truncated: it ends before byte {end}")))
+            }
+            read => Ok(read.map(|()| bytes)?),
+        }
+    }
+
+    fn number(&self, address: usize, len: usize) -> Result<usize> {
+        let bytes = self.read(address, len)?;
+        Ok(bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+    }
+
+    /// For the chunked dataset whose header is at `header`. `None` if its index is of a newer
+    /// kind, or if no chunk was ever written.
+    pub(crate) fn tree_root(&self, header: usize) -> Result<Option<TreeRoot>> {
+        let message = self.layout_message(header)?.address;
+        let (axes_at, address_at) = match self.read(message, 1)?[0] {
+            FIRST_CHECKED_LAYOUT.. => return Ok(None),
+            3 => (message + 2, message + 3),
+            _ => (message + 1, message + 8),
+        };
+        if self.read(address_at, self.address_bytes)?.iter().all(|&byte| byte == u8::MAX) {
+            return Ok(None);
+        }
+        let length = |axis| self.number(address_at + self.address_bytes + 4 * axis, 4);
+        Ok(Some(TreeRoot {
+            address: self.number(address_at, self.address_bytes)?,
+            chunk: (0..self.number(axes_at, 1)?).map(length).collect::<Result<_>>()?,
+        }))
+    }
+
+    /// The library has opened the dataset, so its header is well formed.
+    fn layout_message(&self, header: usize) -> Result<LayoutMessage> {
+        let start = self.read(header, 6)?;
+        let (is_version_2, flags) = (start.starts_with(b"OHDR"), start[5]);
+        let has = |flag: u8, bytes: usize| if flags & flag == 0 { 0 } else { bytes };
+        // Version 2 may hold times and limits before its size, and an order in each message.
+        let (first, type_bytes, prefix_bytes) = if is_version_2 {
+            let (size_at, size_bytes) =
+                (header + 6 + has(0x20, 16) + has(0x10, 4), 1 << (flags & 3));
+            ((header, size_at + size_bytes, self.number(size_at, size_bytes)?), 1, 4 + has(0x04, 2))
+        } else {
+            ((header, header + 16, self.number(header + 8, 4)?), 2, 8)
+        };
+        let mut blocks = vec![first];
+        while let Some((start, mut at, len)) = blocks.pop() {
+            let end = at.saturating_add(len);
+            while at + prefix_bytes <= end {
+                let (kind, size) = (self.number(at, type_bytes)?, self.number(at + type_bytes, 2)?);
+                at += prefix_bytes;
+                if kind == LAYOUT {
+                    return Ok(LayoutMessage { address: at, block: start..end });
+                }
+                if kind == CONTINUATION {
+                    let address = self.number(at, self.address_bytes)?;
+                    let len = self.number(at + self.address_bytes, self.length_bytes)?;
+                    // Version 2 puts a signature before the messages, and a checksum after them.
+                    let margin = if is_version_2 { 4 } else { 0 };
+                    blocks.push((address, address + margin, len.saturating_sub(2 * margin)));
+                }
+                at += size;
+            }
+        }
+        Err(Error::input("it is damaged (its header has no layout)"))
+    }
+}
+
+/// Each of these changes can be made again after an interruption.
+impl<'f> RawFile<&'f File> {
+    /// For a file that [`h5::NewFile`] has made and closed.
+    pub(super) fn of_new_file(file: &'f File) -> Result<Self> {
+        let raw = Self { file, base: 0, address_bytes: 8, length_bytes: 8 };
+        match raw.read(8, 3)?[..] {
+            [2, 8, 8] => Ok(raw),
+            _ => Err(Error::io("its superblock is not of the expected kind")),
+        }
+    }
+
+    /// Writes `bytes` into the layout message of the dataset whose header is at `header`, after
+    /// `known`, with which the message must start.
+    pub(super) fn change_layout(&self, header: u64, known: &[u8], bytes: &[u8]) -> Result<()> {
+        let LayoutMessage { address, block } = self.layout_message(header as usize)?;
+        if self.read(header as usize, 4)? != b"OHDR" || self.read(address, known.len())? != known {
+            return Err(Error::io("a dataset's header is not of the expected kind"));
+        }
+        self.change(block, address + known.len(), bytes)
+    }
+
+    /// Readers refuse every address past the length that the superblock gives.
+    pub(super) fn set_length(&self, length: u64) -> Result<()> {
+        self.change(SUPERBLOCK, LENGTH_IN_SUPERBLOCK, &length.to_le_bytes())
+    }
+
+    /// Changes part of a block, and the checksum that follows it.
+    fn change(&self, block: Range<usize>, address: usize, bytes: &[u8]) -> Result<()> {
+        let mut changed = self.read(block.start, block.len())?;
+        changed[address - block.start..][..bytes.len()].copy_from_slice(bytes);
+        changed.extend(checksum(&changed).to_le_bytes());
+        Ok(self.file.write_all_at(&changed[address - block.start..], address as u64)?)
+    }
+}

@@ -1,0 +1,43 @@
+//! Having the workers read results, to check them against their checksums.
+
+use super::shard::{StoredUnit, UnitTable};
+use super::tasks::{Outcome, Shard, Task, Workers, even_parts};
+use super::{Damage, LocatedUnits, Survey};
+use crate::error::Result;
+
+/// Reads the complete units of the shards that `wanted` picks. `None` if the workers were stopped.
+pub(crate) fn check_units(
+    survey: &Survey<'_>,
+    workers: &mut dyn Workers,
+    wanted: impl Fn(&Shard) -> bool,
+) -> Result<Option<Damage>> {
+    check(survey, workers, &survey.results, |stored| wanted(&survey.shards[stored.shard]))
+}
+
+/// Reads the results that a retry with other parameters will copy from.
+pub(crate) fn check_earlier_results(
+    survey: &Survey<'_>,
+    workers: &mut dyn Workers,
+) -> Result<Option<Damage>> {
+    check(survey, workers, &survey.earlier, |_| true)
+}
+
+fn check(
+    survey: &Survey<'_>,
+    workers: &mut dyn Workers,
+    table: &UnitTable,
+    wanted: impl Fn(&StoredUnit<'_>) -> bool,
+) -> Result<Option<Damage>> {
+    let mut units = table.by_shard(wanted);
+    let tasks = even_parts(0..units.len(), workers.capacities().len()).map(|part| {
+        units[part.clone()].sort_unstable();
+        let stored = units[part].iter().filter_map(|&unit| table.get(unit as usize));
+        Task::Check(LocatedUnits::new(survey, stored))
+    });
+    let mut damage = Damage::default();
+    for outcome in workers.run(tasks.enumerate().collect())? {
+        let Outcome::Checked(found) = outcome else { return Ok(None) };
+        damage.add(found);
+    }
+    Ok(Some(damage))
+}

@@ -1,0 +1,163 @@
+//! How each column lies in the monolithic file, and the steps in which writers can share it out.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::{Grid, Ranges, Region};
+use crate::error::Result;
+use crate::h5::{self, Layout, NewFile};
+use crate::output::tasks::Span;
+use crate::output::{Column, Compression, ResultLayout};
+
+/// Runs this long are worth a write each.
+const LONG_RUN_BYTES: usize = 4 << 10;
+/// A result this small is contiguous however short its runs.
+const SMALL_RESULT_BYTES: usize = 256 << 10;
+/// The largest usual page. No two nodes write to one of these.
+pub(super) const PAGE_BYTES: u64 = 64 << 10;
+/// A multiple of the usual stripes. Nodes that share a stripe take turns for its lock.
+const STRIPE_BYTES: u64 = 4 << 20;
+/// A column is cut at stripes if that leaves each writer this many.
+const STRIPES_PER_WRITER: u64 = 8;
+
+/// Who writes to the file.
+pub(super) struct Writers {
+    pub ranks: Vec<usize>,
+    pub are_on_one_node: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Target {
+    pub column: usize,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Storage {
+    /// Contiguous, with a step for each unit. Units may share a page, so one node writes them all.
+    Units { offset: u64 },
+    /// Contiguous, with steps that end where the file's offset is a multiple of `block_bytes`.
+    Blocks { offset: u64, block_bytes: u64 },
+    /// Chunked, with a step for each chunk. `header` is the address of the dataset's header.
+    Chunks { header: u64 },
+}
+
+impl Target {
+    /// Creates the dataset of column `index`. `None` if it is empty.
+    pub(super) fn create(
+        file: &mut NewFile,
+        layout: &ResultLayout,
+        index: usize,
+        compression: Compression,
+        writers: &Writers,
+    ) -> Result<Option<Self>> {
+        let (column, grid) = (&layout.columns[index], &layout.grid);
+        let (whole, chunk) = (Region::whole(&column.shape(grid)), column.chunk(grid));
+        let (unit, size) = (Region::whole(&chunk), column.dtype.size());
+        let run = unit.run_len(&whole);
+        // Each block that a unit reaches into reads all of the unit, so blocks are at least as long.
+        let reach = (unit.reach_in(&whole) * size) as u64;
+        let suits_blocks =
+            reach <= (STRIPES_PER_WRITER * STRIPE_BYTES).max((2 * unit.len() * size) as u64);
+        let writes_well = run == unit.len()
+            || column.bytes(grid) <= SMALL_RESULT_BYTES
+            || run * size >= LONG_RUN_BYTES && (writers.are_on_one_node || suits_blocks);
+        if whole.len() > 0
+            && !chunk.is_empty()
+            && !(compression == Compression::None && writes_well)
+        {
+            let chunked = Layout::Chunked { chunk: &chunk, filters: &compression.filters() };
+            let dataset = file.dataset(&column.path, column.dtype, &whole.shape, chunked)?;
+            let storage = Storage::Chunks { header: h5::object_address(&dataset)? };
+            return Ok(Some(Self { column: index, storage }));
+        }
+        let dataset =
+            file.dataset(&column.path, column.dtype, &whole.shape, Layout::Preallocated)?;
+        let offset = h5::offset_of(&dataset)?;
+        let each = (column.bytes(grid) / writers.ranks.len()) as u64;
+        let least =
+            if each >= STRIPES_PER_WRITER * STRIPE_BYTES { STRIPE_BYTES } else { PAGE_BYTES };
+        let storage = match writers.are_on_one_node {
+            true => Storage::Units { offset },
+            false => Storage::Blocks { offset, block_bytes: reach.max(1).next_multiple_of(least) },
+        };
+        Ok((whole.len() > 0).then_some(Self { column: index, storage }))
+    }
+
+    pub(super) fn steps(&self, layout: &ResultLayout) -> usize {
+        match self.storage {
+            Storage::Units { .. } => layout.grid.unit_count(),
+            Storage::Blocks { offset, block_bytes } => match self.whole_pages(layout, offset) {
+                pages if pages.is_empty() => 0,
+                pages => (pages.end.div_ceil(block_bytes) - pages.start / block_bytes) as usize,
+            },
+            Storage::Chunks { .. } => self.of(layout).chunk_counts(&layout.grid).iter().product(),
+        }
+    }
+
+    fn of<'l>(&self, layout: &'l ResultLayout) -> &'l Column {
+        &layout.columns[self.column]
+    }
+
+    fn end(&self, layout: &ResultLayout, offset: u64) -> u64 {
+        offset + self.of(layout).bytes(&layout.grid) as u64
+    }
+
+    /// The pages that hold nothing but this column.
+    fn whole_pages(&self, layout: &ResultLayout, offset: u64) -> Range<u64> {
+        let end = self.end(layout, offset);
+        let start = offset.next_multiple_of(PAGE_BYTES).min(end);
+        start..start.max(end / PAGE_BYTES * PAGE_BYTES)
+    }
+
+    /// What some steps of a contiguous column are to write.
+    pub(super) fn span(&self, layout: &ResultLayout, steps: Range<usize>) -> Option<Span> {
+        match self.storage {
+            Storage::Units { offset } => {
+                let (within, units) = (offset..self.end(layout, offset), steps.into());
+                Some(Span { column: self.column, offset, within, units })
+            }
+            Storage::Blocks { offset, block_bytes } => {
+                let pages = self.whole_pages(layout, offset);
+                let edge = |step: usize| {
+                    ((pages.start / block_bytes + step as u64) * block_bytes)
+                        .clamp(pages.start, pages.end)
+                };
+                self.span_within(layout, offset, edge(steps.start)..edge(steps.end))
+            }
+            Storage::Chunks { .. } => None,
+        }
+    }
+
+    /// What no step covers: the column's ends, in pages that also hold what rank 0 has laid out.
+    pub(super) fn ends(&self, layout: &ResultLayout) -> Vec<Span> {
+        let Storage::Blocks { offset, .. } = self.storage else { return Vec::new() };
+        let pages = self.whole_pages(layout, offset);
+        let ends = [offset..pages.start, pages.end..self.end(layout, offset)];
+        ends.into_iter().filter_map(|within| self.span_within(layout, offset, within)).collect()
+    }
+
+    fn span_within(&self, layout: &ResultLayout, offset: u64, within: Range<u64>) -> Option<Span> {
+        if within.is_empty() {
+            return None;
+        }
+        let (column, grid) = (self.of(layout), &layout.grid);
+        let [start, end] = [within.start, within.end].map(|at| (at - offset) as usize);
+        let elements = start / column.dtype.size()..end.div_ceil(column.dtype.size());
+        let units = units_in(column, grid, Region::of_run(&column.shape(grid), elements));
+        Some(Span { column: self.column, offset, within, units })
+    }
+
+    pub(super) fn units_of_chunks(&self, layout: &ResultLayout, chunks: Range<usize>) -> Ranges {
+        let (column, grid) = (self.of(layout), &layout.grid);
+        let boxes = Region::of_run(&column.chunk_counts(grid), chunks);
+        units_in(column, grid, boxes.iter().map(|chunks| column.chunks_region(grid, chunks)))
+    }
+}
+
+fn units_in(column: &Column, grid: &Grid, boxes: impl IntoIterator<Item = Region>) -> Ranges {
+    let cells = boxes.into_iter().flat_map(|part| column.cells_touching(grid, &part).pieces(1));
+    let units = cells.map(|cell| grid.unit_at(&cell.start));
+    Ranges::union(units.map(|unit| unit..unit + 1))
+}

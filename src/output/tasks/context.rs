@@ -1,0 +1,32 @@
+//! What a task works with.
+
+use std::sync::OnceLock;
+
+use crate::error::Error;
+use crate::output::{LocatedUnits, Manifest, MergePool, OutputPaths, UnitReader};
+
+pub(super) struct TaskContext<'a> {
+    pub paths: &'a OutputPaths,
+    pub manifest: &'a Manifest,
+    pub pool: MergePool<'a>,
+    failure: OnceLock<Error>,
+}
+
+impl<'a> TaskContext<'a> {
+    pub(super) fn new(paths: &'a OutputPaths, manifest: &'a Manifest, pool: MergePool<'a>) -> Self {
+        Self { paths, manifest, pool, failure: OnceLock::new() }
+    }
+
+    pub(super) fn reader(&self, units: &'a LocatedUnits) -> UnitReader<'a> {
+        UnitReader::new(self.paths, self.manifest, units)
+    }
+
+    /// Notes a failure that the coordinator can deal with, unlike an error. The first one stands.
+    pub(super) fn fail(&self, error: Error) {
+        _ = self.failure.set(error);
+    }
+
+    pub(super) fn into_failure(self) -> Option<Error> {
+        self.failure.into_inner()
+    }
+}

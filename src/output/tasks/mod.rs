@@ -1,0 +1,170 @@
+//! The parts of a survey, a merge or a verification that any rank can do.
+//!
+//! Whoever decides what is to be done hands these to its [`Workers`], and need not know whether
+//! those are ranks or its own thread.
+
+mod check;
+mod context;
+mod fill;
+mod scan;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use check::CHECKSUMS;
+use context::TaskContext;
+pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
+pub(crate) use scan::Shard;
+pub(super) use scan::{Scan, ScannedShard};
+
+use super::{Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
+use crate::error::{Error, Result};
+
+/// What a program that is not a job may use to read a job's files.
+const UNPLANNED_BUDGET_BYTES: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Task {
+    /// Read these shards' bookkeeping, after syncing them if `sync` is set.
+    Scan {
+        names: Vec<String>,
+        parameter_set: usize,
+        sync: bool,
+    },
+    /// Read these units from their shards.
+    Check(LocatedUnits),
+    /// Read these units from the monolithic file.
+    ReadBack(Range<usize>),
+    /// Say whether this node can write to the draft of this name while others do.
+    TrySharing(String),
+    /// Make these chunks, and keep them for the next `Fill`.
+    Encode(Vec<ChunkRun>, LocatedUnits),
+    Fill(Fill),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Done,
+    Stopped,
+    Scanned(Vec<Scan>),
+    Checked(Damage),
+    Encoded(Vec<EncodedSize>),
+    /// The task has met damage, or cannot share the draft.
+    Failed(Error),
+}
+
+/// Where a worker runs, and what it may use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Capacity {
+    pub host: String,
+    pub threads: usize,
+    pub budget_bytes: u64,
+}
+
+pub(crate) trait Workers {
+    /// One for each worker. The first is the caller's.
+    fn capacities(&self) -> &[Capacity];
+
+    /// Names the job that later tasks are about.
+    fn open(&mut self, paths: &OutputPaths, manifest: &Manifest);
+
+    /// Gives each of some workers one task, in rising order, and returns their outcomes.
+    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>>;
+
+    fn is_stopped(&mut self) -> bool;
+}
+
+/// Does one worker's tasks for one job.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TaskRunner {
+    pub paths: OutputPaths,
+    pub manifest: Manifest,
+    capacity: Capacity,
+    #[serde(skip)]
+    encoded: Vec<Vec<u8>>,
+}
+
+impl TaskRunner {
+    pub(crate) fn new(paths: &OutputPaths, manifest: &Manifest, capacity: &Capacity) -> Self {
+        let (paths, manifest, capacity) = (paths.clone(), manifest.clone(), capacity.clone());
+        Self { paths, manifest, capacity, encoded: Vec::new() }
+    }
+
+    pub(crate) fn run(&mut self, task: Task, is_stopped: StopCheck<'_>) -> Result<Outcome> {
+        let encoded = std::mem::take(&mut self.encoded);
+        let (paths, manifest) = (&self.paths, &self.manifest);
+        // The other half is for bookkeeping and encoded chunks.
+        let budget_bytes = self.capacity.budget_bytes / 2;
+        let pool =
+            MergePool::new(&manifest.layout, self.capacity.threads, budget_bytes, is_stopped);
+        let context = TaskContext::new(paths, manifest, pool);
+        let mut done = Outcome::Done;
+        let is_finished = match task {
+            Task::Scan { names, parameter_set, sync } => {
+                let scan = |name: String| scan::scan(&context, name, parameter_set, sync);
+                done = Outcome::Scanned(names.into_iter().map(scan).collect::<Result<_>>()?);
+                true
+            }
+            Task::Check(units) => {
+                let damage = check::in_shards(&context, &units)?;
+                return Ok(damage.map_or(Outcome::Stopped, Outcome::Checked));
+            }
+            Task::ReadBack(units) => check::in_monolithic(&context, units),
+            Task::TrySharing(draft) => fill::try_sharing(&context, &draft),
+            Task::Encode(runs, units) => {
+                let (sizes, is_finished);
+                (sizes, self.encoded, is_finished) = fill::encode(&context, &runs, &units)?;
+                done = Outcome::Encoded(sizes);
+                is_finished
+            }
+            Task::Fill(fill) => fill.run(&context, encoded)?,
+        };
+        Ok(match context.into_failure() {
+            Some(error) => Outcome::Failed(error),
+            None if is_finished => done,
+            None => Outcome::Stopped,
+        })
+    }
+}
+
+/// The calling thread as the only worker, which nothing stops.
+pub(crate) struct OwnThread {
+    capacity: [Capacity; 1],
+    runner: Option<TaskRunner>,
+}
+
+impl OwnThread {
+    pub(crate) fn new() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let own = Capacity { host: String::new(), threads, budget_bytes: UNPLANNED_BUDGET_BYTES };
+        Self { capacity: [own], runner: None }
+    }
+}
+
+impl Workers for OwnThread {
+    fn capacities(&self) -> &[Capacity] {
+        &self.capacity
+    }
+
+    fn open(&mut self, paths: &OutputPaths, manifest: &Manifest) {
+        self.runner = Some(TaskRunner::new(paths, manifest, &self.capacity[0]));
+    }
+
+    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>> {
+        let runner = self.runner.as_mut().expect("a job is opened first");
+        tasks.into_iter().map(|(_, task)| runner.run(task, &|| false)).collect()
+    }
+
+    fn is_stopped(&mut self) -> bool {
+        false
+    }
+}
+
+/// Cuts `all` into at most `most` parts that are not empty and differ by at most 1, longest first.
+pub(crate) fn even_parts(all: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = most.min(all.len());
+    let edge =
+        move |part: usize| all.start + part * (all.len() / count) + part.min(all.len() % count);
+    (0..count).map(move |part| edge(part)..edge(part + 1))
+}

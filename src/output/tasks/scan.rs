@@ -1,0 +1,103 @@
+//! Reading what a survey needs of one shard.
+
+use std::fs::File;
+use std::io::ErrorKind as IoKind;
+
+use serde::{Deserialize, Serialize};
+
+use super::context::TaskContext;
+use crate::array::Ranges;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::output::Compression;
+use crate::output::publish::cannot_write;
+use crate::output::shard::{Coverage, OpenCall, ShardReader, UnitList};
+
+/// A list of units in more runs than this is read again when it is needed.
+const MOST_RUNS_KEPT: usize = 16;
+
+/// What is kept of a shard besides the units that it supplies.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub name: String,
+    pub attempt: usize,
+    pub parameter_set: usize,
+    pub build: Option<String>,
+    /// How it is compressed, if it is sealed.
+    pub sealed: Option<Compression>,
+    pub slot_count: usize,
+    /// Whether anything is committed in it, needed or not.
+    pub has_results: bool,
+    /// The length of each column's dataset, unless it is sealed.
+    pub flat_lengths: Vec<usize>,
+    pub open_calls: Vec<OpenCall>,
+    pub(in crate::output) units: Option<Ranges>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ScannedShard {
+    pub shard: Shard,
+    pub committed: UnitList,
+    /// Its whole accumulators, newest first, each with the units that it covers.
+    pub coverages: Vec<(Coverage, Ranges)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Scan {
+    Read(Box<ScannedShard>),
+    OfOtherParameters(String),
+    Damaged(String, Error),
+    Gone,
+}
+
+pub(super) fn scan(
+    context: &TaskContext<'_>,
+    name: String,
+    parameter_set: usize,
+    sync: bool,
+) -> Result<Scan> {
+    let path = context.paths.folder.join(&name);
+    let file = match File::open(&path) {
+        Err(error) if error.kind() == IoKind::NotFound => return Ok(Scan::Gone),
+        opened => opened.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    match if sync { file.sync_all() } else { Ok(()) } {
+        // Read-only file systems have nothing to sync, and some say so.
+        Err(error) if matches!(error.kind(), IoKind::InvalidInput | IoKind::ReadOnlyFilesystem) => {
+        }
+        synced => synced.with_context(|| cannot_write(&path))?,
+    }
+    drop(file);
+    let read = ShardReader::open(&path, context.manifest).and_then(|reader| {
+        match reader.parameter_set == parameter_set {
+            true => read(&reader, &name).map(Box::new).map(Scan::Read),
+            false => Ok(Scan::OfOtherParameters(name.clone())),
+        }
+    });
+    // A shard that is of a newer format, or that the system cannot read now, is not thereby damaged.
+    match read {
+        Err(error) if error.is_of_the_system() => Err(context.paths.cannot_read(&name, &error)),
+        Err(newer) if newer.kind() == ErrorKind::Refused => Err(newer.within(path.display())),
+        Err(error) => Ok(Scan::Damaged(name, error)),
+        scan => scan,
+    }
+}
+
+fn read(reader: &ShardReader<'_>, name: &str) -> Result<ScannedShard> {
+    let contents = reader.contents()?;
+    let units = contents.unit_runs();
+    let coverages = contents.coverages.iter().map(|it| (it.clone(), contents.units_of(it)));
+    let coverages: Vec<_> = coverages.collect();
+    let shard = Shard {
+        name: name.to_owned(),
+        attempt: crate::output::ShardName::attempt_of(name),
+        parameter_set: reader.parameter_set,
+        build: reader.build.clone(),
+        sealed: reader.compression(),
+        slot_count: contents.units.len(),
+        has_results: !contents.committed.is_empty() || !coverages.is_empty(),
+        flat_lengths: reader.flat_lengths(),
+        open_calls: contents.open_calls,
+        units: (units.runs().len() <= MOST_RUNS_KEPT).then_some(units),
+    };
+    Ok(ScannedShard { shard, committed: contents.committed, coverages })
+}
