@@ -3,6 +3,7 @@ run at once, and beside the other tests."""
 
 import promises
 import pytest
+from faults.shim import library
 from launch import ROOT, Started, run
 from promises import await_lines, echo, in_turn, sign, tasks
 from sandbox import write_scan
@@ -31,9 +32,9 @@ def long_jobs(request, tmp_path_factory):
 
 
 def start_all(folders):
-    def start(name, *arguments, earlier=(), **options):
+    def start(name, *arguments, earlier=(), width=2, **options):
         folder = folders.mktemp(name)
-        write_scan(folder, positions=1000)
+        write_scan(folder, positions=1000, width=width)
         if earlier:
             run(*earlier, cwd=folder)
         STARTED[name] = Started(*arguments, program="dawdle", cwd=folder, **options), folder
@@ -41,7 +42,10 @@ def start_all(folders):
     # Only the second of these words is the flag.
     overwrite = ["--label", "--overwrite", "--overwrite", "--slow-allocations=2"]
     start("thrice", *SUBMIT, "-N2", "--", *RUN, *overwrite, earlier=["run", "sum", *RUN[1:]])
-    start("overrun", *SUBMIT, "--", *RUN, "--slow-finish")
+    start("given-up", *SUBMIT, "--", *RUN, "--slow-finish")
+    start("overrun", *SUBMIT, "--", *RUN, "--freeze")
+    slow_merge = f"--setup=export LD_PRELOAD={library('slow_merge')} SLOW_MERGE_SECONDS=8"
+    start("long-merge", *SUBMIT, "-N2", slow_merge, "--", *RUN[:-1], width=400)
     start("srun", *RUN, "--slow-allocations=1", "--json", prefix=["srun", "-N2", "--time=1"])
 
     # A second cluster, which forgets quickly and leaves the choice of --mpi to `submit`.

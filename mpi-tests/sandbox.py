@@ -37,9 +37,9 @@ def is_queued(job):
     return str(job) in slurm("squeue", "--noheader", "--format=%A").split()
 
 
-def write_scan(folder=Path(), positions=400):
+def write_scan(folder=Path(), positions=400, width=2):
     """A small input for programs/dawdle.rs, with values below 1000."""
-    scan = (np.arange(positions * 2, dtype="f4") % 1000).reshape(positions, 2)
+    scan = (np.arange(positions * width, dtype="f4") % 1000).reshape(positions, width)
     with h5py.File(folder / "scan.h5", "w") as file:
         file["scan"] = scan
 

@@ -19,10 +19,10 @@ OUTPUT = "out.h5"
 SMALL_STEPS = ("--unit-size=2", "--threads=1", "--checkpoint-interval=0")
 
 
-def make_input(name, seed):
+def make_input(name, seed, shape=SHAPE):
     # Magnitudes this far apart make the bits of a sum depend on its order.
     random = np.random.default_rng(seed)
-    values = (random.normal(size=SHAPE) * 10 ** random.uniform(-6, 6, SHAPE)).astype("f4")
+    values = (random.normal(size=shape) * 10 ** random.uniform(-6, 6, shape)).astype("f4")
     with h5py.File(name, "w") as file:
         file["data"] = values
     return Path(name).resolve(), values
@@ -37,12 +37,14 @@ def bits(path):
 class Job(Scenario):
     """`sum` has an output and a reduction; `copy` has an output of several sectors a unit."""
 
+    shape = SHAPE
+
     def __init__(self, process, *options, ranks=None, resume_ranks=None):
         self.folder = Path("job").resolve()
         self.folder.mkdir()
         self.output, self.shards = self.folder / OUTPUT, self.folder / f"{OUTPUT}.shards"
         self.process, self.options, self.resume_ranks = process, options, resume_ranks
-        self.input, values = make_input("in.h5", seed=4)
+        self.input, values = make_input("in.h5", 4, self.shape)
         self.input_as_made = self.input_now()
         self.expected = self.undisturbed(self.input, values, "reference.h5")
         self.command = self.command_for(self.input, OUTPUT, *options, ranks=ranks)
@@ -169,6 +171,21 @@ class TakeOver(Job):
         return range(numbers[0], numbers[-1] + 1)
 
 
+class SharedMerge(Job):
+    """All is computed, and the results are large enough for the ranks to merge them in rounds."""
+
+    shape = (*SHAPE[:2], 24_000)
+
+    def __init__(self, *options, **ranks):
+        super().__init__("copy", *options, **ranks)
+        self.command_for(self.input, OUTPUT, "--merge=none").run(self.folder)
+
+    def calls_to_sample(self, calls):
+        writes = [call for call in calls if call.path.suffix == ".part" and call.data]
+        assert len({call.process for call in writes}) == self.command.ranks
+        return range(calls.index(writes[0]) + 1, len(calls) + 1)
+
+
 ALONE = {
     "sum": lambda: Job("sum"),
     "copy-virtual": lambda: Job("copy", "--merge=virtual"),
@@ -183,6 +200,8 @@ UNDER_MPIRUN = {
     ),
     "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
     "take-over-on-2-then-alone": TakeOver,
+    "merge-on-3-then-2": lambda: SharedMerge(ranks=3, resume_ranks=2),
+    "merge-compressed-on-2-then-alone": lambda: SharedMerge("--compression=lzf", ranks=2),
 }
 alone, under_mpirun = sweeps(ALONE, points=5), sweeps(UNDER_MPIRUN, points=2)
 

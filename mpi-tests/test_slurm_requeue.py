@@ -38,11 +38,15 @@ def scan(in_own_folder):
 
 def hurry(jobs, until):
     """Spares the jobs the pause that Slurm makes after each requeue."""
+    seen = {}
 
     def holds():
         queue = slurm("squeue", "--noheader", "--states=pending", "--format=%A %r").splitlines()
         for job in jobs:
-            if f"{job} BeginTime" in queue:
+            if f"{job} BeginTime" not in queue:
+                seen.pop(job, None)
+            # A node refuses a job that starts within the second in which its last attempt ended.
+            elif time.monotonic() - seen.setdefault(job, time.monotonic()) > 2:
                 update = ["scontrol", "update", f"job={job}", "StartTime=now"]
                 subprocess.run(update, timeout=TIMEOUT, check=False)
         time.sleep(0.2)
@@ -107,13 +111,9 @@ def test_deaths_of_the_hook_count_as_progress_only_with_keep_going():
 
 def test_a_job_whose_hook_segfaults_requeues_itself_until_it_is_past_that():
     data = save_input()
-    submit = ["submit", "--wait", "--json", "--", "run", *ROWS, "-o", "out.h5", "--keep-going"]
-    job = Started(*submit, program="trial", env={"TRIAL_SEGFAULT": "9"})
-    while job.process.poll() is None:
-        for waiting in slurm("squeue", "-h", "--states=pending", "--format=%A %Z").splitlines():
-            if waiting.endswith(str(Path.cwd())):
-                # Slurm would hold a requeued job for some seconds.
-                slurm("scontrol", "update", f"jobid={waiting.split()[0]}", "StartTime=now")
-        time.sleep(0.2)
-    assert job.wait(3).json["deaths"] == 2
+    submit = ["submit", "--", "run", *ROWS, "-o", "out.h5", "--keep-going"]
+    job = run(*submit, program="trial", env={"TRIAL_SEGFAULT": "9"}).stdout.strip()
+    hurry([job], lambda: not is_queued(job))
+    assert lines(LOG)[-1].endswith("ends with status 3")
+    assert run("status", "out.h5", "--json").json["deaths"] == 2
     check(expect_rows(data, failed=[9]))

@@ -1,5 +1,6 @@
 """Jobs that meet a real time limit, or outlast Slurm's memory. long_jobs.py starts them."""
 
+import re
 from pathlib import Path
 
 from launch import run
@@ -28,6 +29,22 @@ def test_a_submitted_job_takes_three_allocations_and_overwrites_once():
     assert job_facts(report["job_id"])["Restarts"] == "2"
     assert "DUE TO TIME LIMIT" not in Path(report["log"]).read_text()
     assert "of 1000 positions committed" in job.stderr
+
+
+def test_a_step_that_does_not_end_is_given_up_before_the_limit():
+    job, folder = STARTED["given-up"]
+    report = job.wait(0, PATIENCE).json
+    assert allocations_used(folder) == {1}
+    assert "DUE TO TIME LIMIT" not in job.stderr
+    assert job_facts(report["job_id"])["Restarts"] == "1"
+
+
+def test_a_merge_that_is_longer_than_the_limit_is_finished_by_requeueing():
+    job, folder = STARTED["long-merge"]
+    report = job.wait(0, PATIENCE).json
+    assert allocations_used(folder) == {1}
+    assert re.search(r"resuming the merge: [1-9]\d% is done", job.stderr)
+    assert job_facts(report["job_id"])["Restarts"] != "0"
 
 
 def test_a_job_that_cannot_stop_in_time_is_requeued_all_the_same():

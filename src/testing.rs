@@ -152,11 +152,11 @@ impl<P: Process> Harness<P> {
         let mut columns: Vec<_> =
             layout.columns.iter().map(|column| Buffer::zeroed(column.bytes(grid))).collect();
         let (mut accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
-        let (mut batch, mut bench) =
+        let (mut batch, mut runner) =
             (Batch::default(), UnitRunner::new(&job, &layout, self.keep_going));
         for unit in 0..grid.unit_count() {
             batch.read(&job, &grid.region(unit), 1)?;
-            let computed = bench.compute(&batch, unit)?;
+            let computed = runner.compute(&batch, unit)?;
             for ((column, values), all) in
                 layout.columns.iter().zip(computed.columns).zip(&mut columns)
             {
@@ -173,7 +173,7 @@ impl<P: Process> Harness<P> {
                 add_failure(&mut failures, failure);
             }
         }
-        drop(bench);
+        drop(runner);
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });

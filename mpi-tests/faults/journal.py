@@ -9,13 +9,14 @@ from pathlib import Path
 Kind = Enum("Kind", "CREATE WRITE TRUNCATE SYNC CLOSE RENAME LINK REMOVE MKDIR", start=0)
 Outcome = Enum("Outcome", "DONE FAILED STRUCK", start=0)
 HEADER = struct.Struct("2q")
-RECORD = struct.Struct("7q")
+RECORD = struct.Struct("8q")
 
 
 @dataclass(frozen=True)
 class Call:
     kind: Kind
     outcome: Outcome
+    process: int
     inode: int
     offset: int  # For TRUNCATE, the new length.
     path: Path
@@ -32,8 +33,9 @@ def read_journal(path: Path) -> list[Call]:
         journal.seek(HEADER.size)
         # A rank that the launcher killed may have left the last record short.
         while len(record := journal.read(RECORD.size)) == RECORD.size:
-            kind, outcome, inode, offset, *lengths = RECORD.unpack(record)
+            kind, outcome, process, inode, offset, *lengths = RECORD.unpack(record)
             name, target, data = (journal.read(length) for length in lengths)
             first, second = (Path(os.path.normpath(os.fsdecode(text))) for text in (name, target))
-            calls.append(Call(Kind(kind), Outcome(outcome), inode, offset, first, second, data))
+            what = Kind(kind), Outcome(outcome)
+            calls.append(Call(*what, process, inode, offset, first, second, data))
     return calls

@@ -5,6 +5,7 @@
  *   FAULT_AT       the number of the call to strike, from 1
  *   FAULT_MODE     kill: die before it      tear: write half of it, then die
  *                  eio: fail it once        enospc: fail it and all later ones
+ *                  stop: raise SIGUSR1 before it
  *   FAULT_MUTANT   a bug to plant, to show that the tests can fail; see `sync_file`
  */
 #define _GNU_SOURCE
@@ -29,7 +30,7 @@
 enum kind { CREATE, WRITE, TRUNCATE, SYNC, CLOSE, RENAME, LINK, REMOVE, MKDIR };
 enum outcome { DONE, FAILED, STRUCK };
 struct header { int64_t calls, dead; };
-struct record { int64_t kind, outcome, inode, offset, path_len, target_len, data_len; };
+struct record { int64_t kind, outcome, process, inode, offset, path_len, target_len, data_len; };
 
 struct call {
     struct record record;
@@ -59,7 +60,7 @@ static void resolve(int folder, const char *name, char *path) {
 static int watch(struct call *call, enum kind kind, int fd, const char *name) {
     const char *folder = getenv("FAULT_FOLDER");
     int saved = errno;
-    *call = (struct call){.record.kind = kind};
+    *call = (struct call){.record.kind = kind, .record.process = getpid()};
     resolve(fd, name, call->path);
     struct stat file;
     if (!fstatat(fd, name ? name : "", &file, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
@@ -85,6 +86,7 @@ static int begin(struct call *call) {
     int is_struck = at && (number == at || (is_full && number > at));
     header.dead = call->dies = is_struck && (tears || is_set("FAULT_MODE", "kill"));
     syscall(SYS_pwrite64, journal, &header, sizeof header, 0);
+    if (is_struck && is_set("FAULT_MODE", "stop")) is_struck = raise(SIGUSR1);
     if (!is_struck) return 1;
     if (tears && call->record.kind == WRITE) {
         call->record.data_len /= 2;

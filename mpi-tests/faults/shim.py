@@ -43,10 +43,10 @@ class Attempt:
 
 
 @functools.cache
-def library() -> Path:
+def library(name: str = "shim") -> Path:
     folder = Path(tempfile.mkdtemp(prefix="shardwise-shim-"))
     atexit.register(shutil.rmtree, folder)
-    source, built = Path(__file__).with_name("shim.c"), folder / "shim.so"
+    source, built = Path(__file__).with_name(f"{name}.c"), folder / f"{name}.so"
     flags = ["-shared", "-fPIC", "-pthread", "-Wall"]
     subprocess.run(["cc", *flags, "-o", str(built), str(source)], check=True)
     return built

@@ -17,6 +17,9 @@ struct Dawdle {
     /// In the first allocation, never get past the last step
     #[arg(long)]
     slow_finish: bool,
+    /// In the first allocation, freeze in the last step, so that not even a signal is seen
+    #[arg(long)]
+    freeze: bool,
     /// Fail every unit
     #[arg(long)]
     fail: bool,
@@ -55,6 +58,10 @@ impl Process for Dawdle {
 
     fn finish(&self, _: &mut Self::State, _: &mut Totals<'_>) -> Result<()> {
         if self.slow_finish && allocation() == 1 {
+            sleep(Duration::MAX);
+        }
+        if self.freeze && allocation() == 1 {
+            std::process::Command::new("sh").args(["-c", "kill -STOP $PPID"]).status()?;
             sleep(Duration::MAX);
         }
         Ok(())

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Global, exit, print, print_json};
 use crate::array::shape_text;
 use crate::error::Result;
-use crate::source::{self, ArrayPath, Description, Entry, Listing};
+use crate::source::{self, ArrayPath, Description, ListedArray, Listing};
 
 #[derive(clap::Args)]
 pub(super) struct InspectArgs {
@@ -24,7 +24,7 @@ pub(super) fn inspect(InspectArgs { file }: &InspectArgs, global: Global) -> Res
 }
 
 fn as_json(path: &ArrayPath, listing: &Listing) -> Value {
-    let entry = |Entry { path, array }: &Entry| {
+    let entry = |ListedArray { path, array }: &ListedArray| {
         let mut object = match array {
             Ok(array) => json!(array),
             Err(error) => json!({"error": error.to_string()}),
@@ -44,7 +44,7 @@ fn as_table(path: &ArrayPath, listing: &Listing) -> String {
     let paths = column_width(listing.entries.iter().map(|entry| &entry.path));
     let shapes = column_width(arrays().map(|array| shape_text(&array.shape)));
     let types = column_width(arrays().filter(|array| array.numeric).map(|array| &array.dtype));
-    let line = |Entry { path, array }: &Entry| match array {
+    let line = |ListedArray { path, array }: &ListedArray| match array {
         Ok(array) => {
             let (shape, dtype) = (shape_text(&array.shape), &array.dtype);
             format!("{path:paths$}  {shape:shapes$}  {dtype:types$}  {}", storage(array))

@@ -104,18 +104,17 @@ pub(super) fn merge(
     may_have_twins: bool,
     global: Global,
 ) -> Result<u8> {
-    let merger = Merger::new()
+    let mut merger = Merger::new()
         .merge(arguments.merge)
         .delete_shards(arguments.delete_shards)
         .single_writer(arguments.single_writer)
         .waiting_its_turn(may_have_twins)
         .stop_on_signals(true)
         .give_up_with(super::run::give_up);
-    let status = arguments
-        .compression
-        .into_iter()
-        .fold(merger, Merger::compression)
-        .run_on(world, &arguments.target.output)?;
+    if let Some(compression) = arguments.compression {
+        merger = merger.compression(compression);
+    }
+    let status = merger.run_on(world, &arguments.target.output)?;
     if world.rank() > 0 {
         return Ok(status.state.exit_status());
     }

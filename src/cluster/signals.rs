@@ -55,7 +55,10 @@ impl Drop for SignalTrap {
     fn drop(&mut self) {
         let (count, replaced) = &mut *TRAPS.lock().expect("never poisoned");
         *count -= 1;
-        for ((signal, _), action) in SIGNALS.iter().zip(replaced).filter(|_| *count == 0) {
+        if *count > 0 {
+            return;
+        }
+        for ((signal, _), action) in SIGNALS.iter().zip(replaced) {
             // SAFETY: this is the action that `sigaction` itself returned for the signal.
             unsafe { libc::sigaction(*signal, action, std::ptr::null_mut()) };
         }

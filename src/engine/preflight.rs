@@ -11,8 +11,8 @@ use super::options::Options;
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
+use crate::output::Wanted;
 use crate::output::publish::{file_names, folder_of};
-use crate::output::resume::Wanted;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
     Build, Compression, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout, Total,
@@ -171,6 +171,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
     pub(super) fn check_inputs_are_safe(&self, paths: &OutputPaths) -> Result<()> {
         let ours: Vec<_> =
             existing_files(paths)?.iter().map(|found| (found.dev(), found.ino())).collect();
+        if ours.is_empty() {
+            return Ok(());
+        }
         let mut check = |_: &str, path: &Path| match path.metadata() {
             Ok(found) if ours.contains(&(found.dev(), found.ino())) => {
                 Err(Error::refused(format!(
@@ -183,11 +186,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         };
         self.job.inputs.string_lists().iter().try_for_each(|(path, _)| check("", path.file()))?;
         let sides = self.job.inputs.sides();
-        let mut sources = self
-            .job
-            .sources()
-            .chain(sides.iter().map(|side| &*side.source))
-            .filter(|_| !ours.is_empty());
+        let mut sources = self.job.sources().chain(sides.iter().map(|side| &*side.source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
     }
 }

@@ -104,8 +104,10 @@ impl RunPlan {
         let (layout, declared) = (&manifest.layout, &preflight.job.declared);
         let (memory, plans) = preflight.memory(layout)?;
         let disk = preflight.disk(layout, &pending, needs_monolithic);
-        let freed =
-            paths.as_ref().filter(|_| preflight.options.overwrite).map_or(Ok(0), occupied_bytes)?;
+        let freed = match &paths {
+            Some(paths) if preflight.options.overwrite => occupied_bytes(paths)?,
+            _ => 0,
+        };
         let units = slices(&layout.grid, &pending, plans.len());
         let limits = plans.iter().map(|plan| plan.batch_indices);
         let decodes_per_chunk = decodes_per_chunk(declared, &layout.grid, units.iter().zip(limits));

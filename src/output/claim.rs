@@ -5,6 +5,7 @@ use std::io::ErrorKind as IoKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use super::Wanted;
 use super::file_systems::locks_hold_for_all;
 use super::manifest::FileStamp;
 use super::merge::discard_unfinished;
@@ -13,7 +14,6 @@ use super::publish::{
     cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
     remove_if_present, sync_folder,
 };
-use super::resume::Wanted;
 use super::{Manifest, OutputPaths, Record, ShardName};
 use crate::error::{Context, Error, Result};
 
@@ -77,7 +77,8 @@ impl Claim {
         paths: &OutputPaths,
         wanted: &Wanted<'_>,
     ) -> Result<Option<Manifest>> {
-        let replaces = metadata_if_present(&paths.monolithic)?.filter(|_| wanted.overwrite);
+        let replaces =
+            if wanted.overwrite { metadata_if_present(&paths.monolithic)? } else { None };
         let manifest = Manifest {
             replaces: replaces.as_ref().map(FileStamp::from),
             ..wanted.manifest.clone()

@@ -3,10 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Fingerprint, Manifest, digest_of};
+use super::{Fingerprint, Manifest, OtherInput, digest_of};
 use crate::error::{Context, Result};
 use crate::source::{self, ArrayPath, Source};
 
@@ -67,13 +66,6 @@ impl Fingerprint {
             self.0.iter().filter(|(entry, _)| kinds.iter().any(|it| entry.starts_with(it)));
         Self(entries.map(|(entry, value)| (entry.clone(), value.clone())).collect())
     }
-}
-
-/// A mask, an aligned input or a side input, as it was when the job began.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct OtherInput {
-    path: String,
-    files: String,
 }
 
 impl OtherInput {

@@ -1,6 +1,6 @@
 //! Naming positions as the input has them, whatever `--select` has cut.
 
-use super::{Fingerprint, ResultLayout};
+use super::{Fingerprint, Manifest, ResultLayout};
 use crate::array::Region;
 use crate::source::Selection;
 
@@ -40,11 +40,6 @@ impl<'a> InputPositions<'a> {
             .collect()
         });
         Self::new(axes, layout)
-    }
-
-    /// For a stored job of any release, without its input.
-    pub(super) fn of_fingerprint(fingerprint: &Fingerprint, layout: &'a ResultLayout) -> Self {
-        Self::new(stored_axes(fingerprint, layout), layout)
     }
 
     /// The input's coordinates of the position at `index` in the results. Those of a block are
@@ -101,6 +96,13 @@ impl<'a> InputPositions<'a> {
             }
         };
         format!("[{}]", self.axes.iter().map(text).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Manifest {
+    /// For a stored job of any release, without its input.
+    pub(crate) fn input_positions(&self) -> InputPositions<'_> {
+        InputPositions::new(stored_axes(&self.fingerprint, &self.layout), &self.layout)
     }
 }
 

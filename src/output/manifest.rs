@@ -10,10 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::paths::metadata_if_present;
 use super::publish::Draft;
-use super::retries::Retry;
-use super::{
-    Build, InputPositions, OtherInput, OutputPaths, ResultLayout, checked_json, digest_of,
-};
+use super::{OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
 use crate::error::{Context, Result};
 
 /// Everything that the results depend on, each under a name that a user would recognise.
@@ -56,25 +53,6 @@ impl Fingerprint {
     }
 }
 
-/// Where the results came from, for people to read. No part of the fingerprint.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Provenance {
-    pub process: String,
-    pub process_version: u32,
-    /// A JSON object.
-    pub parameters: String,
-    pub input: Option<String>,
-    /// When the job first started, in RFC 3339.
-    pub time: String,
-    pub machine: String,
-    pub shardwise_version: String,
-    /// Those that have stored results, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub builds: Vec<Build>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub other_inputs: Vec<OtherInput>,
-}
-
 /// Enough to know a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FileStamp {
@@ -86,6 +64,20 @@ impl From<&Metadata> for FileStamp {
     fn from(metadata: &Metadata) -> Self {
         Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
+}
+
+/// A further set of parameters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Retry {
+    /// Random, so that the shards of a retry that was dropped can never count.
+    pub id: String,
+    pub fingerprint: Fingerprint,
+    /// A JSON object.
+    pub parameters: String,
+    pub process_version: u32,
+    pub time: String,
+    /// Stands for the units with failures that it began with.
+    pub builds_on: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,10 +117,6 @@ impl Manifest {
 
     pub(crate) fn fingerprint_of(&self, set: usize) -> &Fingerprint {
         set.checked_sub(1).map_or(&self.fingerprint, |retry| &self.retries[retry].fingerprint)
-    }
-
-    pub(crate) fn input_positions(&self) -> InputPositions<'_> {
-        InputPositions::of_fingerprint(&self.fingerprint, &self.layout)
     }
 
     /// Whether the monolithic file is still the one that `--overwrite` discarded.

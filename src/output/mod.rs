@@ -1,6 +1,5 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
-mod builds;
 mod checked_json;
 mod checks;
 mod chunk_encoder;
@@ -20,39 +19,43 @@ pub(crate) mod merge;
 mod merge_pool;
 pub(crate) mod metadata;
 mod paths;
+mod provenance;
 pub(crate) mod publish;
+mod record;
 pub(crate) mod resume;
 mod retries;
 pub(crate) mod shard;
 mod status;
+mod stored_job;
 mod survey;
 mod suspects;
 pub(crate) mod tasks;
 mod unit_reader;
 mod verify;
+mod wanted;
 
-pub(crate) use builds::Build;
 pub(crate) use checks::{check_earlier_results, check_units};
 pub use compression::Compression;
 pub(crate) use damage::{Damage, MergedFile};
 pub use failed_positions::FailedPosition;
 pub use failures::Failure;
 pub(crate) use failures::{PositionDetails, add_failure};
-pub(crate) use input_files::OtherInput;
 pub(crate) use input_positions::InputPositions;
 pub(crate) use layout::{Column, ResultAxis, ResultLayout, Total, position_status, result_path};
-pub(crate) use manifest::{Fingerprint, Manifest, Provenance};
+pub(crate) use manifest::{Fingerprint, Manifest};
 pub use merge::Merge;
-pub(crate) use merge::Record;
 pub(crate) use merge_pool::{MergePool, StopCheck};
 pub(crate) use paths::{OutputPaths, ShardName};
-pub(crate) use status::StoredJob;
+pub(crate) use provenance::{Build, OtherInput, Provenance};
+pub(crate) use record::Record;
 pub use status::{JobState, ShardStatus, Status};
+pub(crate) use stored_job::StoredJob;
 pub(crate) use survey::{Counts, Survey, Surveying};
 pub use suspects::Suspect;
 pub(crate) use suspects::{NextRun, Precautions};
 pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
+pub(crate) use wanted::Wanted;
 
 /// 32 hexadecimal digits that stand for `value`.
 pub(crate) fn digest_of(value: &impl serde::Serialize) -> String {

@@ -62,7 +62,7 @@ impl OutputPaths {
 
     /// As [`OutputPaths::new`], but also takes the name of the folder, as tab completion offers it.
     pub(crate) fn of_existing(output: &Path) -> Result<Self> {
-        let folder = output.to_str().filter(|_| output.is_dir());
+        let folder = if output.is_dir() { output.to_str() } else { None };
         let named = folder.and_then(|text| text.trim_end_matches('/').strip_suffix(FOLDER_SUFFIX));
         Self::new(named.map_or(output, Path::new))
     }

@@ -6,37 +6,15 @@ use std::io::Read;
 use super::paths::metadata_if_present;
 use super::retries::revise;
 use super::shard::shard_identity;
-use super::{Build, Damage, Fingerprint, Manifest, MergedFile, OutputPaths, Record};
+use super::wanted::{WAYS_OUT, Wanted, another_job};
+use super::{Build, Damage, Manifest, MergedFile, OutputPaths, Record};
 use crate::error::{Error, ErrorKind, Result};
 
-pub(super) const WAYS_OUT: &str =
-    "Choose another output with -o, or pass --overwrite to discard it";
 const HDF5_SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// A monolithic file has its generation within this many bytes of its start.
 const GENERATION_WITHIN: u64 = 64 << 10;
 /// An HDF5 file that is cut off before this may have lost its generation, and holds nothing of worth.
 const STUMP_BYTES: usize = 4 << 10;
-
-/// What a run asks for.
-pub(crate) struct Wanted<'a> {
-    /// The job as it would be if it started afresh.
-    pub manifest: Manifest,
-    pub overwrite: bool,
-    pub retry_failed: bool,
-    /// The user chose the unit size, so a resume may not take another from the stored manifest.
-    pub fixes_geometry: bool,
-    /// Gives a fingerprint the names that a stored one has for the same inputs.
-    pub adopt_names: Box<dyn Fn(&mut Fingerprint, &Fingerprint) + 'a>,
-}
-
-impl Wanted<'_> {
-    /// This run's fingerprint, to compare with those of `stored`.
-    pub(crate) fn fingerprint_beside(&self, stored: &Manifest) -> Fingerprint {
-        let mut fingerprint = self.manifest.fingerprint.clone();
-        (self.adopt_names)(&mut fingerprint, &stored.fingerprint);
-        fingerprint
-    }
-}
 
 pub(crate) enum Found {
     /// Nothing to keep.
@@ -168,25 +146,6 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
         )));
     }
     Ok(())
-}
-
-pub(super) fn another_job(
-    paths: &OutputPaths,
-    stored: &Manifest,
-    wanted: &Fingerprint,
-    hint: &str,
-) -> Error {
-    let mut differences = stored.fingerprint.differences(wanted);
-    // Another process differs in everything else too.
-    if let Some(process) = differences.iter().find(|it| it.starts_with("the process was")) {
-        differences = vec![process.clone()];
-    }
-    // What follows from other parameters would only hide them.
-    if differences.iter().any(|difference| difference.starts_with("parameter '")) {
-        differences.retain(|difference| !difference.starts_with("the list of results"));
-    }
-    let (output, differences) = (paths.monolithic.display(), differences.join("; "));
-    Error::refused(format!("{output} holds another job: {differences}. {hint}{WAYS_OUT}"))
 }
 
 /// The manifest is lost, but a shard of this very job gives its generation.

@@ -5,10 +5,10 @@
 //! positions' part of the reductions. So a set counts only on top of the very failures that it
 //! was started on.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::resume::{WAYS_OUT, Wanted};
+use super::manifest::Retry;
+use super::wanted::{WAYS_OUT, Wanted, another_job};
 use super::{Fingerprint, Manifest, OutputPaths, Survey, random_id};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
@@ -16,20 +16,6 @@ use crate::h5::{self, Layout, NewFile, write_text_attribute};
 
 const SETS_DATASET: &str = "shardwise/parameter_set";
 const MAX_RETRIES: usize = u8::MAX as usize;
-
-/// A further set of parameters.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Retry {
-    /// Random, so that the shards of a retry that was dropped can never count.
-    pub id: String,
-    pub fingerprint: Fingerprint,
-    /// A JSON object.
-    pub parameters: String,
-    pub process_version: u32,
-    pub time: String,
-    /// Stands for the units with failures that it began with.
-    pub builds_on: String,
-}
 
 impl Fingerprint {
     /// Whether `now` is the same work on the same input, but for the process's own settings.
@@ -107,7 +93,7 @@ pub(super) fn revise(
     if !wanted.retry_failed || survey.counts().failed == 0 {
         return match manifest.knows(fingerprint) {
             true => Ok(None),
-            false => Err(super::resume::another_job(paths, manifest, fingerprint, "")),
+            false => Err(another_job(paths, manifest, fingerprint, "")),
         };
     }
     if manifest.retries.len() == MAX_RETRIES {

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::merge::{merged_bytes, virtual_is_current};
-use super::paths::metadata_if_present;
-use super::{Counts, Failure, Manifest, MergedFile, OutputPaths, Record, Survey, Suspect};
-use crate::error::{Context, Error, Result};
+use super::{
+    Counts, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
+};
+use crate::error::Result;
 
 /// A call of the hook that a live job has been in for this long is worth a mention.
 const LONG_CALL: Duration = Duration::from_secs(10);
@@ -120,41 +121,6 @@ impl fmt::Display for Status {
             f.write_str("; a run has yet to finish and merge it")?;
         }
         Ok(())
-    }
-}
-
-/// A job as its files describe it.
-pub(crate) enum StoredJob {
-    Sharded(Box<Manifest>),
-    Monolithic(Box<Record>),
-}
-
-impl StoredJob {
-    pub(crate) fn manifest(&self) -> &Manifest {
-        match self {
-            Self::Sharded(manifest) => manifest,
-            Self::Monolithic(record) => &record.manifest,
-        }
-    }
-
-    pub(crate) fn open(paths: &OutputPaths) -> Result<Self> {
-        let has_monolithic = metadata_if_present(&paths.monolithic)?.is_some();
-        match Manifest::load(paths)? {
-            Some(manifest) if !(manifest.deleting && has_monolithic) => {
-                Ok(Self::Sharded(Box::new(manifest)))
-            }
-            _ if has_monolithic => Record::read(&paths.monolithic)
-                .map(Box::new)
-                .map(Self::Monolithic)
-                .with_context(|| paths.monolithic.display()),
-            _ => {
-                let (output, manifest) = (paths.monolithic.display(), paths.manifest());
-                Err(Error::input(format!(
-                    "there is no job at {output}: neither it nor {} exists",
-                    manifest.display()
-                )))
-            }
-        }
     }
 }
 

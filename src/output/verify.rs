@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::StoredJob;
 use super::merge::{check_monolithic, check_totals};
 use super::shard::{StoredUnit, UnitClass};
-use super::status::StoredJob;
 use super::tasks::{OwnThread, Workers};
 use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying, check_units};
 use crate::error::Result;
@@ -172,8 +172,9 @@ impl Check<'_> {
         let is_virtual = file == MergedFile::Virtual;
         let needs_reduced =
             is_virtual && record.total_checksums.as_ref().is_some_and(|totals| !totals.is_empty());
-        let shards = record.shards.iter().filter(|_| is_virtual || !survey.is_complete());
+        let shards = if is_virtual || !survey.is_complete() { &record.shards[..] } else { &[] };
         for source in shards
+            .iter()
             .map(|name| self.paths.folder.join(name))
             .chain(needs_reduced.then(|| self.paths.reduced()))
         {

@@ -1,6 +1,6 @@
 //! A result averaged down to the points of the picture, in memory that does not grow with it.
 
-use super::results::{PENDING, Piece};
+use super::results::{PENDING, ValueBox};
 use super::view::{Drawn, View};
 use crate::array::unravel;
 use crate::output::position_status::{DONE, FAILED, MASKED};
@@ -48,7 +48,7 @@ impl<'a> Bins<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, Piece { region, values, status, status_steps }: Piece<'_>) {
+    pub(super) fn add(&mut self, ValueBox { region, values, status, status_steps }: ValueBox<'_>) {
         let (last, outer) = (region.shape.len().checked_sub(1), region.shape.len().max(1) - 1);
         let along_row: Vec<_> = match last {
             Some(axis) => region.range(axis).map(|index| self.offset(axis, index)).collect(),

@@ -1,6 +1,6 @@
 //! The names, units and axes that a finished job has recorded for its results.
 
-use super::results::{Axis, Subject};
+use super::subject::{Axis, Subject};
 use crate::array::{DType, Region};
 use crate::error::Result;
 use crate::h5::{self, Plain};

@@ -7,6 +7,7 @@ mod labels;
 mod line;
 mod map;
 mod results;
+mod subject;
 mod target;
 mod ticks;
 mod view;
@@ -17,10 +18,11 @@ use serde::Serialize;
 
 use self::bins::Bins;
 use self::canvas::{Canvas, Rect};
-use self::results::{Results, Subject};
+use self::results::Results;
 use self::view::View;
 use crate::error::{ErrorKind, Result};
 use crate::output::{OutputPaths, StoredJob, Survey};
+use subject::Subject;
 
 /// A running job may replace or delete a shard between the survey and the reading.
 const ATTEMPTS: usize = 3;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use num_complex::Complex64;
 
+use super::subject::{Axis, Subject};
 use super::{Choice, labels};
 use crate::array::{Buffer, DType, Region, convert, elements};
 use crate::error::{Context, Error, Result};
@@ -18,31 +19,8 @@ use crate::output::{
 const PIECE_LEN: usize = 1 << 18;
 pub(super) const PENDING: u8 = 0;
 
-/// The array to draw.
-pub(super) struct Subject {
-    pub name: String,
-    pub long_name: Option<String>,
-    pub units: Option<String>,
-    pub axes: Vec<Axis>,
-    pub dtype: DType,
-    pub is_status: bool,
-    pub path: String,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Axis {
-    pub len: usize,
-    pub is_position: bool,
-    pub name: String,
-    pub units: Option<String>,
-    /// One for each index, or none.
-    pub values: Vec<f64>,
-    /// One for each index, or none.
-    pub labels: Vec<String>,
-}
-
 /// A box of the subject.
-pub(super) struct Piece<'a> {
+pub(super) struct ValueBox<'a> {
     pub region: &'a Region,
     /// In C order. Complex values come as their magnitudes.
     pub values: &'a [f64],
@@ -166,11 +144,15 @@ impl<'a> Results<'a> {
     }
 
     /// Visits all that is committed, and for the status what is pending too.
-    pub(super) fn read(&self, subject: &Subject, mut visit: impl FnMut(Piece<'_>)) -> Result<()> {
+    pub(super) fn read(
+        &self,
+        subject: &Subject,
+        mut visit: impl FnMut(ValueBox<'_>),
+    ) -> Result<()> {
         let (layout, mut wide) = (&self.manifest.layout, Buffer::default());
         let mut visit_bytes = |region: &Region, bytes: &[u8], status: &[u8], steps: &[usize]| {
             let values = widen(subject.dtype, bytes, &mut wide)?;
-            visit(Piece { region, values, status, status_steps: steps });
+            visit(ValueBox { region, values, status, status_steps: steps });
             Ok(())
         };
         let Some(index) = layout.columns.iter().position(|column| column.path == subject.path)

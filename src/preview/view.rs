@@ -1,6 +1,6 @@
 //! Which axes of a result are drawn, which makes a sheet of panels, and which are averaged away.
 
-use super::results::{Axis, Subject};
+use super::subject::{Axis, Subject};
 use crate::error::{Error, Result};
 
 /// An axis without labels makes a sheet only if it is this short.

@@ -1,10 +1,10 @@
 //! Where a runner's workers run, and what they get.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{RunnerError, config_file};
+use super::RunnerError;
 use crate::cluster::slurm::parse_time;
 
 const MOST_WORKERS: usize = 10_000;
@@ -100,15 +100,6 @@ impl Config {
         Self { backend: Backend::Slurm, workers, ..Self::default() }
     }
 
-    /// Reads a YAML file whose keys are this type's fields, or a `jobqueue.yaml` of dask-jobqueue.
-    ///
-    /// # Errors
-    ///
-    /// If the file is missing or malformed, or names an unknown back end or setting.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RunnerError> {
-        config_file::read(path.as_ref())
-    }
-
     /// Sets a field from text, as a file would. For `directives` and `setup`, adds a line.
     ///
     /// ```
@@ -151,7 +142,7 @@ impl Config {
             }
             "directives" => self.directives.push(value.to_owned()),
             "setup" => self.setup.push(value.to_owned()),
-            "scratch" => self.scratch = config_file::expand_home(value),
+            "scratch" => self.scratch = expand_home(value),
             "retries" => self.retries = count()?,
             "driver_timeout" => self.driver_timeout = timeout()?,
             "task_timeout" => self.task_timeout = Some(timeout()?),
@@ -184,5 +175,12 @@ impl Config {
             Some((_, rule)) => Err(RunnerError::InvalidConfig(rule.to_owned())),
             None => Ok(()),
         }
+    }
+}
+
+pub(super) fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
     }
 }

@@ -1,14 +1,25 @@
 //! Reads a runner's settings from YAML: our own keys, or those of dask-jobqueue.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::Config;
 use super::RunnerError::{self, InvalidConfig};
+use super::config::{Config, expand_home};
 
-pub(super) fn read(path: &Path) -> Result<Config, RunnerError> {
+impl Config {
+    /// Reads a YAML file whose keys are this type's fields, or a `jobqueue.yaml` of dask-jobqueue.
+    ///
+    /// # Errors
+    ///
+    /// If the file is missing or malformed, or names an unknown back end or setting.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RunnerError> {
+        read(path.as_ref())
+    }
+}
+
+fn read(path: &Path) -> Result<Config, RunnerError> {
     let document = load(path)?;
     match &document["jobqueue"] {
         Yaml::Hash(_) => naming(path, from_jobqueue(&document)),
@@ -18,13 +29,6 @@ pub(super) fn read(path: &Path) -> Result<Config, RunnerError> {
             naming(path, with_own_keys(base, &document))
         }
         _ => naming(path, with_own_keys(Config::default(), &document)),
-    }
-}
-
-pub(super) fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
     }
 }
 

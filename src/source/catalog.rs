@@ -21,14 +21,14 @@ pub(crate) struct Description {
 }
 
 /// An array, or a name that leads nowhere, such as a dangling link.
-pub(crate) struct Entry {
+pub(crate) struct ListedArray {
     pub path: String,
     pub array: Result<Description>,
 }
 
 pub(crate) struct Listing {
     /// Sorted by path.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ListedArray>,
     /// The array that is read when none is named.
     pub default: Option<String>,
 }
@@ -63,7 +63,8 @@ impl Listing {
         }
         let (mut arrays, broken): (Vec<_>, Vec<_>) =
             self.entries.iter().partition(|entry| entry.array.is_ok());
-        let is_numeric = |entry: &&Entry| entry.array.as_ref().is_ok_and(|array| array.numeric);
+        let is_numeric =
+            |entry: &&ListedArray| entry.array.as_ref().is_ok_and(|array| array.numeric);
         let mut message = if arrays.iter().any(is_numeric) {
             arrays.retain(is_numeric);
             "no array in it is the evident choice; name one of these as FILE::/path:".to_owned()
@@ -103,8 +104,8 @@ impl Listing {
     }
 }
 
-fn lines(entries: &[&Entry], limit: usize) -> String {
-    let line = |Entry { path, array }: &&Entry| match array {
+fn lines(entries: &[&ListedArray], limit: usize) -> String {
+    let line = |ListedArray { path, array }: &&ListedArray| match array {
         Ok(array) => format!("\n  {path}  {} {}", shape_text(&array.shape), array.dtype),
         Err(problem) => format!("\n  {path}  ({problem})"),
     };

@@ -12,6 +12,7 @@ mod hdf5;
 mod input;
 mod inputs;
 mod memory;
+mod metadata;
 mod selection;
 mod slicing;
 mod texts;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 pub use array_path::ArrayPath;
 pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};
-pub(crate) use catalog::{Description, Entry, Listing};
+pub(crate) use catalog::{Description, ListedArray, Listing};
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;
 pub(crate) use selection::Selection;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::geometry::{Arrangement, Geometry};
 use super::index::{Listing, write_index};
-use super::merge::unfinished_path;
+use super::whole::unfinished_path;
 use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};

@@ -31,6 +31,7 @@ mod leftovers;
 mod merge;
 mod part;
 mod reader;
+mod slices;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -28,34 +28,34 @@ impl<'a> Reader<'a> {
     }
 
     /// Opens a part for `visit`, and names it in any error.
-    pub(super) fn with_piece<T>(
+    pub(super) fn with_part<T>(
         &self,
         number: usize,
-        visit: impl FnOnce(&Piece<'_>) -> Result<T>,
+        visit: impl FnOnce(&OpenPart<'_>) -> Result<T>,
     ) -> Result<T> {
         let preferred = self.preferred.filter(|parts| parts.part_file(number).path.exists());
         let store = preferred.unwrap_or(self.store);
         if let (Some(contents), None) = (&self.merged, preferred) {
-            let piece = Piece { store, number, contents, is_own_file: false };
-            return visit(&piece)
+            let part = OpenPart { store, number, contents, is_own_file: false };
+            return visit(&part)
                 .with_context(|| format!("part {number} in {}", store.path.display()));
         }
         let part = store.part_file(number);
         part.contents()
-            .and_then(|file| visit(&Piece { store, number, contents: &file, is_own_file: true }))
+            .and_then(|file| visit(&OpenPart { store, number, contents: &file, is_own_file: true }))
             .with_context(|| format!("part {number} ({})", part.path.display()))
     }
 }
 
 /// One part's share of an open file.
-pub(super) struct Piece<'a> {
+pub(super) struct OpenPart<'a> {
     store: &'a Store,
     number: usize,
     contents: &'a Contents,
     is_own_file: bool,
 }
 
-impl Piece<'_> {
+impl OpenPart<'_> {
     pub(super) fn compression(&self) -> Compression {
         self.contents.compression()
     }
@@ -91,7 +91,7 @@ impl Piece<'_> {
     }
 
     /// Whether both hold the same flags and, bit for bit, the same data.
-    pub(super) fn equals(&self, other: &Piece<'_>) -> Result<bool> {
+    pub(super) fn equals(&self, other: &OpenPart<'_>) -> Result<bool> {
         let is_same_chunk = || {
             let key = |chunk: &Chunk| (chunk.compression, chunk.filter_mask);
             let pair = self.stored().zip(other.stored());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::reader::{Piece, Reader};
+use super::reader::{OpenPart, Reader};
 use super::{INITIAL_FLAG, Store};
 use crate::array::Ranges;
 use crate::error::Result;
@@ -43,24 +43,24 @@ impl Store {
     /// A part is finished when all its flags are `finished`; with `None`, when none of them is
     /// [`INITIAL_FLAG`].
     pub fn status(&self, finished: Option<&str>) -> Result<Status> {
-        self.survey(finished, |piece| piece.flags())
+        self.survey(finished, |part| part.flags())
     }
 
     /// As [`Store::status`], and reads all the data too, to find chunks that do not decode.
     pub fn status_with_data(&self, finished: Option<&str>) -> Result<Status> {
-        self.survey(finished, |piece| piece.check().and_then(|()| piece.flags()))
+        self.survey(finished, |part| part.check().and_then(|()| part.flags()))
     }
 
     fn survey(
         &self,
         finished: Option<&str>,
-        inspect: fn(&Piece<'_>) -> Result<Vec<String>>,
+        inspect: fn(&OpenPart<'_>) -> Result<Vec<String>>,
     ) -> Result<Status> {
         let is_finished =
             |flag: &String| finished.map_or(flag != INITIAL_FLAG, |text| flag == text);
         let (reader, mut status) = (Reader::new(self)?, Status::default());
         for number in 0..self.part_count() {
-            match reader.with_piece(number, inspect) {
+            match reader.with_part(number, inspect) {
                 Ok(flags) => {
                     if !flags.iter().all(is_finished) {
                         status.unfinished.push(number);

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use super::unit_geometry::UnitGeometry;
 use super::{Batch, halo};
-use crate::engine::Prepared;
 use crate::array::{
     Buffer, bytes_of, constant_bytes, convert, copy_region, permute, ravel, unravel,
 };
+use crate::engine::Prepared;
 use crate::error::Result;
 use crate::process::Edge;
 use crate::schedule::input_region;

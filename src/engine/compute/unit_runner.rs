@@ -310,7 +310,9 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
 
 impl Drop for UnitRunner<'_, '_> {
     fn drop(&mut self) {
-        self.kernel.take().into_iter().for_each(|kernel| self.job.return_kernel(kernel));
+        if let Some(kernel) = self.kernel.take() {
+            self.job.return_kernel(kernel);
+        }
     }
 }
 
@@ -323,11 +325,13 @@ fn check_results(declared: &Declaration, geometry: &UnitGeometry, touched: &Touc
     let items = declared.outputs.iter().filter(|it| matches!(it.form, OutputForm::Item(_)));
     let added = declared.reductions.iter().zip(&touched.contributions).filter(|(_, added)| **added);
     let mut unmasked = items.map(|it| &it.name).chain(added.map(|(it, _)| &it.name));
-    match unmasked.next().filter(|_| !touched.mask && geometry.is_partly_masked_block()) {
-        Some(name) => Err(Error::new(format!(
-            "--mask excludes a part of this block, and '{name}' would count it, since the hook \
+    match unmasked.next() {
+        Some(name) if !touched.mask && geometry.is_partly_masked_block() => {
+            Err(Error::new(format!(
+                "--mask excludes a part of this block, and '{name}' would count it, since the hook \
              does not read Unit::mask"
-        ))),
-        None => Ok(()),
+            )))
+        }
+        _ => Ok(()),
     }
 }

@@ -164,7 +164,8 @@ fn other_ranks_than_those_that_computed_can_merge() {
         let (_folder, output) = scratch();
         let process = Counting::new(70, 5001);
         process.job(World::solo(), &output).unit_size(3).merge(Merge::None).run().unwrap();
-        let (merger, path) = (Merger::new().compression(compression.parse().unwrap()), output.clone());
+        let (merger, path) =
+            (Merger::new().compression(compression.parse().unwrap()), output.clone());
         let network = Network::new(0, (5, ranks_per_node), DELAY, None);
         let merged = on_ranks(&network, 5, move |world| merger.run_on(&world, &path).unwrap());
         assert!(merged.iter().all(|status| status.state == JobState::Complete));

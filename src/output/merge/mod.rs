@@ -4,7 +4,6 @@ mod mappings;
 mod monolithic;
 mod options;
 mod read_back;
-mod record;
 mod reduced;
 mod virtual_file;
 
@@ -14,12 +13,11 @@ pub(crate) use monolithic::{
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
 pub(crate) use read_back::check_monolithic;
-pub(crate) use record::Record;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
 use super::tasks::{Shard, Workers};
-use super::{Damage, MergedFile, Survey, check_units};
+use super::{Damage, MergedFile, Record, Survey, check_units};
 use crate::error::Result;
 use crate::h5;
 

@@ -1,10 +1,10 @@
 //! Having the workers check a published monolithic file.
 
-use super::record::Record;
 use super::reduced::check_totals;
 use crate::error::Result;
 use crate::h5;
 use crate::output::OutputPaths;
+use crate::output::Record;
 use crate::output::tasks::{Outcome, Task, Workers, even_parts};
 
 /// Reads the monolithic file whose record this is. Returns `false` if the workers were stopped

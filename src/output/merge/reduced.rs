@@ -1,9 +1,9 @@
 //! `reduced.h5`: the reductions, what `finish` made of them, and the results' metadata.
 
-use super::Record;
 use crate::array::{Buffer, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
+use crate::output::Record;
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
 use crate::output::publish::publish_hdf5;
 use crate::output::{Damage, MergedFile, Survey, Total};

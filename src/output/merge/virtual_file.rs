@@ -1,11 +1,11 @@
 //! `virtual.h5`: the results as virtual datasets over the shards.
 
-use super::Record;
 use super::mappings::mappings;
 use super::reduced::{check_metadata, write_metadata};
 use crate::array::Region;
 use crate::error::{Context, Result};
 use crate::h5::{Layout, Mapping, Plain};
+use crate::output::Record;
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
 use crate::output::publish::publish_hdf5;
@@ -18,7 +18,8 @@ const USUAL_OPEN_FILES: usize = 1000;
 const LOW_OPEN_FILES: usize = 240;
 
 fn record_for(survey: &Survey<'_>) -> Record {
-    let reduced = Record::if_current(survey, MergedFile::Reduced).filter(|_| survey.is_complete());
+    let reduced =
+        if survey.is_complete() { Record::if_current(survey, MergedFile::Reduced) } else { None };
     let (total_checksums, metadata) =
         reduced.map(|record| (record.total_checksums, record.metadata)).unwrap_or_default();
     let metadata = metadata.map(|metadata| Metadata { usid: None, ..metadata });

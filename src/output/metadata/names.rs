@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use crate::output::ResultLayout;
 
+/// The NeXus group at the root.
+pub(super) const ENTRY: &str = "entry";
 /// netCDF's limit is 256 bytes, and a number may be added.
 const MAX_NAME_BYTES: usize = 200;
 
@@ -18,7 +20,7 @@ impl Names {
     /// For axes, which lie at the root and are linked beside the results.
     pub(crate) fn at_root(layout: &ResultLayout) -> Self {
         let results = layout.fields().filter_map(|(path, _)| path.rsplit('/').next());
-        Self::new(results.chain(["results", "shardwise", super::nexus::ENTRY]))
+        Self::new(results.chain(["results", "shardwise", ENTRY]))
     }
 
     /// Takes `wanted`, or the nearest that is free. Lists of names are split at spaces, colons

@@ -1,13 +1,12 @@
 //! The NeXus entry: a plottable group of links for each result, and the provenance.
 
+use super::names::ENTRY;
 use hdf5::Group;
 
 use super::{Field, Metadata, Names};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_text_attribute};
 use crate::output::{Manifest, Provenance};
-
-pub(super) const ENTRY: &str = "entry";
 
 pub(super) fn write(metadata: &Metadata, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
     write_text_attribute(file.root(), "default", ENTRY)?;

@@ -26,7 +26,7 @@ pub(crate) use writer::ShardWriter;
 use super::format::write_format;
 use super::{Build, Column, Manifest, ResultLayout};
 use crate::array::{DType, bytes_of};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::h5::{Layout, NewFile, write_attribute, write_tag};
 
 /// The values of a shard's `status`, which commits a slot. Zero, as preallocated, is pending.
@@ -95,4 +95,8 @@ fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) ->
 pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
     let per_shard = (40 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
     (units * (9 + 4 * LedgerRow::words(layout))) as u64 + per_shard as u64 * shards as u64
+}
+
+fn check(bytes: &[u8], checksum: u32) -> Result<()> {
+    if crc32fast::hash(bytes) == checksum { Ok(()) } else { Err(Error::io("wrong checksum")) }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::check;
 use super::coverage::Records;
 use super::{
     ACTIVITY, Call, Coverage, LedgerRow, OpenCall, Reasons, StoredUnit, TableOffsets, UnitClass,
@@ -305,8 +306,4 @@ impl<'m> ShardReader<'m> {
         }
         check(target, stored.entry.checksums[index])
     }
-}
-
-pub(super) fn check(bytes: &[u8], checksum: u32) -> Result<()> {
-    if crc32fast::hash(bytes) == checksum { Ok(()) } else { Err(Error::io("wrong checksum")) }
 }

@@ -90,6 +90,6 @@ fn read_json<T: serde::de::DeserializeOwned>(
 ) -> Result<T> {
     let mut bytes = vec![0; len];
     file.read_exact_at(&mut bytes, offset)?;
-    super::reader::check(&bytes, checksum)?;
+    super::check(&bytes, checksum)?;
     serde_json::from_slice(&bytes).map_err(Error::io)
 }

@@ -10,12 +10,9 @@ use std::collections::BTreeMap;
 pub(super) use hyperspy::hyperspy_axis;
 pub(super) use numbers::{Packing, along, evenly_spaced, mapped, open_numbers, sliced};
 
-use super::{ArrayPath, Selection, hdf5, zarr};
+use super::ArrayPath;
 use crate::array::LazyArray;
-use crate::error::{Error, Result};
-
-/// The work of a job bounds the length of its axes, unless its input is empty.
-const MAX_AXIS_OF_EMPTY_INPUT: usize = 1 << 24;
+use crate::error::Result;
 
 /// The attributes of an axis that stay true however it is cut.
 pub(super) const AXIS_ATTRIBUTES: [&str; 4] = ["units", "long_name", "standard_name", "calendar"];
@@ -82,23 +79,6 @@ pub(crate) struct InputMetadata {
     /// One for each stored axis.
     pub axes: Vec<InputAxis>,
     pub usid: Option<UsidInput>,
-}
-
-impl InputMetadata {
-    pub(crate) fn read(input: &Selection) -> Self {
-        let path = &input.source.info().path;
-        let longest = input.shape.iter().copied().max().unwrap_or(0);
-        let found = if input.shape.contains(&0) && longest > MAX_AXIS_OF_EMPTY_INPUT {
-            Err(Error::input(format!("it is empty, and yet has an axis of length {longest}")))
-        } else if path.file().is_dir() {
-            zarr::axes(input)
-        } else {
-            hdf5::axes(input)
-        };
-        let mut found = or_warn(path, "metadata", found).unwrap_or_default();
-        found.axes.resize(input.slices.len(), InputAxis::default());
-        found
-    }
 }
 
 pub(super) fn or_warn<T>(input: &ArrayPath, what: &str, found: Result<T>) -> Option<T> {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::dataset::Subject;
+use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, Plain};
 use crate::h5::{RawFile, TreeRoot};

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use hdf5::dataset::ChunkOpts;
 
 use super::chunk_tree::ChunkTree;
-use super::dataset::Subject;
+use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
 use crate::source::chunked::{ChunkStore, number_of, region_of};

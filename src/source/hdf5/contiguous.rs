@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::chunks::converting;
-use super::dataset::Subject;
 use super::resolve::locate;
+use super::subject::Subject;
 use crate::array::{DType, Region, c_strides};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};

@@ -3,30 +3,26 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hdf5::Dataset;
 use hdf5::dataset::Layout;
-use hdf5::plist::DatasetCreate;
 
 use super::chunk_tree::ChunkTree;
 use super::chunks::{LibraryChunks, StoredChunks};
 use super::contiguous::{Contiguous, ConvertedRows, Extents, Unwritten};
 use super::resolve::{FoundDataset, Node, Resolver};
+use super::subject::Subject;
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_extent, virtual_plan};
-use crate::array::{DType, leading_box};
+use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::cache::Shared;
 use crate::source::chunked::{ChunkStore, Chunked};
-use crate::source::flat::Fixup;
 use crate::source::input::{Reader, check_chunk, check_shape};
 
 /// Of the input's own file, as stored; in memory it takes several times as much.
 const METADATA_CACHE_BYTES: usize = 512 << 10;
 /// Of a virtual dataset's source, several of which are open at once.
 const SOURCE_METADATA_CACHE_BYTES: usize = 64 << 10;
-/// Data with no chunks of its own is converted in pieces of about this size.
-const PIECE_BYTES: usize = 256 << 10;
 
 pub(super) struct Opened {
     pub shape: Vec<usize>,
@@ -42,40 +38,6 @@ pub(super) struct Opener {
     pub wanted: Option<DType>,
     /// How many virtual datasets lead here.
     pub depth: usize,
-}
-
-/// A dataset and what has been found out about it.
-pub(super) struct Subject {
-    pub dataset: Dataset,
-    pub properties: DatasetCreate,
-    pub element: ElementType,
-    /// Without the axes of an element that is itself an array.
-    pub shape: Vec<usize>,
-}
-
-impl Subject {
-    /// A shape in the dataset's own axes, followed by those of its elements.
-    pub(super) fn with_element_axes(&self, shape: &[usize]) -> Vec<usize> {
-        [shape, &self.element.axes].concat()
-    }
-
-    /// The shape of a run of elements, in C order, that is converted at once.
-    fn piece(&self) -> Vec<usize> {
-        leading_box(self.shape.iter().copied(), PIECE_BYTES / self.element.conversion_size().max(1))
-    }
-
-    fn fill(&self) -> Result<Vec<u8>> {
-        let dtype = self.element.dtype;
-        let Some(mut value) = self.element.fill_value(&self.properties)? else {
-            return Ok(vec![0; dtype.size()]);
-        };
-        Fixup::new(dtype, false).apply(&mut value);
-        let first = &value[..dtype.size()];
-        if value.chunks(dtype.size()).any(|other| other != first) {
-            return Err(Error::input("its fill value is an array of different numbers"));
-        }
-        Ok(first.to_vec())
-    }
 }
 
 impl Opener {

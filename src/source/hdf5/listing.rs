@@ -9,10 +9,8 @@ use super::resolve::{FoundDataset, FoundGroup, Identity, Node, Resolver};
 use super::{filters, virtual_extent};
 use crate::error::Result;
 use crate::h5::{self, ElementType, Plain};
-use crate::source::catalog::{Description, Entry, Listing, child, only};
+use crate::source::catalog::{Description, ListedArray, Listing, child, only};
 
-/// Enough for the names of a group with a million members.
-pub(super) const METADATA_CACHE_BYTES: usize = 32 << 20;
 const MAX_DEFAULT_STEPS: usize = 16;
 const USID_MAIN_ATTRIBUTES: [&str; 4] =
     ["Position_Indices", "Position_Values", "Spectroscopic_Indices", "Spectroscopic_Values"];
@@ -31,7 +29,7 @@ struct Candidates {
 }
 
 pub(super) fn of_dataset(dataset: &FoundDataset, path: String) -> Listing {
-    Listing { entries: vec![Entry { path, array: describe(dataset) }], default: None }
+    Listing { entries: vec![ListedArray { path, array: describe(dataset) }], default: None }
 }
 
 pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) -> Result<Listing> {
@@ -44,7 +42,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
             Some(Node::Dataset(dataset)) => {
                 let array = describe(&dataset)?;
                 candidates.consider(&dataset, &array, &path)?;
-                entries.push(Entry { path: path.clone(), array: Ok(array) });
+                entries.push(ListedArray { path: path.clone(), array: Ok(array) });
                 Ok(())
             }
             Some(Node::Group(found)) if seen.insert(Identity::of(&found.file, &found.group)?) => {
@@ -64,7 +62,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
             Err(error) if relative == "." => return Err(error),
             Err(error) => {
                 candidates.incomplete = true;
-                entries.push(Entry { path, array: Err(error) });
+                entries.push(ListedArray { path, array: Err(error) });
             }
             Ok(()) => {}
         }

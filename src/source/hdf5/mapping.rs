@@ -120,7 +120,7 @@ struct Run {
 }
 
 /// One read of the source, and where in the target it goes.
-pub(super) struct Piece {
+pub(super) struct SourceRead {
     pub spans: Vec<Span>,
     pub offset: usize,
     pub strides: Vec<usize>,
@@ -155,12 +155,16 @@ impl Mapping {
     }
 
     /// The reads that fill this mapping's share of a target that holds `spans` with `strides`.
-    pub(super) fn pieces(&self, spans: &[Span], strides: &[usize]) -> impl Iterator<Item = Piece> {
+    pub(super) fn pieces(
+        &self,
+        spans: &[Span],
+        strides: &[usize],
+    ) -> impl Iterator<Item = SourceRead> {
         let groups = self.groups();
         let runs: Vec<_> = groups.iter().map(|group| self.runs(group, spans, strides)).collect();
         let counts: Vec<_> = runs.iter().map(Vec::len).collect();
         (0..counts.iter().product()).map(move |number| {
-            let mut piece = Piece { spans: Vec::new(), offset: 0, strides: Vec::new() };
+            let mut piece = SourceRead { spans: Vec::new(), offset: 0, strides: Vec::new() };
             for ((group, runs), index) in groups.iter().zip(&runs).zip(unravel(number, &counts)) {
                 let run = runs[index];
                 piece.offset += run.offset;

@@ -10,6 +10,7 @@ mod filters;
 mod listing;
 mod mapping;
 mod resolve;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod texts;
@@ -67,7 +68,7 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
 
 /// The dataset that a path leads to, and the field within it.
 fn identify(file: &Path, name: &str) -> Option<(Identity, Vec<String>)> {
-    let mut resolver = Resolver::new(listing::METADATA_CACHE_BYTES);
+    let mut resolver = Resolver::for_browsing();
     let root = resolver.root(file).ok()?;
     let Node::Dataset(found) = resolver.find(&root, name).ok()?? else { return None };
     Some((Identity::of(&found.file, &found.dataset).ok()?, found.field))
@@ -75,7 +76,7 @@ fn identify(file: &Path, name: &str) -> Option<(Identity, Vec<String>)> {
 
 pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
     let name = normalised(path.dataset());
-    let mut resolver = Resolver::new(listing::METADATA_CACHE_BYTES);
+    let mut resolver = Resolver::for_browsing();
     resolver.on_writer = file::OnWriter::Warn;
     let root = resolver.root(path.file())?;
     match resolver.find(&root, &name)? {

@@ -58,6 +58,11 @@ pub(super) struct Resolver {
 }
 
 impl Resolver {
+    /// Its cache is enough for the names of a group with a million members.
+    pub(super) fn for_browsing() -> Self {
+        Self::new(32 << 20)
+    }
+
     pub(super) fn new(metadata_cache_bytes: usize) -> Self {
         Self { files: Vec::new(), on_writer: OnWriter::Refuse, metadata_cache_bytes, links_left: 0 }
     }

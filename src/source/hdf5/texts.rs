@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::listing::{self, METADATA_CACHE_BYTES};
+use super::listing;
 use super::resolve::{Node, Resolver};
 use crate::array::{checked_bytes, shape_text};
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ const MAX_TEXTS: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 
 pub(in crate::source) fn read_texts(file: &Path, name: &str) -> Result<Vec<String>> {
-    let mut resolver = Resolver::new(METADATA_CACHE_BYTES);
+    let mut resolver = Resolver::for_browsing();
     let root = resolver.root(file)?;
     match (resolver.find(&root, name)?, name.rsplit_once('@')) {
         (Some(Node::Dataset(found)), _) if found.field.is_empty() => list_of(&found.dataset),

@@ -6,7 +6,6 @@ use hdf5::dataset::Layout;
 use hdf5::plist::DatasetCreate;
 
 use super::file::OnWriter;
-use super::listing::METADATA_CACHE_BYTES;
 use super::resolve::{FoundDataset, Node, Resolver};
 use super::virtual_plan::{expand, indices, locate_source, unlimited_axis};
 use crate::error::{Error, Result};
@@ -43,7 +42,7 @@ pub(super) fn check(found: &FoundDataset, properties: &DatasetCreate) -> Result<
 
 /// How many indices a mapping takes along its source's unlimited axis.
 fn taken_len(found: &FoundDataset, mapping: &StoredMapping, axis: usize) -> Option<usize> {
-    let mut resolver = Resolver::new(METADATA_CACHE_BYTES);
+    let mut resolver = Resolver::for_browsing();
     resolver.on_writer = OnWriter::Warn;
     let root = resolver.root(&locate_source(found, &expand(&mapping.file, 0)).ok()?).ok()?;
     let Node::Dataset(source) = resolver.find(&root, &expand(&mapping.dataset, 0)).ok()?? else {

@@ -8,9 +8,10 @@ use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::dataset::{Opener, Subject};
+use super::dataset::Opener;
 use super::mapping::{Indices, Mapping};
 use super::resolve::{FoundDataset, locate, places};
+use super::subject::Subject;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};

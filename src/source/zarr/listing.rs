@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use super::metadata::{Metadata, is_node};
 use super::{folder_of, sorted_names};
 use crate::error::Result;
-use crate::source::catalog::{Description, Entry, Listing, child, only};
+use crate::source::catalog::{Description, ListedArray, Listing, child, only};
 
 #[derive(Default)]
 struct Walk {
-    entries: Vec<Entry>,
+    entries: Vec<ListedArray>,
     /// The arrays that could be meant, which leaves out scalars and xarray's coordinates.
     candidates: Vec<String>,
     seen: HashSet<PathBuf>,
@@ -31,14 +31,14 @@ impl Walk {
             if array.numeric && !array.shape.is_empty() && !metadata.is_coordinate(folder) {
                 self.candidates.push(path.to_owned());
             }
-            self.entries.push(Entry { path: path.to_owned(), array: Ok(array) });
+            self.entries.push(ListedArray { path: path.to_owned(), array: Ok(array) });
         } else if self.seen.insert(folder.canonicalize()?) {
             for name in sorted_names(folder)? {
                 let (folder, path) = (folder_of(folder, &name), child(path, &name));
                 if is_node(&folder)
                     && let Err(error) = self.visit(&folder, &path)
                 {
-                    self.entries.push(Entry { path, array: Err(error) });
+                    self.entries.push(ListedArray { path, array: Err(error) });
                 }
             }
         }

@@ -102,7 +102,7 @@ impl Originals {
         let verify = |number| {
             let stamp = stamp(&self.path(number));
             self.refuse_open(number)?;
-            match parts.with_piece(number, |part| copies.with_piece(number, |c| part.equals(c)))? {
+            match parts.with_part(number, |part| copies.with_part(number, |c| part.equals(c)))? {
                 true => Ok(Verified { number, stamp }),
                 false => Err(self.changed(number, merged)),
             }

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,6 +20,7 @@ use crate::store::Store;
 use crate::store::chunk::Chunk;
 use crate::store::contents::open_file;
 use crate::store::reader::Reader;
+use crate::store::whole::unfinished_path;
 
 const HOLES_ATTRIBUTE: &str = "shardwise_chunks";
 /// A hole smaller than a disk block would save nothing.
@@ -39,10 +40,6 @@ impl Hole {
     fn is_for(&self, bytes: &[u8]) -> bool {
         (bytes.len(), xxh3_64(bytes)) == (self.len, self.checksum)
     }
-}
-
-pub(crate) fn unfinished_path(target: &Path) -> PathBuf {
-    target.with_added_extension("merging")
 }
 
 /// Reads and checks every part, and publishes the file with its holes.
@@ -121,8 +118,8 @@ pub(super) fn check_remaining(unfinished: &Store, originals: &Originals) -> Resu
     let holes = read_holes(unfinished)?;
     let (parts, copies) = (Reader::new(&originals.parts)?, Reader::new(unfinished)?);
     for number in originals.remaining() {
-        let is_same = parts.with_piece(number, |part| {
-            copies.with_piece(number, |copy| match holes[number] {
+        let is_same = parts.with_part(number, |part| {
+            copies.with_part(number, |copy| match holes[number] {
                 Some(hole) => Ok(part.flags()? == copy.flags()?
                     && hole.is_for(&part.chunk(copy.compression())?.bytes)),
                 None => part.equals(copy),
@@ -156,7 +153,7 @@ pub(super) fn finish(
     for step in remaining.chunks(holes.len().div_ceil(STEPS)) {
         // Each is written even if it reads as filled: after a failed sync that proves nothing.
         for (number, hole) in step.iter().filter_map(|&number| Some((number, holes[number]?))) {
-            let Chunk { bytes, .. } = parts.with_piece(number, |part| part.chunk(compression))?;
+            let Chunk { bytes, .. } = parts.with_part(number, |part| part.chunk(compression))?;
             if !hole.is_for(&bytes) {
                 return Err(originals.error(number, CHANGED));
             }

@@ -8,12 +8,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use delete::{Originals, make_durable};
-pub(super) use gradual::unfinished_path;
 
 use super::Store;
 use super::index::file_name;
-use super::reader::{Piece, Reader};
-use super::whole::follow_link;
+use super::reader::{OpenPart, Reader};
+use super::whole::{follow_link, unfinished_path};
 use crate::error::{Error, Result};
 use crate::output::Compression;
 use crate::output::publish::remove_drafts_of;
@@ -116,7 +115,7 @@ impl Merger {
         originals.refuse_as_output(target)?;
         let (reader, has_changes) = self.newest(&store, &originals)?;
         self.check_parts(&reader, &originals)?;
-        let first = reader.with_piece(0, |piece| Ok(piece.compression()))?;
+        let first = reader.with_part(0, |piece| Ok(piece.compression()))?;
         let compression = self.compression.unwrap_or(first);
         let holds_it_all = match store.path == target {
             true => store.is_merged && !has_changes,
@@ -188,7 +187,7 @@ impl Merger {
         reader.store.geometry.check().map_err(Error::input)?;
         let check = |number| {
             originals.refuse_open(number)?;
-            reader.with_piece(number, |piece| checked_flags(piece, self.flag.as_deref()))
+            reader.with_part(number, |piece| checked_flags(piece, self.flag.as_deref()))
         };
         let mut faults = (0..reader.store.part_count()).filter_map(|number| check(number).err());
         match (faults.next(), faults.count()) {
@@ -232,7 +231,7 @@ fn holds_the_same(target: &Path, reader: &Reader<'_>) -> Result<bool> {
         && (&earlier.geometry, &earlier.listing) == (&store.geometry, &store.listing)
     {
         let earlier = Reader::new(&earlier)?;
-        let equal = |n| reader.with_piece(n, |new| earlier.with_piece(n, |old| new.equals(old)));
+        let equal = |n| reader.with_part(n, |new| earlier.with_part(n, |old| new.equals(old)));
         if (0..store.part_count()).all(|number| equal(number) == Ok(true)) {
             return Ok(true);
         }
@@ -249,7 +248,7 @@ fn remove_drafts(target: &Path) -> Result<()> {
     remove_drafts_of(target).and_then(|()| remove_drafts_of(&unfinished_path(target)))
 }
 
-fn checked_flags(piece: &Piece<'_>, expected: Option<&str>) -> Result<Vec<String>> {
+fn checked_flags(piece: &OpenPart<'_>, expected: Option<&str>) -> Result<Vec<String>> {
     let flags = piece.flags()?;
     match expected.and_then(|text| Some((text, flags.iter().find(|&flag| flag != text)?))) {
         Some((text, flag)) => Err(Error::input(format!("it has the flag {flag:?}, not {text:?}"))),

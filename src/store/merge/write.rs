@@ -78,7 +78,7 @@ impl Transfer<'_> {
         let threads = (READ_AHEAD_BYTES / geometry.chunk_bytes()).min(cores).clamp(1, MAX_READERS);
         // The flags are checked again, since a part may have been replaced meanwhile.
         let load = |number| {
-            self.reader.with_piece(number, |piece| {
+            self.reader.with_part(number, |piece| {
                 Ok((piece.chunk(self.compression)?, checked_flags(piece, self.flag)?))
             })
         };

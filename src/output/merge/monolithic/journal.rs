@@ -180,7 +180,8 @@ fn decode<T: DeserializeOwned>(journal: &mut impl Read) -> Option<T> {
     journal.read_exact(head.as_flattened_mut()).ok()?;
     let [len, checksum] = head.map(u64::from_le_bytes);
     journal.take(len).read_to_end(&mut body).ok()?;
-    (checksum == u64::from(crc32fast::hash(&body))).then(|| ciborium::from_reader(&body[..]).ok())?
+    (checksum == u64::from(crc32fast::hash(&body)))
+        .then(|| ciborium::from_reader(&body[..]).ok())?
 }
 
 /// What cannot be read only makes the merge start further back.

@@ -13,11 +13,11 @@ use rounds::{Ending, Rounds};
 use target::{PAGE_BYTES, Storage, Target, Writers};
 
 use super::options::{MergeOptions, Merged};
-use super::record::Record;
 use super::reduced::{read_total, write_metadata};
 use crate::array::{DType, bytes_of};
 use crate::error::{Context, ErrorKind, Result};
 use crate::h5::{self, Layout, NewFile};
+use crate::output::Record;
 use crate::output::publish::{Draft, cannot_write, remove_if_present};
 use crate::output::retries::write_parameter_sets;
 use crate::output::tasks::{CHECKSUMS, Outcome, Task, Workers};

@@ -15,7 +15,8 @@ use crate::output::{Compression, LocatedUnits, ResultLayout, Survey};
 
 /// A merge that can be resumed has at least this many rounds.
 const FEWEST_ROUNDS: u64 = 8;
-/// What a writer is given at first. Later rounds are made to last about `ROUND_TIME`.
+/// What a writer is given at first. Later rounds grow until they last about `ROUND_TIME`. They
+/// never get smaller than the first, since a slow sync takes as long however little is written.
 const FIRST_SHARE_BYTES: u64 = 32 << 20;
 const ROUND_TIME: Duration = Duration::from_secs(4);
 /// Less is not worth a further writer's sync.
@@ -53,13 +54,14 @@ impl Rounds<'_, '_> {
 
     pub(super) fn run(&mut self, workers: &mut dyn Workers) -> Result<Ending> {
         let (total, most) = (self.layout().column_bytes(), self.most_bytes(workers));
-        let mut round_bytes = FIRST_SHARE_BYTES * self.writers.ranks.len() as u64;
+        let least = most.min(FIRST_SHARE_BYTES * self.writers.ranks.len() as u64);
+        let mut round_bytes = least;
         while self.file.filled.bytes < total {
             if workers.is_stopped() {
                 return Ok(Ending::Stopped);
             }
             let (began, before) = (Instant::now(), self.file.filled.bytes);
-            round_bytes = round_bytes.clamp(1, most);
+            round_bytes = round_bytes.clamp(least, most);
             match self.fill(workers, total.min(before + round_bytes))? {
                 Ending::Filled => {}
                 early => return Ok(early),

@@ -7,7 +7,7 @@ mod usid;
 
 use hdf5::{Dataset, Location};
 
-use super::listing::{METADATA_CACHE_BYTES, name_attribute, text_attribute};
+use super::listing::{name_attribute, text_attribute};
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::texts::list_of;
 use crate::error::{Error, Result};
@@ -106,8 +106,7 @@ fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
 impl<'a> Subject<'a> {
     fn open(input: &'a Selection) -> Result<Self> {
         let (path, gone) = (&input.source.info().path, || Error::input("it is gone"));
-        let (whole, mut resolver) =
-            (path.dataset().unwrap_or("/"), Resolver::new(METADATA_CACHE_BYTES));
+        let (whole, mut resolver) = (path.dataset().unwrap_or("/"), Resolver::for_browsing());
         let root = resolver.root(path.file())?;
         let Some(Node::Dataset(found)) = resolver.find(&root, whole)? else { return Err(gone()) };
         let mut names: Vec<_> = components(whole).collect();
@@ -136,11 +135,11 @@ impl<'a> Subject<'a> {
     }
 
     fn has_sibling(&self, name: &str) -> Result<bool> {
-        Ok(Resolver::new(METADATA_CACHE_BYTES).find(&self.parent, name)?.is_some())
+        Ok(Resolver::for_browsing().find(&self.parent, name)?.is_some())
     }
 
     fn sibling(&self, name: &str) -> Result<FoundDataset> {
-        match Resolver::new(METADATA_CACHE_BYTES).find(&self.parent, name)? {
+        match Resolver::for_browsing().find(&self.parent, name)? {
             Some(Node::Dataset(found)) if found.field.is_empty() => Ok(found),
             _ => Err(Error::input("there is no such dataset")),
         }

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::checked_json;
+use super::format::{check_file_format, write_format};
+use super::metadata::Metadata;
+use super::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 use crate::array::{DType, Region};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
-use crate::output::checked_json;
-use crate::output::format::{check_file_format, write_format};
-use crate::output::metadata::Metadata;
-use crate::output::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
 
 const RECORD: &str = "shardwise/record";
 

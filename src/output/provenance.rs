@@ -1,11 +1,35 @@
-//! The builds of a program that have made a job's results.
+//! Where a job's results came from, and which builds of a program made them.
 
 use std::fmt;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::Provenance;
+/// Where the results came from, for people to read. No part of the fingerprint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    pub process: String,
+    pub process_version: u32,
+    /// A JSON object.
+    pub parameters: String,
+    pub input: Option<String>,
+    /// When the job first started, in RFC 3339.
+    pub time: String,
+    pub machine: String,
+    pub shardwise_version: String,
+    /// Those that have stored results, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_inputs: Vec<OtherInput>,
+}
+
+/// A mask, an aligned input or a side input, as it was when the job began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OtherInput {
+    pub(super) path: String,
+    pub(super) files: String,
+}
 
 /// One build of a program.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
