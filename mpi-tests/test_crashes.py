@@ -28,15 +28,16 @@ def no_core_files():
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
-def rerun_to_the_end(*args, most, **options):
-    """Returns the last run. What is committed never gets less."""
+def rerun_to_the_end(*args, most, retried=0, **options):
+    """Returns the last run. What is committed never gets less, but for the `retried` positions,
+    which turn pending at a retry's first commit."""
     settled = 0
     for _ in range(most):
         done = run(*args, "--keep-going", status=None, **options)
         if done.status in (0, 3):
             return done
         status = tool("status").json
-        assert status["done"] + status["failed"] >= settled
+        assert status["done"] + status["failed"] >= min(settled, status["positions"] - retried)
         settled = status["done"] + status["failed"]
     raise AssertionError(f"not finished in {most} runs:\n{done.stderr}")
 
@@ -139,8 +140,8 @@ def test_a_unit_that_crashes_only_as_a_whole_fails_as_a_whole():
 
 def test_reruns_that_keep_retrying_end_too():
     data, guilty = save_input(), [1, 30]
-    for _ in range(2):
-        rerun_to_the_end(*ROWS, "--retry-failed", most=5, abort=guilty)
+    for retried in [0, 8]:
+        rerun_to_the_end(*ROWS, "--retry-failed", most=5, retried=retried, abort=guilty)
         check(expect_rows(data, failed=guilty))
 
 

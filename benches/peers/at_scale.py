@@ -1,5 +1,6 @@
 """The second table: how shardwise scales with ranks, data, positions and shards."""
 
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -210,19 +211,34 @@ def many_shards(bench: Bench) -> list[str]:
 
 
 def simulated_ranks(ranks: int, bench: Bench) -> list[str]:
-    """Times the steps that rank 0 takes alone, on the files that so many ranks would leave."""
+    """A whole run, whose ranks take turns so that each is timed alone. It checks its own results."""
+    ranks, manifest = bench.inputs.scaled(ranks), Path(__file__).parents[2] / "Cargo.toml"
+    settings = {"SIMULATED_RANKS": str(ranks), "SIMULATED_OUTPUT": str(bench.fresh("job"))}
+    test = ["cargo", "test", "--manifest-path", manifest, "--locked", "--release", "--lib"]
+    printed = execute(*test, "--", "--ignored", "--nocapture", "a_default_run", settings=settings)
+    busy = json.loads(printed.stdout[printed.stdout.index("{") : printed.stdout.rindex("}") + 1])
+    return [
+        f"A default run on {ranks:,} simulated ranks, one turn",
+        f"rank 0 {shown(busy['rank_0'])}; the busiest other {shown(busy['busiest_other'])}",
+        "rank 0 under 10 s",
+        verdict(busy["rank_0"] < 10),
+    ]
+
+
+def one_process(ranks: int, bench: Bench) -> list[str]:
+    """Times commands with no launcher, on the files that so many ranks would leave."""
     ranks, units_each = bench.inputs.scaled(ranks), 100
     flags, output = sharded_job(bench, ranks, units_each)
     steps: dict[str, list[object]] = {
         "planning": ["plan", *flags, "--for-ranks", ranks, "--for-nodes", -(-ranks // 32)],
-        "resume scan": ["status", output],
+        "status": ["status", output],
         "virtual file": ["merge", output, "--merge", "virtual"],
         "monolithic file": ["merge", output],
     }
     found = {name: measured(bench, bench.workloads, *words) for name, words in steps.items()}
     identical("NumPy's", read(output, "results/value"), spun(16 * ranks * units_each, 3))
     figures = (f"{name} {shown(run.seconds)}, {peak} MiB" for name, (run, peak) in found.items())
-    work = f"{ranks:,} simulated ranks with {units_each} units each, one turn"
+    work = f"One process on the shards of {ranks:,} ranks, one turn"
     return [work, "; ".join(figures), "exact", verdict(True)]
 
 
@@ -238,6 +254,7 @@ ROWS: dict[str, Callable[[Bench], list[str]]] = {
     "resume": resume,
     "many-ranks": many_ranks,
     "many-shards": many_shards,
+    "one-process": partial(one_process, 10_000),
     "simulated-1000": partial(simulated_ranks, 1000),
     "simulated-10000": partial(simulated_ranks, 10_000),
 }

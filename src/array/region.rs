@@ -159,3 +159,27 @@ pub(super) fn walk<const N: usize, E>(
         return Ok(());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_boxes_of_a_run_hold_its_elements_in_order() {
+        for shape in [&[][..], &[5], &[3, 1, 4], &[2, 3, 2, 2]] {
+            let whole = Region::whole(shape);
+            for (start, end) in (0..=whole.len()).flat_map(|end| (0..=end).map(move |at| (at, end))) {
+                let (boxes, mut found) = (Region::of_run(shape, start..end), Vec::new());
+                for part in &boxes {
+                    let add = |run| {
+                        found.extend(run);
+                        Ok::<_, ()>(())
+                    };
+                    part.try_for_each_run(&whole, add).unwrap();
+                }
+                assert_eq!(found, Vec::from_iter(start..end), "in {shape:?}");
+                assert!(boxes.len() <= (2 * shape.len()).max(1));
+            }
+        }
+    }
+}

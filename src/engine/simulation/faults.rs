@@ -108,13 +108,13 @@ impl Simulation {
 fn at_every_step(is_lost: bool) {
     let steps = (0..).take_while(|&step| {
         let (_folder, output) = scratch();
-        let mut simulation = Simulation::new(Counting::new(6, 22_000), &output, 3, 1 + step % 3);
+        let mut simulation = Simulation::new(Counting::new(24, 5500), &output, 3, 1 + step % 3);
         if step % 4 == 3 {
             simulation.compression = Compression::Lzf;
         }
         simulation.survives(step, is_lost)
     });
-    assert!(steps.count() > 50, "the merge was not shared");
+    assert!(steps.count() > 60, "the merge was not shared");
 }
 
 #[test]
