@@ -12,7 +12,7 @@ import numpy as np
 from inputs import Inputs
 from numpy.typing import NDArray
 from shards import make_pending, shards_of, split_shard
-from timing import Bench, Finished, execute, identical, read, shown, verdict
+from timing import Bench, execute, identical, measured, read, shown, verdict
 
 HEADINGS = ["Work", "Measured", "Target", "Reached"]
 
@@ -42,13 +42,6 @@ def rounds_for(bench: Bench, seconds: float) -> int:
     reports = [execute(*words, "-o", bench.fresh("trial")).json for _ in range(3)]
     taken = min(report["ranks"][0]["compute_seconds"] for report in reports)
     return int(1 + trial * seconds * bench.inputs.scale / taken)
-
-
-def measured(bench: Bench, *words: object) -> tuple[Finished, int]:
-    """Also the peak memory in MiB. A child of this process would inherit this one's peak."""
-    record = bench.scratch / "peak"
-    finished = execute("time", "-f", "%M", "-o", record, *words)
-    return finished, int(record.read_text()) // 1024
 
 
 def two_ranks(imbalance: int, target: float, bench: Bench) -> list[str]:

@@ -2,7 +2,7 @@
 
 Contestants take turns, with a warm page cache; a time is the median, and the answers are checked
 against each other. Ours is the whole process. A peer's time leaves out Python's start, imports,
-compilation and the start of its cluster. The inputs are made once and kept: about 12 GB.
+compilation and the start of its cluster. The inputs are made once and kept: about 20 GB.
 """
 
 import argparse
@@ -14,10 +14,12 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import large_frames
+import sweep
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
-TABLES = [(against_peers.HEADINGS, against_peers.ROWS), (at_scale.HEADINGS, at_scale.ROWS)]
+TABLES = [(table.HEADINGS, table.ROWS) for table in [against_peers, large_frames, sweep, at_scale]]
 NAMES = [name for _, rows in TABLES for name in rows]
 
 

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -126,12 +126,19 @@ class Bench:
     def ours(self, name: str, *words: object, ranks: int = 0) -> Contestant:
         return lambda: execute(*words, "-o", self.fresh(name), ranks=ranks).seconds
 
-    def peer(self, name: str, source: object, ranks: int = 0) -> Contestant:
-        """A function of peers.py, which times itself."""
-        script = Path(__file__).with_name("peers.py")
+    def peer(
+        self,
+        name: str,
+        source: object,
+        ranks: int = 0,
+        script: str = "peers.py",
+        arguments: Sequence[str] = (),
+    ) -> Contestant:
+        """A script that times itself. By default, the function `name` of peers.py."""
+        command = [sys.executable, Path(__file__).with_name(script), *(arguments or [name])]
 
         def turn() -> float:
-            words = [sys.executable, script, name, source, self.fresh(name)]
+            words = [*command, source, self.fresh(name)]
             return float(execute(*words, ranks=ranks, settings=PEER_SETTINGS).stdout.split()[-1])
 
         return turn
@@ -140,3 +147,10 @@ class Bench:
         """The median times. Taking turns spreads any drift of the machine over all alike."""
         turns = [{name: run() for name, run in contestants.items()} for _ in range(self.turns)]
         return {name: statistics.median(turn[name] for turn in turns) for name in contestants}
+
+
+def measured(bench: Bench, *words: object) -> tuple[Finished, int]:
+    """Also the peak memory in MiB. A child of this process would inherit this one's peak."""
+    record = bench.scratch / "peak"
+    finished = execute("time", "-f", "%M", "-o", record, *words)
+    return finished, int(record.read_text()) // 1024

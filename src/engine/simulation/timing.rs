@@ -6,7 +6,8 @@ use super::Counting;
 use crate::cluster::World;
 use crate::cluster::transport::in_turns::Turns;
 
-const RANKS_PER_NODE: usize = 32;
+/// Each rank takes this whole process for its own size, which leaves room for few on a node.
+const RANKS_PER_NODE: usize = 8;
 const UNITS_PER_RANK: usize = 100;
 const UNIT_SIZE: usize = 16;
 
