@@ -17,7 +17,7 @@ from stores import INDEX, assert_holds, merge, part, survey
 from trial import calls, computed, errors, run, tool
 
 FILLED = (np.arange(6).reshape(2, 3, 1) + 1000 * np.arange(3)).astype("f4")
-REFUSAL = "it has format version 2, and this shardwise reads up to 1"
+REFUSAL = "it has format version 3, and this shardwise reads up to 2"
 
 
 def by_numpy(failed=()):
@@ -125,10 +125,10 @@ def test_a_half_merged_store_is_finished():
 
 def make_newer(path):
     if Path(path).suffix == ".json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     else:
         with h5py.File(path, "r+") as file:
-            file.attrs["shardwise_format"] = np.uint64(2)
+            file.attrs["shardwise_format"] = np.uint64(3)
 
 
 @pytest.mark.parametrize("file", ["manifest", "unsealed shard", "sealed shard", "monolithic"])

@@ -151,12 +151,12 @@ impl<P: Process> Harness<P> {
         let grid = &layout.grid;
         let mut columns: Vec<_> =
             layout.columns.iter().map(|column| Buffer::zeroed(column.bytes(grid))).collect();
-        let (mut accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
+        let (accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
         let (mut batch, mut runner) =
             (Batch::default(), UnitRunner::new(&job, &layout, self.keep_going));
         for unit in 0..grid.unit_count() {
             batch.read(&job, &grid.region(unit), 1)?;
-            let computed = runner.compute(&batch, unit)?;
+            let mut computed = runner.compute(&batch, unit)?;
             for ((column, values), all) in
                 layout.columns.iter().zip(computed.columns).zip(&mut columns)
             {
@@ -164,11 +164,7 @@ impl<P: Process> Harness<P> {
                     (column.region(grid, &grid.cell_of(unit)), Region::whole(&column.shape(grid)));
                 copy_region(&part, (values, &part), (all, &whole), column.dtype.size());
             }
-            for (index, bytes) in computed.contributions.into_iter().enumerate() {
-                if let Some(bytes) = bytes {
-                    accumulator.add(index, bytes);
-                }
-            }
+            accumulator.add(&mut computed.contributions);
             for failure in computed.failures {
                 add_failure(&mut failures, failure);
             }
@@ -177,7 +173,7 @@ impl<P: Process> Harness<P> {
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });
-        let totals = job.finish_from(accumulator, done)?;
+        let totals = job.finish_from(accumulator, done, 1)?;
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(

@@ -2,27 +2,73 @@
 
 use std::ops::{Deref, DerefMut};
 
+use memmap2::{Advice, MmapMut};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// A reusable byte buffer that can be viewed as any [`Element`](super::Element).
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Buffer {
-    words: Vec<u64>,
+    memory: Memory,
     len: usize,
+}
+
+#[derive(Debug)]
+enum Memory {
+    Heap(Vec<u64>),
+    /// With where its first huge page starts. Faulting in small pages costs more than filling them.
+    Mapped(MmapMut, usize),
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::Heap(Vec::new())
+    }
+}
+
+impl Memory {
+    fn zeroed(len: usize) -> Self {
+        if len >= HUGE_PAGE_BYTES
+            && let Ok(map) = MmapMut::map_anon(len.saturating_add(HUGE_PAGE_BYTES))
+        {
+            let start = map.as_ptr().align_offset(HUGE_PAGE_BYTES);
+            // It is only a hint, which a system without huge pages refuses.
+            _ = map.advise_range(Advice::HugePage, start, len - len % HUGE_PAGE_BYTES);
+            return Self::Mapped(map, start);
+        }
+        Self::Heap(vec![0; len.div_ceil(8)])
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Heap(words) => bytemuck::cast_slice(words),
+            Self::Mapped(map, start) => &map[*start..],
+        }
+    }
 }
 
 impl Buffer {
     pub(crate) fn zeroed(len: usize) -> Self {
-        Self { words: vec![0; len.div_ceil(8)], len }
+        Self { memory: Memory::zeroed(len), len }
     }
 
     /// Sets the length, for a caller that will overwrite every byte: the contents are unspecified.
     pub(crate) fn reuse(&mut self, len: usize) -> &mut [u8] {
-        if len > self.words.len() * 8 {
+        if len > self.memory.bytes().len() {
             // Free first, so that the old and the new block never count against the budget together.
-            self.words = Vec::new();
-            self.words = vec![0; len.div_ceil(8)];
+            self.memory = Memory::default();
+            self.memory = Memory::zeroed(len);
         }
         self.len = len;
         self
+    }
+}
+
+impl Clone for Buffer {
+    fn clone(&self) -> Self {
+        let mut copy = Self::zeroed(self.len);
+        copy.copy_from_slice(self);
+        copy
     }
 }
 
@@ -30,13 +76,16 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.len]
+        &self.memory.bytes()[..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
+        match &mut self.memory {
+            Memory::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
+            Memory::Mapped(map, start) => &mut map[*start..][..self.len],
+        }
     }
 }
 

@@ -168,7 +168,8 @@ mod tests {
     fn the_boxes_of_a_run_hold_its_elements_in_order() {
         for shape in [&[][..], &[5], &[3, 1, 4], &[2, 3, 2, 2]] {
             let whole = Region::whole(shape);
-            for (start, end) in (0..=whole.len()).flat_map(|end| (0..=end).map(move |at| (at, end))) {
+            for (start, end) in (0..=whole.len()).flat_map(|end| (0..=end).map(move |at| (at, end)))
+            {
                 let (boxes, mut found) = (Region::of_run(shape, start..end), Vec::new());
                 for part in &boxes {
                     let add = |run| {

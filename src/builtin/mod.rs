@@ -4,7 +4,6 @@
 //! `default()` or `new(..)` and set the fields that differ.
 
 mod copy;
-mod simd;
 mod stats;
 mod sum;
 mod typed;

@@ -5,8 +5,8 @@ use std::ops::AddAssign;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::AsPrimitive;
 
-use super::simd::vectorised;
 use super::typed::{Hooks, State};
+use crate::array::widely_vectorised;
 use crate::prelude::*;
 use crate::{DType, Element, Summable};
 
@@ -55,6 +55,8 @@ trait Term: Pod + Send + AsPrimitive<Self::Partial> {
     /// Holds any sum.
     type Wide: Copy + Default + AddAssign + Send;
     type Stored: Pod;
+    /// Whether the order of additions makes no difference.
+    const IS_EXACT: bool;
 
     fn store(sum: Self::Wide) -> Option<Self::Stored>;
 }
@@ -65,6 +67,7 @@ macro_rules! terms {
             type Partial = $partial;
             type Wide = $wide;
             type Stored = $stored;
+            const IS_EXACT: bool = !<$term>::DTYPE.is_float();
 
             #[inline(always)]
             fn store(sum: $wide) -> Option<$stored> {
@@ -129,7 +132,7 @@ impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
         let row_sums = &mut self.row_sums;
         row_sums.clear();
         row_sums.resize(map.len(), P::Wide::default());
-        vectorised(
+        widely_vectorised(
             #[inline(always)]
             || match T::DTYPE.is_complex() {
                 true => sum_both_ways::<P, 2>(values, total, row_sums),
@@ -150,6 +153,18 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
 ) -> Option<()> {
     let len = total.len();
     for (start, total) in (0..).step_by(TILE).zip(total.chunks_mut(TILE)) {
+        if P::IS_EXACT && row_sums.len() <= ROWS {
+            // A unit of large frames has so few rows that a second, wide sum would cost as much as they.
+            let columns = &mut [P::Partial::default(); TILE][..total.len()];
+            for (row, row_sum) in values.chunks_exact(len).zip(row_sums.as_chunks_mut::<PARTS>().0)
+            {
+                add_row(&row[start..][..total.len()], columns, row_sum);
+            }
+            for (slot, &mut column) in total.iter_mut().zip(columns) {
+                *slot = P::store(column.into())?;
+            }
+            continue;
+        }
         let sums = &mut [P::Wide::default(); TILE][..total.len()];
         let groups = row_sums.as_chunks_mut::<PARTS>().0.chunks_mut(ROWS);
         for (rows, row_sums) in values.chunks(len.saturating_mul(ROWS)).zip(groups) {
@@ -170,6 +185,14 @@ fn add_row<P: Term, const PARTS: usize>(
     columns: &mut [P::Partial],
     row_sum: &mut [P::Wide; PARTS],
 ) {
+    if P::IS_EXACT {
+        let mut sum = P::Partial::default();
+        for (column, term) in columns.iter_mut().zip(row) {
+            *column += term.as_();
+            sum += term.as_();
+        }
+        return row_sum[0] += sum.into();
+    }
     let (blocks, rest) = row.as_chunks::<LANES>();
     let (column_blocks, rest_columns) = columns.as_chunks_mut::<LANES>();
     let mut parts = [P::Partial::default(); PARTS];

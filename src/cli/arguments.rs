@@ -59,7 +59,7 @@ pub(super) struct JobArgs {
     #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
     unit_time_limit: Option<Duration>,
 
-    /// The longest time between commits; 0 commits every unit [default: 10]
+    /// The longest time between commits; 0 commits every unit [default: 10, or more if commits are slow]
     #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "SECONDS", value_parser = duration, help_heading = "Results")]
     checkpoint_interval: Option<Duration>,
     /// Which merged files to make

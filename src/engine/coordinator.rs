@@ -16,17 +16,20 @@ use crate::array::Ranges;
 use crate::cluster::{peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, Result};
 use crate::output::claim::{Claim, remove_drafts};
-use crate::output::delete::{delete_shards, retire_damaged};
+use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
 use crate::output::merge::{
     MergeOptions, Merged, merge_complete, publish_reduced, unfinished_bytes,
 };
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
+use crate::output::shard::UnitClass;
+use crate::output::tasks::StoredSums;
 use crate::output::tasks::Workers;
 use crate::output::{
     JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
     Survey, Surveying, check_earlier_results,
 };
+use crate::reduce::Accumulator;
 use crate::schedule::{changed_input, slices};
 
 /// A first round of computing, and further ones for what a merge finds damaged.
@@ -89,6 +92,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         let mut survey = Survey::by(self.ranks, paths, &manifest, first)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
+        remove_replaced_sums(&survey)?;
         let fingerprint = self.preflight.wanted.fingerprint_beside(&manifest);
         for suspect in survey.suspects(Duration::ZERO).iter().take(SUSPECTS_SHOWN) {
             log::info!("in an earlier run, at {}: {}", suspect.place, suspect.reason);
@@ -234,8 +238,18 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             .into_iter()
             .zip(memory)
             .zip(&self.preflight.shares);
+        let is_carried_on = |it: &&StoredSums| {
+            it.counts
+                && (it.label.class, it.parameter_set) == (UnitClass::Clean, survey.parameter_set)
+        };
+        let mut sums: Vec<_> =
+            survey.sums.iter().filter(is_carried_on).map(|it| it.name.clone()).collect();
+        let sums_each = sums.len().div_ceil(self.ranks.count().min(pending.len()));
         let assignments = work.map(|((units, memory), share)| {
+            let kept =
+                if units.is_empty() { sums.len() } else { sums.len().saturating_sub(sums_each) };
             let slice = Slice {
+                sums: sums.split_off(kept),
                 covered: units.iter().filter(|&unit| survey.covered[unit]).collect(),
                 earlier: LocatedUnits::new(
                     &survey,
@@ -275,7 +289,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     fn check_input_is_unchanged(&self, manifest: &Manifest, attempt: usize) -> Result<()> {
         let (job, began) = (self.preflight.job, &self.preflight.wanted.manifest.fingerprint);
         let Some(name) = changed_input(&job.declared, &job.inputs, began)? else { return Ok(()) };
-        for shard in self.paths.shard_names()? {
+        for shard in self.paths.result_file_names()? {
             if ShardName::is_of_generation(&shard, &manifest.generation)
                 && ShardName::attempt_of(&shard) == attempt
             {
@@ -300,7 +314,10 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             if !survey.is_complete() {
                 return Ok(Merged::Damaged(Default::default()));
             }
-            self.finish(survey)?;
+            match self.ranks.fold(survey)? {
+                Ok(sums) => self.finish(survey, sums)?,
+                Err(hindrance) => return Ok(hindrance),
+            }
             if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
             }
@@ -310,13 +327,13 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }
 
-    /// Folds the accumulators, runs the `finish` hook and publishes the totals, unless it is stopped.
-    fn finish(&mut self, survey: &Survey<'_>) -> Result<()> {
-        let Some(sums) = self.ranks.fold(survey)? else { return Ok(()) };
+    /// Runs the `finish` hook and publishes the totals.
+    fn finish(&mut self, survey: &Survey<'_>, sums: Accumulator) -> Result<()> {
+        let threads = self.preflight.memory(&survey.manifest.layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
         let finishing = mailbox.stop.impatient();
         mailbox.meanwhile(|| {
-            let totals = job.finish_from(sums, survey.counts().done)?;
+            let totals = job.finish_from(sums, survey.counts().done, threads)?;
             let metadata =
                 metadata::gather(job.program.name(), &job.declared, &survey.manifest.layout);
             drop(finishing);
@@ -325,6 +342,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     fn conclude(&mut self, survey: &Survey<'_>) -> Result<Status> {
+        remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
         remove_drafts(&self.paths)?;
         let mut status = Status::of_survey(survey);

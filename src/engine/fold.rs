@@ -1,4 +1,4 @@
-//! Joining the shards' accumulators as a binomial tree, whose root is rank 0.
+//! Joining the stored accumulators as a binomial tree, whose root is rank 0.
 //!
 //! The order does not matter to the bits, so any number of ranks gives the same.
 
@@ -8,83 +8,80 @@ use super::mailbox::Mailbox;
 use super::protocol::{Fold, Message};
 use super::stop::Stop;
 use crate::error::{Context, Result};
+use crate::output::Damage;
 use crate::output::shard::ShardReader;
 use crate::output::tasks::TaskRunner;
 use crate::reduce::Accumulator;
 
-const PIECE_BYTES: usize = 1 << 20;
-
-/// Returns the whole on rank 0, unless some rank was stopped or has failed. A rank keeps to its
-/// part in the tree whatever happens, since others are waiting for it.
+/// Returns the damage that this rank has met, and on rank 0 the whole, unless some rank was stopped
+/// or could not read its part. A rank keeps to the tree whatever happens, since others wait for it.
 pub(super) fn fold(
     mailbox: &mut Mailbox<'_>,
     job: &TaskRunner,
     order: &Fold,
-) -> Result<Option<Accumulator>> {
-    let (rank, stop, specs) = (mailbox.world.rank(), mailbox.stop, &job.manifest.layout.reductions);
-    let (mut all, mut part) = (Accumulator::new(specs), Accumulator::new(specs));
-    let read = mailbox.meanwhile(|| read_own(job, order, stop, &mut all, &mut part));
+) -> Result<(Option<Accumulator>, Damage)> {
+    let (rank, stop) = (mailbox.world.rank(), mailbox.stop);
+    let (all, mut damage) = (Accumulator::new(&job.manifest.layout.reductions), Damage::default());
+    let read = mailbox.meanwhile(|| read_own(job, order, stop, &all, &mut damage));
     let mut is_whole = read == Ok(true);
     let children = (0..rank.trailing_zeros()).map(|power| rank + (1 << power));
     for child in children.take_while(|&child| child < order.ranks) {
-        is_whole &= receive(mailbox, child, &mut part).is_some();
-        if is_whole {
-            all.absorb(&mut part);
-        }
+        is_whole &= receive(mailbox, child, &all).is_some();
     }
-    drop(part);
-    if rank == 0 {
-        return read.map(|_| is_whole.then_some(all));
-    }
-    let parent = rank & (rank - 1);
+    let parent = rank & rank.saturating_sub(1);
     match is_whole {
+        _ if rank == 0 => return read.map(|_| (is_whole.then_some(all), damage)),
         true => _ = send(mailbox, parent, &all),
         false => mailbox.send(parent, Message::Sums(None)),
     }
-    read.map(|_| None)
+    read.map(|_| (None, damage))
 }
 
-/// Returns `false` if it was stopped.
+/// Returns `false` if it was stopped, or a file is damaged or gone.
 fn read_own(
     job: &TaskRunner,
     order: &Fold,
     stop: &Stop,
-    all: &mut Accumulator,
-    part: &mut Accumulator,
+    all: &Accumulator,
+    damage: &mut Damage,
 ) -> Result<bool> {
-    for (shard, coverage) in &order.accumulators {
+    let mut is_whole = true;
+    for (name, coverage) in &order.accumulators {
         if stop.is_set() {
             return Ok(false);
         }
-        ShardReader::open(&job.paths.folder.join(shard), &job.manifest)
-            .and_then(|reader| reader.read_accumulator(coverage, part))
-            .with_context(|| format!("cannot read {shard}"))?;
-        all.absorb(part);
+        match coverage {
+            Some(coverage) => ShardReader::open(&job.paths.folder.join(name), &job.manifest)
+                .and_then(|reader| reader.add_accumulator(coverage, all))
+                .with_context(|| format!("cannot read {name}"))?,
+            None => is_whole &= job.read_sums(name, Some(all), damage)?,
+        }
     }
-    Ok(true)
+    Ok(is_whole)
 }
 
-fn receive(mailbox: &mut Mailbox<'_>, child: usize, into: &mut Accumulator) -> Option<()> {
-    let mut rest = into.bytes_mut();
-    loop {
-        let piece = mailbox.wait_for_peer(child, |mailbox| mailbox.sums.remove(&child))??;
-        rest.split_off_mut(..piece.len())?.copy_from_slice(&piece);
-        if rest.is_empty() {
-            return Some(());
+fn receive(mailbox: &mut Mailbox<'_>, child: usize, into: &Accumulator) -> Option<()> {
+    for stripe in 0..into.stripe_count() {
+        if stripe > 0 {
+            mailbox.send(child, Message::MoreSums);
         }
-        mailbox.send(child, Message::MoreSums);
+        let packed = mailbox.wait_for_peer(child, |mailbox| mailbox.sums.remove(&child))??;
+        into.add_packed(stripe, &packed).expect("all ranks have the same reductions");
     }
+    Some(())
 }
 
 fn send(mailbox: &mut Mailbox<'_>, parent: usize, sums: &Accumulator) -> Option<()> {
-    let mut rest = sums.bytes();
-    loop {
-        let piece = rest.split_off(..rest.len().min(PIECE_BYTES))?;
-        mailbox.send(parent, Message::Sums(Some(ByteBuf::from(piece))));
-        if rest.is_empty() {
-            return Some(());
+    for stripe in 0..sums.stripe_count() {
+        let mut packed = Vec::new();
+        sums.pack(stripe, &mut packed);
+        sums.clear(stripe);
+        if stripe > 0 {
+            let is_asked =
+                |it: &mut Mailbox<'_>| std::mem::take(&mut it.wants_more_sums).then_some(());
+            mailbox.wait_for_peer(parent, is_asked)?;
         }
-        mailbox
-            .wait_for_peer(parent, |it| std::mem::take(&mut it.wants_more_sums).then_some(()))?;
+        mailbox.send(parent, Message::Sums(Some(ByteBuf::from(packed))));
     }
+    Some(())
 }

@@ -53,9 +53,7 @@ macro_rules! setters {
 impl<'p> Job<'p> {
     /// A job with the command line's defaults, except that it shows no progress and leaves signals alone.
     pub fn new(process: impl Process + 'p) -> Self {
-        let options =
-            Options { checkpoint_interval: Duration::from_secs(10), ..Options::default() };
-        Self { program: Box::new(process), options, world: None }
+        Self { program: Box::new(process), options: Options::default(), world: None }
     }
 
     setters! {
@@ -77,8 +75,9 @@ impl<'p> Job<'p> {
         max_memory(bytes: u64) => max_memory = Some(bytes);
         /// Overrides the process's [own](crate::Plan::memory_multiplier). At least 1.
         memory_multiplier(multiplier: f64) => memory_multiplier = Some(multiplier);
-        /// The longest time between commits. The default is 10 seconds, and zero commits every unit.
-        checkpoint_interval(interval: Duration) => checkpoint_interval = interval;
+        /// The longest time between commits. Zero commits every unit. The default is 10 seconds, or
+        /// twenty times what a commit takes if that is more.
+        checkpoint_interval(interval: Duration) => checkpoint_interval = Some(interval);
         /// Which merged files to make.
         merge(merge: Merge) => merge = merge;
         /// How to compress the results.

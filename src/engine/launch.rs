@@ -16,6 +16,8 @@ use super::worker::OwnJob;
 use super::{Prepared, Report, RunPlan};
 use crate::cluster::{Probe, Share, SignalTrap, World, shares};
 use crate::error::{Error, Result};
+use crate::output::format::NEWEST_FORMAT;
+use crate::output::resume::stored_format;
 use crate::output::{Build, OutputPaths, Status, digest_of};
 use crate::process::AnyProcess;
 use crate::source::{self, Inputs};
@@ -79,13 +81,16 @@ impl<'j> Launch<'j, '_> {
         let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
         let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         let stop = &Stop::new(signals, options.cancel.clone(), deadline, options.give_up);
-        let (prepared, prepare) = (&OnceLock::new(), &|share: &Share| self.prepare(goal, share));
+        let (prepared, prepare) =
+            (&OnceLock::new(), &|share: &Share, format| self.prepare(goal, share, format));
         let command = if goal == Goal::Run { "run" } else { "plan" };
         let job = Some(OwnJob { options, prepare, prepared });
         let coordinate = |ranks: &mut Ranks<'_, '_, '_, 'j>, probes: Vec<Probe>| {
             // Ranks on one node must know of each other before any of them reads a side input.
             let shares = shares(&probes, options.max_memory).into_iter();
-            let (mut probes, builds) = agree(ranks.ask(shares.map(Box::new).map(Order::Prepare))?)?;
+            let format = self.format();
+            let orders = shares.map(|share| Order::Prepare { share: Box::new(share), format });
+            let (mut probes, builds) = agree(ranks.ask(orders)?)?;
             if let Goal::Plan(Some((ranks, nodes))) = goal {
                 probes = probes[0].on_many(ranks, nodes)?;
             }
@@ -96,7 +101,13 @@ impl<'j> Launch<'j, '_> {
         Session { world: self.world, stop, command, job }.run(coordinate, then)
     }
 
-    fn prepare(&self, goal: Goal, share: &Share) -> Result<(Prepared<'j>, Readiness)> {
+    /// A job that is resumed keeps to the format that it began in.
+    fn format(&self) -> u64 {
+        let stored = || stored_format(&OutputPaths::new(self.options.output.as_deref()?).ok()?);
+        if self.options.overwrite { NEWEST_FORMAT } else { stored().unwrap_or(NEWEST_FORMAT) }
+    }
+
+    fn prepare(&self, goal: Goal, share: &Share, format: u64) -> Result<(Prepared<'j>, Readiness)> {
         let options = self.options;
         options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(options.merge, options.compression, options.delete_shards)?;
@@ -112,7 +123,8 @@ impl<'j> Launch<'j, '_> {
             return Err(Error::usage("the job needs an output"));
         }
         let (axes, open) = (self.program.signal_axes(), Box::new(source::open));
-        let inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
+        let mut inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
+        inputs.may_use_format_2 = format >= 2;
         let job = Prepared::within(self.program, inputs, share)?;
         self.readiness(&job).map(|readiness| (job, readiness))
     }

@@ -17,7 +17,7 @@ pub(super) struct Options {
     pub threads: Option<usize>,
     pub max_memory: Option<u64>,
     pub memory_multiplier: Option<f64>,
-    pub checkpoint_interval: Duration,
+    pub checkpoint_interval: Option<Duration>,
     pub merge: Merge,
     pub compression: Compression,
     pub single_writer: bool,

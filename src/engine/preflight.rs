@@ -74,6 +74,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         };
         let (generation, digest) = (random_id(), Default::default());
         let manifest = Manifest {
+            format: if job.declared.uses_format_2 { 2 } else { 1 },
             generation,
             fingerprint,
             layout,

@@ -100,13 +100,18 @@ impl<'p> Prepared<'p> {
     }
 
     /// As [`Prepared::finish`], which cannot see a reduction that every unit passed over.
-    pub(crate) fn finish_from(&self, all: Accumulator, done: usize) -> Result<Vec<Buffer>> {
+    pub(crate) fn finish_from(
+        &self,
+        all: Accumulator,
+        done: usize,
+        threads: usize,
+    ) -> Result<Vec<Buffer>> {
         let mut reductions = Vec::new();
         for (index, spec) in self.declared.reductions.iter().enumerate() {
             if done > 0 && all.is_surely_empty(index) {
                 self.warn_of_empty(spec);
             }
-            reductions.push(all.result(index)?);
+            reductions.push(all.take_result(index, threads)?);
         }
         drop(all);
         self.finish(reductions, done)

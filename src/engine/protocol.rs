@@ -12,9 +12,9 @@ use super::compute::{Assignment, Slice};
 use super::input_copy::InputCopy;
 use crate::cluster::{Probe, Share};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::Build;
 use crate::output::shard::Coverage;
 use crate::output::tasks::{Outcome, Task, TaskRunner};
+use crate::output::{Build, Damage};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
@@ -29,9 +29,9 @@ pub(super) enum Message {
         attempt: usize,
     },
     Offer(Offer),
-    /// The next piece of an accumulator, to the rank that folds it in. `None` if there will be none.
+    /// The next stripe of an accumulator, to the rank that folds it in. `None` if there will be none.
     Sums(Option<ByteBuf>),
-    /// Asks for the piece after that, so that no more than one is on its way.
+    /// Asks for the stripe after that, so that no more than one is on its way.
     MoreSums,
 }
 
@@ -40,7 +40,11 @@ pub(super) enum Order {
     /// Say which command you were given, and what memory and cores you see.
     Join,
     /// Open the input and run `setup`, within this share of your node.
-    Prepare(Box<Share>),
+    Prepare {
+        share: Box<Share>,
+        /// The newest that the job may use.
+        format: u64,
+    },
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
     Open(Box<TaskRunner>),
@@ -60,6 +64,7 @@ pub(super) enum Reply {
     /// All that the rank will commit is committed. The report covers earlier orders too.
     Computed(Box<RankReport>),
     Task(Outcome),
+    Folded(Damage),
     Done,
 }
 
@@ -78,8 +83,8 @@ pub(super) struct Readiness {
 pub(super) struct Fold {
     /// The ranks below this number take part.
     pub ranks: usize,
-    /// Each with the name of its shard.
-    pub accumulators: Vec<(String, Coverage)>,
+    /// Each is a shard's name and one of its records, or only the name of a file of sums.
+    pub accumulators: Vec<(String, Option<Coverage>)>,
 }
 
 #[derive(Serialize, Deserialize)]

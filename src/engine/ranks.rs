@@ -6,8 +6,9 @@ use super::protocol::{Fold, Message, Order, Reply, rank_is_lost};
 use super::worker::Worker;
 use crate::cluster::{Share, slurm};
 use crate::error::Result;
+use crate::output::merge::Merged;
 use crate::output::tasks::{Capacity, Outcome, Task, TaskRunner, Workers, even_parts};
-use crate::output::{Manifest, OutputPaths, Survey};
+use crate::output::{Damage, Manifest, OutputPaths, Survey};
 use crate::reduce::Accumulator;
 
 pub(super) struct Ranks<'w, 'scope, 'a, 'p> {
@@ -77,18 +78,27 @@ impl<'w, 'scope, 'a, 'p> Ranks<'w, 'scope, 'a, 'p> {
         Ok(self.replies()?.into_iter().map(|(_, reply)| reply).collect())
     }
 
-    /// Joins the accumulators of a survey that these ranks have taken. `None` if they were stopped.
-    pub(super) fn fold(&mut self, survey: &Survey<'_>) -> Result<Option<Accumulator>> {
-        if survey.accumulators.is_empty() {
-            return Ok(Some(Accumulator::new(&survey.manifest.layout.reductions)));
+    /// Joins the accumulators of a survey that these ranks have taken, or says what kept them from it.
+    pub(super) fn fold(&mut self, survey: &Survey<'_>) -> Result<Result<Accumulator, Merged>> {
+        let records = survey.accumulators.iter();
+        let records =
+            records.map(|(shard, it)| (survey.shards[*shard].name.clone(), Some(it.clone())));
+        let files = survey.sums.iter().filter(|it| it.counts).map(|it| (it.name.clone(), None));
+        let all: Vec<_> = records.chain(files).collect();
+        let nothing = Accumulator::new(&survey.manifest.layout.reductions);
+        if all.is_empty() || nothing.stripe_count() == 0 {
+            return Ok(Ok(nothing));
         }
-        let ranks = self.count().min(survey.accumulators.len());
-        self.ask(even_parts(0..survey.accumulators.len(), ranks).map(|part| {
-            let stored = survey.accumulators[part].iter();
-            let named = stored.map(|(shard, it)| (survey.shards[*shard].name.clone(), it.clone()));
-            Order::Fold(Fold { ranks, accumulators: named.collect() })
-        }))?;
-        Ok(self.own.state.folded.take())
+        let (ranks, mut damage) = (self.count().min(all.len()), Damage::default());
+        let parts = even_parts(0..all.len(), ranks);
+        let orders =
+            parts.map(|part| Order::Fold(Fold { ranks, accumulators: all[part].to_vec() }));
+        for reply in self.ask(orders)? {
+            let Reply::Folded(found) = reply else { unreachable!("the order was to fold") };
+            damage.add(found);
+        }
+        let hindrance = if self.is_stopped() { Merged::Stopped } else { Merged::Damaged(damage) };
+        Ok(self.own.state.folded.take().ok_or(hindrance))
     }
 }
 

@@ -25,7 +25,7 @@ use crate::reduce::Accumulator;
 #[derive(Clone, Copy)]
 pub(super) struct OwnJob<'a, 'p> {
     pub options: &'a Options,
-    pub prepare: &'a dyn Fn(&Share) -> Result<(Prepared<'p>, Readiness)>,
+    pub prepare: &'a dyn Fn(&Share, u64) -> Result<(Prepared<'p>, Readiness)>,
     /// It outlives the worker, since a thread that is stuck in the hook may still be using it.
     pub prepared: &'a OnceLock<Prepared<'p>>,
 }
@@ -75,9 +75,9 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 let probe = Box::new(self.mailbox.world.probe());
                 Reply::Joined { command: self.command.to_owned(), probe }
             }
-            Order::Prepare(share) => {
+            Order::Prepare { share, format } => {
                 let job = self.job.expect("all ranks have the same command");
-                let (prepared, mut readiness) = catch_panic(|| (job.prepare)(&share))?;
+                let (prepared, mut readiness) = catch_panic(|| (job.prepare)(&share, format))?;
                 job.prepared.get_or_init(|| prepared);
                 readiness.probe.host = share.host;
                 Reply::Prepared(Box::new(readiness))
@@ -100,8 +100,9 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
             }
             Order::Fold(order) => {
                 let tasks = self.state.tasks.as_ref().expect("a job is open");
-                self.state.folded = fold(&mut self.mailbox, tasks, &order)?;
-                Reply::Done
+                let damage;
+                (self.state.folded, damage) = fold(&mut self.mailbox, tasks, &order)?;
+                Reply::Folded(damage)
             }
             Order::End(ending) => {
                 (self.mailbox.passes_on_stop, self.starting) = (false, None);
@@ -128,13 +129,15 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         self.state.stealing.attempt = *attempt;
 
         let mut own = (!own.units.is_empty()).then_some(own);
+        let mut sums = Vec::new();
         for part in 0.. {
             let next = own.take().or_else(|| self.state.stealing.take_over(&mut self.mailbox));
-            let (Some(slice), false) = (next, stop.is_set()) else { break };
+            let (Some(mut slice), false) = (next, stop.is_set()) else { break };
+            slice.sums.append(&mut sums);
             let name = ShardName::unique(&manifest.generation, *attempt, rank, part);
             let ran = self.run_slice(round.clone(), slice, folder.join(name));
             // Rank 0 names the other ranks in their errors.
-            ran.map_err(|error| if rank == 0 { error.within("rank 0") } else { error })?;
+            sums = ran.map_err(|error| if rank == 0 { error.within("rank 0") } else { error })?;
         }
         let mut report = totals.report();
         report.chunks_decoded += chunks_decoded() - decoded_before;
@@ -143,12 +146,13 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         Ok(report.clone())
     }
 
+    /// Returns the files of clean sums that it leaves.
     fn run_slice(
         &mut self,
         round: RoundContext<'a, 'p>,
         slice: Slice,
         shard: std::path::PathBuf,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         round.job.set_cache_bytes(round.assignment.memory.cache_bytes);
         let stealing = &mut self.state.stealing;
         let run = stealing.running.insert(Arc::new(SliceRun::new(round, slice))).clone();
@@ -158,6 +162,6 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         stealing.running = None;
         self.mailbox.receive(Duration::ZERO);
         self.state.stragglers = self.state.stragglers.max(end.stragglers);
-        end.error.map_or(Ok(()), Err)
+        end.error.map_or(Ok(end.sums), Err)
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::format::{FORMAT_VERSION, check_format};
+use super::format::check_format;
 use crate::error::{Error, Result};
 
 fn checksum(value: &mut Value) -> u32 {
@@ -12,9 +12,9 @@ fn checksum(value: &mut Value) -> u32 {
     crc32fast::hash(value.to_string().as_bytes())
 }
 
-pub(crate) fn encode(object: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(object: &impl Serialize, format: u64) -> Vec<u8> {
     let mut value = serde_json::to_value(object).expect("plain data");
-    value["format_version"] = FORMAT_VERSION.into();
+    value["format_version"] = format.into();
     value["checksum"] = checksum(&mut value).into();
     format!("{value}\n").into_bytes()
 }

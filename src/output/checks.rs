@@ -22,6 +22,15 @@ pub(crate) fn check_earlier_results(
     check(survey, workers, &survey.earlier, |_| true)
 }
 
+/// Reads the files of sums that count.
+pub(super) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Damage> {
+    let names: Vec<_> =
+        survey.sums.iter().filter(|it| it.counts).map(|it| it.name.clone()).collect();
+    let parts = even_parts(0..names.len(), workers.capacities().len());
+    let tasks = parts.map(|part| Task::CheckSums(names[part].to_vec()));
+    Ok(damage_found(workers, tasks)?.unwrap_or_default())
+}
+
 fn check(
     survey: &Survey<'_>,
     workers: &mut dyn Workers,
@@ -34,6 +43,13 @@ fn check(
         let stored = units[part].iter().filter_map(|&unit| table.get(unit as usize));
         Task::Check(LocatedUnits::new(survey, stored))
     });
+    damage_found(workers, tasks)
+}
+
+fn damage_found(
+    workers: &mut dyn Workers,
+    tasks: impl Iterator<Item = Task>,
+) -> Result<Option<Damage>> {
     let mut damage = Damage::default();
     for outcome in workers.run(tasks.enumerate().collect())? {
         let Outcome::Checked(found) = outcome else { return Ok(None) };

@@ -98,7 +98,8 @@ impl Claim {
             remove_if_present(&paths.monolithic)?;
         }
         let is_own = |name: &String| ShardName::is_of_generation(name, &manifest.generation);
-        let (own, stale): (Vec<_>, Vec<_>) = paths.shard_names()?.into_iter().partition(is_own);
+        let (own, stale): (Vec<_>, Vec<_>) =
+            paths.result_file_names()?.into_iter().partition(is_own);
         for path in [paths.virtual_file(), paths.reduced()] {
             let is_ours = || {
                 Record::read(&path)

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::format::FIRST_FORMAT;
 use super::publish::{Draft, remove_if_present};
 use super::{OutputPaths, checked_json};
 use crate::error::Result;
@@ -29,7 +30,7 @@ impl MergedFile {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Damage {
-    /// By shard, the units whose data failed its checksum.
+    /// By shard or file of sums, the units whose data failed its checksum.
     pub units: BTreeMap<String, BTreeSet<usize>>,
     pub files: BTreeSet<MergedFile>,
 }
@@ -50,7 +51,7 @@ impl Damage {
         Self::update(paths, |noted| noted.add(self))
     }
 
-    pub(super) fn add(&mut self, more: Self) {
+    pub(crate) fn add(&mut self, more: Self) {
         self.files.extend(more.files);
         for (shard, units) in more.units {
             self.units.entry(shard).or_default().extend(units);
@@ -64,9 +65,11 @@ impl Damage {
         match after {
             unchanged if unchanged == before => Ok(()),
             mended if mended.is_empty() => remove_if_present(&paths.damage()),
-            noted => Draft::with_bytes(&paths.damage(), &checked_json::encode(&noted))?
-                .publish()
-                .map(drop),
+            noted => {
+                Draft::with_bytes(&paths.damage(), &checked_json::encode(&noted, FIRST_FORMAT))?
+                    .publish()
+                    .map(drop)
+            }
         }
     }
 }

@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 use super::claim::remove_drafts;
 use super::merge::check_monolithic;
 use super::publish::{folder_of, remove_if_present, sync_folder};
-use super::tasks::Workers;
+use super::shard::UnitClass;
+use super::tasks::{StoredSums, Workers};
 use super::{Damage, Manifest, MergedFile, OutputPaths, Record, Survey};
 use crate::error::{Context, Error, Result};
 
@@ -15,17 +16,27 @@ pub(crate) fn retire_damaged(survey: &Survey<'_>) -> Result<()> {
     let unused = survey.damage.units.keys().filter(|name| !in_use.contains(name));
     let retired: Vec<_> = unused.chain(survey.unreadable.iter().map(|(name, _)| name)).collect();
     // The note is a file like any other, so only names of shards are believed.
-    let shards = if retired.is_empty() { Vec::new() } else { survey.paths.shard_names()? };
+    let shards = if retired.is_empty() { Vec::new() } else { survey.paths.result_file_names()? };
     let mut present = retired.iter().filter(|name| shards.contains(name));
     present.try_for_each(|name| remove_if_present(&survey.paths.folder.join(name)))?;
     Damage::update(survey.paths, |damage| damage.units.retain(|name, _| !retired.contains(&name)))
+}
+
+/// Removes the files of clean sums that do not count, which a kill may leave beside those that
+/// replace them. Those of failed units may count again after a retry is dropped, until the job is complete.
+pub(crate) fn remove_replaced_sums(survey: &Survey<'_>) -> Result<()> {
+    let is_needed = |it: &&StoredSums| {
+        it.counts || it.label.class == UnitClass::WithFailures && !survey.is_complete()
+    };
+    let mut replaced = survey.sums.iter().filter(|it| !is_needed(it));
+    replaced.try_for_each(|sums| remove_if_present(&survey.paths.folder.join(&sums.name)))
 }
 
 /// Reads the monolithic file back, and then deletes the folder. A rerun finishes what a kill
 /// interrupts. Returns `false` if the workers were stopped before anything was deleted.
 pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> Result<bool> {
     let monolithic = &paths.monolithic;
-    let shards = paths.shard_names()?;
+    let shards = paths.result_file_names()?;
     if !shards.is_empty() {
         let checked = match Record::read(monolithic) {
             Ok(record) => check_monolithic(paths, &record, workers)?.map(|it| (it, record)),

@@ -5,24 +5,26 @@ use crate::h5::{NewFile, write_attribute};
 
 pub(crate) const FORMAT_ATTRIBUTE: &str = "shardwise_format";
 
-/// The version of everything that a job or a store keeps.
-pub(crate) const FORMAT_VERSION: u64 = 1;
+/// Files have this version unless they need a later one.
+pub(crate) const FIRST_FORMAT: u64 = 1;
+pub(crate) const NEWEST_FORMAT: u64 = 2;
 
 /// Of a shard, an index or a merged file. A newer format is an error of kind `Refused`.
-pub(crate) fn check_file_format(file: &hdf5::File) -> Result<()> {
+pub(crate) fn check_file_format(file: &hdf5::File) -> Result<u64> {
     let format = file.attr(FORMAT_ATTRIBUTE).and_then(|format| format.read_scalar());
-    check_format(format.map_err(|_| Error::io("shardwise did not write it"))?)
+    let format = format.map_err(|_| Error::io("shardwise did not write it"))?;
+    check_format(format).map(|()| format)
 }
 
 pub(crate) fn check_format(version: u64) -> Result<()> {
-    if version <= FORMAT_VERSION {
+    if version <= NEWEST_FORMAT {
         return Ok(());
     }
     Err(Error::refused(format!(
-        "it has format version {version}, and this shardwise reads up to {FORMAT_VERSION}; use a newer one"
+        "it has format version {version}, and this shardwise reads up to {NEWEST_FORMAT}; use a newer one"
     )))
 }
 
-pub(crate) fn write_format(file: &NewFile) -> Result<()> {
-    write_attribute(file.root(), FORMAT_ATTRIBUTE, &FORMAT_VERSION)
+pub(crate) fn write_format(file: &NewFile, version: u64) -> Result<()> {
+    write_attribute(file.root(), FORMAT_ATTRIBUTE, &version)
 }

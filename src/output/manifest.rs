@@ -8,10 +8,11 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::format::FIRST_FORMAT;
 use super::paths::metadata_if_present;
 use super::publish::Draft;
 use super::{OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// Everything that the results depend on, each under a name that a user would recognise.
 ///
@@ -82,6 +83,9 @@ pub(crate) struct Retry {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    /// The version that the job began in, which it keeps to in its geometry and its results.
+    #[serde(default = "first_format", skip_serializing_if = "is_first_format")]
+    pub format: u64,
     /// Random, and renewed by `--overwrite`, so that older shards can never count.
     pub generation: String,
     pub fingerprint: Fingerprint,
@@ -101,6 +105,14 @@ pub(crate) struct Manifest {
     pub digest: OnceLock<String>,
 }
 
+fn first_format() -> u64 {
+    FIRST_FORMAT
+}
+
+fn is_first_format(format: &u64) -> bool {
+    *format == FIRST_FORMAT
+}
+
 impl Manifest {
     /// Stands for the fingerprint and the geometry.
     pub(crate) fn digest(&self) -> &str {
@@ -112,6 +124,14 @@ impl Manifest {
         match set.checked_sub(1) {
             None => self.digest().to_owned(),
             Some(retry) => digest_of(&(self.digest(), &self.retries[retry].id)),
+        }
+    }
+
+    /// The set of parameters of a file that carries this generation and digest.
+    pub(super) fn set_with(&self, generation: &str, digest: &str) -> Result<usize> {
+        match (0..=self.retries.len()).find(|&set| self.digest_of_set(set) == digest) {
+            Some(set) if generation == self.generation => Ok(set),
+            _ => Err(Error::io("it belongs to another job, or to a retry that was dropped")),
         }
     }
 
@@ -136,6 +156,6 @@ impl Manifest {
     }
 
     pub(crate) fn draft(&self, paths: &OutputPaths) -> Result<Draft> {
-        Draft::with_bytes(&paths.manifest(), &checked_json::encode(self))
+        Draft::with_bytes(&paths.manifest(), &checked_json::encode(self, self.format))
     }
 }

@@ -27,6 +27,7 @@ mod retries;
 pub(crate) mod shard;
 mod status;
 mod stored_job;
+pub(crate) mod sums;
 mod survey;
 mod suspects;
 pub(crate) mod tasks;

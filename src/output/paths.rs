@@ -100,6 +100,13 @@ impl OutputPaths {
 
     /// The shards of every generation, sorted, which puts earlier attempts first.
     pub(crate) fn shard_names(&self) -> Result<Vec<String>> {
+        let mut names = self.result_file_names()?;
+        names.retain(|name| !ShardName::is_sums(name));
+        Ok(names)
+    }
+
+    /// The shards and their files of sums, of every generation.
+    pub(crate) fn result_file_names(&self) -> Result<Vec<String>> {
         let mut names = file_names(&self.folder)?;
         names.retain(|name| ShardName::parse(name).is_some());
         Ok(names)
@@ -131,13 +138,14 @@ pub(crate) fn metadata_if_present(path: &Path) -> Result<Option<Metadata>> {
 }
 
 /// `shard-GENERATION-ATTEMPT-RANK-PART-RANDOM.h5`. The random part keeps apart two runs that
-/// start at once where locks do not work.
+/// start at once where locks do not work. Its files of sums add `.RANDOM.sums` to that name.
 pub(crate) struct ShardName<'a> {
     generation_tag: &'a str,
     pub attempt: usize,
 }
 
 const TAG_LEN: usize = 8;
+const SUMS_SUFFIX: &str = ".sums";
 
 impl<'a> ShardName<'a> {
     pub(crate) fn unique(generation: &str, attempt: usize, rank: usize, part: usize) -> String {
@@ -145,7 +153,21 @@ impl<'a> ShardName<'a> {
         format!("shard-{tag}-{attempt:06}-{rank:05}-{part:03}-{random}.h5")
     }
 
+    pub(crate) fn new_sums(shard: &Path) -> PathBuf {
+        shard.with_added_extension(format!("{}{SUMS_SUFFIX}", &super::random_id()[..8]))
+    }
+
+    pub(crate) fn is_sums(name: &str) -> bool {
+        name.ends_with(SUMS_SUFFIX)
+    }
+
+    /// The shard's own name, from that or from the name of one of its files of sums.
+    pub(crate) fn shard_of(name: &str) -> &str {
+        name.strip_suffix(SUMS_SUFFIX).and_then(|it| it.rsplit_once('.')).map_or(name, |it| it.0)
+    }
+
     pub(crate) fn parse(name: &'a str) -> Option<Self> {
+        let name = Self::shard_of(name);
         let fields: Vec<_> = name.strip_prefix("shard-")?.strip_suffix(".h5")?.split('-').collect();
         let [generation_tag, attempt, _rank, _part, _random] = fields[..] else { return None };
         Some(Self { generation_tag, attempt: attempt.parse::<u32>().ok()? as usize })

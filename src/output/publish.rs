@@ -70,6 +70,10 @@ impl Draft {
         &self.temporary
     }
 
+    pub(crate) fn target(&self) -> &Path {
+        &self.target
+    }
+
     /// Open since before the first write, so that a sync reports the failure of any of them.
     pub(crate) fn file(&self) -> &File {
         &self.file

@@ -52,7 +52,7 @@ impl Record {
     pub(super) fn write(&self, file: &mut NewFile) -> Result<()> {
         let (root, provenance) = (file.root(), &self.manifest.provenance);
         h5::write_tag(root, "generation", &self.manifest.generation)?;
-        write_format(file)?;
+        write_format(file, self.manifest.format)?;
         write_attribute(root, "process_version", &provenance.process_version)?;
         for (name, text) in [
             ("process", &provenance.process),
@@ -66,7 +66,7 @@ impl Record {
             write_text_attribute(root, name, text)?;
         }
         root.create_group("results").plain()?;
-        let bytes = checked_json::encode(self);
+        let bytes = checked_json::encode(self, self.manifest.format);
         file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
     }
 

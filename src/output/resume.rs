@@ -25,6 +25,15 @@ pub(crate) enum Found {
     Monolithic(Box<Record>),
 }
 
+/// The format that the job at `paths` began in, if there is one. What cannot be read is left for
+/// [`find`] to report.
+pub(crate) fn stored_format(paths: &OutputPaths) -> Option<u64> {
+    let of_shard = |name: &String| Some(shard_identity(&paths.folder.join(name)).ok()?.format);
+    let manifest = Manifest::load(paths).ok().flatten();
+    let manifest = manifest.or_else(|| Some(Record::read(&paths.monolithic).ok()?.manifest));
+    manifest.map(|it| it.format).or_else(|| paths.shard_names().ok()?.iter().find_map(of_shard))
+}
+
 /// Looks, and refuses what must not be replaced. It writes nothing.
 pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
     paths.check_usable()?;

@@ -3,12 +3,15 @@
 //! Shards are read a few at a time, and only the results that count are kept, so a survey takes
 //! the same memory after any number of attempts.
 
+use std::cmp::Reverse;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::shard::{Coverage, ShardReader, StoredUnit, UnitClass, UnitTable};
-use super::tasks::{Outcome, OwnThread, Scan, ScannedShard, Shard, Task, Workers, even_parts};
+use super::shard::{Coverage, ShardReader, StoredUnit, UnitClass, UnitList, UnitTable};
+use super::tasks::{
+    Outcome, OwnThread, Scan, ScannedShard, Shard, StoredSums, Task, Workers, even_parts,
+};
 use super::{
     Damage, Failure, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader, digest_of, failures,
 };
@@ -17,6 +20,7 @@ use crate::error::{Error, Result};
 
 /// The most shards that a worker scans before it answers.
 const SHARDS_PER_TASK: usize = 32;
+const MOST_LISTINGS: usize = 5;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Surveying {
@@ -67,9 +71,12 @@ pub(crate) struct Survey<'a> {
     pub earlier: UnitTable,
     /// Stored accumulators that cover no position twice, each with its shard.
     pub accumulators: Vec<(usize, Coverage)>,
+    /// The files of large accumulators, of which those that count cover no position twice either.
+    pub sums: Vec<StoredSums>,
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
     pub covered: Vec<bool>,
     last_attempt: usize,
+    has_missed_sums: bool,
     content_digest: OnceLock<String>,
     failures: OnceLock<Vec<Failure>>,
 }
@@ -92,8 +99,24 @@ impl<'a> Survey<'a> {
         how: Surveying,
     ) -> Result<Self> {
         workers.open(paths, manifest);
+        // A live run may replace a file of sums between its listing and its reading.
+        for _ in 1..MOST_LISTINGS {
+            let survey = Self::of_one_listing(workers, paths, manifest, how)?;
+            if !survey.has_missed_sums {
+                return Ok(survey);
+            }
+        }
+        Self::of_one_listing(workers, paths, manifest, how)
+    }
+
+    fn of_one_listing(
+        workers: &mut dyn Workers,
+        paths: &'a OutputPaths,
+        manifest: &'a Manifest,
+        how: Surveying,
+    ) -> Result<Self> {
         let units = manifest.layout.grid.unit_count();
-        let mut names = paths.shard_names()?;
+        let mut names = paths.result_file_names()?;
         names.retain(|name| ShardName::is_of_generation(name, &manifest.generation));
         let attempts = names.iter().map(|name| ShardName::attempt_of(name));
         let mut survey = Self {
@@ -106,6 +129,8 @@ impl<'a> Survey<'a> {
             results: UnitTable::new(&manifest.layout),
             earlier: UnitTable::new(&manifest.layout),
             accumulators: Vec::new(),
+            sums: Vec::new(),
+            has_missed_sums: false,
             covered: vec![false; units],
             last_attempt: attempts.max().unwrap_or(0),
             content_digest: OnceLock::new(),
@@ -180,14 +205,79 @@ impl<'a> Survey<'a> {
                 with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
         } else {
+            self.choose_clean_files(&with_failures);
             self.choose_clean_sums(clean_sums, &with_failures);
             if !how.retry_failed {
+                self.choose_files_with_failures(workers, &with_failures)?;
                 shards_with_failures.dedup();
                 self.choose_sums_with_failures(workers, &shards_with_failures, &with_failures)?;
             }
         }
         self.earlier.retain(|stored| !self.results.has(stored.unit));
         Ok(later)
+    }
+
+    /// The sound files of one class and of the current parameters. A file replaces those that it
+    /// was started from, so the later attempts come first, and in each the larger files.
+    fn files_to_try(&self, class: UnitClass) -> Vec<usize> {
+        let is_candidate = |it: &StoredSums| {
+            (it.parameter_set, it.label.class) == (self.parameter_set, class)
+                && !self.damage.units.contains_key(&it.name)
+        };
+        let mut files: Vec<_> =
+            (0..self.sums.len()).filter(|&at| is_candidate(&self.sums[at])).collect();
+        files.sort_by_cached_key(|&at| {
+            Reverse((ShardName::attempt_of(&self.sums[at].name), self.sums[at].label.units.len()))
+        });
+        files
+    }
+
+    fn choose_clean_files(&mut self, last_failed: &UnitTable) {
+        for at in self.files_to_try(UnitClass::Clean) {
+            let StoredSums { name, label, counts, .. } = &mut self.sums[at];
+            let is_older =
+                |it: StoredUnit<'_>| self.shards[it.shard].attempt < ShardName::attempt_of(name);
+            // As below, a unit that has failed since no longer matches what it added.
+            let is_free =
+                |unit: usize| !self.covered[unit] && last_failed.get(unit).is_none_or(is_older);
+            *counts = label.units.iter().all(is_free);
+            if *counts {
+                label.units.iter().for_each(|unit| self.covered[unit] = true);
+            }
+        }
+    }
+
+    fn choose_files_with_failures(
+        &mut self,
+        workers: &mut dyn Workers,
+        last_failed: &UnitTable,
+    ) -> Result<()> {
+        for at in self.files_to_try(UnitClass::WithFailures) {
+            let (name, units) =
+                (ShardName::shard_of(&self.sums[at].name), self.sums[at].label.units.clone());
+            let Ok(shard) = self.shards.binary_search_by(|it| it.name.as_str().cmp(name)) else {
+                continue;
+            };
+            if units.iter().any(|unit| self.covered[unit] || !last_failed.has(unit)) {
+                continue;
+            }
+            let scanned = self.scan(workers, &[name.to_owned()], false, &mut Vec::new())?.pop();
+            self.sums[at].counts =
+                scanned.is_some_and(|it| self.take_failed(shard, &it.committed, &units));
+        }
+        Ok(())
+    }
+
+    /// Lets these units count as `shard` has them, unless one is covered already or not committed.
+    fn take_failed(&mut self, shard: usize, committed: &UnitList, units: &Ranges) -> bool {
+        if units.iter().any(|unit| self.covered[unit] || committed.find(unit).is_none()) {
+            return false;
+        }
+        for stored in units.iter().filter_map(|unit| committed.find(unit)) {
+            self.covered[stored.unit] = true;
+            self.results.set(StoredUnit { shard, ..stored });
+        }
+        true
     }
 
     /// Keeps each shard's newest accumulator that covers nothing twice, and drops the results that
@@ -227,17 +317,14 @@ impl<'a> Survey<'a> {
             let name = [self.shards[shard].name.clone()];
             let scanned = self.scan(workers, &name, false, &mut Vec::new())?.pop();
             let Some(ScannedShard { committed, coverages, .. }) = scanned else { continue };
-            let is_free = |unit: usize| !self.covered[unit] && committed.find(unit).is_some();
-            let mut candidates =
-                coverages.into_iter().filter(|(it, _)| it.class == UnitClass::WithFailures);
-            if let Some((chosen, units)) = candidates.find(|(_, units)| units.iter().all(is_free)) {
-                for unit in units.iter() {
-                    self.covered[unit] = true;
-                    let stored = committed.find(unit).expect("it is free");
-                    self.results.set(StoredUnit { shard, ..stored });
-                    wanted = wanted.saturating_sub(1);
+            for (coverage, units) in coverages {
+                if coverage.class == UnitClass::WithFailures
+                    && self.take_failed(shard, &committed, &units)
+                {
+                    wanted = wanted.saturating_sub(units.len());
+                    self.accumulators.push((shard, coverage));
+                    break;
                 }
-                self.accumulators.push((shard, chosen));
             }
         }
         Ok(())
@@ -265,7 +352,10 @@ impl<'a> Survey<'a> {
                     Scan::Read(scanned) => readable.push(*scanned),
                     Scan::OfOtherParameters(name) => others.push(name),
                     Scan::Damaged(name, error) => self.unreadable.push((name, error)),
-                    Scan::Gone => {}
+                    Scan::Sums(sums) => self.sums.push(sums),
+                    Scan::Gone => {
+                        self.has_missed_sums |= !self.manifest.layout.reductions.is_empty()
+                    }
                 }
             }
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::StoredJob;
+use super::checks::check_sums;
 use super::merge::{check_monolithic, check_totals};
 use super::shard::{StoredUnit, UnitClass};
 use super::tasks::{OwnThread, Workers};
@@ -72,11 +73,17 @@ impl Check<'_> {
 
     fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
         self.damage = check_units(survey, self.workers, |_| true)?.unwrap_or_default();
+        let of_sums = check_sums(survey, self.workers)?;
+        let noted = survey.sums.iter().filter(|it| survey.damage.units.contains_key(&it.name));
+        for name in of_sums.units.keys().chain(noted.map(|it| &it.name)) {
+            self.problem(&self.paths.folder.join(name), "it is damaged");
+        }
+        self.damage.add(of_sums);
         (0..survey.shards.len()).try_for_each(|shard| self.shard(survey, shard))?;
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
         }
-        self.report.files += survey.shards.len() + survey.unreadable.len();
+        self.report.files += survey.shards.len() + survey.sums.len() + survey.unreadable.len();
         for file in [MergedFile::Reduced, MergedFile::Virtual, MergedFile::Monolithic] {
             let is_discarded = file == MergedFile::Monolithic
                 && survey.manifest.discards_monolithic(self.paths)?;
@@ -122,6 +129,7 @@ impl Check<'_> {
                 if entry.contributed
                     && is_pending(&unit)
                     && !of_class.any(|it| it.slots.contains(slot))
+                    && !survey.sums.iter().any(|it| it.label.units.contains(unit))
                 {
                     uncovered.insert(unit);
                 }

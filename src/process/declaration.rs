@@ -76,6 +76,9 @@ pub(crate) struct Declaration {
     pub state_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
     pub other_reference: Option<String>,
+    /// Whether its results or units differ from those of format 1.
+    #[serde(skip)]
+    pub uses_format_2: bool,
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// The rank's memory budget when `setup` ran.
@@ -97,6 +100,7 @@ impl Default for Declaration {
             memory_multiplier: 1.0,
             state_bytes: 0,
             other_reference: None,
+            uses_format_2: false,
             warnings: Vec::new(),
             budget_bytes: None,
         }
@@ -136,13 +140,22 @@ impl Declaration {
     pub(super) fn least_bytes(&self) -> usize {
         let mut bytes = self.state_bytes;
         for spec in &self.reductions {
-            let accumulator = Accumulator::bytes_for(std::slice::from_ref(spec));
+            let accumulator = Accumulator::memory_bytes(std::slice::from_ref(spec));
             bytes = bytes.saturating_add(accumulator + spec.bytes());
         }
         if let (Domain::Positions, Some(input)) = (&self.domain, self.inputs.first()) {
             bytes = bytes.saturating_add(input.selection.signal_len() * input.widest_element());
         }
         bytes
+    }
+
+    /// Whether the hook gets an input's positions as they were read, unless there is a mask.
+    pub(crate) fn is_read_in_place(&self, input: &InputSpec) -> bool {
+        let InputSpec { selection, dtype } = input;
+        !self.has_blocks()
+            && std::ptr::eq(input, &self.inputs[0])
+            && selection.dtype() == *dtype
+            && selection.is_in_hook_order()
     }
 
     pub(crate) fn has_blocks(&self) -> bool {

@@ -15,7 +15,7 @@ mod unit;
 mod values;
 
 pub use blocks::{Block, Blocks, Edge};
-pub(crate) use declaration::{Declaration, Domain, OutputForm};
+pub(crate) use declaration::{Declaration, Domain, InputSpec, OutputForm};
 pub use description::{Coordinate, Describable, Description};
 pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
 pub(crate) use erased::{AnyProcess, Kernel};

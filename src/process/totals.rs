@@ -37,9 +37,18 @@ impl<'t> Totals<'t> {
     ) -> Result<()> {
         let values = values.viewed();
         check_shape(&summary.name, values.shape(), summary.dim.slice())?;
-        let bytes =
-            self.summaries[summary.index].insert(Buffer::zeroed(values.len() * size_of::<T>()));
-        ArrayViewMut::from_shape(summary.dim.clone(), elements_mut(bytes))?.assign(&values);
+        self.summary(summary)?.assign(&values);
         Ok(())
+    }
+
+    /// Lends a summary to write in place, which spares a large one a copy. It starts as zeros, or
+    /// as it was last set.
+    pub fn summary<T: Element, D: Dimension>(
+        &mut self,
+        summary: &Summary<T, D>,
+    ) -> Result<ArrayViewMut<'_, T, D>> {
+        let zeros = || Buffer::zeroed(summary.dim.size() * size_of::<T>());
+        let bytes = self.summaries[summary.index].get_or_insert_with(zeros);
+        Ok(ArrayViewMut::from_shape(summary.dim.clone(), elements_mut(bytes))?)
     }
 }

@@ -8,13 +8,15 @@ use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
 use super::{Block, Input, Output, Place, Reduction, Values};
-use crate::array::{Element, elements, elements_mut, fill_with, ravel};
+use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
 struct Slot<'u> {
     bytes: Option<&'u mut [u8]>,
     touched: bool,
+    /// A contribution that holds only the identity already.
+    is_blank: bool,
 }
 
 /// What the hook did with a unit.
@@ -184,8 +186,11 @@ impl<'u> Unit<'u> {
                 .assign(&values);
             return Ok(());
         }
+        let overflow = || Error::new(format!("the sum '{name}' does not fit in {}", T::DTYPE));
+        if let Some(values) = values.as_slice() {
+            return operation.combine_all(T::DTYPE, bytes, bytes_of(values)).ok_or_else(overflow);
+        }
         for (so_far, &value) in elements_mut::<T>(bytes).iter_mut().zip(&values) {
-            let overflow = || Error::new(format!("the sum '{name}' does not fit in {}", T::DTYPE));
             *so_far = operation.combine(*so_far, value).ok_or_else(overflow)?;
         }
         Ok(())
@@ -226,11 +231,13 @@ impl<'u> Unit<'u> {
         place: Place<'u>,
         inputs: Vec<&'u [u8]>,
         outputs: impl Iterator<Item = &'u mut [u8]>,
-        contributions: impl Iterator<Item = &'u mut [u8]>,
+        contributions: impl Iterator<Item = (&'u mut [u8], bool)>,
     ) -> Self {
-        let slot = |bytes| Slot { bytes: Some(bytes), touched: false };
-        let (outputs, contributions) =
-            (outputs.map(slot).collect(), contributions.map(slot).collect());
+        let slot = |(bytes, is_blank)| Slot { bytes: Some(bytes), touched: false, is_blank };
+        let (outputs, contributions) = (
+            outputs.map(|bytes| slot((bytes, false))).collect(),
+            contributions.map(slot).collect(),
+        );
         Self {
             place,
             inputs,
@@ -272,7 +279,7 @@ impl<'u> Slot<'u> {
         initialise: impl FnOnce(&mut [u8]),
     ) -> Result<ArrayViewMut<'u, T, D>> {
         let bytes = self.bytes.take().ok_or_else(|| already_lent(name))?;
-        if !std::mem::replace(&mut self.touched, true) {
+        if !std::mem::replace(&mut self.touched, true) && !self.is_blank {
             initialise(bytes);
         }
         Ok(ArrayViewMut::from_shape(dim, elements_mut(bytes))?)

@@ -2,13 +2,25 @@
 
 mod accumulator;
 mod binned;
+mod combine;
+mod contribution;
 mod extreme;
+mod floats;
+mod integers;
+mod packing;
+mod stripe;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use accumulator::Accumulator;
+pub(crate) use contribution::Contribution;
 
 use crate::array::{DType, Element, Value};
+
+/// Words that are worked on while they are in the first-level cache. It is part of the packed form.
+const RUN: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

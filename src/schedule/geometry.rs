@@ -4,7 +4,7 @@ use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
-use crate::reduce::ReductionSpec;
+use crate::reduce::{Accumulator, ReductionSpec};
 use crate::source::Selection;
 
 /// Small enough to stay in cache, large enough that a unit's bookkeeping costs nothing.
@@ -13,6 +13,10 @@ const UNIT_BYTES: usize = 1 << 20;
 const MIN_UNITS: usize = 256;
 /// Every unit adds to all of a reduction, so one far larger than a position asks for fewer units.
 const MIN_UNITS_OF_LARGE_SUMS: usize = 16;
+/// The most that such a unit and its contributions should take, and how many times the size of an
+/// accumulator is enough.
+const LARGE_UNIT_BYTES: usize = 460 << 20;
+const LARGE_UNIT_WEIGHT: usize = 8;
 /// Units read together where each one alone would be thousands of short runs of a file.
 const UNITS_PER_SCATTERED_READ: usize = 32;
 /// Rank 0 keeps a few hundred bytes for each unit.
@@ -103,7 +107,7 @@ fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
         .collect()
 }
 
-/// A power of two, which suits vector partial_sums and most chunk shapes.
+/// Usually a power of two, which suits vector instructions and most chunk shapes.
 fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize {
     let read =
         declared.inputs.iter().map(|input| input.selection.signal_len() * input.widest_element());
@@ -117,7 +121,28 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
     // Without an input, a position's bytes say nothing of its cost.
     let worth_adding = if declared.inputs.is_empty() { 0 } else { contributed / (8 * bytes) };
     let small = (positions / MIN_UNITS).max(worth_adding.min(positions / MIN_UNITS_OF_LARGE_SUMS));
-    1 << (UNIT_BYTES / bytes).min(small).max(1).ilog2()
+    let usual = 1 << (UNIT_BYTES / bytes).min(small).max(1).ilog2();
+    if !(declared.uses_format_2 && Accumulator::is_large(&declared.reductions)) {
+        return usual;
+    }
+    usual.max(size_for_large_sums(declared, bytes).min(positions / MIN_UNITS_OF_LARGE_SUMS))
+}
+
+/// Every unit makes a pass over all the reductions, which enough positions of `bytes` each outweigh.
+/// They get only the memory that format 1 spent on accumulators, so a job that fitted then still does.
+fn size_for_large_sums(declared: &Declaration, bytes: usize) -> usize {
+    let Some(main) = declared.inputs.first() else { return 1 };
+    let specs = &declared.reductions;
+    let contributed: usize = specs.iter().map(ReductionSpec::bytes).sum();
+    let (state, plain) = (Accumulator::memory_bytes(specs), Accumulator::plain_bytes(specs));
+    let converted = main.selection.signal_len() * main.selection.dtype().size();
+    let (held, spared) = match declared.is_read_in_place(main) {
+        true => (bytes, 2 * bytes),
+        false => (2 * bytes + converted, 2 * bytes + converted),
+    };
+    let held = (held as f64 * declared.memory_multiplier) as usize;
+    let room = (2 * plain - state + spared).min(LARGE_UNIT_BYTES.saturating_sub(contributed));
+    (room / held).min(LARGE_UNIT_WEIGHT * state / bytes).max(1)
 }
 
 /// One axis of the grid to be.

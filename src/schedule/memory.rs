@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::AxisCuts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::{Compression, ResultLayout, Total};
-use crate::process::{Declaration, Domain, OutputForm};
+use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
 use crate::source::Selection;
 
@@ -16,6 +16,8 @@ const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
 const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
 /// A thread's stack and its share of the allocator.
 const THREAD_BYTES: u64 = 256 << 10;
+/// Threads share a large accumulator, since each locks only a stripe of it at a time.
+const THREADS_PER_LARGE_SUM: u64 = 8;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 
 /// What a job needs on any rank, in bytes. A block counts as one position.
@@ -24,9 +26,13 @@ pub(crate) struct MemoryNeeds {
     /// The input as stored and as converted, the outputs, and copies made to reorder either.
     pub bytes_per_position: u64,
     pub multiplier: f64,
+    /// The part of those that is never made, since the hook gets the input as it was read.
+    unused_bytes_per_position: u64,
     /// The decoder's buffers, one unit's contributions and the process's own scratch space.
     pub bytes_per_thread: u64,
     pub accumulator_bytes: u64,
+    /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
+    has_large_sums: bool,
     /// For joining the reductions or for the merge, when the batches are gone.
     pub finishing_bytes: u64,
     pub unit_positions: u64,
@@ -113,14 +119,30 @@ impl MemoryNeeds {
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
         let cuts_across_chunks = matches!(&declared.domain, Domain::Blocks(blocks) if blocks.shape.is_some() || blocks.halo.is_some());
+        let has_large_sums = Accumulator::is_large(&layout.reductions);
+        let is_in_place =
+            |it: &&InputSpec| has_large_sums && mask.is_none() && declared.is_read_in_place(it);
+        let in_place = declared.inputs.iter().filter(is_in_place);
+        let unused: usize = in_place.map(|it| it.selection.signal_len() * it.dtype.size()).sum();
+        let packing =
+            if has_large_sums { Accumulator::packing_bytes(&layout.reductions) } else { 0 };
+        let accumulator_bytes = Accumulator::memory_bytes(&layout.reductions);
+        // A result grows as its state is freed, and `finish` may make a copy of each summary.
+        let finishing = (contributions + 2 * totals).saturating_sub(if has_large_sums {
+            accumulator_bytes
+        } else {
+            0
+        });
         Self {
+            unused_bytes_per_position: unused as u64,
+            has_large_sums,
             bytes_per_position: (inputs.sum::<usize>() + outputs.sum::<usize>() + mask_bytes)
                 as u64,
             multiplier,
             bytes_per_thread: THREAD_BYTES
-                + (decoder + contributions + declared.state_bytes) as u64,
-            accumulator_bytes: Accumulator::bytes_for(&layout.reductions) as u64,
-            finishing_bytes: merging.max(contributions + 2 * totals) as u64,
+                + (decoder + contributions + packing + declared.state_bytes) as u64,
+            accumulator_bytes: accumulator_bytes as u64,
+            finishing_bytes: merging.max(finishing + packing) as u64,
             unit_positions: (unit_indices / indices_per_position) as u64,
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
             indices_per_position: indices_per_position as u64,
@@ -131,7 +153,11 @@ impl MemoryNeeds {
     }
 
     fn bytes_for(&self, positions: u64) -> u64 {
-        (positions as f64 * self.bytes_per_position as f64 * self.multiplier).ceil() as u64
+        (positions as f64 * self.position_cost()).ceil() as u64
+    }
+
+    fn position_cost(&self) -> f64 {
+        self.bytes_per_position as f64 * self.multiplier - self.unused_bytes_per_position as f64
     }
 
     fn bookkeeping_bytes(&self, units: usize) -> u64 {
@@ -145,8 +171,8 @@ impl MemoryNeeds {
 
     /// Uses fewer than `threads` if they do not fit. `units` is how many the rank keeps books on.
     pub(crate) fn plan(&self, budget: u64, threads: usize, units: usize) -> Result<MemoryPlan> {
-        // One accumulator for clean units, and one for those with failures.
-        let standing = 2 * self.accumulator_bytes + self.bookkeeping_bytes(units);
+        let accumulators = if self.has_large_sums { 1 } else { 2 };
+        let standing = accumulators * self.accumulator_bytes + self.bookkeeping_bytes(units);
         let one_thread = self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions));
         let least = standing.saturating_add(one_thread.max(self.finishing_bytes));
         if least > budget {
@@ -170,8 +196,7 @@ impl MemoryNeeds {
         }
         let threads = (threads as u64).min((budget - standing) / one_thread);
         let fixed_bytes = standing + threads * self.bytes_per_thread;
-        let ceiling = ((budget - fixed_bytes) as f64
-            / (self.bytes_per_position as f64 * self.multiplier)) as u64;
+        let ceiling = ((budget - fixed_bytes) as f64 / self.position_cost()) as u64;
         let max_positions = ceiling.max(threads * self.unit_positions);
         // Where whole tiles do not fit side by side, the threads share fewer and larger batches.
         let batches = (max_positions / self.tile_positions).clamp(1, threads);
@@ -179,8 +204,11 @@ impl MemoryNeeds {
 
         let held = (batches * batch_positions).max(threads * self.unit_positions);
         let spare = (budget - fixed_bytes).saturating_sub(self.bytes_for(held));
-        let further_sums =
-            (spare / 2).checked_div(self.accumulator_bytes).unwrap_or(0).min(threads - 1);
+        let threads_per_sum = if self.has_large_sums { THREADS_PER_LARGE_SUM } else { 1 };
+        let further_sums = (spare / 2)
+            .checked_div(self.accumulator_bytes)
+            .unwrap_or(0)
+            .min((threads - 1) / threads_per_sum);
         let cache_bytes = (spare - further_sums * self.accumulator_bytes).min(MAX_CACHE_BYTES);
         Ok(MemoryPlan {
             threads: threads as usize,
@@ -209,6 +237,8 @@ mod tests {
                 multiplier: 1.0 + 4.0 * rng.f64(),
                 bytes_per_thread: rng.u64(..5 << 20),
                 accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
+                has_large_sums: rng.bool(),
+                unused_bytes_per_position: 0,
                 finishing_bytes: 0,
                 unit_positions,
                 tile_positions: unit_positions * rng.u64(1..50),

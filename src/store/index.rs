@@ -11,7 +11,7 @@ use super::{DATA, FLAGS};
 use crate::array::{Region, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain};
-use crate::output::format::{FORMAT_ATTRIBUTE, check_file_format, write_format};
+use crate::output::format::{FIRST_FORMAT, FORMAT_ATTRIBUTE, check_file_format, write_format};
 use crate::output::publish::folder_of;
 
 const LISTING_ATTRIBUTE: &str = "shardwise_store";
@@ -28,7 +28,7 @@ pub(super) struct Listing {
 impl Listing {
     pub(super) fn write(&self, file: &NewFile) -> Result<()> {
         let json = serde_json::to_string(self).map_err(Error::io)?;
-        write_format(file)?;
+        write_format(file, FIRST_FORMAT)?;
         h5::write_text_attribute(file.root(), LISTING_ATTRIBUTE, &json)
     }
 
@@ -128,7 +128,7 @@ pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[Stri
         repeat: None,
         target,
     };
-    write_format(file)?;
+    write_format(file, FIRST_FORMAT)?;
     let numbered = || parts.iter().enumerate();
     let mut data = numbered()
         .map(|(part, name)| mapping(name, DATA, geometry.part_shape(part), geometry.region(part)));

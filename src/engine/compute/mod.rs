@@ -1,6 +1,7 @@
 //! One rank computing a slice of units into a shard: its threads, batches and commits.
 
 mod batch;
+mod commits;
 mod crashes;
 mod earlier;
 mod halo;

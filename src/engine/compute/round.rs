@@ -33,6 +33,8 @@ pub(in crate::engine) struct Slice {
     pub covered: Ranges,
     /// What they held before a retry with other parameters.
     pub earlier: LocatedUnits,
+    /// Files of clean sums to start from and replace.
+    pub sums: Vec<String>,
 }
 
 /// What stays the same for all of a rank's slices in one round.

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
+use super::commits::{Commits, lock};
 use super::crashes::CrashWatch;
 use super::earlier::Earlier;
 use super::hook_threads::{Stragglers, spawn_for_hooks};
@@ -15,10 +16,9 @@ use super::round::{Assignment, RoundContext, Slice};
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
-use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, UnitClass, seal};
+use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, seal};
 use crate::output::{Compression, MergePool};
 use crate::process::catch_panic;
-use crate::reduce::Accumulator;
 use crate::schedule::Backlog;
 
 /// How long a stopping rank waits for the units that its threads are in the middle of.
@@ -26,17 +26,11 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How soon a stop is noticed. mpirun leaves a second between SIGTERM and SIGKILL.
 const TICK: Duration = Duration::from_millis(20);
 
-/// Units that are stored but not committed, and an accumulator that holds their contributions.
-struct PartialSums {
-    accumulator: Accumulator,
-    finished: Vec<(usize, LedgerRow)>,
-    /// The positions that were computed for those.
-    attempted: usize,
-}
-
 pub(in crate::engine) struct SliceEnd {
     pub error: Option<Error>,
     pub stragglers: Stragglers,
+    /// The files of clean sums that it leaves.
+    pub sums: Vec<String>,
 }
 
 pub(in crate::engine) struct SliceRun<'a, 'p> {
@@ -45,29 +39,14 @@ pub(in crate::engine) struct SliceRun<'a, 'p> {
     queue: Queue,
     started: Instant,
     units_done: AtomicUsize,
-    /// Clean units add to any of these. The first holds all that has been committed.
-    clean: Vec<Mutex<PartialSums>>,
-    with_failures: Mutex<PartialSums>,
-    committing: Mutex<()>,
     /// Shared for an ordinary unit, and held alone for one in which an earlier run died.
     hook_turn: RwLock<()>,
     error: Mutex<Option<Error>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<'a, 'p> SliceRun<'a, 'p> {
     pub(in crate::engine) fn new(round: RoundContext<'a, 'p>, slice: Slice) -> Self {
         let layout = &round.assignment.manifest.layout;
-        let sums = || {
-            Mutex::new(PartialSums {
-                accumulator: Accumulator::new(&layout.reductions),
-                finished: Vec::new(),
-                attempted: 0,
-            })
-        };
         Self {
             queue: Queue::new(
                 Backlog::new(&layout.grid, &slice.units, round.assignment.memory.batch_indices),
@@ -76,12 +55,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
             slice,
             started: Instant::now(),
             units_done: AtomicUsize::new(0),
-            clean: std::iter::repeat_with(sums)
-                .take(round.assignment.memory.partial_sums)
-                .collect(),
-            with_failures: sums(),
             round,
-            committing: Mutex::default(),
             hook_turn: RwLock::default(),
             error: Mutex::default(),
         }
@@ -92,33 +66,38 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         let RoundContext { options, stop, .. } = self.round;
         let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
             &*self.round.assignment;
-        let mut end = Some(end);
-        let mut finish = |stragglers| {
+        let (mut end, mut sums) = (Some(end), Vec::new());
+        let mut finish = |stragglers, sums| {
             if let Some(end) = end.take() {
-                end(SliceEnd { error: lock(&self.error).take(), stragglers });
+                end(SliceEnd { error: lock(&self.error).take(), stragglers, sums });
             }
         };
         self.attempt(|| {
             let (units, folder) = (&self.slice.units, folder_of(&shard));
             let threads = memory.threads.min(units.len());
             let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
+            let commits = Commits::new(&writer, &self.round.assignment);
+            let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
+            earlier.try_for_each(|name| commits.start_from(name))?;
             std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
                 for thread in 0..threads {
-                    let (alive, writer) = (alive.clone(), &writer);
+                    let (alive, commits) = (alive.clone(), &commits);
                     self.attempt(|| {
                         spawn_for_hooks(scope, move || {
-                            self.attempt(|| self.work(writer, folder, thread));
+                            self.attempt(|| self.work(commits, folder, thread));
                             drop(alive);
                         })
                     });
                 }
                 drop(alive);
-                let stragglers = self.commit_until_gone(&writer, &all_gone);
+                let stragglers = self.commit_until_gone(&commits, &all_gone);
                 if stragglers != Stragglers::None {
-                    finish(stragglers);
+                    finish(stragglers, Vec::new());
                 }
             });
+            sums = commits.sums_files();
+            drop(commits);
             drop(writer);
             self.release_memory();
             if options.compression == Compression::None || stop.is_set() {
@@ -130,7 +109,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         });
         _ = crate::h5::release_spare_memory();
         crate::cluster::return_freed_memory();
-        finish(Stragglers::None);
+        finish(Stragglers::None, sums);
     }
 
     /// The first error stops the rank, and through it the job.
@@ -144,7 +123,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
     /// Commits on time while the threads work on.
     fn commit_until_gone(
         &self,
-        writer: &ShardWriter<'_>,
+        commits: &Commits<'_>,
         all_gone: &mpsc::Receiver<()>,
     ) -> Stragglers {
         let mut stragglers = Stragglers::Slow;
@@ -152,20 +131,22 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         loop {
             let is_gone = all_gone.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
             let limit = self.round.options.unit_time_limit;
-            if let Some(call) = writer.activity.watch(self.round.stop.is_set(), limit) {
+            if let Some(call) = commits.writer.activity.watch(self.round.stop.is_set(), limit) {
                 stragglers = Stragglers::Overran;
                 self.stop_for_overrun(call);
             }
             if self.round.stop.is_set() {
                 stopping_since.get_or_insert_with(Instant::now);
             }
+            let interval = self
+                .round
+                .options
+                .checkpoint_interval
+                .unwrap_or_else(|| commits.default_interval());
             let is_out_of_patience = stopping_since.is_some_and(|since| since.elapsed() >= GRACE);
-            if is_gone
-                || stopping_since.is_some()
-                || last_commit.elapsed() + TICK >= self.round.options.checkpoint_interval
-            {
+            if is_gone || stopping_since.is_some() || last_commit.elapsed() + TICK >= interval {
                 last_commit = Instant::now();
-                self.attempt(|| self.commit(writer));
+                self.attempt(|| self.commit(commits));
             }
             if is_gone || is_out_of_patience {
                 return if is_gone { Stragglers::None } else { stragglers };
@@ -182,10 +163,10 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         self.attempt(|| Err(Error::new(format!("{place}: {}", call.reason()))));
     }
 
-    fn work(&self, writer: &ShardWriter<'_>, folder: &Path, thread: usize) -> Result<()> {
+    fn work(&self, commits: &Commits<'_>, folder: &Path, thread: usize) -> Result<()> {
         let RoundContext { job, options, stop, totals, .. } = self.round;
         let Assignment { manifest, memory, .. } = &*self.round.assignment;
-        let _watch = CrashWatch::on(&writer.activity.rows()[thread]);
+        let _watch = CrashWatch::on(&commits.writer.activity.rows()[thread]);
         let mut earlier = Earlier::default();
         let mut runner = UnitRunner::new(job, &manifest.layout, options.keep_going);
         let tile_units = manifest.layout.grid.tile_of(self.slice.units.runs()[0].start).len();
@@ -226,15 +207,17 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 };
                 let batch = alone.as_ref().unwrap_or(&loaded.batch);
                 let Some(computed) =
-                    self.compute(&mut runner, writer, thread, batch, unit, exceptions)?
+                    self.compute(&mut runner, commits, thread, batch, unit, exceptions)?
                 else {
                     return Ok(());
                 };
                 let computing = began.elapsed();
-                self.store(writer, thread, unit, computed)?;
+                self.store(commits, thread, unit, computed)?;
                 // The next unit may crash this run too, so this one is committed first.
-                if options.checkpoint_interval.is_zero() || exceptions.precautions.is_some() {
-                    self.commit(writer)?;
+                if options.checkpoint_interval == Some(Duration::ZERO)
+                    || exceptions.precautions.is_some()
+                {
+                    self.commit(commits)?;
                 }
                 totals.report().add_unit(computing, began.elapsed() - computing);
             }
@@ -246,17 +229,17 @@ impl<'a, 'p> SliceRun<'a, 'p> {
     fn compute<'w>(
         &self,
         runner: &'w mut UnitRunner<'_, '_>,
-        writer: &ShardWriter<'_>,
+        commits: &Commits<'_>,
         thread: usize,
         batch: &Batch,
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Option<Computed<'w>>> {
-        let (activity, stop) = (&writer.activity, self.round.stop);
+        let (activity, stop) = (&commits.writer.activity, self.round.stop);
         let (_shared, _alone);
         let call = if let Some(precautions) = exceptions.precautions {
             _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner);
-            self.commit(writer)?;
+            self.commit(commits)?;
             let places = runner.places(batch, unit, exceptions);
             for place in places.into_iter().filter(|&place| place >= precautions.untried) {
                 runner.set_up()?;
@@ -280,53 +263,27 @@ impl<'a, 'p> SliceRun<'a, 'p> {
 
     fn store(
         &self,
-        writer: &ShardWriter<'_>,
+        commits: &Commits<'_>,
         thread: usize,
         unit: usize,
         computed: Computed<'_>,
     ) -> Result<()> {
-        let Computed { columns, contributions, masked, attempted, failures, details } = computed;
+        let Computed { columns, mut contributions, masked, attempted, failures, details } =
+            computed;
         let reasons = Reasons { summary: failures, details };
         let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
-        let entry = LedgerRow { contributed, ..writer.store(unit, &columns, masked, reasons)? };
-        let mut sums = lock(match UnitClass::of(entry.failed) {
-            UnitClass::Clean => &self.clean[thread % self.clean.len()],
-            UnitClass::WithFailures => &self.with_failures,
-        });
-        for (index, contribution) in contributions.into_iter().enumerate() {
-            if contributed && let Some(bytes) = contribution {
-                sums.accumulator.add(index, bytes);
-            }
-        }
-        sums.finished.push((unit, entry));
-        sums.attempted += attempted;
+        let entry =
+            LedgerRow { contributed, ..commits.writer.store(unit, &columns, masked, reasons)? };
+        commits.add(thread, (unit, entry), attempted, &mut contributions)?;
         self.units_done.fetch_add(1, Relaxed);
         let newly_masked = if self.round.assignment.parameter_set == 0 { masked } else { 0 };
         self.round.totals.positions.fetch_add(attempted + newly_masked, Relaxed);
         Ok(())
     }
 
-    /// Threads wait only while an accumulator is copied out, never for a sync.
-    fn commit(&self, writer: &ShardWriter<'_>) -> Result<()> {
-        let (_one_at_a_time, began) = (lock(&self.committing), Instant::now());
-        let (mut finished, mut attempted) = (Vec::new(), 0);
-        for (class, partial_sums) in [
-            (UnitClass::Clean, &self.clean[..]),
-            (UnitClass::WithFailures, std::slice::from_ref(&self.with_failures)),
-        ] {
-            let all = &mut *lock(&partial_sums[0]);
-            for mut sums in
-                partial_sums[1..].iter().map(lock).filter(|sums| !sums.finished.is_empty())
-            {
-                all.accumulator.absorb(&mut sums.accumulator);
-                all.finished.append(&mut sums.finished);
-                attempted += std::mem::take(&mut sums.attempted);
-            }
-            writer.store_accumulator(class, &all.accumulator, &all.finished)?;
-            finished.append(&mut all.finished);
-            attempted += std::mem::take(&mut all.attempted);
-        }
-        writer.commit(&finished)?;
+    fn commit(&self, commits: &Commits<'_>) -> Result<()> {
+        let began = Instant::now();
+        let attempted = commits.commit()?;
         self.round.totals.report().add_commit(attempted, began.elapsed());
         Ok(())
     }
@@ -335,13 +292,6 @@ impl<'a, 'p> SliceRun<'a, 'p> {
     fn release_memory(&self) {
         self.queue.release();
         self.round.job.set_cache_bytes(0);
-        for sums in self.clean.iter().chain([&self.with_failures]) {
-            *lock(sums) = PartialSums {
-                accumulator: Accumulator::new(&[]),
-                finished: Vec::new(),
-                attempted: 0,
-            };
-        }
         crate::cluster::return_freed_memory();
     }
 
@@ -358,6 +308,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         Slice {
             covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),
             earlier: self.slice.earlier.only(&units),
+            sums: Vec::new(),
             units,
         }
     }

@@ -14,6 +14,7 @@ use crate::output::{
     position_status,
 };
 use crate::process::{Declaration, Kernel, OutputForm, Touched, Unit};
+use crate::reduce::Contribution;
 
 /// A summary has room for one reason of this length.
 const SHORT_REASON_BYTES: usize = 120;
@@ -23,7 +24,7 @@ pub(crate) struct Computed<'w> {
     /// Its box of each column, in the result's axis order.
     pub columns: Vec<&'w [u8]>,
     /// What it adds to each reduction, if anything.
-    pub contributions: Vec<Option<&'w [u8]>>,
+    pub contributions: Vec<Option<&'w mut Contribution>>,
     pub masked: usize,
     /// The positions that were computed now or failed now.
     pub attempted: usize,
@@ -60,7 +61,7 @@ pub(crate) struct UnitRunner<'a, 'p> {
     /// For each input, two buffers that the steps towards the hook's view take in turn.
     staging: Vec<[Buffer; 2]>,
     outputs: Vec<Buffer>,
-    contributions: Vec<Buffer>,
+    contributions: Vec<Contribution>,
     transposed: Buffer,
     status: Vec<u8>,
 }
@@ -74,11 +75,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             kernel: None,
             staging: vec![Default::default(); job.declared.inputs.len()],
             outputs: vec![Buffer::default(); job.declared.outputs.len()],
-            contributions: layout
-                .reductions
-                .iter()
-                .map(|spec| Buffer::zeroed(spec.bytes()))
-                .collect(),
+            contributions: layout.reductions.iter().map(Contribution::new).collect(),
             transposed: Buffer::default(),
             status: Vec::new(),
         }
@@ -182,17 +179,10 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let needs_details = exceptions.earlier.is_some()
             || failures.len() > 1
             || failures.iter().any(|failure| failure.reason.len() > SHORT_REASON_BYTES);
-        let contribution = |(index, bytes): (usize, &'_ Buffer)| {
-            added.get(index) == Some(&true) && !bytes.is_empty()
-        };
+        let contribution = |(index, it)| (added.get(index) == Some(&true)).then_some(it);
         Ok(Computed {
             columns: self.outputs.iter().map(|bytes| &**bytes).chain([&self.status[..]]).collect(),
-            contributions: self
-                .contributions
-                .iter()
-                .enumerate()
-                .map(|pair| contribution(pair).then_some(&**pair.1))
-                .collect(),
+            contributions: self.contributions.iter_mut().enumerate().map(contribution).collect(),
             masked,
             attempted,
             failures,
@@ -258,7 +248,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             geometry.place(job),
             inputs,
             outputs,
-            self.contributions.iter_mut().map(|bytes| &mut **bytes),
+            self.contributions.iter_mut().map(Contribution::lend),
         );
         kernel.compute(&mut unit)?;
         let touched = unit.into_touched();

@@ -2,7 +2,7 @@
 //! set of units that it covers, under one checksum, in the older of two alternating records.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,7 @@ pub(crate) struct Coverage {
 pub(super) fn record_bytes(layout: &ResultLayout, slots: usize) -> usize {
     match layout.reductions.as_slice() {
         [] => 0,
-        reductions => HEADER_BYTES + slots.div_ceil(8) + Accumulator::bytes_for(reductions),
+        reductions => HEADER_BYTES + slots.div_ceil(8) + Accumulator::plain_bytes(reductions),
     }
 }
 
@@ -76,13 +76,13 @@ impl Records<'_> {
         self.file.write_all_at(&head, offset)
     }
 
-    /// Reads the record where `sequence` would lie, and gives its state to `visit` piece by piece.
+    /// Reads the record where `sequence` would lie, and adds it to `sums` before it is checked.
     /// `None` if it was never written or is not whole.
     pub(super) fn read(
         &self,
         class: UnitClass,
         sequence: u64,
-        mut visit: impl FnMut(&[u8]),
+        sums: Option<&Accumulator>,
     ) -> io::Result<Option<Coverage>> {
         let offset = self.offset_of(class, sequence);
         let mut head = vec![0; HEADER_BYTES + self.slots.div_ceil(8)];
@@ -94,14 +94,13 @@ impl Records<'_> {
         }
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&head[8..]);
-        let len = record_bytes(self.layout, self.slots);
-        let mut buffer = vec![0; len.min(1 << 18)];
-        for start in (head.len()..len).step_by(buffer.len()) {
-            let piece_len = buffer.len().min(len - start);
-            let piece = &mut buffer[..piece_len];
-            self.file.read_exact_at(piece, offset + start as u64)?;
-            hasher.update(piece);
-            visit(piece);
+        let len = record_bytes(self.layout, self.slots) - head.len();
+        let state =
+            Hashing { file: self.file, offset: offset + head.len() as u64, hasher: &mut hasher };
+        let mut state = BufReader::with_capacity(len.min(1 << 18), state.take(len as u64));
+        match sums {
+            Some(sums) => sums.add_plain(&mut state)?,
+            None => _ = io::copy(&mut state, &mut io::sink())?,
         }
         let used_bytes = covered.iter().enumerate().filter(|&(_, &bits)| bits != 0);
         let slots = used_bytes
@@ -115,5 +114,21 @@ impl Records<'_> {
             sequence,
             slots,
         }))
+    }
+}
+
+/// Reads on from an offset, and keeps the checksum of what it has read.
+struct Hashing<'a> {
+    file: &'a File,
+    offset: u64,
+    hasher: &'a mut crc32fast::Hasher,
+}
+
+impl Read for Hashing<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.read_exact_at(bytes, self.offset)?;
+        self.hasher.update(bytes);
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
     }
 }

@@ -23,11 +23,12 @@ use slots::Slots;
 pub(crate) use stored_unit::{StoredUnit, UnitList, UnitTable};
 pub(crate) use writer::ShardWriter;
 
-use super::format::write_format;
+use super::format::{NEWEST_FORMAT, write_format};
 use super::{Build, Column, Manifest, ResultLayout};
 use crate::array::{DType, bytes_of};
 use crate::error::{Error, Result};
 use crate::h5::{Layout, NewFile, write_attribute, write_tag};
+use crate::reduce::Accumulator;
 
 /// The values of a shard's `status`, which commits a slot. Zero, as preallocated, is pending.
 const COMMITTED: u8 = 1;
@@ -61,7 +62,11 @@ impl TableOffsets {
             accumulators: offset(
                 "accumulators",
                 DType::U8,
-                &[2, 2, coverage::record_bytes(layout, slots)],
+                &[
+                    2,
+                    2,
+                    if has_large_sums(layout) { 0 } else { coverage::record_bytes(layout, slots) },
+                ],
             )?,
         })
     }
@@ -74,7 +79,10 @@ impl TableOffsets {
         units: &[usize],
     ) -> Result<Self> {
         let units: Vec<u64> = units.iter().map(|&unit| unit as u64).collect();
-        write_format(file)?;
+        write_format(
+            file,
+            if has_large_sums(&manifest.layout) { NEWEST_FORMAT } else { manifest.format },
+        )?;
         write_tag(file.root(), "generation", &manifest.generation)?;
         write_tag(file.root(), "fingerprint", &manifest.digest_of_set(parameter_set))?;
         write_tag(file.root(), "build", Build::this_id())?;
@@ -86,6 +94,11 @@ impl TableOffsets {
     }
 }
 
+/// If so, new shards have no records of accumulators, but files of sums beside them.
+fn has_large_sums(layout: &ResultLayout) -> bool {
+    Accumulator::is_large(&layout.reductions)
+}
+
 /// Returns the new dataset's offset, which means nothing if it is empty.
 fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) -> Result<u64> {
     crate::h5::offset_of(&file.dataset(name, dtype, shape, Layout::Preallocated)?)
@@ -93,7 +106,11 @@ fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) ->
 
 /// The bytes that shards of `units` units in all take besides their results, at most.
 pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
-    let per_shard = (40 << 10) + 2 * coverage::record_bytes(layout, units.div_ceil(shards.max(1)));
+    let sums = match has_large_sums(layout) {
+        true => Accumulator::memory_bytes(&layout.reductions),
+        false => coverage::record_bytes(layout, units.div_ceil(shards.max(1))),
+    };
+    let per_shard = (40 << 10) + 2 * sums;
     (units * (9 + 4 * LedgerRow::words(layout))) as u64 + per_shard as u64 * shards as u64
 }
 

@@ -13,7 +13,7 @@ use super::{
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
-use crate::output::format::check_file_format;
+use crate::output::format::{FIRST_FORMAT, check_file_format};
 use crate::output::{Compression, Manifest};
 use crate::reduce::Accumulator;
 
@@ -57,6 +57,7 @@ pub(crate) struct ShardReader<'m> {
     hdf5: hdf5::File,
     file: File,
     slot_count: usize,
+    has_records: bool,
     tables: TableOffsets,
     storage: Storage,
     stored: Buffer,
@@ -65,6 +66,7 @@ pub(crate) struct ShardReader<'m> {
 
 /// What a shard says of the job that it belongs to.
 pub(crate) struct ShardIdentity {
+    pub format: u64,
     pub generation: String,
     pub digest: String,
     pub build: Option<String>,
@@ -75,8 +77,8 @@ pub(crate) fn shard_identity(path: &Path) -> Result<ShardIdentity> {
 }
 
 fn identity(file: &hdf5::File) -> Result<ShardIdentity> {
-    check_file_format(file)?;
     Ok(ShardIdentity {
+        format: check_file_format(file)?,
         generation: h5::read_tag(file, "generation")?,
         digest: h5::read_tag(file, "fingerprint")?,
         build: h5::read_tag(file, "build").ok(),
@@ -92,11 +94,8 @@ fn extent_of(file: &hdf5::File, name: &str) -> Result<(u64, usize)> {
 impl<'m> ShardReader<'m> {
     pub(crate) fn open(path: &Path, manifest: &'m Manifest) -> Result<Self> {
         let (hdf5, file) = h5::open_with_descriptor(path)?;
-        let ShardIdentity { generation, digest, build } = identity(&hdf5)?;
-        let set = (0..=manifest.retries.len()).find(|&set| manifest.digest_of_set(set) == digest);
-        let (Some(parameter_set), true) = (set, generation == manifest.generation) else {
-            return Err(Error::io("it belongs to another job, or to a retry that was dropped"));
-        };
+        let ShardIdentity { format, generation, digest, build } = identity(&hdf5)?;
+        let parameter_set = manifest.set_with(&generation, &digest)?;
         let (layout, slot_count) = (&manifest.layout, hdf5.dataset("units").plain()?.size());
         let tables =
             TableOffsets::locate(layout, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
@@ -119,6 +118,8 @@ impl<'m> ShardReader<'m> {
             hdf5,
             file,
             slot_count,
+            has_records: !layout.reductions.is_empty()
+                && (format == FIRST_FORMAT || !super::has_large_sums(layout)),
             tables,
             storage,
             stored,
@@ -164,11 +165,11 @@ impl<'m> ShardReader<'m> {
         }
 
         let mut coverages = Vec::new();
-        if !layout.reductions.is_empty() {
+        if self.has_records {
             for (class, parity) in
                 UnitClass::BOTH.into_iter().flat_map(|class| [(class, 0), (class, 1)])
             {
-                coverages.extend(self.records().read(class, parity, |_| {})?);
+                coverages.extend(self.records().read(class, parity, None)?);
             }
         }
         coverages.sort_by_key(|coverage| std::cmp::Reverse(coverage.sequence));
@@ -209,17 +210,9 @@ impl<'m> ShardReader<'m> {
         Records { file: &self.file, offset: self.tables.accumulators, layout, slots }
     }
 
-    /// Replaces `accumulator` by the stored one, which must still be the one that `coverage` describes.
-    pub(crate) fn read_accumulator(
-        &self,
-        coverage: &Coverage,
-        accumulator: &mut Accumulator,
-    ) -> Result<()> {
-        let mut filled = 0;
-        let found = self.records().read(coverage.class, coverage.sequence, |piece| {
-            accumulator.bytes_mut()[filled..][..piece.len()].copy_from_slice(piece);
-            filled += piece.len();
-        })?;
+    /// Adds a stored accumulator, which must still be the one that `coverage` describes, to `sums`.
+    pub(crate) fn add_accumulator(&self, coverage: &Coverage, sums: &Accumulator) -> Result<()> {
+        let found = self.records().read(coverage.class, coverage.sequence, Some(sums))?;
         if found.as_ref() == Some(coverage) {
             Ok(())
         } else {

@@ -130,11 +130,11 @@ fn copy_accumulators(
 ) -> Result<()> {
     let (layout, slots) = (&manifest.layout, contents.units.len());
     let records = Records { file: draft.file(), offset: tables.accumulators, layout, slots };
-    let mut accumulator = Accumulator::new(&layout.reductions);
     contents.coverages.iter().try_for_each(|coverage| {
-        original.read_accumulator(coverage, &mut accumulator)?;
+        let accumulator = Accumulator::new(&layout.reductions);
+        original.add_accumulator(coverage, &accumulator)?;
         let mut covered = vec![0; slots.div_ceil(8)];
         coverage.slots.iter().for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
-        Ok(records.write(coverage.class, coverage.sequence, &covered, accumulator.bytes())?)
+        Ok(records.write(coverage.class, coverage.sequence, &covered, &accumulator.to_plain())?)
     })
 }

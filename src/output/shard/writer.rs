@@ -93,6 +93,10 @@ impl<'m> ShardWriter<'m> {
         })
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Writes a unit's box of every column, and returns what a commit needs to vouch for them.
     pub(crate) fn store(
         &self,
@@ -130,28 +134,25 @@ impl<'m> ShardWriter<'m> {
         Ok(entry)
     }
 
-    /// Writes an accumulator that has gained `finished` since the last commit. A commit of those
+    /// Writes an accumulator that has gained some units since the last commit. A commit of those
     /// units must follow before this is called again for the same class.
     pub(crate) fn store_accumulator(
         &self,
         class: UnitClass,
         accumulator: &Accumulator,
-        finished: &[(usize, LedgerRow)],
+        gained: &[usize],
     ) -> Result<()> {
-        let mut gained = finished.iter().filter(|(_, entry)| entry.contributed).peekable();
-        if gained.peek().is_none() {
-            return Ok(());
-        }
         self.unless_broken(|committed| {
             let (sequence, covered) = &mut committed.coverage[class as usize];
             *sequence += 1;
             gained
-                .map(|&(unit, _)| self.slots.slot_of(unit))
+                .iter()
+                .map(|&unit| self.slots.slot_of(unit))
                 .for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
             let (layout, slots) = (&self.manifest.layout, self.slots.units().len());
             let records =
                 Records { file: &self.file, offset: self.tables.accumulators, layout, slots };
-            records.write(class, *sequence, covered, accumulator.bytes())
+            records.write(class, *sequence, covered, &accumulator.to_plain())
         })
     }
 

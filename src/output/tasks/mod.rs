@@ -15,11 +15,13 @@ use serde::{Deserialize, Serialize};
 pub(super) use check::CHECKSUMS;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
-pub(crate) use scan::Shard;
 pub(super) use scan::{Scan, ScannedShard};
+pub(crate) use scan::{Shard, StoredSums};
 
+use super::sums::SumsFile;
 use super::{Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
 use crate::error::{Error, Result};
+use crate::reduce::Accumulator;
 
 /// What a program that is not a job may use to read a job's files.
 const UNPLANNED_BUDGET_BYTES: u64 = 256 << 20;
@@ -34,6 +36,8 @@ pub(crate) enum Task {
     },
     /// Read these units from their shards.
     Check(LocatedUnits),
+    /// Read these files of sums.
+    CheckSums(Vec<String>),
     /// Read these units from the monolithic file.
     ReadBack(Range<usize>),
     /// Say whether this node can write to the draft of this name while others do.
@@ -91,6 +95,39 @@ impl TaskRunner {
         Self { paths, manifest, capacity, encoded: Vec::new() }
     }
 
+    /// Adds a file of sums to `all`, or only checks it. `false` if it is damaged or gone.
+    pub(crate) fn read_sums(
+        &self,
+        name: &str,
+        all: Option<&Accumulator>,
+        damage: &mut Damage,
+    ) -> Result<bool> {
+        let (path, mut units) = (self.paths.folder.join(name), Default::default());
+        let read = SumsFile::open(&path).and_then(|file| {
+            units = file.label().units.iter().collect();
+            let threads = self.packing_threads();
+            all.map_or_else(|| file.check(threads), |all| file.add_to(all, threads))
+        });
+        match read {
+            Ok(()) => return Ok(true),
+            // A run that is still going may have replaced it.
+            Err(_) if !path.exists() => {}
+            Err(error) if error.is_of_the_system() => {
+                return Err(self.paths.cannot_read(name, &error));
+            }
+            Err(_) => _ = damage.units.insert(name.to_owned(), units),
+        }
+        Ok(false)
+    }
+
+    /// How many threads can work on stripes of the reductions, in what the budget has beside those.
+    pub(crate) fn packing_threads(&self) -> usize {
+        let (specs, budget) =
+            (&self.manifest.layout.reductions, self.capacity.budget_bytes as usize);
+        let spare = budget.saturating_sub(Accumulator::memory_bytes(specs));
+        self.capacity.threads.min(spare / 2 / Accumulator::packing_bytes(specs).max(1)).max(1)
+    }
+
     pub(crate) fn run(&mut self, task: Task, is_stopped: StopCheck<'_>) -> Result<Outcome> {
         let encoded = std::mem::take(&mut self.encoded);
         let (paths, manifest) = (&self.paths, &self.manifest);
@@ -109,6 +146,13 @@ impl TaskRunner {
             Task::Check(units) => {
                 let damage = check::in_shards(&context, &units)?;
                 return Ok(damage.map_or(Outcome::Stopped, Outcome::Checked));
+            }
+            Task::CheckSums(names) => {
+                let mut damage = Damage::default();
+                for name in names {
+                    self.read_sums(&name, None, &mut damage)?;
+                }
+                return Ok(Outcome::Checked(damage));
             }
             Task::ReadBack(units) => check::in_monolithic(&context, units),
             Task::TrySharing(draft) => fill::try_sharing(&context, &draft),

@@ -1,4 +1,4 @@
-//! Reading what a survey needs of one shard.
+//! Reading what a survey needs of one shard, or of one file of sums.
 
 use std::fs::File;
 use std::io::ErrorKind as IoKind;
@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::context::TaskContext;
 use crate::array::Ranges;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::output::Compression;
 use crate::output::publish::cannot_write;
 use crate::output::shard::{Coverage, OpenCall, ShardReader, UnitList};
+use crate::output::sums::{SumsFile, SumsLabel};
+use crate::output::{Compression, ShardName};
 
 /// A list of units in more runs than this is read again when it is needed.
 const MOST_RUNS_KEPT: usize = 16;
@@ -42,7 +43,17 @@ pub(crate) struct ScannedShard {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) struct StoredSums {
+    pub name: String,
+    pub label: SumsLabel,
+    pub parameter_set: usize,
+    /// Whether the survey has chosen it.
+    pub counts: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Scan {
+    Sums(StoredSums),
     Read(Box<ScannedShard>),
     OfOtherParameters(String),
     Damaged(String, Error),
@@ -67,14 +78,24 @@ pub(super) fn scan(
         synced => synced.with_context(|| cannot_write(&path))?,
     }
     drop(file);
-    let read = ShardReader::open(&path, context.manifest).and_then(|reader| {
-        match reader.parameter_set == parameter_set {
-            true => read(&reader, &name).map(Box::new).map(Scan::Read),
-            false => Ok(Scan::OfOtherParameters(name.clone())),
-        }
-    });
+    let of_shard = |reader: ShardReader<'_>| match reader.parameter_set == parameter_set {
+        true => read(&reader, &name).map(Box::new).map(Scan::Read),
+        false => Ok(Scan::OfOtherParameters(name.clone())),
+    };
+    let of_sums = |file: SumsFile| {
+        let (name, label) = (name.clone(), file.label().clone());
+        Ok(match label.parameter_set(context.manifest)? == parameter_set {
+            true => Scan::Sums(StoredSums { name, label, parameter_set, counts: false }),
+            false => Scan::OfOtherParameters(name),
+        })
+    };
+    let read = match ShardName::is_sums(&name) {
+        true => SumsFile::open(&path).and_then(of_sums),
+        false => ShardReader::open(&path, context.manifest).and_then(of_shard),
+    };
     // A shard that is of a newer format, or that the system cannot read now, is not thereby damaged.
     match read {
+        Err(_) if !path.exists() => Ok(Scan::Gone),
         Err(error) if error.is_of_the_system() => Err(context.paths.cannot_read(&name, &error)),
         Err(newer) if newer.kind() == ErrorKind::Refused => Err(newer.within(path.display())),
         Err(error) => Ok(Scan::Damaged(name, error)),
@@ -89,7 +110,7 @@ fn read(reader: &ShardReader<'_>, name: &str) -> Result<ScannedShard> {
     let coverages: Vec<_> = coverages.collect();
     let shard = Shard {
         name: name.to_owned(),
-        attempt: crate::output::ShardName::attempt_of(name),
+        attempt: ShardName::attempt_of(name),
         parameter_set: reader.parameter_set,
         build: reader.build.clone(),
         sealed: reader.compression(),

@@ -9,6 +9,7 @@ use std::fmt::Display;
 use super::declaration::{Declaration, Domain};
 use crate::array::{DType, checked_bytes, shape_text};
 use crate::error::{Error, Result};
+use crate::reduce::Accumulator;
 use crate::source::{ArrayPath, Inputs};
 
 /// HDF5 allows 32 axes, and a compressed shard needs one of them.
@@ -43,8 +44,17 @@ impl<'p> Plan<'p> {
         }
     }
 
+    /// Makes this a job of format 2, unless it began in format 1.
+    pub(crate) fn use_format_2(&mut self) -> bool {
+        self.declared.uses_format_2 = self.inputs.may_use_format_2;
+        self.declared.uses_format_2
+    }
+
     pub(super) fn into_declaration(mut self) -> Result<Declaration> {
         self.domain()?;
+        if Accumulator::is_large(&self.declared.reductions) {
+            self.use_format_2();
+        }
         self.warn_of_uncut_sides();
         Ok(self.declared)
     }

@@ -47,6 +47,8 @@ pub(crate) struct Inputs {
     /// The user's limit for all the ranks of a node.
     pub max_memory: Option<u64>,
     pub budget: SetupBudget,
+    /// Not for a job that began in format 1.
+    pub may_use_format_2: bool,
     pub main: Option<Selection>,
     /// All of its axes are position axes.
     pub mask: Option<Selection>,
@@ -92,6 +94,7 @@ impl Inputs {
             open,
             max_memory,
             budget: SetupBudget::default(),
+            may_use_format_2: true,
             main,
             mask,
             aligned: Mutex::default(),

@@ -5,7 +5,7 @@
 /// Only inlined code gains, so mark the closure and what it calls `#[inline(always)]`. The
 /// compiler neither reorders nor fuses floating-point operations, so both give the same bits.
 #[inline]
-pub(super) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -20,7 +20,7 @@ pub(super) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 
 /// As [`vectorised`], with AVX-512 too, for kernels bound by arithmetic.
 #[inline]
-pub(super) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+pub(crate) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx512dq")
         && std::arch::is_x86_feature_detected!("avx512vl")

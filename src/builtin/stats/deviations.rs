@@ -1,4 +1,4 @@
-//! The `stats` process.
+//! Statistics of any type, in floats.
 //!
 //! Sums of squares cancel badly around a large mean, so all sums are of deviations from a
 //! reference: one measurement, which every rank knows.
@@ -9,55 +9,14 @@ use half::f16;
 use num_complex::ComplexFloat;
 use num_traits::AsPrimitive;
 
-use super::simd::vectorised;
-use super::typed::{Hooks, State};
+use super::declare_results;
+use crate::array::widely_vectorised;
+use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
-use crate::{DType, Element, Summable};
-
-/// Finds the mean, standard deviation, minimum and maximum over the positions.
-#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
-#[non_exhaustive]
-pub struct Stats {}
-
-impl Process for Stats {
-    const NAME: &'static str = "stats";
-    type State = State;
-
-    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        match plan.stored_type()? {
-            DType::Bool => declare::<bool>(plan),
-            DType::I8 => declare::<i8>(plan),
-            DType::I16 => declare::<i16>(plan),
-            DType::I32 => declare::<i32>(plan),
-            DType::I64 => declare::<i64>(plan),
-            DType::U8 => declare::<u8>(plan),
-            DType::U16 => declare::<u16>(plan),
-            DType::U32 => declare::<u32>(plan),
-            DType::U64 => declare::<u64>(plan),
-            DType::F16 => declare::<f16>(plan),
-            DType::F32 => declare::<f32>(plan),
-            DType::F64 => declare::<f64>(plan),
-            DType::ComplexF16 => declare::<Complex<f16>>(plan),
-            DType::ComplexF32 => declare::<Complex<f32>>(plan),
-            DType::ComplexF64 => declare::<Complex<f64>>(plan),
-            DType::ComplexI8 => declare::<Complex<i8>>(plan),
-            DType::ComplexI16 => declare::<Complex<i16>>(plan),
-            DType::ComplexI32 => declare::<Complex<i32>>(plan),
-            DType::ComplexI64 => declare::<Complex<i64>>(plan),
-        }
-    }
-
-    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
-        state.0.compute(unit)
-    }
-
-    fn finish(&self, state: &mut State, totals: &mut Totals<'_>) -> Result<()> {
-        state.0.finish(totals)
-    }
-}
+use crate::{Element, Summable};
 
 /// An element, as NumPy's statistics see it.
-trait Sample: Element {
+pub(super) trait Sample: Element {
     /// `f64` or `Complex64`.
     type Wide: Summable
         + ComplexFloat<Real = f64>
@@ -155,16 +114,10 @@ struct Moments<T: Sample> {
     std: Summary<f64, Ix1>,
 }
 
-fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
-    let input: Input<T, Ix2> = plan.positions()?;
+pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let (mean, std) = (plan.summary("mean", shape)?, plan.summary("std", shape)?);
-    let (min, max) = (plan.min("min", shape)?, plan.max("max", shape)?);
+    let (mean, std, [min, max]) = declare_results(plan, shape)?;
     let (deviations, squares) = (plan.sum("deviations", shape)?, plan.sum("squares", shape)?);
-    plan.describe(&mean).long_name("Mean").units_like_input().axes_like_signal()?;
-    plan.describe(&std).long_name("Standard deviation").units_like_input().axes_like_signal()?;
-    plan.describe(&min).long_name("Minimum").units_like_input().axes_like_signal()?;
-    plan.describe(&max).long_name("Maximum").units_like_input().axes_like_signal()?;
     plan.hide(&deviations);
     plan.hide(&squares);
     let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::default(1));
@@ -238,7 +191,7 @@ impl<T: Sample> Hooks for Moments<T> {
                 min: &mut min[start..],
                 max: &mut max[start..],
             };
-            vectorised(
+            widely_vectorised(
                 #[inline(always)]
                 || columns.add(rows, reference),
             );
@@ -248,15 +201,16 @@ impl<T: Sample> Hooks for Moments<T> {
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
         let count = totals.done() as f64;
-        let offsets = totals.get(&self.deviations).mapv(|sum| sum / count);
-        let std = Zip::from(totals.get(&self.squares)).and(&offsets).map_collect(|sum, &offset| {
-            let variance = sum / count - dot(offset, offset);
-            // Unlike `max`, this keeps a NaN.
-            if variance < 0.0 { 0.0 } else { variance.sqrt() }
-        });
-        totals.put(&self.std, std)?;
-        let mut mean = offsets;
-        mean.zip_mut_with(&self.reference(), |mean, &reference| *mean = *mean + origin(reference));
-        totals.put(&self.mean, mean)
+        let (deviations, squares) = (totals.get(&self.deviations), totals.get(&self.squares));
+        Zip::from(totals.summary(&self.std)?).and(deviations).and(squares).for_each(
+            |std, &sum, squares| {
+                let variance = squares / count - dot(sum / count, sum / count);
+                // Unlike `max`, this keeps a NaN.
+                *std = if variance < 0.0 { 0.0 } else { variance.sqrt() };
+            },
+        );
+        let mean = Zip::from(totals.summary(&self.mean)?).and(deviations).and(self.reference());
+        mean.for_each(|mean, &sum, &reference| *mean = sum / count + origin(reference));
+        Ok(())
     }
 }

@@ -1,0 +1,25 @@
+//! Sharing a few large pieces of work among threads.
+
+use std::sync::Mutex;
+
+/// Works on `items` with up to `threads` threads, each with scratch space of its own. After an
+/// error no further item is begun.
+pub(crate) fn in_parallel<T, S: Default, E: Send>(
+    threads: usize,
+    items: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(&mut S, T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let (threads, items) = (threads.min(items.len()), Mutex::new(Some(items)));
+    let left = || items.lock().expect("never poisoned");
+    let run = || {
+        let mut scratch = S::default();
+        let mut own = std::iter::from_fn(|| left().as_mut()?.next());
+        own.try_for_each(|item| work(&mut scratch, item)).inspect_err(|_| *left() = None)
+    };
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(run)).collect();
+        helpers.into_iter().fold(run(), |result, helper| {
+            result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}

@@ -1,0 +1,84 @@
+//! The `stats` process.
+
+mod deviations;
+mod exact;
+
+use half::f16;
+
+use self::deviations::Sample;
+use self::exact::Count;
+use super::typed::State;
+use crate::prelude::*;
+use crate::{DType, Element};
+
+/// Finds the mean, standard deviation, minimum and maximum over the positions.
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct Stats {}
+
+impl Process for Stats {
+    const NAME: &'static str = "stats";
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        match plan.stored_type()? {
+            DType::Bool => declare::<bool>(plan),
+            DType::I8 => of_counts::<i8>(plan),
+            DType::I16 => of_counts::<i16>(plan),
+            DType::I32 => of_counts::<i32>(plan),
+            DType::I64 => declare::<i64>(plan),
+            DType::U8 => of_counts::<u8>(plan),
+            DType::U16 => of_counts::<u16>(plan),
+            DType::U32 => of_counts::<u32>(plan),
+            DType::U64 => declare::<u64>(plan),
+            DType::F16 => declare::<f16>(plan),
+            DType::F32 => declare::<f32>(plan),
+            DType::F64 => declare::<f64>(plan),
+            DType::ComplexF16 => declare::<Complex<f16>>(plan),
+            DType::ComplexF32 => declare::<Complex<f32>>(plan),
+            DType::ComplexF64 => declare::<Complex<f64>>(plan),
+            DType::ComplexI8 => declare::<Complex<i8>>(plan),
+            DType::ComplexI16 => declare::<Complex<i16>>(plan),
+            DType::ComplexI32 => declare::<Complex<i32>>(plan),
+            DType::ComplexI64 => declare::<Complex<i64>>(plan),
+        }
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+
+    fn finish(&self, state: &mut State, totals: &mut Totals<'_>) -> Result<()> {
+        state.0.finish(totals)
+    }
+}
+
+fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
+    let input = plan.positions()?;
+    deviations::declare::<T>(plan, input)
+}
+
+fn of_counts<T: Sample + Count>(plan: &mut Plan<'_>) -> Result<State> {
+    let input: Input<T, Ix2> = plan.positions()?;
+    let positions: usize = input.position_shape().iter().product();
+    match positions <= exact::MAX_POSITIONS && plan.use_format_2() {
+        true => exact::declare(plan, input),
+        false => deviations::declare(plan, input),
+    }
+}
+
+/// The mean, the standard deviation, the minimum and the maximum.
+type Results<T, Mean> = (Summary<Mean, Ix1>, Summary<f64, Ix1>, [Reduction<T, Ix1>; 2]);
+
+fn declare_results<T: Element, Mean: Element>(
+    plan: &mut Plan<'_>,
+    shape: &[usize],
+) -> Result<Results<T, Mean>> {
+    let (mean, std) = (plan.summary("mean", shape)?, plan.summary("std", shape)?);
+    let (min, max) = (plan.min("min", shape)?, plan.max("max", shape)?);
+    plan.describe(&mean).long_name("Mean").units_like_input().axes_like_signal()?;
+    plan.describe(&std).long_name("Standard deviation").units_like_input().axes_like_signal()?;
+    plan.describe(&min).long_name("Minimum").units_like_input().axes_like_signal()?;
+    plan.describe(&max).long_name("Maximum").units_like_input().axes_like_signal()?;
+    Ok((mean, std, [min, max]))
+}

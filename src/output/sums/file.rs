@@ -1,0 +1,138 @@
+//! The layout of a file of sums: packed stripes in any order, an index in CBOR, and then the
+//! index's length and CRC-32 as two little-endian `u64`.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::{Ranges, in_parallel};
+use crate::error::{Context, Error, Result};
+use crate::output::Manifest;
+use crate::output::format::{NEWEST_FORMAT, check_format};
+use crate::output::publish::{Draft, cannot_write, start_write_back};
+use crate::output::shard::UnitClass;
+use crate::reduce::Accumulator;
+
+const FOOTER_BYTES: u64 = 16;
+
+/// What a file of sums says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SumsLabel {
+    format: u64,
+    generation: String,
+    /// Stands for the job and its set of parameters, as in a shard.
+    digest: String,
+    pub class: UnitClass,
+    pub units: Ranges,
+}
+
+impl SumsLabel {
+    pub(super) fn new(manifest: &Manifest, parameter_set: usize, class: UnitClass) -> Self {
+        let (generation, digest) =
+            (manifest.generation.clone(), manifest.digest_of_set(parameter_set));
+        Self { format: NEWEST_FORMAT, generation, digest, class, units: Ranges::default() }
+    }
+
+    pub(crate) fn parameter_set(&self, manifest: &Manifest) -> Result<usize> {
+        manifest.set_with(&self.generation, &self.digest)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    #[serde(flatten)]
+    label: SumsLabel,
+    /// Each stripe's offset, length and CRC-32.
+    stripes: Vec<(u64, usize, u32)>,
+}
+
+pub(crate) struct SumsFile {
+    file: File,
+    index: Index,
+}
+
+impl SumsFile {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path)?;
+        let cut_short = || Error::io("it is cut short");
+        let end = file.metadata()?.len().checked_sub(FOOTER_BYTES).ok_or_else(cut_short)?;
+        let mut footer = [[0; 8]; 2];
+        file.read_exact_at(footer.as_flattened_mut(), end)?;
+        let [len, checksum] = footer.map(u64::from_le_bytes);
+        let start = end.checked_sub(len).ok_or_else(cut_short)?;
+        let mut bytes = Vec::new();
+        read_checked(&file, (start, len as usize, checksum as u32), &mut bytes)?;
+        let index: Index = ciborium::from_reader(&bytes[..]).map_err(Error::io)?;
+        check_format(index.label.format)?;
+        Ok(Self { file, index })
+    }
+
+    /// Makes a draft of `path`, with the stripes that `pack` gives. `is_final` sends them to the disk at once.
+    pub(super) fn write(
+        path: &Path,
+        label: SumsLabel,
+        (stripes, threads, is_final): (usize, usize, bool),
+        pack: impl Fn(usize, &mut Vec<u8>) -> Result<()> + Sync,
+    ) -> Result<(Draft, Self)> {
+        let (draft, placed) = (Draft::new(path)?, Mutex::new((0, vec![(0, 0, 0); stripes])));
+        let file = draft.file();
+        let write =
+            |bytes: &[u8], at| file.write_all_at(bytes, at).with_context(|| cannot_write(path));
+        in_parallel(threads, 0..stripes, |packed: &mut Vec<u8>, stripe| {
+            pack(stripe, packed)?;
+            let checksum = crc32fast::hash(packed);
+            let offset = {
+                let (end, places) = &mut *placed.lock().expect("never poisoned");
+                places[stripe] = (*end, packed.len(), checksum);
+                std::mem::replace(end, *end + packed.len() as u64)
+            };
+            write(packed, offset)?;
+            if is_final {
+                start_write_back(file, offset, packed.len());
+            }
+            Ok::<_, Error>(())
+        })?;
+        let (end, stripes) = placed.into_inner().expect("never poisoned");
+        let (index, mut bytes) = (Index { label, stripes }, Vec::new());
+        ciborium::into_writer(&index, &mut bytes).expect("plain data");
+        let footer = [bytes.len() as u64, crc32fast::hash(&bytes).into()].map(u64::to_le_bytes);
+        write(&[&bytes, footer.as_flattened()].concat(), end)?;
+        let file = File::open(draft.path()).with_context(|| cannot_write(path))?;
+        Ok((draft, Self { file, index }))
+    }
+
+    pub(crate) fn label(&self) -> &SumsLabel {
+        &self.index.label
+    }
+
+    pub(super) fn read(&self, stripe: usize, packed: &mut Vec<u8>) -> Result<()> {
+        let place = self.index.stripes.get(stripe).ok_or_else(|| Error::io("it lacks a stripe"))?;
+        read_checked(&self.file, *place, packed)
+    }
+
+    /// Reads all of it against its checksums.
+    pub(crate) fn check(&self, threads: usize) -> Result<()> {
+        in_parallel(threads, 0..self.index.stripes.len(), |packed, at| self.read(at, packed))
+    }
+
+    /// After an error, a part of it may have been added.
+    pub(crate) fn add_to(&self, all: &Accumulator, threads: usize) -> Result<()> {
+        in_parallel(threads, 0..all.stripe_count(), |packed, stripe| {
+            self.read(stripe, packed)?;
+            all.add_packed(stripe, packed)
+        })
+    }
+}
+
+fn read_checked(
+    file: &File,
+    (offset, len, checksum): (u64, usize, u32),
+    bytes: &mut Vec<u8>,
+) -> Result<()> {
+    bytes.resize(len, 0);
+    file.read_exact_at(bytes, offset)?;
+    if crc32fast::hash(bytes) == checksum { Ok(()) } else { Err(Error::io("wrong checksum")) }
+}

@@ -1,0 +1,140 @@
+//! The files of sums that go with one shard while it is written.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::{SumsFile, SumsLabel};
+use crate::array::Ranges;
+use crate::error::{Context, Result};
+use crate::output::publish::{Draft, folder_of, remove_if_present};
+use crate::output::shard::UnitClass;
+use crate::output::{Manifest, ShardName};
+use crate::reduce::{Accumulator, Contribution};
+
+/// A commit calls [`SumsWriter::draft_clean`], takes the drafts and publishes them, commits the
+/// shard, and then removes what they replace.
+pub(crate) struct SumsWriter<'m> {
+    manifest: &'m Manifest,
+    shard: PathBuf,
+    threads: usize,
+    /// By class.
+    series: [Series; 2],
+    /// The newest sums of the units with failures. They are kept on disk alone, so that a job
+    /// needs no memory for a second accumulator.
+    with_failures: Option<SumsFile>,
+}
+
+struct Series {
+    label: SumsLabel,
+    draft: Option<Draft>,
+    /// The files that hold these sums now, which the draft will replace.
+    files: Vec<PathBuf>,
+}
+
+/// A draft that is ready to publish, with the files that it replaces.
+pub(crate) type Replacement = (Draft, Vec<PathBuf>);
+
+impl<'m> SumsWriter<'m> {
+    pub(crate) fn new(shard: &Path, manifest: &'m Manifest, set: usize, threads: usize) -> Self {
+        let series = UnitClass::BOTH.map(|class| Series {
+            label: SumsLabel::new(manifest, set, class),
+            draft: None,
+            files: Vec::new(),
+        });
+        Self { manifest, shard: shard.to_owned(), threads, series, with_failures: None }
+    }
+
+    /// Adds an earlier file of clean sums to `clean`, so that the next commit replaces it. One that
+    /// cannot be read is left for the merge to find.
+    pub(crate) fn start_from(&mut self, name: &str, clean: &Accumulator) -> Result<()> {
+        let path = folder_of(&self.shard).join(name);
+        let checked =
+            SumsFile::open(&path).and_then(|file| file.check(self.threads).map(|()| file));
+        let Ok(file) = checked else { return Ok(()) };
+        file.add_to(clean, self.threads)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let series = &mut self.series[UnitClass::Clean as usize];
+        series.label = series.label_with(file.label().units.runs().iter().cloned());
+        series.files.push(path);
+        Ok(())
+    }
+
+    /// The names of the files that hold the clean sums.
+    pub(crate) fn clean_files(&self) -> Vec<String> {
+        let files = self.series[UnitClass::Clean as usize].files.iter();
+        files.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect()
+    }
+
+    /// For clean sums that have gained these units.
+    pub(crate) fn draft_clean(&mut self, sums: &Accumulator, gained: &[usize]) -> Result<()> {
+        let series = &mut self.series[UnitClass::Clean as usize];
+        let label = series.label_with(gained.iter().map(|&unit| unit..unit + 1));
+        let (path, how) =
+            (ShardName::new_sums(&self.shard), (sums.stripe_count(), self.threads, true));
+        let (draft, file) = SumsFile::write(&path, label, how, |stripe, packed| {
+            sums.pack(stripe, packed);
+            Ok(())
+        })?;
+        (series.label, series.draft) = (file.label().clone(), Some(draft));
+        Ok(())
+    }
+
+    pub(crate) fn add_with_failures(
+        &mut self,
+        unit: usize,
+        contributions: &mut [Option<&mut Contribution>],
+    ) -> Result<()> {
+        let series = &mut self.series[UnitClass::WithFailures as usize];
+        let label = series.label_with(std::iter::once(unit..unit + 1));
+        let (sums, contributions) =
+            (Accumulator::new(&self.manifest.layout.reductions), Mutex::new(contributions));
+        let (path, how) = (ShardName::new_sums(&self.shard), (sums.stripe_count(), 1, false));
+        let (draft, file) = SumsFile::write(&path, label, how, |stripe, packed| {
+            if let Some(earlier) = &self.with_failures {
+                earlier
+                    .read(stripe, packed)
+                    .context("cannot read back the sums of failed units")?;
+                sums.add_packed(stripe, packed)?;
+            }
+            sums.add_to_stripe(stripe, &mut contributions.lock().expect("never poisoned"));
+            sums.pack(stripe, packed);
+            sums.clear(stripe);
+            Ok(())
+        })?;
+        series.label = file.label().clone();
+        (self.with_failures, series.draft) = (Some(file), Some(draft));
+        Ok(())
+    }
+
+    pub(crate) fn take_drafts(&mut self) -> Vec<Replacement> {
+        let take = |series: &mut Series| {
+            let draft = series.draft.take()?;
+            let replaced = std::mem::replace(&mut series.files, vec![draft.target().to_owned()]);
+            Some((draft, replaced))
+        };
+        self.series.iter_mut().filter_map(take).collect()
+    }
+
+    /// Publishes drafts around `commit`: no unit counts before its sums are durable, and no sums go
+    /// before the units of the new ones count.
+    pub(crate) fn publish(
+        drafts: Vec<Replacement>,
+        commit: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut replaced = Vec::new();
+        for (draft, files) in drafts {
+            draft.publish()?;
+            replaced.extend(files);
+        }
+        commit()?;
+        replaced.iter().try_for_each(|path| remove_if_present(path))
+    }
+}
+
+impl Series {
+    fn label_with(&self, more: impl Iterator<Item = std::ops::Range<usize>>) -> SumsLabel {
+        let mut label = self.label.clone();
+        label.units = Ranges::union(label.units.runs().iter().cloned().chain(more));
+        label
+    }
+}

@@ -1,0 +1,261 @@
+//! The state of a run of one reduction's elements: what is locked, stored and sent in one piece.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use super::binned::BinnedSum;
+use super::extreme::{self, Key};
+use super::floats::FloatSums;
+use super::integers::IntegerSums;
+use super::{Contribution, Operation, RUN, ReductionSpec};
+use crate::array::{Buffer, DType, Element, ElementVisitor, elements, elements_mut};
+
+/// Most of a stripe's state fills one huge page. The lengths are part of the stored format.
+const STRIPE_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Integers,
+    Floats,
+    Extremes,
+}
+
+impl ReductionSpec {
+    fn kind(&self) -> Kind {
+        match self.operation {
+            Operation::Sum if self.dtype.part().is_float() => Kind::Floats,
+            Operation::Sum => Kind::Integers,
+            Operation::Min | Operation::Max => Kind::Extremes,
+        }
+    }
+
+    /// The most that its state takes in memory.
+    pub(super) fn state_bytes(&self) -> usize {
+        match self.kind() {
+            Kind::Floats => self.bytes() / 8 * FloatSums::BYTES_PER_SUM,
+            Kind::Integers if self.dtype == DType::I64 => self.len() * 12,
+            Kind::Integers | Kind::Extremes => self.bytes(),
+        }
+    }
+
+    /// What its state takes inside a shard.
+    pub(super) fn plain_bytes(&self) -> usize {
+        match self.kind() {
+            Kind::Floats => self.bytes() / 8 * size_of::<BinnedSum>(),
+            Kind::Integers | Kind::Extremes => self.len() * 16,
+        }
+    }
+
+    /// Each stripe's bytes of the result.
+    pub(super) fn stripes(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let step = if self.kind() == Kind::Floats { STRIPE_BYTES / 4 } else { STRIPE_BYTES };
+        let end = self.bytes();
+        (0..end).step_by(step).map(move |start| start..end.min(start + step))
+    }
+}
+
+enum State {
+    Integers(IntegerSums),
+    Floats(FloatSums),
+    /// The winners so far.
+    Extremes(Buffer),
+}
+
+pub(super) struct Stripe {
+    operation: Operation,
+    dtype: DType,
+    kind: Kind,
+    /// Its bytes of the result, and of a contribution.
+    pub bytes: Range<usize>,
+    /// `None` while nothing has been added.
+    state: Option<State>,
+}
+
+impl Stripe {
+    pub(super) fn new(spec: &ReductionSpec, bytes: Range<usize>) -> Self {
+        Self { operation: spec.operation, dtype: spec.dtype, kind: spec.kind(), bytes, state: None }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.is_none()
+    }
+
+    /// Moves the state to a stripe of its own.
+    pub(super) fn take(&mut self) -> Self {
+        Self { state: self.state.take(), bytes: self.bytes.clone(), ..*self }
+    }
+
+    fn new_state(&self) -> State {
+        let len = self.bytes.len();
+        match self.kind {
+            Kind::Integers => State::Integers(IntegerSums::new(len / 8, self.dtype == DType::I64)),
+            Kind::Floats => State::Floats(FloatSums::new(len / 8)),
+            Kind::Extremes => State::Extremes(Buffer::zeroed(len)),
+        }
+    }
+
+    /// Adds its part of `contribution`, and leaves that part blank.
+    pub(super) fn add(&mut self, contribution: &mut Contribution) {
+        let is_first = self.is_empty();
+        let mut state = self.state.take().unwrap_or_else(|| self.new_state());
+        for start in (0..self.bytes.len()).step_by(8 * RUN) {
+            let end = self.bytes.len().min(start + 8 * RUN);
+            let run = self.bytes.start + start..self.bytes.start + end;
+            let terms = &contribution.bytes[run.clone()];
+            match &mut state {
+                State::Integers(sums) => sums.add(start / 8, elements(terms)),
+                State::Floats(sums) => sums.add(start / 8, elements(terms)),
+                State::Extremes(best) if is_first => best[start..end].copy_from_slice(terms),
+                State::Extremes(best) => {
+                    self.operation.combine_all(self.dtype, &mut best[start..end], terms);
+                }
+            }
+            contribution.clear(run);
+        }
+        self.state = Some(state);
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        if let Some(state) = other.state {
+            self.merge_state(state);
+        }
+    }
+
+    fn merge_state(&mut self, other: State) {
+        match (&mut self.state, other) {
+            (Some(State::Integers(sums)), State::Integers(more)) => sums.merge(&more),
+            (Some(State::Floats(sums)), State::Floats(more)) => sums.merge(&more),
+            (Some(State::Extremes(best)), State::Extremes(rivals)) => {
+                self.operation.combine_all(self.dtype, best, &rivals);
+            }
+            (empty, other) => *empty = Some(other),
+        }
+    }
+
+    /// Fills its bytes of the result, which are zeros so far. An integer sum that does not fit is
+    /// returned, with its number in the reduction.
+    pub(super) fn finish(&self, result: &mut [u8]) -> Result<(), (usize, i128)> {
+        match &self.state {
+            Some(State::Integers(sums)) => result.copy_from_slice(
+                sums.values().map_err(|(at, sum)| (self.bytes.start / 8 + at, sum))?,
+            ),
+            Some(State::Floats(sums)) => sums.values(elements_mut(result)),
+            Some(State::Extremes(best)) => {
+                result.copy_from_slice(best);
+                if self.dtype.part().is_float() {
+                    self.dtype.dispatch(Keys(self.operation, Task::Settle(result)));
+                }
+            }
+            None if self.kind == Kind::Extremes => {
+                self.dtype.dispatch(Keys(self.operation, Task::Decode(&[], result)));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// An empty stripe gives no bytes.
+    pub(super) fn pack(&self, packed: &mut Vec<u8>) {
+        match &self.state {
+            Some(State::Integers(sums)) => sums.pack(packed),
+            Some(State::Floats(sums)) => sums.pack(packed),
+            Some(State::Extremes(best)) => packed.extend_from_slice(best),
+            None => {}
+        }
+    }
+
+    /// `None` if those are not this stripe's bytes.
+    pub(super) fn add_packed(&mut self, packed: &[u8]) -> Option<()> {
+        if packed.is_empty() {
+            return Some(());
+        }
+        if let Some(State::Integers(sums)) = &mut self.state {
+            return sums.add_packed(packed);
+        }
+        let mut state = self.new_state();
+        match &mut state {
+            State::Integers(sums) => sums.add_packed(packed)?,
+            State::Floats(sums) => sums.unpack(packed)?,
+            State::Extremes(best) if best.len() == packed.len() => best.copy_from_slice(packed),
+            State::Extremes(_) => return None,
+        }
+        self.merge_state(state);
+        Some(())
+    }
+
+    /// For every kind, zeros are the empty state.
+    pub(super) fn write_plain(&self, plain: &mut Vec<u8>) {
+        match &self.state {
+            Some(State::Integers(sums)) => sums.write_plain(plain),
+            Some(State::Floats(sums)) => sums.write_plain(plain),
+            Some(State::Extremes(best)) => {
+                self.dtype.dispatch(Keys(self.operation, Task::Encode(best, plain)));
+            }
+            None => {
+                let (shape, name) = (vec![self.bytes.len() / self.dtype.size()], String::new());
+                let own =
+                    ReductionSpec { name, operation: self.operation, dtype: self.dtype, shape };
+                plain.resize(plain.len() + own.plain_bytes(), 0);
+            }
+        }
+    }
+
+    pub(super) fn add_plain(&mut self, plain: &mut impl Read) -> io::Result<()> {
+        let mut state = self.new_state();
+        match &mut state {
+            State::Integers(sums) => sums.read_plain(plain)?,
+            State::Floats(sums) => sums.read_plain(plain)?,
+            State::Extremes(best) => {
+                let (mut keys, mut is_empty) = ([Key::default(); RUN], true);
+                for run in best.chunks_mut(RUN * self.dtype.size()) {
+                    let keys = &mut keys[..run.len() / self.dtype.size()];
+                    plain.read_exact(bytemuck::cast_slice_mut(keys))?;
+                    is_empty &= keys.iter().all(|&key| key == Key::default());
+                    self.dtype.dispatch(Keys(self.operation, Task::Decode(keys, run)));
+                }
+                if is_empty {
+                    return Ok(());
+                }
+            }
+        }
+        self.merge_state(state);
+        Ok(())
+    }
+}
+
+/// Between winners and their keys.
+struct Keys<'a>(Operation, Task<'a>);
+
+enum Task<'a> {
+    Encode(&'a [u8], &'a mut Vec<u8>),
+    /// Past the end of the keys, each value is that of no contribution at all.
+    Decode(&'a [Key], &'a mut [u8]),
+    /// Makes every NaN the same one, since which has won depends on the order.
+    Settle(&'a mut [u8]),
+}
+
+impl ElementVisitor for Keys<'_> {
+    type Output = ();
+    fn visit<T: Element>(self) {
+        let Self(operation, task) = self;
+        match task {
+            Task::Encode(values, plain) => {
+                let keys = elements::<T>(values).iter().flat_map(|&it| extreme::key(operation, it));
+                plain.extend(keys.flat_map(u64::to_le_bytes));
+            }
+            Task::Decode(keys, values) => {
+                let keys = keys.iter().copied().chain(std::iter::repeat(Key::default()));
+                for (value, key) in elements_mut::<T>(values).iter_mut().zip(keys) {
+                    *value = extreme::value(operation, key);
+                }
+            }
+            Task::Settle(values) => {
+                #[expect(clippy::eq_op, reason = "only a NaN differs from itself")]
+                for value in elements_mut::<T>(values).iter_mut().filter(|value| **value != **value)
+                {
+                    *value = extreme::value(operation, extreme::key(operation, *value));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+use num_complex::Complex32;
+
+use super::*;
+use crate::array::{bytes_of, elements};
+use crate::error::Result;
+
+fn spec<T: Element>(operation: Operation, len: usize) -> [ReductionSpec; 1] {
+    [ReductionSpec { name: "r".into(), operation, dtype: T::DTYPE, shape: vec![len] }]
+}
+
+fn accumulate<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Accumulator {
+    let specs = spec::<T>(operation, len);
+    let (total, mut contribution) = (Accumulator::new(&specs), Contribution::new(&specs[0]));
+    for row in rows.chunks(len) {
+        contribution.lend().0.copy_from_slice(bytes_of(row));
+        total.add(&mut [Some(&mut contribution)]);
+        let (bytes, is_blank) = contribution.lend();
+        assert!(is_blank && elements::<T>(bytes).iter().all(|&it| it == operation.identity()));
+    }
+    total
+}
+
+/// Gives each row to an accumulator of its own, and joins them in each of the three ways. All
+/// must give the bits of one accumulator.
+fn reduce_rows<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Result<Vec<T>> {
+    let [absorbed, plain, packed] = [(); 3].map(|()| Accumulator::new(&spec::<T>(operation, len)));
+    let mut bytes = Vec::new();
+    for row in rows.chunks(len).rev() {
+        let part = accumulate(operation, len, row);
+        plain.add_plain(&mut &part.to_plain()[..]).unwrap();
+        for stripe in 0..part.stripe_count() {
+            part.pack(stripe, &mut bytes);
+            packed.add_packed(stripe, &bytes).unwrap();
+        }
+        absorbed.absorb(&part);
+    }
+    let [again_plain, again_packed] = [(); 2].map(|()| accumulate::<T>(operation, len, &[]));
+    again_plain.add_plain(&mut &plain.to_plain()[..]).unwrap();
+    for stripe in 0..packed.stripe_count() {
+        packed.pack(stripe, &mut bytes);
+        again_packed.add_packed(stripe, &bytes).unwrap();
+    }
+    let result = |total: Accumulator| total.take_result(0, 2).map(|bytes| bytes.to_vec());
+    let direct = accumulate(operation, len, rows).take_result(0, 1);
+    for other in [absorbed, plain, packed, again_plain, again_packed] {
+        assert!(result(other) == direct.as_ref().map(|bytes| bytes.to_vec()).map_err(Clone::clone));
+    }
+    Ok(elements(&direct?).to_vec())
+}
+
+fn reduce<T: Element>(operation: Operation, values: &[T]) -> Result<T> {
+    Ok(reduce_rows(operation, 1, values)?[0])
+}
+
+fn sum(terms: &[f64]) -> f64 {
+    reduce(Operation::Sum, terms).unwrap()
+}
+
+#[test]
+fn many_stripes_of_integers_are_exact() {
+    let (rng, len) = (&mut fastrand::Rng::with_seed(1), (1 << 18) + 777);
+    let mut rows: Vec<_> =
+        (0..3 * len).map(|at| rng.i64(..) >> (2 + at % len / RUN % 62)).collect();
+    (rows[len - 1], rows[2 * len - 1], rows[3 * len - 1]) = (i64::MIN, -5, 9);
+    let sums = (0..len).map(|at| rows[at..].iter().step_by(len).fold(0, |a, &b| b.wrapping_add(a)));
+    assert!(reduce_rows(Operation::Sum, len, &rows).unwrap().into_iter().eq(sums));
+
+    let mut rows = vec![1_u64; 2 * len];
+    [len - 1, 7, 2 * len - 3].into_iter().for_each(|at| rows[at] = u64::MAX);
+    let error = reduce_rows(Operation::Sum, len, &rows).unwrap_err();
+    assert!(error.to_string().contains("is 18446744073709551616 at (7,)"), "{error}");
+}
+
+#[test]
+fn many_stripes_of_floats_are_rounded_once() {
+    let (rng, len) = (&mut fastrand::Rng::with_seed(2), (1 << 16) + 77);
+    let rows: Vec<_> = (0..3 * len).map(|_| i128::from(rng.i32(..)) << rng.u32(..50)).collect();
+    let sums = (0..len).map(|at| rows[at..].iter().step_by(len).sum::<i128>() as f64);
+    let floats: Vec<_> = rows.iter().map(|&term| term as f64).collect();
+    assert!(reduce_rows(Operation::Sum, len, &floats).unwrap().into_iter().eq(sums));
+}
+
+#[test]
+fn arrays_compete_as_single_values_do() {
+    let values = [0.0, -0.0, 1.5, -2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -f32::NAN];
+    let pairs = values.iter().flat_map(|&a| values.map(|b| (a, b)));
+    let (first, second): (Vec<_>, Vec<_>) = pairs.clone().unzip();
+    for operation in [Operation::Min, Operation::Max] {
+        let found = reduce_rows(operation, first.len(), &[&first[..], &second].concat()).unwrap();
+        for ((a, b), found) in pairs.clone().zip(found) {
+            let expected = operation.combine(a, b).unwrap();
+            assert!(found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan());
+        }
+    }
+}
+
+#[test]
+fn one_term_comes_back_exactly() {
+    let rng = &mut fastrand::Rng::with_seed(4);
+    let random = (0..5000).map(|_| f64::from_bits(rng.u64(..))).filter(|x| !x.is_nan());
+    for term in random.chain([f64::MAX, f64::MIN_POSITIVE, 5e-324, -5e-324, 0.0]) {
+        assert_eq!(sum(&[term]), term);
+    }
+}
+
+#[test]
+fn order_and_grouping_leave_one_state() {
+    let rng = &mut fastrand::Rng::with_seed(5);
+    for spread in [1, 30, 300] {
+        let mut term = || (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-spread..spread));
+        let mut terms: Vec<_> = (0..300).map(|_| term()).collect();
+        let state = |terms: &[f64]| accumulate(Operation::Sum, 1, terms);
+        let expected = state(&terms).to_plain();
+        for _ in 0..30 {
+            rng.shuffle(&mut terms);
+            let total = state(&[]);
+            terms.chunks(rng.usize(1..40)).for_each(|group| total.absorb(&state(group)));
+            assert_eq!(total.to_plain(), expected);
+        }
+    }
+}
+
+#[test]
+fn sums_of_integers_are_rounded_once() {
+    let rng = &mut fastrand::Rng::with_seed(6);
+    for _ in 0..300 {
+        let terms: Vec<_> =
+            (0..200).map(|_| i128::from(rng.i64(-1 << 52..1 << 52)) << rng.u32(..30)).collect();
+        let floats: Vec<_> = terms.iter().map(|&term| term as f64).collect();
+        assert_eq!(sum(&floats), terms.iter().sum::<i128>() as f64);
+    }
+}
+
+#[test]
+fn cancellation_and_specials() {
+    assert_eq!(sum(&[1e20, 1.0, -1e20]), 1.0);
+    assert_eq!(sum(&[f64::MAX, f64::MAX, -f64::MAX]), f64::MAX);
+    assert_eq!(sum(&[f64::MAX, f64::MAX]), f64::INFINITY);
+    assert_eq!(sum(&[1.0, f64::NEG_INFINITY]), f64::NEG_INFINITY);
+    assert!(sum(&[f64::INFINITY, f64::NEG_INFINITY]).is_nan());
+    assert!(sum(&[f64::NAN, 1.0]).is_nan());
+}
+
+#[test]
+fn integer_sums_are_exact_or_an_error() {
+    assert_eq!(reduce(Operation::Sum, &[i64::MAX, 5, -7]), Ok(i64::MAX - 2));
+    let error = reduce(Operation::Sum, &[u64::MAX, 1]).unwrap_err();
+    assert!(error.to_string().contains("18446744073709551616"));
+}
+
+#[test]
+fn extremes_follow_numpy() {
+    assert_eq!(reduce(Operation::Min, &[3_i8, -128, 7]), Ok(-128));
+    assert_eq!(reduce(Operation::Max, &[i64::MIN]), Ok(i64::MIN));
+    assert_eq!(reduce(Operation::Min, &[u64::MAX]), Ok(u64::MAX));
+    assert_eq!(reduce(Operation::Max, &[-2.5_f32, -1.5]), Ok(-1.5));
+    assert!(reduce(Operation::Min, &[1.0, f64::NAN, 0.0]).unwrap().is_nan());
+    assert!(reduce::<f64>(Operation::Max, &[]).unwrap().is_nan());
+    assert!(reduce(Operation::Min, &[0.0_f64, -0.0, 0.0]).unwrap().is_sign_negative());
+    let values = [Complex32::new(1.0, 9.0), Complex32::new(2.0, -1.0), Complex32::new(2.0, 0.5)];
+    assert_eq!(reduce(Operation::Max, &values), Ok(values[2]));
+    assert_eq!(reduce(Operation::Min, &values), Ok(values[0]));
+}
+
+#[test]
+fn the_sign_of_a_zero_real_part_does_not_outweigh_the_imaginary_part() {
+    let (low, high) = (Complex32::new(0.0, 1.0), Complex32::new(-0.0, 5.0));
+    for [a, b] in [[low, high], [high, low]] {
+        assert_eq!(reduce(Operation::Min, &[a, b]), Ok(low));
+        assert_eq!(reduce(Operation::Max, &[a, b]), Ok(high));
+        assert_eq!(Operation::Min.combine(a, b), Some(low));
+    }
+}
