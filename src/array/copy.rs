@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use super::region::walk;
+use super::transpose::transpose;
 use super::{Region, c_strides};
 
 /// Copies `part` between two buffers, each holding a box of the same array that contains `part`.
@@ -55,18 +56,26 @@ fn permute_elements<const SIZE: usize>(
     let (mut lengths, mut steps): (Vec<_>, Vec<_>) =
         moving.map(|&axis| (shape[axis], source_strides[axis])).unzip();
     let (row_len, step) = (lengths.pop().unwrap_or(1), steps.pop().unwrap_or(1));
-    if row_len == 0 {
+    if source.is_empty() {
         return;
     }
+    if let Some(axis) = steps.iter().position(|&step| step == 1) {
+        let mut target_steps = c_strides(&lengths, row_len);
+        let (columns, _, target_step) =
+            (lengths.remove(axis), steps.remove(axis), target_steps.remove(axis));
+        let Ok(()) = walk(&lengths, [&steps, &target_steps], [0, 0], |[from, to]| {
+            transpose(
+                (&source[from..], step),
+                (&mut target[to..], target_step),
+                [row_len, columns],
+            );
+            Ok::<_, Infallible>(())
+        });
+        return;
+    }
+    // The last axis stays the last.
     let Ok(()) = walk(&lengths, [&steps, &c_strides(&lengths, 1)], [0, 0], |[from, row]| {
-        let row = &mut target[row * row_len..][..row_len];
-        if step == 1 {
-            row.copy_from_slice(&source[from..][..row_len]);
-        } else {
-            row.iter_mut()
-                .zip(source[from..].iter().step_by(step))
-                .for_each(|(to, from)| *to = *from);
-        }
+        target[row * row_len..][..row_len].copy_from_slice(&source[from..][..row_len]);
         Ok::<_, Infallible>(())
     });
 }
@@ -118,6 +127,20 @@ mod tests {
             });
             assert_eq!(in_runs, cut(&array, &part));
             assert_eq!(target.iter().filter(|&&value| value != 0).count(), part.len());
+        }
+    }
+
+    #[test]
+    fn large_matrices_of_every_element_size_are_transposed() {
+        let rng = &mut fastrand::Rng::with_seed(3);
+        for (size, _) in
+            [1, 2, 4, 8, 16].into_iter().flat_map(|size| (0..4).map(move |it| (size, it)))
+        {
+            let shape = [2, rng.usize(16..90), rng.usize(16..40), size];
+            let array = ArrayD::from_shape_simple_fn(&shape[..], || rng.u8(..));
+            let mut target = vec![0; array.len()];
+            permute(array.as_slice().unwrap(), &shape[..3], &[2, 0, 1], &mut target, size);
+            assert!(array.permuted_axes(&[2, 0, 1, 3][..]).iter().eq(&target));
         }
     }
 

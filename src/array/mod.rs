@@ -13,6 +13,7 @@ mod ranges;
 mod region;
 mod shape;
 mod simd;
+mod transpose;
 
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};

@@ -58,6 +58,12 @@ pub(super) struct JobArgs {
     /// The longest that the hook may take for one unit; then it counts as hung
     #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
     unit_time_limit: Option<Duration>,
+    /// Where to re-slice an input whose chunks the units cut across [default: beside the shards]
+    #[arg(id = "job-scratch", long = "scratch", value_name = "FOLDER", value_hint = clap::ValueHint::DirPath, help_heading = "Resources")]
+    scratch: Option<PathBuf>,
+    /// Decode such chunks as often as it takes, and use no scratch space
+    #[arg(id = "job-no-reslice", long = "no-reslice", help_heading = "Resources")]
+    no_reslice: bool,
 
     /// The longest time between commits; 0 commits every unit [default: 10, or more if commits are slow]
     #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "SECONDS", value_parser = duration, help_heading = "Results")]
@@ -136,9 +142,11 @@ impl JobArgs {
         let job = given(job, self.threads.map(usize::from), Job::threads);
         let job = given(job, self.max_memory, Job::max_memory);
         let job = given(job, self.memory_multiplier, Job::memory_multiplier);
+        let job = given(job, self.scratch, Job::scratch);
         let job = given(job, self.time_limit, Job::time_limit);
         let job = given(job, self.unit_time_limit, Job::unit_time_limit);
         given(job, self.checkpoint_interval, Job::checkpoint_interval)
+            .reslice(!self.no_reslice)
             .merge(self.merge)
             .compression(self.compression)
             .single_writer(self.single_writer)

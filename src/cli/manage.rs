@@ -120,7 +120,9 @@ pub(super) fn merge(
     }
     log::info!("{status}");
     summary::files(&status).for_each(|line| log::info!("{line}"));
-    if status.state == JobState::Partial {
+    if status.state == JobState::Partial && status.merged_bytes.is_some() {
+        log::warn!("the merge was stopped. The same command goes on with it");
+    } else if status.state == JobState::Partial {
         log::warn!("the job is not finished. Run it again to finish and merge it");
     }
     global.json.then(|| print_json(&status)).transpose()?;

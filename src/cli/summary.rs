@@ -43,6 +43,9 @@ pub(super) fn suspects(status: &Status) -> Vec<String> {
 pub(super) fn missing_files(status: &Status) -> Option<&'static str> {
     match (&status.monolithic_file, &status.virtual_file) {
         _ if status.state == JobState::Partial => None,
+        _ if status.merged_bytes.is_some() => {
+            Some("a merge is not finished: `merge` goes on with it")
+        }
         (None, None) => Some("there is no monolithic file and no virtual file: `merge` makes them"),
         (None, Some(_)) => Some("there is no monolithic file: `merge` makes it"),
         (Some(_), None) if !status.shards.is_empty() => {

@@ -10,11 +10,13 @@ use super::preflight::{Preflight, occupied_bytes};
 use super::progress::Meter;
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
+use super::reslice::Reslicing;
 use super::run_plan::shapes_text;
 use super::{RankReport, Report, metadata};
 use crate::array::Ranges;
 use crate::cluster::{peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, Result};
+use crate::output::Compression;
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
 use crate::output::merge::{
@@ -22,6 +24,7 @@ use crate::output::merge::{
 };
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
+use crate::output::scratch::Scratch;
 use crate::output::shard::UnitClass;
 use crate::output::tasks::StoredSums;
 use crate::output::tasks::Workers;
@@ -108,9 +111,10 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             let mut damage = check_earlier_results(&survey, self.ranks)?.unwrap_or_default();
             if damage.is_empty() {
                 let pending = survey.pending();
-                self.check_space_and_time(&survey, &pending)?;
+                let reslicing = self.preflight.reslicing(manifest, &pending, Some(paths))?;
+                self.check_space_and_time(&survey, &pending, reslicing.as_ref())?;
                 if !pending.is_empty() {
-                    self.compute(survey, &pending)?;
+                    self.compute(survey, &pending, reslicing)?;
                     survey = survey_again(self.ranks)?;
                     // A stopped retry leaves old failures, which would pass for a finished job.
                     if self.ranks.is_stopped() {
@@ -138,15 +142,21 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     /// Refuses work that would not fit on the disk, and makes any work stop before Slurm ends it.
-    fn check_space_and_time(&self, survey: &Survey<'_>, pending: &Ranges) -> Result<()> {
+    fn check_space_and_time(
+        &self,
+        survey: &Survey<'_>,
+        pending: &Ranges,
+        reslicing: Option<&Reslicing>,
+    ) -> Result<()> {
         let needs_monolithic =
             !pending.is_empty() || Record::if_current(survey, MergedFile::Monolithic).is_none();
         if needs_monolithic {
             self.ranks.heed_slurm();
         }
-        let mut needs = self.preflight.disk(&survey.manifest.layout, pending, needs_monolithic);
+        let mut needs =
+            self.preflight.disk(&survey.manifest.layout, pending, needs_monolithic, reslicing);
         needs.monolithic = needs.monolithic.saturating_sub(unfinished_bytes(&self.paths));
-        self.preflight.check_space(&self.paths, needs, 0)
+        self.preflight.check_space(&self.paths, needs, reslicing, 0)
     }
 
     /// Warns of results from other builds. Returns the manifest with this one, if that is new to
@@ -183,8 +193,10 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             Found::Nothing => {
                 let layout = &wanted.manifest.layout;
                 preflight.memory(layout)?;
-                let needs = preflight.disk(layout, &(0..layout.grid.unit_count()).collect(), true);
-                preflight.check_space(paths, needs, occupied_bytes(paths)?)?;
+                let all = Ranges::from(0..layout.grid.unit_count());
+                let reslicing = preflight.reslicing(&wanted.manifest, &all, None)?;
+                let needs = preflight.disk(layout, &all, true, reslicing.as_ref());
+                preflight.check_space(paths, needs, reslicing.as_ref(), occupied_bytes(paths)?)?;
             }
             _ => {}
         }
@@ -213,7 +225,12 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     /// One round of work on all ranks.
-    fn compute(&mut self, survey: Survey<'_>, pending: &Ranges) -> Result<()> {
+    fn compute(
+        &mut self,
+        survey: Survey<'_>,
+        pending: &Ranges,
+        reslicing: Option<Reslicing>,
+    ) -> Result<()> {
         let manifest = survey.manifest;
         let (before, positions) = (survey.counts().all(), manifest.layout.positions());
         for (name, error) in &survey.unreadable {
@@ -226,7 +243,12 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             );
             log::info!("resuming: {done} of {all} positions ({percent}%) are done already");
         }
-        let (_, memory) = self.preflight.memory(&manifest.layout)?;
+        let (mut memory, mut scratch) = (self.preflight.memory(&manifest.layout)?.1, None);
+        if let Some(reslicing) = reslicing {
+            let orders = reslicing.begin(&self.paths, &manifest.layout.grid, &memory)?;
+            self.ranks.ask(orders.into_iter().map(Box::new).map(Order::Reslice))?;
+            (memory, scratch) = (reslicing.memory, Some(reslicing.scratch));
+        }
         let attempt = survey.next_attempt().max(self.attempt + 1);
         self.attempt = attempt;
         let builds = self.preflight.wanted.manifest.provenance.builds.iter();
@@ -264,6 +286,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 precautions: precautions.clone(),
                 memory,
                 budget_bytes: share.budget_bytes,
+                scratch: scratch.clone(),
                 slice,
             }
         });
@@ -296,6 +319,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 remove_if_present(&self.paths.folder.join(shard))?;
             }
         }
+        Scratch::discard(&self.paths, None)?;
         sync_folder(&self.paths.folder)?;
         Err(Error::input(format!(
             "{name} changed while the job ran, so what this run computed is discarded. Put the \
@@ -314,6 +338,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             if !survey.is_complete() {
                 return Ok(Merged::Damaged(Default::default()));
             }
+            Scratch::discard(&self.paths, None)?;
             match self.ranks.fold(survey)? {
                 Ok(sums) => self.finish(survey, sums)?,
                 Err(hindrance) => return Ok(hindrance),
@@ -342,6 +367,16 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     fn conclude(&mut self, survey: &Survey<'_>) -> Result<Status> {
+        let asked = self.preflight.options.compression;
+        if asked != Compression::None
+            && let Some(kept) = Record::if_current(survey, MergedFile::Monolithic)
+            && kept.compression != asked
+        {
+            let kept = kept.compression;
+            log::warn!(
+                "the finished file keeps its compression, {kept}; `merge --compression` changes that"
+            );
+        }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
         remove_drafts(&self.paths)?;

@@ -10,7 +10,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::output::claim::Claim;
 use crate::output::delete::delete_shards;
 use crate::output::merge::{
-    MergeOptions, Merged, merge_complete, publish_monolithic, publish_reduced, publish_virtual,
+    MergeOptions, Merged, discard_unfinished, merge_complete, publish_monolithic, publish_reduced,
+    publish_virtual,
 };
 use crate::output::tasks::Workers;
 use crate::output::{
@@ -124,6 +125,10 @@ impl Merger {
             }
             (StoredJob::Monolithic(record), _) => {
                 ranks.own.starting = None;
+                if self.compression.is_some_and(|asked| asked != record.compression) {
+                    let kept = record.compression;
+                    log::warn!("the shards are gone, so the file keeps its compression, {kept}");
+                }
                 let is_interrupted = claim.is_some()
                     && (paths.manifest().exists() || paths.shard_names()?.is_empty());
                 (Status::of_record(&paths, &record), is_interrupted)
@@ -173,7 +178,12 @@ impl Merger {
             },
         };
         match merged {
-            Merged::Done => Ok(Status::of_survey(survey)),
+            Merged::Done => {
+                if self.merge == Merge::Both && survey.is_complete() {
+                    discard_unfinished(survey.paths, None)?;
+                }
+                Ok(Status::of_survey(survey))
+            }
             Merged::Stopped => Ok(Status::of_stopped(survey)),
             Merged::Damaged(damage) => {
                 let name = damage

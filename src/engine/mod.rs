@@ -17,6 +17,7 @@ mod progress;
 mod protocol;
 mod ranks;
 mod report;
+mod reslice;
 mod run_plan;
 mod session;
 #[cfg(test)]

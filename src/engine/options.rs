@@ -18,6 +18,8 @@ pub(super) struct Options {
     pub max_memory: Option<u64>,
     pub memory_multiplier: Option<f64>,
     pub checkpoint_interval: Option<Duration>,
+    pub scratch: Option<PathBuf>,
+    pub no_reslicing: bool,
     pub merge: Merge,
     pub compression: Compression,
     pub single_writer: bool,

@@ -8,11 +8,13 @@ use bytesize::ByteSize;
 
 use super::Prepared;
 use super::options::Options;
+use super::reslice::{DirectWork, Reslicing};
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::Wanted;
 use crate::output::publish::{file_names, folder_of};
+use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
     Build, Compression, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout, Total,
@@ -33,6 +35,8 @@ pub(super) struct Preflight<'a, 'p> {
 pub(super) struct DiskNeeds {
     pub shards: u64,
     pub monolithic: u64,
+    /// It is given back before the monolithic file is begun.
+    pub scratch: u64,
 }
 
 impl<'a, 'p> Preflight<'a, 'p> {
@@ -112,11 +116,44 @@ impl<'a, 'p> Preflight<'a, 'p> {
         Ok((needs, plans))
     }
 
+    /// `paths` is where an earlier run may have begun the pass.
+    pub(super) fn reslicing(
+        &self,
+        manifest: &Manifest,
+        pending: &Ranges,
+        paths: Option<&OutputPaths>,
+    ) -> Result<Option<Reslicing>> {
+        let check = |folder: &Path| match (folder.is_dir(), std::path::absolute(folder)) {
+            (true, Ok(folder)) if folder.to_str().is_some() => Ok(folder),
+            _ => Err(Error::usage(format!(
+                "--scratch must name a folder, in UTF-8, and {} is none",
+                folder.display()
+            ))),
+        };
+        let parent = self.options.scratch.as_deref().map(check).transpose()?;
+        if self.options.no_reslicing || pending.is_empty() {
+            return Ok(None);
+        }
+        let begun = paths.and_then(|paths| {
+            let scratch = Scratch::load(paths).filter(|it| it.generation == manifest.generation)?;
+            let stored = scratch.stored(paths).ok().filter(|stored| !stored.is_empty())?;
+            Some((scratch, stored))
+        });
+        let (needs, memory) = &self.memory(&manifest.layout)?;
+        let (declared, shares) = (&self.job.declared, &self.shares);
+        Ok(Reslicing::plan(
+            &DirectWork { declared, manifest, pending, shares, needs, memory },
+            parent,
+            begun,
+        ))
+    }
+
     pub(super) fn disk(
         &self,
         layout: &ResultLayout,
         pending: &Ranges,
         needs_monolithic: bool,
+        reslicing: Option<&Reslicing>,
     ) -> DiskNeeds {
         let indices = layout.grid.lengths(pending.iter()).sum();
         let columns = || layout.columns.iter();
@@ -127,6 +164,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let whole = columns().map(|column| column.bytes(&layout.grid)).sum::<usize>() + totals;
         let books = overhead_bytes(layout, pending.len(), self.shares.len().min(pending.len()));
         DiskNeeds {
+            scratch: reslicing.map_or(0, |it| it.missing_bytes),
             shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
             monolithic: if needs_monolithic && self.options.merge == Merge::Both {
                 whole as u64
@@ -141,8 +179,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
         &self,
         paths: &OutputPaths,
         needs: DiskNeeds,
+        reslicing: Option<&Reslicing>,
         freed: u64,
     ) -> Result<()> {
+        if let Some(Reslicing { scratch, .. }) = reslicing {
+            check_scratch_space(scratch.parent.as_deref(), shards_folder(paths), needs, freed)?;
+        }
         let monolithic =
             if self.options.compression == Compression::None { needs.monolithic } else { 0 };
         // Through symbolic links the two may lie on different disks.
@@ -192,6 +234,29 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 }
 
+fn check_scratch_space(
+    chosen: Option<&Path>,
+    shards: &Path,
+    needs: DiskNeeds,
+    freed: u64,
+) -> Result<()> {
+    let folder = chosen.unwrap_or(shards);
+    let [own, of_shards] = [folder, shards].map(|it| it.metadata().map(|it| it.dev()).ok());
+    let (beside, freed) = if own == of_shards { (needs.shards, freed) } else { (0, 0) };
+    match free_bytes_in(folder).map(|free| free + freed) {
+        // Where even the shards do not fit, that is the cause to report.
+        Some(free) if (beside..beside + needs.scratch).contains(&free) => Err(Error::io(format!(
+            "not enough disk space in {} to re-slice the input: that needs {}, and {} would be free. \
+             Choose another folder with --scratch, allow more memory, or pass --no-reslice to decode \
+             each chunk many times",
+            folder.display(),
+            ByteSize(needs.scratch),
+            ByteSize(free - beside),
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn memory_needs(
     job: &Prepared<'_>,
     options: &Options,
@@ -222,6 +287,7 @@ fn plan_memory(
             format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
         });
         let advice = match needs.is_mostly_bookkeeping(units) {
+            _ if needs.is_mostly_decoding(share.budget_bytes) => "Allow more memory, or store the input in smaller chunks",
             true => "Allow more memory, or use fewer ranks per node or a larger --unit-size",
             false => "Allow more memory, or use fewer ranks per node or a smaller --unit-size",
         };

@@ -31,9 +31,10 @@ impl<'p> Prepared<'p> {
     /// Runs `setup` within a share that was worked out from probes taken before it.
     pub(crate) fn within(
         program: &'p dyn AnyProcess,
-        inputs: Inputs,
+        mut inputs: Inputs,
         share: &Share,
     ) -> Result<Self> {
+        inputs.mask_scan_bytes = share.budget_bytes as usize / 8;
         inputs.budget.set_limit(setup_limit(share));
         let (declared, kernel) = program.setup(&inputs)?;
         // From here on the memory plan counts, and it has room for each thread's state.
@@ -80,6 +81,11 @@ impl<'p> Prepared<'p> {
     pub(super) fn sources(&self) -> impl Iterator<Item = &dyn Source> {
         let inputs = self.declared.inputs.iter().map(|input| &input.selection);
         inputs.chain(&self.inputs.mask).map(|selection| &*selection.source)
+    }
+
+    /// Of the job's own input, so far.
+    pub(super) fn chunks_decoded(&self) -> u64 {
+        self.sources().next().map_or(0, |input| input.chunks_decoded())
     }
 
     /// Shares a cache among the sources whose chunks the batches do not follow.

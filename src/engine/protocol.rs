@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 use super::RankReport;
 use super::compute::{Assignment, Slice};
 use super::input_copy::InputCopy;
+use super::reslice::SlabsToWrite;
 use crate::cluster::{Probe, Share};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::shard::Coverage;
@@ -45,6 +46,7 @@ pub(super) enum Order {
         /// The newest that the job may use.
         format: u64,
     },
+    Reslice(Box<SlabsToWrite>),
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
     Open(Box<TaskRunner>),

@@ -6,12 +6,13 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::preflight::{DiskNeeds, Preflight, free_bytes, occupied_bytes};
-use crate::array::{DType, Ranges, shape_text};
+use super::reslice::Reslicing;
+use crate::array::{DType, Ranges, Region, shape_text};
 use crate::cluster::Share;
 use crate::error::Result;
 use crate::output::resume::{Found, find};
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
-use crate::schedule::{MemoryNeeds, MemoryPlan, decodes_per_chunk, slices};
+use crate::schedule::{MemoryNeeds, MemoryPlan, chunk_decodes, slices};
 use crate::source::Selection;
 
 /// More ranks than this are shown only where their memory differs.
@@ -41,6 +42,9 @@ pub struct RunPlan {
     pub disk_bytes: u64,
     /// How often each storage chunk of the input would be decoded, on average, if it has chunks.
     pub decodes_per_chunk: Option<f64>,
+    /// The scratch space that re-slicing the input would take, or 0.
+    pub scratch_bytes: u64,
+    reslicing: Option<PlannedReslicing>,
     process: String,
     input: Option<String>,
     results: Vec<PlannedResult>,
@@ -48,6 +52,12 @@ pub struct RunPlan {
     disk: DiskNeeds,
     free_disk_bytes: Option<u64>,
     slices: Vec<PlannedSlice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PlannedReslicing {
+    folder: Option<String>,
+    decodes_without: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,14 +113,30 @@ impl RunPlan {
         let (manifest, pending, needs_monolithic) = remaining(preflight, paths.as_ref())?;
         let (layout, declared) = (&manifest.layout, &preflight.job.declared);
         let (memory, plans) = preflight.memory(layout)?;
-        let disk = preflight.disk(layout, &pending, needs_monolithic);
+        let reslicing = preflight.reslicing(&manifest, &pending, paths.as_ref())?;
+        let disk = preflight.disk(layout, &pending, needs_monolithic, reslicing.as_ref());
         let freed = match &paths {
             Some(paths) if preflight.options.overwrite => occupied_bytes(paths)?,
             _ => 0,
         };
         let units = slices(&layout.grid, &pending, plans.len());
         let limits = plans.iter().map(|plan| plan.batch_indices);
-        let decodes_per_chunk = decodes_per_chunk(declared, &layout.grid, units.iter().zip(limits));
+        let chunked = declared.main().filter(|main| main.source.info().chunk.is_some());
+        let direct_decodes = chunked.map(|main| {
+            let decodes = match main.source.decodes_whole_chunks() {
+                true => chunk_decodes(declared, &layout.grid, units.iter().zip(limits)),
+                false => chunk_decodes(declared, &layout.grid, [(&pending, usize::MAX)]),
+            };
+            decodes as f64 / main.chunks_touching(&Region::whole(&main.shape)).max(1) as f64
+        });
+        let (plans, reslicing) = match reslicing.zip(direct_decodes) {
+            Some((Reslicing { scratch, memory, .. }, decodes_without)) => {
+                let folder = scratch.parent.or(paths.as_ref().map(|it| it.folder.clone()));
+                let folder = folder.map(|it| it.display().to_string());
+                (memory, Some(PlannedReslicing { folder, decodes_without }))
+            }
+            None => (plans, None),
+        };
         let slices = (0..).zip(&preflight.shares).zip(plans).zip(&units).map(
             |(((rank, share), memory), units)| PlannedSlice {
                 rank,
@@ -146,8 +172,10 @@ impl RunPlan {
                 .map(|slice| slice.memory.max_positions)
                 .min()
                 .unwrap_or(0),
-            disk_bytes: disk.shards + disk.monolithic,
-            decodes_per_chunk,
+            disk_bytes: disk.shards + disk.monolithic.max(disk.scratch),
+            scratch_bytes: disk.scratch,
+            decodes_per_chunk: if reslicing.is_some() { Some(1.0) } else { direct_decodes },
+            reslicing,
             process: format!("{} {}", manifest.provenance.process, manifest.provenance.parameters),
             input: declared.main().map(|main| {
                 let info = main.source.info();
@@ -191,6 +219,16 @@ impl fmt::Display for RunPlan {
             "positions  {positions} ({pending} pending), in {units} unit(s) of shape {}",
             shape_text(&self.unit_shape)
         )?;
+        if let Some(PlannedReslicing { folder, decodes_without }) = &self.reslicing {
+            let (bytes, folder) = (
+                ByteSize(self.scratch_bytes),
+                folder.as_deref().unwrap_or("the folder of the shards"),
+            );
+            writeln!(
+                f,
+                "re-slicing first, through {bytes} of scratch space in {folder}, or each chunk would be decoded {decodes_without:.1} times"
+            )?;
+        }
         match self.decodes_per_chunk {
             Some(times) if times > 1.5 => writeln!(
                 f,
@@ -212,6 +250,9 @@ impl fmt::Display for RunPlan {
             f,
             "disk       {total} before compression: {shards} of shards, {monolithic} of monolithic file"
         )?;
+        if self.scratch_bytes > 0 {
+            write!(f, ", and before that {} of scratch", ByteSize(self.scratch_bytes))?;
+        }
         match self.free_disk_bytes {
             Some(free) if free < self.disk_bytes => {
                 writeln!(f, "; only {} is free", ByteSize(free))?

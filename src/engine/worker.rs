@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::Scope;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
@@ -11,6 +11,7 @@ use super::fold::fold;
 use super::mailbox::{IDLE, Mailbox};
 use super::options::Options;
 use super::protocol::{Message, Order, Readiness, Reply};
+use super::reslice::SlabsToWrite;
 use super::steal::Stealing;
 use super::stop::Impatience;
 use super::{Prepared, RankReport};
@@ -82,6 +83,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 readiness.probe.host = share.host;
                 Reply::Prepared(Box::new(readiness))
             }
+            Order::Reslice(slabs) => self.reslice(&slabs).map(|()| Reply::Done)?,
             Order::Compute(assignment) => Reply::Computed(Box::new(self.compute(*assignment)?)),
             Order::Open(tasks) => {
                 self.state.tasks = Some(tasks);
@@ -112,17 +114,32 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         }))
     }
 
+    fn prepared(&self) -> &'a Prepared<'p> {
+        let job = self.job.expect("all ranks have the same command");
+        job.prepared.get().expect("no work starts unless every rank is prepared")
+    }
+
+    fn reslice(&mut self, slabs: &SlabsToWrite) -> Result<()> {
+        let (job, stop, began) = (self.prepared(), self.mailbox.stop, Instant::now());
+        let decoded_before = job.chunks_decoded();
+        self.starting = None;
+        let written = self.mailbox.meanwhile(|| slabs.run(&job.declared, stop));
+        written.inspect_err(|_| stop.set("an error"))?;
+        let mut report = self.totals.report();
+        report.chunks_decoded += job.chunks_decoded() - decoded_before;
+        report.read_seconds += began.elapsed().as_secs_f64();
+        Ok(())
+    }
+
     /// Its own slice, and then what it can take over from busier ranks.
     fn compute(&mut self, mut assignment: Assignment) -> Result<RankReport> {
-        let OwnJob { options, prepared, .. } = self.job.expect("all ranks have the same command");
-        let job = prepared.get().expect("no work starts unless every rank is prepared");
+        let (job, options) = (self.prepared(), self.job.expect("it is prepared").options);
         let (stop, totals, rank) = (self.mailbox.stop, self.totals, self.mailbox.world.rank());
         let own = std::mem::take(&mut assignment.slice);
         let round = RoundContext { job, options, assignment: Arc::new(assignment), stop, totals };
         let Assignment { manifest, attempt, memory, budget_bytes, .. } = &*round.assignment;
         let folder = OutputPaths::new(options.output.as_deref().expect("a run has one"))?.folder;
-        let chunks_decoded = || job.sources().next().map_or(0, |input| input.chunks_decoded());
-        let decoded_before = chunks_decoded();
+        let decoded_before = job.chunks_decoded();
         self.starting = None;
         // A job that is stopped already makes no shard.
         self.mailbox.receive(Duration::ZERO);
@@ -140,7 +157,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
             sums = ran.map_err(|error| if rank == 0 { error.within("rank 0") } else { error })?;
         }
         let mut report = totals.report();
-        report.chunks_decoded += chunks_decoded() - decoded_before;
+        report.chunks_decoded += job.chunks_decoded() - decoded_before;
         (report.threads, report.memory_budget_bytes) = (memory.threads, *budget_bytes);
         report.peak_memory_bytes = peak_resident_bytes();
         Ok(report.clone())

@@ -14,6 +14,7 @@ use super::publish::{
     cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
     remove_if_present, sync_folder,
 };
+use super::scratch::Scratch;
 use super::{Manifest, OutputPaths, Record, ShardName};
 use crate::error::{Context, Error, Result};
 
@@ -119,6 +120,7 @@ impl Claim {
             remove_idle_drafts(&paths.folder, &paths.monolithic)?;
         }
         discard_unfinished(paths, Some(&manifest.generation))?;
+        Scratch::discard(paths, Some(&manifest.generation))?;
         // A run may have been killed between a change that this one builds on and its sync. The
         // shards are synced as they are surveyed.
         sync_folder(&paths.folder)?;
@@ -136,6 +138,7 @@ impl Drop for Claim {
 /// Only once the job is finished: until then a draft may be a live run's.
 pub(crate) fn remove_drafts(paths: &OutputPaths) -> Result<()> {
     discard_unfinished(paths, None)?;
+    Scratch::discard(paths, None)?;
     remove_drafts_in(&paths.folder)?;
     remove_drafts_of(&paths.monolithic)
 }

@@ -24,6 +24,7 @@ pub(crate) mod publish;
 mod record;
 pub(crate) mod resume;
 mod retries;
+pub(crate) mod scratch;
 pub(crate) mod shard;
 mod status;
 mod stored_job;

@@ -87,6 +87,10 @@ impl OutputPaths {
         self.folder.join("merge.journal")
     }
 
+    pub(super) fn scratch_note(&self) -> PathBuf {
+        self.folder.join("scratch.json")
+    }
+
     pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
         Error::io(format!(
             "cannot read {}: {cause}. If that lasts, delete the shard, and its units are computed again",

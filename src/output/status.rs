@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::merge::{merged_bytes, virtual_is_current};
+use super::scratch::Scratch;
 use super::{
     Counts, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
 };
@@ -83,6 +84,9 @@ pub struct Status {
     /// not copy again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_bytes: Option<u64>,
+    /// How many slabs of the input are in scratch space, while the job is re-slicing or using them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resliced_slabs: Option<usize>,
     /// The virtual file, if it maps the current results.
     pub virtual_file: Option<PathBuf>,
     /// What each shard holds.
@@ -118,7 +122,10 @@ impl fmt::Display for Status {
             write!(f, ", {} {what}", count(number))?;
         }
         if self.state == JobState::Partial && self.pending == 0 {
-            f.write_str("; a run has yet to finish and merge it")?;
+            f.write_str(match self.merged_bytes {
+                Some(_) => "; the merge is not finished",
+                None => "; a run has yet to finish and merge it",
+            })?;
         }
         Ok(())
     }
@@ -179,6 +186,7 @@ impl Status {
             input_changed: None,
             monolithic_file: None,
             merged_bytes: None,
+            resliced_slabs: None,
             virtual_file: None,
             shards: Vec::new(),
         }
@@ -237,6 +245,8 @@ impl Status {
             monolithic_file: is_current(MergedFile::Monolithic)
                 .then(|| survey.paths.monolithic.clone()),
             merged_bytes: merged_bytes(survey.paths, survey.content_digest()),
+            resliced_slabs: Scratch::load(survey.paths)
+                .and_then(|scratch| Some(scratch.stored(survey.paths).ok()?.len())),
             virtual_file: virtual_is_current(survey).then(|| survey.paths.virtual_file()),
             suspects: survey.suspects(Duration::ZERO),
             deaths: survey.deaths(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Blocks, Described, Edge};
 use crate::array::{DType, Region};
-use crate::reduce::{Accumulator, ReductionSpec};
+use crate::reduce::{Accumulator, ReductionSpec, Term};
 use crate::source::Selection;
 
 /// What the units are made of.
@@ -59,6 +59,13 @@ pub(crate) struct SummarySpec {
     pub shape: Vec<usize>,
 }
 
+/// How the engine itself fills a reduction from an input's rows.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct RowSource {
+    pub input: usize,
+    pub term: Term,
+}
+
 #[derive(Clone, Serialize)]
 pub(crate) struct Declaration {
     pub domain: Domain,
@@ -66,6 +73,8 @@ pub(crate) struct Declaration {
     pub inputs: Vec<InputSpec>,
     pub outputs: Vec<OutputSpec>,
     pub reductions: Vec<ReductionSpec>,
+    /// By reduction, for those that the hook does not add to.
+    pub row_sources: BTreeMap<usize, RowSource>,
     /// The names of the reductions that only `finish` sees.
     pub hidden: Vec<String>,
     pub summaries: Vec<SummarySpec>,
@@ -93,6 +102,7 @@ impl Default for Declaration {
             inputs: Vec::new(),
             outputs: Vec::new(),
             reductions: Vec::new(),
+            row_sources: BTreeMap::new(),
             hidden: Vec::new(),
             summaries: Vec::new(),
             descriptions: BTreeMap::new(),
@@ -140,13 +150,19 @@ impl Declaration {
     pub(super) fn least_bytes(&self) -> usize {
         let mut bytes = self.state_bytes;
         for spec in &self.reductions {
-            let accumulator = Accumulator::memory_bytes(std::slice::from_ref(spec));
-            bytes = bytes.saturating_add(accumulator + spec.bytes());
+            bytes = bytes.saturating_add(Accumulator::memory_bytes(std::slice::from_ref(spec)));
         }
         if let (Domain::Positions, Some(input)) = (&self.domain, self.inputs.first()) {
             bytes = bytes.saturating_add(input.selection.signal_len() * input.widest_element());
         }
         bytes
+    }
+
+    /// What each thread needs for the contributions that its hook makes.
+    pub(crate) fn contribution_bytes(&self) -> usize {
+        let of_hook =
+            (0..self.reductions.len()).filter(|index| !self.row_sources.contains_key(index));
+        of_hook.map(|index| self.reductions[index].bytes()).sum()
     }
 
     /// Whether the hook gets an input's positions as they were read, unless there is a mask.

@@ -180,7 +180,7 @@ impl<'u> Unit<'u> {
         let (name, operation) = (&reduction.name, reduction.operation);
         check_shape(name, values.shape(), reduction.dim.slice())?;
         let slot = &mut self.contributions[reduction.index];
-        let bytes = slot.bytes.as_deref_mut().ok_or_else(|| already_lent(name))?;
+        let bytes = slot.bytes.as_deref_mut().ok_or_else(|| not_there(name, slot.touched))?;
         if !std::mem::replace(&mut slot.touched, true) {
             ArrayViewMut::from_shape(reduction.dim.clone(), elements_mut::<T>(bytes))?
                 .assign(&values);
@@ -231,11 +231,14 @@ impl<'u> Unit<'u> {
         place: Place<'u>,
         inputs: Vec<&'u [u8]>,
         outputs: impl Iterator<Item = &'u mut [u8]>,
-        contributions: impl Iterator<Item = (&'u mut [u8], bool)>,
+        contributions: impl Iterator<Item = Option<(&'u mut [u8], bool)>>,
     ) -> Self {
-        let slot = |(bytes, is_blank)| Slot { bytes: Some(bytes), touched: false, is_blank };
+        let slot = |lent: Option<_>| {
+            let (bytes, is_blank) = lent.unzip();
+            Slot { bytes, touched: false, is_blank: is_blank == Some(true) }
+        };
         let (outputs, contributions) = (
-            outputs.map(|bytes| slot((bytes, false))).collect(),
+            outputs.map(|bytes| slot(Some((bytes, false)))).collect(),
             contributions.map(slot).collect(),
         );
         Self {
@@ -278,7 +281,7 @@ impl<'u> Slot<'u> {
         dim: D,
         initialise: impl FnOnce(&mut [u8]),
     ) -> Result<ArrayViewMut<'u, T, D>> {
-        let bytes = self.bytes.take().ok_or_else(|| already_lent(name))?;
+        let bytes = self.bytes.take().ok_or_else(|| not_there(name, self.touched))?;
         if !std::mem::replace(&mut self.touched, true) && !self.is_blank {
             initialise(bytes);
         }
@@ -288,6 +291,15 @@ impl<'u> Slot<'u> {
 
 fn into_slice<T, D: Dimension>(view: ArrayViewMut<'_, T, D>) -> &mut [T] {
     view.into_slice().expect("a lent view is in C order")
+}
+
+fn not_there(name: &str, is_lent: bool) -> Error {
+    match is_lent {
+        true => already_lent(name),
+        false => Error::new(format!(
+            "'{name}' gets an input's rows through add_rows, so the hook cannot add to it"
+        )),
+    }
 }
 
 fn already_lent(name: &str) -> Error {

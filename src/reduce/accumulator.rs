@@ -1,18 +1,19 @@
 //! The running state of all of a job's reductions.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::sync::{Mutex, MutexGuard};
 
 use super::extreme::{self, Key};
-use super::stripe::Stripe;
-use super::{Contribution, Operation, ReductionSpec};
+use super::stripe::{STEP, Stripe};
+use super::{Addend, Operation, ReductionSpec};
 use crate::array::{Buffer, Element, ElementVisitor, in_parallel, shape_text, unravel};
 use crate::error::{Error, Result};
 
 /// Above this, a state is too large to be stored in every shard and read for every survey.
 const LARGE_BYTES: usize = 512 << 10;
 /// A stripe's state and its packed form, at their largest.
-const STRIPE_WORK_BYTES: usize = 7 << 20;
+const STRIPE_WORK_BYTES: usize = 8 << 20;
 
 /// Threads can add to it side by side, since each stripe has a lock of its own.
 ///
@@ -22,6 +23,8 @@ pub(crate) struct Accumulator {
     specs: Vec<ReductionSpec>,
     /// Each with the number of its reduction.
     stripes: Vec<(usize, Mutex<Stripe>)>,
+    /// The stripes that have the same elements, which are added to together while those are in the cache.
+    groups: Vec<Vec<usize>>,
 }
 
 impl Accumulator {
@@ -30,7 +33,15 @@ impl Accumulator {
         let stripes = specs.iter().enumerate().flat_map(|(index, spec)| {
             spec.stripes().map(move |bytes| (index, Mutex::new(Stripe::new(spec, bytes))))
         });
-        Self { specs: specs.to_vec(), stripes: stripes.collect() }
+        let mut all =
+            Self { specs: specs.to_vec(), stripes: stripes.collect(), groups: Vec::new() };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for stripe in 0..all.stripes.len() {
+            let elements = all.stripe(stripe).elements();
+            groups.entry((elements.start, elements.end)).or_default().push(stripe);
+        }
+        all.groups = groups.into_values().collect();
+        all
     }
 
     pub(crate) fn memory_bytes(specs: &[ReductionSpec]) -> usize {
@@ -59,15 +70,25 @@ impl Accumulator {
         self.stripes[number].1.lock().expect("never poisoned")
     }
 
-    /// Adds one unit's contributions, by reduction, and leaves them blank.
-    pub(crate) fn add(&self, contributions: &mut [Option<&mut Contribution>]) {
-        (0..self.stripes.len()).for_each(|stripe| self.add_to_stripe(stripe, contributions));
-        contributions.iter_mut().flatten().for_each(|added| added.is_blank = true);
+    /// Adds what one unit has for each reduction, and leaves its contributions blank.
+    pub(crate) fn add(&self, addends: &mut [Addend<'_>]) {
+        self.groups.iter().for_each(|stripes| self.add_to(stripes, addends));
+        for addend in addends {
+            if let Addend::FromHook(contribution) = addend {
+                contribution.is_blank = true;
+            }
+        }
     }
 
-    pub(crate) fn add_to_stripe(&self, stripe: usize, all: &mut [Option<&mut Contribution>]) {
-        if let Some(contribution) = &mut all[self.stripes[stripe].0] {
-            self.stripe(stripe).add(contribution);
+    /// Adds to rising stripes of the same elements.
+    pub(crate) fn add_to(&self, stripes: &[usize], addends: &mut [Addend<'_>]) {
+        let mut locked: Vec<_> =
+            stripes.iter().map(|&at| (self.stripes[at].0, self.stripe(at))).collect();
+        let mut scratch = Buffer::default();
+        for start in locked[0].1.elements().step_by(STEP) {
+            for (index, stripe) in &mut locked {
+                stripe.add_step(start, &mut addends[*index], &mut scratch);
+            }
         }
     }
 

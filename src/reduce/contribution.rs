@@ -2,10 +2,16 @@
 
 use std::ops::Range;
 
-use super::{Operation, ReductionSpec};
-use crate::array::{Buffer, Element, ElementVisitor, bytes_of, fill_with};
+use super::{ReductionSpec, Rows};
+use crate::array::{Buffer, fill_with};
 
-/// A thread's buffer for it. An accumulator leaves it blank while it is in the cache anyway, which
+pub(crate) enum Addend<'a> {
+    Nothing,
+    FromHook(&'a mut Contribution),
+    FromInput(Rows<'a>),
+}
+
+/// A thread's buffer for the hook to build it in. An accumulator leaves it blank while it is in the cache anyway, which
 /// spares the next unit a pass over all of it.
 pub(crate) struct Contribution {
     pub(super) bytes: Buffer,
@@ -16,7 +22,7 @@ pub(crate) struct Contribution {
 
 impl Contribution {
     pub(crate) fn new(spec: &ReductionSpec) -> Self {
-        let identity = spec.dtype.dispatch(Identity(spec.operation));
+        let identity = spec.operation.identity_bytes(spec.dtype);
         let is_blank = identity.iter().all(|&byte| byte == 0);
         Self { bytes: Buffer::zeroed(spec.bytes()), identity, is_blank }
     }
@@ -33,14 +39,5 @@ impl Contribution {
             }
             _ => fill_with(&mut self.bytes[bytes], &self.identity),
         }
-    }
-}
-
-struct Identity(Operation);
-
-impl ElementVisitor for Identity {
-    type Output = Vec<u8>;
-    fn visit<T: Element>(self) -> Vec<u8> {
-        bytes_of(&[self.0.identity::<T>()]).to_vec()
     }
 }

@@ -8,6 +8,7 @@ mod extreme;
 mod floats;
 mod integers;
 mod packing;
+mod rows;
 mod stripe;
 #[cfg(test)]
 mod tests;
@@ -15,9 +16,10 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use accumulator::Accumulator;
-pub(crate) use contribution::Contribution;
+pub(crate) use contribution::{Addend, Contribution};
+pub(crate) use rows::{Rows, Term};
 
-use crate::array::{DType, Element, Value};
+use crate::array::{DType, Element, ElementVisitor, Value, bytes_of};
 
 /// Words that are worked on while they are in the first-level cache. It is part of the packed form.
 const RUN: usize = 512;
@@ -34,6 +36,17 @@ impl Operation {
     /// The value that changes nothing when combined with another.
     pub(crate) fn identity<T: Element>(self) -> T {
         if self == Self::Sum { T::default() } else { extreme::identity(self) }
+    }
+
+    fn identity_bytes(self, dtype: DType) -> Vec<u8> {
+        struct Identity(Operation);
+        impl ElementVisitor for Identity {
+            type Output = Vec<u8>;
+            fn visit<T: Element>(self) -> Vec<u8> {
+                bytes_of(&[self.0.identity::<T>()]).to_vec()
+            }
+        }
+        dtype.dispatch(Identity(self))
     }
 
     /// `None` if an integer sum overflows.

@@ -7,11 +7,15 @@ use super::binned::BinnedSum;
 use super::extreme::{self, Key};
 use super::floats::FloatSums;
 use super::integers::IntegerSums;
-use super::{Contribution, Operation, RUN, ReductionSpec};
-use crate::array::{Buffer, DType, Element, ElementVisitor, elements, elements_mut};
+use super::{Addend, Operation, RUN, ReductionSpec};
+use crate::array::{Buffer, DType, Element, ElementVisitor, elements, elements_mut, fill_with};
 
-/// Most of a stripe's state fills one huge page. The lengths are part of the stored format.
-const STRIPE_BYTES: usize = 2 << 20;
+/// In elements, so that the stripes of several reductions of one frame go together. Integer sums
+/// then fill one huge page. These lengths are part of the stored format.
+const STRIPE_LEN: usize = 1 << 18;
+const FLOAT_STRIPE_LEN: usize = 1 << 16;
+/// Elements that are added at a time.
+pub(super) const STEP: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -48,7 +52,10 @@ impl ReductionSpec {
 
     /// Each stripe's bytes of the result.
     pub(super) fn stripes(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let step = if self.kind() == Kind::Floats { STRIPE_BYTES / 4 } else { STRIPE_BYTES };
+        let step = match self.kind() {
+            Kind::Floats => 8 * FLOAT_STRIPE_LEN,
+            Kind::Integers | Kind::Extremes => self.dtype.size() * STRIPE_LEN,
+        };
         let end = self.bytes();
         (0..end).step_by(step).map(move |start| start..end.min(start + step))
     }
@@ -94,25 +101,41 @@ impl Stripe {
         }
     }
 
-    /// Adds its part of `contribution`, and leaves that part blank.
-    pub(super) fn add(&mut self, contribution: &mut Contribution) {
-        let is_first = self.is_empty();
-        let mut state = self.state.take().unwrap_or_else(|| self.new_state());
-        for start in (0..self.bytes.len()).step_by(8 * RUN) {
-            let end = self.bytes.len().min(start + 8 * RUN);
-            let run = self.bytes.start + start..self.bytes.start + end;
-            let terms = &contribution.bytes[run.clone()];
-            match &mut state {
-                State::Integers(sums) => sums.add(start / 8, elements(terms)),
-                State::Floats(sums) => sums.add(start / 8, elements(terms)),
-                State::Extremes(best) if is_first => best[start..end].copy_from_slice(terms),
-                State::Extremes(best) => {
-                    self.operation.combine_all(self.dtype, &mut best[start..end], terms);
-                }
+    pub(super) fn elements(&self) -> Range<usize> {
+        self.bytes.start / self.dtype.size()..self.bytes.end / self.dtype.size()
+    }
+
+    /// Adds the step of its elements that begins at `start` in the reduction.
+    /// A contribution is left blank there.
+    pub(super) fn add_step(&mut self, start: usize, addend: &mut Addend<'_>, scratch: &mut Buffer) {
+        let (size, columns) = (self.dtype.size(), start..self.elements().end.min(start + STEP));
+        let bytes = columns.start * size..columns.end * size;
+        let terms = match addend {
+            Addend::Nothing => return,
+            Addend::FromHook(contribution) => &contribution.bytes[bytes.clone()],
+            Addend::FromInput(rows) => {
+                rows.reduce(self.operation, self.dtype, columns, scratch.reuse(bytes.len()));
+                scratch
             }
-            contribution.clear(run);
+        };
+        if self.is_empty() {
+            let mut state = self.new_state();
+            if let State::Extremes(best) = &mut state {
+                fill_with(best, &self.operation.identity_bytes(self.dtype));
+            }
+            self.state = Some(state);
         }
-        self.state = Some(state);
+        let offset = bytes.start - self.bytes.start;
+        match self.state.as_mut().expect("it has just been made") {
+            State::Integers(sums) => sums.add(offset / 8, elements(terms)),
+            State::Floats(sums) => sums.add(offset / 8, elements(terms)),
+            State::Extremes(best) => {
+                self.operation.combine_all(self.dtype, &mut best[offset..][..terms.len()], terms);
+            }
+        }
+        if let Addend::FromHook(contribution) = addend {
+            contribution.clear(bytes);
+        }
     }
 
     pub(super) fn merge(&mut self, other: Self) {

@@ -13,7 +13,7 @@ fn accumulate<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Accum
     let (total, mut contribution) = (Accumulator::new(&specs), Contribution::new(&specs[0]));
     for row in rows.chunks(len) {
         contribution.lend().0.copy_from_slice(bytes_of(row));
-        total.add(&mut [Some(&mut contribution)]);
+        total.add(&mut [Addend::FromHook(&mut contribution)]);
         let (bytes, is_blank) = contribution.lend();
         assert!(is_blank && elements::<T>(bytes).iter().all(|&it| it == operation.identity()));
     }

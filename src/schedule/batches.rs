@@ -69,25 +69,3 @@ pub(crate) fn input_region(declared: &Declaration, input: &Selection, region: &R
         .map(|((range, halo), &len)| range.start.saturating_sub(halo)..len.min(range.end + halo));
     input.beside(widened.collect())
 }
-
-/// How often, on average, each chunk of the input is decoded by these slices and batch limits.
-/// It leaves out the cache that serves halos and blocks that cut across chunks.
-pub(crate) fn decodes_per_chunk<'a>(
-    declared: &Declaration,
-    grid: &Grid,
-    work: impl Iterator<Item = (&'a Ranges, usize)>,
-) -> Option<f64> {
-    let main = declared.main().filter(|main| main.source.info().chunk.is_some())?;
-    let mut decodes = 0;
-    for (slice, limit) in work {
-        let mut backlog = Backlog::new(grid, slice, limit);
-        while let Some((_, region)) = backlog.pop() {
-            decodes += main.chunks_touching(&if declared.has_blocks() {
-                region
-            } else {
-                main.around_positions(&region)
-            });
-        }
-    }
-    Some(decodes as f64 / main.chunks_touching(&Region::whole(&main.shape)).max(1) as f64)
-}

@@ -13,9 +13,9 @@ const UNIT_BYTES: usize = 1 << 20;
 const MIN_UNITS: usize = 256;
 /// Every unit adds to all of a reduction, so one far larger than a position asks for fewer units.
 const MIN_UNITS_OF_LARGE_SUMS: usize = 16;
-/// The most that such a unit and its contributions should take, and how many times the size of an
-/// accumulator is enough.
-const LARGE_UNIT_BYTES: usize = 460 << 20;
+/// The most that such a unit should take, less half its contributions, and how many times the size
+/// of an accumulator is enough.
+const LARGE_UNIT_BYTES: usize = 320 << 20;
 const LARGE_UNIT_WEIGHT: usize = 8;
 /// Units read together where each one alone would be thousands of short runs of a file.
 const UNITS_PER_SCATTERED_READ: usize = 32;
@@ -133,7 +133,7 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
 fn size_for_large_sums(declared: &Declaration, bytes: usize) -> usize {
     let Some(main) = declared.inputs.first() else { return 1 };
     let specs = &declared.reductions;
-    let contributed: usize = specs.iter().map(ReductionSpec::bytes).sum();
+    let contributed = declared.contribution_bytes();
     let (state, plain) = (Accumulator::memory_bytes(specs), Accumulator::plain_bytes(specs));
     let converted = main.selection.signal_len() * main.selection.dtype().size();
     let (held, spared) = match declared.is_read_in_place(main) {
@@ -141,7 +141,7 @@ fn size_for_large_sums(declared: &Declaration, bytes: usize) -> usize {
         false => (2 * bytes + converted, 2 * bytes + converted),
     };
     let held = (held as f64 * declared.memory_multiplier) as usize;
-    let room = (2 * plain - state + spared).min(LARGE_UNIT_BYTES.saturating_sub(contributed));
+    let room = (2 * plain - state + spared).min(LARGE_UNIT_BYTES.saturating_sub(contributed / 2));
     (room / held).min(LARGE_UNIT_WEIGHT * state / bytes).max(1)
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct MemoryNeeds {
     unused_bytes_per_position: u64,
     /// The decoder's buffers, one unit's contributions and the process's own scratch space.
     pub bytes_per_thread: u64,
+    decoder_bytes: u64,
     pub accumulator_bytes: u64,
     /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
     has_large_sums: bool,
@@ -113,12 +114,13 @@ impl MemoryNeeds {
                 .map(|input| &input.source)
         };
         let decoder: usize = sources().map(|source| source.scratch_bytes()).sum();
-        let contributions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
+        let reductions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
         let cuts_across_chunks = matches!(&declared.domain, Domain::Blocks(blocks) if blocks.shape.is_some() || blocks.halo.is_some());
+        let row_lists = declared.row_sources.len() * size_of::<&[u8]>();
         let has_large_sums = Accumulator::is_large(&layout.reductions);
         let is_in_place =
             |it: &&InputSpec| has_large_sums && mask.is_none() && declared.is_read_in_place(it);
@@ -128,7 +130,7 @@ impl MemoryNeeds {
             if has_large_sums { Accumulator::packing_bytes(&layout.reductions) } else { 0 };
         let accumulator_bytes = Accumulator::memory_bytes(&layout.reductions);
         // A result grows as its state is freed, and `finish` may make a copy of each summary.
-        let finishing = (contributions + 2 * totals).saturating_sub(if has_large_sums {
+        let finishing = (reductions + 2 * totals).saturating_sub(if has_large_sums {
             accumulator_bytes
         } else {
             0
@@ -136,11 +138,14 @@ impl MemoryNeeds {
         Self {
             unused_bytes_per_position: unused as u64,
             has_large_sums,
-            bytes_per_position: (inputs.sum::<usize>() + outputs.sum::<usize>() + mask_bytes)
-                as u64,
+            decoder_bytes: decoder as u64,
+            bytes_per_position: (inputs.sum::<usize>()
+                + outputs.sum::<usize>()
+                + mask_bytes
+                + row_lists) as u64,
             multiplier,
             bytes_per_thread: THREAD_BYTES
-                + (decoder + contributions + packing + declared.state_bytes) as u64,
+                + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64,
             accumulator_bytes: accumulator_bytes as u64,
             finishing_bytes: merging.max(finishing + packing) as u64,
             unit_positions: (unit_indices / indices_per_position) as u64,
@@ -162,6 +167,24 @@ impl MemoryNeeds {
 
     fn bookkeeping_bytes(&self, units: usize) -> u64 {
         self.bookkeeping_bytes_per_unit * units as u64
+    }
+
+    pub(crate) fn without_bookkeeping(&self, budget: u64, units: usize) -> u64 {
+        budget.saturating_sub(self.bookkeeping_bytes(units))
+    }
+
+    /// For batches of so many units, read from scratch space through a buffer of `piece_bytes`.
+    pub(crate) fn after_reslicing(&self, units: usize, piece_bytes: usize) -> Self {
+        Self {
+            tile_positions: self.tile_positions.min(units as u64 * self.unit_positions),
+            bytes_per_thread: self.bytes_per_thread + piece_bytes as u64,
+            ..self.clone()
+        }
+    }
+
+    /// If so, no size of unit makes the job fit.
+    pub(crate) fn is_mostly_decoding(&self, budget: u64) -> bool {
+        self.decoder_bytes > budget
     }
 
     /// If so, larger units would need less memory, since there would be fewer.
@@ -239,6 +262,7 @@ mod tests {
                 accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
                 has_large_sums: rng.bool(),
                 unused_bytes_per_position: 0,
+                decoder_bytes: 0,
                 finishing_bytes: 0,
                 unit_positions,
                 tile_positions: unit_positions * rng.u64(1..50),

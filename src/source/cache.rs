@@ -10,6 +10,8 @@ use crate::error::Result;
 
 /// The bookkeeping of one cached chunk, which matters when chunks are tiny.
 const ENTRY_BYTES: usize = 256;
+/// What a chunk adds to the count of those decoded, so that a part can add less.
+const WHOLE_CHUNK: u64 = 1 << 24;
 
 /// A panic elsewhere leaves these structures whole, so poisoning is ignored.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -43,12 +45,12 @@ impl Shared {
         result
     }
 
-    pub(super) fn count_decoded(&self) {
-        self.decoded.fetch_add(1, Ordering::Relaxed);
+    pub(super) fn count_decoded(&self, share: f64) {
+        self.decoded.fetch_add((share * WHOLE_CHUNK as f64) as u64, Ordering::Relaxed);
     }
 
     pub(super) fn chunks_decoded(&self) -> u64 {
-        self.decoded.load(Ordering::Relaxed)
+        self.decoded.load(Ordering::Relaxed).div_ceil(WHOLE_CHUNK)
     }
 }
 

@@ -124,10 +124,10 @@ impl Chunked {
         region_of(cell, &self.chunk, &self.shape)
     }
 
-    /// Counts a load, or says where it failed.
-    fn tally(&self, cell: &[usize], loaded: Result<bool>) -> Result<bool> {
+    /// Counts a load of this share of a chunk, or says where it failed.
+    fn tally(&self, cell: &[usize], share: f64, loaded: Result<bool>) -> Result<bool> {
         if loaded == Ok(true) {
-            self.shared.count_decoded();
+            self.shared.count_decoded(share);
         }
         loaded.with_context(|| format!("the chunk at {}", self.region(cell)))
     }
@@ -140,14 +140,17 @@ impl Chunked {
     /// Reads a part into a target that this thread has to itself.
     fn read_part(&self, part: &Part, mut target: Window<'_>, scratch: &mut Scratch) -> Result<()> {
         let (walk, work) = (self.walk(part, target.strides), &mut scratch.work);
+        let mut share = 1.0;
         let loaded = if walk.run == self.chunk_bytes() {
             self.store.load(&part.cell, &mut target.bytes[..walk.run], work)
         } else if self.store.has_parts() {
+            let len: usize = part.inside.iter().map(|span| span.len).product();
+            share = len as f64 / self.region(&part.cell).len() as f64;
             self.store.load_part(&part.cell, &walk, target.bytes, work)
         } else {
             return self.with_chunk(part, scratch, |chunk| self.place(part, chunk, target));
         };
-        if !self.tally(&part.cell, loaded)? {
+        if !self.tally(&part.cell, share, loaded)? {
             target.fill(&part.inside, &self.fill);
         }
         Ok(())
@@ -176,7 +179,7 @@ impl Chunked {
             scratch.holds = None;
             let loaded = slot.get_or_init(|| {
                 let loaded = self.store.load(cell, chunk.reuse(bytes), &mut scratch.work);
-                Ok(self.tally(cell, loaded)?.then_some(chunk))
+                Ok(self.tally(cell, 1.0, loaded)?.then_some(chunk))
             });
             lend(loaded.as_ref().map_err(Clone::clone)?.as_deref());
             return Ok(());
@@ -184,7 +187,7 @@ impl Chunked {
         if scratch.holds != Some(key) {
             scratch.holds = None;
             let loaded = self.store.load(cell, scratch.chunk.reuse(bytes), &mut scratch.work);
-            scratch.holds = self.tally(cell, loaded)?.then_some(key);
+            scratch.holds = self.tally(cell, 1.0, loaded)?.then_some(key);
         }
         lend(scratch.holds.map(|_| &*scratch.chunk));
         Ok(())
@@ -244,6 +247,10 @@ impl Reader for Chunked {
 
     fn chunk(&self) -> Option<Vec<usize>> {
         Some(self.chunk.clone())
+    }
+
+    fn has_parts(&self) -> bool {
+        self.store.has_parts()
     }
 
     fn scratch_bytes(&self) -> usize {

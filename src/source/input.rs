@@ -47,6 +47,11 @@ pub(super) trait Reader: Send + Sync {
         None
     }
 
+    /// Whether it can fetch a part of a chunk without the rest.
+    fn has_parts(&self) -> bool {
+        false
+    }
+
     fn scratch_bytes(&self) -> usize;
 }
 
@@ -96,6 +101,10 @@ impl Source for Input {
 
     fn scratch_bytes(&self) -> usize {
         self.reader.scratch_bytes()
+    }
+
+    fn decodes_whole_chunks(&self) -> bool {
+        self.info.chunk.is_some() && !self.reader.has_parts()
     }
 
     fn set_cache_bytes(&self, bytes: usize) {

@@ -70,10 +70,15 @@ pub(crate) trait Source: Send + Sync {
         0
     }
 
+    /// Whether a read of any part of a chunk costs as much as one of all of it.
+    fn decodes_whole_chunks(&self) -> bool {
+        false
+    }
+
     /// Lets the source keep this many bytes of chunks that a read used only in part. At first, none.
     fn set_cache_bytes(&self, _bytes: usize) {}
 
-    /// How many chunks have been decoded so far.
+    /// How many chunks have been decoded so far. A part that is read alone counts as its share.
     fn chunks_decoded(&self) -> u64 {
         0
     }

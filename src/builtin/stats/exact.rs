@@ -3,28 +3,17 @@
 use num_traits::AsPrimitive;
 
 use super::declare_results;
-use crate::array::widely_vectorised;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
+use crate::reduce::Term;
 use crate::{Element, Summable};
 
 /// So many terms of 32 bits fit in a signed sum.
 pub(super) const MAX_POSITIONS: usize = 1 << 31;
-/// Columns taken at a time, so that their sums stay in the first-level cache.
-const TILE: usize = 1024;
-/// Rows that are added up before the sums are stored.
-const ROWS: usize = 4;
+pub(super) const MIN_SIGNAL_LEN: usize = 1024;
 
-pub(super) trait Count: Element + Ord + AsPrimitive<Self::Sum> + AsPrimitive<i64> {
-    type Sum: Summable + std::ops::AddAssign + AsPrimitive<i64>;
-    /// A square of 64 bits is summed as two halves.
-    const HAS_WIDE_SQUARE: bool = size_of::<Self>() > 2;
-
-    #[inline(always)]
-    fn square(self) -> u64 {
-        let size = AsPrimitive::<i64>::as_(self).unsigned_abs() as u32;
-        u64::from(size) * u64::from(size)
-    }
+pub(super) trait Count: Element {
+    type Sum: Summable + AsPrimitive<i64>;
 }
 
 macro_rules! counts {
@@ -37,88 +26,34 @@ macro_rules! counts {
 counts!(u8: u64, u16: u64, u32: u64, i8: i64, i16: i64, i32: i64);
 
 struct Powers<T: Count> {
-    input: Input<T, Ix2>,
     sums: Reduction<T::Sum, Ix1>,
-    /// Their low halves, if there are `high_squares`.
+    /// The sums of the squares' low 32 bits and, for types that have them, of their high ones.
     squares: Reduction<u64, Ix1>,
     high_squares: Option<Reduction<u64, Ix1>>,
-    min: Reduction<T, Ix1>,
-    max: Reduction<T, Ix1>,
     mean: Summary<f64, Ix1>,
     std: Summary<f64, Ix1>,
 }
 
 pub(super) fn declare<T: Count>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let (mean, std, [min, max]) = declare_results(plan, shape)?;
-    let (sums, squares) = (plan.sum("sums", shape)?, plan.sum("squares", shape)?);
-    let high_squares = T::HAS_WIDE_SQUARE.then(|| plan.sum("high squares", shape)).transpose()?;
+    let (mean, std, extremes) = declare_results::<T, _>(plan, shape)?;
+    extremes.iter().try_for_each(|extreme| plan.add_rows(extreme, &input))?;
+    let sums = plan.sum("sums", shape)?;
+    plan.add_rows(&sums, &input)?;
     plan.hide(&sums);
-    [&squares].into_iter().chain(&high_squares).for_each(|it| plan.hide(it));
-    Ok(State::new(Powers { input, sums, squares, high_squares, min, max, mean, std }))
-}
-
-/// As separate arguments the slices are known not to overlap, which lets the loop be vectorised.
-#[inline(always)]
-fn add_rows<T: Count, const N: usize>(
-    rows: [&[T]; N],
-    sums: &mut [T::Sum],
-    squares: &mut [u64],
-    high_squares: &mut [u64],
-    min: &mut [T],
-    max: &mut [T],
-) {
-    let len = rows[0].len();
-    let (rows, sums, squares) =
-        (rows.map(|row| &row[..len]), &mut sums[..len], &mut squares[..len]);
-    let high_squares = &mut high_squares[..if T::HAS_WIDE_SQUARE { len } else { 0 }];
-    let (min, max) = (&mut min[..len], &mut max[..len]);
-    for at in 0..len {
-        let (mut sum, mut low, mut high) = (T::Sum::default(), 0, 0);
-        for row in rows {
-            sum += AsPrimitive::<T::Sum>::as_(row[at]);
-            low += row[at].square() & u64::from(u32::MAX);
-            high += row[at].square() >> 32;
-        }
-        sums[at] += sum;
-        squares[at] += low;
-        if T::HAS_WIDE_SQUARE {
-            high_squares[at] += high;
-        }
-    }
-    for at in 0..len {
-        min[at] = rows.iter().fold(min[at], |least, row| least.min(row[at]));
-        max[at] = rows.iter().fold(max[at], |most, row| most.max(row[at]));
-    }
+    let mut sum_of = |name, term| {
+        let sum = plan.sum(name, shape)?;
+        plan.hide(&sum);
+        plan.add_terms(&sum, &input, term).map(|()| sum)
+    };
+    let squares = sum_of("squares", Term::LowSquare)?;
+    let high_squares =
+        (size_of::<T>() > 2).then(|| sum_of("high squares", Term::HighSquare)).transpose()?;
+    Ok(State::new(Powers::<T> { sums, squares, high_squares, mean, std }))
 }
 
 impl<T: Count> Hooks for Powers<T> {
-    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let (values, len, count) =
-            (unit.get_slice(&self.input), self.input.signal_len(), unit.len());
-        let (sums, low) =
-            (unit.contribution_slice(&self.sums)?, unit.contribution_slice(&self.squares)?);
-        let high = self.high_squares.as_ref().map(|it| unit.contribution_slice(it)).transpose()?;
-        let high = high.unwrap_or_default();
-        let (min, max) = (unit.contribution_slice(&self.min)?, unit.contribution_slice(&self.max)?);
-        for at in (0..len).step_by(TILE) {
-            let row = |row: usize| &values[row * len..][at..len.min(at + TILE)];
-            let (sums, low, min, max) =
-                (&mut sums[at..], &mut low[at..], &mut min[at..], &mut max[at..]);
-            let high = high.get_mut(at..).unwrap_or_default();
-            widely_vectorised(
-                #[inline(always)]
-                || {
-                    for first in (0..count / ROWS).map(|group| group * ROWS) {
-                        let rows: [_; ROWS] = std::array::from_fn(|at| row(first + at));
-                        add_rows(rows, sums, low, high, min, max);
-                    }
-                    for last in count / ROWS * ROWS..count {
-                        add_rows([row(last)], sums, low, high, min, max);
-                    }
-                },
-            );
-        }
+    fn compute(&mut self, _: &mut Unit<'_>) -> Result<()> {
         Ok(())
     }
 

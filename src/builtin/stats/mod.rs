@@ -61,7 +61,10 @@ fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
 fn of_counts<T: Sample + Count>(plan: &mut Plan<'_>) -> Result<State> {
     let input: Input<T, Ix2> = plan.positions()?;
     let positions: usize = input.position_shape().iter().product();
-    match positions <= exact::MAX_POSITIONS && plan.use_format_2() {
+    // The engine lists a unit's rows, which is not worth it for very short ones.
+    let is_suited =
+        positions <= exact::MAX_POSITIONS && input.signal_len() >= exact::MIN_SIGNAL_LEN;
+    match is_suited && plan.use_format_2() {
         true => exact::declare(plan, input),
         false => deviations::declare(plan, input),
     }

@@ -8,11 +8,11 @@ fact() { squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format="$1" | t
 overran() { [[ $(fact Reason) == TimeLimit ]]; }
 preempted() { [[ $(fact PreemptTime) == *[0-9]* ]]; }
 
-# Sets what the job has committed or merged, and how often its hook has crashed or overrun.
+# Sets what the job has re-sliced, committed or merged, and how often its hook has crashed or overrun.
 read_progress() {
     local report
     report=$("$program" status --json -- "$output" 2>/dev/null)
-    committed=$(grep -oE '"(done|failed|merged_bytes)": ?[1-9][0-9]*' <<<"$report")
+    committed=$(grep -oE '"(done|failed|merged_bytes|resliced_slabs)": ?[1-9][0-9]*' <<<"$report")
     deaths=0
     if [[ $keep_going && $report =~ \"deaths\":\ ?([0-9]+) ]]; then deaths=${BASH_REMATCH[1]}; fi
 }

@@ -1,5 +1,6 @@
 //! The inputs of some units, in memory.
 
+use super::slab_files::SlabFiles;
 use crate::array::{Buffer, Region, nonzero};
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
@@ -14,12 +15,24 @@ pub(crate) struct Batch {
     /// Why the inputs could not be read. It is each unit's own failure.
     pub(super) error: Option<Error>,
     stored_mask: Buffer,
+    piece: Buffer,
 }
 
 impl Batch {
     /// Reads what the units in a box of the grid need.
     pub(crate) fn read(
         &mut self,
+        job: &Prepared<'_>,
+        region: &Region,
+        threads: usize,
+    ) -> Result<()> {
+        self.read_through(None, job, region, threads)
+    }
+
+    /// As [`Batch::read`], with the job's own input taken from `resliced` if there is that.
+    pub(super) fn read_through(
+        &mut self,
+        mut resliced: Option<&SlabFiles<'_>>,
         job: &Prepared<'_>,
         region: &Region,
         threads: usize,
@@ -43,7 +56,11 @@ impl Batch {
         let read = inputs.try_for_each(|(input, (held, bytes))| {
             let input = &input.selection;
             *held = input_region(&job.declared, input, region);
-            input.read(held, bytes.reuse(held.len() * input.dtype().size()), threads)
+            let bytes = bytes.reuse(held.len() * input.dtype().size());
+            match resliced.take() {
+                Some(files) => files.read(region, (bytes, held), &mut self.piece),
+                None => input.read(held, bytes, threads),
+            }
         });
         self.error = read.err();
         Ok(())

@@ -7,7 +7,7 @@ use super::round::Assignment;
 use crate::error::{Error, Result};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
 use crate::output::sums::SumsWriter;
-use crate::reduce::{Accumulator, Contribution};
+use crate::reduce::{Accumulator, Addend};
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -76,7 +76,7 @@ impl<'w> Commits<'w> {
         thread: usize,
         (unit, row): (usize, LedgerRow),
         attempted: usize,
-        contributions: &mut [Option<&mut Contribution>],
+        contributions: &mut [Addend<'_>],
     ) -> Result<()> {
         let _shared = self.turn.read().unwrap_or_else(PoisonError::into_inner);
         match (UnitClass::of(row.failed), &self.files) {

@@ -10,6 +10,7 @@ use crate::array::Ranges;
 use crate::engine::options::Options;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
+use crate::output::scratch::Scratch;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
 
@@ -22,6 +23,8 @@ pub(in crate::engine) struct Assignment {
     pub precautions: BTreeMap<usize, Precautions>,
     pub memory: MemoryPlan,
     pub budget_bytes: u64,
+    /// Where to read the input, if it is re-sliced.
+    pub scratch: Option<Scratch>,
     pub slice: Slice,
 }
 

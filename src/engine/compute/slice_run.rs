@@ -13,6 +13,7 @@ use super::earlier::Earlier;
 use super::hook_threads::{Stragglers, spawn_for_hooks};
 use super::queue::{Queue, Task};
 use super::round::{Assignment, RoundContext, Slice};
+use super::slab_files::SlabFiles;
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
@@ -165,7 +166,10 @@ impl<'a, 'p> SliceRun<'a, 'p> {
 
     fn work(&self, commits: &Commits<'_>, folder: &Path, thread: usize) -> Result<()> {
         let RoundContext { job, options, stop, totals, .. } = self.round;
-        let Assignment { manifest, memory, .. } = &*self.round.assignment;
+        let Assignment { manifest, memory, scratch, .. } = &*self.round.assignment;
+        let (declared, grid) = (&job.declared, &manifest.layout.grid);
+        let resliced =
+            scratch.as_ref().map(|scratch| SlabFiles::new(declared, grid, scratch, folder));
         let _watch = CrashWatch::on(&commits.writer.activity.rows()[thread]);
         let mut earlier = Earlier::default();
         let mut runner = UnitRunner::new(job, &manifest.layout, options.keep_going);
@@ -179,8 +183,8 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 Task::Help(loaded) => loaded,
                 Task::Read { mut batch, units, region, following } => {
                     let began = Instant::now();
-                    batch.read(job, &region, decoders)?;
-                    if let Some(region) = &following {
+                    batch.read_through(resliced.as_ref(), job, &region, decoders)?;
+                    if let (Some(region), None) = (&following, &resliced) {
                         Batch::prefetch(job, region);
                     }
                     totals.report().add_batch(
@@ -197,7 +201,12 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 // Which units a damaged chunk fails must not depend on the size of the batches.
                 let mut alone = loaded.batch.error.as_ref().map(|_| Batch::default());
                 if let Some(batch) = &mut alone {
-                    batch.read(job, &manifest.layout.grid.region(unit), 1)?;
+                    batch.read_through(
+                        resliced.as_ref(),
+                        job,
+                        &manifest.layout.grid.region(unit),
+                        1,
+                    )?;
                 }
                 let earlier = earlier.read(&self.slice.earlier, unit, folder, manifest)?;
                 let exceptions = Exceptions {
@@ -231,7 +240,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         runner: &'w mut UnitRunner<'_, '_>,
         commits: &Commits<'_>,
         thread: usize,
-        batch: &Batch,
+        batch: &'w Batch,
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Option<Computed<'w>>> {

@@ -14,12 +14,12 @@ use crate::schedule::input_region;
 use crate::source::Selection;
 
 /// Bytes on their way to the hook. They stay in the batch until a step has to change them.
-struct Staged<'b> {
+struct Staged<'b, 's> {
     in_batch: Option<&'b [u8]>,
-    buffers: &'b mut [Buffer; 2],
+    buffers: &'s mut [Buffer; 2],
 }
 
-impl Staged<'_> {
+impl Staged<'_, '_> {
     fn step<T>(&mut self, len: usize, change: impl FnOnce(&[u8], &mut [u8]) -> T) -> T {
         if self.in_batch.is_none() {
             self.buffers.swap(0, 1);
@@ -29,19 +29,20 @@ impl Staged<'_> {
     }
 }
 
+/// Returns the hook's bytes if they lie in the batch. Otherwise they are the first of `buffers`.
 pub(super) fn stage_input<'b>(
     job: &Prepared<'_>,
     index: usize,
     batch: &'b Batch,
     geometry: &UnitGeometry,
-    buffers: &'b mut [Buffer; 2],
-) -> Result<&'b [u8]> {
+    buffers: &mut [Buffer; 2],
+) -> Result<Option<&'b [u8]>> {
     let (spec, (held, bytes)) = (&job.declared.inputs[index], &batch.inputs[index]);
     let (input, stored) = (&spec.selection, spec.selection.dtype());
     let part = input_region(&job.declared, input, &geometry.region);
     let (mut len, size) = (part.len(), stored.size());
     if len == 0 {
-        return Ok(bytes_of::<u8>(&[]));
+        return Ok(Some(bytes_of::<u8>(&[])));
     }
     let mut staged = Staged { in_batch: Some(bytes), buffers };
     if part.run_len(held) == len {
@@ -79,7 +80,7 @@ pub(super) fn stage_input<'b>(
             });
         }
     }
-    Ok(staged.in_batch.unwrap_or(&staged.buffers[0]))
+    Ok(staged.in_batch)
 }
 
 /// For each of the hook's rows, its place among those that the unit has of `input`, unless the

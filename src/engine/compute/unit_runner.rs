@@ -14,7 +14,7 @@ use crate::output::{
     position_status,
 };
 use crate::process::{Declaration, Kernel, OutputForm, Touched, Unit};
-use crate::reduce::Contribution;
+use crate::reduce::{Addend, Contribution, Rows};
 
 /// A summary has room for one reason of this length.
 const SHORT_REASON_BYTES: usize = 120;
@@ -23,8 +23,8 @@ const SHORT_REASON_BYTES: usize = 120;
 pub(crate) struct Computed<'w> {
     /// Its box of each column, in the result's axis order.
     pub columns: Vec<&'w [u8]>,
-    /// What it adds to each reduction, if anything.
-    pub contributions: Vec<Option<&'w mut Contribution>>,
+    /// What it adds to each reduction.
+    pub contributions: Vec<Addend<'w>>,
     pub masked: usize,
     /// The positions that were computed now or failed now.
     pub attempted: usize,
@@ -61,7 +61,8 @@ pub(crate) struct UnitRunner<'a, 'p> {
     /// For each input, two buffers that the steps towards the hook's view take in turn.
     staging: Vec<[Buffer; 2]>,
     outputs: Vec<Buffer>,
-    contributions: Vec<Contribution>,
+    /// For each reduction that the hook adds to.
+    contributions: Vec<Option<Contribution>>,
     transposed: Buffer,
     status: Vec<u8>,
 }
@@ -75,7 +76,12 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             kernel: None,
             staging: vec![Default::default(); job.declared.inputs.len()],
             outputs: vec![Buffer::default(); job.declared.outputs.len()],
-            contributions: layout.reductions.iter().map(Contribution::new).collect(),
+            contributions: (layout.reductions.iter().enumerate())
+                .map(|(index, spec)| {
+                    (!job.declared.row_sources.contains_key(&index))
+                        .then(|| Contribution::new(spec))
+                })
+                .collect(),
             transposed: Buffer::default(),
             status: Vec::new(),
         }
@@ -89,7 +95,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         Ok(())
     }
 
-    pub(crate) fn compute(&mut self, batch: &Batch, unit: usize) -> Result<Computed<'_>> {
+    pub(crate) fn compute<'w>(&'w mut self, batch: &'w Batch, unit: usize) -> Result<Computed<'w>> {
         self.compute_except(batch, unit, Exceptions::default())
     }
 
@@ -114,12 +120,12 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         _ = self.call_kernel(batch, &geometry);
     }
 
-    pub(super) fn compute_except(
-        &mut self,
-        batch: &Batch,
+    pub(super) fn compute_except<'w>(
+        &'w mut self,
+        batch: &'w Batch,
         unit: usize,
         exceptions: Exceptions<'_>,
-    ) -> Result<Computed<'_>> {
+    ) -> Result<Computed<'w>> {
         let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
         let masked = geometry.positions - geometry.rows;
         self.size_outputs(&geometry);
@@ -148,16 +154,15 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             reasons.extend(known);
             geometry.narrow(|place| !reasons.contains_key(&place));
         }
-        let (mut added, mut of_all_rows) = (Vec::new(), None);
+        let (mut call, mut of_all_rows) = (None, None);
         if geometry.rows > 0 {
             self.set_up()?;
             match self.call_kernel(batch, &geometry) {
-                Ok(touched) => {
-                    if touched.failures.len() < geometry.rows {
-                        added = touched.contributions;
-                    }
-                    let failed = touched.failures.into_iter();
-                    reasons.extend(failed.map(|(row, reason)| (geometry.place_of(row), reason)));
+                Ok(returned) => {
+                    let failed = call.insert(returned).touched.failures.iter();
+                    reasons.extend(
+                        failed.map(|(&row, reason)| (geometry.place_of(row), reason.clone())),
+                    );
                 }
                 Err(error) if self.keep_going => of_all_rows = Some(error.to_string()),
                 Err(error) => return Err(error.within(self.name(unit))),
@@ -179,10 +184,14 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let needs_details = exceptions.earlier.is_some()
             || failures.len() > 1
             || failures.iter().any(|failure| failure.reason.len() > SHORT_REASON_BYTES);
-        let contribution = |(index, it)| (added.get(index) == Some(&true)).then_some(it);
         Ok(Computed {
             columns: self.outputs.iter().map(|bytes| &**bytes).chain([&self.status[..]]).collect(),
-            contributions: self.contributions.iter_mut().enumerate().map(contribution).collect(),
+            contributions: addends(
+                &self.job.declared,
+                call,
+                &self.staging,
+                &mut self.contributions,
+            ),
             masked,
             attempted,
             failures,
@@ -221,25 +230,30 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
     }
 
     /// An error or a panic may have left the state half changed, so it is kept only on success.
-    fn call_kernel(&mut self, batch: &Batch, geometry: &UnitGeometry) -> Result<Touched> {
+    fn call_kernel<'b>(
+        &mut self,
+        batch: &'b Batch,
+        geometry: &UnitGeometry,
+    ) -> Result<HookCall<'b>> {
         let mut kernel = self.kernel.take().expect("the thread is set up");
-        let touched = self.call_hook(kernel.as_mut(), batch, geometry)?;
+        let call = self.call_hook(kernel.as_mut(), batch, geometry)?;
         self.kernel = Some(kernel);
-        Ok(touched)
+        Ok(call)
     }
 
-    fn call_hook(
+    fn call_hook<'b>(
         &mut self,
         kernel: &mut dyn Kernel,
-        batch: &Batch,
+        batch: &'b Batch,
         geometry: &UnitGeometry,
-    ) -> Result<Touched> {
+    ) -> Result<HookCall<'b>> {
         batch.error.clone().map_or(Ok(()), Err)?;
         let job = self.job;
         let staging = self.staging.iter_mut().enumerate();
-        let inputs = staging
+        let in_batch: Vec<_> = staging
             .map(|(index, buffers)| stage_input(job, index, batch, geometry, buffers))
             .collect::<Result<_>>()?;
+        let inputs = staged_inputs(&in_batch, &self.staging);
         let outputs = self.outputs.iter_mut().map(|bytes| {
             let len = bytes.len() / geometry.positions * geometry.rows;
             &mut bytes[..len]
@@ -248,14 +262,14 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             geometry.place(job),
             inputs,
             outputs,
-            self.contributions.iter_mut().map(Contribution::lend),
+            self.contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend)),
         );
         kernel.compute(&mut unit)?;
         let touched = unit.into_touched();
         if touched.failures.len() < geometry.rows {
             check_results(&job.declared, geometry, &touched)?;
         }
-        Ok(touched)
+        Ok(HookCall { touched, in_batch, rows: geometry.rows })
     }
 
     /// Puts each row at its position, the fill where nothing was computed, and the axes in order.
@@ -304,6 +318,41 @@ impl Drop for UnitRunner<'_, '_> {
             self.job.return_kernel(kernel);
         }
     }
+}
+
+/// A call of the hook that has returned.
+struct HookCall<'b> {
+    touched: Touched,
+    /// Each input that it got straight from the batch.
+    in_batch: Vec<Option<&'b [u8]>>,
+    rows: usize,
+}
+
+fn staged_inputs<'w>(in_batch: &[Option<&'w [u8]>], staging: &'w [[Buffer; 2]]) -> Vec<&'w [u8]> {
+    in_batch.iter().zip(staging).map(|(bytes, buffers)| bytes.unwrap_or(&buffers[0])).collect()
+}
+
+/// A unit adds nothing unless some row of it is done.
+fn addends<'w>(
+    declared: &Declaration,
+    call: Option<HookCall<'w>>,
+    staging: &'w [[Buffer; 2]],
+    contributions: &'w mut [Option<Contribution>],
+) -> Vec<Addend<'w>> {
+    let call = call.filter(|call| call.touched.failures.len() < call.rows);
+    let addend = |(index, contribution): (usize, &'w mut Option<Contribution>)| {
+        let call = call.as_ref()?;
+        if let Some(contribution) = contribution {
+            return call.touched.contributions[index].then_some(Addend::FromHook(contribution));
+        }
+        let source = declared.row_sources[&index];
+        let bytes = staged_inputs(&call.in_batch, staging)[source.input];
+        let rows = bytes.chunks((bytes.len() / call.rows).max(1)).enumerate();
+        let done = rows.filter(|(row, _)| !call.touched.failures.contains_key(row));
+        let (dtype, rows) = (declared.inputs[source.input].dtype, done.map(|it| it.1).collect());
+        Some(Addend::FromInput(Rows { term: source.term, dtype, rows }))
+    };
+    contributions.iter_mut().enumerate().map(|it| addend(it).unwrap_or(Addend::Nothing)).collect()
 }
 
 /// Refuses results that the hook left unwritten, or made with no regard to the mask.

@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::output::publish::{Draft, folder_of, remove_if_present};
 use crate::output::shard::UnitClass;
 use crate::output::{Manifest, ShardName};
-use crate::reduce::{Accumulator, Contribution};
+use crate::reduce::{Accumulator, Addend};
 
 /// A commit calls [`SumsWriter::draft_clean`], takes the drafts and publishes them, commits the
 /// shard, and then removes what they replace.
@@ -82,7 +82,7 @@ impl<'m> SumsWriter<'m> {
     pub(crate) fn add_with_failures(
         &mut self,
         unit: usize,
-        contributions: &mut [Option<&mut Contribution>],
+        contributions: &mut [Addend<'_>],
     ) -> Result<()> {
         let series = &mut self.series[UnitClass::WithFailures as usize];
         let label = series.label_with(std::iter::once(unit..unit + 1));
@@ -96,7 +96,7 @@ impl<'m> SumsWriter<'m> {
                     .context("cannot read back the sums of failed units")?;
                 sums.add_packed(stripe, packed)?;
             }
-            sums.add_to_stripe(stripe, &mut contributions.lock().expect("never poisoned"));
+            sums.add_to(&[stripe], &mut contributions.lock().expect("never poisoned"));
             sums.pack(stripe, packed);
             sums.clear(stripe);
             Ok(())

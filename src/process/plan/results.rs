@@ -7,12 +7,12 @@ use ndarray::Dimension;
 use super::{Plan, check_size};
 use crate::array::Element;
 use crate::error::{Context, Error, Result};
-use crate::process::declaration::{OutputSpec, SummarySpec};
+use crate::process::declaration::{OutputSpec, RowSource, SummarySpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{
-    Describable, Description, Domain, Output, OutputForm, Reduction, Summable, Summary,
+    Describable, Description, Domain, Input, Output, OutputForm, Reduction, Summable, Summary,
 };
-use crate::reduce::{Operation, ReductionSpec};
+use crate::reduce::{Operation, ReductionSpec, Rows, Term};
 
 /// The results. Each is stored as `/results/NAME`.
 impl Plan<'_> {
@@ -67,6 +67,45 @@ impl Plan<'_> {
         shape: impl AsRef<[usize]>,
     ) -> Result<Reduction<T, D>> {
         self.add_reduction(name, Operation::Max, shape.as_ref())
+    }
+
+    /// Has the engine add every row of `input` to a reduction of the signal's size, unless the hook
+    /// fails that row. The hook then adds nothing to it. For large frames this is several times as
+    /// fast as a contribution, and takes less memory.
+    ///
+    /// A minimum or maximum must have the input's type. A sum of `f64` takes `f32`, `f64` and
+    /// integers of up to 32 bits, and a sum of integers takes such integers.
+    pub fn add_rows<T: Element, S: Element, D, E>(
+        &mut self,
+        reduction: &Reduction<T, D>,
+        input: &Input<S, E>,
+    ) -> Result<()> {
+        self.add_terms(reduction, input, Term::Value)
+    }
+
+    pub(crate) fn add_terms<T: Element, S: Element, D, E>(
+        &mut self,
+        reduction: &Reduction<T, D>,
+        input: &Input<S, E>,
+        term: Term,
+    ) -> Result<()> {
+        let (spec, name) = (&self.declared.reductions[reduction.index], &reduction.name);
+        let row_len = self.declared.inputs[input.index].selection.signal_len();
+        let obstacle = if self.declared.has_blocks() {
+            "blocks have no rows".to_owned()
+        } else if spec.len() != row_len {
+            format!("it has {} elements, and a row has {row_len}", spec.len())
+        } else if !Rows::can_reduce(term, S::DTYPE, spec) {
+            format!("it is of {}, and the rows are of {}", T::DTYPE, S::DTYPE)
+        } else if self.declared.row_sources.contains_key(&reduction.index) {
+            "it has an input's rows already".to_owned()
+        } else {
+            self.declared
+                .row_sources
+                .insert(reduction.index, RowSource { input: input.index, term });
+            return Ok(());
+        };
+        Err(Error::new(format!("cannot add rows to '{name}': {obstacle}")))
     }
 
     /// Keeps a reduction out of the results, where only `finish` needs it.

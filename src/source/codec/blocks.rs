@@ -74,13 +74,14 @@ impl Bitshuffle {
             let bits = if self.compression == BlockCompression::None {
                 source.take(len)?
             } else {
-                let (stored, bits) = (next_block(&mut source)?, bits.reuse(len));
+                // With room to spare, the decoder needs no slower ending.
+                let (stored, bits) = (next_block(&mut source)?, bits.reuse(len + 64));
                 let written = match self.compression {
                     BlockCompression::Zstd => tools.decompressors.zstd(stored, bits)?,
                     _ => lz4(stored, bits)?,
                 };
                 exactly(written, len)?;
-                bits
+                &bits[..len]
             };
             unshuffle_bits(size, bits, block, planes);
         }

@@ -85,24 +85,12 @@ impl Drop for Gzip {
     }
 }
 
-/// The byte that an LZ4 block repeats `len` times, as many rows of a shuffled block do. Filling
-/// is five times as fast as the library's way with a match that overlaps itself.
-fn lz4_repeated_byte(source: &[u8], len: usize) -> Option<u8> {
-    // One literal, a long match one byte back, and the five literals that end every block.
-    let [0x1f, byte, 1, 0, lengths @ .., last_length, 0x50, _, _, _, _, _] = source else {
-        return None;
-    };
-    let is_run = *last_length < 255
-        && 1 + 19 + 255 * lengths.len() + usize::from(*last_length) + 5 == len
-        && lengths.iter().all(|&length| length == 255)
-        && source.ends_with(&[*byte; 5]);
-    is_run.then_some(*byte)
-}
-
 pub(super) fn lz4(source: &[u8], target: &mut [u8]) -> Result<usize> {
-    if let Some(byte) = lz4_repeated_byte(source, target.len()) {
-        target.fill(byte);
-        return Ok(target.len());
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        let written = unsafe { super::lz4_avx2::decode(source, target) };
+        return written.ok_or_else(|| damaged("it is not valid LZ4"));
     }
     let [len, room] = [source.len(), target.len()].map(|n| n.try_into().unwrap_or(c_int::MAX));
     let (source, target) = (source.as_ptr().cast(), target.as_mut_ptr().cast());

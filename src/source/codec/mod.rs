@@ -10,6 +10,8 @@ mod blosclz;
 mod checksum;
 mod cursor;
 mod libraries;
+#[cfg(target_arch = "x86_64")]
+mod lz4_avx2;
 mod numeric;
 mod shuffle;
 #[cfg(test)]

@@ -204,6 +204,22 @@ fn lz4_runs_are_told_from_near_runs() {
 }
 
 #[test]
+fn lz4_repeats_patterns_of_every_length_up_to_the_end_of_its_target() {
+    let rng = &mut Rng::with_seed(3);
+    for (period, len) in
+        (1..70).flat_map(|period| (1..200).step_by(7).map(move |len| (period, len)))
+    {
+        let motif: Vec<_> = (0..period).map(|_| rng.u8(..)).collect();
+        let bytes: Vec<_> = motif.into_iter().cycle().take(period + len).collect();
+        for slack in [0, 1, 40] {
+            let mut target = vec![0; bytes.len() + slack];
+            assert_eq!(libraries::lz4(&lz4(&bytes), &mut target), Ok(bytes.len()));
+            assert_eq!(target[..bytes.len()], bytes);
+        }
+    }
+}
+
+#[test]
 fn damage_never_panics() {
     let (rng, mut refused) = (&mut Rng::with_seed(2), 0);
     for _ in 0..60 {

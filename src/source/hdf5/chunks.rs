@@ -66,7 +66,7 @@ pub(super) struct StoredChunks {
 
 struct Direct {
     file: File,
-    /// By chunk, in C order, each looked up when it is first needed.
+    /// Without a tree: by chunk, in C order, each looked up when it is first needed.
     addresses: Vec<OnceLock<Result<Option<ChunkAddress>>>>,
 }
 
@@ -84,17 +84,21 @@ impl StoredChunks {
         let (file, space) = (subject.dataset.file().plain()?, subject.dataset.space().plain()?);
         let mut limits = space.maxdims().into_iter().zip(&subject.shape).skip(1);
         let trustworthy = file.userblock() == 0 && limits.all(|(limit, &len)| limit == Some(len));
-        // A look-up walks the index, so it pays only where that is short beside a chunk.
+        // The library's look-up walks the index, so it pays only where that is short beside a chunk.
         let typical_bytes = if codecs.is_empty() { bytes } else { bytes / 4 };
         let quick =
             count <= typical_bytes.clamp(16 << 10, metadata_cache_bytes) / INDEX_ENTRY_BYTES;
-        let direct = (trustworthy && quick).then(|| h5::duplicate_descriptor(&file)).transpose()?;
+        let tree = ChunkTree::open(&subject)?;
+        let listed = if tree.is_some() { 0 } else { count };
+        let direct = (tree.is_some() || trustworthy && quick)
+            .then(|| h5::duplicate_descriptor(&file))
+            .transpose()?;
         let options = subject.properties.get_chunk_opts().plain()?;
         Ok(Self {
             edges_are_unfiltered: options
                 .is_some_and(|options| options.contains(ChunkOpts::DONT_FILTER_PARTIAL_CHUNKS)),
-            direct: direct.map(|file| Direct { file, addresses: vec![OnceLock::new(); count] }),
-            tree: ChunkTree::open(&subject)?,
+            direct: direct.map(|file| Direct { file, addresses: vec![OnceLock::new(); listed] }),
+            tree,
             pipeline: Pipeline::new(codecs, bytes),
             chunk: chunk.to_vec(),
             stored_size,
@@ -108,11 +112,11 @@ impl StoredChunks {
 
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let Subject { dataset, shape, .. } = &self.subject;
+        if let Some(tree) = &self.tree {
+            return tree.find(cell);
+        }
         let number = number_of(cell, &self.chunk, shape);
-        let look_up = || match &self.tree {
-            Some(tree) => tree.find(cell),
-            None => h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start),
-        };
+        let look_up = || h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start);
         direct.addresses[number].get_or_init(look_up).clone()
     }
 
@@ -127,12 +131,9 @@ impl StoredChunks {
                         .map(|()| address.filter_mask)
                 })
                 .transpose()?,
-            None => {
-                check_index(self.tree.as_ref(), cell)?;
-                h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
-                    self.pipeline.landing(len, target, work)
-                })?
-            }
+            None => h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
+                self.pipeline.landing(len, target, work)
+            })?,
         };
         let Some(mask) = mask else {
             return Ok(false);

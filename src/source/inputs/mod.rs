@@ -49,6 +49,7 @@ pub(crate) struct Inputs {
     pub budget: SetupBudget,
     /// Not for a job that began in format 1.
     pub may_use_format_2: bool,
+    pub mask_scan_bytes: usize,
     pub main: Option<Selection>,
     /// All of its axes are position axes.
     pub mask: Option<Selection>,
@@ -95,6 +96,7 @@ impl Inputs {
             max_memory,
             budget: SetupBudget::default(),
             may_use_format_2: true,
+            mask_scan_bytes: mask::LEAST_SCAN_BYTES,
             main,
             mask,
             aligned: Mutex::default(),

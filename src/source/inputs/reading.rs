@@ -57,15 +57,20 @@ fn is_read_in_place<T: Element>(selection: &Selection) -> bool {
     selection.dtype() == T::DTYPE && plain_bytes_mut::<T>(&mut []).is_some()
 }
 
-/// What is read at a time: whole chunks, so that none is decoded over and over.
+/// What is read at a time.
 fn piece_shape<T: Element>(selection: &Selection, region: &Region) -> Vec<usize> {
     if is_read_in_place::<T>(selection) {
         return region.shape.clone();
     }
+    whole_chunks(selection, region, PIECE_BYTES / selection.dtype().size())
+}
+
+/// A shape of up to `len` elements, or of one chunk, in which no chunk is decoded over and over.
+pub(super) fn whole_chunks(selection: &Selection, region: &Region, len: usize) -> Vec<usize> {
     let lens = || region.shape.iter().map(|&len| len.max(1));
     let extent = |(axis, len): (usize, usize)| selection.chunk_extent(axis).unwrap_or(1).min(len);
     let chunk: Vec<_> = lens().enumerate().map(extent).collect();
-    let room = PIECE_BYTES / selection.dtype().size() / chunk.iter().product::<usize>();
+    let room = len / chunk.iter().product::<usize>();
     let counts = leading_box(lens().zip(&chunk).map(|(len, &extent)| len.div_ceil(extent)), room);
     lens().zip(chunk).zip(counts).map(|((len, extent), count)| len.min(extent * count)).collect()
 }

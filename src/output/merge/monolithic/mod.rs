@@ -188,6 +188,9 @@ fn publish(survey: &Survey<'_>, file: UnfinishedFile<'_>, alignment: u64) -> Res
             .with_context(|| cannot_write(&paths.monolithic))?;
     }
     survey.check_is_not_overwritten()?;
+    if paths.monolithic.exists() {
+        log::info!("replacing {}", paths.monolithic.display());
+    }
     file.draft.publish()?;
     discard_unfinished(paths, None)?;
     Damage::update(paths, |damage| _ = damage.files.remove(&MergedFile::Monolithic))
