@@ -34,8 +34,9 @@ def reduction(title: str, work: Work, target: float, bench: Bench) -> list[str]:
 
 def sinograms(ranks: int, memory: str, bench: Bench) -> list[str]:
     source = TOMO.path(bench.inputs)
+    # As in PyXRF, a region never has the last channel.
     with h5py.File(source) as file:
-        count, expected = len(file["data"]), file["data"][:, :2].sum(axis=0, dtype=np.float64)
+        count, expected = len(file["data"]), file["data"][:-1, :2].sum(axis=0, dtype=np.float64)
     words = [bench.shardwise, "run", "xrf-roi", f"{source}::data", "--no-snip", "--signal-axes", 0]
     words += ["--roi", "all=-1:1000", "--max-memory", memory, "--json"]
     seconds = bench.race({"ours": bench.ours("ours", *words, ranks=ranks)})["ours"]
