@@ -112,6 +112,14 @@ def run(*args, status=0, timeout=TIMEOUT, **options):
     return Started(*args, **options).wait(status, timeout)
 
 
+def tight(*job, room=8, program="shardwise", ranks=None):
+    """A limit that leaves each rank about so many MiB, whatever the build's own size."""
+    words = ["plan", *job, "--max-memory=256M", "--json"]
+    slices = run(*words, program=program, ranks=ranks).json["slices"]
+    margin = max(part["share"]["margin_bytes"] for part in slices)
+    return f"--max-memory={(margin + (room << 20)) * (ranks or 1)}"
+
+
 def wait_until(condition, timeout=TIMEOUT):
     deadline = time.monotonic() + timeout
     while not condition():

@@ -186,12 +186,49 @@ class SharedMerge(Job):
         return range(calls.index(writes[0]) + 1, len(calls) + 1)
 
 
+class LargeSums(Job):
+    """The sums are in files beside the shards, which every commit replaces."""
+
+    shape = (*SHAPE[:2], 17_000)
+
+    def check_finished(self):
+        super().check_finished()
+        assert len(list(self.shards.glob("*.sums"))) in (1, 2, 3)
+
+
+class Resliced(Job):
+    """A spectrum lies in all the chunks, and each of three ranks would decode them all."""
+
+    shape = (*SHAPE[:2], 200_000)
+
+    def __init__(self):
+        super().__init__("sum", ranks=3, resume_ranks=3)
+
+    def undisturbed(self, source, values, output):
+        # Constant runs keep the input small, and whole numbers add up exactly.
+        values = np.repeat(values[..., ::1000].round(), 1000, axis=2)
+        with h5py.File(source, "w") as file:
+            file.create_dataset("data", data=values, chunks=(3, 4, 50_000), compression="lzf")
+        self.input_as_made = self.input_now()
+        return super().undisturbed(source, values, output)
+
+    def calls_to_sample(self, calls):
+        numbers = [n for n, call in enumerate(calls, 1) if "scratch" in str(call.path)]
+        assert any("slab-" in str(calls[n - 1]) for n in numbers)
+        return numbers
+
+    def check_finished(self):
+        super().check_finished()
+        assert not list(self.shards.glob("*scratch*"))
+
+
 ALONE = {
     "sum": lambda: Job("sum"),
     "copy-virtual": lambda: Job("copy", "--merge=virtual"),
     "copy-sealed": lambda: Job("copy", "--compression=gzip"),
     "sum-sealed-deleted": lambda: Job("sum", "--compression=lzf", "--delete-shards"),
     "sum-overwrite": lambda: Overwrite("sum"),
+    "large-sum": lambda: LargeSums("sum"),
 }
 UNDER_MPIRUN = {
     "sum-on-2-then-3": lambda: Job("sum", ranks=2, resume_ranks=3),
@@ -200,6 +237,8 @@ UNDER_MPIRUN = {
     ),
     "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
     "take-over-on-2-then-alone": TakeOver,
+    "large-sum-on-3-then-2": lambda: LargeSums("sum", ranks=3, resume_ranks=2),
+    "resliced-on-3": Resliced,
     "merge-on-3-then-2": lambda: SharedMerge(ranks=3, resume_ranks=2),
     "merge-compressed-on-2-then-alone": lambda: SharedMerge("--compression=lzf", ranks=2),
 }

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
-from stored import FAILED, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, unpack
+from stored import FAILED, FRAMES, FRAMES_ARCHIVE, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, unpack
 from stores import INDEX, assert_holds, merge, part, survey
 from trial import calls, computed, errors, run, tool
 
@@ -86,6 +86,20 @@ def test_a_half_done_job_ends_as_a_fresh_one_does(name):
     tolerance = 1e-12 if "xrf-fit" in name else 0
     for result, values in fresh.items():
         np.testing.assert_allclose(resumed[result], values, tolerance, err_msg=result, strict=True)
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
+    unpack(name, FRAMES_ARCHIVE)
+    for output, version in [("fresh.h5", 2), (OUT, 1)]:
+        report = launch.run("run", *FRAMES[name].split(), "-o", output, "--json").json
+        with h5py.File(output) as file:
+            assert file.attrs["shardwise_format"] == version
+    assert report["reused"] == report["computed"] == report["positions"] / 2
+    resumed = read()
+    for result, values in read("fresh.h5").items():
+        np.testing.assert_allclose(resumed[result], values, 1e-14, err_msg=result, strict=True)
+    launch.run("verify", OUT)
 
 
 def test_every_built_in_process_is_stored():

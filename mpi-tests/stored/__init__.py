@@ -1,6 +1,6 @@
 """Files of format version 1, as the first release wrote them. Every later one must take them up.
 
-`write.py` made format-1.tar.xz. A test that fails on it shows a change that would strand users'
+`write.py` made the archives. A test that fails on one shows a change that would strand users'
 jobs, so mend the change, and leave the archive alone.
 """
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from stores import INDEX
 
 ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
+FRAMES_ARCHIVE = Path(__file__).with_name("format-1-frames.tar.xz")
 # A fingerprint holds its inputs' times to the nanosecond, which neither git nor tarfile keeps.
 MODIFIED_NS = 1_700_000_000_123_456_789
 
@@ -55,6 +56,14 @@ HALF_DONE = {
     "indices": ("trial", "squares --shape=4,2 --unit-size=2"),
 }
 
+# Half done too. Begun today, these would be of format 2, with other units or other reductions.
+FRAMES = {
+    "sum-counts": "sum in.h5::/counts --signal-axes=1,2",
+    "stats-counts": "stats in.h5::/counts --signal-axes=1,2",
+    "stats-rows": "stats in.h5::/counts --select=:,:9",
+    "stats-floats": "stats in.h5::/floats --signal-axes=1,2",
+}
+
 # Each store has three parts of 2 × 3, which examples/store_worker.rs fills.
 GRADUAL_MERGE = ("store", "merge", INDEX, "--delete-as-it-goes")
 
@@ -64,12 +73,12 @@ def set_times(folder: Path) -> None:
         os.utime(path, ns=(MODIFIED_NS, MODIFIED_NS))
 
 
-def unpack(name: str) -> None:
+def unpack(name: str, path: Path = ARCHIVE) -> None:
     """Puts the inputs, and the contents of the archive's folder `name`, in the current folder."""
-    with tarfile.open(ARCHIVE) as archive:
+    with tarfile.open(path) as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
-            folder, _, path = member.name.partition("/")
+            folder, _, file = member.name.partition("/")
             if folder == name or (folder == "inputs" and not name.startswith("store")):
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                Path(path).write_bytes(archive.extractfile(member).read())
+                Path(file).parent.mkdir(parents=True, exist_ok=True)
+                Path(file).write_bytes(archive.extractfile(member).read())
     set_times(Path())

@@ -1,6 +1,6 @@
-"""Writes format-1.tar.xz with the debug build. No test runs this.
+"""Writes the archives that are missing. No test runs this.
 
-    cd mpi-tests && ../.venv/bin/python -m stored.write
+    cd mpi-tests && SHARDWISE_BUILD=FOLDER_OF_THE_RELEASE ../.venv/bin/python -m stored.write
 
 It works in namespaces of its own, so that the files record no real path or host name.
 """
@@ -26,7 +26,17 @@ from job_files import FOLDER, OUT, shards
 from launch import run
 from stores import INDEX, create, part
 
-from . import ARCHIVE, FAILED, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, set_times
+from . import (
+    ARCHIVE,
+    FAILED,
+    FRAMES,
+    FRAMES_ARCHIVE,
+    GRADUAL_MERGE,
+    HALF_DONE,
+    MASKED,
+    ROWS,
+    set_times,
+)
 
 HOST, TOP = "example", Path("/mnt")
 
@@ -41,6 +51,15 @@ def write_inputs() -> None:
         file["model"], file["lines"] = rng.random((24, 2)), ["Fe_K", "Ca_K"]
     # So many files are known by one hash.
     zarr.create_array("in.zarr", data=rng.random((20, 2), "f4"), chunks=(1, 2))
+
+
+def write_frames() -> None:
+    """Regular values, which keep the archive small."""
+    frame, row, column = np.ogrid[:32, :36, :1024]
+    counts = ((frame * (1 + row % 3) + column % 4) % 11).astype("u2")
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("counts", data=counts, chunks=(1, 36, 1024))
+        file["floats"] = counts[:, :8].astype("f4") / 4
 
 
 def drop_last_shard() -> None:
@@ -104,14 +123,27 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
+def write_archive(
+    path: Path, inputs: Callable[[], None], folders: dict[str, Callable[[], None]]
+) -> None:
+    if path.exists():
+        return
+    subprocess.run(["mount", "-t", "tmpfs", "none", TOP], check=True)
+    write_folder("inputs", inputs)
+    set_times(TOP)
+    for name, write in folders.items():
+        write_folder(name, write)
+    with tarfile.open(path, "w:xz") as archive:
+        for name in ["inputs", *folders]:
+            archive.add(TOP / name, name, filter=anonymous)
+    print(f"{path}: {path.stat().st_size} bytes")
+
+
 def main() -> None:
     if "--inside" not in sys.argv:
         unshare = ["unshare", "--map-root-user", "--uts", "--mount"]
         os.execvp("unshare", [*unshare, sys.executable, "-m", "stored.write", "--inside"])
     socket.sethostname(HOST)
-    subprocess.run(["mount", "-t", "tmpfs", "none", TOP], check=True)
-    write_folder("inputs", write_inputs)
-    set_times(TOP)
     folders: dict[str, Callable[[], None]] = {
         "partial": partial_job,
         "complete": complete_job,
@@ -120,12 +152,9 @@ def main() -> None:
         "store-half-merged": half_merged_store,
         **{name: partial(half_done, *job) for name, job in HALF_DONE.items()},
     }
-    for name, write in folders.items():
-        write_folder(name, write)
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
-        for name in ["inputs", *folders]:
-            archive.add(TOP / name, name, filter=anonymous)
-    print(f"{ARCHIVE}: {ARCHIVE.stat().st_size} bytes")
+    write_archive(ARCHIVE, write_inputs, folders)
+    folders = {name: partial(half_done, "shardwise", job) for name, job in FRAMES.items()}
+    write_archive(FRAMES_ARCHIVE, write_frames, folders)
 
 
 if __name__ == "__main__":
