@@ -1,5 +1,7 @@
 //! The decoders and the accumulators, on one core.
 
+mod plugins;
+
 use std::path::Path;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
@@ -10,6 +12,7 @@ use shardwise::testing::Harness;
 use shardwise::{Element, Job};
 
 const SHAPE: (usize, usize) = (512, 16384);
+const CHUNK_ROWS: usize = 16;
 
 /// Reads an array as a side input, so that planning it decodes every chunk and writes nothing.
 #[derive(serde::Serialize)]
@@ -36,7 +39,7 @@ fn counts() -> Array2<u16> {
 
 fn save(path: &Path, counts: &Array2<u16>, filters: &[Filter]) -> hdf5::Result<()> {
     let file = hdf5::File::create(path)?;
-    let builder = file.new_dataset_builder().chunk((16, SHAPE.1)).set_filters(filters);
+    let builder = file.new_dataset_builder().chunk((CHUNK_ROWS, SHAPE.1)).set_filters(filters);
     builder.with_data(counts).create("data").map(drop)
 }
 
@@ -44,6 +47,16 @@ fn decoders(criterion: &mut Criterion) {
     let (folder, counts) = (tempfile::tempdir().expect("a folder"), counts());
     let mut group = criterion.benchmark_group("decode");
     group.throughput(Throughput::Bytes(2 * counts.len() as u64)).sample_size(10);
+    let mut measure = |name, save: &dyn Fn(&Path) -> hdf5::Result<()>| {
+        let path = ArrayPath::new(folder.path().join(name), "data");
+        save(path.file()).expect("a file");
+        assert_eq!(shardwise::read_array(&path).as_ref(), Ok(&counts));
+        let job = Job::new(Read(path));
+        group.bench_function(name, |bencher| bencher.iter(|| job.plan().expect("a valid job")));
+    };
+    for plugin in plugins::PLUGINS {
+        measure(plugin.name, &|path| plugin.save(path, &counts, CHUNK_ROWS));
+    }
     for (name, filters) in [
         ("none", vec![]),
         ("shuffle", vec![Filter::Shuffle]),
@@ -51,10 +64,7 @@ fn decoders(criterion: &mut Criterion) {
         ("lzf", vec![Filter::LZF]),
         ("shuffle+gzip", vec![Filter::Shuffle, Filter::Deflate(4)]),
     ] {
-        let path = folder.path().join(name);
-        save(&path, &counts, &filters).expect("a file");
-        let job = Job::new(Read(ArrayPath::new(path, "data")));
-        group.bench_function(name, |bencher| bencher.iter(|| job.plan().expect("a valid job")));
+        measure(name, &|path| save(path, &counts, &filters));
     }
     group.finish();
 }
