@@ -1,9 +1,10 @@
-"""The second table: how shardwise scales with ranks, data, positions and shards."""
+"""The table of how shardwise scales with ranks, data, positions and shards."""
 
 import json
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 from inputs import Inputs
 from numpy.typing import NDArray
 from shards import make_pending, shards_of, split_shard
-from timing import Bench, execute, identical, measured, read, shown, verdict
+from timing import Bench, Contestant, execute, identical, measured, read, shown, verdict
 
 HEADINGS = ["Work", "Measured", "Target", "Reached"]
 
@@ -235,7 +236,48 @@ def one_process(ranks: int, bench: Bench) -> list[str]:
     return [work, "; ".join(figures), "exact", verdict(True)]
 
 
+def fixed_cost(bench: Bench) -> list[str]:
+    source, plain = bench.inputs.stem("raw"), bench.inputs.stem_npy()
+    offset = np.load(plain, mmap_mode="r").offset
+    words = [bench.shardwise, "run", "sum", f"{source}::data", "--signal-axes", "2,3"]
+
+    def bare() -> float:
+        seconds, total = execute(bench.workloads, "bare", plain, offset).stdout.split()
+        identical("the sum", int(total), read(bench.output("whole"), "results/map").sum())
+        return float(seconds)
+
+    contestants = {
+        "start": lambda: execute(bench.shardwise, "--version").seconds,
+        "tiny": bench.ours("tiny", *words, "--select", "0:1,0:4"),
+        "whole": bench.ours("whole", *words),
+        "bare": bare,
+    }
+    times = replace(bench, turns=7 * bench.turns).race(contestants)
+    rest = times["whole"] - times["tiny"]
+    found = (
+        f"{shown(times['tiny'])}, of which `--version` takes {shown(times['start'])}; the whole sum"
+        f" takes {shown(rest)} more, {rest / times['bare']:.2f}× a bare loop"
+    )
+    work = "The fixed cost: `sum` of four frames of stem, uncompressed"
+    return [work, found, "1.15× the loop", verdict(rest <= 1.15 * times["bare"])]
+
+
+def masks(bench: Bench) -> list[str]:
+    def plan(rows: int) -> Contestant:
+        source = bench.inputs.chunked_mask(rows)
+        words = ["plan", "sum", f"{source}::data", "--mask", f"{source}::mask"]
+        return lambda: execute(bench.shardwise, *words).seconds
+
+    times = bench.race({"small": plan(1000), "large": plan(10_000)})
+    ratio = times["large"] / times["small"]
+    work = "`plan` with a mask of 20 and of 200 million positions, in chunks of whole columns"
+    found = f"{shown(times['small'])} and {shown(times['large'])}: {ratio:.1f}× the time"
+    return [work, found, "in proportion", verdict(ratio <= 10 * SLACK)]
+
+
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
+    "fixed-cost": fixed_cost,
+    "tenfold-mask": masks,
     "ranks-even": partial(two_ranks, 1, 1.9),
     "ranks-uneven": partial(two_ranks, 20, 1.8),
     "tenfold-xrf": partial(tenfold, "snip", "results/background"),

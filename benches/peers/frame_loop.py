@@ -25,6 +25,7 @@ def reads(file: h5py.File, variant: str) -> Iterator[tuple[Any, Array]]:
     data, mask = file["data"], file["mask"][()] if variant == "masked" else None
     step = data.chunks[0] if data.chunks else 1
     step *= max(1, READ_BYTES // (step * data.nbytes // len(data)))
+    step = min(step, -(-len(data) // WORLD.size))
     for number in share(WORLD, -(-len(data) // step)):
         start, stop = number * step, min((number + 1) * step, len(data))
         if variant == "strided":

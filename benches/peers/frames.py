@@ -41,7 +41,7 @@ class Stack:
     codec: str = "bitshuffle"
     low: float = 2
     high: float = 30
-    # "latest" gives the newer kinds of chunk index.
+    # "v110" gives the newer kinds of chunk index.
     libver: str = "earliest"
 
     def frames(self) -> list[NDArray[Any]]:
@@ -59,7 +59,7 @@ class Stack:
             frames = self.frames()
             step = chunks[0] if chunks else 1
             step *= max(1, (1 << 24) // (step * frames[0].nbytes))
-            with h5py.File(path, "w", libver=self.libver) as file:
+            with h5py.File(path, "w", libver=(self.libver, "v110")) as file:
                 file["mask"] = np.random.default_rng(8).random(shape[0]) > 1 / 3
                 data = file.create_dataset(
                     "data", shape, self.dtype, chunks=chunks or None, **FILTERS[self.codec]
@@ -101,8 +101,9 @@ class Work:
         source, arguments = self.stack.path(bench.inputs), (self.process, self.variant)
         contestants["mpi4py"] = bench.peer("mpi4py", source, 2, "frame_loop.py", arguments)
         times = bench.race(contestants)
+        files = Path(f"{bench.output('ours')}.shards/virtual.h5"), bench.output("mpi4py")
         for name in RESULTS[self.process]:
-            ours, theirs = (read(bench.output(who), f"results/{name}") for who in times)
+            ours, theirs = (read(file, f"results/{name}") for file in files)
             if ours.dtype.kind in "fc":
                 agree(name, ours, theirs, 1e-9)
             else:

@@ -153,6 +153,26 @@ class Inputs:
 
         return self.cached(f"store-{copies}", "part_ALL.h5", make)
 
+    def stem_npy(self) -> Path:
+        def make(path: Path) -> None:
+            with h5py.File(self.stem("raw")) as file:
+                np.save(path, file["data"][()])
+
+        return self.cached("stem-npy", "stem.npy", make)
+
+    def chunked_mask(self, rows: int) -> Path:
+        """The data under it is never written."""
+
+        def make(path: Path) -> None:
+            shape = self.scaled(rows), 20_000
+            strip = np.random.default_rng(9).random((shape[0], 100)) < 0.5
+            with h5py.File(path, "w") as file:
+                file.create_dataset("data", (*shape, 4), "u1")
+                mask = np.tile(strip, 200)
+                file.create_dataset("mask", data=mask, chunks=strip.shape, compression="gzip")
+
+        return self.cached(f"mask-{rows}", "mask.h5", make)
+
     def single_bytes(self) -> Path:
         def make(path: Path) -> None:
             shape = self.scaled(10_000), 10_000

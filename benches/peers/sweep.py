@@ -12,6 +12,8 @@ HEADINGS = ["Cell", "shardwise", "mpi4py", "Ratio", "No slower"]
 
 BASE = Stack((1024, 512, 512))
 BYTES = 512 << 20
+# The peer too writes its results once.
+ONE_COPY = ("--merge", "virtual")
 
 
 def of_side(side: int, dtype: str = "u2") -> Stack:
@@ -42,7 +44,7 @@ def cells() -> dict[str, Work]:
     found["chunks-none"] = Work("sum", replace(BASE, chunks=(), codec="none"))
     for codec in FILTERS:
         found[f"codec-{codec}"] = Work("sum", replace(BASE, codec=codec))
-    for libver in ["earliest", "latest"]:
+    for libver in ["earliest", "v110"]:
         for count in [10_000, 100_000, 1_000_000]:
             stack = Stack((count, 16, 16), codec="lzf", libver=libver)
             found[f"count-{count}-{libver}"] = Work("sum", stack)
@@ -50,8 +52,8 @@ def cells() -> dict[str, Work]:
         found[f"{variant}-512"] = Work("sum", BASE, variant)
         found[f"{variant}-64"] = Work("sum", of_side(64), variant)
     found["across-128M"] = Work("sum", BASE, "across", ("--max-memory", "128M"))
-    found["halo-frames"] = Work("slope", replace(BASE, shape=(256, 512, 512)))
-    found["halo-tiles"] = Work("slope", Stack((256, 512, 512), chunks=(1, 128, 128)))
+    found["halo-frames"] = Work("slope", replace(BASE, shape=(256, 512, 512)), "", ONE_COPY)
+    found["halo-tiles"] = Work("slope", Stack((256, 512, 512), chunks=(1, 128, 128)), "", ONE_COPY)
     return found
 
 

@@ -50,7 +50,14 @@ impl Plugin {
             for (number, chunk) in counts.axis_chunks_iter(Axis(0), chunk_rows).enumerate() {
                 let stored = (self.encode)(bytemuck::cast_slice(chunk.as_slice().expect("rows")));
                 let (start, bytes) = ([(number * chunk_rows) as u64, 0], stored.as_ptr().cast());
-                h5check(H5Dwrite_chunk(dataset.id(), none, 0, start.as_ptr(), stored.len(), bytes))?;
+                h5check(H5Dwrite_chunk(
+                    dataset.id(),
+                    none,
+                    0,
+                    start.as_ptr(),
+                    stored.len(),
+                    bytes,
+                ))?;
             }
         }
         Ok(())

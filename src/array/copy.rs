@@ -15,15 +15,39 @@ pub(crate) fn copy_region(
 ) {
     let axis = part.run_axis(source_box).max(part.run_axis(target_box));
     let run = part.shape[axis..].iter().product::<usize>() * element_size;
-    if run == 0 {
+    if part.len() == 0 {
         return;
     }
     let strides = [c_strides(&source_box.shape, 1), c_strides(&target_box.shape, 1)];
     let first = [part.offset_in(source_box), part.offset_in(target_box)];
-    let Ok(()) = walk(&part.shape[..axis], [&strides[0], &strides[1]], first, |[from, to]| {
-        target[to * element_size..][..run].copy_from_slice(&source[from * element_size..][..run]);
+    let inner = axis.saturating_sub(1);
+    let count = if axis == 0 { 1 } else { part.shape[inner] };
+    let steps = strides.each_ref().map(|it| it.get(inner).map_or(0, |step| step * element_size));
+    let copy = match run {
+        2 => copy_runs::<2>,
+        4 => copy_runs::<4>,
+        8 => copy_runs::<8>,
+        16 => copy_runs::<16>,
+        32 => copy_runs::<32>,
+        _ => copy_runs::<0>,
+    };
+    let Ok(()) = walk(&part.shape[..inner], [&strides[0], &strides[1]], first, |[from, to]| {
+        copy(&source[from * element_size..], &mut target[to * element_size..], steps, (count, run));
         Ok::<_, Infallible>(())
     });
+}
+
+/// `RUN` is the length of a run, or 0 for any. Without a call for each, many are fetched at once.
+fn copy_runs<const RUN: usize>(
+    source: &[u8],
+    target: &mut [u8],
+    [source_step, target_step]: [usize; 2],
+    (count, run): (usize, usize),
+) {
+    let run = if RUN == 0 { run } else { RUN };
+    for at in 0..count {
+        target[at * target_step..][..run].copy_from_slice(&source[at * source_step..][..run]);
+    }
 }
 
 /// Transposes: axis `k` of `target` is axis `order[k]` of `source`, whose shape is `shape`.

@@ -1,5 +1,6 @@
-//! Element types, buffers and the geometry of N-dimensional arrays. No I/O.
+//! Element types, buffers and the geometry of N-dimensional arrays.
 
+mod allocator;
 mod buffer;
 mod convert;
 mod copy;
@@ -15,6 +16,7 @@ mod shape;
 mod simd;
 mod transpose;
 
+pub(crate) use allocator::{peak_resident_bytes, return_freed_memory, reuse_freed_blocks};
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
 pub(crate) use copy::{copy_region, permute};

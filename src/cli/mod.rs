@@ -141,6 +141,7 @@ impl Program {
 
     /// Parses the program's arguments, does what they say, and returns the exit status.
     pub fn main(&self) -> ExitCode {
+        crate::array::reuse_freed_blocks();
         let status = self
             .dispatch(std::env::args_os().collect())
             .unwrap_or_else(|error| report_error(&error));

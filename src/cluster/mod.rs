@@ -1,6 +1,5 @@
 //! The machines that a job runs on: ranks, launchers, resources and Slurm.
 
-mod allocator;
 mod backoff;
 mod launcher;
 #[cfg(feature = "mpi")]
@@ -12,7 +11,6 @@ pub(crate) mod slurm;
 pub(crate) mod transport;
 mod world;
 
-pub(crate) use allocator::{peak_resident_bytes, return_freed_memory};
 pub(crate) use backoff::Backoff;
 pub(crate) use launcher::{launch_was_refused, launcher_rank, work_alone};
 pub(crate) use resources::{Probe, Share, shares};

@@ -22,7 +22,7 @@ pub(super) fn fold(
 ) -> Result<(Option<Accumulator>, Damage)> {
     let (rank, stop) = (mailbox.world.rank(), mailbox.stop);
     let (all, mut damage) = (Accumulator::new(&job.manifest.layout.reductions), Damage::default());
-    let read = mailbox.meanwhile(|| read_own(job, order, stop, &all, &mut damage));
+    let read = mailbox.attending(|| read_own(job, order, stop, &all, &mut damage));
     let mut is_whole = read == Ok(true);
     let children = (0..rank.trailing_zeros()).map(|power| rank + (1 << power));
     for child in children.take_while(|&child| child < order.ranks) {

@@ -165,6 +165,15 @@ impl<'a> Mailbox<'a> {
         }
     }
 
+    /// As [`Mailbox::meanwhile`], for work that runs none of the process's code. A rank that is
+    /// alone has no messages to wait for, and needs no other thread.
+    pub(super) fn attending<T: Send>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        if self.world.size() == 1 { catch_panic(work) } else { self.meanwhile(work) }
+    }
+
     /// Runs slow work on another thread, so that a stop can come and go meanwhile.
     pub(super) fn meanwhile<T: Send>(
         &mut self,

@@ -15,7 +15,8 @@ use super::reslice::SlabsToWrite;
 use super::steal::Stealing;
 use super::stop::Impatience;
 use super::{Prepared, RankReport};
-use crate::cluster::{Share, peak_resident_bytes};
+use crate::array::peak_resident_bytes;
+use crate::cluster::Share;
 use crate::error::Result;
 use crate::output::tasks::{Task, TaskRunner};
 use crate::output::{OutputPaths, ShardName};
@@ -95,10 +96,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 }
                 let (tasks, stop) =
                     (self.state.tasks.as_mut().expect("a job is open"), self.mailbox.stop);
-                let run = || tasks.run(task, &|| stop.is_set());
-                // A rank that is alone has no messages to wait for.
-                let is_alone = self.mailbox.world.size() == 1;
-                Reply::Task(if is_alone { catch_panic(run) } else { self.mailbox.meanwhile(run) }?)
+                Reply::Task(self.mailbox.attending(|| tasks.run(task, &|| stop.is_set()))?)
             }
             Order::Fold(order) => {
                 let tasks = self.state.tasks.as_ref().expect("a job is open");

@@ -1,6 +1,9 @@
 //! What each merged file says of itself, which is enough to rerun, report on and verify the job.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Mutex;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -82,9 +85,25 @@ impl Record {
 
     /// The record of `file`, if that was made from the results that the shards hold now.
     pub(crate) fn if_current(survey: &Survey<'_>, file: MergedFile) -> Option<Self> {
-        let record = Self::read(&file.path(survey.paths)).ok()?;
+        let record = survey.records.read(&file.path(survey.paths))?;
         // Not the survey's copy of the note, since the file may have been made again since.
         let is_damaged = Damage::load(survey.paths).files.contains(&file);
         (!is_damaged && record.content == survey.content_digest()).then_some(record)
+    }
+}
+
+/// The records that have been read, by their file's inode and time. A run asks for each many
+/// times, and a merged file is only ever replaced whole.
+#[derive(Default)]
+pub(super) struct KnownRecords(Mutex<Vec<((u64, SystemTime), Record)>>);
+
+impl KnownRecords {
+    fn read(&self, path: &Path) -> Option<Record> {
+        let (found, mut known) = (path.metadata().ok()?, self.0.lock().expect("never poisoned"));
+        let stamp = (found.ino(), found.modified().ok()?);
+        if !known.iter().any(|(own, _)| *own == stamp) {
+            known.push((stamp, Record::read(path).ok()?));
+        }
+        known.iter().find(|(own, _)| *own == stamp).map(|(_, record)| record.clone())
     }
 }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::record::KnownRecords;
 use super::shard::{Coverage, ShardReader, StoredUnit, UnitClass, UnitList, UnitTable};
 use super::tasks::{
     Outcome, OwnThread, Scan, ScannedShard, Shard, StoredSums, Task, Workers, even_parts,
@@ -77,6 +78,7 @@ pub(crate) struct Survey<'a> {
     pub covered: Vec<bool>,
     last_attempt: usize,
     has_missed_sums: bool,
+    pub(super) records: KnownRecords,
     content_digest: OnceLock<String>,
     failures: OnceLock<Vec<Failure>>,
 }
@@ -131,6 +133,7 @@ impl<'a> Survey<'a> {
             accumulators: Vec::new(),
             sums: Vec::new(),
             has_missed_sums: false,
+            records: KnownRecords::default(),
             covered: vec![false; units],
             last_attempt: attempts.max().unwrap_or(0),
             content_digest: OnceLock::new(),

@@ -51,6 +51,7 @@ impl BinnedSum {
     }
 
     /// The kept bins' sum, rounded once.
+    #[inline]
     pub(super) fn value(&self) -> f64 {
         match self.specials {
             0 => {}
@@ -67,6 +68,31 @@ impl BinnedSum {
         let total = (high << (64 - dropped)) + i128::from(low >> dropped | u64::from(sticky));
         let exponent = LOWEST_EXPONENT + (self.floor * BIN_BITS) as i32 + dropped;
         let power_of_two = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
-        total as f64 * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
+        rounded(total) * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
+    }
+}
+
+/// The same as `total as f64`, which is a slow call.
+#[inline]
+fn rounded(total: i128) -> f64 {
+    let size = total.unsigned_abs();
+    let dropped = 65_u32.saturating_sub(size.leading_zeros());
+    let sticky = size.trailing_zeros() < dropped;
+    let kept = ((size >> dropped) as i64 | i64::from(sticky)) as f64;
+    (kept * f64::from_bits(u64::from(dropped + 1023) << 52)).copysign((total >> 64) as i64 as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wide_integers_round_as_the_language_rounds_them() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            // Few bits, so that many lie exactly between two floats, or just beside that.
+            let total = ((rng.i128(..) >> rng.u32(70..80)) << rng.u32(..70)) + rng.i128(-1..=1);
+            for total in [total, total >> 60, 0, i128::MIN] {
+                assert_eq!(super::rounded(total).to_bits(), (total as f64).to_bits(), "{total}");
+            }
+        }
     }
 }

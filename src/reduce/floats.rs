@@ -47,7 +47,8 @@ impl FloatSums {
 
     #[inline]
     fn get(&self, at: usize) -> BinnedSum {
-        let digits = std::array::from_fn(|bin| elements(&self.digits)[bin * self.len() + at]);
+        let (len, all) = (self.len(), elements(&self.digits));
+        let digits = [all[at], all[len + at], all[2 * len + at], all[3 * len + at]];
         BinnedSum { floor: self.floors[at].into(), specials: self.specials[at].into(), digits }
     }
 
@@ -64,33 +65,56 @@ impl FloatSums {
             #[inline(always)]
             || {
                 for (start, terms) in (start..).step_by(GROUP).zip(terms.chunks(GROUP)) {
-                    let pairs = terms.iter().zip(&self.floors[start..]);
-                    if pairs
-                        .fold(false, |any, (&term, &floor)| any | (parts(term).2 > floor.into()))
-                    {
-                        self.make_room(start, terms);
-                    }
-                }
-                let (floors, len) = (&self.floors[start..], self.len());
-                for (bin, digits) in
-                    (0..).zip(elements_mut::<i64>(&mut self.digits).chunks_mut(len))
-                {
-                    for ((digit, &term), &floor) in
-                        digits[start..].iter_mut().zip(terms).zip(floors)
-                    {
-                        *digit += digit_of(term, bin + i64::from(floor));
-                    }
+                    self.add_group(start, terms);
                 }
             },
         );
     }
 
+    #[inline(always)]
+    fn add_group(&mut self, start: usize, terms: &[f64]) {
+        // Until it has a floor, a sum has no digits to move.
+        let (mut floors, mut is_unusual) = ([0; GROUP], 0);
+        let own = &mut self.floors[start..][..terms.len()];
+        floors.iter_mut().zip(&*own).for_each(|(wide, &floor)| *wide = u64::from(floor));
+        for (floor, &term) in floors.iter_mut().zip(terms) {
+            let asked = parts(term).2;
+            is_unusual |= u64::from(asked == u64::MAX) | u64::from(*floor != 0 && asked > *floor);
+            *floor = asked.max(*floor);
+        }
+        if is_unusual == 0 {
+            own.iter_mut().zip(&floors).for_each(|(own, &floor)| *own = floor as u8);
+        } else {
+            self.make_room(start, terms);
+            floors.iter_mut().zip(&self.floors[start..]).for_each(|(wide, &it)| *wide = it.into());
+        }
+        let (mut halves, mut used) = ([[0; GROUP]; 2], [0; 2]);
+        let [lows, highs] = &mut halves;
+        for (((low, high), &term), &floor) in lows.iter_mut().zip(highs).zip(terms).zip(&floors) {
+            (*low, *high) = kept_bits(term, floor);
+            used = [used[0] | *low, used[1] | *high];
+        }
+        let len = self.len();
+        for (bin, digits) in elements_mut::<i64>(&mut self.digits).chunks_mut(len).enumerate() {
+            let digit_of = |half: u64| i64::from((half >> (bin as u32 % 2 * BIN_BITS)) as u32);
+            // Counts and single-precision terms leave whole bins alone, which spares their memory.
+            if digit_of(used[bin / 2]) == 0 {
+                continue;
+            }
+            for ((digit, &half), term) in
+                digits[start..].iter_mut().zip(&halves[bin / 2]).zip(terms)
+            {
+                let sign = term.to_bits() as i64 >> 63;
+                *digit += (digit_of(half) ^ sign) - sign;
+            }
+        }
+    }
+
+    #[inline(never)]
     fn make_room(&mut self, start: usize, terms: &[f64]) {
         for (at, &term) in (start..).zip(terms) {
             match parts(term).2 {
                 u64::MAX => self.specials[at] |= special_of(term) as u8,
-                // Until it has a floor, a sum has no digits to move.
-                floor if self.floors[at] == 0 => self.floors[at] = floor as u8,
                 floor if floor > self.floors[at].into() => {
                     let mut sum = self.get(at);
                     sum.raise_floor(floor as u32);
@@ -110,7 +134,12 @@ impl FloatSums {
     }
 
     pub(super) fn values(&self, values: &mut [f64]) {
-        values.iter_mut().enumerate().for_each(|(at, value)| *value = self.get(at).value());
+        let mut bins = elements::<i64>(&self.digits).chunks(self.len());
+        let [a, b, c, d] = std::array::from_fn(|_| bins.next().expect("there are four"));
+        for (at, value) in values.iter_mut().enumerate() {
+            let (floor, specials) = (self.floors[at].into(), self.specials[at].into());
+            *value = BinnedSum { floor, specials, digits: [a[at], b[at], c[at], d[at]] }.value();
+        }
     }
 
     pub(super) fn pack(&self, packed: &mut Vec<u8>) {
@@ -143,12 +172,12 @@ impl FloatSums {
     }
 }
 
-/// What a term has in the bin of this number, with its sign. Nothing here branches.
+/// The low and the high 64 bits that a term's size has in the bins from `floor` on. Nothing here branches.
 #[inline(always)]
-fn digit_of(term: f64, bin: i64) -> i64 {
+fn kept_bits(term: f64, floor: u64) -> (u64, u64) {
     let (mantissa, exponent, _) = parts(term);
-    let shift = exponent as i64 - (bin - (KEPT as i64 - 1)) * i64::from(BIN_BITS);
-    let shifted = (mantissa << shift.clamp(0, 63)) >> (-shift).clamp(0, 63);
-    let sign = term.to_bits() as i64 >> 63;
-    (i64::from(shifted as u32) ^ sign) - sign
+    // At most 63, since the floor is at least what the term asks for.
+    let shift = exponent as i64 - (floor as i64 - (KEPT as i64 - 1)) * i64::from(BIN_BITS);
+    let (left, right) = (shift.clamp(0, 63), (-shift).clamp(0, 63));
+    ((mantissa << left) >> right, (mantissa >> 1) >> (63 - left))
 }

@@ -46,22 +46,58 @@ impl Chunk {
 fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
     /// No match lies further back.
     const WINDOW: usize = 8192;
-    let (mut at, mut len) = (0, 0);
-    while let Some(&[token, next]) = stream.get(at..at + 2) {
+    const PARTS: usize = 4;
+    let mut walk = Walk::default();
+    while walk.len < WINDOW && walk.at < stream.len() {
+        let (before, token) = (walk.len, usize::from(stream[walk.at]));
+        walk.step(stream);
+        if token >= 32 && (token & 31) << 8 | usize::from(*stream.get(walk.at - 1)?) >= before {
+            return None;
+        }
+    }
+    // Each step waits for the one before, so several parts are walked at once, from guessed starts.
+    let part_len = stream.len().saturating_sub(walk.at) / PARTS;
+    let guesses: [_; PARTS] =
+        std::array::from_fn(|part| Walk { at: walk.at + part * part_len, len: 0 });
+    let mut ends = guesses;
+    while ends.iter().zip(&guesses).all(|(end, guess)| end.at < guess.at + part_len) {
+        ends.iter_mut().for_each(|end| end.step(stream));
+    }
+    // A wrong guess soon falls in with the true walk, and what it counted from there on is right.
+    for (mut guess, end) in guesses.into_iter().zip(ends) {
+        let is_inside = |walk: &Walk| walk.at < end.at.min(stream.len());
+        while walk.at != guess.at && is_inside(&walk) {
+            if walk.at < guess.at { walk.step(stream) } else { guess.step(stream) }
+        }
+        if is_inside(&walk) {
+            walk = Walk { at: end.at, len: walk.len + end.len - guess.len };
+        }
+    }
+    while walk.at < stream.len() {
+        walk.step(stream);
+    }
+    (walk.at == stream.len()).then_some(walk.len)
+}
+
+/// A place in an LZF stream, and how many bytes the tokens before it stand for.
+#[derive(Clone, Copy, Default)]
+struct Walk {
+    at: usize,
+    len: usize,
+}
+
+impl Walk {
+    /// A token that is cut short leads past the end.
+    #[inline(always)]
+    fn step(&mut self, stream: &[u8]) {
+        let Some(&[token, next]) = stream.get(self.at..self.at + 2) else { return self.at += 2 };
         let (token, next) = (usize::from(token), usize::from(next));
         let (is_literal, is_long) = (token < 32, token >= 7 << 5);
         // Literals and matches alternate at random, so branches on them would be mispredicted.
-        at += select_unpredictable(is_literal, token + 2, 2 + usize::from(is_long));
-        if len < WINDOW
-            && !is_literal
-            && (token & 31) << 8 | usize::from(*stream.get(at - 1)?) >= len
-        {
-            return None;
-        }
+        self.at += select_unpredictable(is_literal, token + 2, 2 + usize::from(is_long));
         let matched = (token >> 5) + 2 + select_unpredictable(is_long, next, 0);
-        len += select_unpredictable(is_literal, token + 1, matched);
+        self.len += select_unpredictable(is_literal, token + 1, matched);
     }
-    (at == stream.len()).then_some(len)
 }
 
 #[cfg(test)]
@@ -72,8 +108,9 @@ mod tests {
     fn the_lzf_walk_accepts_exactly_what_decodes() {
         let mut random = fastrand::Rng::with_seed(6);
         let mut verdicts = [0, 0];
-        for _ in 0..2000 {
-            let mut plain = Buffer::zeroed(random.usize(300..900));
+        for round in 0..2000 {
+            let longest = if round % 4 == 0 { 20_000 } else { 900 };
+            let mut plain = Buffer::zeroed(random.usize(300..longest));
             let rarity = random.u8(2..100);
             plain.fill_with(|| if random.u8(..rarity) == 0 { random.u8(..) } else { 0 });
             let mut chunk = Chunk::encode(plain, Compression::Lzf);

@@ -109,7 +109,6 @@ impl<'a, 'p> SliceRun<'a, 'p> {
             seal(&shard, manifest, options.compression, pool)
         });
         _ = crate::h5::release_spare_memory();
-        crate::cluster::return_freed_memory();
         finish(Stragglers::None, sums);
     }
 
@@ -301,7 +300,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
     fn release_memory(&self) {
         self.queue.release();
         self.round.job.set_cache_bytes(0);
-        crate::cluster::return_freed_memory();
+        crate::array::return_freed_memory();
     }
 
     /// About how long the units that are not yet read will take, or `None` if there are none.

@@ -1,0 +1,35 @@
+//! Keeping the resident size near what is really in use, without faulting the same pages in again and again.
+
+/// While a process has no more private memory than this, none of it is worth returning.
+const SMALL_BYTES: u64 = 8 << 20;
+/// More than libhdf5 takes for an open file.
+const REUSED_BLOCK_BYTES: usize = 3 << 19;
+
+/// glibc keeps freed blocks for the thread that freed them, where they still count against a limit.
+pub(crate) fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    if own_bytes("RssAnon:") > SMALL_BYTES {
+        // SAFETY: the call takes no pointers, and only releases pages that hold nothing.
+        unsafe { libc::malloc_trim(0) };
+    }
+}
+
+/// Once glibc has seen a block of some size freed, it keeps that much for reuse. Until then every
+/// file that libhdf5 opens costs half a megabyte of new pages. Unlike `mallopt`, this leaves glibc
+/// free to adapt to a hook's larger blocks.
+pub(crate) fn reuse_freed_blocks() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(REUSED_BLOCK_BYTES)));
+}
+
+/// The highest resident size that this process has had.
+pub(crate) fn peak_resident_bytes() -> u64 {
+    own_bytes("VmHWM:")
+}
+
+fn own_bytes(key: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kibibytes.unwrap_or(0) << 10
+}
