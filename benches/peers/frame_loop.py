@@ -59,7 +59,7 @@ def reduce_stack(process: str, variant: str, file: h5py.File) -> dict[str, Array
             by_frame[places] = frames.sum(axis=(1, 2), dtype=wide)
         if process == "stats":
             add(totals, "squares", np.square(frames, dtype=wide), wide)
-        if process in ("stats", "counts"):
+        if process in ("stats", "counts", "rows"):
             add(totals, "min", frames, data.dtype)
             add(totals, "max", frames, data.dtype)
     if process == "sum":

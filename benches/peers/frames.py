@@ -25,6 +25,7 @@ RESULTS = {
     "sum": ["total", "map"],
     "stats": ["mean", "std", "min", "max"],
     "counts": ["total", "min", "max"],
+    "rows": ["total", "min", "max"],
     "floats": ["total"],
     "slope": ["slope"],
 }

@@ -62,6 +62,9 @@ ROWS: dict[str, Callable[[Bench], list[str]]] = {
         Work("counts", EIGER, "", UNDER_1500M),
         2,
     ),
+    "eiger-rows": partial(
+        reduction, "The same with `add_rows`", Work("rows", EIGER, "", UNDER_1500M), 2
+    ),
     "tomo-alone": partial(sinograms, 0, "128M"),
     "tomo-on-4": partial(sinograms, 4, "600M"),
 }

@@ -28,6 +28,28 @@ impl Process for Counts {
     }
 }
 
+/// As `counts`, with the adding left to the engine.
+#[derive(clap::Args, serde::Serialize)]
+struct Rows {}
+
+impl Process for Rows {
+    const NAME: &'static str = "rows";
+    type State = ();
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<()> {
+        let frames: Input<u16, Ix2> = plan.positions()?;
+        let shape = frames.signal_shape();
+        let extremes = [plan.min::<u16, Ix1>("min", shape)?, plan.max("max", shape)?];
+        extremes.iter().try_for_each(|extreme| plan.add_rows(extreme, &frames))?;
+        let total = plan.sum::<u64, Ix1>("total", shape)?;
+        plan.add_rows(&total, &frames)
+    }
+
+    fn unit_computation(&self, (): &mut (), _: &mut Unit<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Adds up frames as floats.
 #[derive(clap::Args, serde::Serialize)]
 struct Floats {}
@@ -71,5 +93,10 @@ impl Process for Slope {
 }
 
 fn main() -> std::process::ExitCode {
-    shardwise::Program::new().process::<Counts>().process::<Floats>().process::<Slope>().main()
+    shardwise::Program::new()
+        .process::<Counts>()
+        .process::<Rows>()
+        .process::<Floats>()
+        .process::<Slope>()
+        .main()
 }

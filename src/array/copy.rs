@@ -15,7 +15,7 @@ pub(crate) fn copy_region(
 ) {
     let axis = part.run_axis(source_box).max(part.run_axis(target_box));
     let run = part.shape[axis..].iter().product::<usize>() * element_size;
-    if part.len() == 0 {
+    if part.shape.contains(&0) {
         return;
     }
     let strides = [c_strides(&source_box.shape, 1), c_strides(&target_box.shape, 1)];

@@ -16,12 +16,13 @@ const SAW_NAN: u32 = 1;
 const SAW_PLUS_INFINITY: u32 = 2;
 const SAW_MINUS_INFINITY: u32 = 4;
 
-/// The bit of `specials` for a term that is not finite.
+/// The bit of `specials` for a term, if it is not finite.
 pub(super) fn special_of(term: f64) -> u32 {
     match term {
         f64::INFINITY => SAW_PLUS_INFINITY,
         f64::NEG_INFINITY => SAW_MINUS_INFINITY,
-        _ => SAW_NAN,
+        _ if term.is_nan() => SAW_NAN,
+        _ => 0,
     }
 }
 
@@ -44,7 +45,7 @@ impl BinnedSum {
         self.digits.iter_mut().zip(other.digits).for_each(|(digit, more)| *digit += more);
     }
 
-    pub(super) fn raise_floor(&mut self, floor: u32) {
+    fn raise_floor(&mut self, floor: u32) {
         let (old, dropped) = (self.digits, (floor - self.floor) as usize);
         self.digits = std::array::from_fn(|bin| old.get(bin + dropped).copied().unwrap_or(0));
         self.floor = floor;

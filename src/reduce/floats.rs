@@ -6,7 +6,7 @@ use super::binned::{BIN_BITS, BinnedSum, KEPT, special_of};
 use super::packing::{pack, unpack};
 use crate::array::{Buffer, elements, elements_mut, widely_vectorised};
 
-/// Sums that are looked at together for a term that needs more than an addition.
+/// Sums that are worked on together, in registers and the first-level cache.
 const GROUP: usize = 64;
 
 pub(super) struct FloatSums {
@@ -17,7 +17,7 @@ pub(super) struct FloatSums {
 }
 
 /// A finite term's mantissa, the exponent of its lowest bit counted from the least, and the floor
-/// that it asks for. A zero asks for none, and what is not finite for more than there can be.
+/// that it asks for. What is not finite counts as zero, which asks for none.
 #[inline(always)]
 fn parts(term: f64) -> (u64, u64, u64) {
     let bits = term.to_bits();
@@ -25,7 +25,7 @@ fn parts(term: f64) -> (u64, u64, u64) {
     let (mantissa, exponent) = (bits & ((1 << 52) - 1) | biased.min(1) << 52, biased.max(1) - 1);
     let floor = exponent / u64::from(BIN_BITS) + KEPT as u64 - 2;
     match biased {
-        0x7ff => (0, exponent, u64::MAX),
+        0x7ff => (0, exponent, 0),
         _ => (mantissa, exponent, if mantissa == 0 { 0 } else { floor }),
     }
 }
@@ -73,20 +73,22 @@ impl FloatSums {
 
     #[inline(always)]
     fn add_group(&mut self, start: usize, terms: &[f64]) {
-        // Until it has a floor, a sum has no digits to move.
-        let (mut floors, mut is_unusual) = ([0; GROUP], 0);
-        let own = &mut self.floors[start..][..terms.len()];
+        let (mut floors, mut rises) = ([0; GROUP], [0; GROUP]);
+        let (own, mut most, mut is_finite) = (&mut self.floors[start..][..terms.len()], 0, true);
         floors.iter_mut().zip(&*own).for_each(|(wide, &floor)| *wide = u64::from(floor));
-        for (floor, &term) in floors.iter_mut().zip(terms) {
-            let asked = parts(term).2;
-            is_unusual |= u64::from(asked == u64::MAX) | u64::from(*floor != 0 && asked > *floor);
-            *floor = asked.max(*floor);
+        for ((floor, rise), &term) in floors.iter_mut().zip(&mut rises).zip(terms) {
+            let raised = parts(term).2.max(*floor);
+            // Until it has a floor, a sum has no digits to move.
+            *rise = if *floor == 0 { 0 } else { raised - *floor };
+            (*floor, most, is_finite) = (raised, most.max(*rise), is_finite & term.is_finite());
         }
-        if is_unusual == 0 {
-            own.iter_mut().zip(&floors).for_each(|(own, &floor)| *own = floor as u8);
-        } else {
-            self.make_room(start, terms);
-            floors.iter_mut().zip(&self.floors[start..]).for_each(|(wide, &it)| *wide = it.into());
+        own.iter_mut().zip(&floors).for_each(|(own, &floor)| *own = floor as u8);
+        for round in 0..most.min(KEPT as u64) {
+            self.drop_lowest_bins(start, &rises[..terms.len()], round);
+        }
+        if !is_finite {
+            let specials = self.specials[start..].iter_mut().zip(terms);
+            specials.for_each(|(special, &term)| *special |= special_of(term) as u8);
         }
         let (mut halves, mut used) = ([[0; GROUP]; 2], [0; 2]);
         let [lows, highs] = &mut halves;
@@ -110,17 +112,13 @@ impl FloatSums {
         }
     }
 
-    #[inline(never)]
-    fn make_room(&mut self, start: usize, terms: &[f64]) {
-        for (at, &term) in (start..).zip(terms) {
-            match parts(term).2 {
-                u64::MAX => self.specials[at] |= special_of(term) as u8,
-                floor if floor > self.floors[at].into() => {
-                    let mut sum = self.get(at);
-                    sum.raise_floor(floor as u32);
-                    self.set(at, sum);
-                }
-                _ => {}
+    /// Moves down the digits of the sums whose floor rises by more than `round`.
+    #[inline(always)]
+    fn drop_lowest_bins(&mut self, start: usize, rises: &[u64], round: u64) {
+        let (len, mut above) = (self.len(), [0; GROUP]);
+        for digits in elements_mut::<i64>(&mut self.digits).chunks_mut(len).rev() {
+            for ((digit, above), &rise) in digits[start..].iter_mut().zip(&mut above).zip(rises) {
+                (*digit, *above) = (if rise > round { *above } else { *digit }, *digit);
             }
         }
     }

@@ -18,6 +18,7 @@ const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
 const THREAD_BYTES: u64 = 256 << 10;
 /// Threads share a large accumulator, since each locks only a stripe of it at a time.
 const THREADS_PER_LARGE_SUM: u64 = 8;
+const LEAST_CACHE_BYTES: u64 = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 
 /// What a job needs on any rank, in bytes. A block counts as one position.
@@ -41,7 +42,8 @@ pub(crate) struct MemoryNeeds {
     pub tile_positions: u64,
     indices_per_position: u64,
     bookkeeping_bytes_per_unit: u64,
-    wants_cache: bool,
+    /// The most of a cache that a thread can use.
+    cache_bytes_per_thread: u64,
 }
 
 /// How one rank uses its budget.
@@ -119,7 +121,6 @@ impl MemoryNeeds {
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
-        let cuts_across_chunks = matches!(&declared.domain, Domain::Blocks(blocks) if blocks.shape.is_some() || blocks.halo.is_some());
         let row_lists = declared.row_sources.len() * size_of::<&[u8]>();
         let has_large_sums = Accumulator::is_large(&layout.reductions);
         let is_in_place =
@@ -153,7 +154,12 @@ impl MemoryNeeds {
             indices_per_position: indices_per_position as u64,
             bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT
                 + BOOKKEEPING_BYTES_PER_COLUMN * (layout.columns.len() as u64).saturating_sub(4),
-            wants_cache: cuts_across_chunks || sources().count() > 1,
+            cache_bytes_per_thread: match &declared.domain {
+                _ if sources().count() > 1 => MAX_CACHE_BYTES,
+                Domain::Blocks(blocks) if blocks.shape.is_some() => MAX_CACHE_BYTES,
+                Domain::Blocks(_) => halo_cache_bytes(declared),
+                _ => 0,
+            },
         }
     }
 
@@ -241,9 +247,29 @@ impl MemoryNeeds {
             batch_positions,
             batch_indices: (batch_positions * self.indices_per_position) as usize,
             partial_sums: 1 + further_sums as usize,
-            cache_bytes: if self.wants_cache { cache_bytes } else { 0 },
+            cache_bytes: cache_bytes.min(threads * self.cache_bytes_per_thread),
         })
     }
+}
+
+/// Blocks are taken in C order, so a chunk is needed only while they pass through the layers of
+/// chunks beside it, along the first axis that has a halo. Keeping it longer would only cost new pages.
+fn halo_cache_bytes(declared: &Declaration) -> u64 {
+    let (main, halo) = (&declared.inputs[0].selection, declared.halo());
+    let (Some(first), Some(chunk)) =
+        (halo.iter().position(|&it| it > 0), &main.source.info().chunk)
+    else {
+        return 0;
+    };
+    let count = |axis: usize| match main.chunk_extent(axis).unwrap_or(1) {
+        _ if axis < first => 1,
+        extent if axis == first => 2 + 2 * halo[axis].div_ceil(extent),
+        extent => 1 + main.shape[axis].div_ceil(extent),
+    };
+    let factors = (0..main.shape.len()).map(count).chain(chunk.iter().copied());
+    // Twice that, for the cache's own bookkeeping of tiny chunks and for threads that run ahead.
+    let bytes = factors.fold(2 * main.dtype().size(), usize::saturating_mul);
+    (bytes as u64).clamp(LEAST_CACHE_BYTES, MAX_CACHE_BYTES)
 }
 
 #[cfg(test)]
@@ -268,7 +294,7 @@ mod tests {
                 tile_positions: unit_positions * rng.u64(1..50),
                 indices_per_position: 1,
                 bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT,
-                wants_cache: true,
+                cache_bytes_per_thread: MAX_CACHE_BYTES,
             };
             let budget = rng.u64(..100 << 20);
             let Ok(plan) = needs.plan(budget, rng.usize(1..9), 100) else { continue };
