@@ -1,5 +1,7 @@
 """Reductions as large as a frame, which are kept in files of their own."""
 
+import re
+
 import h5py
 import launch
 import numpy as np
@@ -138,6 +140,16 @@ def test_large_integer_sums_carry_and_say_when_they_overflow():
     assert compute("sum", "in.h5", "--unit-size=1")["total"][6:9].tolist() == [6, 2**62 + 5, 6]
     failed = launch.run("run", "sum", "in.h5", "--select=:3", "-o", "no.h5", status=1)
     assert f"'total' is {3 * 2**62} at (7,)" in failed.stderr
+
+
+@pytest.mark.measures_memory
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_refusal_names_a_limit_that_will_do(ranks):
+    save("in.h5", np.ones((4, 1024, 1024), "u1"))
+    job = ["plan", "stats", "in.h5", "--signal-axes=1,2"]
+    refused = launch.run(*job, launch.tight(*job[1:], room=30, ranks=ranks), ranks=ranks, status=1)
+    enough = re.search(r"\((\d+M) will do\)", refused.stderr)[1]
+    launch.run(*job, "--max-memory", enough, ranks=ranks)
 
 
 @pytest.mark.measures_memory

@@ -97,6 +97,7 @@ class Stopped:
         trial.run(*self.job, *options, error=[600], status=1)
         self.slabs = sorted(Path().rglob("slab-*"))
         assert len(self.slabs) == trial.tool("status").json["resliced_slabs"] > 2
+        assert f"{len(self.slabs)} slab(s) of the input" in launch.run("status", OUT).stdout
 
     def finish(self, *options):
         done = trial.run(*self.job, *options)
@@ -126,6 +127,11 @@ def test_a_chosen_folder_is_remembered_and_left_empty():
     assert os.listdir("fast") == []
 
 
+def test_a_pass_that_starts_again_says_so():
+    Path("fast").mkdir()
+    assert "so it starts again" in Stopped().finish("--scratch=fast").stderr
+
+
 def test_an_overwrite_does_not_use_the_old_inputs_slabs():
     stopped = Stopped()
     stopped.values = save("in.h5", stopped.values + 1, chunks=(1, 16, 64), compression="lzf")
@@ -153,5 +159,5 @@ def test_too_little_space_is_refused_beforehand():
 
 def test_the_scratch_folder_must_exist():
     save_frames()
-    assert "absent is none" in summed("--scratch=absent", status=2).stderr
+    assert "there is no folder absent" in summed("--scratch=absent", status=2).stderr
     assert not FOLDER.exists()

@@ -28,6 +28,8 @@ pub(super) struct Preflight<'a, 'p> {
     /// By rank.
     pub shares: Vec<Share>,
     pub wanted: Wanted<'a>,
+    /// Nothing is stored yet, or all is to be discarded.
+    is_fresh: bool,
 }
 
 /// The bytes that a run will add to the disk, before any compression.
@@ -59,7 +61,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 OutputPaths::new(it).is_ok_and(|it| !it.folder.exists() && !it.monolithic.exists())
             });
         if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
-            plan_memory(&needs, &shares, 0, layout.grid.unit_count())?;
+            plan_memory(&needs, (&shares, is_fresh), 0, layout.grid.unit_count())?;
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
         let input = job.declared.main().map(|main| &main.source.info().path);
@@ -99,7 +101,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 adopt_names(&job.declared, &job.inputs, now, stored)
             }),
         };
-        Ok(Self { job, options, shares, wanted })
+        Ok(Self { job, options, shares, wanted, is_fresh })
     }
 
     /// Each rank's use of its memory. Rank 0 keeps books on all units, and the others on their share.
@@ -110,7 +112,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             self.shares.len(),
         );
         let plans = (0..ranks).map(|rank| {
-            plan_memory(&needs, &self.shares, rank, if rank == 0 { units } else { units / ranks })
+            plan_memory(
+                &needs,
+                (&self.shares, self.is_fresh),
+                rank,
+                if rank == 0 { units } else { units / ranks },
+            )
         });
         let plans = plans.collect::<Result<_>>()?;
         Ok((needs, plans))
@@ -125,8 +132,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
     ) -> Result<Option<Reslicing>> {
         let check = |folder: &Path| match (folder.is_dir(), std::path::absolute(folder)) {
             (true, Ok(folder)) if folder.to_str().is_some() => Ok(folder),
+            (true, _) => Err(Error::usage("the path of the --scratch folder must be UTF-8")),
             _ => Err(Error::usage(format!(
-                "--scratch must name a folder, in UTF-8, and {} is none",
+                "--scratch: there is no folder {}; make it, or choose another",
                 folder.display()
             ))),
         };
@@ -275,7 +283,7 @@ fn memory_needs(
 
 fn plan_memory(
     needs: &MemoryNeeds,
-    shares: &[Share],
+    (shares, is_fresh): (&[Share], bool),
     rank: usize,
     units: usize,
 ) -> Result<MemoryPlan> {
@@ -287,11 +295,14 @@ fn plan_memory(
             format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
         });
         let advice = match needs.is_mostly_bookkeeping(units) {
-            _ if needs.is_mostly_decoding(share.budget_bytes) => "Allow more memory, or store the input in smaller chunks",
-            true => "Allow more memory, or use fewer ranks per node or a larger --unit-size",
-            false => "Allow more memory, or use fewer ranks per node or a smaller --unit-size",
+            _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
+            true if is_fresh => "use fewer ranks per node or a larger --unit-size",
+            false if is_fresh && !needs.is_mostly_finishing() => "use fewer ranks per node or a smaller --unit-size",
+            _ if is_fresh => "use fewer ranks per node",
+            _ => "use fewer ranks per node. A job keeps its --unit-size, unless --overwrite starts it again",
         };
-        Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} {advice}", share.host))
+        let enough = share.mebibytes_for(needs.least_bytes(units)).map_or(String::new(), |it| format!(" ({it}M will do)"));
+        Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} Allow more memory{enough}, or {advice}", share.host))
     })
 }
 

@@ -24,6 +24,7 @@ pub(super) struct Reslicing {
     pub missing_bytes: u64,
     /// By rank.
     pub memory: Vec<MemoryPlan>,
+    starts_again: bool,
 }
 
 /// One rank's part of the pass.
@@ -84,7 +85,8 @@ impl Reslicing {
             (parent.is_none() || parent == scratch.parent)
                 && (slab_bytes <= room || missing(scratch, stored).is_empty())
         };
-        let (scratch, stored) = begun.filter(can_go_on).or_else(|| {
+        let starts_again = begun.as_ref().is_some_and(|it| !can_go_on(it));
+        let (scratch, stored) = begun.filter(|_| !starts_again).or_else(|| {
             let cuts =
                 cut_into_slabs(declared, grid, memory.iter().map(|plan| plan.threads).sum(), room)?;
             Some((Scratch::new(&manifest.generation, parent.clone(), cuts), Ranges::default()))
@@ -95,7 +97,7 @@ impl Reslicing {
         let plans =
             shares.iter().map(|it| needs.plan(it.budget_bytes, it.threads, grid.unit_count()).ok());
         let (memory, missing_bytes) = (plans.collect::<Option<_>>()?, slabs.bytes(&missing));
-        Some(Self { scratch, missing, missing_bytes, memory })
+        Some(Self { scratch, missing, missing_bytes, memory, starts_again })
     }
 
     /// Makes the folder, and divides the missing slabs among ranks that have these threads.
@@ -105,6 +107,11 @@ impl Reslicing {
         grid: &Grid,
         direct: &[MemoryPlan],
     ) -> Result<Vec<SlabsToWrite>> {
+        if self.starts_again {
+            log::warn!(
+                "the re-slicing began with more memory or another --scratch, so it starts again"
+            );
+        }
         self.scratch.begin(paths)?;
         if !self.missing.is_empty() {
             let (bytes, folder) =

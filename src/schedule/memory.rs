@@ -198,22 +198,39 @@ impl MemoryNeeds {
         self.bookkeeping_bytes(units) > self.bytes_for(self.unit_positions)
     }
 
+    /// The accumulators and the bookkeeping, and what one thread needs besides.
+    fn standing_and_thread_bytes(&self, units: usize) -> (u64, u64) {
+        let accumulators = if self.has_large_sums { 1 } else { 2 };
+        (
+            accumulators * self.accumulator_bytes + self.bookkeeping_bytes(units),
+            self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions)),
+        )
+    }
+
+    pub(crate) fn least_bytes(&self, units: usize) -> u64 {
+        let (standing, one_thread) = self.standing_and_thread_bytes(units);
+        standing.saturating_add(one_thread.max(self.finishing_bytes))
+    }
+
+    /// If so, the size of the units makes no difference.
+    pub(crate) fn is_mostly_finishing(&self) -> bool {
+        self.finishing_bytes > self.standing_and_thread_bytes(0).1
+    }
+
     /// Uses fewer than `threads` if they do not fit. `units` is how many the rank keeps books on.
     pub(crate) fn plan(&self, budget: u64, threads: usize, units: usize) -> Result<MemoryPlan> {
-        let accumulators = if self.has_large_sums { 1 } else { 2 };
-        let standing = accumulators * self.accumulator_bytes + self.bookkeeping_bytes(units);
-        let one_thread = self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions));
-        let least = standing.saturating_add(one_thread.max(self.finishing_bytes));
+        let ((standing, one_thread), least) =
+            (self.standing_and_thread_bytes(units), self.least_bytes(units));
         if least > budget {
             let (unit, books) =
                 (self.bytes_for(self.unit_positions), self.bookkeeping_bytes(units));
-            let rest = standing - books + self.bytes_per_thread;
+            let rest = least.saturating_sub(unit).saturating_sub(books);
             return Err(Error::of_kind(
                 ErrorKind::Memory,
                 format!(
                     "not enough memory: the job needs {least} bytes ({}) and {budget} bytes ({}) are available. \
                      One unit of {} position(s) takes {}; the bookkeeping of {units} unit(s) takes {}; \
-                     decoding and accumulators take {}",
+                     decoding, accumulators and the final results take {}",
                     ByteSize(least),
                     ByteSize(budget),
                     self.unit_positions,

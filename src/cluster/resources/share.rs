@@ -62,6 +62,15 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
     probes.iter().map(share).collect()
 }
 
+impl Share {
+    /// About how many MiB its tightest limit would need to leave `budget`, if there is a limit.
+    pub fn mebibytes_for(&self, budget: u64) -> Option<u64> {
+        let limit = self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)?;
+        let each = budget.saturating_add(self.margin_bytes + RESIDENT_STEP).div_ceil(MIB);
+        Some((each * 100).div_ceil(100 - OVERHEAD_PERCENT) * limit.ranks as u64)
+    }
+}
+
 fn margin(resident_bytes: u64, share_bytes: u64) -> u64 {
     let overhead = share_bytes / 100 * OVERHEAD_PERCENT;
     resident_bytes.next_multiple_of(RESIDENT_STEP) + ALLOWANCE + overhead / MIB * MIB

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use ndarray::Dimension;
 
 use super::{Plan, check_size};
-use crate::array::Element;
+use crate::array::{Element, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::process::declaration::{OutputSpec, RowSource, SummarySpec};
 use crate::process::handles::{rows_dim, whole_dim};
@@ -90,11 +90,13 @@ impl Plan<'_> {
         term: Term,
     ) -> Result<()> {
         let (spec, name) = (&self.declared.reductions[reduction.index], &reduction.name);
-        let row_len = self.declared.inputs[input.index].selection.signal_len();
+        let (row, row_len) = (input.signal_shape(), input.signal_len());
         let obstacle = if self.declared.has_blocks() {
             "blocks have no rows".to_owned()
         } else if spec.len() != row_len {
             format!("it has {} elements, and a row has {row_len}", spec.len())
+        } else if spec.shape.len() == row.len() && spec.shape != row {
+            format!("it has shape {}, and a row has {}", shape_text(&spec.shape), shape_text(row))
         } else if !Rows::can_reduce(term, S::DTYPE, spec) {
             format!("it is of {}, and the rows are of {}", T::DTYPE, S::DTYPE)
         } else if self.declared.row_sources.contains_key(&reduction.index) {
