@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
-from stored import FAILED, FRAMES, FRAMES_ARCHIVE, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, unpack
+from stored import FAILED, FRAMES, FRAMES_ARCHIVE, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, SCANS, SCANS_ARCHIVE, unpack
 from stores import INDEX, assert_holds, merge, part, survey
 from trial import calls, computed, errors, run, tool
 
@@ -100,6 +100,19 @@ def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
     for result, values in read("fresh.h5").items():
         np.testing.assert_allclose(resumed[result], values, 1e-14, err_msg=result, strict=True)
     launch.run("verify", OUT)
+
+
+@pytest.mark.parametrize(
+    ("name", "path"), [("master", "scan_data_000001.h5::entry/data/data"), ("packed", "in.h5::packed")]
+)
+def test_a_job_keeps_to_the_values_that_it_began_with(name, path):
+    unpack(name, SCANS_ARCHIVE)
+    resumed = launch.run("run", *SCANS[name].split(), "-o", OUT, "--json")
+    assert resumed.json["reused"] == resumed.json["computed"] and "--overwrite" in resumed.stderr
+    assert "began with stored values" in resumed.stderr
+    file, dataset = path.split("::")
+    with h5py.File(file) as opened:
+        np.testing.assert_array_equal(read()["total"], opened[dataset][()].sum(0))
 
 
 def test_every_built_in_process_is_stored():

@@ -50,7 +50,7 @@ pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Input, Output, Plan, Process,
     Reduction, Summable, Summary, Totals, Unit, Values,
 };
-pub use source::{ArrayPath, read_array};
+pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};
 pub use {half, ndarray, num_complex};
 
 /// What most processes need, with `ndarray`'s own prelude.

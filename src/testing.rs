@@ -86,6 +86,12 @@ impl<P: Process> Harness<P> {
         self
     }
 
+    /// Makes the input's elements of this value missing, as `--invalid` does.
+    pub fn invalid(mut self, value: impl std::fmt::Display) -> Self {
+        self.options.invalid.push(value.to_string());
+        self
+    }
+
     /// What the process gets when it asks for `path` as an aligned or side input.
     pub fn array<T: Element>(
         mut self,
@@ -134,12 +140,12 @@ impl<P: Process> Harness<P> {
     /// Runs `setup`, every unit and `finish`.
     pub fn run(&self) -> Result<Results> {
         let arrays = self.arrays.clone();
-        let open: Opener = Box::new(move |path| {
+        let open = Opener(Box::new(move |path, _| {
             arrays
                 .get(path)
                 .cloned()
                 .ok_or_else(|| Error::input(format!("the harness was given no array {path}")))
-        });
+        }));
         let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?;
         let strings = self.strings.clone();
         inputs.read_strings = Box::new(move |path| {

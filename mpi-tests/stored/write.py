@@ -24,6 +24,7 @@ from faults.disk import Disk, write_tree
 from faults.shim import Command, attempt
 from job_files import FOLDER, OUT, shards
 from launch import run
+from scans import save_master
 from stores import INDEX, create, part
 
 from . import (
@@ -35,6 +36,8 @@ from . import (
     HALF_DONE,
     MASKED,
     ROWS,
+    SCANS,
+    SCANS_ARCHIVE,
     set_times,
 )
 
@@ -60,6 +63,13 @@ def write_frames() -> None:
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("counts", data=counts, chunks=(1, 36, 1024))
         file["floats"] = counts[:, :8].astype("f4") / 4
+
+
+def write_scans() -> None:
+    save_master()
+    with h5py.File("in.h5", "w") as file:
+        file["packed"] = np.arange(-1, 23, dtype="i2").reshape(8, 3)
+        file["packed"].attrs.update(scale_factor=0.5, _FillValue=np.int16(-1))
 
 
 def drop_last_shard() -> None:
@@ -153,8 +163,9 @@ def main() -> None:
         **{name: partial(half_done, *job) for name, job in HALF_DONE.items()},
     }
     write_archive(ARCHIVE, write_inputs, folders)
-    folders = {name: partial(half_done, "shardwise", job) for name, job in FRAMES.items()}
-    write_archive(FRAMES_ARCHIVE, write_frames, folders)
+    for path, inputs, jobs in [(FRAMES_ARCHIVE, write_frames, FRAMES), (SCANS_ARCHIVE, write_scans, SCANS)]:
+        folders = {name: partial(half_done, "shardwise", job) for name, job in jobs.items()}
+        write_archive(path, inputs, folders)
 
 
 if __name__ == "__main__":

@@ -137,3 +137,7 @@ fn bool_from(parts: (Value, Value)) -> Option<bool> {
 }
 
 element!(bool, Bool, bytemuck::checked, |x| u8::from(x).to_parts(), |parts| bool_from(parts));
+
+pub(crate) fn nan_or_zero<T: Element>() -> T {
+    T::from_parts((Value::Float(f64::NAN), Value::Float(f64::NAN))).unwrap_or_default()
+}

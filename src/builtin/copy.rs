@@ -14,6 +14,7 @@ impl Process for CopyArray {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.stored_values()?;
         plan.stored_type()?.dispatch(Declare(plan))
     }
 
@@ -30,6 +31,7 @@ impl ElementVisitor for Declare<'_, '_> {
     fn visit<T: Element>(self) -> Result<State> {
         let input = self.0.positions()?;
         let data = self.0.output_like_input("data")?;
+        self.0.keep_packing("data")?;
         self.0.describe(&data).units_like_input().axes_like_signal()?;
         Ok(State::new(Copier::<T> { input, data }))
     }

@@ -20,6 +20,8 @@ impl Process for Sum {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.physical_values()?;
+        plan.missing_as_zero();
         match plan.stored_type()? {
             DType::Bool | DType::I8 => declare::<i8, i64, i8>(plan),
             DType::I16 => declare::<i16, i64, i16>(plan),

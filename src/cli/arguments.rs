@@ -6,13 +6,13 @@ use std::time::Duration;
 use crate::cluster::slurm;
 use crate::engine::Job;
 use crate::output::{Compression, Merge};
-use crate::source::ArrayPath;
+use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
 // The ids have a prefix so that a process's own fields, `threads` say, cannot be mistaken for them.
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct JobArgs {
-    /// FILE::/path/to/dataset, a Zarr directory, or a file with one evident array
+    /// FILE::/path/to/dataset, a Zarr directory, a file with one evident array, or a quoted pattern
     #[arg(id = "job-input", value_name = "INPUT")]
     input: Option<ArrayPath>,
     /// The monolithic file; the shards go to OUT.h5.shards/
@@ -34,6 +34,35 @@ pub(super) struct JobArgs {
     /// An array of the position shape before --select; positions where it is 0 are skipped
     #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input")]
     mask: Option<ArrayPath>,
+    #[command(flatten)]
+    scan: ScanArgs,
+    /// What to do about values that were never written [default: refuse a missing source, and warn of chunks]
+    #[arg(id = "job-absent", long = "absent", value_name = "WHAT", help_heading = "Input")]
+    absent: Option<Absent>,
+
+    /// Whether to apply the packing and the missing values that the file declares [default: as the process asks]
+    #[arg(id = "job-values", long = "values", value_name = "KIND", help_heading = "Values")]
+    values: Option<ValueKind>,
+    /// An array of the signal shape before --select; elements where it is 0 are missing
+    #[arg(
+        id = "job-signal-mask",
+        long = "signal-mask",
+        value_name = "FILE::/path",
+        help_heading = "Values"
+    )]
+    signal_mask: Option<ArrayPath>,
+    /// A stored value that is missing: a number, max or nan; repeatable
+    #[arg(
+        id = "job-invalid",
+        long = "invalid",
+        value_name = "VALUE",
+        allow_hyphen_values = true,
+        help_heading = "Values"
+    )]
+    invalid: Vec<String>,
+    /// An array of the input's shape; elements where it is not 0 are missing
+    #[arg(id = "job-flags", long = "flags", value_name = "FILE::/path", help_heading = "Values")]
+    flags: Option<ArrayPath>,
 
     /// Positions per unit, for costly positions on many ranks
     #[arg(id = "job-unit-size", long = "unit-size", value_name = "N", help_heading = "Resources")]
@@ -105,6 +134,17 @@ pub(super) struct JobArgs {
 
 #[derive(clap::Args)]
 #[group(skip)]
+pub(super) struct ScanArgs {
+    /// How the matches of a pattern make one array [default: stack single images, else concat]
+    #[arg(id = "job-join", long = "join", value_name = "HOW", help_heading = "Input")]
+    pub join: Option<Join>,
+    /// Split the first axis into these, such as 256,256; one may be -1
+    #[arg(id = "job-scan-shape", long = "scan-shape", value_name = "SHAPE", value_parser = lengths, allow_hyphen_values = true, help_heading = "Input")]
+    pub scan_shape: Option<Box<[isize]>>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Imagined {
     /// Plan for this many ranks, with no launcher
     #[arg(id = "job-for-ranks", long = "for-ranks", value_name = "N", help_heading = "Resources")]
@@ -138,6 +178,13 @@ impl JobArgs {
         let job = given(job, self.signal_axes, Job::signal_axes);
         let job = given(job, self.select, Job::select);
         let job = given(job, self.mask, Job::mask);
+        let job = given(job, self.scan.join, Job::join);
+        let job = given(job, self.scan.scan_shape, Job::scan_shape);
+        let job = given(job, self.absent, Job::absent);
+        let job = given(job, self.values, Job::values);
+        let job = given(job, self.signal_mask, Job::signal_mask);
+        let job = given(job, self.flags, Job::flags);
+        let job = self.invalid.into_iter().fold(job, Job::invalid);
         let job = given(job, self.unit_size.map(usize::from), Job::unit_size);
         let job = given(job, self.threads.map(usize::from), Job::threads);
         let job = given(job, self.max_memory, Job::max_memory);
@@ -166,6 +213,11 @@ fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
     numbers
         .collect::<Result<_, _>>()
         .map_err(|_| "expected axis numbers with commas between, or none")
+}
+
+fn lengths(text: &str) -> Result<Box<[isize]>, &'static str> {
+    axes(&text.replace('x', ","))
+        .map_err(|_| "expected lengths with commas between, such as 256,256")
 }
 
 /// As in Slurm, K, M, G and T are powers of 1024.

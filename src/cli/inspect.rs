@@ -1,26 +1,87 @@
 //! The `inspect` command: the arrays of a file.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::arguments::ScanArgs;
 use super::{Global, exit, print, print_json};
 use crate::array::shape_text;
 use crate::error::Result;
-use crate::source::{self, ArrayPath, Description, ListedArray, Listing};
+use crate::source::{
+    ArrayPath, Description, ListedArray, Listing, Opening, Selection, Source, Wish,
+};
 
 #[derive(clap::Args)]
 pub(super) struct InspectArgs {
-    /// An HDF5 file or a Zarr folder; FILE::/group shows only that group
+    /// A file, a Zarr folder or a quoted pattern; FILE::/group shows only that group
     file: ArrayPath,
+    #[command(flatten)]
+    scan: ScanArgs,
 }
 
-pub(super) fn inspect(InspectArgs { file }: &InspectArgs, global: Global) -> Result<u8> {
-    let listing = source::list(file)?;
+pub(super) fn inspect(InspectArgs { file, scan }: &InspectArgs, global: Global) -> Result<u8> {
+    let opening = Opening { join: scan.join, ..Opening::default() };
+    let listing = opening.list(file)?;
+    let names_one =
+        matches!(&listing.entries[..], [only] if only.array.as_ref().is_ok_and(|it| it.numeric));
+    let wish = Wish { scan_shape: scan.scan_shape.as_deref(), ..Wish::default() };
+    let input = (names_one || listing.default.is_some() || wish.scan_shape.is_some())
+        .then(|| opening.open(file, wish).and_then(AsInput::of));
+    // A listing is of most use where the evident array cannot be read.
+    let input =
+        if wish.scan_shape.is_some() { input.transpose()? } else { input.and_then(Result::ok) };
     if global.json {
-        print_json(&as_json(file, &listing))?;
+        let mut object = as_json(file, &listing);
+        object["input"] = json!(input);
+        print_json(&object)?;
     } else {
-        print(as_table(file, &listing) + "\n")?;
+        print(as_table(file, &listing) + "\n" + &input.map_or(String::new(), |it| it.lines()))?;
     }
     Ok(exit::SUCCESS)
+}
+
+/// The array that a job would read.
+#[derive(serde::Serialize)]
+struct AsInput {
+    shape: Vec<usize>,
+    dtype: String,
+    parts: usize,
+    values: Vec<String>,
+    absent: Vec<String>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    is_made_of_others: bool,
+}
+
+impl AsInput {
+    fn of(source: Arc<dyn Source>) -> Result<Self> {
+        let (info, about, absent) =
+            (source.info(), source.about(), Selection::whole(source.clone()).absences(false)?);
+        Ok(Self {
+            shape: info.shape.clone(),
+            dtype: info.dtype.to_string(),
+            parts: about.parts.max(1),
+            values: about.declared.phrases(info.dtype),
+            absent: absent.missing_text().into_iter().chain(absent.chunks_text()).collect(),
+            warnings: about.warnings.iter().chain(&about.declared.warning).cloned().collect(),
+            is_made_of_others: about.origin.is_some(),
+        })
+    }
+
+    fn lines(&self) -> String {
+        let whole =
+            format!("{} {}, from {} part(s)", shape_text(&self.shape), self.dtype, self.parts);
+        let whole = Vec::from_iter(self.is_made_of_others.then_some(whole));
+        let lists = [
+            ("array", &whole),
+            ("values", &self.values),
+            ("absent", &self.absent),
+            ("warning", &self.warnings),
+        ];
+        let stated = lists.into_iter().filter(|(_, list)| !list.is_empty());
+        stated.map(|(title, list)| format!("{title:8} {}\n", list.join("; "))).collect()
+    }
 }
 
 fn as_json(path: &ArrayPath, listing: &Listing) -> Value {

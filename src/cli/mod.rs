@@ -17,6 +17,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use crate::cluster::{self, World};
@@ -161,7 +162,7 @@ impl Program {
             .arg_required_else_help(true)
             .subcommands(parse::commands(&self.processes));
         Tool::augment_subcommands(Global::augment_args(command))
-            .about("Runs a computation over an HDF5 or Zarr array too large for memory")
+            .about("Runs a computation over an array too large for memory")
             .long_about(None)
     }
 
@@ -247,6 +248,12 @@ fn report_usage(error: &clap::Error) -> u8 {
         return exit::SUCCESS;
     }
     _ = error.print();
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && error.kind() == clap::error::ErrorKind::UnknownArgument
+        && crate::ArrayPath::from(word).file().exists()
+    {
+        log_line("", "if the shell has expanded a pattern, put it in quotes, as in 'proj_*.tif'");
+    }
     if error.use_stderr() { exit::USAGE } else { exit::SUCCESS }
 }
 

@@ -85,6 +85,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         if let Some(main) = self.preflight.job.declared.main() {
             log::info!("{}: {}", main.source.info().path, shapes_text(main));
         }
+        self.preflight.remarks.iter().for_each(|(level, text)| log::log!(*level, "{text}"));
         let (found, _claim) = self.claim()?;
         let manifest = match found {
             Start::Work(manifest) => manifest,

@@ -11,7 +11,7 @@ use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Process};
-use crate::source::ArrayPath;
+use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
 /// A process, its input and its output: what `shardwise run` does, from Rust.
 ///
@@ -67,6 +67,20 @@ impl<'p> Job<'p> {
         select(slice: impl Into<String>) => input.select = Some(slice.into());
         /// An array with the position shape before `select`. Positions where it is 0 are skipped.
         mask(path: impl Into<ArrayPath>) => input.mask = Some(path.into());
+        /// How the matches of a pattern make one array. The default stacks single images, and
+        /// concatenates all else.
+        join(join: Join) => input.join = Some(join);
+        /// Splits the input's first axis into these, of which one may be -1.
+        scan_shape(shape: impl AsRef<[isize]>) => input.scan_shape = Some(shape.as_ref().to_vec());
+        /// What to do about values that were never written. By default a missing source is an
+        /// error, and unwritten chunks get a warning.
+        absent(absent: Absent) => input.absent = Some(absent);
+        /// Overrides the process's [own choice](crate::Plan::physical_values).
+        values(kind: ValueKind) => input.values = Some(kind);
+        /// An array with the signal shape before `select`. Elements where it is 0 are missing.
+        signal_mask(path: impl Into<ArrayPath>) => input.signal_mask = Some(path.into());
+        /// An array with the input's shape. Elements where it is not 0 are missing.
+        flags(path: impl Into<ArrayPath>) => input.flags = Some(path.into());
         /// The most positions in a unit.
         unit_size(positions: usize) => unit_size = Some(positions);
         /// Threads per rank. The default is the rank's fair share of the cores that it may use.
@@ -110,6 +124,13 @@ impl<'p> Job<'p> {
         stop_on_signals(stop: bool) => stop_on_signals = stop;
         /// Commits and stops when `token` is cancelled.
         cancel_with(token: &Cancel) => cancel = Some(token.clone());
+    }
+
+    /// Makes the input's elements of this stored value missing: a number, `"max"` or `"nan"`. Each
+    /// call adds one.
+    pub fn invalid(mut self, value: impl std::fmt::Display) -> Self {
+        self.options.input.invalid.push(value.to_string());
+        self
     }
 
     /// Names the program in the provenance. The default is its file's name, with no version.

@@ -1,6 +1,6 @@
 //! Starting a job or its plan: each rank prepares, and rank 0 checks that they agree.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::compute::Stragglers;
@@ -20,7 +20,7 @@ use crate::output::format::NEWEST_FORMAT;
 use crate::output::resume::stored_format;
 use crate::output::{Build, OutputPaths, Status, digest_of};
 use crate::process::AnyProcess;
-use crate::source::{self, Inputs};
+use crate::source::{Absent, Inputs, Opening, Surveys};
 
 pub(super) struct Launch<'j, 'p> {
     pub program: &'j (dyn AnyProcess + 'p),
@@ -81,16 +81,15 @@ impl<'j> Launch<'j, '_> {
         let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
         let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         let stop = &Stop::new(signals, options.cancel.clone(), deadline, options.give_up);
-        let (prepared, prepare) =
-            (&OnceLock::new(), &|share: &Share, format| self.prepare(goal, share, format));
+        let (prepared, prepare) = (&OnceLock::new(), &|share: &Share, format, surveys: &Arc<_>| {
+            self.prepare(goal, share, format, surveys)
+        });
         let command = if goal == Goal::Run { "run" } else { "plan" };
         let job = Some(OwnJob { options, prepare, prepared });
         let coordinate = |ranks: &mut Ranks<'_, '_, '_, 'j>, probes: Vec<Probe>| {
             // Ranks on one node must know of each other before any of them reads a side input.
-            let shares = shares(&probes, options.max_memory).into_iter();
-            let format = self.format();
-            let orders = shares.map(|share| Order::Prepare { share: Box::new(share), format });
-            let (mut probes, builds) = agree(ranks.ask(orders)?)?;
+            let shares = shares(&probes, options.max_memory);
+            let (mut probes, builds) = agree(prepare_all(ranks, &shares, self.format())?)?;
             if let Goal::Plan(Some((ranks, nodes))) = goal {
                 probes = probes[0].on_many(ranks, nodes)?;
             }
@@ -107,7 +106,13 @@ impl<'j> Launch<'j, '_> {
         if self.options.overwrite { NEWEST_FORMAT } else { stored().unwrap_or(NEWEST_FORMAT) }
     }
 
-    fn prepare(&self, goal: Goal, share: &Share, format: u64) -> Result<(Prepared<'j>, Readiness)> {
+    fn prepare(
+        &self,
+        goal: Goal,
+        share: &Share,
+        format: u64,
+        surveys: &Arc<Surveys>,
+    ) -> Result<(Prepared<'j>, Readiness)> {
         let options = self.options;
         options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(options.merge, options.compression, options.delete_shards)?;
@@ -122,7 +127,13 @@ impl<'j> Launch<'j, '_> {
         {
             return Err(Error::usage("the job needs an output"));
         }
-        let (axes, open) = (self.program.signal_axes(), Box::new(source::open));
+        let opening = Opening {
+            join: options.input.join,
+            fills_absent: options.input.absent == Some(Absent::Fill),
+            is_of_format_1: format < 2,
+            surveys: surveys.clone(),
+        };
+        let (axes, open) = (self.program.signal_axes(), opening.into());
         let mut inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
         inputs.may_use_format_2 = format >= 2;
         let job = Prepared::within(self.program, inputs, share)?;
@@ -138,12 +149,39 @@ impl<'j> Launch<'j, '_> {
         let mut sides: Vec<_> = job.inputs.sides().iter().map(|side| side.digest).collect();
         sides.extend(job.inputs.string_lists().iter().map(|(_, digest)| digest));
         let process = (job.program.name(), job.program.version(), job.program.parameters()?);
+        let sides = (sides, job.inputs.applied(), input.absent.map(|it| it as u8));
         let digest =
             digest_of(&(process, job.declared.digest(), inputs, sides, &input.select, output));
-        let copies = job.sources().map(|source| InputCopy::at(source.info().path.file()));
+        let copies = job.sources().map(|source| InputCopy::at(source.first_file()));
         let (probe, build) = (Probe::of_this_rank(), Build::this(program.as_ref()));
-        Ok(Readiness { probe, digest, copies: copies.collect::<Result<_>>()?, build })
+        Ok(Readiness {
+            probe,
+            digest,
+            copies: copies.collect::<Result<_>>()?,
+            build,
+            surveys: Default::default(),
+        })
     }
+}
+
+/// Ranks that meet a joined array prepare again, with what rank 0 has found of its parts.
+fn prepare_all(
+    ranks: &mut Ranks<'_, '_, '_, '_>,
+    shares: &[Share],
+    format: u64,
+) -> Result<Vec<Reply>> {
+    let order = |rank: usize, surveys| Order::Prepare {
+        share: Box::new(shares[rank].clone()),
+        format,
+        surveys,
+    };
+    let mut replies = ranks.ask((0..shares.len()).map(|rank| order(rank, None)))?;
+    let Reply::Prepared(own) = &replies[0] else { unreachable!("rank 0 waits for nobody") };
+    for rank in (0..shares.len()).filter(|&rank| matches!(replies[rank], Reply::NeedsSurveys)) {
+        ranks.order(rank, order(rank, Some(own.surveys.clone())));
+    }
+    ranks.replies()?.into_iter().for_each(|(rank, reply)| replies[rank] = reply);
+    Ok(replies)
 }
 
 /// The ranks' probes and their distinct builds, if all are ready for the same job.

@@ -28,6 +28,8 @@ pub(super) struct Preflight<'a, 'p> {
     /// By rank.
     pub shares: Vec<Share>,
     pub wanted: Wanted<'a>,
+    /// What the user should know of the inputs.
+    pub remarks: Vec<(log::Level, String)>,
     /// Nothing is stored yet, or all is to be discarded.
     is_fresh: bool,
 }
@@ -62,6 +64,13 @@ impl<'a, 'p> Preflight<'a, 'p> {
             });
         if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
             plan_memory(&needs, (&shares, is_fresh), 0, layout.grid.unit_count())?;
+        }
+        let mut remarks = job.inputs.remarks();
+        for input in job.declared.read_inputs() {
+            remarks.extend(job.inputs.check_presence(&input.selection, true)?);
+        }
+        if let Some(mask) = &job.inputs.mask {
+            remarks.extend(job.inputs.check_presence(mask, false)?);
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
         let input = job.declared.main().map(|main| &main.source.info().path);
@@ -101,7 +110,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 adopt_names(&job.declared, &job.inputs, now, stored)
             }),
         };
-        Ok(Self { job, options, shares, wanted, is_fresh })
+        Ok(Self { job, options, shares, wanted, remarks, is_fresh })
     }
 
     /// Each rank's use of its memory. Rank 0 keeps books on all units, and the others on their share.
@@ -236,6 +245,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             _ => Ok(()),
         };
         self.job.inputs.string_lists().iter().try_for_each(|(path, _)| check("", path.file()))?;
+        self.options.input.signal_mask.iter().try_for_each(|path| check("", path.file()))?;
         let sides = self.job.inputs.sides();
         let mut sources = self.job.sources().chain(sides.iter().map(|side| &*side.source));
         sources.try_for_each(|source| source.for_each_file(&mut check))

@@ -79,7 +79,7 @@ impl<'p> Prepared<'p> {
 
     /// The sources that are read unit by unit, the job's own input first.
     pub(super) fn sources(&self) -> impl Iterator<Item = &dyn Source> {
-        let inputs = self.declared.inputs.iter().map(|input| &input.selection);
+        let inputs = self.declared.read_inputs().map(|input| &input.selection);
         inputs.chain(&self.inputs.mask).map(|selection| &*selection.source)
     }
 

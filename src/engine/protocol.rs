@@ -45,6 +45,8 @@ pub(super) enum Order {
         share: Box<Share>,
         /// The newest that the job may use.
         format: u64,
+        /// What rank 0 has found of the parts of joined arrays, once it has looked.
+        surveys: Option<ByteBuf>,
     },
     Reslice(Box<SlabsToWrite>),
     Compute(Box<Assignment>),
@@ -63,6 +65,8 @@ pub(super) enum Reply {
         probe: Box<Probe>,
     },
     Prepared(Box<Readiness>),
+    /// It has met a joined array, and would rather not open all its parts.
+    NeedsSurveys,
     /// All that the rank will commit is committed. The report covers earlier orders too.
     Computed(Box<RankReport>),
     Task(Outcome),
@@ -78,6 +82,8 @@ pub(super) struct Readiness {
     pub digest: String,
     pub copies: Vec<InputCopy>,
     pub build: Build,
+    /// Only rank 0 has any.
+    pub surveys: ByteBuf,
 }
 
 /// One rank's part in joining the stored accumulators.

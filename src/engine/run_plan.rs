@@ -47,6 +47,7 @@ pub struct RunPlan {
     reslicing: Option<PlannedReslicing>,
     process: String,
     input: Option<String>,
+    remarks: Vec<String>,
     results: Vec<PlannedResult>,
     memory: MemoryNeeds,
     disk: DiskNeeds,
@@ -81,7 +82,10 @@ struct PlannedSlice {
 pub(super) fn shapes_text(input: &Selection) -> String {
     let [positions, signal] =
         [input.position_shape(), input.signal_shape()].map(|it| shape_text(&it));
-    format!("positions {positions}, signal {signal}")
+    match input.source.about().parts {
+        0 => format!("positions {positions}, signal {signal}"),
+        parts => format!("positions {positions}, signal {signal}, from {parts} part(s)"),
+    }
 }
 
 /// The job's manifest, its pending units, and whether the monolithic file is still to be made.
@@ -177,6 +181,7 @@ impl RunPlan {
             decodes_per_chunk: if reslicing.is_some() { Some(1.0) } else { direct_decodes },
             reslicing,
             process: format!("{} {}", manifest.provenance.process, manifest.provenance.parameters),
+            remarks: preflight.remarks.iter().map(|(_, text)| text.clone()).collect(),
             input: declared.main().map(|main| {
                 let info = main.source.info();
                 let chunks = info
@@ -210,6 +215,7 @@ impl fmt::Display for RunPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "process    {}", self.process)?;
         self.input.iter().try_for_each(|input| writeln!(f, "input      {input}"))?;
+        self.remarks.iter().try_for_each(|remark| writeln!(f, "note       {remark}"))?;
         for PlannedResult { path, dtype, shape } in &self.results {
             writeln!(f, "result     {path} {dtype} {}", shape_text(shape))?;
         }

@@ -22,12 +22,16 @@ use crate::output::tasks::{Task, TaskRunner};
 use crate::output::{OutputPaths, ShardName};
 use crate::process::catch_panic;
 use crate::reduce::Accumulator;
+use crate::source::Surveys;
+
+/// Takes the rank's share and the newest format that the job may use.
+type Prepare<'a, 'p> = dyn Fn(&Share, u64, &Arc<Surveys>) -> Result<(Prepared<'p>, Readiness)> + 'a;
 
 /// A rank's own copy of a job. `merge` and `verify` have none.
 #[derive(Clone, Copy)]
 pub(super) struct OwnJob<'a, 'p> {
     pub options: &'a Options,
-    pub prepare: &'a dyn Fn(&Share, u64) -> Result<(Prepared<'p>, Readiness)>,
+    pub prepare: &'a Prepare<'a, 'p>,
     /// It outlives the worker, since a thread that is stuck in the hook may still be using it.
     pub prepared: &'a OnceLock<Prepared<'p>>,
 }
@@ -77,9 +81,22 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 let probe = Box::new(self.mailbox.world.probe());
                 Reply::Joined { command: self.command.to_owned(), probe }
             }
-            Order::Prepare { share, format } => {
+            Order::Prepare { share, format, surveys } => {
                 let job = self.job.expect("all ranks have the same command");
-                let (prepared, mut readiness) = catch_panic(|| (job.prepare)(&share, format))?;
+                let is_first = self.mailbox.world.rank() == 0;
+                let surveys = Arc::new(match surveys {
+                    Some(bytes) => Surveys::from_bytes(&bytes)?,
+                    None if is_first => Surveys::default(),
+                    None => Surveys::waiting(),
+                });
+                let outcome = catch_panic(|| (job.prepare)(&share, format, &surveys));
+                if surveys.has_waited() {
+                    return Ok(Some(Reply::NeedsSurveys));
+                }
+                let (prepared, mut readiness) = outcome?;
+                if is_first && self.mailbox.world.size() > 1 {
+                    readiness.surveys = surveys.to_bytes().into();
+                }
                 job.prepared.get_or_init(|| prepared);
                 readiness.probe.host = share.host;
                 Reply::Prepared(Box::new(readiness))

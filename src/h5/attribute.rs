@@ -3,7 +3,8 @@
 use hdf5::types::{FixedAscii, VarLenUnicode};
 use hdf5::{H5Type, Location};
 
-use super::Plain;
+use super::{ElementType, Plain};
+use crate::array::{Numbers, Value};
 use crate::error::{Context, Error, Result};
 
 pub(crate) fn write_attribute<T: H5Type>(object: &Location, name: &str, value: &T) -> Result<()> {
@@ -30,6 +31,41 @@ pub(crate) fn write_texts_attribute(
     texts: &[impl AsRef<str>],
 ) -> Result<()> {
     write_list_attribute(object, name, &texts.iter().map(unicode).collect::<Vec<_>>())
+}
+
+/// `None` unless it holds a few real numbers.
+pub(crate) fn read_numbers_attribute(object: &Location, name: &str) -> Option<Numbers> {
+    const MOST: usize = 256;
+    let attribute = object.attr(name).ok().filter(|attribute| attribute.size() <= MOST)?;
+    let dtype = ElementType::new(&attribute.dtype().ok()?, &[], None).ok()?.dtype;
+    let mut numbers = match dtype {
+        _ if dtype.is_float() => Numbers::floats(attribute.read_raw().ok()?),
+        _ if dtype.is_signed_integer() => Numbers::signed(attribute.read_raw().ok()?),
+        _ if dtype.is_unsigned_integer() => Numbers::unsigned(attribute.read_raw().ok()?),
+        _ => return None,
+    };
+    numbers.dtype = dtype;
+    Some(numbers)
+}
+
+/// One number is written as a scalar.
+pub(crate) fn write_numbers_attribute(
+    object: &Location,
+    name: &str,
+    numbers: &Numbers,
+) -> Result<()> {
+    let (values, stored) =
+        (numbers.values(), super::datatype(numbers.dtype)?.to_descriptor().plain()?);
+    let shape = Vec::from_iter(Some(values.len()).filter(|&len| len != 1));
+    let attribute =
+        object.new_attr_builder().empty_as(&stored).shape(shape).create(name).plain()?;
+    let whole = values.iter().filter_map(|value| value.integer());
+    match values[0] {
+        Value::Float(_) => attribute.write_raw(&Vec::from_iter(values.iter().map(|it| it.float()))),
+        Value::Signed(_) => attribute.write_raw(&Vec::from_iter(whole.map(|it| it as i64))),
+        Value::Unsigned(_) => attribute.write_raw(&Vec::from_iter(whole.map(|it| it as u64))),
+    }
+    .plain()
 }
 
 /// HDF5 strings end at the first NUL, so it is spelled out.

@@ -58,6 +58,16 @@ pub(crate) fn read_chunk_into<'a>(
     }
 }
 
+pub(crate) fn has_chunk(dataset: &Dataset, start: &[usize]) -> Result<bool> {
+    // The size is known before any byte is read, so the read is called off there.
+    let mut is_there = false;
+    let read = read_chunk_into(dataset, start, |_| {
+        is_there = true;
+        Err(Error::io("only its size was wanted"))
+    });
+    if is_there { Ok(true) } else { read.map(|_| false) }
+}
+
 fn read_stored<'a>(
     dataset: &Dataset,
     start: &[usize],

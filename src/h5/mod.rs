@@ -35,10 +35,10 @@ use hdf5::file::{FileAccessBuilder, MetadataCacheConfig};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
 
 pub(crate) use attribute::{
-    read_tag, read_text_attribute, write_attribute, write_list_attribute, write_tag,
-    write_text_attribute, write_texts_attribute,
+    read_numbers_attribute, read_tag, read_text_attribute, write_attribute, write_list_attribute,
+    write_numbers_attribute, write_tag, write_text_attribute, write_texts_attribute,
 };
-pub(crate) use chunk::{read_chunk, read_chunk_into, write_chunk};
+pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into, write_chunk};
 pub(crate) use descriptor::{duplicate_descriptor, offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};

@@ -82,10 +82,10 @@ impl Manifest {
         const NAME: &str = "the input";
         let of_main = self.provenance.input.as_ref().and_then(|path| {
             let (path, stored) = (ArrayPath::from(path), self.fingerprint.files_of(NAME));
-            let found = path.file().metadata().ok()?;
             match source::open(&path).and_then(|source| file_entries(NAME, &*source)) {
                 Ok(now) => stored.differences(&now).into_iter().next(),
                 Err(error) => {
+                    let found = path.file().metadata().ok()?;
                     let is_same = stored.0.values().any(|known| known.contains(&stamp(&found)));
                     (found.is_file() && !is_same).then(|| format!("{NAME} was replaced: {error}"))
                 }

@@ -23,12 +23,19 @@ pub(crate) struct InputSpec {
     pub selection: Selection,
     /// The type that the hook sees.
     pub dtype: DType,
+    /// Set if it is not read, but tells which elements of that input are missing.
+    pub flags_of: Option<usize>,
 }
 
 impl InputSpec {
+    /// The type that a batch holds it in.
+    pub(crate) fn held_type(&self) -> DType {
+        if self.flags_of.is_some() { DType::Bool } else { self.selection.dtype() }
+    }
+
     /// The bytes of an element as stored or as converted, whichever is more.
     pub(crate) fn widest_element(&self) -> usize {
-        self.dtype.size().max(self.selection.dtype().size())
+        self.dtype.size().max(self.held_type().size())
     }
 
     /// The elements that the hook gets beside a block whose shape, with its halo, is `block`.
@@ -71,6 +78,12 @@ pub(crate) struct Declaration {
     pub domain: Domain,
     /// The job's own input first, where there is one.
     pub inputs: Vec<InputSpec>,
+    /// The input that is `--flags`, which the hook never sees.
+    pub user_flags: Option<usize>,
+    /// Missing floats are 0, as integers are.
+    pub missing_is_zero: bool,
+    /// The output that gets the attributes of the input's values.
+    pub keeps_packing: Option<String>,
     pub outputs: Vec<OutputSpec>,
     pub reductions: Vec<ReductionSpec>,
     /// By reduction, for those that the hook does not add to.
@@ -100,6 +113,9 @@ impl Default for Declaration {
         Self {
             domain: Domain::Positions,
             inputs: Vec::new(),
+            user_flags: None,
+            missing_is_zero: false,
+            keeps_packing: None,
             outputs: Vec::new(),
             reductions: Vec::new(),
             row_sources: BTreeMap::new(),
@@ -141,6 +157,16 @@ impl Declaration {
         self.inputs.first().map(|input| &input.selection)
     }
 
+    /// Those that come from files.
+    pub(crate) fn read_inputs(&self) -> impl Iterator<Item = &InputSpec> {
+        self.inputs.iter().filter(|input| input.flags_of.is_none())
+    }
+
+    /// The input that tells which elements of this one are missing.
+    pub(crate) fn flags_of(&self, index: usize) -> Option<usize> {
+        self.inputs.iter().position(|input| input.flags_of == Some(index))
+    }
+
     /// Equal for equal declarations, on any thread or rank.
     pub(crate) fn digest(&self) -> u128 {
         xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(self).expect("plain data"))
@@ -167,7 +193,7 @@ impl Declaration {
 
     /// Whether the hook gets an input's positions as they were read, unless there is a mask.
     pub(crate) fn is_read_in_place(&self, input: &InputSpec) -> bool {
-        let InputSpec { selection, dtype } = input;
+        let InputSpec { selection, dtype, .. } = input;
         !self.has_blocks()
             && std::ptr::eq(input, &self.inputs[0])
             && selection.dtype() == *dtype

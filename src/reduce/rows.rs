@@ -69,6 +69,7 @@ fn kernel(term: Term, from: DType, to: DType) -> Option<Kernel> {
                 (Term::Value, DType::$dtype, DType::I64) => |rows, at, to| sum(rows, at, to, |it: $rust| i64::from(it)),
                 (Term::LowSquare, DType::$dtype, DType::U64) => |rows, at, to| sum(rows, at, to, |it: $rust| square(it) & 0xffff_ffff),
                 (Term::HighSquare, DType::$dtype, DType::U64) => |rows, at, to| sum(rows, at, to, |it: $rust| square(it) >> 32),)*
+                (Term::Value, DType::Bool, _) => return kernel(term, DType::U8, to),
                 (Term::Value, DType::F32, DType::F64) => |rows, at, to| sum(rows, at, to, |it: f32| f64::from(it)),
                 (Term::Value, DType::F64, DType::F64) => |rows, at, to| sum(rows, at, to, |it: f64| it),
                 (Term::Value, _, DType::U64) if from.is_unsigned_integer() => return kernel(term, from, DType::I64),

@@ -78,7 +78,7 @@ impl MemoryNeeds {
         let block_with_halo: Vec<_> =
             unit_shape.iter().zip(declared.halo()).map(|(len, halo)| len + 2 * halo).collect();
         let inputs = declared.inputs.iter().map(|input| {
-            let (selection, stored) = (&input.selection, input.selection.dtype());
+            let (selection, stored) = (&input.selection, input.held_type());
             let is_cut_and_converted =
                 stored != input.dtype && selection.source.info().chunk.is_some();
             let needs_spare = declared.has_blocks()
@@ -109,8 +109,7 @@ impl MemoryNeeds {
 
         let sources = || {
             declared
-                .inputs
-                .iter()
+                .read_inputs()
                 .map(|input| &input.selection)
                 .chain(mask)
                 .map(|input| &input.source)

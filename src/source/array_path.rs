@@ -1,12 +1,16 @@
 //! The name of a stored array.
 
 use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// Names a stored array: `FILE::/path/to/dataset`, `STORE.zarr::/path`, or a bare file or store
 /// in which one array is the evident choice.
+///
+/// With `*` or `?` it names all its matches, joined, and a slice such as `[0:100]` may follow.
 ///
 /// As a process's parameter it serialises without its folder, so a job can be moved and resumed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,10 +40,38 @@ impl ArrayPath {
         Self { file, dataset: self.dataset.clone() }
     }
 
+    pub(super) fn within(self, folder: &Path) -> Self {
+        Self { file: folder.join(self.file), ..self }
+    }
+
+    /// The name before a final `[...]`, and that.
+    pub(super) fn split_suffix(&self) -> Option<(Self, String)> {
+        let last = self.dataset.as_ref().map_or(self.file.as_os_str().as_bytes(), String::as_bytes);
+        let (name, suffix) = last.split_at(suffix_start(last)?);
+        let name = match self.dataset {
+            Some(_) => Self::new(&self.file, str::from_utf8(name).ok()?),
+            None => Path::new(OsStr::from_bytes(name)).into(),
+        };
+        Some((name, String::from_utf8_lossy(suffix).into_owned()))
+    }
+
+    pub(super) fn with_suffix(&self, suffix: &str) -> Self {
+        let (mut path, suffix) = (self.clone(), suffix.replace(' ', ""));
+        match &mut path.dataset {
+            Some(name) => *name += &suffix,
+            None => path.file.as_mut_os_string().push(suffix),
+        }
+        path
+    }
+
     pub(crate) fn without_folder(&self) -> Self {
         let name = self.file.file_name().map_or(self.file.as_path(), Path::new);
         Self { file: name.to_owned(), dataset: self.dataset.clone() }
     }
+}
+
+fn suffix_start(name: &[u8]) -> Option<usize> {
+    name.strip_suffix(b"]")?.iter().rposition(|&byte| byte == b'[')
 }
 
 impl From<&str> for ArrayPath {
@@ -47,7 +79,8 @@ impl From<&str> for ArrayPath {
         // A file's own name may hold `::`, so the split that names an existing file wins.
         let cuts = || text.match_indices("::").map(|(cut, _)| cut);
         let existing = cuts().chain([text.len()]).find(|&cut| Path::new(&text[..cut]).exists());
-        match existing.or(cuts().next()) {
+        let slice = suffix_start(text.as_bytes()).unwrap_or(text.len());
+        match existing.or(cuts().next().filter(|&cut| cut < slice)) {
             Some(cut) if cut + 2 < text.len() => Self::new(&text[..cut], &text[cut + 2..]),
             cut => Path::new(&text[..cut.unwrap_or(text.len())]).into(),
         }

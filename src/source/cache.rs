@@ -38,6 +38,11 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    /// Tells an array's chunks from those of the others that it is joined with.
+    pub(super) fn id_of(name: impl std::fmt::Debug) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(format!("{name:?}").as_bytes())
+    }
+
     pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
         let mut scratch = lock(&self.idle).pop().unwrap_or_default();
         let result = work(&mut scratch);

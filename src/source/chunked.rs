@@ -4,16 +4,18 @@ use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::Span;
+use super::absence::Absences;
 use super::cache::{Scratch, Shared, lock};
 use super::codec::Workspace;
 use super::input::Reader;
 use super::window::{Walk, Window};
-use crate::array::{Region, c_strides, ravel, unravel};
+use super::{ArrayPath, Span};
+use crate::array::{DType, Region, c_strides, ravel, unravel};
 use crate::error::{Context, Result};
 
 /// A hint that covers more chunks than this is cut short.
 const MAX_PREFETCH: usize = 64;
+const BAND_CHUNKS: usize = 4096;
 
 /// Where chunks come from. A cell is a chunk's index along each axis.
 pub(super) trait ChunkStore: Send + Sync {
@@ -31,10 +33,30 @@ pub(super) trait ChunkStore: Send + Sync {
         unreachable!("this store has only whole chunks")
     }
 
+    fn written(&self) -> Written {
+        Written::All
+    }
+
+    /// Asked only where [`ChunkStore::written`] leaves it open.
+    fn is_written(&self, _cell: &[usize]) -> Result<bool> {
+        Ok(true)
+    }
+
     fn prefetch(&self, _cell: &[usize]) {}
 
     /// The most that loading puts in the workspace.
     fn scratch_bytes(&self) -> usize;
+}
+
+/// Which of a store's chunks exist.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Written {
+    All,
+    /// So many, which may be all.
+    Count(usize),
+    Unknown,
+    /// Unknown too, in a format that leaves out chunks of fill.
+    AsNeeded,
 }
 
 /// An array's elements in a chunk. `cell` may go on into the axes of an element.
@@ -115,6 +137,18 @@ impl Parts {
 }
 
 impl Chunked {
+    /// For a file that is one array, and has no fill value of its own.
+    pub(super) fn of_file(
+        path: &ArrayPath,
+        store: impl ChunkStore + 'static,
+        (shape, chunk): (Vec<usize>, Vec<usize>),
+        dtype: DType,
+        shared: &Arc<Shared>,
+    ) -> Self {
+        let (fill, id) = (vec![0; dtype.size()], Shared::id_of(path));
+        Self { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() }
+    }
+
     fn chunk_bytes(&self) -> usize {
         self.chunk.iter().product::<usize>() * self.fill.len()
     }
@@ -232,6 +266,58 @@ impl Reader for Chunked {
                 self.read_part(&part, target.at(part.offset), scratch)
             })
         })
+    }
+
+    fn find_absent(
+        &self,
+        spans: &[Span],
+        mut marks: Window<'_>,
+        found: &mut Absences,
+    ) -> Result<()> {
+        let cells = self.shape.iter().zip(&self.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
+        let (all, written) = (cells.product(), self.store.written());
+        if [Written::All, Written::Count(all)].contains(&written) {
+            return Ok(());
+        }
+        found.is_usual |= written == Written::AsNeeded;
+        let is_all = spans.iter().map(|span| span.len).eq(self.shape.iter().copied());
+        if let (Written::Count(count), true) =
+            (written, is_all && marks.strides.iter().all(|&it| it == 0))
+        {
+            (found.chunks, found.chunks_seen) =
+                (found.chunks + all.saturating_sub(count), found.chunks_seen + all);
+            marks.mark(spans);
+            return Ok(());
+        }
+        // A list of the chunks along an axis may be too long to hold, so the first axis goes in bands.
+        let mut band = spans.to_vec();
+        let Span { start, step, len } =
+            spans.first().copied().unwrap_or(Span { start: 0, step: 1, len: 1 });
+        let most = self.chunk.first().map_or(1, |chunk| chunk.saturating_mul(BAND_CHUNKS));
+        for done in (0..len).step_by(most) {
+            band.iter_mut().take(1).for_each(|it| {
+                *it = Span { start: start + done * step, step, len: most.min(len - done) }
+            });
+            let parts = Parts::new(&band, &self.chunk);
+            for part in (0..parts.len()).map(|number| parts.get(number, marks.strides)) {
+                if found.patience == Some(0) {
+                    return Ok(());
+                }
+                (found.patience, found.chunks_seen) =
+                    (found.patience.map(|it| it - 1), found.chunks_seen + 1);
+                if !self
+                    .store
+                    .is_written(&part.cell)
+                    .with_context(|| format!("the chunk at {}", self.region(&part.cell)))?
+                {
+                    found.chunks += 1;
+                    marks
+                        .at(done * marks.strides.first().unwrap_or(&0) + part.offset)
+                        .mark(&part.inside);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn prefetch(&self, spans: &[Span]) {

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::absence::Absences;
 use super::cache::Shared;
+use super::catalog::normalised;
+use super::values::Declared;
 use super::window::Window;
-use super::{ArrayInfo, Source, Span};
-use crate::array::{c_strides, checked_bytes, shape_text};
+use super::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
+use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
 const MAX_AXES: usize = 32;
@@ -41,6 +44,16 @@ pub(super) fn check_chunk(chunk: &[usize], element_size: usize) -> Result<usize>
 pub(super) trait Reader: Send + Sync {
     fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()>;
 
+    /// See [`Source::find_absent`].
+    fn find_absent(
+        &self,
+        _spans: &[Span],
+        _marks: Window<'_>,
+        _found: &mut Absences,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     fn prefetch(&self, _spans: &[Span]) {}
 
     fn chunk(&self) -> Option<Vec<usize>> {
@@ -67,6 +80,76 @@ pub(super) struct Input {
     pub shared: Arc<Shared>,
     pub files: FileWalk,
     pub is_named: NameTest,
+    pub about: About,
+}
+
+/// What opening an array has found, besides its shape and type.
+#[derive(Clone, Default)]
+pub(crate) struct About {
+    /// The name of its format.
+    pub layout: &'static str,
+    /// It is a single picture, so several like it make a stack.
+    pub is_image: bool,
+    pub warnings: Vec<String>,
+    pub declared: Declared,
+    /// Its values are floats by now, with NaN for those that its declarations leave out.
+    pub is_unpacked: bool,
+    /// How many it is joined from, or 0.
+    pub parts: usize,
+    /// Its first axis's length before `--scan-shape`.
+    pub unsplit_len: Option<usize>,
+    /// Set if it is not simply the array that its path names.
+    pub origin: Option<Origin>,
+}
+
+/// The stored array that another is made from, or the first such.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub path: ArrayPath,
+    /// For each axis of the other that lies along one of this: its number, and what is taken of it.
+    pub axes: Vec<Option<(usize, AxisSlice)>>,
+}
+
+impl Origin {
+    pub(super) fn whole(info: &ArrayInfo) -> Self {
+        let axes = info.shape.iter().map(|&len| AxisSlice::all(len)).enumerate();
+        Self { path: info.path.clone(), axes: axes.map(Some).collect() }
+    }
+}
+
+impl Input {
+    /// For a file that is one array.
+    pub(super) fn of_file(
+        path: &ArrayPath,
+        (shape, dtype): (Vec<usize>, DType),
+        reader: Box<dyn Reader>,
+        about: About,
+        shared: &Arc<Shared>,
+    ) -> Result<Self> {
+        let (file, name) = (std::path::absolute(path.file())?, normalised(path.dataset()));
+        let path = if name == "/" { path.file().into() } else { path.clone() };
+        Ok(Self {
+            info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
+            reader,
+            shared: shared.clone(),
+            files: Box::new(move |visit| {
+                visit(&file.file_name().unwrap_or_default().to_string_lossy(), &file)
+            }),
+            is_named: Box::new(move |other| normalised(Some(other)) == name),
+            about,
+        })
+    }
+
+    /// Call it before the shape changes.
+    pub(super) fn origin(&mut self) -> &mut Origin {
+        self.about.origin.get_or_insert_with(|| Origin::whole(&self.info))
+    }
+
+    /// For an array whose reader has been replaced.
+    pub(super) fn with_shape(mut self, shape: Vec<usize>) -> Self {
+        (self.info.shape, self.info.chunk) = (shape, self.reader.chunk());
+        self
+    }
 }
 
 impl Source for Input {
@@ -115,6 +198,19 @@ impl Source for Input {
         self.shared.chunks_decoded()
     }
 
+    fn about(&self) -> &About {
+        &self.about
+    }
+
+    fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        if spans.iter().any(|span| span.len == 0) {
+            return Ok(());
+        }
+        self.reader
+            .find_absent(spans, marks, found)
+            .with_context(|| format!("reading {}", self.info.path))
+    }
+
     fn is_named(&self, dataset: &str) -> bool {
         (self.is_named)(dataset)
     }
@@ -125,6 +221,13 @@ impl Source for Input {
 }
 
 impl Span {
+    pub(super) fn all_of(region: &Region) -> Vec<Self> {
+        region
+            .ranges()
+            .map(|range| Self { start: range.start, step: 1, len: range.len() })
+            .collect()
+    }
+
     /// The last index of a span that is not empty.
     pub(super) fn last(&self) -> usize {
         self.start + (self.len - 1) * self.step

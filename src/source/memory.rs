@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ndarray::{ArrayD, Slice};
 
+use super::input::About;
 use super::{ArrayInfo, ArrayPath, Source, Span};
 use crate::array::{Element, elements_mut};
 use crate::error::Result;
@@ -11,6 +12,7 @@ use crate::error::Result;
 pub(crate) struct MemorySource<T> {
     info: ArrayInfo,
     values: ArrayD<T>,
+    about: About,
 }
 
 impl<T: Element> MemorySource<T> {
@@ -18,6 +20,7 @@ impl<T: Element> MemorySource<T> {
         Self {
             info: ArrayInfo { path, shape: values.shape().to_vec(), dtype: T::DTYPE, chunk },
             values,
+            about: About::default(),
         }
     }
 }
@@ -34,6 +37,10 @@ impl<T: Element> Source for MemorySource<T> {
         });
         elements_mut::<T>(target).iter_mut().zip(picked).for_each(|(slot, &value)| *slot = value);
         Ok(())
+    }
+
+    fn about(&self) -> &About {
+        &self.about
     }
 
     fn for_each_file(&self, _visit: &mut dyn FnMut(&str, &Path) -> Result<()>) -> Result<()> {

@@ -1,25 +1,56 @@
 //! Asking an input's format what it says about its axes.
 
 use super::axes::or_warn;
+use super::input::Origin;
 use super::{InputAxis, InputMetadata, Selection, hdf5, zarr};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// The work of a job bounds the length of its axes, unless its input is empty.
 const MAX_AXIS_OF_EMPTY_INPUT: usize = 1 << 24;
 
 impl InputMetadata {
-    pub(crate) fn read(input: &Selection) -> Self {
+    /// Packed values have no units, unless the result `keeps_packing`.
+    pub(crate) fn read(input: &Selection, keeps_packing: bool) -> Self {
         let path = &input.source.info().path;
         let longest = input.shape.iter().copied().max().unwrap_or(0);
         let found = if input.shape.contains(&0) && longest > MAX_AXIS_OF_EMPTY_INPUT {
             Err(Error::input(format!("it is empty, and yet has an axis of length {longest}")))
-        } else if path.file().is_dir() {
-            zarr::axes(input)
         } else {
-            hdf5::axes(input)
+            input
+                .source
+                .about()
+                .origin
+                .as_ref()
+                .map_or_else(|| of_stored(input), |it| of_origin(input, it))
         };
         let mut found = or_warn(path, "metadata", found).unwrap_or_default();
         found.axes.resize(input.slices.len(), InputAxis::default());
+        let about = input.source.about();
+        if about.declared.is_packed() && !about.is_unpacked && !keeps_packing {
+            found.units = None;
+        }
         found
     }
+}
+
+fn of_stored(input: &Selection) -> Result<InputMetadata> {
+    match input.source.about().layout {
+        "zarr" => zarr::axes(input),
+        "hdf5" => hdf5::axes(input),
+        _ => Ok(InputMetadata::default()),
+    }
+}
+
+/// An axis that was joined or split is left plain, and so USID's description no longer fits.
+fn of_origin(input: &Selection, origin: &Origin) -> Result<InputMetadata> {
+    let mut stored = Selection::whole(super::open(&origin.path)?);
+    for (own, slice) in origin.axes.iter().zip(&input.slices) {
+        if let Some((axis, taken)) = own {
+            stored.slices[*axis] = taken.then(slice);
+        }
+    }
+    let mut found = of_stored(&Selection::new(stored.source, stored.slices, stored.is_signal))?;
+    let axis = |own: &Option<(usize, _)>| found.axes.get(own.as_ref()?.0).cloned();
+    found.axes = origin.axes.iter().map(|own| axis(own).unwrap_or_default()).collect();
+    Ok(InputMetadata { usid: None, ..found })
 }

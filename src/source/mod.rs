@@ -1,4 +1,4 @@
-//! Inputs: HDF5, Zarr and memory. No MPI.
+//! Inputs: HDF5, Zarr, TIFF, flat files and memory, alone or joined. No MPI.
 
 mod absence;
 mod array_path;
@@ -8,14 +8,21 @@ mod catalog;
 mod chunked;
 mod codec;
 mod flat;
+mod format;
 mod hdf5;
+mod headers;
 mod input;
 mod inputs;
 mod memory;
 mod metadata;
+mod opening;
+mod scan;
 mod selection;
 mod slicing;
+mod strided;
 mod texts;
+mod tiff;
+mod values;
 mod whole;
 mod window;
 mod zarr;
@@ -23,17 +30,26 @@ mod zarr;
 use std::path::Path;
 use std::sync::Arc;
 
+use absence::Absences;
+pub use absence::Absent;
 pub use array_path::ArrayPath;
 pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};
 pub(crate) use catalog::{Description, ListedArray, Listing};
+use input::About;
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;
+pub(crate) use opening::{Opening, Wish};
+pub use scan::Join;
+pub(crate) use scan::Surveys;
 pub(crate) use selection::Selection;
 pub(crate) use slicing::AxisSlice;
+pub use values::ValueKind;
+pub(crate) use values::set_nan;
 pub use whole::read_array;
+use window::Window;
 
 use crate::array::DType;
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 
 /// What is known of an array without reading its values.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,28 +105,34 @@ pub(crate) trait Source: Send + Sync {
         catalog::normalised(Some(dataset)) == catalog::normalised(self.info().path.dataset())
     }
 
+    fn about(&self) -> &About;
+
+    /// Sets to 1 the marks of what was never written in `spans`. An axis whose stride is 0 has one
+    /// mark for all its indices.
+    fn find_absent(
+        &self,
+        _spans: &[Span],
+        _marks: Window<'_>,
+        _found: &mut Absences,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    fn count_absent(&self, spans: &[Span], found: &mut Absences) -> Result<()> {
+        self.find_absent(spans, Window { bytes: &mut [0], strides: &vec![0; spans.len()] }, found)
+    }
+
+    /// The file that names it, or for a joined array, that of its first part.
+    fn first_file(&self) -> &Path {
+        self.about().origin.as_ref().map_or(&self.info().path, |origin| &origin.path).file()
+    }
+
     /// Visits every file that the array's values or description come from, in a fixed order,
     /// with a name that does not depend on where the input lies.
     fn for_each_file(&self, visit: &mut dyn FnMut(&str, &Path) -> Result<()>) -> Result<()>;
 }
 
-/// Opens an array, read-only.
+/// Opens an array with its stored values, outside any job.
 pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
-    let input = if is_zarr(path.file())? { zarr::open(path) } else { hdf5::open(path) };
-    Ok(Arc::new(input.with_context(|| format!("cannot read {path}"))?))
-}
-
-/// Lists the arrays of a file or store, or of one group in it.
-pub(crate) fn list(path: &ArrayPath) -> Result<Listing> {
-    let listing = if is_zarr(path.file())? { zarr::list(path) } else { hdf5::list(path) };
-    listing.with_context(|| format!("cannot read {path}"))
-}
-
-fn is_zarr(file: &Path) -> Result<bool> {
-    let refusal = |reason| Error::input(format!("cannot read {}: {reason}", file.display()));
-    match file.metadata() {
-        Ok(metadata) if metadata.is_dir() || metadata.is_file() => Ok(metadata.is_dir()),
-        Ok(_) => Err(refusal("it is neither an ordinary file nor a folder".to_owned())),
-        Err(error) => Err(refusal(error.to_string())),
-    }
+    Opening::default().open(path, Wish::default())
 }

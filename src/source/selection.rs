@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis, Slice, Zip};
 
 use super::slicing::AxisSlice;
+use super::values::Missing;
 use super::{Source, Span};
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Error, Result};
@@ -25,6 +26,8 @@ pub(crate) struct Selection {
     pub stored_axes: Vec<usize>,
     /// For an array that a process tied to chosen axes of the input.
     pub ties: Option<Ties>,
+    /// Which values may be missing. [`Selection::read`] gives those as they are.
+    pub missing: Option<Arc<Missing>>,
 }
 
 /// For each axis of an array, the input's axis that it runs along, if any.
@@ -55,10 +58,11 @@ impl Selection {
             signal_axes,
             stored_axes,
             ties: None,
+            missing: None,
         }
     }
 
-    pub(super) fn whole(source: Arc<dyn Source>) -> Self {
+    pub(crate) fn whole(source: Arc<dyn Source>) -> Self {
         let slices: Vec<_> = source.info().shape.iter().copied().map(AxisSlice::all).collect();
         let is_signal = vec![false; slices.len()];
         Self::new(source, slices, is_signal)
@@ -183,7 +187,7 @@ impl Selection {
         self.spans(region).into_iter().zip(chunk).map(count).product()
     }
 
-    fn spans(&self, region: &Region) -> Vec<Span> {
+    pub(super) fn spans(&self, region: &Region) -> Vec<Span> {
         let mut ranges = region.ranges();
         let span = |slice: &AxisSlice| {
             let range =
@@ -216,7 +220,7 @@ impl Selection {
     }
 }
 
-fn reverse(array: ArrayViewMutD<'_, u8>, axis: Axis) {
+pub(super) fn reverse(array: ArrayViewMutD<'_, u8>, axis: Axis) {
     let len = array.len_of(axis);
     let (front, rest) = array.split_at(axis, len / 2);
     let (_middle, mut back) = rest.split_at(axis, len % 2);

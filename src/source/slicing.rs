@@ -19,6 +19,11 @@ impl AxisSlice {
         Self { first: 0, step: 1, len, dropped: false }
     }
 
+    /// What `next` picks from what this one has picked.
+    pub(super) fn then(self, next: &Self) -> Self {
+        Self { first: self.stored(next.first), step: self.step * next.step, ..*next }
+    }
+
     /// The stored index of picked element `index`.
     pub(crate) fn stored(&self, index: usize) -> usize {
         self.first.wrapping_add_signed(index as isize * self.step)
@@ -63,23 +68,28 @@ fn parse_item(text: &str) -> Option<Item> {
 
 /// Applies `text` to `shape` by NumPy's rules, and returns a slice for every axis.
 pub(crate) fn resolve(text: &str, shape: &[usize]) -> Result<Vec<AxisSlice>> {
+    resolve_as("--select", text, shape)
+}
+
+/// Errors call the slice `what`.
+pub(super) fn resolve_as(what: &str, text: &str, shape: &[usize]) -> Result<Vec<AxisSlice>> {
     let bare = text.trim();
     let bare = bare.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(bare);
     let items = bare.trim().split_terminator(',').map(|item| {
         parse_item(item).ok_or_else(|| {
             let forms = "INDEX, START:STOP, START:STOP:STEP with a step other than 0, or ...";
-            Error::usage(format!("--select: '{item}' is not {forms}"))
+            Error::usage(format!("{what}: '{item}' is not {forms}"))
         })
     });
     let items = items.collect::<Result<Vec<_>>>()?;
     let ellipses = items.iter().filter(|item| matches!(item, Item::Ellipsis)).count();
     if ellipses > 1 {
-        return Err(Error::usage("--select: only one '...' is allowed"));
+        return Err(Error::usage(format!("{what}: only one '...' is allowed")));
     }
     let named = items.len() - ellipses;
     let Some(unnamed) = shape.len().checked_sub(named) else {
         return Err(Error::input(format!(
-            "--select names {named} axes, but there are {}",
+            "{what} names {named} axes, but there are {}",
             shape.len()
         )));
     };
@@ -95,7 +105,7 @@ pub(crate) fn resolve(text: &str, shape: &[usize]) -> Result<Vec<AxisSlice>> {
                 let len = shape[axis];
                 let first = wrap_index(index, len).ok_or_else(|| {
                     Error::input(format!(
-                        "--select: index {index} is outside axis {axis}, of length {len}"
+                        "{what}: index {index} is outside axis {axis}, of length {len}"
                     ))
                 })?;
                 slices.push(AxisSlice { first, step: 1, len: 1, dropped: true });

@@ -1,12 +1,15 @@
 //! Lists of strings, such as the names of a model's columns.
 
-use super::{ArrayPath, hdf5, is_zarr, zarr};
+use super::{ArrayPath, hdf5, zarr};
 use crate::error::{Context, Result};
 
 /// Reads a dataset of strings, or an attribute, which is named as `/path/to/object@attribute`.
 pub(super) fn read(path: &ArrayPath) -> Result<Vec<String>> {
     let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
-    let texts =
-        if is_zarr(file)? { zarr::read_texts(file, name) } else { hdf5::read_texts(file, name) };
+    let texts = if file.metadata().context(format!("cannot read {}", file.display()))?.is_dir() {
+        zarr::read_texts(file, name)
+    } else {
+        hdf5::read_texts(file, name)
+    };
     texts.with_context(|| format!("cannot read the strings {path}"))
 }

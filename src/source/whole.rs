@@ -2,11 +2,11 @@
 
 use ndarray::{Array, Dimension};
 
-use super::{ArrayPath, InputOptions, Inputs, Selection};
+use super::{ArrayPath, InputOptions, Inputs, Opening, Selection};
 use crate::array::{Element, shape_text};
 use crate::error::{Context, Error, Result};
 
-/// Reads a small array whole, such as a result. The limit is 2 GiB.
+/// Reads a small array whole, such as a result, with its stored values. The limit is 2 GiB.
 ///
 /// Inside a process use [`Plan::side`](crate::Plan::side), which puts the contents in the
 /// fingerprint.
@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Result};
 /// ```
 pub fn read_array<T: Element, D: Dimension>(path: impl Into<ArrayPath>) -> Result<Array<T, D>> {
     let path = path.into();
-    let inputs = Inputs::open(&InputOptions::default(), &[], None, Box::new(super::open))?;
+    let inputs = Inputs::open(&InputOptions::default(), &[], None, Opening::default().into())?;
     let values = inputs.read_whole(&Selection::whole(super::open(&path)?)).context(&path)?;
     let (shape, axes) = (shape_text(values.shape()), D::NDIM.unwrap_or_default());
     let misfit = |_| Error::input(format!("{path} has shape {shape}, and not {axes} axes"));

@@ -4,7 +4,7 @@ use super::Span;
 use crate::array::fill_with;
 
 /// Where a read puts its elements: `strides[axis]` bytes lie between neighbours along an axis.
-pub(super) struct Window<'a> {
+pub(crate) struct Window<'a> {
     pub bytes: &'a mut [u8],
     pub strides: &'a [usize],
 }
@@ -21,6 +21,15 @@ impl Window<'_> {
         let axes = axes.map(|(span, &to)| Axis { len: span.len, from: to, to });
         let Walk { axes, run, .. } = Walk::merging(axes, 0, value.len());
         fill(&axes, run, value, self.bytes);
+    }
+
+    /// Sets to 1 the bytes that `spans` count, where an axis with a stride of 0 has only one.
+    pub(super) fn mark(&mut self, spans: &[Span]) {
+        let own = |(span, &stride): (&Span, _)| Span {
+            len: if stride == 0 { 1 } else { span.len },
+            ..*span
+        };
+        self.fill(&Vec::from_iter(spans.iter().zip(self.strides).map(own)), &[1]);
     }
 }
 

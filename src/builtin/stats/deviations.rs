@@ -9,7 +9,7 @@ use half::f16;
 use num_complex::ComplexFloat;
 use num_traits::AsPrimitive;
 
-use super::declare_results;
+use super::counts::Results;
 use crate::array::widely_vectorised;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
@@ -106,22 +106,29 @@ struct Moments<T: Sample> {
     input: Input<T, Ix2>,
     /// A single zero where there is no measurement to take.
     reference: ArcArray<T, Ix1>,
+    stand_in: Option<T::Wide>,
     deviations: Reduction<T::Wide, Ix1>,
     squares: Reduction<f64, Ix1>,
-    min: Reduction<T, Ix1>,
-    max: Reduction<T, Ix1>,
-    mean: Summary<T::Wide, Ix1>,
-    std: Summary<f64, Ix1>,
+    results: Results<T, T::Wide>,
 }
 
 pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let (mean, std, [min, max]) = declare_results(plan, shape)?;
+    let results = Results::declare(plan, &input)?;
     let (deviations, squares) = (plan.sum("deviations", shape)?, plan.sum("squares", shape)?);
     plan.hide(&deviations);
     plan.hide(&squares);
-    let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::default(1));
-    Ok(State::new(Moments { input, reference, deviations, squares, min, max, mean, std }))
+    let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::<T, _>::default(1));
+    // Where the reference has a gap, a value from elsewhere in it is nearer than 0.
+    let is_known = |value: &&T| origin(**value) != T::Wide::default();
+    let stand_in = reference.iter().find(is_known).filter(|_| results.gaps.is_some());
+    let stand_in = stand_in.map(|&value| origin(value));
+    Ok(State::new(Moments { input, reference, stand_in, deviations, squares, results }))
+}
+
+/// What is 0 or NaN in the reference may be missing.
+fn origin_or<T: Sample>(value: T, stand_in: Option<T::Wide>) -> T::Wide {
+    stand_in.filter(|_| origin(value) == T::Wide::default()).unwrap_or(origin(value))
 }
 
 impl<T: Sample> Moments<T> {
@@ -172,6 +179,51 @@ impl<T: Sample> Columns<'_, T> {
             deviations[at] = moved;
         }
     }
+
+    /// As [`Columns::add`], around each column's first value that is not missing.
+    #[inline(always)]
+    fn add_present(
+        self,
+        rows: ArrayView2<'_, T>,
+        missing: ArrayView2<'_, bool>,
+        origins: impl Iterator<Item = T::Wide>,
+    ) {
+        let len = rows.ncols();
+        let (deviations, squares) = (&mut self.deviations[..len], &mut self.squares[..len]);
+        let (min, max) = (&mut self.min[..len], &mut self.max[..len]);
+        let (local, counts) = (&mut [T::Wide::default(); TILE][..len], &mut [0.0; TILE][..len]);
+        for (row, missing) in rows.outer_iter().zip(missing.outer_iter()) {
+            let (row, missing) = (
+                &row.to_slice().expect("C order")[..len],
+                &missing.to_slice().expect("C order")[..len],
+            );
+            for at in 0..len {
+                let (value, is_there) = (row[at], !missing[at]);
+                local[at] = if counts[at] == 0.0 { origin(value) } else { local[at] };
+                let deviation =
+                    if is_there { value.widen() - local[at] } else { T::Wide::default() };
+                counts[at] += f64::from(u8::from(is_there));
+                deviations[at] = deviations[at] + deviation;
+                squares[at] += dot(deviation, deviation);
+                min[at] = if is_there & (value.is_less(min[at]) | value.is_nan()) {
+                    value
+                } else {
+                    min[at]
+                };
+                max[at] = if is_there & (max[at].is_less(value) | value.is_nan()) {
+                    value
+                } else {
+                    max[at]
+                };
+            }
+        }
+        for (at, origin) in origins.enumerate() {
+            let shift = local[at] - origin;
+            let moved = deviations[at] + shift * counts[at];
+            squares[at] += dot(shift, deviations[at] + moved);
+            deviations[at] = moved;
+        }
+    }
 }
 
 impl<T: Sample> Hooks for Moments<T> {
@@ -179,8 +231,9 @@ impl<T: Sample> Hooks for Moments<T> {
         let values = unit.get(&self.input);
         let deviations = unit.contribution_slice(&self.deviations)?;
         let squares = unit.contribution_slice(&self.squares)?;
-        let min = unit.contribution_slice(&self.min)?;
-        let max = unit.contribution_slice(&self.max)?;
+        let min = unit.contribution_slice(&self.results.extremes[0])?;
+        let max = unit.contribution_slice(&self.results.extremes[1])?;
+        let missing = self.results.gaps.as_ref().map(|gaps| unit.get(&gaps.flags));
         let reference = self.reference();
         let references = reference.axis_chunks_iter(Axis(0), TILE);
         let tiles = values.axis_chunks_iter(Axis(1), TILE).zip(references);
@@ -193,24 +246,34 @@ impl<T: Sample> Hooks for Moments<T> {
             };
             widely_vectorised(
                 #[inline(always)]
-                || columns.add(rows, reference),
+                || match missing {
+                    Some(missing) => {
+                        let origins = reference.iter().map(|&it| origin_or(it, self.stand_in));
+                        columns.add_present(
+                            rows,
+                            missing.slice(s![.., start..start + rows.ncols()]),
+                            origins,
+                        )
+                    }
+                    None => columns.add(rows, reference),
+                },
             );
         }
         Ok(())
     }
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
-        let count = totals.done() as f64;
+        let (counts, reference) = (self.results.finish_counts(totals)?, self.reference());
         let (deviations, squares) = (totals.get(&self.deviations), totals.get(&self.squares));
-        Zip::from(totals.summary(&self.std)?).and(deviations).and(squares).for_each(
-            |std, &sum, squares| {
-                let variance = squares / count - dot(sum / count, sum / count);
-                // Unlike `max`, this keeps a NaN.
-                *std = if variance < 0.0 { 0.0 } else { variance.sqrt() };
-            },
-        );
-        let mean = Zip::from(totals.summary(&self.mean)?).and(deviations).and(self.reference());
-        mean.for_each(|mean, &sum, &reference| *mean = sum / count + origin(reference));
+        for (at, std) in totals.summary(&self.results.std)?.iter_mut().enumerate() {
+            let (sum, count) = (deviations[at], counts(at) as f64);
+            let variance = squares[at] / count - dot(sum / count, sum / count);
+            // Unlike `max`, this keeps a NaN.
+            *std = if variance < 0.0 { 0.0 } else { variance.sqrt() };
+        }
+        for (at, mean) in totals.summary(&self.results.mean)?.iter_mut().enumerate() {
+            *mean = deviations[at] / counts(at) as f64 + origin_or(reference[at], self.stand_in);
+        }
         Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use num_traits::AsPrimitive;
 
-use super::declare_results;
+use super::counts::Results;
+use crate::array::{bytes_of, vectorised};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::reduce::Term;
@@ -12,7 +13,7 @@ use crate::{Element, Summable};
 pub(super) const MAX_POSITIONS: usize = 1 << 31;
 pub(super) const MIN_SIGNAL_LEN: usize = 1024;
 
-pub(super) trait Count: Element {
+pub(super) trait Count: Element + Ord + num_traits::Bounded {
     type Sum: Summable + AsPrimitive<i64>;
 }
 
@@ -30,14 +31,17 @@ struct Powers<T: Count> {
     /// The sums of the squares' low 32 bits and, for types that have them, of their high ones.
     squares: Reduction<u64, Ix1>,
     high_squares: Option<Reduction<u64, Ix1>>,
-    mean: Summary<f64, Ix1>,
-    std: Summary<f64, Ix1>,
+    input: Input<T, Ix2>,
+    results: Results<T, f64>,
 }
 
 pub(super) fn declare<T: Count>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let (mean, std, extremes) = declare_results::<T, _>(plan, shape)?;
-    extremes.iter().try_for_each(|extreme| plan.add_rows(extreme, &input))?;
+    let results = Results::declare(plan, &input)?;
+    // A missing value is 0, which changes no sum, but may win as an extreme.
+    if results.gaps.is_none() {
+        results.extremes.iter().try_for_each(|extreme| plan.add_rows(extreme, &input))?;
+    }
     let sums = plan.sum("sums", shape)?;
     plan.add_rows(&sums, &input)?;
     plan.hide(&sums);
@@ -49,21 +53,51 @@ pub(super) fn declare<T: Count>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Re
     let squares = sum_of("squares", Term::LowSquare)?;
     let high_squares =
         (size_of::<T>() > 2).then(|| sum_of("high squares", Term::HighSquare)).transpose()?;
-    Ok(State::new(Powers::<T> { sums, squares, high_squares, mean, std }))
+    Ok(State::new(Powers::<T> { sums, squares, high_squares, input, results }))
 }
 
 impl<T: Count> Hooks for Powers<T> {
-    fn compute(&mut self, _: &mut Unit<'_>) -> Result<()> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        /// Columns taken at a time, so that their extremes stay in the first-level cache.
+        const TILE: usize = 2048;
+        let (Some(gaps), [least, most]) = (&self.results.gaps, &self.results.extremes) else {
+            return Ok(());
+        };
+        let (values, flags) = (unit.get_slice(&self.input), bytes_of(unit.get_slice(&gaps.flags)));
+        let (least, most) = (unit.contribution_slice(least)?, unit.contribution_slice(most)?);
+        let len = least.len();
+        vectorised(
+            #[inline(always)]
+            || {
+                let tiles = least.chunks_mut(TILE).zip(most.chunks_mut(TILE));
+                for (start, (least, most)) in (0..).step_by(TILE).zip(tiles) {
+                    for row in (start..values.len()).step_by(len) {
+                        let held = least.iter_mut().zip(&mut *most);
+                        for (((least, most), &value), &flag) in
+                            held.zip(&values[row..]).zip(&flags[row..])
+                        {
+                            *least = (*least).min(if flag == 0 { value } else { T::max_value() });
+                            *most = (*most).max(if flag == 0 { value } else { T::min_value() });
+                        }
+                    }
+                }
+            },
+        );
         Ok(())
     }
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
-        let (count, sums, low) =
-            (totals.done() as u64, totals.get(&self.sums), totals.get(&self.squares));
+        let (count, sums, low) = (
+            self.results.finish_counts(totals)?,
+            totals.get(&self.sums),
+            totals.get(&self.squares),
+        );
         let high = self.high_squares.as_ref().map(|it| totals.get(it));
-        let mean = totals.summary(&self.mean)?;
-        Zip::from(mean).and(sums).for_each(|mean, sum| *mean = sum.as_() as f64 / count as f64);
-        for (at, std) in totals.summary(&self.std)?.iter_mut().enumerate() {
+        for (at, mean) in totals.summary(&self.results.mean)?.iter_mut().enumerate() {
+            *mean = sums[at].as_() as f64 / count(at) as f64;
+        }
+        for (at, std) in totals.summary(&self.results.std)?.iter_mut().enumerate() {
+            let count = count(at);
             let squares = u128::from(low[at]) + high.map_or(0, |high| u128::from(high[at]) << 32);
             let sum = u128::from(sums[at].as_().unsigned_abs());
             // The variance times the square of the count, with nothing rounded yet.

@@ -1,5 +1,6 @@
 //! The `stats` process.
 
+mod counts;
 mod deviations;
 mod exact;
 
@@ -8,8 +9,8 @@ use half::f16;
 use self::deviations::Sample;
 use self::exact::Count;
 use super::typed::State;
+use crate::DType;
 use crate::prelude::*;
-use crate::{DType, Element};
 
 /// Finds the mean, standard deviation, minimum and maximum over the positions.
 #[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
@@ -21,6 +22,8 @@ impl Process for Stats {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.physical_values()?;
+        plan.missing_as_zero();
         match plan.stored_type()? {
             DType::Bool => declare::<bool>(plan),
             DType::I8 => of_counts::<i8>(plan),
@@ -68,20 +71,4 @@ fn of_counts<T: Sample + Count>(plan: &mut Plan<'_>) -> Result<State> {
         true => exact::declare(plan, input),
         false => deviations::declare(plan, input),
     }
-}
-
-/// The mean, the standard deviation, the minimum and the maximum.
-type Results<T, Mean> = (Summary<Mean, Ix1>, Summary<f64, Ix1>, [Reduction<T, Ix1>; 2]);
-
-fn declare_results<T: Element, Mean: Element>(
-    plan: &mut Plan<'_>,
-    shape: &[usize],
-) -> Result<Results<T, Mean>> {
-    let (mean, std) = (plan.summary("mean", shape)?, plan.summary("std", shape)?);
-    let (min, max) = (plan.min("min", shape)?, plan.max("max", shape)?);
-    plan.describe(&mean).long_name("Mean").units_like_input().axes_like_signal()?;
-    plan.describe(&std).long_name("Standard deviation").units_like_input().axes_like_signal()?;
-    plan.describe(&min).long_name("Minimum").units_like_input().axes_like_signal()?;
-    plan.describe(&max).long_name("Maximum").units_like_input().axes_like_signal()?;
-    Ok((mean, std, [min, max]))
 }

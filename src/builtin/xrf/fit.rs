@@ -99,6 +99,8 @@ impl Process for XrfFit {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
         let model = self.read_model(plan, &spectra.channels)?;
+        let gapped =
+            spectra.missing.as_ref().map(|_| Gapped::new(plan, &self.model)).transpose()?;
         let lines = Some((model.lines(), self.line_axis(plan, model.lines())?));
         let weights = spectra.output(plan, "weights", lines, |it| it.long_name("Line weight"))?;
         let r_factor = spectra.output(plan, "r_factor", None, |it| it.long_name("R-factor"))?;
@@ -108,7 +110,16 @@ impl Process for XrfFit {
         let snip_bkg = counts("snip_bkg", "Background counts")?;
         let sel_cnt = counts("sel_cnt", "Counts in the fitted channels")?;
         let total_cnt = counts("total_cnt", "Total counts")?;
-        Ok(State::new(Fitter { spectra, model, weights, snip_bkg, r_factor, sel_cnt, total_cnt }))
+        Ok(State::new(Fitter {
+            spectra,
+            model,
+            gapped,
+            weights,
+            snip_bkg,
+            r_factor,
+            sel_cnt,
+            total_cnt,
+        }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -116,9 +127,43 @@ impl Process for XrfFit {
     }
 }
 
+/// The model without the rows of some missing channels. Those are usually the same in every spectrum.
+struct Gapped {
+    matrix: ArcArray<f64, Ix2>,
+    last: Option<(Array1<bool>, Model)>,
+}
+
+impl Gapped {
+    fn new(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<Self> {
+        let matrix: ArcArray<f64, Ix2> = plan.side(path)?;
+        plan.reserve_memory(Model::bytes(matrix.dim(), 1) + matrix.len() * size_of::<f64>());
+        Ok(Self { matrix, last: None })
+    }
+
+    fn fit(
+        &mut self,
+        mut net: ArrayViewMut2<'_, f64>,
+        missing: ArrayView2<'_, bool>,
+        weights: &mut [f64],
+    ) {
+        let spectra = net.axis_chunks_iter_mut(Axis(0), 1).zip(missing.outer_iter());
+        for ((mut net, missing), weights) in spectra.zip(weights.chunks_mut(self.matrix.ncols())) {
+            self.last.take_if(|(known, _)| *known != missing);
+            let (_, model) = self.last.get_or_insert_with(|| {
+                let mut matrix = self.matrix.to_owned();
+                let rows = matrix.outer_iter_mut().zip(missing).filter(|(_, missing)| **missing);
+                rows.for_each(|(mut row, _)| row.fill(0.0));
+                (missing.to_owned(), Model::new(matrix.view()))
+            });
+            model.fit(&mut net, weights);
+        }
+    }
+}
+
 struct Fitter {
     spectra: NetSpectra,
     model: Model,
+    gapped: Option<Gapped>,
     weights: Output<f64, Ix2>,
     snip_bkg: Output<f64, Ix2>,
     r_factor: Output<f64, Ix2>,
@@ -140,7 +185,11 @@ impl Hooks for Fitter {
             aview_mut1(&mut total_cnt[places.clone()]).assign(&group.whole.sum_axis(Axis(1)));
 
             let sizes = group.net.map_axis(Axis(1), absolute_sum);
-            self.model.fit(&mut group.net, &mut weights[places.start * lines..places.end * lines]);
+            let own = &mut weights[places.start * lines..places.end * lines];
+            match self.gapped.as_mut().zip(group.missing) {
+                Some((gapped, missing)) => gapped.fit(group.net.view_mut(), missing, own),
+                None => self.model.fit(&mut group.net, own),
+            }
             Zip::from(&mut r_factor[places.clone()]).and(group.net.rows()).and(&sizes).for_each(
                 |r_factor, residual, size| *r_factor = absolute_sum(residual) / size.max(1e-30),
             );

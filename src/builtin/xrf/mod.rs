@@ -2,6 +2,7 @@
 
 mod background;
 mod fit;
+mod gaps;
 mod model;
 mod net;
 mod nnls;

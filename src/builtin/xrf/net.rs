@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::background::Background;
-use super::{Snip, split_signal};
+use super::{Snip, gaps, split_signal};
 use crate::Description;
 use crate::prelude::*;
 
@@ -24,6 +24,8 @@ pub(super) struct Group<'a> {
     pub whole: ArrayView2<'a, f64>,
     /// The chosen channels less the background; zeros for a spectrum that failed.
     pub net: ArrayViewMut2<'a, f64>,
+    /// Over the chosen channels, if any is missing. Those are 0 in `whole` and in `net`.
+    pub missing: Option<ArrayView2<'a, bool>>,
     /// Sums over the chosen channels.
     pub counts: &'a [f64],
     pub backgrounds: &'a [f64],
@@ -32,6 +34,8 @@ pub(super) struct Group<'a> {
 /// The input of `xrf-fit` and `xrf-roi`.
 pub(super) struct NetSpectra {
     input: Input<f64, Ix2>,
+    pub missing: Option<Input<bool, Ix2>>,
+    bridged: Vec<f64>,
     /// The shape of the spectra at one position.
     shape: Vec<usize>,
     pub channels: Range<usize>,
@@ -51,7 +55,10 @@ impl NetSpectra {
         if let Some(Range { start, end }) = channels.clone().filter(Range::is_empty) {
             return Err(Error::usage(format!("--channels {start}:{end} holds no channel")));
         }
+        plan.physical_values()?;
+        plan.missing_as_zero();
         let input = plan.positions()?;
+        let missing = plan.missing(&input);
         let (shape, all_channels) = split_signal(&input)?;
         let (shape, channels) = (shape.to_vec(), channels.unwrap_or(0..all_channels));
         if channels.end > all_channels {
@@ -61,8 +68,20 @@ impl NetSpectra {
             )));
         }
         plan.reserve_memory(channels.len().saturating_mul(GROUP * size_of::<f64>()));
+        if missing.is_some() {
+            plan.reserve_memory(all_channels.saturating_mul(GROUP * size_of::<f64>()));
+        }
         let kernel = (!no_snip).then(|| snip.kernel(plan, channels.len())).transpose()?;
-        Ok(Self { input, shape, channels, all_channels, kernel, net: Vec::new() })
+        Ok(Self {
+            input,
+            missing,
+            bridged: Vec::new(),
+            shape,
+            channels,
+            all_channels,
+            kernel,
+            net: Vec::new(),
+        })
     }
 
     /// Declares a result with one value for each spectrum, or one for each index of a `last` axis.
@@ -94,14 +113,33 @@ impl NetSpectra {
     ) -> Result<()> {
         let (channels, all_channels) = (&self.channels, self.all_channels);
         let per_position: usize = self.shape.iter().product();
-        let values = unit.get_slice(&self.input);
+        let (values, flags) =
+            (unit.get_slice(&self.input), self.missing.as_ref().map(|it| unit.get_slice(it)));
         for (first, whole) in (0..).step_by(GROUP).zip(values.chunks(GROUP * all_channels)) {
             let chosen = whole.chunks_exact(all_channels).map(|whole| &whole[channels.clone()]);
             let len = chosen.len();
             self.net.resize(len * channels.len(), 0.0);
-            match &mut self.kernel {
-                Some(kernel) => kernel.estimate(chosen.clone(), &mut self.net),
-                None => self.net.fill(0.0),
+            let missing = flags
+                .map(|all| &all[first * all_channels..][..whole.len()])
+                .filter(|it| it.contains(&true));
+            match (&mut self.kernel, missing) {
+                (Some(kernel), Some(missing)) => {
+                    gaps::bridge(whole, missing, all_channels, &mut self.bridged);
+                    let bridged = self.bridged.chunks_exact(all_channels);
+                    kernel.estimate(bridged.map(|whole| &whole[channels.clone()]), &mut self.net);
+                }
+                (Some(kernel), None) => kernel.estimate(chosen.clone(), &mut self.net),
+                (None, _) => self.net.fill(0.0),
+            }
+            let missing =
+                missing.map(|it| ArrayView::from_shape((len, all_channels), it)).transpose()?;
+            let missing = missing.map(|it| it.slice_move(s![.., channels.clone()]));
+            for (at, missing) in missing.iter().flat_map(|it| it.outer_iter()).enumerate() {
+                let net = &mut self.net[at * channels.len()..];
+                gaps::gaps(missing.to_slice().expect("C order")).for_each(|gap| net[gap].fill(0.0));
+                if missing.iter().all(|&it| it) {
+                    unit.fail((first + at) / per_position, gaps::ALL_MISSING);
+                }
             }
 
             let (mut counts, mut backgrounds) = ([0.0; GROUP], [0.0; GROUP]);
@@ -120,6 +158,7 @@ impl NetSpectra {
                 places: first..first + len,
                 whole: ArrayView::from_shape((len, all_channels), whole)?,
                 net: ArrayViewMut::from_shape((len, channels.len()), &mut self.net[..])?,
+                missing,
                 counts: &counts[..len],
                 backgrounds: &backgrounds[..len],
             });

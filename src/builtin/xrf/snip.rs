@@ -3,12 +3,14 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 use super::background::Background;
+use super::gaps;
 use super::passes::Passes;
 use super::real::Real;
 use super::split_signal;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::{DType, Element};
+use num_traits::AsPrimitive;
 
 /// Both are far above real use, and keep a slip of the finger from running for ever.
 const MAX_PASSES: usize = 1000;
@@ -97,6 +99,8 @@ impl Process for Snip {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         self.check()?;
+        plan.physical_values()?;
+        plan.missing_as_zero();
         match plan.stored_type()? {
             DType::F64 => self.declare::<f64, 4>(plan),
             _ => self.declare::<f32, 16>(plan),
@@ -109,8 +113,19 @@ impl Process for Snip {
 }
 
 impl Snip {
-    fn declare<F: Real + Element, const L: usize>(&self, plan: &mut Plan<'_>) -> Result<State> {
+    fn declare<F: Real + Element + AsPrimitive<f64>, const L: usize>(
+        &self,
+        plan: &mut Plan<'_>,
+    ) -> Result<State>
+    where
+        f64: AsPrimitive<F>,
+    {
         let spectra = plan.positions()?;
+        let missing = plan.missing(&spectra);
+        if missing.is_some() {
+            // For the bridged copy of a unit.
+            plan.memory_multiplier(1.5);
+        }
         let (leading, channels) = split_signal(&spectra)?;
         let kernel = self.kernel::<F, L>(plan, channels)?;
         let background = plan.output("background", spectra.signal_shape())?;
@@ -123,7 +138,14 @@ impl Snip {
             description
                 .axis(leading.len(), Coordinate::new("energy").units("keV").values(energies))?;
         }
-        Ok(State::new(Estimator { spectra, background, channels, kernel }))
+        Ok(State::new(Estimator {
+            spectra,
+            missing,
+            bridged: Vec::new(),
+            background,
+            channels,
+            kernel,
+        }))
     }
 
     /// Refuses parameters that make no sense for any spectrum.
@@ -223,14 +245,26 @@ impl Snip {
 
 struct Estimator<F, const L: usize> {
     spectra: Input<F, Ix2>,
+    missing: Option<Input<bool, Ix2>>,
+    bridged: Vec<F>,
     background: Output<F, Ix2>,
     channels: usize,
     kernel: Background<F, L>,
 }
 
-impl<F: Real + Element, const L: usize> Hooks for Estimator<F, L> {
+impl<F: Real + Element + AsPrimitive<f64>, const L: usize> Hooks for Estimator<F, L>
+where
+    f64: AsPrimitive<F>,
+{
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let spectra = unit.get_slice(&self.spectra);
+        let mut spectra = unit.get_slice(&self.spectra);
+        if let Some(missing) = self.missing.as_ref().map(|it| unit.get_slice(it)) {
+            gaps::bridge(spectra, missing, self.channels, &mut self.bridged);
+            spectra = &self.bridged;
+            let rows = missing.chunks(self.spectra.signal_len()).enumerate();
+            rows.filter(|(_, row)| !row.contains(&false))
+                .for_each(|(row, _)| unit.fail(row, gaps::ALL_MISSING));
+        }
         let backgrounds = unit.blank_output_slice(&self.background)?;
         self.kernel.estimate(spectra.chunks_exact(self.channels), backgrounds);
         Ok(())

@@ -1,9 +1,10 @@
 //! The inputs of some units, in memory.
 
 use super::slab_files::SlabFiles;
-use crate::array::{Buffer, Region, nonzero};
+use crate::array::{Buffer, Region, bytes_of, nonzero};
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
+use crate::process::Declaration;
 use crate::schedule::input_region;
 
 /// A box of every input, as stored. Its buffers are reused from one batch to the next.
@@ -54,16 +55,51 @@ impl Batch {
         self.inputs.resize_with(job.declared.inputs.len(), Default::default);
         let mut inputs = job.declared.inputs.iter().zip(&mut self.inputs);
         let read = inputs.try_for_each(|(input, (held, bytes))| {
-            let input = &input.selection;
-            *held = input_region(&job.declared, input, region);
-            let bytes = bytes.reuse(held.len() * input.dtype().size());
+            *held = input_region(&job.declared, &input.selection, region);
+            let bytes = bytes.reuse(held.len() * input.held_type().size());
             match resliced.take() {
+                _ if input.flags_of.is_some() => Ok(()),
                 Some(files) => files.read(region, (bytes, held), &mut self.piece),
-                None => input.read(held, bytes, threads),
+                None => input.selection.read(held, bytes, threads),
             }
         });
         self.error = read.err();
+        if self.error.is_none() {
+            (0..self.inputs.len()).for_each(|index| self.blank(&job.declared, index));
+        }
         Ok(())
+    }
+
+    /// Blanks an input's missing values, and fills in its flags if it has any.
+    fn blank(&mut self, declared: &Declaration, index: usize) {
+        const AT_ONCE: usize = 16 << 10;
+        let input = &declared.inputs[index];
+        let (Some(missing), None) = (&input.selection.missing, input.flags_of) else { return };
+        let place = declared.flags_of(index);
+        let mut flags = place.map(|at| std::mem::take(&mut self.inputs[at].1));
+        match (&mut flags, declared.user_flags.filter(|_| index == 0)) {
+            (Some(flags), Some(at)) => {
+                let (dtype, mut some) = (declared.inputs[at].dtype, Vec::new());
+                for (flags, stored) in
+                    flags.chunks_mut(AT_ONCE).zip(self.inputs[at].1.chunks(AT_ONCE * dtype.size()))
+                {
+                    nonzero(dtype, stored, &mut some);
+                    flags.copy_from_slice(bytes_of(&some));
+                }
+            }
+            (Some(flags), None) => flags.fill(0),
+            (None, _) => {}
+        }
+        let (held, values) = &mut self.inputs[index];
+        missing.blank(
+            held,
+            (input.held_type(), values),
+            !declared.missing_is_zero,
+            flags.as_deref_mut(),
+        );
+        if let Some((at, flags)) = place.zip(flags) {
+            self.inputs[at].1 = flags;
+        }
     }
 
     /// Lets the system read ahead while this batch is computed.
@@ -72,7 +108,7 @@ impl Batch {
         if job.inputs.mask.is_some() {
             return;
         }
-        for input in &job.declared.inputs {
+        for input in job.declared.read_inputs() {
             input.selection.prefetch(&input_region(&job.declared, &input.selection, region));
         }
     }

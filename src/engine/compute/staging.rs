@@ -11,7 +11,7 @@ use crate::engine::Prepared;
 use crate::error::Result;
 use crate::process::Edge;
 use crate::schedule::input_region;
-use crate::source::Selection;
+use crate::source::{Selection, set_nan};
 
 /// Bytes on their way to the hook. They stay in the batch until a step has to change them.
 struct Staged<'b, 's> {
@@ -38,10 +38,10 @@ pub(super) fn stage_input<'b>(
     buffers: &mut [Buffer; 2],
 ) -> Result<Option<&'b [u8]>> {
     let (spec, (held, bytes)) = (&job.declared.inputs[index], &batch.inputs[index]);
-    let (input, stored) = (&spec.selection, spec.selection.dtype());
+    let (input, stored) = (&spec.selection, spec.held_type());
     let part = input_region(&job.declared, input, &geometry.region);
     let (mut len, size) = (part.len(), stored.size());
-    if len == 0 {
+    if len == 0 || job.declared.user_flags == Some(index) {
         return Ok(Some(bytes_of::<u8>(&[])));
     }
     let mut staged = Staged { in_batch: Some(bytes), buffers };
@@ -72,8 +72,10 @@ pub(super) fn stage_input<'b>(
         let tied = input.ties.as_ref().map(|ties| block.beside(&ties.selected, &input.shape));
         let block = tied.as_ref().unwrap_or(block);
         let padded: usize = block.shape_with_halo().iter().product();
-        let constant =
-            constant_bytes(if let Edge::Constant(value) = edge { value } else { 0.0 }, spec.dtype)?;
+        let constant = match (edge, spec.flags_of) {
+            (Edge::Constant(value), None) => constant_bytes(value, spec.dtype)?,
+            _ => Buffer::zeroed(spec.dtype.size()),
+        };
         if padded > len {
             staged.step(padded * spec.dtype.size(), |from, to| {
                 halo::pad(block, edge, &constant, (from, &part), to)
@@ -81,6 +83,29 @@ pub(super) fn stage_input<'b>(
         }
     }
     Ok(staged.in_batch)
+}
+
+/// Missing integers are 0 in the batch, and become NaN where the hook gets them as floats.
+pub(super) fn mark_missing(
+    job: &Prepared<'_>,
+    in_batch: &[Option<&[u8]>],
+    buffers: &mut [[Buffer; 2]],
+) {
+    for (at, flags) in
+        job.declared.inputs.iter().enumerate().filter(|_| !job.declared.missing_is_zero)
+    {
+        let Some((index, input)) = flags.flags_of.map(|it| (it, &job.declared.inputs[it])) else {
+            continue;
+        };
+        if input.dtype.part().is_float()
+            && !input.held_type().part().is_float()
+            && in_batch[index].is_none()
+        {
+            let [[values, _], [own, _]] =
+                buffers.get_disjoint_mut([index, at]).expect("they are two inputs");
+            set_nan(input.dtype, values, in_batch[at].unwrap_or(own));
+        }
+    }
 }
 
 /// For each of the hook's rows, its place among those that the unit has of `input`, unless the

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::batch::Batch;
 use super::earlier::Earlier;
-use super::staging::stage_input;
+use super::staging::{mark_missing, stage_input};
 use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, fill_with, permute};
 use crate::engine::Prepared;
@@ -253,6 +253,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let in_batch: Vec<_> = staging
             .map(|(index, buffers)| stage_input(job, index, batch, geometry, buffers))
             .collect::<Result<_>>()?;
+        mark_missing(job, &in_batch, &mut self.staging);
         let inputs = staged_inputs(&in_batch, &self.staging);
         let outputs = self.outputs.iter_mut().map(|bytes| {
             let len = bytes.len() / geometry.positions * geometry.rows;

@@ -32,7 +32,10 @@ pub(super) fn gather(process: &str, declared: &Declaration, layout: &ResultLayou
     let mut gatherer = Gatherer {
         declared,
         layout,
-        input: declared.main().map(InputMetadata::read).unwrap_or_default(),
+        input: declared
+            .main()
+            .map(|it| InputMetadata::read(it, declared.keeps_packing.is_some()))
+            .unwrap_or_default(),
         names: Names::at_root(layout),
         origins: Vec::new(),
         gathered: Gathered::default(),
@@ -50,8 +53,12 @@ pub(super) fn gather(process: &str, declared: &Declaration, layout: &ResultLayou
 impl<'a> Gatherer<'a> {
     fn add_field(&mut self, path: &str, axes: &[ResultAxis]) {
         let (declared, main) = (self.declared, self.declared.main());
-        let mut field =
-            Field { path: path.to_owned(), attributes: [].into(), dimensions: Vec::new() };
+        let mut field = Field {
+            path: path.to_owned(),
+            attributes: [].into(),
+            numbers: [].into(),
+            dimensions: Vec::new(),
+        };
         let described = declared.descriptions.get(field.name());
         let described = described.filter(|_| path == result_path(field.name()));
         let is_like_input = declared.outputs.iter().any(|output| {
@@ -89,6 +96,15 @@ impl<'a> Gatherer<'a> {
         let long_name = described.and_then(|it| it.long_name.as_ref()).or(inherited_name);
         for (name, text) in [("units", units), ("long_name", long_name)] {
             field.attributes.extend(text.map(|text| (name.to_owned(), text.clone())));
+        }
+        if let Some(main) =
+            main.filter(|_| declared.keeps_packing.iter().any(|it| result_path(it) == path))
+        {
+            let of_values = &main.source.about().declared;
+            field.numbers = of_values.attributes_for(main.dtype());
+            field
+                .attributes
+                .extend(of_values.is_unsigned.then(|| ("_Unsigned".into(), "true".into())));
         }
         self.gathered.metadata.fields.push(field);
     }

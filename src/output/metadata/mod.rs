@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
 
 use super::{ResultAxis, ResultLayout, Survey, Total};
-use crate::array::LazyArray;
+use crate::array::{LazyArray, Numbers};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
 
@@ -51,6 +51,9 @@ pub(crate) struct Variable {
 pub(crate) struct Field {
     pub path: String,
     pub attributes: BTreeMap<String, String>,
+    /// The attributes that say how its values are packed, and which are missing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub numbers: BTreeMap<String, Numbers>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }
@@ -104,8 +107,12 @@ impl Metadata {
         let (mut all, mut names) = (Self::default(), Names::at_root(layout));
         let mut known = BTreeMap::new();
         for (path, axes) in layout.fields() {
-            let mut field =
-                Field { path: path.to_owned(), attributes: [].into(), dimensions: Vec::new() };
+            let mut field = Field {
+                path: path.to_owned(),
+                attributes: [].into(),
+                numbers: [].into(),
+                dimensions: Vec::new(),
+            };
             for (index, axis) in axes.into_iter().enumerate() {
                 let plain = layout.plain_axis(field.name(), index, axis);
                 field.dimensions.push(*known.entry(plain).or_insert_with_key(|(name, len)| {

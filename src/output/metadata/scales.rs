@@ -34,6 +34,10 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
         let dataset = file.root().dataset(&field.path).plain()?;
         let dimensions = || field.dimensions.iter().map(|&index| &metadata.dimensions[index]);
         write_attributes(&dataset, &field.attributes)?;
+        field
+            .numbers
+            .iter()
+            .try_for_each(|(name, it)| h5::write_numbers_attribute(&dataset, name, it))?;
         h5::attach_scales(&dataset, &dimensions().map(|it| &it.name[..]).collect::<Vec<_>>())?;
         let extras: Vec<_> = dimensions().flat_map(extras).collect();
         if !extras.is_empty() {

@@ -149,7 +149,7 @@ impl Plan<'_> {
 
     /// A block's offset counts from the start of the selection, and a whole side input does not.
     pub(super) fn warn_of_uncut_sides(&mut self) {
-        let (true, Some(main)) = (self.declared.has_blocks(), &self.inputs.main) else { return };
+        let (true, Some(main)) = (self.declared.has_blocks(), &self.inputs.stored) else { return };
         for (path, shape) in std::mem::take(&mut self.uncut_sides) {
             let mut axes = main.slices.iter().zip(&main.source.info().shape);
             let moved = axes.position(|(slice, len)| {
@@ -194,8 +194,8 @@ impl Plan<'_> {
                 .with_context(|| format!("{} (see --signal-axes)", path()))?,
         };
         let input = Input::new(self.declared.inputs.len(), &selection);
-        self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE });
-        Ok(input)
+        self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE, flags_of: None });
+        self.prepare_blanking(input.index).map(|()| input)
     }
 }
 

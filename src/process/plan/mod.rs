@@ -3,8 +3,10 @@
 mod inputs;
 mod results;
 mod units;
+mod values;
 
 use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::declaration::{Declaration, Domain};
 use crate::array::{DType, checked_bytes, shape_text};
@@ -52,7 +54,9 @@ impl<'p> Plan<'p> {
 
     pub(super) fn into_declaration(mut self) -> Result<Declaration> {
         self.domain()?;
-        if Accumulator::is_large(&self.declared.reductions) {
+        if Accumulator::is_large(&self.declared.reductions)
+            || self.inputs.needs_format_2.load(Relaxed)
+        {
             self.use_format_2();
         }
         self.warn_of_uncut_sides();

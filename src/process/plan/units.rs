@@ -49,7 +49,7 @@ impl Plan<'_> {
 
     /// The job has no input, and its positions are the indices of an array of `shape`.
     pub fn indices(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
-        if let Some(main) = &self.inputs.main {
+        if let Some(main) = &self.inputs.stored {
             let path = &main.source.info().path;
             return Err(Error::usage(format!("this process takes no input, but was given {path}")));
         }

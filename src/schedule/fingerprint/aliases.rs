@@ -15,7 +15,7 @@ pub(crate) fn adopt_names(
     now: &mut Fingerprint,
     stored: &Fingerprint,
 ) {
-    for (index, input) in declared.inputs.iter().enumerate() {
+    for (index, input) in declared.read_inputs().enumerate() {
         let (name, source) = (input_name(index), &*input.selection.source);
         let entry = format!("{name}'s dataset");
         if let Some(dataset) = stored.0.get(&entry)
@@ -27,7 +27,7 @@ pub(crate) fn adopt_names(
         adopt_file_name(&file_prefix(&name), source.info().path.file(), now, stored);
     }
     let sides = inputs.sides();
-    let aligned = declared.inputs.iter().skip(1).map(|input| &*input.selection.source);
+    let aligned = declared.read_inputs().skip(1).map(|input| &*input.selection.source);
     let others: Vec<_> = aligned.chain(sides.iter().map(|side| &*side.source)).collect();
     for (name, value) in now.0.iter_mut().filter(|(name, _)| name.starts_with("parameter '")) {
         if let Some(was) = stored.0.get(name).filter(|was| *was != value)

@@ -34,7 +34,7 @@ pub(crate) fn fingerprint(
     }
     note("the kind of unit".into(), describe_domain(&declared.domain));
     note("the list of results".into(), describe_results(declared));
-    for (index, input) in declared.inputs.iter().enumerate() {
+    for (index, input) in declared.read_inputs().enumerate() {
         let (name, info) = (input_name(index), input.selection.source.info());
         note(format!("{name}'s dataset"), info.path.dataset().unwrap_or("/").to_owned());
         note(format!("{name}'s shape"), shape_text(&info.shape));
@@ -65,6 +65,9 @@ pub(crate) fn fingerprint(
             note(format!("the axes that side input {} is tied to", index + 1), describe_ties(ties));
         }
     }
+    for (index, applied) in inputs.applied().into_iter().enumerate() {
+        note(format!("the reading of values (--values), number {}", index + 1), applied);
+    }
     if let Some(choice) = &declared.other_reference {
         note("the reference that replaces an unreadable first measurement".into(), choice.clone());
     }
@@ -85,7 +88,7 @@ pub(crate) fn changed_input(
 ) -> Result<Option<String>> {
     let now = input_files(declared)?;
     let differs = |name: &str| began.0.get(name) != now.0.get(name);
-    for input in (0..declared.inputs.len()).map(input_name) {
+    for input in (0..declared.read_inputs().count()).map(input_name) {
         // Where either side has too many files to name, the other's names say nothing.
         let (set, file) = (set_of_files(&input), file_prefix(&input));
         if differs(&set) {
@@ -115,7 +118,7 @@ fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
 fn input_files(declared: &Declaration) -> Result<Fingerprint> {
     let mut entries = Fingerprint::default();
-    for (index, input) in declared.inputs.iter().enumerate() {
+    for (index, input) in declared.read_inputs().enumerate() {
         entries.0.extend(file_entries(&input_name(index), &*input.selection.source)?.0);
     }
     Ok(entries)

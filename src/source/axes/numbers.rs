@@ -85,7 +85,7 @@ impl Packing {
     }
 
     /// Whether the stored numbers are the true ones.
-    pub(in crate::source) fn is_plain(&self) -> bool {
+    fn is_plain(&self) -> bool {
         self.scale.is_none_or(|scale| scale == 1.0) && self.offset.is_none_or(|it| it == 0.0)
     }
 

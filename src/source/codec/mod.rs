@@ -16,6 +16,7 @@ mod numeric;
 mod shuffle;
 #[cfg(test)]
 mod tests;
+mod tiff;
 
 use std::mem;
 
@@ -89,6 +90,8 @@ pub(super) enum Codec {
     Numeric(Numeric),
     /// Bools as bits, as numcodecs packs them.
     PackBits,
+    Lzw,
+    RunLengths,
 }
 
 impl Codec {
@@ -119,7 +122,24 @@ impl Codec {
             }
             Self::Numeric(numeric) => numeric.decode(source, target),
             Self::PackBits => numeric::unpack_bits(source, target),
+            Self::Lzw => tiff::lzw(source, target),
+            Self::RunLengths => tiff::run_lengths(source, target),
         }
+    }
+
+    /// Decodes the `len` bytes that `read` gives, which need not fill `target`. Returns how many they did.
+    pub(super) fn decode_stored(
+        &self,
+        len: u64,
+        read: impl FnOnce(&mut [u8]) -> Result<()>,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<usize> {
+        if len > self.encoded_bound(target.len()) as u64 {
+            return Err(damaged(format!("it cannot have been stored in {len} bytes")));
+        }
+        read(work.stored.reuse(len as usize))?;
+        self.decode(&work.stored, target, &mut work.tools)
     }
 
     /// The most that `len` bytes can become. Tiny blocks of noise do grow by half.
@@ -133,9 +153,9 @@ impl Codec {
     }
 
     /// What decoding `len` bytes allocates, besides its source and target.
-    fn working_bytes(&self, len: usize) -> usize {
+    pub(super) fn working_bytes(&self, len: usize) -> usize {
         match self {
-            Self::Zlib | Self::Gzip => 64 << 10,
+            Self::Zlib | Self::Gzip | Self::Lzw => 64 << 10,
             Self::Zstd | Self::Bitshuffle(_) => 256 << 10,
             Self::Blosc(block) => 3 * len.min(BLOSC_BLOCK_BYTES.max(*block)) + (256 << 10),
             Self::Blosc2 => 3 * len.min(BLOSC2_BLOCK_BYTES) + (256 << 10),

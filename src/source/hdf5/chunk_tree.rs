@@ -29,8 +29,8 @@ pub(super) struct ChunkTree {
     counts: Vec<usize>,
     /// By the address of their parent and their place in it, or `None` for the root.
     nodes: Recent<Option<(usize, usize)>, Node>,
-    /// The check of every node, made when a chunk is first missed.
-    whole_check: OnceLock<Result<()>>,
+    /// The number of chunks, from a check of every node.
+    whole_check: OnceLock<Result<usize>>,
 }
 
 struct Node {
@@ -82,9 +82,13 @@ impl ChunkTree {
         let found = self.descend(&[&cell[..self.counts.len() - 1], &[0]].concat())?;
         if found.is_none() {
             // The key that hides this chunk may be in a node that the look-up did not pass.
-            self.whole_check.get_or_init(|| self.check_below(&self.root_node()?)).clone()?;
+            self.count()?;
         }
         Ok(found)
+    }
+
+    pub(super) fn count(&self) -> Result<usize> {
+        self.whole_check.get_or_init(|| self.check_below(&self.root_node()?)).clone()
     }
 
     fn descend(&self, key: &Key) -> Result<Option<ChunkAddress>> {
@@ -104,15 +108,16 @@ impl ChunkTree {
         }
     }
 
-    fn check_below(&self, node: &Node) -> Result<()> {
+    fn check_below(&self, node: &Node) -> Result<usize> {
+        let mut count = if node.level == 0 { node.children.len() } else { 0 };
         for place in 0..node.children.len() {
             if node.level > 0 {
-                self.check_below(&self.child_node(node, place)?)?;
+                count += self.check_below(&self.child_node(node, place)?)?;
             } else if node.keys[place].iter().zip(&self.counts).any(|(at, count)| at >= count) {
                 return Err(damaged("a chunk lies outside the array"));
             }
         }
-        Ok(())
+        Ok(count)
     }
 
     fn root_node(&self) -> Result<Node> {

@@ -10,7 +10,7 @@ use super::chunk_tree::ChunkTree;
 use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
-use crate::source::chunked::{ChunkStore, number_of, region_of};
+use crate::source::chunked::{ChunkStore, Written, number_of, region_of};
 use crate::source::codec::{Codec, Pipeline, Workspace};
 use crate::source::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
 use crate::source::window::Walk;
@@ -52,6 +52,24 @@ fn check_index(tree: Option<&ChunkTree>, cell: &[usize]) -> Result<()> {
     tree.map_or(Ok(()), |tree| tree.find(cell).map(drop))
 }
 
+/// Walks the whole index. Damage to it is left for those who look a chunk up.
+fn count_written(subject: &Subject, tree: Option<&ChunkTree>) -> Written {
+    let count = tree.map_or_else(|| subject.dataset.num_chunks(), |tree| tree.count().ok());
+    count.map_or(Written::Unknown, Written::Count)
+}
+
+fn is_written(
+    subject: &Subject,
+    tree: Option<&ChunkTree>,
+    chunk: &[usize],
+    cell: &[usize],
+) -> Result<bool> {
+    match tree {
+        Some(tree) => Ok(tree.find(cell)?.is_some()),
+        None => h5::has_chunk(&subject.dataset, &region_of(cell, chunk, &subject.shape).start),
+    }
+}
+
 /// Chunks that are decoded here, outside the library's lock.
 pub(super) struct StoredChunks {
     subject: Subject,
@@ -62,6 +80,7 @@ pub(super) struct StoredChunks {
     /// Without it, the library copies each stored chunk, one thread at a time.
     direct: Option<Direct>,
     tree: Option<ChunkTree>,
+    written: OnceLock<Written>,
 }
 
 struct Direct {
@@ -99,6 +118,7 @@ impl StoredChunks {
                 .is_some_and(|options| options.contains(ChunkOpts::DONT_FILTER_PARTIAL_CHUNKS)),
             direct: direct.map(|file| Direct { file, addresses: vec![OnceLock::new(); listed] }),
             tree,
+            written: OnceLock::new(),
             pipeline: Pipeline::new(codecs, bytes),
             chunk: chunk.to_vec(),
             stored_size,
@@ -177,6 +197,14 @@ impl ChunkStore for StoredChunks {
         gather(&read, walk, target, &mut work.stored).map(|()| true)
     }
 
+    fn written(&self) -> Written {
+        *self.written.get_or_init(|| count_written(&self.subject, self.tree.as_ref()))
+    }
+
+    fn is_written(&self, cell: &[usize]) -> Result<bool> {
+        is_written(&self.subject, self.tree.as_ref(), &self.chunk, cell)
+    }
+
     fn prefetch(&self, cell: &[usize]) {
         if let Some(direct) = &self.direct
             && let Ok(Some(address)) = self.address(direct, cell)
@@ -203,6 +231,7 @@ pub(super) struct LibraryChunks {
     pub chunk: Vec<usize>,
     /// Only where the boxes are the dataset's own chunks.
     pub tree: Option<ChunkTree>,
+    pub written: OnceLock<Written>,
 }
 
 impl ChunkStore for LibraryChunks {
@@ -212,6 +241,14 @@ impl ChunkStore for LibraryChunks {
         element.read(dataset, &region_of(cell, &self.chunk, shape), (target, &self.chunk))?;
         Fixup::new(element.dtype, false).apply(target);
         Ok(true)
+    }
+
+    fn written(&self) -> Written {
+        *self.written.get_or_init(|| count_written(&self.subject, self.tree.as_ref()))
+    }
+
+    fn is_written(&self, cell: &[usize]) -> Result<bool> {
+        is_written(&self.subject, self.tree.as_ref(), &self.chunk, cell)
     }
 
     /// A filter holds its input and its output, which it may find by doubling.

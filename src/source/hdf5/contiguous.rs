@@ -3,89 +3,72 @@
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::chunks::converting;
 use super::resolve::locate;
 use super::subject::Subject;
-use crate::array::{DType, Region, c_strides};
+use crate::array::Region;
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::source::Span;
-use crate::source::cache::Shared;
+use crate::source::absence::Absences;
 use crate::source::chunked::{ChunkStore, region_of};
 use crate::source::codec::Workspace;
-use crate::source::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
+use crate::source::flat::read_exactly;
 use crate::source::input::Reader;
-use crate::source::window::{Walk, Window, reach};
+use crate::source::strided::{InFile, StoredBytes};
+use crate::source::window::Window;
 
-/// Where a dataset's bytes lie.
-pub(super) enum Extents {
-    Inside {
-        file: File,
-        offset: u64,
-    },
-    /// There may be thousands, so each is open only while it is read.
-    External(Vec<Segment>),
-}
+/// There may be thousands, so each is open only while it is read.
+struct External(Vec<Segment>);
 
-pub(super) struct Segment {
+struct Segment {
     path: PathBuf,
     offset: u64,
     /// Which of the dataset's bytes it holds.
     bytes: Range<usize>,
 }
 
-impl Extents {
-    /// `None` if the dataset was never written.
-    pub(super) fn of(
-        subject: &Subject,
-        file: &Path,
-        bytes: usize,
-        files: &mut Vec<PathBuf>,
-    ) -> Result<Option<Self>> {
-        let (dataset, external) = (&subject.dataset, subject.properties.get_external().plain()?);
-        if external.is_empty() {
-            let stored = dataset.storage_size();
-            let Some(offset) = dataset.offset().filter(|_| stored > 0) else {
-                return Ok(None);
-            };
-            if stored < bytes as u64 {
-                return Err(Error::input(format!("it is damaged: {stored} bytes hold {bytes}")));
-            }
-            let file = h5::duplicate_descriptor(&dataset.file().plain()?)?;
-            return Ok(Some(Self::Inside { file, offset }));
-        }
-        let (mut segments, mut start) = (Vec::new(), 0);
-        for part in external {
-            // A size of 0 stands for the rest of the file.
-            let len = if part.size == 0 { bytes - start } else { part.size.min(bytes - start) };
-            if len > 0 {
-                let path =
-                    find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
-                        .with_context(|| format!("its values are in {}", part.name))?;
-                files.push(path.clone());
-                segments.push(Segment {
-                    path,
-                    offset: part.offset as u64,
-                    bytes: start..start + len,
-                });
-                start += len;
-            }
-        }
-        if start < bytes {
-            return Err(Error::input(format!("its external files hold {start} of {bytes} bytes")));
-        }
-        Ok(Some(Self::External(segments)))
-    }
-
-    fn read(&self, mut start: usize, mut target: &mut [u8]) -> Result<()> {
-        let segments = match self {
-            Self::Inside { file, offset } => {
-                return read_exactly(file, offset + start as u64, target);
-            }
-            Self::External(segments) => segments,
+/// `None` if the dataset was never written.
+pub(super) fn stored_bytes(
+    subject: &Subject,
+    file: &Path,
+    bytes: usize,
+    files: &mut Vec<PathBuf>,
+) -> Result<Option<Box<dyn StoredBytes>>> {
+    let (dataset, external) = (&subject.dataset, subject.properties.get_external().plain()?);
+    if external.is_empty() {
+        let stored = dataset.storage_size();
+        let Some(offset) = dataset.offset().filter(|_| stored > 0) else {
+            return Ok(None);
         };
+        if stored < bytes as u64 {
+            return Err(Error::input(format!("it is damaged: {stored} bytes hold {bytes}")));
+        }
+        let file = h5::duplicate_descriptor(&dataset.file().plain()?)?;
+        return Ok(Some(Box::new(InFile { file, offset })));
+    }
+    let (mut segments, mut start) = (Vec::new(), 0);
+    for part in external {
+        // A size of 0 stands for the rest of the file.
+        let len = if part.size == 0 { bytes - start } else { part.size.min(bytes - start) };
+        if len > 0 {
+            let path = find_raw_file(Path::new(&part.name), file, part.offset.saturating_add(len))
+                .with_context(|| format!("its values are in {}", part.name))?;
+            files.push(path.clone());
+            segments.push(Segment { path, offset: part.offset as u64, bytes: start..start + len });
+            start += len;
+        }
+    }
+    if start < bytes {
+        return Err(Error::input(format!("its external files hold {start} of {bytes} bytes")));
+    }
+    Ok(Some(Box::new(External(segments))))
+}
+
+impl StoredBytes for External {
+    fn read(&self, mut start: usize, mut target: &mut [u8]) -> Result<()> {
+        let Self(segments) = self;
         while !target.is_empty() {
             let Segment { path, offset, bytes } =
                 &segments[segments.partition_point(|segment| segment.bytes.end <= start)];
@@ -113,55 +96,9 @@ fn find_raw_file(name: &Path, referrer: &Path, needed: usize) -> Result<PathBuf>
     }
 }
 
-/// Elements that are stored as this machine holds them, but perhaps for the byte order.
-pub(super) struct Contiguous {
-    extents: Extents,
-    strides: Vec<usize>,
-    element_size: usize,
-    fixup: Fixup,
-    shared: Arc<Shared>,
-}
-
-impl Contiguous {
-    pub(super) fn new(
-        extents: Extents,
-        shape: &[usize],
-        dtype: DType,
-        swapped: bool,
-        shared: Arc<Shared>,
-    ) -> Self {
-        let (element_size, fixup) = (dtype.size(), Fixup::new(dtype, swapped));
-        Self { extents, strides: c_strides(shape, element_size), element_size, fixup, shared }
-    }
-}
-
-impl Reader for Contiguous {
-    fn read(&self, spans: &[Span], target: Window<'_>, _threads: usize) -> Result<()> {
-        let walk = Walk::new(spans, &self.strides, target.strides, self.element_size);
-        let read = |start, bytes: &mut [u8]| {
-            self.extents.read(start, bytes).map(|()| self.fixup.apply(bytes))
-        };
-        self.shared
-            .with_scratch(|scratch| gather(&read, &walk, target.bytes, &mut scratch.work.stored))
-    }
-
-    fn prefetch(&self, spans: &[Span]) {
-        let walk = Walk::new(spans, &self.strides, &self.strides, self.element_size);
-        if let Extents::Inside { file, offset } = &self.extents
-            && is_dense(&walk.axes, walk.run, walk.run.max(16 << 10))
-        {
-            will_need(file, offset + walk.start as u64, reach(&walk.axes, walk.run) as u64);
-        }
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        STAGE_BYTES
-    }
-}
-
 /// Elements that the library must convert, in pieces that are each one run of the stored bytes.
 pub(super) struct ConvertedRows {
-    pub extents: Extents,
+    pub extents: Box<dyn StoredBytes>,
     pub subject: Subject,
     pub stored_size: usize,
     pub piece: Vec<usize>,
@@ -195,6 +132,17 @@ pub(super) struct Unwritten(pub Vec<u8>);
 impl Reader for Unwritten {
     fn read(&self, spans: &[Span], mut target: Window<'_>, _threads: usize) -> Result<()> {
         target.fill(spans, &self.0);
+        Ok(())
+    }
+
+    fn find_absent(
+        &self,
+        spans: &[Span],
+        mut marks: Window<'_>,
+        found: &mut Absences,
+    ) -> Result<()> {
+        (found.chunks, found.chunks_seen) = (found.chunks + 1, found.chunks_seen + 1);
+        marks.mark(spans);
         Ok(())
     }
 

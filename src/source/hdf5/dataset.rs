@@ -1,23 +1,27 @@
 //! Choosing the reader for a dataset.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hdf5::dataset::Layout;
 
 use super::chunk_tree::ChunkTree;
 use super::chunks::{LibraryChunks, StoredChunks};
-use super::contiguous::{Contiguous, ConvertedRows, Extents, Unwritten};
+use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
+use super::declared::declared;
 use super::resolve::{FoundDataset, Node, Resolver};
 use super::subject::Subject;
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_extent, virtual_plan};
-use crate::array::DType;
+use crate::array::{DType, c_strides};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::cache::Shared;
-use crate::source::chunked::{ChunkStore, Chunked};
+use crate::source::chunked::{ChunkStore, Chunked, Written};
+use crate::source::flat::Fixup;
 use crate::source::input::{Reader, check_chunk, check_shape};
+use crate::source::strided::Strided;
+use crate::source::values::Declared;
 
 /// Of the input's own file, as stored; in memory it takes several times as much.
 const METADATA_CACHE_BYTES: usize = 512 << 10;
@@ -29,6 +33,9 @@ pub(super) struct Opened {
     pub dtype: DType,
     pub reader: Box<dyn Reader>,
     pub files: Vec<PathBuf>,
+    /// Empty for the source of a virtual dataset.
+    pub declared: Declared,
+    pub is_virtual: bool,
 }
 
 #[derive(Clone)]
@@ -38,6 +45,7 @@ pub(super) struct Opener {
     pub wanted: Option<DType>,
     /// How many virtual datasets lead here.
     pub depth: usize,
+    pub fills_absent: bool,
 }
 
 impl Opener {
@@ -56,9 +64,11 @@ impl Opener {
         let Some(Node::Dataset(found)) = resolver.find(&root, name)? else {
             return Ok(None);
         };
-        let id =
-            xxhash_rust::xxh3::xxh3_64(format!("{file:?} {name} {:?}", self.wanted).as_bytes());
-        let opened = self.open_found(&found, id, resolver.files);
+        let id = Shared::id_of((file, name, self.wanted));
+        let opened = self.open_found(&found, id, resolver.files).map(|opened| match self.depth {
+            0 => Opened { declared: declared(&root, name, &found), ..opened },
+            _ => opened,
+        });
         if found.file == file {
             return opened.map(Some);
         }
@@ -81,7 +91,8 @@ impl Opener {
         check_shape(&subject.shape, subject.element.conversion_size())?;
         check_chunk(&subject.element.axes, dtype.size())?;
 
-        let reader: Box<dyn Reader> = match subject.properties.get_layout().plain()? {
+        let layout = subject.properties.get_layout().plain()?;
+        let reader: Box<dyn Reader> = match layout {
             Layout::Virtual => {
                 let sources = Self { wanted: Some(dtype), depth: self.depth + 1, ..self.clone() };
                 let plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
@@ -94,7 +105,14 @@ impl Opener {
             Layout::Compact => self.through_library(subject.piece(), subject, id)?,
             Layout::Contiguous => self.open_contiguous(subject, &found.file, id, &mut files)?,
         };
-        Ok(Opened { shape, dtype, reader, files })
+        Ok(Opened {
+            shape,
+            dtype,
+            reader,
+            files,
+            declared: Declared::default(),
+            is_virtual: layout == Layout::Virtual,
+        })
     }
 
     fn open_contiguous(
@@ -108,7 +126,7 @@ impl Opener {
             return self.through_library(subject.piece(), subject, id);
         };
         let bytes = subject.shape.iter().product::<usize>() * stored_size;
-        let Some(extents) = Extents::of(&subject, file, bytes, files)? else {
+        let Some(extents) = stored_bytes(&subject, file, bytes, files)? else {
             return Ok(Box::new(Unwritten(subject.fill()?)));
         };
         let Some(swapped) = subject.element.swapped else {
@@ -118,8 +136,10 @@ impl Opener {
             });
         };
         let shape = subject.with_element_axes(&subject.shape);
-        let (dtype, shared) = (subject.element.dtype, self.shared.clone());
-        Ok(Box::new(Contiguous::new(extents, &shape, dtype, swapped, shared)))
+        let (element_size, fixup) =
+            (subject.element.dtype.size(), Fixup::new(subject.element.dtype, swapped));
+        let (strides, shared) = (c_strides(&shape, element_size), self.shared.clone());
+        Ok(Box::new(Strided { bytes: extents, strides, element_size, fixup, shared }))
     }
 
     fn open_chunked(&self, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
@@ -148,7 +168,8 @@ impl Opener {
         self.chunked(subject, &chunk, id, |subject| {
             let is_chunked = subject.properties.get_layout().plain()? == Layout::Chunked;
             let tree = if is_chunked { ChunkTree::open(&subject)? } else { None };
-            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), tree }))
+            let written = if is_chunked { OnceLock::new() } else { Written::All.into() };
+            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), tree, written }))
         })
     }
 

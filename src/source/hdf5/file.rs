@@ -15,6 +15,8 @@ pub(super) enum OnWriter {
     Refuse,
     /// For a listing, which reads no values.
     Warn,
+    /// For a look at its names before it is opened in earnest.
+    Ignore,
 }
 
 /// Opens a file, read-only and with small caches.
@@ -36,6 +38,7 @@ pub(super) fn open(
         // The writer is the calling program, whose changes are flushed before they are read.
         (Ok(file), _) if !file.is_read_only() => Ok(file),
         (Ok(file), Ok(())) => Ok(file),
+        (Ok(file), Err(_)) if on_writer == OnWriter::Ignore => Ok(file),
         (Ok(file), Err(_)) if on_writer == OnWriter::Warn => {
             log::warn!("{} is open for writing in another program", path.display());
             Ok(file)
@@ -50,13 +53,7 @@ fn explain(path: &Path, error: &Error) -> Error {
     let _ = std::fs::File::open(path).and_then(|it| it.take(START_BYTES).read_to_end(&mut start));
     let names_driver = |name: &[u8]| start.windows(name.len()).any(|bytes| bytes == name);
     if reason.contains("signature not found") {
-        let hint = match &start[..] {
-            [b'C', b'D', b'F', ..] => "; convert classic netCDF with `nccopy -k nc4`",
-            [b'P', b'K', ..] => "; if it is a zipped Zarr store, unpack it",
-            _ if start.starts_with(b"MATLAB") => "; save it from MATLAB with -v7.3",
-            _ => "",
-        };
-        Error::input(format!("it is not an HDF5 file or a Zarr folder{hint}"))
+        Error::input("it is not an HDF5 file")
     } else if reason.contains("already open for write") {
         Error::input(
             "it is still being written, or its writer crashed; if so, run `h5clear -s` on it",

@@ -237,7 +237,7 @@ impl Mapping {
 impl Run {
     /// Takes in one more element, if it keeps the spacing on both sides.
     fn extend(&mut self, offset: usize, index: usize) -> bool {
-        if self.along.len == 1 && offset > self.offset {
+        if self.along.len == 1 && offset >= self.offset {
             (self.stride, self.along.step) = (offset - self.offset, index - self.along.start);
         }
         let Span { start, step, len } = self.along;

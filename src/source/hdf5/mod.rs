@@ -5,10 +5,12 @@ mod chunk_tree;
 mod chunks;
 mod contiguous;
 mod dataset;
+mod declared;
 mod file;
 mod filters;
 mod listing;
 mod mapping;
+mod master;
 mod resolve;
 mod subject;
 #[cfg(test)]
@@ -24,28 +26,32 @@ use std::sync::Arc;
 
 pub(super) use axes::axes;
 use dataset::{Opened, Opener};
+pub(super) use master::Master;
 use resolve::{Identity, Node, Resolver};
 pub(super) use texts::read_texts;
 
 use super::cache::Shared;
 use super::catalog::{Listing, normalised};
-use super::input::Input;
+use super::input::{About, Input};
 use super::{ArrayInfo, ArrayPath};
 use crate::error::{Context, Result};
 
-pub(super) fn open(path: &ArrayPath) -> Result<Input> {
-    let shared = Arc::<Shared>::default();
-    let opener = Opener { shared: shared.clone(), wanted: None, depth: 0 };
+pub(super) fn open(path: &ArrayPath, shared: &Arc<Shared>, fills_absent: bool) -> Result<Input> {
+    let opener = Opener { shared: shared.clone(), wanted: None, depth: 0, fills_absent };
     let mut name = normalised(path.dataset());
     let opened = match opener.open(path.file(), &name)? {
         Some(opened) => opened,
         None => {
             name = list(path)?.choice()?;
+            crate::h5::release_spare_memory()?;
             opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
-    crate::h5::release_spare_memory()?;
-    let Opened { shape, dtype, reader, mut files } = opened;
+    let Opened { shape, dtype, reader, mut files, declared, is_virtual } = opened;
+    if is_virtual {
+        crate::h5::release_spare_memory()?;
+    }
+    let about = About { layout: "hdf5", is_image: shape.len() == 2, declared, ..About::default() };
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.clone()));
     let path = ArrayPath::new(path.file(), &name);
@@ -56,7 +62,8 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
     Ok(Input {
         info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
         reader,
-        shared,
+        shared: shared.clone(),
+        about,
         is_named: Box::new(is_named),
         files: Box::new(move |visit| {
             files.iter().try_for_each(|file| {
@@ -64,6 +71,19 @@ pub(super) fn open(path: &ArrayPath) -> Result<Input> {
             })
         }),
     })
+}
+
+pub(super) fn has_name(file: &Path, name: &str) -> bool {
+    let mut resolver = Resolver::for_browsing();
+    resolver.on_writer = file::OnWriter::Ignore;
+    let Ok(root) = resolver.root(file) else { return false };
+    match resolver.find(&root, name) {
+        Ok(Some(Node::Dataset(found))) if !found.field.is_empty() => found
+            .dataset
+            .dtype()
+            .is_ok_and(|it| crate::h5::ElementType::new(&it, &found.field, None).is_ok()),
+        found => matches!(found, Ok(Some(_))),
+    }
 }
 
 /// The dataset that a path leads to, and the field within it.

@@ -160,6 +160,11 @@ pub(super) fn places(name: &Path, referrer: &Path, prefixes: &str) -> Vec<PathBu
     absolute.into_iter().chain(folders.map(|folder| folder.join(moved(name)))).collect()
 }
 
+/// Whether it is certain that none of the [`places`] has the file.
+pub(super) fn is_missing(name: &Path, referrer: &Path, prefixes: &str) -> bool {
+    places(name, referrer, prefixes).iter().all(|place| is_absent(place))
+}
+
 /// The first of the [`places`] that has the file.
 pub(super) fn locate(name: &Path, referrer: &Path, prefixes: &str) -> Result<PathBuf> {
     let places = places(name, referrer, prefixes);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::dataset::Opener;
 use super::mapping::{Indices, Mapping};
-use super::resolve::{FoundDataset, locate, places};
+use super::resolve::{FoundDataset, is_missing, locate, places};
 use super::subject::Subject;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
@@ -26,6 +26,14 @@ pub(super) struct SourceDataset {
     pub name: String,
     pub shape: Vec<usize>,
     pub chunk: Option<Vec<usize>>,
+    /// Set if its mapping takes what it does not have.
+    pub shortfall: Option<Shortfall>,
+}
+
+pub(super) struct Shortfall {
+    /// `false` if it is not there at all. Otherwise it ends too soon along its first axis.
+    pub exists: bool,
+    pub cause: Error,
 }
 
 impl fmt::Display for SourceDataset {
@@ -131,8 +139,11 @@ impl Planner<'_> {
             let part = region.map_or("a part".to_owned(), |region| region.to_string());
             format!("{part} of this virtual dataset comes from {file}::{name}")
         };
-        let number = self.source(&file, &name).with_context(place)?;
-        let source_shape = &self.plan.sources[number].shape;
+        let (number, source_shape) = match self.source(&file, &name) {
+            Ok(number) => self.lengthened(number, stored, place),
+            Err(error) => self.stand_in(stored, (&file, &name), error.within(place()))?,
+        };
+        let source_shape = &source_shape;
         let own_axes = source_shape.strip_suffix(element_axes.as_slice()).unwrap_or_default();
         let mut from = indices(&stored.from, own_axes).with_context(place)?;
         let mut to = indices(&stored.to, shape).with_context(place)?;
@@ -157,6 +168,72 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// The shape that a mapping of fixed size expects of its source. `like` is one to go by if it
+    /// takes all of that.
+    fn expected_shape(&self, stored: &StoredMapping, like: Option<&[usize]>) -> Option<Vec<usize>> {
+        if unlimited_axis(&stored.to).is_some() || unlimited_axis(&stored.from).is_some() {
+            return None;
+        }
+        let to = indices(&stored.to, &self.subject.shape).ok()?;
+        let axes = match (&stored.from, like) {
+            (Selection::All, None) => return Some(to.iter().map(Indices::len).collect()),
+            (Selection::All, Some(like)) => {
+                let rest = like.get(1..like.len().checked_sub(self.subject.element.axes.len())?)?;
+                return Some([&[count(&to)?.checked_div(rest.iter().product())?], rest].concat());
+            }
+            (Selection::Regular(axes), _) => axes.len(),
+            (Selection::Boxes(boxes), _) => boxes.first()?.shape.len(),
+        };
+        let from = indices(&stored.from, &vec![0; axes]).ok()?;
+        Some(from.iter().map(|it| it.bounds().end).collect())
+    }
+
+    /// The source's number and shape, or those of a stand-in if it ends before the mapping does.
+    fn lengthened(
+        &mut self,
+        number: usize,
+        stored: &StoredMapping,
+        place: impl Fn() -> String,
+    ) -> (usize, Vec<usize>) {
+        let SourceDataset { file, name, shape, chunk, .. } = &self.plan.sources[number];
+        let expected = self.expected_shape(stored, Some(shape)).and_then(|it| it.first().copied());
+        let Some(len) = expected.filter(|len| shape.first().is_some_and(|own| own < len)) else {
+            return (number, shape.clone());
+        };
+        let shortfall = Some(Shortfall { exists: true, cause: misfit(shape).within(place()) });
+        let longer = [&[len], &shape[1..]].concat();
+        let (file, name, shape, chunk) = (file.clone(), name.clone(), shape.clone(), chunk.clone());
+        self.plan.sources.push(SourceDataset { file, name, shape, chunk, shortfall });
+        (self.plan.sources.len() - 1, longer)
+    }
+
+    /// For a source that is certainly not there. Any other `cause` is returned.
+    fn stand_in(
+        &mut self,
+        stored: &StoredMapping,
+        (file, name): (&str, &str),
+        cause: Error,
+    ) -> Result<(usize, Vec<usize>)> {
+        let is_absent = match locate_source(self.found, file) {
+            Ok(path) => matches!(self.opener.open(&path, name), Ok(None)),
+            Err(_) => is_missing(&stored_name(self.found, file), &self.found.file, PREFIXES),
+        };
+        let Some(shape) = self.expected_shape(stored, None).filter(|_| is_absent) else {
+            return Err(cause);
+        };
+        let (shape, shortfall) =
+            (self.subject.with_element_axes(&shape), Some(Shortfall { exists: false, cause }));
+        let (file, name) = (file.into(), name.to_owned());
+        self.plan.sources.push(SourceDataset {
+            file,
+            name,
+            shape: shape.clone(),
+            chunk: None,
+            shortfall,
+        });
+        Ok((self.plan.sources.len() - 1, shape))
+    }
+
     /// Opens a source the first time that it is named, and closes it again.
     fn source(&mut self, file: &str, name: &str) -> Result<usize> {
         let key = (file.to_owned(), name.to_owned());
@@ -174,6 +251,7 @@ impl Planner<'_> {
             name,
             shape: opened.shape,
             chunk: opened.reader.chunk(),
+            shortfall: None,
         });
         self.numbers.insert(key, sources.len() - 1);
         Ok(sources.len() - 1)

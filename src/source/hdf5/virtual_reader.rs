@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::dataset::Opener;
 use super::mapping::{Indices, Mapping};
-use super::virtual_plan::Plan;
+use super::virtual_plan::{Plan, Shortfall};
 use crate::array::checked_bytes;
 use crate::error::{Context, Error, Result};
 use crate::source::Span;
+use crate::source::absence::Absences;
 use crate::source::cache::Recent;
 use crate::source::input::Reader;
+use crate::source::scan::Extended;
 use crate::source::window::Window;
 
 const MAX_OPEN_SOURCES: usize = 8;
@@ -77,11 +79,16 @@ impl Virtual {
     fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
         self.open.get(number, || {
             let source = &self.plan.sources[number];
-            let opened = self.opener.require(&source.file, &source.name)?;
-            if opened.shape != source.shape {
-                return Err(Error::input("it changed while it was being read"));
-            }
-            Ok(opened.reader.into())
+            let open = || match self.opener.require(&source.file, &source.name)? {
+                opened if opened.shape == source.shape => Ok(opened.reader),
+                _ => Err(Error::input("it changed while it was being read")),
+            };
+            let Some(Shortfall { exists, cause }) = &source.shortfall else {
+                return open().map(Arc::from);
+            };
+            let recorded = exists.then(open).transpose()?.map(|reader| (reader, source.shape[0]));
+            let fill = self.opener.fills_absent.then(|| self.fill.clone());
+            Ok(Arc::new(Extended { recorded, cause: cause.clone(), fill }))
         })
     }
 }
@@ -106,6 +113,21 @@ impl Reader for Virtual {
         }
         if !filled {
             target.fill(spans, &self.fill);
+        }
+        Ok(())
+    }
+
+    /// What no mapping covers is fill by design, as between a detector's modules.
+    fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        for (source, mapping) in self.touching(spans).into_iter().map(|it| &self.plan.mappings[it])
+        {
+            for piece in mapping.pieces(spans, marks.strides) {
+                let window =
+                    Window { bytes: &mut marks.bytes[piece.offset..], strides: &piece.strides };
+                self.reader(*source)
+                    .and_then(|reader| reader.find_absent(&piece.spans, window, found))
+                    .with_context(|| &self.plan.sources[*source])?;
+            }
         }
         Ok(())
     }

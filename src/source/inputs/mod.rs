@@ -3,23 +3,40 @@
 mod alignment;
 mod budget;
 mod mask;
+mod presence;
 mod reading;
 mod reference;
 mod side;
 #[cfg(test)]
 mod tests;
+mod values;
 
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use log::Level;
 
 use self::alignment::{align, align_mask, tie};
 use self::budget::SetupBudget;
+use self::presence::Presence;
 use self::reference::AnyReference;
 use self::side::Side;
-use super::{ArrayPath, Selection, Source, slicing, texts};
+use self::values::Applied;
+use super::values::Invalid;
+use super::{Absent, ArrayPath, Join, Opening, Selection, Source, ValueKind, Wish, slicing, texts};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 
-pub(crate) type Opener = Box<dyn Fn(&ArrayPath) -> Result<Arc<dyn Source>> + Send + Sync>;
+/// Opens a job's arrays.
+pub(crate) struct Opener(pub OpenFunction);
+
+type OpenFunction = Box<dyn Fn(&ArrayPath, Wish<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
+
+impl From<Opening> for Opener {
+    fn from(opening: Opening) -> Self {
+        Self(Box::new(move |path, wish| opening.open(path, wish)))
+    }
+}
 
 type StringReader = Box<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
 
@@ -30,6 +47,31 @@ pub(crate) struct InputOptions {
     pub signal_axes: Option<Vec<isize>>,
     pub select: Option<String>,
     pub mask: Option<ArrayPath>,
+    pub join: Option<Join>,
+    pub scan_shape: Option<Vec<isize>>,
+    pub absent: Option<Absent>,
+    pub values: Option<ValueKind>,
+    pub signal_mask: Option<ArrayPath>,
+    pub invalid: Vec<String>,
+    pub flags: Option<ArrayPath>,
+}
+
+impl InputOptions {
+    fn check_without_input(&self) -> Result<()> {
+        if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
+            return Err(Error::usage("--signal-axes, --select and --mask need an input"));
+        }
+        if self.scan_shape.is_some()
+            || self.signal_mask.is_some()
+            || self.flags.is_some()
+            || !self.invalid.is_empty()
+        {
+            return Err(Error::usage(
+                "--scan-shape, --signal-mask, --invalid and --flags need an input",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// An array that a process asked for, and the input's axes that it tied it to.
@@ -43,14 +85,25 @@ impl Request {
 }
 
 pub(crate) struct Inputs {
-    open: Opener,
+    open: OpenFunction,
+    options: InputOptions,
     /// The user's limit for all the ranks of a node.
     pub max_memory: Option<u64>,
     pub budget: SetupBudget,
     /// Not for a job that began in format 1.
     pub may_use_format_2: bool,
+    /// Something was opened that format 1 would read otherwise.
+    pub needs_format_2: AtomicBool,
     pub mask_scan_bytes: usize,
-    pub main: Option<Selection>,
+    /// The job's own input with its stored values, and with those that the job computes on.
+    pub stored: Option<Selection>,
+    main: OnceLock<Result<Selection>>,
+    /// The values that the process has asked for, once it can no longer ask.
+    preferred: OnceLock<Option<ValueKind>>,
+    flags: OnceLock<Result<Selection>>,
+    presence: Option<Arc<Presence>>,
+    applied: Mutex<Vec<Applied>>,
+    remarks: Mutex<Vec<(Level, String)>>,
     /// All of its axes are position axes.
     pub mask: Option<Selection>,
     aligned: Mutex<Vec<(Request, Selection)>>,
@@ -67,50 +120,80 @@ impl Inputs {
         max_memory: Option<u64>,
         open: Opener,
     ) -> Result<Self> {
-        let (mut main, mut mask) = (None, None);
-        if let Some(path) = &options.input {
-            let source = open(path)?;
-            let info = source.info().clone();
-            let described = || format!("{}, of shape {}", info.path, shape_text(&info.shape));
-            // A scalar has no last axis for the default to name.
-            let default = if info.shape.is_empty() { &[] } else { default_signal_axes };
-            let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
-            let is_signal = signal_flags(signal_axes, info.shape.len()).with_context(described)?;
-            let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
-            let selection = Selection::new(source, slices.with_context(described)?, is_signal);
-            mask = options
-                .mask
-                .as_ref()
-                .map(|path| align_mask(&selection, open(path)?))
-                .transpose()?;
-            mask.as_ref().map_or(Ok(()), mask::check_size)?;
-            main = Some(selection);
-        } else if options.signal_axes.is_some()
-            || options.select.is_some()
-            || options.mask.is_some()
-        {
-            return Err(Error::usage("--signal-axes, --select and --mask need an input"));
-        }
-        Ok(Self {
-            open,
+        let mut inputs = Self {
+            open: open.0,
+            options: options.clone(),
             max_memory,
             budget: SetupBudget::default(),
             may_use_format_2: true,
+            needs_format_2: AtomicBool::default(),
             mask_scan_bytes: mask::LEAST_SCAN_BYTES,
-            main,
-            mask,
+            stored: None,
+            main: OnceLock::new(),
+            preferred: OnceLock::new(),
+            flags: OnceLock::new(),
+            mask: None,
+            presence: None,
             aligned: Mutex::default(),
             references: Mutex::default(),
             sides: Mutex::default(),
             strings: Mutex::default(),
             read_strings: Box::new(texts::read),
-        })
+            applied: Mutex::default(),
+            remarks: Mutex::default(),
+        };
+        let Some(path) = &options.input else {
+            return options.check_without_input().map(|()| inputs);
+        };
+        let source = inputs.open_main(path, None)?;
+        let info = source.info().clone();
+        let described = || format!("{}, of shape {}", info.path, shape_text(&info.shape));
+        // A scalar has no last axis for the default to name.
+        let default = if info.shape.is_empty() { &[] } else { default_signal_axes };
+        let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
+        let is_signal = signal_flags(signal_axes, info.shape.len()).with_context(described)?;
+        let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
+        let main = Selection::new(source, slices.with_context(described)?, is_signal);
+        let open_mask =
+            |path| align_mask(&main, inputs.open_beside(&main, path, (None, Wish::default()))?);
+        inputs.mask = options.mask.as_ref().map(open_mask).transpose()?;
+        if options.absent == Some(Absent::Skip) {
+            let presence = Arc::new(Presence::new(&main, inputs.mask.take().map(|it| it.source)));
+            (inputs.mask, inputs.presence) =
+                (Some(align_mask(&main, presence.clone())?), Some(presence));
+        }
+        inputs.mask.as_ref().map_or(Ok(()), mask::check_size)?;
+        inputs.stored = Some(main);
+        Ok(inputs)
     }
 
+    fn open_main(&self, path: &ArrayPath, physical: Option<&[Invalid]>) -> Result<Arc<dyn Source>> {
+        let scan_shape = self.options.scan_shape.as_deref();
+        self.open_noting(path, Wish { scan_shape, physical, ..self.wish() })
+    }
+
+    /// The first call settles which values it has.
     pub(crate) fn main(&self) -> Result<&Selection> {
-        self.main
-            .as_ref()
-            .ok_or_else(|| Error::usage("this process needs an input: FILE::/path/to/dataset"))
+        let (Some(stored), Some(path)) = (&self.stored, &self.options.input) else {
+            return Err(Error::usage("this process needs an input: FILE::/path/to/dataset"));
+        };
+        let settle =
+            || self.with_values(stored.clone(), true, |physical| self.open_main(path, physical));
+        self.main.get_or_init(settle).as_ref().map_err(Clone::clone)
+    }
+
+    /// What the user should be told of the arrays that have been opened.
+    pub(crate) fn remarks(&self) -> Vec<(Level, String)> {
+        self.remarks.lock().expect("never poisoned").clone()
+    }
+
+    /// For each array that has other values than its stored ones, in order, what was applied.
+    pub(crate) fn applied(&self) -> Vec<String> {
+        let text = |Applied { phrases, digests }: &Applied| {
+            let masks = digests.iter().map(|digest| format!("a mask with hash {digest:016x}"));
+            phrases.iter().cloned().chain(masks).collect::<Vec<_>>().join(", ")
+        };
+        self.applied.lock().expect("never poisoned").iter().map(text).collect()
     }
 
     /// Another array that is sliced as the input is: along `axes`, or else along its positions.
@@ -124,11 +207,16 @@ impl Inputs {
         if let Some((_, selection)) = opened.iter().find(|(known, _)| *known == asked) {
             return Ok(selection.clone());
         }
-        let (main, other) = (self.main()?, (self.open)(path)?);
-        let selection = match axes {
-            Some(axes) => tie(main, other, axes)?,
-            None => align(main, other)?,
+        let (main, count) = (self.main()?, axes.map(<[_]>::len));
+        let open = |physical: Option<&[_]>| {
+            self.open_beside(main, path, (count, Wish { physical, ..self.wish() }))
         };
+        let selection = match axes {
+            Some(axes) => tie(main, open(None)?, axes)?,
+            None => align(main, open(None)?)?,
+        };
+        self.presence.iter().for_each(|presence| presence.add(main, &selection));
+        let selection = self.with_values(selection, false, open)?;
         opened.push((asked, selection.clone()));
         Ok(selection)
     }

@@ -4,7 +4,7 @@ use crate::array::{
     Buffer, Element, Region, check_conversion, convert, elements, leading_box, plain_bytes_mut,
 };
 use crate::error::Result;
-use crate::source::Selection;
+use crate::source::{Selection, set_nan};
 
 const PIECE_BYTES: usize = 2 << 20;
 /// A read lists the chunks that it crosses along each axis.
@@ -26,7 +26,8 @@ pub(super) fn working_bytes<T: Element>(selection: &Selection, region: &Region) 
     });
     let lists = crossed.sum::<usize>().saturating_mul(BYTES_PER_CROSSED_CHUNK);
     let buffer = if is_read_in_place::<T>(selection) { 0 } else { piece_bytes };
-    lists.saturating_add(decoder + buffer)
+    let flags = if selection.missing.is_some() { piece_bytes / info.dtype.size() } else { 0 };
+    lists.saturating_add(decoder + buffer + flags)
 }
 
 pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region) -> Result<Vec<T>> {
@@ -37,14 +38,21 @@ pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region)
         selection.read(region, plain_bytes_mut(&mut values).expect("not bool"), 1)?;
         return Ok(values);
     }
-    let (mut stored, mut converted) = (Buffer::default(), Buffer::default());
+    let (mut stored, mut converted, mut flags) = (Buffer::default(), Buffer::default(), Vec::new());
     for piece in region.tiles(piece_shape::<T>(selection, region)) {
         selection.read(&piece, stored.reuse(piece.len() * size), 1)?;
-        let mut rest = &stored[..];
+        if let Some(missing) = &selection.missing {
+            flags = vec![0; piece.len()];
+            missing.blank(&piece, (dtype, &mut stored), false, Some(&mut flags));
+        }
+        let (mut rest, mut flags) = (&stored[..], &flags[..]);
         piece.try_for_each_run(region, |run| -> Result<()> {
             for target in values[run].chunks_mut(CONVERTED_AT_ONCE) {
                 let source = rest.split_off(..target.len() * size).expect("runs cover the piece");
                 convert(dtype, source, T::DTYPE, converted.reuse(size_of_val(target)))?;
+                if let Some(flags) = flags.split_off(..target.len()) {
+                    set_nan(T::DTYPE, &mut converted, flags);
+                }
                 target.copy_from_slice(elements(&converted));
             }
             Ok(())
@@ -54,7 +62,9 @@ pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region)
 }
 
 fn is_read_in_place<T: Element>(selection: &Selection) -> bool {
-    selection.dtype() == T::DTYPE && plain_bytes_mut::<T>(&mut []).is_some()
+    selection.dtype() == T::DTYPE
+        && selection.missing.is_none()
+        && plain_bytes_mut::<T>(&mut []).is_some()
 }
 
 /// What is read at a time.

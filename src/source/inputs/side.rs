@@ -10,7 +10,7 @@ use super::reading::{read_converted, working_bytes};
 use super::{Inputs, Request, alignment};
 use crate::array::{Element, Region, bytes_of, check_conversion};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::source::{ArrayPath, Selection, Source};
+use crate::source::{ArrayPath, Selection, Source, Wish};
 
 const MAX_BYTES: usize = 2 << 30;
 
@@ -39,19 +39,26 @@ impl Inputs {
         {
             return Ok(values.clone());
         }
-        let source = (self.open)(path)?;
-        let selection = match axes {
-            Some(axes) => alignment::tie(self.main()?, source, axes)?,
-            None => Selection::whole(source),
+        let open = |physical: Option<&[_]>| match (axes, Wish { physical, ..Wish::default() }) {
+            (Some(axes), wish) => self.open_beside(self.main()?, path, (Some(axes.len()), wish)),
+            (None, wish) => self.open_noting(path, wish),
         };
+        let selection = match axes {
+            Some(axes) => alignment::tie(self.main()?, open(None)?, axes)?,
+            None => Selection::whole(open(None)?),
+        };
+        let selection = self.with_values(selection, false, open)?;
         let values =
             self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
+        self.check_presence(&selection, false)?
+            .into_iter()
+            .for_each(|(level, it)| self.remark(level, it));
         let ties = selection.ties.clone().map(|ties| ties.stored);
         // A source that has been read keeps its last decoded chunk, so a new one takes its place.
         drop(selection);
         sides.push(Arc::new(Side {
             asked,
-            source: (self.open)(path)?,
+            source: open(None)?,
             digest: xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order"))),
             ties,
             values: Box::new(values.clone()),

@@ -19,6 +19,10 @@ impl<F: Fn(usize, usize) -> bool + Send + Sync> Source for Flaky<F> {
         self.rows.info()
     }
 
+    fn about(&self) -> &crate::source::input::About {
+        self.rows.about()
+    }
+
     fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
         if (self.fails)(self.reads.fetch_add(1, Relaxed), spans[0].start) {
             return Err(Error::io("unreadable"));
@@ -42,12 +46,12 @@ fn reference(
 ) -> (Option<u8>, bool) {
     let rows = in_memory(Array::from_shape_fn((20, 1), |(row, _)| row as u8).into_dyn(), None);
     let input: Arc<dyn Source> = Arc::new(Flaky { rows, reads: 0.into(), fails });
-    let open: Opener = Box::new(move |path| match wanted {
+    let open = Opener(Box::new(move |path, _| match wanted {
         Some(wanted) if *path == "mask".into() => {
             Ok(Arc::new(in_memory(Array::from_shape_fn(20, wanted).into_dyn(), None)))
         }
         _ => Ok(input.clone()),
-    });
+    }));
     let (input, mask) = (Some("input".into()), wanted.map(|_| "mask".into()));
     let options = InputOptions { input, mask, ..Default::default() };
     let inputs = Inputs::open(&options, &[-1], None, open).unwrap();
@@ -83,7 +87,7 @@ fn an_array_of_several_pieces_is_converted_whole() {
     let values = Array::from_shape_fn((700, 500), |(row, column)| (500 * row + column) as u64);
     for chunk in [None, Some(vec![700, 3]), Some(vec![333, 499])] {
         let source = Arc::new(in_memory(values.clone().into_dyn(), chunk));
-        let open: Opener = Box::new(move |_| Ok(source.clone()));
+        let open = Opener(Box::new(move |_, _| Ok(source.clone())));
         let inputs = Inputs::open(&InputOptions::default(), &[], None, open).unwrap();
         assert!(inputs.side::<u32>(&"array".into(), None).unwrap().into_iter().eq(0..350_000));
     }

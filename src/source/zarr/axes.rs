@@ -38,7 +38,7 @@ pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
         }
     }
     Ok(InputMetadata {
-        units: text(&own, "units").filter(|_| packing(&own).is_plain()),
+        units: text(&own, "units"),
         long_name: text(&own, "long_name"),
         axes,
         usid: None,

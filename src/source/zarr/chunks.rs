@@ -14,7 +14,7 @@ use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
 use crate::source::absence::is_absent;
 use crate::source::cache::Recent;
-use crate::source::chunked::ChunkStore;
+use crate::source::chunked::{ChunkStore, Written};
 use crate::source::codec::Workspace;
 use crate::source::flat::{read_exactly, will_need};
 use crate::source::input::check_chunk;
@@ -134,6 +134,14 @@ impl ZarrChunks {
 impl ChunkStore for ZarrChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         self.decode(cell, target, work).with_context(|| self.file_of(cell).1.display().to_string())
+    }
+
+    fn written(&self) -> Written {
+        Written::AsNeeded
+    }
+
+    fn is_written(&self, cell: &[usize]) -> Result<bool> {
+        Ok(self.find(cell)?.is_some())
     }
 
     fn prefetch(&self, cell: &[usize]) {

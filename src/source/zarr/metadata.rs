@@ -26,6 +26,8 @@ pub(super) struct Metadata {
     pub codecs: Vec<MetadataV3>,
     /// Version 2 may leave out what separates the indices in a chunk's key.
     pub states_separator: bool,
+    /// The fill value of version 2, unless it is null.
+    pub stated_fill: Option<Value>,
     document: Value,
     is_version_2: bool,
 }
@@ -55,13 +57,15 @@ pub(super) fn attributes(folder: &Path) -> Result<Value> {
 impl Metadata {
     /// `None` if `folder` is not an array.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
-        let mut states_separator = true;
+        let (mut states_separator, mut stated_fill) = (true, None);
         let (document, is_version_2) = match read_json(folder, VERSION_3)? {
             Some(group) if group["node_type"] == "group" => return Ok(None),
             Some(array) => (array, false),
             None => match read_json(folder, VERSION_2)? {
                 Some(array) => {
                     states_separator = array["dimension_separator"].is_string();
+                    stated_fill = Some(array["fill_value"].clone())
+                        .filter(|it| it.is_number() || it.is_string());
                     (restate(&array), true)
                 }
                 None => return Ok(None),
@@ -79,7 +83,15 @@ impl Metadata {
         // An empty array may have empty chunks.
         let chunk = chunk.iter().zip(&shape).map(|(&chunk, &len)| chunk.max(usize::from(len == 0)));
         let (chunk, codecs) = (chunk.collect(), parse(&document["codecs"], "list of codecs")?);
-        Ok(Some(Self { shape, chunk, codecs, states_separator, document, is_version_2 }))
+        Ok(Some(Self {
+            shape,
+            chunk,
+            codecs,
+            states_separator,
+            stated_fill,
+            document,
+            is_version_2,
+        }))
     }
 
     pub(super) fn set_separator(&mut self, separator: &str) {

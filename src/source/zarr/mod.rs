@@ -6,6 +6,7 @@
 mod axes;
 mod chunks;
 mod codecs;
+mod declared;
 mod keys;
 mod listing;
 mod metadata;
@@ -27,28 +28,33 @@ pub(super) use texts::read_texts;
 use super::cache::Shared;
 use super::catalog::{Listing, components, normalised};
 use super::chunked::Chunked;
-use super::input::{FileVisitor, Input, check_shape};
+use super::input::{About, FileVisitor, Input, check_shape};
 use super::{ArrayInfo, ArrayPath};
 use crate::error::{Context, Error, Result};
 use crate::h5::{escape_name, unescape_name};
 
-fn folder_of(store: &Path, name: &str) -> PathBuf {
+pub(super) fn folder_of(store: &Path, name: &str) -> PathBuf {
     components(name).fold(store.to_owned(), |folder, name| {
         let plain = folder.join(name);
         if plain.exists() { plain } else { folder.join(OsStr::from_bytes(&unescape_name(name))) }
     })
 }
 
-pub(super) fn open(path: &ArrayPath) -> Result<Input> {
+pub(super) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
     let name = normalised(path.dataset());
     if let Some(metadata) = Metadata::read(&folder_of(path.file(), &name))? {
-        return open_array(ArrayPath::new(path.file(), &name), &name, metadata);
+        return open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone());
     }
     let name = list(path)?.choice()?;
-    open(&ArrayPath::new(path.file(), &name)).with_context(|| name)
+    open(&ArrayPath::new(path.file(), &name), shared).with_context(|| name)
 }
 
-fn open_array(path: ArrayPath, name: &str, mut metadata: Metadata) -> Result<Input> {
+fn open_array(
+    path: ArrayPath,
+    name: &str,
+    mut metadata: Metadata,
+    shared: Arc<Shared>,
+) -> Result<Input> {
     // Chunks are opened later, perhaps from another working directory.
     let folder = std::path::absolute(folder_of(path.file(), name))?;
     let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
@@ -58,10 +64,11 @@ fn open_array(path: ArrayPath, name: &str, mut metadata: Metadata) -> Result<Inp
     let (root, own) = (std::path::absolute(path.file())?, folder.canonicalize()?);
     let is_named =
         move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
-    let (chunk, fill, shared) = (store.chunk().to_vec(), store.fill(), Arc::<Shared>::default());
+    let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
+    let declared = declared::declared(&folder, &metadata);
+    let about = About { layout: "zarr", is_image: shape.len() == 2, declared, ..About::default() };
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
-    let reader =
-        Chunked { store: Box::new(store), shape, chunk, fill, id: 0, shared: shared.clone() };
+    let reader = Chunked { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() };
     let (description, depth) = (metadata.file_name(), info.shape.len());
     let files = move |visit: FileVisitor<'_>| {
         visit(description, &folder.join(description))?;
@@ -73,6 +80,7 @@ fn open_array(path: ArrayPath, name: &str, mut metadata: Metadata) -> Result<Inp
         shared,
         files: Box::new(files),
         is_named: Box::new(is_named),
+        about,
     })
 }
 

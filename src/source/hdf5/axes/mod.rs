@@ -45,7 +45,7 @@ pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
     let FoundDataset { dataset, field, .. } = &subject.found;
     let own = |name| text_attribute(dataset, name).filter(|_| field.is_empty());
     Ok(InputMetadata {
-        units: own("units").filter(|_| packing(dataset).is_plain()),
+        units: own("units"),
         long_name: own("long_name").or_else(|| own("quantity")),
         axes,
         usid,

@@ -1,0 +1,84 @@
+//! A few real numbers with the type that they were stored in, as an attribute holds them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DType, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Numbers {
+    pub dtype: DType,
+    /// Of an `i64`, a `u64` or an `f64` each, since JSON has no NaN.
+    bits: Vec<u64>,
+}
+
+impl Numbers {
+    pub(crate) fn signed(values: impl IntoIterator<Item = i64>) -> Self {
+        Self { dtype: DType::I64, bits: values.into_iter().map(i64::cast_unsigned).collect() }
+    }
+
+    pub(crate) fn unsigned(values: impl IntoIterator<Item = u64>) -> Self {
+        Self { dtype: DType::U64, bits: values.into_iter().collect() }
+    }
+
+    pub(crate) fn floats(values: impl IntoIterator<Item = f64>) -> Self {
+        Self { dtype: DType::F64, bits: values.into_iter().map(f64::to_bits).collect() }
+    }
+
+    /// `None` unless there is a value, and `dtype` is a type of real numbers.
+    pub(crate) fn of(dtype: DType, value: Option<Value>) -> Option<Self> {
+        let bits = match value? {
+            Value::Signed(value) => value.cast_unsigned(),
+            Value::Unsigned(value) => value,
+            Value::Float(value) => value.to_bits(),
+        };
+        (!dtype.is_complex() && dtype != DType::Bool).then(|| Self { dtype, bits: vec![bits] })
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let whole = text
+            .parse()
+            .map(|it| Self::signed([it]))
+            .or(text.parse().map(|it| Self::unsigned([it])));
+        whole.ok().or_else(|| text.parse().ok().map(|it| Self::floats([it])))
+    }
+
+    pub(crate) fn values(&self) -> Vec<Value> {
+        let value = |&bits: &u64| match self.dtype {
+            dtype if dtype.is_float() => Value::Float(f64::from_bits(bits)),
+            dtype if dtype.is_signed_integer() => Value::Signed(bits.cast_signed()),
+            _ => Value::Unsigned(bits),
+        };
+        self.bits.iter().map(value).collect()
+    }
+}
+
+impl Value {
+    #[inline(always)]
+    pub(crate) fn float(self) -> f64 {
+        match self {
+            Self::Signed(value) => value as f64,
+            Self::Unsigned(value) => value as f64,
+            Self::Float(value) => value,
+        }
+    }
+
+    /// `None` unless it is a whole number.
+    pub(crate) fn integer(self) -> Option<i128> {
+        match self {
+            Self::Signed(value) => Some(value.into()),
+            Self::Unsigned(value) => Some(value.into()),
+            Self::Float(value) => (value.fract() == 0.0).then_some(value as i128),
+        }
+    }
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Signed(value) => write!(f, "{value}"),
+            Self::Unsigned(value) => write!(f, "{value}"),
+            Self::Float(value) => write!(f, "{value:?}"),
+        }
+    }
+}

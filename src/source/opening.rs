@@ -1,0 +1,159 @@
+//! From an array's name to an open array: patterns, masters, slices and formats.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::cache::Shared;
+use super::catalog::{Description, ListedArray, Listing, normalised};
+use super::format::Format;
+use super::hdf5::Master;
+use super::input::Input;
+use super::scan::{self, Join, PartTable, Surveys, has_wildcards};
+use super::values::{Invalid, as_physical};
+use super::{ArrayPath, Source, hdf5, tiff, zarr};
+use crate::error::{Context, Error, Result};
+
+/// How all the arrays of a job are opened.
+#[derive(Clone, Default)]
+pub(crate) struct Opening {
+    pub join: Option<Join>,
+    /// What was never recorded reads as the fill value, and is no error.
+    pub fills_absent: bool,
+    /// The job began in format 1, in which a master file meant its first part.
+    pub is_of_format_1: bool,
+    pub surveys: Arc<Surveys>,
+}
+
+/// What is asked of one array.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wish<'a> {
+    pub scan_shape: Option<&'a [isize]>,
+    /// It is to have the type of its physical values. If that unpacks it, these are missing too.
+    pub physical: Option<&'a [Invalid]>,
+    /// Its positions are skipped where it is absent, so it is read there without an error.
+    pub skips_absent: bool,
+}
+
+impl Opening {
+    /// Opens an array, read-only.
+    pub(crate) fn open(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Arc<dyn Source>> {
+        let own = Self { fills_absent: self.fills_absent || wish.skips_absent, ..self.clone() };
+        Ok(Arc::new(own.open_input(path, wish).with_context(|| format!("cannot read {path}"))?))
+    }
+
+    fn open_input(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Input> {
+        let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
+        let mut input = if is_pattern(&name) {
+            let table = self.surveys.table(&name, || {
+                let (names, gaps) = scan::matches(&name)?;
+                let mut table =
+                    PartTable::survey(names.into_iter().map(|it| (it, None)), self.join, self)?;
+                table.warnings.extend(gaps);
+                Ok(table)
+            })?;
+            scan::join(&name, table, (self, shared), wish.physical)?
+        } else {
+            self.open_part(&name, shared)?
+        };
+        if let Some(invalid) = wish.physical {
+            input = as_physical(input, invalid)?;
+        }
+        if let Some(slice) = slice {
+            input = scan::slice(input, &slice)?;
+            input.info.path = input.info.path.with_suffix(&slice);
+            let own = input.info.path.dataset().map(str::to_owned);
+            input.is_named = Box::new(move |other| own.as_deref() == Some(other));
+        }
+        wish.scan_shape
+            .iter()
+            .try_fold(input, |it, scan| scan::split_scan(it, scan, self.fills_absent))
+    }
+
+    /// What one name means, with no pattern and no slice.
+    pub(super) fn open_part(&self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+        let format = Format::of(path.file(), path.dataset())?;
+        let check_name = || match &*normalised(path.dataset()) {
+            "/" => Ok(()),
+            _ => Err(Error::input(
+                "such a file is one array, with no datasets inside; name it alone",
+            )),
+        };
+        match format {
+            Format::Hdf5 => match Master::at(path).filter(|_| !self.is_of_format_1) {
+                Some(master) => {
+                    let path = master.path.clone();
+                    scan::join(
+                        &path,
+                        self.surveys.table(&path, || master.survey(self))?,
+                        (self, shared),
+                        None,
+                    )
+                }
+                None => hdf5::open(path, shared, self.fills_absent),
+            },
+            Format::Zarr => zarr::open(path, shared),
+            Format::Tiff => check_name().and_then(|()| tiff::open(path, shared)),
+            Format::Flat(header) if path.dataset().is_some_and(super::headers::describes_raw) => {
+                header.open(path, shared)
+            }
+            Format::Flat(header) => check_name().and_then(|()| header.open(path, shared)),
+        }
+    }
+
+    /// Lists the arrays of a file or store, or of one group in it. Any other name is one array.
+    pub(crate) fn list(&self, path: &ArrayPath) -> Result<Listing> {
+        let (name, slice) = without_slice(path);
+        let format = Format::of(name.file(), name.dataset());
+        if slice.is_none()
+            && !is_pattern(&name)
+            && !matches!(format, Ok(Format::Tiff | Format::Flat(_)))
+        {
+            let mut listing = list_file(path).with_context(|| format!("cannot read {path}"))?;
+            if let Some(master) =
+                format.is_ok_and(|it| it == Format::Hdf5).then(|| Master::at(path)).flatten()
+            {
+                listing.default = master.path.dataset().map(str::to_owned);
+            }
+            return Ok(listing);
+        }
+        let source = self.open(path, Wish::default())?;
+        let (info, about) = (source.info(), source.about());
+        let array = Ok(Description {
+            shape: info.shape.clone(),
+            dtype: info.dtype.to_string(),
+            numeric: true,
+            layout: if about.parts > 0 { "joined" } else { about.layout },
+            chunks: info.chunk.clone().filter(|_| source.decodes_whole_chunks()),
+            ..Description::default()
+        });
+        let path = info.path.dataset().unwrap_or("/").to_owned();
+        Ok(Listing { entries: vec![ListedArray { path, array }], default: None })
+    }
+}
+
+pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
+    match Format::of(path.file(), None)? {
+        Format::Hdf5 => hdf5::list(path),
+        Format::Zarr => zarr::list(path),
+        _ => Err(Error::input("such a file is one array, with no datasets inside")),
+    }
+}
+
+/// Whether a file or store has a dataset or group of this very name.
+pub(super) fn has_name(file: &Path, name: &str) -> bool {
+    if file.is_dir() { zarr::folder_of(file, name).is_dir() } else { hdf5::has_name(file, name) }
+}
+
+fn is_pattern(path: &ArrayPath) -> bool {
+    has_wildcards(path.file()) && !path.file().exists()
+        || path.dataset().is_some_and(|name| has_wildcards(name) && !has_name(path.file(), name))
+}
+
+/// A file or dataset that really has such a name is not sliced.
+fn without_slice(path: &ArrayPath) -> (ArrayPath, Option<String>) {
+    let exists = || path.dataset().map_or(path.file().exists(), |name| has_name(path.file(), name));
+    match path.split_suffix() {
+        Some((name, slice)) if !exists() => (name, Some(slice)),
+        _ => (path.clone(), None),
+    }
+}

@@ -1,0 +1,17 @@
+//! Arrays made of others: joined from parts, sliced, split along an axis, or longer than what was recorded.
+
+mod extended;
+mod joined;
+mod pattern;
+mod sliced;
+mod split;
+mod survey;
+
+pub(super) use extended::Extended;
+pub(super) use joined::join;
+pub(super) use pattern::{has_wildcards, matches};
+pub(super) use sliced::slice;
+pub(super) use split::{Split, split_scan};
+pub use survey::Join;
+pub(crate) use survey::Surveys;
+pub(super) use survey::{Named, PartTable};

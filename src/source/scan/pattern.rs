@@ -1,0 +1,171 @@
+//! Finding the files and datasets that a pattern names, in natural order.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use wildmatch::WildMatch;
+
+use super::survey::{MAX_PARTS, Named};
+use crate::error::{Context, Error, Result};
+use crate::source::catalog::components;
+use crate::source::{ArrayPath, opening};
+
+const GAPS_SHOWN: usize = 3;
+
+pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
+    name.as_ref().as_bytes().iter().any(|byte| b"*?".contains(byte))
+}
+
+/// Also returns a warning if their numbers have gaps.
+pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Option<String>)> {
+    let mut parts = Vec::new();
+    for file in files(path.file())? {
+        let names = match path.dataset() {
+            Some(name) if has_wildcards(name) && !opening::has_name(&file, name) => {
+                datasets(&file, name).with_context(|| file.display())?
+            }
+            name => vec![name.map(str::to_owned)],
+        };
+        parts.extend(names.into_iter().map(|dataset| Named { file: file.clone().into(), dataset }));
+        check_count(parts.len())?;
+    }
+    let warning = gaps(parts.iter().map(|part| part.path().to_string()));
+    Ok((parts, warning))
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count > MAX_PARTS {
+        return Err(Error::input(format!("it matches more than the limit of {MAX_PARTS} parts")));
+    }
+    Ok(())
+}
+
+fn files(pattern: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = vec![PathBuf::new()];
+    for name in pattern.iter() {
+        let mut deeper = Vec::new();
+        for folder in found {
+            if has_wildcards(name) && !folder.join(name).exists() {
+                add_members(&folder, &name.to_string_lossy(), &mut deeper)?;
+            } else {
+                deeper.push(folder.join(name));
+            }
+        }
+        found = deeper;
+    }
+    // As in a shell, a folder that lacks the rest of the path is no match. A broken link is one.
+    let is_lacking = |path: &PathBuf| {
+        let lacks = [ErrorKind::NotFound, ErrorKind::NotADirectory];
+        path.symlink_metadata().is_err_and(|error| lacks.contains(&error.kind()))
+    };
+    found.retain(|path| !is_lacking(path));
+    if found.is_empty() { Err(Error::input("no file matches")) } else { Ok(found) }
+}
+
+fn add_members(folder: &Path, pattern: &str, found: &mut Vec<PathBuf>) -> Result<()> {
+    let (place, start) = (Path::new(".").join(folder), found.len());
+    if !place.is_dir() {
+        return Ok(());
+    }
+    let wanted = WildMatch::new(pattern);
+    for entry in place.read_dir().with_context(|| place.display())? {
+        let name = entry.with_context(|| place.display())?.file_name();
+        let text = name.to_string_lossy();
+        if wanted.matches(&text) && (pattern.starts_with('.') || !text.starts_with('.')) {
+            found.push(folder.join(&name));
+            check_count(found.len())?;
+        }
+    }
+    found[start..]
+        .sort_by(|a, b| natural_order(a.as_os_str().as_bytes(), b.as_os_str().as_bytes()));
+    Ok(())
+}
+
+/// A match may be a group, which stands for its evident array.
+fn datasets(file: &Path, pattern: &str) -> Result<Vec<Option<String>>> {
+    let wanted: Vec<_> = components(pattern).collect();
+    let fixed: Vec<_> = wanted.iter().copied().take_while(|name| !has_wildcards(name)).collect();
+    let (listing, mut names) =
+        (opening::list_file(&ArrayPath::new(file, &fixed.join("/")))?, Vec::new());
+    let wanted: Vec<_> = wanted.into_iter().map(WildMatch::new).collect();
+    for entry in listing.entries {
+        let start: Vec<_> = components(&entry.path).take(wanted.len()).collect();
+        if start.len() == wanted.len()
+            && wanted.iter().zip(&start).all(|(it, name)| it.matches(name))
+        {
+            names.push(format!("/{}", start.join("/")));
+        }
+    }
+    names.sort_by(|a, b| natural_order(a.as_bytes(), b.as_bytes()));
+    names.dedup();
+    if names.is_empty() {
+        return Err(Error::input("no dataset matches"));
+    }
+    Ok(names.into_iter().map(Some).collect())
+}
+
+/// Runs of digits, and runs of anything else.
+fn words(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+}
+
+fn number(word: &[u8]) -> Option<u128> {
+    word[0].is_ascii_digit().then(|| str::from_utf8(word).ok()?.parse().ok())?
+}
+
+fn natural_order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    let key = |word| number(word).ok_or(word);
+    words(a).map(key).cmp(words(b).map(key)).then(a.cmp(b))
+}
+
+/// How much one number rises from a name to the next, if nothing else differs.
+fn step(before: &str, after: &str) -> Option<u128> {
+    let [before, after] = [before, after].map(|name| Vec::from_iter(words(name.as_bytes())));
+    let differing = before.iter().zip(&after).filter(|(a, b)| a != b);
+    let mut steps = differing.map(|(a, b)| number(b)?.checked_sub(number(a)?));
+    // A folder and its file often carry the same number.
+    let first = steps.next()??;
+    (before.len() == after.len() && steps.all(|it| it == Some(first))).then_some(first)
+}
+
+/// A series may count in steps of any size. Numbers with no usual step, such as times, are no series.
+fn gaps(names: impl Iterator<Item = String> + Clone) -> Option<String> {
+    let pairs = names.clone().zip(names.skip(1));
+    let steps = pairs.filter_map(|(before, after)| Some((step(&before, &after)?, before, after)));
+    let usual = steps.clone().map(|(step, ..)| step).min()?;
+    let (mut even, mut uneven, mut shown) = (0, 0, Vec::new());
+    for (step, before, after) in steps {
+        *(if step == usual { &mut even } else { &mut uneven }) += 1;
+        if step != usual && shown.len() < GAPS_SHOWN {
+            shown.push(format!("between {before} and {after}"));
+        }
+    }
+    (uneven > 0 && (usual == 1 || even >= uneven)).then(|| {
+        format!("its numbering has {uneven} gap(s), which are closed up: {}", shown.join(", "))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_sort_by_their_value() {
+        let mut names = ["b1", "a10", "a2_10", "a2_9", "a02_9", "a"];
+        names.sort_by(|a, b| natural_order(a.as_bytes(), b.as_bytes()));
+        assert_eq!(names, ["a", "a02_9", "a2_9", "a2_10", "a10", "b1"]);
+    }
+
+    #[test]
+    fn only_a_broken_series_has_gaps() {
+        let gaps = |numbers: &[u32]| gaps(numbers.iter().map(|it| format!("r{it}/s7_{it}.h5")));
+        assert!(gaps(&[8, 9, 11]).is_some_and(|it| it.ends_with("r9/s7_9.h5 and r11/s7_11.h5")));
+        assert!(gaps(&[0, 10, 20, 40]).is_some());
+        assert_eq!(
+            [&[1, 2, 3][..], &[0, 5, 10], &[100, 117, 158, 190], &[4]].map(gaps),
+            [const { None }; 4]
+        );
+    }
+}

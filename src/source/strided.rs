@@ -1,0 +1,94 @@
+//! Arrays whose elements lie in a file at fixed strides, as this machine holds them but perhaps for
+//! the byte order.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use super::Span;
+use super::cache::Shared;
+use super::chunked::{ChunkStore, region_of};
+use super::codec::Workspace;
+use super::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
+use super::input::Reader;
+use super::window::{Walk, Window, reach};
+use crate::array::c_strides;
+use crate::error::Result;
+
+/// An array's bytes, counted from its first.
+pub(super) trait StoredBytes: Send + Sync {
+    fn read(&self, start: usize, target: &mut [u8]) -> Result<()>;
+
+    fn will_need(&self, _start: usize, _len: usize) {}
+}
+
+pub(super) struct InFile {
+    pub file: File,
+    pub offset: u64,
+}
+
+impl StoredBytes for InFile {
+    fn read(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        read_exactly(&self.file, self.offset + start as u64, target)
+    }
+
+    fn will_need(&self, start: usize, len: usize) {
+        will_need(&self.file, self.offset + start as u64, len as u64);
+    }
+}
+
+pub(super) struct Strided {
+    pub bytes: Box<dyn StoredBytes>,
+    /// Falling. If bytes are swapped, each is a multiple of the size of an element.
+    pub strides: Vec<usize>,
+    pub element_size: usize,
+    pub fixup: Fixup,
+    pub shared: Arc<Shared>,
+}
+
+impl Strided {
+    fn gather(&self, spans: &[Span], target: Window<'_>, work: &mut Workspace) -> Result<()> {
+        let walk = Walk::new(spans, &self.strides, target.strides, self.element_size);
+        let read = |start, to: &mut [u8]| self.bytes.read(start, to).map(|()| self.fixup.apply(to));
+        gather(&read, &walk, target.bytes, &mut work.stored)
+    }
+}
+
+impl Reader for Strided {
+    fn read(&self, spans: &[Span], target: Window<'_>, _threads: usize) -> Result<()> {
+        self.shared.with_scratch(|scratch| self.gather(spans, target, &mut scratch.work))
+    }
+
+    fn prefetch(&self, spans: &[Span]) {
+        let walk = Walk::new(spans, &self.strides, &self.strides, self.element_size);
+        if is_dense(&walk.axes, walk.run, walk.run.max(16 << 10)) {
+            self.bytes.will_need(walk.start, reach(&walk.axes, walk.run));
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        STAGE_BYTES
+    }
+}
+
+/// An array in Fortran order. Its runs are offered as chunks, so that units follow them.
+pub(super) struct FortranRuns {
+    /// The same bytes as an array with its axes reversed.
+    pub reversed: Strided,
+    pub shape: Vec<usize>,
+    pub chunk: Vec<usize>,
+}
+
+impl ChunkStore for FortranRuns {
+    fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        let mut spans = Span::all_of(&region_of(cell, &self.chunk, &self.shape));
+        let mut strides = c_strides(&self.chunk, self.reversed.element_size);
+        spans.reverse();
+        strides.reverse();
+        self.reversed.gather(&spans, Window { bytes: target, strides: &strides }, work)?;
+        Ok(true)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        STAGE_BYTES
+    }
+}
