@@ -2,7 +2,7 @@
 
 Contestants take turns, with a warm page cache; a time is the median, and the answers are checked
 against each other. Ours is the whole process. A peer's time leaves out Python's start, imports,
-compilation and the start of its cluster. The inputs are made once and kept: about 20 GB.
+compilation and the start of its cluster. The inputs are made once and kept: about 35 GB.
 """
 
 import argparse
@@ -15,11 +15,13 @@ from pathlib import Path
 import against_peers
 import at_scale
 import large_frames
+import scans
 import sweep
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
-TABLES = [(table.HEADINGS, table.ROWS) for table in [against_peers, large_frames, sweep, at_scale]]
+MODULES = [against_peers, large_frames, scans, sweep, at_scale]
+TABLES = [(module.HEADINGS, module.ROWS) for module in MODULES]
 NAMES = [name for _, rows in TABLES for name in rows]
 
 

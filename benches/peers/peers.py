@@ -247,6 +247,24 @@ def two_writes(source: Path, output: Path) -> None:
 
 
 @peer
+def tifffile_sum(source: Path, output: Path) -> None:
+    import tifffile
+
+    world = mpi_world()
+    with clock(world):
+        count = len(list(source.glob("proj_*.tif")))
+        total, by_frame = np.zeros((1024, 1024), np.uint64), np.zeros(count, np.uint64)
+        for number in share(world, count):
+            frame = tifffile.imread(source / f"proj_{number}.tif")
+            total += frame
+            by_frame[number] = frame.sum(dtype=np.uint64)
+        total, by_frame = world.reduce(total), world.reduce(by_frame)
+        if world.rank == 0:
+            save(output, total=total, map=by_frame)
+            sync(output)
+
+
+@peer
 def concatenating(source: Path, output: Path) -> None:
     with clock(), output.open("wb") as file:
         subprocess.run(["cat", *source.parent.iterdir()], stdout=file, check=True)

@@ -79,7 +79,13 @@ impl Opening {
             )),
         };
         match format {
-            Format::Hdf5 => match Master::at(path).filter(|_| !self.is_of_format_1) {
+            Format::Hdf5 => match Master::at(path) {
+                Some(_) if self.is_of_format_1 => {
+                    let mut first = hdf5::open(path, shared, self.fills_absent)?;
+                    let warning = "this job began on the master's first part alone, and keeps to it; --overwrite takes all";
+                    first.about.warnings.push(warning.to_owned());
+                    Ok(first)
+                }
                 Some(master) => {
                     let path = master.path.clone();
                     scan::join(

@@ -6,6 +6,7 @@ mod job;
 mod rows;
 mod signals;
 mod ties;
+mod values;
 mod warnings;
 
 use std::path::PathBuf;

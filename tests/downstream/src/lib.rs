@@ -5,6 +5,7 @@ pub mod blocks;
 pub mod frames;
 pub mod jobs;
 pub mod positions;
+pub mod scans;
 pub mod stores;
 pub mod tasks;
 

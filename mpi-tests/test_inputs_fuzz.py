@@ -1,0 +1,47 @@
+"""The parsers of headers, on files with random damage. They may refuse, but not crash or hang.
+
+SHARDWISE_FUZZ_ROUNDS and SHARDWISE_FAULT_SEED make it a long hunt.
+"""
+
+import os
+from pathlib import Path
+
+import mrcfile
+import numpy as np
+import pytest
+import tifffile
+from faults.sweep import SEED
+from inputs import sample
+from launch import TIMEOUT, run
+from test_inputs_flat import save_mib
+from test_inputs_tiff import GREY, WRITTEN
+
+ROUNDS = int(os.environ.get("SHARDWISE_FUZZ_ROUNDS", 1500))
+VALUES = sample((2, 3, 4, 5), ">u2")
+
+
+def tiff():
+    for name, (shape, dtype, options) in WRITTEN.items():
+        tifffile.imwrite(name, sample(np.minimum(shape, 18), dtype), **GREY | options)
+
+
+def npy():
+    np.save("c.npy", VALUES)
+    np.save("fortran.npy", np.asfortranarray(VALUES))
+
+
+def mrc():
+    mrcfile.write("volumes.mrc", VALUES)
+    mrcfile.write("image.mrc", VALUES[0, 0].astype("f4"))
+
+
+def mib():
+    save_mib(VALUES[0], "U16")
+
+
+@pytest.mark.parametrize("write_samples", [tiff, npy, mrc, mib])
+def test_damage_is_an_error_or_harmless(write_samples):
+    write_samples()
+    samples = sorted(Path().iterdir())
+    read = run(SEED, ROUNDS, *samples, program="fuzz", timeout=TIMEOUT + ROUNDS / 100).json
+    assert ROUNDS / 20 < read < ROUNDS * 19 / 20
