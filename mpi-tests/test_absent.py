@@ -51,7 +51,9 @@ def test_skipping_goes_with_slices_masks_and_ranks():
     mask = save("mask.h5", np.arange(10) != 8)
     kept = (np.arange(10) > 3) & mask
     options = ["--scan-shape=2,5", "--mask=mask.h5"]
-    assert_skips("in.h5[::-1]", VALUES[::-1].reshape(2, 5, 4, 6), kept.reshape(2, 5), *options, ranks=3)
+    assert_skips(
+        "in.h5[::-1]", VALUES[::-1].reshape(2, 5, 4, 6), kept.reshape(2, 5), *options, ranks=3
+    )
     assert_skips("in.h5", VALUES[:, :2], np.arange(10) < 7, "--select=:,:2")
 
 

@@ -202,7 +202,7 @@ class Resliced(Job):
     shape = (*SHAPE[:2], 200_000)
 
     def __init__(self):
-        super().__init__("sum", ranks=3, resume_ranks=3)
+        super().__init__("sum", "--unit-size=4", ranks=3, resume_ranks=3)
 
     def undisturbed(self, source, values, output):
         # Constant runs keep the input small, and whole numbers add up exactly.

@@ -12,7 +12,18 @@ import numpy as np
 import pytest
 from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
-from stored import FAILED, FRAMES, FRAMES_ARCHIVE, GRADUAL_MERGE, HALF_DONE, MASKED, ROWS, SCANS, SCANS_ARCHIVE, unpack
+from stored import (
+    FAILED,
+    FRAMES,
+    FRAMES_ARCHIVE,
+    GRADUAL_MERGE,
+    HALF_DONE,
+    MASKED,
+    ROWS,
+    SCANS,
+    SCANS_ARCHIVE,
+    unpack,
+)
 from stores import INDEX, assert_holds, merge, part, survey
 from trial import calls, computed, errors, run, tool
 
@@ -103,7 +114,8 @@ def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "path"), [("master", "scan_data_000001.h5::entry/data/data"), ("packed", "in.h5::packed")]
+    ("name", "path"),
+    [("master", "scan_data_000001.h5::entry/data/data"), ("packed", "in.h5::packed")],
 )
 def test_a_job_keeps_to_the_values_that_it_began_with(name, path):
     unpack(name, SCANS_ARCHIVE)

@@ -55,7 +55,9 @@ def test_plan_shows_the_pass_and_it_can_be_declined():
     words = ["plan", "sum", *SERIES, tight("sum", *SERIES)]
     plan = launch.run(*words, "--json").json
     assert plan["decodes_per_chunk"] == 1
-    assert values.nbytes <= plan["scratch_bytes"] <= 1.01 * values.nbytes <= 1.01 * plan["disk_bytes"]
+    assert (
+        values.nbytes <= plan["scratch_bytes"] <= 1.01 * values.nbytes <= 1.01 * plan["disk_bytes"]
+    )
     assert "re-slicing first, through 24.0 MiB of scratch space" in launch.run(*words).stdout
     direct = launch.run(*words, "--no-reslice", "--json").json
     assert direct["scratch_bytes"] == 0 and direct["decodes_per_chunk"] > 2

@@ -133,7 +133,9 @@ def test_thousands_of_files_with_few_descriptors_and_one_survey():
     found = compute("sum", "f_*.npy", "--signal-axes=1,2", ranks=3, prefix=limited)
     np.testing.assert_array_equal(found["map"], 6 * np.arange(count))
     logs = [path.read_text().splitlines() for path in Path().glob("opened.*")]
-    opened = sorted(len({it.split('"')[1].split("/")[-1] for it in log if '.npy"' in it}) for log in logs)
+    opened = sorted(
+        len({it.split('"')[1].split("/")[-1] for it in log if '.npy"' in it}) for log in logs
+    )
     assert opened[0] <= opened[1] < opened[2] == count
 
 

@@ -42,7 +42,7 @@ def output(*command, text=None, status=0):
         ("shardwise merge out.h5 --compression ", "gzip lzf none"),
         ("shardwise store cr", "create"),
         ("flat-field run flat-field --da", "--darks"),
-        ("flat-field run scan.h5 --fl", "--flats"),
+        ("flat-field run scan.h5 --flat", "--flats"),
     ],
 )
 def test_bash_completes(typed, offered):

@@ -150,7 +150,9 @@ def test_what_the_user_declares_missing(dtype):
     wanted, flags = rng.random((5, 6)) < 0.7, (rng.random(values.shape) < 0.2) * np.uint8(4)
     special = "max" if dtype == "u2" else "nan"
     values[::2, 1], values[3] = 65535 if dtype == "u2" else np.nan, 7
-    expected = np.ma.array(values, mask=~wanted | (flags > 0) | ~(abs(values) < 6e4) | (values == 7))
+    expected = np.ma.array(
+        values, mask=~wanted | (flags > 0) | ~(abs(values) < 6e4) | (values == 7)
+    )
     options = ["--signal-mask", save(wanted, "wanted"), "--flags", save(flags, "flags")]
     options += ["--invalid=7", "--invalid", special, "--signal-axes=1,2", "--select=1:,::-1"]
     assert_statistics(save(values), expected[1:, ::-1], *options, "--unit-size=3")
@@ -196,7 +198,9 @@ def test_spectra_leave_missing_channels_out():
     fit = compute("xrf-fit", source, missing, "--no-snip", "--model", save(model, "model"))
     expected = [nnls(model[~it], row[~it])[0] for row, it in zip(spectra, gone, strict=True)]
     assert_allclose(fit["weights"], expected, rtol=1e-10)
-    bridged = [np.interp(channels, channels[~it], row[~it]) for row, it in zip(spectra, gone, strict=True)]
+    bridged = [
+        np.interp(channels, channels[~it], row[~it]) for row, it in zip(spectra, gone, strict=True)
+    ]
     background = compute("snip", save(np.array(bridged), "bridged"))["background"]
     assert_allclose(compute("snip", source, missing)["background"], background, rtol=1e-9)
     roi = compute("xrf-roi", source, missing, "--roi=a=0.1:0.3")["roi"]

@@ -92,7 +92,9 @@ def many_files(bench: Bench) -> list[str]:
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
     "scan-npy": partial(beside_one_file, "`sum` on stem.npy", lambda it: [it.stem_npy()], 1.15),
     "scan-parts": partial(beside_one_file, f"`sum` on stem in {PARTS} files", in_parts, 1.15),
-    "scan-mask": partial(beside_one_file, "`sum` on stem with a mask and a gap value", with_mask, 1.2),
+    "scan-mask": partial(
+        beside_one_file, "`sum` on stem with a mask and a gap value", with_mask, 1.2
+    ),
     "scan-tiff": tiff_series,
     "scan-many-files": many_files,
 }

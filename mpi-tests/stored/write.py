@@ -163,7 +163,10 @@ def main() -> None:
         **{name: partial(half_done, *job) for name, job in HALF_DONE.items()},
     }
     write_archive(ARCHIVE, write_inputs, folders)
-    for path, inputs, jobs in [(FRAMES_ARCHIVE, write_frames, FRAMES), (SCANS_ARCHIVE, write_scans, SCANS)]:
+    for path, inputs, jobs in [
+        (FRAMES_ARCHIVE, write_frames, FRAMES),
+        (SCANS_ARCHIVE, write_scans, SCANS),
+    ]:
         folders = {name: partial(half_done, "shardwise", job) for name, job in jobs.items()}
         write_archive(path, inputs, folders)
 
