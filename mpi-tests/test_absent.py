@@ -32,9 +32,14 @@ def assert_skips(source, values, kept, *options, **launch):
 
 @pytest.mark.parametrize(
     "storage",
-    [{}, {"libver": "v110", "fillvalue": 9}, {"scaleoffset": 0}, {"libver": "v110", "maxshape": (None, 4, 6)}],
+    [
+        {},
+        {"libver": "v110", "fillvalue": 9},
+        {"scaleoffset": 0},
+        {"libver": "v110", "maxshape": (None, 4, 6)},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_unwritten_chunks(storage):
     filled = save_unfinished(**storage)
     assert "warning: in.h5::/data: 7 of 20 chunks were never written" in start_copy("in.h5").stderr

@@ -1,6 +1,7 @@
 """Many files or datasets as one array, slices, and `--scan-shape`."""
 
 import os
+import shutil
 from pathlib import Path
 
 import h5py
@@ -111,6 +112,44 @@ def test_every_part_is_in_the_fingerprint(count):
     os.utime("part_2.h5", (1, 1))
     assert "holds another job" in run(*job, status=1).stderr
     assert run("status", OUT, "--json").json["input_changed"]
+
+
+@pytest.mark.parametrize("name", ["in.npy", "in.tif", "part_*.npy", "in.h5::/data"])
+@pytest.mark.parametrize("role", ["input", "flags"])
+def test_a_slice_is_in_the_fingerprint(name, role):
+    values = np.zeros((8, 100, 100), "u2")
+    values[3:] = 1
+    np.save("in.npy", values)
+    np.save("half.npy", values[:4])
+    tifffile.imwrite("in.tif", values, photometric="minisblack")
+    with h5py.File("in.h5", "w") as file:
+        file["data"] = values
+    for number, frame in enumerate(values):
+        np.save(f"part_{number}.npy", frame)
+    job = ["run", "sum", "-o", OUT, *(["half.npy", "--flags"] if role == "flags" else [])]
+    run(*job, name + "[0:4]")
+    assert "slice was" in run(*job, name + "[::2]", status=1).stderr
+
+
+def test_parts_that_disagree_get_a_warning():
+    save_parts(sample((2, 2, 3)))
+    for number, units in [(1, "K"), (2, "degC")]:
+        with h5py.File(f"part_{number}.h5", "a") as file:
+            file["data"].attrs["units"] = units
+    assert "has the units 'degC', but the first has 'K'" in start_copy("part_*.h5").stderr
+    save_master()
+    for name in "ab":
+        shutil.copy("scan_master.h5", f"{name}_master.h5")
+    assert "another pixel mask" not in start_copy("?_master.h5").stderr
+    with h5py.File("b_master.h5", "a") as file:
+        file["entry/instrument/detector/detectorSpecific/pixel_mask"][0, 0] = 1
+    assert "b_master.h5::/entry/data has another pixel mask" in start_copy("?_master.h5").stderr
+
+
+def test_angles_that_are_joined_out_of_order_get_a_warning():
+    for angle in [-5, 0, 5]:
+        np.save(f"tilt_{angle:.1f}.npy", np.ones((2, 2)))
+    assert "tilt_5.0.npy is joined before tilt_-5.0.npy" in start_copy("tilt_*.npy").stderr
 
 
 def test_side_and_aligned_inputs_and_masks_are_named_alike():

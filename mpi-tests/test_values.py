@@ -64,11 +64,44 @@ def assert_statistics(source, expected, *options, **launch):
     return stats
 
 
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_the_default_fill_value_of_netcdf_is_missing(dtype):
+    expected = np.ma.masked_greater(np.arange(12, dtype=dtype).reshape(3, 4), 9)
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("t", None)
+        file.createDimension("x", 4)
+        file.createVariable("v", dtype, ("t", "x"))[:] = expected
+    assert_statistics("in.nc::/v", expected)
+
+
+def test_the_same_value_in_plain_hdf5_is_not():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("data", data=np.full((3, 4), 65535, "u2"), fillvalue=65535)
+    stats = compute("stats", "in.h5")
+    assert "count" not in stats
+    assert_array_equal(stats["mean"], [65535] * 4)
+
+
+@pytest.mark.parametrize("encoding", [{}, {"dtype": "i1", "_FillValue": -1}], ids=str)
+def test_a_mask_with_missing_values(encoding):
+    values, land = sample((4, 4), "i2"), xarray.DataArray([1.0, np.nan, 0, 1], name="land")
+    np.save("in.npy", values)
+    land.to_netcdf("land.nc", encoding={"land": encoding})
+    sums = compute("sum", "in.npy", "--signal-mask=land.nc")
+    assert_array_equal(sums["map"], values[:, [0, 3]].sum(1))
+    job = ["run", "sum", "in.npy", "-o", OUT, "--overwrite", "--mask=land.nc"]
+    assert "only 0 masks one" in run(*job).stderr
+    (land.fillna(0) * 0).to_netcdf("land.nc", encoding={"land": encoding})
+    stderr = run(*job).stderr
+    assert "only 0 masks one" not in stderr
+    assert "every position is masked" in stderr
+
+
 @pytest.mark.parametrize("name", DECLARED)
 def test_the_conventions_of_netcdf(name):
     stored, expected = save_netcdf(*DECLARED[name])
     stats = assert_statistics("in.nc", expected, "--unit-size=8")
-    assert ("count" in stats) == (name != "packed only")
+    assert "count" in stats
     assert_reads("in.nc", stored)
     with netCDF4.Dataset(OUT) as copy:
         assert_array_equal(copy["results/data"][:].filled(0), expected.filled(0))

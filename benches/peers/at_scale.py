@@ -205,7 +205,7 @@ def many_shards(bench: Bench) -> list[str]:
 
 
 def simulated_ranks(ranks: int, bench: Bench) -> list[str]:
-    """A whole run, whose ranks take turns so that each is timed alone. It checks its own results."""
+    """A whole run that checks its results. Its ranks take turns, so each is timed alone."""
     ranks, manifest = bench.inputs.scaled(ranks), Path(__file__).parents[2] / "Cargo.toml"
     settings = {"SIMULATED_RANKS": str(ranks), "SIMULATED_OUTPUT": str(bench.fresh("job"))}
     test = ["cargo", "test", "--manifest-path", manifest, "--locked", "--release", "--lib"]

@@ -39,7 +39,7 @@ impl Plugin {
     pub fn save(&self, path: &Path, counts: &Array2<u16>, chunk_rows: usize) -> hdf5::Result<()> {
         let (file, space) = (hdf5::File::create(path)?, Dataspace::try_new(counts.dim())?);
         let options = DatasetCreate::build().chunk([chunk_rows, counts.ncols()]).finish()?;
-        let (datatype, Self { id, settings, .. }) = (Datatype::from_type::<u16>()?, *self);
+        let (datatype, &Self { id, settings, .. }) = (Datatype::from_type::<u16>()?, self);
         // SAFETY: the identifiers are alive, each pointer comes with its length, and no other thread uses HDF5.
         unsafe {
             let (list, none) = (options.id(), H5P_DEFAULT);
@@ -75,7 +75,9 @@ fn blocks(bytes: &[u8], encode: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
 
 fn bitshuffled(block: &[u8]) -> Vec<u8> {
     let (groups, _) = bytemuck::cast_slice::<u8, u16>(block).as_chunks::<8>();
-    let byte = |bit, group: &[u16; 8]| group.iter().rfold(0, |byte, it| byte << 1 | it >> bit & 1);
+    let byte = |bit: u16, group: &[u16; 8]| {
+        group.iter().rfold(0_u16, |byte, it| byte << 1 | it >> bit & 1)
+    };
     (0..16).flat_map(|bit| groups.iter().map(move |group| byte(bit, group) as u8)).collect()
 }
 

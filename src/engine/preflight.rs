@@ -73,6 +73,19 @@ impl<'a, 'p> Preflight<'a, 'p> {
             remarks.extend(job.inputs.check_presence(mask, false)?);
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
+        remarks.extend(job.inputs.mask_warning()?.map(|text| (log::Level::Warn, text)));
+        if masked > 0
+            && job
+                .inputs
+                .mask
+                .as_ref()
+                .is_some_and(|it| masked == it.shape.iter().product::<usize>())
+        {
+            remarks.push((
+                log::Level::Warn,
+                "every position is masked, so nothing is computed".into(),
+            ));
+        }
         let input = job.declared.main().map(|main| &main.source.info().path);
         let sides = job.inputs.sides();
         let others = job.sources().skip(1).chain(sides.iter().map(|side| &*side.source));

@@ -15,8 +15,10 @@ pub(crate) struct Wanted<'a> {
     /// The user chose the unit size, so a resume may not take another from the stored manifest.
     pub fixes_geometry: bool,
     /// Gives a fingerprint the names that a stored one has for the same inputs.
-    pub adopt_names: Box<dyn Fn(&mut Fingerprint, &Fingerprint) + 'a>,
+    pub adopt_names: Renaming<'a>,
 }
+
+type Renaming<'a> = Box<dyn Fn(&mut Fingerprint, &Fingerprint) + 'a>;
 
 impl Wanted<'_> {
     /// This run's fingerprint, to compare with those of `stored`.

@@ -96,6 +96,8 @@ pub(crate) struct About {
     pub is_unpacked: bool,
     /// How many it is joined from, or 0.
     pub parts: usize,
+    /// The slice after its name, with each axis spelt out.
+    pub slice: Option<String>,
     /// Its first axis's length before `--scan-shape`.
     pub unsplit_len: Option<usize>,
     /// Set if it is not simply the array that its path names.

@@ -1,5 +1,6 @@
 //! Declaring the results.
 
+use std::collections::btree_map::Entry;
 use std::marker::PhantomData;
 
 use ndarray::Dimension;
@@ -99,13 +100,11 @@ impl Plan<'_> {
             format!("it has shape {}, and a row has {}", shape_text(&spec.shape), shape_text(row))
         } else if !Rows::can_reduce(term, S::DTYPE, spec) {
             format!("it is of {}, and the rows are of {}", T::DTYPE, S::DTYPE)
-        } else if self.declared.row_sources.contains_key(&reduction.index) {
-            "it has an input's rows already".to_owned()
-        } else {
-            self.declared
-                .row_sources
-                .insert(reduction.index, RowSource { input: input.index, term });
+        } else if let Entry::Vacant(place) = self.declared.row_sources.entry(reduction.index) {
+            place.insert(RowSource { input: input.index, term });
             return Ok(());
+        } else {
+            "it has an input's rows already".to_owned()
         };
         Err(Error::new(format!("cannot add rows to '{name}': {obstacle}")))
     }

@@ -37,6 +37,9 @@ pub(crate) fn fingerprint(
     for (index, input) in declared.read_inputs().enumerate() {
         let (name, info) = (input_name(index), input.selection.source.info());
         note(format!("{name}'s dataset"), info.path.dataset().unwrap_or("/").to_owned());
+        if let Some(slice) = &input.selection.source.about().slice {
+            note(format!("{name}'s slice"), slice.clone());
+        }
         note(format!("{name}'s shape"), shape_text(&info.shape));
         note(format!("{name}'s type"), format!("{} read as {}", info.dtype, input.dtype));
         if let Some(hash) = sample(&input.selection) {

@@ -66,7 +66,7 @@ impl Opener {
         };
         let id = Shared::id_of((file, name, self.wanted));
         let opened = self.open_found(&found, id, resolver.files).map(|opened| match self.depth {
-            0 => Opened { declared: declared(&root, name, &found), ..opened },
+            0 => Opened { declared: declared(&root, name, &found, opened.dtype), ..opened },
             _ => opened,
         });
         if found.file == file {

@@ -5,7 +5,7 @@ use hdf5::Location;
 use super::listing::{name_attribute, text_attribute};
 use super::master::part_number;
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
-use crate::array::{Numbers, shape_text};
+use crate::array::{DType, Numbers, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::source::catalog::{child, components};
@@ -15,12 +15,20 @@ const DETECTOR: &str = "instrument/detector";
 const DECTRIS_SETTINGS: &str = "detectorSpecific";
 
 /// `name` leads from `root` to `found`. What is wrong matters only if the values are asked for.
-pub(super) fn declared(root: &FoundGroup, name: &str, found: &FoundDataset) -> Declared {
+pub(super) fn declared(
+    root: &FoundGroup,
+    name: &str,
+    found: &FoundDataset,
+    dtype: DType,
+) -> Declared {
     let mut declared = Declared::default();
     if found.field.is_empty() {
         let read = of_attributes(&found.dataset, &mut declared)
             .and_then(|()| of_nexus_fields(root, name, &mut declared));
         declared.problem = read.err();
+        if is_of_netcdf(root, &found.dataset) {
+            declared.add_netcdf_fill(dtype);
+        }
         of_detector(root, name, &found.dataset.shape(), &mut declared);
     }
     declared
@@ -31,6 +39,8 @@ fn of_attributes(dataset: &Location, declared: &mut Declared) -> Result<()> {
         if name == "_Unsigned" {
             declared.is_unsigned =
                 text_attribute(dataset, &name).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        } else if name == "units" {
+            declared.units = text_attribute(dataset, &name);
         } else if CF_ATTRIBUTES.contains(&&*name) {
             let numbers = h5::read_numbers_attribute(dataset, &name)
                 .or_else(|| Numbers::parse(&text_attribute(dataset, &name)?));
@@ -38,6 +48,14 @@ fn of_attributes(dataset: &Location, declared: &mut Declared) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The file's own mark came with netCDF 4.4.1.
+fn is_of_netcdf(root: &FoundGroup, dataset: &Location) -> bool {
+    let has = |object: &Location, start| {
+        h5::attribute_names(object).is_ok_and(|all| all.iter().any(|it| it.starts_with(start)))
+    };
+    has(&root.group, "_NCProperties") || has(dataset, "_Netcdf4")
 }
 
 fn dataset_at(from: &FoundGroup, path: &str) -> Option<FoundDataset> {

@@ -5,6 +5,7 @@ use super::reading::whole_chunks;
 use crate::array::{Buffer, Region, leading_box, nonzero};
 use crate::error::{Error, Result};
 use crate::source::Selection;
+use crate::source::values::Missing;
 
 /// What a scan may hold besides a piece, where there is no budget.
 pub(super) const LEAST_SCAN_BYTES: usize = 1 << 20;
@@ -15,6 +16,27 @@ const PIECE_BYTES: usize = 2 << 20;
 const MAX_CROSSED_CHUNKS: usize = 16 << 10;
 
 impl Inputs {
+    /// Only 0 masks a position, but `where` in xarray or NumPy leaves a NaN or a fill value.
+    pub(crate) fn mask_warning(&self) -> Result<Option<String>> {
+        let Some(mask) = &self.given_mask else { return Ok(None) };
+        let Some(missing) = Missing::of_mask(&*mask.source) else { return Ok(None) };
+        let (whole, dtype, len) = (Region::whole(&mask.shape), mask.dtype(), piece_len(mask));
+        let (mut stored, mut before, mut after) = (Buffer::default(), Vec::new(), Vec::new());
+        for piece in whole.tiles(whole_chunks(mask, &whole, len)).flat_map(|it| it.pieces(len)) {
+            mask.read(&piece, stored.reuse(piece.len() * dtype.size()), 1)?;
+            nonzero(dtype, &stored, &mut before);
+            missing.blank(&piece, (dtype, &mut stored), false, None);
+            nonzero(dtype, &stored, &mut after);
+            if before != after {
+                return Ok(Some(format!(
+                    "the mask {} has NaNs or missing values, and those positions are computed: only 0 masks one",
+                    mask.source.info().path
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Gives `visit` the mask in C order, a piece at a time, for as long as it returns `true`.
     pub(crate) fn scan_mask(&self, mut visit: impl FnMut(&[bool]) -> bool) -> Result<()> {
         let Some(mask) = &self.mask else { return Ok(()) };

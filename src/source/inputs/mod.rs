@@ -106,6 +106,8 @@ pub(crate) struct Inputs {
     remarks: Mutex<Vec<(Level, String)>>,
     /// All of its axes are position axes.
     pub mask: Option<Selection>,
+    /// The mask before `--absent skip` adds to it.
+    given_mask: Option<Selection>,
     aligned: Mutex<Vec<(Request, Selection)>>,
     references: Mutex<Vec<AnyReference>>,
     sides: Mutex<Vec<Arc<Side>>>,
@@ -133,6 +135,7 @@ impl Inputs {
             preferred: OnceLock::new(),
             flags: OnceLock::new(),
             mask: None,
+            given_mask: None,
             presence: None,
             aligned: Mutex::default(),
             references: Mutex::default(),
@@ -157,6 +160,7 @@ impl Inputs {
         let open_mask =
             |path| align_mask(&main, inputs.open_beside(&main, path, (None, Wish::default()))?);
         inputs.mask = options.mask.as_ref().map(open_mask).transpose()?;
+        inputs.given_mask = inputs.mask.clone();
         if options.absent == Some(Absent::Skip) {
             let presence = Arc::new(Presence::new(&main, inputs.mask.take().map(|it| it.source)));
             (inputs.mask, inputs.presence) =

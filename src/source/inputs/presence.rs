@@ -134,6 +134,10 @@ impl Inputs {
             return Ok(None);
         };
         let (level, outcome) = match absent {
+            Some(Absent::Fill) if missing.is_some() => (
+                Level::Info,
+                "that reads as the fill value, which is 0 for a missing part or the end of a scan",
+            ),
             Some(Absent::Fill) => (Level::Info, "that reads as the fill value"),
             Some(Absent::Skip) => (Level::Info, "those positions are masked"),
             None if missing.is_none() && found.is_usual => {

@@ -187,7 +187,10 @@ impl Inputs {
             )));
         }
         self.budget.check(format_args!("decoding the mask {path}"), 0, source.scratch_bytes())?;
-        let mask = ElementMask::read(&tie(array, source, &axes)?, zeros_are_missing)?;
+        let missing = Missing::of_mask(&*source).filter(|_| zeros_are_missing).map(Arc::new);
+        let mut mask = tie(array, source, &axes)?;
+        mask.missing = missing;
+        let mask = ElementMask::read(&mask, zeros_are_missing)?;
         self.budget.check(format_args!("the mask {path}"), mask.bytes(), 0)?;
         self.budget.keep(mask.bytes());
         Ok(mask)

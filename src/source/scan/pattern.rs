@@ -18,7 +18,7 @@ pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
     name.as_ref().as_bytes().iter().any(|byte| b"*?".contains(byte))
 }
 
-/// Also returns a warning if their numbers have gaps.
+/// Also returns a warning if their numbers are out of order or have gaps.
 pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Option<String>)> {
     let mut parts = Vec::new();
     for file in files(path.file())? {
@@ -31,7 +31,8 @@ pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Option
         parts.extend(names.into_iter().map(|dataset| Named { file: file.clone().into(), dataset }));
         check_count(parts.len())?;
     }
-    let warning = gaps(parts.iter().map(|part| part.path().to_string()));
+    let names = parts.iter().map(|part| part.path().to_string());
+    let warning = disorder(names.clone()).or_else(|| gaps(names));
     Ok((parts, warning))
 }
 
@@ -130,6 +131,32 @@ fn step(before: &str, after: &str) -> Option<u128> {
     (before.len() == after.len() && steps.all(|it| it == Some(first))).then_some(first)
 }
 
+/// Natural order knows no signs and no fractions, such as the angles of a tilt series have.
+fn disorder(names: impl Iterator<Item = String> + Clone) -> Option<String> {
+    let falls = |(before, after): &(String, String)| {
+        differing_numbers(before, after).is_some_and(|[before, after]| before > after)
+    };
+    let (before, after) = names.clone().zip(names.skip(1)).find(falls)?;
+    Some(format!(
+        "{before} is joined before {after}, since signs and decimal points do not count in the order"
+    ))
+}
+
+/// The signed or decimal numbers in which two names differ, if nothing else does.
+fn differing_numbers(a: &str, b: &str) -> Option<[f64; 2]> {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let start =
+        a[..same].iter().rposition(|it| !b"0123456789.".contains(it)).map_or(0, |it| it + 1);
+    let split = |name| {
+        let name = str::from_utf8(name).ok()?;
+        let rest = name.trim_start_matches(|it| "+-.0123456789".contains(it));
+        Some((name[..name.len() - rest.len()].trim_matches('.').parse().ok()?, rest))
+    };
+    let ((a, a_rest), (b, b_rest)) = (split(&a[start..])?, split(&b[start..])?);
+    (a_rest == b_rest).then_some([a, b])
+}
+
 /// A series may count in steps of any size. Numbers with no usual step, such as times, are no series.
 fn gaps(names: impl Iterator<Item = String> + Clone) -> Option<String> {
     let pairs = names.clone().zip(names.skip(1));
@@ -156,6 +183,14 @@ mod tests {
         let mut names = ["b1", "a10", "a2_10", "a2_9", "a02_9", "a"];
         names.sort_by(|a, b| natural_order(a.as_bytes(), b.as_bytes()));
         assert_eq!(names, ["a", "a02_9", "a2_9", "a2_10", "a10", "b1"]);
+    }
+
+    #[test]
+    fn signs_and_fractions_that_are_out_of_order_are_noticed() {
+        let is_noticed =
+            |pair: [&str; 2]| disorder(pair.iter().map(|it| format!("é{it}.tif"))).is_some();
+        assert_eq!([["_2.5", "_2.25"], ["_10", "_-5"], ["_+1", "_-1"]].map(is_noticed), [true; 3]);
+        assert_eq!([["-1", "-2"], [".9", ".10"], ["2_9", "3_1"]].map(is_noticed), [false; 3]);
     }
 
     #[test]

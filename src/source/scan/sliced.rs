@@ -21,6 +21,7 @@ pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
         let last = slices[slices.len() - 2..].iter().map(AxisSlice::to_string);
         mask.slice = format!("[{}]", last.collect::<Vec<_>>().join(","));
     }
+    input.about.slice = Some(slices.iter().map(AxisSlice::to_string).collect::<Vec<_>>().join(","));
     let origin = input.origin();
     let kept = origin.axes.iter().zip(&slices).filter(|(_, slice)| !slice.dropped);
     origin.axes =

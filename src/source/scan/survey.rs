@@ -13,7 +13,8 @@ use crate::source::absence::Absences;
 use crate::source::cache::lock;
 use crate::source::input::Input;
 use crate::source::opening::Opening;
-use crate::source::{ArrayPath, Source, Span};
+use crate::source::values::{ElementMask, PixelMask};
+use crate::source::{ArrayPath, Selection, Source, Span};
 
 pub(super) const MAX_PARTS: usize = 1_000_000;
 
@@ -79,6 +80,7 @@ impl PartTable {
         opening: &Opening,
     ) -> Result<Self> {
         let (mut table, mut first) = (Self::default(), None::<(Input, Item)>);
+        let (mut disagreement, mut first_mask) = (None, None);
         for (mut name, missing) in names {
             let mut part = Part {
                 name: name.clone(),
@@ -90,6 +92,7 @@ impl PartTable {
             };
             if part.missing.is_none() {
                 let input = open_like(&mut name, first.as_ref().map(|(it, _)| it), opening)
+                    .map_err(|error| with_advice(error, first.is_some()))
                     .with_context(|| format!("its part {}", name.path()))?;
                 let (shape, is_image) = (&input.info.shape, input.about.is_image);
                 let default = if is_image || shape.is_empty() { Join::Stack } else { Join::Concat };
@@ -102,6 +105,11 @@ impl PartTable {
                 let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
                 part.name = name;
                 table.note(&mut part, &input)?;
+                if let Some((own, _)) = &first
+                    && disagreement.is_none()
+                {
+                    disagreement = differs(&input, own, &mut first_mask);
+                }
                 match &first {
                     None => first = Some((input, item)),
                     Some((own, wanted)) if *wanted != item => return Err(misfit(&input, own)),
@@ -113,6 +121,7 @@ impl PartTable {
             }
             table.parts.push(part);
         }
+        table.warnings.extend(disagreement);
         let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
         let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
         let mut end = 0_usize;
@@ -155,6 +164,30 @@ fn open_like(name: &mut Named, first: Option<&Input>, opening: &Opening) -> Resu
     let input = like_first.map_or_else(|| opening.open_part(&name.path(), &Arc::default()), Ok)?;
     name.dataset = input.info.path.dataset().map(str::to_owned);
     Ok(input)
+}
+
+/// A scan that was cut off often leaves a last file that cannot be opened.
+fn with_advice(error: Error, has_others: bool) -> Error {
+    let advice = if has_others { "; to go on without this part, move it aside" } else { "" };
+    Error::of_kind(error.kind(), format!("{error}{advice}"))
+}
+
+/// A warning if a part has other units or another pixel mask than the first, whose own are used.
+fn differs(part: &Input, first: &Input, first_mask: &mut Option<Option<u64>>) -> Option<String> {
+    let (path, own, first) = (&part.info.path, &part.about.declared, &first.about.declared);
+    if let (Some(own), Some(first)) = (&own.units, &first.units)
+        && own != first
+    {
+        return Some(format!("its part {path} has the units '{own}', but the first has '{first}'"));
+    }
+    let [own, first] = [own, first].map(|it| it.pixel_mask.as_ref().map(PixelMask::path));
+    let digest = |path: &Option<ArrayPath>| {
+        let mask = Selection::whole(crate::source::open(path.as_ref()?).ok()?);
+        Some(ElementMask::read(&mask, false).ok()?.digest())
+    };
+    (own != first && digest(&own) != *first_mask.get_or_insert_with(|| digest(&first))).then(|| {
+        format!("its part {path} has another pixel mask than the first, whose own holds for all")
+    })
 }
 
 fn misfit(part: &Input, first: &Input) -> Error {

@@ -22,6 +22,7 @@ pub(crate) struct Declared {
     /// By their names in the CF conventions, to which NeXus's scaling is translated.
     pub attributes: BTreeMap<String, Numbers>,
     pub is_unsigned: bool,
+    pub units: Option<String>,
     /// The largest value of an unsigned type marks a detector's gaps.
     pub has_gap_value: bool,
     pub pixel_mask: Option<PixelMask>,
@@ -73,6 +74,22 @@ impl Declared {
             }
         }
         Ok(())
+    }
+
+    /// netCDF writes this for a missing value where no `_FillValue` names another. Bytes have none.
+    pub(in crate::source) fn add_netcdf_fill(&mut self, dtype: DType) {
+        let fill = match dtype {
+            _ if self.is_unsigned || self.attributes.contains_key("_FillValue") => return,
+            DType::I16 => Value::Signed(-32_767),
+            DType::I32 => Value::Signed(-2_147_483_647),
+            DType::I64 => Value::Signed(i64::MIN + 2),
+            DType::U16 => Value::Unsigned(u16::MAX.into()),
+            DType::U32 => Value::Unsigned(u32::MAX.into()),
+            DType::U64 => Value::Unsigned(u64::MAX - 1),
+            DType::F32 | DType::F64 => Value::Float(9.969_209_968_386_869e36),
+            _ => return,
+        };
+        self.attributes.extend(Numbers::of(dtype, Some(fill)).map(|it| ("_FillValue".into(), it)));
     }
 
     /// For a copy of type `dtype`. netCDF wants a fill value of the array's own type.

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::Rules;
 use super::rules::BLOCK;
+use super::{Declared, Invalid, Rules};
 use crate::array::{
-    Buffer, DType, Element, ElementVisitor, Region, c_strides, elements_mut, nan_or_zero, nonzero,
-    vectorised,
+    Buffer, DType, Element, ElementVisitor, Region, Value, c_strides, elements_mut, nan_or_zero,
+    nonzero, vectorised,
 };
 use crate::error::Result;
-use crate::source::Selection;
+use crate::source::{Selection, Source};
 
 const PIECE_BYTES: usize = 2 << 20;
 
@@ -29,11 +29,15 @@ pub(in crate::source) struct ElementMask {
 
 impl ElementMask {
     /// `mask` is tied to the array. Its zeros are the missing elements, or else all but those.
+    /// Where it is missing itself, it counts as 0.
     pub(in crate::source) fn read(mask: &Selection, zeros_are_missing: bool) -> Result<Self> {
         let (size, mut runs) = (mask.dtype().size(), Vec::<Range<usize>>::new());
         let (mut stored, mut flags, mut at) = (Buffer::default(), Vec::new(), 0);
         for piece in Region::whole(&mask.shape).pieces(PIECE_BYTES / size) {
             mask.read(&piece, stored.reuse(piece.len() * size), 1)?;
+            if let Some(missing) = &mask.missing {
+                missing.blank(&piece, (mask.dtype(), &mut stored), false, None);
+            }
             nonzero(mask.dtype(), &stored, &mut flags);
             for run in flags.chunk_by(|a, b| a == b) {
                 match runs.last_mut() {
@@ -94,6 +98,16 @@ impl ElementMask {
 }
 
 impl Missing {
+    /// Where a mask has no value: its NaNs, and what it declares.
+    pub(in crate::source) fn of_mask(mask: &dyn Source) -> Option<Self> {
+        let dtype = mask.info().dtype;
+        let nan = dtype.is_float().then_some(Invalid::Number(Value::Float(f64::NAN)));
+        let declared =
+            Declared { is_unsigned: false, has_gap_value: false, ..mask.about().declared.clone() };
+        let rules = Rules::new(&declared, dtype, nan.as_slice()).ok()?;
+        (!rules.is_empty()).then_some(Self { rules, masks: Vec::new() })
+    }
+
     /// Sets the missing values of a box to NaN if `as_nan` and the type allows, and otherwise to 0.
     /// `flags` has a byte for each: those that are 1 are missing already, and the others become so.
     pub(crate) fn blank(
