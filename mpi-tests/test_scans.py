@@ -37,6 +37,25 @@ def test_parts_of_any_length_are_concatenated(storage):
     assert_reads("part_*.h5::data[::-1, 2]", values[::-1, 2].reshape(2, 6, 5), "--scan-shape=2,-1")
 
 
+def test_each_part_is_read_as_it_is_stored():
+    values = sample((6, 4, 5), "u2")
+    save_parts([values[0], values[1].astype(">u2")])
+    with h5py.File("part_3.h5", "w", userblock_size=1024) as file:
+        file["data"] = values[2]
+    with h5py.File("part_4.h5", "w") as file:
+        file.create_dataset("data", data=values[3], external=[("outside.raw", 0, 40)])
+    save_parts(values[4:], "linked_{}.h5")
+    for number in [1, 2]:
+        with h5py.File(f"part_{4 + number}.h5", "w") as file:
+            file["data"] = h5py.ExternalLink(f"linked_{number}.h5", "/data")
+    assert_reads("part_*.h5::/data", values)
+    for number, part in enumerate(
+        [values[0], np.asfortranarray(values[1]), values[2].astype(">u2")]
+    ):
+        np.save(f"part_{number}.npy", part)
+    assert_reads("part_*.npy", values[:3])
+
+
 def test_the_join_can_be_chosen():
     values = sample((3, 4, 5))
     save_parts(values)

@@ -60,6 +60,11 @@ pub(super) trait Reader: Send + Sync {
         None
     }
 
+    /// Where the array starts, if it lies in one file just as it would in memory.
+    fn plain_offset(&self, _shape: &[usize]) -> Option<u64> {
+        None
+    }
+
     /// Whether it can fetch a part of a chunk without the rest.
     fn has_parts(&self) -> bool {
         false

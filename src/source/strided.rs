@@ -19,6 +19,11 @@ pub(super) trait StoredBytes: Send + Sync {
     fn read(&self, start: usize, target: &mut [u8]) -> Result<()>;
 
     fn will_need(&self, _start: usize, _len: usize) {}
+
+    /// Where they start, if they are one run of one file.
+    fn offset(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub(super) struct InFile {
@@ -33,6 +38,10 @@ impl StoredBytes for InFile {
 
     fn will_need(&self, start: usize, len: usize) {
         will_need(&self.file, self.offset + start as u64, len as u64);
+    }
+
+    fn offset(&self) -> Option<u64> {
+        Some(self.offset)
     }
 }
 
@@ -56,6 +65,11 @@ impl Strided {
 impl Reader for Strided {
     fn read(&self, spans: &[Span], target: Window<'_>, _threads: usize) -> Result<()> {
         self.shared.with_scratch(|scratch| self.gather(spans, target, &mut scratch.work))
+    }
+
+    fn plain_offset(&self, shape: &[usize]) -> Option<u64> {
+        let is_dense = self.strides == c_strides(shape, self.element_size);
+        self.bytes.offset().filter(|_| is_dense && self.fixup == Fixup::None)
     }
 
     fn prefetch(&self, spans: &[Span]) {

@@ -1,16 +1,19 @@
 //! One array from many, of which only a few are open at once.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::survey::Part;
 use super::{Extended, PartTable};
-use crate::array::DType;
+use crate::array::{DType, c_strides};
 use crate::error::{Context, Error, Result};
 use crate::source::absence::Absences;
 use crate::source::cache::{Recent, Shared};
+use crate::source::flat::Fixup;
 use crate::source::input::{FileVisitor, Input, Origin, Reader, check_shape};
 use crate::source::opening::Opening;
+use crate::source::strided::{InFile, Strided};
 use crate::source::values::{Invalid, unpack};
 use crate::source::window::Window;
 use crate::source::{ArrayInfo, ArrayPath, Source, Span};
@@ -104,8 +107,20 @@ impl Parts {
             let fill = self.opening.fills_absent.then(|| vec![0; size]);
             return Ok(Arc::new(Extended { recorded: None, cause: *cause.clone(), fill }));
         }
-        let (input, len) = (self.open(part)?, part.end - self.table.start(number));
+        let len = part.end - self.table.start(number);
         let shape = [&[len][..usize::from(!part.is_stacked)], &self.item_shape].concat();
+        if let (Some(offset), None) = (part.plain_offset, &self.invalid) {
+            let (file, element_size) =
+                (File::open(self.folder.join(&part.name.file))?, self.stored.size());
+            return Ok(Arc::new(Strided {
+                bytes: Box::new(InFile { file, offset }),
+                strides: c_strides(&shape, element_size),
+                element_size,
+                fixup: Fixup::None,
+                shared: self.shared.clone(),
+            }));
+        }
+        let input = self.open(part)?;
         if (&input.info.shape, input.info.dtype) != (&shape, self.stored) {
             return Err(Error::input("it changed while it was being read"));
         }

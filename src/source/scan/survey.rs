@@ -54,6 +54,8 @@ pub(in crate::source) struct Part {
     pub is_whole: bool,
     /// Its values are all in the one file that names it.
     pub is_alone: bool,
+    /// Where they start in that file, if they can be read without parsing it again.
+    pub plain_offset: Option<u64>,
     /// Why it is not there.
     pub missing: Option<Box<Error>>,
 }
@@ -88,6 +90,7 @@ impl PartTable {
                 is_stacked: false,
                 is_whole: false,
                 is_alone: false,
+                plain_offset: None,
                 missing: missing.map(Box::new),
             };
             if part.missing.is_none() {
@@ -142,6 +145,7 @@ impl PartTable {
         let all = Span::all_of(&Region::whole(&input.info.shape));
         part.is_whole = input.count_absent(&all, &mut absent).is_ok() && absent.is_empty();
         part.is_alone = files == 1 && Path::new(&part.name.file).is_file();
+        part.plain_offset = input.reader.plain_offset(&input.info.shape).filter(|_| part.is_alone);
         self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes());
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
         let warnings = input.about.warnings.iter().take(room);
