@@ -1,4 +1,4 @@
-"""The chunk index of HDF5's default format, which has no checksums."""
+"""HDF5's chunk indexes: the default format's, which has no checksums, and the arrays of 1.10."""
 
 import re
 import struct
@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from inputs import assert_reads, assert_refused, sample
+from inputs import assert_reads, assert_refused, sample, start_copy
 
 # A key has a size, a filter mask and three offsets, and a child's address follows it.
 FIRST_KEY, ENTRY_BYTES = 24, 40
@@ -72,3 +72,42 @@ def test_an_index_that_grew_in_any_order_and_shrank_is_sound(libver, userblock):
         data[50, 7] = 1
         expected = data[()]
     assert_reads("in.h5", expected)
+
+
+@pytest.mark.parametrize("rows", [3, 512, 1300, 70_000])
+@pytest.mark.parametrize("maxshape", [None, (70_001, 7), (None, 4), (None, 7)], ids=str)
+@pytest.mark.parametrize("storage", [{}, {"compression": "lzf"}], ids=str)
+def test_the_arrays_of_the_newer_format(rows, maxshape, storage):
+    """Past 131,060 chunks, the blocks of an extensible array have pages too."""
+    values, written = sample((rows, 4), "i2"), np.zeros(rows, bool)
+    for start in [0, 20, 100, 505, 1290, 9000, 32_760, 65_520, 66_500, 69_900]:
+        written[start : start + 9] = True
+    written[1] = False
+    with h5py.File("in.h5", "w", libver=("v110", "v110"), userblock_size=512 * (rows % 2)) as file:
+        options = {"chunks": (1, 2), "maxshape": maxshape, "fillvalue": -1, **storage}
+        data = file.create_dataset("data", values.shape, "i2", **options)
+        for row in np.flatnonzero(written):
+            data[row] = values[row]
+    values[~written] = -1
+    assert_reads("in.h5", values)
+    warning = f"{2 * (~written).sum()} of {2 * rows} chunks were never written"
+    assert warning in start_copy("in.h5", "--absent=error", status=1).stderr
+
+
+@pytest.mark.parametrize("maxshape", [(6, None), (None, None)], ids=str)
+def test_a_dataset_that_grows_along_a_later_axis(maxshape):
+    values = sample((5, 40), "i2")
+    with h5py.File("in.h5", "w", libver=("v110", "v110")) as file:
+        file.create_dataset("data", data=values, chunks=(1, 2), maxshape=maxshape)
+    assert_reads("in.h5", values)
+
+
+@pytest.mark.parametrize("block", [b"FADB", b"EAIB", b"EASB", b"EADB"])
+def test_a_flipped_bit_in_an_array_is_an_error(block):
+    with h5py.File("in.h5", "w", libver=("v110", "v110")) as file:
+        maxshape = None if block == b"FADB" else (None, 4)
+        file.create_dataset("data", data=sample((400, 4), "i4"), chunks=(1, 4), maxshape=maxshape)
+    stored = bytearray(Path("in.h5").read_bytes())
+    stored[stored.index(block) + 22] ^= 16
+    Path("in.h5").write_bytes(stored)
+    assert_refused("in.h5", "in.h5::/data", "index of chunks is damaged")

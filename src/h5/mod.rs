@@ -31,7 +31,7 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use hdf5::file::{FileAccessBuilder, MetadataCacheConfig};
+use hdf5::file::{FileAccess, FileAccessBuilder, MetadataCacheConfig};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
 
 pub(crate) use attribute::{
@@ -42,7 +42,7 @@ pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into, write_chunk};
 pub(crate) use descriptor::{duplicate_descriptor, offset_of, open_with_descriptor};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
-pub(crate) use format::{PlacedChunk, RawFile, TreeRoot, write_chunk_index};
+pub(crate) use format::{ArrayRoot, PlacedChunk, RawFile, TreeRoot, write_chunk_index};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use names::{
@@ -59,7 +59,7 @@ pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{
     read_names_attribute, read_strings, read_strings_attribute, string_datatype, write_strings,
 };
-pub(crate) use writers::{check_no_writer, flush_own_writes};
+pub(crate) use writers::{check_no_writer, flush_own_writes, has_writer};
 
 use crate::error::{Error, Result};
 
@@ -128,13 +128,12 @@ pub(crate) fn set_metadata_cache(
 
 /// Opens a file read-only.
 pub(crate) fn open(path: &Path) -> Result<hdf5::File> {
-    open_with(path, limit_metadata_cache(file_options().fapl()))
+    open_with(path, &limit_metadata_cache(file_options().fapl()).finish().plain()?)
 }
 
 /// Opens a file read-only. Unlike the crate's function, it takes a path that is not UTF-8.
-pub(crate) fn open_with(path: &Path, access: &FileAccessBuilder) -> Result<hdf5::File> {
+pub(crate) fn open_with(path: &Path, access: &FileAccess) -> Result<hdf5::File> {
     let path = CString::new(path.as_os_str().as_bytes()).map_err(Error::io)?;
-    let access = access.finish().plain()?;
     // SAFETY: `path` is a C string, and the new identifier has no other owner.
     unsafe { hdf5::from_id(checked!(H5Fopen(path.as_ptr(), H5F_ACC_RDONLY, access.id()))?).plain() }
 }

@@ -11,25 +11,32 @@ use hdf5_sys::h5d::H5Dflush;
 use super::Plain;
 use crate::error::{Error, Result};
 
-/// Refuses a file that a writer has locked. A file system without locks shows no writer.
-///
-/// The test's own lock is a shared one, as other readers' are, and it is released at once.
+/// Refuses a file that a writer has locked.
 pub(crate) fn check_no_writer(path: &Path) -> Result<()> {
-    if matches!(std::env::var("HDF5_USE_FILE_LOCKING").as_deref(), Ok("FALSE" | "0")) {
-        return Ok(());
-    }
     // Whoever goes on to read the file reports why it does not open.
-    let Ok(file) = File::open(path) else { return Ok(()) };
-    match file.try_lock_shared() {
-        Err(TryLockError::WouldBlock) => Err(Error::input(
+    if File::open(path).is_ok_and(|file| has_writer(&file)) {
+        return Err(Error::input(
             "it is open for writing in another program, so some of its values may not be in the \
              file yet; close it there, or set HDF5_USE_FILE_LOCKING=FALSE to read it as it is",
-        )),
-        Err(TryLockError::Error(_)) => Ok(()),
+        ));
+    }
+    Ok(())
+}
+
+/// A file system without locks shows no writer.
+///
+/// The test's own lock is a shared one, as other readers' are, and it is released at once.
+pub(crate) fn has_writer(file: &File) -> bool {
+    if matches!(std::env::var("HDF5_USE_FILE_LOCKING").as_deref(), Ok("FALSE" | "0")) {
+        return false;
+    }
+    match file.try_lock_shared() {
+        Err(TryLockError::WouldBlock) => true,
+        Err(TryLockError::Error(_)) => false,
         Ok(()) => {
             // Closing would not do, if another thread has just forked.
             let _ = file.unlock();
-            Ok(())
+            false
         }
     }
 }

@@ -11,7 +11,7 @@ use super::codec::Workspace;
 use super::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
 use super::input::Reader;
 use super::window::{Walk, Window, reach};
-use crate::array::c_strides;
+use crate::array::{DType, c_strides};
 use crate::error::Result;
 
 /// An array's bytes, counted from its first.
@@ -55,6 +55,17 @@ pub(super) struct Strided {
 }
 
 impl Strided {
+    /// An array in C order, with nothing between its elements.
+    pub(super) fn dense(
+        bytes: Box<dyn StoredBytes>,
+        (shape, dtype): (&[usize], DType),
+        fixup: Fixup,
+        shared: &Arc<Shared>,
+    ) -> Self {
+        let (element_size, shared) = (dtype.size(), shared.clone());
+        Self { bytes, strides: c_strides(shape, element_size), element_size, fixup, shared }
+    }
+
     fn gather(&self, spans: &[Span], target: Window<'_>, work: &mut Workspace) -> Result<()> {
         let walk = Walk::new(spans, &self.strides, target.strides, self.element_size);
         let read = |start, to: &mut [u8]| self.bytes.read(start, to).map(|()| self.fixup.apply(to));

@@ -11,4 +11,4 @@ mod raw_file;
 
 pub(crate) use chunk_index::{PlacedChunk, write_chunk_index};
 pub(super) use mapping_list::MappingList;
-pub(crate) use raw_file::{RawFile, TreeRoot};
+pub(crate) use raw_file::{ArrayRoot, RawFile, TreeRoot};

@@ -13,6 +13,8 @@ const LAYOUT: usize = 0x08;
 const CONTINUATION: usize = 0x10;
 /// From this version of the layout message on, every kind of index has checksums.
 const FIRST_CHECKED_LAYOUT: u8 = 4;
+const FIXED_ARRAY: usize = 3;
+const EXTENSIBLE_ARRAY: usize = 4;
 /// In a superblock of version 2: the place of the file's length, and the bytes before the checksum.
 const LENGTH_IN_SUPERBLOCK: usize = 28;
 const SUPERBLOCK: Range<usize> = 0..44;
@@ -22,7 +24,7 @@ pub(crate) struct RawFile<F = File> {
     file: F,
     base: u64,
     pub address_bytes: usize,
-    length_bytes: usize,
+    pub length_bytes: usize,
 }
 
 /// A version 1 B-tree of chunks.
@@ -32,10 +34,22 @@ pub(crate) struct TreeRoot {
     pub chunk: Vec<usize>,
 }
 
+/// The header of a fixed or an extensible array of chunks.
+pub(crate) struct ArrayRoot {
+    pub address: usize,
+    pub is_extensible: bool,
+    /// The shape of a chunk, and then the size of an element.
+    pub chunk: Vec<usize>,
+}
+
 struct LayoutMessage {
     address: usize,
     /// The part of a version 2 header that holds the message, which a checksum follows.
     block: Range<usize>,
+}
+
+fn little_endian(bytes: &[u8]) -> usize {
+    bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte))
 }
 
 impl RawFile {
@@ -67,9 +81,21 @@ impl<F: std::borrow::Borrow<File>> RawFile<F> {
         }
     }
 
+    /// `None` if the checksum that follows the bytes is not theirs.
+    pub(crate) fn read_checked(&self, address: usize, len: usize) -> Result<Option<Vec<u8>>> {
+        let mut bytes = self.read(address, len + 4)?;
+        let stored = bytes.split_off(len);
+        Ok((stored == checksum(&bytes).to_le_bytes()).then_some(bytes))
+    }
+
+    /// The address that `bytes` start with, unless it stands for none.
+    pub(crate) fn address_in(&self, bytes: &[u8]) -> Option<usize> {
+        let bytes = &bytes[..self.address_bytes];
+        bytes.iter().any(|&byte| byte != u8::MAX).then(|| little_endian(bytes))
+    }
+
     fn number(&self, address: usize, len: usize) -> Result<usize> {
-        let bytes = self.read(address, len)?;
-        Ok(bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+        Ok(little_endian(&self.read(address, len)?))
     }
 
     /// For the chunked dataset whose header is at `header`. `None` if its index is of a newer
@@ -81,14 +107,33 @@ impl<F: std::borrow::Borrow<File>> RawFile<F> {
             3 => (message + 2, message + 3),
             _ => (message + 1, message + 8),
         };
-        if self.read(address_at, self.address_bytes)?.iter().all(|&byte| byte == u8::MAX) {
+        let Some(address) = self.address_in(&self.read(address_at, self.address_bytes)?) else {
             return Ok(None);
-        }
+        };
         let length = |axis| self.number(address_at + self.address_bytes + 4 * axis, 4);
         Ok(Some(TreeRoot {
-            address: self.number(address_at, self.address_bytes)?,
+            address,
             chunk: (0..self.number(axes_at, 1)?).map(length).collect::<Result<_>>()?,
         }))
+    }
+
+    /// As [`RawFile::tree_root`], for those two kinds of index.
+    pub(crate) fn array_root(&self, header: usize) -> Result<Option<ArrayRoot>> {
+        let message = self.layout_message(header)?.address;
+        let [FIRST_CHECKED_LAYOUT, _, _, axes, size @ 1..=8] = self.read(message, 5)?[..] else {
+            return Ok(None);
+        };
+        let lengths = self.read(message + 5, usize::from(axes) * usize::from(size))?;
+        let kind_at = message + 5 + lengths.len();
+        // The array's proportions come before its address.
+        let (is_extensible, address_at) = match self.number(kind_at, 1)? {
+            FIXED_ARRAY => (false, kind_at + 2),
+            EXTENSIBLE_ARRAY => (true, kind_at + 6),
+            _ => return Ok(None),
+        };
+        let chunk = lengths.chunks(size.into()).map(little_endian).collect();
+        let address = self.address_in(&self.read(address_at, self.address_bytes)?);
+        Ok(address.map(|address| ArrayRoot { address, is_extensible, chunk }))
     }
 
     /// The library has opened the dataset, so its header is well formed.

@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::chunk_index::damaged;
 use super::subject::Subject;
-use crate::error::{Error, Result};
-use crate::h5::{self, ChunkAddress, Plain};
-use crate::h5::{RawFile, TreeRoot};
+use crate::error::Result;
+use crate::h5::{ChunkAddress, RawFile, TreeRoot};
 use crate::source::cache::Recent;
 use crate::source::codec::Cursor;
 
@@ -50,31 +50,20 @@ struct Child {
     filter_mask: u32,
 }
 
-fn damaged(reason: &str) -> Error {
-    Error::input(format!(
-        "the dataset's index of chunks is damaged ({reason}); restore the file from a copy"
-    ))
-}
-
 impl ChunkTree {
-    /// `None` if a chunked dataset has no such index.
-    pub(super) fn open(subject: &Subject) -> Result<Option<Self>> {
-        let file = RawFile::new(&subject.dataset.file().plain()?)?;
-        let Some(root) = file.tree_root(h5::object_address(&subject.dataset)? as usize)? else {
-            return Ok(None);
-        };
+    pub(super) fn open(subject: &Subject, file: RawFile, root: TreeRoot) -> Result<Self> {
         if root.chunk.len() != subject.shape.len() + 1 || root.chunk.contains(&0) {
             return Err(damaged("its chunks have an impossible shape"));
         }
         let counts = subject.shape.iter().zip(&root.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let counts = counts.chain([1]).collect();
-        Ok(Some(Self {
+        Ok(Self {
             file,
             root,
             counts,
             nodes: Recent::new(KEPT_NODES),
             whole_check: OnceLock::new(),
-        }))
+        })
     }
 
     /// `None` if the chunk was never written. `cell` may go on into the axes of an element.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use hdf5::dataset::ChunkOpts;
 
-use super::chunk_tree::ChunkTree;
+use super::chunk_index::ChunkIndex;
 use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
@@ -48,24 +48,24 @@ pub(super) fn converting(
 }
 
 /// Checks the part of the index that the library is about to trust.
-fn check_index(tree: Option<&ChunkTree>, cell: &[usize]) -> Result<()> {
-    tree.map_or(Ok(()), |tree| tree.find(cell).map(drop))
+fn check_index(index: Option<&ChunkIndex>, cell: &[usize]) -> Result<()> {
+    index.map_or(Ok(()), |index| index.find(cell).map(drop))
 }
 
 /// Walks the whole index. Damage to it is left for those who look a chunk up.
-fn count_written(subject: &Subject, tree: Option<&ChunkTree>) -> Written {
-    let count = tree.map_or_else(|| subject.dataset.num_chunks(), |tree| tree.count().ok());
+fn count_written(subject: &Subject, index: Option<&ChunkIndex>) -> Written {
+    let count = index.map_or_else(|| subject.dataset.num_chunks(), |index| index.count().ok());
     count.map_or(Written::Unknown, Written::Count)
 }
 
 fn is_written(
     subject: &Subject,
-    tree: Option<&ChunkTree>,
+    index: Option<&ChunkIndex>,
     chunk: &[usize],
     cell: &[usize],
 ) -> Result<bool> {
-    match tree {
-        Some(tree) => Ok(tree.find(cell)?.is_some()),
+    match index {
+        Some(index) => Ok(index.find(cell)?.is_some()),
         None => h5::has_chunk(&subject.dataset, &region_of(cell, chunk, &subject.shape).start),
     }
 }
@@ -79,13 +79,13 @@ pub(super) struct StoredChunks {
     edges_are_unfiltered: bool,
     /// Without it, the library copies each stored chunk, one thread at a time.
     direct: Option<Direct>,
-    tree: Option<ChunkTree>,
+    index: Option<ChunkIndex>,
     written: OnceLock<Written>,
 }
 
 struct Direct {
     file: File,
-    /// Without a tree: by chunk, in C order, each looked up when it is first needed.
+    /// Without an index of our own: by chunk, in C order, each looked up when it is first needed.
     addresses: Vec<OnceLock<Result<Option<ChunkAddress>>>>,
 }
 
@@ -107,9 +107,9 @@ impl StoredChunks {
         let typical_bytes = if codecs.is_empty() { bytes } else { bytes / 4 };
         let quick =
             count <= typical_bytes.clamp(16 << 10, metadata_cache_bytes) / INDEX_ENTRY_BYTES;
-        let tree = ChunkTree::open(&subject)?;
-        let listed = if tree.is_some() { 0 } else { count };
-        let direct = (tree.is_some() || trustworthy && quick)
+        let index = ChunkIndex::open(&subject)?;
+        let listed = if index.is_some() { 0 } else { count };
+        let direct = (index.is_some() || trustworthy && quick)
             .then(|| h5::duplicate_descriptor(&file))
             .transpose()?;
         let options = subject.properties.get_chunk_opts().plain()?;
@@ -117,7 +117,7 @@ impl StoredChunks {
             edges_are_unfiltered: options
                 .is_some_and(|options| options.contains(ChunkOpts::DONT_FILTER_PARTIAL_CHUNKS)),
             direct: direct.map(|file| Direct { file, addresses: vec![OnceLock::new(); listed] }),
-            tree,
+            index,
             written: OnceLock::new(),
             pipeline: Pipeline::new(codecs, bytes),
             chunk: chunk.to_vec(),
@@ -132,8 +132,8 @@ impl StoredChunks {
 
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let Subject { dataset, shape, .. } = &self.subject;
-        if let Some(tree) = &self.tree {
-            return tree.find(cell);
+        if let Some(index) = &self.index {
+            return index.find(cell);
         }
         let number = number_of(cell, &self.chunk, shape);
         let look_up = || h5::chunk_address(dataset, &region_of(cell, &self.chunk, shape).start);
@@ -198,11 +198,11 @@ impl ChunkStore for StoredChunks {
     }
 
     fn written(&self) -> Written {
-        *self.written.get_or_init(|| count_written(&self.subject, self.tree.as_ref()))
+        *self.written.get_or_init(|| count_written(&self.subject, self.index.as_ref()))
     }
 
     fn is_written(&self, cell: &[usize]) -> Result<bool> {
-        is_written(&self.subject, self.tree.as_ref(), &self.chunk, cell)
+        is_written(&self.subject, self.index.as_ref(), &self.chunk, cell)
     }
 
     fn prefetch(&self, cell: &[usize]) {
@@ -230,25 +230,25 @@ pub(super) struct LibraryChunks {
     pub subject: Subject,
     pub chunk: Vec<usize>,
     /// Only where the boxes are the dataset's own chunks.
-    pub tree: Option<ChunkTree>,
+    pub index: Option<ChunkIndex>,
     pub written: OnceLock<Written>,
 }
 
 impl ChunkStore for LibraryChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], _: &mut Workspace) -> Result<bool> {
         let Subject { dataset, element, shape, .. } = &self.subject;
-        check_index(self.tree.as_ref(), cell)?;
+        check_index(self.index.as_ref(), cell)?;
         element.read(dataset, &region_of(cell, &self.chunk, shape), (target, &self.chunk))?;
         Fixup::new(element.dtype, false).apply(target);
         Ok(true)
     }
 
     fn written(&self) -> Written {
-        *self.written.get_or_init(|| count_written(&self.subject, self.tree.as_ref()))
+        *self.written.get_or_init(|| count_written(&self.subject, self.index.as_ref()))
     }
 
     fn is_written(&self, cell: &[usize]) -> Result<bool> {
-        is_written(&self.subject, self.tree.as_ref(), &self.chunk, cell)
+        is_written(&self.subject, self.index.as_ref(), &self.chunk, cell)
     }
 
     /// A filter holds its input and its output, which it may find by doubling.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use hdf5::dataset::Layout;
 
-use super::chunk_tree::ChunkTree;
+use super::chunk_index::ChunkIndex;
 use super::chunks::{LibraryChunks, StoredChunks};
 use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
 use super::declared::declared;
@@ -13,7 +13,7 @@ use super::resolve::{FoundDataset, Node, Resolver};
 use super::subject::Subject;
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_extent, virtual_plan};
-use crate::array::{DType, c_strides};
+use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::cache::Shared;
@@ -135,11 +135,9 @@ impl Opener {
                 Ok(Box::new(ConvertedRows { extents, subject, stored_size, piece: piece.clone() }))
             });
         };
-        let shape = subject.with_element_axes(&subject.shape);
-        let (element_size, fixup) =
-            (subject.element.dtype.size(), Fixup::new(subject.element.dtype, swapped));
-        let (strides, shared) = (c_strides(&shape, element_size), self.shared.clone());
-        Ok(Box::new(Strided { bytes: extents, strides, element_size, fixup, shared }))
+        let (shape, dtype) = (subject.with_element_axes(&subject.shape), subject.element.dtype);
+        let fixup = Fixup::new(dtype, swapped);
+        Ok(Box::new(Strided::dense(extents, (&shape, dtype), fixup, &self.shared)))
     }
 
     fn open_chunked(&self, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
@@ -167,9 +165,9 @@ impl Opener {
     ) -> Result<Box<dyn Reader>> {
         self.chunked(subject, &chunk, id, |subject| {
             let is_chunked = subject.properties.get_layout().plain()? == Layout::Chunked;
-            let tree = if is_chunked { ChunkTree::open(&subject)? } else { None };
+            let index = if is_chunked { ChunkIndex::open(&subject)? } else { None };
             let written = if is_chunked { OnceLock::new() } else { Written::All.into() };
-            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), tree, written }))
+            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), index, written }))
         })
     }
 

@@ -23,10 +23,13 @@ pub(super) fn declared(
 ) -> Declared {
     let mut declared = Declared::default();
     if found.field.is_empty() {
-        let read = of_attributes(&found.dataset, &mut declared)
+        let attributes = h5::attribute_names(&found.dataset);
+        let is_of_netcdf = is_of_netcdf(root, attributes.as_deref().unwrap_or_default());
+        let read = attributes
+            .and_then(|names| of_attributes(&found.dataset, names, &mut declared))
             .and_then(|()| of_nexus_fields(root, name, &mut declared));
         declared.problem = read.err();
-        if is_of_netcdf(root, &found.dataset) {
+        if is_of_netcdf {
             declared.add_netcdf_fill(dtype);
         }
         of_detector(root, name, &found.dataset.shape(), &mut declared);
@@ -34,8 +37,8 @@ pub(super) fn declared(
     declared
 }
 
-fn of_attributes(dataset: &Location, declared: &mut Declared) -> Result<()> {
-    for name in h5::attribute_names(dataset)? {
+fn of_attributes(dataset: &Location, names: Vec<String>, declared: &mut Declared) -> Result<()> {
+    for name in names {
         if name == "_Unsigned" {
             declared.is_unsigned =
                 text_attribute(dataset, &name).is_some_and(|it| it.eq_ignore_ascii_case("true"));
@@ -51,11 +54,10 @@ fn of_attributes(dataset: &Location, declared: &mut Declared) -> Result<()> {
 }
 
 /// The file's own mark came with netCDF 4.4.1.
-fn is_of_netcdf(root: &FoundGroup, dataset: &Location) -> bool {
-    let has = |object: &Location, start| {
-        h5::attribute_names(object).is_ok_and(|all| all.iter().any(|it| it.starts_with(start)))
-    };
-    has(&root.group, "_NCProperties") || has(dataset, "_Netcdf4")
+fn is_of_netcdf(root: &FoundGroup, attributes: &[String]) -> bool {
+    let has = |names: &[String], start| names.iter().any(|it| it.starts_with(start));
+    has(attributes, "_Netcdf4")
+        || h5::attribute_names(&root.group).is_ok_and(|names| has(&names, "_NCProperties"))
 }
 
 fn dataset_at(from: &FoundGroup, path: &str) -> Option<FoundDataset> {
@@ -120,9 +122,11 @@ fn of_detector(root: &FoundGroup, name: &str, shape: &[usize], declared: &mut De
         _ => format!("/{}", folders.join("/")),
     };
     let settings = child(&detector, DECTRIS_SETTINGS);
-    declared.has_gap_value = matches!(Resolver::for_browsing().find(root, &settings), Ok(Some(_)))
-        || part_number(last).is_some() && folders == ["entry", "data"];
-    let mut places = [&detector, &settings].map(|it| child(it, "pixel_mask")).into_iter();
+    let has_settings = matches!(Resolver::for_browsing().find(root, &settings), Ok(Some(_)));
+    declared.has_gap_value =
+        has_settings || part_number(last).is_some() && folders == ["entry", "data"];
+    let groups = [Some(&detector), has_settings.then_some(&settings)];
+    let mut places = groups.into_iter().flatten().map(|it| child(it, "pixel_mask"));
     let Some((path, mask)) = places.find_map(|it| Some((it.clone(), dataset_at(root, &it)?)))
     else {
         return;

@@ -1,10 +1,15 @@
 //! Opening an input's file, and saying why it does not open.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use hdf5::file::FileAccess;
 
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
+use crate::source::cache::lock;
 
 /// The superblock's note of its driver lies within this many bytes of the start.
 const START_BYTES: u64 = 4096;
@@ -27,9 +32,7 @@ pub(super) fn open(
 ) -> Result<hdf5::File> {
     // This comes first, since the library keeps what it reads while a writer is still at work.
     let writer = h5::check_no_writer(path);
-    let mut options = h5::file_options();
-    h5::set_metadata_cache(options.fapl(), metadata_cache_bytes).chunk_cache(1, 0, 1.0);
-    let opened = match h5::open_with(path, options.fapl()) {
+    let opened = match h5::open_with(path, &*options(metadata_cache_bytes)?) {
         // The calling program has it open already, and the library wants the same options.
         Err(error) if error.to_string().contains("locking") => hdf5::File::open(path).plain(),
         opened => opened,
@@ -46,6 +49,18 @@ pub(super) fn open(
         (_, Err(writer)) => Err(writer),
         (Err(error), Ok(())) => Err(explain(path, &error)),
     }
+}
+
+/// They are kept for each of the few sizes of cache, since making them takes a third as long as opening a file.
+fn options(metadata_cache_bytes: usize) -> Result<Arc<FileAccess>> {
+    static MADE: Mutex<BTreeMap<usize, Arc<FileAccess>>> = Mutex::new(BTreeMap::new());
+    if let Some(made) = lock(&MADE).get(&metadata_cache_bytes) {
+        return Ok(made.clone());
+    }
+    let mut options = h5::file_options();
+    h5::set_metadata_cache(options.fapl(), metadata_cache_bytes).chunk_cache(1, 0, 1.0);
+    let made = Arc::new(options.fapl().finish().plain()?);
+    Ok(lock(&MADE).entry(metadata_cache_bytes).or_insert(made.clone()).clone())
 }
 
 fn explain(path: &Path, error: &Error) -> Error {

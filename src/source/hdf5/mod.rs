@@ -1,6 +1,8 @@
 //! HDF5 inputs. The library reads the metadata; the values go around it wherever they can.
 
 mod axes;
+mod chunk_array;
+mod chunk_index;
 mod chunk_tree;
 mod chunks;
 mod contiguous;

@@ -20,6 +20,8 @@ const MAX_LINKS: usize = 64;
 pub(super) struct FoundGroup {
     pub file: PathBuf,
     pub group: Group,
+    /// It is known to be its file's root, which an absolute path then need not open again.
+    is_root: bool,
 }
 
 pub(super) struct FoundDataset {
@@ -71,7 +73,7 @@ impl Resolver {
         let group =
             file::open(file, self.metadata_cache_bytes, self.on_writer)?.group("/").plain()?;
         self.files.push(file.to_owned());
-        Ok(FoundGroup { file: file.to_owned(), group })
+        Ok(FoundGroup { file: file.to_owned(), group, is_root: true })
     }
 
     /// `None` if there is no such name. A broken link on the way is an error.
@@ -82,8 +84,8 @@ impl Resolver {
 
     fn walk(&mut self, from: &FoundGroup, path: &str) -> Result<Option<Node>> {
         let mut start = from.clone();
-        if path.starts_with('/') {
-            start.group = start.group.group("/").plain()?;
+        if path.starts_with('/') && !start.is_root {
+            (start.group, start.is_root) = (start.group.group("/").plain()?, true);
         }
         let mut node = Node::Group(start);
         for name in components(path) {
@@ -124,7 +126,7 @@ impl Resolver {
     }
 }
 
-fn open_member(FoundGroup { file, group }: &FoundGroup, name: &str) -> Result<Option<Node>> {
+fn open_member(FoundGroup { file, group, .. }: &FoundGroup, name: &str) -> Result<Option<Node>> {
     // Asking for an object's type first would make the library read its whole chunk index.
     let file = file.clone();
     let error = match h5::member_dataset(group, name) {
@@ -134,7 +136,7 @@ fn open_member(FoundGroup { file, group }: &FoundGroup, name: &str) -> Result<Op
         Err(error) => error,
     };
     match h5::member_group(group, name) {
-        Ok(group) => Ok(Some(Node::Group(FoundGroup { file, group }))),
+        Ok(group) => Ok(Some(Node::Group(FoundGroup { file, group, is_root: false }))),
         Err(_) if matches!(group.loc_type_by_name(name), Ok(LocationType::NamedDatatype)) => {
             Ok(None)
         }
