@@ -5,6 +5,7 @@ import os
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import trial
 import zarr
 from expected import MASKED, expect_rows
@@ -103,6 +104,20 @@ def test_a_master_whose_last_files_never_came():
     assert_reads("scan_master.h5", frames, "--select=:8")
     padded = np.concatenate([masked.filled(0), np.zeros((6, 6, 8), "u4")])
     assert_skips("scan_master.h5", padded, np.arange(14) < 8, ranks=2)
+
+
+def test_a_master_or_a_tiff_that_is_short_of_what_it_declares():
+    frames, _ = save_master(7, planned=8)
+    description = '{"shape": [12, 4, 6]}'
+    tifffile.imwrite("in_1.tif", VALUES, description=description, metadata=None, compression="zlib")
+    for source, values, words in [
+        ("scan_master.h5", frames, "only 7 of the 8 frames"),
+        ("in_1.tif", VALUES, "10 page(s)"),
+        ("in_*.tif", VALUES, "10 page(s)"),
+    ]:
+        assert_reads(source, values)
+        assert words in start_copy(source, "--absent=error", status=1).stderr
+    assert_reads("scan_master.h5", save_master(8)[0], "--absent=error")
 
 
 def test_a_scan_that_is_short_of_its_shape():

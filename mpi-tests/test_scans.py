@@ -116,6 +116,13 @@ def test_what_does_not_fit_is_named():
     assert "put it in quotes" in expanded.stderr
 
 
+def test_what_is_no_pattern_gets_a_hint():
+    os.mkdir("scan")
+    tifffile.imwrite("scan/p_0.tif", sample((5, 6), "u2"))
+    assert_refused("scan", "'FOLDER/*.tif'")
+    assert_refused("scan/p_[0-3].tif", "wildcards of a pattern are * and ?")
+
+
 def test_a_gap_in_the_numbers_is_one_warning():
     save_parts(sample((4, 2, 3)))
     os.remove("part_3.h5")
@@ -148,6 +155,17 @@ def test_a_slice_is_in_the_fingerprint(name, role):
     job = ["run", "sum", "-o", OUT, *(["half.npy", "--flags"] if role == "flags" else [])]
     run(*job, name + "[0:4]")
     assert "slice was" in run(*job, name + "[::2]", status=1).stderr
+
+
+def test_a_refusal_names_no_option_that_was_not_given():
+    save_parts(sample((3, 2, 3), "u2"))
+    job = ["run", "sum", "part_*.h5", "-o", OUT]
+    run(*job, "--absent=skip", "--invalid=7", "--time-limit=0", status=75)
+    save_parts(sample((1, 2, 3), "u2"), first=4)
+    refusal = run(*job, "--absent=skip", "--invalid=8", status=1).stderr
+    assert "shape was (3, 2, 3) and is now (4, 2, 3)" in refusal
+    assert "read with --invalid 7, and now with --invalid 8" in refusal
+    assert not any(option in refusal for option in ["--select", "--mask", "--values"])
 
 
 def test_parts_that_disagree_get_a_warning():

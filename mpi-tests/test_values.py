@@ -91,6 +91,7 @@ def test_a_mask_with_missing_values(encoding):
     assert_array_equal(sums["map"], values[:, [0, 3]].sum(1))
     job = ["run", "sum", "in.npy", "-o", OUT, "--overwrite", "--mask=land.nc"]
     assert "only 0 masks one" in run(*job).stderr
+    assert "only 0 masks one" in run(*job, "--absent=skip").stderr
     (land.fillna(0) * 0).to_netcdf("land.nc", encoding={"land": encoding})
     stderr = run(*job).stderr
     assert "only 0 masks one" not in stderr

@@ -65,15 +65,16 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
             plan_memory(&needs, (&shares, is_fresh), 0, layout.grid.unit_count())?;
         }
-        let mut remarks = job.inputs.remarks();
+        let mut absences = Vec::new();
         for input in job.declared.read_inputs() {
-            remarks.extend(job.inputs.check_presence(&input.selection, true)?);
+            absences.extend(job.inputs.check_presence(&input.selection, true)?);
         }
         if let Some(mask) = &job.inputs.mask {
-            remarks.extend(job.inputs.check_presence(mask, false)?);
+            absences.extend(job.inputs.check_presence(mask, false)?);
         }
         let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
-        remarks.extend(job.inputs.mask_warning()?.map(|text| (log::Level::Warn, text)));
+        // The fingerprint's scan of the mask may add one.
+        let mut remarks = [job.inputs.remarks(), absences].concat();
         if masked > 0
             && job
                 .inputs

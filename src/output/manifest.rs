@@ -21,6 +21,11 @@ use crate::error::{Context, Error, Result};
 pub(crate) struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
+    /// It holds what `--absent skip` masks too.
+    pub(crate) const MASK: &str = "the mask (--mask)";
+    /// A number follows, for each array that has other values than its stored ones.
+    pub(crate) const VALUES: &str = "the reading of values (--values)";
+
     /// The names of the things that `now` has otherwise. A hash of first values that could not be
     /// read at the time, on either side, says nothing.
     pub(super) fn differing<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a str> {
@@ -36,21 +41,6 @@ impl Fingerprint {
 
     pub(crate) fn matches(&self, now: &Self) -> bool {
         self.differing(now).next().is_none()
-    }
-
-    /// One phrase for each thing that `now` has otherwise.
-    pub(crate) fn differences(&self, now: &Self) -> Vec<String> {
-        let shown = |value: Option<&String>| match value {
-            Some(text) if text.chars().count() > 120 => {
-                text.chars().take(117).chain("...".chars()).collect()
-            }
-            Some(text) => text.clone(),
-            None => "not set".to_owned(),
-        };
-        let phrase = |name: &str| {
-            format!("{name} was {} and is now {}", shown(self.0.get(name)), shown(now.0.get(name)))
-        };
-        self.differing(now).map(phrase).collect()
     }
 }
 

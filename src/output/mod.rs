@@ -7,6 +7,7 @@ pub(crate) mod claim;
 mod compression;
 mod damage;
 pub(crate) mod delete;
+mod differences;
 mod failed_positions;
 mod failures;
 mod file_systems;

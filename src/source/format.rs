@@ -1,7 +1,7 @@
 //! Telling a file's format by what it holds.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -22,14 +22,16 @@ pub(super) enum Format {
 impl Format {
     /// `name` is what follows `::`, which for raw binary describes the file.
     pub(super) fn of(path: &Path, name: Option<&str>) -> Result<Self> {
-        let found = path.metadata().map_err(Error::input)?;
+        let found = path.metadata().map_err(|error| not_found(path, &error))?;
         if found.is_dir() {
             return Ok(Self::Zarr);
         }
         if !found.is_file() {
             return Err(Error::input("it is neither an ordinary file nor a folder"));
         }
-        let (file, len, mut start) = (File::open(path)?, found.len(), Vec::new());
+        let (file, len) = (File::open(path)?, found.len());
+        // With room for all of it, this is a single read.
+        let mut start = Vec::with_capacity(START_BYTES as usize);
         (&file).take(START_BYTES).read_to_end(&mut start)?;
         let has_signature = |at: u64| {
             let mut bytes = [0; 8];
@@ -44,6 +46,16 @@ impl Format {
             _ => Self::Flat(Header::of(path, &start, len).ok_or_else(|| refusal(&start))?),
         })
     }
+}
+
+fn not_found(path: &Path, error: &std::io::Error) -> Error {
+    if error.kind() == ErrorKind::NotFound && path.to_string_lossy().contains(['[', '{']) {
+        return Error::input(format!(
+            "{error}. The only wildcards of a pattern are * and ?; to take some of its matches, \
+             add a slice, as in 'p_*.tif[0:4]'"
+        ));
+    }
+    Error::input(error)
 }
 
 fn refusal(start: &[u8]) -> Error {

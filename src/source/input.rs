@@ -96,6 +96,8 @@ pub(crate) struct About {
     /// It is a single picture, so several like it make a stack.
     pub is_image: bool,
     pub warnings: Vec<String>,
+    /// The warning, among those, that it is shorter than it declares.
+    pub shortfall: Option<String>,
     pub declared: Declared,
     /// Its values are floats by now, with NaN for those that its declarations leave out.
     pub is_unpacked: bool,

@@ -19,6 +19,11 @@ impl AxisSlice {
         Self { first: 0, step: 1, len, dropped: false }
     }
 
+    /// Several axes' slices, as they are written between brackets.
+    pub(crate) fn text_of(slices: &[Self]) -> String {
+        slices.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+
     /// What `next` picks from what this one has picked.
     pub(super) fn then(self, next: &Self) -> Self {
         Self { first: self.stored(next.first), step: self.step * next.step, ..*next }

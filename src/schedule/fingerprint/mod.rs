@@ -15,10 +15,9 @@ use crate::error::Result;
 use crate::output::Fingerprint;
 use crate::output::input_files::{file_entries, file_prefix, set_of_files};
 use crate::process::{AnyProcess, Declaration, Domain, OutputForm};
-use crate::source::{Inputs, Selection};
+use crate::source::{AxisSlice, Inputs, Selection};
 
 const SAMPLE_BYTES: usize = 16 << 10;
-const MASK: &str = "the mask (--mask)";
 
 /// Also returns the number of positions that the mask excludes.
 pub(crate) fn fingerprint(
@@ -53,10 +52,7 @@ pub(crate) fn fingerprint(
         let signal_axes: Vec<_> =
             (0..main.slices.len()).filter(|&axis| main.is_signal[axis]).collect();
         note("--signal-axes".into(), shape_text(&signal_axes));
-        note(
-            "--select".into(),
-            main.slices.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
-        );
+        note("--select".into(), AxisSlice::text_of(&main.slices));
     }
     for (index, side) in inputs.sides().iter().enumerate() {
         let shape = shape_text(&side.source.info().shape);
@@ -69,7 +65,7 @@ pub(crate) fn fingerprint(
         }
     }
     for (index, applied) in inputs.applied().into_iter().enumerate() {
-        note(format!("the reading of values (--values), number {}", index + 1), applied);
+        note(format!("{}, number {}", Fingerprint::VALUES, index + 1), applied);
     }
     if let Some(choice) = &declared.other_reference {
         note("the reference that replaces an unreadable first measurement".into(), choice.clone());
@@ -103,7 +99,7 @@ pub(crate) fn changed_input(
         }
     }
     let mask = mask_entry(inputs)?.0.map(|(_, value)| value);
-    Ok((began.0.get(MASK) != mask.as_ref()).then(|| MASK.to_owned()))
+    Ok((began.0.get(Fingerprint::MASK) != mask.as_ref()).then(|| "the mask".to_owned()))
 }
 
 /// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
@@ -115,7 +111,7 @@ fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
         true
     })?;
     let value = format!("one of {masked} zeros with hash {:016x}", hasher.digest());
-    Ok((inputs.mask.as_ref().map(|_| (MASK.into(), value)), masked))
+    Ok((inputs.mask.as_ref().map(|_| (Fingerprint::MASK.into(), value)), masked))
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.

@@ -87,9 +87,9 @@ impl Master {
         }
         let len = table.start(table.parts.len());
         if len < planned {
-            table
-                .warnings
-                .push(format!("it has only {len} of the {planned} frames that were planned"));
+            let warning = format!("it has only {len} of the {planned} frames that were planned");
+            table.shortfall = Some(warning.clone());
+            table.warnings.push(warning);
         }
         Ok(table)
     }

@@ -1,5 +1,7 @@
 //! Going through the whole mask.
 
+use log::Level;
+
 use super::Inputs;
 use super::reading::whole_chunks;
 use crate::array::{Buffer, Region, leading_box, nonzero};
@@ -16,25 +18,29 @@ const PIECE_BYTES: usize = 2 << 20;
 const MAX_CROSSED_CHUNKS: usize = 16 << 10;
 
 impl Inputs {
-    /// Only 0 masks a position, but `where` in xarray or NumPy leaves a NaN or a fill value.
-    pub(crate) fn mask_warning(&self) -> Result<Option<String>> {
-        let Some(mask) = &self.given_mask else { return Ok(None) };
-        let Some(missing) = Missing::of_mask(&*mask.source) else { return Ok(None) };
-        let (whole, dtype, len) = (Region::whole(&mask.shape), mask.dtype(), piece_len(mask));
-        let (mut stored, mut before, mut after) = (Buffer::default(), Vec::new(), Vec::new());
-        for piece in whole.tiles(whole_chunks(mask, &whole, len)).flat_map(|it| it.pieces(len)) {
-            mask.read(&piece, stored.reuse(piece.len() * dtype.size()), 1)?;
-            nonzero(dtype, &stored, &mut before);
-            missing.blank(&piece, (dtype, &mut stored), false, None);
-            nonzero(dtype, &stored, &mut after);
-            if before != after {
-                return Ok(Some(format!(
-                    "the mask {} has NaNs or missing values, and those positions are computed: only 0 masks one",
-                    mask.source.info().path
-                )));
-            }
+    /// Only 0 masks a position, but `where` in xarray or NumPy leaves a NaN or a fill value. Returns
+    /// whether a piece has those. `stored` and `flags` are that piece of the job's mask.
+    fn warn_of_missing(
+        &self,
+        (given, missing): &(&Selection, Missing),
+        piece: &Region,
+        (stored, flags): (&mut Buffer, &[bool]),
+    ) -> Result<bool> {
+        let (dtype, mut kept) = (given.dtype(), Vec::new());
+        // The mask of `--absent skip` has lost the values that it was made from.
+        if self.presence.is_some() {
+            given.read(piece, stored.reuse(piece.len() * dtype.size()), 1)?;
         }
-        Ok(None)
+        missing.blank(piece, (dtype, stored), false, None);
+        nonzero(dtype, stored, &mut kept);
+        let has_some = flags.iter().zip(kept).any(|(&is_wanted, is_kept)| is_wanted && !is_kept);
+        if has_some {
+            let path = &given.source.info().path;
+            self.remark(Level::Warn, format!(
+                "the mask {path} has NaNs or missing values, and those positions are computed: only 0 masks one"
+            ));
+        }
+        Ok(has_some)
     }
 
     /// Gives `visit` the mask in C order, a piece at a time, for as long as it returns `true`.
@@ -43,9 +49,16 @@ impl Inputs {
         let (path, decoder) = (&mask.source.info().path, mask.source.scratch_bytes());
         self.budget.check(format_args!("decoding the mask {path}"), 0, decoder)?;
         let (mut stored, mut flags, mut bits) = (Buffer::default(), Vec::new(), Vec::new());
+        let mut watched =
+            self.given_mask.as_ref().and_then(|it| Some((it, Missing::of_mask(&*it.source)?)));
         let mut read = |piece: &Region, flags: &mut Vec<bool>| {
             mask.read(piece, stored.reuse(piece.len() * mask.dtype().size()), 1)?;
             nonzero(mask.dtype(), &stored, flags);
+            if let Some(given) = &watched
+                && self.warn_of_missing(given, piece, (&mut stored, flags))?
+            {
+                watched = None;
+            }
             Ok::<_, Error>(())
         };
         for band in Region::whole(&mask.shape).tiles(band_shape(mask, self.mask_scan_bytes)) {

@@ -60,6 +60,11 @@ impl Inputs {
     pub(super) fn open_noting(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Arc<dyn Source>> {
         let source = (self.open)(path, wish)?;
         let (about, path) = (source.about(), &source.info().path);
+        if let (Some(shortfall), Some(Absent::Error)) = (&about.shortfall, self.options.absent) {
+            return Err(Error::input(format!(
+                "cannot read {path}: {shortfall}. To take what is there, leave out --absent error"
+            )));
+        }
         self.needs_format_2.fetch_or(about.parts > 0, Relaxed);
         about.warnings.iter().for_each(|it| self.remark(Level::Warn, format!("{path}: {it}")));
         Ok(source)

@@ -1,19 +1,18 @@
 //! One array from many, of which only a few are open at once.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::survey::Part;
 use super::{Extended, PartTable};
-use crate::array::{DType, c_strides};
+use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::absence::Absences;
 use crate::source::cache::{Recent, Shared};
 use crate::source::flat::Fixup;
 use crate::source::input::{FileVisitor, Input, Origin, Reader, check_shape};
 use crate::source::opening::Opening;
-use crate::source::strided::{InFile, Strided};
+use crate::source::strided::Strided;
 use crate::source::values::{Invalid, unpack};
 use crate::source::window::Window;
 use crate::source::{ArrayInfo, ArrayPath, Source, Span};
@@ -66,6 +65,7 @@ pub(in crate::source) fn join(
     let axes = std::iter::once(None).chain(axes.into_iter().skip(skipped)).collect();
     about.origin = Some(Origin { path: first_path, axes });
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
+    about.shortfall.clone_from(&table.shortfall);
     (about.is_unpacked, about.declared.odd_part) = (invalid.is_some(), table.odd_part.clone());
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
@@ -109,16 +109,11 @@ impl Parts {
         }
         let len = part.end - self.table.start(number);
         let shape = [&[len][..usize::from(!part.is_stacked)], &self.item_shape].concat();
-        if let (Some(offset), None) = (part.plain_offset, &self.invalid) {
-            let (file, element_size) =
-                (File::open(self.folder.join(&part.name.file))?, self.stored.size());
-            return Ok(Arc::new(Strided {
-                bytes: Box::new(InFile { file, offset }),
-                strides: c_strides(&shape, element_size),
-                element_size,
-                fixup: Fixup::None,
-                shared: self.shared.clone(),
-            }));
+        if let (Some(plain), None) = (&part.plain, &self.invalid)
+            && let Some(bytes) = plain.reopen(&self.folder.join(&part.name.file))
+        {
+            let array = (&shape[..], self.stored);
+            return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, &self.shared)));
         }
         let input = self.open(part)?;
         if (&input.info.shape, input.info.dtype) != (&shape, self.stored) {

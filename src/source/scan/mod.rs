@@ -1,8 +1,10 @@
 //! Arrays made of others: joined from parts, sliced, split along an axis, or longer than what was recorded.
 
+mod calendar;
 mod extended;
 mod joined;
 mod pattern;
+mod plain;
 mod sliced;
 mod split;
 mod survey;

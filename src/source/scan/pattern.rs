@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
+use super::calendar;
 use super::survey::{MAX_PARTS, Named};
 use crate::error::{Context, Error, Result};
 use crate::source::catalog::components;
@@ -124,8 +125,13 @@ fn natural_order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
 /// How much one number rises from a name to the next, if nothing else differs.
 fn step(before: &str, after: &str) -> Option<u128> {
     let [before, after] = [before, after].map(|name| Vec::from_iter(words(name.as_bytes())));
-    let differing = before.iter().zip(&after).filter(|(a, b)| a != b);
-    let mut steps = differing.map(|(a, b)| number(b)?.checked_sub(number(a)?));
+    let differing = before.iter().zip(&after).enumerate().filter(|(_, (a, b))| a != b);
+    let mut steps = differing.map(|(place, (a, b))| {
+        let plain = number(b)?.checked_sub(number(a)?)?;
+        // Words are digits and other things in turn, so this is the number before.
+        let date = place.checked_sub(2).map(|place| before[place]);
+        Some(calendar::step(date, a, b).map_or(plain, u128::from))
+    });
     // A folder and its file often carry the same number.
     let first = steps.next()??;
     (before.len() == after.len() && steps.all(|it| it == Some(first))).then_some(first)
@@ -191,6 +197,30 @@ mod tests {
             |pair: [&str; 2]| disorder(pair.iter().map(|it| format!("é{it}.tif"))).is_some();
         assert_eq!([["_2.5", "_2.25"], ["_10", "_-5"], ["_+1", "_-1"]].map(is_noticed), [true; 3]);
         assert_eq!([["-1", "-2"], [".9", ".10"], ["2_9", "3_1"]].map(is_noticed), [false; 3]);
+    }
+
+    #[test]
+    fn dates_count_as_the_calendar_does() {
+        let has_gap =
+            |dates: &str| gaps(dates.split(' ').map(|it| format!("t2m_{it}.nc"))).is_some();
+        let whole = [
+            "20240228 20240229 20240301 20240302",
+            "20231230 20231231 20240101",
+            "202311 202312 202401",
+            "20231101 20231201 20240101 20240201 20240301",
+            "2023364 2023365 2024001",
+            "2024013112 2024013118 2024020100",
+            "20240131_0940 20240131_0950 20240131_1000",
+            "20240131_0058 20240131_0059 20240131_0060",
+        ];
+        assert_eq!(whole.map(has_gap), [false; 8]);
+        let broken = [
+            "20240227 20240228 20240301",
+            "202310 202311 202401",
+            "20231001 20231101 20240101",
+            "20240131_0940 20240131_0950 20240131_1010",
+        ];
+        assert_eq!(broken.map(has_gap), [true; 4]);
     }
 
     #[test]

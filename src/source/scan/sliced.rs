@@ -18,10 +18,9 @@ struct Sliced {
 pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
     let slices = slicing::resolve_as("the slice", text, &input.info.shape)?;
     if let Some(mask) = &mut input.about.declared.pixel_mask {
-        let last = slices[slices.len() - 2..].iter().map(AxisSlice::to_string);
-        mask.slice = format!("[{}]", last.collect::<Vec<_>>().join(","));
+        mask.slice = format!("[{}]", AxisSlice::text_of(&slices[slices.len() - 2..]));
     }
-    input.about.slice = Some(slices.iter().map(AxisSlice::to_string).collect::<Vec<_>>().join(","));
+    input.about.slice = Some(AxisSlice::text_of(&slices));
     let origin = input.origin();
     let kept = origin.axes.iter().zip(&slices).filter(|(_, slice)| !slice.dropped);
     origin.axes =

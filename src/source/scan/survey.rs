@@ -1,12 +1,14 @@
 //! Opening every part of a joined array once, and what is kept of that for all ranks.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
+use super::plain::PlainPart;
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::source::absence::Absences;
@@ -54,8 +56,8 @@ pub(in crate::source) struct Part {
     pub is_whole: bool,
     /// Its values are all in the one file that names it.
     pub is_alone: bool,
-    /// Where they start in that file, if they can be read without parsing it again.
-    pub plain_offset: Option<u64>,
+    /// Set if they can be read without parsing that file again.
+    pub plain: Option<PlainPart>,
     /// Why it is not there.
     pub missing: Option<Box<Error>>,
 }
@@ -67,6 +69,8 @@ pub(in crate::source) struct PartTable {
     pub odd_part: Option<String>,
     pub scratch_bytes: usize,
     pub warnings: Vec<String>,
+    /// The first sign that it or a part is shorter than it declares.
+    pub shortfall: Option<String>,
 }
 
 /// What the parts must have in common.
@@ -90,10 +94,11 @@ impl PartTable {
                 is_stacked: false,
                 is_whole: false,
                 is_alone: false,
-                plain_offset: None,
+                plain: None,
                 missing: missing.map(Box::new),
             };
             if part.missing.is_none() {
+                let file = Path::new(&name.file).metadata().ok().filter(Metadata::is_file);
                 let input = open_like(&mut name, first.as_ref().map(|(it, _)| it), opening)
                     .map_err(|error| with_advice(error, first.is_some()))
                     .with_context(|| format!("its part {}", name.path()))?;
@@ -107,7 +112,7 @@ impl PartTable {
                 part.end = if part.is_stacked { 1 } else { shape[0] };
                 let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
                 part.name = name;
-                table.note(&mut part, &input)?;
+                table.note(&mut part, &input, file)?;
                 if let Some((own, _)) = &first
                     && disagreement.is_none()
                 {
@@ -135,7 +140,7 @@ impl PartTable {
         Ok(table)
     }
 
-    fn note(&mut self, part: &mut Part, input: &Input) -> Result<()> {
+    fn note(&mut self, part: &mut Part, input: &Input, file: Option<Metadata>) -> Result<()> {
         const MOST_WARNINGS: usize = 3;
         let (mut files, mut absent) = (0, Absences::thorough());
         input.for_each_file(&mut |_, _| {
@@ -144,12 +149,15 @@ impl PartTable {
         })?;
         let all = Span::all_of(&Region::whole(&input.info.shape));
         part.is_whole = input.count_absent(&all, &mut absent).is_ok() && absent.is_empty();
-        part.is_alone = files == 1 && Path::new(&part.name.file).is_file();
-        part.plain_offset = input.reader.plain_offset(&input.info.shape).filter(|_| part.is_alone);
+        part.is_alone = files == 1 && file.is_some();
+        let offset = input.reader.plain_offset(&input.info.shape).filter(|_| part.is_alone);
+        part.plain = file.zip(offset).map(|(file, offset)| PlainPart::new(&file, offset));
         self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes());
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
         let warnings = input.about.warnings.iter().take(room);
-        self.warnings.extend(warnings.map(|it| format!("its part {}: {it}", input.info.path)));
+        let of_part = |text: &String| format!("its part {}: {text}", input.info.path);
+        self.warnings.extend(warnings.map(of_part));
+        self.shortfall = self.shortfall.take().or(input.about.shortfall.as_ref().map(of_part));
         Ok(())
     }
 

@@ -33,6 +33,7 @@ struct Stack {
     kind: PageKind,
     directories: Vec<u64>,
     warnings: Vec<String>,
+    shortfall: Option<String>,
 }
 
 pub(super) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
@@ -71,6 +72,7 @@ pub(super) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
         layout: "tiff",
         is_image: shape == page,
         warnings: stack.warnings,
+        shortfall: stack.shortfall,
         ..About::default()
     };
     Input::of_file(path, (shape, dtype), reader, about, shared)
@@ -129,6 +131,7 @@ impl Stack {
             kind: PageKind::of(&file.directory(directories[0])?)?,
             directories,
             warnings: Vec::from_iter((others > 0).then_some(warning)),
+            shortfall: None,
         })
     }
 
@@ -152,10 +155,12 @@ impl Stack {
                 .chain(claim.shape)
                 .collect();
         }
-        self.warnings.push(format!(
+        let warning = format!(
             "its description gives the shape {}, which its {count} page(s) do not fit",
             shape_text(&claim.shape)
-        ));
+        );
+        self.shortfall = (count < claimed).then(|| warning.clone());
+        self.warnings.push(warning);
         Some(count).filter(|&it| it > 1).into_iter().chain(page.iter().copied()).collect()
     }
 }

@@ -125,7 +125,8 @@ pub(super) fn list(path: &ArrayPath) -> Result<Listing> {
     let listing = listing::of_folder(&folder, &name)?;
     if listing.entries.is_empty() && !metadata::is_node(&folder) {
         return Err(Error::input(
-            "it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup",
+            "it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup. To \
+             join the files in it, give a pattern in quotes, such as 'FOLDER/*.tif'",
         ));
     }
     Ok(listing)
