@@ -245,3 +245,16 @@ def test_each_chunk_is_decoded_about_once(axes):
     source = save(values, chunks=(4, 16, 64), compression="gzip")
     assert_decoded_once(assert_reads(source, values, "--signal-axes", axes), 40)
     assert 38 <= start_copy(source, "--signal-axes", axes, ranks=2).json["chunks_decoded"] <= 50
+
+
+@pytest.mark.parametrize("chunks", [(1, 9, 70), (40, 4, 16), (40, 2, 1), (7, 9, 33)], ids=str)
+def test_threads_fill_one_batch_side_by_side(chunks):
+    with h5py.File("in.h5", "w") as file:
+        options = {"chunks": chunks, "compression": "lzf", "fillvalue": 258}
+        data = file.create_dataset("data", (40, 9, 70), "u2", **options)
+        data[:35, :, :48] = sample((35, 9, 48), "u2")
+        values = data[()]
+    for axes in ["0", "1,2"]:
+        assert_reads("in.h5", values, "--signal-axes", axes, "--threads=4")
+        options = ["--signal-axes", axes, "--threads=4", "--select=1::2,::-1,3:"]
+        assert_reads("in.h5", values[1::2, ::-1, 3:], *options)

@@ -163,3 +163,13 @@ def test_frames_of_two_megapixels_stay_under_the_limit(process, room):
     assert report["ranks"][0]["peak_memory_bytes"] <= int(limit.split("=")[1])
     name, times = ("total", 32) if process == "sum" else ("std", 1)
     np.testing.assert_array_equal(read()[name], times * frame)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "i8", "f4"])
+def test_sum_of_frames_whose_rows_the_engine_adds(dtype):
+    frames = np.random.default_rng(2).integers(0, 100, (3, (1 << 21) + 5)).astype(dtype)
+    np.save("in.npy", frames)
+    np.save("mask.npy", [True, False, True])
+    sums = compute("sum", "in.npy", "--mask=mask.npy", "--unit-size=3")
+    np.testing.assert_array_equal(sums["total"], frames[::2].sum(0, "f8"))
+    np.testing.assert_array_equal(sums["map"][::2], frames[::2].sum(1, "f8"))

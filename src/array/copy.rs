@@ -4,7 +4,11 @@ use std::convert::Infallible;
 
 use super::region::walk;
 use super::transpose::transpose;
-use super::{Region, c_strides};
+use super::{Region, c_strides, fetch_ahead};
+
+/// The processor foresees reads only within a page, so short runs further apart are asked for early.
+const PAGE_BYTES: usize = 4096;
+const RUNS_AHEAD: usize = 4;
 
 /// Copies `part` between two buffers, each holding a box of the same array that contains `part`.
 pub(crate) fn copy_region(
@@ -45,7 +49,11 @@ fn copy_runs<const RUN: usize>(
     (count, run): (usize, usize),
 ) {
     let run = if RUN == 0 { run } else { RUN };
+    let is_scattered = RUN == 0 && run <= PAGE_BYTES && source_step >= PAGE_BYTES;
     for at in 0..count {
+        if is_scattered && at + RUNS_AHEAD < count {
+            fetch_ahead(&source[(at + RUNS_AHEAD) * source_step..][..run]);
+        }
         target[at * target_step..][..run].copy_from_slice(&source[at * source_step..][..run]);
     }
 }

@@ -32,4 +32,4 @@ pub(crate) use parallel::in_parallel;
 pub(crate) use ranges::Ranges;
 pub(crate) use region::Region;
 pub(crate) use shape::{c_strides, checked_bytes, leading_box, ravel, shape_text, unravel};
-pub(crate) use simd::{vectorised, widely_vectorised};
+pub(crate) use simd::{LINE_BYTES, fetch_ahead, fetch_line, vectorised, widely_vectorised};

@@ -1,5 +1,7 @@
 //! Picks vector instructions at run time.
 
+pub(crate) const LINE_BYTES: usize = 64;
+
 /// Runs `kernel` compiled for AVX2 where the processor has it, and as it is elsewhere.
 ///
 /// Only inlined code gains, so mark the closure and what it calls `#[inline(always)]`. The
@@ -33,4 +35,24 @@ pub(crate) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
         return unsafe { with_avx512(kernel) };
     }
     vectorised(kernel)
+}
+
+/// Asks for values to be brought into the cache while other work goes on.
+#[inline(always)]
+pub(crate) fn fetch_ahead<T>(values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(LINE_BYTES) {
+        fetch_line(values.as_ptr().cast::<u8>().wrapping_add(offset));
+    }
+}
+
+/// The same for one cache line. It reads nothing, so any address will do.
+#[inline(always)]
+pub(crate) fn fetch_line(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint, which every x86-64 processor takes.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::AsPrimitive;
 
 use super::typed::{Hooks, State};
-use crate::array::widely_vectorised;
+use crate::array::{fetch_ahead, widely_vectorised};
 use crate::prelude::*;
 use crate::{DType, Element, Summable};
 
@@ -49,6 +49,10 @@ const TILE: usize = 2048;
 const LANES: usize = 16;
 /// Rows that a [`Term::Partial`] can take without overflow.
 const ROWS: usize = 1 << 15;
+/// A unit of more than this has left the second-level cache by the time it is summed.
+const CACHED_BYTES: usize = 2 << 20;
+/// From this size on, a unit's own total costs more in main memory than a second pass over its rows.
+const LARGE_TOTAL_BYTES: usize = 16 << 20;
 
 /// A real number to sum. A complex one is two of them.
 trait Term: Pod + Send + AsPrimitive<Self::Partial> {
@@ -104,7 +108,8 @@ fn with_plain_nan(sum: f64) -> Option<f64> {
 /// Sums elements `T`, which consist of terms `P`, into results `S`.
 struct Summer<T, S, P: Term> {
     input: Input<T, Ix2>,
-    total: Reduction<S, Ix1>,
+    /// `None` if the engine adds the rows to it.
+    total: Option<Reduction<S, Ix1>>,
     map: Output<S, Ix1>,
     row_sums: Vec<P::Wide>,
 }
@@ -121,13 +126,16 @@ fn declare<T: Element + Pod, S: Summable + Pod, P: Term>(plan: &mut Plan<'_>) ->
     if row_sum_bytes * 100 > position_bytes {
         plan.memory_multiplier(1.0 + row_sum_bytes as f64 / position_bytes as f64);
     }
+    let is_large = input.signal_len() * size_of::<S>() >= LARGE_TOTAL_BYTES;
+    // The engine takes neither complex numbers nor integers of 64 bits.
+    let total = (!is_large || plan.add_rows(&total, &input).is_err()).then_some(total);
     Ok(State::new(Summer::<T, S, P> { input, total, map, row_sums: Vec::new() }))
 }
 
 impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let values = cast_slice(unit.get_slice(&self.input));
-        let total = cast_slice_mut(unit.contribution_slice(&self.total)?);
+        let total = self.total.as_ref().map(|total| unit.contribution_slice(total)).transpose()?;
         let map = cast_slice_mut(unit.blank_output_slice(&self.map)?);
         let overflow = |name| Error::new(format!("the sum '{name}' does not fit in {}", S::DTYPE));
 
@@ -136,13 +144,46 @@ impl<T: Element + Pod, S: Summable + Pod, P: Term> Hooks for Summer<T, S, P> {
         row_sums.resize(map.len(), P::Wide::default());
         widely_vectorised(
             #[inline(always)]
-            || match T::DTYPE.is_complex() {
-                true => sum_both_ways::<P, 2>(values, total, row_sums),
-                false => sum_both_ways::<P, 1>(values, total, row_sums),
+            || match (total.map(cast_slice_mut), T::DTYPE.is_complex()) {
+                (Some(total), true) => sum_both_ways::<P, 2>(values, total, row_sums),
+                (Some(total), false) => sum_both_ways::<P, 1>(values, total, row_sums),
+                (None, _) => {
+                    sum_rows(values, row_sums);
+                    Some(())
+                }
             },
         )
         .ok_or_else(|| overflow("total"))?;
         store::<P>(row_sums, map).ok_or_else(|| overflow("map"))
+    }
+}
+
+/// Gives the bits that [`sum_both_ways`] would.
+#[inline(always)]
+fn sum_rows<P: Term>(values: &[P], row_sums: &mut [P::Wide]) {
+    let mut columns = [P::Partial::default(); TILE];
+    let rows = values.chunks(values.len() / row_sums.len());
+    for (row, row_sum) in rows.zip(row_sums.as_chunks_mut::<1>().0) {
+        for tile in row.chunks(TILE) {
+            if P::IS_EXACT {
+                let mut sum = P::Partial::default();
+                tile.iter().for_each(|term| sum += term.as_());
+                row_sum[0] += sum.into();
+            } else {
+                add_row(tile, &mut columns[..tile.len()], row_sum);
+            }
+        }
+    }
+}
+
+/// Asks for the tile that is summed after the one at `start` of row `row`. The processor does not
+/// foresee the jump to another row.
+#[inline(always)]
+fn fetch_next_tile<P>(values: &[P], len: usize, (row, start): (usize, usize)) {
+    if size_of_val(values) > CACHED_BYTES && len > TILE {
+        let next = Some((row + 1) * len + start).filter(|&next| next < values.len());
+        let rest = values.get(next.unwrap_or(start + TILE)..).unwrap_or_default();
+        fetch_ahead(&rest[..rest.len().min(TILE)]);
     }
 }
 
@@ -158,8 +199,9 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
         if P::IS_EXACT && row_sums.len() <= ROWS {
             // A unit of large frames has so few rows that a second, wide sum would cost as much as they.
             let columns = &mut [P::Partial::default(); TILE][..total.len()];
-            for (row, row_sum) in values.chunks_exact(len).zip(row_sums.as_chunks_mut::<PARTS>().0)
-            {
+            let rows = values.chunks_exact(len).zip(row_sums.as_chunks_mut::<PARTS>().0);
+            for (number, (row, row_sum)) in rows.enumerate() {
+                fetch_next_tile(values, len, (number, start));
                 add_row(&row[start..][..total.len()], columns, row_sum);
             }
             for (slot, &mut column) in total.iter_mut().zip(columns) {
@@ -171,7 +213,8 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
         let groups = row_sums.as_chunks_mut::<PARTS>().0.chunks_mut(ROWS);
         for (rows, row_sums) in values.chunks(len.saturating_mul(ROWS)).zip(groups) {
             let columns = &mut [P::Partial::default(); TILE][..total.len()];
-            for (row, row_sum) in rows.chunks_exact(len).zip(row_sums) {
+            for (number, (row, row_sum)) in rows.chunks_exact(len).zip(row_sums).enumerate() {
+                fetch_next_tile(rows, len, (number, start));
                 add_row(&row[start..][..total.len()], columns, row_sum);
             }
             sums.iter_mut().zip(columns).for_each(|(sum, column)| *sum += (*column).into());
@@ -239,6 +282,16 @@ mod tests {
         sum_both_ways::<i16, 1>(&[i16::MIN, i16::MAX].repeat(rows), &mut total, &mut row_sums);
         assert_eq!(total, [-32768 * rows as i64, 32767 * rows as i64]);
         assert!(row_sums.iter().all(|&sum| sum == -1));
+    }
+
+    #[test]
+    fn rows_alone_are_summed_to_the_same_bits() {
+        let (mut rng, len) = (fastrand::Rng::with_seed(1), 2 * TILE + 21);
+        let values = Vec::from_iter((0..3 * len).map(|_| rng.f64() - 0.5));
+        let (mut alone, mut beside_columns) = ([0.0; 3], [0.0; 3]);
+        sum_rows(&values, &mut alone);
+        sum_both_ways::<f64, 1>(&values, &mut vec![0.0; len], &mut beside_columns);
+        assert_eq!(alone, beside_columns);
     }
 
     #[test]

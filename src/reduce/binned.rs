@@ -67,9 +67,29 @@ impl BinnedSum {
         let dropped = if high.unsigned_abs() < 1 << 62 { 0 } else { 40 };
         let sticky = low & ((1 << dropped) - 1) != 0;
         let total = (high << (64 - dropped)) + i128::from(low >> dropped | u64::from(sticky));
-        let exponent = LOWEST_EXPONENT + (self.floor * BIN_BITS) as i32 + dropped;
+        self.scaled(rounded(total), dropped)
+    }
+
+    /// Whether it is two digits at most, which floats hold exactly, as with single-precision terms.
+    #[inline(always)]
+    pub(super) fn is_short(&self) -> bool {
+        let [a, b, c, d] = self.digits.map(i64::unsigned_abs);
+        (u64::from(self.specials) | a | b.min(d) | (b | c | d) >> f64::MANTISSA_DIGITS) == 0
+    }
+
+    /// The value of a short sum, with no branches. Only one of its additions can round.
+    #[inline(always)]
+    pub(super) fn short_value(&self) -> f64 {
+        let ([_, b, c, d], bin) = (self.digits.map(|it| it as f64), (1_u64 << BIN_BITS) as f64);
+        self.scaled(((d * bin + c) * bin + b) * bin, 0)
+    }
+
+    /// `total` counts in units of so many bits above the floor.
+    #[inline(always)]
+    fn scaled(&self, total: f64, bits: i32) -> f64 {
+        let exponent = LOWEST_EXPONENT + (self.floor * BIN_BITS) as i32 + bits;
         let power_of_two = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
-        rounded(total) * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
+        total * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
     }
 }
 
@@ -85,6 +105,18 @@ fn rounded(total: i128) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_short_sum_has_the_same_value_either_way() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let mut digits = [0; 4].map(|_| rng.i64(..) >> rng.u32(11..64));
+            (digits[0], digits[if rng.bool() { 1 } else { 3 }]) = (0, 0);
+            let sum = super::BinnedSum { floor: rng.u32(..66), specials: 0, digits };
+            assert!(sum.is_short());
+            assert_eq!(sum.short_value().to_bits(), sum.value().to_bits(), "{sum:?}");
+        }
+    }
+
     #[test]
     fn wide_integers_round_as_the_language_rounds_them() {
         let mut rng = fastrand::Rng::with_seed(1);

@@ -132,11 +132,31 @@ impl FloatSums {
     }
 
     pub(super) fn values(&self, values: &mut [f64]) {
-        let mut bins = elements::<i64>(&self.digits).chunks(self.len());
-        let [a, b, c, d] = std::array::from_fn(|_| bins.next().expect("there are four"));
-        for (at, value) in values.iter_mut().enumerate() {
-            let (floor, specials) = (self.floors[at].into(), self.specials[at].into());
-            *value = BinnedSum { floor, specials, digits: [a[at], b[at], c[at], d[at]] }.value();
+        let digits = elements::<i64>(&self.digits);
+        for (start, values) in (0..).step_by(GROUP).zip(values.chunks_mut(GROUP)) {
+            let len = values.len();
+            let bins: [_; KEPT] =
+                std::array::from_fn(|bin| &digits[bin * self.len() + start..][..len]);
+            let (floors, specials) = (&self.floors[start..][..len], &self.specials[start..][..len]);
+            let sum = |at: usize| BinnedSum {
+                floor: floors[at].into(),
+                specials: specials[at].into(),
+                digits: [bins[0][at], bins[1][at], bins[2][at], bins[3][at]],
+            };
+            let are_short = widely_vectorised(
+                #[inline(always)]
+                || {
+                    let mut are_short = true;
+                    for (at, value) in values.iter_mut().enumerate() {
+                        (*value, are_short) =
+                            (sum(at).short_value(), are_short & sum(at).is_short());
+                    }
+                    are_short
+                },
+            );
+            if !are_short {
+                values.iter_mut().enumerate().for_each(|(at, value)| *value = sum(at).value());
+            }
         }
     }
 

@@ -1,21 +1,23 @@
 //! Arrays stored as a regular grid of chunks, whatever the format.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use super::absence::Absences;
-use super::cache::{Scratch, Shared, lock};
+use super::cache::{Scratch, Shared};
 use super::codec::Workspace;
 use super::input::Reader;
+use super::shared_window::SharedWindow;
 use super::window::{Walk, Window};
 use super::{ArrayPath, Span};
-use crate::array::{DType, Region, c_strides, ravel, unravel};
+use crate::array::{DType, Region, c_strides, fill_with, ravel, unravel};
 use crate::error::{Context, Result};
 
 /// A hint that covers more chunks than this is cut short.
 const MAX_PREFETCH: usize = 64;
 const BAND_CHUNKS: usize = 4096;
+const TURNS_PER_THREAD: usize = 16;
 
 /// Where chunks come from. A cell is a chunk's index along each axis.
 pub(super) trait ChunkStore: Send + Sync {
@@ -227,20 +229,56 @@ impl Chunked {
         Ok(())
     }
 
-    /// Threads decode side by side, and take turns to copy into the target.
-    fn read_together(&self, parts: &Parts, target: Window<'_>, threads: usize) -> Result<()> {
-        let (strides, target, next) = (target.strides, Mutex::new(target), AtomicUsize::new(0));
+    /// Reads a part into a target that other threads fill too.
+    ///
+    /// # Safety
+    /// No other thread may use the part's elements of the target meanwhile.
+    unsafe fn read_shared_part(
+        &self,
+        part: &Part,
+        (target, strides): (&SharedWindow<'_>, &[usize]),
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let walk = self.walk(part, strides);
+        if walk.run == self.chunk_bytes() {
+            // SAFETY: the part is this one run.
+            let bytes = unsafe { target.run(part.offset, walk.run) };
+            return self.read_part(part, Window { bytes, strides }, scratch);
+        }
+        // SAFETY: the walk's runs are the part's elements.
+        self.with_chunk(part, scratch, |chunk| unsafe {
+            match chunk {
+                Some(chunk) => target.for_each_run(part.offset, &walk, |from, run| {
+                    run.copy_from_slice(&chunk[from..][..run.len()]);
+                }),
+                None => {
+                    target.for_each_run(part.offset, &walk, |_, run| fill_with(run, &self.fill))
+                }
+            }
+        })
+    }
+
+    /// Threads decode side by side, and each copies its chunks into the target.
+    fn read_together(
+        &self,
+        parts: &Parts,
+        (target, strides): (&SharedWindow<'_>, &[usize]),
+        threads: usize,
+    ) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        // Neighbouring chunks share cache lines and pages of the target, so a thread takes several.
+        let turn_len = (parts.len() / (TURNS_PER_THREAD * threads)).max(1);
         let work = || {
             self.shared.with_scratch(|scratch| {
-                while let number = next.fetch_add(1, Ordering::Relaxed)
-                    && number < parts.len()
+                while let first = next.fetch_add(turn_len, Ordering::Relaxed)
+                    && first < parts.len()
                 {
-                    let part = parts.get(number, strides);
-                    let place = |chunk: Option<&[u8]>| {
-                        self.place(&part, chunk, lock(&target).at(part.offset));
-                    };
-                    self.with_chunk(&part, scratch, place)
-                        .inspect_err(|_| next.store(parts.len(), Ordering::Relaxed))?;
+                    for number in first..parts.len().min(first + turn_len) {
+                        let part = parts.get(number, strides);
+                        // SAFETY: each part goes to one thread, and no two have an element in common.
+                        unsafe { self.read_shared_part(&part, (target, strides), scratch) }
+                            .inspect_err(|_| next.store(parts.len(), Ordering::Relaxed))?;
+                    }
                 }
                 Ok(())
             })
@@ -258,7 +296,9 @@ impl Reader for Chunked {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
         let parts = Parts::new(spans, &self.chunk);
         if threads.min(parts.len()) > 1 && !self.store.has_parts() {
-            return self.read_together(&parts, target, threads.min(parts.len()));
+            let (strides, size) = (target.strides, self.fill.len());
+            let target = SharedWindow::new(target, spans, size);
+            return self.read_together(&parts, (&target, strides), threads.min(parts.len()));
         }
         self.shared.with_scratch(|scratch| {
             (0..parts.len()).try_for_each(|number| {

@@ -1,11 +1,12 @@
 //! Arrays that lie in a file as they would in memory, read with `pread`.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IoSliceMut};
 use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{Advice, fadvise};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::window::{Axis, Walk, copy, reach};
 use crate::array::{Buffer, DType};
@@ -15,6 +16,8 @@ use crate::error::{Error, Result};
 pub(super) const STAGE_BYTES: usize = 256 << 10;
 /// Reading this much that is not wanted costs about as much as another system call.
 const MAX_GAP: usize = 4096;
+/// A shorter hint costs no more than asking whether it is needed.
+const LONG_HINT_BYTES: u64 = 128 << 10;
 
 /// What turns stored elements into native ones of the same size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +68,12 @@ pub(super) fn read_exactly(file: &File, offset: u64, target: &mut [u8]) -> Resul
 
 /// Asks the kernel to start reading. It is only a hint, so failure does not matter.
 pub(super) fn will_need(file: &File, offset: u64, len: u64) {
+    // The hint looks up every page, which is wasted on a file that is in memory already.
+    let is_cached =
+        |at| preadv2(file, &mut [IoSliceMut::new(&mut [0])], at, ReadWriteFlags::NOWAIT) == Ok(1);
+    if len >= LONG_HINT_BYTES && is_cached(offset.saturating_add(len - len / 8)) {
+        return;
+    }
     let _ = fadvise(file, offset, NonZeroU64::new(len), Advice::WillNeed);
 }
 

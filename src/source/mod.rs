@@ -18,6 +18,7 @@ mod metadata;
 mod opening;
 mod scan;
 mod selection;
+mod shared_window;
 mod slicing;
 mod strided;
 mod texts;

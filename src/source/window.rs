@@ -93,6 +93,9 @@ pub(super) fn copy(axes: &[Axis], run: usize, source: &[u8], target: &mut [u8]) 
         ([axis], 2) => copy_short::<2>(axis, source, target),
         ([axis], 4) => copy_short::<4>(axis, source, target),
         ([axis], 8) => copy_short::<8>(axis, source, target),
+        ([axis], 16) => copy_short::<16>(axis, source, target),
+        ([axis], 32) => copy_short::<32>(axis, source, target),
+        ([axis], 64) => copy_short::<64>(axis, source, target),
         ([axis, inner @ ..], _) => (0..axis.len).for_each(|turn| {
             copy(inner, run, &source[turn * axis.from..], &mut target[turn * axis.to..]);
         }),

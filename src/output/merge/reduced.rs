@@ -1,11 +1,11 @@
 //! `reduced.h5`: the reductions, what `finish` made of them, and the results' metadata.
 
-use crate::array::{Buffer, Region};
+use crate::array::{Buffer, DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::Record;
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
-use crate::output::publish::publish_hdf5;
+use crate::output::publish::{publish_hdf5, start_write_back};
 use crate::output::{Damage, MergedFile, Survey, Total};
 
 /// The most of a total that is held at once while it is copied or checked.
@@ -26,10 +26,35 @@ pub(crate) fn publish_reduced(
         gathered.map_or(Ok(()), |gathered| gathered.write_arrays(file))?;
         let mut totals = survey.manifest.layout.totals.iter().zip(values);
         totals.try_for_each(|(total, bytes)| {
-            file.write(&total.path, total.dtype, &total.shape, bytes).map(drop)
+            let (dtype, mut rest) = (total.dtype, &bytes[..]);
+            let dataset = file.dataset(&total.path, dtype, &total.shape, Layout::Preallocated)?;
+            pieces(total).try_for_each(|piece| {
+                let bytes = rest.split_off(..piece.len() * dtype.size()).expect("it is the total");
+                write_piece(&dataset, dtype, &piece, bytes)
+            })
         })
     })?;
     Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))
+}
+
+fn pieces(total: &Total) -> impl Iterator<Item = Region> {
+    Region::whole(&total.shape).pieces(PIECE_BYTES / total.dtype.size())
+}
+
+/// The disk takes a large piece while the next is being written.
+pub(super) fn write_piece(
+    dataset: &hdf5::Dataset,
+    dtype: DType,
+    piece: &Region,
+    bytes: &[u8],
+) -> Result<()> {
+    h5::write_region(dataset, dtype, piece, bytes)?;
+    if bytes.len() > PIECE_BYTES / 2 {
+        let (file, offset) = (dataset.file().plain()?, h5::offset_of(dataset)?);
+        let start = piece.offset_in(&Region::whole(&dataset.shape())) * dtype.size();
+        start_write_back(&h5::duplicate_descriptor(&file)?, offset + start as u64, bytes.len());
+    }
+    Ok(())
 }
 
 /// Gives `visit` a total piece by piece, in C order. Damage is the inner error.
@@ -40,7 +65,7 @@ pub(super) fn read_total(
     mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
 ) -> Result<Result<()>> {
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), Buffer::default());
-    for piece in Region::whole(&total.shape).pieces(PIECE_BYTES / total.dtype.size()) {
+    for piece in pieces(total) {
         let bytes = buffer.reuse(piece.len() * total.dtype.size());
         let read = file
             .dataset(&total.path)

@@ -4,6 +4,7 @@ use super::cursor::Cursor;
 use super::libraries::lz4;
 use super::shuffle::unshuffle_bits;
 use super::{Tools, damaged, exactly, room};
+use crate::array::fetch_ahead;
 use crate::error::Result;
 
 /// A 32-bit length, then one LZ4 block.
@@ -71,6 +72,8 @@ impl Bitshuffle {
         let [bits, planes, _] = &mut tools.blocks;
         for block in shuffled.chunks_mut(block_len.saturating_mul(size)) {
             let len = block.len();
+            // Decompressing leaves the memory idle, and the block is seldom in the cache.
+            fetch_ahead(block);
             let bits = if self.compression == BlockCompression::None {
                 source.take(len)?
             } else {

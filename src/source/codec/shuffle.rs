@@ -35,7 +35,12 @@ pub(super) fn unshuffle_bits(size: usize, source: &[u8], target: &mut [u8], plan
     for (bits, plane) in source[..whole].chunks(count).zip(planes.chunks_mut(count)) {
         let (rows, plane) = (rows(bits), plane.as_chunks_mut().0);
         #[cfg(target_arch = "x86_64")]
-        let done = super::avx2::gather_bits(&rows, plane);
+        let done = match super::avx512::gather_bits(&rows, plane) {
+            done if done == plane.len() => done,
+            done => {
+                done + super::avx2::gather_bits(&rows.map(|row| &row[done..]), &mut plane[done..])
+            }
+        };
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
         gather_bits_portably(rows.map(|row| &row[done..]), &mut plane[done..]);

@@ -178,6 +178,19 @@ fn decoders_invert_plain_encoders() {
 }
 
 #[test]
+fn bit_rows_are_gathered_by_vectors_of_every_width() {
+    let rng = &mut Rng::with_seed(9);
+    for (size, columns) in [(1, 64), (2, 64 + 32 + 5), (4, 256), (8, 130)] {
+        let bytes = Vec::from_iter((0..8 * columns * size).map(|_| rng.u8(..)));
+        let compression = BlockCompression::None;
+        let codec = Bitshuffle { element_size: size, block_len: 8 * columns, compression };
+        let decoded =
+            decode(&[Codec::Bitshuffle(codec)], 0, &bitshuffled(size, &bytes), bytes.len());
+        assert_eq!(decoded, Ok(bytes));
+    }
+}
+
+#[test]
 fn blosc_of_several_blocks_and_constant_bytes() {
     let rng = &mut Rng::with_seed(9);
     for size in [1, 2, 3, 8, 16, 17] {

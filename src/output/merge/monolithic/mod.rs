@@ -13,7 +13,7 @@ use rounds::{Ending, Rounds};
 use target::{PAGE_BYTES, Storage, Target, Writers};
 
 use super::options::{MergeOptions, Merged};
-use super::reduced::{read_total, write_metadata};
+use super::reduced::{read_total, write_metadata, write_piece};
 use crate::array::{DType, bytes_of};
 use crate::error::{Context, ErrorKind, Result};
 use crate::h5::{self, Layout, NewFile};
@@ -150,7 +150,7 @@ fn copy_totals(survey: &Survey<'_>, record: &Record, file: &mut NewFile) -> Resu
     let checksums = record.total_checksums.iter().flatten();
     for (total, &checksum) in survey.manifest.layout.totals.iter().zip(checksums) {
         let dataset = file.dataset(&total.path, total.dtype, &total.shape, Layout::Preallocated)?;
-        let write = |piece: &_, bytes: &_| h5::write_region(&dataset, total.dtype, piece, bytes);
+        let write = |piece: &_, bytes: &_| write_piece(&dataset, total.dtype, piece, bytes);
         if read_total(&source, total, checksum, write)?.is_err() {
             return Ok(false);
         }
