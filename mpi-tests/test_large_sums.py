@@ -147,7 +147,10 @@ def test_large_integer_sums_carry_and_say_when_they_overflow():
 def test_a_refusal_names_a_limit_that_will_do(ranks):
     save("in.h5", np.ones((4, 1024, 1024), "u1"))
     job = ["plan", "stats", "in.h5", "--signal-axes=1,2"]
-    refused = launch.run(*job, launch.tight(*job[1:], room=30, ranks=ranks), ranks=ranks, status=1)
+    # The margin is found with a small job, since a large build leaves this one too little room.
+    refused = launch.run(
+        *job, launch.tight("sum", "in.h5", room=30, ranks=ranks), ranks=ranks, status=1
+    )
     enough = re.search(r"\((\d+M) will do\)", refused.stderr)[1]
     launch.run(*job, "--max-memory", enough, ranks=ranks)
 

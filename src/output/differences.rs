@@ -1,4 +1,4 @@
-//! Saying how two fingerprints differ. The entries' names are stored, so better words are given here.
+//! Saying how two fingerprints differ.
 
 use super::Fingerprint;
 
@@ -43,11 +43,9 @@ impl Fingerprint {
         }
         let phrase = |name: &str| {
             let [was, now] = [self, now].map(|it| it.0.get(name).map(String::as_str));
-            let name = match name {
-                Self::MASK => "the mask of positions",
-                _ if name.starts_with(Self::VALUES) => return of_values(was, now),
-                _ => name,
-            };
+            if name.starts_with(Self::VALUES) {
+                return of_values(was, now);
+            }
             format!("{name} was {} and is now {}", shown(was), shown(now))
         };
         names.into_iter().map(phrase).collect()

@@ -21,8 +21,6 @@ use crate::error::{Context, Error, Result};
 pub(crate) struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
-    /// It holds what `--absent skip` masks too.
-    pub(crate) const MASK: &str = "the mask (--mask)";
     /// A number follows, for each array that has other values than its stored ones.
     pub(crate) const VALUES: &str = "the reading of values (--values)";
 

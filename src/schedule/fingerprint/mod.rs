@@ -18,6 +18,9 @@ use crate::process::{AnyProcess, Declaration, Domain, OutputForm};
 use crate::source::{AxisSlice, Inputs, Selection};
 
 const SAMPLE_BYTES: usize = 16 << 10;
+const MASK: &str = "the mask (--mask)";
+/// In its place, where the user gave no mask.
+const SKIPPED: &str = "the mask that --absent skip makes";
 
 /// Also returns the number of positions that the mask excludes.
 pub(crate) fn fingerprint(
@@ -98,8 +101,8 @@ pub(crate) fn changed_input(
             return Ok(Some(name.clone()));
         }
     }
-    let mask = mask_entry(inputs)?.0.map(|(_, value)| value);
-    Ok((began.0.get(Fingerprint::MASK) != mask.as_ref()).then(|| "the mask".to_owned()))
+    let mask = mask_entry(inputs)?.0;
+    Ok(mask.filter(|(name, value)| began.0.get(name) != Some(value)).map(|(name, _)| name))
 }
 
 /// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
@@ -111,7 +114,8 @@ fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
         true
     })?;
     let value = format!("one of {masked} zeros with hash {:016x}", hasher.digest());
-    Ok((inputs.mask.as_ref().map(|_| (Fingerprint::MASK.into(), value)), masked))
+    let name = if inputs.given_mask.is_some() { MASK } else { SKIPPED };
+    Ok((inputs.mask.as_ref().map(|_| (name.into(), value)), masked))
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.

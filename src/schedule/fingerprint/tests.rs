@@ -71,8 +71,8 @@ fn a_file_that_is_gone_new_or_changed_is_named() {
     assert_eq!(after_removing(4, "other/3").unwrap(), "aligned input 1's file '3'");
     assert_eq!(after_writing(4, "input/9", &[1]).unwrap(), "the input's file '9'");
     assert_eq!(after_writing(4, "other/1", &[1, 1]).unwrap(), "aligned input 1's file '1'");
-    assert_eq!(after_removing(4, "mask/1").unwrap(), "the mask");
-    assert_eq!(after_writing(4, "mask/9", &[1]).unwrap(), "the mask");
+    assert_eq!(after_removing(4, "mask/1").unwrap(), MASK);
+    assert_eq!(after_writing(4, "mask/9", &[1]).unwrap(), MASK);
 }
 
 #[test]

@@ -107,7 +107,7 @@ pub(crate) struct Inputs {
     /// All of its axes are position axes.
     pub mask: Option<Selection>,
     /// The mask before `--absent skip` adds to it.
-    given_mask: Option<Selection>,
+    pub given_mask: Option<Selection>,
     aligned: Mutex<Vec<(Request, Selection)>>,
     references: Mutex<Vec<AnyReference>>,
     sides: Mutex<Vec<Arc<Side>>>,
