@@ -32,6 +32,7 @@ OPEN_MPI_SETTINGS = {
 
 
 def program_path(name):
+    """An absolute path stays as it is."""
     return BUILD / name if name == "shardwise" else BUILD / "examples" / name
 
 

@@ -15,6 +15,8 @@
 //! The manual is in the package's `docs` folder.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+// Some code has no other caller than `embed`. The workspace is linted with that feature.
+#![cfg_attr(not(feature = "embed"), allow(dead_code, unused_imports))]
 
 #[cfg(target_endian = "big")]
 compile_error!("the stored format is little-endian, and so must the machine be");
@@ -23,6 +25,9 @@ mod array;
 pub mod builtin;
 mod cli;
 mod cluster;
+#[cfg(feature = "embed")]
+#[doc(hidden)]
+pub mod embed;
 mod engine;
 mod error;
 mod h5;

@@ -115,6 +115,15 @@ impl DType {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
+    /// Itself, or where NumPy has no such type, a wider one that it has.
+    pub(crate) const fn in_numpy(self) -> Self {
+        match self {
+            Self::ComplexF16 | Self::ComplexI8 | Self::ComplexI16 => Self::ComplexF32,
+            Self::ComplexI32 | Self::ComplexI64 => Self::ComplexF64,
+            known => known,
+        }
+    }
+
     /// The bytes of one element that was not computed: NaN, or 0 where there is no NaN.
     pub(crate) fn fill_bytes(self) -> Vec<u8> {
         let part = match self.part() {

@@ -37,7 +37,9 @@ fn script(shell: Shell, mut command: Command, name: &str) -> String {
 
 /// The name that the program was started by. It goes unquoted into scripts, so it must be plain.
 pub(super) fn installed_name() -> Result<String> {
-    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let path = std::path::PathBuf::from(
+        crate::cluster::own_command::words().into_iter().next().unwrap_or_default(),
+    );
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_plain = |letter: char| letter.is_alphanumeric() || "_-.+".contains(letter);
     if name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) {

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod completions;
+#[cfg(feature = "embed")]
+pub(crate) mod embedded;
 mod inspect;
 mod logger;
 mod manage;
@@ -15,6 +17,7 @@ mod summary;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
@@ -55,11 +58,19 @@ pub struct Program {
 }
 
 struct Offered {
-    name: &'static str,
-    signal_axes: &'static [isize],
-    add_flags: fn(Command) -> Command,
-    job: fn(&ArgMatches) -> Result<Job<'static>, clap::Error>,
+    name: String,
+    signal_axes: Vec<isize>,
+    add_flags: Box<AddFlags>,
+    job: Box<MakeJob>,
 }
+
+// The bounds keep `Program`'s own auto traits.
+type AddFlags = dyn Fn(Command) -> Command + Send + Sync + UnwindSafe + RefUnwindSafe;
+type MakeJob = dyn Fn(&ArgMatches) -> Result<Job<'static>, clap::Error>
+    + Send
+    + Sync
+    + UnwindSafe
+    + RefUnwindSafe;
 
 /// Options of every command.
 #[derive(Args, Clone, Copy)]
@@ -132,22 +143,40 @@ impl Program {
     pub fn process<P: Process + Args + 'static>(mut self) -> Self {
         let job = |matches: &ArgMatches| P::from_arg_matches(matches).map(Job::new);
         self.processes.push(Offered {
-            name: P::NAME,
-            signal_axes: P::SIGNAL_AXES,
-            add_flags: P::augment_args,
-            job,
+            name: P::NAME.into(),
+            signal_axes: P::SIGNAL_AXES.into(),
+            add_flags: Box::new(P::augment_args),
+            job: Box::new(job),
         });
         self
     }
 
+    /// The `shardwise` command itself. Its processes grow in number, so it is no public API.
+    #[doc(hidden)]
+    pub fn of_builtins() -> Self {
+        use crate::builtin::{CopyArray, Snip, Stats, Sum, XrfFit, XrfRoi};
+        Self::new()
+            .named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+            .process::<CopyArray>()
+            .process::<Sum>()
+            .process::<Stats>()
+            .process::<Snip>()
+            .process::<XrfRoi>()
+            .process::<XrfFit>()
+    }
+
     /// Parses the program's arguments, does what they say, and returns the exit status.
     pub fn main(&self) -> ExitCode {
+        self.exit_status().into()
+    }
+
+    fn exit_status(&self) -> u8 {
         crate::array::reuse_freed_blocks();
         let status = self
-            .dispatch(std::env::args_os().collect())
+            .dispatch(cluster::own_command::words())
             .unwrap_or_else(|error| report_error(&error));
         cluster::finalize();
-        status.into()
+        status
     }
 
     fn command(&self) -> Command {
@@ -179,7 +208,7 @@ impl Program {
             return if command == "run" {
                 Ok(run::run(job, global, &self.resume_command()))
             } else {
-                run::plan(&job, matches, global)
+                run::show_plan(&run::plan(&job, matches)?, global)
             };
         }
         let tool = Tool::from_arg_matches(&matches).map_err(Error::usage)?;
@@ -215,7 +244,9 @@ impl Program {
 
 fn version() -> String {
     let (major, minor, patch) = hdf5::library_version();
-    let mpi = cluster::mpi_version().unwrap_or("no MPI".into());
+    // Every command asks, and an interpreter takes long to find its MPI.
+    let of_host = cluster::host_mpi::installed().map(|mpi| format!("MPI through {}", mpi.name()));
+    let mpi = of_host.or_else(cluster::mpi_version).unwrap_or("no MPI".into());
     format!("{} (HDF5 {major}.{minor}.{patch}, {mpi})", env!("CARGO_PKG_VERSION"))
 }
 

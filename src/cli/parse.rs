@@ -15,7 +15,7 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     let command = |name: &'static str, about: &'static str| {
         let subcommands = processes.iter().map(|process| {
             let bare =
-                Command::new(process.name).allow_negative_numbers(true).args_override_self(true);
+                Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
             let own = (process.add_flags)(bare.next_help_heading("Process"));
             let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
             let theirs = spellings(&own);
@@ -150,7 +150,7 @@ impl Program {
             command.filter(|&at| arguments[at] == "run" || arguments[at] == "plan")
         {
             let is_process =
-                |&at: &usize| self.processes.iter().any(|process| arguments[at] == process.name);
+                |&at: &usize| self.processes.iter().any(|process| arguments[at] == *process.name);
             let takes_value = |argument: &OsString| {
                 let shared = own_flags();
                 let spelled = |flag: &&Arg| {
@@ -172,7 +172,7 @@ impl Program {
                 (Some(at), _) if at == command + 1 || is_option(&arguments[command + 1]) => {
                     arguments[command + 1..=at].rotate_right(1)
                 }
-                (_, [only]) => arguments.insert(command + 1, only.name.into()),
+                (_, [only]) => arguments.insert(command + 1, (&only.name).into()),
                 _ => {}
             }
         }
@@ -206,7 +206,7 @@ impl Program {
 
     /// This command, without the flag that would throw away what it has done.
     pub(super) fn resume_command(&self) -> String {
-        let words: Vec<_> = std::env::args_os().collect();
+        let words = crate::cluster::own_command::words();
         let words = words[..1].iter().cloned().chain(self.without_overwrite(&words[1..]));
         let quoted = words.map(|word| {
             shlex::try_quote(&word.to_string_lossy()).map_or(String::new(), String::from)

@@ -5,7 +5,7 @@ use clap::{ArgMatches, FromArgMatches};
 use super::arguments::Imagined;
 use super::{Global, exit, log_line, print, print_json, report_error, speaks, summary};
 use crate::cluster::{self, SignalTrap};
-use crate::engine::{Job, Stragglers};
+use crate::engine::{Job, Report, RunPlan, Stragglers};
 use crate::error::{Error, Result};
 use crate::output::JobState;
 
@@ -14,24 +14,26 @@ pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     std::mem::forget(SignalTrap::set());
     let job = job.stop_on_signals(true).show_progress(!global.quiet).give_up_with(give_up);
     job.run_then(|report, stragglers| {
-        let shown = report.and_then(|report| {
-            if speaks() {
-                summary::of_run(&report, global, resume_command);
-                global.json.then(|| print_json(&report)).transpose()?;
-            }
-            Ok(report.status.state.exit_status())
-        });
+        let shown = report.and_then(|report| show_run(&report, global, resume_command));
         let status = shown.unwrap_or_else(|error| report_error(&error));
         if stragglers != Stragglers::None {
-            cluster::finalize();
-            std::process::exit(status.into());
+            cluster::leave(status);
         }
         status
     })
 }
 
+/// Returns the exit status.
+pub(super) fn show_run(report: &Report, global: Global, resume_command: &str) -> Result<u8> {
+    if speaks() {
+        summary::of_run(report, global, resume_command);
+        global.json.then(|| print_json(report)).transpose()?;
+    }
+    Ok(report.status.state.exit_status())
+}
+
 /// Exit handlers would wait for the step that is stuck, so they are not run.
-pub(super) fn give_up(reason: &str) -> ! {
+pub(crate) fn give_up(reason: &str) -> ! {
     log_line(
         "warning: ",
         format!(
@@ -43,12 +45,15 @@ pub(super) fn give_up(reason: &str) -> ! {
     unsafe { libc::_exit(JobState::Partial.exit_status().into()) }
 }
 
-pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches, global: Global) -> Result<u8> {
+pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches) -> Result<RunPlan> {
     let (_, flags) = matches.subcommand().expect("a process is required");
     let Imagined { ranks, nodes } = Imagined::from_arg_matches(flags).map_err(Error::usage)?;
-    let plan = ranks.map_or_else(|| job.plan(), |ranks| job.plan_on(ranks, nodes))?;
+    ranks.map_or_else(|| job.plan(), |ranks| job.plan_on(ranks, nodes))
+}
+
+pub(super) fn show_plan(plan: &RunPlan, global: Global) -> Result<u8> {
     match speaks() {
-        true if global.json => print_json(&plan)?,
+        true if global.json => print_json(plan)?,
         true => print(plan)?,
         false => {}
     }

@@ -80,6 +80,24 @@ impl Launch {
         })
     }
 
+    /// Refuses a launch whose tasks this MPI library cannot connect.
+    pub(super) fn unconnected(&self, library: &str) -> Error {
+        self.refusal(&format!(
+            "{library} cannot connect them, so each would do the whole job. Use that library's \
+             own mpirun, or srun with --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH)"
+        ))
+    }
+
+    /// Open MPI would abort, once for each task, with advice on how to rebuild it.
+    pub(super) fn would_abort(&self, library: &str) -> bool {
+        !self.connected && library.starts_with("Open MPI")
+    }
+
+    /// Whether MPI has made a world of one task where there are several.
+    pub(super) fn is_missed_by(&self, world_size: usize) -> bool {
+        world_size == 1 && (self.tasks.is_some() || self.rank > 0)
+    }
+
     /// Refuses a launch in which every task would do the whole job, into the same files.
     pub(super) fn refusal(&self, cause_and_fix: &str) -> Error {
         REFUSED.store(true, Ordering::Relaxed);

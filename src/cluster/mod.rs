@@ -1,9 +1,11 @@
 //! The machines that a job runs on: ranks, launchers, resources and Slurm.
 
 mod backoff;
+pub(crate) mod host_mpi;
 mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi_session;
+pub(crate) mod own_command;
 mod resources;
 mod same_command;
 mod signals;
@@ -17,4 +19,4 @@ pub(crate) use resources::{Probe, Share, shares};
 pub(crate) use same_command::all_tasks_have_this_command;
 pub(crate) use signals::SignalTrap;
 pub(crate) use transport::Event;
-pub(crate) use world::{World, decode, encode, finalize, mpi_version, ready_to_leave};
+pub(crate) use world::{World, decode, encode, finalize, leave, mpi_version, ready_to_leave};

@@ -46,22 +46,15 @@ pub(super) fn join(launch: &Launch) -> Result<SimpleCommunicator> {
         return Err(Error::of_kind(ErrorKind::Cluster, message));
     }
     let library = library().unwrap_or_else(|| "MPI".to_owned());
-    let wrong_launcher = || {
-        launch.refusal(&format!(
-            "{library} cannot connect them, so each would do the whole job. Use that library's \
-             own mpirun, or srun with --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH)"
-        ))
-    };
     if !environment::is_initialized() {
-        // Open MPI would abort, once for each task, with advice on how to rebuild it.
-        if !launch.connected && library.starts_with("Open MPI") {
-            return Err(wrong_launcher());
+        if launch.would_abort(&library) {
+            return Err(launch.unconnected(&library));
         }
         start();
     }
     let world = SimpleCommunicator::world();
-    if world.size() == 1 && (launch.tasks.is_some() || launch.rank > 0) {
-        return Err(wrong_launcher());
+    if launch.is_missed_by(world.size() as usize) {
+        return Err(launch.unconnected(&library));
     }
     // The caller's next step is collective, and would spin until the last rank came.
     Barrier::enter(&world).wait(Duration::MAX);

@@ -5,11 +5,11 @@
 
 use std::path::Path;
 
-use super::slurm;
+use super::{own_command, slurm};
 
 /// `false` where that cannot be told, as when a script lies between the launcher and the program.
 pub(crate) fn all_tasks_have_this_command() -> bool {
-    let own: Vec<_> = std::env::args_os().map(|word| word.display().to_string()).collect();
+    let own: Vec<_> = own_command::words().iter().map(|word| word.display().to_string()).collect();
     let Some(program) = own.first().and_then(|path| Path::new(path).file_name()?.to_str()) else {
         return false;
     };

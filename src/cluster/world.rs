@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::host_mpi;
 use super::launcher::Launch;
 use super::resources::Probe;
 use super::transport::solo::Solo;
@@ -30,6 +31,7 @@ impl World {
     pub(crate) fn from_launcher() -> Result<Self> {
         match Launch::detect() {
             None => Ok(Self::solo()),
+            Some(launch) if let Some(mpi) = host_mpi::installed() => host_mpi::join(mpi, &launch),
             #[cfg(feature = "mpi")]
             Some(launch) => Ok(Self::on(&mpi_session::join(&launch)?)),
             #[cfg(not(feature = "mpi"))]
@@ -105,6 +107,13 @@ pub(crate) fn finalize() {
     mpi_session::finalize();
 }
 
+/// Ends the program while a thread is still in the hook.
+pub(crate) fn leave(status: u8) -> ! {
+    finalize();
+    host_mpi::installed().inspect(|mpi| mpi.leave(status));
+    std::process::exit(status.into())
+}
+
 /// Declares that this rank may end whenever the others do, and tells whether they all have.
 pub(crate) fn ready_to_leave() -> bool {
     #[cfg(feature = "mpi")]
@@ -115,6 +124,9 @@ pub(crate) fn ready_to_leave() -> bool {
 
 /// The name and version of the MPI library. Does not start it.
 pub(crate) fn mpi_version() -> Option<String> {
+    if let Some(mpi) = host_mpi::installed() {
+        return mpi.library();
+    }
     #[cfg(feature = "mpi")]
     return mpi_session::library();
     #[cfg(not(feature = "mpi"))]

@@ -296,7 +296,9 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         drop(survey);
         return_freed_memory();
 
-        self.ranks.own.mailbox.meter = show_progress.then(|| Meter::new(before, positions));
+        let watcher = self.preflight.options.watcher.clone();
+        self.ranks.own.mailbox.meter =
+            show_progress.then(|| Meter::new(before, positions, watcher));
         let replies = self.ranks.replies();
         self.ranks.own.mailbox.meter = None;
         let unchanged = self.check_input_is_unchanged(manifest, attempt);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::launch::Launch;
 use super::options::Options;
 use super::stop::GiveUp;
-use super::{Cancel, Report, RunPlan, Stragglers};
+use super::{Cancel, Report, RunPlan, Stragglers, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
@@ -53,7 +53,11 @@ macro_rules! setters {
 impl<'p> Job<'p> {
     /// A job with the command line's defaults, except that it shows no progress and leaves signals alone.
     pub fn new(process: impl Process + 'p) -> Self {
-        Self { program: Box::new(process), options: Options::default(), world: None }
+        Self::of(Box::new(process))
+    }
+
+    pub(crate) fn of(program: Box<dyn AnyProcess + 'p>) -> Self {
+        Self { program, options: Options::default(), world: None }
     }
 
     setters! {
@@ -139,6 +143,11 @@ impl<'p> Job<'p> {
         self
     }
 
+    pub(crate) fn watched_by(mut self, watcher: Watcher) -> Self {
+        self.options.watcher = Some(watcher);
+        self.show_progress(true)
+    }
+
     pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
         self.options.give_up = Some(give_up);
         self
@@ -156,7 +165,7 @@ impl<'p> Job<'p> {
         self.on(World::solo())
     }
 
-    pub(super) fn on(mut self, world: World) -> Self {
+    pub(crate) fn on(mut self, world: World) -> Self {
         self.world = Some(world);
         self
     }

@@ -27,10 +27,11 @@ mod stop;
 mod verification;
 mod worker;
 
-pub(crate) use compute::{Batch, Stragglers, UnitRunner};
+pub(crate) use compute::{Batch, Stragglers, UnitRunner, say_nothing_of_crashes};
 pub use job::Job;
 pub use merger::Merger;
 pub(crate) use prepared::Prepared;
+pub(crate) use progress::Watcher;
 pub use report::{RankReport, Report};
 pub use run_plan::RunPlan;
 pub use stop::Cancel;

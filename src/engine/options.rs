@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Cancel;
 use super::stop::GiveUp;
+use super::{Cancel, Watcher};
 use crate::error::{Error, Result};
 use crate::output::{Compression, Merge};
 use crate::source::InputOptions;
@@ -30,6 +30,7 @@ pub(super) struct Options {
     pub keep_going: bool,
     pub retry_failed: bool,
     pub show_progress: bool,
+    pub watcher: Option<Watcher>,
     pub stop_on_signals: bool,
     pub cancel: Option<Cancel>,
     /// The name and version that the program gives itself.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -14,7 +15,21 @@ const REDRAW: Duration = Duration::from_millis(200);
 const FIRST_LINE: Duration = Duration::from_secs(2);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
 
+/// Shows the progress in place of standard error. It gets the positions that are done, all
+/// positions, and a line of text.
+#[derive(Clone)]
+pub(crate) struct Watcher(pub Arc<Watch>);
+
+type Watch = dyn Fn(usize, usize, &str) + Send + Sync;
+
+impl std::fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Watcher")
+    }
+}
+
 pub(super) struct Meter {
+    watcher: Option<Watcher>,
     total: usize,
     done: usize,
     /// When `done` had which value.
@@ -25,15 +40,19 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(done: usize, total: usize) -> Self {
-        let bar = has_terminal().then(|| {
+    pub(super) fn new(done: usize, total: usize, watcher: Option<Watcher>) -> Self {
+        let bar = (watcher.is_none() && has_terminal()).then(|| {
             let target = ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
             let style =
                 ProgressStyle::with_template("{bar:12} {wide_msg}").expect("a valid template");
             ProgressBar::with_draw_target(Some(total as u64), target).with_style(style)
         });
-        let (now, gap) = (Instant::now(), if bar.is_some() { REDRAW } else { FIRST_LINE });
-        Self { total, done, samples: [(now, done)].into(), bar, shown: now, gap }
+        let gap = if bar.is_some() || watcher.is_some() { REDRAW } else { FIRST_LINE };
+        let now = Instant::now();
+        let meter =
+            Self { watcher, total, done, samples: [(now, done)].into(), bar, shown: now, gap };
+        meter.watcher.iter().for_each(|watcher| watcher.0(done, total, &meter.line(now)));
+        meter
     }
 
     pub(super) fn advance(&mut self, positions: usize) {
@@ -43,7 +62,9 @@ impl Meter {
         }
         self.shown = Instant::now();
         let line = self.line(self.shown);
-        if let Some(bar) = &self.bar {
+        if let Some(watcher) = &self.watcher {
+            watcher.0(self.done, self.total, &line);
+        } else if let Some(bar) = &self.bar {
             bar.update(|state| state.set_pos(self.done as u64));
             bar.set_message(line);
         } else {
@@ -102,7 +123,7 @@ mod tests {
 
     #[test]
     fn the_rate_follows_recent_batches() {
-        let mut meter = Meter::new(1000, 10_000);
+        let mut meter = Meter::new(1000, 10_000, None);
         let mut now = meter.samples[0].0;
         assert_eq!(
             meter.line(now),

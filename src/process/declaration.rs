@@ -101,6 +101,9 @@ pub(crate) struct Declaration {
     /// Whether its results or units differ from those of format 1.
     #[serde(skip)]
     pub uses_format_2: bool,
+    /// The hook runs in an interpreter: one call at a time, and on copies of the unit's arrays.
+    #[serde(skip)]
+    pub is_interpreted: bool,
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// The rank's memory budget when `setup` ran.
@@ -127,6 +130,7 @@ impl Default for Declaration {
             state_bytes: 0,
             other_reference: None,
             uses_format_2: false,
+            is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,
         }
@@ -188,7 +192,8 @@ impl Declaration {
     pub(crate) fn contribution_bytes(&self) -> usize {
         let of_hook =
             (0..self.reductions.len()).filter(|index| !self.row_sources.contains_key(index));
-        of_hook.map(|index| self.reductions[index].bytes()).sum()
+        let copies = if self.is_interpreted { 2 } else { 1 };
+        of_hook.map(|index| copies * self.reductions[index].bytes()).sum()
     }
 
     /// Whether the hook gets an input's positions as they were read, unless there is a mask.

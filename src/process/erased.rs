@@ -8,9 +8,9 @@ use crate::error::{Context, Error, Result};
 use crate::source::Inputs;
 
 pub(crate) trait AnyProcess: Sync {
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
     fn version(&self) -> u32;
-    fn signal_axes(&self) -> &'static [isize];
+    fn signal_axes(&self) -> &[isize];
     fn parameters(&self) -> Result<Map<String, Value>>;
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)>;
 }
@@ -29,7 +29,7 @@ pub(crate) trait Kernel: Send {
 }
 
 impl<P: Process> AnyProcess for P {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         P::NAME
     }
 
@@ -37,7 +37,7 @@ impl<P: Process> AnyProcess for P {
         P::VERSION
     }
 
-    fn signal_axes(&self) -> &'static [isize] {
+    fn signal_axes(&self) -> &[isize] {
         P::SIGNAL_AXES
     }
 
@@ -71,14 +71,22 @@ impl<P: Process> Kernel for WithState<'_, P> {
         reductions: &[Buffer],
         done: usize,
     ) -> Result<Vec<Buffer>> {
-        let mut totals =
-            Totals { reductions, summaries: vec![None; declared.summaries.len()], done };
-        catch_panic(|| self.process.finish(&mut self.state, &mut totals)).context("finish")?;
-        let summaries = totals.summaries.into_iter().zip(&declared.summaries);
-        summaries
-            .map(|(bytes, spec)| {
-                bytes.ok_or_else(|| Error::new(format!("finish did not set '{}'", spec.name)))
-            })
-            .collect()
+        summaries_from(declared, reductions, done, |it| self.process.finish(&mut self.state, it))
     }
+}
+
+pub(super) fn summaries_from(
+    declared: &Declaration,
+    reductions: &[Buffer],
+    done: usize,
+    finish: impl FnOnce(&mut Totals<'_>) -> Result<()>,
+) -> Result<Vec<Buffer>> {
+    let mut totals = Totals { reductions, summaries: vec![None; declared.summaries.len()], done };
+    catch_panic(|| finish(&mut totals)).context("finish")?;
+    let summaries = totals.summaries.into_iter().zip(&declared.summaries);
+    summaries
+        .map(|(bytes, spec)| {
+            bytes.ok_or_else(|| Error::new(format!("finish did not set '{}'", spec.name)))
+        })
+        .collect()
 }

@@ -4,6 +4,8 @@ mod blocks;
 mod declaration;
 mod description;
 mod erased;
+#[cfg(feature = "embed")]
+pub(crate) mod foreign;
 mod handles;
 mod input;
 mod panics;

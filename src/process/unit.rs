@@ -12,9 +12,9 @@ use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
-struct Slot<'u> {
-    bytes: Option<&'u mut [u8]>,
-    touched: bool,
+pub(super) struct Slot<'u> {
+    pub bytes: Option<&'u mut [u8]>,
+    pub touched: bool,
     /// A contribution that holds only the identity already.
     is_blank: bool,
 }
@@ -33,10 +33,14 @@ pub(crate) struct Touched {
 /// Views carry the unit's own lifetime, so a hook can hold several at once. All are in C order,
 /// and each has a twin that gives the same elements as a slice.
 pub struct Unit<'u> {
-    place: Place<'u>,
-    inputs: Vec<&'u [u8]>,
-    outputs: Vec<Slot<'u>>,
-    contributions: Vec<Slot<'u>>,
+    pub(super) place: Place<'u>,
+    pub(super) inputs: Vec<&'u [u8]>,
+    pub(super) outputs: Vec<Slot<'u>>,
+    pub(super) contributions: Vec<Slot<'u>>,
+    /// Whether an error of the hook fails the unit, and does not end the job.
+    pub(crate) keeps_going: bool,
+    /// The row that the hook's error is about, if it has said.
+    pub(crate) row_at_fault: Option<usize>,
     failures: BTreeMap<usize, String>,
     mask_was_read: AtomicBool,
 }
@@ -246,6 +250,8 @@ impl<'u> Unit<'u> {
             inputs,
             outputs,
             contributions,
+            keeps_going: false,
+            row_at_fault: None,
             failures: BTreeMap::new(),
             mask_was_read: false.into(),
         }
@@ -293,7 +299,7 @@ fn into_slice<T, D: Dimension>(view: ArrayViewMut<'_, T, D>) -> &mut [T] {
     view.into_slice().expect("a lent view is in C order")
 }
 
-fn not_there(name: &str, is_lent: bool) -> Error {
+pub(super) fn not_there(name: &str, is_lent: bool) -> Error {
     match is_lent {
         true => already_lent(name),
         false => Error::new(format!(

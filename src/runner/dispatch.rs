@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
+use std::time::Duration;
 
 use super::task::{Call, Outcome};
 use super::worker::{Batch, Report};
@@ -31,8 +32,8 @@ pub(super) trait Pool {
     /// Gives work to a free worker.
     fn send(&mut self, worker: usize, batch: Batch);
 
-    /// Waits for news. Dead workers are replaced only if `tasks_wait`.
-    fn wait(&mut self, tasks_wait: bool) -> Vec<Event>;
+    /// Waits for news, for about `patience` at most. Dead workers are replaced only if `tasks_wait`.
+    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<Event>;
 
     fn close(&mut self) -> Result<(), RunnerError> {
         Ok(())
@@ -78,8 +79,38 @@ impl Dispatcher {
                 return round.outcomes();
             }
             self.hand_out(&mut round);
-            events = self.pool.wait(!round.queue.is_empty());
+            events = self.pool.wait(!round.queue.is_empty(), Duration::MAX);
         }
+    }
+
+    /// Adds a task to a round that never ends, and returns its index.
+    pub(super) fn add(&mut self, round: &mut Round, call: Call) -> usize {
+        if round.unsettled == 0 {
+            self.pool.catch_up().into_iter().for_each(|event| self.note(event, round));
+        }
+        round.queue.push_back(round.entries.len());
+        round.entries.push(TaskState::Open { call, deaths: None });
+        round.unsettled += 1;
+        round.entries.len() - 1
+    }
+
+    /// One step of such a round. Returns the tasks that it has settled.
+    pub(super) fn advance(
+        &mut self,
+        round: &mut Round,
+        patience: Duration,
+    ) -> Vec<(usize, Outcome)> {
+        self.hand_out(round);
+        let events = self.pool.wait(!round.queue.is_empty(), patience);
+        events.into_iter().for_each(|event| self.note(event, round));
+        take(&mut round.settled)
+    }
+
+    /// How many more tasks the free workers would take now. One always waits, so that dead workers
+    /// are replaced.
+    pub(super) fn room(&self, round: &Round) -> usize {
+        let appetites = self.free.iter().map(|&number| self.workers[number].appetite.max(1));
+        appetites.sum::<usize>().max(1).saturating_sub(round.queue.len())
     }
 
     fn hand_out(&mut self, round: &mut Round) {
@@ -141,11 +172,14 @@ enum TaskState {
         call: Call,
         deaths: Option<usize>,
     },
-    Settled(Outcome),
+    Settled,
 }
 
 /// The tasks of one list.
-struct Round {
+#[derive(Default)]
+pub(super) struct Round {
+    /// In the order in which they came.
+    settled: Vec<(usize, Outcome)>,
     entries: Vec<TaskState>,
     queue: VecDeque<usize>,
     unsettled: usize,
@@ -154,11 +188,16 @@ struct Round {
 impl Round {
     fn new(calls: Vec<Result<Call, TaskError>>) -> Self {
         let queue: VecDeque<_> = (0..calls.len()).filter(|&index| calls[index].is_ok()).collect();
-        let entry = |call| match call {
+        let mut settled = Vec::new();
+        let entry = |(index, call)| match call {
             Ok(call) => TaskState::Open { call, deaths: None },
-            Err(error) => TaskState::Settled(Err(error)),
+            Err(error) => {
+                settled.push((index, Err(error)));
+                TaskState::Settled
+            }
         };
-        Self { entries: calls.into_iter().map(entry).collect(), unsettled: queue.len(), queue }
+        let entries = calls.into_iter().enumerate().map(entry).collect();
+        Self { settled, entries, unsettled: queue.len(), queue }
     }
 
     fn next_batch(&mut self, most: usize) -> Batch {
@@ -178,7 +217,8 @@ impl Round {
     }
 
     fn settle(&mut self, index: usize, outcome: Outcome) {
-        self.entries[index] = TaskState::Settled(outcome);
+        self.entries[index] = TaskState::Settled;
+        self.settled.push((index, outcome));
         self.unsettled -= 1;
     }
 
@@ -197,11 +237,8 @@ impl Round {
         }
     }
 
-    fn outcomes(self) -> Vec<Outcome> {
-        let outcome = |entry| match entry {
-            TaskState::Settled(outcome) => outcome,
-            TaskState::Open { .. } => unreachable!("a round ends when every task is settled"),
-        };
-        self.entries.into_iter().map(outcome).collect()
+    fn outcomes(mut self) -> Vec<Outcome> {
+        self.settled.sort_unstable_by_key(|(index, _)| *index);
+        self.settled.into_iter().map(|(_, outcome)| outcome).collect()
     }
 }

@@ -25,8 +25,10 @@ mod config_file;
 mod dispatch;
 mod error;
 mod nested_option;
+mod processes;
 mod ranks;
 mod slurm;
+pub(crate) mod stream;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -73,7 +75,7 @@ impl Runner {
                 Backend::Local => {
                     Box::new(threads::Threads::new(config.workers, &tasks, config.task_timeout)?)
                 }
-                Backend::Slurm => Box::new(slurm::Jobs::submit(config)?),
+                Backend::Slurm => Box::new(slurm::Jobs::submit(config, None)?),
             }
         };
         Ok(Self { tasks, dispatcher: Dispatcher::new(pool, config.retries) })

@@ -37,15 +37,15 @@ impl Pool for Ranks {
         }
     }
 
-    fn wait(&mut self, _: bool) -> Vec<Event> {
+    fn wait(&mut self, _: bool, patience: Duration) -> Vec<Event> {
         let backoff = Backoff::for_messages();
         loop {
             let mut events: Vec<_> = std::iter::from_fn(|| self.world.try_receive_bytes())
                 .map(|(rank, report)| Event::Report(rank, unpack(&report)))
                 .collect();
-            let patience = if events.is_empty() { backoff.pause() } else { Duration::ZERO };
-            events.extend(self.own.wait_at_most(patience));
-            if !events.is_empty() {
+            let pause = if events.is_empty() { backoff.pause() } else { Duration::ZERO };
+            events.extend(self.own.wait_at_most(pause));
+            if !events.is_empty() || backoff.waited() >= patience {
                 return events;
             }
         }

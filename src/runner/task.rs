@@ -106,7 +106,7 @@ fn encode<T: Serialize>(value: &T) -> Outcome {
     rmp_serde::to_vec_named(value).map(ByteBuf::from).map_err(encoding_error::<T>)
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TaskError> {
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TaskError> {
     rmp_serde::from_slice(bytes).map_err(encoding_error::<T>)
 }
 

@@ -49,9 +49,8 @@ impl Pool for Threads {
         self.workers[worker].0.send(batch).expect("panics of tasks are caught");
     }
 
-    fn wait(&mut self, _: bool) -> Vec<Event> {
-        let first = self.events.recv().expect("panics of tasks are caught");
-        [first].into_iter().chain(self.events.try_iter()).collect()
+    fn wait(&mut self, _: bool, patience: Duration) -> Vec<Event> {
+        self.wait_at_most(patience).into_iter().chain(self.events.try_iter()).collect()
     }
 }
 

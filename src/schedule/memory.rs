@@ -29,6 +29,8 @@ pub(crate) struct MemoryNeeds {
     pub multiplier: f64,
     /// The part of those that is never made, since the hook gets the input as it was read.
     unused_bytes_per_position: u64,
+    /// An interpreter's own copy of the inputs and the outputs.
+    copied_bytes_per_position: u64,
     /// The decoder's buffers, one unit's contributions and the process's own scratch space.
     pub bytes_per_thread: u64,
     decoder_bytes: u64,
@@ -77,6 +79,10 @@ impl MemoryNeeds {
         let indices_per_position = if declared.has_blocks() { unit_indices } else { 1 };
         let block_with_halo: Vec<_> =
             unit_shape.iter().zip(declared.halo()).map(|(len, halo)| len + 2 * halo).collect();
+        let elements = |input: &InputSpec| match declared.has_blocks() {
+            true => input.elements_per_block(&block_with_halo),
+            false => input.selection.signal_len(),
+        };
         let inputs = declared.inputs.iter().map(|input| {
             let (selection, stored) = (&input.selection, input.held_type());
             let is_cut_and_converted =
@@ -86,12 +92,8 @@ impl MemoryNeeds {
                 || selection.ties.is_some()
                 || !selection.is_in_hook_order()
                 || is_cut_and_converted;
-            let elements = if declared.has_blocks() {
-                input.elements_per_block(&block_with_halo)
-            } else {
-                selection.signal_len()
-            };
-            elements * (stored.size() + input.widest_element() * (1 + usize::from(needs_spare)))
+            elements(input)
+                * (stored.size() + input.widest_element() * (1 + usize::from(needs_spare)))
         });
         let is_transposed = declared.main().is_some_and(|main| !main.is_in_hook_order());
         let outputs = layout.columns.iter().enumerate().map(|(index, column)| {
@@ -135,14 +137,15 @@ impl MemoryNeeds {
         } else {
             0
         });
+        let outputs: usize = outputs.sum();
+        let seen = declared.inputs.iter().map(|input| elements(input) * input.dtype.size());
+        let copied = if declared.is_interpreted { seen.sum::<usize>() + outputs } else { 0 };
         Self {
             unused_bytes_per_position: unused as u64,
+            copied_bytes_per_position: copied as u64,
             has_large_sums,
             decoder_bytes: decoder as u64,
-            bytes_per_position: (inputs.sum::<usize>()
-                + outputs.sum::<usize>()
-                + mask_bytes
-                + row_lists) as u64,
+            bytes_per_position: (inputs.sum::<usize>() + outputs + mask_bytes + row_lists) as u64,
             multiplier,
             bytes_per_thread: THREAD_BYTES
                 + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64,
@@ -168,6 +171,7 @@ impl MemoryNeeds {
 
     fn position_cost(&self) -> f64 {
         self.bytes_per_position as f64 * self.multiplier - self.unused_bytes_per_position as f64
+            + self.copied_bytes_per_position as f64
     }
 
     fn bookkeeping_bytes(&self, units: usize) -> u64 {
@@ -304,6 +308,7 @@ mod tests {
                 accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
                 has_large_sums: rng.bool(),
                 unused_bytes_per_position: 0,
+                copied_bytes_per_position: 0,
                 decoder_bytes: 0,
                 finishing_bytes: 0,
                 unit_positions,

@@ -11,7 +11,7 @@ preempted() { [[ $(fact PreemptTime) == *[0-9]* ]]; }
 # Sets what the job has re-sliced, committed or merged, and how often its hook has crashed or overrun.
 read_progress() {
     local report
-    report=$("$program" status --json -- "$output" 2>/dev/null)
+    report=$("${program[@]}" status --json -- "$output" 2>/dev/null)
     committed=$(grep -oE '"(done|failed|merged_bytes|resliced_slabs)": ?[1-9][0-9]*' <<<"$report")
     deaths=0
     if [[ $keep_going && $report =~ \"deaths\":\ ?([0-9]+) ]]; then deaths=${BASH_REMATCH[1]}; fi
@@ -58,7 +58,7 @@ fi
 
 # Not every version of srun inherits this by itself.
 [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
-"${launcher[@]}" "$program" "${arguments[@]}" &
+"${launcher[@]}" "${program[@]}" "${arguments[@]}" &
 step=$!
 
 # USR1 warns of the time limit, and makes the ranks commit and stop. TERM comes at the limit.

@@ -48,7 +48,7 @@ pub(super) struct SlurmArgs {
 }
 
 pub(super) struct Run<'a> {
-    pub program: PathBuf,
+    pub program: Vec<OsString>,
     pub folder: PathBuf,
     pub output: &'a Path,
     pub log: &'a Path,
@@ -83,7 +83,7 @@ pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, St
     script.command(format!("most_attempts={}", arguments.max_attempts));
     script.command(format!("launcher=({})", quote_all(launcher)));
     script.command(format!("mpi_if_no_default={mpi_if_no_default}"));
-    script.command(format!("program={}", quote(&run.program)));
+    script.command(format!("program=({})", quote_all(&run.program)));
     script.command(format!("output={}", quote(run.output)));
     script.command(format!("arguments=({})", quote_all(&run.resumed)));
     script.command(format!("keep_going={}", if run.keep_going { "yes" } else { "" }));

@@ -14,6 +14,7 @@ use serde::Serialize;
 use self::batch::Run;
 use super::arguments::JobArgs;
 use super::{Global, Program, exit, print, print_json, report_usage};
+use crate::cluster::own_command;
 use crate::cluster::slurm::{self, Failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::{OutputPaths, Status};
@@ -81,7 +82,7 @@ impl Program {
         }
         let log = log_path(arguments.log.as_deref(), &output)?;
         let run = Run {
-            program: std::env::current_exe()?,
+            program: own_command::program()?,
             folder: std::env::current_dir()?,
             output: &output,
             log: &log,
@@ -112,7 +113,7 @@ impl Program {
     }
 
     fn parse_run(&self, run: &[OsString]) -> Result<clap::ArgMatches, clap::Error> {
-        self.parse(std::env::args_os().take(1).chain(run.iter().cloned()).collect())
+        self.parse(own_command::words().into_iter().take(1).chain(run.iter().cloned()).collect())
     }
 
     /// Keeps the word where it is the value of another option: there it could be any other word.

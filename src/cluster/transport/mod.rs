@@ -6,6 +6,7 @@ pub(crate) mod in_memory;
 pub(crate) mod in_turns;
 #[cfg(feature = "mpi")]
 pub(super) mod mpi;
+pub(crate) mod sockets;
 pub(super) mod solo;
 
 use std::time::Duration;
@@ -14,7 +15,6 @@ pub(crate) enum Event {
     /// With the rank that sent it.
     Message(usize, Vec<u8>),
     /// Nothing more will come from this rank, or reach it. MPI ends the whole job instead.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only simulated ranks get lost"))]
     Lost(usize),
 }
 

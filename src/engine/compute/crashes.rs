@@ -21,6 +21,13 @@ static REPLACED: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
 /// The rows of all threads that call a hook, for a crash on a thread that a hook has started.
 static ROWS: [AtomicPtr<ThreadActivity>; 1024] = [const { AtomicPtr::new(null_mut()) }; 1024];
 
+static IS_SAID: AtomicBool = AtomicBool::new(false);
+
+/// For a worker whose caller tells of its death.
+pub(crate) fn say_nothing_of_crashes() {
+    IS_SAID.store(true, SeqCst);
+}
+
 thread_local! {
     static OWN_ROW: Cell<*const ThreadActivity> = const { Cell::new(std::ptr::null()) };
 }
@@ -84,7 +91,6 @@ fn note(event: Event) -> bool {
         true => ROWS.iter().filter(|row| note_in(row.load(SeqCst))).count() > 0,
         false => note_in(own),
     };
-    static IS_SAID: AtomicBool = AtomicBool::new(false);
     if is_noted && !IS_SAID.swap(true, SeqCst) {
         // SAFETY: the pointer and the length are those of a constant.
         unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };

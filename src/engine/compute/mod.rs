@@ -15,6 +15,7 @@ mod unit_geometry;
 mod unit_runner;
 
 pub(crate) use batch::Batch;
+pub(crate) use crashes::say_nothing_of_crashes;
 pub(crate) use hook_threads::Stragglers;
 pub(super) use hook_threads::spawn_for_hooks;
 pub(super) use round::{Assignment, RankTotals, RoundContext, Slice};

@@ -47,7 +47,7 @@ pub(in crate::engine) struct RoundContext<'a, 'p> {
     pub options: &'a Options,
     /// Shared, since a thread that is stuck in the hook may outlive the round.
     pub assignment: Arc<Assignment>,
-    pub stop: &'a Stop,
+    pub stop: &'a Arc<Stop>,
     pub totals: &'a RankTotals,
 }
 

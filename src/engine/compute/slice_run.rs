@@ -40,7 +40,8 @@ pub(in crate::engine) struct SliceRun<'a, 'p> {
     queue: Queue,
     started: Instant,
     units_done: AtomicUsize,
-    /// Shared for an ordinary unit, and held alone for one in which an earlier run died.
+    /// Shared for an ordinary unit, and held alone for an interpreted one, or one in which an
+    /// earlier run died.
     hook_turn: RwLock<()>,
     error: Mutex<Option<Error>>,
 }
@@ -80,7 +81,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
             let commits = Commits::new(&writer, &self.round.assignment);
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
             earlier.try_for_each(|name| commits.start_from(name))?;
-            std::thread::scope(|scope| {
+            let _impatience = std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
                 for thread in 0..threads {
                     let (alive, commits) = (alive.clone(), &commits);
@@ -96,6 +97,9 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 if stragglers != Stragglers::None {
                     finish(stragglers, Vec::new());
                 }
+                // A hook that hangs may hold the interpreter, through which MPI's messages pass.
+                let may_block = self.round.job.declared.is_interpreted;
+                (may_block && stragglers == Stragglers::Overran).then(|| stop.impatient())
             });
             sums = commits.sums_files();
             drop(commits);
@@ -259,6 +263,12 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 }
             }
             Call::AfterTrials
+        } else if self.round.job.declared.is_interpreted {
+            _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner);
+            if stop.is_set() {
+                return Ok(None);
+            }
+            Call::Whole
         } else {
             _shared = self.hook_turn.read().unwrap_or_else(PoisonError::into_inner);
             Call::Whole

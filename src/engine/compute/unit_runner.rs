@@ -65,6 +65,8 @@ pub(crate) struct UnitRunner<'a, 'p> {
     contributions: Vec<Option<Contribution>>,
     transposed: Buffer,
     status: Vec<u8>,
+    /// The place in its unit that the last error was about, if that is known.
+    place_at_fault: Option<usize>,
 }
 
 impl<'a, 'p> UnitRunner<'a, 'p> {
@@ -84,6 +86,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
                 .collect(),
             transposed: Buffer::default(),
             status: Vec::new(),
+            place_at_fault: None,
         }
     }
 
@@ -200,7 +203,8 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
     }
 
     fn name(&self, unit: usize) -> String {
-        InputPositions::of_input(self.job.declared.main(), self.layout).name(unit, None)
+        let positions = InputPositions::of_input(self.job.declared.main(), self.layout);
+        positions.name(unit, self.place_at_fault)
     }
 
     fn size_outputs(&mut self, geometry: &UnitGeometry) {
@@ -236,8 +240,13 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         geometry: &UnitGeometry,
     ) -> Result<HookCall<'b>> {
         let mut kernel = self.kernel.take().expect("the thread is set up");
+        self.place_at_fault = None;
         let call = self.call_hook(kernel.as_mut(), batch, geometry)?;
-        self.kernel = Some(kernel);
+        match self.job.declared.is_interpreted {
+            // The threads take turns, so one state serves them all.
+            true => self.job.return_kernel(kernel),
+            false => self.kernel = Some(kernel),
+        }
         Ok(call)
     }
 
@@ -265,7 +274,10 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             outputs,
             self.contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend)),
         );
-        kernel.compute(&mut unit)?;
+        unit.keeps_going = self.keep_going;
+        let outcome = kernel.compute(&mut unit);
+        self.place_at_fault = unit.row_at_fault.map(|row| geometry.place_of(row));
+        outcome?;
         let touched = unit.into_touched();
         if touched.failures.len() < geometry.rows {
             check_results(&job.declared, geometry, &touched)?;

@@ -24,9 +24,9 @@ const MAX_RESULT_BYTES: usize = 1 << 56;
 /// First say what the units are, with one of [`positions`](Plan::positions),
 /// [`blocks`](Plan::blocks) and [`indices`](Plan::indices); then declare the results.
 pub struct Plan<'p> {
-    inputs: &'p Inputs,
+    pub(super) inputs: &'p Inputs,
     has_domain: bool,
-    declared: Declaration,
+    pub(super) declared: Declaration,
     /// The path and shape of each side input that `--select` does not cut.
     uncut_sides: Vec<(ArrayPath, Vec<usize>)>,
 }
@@ -64,7 +64,7 @@ impl<'p> Plan<'p> {
     }
 
     /// Refuses a job that cannot fit, whatever is declared later and however it is cut into units.
-    fn check_memory(&self) -> Result<()> {
+    pub(super) fn check_memory(&self) -> Result<()> {
         let what = match self.declared.main() {
             Some(main) if !self.declared.has_blocks() => {
                 format!("with signals of shape {}, the job", shape_text(&main.signal_shape()))

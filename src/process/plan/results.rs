@@ -91,6 +91,7 @@ impl Plan<'_> {
         term: Term,
     ) -> Result<()> {
         let (spec, name) = (&self.declared.reductions[reduction.index], &reduction.name);
+        let dtype = self.declared.inputs[input.index].dtype;
         let (row, row_len) = (input.signal_shape(), input.signal_len());
         let obstacle = if self.declared.has_blocks() {
             "blocks have no rows".to_owned()
@@ -98,8 +99,8 @@ impl Plan<'_> {
             format!("it has {} elements, and a row has {row_len}", spec.len())
         } else if spec.shape.len() == row.len() && spec.shape != row {
             format!("it has shape {}, and a row has {}", shape_text(&spec.shape), shape_text(row))
-        } else if !Rows::can_reduce(term, S::DTYPE, spec) {
-            format!("it is of {}, and the rows are of {}", T::DTYPE, S::DTYPE)
+        } else if !Rows::can_reduce(term, dtype, spec) {
+            format!("it is of {}, and the rows are of {dtype}", spec.dtype)
         } else if let Entry::Vacant(place) = self.declared.row_sources.entry(reduction.index) {
             place.insert(RowSource { input: input.index, term });
             return Ok(());
@@ -158,7 +159,7 @@ impl Plan<'_> {
         Ok(Output { index: self.declared.outputs.len() - 1, name, item, types: PhantomData })
     }
 
-    fn add_reduction<T: Element, D: Dimension>(
+    pub(in crate::process) fn add_reduction<T: Element, D: Dimension>(
         &mut self,
         name: &str,
         operation: Operation,

@@ -1,12 +1,13 @@
 //! The driver's side: submits the workers' jobs, hears from them, and replaces those that end.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::mem::take;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::mailbox::{self, Mailbox};
 use super::scratch::{self, Scratch};
@@ -46,22 +47,30 @@ pub(in crate::runner) struct Jobs {
     /// The reasons for pending that the user has been told of.
     reasons_told: BTreeSet<String>,
     timer: PollTimer,
+    /// Started anew by every batch and report.
+    quiet: Backoff,
     events: Vec<Event>,
 }
 
 impl Jobs {
-    pub(in crate::runner) fn submit(config: &Config) -> Result<Self, RunnerError> {
+    /// With no `command` for the workers, they are copies of this program.
+    pub(in crate::runner) fn submit(
+        config: &Config,
+        command: Option<Vec<OsString>>,
+    ) -> Result<Self, RunnerError> {
         let unusable = |error| scratch_error(&config.scratch, error);
         let mut jobs = Self {
             config: config.clone(),
             working_directory: std::env::current_dir().map_err(unusable)?,
-            scratch: Scratch::new(&config.scratch, config.driver_timeout).map_err(unusable)?,
+            scratch: Scratch::new(&config.scratch, config.driver_timeout, command)
+                .map_err(unusable)?,
             places: (0..config.workers.div_ceil(config.workers_per_job)).map(|_| None).collect(),
             submitted: 0,
             fruitless: 0,
             last_end: String::new(),
             reasons_told: BTreeSet::new(),
             timer: PollTimer::new(),
+            quiet: mailbox::backoff(),
             events: Vec::new(),
         };
         (0..jobs.places.len()).try_for_each(|place| jobs.fill(place))?;
@@ -229,14 +238,14 @@ impl Pool for Jobs {
         let place = number / self.config.workers_per_job;
         let Some(job) = &mut self.places[place] else { return };
         let worker = &mut job.workers[number - job.first_worker];
-        worker.owes_report = true;
+        (worker.owes_report, self.quiet) = (true, mailbox::backoff());
         if let Err(error) = worker.mailbox.send_batch(&batch) {
             self.abandon(place, &scratch_error(self.scratch.folder(), error).to_string());
         }
     }
 
-    fn wait(&mut self, tasks_wait: bool) -> Vec<Event> {
-        let backoff = mailbox::backoff();
+    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<Event> {
+        let began = Instant::now();
         loop {
             if self.timer.is_due() {
                 // First, because `tasks_wait` does not yet count the tasks of a job that just ended.
@@ -247,9 +256,13 @@ impl Pool for Jobs {
             }
             self.read_reports();
             if !self.events.is_empty() {
+                self.quiet = mailbox::backoff();
                 return take(&mut self.events);
             }
-            backoff.sleep();
+            self.quiet.sleep();
+            if began.elapsed() >= patience {
+                return Vec::new();
+            }
         }
     }
 

@@ -6,4 +6,4 @@ mod scratch;
 mod worker;
 
 pub(super) use jobs::Jobs;
-pub(super) use worker::serve_if_worker;
+pub(super) use worker::{serve_if, serve_if_worker};

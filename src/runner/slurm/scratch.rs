@@ -1,5 +1,6 @@
 //! The folder that a driver shares with its workers, and the pulse that shows it is alive.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
@@ -16,12 +17,18 @@ const BEATS_PER_TIMEOUT: u32 = 10;
 
 pub(super) struct Scratch {
     folder: PathBuf,
+    /// What starts a worker, if not a copy of this program.
+    command: Option<Vec<OsString>>,
     /// Dropping it stops the pulse.
     _alive: Sender<()>,
 }
 
 impl Scratch {
-    pub(super) fn new(parent: &Path, timeout: Duration) -> io::Result<Self> {
+    pub(super) fn new(
+        parent: &Path,
+        timeout: Duration,
+        command: Option<Vec<OsString>>,
+    ) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent.canonicalize()?)?;
         let pulse = folder.path().join(PULSE);
         let (alive, dropped) = mpsc::channel();
@@ -37,7 +44,7 @@ impl Scratch {
             }
         })?;
         // `prepare` makes it again, for this user alone.
-        Ok(Self { folder: folder.path().to_owned(), _alive: alive })
+        Ok(Self { folder: folder.path().to_owned(), command, _alive: alive })
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -45,15 +52,23 @@ impl Scratch {
     }
 
     /// The workers' own copy of this program, which a rebuild cannot change under them.
-    pub(super) fn program(&self) -> PathBuf {
+    fn program(&self) -> PathBuf {
         self.folder.join("worker")
+    }
+
+    pub(super) fn worker_command(&self) -> Vec<OsString> {
+        let copy =
+            || [self.program().into()].into_iter().chain(std::env::args_os().skip(1)).collect();
+        self.command.clone().unwrap_or_else(copy)
     }
 
     /// Makes the folder: at first, and again if workers took a suspended driver for dead.
     pub(super) fn prepare(&self) -> io::Result<()> {
         if !self.folder.join(PULSE).exists() {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            fs::copy("/proc/self/exe", self.program())?;
+            if self.command.is_none() {
+                fs::copy("/proc/self/exe", self.program())?;
+            }
             fs::write(self.folder.join(PULSE), 0_u64.to_le_bytes())?;
         }
         Ok(())

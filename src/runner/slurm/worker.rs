@@ -47,7 +47,7 @@ pub(super) fn script(
     script.set_up(folder, &config.setup);
 
     // A worker that dies in a task is started again, without queueing. Any other exit ends the job.
-    let program = quote_all([scratch.program().into()].into_iter().chain(env::args_os().skip(1)));
+    let program = quote_all(scratch.worker_command());
     let timeout = config.driver_timeout.as_secs();
     let limit = config.task_timeout.map_or(String::new(), |limit| limit.as_millis().to_string());
     script.command(format!("export {TASK_MILLISECONDS}={limit}"));
@@ -68,10 +68,15 @@ pub(super) fn script(
 
 /// In a process that the script above started, serves the driver and never returns.
 pub(in crate::runner) fn serve_if_worker(tasks: &Tasks) {
+    serve_if(tasks, is_scratch_of_this_program);
+}
+
+/// As [`serve_if_worker`], for a worker whose scratch folder passes `is_own`.
+pub(in crate::runner) fn serve_if(tasks: &Tasks, is_own: fn(&Path) -> bool) {
     // A task may start a runner of its own, or another program that does.
     static SERVING: AtomicBool = AtomicBool::new(false);
     let Some(stem) = env::var_os(MAILBOX).map(PathBuf::from) else { return };
-    let Some(folder) = stem.parent().filter(|folder| is_scratch_of_this_program(folder)) else {
+    let Some(folder) = stem.parent().filter(|folder| is_own(folder)) else {
         return;
     };
     if SERVING.swap(true, Ordering::Relaxed) {

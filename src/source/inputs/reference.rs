@@ -60,6 +60,29 @@ impl Inputs {
         Ok(reference)
     }
 
+    /// The position of this number among the 1st, 2nd, 4th, ... and the last that are not masked.
+    pub(crate) fn sparse_position(&self, number: usize) -> Result<Option<Vec<usize>>> {
+        let mut found = Vec::new();
+        self.visit_sparse_positions(|position| {
+            found.push(position);
+            found.len() <= number
+        })?;
+        Ok(found.into_iter().nth(number))
+    }
+
+    /// What the input, or an array that is aligned with it, has at one position.
+    pub(crate) fn measurement<T: Element>(
+        &self,
+        of: &Selection,
+        position: &[usize],
+    ) -> Result<Vec<T>> {
+        let region = match of.ties {
+            Some(_) => of.beside(measurement_at(self.main()?, position)),
+            None => measurement_at(of, position),
+        };
+        read_converted(of, &region)
+    }
+
     fn check_measurement_fits<T: Element>(&self) -> Result<()> {
         let main = self.main()?;
         check_conversion(main.dtype(), T::DTYPE)?;

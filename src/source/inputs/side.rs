@@ -10,6 +10,7 @@ use super::reading::{read_converted, working_bytes};
 use super::{Inputs, Request, alignment};
 use crate::array::{Element, Region, bytes_of, check_conversion};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::source::values::Invalid;
 use crate::source::{ArrayPath, Selection, Source, Wish};
 
 const MAX_BYTES: usize = 2 << 30;
@@ -39,10 +40,7 @@ impl Inputs {
         {
             return Ok(values.clone());
         }
-        let open = |physical: Option<&[_]>| match (axes, Wish { physical, ..Wish::default() }) {
-            (Some(axes), wish) => self.open_beside(self.main()?, path, (Some(axes.len()), wish)),
-            (None, wish) => self.open_noting(path, wish),
-        };
+        let open = |physical: Option<&[_]>| self.open_side(path, axes, physical);
         let selection = match axes {
             Some(axes) => alignment::tie(self.main()?, open(None)?, axes)?,
             None => Selection::whole(open(None)?),
@@ -64,6 +62,27 @@ impl Inputs {
             values: Box::new(values.clone()),
         }));
         Ok(values)
+    }
+
+    fn open_side(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+        physical: Option<&[Invalid]>,
+    ) -> Result<Arc<dyn Source>> {
+        match (axes, Wish { physical, ..Wish::default() }) {
+            (Some(axes), wish) => self.open_beside(self.main()?, path, (Some(axes.len()), wish)),
+            (None, wish) => self.open_noting(path, wish),
+        }
+    }
+
+    /// Opens a side input with the type that the job would see, and reads nothing.
+    pub(crate) fn side_source(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+    ) -> Result<Arc<dyn Source>> {
+        self.open_side(path, axes, self.is_physical().then_some(&[]))
     }
 
     pub(crate) fn sides(&self) -> Vec<Arc<Side>> {

@@ -1,0 +1,170 @@
+"""One set of worker processes, from their start until the last has ended."""
+
+import json
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ._display import Display
+from ._errors import ClusterError
+from ._interpreters import command
+from ._stops import TICK, Stops
+
+# How long workers get to commit: after an interrupt, for which somebody waits, and otherwise.
+_BRIEF_GRACE, _LONG_GRACE = 5.0, 60.0
+
+
+@dataclass(eq=False)
+class _Worker:
+    process: subprocess.Popen[bytes]
+    socket: socket.socket
+    unread: bytes = b""
+    ending: Any = None
+    # The number and the name of the position that it is trying, and since when.
+    trial: tuple[int, str, float] | None = None
+    has_overrun: bool = False
+    is_gone: bool = False
+
+
+@dataclass
+class Death:
+    how: str
+    # The number and the name of the position, if it died in the trial of `map`.
+    trial: tuple[int, str] | None
+
+
+class Attempt:
+    """After `run`, its attributes say how it went."""
+
+    def __init__(self, display: Display, stops: Stops, unit_time_limit: float | None) -> None:
+        self._display, self._stops, self._limit = display, stops, unit_time_limit
+        self._workers: list[_Worker] = []
+        self._deadline: float | None = None
+        self.is_first = True
+        self.has_computed = False
+        self.death: Death | None = None
+        self.broken: str | None = None
+
+    @property
+    def ending(self) -> Any:
+        """Rank 0's."""
+        return self._workers[0].ending
+
+    @property
+    def has_overrun(self) -> bool:
+        return any(it.ending and it.ending["has_overrun"] for it in self._workers)
+
+    def run(self, count: int, order: dict[str, Any]) -> None:
+        try:
+            self._start(count, order)
+            with selectors.DefaultSelector() as selector:
+                for worker in self._workers:
+                    selector.register(worker.socket, selectors.EVENT_READ, worker)
+                while not all(worker.is_gone for worker in self._workers):
+                    self._attend(selector)
+        finally:
+            for worker in self._workers:
+                worker.process.kill()
+            for worker in self._workers:
+                worker.process.wait()
+                worker.socket.close()
+
+    def _start(self, count: int, order: dict[str, Any]) -> None:
+        try:
+            with ExitStack() as theirs:
+                pairs = [socket.socketpair() for _ in range(count - 1)]
+                ends = [[theirs.enter_context(end).fileno() for end in pair] for pair in pairs]
+                for rank in range(count):
+                    peers = [ends[rank - 1][1]] if rank else [first for first, _ in ends]
+                    self._spawn({**order, "rank": rank, "size": count, "peers": peers})
+        except OSError as error:
+            raise ClusterError(f"cannot start {count} workers: {error}") from None
+
+    def _spawn(self, order: dict[str, Any]) -> None:
+        own, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [*command("_worker"), json.dumps({**order, "caller": theirs.fileno()})],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[order["payload"], theirs.fileno(), *order["peers"]],
+            )
+        own.setblocking(False)
+        self._workers.append(_Worker(process, own))
+
+    def _attend(self, selector: selectors.BaseSelector) -> None:
+        closed = [key.data for key, _ in selector.select(TICK) if not self._read(key.data)]
+        # A child of the hook may keep the socket open, so the process counts too.
+        for worker in self._workers:
+            if not worker.is_gone and (worker in closed or worker.process.poll() is not None):
+                self._read(worker)
+                selector.unregister(worker.socket)
+                self._bury(worker)
+            elif worker.trial and self._limit and time.monotonic() - worker.trial[2] > self._limit:
+                worker.has_overrun = True
+                worker.process.kill()
+        if self._stops.caught or self.death or self.broken:
+            self._stop()
+
+    def _read(self, worker: _Worker) -> bool:
+        """Takes in what has arrived, and says whether more can come."""
+        while True:
+            try:
+                received = worker.socket.recv(1 << 16)
+            except BlockingIOError:
+                return True
+            if not received:
+                return False
+            *lines, worker.unread = (worker.unread + received).split(b"\n")
+            for line in lines:
+                self._heed(worker, json.loads(line))
+
+    def _heed(self, worker: _Worker, event: dict[str, Any]) -> None:
+        match event:
+            case {"note": [is_warning, text]} if is_warning or self.is_first:
+                self._display.note(is_warning, text)
+            case {"progress": [done, total, line]}:
+                self.has_computed = True
+                self._display.progress(done, total, line)
+            case {"trial": at}:
+                worker.trial = at and (at[0], at[1], time.monotonic())
+            case {"broken": text}:
+                self.broken = text
+            case {"end": ending}:
+                worker.ending = ending
+
+    def _bury(self, worker: _Worker) -> None:
+        worker.is_gone = True
+        # Its socket closes a little before it ends, and it may have files to flush.
+        with suppress(subprocess.TimeoutExpired):
+            worker.process.wait(_BRIEF_GRACE)
+        worker.process.kill()
+        if worker.ending is None and self.death is None and self._deadline is None:
+            how = "ran for longer than --unit-time-limit" if worker.has_overrun else _how(worker)
+            self.death = Death(how, worker.trial and worker.trial[:2])
+
+    def _stop(self) -> None:
+        """Workers that have not begun to compute have nothing to commit."""
+        now = time.monotonic()
+        if self._deadline is None:
+            is_awaited = self._stops.caught == signal.SIGINT
+            self._deadline = now + self.has_computed * (_BRIEF_GRACE if is_awaited else _LONG_GRACE)
+            # The terminal may have sent an interrupt already, and a second would be fatal.
+            for worker in self._workers:
+                worker.process.terminate()
+        if now >= self._deadline:
+            for worker in self._workers:
+                worker.process.kill()
+
+
+def _how(worker: _Worker) -> str:
+    status = worker.process.wait()
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for want of memory"
+    if status < 0:
+        return f"crashed with {signal.Signals(-status).name}"
+    return f"exited with status {status}"

@@ -1,0 +1,135 @@
+"""The package's functions."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from . import _jobs, _native
+from ._display import Display, with_keywords
+from ._errors import ClusterError, FileError, UsageError
+from ._inputs import Arrays, Source
+from ._interpreters import command
+from ._options import words_for
+from ._process import Process
+from ._results import Result, RunPlan
+from ._values import ShapeLike
+
+PathLike = str | os.PathLike[str]
+Target = Callable[..., Any] | Process | str
+
+
+def map(
+    function: Callable[..., Any],
+    input: Source,
+    output: PathLike,
+    *,
+    batch: bool = False,
+    kwargs: Mapping[str, Any] | None = None,
+    shape: ShapeLike | Mapping[str, ShapeLike] | None = None,
+    dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
+    read_as: DTypeLike | None = None,
+    **options: Any,
+) -> Result:
+    """Calls `function` on the measurement at every position, and stores what it returns.
+
+    The same call resumes a job that was stopped, and returns at once for one that is finished.
+
+    Args:
+        function: It returns a number or an array, which is stored as "result", or a dict of
+            them. One in `Sum`, `Min` or `Max` is reduced over all positions.
+        input: A path such as "scan.h5::/data", a pattern, or an array of h5py, Zarr or NumPy.
+        output: The HDF5 file of the results.
+        batch: Give the function many positions at once, along a first axis. Each result but a
+            reduction then has that axis too.
+        kwargs: Further arguments of the function: any values, or `side`, `aligned` and `missing`.
+        shape: The shape of a result at one position, or a dict of them.
+        dtype: The type to store a result in, or a dict of them. Unless both are given, they come
+            from a call on the first position.
+        read_as: The type that the function gets the input in. The default is its own.
+        **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `overwrite=True`.
+    """
+    if not callable(function):
+        raise UsageError(f"map takes a function first, not {function!r}; for a process, use run")
+    own = {"batch": batch, "kwargs": kwargs, "shape": shape, "dtype": dtype, "read_as": read_as}
+    return run(function, input, output, **own, **options)
+
+
+def run(process: Target, input: Source | None, output: PathLike, **options: Any) -> Result:
+    """Runs or resumes a built-in process by its name, such as "sum", or a `Process`.
+
+    Every flag of `shardwise run` is a keyword, as are those of a built-in: `signal_axes=(2, 3)`,
+    `select=numpy.s_[:10]`, `max_memory="4G"`, `keep_going=True`, `overwrite=True`. There are also:
+
+    Args:
+        workers: The number of processes. The default for Python code is the cores, and 0 runs it
+            in this process. Under `mpirun` or `srun` the launcher's ranks are used instead.
+        comm: An mpi4py communicator to run on. Each of its ranks must make the same call.
+        quiet: Show only warnings.
+    """
+    report, rank = _jobs.carry_out("run", process, input, output, options)
+    return Result(output, report, is_opened_now=rank == 0)
+
+
+def plan(
+    process: Target, input: Source | None = None, output: PathLike | None = None, **options: Any
+) -> RunPlan:
+    """Works out what `map` or `run` would do with these arguments, and writes no results.
+
+    `for_ranks` and `for_nodes` plan for a cluster of machines like this one.
+    """
+    (facts, text), _ = _jobs.carry_out("plan", process, input, output, options)
+    return RunPlan(facts, text)
+
+
+def open(output: PathLike) -> Result:
+    """Opens the results of a job, finished or not."""
+    status = json.loads(_native.status(os.fspath(output)))
+    if change := status["input_changed"]:
+        Display().warn(f"the results are not those of the input as it is now: {change}")
+    return Result(output, status)
+
+
+def submit(
+    process: Target,
+    input: Source | None,
+    output: PathLike,
+    *,
+    slurm: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> int:
+    """Queues on Slurm what `map` or `run` would do with these arguments, and returns the job's id.
+
+    At its wall time the job requeues itself and resumes. `open` shows how far it has got.
+
+    Args:
+        slurm: The flags of `shardwise submit`, such as `{"ntasks": 64, "time": "2:00:00"}`.
+    """
+    output, quiet = os.fspath(output), options.pop("quiet", False)
+    arrays = Arrays(output, may_save=False)
+    call = _jobs.Call("run", process, input, output, options, arrays)
+    flags = [it for it in call.commands.flags(["submit"]) or [] if it[0] not in ("wait", "dry-run")]
+    words = ["submit", "--json", *words_for(slurm or {}, flags, os.fspath), "--", *call.words]
+    program = [sys.executable, "-P", "-m", "shardwise"]
+    if call.hook:
+        # With copies of the own modules, they may be edited while the job waits.
+        *_, payload = call.payloads()
+        packed = Path(f"{output}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
+        try:
+            if not packed.exists():
+                packed.write_bytes(payload)
+        except OSError as error:
+            raise FileError(f"cannot write {packed}: {error.strerror}") from None
+        program = [*command("_queued"), str(packed)]
+    ended = subprocess.run([*program, *words], capture_output=True, text=True, check=False)
+    if ended.returncode:
+        cause = with_keywords(ended.stderr.rpartition("shardwise: error: ")[2].strip())
+        raise (UsageError if ended.returncode == 2 else ClusterError)(cause)
+    if not quiet:
+        print(ended.stderr, end="", file=sys.stderr)
+    return int(json.loads(ended.stdout.splitlines()[-1])["job_id"])

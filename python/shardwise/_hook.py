@@ -1,0 +1,98 @@
+"""A Python process as the engine sees it."""
+
+import copy
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _display, _native
+from ._errors import UsageError
+from ._fingerprint import Fingerprint
+from ._plan import Plan
+from ._unit import Totals, Unit
+
+if TYPE_CHECKING:
+    from ._native import LentPlan
+
+_LONGEST_SHOWN = 200
+
+
+class Hook:
+    """`process` has the methods of a `Process`. Its fingerprint is taken once, by the caller."""
+
+    def __init__(self, name: str, version: int = 1, signal_axes: Sequence[int] = (-1,)) -> None:
+        self.name = name
+        self.process: Any = None
+        self.about = ""
+        self.flags: list[dict[str, object]] = []
+        self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
+        self._parameters: dict[str, object] = {}
+        self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
+
+    def adopt(self, process: object, code: object, parameters: Mapping[str, object]) -> Fingerprint:
+        """`code` and `parameters` are all that the results depend on, besides the files."""
+        self.process, fingerprint = process, Fingerprint()
+        try:
+            self._parameters = {
+                name: value if _is_plain(value) else _summary(value, fingerprint)
+                for name, value in parameters.items()
+            }
+            # Any value may name an attribute of an own module, so all count for the code.
+            fingerprint.of([value for value in parameters.values() if _is_plain(value)])
+            self._parameters["the code"] = fingerprint.of(code)
+            # These are in the code's digest already, and are listed to explain a refusal.
+            for (_, name), value in sorted(fingerprint.globals.items()):
+                if _is_plain(value):
+                    self._parameters[f"global {name}"] = value
+        except RecursionError:
+            raise UsageError("the hook uses a value that is nested too deeply to copy") from None
+        for kind in sorted(fingerprint.opaque):
+            _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
+        return fingerprint
+
+    def offer(self) -> str:
+        facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
+        return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
+
+    def set_up(self, lent: "LentPlan") -> "State":
+        # What `setup` assigns stays out of the user's own object, and so out of the next run.
+        process = copy.copy(self.process)
+        process.setup(Plan(lent))
+        return State(process)
+
+
+class State:
+    def __init__(self, process: Any) -> None:
+        self._process = process
+        self.needs_totals = hasattr(process, "finish")
+
+    def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> tuple[object, ...]:
+        unit = Unit(place, mask, inputs)
+        self._process.unit_computation(unit)
+        return unit._for_engine()
+
+    def finish(self, done: int, reductions: list[bytes]) -> list[object]:
+        totals = Totals(done, reductions)
+        self._process.finish(totals)
+        return totals._for_engine()
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON holds it exactly, and briefly."""
+    kind = type(value)
+    if kind in (list, tuple):
+        return len(value) <= 16 and all(
+            type(it) not in (list, tuple) and _is_plain(it) for it in value
+        )
+    if kind is str:
+        return len(value) <= _LONGEST_SHOWN and bool(value.isprintable())
+    if kind is float:
+        return math.isfinite(value)
+    return value is None or kind is bool or (kind is int and abs(value) < 2**63)
+
+
+def _summary(value: object, fingerprint: Fingerprint) -> str:
+    return f"{type(value).__name__} with hash {fingerprint.of(value)}"

@@ -1,0 +1,181 @@
+"""From a call of `map`, `run`, `plan` or `submit` to the engine, and back."""
+
+import json
+import os
+import re
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from . import _errors, _in_process, _native, _shipping, _workers
+from ._display import Display, with_keywords
+from ._errors import Error, UsageError
+from ._fingerprint import Fingerprint
+from ._hook import Hook
+from ._inputs import Arrays
+from ._map import Map, Trial
+from ._markers import FromEngine
+from ._options import words_for
+from ._process import Process, adopt, bare_hook
+from ._stops import STOPPED_STATUS, Stops
+from ._values import storable_type
+
+_REASONS_SHOWN = 5
+_ENDING_CAUSES = ("SIGTERM", "SIGUSR1", "Slurm's time limit")
+
+
+class Call:
+    """A job in the engine's terms. `options` loses those that are not the engine's."""
+
+    def __init__(
+        self,
+        command: str,
+        target: object,
+        input: object,
+        output: str | None,
+        options: dict[str, Any],
+        arrays: Arrays,
+    ) -> None:
+        self.hook: Hook | None = None
+        self._fingerprint = Fingerprint()
+        if isinstance(target, Process):
+            self.hook = bare_hook(type(target))
+            self._fingerprint = adopt(self.hook, target)
+        elif isinstance(target, type) and issubclass(target, Process):
+            raise UsageError(f"give an instance of the process, such as {target.__name__}()")
+        elif callable(target):
+            self.hook, self._fingerprint = _hook_of_function(target, options, arrays)
+        elif not isinstance(target, str):
+            raise UsageError(f"expected a function, a process or a built-in's name, not {target!r}")
+        self.commands = _native.Commands(self.hook)
+        self.words = [command, self.hook.name if self.hook else str(target)]
+        if (flags := self.commands.flags(self.words)) is not None:
+            self.words += words_for({"output": output, **options}, flags, arrays.name)
+        if input is not None:
+            name = arrays.name(input)
+            self.words.append(f"./{name}" if name.startswith("-") else name)
+        try:
+            self.facts: dict[str, Any] = json.loads(self.commands.read(self.words))
+        except Error as error:
+            raise UsageError(with_keywords(str(error))) from None
+
+    def payloads(self) -> Iterable[bytes]:
+        return _shipping.ways_to_pack(self.hook, self._fingerprint) if self.hook else [b""]
+
+
+def _hook_of_function(
+    function: Callable[..., Any], options: dict[str, Any], arrays: Arrays
+) -> tuple[Hook, Fingerprint]:
+    batch, kwargs = bool(options.pop("batch", False)), dict(options.pop("kwargs", None) or {})
+    shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
+    parameters = dict(kwargs)
+    for name, value in kwargs.items():
+        if isinstance(value, FromEngine):
+            is_stored = value.kind != "missing"
+            kwargs[name] = replace(value, array=arrays.name(value.array)) if is_stored else value
+            # The engine's own fingerprint has the array's contents.
+            read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
+            parameters[name] = f"sw.{value.kind}{read}"
+    trial = Trial(keeps_going=bool(options.get("keep_going")))
+    process = Map(function, batch, kwargs, shape, dtype, read_as, trial)
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    hook = Hook("map")
+    parameters |= {"the function": str(name), "in batches": batch}
+    return hook, hook.adopt(process, function, parameters)
+
+
+def carry_out(
+    command: str, target: object, input: object, output: Any, options: dict[str, Any]
+) -> tuple[Any, int]:
+    """Returns the report or the plan, and this process's rank."""
+    workers, comm = options.pop("workers", None), options.pop("comm", None)
+    comm = _launchers_ranks() if comm is None else comm
+    rank = 0 if comm is None else comm.rank
+    output = None if output is None else os.fspath(output)
+    stops = Stops()
+    try:
+        with Display(options.pop("quiet", False)) as display, Arrays(output, comm) as arrays:
+            call = Call(command, target, input, output, options, arrays)
+            ending = _execute(call, workers, comm, display, stops)
+        outcome = ending["outcome"] if ending else {}
+        caught = stops.caught or (ending["signal"] and signal.Signals[ending["signal"]])
+        if "run" in outcome and rank == 0:
+            _show(outcome["run"], display)
+        _heed_stop(caught, outcome)
+        if "error" in outcome:
+            _raise(**outcome["error"], is_own=comm is None)
+    except (Error, KeyboardInterrupt) as error:
+        if rank > 0:
+            from ._mpi import keep_quiet_about
+
+            keep_quiet_about(error)
+        raise
+    return outcome[command], rank
+
+
+def _launchers_ranks() -> Any:
+    if (rank := _native.launcher_rank()) is None:
+        return None
+    from ._mpi import everyone
+
+    try:
+        _native.check_launch()
+    except Error:
+        # Nothing connects the tasks, and the launcher might kill the first before it has spoken.
+        if rank > 0:
+            raise SystemExit(0) from None
+        raise
+    return everyone()
+
+
+def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops: Stops) -> Any:
+    if comm is None and (workers or (workers is None and call.hook)):
+        with stops:
+            try:
+                return _workers.carry_out(
+                    call.payloads(), call.words, call.facts, workers, display, stops
+                )
+            except Error as error:
+                raise type(error)(with_keywords(str(error))) from None
+    with _in_process.one_thread() if call.hook else nullcontext():
+        if comm is not None:
+            return _in_process.among_ranks(call.commands, call.words, comm, display)
+        if call.facts["unit_time_limit"] is not None:
+            raise UsageError("unit_time_limit needs workers, since a thread cannot be ended")
+        with stops:
+            return _in_process.alone(call.commands, call.words, display, stops)
+
+
+def _show(report: dict[str, Any], display: Display) -> None:
+    total, state = report["positions"], report["state"].replace("-", " ")
+    line = f"{state}: computed {report['computed']:,} of {total:,} in {report['seconds']:.1f} s"
+    display.end(total - report["pending"], total, line)
+    for failure in report["failures"][:_REASONS_SHOWN]:
+        first = tuple(failure.get("first_in_input", failure["first"]))
+        display.warn(f"{failure['positions']:,} failed, the first at {first}: {failure['reason']}")
+    if report["state"] == "partial":
+        display.warn(f"stopped with {report['pending']:,} positions to go; the same call resumes")
+
+
+def _heed_stop(caught: signal.Signals | None, outcome: Any) -> None:
+    """The caller must not go on with half of its results, unless it has set a time limit."""
+    report = outcome.get("run")
+    cause = report and report["stopped_by"]
+    if caught == signal.SIGINT or cause == "SIGINT":
+        raise KeyboardInterrupt
+    is_cut_short = caught and (cause or not outcome)
+    if is_cut_short or caught == signal.SIGTERM or cause in _ENDING_CAUSES:
+        raise SystemExit(STOPPED_STATUS)
+
+
+def _raise(kind: str, message: str, is_own: bool) -> None:
+    if kind != "Process":
+        raise _errors.of_engine(kind, with_keywords(message))
+    message = re.sub(r"^(rank \d+: )?(map: )?", "", message)
+    for text, cause in _errors.raised.items():
+        if is_own and message.endswith(text):
+            _errors.raised.clear()
+            raise _errors.HookError(message.removesuffix(text) + _errors.brief(cause)) from cause
+    raise _errors.HookError(message)

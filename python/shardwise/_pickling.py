@@ -1,0 +1,48 @@
+"""cloudpickle, with what tracebacks and notebooks need besides."""
+
+import functools
+import io
+import linecache
+import marshal
+import os
+import sys
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+_CACHED = type(functools.cache(abs))
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:
+            # cloudpickle may drop the file's name, and a notebook's cells are in no file.
+            name = value.co_filename
+            lines = None if os.path.exists(name) else linecache.getlines(name)
+            return _code, (marshal.dumps(value), lines)
+        if type(value) is _CACHED and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def dumps(value: object) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
+
+
+def _is_importable(function: Any) -> bool:
+    module = sys.modules.get(function.__module__)
+    return function.__module__ != "__main__" and hasattr(module, function.__qualname__)
+
+
+def _code(marshalled: bytes, lines: list[str] | None) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if lines:
+        linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    return code
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)

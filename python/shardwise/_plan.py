@@ -1,0 +1,271 @@
+"""What `setup` can declare."""
+
+import json
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._errors import UsageError
+from ._handles import Input, Output, Reduction, Summary
+from ._inputs import Source, stored_name
+from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
+
+if TYPE_CHECKING:
+    from ._native import LentPlan
+
+Ties = Sequence[int | None]
+
+
+class Plan:
+    """Where `Process.setup` declares what it reads and writes.
+
+    First say what the units are, with one of `positions`, `blocks` and `indices`; then declare the
+    results. An array with no `dtype` is read in its own type.
+    """
+
+    def __init__(self, lent: "LentPlan") -> None:
+        self._lent = lent
+        self._inputs: list[Input] = []
+        self._has_chosen_values = False
+
+    def physical_values(self) -> None:
+        """Asks for unpacked values, with those missing that the file declares: the default."""
+        self._request("values", physical=True)
+        self._has_chosen_values = True
+
+    def stored_values(self) -> None:
+        """Asks for the numbers in the file. Call it before anything else."""
+        self._request("values", physical=False)
+        self._has_chosen_values = True
+
+    def stored_type(self) -> np.dtype[Any]:
+        """The input's type, which is `float64` if it is unpacked."""
+        return np.dtype(str(self._about_arrays("stored_type")))
+
+    def positions(self, dtype: DTypeLike | None = None) -> Input:
+        """Each unit is some positions. The hook gets a row for each, and then the signal axes."""
+        return self._input(self._about_arrays("positions", dtype=_name(dtype)))
+
+    def blocks(
+        self,
+        shape: ShapeLike | None = None,
+        halo: ShapeLike | None = None,
+        edge: str | float = "reflect",
+        dtype: DTypeLike | None = None,
+    ) -> Input:
+        """Each unit is one block, by default a storage chunk, which the hook gets with its halo.
+
+        Beyond the array the halo is as in `scipy.ndimage`: "reflect", "nearest" or a number.
+        """
+        shape, halo = (None if it is None else shape_of(it) for it in (shape, halo))
+        facts = self._about_arrays(
+            "blocks", shape=shape, halo=halo, edge=str(edge), dtype=_name(dtype)
+        )
+        return self._input(facts)
+
+    def indices(self, shape: ShapeLike) -> None:
+        """The job has no input, and its positions are the indices of an array of `shape`."""
+        self._request("indices", shape=shape_of(shape))
+
+    def aligned(self, array: Source, dtype: DTypeLike | None = None) -> Input:
+        """A second array with the input's positions, read unit by unit and sliced alike."""
+        return self._input(self._beside("aligned", array, None, dtype))
+
+    def aligned_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Input:
+        """As `aligned`, for an array that shares only some axes. `axes` is as for `side_along`."""
+        return self._input(self._beside("aligned", array, axes, dtype))
+
+    def missing(self, input: Input) -> Input | None:
+        """An input that is true where `input` is missing, or `None` if nothing can be."""
+        facts = self._request("missing", input=input._number)
+        return None if facts is None else self._input(facts)
+
+    def side(self, array: Source, dtype: DTypeLike | None = None) -> Array:
+        """A small array, read whole. Its contents go into the fingerprint."""
+        return np.asarray(self._beside("side", array, None, dtype, like_signal=False))
+
+    def side_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Array:
+        """As `side`, cut as `select` cuts the input. For each of the array's axes, `axes` has the
+        input's axis that it runs along, or `None` to keep it whole."""
+        return np.asarray(self._beside("side", array, axes, dtype, like_signal=False))
+
+    def side_like_signal(self, array: Source, dtype: DTypeLike | None = None) -> Array:
+        """As `side`, for an array whose last axes are the signal axes, and cut as those are."""
+        return np.asarray(self._beside("side", array, None, dtype, like_signal=True))
+
+    def side_strings(self, array: Source) -> list[str]:
+        """A list of strings: a dataset, or an attribute named as `FILE::/path@attribute`."""
+        return list(self._request("side_strings", path=_path(array)))
+
+    def first_measurement(self) -> Array | None:
+        """The measurement at the first position that is not masked. Call `positions` first."""
+        if not self._inputs:
+            raise UsageError("first_measurement needs Plan.positions before it")
+        position = self._sparse_position(0)
+        return None if position is None else self._measurement(self._inputs[0], position)
+
+    def reference_measurement(self, dtype: DTypeLike | None = None) -> Array | None:
+        """A measurement to subtract before summing: the first that can be read."""
+        values: Array | None = self._about_arrays("reference_measurement", dtype=_name(dtype))
+        return values
+
+    def output(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Output:
+        """A result with an array of `shape` for each position, block or index."""
+        return self._output(name, shape_of(shape), dtype)
+
+    def output_like_input(self, name: str, dtype: DTypeLike = float) -> Output:
+        """A result with the input's shape and axis order."""
+        return self._output(name, None, dtype)
+
+    def sum(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
+        """The sum of all units' contributions, in the widest type of the kind of `dtype`."""
+        return self._reduction("sum", name, shape, sum_type(storable_type(dtype)))
+
+    def min(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
+        """The least of all units' contributions. As in NumPy, a NaN wins."""
+        return self._reduction("min", name, shape, storable_type(dtype))
+
+    def max(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
+        """The greatest of all units' contributions. As in NumPy, a NaN wins."""
+        return self._reduction("max", name, shape, storable_type(dtype))
+
+    def add_rows(self, reduction: Reduction, input: Input) -> None:
+        """Has the engine add to a reduction every row of `input` that the hook does not fail."""
+        self._request("add_rows", reduction=reduction._number, input=input._number)
+
+    def hide(self, reduction: Reduction) -> None:
+        """Keeps a reduction out of the results, where only `finish` needs it."""
+        self._request("hide", name=reduction.name)
+
+    def summary(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Summary:
+        """A result that `Process.finish` derives from the reductions, such as a mean."""
+        shape, dtype = shape_of(shape), storable_type(dtype)
+        number = self._request("summary", name=name, shape=shape, dtype=dtype.name)
+        return Summary(name, dtype, shape, number)
+
+    def describe(self, result: Output | Reduction | Summary) -> "Description":
+        """Gives a result units, a long name and axes, which the files and `to_xarray` carry."""
+        return Description(self, result.name)
+
+    def unit_size(self, positions: int) -> None:
+        """Asks for units of up to so many positions. The job's `unit_size` overrides it."""
+        self._request("unit_size", positions=operator.index(positions))
+
+    def memory_multiplier(self, multiplier: float) -> None:
+        """Says that the hook needs so many times the memory of its inputs and outputs."""
+        self._request("memory_multiplier", multiplier=float(multiplier))
+
+    def reserve_memory(self, bytes: int) -> None:
+        """Counts the process's own arrays against the memory budget. Call it before making them."""
+        self._request("reserve_memory", bytes=int(bytes))
+
+    def warn(self, message: str) -> None:
+        """Shows a warning once, however many ranks run `setup`."""
+        self._request("warn", message=str(message))
+
+    def _request(self, call: str, /, **arguments: object) -> Any:
+        text, values = self._lent.request(json.dumps({call: arguments}, default=operator.index))
+        facts = json.loads(text)
+        if values is None:
+            return facts
+        return np.frombuffer(values, facts["dtype"]).reshape(facts["shape"])
+
+    def _about_arrays(self, call: str, /, **arguments: object) -> Any:
+        if not self._has_chosen_values:
+            self.physical_values()
+        return self._request(call, **arguments)
+
+    def _beside(
+        self, call: str, array: Source, axes: Ties | None, dtype: DTypeLike | None, **more: bool
+    ) -> Any:
+        return self._about_arrays(call, path=_path(array), axes=axes, dtype=_name(dtype), **more)
+
+    def _input(self, facts: dict[str, Any]) -> Input:
+        self._inputs.append(Input(facts))
+        return self._inputs[-1]
+
+    def _output(self, name: str, item: Sequence[int] | None, dtype: DTypeLike) -> Output:
+        facts = self._about_arrays("output", name=name, item=item, dtype=_name(dtype))
+        shape = None if facts["item"] is None else tuple(facts["item"])
+        return Output(name, storable_type(dtype), shape, facts["number"])
+
+    def _reduction(
+        self, operation: str, name: str, shape: ShapeLike, dtype: np.dtype[Any]
+    ) -> Reduction:
+        shape = shape_of(shape)
+        number = self._request(
+            "reduction", operation=operation, name=name, shape=shape, dtype=dtype.name
+        )
+        return Reduction(name, dtype, shape, operation, number)
+
+    def _sparse_position(self, number: int) -> list[int] | None:
+        """Of the 1st, 2nd, 4th, ... and the last of the positions that are not masked."""
+        position: list[int] | None = self._request("sparse_position", number=number)
+        return position
+
+    def _measurement(self, input: Input, position: list[int]) -> Array:
+        return np.asarray(self._request("measurement", input=input._number, position=position))
+
+
+class Description:
+    """Adds to what the files say about one result. Each method returns it, so calls can be chained.
+
+    Axes are counted within the shape that the result was declared with.
+    """
+
+    def __init__(self, plan: Plan, name: str) -> None:
+        self._plan, self._name = plan, name
+
+    def units(self, units: str) -> Self:
+        """The units of the values, such as "counts"."""
+        return self._add("units", units=units)
+
+    def units_like_input(self) -> Self:
+        """The values have the input's units, if it states any."""
+        return self._add("units_like_input")
+
+    def long_name(self, long_name: str) -> Self:
+        """A title for plots."""
+        return self._add("long_name", long_name=long_name)
+
+    def axis(
+        self,
+        axis: int,
+        name: str,
+        values: ArrayLike | None = None,
+        units: str | None = None,
+        labels: Iterable[object] | None = None,
+    ) -> Self:
+        """Names an axis, with a number or a label for each of its indices."""
+        bits = None if values is None else np.array(values, "f8").ravel().view("u8").tolist()
+        texts = None if labels is None else [str(label) for label in labels]
+        return self._add("axis", axis=axis, name=name, units=units, values=bits, labels=texts)
+
+    def axis_like_signal(self, axis: int, signal_axis: int) -> Self:
+        """Says that `axis` is the signal axis of that number among the signal axes."""
+        return self._add("axis_like_signal", axis=axis, signal_axis=signal_axis)
+
+    def axis_like_input(self, axis: int, input_axis: int) -> Self:
+        """Says that `axis` is that axis of `Input.shape`."""
+        return self._add("axis_like_input", axis=axis, input_axis=input_axis)
+
+    def axes_like_signal(self) -> Self:
+        """Says that the last axes are the input's signal axes."""
+        return self._add("axes_like_signal")
+
+    def _add(self, detail: str, /, **arguments: object) -> Self:
+        self._plan._request("describe", name=self._name, detail={detail: arguments})
+        return self
+
+
+def _name(dtype: DTypeLike | None) -> str | None:
+    return None if dtype is None else storable_type(dtype).name
+
+
+def _path(array: Source) -> str:
+    if (name := stored_name(array)) is None:
+        raise UsageError("a plan takes arrays in files; make an array in memory a field instead")
+    return name

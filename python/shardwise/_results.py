@@ -1,0 +1,241 @@
+"""A job's results, read lazily."""
+
+import base64
+import html
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native
+from ._errors import Error
+from ._indexing import resolve
+from ._values import Array, Shape, bytes_of
+
+if TYPE_CHECKING:
+    import xarray
+
+_PREFIX = "results/"
+
+
+@dataclass(frozen=True)
+class FailedPosition:
+    """A position that failed."""
+
+    position: Shape
+    """Its coordinates in the input, whatever was selected."""
+    index: Shape
+    """Where it lies in the results."""
+    reason: str
+
+
+class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """One result. Indexing reads only what it takes, and `[...]` or `numpy.asarray` reads all.
+
+    What was not computed reads as NaN, or 0 for integers.
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    dims: tuple[str, ...]
+    """The names of its axes."""
+    attrs: dict[str, Any]
+    """Such as its `units` and `long_name`."""
+
+    def __init__(self, result: "Result", path: str) -> None:
+        self._result, self._path = result, path
+        dtype, shape = result._facts["arrays"][path]
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        field = next((it for it in result._facts["fields"] if it["path"] == path), {})
+        self.dims = tuple(
+            result._facts["dimensions"][it]["name"] for it in field.get("dimensions", ())
+        )
+        self.attrs = dict(field.get("attributes", {}))
+        for name, (dtype, texts) in field.get("numbers", {}).items():
+            self.attrs[name] = np.array(texts).astype(dtype).squeeze()[()]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("this result is one number; read it with [()]")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        spans, rest = resolve(key, self.shape)
+        values = np.empty([length for _, _, length in spans], self.dtype)
+        if values.size:
+            self._result._stored.read(self._path, spans, bytes_of(values))
+        return values[rest]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[...], dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(target, ResultArray) for target in options.get("out", ())):
+            return NotImplemented
+        read = (it[...] if isinstance(it, ResultArray) else it for it in inputs)
+        return getattr(ufunc, method)(*read, **options)
+
+    def __float__(self) -> float:
+        return float(self[...])
+
+    def __int__(self) -> int:
+        return int(self[...])
+
+    def __bool__(self) -> bool:
+        return bool(self[...])
+
+    def __repr__(self) -> str:
+        return f"<ResultArray {self._path.removeprefix(_PREFIX)!r}: {self._summary()}>"
+
+    def _summary(self) -> str:
+        axes = ", ".join(f"{dim}: {n}" for dim, n in zip(self.dims, self.shape, strict=False))
+        units = f" in {self.attrs['units']}" if "units" in self.attrs else ""
+        return f"{self.dtype} ({axes}){units}" + ("" if self.shape else self._value())
+
+    def _value(self) -> str:
+        with suppress(Error):
+            return f" = {self[()]}"
+        return ""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return self._result._bundle(repr(self), self._path)
+
+    def _shardwise_name(self) -> str | None:
+        """As the input of another job."""
+        file = self._result._status["monolithic_file"]
+        self._result._stored.check_is_current()
+        return file and f"{self._result.path}::/{self._path}"
+
+
+class Result(Mapping[str, ResultArray]):
+    """A job's results by their names, and how far it had got when this was made."""
+
+    path: Path
+    """The output."""
+    state: str
+    """It is "complete", "complete-with-failures" or "partial"."""
+    positions: int
+    """All positions: the sum of the next four. A block counts as one."""
+    done: int
+    failed: int
+    masked: int
+    pending: int
+    computed: int
+    """The positions that this call computed, failed ones too."""
+    reused: int
+    """The positions that earlier calls had computed."""
+
+    def __init__(
+        self, output: str | os.PathLike[str], status: dict[str, Any], is_opened_now: bool = True
+    ) -> None:
+        self.path, self._status = Path(output).absolute(), status
+        for name in ("state", "positions", "done", "failed", "masked", "pending"):
+            setattr(self, name, status[name])
+        self.computed = status.get("computed", 0)
+        self.reused = status.get("reused", self.done + self.failed)
+        # Thousands of ranks should not all survey the shards for results that they never read.
+        if is_opened_now:
+            _ = self._stored
+
+    @cached_property
+    def _stored(self) -> _native.Results:
+        return _native.Results(self.path)
+
+    @cached_property
+    def _facts(self) -> Any:
+        return json.loads(self._stored.description())
+
+    @property
+    def status(self) -> ResultArray:
+        """For each position: 0 pending, 1 done, 2 failed, 3 masked."""
+        return ResultArray(self, "status")
+
+    @cached_property
+    def failures(self) -> list[FailedPosition]:
+        """Every failed position."""
+        self._stored.check_is_current()
+        listed = json.loads(_native.failures(self.path)) if self.failed else []
+        return [
+            FailedPosition(tuple(it["position"]), tuple(it["index"]), it["reason"]) for it in listed
+        ]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """What the process was given."""
+        return dict(json.loads(self._facts["provenance"]["parameters"]))
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """All results and the status, with their axes and units. They are still read lazily."""
+        from ._xarray import dataset_of
+
+        return dataset_of(self)
+
+    def __iter__(self) -> Iterator[str]:
+        paths = (field["path"] for field in self._facts["fields"])
+        return (path.removeprefix(_PREFIX) for path in paths if path.startswith(_PREFIX))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> ResultArray:
+        if name not in list(self):
+            raise KeyError(f"there is no result {name!r}, only {list(self)}")
+        return ResultArray(self, _PREFIX + name)
+
+    def __repr__(self) -> str:
+        counts = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")]
+        others = "".join(f", {count:,} {what}" for count, what in counts if count)
+        heading = (
+            f"{self.path.name}: {self.state}, {self.done:,} of {self.positions:,} done{others}"
+        )
+        return "\n".join([heading, *(f"  {name}: {it._summary()}" for name, it in self.items())])
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return self._bundle(repr(self), None)
+
+    def _bundle(self, text: str, path: str | None) -> dict[str, str]:
+        bundle = {"text/plain": text, "text/html": f"<pre>{html.escape(text)}</pre>"}
+        # Some results have no picture, such as an empty one.
+        with suppress(Error):
+            picture = bundle["image/png"] = base64.b64encode(self._stored.picture(path)).decode()
+            bundle["text/html"] += f'<img alt="" src="data:image/png;base64,{picture}">'
+        return bundle
+
+
+class RunPlan:
+    """What a run would do. Printed, it shows the whole calculation."""
+
+    positions: int
+    pending: int
+    """The positions that are not yet committed at the output."""
+    units: int
+    unit_shape: Shape
+    ranks: int
+    memory_budget_bytes: int
+    """The least of any rank."""
+    disk_bytes: int
+    scratch_bytes: int
+
+    def __init__(self, facts: dict[str, Any], text: str) -> None:
+        for name in RunPlan.__annotations__:
+            setattr(self, name, facts[name])
+        self.unit_shape, self._text = tuple(self.unit_shape), text
+
+    def __repr__(self) -> str:
+        return self._text.rstrip()

@@ -1,0 +1,40 @@
+"""A worker process: one rank of one attempt at a job."""
+
+import faulthandler
+import json
+import os
+import sys
+
+from . import _errors, _native
+from ._interpreters import become_worker
+
+
+def main() -> None:
+    become_worker()
+    order = json.loads(sys.argv.pop())
+    caller, peers = order["caller"], order["peers"]
+    for descriptor in (caller, *peers):
+        os.set_inheritable(descriptor, False)
+
+    def tell(**event: object) -> None:
+        os.write(caller, json.dumps(event).encode() + b"\n")
+
+    hook = None
+    try:
+        # It is opened anew, since all workers share the offset of the descriptor.
+        size = os.fstat(order["payload"]).st_size
+        with open(f"/proc/self/fd/{order['payload']}", "rb") as payload:
+            if size:
+                from ._shipping import unpack
+
+                hook = unpack(payload.read())
+    except _errors.Error as error:
+        return tell(broken=str(error))
+    except BaseException as error:
+        return tell(broken=f"a worker cannot load the hook: {_errors.brief(error)}")
+    os.close(order["payload"])
+    if trial := getattr(hook and hook.process, "trial", None):
+        trial.fatal, trial.announce = order["fatal"], lambda at: tell(trial=at)
+    if order["shows_crashes"]:
+        faulthandler.enable(all_threads=False)
+    _native.Commands(hook).work(order["words"], (order["rank"], order["size"]), caller, peers)

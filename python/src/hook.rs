@@ -1,0 +1,124 @@
+//! A Python process, as the engine calls it.
+
+use std::ptr::NonNull;
+
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignUnit};
+use shardwise::{Error, Result};
+
+use crate::crossing::{bytes_of, detached};
+use crate::errors::{OrRaise, explain};
+
+/// A `Hook` of the package.
+pub(crate) struct Hook(pub Py<PyAny>);
+
+/// What its `set_up` has returned.
+struct State(Py<PyAny>);
+
+/// The engine's plan, which `setup` may keep but cannot use once it has returned.
+#[pyclass(module = "shardwise._native")]
+struct LentPlan(Option<NonNull<ForeignPlan<'static, 'static>>>);
+
+// SAFETY: the plan is reached only through `request`, which borrows this exclusively, and only while
+// the thread that owns the plan waits for `setup`.
+unsafe impl Send for LentPlan {}
+// SAFETY: as above. A shared reference gives no access.
+unsafe impl Sync for LentPlan {}
+
+#[pymethods]
+impl LentPlan {
+    fn request(
+        &mut self,
+        py: Python<'_>,
+        request: &str,
+    ) -> PyResult<(String, Option<Py<PyBytes>>)> {
+        let mut plan = self
+            .0
+            .ok_or_else(|| Error::usage("a plan can be used only inside setup"))
+            .or_raise()?;
+        // SAFETY: `Hook::setup` clears the pointer before its borrow of the plan ends.
+        let answer = detached(py, || unsafe { plan.as_mut() }.request(request)).or_raise()?;
+        let array = answer.array.map(|array| PyBytes::new(py, (*array).as_ref()).unbind());
+        Ok((answer.facts.to_string(), array))
+    }
+}
+
+impl ForeignProcess for Hook {
+    fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>> {
+        Python::attach(|py| {
+            let set_up = || {
+                let lent = Bound::new(py, LentPlan(None))?;
+                lent.borrow_mut().0 = Some(NonNull::from(plan).cast());
+                let state = self.0.call_method1(py, "set_up", (&lent,));
+                // A thread that `setup` has started may be in the middle of a request.
+                while lent.try_borrow_mut().map(|mut lent| lent.0 = None).is_err() {
+                    py.detach(std::thread::yield_now);
+                }
+                state
+            };
+            let state = set_up().map_err(|exception| explain(py, exception, false).0)?;
+            Ok(Box::new(State(state)) as _)
+        })
+    }
+}
+
+/// The outputs and the contributions by their numbers, the failed rows, and whether the mask was read.
+type Computed =
+    (Vec<(usize, PyBuffer<u8>)>, Vec<(usize, String, PyBuffer<u8>)>, Vec<(usize, String)>, bool);
+
+impl State {
+    /// The hook gets copies, so that an array which it keeps outlives the engine's batch unchanged.
+    fn call(&self, py: Python<'_>, unit: &mut ForeignUnit<'_, '_>) -> PyResult<()> {
+        let (place, mask) = unit.place();
+        let inputs: Vec<_> = unit.inputs().map(|bytes| PyBytes::new(py, bytes)).collect();
+        let computed = self.0.call_method1(py, "compute", (place, mask, inputs))?;
+        let (outputs, contributions, failures, has_read_mask): Computed = computed.extract(py)?;
+        for (number, values) in &outputs {
+            unit.put(*number, bytes_of(values)?);
+        }
+        for (number, name, values) in &contributions {
+            unit.contribute(*number, name, bytes_of(values)?).or_raise()?;
+        }
+        failures.iter().for_each(|(row, reason)| unit.fail(*row, reason));
+        if has_read_mask {
+            unit.note_mask_was_read();
+        }
+        Ok(())
+    }
+}
+
+impl ForeignState for State {
+    fn compute(&mut self, unit: &mut ForeignUnit<'_, '_>) -> Result<()> {
+        Python::attach(|py| {
+            self.call(py, unit).map_err(|exception| {
+                let (error, row) = explain(py, exception, unit.keeps_going());
+                unit.blame(row);
+                error
+            })
+        })
+    }
+
+    fn finish(
+        &mut self,
+        done: usize,
+        reductions: &[&[u8]],
+        put: &mut dyn FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        Python::attach(|py| {
+            let mut finish = || -> PyResult<()> {
+                if !self.0.getattr(py, "needs_totals")?.is_truthy(py)? {
+                    return Ok(());
+                }
+                let reductions: Vec<_> = reductions.iter().map(|it| PyBytes::new(py, it)).collect();
+                let summaries = self.0.call_method1(py, "finish", (done, reductions))?;
+                let summaries: Vec<(usize, PyBuffer<u8>)> = summaries.extract(py)?;
+                summaries
+                    .iter()
+                    .try_for_each(|(number, it)| bytes_of(it).map(|it| put(*number, it)))
+            };
+            finish().map_err(|exception| explain(py, exception, false).0)
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! `shardwise._native`: the engine, for the Python package beside this crate.
+//!
+//! Facts cross as JSON and arrays as bytes, and all that a user sees is made in Python.
+
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod commands;
+mod crossing;
+mod errors;
+mod hook;
+mod mpi;
+mod notes;
+mod results;
+mod runner;
+mod store;
+mod worker;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    use pyo3::prelude::*;
+    use shardwise::embed;
+
+    #[pymodule_export]
+    use crate::commands::{Cancel, Commands};
+    #[pymodule_export]
+    use crate::results::{Results, failures, progress_mark, status};
+    #[pymodule_export]
+    use crate::runner::{Tasks, serve_tasks};
+    #[pymodule_export]
+    use crate::store::Store;
+    #[pymodule_export]
+    use crate::worker::{end_with_parent, keep_freed_memory};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        embed::use_host_mpi(&crate::mpi::Mpi4py);
+        Ok(())
+    }
+
+    #[pyfunction]
+    fn launcher_rank() -> Option<usize> {
+        embed::launcher_rank()
+    }
+
+    #[pyfunction]
+    fn check_launch(py: Python<'_>) -> PyResult<()> {
+        crate::errors::OrRaise::or_raise(py.detach(embed::check_launch))
+    }
+
+    #[pyfunction]
+    fn cores() -> usize {
+        embed::cores()
+    }
+
+    #[pyfunction]
+    fn digest(bytes: &[u8]) -> String {
+        embed::digest(bytes)
+    }
+}

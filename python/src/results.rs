@@ -1,0 +1,65 @@
+//! What a job has stored.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+use shardwise::{FailedPosition, Status, embed};
+
+use crate::crossing::{bytes_of_new, to_json};
+use crate::errors::OrRaise;
+
+#[pyclass(frozen, module = "shardwise._native")]
+pub(crate) struct Results(embed::Results);
+
+#[pymethods]
+impl Results {
+    #[new]
+    fn new(py: Python<'_>, output: PathBuf) -> PyResult<Self> {
+        py.detach(|| embed::Results::open(&output)).map(Self).or_raise()
+    }
+
+    fn description(&self) -> String {
+        self.0.description().to_string()
+    }
+
+    fn read(
+        &self,
+        py: Python<'_>,
+        path: &str,
+        slice: Vec<(usize, usize, usize)>,
+        mut target: PyBuffer<u8>,
+    ) -> PyResult<()> {
+        let target = bytes_of_new(&mut target)?;
+        py.detach(|| self.0.read(path, &slice, target)).or_raise()
+    }
+
+    fn check_is_current(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.check_is_current()).or_raise()
+    }
+
+    fn picture(&self, py: Python<'_>, path: Option<&str>) -> PyResult<Vec<u8>> {
+        py.detach(|| self.0.picture(path)).or_raise()
+    }
+}
+
+#[pyfunction]
+pub(crate) fn status(py: Python<'_>, output: PathBuf) -> PyResult<String> {
+    to_json(&py.detach(|| Status::of(output)).or_raise()?)
+}
+
+#[pyfunction]
+pub(crate) fn failures(py: Python<'_>, output: PathBuf) -> PyResult<String> {
+    to_json(&py.detach(|| FailedPosition::list(output)).or_raise()?)
+}
+
+#[pyfunction]
+pub(crate) fn progress_mark(
+    py: Python<'_>,
+    output: PathBuf,
+    unit_seconds: Option<f64>,
+) -> PyResult<(String, usize, usize)> {
+    py.detach(|| embed::progress_mark(&output, unit_seconds.map(Duration::from_secs_f64)))
+        .or_raise()
+}

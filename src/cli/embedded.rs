@@ -1,0 +1,189 @@
+//! The command line as an interpreter's way to the engine. Its functions turn their keywords into
+//! words, so that every option has one spelling and one check.
+
+use std::ffi::OsString;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::error::{ContextKind, ErrorKind as UsageKind};
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::arguments::JobArgs;
+use super::{Global, Offered, Program, logger, parse, report_error, run};
+use crate::cluster::own_command;
+use crate::engine::{Job, Report, RunPlan};
+use crate::error::{Error, Result};
+use crate::process::foreign::{Foreign, ForeignProcess, Identity};
+
+pub(crate) use run::give_up;
+
+/// How a foreign process appears on the command line.
+#[derive(Deserialize)]
+pub struct Offer {
+    #[serde(flatten)]
+    identity: Identity,
+    about: String,
+    flags: Vec<Flag>,
+    /// The name of the script, and the package's version.
+    program: (String, String),
+}
+
+#[derive(Deserialize)]
+struct Flag {
+    name: String,
+    help: String,
+    is_switch: bool,
+    is_required: bool,
+}
+
+/// How a run or a plan has ended.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// A run's report.
+    Run(Box<Report>),
+    /// A plan, and its text.
+    Plan(Box<RunPlan>, String),
+    /// Either has failed.
+    Error(Error),
+}
+
+/// The commands, with the built-in processes or with a foreign one.
+pub struct Commands(Program);
+
+impl Commands {
+    /// Those of `shardwise` itself.
+    pub fn of_builtins() -> Self {
+        Self(Program::of_builtins())
+    }
+
+    /// The interpreter has read the process's flags already, so their values are passed over.
+    pub fn of(offer: Offer, process: Arc<dyn ForeignProcess>) -> Self {
+        let Offer { identity, about, flags, program: (name, version) } = offer;
+        let argument = |flag: &Flag| {
+            let named = Arg::new(format!("own-{}", flag.name))
+                .long(flag.name.replace('_', "-"))
+                .help(&flag.help);
+            match flag.is_switch {
+                true => named
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("true")
+                    .value_name("true|false"),
+                false => named.value_name(flag.name.to_uppercase()),
+            }
+            .action(ArgAction::Append)
+            .required(flag.is_required)
+        };
+        let foreign = AssertUnwindSafe(Foreign { identity: identity.clone(), process });
+        let offered = Offered {
+            name: identity.name,
+            signal_axes: identity.signal_axes,
+            add_flags: Box::new(move |command: Command| {
+                let summary = about.split("\n\n").next().unwrap_or_default().to_owned();
+                command.about(summary).long_about(&about).args(flags.iter().map(argument))
+            }),
+            job: Box::new(move |_| Ok(Job::of(Box::new(Foreign::clone(&foreign))))),
+        };
+        Self(Program { processes: vec![offered], named: Some((name, version)) })
+    }
+
+    /// The whole program. `program` starts it again, and `words` are its name and its arguments.
+    pub fn main(&self, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
+        own_command::replace(program, words);
+        self.0.exit_status()
+    }
+
+    fn matches(&self, words: &[OsString]) -> Result<ArgMatches> {
+        parse::check_names(&self.0.processes)?;
+        let words = ["shardwise".into()].into_iter().chain(words.iter().cloned());
+        self.0.parse(words.collect()).map_err(|error| {
+            let text = error.render().to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            let mut cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+            if error.kind() == UsageKind::InvalidSubcommand {
+                let names: Vec<_> = self.0.processes.iter().map(|it| &*it.name).collect();
+                cause = format!("there is no such process, only: {}", names.join(", "));
+            }
+            cause.extend(
+                error.get(ContextKind::SuggestedArg).map(|it| format!("; did you mean {it}?")),
+            );
+            Error::usage(cause)
+        })
+    }
+
+    /// What the interpreter needs to know of the words of a run or a plan. `None` for other commands.
+    pub fn read(&self, words: &[OsString]) -> Result<Option<Value>> {
+        let matches = self.matches(words)?;
+        let Some((command @ ("run" | "plan"), of_command)) = matches.subcommand() else {
+            return Ok(None);
+        };
+        let (_, flags) = of_command.subcommand().expect("a process is required");
+        let own = flags.ids().filter_map(|id| {
+            let name = id.as_str().strip_prefix("own-")?;
+            Some((name.to_owned(), flags.get_many::<String>(id.as_str())?.cloned().collect()))
+        });
+        let seconds = |id| flags.get_one::<Duration>(id).map(Duration::as_secs_f64);
+        let resumed = self.0.without_overwrite(words);
+        Ok(Some(json!({
+            "command": command,
+            "flags": own.collect::<Map<_, _>>(),
+            "output": JobArgs::from_arg_matches(flags).map_err(Error::usage)?.output.as_deref().map(|it| it.to_string_lossy()),
+            "keep_going": flags.get_flag("job-keep-going"),
+            "unit_time_limit": seconds("job-unit-time-limit"),
+            "time_limit": seconds("job-time-limit"),
+            "retry_failed": flags.get_flag("job-retry-failed"),
+            "is_imagined": command == "plan" && flags.contains_id("job-for-ranks"),
+            "quiet": Global::from_arg_matches(&matches).map_err(Error::usage)?.quiet,
+            "resumed": resumed.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+        })))
+    }
+
+    /// The long flags of a command such as `["run", "sum"]`: each with the name of its value, if it
+    /// takes one, and whether it may be repeated.
+    pub fn flags(&self, names: &[String]) -> Option<Vec<(String, Option<String>, bool)>> {
+        let all = self.0.command();
+        let command = names.iter().try_fold(&all, |command, name| command.find_subcommand(name))?;
+        let facts = |flag: &Arg| {
+            let value = flag.get_value_names().unwrap_or_default().join(" ");
+            let (action, long) = (flag.get_action(), flag.get_long()?.to_owned());
+            Some((
+                long,
+                action.takes_values().then_some(value),
+                matches!(action, ArgAction::Append),
+            ))
+        };
+        Some(command.get_arguments().filter_map(facts).collect())
+    }
+
+    /// Gives `with` the job, and for a plan the way to make it.
+    pub(crate) fn job<T>(
+        &self,
+        words: &[OsString],
+        with: impl FnOnce(Job<'static>, Option<&dyn Fn(&Job<'_>) -> Result<RunPlan>>) -> T,
+    ) -> Result<T> {
+        let matches = self.matches(words)?;
+        let (command, matches) = matches.subcommand().expect("a command is required");
+        let plan = |job: &Job<'_>| run::plan(job, matches);
+        Ok(with(self.0.job(matches)?, (command == "plan").then_some(&plan)))
+    }
+
+    /// Shows the outcome of `words` as the program would, and returns its exit status.
+    pub fn conclude(&self, program: Vec<OsString>, words: Vec<OsString>, outcome: Outcome) -> u8 {
+        let matches = self.matches(&words[1..]);
+        own_command::replace(program, words);
+        let shown = matches.and_then(|matches| {
+            let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
+            logger::install(global);
+            match outcome {
+                Outcome::Run(report) => run::show_run(&report, global, &self.0.resume_command()),
+                Outcome::Plan(plan, _) => run::show_plan(&plan, global),
+                Outcome::Error(error) => Err(error),
+            }
+        });
+        shown.unwrap_or_else(|error| report_error(&error))
+    }
+}

@@ -1,0 +1,98 @@
+//! One rank's part in a run or a plan that an interpreter has asked for.
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Commands, Messenger, Outcome};
+use crate::cli::embedded::give_up;
+use crate::cluster::transport::sockets::Sockets;
+use crate::cluster::{SignalTrap, World, host_mpi};
+use crate::engine::{Cancel, Job, RunPlan, Stragglers, Watcher, say_nothing_of_crashes};
+use crate::error::Result;
+use crate::output::{Build, Manifest, NextRun, OutputPaths, Survey, digest_of};
+
+/// Who the other ranks are.
+pub enum Ranks {
+    /// There are none. It leaves signals alone, and stops when the token is cancelled.
+    Alone(Cancel),
+    /// Those of a communicator.
+    Communicator(Box<dyn Messenger>),
+    /// Worker processes: this one's rank, their number, and its sockets.
+    Workers(usize, usize, Vec<UnixStream>),
+}
+
+/// How a rank's part has ended.
+pub struct Execution {
+    /// What all ranks get.
+    pub outcome: Outcome,
+    /// The signal that has come meanwhile, which the interpreter has not seen.
+    pub signal: Option<&'static str>,
+    /// Whether a thread is still in the hook, which may be for long.
+    pub is_in_hook: bool,
+    /// Whether that has passed its time limit.
+    pub has_overrun: bool,
+}
+
+impl Commands {
+    /// Carries out the words of a run or a plan. `then` does not wait for a thread that is in the hook.
+    pub fn execute<T>(
+        &self,
+        words: &[OsString],
+        ranks: Ranks,
+        progress: impl Fn(usize, usize, &str) + Send + Sync + 'static,
+        then: impl Fn(Execution) -> T,
+    ) -> T {
+        let trap = (!matches!(ranks, Ranks::Alone(_))).then(SignalTrap::set);
+        let end = |outcome: Result<Outcome>, stragglers| {
+            then(Execution {
+                outcome: outcome.unwrap_or_else(Outcome::Error),
+                signal: trap.as_ref().and_then(SignalTrap::caught),
+                is_in_hook: stragglers != Stragglers::None,
+                has_overrun: stragglers == Stragglers::Overran,
+            })
+        };
+        let with_text = |plan: RunPlan| {
+            let text = plan.to_string();
+            Outcome::Plan(Box::new(plan), text)
+        };
+        let ended = self.job(words, |job, plan| {
+            let job = placed(job, ranks)?.watched_by(Watcher(Arc::new(progress)));
+            Ok(match plan {
+                Some(plan) => end(plan(&job).map(with_text), Stragglers::None),
+                None => job.run_then(|report, stragglers| {
+                    end(report.map(Box::new).map(Outcome::Run), stragglers)
+                }),
+            })
+        });
+        ended.flatten().unwrap_or_else(|error| end(Err(error), Stragglers::None))
+    }
+}
+
+fn placed(job: Job<'static>, ranks: Ranks) -> Result<Job<'static>> {
+    let job = match ranks {
+        Ranks::Alone(cancel) => return Ok(job.alone().cancel_with(&cancel)),
+        Ranks::Communicator(messenger) => job.on(host_mpi::world_of(messenger)),
+        Ranks::Workers(rank, size, streams) => {
+            say_nothing_of_crashes();
+            job.on(World::over(Sockets::new(rank, size, streams)?))
+        }
+    };
+    Ok(job.stop_on_signals(true).give_up_with(give_up))
+}
+
+/// A text that changes whenever a run under `--keep-going` gets further: by committing, or by
+/// learning where its hook dies. With it come the numbers of done and of failed positions.
+pub fn progress_mark(
+    output: &Path,
+    unit_time_limit: Option<Duration>,
+) -> Result<(String, usize, usize)> {
+    let paths = OutputPaths::new(output)?;
+    let Some(manifest) = Manifest::load(&paths)? else { return Ok(Default::default()) };
+    let survey = Survey::take(&paths, &manifest, false)?;
+    let next = NextRun { builds: &[Build::this_id()], unit_time_limit, keep_going: true };
+    let counts = survey.counts();
+    Ok((digest_of(&(counts, survey.precautions(&next))), counts.done, counts.failed))
+}

@@ -1,0 +1,50 @@
+//! What the Python package is built on. It may change in any release.
+
+mod execution;
+mod results;
+
+pub use execution::{Execution, Ranks, progress_mark};
+pub use results::Results;
+
+use crate::array::Element;
+pub use crate::cli::embedded::{Commands, Offer, Outcome};
+pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
+use crate::cluster::{Probe, World, shares};
+use crate::error::{Error, ErrorKind, Result};
+pub use crate::process::foreign::{Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignUnit};
+pub use crate::runner::stream::TaskStream;
+
+/// This process's rank among several of a launcher, known without starting MPI.
+pub fn launcher_rank() -> Option<usize> {
+    crate::cluster::launcher_rank()
+}
+
+/// Refuses a launch whose tasks cannot be connected. Every task must call it.
+pub fn check_launch() -> Result<()> {
+    World::from_launcher().map(drop)
+}
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    shares(&[Probe::of_this_rank()], None)[0].threads
+}
+
+/// An error that has been through the interpreter.
+pub fn error_of_kind(kind: ErrorKind, message: &str) -> Error {
+    Error::of_kind(kind, message)
+}
+
+/// The bytes of elements.
+pub fn bytes_of_elements<T: Element>(values: &[T]) -> &[u8] {
+    crate::array::bytes_of(values)
+}
+
+/// The elements in bytes that are aligned for them.
+pub fn elements_of_bytes<T: Element>(bytes: &[u8]) -> &[T] {
+    crate::array::elements(bytes)
+}
+
+/// 32 hexadecimal digits that stand for `bytes`.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))
+}

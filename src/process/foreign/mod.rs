@@ -1,0 +1,107 @@
+//! A process that is written in another language, whose types are known only at run time.
+
+mod plan;
+mod requests;
+mod unit;
+
+use std::sync::Arc;
+
+pub use plan::{Answer, ForeignPlan};
+use serde_json::{Map, Value};
+pub use unit::ForeignUnit;
+
+use super::erased::summaries_from;
+use super::{AnyProcess, Declaration, Input, Kernel, Plan, Unit, catch_panic};
+use crate::array::Buffer;
+use crate::error::{Context, Result};
+use crate::source::Inputs;
+
+/// What the constants and the fields of a [`Process`](super::Process) say.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Identity {
+    pub(crate) name: String,
+    version: u32,
+    pub(crate) signal_axes: Vec<isize>,
+    parameters: Map<String, Value>,
+}
+
+/// The counterpart of [`Process::setup`](super::Process::setup).
+pub trait ForeignProcess: Send + Sync {
+    /// Returns the state. A rank makes one, and another after each error.
+    fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>>;
+}
+
+/// The other two hooks. Arrays are their bytes, in C order.
+pub trait ForeignState: Send {
+    /// Computes one unit.
+    fn compute(&mut self, unit: &mut ForeignUnit<'_, '_>) -> Result<()>;
+
+    /// Passes each summary that it sets, with its number, to `put`.
+    fn finish(
+        &mut self,
+        done: usize,
+        reductions: &[&[u8]],
+        put: &mut dyn FnMut(usize, &[u8]),
+    ) -> Result<()>;
+}
+
+#[derive(Clone)]
+pub(crate) struct Foreign {
+    pub identity: Identity,
+    pub process: Arc<dyn ForeignProcess>,
+}
+
+impl AnyProcess for Foreign {
+    fn name(&self) -> &str {
+        &self.identity.name
+    }
+
+    fn version(&self) -> u32 {
+        self.identity.version
+    }
+
+    fn signal_axes(&self) -> &[isize] {
+        &self.identity.signal_axes
+    }
+
+    fn parameters(&self) -> Result<Map<String, Value>> {
+        Ok(self.identity.parameters.clone())
+    }
+
+    fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
+        let mut plan = Plan::new(inputs);
+        plan.declared.is_interpreted = true;
+        let mut foreign = ForeignPlan::new(&mut plan);
+        let state = catch_panic(|| self.process.setup(&mut foreign)).context(self.name())?;
+        let inputs = foreign.into_inputs();
+        Ok((plan.into_declaration().context(self.name())?, Box::new(WithInputs { state, inputs })))
+    }
+}
+
+struct WithInputs {
+    state: Box<dyn ForeignState>,
+    /// In the order of their declaration. The type of the elements means nothing.
+    inputs: Vec<Input<u8>>,
+}
+
+impl Kernel for WithInputs {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        catch_panic(|| self.state.compute(&mut ForeignUnit { unit, inputs: &self.inputs }))
+    }
+
+    fn finish(
+        &mut self,
+        declared: &Declaration,
+        reductions: &[Buffer],
+        done: usize,
+    ) -> Result<Vec<Buffer>> {
+        let bytes: Vec<_> = reductions.iter().map(|buffer| &**buffer).collect();
+        summaries_from(declared, reductions, done, |totals| {
+            self.state.finish(done, &bytes, &mut |index, values| {
+                let spec = &declared.summaries[index];
+                let len = spec.shape.iter().product::<usize>() * spec.dtype.size();
+                totals.summaries[index].insert(Buffer::zeroed(len)).copy_from_slice(values);
+            })
+        })
+    }
+}

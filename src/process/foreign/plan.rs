@@ -1,0 +1,245 @@
+//! Carrying out a foreign `setup`'s requests.
+
+use std::marker::PhantomData;
+
+use ndarray::{ArcArray, Array, IxDyn};
+use serde_json::{Value, json};
+
+use super::requests::{Detail, Request};
+use crate::array::{DType, Element, ElementVisitor, bytes_of};
+use crate::error::{Error, Result};
+use crate::process::{Blocks, Coordinate, Input, Plan, Reduction, Summary, catch_panic};
+use crate::source::Source;
+
+/// The counterpart of [`Plan`].
+pub struct ForeignPlan<'a, 'p> {
+    plan: &'a mut Plan<'p>,
+    inputs: Vec<Input<u8>>,
+}
+
+/// The answer to a request.
+#[derive(Default)]
+pub struct Answer {
+    /// For an array, its `shape` and `dtype`.
+    pub facts: Value,
+    /// The array's bytes.
+    pub array: Option<Box<dyn AsRef<[u8]>>>,
+}
+
+struct Bytes<T>(ArcArray<T, IxDyn>);
+
+impl<T: Element> AsRef<[u8]> for Bytes<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytes_of(self.0.as_slice().expect("C order"))
+    }
+}
+
+impl Answer {
+    fn of(facts: impl Into<Value>) -> Self {
+        Self { facts: facts.into(), array: None }
+    }
+
+    fn of_array<T: Element>(values: ArcArray<T, IxDyn>) -> Self {
+        let facts = json!({"shape": values.shape(), "dtype": T::DTYPE});
+        Self { facts, array: Some(Box::new(Bytes(values))) }
+    }
+}
+
+impl<'a, 'p> ForeignPlan<'a, 'p> {
+    pub(super) fn new(plan: &'a mut Plan<'p>) -> Self {
+        Self { plan, inputs: Vec::new() }
+    }
+
+    pub(super) fn into_inputs(self) -> Vec<Input<u8>> {
+        self.inputs
+    }
+
+    /// Carries out a request, which is JSON such as `{"indices": {"shape": [9]}}`.
+    pub fn request(&mut self, request: &str) -> Result<Answer> {
+        let request = serde_json::from_str(request).map_err(Error::usage)?;
+        catch_panic(|| match self.type_for(&request)? {
+            Some(dtype) => dtype.dispatch(Typed(self, request)),
+            None => self.untyped(request),
+        })
+    }
+
+    /// `None` for a request that involves no elements.
+    fn type_for(&self, request: &Request) -> Result<Option<DType>> {
+        use Request::*;
+        let inputs = self.plan.inputs;
+        Ok(Some(match request {
+            Positions { dtype: Some(dtype) }
+            | Blocks { dtype: Some(dtype), .. }
+            | Aligned { dtype: Some(dtype), .. }
+            | Side { dtype: Some(dtype), .. }
+            | ReferenceMeasurement { dtype: Some(dtype) }
+            | Output { dtype, .. }
+            | Reduction { dtype, .. }
+            | Summary { dtype, .. } => *dtype,
+            Positions { .. } | Blocks { .. } | ReferenceMeasurement { .. } => {
+                self.own_type(&*inputs.main()?.source)
+            }
+            Aligned { path, axes, .. } => {
+                self.own_type(&*inputs.aligned(path, axes.as_deref())?.source)
+            }
+            Side { path, axes, .. } => self.own_type(&*inputs.side_source(path, axes.as_deref())?),
+            Measurement { input, .. } => self.plan.declared.inputs[self.inputs[*input].index].dtype,
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Integers whose file names a fill value or a valid range become floats, as in xarray, so that
+    /// what is missing does not pass for 0.
+    fn own_type(&self, array: &dyn Source) -> DType {
+        let (dtype, declared) = (array.info().dtype, &array.about().declared);
+        let has_fill =
+            declared.attributes.keys().any(|it| it != "scale_factor" && it != "add_offset");
+        let is_whole = dtype.is_signed_integer() || dtype.is_unsigned_integer();
+        if is_whole && has_fill && self.plan.inputs.is_physical() {
+            DType::F64
+        } else {
+            dtype.in_numpy()
+        }
+    }
+
+    /// Takes the input of this number among all that the engine reads.
+    fn handle(&mut self, index: usize) -> Answer {
+        let spec = &self.plan.declared.inputs[index];
+        let (selection, input) = (&spec.selection, Input::new(index, &spec.selection));
+        let slices = selection.slices.iter().map(|it| json!([it.first, it.step, it.dropped]));
+        let facts = json!({
+            "number": self.inputs.len(),
+            "dtype": spec.dtype,
+            "is_flags": spec.flags_of.is_some(),
+            "shape": input.shape(),
+            "signal_axes": input.signal_axes(),
+            "stored_axes": selection.stored_axes,
+            "stored_shape": selection.source.info().shape,
+            "is_signal": selection.is_signal,
+            "slices": slices.collect::<Vec<_>>(),
+        });
+        self.inputs.push(input);
+        Answer::of(facts)
+    }
+
+    fn untyped(&mut self, request: Request) -> Result<Answer> {
+        let plan = &mut *self.plan;
+        match request {
+            Request::Values { physical: true } => plan.physical_values()?,
+            Request::Values { physical: false } => plan.stored_values()?,
+            Request::StoredType {} => {
+                return Ok(Answer::of(plan.stored_type()?.in_numpy().to_string()));
+            }
+            Request::Indices { shape } => plan.indices(shape)?,
+            Request::Missing { input } => {
+                let flags = plan.missing(&self.inputs[input]);
+                return Ok(flags.map(|flags| self.handle(flags.index)).unwrap_or_default());
+            }
+            Request::SideStrings { path } => return plan.side_strings(&path).map(Answer::of),
+            Request::SparsePosition { number } => {
+                return plan.inputs.sparse_position(number).map(Answer::of);
+            }
+            Request::AddRows { reduction: index, input } => {
+                let spec = &plan.declared.reductions[index];
+                let (name, operation) = (spec.name.clone(), spec.operation);
+                let reduction =
+                    Reduction::<u8> { index, name, operation, dim: IxDyn(&[]), types: PhantomData };
+                plan.add_rows(&reduction, &self.inputs[input])?;
+            }
+            Request::Hide { name } => plan.declared.hidden.push(name),
+            Request::Describe { name, detail } => describe(plan, name, detail)?,
+            Request::UnitSize { positions } => plan.unit_size(positions),
+            Request::MemoryMultiplier { multiplier } => plan.memory_multiplier(multiplier),
+            Request::ReserveMemory { bytes } => plan.reserve_memory(bytes),
+            Request::Warn { message } => plan.warn(message),
+            _ => unreachable!("it has a type"),
+        }
+        Ok(Answer::default())
+    }
+}
+
+struct Typed<'t, 'a, 'p>(&'t mut ForeignPlan<'a, 'p>, Request);
+
+impl ElementVisitor for Typed<'_, '_, '_> {
+    type Output = Result<Answer>;
+
+    fn visit<T: Element>(self) -> Result<Answer> {
+        let Self(foreign, request) = self;
+        let plan = &mut *foreign.plan;
+        // The interpreter keeps a copy of its own.
+        let copied = |plan: &mut Plan<'_>, values: ArcArray<T, IxDyn>| {
+            plan.reserve_memory(values.len() * size_of::<T>());
+            Answer::of_array(values)
+        };
+        let input: Input<T> = match request {
+            Request::Positions { .. } => plan.positions()?,
+            Request::Blocks { shape, halo, edge, .. } => {
+                let edge = edge.parse().map_err(|error: Error| error.within("the edge"))?;
+                plan.blocks(Blocks { shape, halo: halo.map(|widths| (widths, edge)) })?
+            }
+            Request::Aligned { path, axes: None, .. } => plan.aligned(&path)?,
+            Request::Aligned { path, axes: Some(axes), .. } => plan.aligned_along(&path, axes)?,
+            Request::Side { path, axes, like_signal, .. } => {
+                let values = match axes {
+                    Some(axes) => plan.side_along(&path, axes)?,
+                    None if like_signal => plan.side_like_signal(&path)?,
+                    None => plan.side(&path)?,
+                };
+                return Ok(copied(plan, values));
+            }
+            Request::ReferenceMeasurement { .. } => {
+                let values = plan.reference_measurement()?;
+                return Ok(values.map(|values| copied(plan, values)).unwrap_or_default());
+            }
+            Request::Measurement { input, position } => {
+                plan.check_memory()?;
+                let spec = &plan.declared.inputs[foreign.inputs[input].index];
+                let values = plan.inputs.measurement::<T>(&spec.selection, &position)?;
+                return Ok(Answer::of_array(
+                    Array::from_shape_vec(spec.selection.signal_shape(), values)?.into(),
+                ));
+            }
+            Request::Output { name, item, .. } => {
+                let output = match item {
+                    Some(item) => plan.output::<T, IxDyn>(&name, item)?,
+                    None => plan.output_like_input(&name)?,
+                };
+                return Ok(Answer::of(json!({"number": output.index, "item": output.item})));
+            }
+            Request::Reduction { name, shape, operation, .. } => {
+                return Ok(Answer::of(
+                    plan.add_reduction::<T, IxDyn>(&name, operation, &shape)?.index,
+                ));
+            }
+            Request::Summary { name, shape, .. } => {
+                return Ok(Answer::of(plan.summary::<T, IxDyn>(&name, shape)?.index));
+            }
+            _ => unreachable!("it has no type"),
+        };
+        Ok(foreign.handle(input.index))
+    }
+}
+
+fn describe(plan: &mut Plan<'_>, name: String, detail: Detail) -> Result<()> {
+    // Only a handle's name counts here.
+    let result =
+        plan.describe(&Summary::<u8> { index: 0, name, dim: IxDyn(&[]), types: PhantomData });
+    let described = match detail {
+        Detail::Units { units } => Ok(result.units(units)),
+        Detail::UnitsLikeInput {} => Ok(result.units_like_input()),
+        Detail::LongName { long_name } => Ok(result.long_name(long_name)),
+        Detail::Axis { axis, name, units, values, labels } => {
+            let coordinate = Coordinate { name, units, ticks: None };
+            let coordinate = match (values, labels) {
+                (Some(bits), _) => coordinate.values(bits.into_iter().map(f64::from_bits)),
+                (_, Some(labels)) => coordinate.labels(labels),
+                _ => coordinate,
+            };
+            result.axis(axis, coordinate)
+        }
+        Detail::AxisLikeSignal { axis, signal_axis } => result.axis_like_signal(axis, signal_axis),
+        Detail::AxisLikeInput { axis, input_axis } => result.axis_like_input(axis, input_axis),
+        Detail::AxesLikeSignal {} => result.axes_like_signal(),
+    };
+    described.map(drop)
+}

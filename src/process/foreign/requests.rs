@@ -1,0 +1,131 @@
+//! The calls that a foreign `setup` can make, as they arrive in JSON.
+
+use serde::Deserialize;
+
+use crate::array::DType;
+use crate::reduce::Operation;
+use crate::source::ArrayPath;
+
+pub(super) type Ties = Option<Vec<Option<isize>>>;
+
+/// Each is the method of [`Plan`](crate::Plan) of that name. Inputs and reductions are given by
+/// their numbers, and an array with no `dtype` is read in its own.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Request {
+    Values {
+        physical: bool,
+    },
+    StoredType {},
+    Positions {
+        dtype: Option<DType>,
+    },
+    Blocks {
+        dtype: Option<DType>,
+        shape: Option<Vec<usize>>,
+        halo: Option<Vec<usize>>,
+        edge: String,
+    },
+    Indices {
+        shape: Vec<usize>,
+    },
+    Aligned {
+        dtype: Option<DType>,
+        path: ArrayPath,
+        axes: Ties,
+    },
+    Missing {
+        input: usize,
+    },
+    Side {
+        dtype: Option<DType>,
+        path: ArrayPath,
+        axes: Ties,
+        like_signal: bool,
+    },
+    SideStrings {
+        path: ArrayPath,
+    },
+    ReferenceMeasurement {
+        dtype: Option<DType>,
+    },
+    /// The position of this number among the 1st, 2nd, 4th, ... that are not masked.
+    SparsePosition {
+        number: usize,
+    },
+    /// What an input has at a position.
+    Measurement {
+        input: usize,
+        position: Vec<usize>,
+    },
+    /// With no `item`, it is like the input.
+    Output {
+        dtype: DType,
+        name: String,
+        item: Option<Vec<usize>>,
+    },
+    Reduction {
+        dtype: DType,
+        name: String,
+        shape: Vec<usize>,
+        operation: Operation,
+    },
+    Summary {
+        dtype: DType,
+        name: String,
+        shape: Vec<usize>,
+    },
+    AddRows {
+        reduction: usize,
+        input: usize,
+    },
+    Hide {
+        name: String,
+    },
+    Describe {
+        name: String,
+        detail: Detail,
+    },
+    UnitSize {
+        positions: usize,
+    },
+    MemoryMultiplier {
+        multiplier: f64,
+    },
+    ReserveMemory {
+        bytes: usize,
+    },
+    Warn {
+        message: String,
+    },
+}
+
+/// Each is the method of [`Description`](crate::Description) of that name.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Detail {
+    Units {
+        units: String,
+    },
+    UnitsLikeInput {},
+    LongName {
+        long_name: String,
+    },
+    /// The values are the bits of floats, since JSON has no NaN.
+    Axis {
+        axis: usize,
+        name: String,
+        units: Option<String>,
+        values: Option<Vec<u64>>,
+        labels: Option<Vec<String>>,
+    },
+    AxisLikeSignal {
+        axis: usize,
+        signal_axis: usize,
+    },
+    AxisLikeInput {
+        axis: usize,
+        input_axis: usize,
+    },
+    AxesLikeSignal {},
+}
