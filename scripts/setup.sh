@@ -229,3 +229,20 @@ need_cmake() {
     pip_install cmake scripts/requirements-cmake.txt
     export CMAKE=$venv/bin/cmake
 }
+
+# need_wheel PROFILE: builds the Python package with that profile of cargo's, as $wheel, and installs
+# it in the environment.
+need_wheel() {
+    local folder settings=()
+    need_cmake
+    pip_install wheel scripts/requirements-wheel.txt
+    folder=$(target_folder)/wheel-$1
+    [[ $1 == release ]] || settings=(CMAKE_TOOLCHAIN_FILE="$PWD/scripts/quick-hdf5.cmake")
+    say "Building the wheel in $folder"
+    rm -rf "$folder"
+    env --unset=HDF5_DIR "${settings[@]}" "$venv/bin/maturin" build --quiet --locked \
+        --profile "$1" --interpreter "$venv/bin/python" --out "$folder" || die "the wheel did not build"
+    wheel=$(echo "$folder"/*.whl)
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall \
+        --no-deps "$wheel" || die "could not install $wheel"
+}

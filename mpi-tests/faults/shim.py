@@ -19,6 +19,7 @@ class Command:
     program: str = "shardwise"
     ranks: int | None = None
     settings: tuple[str, ...] = ()  # Environment variables, as NAME=VALUE.
+    has_workers: bool = False
 
     def run(self, folder: Path, *more: object, status: int | None = 0) -> Started:
         return run(

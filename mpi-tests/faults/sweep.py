@@ -193,7 +193,8 @@ def check_report(ended: Attempt, command: Command, mode: str, at: int) -> None:
         # Ranks that share out work make a different number of calls each time.
         assert ended.status == 0, ended.stderr
     elif mode in ("kill", "tear"):
-        assert ended.status != 0 if command.ranks else ended.status == -signal.SIGKILL
+        has_parent = command.ranks or command.has_workers
+        assert ended.status != 0 if has_parent else ended.status == -signal.SIGKILL
     elif ended.status == 0:
         struck = [n for n, call in enumerate(ended.calls) if call.outcome == Outcome.STRUCK]
         lost = [str(ended.calls[n]) for n in struck if not is_harmless(ended.calls, n)]

@@ -61,7 +61,7 @@ def stored_name(array: Any) -> str | None:
 
 def _whole_npy(array: np.memmap[Any, Any]) -> str | None:
     with suppress(OSError, ValueError, TypeError):
-        whole = np.lib.format.open_memmap(array.filename, "r")
+        whole = np.lib.format.open_memmap(array.filename or "", "r")
         facts = [(it.shape, it.dtype, it.strides, it.offset) for it in (array, whole)]
         # A copy-on-write map may differ from its file.
         if facts[0] == facts[1] and array.mode != "c":

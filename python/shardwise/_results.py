@@ -54,7 +54,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         self._result, self._path = result, path
         dtype, shape = result._facts["arrays"][path]
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        field = next((it for it in result._facts["fields"] if it["path"] == path), {})
+        field: Any = next((it for it in result._facts["fields"] if it["path"] == path), {})
         self.dims = tuple(
             result._facts["dimensions"][it]["name"] for it in field.get("dimensions", ())
         )

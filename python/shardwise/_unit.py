@@ -31,7 +31,7 @@ class Unit:
         return int(self._place["rows"])
 
     def get(self, input: Input) -> Array:
-        """This unit's part of an input, read-only: a row for each position, or a block with halo."""
+        """This unit's part of an input, read-only: rows of positions, or a block with its halo."""
         if "block" in self._place:
             shape = self._place["input_shapes"][input._number]
         else:

@@ -88,7 +88,7 @@ def converted(
 
 def bytes_of(array: Array) -> NDArray[np.uint8]:
     """In C order. It is the array's own memory if that lies so."""
-    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+    return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
 
 
 def bytes_to_store(array: Array) -> NDArray[np.uint8]:

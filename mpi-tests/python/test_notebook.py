@@ -1,0 +1,59 @@
+"""In a real Jupyter kernel."""
+
+import base64
+import os
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+import shardwise as sw
+from jupyter_client.manager import start_new_kernel
+from launch import ROOT, TIMEOUT, descendants, wait_until
+from nbclient import NotebookClient
+from user_scripts import numbered
+
+
+@pytest.fixture(autouse=True)
+def own_kernel(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("IPYTHONDIR", "ipython")
+
+
+def test_the_example_shows_a_bar_and_a_picture():
+    notebook = nbformat.read(ROOT / "examples" / "peaks.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=TIMEOUT).execute()
+    _, fit, last = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
+    bar, result = (output.data for output in fit if "data" in output)
+    assert '<progress value="768" max="768">' in bar["text/html"]
+    assert base64.b64decode(result["image/png"]).startswith(b"\x89PNG")
+    assert "centre: float64" in result["text/plain"]
+    assert float(last[0].text) < 0.05 and "image/png" in last[1].data
+
+
+def test_an_interrupt_an_edit_and_a_traceback():
+    numbered(400, 2)
+    manager, client = start_new_kernel()
+
+    def run(code):
+        reply = client.execute_interactive(code, timeout=TIMEOUT, output_hook=lambda _: None)
+        return reply["content"]
+
+    call = "result = sw.map(hook, 'scan.h5', 'out.h5', workers=2, checkpoint_interval=0)"
+    define = "def hook(row):\n    time.sleep(0 if os.path.exists('hurry') else 0.3)\n    return {}"
+    try:
+        run("import os, time, shardwise as sw\ngain = 2\n" + define.format("row * gain"))
+        client.execute(call)
+        wait_until(lambda: os.path.exists("out.h5.shards/manifest.json") and sw.open("out.h5").done)
+        manager.interrupt_kernel()
+        assert client.get_shell_msg(timeout=30)["content"]["ename"] == "KeyboardInterrupt"
+        assert list(descendants(manager.provisioner.pid)) == []
+        Path("hurry").touch()
+        pending = sw.open("out.h5").pending
+        assert run(f"{call}\nassert result.computed == {pending} < 400")["status"] == "ok"
+        assert "'global gain' was 2 and is now 3" in run(f"gain = 3\n{call}")["evalue"]
+        run(define.format("row['gain']"))
+        assert "return row['gain']" in run(call.replace("out.h5", "other.h5"))["evalue"]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)

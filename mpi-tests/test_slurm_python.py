@@ -1,0 +1,113 @@
+"""The Python package on a real Slurm: under srun, submitted, requeued, and as a runner."""
+
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import shardwise as sw
+from launch import ROOT, Started, wait_until
+from sandbox import AWKWARD, is_queued, job_facts, needs_sandbox, slurm, write_scan
+from test_slurm_requeue import hurry
+
+pytestmark = needs_sandbox
+
+HOOK = """
+import os, time
+import numpy as np
+import shardwise as sw
+
+def marked(row):
+    attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
+    if attempt == 1 and row[0] % 400 > 50 and not os.path.exists("hurry"):
+        open("slow", "w").close()
+        time.sleep(1000)
+    return {"marked": row + 1000 * attempt, "node": int(os.environ["SLURMD_NODENAME"][1:])}
+"""
+PROCESS = """
+class Marked(sw.Process):
+    def setup(self, plan):
+        self.rows = plan.positions()
+        self.marked = plan.output_like_input("marked")
+
+    def unit_computation(self, unit):
+        unit.put(self.marked, [marked(row)["marked"] for row in unit.get(self.rows)])
+
+Marked.main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def scan(in_own_folder):
+    write_scan()
+
+
+def python(code, *arguments, **options):
+    Path("script.py").write_text(code)
+    return Started("script.py", *arguments, program=sys.executable, **options)
+
+
+def attempts_used():
+    with h5py.File("scan.h5") as scan:
+        attempt, value = np.divmod(sw.open("out.h5")["marked"][...], 1000)
+        np.testing.assert_array_equal(value, scan["scan"])
+    return set(attempt.flat)
+
+
+def test_a_script_under_srun_uses_both_nodes_or_is_refused():
+    Path("hurry").touch()
+    script = HOOK + "sw.map(marked, 'scan.h5', 'out.h5')"
+    srun = ["srun", "--nodes=2", "--ntasks=2"]
+    refused = python(script, prefix=[*srun, "--mpi=none"]).wait(1)
+    assert refused.stderr.count("each would do the whole job") == 1
+    python(script, prefix=srun).wait()
+    assert attempts_used() == {1} and set(sw.open("out.h5")["node"][...]) == {1, 2}
+
+
+@pytest.mark.parametrize("form", ["function", "function on one task", "program"])
+def test_a_submitted_job_requeues_itself_and_resumes(form):
+    if form == "program":
+        words = ["submit", "-N2", "-n2", "--", "run", "scan.h5", "-o", "out.h5"]
+        job = python(HOOK + PROCESS, *words).wait().stdout.strip()
+    else:
+        tasks = {"ntasks": 1, "cpus_per_task": 2} if "one" in form else {"nodes": 2, "ntasks": 2}
+        call = f"print(sw.submit(marked, 'scan.h5', 'out.h5', overwrite=True, slurm={tasks}))"
+        job = python(HOOK + call).wait().stdout.strip()
+        os.remove("script.py")
+    wait_until(Path("slow").exists)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    hurry([job], until=lambda: not is_queued(job))
+    facts = job_facts(job)
+    log = Path("out.h5.slurm.log").read_text()
+    assert (facts["JobState"], facts["Restarts"]) == ("COMPLETED", "1"), log
+    assert attempts_used() == {1, 2}
+
+
+def test_a_runner_in_slurm_jobs_outlives_a_crash():
+    def crash_once(text):
+        if not os.path.exists("crashed"):
+            Path("crashed").touch()
+            os.abort()
+        return text, os.environ["SLURM_JOB_ID"]
+
+    with sw.Runner(2, backend="slurm", walltime="2min", setup=["export GIVEN=7"]) as runner:
+        assert runner.gather(runner.map(pow, range(200), exp=2)) == [n**2 for n in range(200)]
+        time.sleep(0.5)
+        text, job = runner.submit(crash_once, AWKWARD).result()
+        assert (text, runner.submit(os.getenv, "GIVEN").result()) == (AWKWARD, "7")
+    assert not is_queued(job) and not list(Path().glob(".shardwise-runner-*"))
+
+
+def test_the_manuals_code_for_slurm():
+    text = (ROOT / "docs" / "python.md").read_text()
+    [block] = re.findall(r"^```python\n(# Needs Slurm.*?)^```", text, re.MULTILINE | re.DOTALL)
+    with h5py.File("scan.h5", "w") as file:
+        file["data"] = np.ones((4, 5, 3, 3))
+    imports = "import shardwise as sw\nfrom scipy.ndimage import center_of_mass\n"
+    job = python(imports + block + "print(job)").wait().stdout.strip()
+    wait_until(lambda: not is_queued(job))
+    assert sw.open("com.h5")["result"][3, 4].tolist() == [1, 1]
