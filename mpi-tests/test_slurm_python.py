@@ -26,7 +26,7 @@ def marked(row):
     if attempt == 1 and row[0] % 400 > 50 and not os.path.exists("hurry"):
         open("slow", "w").close()
         time.sleep(1000)
-    return {"marked": row + 1000 * attempt, "node": int(os.environ["SLURMD_NODENAME"][1:])}
+    return {"marked": row + 1000 * attempt, "node": int(os.getenv("SLURMD_NODENAME", "n0")[1:])}
 """
 PROCESS = """
 class Marked(sw.Process):

@@ -17,7 +17,7 @@ from user_scripts import numbered
 @pytest.fixture(autouse=True)
 def own_kernel(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    monkeypatch.setenv("IPYTHONDIR", "ipython")
+    monkeypatch.setenv("IPYTHONDIR", os.getcwd())
 
 
 def test_the_example_shows_a_bar_and_a_picture():

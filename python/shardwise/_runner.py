@@ -157,7 +157,6 @@ class Runner:
                 self._dispatch(tasks)
             finally:
                 tasks.close()
-                del tasks
         except BaseException as error:
             self._is_closed = True
             self._give_up(error)

@@ -1,5 +1,6 @@
 //! The runner, with tasks that are pickles.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
@@ -13,7 +14,6 @@ use shardwise::embed::TaskStream;
 use shardwise::runner::{Config, Task};
 use shardwise::{Error, Result};
 
-use crate::crossing::detached;
 use crate::errors::OrRaise;
 
 #[derive(Serialize, Deserialize)]
@@ -32,18 +32,24 @@ impl Task for Pickled {
     }
 }
 
-/// A runner's workers. One thread makes it, uses it and closes it.
-#[pyclass(unsendable, module = "shardwise._native")]
+thread_local! {
+    /// Not in `Tasks`, which Python may free on any thread.
+    static STREAM: RefCell<Option<TaskStream<Pickled>>> = const { RefCell::new(None) };
+}
+
+/// A runner's workers. One thread makes it, uses it and closes it, and has no other.
+#[pyclass(frozen, module = "shardwise._native")]
 pub(crate) struct Tasks {
-    stream: Option<TaskStream<Pickled>>,
     #[pyo3(get)]
     workers: usize,
 }
 
-impl Tasks {
-    fn stream(&mut self) -> PyResult<&mut TaskStream<Pickled>> {
-        self.stream.as_mut().ok_or_else(|| Error::usage("the runner is closed")).or_raise()
-    }
+fn with_stream<T: Send>(
+    py: Python<'_>,
+    call: impl FnOnce(&mut TaskStream<Pickled>) -> T + Send,
+) -> PyResult<T> {
+    let called = py.detach(|| STREAM.with_borrow_mut(|stream| stream.as_mut().map(call)));
+    called.ok_or_else(|| Error::usage("the runner is closed")).or_raise()
 }
 
 /// A task's number, and its pickled answer or why it has none.
@@ -62,22 +68,21 @@ impl Tasks {
         let mut config =
             file.map_or_else(|| Ok(Config::default()), Config::from_file).or_raise()?;
         settings.iter().try_for_each(|(name, value)| config.set(name, value)).or_raise()?;
-        let stream = detached(py, || TaskStream::start(&config, command)).or_raise()?;
-        Ok(Self { stream: Some(stream), workers: config.workers })
+        py.detach(|| TaskStream::start(&config, command).map(|it| STREAM.set(Some(it))))
+            .or_raise()?;
+        Ok(Self { workers: config.workers })
     }
 
-    fn room(&mut self) -> PyResult<usize> {
-        Ok(self.stream()?.room())
+    fn room(&self, py: Python<'_>) -> PyResult<usize> {
+        with_stream(py, |stream| stream.room())
     }
 
-    fn add(&mut self, py: Python<'_>, call: &[u8]) -> PyResult<usize> {
-        let stream = self.stream()?;
-        detached(py, || stream.add(&Pickled(call.to_vec().into()))).or_raise()
+    fn add(&self, py: Python<'_>, call: &[u8]) -> PyResult<usize> {
+        with_stream(py, |stream| stream.add(&Pickled(call.to_vec().into())))?.or_raise()
     }
 
-    fn advance(&mut self, py: Python<'_>, seconds: f64) -> PyResult<Vec<Ended>> {
-        let stream = self.stream()?;
-        let ended = detached(py, || stream.advance(Duration::from_secs_f64(seconds)));
+    fn advance(&self, py: Python<'_>, seconds: f64) -> PyResult<Vec<Ended>> {
+        let ended = with_stream(py, |stream| stream.advance(Duration::from_secs_f64(seconds)))?;
         let plain = |(number, outcome): (usize, Result<ByteBuf, _>)| match outcome {
             Ok(answer) => (number, Some(answer.into_vec()), None),
             Err(error) => (number, None, Some(format!("{error}"))),
@@ -85,8 +90,8 @@ impl Tasks {
         Ok(ended.into_iter().map(plain).collect())
     }
 
-    fn close(&mut self, py: Python<'_>) -> PyResult<()> {
-        detached(py, || self.stream.take().map_or(Ok(()), TaskStream::close)).or_raise()
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| STREAM.take().map_or(Ok(()), TaskStream::close)).or_raise()
     }
 }
 
