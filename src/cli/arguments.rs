@@ -110,7 +110,7 @@ pub(super) struct JobArgs {
     #[arg(
         id = "job-compression",
         long = "compression",
-        value_name = "none|gzip[:LEVEL]|lzf",
+        value_name = "none|gzip[:LEVEL]|lzf|zstd[:LEVEL]|bitshuffle",
         default_value_t,
         help_heading = "Results"
     )]

@@ -27,7 +27,7 @@ pub(super) struct MergeArgs {
     #[arg(long, value_name = "both|virtual|none", default_value_t)]
     merge: Merge,
     /// How to compress the monolithic file [default: as the shards are]
-    #[arg(long, value_name = "none|gzip[:LEVEL]|lzf")]
+    #[arg(long, value_name = "none|gzip[:LEVEL]|lzf|zstd[:LEVEL]|bitshuffle")]
     compression: Option<Compression>,
     /// Let only rank 0 write the monolithic file, where nodes cannot share a file
     #[arg(long)]

@@ -49,7 +49,7 @@ pub(crate) use names::{
     attribute, attribute_names, escape_name, member_dataset, member_group, members, object_path,
     unescape_name,
 };
-pub(crate) use new_file::{Layout, Mapping, NewFile};
+pub(crate) use new_file::{Layout, Mapping, NewFile, has_filter};
 pub(crate) use raw::{Repeat, datatype, read_region, write_region};
 pub(crate) use references::{
     SCALE_WITHOUT_VALUES, attach_scales, make_scale, object_address, read_reference, read_scales,

@@ -13,7 +13,8 @@ use hdf5::types::VarLenUnicode;
 use hdf5::{Dataset, Dataspace, Datatype, h5check};
 use hdf5_sys::h5d::{H5Dclose, H5Dcreate2};
 use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count};
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_virtual};
+use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_filter, H5Pset_virtual};
+use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::Plain;
 use super::attribute::unicode;
@@ -214,7 +215,9 @@ fn creation_options(
                 .plain();
         }
         Layout::Chunked { chunk, filters } => {
-            builder.chunk(chunk).set_filters(filters).finish().plain()?
+            let options = builder.chunk(chunk).finish().plain()?;
+            filters.iter().try_for_each(|filter| add_filter(&options, filter))?;
+            options
         }
         Layout::Virtual(mappings) => {
             let options = builder.finish().plain()?;
@@ -232,6 +235,32 @@ fn creation_options(
         })?;
     }
     Ok(options)
+}
+
+/// The chunks are encoded outside the library, so it need not have the filter.
+fn add_filter(options: &DatasetCreate, filter: &Filter) -> Result<()> {
+    let values = match filter {
+        Filter::Deflate(level) => vec![u32::from(*level)],
+        Filter::User(_, values) => values.clone(),
+        _ => Vec::new(),
+    };
+    // SAFETY: the list is alive, `values` has that many numbers, and the lock is held.
+    sync(|| unsafe {
+        h5check(H5Pset_filter(
+            options.id(),
+            filter.id(),
+            H5Z_FLAG_OPTIONAL,
+            values.len(),
+            values.as_ptr(),
+        ))
+        .plain()
+        .map(drop)
+    })
+}
+
+/// Whether the library has a filter, or finds it among the plug-ins.
+pub(crate) fn has_filter(id: i32) -> bool {
+    Filter::User(id, Vec::new()).is_available()
 }
 
 /// The library is given only the first, and `list` then takes the place of its own.

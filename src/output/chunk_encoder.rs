@@ -20,12 +20,12 @@ impl ChunkEncoder {
         dtype: DType,
     ) -> (u32, &'a [u8]) {
         if shape == chunk {
-            return compression.encode(values, &mut self.encoded);
+            return compression.encode(dtype.size(), values, &mut self.encoded);
         }
         let (part, chunk) = (Region::whole(shape), Region::whole(chunk));
         let padded = self.padded.reuse(chunk.len() * dtype.size());
         padded.fill(0);
         copy_region(&part, (values, &part), (padded, &chunk), dtype.size());
-        compression.encode(padded, &mut self.encoded)
+        compression.encode(dtype.size(), padded, &mut self.encoded)
     }
 }

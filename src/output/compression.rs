@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::array::Buffer;
 use crate::error::{Error, Result};
 
-/// How results are compressed. It prints and parses as `none`, `gzip[:LEVEL]` or `lzf`.
+/// How results are compressed. It prints and parses as `none`, `gzip[:LEVEL]`, `lzf`,
+/// `zstd[:LEVEL]` or `bitshuffle`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Compression {
@@ -21,7 +22,14 @@ pub enum Compression {
     Gzip(u8),
     /// Faster and weaker. h5py has it; `h5dump` and MATLAB do not.
     Lzf,
+    /// Zstandard at a level from 1 to 22. h5py needs hdf5plugin for it.
+    Zstd(u8),
+    /// Bitshuffle with LZ4, which is fast and suits counts. h5py needs hdf5plugin for it.
+    Bitshuffle,
 }
+
+const ZSTD_FILTER: i32 = 32015;
+const BITSHUFFLE_FILTER: i32 = 32008;
 
 /// The filter mask of a chunk stored as it is, because compression would not have shrunk it.
 const FILTER_SKIPPED: u32 = 1;
@@ -32,15 +40,37 @@ impl Compression {
             Self::Gzip(level @ 10..) => {
                 Err(Error::usage(format!("gzip level {level} is not from 0 to 9")))
             }
+            Self::Zstd(level @ (0 | 23..)) => {
+                Err(Error::usage(format!("zstd level {level} is not from 1 to 22")))
+            }
             valid => Ok(valid),
         }
     }
 
-    pub(crate) fn filters(self) -> Vec<Filter> {
+    /// A store's other writers, such as skerch, have only the filters of h5py itself.
+    pub(crate) fn check_for_store(self) -> Result<Self> {
+        match self {
+            Self::Zstd(_) | Self::Bitshuffle => {
+                Err(Error::usage(format!("a store takes none, gzip or lzf, and not {self}")))
+            }
+            _ => self.check(),
+        }
+    }
+
+    /// For elements of `size` bytes.
+    pub(crate) fn filters(self, size: usize) -> Vec<Filter> {
         match self {
             Self::None => Vec::new(),
             Self::Gzip(level) => vec![Filter::Deflate(level)],
             Self::Lzf => vec![Filter::LZF],
+            Self::Zstd(level) => vec![Filter::User(ZSTD_FILTER, vec![level.into()])],
+            // The default block, and LZ4. Where the plug-in is found, it adds what goes before.
+            Self::Bitshuffle if crate::h5::has_filter(BITSHUFFLE_FILTER) => {
+                vec![Filter::User(BITSHUFFLE_FILTER, vec![0, 2])]
+            }
+            Self::Bitshuffle => {
+                vec![Filter::User(BITSHUFFLE_FILTER, vec![0, 4, size as u32, 0, 2])]
+            }
         }
     }
 
@@ -55,7 +85,12 @@ impl Compression {
     }
 
     /// Returns the filter mask and the bytes to store, which are never more than `chunk`.
-    pub(crate) fn encode<'a>(self, chunk: &'a [u8], scratch: &'a mut Buffer) -> (u32, &'a [u8]) {
+    pub(crate) fn encode<'a>(
+        self,
+        size: usize,
+        chunk: &'a [u8],
+        scratch: &'a mut Buffer,
+    ) -> (u32, &'a [u8]) {
         let len = match self {
             Self::None => return (0, chunk),
             Self::Gzip(level) => {
@@ -64,12 +99,25 @@ impl Compression {
                 compressor.zlib_compress(chunk, scratch.reuse(chunk.len())).unwrap_or(0)
             }
             Self::Lzf => lzf(lzf_sys::lzf_compress, chunk, scratch.reuse(chunk.len())),
+            Self::Zstd(level) => {
+                zstd::bulk::compress_to_buffer(chunk, scratch.reuse(chunk.len()), level.into())
+                    .unwrap_or(0)
+            }
+            Self::Bitshuffle => {
+                super::bitshuffle::encode(size, chunk, scratch.reuse(chunk.len())).unwrap_or(0)
+            }
         };
         if len == 0 { (FILTER_SKIPPED, chunk) } else { (0, &scratch[..len]) }
     }
 
     /// Decodes a stored chunk, which must fill `chunk` exactly.
-    pub(crate) fn decode(self, filter_mask: u32, stored: &[u8], chunk: &mut [u8]) -> Result<()> {
+    pub(crate) fn decode(
+        self,
+        size: usize,
+        filter_mask: u32,
+        stored: &[u8],
+        chunk: &mut [u8],
+    ) -> Result<()> {
         let len = match if filter_mask & FILTER_SKIPPED == 0 { self } else { Self::None } {
             Self::None if stored.len() == chunk.len() => {
                 chunk.copy_from_slice(stored);
@@ -78,6 +126,8 @@ impl Compression {
             Self::None => 0,
             Self::Gzip(_) => Decompressor::new().zlib_decompress(stored, chunk).unwrap_or(0),
             Self::Lzf => lzf(lzf_sys::lzf_decompress, stored, chunk),
+            Self::Zstd(_) => zstd::bulk::decompress_to_buffer(stored, chunk).unwrap_or(0),
+            Self::Bitshuffle => crate::source::decode_bitshuffle(size, stored, chunk).unwrap_or(0),
         };
         if len == chunk.len() { Ok(()) } else { Err(Error::io("a stored chunk is damaged")) }
     }
@@ -101,6 +151,8 @@ impl fmt::Display for Compression {
             Self::None => f.write_str("none"),
             Self::Gzip(level) => write!(f, "gzip:{level}"),
             Self::Lzf => f.write_str("lzf"),
+            Self::Zstd(level) => write!(f, "zstd:{level}"),
+            Self::Bitshuffle => f.write_str("bitshuffle"),
         }
     }
 }
@@ -109,12 +161,19 @@ impl FromStr for Compression {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match (text, text.strip_prefix("gzip:").map(str::parse)) {
-            ("none", _) => Ok(Self::None),
-            ("lzf", _) => Ok(Self::Lzf),
-            ("gzip", _) => Ok(Self::Gzip(4)),
-            (_, Some(Ok(level))) => Self::Gzip(level).check(),
-            _ => Err(Error::usage("expected none, gzip, gzip:LEVEL (0 to 9) or lzf")),
+        let (name, level) =
+            text.split_once(':').map_or((text, None), |(name, level)| (name, Some(level.parse())));
+        match (name, level) {
+            ("none", None) => Ok(Self::None),
+            ("lzf", None) => Ok(Self::Lzf),
+            ("bitshuffle", None) => Ok(Self::Bitshuffle),
+            ("gzip", None) => Ok(Self::Gzip(4)),
+            ("zstd", None) => Ok(Self::Zstd(3)),
+            ("gzip", Some(Ok(level))) => Self::Gzip(level).check(),
+            ("zstd", Some(Ok(level))) => Self::Zstd(level).check(),
+            _ => Err(Error::usage(
+                "expected none, gzip, gzip:LEVEL (0 to 9), lzf, zstd, zstd:LEVEL (1 to 22) or bitshuffle",
+            )),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
+mod bitshuffle;
 mod checked_json;
 mod checks;
 mod chunk_encoder;

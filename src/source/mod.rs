@@ -36,6 +36,7 @@ pub use absence::Absent;
 pub use array_path::ArrayPath;
 pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};
 pub(crate) use catalog::{Description, ListedArray, Listing};
+pub(crate) use codec::{decode_bitshuffle, transpose_bits};
 use input::About;
 pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;

@@ -6,6 +6,9 @@ use crate::array::Buffer;
 use crate::error::Result;
 use crate::output::Compression;
 
+/// None of the compressions of a store looks at the size of the elements.
+pub(super) const ANY_SIZE: usize = 1;
+
 /// A chunk as it is stored.
 pub(super) struct Chunk {
     pub compression: Compression,
@@ -17,7 +20,7 @@ pub(super) struct Chunk {
 impl Chunk {
     pub(super) fn encode(plain: Buffer, compression: Compression) -> Self {
         let (decoded_len, mut scratch) = (plain.len(), Buffer::default());
-        let (filter_mask, encoded) = compression.encode(&plain, &mut scratch);
+        let (filter_mask, encoded) = compression.encode(ANY_SIZE, &plain, &mut scratch);
         let len = encoded.len();
         let mut bytes = if encoded.as_ptr() == plain.as_ptr() { plain } else { scratch };
         // Shortening keeps the contents.
@@ -27,7 +30,7 @@ impl Chunk {
 
     pub(super) fn decode(&self) -> Result<Buffer> {
         let mut plain = Buffer::zeroed(self.decoded_len);
-        self.compression.decode(self.filter_mask, &self.bytes, &mut plain).map(|()| plain)
+        self.compression.decode(ANY_SIZE, self.filter_mask, &self.bytes, &mut plain).map(|()| plain)
     }
 
     /// Fails if the chunk would not decode.

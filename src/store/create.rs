@@ -112,7 +112,7 @@ impl NewStore {
 
     fn plan(&self) -> Result<Store> {
         let geometry = self.geometry.clone();
-        self.compression.check()?;
+        self.compression.check_for_store()?;
         geometry.check()?;
         if geometry.arrangement == Arrangement::Rows(0) || geometry.part_shape(0).is_empty() {
             return Err(Error::usage("a part needs at least one axis and one row"));

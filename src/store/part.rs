@@ -130,7 +130,10 @@ impl Part {
     ) -> Result<hdf5::Dataset> {
         let flags = create_flags(file, self.flag_count)?;
         h5::write_strings(&flags, 0, &vec![flag.to_owned(); self.flag_count])?;
-        let layout = Layout::Chunked { chunk: &self.shape, filters: &compression.filters() };
+        let layout = Layout::Chunked {
+            chunk: &self.shape,
+            filters: &compression.filters(super::chunk::ANY_SIZE),
+        };
         file.dataset_as(DATA, &h5::datatype(self.dtype)?, &self.shape, layout, None)
     }
 

@@ -285,6 +285,7 @@ impl<'m> ShardReader<'m> {
             Storage::Sealed { compression, .. } => {
                 let (mask, _) = self.read_stored_chunk(stored.slot, index)?;
                 compression.decode(
+                    size,
                     mask,
                     &self.stored,
                     self.padded.reuse(column.chunk_bytes(grid)),

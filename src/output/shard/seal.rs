@@ -40,8 +40,10 @@ pub(crate) fn seal(
         let chunks: Vec<_> = layout.columns.iter().map(|it| it.chunk(&layout.grid)).collect();
         let datasets = layout.columns.iter().zip(&chunks).map(|(column, chunk)| {
             let with_slots = |slots| [&[slots], &chunk[..]].concat();
-            let chunked =
-                Layout::Chunked { chunk: &with_slots(1), filters: &compression.filters() };
+            let chunked = Layout::Chunked {
+                chunk: &with_slots(1),
+                filters: &compression.filters(column.dtype.size()),
+            };
             file.dataset(&dataset_name(column, true), column.dtype, &with_slots(count), chunked)
         });
         let datasets = datasets.collect::<Result<Vec<_>>>()?;

@@ -27,6 +27,7 @@ pub(super) use checksum::Checksum;
 pub(super) use cursor::Cursor;
 use libraries::Decompressors;
 pub(super) use numeric::{NumberType, Numeric, Transform};
+pub(crate) use shuffle::transpose_bits;
 
 use crate::array::Buffer;
 use crate::error::{Error, Result};
@@ -66,6 +67,16 @@ pub(super) struct Workspace {
 struct Tools {
     decompressors: Decompressors,
     blocks: [Buffer; 3],
+}
+
+/// Decodes a chunk of the HDF5 bitshuffle filter with LZ4. Returns how many bytes it filled.
+pub(crate) fn decode_bitshuffle(
+    element_size: usize,
+    source: &[u8],
+    target: &mut [u8],
+) -> Result<usize> {
+    let filter = Bitshuffle { element_size, block_len: 0, compression: BlockCompression::Lz4 };
+    filter.decode(source, target, &mut Tools::default())
 }
 
 #[derive(Clone, Debug)]

@@ -70,16 +70,18 @@ fn interleave_portably<const N: usize>(rows: [&[u8]; N], target: &mut [[u8; N]])
     }
 }
 
+/// An 8 x 8 matrix of bits is transposed by exchanging blocks of side 1, 2 and 4.
+#[inline(always)]
+pub(crate) fn transpose_bits(bytes: [u8; 8]) -> [u8; 8] {
+    let mut matrix = u64::from_le_bytes(bytes);
+    for (shift, mask) in [(7, 0x00aa_00aa_00aa_00aa), (14, 0xcccc_0000_cccc), (28, 0xf0f0_f0f0)] {
+        let change = (matrix ^ matrix >> shift) & mask;
+        matrix ^= change | change << shift;
+    }
+    matrix.to_le_bytes()
+}
+
 fn gather_bits_portably(rows: [&[u8]; 8], target: &mut [[u8; 8]]) {
     interleave_portably(rows, target);
-    for bytes in target {
-        // An 8 x 8 matrix of bits is transposed by exchanging blocks of side 1, 2 and 4.
-        let mut matrix = u64::from_le_bytes(*bytes);
-        for (shift, mask) in [(7, 0x00aa_00aa_00aa_00aa), (14, 0xcccc_0000_cccc), (28, 0xf0f0_f0f0)]
-        {
-            let change = (matrix ^ matrix >> shift) & mask;
-            matrix ^= change | change << shift;
-        }
-        *bytes = matrix.to_le_bytes();
-    }
+    target.iter_mut().for_each(|bytes| *bytes = transpose_bits(*bytes));
 }

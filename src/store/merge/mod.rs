@@ -88,7 +88,7 @@ impl Merger {
 
     /// Merges, or finishes an earlier merge, and returns the merged store.
     pub fn run(&self) -> Result<Store> {
-        self.compression.map(Compression::check).transpose()?;
+        self.compression.map(Compression::check_for_store).transpose()?;
         let index = follow_link(&self.index)?;
         let target = match &self.output {
             Some(output) if !is_same_file(output, &index) => follow_link(output)?,

@@ -49,7 +49,8 @@ impl Transfer<'_> {
         file: &mut NewFile,
         mut written: impl FnMut(&Chunk) -> Result<()>,
     ) -> Result<()> {
-        let (store, filters) = (self.reader.store, self.compression.filters());
+        let (store, filters) =
+            (self.reader.store, self.compression.filters(crate::store::chunk::ANY_SIZE));
         let geometry = &store.geometry;
         let layout = Layout::Chunked { chunk: &geometry.region(0).shape, filters: &filters };
         let data = file.dataset(DATA, geometry.dtype, &geometry.shape, layout)?;

@@ -67,7 +67,7 @@ impl Target {
             && !chunk.is_empty()
             && !(compression == Compression::None && writes_well)
         {
-            let chunked = Layout::Chunked { chunk: &chunk, filters: &compression.filters() };
+            let chunked = Layout::Chunked { chunk: &chunk, filters: &compression.filters(size) };
             let dataset = file.dataset(&column.path, column.dtype, &whole.shape, chunked)?;
             let storage = Storage::Chunks { header: h5::object_address(&dataset)? };
             return Ok(Some(Self { column: index, storage }));
