@@ -1,6 +1,7 @@
 """A worker process: one rank of one attempt at a job."""
 
 import faulthandler
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,8 @@ from ._interpreters import become_worker
 
 def main() -> None:
     become_worker()
+    # What the imports make stays, so collecting during them and at the exit only costs time.
+    gc.disable()
     order = json.loads(sys.argv.pop())
     caller, peers = order["caller"], order["peers"]
     for descriptor in (caller, *peers):
@@ -33,6 +36,8 @@ def main() -> None:
     except BaseException as error:
         return tell(broken=f"a worker cannot load the hook: {_errors.brief(error)}")
     os.close(order["payload"])
+    gc.freeze()
+    gc.enable()
     if trial := getattr(hook and hook.process, "trial", None):
         trial.fatal, trial.announce = order["fatal"], lambda at: tell(trial=at)
     if order["shows_crashes"]:
