@@ -30,6 +30,7 @@ mod cluster;
 pub mod embed;
 mod engine;
 mod error;
+mod export;
 mod h5;
 mod output;
 mod preview;

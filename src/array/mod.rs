@@ -2,6 +2,7 @@
 
 mod allocator;
 mod buffer;
+mod chunking;
 mod convert;
 mod copy;
 mod cuts;
@@ -19,6 +20,7 @@ mod transpose;
 
 pub(crate) use allocator::{peak_resident_bytes, return_freed_memory, reuse_freed_blocks};
 pub(crate) use buffer::{Buffer, fill_with};
+pub(crate) use chunking::Chunking;
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
 pub(crate) use copy::{copy_region, permute};
 pub(crate) use cuts::AxisCuts;

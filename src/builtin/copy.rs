@@ -29,20 +29,34 @@ impl ElementVisitor for Declare<'_, '_> {
     type Output = Result<State>;
 
     fn visit<T: Element>(self) -> Result<State> {
-        let input = self.0.positions()?;
-        let data = self.0.output_like_input("data")?;
-        self.0.keep_packing("data")?;
-        self.0.describe(&data).units_like_input().axes_like_signal()?;
-        Ok(State::new(Copier::<T> { input, data }))
+        match self.0.blocks_of_output_chunks()? {
+            Some(blocks) => {
+                let input = self.0.blocks::<T, IxDyn>(blocks)?;
+                self.copy(input)
+            }
+            None => {
+                let input = self.0.positions::<T, Ix2>()?;
+                self.copy(input)
+            }
+        }
     }
 }
 
-struct Copier<T> {
-    input: Input<T, Ix2>,
-    data: Output<T, Ix2>,
+impl Declare<'_, '_> {
+    fn copy<T: Element, D: Dimension + 'static>(self, input: Input<T, D>) -> Result<State> {
+        let data = self.0.output_like_input("data")?;
+        self.0.keep_packing("data")?;
+        self.0.describe(&data).units_like_input().axes_like_signal()?;
+        Ok(State::new(Copier { input, data }))
+    }
 }
 
-impl<T: Element> Hooks for Copier<T> {
+struct Copier<T, D> {
+    input: Input<T, D>,
+    data: Output<T, D>,
+}
+
+impl<T: Element, D: Dimension> Hooks for Copier<T, D> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         unit.put(&self.data, unit.get(&self.input))
     }

@@ -15,7 +15,7 @@ pub(super) struct JobArgs {
     /// FILE::/path/to/dataset, a Zarr directory, a file with one evident array, or a quoted pattern
     #[arg(id = "job-input", value_name = "INPUT")]
     input: Option<ArrayPath>,
-    /// The monolithic file; the shards go to OUT.h5.shards/
+    /// The monolithic file, in HDF5 or, named OUT.zarr, in Zarr; the shards go to OUT.h5.shards/
     #[arg(id = "job-output", short = 'o', long = "output", value_name = "OUT.h5")]
     pub output: Option<PathBuf>,
 
@@ -115,6 +115,9 @@ pub(super) struct JobArgs {
         help_heading = "Results"
     )]
     compression: Compression,
+    /// The chunk shape of each result with that many axes, such as 900,1,1024; -1 is a whole axis
+    #[arg(id = "job-chunks", long = "chunks", value_name = "SHAPE", value_parser = lengths, allow_hyphen_values = true, help_heading = "Results")]
+    chunks: Option<Box<[isize]>>,
     /// Let only rank 0 write the monolithic file, where nodes cannot share a file
     #[arg(id = "job-single-writer", long = "single-writer", help_heading = "Results")]
     single_writer: bool,
@@ -189,6 +192,7 @@ impl JobArgs {
         let job = given(job, self.threads.map(usize::from), Job::threads);
         let job = given(job, self.max_memory, Job::max_memory);
         let job = given(job, self.memory_multiplier, Job::memory_multiplier);
+        let job = given(job, self.chunks, Job::chunks);
         let job = given(job, self.scratch, Job::scratch);
         let job = given(job, self.time_limit, Job::time_limit);
         let job = given(job, self.unit_time_limit, Job::unit_time_limit);
@@ -215,7 +219,7 @@ fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
         .map_err(|_| "expected axis numbers with commas between, or none")
 }
 
-fn lengths(text: &str) -> Result<Box<[isize]>, &'static str> {
+pub(super) fn lengths(text: &str) -> Result<Box<[isize]>, &'static str> {
     axes(&text.replace('x', ","))
         .map_err(|_| "expected lengths with commas between, such as 256,256")
 }

@@ -29,6 +29,9 @@ pub(super) struct MergeArgs {
     /// How to compress the monolithic file [default: as the shards are]
     #[arg(long, value_name = "none|gzip[:LEVEL]|lzf|zstd[:LEVEL]|bitshuffle")]
     compression: Option<Compression>,
+    /// The chunk shape of each result with that many axes; -1 is a whole axis
+    #[arg(long, value_name = "SHAPE", value_parser = super::arguments::lengths, allow_hyphen_values = true)]
+    chunks: Option<Box<[isize]>>,
     /// Let only rank 0 write the monolithic file, where nodes cannot share a file
     #[arg(long)]
     single_writer: bool,
@@ -114,6 +117,9 @@ pub(super) fn merge(
         .give_up_with(super::run::give_up);
     if let Some(compression) = arguments.compression {
         merger = merger.compression(compression);
+    }
+    if let Some(chunks) = &arguments.chunks {
+        merger = merger.chunks(chunks);
     }
     let status = merger.run_on(world, &arguments.target.output)?;
     if world.rank() > 0 {

@@ -4,6 +4,7 @@ mod arguments;
 mod completions;
 #[cfg(feature = "embed")]
 pub(crate) mod embedded;
+mod export;
 mod inspect;
 mod logger;
 mod manage;
@@ -115,6 +116,8 @@ enum Tool {
     Merge(manage::MergeArgs),
     /// Draw a result or the status map as a PNG, also while the job runs
     Preview(preview::PreviewArgs),
+    /// Write a result as a TIFF stack, a TIFF for each image, or an NPY file
+    Export(export::ExportArgs),
     /// Create, survey or merge a store of parts that independent programs fill
     #[command(subcommand)]
     Store(store::StoreCommand),
@@ -235,6 +238,7 @@ impl Program {
                 manage::merge(&arguments, &world, is_launched && !are_alike, global)
             }
             Tool::Preview(arguments) => preview::run(arguments, global),
+            Tool::Export(arguments) => export::run(&arguments, global),
             Tool::Store(command) => store::run(command, global.json).map(|()| exit::SUCCESS),
             Tool::Completions(arguments) => self.completions(&arguments),
             Tool::Man => self.manual(),

@@ -23,6 +23,9 @@ pub(super) struct PreviewArgs {
     /// The result's axes to draw, X for a line or Y,X for a map; others are averaged
     #[arg(long, value_name = "AXES", value_delimiter = ',', allow_hyphen_values = true)]
     axes: Vec<isize>,
+    /// A NumPy-style slice of the result, such as 3,4 or :,:,100; --axes counts the axes before it
+    #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
+    select: Option<String>,
     /// Use a logarithmic scale, on which values of zero and less lie at the bottom
     #[arg(long)]
     log: bool,
@@ -35,7 +38,12 @@ pub(super) fn run(arguments: PreviewArgs, global: Global) -> Result<u8> {
         None => Choice::Evident,
     };
     let offers_others = matches!(choice, Choice::Evident);
-    let request = Request { choice, axes: arguments.axes, logarithmic: arguments.log };
+    let request = Request {
+        choice,
+        axes: arguments.axes,
+        select: arguments.select,
+        logarithmic: arguments.log,
+    };
     let preview = preview::draw(&arguments.job, &request, &arguments.output)?;
     log::info!("{}: {}; {}", preview.file.display(), preview.title, preview.notes.join("; "));
     if offers_others && preview.results.len() > 1 {

@@ -1,19 +1,22 @@
-//! Reading any slice of a job's results: from the monolithic file if that is current, and otherwise
-//! from the shards.
+//! A job's results, for a program that keeps them open and reads slices.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use ndarray::{ArrayView, ArrayViewMut, Slice};
 use serde_json::{Value, json};
 
-use crate::array::{Buffer, DType, Numbers, Region, convert, fill_with};
-use crate::error::{Context, Error, Result};
-use crate::output::metadata::{Field, Metadata};
-use crate::output::{Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, UnitIndex};
+use crate::array::{Buffer, DType, Numbers, convert};
+use crate::error::{Error, Result};
+use crate::export::{self, Export};
+use crate::output::metadata::Field;
+use crate::output::{MergedArray, ResultArray, ResultFiles};
 use crate::preview::{self, Choice, Request};
-use crate::source::{self, ArrayPath, Source, Span};
+use crate::source::Span;
+
+/// Tells one Zarr group from the next of its name. An HDF5 file needs none, since it stays open.
+type Stamp = Option<(u64, i64, i64)>;
 
 /// The results of one job. It opens its files only once they are read.
 pub struct Results {
@@ -21,38 +24,15 @@ pub struct Results {
     generation: String,
     description: Value,
     /// The arrays of merged files that have been read, by their paths.
-    arrays: Mutex<HashMap<String, Arc<dyn Source>>>,
-}
-
-/// A job's files as they are now.
-struct Files<'a> {
-    manifest: &'a Manifest,
-    /// The monolithic file or, with a survey, the file of the totals.
-    merged: Option<(PathBuf, Record)>,
-    survey: Option<&'a Survey<'a>>,
-}
-
-fn with_files<T>(output: &Path, visit: impl FnOnce(Files<'_>) -> Result<T>) -> Result<T> {
-    let paths = OutputPaths::of_existing(output)?;
-    let job = StoredJob::open(&paths)?;
-    let (manifest, monolithic) =
-        (job.manifest(), |record| Some((paths.monolithic.clone(), record)));
-    if let StoredJob::Monolithic(record) = &job {
-        return visit(Files { manifest, merged: monolithic(Record::clone(record)), survey: None });
-    }
-    let survey = Survey::take(&paths, manifest, false)?;
-    if let Some(record) = Record::if_current(&survey, MergedFile::Monolithic) {
-        return visit(Files { manifest, merged: monolithic(record), survey: None });
-    }
-    let merged = Record::if_current(&survey, MergedFile::Reduced).map(|it| (paths.reduced(), it));
-    visit(Files { manifest, merged, survey: Some(&survey) })
+    arrays: Mutex<HashMap<String, (MergedArray, Stamp)>>,
 }
 
 impl Results {
     /// Opens the job whose output is `output`, finished or not.
     pub fn open(output: &Path) -> Result<Self> {
-        let (generation, description) =
-            with_files(output, |files| Ok((files.manifest.generation.clone(), describe(files))))?;
+        let (generation, description) = ResultFiles::with(output, |files| {
+            Ok((files.manifest.generation.clone(), describe(files)))
+        })?;
         Ok(Self {
             output: std::path::absolute(output)?,
             generation,
@@ -66,13 +46,15 @@ impl Results {
         &self.description
     }
 
-    fn with_own_files<T>(&self, visit: impl FnOnce(Files<'_>) -> Result<T>) -> Result<T> {
-        with_files(&self.output, |files| match files.manifest.generation == self.generation {
-            true => visit(files),
-            false => Err(Error::refused(format!(
-                "{} has been overwritten since it was opened",
-                self.output.display()
-            ))),
+    fn with_own_files<T>(&self, visit: impl FnOnce(ResultFiles<'_>) -> Result<T>) -> Result<T> {
+        ResultFiles::with(&self.output, |files| {
+            match files.manifest.generation == self.generation {
+                true => visit(files),
+                false => Err(Error::refused(format!(
+                    "{} has been overwritten since it was opened",
+                    self.output.display()
+                ))),
+            }
         })
     }
 
@@ -91,27 +73,43 @@ impl Results {
     ) -> Result<()> {
         let spans: Vec<_> =
             slice.iter().map(|&(start, step, len)| Span { start, step, len }).collect();
-        let of_source = |source: &dyn Source, target: &mut [u8]| {
-            in_numpy_type(source.info().dtype, target, |stored| source.read(&spans, stored, 1))
+        let read = |array: &ResultArray<'_>, target: &mut [u8]| {
+            in_numpy_type(array.dtype(), target, |stored| array.read(&spans, stored))
         };
         let known = self.arrays.lock().expect("never poisoned").get(path).cloned();
-        if let Some(source) = known {
-            return of_source(&*source, target);
-        }
-        self.with_own_files(|Files { manifest, merged, survey }| {
-            let columns = &manifest.layout.columns;
-            if let Some((survey, index)) = survey.zip(columns.iter().position(|it| it.path == path))
-            {
-                return in_numpy_type(columns[index].dtype, target, |stored| {
-                    read_shards(survey, index, &spans, stored)
-                });
+        if let Some((array, stamp)) = known {
+            let outcome = read(&ResultArray::Merged(array), target);
+            if stamp == self.stamp() {
+                return outcome;
             }
-            let unfinished =
-                || Error::input(format!("/{path} exists only once the job has finished"));
-            let source = source::open(&ArrayPath::new(merged.ok_or_else(unfinished)?.0, path))?;
-            self.arrays.lock().expect("never poisoned").insert(path.to_owned(), source.clone());
-            of_source(&*source, target)
+        }
+        let stamp = self.stamp();
+        self.with_own_files(|files| {
+            let array = files.array(path)?;
+            read(&array, target)?;
+            if let ResultArray::Merged(array) = array {
+                self.arrays.lock().expect("never poisoned").insert(path.to_owned(), (array, stamp));
+            }
+            Ok(())
         })
+    }
+
+    fn stamp(&self) -> Stamp {
+        let group = self.output.metadata().ok().filter(|found| found.is_dir())?;
+        Some((group.ino(), group.ctime(), group.ctime_nsec()))
+    }
+
+    /// As the command `export`. It returns what that prints as JSON.
+    pub fn export(
+        &self,
+        (path, file): (&str, &Path),
+        select: Option<&str>,
+        dtype: Option<DType>,
+        overwrite: bool,
+    ) -> Result<Value> {
+        self.check_is_current()?;
+        let request = Export { result: Some(path), file, select, dtype, overwrite };
+        Ok(json!(export::run(&self.output, &request)?))
     }
 
     /// A PNG of the array at `path`, or of the first result that can be drawn.
@@ -123,8 +121,10 @@ impl Results {
         };
         self.check_is_current()?;
         let folder = tempfile::tempdir()?;
-        let (request, file) =
-            (Request { choice, axes: Vec::new(), logarithmic: false }, folder.path().join("png"));
+        let (request, file) = (
+            Request { choice, axes: Vec::new(), select: None, logarithmic: false },
+            folder.path().join("png"),
+        );
         preview::draw(&self.output, &request, &file)?;
         Ok(std::fs::read(file)?)
     }
@@ -142,56 +142,9 @@ fn in_numpy_type(
     read(&mut stored).and_then(|()| convert(dtype, &stored, dtype.in_numpy(), target))
 }
 
-/// Holds one unit at a time besides `target`, however far apart the slice's elements lie.
-fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [u8]) -> Result<()> {
-    let (column, grid) = (&survey.manifest.layout.columns[index], &survey.manifest.layout.grid);
-    fill_with(target, &column.dtype.fill_bytes());
-    let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
-    let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
-    let mut target = ArrayViewMut::from_shape(with_bytes(&lens), target)?;
-    let hull: Region =
-        spans.iter().map(|it| it.start..it.start + (it.len - 1) * it.step + 1).collect();
-    let mut reader = survey.reader();
-    for cell in column.cells_touching(grid, &hull).pieces(1) {
-        let held = column.region(grid, &cell.start);
-        // Which of the slice's indices lie in the unit.
-        let before = |span: &Span, end: usize| {
-            end.saturating_sub(span.start).div_ceil(span.step).min(span.len)
-        };
-        let taken: Region = spans
-            .iter()
-            .zip(held.ranges())
-            .map(|(span, it)| before(span, it.start)..before(span, it.end))
-            .collect();
-        let (Some(stored), 1..) = (survey.unit(grid.unit_at(&cell.start)), taken.len()) else {
-            continue;
-        };
-        let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
-        let values = ArrayView::from_shape(
-            with_bytes(&held.shape),
-            reader.read(stored, index).with_context(cannot_read)?,
-        )?;
-        let in_unit = |axis: usize| match spans.get(axis) {
-            Some(&Span { start, step, .. }) => {
-                let first = start + taken.start[axis] * step - held.start[axis];
-                Slice::from(first..=first + (taken.shape[axis] - 1) * step).step_by(step as isize)
-            }
-            None => Slice::from(..),
-        };
-        let in_target = |axis: usize| {
-            if axis < spans.len() { taken.range(axis).into() } else { Slice::from(..) }
-        };
-        target
-            .slice_each_axis_mut(|it| in_target(it.axis.index()))
-            .assign(&values.slice_each_axis(|it| in_unit(it.axis.index())));
-    }
-    Ok(())
-}
-
-fn describe(Files { manifest, merged, .. }: Files<'_>) -> Value {
-    let (layout, provenance) = (&manifest.layout, &manifest.provenance);
-    let metadata =
-        merged.and_then(|(_, record)| record.metadata).unwrap_or_else(|| Metadata::plain(layout));
+fn describe(files: ResultFiles<'_>) -> Value {
+    let (layout, provenance) = (&files.manifest.layout, &files.manifest.provenance);
+    let metadata = files.metadata();
     let columns = layout.columns.iter().map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
     let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
     let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));

@@ -349,8 +349,9 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 return Ok(Merged::Stopped);
             }
         }
-        let Options { merge, compression, single_writer, .. } = *self.preflight.options;
-        let options = MergeOptions { merge, compression, single_writer };
+        let Options { merge, single_writer, .. } = *self.preflight.options;
+        let form = self.preflight.options.form_for(survey.manifest);
+        let options = &MergeOptions { merge, form, single_writer };
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }
 
@@ -369,15 +370,19 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     fn conclude(&mut self, survey: &Survey<'_>) -> Result<Status> {
-        let asked = self.preflight.options.compression;
-        if asked != Compression::None
+        let Options { compression, chunks, .. } = self.preflight.options;
+        if (*compression != Compression::None || chunks.is_some())
             && let Some(kept) = Record::if_current(survey, MergedFile::Monolithic)
-            && kept.compression != asked
         {
-            let kept = kept.compression;
-            log::warn!(
-                "the finished file keeps its compression, {kept}; `merge --compression` changes that"
-            );
+            if ![Compression::None, kept.compression].contains(compression) {
+                let kept = kept.compression;
+                log::warn!(
+                    "the finished file keeps its compression, {kept}; `merge --compression` changes that"
+                );
+            }
+            if chunks.is_some() && *chunks != kept.chunks {
+                log::warn!("the finished file keeps its chunks; `merge --chunks` changes them");
+            }
         }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;

@@ -63,7 +63,7 @@ impl<'p> Job<'p> {
     setters! {
         /// The array to read, such as `"scan.h5::/entry/data"`. It is only ever opened read-only.
         input(path: impl Into<ArrayPath>) => input.input = Some(path.into());
-        /// The monolithic file. The shards go to a folder beside it, with `.shards` added to its name.
+        /// The monolithic file: Zarr if its name ends in `.zarr`, and otherwise HDF5. The shards go to a folder beside it, with `.shards` added to its name.
         output(path: impl Into<PathBuf>) => output = Some(path.into());
         /// The axes of one measurement, numbered before `select`. Negative numbers count from the end.
         signal_axes(axes: impl AsRef<[isize]>) => input.signal_axes = Some(axes.as_ref().to_vec());
@@ -105,6 +105,8 @@ impl<'p> Job<'p> {
         merge(merge: Merge) => merge = merge;
         /// How to compress the results.
         compression(compression: Compression) => compression = compression;
+        /// The chunk shape of each result that has this many axes; -1 is a whole axis.
+        chunks(shape: impl AsRef<[isize]>) => chunks = Some(shape.as_ref().to_vec());
         /// Lets only rank 0 write the monolithic file, for a file system on which nodes cannot share one.
         single_writer(single: bool) => single_writer = single;
         /// Deletes the shards once the monolithic file is verified and durable, unless positions failed.

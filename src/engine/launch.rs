@@ -135,6 +135,7 @@ impl<'j> Launch<'j, '_> {
         };
         let (axes, open) = (self.program.signal_axes(), opening.into());
         let mut inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
+        inputs.output_chunks.clone_from(&options.chunks);
         inputs.may_use_format_2 = format >= 2;
         let job = Prepared::within(self.program, inputs, share)?;
         self.readiness(&job).map(|readiness| (job, readiness))

@@ -28,6 +28,7 @@ use crate::output::{
 pub struct Merger {
     merge: Merge,
     compression: Option<Compression>,
+    chunks: Option<Vec<isize>>,
     delete_shards: bool,
     single_writer: bool,
     waits_its_turn: bool,
@@ -50,6 +51,12 @@ impl Merger {
     /// How to compress the monolithic file. One that is compressed otherwise is made again.
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = Some(compression);
+        self
+    }
+
+    /// See [`Job::chunks`](super::Job::chunks). A monolithic file with other chunks is made again.
+    pub fn chunks(mut self, shape: impl AsRef<[isize]>) -> Self {
+        self.chunks = Some(shape.as_ref().to_vec());
         self
     }
 
@@ -129,6 +136,11 @@ impl Merger {
                     let kept = record.compression;
                     log::warn!("the shards are gone, so the file keeps its compression, {kept}");
                 }
+                if self.chunks.is_some() && self.chunks != record.chunks {
+                    log::warn!(
+                        "the shards are gone, so the file keeps its chunks; `run copy --chunks` makes a new one"
+                    );
+                }
                 let is_interrupted = claim.is_some()
                     && (paths.manifest().exists() || paths.shard_names()?.is_empty());
                 (Status::of_record(&paths, &record), is_interrupted)
@@ -152,18 +164,21 @@ impl Merger {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
             publish_reduced(survey, &[], None)?;
         }
-        let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
-        let compression = self.compression.or(sealed).unwrap_or_default();
-        let options =
-            MergeOptions { merge: self.merge, compression, single_writer: self.single_writer };
         let existing = Record::if_current(survey, MergedFile::Monolithic);
-        let is_compressed_otherwise = self.merge == Merge::Both
+        let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
+        let form = survey.manifest.form_with(
+            self.chunks.as_deref().or(existing.as_ref().and_then(|file| file.chunks.as_deref())),
+            self.compression.or(existing.as_ref().map(|file| file.compression)).or(sealed),
+        );
+        let budgets = workers.capacities().iter().map(|it| it.budget_bytes);
+        form.check(&survey.manifest.layout, budgets.min().unwrap_or(0))?;
+        let has_other_form = self.merge == Merge::Both
             && existing
-                .zip(self.compression)
-                .is_some_and(|(file, asked)| file.compression != asked);
+                .is_some_and(|it| (it.compression, &it.chunks) != (form.compression, &form.chunks));
+        let options = &MergeOptions { merge: self.merge, form, single_writer: self.single_writer };
         let merged = match reduced() {
             Some(reduced) => match merge_complete(survey, options, workers, |_| true)? {
-                Merged::Done if is_compressed_otherwise => {
+                Merged::Done if has_other_form => {
                     publish_monolithic(survey, &reduced, options, workers)?
                 }
                 merged => merged,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::stop::GiveUp;
 use super::{Cancel, Watcher};
 use crate::error::{Error, Result};
-use crate::output::{Compression, Merge};
+use crate::output::{Compression, Form, Manifest, Merge};
 use crate::source::InputOptions;
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub(super) struct Options {
     pub no_reslicing: bool,
     pub merge: Merge,
     pub compression: Compression,
+    pub chunks: Option<Vec<isize>>,
     pub single_writer: bool,
     pub delete_shards: bool,
     pub overwrite: bool,
@@ -37,6 +38,13 @@ pub(super) struct Options {
     pub program: Option<(String, String)>,
     /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
     pub give_up: Option<GiveUp>,
+}
+
+impl Options {
+    pub(super) fn form_for(&self, manifest: &Manifest) -> Form {
+        let compression = Some(self.compression).filter(|&it| it != Compression::None);
+        manifest.form_with(self.chunks.as_deref(), compression)
+    }
 }
 
 pub(super) fn check_multiplier(multiplier: f64) -> Result<()> {

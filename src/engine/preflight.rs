@@ -13,12 +13,12 @@ use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::Wanted;
-use crate::output::publish::{file_names, folder_of};
+use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
-    Build, Compression, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout, Total,
-    random_id,
+    Build, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout,
+    Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
 
@@ -65,6 +65,13 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
             plan_memory(&needs, (&shares, is_fresh), 0, layout.grid.unit_count())?;
         }
+        let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
+        let form = Form {
+            is_zarr: paths.is_some_and(|paths| paths.is_for_zarr()),
+            chunks: options.chunks.clone(),
+            compression: options.compression,
+        };
+        form.check(&layout, shares.iter().map(|it| it.budget_bytes).min().unwrap_or(0))?;
         let mut absences = Vec::new();
         for input in job.declared.read_inputs() {
             absences.extend(job.inputs.check_presence(&input.selection, true)?);
@@ -103,7 +110,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         };
         let (generation, digest) = (random_id(), Default::default());
         let manifest = Manifest {
-            format: if job.declared.uses_format_2 { 2 } else { 1 },
+            format: if job.declared.uses_format_2 || form.needs_format_2() { 2 } else { 1 },
             generation,
             fingerprint,
             layout,
@@ -112,6 +119,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             replaces: None,
             deleting: false,
             retries: Vec::new(),
+            form: (!form.has_chunks_of_shards()).then_some(form),
             digest,
         };
         let Options { overwrite, retry_failed, .. } = *options;
@@ -332,7 +340,8 @@ fn plan_memory(
 
 fn existing_files(paths: &OutputPaths) -> Result<Vec<std::fs::Metadata>> {
     let inside = file_names(&paths.folder)?.into_iter().map(|name| paths.folder.join(name));
-    Ok(inside.chain([paths.monolithic.clone()]).filter_map(|path| path.metadata().ok()).collect())
+    let found = inside.chain([paths.monolithic.clone()]).filter_map(|path| path.metadata().ok());
+    Ok(found.chain(files_below(&paths.monolithic)).collect())
 }
 
 /// The space that `--overwrite` will free.

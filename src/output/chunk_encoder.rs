@@ -19,13 +19,25 @@ impl ChunkEncoder {
         chunk: &[usize],
         dtype: DType,
     ) -> (u32, &'a [u8]) {
-        if shape == chunk {
-            return compression.encode(dtype.size(), values, &mut self.encoded);
-        }
-        let (part, chunk) = (Region::whole(shape), Region::whole(chunk));
-        let padded = self.padded.reuse(chunk.len() * dtype.size());
-        padded.fill(0);
-        copy_region(&part, (values, &part), (padded, &chunk), dtype.size());
-        compression.encode(dtype.size(), padded, &mut self.encoded)
+        let values = padded(values, shape, chunk, dtype, &mut self.padded);
+        compression.encode(dtype.size(), values, &mut self.encoded)
     }
+}
+
+/// The values of a box of `shape`, with zeros up to the shape of a whole chunk.
+pub(super) fn padded<'a>(
+    values: &'a [u8],
+    shape: &[usize],
+    chunk: &[usize],
+    dtype: DType,
+    buffer: &'a mut Buffer,
+) -> &'a [u8] {
+    if shape == chunk {
+        return values;
+    }
+    let (part, chunk) = (Region::whole(shape), Region::whole(chunk));
+    let padded = buffer.reuse(chunk.len() * dtype.size());
+    padded.fill(0);
+    copy_region(&part, (values, &part), (padded, &chunk), dtype.size());
+    padded
 }

@@ -15,7 +15,7 @@ use super::publish::{
     remove_if_present, sync_folder,
 };
 use super::scratch::Scratch;
-use super::{Manifest, OutputPaths, Record, ShardName};
+use super::{Manifest, OutputPaths, Record, ShardName, zarr};
 use crate::error::{Context, Error, Result};
 
 /// The right to write a job's files, for as long as it lives. Nothing depends on it but a quick
@@ -96,7 +96,10 @@ impl Claim {
     /// Removes what earlier generations and killed runs left behind.
     pub(crate) fn tidy(&self, paths: &OutputPaths, manifest: &Manifest) -> Result<()> {
         if manifest.discards_monolithic(paths)? {
-            remove_if_present(&paths.monolithic)?;
+            match zarr::is_output(&paths.monolithic) {
+                true => zarr::remove_group(paths, &paths.monolithic)?,
+                false => remove_if_present(&paths.monolithic)?,
+            }
         }
         let is_own = |name: &String| ShardName::is_of_generation(name, &manifest.generation);
         let (own, stale): (Vec<_>, Vec<_>) =

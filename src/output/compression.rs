@@ -47,14 +47,17 @@ impl Compression {
         }
     }
 
+    /// Whether libhdf5 reads it only with a plug-in.
+    pub(crate) fn needs_plugin(self) -> bool {
+        matches!(self, Self::Zstd(_) | Self::Bitshuffle)
+    }
+
     /// A store's other writers, such as skerch, have only the filters of h5py itself.
     pub(crate) fn check_for_store(self) -> Result<Self> {
-        match self {
-            Self::Zstd(_) | Self::Bitshuffle => {
-                Err(Error::usage(format!("a store takes none, gzip or lzf, and not {self}")))
-            }
-            _ => self.check(),
+        if self.needs_plugin() {
+            return Err(Error::usage(format!("a store takes none, gzip or lzf, and not {self}")));
         }
+        self.check()
     }
 
     /// For elements of `size` bytes.

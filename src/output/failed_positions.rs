@@ -1,6 +1,5 @@
 //! The list of every failed position, from the shards or from the monolithic file.
 
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::Serialize;
@@ -8,7 +7,8 @@ use serde::Serialize;
 use super::failures::PositionDetails;
 use super::shard::Reasons;
 use super::{
-    Failure, Manifest, OutputPaths, Record, ResultLayout, StoredJob, Survey, position_status,
+    Failure, Manifest, MergedArray, OutputPaths, Record, ResultLayout, StoredJob, Survey,
+    position_status,
 };
 use crate::array::{Buffer, DType, Region};
 use crate::error::{Context, Error, Result};
@@ -85,23 +85,29 @@ fn in_monolithic(path: &Path, record: &Record, visit: Visitor<'_>) -> Result<()>
     if record.counts.failed == 0 {
         return Ok(());
     }
-    let (hdf5, mut file) = h5::open_with_descriptor(path)?;
-    if !hdf5.link_exists(DATASET) {
-        return in_status(&hdf5, &record.manifest, &record.failures, visit);
+    if !path.is_dir()
+        && let file = h5::open(path)?
+        && !file.link_exists(DATASET)
+    {
+        return in_status(&file, &record.manifest, &record.failures, visit);
     }
-    let dataset = hdf5.dataset(DATASET).plain()?;
-    file.seek(SeekFrom::Start(h5::offset_of(&dataset)?))?;
-    let mut listed = 0;
+    let (mut listed, mut line) = (0, Vec::new());
     let damaged = || Error::io(format!("{}: /{DATASET} is damaged", path.display()));
-    for line in BufReader::new(file.take(dataset.size() as u64)).split(b'\n') {
-        let (unit, details, checksum): (usize, PositionDetails, u32) =
-            serde_json::from_slice(&line?).map_err(|_| damaged())?;
-        if checksum != line_checksum(unit, &details) {
-            return Err(damaged());
+    MergedArray::open(path, DATASET)?.for_each_piece(|piece| {
+        for part in piece.split_inclusive(|&byte| byte == b'\n') {
+            line.extend(part);
+            if line.ends_with(b"\n") {
+                let (unit, details, checksum): (usize, PositionDetails, u32) =
+                    serde_json::from_slice(&std::mem::take(&mut line)).map_err(|_| damaged())?;
+                if checksum != line_checksum(unit, &details) {
+                    return Err(damaged());
+                }
+                listed += details.failures().count();
+                visit(unit, details)?;
+            }
         }
-        listed += details.failures().count();
-        visit(unit, details)?;
-    }
+        Ok(())
+    })?;
     if listed == record.counts.failed { Ok(()) } else { Err(damaged()) }
 }
 

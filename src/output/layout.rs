@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{DType, Grid, Region, unravel};
+use crate::array::{Chunking, DType, Grid, Ranges, Region, unravel};
 use crate::reduce::ReductionSpec;
+
+pub(crate) const CHECKSUMS: &str = "shardwise/checksums";
 
 /// The values of `/status`.
 pub(crate) mod position_status {
@@ -62,19 +64,14 @@ impl Column {
         self.chunk(grid).iter().product::<usize>() * self.dtype.size()
     }
 
-    /// How many chunks there are along each axis.
-    pub(crate) fn chunk_counts(&self, grid: &Grid) -> Vec<usize> {
-        self.shape(grid)
-            .iter()
-            .zip(self.chunk(grid))
-            .map(|(len, chunk)| len.div_ceil(chunk))
-            .collect()
+    /// A chunk for each unit.
+    pub(crate) fn unit_chunking(&self, grid: &Grid) -> Chunking {
+        Chunking::new(&self.shape(grid), self.chunk(grid))
     }
 
-    /// The elements in a box of chunks.
-    pub(crate) fn chunks_region(&self, grid: &Grid, chunks: &Region) -> Region {
-        let axes = chunks.ranges().zip(self.chunk(grid)).zip(self.shape(grid));
-        axes.map(|((range, chunk), len)| range.start * chunk..len.min(range.end * chunk)).collect()
+    /// Whether such a chunk takes only a part of the units that it touches.
+    pub(crate) fn is_cut_by(&self, chunking: &Chunking, grid: &Grid) -> bool {
+        chunking.chunk.iter().zip(self.chunk(grid)).any(|(&chunk, unit)| chunk < unit)
     }
 
     /// The box of the unit in `cell`.
@@ -113,6 +110,13 @@ impl Column {
         let on_grid = on_grid.into_iter().collect();
         if self.is_per_block() { on_grid } else { grid.cells_touching(&on_grid) }
     }
+
+    /// The units that fill part of some boxes.
+    pub(crate) fn units_in(&self, grid: &Grid, boxes: impl IntoIterator<Item = Region>) -> Ranges {
+        let cells = boxes.into_iter().flat_map(|part| self.cells_touching(grid, &part).pieces(1));
+        let units = cells.map(|cell| grid.unit_at(&cell.start));
+        Ranges::union(units.map(|unit| unit..unit + 1))
+    }
 }
 
 /// A result that belongs to the whole job: a reduction, or a summary from `finish`.
@@ -145,6 +149,22 @@ impl ResultLayout {
         self.columns.last().expect("the status is always a column")
     }
 
+    /// The path, type and shape of each column, and then of each total.
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = Total> {
+        let whole = |it: &Column| Total {
+            path: it.path.clone(),
+            dtype: it.dtype,
+            shape: it.shape(&self.grid),
+        };
+        self.columns.iter().map(whole).chain(self.totals.iter().cloned())
+    }
+
+    /// The monolithic file's table of a checksum for each unit and column.
+    pub(crate) fn checksums(&self) -> Total {
+        let shape = vec![self.grid.unit_count(), self.columns.len()];
+        Total { path: CHECKSUMS.to_owned(), dtype: DType::U32, shape }
+    }
+
     /// The number of positions, where a block counts as one.
     pub(crate) fn positions(&self) -> usize {
         self.status().bytes(&self.grid)
@@ -157,6 +177,16 @@ impl ResultLayout {
     /// A unit's box of the status.
     pub(crate) fn positions_of(&self, unit: usize) -> Region {
         self.status().region(&self.grid, &self.grid.cell_of(unit))
+    }
+
+    /// The box of the status that tells of a box of a column, which is not empty.
+    pub(crate) fn positions_under(&self, column: &Column, region: &Region) -> Region {
+        let cells = column.cells_touching(&self.grid, region);
+        let range = |(index, axis): (usize, &ResultAxis)| {
+            let shared = column.axes.iter().position(|own| own == axis);
+            shared.map_or(cells.range(index), |at| region.range(at))
+        };
+        self.status().axes.iter().enumerate().map(range).collect()
     }
 
     /// The index in the status of the position at `place` in a unit's C order.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::format::FIRST_FORMAT;
 use super::paths::metadata_if_present;
 use super::publish::Draft;
-use super::{OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
+use super::{Form, OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
 use crate::error::{Context, Error, Result};
 
 /// Everything that the results depend on, each under a name that a user would recognise.
@@ -89,6 +89,9 @@ pub(crate) struct Manifest {
     /// The further parameters with which failed positions were redone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retries: Vec<Retry>,
+    /// How the job was first asked to write its monolithic file, where the shards would not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<Form>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }

@@ -16,6 +16,7 @@ pub(crate) type StopCheck<'a> = &'a (dyn Fn() -> bool + Sync);
 #[derive(Clone, Copy)]
 pub(crate) struct MergePool<'a> {
     threads: usize,
+    budget_bytes: usize,
     is_stopped: StopCheck<'a>,
 }
 
@@ -27,9 +28,23 @@ impl<'a> MergePool<'a> {
         budget_bytes: u64,
         is_stopped: StopCheck<'a>,
     ) -> Self {
-        let affordable =
-            budget_bytes / (CHUNKS_PER_THREAD * layout.largest_chunk_bytes()).max(1) as u64;
-        Self { threads: threads.min(affordable as usize).clamp(1, MAX_THREADS), is_stopped }
+        let threads = threads.min(MAX_THREADS);
+        Self { threads, budget_bytes: budget_bytes as usize, is_stopped }
+            .for_chunks_of(layout.largest_chunk_bytes())
+    }
+
+    /// With fewer threads, if chunks of this size need that.
+    pub(crate) fn for_chunks_of(self, bytes: usize) -> Self {
+        let affordable = self.budget_bytes / (CHUNKS_PER_THREAD * bytes).max(1);
+        Self { threads: self.threads.min(affordable).max(1), ..self }
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    pub(crate) fn bytes_per_thread(&self) -> usize {
+        self.budget_bytes / self.threads
     }
 
     /// Runs `task` on `0..count`, about in order, each thread with a state from `start`.

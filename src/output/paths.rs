@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
+use super::{Manifest, zarr};
 use crate::error::{Context, Error, Result};
 
 pub(crate) const REDUCED: &str = "reduced.h5";
@@ -43,6 +44,12 @@ impl OutputPaths {
                 output.display()
             )));
         };
+        // Tab completion ends a folder's name with a slash.
+        if let Some(bare) = text.strip_suffix('/').map(|it| it.trim_end_matches('/'))
+            && (bare.ends_with(zarr::EXTENSION) || zarr::is_output(output))
+        {
+            return Self::new(Path::new(bare));
+        }
         if output.file_name().is_none() || text.ends_with('/') || text.ends_with("/.") {
             return Err(Error::usage(format!(
                 "the output must name a file, and '{text}' does not"
@@ -65,6 +72,18 @@ impl OutputPaths {
         let folder = if output.is_dir() { output.to_str() } else { None };
         let named = folder.and_then(|text| text.trim_end_matches('/').strip_suffix(FOLDER_SUFFIX));
         Self::new(named.map_or(output, Path::new))
+    }
+
+    /// Whether a new job writes Zarr here. What is there already keeps its format.
+    pub(crate) fn is_for_zarr(&self) -> bool {
+        let by_name = || {
+            let name = self.folder.to_string_lossy();
+            name.strip_suffix(FOLDER_SUFFIX).is_some_and(|it| it.ends_with(zarr::EXTENSION))
+        };
+        let of_job = || Some(Manifest::load(self).ok()??.form.is_some_and(|form| form.is_zarr));
+        self.monolithic
+            .metadata()
+            .map_or_else(|_| of_job().unwrap_or_else(by_name), |it| it.is_dir())
     }
 
     pub(crate) fn manifest(&self) -> PathBuf {
@@ -116,6 +135,23 @@ impl OutputPaths {
         Ok(names)
     }
 
+    /// Why something made from the job's results must not be written to `file`.
+    pub(crate) fn obstacle_to(&self, file: &Path) -> Option<&'static str> {
+        let resolved =
+            |path: &Path| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+        let (Some(place), Some(target)) = (resolved(file), resolved(&behind_links(file))) else {
+            return Some("it names no file in a folder that exists");
+        };
+        let own =
+            [resolved(&self.monolithic), resolved(&self.folder), self.folder.canonicalize().ok()];
+        if own.iter().flatten().any(|own| place.starts_with(own) || target.starts_with(own)) {
+            return Some("that is among the job's own files");
+        }
+        file.metadata()
+            .is_ok_and(|it| !it.is_file())
+            .then_some("it exists and is not a regular file")
+    }
+
     /// Refuses a place where the files could not be put.
     pub(crate) fn check_usable(&self) -> Result<()> {
         let refuse =
@@ -124,8 +160,17 @@ impl OutputPaths {
         if !parent.is_dir() {
             return refuse(format!("there is no folder {}", parent.display()));
         }
-        if metadata_if_present(&self.monolithic)?.is_some_and(|found| !found.is_file()) {
-            return refuse("it exists and is not a regular file".into());
+        match metadata_if_present(&self.monolithic)? {
+            Some(found) if found.is_file() || zarr::is_output(&self.monolithic) => {}
+            Some(found) if found.is_dir() => {
+                return refuse(
+                    "it exists and is not a regular file, but a folder that shardwise did not write. \
+                     Not even --overwrite replaces that: remove it, or choose another output with -o"
+                        .into(),
+                );
+            }
+            Some(_) => return refuse("it exists and is not a regular file".into()),
+            None => {}
         }
         if metadata_if_present(&self.folder)?.is_some_and(|found| !found.is_dir()) {
             return refuse(format!("{} exists and is not a folder", self.folder.display()));

@@ -90,10 +90,16 @@ impl Draft {
 
     /// Syncs the file, renames it over the target and syncs the folder. Returns it, still open.
     pub(crate) fn publish(self) -> Result<File> {
-        let Self { file, temporary, target } = self;
-        let published = file.sync_all().and_then(|()| Ok(temporary.persist(&target)?));
-        published.with_context(|| cannot_write(&target))?;
+        let target = self.target.clone();
+        let file = self.put_in_place().with_context(|| cannot_write(&target))?;
         sync_folder(folder_of(&target)).map(|()| file)
+    }
+
+    /// As [`Draft::publish`], for a caller that syncs the folder once for many files.
+    pub(crate) fn put_in_place(self) -> io::Result<File> {
+        self.file.sync_all()?;
+        self.temporary.persist(&self.target)?;
+        Ok(self.file)
     }
 
     /// As [`Draft::publish`], but leaves an existing target alone and returns `false`.
@@ -204,6 +210,16 @@ fn remove_drafts(folder: &Path, prefix: &str, may_go: impl Fn(&Path) -> bool) ->
         }
     }
     Ok(())
+}
+
+/// The regular files in a folder and all below it. Links to folders are not followed.
+pub(crate) fn files_below(folder: &Path) -> Vec<fs::Metadata> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let of_entry = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => files_below(&entry.path()),
+        found => Vec::from_iter(found.ok().filter(fs::Metadata::is_file)),
+    };
+    entries.flat_map(of_entry).collect()
 }
 
 /// The folder's UTF-8 names, sorted. A folder that does not exist has none.

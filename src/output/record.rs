@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::checked_json;
 use super::format::{check_file_format, write_format};
 use super::metadata::Metadata;
-use super::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
+use super::{
+    Compression, Counts, Damage, Failure, Manifest, MergedArray, MergedFile, Survey, zarr,
+};
 use crate::array::{DType, Region};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
 
-const RECORD: &str = "shardwise/record";
+pub(super) const RECORD: &str = "shardwise/record";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -26,6 +28,8 @@ pub(crate) struct Record {
     pub mappings: Option<String>,
     /// Of the results, in the monolithic file.
     pub compression: Compression,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chunks: Option<Vec<isize>>,
     pub counts: Counts,
     pub failures: Vec<Failure>,
     pub shards: Vec<String>,
@@ -42,6 +46,7 @@ impl Record {
             content: survey.content_digest().to_owned(),
             mappings: None,
             compression: Compression::None,
+            chunks: None,
             counts: survey.counts(),
             failures: survey.failures().to_vec(),
             shards: survey.shards_in_use(),
@@ -57,24 +62,40 @@ impl Record {
         h5::write_tag(root, "generation", &self.manifest.generation)?;
         write_format(file, self.manifest.format)?;
         write_attribute(root, "process_version", &provenance.process_version)?;
-        for (name, text) in [
-            ("process", &provenance.process),
-            ("parameters", &provenance.parameters),
-            ("input", &provenance.input.clone().unwrap_or_default()),
-            ("time", &provenance.time),
-            ("machine", &provenance.machine),
-            ("shardwise_version", &provenance.shardwise_version),
-            ("builds", &serde_json::to_string(&provenance.all_builds()).expect("plain data")),
-        ] {
-            write_text_attribute(root, name, text)?;
+        for (name, text) in self.attributes() {
+            write_text_attribute(root, name, &text)?;
         }
         root.create_group("results").plain()?;
         let bytes = checked_json::encode(self, self.manifest.format);
         file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
     }
 
+    /// The root's attributes that are text.
+    pub(super) fn attributes(&self) -> [(&'static str, String); 7] {
+        let provenance = self.manifest.provenance.clone();
+        let builds = serde_json::to_string(&provenance.all_builds()).expect("plain data");
+        [
+            ("process", provenance.process),
+            ("parameters", provenance.parameters),
+            ("input", provenance.input.unwrap_or_default()),
+            ("time", provenance.time),
+            ("machine", provenance.machine),
+            ("shardwise_version", provenance.shardwise_version),
+            ("builds", builds),
+        ]
+    }
+
     /// A newer format is an error of kind `Refused`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            zarr::check_group_format(path)?;
+            let mut bytes = Vec::new();
+            MergedArray::open(path, RECORD)?.for_each_piece(|piece| {
+                bytes.extend(piece);
+                Ok(())
+            })?;
+            return checked_json::decode(&bytes);
+        }
         let file = h5::open(path)?;
         check_file_format(&file)?;
         let dataset = file.dataset(RECORD).plain()?;

@@ -127,7 +127,7 @@ pub(crate) fn check_monolithic_is_replaceable(
 /// Whether a monolithic file that cannot be read is what is left of this job's, or next to nothing.
 fn is_remnant_of(manifest: &Manifest, paths: &OutputPaths) -> bool {
     let (mut start, generation) = (Vec::new(), manifest.generation.as_bytes());
-    let read = File::open(&paths.monolithic)
+    let read = File::open(super::zarr::head_of(&paths.monolithic))
         .and_then(|file| file.take(GENERATION_WITHIN).read_to_end(&mut start));
     let is_stump = || {
         start.len() < STUMP_BYTES

@@ -14,7 +14,7 @@ use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, write_text_attribute};
 
-const SETS_DATASET: &str = "shardwise/parameter_set";
+pub(super) const SETS_DATASET: &str = "shardwise/parameter_set";
 const MAX_RETRIES: usize = u8::MAX as usize;
 
 impl Fingerprint {
@@ -113,11 +113,11 @@ pub(super) fn revise(
     Ok(Some(revised))
 }
 
-/// Says in a merged file which parameters gave which positions, if there are several sets.
-pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
+/// The list of the sets of parameters, as JSON, if there are several.
+pub(super) fn parameter_sets(survey: &Survey<'_>) -> Option<String> {
     let (manifest, provenance) = (survey.manifest, &survey.manifest.provenance);
     if survey.parameter_set == 0 {
-        return Ok(());
+        return None;
     }
     let describe = |parameters: &str, process_version: u32, time: &str| {
         let parameters: Value = serde_json::from_str(parameters).unwrap_or_default();
@@ -126,11 +126,16 @@ pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> R
     let first = describe(&provenance.parameters, provenance.process_version, &provenance.time);
     let retries = manifest.retries[..survey.parameter_set].iter();
     let later = retries.map(|it| describe(&it.parameters, it.process_version, &it.time));
-    let sets: Value = [first].into_iter().chain(later).collect();
-    write_text_attribute(file.root(), "parameter_sets", &sets.to_string())?;
+    Some(Value::from_iter([first].into_iter().chain(later)).to_string())
+}
+
+/// Says in a merged file which parameters gave which positions, if there are several sets.
+pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
+    let Some(sets) = parameter_sets(survey) else { return Ok(()) };
+    write_text_attribute(file.root(), "parameter_sets", &sets)?;
 
     // What is never written of a new file reads as zeros, which is the first set.
-    let layout = &manifest.layout;
+    let layout = &survey.manifest.layout;
     let shape = layout.status().shape(&layout.grid);
     let dataset = file.dataset(SETS_DATASET, DType::U8, &shape, Layout::Preallocated)?;
     let mut reader = survey.reader();

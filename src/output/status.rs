@@ -80,8 +80,8 @@ pub struct Status {
     pub input_changed: Option<String>,
     /// The monolithic file, if it holds the current results.
     pub monolithic_file: Option<PathBuf>,
-    /// How far an unfinished merge has got: the bytes of results, before compression, that it need
-    /// not copy again.
+    /// How far an unfinished merge has got: the bytes of results that it need not copy again,
+    /// before compression or, in Zarr, after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_bytes: Option<u64>,
     /// How many slabs of the input are in scratch space, while the job is re-slicing or using them.

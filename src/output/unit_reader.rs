@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::shard::{Reasons, ShardReader, StoredUnit, UnitList};
-use super::{Manifest, OutputPaths};
+use super::{Manifest, OutputPaths, Survey};
 use crate::array::{Buffer, Ranges, Region, copy_region, fill_with};
 use crate::error::{Error, Result};
 
@@ -49,6 +49,14 @@ impl LocatedUnits {
         let mut places: Vec<_> = (0..self.units.len() as u32).collect();
         places.sort_by_key(|&place| self.units.at(place as usize).shard);
         places
+    }
+}
+
+impl Survey<'_> {
+    /// Where those of some units lie that are complete.
+    pub(super) fn locate(&self, units: impl Iterator<Item = Ranges>) -> LocatedUnits {
+        let units = Ranges::union(units.flat_map(|units| units.runs().to_vec()));
+        LocatedUnits::new(self, units.iter().filter_map(|unit| self.results.get(unit)))
     }
 }
 
@@ -109,18 +117,42 @@ impl<'a> UnitReader<'a> {
         region: &Region,
         target: &mut [u8],
     ) -> Result<(), (StoredUnit<'a>, Error)> {
+        self.assemble_from(index, region, target, false)
+    }
+
+    /// With `in_parts` it reads only what it needs of each unit, and so checks no checksum.
+    pub(crate) fn assemble_from(
+        &mut self,
+        index: usize,
+        region: &Region,
+        target: &mut [u8],
+        in_parts: bool,
+    ) -> Result<(), (StoredUnit<'a>, Error)> {
         let layout = &self.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
-        fill_with(target, &column.dtype.fill_bytes());
         if target.is_empty() {
             return Ok(());
         }
         for cell in column.cells_touching(grid, region).pieces(1) {
-            let Some(stored) = self.index.unit(grid.unit_at(&cell.start)) else { continue };
             let held = column.region(grid, &cell.start);
             let part = held.intersection(region).expect("the cell touches the region");
-            let values = self.read(stored, index).map_err(|error| (stored, error))?;
-            copy_region(&part, (values, &held), (target, region), column.dtype.size());
+            let mut unit = std::mem::take(&mut self.unit);
+            let read = match self.index.unit(grid.unit_at(&cell.start)) {
+                None => {
+                    let values = unit.reuse(part.len() * column.dtype.size());
+                    fill_with(values, &column.dtype.fill_bytes());
+                    part.clone()
+                }
+                Some(stored) => {
+                    let wanted = if in_parts { &part } else { &held };
+                    let shard = self.shard(stored.shard);
+                    let read =
+                        shard.and_then(|it| it.read_around(stored, index, wanted, &mut unit));
+                    read.map_err(|error| (stored, error))?
+                }
+            };
+            copy_region(&part, (&unit, &read), (target, region), column.dtype.size());
+            self.unit = unit;
         }
         Ok(())
     }

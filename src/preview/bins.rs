@@ -38,8 +38,11 @@ impl<'a> Bins<'a> {
         Self { view, columns, rows, bins, not_finite: 0 }
     }
 
-    /// How far `index` along `axis` moves in the bins. Panels that are left out lie past the end.
+    /// How far the stored `index` along `axis` moves in the bins. What is left out lies past the end.
     fn offset(&self, axis: usize, index: usize) -> usize {
+        let Some(index) = self.view.subject.slices[axis].picked(index) else {
+            return self.bins.len();
+        };
         match (self.view.x, self.view.y) {
             (Some(x), _) if x.index == axis => index / x.step,
             (_, Some(y)) if y.index == axis => index / y.step * self.columns,

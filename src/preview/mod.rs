@@ -31,6 +31,7 @@ pub(crate) struct Request {
     pub choice: Choice,
     /// The axes to draw, as `[x]` or `[y, x]`. Negative numbers count from the end.
     pub axes: Vec<isize>,
+    pub select: Option<String>,
     pub logarithmic: bool,
 }
 
@@ -85,7 +86,8 @@ pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Prev
 }
 
 fn picture(results: &Results<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
-    let subject = results.choose(&request.choice)?;
+    let mut subject = results.choose(&request.choice)?;
+    request.select.iter().try_for_each(|text| subject.select(text))?;
     let view = View::new(&subject, &request.axes)?;
     let mut bins = Bins::new(&view);
     results.read(&subject, |piece| bins.add(piece))?;
@@ -103,6 +105,7 @@ fn picture(results: &Results<'_>, request: &Request, file: &Path) -> Result<(Can
 
 fn title(results: &Results<'_>, subject: &Subject) -> String {
     let mut title = format!("{}: {}", results.process(), subject.name);
+    title.extend(subject.selected.iter().map(|slice| format!("[{slice}]")));
     title.extend(subject.long_name.iter().map(|long_name| format!(" - {long_name}")));
     title.extend(subject.units.iter().map(|units| format!(" ({units})")));
     title

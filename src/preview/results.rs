@@ -6,17 +6,17 @@ use num_complex::Complex64;
 
 use super::subject::{Axis, Subject};
 use super::{Choice, labels};
-use crate::array::{Buffer, DType, Region, convert, elements};
+use crate::array::{Buffer, DType, Region, convert, copy_region, elements};
 use crate::error::{Context, Error, Result};
-use crate::h5::{self, Plain};
 use crate::output::metadata::Metadata;
 use crate::output::{
-    Column, Counts, Manifest, MergedFile, OutputPaths, Record, ResultAxis, Survey, position_status,
-    result_path,
+    Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, ResultAxis, Survey,
+    position_status, result_path,
 };
+use crate::source::AxisSlice;
 
-/// The most values of a total that are held at once.
-const PIECE_LEN: usize = 1 << 18;
+/// The most values of a merged file that are held at once, unless a chunk has more.
+const PIECE_LEN: usize = 1 << 20;
 pub(super) const PENDING: u8 = 0;
 
 /// A box of the subject.
@@ -131,14 +131,14 @@ impl<'a> Results<'a> {
             long_name: None,
             units: None,
             axes,
+            slices: shape.iter().copied().map(AxisSlice::all).collect(),
+            selected: None,
             dtype,
             is_status,
             path: path.into(),
         };
         if let (Some(metadata), Some(file)) = (&self.metadata, &self.merged) {
-            h5::open(file)
-                .and_then(|opened| labels::add(&mut subject, metadata, &opened))
-                .with_context(|| file.display())?;
+            labels::add(&mut subject, metadata, file).with_context(|| file.display())?;
         }
         Ok(subject)
     }
@@ -155,13 +155,17 @@ impl<'a> Results<'a> {
             visit(ValueBox { region, values, status, status_steps: steps });
             Ok(())
         };
+        let (hull, [mut stored, mut part, mut states]) = (subject.hull(), <[Buffer; 3]>::default());
         let Some(index) = layout.columns.iter().position(|column| column.path == subject.path)
         else {
-            let shape: Vec<_> = subject.axes.iter().map(|axis| axis.len).collect();
-            let mut total = self.merged_dataset(&subject.path, subject.dtype)?;
-            return Region::whole(&shape).pieces(PIECE_LEN).try_for_each(|region| {
-                let steps = vec![0; shape.len()];
-                visit_bytes(&region, total.read(&region)?, &[position_status::DONE], &steps)
+            let (total, steps) = (self.merged_array(&subject.path)?, vec![0; subject.axes.len()]);
+            return pieces(&total, &hull).try_for_each(|region| {
+                visit_bytes(
+                    &region,
+                    total.read(&region, &mut stored)?,
+                    &[position_status::DONE],
+                    &steps,
+                )
             });
         };
 
@@ -171,14 +175,26 @@ impl<'a> Results<'a> {
             visit_bytes(region, bytes, states, &status_steps(column, status, positions))
         };
         let Some(survey) = self.survey else {
-            let mut values = self.merged_dataset(&column.path, column.dtype)?;
-            let mut states = self.merged_dataset(&status.path, status.dtype)?;
-            return (0..grid.unit_count()).map(boxes).try_for_each(|boxes| {
-                visit_unit(&boxes, values.read(&boxes[0])?, states.read(&boxes[1])?)
-            });
+            let (values, all_states) =
+                (self.merged_array(&column.path)?, self.merged_array(&status.path)?);
+            all_states.0.set_cache_bytes(4 * PIECE_LEN);
+            for held in pieces(&values, &hull) {
+                let stored = values.read(&held, &mut stored)?;
+                for cell in column.cells_touching(grid, &held).pieces(1) {
+                    let region = column.region(grid, &cell.start).intersection(&held);
+                    let region = region.expect("the cell touches the region");
+                    let part = part.reuse(region.len() * column.dtype.size());
+                    copy_region(&region, (stored, &held), (part, &region), column.dtype.size());
+                    let positions = layout.positions_under(column, &region);
+                    let states = all_states.read(&positions, &mut states)?;
+                    visit_unit(&[region, positions], part, states)?;
+                }
+            }
+            return Ok(());
         };
         let mut reader = survey.reader();
-        for stored in survey.by_shard() {
+        for stored in survey.by_shard().filter(|it| boxes(it.unit)[0].intersection(&hull).is_some())
+        {
             let shard = &survey.shards[stored.shard].name;
             let cannot_read = || format!("cannot read {shard} (`verify` records damage)");
             let states =
@@ -196,28 +212,15 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
-    fn merged_dataset(&self, path: &str, dtype: DType) -> Result<MergedDataset> {
+    fn merged_array(&self, path: &str) -> Result<MergedArray> {
         let file = self.merged.as_ref().expect("a subject is in the shards or in a merged file");
-        let failure = format!("cannot read /{path} of {}", file.display());
-        let dataset = h5::open(file).and_then(|file| file.dataset(path).plain());
-        let dataset = dataset.with_context(|| &failure)?;
-        Ok(MergedDataset { dataset, dtype, failure, buffer: Buffer::default() })
+        MergedArray::open(file, path)
     }
 }
 
-struct MergedDataset {
-    dataset: hdf5::Dataset,
-    dtype: DType,
-    failure: String,
-    buffer: Buffer,
-}
-
-impl MergedDataset {
-    fn read(&mut self, region: &Region) -> Result<&[u8]> {
-        let bytes = self.buffer.reuse(region.len() * self.dtype.size());
-        h5::read_region(&self.dataset, self.dtype, region, bytes).with_context(|| &self.failure)?;
-        Ok(bytes)
-    }
+/// The parts of `hull` in boxes of whole chunks, so that each chunk is decoded once.
+fn pieces(array: &MergedArray, hull: &Region) -> impl Iterator<Item = Region> {
+    array.chunking().grown(PIECE_LEN).regions().filter_map(|region| region.intersection(hull))
 }
 
 /// The status has no item axes, and for a block one value in all.

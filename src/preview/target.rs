@@ -8,7 +8,7 @@ use super::Preview;
 use super::canvas::Canvas;
 use crate::error::{Context, Error, Result};
 use crate::output::OutputPaths;
-use crate::output::publish::{Draft, cannot_write, folder_of};
+use crate::output::publish::{Draft, cannot_write};
 
 const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 
@@ -16,18 +16,12 @@ const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 pub(super) fn check(file: &Path, job: &OutputPaths) -> Result<()> {
     let refuse =
         |why| Err(Error::refused(format!("{}: {why}; choose another -o", cannot_write(file))));
-    let resolved = |path: &Path| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
-    let Some(place) = resolved(file) else {
-        return refuse("it names no file in a folder that exists");
-    };
-    let own = [resolved(&job.monolithic), resolved(&job.folder), job.folder.canonicalize().ok()];
-    if own.iter().flatten().any(|own| place.starts_with(own)) {
-        return refuse("that is among the job's own files");
+    if let Some(why) = job.obstacle_to(file) {
+        return refuse(why);
     }
     let mut start = Vec::new();
     match file.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        Ok(found) if !found.is_file() => return refuse("it exists and is not a regular file"),
         found => found
             .and_then(|_| File::open(file)?.take(SIGNATURE.len() as u64).read_to_end(&mut start))
             .with_context(|| cannot_write(file))?,

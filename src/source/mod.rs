@@ -44,7 +44,7 @@ pub(crate) use opening::{Opening, Wish};
 pub use scan::Join;
 pub(crate) use scan::Surveys;
 pub(crate) use selection::Selection;
-pub(crate) use slicing::AxisSlice;
+pub(crate) use slicing::{AxisSlice, resolve as resolve_slice};
 pub use values::ValueKind;
 pub(crate) use values::set_nan;
 pub use whole::read_array;

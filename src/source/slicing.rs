@@ -1,7 +1,9 @@
 //! NumPy-style slices, such as `0:10,:,::2`.
 
 use std::fmt;
+use std::ops::Range;
 
+use super::Span;
 use crate::error::{Error, Result};
 
 /// The indices that a slice picks from one axis.
@@ -27,6 +29,25 @@ impl AxisSlice {
     /// What `next` picks from what this one has picked.
     pub(super) fn then(self, next: &Self) -> Self {
         Self { first: self.stored(next.first), step: self.step * next.step, ..*next }
+    }
+
+    /// Which picked element the stored `index` is, if any.
+    pub(crate) fn picked(&self, index: usize) -> Option<usize> {
+        let distance = index as isize - self.first as isize;
+        let place = usize::try_from(distance / self.step).ok()?;
+        (distance % self.step == 0 && place < self.len).then_some(place)
+    }
+
+    /// The stored indices of some picked elements, rising. There is at least one.
+    pub(crate) fn span(&self, picked: Range<usize>) -> Span {
+        let start = self.stored(picked.start).min(self.stored(picked.end - 1));
+        Span { start, step: self.step.unsigned_abs(), len: picked.len() }
+    }
+
+    /// The least range that holds all that it picks, which is not nothing.
+    pub(crate) fn hull(&self) -> Range<usize> {
+        let Span { start, step, len } = self.span(0..self.len);
+        start..start + (len - 1) * step + 1
     }
 
     /// The stored index of picked element `index`.

@@ -18,7 +18,7 @@ use super::unit_runner::{Computed, Exceptions, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
 use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, seal};
-use crate::output::{Compression, MergePool};
+use crate::output::{Compression, Merge, MergePool};
 use crate::process::catch_panic;
 use crate::schedule::Backlog;
 
@@ -105,7 +105,10 @@ impl<'a, 'p> SliceRun<'a, 'p> {
             drop(commits);
             drop(writer);
             self.release_memory();
-            if options.compression == Compression::None || stop.is_set() {
+            // Chunks that a merge is about to decode again are not worth making.
+            let form = options.form_for(manifest);
+            let is_wasted = options.merge == Merge::Both && !form.has_chunks_of_shards();
+            if options.compression == Compression::None || is_wasted || stop.is_set() {
                 return Ok(());
             }
             let is_stopped = &|| stop.is_set();

@@ -6,20 +6,22 @@ mod options;
 mod read_back;
 mod reduced;
 mod virtual_file;
+mod zarr;
 
-pub(crate) use monolithic::{
-    discard_unfinished, merged_bytes, publish_monolithic, unfinished_bytes,
-};
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
 pub(crate) use read_back::check_monolithic;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
+use super::publish::remove_if_present;
+use super::retries::write_parameter_sets;
 use super::tasks::{Shard, Workers};
-use super::{Damage, MergedFile, Record, Survey, check_units};
-use crate::error::Result;
-use crate::h5;
+use super::zarr::{discard_drafts, draft_bytes};
+use super::{Damage, MergedFile, OutputPaths, Record, Survey, check_units, failed_positions};
+use crate::array::bytes_of;
+use crate::error::{Error, Result};
+use crate::h5::{self, NewFile};
 
 /// Publishes the merged files of a complete job that are asked for and not current.
 ///
@@ -27,7 +29,7 @@ use crate::h5;
 /// picks are read once before the virtual file vouches for them.
 pub(crate) fn merge_complete(
     survey: &Survey<'_>,
-    options: MergeOptions,
+    options: &MergeOptions,
     workers: &mut dyn Workers,
     is_suspect: impl Fn(&Shard) -> bool,
 ) -> Result<Merged> {
@@ -65,4 +67,90 @@ pub(crate) fn merge_complete(
     } else {
         Ok(Merged::Done)
     }
+}
+
+/// Publishes the file if every unit passes its checksum. `reduced` is the current record of `reduced.h5`.
+pub(crate) fn publish_monolithic(
+    survey: &Survey<'_>,
+    reduced: &Record,
+    options: &MergeOptions,
+    workers: &mut dyn Workers,
+) -> Result<Merged> {
+    let (form, layout) = (&options.form, &survey.manifest.layout);
+    let record = Record {
+        compression: form.compression,
+        chunks: form.chunks.clone(),
+        total_checksums: reduced.total_checksums.clone(),
+        metadata: reduced.metadata.clone(),
+        ..Record::of(survey)
+    };
+    // Such chunks are filled from parts of units, which have no checksums of their own.
+    if form.cuts_units(layout) {
+        if survey.shards.iter().any(|shard| shard.sealed.is_some()) {
+            log::warn!(
+                "the chunks cut across compressed units, so each is decoded many times. On a large \
+                 result, `run copy --chunks` is faster"
+            );
+        }
+        match find_damage(survey, workers, None)? {
+            Merged::Damaged(damage) if damage.is_empty() => {}
+            hindrance => return Ok(hindrance),
+        }
+    }
+    match form.is_zarr {
+        true => zarr::publish_zarr(survey, &record, options, workers),
+        false => monolithic::publish_hdf5(survey, record, options, workers),
+    }
+}
+
+/// What a monolithic file has besides its record, so that it needs no shards.
+fn write_bookkeeping(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
+    let checksums = survey.results.iter().flat_map(|stored| stored.entry.checksums);
+    let (checksums, table): (Vec<u32>, _) =
+        (checksums.copied().collect(), survey.manifest.layout.checksums());
+    file.write(&table.path, table.dtype, &table.shape, bytes_of(&checksums))?;
+    failed_positions::write_list(survey, file)?;
+    write_parameter_sets(survey, file)
+}
+
+/// Reads every unit, so that one rerun can mend all that is damaged.
+fn find_damage(
+    survey: &Survey<'_>,
+    workers: &mut dyn Workers,
+    file: Option<MergedFile>,
+) -> Result<Merged> {
+    let Some(mut damage) = check_units(survey, workers, |_| true)? else {
+        return Ok(Merged::Stopped);
+    };
+    survey.check_is_not_overwritten()?;
+    damage.files.extend(file);
+    if !damage.is_empty() {
+        // It would hand out the damaged values with no error.
+        remove_if_present(&survey.paths.virtual_file())?;
+    }
+    Ok(Merged::Damaged(damage))
+}
+
+/// The damage that `error` came from, or else the error itself.
+fn blame_damage(survey: &Survey<'_>, workers: &mut dyn Workers, error: Error) -> Result<Merged> {
+    match find_damage(survey, workers, None)? {
+        Merged::Damaged(damage) if damage.is_empty() => Err(error),
+        merged => Ok(merged),
+    }
+}
+
+/// How many bytes of the results that `content` stands for are durable in a draft.
+pub(crate) fn merged_bytes(paths: &OutputPaths, content: &str) -> Option<u64> {
+    monolithic::merged_bytes(paths, content).or_else(|| draft_bytes(paths, Some(content)))
+}
+
+/// The disk space that an unfinished monolithic file has already.
+pub(crate) fn unfinished_bytes(paths: &OutputPaths) -> u64 {
+    monolithic::unfinished_bytes(paths) + draft_bytes(paths, None).unwrap_or(0)
+}
+
+/// Removes an unfinished monolithic file, unless it belongs to the generation `kept`.
+pub(crate) fn discard_unfinished(paths: &OutputPaths, kept: Option<&str>) -> Result<()> {
+    monolithic::discard_unfinished(paths, kept)?;
+    discard_drafts(paths, kept)
 }

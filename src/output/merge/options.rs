@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
-use crate::output::{Compression, Damage};
+use crate::output::{Damage, Form};
 
 /// Which merged files a job makes. It prints and parses as `both`, `virtual` or `none`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,10 +40,9 @@ impl FromStr for Merge {
     }
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct MergeOptions {
     pub merge: Merge,
-    pub compression: Compression,
+    pub form: Form,
     /// Only the caller writes to the monolithic file.
     pub single_writer: bool,
 }

@@ -1,11 +1,12 @@
 //! Having the workers check a published monolithic file.
 
+use std::path::Path;
+
 use super::reduced::check_totals;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::h5;
-use crate::output::OutputPaths;
-use crate::output::Record;
-use crate::output::tasks::{Outcome, Task, Workers, even_parts};
+use crate::output::tasks::{Outcome, Task, Workers, even_parts, expected_sums};
+use crate::output::{MergedArray, OutputPaths, Record};
 
 /// Reads the monolithic file whose record this is. Returns `false` if the workers were stopped
 /// first. The inner error is one of reading the file.
@@ -14,19 +15,58 @@ pub(crate) fn check_monolithic(
     record: &Record,
     workers: &mut dyn Workers,
 ) -> Result<Result<bool>> {
-    let totals = h5::open(&paths.monolithic).and_then(|file| check_totals(&file, record));
+    let is_zarr = paths.monolithic.is_dir();
+    let totals = match is_zarr {
+        true => check_zarr_totals(&paths.monolithic, record),
+        false => h5::open(&paths.monolithic).and_then(|file| check_totals(&file, record)),
+    };
     if let Err(error) = totals {
         return Ok(Err(error));
     }
     workers.open(paths, &record.manifest);
-    let units = 0..record.manifest.layout.grid.unit_count();
-    let tasks = even_parts(units, workers.capacities().len()).map(Task::ReadBack);
-    let mut is_finished = true;
-    for outcome in workers.run(tasks.enumerate().collect())? {
+    let (layout, parts) = (&record.manifest.layout, workers.capacities().len());
+    let is_by_chunks = is_zarr || record.chunks.is_some() || record.compression.needs_plugin();
+    let tasks: Vec<_> = match is_by_chunks {
+        true => (0..parts).map(|part| Task::SumColumns { part, parts }).collect(),
+        false => even_parts(0..layout.grid.unit_count(), parts).map(Task::ReadBack).collect(),
+    };
+    let (mut is_finished, mut sums) = (true, vec![0; layout.columns.len()]);
+    for outcome in workers.run(tasks.into_iter().enumerate().collect())? {
         match outcome {
             Outcome::Failed(error) => return Ok(Err(error)),
+            Outcome::Summed(parts) => {
+                sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum ^= part)
+            }
             outcome => is_finished &= matches!(outcome, Outcome::Done),
         }
     }
-    Ok(Ok(is_finished))
+    if !(is_by_chunks && is_finished) {
+        return Ok(Ok(is_finished));
+    }
+    Ok(expected_sums(paths, layout).and_then(|expected| {
+        match (0..sums.len()).find(|&index| sums[index] != expected[index]) {
+            Some(index) => Err(fails(&layout.columns[index].path)),
+            None => Ok(true),
+        }
+    }))
+}
+
+fn fails(path: &str) -> Error {
+    Error::io(format!("/{path} fails its checksum"))
+}
+
+fn check_zarr_totals(group: &Path, record: &Record) -> Result<()> {
+    let totals = record.manifest.layout.totals.iter().zip(record.total_checksums.iter().flatten());
+    let axes = record.metadata.iter().flat_map(|it| &it.arrays).map(|it| (&it.array, &it.checksum));
+    for (array, &checksum) in totals.chain(axes) {
+        let mut hasher = crc32fast::Hasher::new();
+        MergedArray::open_as(group, array)?.for_each_piece(|bytes| {
+            hasher.update(bytes);
+            Ok(())
+        })?;
+        if hasher.finalize() != checksum {
+            return Err(fails(&array.path));
+        }
+    }
+    Ok(())
 }

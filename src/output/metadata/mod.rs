@@ -75,6 +75,11 @@ impl Dimension {
     pub(crate) fn coordinate(&self) -> Option<&Variable> {
         self.variables.iter().find(|variable| variable.name == self.name)
     }
+
+    /// The names of its other variables.
+    pub(crate) fn extras(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(|variable| &*variable.name).filter(|&name| name != self.name)
+    }
 }
 
 impl Field {
@@ -124,6 +129,13 @@ impl Metadata {
             all.fields.push(field);
         }
         all
+    }
+
+    /// The first is the one to show by default: a result that has an axis, if there is one.
+    pub(crate) fn fields_by_interest(&self, layout: &ResultLayout) -> Vec<&Field> {
+        let mut fields: Vec<_> = self.fields.iter().collect();
+        fields.sort_by_key(|it| (it.path == layout.status().path, it.dimensions.is_empty()));
+        fields
     }
 
     /// The arrays of the axes and of the USID group.

@@ -14,11 +14,8 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile, manifest: &Manifest
     file.write_texts(&format!("{ENTRY}/title"), &[], &[&manifest.provenance.process])?;
     write_process(file, &entry, &manifest.provenance)?;
 
-    // The first that has an axis is the default plot, so the status goes last.
-    let mut fields: Vec<_> = metadata.fields.iter().collect();
-    fields.sort_by_key(|it| (it.path == manifest.layout.status().path, it.dimensions.is_empty()));
     let mut names = Names::new(["title", "process"]);
-    for (index, field) in fields.into_iter().enumerate() {
+    for (index, field) in metadata.fields_by_interest(&manifest.layout).into_iter().enumerate() {
         let name = names.unique(field.name());
         write_data(metadata, field, &create_group(&entry, &name, "NXdata")?)?;
         if index == 0 {

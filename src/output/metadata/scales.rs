@@ -20,7 +20,7 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
             file.dataset(name, DType::F32, &[*len], unwritten)?;
             title = format!("{}{len:10}", h5::SCALE_WITHOUT_VALUES);
         }
-        let mut users: Vec<_> = extras(dimension).map(|extra| (extra, 0)).collect();
+        let mut users: Vec<_> = dimension.extras().map(|extra| (extra, 0)).collect();
         for (extra, _) in &users {
             h5::attach_scales(&file.root().dataset(extra).plain()?, &[name])?;
         }
@@ -39,17 +39,12 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
             .iter()
             .try_for_each(|(name, it)| h5::write_numbers_attribute(&dataset, name, it))?;
         h5::attach_scales(&dataset, &dimensions().map(|it| &it.name[..]).collect::<Vec<_>>())?;
-        let extras: Vec<_> = dimensions().flat_map(extras).collect();
+        let extras: Vec<_> = dimensions().flat_map(Dimension::extras).collect();
         if !extras.is_empty() {
             h5::write_text_attribute(&dataset, "coordinates", &extras.join(" "))?;
         }
     }
     Ok(())
-}
-
-fn extras(dimension: &Dimension) -> impl Iterator<Item = &str> {
-    let names = dimension.variables.iter().map(|variable| &variable.name[..]);
-    names.filter(|&name| name != dimension.name)
 }
 
 fn write_variable(variable: &Variable, file: &mut NewFile) -> Result<()> {

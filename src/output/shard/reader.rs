@@ -300,4 +300,33 @@ impl<'m> ShardReader<'m> {
         }
         check(target, stored.entry.checksums[index])
     }
+
+    /// Reads a box of a unit that holds `part`, and returns it. Only a whole unit is checked.
+    pub(crate) fn read_around(
+        &mut self,
+        stored: StoredUnit<'_>,
+        index: usize,
+        part: &Region,
+        target: &mut Buffer,
+    ) -> Result<Region> {
+        /// Skipping less than this costs more than reading it.
+        const SHORT_BYTES: usize = 8 << 10;
+        let (column, grid) = (&self.manifest.layout.columns[index], &self.manifest.layout.grid);
+        let (unit, size) = (column.region(grid, &grid.cell_of(stored.unit)), column.dtype.size());
+        let is_short = |axis| unit.shape[axis..].iter().product::<usize>() * size <= SHORT_BYTES;
+        let wide = |axis| if is_short(axis) { unit.range(axis) } else { part.range(axis) };
+        let wide: Region = (0..unit.shape.len()).map(wide).collect();
+        let first = match &self.storage {
+            Storage::Flat(extents) if wide != unit => {
+                extents[index].0 + (stored.first_element(column) * size) as u64
+            }
+            _ => return self.read(stored, index, target).map(|()| unit),
+        };
+        let mut rest = target.reuse(wide.len() * size);
+        wide.try_for_each_run(&unit, |run| {
+            let bytes = rest.split_off_mut(..run.len() * size).expect("runs fill the box");
+            self.file.read_exact_at(bytes, first + (run.start * size) as u64)
+        })?;
+        Ok(wide)
+    }
 }

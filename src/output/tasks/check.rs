@@ -7,10 +7,7 @@ use super::context::TaskContext;
 use crate::array::{Buffer, DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
-use crate::output::{Damage, LocatedUnits, UnitIndex};
-
-/// The monolithic file's table of a checksum for each unit and column.
-pub(crate) const CHECKSUMS: &str = "shardwise/checksums";
+use crate::output::{CHECKSUMS, Damage, LocatedUnits, UnitIndex};
 
 /// Goes on past a damaged unit, so that one pass finds them all. `None` if it was stopped.
 pub(super) fn in_shards(context: &TaskContext<'_>, units: &LocatedUnits) -> Result<Option<Damage>> {

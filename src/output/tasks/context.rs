@@ -1,6 +1,6 @@
 //! What a task works with.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::Error;
 use crate::output::{LocatedUnits, Manifest, MergePool, OutputPaths, UnitReader};
@@ -9,12 +9,17 @@ pub(super) struct TaskContext<'a> {
     pub paths: &'a OutputPaths,
     pub manifest: &'a Manifest,
     pub pool: MergePool<'a>,
-    failure: OnceLock<Error>,
+    failure: Arc<OnceLock<Error>>,
 }
 
 impl<'a> TaskContext<'a> {
     pub(super) fn new(paths: &'a OutputPaths, manifest: &'a Manifest, pool: MergePool<'a>) -> Self {
-        Self { paths, manifest, pool, failure: OnceLock::new() }
+        Self { paths, manifest, pool, failure: Arc::default() }
+    }
+
+    /// The same task, with as many threads as chunks of this size allow.
+    pub(super) fn for_chunks_of(&self, bytes: usize) -> Self {
+        Self { pool: self.pool.for_chunks_of(bytes), failure: self.failure.clone(), ..*self }
     }
 
     pub(super) fn reader(&self, units: &'a LocatedUnits) -> UnitReader<'a> {
@@ -27,6 +32,6 @@ impl<'a> TaskContext<'a> {
     }
 
     pub(super) fn into_failure(self) -> Option<Error> {
-        self.failure.into_inner()
+        self.failure.get().cloned()
     }
 }

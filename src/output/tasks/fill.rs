@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::chunk_values::{ChunkValues, group_len};
 use super::context::TaskContext;
-use crate::array::{Buffer, Ranges, Region, unravel};
+use crate::array::{Chunking, Ranges, Region};
 use crate::error::{Context, Error, Result};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::file_systems::nodes_can_share;
@@ -34,6 +35,7 @@ pub(crate) struct Span {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkRun {
     pub column: usize,
+    pub chunking: Chunking,
     pub compression: Compression,
     pub chunks: Range<usize>,
 }
@@ -147,68 +149,72 @@ pub(super) fn encode(
     units: &LocatedUnits,
 ) -> Result<(Vec<EncodedSize>, Vec<Vec<u8>>, bool)> {
     let layout = &context.manifest.layout;
-    let chunks = runs.iter().flat_map(|run| run.chunks.clone().map(move |number| (run, number)));
-    let mut chunks: Vec<_> = chunks.enumerate().collect();
-    let locate = |run: &ChunkRun, number: usize| {
-        let column = &layout.columns[run.column];
-        let region = column.chunks_region(
-            &layout.grid,
-            &Region {
-                start: unravel(number, &column.chunk_counts(&layout.grid)),
-                shape: vec![1; column.axes.len()],
-            },
-        );
-        let first = layout.grid.unit_at(&column.cells_touching(&layout.grid, &region).start);
-        (region, units.unit(first).expect("the task has the units of its chunks"))
+    let chunk_bytes =
+        |run: &ChunkRun| run.chunking.chunk_len() * layout.columns[run.column].dtype.size();
+    let context = &context.for_chunks_of(runs.iter().map(chunk_bytes).max().unwrap_or(0));
+    // Each is a box of chunks, with the place of its first among all that are made.
+    let (mut groups, mut count) = (Vec::new(), 0);
+    for run in runs {
+        let most = group_len(context, run.column, &run.chunking)
+            .min(run.chunks.len().div_ceil(context.pool.threads()));
+        let boxes = Region::of_run(&run.chunking.counts(), run.chunks.clone());
+        for cells in boxes.into_iter().flat_map(|cells| cells.pieces(most)) {
+            count += cells.len();
+            groups.push((count - cells.len(), run, cells));
+        }
+    }
+    let first_unit = |run: &ChunkRun, cells: &Region| {
+        let touched =
+            layout.columns[run.column].cells_touching(&layout.grid, &run.chunking.region(cells));
+        units
+            .unit(layout.grid.unit_at(&touched.start))
+            .expect("the task has the units of its chunks")
     };
-    chunks.sort_by_cached_key(|&(_, (run, number))| locate(run, number).1.shard);
+    groups.sort_by_cached_key(|(_, run, cells)| first_unit(run, cells).shard);
 
-    let encoded: Vec<_> = chunks.iter().map(|_| OnceLock::new()).collect();
-    let start = || Ok((context.reader(units), ChunkEncoder::default(), Buffer::default()));
-    let is_finished =
-        context.pool.for_each(chunks.len(), start, |(reader, encoder, values), at| {
-            let (place, (run, number)) = chunks[at];
-            let (region, first) = locate(run, number);
-            match encode_chunk(context, (reader, encoder, values), run, &region, first) {
-                Ok(chunk) => _ = encoded[place].set(chunk),
-                Err((stored, error)) => {
-                    reader.check_is_damage(stored, &error)?;
-                    context.fail(error);
-                }
+    let encoded: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
+    let start = || Ok((ChunkValues::new(context, units), ChunkEncoder::default()));
+    let is_finished = context.pool.for_each(groups.len(), start, |(values, encoder), at| {
+        let (place, run, cells) = &groups[at];
+        let (first, mut slots) = (first_unit(run, cells), encoded[*place..].iter());
+        let mut keep = |(mask, bytes): (u32, &[u8])| {
+            _ = slots.next().expect("one for each chunk").set((mask, bytes.to_vec()));
+        };
+        match as_stored(context, &mut values.reader, run, first).map(|chunk| chunk.map(&mut keep)) {
+            Ok(Some(())) => return Ok(()),
+            Ok(None) => {}
+            Err(error) => {
+                return values.reader.check_is_damage(first, &error).map(|()| context.fail(error));
             }
+        }
+        let (chunking, dtype) = (&run.chunking, layout.columns[run.column].dtype);
+        let encode = |cell: &Region, values: &[u8]| {
+            let shape = chunking.region(cell).shape;
+            keep(encoder.encode(run.compression, values, &shape, &chunking.chunk, dtype));
             Ok(())
-        })?;
+        };
+        values.for_each((run.column, chunking), cells, encode).map(drop)
+    })?;
     let encoded = encoded.into_iter().filter_map(OnceLock::into_inner);
     let (sizes, chunks) = encoded.map(|(mask, bytes)| ((bytes.len() as u32, mask), bytes)).unzip();
     Ok((sizes, chunks, is_finished))
 }
 
-/// The filter mask and the bytes of the chunk at `region`, whose first unit is `first`.
-fn encode_chunk<'a>(
+/// The filter mask and the bytes of a unit's chunk, if its shard has it just as it is wanted.
+fn as_stored<'r>(
     context: &TaskContext<'_>,
-    (reader, encoder, values): (&mut UnitReader<'a>, &mut ChunkEncoder, &mut Buffer),
+    reader: &'r mut UnitReader<'_>,
     run: &ChunkRun,
-    region: &Region,
-    first: StoredUnit<'a>,
-) -> Result<(u32, Vec<u8>), (StoredUnit<'a>, Error)> {
+    unit: StoredUnit<'_>,
+) -> Result<Option<(u32, &'r [u8])>> {
     let (grid, column) =
         (&context.manifest.layout.grid, &context.manifest.layout.columns[run.column]);
-    let in_first = |error| (first, error);
-    let values = if column.units_are_chunks(grid) {
-        let shard = reader.shard(first.shard).map_err(in_first)?;
-        if shard.compression() == Some(run.compression) {
-            let (mask, bytes) =
-                shard.read_stored_chunk(first.slot, run.column).map_err(in_first)?;
-            return Ok((mask, bytes.to_vec()));
-        }
-        reader.read(first, run.column).map_err(in_first)?
-    } else {
-        let values = values.reuse(region.len() * column.dtype.size());
-        reader.assemble(run.column, region, values)?;
-        values
-    };
-    let chunk = column.chunk(grid);
-    let (mask, bytes) =
-        encoder.encode(run.compression, values, &region.shape, &chunk, column.dtype);
-    Ok((mask, bytes.to_vec()))
+    if !column.units_are_chunks(grid) || run.chunking.chunk != column.chunk(grid) {
+        return Ok(None);
+    }
+    let shard = reader.shard(unit.shard)?;
+    match shard.compression() == Some(run.compression) {
+        true => shard.read_stored_chunk(unit.slot, run.column).map(Some),
+        false => Ok(None),
+    }
 }

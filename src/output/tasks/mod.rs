@@ -4,19 +4,23 @@
 //! those are ranks or its own thread.
 
 mod check;
+mod chunk_values;
+mod column_sums;
 mod context;
 mod fill;
 mod scan;
+mod zarr_files;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use check::CHECKSUMS;
+pub(super) use column_sums::expected_sums;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
 pub(super) use scan::{Scan, ScannedShard};
 pub(crate) use scan::{Shard, StoredSums};
+pub(super) use zarr_files::ZarrFiles;
 
 use super::sums::SumsFile;
 use super::{Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
@@ -40,11 +44,17 @@ pub(crate) enum Task {
     CheckSums(Vec<String>),
     /// Read these units from the monolithic file.
     ReadBack(Range<usize>),
+    /// Read one of so many parts of the monolithic file's chunks.
+    SumColumns {
+        part: usize,
+        parts: usize,
+    },
     /// Say whether this node can write to the draft of this name while others do.
     TrySharing(String),
     /// Make these chunks, and keep them for the next `Fill`.
     Encode(Vec<ChunkRun>, LocatedUnits),
     Fill(Fill),
+    WriteZarr(ZarrFiles),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +64,7 @@ pub(crate) enum Outcome {
     Scanned(Vec<Scan>),
     Checked(Damage),
     Encoded(Vec<EncodedSize>),
+    Summed(Vec<u32>),
     /// The task has met damage, or cannot share the draft.
     Failed(Error),
 }
@@ -155,6 +166,13 @@ impl TaskRunner {
                 return Ok(Outcome::Checked(damage));
             }
             Task::ReadBack(units) => check::in_monolithic(&context, units),
+            Task::SumColumns { part, parts } => {
+                return Ok(match column_sums::of_part(&context, (part, parts)) {
+                    Ok(sums) => sums.map_or(Outcome::Stopped, Outcome::Summed),
+                    Err(error) => Outcome::Failed(error),
+                });
+            }
+            Task::WriteZarr(files) => files.run(&context)?,
             Task::TrySharing(draft) => fill::try_sharing(&context, &draft),
             Task::Encode(runs, units) => {
                 let (sizes, is_finished);

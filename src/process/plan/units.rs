@@ -3,7 +3,7 @@
 use ndarray::Dimension;
 
 use super::{MAX_RESULT_BYTES, Plan, check_size};
-use crate::array::{DType, Element, shape_text};
+use crate::array::{Chunking, DType, Element, shape_text};
 use crate::error::{Error, Result};
 use crate::process::panics::unwind_with;
 use crate::process::{Blocks, Domain, Input};
@@ -45,6 +45,17 @@ impl Plan<'_> {
         }
         self.set_domain(Domain::Blocks(blocks))?;
         self.add_input(main.clone())
+    }
+
+    /// Blocks of whole chunks, where `--chunks` applies to a result like the input. With such
+    /// units it is the input that is cut across, which the engine re-slices in one pass.
+    pub(crate) fn blocks_of_output_chunks(&self) -> Result<Option<Blocks>> {
+        const BLOCK_BYTES: usize = 1 << 20;
+        let main = self.inputs.main()?;
+        // A mask is for positions.
+        let chunks = self.inputs.output_chunks.as_deref().filter(|_| self.inputs.mask.is_none());
+        let chunking = Chunking::chosen(chunks, &main.shape);
+        Ok(chunking.map(|it| Blocks::of_shape(it.grown(BLOCK_BYTES / main.dtype().size()).chunk)))
     }
 
     /// The job has no input, and its positions are the indices of an array of `shape`.

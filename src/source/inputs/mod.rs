@@ -90,6 +90,8 @@ pub(crate) struct Inputs {
     /// The user's limit for all the ranks of a node.
     pub max_memory: Option<u64>,
     pub budget: SetupBudget,
+    /// The chunks that the user wants of the results.
+    pub output_chunks: Option<Vec<isize>>,
     /// Not for a job that began in format 1.
     pub may_use_format_2: bool,
     /// Something was opened that format 1 would read otherwise.
@@ -127,6 +129,7 @@ impl Inputs {
             options: options.clone(),
             max_memory,
             budget: SetupBudget::default(),
+            output_chunks: None,
             may_use_format_2: true,
             needs_format_2: AtomicBool::default(),
             mask_scan_bytes: mask::LEAST_SCAN_BYTES,

@@ -1,7 +1,7 @@
 //! Dimension names, and the coordinate arrays that xarray stores under them; or else the axes
 //! of OME-Zarr or HyperSpy.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -91,8 +91,10 @@ fn coordinate(
     name: &str,
 ) -> Result<Option<AxisVariable>> {
     let is_member = !name.contains(['/', '\0']) && !matches!(name, "" | "." | "..");
-    let group = array.parent().filter(|group| is_member && is_node(group));
-    let Some(folder) = group.map(|group| group.join(name)).filter(|folder| is_node(folder)) else {
+    // As in netCDF, a group has the coordinates of those above it.
+    let groups = array.ancestors().skip(1).take_while(|group| is_member && is_node(group));
+    let is_array = |folder: &PathBuf| !matches!(Metadata::read(folder), Ok(None));
+    let Some(folder) = groups.map(|group| group.join(name)).find(is_array) else {
         return Ok(None);
     };
     if dimension_names(&folder)?.iter().flatten().any(|own| own != name) {

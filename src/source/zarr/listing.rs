@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::metadata::{Metadata, is_node};
+use super::metadata::{Metadata, attributes, is_node};
 use super::{folder_of, sorted_names};
 use crate::error::Result;
 use crate::source::catalog::{Description, ListedArray, Listing, child, only};
@@ -21,7 +21,11 @@ pub(super) fn of_folder(folder: &Path, name: &str) -> Result<Listing> {
     walk.visit(folder, name)?;
     walk.entries.sort_by(|a, b| a.path.cmp(&b.path));
     let complete = walk.entries.iter().all(|entry| entry.array.is_ok());
-    Ok(Listing { entries: walk.entries, default: only(walk.candidates).filter(|_| complete) })
+    // As in NeXus, a group may name the array to take. Our own outputs do.
+    let named = attributes(folder).ok().and_then(|own| Some(child(name, own["default"].as_str()?)));
+    let named = named.filter(|path| walk.entries.iter().any(|entry| entry.path == *path));
+    let default = named.or(only(walk.candidates).filter(|_| complete));
+    Ok(Listing { entries: walk.entries, default })
 }
 
 impl Walk {

@@ -192,21 +192,18 @@ fn read_journal(
     Some((decode(&mut journal)?, std::iter::from_fn(move || decode(&mut journal))))
 }
 
-/// How many bytes of the results that `content` stands for are durable in a draft.
 pub(crate) fn merged_bytes(paths: &OutputPaths, content: &str) -> Option<u64> {
     let (layout, _) = read_journal(paths)?;
     let name = DraftName::find(paths, &layout.id).ok()??;
     (layout.content == content).then_some(name.bytes)
 }
 
-/// The disk space that an unfinished monolithic file has already.
 pub(crate) fn unfinished_bytes(paths: &OutputPaths) -> u64 {
     let size = |name| fs::metadata(folder_of(&paths.monolithic).join(name)).ok();
     let drafts = draft_names(paths).unwrap_or_default().into_iter().filter_map(size);
     drafts.map(|found| std::os::unix::fs::MetadataExt::blocks(&found) * 512).sum()
 }
 
-/// Removes an unfinished monolithic file, unless it belongs to the generation `kept`.
 pub(crate) fn discard_unfinished(paths: &OutputPaths, kept: Option<&str>) -> Result<()> {
     if kept.is_some() && read_journal(paths).is_none_or(|(it, _)| Some(&*it.generation) == kept) {
         return Ok(());

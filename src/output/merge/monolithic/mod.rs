@@ -8,38 +8,32 @@ mod target;
 use std::collections::BTreeMap;
 
 use journal::{DraftLayout, UnfinishedFile};
-pub(crate) use journal::{discard_unfinished, merged_bytes, unfinished_bytes};
+pub(super) use journal::{discard_unfinished, merged_bytes, unfinished_bytes};
 use rounds::{Ending, Rounds};
 use target::{PAGE_BYTES, Storage, Target, Writers};
 
 use super::options::{MergeOptions, Merged};
 use super::reduced::{read_total, write_metadata, write_piece};
-use crate::array::{DType, bytes_of};
+use super::{blame_damage, find_damage, write_bookkeeping};
 use crate::error::{Context, ErrorKind, Result};
 use crate::h5::{self, Layout, NewFile};
-use crate::output::Record;
-use crate::output::publish::{Draft, cannot_write, remove_if_present};
-use crate::output::retries::write_parameter_sets;
-use crate::output::tasks::{CHECKSUMS, Outcome, Task, Workers};
-use crate::output::{
-    Damage, MergedFile, Survey, check_units, digest_of, failed_positions, random_id,
-};
+use crate::output::publish::{Draft, cannot_write};
+use crate::output::tasks::{Outcome, Task, Workers};
+use crate::output::{Damage, Form, MergedFile, Record, Survey, digest_of, random_id};
 
 /// Results up to these sizes are written at once by the caller, if it is alone and if it is not.
 /// The syncs of rounds would cost more than they could save.
 const SMALL_ALONE_BYTES: u64 = 8 << 20;
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// Publishes the file if every unit passes its checksum. `reduced` is the current record of `reduced.h5`.
-pub(crate) fn publish_monolithic(
+/// Publishes the file if every unit passes its checksum.
+pub(super) fn publish_hdf5(
     survey: &Survey<'_>,
-    reduced: &Record,
-    options: MergeOptions,
+    record: Record,
+    options: &MergeOptions,
     workers: &mut dyn Workers,
 ) -> Result<Merged> {
-    let (paths, compression) = (survey.paths, options.compression);
-    let (total_checksums, metadata) = (reduced.total_checksums.clone(), reduced.metadata.clone());
-    let record = Record { compression, total_checksums, metadata, ..Record::of(survey) };
+    let (paths, form) = (survey.paths, &options.form);
     let (digest, total) = (digest_of(&record), survey.manifest.layout.column_bytes());
     let small = if workers.capacities().len() == 1 { SMALL_ALONE_BYTES } else { SMALL_BYTES };
 
@@ -56,16 +50,13 @@ pub(crate) fn publish_monolithic(
         discard_unfinished(paths, None)?;
         let draft = Draft::new(&paths.monolithic)?;
         let writers = choose_writers(workers, &draft, is_shared, true)?;
-        let targets = match draft.write_hdf5(|file| lay_out(file, survey, &record, &writers)) {
+        let targets = match draft
+            .write_hdf5(|file| lay_out(file, survey, (&record, form), &writers))
+        {
             Ok(Some(targets)) => targets,
             Ok(None) => return find_damage(survey, workers, Some(MergedFile::Reduced)),
             // Laying out reads a little from the shards, so the cause may be damage.
-            Err(error) if !error.is_of_the_system() => {
-                return match find_damage(survey, workers, None)? {
-                    Merged::Damaged(damage) if damage.is_empty() => Err(error),
-                    merged => Ok(merged),
-                };
-            }
+            Err(error) if !error.is_of_the_system() => return blame_damage(survey, workers, error),
             Err(error) => return Err(error),
         };
         let (generation, id) = (survey.manifest.generation.clone(), random_id()[..12].to_owned());
@@ -75,10 +66,9 @@ pub(crate) fn publish_monolithic(
 
     // The index of chunks must not start in a page that another node has written.
     let alignment = if writers.are_on_one_node { 1 } else { PAGE_BYTES };
-    let ending =
-        Rounds { survey, compression, writers, file: &mut file, is_resumable }.run(workers);
+    let ending = Rounds { survey, form, writers, file: &mut file, is_resumable }.run(workers);
     match ending {
-        Ok(Ending::Filled) => publish(survey, file, alignment).map(|()| Merged::Done),
+        Ok(Ending::Filled) => publish(survey, form, file, alignment).map(|()| Merged::Done),
         Ok(Ending::MetDamage) => find_damage(survey, workers, None),
         Ok(Ending::Stopped) => {
             file.keep();
@@ -124,33 +114,39 @@ fn choose_writers(
 fn lay_out(
     file: &mut NewFile,
     survey: &Survey<'_>,
-    record: &Record,
+    (record, form): (&Record, &Form),
     writers: &Writers,
 ) -> Result<Option<Vec<Target>>> {
     let layout = &survey.manifest.layout;
     record.write(file)?;
-    let checksums = survey.results.iter().flat_map(|stored| stored.entry.checksums);
-    let checksums: Vec<u32> = checksums.copied().collect();
-    let shape = [layout.grid.unit_count(), layout.columns.len()];
-    file.write(CHECKSUMS, DType::U32, &shape, bytes_of(&checksums))?;
+    write_bookkeeping(survey, file)?;
     let mut targets = Vec::new();
     for index in 0..layout.columns.len() {
-        targets.extend(Target::create(file, layout, index, record.compression, writers)?);
+        targets.extend(Target::create(file, layout, index, form, writers)?);
     }
-    if !copy_totals(survey, record, file)? {
+    if !copy_totals(survey, (record, form), file)? {
         return Ok(None);
     }
-    failed_positions::write_list(survey, file)?;
-    write_parameter_sets(survey, file)?;
     write_metadata(survey, record, file).map(|()| Some(targets))
 }
 
-fn copy_totals(survey: &Survey<'_>, record: &Record, file: &mut NewFile) -> Result<bool> {
+fn copy_totals(
+    survey: &Survey<'_>,
+    (record, form): (&Record, &Form),
+    file: &mut NewFile,
+) -> Result<bool> {
     let Ok(source) = h5::open(&survey.paths.reduced()) else { return Ok(false) };
     let checksums = record.total_checksums.iter().flatten();
     for (total, &checksum) in survey.manifest.layout.totals.iter().zip(checksums) {
-        let dataset = file.dataset(&total.path, total.dtype, &total.shape, Layout::Preallocated)?;
-        let write = |piece: &_, bytes: &_| write_piece(&dataset, total.dtype, piece, bytes);
+        let chosen = form.chunking(&total.path, &total.shape).filter(|it| it.count() > 0);
+        let layout = chosen
+            .as_ref()
+            .map_or(Layout::Preallocated, |it| Layout::Chunked { chunk: &it.chunk, filters: &[] });
+        let dataset = file.dataset(&total.path, total.dtype, &total.shape, layout)?;
+        let write = |piece: &_, bytes: &_| match chosen {
+            Some(_) => h5::write_region(&dataset, total.dtype, piece, bytes),
+            None => write_piece(&dataset, total.dtype, piece, bytes),
+        };
         if read_total(&source, total, checksum, write)?.is_err() {
             return Ok(false);
         }
@@ -158,32 +154,19 @@ fn copy_totals(survey: &Survey<'_>, record: &Record, file: &mut NewFile) -> Resu
     Ok(true)
 }
 
-/// Reads every unit, so that one rerun can mend all that is damaged.
-fn find_damage(
+fn publish(
     survey: &Survey<'_>,
-    workers: &mut dyn Workers,
-    file: Option<MergedFile>,
-) -> Result<Merged> {
-    let Some(mut damage) = check_units(survey, workers, |_| true)? else {
-        return Ok(Merged::Stopped);
-    };
-    survey.check_is_not_overwritten()?;
-    damage.files.extend(file);
-    if !damage.is_empty() {
-        // It would hand out the damaged values with no error.
-        remove_if_present(&survey.paths.virtual_file())?;
-    }
-    Ok(Merged::Damaged(damage))
-}
-
-fn publish(survey: &Survey<'_>, file: UnfinishedFile<'_>, alignment: u64) -> Result<()> {
+    form: &Form,
+    file: UnfinishedFile<'_>,
+    alignment: u64,
+) -> Result<()> {
     let (paths, layout) = (survey.paths, &survey.manifest.layout);
     let mut end = file.unused_from.next_multiple_of(alignment);
     for (target, chunks) in file.layout.targets.iter().zip(&file.filled.chunks) {
         let Storage::Chunks { header } = target.storage else { continue };
         let column = &layout.columns[target.column];
-        let (shape, chunk) = (column.shape(&layout.grid), column.chunk(&layout.grid));
-        let geometry = (&shape[..], &chunk[..], column.dtype.size());
+        let chunking = form.chunking_of(column, &layout.grid);
+        let geometry = (&chunking.shape[..], &chunking.chunk[..], column.dtype.size());
         end = h5::write_chunk_index(file.draft.file(), header, geometry, chunks, end)
             .with_context(|| cannot_write(&paths.monolithic))?;
     }

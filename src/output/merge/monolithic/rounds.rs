@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::journal::{Filled, UnfinishedFile};
 use super::target::{PAGE_BYTES, Storage, Writers};
-use crate::array::Ranges;
+use crate::array::Region;
 use crate::error::Result;
 use crate::h5::PlacedChunk;
 use crate::output::tasks::{ChunkRun, Fill, Outcome, Span, Task, Workers, even_parts};
-use crate::output::{Compression, LocatedUnits, ResultLayout, Survey};
+use crate::output::{Form, ResultLayout, Survey};
 
 /// A merge that can be resumed has at least this many rounds.
 const FEWEST_ROUNDS: u64 = 8;
@@ -41,7 +41,7 @@ struct Share {
 
 pub(super) struct Rounds<'r, 'a> {
     pub survey: &'r Survey<'r>,
-    pub compression: Compression,
+    pub form: &'r Form,
     pub writers: Writers,
     pub file: &'r mut UnfinishedFile<'a>,
     pub is_resumable: bool,
@@ -78,8 +78,9 @@ impl Rounds<'_, '_> {
         let targets = self.file.layout.targets.iter();
         let chunked = targets.filter(|target| matches!(target.storage, Storage::Chunks { .. }));
         let held = chunked.map(|target| {
-            let chunk_bytes = layout.columns[target.column].chunk_bytes(&layout.grid);
-            target.steps(layout) * (chunk_bytes + BOOKKEEPING_BYTES_PER_CHUNK)
+            let chunk_bytes = target.chunking(layout, self.form).chunk_len()
+                * layout.columns[target.column].dtype.size();
+            target.steps(layout, self.form) * (chunk_bytes + BOOKKEEPING_BYTES_PER_CHUNK)
         });
         let budgets =
             self.writers.ranks.iter().map(|&rank| workers.capacities()[rank].budget_bytes);
@@ -96,7 +97,7 @@ impl Rounds<'_, '_> {
         let most = ranks.len().min(((bytes - before) / LEAST_SHARE_BYTES).max(1) as usize);
         let mut shares = BTreeMap::<usize, Share>::new();
         for (number, target) in self.file.layout.targets.iter().enumerate() {
-            let steps = target.steps(layout) as u128;
+            let steps = target.steps(layout, self.form) as u128;
             let [start, end] = [before, bytes].map(|bytes| {
                 (steps * u128::from(bytes) / u128::from(layout.column_bytes())) as usize
             });
@@ -117,26 +118,21 @@ impl Rounds<'_, '_> {
         shares
     }
 
-    fn locate(&self, units: impl Iterator<Item = Ranges>) -> LocatedUnits {
-        let units = Ranges::union(units.flat_map(|units| units.runs().to_vec()));
-        LocatedUnits::new(
-            self.survey,
-            units.iter().filter_map(|unit| self.survey.results.get(unit)),
-        )
-    }
-
     fn encoding_task(&self, share: &Share) -> Task {
-        let (targets, compression) = (&self.file.layout.targets, self.compression);
-        let runs = share.chunks.iter().cloned();
-        let units = runs
-            .clone()
-            .map(|(target, chunks)| targets[target].units_of_chunks(self.layout(), chunks));
-        let runs = runs.map(|(target, chunks)| ChunkRun {
-            column: targets[target].column,
-            compression,
-            chunks,
-        });
-        Task::Encode(runs.collect(), self.locate(units))
+        let (layout, compression) = (self.layout(), self.form.compression);
+        let run = |(target, chunks): &(usize, Range<usize>)| {
+            let target = self.file.layout.targets[*target];
+            let chunking = target.chunking(layout, self.form);
+            ChunkRun { column: target.column, chunking, compression, chunks: chunks.clone() }
+        };
+        let runs: Vec<_> = share.chunks.iter().map(run).collect();
+        let units =
+            self.survey.locate(runs.iter().map(|ChunkRun { column, chunking, chunks, .. }| {
+                let boxes = Region::of_run(&chunking.counts(), chunks.clone());
+                layout.columns[*column]
+                    .units_in(&layout.grid, boxes.iter().map(|it| chunking.region(it)))
+            }));
+        Task::Encode(runs, units)
     }
 
     /// One round. Chunks get their places once their sizes are known.
@@ -169,7 +165,7 @@ impl Rounds<'_, '_> {
         self.file.reserve(end)?;
 
         let tasks = shares.into_iter().map(|(rank, Share { spans, .. })| {
-            let units = self.locate(spans.iter().map(|span| span.units.clone()));
+            let units = self.survey.locate(spans.iter().map(|span| span.units.clone()));
             let (draft, chunks_at) =
                 (self.file.draft.name(), places.get(&rank).copied().unwrap_or(end));
             (rank, Task::Fill(Fill { draft, spans, units, chunks_at }))

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{Grid, Ranges, Region};
+use crate::array::{Chunking, Region};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
 use crate::output::tasks::Span;
-use crate::output::{Column, Compression, ResultLayout};
+use crate::output::{Column, Compression, Form, ResultLayout};
 
 /// Runs this long are worth a write each.
 const LONG_RUN_BYTES: usize = 4 << 10;
@@ -49,7 +49,7 @@ impl Target {
         file: &mut NewFile,
         layout: &ResultLayout,
         index: usize,
-        compression: Compression,
+        form: &Form,
         writers: &Writers,
     ) -> Result<Option<Self>> {
         let (column, grid) = (&layout.columns[index], &layout.grid);
@@ -63,11 +63,12 @@ impl Target {
         let writes_well = run == unit.len()
             || column.bytes(grid) <= SMALL_RESULT_BYTES
             || run * size >= LONG_RUN_BYTES && (writers.are_on_one_node || suits_blocks);
-        if whole.len() > 0
-            && !chunk.is_empty()
-            && !(compression == Compression::None && writes_well)
-        {
-            let chunked = Layout::Chunked { chunk: &chunk, filters: &compression.filters(size) };
+        let is_plain = form.compression == Compression::None
+            && form.chunking(&column.path, &whole.shape).is_none();
+        if whole.len() > 0 && !chunk.is_empty() && !(is_plain && writes_well) {
+            let (chunk, filters) =
+                (&form.chunking_of(column, grid).chunk, &form.compression.filters(size));
+            let chunked = Layout::Chunked { chunk, filters };
             let dataset = file.dataset(&column.path, column.dtype, &whole.shape, chunked)?;
             let storage = Storage::Chunks { header: h5::object_address(&dataset)? };
             return Ok(Some(Self { column: index, storage }));
@@ -85,14 +86,14 @@ impl Target {
         Ok((whole.len() > 0).then_some(Self { column: index, storage }))
     }
 
-    pub(super) fn steps(&self, layout: &ResultLayout) -> usize {
+    pub(super) fn steps(&self, layout: &ResultLayout, form: &Form) -> usize {
         match self.storage {
             Storage::Units { .. } => layout.grid.unit_count(),
             Storage::Blocks { offset, block_bytes } => match self.whole_pages(layout, offset) {
                 pages if pages.is_empty() => 0,
                 pages => (pages.end.div_ceil(block_bytes) - pages.start / block_bytes) as usize,
             },
-            Storage::Chunks { .. } => self.of(layout).chunk_counts(&layout.grid).iter().product(),
+            Storage::Chunks { .. } => self.chunking(layout, form).count(),
         }
     }
 
@@ -145,19 +146,11 @@ impl Target {
         let (column, grid) = (self.of(layout), &layout.grid);
         let [start, end] = [within.start, within.end].map(|at| (at - offset) as usize);
         let elements = start / column.dtype.size()..end.div_ceil(column.dtype.size());
-        let units = units_in(column, grid, Region::of_run(&column.shape(grid), elements));
+        let units = column.units_in(grid, Region::of_run(&column.shape(grid), elements));
         Some(Span { column: self.column, offset, within, units })
     }
 
-    pub(super) fn units_of_chunks(&self, layout: &ResultLayout, chunks: Range<usize>) -> Ranges {
-        let (column, grid) = (self.of(layout), &layout.grid);
-        let boxes = Region::of_run(&column.chunk_counts(grid), chunks);
-        units_in(column, grid, boxes.iter().map(|chunks| column.chunks_region(grid, chunks)))
+    pub(super) fn chunking(&self, layout: &ResultLayout, form: &Form) -> Chunking {
+        form.chunking_of(self.of(layout), &layout.grid)
     }
-}
-
-fn units_in(column: &Column, grid: &Grid, boxes: impl IntoIterator<Item = Region>) -> Ranges {
-    let cells = boxes.into_iter().flat_map(|part| column.cells_touching(grid, &part).pieces(1));
-    let units = cells.map(|cell| grid.unit_at(&cell.start));
-    Ranges::union(units.map(|unit| unit..unit + 1))
 }

@@ -1,0 +1,44 @@
+//! The command `export`.
+
+use std::path::PathBuf;
+
+use super::{Global, exit, print_json};
+use crate::array::{DType, shape_text};
+use crate::error::Result;
+use crate::export::{self, Export};
+
+#[derive(clap::Args)]
+pub(super) struct ExportArgs {
+    /// The job's output, as given to `run -o`
+    #[arg(value_name = "OUT.h5")]
+    job: PathBuf,
+    /// x.tif for one stack, 'x_{}.tif' for a numbered file for each image, or x.npy
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The result to write, or status; needed if there are several
+    #[arg(long, value_name = "NAME")]
+    result: Option<String>,
+    /// A NumPy-style slice of the result, such as 0:10,:,100
+    #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
+    select: Option<String>,
+    /// Convert to this type, such as float32. Floats round; an integer that does not fit is an error
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<DType>,
+    /// Replace files that exist
+    #[arg(long)]
+    overwrite: bool,
+}
+
+pub(super) fn run(arguments: &ExportArgs, global: Global) -> Result<u8> {
+    let ExportArgs { job, output, result, select, dtype, overwrite } = arguments;
+    let (result, select) = (result.as_deref(), select.as_deref());
+    let request = Export { result, file: output, select, dtype: *dtype, overwrite: *overwrite };
+    let exported = export::run(job, &request)?;
+    let (name, shape) = (&exported.result, shape_text(&exported.shape));
+    let files =
+        if exported.files == 1 { String::new() } else { format!(", in {} files", exported.files) };
+    log::info!("{}: '{name}', {} of shape {shape}{files}", output.display(), exported.dtype);
+    exported.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    global.json.then(|| print_json(&exported)).transpose()?;
+    Ok(exit::SUCCESS)
+}

@@ -1,0 +1,143 @@
+//! A result as TIFF or NPY, streamed. It takes no lock, and writes nothing to the job.
+
+mod npy;
+mod selected;
+mod targets;
+mod tiff;
+
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use self::selected::Selected;
+use self::targets::{Format, Targets};
+use crate::array::{DType, Region, check_conversion};
+use crate::error::{Context, Error, Result};
+use crate::output::publish::{Draft, cannot_write, folder_of, sync_folder};
+use crate::output::{OutputPaths, ResultFiles, result_path};
+
+pub(crate) struct Export<'a> {
+    pub result: Option<&'a str>,
+    pub file: &'a Path,
+    pub select: Option<&'a str>,
+    pub dtype: Option<DType>,
+    pub overwrite: bool,
+}
+
+/// What was written.
+#[derive(Serialize)]
+pub(crate) struct Exported {
+    pub result: String,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    pub first_file: PathBuf,
+    pub files: usize,
+    #[serde(flatten)]
+    pub not_done: NotDone,
+    pub warnings: Vec<String>,
+}
+
+/// Of the positions that went into what was written.
+#[derive(Default, Serialize)]
+pub(crate) struct NotDone {
+    pending: usize,
+    failed: usize,
+    masked: usize,
+}
+
+pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
+    let targets = Targets::new(request.file)?;
+    ResultFiles::with(output, |files| {
+        let path = choose(&files, request.result)?;
+        let name = path.strip_prefix(&result_path("")).unwrap_or(&path).to_owned();
+        let selected = Selected::new(&files, &path, request.select);
+        let mut selected = selected.with_context(|| format!("'{name}'"))?;
+        let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
+        let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {
+            Format::Npy => npy::check(dtype),
+            Format::Tiff => tiff::check(&shape, dtype),
+        });
+        fits.with_context(|| format!("cannot export '{name}'"))?;
+        let (count, file_shape) = targets.split(&shape);
+        targets.check(count, &OutputPaths::of_existing(output)?, request.overwrite)?;
+
+        let (not_done, mut warnings) = (selected.not_done(&files)?, Vec::new());
+        warnings.extend(not_done.warning(selected.is_total, dtype));
+        let mut pixel_size = None;
+        if targets.format == Format::Tiff {
+            warnings.extend(tiff::warning(dtype));
+            pixel_size = selected.pixel_size(&files)?;
+        }
+        let frame = |draft: &Draft| match targets.format {
+            Format::Npy => npy::write_header(draft.file(), file_shape, dtype),
+            Format::Tiff => {
+                tiff::write_directories(draft.file(), file_shape, dtype, pixel_size.as_ref())
+            }
+        };
+        let whole = Region::whole(&shape);
+        let file_len = file_shape.iter().product::<usize>();
+        let begin = |number: usize| {
+            let path = targets.path(number, count);
+            let draft = Draft::new(&path)?;
+            let start = frame(&draft).with_context(|| cannot_write(&path))?;
+            Ok::<_, Error>((draft, start, path))
+        };
+        let finish = |(draft, _, path): (Draft, u64, PathBuf)| {
+            draft.put_in_place().with_context(|| cannot_write(&path)).map(drop)
+        };
+        let (mut number, mut open) = (0, begin(0)?);
+        selected.for_each_piece(dtype, count > 1, |piece, mut bytes| {
+            piece.try_for_each_run(&whole, |mut run| {
+                while !run.is_empty() {
+                    if run.start / file_len > number {
+                        number += 1;
+                        finish(std::mem::replace(&mut open, begin(number)?))?;
+                    }
+                    let (place, (draft, start, path)) = (run.start % file_len, &open);
+                    let len = run.len().min(file_len - place);
+                    let values = bytes.split_off(..len * dtype.size()).expect("runs fill the box");
+                    let at = start + (place * dtype.size()) as u64;
+                    draft.file().write_all_at(values, at).with_context(|| cannot_write(path))?;
+                    run.start += len;
+                }
+                Ok(())
+            })
+        })?;
+        finish(open)?;
+        let first_file = targets.path(0, count);
+        sync_folder(folder_of(&first_file))?;
+        Ok(Exported { result: name, shape, dtype, first_file, files: count, not_done, warnings })
+    })
+}
+
+/// The path of the result that `name` means.
+fn choose(files: &ResultFiles<'_>, name: Option<&str>) -> Result<String> {
+    let paths: Vec<_> = files.manifest.layout.arrays().map(|array| array.path).collect();
+    let names: Vec<_> = paths.iter().filter_map(|it| it.strip_prefix(&result_path(""))).collect();
+    let name = match (name, &names[..]) {
+        (Some(name), _) => name.trim_start_matches('/'),
+        (None, [only]) => only,
+        (None, _) => {
+            return Err(Error::usage(format!("--result must choose one of: {}", names.join(", "))));
+        }
+    };
+    let found = [result_path(name), name.to_owned()].into_iter().find(|it| paths.contains(it));
+    found.ok_or_else(|| {
+        Error::usage(format!("there is no result '{name}', only: {}", names.join(", ")))
+    })
+}
+
+impl NotDone {
+    fn warning(&self, is_total: bool, dtype: DType) -> Option<String> {
+        let all = [(self.pending, "pending"), (self.failed, "failed"), (self.masked, "masked")];
+        let some = all.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}"));
+        let counts = some.collect::<Vec<_>>().join(", ");
+        let effect = match dtype.part().is_float() {
+            _ if is_total => "The result leaves them out",
+            true => "They are written as NaN, and `--result status` tells which they are",
+            false => "They are written as 0, and `--result status` tells which they are",
+        };
+        (!counts.is_empty()).then(|| format!("some positions are not done: {counts}. {effect}"))
+    }
+}

@@ -1,0 +1,153 @@
+//! The part of a result that is exported.
+
+use ndarray::{ArrayView, ArrayViewMut, Slice};
+
+use super::NotDone;
+use super::tiff::PixelSize;
+use crate::array::{Buffer, Chunking, DType, Region, convert, leading_box};
+use crate::error::{Error, Result};
+use crate::output::{MergedArray, ResultArray, ResultFiles, position_status};
+use crate::source::{AxisSlice, resolve_slice};
+
+/// The most that is held at once, unless a chunk is larger.
+const PIECE_BYTES: usize = 16 << 20;
+/// Steps along an axis count as even if they differ by less than this share of one.
+const EVEN_WITHIN: f64 = 1e-2;
+
+pub(super) struct Selected<'a> {
+    path: String,
+    array: ResultArray<'a>,
+    slices: Vec<AxisSlice>,
+    pub is_total: bool,
+}
+
+impl<'a> Selected<'a> {
+    pub(super) fn new(files: &ResultFiles<'a>, path: &str, select: Option<&str>) -> Result<Self> {
+        let array = files.array(path)?;
+        let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
+        let is_total = files.manifest.layout.columns.iter().all(|column| column.path != path);
+        Ok(Self { path: path.to_owned(), array, slices, is_total })
+    }
+
+    pub(super) fn dtype(&self) -> DType {
+        self.array.dtype()
+    }
+
+    /// The numbers of the axes that the slices keep.
+    fn kept(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.slices.len()).filter(|&axis| !self.slices[axis].dropped)
+    }
+
+    pub(super) fn shape(&self) -> Vec<usize> {
+        self.kept().map(|axis| self.slices[axis].len).collect()
+    }
+
+    /// Gives `visit` boxes of the selected array as `dtype`: in C order, or else as it is best read.
+    pub(super) fn for_each_piece(
+        &mut self,
+        dtype: DType,
+        in_order: bool,
+        mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (lens, own): (Vec<_>, _) =
+            (self.slices.iter().map(|it| it.len).collect(), self.dtype());
+        let most = PIECE_BYTES / own.size().max(dtype.size());
+        let chunk = self.array.chunking().chunk.into_iter().zip(&self.slices);
+        let chunk = chunk.map(|(len, slice)| len.div_ceil(slice.step.unsigned_abs()));
+        let pieces = match in_order {
+            true => Chunking::new(&lens, leading_box(lens.iter().copied(), most)),
+            false => Chunking::new(&lens, chunk).grown(most),
+        };
+        let [mut stored, mut turned, mut converted] = <[Buffer; 3]>::default();
+        for piece in pieces.regions() {
+            let spans = self.slices.iter().zip(piece.ranges()).map(|(slice, it)| slice.span(it));
+            let mut bytes = stored.reuse(piece.len() * own.size());
+            self.array.read(&Vec::from_iter(spans), bytes)?;
+            if self.slices.iter().any(|slice| slice.step < 0) {
+                let shape = [&piece.shape[..], &[own.size()]].concat();
+                let step = |axis: usize| self.slices.get(axis).map_or(1, |it| it.step.signum());
+                let (rising, target) =
+                    (ArrayView::from_shape(&*shape, bytes)?, turned.reuse(bytes.len()));
+                ArrayViewMut::from_shape(&*shape, target)?.assign(
+                    &rising.slice_each_axis(|it| Slice::from(..).step_by(step(it.axis.index()))),
+                );
+                bytes = target;
+            }
+            if dtype != own {
+                convert(own, bytes, dtype, converted.reuse(piece.len() * dtype.size()))?;
+                bytes = &mut converted;
+            }
+            visit(&self.kept().map(|axis| piece.range(axis)).collect(), bytes)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn not_done(&self, files: &ResultFiles<'_>) -> Result<NotDone> {
+        let layout = &files.manifest.layout;
+        let (status, mut counts) = (layout.status(), NotDone::default());
+        if self.path == status.path || self.slices.iter().any(|slice| slice.len == 0) {
+            return Ok(counts);
+        }
+        let mut states = Selected::new(files, &status.path, None)?;
+        if let Some(column) = layout.columns.iter().find(|column| column.path == self.path) {
+            let hull = self.slices.iter().map(AxisSlice::hull).collect();
+            let under = layout.positions_under(column, &hull);
+            for ((slice, axis), range) in
+                states.slices.iter_mut().zip(&status.axes).zip(under.ranges())
+            {
+                let blocks = AxisSlice { first: range.start, ..AxisSlice::all(range.len()) };
+                *slice = column
+                    .axes
+                    .iter()
+                    .position(|own| own == axis)
+                    .map_or(blocks, |at| self.slices[at]);
+            }
+        }
+        states.for_each_piece(DType::U8, false, |_, states| {
+            for &state in states {
+                match state {
+                    position_status::DONE => {}
+                    position_status::FAILED => counts.failed += 1,
+                    position_status::MASKED => counts.masked += 1,
+                    _ => counts.pending += 1,
+                }
+            }
+            Ok(())
+        })?;
+        Ok(counts)
+    }
+
+    /// The steps of the last two axes, if they are even and in one unit.
+    pub(super) fn pixel_size(&self, files: &ResultFiles<'_>) -> Result<Option<PixelSize>> {
+        let (metadata, Some((file, _))) = (files.metadata(), &files.merged) else {
+            return Ok(None);
+        };
+        let Some(field) = metadata.fields.iter().find(|it| it.path == self.path) else {
+            return Ok(None);
+        };
+        let step_of = |axis: usize| {
+            let own = metadata.dimensions[field.dimensions[axis]].coordinate();
+            let Some(own) = own.filter(|own| own.labels.is_none()) else { return Ok(None) };
+            let values = MergedArray::open(file, &own.name)?.real_values()?.unwrap_or_default();
+            let step =
+                even_step(&values).map(|it| it * self.slices[axis].step.unsigned_abs() as f64);
+            Ok::<_, Error>(
+                step.map(|step| (step, own.attributes.get("units").cloned().unwrap_or_default())),
+            )
+        };
+        let steps = self.kept().rev().take(2).map(step_of).collect::<Result<Vec<_>>>()?;
+        Ok(match &steps[..] {
+            [Some((x, unit)), Some((y, other))] if unit == other => {
+                Some(PixelSize { steps: [*x, *y], unit: unit.clone() })
+            }
+            _ => None,
+        })
+    }
+}
+
+fn even_step(values: &[f64]) -> Option<f64> {
+    let step = (values.last()? - values[0]) / (values.len() - 1) as f64;
+    let is_even =
+        values.windows(2).all(|it| (it[1] - it[0] - step).abs() < EVEN_WITHIN * step.abs());
+    (is_even && step.is_normal()).then_some(step.abs())
+}

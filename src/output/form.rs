@@ -1,0 +1,126 @@
+//! The form of the monolithic file: its format, its chunks and its compression.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Compression, Manifest, ResultLayout, result_path, zarr};
+use crate::array::{Chunking, Grid, shape_text};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Blosc and many readers count a chunk's bytes in 31 bits.
+const MAX_CHUNK_BYTES: usize = (2 << 30) - (1 << 20);
+/// A merge holds a chunk as read, assembled, padded and encoded, and leaves room for bookkeeping.
+const CHUNKS_HELD: usize = 6;
+/// What rank 0 keeps of each chunk of an HDF5 file, and the most chunks that it keeps it of.
+const BYTES_PER_CHUNK: usize = 128;
+const MAX_CHUNKS: usize = 50_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    pub is_zarr: bool,
+    /// For the results with that many axes; -1 is a whole axis.
+    pub chunks: Option<Vec<isize>>,
+    pub compression: Compression,
+}
+
+impl Form {
+    /// Whether compressed shards have the very chunks of the monolithic file.
+    pub(crate) fn has_chunks_of_shards(&self) -> bool {
+        !self.is_zarr && self.chunks.is_none()
+    }
+
+    pub(crate) fn needs_format_2(&self) -> bool {
+        !self.has_chunks_of_shards() || self.compression.needs_plugin()
+    }
+
+    /// How the user wants the array at `path` chunked, if at all.
+    pub(crate) fn chunking(&self, path: &str, shape: &[usize]) -> Option<Chunking> {
+        Chunking::chosen(self.chunks.as_deref(), shape)
+            .filter(|_| path.starts_with(&result_path("")))
+    }
+
+    /// How a column is chunked, if it is.
+    pub(crate) fn chunking_of(&self, column: &Column, grid: &Grid) -> Chunking {
+        let usual = || match self.is_zarr {
+            true => zarr::usual_chunking(&column.shape(grid), column.chunk(grid), column.dtype),
+            false => column.unit_chunking(grid),
+        };
+        self.chunking(&column.path, &column.shape(grid)).unwrap_or_else(usual)
+    }
+
+    pub(crate) fn cuts_units(&self, layout: &ResultLayout) -> bool {
+        let grid = &layout.grid;
+        layout.columns.iter().any(|column| column.is_cut_by(&self.chunking_of(column, grid), grid))
+    }
+
+    /// Refuses what could not be written by a rank with `budget_bytes`.
+    pub(crate) fn check(&self, layout: &ResultLayout, budget_bytes: u64) -> Result<()> {
+        if self.is_zarr {
+            zarr::check(layout, self.compression)?;
+        }
+        let Some(chunks) = &self.chunks else { return Ok(()) };
+        if chunks.is_empty() || chunks.iter().any(|&len| len == 0 || len < -1) {
+            return Err(Error::usage(
+                "--chunks takes lengths of at least 1, or -1 for a whole axis",
+            ));
+        }
+        let results = layout.arrays().filter(|it| it.path.starts_with(&result_path("")));
+        let (mut shapes, mut applies) = (Vec::new(), false);
+        for result in results {
+            let name = result.path.trim_start_matches(&result_path(""));
+            shapes.push(format!("'{name}' has shape {}", shape_text(&result.shape)));
+            let Some(chunking) = self.chunking(&result.path, &result.shape) else { continue };
+            applies = true;
+            self.check_sizes(&chunking, result.dtype.size(), budget_bytes as usize)
+                .map_err(|error| error.within(format!("--chunks for '{name}'")))?;
+        }
+        match applies {
+            true => Ok(()),
+            false => Err(Error::usage(format!(
+                "--chunks has {} length(s), and no result has that many axes: {}",
+                chunks.len(),
+                shapes.join(", ")
+            ))),
+        }
+    }
+
+    fn check_sizes(&self, chunking: &Chunking, element_size: usize, budget: usize) -> Result<()> {
+        let (bytes, count) = (chunking.chunk_len() * element_size, chunking.count());
+        let [size, budget_size] = [bytes, budget].map(|bytes| ByteSize(bytes as u64));
+        if bytes > MAX_CHUNK_BYTES {
+            return Err(Error::usage(format!("a chunk has {size}, and must stay under 2 GiB")));
+        }
+        if count > MAX_CHUNKS {
+            return Err(Error::usage(format!(
+                "that makes {count} chunks, and the limit is {MAX_CHUNKS}; choose larger ones"
+            )));
+        }
+        let problem = if CHUNKS_HELD * bytes > budget {
+            format!("a merge holds {CHUNKS_HELD} chunks of {size}. Choose smaller ones")
+        } else if !self.is_zarr && count * BYTES_PER_CHUNK > budget {
+            format!("a merge lists all {count} chunks. Choose larger ones")
+        } else {
+            return Ok(());
+        };
+        Err(Error::of_kind(
+            ErrorKind::Memory,
+            format!("not enough memory in a rank's {budget_size}: {problem}, or allow more memory"),
+        ))
+    }
+}
+
+impl Manifest {
+    /// What is asked for now, and otherwise what the job began with. A job keeps its format.
+    pub(crate) fn form_with(
+        &self,
+        chunks: Option<&[isize]>,
+        compression: Option<Compression>,
+    ) -> Form {
+        let began = self.form.clone().unwrap_or_default();
+        Form {
+            is_zarr: began.is_zarr,
+            chunks: chunks.map(<[_]>::to_vec).or(began.chunks),
+            compression: compression.unwrap_or(began.compression),
+        }
+    }
+}

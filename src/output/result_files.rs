@@ -1,0 +1,147 @@
+//! Reading any slice of a job's results: from the monolithic file if that is current, and otherwise
+//! from the shards.
+
+use std::path::{Path, PathBuf};
+
+use ndarray::{ArrayView, ArrayViewMut, Slice};
+
+use super::metadata::Metadata;
+use super::{
+    Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey, UnitIndex,
+    result_path,
+};
+use crate::array::{Chunking, DType, Region, fill_with};
+use crate::error::{Context, Error, Result};
+use crate::source::Span;
+
+/// A job's files as they are now.
+pub(crate) struct ResultFiles<'a> {
+    pub manifest: &'a Manifest,
+    /// The monolithic file or, with a survey, the file of the totals.
+    pub merged: Option<(PathBuf, Record)>,
+    survey: Option<&'a Survey<'a>>,
+}
+
+pub(crate) enum ResultArray<'a> {
+    /// The column of this number.
+    InShards(&'a Survey<'a>, usize),
+    Merged(MergedArray),
+}
+
+impl<'a> ResultFiles<'a> {
+    pub(crate) fn with<T>(
+        output: &Path,
+        visit: impl FnOnce(ResultFiles<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let paths = OutputPaths::of_existing(output)?;
+        let job = StoredJob::open(&paths)?;
+        let manifest = job.manifest();
+        let monolithic = |record| ResultFiles {
+            manifest,
+            merged: Some((paths.monolithic.clone(), record)),
+            survey: None,
+        };
+        if let StoredJob::Monolithic(record) = &job {
+            return visit(monolithic(Record::clone(record)));
+        }
+        let survey = Survey::take(&paths, manifest, false)?;
+        if let Some(record) = Record::if_current(&survey, MergedFile::Monolithic) {
+            return visit(monolithic(record));
+        }
+        let merged =
+            Record::if_current(&survey, MergedFile::Reduced).map(|it| (paths.reduced(), it));
+        visit(ResultFiles { manifest, merged, survey: Some(&survey) })
+    }
+
+    pub(crate) fn metadata(&self) -> Metadata {
+        let stored = self.merged.as_ref().and_then(|(_, record)| record.metadata.clone());
+        stored.unwrap_or_else(|| Metadata::plain(&self.manifest.layout))
+    }
+
+    /// A result, the status or an axis, by its path in the merged files.
+    pub(crate) fn array(&self, path: &str) -> Result<ResultArray<'a>> {
+        let column = self.manifest.layout.columns.iter().position(|it| it.path == path);
+        match (self.survey.zip(column), &self.merged) {
+            (Some((survey, index)), _) => Ok(ResultArray::InShards(survey, index)),
+            (_, Some((file, _))) => MergedArray::open(file, path).map(ResultArray::Merged),
+            _ => {
+                let name = path.strip_prefix(&result_path("")).unwrap_or(path);
+                Err(Error::input(format!("'{name}' exists only once the job has finished")))
+            }
+        }
+    }
+}
+
+impl ResultArray<'_> {
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::InShards(survey, index) => survey.manifest.layout.columns[*index].dtype,
+            Self::Merged(array) => array.0.info().dtype,
+        }
+    }
+
+    /// The boxes in which it is best read.
+    pub(crate) fn chunking(&self) -> Chunking {
+        match self {
+            Self::InShards(survey, index) => {
+                let layout = &survey.manifest.layout;
+                layout.columns[*index].unit_chunking(&layout.grid)
+            }
+            Self::Merged(array) => array.chunking(),
+        }
+    }
+
+    /// `spans` are within the array, and not empty. What is pending reads as the fill.
+    pub(crate) fn read(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
+        match self {
+            Self::InShards(survey, index) => read_shards(survey, *index, spans, target),
+            Self::Merged(array) => array.0.read(spans, target, 1),
+        }
+    }
+}
+
+/// Holds one unit at a time besides `target`, however far apart the slice's elements lie.
+fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [u8]) -> Result<()> {
+    let (column, grid) = (&survey.manifest.layout.columns[index], &survey.manifest.layout.grid);
+    fill_with(target, &column.dtype.fill_bytes());
+    let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
+    let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
+    let mut target = ArrayViewMut::from_shape(with_bytes(&lens), target)?;
+    let hull: Region =
+        spans.iter().map(|it| it.start..it.start + (it.len - 1) * it.step + 1).collect();
+    let mut reader = survey.reader();
+    for cell in column.cells_touching(grid, &hull).pieces(1) {
+        let held = column.region(grid, &cell.start);
+        // Which of the slice's indices lie in the unit.
+        let before = |span: &Span, end: usize| {
+            end.saturating_sub(span.start).div_ceil(span.step).min(span.len)
+        };
+        let taken: Region = spans
+            .iter()
+            .zip(held.ranges())
+            .map(|(span, it)| before(span, it.start)..before(span, it.end))
+            .collect();
+        let (Some(stored), 1..) = (survey.unit(grid.unit_at(&cell.start)), taken.len()) else {
+            continue;
+        };
+        let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
+        let values = ArrayView::from_shape(
+            with_bytes(&held.shape),
+            reader.read(stored, index).with_context(cannot_read)?,
+        )?;
+        let in_unit = |axis: usize| match spans.get(axis) {
+            Some(&Span { start, step, .. }) => {
+                let first = start + taken.start[axis] * step - held.start[axis];
+                Slice::from(first..=first + (taken.shape[axis] - 1) * step).step_by(step as isize)
+            }
+            None => Slice::from(..),
+        };
+        let in_target = |axis: usize| {
+            if axis < spans.len() { taken.range(axis).into() } else { Slice::from(..) }
+        };
+        target
+            .slice_each_axis_mut(|it| in_target(it.axis.index()))
+            .assign(&values.slice_each_axis(|it| in_unit(it.axis.index())));
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! The hidden folder in which a group is written, beside its target.
+//!
+//! Its name stands for all that the group will hold, and a file gets its name in the group only once
+//! it is durable. So a later run needs no journal: it writes the files that are not there.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::output::publish::{
+    Draft, cannot_write, draft_prefix, file_names, files_below, folder_of, remove_drafts_in,
+    sync_folder,
+};
+use crate::output::{OutputPaths, random_id};
+
+const SUFFIX: &str = ".zarr-part";
+/// How much of each digest is in the name.
+const TAG_LEN: usize = 12;
+
+pub(crate) struct ZarrDraft {
+    target: PathBuf,
+    folder: PathBuf,
+}
+
+impl ZarrDraft {
+    /// The name of the draft for a generation's `content`, where `digest` stands for all the rest.
+    pub(crate) fn name(paths: &OutputPaths, [generation, content, digest]: [&str; 3]) -> String {
+        let tags = [generation, content, digest].map(|it| &it[..TAG_LEN]).join("-");
+        format!("{}{tags}{SUFFIX}", draft_prefix(&paths.monolithic))
+    }
+
+    pub(crate) fn named(paths: &OutputPaths, name: &str) -> Self {
+        Self { target: paths.monolithic.clone(), folder: folder_of(&paths.monolithic).join(name) }
+    }
+
+    pub(super) fn cannot_write(&self) -> String {
+        cannot_write(&self.target)
+    }
+
+    /// The folder of the array or group at `path`.
+    pub(crate) fn node(&self, path: &str) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    pub(crate) fn create_node(&self, path: &str) -> Result<()> {
+        fs::create_dir_all(self.node(path)).with_context(|| self.cannot_write())
+    }
+
+    pub(crate) fn new_file(&self, path: &str, name: &str) -> Result<Draft> {
+        Draft::new(&self.node(path).join(name))
+    }
+
+    pub(crate) fn write(&self, path: &str, name: &str, bytes: &[u8]) -> Result<()> {
+        let draft = self.new_file(path, name)?;
+        let written = draft.file().write_all(bytes).and_then(|()| draft.put_in_place());
+        written.map(drop).with_context(|| self.cannot_write())
+    }
+
+    /// `nodes` are the paths of all its arrays and groups. An earlier output is moved aside first,
+    /// so after a kill the target is whole or absent.
+    pub(crate) fn publish<'n>(self, mut nodes: impl Iterator<Item = &'n str>) -> Result<()> {
+        nodes.try_for_each(|path| {
+            remove_drafts_in(&self.node(path)).and_then(|()| sync_folder(&self.node(path)))
+        })?;
+        let moved = match fs::rename(&self.target, aside(&self.target)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => fs::rename(&self.folder, &self.target),
+        };
+        moved.with_context(|| self.cannot_write())?;
+        sync_folder(folder_of(&self.target))
+    }
+}
+
+fn drafts(paths: &OutputPaths) -> Result<Vec<String>> {
+    let prefix = draft_prefix(&paths.monolithic);
+    let mut names = file_names(folder_of(&paths.monolithic))?;
+    names.retain(|name| name.starts_with(&prefix) && name.ends_with(SUFFIX));
+    Ok(names)
+}
+
+/// The bytes that are durable in drafts, or only in those of the results that `content` stands for.
+pub(crate) fn draft_bytes(paths: &OutputPaths, content: Option<&str>) -> Option<u64> {
+    let mut names = drafts(paths).ok()?;
+    names.retain(|name| content.is_none_or(|content| name.contains(&content[..TAG_LEN])));
+    let files = names.iter().flat_map(|name| files_below(&ZarrDraft::named(paths, name).node("")));
+    (!names.is_empty()).then(|| files.map(|found| found.len()).sum())
+}
+
+/// Removes every draft but those whose name has `kept` in it: a generation, or a whole name.
+pub(crate) fn discard_drafts(paths: &OutputPaths, kept: Option<&str>) -> Result<()> {
+    let is_kept = |name: &String| {
+        kept.is_some_and(|it| it == name || name.contains(&format!("-{}-", &it[..TAG_LEN])))
+    };
+    let mut others = drafts(paths)?.into_iter().filter(|name| !is_kept(name));
+    others.try_for_each(|name| remove_group(paths, &folder_of(&paths.monolithic).join(name)))
+}
+
+/// A name that no run goes on with, and that the next one removes.
+fn aside(target: &Path) -> PathBuf {
+    folder_of(target).join(format!("{}{}{SUFFIX}", draft_prefix(target), random_id()))
+}
+
+/// Removes a draft or a job's output, which is never seen half gone.
+pub(crate) fn remove_group(paths: &OutputPaths, folder: &Path) -> Result<()> {
+    let (parent, aside) = (folder_of(&paths.monolithic), aside(&paths.monolithic));
+    let unless_gone = |result: io::Result<()>| match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("cannot delete {}", folder.display())),
+    };
+    unless_gone(fs::rename(folder, &aside))?;
+    sync_folder(parent)?;
+    unless_gone(fs::remove_dir_all(&aside))
+}
