@@ -1,11 +1,13 @@
 """Saves a job's input, and looks at the files that it writes."""
 
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+import zarr
 
 OUT = Path("out.h5")
 FOLDER = Path("out.h5.shards")
@@ -34,8 +36,12 @@ def save_input(positions: int = 60, **storage: Any) -> np.ndarray:
 
 
 def read(path: Path | str = OUT) -> Results:
-    with h5py.File(path) as file:
-        results = {name: np.asarray(found[()]) for name, found in file["results"].items()}
+    with (
+        nullcontext(zarr.open_group(path, mode="r"))
+        if Path(path).is_dir()
+        else h5py.File(path) as file
+    ):
+        results = {name: np.asarray(file["results"][name][()]) for name in file["results"]}
         return results | ({"status": np.asarray(file["status"][()])} if "status" in file else {})
 
 

@@ -19,5 +19,6 @@ class OnFirstUse:
 matplotlib = OnFirstUse("matplotlib")
 nexusformat = OnFirstUse("nexusformat.nexus")
 pyxrf = OnFirstUse("pyxrf.core.map_processing")
+tensorstore = OnFirstUse("tensorstore")
 usid = OnFirstUse("pyUSID")
 xr = OnFirstUse("xarray")

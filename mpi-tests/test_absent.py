@@ -128,3 +128,21 @@ def test_a_scan_that_is_short_of_its_shape():
     assert_reads("in.h5", padded[:2], "--scan-shape=3,4", "--select=:2")
     assert_reads("in.h5", padded, "--scan-shape=3,4", "--absent=fill")
     assert_skips("in.h5", padded, np.arange(12).reshape(3, 4) < 10, "--scan-shape=3,4")
+
+
+@pytest.mark.parametrize(
+    ("lengths", "words"),
+    [
+        ({0: 3, 1: 2, 2: 3, 3: 3}, "part_1.npy has 2 frame(s), and others have 3"),
+        ({0: 3, 2: 3, 3: 3}, "between part_0.npy and part_2.npy"),
+    ],
+)
+def test_a_hole_in_the_middle_is_not_taken_for_the_end(lengths, words):
+    frames = np.arange(1, 49, dtype="u2").reshape(4, 3, 2, 2)
+    for number, length in lengths.items():
+        np.save(f"part_{number}.npy", frames[number, :length])
+    for options in [[], ["--absent=skip"], ["--absent=fill"]]:
+        assert words in start_copy("part_*.npy", "--scan-shape=4,3", *options, status=1).stderr
+    frames[1:] = 0
+    assert_reads("part_*.npy[0:3]", frames, "--scan-shape=4,3", "--absent=fill")
+    start_copy("part_*.npy", "--absent=error", status=int(1 not in lengths))

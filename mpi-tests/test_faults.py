@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import hdf5plugin  # noqa: F401 (registers zstd and bitshuffle)
 import numpy as np
 import pytest
+import tifffile
 from expected import expect_rows
 from faults.shim import Command, attempt
 from faults.sweep import MODES, Scenario, Sweep, sweeps
@@ -29,9 +31,7 @@ def make_input(name, seed, shape=SHAPE):
 
 
 def bits(path):
-    with h5py.File(path) as file:
-        datasets = {"status": file["status"], **file["results"]}
-        return {name: (d.dtype, d.shape, d[...].tobytes()) for name, d in datasets.items()}
+    return {name: (it.dtype, it.shape, it.tobytes()) for name, it in read(path).items()}
 
 
 class Job(Scenario):
@@ -39,15 +39,15 @@ class Job(Scenario):
 
     shape = SHAPE
 
-    def __init__(self, process, *options, ranks=None, resume_ranks=None):
+    def __init__(self, process, *options, ranks=None, resume_ranks=None, output=OUTPUT):
         self.folder = Path("job").resolve()
         self.folder.mkdir()
-        self.output, self.shards = self.folder / OUTPUT, self.folder / f"{OUTPUT}.shards"
+        self.output, self.shards = self.folder / output, self.folder / f"{output}.shards"
         self.process, self.options, self.resume_ranks = process, options, resume_ranks
         self.input, values = make_input("in.h5", 4, self.shape)
         self.input_as_made = self.input_now()
         self.expected = self.undisturbed(self.input, values, "reference.h5")
-        self.command = self.command_for(self.input, OUTPUT, *options, ranks=ranks)
+        self.command = self.command_for(self.input, output, *options, ranks=ranks)
 
     def command_for(self, source, output, *options, ranks=None):
         arguments = ("run", self.process, source, "-o", output, *SMALL_STEPS, *options)
@@ -68,7 +68,9 @@ class Job(Scenario):
 
     @property
     def resume_command(self):
-        return self.command_for(self.input, OUTPUT, *self.options, ranks=self.resume_ranks)
+        return self.command_for(
+            self.input, self.output.name, *self.options, ranks=self.resume_ranks
+        )
 
     def input_now(self):
         return self.input.read_bytes(), self.input.stat().st_mtime_ns
@@ -93,7 +95,7 @@ class Job(Scenario):
     def check_finished(self):
         self.check_interrupted()
         assert self.done() == POSITIONS
-        monolithic = [] if "--merge=virtual" in self.options else [OUTPUT]
+        monolithic = [] if "--merge=virtual" in self.options else [self.output.name]
         if "--delete-shards" in self.options:
             assert os.listdir(self.folder) == monolithic
         else:
@@ -101,6 +103,7 @@ class Job(Scenario):
             assert bits(self.shards / "virtual.h5") == self.expected
             assert not list(self.shards.glob(".*")), "a draft is left"
         assert not monolithic or bits(self.output) == self.expected
+        assert not self.output.is_dir() or not list(self.output.rglob(".*")), "a draft is left"
 
     def recover(self):
         done = self.done()
@@ -222,6 +225,48 @@ class Resliced(Job):
         assert not list(self.shards.glob("*scratch*"))
 
 
+class Rechunked(Job):
+    """All is computed, and the ranks merge it into chunks that cut across the units."""
+
+    shape = SharedMerge.shape
+
+    def __init__(self, output, *options, **ranks):
+        super().__init__("copy", output=output, **ranks)
+        self.command_for(self.input, output, "--merge=none").run(self.folder)
+        self.command = Command(("merge", output, *options), ranks=self.command.ranks)
+
+    @property
+    def resume_command(self):
+        return replace(self.command, ranks=self.resume_ranks)
+
+    def recover(self):
+        self.resume_command.run(self.folder)
+        self.check_finished()
+
+
+class Export(Scenario):
+    def __init__(self, name, load):
+        self.folder, self.load = Path("job").resolve(), load
+        self.folder.mkdir()
+        source, self.values = make_input("in.h5", 4)
+        run("run", "copy", source, "-o", OUTPUT)
+        self.command = Command(("export", Path(OUTPUT).resolve(), "-o", name, "--overwrite"))
+        images = {name.format(at): image for at, image in enumerate(self.values)}
+        self.expected = images if "{}" in name else {name: self.values}
+
+    def check_interrupted(self):
+        for path in self.folder.glob("x*"):
+            np.testing.assert_array_equal(self.load(path), self.expected[path.name])
+
+    def check_finished(self):
+        self.check_interrupted()
+        assert {path.name for path in self.folder.glob("x*")} == set(self.expected)
+
+    def recover(self):
+        self.command.run(self.folder)
+        self.check_finished()
+
+
 ALONE = {
     "sum": lambda: Job("sum"),
     "copy-virtual": lambda: Job("copy", "--merge=virtual"),
@@ -229,6 +274,10 @@ ALONE = {
     "sum-sealed-deleted": lambda: Job("sum", "--compression=lzf", "--delete-shards"),
     "sum-overwrite": lambda: Overwrite("sum"),
     "large-sum": lambda: LargeSums("sum"),
+    "zarr-deleted": lambda: Job("sum", "--compression=zstd", "--delete-shards", output="out.zarr"),
+    "zarr-overwrite": lambda: Overwrite("sum", output="out.zarr"),
+    "export-images": lambda: Export("x_{}.tif", tifffile.imread),
+    "export-npy": lambda: Export("x.npy", np.load),
 }
 UNDER_MPIRUN = {
     "sum-on-2-then-3": lambda: Job("sum", ranks=2, resume_ranks=3),
@@ -241,6 +290,12 @@ UNDER_MPIRUN = {
     "resliced-on-3": Resliced,
     "merge-on-3-then-2": lambda: SharedMerge(ranks=3, resume_ranks=2),
     "merge-compressed-on-2-then-alone": lambda: SharedMerge("--compression=lzf", ranks=2),
+    "zarr-shards-on-3-then-2": lambda: Rechunked(
+        "out.zarr", "--chunks=3,1,80", ranks=3, resume_ranks=2
+    ),
+    "rechunked-on-2-then-alone": lambda: Rechunked(
+        OUTPUT, "--chunks=3,4,900", "--compression=bitshuffle", ranks=2
+    ),
 }
 alone, under_mpirun = sweeps(ALONE, points=5), sweeps(UNDER_MPIRUN, points=2)
 
@@ -267,6 +322,22 @@ def test_each_checkpoint_keeps_what_came_before():
             attempt(job.command, job.folder, "kill", at + 1)
             done.append(job.done())
     assert done == sorted(done) and set(done) == set(range(0, POSITIONS + 1, 2))
+
+
+def test_a_zarr_merge_goes_on_with_the_files_that_it_has():
+    job = Rechunked("out.zarr", "--chunks=1,1,-1")
+
+    def chunks_named(calls):
+        return [n for n, it in enumerate(calls, 1) if it.target and "data/c." in str(it.target)]
+
+    sweep = Sweep(job, points=None)
+    named = chunks_named(attempt(job.command, job.folder).calls)
+    sweep.reset()
+    done = chunks_named(attempt(job.command, job.folder, "kill", named[7]).calls[:-1])
+    assert run("status", job.output, "--json").json["merged_bytes"] > 0
+    assert len(chunks_named(attempt(job.command, job.folder).calls)) <= len(named) - len(done) + 1
+    assert len(done) > 4
+    job.check_finished()
 
 
 class Unrecovered(Job):

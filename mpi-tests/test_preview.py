@@ -196,3 +196,19 @@ def test_mistakes_are_explained():
     shutil.rmtree("out.h5.shards")
     assert "no job" in run(*draw, status=1).stderr
     assert not Path("out.png").exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--chunks=9,2,7", "--delete-shards"]])
+def test_select_shows_a_slice_or_one_positions_spectrum(options):
+    data = random(9, 14, 50)
+    job("copy", data, *options)
+    shown = preview("--select", "::-2,1:,7")
+    assert_shows(shown["panels"][0], data[::-2, 1:, 7])
+    assert shown["title"] == "copy: data[::-2,1:,7]"
+    assert_shows(preview("--select", "4", "--axes", "2,1")["panels"][0], data[4].T)
+    [line] = preview("--select", "3,4,10:")["panels"]
+    assert line["range"] == [data[3, 4, 10:].min(), data[3, 4, 10:].max()]
+    for text, status, words in [("9", 1, "outside axis 0"), ("2:2", 2, "takes nothing")]:
+        assert (
+            words in run("preview", "out.h5", "-o", "x.png", "--select", text, status=status).stderr
+        )

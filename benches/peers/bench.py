@@ -16,12 +16,13 @@ import against_peers
 import at_scale
 import large_frames
 import python_hooks
+import rechunking
 import scans
 import sweep
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
-MODULES = [against_peers, large_frames, scans, python_hooks, sweep, at_scale]
+MODULES = [against_peers, large_frames, scans, python_hooks, rechunking, sweep, at_scale]
 TABLES = [(module.HEADINGS, module.ROWS) for module in MODULES]
 NAMES = [name for _, rows in TABLES for name in rows]
 

@@ -149,3 +149,19 @@ def test_what_cannot_be_looked_into_is_warned_of_and_cannot_travel(capsys):
     with pytest.raises(sw.UsageError, match="cannot be sent to workers"):
         sw.map(lambda row: next(numbers), "scan.h5", "out.h5")
     assert "uses a builtins.generator" in capsys.readouterr().err
+
+
+def test_shared_generators_do_not_count_and_own_ones_get_a_warning(capfd):
+    import random
+
+    from scipy.stats import norm
+
+    draw, data = random.random, np.ones((2, 3))
+    for computed in [2, 0]:
+        result = sw.map(lambda row: norm.pdf(row) + 0 * draw(), data, "out.h5", workers=0)
+        assert result.computed == computed
+        np.random.seed(computed)
+    assert "generator" not in capfd.readouterr().err
+    own = np.random.default_rng(0)
+    sw.map(lambda _: own.random(), data, "random.h5", workers=0)
+    assert "repeats the same ones" in capfd.readouterr().err

@@ -236,3 +236,8 @@ def test_built_ins_and_plans(workers):
     assert sw.plan("stats", "scan.h5", for_ranks=3).ranks == 3
     with pytest.raises(sw.UsageError, match="only: copy, sum"):
         sw.run("add", "scan.h5", "x.h5")
+
+
+def test_a_masked_arrays_masked_elements_are_missing():
+    data = np.ma.masked_greater(np.arange(12).reshape(4, 3), 7)
+    np.testing.assert_allclose(sw.run("stats", data, "out.h5")["mean"], data.mean(0))

@@ -90,3 +90,15 @@ def test_h5py_and_the_engine_share_a_process_and_a_file():
         with h5py.File("out.h5") as output:
             assert_array_equal(output["results/data"], result["data"])
         assert_array_equal(scan["data"], values)
+
+
+def test_a_zarr_is_read_exported_and_known_to_be_replaced():
+    data = np.arange(120.0).reshape(4, 5, 6)
+    r = sw.map(lambda row: row * 2, data, "out.zarr/", chunks=(-1, 1, 4), compression="zstd")
+    assert np.array_equal(r["result"][::2, 1], 2 * data[::2, 1])
+    r["result"].export("x.npy", select=np.s_[1:, 3], dtype="f4")
+    assert np.array_equal(np.load("x.npy"), 2 * data[1:, 3]) and np.load("x.npy").dtype == "f4"
+    assert np.array_equal(sw.run("sum", r["result"], "sum.zarr")["map"], 2 * data.sum(2))
+    sw.run("copy", data, "out.zarr", overwrite=True)
+    with pytest.raises(sw.Error, match="overwritten"):
+        r["result"][0]

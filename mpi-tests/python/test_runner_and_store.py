@@ -98,3 +98,15 @@ def test_slices_of_a_stacked_store():
             store[0] = bad
     with pytest.raises(sw.InputError, match=r"shape \(2, 4\)"):
         store.part(0).write(np.zeros(8))
+
+
+def test_futures_may_lie_in_lists_and_dicts():
+    with sw.Runner(workers=1) as runner:
+        squares = runner.map(pow, range(4), exp=2)
+        total = runner.submit(
+            lambda both: sum(both["all"]) + both["one"], {"all": squares, "one": 1}
+        )
+        assert runner.gather({"total": total, "two": (squares[2], 5)}) == {
+            "total": 15,
+            "two": (4, 5),
+        }

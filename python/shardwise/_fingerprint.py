@@ -50,6 +50,7 @@ _NOT_OF_THE_USER = {
 }
 # They cannot be copied, and hold nothing that results depend on.
 _STATELESS_MODULES = {"_thread", "threading", "mpi4py", "shardwise"}
+_SHARED = [("numpy.random.mtrand", "_rand"), ("random", "_inst")]
 
 
 class Fingerprint:
@@ -71,6 +72,8 @@ class Fingerprint:
         """The own packages that functions import as they run."""
         self.opaque: set[str] = set()
         """The types of the values that could not be looked into."""
+        self.has_generator = False
+        """Whether it has met a generator of random numbers that belongs to the user."""
 
     def of(self, value: object) -> str:
         """Any name that the code spells may be an attribute of an own module that it has met."""
@@ -195,6 +198,11 @@ class Fingerprint:
         library = kind.__module__.partition(".")[0]
         if isinstance(value, ctypes.CDLL):
             return ["library", _file_digest(value._name)]
+        if kind.__module__ == "random" or kind.__module__.startswith("numpy.random"):
+            # SciPy's distributions hold NumPy's own, which every process seeds anew.
+            if any(value is getattr(sys.modules.get(home), name, None) for home, name in _SHARED):
+                return ["shared generator", kind.__name__]
+            self.has_generator |= kind.__name__ in ("Generator", "RandomState", "Random")
         with suppress(InputError):
             if library in ("h5py", "zarr") and (name := stored_name(value)):
                 file, _, dataset = name.partition("::")

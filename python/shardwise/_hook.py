@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import _display, _native
@@ -47,10 +48,18 @@ class Hook:
             for (_, name), value in sorted(fingerprint.globals.items()):
                 if _is_plain(value):
                     self._parameters[f"global {name}"] = value
+                elif not isinstance(value, (ModuleType, FunctionType, type)):
+                    self._parameters[f"global {name}"] = _summary(value, fingerprint)
         except RecursionError:
             raise UsageError("the hook uses a value that is nested too deeply to copy") from None
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
+        if fingerprint.has_generator:
+            _display.note(
+                True,
+                "the hook uses a generator of random numbers, and each worker gets a copy that "
+                "repeats the same ones. Seed one for each position, from sw.aligned(seeds)",
+            )
         return fingerprint
 
     def offer(self) -> str:

@@ -91,7 +91,8 @@ class Arrays(ExitStack):
 
     def __init__(self, output: str | None, comm: Any = None, may_save: bool = True) -> None:
         super().__init__()
-        self._prefix = f"{output or os.path.join(tempfile.gettempdir(), 'shardwise')}.arrays-"
+        beside = output or os.path.join(tempfile.gettempdir(), "shardwise")
+        self._prefix = f"{beside.rstrip('/')}.arrays-"
         self._comm, self._may_save = comm, may_save
         self._folder = ""
 

@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from . import _errors, _in_process, _native, _shipping, _workers
 from ._display import Display, with_keywords
 from ._errors import Error, UsageError
@@ -49,6 +51,8 @@ class Call:
             self.hook, self._fingerprint = _hook_of_function(target, options, arrays)
         elif not isinstance(target, str):
             raise UsageError(f"expected a function, a process or a built-in's name, not {target!r}")
+        if isinstance(input, np.ma.MaskedArray) and options.get("flags") is None:
+            options["flags"] = np.ma.getmaskarray(input)
         self.commands = _native.Commands(self.hook)
         self.words = [command, self.hook.name if self.hook else str(target)]
         if (flags := self.commands.flags(self.words)) is not None:

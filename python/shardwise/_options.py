@@ -36,7 +36,7 @@ def words_for(
             each = value if is_repeatable and isinstance(value, list) else [value]
             yield from (f"--{flag}={name_array(array)}" for array in each)
         elif flag == "select":
-            yield f"--select={_slice_text(value)}"
+            yield f"--select={slice_text(value)}"
         else:
             each = _repeats(value, form) if is_repeatable else [value]
             yield from (f"--{flag}={_text(one, form)}" for one in each)
@@ -62,16 +62,16 @@ def _text(value: Any, form: str) -> str:
     if isinstance(value, timedelta):
         return str(value.total_seconds())
     if isinstance(value, slice):
-        return _slice_text(value)
+        return slice_text(value)
     if _is_sequence(value):
         separator = ":" if ":" in form and "," not in form else ","
         return separator.join(_text(one, form) for one in value) or "none"
     return str(value)
 
 
-def _slice_text(key: Any) -> str:
+def slice_text(key: Any) -> str:
     if isinstance(key, tuple):
-        return ",".join(_slice_text(part) for part in key)
+        return ",".join(slice_text(part) for part in key)
     if isinstance(key, slice):
         ends = (key.start, key.stop) if key.step is None else (key.start, key.stop, key.step)
         return ":".join("" if end is None else str(end) for end in ends)

@@ -5,6 +5,7 @@ import html
 import json
 import math
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from numpy.typing import DTypeLike
 from . import _native
 from ._errors import Error
 from ._indexing import resolve
+from ._options import slice_text
 from ._values import Array, Shape, bytes_of
 
 if TYPE_CHECKING:
@@ -81,6 +83,21 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         if values.size:
             self._result._stored.read(self._path, spans, bytes_of(values))
         return values[rest]
+
+    def export(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        select: Any = None,
+        dtype: DTypeLike | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Writes it as "x.tif", "x_{}.tif" (a file for each image) or "x.npy", in little memory."""
+        text = None if select is None else slice_text(select)
+        name = None if dtype is None else np.dtype(dtype).name
+        written = self._result._stored.export((self._path, Path(file)), text, name, overwrite)
+        for warning in json.loads(written)["warnings"]:
+            warnings.warn(warning, stacklevel=2)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self[...], dtype)

@@ -5,8 +5,9 @@ import concurrent.futures
 import os
 import pickle
 import queue
+import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -19,6 +20,8 @@ from ._pickling import dumps
 T = TypeVar("T")
 # How long a new task may wait for the thread that is listening to the workers.
 _PATIENCE = 0.01
+# The engine names a task by its Rust type, which is the same for all of these.
+_TASK_TYPE = re.compile(r"[\w:]+::Pickled(, at index \d+,)?")
 
 
 class Runner:
@@ -70,16 +73,15 @@ class Runner:
             raise
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        """Starts a call. An argument that is a future is replaced by its result."""
+        """Starts a call. A future, also in a list, tuple or dict, is replaced by its result."""
         if self._is_closed:
             raise UsageError("the runner is closed")
         future = Future[T]()
-        needed = {it for it in (*arguments, *keywords.values()) if isinstance(it, Future)}
+        needed = set(_futures_in((arguments, keywords)))
         lock = threading.Lock()
 
         def enqueue() -> None:
-            values = [_value(it) for it in arguments], {n: _value(v) for n, v in keywords.items()}
-            self._waiting.put((future, _pickled((function, *values))))
+            self._waiting.put((future, _pickled((function, _value(arguments), _value(keywords)))))
 
         def go_on(ended: Future[Any]) -> None:
             with lock:
@@ -111,9 +113,9 @@ class Runner:
             self.submit(function, *items, **keywords) for items in zip(*iterables, strict=False)
         ]
 
-    def gather(self, futures: Iterable[Future[T]]) -> list[T]:
-        """Waits for the results, in order, and raises the first exception among them."""
-        return [future.result() for future in futures]
+    def gather(self, futures: Any) -> Any:
+        """The results in place of the futures, in order. The first exception is raised."""
+        return _value(futures if isinstance(futures, (Future, tuple, dict)) else list(futures))
 
     def close(self) -> None:
         """Ends the workers and cancels their jobs now. Futures that are not done get an error."""
@@ -177,7 +179,19 @@ class Runner:
                 _settle(running.pop(number), answer, problem)
 
 
+def _futures_in(argument: Any) -> Iterator[Future[Any]]:
+    if isinstance(argument, Future):
+        yield argument
+    elif type(argument) in (list, tuple, dict):
+        for item in argument.values() if type(argument) is dict else argument:
+            yield from _futures_in(item)
+
+
 def _value(argument: Any) -> Any:
+    if type(argument) is dict:
+        return {name: _value(item) for name, item in argument.items()}
+    if type(argument) in (list, tuple):
+        return type(argument)(_value(item) for item in argument)
     return argument.result() if isinstance(argument, Future) else argument
 
 
@@ -195,7 +209,7 @@ def _fail(future: Future[Any], error: BaseException) -> None:
 
 def _settle(future: Future[Any], answer: bytes | None, problem: str | None) -> None:
     if answer is None:
-        return _fail(future, ClusterError(problem))
+        return _fail(future, ClusterError(_TASK_TYPE.sub("a task", problem or "")))
     pickled, traceback = pickle.loads(answer)
     try:
         value = pickle.loads(pickled)

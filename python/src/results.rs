@@ -39,6 +39,18 @@ impl Results {
         py.detach(|| self.0.check_is_current()).or_raise()
     }
 
+    fn export(
+        &self,
+        py: Python<'_>,
+        (path, file): (String, PathBuf),
+        select: Option<&str>,
+        dtype: Option<&str>,
+        overwrite: bool,
+    ) -> PyResult<String> {
+        let dtype = dtype.map(str::parse).transpose().or_raise()?;
+        to_json(&py.detach(|| self.0.export((&path, &file), select, dtype, overwrite)).or_raise()?)
+    }
+
     fn picture(&self, py: Python<'_>, path: Option<&str>) -> PyResult<Vec<u8>> {
         py.detach(|| self.0.picture(path)).or_raise()
     }

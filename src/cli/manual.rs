@@ -45,7 +45,7 @@ impl Program {
 
         page.control("SH", "PROCESSES");
         for process in &self.processes {
-            page.control("SS", &*process.name);
+            page.control("SS", &process.name);
             page.bodies(
                 (process.add_flags)(Command::new(&process.name)),
                 &[Man::render_description_section, Man::render_options_section],

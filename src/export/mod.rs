@@ -52,7 +52,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let path = choose(&files, request.result)?;
         let name = path.strip_prefix(&result_path("")).unwrap_or(&path).to_owned();
         let selected = Selected::new(&files, &path, request.select);
-        let mut selected = selected.with_context(|| format!("'{name}'"))?;
+        let selected = selected.with_context(|| format!("'{name}'"))?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
         let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {
             Format::Npy => npy::check(dtype),

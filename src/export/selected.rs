@@ -1,7 +1,5 @@
 //! The part of a result that is exported.
 
-use ndarray::{ArrayView, ArrayViewMut, Slice};
-
 use super::NotDone;
 use super::tiff::PixelSize;
 use crate::array::{Buffer, Chunking, DType, Region, convert, leading_box};
@@ -44,7 +42,7 @@ impl<'a> Selected<'a> {
 
     /// Gives `visit` boxes of the selected array as `dtype`: in C order, or else as it is best read.
     pub(super) fn for_each_piece(
-        &mut self,
+        &self,
         dtype: DType,
         in_order: bool,
         mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
@@ -58,20 +56,13 @@ impl<'a> Selected<'a> {
             true => Chunking::new(&lens, leading_box(lens.iter().copied(), most)),
             false => Chunking::new(&lens, chunk).grown(most),
         };
-        let [mut stored, mut turned, mut converted] = <[Buffer; 3]>::default();
+        let [mut stored, mut converted] = <[Buffer; 2]>::default();
         for piece in pieces.regions() {
             let spans = self.slices.iter().zip(piece.ranges()).map(|(slice, it)| slice.span(it));
             let mut bytes = stored.reuse(piece.len() * own.size());
             self.array.read(&Vec::from_iter(spans), bytes)?;
-            if self.slices.iter().any(|slice| slice.step < 0) {
-                let shape = [&piece.shape[..], &[own.size()]].concat();
-                let step = |axis: usize| self.slices.get(axis).map_or(1, |it| it.step.signum());
-                let (rising, target) =
-                    (ArrayView::from_shape(&*shape, bytes)?, turned.reuse(bytes.len()));
-                ArrayViewMut::from_shape(&*shape, target)?.assign(
-                    &rising.slice_each_axis(|it| Slice::from(..).step_by(step(it.axis.index()))),
-                );
-                bytes = target;
+            for axis in (0..lens.len()).filter(|&axis| self.slices[axis].step < 0) {
+                reverse(bytes, &piece.shape[axis..], own.size());
             }
             if dtype != own {
                 convert(own, bytes, dtype, converted.reuse(piece.len() * dtype.size()))?;
@@ -142,6 +133,17 @@ impl<'a> Selected<'a> {
             }
             _ => None,
         })
+    }
+}
+
+/// Reverses the first axis of each of the arrays of `shape` that lie end to end in `bytes`.
+fn reverse(bytes: &mut [u8], shape: &[usize], element_size: usize) {
+    let step = shape[1..].iter().product::<usize>() * element_size;
+    for array in bytes.chunks_exact_mut(shape[0] * step) {
+        let mut layers = array.chunks_exact_mut(step);
+        while let (Some(front), Some(back)) = (layers.next(), layers.next_back()) {
+            front.swap_with_slice(back);
+        }
     }
 }
 

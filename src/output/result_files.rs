@@ -10,7 +10,7 @@ use super::{
     Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey, UnitIndex,
     result_path,
 };
-use crate::array::{Chunking, DType, Region, fill_with};
+use crate::array::{Chunking, DType, Region, copy_region, fill_with};
 use crate::error::{Context, Error, Result};
 use crate::source::Span;
 
@@ -106,7 +106,6 @@ fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [
     fill_with(target, &column.dtype.fill_bytes());
     let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
     let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
-    let mut target = ArrayViewMut::from_shape(with_bytes(&lens), target)?;
     let hull: Region =
         spans.iter().map(|it| it.start..it.start + (it.len - 1) * it.step + 1).collect();
     let mut reader = survey.reader();
@@ -125,10 +124,12 @@ fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [
             continue;
         };
         let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
-        let values = ArrayView::from_shape(
-            with_bytes(&held.shape),
-            reader.read(stored, index).with_context(cannot_read)?,
-        )?;
+        let values = reader.read(stored, index).with_context(cannot_read)?;
+        if let Some(part) = held.intersection(&hull).filter(|_| hull.shape == lens) {
+            copy_region(&part, (values, &held), (target, &hull), column.dtype.size());
+            continue;
+        }
+        let values = ArrayView::from_shape(with_bytes(&held.shape), values)?;
         let in_unit = |axis: usize| match spans.get(axis) {
             Some(&Span { start, step, .. }) => {
                 let first = start + taken.start[axis] * step - held.start[axis];
@@ -139,7 +140,7 @@ fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [
         let in_target = |axis: usize| {
             if axis < spans.len() { taken.range(axis).into() } else { Slice::from(..) }
         };
-        target
+        ArrayViewMut::from_shape(with_bytes(&lens), &mut *target)?
             .slice_each_axis_mut(|it| in_target(it.axis.index()))
             .assign(&values.slice_each_axis(|it| in_unit(it.axis.index())));
     }

@@ -98,6 +98,8 @@ pub(crate) struct About {
     pub warnings: Vec<String>,
     /// The warning, among those, that it is shorter than it declares.
     pub shortfall: Option<String>,
+    /// Where frames seem to be lacking before its end, so that the later ones have moved up.
+    pub hole: Option<String>,
     pub declared: Declared,
     /// Its values are floats by now, with NaN for those that its declarations leave out.
     pub is_unpacked: bool,

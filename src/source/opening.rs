@@ -45,10 +45,12 @@ impl Opening {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
         let mut input = if is_pattern(&name) {
             let table = self.surveys.table(&name, || {
-                let (names, gaps) = scan::matches(&name)?;
+                let (names, [disorder, gaps]) = scan::matches(&name)?;
                 let mut table =
                     PartTable::survey(names.into_iter().map(|it| (it, None)), self.join, self)?;
-                table.warnings.extend(gaps);
+                table.warnings.extend(disorder.into_iter().chain(gaps.clone()));
+                table.shortfall = table.shortfall.or(gaps.clone());
+                table.hole = gaps.or(table.hole);
                 Ok(table)
             })?;
             scan::join(&name, table, (self, shared), wish.physical)?
@@ -60,6 +62,8 @@ impl Opening {
         }
         if let Some(slice) = slice {
             input = scan::slice(input, &slice)?;
+            // The user has said which frames make up the scan.
+            input.about.hole = None;
             input.info.path = input.info.path.with_suffix(&slice);
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));

@@ -54,7 +54,9 @@ impl Plan<'_> {
         let main = self.inputs.main()?;
         // A mask is for positions.
         let chunks = self.inputs.output_chunks.as_deref().filter(|_| self.inputs.mask.is_none());
-        let chunking = Chunking::chosen(chunks, &main.shape);
+        let chunking = Chunking::chosen(chunks, &main.shape)
+            // The output refuses larger ones, in words that speak of chunks.
+            .filter(|it| it.chunk_len() * main.dtype().size() <= u32::MAX as usize);
         Ok(chunking.map(|it| Blocks::of_shape(it.grown(BLOCK_BYTES / main.dtype().size()).chunk)))
     }
 

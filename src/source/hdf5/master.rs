@@ -87,7 +87,9 @@ impl Master {
         }
         let len = table.start(table.parts.len());
         if len < planned {
-            let warning = format!("it has only {len} of the {planned} frames that were planned");
+            let mut warning =
+                format!("it has only {len} of the {planned} frames that were planned");
+            warning.extend(table.hole.iter().map(|hole| format!("; {hole}")));
             table.shortfall = Some(warning.clone());
             table.warnings.push(warning);
         }

@@ -65,7 +65,7 @@ pub(in crate::source) fn join(
     let axes = std::iter::once(None).chain(axes.into_iter().skip(skipped)).collect();
     about.origin = Some(Origin { path: first_path, axes });
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
-    about.shortfall.clone_from(&table.shortfall);
+    (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
     (about.is_unpacked, about.declared.odd_part) = (invalid.is_some(), table.odd_part.clone());
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());

@@ -19,8 +19,8 @@ pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
     name.as_ref().as_bytes().iter().any(|byte| b"*?".contains(byte))
 }
 
-/// Also returns a warning if their numbers are out of order or have gaps.
-pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Option<String>)> {
+/// Also returns a warning if their numbers are out of order, or else one if they have gaps.
+pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, [Option<String>; 2])> {
     let mut parts = Vec::new();
     for file in files(path.file())? {
         let names = match path.dataset() {
@@ -33,8 +33,9 @@ pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Option
         check_count(parts.len())?;
     }
     let names = parts.iter().map(|part| part.path().to_string());
-    let warning = disorder(names.clone()).or_else(|| gaps(names));
-    Ok((parts, warning))
+    let warnings =
+        disorder(names.clone()).map_or_else(|| [None, gaps(names)], |it| [Some(it), None]);
+    Ok((parts, warnings))
 }
 
 fn check_count(count: usize) -> Result<()> {

@@ -156,6 +156,13 @@ pub(in crate::source) fn split_scan(
              only the first ones, put [0:{count}] after the input's name"
         )));
     }
+    if let (true, Some(hole)) = (count > len, &input.about.hole) {
+        return Err(Error::input(format!(
+            "it has {len} frames for the {count} positions of {scan_text}, and {hole}. Later frames \
+             would lie at wrong positions, so take only the N before that, with [0:N] after the \
+             input's name; or all of them, with [0:], if the scan lacks only its end"
+        )));
+    }
     if count > len {
         let cause = Error::input(format!(
             "the scan ends after {len} of the {count} positions of {scan_text}"

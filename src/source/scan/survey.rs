@@ -71,6 +71,7 @@ pub(in crate::source) struct PartTable {
     pub warnings: Vec<String>,
     /// The first sign that it or a part is shorter than it declares.
     pub shortfall: Option<String>,
+    pub hole: Option<String>,
 }
 
 /// What the parts must have in common.
@@ -132,6 +133,15 @@ impl PartTable {
         table.warnings.extend(disagreement);
         let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
         let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
+        let longest = table.parts.iter().map(|part| part.end).max().unwrap_or(0);
+        let is_short = |part: &&Part| part.missing.is_none() && part.end < longest;
+        table.hole = table.parts.iter().rev().skip(1).rfind(is_short).map(|part| {
+            format!(
+                "its part {} has {} frame(s), and others have {longest}",
+                part.name.path(),
+                part.end
+            )
+        });
         let mut end = 0_usize;
         for part in &mut table.parts {
             end = end.saturating_add(if part.missing.is_some() { usual } else { part.end });

@@ -1,0 +1,160 @@
+"""`shardwise export`, against tifffile, Pillow and NumPy."""
+
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import trial
+from expected import expect_rows
+from inputs import sample
+from job_files import save, save_input, snapshot
+from launch import run
+from oracles import xr
+from PIL import Image
+
+
+def job(data, *options, output="out.h5"):
+    save("in.h5", data)
+    run("run", "copy", "in.h5::/data", "-o", output, *options)
+    return data
+
+
+def export(file, *options, output="out.h5", **launch):
+    return run("export", output, "-o", file, "--json", *options, **launch)
+
+
+def assert_identical(found, expected):
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i8", "u8", "f2", "f4", "f8"])
+def test_real_types_stay_as_they_are(dtype):
+    data = job(sample((2, 1, 3, 5, 3), dtype))
+    warnings = export("x.tif").json["warnings"]
+    assert_identical(tifffile.imread("x.tif"), data)
+    assert any("Fiji" in it for it in warnings) == (dtype in ["i8", "u8", "f2"])
+    export("x.npy")
+    assert_identical(np.load("x.npy"), data)
+
+
+@pytest.mark.parametrize(
+    ("output", "options"),
+    [
+        ("out.h5", []),
+        ("out.h5", ["--merge=none", "--compression=zstd"]),
+        ("out.h5", ["--chunks=12,1,2", "--compression=bitshuffle", "--delete-shards"]),
+        ("out.zarr", ["--chunks=5,2,3", "--delete-shards"]),
+    ],
+)
+def test_slices_follow_numpy(output, options):
+    data = job(sample((12, 7, 9), "u2"), *options, output=output)
+    for number, text in enumerate(["3", "::-2,1:6:2", "...,-1", "1:,::-1,8:2:-3"]):
+        expected = eval(f"data[{text}]", {"data": data})
+        for name, load in [(f"{number}.npy", np.load), (f"{number}.TIFF", tifffile.imread)]:
+            export(name, "--select", text, output=output)
+            assert_identical(load(name), expected)
+    assert export("x_{}.tif", output=output).json["files"] == 12
+    for number, image in enumerate(data):
+        assert_identical(np.asarray(Image.open(f"x_{number:02}.tif")), image)
+    assert not list(Path().glob(".*"))
+
+
+def test_npy_takes_any_shape_and_complex_values():
+    data = job(sample((4, 3), "c8"))
+    for number, text in enumerate(["1,2", "1", "0:0", "..."]):
+        export(f"{number}.npy", "--select", text)
+        assert_identical(np.load(f"{number}.npy"), eval(f"data[{text}]", {"data": data}))
+
+
+@pytest.mark.parametrize(
+    ("data", "file", "words"),
+    [
+        (sample((2, 3), "c8"), "x.tif", "TIFF cannot hold complex64"),
+        (sample((2, 3), "?"), "x.tif", "--dtype uint8"),
+        (np.zeros((2, 3), [("r", "i2"), ("i", "i2")]), "x.npy", "--dtype complex64"),
+        (sample((6,)), "x_{}.tif", "has no images"),
+        (sample((2, 3)), "x.png", "x.tif"),
+        (sample((2, 3)), "x_{}.npy", "x.npy"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_an_error(data, file, words):
+    job(data)
+    before = os.listdir()
+    assert words in export(file, status=2).stderr
+    assert os.listdir() == before
+
+
+def test_a_conversion_is_asked_for_and_checked():
+    data = job(np.array([[1, 300]], "u8"))
+    export("x.tif", "--dtype=float32")
+    assert_identical(tifffile.imread("x.tif"), data.astype("f4"))
+    assert "300" in export("y.tif", "--dtype=uint8", status=1).stderr
+    assert not Path("y.tif").exists() and not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize(
+    ("units", "x", "tag", "per_unit"),
+    [
+        ("µm", [0, 0.5, 1, 1.5], "CENTIMETER", (1e4, 4e4)),
+        ("1/nm", [0, 0.5, 1, 1.5], "NONE", (1, 4)),
+        ("µm", [0, 0.5, 2, 9], "NONE", (1, 1)),
+    ],
+)
+def test_the_pixel_size_is_given_where_it_is_known(units, x, tag, per_unit):
+    axes = {"y": ("y", [0.5, 0.25, 0], {"units": units}), "x": ("x", x, {"units": units})}
+    xr.DataArray(sample((3, 4)), axes, ["y", "x"], "data").to_netcdf("in.h5", engine="h5netcdf")
+    run("run", "copy", "in.h5::/data", "-o", "out.h5")
+    export("x.tif", "--select=:,::2")
+    with tifffile.TiffFile("x.tif") as file:
+        page = file.pages[0]
+        assert (page.resolutionunit.name, page.resolution) == (tag, pytest.approx(per_unit))
+        assert file.shaped_metadata[0].get("unit") == (None if per_unit == (1, 1) else units)
+
+
+def test_positions_that_are_not_done_are_reported():
+    data, mask = save_input(), np.arange(60) != 1
+    np.save("mask.npy", mask)
+    trial.run(*trial.ROWS, *trial.IN_ORDER, "--mask=mask.npy", fail=[5, 9], error=[20], status=1)
+    done = export("x.npy", "--result=scaled", "--select=1::2")
+    assert dict(pending=20, failed=2, masked=1).items() <= done.json.items()
+    assert "20 pending, 2 failed, 1 masked" in done.stderr
+    expected = expect_rows(data, mask=mask, failed=[5, 9, *range(20, 60)])["scaled"]
+    assert_identical(np.load("x.npy"), expected[1::2])
+    assert export("y.npy", "--result=scaled", "--select=10:20").json["warnings"] == []
+    assert "once the job has finished" in export("z.npy", "--result=total", status=1).stderr
+    assert "one of: scaled, " in export("z.npy", status=2).stderr
+    export("z.npy", "--result=status")
+    assert list(np.load("z.npy")[[0, 1, 5, 20]]) == [1, 3, 2, 0]
+
+
+def test_no_file_is_replaced_unasked_and_none_of_the_job():
+    data = job(sample((3, 4, 5)), output="out.zarr")
+    Path("x_2.tif").write_text("raw data")
+    Path("link.npy").symlink_to("out.zarr/zarr.json")
+    before = snapshot()
+    assert "x_2.tif: it exists" in export("x_{}.tif", output="out.zarr", status=1).stderr
+    for file in ["out.zarr/x.npy", "out.zarr.shards/x.npy", "link.npy"]:
+        assert "job's own" in export(file, "--overwrite", output="out.zarr", status=1).stderr
+    assert snapshot() == before
+    export("x_{}.tif", "--overwrite", output="out.zarr")
+    assert_identical(tifffile.imread("x_2.tif"), data[2])
+
+
+@pytest.mark.measures_memory
+def test_past_4_gib_it_is_a_bigtiff_written_in_little_memory():
+    """A job that fails at its second position has the size without the work."""
+    with h5py.File("in.h5", "w") as file:
+        data = file.create_dataset("data", (2050, 512, 512), "f4", chunks=(1, 512, 512))
+        data[0] = frame = sample((512, 512))
+    rows = ["rows", "in.h5", "--signal-axes=1,2", "--absent=fill", "--unit-size=1", "--merge=none"]
+    trial.run(*rows, *trial.IN_ORDER, error=[1], status=1)
+    time = ["/usr/bin/time", "--output=peak", "--format=%M"]
+    export("x.tif", "--result=scaled", "--select=::-1", prefix=time)
+    assert int(Path("peak").read_text()) < 150 << 10
+    with tifffile.TiffFile("x.tif") as file:
+        assert file.is_bigtiff and file.series[0].shape == (2050, 512, 512)
+        assert_identical(file.pages[2049].asarray(), frame.astype("f8"))
+    os.remove("x.tif")
