@@ -42,13 +42,14 @@ impl Results {
     fn export(
         &self,
         py: Python<'_>,
-        (path, file): (String, PathBuf),
+        path: &str,
+        file: PathBuf,
         select: Option<&str>,
         dtype: Option<&str>,
         overwrite: bool,
     ) -> PyResult<String> {
         let dtype = dtype.map(str::parse).transpose().or_raise()?;
-        to_json(&py.detach(|| self.0.export((&path, &file), select, dtype, overwrite)).or_raise()?)
+        to_json(&py.detach(|| self.0.export((path, &file), select, dtype, overwrite)).or_raise()?)
     }
 
     fn picture(&self, py: Python<'_>, path: Option<&str>) -> PyResult<Vec<u8>> {
