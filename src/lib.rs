@@ -52,8 +52,8 @@ pub use output::{
     Verification,
 };
 pub use process::{
-    Block, Blocks, Coordinate, Describable, Description, Edge, Input, Output, Plan, Process,
-    Reduction, Summable, Summary, Totals, Unit, Values,
+    Block, Blocks, Coordinate, Describable, Description, Edge, Input, Location, Output, Plan,
+    Process, Ragged, Reduction, Summable, Summary, Totals, Unit, Values,
 };
 pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};
 pub use {half, ndarray, num_complex};
@@ -65,8 +65,8 @@ pub mod prelude {
     pub use num_complex::{Complex, Complex32, Complex64};
 
     pub use crate::{
-        ArrayPath, Blocks, Context, Coordinate, Edge, Error, Input, Output, Plan, Process,
-        Reduction, Result, Summary, Totals, Unit,
+        ArrayPath, Blocks, Context, Coordinate, Edge, Error, Input, Location, Output, Plan,
+        Process, Ragged, Reduction, Result, Summary, Totals, Unit,
     };
 }
 

@@ -160,9 +160,24 @@ impl<P: Process> Harness<P> {
         let (accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
         let (mut batch, mut runner) =
             (Batch::default(), UnitRunner::new(&job, &layout, self.keep_going));
+        // By result, and then by position.
+        let mut ragged = vec![BTreeMap::new(); layout.ragged.len()];
         for unit in 0..grid.unit_count() {
             batch.read(&job, &grid.region(unit), 1)?;
             let mut computed = runner.compute(&batch, unit)?;
+            for ((result, rows), all) in layout.ragged.iter().zip(&computed.ragged).zip(&mut ragged)
+            {
+                let mut rest = &rows[..];
+                for (place, &count) in
+                    elements::<i64>(computed.columns[result.counts]).iter().enumerate()
+                {
+                    let own = rest.split_off(..count as usize * result.row_bytes());
+                    all.insert(
+                        layout.index_of(unit, place),
+                        own.expect("they were counted").to_vec(),
+                    );
+                }
+            }
             for ((column, values), all) in
                 layout.columns.iter().zip(computed.columns).zip(&mut columns)
             {
@@ -186,12 +201,17 @@ impl<P: Process> Harness<P> {
             layout.totals.iter().map(|total| (&total.path, total.dtype, total.shape.clone())),
         );
         let arrays = described.zip(columns.into_iter().chain(totals));
-        Ok(Results {
-            arrays: arrays
-                .map(|((path, dtype, shape), bytes)| (path.clone(), (dtype, shape, bytes)))
-                .collect(),
-            failures,
-        })
+        let mut arrays: BTreeMap<_, _> = arrays
+            .map(|((path, dtype, shape), bytes)| (path.clone(), (dtype, shape, bytes)))
+            .collect();
+        for (result, by_position) in layout.ragged.iter().zip(ragged) {
+            let rows: Vec<u8> = by_position.into_values().flatten().collect();
+            let (array, mut bytes) =
+                (result.array_of(rows.len() / result.row_bytes()), Buffer::default());
+            bytes.reuse(rows.len()).copy_from_slice(&rows);
+            arrays.insert(array.path, (array.dtype, array.shape, bytes));
+        }
+        Ok(Results { arrays, failures })
     }
 }
 
@@ -203,7 +223,7 @@ pub struct Results {
 }
 
 impl Results {
-    /// An output, reduction or summary. `T` and `D` must be those of the whole result.
+    /// Any result, by its name. `T` and `D` must be those of the whole result.
     pub fn get<T: Element, D: Dimension>(&self, name: &str) -> Result<Array<T, D>> {
         self.at(&result_path(name))
     }

@@ -315,6 +315,65 @@ impl Process for Squares {
     }
 }
 
+/// Ragged results and locations, over positions.
+#[derive(clap::Args, serde::Serialize)]
+struct Lists {
+    /// Values above this are listed
+    #[arg(long, default_value_t = 700.0, allow_negative_numbers = true)]
+    above: f64,
+    /// How often each value is repeated in `repeated`
+    #[arg(long, default_value_t = 2)]
+    repeats: usize,
+    /// The limit on a unit's rows, in bytes
+    #[arg(long)]
+    #[serde(skip)]
+    limit: Option<usize>,
+}
+
+struct ListsState {
+    input: Input<f64, Ix2>,
+    /// The position's number, the channel and the value.
+    found: Ragged<f64, Ix2>,
+    /// The channel.
+    repeated: Ragged<u16, Ix1>,
+    high_at: Location<f64, Ix1>,
+    first_low_at: Location<f64, Ix0>,
+}
+
+impl Process for Lists {
+    const NAME: &'static str = "lists";
+    type State = ListsState;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<ListsState> {
+        let input: Input<f64, Ix2> = plan.positions()?;
+        self.limit.iter().for_each(|&bytes| plan.ragged_limit(bytes));
+        Ok(ListsState {
+            found: plan.ragged("found", [3])?,
+            repeated: plan.ragged("repeated", [])?,
+            high_at: plan.argmax("high_at", input.signal_shape())?,
+            first_low_at: plan.argmin("first_low_at", [])?,
+            input,
+        })
+    }
+
+    fn unit_computation(&self, state: &mut ListsState, unit: &mut Unit<'_>) -> Result<()> {
+        let values = unit.get(&state.input);
+        // Rows that fail below have rows too, which the engine must drop.
+        for (row, signal) in values.outer_iter().enumerate().rev() {
+            for (channel, &value) in signal.iter().enumerate().filter(|(_, it)| **it > self.above) {
+                let found = [unit.flat_index(row) as f64, channel as f64, value];
+                unit.append(&state.found, row, aview2(&[found]))?;
+                unit.append(&state.repeated, row, vec![channel as u16; self.repeats])?;
+            }
+        }
+        for row in enter(unit)?.into_iter().rev() {
+            unit.offer(&state.high_at, row, values.row(row))?;
+            unit.offer(&state.first_low_at, row, values[[row, 0]])?;
+        }
+        leave(unit)
+    }
+}
+
 fn squares(count: usize, output: String) -> Job<'static> {
     Job::new(Squares { shape: vec![count], name: "square".into(), no_sum: false }).output(output)
 }
@@ -390,7 +449,8 @@ fn main() -> ExitCode {
         #[cfg(feature = "mpi")]
         Some("split-communicator") => split_communicator(),
         _ => {
-            return Program::new().process::<Rows>().process::<Tiles>().process::<Squares>().main();
+            let program = Program::new().process::<Rows>().process::<Tiles>().process::<Squares>();
+            return program.process::<Lists>().main();
         }
     }
     ExitCode::SUCCESS

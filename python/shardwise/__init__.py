@@ -19,11 +19,11 @@ _HOMES = {
     "_errors": "BudgetError ClusterError Error FileError HookError InputError RefusedError "
     "UsageError",
     "_functions": "map open plan run submit",
-    "_handles": "Block Input Output Reduction Summary",
-    "_markers": "Max Min Sum aligned missing side",
+    "_handles": "Block Input Location Output RaggedOutput Reduction Summary",
+    "_markers": "ArgMax ArgMin Max Min Ragged Sum aligned missing side",
     "_plan": "Description Plan",
     "_process": "Process",
-    "_results": "FailedPosition Result ResultArray RunPlan",
+    "_results": "FailedPosition RaggedArray Result ResultArray RunPlan",
     "_runner": "Runner",
     "_store": "Part Store StoreStatus",
     "_unit": "Totals Unit",
@@ -45,11 +45,16 @@ if TYPE_CHECKING:
     from ._functions import submit as submit
     from ._handles import Block as Block
     from ._handles import Input as Input
+    from ._handles import Location as Location
     from ._handles import Output as Output
+    from ._handles import RaggedOutput as RaggedOutput
     from ._handles import Reduction as Reduction
     from ._handles import Summary as Summary
+    from ._markers import ArgMax as ArgMax
+    from ._markers import ArgMin as ArgMin
     from ._markers import Max as Max
     from ._markers import Min as Min
+    from ._markers import Ragged as Ragged
     from ._markers import Sum as Sum
     from ._markers import aligned as aligned
     from ._markers import missing as missing
@@ -58,6 +63,7 @@ if TYPE_CHECKING:
     from ._plan import Plan as Plan
     from ._process import Process as Process
     from ._results import FailedPosition as FailedPosition
+    from ._results import RaggedArray as RaggedArray
     from ._results import Result as Result
     from ._results import ResultArray as ResultArray
     from ._results import RunPlan as RunPlan

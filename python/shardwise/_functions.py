@@ -15,10 +15,10 @@ from ._display import Display, with_keywords
 from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays, Source
 from ._interpreters import command
+from ._map import StatedShape
 from ._options import words_for
 from ._process import Process
 from ._results import Result, RunPlan
-from ._values import ShapeLike
 
 PathLike = str | os.PathLike[str]
 Target = Callable[..., Any] | Process | str
@@ -31,9 +31,10 @@ def map(
     *,
     batch: bool = False,
     kwargs: Mapping[str, Any] | None = None,
-    shape: ShapeLike | Mapping[str, ShapeLike] | None = None,
+    shape: StatedShape | Mapping[str, StatedShape] | None = None,
     dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
     read_as: DTypeLike | None = None,
+    ragged_limit: int | None = None,
     **options: Any,
 ) -> Result:
     """Calls `function` on the measurement at every position, and stores what it returns.
@@ -42,22 +43,25 @@ def map(
 
     Args:
         function: It returns a number or an array, which is stored as "result", or a dict of
-            them. One in `Sum`, `Min` or `Max` is reduced over all positions.
+            them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
+            and one in `Ragged` has any number of rows.
         input: A path such as "scan.h5::/data", a pattern, or an array of h5py, Zarr or NumPy.
         output: The HDF5 file of the results.
-        batch: Give the function many positions at once, along a first axis. Each result but a
-            reduction then has that axis too.
+        batch: Give the function many positions at once, along a first axis. Each result that
+            is not in `Sum`, `Min` or `Max` then has that axis too.
         kwargs: Further arguments of the function: any values, or `side`, `aligned` and `missing`.
-        shape: The shape of a result at one position, or a dict of them.
+        shape: The shape of a result at one position, or a dict of them. That of a ragged one
+            starts with `None`.
         dtype: The type to store a result in, or a dict of them. Unless both are given, they come
             from a call on the first position.
         read_as: The type that the function gets the input in. The default is its own.
+        ragged_limit: The most bytes of ragged rows in one unit. The default is 16 MiB.
         **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `overwrite=True`.
     """
     if not callable(function):
         raise UsageError(f"map takes a function first, not {function!r}; for a process, use run")
     own = {"batch": batch, "kwargs": kwargs, "shape": shape, "dtype": dtype, "read_as": read_as}
-    return run(function, input, output, **own, **options)
+    return run(function, input, output, ragged_limit=ragged_limit, **own, **options)
 
 
 def run(process: Target, input: Source | None, output: PathLike, **options: Any) -> Result:

@@ -78,6 +78,30 @@ class Output:
 
 
 @dataclass(frozen=True, eq=False)
+class RaggedOutput:
+    """A result with any number of rows at each position, which `Unit.append` adds to."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+    """That of one row."""
+    _number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Location:
+    """The position at which each element is least or greatest, which `Unit.offer` competes for."""
+
+    name: str
+    dtype: np.dtype[Any]
+    """That of the values that compete."""
+    shape: Shape
+    _operation: str
+    _number: int
+    _position_axes: int
+
+
+@dataclass(frozen=True, eq=False)
 class Reduction:
     """A sum, minimum or maximum that every unit contributes to."""
 

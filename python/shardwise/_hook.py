@@ -69,7 +69,7 @@ class State:
         self._process = process
         self.needs_totals = hasattr(process, "finish")
 
-    def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> tuple[object, ...]:
+    def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> dict[str, object]:
         unit = Unit(place, mask, inputs)
         self._process.unit_computation(unit)
         return unit._for_engine()

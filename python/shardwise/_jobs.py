@@ -70,6 +70,7 @@ def _hook_of_function(
 ) -> tuple[Hook, Fingerprint]:
     batch, kwargs = bool(options.pop("batch", False)), dict(options.pop("kwargs", None) or {})
     shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
+    ragged_limit = options.pop("ragged_limit", None)
     parameters = dict(kwargs)
     for name, value in kwargs.items():
         if isinstance(value, FromEngine):
@@ -79,7 +80,7 @@ def _hook_of_function(
             read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
             parameters[name] = f"sw.{value.kind}{read}"
     trial = Trial(keeps_going=bool(options.get("keep_going")))
-    process = Map(function, batch, kwargs, shape, dtype, read_as, trial)
+    process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, trial)
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     hook = Hook("map")
     parameters |= {"the function": str(name), "in batches": batch}

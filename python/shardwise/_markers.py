@@ -1,4 +1,4 @@
-"""What tells `map` that a result is a reduction, or that an argument comes from a file."""
+"""What tells `map` what kind of result a value is, or that an argument comes from a file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,27 +10,53 @@ from ._inputs import Source
 
 
 @dataclass(frozen=True, eq=False)
-class Reduced:
+class Marked:
     value: ArrayLike
+    # The method of `Plan` that declares it.
     _operation: ClassVar[str]
 
 
-class Sum(Reduced):
+class Sum(Marked):
     """As a result of `map`'s function: the sum of this value over all calls."""
 
     _operation = "sum"
 
 
-class Min(Reduced):
+class Min(Marked):
     """As a result of `map`'s function: the least of each element over all calls. A NaN wins."""
 
     _operation = "min"
 
 
-class Max(Reduced):
+class Max(Marked):
     """As a result of `map`'s function: the greatest of each element over all calls. A NaN wins."""
 
     _operation = "max"
+
+
+class ArgMin(Marked):
+    """As `ArgMax`, for the position at which each element is least."""
+
+    _operation = "argmin"
+
+
+class ArgMax(Marked):
+    """As a result of `map`'s function: the position at which each element is greatest.
+
+    A NaN wins, and of equal values the first in C order. The result has one more axis, for the
+    position's coordinates. With `batch=True` the value has a row for each position.
+    """
+
+    _operation = "argmax"
+
+
+class Ragged(Marked):
+    """As a result of `map`'s function: any number of rows, along the first axis of this value.
+
+    With `batch=True` the value is a list, with such an array for each position.
+    """
+
+    _operation = "ragged"
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._errors import UsageError
-from ._handles import Input, Output, Reduction, Summary
+from ._handles import Input, Location, Output, RaggedOutput, Reduction, Summary
 from ._inputs import Source, stored_name
 from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
 
@@ -120,6 +120,20 @@ class Plan:
         """A result with the input's shape and axis order."""
         return self._output(name, None, dtype)
 
+    def ragged(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> RaggedOutput:
+        """A result with any number of rows of `shape` at each position, block or index. Their
+        number at each is the result `NAME_count`."""
+        shape, dtype = shape_of(shape), storable_type(dtype)
+        number = self._about_arrays("ragged", name=name, row=shape, dtype=dtype.name)
+        return RaggedOutput(name, dtype, shape, number)
+
+    def ragged_limit(self, bytes: int) -> None:
+        """Lets one unit have so many bytes of rows, in all ragged results. The default is 16 MiB,
+        and the memory budget counts four times the limit for each thread."""
+        if not isinstance(bytes, int | np.integer) or not 0 <= bytes < 2**63:
+            raise UsageError(f"ragged_limit is a number of bytes, not {bytes!r}")
+        self._request("ragged_limit", bytes=bytes)
+
     def sum(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
         """The sum of all units' contributions, in the widest type of the kind of `dtype`."""
         return self._reduction("sum", name, shape, sum_type(storable_type(dtype)))
@@ -131,6 +145,16 @@ class Plan:
     def max(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
         """The greatest of all units' contributions. As in NumPy, a NaN wins."""
         return self._reduction("max", name, shape, storable_type(dtype))
+
+    def argmin(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Location:
+        """For each element, the position at which it is least; see `argmax`."""
+        return self._location("min", name, shape, dtype)
+
+    def argmax(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Location:
+        """For each element, the position at which it is greatest. As in NumPy, a NaN wins, and of
+        equal values the first in C order. The result has one more axis, for the position's
+        coordinates, which are -1 if nothing was offered."""
+        return self._location("max", name, shape, dtype)
 
     def add_rows(self, reduction: Reduction, input: Input) -> None:
         """Has the engine add to a reduction every row of `input` that the hook does not fail."""
@@ -146,7 +170,9 @@ class Plan:
         number = self._request("summary", name=name, shape=shape, dtype=dtype.name)
         return Summary(name, dtype, shape, number)
 
-    def describe(self, result: Output | Reduction | Summary) -> "Description":
+    def describe(
+        self, result: Output | RaggedOutput | Reduction | Location | Summary
+    ) -> "Description":
         """Gives a result units, a long name and axes, which the files and `to_xarray` carry."""
         return Description(self, result.name)
 
@@ -200,6 +226,13 @@ class Plan:
             "reduction", operation=operation, name=name, shape=shape, dtype=dtype.name
         )
         return Reduction(name, dtype, shape, operation, number)
+
+    def _location(self, operation: str, name: str, shape: ShapeLike, dtype: DTypeLike) -> Location:
+        shape, dtype = shape_of(shape), storable_type(dtype)
+        number, position_axes = self._about_arrays(
+            "location", operation=operation, name=name, shape=shape, dtype=dtype.name
+        )
+        return Location(name, dtype, shape, f"arg{operation}", number, position_axes)
 
     def _sparse_position(self, number: int) -> list[int] | None:
         """Of the 1st, 2nd, 4th, ... and the last of the positions that are not masked."""

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._errors import Error
+from ._errors import Error, InputError
 from ._indexing import resolve
 from ._values import Array, Shape, bytes_of
 
@@ -101,7 +101,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         return bool(self[...])
 
     def __repr__(self) -> str:
-        return f"<ResultArray {self._path.removeprefix(_PREFIX)!r}: {self._summary()}>"
+        return f"<{type(self).__name__} {self._path.removeprefix(_PREFIX)!r}: {self._summary()}>"
 
     def _summary(self) -> str:
         axes = ", ".join(f"{dim}: {n}" for dim, n in zip(self.dims, self.shape, strict=False))
@@ -121,6 +121,53 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         file = self._result._status["monolithic_file"]
         self._result._stored.check_is_current()
         return file and f"{self._result.path}::/{self._path}"
+
+
+class RaggedArray(ResultArray):
+    """A ragged result. `[y, x]` reads the rows of that position, and `shape` is the positions'.
+
+    A failed or masked position has no rows, and one that is pending is an error.
+    """
+
+    row_shape: Shape
+    counts: ResultArray
+    """The number of rows at each position."""
+
+    def __init__(self, result: "Result", path: str) -> None:
+        self._number, dtype, row_shape, counts = result._facts["ragged"][path]
+        self._result, self._path, self.counts = result, path, ResultArray(result, counts)
+        self.shape, self.dims = self.counts.shape, self.counts.dims
+        self.dtype, self.row_shape = np.dtype(dtype), tuple(row_shape)
+        self.attrs = self.rows.attrs if self._is_gathered() else {}
+
+    @property
+    def rows(self) -> ResultArray:
+        """All rows, in the C order of their positions. They exist once the job has finished."""
+        if not self._is_gathered():
+            raise InputError(f"/{self._path} exists only once the job has finished")
+        return ResultArray(self._result, self._path)
+
+    def _is_gathered(self) -> bool:
+        return self._path in self._result._facts["arrays"]
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        are_numbers = all(isinstance(it, int | np.integer) and type(it) is not bool for it in parts)
+        if len(parts) != self.ndim or not are_numbers:
+            raise TypeError(
+                f"a ragged result is read a position at a time, with {self.ndim} integer(s); "
+                "its `rows` and `counts` are ordinary arrays"
+            )
+        spans, _ = resolve(key, self.shape)
+        stored = self._result._stored.rows_at(self._number, [start for start, _, _ in spans])
+        return np.frombuffer(stored, self.dtype).reshape(-1, *self.row_shape).copy()
+
+    def _summary(self) -> str:
+        axes = ", ".join(f"{dim}: {n}" for dim, n in zip(self.dims, self.shape, strict=False))
+        return f"{self.dtype} ({axes}), ragged with rows of shape {self.row_shape}"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return self._result._bundle(repr(self), self.counts._path)
 
 
 class Result(Mapping[str, ResultArray]):
@@ -187,7 +234,9 @@ class Result(Mapping[str, ResultArray]):
         return dataset_of(self)
 
     def __iter__(self) -> Iterator[str]:
-        paths = (field["path"] for field in self._facts["fields"])
+        paths = dict.fromkeys(
+            [*(it["path"] for it in self._facts["fields"]), *self._facts["ragged"]]
+        )
         return (path.removeprefix(_PREFIX) for path in paths if path.startswith(_PREFIX))
 
     def __len__(self) -> int:
@@ -196,7 +245,8 @@ class Result(Mapping[str, ResultArray]):
     def __getitem__(self, name: str) -> ResultArray:
         if name not in list(self):
             raise KeyError(f"there is no result {name!r}, only {list(self)}")
-        return ResultArray(self, _PREFIX + name)
+        path = _PREFIX + name
+        return (RaggedArray if path in self._facts["ragged"] else ResultArray)(self, path)
 
     def __repr__(self) -> str:
         counts = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")]

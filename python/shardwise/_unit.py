@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._errors import UsageError
-from ._handles import Block, Input, Output, Reduction, Summary, flat_index
-from ._values import Array, Shape, bytes_to_store, converted, fill_value
+from ._errors import HookError, UsageError
+from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary, flat_index
+from ._values import Array, Shape, bytes_to_store, converted, converted_rows, fill_value
 
 
 class Unit:
@@ -24,6 +24,11 @@ class Unit:
         self._place: dict[str, Any] = json.loads(place)
         self._outputs: dict[Output, Array] = {}
         self._contributions: dict[Reduction, Array] = {}
+        # By the result's number and the row.
+        self._appended: dict[tuple[int, int], bytearray] = {}
+        self._ragged_room: int = self._place["ragged_room"]
+        # The best values so far, and the row of each.
+        self._offers: dict[Location, tuple[Array, Array]] = {}
         self._failures: list[tuple[int, str]] = []
         self._has_read_mask = False
 
@@ -52,6 +57,17 @@ class Unit:
     def output(self, output: Output) -> Array:
         """As `blank_output`, but it starts as zeros: a row that is left alone is 0, and done."""
         return self._lend(output, 0)
+
+    def append(self, ragged: RaggedOutput, row: int, values: ArrayLike) -> None:
+        """Appends to what a ragged result has at the position of `row`. The first axis of `values`
+        counts the new rows. Any number of times, up to `Plan.ragged_limit`."""
+        rows = converted_rows(values, ragged.shape, ragged.dtype, f"'{ragged.name}'")
+        self._append(ragged, self._checked(row), rows)
+
+    def offer(self, location: Location, row: int, values: ArrayLike) -> None:
+        """Lets the position of `row` compete with `values`, element by element."""
+        array = converted(values, location.shape, location.dtype, f"'{location.name}'")
+        self._offer(location, self._checked(row), array[None])
 
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
         """Adds to a sum, or competes for a minimum or maximum. Any number of times."""
@@ -122,6 +138,39 @@ class Unit:
             self._outputs[output] = np.full(self._shape_of(output), start, output.dtype)
         return self._outputs[output]
 
+    def _check_room(self, size: int) -> None:
+        if size > self._ragged_room:
+            raise HookError(
+                "the ragged results of one unit would pass their limit of "
+                f"{self._place['ragged_limit']:,} bytes. Raise ragged_limit, or start again with a "
+                "smaller unit_size"
+            )
+
+    def _append(self, ragged: RaggedOutput, row: int, rows: Array) -> None:
+        if len(rows):
+            self._check_room(rows.nbytes)
+            self._ragged_room -= rows.nbytes
+            so_far = self._appended.setdefault((ragged._number, row), bytearray())
+            so_far.extend(bytes_to_store(rows).data)
+
+    def _offer(self, location: Location, first: int, by_row: Array) -> None:
+        """`by_row` has the values of one row after another, from row `first` on."""
+        is_max = location._operation == "argmax"
+        if len(by_row) == 1:
+            values, rows = by_row, np.full(by_row.shape, first, np.int64)
+        else:
+            places = (np.argmax if is_max else np.argmin)(by_row, axis=0, keepdims=True)
+            values, rows = np.take_along_axis(by_row, places, 0), places.astype(np.int64) + first
+        if location not in self._offers:
+            self._offers[location] = (values.copy(), rows)
+            return
+        best, best_rows = self._offers[location]
+        is_nan, was_nan = values != values, best != best
+        wins = (values > best if is_max else values < best) | is_nan & ~was_nan
+        wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
+        np.copyto(best, values, where=wins)
+        np.copyto(best_rows, rows, where=wins)
+
     def _combine(self, reduction: Reduction, values: Array) -> None:
         so_far = self._contributions.get(reduction)
         if so_far is None:
@@ -138,13 +187,24 @@ class Unit:
             if before is not None and ((so_far < before) != (values < 0)).any():
                 raise OverflowError(f"the sum '{reduction.name}' does not fit in {so_far.dtype}")
 
-    def _for_engine(self) -> tuple[object, ...]:
+    def _for_engine(self) -> dict[str, object]:
         outputs = [(it._number, bytes_to_store(values)) for it, values in self._outputs.items()]
         contributions = [
             (it._number, it.name, bytes_to_store(values))
             for it, values in self._contributions.items()
         ]
-        return outputs, contributions, self._failures, self._has_read_mask
+        offers = [
+            (it._number, bytes_to_store(values), bytes_to_store(rows))
+            for it, (values, rows) in self._offers.items()
+        ]
+        return {
+            "outputs": outputs,
+            "appended": [(*key, rows) for key, rows in self._appended.items()],
+            "contributions": contributions,
+            "offers": offers,
+            "failures": self._failures,
+            "has_read_mask": self._has_read_mask,
+        }
 
 
 class Totals:
@@ -162,6 +222,11 @@ class Totals:
         """A reduction over the whole job, read-only."""
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
         return values.reshape(reduction.shape)
+
+    def location(self, location: Location) -> Array:
+        """A location over the whole job, read-only. Its last axis has the coordinates."""
+        coordinates = np.frombuffer(self._reductions[location._number], np.int64)
+        return coordinates.reshape((*location.shape, location._position_axes))
 
     def put(self, summary: Summary, values: ArrayLike) -> None:
         """Sets a summary. The hook must set every one."""

@@ -6,7 +6,7 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from ._results import Result, ResultArray
+from ._results import RaggedArray, Result, ResultArray
 
 
 class _Lazy(BackendArray):
@@ -19,7 +19,11 @@ class _Lazy(BackendArray):
 
 
 def dataset_of(result: Result) -> xarray.Dataset:
-    arrays = dict(result)
+    arrays = {
+        name: it.rows if isinstance(it, RaggedArray) else it
+        for name, it in result.items()
+        if not isinstance(it, RaggedArray) or it._is_gathered()
+    }
     arrays.setdefault("status", result.status)
     variables = {
         name: xarray.Variable(it.dims, indexing.LazilyIndexedArray(_Lazy(it)), it.attrs)

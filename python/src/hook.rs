@@ -64,9 +64,19 @@ impl ForeignProcess for Hook {
     }
 }
 
-/// The outputs and the contributions by their numbers, the failed rows, and whether the mask was read.
-type Computed =
-    (Vec<(usize, PyBuffer<u8>)>, Vec<(usize, String, PyBuffer<u8>)>, Vec<(usize, String)>, bool);
+/// What a unit has for each result comes with the result's number.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Computed {
+    outputs: Vec<(usize, PyBuffer<u8>)>,
+    /// Each with its row.
+    appended: Vec<(usize, usize, PyBuffer<u8>)>,
+    contributions: Vec<(usize, String, PyBuffer<u8>)>,
+    /// The best values, and the row of each.
+    offers: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)>,
+    failures: Vec<(usize, String)>,
+    has_read_mask: bool,
+}
 
 impl State {
     /// The hook gets copies, so that an array which it keeps outlives the engine's batch unchanged.
@@ -74,12 +84,19 @@ impl State {
         let (place, mask) = unit.place();
         let inputs: Vec<_> = unit.inputs().map(|bytes| PyBytes::new(py, bytes)).collect();
         let computed = self.0.call_method1(py, "compute", (place, mask, inputs))?;
-        let (outputs, contributions, failures, has_read_mask): Computed = computed.extract(py)?;
+        let Computed { outputs, appended, contributions, offers, failures, has_read_mask } =
+            computed.extract(py)?;
         for (number, values) in &outputs {
             unit.put(*number, bytes_of(values)?);
         }
         for (number, name, values) in &contributions {
             unit.contribute(*number, name, bytes_of(values)?).or_raise()?;
+        }
+        for (number, row, values) in &appended {
+            unit.append(*number, *row, bytes_of(values)?).or_raise()?;
+        }
+        for (number, values, rows) in &offers {
+            unit.offer(*number, bytes_of(values)?, bytes_of(rows)?);
         }
         failures.iter().for_each(|(row, reason)| unit.fail(*row, reason));
         if has_read_mask {

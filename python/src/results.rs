@@ -35,6 +35,10 @@ impl Results {
         py.detach(|| self.0.read(path, &slice, target)).or_raise()
     }
 
+    fn rows_at(&self, py: Python<'_>, index: usize, position: Vec<usize>) -> PyResult<Vec<u8>> {
+        py.detach(|| self.0.rows_at(index, &position)).or_raise()
+    }
+
     fn check_is_current(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.check_is_current()).or_raise()
     }

@@ -1,6 +1,7 @@
 //! What the Python package is built on. It may change in any release.
 
 mod execution;
+mod ragged;
 mod results;
 
 pub use execution::{Execution, Ranks, progress_mark};

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use ndarray::{ArrayView, ArrayViewMut, Slice};
 use serde_json::{Value, json};
 
+use super::ragged::{MergedRows, rows_in_shards};
 use crate::array::{Buffer, DType, Numbers, Region, convert, fill_with};
 use crate::error::{Context, Error, Result};
 use crate::output::metadata::{Field, Metadata};
@@ -22,6 +23,8 @@ pub struct Results {
     description: Value,
     /// The arrays of merged files that have been read, by their paths.
     arrays: Mutex<HashMap<String, Arc<dyn Source>>>,
+    /// Likewise the ragged results, by their numbers.
+    ragged: Mutex<HashMap<usize, MergedRows>>,
 }
 
 /// A job's files as they are now.
@@ -58,6 +61,7 @@ impl Results {
             generation,
             description,
             arrays: Mutex::default(),
+            ragged: Mutex::default(),
         })
     }
 
@@ -109,8 +113,28 @@ impl Results {
             let unfinished =
                 || Error::input(format!("/{path} exists only once the job has finished"));
             let source = source::open(&ArrayPath::new(merged.ok_or_else(unfinished)?.0, path))?;
+            // A retry of failed positions changes the length of a ragged result.
+            if self.description["arrays"][path][1] != json!(source.info().shape) {
+                return Err(Error::refused(format!("/{path} has changed since it was opened")));
+            }
             self.arrays.lock().expect("never poisoned").insert(path.to_owned(), source.clone());
             of_source(&*source, target)
+        })
+    }
+
+    /// The rows that ragged result `index` has at a position within the results, in its NumPy type.
+    pub fn rows_at(&self, index: usize, position: &[usize]) -> Result<Vec<u8>> {
+        let mut known = self.ragged.lock().expect("never poisoned");
+        if let Some(rows) = known.get(&index) {
+            return rows.at(position);
+        }
+        self.with_own_files(|Files { manifest, merged, survey }| {
+            if let Some(survey) = survey {
+                return rows_in_shards(survey, index, position);
+            }
+            let (file, _) = merged.expect("a job without shards has a monolithic file");
+            let rows = MergedRows::open(&file, &manifest.layout, index)?;
+            known.entry(index).or_insert(rows).at(position)
         })
     }
 
@@ -194,6 +218,7 @@ fn describe(Files { manifest, merged, .. }: Files<'_>) -> Value {
         merged.and_then(|(_, record)| record.metadata).unwrap_or_else(|| Metadata::plain(layout));
     let columns = layout.columns.iter().map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
     let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
+    let totals = totals.chain(metadata.ragged.iter().map(|stored| &stored.array));
     let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));
     let arrays =
         arrays.map(|(path, dtype, shape)| (path.clone(), json!([dtype.in_numpy(), shape])));
@@ -213,5 +238,6 @@ fn describe(Files { manifest, merged, .. }: Files<'_>) -> Value {
         "arrays": arrays.collect::<serde_json::Map<_, _>>(),
         "fields": metadata.fields.iter().map(field).collect::<Vec<_>>(),
         "dimensions": metadata.dimensions,
+        "ragged": super::ragged::describe(layout),
     })
 }

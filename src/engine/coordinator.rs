@@ -14,12 +14,12 @@ use super::reslice::Reslicing;
 use super::run_plan::shapes_text;
 use super::{RankReport, Report, metadata};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::output::Compression;
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
 use crate::output::merge::{
-    MergeOptions, Merged, merge_complete, publish_reduced, unfinished_bytes,
+    MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays, unfinished_bytes,
 };
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
@@ -29,7 +29,7 @@ use crate::output::tasks::StoredSums;
 use crate::output::tasks::Workers;
 use crate::output::{
     JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
-    Survey, Surveying, check_earlier_results,
+    Survey, Surveying, check_earlier_results, check_units,
 };
 use crate::reduce::Accumulator;
 use crate::schedule::{changed_input, slices};
@@ -341,9 +341,12 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 return Ok(Merged::Damaged(Default::default()));
             }
             Scratch::discard(&self.paths, None)?;
-            match self.ranks.fold(survey)? {
+            let finished = match self.ranks.fold(survey)? {
                 Ok(sums) => self.finish(survey, sums)?,
-                Err(hindrance) => return Ok(hindrance),
+                Err(hindrance) => hindrance,
+            };
+            if !matches!(finished, Merged::Done) {
+                return Ok(finished);
             }
             if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
@@ -354,18 +357,32 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }
 
-    /// Runs the `finish` hook and publishes the totals.
-    fn finish(&mut self, survey: &Survey<'_>, sums: Accumulator) -> Result<()> {
-        let threads = self.preflight.memory(&survey.manifest.layout)?.1[0].threads;
+    /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results.
+    fn finish(&mut self, survey: &Survey<'_>, sums: Accumulator) -> Result<Merged> {
+        let layout = &survey.manifest.layout;
+        let threads = self.preflight.memory(layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
-        let finishing = mailbox.stop.impatient();
-        mailbox.meanwhile(|| {
+        let (stop, finishing) = (mailbox.stop, mailbox.stop.impatient());
+        let published = mailbox.meanwhile(|| {
+            let is_stopped = &|| stop.is_set();
             let totals = job.finish_from(sums, survey.counts().done, threads)?;
-            let metadata =
-                metadata::gather(job.program.name(), &job.declared, &survey.manifest.layout);
+            let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
+            let metadata = metadata::gather(job.program.name(), &job.declared, layout, ragged);
             drop(finishing);
-            publish_reduced(survey, &totals, Some(&metadata))
-        })
+            publish_reduced(survey, &totals, Some(&metadata), is_stopped)
+        });
+        match published {
+            Ok(true) => Ok(Merged::Done),
+            Ok(false) => Ok(Merged::Stopped),
+            // Gathering the rows reads the shards, so the cause may be damage.
+            Err(error) if !layout.ragged.is_empty() && error.kind() == ErrorKind::Io => {
+                match check_units(survey, self.ranks, |_| true)? {
+                    Some(damage) if !damage.is_empty() => Ok(Merged::Damaged(damage)),
+                    _ => Err(error),
+                }
+            }
+            Err(error) => Err(error),
+        }
     }
 
     fn conclude(&mut self, survey: &Survey<'_>) -> Result<Status> {

@@ -147,10 +147,12 @@ impl Merger {
     fn merge_shards(&self, survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Status> {
         let reduced =
             || survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced))?;
-        // Totals need the process, for its `finish` hook.
-        if survey.is_complete() && reduced().is_none() && survey.manifest.layout.totals.is_empty() {
+        // Totals need the process, for its `finish` hook, and only a run gathers ragged rows.
+        let layout = &survey.manifest.layout;
+        let needs_run = !layout.totals.is_empty() || !layout.ragged.is_empty();
+        if survey.is_complete() && reduced().is_none() && !needs_run {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
-            publish_reduced(survey, &[], None)?;
+            publish_reduced(survey, &[], None, &|| false)?;
         }
         let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
         let compression = self.compression.or(sealed).unwrap_or_default();

@@ -320,6 +320,7 @@ fn plan_memory(
         });
         let advice = match needs.is_mostly_bookkeeping(units) {
             _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
+            _ if needs.is_mostly_ragged(units) => "lower the process's ragged_limit",
             true if is_fresh => "use fewer ranks per node or a larger --unit-size",
             false if is_fresh && !needs.is_mostly_finishing() => "use fewer ranks per node or a smaller --unit-size",
             _ if is_fresh => "use fewer ranks per node",

@@ -8,7 +8,7 @@ use crate::array::{Buffer, Region};
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
 use crate::process::{AnyProcess, Declaration, Kernel};
-use crate::reduce::{Accumulator, Operation, ReductionSpec};
+use crate::reduce::{Accumulator, Operation, ReductionSpec, coordinates_of};
 use crate::source::{Inputs, Source};
 
 pub(crate) struct Prepared<'p> {
@@ -95,9 +95,12 @@ impl<'p> Prepared<'p> {
     }
 
     /// Runs the `finish` hook, and returns one array for each of the layout's totals.
-    pub(crate) fn finish(&self, reductions: Vec<Buffer>, done: usize) -> Result<Vec<Buffer>> {
+    pub(crate) fn finish(&self, mut reductions: Vec<Buffer>, done: usize) -> Result<Vec<Buffer>> {
         if done == 0 {
             self.declared.reductions.iter().for_each(|spec| self.warn_of_empty(spec));
+        }
+        for (&index, location) in &self.declared.locations {
+            reductions[index] = coordinates_of(&reductions[index], &location.position_shape);
         }
         let summaries = self.take_kernel()?.finish(&self.declared, &reductions, done)?;
         let named = reductions.into_iter().zip(&self.declared.reductions);
@@ -123,11 +126,15 @@ impl<'p> Prepared<'p> {
         self.finish(reductions, done)
     }
 
-    /// An empty sum is rightly 0, and an empty extreme of floats is NaN, but integers cannot tell.
+    /// An empty sum is rightly 0, an empty location is -1 and an empty extreme of floats is NaN,
+    /// but one of integers cannot tell.
     fn warn_of_empty(&self, spec: &ReductionSpec) {
         let ReductionSpec { name, operation, dtype, .. } = spec;
         let is_published = !self.declared.hidden.contains(name);
-        if is_published && *operation != Operation::Sum && !dtype.part().is_float() {
+        let mut locations = self.declared.locations.keys();
+        let is_location = locations.any(|&index| self.declared.reductions[index].name == *name);
+        if is_published && !is_location && *operation != Operation::Sum && !dtype.part().is_float()
+        {
             log::warn!(
                 "no position contributed to '{name}', so its values mean nothing: {dtype} has no NaN to show that"
             );

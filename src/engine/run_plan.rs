@@ -49,6 +49,9 @@ pub struct RunPlan {
     input: Option<String>,
     remarks: Vec<String>,
     results: Vec<PlannedResult>,
+    /// Each with the shape of one row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ragged_results: Vec<PlannedResult>,
     memory: MemoryNeeds,
     disk: DiskNeeds,
     free_disk_bytes: Option<u64>,
@@ -198,6 +201,13 @@ impl RunPlan {
                     shape,
                 })
                 .collect(),
+            ragged_results: (layout.ragged.iter())
+                .map(|it| PlannedResult {
+                    path: format!("/{}", it.path),
+                    dtype: it.dtype,
+                    shape: it.row_shape.clone(),
+                })
+                .collect(),
             memory,
             disk,
             free_disk_bytes: paths.as_ref().and_then(free_bytes).map(|free| free + freed),
@@ -218,6 +228,13 @@ impl fmt::Display for RunPlan {
         self.remarks.iter().try_for_each(|remark| writeln!(f, "note       {remark}"))?;
         for PlannedResult { path, dtype, shape } in &self.results {
             writeln!(f, "result     {path} {dtype} {}", shape_text(shape))?;
+        }
+        for PlannedResult { path, dtype, shape } in &self.ragged_results {
+            let shape = shape_text(shape);
+            writeln!(
+                f,
+                "result     {path} {dtype}, any number of rows of shape {shape}, whose disk space is not counted"
+            )?;
         }
         let Self { positions, pending, units, ranks, memory, .. } = self;
         writeln!(

@@ -129,6 +129,29 @@ impl Total {
     }
 }
 
+/// A result with any number of rows at each position.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RaggedResult {
+    pub path: String,
+    pub dtype: DType,
+    pub row_shape: Vec<usize>,
+    /// The column of `i64` that has the number of rows at each position.
+    pub counts: usize,
+}
+
+impl RaggedResult {
+    /// Never 0.
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.row_shape.iter().product::<usize>() * self.dtype.size()
+    }
+
+    /// As the merged files have it, if there are so many rows in all.
+    pub(crate) fn array_of(&self, rows: usize) -> Total {
+        let shape = [&[rows], &self.row_shape[..]].concat();
+        Total { path: self.path.clone(), dtype: self.dtype, shape }
+    }
+}
+
 /// Stored shards carry a digest of its JSON, so a new field must be left out where it is not used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ResultLayout {
@@ -138,6 +161,8 @@ pub(crate) struct ResultLayout {
     pub columns: Vec<Column>,
     pub reductions: Vec<ReductionSpec>,
     pub totals: Vec<Total>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ragged: Vec<RaggedResult>,
 }
 
 impl ResultLayout {

@@ -44,7 +44,9 @@ pub use failed_positions::FailedPosition;
 pub use failures::Failure;
 pub(crate) use failures::{PositionDetails, add_failure};
 pub(crate) use input_positions::InputPositions;
-pub(crate) use layout::{Column, ResultAxis, ResultLayout, Total, position_status, result_path};
+pub(crate) use layout::{
+    Column, RaggedResult, ResultAxis, ResultLayout, Total, position_status, result_path,
+};
 pub(crate) use manifest::{Fingerprint, Manifest};
 pub use merge::Merge;
 pub(crate) use merge_pool::{MergePool, StopCheck};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::checked_json;
 use super::format::{check_file_format, write_format};
 use super::metadata::Metadata;
-use super::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey};
+use super::{Compression, Counts, Damage, Failure, Manifest, MergedFile, Survey, Total};
 use crate::array::{DType, Region};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
@@ -50,8 +50,17 @@ impl Record {
         }
     }
 
-    /// Call it on a new file before all else: a file too damaged to open is still known by the
-    /// generation near its start.
+    /// The results that come from `reduced.h5`, each with its CRC-32, once they are known: the
+    /// layout's totals, and then the rows of each ragged result.
+    pub(crate) fn totals(&self) -> impl Iterator<Item = (&Total, u32)> {
+        let checksums = self.total_checksums.iter().flatten().copied();
+        let ragged = self.metadata.iter().flat_map(|metadata| &metadata.ragged);
+        let totals = self.manifest.layout.totals.iter().zip(checksums);
+        totals.chain(ragged.map(|stored| (&stored.array, stored.checksum)))
+    }
+
+    /// Call it on a new monolithic file before all else: one too damaged to open is still known by
+    /// the generation near its start.
     pub(super) fn write(&self, file: &mut NewFile) -> Result<()> {
         let (root, provenance) = (file.root(), &self.manifest.provenance);
         h5::write_tag(root, "generation", &self.manifest.generation)?;
@@ -68,7 +77,9 @@ impl Record {
         ] {
             write_text_attribute(root, name, text)?;
         }
-        root.create_group("results").plain()?;
+        if !root.link_exists("results") {
+            root.create_group("results").plain()?;
+        }
         let bytes = checked_json::encode(self, self.manifest.format);
         file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
     }

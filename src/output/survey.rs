@@ -453,6 +453,9 @@ impl<'a> Survey<'a> {
             let shard = &self.shards[shard];
             hasher.update(&(unit as u64).to_le_bytes());
             hasher.update(crate::array::bytes_of(entry.checksums));
+            if !self.manifest.layout.ragged.is_empty() {
+                hasher.update(&entry.ragged_checksum.to_le_bytes());
+            }
             if entry.failed > 0 || shard.parameter_set > 0 {
                 hasher.update(shard.name.as_bytes());
             }

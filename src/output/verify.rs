@@ -178,8 +178,7 @@ impl Check<'_> {
 
     fn missing_sources(&mut self, file: MergedFile, record: &Record, survey: &Survey<'_>) {
         let is_virtual = file == MergedFile::Virtual;
-        let needs_reduced =
-            is_virtual && record.total_checksums.as_ref().is_some_and(|totals| !totals.is_empty());
+        let needs_reduced = is_virtual && record.totals().next().is_some();
         let shards = if is_virtual || !survey.is_complete() { &record.shards[..] } else { &[] };
         for source in shards
             .iter()

@@ -6,8 +6,11 @@ use serde::Serialize;
 
 use super::{Blocks, Described, Edge};
 use crate::array::{DType, Region};
-use crate::reduce::{Accumulator, ReductionSpec, Term};
+use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
 use crate::source::Selection;
+
+/// Many times the input of a usual unit.
+const DEFAULT_RAGGED_LIMIT: usize = 16 << 20;
 
 /// What the units are made of.
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +63,25 @@ pub(crate) struct OutputSpec {
 }
 
 #[derive(Clone, Debug, Serialize)]
+pub(crate) struct RaggedSpec {
+    pub name: String,
+    pub dtype: DType,
+    pub row_shape: Vec<usize>,
+    /// The output that has the number of rows at each position.
+    pub counts: usize,
+}
+
+/// What a reduction of candidates stands for.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct LocationSpec {
+    pub operation: Operation,
+    /// Of the values that compete.
+    pub dtype: DType,
+    /// The shape in which the positions are numbered.
+    pub position_shape: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct SummarySpec {
     pub name: String,
     pub dtype: DType,
@@ -85,7 +107,12 @@ pub(crate) struct Declaration {
     /// The output that gets the attributes of the input's values.
     pub keeps_packing: Option<String>,
     pub outputs: Vec<OutputSpec>,
+    pub ragged: Vec<RaggedSpec>,
+    /// The most bytes of one unit's rows, of all ragged results together.
+    pub ragged_limit: usize,
     pub reductions: Vec<ReductionSpec>,
+    /// By reduction, for those whose result is a position.
+    pub locations: BTreeMap<usize, LocationSpec>,
     /// By reduction, for those that the hook does not add to.
     pub row_sources: BTreeMap<usize, RowSource>,
     /// The names of the reductions that only `finish` sees.
@@ -120,7 +147,10 @@ impl Default for Declaration {
             missing_is_zero: false,
             keeps_packing: None,
             outputs: Vec::new(),
+            ragged: Vec::new(),
+            ragged_limit: DEFAULT_RAGGED_LIMIT,
             reductions: Vec::new(),
+            locations: BTreeMap::new(),
             row_sources: BTreeMap::new(),
             hidden: Vec::new(),
             summaries: Vec::new(),
@@ -140,6 +170,7 @@ impl Default for Declaration {
 impl Declaration {
     pub(crate) fn result_names(&self) -> impl Iterator<Item = &String> {
         let outputs = self.outputs.iter().map(|output| &output.name);
+        let outputs = outputs.chain(self.ragged.iter().map(|ragged| &ragged.name));
         let reductions = self.reductions.iter().map(|reduction| &reduction.name);
         outputs.chain(reductions).chain(self.summaries.iter().map(|summary| &summary.name))
     }
@@ -151,6 +182,9 @@ impl Declaration {
                 OutputForm::Item(item) => Some(item.clone()),
                 OutputForm::LikeInput => self.main().map(Selection::signal_shape),
             };
+        }
+        if let Some(ragged) = self.ragged.iter().find(|ragged| ragged.name == name) {
+            return Some(ragged.row_shape.clone());
         }
         let reductions = self.reductions.iter().map(|spec| (&spec.name, &spec.shape));
         let mut totals = reductions.chain(self.summaries.iter().map(|it| (&it.name, &it.shape)));
@@ -194,6 +228,13 @@ impl Declaration {
             (0..self.reductions.len()).filter(|index| !self.row_sources.contains_key(index));
         let copies = if self.is_interpreted { 2 } else { 1 };
         of_hook.map(|index| copies * self.reductions[index].bytes()).sum()
+    }
+
+    /// What each thread needs for one unit's ragged rows: twice the limit for lists that grow by
+    /// doubling, once for joining them, and once more for an interpreter's own.
+    pub(crate) fn ragged_bytes(&self) -> usize {
+        let copies = 3 + usize::from(self.is_interpreted);
+        if self.ragged.is_empty() { 0 } else { copies * self.ragged_limit }
     }
 
     /// Whether the hook gets an input's positions as they were read, unless there is a mask.

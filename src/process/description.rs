@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{Output, Reduction, Summary};
+use super::{Location, Output, Ragged, Reduction, Summary};
 use crate::error::{Error, Result};
 
 /// The name of one axis of a result, and what lies along it; see [`Description::axis`].
@@ -78,8 +78,8 @@ pub(crate) struct Described {
     pub axes: BTreeMap<usize, DescribedAxis>,
 }
 
-/// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`Reduction`]
-/// or a [`Summary`].
+/// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`Ragged`],
+/// a [`Reduction`], a [`Location`] or a [`Summary`].
 pub trait Describable: sealed::Named {}
 
 pub(super) mod sealed {
@@ -99,7 +99,7 @@ macro_rules! describable {
         }
     )*};
 }
-describable!(Output, Reduction, Summary);
+describable!(Output, Ragged, Reduction, Location, Summary);
 
 /// Adds to what the merged files say about one result. It changes no value.
 ///

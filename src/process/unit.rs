@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
-use super::{Block, Input, Output, Place, Reduction, Values};
+use super::{Appended, Block, Input, Output, Place, Reduction, Values};
 use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 
@@ -16,13 +16,15 @@ pub(super) struct Slot<'u> {
     pub bytes: Option<&'u mut [u8]>,
     pub touched: bool,
     /// A contribution that holds only the identity already.
-    is_blank: bool,
+    pub is_blank: bool,
 }
 
 /// What the hook did with a unit.
 pub(crate) struct Touched {
     pub outputs: Vec<bool>,
     pub contributions: Vec<bool>,
+    /// By ragged result, and then by row.
+    pub appended: Vec<Vec<Vec<u8>>>,
     /// Reasons, by row.
     pub failures: BTreeMap<usize, String>,
     pub mask: bool,
@@ -37,6 +39,7 @@ pub struct Unit<'u> {
     pub(super) inputs: Vec<&'u [u8]>,
     pub(super) outputs: Vec<Slot<'u>>,
     pub(super) contributions: Vec<Slot<'u>>,
+    pub(crate) appended: Appended,
     /// Whether an error of the hook fails the unit, and does not end the job.
     pub(crate) keeps_going: bool,
     /// The row that the hook's error is about, if it has said.
@@ -250,6 +253,7 @@ impl<'u> Unit<'u> {
             inputs,
             outputs,
             contributions,
+            appended: Appended::default(),
             keeps_going: false,
             row_at_fault: None,
             failures: BTreeMap::new(),
@@ -263,12 +267,13 @@ impl<'u> Unit<'u> {
         Touched {
             outputs,
             contributions,
+            appended: self.appended.bytes,
             failures: self.failures,
             mask: self.mask_was_read.into_inner(),
         }
     }
 
-    fn check_row(&self, row: usize) {
+    pub(super) fn check_row(&self, row: usize) {
         assert!(row < self.len(), "there is no row {row} in a unit of {}", self.len());
     }
 

@@ -7,6 +7,7 @@ mod contribution;
 mod extreme;
 mod floats;
 mod integers;
+mod location;
 mod packing;
 mod rows;
 mod stripe;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use accumulator::Accumulator;
 pub(crate) use contribution::{Addend, Contribution};
+pub(crate) use location::{Candidate, coordinates_of, keep_better};
 pub(crate) use rows::{Rows, Term};
 
 use crate::array::{DType, Element, ElementVisitor, Value, bytes_of};

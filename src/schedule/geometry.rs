@@ -2,7 +2,7 @@
 
 use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{Column, ResultAxis, ResultLayout, Total, result_path};
+use crate::output::{Column, RaggedResult, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
 use crate::source::Selection;
@@ -55,17 +55,19 @@ pub(crate) fn result_layout(
         }
         (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size)?,
     };
-    let published = declared.reductions.iter().filter(|spec| !declared.hidden.contains(&spec.name));
-    let totals = published
-        .map(|spec| (&spec.name, spec.dtype, &spec.shape))
-        .chain(declared.summaries.iter().map(|spec| (&spec.name, spec.dtype, &spec.shape)))
-        .map(|(name, dtype, shape)| Total { path: result_path(name), dtype, shape: shape.clone() });
+    let ragged = declared.ragged.iter().map(|spec| RaggedResult {
+        path: result_path(&spec.name),
+        dtype: spec.dtype,
+        row_shape: spec.row_shape.clone(),
+        counts: spec.counts,
+    });
     let columns = columns(declared, grid.axes.len());
     let layout = ResultLayout {
         grid,
         columns,
         reductions: declared.reductions.clone(),
-        totals: totals.collect(),
+        totals: totals(declared),
+        ragged: ragged.collect(),
     };
     if layout.largest_chunk_bytes() > MAX_UNIT_BYTES {
         return Err(Error::input(
@@ -73,6 +75,21 @@ pub(crate) fn result_layout(
         ));
     }
     Ok(layout)
+}
+
+fn totals(declared: &Declaration) -> Vec<Total> {
+    let reductions = declared.reductions.iter().enumerate();
+    let published = reductions.filter(|(_, spec)| !declared.hidden.contains(&spec.name));
+    published
+        .map(|(index, spec)| match declared.locations.get(&index) {
+            Some(it) => {
+                (&spec.name, DType::I64, [&spec.shape[..], &[it.position_shape.len()]].concat())
+            }
+            None => (&spec.name, spec.dtype, spec.shape.clone()),
+        })
+        .chain(declared.summaries.iter().map(|spec| (&spec.name, spec.dtype, spec.shape.clone())))
+        .map(|(name, dtype, shape)| Total { path: result_path(name), dtype, shape })
+        .collect()
 }
 
 fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::AxisCuts;
 use crate::error::{Error, ErrorKind, Result};
+use crate::output::merge::GATHERING_BYTES;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
@@ -18,6 +19,8 @@ const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
 const THREAD_BYTES: u64 = 256 << 10;
 /// Threads share a large accumulator, since each locks only a stripe of it at a time.
 const THREADS_PER_LARGE_SUM: u64 = 8;
+/// The list of one position's ragged rows, with the allocator's least block.
+const RAGGED_LIST_BYTES: usize = 64;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 
@@ -34,6 +37,7 @@ pub(crate) struct MemoryNeeds {
     /// The decoder's buffers, one unit's contributions and the process's own scratch space.
     pub bytes_per_thread: u64,
     decoder_bytes: u64,
+    ragged_bytes: u64,
     pub accumulator_bytes: u64,
     /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
     has_large_sums: bool,
@@ -122,7 +126,9 @@ impl MemoryNeeds {
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
-        let row_lists = declared.row_sources.len() * size_of::<&[u8]>();
+        let row_lists = declared.row_sources.len() * size_of::<&[u8]>()
+            + declared.ragged.len() * RAGGED_LIST_BYTES;
+        let gathering = if layout.ragged.is_empty() { 0 } else { GATHERING_BYTES + merging };
         let has_large_sums = Accumulator::is_large(&layout.reductions);
         let is_in_place =
             |it: &&InputSpec| has_large_sums && mask.is_none() && declared.is_read_in_place(it);
@@ -145,12 +151,14 @@ impl MemoryNeeds {
             copied_bytes_per_position: copied as u64,
             has_large_sums,
             decoder_bytes: decoder as u64,
+            ragged_bytes: declared.ragged_bytes() as u64,
             bytes_per_position: (inputs.sum::<usize>() + outputs + mask_bytes + row_lists) as u64,
             multiplier,
             bytes_per_thread: THREAD_BYTES
-                + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64,
+                + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64
+                + declared.ragged_bytes() as u64,
             accumulator_bytes: accumulator_bytes as u64,
-            finishing_bytes: merging.max(finishing + packing) as u64,
+            finishing_bytes: merging.max(finishing + packing + gathering) as u64,
             unit_positions: (unit_indices / indices_per_position) as u64,
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
             indices_per_position: indices_per_position as u64,
@@ -194,6 +202,11 @@ impl MemoryNeeds {
     /// If so, no size of unit makes the job fit.
     pub(crate) fn is_mostly_decoding(&self, budget: u64) -> bool {
         self.decoder_bytes > budget
+    }
+
+    /// If so, a lower limit on the rows of ragged results helps most.
+    pub(crate) fn is_mostly_ragged(&self, units: usize) -> bool {
+        self.ragged_bytes > self.least_bytes(units) / 2
     }
 
     /// If so, larger units would need less memory, since there would be fewer.
@@ -310,6 +323,7 @@ mod tests {
                 unused_bytes_per_position: 0,
                 copied_bytes_per_position: 0,
                 decoder_bytes: 0,
+                ragged_bytes: 0,
                 finishing_bytes: 0,
                 unit_positions,
                 tile_positions: unit_positions * rng.u64(1..50),

@@ -14,6 +14,8 @@ use crate::output::{LocatedUnits, Manifest, ResultAxis, ResultLayout, UnitIndex,
 pub(super) struct Earlier<'m> {
     open: Option<(usize, ShardReader<'m>)>,
     columns: Vec<Buffer>,
+    /// Of each ragged result.
+    pub rows: Vec<Vec<u8>>,
     /// By place, the set of parameters that gave the position.
     pub parameter_sets: Vec<u8>,
 }
@@ -42,6 +44,10 @@ impl<'m> Earlier<'m> {
         self.columns.resize_with(manifest.layout.columns.len(), Buffer::default);
         for (index, column) in self.columns.iter_mut().enumerate() {
             reader.read(stored, index, column).with_context(cannot_read)?;
+        }
+        self.rows.resize(manifest.layout.ragged.len(), Vec::new());
+        for (index, rows) in self.rows.iter_mut().enumerate() {
+            reader.read_rows(stored, index, rows).with_context(cannot_read)?;
         }
         self.parameter_sets = vec![0; stored.positions as usize];
         let details = reader.read_reasons(stored).with_context(cannot_read)?.details;

@@ -7,6 +7,7 @@ mod earlier;
 mod halo;
 mod hook_threads;
 mod queue;
+mod ragged_rows;
 mod round;
 mod slab_files;
 mod slice_run;

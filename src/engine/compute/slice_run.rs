@@ -286,12 +286,14 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         unit: usize,
         computed: Computed<'_>,
     ) -> Result<()> {
-        let Computed { columns, mut contributions, masked, attempted, failures, details } =
+        let Computed { columns, ragged, mut contributions, masked, attempted, failures, details } =
             computed;
         let reasons = Reasons { summary: failures, details };
         let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
-        let entry =
-            LedgerRow { contributed, ..commits.writer.store(unit, &columns, masked, reasons)? };
+        let entry = LedgerRow {
+            contributed,
+            ..commits.writer.store(unit, &columns, &ragged, masked, reasons)?
+        };
         commits.add(thread, (unit, entry), attempted, &mut contributions)?;
         self.units_done.fetch_add(1, Relaxed);
         let newly_masked = if self.round.assignment.parameter_set == 0 { masked } else { 0 };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::batch::Batch;
 use super::earlier::Earlier;
+use super::ragged_rows::{join_rows, write_counts};
 use super::staging::{mark_missing, stage_input};
 use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, fill_with, permute};
@@ -13,7 +14,7 @@ use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
     position_status,
 };
-use crate::process::{Declaration, Kernel, OutputForm, Touched, Unit};
+use crate::process::{Appended, Declaration, Kernel, OutputForm, Touched, Unit};
 use crate::reduce::{Addend, Contribution, Rows};
 
 /// A summary has room for one reason of this length.
@@ -23,6 +24,8 @@ const SHORT_REASON_BYTES: usize = 120;
 pub(crate) struct Computed<'w> {
     /// Its box of each column, in the result's axis order.
     pub columns: Vec<&'w [u8]>,
+    /// Its rows of each ragged result, in the C order of its positions.
+    pub ragged: Vec<Vec<u8>>,
     /// What it adds to each reduction.
     pub contributions: Vec<Addend<'w>>,
     pub masked: usize,
@@ -120,7 +123,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
         geometry.narrow(|other| other == place);
         self.size_outputs(&geometry);
-        _ = self.call_kernel(batch, &geometry);
+        _ = self.call_kernel(batch, &geometry, 0);
     }
 
     pub(super) fn compute_except<'w>(
@@ -158,9 +161,11 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             geometry.narrow(|place| !reasons.contains_key(&place));
         }
         let (mut call, mut of_all_rows) = (None, None);
+        let earlier = exceptions.earlier.map(|(earlier, _)| earlier);
         if geometry.rows > 0 {
             self.set_up()?;
-            match self.call_kernel(batch, &geometry) {
+            let kept_bytes = earlier.iter().flat_map(|it| &it.rows).map(Vec::len).sum();
+            match self.call_kernel(batch, &geometry, kept_bytes) {
                 Ok(returned) => {
                     let failed = call.insert(returned).touched.failures.iter();
                     reasons.extend(
@@ -180,15 +185,20 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let failures = self.record_failures(unit, &failed, &mut details);
         for index in 0..self.outputs.len() {
             self.arrange_output(index, &geometry, !failures.is_empty());
-            if let Some((earlier, _)) = exceptions.earlier {
+            if let Some(earlier) = earlier {
                 earlier.copy_done(self.layout, unit, index, &mut self.outputs[index]);
             }
         }
+        let appended = call.as_mut().map(|call| std::mem::take(&mut call.touched.appended));
+        let columns = (&self.outputs[..], &self.status[..]);
+        let ragged =
+            join_rows(self.layout, &geometry, columns, appended.unwrap_or_default(), earlier);
         let needs_details = exceptions.earlier.is_some()
             || failures.len() > 1
             || failures.iter().any(|failure| failure.reason.len() > SHORT_REASON_BYTES);
         Ok(Computed {
             columns: self.outputs.iter().map(|bytes| &**bytes).chain([&self.status[..]]).collect(),
+            ragged,
             contributions: addends(
                 &self.job.declared,
                 call,
@@ -234,14 +244,16 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
     }
 
     /// An error or a panic may have left the state half changed, so it is kept only on success.
+    /// `kept_bytes` are those of the ragged rows that the unit has from before a retry.
     fn call_kernel<'b>(
         &mut self,
         batch: &'b Batch,
         geometry: &UnitGeometry,
+        kept_bytes: usize,
     ) -> Result<HookCall<'b>> {
         let mut kernel = self.kernel.take().expect("the thread is set up");
         self.place_at_fault = None;
-        let call = self.call_hook(kernel.as_mut(), batch, geometry)?;
+        let call = self.call_hook(kernel.as_mut(), batch, geometry, kept_bytes)?;
         match self.job.declared.is_interpreted {
             // The threads take turns, so one state serves them all.
             true => self.job.return_kernel(kernel),
@@ -255,6 +267,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         kernel: &mut dyn Kernel,
         batch: &'b Batch,
         geometry: &UnitGeometry,
+        kept_bytes: usize,
     ) -> Result<HookCall<'b>> {
         batch.error.clone().map_or(Ok(()), Err)?;
         let job = self.job;
@@ -275,10 +288,13 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             self.contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend)),
         );
         unit.keeps_going = self.keep_going;
+        let (results, limit) = (job.declared.ragged.len(), job.declared.ragged_limit);
+        unit.appended = Appended::new(results, geometry.rows, limit, kept_bytes);
         let outcome = kernel.compute(&mut unit);
         self.place_at_fault = unit.row_at_fault.map(|row| geometry.place_of(row));
         outcome?;
-        let touched = unit.into_touched();
+        let mut touched = unit.into_touched();
+        write_counts(self.layout, &mut touched, &mut self.outputs);
         if touched.failures.len() < geometry.rows {
             check_results(&job.declared, geometry, &touched)?;
         }

@@ -4,7 +4,7 @@ mod usid;
 
 use crate::array::LazyArray;
 use crate::output::metadata::{Dimension, Field, Gathered, Names, Variable};
-use crate::output::{ResultAxis, ResultLayout, result_path};
+use crate::output::{ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Coordinate, Declaration, DescribedAxis, OutputForm, Ticks, Units};
 use crate::source::{AxisValues, AxisVariable, InputAxis, InputMetadata};
 
@@ -28,7 +28,12 @@ struct Gatherer<'a> {
 }
 
 /// It cannot fail: what cannot be read is left out, with a warning.
-pub(super) fn gather(process: &str, declared: &Declaration, layout: &ResultLayout) -> Gathered {
+pub(super) fn gather(
+    process: &str,
+    declared: &Declaration,
+    layout: &ResultLayout,
+    ragged: Vec<Total>,
+) -> Gathered {
     let mut gatherer = Gatherer {
         declared,
         layout,
@@ -41,6 +46,11 @@ pub(super) fn gather(process: &str, declared: &Declaration, layout: &ResultLayou
         gathered: Gathered::default(),
     };
     layout.fields().for_each(|(path, axes)| gatherer.add_field(path, &axes));
+    for rows in &ragged {
+        let axes: Vec<_> = rows.shape.iter().copied().map(ResultAxis::Whole).collect();
+        gatherer.add_field(&rows.path, &axes);
+    }
+    gatherer.gathered.ragged = ragged;
     if let Some(input) = gatherer.input.usid.take() {
         match gatherer.usid_group(process, &input) {
             Ok(group) => gatherer.gathered.metadata.usid = Some(group),
@@ -64,7 +74,10 @@ impl<'a> Gatherer<'a> {
         let is_like_input = declared.outputs.iter().any(|output| {
             result_path(&output.name) == path && matches!(output.form, OutputForm::LikeInput)
         });
-        let leading = axes.iter().filter(|axis| !matches!(axis, ResultAxis::Whole(_))).count();
+        let leading = match self.layout.ragged.iter().any(|result| result.path == path) {
+            true => 1,
+            false => axes.iter().filter(|axis| !matches!(axis, ResultAxis::Whole(_))).count(),
+        };
 
         for (index, &axis) in axes.iter().enumerate() {
             // Its place among the axes that the process describes, and among the input's.

@@ -3,6 +3,7 @@
 mod mappings;
 mod monolithic;
 mod options;
+mod ragged;
 mod read_back;
 mod reduced;
 mod virtual_file;
@@ -12,6 +13,7 @@ pub(crate) use monolithic::{
 };
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
+pub(crate) use ragged::{GATHERING_BYTES, ragged_arrays};
 pub(crate) use read_back::check_monolithic;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};

@@ -1,27 +1,42 @@
-//! `reduced.h5`: the reductions, what `finish` made of them, and the results' metadata.
+//! `reduced.h5`: the reductions, what `finish` made of them, the rows of the ragged results, and
+//! the results' metadata.
 
+use super::ragged::gather_rows;
 use crate::array::{Buffer, DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::Record;
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
-use crate::output::publish::{publish_hdf5, start_write_back};
-use crate::output::{Damage, MergedFile, Survey, Total};
+use crate::output::publish::{Draft, remove_if_present, start_write_back, sync_folder};
+use crate::output::{Damage, MergedFile, StopCheck, Survey, Total};
 
 /// The most of a total that is held at once while it is copied or checked.
 const PIECE_BYTES: usize = 4 << 20;
 
-/// `values` holds one array for each of the layout's totals.
+/// `values` holds one array for each of the layout's totals. Returns `false` if it was stopped.
 pub(crate) fn publish_reduced(
     survey: &Survey<'_>,
     values: &[Buffer],
     gathered: Option<&Gathered>,
-) -> Result<()> {
+    is_stopped: StopCheck<'_>,
+) -> Result<bool> {
     let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
     let metadata = gathered.map(|gathered| gathered.metadata.clone());
-    let record = Record { total_checksums, metadata, ..Record::of(survey) };
+    let mut record = Record { total_checksums, metadata, ..Record::of(survey) };
     survey.check_is_not_overwritten()?;
-    publish_hdf5(&survey.paths.reduced(), |file| {
+    let draft = Draft::new(&survey.paths.reduced())?;
+    let is_whole = draft.write_hdf5(|file| {
+        // The rows come before the record, which has their checksums.
+        for (index, array) in gathered.iter().flat_map(|it| &it.ragged).enumerate() {
+            let dataset =
+                file.dataset(&array.path, array.dtype, &array.shape, Layout::Preallocated)?;
+            let target = (draft.file(), h5::offset_of(&dataset)?);
+            let Some(checksum) = gather_rows(survey, index, target, is_stopped)? else {
+                return Ok(false);
+            };
+            let metadata = record.metadata.as_mut().expect("it was gathered");
+            metadata.ragged.push(StoredArray { array: array.clone(), checksum });
+        }
         record.write(file)?;
         gathered.map_or(Ok(()), |gathered| gathered.write_arrays(file))?;
         let mut totals = survey.manifest.layout.totals.iter().zip(values);
@@ -32,9 +47,21 @@ pub(crate) fn publish_reduced(
                 let bytes = rest.split_off(..piece.len() * dtype.size()).expect("it is the total");
                 write_piece(&dataset, dtype, &piece, bytes)
             })
-        })
+        })?;
+        Ok(true)
     })?;
-    Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))
+    if !is_whole {
+        return Ok(false);
+    }
+    if !survey.manifest.layout.ragged.is_empty() && survey.paths.virtual_file().exists() {
+        // It would show the new rows beside the old counts.
+        survey.check_is_not_overwritten()?;
+        remove_if_present(&survey.paths.virtual_file())?;
+        sync_folder(&survey.paths.folder)?;
+    }
+    draft.publish()?;
+    Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))?;
+    Ok(true)
 }
 
 fn pieces(total: &Total) -> impl Iterator<Item = Region> {
@@ -114,7 +141,7 @@ pub(super) fn check_metadata(file: &hdf5::File, record: &Record) -> Result<()> {
 /// Checks every total and axis of a merged file against the file's record.
 pub(crate) fn check_totals(file: &hdf5::File, record: &Record) -> Result<()> {
     check_metadata(file, record)?;
-    let mut totals =
-        record.manifest.layout.totals.iter().zip(record.total_checksums.iter().flatten());
-    totals.try_for_each(|(total, &checksum)| read_total(file, total, checksum, |_, _| Ok(()))?)
+    record
+        .totals()
+        .try_for_each(|(total, checksum)| read_total(file, total, checksum, |_, _| Ok(()))?)
 }

@@ -56,7 +56,9 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
             // An open one keeps its mappings in memory.
             file.close_datasets()?;
         }
-        for total in &layout.totals {
+        // Until the rows are gathered they have no dataset, since an empty one would pass for none.
+        let ragged = record.metadata.iter().flat_map(|metadata| &metadata.ragged);
+        for total in layout.totals.iter().chain(ragged.map(|stored| &stored.array)) {
             let whole = Region::whole(&total.shape);
             let mut mapping = record.total_checksums.iter().map(|_| Mapping {
                 file: REDUCED.to_owned(),
@@ -91,7 +93,8 @@ pub(crate) fn check_virtual(path: &std::path::Path, record: &Record) -> Result<(
         .columns
         .iter()
         .map(|column| &column.path)
-        .chain(layout.totals.iter().map(|total| &total.path));
+        .chain(layout.totals.iter().map(|total| &total.path))
+        .chain(record.totals().skip(layout.totals.len()).map(|(rows, _)| &rows.path));
     paths.try_for_each(|path| {
         file.dataset(path).plain().with_context(|| format!("/{path}")).map(drop)
     })

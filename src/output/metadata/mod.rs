@@ -22,11 +22,14 @@ use crate::h5::{self, Layout, NewFile};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {
     pub dimensions: Vec<Dimension>,
-    /// The layout's columns, and then its totals.
+    /// The layout's columns, its totals, and the ragged results if their rows are gathered.
     pub fields: Vec<Field>,
     /// The variables that are numbers.
     pub arrays: Vec<StoredArray>,
     pub usid: Option<UsidGroup>,
+    /// All rows of each ragged result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ragged: Vec<StoredArray>,
 }
 
 /// An axis, which several results may share. Its dataset lies at the root, under its name.
@@ -69,6 +72,8 @@ pub(crate) struct StoredArray {
 pub(crate) struct Gathered {
     pub metadata: Metadata,
     pub values: BTreeMap<String, LazyArray>,
+    /// The arrays of the ragged results, whose rows are still in the shards.
+    pub ragged: Vec<Total>,
 }
 
 impl Dimension {

@@ -19,7 +19,9 @@ impl Names {
 
     /// For axes, which lie at the root and are linked beside the results.
     pub(crate) fn at_root(layout: &ResultLayout) -> Self {
-        let results = layout.fields().filter_map(|(path, _)| path.rsplit('/').next());
+        let ragged = layout.ragged.iter().map(|result| &result.path[..]);
+        let paths = layout.fields().map(|(path, _)| path).chain(ragged);
+        let results = paths.filter_map(|path| path.rsplit('/').next());
         Self::new(results.chain(["results", "shardwise", ENTRY]))
     }
 

@@ -1,7 +1,7 @@
 //! A shard's row of counts and checksums for each unit.
 
 use crate::array::bytes_of;
-use crate::output::ResultLayout;
+use crate::output::{Manifest, ResultLayout};
 
 const FIXED_WORDS: usize = 5;
 
@@ -13,13 +13,15 @@ pub(crate) struct LedgerRow<Checksums = Box<[u32]>> {
     /// Whether it added to this shard's accumulators. A unit redone only for its outputs does not.
     pub contributed: bool,
     pub reasons_checksum: u32,
+    /// Stands for its rows of the ragged results. It is stored only in a job that has some.
+    pub ragged_checksum: u32,
     /// The CRC-32 of the unit's box of each column.
     pub checksums: Checksums,
 }
 
 impl LedgerRow {
     pub(super) fn words(layout: &ResultLayout) -> usize {
-        FIXED_WORDS + layout.columns.len()
+        FIXED_WORDS + layout.columns.len() + usize::from(!layout.ragged.is_empty())
     }
 }
 
@@ -34,25 +36,30 @@ impl<Checksums: AsRef<[u32]>> LedgerRow<Checksums> {
     }
 
     /// The row's last word checks the rest, and ties it to its unit and generation.
-    pub(super) fn to_row(&self, generation: &str, unit: usize) -> Vec<u32> {
+    pub(super) fn to_row(&self, manifest: &Manifest, unit: usize) -> Vec<u32> {
         let mut row =
             vec![self.failed, self.masked, self.contributed.into(), self.reasons_checksum];
         row.extend(self.checksums.as_ref());
-        row.push(row_checksum(generation, unit, &row));
+        if !manifest.layout.ragged.is_empty() {
+            row.push(self.ragged_checksum);
+        }
+        row.push(row_checksum(&manifest.generation, unit, &row));
         row
     }
 }
 
 impl<'a> LedgerRow<&'a [u32]> {
-    pub(super) fn from_row(generation: &str, unit: usize, row: &'a [u32]) -> Option<Self> {
+    pub(super) fn from_row(manifest: &Manifest, unit: usize, row: &'a [u32]) -> Option<Self> {
         let (&checksum, words) = row.split_last()?;
         let (&[failed, masked, contributed, reasons_checksum], checksums) =
             words.split_first_chunk()?;
-        (checksum == row_checksum(generation, unit, words)).then_some(Self {
+        let (checksums, of_ragged) = checksums.split_at_checked(manifest.layout.columns.len())?;
+        (checksum == row_checksum(&manifest.generation, unit, words)).then_some(Self {
             failed,
             masked,
             contributed: contributed != 0,
             reasons_checksum,
+            ragged_checksum: of_ragged.first().copied().unwrap_or(0),
             checksums,
         })
     }

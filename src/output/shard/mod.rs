@@ -6,16 +6,22 @@
 mod activity;
 mod coverage;
 mod ledger;
+mod ragged;
 mod reader;
 mod reasons;
 mod seal;
 mod slots;
 mod stored_unit;
+mod tail;
 mod writer;
+
+use std::fs::File;
 
 pub(crate) use activity::{Activity, Call, Event, OpenCall, ThreadActivity};
 pub(crate) use coverage::{Coverage, UnitClass};
 pub(crate) use ledger::LedgerRow;
+pub(crate) use ragged::ROWS_PIECE_BYTES;
+use ragged::RaggedTable;
 pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
 pub(crate) use reasons::Reasons;
 pub(crate) use seal::seal;
@@ -47,6 +53,8 @@ struct TableOffsets {
     ledger: u64,
     reasons: u64,
     accumulators: u64,
+    /// Only in a job with ragged results.
+    ragged: u64,
 }
 
 impl TableOffsets {
@@ -68,7 +76,15 @@ impl TableOffsets {
                     if has_large_sums(layout) { 0 } else { coverage::record_bytes(layout, slots) },
                 ],
             )?,
+            ragged: match layout.ragged.len() {
+                0 => 0,
+                results => offset("ragged", DType::U64, &[slots, results, ragged::EXTENT_WORDS])?,
+            },
         })
+    }
+
+    fn ragged_table<'f>(&self, file: &'f File, layout: &ResultLayout) -> RaggedTable<'f> {
+        RaggedTable { file, offset: self.ragged, results: layout.ragged.len() }
     }
 
     /// Writes what every shard starts with.
@@ -111,7 +127,9 @@ pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize)
         false => coverage::record_bytes(layout, units.div_ceil(shards.max(1))),
     };
     let per_shard = (40 << 10) + 2 * sums;
-    (units * (9 + 4 * LedgerRow::words(layout))) as u64 + per_shard as u64 * shards as u64
+    let per_unit =
+        9 + 4 * LedgerRow::words(layout) + 8 * ragged::EXTENT_WORDS * layout.ragged.len();
+    (units * per_unit) as u64 + per_shard as u64 * shards as u64
 }
 
 fn check(bytes: &[u8], checksum: u32) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::check;
 use super::coverage::Records;
+use super::ragged::RaggedTable;
 use super::{
     ACTIVITY, Call, Coverage, LedgerRow, OpenCall, Reasons, StoredUnit, TableOffsets, UnitClass,
     UnitList, activity, dataset_name, reasons,
@@ -146,7 +147,7 @@ impl<'m> ShardReader<'m> {
             rows.zip(layout.grid.lengths(units.iter().copied())).enumerate()
         {
             let unit = units[slot];
-            match LedgerRow::from_row(&self.manifest.generation, unit, row) {
+            match LedgerRow::from_row(self.manifest, unit, row) {
                 Some(entry) if entry.status() == status[slot] => {
                     let positions = layout.status().elements(1, indices) as u32;
                     committed.push(StoredUnit {
@@ -222,6 +223,41 @@ impl<'m> ShardReader<'m> {
 
     pub(crate) fn read_reasons(&self, stored: StoredUnit<'_>) -> Result<Reasons> {
         reasons::read(&self.file, self.tables.reasons, stored)
+    }
+
+    pub(super) fn ragged_table(&self) -> RaggedTable<'_> {
+        self.tables.ragged_table(&self.file, &self.manifest.layout)
+    }
+
+    /// Gives `visit` a committed unit's rows of ragged result `index`, piece by piece, each with its
+    /// offset among them. They are known to be sound only at the end. The outer error is `visit`'s.
+    pub(crate) fn visit_rows(
+        &self,
+        stored: StoredUnit<'_>,
+        index: usize,
+        visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<Result<()>> {
+        self.ragged_table().read(stored, index, visit)
+    }
+
+    /// Replaces `target` by all those rows.
+    pub(crate) fn read_rows(
+        &self,
+        stored: StoredUnit<'_>,
+        index: usize,
+        target: &mut Vec<u8>,
+    ) -> Result<()> {
+        *target = Vec::new();
+        self.visit_rows(stored, index, |_, piece| {
+            target.extend_from_slice(piece);
+            Ok(())
+        })?
+    }
+
+    /// Checks a committed unit's rows of every ragged result.
+    pub(crate) fn check_rows(&self, stored: StoredUnit<'_>) -> Result<()> {
+        let mut results = 0..self.manifest.layout.ragged.len();
+        results.try_for_each(|index| self.visit_rows(stored, index, |_, _| Ok(()))?)
     }
 
     /// The length of each column's dataset, unless it is sealed.

@@ -6,11 +6,11 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
 use super::StoredUnit;
+use super::tail::Tail;
 use crate::error::{Error, Result};
 use crate::output::failures::{Failure, PositionDetails, shorten};
 
@@ -35,38 +35,32 @@ pub(crate) struct Reasons {
     pub details: Option<PositionDetails>,
 }
 
-pub(super) struct ReasonsWriter {
+/// Returns the checksum of the summary, for the ledger.
+pub(super) fn write(
+    file: &File,
     summaries: u64,
-    end_of_file: AtomicU64,
-}
-
-impl ReasonsWriter {
-    /// The HDF5 library must have closed `file`.
-    pub(super) fn new(file: &File, summaries: u64) -> io::Result<Self> {
-        Ok(Self { summaries, end_of_file: file.metadata()?.len().into() })
-    }
-
-    /// Returns the checksum of the summary, for the ledger.
-    pub(super) fn write(&self, file: &File, slot: usize, reasons: Reasons) -> io::Result<u32> {
-        let summary = shorten(reasons.summary, SUMMARY_BYTES - POINTER_BYTES);
-        let mut lines: Vec<_> =
-            summary.into_iter().map(|failure| SummaryLine { failure, details: None }).collect();
-        if let Some(details) = reasons.details {
-            let bytes = serde_json::to_vec(&details)?;
-            let offset = self.end_of_file.fetch_add(bytes.len() as u64, Relaxed);
-            file.write_all_at(&bytes, offset)?;
-            if lines.is_empty() {
-                let failure = Failure::new(String::new(), 0, Vec::new());
-                lines.push(SummaryLine { failure, details: None });
-            }
-            lines[0].details = Some((offset, bytes.len(), crc32fast::hash(&bytes)));
+    tail: &Tail,
+    slot: usize,
+    reasons: Reasons,
+) -> io::Result<u32> {
+    let summary = shorten(reasons.summary, SUMMARY_BYTES - POINTER_BYTES);
+    let mut lines: Vec<_> =
+        summary.into_iter().map(|failure| SummaryLine { failure, details: None }).collect();
+    if let Some(details) = reasons.details {
+        let bytes = serde_json::to_vec(&details)?;
+        let offset = tail.reserve(bytes.len() as u64);
+        file.write_all_at(&bytes, offset)?;
+        if lines.is_empty() {
+            let failure = Failure::new(String::new(), 0, Vec::new());
+            lines.push(SummaryLine { failure, details: None });
         }
-        let mut bytes = serde_json::to_vec(&lines)?;
-        assert!(bytes.len() <= SUMMARY_BYTES, "the summary was shortened to fit");
-        bytes.resize(SUMMARY_BYTES, b' ');
-        file.write_all_at(&bytes, self.summaries + (slot * SUMMARY_BYTES) as u64)?;
-        Ok(crc32fast::hash(&bytes))
+        lines[0].details = Some((offset, bytes.len(), crc32fast::hash(&bytes)));
     }
+    let mut bytes = serde_json::to_vec(&lines)?;
+    assert!(bytes.len() <= SUMMARY_BYTES, "the summary was shortened to fit");
+    bytes.resize(SUMMARY_BYTES, b' ');
+    file.write_all_at(&bytes, summaries + (slot * SUMMARY_BYTES) as u64)?;
+    Ok(crc32fast::hash(&bytes))
 }
 
 pub(super) fn read(file: &File, summaries: u64, stored: StoredUnit<'_>) -> Result<Reasons> {

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::coverage::Records;
-use super::reasons::ReasonsWriter;
+use super::tail::Tail;
 use super::{
     LedgerRow, ShardContents, ShardReader, StoredUnit, TableOffsets, dataset_name, preallocate,
+    reasons,
 };
 use crate::array::{Buffer, DType, bytes_of};
 use crate::error::{Context, Result};
@@ -79,13 +80,34 @@ pub(crate) fn seal(
     if !is_whole {
         return Ok(());
     }
+    let tail = Tail::of(draft.file()).with_context(|| cannot_write(path))?;
+    if !layout.ragged.is_empty() {
+        let (from, to) = (original.ragged_table(), tables.ragged_table(draft.file(), layout));
+        let copy_rows = |(): &mut (), number| {
+            let copied = from.copy(contents.committed.at(number), to, &tail);
+            if is_damage(copied.with_context(|| cannot_write(path))?, path)? {
+                is_sealed[number].store(false, Relaxed);
+            }
+            Ok(())
+        };
+        if !pool.for_each(is_sealed.len(), || Ok(()), copy_rows)? {
+            return Ok(());
+        }
+    }
     let chunk_checksums: Vec<_> = chunk_checksums.into_iter().map(AtomicU32::into_inner).collect();
     let sealed =
         contents.committed.iter().zip(is_sealed).filter(|(_, sealed)| sealed.load(Relaxed));
     let written = draft.file().write_all_at(bytes_of(&chunk_checksums), checksums_offset);
     written.with_context(|| cannot_write(path))?;
-    write_tables(&original, manifest, &draft, tables, count, sealed.map(|(stored, _)| stored))
-        .with_context(|| cannot_write(path))?;
+    write_tables(
+        &original,
+        manifest,
+        &draft,
+        (tables, &tail),
+        count,
+        sealed.map(|(stored, _)| stored),
+    )
+    .with_context(|| cannot_write(path))?;
     draft.publish().map(drop)
 }
 
@@ -100,21 +122,19 @@ fn write_tables<'a>(
     original: &ShardReader<'_>,
     manifest: &Manifest,
     draft: &Draft,
-    tables: TableOffsets,
+    (tables, tail): (TableOffsets, &Tail),
     slots: usize,
     sealed: impl Iterator<Item = StoredUnit<'a>>,
 ) -> Result<()> {
     let (file, words) = (draft.file(), LedgerRow::words(&manifest.layout));
-    let reasons = ReasonsWriter::new(file, tables.reasons)?;
     let (mut status, mut ledger) = (vec![0; slots], vec![0; slots * words]);
     for stored in sealed {
         let (slot, mut entry) = (stored.slot, stored.entry);
         if entry.has_reasons() {
             let Ok(found) = original.read_reasons(stored) else { continue };
-            entry.reasons_checksum = reasons.write(file, slot, found)?;
+            entry.reasons_checksum = reasons::write(file, tables.reasons, tail, slot, found)?;
         }
-        ledger[slot * words..][..words]
-            .copy_from_slice(&entry.to_row(&manifest.generation, stored.unit));
+        ledger[slot * words..][..words].copy_from_slice(&entry.to_row(manifest, stored.unit));
         status[slot] = entry.status();
     }
     file.write_all_at(bytes_of(&ledger), tables.ledger)?;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::LedgerRow;
 use crate::output::{Column, ResultLayout};
 
-const FIXED_WORDS: usize = 9;
+const FIXED_WORDS: usize = 10;
 /// In the word that has the shard's number. A row without it is empty.
 const PRESENT: u32 = 1 << 31;
 const CONTRIBUTED: u32 = 1 << 30;
@@ -31,7 +31,8 @@ impl<'a> StoredUnit<'a> {
     }
 
     fn write(&self, row: &mut [u32]) {
-        let LedgerRow { failed, masked, contributed, reasons_checksum, checksums } = self.entry;
+        let LedgerRow { failed, masked, contributed, reasons_checksum, ragged_checksum, checksums } =
+            self.entry;
         let before = self.indices_before as u64;
         row[..FIXED_WORDS].copy_from_slice(&[
             self.unit as u32,
@@ -43,13 +44,25 @@ impl<'a> StoredUnit<'a> {
             failed,
             masked,
             reasons_checksum,
+            ragged_checksum,
         ]);
         row[FIXED_WORDS..].copy_from_slice(checksums);
     }
 
     fn read(row: &'a [u32]) -> Option<Self> {
         let (
-            &[unit, shard, slot, positions, low, high, failed, masked, reasons_checksum],
+            &[
+                unit,
+                shard,
+                slot,
+                positions,
+                low,
+                high,
+                failed,
+                masked,
+                reasons_checksum,
+                ragged_checksum,
+            ],
             checksums,
         ) = row.split_first_chunk()?;
         let contributed = shard & CONTRIBUTED != 0;
@@ -59,7 +72,14 @@ impl<'a> StoredUnit<'a> {
             slot: slot as usize,
             positions,
             indices_before: (u64::from(high) << 32 | u64::from(low)) as usize,
-            entry: LedgerRow { failed, masked, contributed, reasons_checksum, checksums },
+            entry: LedgerRow {
+                failed,
+                masked,
+                contributed,
+                reasons_checksum,
+                ragged_checksum,
+                checksums,
+            },
         })
     }
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::coverage::Records;
-use super::reasons::ReasonsWriter;
+use super::tail::Tail;
 use super::{
     ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, UnitClass, dataset_name,
-    preallocate,
+    preallocate, reasons,
 };
 use crate::array::{DType, Ranges, bytes_of};
 use crate::error::{Context, Error, Result};
@@ -29,7 +29,7 @@ pub(crate) struct ShardWriter<'m> {
     slots: Slots,
     tables: TableOffsets,
     column_offsets: Vec<u64>,
-    reasons: ReasonsWriter,
+    tail: Tail,
     committed: Mutex<Committed>,
     pub activity: Activity,
 }
@@ -77,31 +77,23 @@ impl<'m> ShardWriter<'m> {
             broken: None,
         });
         let failed = || cannot_write(path);
-        let reasons = ReasonsWriter::new(draft.file(), tables.reasons).with_context(failed)?;
+        let tail = Tail::of(draft.file()).with_context(failed)?;
         let activity = Activity::map(draft.file(), activity, threads).with_context(failed)?;
         let (file, path) = (draft.publish()?, path.to_owned());
-        Ok(Self {
-            manifest,
-            path,
-            file,
-            slots,
-            tables,
-            column_offsets,
-            reasons,
-            committed,
-            activity,
-        })
+        Ok(Self { manifest, path, file, slots, tables, column_offsets, tail, committed, activity })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Writes a unit's box of every column, and returns what a commit needs to vouch for them.
+    /// Writes a unit's box of every column and its rows of every ragged result, and returns what a
+    /// commit needs to vouch for them.
     pub(crate) fn store(
         &self,
         unit: usize,
         columns: &[&[u8]],
+        ragged: &[Vec<u8>],
         masked: usize,
         reasons: Reasons,
     ) -> Result<LedgerRow> {
@@ -125,11 +117,15 @@ impl<'m> ShardWriter<'m> {
                 start_write_back(&self.file, offset, bytes.len());
             }
         }
+        if !ragged.is_empty() {
+            let table = self.tables.ragged_table(&self.file, &self.manifest.layout);
+            entry.ragged_checksum =
+                table.write(&self.tail, slot, ragged).with_context(|| cannot_write(&self.path))?;
+        }
         if failed > 0 || reasons.details.is_some() {
-            entry.reasons_checksum = self
-                .reasons
-                .write(&self.file, slot, reasons)
-                .with_context(|| cannot_write(&self.path))?;
+            entry.reasons_checksum =
+                reasons::write(&self.file, self.tables.reasons, &self.tail, slot, reasons)
+                    .with_context(|| cannot_write(&self.path))?;
         }
         Ok(entry)
     }
@@ -163,7 +159,7 @@ impl<'m> ShardWriter<'m> {
         let words = LedgerRow::words(&self.manifest.layout);
         self.unless_broken(|committed| {
             for (slot, (unit, entry)) in slots().zip(finished) {
-                let row = entry.to_row(&self.manifest.generation, *unit);
+                let row = entry.to_row(self.manifest, *unit);
                 committed.ledger[slot * words..][..words].copy_from_slice(&row);
                 committed.status[slot] = entry.status();
             }

@@ -21,7 +21,8 @@ pub(super) fn in_shards(context: &TaskContext<'_>, units: &LocatedUnits) -> Resu
         let mut columns = 0..context.manifest.layout.columns.len();
         let read = reader
             .reasons(stored)
-            .and_then(|_| columns.try_for_each(|column| reader.read(stored, column).map(drop)));
+            .and_then(|_| columns.try_for_each(|column| reader.read(stored, column).map(drop)))
+            .and_then(|()| reader.shard(stored.shard)?.check_rows(stored));
         if let Err(error) = read {
             reader.check_is_damage(stored, &error)?;
             let name = units.shard_name(stored.shard).to_owned();

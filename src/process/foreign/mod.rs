@@ -4,12 +4,14 @@ mod plan;
 mod requests;
 mod unit;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use plan::{Answer, ForeignPlan};
 use serde_json::{Map, Value};
 pub use unit::ForeignUnit;
 
+use super::declaration::LocationSpec;
 use super::erased::summaries_from;
 use super::{AnyProcess, Declaration, Input, Kernel, Plan, Unit, catch_panic};
 use crate::array::Buffer;
@@ -74,7 +76,9 @@ impl AnyProcess for Foreign {
         let mut foreign = ForeignPlan::new(&mut plan);
         let state = catch_panic(|| self.process.setup(&mut foreign)).context(self.name())?;
         let inputs = foreign.into_inputs();
-        Ok((plan.into_declaration().context(self.name())?, Box::new(WithInputs { state, inputs })))
+        let declared = plan.into_declaration().context(self.name())?;
+        let locations = declared.locations.clone();
+        Ok((declared, Box::new(WithInputs { state, inputs, locations })))
     }
 }
 
@@ -82,11 +86,13 @@ struct WithInputs {
     state: Box<dyn ForeignState>,
     /// In the order of their declaration. The type of the elements means nothing.
     inputs: Vec<Input<u8>>,
+    locations: BTreeMap<usize, LocationSpec>,
 }
 
 impl Kernel for WithInputs {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        catch_panic(|| self.state.compute(&mut ForeignUnit { unit, inputs: &self.inputs }))
+        let Self { state, inputs, locations } = self;
+        catch_panic(|| state.compute(&mut ForeignUnit { unit, inputs, locations }))
     }
 
     fn finish(

@@ -75,6 +75,8 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             | ReferenceMeasurement { dtype: Some(dtype) }
             | Output { dtype, .. }
             | Reduction { dtype, .. }
+            | Ragged { dtype, .. }
+            | Location { dtype, .. }
             | Summary { dtype, .. } => *dtype,
             Positions { .. } | Blocks { .. } | ReferenceMeasurement { .. } => {
                 self.own_type(&*inputs.main()?.source)
@@ -148,6 +150,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             }
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
+            Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),
             Request::UnitSize { positions } => plan.unit_size(positions),
             Request::MemoryMultiplier { multiplier } => plan.memory_multiplier(multiplier),
             Request::ReserveMemory { bytes } => plan.reserve_memory(bytes),
@@ -210,6 +213,13 @@ impl ElementVisitor for Typed<'_, '_, '_> {
                 return Ok(Answer::of(
                     plan.add_reduction::<T, IxDyn>(&name, operation, &shape)?.index,
                 ));
+            }
+            Request::Ragged { name, row, .. } => {
+                return Ok(Answer::of(plan.ragged::<T, IxDyn>(&name, row)?.index));
+            }
+            Request::Location { name, shape, operation, .. } => {
+                let location = plan.add_location::<T, IxDyn>(&name, operation, &shape)?;
+                return Ok(Answer::of([location.index, location.position_axes]));
             }
             Request::Summary { name, shape, .. } => {
                 return Ok(Answer::of(plan.summary::<T, IxDyn>(&name, shape)?.index));

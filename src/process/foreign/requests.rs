@@ -70,6 +70,21 @@ pub(super) enum Request {
         shape: Vec<usize>,
         operation: Operation,
     },
+    Ragged {
+        dtype: DType,
+        name: String,
+        row: Vec<usize>,
+    },
+    RaggedLimit {
+        bytes: usize,
+    },
+    /// That of a minimum or of a maximum.
+    Location {
+        dtype: DType,
+        name: String,
+        shape: Vec<usize>,
+        operation: Operation,
+    },
     Summary {
         dtype: DType,
         name: String,

@@ -1,16 +1,21 @@
 //! A unit, as bytes.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
-use crate::array::bytes_of;
+use crate::array::{Element, ElementVisitor, bytes_of, elements};
 use crate::error::Result;
+use crate::process::declaration::LocationSpec;
 use crate::process::unit::not_there;
 use crate::process::{Block, Input, Place, Unit};
+use crate::reduce::{Candidate, Operation, keep_better};
 
 /// The counterpart of [`Unit`].
 pub struct ForeignUnit<'a, 'u> {
     pub(super) unit: &'a mut Unit<'u>,
     pub(super) inputs: &'a [Input<u8>],
+    pub(super) locations: &'a BTreeMap<usize, LocationSpec>,
 }
 
 impl ForeignUnit<'_, '_> {
@@ -36,6 +41,8 @@ impl ForeignUnit<'_, '_> {
         };
         place["rows"] = self.unit.len().into();
         place["keeps_going"] = self.unit.keeps_going.into();
+        place["ragged_limit"] = self.unit.appended.limit.into();
+        place["ragged_room"] = self.unit.appended.room.into();
         (place.to_string(), mask)
     }
 
@@ -64,6 +71,20 @@ impl ForeignUnit<'_, '_> {
         Ok(())
     }
 
+    /// As [`Unit::append`], with whole rows.
+    pub fn append(&mut self, ragged: usize, row: usize, values: &[u8]) -> Result<()> {
+        self.unit.reserve_rows(ragged, row, values.len())?.extend_from_slice(values);
+        Ok(())
+    }
+
+    /// As [`Unit::offer`], but each of the values comes from a row of its own, given as `i64`.
+    pub fn offer(&mut self, reduction: usize, values: &[u8], rows: &[u8]) {
+        let LocationSpec { operation, dtype, .. } = self.locations[&reduction];
+        let positions = (0..self.unit.len()).map(|row| self.unit.position_number(row)).collect();
+        let best = self.unit.candidates(reduction);
+        dtype.dispatch(Offer { best, operation, values, rows: elements(rows), positions });
+    }
+
     /// As [`Unit::fail`].
     pub fn fail(&mut self, row: usize, reason: &str) {
         self.unit.fail(row, reason);
@@ -77,5 +98,25 @@ impl ForeignUnit<'_, '_> {
     /// Says which row the error that follows is about.
     pub fn blame(&mut self, row: Option<usize>) {
         self.unit.row_at_fault = row;
+    }
+}
+
+struct Offer<'a> {
+    best: &'a mut [Candidate],
+    operation: Operation,
+    values: &'a [u8],
+    rows: &'a [i64],
+    /// By row.
+    positions: Vec<usize>,
+}
+
+impl ElementVisitor for Offer<'_> {
+    type Output = ();
+
+    fn visit<T: Element>(self) {
+        let offered = elements::<T>(self.values).iter().zip(self.rows);
+        for (best, (&value, &row)) in self.best.iter_mut().zip(offered) {
+            keep_better(best, self.operation, value, self.positions[row as usize]);
+        }
     }
 }

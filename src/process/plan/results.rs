@@ -3,17 +3,18 @@
 use std::collections::btree_map::Entry;
 use std::marker::PhantomData;
 
-use ndarray::Dimension;
+use ndarray::{Dimension, Ix1};
 
-use super::{Plan, check_size};
-use crate::array::{Element, shape_text};
+use super::{MAX_RESULT_BYTES, Plan, check_size};
+use crate::array::{DType, Element, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::process::declaration::{OutputSpec, RowSource, SummarySpec};
+use crate::process::declaration::{LocationSpec, OutputSpec, RaggedSpec, RowSource, SummarySpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{
-    Describable, Description, Domain, Input, Output, OutputForm, Reduction, Summable, Summary,
+    Describable, Description, Domain, Input, Location, Output, OutputForm, Ragged, Reduction,
+    Summable, Summary,
 };
-use crate::reduce::{Operation, ReductionSpec, Rows, Term};
+use crate::reduce::{Candidate, Operation, ReductionSpec, Rows, Term};
 
 /// The results. Each is stored as `/results/NAME`.
 impl Plan<'_> {
@@ -39,6 +40,42 @@ impl Plan<'_> {
         let signal_shape = self.inputs.main()?.signal_shape();
         let item = matches!(self.domain()?, Domain::Positions).then_some(signal_shape);
         self.add_output(name, OutputForm::LikeInput, item)
+    }
+
+    /// A result with any number of rows of shape `row` at each position, block or index; `[]` makes
+    /// each row one value. The hook gives them to [`Unit::append`](crate::Unit::append), with the
+    /// row's axes after the first, which `Ix2` flattens. `Ix1` suits single values.
+    ///
+    /// `/results/NAME` has all rows, in the C order of their positions, and `/results/NAME_count`
+    /// their number at each position. A failed or masked position has none.
+    pub fn ragged<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        row: impl AsRef<[usize]>,
+    ) -> Result<Ragged<T, D>> {
+        let (name, row_shape) = (self.new_name(name)?, row.as_ref().to_vec());
+        check_size(&name, &[&[1], &row_shape[..]].concat(), T::DTYPE)?;
+        if row_shape.contains(&0) {
+            let shape = shape_text(&row_shape);
+            return Err(Error::new(format!("a row of '{name}' has shape {shape}, which is empty")));
+        }
+        rows_dim::<D>(0, &row_shape).with_context(|| format!("ragged result '{name}'"))?;
+        let counts = self.output::<i64, Ix1>(&format!("{name}_count"), [])?.index;
+        self.use_format_2();
+        self.declared.ragged.push(RaggedSpec {
+            name: name.clone(),
+            dtype: T::DTYPE,
+            row_shape: row_shape.clone(),
+            counts,
+        });
+        Ok(Ragged { index: self.declared.ragged.len() - 1, name, row_shape, types: PhantomData })
+    }
+
+    /// Lets one unit have up to `bytes` of rows, in all ragged results together. The default is
+    /// 16 MiB, and the memory budget counts three times the limit for each thread.
+    /// A job may be resumed with another limit.
+    pub fn ragged_limit(&mut self, bytes: usize) {
+        self.declared.ragged_limit = bytes.min(MAX_RESULT_BYTES);
     }
 
     /// The sum of all units' contributions. Integers add exactly, and overflow is an error.
@@ -68,6 +105,29 @@ impl Plan<'_> {
         shape: impl AsRef<[usize]>,
     ) -> Result<Reduction<T, D>> {
         self.add_reduction(name, Operation::Max, shape.as_ref())
+    }
+
+    /// For each element of `shape`, the position at which it is least; see [`Plan::argmax`].
+    pub fn argmin<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Location<T, D>> {
+        self.add_location(name, Operation::Min, shape.as_ref())
+    }
+
+    /// For each element of `shape`, the position at which it is greatest, among the values that
+    /// the hook [offers](crate::Unit::offer). As in NumPy, a NaN wins, and of equal values the
+    /// first in C order. `T` cannot be complex.
+    ///
+    /// The result is of `i64`, and has one more axis, for the position's
+    /// [coordinates](crate::Unit::coordinates). They are -1 if nothing was offered.
+    pub fn argmax<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Location<T, D>> {
+        self.add_location(name, Operation::Max, shape.as_ref())
     }
 
     /// Has the engine add every row of `input` to a reduction of the signal's size, unless the hook
@@ -146,11 +206,7 @@ impl Plan<'_> {
         item: Option<Vec<usize>>,
     ) -> Result<Output<T, D>> {
         let name = self.new_name(name)?;
-        let leading = match self.domain()? {
-            Domain::Positions => self.inputs.main()?.position_shape(),
-            Domain::Blocks(_) => self.inputs.main()?.shape.clone(),
-            Domain::Indices(shape) => shape.clone(),
-        };
+        let leading = self.grid_shape()?;
         check_size(&name, &[&leading, item.as_deref().unwrap_or_default()].concat(), T::DTYPE)?;
         let dim: Result<D> =
             item.as_ref().map_or_else(|| whole_dim(&leading), |item| rows_dim(0, item));
@@ -177,6 +233,38 @@ impl Plan<'_> {
             operation,
             dim,
             types: PhantomData,
+        })
+    }
+
+    pub(in crate::process) fn add_location<T: Element, D: Dimension>(
+        &mut self,
+        name: &str,
+        operation: Operation,
+        shape: &[usize],
+    ) -> Result<Location<T, D>> {
+        if T::DTYPE.part() != T::DTYPE {
+            return Err(Error::new(format!(
+                "'{name}' cannot locate an extreme of {}; offer the magnitudes or the real parts",
+                T::DTYPE
+            )));
+        }
+        let position_shape = self.grid_shape()?;
+        let position_axes = position_shape.len();
+        check_size(name, &[shape, &[position_axes]].concat(), DType::I64)?;
+        let Reduction { index, name, dim, .. } =
+            self.add_reduction::<Candidate, D>(name, Operation::Max, shape)?;
+        self.use_format_2();
+        let spec = LocationSpec { operation, dtype: T::DTYPE, position_shape };
+        self.declared.locations.insert(index, spec);
+        Ok(Location { index, name, operation, dim, position_axes, types: PhantomData })
+    }
+
+    /// The shape that is cut into units.
+    fn grid_shape(&self) -> Result<Vec<usize>> {
+        Ok(match self.domain()? {
+            Domain::Positions => self.inputs.main()?.position_shape(),
+            Domain::Blocks(_) => self.inputs.main()?.shape.clone(),
+            Domain::Indices(shape) => shape.clone(),
         })
     }
 

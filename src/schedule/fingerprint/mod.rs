@@ -178,7 +178,14 @@ fn describe_results(declared: &Declaration) -> String {
         }
         OutputForm::LikeInput => format!("{} {} like the input", output.name, output.dtype),
     });
-    let reductions = declared.reductions.iter().map(|spec| {
+    let ragged = declared.ragged.iter().map(|spec| {
+        format!("{} {} ragged rows of {}", spec.name, spec.dtype, shape_text(&spec.row_shape))
+    });
+    let reductions = declared.reductions.iter().enumerate().map(|(index, spec)| {
+        if let Some(it) = declared.locations.get(&index) {
+            let shape = shape_text(&spec.shape);
+            return format!("{} {} {shape} Arg{:?}", spec.name, it.dtype, it.operation);
+        }
         let hidden = if declared.hidden.contains(&spec.name) { " hidden" } else { "" };
         format!(
             "{} {} {} {:?}{hidden}",
@@ -192,5 +199,5 @@ fn describe_results(declared: &Declaration) -> String {
         .summaries
         .iter()
         .map(|spec| format!("{} {} {}", spec.name, spec.dtype, shape_text(&spec.shape)));
-    outputs.chain(reductions).chain(summaries).collect::<Vec<_>>().join(", ")
+    outputs.chain(ragged).chain(reductions).chain(summaries).collect::<Vec<_>>().join(", ")
 }

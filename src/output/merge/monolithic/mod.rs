@@ -147,8 +147,7 @@ fn lay_out(
 
 fn copy_totals(survey: &Survey<'_>, record: &Record, file: &mut NewFile) -> Result<bool> {
     let Ok(source) = h5::open(&survey.paths.reduced()) else { return Ok(false) };
-    let checksums = record.total_checksums.iter().flatten();
-    for (total, &checksum) in survey.manifest.layout.totals.iter().zip(checksums) {
+    for (total, checksum) in record.totals() {
         let dataset = file.dataset(&total.path, total.dtype, &total.shape, Layout::Preallocated)?;
         let write = |piece: &_, bytes: &_| write_piece(&dataset, total.dtype, piece, bytes);
         if read_total(&source, total, checksum, write)?.is_err() {
