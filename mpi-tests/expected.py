@@ -47,6 +47,33 @@ def expect_rows(
     } | ({} if other is None else {"other": where_done(np.asarray(other, float), np.nan)})
 
 
+def expect_lists(
+    data: np.ndarray,
+    above: np.ndarray | float = 700,
+    repeats: int = 2,
+    mask: np.ndarray | None = None,
+    failed: Iterable[int] = (),
+) -> Results:
+    """The signal is the last axis."""
+    data, shape = np.asarray(data, float), data.shape[:-1]
+    status = np.full(shape, DONE, "u1")
+    status.reshape(-1)[list(failed)] = FAILED
+    if mask is not None:
+        status[mask == 0] = MASKED
+    done = status == DONE
+    is_listed = (data > above) & done[..., None]
+    numbers, channels = np.nonzero(is_listed.reshape(done.size, -1))
+    return {
+        "status": status,
+        "found": np.stack([numbers, channels, data[is_listed]], 1),
+        "found_count": is_listed.sum(-1),
+        "repeated": np.repeat(channels.astype("u2"), repeats),
+        "repeated_count": repeats * is_listed.sum(-1),
+        "high_at": np.argwhere(done)[data[done].argmax(0)],
+        "first_low_at": np.argwhere(done)[data[done][:, 0].argmin()],
+    }
+
+
 def expect_squares(
     shape: Sequence[int], failed: Iterable[int] = (), name: str = "square"
 ) -> Results:

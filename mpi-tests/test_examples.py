@@ -90,6 +90,22 @@ def test_flat_field(select, part):
     assert_allclose(results["transmission"], expected[part], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("radius", "ranks"), [(1, 3), (2, None)])
+def test_find_peaks(radius, ranks):
+    frames = np.random.default_rng(0).poisson(3, (4, 6, 9, 11)).astype("u2")
+    frames[0, 0] = 0
+    flags = ["--threshold", 6, "--radius", radius, "--unit-size", 6]
+    results = compute(save(frames, chunks=(3, 2, 9, 11)), *flags, program="find_peaks", ranks=ranks)
+    others = np.ones((1, 1, 2 * radius + 1, 2 * radius + 1), bool)
+    others[0, 0, radius, radius] = False
+    highest = scipy.ndimage.maximum_filter(frames, footprint=others, mode="constant")
+    is_peak = (frames > highest) & (frames >= 6)
+    peaks, counts = np.c_[np.argwhere(is_peak)[:, 2:], frames[is_peak]], is_peak.sum((2, 3))
+    assert_array_equal(results["peaks"], peaks.astype("f4"), strict=True)
+    assert_array_equal(results["peaks_count"], counts, strict=True)
+    assert tuple(results["most_peaks_at"]) == np.unravel_index(counts.argmax(), counts.shape)
+
+
 def test_sketch():
     flags = ["--size", 40, "--columns", 11]
     results = compute(*flags, program="sketch", ranks=3)

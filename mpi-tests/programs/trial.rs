@@ -372,6 +372,10 @@ impl Process for Lists {
         }
         leave(unit)
     }
+
+    fn finish(&self, _: &mut ListsState, _: &mut Totals<'_>) -> Result<()> {
+        misbehave(FINISH)
+    }
 }
 
 fn squares(count: usize, output: String) -> Job<'static> {

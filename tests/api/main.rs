@@ -3,6 +3,7 @@
 mod geometry;
 mod harness;
 mod job;
+mod ragged;
 mod rows;
 mod signals;
 mod ties;

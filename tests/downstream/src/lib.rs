@@ -4,6 +4,7 @@
 pub mod blocks;
 pub mod frames;
 pub mod jobs;
+pub mod lists;
 pub mod positions;
 pub mod scans;
 pub mod stores;
