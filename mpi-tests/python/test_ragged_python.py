@@ -184,3 +184,17 @@ def test_a_process_with_ties_nans_and_zeros_of_both_signs(workers):
     assert_same_bits(stored(), expected | {"low_at": low, "high_at": high, "apart": high - low})
     assert result["signs"].attrs["long_name"] == "Whether it is negative"
     assert_array_equal(result["signs"][2, 3], values[2, 3][values[2, 3] != 0] < 0, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "handle", "kind"),
+    [("put", "signs", "Output"), ("add", "low_at", "Reduction"), ("append", "low_at", "Ragged")],
+)
+def test_a_handle_of_another_kind_is_refused(method, handle, kind):
+    class Confused(Backwards):
+        def unit_computation(self, unit):
+            getattr(unit, method)(getattr(self, handle), *[0] * (method == "append"), [1])
+
+    numbered(2, 2, 1)
+    with pytest.raises(sw.UsageError, match=f"this takes a sw.{kind}"):
+        Confused().run("scan.h5", "out.h5", workers=0)

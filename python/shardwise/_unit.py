@@ -61,16 +61,19 @@ class Unit:
     def append(self, ragged: RaggedOutput, row: int, values: ArrayLike) -> None:
         """Appends to what a ragged result has at the position of `row`. The first axis of `values`
         counts the new rows. Any number of times, up to `Plan.ragged_limit`."""
+        _expect(ragged, RaggedOutput)
         rows = converted_rows(values, ragged.shape, ragged.dtype, f"'{ragged.name}'")
         self._append(ragged, self._checked(row), rows)
 
     def offer(self, location: Location, row: int, values: ArrayLike) -> None:
         """Lets the position of `row` compete with `values`, element by element."""
+        _expect(location, Location)
         array = converted(values, location.shape, location.dtype, f"'{location.name}'")
         self._offer(location, self._checked(row), array[None])
 
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
         """Adds to a sum, or competes for a minimum or maximum. Any number of times."""
+        _expect(reduction, Reduction)
         name, dtype = f"'{reduction.name}'", reduction.dtype
         # NumPy widens as it combines, which spares a frame a copy.
         if type(values) is np.ndarray and np.can_cast(values.dtype, dtype):
@@ -81,6 +84,7 @@ class Unit:
         """This unit's contribution to a reduction, to build in place. It starts at zero for a sum,
         and at the value that all others beat for a minimum or maximum."""
         if reduction not in self._contributions:
+            _expect(reduction, Reduction)
             start = _identity(reduction._operation, reduction.dtype)
             self._contributions[reduction] = np.full(reduction.shape, start, reduction.dtype)
         return self._contributions[reduction]
@@ -131,6 +135,7 @@ class Unit:
         return int(row)
 
     def _shape_of(self, output: Output) -> Shape:
+        _expect(output, Output)
         return self.block().shape if output.shape is None else (len(self), *output.shape)
 
     def _lend(self, output: Output, start: complex) -> Array:
@@ -220,11 +225,13 @@ class Totals:
 
     def get(self, reduction: Reduction) -> Array:
         """A reduction over the whole job, read-only."""
+        _expect(reduction, Reduction)
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
         return values.reshape(reduction.shape)
 
     def location(self, location: Location) -> Array:
         """A location over the whole job, read-only. Its last axis has the coordinates."""
+        _expect(location, Location)
         coordinates = np.frombuffer(self._reductions[location._number], np.int64)
         return coordinates.reshape((*location.shape, location._position_axes))
 
@@ -241,6 +248,12 @@ class Totals:
 
     def _for_engine(self) -> list[object]:
         return [(it._number, bytes_to_store(values)) for it, values in self._summaries.items()]
+
+
+def _expect(handle: object, kind: type) -> None:
+    """Each kind of result has its own numbers, so another kind's would name the wrong one."""
+    if not isinstance(handle, kind):
+        raise UsageError(f"this takes a sw.{kind.__name__}, not a {type(handle).__name__}")
 
 
 def _identity(operation: str, dtype: np.dtype[Any]) -> complex:
