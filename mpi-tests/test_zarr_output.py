@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import trial
 import zarr
-from expected import expect_rows
+from expected import expect_lists, expect_rows
 from inputs import overwrite_bytes, sample
 from job_files import assert_same, read, save, save_input, snapshot
 from launch import run
@@ -219,3 +219,15 @@ def test_a_newer_format_is_refused_by_name():
     document["attributes"]["shardwise_format"] = 3
     (OUT / "zarr.json").write_text(json.dumps(document))
     assert "format version 3" in copy(status=1).stderr
+
+
+@pytest.mark.parametrize("above", [500, 1000], ids=["some-rows", "no-rows"])
+def test_ragged_results(above):
+    expected = expect_lists(save_input(), above=above)
+    options = [f"--above={above}", "--compression=zstd", "--chunks=7", "--delete-shards"]
+    trial.run("lists", "in.h5::/data", "--unit-size=4", *options, out=OUT, ranks=2)
+    assert_holds(expected)
+    name = next(name for name in expected if f"{name}_count" in expected)
+    run("export", OUT, "--result", name, "-o", "rows.npy")
+    np.testing.assert_array_equal(np.load("rows.npy"), expected[name], strict=True)
+    assert name in xr.open_datatree(OUT, engine="zarr")["results"]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._errors import UsageError
-from ._handles import Block, Input, Output, Reduction, Summary, flat_index
-from ._values import Array, Shape, bytes_to_store, converted, fill_value
+from ._errors import HookError, UsageError
+from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary, flat_index
+from ._values import Array, Shape, bytes_to_store, converted, converted_rows, fill_value
 
 
 class Unit:
@@ -24,6 +24,11 @@ class Unit:
         self._place: dict[str, Any] = json.loads(place)
         self._outputs: dict[Output, Array] = {}
         self._contributions: dict[Reduction, Array] = {}
+        # By the result's number and the row.
+        self._appended: dict[tuple[int, int], bytearray] = {}
+        self._ragged_room: int = self._place["ragged_room"]
+        # The best values so far, and the row of each.
+        self._offers: dict[Location, tuple[Array, Array]] = {}
         self._failures: list[tuple[int, str]] = []
         self._has_read_mask = False
 
@@ -53,8 +58,22 @@ class Unit:
         """As `blank_output`, but it starts as zeros: a row that is left alone is 0, and done."""
         return self._lend(output, 0)
 
+    def append(self, ragged: RaggedOutput, row: int, values: ArrayLike) -> None:
+        """Appends to what a ragged result has at the position of `row`. The first axis of `values`
+        counts the new rows. Any number of times, up to `Plan.ragged_limit`."""
+        _expect(ragged, RaggedOutput)
+        rows = converted_rows(values, ragged.shape, ragged.dtype, f"'{ragged.name}'")
+        self._append(ragged, self._checked(row), rows)
+
+    def offer(self, location: Location, row: int, values: ArrayLike) -> None:
+        """Lets the position of `row` compete with `values`, element by element."""
+        _expect(location, Location)
+        array = converted(values, location.shape, location.dtype, f"'{location.name}'")
+        self._offer(location, self._checked(row), array[None])
+
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
         """Adds to a sum, or competes for a minimum or maximum. Any number of times."""
+        _expect(reduction, Reduction)
         name, dtype = f"'{reduction.name}'", reduction.dtype
         # NumPy widens as it combines, which spares a frame a copy.
         if type(values) is np.ndarray and np.can_cast(values.dtype, dtype):
@@ -65,6 +84,7 @@ class Unit:
         """This unit's contribution to a reduction, to build in place. It starts at zero for a sum,
         and at the value that all others beat for a minimum or maximum."""
         if reduction not in self._contributions:
+            _expect(reduction, Reduction)
             start = _identity(reduction._operation, reduction.dtype)
             self._contributions[reduction] = np.full(reduction.shape, start, reduction.dtype)
         return self._contributions[reduction]
@@ -115,12 +135,46 @@ class Unit:
         return int(row)
 
     def _shape_of(self, output: Output) -> Shape:
+        _expect(output, Output)
         return self.block().shape if output.shape is None else (len(self), *output.shape)
 
     def _lend(self, output: Output, start: complex) -> Array:
         if output not in self._outputs:
             self._outputs[output] = np.full(self._shape_of(output), start, output.dtype)
         return self._outputs[output]
+
+    def _check_room(self, size: int) -> None:
+        if size > self._ragged_room:
+            raise HookError(
+                "the ragged results of one unit would pass their limit of "
+                f"{self._place['ragged_limit']:,} bytes. Raise ragged_limit, or start again with a "
+                "smaller unit_size"
+            )
+
+    def _append(self, ragged: RaggedOutput, row: int, rows: Array) -> None:
+        if len(rows):
+            self._check_room(rows.nbytes)
+            self._ragged_room -= rows.nbytes
+            so_far = self._appended.setdefault((ragged._number, row), bytearray())
+            so_far.extend(bytes_to_store(rows).data)
+
+    def _offer(self, location: Location, first: int, by_row: Array) -> None:
+        """`by_row` has the values of one row after another, from row `first` on."""
+        is_max = location._operation == "argmax"
+        if len(by_row) == 1:
+            values, rows = by_row, np.full(by_row.shape, first, np.int64)
+        else:
+            places = (np.argmax if is_max else np.argmin)(by_row, axis=0, keepdims=True)
+            values, rows = np.take_along_axis(by_row, places, 0), places.astype(np.int64) + first
+        if location not in self._offers:
+            self._offers[location] = (values.copy(), rows)
+            return
+        best, best_rows = self._offers[location]
+        is_nan, was_nan = values != values, best != best
+        wins = (values > best if is_max else values < best) | is_nan & ~was_nan
+        wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
+        np.copyto(best, values, where=wins)
+        np.copyto(best_rows, rows, where=wins)
 
     def _combine(self, reduction: Reduction, values: Array) -> None:
         so_far = self._contributions.get(reduction)
@@ -138,13 +192,24 @@ class Unit:
             if before is not None and ((so_far < before) != (values < 0)).any():
                 raise OverflowError(f"the sum '{reduction.name}' does not fit in {so_far.dtype}")
 
-    def _for_engine(self) -> tuple[object, ...]:
+    def _for_engine(self) -> dict[str, object]:
         outputs = [(it._number, bytes_to_store(values)) for it, values in self._outputs.items()]
         contributions = [
             (it._number, it.name, bytes_to_store(values))
             for it, values in self._contributions.items()
         ]
-        return outputs, contributions, self._failures, self._has_read_mask
+        offers = [
+            (it._number, bytes_to_store(values), bytes_to_store(rows))
+            for it, (values, rows) in self._offers.items()
+        ]
+        return {
+            "outputs": outputs,
+            "appended": [(*key, rows) for key, rows in self._appended.items()],
+            "contributions": contributions,
+            "offers": offers,
+            "failures": self._failures,
+            "has_read_mask": self._has_read_mask,
+        }
 
 
 class Totals:
@@ -160,8 +225,15 @@ class Totals:
 
     def get(self, reduction: Reduction) -> Array:
         """A reduction over the whole job, read-only."""
+        _expect(reduction, Reduction)
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
         return values.reshape(reduction.shape)
+
+    def location(self, location: Location) -> Array:
+        """A location over the whole job, read-only. Its last axis has the coordinates."""
+        _expect(location, Location)
+        coordinates = np.frombuffer(self._reductions[location._number], np.int64)
+        return coordinates.reshape((*location.shape, location._position_axes))
 
     def put(self, summary: Summary, values: ArrayLike) -> None:
         """Sets a summary. The hook must set every one."""
@@ -176,6 +248,12 @@ class Totals:
 
     def _for_engine(self) -> list[object]:
         return [(it._number, bytes_to_store(values)) for it, values in self._summaries.items()]
+
+
+def _expect(handle: object, kind: type) -> None:
+    """Each kind of result has its own numbers, so another kind's would name the wrong one."""
+    if not isinstance(handle, kind):
+        raise UsageError(f"this takes a sw.{kind.__name__}, not a {type(handle).__name__}")
 
 
 def _identity(operation: str, dtype: np.dtype[Any]) -> complex:

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
+use super::ragged::{MergedRows, rows_in_shards};
 use crate::array::{Buffer, DType, Numbers, convert};
 use crate::error::{Error, Result};
 use crate::export::{self, Export};
@@ -23,8 +24,15 @@ pub struct Results {
     output: PathBuf,
     generation: String,
     description: Value,
-    /// The arrays of merged files that have been read, by their paths.
-    arrays: Mutex<HashMap<String, (MergedArray, Stamp)>>,
+    opened: Mutex<Opened>,
+}
+
+/// The arrays of merged files that have been read.
+#[derive(Default)]
+struct Opened {
+    stamp: Stamp,
+    arrays: HashMap<String, MergedArray>,
+    ragged: HashMap<usize, Arc<MergedRows>>,
 }
 
 impl Results {
@@ -37,7 +45,7 @@ impl Results {
             output: std::path::absolute(output)?,
             generation,
             description,
-            arrays: Mutex::default(),
+            opened: Mutex::default(),
         })
     }
 
@@ -76,27 +84,55 @@ impl Results {
         let read = |array: &ResultArray<'_>, target: &mut [u8]| {
             in_numpy_type(array.dtype(), target, |stored| array.read(&spans, stored))
         };
-        let known = self.arrays.lock().expect("never poisoned").get(path).cloned();
-        if let Some((array, stamp)) = known {
+        let known = self.opened().arrays.get(path).cloned();
+        if let Some(array) = known {
             let outcome = read(&ResultArray::Merged(array), target);
-            if stamp == self.stamp() {
+            if self.opened().arrays.contains_key(path) {
                 return outcome;
             }
         }
-        let stamp = self.stamp();
         self.with_own_files(|files| {
             let array = files.array(path)?;
+            // A retry of failed positions changes the length of a ragged result.
+            if self.description["arrays"][path][1] != json!(array.chunking().shape) {
+                return Err(Error::refused(format!("/{path} has changed since it was opened")));
+            }
             read(&array, target)?;
             if let ResultArray::Merged(array) = array {
-                self.arrays.lock().expect("never poisoned").insert(path.to_owned(), (array, stamp));
+                self.opened.lock().expect("never poisoned").arrays.insert(path.to_owned(), array);
             }
             Ok(())
         })
     }
 
-    fn stamp(&self) -> Stamp {
-        let group = self.output.metadata().ok().filter(|found| found.is_dir())?;
-        Some((group.ino(), group.ctime(), group.ctime_nsec()))
+    /// The rows that ragged result `index` has at a position within the results, in its NumPy type.
+    pub fn rows_at(&self, index: usize, position: &[usize]) -> Result<Vec<u8>> {
+        let known = self.opened().ragged.get(&index).cloned();
+        if let Some(outcome) = known.map(|rows| rows.at(position))
+            && self.opened().ragged.contains_key(&index)
+        {
+            return outcome;
+        }
+        self.with_own_files(|ResultFiles { manifest, merged, survey }| {
+            if let Some(survey) = survey {
+                return rows_in_shards(survey, index, position);
+            }
+            let (file, _) = merged.expect("a job without shards has a monolithic file");
+            let rows = Arc::new(MergedRows::open(&file, &manifest.layout, index)?);
+            self.opened.lock().expect("never poisoned").ragged.insert(index, rows.clone());
+            rows.at(position)
+        })
+    }
+
+    /// It forgets the arrays of a Zarr group that has been replaced, whose chunks are now others'.
+    fn opened(&self) -> MutexGuard<'_, Opened> {
+        let group = self.output.metadata().ok().filter(|found| found.is_dir());
+        let stamp = group.map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+        let mut opened = self.opened.lock().expect("never poisoned");
+        if opened.stamp != stamp {
+            *opened = Opened { stamp, ..Opened::default() };
+        }
+        opened
     }
 
     /// As the command `export`. It returns what that prints as JSON.
@@ -147,6 +183,7 @@ fn describe(files: ResultFiles<'_>) -> Value {
     let metadata = files.metadata();
     let columns = layout.columns.iter().map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
     let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
+    let totals = totals.chain(metadata.ragged.iter().map(|stored| &stored.array));
     let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));
     let arrays =
         arrays.map(|(path, dtype, shape)| (path.clone(), json!([dtype.in_numpy(), shape])));
@@ -166,5 +203,6 @@ fn describe(files: ResultFiles<'_>) -> Value {
         "arrays": arrays.collect::<serde_json::Map<_, _>>(),
         "fields": metadata.fields.iter().map(field).collect::<Vec<_>>(),
         "dimensions": metadata.dimensions,
+        "ragged": super::ragged::describe(layout),
     })
 }

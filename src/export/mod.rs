@@ -113,7 +113,9 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
 
 /// The path of the result that `name` means.
 fn choose(files: &ResultFiles<'_>, name: Option<&str>) -> Result<String> {
-    let paths: Vec<_> = files.manifest.layout.arrays().map(|array| array.path).collect();
+    let layout = &files.manifest.layout;
+    let ragged = layout.ragged.iter().map(|result| result.path.clone());
+    let paths: Vec<_> = layout.arrays().map(|array| array.path).chain(ragged).collect();
     let names: Vec<_> = paths.iter().filter_map(|it| it.strip_prefix(&result_path(""))).collect();
     let name = match (name, &names[..]) {
         (Some(name), _) => name.trim_start_matches('/'),

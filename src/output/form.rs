@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Compression, Manifest, ResultLayout, result_path, zarr};
+use super::{Column, Compression, Manifest, ResultLayout, Total, result_path, zarr};
 use crate::array::{Chunking, Grid, shape_text};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -46,6 +46,15 @@ impl Form {
             false => column.unit_chunking(grid),
         };
         self.chunking(&column.path, &column.shape(grid)).unwrap_or_else(usual)
+    }
+
+    /// As [`Form::chunking`]. The axes of a ragged result's rows are not those that it speaks of.
+    pub(crate) fn chunking_of_total(
+        &self,
+        total: &Total,
+        layout: &ResultLayout,
+    ) -> Option<Chunking> {
+        self.chunking(&total.path, &total.shape).filter(|_| layout.totals.contains(total))
     }
 
     pub(crate) fn cuts_units(&self, layout: &ResultLayout) -> bool {

@@ -51,7 +51,7 @@ pub(crate) use failures::{PositionDetails, add_failure};
 pub(crate) use form::Form;
 pub(crate) use input_positions::InputPositions;
 pub(crate) use layout::{
-    CHECKSUMS, Column, ResultAxis, ResultLayout, Total, position_status, result_path,
+    CHECKSUMS, Column, RaggedResult, ResultAxis, ResultLayout, Total, position_status, result_path,
 };
 pub(crate) use manifest::{Fingerprint, Manifest};
 pub use merge::Merge;

@@ -11,7 +11,7 @@ use super::checked_json;
 use super::format::{check_file_format, write_format};
 use super::metadata::Metadata;
 use super::{
-    Compression, Counts, Damage, Failure, Manifest, MergedArray, MergedFile, Survey, zarr,
+    Compression, Counts, Damage, Failure, Manifest, MergedArray, MergedFile, Survey, Total, zarr,
 };
 use crate::array::{DType, Region};
 use crate::error::Result;
@@ -55,8 +55,17 @@ impl Record {
         }
     }
 
-    /// Call it on a new file before all else: a file too damaged to open is still known by the
-    /// generation near its start.
+    /// The results that come from `reduced.h5`, each with its CRC-32, once they are known: the
+    /// layout's totals, and then the rows of each ragged result.
+    pub(crate) fn totals(&self) -> impl Iterator<Item = (&Total, u32)> {
+        let checksums = self.total_checksums.iter().flatten().copied();
+        let ragged = self.metadata.iter().flat_map(|metadata| &metadata.ragged);
+        let totals = self.manifest.layout.totals.iter().zip(checksums);
+        totals.chain(ragged.map(|stored| (&stored.array, stored.checksum)))
+    }
+
+    /// Call it on a new monolithic file before all else: one too damaged to open is still known by
+    /// the generation near its start.
     pub(super) fn write(&self, file: &mut NewFile) -> Result<()> {
         let (root, provenance) = (file.root(), &self.manifest.provenance);
         h5::write_tag(root, "generation", &self.manifest.generation)?;
@@ -65,7 +74,9 @@ impl Record {
         for (name, text) in self.attributes() {
             write_text_attribute(root, name, &text)?;
         }
-        root.create_group("results").plain()?;
+        if !root.link_exists("results") {
+            root.create_group("results").plain()?;
+        }
         let bytes = checked_json::encode(self, self.manifest.format);
         file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
     }

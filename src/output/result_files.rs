@@ -19,7 +19,7 @@ pub(crate) struct ResultFiles<'a> {
     pub manifest: &'a Manifest,
     /// The monolithic file or, with a survey, the file of the totals.
     pub merged: Option<(PathBuf, Record)>,
-    survey: Option<&'a Survey<'a>>,
+    pub survey: Option<&'a Survey<'a>>,
 }
 
 pub(crate) enum ResultArray<'a> {

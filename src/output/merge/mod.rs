@@ -3,6 +3,7 @@
 mod mappings;
 mod monolithic;
 mod options;
+mod ragged;
 mod read_back;
 mod reduced;
 mod virtual_file;
@@ -10,6 +11,7 @@ mod zarr;
 
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
+pub(crate) use ragged::{GATHERING_BYTES, ragged_arrays};
 pub(crate) use read_back::check_monolithic;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};

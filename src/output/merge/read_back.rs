@@ -56,9 +56,8 @@ fn fails(path: &str) -> Error {
 }
 
 fn check_zarr_totals(group: &Path, record: &Record) -> Result<()> {
-    let totals = record.manifest.layout.totals.iter().zip(record.total_checksums.iter().flatten());
-    let axes = record.metadata.iter().flat_map(|it| &it.arrays).map(|it| (&it.array, &it.checksum));
-    for (array, &checksum) in totals.chain(axes) {
+    let axes = record.metadata.iter().flat_map(|it| &it.arrays).map(|it| (&it.array, it.checksum));
+    for (array, checksum) in record.totals().chain(axes) {
         let mut hasher = crc32fast::Hasher::new();
         MergedArray::open_as(group, array)?.for_each_piece(|bytes| {
             hasher.update(bytes);

@@ -42,7 +42,7 @@ pub(super) fn check(layout: &ResultLayout, compression: Compression) -> Result<(
     if compression == Compression::Lzf {
         return Err(Error::usage("Zarr has no lzf; choose zstd, bitshuffle or gzip"));
     }
-    for array in layout.arrays() {
+    for array in layout.arrays().chain(layout.ragged.iter().map(|it| it.array_of(0))) {
         let (name, dtype) = (array.path.trim_start_matches(&result_path("")), array.dtype);
         if dtype != dtype.in_numpy() {
             return Err(Error::usage(format!(

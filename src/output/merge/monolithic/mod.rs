@@ -136,9 +136,9 @@ fn copy_totals(
     file: &mut NewFile,
 ) -> Result<bool> {
     let Ok(source) = h5::open(&survey.paths.reduced()) else { return Ok(false) };
-    let checksums = record.total_checksums.iter().flatten();
-    for (total, &checksum) in survey.manifest.layout.totals.iter().zip(checksums) {
-        let chosen = form.chunking(&total.path, &total.shape).filter(|it| it.count() > 0);
+    for (total, checksum) in record.totals() {
+        let chosen =
+            form.chunking_of_total(total, &survey.manifest.layout).filter(|it| it.count() > 0);
         let layout = chosen
             .as_ref()
             .map_or(Layout::Preallocated, |it| Layout::Chunked { chunk: &it.chunk, filters: &[] });

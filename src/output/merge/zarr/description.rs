@@ -50,7 +50,8 @@ impl<'a> Description<'a> {
         let names_of = |field: &Field| -> Vec<_> {
             field.dimensions.iter().map(|&index| &*metadata.dimensions[index].name).collect()
         };
-        for (index, (field, array)) in metadata.fields.iter().zip(layout.arrays()).enumerate() {
+        let arrays = layout.arrays().chain(metadata.ragged.iter().map(|rows| rows.array.clone()));
+        for (index, (field, array)) in metadata.fields.iter().zip(arrays).enumerate() {
             let attributes = attributes_of(field, array.dtype, metadata);
             let stored = match columns.get(index) {
                 Some(column) => column.clone(),
@@ -82,7 +83,8 @@ impl<'a> Description<'a> {
     fn copy(&self, file: &hdf5::File, array: &Total) -> Result<ZarrArray> {
         let Total { path, dtype, shape } = array;
         let usual = || usual_chunking(shape, vec![1; shape.len()], *dtype);
-        let chunking = self.form.chunking(path, shape).unwrap_or_else(usual);
+        let chunking =
+            self.form.chunking_of_total(array, &self.record.manifest.layout).unwrap_or_else(usual);
         let stored = ZarrArray::new(array, chunking, self.form.compression);
         let dataset = file.dataset(path).plain()?;
         self.draft.create_node(&array.path)?;
