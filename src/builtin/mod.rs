@@ -1,15 +1,24 @@
 //! The processes that the `shardwise` command runs.
 //!
-//! They use the public API alone, so each also serves as an example. From Rust, start from
+//! From Rust, start from
 //! `default()` or `new(..)` and set the fields that differ.
 
+mod bin;
 mod copy;
+mod detector;
+mod flat_field;
+mod histogram;
 mod stats;
 mod sum;
 mod typed;
+mod values;
 mod xrf;
 
+pub use bin::Bin;
 pub use copy::CopyArray;
+pub use detector::{CentreOfMass, Mask, Masks, Radial};
+pub use flat_field::FlatField;
+pub use histogram::Histogram;
 pub use stats::Stats;
 pub use sum::Sum;
 pub use xrf::{Roi, Snip, XrfFit, XrfRoi};

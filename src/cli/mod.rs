@@ -157,12 +157,21 @@ impl Program {
     /// The `shardwise` command itself. Its processes grow in number, so it is no public API.
     #[doc(hidden)]
     pub fn of_builtins() -> Self {
-        use crate::builtin::{CopyArray, Snip, Stats, Sum, XrfFit, XrfRoi};
+        use crate::builtin::{
+            Bin, CentreOfMass, CopyArray, FlatField, Histogram, Masks, Radial, Snip, Stats, Sum,
+            XrfFit, XrfRoi,
+        };
         Self::new()
             .named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
             .process::<CopyArray>()
             .process::<Sum>()
             .process::<Stats>()
+            .process::<Histogram>()
+            .process::<Masks>()
+            .process::<CentreOfMass>()
+            .process::<Radial>()
+            .process::<FlatField>()
+            .process::<Bin>()
             .process::<Snip>()
             .process::<XrfRoi>()
             .process::<XrfFit>()

@@ -61,6 +61,8 @@ pub(crate) enum DescribedAxis {
     Own(Coordinate),
     /// This axis of the selected input.
     Input(usize),
+    /// The same, with this many elements to each index.
+    Binned(usize, usize),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -193,6 +195,12 @@ impl Description<'_> {
             None => format!("the input has {} axes", self.input_shape.len()),
         };
         Err(self.mismatch(axis, problem))
+    }
+
+    /// Says that `axis` is that signal axis, with `factor` of its elements to each index.
+    pub(crate) fn binned_axis(self, axis: usize, factor: usize) -> Self {
+        self.described.axes.insert(axis, DescribedAxis::Binned(self.signal_axes[axis], factor));
+        self
     }
 
     fn mismatch(&self, axis: usize, problem: String) -> Error {

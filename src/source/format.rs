@@ -42,6 +42,7 @@ impl Format {
         Ok(match &start[..] {
             _ if start.starts_with(&HDF5_SIGNATURE) || places.any(has_signature) => Self::Hdf5,
             _ if name.is_some_and(headers::describes_raw) => Self::Flat(Header::Raw),
+            [b'P', b'K', ..] if name.is_some() => Self::Flat(Header::Npz),
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
             _ => Self::Flat(Header::of(path, &start, len).ok_or_else(|| refusal(&start))?),
         })
@@ -79,7 +80,10 @@ fn refusal(start: &[u8]) -> Error {
             not_read("CBF", "with FabIO: `fabio-convert -F tif FILE`")
         }
         _ if start.starts_with(b"MATLAB") => is("an older MATLAB file", "save it with -v7.3"),
-        [b'P', b'K', ..] => is("a zip archive", "if it is a Zarr store or an .npz, unpack it"),
+        [b'P', b'K', ..] => is(
+            "a zip archive",
+            "if it is a Zarr store, unpack it, and if it is an .npz, add ::/NAME",
+        ),
         [0x1f, 0x8b, ..] | [b'B', b'Z', b'h', ..] => is("compressed as a whole", "unpack it"),
         _ => is(
             "not an HDF5 file or a Zarr folder, nor TIFF, NPY, MRC or MIB",

@@ -7,6 +7,7 @@ use super::cache::Shared;
 use super::catalog::{Description, ListedArray, Listing, normalised};
 use super::format::Format;
 use super::hdf5::Master;
+use super::headers::Header;
 use super::input::Input;
 use super::scan::{self, Join, PartTable, Surveys, has_wildcards};
 use super::values::{Invalid, as_physical};
@@ -103,6 +104,7 @@ impl Opening {
             },
             Format::Zarr => zarr::open(path, shared),
             Format::Tiff => check_name().and_then(|()| tiff::open(path, shared)),
+            Format::Flat(Header::Npz) => Header::Npz.open(path, shared),
             Format::Flat(header) if path.dataset().is_some_and(super::headers::describes_raw) => {
                 header.open(path, shared)
             }

@@ -1,6 +1,6 @@
 //! Lists of strings, such as the names of a model's columns.
 
-use super::{ArrayPath, hdf5, zarr};
+use super::{ArrayPath, hdf5, headers, zarr};
 use crate::error::{Context, Result};
 
 /// Reads a dataset of strings, or an attribute, which is named as `/path/to/object@attribute`.
@@ -8,6 +8,8 @@ pub(super) fn read(path: &ArrayPath) -> Result<Vec<String>> {
     let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
     let texts = if file.metadata().context(format!("cannot read {}", file.display()))?.is_dir() {
         zarr::read_texts(file, name)
+    } else if file.extension().is_some_and(|it| it == "npz") {
+        headers::read_word(file, name).map(|word| vec![word])
     } else {
         hdf5::read_texts(file, name)
     };

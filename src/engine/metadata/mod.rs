@@ -2,7 +2,7 @@
 
 mod usid;
 
-use crate::array::LazyArray;
+use crate::array::{LazyArray, Region};
 use crate::output::metadata::{Dimension, Field, Gathered, Names, Variable};
 use crate::output::{ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Coordinate, Declaration, DescribedAxis, OutputForm, Ticks, Units};
@@ -13,6 +13,8 @@ use crate::source::{AxisValues, AxisVariable, InputAxis, InputMetadata};
 enum Origin<'a> {
     /// A stored axis.
     Input(usize),
+    /// The same, with this many elements to each index.
+    Binned(usize, usize),
     Process(&'a Coordinate),
     Plain(String),
 }
@@ -93,6 +95,9 @@ impl<'a> Gatherer<'a> {
             let origin = match item_axis.and_then(|axis| described?.axes.get(&axis)) {
                 Some(DescribedAxis::Own(coordinate)) => Some(Origin::Process(coordinate)),
                 Some(DescribedAxis::Input(axis)) => of_input(*axis),
+                Some(&DescribedAxis::Binned(axis, factor)) => {
+                    main.map(|main| Origin::Binned(main.stored_axes[axis], factor))
+                }
                 None => input_axis.and_then(of_input),
             };
             let dimension = self.dimension(origin.unwrap_or(Origin::Plain(plain)), len, &field);
@@ -135,6 +140,9 @@ impl<'a> Gatherer<'a> {
         }
         let (InputAxis { name, coordinate, extras }, plain) = match &origin {
             Origin::Input(axis) => (self.input.axes[*axis].clone(), format!("dim_{axis}")),
+            &Origin::Binned(axis, factor) => {
+                (binned(&self.input.axes[axis], factor), format!("dim_{axis}"))
+            }
             Origin::Process(coordinate) => (axis_of(coordinate), coordinate.name.clone()),
             Origin::Plain(name) => (InputAxis::default(), name.clone()),
         };
@@ -161,6 +169,29 @@ impl<'a> Gatherer<'a> {
             }
         };
         Some(Variable { name, attributes: found.attributes, labels })
+    }
+}
+
+/// Each value is the mean of those in its bin. Labels have none.
+fn binned(axis: &InputAxis, factor: usize) -> InputAxis {
+    let of_variable = |variable: &AxisVariable| {
+        let AxisValues::Numbers(numbers) = &variable.values else { return None };
+        let warn =
+            |error: &_| log::warn!("ignoring the values of axis '{}': {error}", variable.name);
+        let values = numbers.read_floats(&Region::whole(&numbers.shape)).inspect_err(warn).ok()?;
+        let count = values.len() / factor;
+        let mean =
+            move |bin: usize| values[bin * factor..][..factor].iter().sum::<f64>() / factor as f64;
+        Some(AxisVariable {
+            values: AxisValues::Numbers(LazyArray::from_fn(count, mean)),
+            ..variable.clone()
+        })
+    };
+    let extras = axis.extras.iter().filter_map(of_variable).collect();
+    InputAxis {
+        name: axis.name.clone(),
+        coordinate: axis.coordinate.as_ref().and_then(of_variable),
+        extras,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The declarations that `setup` can make.
 
+mod frames;
 mod inputs;
 mod results;
 mod units;

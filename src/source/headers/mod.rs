@@ -3,12 +3,14 @@
 mod mib;
 mod mrc;
 mod npy;
+mod npz;
 mod raw;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(super) use npz::read_word;
 pub(super) use raw::describes_raw;
 
 use super::ArrayPath;
@@ -26,6 +28,7 @@ const FORTRAN_RUN_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Header {
     Npy,
+    Npz,
     Mrc,
     Mib,
     Raw,
@@ -55,10 +58,13 @@ impl Header {
     }
 
     pub(super) fn open(self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
-        let file = File::open(path.file())?;
+        let file = match self {
+            Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default())?,
+            _ => File::open(path.file())?,
+        };
         let len = file.metadata()?.len();
         let flat = match self {
-            Self::Npy => npy::read(&file),
+            Self::Npy | Self::Npz => npy::read(&file),
             Self::Mrc => mrc::read(&file),
             Self::Mib => mib::read(&file, len),
             Self::Raw => raw::read(path, len),

@@ -9,7 +9,8 @@ use crate::source::codec::{Cursor, NumberType};
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
-pub(super) fn read(file: &File) -> Result<Flat> {
+/// The text of the header, and where the elements start.
+pub(super) fn header(file: &File) -> Result<(String, u64)> {
     let start = bytes_at(file, 0, 12)?;
     let width = if start[6] == 1 { 2 } else { 4 };
     let len = Cursor::at(&start, 8)?.little_endian(width)?;
@@ -17,7 +18,11 @@ pub(super) fn read(file: &File) -> Result<Flat> {
         return Err(Error::input("its NPY header is past the limit of 1 MiB"));
     }
     let header = bytes_at(file, 8 + width as u64, len)?;
-    let header = String::from_utf8_lossy(&header).replace('"', "'");
+    Ok((String::from_utf8_lossy(&header).replace('"', "'"), (8 + width + len) as u64))
+}
+
+pub(super) fn read(file: &File) -> Result<Flat> {
+    let (header, start) = header(file)?;
     let damaged = |key| Error::input(format!("its NPY header is damaged: it has no valid '{key}'"));
     let value = |key| {
         let rest = header.split_once(&format!("'{key}'")).map(|(_, rest)| rest.trim_start());
@@ -40,5 +45,5 @@ pub(super) fn read(file: &File) -> Result<Flat> {
     let shape = inside(value("shape")?, ['(', ')'])
         .and_then(|list| list.trim().split_terminator(',').map(length).collect());
     let shape = shape.ok_or_else(|| damaged("shape"))?;
-    Ok(Flat { is_fortran, ..Flat::new("npy", number, shape, (8 + width + len) as u64) })
+    Ok(Flat { is_fortran, ..Flat::new("npy", number, shape, start) })
 }

@@ -3,6 +3,7 @@
 mod alignment;
 mod budget;
 mod mask;
+mod mean;
 mod presence;
 mod reading;
 mod reference;
@@ -23,7 +24,9 @@ use self::reference::AnyReference;
 use self::side::Side;
 use self::values::Applied;
 use super::values::Invalid;
-use super::{Absent, ArrayPath, Join, Opening, Selection, Source, ValueKind, Wish, slicing, texts};
+use super::{
+    Absent, ArrayPath, AxisSlice, Join, Opening, Selection, Source, ValueKind, Wish, slicing, texts,
+};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 
@@ -100,6 +103,8 @@ pub(crate) struct Inputs {
     /// The job's own input with its stored values, and with those that the job computes on.
     pub stored: Option<Selection>,
     main: OnceLock<Result<Selection>>,
+    /// What the process has narrowed the selection of the first axis to.
+    pub first_axis: OnceLock<AxisSlice>,
     /// The values that the process has asked for, once it can no longer ask.
     preferred: OnceLock<Option<ValueKind>>,
     flags: OnceLock<Result<Selection>>,
@@ -135,6 +140,7 @@ impl Inputs {
             mask_scan_bytes: mask::LEAST_SCAN_BYTES,
             stored: None,
             main: OnceLock::new(),
+            first_axis: OnceLock::new(),
             preferred: OnceLock::new(),
             flags: OnceLock::new(),
             mask: None,
@@ -184,8 +190,12 @@ impl Inputs {
         let (Some(stored), Some(path)) = (&self.stored, &self.options.input) else {
             return Err(Error::usage("this process needs an input: FILE::/path/to/dataset"));
         };
-        let settle =
-            || self.with_values(stored.clone(), true, |physical| self.open_main(path, physical));
+        let settle = || {
+            let Selection { source, mut slices, is_signal, .. } = stored.clone();
+            slices.iter_mut().zip(self.first_axis.get()).for_each(|(slice, own)| *slice = *own);
+            let stored = Selection::new(source, slices, is_signal);
+            self.with_values(stored, true, |physical| self.open_main(path, physical))
+        };
         self.main.get_or_init(settle).as_ref().map_err(Clone::clone)
     }
 

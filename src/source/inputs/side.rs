@@ -17,12 +17,12 @@ const MAX_BYTES: usize = 2 << 30;
 
 /// A side input, read once and shared by all threads.
 pub(crate) struct Side {
-    asked: Request,
+    pub(super) asked: Request,
     pub source: Arc<dyn Source>,
     pub digest: u128,
     /// If it is tied to the input, the input's stored axis for each of its own.
     pub ties: Option<Vec<Option<usize>>>,
-    values: Box<dyn Any + Send + Sync>,
+    pub(super) values: Box<dyn Any + Send + Sync>,
 }
 
 impl Inputs {
@@ -64,7 +64,7 @@ impl Inputs {
         Ok(values)
     }
 
-    fn open_side(
+    pub(super) fn open_side(
         &self,
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,

@@ -1,0 +1,171 @@
+//! The `bin` process.
+
+use std::ops::AddAssign;
+
+use super::typed::{Hooks, State};
+use crate::array::{ravel, shape_text, unravel, vectorised};
+use crate::prelude::*;
+use crate::{DType, Element};
+
+/// Sums neighbouring elements of each measurement. An edge that does not fill a bin is dropped.
+#[derive(Clone, Debug, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct Bin {
+    /// How many elements make a bin: along every signal axis, or along each in turn.
+    #[arg(long, value_name = "N[,M]", value_delimiter = ',', required = true)]
+    pub factor: Vec<usize>,
+}
+
+impl Bin {
+    /// Bins by one factor for all signal axes, or by one for each.
+    pub fn new(factor: impl AsRef<[usize]>) -> Self {
+        Self { factor: factor.as_ref().to_vec() }
+    }
+
+    fn factors(&self, shape: &[usize]) -> Result<Vec<usize>> {
+        let factors = match self.factor[..] {
+            [all] => vec![all; shape.len()],
+            _ => self.factor.clone(),
+        };
+        let fit = factors.iter().zip(shape).all(|(factor, len)| (1..=*len).contains(factor));
+        if fit && factors.len() == shape.len() && !shape.is_empty() {
+            return Ok(factors);
+        }
+        Err(Error::input(format!(
+            "--factor {} does not fit signals of shape {}: give one factor, or one for each of \
+             --signal-axes, from 1 to the axis's length",
+            self.factor.iter().map(usize::to_string).collect::<Vec<_>>().join(","),
+            shape_text(shape)
+        )))
+    }
+
+    /// Reads `T`, adds in `Sum`, and stores `Stored`.
+    fn declare<T, Sum, Stored>(
+        &self,
+        plan: &mut Plan<'_>,
+        store: fn(Sum) -> Option<Stored>,
+    ) -> Result<State>
+    where
+        T: Element + Into<Sum>,
+        Sum: Copy + Default + AddAssign + Send + 'static,
+        Stored: Element,
+    {
+        let input = plan.positions::<T, Ix2>()?;
+        let (shape, factors) = (input.signal_shape(), self.factors(input.signal_shape())?);
+        let binned: Vec<_> = shape.iter().zip(&factors).map(|(len, factor)| len / factor).collect();
+        let data = plan.output("data", &binned)?;
+        let description = plan.describe(&data).units_like_input();
+        factors
+            .iter()
+            .enumerate()
+            .fold(description, |it, (axis, &factor)| it.binned_axis(axis, factor));
+
+        let (last, len) = (shape.len() - 1, binned.iter().product::<usize>());
+        let lines = input.signal_len() / shape[last];
+        plan.reserve_memory(len * size_of::<Sum>() + lines * size_of::<Option<usize>>());
+        let target = |line| {
+            let bins = unravel(line, &shape[..last]).into_iter().zip(&factors).zip(&binned);
+            let bins =
+                bins.map(|((at, factor), &len)| (at / factor < len).then_some((at / factor, len)));
+            bins.collect::<Option<Vec<_>>>().map(|index| ravel(index) * binned[last])
+        };
+        let (targets, sums) = ((0..lines).map(target).collect(), vec![Sum::default(); len]);
+        let (line_len, factor) = (shape[last], factors[last]);
+        Ok(State::new(Binner { input, data, targets, line_len, factor, sums, store }))
+    }
+}
+
+impl Process for Bin {
+    const NAME: &'static str = "bin";
+    const SIGNAL_AXES: &'static [isize] = &[-2, -1];
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.physical_values()?;
+        plan.missing_as_zero();
+        let shape: Vec<_> = plan
+            .signal_slices()?
+            .iter()
+            .filter(|(_, it)| !it.dropped)
+            .map(|(_, it)| it.len)
+            .collect();
+        let is_small = self.factors(&shape)?.iter().product::<usize>() <= 1 << 16;
+        match plan.stored_type()? {
+            DType::Bool | DType::U8 if is_small => self.declare::<u8, u32, u32>(plan, Some),
+            DType::U16 if is_small => self.declare::<u16, u32, u32>(plan, Some),
+            DType::I8 | DType::I16 if is_small => self.declare::<i16, i32, i32>(plan, Some),
+            DType::U32 => self.declare::<u32, u64, u64>(plan, Some),
+            DType::I32 => self.declare::<i32, i64, i64>(plan, Some),
+            DType::Bool | DType::U8 | DType::U16 | DType::U64 => {
+                self.declare::<u64, u128, u64>(plan, |sum| sum.try_into().ok())
+            }
+            DType::I8 | DType::I16 | DType::I64 => {
+                self.declare::<i64, i128, i64>(plan, |sum| sum.try_into().ok())
+            }
+            DType::F16 | DType::F32 => self.declare::<f32, f64, f32>(plan, |sum| Some(sum as f32)),
+            complex if complex.is_complex() => {
+                self.declare::<Complex64, Complex64, Complex64>(plan, Some)
+            }
+            _ => self.declare::<f64, f64, f64>(plan, Some),
+        }
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+struct Binner<T, Sum, Stored> {
+    input: Input<T, Ix2>,
+    data: Output<Stored, Ix2>,
+    /// For each line along the last axis, where its bins start, unless it is dropped.
+    targets: Vec<Option<usize>>,
+    line_len: usize,
+    /// Of the last axis.
+    factor: usize,
+    sums: Vec<Sum>,
+    store: fn(Sum) -> Option<Stored>,
+}
+
+impl<T, Sum, Stored> Hooks for Binner<T, Sum, Stored>
+where
+    T: Element + Into<Sum>,
+    Sum: Copy + Default + AddAssign + Send,
+    Stored: Element,
+{
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let frames = unit.get_slice(&self.input).chunks(self.input.signal_len());
+        for (frame, data) in frames.zip(unit.output_slice(&self.data)?.chunks_mut(self.sums.len()))
+        {
+            self.sums.fill(Sum::default());
+            for (line, target) in frame.chunks(self.line_len).zip(&self.targets) {
+                let Some(target) = *target else { continue };
+                let sums = &mut self.sums[target..];
+                // With the factor in sight, the compiler uses vector instructions.
+                vectorised(
+                    #[inline(always)]
+                    || match self.factor {
+                        2 => add_line(line, 2, sums),
+                        4 => add_line(line, 4, sums),
+                        factor => add_line(line, factor, sums),
+                    },
+                );
+            }
+            for (slot, &sum) in data.iter_mut().zip(&self.sums) {
+                let overflow =
+                    || Error::new(format!("a bin's sum does not fit in {}", Stored::DTYPE));
+                *slot = (self.store)(sum).ok_or_else(overflow)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn add_line<T: Copy + Into<Sum>, Sum: AddAssign>(line: &[T], factor: usize, sums: &mut [Sum]) {
+    for (sum, values) in sums.iter_mut().zip(line.chunks_exact(factor)) {
+        for &value in values {
+            *sum += value.into();
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The `com` process.
+
+use super::frames::Frames;
+use super::matrix::Matrix;
+use crate::builtin::typed::{Hooks, State};
+use crate::prelude::*;
+
+/// Finds each frame's centre of mass, as (y, x) in pixels.
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct CentreOfMass {}
+
+struct Moments {
+    frames: Frames,
+    matrix: Matrix,
+    centre: Output<f64, Ix2>,
+}
+
+impl Process for CentreOfMass {
+    const NAME: &'static str = "com";
+    const SIGNAL_AXES: &'static [isize] = &[-2, -1];
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        let frames = Frames::declare(plan, false)?;
+        let [ys, xs] = frames.rows_and_columns(Self::NAME)?;
+        let (matrix, centre) = (Matrix::of_moments(ys, xs), plan.output("centre", [2])?);
+        let component = Coordinate::new("component").labels(["y", "x"]);
+        plan.describe(&centre).long_name("Centre of mass").units("pixel").axis(0, component)?;
+        Ok(State::new(Moments { frames, matrix, centre }))
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+impl Hooks for Moments {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        for (row, centre) in unit.blank_output_slice(&self.centre)?.chunks_mut(2).enumerate() {
+            let mut moments = [0.0; 3];
+            self.frames.multiply(unit, row, &self.matrix, &mut moments);
+            let [mass, y, x] = moments;
+            if mass != 0.0 && mass.is_finite() {
+                centre.copy_from_slice(&[y / mass, x / mass]);
+            }
+        }
+        Ok(())
+    }
+}

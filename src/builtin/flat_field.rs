@@ -1,0 +1,144 @@
+//! The `flat-field` process.
+
+use num_traits::Float;
+
+use super::typed::{Hooks, State};
+use crate::prelude::*;
+use crate::{DType, Element};
+
+/// The values of NXtomo's `image_key`.
+const PROJECTION: i64 = 0;
+const FLAT: i64 = 1;
+const DARK: i64 = 2;
+
+/// Corrects each frame: (frame − mean dark) / (mean flat − mean dark).
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct FlatField {
+    /// A frame taken without the beam, or a stack of those. Without any, the dark is 0.
+    #[arg(long, value_name = "PATH")]
+    pub darks: Option<ArrayPath>,
+
+    /// A frame taken without the sample, or a stack of those.
+    #[arg(long, value_name = "PATH")]
+    pub flats: Option<ArrayPath>,
+
+    /// For each of the input's own frames: 0 for a projection, 1 for a flat and 2 for a dark.
+    #[arg(long, value_name = "PATH")]
+    pub image_key: Option<ArrayPath>,
+
+    /// Give the negative of the natural logarithm.
+    #[arg(long)]
+    pub minus_log: bool,
+}
+
+struct Corrector<F> {
+    frames: Input<F, Ix2>,
+    data: Output<F, Ix2>,
+    dark: Vec<F>,
+    /// The flat less the dark, or NaN where that is 0.
+    span: Vec<F>,
+    /// By position; empty if all are projections.
+    is_projection: Vec<bool>,
+    minus_log: bool,
+}
+
+impl FlatField {
+    /// Reads the key, and leaves out the frames before the first projection and after the last.
+    fn read_key(&self, plan: &mut Plan<'_>) -> Result<Option<Vec<i64>>> {
+        let Some(path) = &self.image_key else { return Ok(None) };
+        let key = plan.side::<i64, Ix1>(path)?.to_vec();
+        plan.keep_frames_around(key.len(), |frame| key[frame] == PROJECTION)
+            .with_context(|| format!("--image-key {path}"))?;
+        Ok(Some(key))
+    }
+
+    fn declare<F: Element + Float>(
+        &self,
+        plan: &mut Plan<'_>,
+        key: Option<&[i64]>,
+    ) -> Result<State> {
+        let frames = plan.positions::<F, Ix2>()?;
+        let mut mean = |path: &Option<ArrayPath>, kind| match (path, key) {
+            (Some(path), _) => plan.mean_of_frames(Some(path), None).map(Some),
+            (None, Some(key)) if key.contains(&kind) => {
+                let wanted: Vec<_> = key.iter().map(|&own| own == kind).collect();
+                plan.mean_of_frames(None, Some(&wanted)).map(Some)
+            }
+            _ => Ok(None),
+        };
+        let (dark, flat) = (mean(&self.darks, DARK)?, mean(&self.flats, FLAT)?);
+        let flat = flat.ok_or_else(|| {
+            Error::usage("flat-field needs --flats, or an --image-key that marks some with 1")
+        })?;
+        if dark.is_none() {
+            plan.warn("there are no darks, so the dark is 0");
+        }
+        plan.reserve_memory(frames.signal_len() * 2 * size_of::<F>());
+        let darks =
+            || dark.iter().flatten().copied().chain(std::iter::repeat(0.0)).take(flat.len());
+        let spans = || flat.iter().zip(darks()).map(|(flat, dark)| flat - dark);
+        if let dead @ 1.. = spans().filter(|&span| span == 0.0).count() {
+            plan.warn(format!("the flat equals the dark in {dead} pixel(s), which are NaN"));
+        }
+        let rounded = |value: f64| F::from(value).unwrap_or(F::nan());
+        let span = spans().map(|span| if span == 0.0 { F::nan() } else { rounded(span) }).collect();
+
+        let of_position =
+            |key: &[i64]| frames.stored_indices(0).map(|at| key[at] == PROJECTION).collect();
+        let is_projection: Vec<_> = match frames.position_shape() {
+            [] => Vec::new(),
+            _ => key.map(of_position).unwrap_or_default(),
+        };
+        if let others @ 1.. = is_projection.iter().filter(|&&is| !is).count() {
+            plan.warn(format!("{others} of the result's frames are no projections, and are NaN"));
+        }
+        let data = plan.output_like_input("data")?;
+        let name = if self.minus_log { "Absorbance" } else { "Transmission" };
+        plan.describe(&data).long_name(name).axes_like_signal()?;
+        let (dark, minus_log) = (darks().map(rounded).collect(), self.minus_log);
+        Ok(State::new(Corrector { frames, data, dark, span, is_projection, minus_log }))
+    }
+}
+
+impl Process for FlatField {
+    const NAME: &'static str = "flat-field";
+    const SIGNAL_AXES: &'static [isize] = &[-2, -1];
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.physical_values()?;
+        let key = self.read_key(plan)?;
+        match plan.stored_type()? {
+            DType::F64 => self.declare::<f64>(plan, key.as_deref()),
+            _ => self.declare::<f32>(plan, key.as_deref()),
+        }
+    }
+
+    fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
+        state.0.compute(unit)
+    }
+}
+
+impl<F: Element + Float> Hooks for Corrector<F> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let len = self.span.len().max(1);
+        let frames = unit.get_slice(&self.frames).chunks(len);
+        for (row, (frame, data)) in
+            frames.zip(unit.blank_output_slice(&self.data)?.chunks_mut(len)).enumerate()
+        {
+            if self.is_projection.get(unit.flat_index(row)) == Some(&false) {
+                continue;
+            }
+            for ((slot, &value), (&dark, &span)) in
+                data.iter_mut().zip(frame).zip(self.dark.iter().zip(&self.span))
+            {
+                *slot = (value - dark) / span;
+            }
+            if self.minus_log {
+                data.iter_mut().for_each(|value| *value = -value.ln());
+            }
+        }
+        Ok(())
+    }
+}

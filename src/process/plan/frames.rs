@@ -1,0 +1,59 @@
+//! What the built-in processes for detectors ask of the input's frames.
+
+use ndarray::ArrayD;
+
+use super::Plan;
+use crate::array::shape_text;
+use crate::error::{Error, Result};
+use crate::source::{ArrayPath, AxisSlice};
+
+impl Plan<'_> {
+    /// For each signal axis as it is stored, its length and what is selected of it.
+    pub(crate) fn signal_slices(&self) -> Result<Vec<(usize, AxisSlice)>> {
+        let main = self.inputs.main()?;
+        let axes = (0..main.slices.len()).filter(|&axis| main.is_signal[axis]);
+        Ok(axes.map(|axis| (main.source.info().shape[axis], main.slices[axis])).collect())
+    }
+
+    /// The mean of a stack's frames, cut as the input's are. Without `path`, they are the input's own.
+    pub(crate) fn mean_of_frames(
+        &mut self,
+        path: Option<&ArrayPath>,
+        wanted: Option<&[bool]>,
+    ) -> Result<ArrayD<f64>> {
+        let shape: Vec<_> = self.signal_slices()?.into_iter().map(|(len, _)| len).collect();
+        let mean = self.inputs.mean_of_frames(path, &shape, wanted)?;
+        let cut = self.inputs.main()?.cut_like_signal(mean.view())?;
+        self.reserve_memory(cut.len() * size_of::<f64>());
+        Ok(cut.to_owned())
+    }
+
+    /// Narrows the selection of an input of `count` frames to the least run that has all the wanted
+    /// ones, unless a mask speaks of the frames. Call it before anything looks at the input.
+    pub(crate) fn keep_frames_around(
+        &mut self,
+        count: usize,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let Some(stored) = &self.inputs.stored else { return self.inputs.main().map(drop) };
+        let shape = &stored.source.info().shape;
+        if shape.first() != Some(&count)
+            || stored.is_signal.iter().position(|&is| is) != Some(1)
+            || stored.is_signal[1..].contains(&false)
+        {
+            return Err(Error::input(format!(
+                "it speaks of {count} frames along a first axis, and the input has shape {}; see --signal-axes",
+                shape_text(shape)
+            )));
+        }
+        let slice = stored.slices[0];
+        let mut wanted = (0..slice.len).filter(|&index| is_wanted(slice.stored(index)));
+        let first =
+            wanted.next().ok_or_else(|| Error::input("no selected frame is a projection"))?;
+        let len = wanted.next_back().unwrap_or(first) + 1 - first;
+        if self.inputs.mask.is_none() {
+            _ = self.inputs.first_axis.set(AxisSlice { first: slice.stored(first), len, ..slice });
+        }
+        Ok(())
+    }
+}
