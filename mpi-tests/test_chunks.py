@@ -125,6 +125,13 @@ def test_copy_keeps_axes_and_a_mask():
         xr.testing.assert_equal(found, expected)
 
 
+def test_a_copy_that_is_resumed_without_them_is_told_of_its_chunks():
+    save("in.h5", sample((4, 6)))
+    job = ["run", "copy", "in.h5", "-o", "out.h5"]
+    run(*job, "--chunks=-1,2", "--merge=none")
+    assert "It began with --chunks -1,2" in run(*job, status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("chunks", "status", "words"),
     [

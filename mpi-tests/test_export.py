@@ -77,6 +77,7 @@ def test_npy_takes_any_shape_and_complex_values():
         (np.zeros((2, 3), [("r", "i2"), ("i", "i2")]), "x.npy", "--dtype complex64"),
         (sample((6,)), "x_{}.tif", "has no images"),
         (sample((2, 3)), "x.png", "x.tif"),
+        (sample((2, 3)), "x_{:04d}.tif", "x_{}.tif"),
         (sample((2, 3)), "x_{}.npy", "x.npy"),
     ],
 )
@@ -92,6 +93,8 @@ def test_a_conversion_is_asked_for_and_checked():
     export("x.tif", "--dtype=float32")
     assert_identical(tifffile.imread("x.tif"), data.astype("f4"))
     assert "300" in export("y.tif", "--dtype=uint8", status=1).stderr
+    job(np.array([[1e6]]), "--overwrite")
+    assert "too large for float16" in export("y.tif", "--dtype=float16", status=1).stderr
     assert not Path("y.tif").exists() and not list(Path().glob(".*"))
 
 
@@ -126,6 +129,7 @@ def test_positions_that_are_not_done_are_reported():
     assert export("y.npy", "--result=scaled", "--select=10:20").json["warnings"] == []
     assert "once the job has finished" in export("z.npy", "--result=total", status=1).stderr
     assert "one of: scaled, " in export("z.npy", status=2).stderr
+    assert "written as 0" in export("i.npy", "--result=index", "--dtype=float32").stderr
     export("z.npy", "--result=status")
     assert list(np.load("z.npy")[[0, 1, 5, 20]]) == [1, 3, 2, 0]
 
@@ -141,6 +145,15 @@ def test_no_file_is_replaced_unasked_and_none_of_the_job():
     assert snapshot() == before
     export("x_{}.tif", "--overwrite", output="out.zarr")
     assert_identical(tifffile.imread("x_2.tif"), data[2])
+    fewer = export("x_{}.tif", "--overwrite", "--select=1:", output="out.zarr")
+    assert "x_2.tif is not of this export" in fewer.stderr
+
+
+def test_a_lost_chunk_is_not_exported_as_zeros():
+    job(sample((4, 6), "u2"), "--chunks=2,3", output="out.zarr")
+    os.remove("out.zarr/results/data/c.1.1")
+    assert "lost a chunk" in export("x.npy", output="out.zarr", status=1).stderr
+    export("x.npy", "--select=:2", output="out.zarr")
 
 
 @pytest.mark.measures_memory

@@ -161,7 +161,7 @@ def test_shared_generators_do_not_count_and_own_ones_get_a_warning(capfd):
         result = sw.map(lambda row: norm.pdf(row) + 0 * draw(), data, "out.h5", workers=0)
         assert result.computed == computed
         np.random.seed(computed)
-    assert "generator" not in capfd.readouterr().err
+    assert "repeats the same ones" not in capfd.readouterr().err
     own = np.random.default_rng(0)
     sw.map(lambda _: own.random(), data, "random.h5", workers=0)
     assert "repeats the same ones" in capfd.readouterr().err

@@ -63,7 +63,9 @@ def converted(
     """Refuses another shape, since broadcasting would hide mistakes, and a cast that damages."""
     array = as_array(value, what)
     if array.shape != shape:
-        raise HookError(f"{what} must have shape {shape}, not {array.shape}")
+        is_list = array.ndim == len(shape) and array.shape[1:] == shape[1:]
+        hint = "; for a list of any length, see sw.Ragged" if is_list else ""
+        raise HookError(f"{what} must have shape {shape}, not {array.shape}{hint}")
     if array.dtype == dtype:
         return array
     has_imaginary_part = array.dtype.kind == "c" and dtype.kind != "c"

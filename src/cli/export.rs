@@ -21,7 +21,7 @@ pub(super) struct ExportArgs {
     /// A NumPy-style slice of the result, such as 0:10,:,100
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
-    /// Convert to this type, such as float32. Floats round; an integer that does not fit is an error
+    /// Convert to this type, such as float32. Values round to a float; one that does not fit is an error
     #[arg(long, value_name = "TYPE")]
     dtype: Option<DType>,
     /// Replace files that exist

@@ -1,18 +1,17 @@
 //! Reading one position's rows of a ragged result.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use crate::array::{Buffer, DType, Region, convert, elements, ravel};
 use crate::error::{Context, Error, Result};
-use crate::output::{ResultLayout, Survey, UnitIndex};
-use crate::source::{self, ArrayPath, Source, Span};
+use crate::output::{MergedArray, ResultLayout, Survey, UnitIndex};
+use crate::source::Span;
 
 /// A ragged result in a monolithic file, with where each position's rows end.
 pub(super) struct MergedRows {
-    rows: Arc<dyn Source>,
+    rows: MergedArray,
     position_shape: Vec<usize>,
     ends: Vec<u64>,
 }
@@ -34,26 +33,22 @@ fn in_numpy_type(dtype: DType, stored: &Buffer) -> Result<Vec<u8>> {
     convert(dtype, stored, dtype.in_numpy(), &mut converted).map(|()| converted.to_vec())
 }
 
-fn spans_of(region: &Region) -> Vec<Span> {
-    region.ranges().map(|range| Span { start: range.start, step: 1, len: range.len() }).collect()
-}
-
 impl MergedRows {
     pub(super) fn open(file: &Path, layout: &ResultLayout, index: usize) -> Result<Self> {
         let result = &layout.ragged[index];
-        let open = |path| source::open(&ArrayPath::new(file, path));
+        let open = |path: &str| MergedArray::open(file, path);
         let (rows, counts) = (open(&result.path)?, open(&layout.columns[result.counts].path)?);
         // Neighbouring positions have their rows in one chunk.
-        rows.set_cache_bytes(4 << 20);
-        let whole = Region::whole(&counts.info().shape);
+        rows.0.set_cache_bytes(4 << 20);
+        let whole = Region::whole(&counts.0.info().shape);
         let (mut ends, mut end) = (vec![0; whole.len()], 0);
-        counts.read(&spans_of(&whole), bytemuck::cast_slice_mut(&mut ends), 1)?;
+        counts.read_spans(&Span::all_of(&whole), bytemuck::cast_slice_mut(&mut ends))?;
         for count in &mut ends {
             end += *count;
             *count = end;
         }
-        if rows.info().shape[0] as u64 != end {
-            let path = &rows.info().path;
+        if rows.0.info().shape[0] as u64 != end {
+            let path = &rows.0.info().path;
             return Err(Error::io(format!("{path} has not as many rows as its counts say")));
         }
         Ok(Self { rows, position_shape: whole.shape, ends })
@@ -62,13 +57,11 @@ impl MergedRows {
     pub(super) fn at(&self, position: &[usize]) -> Result<Vec<u8>> {
         let number = ravel(position.iter().copied().zip(self.position_shape.iter().copied()));
         let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
-        let mut region = Region::whole(&self.rows.info().shape);
+        let (info, mut bytes) = (self.rows.0.info(), Buffer::default());
+        let mut region = Region::whole(&info.shape);
         (region.start[0], region.shape[0]) = (start as usize, (self.ends[number] - start) as usize);
-        let mut bytes = Buffer::zeroed(region.len() * self.rows.info().dtype.size());
-        if !bytes.is_empty() {
-            self.rows.read(&spans_of(&region), &mut bytes, 1)?;
-        }
-        in_numpy_type(self.rows.info().dtype, &bytes)
+        self.rows.read(&region, &mut bytes)?;
+        in_numpy_type(info.dtype, &bytes)
     }
 }
 

@@ -387,19 +387,8 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     }
 
     fn conclude(&mut self, survey: &Survey<'_>) -> Result<Status> {
-        let Options { compression, chunks, .. } = self.preflight.options;
-        if (*compression != Compression::None || chunks.is_some())
-            && let Some(kept) = Record::if_current(survey, MergedFile::Monolithic)
-        {
-            if ![Compression::None, kept.compression].contains(compression) {
-                let kept = kept.compression;
-                log::warn!(
-                    "the finished file keeps its compression, {kept}; `merge --compression` changes that"
-                );
-            }
-            if chunks.is_some() && *chunks != kept.chunks {
-                log::warn!("the finished file keeps its chunks; `merge --chunks` changes them");
-            }
+        if let Some(kept) = Record::if_current(survey, MergedFile::Monolithic) {
+            self.warn_of_kept_form(&kept, "merge");
         }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
@@ -416,11 +405,26 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         }
     }
 
+    /// `command` is the one that can give a file another form.
+    fn warn_of_kept_form(&self, kept: &Record, command: &str) {
+        let Options { compression, chunks, .. } = self.preflight.options;
+        if ![Compression::None, kept.compression].contains(compression) {
+            let kept = kept.compression;
+            log::warn!(
+                "the finished file keeps its compression, {kept}; `{command} --compression` changes that"
+            );
+        }
+        if chunks.is_some() && *chunks != kept.chunks {
+            log::warn!("the finished file keeps its chunks; `{command} --chunks` changes them");
+        }
+    }
+
     fn conclude_finished(&mut self, record: &Record) -> Result<Status> {
         self.ranks.own.starting = None;
         self.reused = record.counts.done + record.counts.failed;
         let running = &self.preflight.wanted.manifest.provenance.builds;
         record.manifest.provenance.warn_of_other_builds(running);
+        self.warn_of_kept_form(record, "run copy");
         let status = Status::of_record(&self.paths, record);
         if self.paths.folder.exists() { self.delete(status) } else { Ok(status) }
     }

@@ -94,6 +94,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 "every position is masked, so nothing is computed".into(),
             ));
         }
+        let extension = options.output.as_ref().and_then(|it| it.extension()?.to_str());
+        if let Some(extension @ ("tif" | "tiff" | "npy")) = extension {
+            let text =
+                format!("the output is HDF5, whatever its name; `export` writes .{extension}");
+            remarks.push((log::Level::Warn, text));
+        }
         let input = job.declared.main().map(|main| &main.source.info().path);
         let sides = job.inputs.sides();
         let others = job.sources().skip(1).chain(sides.iter().map(|side| &*side.source));

@@ -63,7 +63,8 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         targets.check(count, &OutputPaths::of_existing(output)?, request.overwrite)?;
 
         let (not_done, mut warnings) = (selected.not_done(&files)?, Vec::new());
-        warnings.extend(not_done.warning(selected.is_total, dtype));
+        warnings.extend(not_done.warning(selected.is_total, selected.dtype()));
+        warnings.extend(targets.warning(count));
         let mut pixel_size = None;
         if targets.format == Format::Tiff {
             warnings.extend(tiff::warning(dtype));

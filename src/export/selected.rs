@@ -2,7 +2,7 @@
 
 use super::NotDone;
 use super::tiff::PixelSize;
-use crate::array::{Buffer, Chunking, DType, Region, convert, leading_box};
+use crate::array::{Buffer, Chunking, DType, Region, convert, elements, leading_box};
 use crate::error::{Error, Result};
 use crate::output::{MergedArray, ResultArray, ResultFiles, position_status};
 use crate::source::{AxisSlice, resolve_slice};
@@ -66,6 +66,9 @@ impl<'a> Selected<'a> {
             }
             if dtype != own {
                 convert(own, bytes, dtype, converted.reuse(piece.len() * dtype.size()))?;
+                if infinities(dtype, &converted) > infinities(own, bytes) {
+                    return Err(Error::input(format!("a value is too large for {dtype}")));
+                }
                 bytes = &mut converted;
             }
             visit(&self.kept().map(|axis| piece.range(axis)).collect(), bytes)?;
@@ -133,6 +136,15 @@ impl<'a> Selected<'a> {
             }
             _ => None,
         })
+    }
+}
+
+fn infinities(dtype: DType, bytes: &[u8]) -> usize {
+    match dtype.part() {
+        DType::F16 => elements::<half::f16>(bytes).iter().filter(|it| it.is_infinite()).count(),
+        DType::F32 => elements::<f32>(bytes).iter().filter(|it| it.is_infinite()).count(),
+        DType::F64 => elements::<f64>(bytes).iter().filter(|it| it.is_infinite()).count(),
+        _ => 0,
     }
 }
 

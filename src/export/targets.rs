@@ -25,9 +25,12 @@ pub(super) struct Targets<'a> {
 impl<'a> Targets<'a> {
     pub(super) fn new(file: &'a Path) -> Result<Self> {
         let numbered = file.file_name().and_then(|name| name.to_str()?.split_once(NUMBER));
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let has_other_number =
+            numbered.is_none() && ["{:", "{0", "%0", "%d"].iter().any(|it| name.contains(it));
         let extension = file.extension().map(|it| it.to_string_lossy().to_lowercase());
         let format = match (extension.as_deref(), numbered) {
-            (Some("tif" | "tiff"), _) => Format::Tiff,
+            (Some("tif" | "tiff"), _) if !has_other_number => Format::Tiff,
             (Some("npy"), None) => Format::Npy,
             _ => {
                 return Err(Error::usage(format!(
@@ -50,6 +53,13 @@ impl<'a> Targets<'a> {
         let Some((before, after)) = self.numbered else { return self.file.to_owned() };
         let width = (count - 1).to_string().len();
         self.file.with_file_name(format!("{before}{number:0width$}{after}"))
+    }
+
+    /// Of further images, which a reader of the series would take along.
+    pub(super) fn warning(&self, count: usize) -> Option<String> {
+        let others = [self.path(count, count), self.path(0, 10 * count.max(2))];
+        let other = others.into_iter().find(|it| self.numbered.is_some() && it.exists())?;
+        Some(format!("{} is not of this export, but its name fits the series", other.display()))
     }
 
     /// Refuses before anything is written. A file that exists may be the only copy of raw data.

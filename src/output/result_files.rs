@@ -95,7 +95,7 @@ impl ResultArray<'_> {
     pub(crate) fn read(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
         match self {
             Self::InShards(survey, index) => read_shards(survey, *index, spans, target),
-            Self::Merged(array) => array.0.read(spans, target, 1),
+            Self::Merged(array) => array.read_spans(spans, target),
         }
     }
 }

@@ -143,8 +143,15 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
     if !(stored.knows(&fingerprint) || could_retry && wanted.retry_failed) {
         let has_failures = Record::read(&paths.reduced()).is_ok_and(|it| it.counts.failed > 0);
         let hint = "To redo only its failed positions with these parameters, pass --retry-failed. ";
-        let hint = if could_retry && has_failures { hint } else { "" };
-        return Err(another_job(paths, stored, &fingerprint, hint));
+        let mut hint = if could_retry && has_failures { hint } else { "" }.to_owned();
+        let chunks = |it: &Manifest| it.form.as_ref()?.chunks.clone();
+        if let Some(began) =
+            chunks(stored).filter(|it| Some(it) != chunks(&wanted.manifest).as_ref())
+        {
+            let lengths: Vec<_> = began.iter().map(isize::to_string).collect();
+            hint += &format!("It began with --chunks {}. ", lengths.join(","));
+        }
+        return Err(another_job(paths, stored, &fingerprint, &hint));
     }
     let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
     if wanted.fixes_geometry && grids[0] != grids[1] {

@@ -110,6 +110,11 @@ impl<'a> Results<'a> {
                     "'{name}' exists only once the job has finished; --status shows how far it is"
                 )));
             }
+            _ if layout.ragged.iter().any(|result| result.path == path) => {
+                return Err(Error::usage(format!(
+                    "'{name}' is ragged; draw '{name}_count' instead"
+                )));
+            }
             _ => {
                 let names = self.names().join(", ");
                 return Err(Error::usage(format!("there is no result '{name}', only: {names}")));

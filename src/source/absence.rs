@@ -46,7 +46,7 @@ pub(crate) struct Absences {
 }
 
 impl Absences {
-    pub(super) fn thorough() -> Self {
+    pub(crate) fn thorough() -> Self {
         Self::default()
     }
 

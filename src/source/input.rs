@@ -232,7 +232,7 @@ impl Source for Input {
 }
 
 impl Span {
-    pub(super) fn all_of(region: &Region) -> Vec<Self> {
+    pub(crate) fn all_of(region: &Region) -> Vec<Self> {
         region
             .ranges()
             .map(|range| Self { start: range.start, step: 1, len: range.len() })

@@ -31,7 +31,7 @@ mod zarr;
 use std::path::Path;
 use std::sync::Arc;
 
-use absence::Absences;
+pub(crate) use absence::Absences;
 pub use absence::Absent;
 pub use array_path::ArrayPath;
 pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};

@@ -59,7 +59,15 @@ impl Plan<'_> {
             Some(part) => self.warn(format!(
                 "{part} declares other values than the first part, so the copy declares none; --values physical applies each part's own"
             )),
-            None => self.declared.keeps_packing = Some(output.to_owned()),
+            None => {
+                let is_declared = !main.source.about().declared.attributes_for(main.dtype()).is_empty();
+                if is_declared && self.inputs.mask.is_some() && !main.dtype().part().is_float() {
+                    self.warn(
+                        "masked positions are stored as 0, which the copied attributes do not mark as missing; only /status does",
+                    );
+                }
+                self.declared.keeps_packing = Some(output.to_owned());
+            }
         }
         Ok(())
     }
