@@ -1,11 +1,13 @@
 """`masks`, `com` and `radial`, against NumPy and SciPy."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
 import scipy.sparse
 from inputs import sample
-from launch import run
+from launch import ROOT, run
 from numpy.testing import assert_allclose, assert_array_equal
 from results import assert_same_bits, compute, save
 from scipy.ndimage import center_of_mass
@@ -46,6 +48,21 @@ def test_a_sparse_matrix_speaks_of_the_whole_detector(form, select):
     found = compute("masks", save(frames), "--masks=m.npz", f"--select=...,{text}")["intensity"]
     masks = matrix.toarray().reshape(9, *Y.shape)
     assert_allclose(found, under(masks[:, *select], frames[..., *select]), rtol=1e-13)
+
+
+def test_the_manuals_recipe_gives_what_pyfai_does():
+    Path("geometry.poni").write_text(
+        "poni_version: 2\nDetector: Pilatus300k\nDetector_config: {}\nDistance: 0.1\n"
+        "Poni1: 0.03\nPoni2: 0.05\nRot1: 0.1\nRot2: 0.02\nRot3: 0\nWavelength: 1e-10\n"
+    )
+    names = {}
+    exec((ROOT / "docs/processes.md").read_text().split("```python")[1].split("```")[0], names)
+    frames = sample((2, *names["shape"]), "u4")
+    found = compute("masks", save(frames), "--masks=rings.npz")["intensity"]
+    for frame, profile in zip(frames, found, strict=True):
+        expected = names["geometry"].integrate1d(frame, 1000, method=("bbox", "csr", "cython"))
+        assert_allclose(profile, expected.intensity, rtol=1e-5)
+        assert_allclose(names["q"], expected.radial, rtol=1e-5)
 
 
 def test_another_matrix_is_another_job():

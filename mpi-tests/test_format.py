@@ -1,4 +1,4 @@
-"""Stored files of format version 1 still serve, and those of a newer one are refused by name."""
+"""Stored files of each format version still serve, and those of a newer one are refused by name."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import hdf5plugin  # noqa: F401 (registers bitshuffle)
 import launch
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
 from stored import (
     FAILED,
+    FORMAT_2,
+    FORMAT_2_ARCHIVE,
     FRAMES,
     FRAMES_ARCHIVE,
     GRADUAL_MERGE,
@@ -213,3 +216,15 @@ def test_a_store_of_a_newer_format_is_refused(name, path):
         refusals.append(launch.run(INDEX, 0, program="store_worker", status=1))
     assert all(f"{path}: {REFUSAL}" in refused.stderr for refused in refusals), refusals[0].stderr
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("state", ["partial", "complete"])
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_a_job_of_format_2_opens_and_resumes(name, state):
+    unpack(f"{name}-{state}", FORMAT_2_ARCHIVE)
+    program, arguments, output = FORMAT_2[name]
+    launch.run("verify", output)
+    report = launch.run("run", *arguments.split(), "-o", output, "--json", program=program).json
+    assert report["reused"] > 0 and (report["computed"] > 0) == (state == "partial")
+    launch.run("run", *arguments.split(), "-o", "fresh.h5", program=program)
+    assert_same(read(output), read("fresh.h5"))

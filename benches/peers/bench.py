@@ -14,6 +14,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import detectors
 import large_frames
 import python_hooks
 import rechunking
@@ -22,7 +23,7 @@ import sweep
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
-MODULES = [against_peers, large_frames, scans, python_hooks, rechunking, sweep, at_scale]
+MODULES = [against_peers, large_frames, scans, detectors, python_hooks, rechunking, sweep, at_scale]
 TABLES = [(module.HEADINGS, module.ROWS) for module in MODULES]
 NAMES = [name for _, rows in TABLES for name in rows]
 

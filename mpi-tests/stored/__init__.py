@@ -1,4 +1,4 @@
-"""Files of format version 1, as the first release wrote them. Every later one must take them up.
+"""Files of each format version, as its first release wrote them. Later ones must take them up.
 
 `write.py` made the archives. A test that fails on one shows a change that would strand users'
 jobs, so mend the change, and leave the archive alone.
@@ -66,6 +66,20 @@ FRAMES = {
     "stats-counts": "stats in.h5::/counts --signal-axes=1,2",
     "stats-rows": "stats in.h5::/counts --select=:,:9",
     "stats-floats": "stats in.h5::/floats --signal-axes=1,2",
+}
+
+FORMAT_2_ARCHIVE = Path(__file__).with_name("format-2.tar.xz")
+# The program, arguments and output of jobs that are stored half done, and also complete.
+FORMAT_2 = {
+    "zarr": (
+        "trial",
+        "rows in.h5::/data --unit-size=4 --chunks=7,2 --compression=zstd",
+        "out.zarr",
+    ),
+    "ragged": ("trial", "lists in.h5::/data --unit-size=4 --compression=bitshuffle", "out.h5"),
+    "ragged-zarr": ("trial", "lists in.h5::/data --unit-size=4", "out.zarr"),
+    "chunks": ("shardwise", f"sum {SPECTRA} --chunks=3", "out.h5"),
+    "missing": ("shardwise", f"stats {SPECTRA} --invalid=30", "out.h5"),
 }
 
 # Each store has three parts of 2 × 3, which examples/store_worker.rs fills.

@@ -30,6 +30,8 @@ from stores import INDEX, create, part
 from . import (
     ARCHIVE,
     FAILED,
+    FORMAT_2,
+    FORMAT_2_ARCHIVE,
     FRAMES,
     FRAMES_ARCHIVE,
     GRADUAL_MERGE,
@@ -92,6 +94,14 @@ def complete_job() -> None:
 def half_done(program: str, arguments: str) -> None:
     run("run", *arguments.split(), "-o", OUT, "--merge=none", program=program, ranks=2)
     drop_last_shard()
+
+
+def of_format_2(program: str, arguments: str, output: str, is_complete: bool) -> None:
+    ending = "--delete-shards" if is_complete else "--merge=none"
+    run("run", *arguments.split(), "-o", output, ending, program=program, ranks=2)
+    if not is_complete:
+        shards(Path(f"{output}.shards"))[-1].unlink()
+        Path(f"{output}.shards/reduced.h5").unlink()
 
 
 def store(*filled: int) -> None:
@@ -169,6 +179,12 @@ def main() -> None:
     ]:
         folders = {name: partial(half_done, "shardwise", job) for name, job in jobs.items()}
         write_archive(path, inputs, folders)
+    folders = {
+        f"{name}-{state}": partial(of_format_2, *job, state == "complete")
+        for name, job in FORMAT_2.items()
+        for state in ["partial", "complete"]
+    }
+    write_archive(FORMAT_2_ARCHIVE, write_inputs, folders)
 
 
 if __name__ == "__main__":
