@@ -95,7 +95,8 @@ def contest(
     title: str, peer: str, target: float, words: Callable[[Inputs], list[object]], bench: Bench
 ) -> list[str]:
     process, source, *flags = words(bench.inputs)
-    ours = {"ours": bench.ours("ours", bench.shardwise, "run", process, source, *flags)}
+    array = f"{source}::data" if str(source).endswith(".h5") else source
+    ours = {"ours": bench.ours("ours", bench.shardwise, "run", process, array, *flags)}
     if bench.ours_only:
         return [title, shown(bench.race(ours)["ours"]), *[""] * 4]
     name, ranks, _ = PEERS[peer]
