@@ -157,6 +157,7 @@ def test_a_lost_chunk_is_not_exported_as_zeros():
 
 
 @pytest.mark.measures_memory
+@pytest.mark.slow
 def test_past_4_gib_it_is_a_bigtiff_written_in_little_memory():
     """A job that fails at its second position has the size without the work."""
     with h5py.File("in.h5", "w") as file:

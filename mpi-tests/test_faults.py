@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from expected import expect_rows
 from faults.shim import Command, attempt
-from faults.sweep import MODES, Scenario, Sweep, sweeps
+from faults.sweep import COSTLY_MODES, MODES, Scenario, Sweep, sweeps
 from job_files import read, shards
 from launch import run
 
@@ -305,7 +305,7 @@ def test_a_job_survives(alone, mode):
     alone.run(mode)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", COSTLY_MODES)
 def test_a_job_survives_under_mpirun(under_mpirun, mode):
     under_mpirun.run(mode)
 

@@ -133,7 +133,8 @@ def test_a_job_keeps_to_the_values_that_it_began_with(name, path):
 def test_every_built_in_process_is_stored():
     listing = launch.run("run", "--help").stdout.split("Processes:\n")[1].split("\n\n")[0]
     offered = set(re.findall(r"^  ([\w-]+) ", listing, re.MULTILINE))
-    stored = {job.split()[0] for program, job in HALF_DONE.values() if program == "shardwise"}
+    jobs = [*HALF_DONE.values(), *FORMAT_2.values()]
+    stored = {job.split()[0] for program, job, *_ in jobs if program == "shardwise"}
     assert offered == stored
 
 

@@ -157,6 +157,7 @@ def test_a_refusal_names_a_limit_that_will_do(ranks):
 
 @pytest.mark.measures_memory
 @pytest.mark.parametrize(("process", "room"), [("sum", 64), ("stats", 136)])
+@pytest.mark.slow
 def test_frames_of_two_megapixels_stay_under_the_limit(process, room):
     frame = np.random.default_rng(4).integers(0, 9, (1024, 2048), "u2")
     save("in.h5", np.stack([frame, 3 * frame] * 8), chunks=(1, 1024, 2048))

@@ -82,6 +82,7 @@ def last_peak():
     return int(Path("peaks").read_text().split()[-1]) << 10
 
 
+@pytest.mark.slow
 def test_the_hundredth_resume_takes_the_memory_of_the_first():
     peaks = []
     for attempt in range(100):
@@ -94,6 +95,7 @@ def test_the_hundredth_resume_takes_the_memory_of_the_first():
     assert max(peaks) <= min(128 * MIB, peaks[0] + 16 * MIB)
 
 
+@pytest.mark.slow
 def test_the_bookkeeping_of_many_compressed_units_is_inside_the_limit_or_is_named():
     job = [*MANY_UNITS, "--compression=lzf", "--no-sum"]
     refused = run(*job, "--max-memory=64M", program="trial", status=1).stderr

@@ -39,7 +39,7 @@ def output(*command, text=None, status=0):
         ("shardwise run xrf-fit scan.h5 --mo", "--model"),
         ("shardwise plan snip scan.h5 --m", "--mask --max-memory --memory-multiplier --merge"),
         ("shardwise run sum --merge v", "virtual"),
-        ("shardwise merge out.h5 --compression ", "gzip lzf none"),
+        ("shardwise merge out.h5 --compression ", "bitshuffle gzip lzf none zstd"),
         ("shardwise store cr", "create"),
         ("flat-field run flat-field --da", "--darks"),
         ("flat-field run scan.h5 --flat", "--flats"),

@@ -25,6 +25,11 @@ EXHAUSTIVE = os.environ.get("SHARDWISE_FAULTS") == "all"
 SEED = os.environ.get("SHARDWISE_FAULT_SEED", "0")
 STRIKES = ["kill", "tear", "eio", "enospc"]
 MODES = [*STRIKES, "power", "twice"]
+# For scenarios whose every start is costly.
+COSTLY_MODES = [
+    mode if mode in ("kill", "enospc", "power") else pytest.param(mode, marks=pytest.mark.slow)
+    for mode in MODES
+]
 
 
 class Scenario(ABC):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import test_faults
 from faults.shim import Command
-from faults.sweep import MODES, sweeps
+from faults.sweep import COSTLY_MODES, sweeps
 from user_scripts import write
 
 SCRIPT = """
@@ -31,6 +31,6 @@ class MapJob(test_faults.Job):
 sweep = sweeps({"map-on-workers": MapJob, "map-on-2-then-workers": lambda: MapJob(ranks=2)}, 2)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", COSTLY_MODES)
 def test_a_python_job_survives(sweep, mode):
     sweep.run(mode)

@@ -87,6 +87,7 @@ def test_a_worker_that_dies_or_hangs_costs_only_its_position(reason):
 
 
 @pytest.mark.parametrize("reason", ["SIGSEGV", "longer"])
+@pytest.mark.slow
 def test_a_death_at_the_first_position_is_got_past_too(reason):
     numbered(6, 2)
     die, options = DEATHS[reason], {"workers": 2, "unit_time_limit": 2}
@@ -182,6 +183,7 @@ def test_a_time_limit_returns_what_is_done():
 
 
 @pytest.mark.measures_memory
+@pytest.mark.slow
 def test_the_memory_bound_counts_the_interpreters():
     np.lib.format.open_memmap("large.npy", "w+", "u2", (400, 1024, 1024)).flush()
 

@@ -68,6 +68,7 @@ FRAMES = {
     "stats-floats": "stats in.h5::/floats --signal-axes=1,2",
 }
 
+SMALL_FRAMES = "in.h5::/frames --unit-size=2"
 FORMAT_2_ARCHIVE = Path(__file__).with_name("format-2.tar.xz")
 # The program, arguments and output of jobs that are stored half done, and also complete.
 FORMAT_2 = {
@@ -80,6 +81,17 @@ FORMAT_2 = {
     "ragged-zarr": ("trial", "lists in.h5::/data --unit-size=4", "out.zarr"),
     "chunks": ("shardwise", f"sum {SPECTRA} --chunks=3", "out.h5"),
     "missing": ("shardwise", f"stats {SPECTRA} --invalid=30", "out.h5"),
+    **{
+        job.split()[0]: ("shardwise", f"{job} {SMALL_FRAMES}", "out.h5")
+        for job in [
+            "masks --disc=1,2,1 --ring=1,2,0,1.5",
+            "com",
+            "radial --centre=1,2 --bins=2",
+            "flat-field --flats=in.h5::/frames --minus-log",
+            "bin --factor=2,3",
+            "histogram --bins=4 --range=20:40",
+        ]
+    },
 }
 
 # Each store has three parts of 2 × 3, which examples/store_worker.rs fills.

@@ -58,6 +58,12 @@ def write_inputs() -> None:
     zarr.create_array("in.zarr", data=rng.random((20, 2), "f4"), chunks=(1, 2))
 
 
+def write_inputs_with_frames() -> None:
+    write_inputs()
+    with h5py.File("in.h5", "a") as file:
+        file["frames"] = file["spectra"][...].reshape(8, 4, 6)
+
+
 def write_frames() -> None:
     """Regular values, which keep the archive small."""
     frame, row, column = np.ogrid[:32, :36, :1024]
@@ -184,7 +190,7 @@ def main() -> None:
         for name, job in FORMAT_2.items()
         for state in ["partial", "complete"]
     }
-    write_archive(FORMAT_2_ARCHIVE, write_inputs, folders)
+    write_archive(FORMAT_2_ARCHIVE, write_inputs_with_frames, folders)
 
 
 if __name__ == "__main__":

@@ -38,8 +38,9 @@ impl clap::Args for Masks {
                 "Weights shaped as a frame, a stack of those, or SciPy's sparse .npz; repeatable",
             )
             .value_parser(file),
-            flag("disc", "Y,X,R", "The pixels with r ≤ R; repeatable").value_parser(disc),
-            flag("ring", "Y,X,R0,R1", "The pixels with R0 < r ≤ R1; repeatable").value_parser(ring),
+            flag("disc", "Y,X,R", "The pixels with r <= R; repeatable").value_parser(disc),
+            flag("ring", "Y,X,R0,R1", "The pixels with R0 < r <= R1; repeatable")
+                .value_parser(ring),
         ])
     }
 
