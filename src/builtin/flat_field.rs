@@ -11,7 +11,7 @@ const PROJECTION: i64 = 0;
 const FLAT: i64 = 1;
 const DARK: i64 = 2;
 
-/// Corrects each frame: (frame − mean dark) / (mean flat − mean dark).
+/// Corrects each frame: (frame - mean dark) / (mean flat - mean dark).
 #[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct FlatField {
