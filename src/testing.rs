@@ -140,7 +140,7 @@ impl<P: Process> Harness<P> {
     /// Runs `setup`, every unit and `finish`.
     pub fn run(&self) -> Result<Results> {
         let arrays = self.arrays.clone();
-        let open = Opener(Box::new(move |path, _| {
+        let open = Opener(Arc::new(move |path, _| {
             arrays
                 .get(path)
                 .cloned()
@@ -148,7 +148,7 @@ impl<P: Process> Harness<P> {
         }));
         let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?;
         let strings = self.strings.clone();
-        inputs.read_strings = Box::new(move |path| {
+        inputs.read_strings = Arc::new(move |path| {
             let missing = || Error::input(format!("the harness was given no strings {path}"));
             strings.get(path).cloned().ok_or_else(missing)
         });

@@ -208,7 +208,7 @@ impl JobArgs {
     }
 }
 
-fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
+pub(super) fn axes(text: &str) -> Result<Box<[isize]>, &'static str> {
     if text == "none" {
         return Ok([].into());
     }

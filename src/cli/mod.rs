@@ -12,6 +12,7 @@ mod manual;
 mod parse;
 mod preview;
 mod run;
+mod steps;
 mod store;
 mod submit;
 mod summary;

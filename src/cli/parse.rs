@@ -6,6 +6,7 @@ use clap::builder::Resettable;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::arguments::{Imagined, JobArgs};
+use super::steps::{self, BUILT_IN};
 use super::{Global, Offered, Program};
 use crate::engine::Job;
 use crate::error::{Error, Result};
@@ -19,7 +20,7 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
             let own = (process.add_flags)(bare.next_help_heading("Process"));
             let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
             let theirs = spellings(&own);
-            let shared = JobArgs::augment_args(own.next_help_heading(None));
+            let shared = JobArgs::augment_args(own.next_help_heading(None)).args(steps::flags());
             let shared = shared.mut_arg("job-output", |output| output.required(name == "run"));
             let shared = if name == "plan" { Imagined::augment_args(shared) } else { shared };
             let axes =
@@ -84,7 +85,7 @@ const RESERVED: [&str; 26] = [
     "--help",
 ];
 /// With this before its name, a later flag can be given whatever flags the process has.
-const PREFIX: &str = "sw-";
+pub(super) const PREFIX: &str = "sw-";
 
 /// A program may have had a flag before we added one of that name, and must go on working.
 fn give_way(flag: Arg, theirs: &[String]) -> Arg {
@@ -103,13 +104,13 @@ fn give_way(flag: Arg, theirs: &[String]) -> Arg {
 }
 
 /// Every flag that a process's own stand beside.
-fn own_flags() -> Command {
+pub(super) fn own_flags() -> Command {
     let help = Arg::new("help").short('h').long("help").action(ArgAction::Help);
     Global::augment_args(Imagined::augment_args(JobArgs::augment_args(Command::new("run"))))
         .arg(help)
 }
 
-fn spellings(command: &Command) -> Vec<String> {
+pub(super) fn spellings(command: &Command) -> Vec<String> {
     let of_flag = |flag: &Arg| {
         let longs = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
         let shorts = flag.get_all_short_aliases().unwrap_or_default();
@@ -141,14 +142,32 @@ pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
     Ok(())
 }
 
+fn is_option(argument: &OsString) -> bool {
+    argument.as_encoded_bytes().starts_with(b"-")
+}
+
+/// The place of the command, if that is `run` or `plan`.
+fn job_command(arguments: &[OsString]) -> Option<usize> {
+    let command = (1..arguments.len()).find(|&at| !is_option(&arguments[at]));
+    command.filter(|&at| arguments[at] == "run" || arguments[at] == "plan")
+}
+
 impl Program {
     /// Options may come before the process's name, and a program with one process may leave it out.
     pub(super) fn parse(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
-        let is_option = |argument: &OsString| argument.as_encoded_bytes().starts_with(b"-");
-        let command = (1..arguments.len()).find(|&at| !is_option(&arguments[at]));
-        if let Some(command) =
-            command.filter(|&at| arguments[at] == "run" || arguments[at] == "plan")
-        {
+        let Some(command) = job_command(&arguments) else { return self.parse_one(arguments) };
+        let steps = self.take_steps(&mut arguments)?;
+        let first = arguments.get(command + 1).and_then(|word| word.to_str()).unwrap_or_default();
+        let has = |program: &Self| program.processes.iter().any(|process| process.name == first);
+        // Any program's chain may begin with a built-in.
+        let is_built_in = !steps.is_empty() && !has(self) && has(&BUILT_IN);
+        let end = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
+        arguments.splice(end..end, steps);
+        if is_built_in { &*BUILT_IN } else { self }.parse_one(arguments)
+    }
+
+    fn parse_one(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
+        if let Some(command) = job_command(&arguments) {
             let is_process =
                 |&at: &usize| self.processes.iter().any(|process| arguments[at] == *process.name);
             let takes_value = |argument: &OsString| {
@@ -217,12 +236,10 @@ impl Program {
     /// The job that the matches of `run` or `plan` describe.
     pub(super) fn job(&self, matches: &ArgMatches) -> Result<Job<'static>> {
         let (name, matches) = matches.subcommand().expect("a process is required");
-        let process = self
-            .processes
-            .iter()
-            .find(|process| process.name == name)
-            .expect("only these are offered");
-        let mut job = (process.job)(matches).map_err(Error::usage)?;
+        let process = self.offered(name).expect("only these are offered");
+        let first = (process.job)(matches).map_err(Error::usage)?;
+        let mut job =
+            self.steps(matches)?.into_iter().try_fold(first, |job, step| step.add_to(job))?;
         if let Some((name, version)) = &self.named {
             job = job.program(name, version);
         }

@@ -90,6 +90,7 @@ pub fn progress_mark(
     unit_time_limit: Option<Duration>,
 ) -> Result<(String, usize, usize)> {
     let paths = OutputPaths::new(output)?;
+    let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
     let Some(manifest) = Manifest::load(&paths)? else { return Ok(Default::default()) };
     let survey = Survey::take(&paths, &manifest, false)?;
     let next = NextRun { builds: &[Build::this_id()], unit_time_limit, keep_going: true };

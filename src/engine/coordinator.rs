@@ -312,7 +312,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
 
     /// The attempt's shards go if it has changed, since the input might be put back as it was.
     fn check_input_is_unchanged(&self, manifest: &Manifest, attempt: usize) -> Result<()> {
-        let (job, began) = (self.preflight.job, &self.preflight.wanted.manifest.fingerprint);
+        let (job, began) = (self.preflight.job, &self.preflight.began);
         let Some(name) = changed_input(&job.declared, &job.inputs, began)? else { return Ok(()) };
         for shard in self.paths.result_file_names()? {
             if ShardName::is_of_generation(&shard, &manifest.generation)

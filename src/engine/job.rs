@@ -145,6 +145,17 @@ impl<'p> Job<'p> {
         self
     }
 
+    pub(super) fn map_program(
+        self,
+        change: impl FnOnce(Box<dyn AnyProcess + 'p>) -> Box<dyn AnyProcess + 'p>,
+    ) -> Self {
+        Self { program: change(self.program), ..self }
+    }
+
+    pub(crate) fn into_program(self) -> Box<dyn AnyProcess + 'p> {
+        self.program
+    }
+
     pub(crate) fn watched_by(mut self, watcher: Watcher) -> Self {
         self.options.watcher = Some(watcher);
         self.show_progress(true)

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::chain;
 use super::compute::Stragglers;
 use super::coordinator::Coordinator;
 use super::input_copy::InputCopy;
@@ -29,10 +30,25 @@ pub(super) struct Launch<'j, 'p> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Goal {
+pub(super) enum Goal {
     /// With a number of ranks and one of nodes, to plan for in place of the real ones.
     Plan(Option<(usize, usize)>),
     Run,
+}
+
+/// A job that all ranks have prepared, as rank 0 has it.
+pub(super) struct Ready<'a, 'p> {
+    pub job: &'a Prepared<'p>,
+    pub options: &'a Options,
+    pub probes: Vec<Probe>,
+    pub builds: Vec<Build>,
+}
+
+impl<'a, 'p> Ready<'a, 'p> {
+    pub(super) fn preflight(self) -> Result<Preflight<'a, 'p>> {
+        self.job.show_warnings();
+        Preflight::new(self.job, self.options, &self.probes, self.builds)
+    }
 }
 
 impl Conclusion for Report {
@@ -59,22 +75,38 @@ impl Conclusion for RunPlan {
 
 impl<'j> Launch<'j, '_> {
     pub(super) fn run<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+        match self.program.split_last() {
+            Some(_) => chain::run(self, then),
+            None => self.run_whole(then),
+        }
+    }
+
+    /// For a job that has no further stages.
+    pub(super) fn run_whole<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
         let started = Instant::now();
         self.execute(
             Goal::Run,
-            |ranks, preflight| Coordinator::run(ranks, preflight, started),
+            |ranks, ready| Coordinator::run(ranks, ready.preflight()?, started),
             then,
         )
     }
 
     pub(super) fn plan(&self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
-        self.execute(Goal::Plan(imagined), |_, preflight| RunPlan::new(&preflight), |plan, _| plan)
+        match self.program.split_last() {
+            Some(_) => chain::plan(self, imagined),
+            None => self.plan_whole(imagined),
+        }
     }
 
-    fn execute<C: Conclusion, T>(
+    pub(super) fn plan_whole(&self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
+        let goal = Goal::Plan(imagined);
+        self.execute(goal, |_, ready| RunPlan::new(&ready.preflight()?), |plan, _| plan)
+    }
+
+    pub(super) fn execute<C: Conclusion, T>(
         &self,
         goal: Goal,
-        coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'j>, Preflight<'_, 'j>) -> Result<C>,
+        coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'j>, Ready<'_, 'j>) -> Result<C>,
         then: impl FnOnce(Result<C>, Stragglers) -> T,
     ) -> T {
         let options = self.options;
@@ -94,8 +126,7 @@ impl<'j> Launch<'j, '_> {
                 probes = probes[0].on_many(ranks, nodes)?;
             }
             let job: &Prepared<'_> = prepared.get().expect("rank 0 has replied");
-            job.show_warnings();
-            coordinate(ranks, Preflight::new(job, options, &probes, builds)?)
+            coordinate(ranks, Ready { job, options, probes, builds })
         };
         Session { world: self.world, stop, command, job }.run(coordinate, then)
     }

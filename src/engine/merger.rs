@@ -113,7 +113,11 @@ impl Merger {
         }
     }
 
-    fn coordinate(&self, ranks: &mut Ranks<'_, '_, '_, '_>, output: &Path) -> Result<Status> {
+    pub(super) fn coordinate(
+        &self,
+        ranks: &mut Ranks<'_, '_, '_, '_>,
+        output: &Path,
+    ) -> Result<Status> {
         let compression = self.compression.unwrap_or_default();
         super::options::check_merge(self.merge, compression, self.delete_shards)?;
         let paths = OutputPaths::of_existing(output)?;

@@ -1,6 +1,7 @@
 //! Running a job on its ranks. Rank 0 decides (`coordinator`) and gives orders (`protocol`), which
 //! every rank carries out in one loop (`worker`).
 
+mod chain;
 mod compute;
 mod coordinator;
 mod fold;

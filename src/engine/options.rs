@@ -38,9 +38,23 @@ pub(super) struct Options {
     pub program: Option<(String, String)>,
     /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
     pub give_up: Option<GiveUp>,
+    /// The output of the stage whose result is this job's input.
+    pub earlier_stage: Option<PathBuf>,
 }
 
 impl Options {
+    /// For a stage whose result only the next one reads.
+    pub(super) fn for_stage(&self) -> Self {
+        Self {
+            merge: Merge::Virtual,
+            compression: Compression::None,
+            chunks: None,
+            delete_shards: false,
+            overwrite: false,
+            ..self.clone()
+        }
+    }
+
     pub(super) fn form_for(&self, manifest: &Manifest) -> Form {
         let compression = Some(self.compression).filter(|&it| it != Compression::None);
         manifest.form_with(self.chunks.as_deref(), compression)

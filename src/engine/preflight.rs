@@ -17,8 +17,8 @@ use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
-    Build, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout,
-    Total, random_id,
+    Build, Compression, Fingerprint, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
+    ResultLayout, Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
 
@@ -28,6 +28,8 @@ pub(super) struct Preflight<'a, 'p> {
     /// By rank.
     pub shares: Vec<Share>,
     pub wanted: Wanted<'a>,
+    /// The fingerprint of what this job itself reads, whatever stages came before it.
+    pub began: Fingerprint,
     /// What the user should know of the inputs.
     pub remarks: Vec<(log::Level, String)>,
     /// Nothing is stored yet, or all is to be discarded.
@@ -115,7 +117,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             other_inputs: others.map(OtherInput::of).collect::<Result<_>>()?,
         };
         let (generation, digest) = (random_id(), Default::default());
-        let manifest = Manifest {
+        let began = fingerprint.clone();
+        let mut manifest = Manifest {
             format: if job.declared.uses_format_2 || form.needs_format_2() { 2 } else { 1 },
             generation,
             fingerprint,
@@ -128,6 +131,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
             form: (!form.has_chunks_of_shards()).then_some(form),
             digest,
         };
+        if let Some(earlier) = &options.earlier_stage {
+            manifest.follow(&OutputPaths::new(earlier)?)?;
+        }
         let Options { overwrite, retry_failed, .. } = *options;
         let wanted = Wanted {
             manifest,
@@ -135,10 +141,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             retry_failed,
             fixes_geometry: options.unit_size.is_some(),
             adopt_names: Box::new(|now, stored| {
-                adopt_names(&job.declared, &job.inputs, now, stored)
+                if options.earlier_stage.is_none() {
+                    adopt_names(&job.declared, &job.inputs, now, stored);
+                }
             }),
         };
-        Ok(Self { job, options, shares, wanted, remarks, is_fresh })
+        Ok(Self { job, options, shares, wanted, began, remarks, is_fresh })
     }
 
     /// Each rank's use of its memory. Rank 0 keeps books on all units, and the others on their share.

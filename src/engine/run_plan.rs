@@ -52,6 +52,9 @@ pub struct RunPlan {
     /// Each with the shape of one row.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ragged_results: Vec<PlannedResult>,
+    /// A line on each stage of a chain that comes after this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    later_stages: Vec<String>,
     memory: MemoryNeeds,
     disk: DiskNeeds,
     free_disk_bytes: Option<u64>,
@@ -208,11 +211,37 @@ impl RunPlan {
                     shape: it.row_shape.clone(),
                 })
                 .collect(),
+            later_stages: Vec::new(),
             memory,
             disk,
             free_disk_bytes: paths.as_ref().and_then(free_bytes).map(|free| free + freed),
             slices,
         })
+    }
+
+    pub(super) fn with_later_stages(
+        self,
+        lines: Vec<String>,
+        bytes: u64,
+        free: Option<u64>,
+    ) -> Self {
+        let disk_bytes = self.disk_bytes + bytes;
+        Self { later_stages: lines, disk_bytes, free_disk_bytes: free, ..self }
+    }
+
+    /// For the first stage of a chain of which nothing is left to do.
+    pub(super) fn of_complete_chain(mut self, later_stages: Vec<String>) -> Self {
+        self.remarks.push("all stages are complete".into());
+        let disk = DiskNeeds { shards: 0, monolithic: 0, scratch: 0 };
+        Self {
+            pending: 0,
+            disk_bytes: 0,
+            scratch_bytes: 0,
+            disk,
+            later_stages,
+            reslicing: None,
+            ..self.without_slices()
+        }
     }
 
     /// The part that every rank is sent, which does not grow with their number.
@@ -236,6 +265,7 @@ impl fmt::Display for RunPlan {
                 "result     {path} {dtype}, any number of rows of shape {shape}, whose disk space is not counted"
             )?;
         }
+        self.later_stages.iter().try_for_each(|stage| writeln!(f, "next stage {stage}"))?;
         let Self { positions, pending, units, ranks, memory, .. } = self;
         writeln!(
             f,
@@ -275,6 +305,11 @@ impl fmt::Display for RunPlan {
         )?;
         if self.scratch_bytes > 0 {
             write!(f, ", and before that {} of scratch", ByteSize(self.scratch_bytes))?;
+        }
+        let later =
+            self.disk_bytes - self.disk.shards - self.disk.monolithic.max(self.disk.scratch);
+        if later > 0 {
+            write!(f, ", and {} for the later stages", ByteSize(later))?;
         }
         match self.free_disk_bytes {
             Some(free) if free < self.disk_bytes => {

@@ -78,6 +78,9 @@ impl Claim {
         paths: &OutputPaths,
         wanted: &Wanted<'_>,
     ) -> Result<Option<Manifest>> {
+        if wanted.overwrite {
+            super::stages::discard(paths)?;
+        }
         let replaces =
             if wanted.overwrite { metadata_if_present(&paths.monolithic)? } else { None };
         let manifest = Manifest {

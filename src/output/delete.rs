@@ -36,8 +36,7 @@ pub(crate) fn remove_replaced_sums(survey: &Survey<'_>) -> Result<()> {
 /// interrupts. Returns `false` if the workers were stopped before anything was deleted.
 pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> Result<bool> {
     let monolithic = &paths.monolithic;
-    let shards = paths.result_file_names()?;
-    if !shards.is_empty() {
+    if !paths.result_file_names()?.is_empty() {
         let checked = match Record::read(monolithic) {
             Ok(record) => check_monolithic(paths, &record, workers)?.map(|it| (it, record)),
             Err(error) => Err(error),
@@ -61,6 +60,13 @@ pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> R
         sync_folder(folder_of(monolithic))?;
         manifest.draft(paths)?.publish()?;
     }
+    remove_job_files(paths)?;
+    remove_folder(paths).map(|()| true)
+}
+
+/// Removes what a job has in its folder, the manifest last.
+pub(super) fn remove_job_files(paths: &OutputPaths) -> Result<()> {
+    let shards = paths.result_file_names()?;
     // The virtual file goes first, since without its shards it would read as fill values.
     remove_if_present(&paths.virtual_file())?;
     sync_folder(&paths.folder)?;
@@ -69,8 +75,7 @@ pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> R
     rest.into_iter().try_for_each(|path| remove_if_present(&path))?;
     remove_drafts(paths)?;
     sync_folder(&paths.folder)?;
-    remove_if_present(&paths.manifest())?;
-    remove_folder(paths).map(|()| true)
+    remove_if_present(&paths.manifest())
 }
 
 /// Removes the lock and the folder, unless someone has put files of their own there.

@@ -47,6 +47,7 @@ impl FailedPosition {
     /// Holds one unit's failures at a time.
     pub(crate) fn for_each(output: &Path, mut visit: impl FnMut(Self) -> Result<()>) -> Result<()> {
         let paths = OutputPaths::of_existing(output)?;
+        let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
         let job = StoredJob::open(&paths)?;
         let positions = job.manifest().input_positions();
         let visit_unit = &mut |unit, details: PositionDetails| {

@@ -30,7 +30,7 @@ impl Fingerprint {
         let names: BTreeSet<_> = self.0.keys().chain(now.0.keys()).map(String::as_str).collect();
         names.into_iter().filter(|&name| {
             let values = [self.0.get(name), now.0.get(name)];
-            let is_unknown = name.starts_with("the hash of")
+            let is_unknown = name.contains("the hash of")
                 && name.ends_with("first values")
                 && values.iter().any(|value| value.is_none_or(|hash| hash == "unreadable"));
             values[0] != values[1] && !is_unknown

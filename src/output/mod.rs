@@ -31,6 +31,7 @@ pub(crate) mod resume;
 mod retries;
 pub(crate) mod scratch;
 pub(crate) mod shard;
+pub(crate) mod stages;
 mod status;
 mod stored_job;
 pub(crate) mod sums;

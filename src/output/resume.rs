@@ -82,6 +82,14 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
         (None, Some(record)) if !has_shards && is_final(&record) => finished(record),
         (None, Some(record)) => job(record.manifest, false),
         (None, None) if has_shards => job(recover_manifest(paths, wanted)?, false),
+        (None, None)
+            if paths.latest_stage().is_some() && !wanted.manifest.fingerprint.follows_a_stage() =>
+        {
+            let output = paths.monolithic.display();
+            Err(Error::refused(format!(
+                "{output} holds another job: an unfinished chain. {WAYS_OUT}"
+            )))
+        }
         (None, None) => loaded
             .map(|_| Found::Nothing)
             .map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}"))),

@@ -135,6 +135,9 @@ impl Status {
     /// Reads the state of the job whose output is `output`, also while it runs or after a crash.
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
         let paths = OutputPaths::of_existing(output.as_ref())?;
+        if let Some((number, stage)) = paths.stage_at_work() {
+            return Self::of(stage.monolithic).map(|status| status.of_stage(number));
+        }
         let job = StoredJob::open(&paths)?;
         Ok(Self { input_changed: job.manifest().changed_input(), ..Self::of_job(&paths, &job)? })
     }
@@ -142,10 +145,13 @@ impl Status {
     /// For polling, since a look at every file of the input may take long.
     pub(crate) fn without_input(output: &Path) -> Result<Self> {
         let paths = OutputPaths::of_existing(output)?;
+        if let Some((number, stage)) = paths.stage_at_work() {
+            return Self::without_input(&stage.monolithic).map(|status| status.of_stage(number));
+        }
         Self::of_job(&paths, &StoredJob::open(&paths)?)
     }
 
-    fn of_job(paths: &OutputPaths, job: &StoredJob) -> Result<Self> {
+    pub(super) fn of_job(paths: &OutputPaths, job: &StoredJob) -> Result<Self> {
         Ok(match job {
             StoredJob::Sharded(manifest) => {
                 let survey = Survey::take(paths, manifest, false)?;

@@ -28,6 +28,10 @@ impl StoredJob {
                 .map(Box::new)
                 .map(Self::Monolithic)
                 .with_context(|| paths.monolithic.display()),
+            _ if paths.latest_stage().is_some() => Err(Error::input(format!(
+                "{} has no results yet, since its chain has not reached the last stage",
+                paths.monolithic.display()
+            ))),
             _ => {
                 let (output, manifest) = (paths.monolithic.display(), paths.manifest());
                 Err(Error::input(format!(

@@ -35,7 +35,16 @@ pub(super) fn another_job(
     wanted: &Fingerprint,
     hint: &str,
 ) -> Error {
-    let mut differences = stored.fingerprint.differences(wanted);
+    refusal(paths, &stored.fingerprint, wanted, hint)
+}
+
+pub(super) fn refusal(
+    paths: &OutputPaths,
+    stored: &Fingerprint,
+    wanted: &Fingerprint,
+    hint: &str,
+) -> Error {
+    let mut differences = stored.differences(wanted);
     // Another process differs in everything else too.
     if let Some(process) = differences.iter().find(|it| it.starts_with("the process was")) {
         differences = vec![process.clone()];

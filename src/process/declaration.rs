@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Blocks, Described, Edge};
 use crate::array::{DType, Region};
@@ -95,6 +95,16 @@ pub(crate) struct RowSource {
     pub term: Term,
 }
 
+/// Where a chain goes on that has to store a result first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct NextStage {
+    /// The number of its first step.
+    pub step: usize,
+    /// The result that it reads, and its signal axes in that.
+    pub result: String,
+    pub signal_axes: Vec<isize>,
+}
+
 #[derive(Clone, Serialize)]
 pub(crate) struct Declaration {
     pub domain: Domain,
@@ -136,6 +146,14 @@ pub(crate) struct Declaration {
     /// The rank's memory budget when `setup` ran.
     #[serde(skip)]
     pub budget_bytes: Option<u64>,
+    /// What a chain holds for each position between its steps.
+    #[serde(skip_serializing_if = "num_traits::Zero::is_zero")]
+    pub between_bytes: usize,
+    /// The step of a chain whose sums would change in their last bits with other units.
+    #[serde(skip)]
+    pub units_like: Option<Box<Declaration>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_stage: Option<NextStage>,
 }
 
 impl Default for Declaration {
@@ -163,6 +181,9 @@ impl Default for Declaration {
             is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,
+            between_bytes: 0,
+            units_like: None,
+            next_stage: None,
         }
     }
 }
@@ -189,6 +210,47 @@ impl Declaration {
         let reductions = self.reductions.iter().map(|spec| (&spec.name, &spec.shape));
         let mut totals = reductions.chain(self.summaries.iter().map(|it| (&it.name, &it.shape)));
         totals.find(|(own, _)| *own == name).map(|(_, shape)| shape.clone())
+    }
+
+    /// What an output has for one position.
+    pub(crate) fn item_bytes(&self, output: usize) -> usize {
+        let OutputSpec { name, dtype, .. } = &self.outputs[output];
+        self.item_shape(name).iter().flatten().product::<usize>() * dtype.size()
+    }
+
+    /// The number of the output that the next step of a chain takes.
+    pub(crate) fn first_output(&self) -> Option<usize> {
+        (0..self.outputs.len()).find(|&index| self.ragged.iter().all(|it| it.counts != index))
+    }
+
+    /// An output's whole shape, and which of its axes are not position axes. An item for each
+    /// block is counted as if a block were one element.
+    pub(crate) fn shape_of(&self, output: &OutputSpec) -> (Vec<usize>, Vec<bool>) {
+        let leading = match (&self.domain, self.main()) {
+            (Domain::Indices(shape), _) => shape.clone(),
+            (Domain::Blocks(_), Some(main)) => main.shape.clone(),
+            (_, main) => main.map(Selection::position_shape).unwrap_or_default(),
+        };
+        match (&output.form, self.main()) {
+            (OutputForm::Item(item), _) => {
+                let is_signal = (0..leading.len() + item.len()).map(|axis| axis >= leading.len());
+                ([&leading[..], item].concat(), is_signal.collect())
+            }
+            (OutputForm::LikeInput, main) => {
+                let main = main.expect("an output like the input needs one");
+                (
+                    main.shape.clone(),
+                    main.stored_axes.iter().map(|&it| main.is_signal[it]).collect(),
+                )
+            }
+        }
+    }
+
+    /// Whether it has a sum of floats, to which each unit adds its own rounded sum.
+    pub(super) fn depends_on_units(&self) -> bool {
+        self.reductions
+            .iter()
+            .any(|it| it.operation == Operation::Sum && it.dtype.part().is_float())
     }
 
     pub(crate) fn main(&self) -> Option<&Selection> {

@@ -13,6 +13,26 @@ pub(crate) trait AnyProcess: Sync {
     fn signal_axes(&self) -> &[isize];
     fn parameters(&self) -> Result<Map<String, Value>>;
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)>;
+
+    /// For a chain: all steps before its last, how that is joined to them, and that step.
+    fn split_last(&self) -> Option<(&dyn AnyProcess, &Link, &dyn AnyProcess)> {
+        None
+    }
+}
+
+/// What a step of a chain computes on.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Link {
+    /// The first output of the step before, with these signal axes or with that output's own.
+    Then(Option<Vec<isize>>),
+    /// The input of the step before.
+    Also,
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Also { "also" } else { "then" })
+    }
 }
 
 /// A process with one thread's state.

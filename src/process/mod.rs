@@ -6,6 +6,7 @@ mod description;
 mod erased;
 #[cfg(feature = "embed")]
 pub(crate) mod foreign;
+mod fusion;
 mod handles;
 mod input;
 mod location;
@@ -19,10 +20,11 @@ mod unit;
 mod values;
 
 pub use blocks::{Block, Blocks, Edge};
-pub(crate) use declaration::{Declaration, Domain, InputSpec, OutputForm};
+pub(crate) use declaration::{Declaration, Domain, InputSpec, NextStage, OutputForm};
 pub use description::{Coordinate, Describable, Description};
 pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
-pub(crate) use erased::{AnyProcess, Kernel};
+pub(crate) use erased::{AnyProcess, Kernel, Link};
+pub(crate) use fusion::{SetUpStep, fuse};
 pub use handles::{Output, Reduction, Summable, Summary};
 pub use input::Input;
 pub use location::Location;

@@ -20,6 +20,18 @@ pub(crate) enum Place<'u> {
 }
 
 impl Place<'_> {
+    /// The same place, for a shorter while.
+    pub(super) fn again(&self) -> Place<'_> {
+        match *self {
+            Place::Positions { region, shape, unmasked } => {
+                Place::Positions { region, shape, unmasked }
+            }
+            Place::Block { block, ref mask } => {
+                Place::Block { block, mask: mask.as_ref().map(|it| it.view()) }
+            }
+        }
+    }
+
     pub(crate) fn coordinates(&self, row: usize) -> Vec<usize> {
         match *self {
             Place::Positions { region, unmasked, .. } => {

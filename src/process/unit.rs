@@ -28,6 +28,7 @@ pub(crate) struct Touched {
     /// Reasons, by row.
     pub failures: BTreeMap<usize, String>,
     pub mask: bool,
+    pub is_cut_short: bool,
 }
 
 /// One unit of work: some positions, or one block.
@@ -44,6 +45,8 @@ pub struct Unit<'u> {
     pub(crate) keeps_going: bool,
     /// The row that the hook's error is about, if it has said.
     pub(crate) row_at_fault: Option<usize>,
+    /// A chain has stopped at the rows that failed, and must be called again without them.
+    pub(super) is_cut_short: bool,
     failures: BTreeMap<usize, String>,
     mask_was_read: AtomicBool,
 }
@@ -256,6 +259,7 @@ impl<'u> Unit<'u> {
             appended: Appended::default(),
             keeps_going: false,
             row_at_fault: None,
+            is_cut_short: false,
             failures: BTreeMap::new(),
             mask_was_read: false.into(),
         }
@@ -270,6 +274,7 @@ impl<'u> Unit<'u> {
             appended: self.appended.bytes,
             failures: self.failures,
             mask: self.mask_was_read.into_inner(),
+            is_cut_short: self.is_cut_short,
         }
     }
 

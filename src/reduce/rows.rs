@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use num_traits::AsPrimitive;
 use serde::Serialize;
 
-use super::{Operation, ReductionSpec};
+use super::{Operation, RUN, ReductionSpec};
 use crate::array::{DType, widely_vectorised};
 
 /// What each value gives to the reduction.
@@ -36,6 +36,14 @@ impl Rows<'_> {
         match spec.operation {
             Operation::Sum => kernel(term, dtype, spec.dtype).is_some(),
             Operation::Min | Operation::Max => term == Term::Value && dtype == spec.dtype,
+        }
+    }
+
+    /// Fills a whole contribution, with the bits that an accumulator would take from these rows.
+    pub(crate) fn reduce_all(&self, spec: &ReductionSpec, contribution: &mut [u8]) {
+        let size = spec.dtype.size();
+        for (start, terms) in (0..).step_by(RUN).zip(contribution.chunks_mut(RUN * size)) {
+            self.reduce(spec.operation, spec.dtype, start..start + terms.len() / size, terms);
         }
     }
 

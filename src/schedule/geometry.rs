@@ -17,6 +17,8 @@ const MIN_UNITS_OF_LARGE_SUMS: usize = 16;
 /// of an accumulator is enough.
 const LARGE_UNIT_BYTES: usize = 320 << 20;
 const LARGE_UNIT_WEIGHT: usize = 8;
+/// A chain does not take over a step's units if the other steps would make them larger than this.
+const MAX_CHAIN_UNIT_BYTES: usize = 256 << 20;
 /// Units read together where each one alone would be thousands of short runs of a file.
 const UNITS_PER_SCATTERED_READ: usize = 32;
 /// Rank 0 keeps a few hundred bytes for each unit.
@@ -36,24 +38,9 @@ pub(crate) fn result_layout(
     declared: &Declaration,
     unit_size: Option<usize>,
 ) -> Result<ResultLayout> {
-    let unit_size = unit_size.or(declared.unit_size);
-    if unit_size == Some(0) {
-        return Err(Error::usage("the unit size must be at least 1"));
-    }
-    let grid = match (&declared.domain, declared.main()) {
-        (Domain::Blocks(_), _) if unit_size.is_some() => {
-            return Err(Error::usage(
-                "--unit-size does not apply to a process whose units are blocks",
-            ));
-        }
-        (Domain::Blocks(blocks), Some(main)) => {
-            block_grid(declared, main, blocks.shape.as_deref())?
-        }
-        (Domain::Indices(shape), _) => {
-            let axes = shape.iter().map(|&len| Axis { len, chunk: 1, stored: None }).collect();
-            cut(declared, axes, unit_size.unwrap_or(default_unit_size(declared, shape)))?
-        }
-        (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size)?,
+    let grid = match grid_of_summing_step(declared, unit_size)? {
+        Some(grid) => grid,
+        None => own_grid(declared, unit_size)?,
     };
     let ragged = declared.ragged.iter().map(|spec| RaggedResult {
         path: result_path(&spec.name),
@@ -75,6 +62,46 @@ pub(crate) fn result_layout(
         ));
     }
     Ok(layout)
+}
+
+fn own_grid(declared: &Declaration, unit_size: Option<usize>) -> Result<Grid> {
+    let unit_size = unit_size.or(declared.unit_size);
+    if unit_size == Some(0) {
+        return Err(Error::usage("the unit size must be at least 1"));
+    }
+    match (&declared.domain, declared.main()) {
+        (Domain::Blocks(_), _) if unit_size.is_some() => {
+            Err(Error::usage("--unit-size does not apply to a process whose units are blocks"))
+        }
+        (Domain::Blocks(blocks), Some(main)) => block_grid(declared, main, blocks.shape.as_deref()),
+        (Domain::Indices(shape), _) => {
+            let axes = shape.iter().map(|&len| Axis { len, chunk: 1, stored: None }).collect();
+            cut(declared, axes, unit_size.unwrap_or(default_unit_size(declared, shape)))
+        }
+        (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size),
+    }
+}
+
+/// The units that a chain's step would have alone, so that its sums get the same bits. They are
+/// grouped into tiles that follow the chunks of the chain's input.
+fn grid_of_summing_step(declared: &Declaration, unit_size: Option<usize>) -> Result<Option<Grid>> {
+    let Some(step) = &declared.units_like else { return Ok(None) };
+    let mut grid = own_grid(step, unit_size)?;
+    let (positions, shape) = (grid.unit_shape().iter().product::<usize>(), grid.shape());
+    if unit_size.is_none() && positions * position_bytes(declared, &shape) > MAX_CHAIN_UNIT_BYTES {
+        return Ok(None);
+    }
+    let follows_chunks = step.main().is_some_and(|it| it.source.info().chunk.is_some());
+    let Some(main) = declared.main().filter(|_| !follows_chunks) else { return Ok(Some(grid)) };
+    for (cuts, &axis) in grid.axes.iter_mut().zip(&main.position_axes) {
+        let (cell, len) = (cuts.longest_cell().max(1), cuts.len());
+        if let (Some(chunk), true) = (main.chunk_extent(axis), cuts.is_regular()) {
+            let least = chunk.next_multiple_of(cell);
+            let tile = (least..=4 * least).step_by(cell).find(|tile| tile % chunk == 0);
+            *cuts = axis_cuts(declared, parts(len, tile.unwrap_or(4 * least)), cell)?;
+        }
+    }
+    Ok(Some(grid))
 }
 
 fn totals(declared: &Declaration) -> Vec<Total> {
@@ -124,15 +151,20 @@ fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
         .collect()
 }
 
-/// Usually a power of two, which suits vector instructions and most chunk shapes.
-fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize {
+/// The most of what is read, held between steps, and written for one position.
+fn position_bytes(declared: &Declaration, position_shape: &[usize]) -> usize {
     let read =
         declared.inputs.iter().map(|input| input.selection.signal_len() * input.widest_element());
     let written = columns(declared, position_shape.len())
         .into_iter()
         .map(|column| column.elements(1, 1) * column.dtype.size());
     // The status byte is left out, or a round size would round down to half.
-    let bytes = read.sum::<usize>().max(written.sum::<usize>() - 1).max(1);
+    read.sum::<usize>().max(declared.between_bytes).max(written.sum::<usize>() - 1).max(1)
+}
+
+/// Usually a power of two, which suits vector instructions and most chunk shapes.
+fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize {
+    let bytes = position_bytes(declared, position_shape);
     let positions: usize = position_shape.iter().product();
     let contributed: usize = declared.reductions.iter().map(ReductionSpec::bytes).sum();
     // Without an input, a position's bytes say nothing of its cost.

@@ -145,6 +145,7 @@ impl MemoryNeeds {
         });
         let outputs: usize = outputs.sum();
         let seen = declared.inputs.iter().map(|input| elements(input) * input.dtype.size());
+        let outputs = outputs + declared.between_bytes;
         let copied = if declared.is_interpreted { seen.sum::<usize>() + outputs } else { 0 };
         Self {
             unused_bytes_per_position: unused as u64,

@@ -33,7 +33,7 @@ impl Batch {
     /// As [`Batch::read`], with the job's own input taken from `resliced` if there is that.
     pub(super) fn read_through(
         &mut self,
-        mut resliced: Option<&SlabFiles<'_>>,
+        resliced: Option<&SlabFiles<'_>>,
         job: &Prepared<'_>,
         region: &Region,
         threads: usize,
@@ -52,21 +52,39 @@ impl Batch {
                 return Ok(());
             }
         }
-        self.inputs.resize_with(job.declared.inputs.len(), Default::default);
-        let mut inputs = job.declared.inputs.iter().zip(&mut self.inputs);
-        let read = inputs.try_for_each(|(input, (held, bytes))| {
-            *held = input_region(&job.declared, &input.selection, region);
+        self.error = self.read_inputs(resliced, &job.declared, region, threads).err();
+        Ok(())
+    }
+
+    /// Each input at one position, in the type that a batch holds it in.
+    pub(crate) fn read_position(
+        &mut self,
+        declared: &Declaration,
+        at: &Region,
+    ) -> Result<Vec<&[u8]>> {
+        self.read_inputs(None, declared, at, 1)?;
+        Ok(self.inputs.iter().map(|(_, bytes)| &**bytes).collect())
+    }
+
+    fn read_inputs(
+        &mut self,
+        mut resliced: Option<&SlabFiles<'_>>,
+        declared: &Declaration,
+        region: &Region,
+        threads: usize,
+    ) -> Result<()> {
+        self.inputs.resize_with(declared.inputs.len(), Default::default);
+        let mut inputs = declared.inputs.iter().zip(&mut self.inputs);
+        inputs.try_for_each(|(input, (held, bytes))| {
+            *held = input_region(declared, &input.selection, region);
             let bytes = bytes.reuse(held.len() * input.held_type().size());
             match resliced.take() {
                 _ if input.flags_of.is_some() => Ok(()),
                 Some(files) => files.read(region, (bytes, held), &mut self.piece),
                 None => input.selection.read(held, bytes, threads),
             }
-        });
-        self.error = read.err();
-        if self.error.is_none() {
-            (0..self.inputs.len()).for_each(|index| self.blank(&job.declared, index));
-        }
+        })?;
+        (0..self.inputs.len()).for_each(|index| self.blank(declared, index));
         Ok(())
     }
 

@@ -162,15 +162,19 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         }
         let (mut call, mut of_all_rows) = (None, None);
         let earlier = exceptions.earlier.map(|(earlier, _)| earlier);
-        if geometry.rows > 0 {
+        while geometry.rows > 0 && call.is_none() && of_all_rows.is_none() {
             self.set_up()?;
             let kept_bytes = earlier.iter().flat_map(|it| &it.rows).map(Vec::len).sum();
             match self.call_kernel(batch, &geometry, kept_bytes) {
                 Ok(returned) => {
-                    let failed = call.insert(returned).touched.failures.iter();
+                    let failed = returned.touched.failures.iter();
                     reasons.extend(
                         failed.map(|(&row, reason)| (geometry.place_of(row), reason.clone())),
                     );
+                    match returned.touched.is_cut_short {
+                        true => geometry.narrow(|place| !reasons.contains_key(&place)),
+                        false => call = Some(returned),
+                    }
                 }
                 Err(error) if self.keep_going => of_all_rows = Some(error.to_string()),
                 Err(error) => return Err(error.within(self.name(unit))),
@@ -295,7 +299,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         outcome?;
         let mut touched = unit.into_touched();
         write_counts(self.layout, &mut touched, &mut self.outputs);
-        if touched.failures.len() < geometry.rows {
+        if touched.failures.len() < geometry.rows && !touched.is_cut_short {
             check_results(&job.declared, geometry, &touched)?;
         }
         Ok(HookCall { touched, in_batch, rows: geometry.rows })

@@ -8,6 +8,7 @@ mod presence;
 mod reading;
 mod reference;
 mod side;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -22,6 +23,7 @@ use self::budget::SetupBudget;
 use self::presence::Presence;
 use self::reference::AnyReference;
 use self::side::Side;
+use self::steps::OfStep;
 use self::values::Applied;
 use super::values::Invalid;
 use super::{
@@ -33,15 +35,15 @@ use crate::error::{Context, Error, Result};
 /// Opens a job's arrays.
 pub(crate) struct Opener(pub OpenFunction);
 
-type OpenFunction = Box<dyn Fn(&ArrayPath, Wish<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
+type OpenFunction = Arc<dyn Fn(&ArrayPath, Wish<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
 
 impl From<Opening> for Opener {
     fn from(opening: Opening) -> Self {
-        Self(Box::new(move |path, wish| opening.open(path, wish)))
+        Self(Arc::new(move |path, wish| opening.open(path, wish)))
     }
 }
 
-type StringReader = Box<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
+type StringReader = Arc<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
 
 /// What the user asked to read.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +94,7 @@ pub(crate) struct Inputs {
     options: InputOptions,
     /// The user's limit for all the ranks of a node.
     pub max_memory: Option<u64>,
-    pub budget: SetupBudget,
+    pub budget: Arc<SetupBudget>,
     /// The chunks that the user wants of the results.
     pub output_chunks: Option<Vec<isize>>,
     /// Not for a job that began in format 1.
@@ -120,20 +122,17 @@ pub(crate) struct Inputs {
     sides: Mutex<Vec<Arc<Side>>>,
     strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
     pub read_strings: StringReader,
+    /// What each step of a chain reads.
+    steps: Mutex<Vec<OfStep>>,
 }
 
 impl Inputs {
-    pub(crate) fn open(
-        options: &InputOptions,
-        default_signal_axes: &[isize],
-        max_memory: Option<u64>,
-        open: Opener,
-    ) -> Result<Self> {
-        let mut inputs = Self {
+    fn unopened(options: &InputOptions, max_memory: Option<u64>, open: Opener) -> Self {
+        Self {
             open: open.0,
             options: options.clone(),
             max_memory,
-            budget: SetupBudget::default(),
+            budget: Arc::default(),
             output_chunks: None,
             may_use_format_2: true,
             needs_format_2: AtomicBool::default(),
@@ -150,10 +149,20 @@ impl Inputs {
             references: Mutex::default(),
             sides: Mutex::default(),
             strings: Mutex::default(),
-            read_strings: Box::new(texts::read),
+            read_strings: Arc::new(texts::read),
             applied: Mutex::default(),
             remarks: Mutex::default(),
-        };
+            steps: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn open(
+        options: &InputOptions,
+        default_signal_axes: &[isize],
+        max_memory: Option<u64>,
+        open: Opener,
+    ) -> Result<Self> {
+        let mut inputs = Self::unopened(options, max_memory, open);
         let Some(path) = &options.input else {
             return options.check_without_input().map(|()| inputs);
         };
@@ -201,6 +210,9 @@ impl Inputs {
 
     /// What the user should be told of the arrays that have been opened.
     pub(crate) fn remarks(&self) -> Vec<(Level, String)> {
+        self.with_steps(Vec::new(), Self::remarks)
+            .into_iter()
+            .for_each(|(level, text)| self.remark(level, text));
         self.remarks.lock().expect("never poisoned").clone()
     }
 
@@ -210,7 +222,8 @@ impl Inputs {
             let masks = digests.iter().map(|digest| format!("a mask with hash {digest:016x}"));
             phrases.iter().cloned().chain(masks).collect::<Vec<_>>().join(", ")
         };
-        self.applied.lock().expect("never poisoned").iter().map(text).collect()
+        let own = self.applied.lock().expect("never poisoned").iter().map(text).collect();
+        self.with_steps(own, Self::applied)
     }
 
     /// Another array that is sliced as the input is: along `axes`, or else along its positions.
@@ -252,11 +265,12 @@ impl Inputs {
     pub(crate) fn string_lists(&self) -> Vec<(ArrayPath, u128)> {
         let digest = |list| xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(list).expect("text"));
         let lists = self.strings.lock().expect("never poisoned");
-        lists.iter().map(|(path, list)| (path.clone(), digest(list))).collect()
+        let own = lists.iter().map(|(path, list)| (path.clone(), digest(list))).collect();
+        self.with_steps(own, Self::string_lists)
     }
 }
 
-fn signal_flags(axes: &[isize], ndim: usize) -> Result<Vec<bool>> {
+pub(crate) fn signal_flags(axes: &[isize], ndim: usize) -> Result<Vec<bool>> {
     let mut flags = vec![false; ndim];
     for &axis in axes {
         let Some(index) = slicing::wrap_index(axis, ndim) else {

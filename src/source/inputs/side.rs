@@ -86,7 +86,8 @@ impl Inputs {
     }
 
     pub(crate) fn sides(&self) -> Vec<Arc<Side>> {
-        self.sides.lock().expect("never poisoned").clone()
+        let own = self.sides.lock().expect("never poisoned").clone();
+        self.with_steps(own, Self::sides)
     }
 
     pub(in crate::source) fn read_whole<T: Element>(

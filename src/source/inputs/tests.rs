@@ -46,7 +46,7 @@ fn reference(
 ) -> (Option<u8>, bool) {
     let rows = in_memory(Array::from_shape_fn((20, 1), |(row, _)| row as u8).into_dyn(), None);
     let input: Arc<dyn Source> = Arc::new(Flaky { rows, reads: 0.into(), fails });
-    let open = Opener(Box::new(move |path, _| match wanted {
+    let open = Opener(Arc::new(move |path, _| match wanted {
         Some(wanted) if *path == "mask".into() => {
             Ok(Arc::new(in_memory(Array::from_shape_fn(20, wanted).into_dyn(), None)))
         }
@@ -87,7 +87,7 @@ fn an_array_of_several_pieces_is_converted_whole() {
     let values = Array::from_shape_fn((700, 500), |(row, column)| (500 * row + column) as u64);
     for chunk in [None, Some(vec![700, 3]), Some(vec![333, 499])] {
         let source = Arc::new(in_memory(values.clone().into_dyn(), chunk));
-        let open = Opener(Box::new(move |_, _| Ok(source.clone())));
+        let open = Opener(Arc::new(move |_, _| Ok(source.clone())));
         let inputs = Inputs::open(&InputOptions::default(), &[], None, open).unwrap();
         assert!(inputs.side::<u32>(&"array".into(), None).unwrap().into_iter().eq(0..350_000));
     }

@@ -1,0 +1,226 @@
+//! The steps of a chain: `--then PROCESS` and `--also PROCESS`, each with flags of its own.
+//!
+//! clap knows one process at a time. So the steps' words are taken out and checked apart, and
+//! travel with the first process's matches as the values of a hidden flag.
+
+use std::ffi::OsString;
+use std::sync::LazyLock;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use super::arguments::axes;
+use super::parse::{PREFIX, own_flags, spellings};
+use super::{Offered, Program};
+use crate::engine::Job;
+use crate::error::{Error, Result};
+use crate::process::Link;
+
+/// Every program can have these as steps.
+pub(super) static BUILT_IN: LazyLock<Program> = LazyLock::new(Program::of_builtins);
+
+const LINKS: [&str; 2] = ["then", "also"];
+const HIDDEN: &str = "sw-steps";
+/// Comes before a link among the hidden flag's values. No word of a command line can have it.
+const MARK: &str = "\0";
+const SIGNAL_AXES: &str = "job-signal-axes";
+
+pub(super) fn flags() -> [Arg; 3] {
+    let link = |name: &'static str, help: &'static str| {
+        Arg::new(format!("job-{name}"))
+            .long(name)
+            .value_name("PROCESS")
+            .help(help)
+            .help_heading("Steps")
+    };
+    let hidden = Arg::new("job-steps").long(HIDDEN).hide(true).action(ArgAction::Append);
+    [
+        link(
+            "then",
+            "A further step on the first output of the step before; its flags and --signal-axes follow",
+        ),
+        link(
+            "also",
+            "A further step on the input of the step before, with results named PROCESS_RESULT",
+        ),
+        hidden.value_parser(value_parser!(OsString)),
+    ]
+}
+
+/// A step as it was typed.
+pub(super) struct Step<'p> {
+    link: Link,
+    pub process: &'p Offered,
+    pub flags: ArgMatches,
+}
+
+impl Program {
+    /// The program's own processes come before the built-in ones.
+    pub(super) fn offered(&self, name: &str) -> Option<&Offered> {
+        self.processes.iter().chain(&BUILT_IN.processes).find(|process| process.name == name)
+    }
+
+    /// The link that a word spells, and the process's name if that comes with it.
+    fn link_in<'w>(&self, word: &'w OsString) -> Option<(&'static str, Option<&'w str>)> {
+        let word = word.to_str()?;
+        let (flag, name) =
+            word.split_once('=').map_or((word, None), |(flag, name)| (flag, Some(name)));
+        let long = flag.strip_prefix("--")?;
+        let link =
+            LINKS.into_iter().find(|&link| long.strip_prefix(PREFIX).unwrap_or(long) == link)?;
+        let mut theirs =
+            self.processes.iter().flat_map(|it| spellings(&(it.add_flags)(Command::new("run"))));
+        (!theirs.any(|own| own == flag)).then_some((link, name))
+    }
+
+    /// Leaves the words of the first process and of the whole job, and returns the hidden flag's.
+    pub(super) fn take_steps(
+        &self,
+        words: &mut Vec<OsString>,
+    ) -> Result<Vec<OsString>, clap::Error> {
+        let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        let first = (0..end).find(|&at| self.link_in(&words[at]).is_some()).unwrap_or(end);
+        let (after, chain) = (words.split_off(end), words.split_off(first));
+        let mut hidden = Vec::new();
+        for segment in chain.chunk_by(|_, word| self.link_in(word).is_none()) {
+            let (link, name) = self.link_in(&segment[0]).expect("a segment starts with one");
+            let mut rest = segment[1..].iter().cloned();
+            let name = name.map(OsString::from).or_else(|| rest.next()).unwrap_or_default();
+            let mut own = vec![format!("{MARK}{link}").into(), name];
+            sort_words(self.process_of(&own)?, rest, &mut own, words);
+            self.step(&own)?;
+            hidden.extend(own.into_iter().map(|word| joined(format!("--{HIDDEN}").into(), &word)));
+        }
+        words.extend(after);
+        Ok(hidden)
+    }
+
+    /// `words` are a step's link, its name and its own flags.
+    fn process_of(&self, words: &[OsString]) -> Result<&Offered, clap::Error> {
+        let (link, name) = (words[0].to_string_lossy(), words[1].to_string_lossy());
+        self.offered(&name).ok_or_else(|| {
+            let mut names = Vec::from_iter(self.processes.iter().map(|it| &*it.name));
+            names.extend(
+                BUILT_IN
+                    .processes
+                    .iter()
+                    .map(|it| &*it.name)
+                    .filter(|it| !names.contains(it))
+                    .collect::<Vec<_>>(),
+            );
+            let link = link.trim_start_matches(MARK);
+            let text = format!(
+                "--{link} needs the name of a process, not '{name}'; there are: {}\n",
+                names.join(", ")
+            );
+            clap::Error::raw(ErrorKind::InvalidValue, text)
+        })
+    }
+
+    fn step(&self, words: &[OsString]) -> Result<Step<'_>, clap::Error> {
+        let (process, link) =
+            (self.process_of(words)?, words[0].to_string_lossy().replace(MARK, "--"));
+        let command = step_command(process).bin_name(format!("... {link} {}", process.name));
+        let flags = command.no_binary_name(true).try_get_matches_from(&words[2..])?;
+        let link = match (&*link, flags.get_one::<Box<[isize]>>(SIGNAL_AXES)) {
+            ("--then", axes) => Link::Then(axes.map(|axes| axes.to_vec())),
+            (_, None) => Link::Also,
+            (_, Some(_)) => {
+                let text = "a step after --also has the signal axes of the step before, so give --signal-axes there\n";
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, text));
+            }
+        };
+        Ok(Step { link, process, flags })
+    }
+
+    /// The steps that follow the process whose matches these are.
+    pub(super) fn steps(&self, first: &ArgMatches) -> Result<Vec<Step<'_>>> {
+        if let Some(link) = LINKS.iter().find(|link| first.contains_id(&format!("job-{link}"))) {
+            return Err(Error::usage(format!(
+                "a process of this program has a flag --{link}, so write --{PREFIX}{link} for a step"
+            )));
+        }
+        let words =
+            Vec::from_iter(first.get_many::<OsString>("job-steps").into_iter().flatten().cloned());
+        let is_link = |word: &OsString| word.as_encoded_bytes().starts_with(MARK.as_bytes());
+        let steps = words.chunk_by(|_, word| !is_link(word)).map(|words| match words {
+            [link, _, ..] if is_link(link) => self.step(words).map_err(Error::usage),
+            _ => Err(Error::usage(format!("--{HIDDEN} is not for use by hand"))),
+        });
+        steps.collect()
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn add_to(self, job: Job<'static>) -> Result<Job<'static>> {
+        let own = (self.process.job)(&self.flags).map_err(Error::usage)?;
+        Ok(job.with_step(self.link, own.into_program()))
+    }
+}
+
+/// A step has its process's flags, and `--signal-axes`.
+pub(super) fn step_command(process: &Offered) -> Command {
+    let bare = Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
+    let signal_axes = Arg::new(SIGNAL_AXES)
+        .long("signal-axes")
+        .value_name("AXES")
+        .value_parser(axes)
+        .allow_hyphen_values(true)
+        .help("Other signal axes than the step before gives, which begin a new stage");
+    (process.add_flags)(bare).arg(signal_axes)
+}
+
+fn joined(mut flag: OsString, value: &OsString) -> OsString {
+    flag.push("=");
+    flag.push(value);
+    flag
+}
+
+/// Gives a step its own flags with their values, and all other words to the whole job.
+fn sort_words(
+    process: &Offered,
+    words: impl Iterator<Item = OsString>,
+    own: &mut Vec<OsString>,
+    of_job: &mut Vec<OsString>,
+) {
+    let (mut step, mut job, mut words) =
+        (step_command(process), own_flags().disable_help_flag(true), words.peekable());
+    step.build();
+    job.build();
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy().into_owned();
+        let of_step = flag_in(&step, &text);
+        let flag =
+            of_step.or_else(|| flag_in(&job, &text.replacen(&format!("--{PREFIX}"), "--", 1)));
+        let is_alone = !text.contains('=') && (text.starts_with("--") || text.chars().count() == 2);
+        let flag = flag.filter(|flag| is_alone && !flag.is_require_equals_set());
+        let count = flag.and_then(Arg::get_num_args).unwrap_or(0.into());
+        let is_value = |word: &OsString| {
+            let text = word.to_string_lossy();
+            let number = text
+                .strip_prefix('-')
+                .map(|it| it.starts_with(|c: char| c.is_ascii_digit() || c == '.'));
+            number != Some(false) || flag.is_some_and(Arg::is_allow_hyphen_values_set)
+        };
+        let values = std::iter::from_fn(|| words.next_if(is_value)).take(count.max_values());
+        let target = if of_step.is_some() { &mut *own } else { &mut *of_job };
+        match &Vec::from_iter(values)[..] {
+            // clap would take `-1,2` for flags.
+            [value] if count.max_values() == 1 && text.starts_with("--") => {
+                target.push(joined(word, value))
+            }
+            values => target.extend([word].iter().chain(values).cloned()),
+        }
+    }
+}
+
+fn flag_in<'c>(command: &'c Command, word: &str) -> Option<&'c Arg> {
+    let spelled = match word.split_once('=') {
+        _ if !word.starts_with("--") => word.chars().take(2).collect(),
+        Some((flag, _)) => flag.to_owned(),
+        None => word.to_owned(),
+    };
+    command
+        .get_arguments()
+        .find(|&flag| spellings(&Command::new("one").arg(flag)).contains(&spelled))
+}

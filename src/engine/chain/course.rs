@@ -1,0 +1,318 @@
+//! Taking a chain through its stages.
+//!
+//! Only `setup` can tell where a stage ends. So the ranks first prepare all that is left as one
+//! job, which runs if it is one stage. Otherwise they begin again with the steps before the cut.
+
+use std::ops::ControlFlow;
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::outlook::Outlook;
+use super::stage::Stage;
+use crate::cluster::{SignalTrap, World};
+use crate::engine::coordinator::Coordinator;
+use crate::engine::launch::{Goal, Launch, Ready};
+use crate::engine::options::Options;
+use crate::engine::preflight::{free_bytes, occupied_bytes};
+use crate::engine::ranks::Ranks;
+use crate::engine::session::Conclusion;
+use crate::engine::{Merger, Report, RunPlan, Stragglers};
+use crate::error::{Error, Result};
+use crate::output::{Compression, JobState, OutputPaths, Status, result_path, stages};
+use crate::process::NextStage;
+use crate::source::ArrayPath;
+
+/// How an attempt on all remaining steps has ended.
+#[derive(Clone, Serialize, Deserialize)]
+enum Attempt<C> {
+    Concluded(C),
+    /// With whether the stage at hand is complete already.
+    Cut(Outlook, bool),
+}
+
+impl<C: Conclusion> Conclusion for Attempt<C> {
+    fn abridged(self) -> Self {
+        match self {
+            Self::Concluded(it) => Self::Concluded(it.abridged()),
+            cut => cut,
+        }
+    }
+
+    fn on_rank(self, rank: usize) -> Self {
+        match self {
+            Self::Concluded(it) => Self::Concluded(it.on_rank(rank)),
+            cut => cut,
+        }
+    }
+}
+
+/// What is left of a chain.
+struct Course<'c> {
+    rest: Stage<'c>,
+    /// As the last stage has them.
+    options: Options,
+    world: Option<&'c World>,
+    /// Of the stage at hand, from 1.
+    number: usize,
+    started: Instant,
+}
+
+impl<'c> Course<'c> {
+    fn of(launch: &Launch<'c, '_>) -> Self {
+        let (rest, options) = (Stage::of(launch.program), launch.options.clone());
+        Self { rest, options, world: launch.world, number: 1, started: Instant::now() }
+    }
+
+    fn paths(&self) -> Result<Option<OutputPaths>> {
+        self.options.output.as_deref().map(OutputPaths::new).transpose()
+    }
+
+    /// Runs `with` on these steps. The time limit is for all stages together.
+    fn launch<T>(
+        &self,
+        program: &Stage<'_>,
+        options: &Options,
+        with: impl FnOnce(Launch<'_, '_>) -> T,
+    ) -> T {
+        let time_limit = options.time_limit.map(|it| it.saturating_sub(self.started.elapsed()));
+        with(Launch {
+            program,
+            options: &Options { time_limit, ..options.clone() },
+            world: self.world,
+        })
+    }
+
+    /// The options of the stage at hand, which is not the last.
+    fn stage_options(&self) -> Result<Options> {
+        let output = self.paths()?.map(|paths| paths.stage(self.number));
+        Ok(Options { output, ..self.options.for_stage() })
+    }
+
+    fn go_on_to(&mut self, NextStage { step, result, signal_axes }: &NextStage) -> Result<()> {
+        let stage = self.stage_options()?.output.expect("a stage is stored");
+        let stored = ArrayPath::new(
+            OutputPaths::new(&stage)?.virtual_file(),
+            &format!("/{}", result_path(result)),
+        );
+        self.options.input = self.options.input.for_result(stored, signal_axes);
+        (self.options.earlier_stage, self.options.overwrite) = (Some(stage), false);
+        (self.rest, self.number) = (self.rest.starting_at(*step), self.number + 1);
+        Ok(())
+    }
+
+    /// Refuses what cannot work, and says whether the output holds this very chain, complete.
+    fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(Outlook, bool)> {
+        let (outlook, fingerprints) = Outlook::of(&self.rest, ready)?;
+        let Some(paths) = self.paths()?.filter(|_| self.number == 1) else {
+            return Ok((outlook, false));
+        };
+        paths.check_usable()?;
+        let Options { overwrite, retry_failed, .. } = self.options;
+        Ok((outlook, !overwrite && stages::is_complete(&paths, &fingerprints, retry_failed)?))
+    }
+
+    /// Rank 0's part of an attempt to run all that is left.
+    fn attempt<'p>(
+        &self,
+        ranks: &mut Ranks<'_, '_, '_, 'p>,
+        ready: Ready<'_, 'p>,
+    ) -> Result<Attempt<Report>> {
+        if ready.job.declared.next_stage.is_none() {
+            return Coordinator::run(ranks, ready.preflight()?, self.started)
+                .map(Attempt::Concluded);
+        }
+        let (outlook, is_complete) = self.look_ahead(&ready)?;
+        let paths = self.paths()?.expect("a run has an output");
+        if is_complete {
+            return self.conclude_complete(ranks, &ready, &paths).map(Attempt::Concluded);
+        }
+        if self.number == 1 {
+            self.make_room(&paths, &outlook)?;
+        }
+        let (declared, name) =
+            (&ready.job.declared, self.rest.ending_before(outlook.next.step).own_name());
+        let others = declared.result_names().filter(|it| **it != outlook.next.result);
+        let lost =
+            Vec::from_iter(others.filter(|it| !declared.hidden.contains(it)).map(|it| &**it));
+        if !lost.is_empty() {
+            log::warn!("only the last stage's results are kept, so not these: {}", lost.join(", "));
+        }
+        log::info!("stage {}: {name}", self.number);
+        Ok(Attempt::Cut(outlook, false))
+    }
+
+    fn make_room(&self, paths: &OutputPaths, outlook: &Outlook) -> Result<()> {
+        let is_fresh = self.options.overwrite || paths.latest_stage().is_none();
+        let freed = if self.options.overwrite { occupied_bytes(paths)? } else { 0 };
+        let needed = outlook.own_bytes + outlook.later_bytes;
+        // Each stage checks its own needs too, which must do where the results are compressed.
+        if let Some(free) = free_bytes(paths).map(|free| free + freed).filter(|&it| it < needed)
+            && is_fresh
+            && self.options.compression == Compression::None
+        {
+            return Err(Error::io(format!(
+                "not enough disk space for {}: its stages need {} together, and {} is free",
+                paths.monolithic.display(),
+                ByteSize(needed),
+                ByteSize(free)
+            )));
+        }
+        stages::make_folder(paths, self.options.overwrite)
+    }
+
+    /// The earlier stages are gone, and what is left to do needs no process.
+    fn conclude_complete(
+        &self,
+        ranks: &mut Ranks<'_, '_, '_, '_>,
+        ready: &Ready<'_, '_>,
+        paths: &OutputPaths,
+    ) -> Result<Report> {
+        let Options { merge, compression, ref chunks, delete_shards, single_writer, .. } =
+            self.options;
+        let mut merger =
+            Merger::new().merge(merge).delete_shards(delete_shards).single_writer(single_writer);
+        if !paths.monolithic.exists() {
+            merger = chunks.iter().fold(merger.compression(compression), Merger::chunks);
+        }
+        ranks.allow(&crate::cluster::shares(&ready.probes, self.options.max_memory));
+        let status =
+            merger.coordinate(ranks, self.options.output.as_deref().expect("a run has one"))?;
+        Ok(Report {
+            rank: 0,
+            computed: 0,
+            reused: status.done,
+            chunks_decoded: 0,
+            seconds: self.started.elapsed().as_secs_f64(),
+            stopped_by: None,
+            ranks: Vec::new(),
+            status,
+        })
+    }
+
+    /// What the whole chain reports where a stage before the last has not completed.
+    fn stopped_in_stage(&self, report: Report) -> Result<Report> {
+        if report.status.state == JobState::CompleteWithFailures {
+            let (Status { failed, failures, .. }, number) = (&report.status, self.number);
+            let reason = failures.first().map(|it| &*it.reason).unwrap_or_default();
+            return Err(Error::new(format!(
+                "{failed} position(s) failed in stage {number} ({reason}), and the next stage needs \
+                 them all. The command `failures` lists them, and --retry-failed computes them again"
+            )));
+        }
+        let seconds = self.started.elapsed().as_secs_f64();
+        Ok(Report { status: report.status.of_stage(self.number), seconds, ..report })
+    }
+
+    /// Rank 0 removes the stages of a complete job.
+    fn tidy(&self, report: &Report) {
+        if let (0, JobState::Complete, Ok(Some(paths))) =
+            (report.rank, report.status.state, self.paths())
+            && let Err(error) = stages::remove(&paths)
+        {
+            log::warn!("the stages are no longer needed, but could not be deleted: {error}");
+        }
+    }
+}
+
+pub(in crate::engine) fn run<T>(
+    launch: &Launch<'_, '_>,
+    then: impl FnOnce(Result<Report>, Stragglers) -> T,
+) -> T {
+    // A signal between two stages must stop the second.
+    let _signals = launch.options.stop_on_signals.then(SignalTrap::set);
+    let (mut course, mut then, mut decoded) = (Course::of(launch), Some(then), 0);
+    // A launch does not return while a thread is stuck in the hook, so that ends the chain inside it.
+    let mut end = |report, stragglers| then.take().expect("a chain ends once")(report, stragglers);
+    let outcome = loop {
+        let attempt = course.launch(&course.rest, &course.options, |launch| {
+            launch.execute(
+                Goal::Run,
+                |ranks, ready| course.attempt(ranks, ready),
+                |attempt, stragglers| match (attempt, stragglers) {
+                    (attempt, Stragglers::None) => ControlFlow::Continue(attempt),
+                    (Ok(Attempt::Concluded(report)), _) => {
+                        ControlFlow::Break(end(Ok(report), stragglers))
+                    }
+                    (attempt, _) => ControlFlow::Break(end(
+                        attempt.map(|_| unreachable!("no hook ran")),
+                        stragglers,
+                    )),
+                },
+            )
+        });
+        let next = match attempt {
+            ControlFlow::Break(ended) => return ended,
+            ControlFlow::Continue(Err(error)) => break Err(error),
+            ControlFlow::Continue(Ok(Attempt::Cut(outlook, _))) => outlook.next,
+            ControlFlow::Continue(Ok(Attempt::Concluded(report))) => {
+                course.tidy(&report);
+                break Ok(Report { chunks_decoded: decoded + report.chunks_decoded, ..report });
+            }
+        };
+        let options = match course.stage_options() {
+            Ok(options) => options,
+            Err(error) => break Err(error),
+        };
+        let ran = course.launch(&course.rest.ending_before(next.step), &options, |launch| {
+            launch.run_whole(|report, stragglers| match report {
+                Ok(report) if report.status.state == JobState::Complete => {
+                    ControlFlow::Continue(report)
+                }
+                report => ControlFlow::Break(end(
+                    report.and_then(|it| course.stopped_in_stage(it)),
+                    stragglers,
+                )),
+            })
+        });
+        match ran {
+            ControlFlow::Break(ended) => return ended,
+            ControlFlow::Continue(report) => decoded += report.chunks_decoded,
+        }
+        if let Err(error) = course.go_on_to(&next) {
+            break Err(error);
+        }
+    };
+    end(outcome, Stragglers::None)
+}
+
+/// The plan of the first stage that is not complete, with a line on each later one.
+pub(in crate::engine) fn plan(
+    launch: &Launch<'_, '_>,
+    imagined: Option<(usize, usize)>,
+) -> Result<RunPlan> {
+    let mut course = Course::of(launch);
+    loop {
+        let (paths, mut options) = (course.paths()?, course.stage_options()?);
+        let stage = options.output.take().filter(|_| !course.options.overwrite);
+        options.output = stage.filter(|it| it.parent().is_some_and(|folder| folder.is_dir()));
+        let attempt = |_: &mut Ranks<'_, '_, '_, '_>, ready: Ready<'_, '_>| {
+            if ready.job.declared.next_stage.is_none() {
+                return RunPlan::new(&ready.preflight()?).map(Attempt::Concluded);
+            }
+            let (outlook, is_complete) = course.look_ahead(&ready)?;
+            if is_complete {
+                let unstored = Options { output: None, ..options.clone() };
+                let plan = RunPlan::new(&Ready { options: &unstored, ..ready }.preflight()?)?;
+                return Ok(Attempt::Concluded(plan.of_complete_chain(outlook.later)));
+            }
+            let status = options.output.as_deref().and_then(|it| Status::without_input(it).ok());
+            Ok(Attempt::Cut(outlook, status.is_some_and(|it| it.state == JobState::Complete)))
+        };
+        let attempt = course.launch(&course.rest, &course.options, |launch| {
+            launch.execute(Goal::Plan(imagined), attempt, |attempt, _| attempt)
+        });
+        let (outlook, is_complete) = match attempt? {
+            Attempt::Concluded(plan) => return Ok(plan),
+            Attempt::Cut(outlook, is_complete) => (outlook, is_complete),
+        };
+        let stage = course.rest.ending_before(outlook.next.step);
+        let plan = course.launch(&stage, &options, |launch| launch.plan_whole(imagined))?;
+        if !is_complete {
+            let free = paths.as_ref().and_then(free_bytes);
+            return Ok(plan.with_later_stages(outlook.later, outlook.later_bytes, free));
+        }
+        course.go_on_to(&outlook.next)?;
+    }
+}

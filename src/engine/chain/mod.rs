@@ -1,0 +1,90 @@
+//! Several processes in one job.
+//!
+//! Steps on the same positions are fused into one process (`stage`). A step on other positions
+//! begins a new stage, which is a job of its own on a stored result (`course`).
+
+mod course;
+mod outlook;
+mod sample;
+mod stage;
+
+use serde_json::{Map, Value};
+
+pub(super) use self::course::{plan, run};
+use self::stage::Stage;
+use super::Job;
+use crate::error::Result;
+use crate::process::{AnyProcess, Declaration, Kernel, Link, Process};
+use crate::source::Inputs;
+
+/// Chains. The options of the job hold for the whole chain.
+impl<'p> Job<'p> {
+    /// Adds a step that takes the first output of the step before, at the same positions. That
+    /// output stays in memory, and is no result.
+    ///
+    /// The last such step's results have their own names. All others are named `PROCESS_RESULT`.
+    ///
+    /// ```no_run
+    /// use shardwise::Job;
+    /// use shardwise::builtin::{Bin, Stats, Sum};
+    ///
+    /// let chain = Job::new(Bin::new([2])).then(Stats::default()).also(Sum::default());
+    /// chain.input("scan.h5").output("binned.h5").run()?; // mean, std, ... and sum_total, sum_map
+    /// # Ok::<(), shardwise::Error>(())
+    /// ```
+    pub fn then(self, process: impl Process + 'p) -> Self {
+        self.with_step(Link::Then(None), Box::new(process))
+    }
+
+    /// As [`Job::then`], with these axes of that output as the signal axes. If that changes the
+    /// positions, the output is stored beside the shards until the job is complete.
+    pub fn then_along(self, process: impl Process + 'p, signal_axes: impl AsRef<[isize]>) -> Self {
+        self.with_step(Link::Then(Some(signal_axes.as_ref().to_vec())), Box::new(process))
+    }
+
+    /// Adds a step that gets the same input as the step before, which is read only once. Its
+    /// results, and those of any steps that follow it, are named `PROCESS_RESULT`.
+    pub fn also(self, process: impl Process + 'p) -> Self {
+        self.with_step(Link::Also, Box::new(process))
+    }
+
+    pub(crate) fn with_step(self, link: Link, last: Box<dyn AnyProcess + 'p>) -> Self {
+        self.map_program(|before| {
+            let name = format!("{} {link} {}", before.name(), last.name());
+            Box::new(Chain { before, link, last, name })
+        })
+    }
+}
+
+struct Chain<'p> {
+    before: Box<dyn AnyProcess + 'p>,
+    link: Link,
+    last: Box<dyn AnyProcess + 'p>,
+    name: String,
+}
+
+impl AnyProcess for Chain<'_> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn version(&self) -> u32 {
+        1
+    }
+
+    fn signal_axes(&self) -> &[isize] {
+        self.before.signal_axes()
+    }
+
+    fn parameters(&self) -> Result<Map<String, Value>> {
+        Stage::of(self).parameters()
+    }
+
+    fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
+        Stage::of(self).set_up(inputs)
+    }
+
+    fn split_last(&self) -> Option<(&dyn AnyProcess, &Link, &dyn AnyProcess)> {
+        Some((&*self.before, &self.link, &*self.last))
+    }
+}

@@ -1,0 +1,132 @@
+//! Several steps on the same positions, made into one process.
+
+mod feeds;
+mod kernel;
+mod meanings;
+
+use self::feeds::feeds_of;
+use self::kernel::{Fused, Member};
+use self::meanings::Meanings;
+use super::declaration::{OutputSpec, RaggedSpec, RowSource, SummarySpec};
+use super::{Declaration, Kernel};
+use crate::error::{Context, Result};
+use crate::reduce::ReductionSpec;
+
+/// A step whose `setup` has run.
+pub(crate) struct SetUpStep<'p> {
+    pub name: &'p str,
+    pub declared: Declaration,
+    pub kernel: Box<dyn Kernel + 'p>,
+    /// The step whose first output it takes, unless it reads the job's input.
+    pub takes: Option<usize>,
+    /// It asked for physical values.
+    pub is_physical: bool,
+    /// Its results have the step's name before their own.
+    pub is_prefixed: bool,
+}
+
+/// An output that another of the steps takes is no result. Only a single step may have blocks.
+pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dyn Kernel + 'p>)> {
+    let taken = Vec::from_iter(steps.iter().filter_map(|step| step.takes));
+    let first = &steps[0].declared;
+    let mut all = Declaration {
+        domain: first.domain.clone(),
+        budget_bytes: first.budget_bytes,
+        missing_is_zero: true,
+        uses_format_2: true,
+        ragged_limit: 0,
+        ..Declaration::default()
+    };
+    let plain = steps.iter().filter(|step| !step.is_prefixed);
+    let plain = Vec::from_iter(plain.flat_map(|step| step.declared.result_names().cloned()));
+    let mut handed_on: Vec<Meanings> = Vec::new();
+    let (mut members, first_is_physical) = (Vec::new(), steps[0].is_physical);
+    let summing = steps.iter().filter(|step| step.declared.depends_on_units());
+    let summing = summing.min_by_key(|step| step.is_prefixed).map(|step| step.declared.clone());
+    for (number, step) in steps.into_iter().enumerate() {
+        let given = step.takes.map_or(Meanings::OfInput, |step| handed_on[step].clone());
+        let prefix = prefix_for(&step, &all, &plain);
+        let feeds = feeds_of(&step, first_is_physical, &mut all).context(step.name)?;
+        let kept_back = step.declared.first_output().filter(|_| taken.contains(&number));
+        handed_on.push(given.of_first_output(&step.declared, all.main()));
+        let mut member = Member::new(step, feeds, kept_back, &all);
+        add_results(&mut all, &mut member, &given, &prefix);
+        add_needs(&mut all, &member);
+        members.push(member);
+    }
+    if !all.has_blocks() {
+        all.units_like = summing.map(Box::new);
+        return Ok((all, Box::new(Fused(members))));
+    }
+    // Blocks have halos, so the engine itself must convert their inputs.
+    let Member { declared, kernel, .. } = members.remove(0);
+    let Declaration { inputs, user_flags, missing_is_zero, row_sources, .. } = declared;
+    all = Declaration { inputs, user_flags, missing_is_zero, row_sources, between_bytes: 0, ..all };
+    Ok((all, kernel))
+}
+
+/// A process that comes again gets a number, as in `masks2_intensity`.
+fn prefix_for(step: &SetUpStep<'_>, all: &Declaration, plain: &[String]) -> String {
+    let is_free = |prefix: &String| {
+        let mut names = step.declared.result_names().map(|name| format!("{prefix}{name}"));
+        !names.any(|name| all.result_names().chain(plain).any(|taken| *taken == name))
+    };
+    let numbered = (2..).map(|count| format!("{}{count}_", step.name));
+    let mut prefixes = std::iter::once(format!("{}_", step.name)).chain(numbered);
+    prefixes.find(is_free).filter(|_| step.is_prefixed).unwrap_or_default().replace('/', "_")
+}
+
+fn add_results(all: &mut Declaration, member: &mut Member<'_>, given: &Meanings, prefix: &str) {
+    let (own, named) = (&member.declared, |name: &String| format!("{prefix}{name}"));
+    let place_of = |output: usize| {
+        member.first_output + output - usize::from(member.kept_back.is_some_and(|it| it < output))
+    };
+    let kept_back = member.kept_back.map(|index| &own.outputs[index].name);
+    for name in own.result_names().filter(|&name| Some(name) != kept_back) {
+        all.descriptions.insert(named(name), given.describe(own, name));
+    }
+    for spec in own.outputs.iter().filter(|spec| Some(&spec.name) != kept_back) {
+        let (name, form) = (named(&spec.name), given.form_of(own, spec));
+        all.outputs.push(OutputSpec { name, dtype: spec.dtype, form });
+    }
+    all.ragged.extend(own.ragged.iter().map(|spec| RaggedSpec {
+        name: named(&spec.name),
+        counts: place_of(spec.counts),
+        ..spec.clone()
+    }));
+    let reductions = own.reductions.iter();
+    all.reductions
+        .extend(reductions.map(|it| ReductionSpec { name: named(&it.name), ..it.clone() }));
+    let summaries = own.summaries.iter();
+    all.summaries.extend(summaries.map(|it| SummarySpec { name: named(&it.name), ..it.clone() }));
+    all.hidden.extend(own.hidden.iter().map(named));
+    let first = member.first_reduction;
+    all.locations.extend(own.locations.iter().map(|(index, it)| (first + index, it.clone())));
+    for (&index, &source) in &own.row_sources {
+        match member.feeds[source.input].as_read() {
+            Some(input) => _ = all.row_sources.insert(first + index, RowSource { input, ..source }),
+            None => member.own_rows.push((index, source)),
+        }
+    }
+    let keeps = own.keeps_packing.as_ref().filter(|&name| Some(name) != kept_back);
+    if let (Some(name), Meanings::OfInput) = (keeps, given) {
+        all.keeps_packing.get_or_insert(named(name));
+    }
+}
+
+fn add_needs(all: &mut Declaration, member: &Member<'_>) {
+    let (own, name) = (&member.declared, member.name);
+    all.between_bytes += member.bytes_per_position();
+    all.state_bytes = all.state_bytes.saturating_add(own.state_bytes);
+    all.ragged_limit += if own.ragged.is_empty() { 0 } else { own.ragged_limit };
+    all.unit_size = all.unit_size.into_iter().chain(own.unit_size).min();
+    // Unlike `max`, this keeps a NaN or a number below 1 for the engine to refuse.
+    if !(1.0..=all.memory_multiplier).contains(&own.memory_multiplier) {
+        all.memory_multiplier = own.memory_multiplier;
+    }
+    all.is_interpreted |= own.is_interpreted;
+    all.warnings.extend(own.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    if let Some(choice) = &own.other_reference {
+        all.other_reference.get_or_insert_default().push_str(&format!("{choice} for {name};"));
+    }
+}
