@@ -21,4 +21,4 @@ pub use flat_field::FlatField;
 pub use histogram::Histogram;
 pub use stats::Stats;
 pub use sum::Sum;
-pub use xrf::{Roi, Snip, XrfFit, XrfRoi};
+pub use xrf::{Elements, Roi, Snip, XrfFit, XrfRoi};

@@ -2,23 +2,49 @@
 
 use std::ops::Range;
 
-use super::Snip;
 use super::model::Model;
 use super::net::{GROUP, NetSpectra, parse_channels};
+use super::peaks::{self, Compton, SCATTER};
+use super::{Elements, Snip, check_number};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
-/// Fits each spectrum, less its background, with non-negative weights of a model's lines.
+/// Fits each spectrum, less its background, with the lines of elements or of a model.
 #[derive(Clone, Debug, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct XrfFit {
-    /// A matrix with a row for each channel in use and a column for each line.
-    #[arg(long, value_name = "FILE::/path")]
+    /// The elements whose lines make the model.
+    #[command(flatten)]
+    #[serde(flatten, skip_serializing_if = "Elements::is_empty")]
+    pub elements: Elements,
+
+    /// The angle between the beam and the way to the detector, in degrees; by default 90.
+    #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, requires = "elements")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compton_angle: Option<f64>,
+
+    /// The Compton peak's width, as a multiple of a line's; by default 2.
+    #[arg(long, value_name = "X", allow_hyphen_values = true, requires = "elements")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compton_width: Option<f64>,
+
+    /// In place of --elements, a matrix with a row for each channel in use and a column for each
+    /// line.
+    // Programs rely on this field's type, so an empty path stands for no model.
+    #[arg(long, value_name = "FILE::/path", default_value = "", hide_default_value = true)]
+    #[arg(conflicts_with_all = ["elements", "incident_energy", "fwhm_offset", "fano"])]
+    #[arg(conflicts_with_all = ["compton_angle", "compton_width"])]
+    #[serde(skip_serializing_if = "is_unset")]
     pub model: ArrayPath,
 
     /// The lines' names; by default the model's `lines` attribute, or the `lines` beside it.
     #[arg(long, value_name = "A,B,..", value_delimiter = ',')]
     pub lines: Vec<String>,
+
+    /// Add up the spectra at each position first. Their axis must be among --signal-axes.
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sum_detectors: bool,
 
     /// Use only the channels from N0 up to, but without, N1.
     #[arg(long, value_name = "N0:N1", value_parser = parse_channels)]
@@ -37,8 +63,49 @@ pub struct XrfFit {
 impl XrfFit {
     /// Fits this model, with all channels and the default [`Snip`].
     pub fn new(model: impl Into<ArrayPath>) -> Self {
-        let (model, snip) = (model.into(), Snip::default());
-        Self { model, lines: Vec::new(), channels: None, no_snip: false, snip }
+        Self {
+            elements: Elements::default(),
+            compton_angle: None,
+            compton_width: None,
+            model: model.into(),
+            lines: Vec::new(),
+            sum_detectors: false,
+            channels: None,
+            no_snip: false,
+            snip: Snip::default(),
+        }
+    }
+
+    /// Fits these elements and the scattered beam, with all channels. `snip` has the calibration.
+    pub fn of_elements(elements: Elements, snip: Snip) -> Self {
+        Self { elements, snip, ..Self::new("") }
+    }
+
+    fn check(&self) -> Result<()> {
+        let problem = match (self.elements.is_empty(), is_unset(&self.model)) {
+            (true, true) => "xrf-fit needs --elements or --model",
+            (false, false) => "--elements cannot be used with --model",
+            (false, true) if !self.lines.is_empty() => {
+                "--lines names the columns of --model, so it cannot be used with --elements"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::usage(problem))
+    }
+
+    fn build_matrix(
+        &self,
+        plan: &mut Plan<'_>,
+        channels: &Range<usize>,
+    ) -> Result<ArcArray<f64, Ix2>> {
+        let (angle, width) =
+            (self.compton_angle.unwrap_or(90.0), self.compton_width.unwrap_or(2.0));
+        check_number("compton-angle", angle, (0.0..=180.0).contains(&angle), " from 0 to 180")?;
+        check_number("compton-width", width, width >= 1.0, " of at least 1")?;
+        let placed = self.elements.place(plan, &self.snip, channels)?;
+        let shape = (channels.len(), placed.families.len() + SCATTER.len());
+        plan.reserve_memory(Model::bytes(shape, GROUP) + shape.0 * shape.1 * size_of::<f64>());
+        Ok(peaks::matrix(&self.elements, &placed, &Compton { angle, width }).into_shared())
     }
 
     fn read_model(&self, plan: &mut Plan<'_>, channels: &Range<usize>) -> Result<Model> {
@@ -70,6 +137,9 @@ impl XrfFit {
 
     fn line_axis(&self, plan: &mut Plan<'_>, lines: usize) -> Result<Coordinate> {
         let (axis, given) = (Coordinate::new("line"), self.lines.len());
+        if !self.elements.is_empty() {
+            return Ok(axis.labels(self.elements.names.iter().map(String::as_str).chain(SCATTER)));
+        }
         if given == lines {
             return Ok(axis.labels(&self.lines));
         }
@@ -92,17 +162,36 @@ impl XrfFit {
     }
 }
 
+fn is_unset(model: &ArrayPath) -> bool {
+    model.file().as_os_str().is_empty() && model.dataset().is_none()
+}
+
 impl Process for XrfFit {
     const NAME: &'static str = "xrf-fit";
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
-        let model = self.read_model(plan, &spectra.channels)?;
-        let gapped =
-            spectra.missing.as_ref().map(|_| Gapped::new(plan, &self.model)).transpose()?;
+        self.check()?;
+        let channels = self.channels.clone();
+        let spectra =
+            NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
+        let has_gaps = spectra.missing.is_some();
+        let (model, matrix) = if self.elements.is_empty() {
+            let model = self.read_model(plan, &spectra.channels)?;
+            (model, has_gaps.then(|| plan.side(&self.model)).transpose()?)
+        } else {
+            let matrix = self.build_matrix(plan, &spectra.channels)?;
+            (Model::new(matrix.view()), has_gaps.then_some(matrix))
+        };
+        let gapped = matrix.map(|matrix| Gapped::new(plan, matrix));
         let lines = Some((model.lines(), self.line_axis(plan, model.lines())?));
-        let weights = spectra.output(plan, "weights", lines, |it| it.long_name("Line weight"))?;
+        let weights = spectra.output(plan, "weights", lines, |it| {
+            if self.elements.is_empty() {
+                it.long_name("Line weight")
+            } else {
+                it.long_name("Fitted counts").units_like_input()
+            }
+        })?;
         let r_factor = spectra.output(plan, "r_factor", None, |it| it.long_name("R-factor"))?;
         let mut counts = |name, title: &str| {
             spectra.output(plan, name, None, |it| it.long_name(title).units_like_input())
@@ -134,10 +223,9 @@ struct Gapped {
 }
 
 impl Gapped {
-    fn new(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<Self> {
-        let matrix: ArcArray<f64, Ix2> = plan.side(path)?;
+    fn new(plan: &mut Plan<'_>, matrix: ArcArray<f64, Ix2>) -> Self {
         plan.reserve_memory(Model::bytes(matrix.dim(), 1) + matrix.len() * size_of::<f64>());
-        Ok(Self { matrix, last: None })
+        Self { matrix, last: None }
     }
 
     fn fit(

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::background::Background;
+use super::detectors::DetectorSums;
 use super::{Snip, gaps, split_signal};
 use crate::Description;
 use crate::prelude::*;
@@ -36,7 +37,10 @@ pub(super) struct NetSpectra {
     input: Input<f64, Ix2>,
     pub missing: Option<Input<bool, Ix2>>,
     bridged: Vec<f64>,
-    /// The shape of the spectra at one position.
+    /// How many stored spectra add up to one.
+    detectors: usize,
+    sums: DetectorSums,
+    /// The shape of the spectra at one position, after any such sum.
     shape: Vec<usize>,
     pub channels: Range<usize>,
     all_channels: usize,
@@ -50,6 +54,7 @@ impl NetSpectra {
         snip: &Snip,
         no_snip: bool,
         channels: Option<Range<usize>>,
+        sum_detectors: bool,
     ) -> Result<Self> {
         snip.check()?;
         if let Some(Range { start, end }) = channels.clone().filter(Range::is_empty) {
@@ -60,12 +65,25 @@ impl NetSpectra {
         let input = plan.positions()?;
         let missing = plan.missing(&input);
         let (shape, all_channels) = split_signal(&input)?;
-        let (shape, channels) = (shape.to_vec(), channels.unwrap_or(0..all_channels));
+        let (mut shape, channels) = (shape.to_vec(), channels.unwrap_or(0..all_channels));
         if channels.end > all_channels {
             let Range { start, end } = channels;
             return Err(Error::input(format!(
                 "--channels {start}:{end} reaches past the spectra's {all_channels} channels"
             )));
+        }
+        let mut detectors = 1;
+        if sum_detectors {
+            if shape.is_empty() || shape.contains(&0) {
+                return Err(Error::usage(format!(
+                    "--sum-detectors needs a signal of detectors and channels, but its shape is \
+                     {:?}; name both axes, as in --signal-axes=-2,-1",
+                    input.signal_shape()
+                )));
+            }
+            detectors = shape.drain(..).product();
+            let per_channel = GROUP * DetectorSums::BYTES_PER_CHANNEL;
+            plan.reserve_memory(all_channels.saturating_mul(per_channel));
         }
         plan.reserve_memory(channels.len().saturating_mul(GROUP * size_of::<f64>()));
         if missing.is_some() {
@@ -76,6 +94,8 @@ impl NetSpectra {
             input,
             missing,
             bridged: Vec::new(),
+            detectors,
+            sums: DetectorSums::default(),
             shape,
             channels,
             all_channels,
@@ -115,13 +135,17 @@ impl NetSpectra {
         let per_position: usize = self.shape.iter().product();
         let (values, flags) =
             (unit.get_slice(&self.input), self.missing.as_ref().map(|it| unit.get_slice(it)));
-        for (first, whole) in (0..).step_by(GROUP).zip(values.chunks(GROUP * all_channels)) {
+        let stored_len = self.detectors * all_channels;
+        for (first, stored) in (0..).step_by(GROUP).zip(values.chunks(GROUP * stored_len)) {
+            let missing = flags.map(|all| &all[first * stored_len..][..stored.len()]);
+            let (whole, missing) = match self.detectors {
+                1 => (stored, missing),
+                detectors => self.sums.add(stored, missing, (detectors, all_channels)),
+            };
             let chosen = whole.chunks_exact(all_channels).map(|whole| &whole[channels.clone()]);
             let len = chosen.len();
             self.net.resize(len * channels.len(), 0.0);
-            let missing = flags
-                .map(|all| &all[first * all_channels..][..whole.len()])
-                .filter(|it| it.contains(&true));
+            let missing = missing.filter(|it| it.contains(&true));
             match (&mut self.kernel, missing) {
                 (Some(kernel), Some(missing)) => {
                     gaps::bridge(whole, missing, all_channels, &mut self.bridged);

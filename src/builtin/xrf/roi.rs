@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::Snip;
+use super::elements::Placed;
+use super::family::Family;
 use super::net::{NetSpectra, parse_channels};
+use super::{Elements, Snip, check_number};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
@@ -12,10 +14,26 @@ use crate::prelude::*;
 #[derive(Clone, Debug, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct XrfRoi {
+    /// The elements whose main lines each get a region, before those of `regions`.
+    #[command(flatten)]
+    #[serde(flatten, skip_serializing_if = "Elements::is_empty")]
+    pub elements: Elements,
+
+    /// How far an element's region reaches to each side of its main line, in standard deviations
+    /// of the peak; by default 4.
+    #[arg(long, value_name = "X", allow_hyphen_values = true, requires = "elements")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sigmas: Option<f64>,
+
     /// A region of interest, in keV. Give one for each region.
-    #[arg(long = "roi", value_name = "NAME=LOW:HIGH", required = true)]
+    #[arg(long = "roi", value_name = "NAME=LOW:HIGH")]
     #[serde(rename = "roi")]
     pub regions: Vec<Roi>,
+
+    /// Add up the spectra at each position first. Their axis must be among --signal-axes.
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sum_detectors: bool,
 
     /// Use only the channels from N0 up to, but without, N1.
     #[arg(long, value_name = "N0:N1", value_parser = parse_channels)]
@@ -35,22 +53,69 @@ impl XrfRoi {
     /// Sums over these regions, with all channels and the default [`Snip`].
     pub fn new(regions: impl IntoIterator<Item = Roi>) -> Self {
         let regions = regions.into_iter().collect();
-        Self { regions, channels: None, no_snip: false, snip: Snip::default() }
+        Self {
+            elements: Elements::default(),
+            sigmas: None,
+            regions,
+            sum_detectors: false,
+            channels: None,
+            no_snip: false,
+            snip: Snip::default(),
+        }
+    }
+
+    /// Sums around these elements' main lines, with all channels. `snip` has the calibration.
+    pub fn of_elements(elements: Elements, snip: Snip) -> Self {
+        Self { elements, snip, ..Self::new([]) }
     }
 
     fn check(&self) -> Result<()> {
-        if self.regions.is_empty() {
-            return Err(Error::usage("xrf-roi needs at least one --roi"));
+        if self.regions.is_empty() && self.elements.is_empty() {
+            return Err(Error::usage("xrf-roi needs --elements or at least one --roi"));
         }
         for (index, Roi { name, low, high }) in self.regions.iter().enumerate() {
             if !(low.is_finite() && high.is_finite()) {
                 return Err(Error::usage(format!("--roi {name} needs finite energies")));
             }
-            if self.regions[..index].iter().any(|earlier| earlier.name == *name) {
+            if self.names().take(self.elements.names.len() + index).any(|earlier| earlier == name) {
                 return Err(Error::usage(format!("two regions are named '{name}'")));
             }
         }
         Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.elements.names.iter().chain(self.regions.iter().map(|roi| &roi.name))
+    }
+
+    /// For each element, the places among `channels` that are near its main line.
+    fn element_regions(
+        &self,
+        plan: &mut Plan<'_>,
+        channels: &Range<usize>,
+    ) -> Result<Vec<Range<usize>>> {
+        if self.elements.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sigmas = self.sigmas.unwrap_or(4.0);
+        check_number("sigmas", sigmas, sigmas > 0.0, " above 0")?;
+        let Placed { energies, families, .. } = self.elements.place(plan, &self.snip, channels)?;
+        let mut regions = Vec::new();
+        for Family { name, main, .. } in families {
+            let reach = sigmas * self.elements.sigma(main);
+            let (low, high) = (main - reach, main + reach);
+            let region = energies.partition_point(|&energy| energy < low)
+                ..energies.partition_point(|&energy| energy <= high);
+            let subject = format!("the region of {name}, {low:.3} to {high:.3} keV,");
+            if region.is_empty() {
+                return Err(Error::usage(format!("{subject} holds no channel; raise --sigmas")));
+            }
+            if low < energies[0] || high > energies[energies.len() - 1] {
+                plan.warn(format!("{subject} is cut short by an end of the channels in use"));
+            }
+            regions.push(region);
+        }
+        Ok(regions)
     }
 
     fn energy_per_channel(&self) -> f64 {
@@ -110,18 +175,21 @@ impl Process for XrfRoi {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         self.check()?;
-        let spectra = NetSpectra::declare(plan, &self.snip, self.no_snip, self.channels.clone())?;
-        let names = Coordinate::new("region").labels(self.regions.iter().map(|roi| &roi.name));
-        let roi = spectra.output(plan, "roi", Some((self.regions.len(), names)), |result| {
+        let channels = self.channels.clone();
+        let spectra =
+            NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
+        let mut regions = self.element_regions(plan, &spectra.channels)?;
+        let names = Coordinate::new("region").labels(self.names());
+        let roi = spectra.output(plan, "roi", Some((self.names().count(), names)), |result| {
             result.long_name("Counts in the region").units_like_input()
         })?;
         let place = |energy| self.place(energy, &spectra.channels);
-        let range = |roi: &Roi| place(roi.low)..place(roi.high.max(roi.low));
-        let regions: Vec<_> = self.regions.iter().map(range).collect();
-        for (roi, range) in self.regions.iter().zip(&regions) {
+        for roi in &self.regions {
+            let range = place(roi.low)..place(roi.high.max(roi.low));
             if range.is_empty() {
                 plan.warn(self.describe_empty(roi, &spectra.channels));
             }
+            regions.push(range);
         }
         Ok(State::new(RegionSums { spectra, regions, roi }))
     }

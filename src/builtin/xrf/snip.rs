@@ -6,7 +6,7 @@ use super::background::Background;
 use super::gaps;
 use super::passes::Passes;
 use super::real::Real;
-use super::split_signal;
+use super::{check_number, split_signal};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::{DType, Element};
@@ -161,10 +161,7 @@ impl Snip {
             ("width-threshold", self.width_threshold, self.width_threshold > 0.0, " above 0"),
             ("spectral-binning", binning, binning > 0.0, " above 0"),
         ] {
-            if !(is_valid && value.is_finite()) {
-                let problem = format!("--{flag} must be a finite number{range}, not {value:?}");
-                return Err(Error::usage(problem));
-            }
+            check_number(flag, value, is_valid, range)?;
         }
         if let Some(smoothing) = self.smoothing.filter(|n| !(1..=MAX_SMOOTHING).contains(n)) {
             let problem = format!("--smoothing must be from 1 to {MAX_SMOOTHING}, not {smoothing}");
@@ -204,7 +201,7 @@ impl Snip {
         Ok(kernel)
     }
 
-    fn energy(&self, channel: usize) -> f64 {
+    pub(super) fn energy(&self, channel: usize) -> f64 {
         let channel = channel as f64 * self.spectral_binning.unwrap_or(1.0);
         self.e_offset + channel * self.e_linear + channel * channel * self.e_quadratic
     }
