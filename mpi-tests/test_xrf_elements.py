@@ -71,14 +71,14 @@ def noisy(*shape):
 
 
 def test_the_fit_finds_the_counts_of_each_family_and_of_the_scatter():
-    names = ["Ca_K", "Mn_K", "Fe_K", "Cu_K", "Zn_K"]
+    names = ["Si_K", "S_K", "Cl_K", "Ca_K", "Mn_K", "Fe_K", "Cu_K", "Zn_K"]
     columns = np.array([*map(family, names), *scatter(18, 135, 1.5)])
     truth = np.random.default_rng(0).uniform(1000, 3000, (6, len(columns)))
     options = [*flags(names), "--compton-angle", 135, "--compton-width", 1.5, "--no-snip"]
     results = compute("xrf-fit", save(truth @ columns), *options)
     assert labels("weights", 1) == [*names, "compton", "elastic"]
-    assert_allclose(results["weights"][:, :5], truth[:, :5], rtol=0.02)
-    assert_allclose(results["weights"][:, 5:], truth[:, 5:], rtol=0.001)
+    assert_allclose(results["weights"][:, :-2], truth[:, :-2], rtol=0.02)
+    assert_allclose(results["weights"][:, -2:], truth[:, -2:], rtol=0.001)
     assert results["r_factor"].max() < 0.02
 
 
@@ -107,8 +107,9 @@ def test_regions_lie_around_the_main_lines():
     for at, name in enumerate(names):
         centre, _ = next(lines(name))
         # The two tables' energies are a few eV apart, which can move an end by a channel.
-        near = [abs(ENERGY - centre - shift) <= 2 * sigma(centre) for shift in (-0.004, 0, 0.004)]
-        assert any((sums[:, at] == data[:, region].sum(1)).all() for region in near), name
+        ends = centre + np.c_[[-0.004, 0, 0.004]] + 2 * sigma(centre) * np.array([-1, 1])
+        nearest = abs(ENERGY - ends[..., None]).argmin(-1)
+        assert any((sums[:, at] == data[:, low:high].sum(1)).all() for low, high in nearest), name
     assert (sums[:, 3] == data[:, 54:105].sum(1)).all()
 
 

@@ -1,10 +1,23 @@
 //! An element's K, L or M lines, from the tables of XrayDB.
 
-use xraydb::XrayDb;
+use xraydb::{XrayDb, XrayLine};
 
 use crate::prelude::*;
 
 const EV_PER_KEV: f64 = 1000.0;
+
+/// Kβ's share of the K lines, from xraylib. XrayDB gives all of these elements 11 or 12%, although
+/// the 3p level that Kβ comes from is only filling. That would take counts from the next element.
+const K_BETA_SHARES: [(&str, f64); 8] = [
+    ("Mg", 0.0),
+    ("Al", 0.013),
+    ("Si", 0.027),
+    ("P", 0.0425),
+    ("S", 0.0582),
+    ("Cl", 0.0747),
+    ("Ar", 0.0925),
+    ("K", 0.1037),
+];
 
 /// An emission line. Energies are in keV.
 #[derive(Clone, Copy)]
@@ -44,7 +57,9 @@ impl Family {
             }
         };
         let outermost = levels[levels.len() - 1];
-        let tabulated = tables.xray_lines_by_intensity(symbol, None, None).map_err(Error::new)?;
+        let mut tabulated =
+            tables.xray_lines_by_intensity(symbol, None, None).map_err(Error::new)?;
+        correct_k_beta(symbol, &mut tabulated);
         // The tables give the level of Mζ as "M4,5", and count its intensity with M4.
         let from = |level: &'static str| {
             let lines = tabulated.iter().map(|(_, line)| line);
@@ -76,6 +91,18 @@ impl Family {
             return Err(refuse(format!("the tables give no strength to its {shell} lines")));
         }
         Ok(Self { name: name.to_owned(), main: main.energy / EV_PER_KEV, lines })
+    }
+}
+
+fn correct_k_beta(symbol: &str, lines: &mut [(String, XrayLine)]) {
+    let Some(&(_, share)) = K_BETA_SHARES.iter().find(|(light, _)| *light == symbol) else {
+        return;
+    };
+    for (group, share) in [("Ka", 1.0 - share), ("Kb", share)] {
+        let members = lines.iter_mut().filter(|(name, _)| name.starts_with(group));
+        let intensities: Vec<_> = members.map(|(_, line)| &mut line.intensity).collect();
+        let total: f64 = intensities.iter().map(|it| **it).sum();
+        intensities.into_iter().for_each(|it| *it *= share / total);
     }
 }
 

@@ -100,12 +100,14 @@ impl XrfRoi {
         let sigmas = self.sigmas.unwrap_or(4.0);
         check_number("sigmas", sigmas, sigmas > 0.0, " above 0")?;
         let Placed { energies, families, .. } = self.elements.place(plan, &self.snip, channels)?;
+        let nearest = |energy: f64| {
+            energies.windows(2).take_while(|pair| pair[0].midpoint(pair[1]) < energy).count()
+        };
         let mut regions = Vec::new();
         for Family { name, main, .. } in families {
             let reach = sigmas * self.elements.sigma(main);
             let (low, high) = (main - reach, main + reach);
-            let region = energies.partition_point(|&energy| energy < low)
-                ..energies.partition_point(|&energy| energy <= high);
+            let region = nearest(low)..nearest(high);
             let subject = format!("the region of {name}, {low:.3} to {high:.3} keV,");
             if region.is_empty() {
                 return Err(Error::usage(format!("{subject} holds no channel; raise --sigmas")));
