@@ -69,13 +69,37 @@ def check_tutorial():
     assert Path("elements.png").read_bytes().startswith(b"\x89PNG")
 
 
+def check_recipes(absorbance):
+    with h5py.File("stem.h5") as file:
+        (bright, dark), centre = file["results/intensity"][10, :].T, file["results/com_centre"][10]
+    assert bright[12] < 0.6 * bright[0] and dark[12] > 50 * dark[0]
+    assert centre[9, 1] < 23.7 < 24.3 < centre[15, 1]
+    with h5py.File("absorbance.h5") as file:
+        found = file["results/data"]
+        assert found.chunks == (90, 1, 32)
+        np.testing.assert_allclose(
+            found, absorbance.reshape(90, 16, 2, 32, 2).sum((2, 4)), atol=0.3
+        )
+    with h5py.File("profiles_heating_3.h5") as file:
+        profile = file["results/profile"][...]
+    assert 20 + profile[[0, -1], 20:].argmax(1) + 0.5 == pytest.approx([25, 37], abs=0.5)
+    assert profile.max() < 110
+    assert len(list(Path().glob("*.png"))) == 5
+
+
 @pytest.mark.timeout(700)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_work(page, coarse_map):
+    import make_recipe_data
+
+    if page.name == "recipes.md":
+        make_recipe_data.main()
     finished = run_page(page.read_text())
     assert finished.returncode == 0, finished.stdout
     if page.name == "tutorial.md":
         check_tutorial()
+    if page.name == "recipes.md":
+        check_recipes(make_recipe_data.absorbance())
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ import numpy as np
 from inputs import Inputs
 from large_frames import POWDER
 from peers import Array, clock, mpi_world, save, share
-from timing import Bench, agree, read, shown, verdict
+from timing import Bench, agree, execute, identical, read, shown, verdict
 
 HEADINGS = ["Work", "shardwise", "Peer", "Ratio", "Target", "Reached"]
 CENTRE, RINGS, BINS = 64, [(-1, 20), (20, 40), (40, 63)], 1000
+FRAMES_PER_CHUNK = 16
 FLAGS = [f"--ring={CENTRE},{CENTRE},{inner},{outer}" for inner, outer in RINGS]
 
 
@@ -109,6 +110,27 @@ def contest(
     return [*cells, f"{ratio:.1f}×", f"{target:g}×", verdict(ratio >= target)]
 
 
+def one_read(bench: Bench) -> list[str]:
+    source = f"{bench.inputs.stem('bitshuffle')}::data"
+    each = {"masks": FLAGS, "com": [], "sum": ["--signal-axes=2,3"]}
+    chain = [bench.shardwise, "run", "masks", source, *FLAGS, "--also=com", "--also=sum"]
+    apart = {
+        name: bench.ours(name, bench.shardwise, "run", name, source, *flags)
+        for name, flags in each.items()
+    }
+    times = bench.race({"ours": bench.ours("ours", *chain)} | apart)
+    for name, result in [("masks", "intensity"), ("com", "centre"), ("sum", "total")]:
+        in_chain = result if name == "masks" else f"{name}_{result}"
+        found = read(bench.output("ours"), f"results/{in_chain}")
+        identical(name, found, read(bench.output(name), f"results/{result}"))
+    report = execute(*chain, "--json", "-o", bench.fresh("ours")).json
+    decodes = report["chunks_decoded"] / (report["positions"] / FRAMES_PER_CHUNK)
+    title = f"`masks --also com --also sum` on the same, with {decodes:.2f} decodes of a chunk"
+    ours, together = times.pop("ours"), sum(times[name] for name in each)
+    cells = [title, shown(ours), f"the three apart, {shown(together)}", f"{together / ours:.1f}×"]
+    return [*cells, "1 decode", verdict(decodes <= 1)]
+
+
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
     "detector-masks": partial(
         contest,
@@ -120,6 +142,7 @@ ROWS: dict[str, Callable[[Bench], list[str]]] = {
         *("The same on stem, bitshuffle-LZ4", "mpi4py", 2.5),
         lambda it: ["masks", it.stem("bitshuffle"), *FLAGS],
     ),
+    "detector-chain": one_read,
     "detector-com": partial(
         contest, "`com` on stem.npy", "libertem-com", 5, lambda it: ["com", it.stem_npy()]
     ),

@@ -1,7 +1,6 @@
 //! The `com` process.
 
 use super::frames::Frames;
-use super::matrix::Matrix;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
@@ -12,7 +11,6 @@ pub struct CentreOfMass {}
 
 struct Moments {
     frames: Frames,
-    matrix: Matrix,
     centre: Output<f64, Ix2>,
 }
 
@@ -23,11 +21,11 @@ impl Process for CentreOfMass {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         let frames = Frames::declare(plan, false)?;
-        let [ys, xs] = frames.rows_and_columns(Self::NAME)?;
-        let (matrix, centre) = (Matrix::of_moments(ys, xs), plan.output("centre", [2])?);
+        frames.rows_and_columns(Self::NAME)?;
+        let centre = plan.output("centre", [2])?;
         let component = Coordinate::new("component").labels(["y", "x"]);
         plan.describe(&centre).long_name("Centre of mass").units("pixel").axis(0, component)?;
-        Ok(State::new(Moments { frames, matrix, centre }))
+        Ok(State::new(Moments { frames, centre }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -38,9 +36,7 @@ impl Process for CentreOfMass {
 impl Hooks for Moments {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         for (row, centre) in unit.blank_output_slice(&self.centre)?.chunks_mut(2).enumerate() {
-            let mut moments = [0.0; 3];
-            self.frames.multiply(unit, row, &self.matrix, &mut moments);
-            let [mass, y, x] = moments;
+            let [mass, y, x] = self.frames.moments(unit, row);
             if mass != 0.0 && mass.is_finite() {
                 centre.copy_from_slice(&[y / mass, x / mass]);
             }

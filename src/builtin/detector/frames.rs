@@ -1,9 +1,13 @@
 //! The input of a process that multiplies frames by a matrix.
 
-use super::matrix::{BUILDING_BYTES, Matrix};
+use super::matrix::{BUILDING_BYTES, FRAMES_AT_ONCE, Matrix, moments};
 use crate::DType;
 use crate::array::shape_text;
 use crate::prelude::*;
+
+/// The size of a usual unit, and the most that one may grow to for a matrix that prefers groups.
+const UNIT_BYTES: usize = 1 << 20;
+const GROUP_BYTES: usize = 160 << 20;
 
 macro_rules! frames {
     ($($variant:ident($pixel:ty) for $stored:pat,)*) => {
@@ -22,11 +26,19 @@ macro_rules! frames {
                 }
             }
 
-            /// Fills `products` with those of one frame.
-            pub(super) fn multiply(&self, unit: &Unit<'_>, row: usize, by: &Matrix, products: &mut [f64]) {
+            /// Fills `products` with those of all the unit's frames.
+            pub(super) fn multiply(&self, unit: &Unit<'_>, by: &Matrix, products: &mut [f64]) {
+                match &self.pixels {
+                    $(Pixels::$variant(input) => by.multiply(unit.get_slice(input), products),)*
+                }
+            }
+
+            /// Of one frame, which has two axes.
+            pub(super) fn moments(&self, unit: &Unit<'_>, row: usize) -> [f64; 3] {
+                let (ys, xs) = (&self.indices[0], &self.indices[1]);
                 match &self.pixels {
                     $(Pixels::$variant(input) => {
-                        by.multiply(&unit.get_slice(input)[row * self.len..][..self.len], products)
+                        moments(&unit.get_slice(input)[row * self.len..][..self.len], ys, xs)
                     })*
                 }
             }
@@ -93,6 +105,16 @@ impl Frames {
             xs.iter().map(move |column| (down + (column - x) * (column - x)).sqrt())
         };
         Ok((0..).zip(ys.iter().flat_map(line)))
+    }
+
+    /// Declares what multiplying by `matrix` needs.
+    pub(super) fn prepare_for(&self, plan: &mut Plan<'_>, matrix: &Matrix) -> Result<()> {
+        plan.reserve_memory(matrix.working_bytes());
+        let bytes = self.len * plan.stored_type()?.size();
+        let mut groups = [FRAMES_AT_ONCE, FRAMES_AT_ONCE / 2].into_iter();
+        let group = groups.find(|group| (UNIT_BYTES..=GROUP_BYTES).contains(&(group * bytes)));
+        group.filter(|_| matrix.prefers_groups()).into_iter().for_each(|it| plan.unit_size(it));
+        Ok(())
     }
 
     /// Counts the memory for the entries of one row, or of several that share no pixel.

@@ -1,5 +1,7 @@
 //! The `masks` process.
 
+use std::sync::Arc;
+
 use super::frames::Frames;
 use super::matrix::Matrix;
 use super::{Mask, sparse_file};
@@ -19,11 +21,35 @@ impl Masks {
     pub fn new(masks: impl IntoIterator<Item = Mask>) -> Self {
         Self { masks: masks.into_iter().collect() }
     }
+
+    /// Also returns a label for each row.
+    fn matrix(&self, plan: &mut Plan<'_>, frames: &Frames) -> Result<(Matrix, Vec<String>)> {
+        frames.reserve_for_building(plan);
+        let (mut matrix, mut labels) = (Matrix::for_frames_of(frames.len), Vec::new());
+        for mask in &self.masks {
+            let (label, centre, inner, outer) = match *mask {
+                Mask::Disc([y, x], outer) => (format!("disc {y},{x},{outer}"), [y, x], -1.0, outer),
+                Mask::Ring([y, x], inner, outer) => {
+                    (format!("ring {y},{x},{inner},{outer}"), [y, x], inner, outer)
+                }
+                Mask::File(ref path) => {
+                    add_file(plan, frames, path, &mut matrix)?;
+                    labels.extend((labels.len()..matrix.rows()).map(|row| format!("mask {row}")));
+                    continue;
+                }
+            };
+            let pixels =
+                pixels_between(plan, frames, &format!("--{label}"), centre, [inner, outer])?;
+            plan.reserve_memory(matrix.add_row(&pixels));
+            labels.push(label);
+        }
+        Ok((matrix, labels))
+    }
 }
 
 struct Detectors {
     frames: Frames,
-    matrix: Matrix,
+    matrix: Arc<(Matrix, Vec<String>)>,
     intensity: Output<f64, Ix2>,
 }
 
@@ -33,26 +59,10 @@ impl Process for Masks {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let (frames, mut matrix) = (Frames::declare(plan, false)?, Matrix::default());
-        frames.reserve_for_building(plan);
-        let mut labels = Vec::new();
-        for mask in &self.masks {
-            let (label, centre, inner, outer) = match *mask {
-                Mask::Disc([y, x], outer) => (format!("disc {y},{x},{outer}"), [y, x], -1.0, outer),
-                Mask::Ring([y, x], inner, outer) => {
-                    (format!("ring {y},{x},{inner},{outer}"), [y, x], inner, outer)
-                }
-                Mask::File(ref path) => {
-                    add_file(plan, &frames, path, &mut matrix)?;
-                    labels.extend((labels.len()..matrix.rows()).map(|row| format!("mask {row}")));
-                    continue;
-                }
-            };
-            let pixels =
-                pixels_between(plan, &frames, &format!("--{label}"), centre, [inner, outer])?;
-            plan.reserve_memory(matrix.add_row(&pixels));
-            labels.push(label);
-        }
+        let frames = Frames::declare(plan, false)?;
+        let shared = plan.shared(|plan| self.matrix(plan, &frames))?;
+        let (matrix, labels) = &*shared;
+        frames.prepare_for(plan, matrix)?;
         if matrix.rows() == 0 {
             return Err(Error::usage("masks needs at least one --disc, --ring or --masks"));
         }
@@ -64,7 +74,7 @@ impl Process for Masks {
             .long_name("Sum under the mask")
             .units_like_input()
             .axis(0, axis)?;
-        Ok(State::new(Detectors { frames, matrix, intensity }))
+        Ok(State::new(Detectors { frames, matrix: shared, intensity }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -126,9 +136,7 @@ fn add_file(
 impl Hooks for Detectors {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let intensity = unit.blank_output_slice(&self.intensity)?;
-        for (row, sums) in intensity.chunks_mut(self.matrix.rows()).enumerate() {
-            self.frames.multiply(unit, row, &self.matrix, sums);
-        }
+        self.frames.multiply(unit, &self.matrix.0, intensity);
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! The `radial` process.
 
+use std::sync::Arc;
+
 use super::frames::Frames;
 use super::matrix::Matrix;
 use crate::builtin::typed::{Hooks, State};
@@ -20,21 +22,22 @@ pub struct Radial {
 }
 
 struct Rings {
-    frames: Frames,
     matrix: Matrix,
-    /// The pixels in each ring, and those of them that are missing in one frame.
+    /// The pixels in each ring.
     areas: Vec<f64>,
+    radii: Vec<f64>,
+}
+
+struct Averager {
+    frames: Frames,
+    rings: Arc<Rings>,
+    /// The pixels that are missing in each ring of each frame.
     missing: Vec<f64>,
     profile: Output<f64, Ix2>,
 }
 
-impl Process for Radial {
-    const NAME: &'static str = "radial";
-    const SIGNAL_AXES: &'static [isize] = &[-2, -1];
-    type State = State;
-
-    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let frames = Frames::declare(plan, true)?;
+impl Radial {
+    fn rings(&self, plan: &mut Plan<'_>, frames: &Frames) -> Result<Rings> {
         let middle = |it: &[f64]| it.first().zip(it.last()).map_or(0.0, |(a, b)| (a + b) / 2.0);
         let centre = self.centre.unwrap_or(frames.rows_and_columns(Self::NAME)?.map(middle));
         let distances = frames.distances(Self::NAME, centre)?;
@@ -52,20 +55,39 @@ impl Process for Radial {
             rings[bins.of(distance).expect("the last ring ends at the farthest")]
                 .push((pixel, 1.0));
         }
-        let (areas, mut matrix): (Vec<_>, _) =
-            (rings.iter().map(|ring| ring.len() as f64).collect(), Matrix::default());
+        let (areas, mut matrix): (Vec<_>, _) = (
+            rings.iter().map(|ring| ring.len() as f64).collect(),
+            Matrix::for_frames_of(frames.len),
+        );
         rings.into_iter().for_each(|ring| plan.reserve_memory(matrix.add_row(&ring)));
         if let empty @ 1.. = areas.iter().filter(|&&area| area == 0.0).count() {
             plan.warn(format!("{empty} of the {count} rings hold no pixel, and are NaN"));
         }
 
+        Ok(Rings { matrix, areas, radii: bins.centres().collect() })
+    }
+}
+
+impl Process for Radial {
+    const NAME: &'static str = "radial";
+    const SIGNAL_AXES: &'static [isize] = &[-2, -1];
+    type State = State;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        let frames = Frames::declare(plan, true)?;
+        let rings = plan.shared(|plan| self.rings(plan, &frames))?;
+        frames.prepare_for(plan, &rings.matrix)?;
+        let count = rings.areas.len();
+        let row_bytes = frames.len * plan.stored_type()?.size() + count * size_of::<f64>();
+        // For `missing`.
+        plan.memory_multiplier(1.0 + (count * size_of::<f64>()) as f64 / row_bytes as f64);
         let profile = plan.output("profile", [count])?;
-        let radius = Coordinate::new("radius").units("pixel").values(bins.centres());
+        let radius = Coordinate::new("radius").units("pixel").values(&rings.radii);
         plan.describe(&profile)
             .long_name("Mean in each ring")
             .units_like_input()
             .axis(0, radius)?;
-        Ok(State::new(Rings { frames, matrix, areas, missing: vec![0.0; count], profile }))
+        Ok(State::new(Averager { frames, rings, missing: Vec::new(), profile }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -73,19 +95,19 @@ impl Process for Radial {
     }
 }
 
-impl Hooks for Rings {
+impl Hooks for Averager {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let Self { frames, matrix, areas, missing, profile } = self;
-        for (row, profile) in unit.blank_output_slice(profile)?.chunks_mut(areas.len()).enumerate()
+        let Self { frames, rings, missing, profile } = self;
+        let means = unit.blank_output_slice(profile)?;
+        frames.multiply(unit, &rings.matrix, means);
+        missing.resize(means.len(), 0.0);
+        if let Some(gaps) = &frames.gaps {
+            rings.matrix.multiply::<u8>(bytemuck::cast_slice(unit.get_slice(gaps)), missing);
+        }
+        for ((mean, area), missing) in
+            means.iter_mut().zip(rings.areas.iter().cycle()).zip(&*missing)
         {
-            frames.multiply(unit, row, matrix, profile);
-            if let Some(gaps) = &frames.gaps {
-                let gaps = &unit.get_slice(gaps)[row * frames.len..][..frames.len];
-                matrix.multiply::<u8>(bytemuck::cast_slice(gaps), missing);
-            }
-            for ((mean, area), missing) in profile.iter_mut().zip(&*areas).zip(&*missing) {
-                *mean = if area > missing { *mean / (area - missing) } else { f64::NAN };
-            }
+            *mean = if area > missing { *mean / (area - missing) } else { f64::NAN };
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Declaring what the units are, and the memory that they need.
 
+use std::sync::{Arc, PoisonError};
+
 use ndarray::Dimension;
 
 use super::{MAX_RESULT_BYTES, Plan, check_size};
@@ -92,6 +94,24 @@ impl Plan<'_> {
         if let Err(error) = self.check_memory() {
             unwind_with(error);
         }
+    }
+
+    /// What `make` gives the first time, which all threads of a rank then share. `make` may read
+    /// side inputs, warn and reserve memory, and must declare nothing else. It is known by its type.
+    pub(crate) fn shared<T: Send + Sync + 'static>(
+        &mut self,
+        make: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let mut known = self.inputs.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) = known.iter().find_map(|it| it.clone().downcast().ok()) {
+            return Ok(found);
+        }
+        // What stays of it is in the rank's resident size, which its budget allows for.
+        let state_bytes = self.declared.state_bytes;
+        let made = Arc::new(make(self)?);
+        self.declared.state_bytes = state_bytes;
+        known.push(made.clone());
+        Ok(made)
     }
 
     fn set_domain(&mut self, domain: Domain) -> Result<()> {

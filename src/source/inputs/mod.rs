@@ -13,6 +13,7 @@ mod steps;
 mod tests;
 mod values;
 
+use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -122,6 +123,8 @@ pub(crate) struct Inputs {
     sides: Mutex<Vec<Arc<Side>>>,
     strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
     pub read_strings: StringReader,
+    /// What `setup` has made once for all threads.
+    pub shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     /// What each step of a chain reads.
     steps: Mutex<Vec<OfStep>>,
 }
@@ -152,6 +155,7 @@ impl Inputs {
             read_strings: Arc::new(texts::read),
             applied: Mutex::default(),
             remarks: Mutex::default(),
+            shared: Mutex::default(),
             steps: Mutex::default(),
         }
     }

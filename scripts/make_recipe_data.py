@@ -1,0 +1,64 @@
+"""Makes up the raw files that docs/recipes.md starts from, in the current folder."""
+
+import h5py
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def stem(rng: np.random.Generator) -> None:
+    """A 20 x 24 scan over a particle that scatters and deflects the beam, in a Dectris layout."""
+    scan_y, scan_x = np.indices((20, 24)).reshape(2, -1, 1, 1)
+    particle = np.exp(-((np.hypot(scan_y - 10, scan_x - 12) / 6) ** 4))
+    y, x = np.indices((48, 48))
+    radius = np.hypot(y - 24, x - 24 - particle * (scan_x - 12) / 3)
+    frames = rng.poisson(np.where(radius < 8, 60 - 30 * particle, 3 * particle)).astype("u2")
+    with h5py.File("scan_master.h5", "w") as master:
+        for number, part in enumerate(np.split(frames, 3), 1):
+            name = f"scan_data_{number:06}.h5"
+            with h5py.File(name, "w") as file:
+                chunks = (1, 48, 48)
+                file.create_dataset("entry/data/data", data=part, chunks=chunks, compression="gzip")
+            master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(name, "entry/data/data")
+
+
+def absorbance() -> Floats:
+    """Of a ball off the axis, at 90 angles."""
+    angle, y, x = np.ogrid[0 : np.pi : 90j, -16:16, -32:32]
+    squared: Floats = 144 - y**2 - (x - 15 * np.cos(angle)) ** 2
+    return np.sqrt(squared.clip(0)) / 12
+
+
+def tomography(rng: np.random.Generator) -> None:
+    beam = rng.uniform(3000, 4000, (32, 64))
+    stacks = {
+        "dark": np.zeros((4, 1, 1)),
+        "flat": np.ones((4, 1, 1)),
+        "proj": np.exp(-absorbance()),
+    }
+    for kind, transmission in stacks.items():
+        for number, frame in enumerate(rng.poisson(100 + beam * transmission)):
+            tifffile.imwrite(f"{kind}_{number:03}.tif", frame.astype("u2"))
+
+
+def powder(rng: np.random.Generator) -> None:
+    """Three heating runs, in which one ring widens. The detector has a gap."""
+    radius = np.hypot(*(np.indices((96, 96)) - np.array([40, 50])[:, None, None]))
+    for run in range(1, 4):
+        moving = np.linspace(25, 25 + 4 * run, 30)[:, None, None]
+        rings = np.exp(-((radius - 15) ** 2)) + np.exp(-((radius - moving) ** 2))
+        frames = rng.poisson(2 + 100 * rings).astype("u4")
+        frames[:, 60:63] = 2**32 - 1
+        with h5py.File(f"heating_{run}.h5", "w") as file:
+            file["entry/data/data"] = frames
+
+
+def main() -> None:
+    for make in (stem, tomography, powder):
+        make(np.random.default_rng(0))
+
+
+if __name__ == "__main__":
+    main()
