@@ -7,6 +7,7 @@
 //! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
+//! | run it on many files | [`Job::run_each`] |
 //! | test it in memory | [`testing::Harness`] |
 //! | look after an output | [`Status`], [`FailedPosition`], [`Verification`] and [`Merger`] |
 //! | let independent programs fill an array | [`store`] |
@@ -44,7 +45,7 @@ pub mod testing;
 
 pub use array::{DType, Element, ElementVisitor};
 pub use cli::{Program, main};
-pub use engine::{Cancel, Job, Merger, RankReport, Report, RunPlan};
+pub use engine::{Cancel, Each, EachJob, Job, Merger, RankReport, Report, RunPlan};
 pub use error::{Context, Error, ErrorKind, Result};
 #[cfg(feature = "mpi")]
 pub use mpi;

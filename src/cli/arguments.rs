@@ -19,6 +19,9 @@ pub(super) struct JobArgs {
     #[arg(id = "job-output", short = 'o', long = "output", value_name = "OUT.h5")]
     pub output: Option<PathBuf>,
 
+    /// One job for each match of the pattern; {} in the output stands for the match's stem
+    #[arg(id = "job-each", long = "each", help_heading = "Input")]
+    pub each: bool,
     /// The axes of one measurement, such as 2,3 or none; negative numbers count from the end
     #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", value_parser = axes, allow_hyphen_values = true, help_heading = "Input")]
     signal_axes: Option<Box<[isize]>>,

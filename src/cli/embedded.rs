@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::arguments::JobArgs;
-use super::{Global, Offered, Program, logger, parse, report_error, run};
+use super::{Global, Offered, Program, each, logger, parse, report_error, run};
 use crate::cluster::own_command;
-use crate::engine::{Job, Report, RunPlan};
+use crate::engine::{Each, Job, Report, RunPlan};
 use crate::error::{Error, Result};
 use crate::process::foreign::{Foreign, ForeignProcess, Identity};
 
@@ -47,8 +47,19 @@ pub enum Outcome {
     Run(Box<Report>),
     /// A plan, and its text.
     Plan(Box<RunPlan>, String),
-    /// Either has failed.
+    /// The reports of `--each`.
+    RunEach(Each<Report>),
+    /// Its plans, their table, and the text of each.
+    PlanEach(Each<RunPlan>, String, Vec<Option<String>>),
+    /// Any of these has failed.
     Error(Error),
+}
+
+pub(crate) enum Goal<'a> {
+    Run,
+    RunEach,
+    /// With the way to make it.
+    Plan(&'a dyn Fn(&Job<'_>) -> Result<Outcome>),
 }
 
 /// The commands, with the built-in processes or with a foreign one.
@@ -132,6 +143,7 @@ impl Commands {
             "command": command,
             "flags": own.collect::<Map<_, _>>(),
             "output": JobArgs::from_arg_matches(flags).map_err(Error::usage)?.output.as_deref().map(|it| it.to_string_lossy()),
+            "each": each::is_asked(of_command),
             "keep_going": flags.get_flag("job-keep-going"),
             "unit_time_limit": seconds("job-unit-time-limit"),
             "time_limit": seconds("job-time-limit"),
@@ -159,16 +171,32 @@ impl Commands {
         Some(command.get_arguments().filter_map(facts).collect())
     }
 
-    /// Gives `with` the job, and for a plan the way to make it.
+    /// Gives `with` the job, and what is to be done with it.
     pub(crate) fn job<T>(
         &self,
         words: &[OsString],
-        with: impl FnOnce(Job<'static>, Option<&dyn Fn(&Job<'_>) -> Result<RunPlan>>) -> T,
+        with: impl FnOnce(Job<'static>, Goal<'_>) -> T,
     ) -> Result<T> {
         let matches = self.matches(words)?;
         let (command, matches) = matches.subcommand().expect("a command is required");
-        let plan = |job: &Job<'_>| run::plan(job, matches);
-        Ok(with(self.0.job(matches)?, (command == "plan").then_some(&plan)))
+        let plan = |job: &Job<'_>| {
+            let plan = run::plan(job, matches)?;
+            let text = plan.to_string();
+            Ok(Outcome::Plan(Box::new(plan), text))
+        };
+        let plan_each = |job: &Job<'_>| {
+            let each = each::plan(job, matches)?;
+            let texts = each.jobs.iter().map(|job| job.result.as_ref().map(RunPlan::to_string));
+            let (table, texts) = (each::plan_text(&each), texts.collect());
+            Ok(Outcome::PlanEach(each, table, texts))
+        };
+        let goal = match (command, each::is_asked(matches)) {
+            ("run", false) => Goal::Run,
+            ("run", true) => Goal::RunEach,
+            (_, false) => Goal::Plan(&plan),
+            (_, true) => Goal::Plan(&plan_each),
+        };
+        Ok(with(self.0.job(matches)?, goal))
     }
 
     /// Shows the outcome of `words` as the program would, and returns its exit status.
@@ -181,6 +209,8 @@ impl Commands {
             match outcome {
                 Outcome::Run(report) => run::show_run(&report, global, &self.0.resume_command()),
                 Outcome::Plan(plan, _) => run::show_plan(&plan, global),
+                Outcome::RunEach(runs) => each::show_run(&runs, global, &self.0.resume_command()),
+                Outcome::PlanEach(plans, ..) => each::show_plan(&plans, global),
                 Outcome::Error(error) => Err(error),
             }
         });

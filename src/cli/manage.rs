@@ -16,7 +16,7 @@ const PIECE_BYTES: usize = 64 << 10;
 pub(super) struct Target {
     /// The job's output, as given to `run -o`
     #[arg(value_name = "OUT.h5")]
-    output: PathBuf,
+    pub output: PathBuf,
 }
 
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod completions;
+mod each;
 #[cfg(feature = "embed")]
 pub(crate) mod embedded;
 mod export;
@@ -107,7 +108,7 @@ enum Tool {
     /// List a file's arrays, with their shapes, types, chunks and filters
     Inspect(inspect::InspectArgs),
     /// Show how far a job has got, also while it runs
-    Status(manage::Target),
+    Status(each::StatusArgs),
     /// List every failed position, in the input's coordinates, with its reason
     Failures(manage::Target),
     /// Check a job's shards and merged files against their checksums
@@ -217,10 +218,11 @@ impl Program {
         logger::install(global);
         if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
             let job = self.job(matches)?;
-            return if command == "run" {
-                Ok(run::run(job, global, &self.resume_command()))
-            } else {
-                run::show_plan(&run::plan(&job, matches)?, global)
+            return match (command, each::is_asked(matches)) {
+                ("run", false) => Ok(run::run(job, global, &self.resume_command())),
+                ("run", true) => Ok(each::run(job, global, &self.resume_command())),
+                (_, false) => run::show_plan(&run::plan(&job, matches)?, global),
+                (_, true) => each::show_plan(&each::plan(&job, matches)?, global),
             };
         }
         let tool = Tool::from_arg_matches(&matches).map_err(Error::usage)?;
@@ -240,7 +242,7 @@ impl Program {
             )),
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Submit(arguments) => self.submit(&arguments, global),
-            Tool::Status(target) => manage::status(&target, global),
+            Tool::Status(arguments) => each::status(&arguments, global),
             Tool::Failures(target) => manage::failures(&target, global),
             Tool::Verify(target) => manage::verify(&target, &world, global),
             Tool::Merge(arguments) => {

@@ -10,17 +10,25 @@ use crate::error::{Error, Result};
 use crate::output::JobState;
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
+    in_foreground(job, global).run_then(|report, stragglers| {
+        end(report.and_then(|report| show_run(&report, global, resume_command)), stragglers)
+    })
+}
+
+/// The job as the program's only work, which signals stop.
+pub(super) fn in_foreground(job: Job<'_>, global: Global) -> Job<'_> {
     // Never lifted: a signal after the last commit must not change the exit status.
     std::mem::forget(SignalTrap::set());
-    let job = job.stop_on_signals(true).show_progress(!global.quiet).give_up_with(give_up);
-    job.run_then(|report, stragglers| {
-        let shown = report.and_then(|report| show_run(&report, global, resume_command));
-        let status = shown.unwrap_or_else(|error| report_error(&error));
-        if stragglers != Stragglers::None {
-            cluster::leave(status);
-        }
-        status
-    })
+    job.stop_on_signals(true).show_progress(!global.quiet).give_up_with(give_up)
+}
+
+/// Returns the exit status, or leaves with it if a thread is still in the hook.
+pub(super) fn end(shown: Result<u8>, stragglers: Stragglers) -> u8 {
+    let status = shown.unwrap_or_else(|error| report_error(&error));
+    if stragglers != Stragglers::None {
+        cluster::leave(status);
+    }
+    status
 }
 
 /// Returns the exit status.

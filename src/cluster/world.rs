@@ -1,5 +1,7 @@
 //! The ranks of a job, and the messages between them.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -15,11 +17,15 @@ use super::{mpi_session, transport::mpi::Link};
 use crate::Result;
 
 /// One rank's view of a job. Only the thread that made it may use it.
-pub(crate) struct World(Box<dyn Transport>);
+pub(crate) struct World {
+    transport: Box<dyn Transport>,
+    /// A loss is an event only once, and several jobs may run in turn.
+    lost: RefCell<BTreeSet<usize>>,
+}
 
 impl World {
     pub(crate) fn over(transport: impl Transport + 'static) -> Self {
-        Self(Box::new(transport))
+        Self { transport: Box::new(transport), lost: RefCell::default() }
     }
 
     /// A job of one rank, without MPI.
@@ -50,16 +56,16 @@ impl World {
     }
 
     pub(crate) fn rank(&self) -> usize {
-        self.0.rank()
+        self.transport.rank()
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.0.size()
+        self.transport.size()
     }
 
     pub(crate) fn probe(&self) -> Probe {
         let mut probe = Probe::of_this_rank();
-        probe.host = self.0.host().unwrap_or(probe.host);
+        probe.host = self.transport.host().unwrap_or(probe.host);
         probe
     }
 
@@ -69,11 +75,20 @@ impl World {
 
     pub(crate) fn send_bytes(&self, to: usize, bytes: Vec<u8>) {
         assert!(to < self.size(), "there is no rank {to} among {}", self.size());
-        self.0.send(to, bytes);
+        self.transport.send(to, bytes);
     }
 
     pub(crate) fn receive(&self, patience: Duration) -> Option<Event> {
-        self.0.receive(patience)
+        let event = self.transport.receive(patience);
+        if let Some(Event::Lost(rank)) = event {
+            self.lost.borrow_mut().insert(rank);
+        }
+        event
+    }
+
+    /// The lowest of the ranks whose loss has been received.
+    pub(crate) fn first_lost(&self) -> Option<usize> {
+        self.lost.borrow().first().copied()
     }
 
     /// The next message and its sender, for ranks that a launcher ends when one is lost.
@@ -85,7 +100,7 @@ impl World {
     }
 
     pub(crate) fn abort(&self, status: u8) -> ! {
-        self.0.abort(status)
+        self.transport.abort(status)
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Commands, Messenger, Outcome};
-use crate::cli::embedded::give_up;
+use crate::cli::embedded::{Goal, give_up};
 use crate::cluster::transport::sockets::Sockets;
 use crate::cluster::{SignalTrap, World, host_mpi};
-use crate::engine::{Cancel, Job, RunPlan, Stragglers, Watcher, say_nothing_of_crashes};
+use crate::engine::each::Template;
+use crate::engine::{Cancel, Job, Stragglers, Watcher, say_nothing_of_crashes};
 use crate::error::Result;
 use crate::output::{Build, Manifest, NextRun, OutputPaths, Survey, digest_of};
 
@@ -54,15 +55,13 @@ impl Commands {
                 has_overrun: stragglers == Stragglers::Overran,
             })
         };
-        let with_text = |plan: RunPlan| {
-            let text = plan.to_string();
-            Outcome::Plan(Box::new(plan), text)
-        };
-        let ended = self.job(words, |job, plan| {
+        let ended = self.job(words, |job, goal| {
             let job = placed(job, ranks)?.watched_by(Watcher(Arc::new(progress)));
-            Ok(match plan {
-                Some(plan) => end(plan(&job).map(with_text), Stragglers::None),
-                None => job.run_then(|report, stragglers| {
+            Ok(match goal {
+                Goal::Plan(plan) => end(plan(&job), Stragglers::None),
+                Goal::RunEach => job
+                    .run_each_then(|each, stragglers| end(each.map(Outcome::RunEach), stragglers)),
+                Goal::Run => job.run_then(|report, stragglers| {
                     end(report.map(Box::new).map(Outcome::Run), stragglers)
                 }),
             })
@@ -95,4 +94,14 @@ pub fn progress_mark(
     let next = NextRun { builds: &[Build::this_id()], unit_time_limit, keep_going: true };
     let counts = survey.counts();
     Ok((digest_of(&(counts, survey.precautions(&next))), counts.done, counts.failed))
+}
+
+/// The outputs that exist, of those that `template` names with `{}`.
+pub fn outputs_of_each(template: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Template::new(template)?.outputs().into_iter().collect())
+}
+
+/// A name in a folder that exists, for files that belong to all the outputs of `template`.
+pub fn common_name_of_each(template: &Path) -> Result<PathBuf> {
+    Ok(Template::new(template)?.common_name())
 }

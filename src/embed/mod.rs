@@ -4,7 +4,7 @@ mod execution;
 mod ragged;
 mod results;
 
-pub use execution::{Execution, Ranks, progress_mark};
+pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each, progress_mark};
 pub use results::Results;
 
 use crate::array::Element;
@@ -23,6 +23,16 @@ pub fn launcher_rank() -> Option<usize> {
 /// Refuses a launch whose tasks cannot be connected. Every task must call it.
 pub fn check_launch() -> Result<()> {
     World::from_launcher().map(drop)
+}
+
+/// Under `--each`, the match whose job this thread runs. A job's first `setup` is called there.
+pub fn current_input() -> Option<String> {
+    crate::engine::each::current_input()
+}
+
+/// What to show of one of the engine's notes, if anything.
+pub fn text_of_note(record: &log::Record<'_>) -> Option<String> {
+    crate::engine::each::text_of_note(record, false)
 }
 
 /// The cores that this process may use.

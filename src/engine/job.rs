@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::each::{self, Planning};
 use super::launch::Launch;
 use super::options::Options;
 use super::stop::GiveUp;
-use super::{Cancel, Report, RunPlan, Stragglers, Watcher};
+use super::{Cancel, Each, Report, RunPlan, Stragglers, Watcher};
 use crate::cluster::World;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Process};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
@@ -179,12 +180,7 @@ impl<'p> Job<'p> {
     pub fn run(&self) -> Result<Report> {
         self.run_then(|report, stragglers| {
             if stragglers == Stragglers::Overran {
-                let (text, status) = match &report {
-                    Ok(_) => ("the hook has overrun its time limit; run the job again".into(), 75),
-                    Err(error) => (error.to_string(), 1),
-                };
-                eprintln!("shardwise: {text}");
-                std::process::exit(status);
+                end_after_overrun(report.as_ref().err());
             }
             report
         })
@@ -201,6 +197,45 @@ impl<'p> Job<'p> {
         self.launch().plan(Some((ranks, nodes)))
     }
 
+    /// Runs or resumes one job for every file or dataset that the input's pattern matches. In the
+    /// output, `{}` stands for the match's stem.
+    ///
+    /// Ranks take small jobs whole, and work together on large ones. A job that fails does not stop
+    /// the others, and is no error here: look at the [exit status](Each::exit_status).
+    ///
+    /// ```no_run
+    /// use shardwise::{Job, builtin::Sum};
+    ///
+    /// let each = Job::new(Sum::default()).input("scan_*.h5").output("out/{}.h5").run_each()?;
+    /// assert_eq!(each.exit_status, 0);
+    /// # Ok::<(), shardwise::Error>(())
+    /// ```
+    pub fn run_each(&self) -> Result<Each<Report>> {
+        self.run_each_then(|each, stragglers| {
+            if stragglers == Stragglers::Overran {
+                end_after_overrun(each.as_ref().map_or_else(Some, Each::overrun_error));
+            }
+            each
+        })
+    }
+
+    /// Works out what [`Job::run_each`] would do, and writes nothing. The output is optional.
+    pub fn plan_each(&self) -> Result<Each<RunPlan>> {
+        self.plan_each_as(Planning::All(None))
+    }
+
+    pub(crate) fn plan_each_as(&self, planning: Planning) -> Result<Each<RunPlan>> {
+        each::plan(&self.launch(), planning)
+    }
+
+    /// As [`Job::run_then`].
+    pub(crate) fn run_each_then<T>(
+        &self,
+        then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+    ) -> T {
+        each::run(&self.launch(), then)
+    }
+
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says
     /// which there are. A program can then exit, where a library has to wait.
     pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
@@ -210,4 +245,13 @@ impl<'p> Job<'p> {
     fn launch(&self) -> Launch<'_, 'p> {
         Launch { program: &*self.program, options: &self.options, world: self.world.as_ref() }
     }
+}
+
+fn end_after_overrun(error: Option<&Error>) -> ! {
+    let (text, status) = match error {
+        None => ("the hook has overrun its time limit; run the job again".into(), 75),
+        Some(error) => (error.to_string(), 1),
+    };
+    eprintln!("shardwise: {text}");
+    std::process::exit(status);
 }

@@ -11,10 +11,9 @@ use super::preflight::Preflight;
 use super::protocol::{Order, Readiness, Reply, ranks_disagree};
 use super::ranks::Ranks;
 use super::session::{Conclusion, Session};
-use super::stop::Stop;
 use super::worker::OwnJob;
 use super::{Prepared, Report, RunPlan};
-use crate::cluster::{Probe, Share, SignalTrap, World, shares};
+use crate::cluster::{Probe, Share, World, shares};
 use crate::error::{Error, Result};
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::resume::stored_format;
@@ -78,9 +77,7 @@ impl<'j> Launch<'j, '_> {
         then: impl FnOnce(Result<C>, Stragglers) -> T,
     ) -> T {
         let options = self.options;
-        let signals = (options.stop_on_signals && goal == Goal::Run).then(SignalTrap::set);
-        let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
-        let stop = &Stop::new(signals, options.cancel.clone(), deadline, options.give_up);
+        let stop = &options.new_stop(goal == Goal::Run);
         let (prepared, prepare) = (&OnceLock::new(), &|share: &Share, format, surveys: &Arc<_>| {
             self.prepare(goal, share, format, surveys)
         });
@@ -88,8 +85,9 @@ impl<'j> Launch<'j, '_> {
         let job = Some(OwnJob { options, prepare, prepared });
         let coordinate = |ranks: &mut Ranks<'_, '_, '_, 'j>, probes: Vec<Probe>| {
             // Ranks on one node must know of each other before any of them reads a side input.
-            let shares = shares(&probes, options.max_memory);
-            let (mut probes, builds) = agree(prepare_all(ranks, &shares, self.format())?)?;
+            let shares = &shares(&self.as_allotted(probes), options.max_memory)[..ranks.count()];
+            let (probes, builds) = agree(prepare_all(ranks, shares, self.format())?)?;
+            let mut probes = self.as_allotted(probes);
             if let Goal::Plan(Some((ranks, nodes))) = goal {
                 probes = probes[0].on_many(ranks, nodes)?;
             }
@@ -98,6 +96,13 @@ impl<'j> Launch<'j, '_> {
             coordinate(ranks, Preflight::new(job, options, &probes, builds)?)
         };
         Session { world: self.world, stop, command, job }.run(coordinate, then)
+    }
+
+    fn as_allotted(&self, probes: Vec<Probe>) -> Vec<Probe> {
+        match &self.options.allotted[..] {
+            [] => probes,
+            allotted => allotted.iter().map(|share| probes[0].held_to(share)).collect(),
+        }
     }
 
     /// A job that is resumed keeps to the format that it began in.

@@ -3,6 +3,7 @@
 
 mod compute;
 mod coordinator;
+pub(crate) mod each;
 mod fold;
 mod input_copy;
 mod job;
@@ -28,6 +29,7 @@ mod verification;
 mod worker;
 
 pub(crate) use compute::{Batch, Stragglers, UnitRunner, say_nothing_of_crashes};
+pub use each::{Each, EachJob};
 pub use job::Job;
 pub use merger::Merger;
 pub(crate) use prepared::Prepared;

@@ -1,10 +1,12 @@
 //! A job's options, and the checks on them that need no input.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::stop::GiveUp;
+use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
+use crate::cluster::{Share, SignalTrap};
 use crate::error::{Error, Result};
 use crate::output::{Compression, Form, Manifest, Merge};
 use crate::source::InputOptions;
@@ -38,9 +40,23 @@ pub(super) struct Options {
     pub program: Option<(String, String)>,
     /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
     pub give_up: Option<GiveUp>,
+    /// The stop of a launch with many jobs, of which this is one.
+    pub outer_stop: Option<Arc<Stop>>,
+    /// What such a launch has given to each rank of this job, if that does not have them all.
+    pub allotted: Vec<Share>,
 }
 
 impl Options {
+    /// The time limit counts from now.
+    pub(super) fn new_stop(&self, is_run: bool) -> Arc<Stop> {
+        if let Some(outer) = &self.outer_stop {
+            return outer.inner();
+        }
+        let signals = (self.stop_on_signals && is_run).then(SignalTrap::set);
+        let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        Stop::new(signals, self.cancel.clone(), deadline, self.give_up)
+    }
+
     pub(super) fn form_for(&self, manifest: &Manifest) -> Form {
         let compression = Some(self.compression).filter(|&it| it != Compression::None);
         manifest.form_with(self.chunks.as_deref(), compression)

@@ -30,6 +30,8 @@ impl std::fmt::Debug for Watcher {
 
 pub(super) struct Meter {
     watcher: Option<Watcher>,
+    /// What is counted.
+    things: &'static str,
     total: usize,
     done: usize,
     /// When `done` had which value.
@@ -41,6 +43,15 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn new(done: usize, total: usize, watcher: Option<Watcher>) -> Self {
+        Self::of("positions", done, total, watcher)
+    }
+
+    pub(super) fn of(
+        things: &'static str,
+        done: usize,
+        total: usize,
+        watcher: Option<Watcher>,
+    ) -> Self {
         let bar = (watcher.is_none() && has_terminal()).then(|| {
             let target = ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
             let style =
@@ -49,8 +60,16 @@ impl Meter {
         });
         let gap = if bar.is_some() || watcher.is_some() { REDRAW } else { FIRST_LINE };
         let now = Instant::now();
-        let meter =
-            Self { watcher, total, done, samples: [(now, done)].into(), bar, shown: now, gap };
+        let meter = Self {
+            watcher,
+            things,
+            total,
+            done,
+            samples: [(now, done)].into(),
+            bar,
+            shown: now,
+            gap,
+        };
         meter.watcher.iter().for_each(|watcher| watcher.0(done, total, &meter.line(now)));
         meter
     }
@@ -89,11 +108,12 @@ impl Meter {
         let rate = (self.done - done_then) as f64 / (now - since).as_secs_f64().max(1e-9);
         let left = Duration::try_from_secs_f64(self.total.saturating_sub(self.done) as f64 / rate);
         format!(
-            "{}% ({} of {}), {} positions/s, {} remaining",
+            "{}% ({} of {}), {} {}/s, {} remaining",
             self.done as u128 * 100 / self.total.max(1) as u128,
             HumanCount(self.done as u64),
             HumanCount(self.total as u64),
             if rate < 10.0 { format!("{rate:.2}") } else { HumanCount(rate as u64).to_string() },
+            self.things,
             left.map_or("unknown time".into(), |left| FormattedDuration(left).to_string()),
         )
     }

@@ -1,7 +1,7 @@
 //! The frame of every command that ranks do together: they join, rank 0 coordinates, and all get
 //! the outcome.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,10 +45,7 @@ impl<'p> Session<'_, 'p> {
         then: impl FnOnce(Result<C>, Stragglers) -> T,
     ) -> T {
         let Self { world, stop, command, job } = self;
-        // All jobs on the launcher's ranks share one MPI, which serves one thread at a time.
-        static LAUNCHED: Mutex<()> = Mutex::new(());
-        let _turn = (world.is_none() && launcher_rank().is_some())
-            .then(|| LAUNCHED.lock().unwrap_or_else(PoisonError::into_inner));
+        let _turn = take_turn(world);
         let starting = stop.impatient();
         let launched = match world.is_none().then(World::from_launcher).transpose() {
             Ok(launched) => launched,
@@ -68,6 +65,13 @@ impl<'p> Session<'_, 'p> {
             then(outcome, worker.state.stragglers)
         })
     }
+}
+
+/// All jobs on the launcher's ranks share one MPI, which serves one thread at a time.
+pub(super) fn take_turn(world: Option<&World>) -> Option<MutexGuard<'static, ()>> {
+    static LAUNCHED: Mutex<()> = Mutex::new(());
+    (world.is_none() && launcher_rank().is_some())
+        .then(|| LAUNCHED.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn lead<'w, 's, 'a, 'p, C: Conclusion>(
@@ -100,7 +104,7 @@ fn follow<C: Conclusion>(worker: &mut Worker<'_, '_, '_>) -> Result<C> {
 }
 
 /// A rank that unwinds would leave the others waiting for ever.
-struct AbortOnPanic<'w>(&'w World);
+pub(super) struct AbortOnPanic<'w>(pub &'w World);
 
 impl Drop for AbortOnPanic<'_> {
     fn drop(&mut self) {

@@ -32,6 +32,8 @@ impl Cancel {
 
 /// Whether this rank is stopping, and why.
 pub(super) struct Stop {
+    /// That of a launch with many jobs, of which this is one.
+    outer: Option<Arc<Stop>>,
     signals: Option<SignalTrap>,
     cancel: Option<Cancel>,
     reason: OnceLock<String>,
@@ -39,6 +41,12 @@ pub(super) struct Stop {
     /// When to stop for Slurm's time limit, once that has been looked up.
     wall_time: OnceLock<Option<Instant>>,
     give_up: Option<GiveUp>,
+}
+
+impl std::fmt::Debug for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Stop").field(&self.reason).finish()
+    }
 }
 
 /// See [`Stop::impatient`].
@@ -54,7 +62,15 @@ impl Stop {
         give_up: Option<GiveUp>,
     ) -> Arc<Self> {
         let (reason, wall_time) = Default::default();
-        Arc::new(Self { signals, cancel, reason, time_limit, wall_time, give_up })
+        Arc::new(Self { outer: None, signals, cancel, reason, time_limit, wall_time, give_up })
+    }
+
+    /// For one job among many, which stops with them, and may stop without them.
+    pub(super) fn inner(self: &Arc<Self>) -> Arc<Self> {
+        let (signals, cancel, reason, time_limit) = Default::default();
+        // The launch watches Slurm's clock, so that Slurm is not asked once for each job.
+        let (outer, wall_time, give_up) = (Some(self.clone()), None.into(), self.give_up);
+        Arc::new(Self { outer, signals, cancel, reason, time_limit, wall_time, give_up })
     }
 
     /// For steps that never look for a stop, such as a call into libhdf5, and during which no rank
@@ -91,7 +107,9 @@ impl Stop {
 
     /// Every thread looks for itself, so that no unit starts after a signal or a cancellation.
     pub(super) fn reason(&self) -> Option<&str> {
-        if let Some(signal) = self.signals.as_ref().and_then(SignalTrap::caught) {
+        if let Some(reason) = self.outer.as_ref().and_then(|outer| outer.reason()) {
+            self.set(reason);
+        } else if let Some(signal) = self.signals.as_ref().and_then(SignalTrap::caught) {
             self.set(signal);
         } else if self.cancel.as_ref().is_some_and(|cancel| cancel.0.load(SeqCst)) {
             self.set("a cancellation");

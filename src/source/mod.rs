@@ -42,7 +42,7 @@ pub(crate) use inputs::{InputOptions, Inputs, Opener};
 pub(crate) use memory::MemorySource;
 pub(crate) use opening::{Opening, Wish};
 pub use scan::Join;
-pub(crate) use scan::Surveys;
+pub(crate) use scan::{Match, Surveys, matching_files, separate_matches};
 pub(crate) use selection::Selection;
 pub(crate) use slicing::{AxisSlice, resolve as resolve_slice};
 pub use values::ValueKind;

@@ -162,7 +162,7 @@ fn is_pattern(path: &ArrayPath) -> bool {
 }
 
 /// A file or dataset that really has such a name is not sliced.
-fn without_slice(path: &ArrayPath) -> (ArrayPath, Option<String>) {
+pub(super) fn without_slice(path: &ArrayPath) -> (ArrayPath, Option<String>) {
     let exists = || path.dataset().map_or(path.file().exists(), |name| has_name(path.file(), name));
     match path.split_suffix() {
         Some((name, slice)) if !exists() => (name, Some(slice)),

@@ -8,18 +8,22 @@ fact() { squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format="$1" | t
 overran() { [[ $(fact Reason) == TimeLimit ]]; }
 preempted() { [[ $(fact PreemptTime) == *[0-9]* ]]; }
 
+ask_status() { "${program[@]}" status --json ${each:+"$each"} -- "$output" 2>/dev/null; }
+
 # Sets what the job has re-sliced, committed or merged, and how often its hook has crashed or overrun.
 read_progress() {
     local report
-    report=$("${program[@]}" status --json -- "$output" 2>/dev/null)
-    committed=$(grep -oE '"(done|failed|merged_bytes|resliced_slabs)": ?[1-9][0-9]*' <<<"$report")
+    report=$(ask_status)
+    committed=$(grep -oE '"(done|failed|merged_bytes|merged_files|resliced_slabs)": ?[1-9][0-9]*' <<<"$report")
     deaths=0
     if [[ $keep_going && $report =~ \"deaths\":\ ?([0-9]+) ]]; then deaths=${BASH_REMATCH[1]}; fi
 }
 
 # Changes when a run overwrites the output, since each new manifest holds a random number.
 stamp() {
-    if [[ -e $manifest ]]; then
+    if [[ $each ]]; then
+        ask_status | grep -oE '"stamp": ?"[^"]*"'
+    elif [[ -e $manifest ]]; then
         cksum <"$manifest"
     elif [[ -e $output ]]; then
         TZ=UTC stat --dereference --format='%s %y' -- "$output"

@@ -51,6 +51,8 @@ pub(super) struct Run<'a> {
     pub program: Vec<OsString>,
     pub folder: PathBuf,
     pub output: &'a Path,
+    pub is_each: bool,
+    pub overwrite_notes: PathBuf,
     pub log: &'a Path,
     pub manifest: PathBuf,
     pub keep_going: bool,
@@ -85,13 +87,13 @@ pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, St
     script.command(format!("mpi_if_no_default={mpi_if_no_default}"));
     script.command(format!("program=({})", quote_all(&run.program)));
     script.command(format!("output={}", quote(run.output)));
+    script.command(format!("each={}", if run.is_each { "--each" } else { "" }));
     script.command(format!("arguments=({})", quote_all(&run.resumed)));
     script.command(format!("keep_going={}", if run.keep_going { "yes" } else { "" }));
     if run.resumed == arguments.run {
         script.command("overwrite_notes=");
     } else {
-        let notes = run.output.with_added_extension("slurm.overwrite");
-        script.command(format!("overwrite_notes={}", quote(notes)));
+        script.command(format!("overwrite_notes={}", quote(&run.overwrite_notes)));
         script.command(format!("manifest={}", quote(&run.manifest)));
         script.command(format!("arguments_to_overwrite=({})", quote_all(&arguments.run)));
     }

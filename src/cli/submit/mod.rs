@@ -13,9 +13,10 @@ use serde::Serialize;
 
 use self::batch::Run;
 use super::arguments::JobArgs;
-use super::{Global, Program, exit, print, print_json, report_usage};
+use super::{Global, Program, each, exit, print, print_json, report_usage};
 use crate::cluster::own_command;
 use crate::cluster::slurm::{self, Failure};
+use crate::engine::each::Template;
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::{OutputPaths, Status};
 
@@ -66,7 +67,8 @@ impl Program {
         let flags = JobArgs::from_arg_matches(flags).map_err(Error::usage)?;
         let output = flags.output.expect("a run requires an output");
 
-        match self.job(run)?.alone().plan() {
+        let job = self.job(run)?.alone();
+        match if flags.each { each::check(&job) } else { job.plan().map(drop) } {
             // This machine's memory says little about that of the job's nodes.
             Err(error) if error.kind() == ErrorKind::Memory => {
                 log::warn!("the job would not fit on this machine: {error}");
@@ -78,13 +80,16 @@ impl Program {
             {
                 log::warn!("the job will fail unless those that it depends on mend this: {error}");
             }
-            plan => drop(plan?),
+            checked => checked?,
         }
-        let log = log_path(arguments.log.as_deref(), &output)?;
+        let name = if flags.each { Template::new(&output)?.common_name() } else { output.clone() };
+        let log = log_path(arguments.log.as_deref(), &name)?;
         let run = Run {
             program: own_command::program()?,
             folder: std::env::current_dir()?,
             output: &output,
+            is_each: flags.each,
+            overwrite_notes: name.with_added_extension("slurm.overwrite"),
             log: &log,
             manifest: OutputPaths::new(&output)?.manifest(),
             keep_going,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, Headroom, Quota};
 use super::machine::{Machine, sum_of, word_after};
+use super::share::Share;
 use super::slurm::Allocation;
 use super::topology::{IdList, Sockets};
 use crate::error::{Error, Result};
@@ -25,6 +26,8 @@ pub(crate) struct Probe {
     pub(super) headrooms: Vec<Headroom>,
     pub(super) quotas: Vec<Quota>,
     pub(super) slurm: Allocation,
+    /// What it was given when its node was divided among more ranks than its job has.
+    pub(super) allotted: Option<Share>,
 }
 
 impl Probe {
@@ -47,6 +50,11 @@ impl Probe {
         Ok((0..ranks).map(on_node).collect())
     }
 
+    /// This rank, held to the limits and threads of `share`. Its margin is worked out anew.
+    pub fn held_to(&self, share: &Share) -> Self {
+        Self { host: share.host.clone(), allotted: Some(share.clone()), ..self.clone() }
+    }
+
     pub(super) fn of(machine: &Machine) -> Self {
         // Workers inherit the affinity of the calling thread, which may not be the main one.
         let mut status = machine.text("/proc/thread-self/status");
@@ -66,6 +74,7 @@ impl Probe {
             headrooms: cgroup::headrooms(machine),
             quotas: cgroup::quotas(machine),
             slurm: Allocation::on(machine),
+            allotted: None,
         }
     }
 }

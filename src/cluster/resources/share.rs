@@ -48,7 +48,10 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
         .collect();
     let share = |probe: &Probe| {
         let (memory, cores) = &nodes[probe.host.as_str()];
-        let limits = memory.limits_for(probe, max_memory);
+        let (limits, threads) = match &probe.allotted {
+            Some(share) => (share.limits.clone(), share.threads),
+            None => (memory.limits_for(probe, max_memory), cores.threads_for(probe)),
+        };
         let least = limits.iter().map(|limit| limit.bytes / limit.ranks as u64).min().unwrap_or(0);
         let margin_bytes = margin(probe.resident_bytes, least);
         Share {
@@ -56,7 +59,7 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
             limits,
             margin_bytes,
             budget_bytes: least.saturating_sub(margin_bytes),
-            threads: cores.threads_for(probe),
+            threads,
         }
     };
     probes.iter().map(share).collect()

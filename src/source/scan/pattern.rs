@@ -45,7 +45,7 @@ fn check_count(count: usize) -> Result<()> {
     Ok(())
 }
 
-fn files(pattern: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn files(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut found = vec![PathBuf::new()];
     for name in pattern.iter() {
         let mut deeper = Vec::new();
@@ -87,7 +87,7 @@ fn add_members(folder: &Path, pattern: &str, found: &mut Vec<PathBuf>) -> Result
 }
 
 /// A match may be a group, which stands for its evident array.
-fn datasets(file: &Path, pattern: &str) -> Result<Vec<Option<String>>> {
+pub(super) fn datasets(file: &Path, pattern: &str) -> Result<Vec<Option<String>>> {
     let wanted: Vec<_> = components(pattern).collect();
     let fixed: Vec<_> = wanted.iter().copied().take_while(|name| !has_wildcards(name)).collect();
     let (listing, mut names) =

@@ -1,0 +1,177 @@
+//! `--each`: running and planning many jobs, and the table that ends it.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use clap::{ArgMatches, Args, FromArgMatches};
+use indicatif::HumanCount;
+use serde_json::json;
+
+use super::arguments::Imagined;
+use super::{Global, exit, manage, print, print_json, run, speaks};
+use crate::engine::each::{Planning, Template, stamp};
+use crate::engine::{Each, EachJob, Job, Report, RunPlan};
+use crate::error::{Error, Result};
+use crate::output::{JobState, Status, digest_of};
+
+const ERRORS_SHOWN: usize = 5;
+
+/// Whether the matches of `run` or `plan` have the flag.
+pub(super) fn is_asked(matches: &ArgMatches) -> bool {
+    matches.subcommand().is_some_and(|(_, flags)| flags.get_flag("job-each"))
+}
+
+pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
+    run::in_foreground(job, global).run_each_then(|each, stragglers| {
+        run::end(each.and_then(|each| show_run(&each, global, resume_command)), stragglers)
+    })
+}
+
+pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches) -> Result<Each<RunPlan>> {
+    let (_, flags) = matches.subcommand().expect("a process is required");
+    let Imagined { ranks, nodes } = Imagined::from_arg_matches(flags).map_err(Error::usage)?;
+    job.plan_each_as(Planning::All(ranks.map(|ranks| (ranks, nodes))))
+}
+
+/// For `submit`. It fails if no job could run.
+pub(super) fn check(job: &Job<'_>) -> Result<()> {
+    let each = job.plan_each_as(Planning::UntilOneFits)?;
+    match each.errors().next() {
+        Some(error) if each.jobs.iter().all(|job| job.result.is_none()) => Err(error.clone()),
+        _ => {
+            warn_of_errors(&each);
+            Ok(())
+        }
+    }
+}
+
+/// Returns the exit status.
+pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str) -> Result<u8> {
+    if !speaks() {
+        return Ok(each.exit_status);
+    }
+    let cells = |report: &Report| {
+        let Status { state, done, failed, positions, .. } = report.status;
+        let counts = [done, failed, positions, report.computed, report.ranks.len()].map(count);
+        [vec![state.to_string()], counts.into(), vec![format!("{:.2}", report.seconds)]].concat()
+    };
+    let titles = ["state", "done", "failed", "positions", "computed", "ranks", "seconds"];
+    match global.json {
+        true => print_json(each)?,
+        false if global.quiet => {}
+        false => print(table(each, &titles, cells))?,
+    }
+    if global.json || global.quiet {
+        warn_of_errors(each);
+    }
+    let states = each.jobs.iter().map(|job| job.result.as_ref().map(|it| it.status.state));
+    let in_state = |state| states.clone().filter(|it| *it == state).count();
+    let errors = each.errors().count();
+    let tally = [
+        (in_state(Some(JobState::Complete)), "complete"),
+        (in_state(Some(JobState::CompleteWithFailures)), "with failed positions"),
+        (in_state(Some(JobState::Partial)), "partial"),
+        (in_state(None) - errors, "not reached"),
+        (errors, "with an error"),
+    ];
+    let tally = tally.iter().filter(|(jobs, _)| *jobs > 0);
+    let tally: Vec<_> = tally.map(|(jobs, what)| format!("{} {what}", count(*jobs))).collect();
+    let level = if each.exit_status == exit::SUCCESS { log::Level::Info } else { log::Level::Warn };
+    let (all, seconds) = (count(each.jobs.len()), each.seconds);
+    log::log!(level, "{all} input(s) in {seconds:.2} s: {}", tally.join(", "));
+    if let Some(cause) = &each.stopped_by {
+        log::warn!("stopped by {cause}. To resume, on any number of ranks: {resume_command}");
+    }
+    Ok(each.exit_status)
+}
+
+pub(super) fn show_plan(each: &Each<RunPlan>, global: Global) -> Result<u8> {
+    match speaks() {
+        true if global.json => print_json(each)?,
+        true => print(plan_text(each))?,
+        false => {}
+    }
+    Ok(each.exit_status)
+}
+
+pub(super) fn plan_text(each: &Each<RunPlan>) -> String {
+    let cells = |plan: &RunPlan| {
+        let state = if plan.pending == 0 { "computed" } else { "to run" };
+        let counts = [plan.pending, plan.positions, plan.ranks, plan.threads].map(count);
+        let sizes = [plan.memory_budget_bytes, plan.disk_bytes].map(|it| ByteSize(it).to_string());
+        [vec![state.to_owned()], counts.into(), sizes.into()].concat()
+    };
+    let titles = ["state", "pending", "positions", "ranks", "threads", "budget", "disk"];
+    let plans = || each.jobs.iter().filter_map(|job| job.result.as_ref());
+    format!(
+        "{}{} input(s): {} positions to compute, in {} of disk; {} with an error\n",
+        table(each, &titles, cells),
+        count(each.jobs.len()),
+        count(plans().map(|plan| plan.pending).sum()),
+        ByteSize(plans().map(|plan| plan.disk_bytes).sum()),
+        count(each.errors().count()),
+    )
+}
+
+fn count(number: usize) -> String {
+    HumanCount(number as u64).to_string()
+}
+
+fn warn_of_errors<T>(each: &Each<T>) {
+    let failed = each.jobs.iter().filter_map(|job| Some((&job.input, job.error.as_ref()?)));
+    failed.take(ERRORS_SHOWN).for_each(|(input, error)| log::warn!("{input}: {error}"));
+}
+
+/// A row for each job. The first of its cells is a word, and the others are numbers.
+fn table<T>(each: &Each<T>, titles: &[&str], cells: impl Fn(&T) -> Vec<String>) -> String {
+    const TEXT_COLUMNS: usize = 3;
+    let row = |job: &EachJob<T>| {
+        let output = job.output.as_deref().unwrap_or(Path::new("-")).display().to_string();
+        let without = || vec![if job.error.is_some() { "error" } else { "not reached" }.to_owned()];
+        let cells = job.result.as_ref().map_or_else(without, &cells);
+        ([vec![job.input.to_string(), output], cells].concat(), job.error.clone())
+    };
+    let titles: Vec<_> = ["input", "output"].iter().chain(titles).map(|&it| it.into()).collect();
+    let rows: Vec<_> = [(titles, None)].into_iter().chain(each.jobs.iter().map(row)).collect();
+    let width = |column| {
+        let cells = rows.iter().filter_map(|(cells, _)| cells.get(column));
+        cells.map(|cell: &String| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows[0].0.len()).map(width).collect();
+    let line = |(cells, error): &(Vec<String>, Option<Error>)| {
+        let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            if column < TEXT_COLUMNS { format!("{cell:width$}") } else { format!("{cell:>width$}") }
+        });
+        let cells: Vec<_> = padded.chain(error.iter().map(Error::to_string)).collect();
+        format!("{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+#[derive(Args)]
+pub(super) struct StatusArgs {
+    #[command(flatten)]
+    target: manage::Target,
+    /// The batch script of `submit` asks this way how far all its jobs have got.
+    #[arg(long, hide = true)]
+    each: bool,
+}
+
+pub(super) fn status(arguments: &StatusArgs, global: Global) -> Result<u8> {
+    if !arguments.each {
+        return manage::status(&arguments.target, global);
+    }
+    let outputs = Template::new(&arguments.target.output)?.outputs();
+    let all: Vec<_> = outputs.iter().filter_map(|it| Status::without_input(it).ok()).collect();
+    let sum = |of: fn(&Status) -> usize| all.iter().map(of).sum::<usize>();
+    print_json(&json!({
+        "done": sum(|it| it.done),
+        "failed": sum(|it| it.failed),
+        "merged_bytes": sum(|it| it.merged_bytes.unwrap_or(0) as usize),
+        "merged_files": sum(|it| it.monolithic_file.is_some().into()),
+        "resliced_slabs": sum(|it| it.resliced_slabs.unwrap_or(0)),
+        "deaths": sum(|it| it.deaths),
+        "stamp": digest_of(&Vec::from_iter(outputs.iter().map(|output| stamp(output)))),
+    }))?;
+    Ok(exit::SUCCESS)
+}

@@ -1,0 +1,206 @@
+//! Rank 0, which hands out the jobs and takes its part of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use super::crew::{BUSY, Crew, OVERRUN, OwnJob};
+use super::outcome::ERROR_STATUS;
+use super::protocol::{Order, Reply, Task};
+use super::sharing::Sharing;
+use super::{Each, EachJob, overwriting, roster};
+use crate::cluster::{Event, Probe, Share, decode, shares, slurm};
+use crate::engine::mailbox::IDLE;
+use crate::engine::options::Options;
+use crate::engine::progress::Meter;
+use crate::engine::protocol::rank_is_lost;
+use crate::engine::stop::Stop;
+use crate::engine::{Report, Stragglers};
+use crate::error::{Context, Error, Result};
+use crate::output::publish::folder_of;
+
+/// All that is settled before the first job begins.
+pub(super) struct Agenda {
+    jobs: Vec<EachJob<Report>>,
+    sharing: Sharing,
+    /// By rank.
+    shares: Vec<Share>,
+}
+
+impl Agenda {
+    pub(super) fn new(options: &Options, probes: &[Probe], stop: &Arc<Stop>) -> Result<Self> {
+        if options.output.is_none() {
+            return Err(Error::usage("the job needs an output"));
+        }
+        let jobs = roster::list(options)?;
+        if options.overwrite {
+            let sound = jobs.iter().filter(|job| job.error.is_none());
+            sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
+        }
+        stop.set_wall_time(slurm::stop_time);
+        let sharing = Sharing::of(&jobs, options, probes.len());
+        Ok(Self { jobs, sharing, shares: shares(probes, options.max_memory) })
+    }
+}
+
+struct Leader<'a, 'p> {
+    crew: Crew<'a, 'p>,
+    jobs: Vec<EachJob<Report>>,
+    started: Instant,
+}
+
+pub(super) fn lead<T>(
+    crew: Crew<'_, '_>,
+    Agenda { jobs, sharing, shares }: Agenda,
+    started: Instant,
+    then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+) -> T {
+    let (count, mut then) = (jobs.len(), Some(then));
+    let mut end =
+        |outcome, stragglers| then.take().expect("a launch ends once")(outcome, stragglers);
+    let mut leader = Leader { crew, jobs, started };
+    for number in sharing.together {
+        let Some(task) = leader.begin(number) else { continue };
+        log::info!("{} (input {} of {count})", task.input(), number + 1);
+        leader.tell_all(&Order::Together(task.clone()));
+        let ended = crew.run_together(&task, |outcome, stragglers| {
+            leader.record(number, outcome);
+            leader.take_accounts();
+            // The launch may have to end while a thread of this job is still in the hook.
+            leader.is_stopping().then(|| end(leader.conclude(), stragglers))
+        });
+        if let Some(ended) = ended {
+            return ended;
+        }
+    }
+    std::thread::scope(|scope| {
+        let stragglers = leader.hand_out(scope, sharing.apart, &shares);
+        end(leader.conclude(), stragglers)
+    })
+}
+
+impl<'a> Leader<'a, '_> {
+    fn is_stopping(&self) -> bool {
+        if self.crew.world.first_lost().is_some() {
+            self.crew.stop.set("a lost rank");
+        }
+        self.crew.stop.is_set()
+    }
+
+    fn tell_all(&self, order: &Order) {
+        (1..self.crew.world.size()).for_each(|rank| self.crew.world.send(rank, order));
+    }
+
+    /// `None` if the launch is stopping, or the job has failed already.
+    fn begin(&mut self, number: usize) -> Option<Task> {
+        let job = Some(&self.jobs[number]).filter(|_| !self.is_stopping())?;
+        let task = Task::new(job, self.crew.options.overwrite);
+        let folder = folder_of(task.output.as_deref().expect("a run has one"));
+        let made = std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}", folder.display()));
+        made.map_err(|error| self.record(number, Err(error))).ok().map(|()| task)
+    }
+
+    fn record(&mut self, number: usize, outcome: Result<Report>) {
+        let job = &mut self.jobs[number];
+        // A job that has lost a rank is not at fault, and keeps its note for the next run.
+        if self.crew.world.first_lost().is_none() {
+            job.output.iter().for_each(|output| overwriting::forget(output));
+        }
+        job.end(outcome);
+    }
+
+    /// Takes in one rank's reply, and with it any reason to stop.
+    fn receive(&self, patience: Duration) -> Option<(usize, Option<Result<Report>>)> {
+        match self.crew.world.receive(patience)? {
+            Event::Lost(rank) => Some((rank, None)),
+            Event::Message(rank, bytes) => {
+                let Reply { outcome, stop } = decode(rank, &bytes);
+                stop.into_iter().for_each(|reason| self.crew.stop.set(reason));
+                Some((rank, outcome))
+            }
+        }
+    }
+
+    /// Learns whether every rank can go on after a job that they have run together.
+    fn take_accounts(&self) {
+        if self.crew.world.first_lost().is_some() {
+            return;
+        }
+        self.tell_all(&Order::Account);
+        let mut awaited: BTreeSet<_> = (1..self.crew.world.size()).collect();
+        while !awaited.is_empty() {
+            self.receive(IDLE).inspect(|(rank, _)| _ = awaited.remove(rank));
+        }
+    }
+
+    /// Gives the next job to whichever rank is free, until none is left or the launch stops.
+    fn hand_out<'scope>(
+        &mut self,
+        scope: &'scope Scope<'scope, 'a>,
+        numbers: Vec<usize>,
+        shares: &[Share],
+    ) -> Stragglers {
+        let Crew { options, world, stop, .. } = self.crew;
+        let (all, watcher) = (self.jobs.len(), options.watcher.clone());
+        let mut meter = (options.show_progress && !numbers.is_empty())
+            .then(|| Meter::of("inputs", all - numbers.len(), all, watcher));
+        let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..world.size()));
+        let (mut busy, mut own) = (BTreeMap::new(), None::<OwnJob>);
+        let (mut stragglers, mut has_told) = (Stragglers::None, false);
+        loop {
+            while let Some(&rank) = free.last()
+                && let Some((number, task)) = waiting.find_map(|it| Some((it, self.begin(it)?)))
+            {
+                free.pop();
+                busy.insert(rank, number);
+                match rank {
+                    0 => own = Some(self.crew.start_apart(scope, &task, shares[0].clone())),
+                    _ => world.send(rank, &Order::Apart(task, shares[rank].clone())),
+                }
+            }
+            if busy.is_empty() {
+                return stragglers;
+            }
+            if self.is_stopping() && !std::mem::replace(&mut has_told, true) {
+                self.tell_all(&Order::Stop(stop.reason().unwrap_or_default().to_owned()));
+            }
+            let patience = if own.is_some() { Duration::ZERO } else { BUSY };
+            let mut ended = Vec::from_iter(self.receive(patience));
+            ended.extend(std::iter::from_fn(|| self.receive(Duration::ZERO)));
+            if ended.is_empty()
+                && let Some((outcome, left)) = own.as_mut().and_then(|job| job.ending(stop))
+            {
+                (own, stragglers) = (None, left);
+                ended.push((0, Some(outcome)));
+            }
+            meter.iter_mut().for_each(|meter| meter.advance(ended.len()));
+            for (rank, outcome) in ended {
+                if let (Some(number), Some(outcome)) = (busy.remove(&rank), outcome) {
+                    self.record(number, outcome);
+                    free.push(rank);
+                }
+            }
+        }
+    }
+
+    /// Gives the other ranks the outcome, and returns it in full.
+    fn conclude(&mut self) -> Result<Each<Report>> {
+        let Crew { options, world, stop, .. } = self.crew;
+        let (jobs, seconds) = (std::mem::take(&mut self.jobs), self.started.elapsed());
+        let mut each = Each::of_runs(jobs, stop.reason(), seconds.as_secs_f64());
+        // Without `keep_going`, another run would only hang in the same place.
+        if stop.reason() == Some(OVERRUN) && !options.keep_going {
+            each.exit_status = ERROR_STATUS;
+        }
+        let outcome = world.first_lost().map_or(each.unless_misused(), |it| Err(rank_is_lost(it)));
+        let abridged = |each: &Each<Report>| Each {
+            jobs: Vec::new(),
+            stopped_by: each.stopped_by.clone(),
+            ..*each
+        };
+        self.tell_all(&Order::End(outcome.as_ref().map(abridged).map_err(Clone::clone)));
+        outcome
+    }
+}

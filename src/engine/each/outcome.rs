@@ -1,0 +1,106 @@
+//! What became of each job.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::engine::Report;
+use crate::engine::session::Conclusion;
+use crate::error::{Error, ErrorKind, Result};
+use crate::output::JobState;
+use crate::source::ArrayPath;
+
+pub(super) const ERROR_STATUS: u8 = 1;
+
+/// The outcome of [`Job::run_each`](crate::Job::run_each) or
+/// [`Job::plan_each`](crate::Job::plan_each). Every rank gets one, but only rank 0's lists the jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Each<T> {
+    /// The command line's exit status: 75 if work remains, or else 1 if a job has an error, or
+    /// else 3 if positions failed, or else 0.
+    pub exit_status: u8,
+    /// What stopped the launch early, if something did.
+    pub stopped_by: Option<String>,
+    /// The wall time.
+    pub seconds: f64,
+    /// One for each match, in their natural order.
+    pub jobs: Vec<EachJob<T>>,
+}
+
+/// One match's job. It has a result or an error, or neither if the launch stopped before it began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EachJob<T> {
+    /// The match.
+    #[serde(serialize_with = "with_folder")]
+    pub input: ArrayPath,
+    /// Its output. Only a plan can do without.
+    pub output: Option<PathBuf>,
+    /// Its report, which lists no shards, or its plan.
+    pub result: Option<T>,
+    /// Why it has none.
+    pub error: Option<Error>,
+}
+
+fn with_folder<S: Serializer>(path: &ArrayPath, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(path)
+}
+
+impl<T> EachJob<T> {
+    pub(super) fn end(&mut self, outcome: Result<T>) {
+        match outcome {
+            Ok(result) => self.result = Some(result),
+            Err(error) => self.error = Some(error),
+        }
+    }
+}
+
+impl<T> Each<T> {
+    pub(crate) fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.jobs.iter().filter_map(|job| job.error.as_ref())
+    }
+
+    /// A mistake in the options fails every job alike, and is said once.
+    pub(super) fn unless_misused(self) -> Result<Self> {
+        let is_of_all = |error: &&Error| {
+            error.kind() == ErrorKind::Usage
+                && self.jobs.iter().all(|job| job.error.as_ref() == Some(error))
+        };
+        let mistake = self.errors().next().filter(is_of_all).cloned();
+        mistake.map_or(Ok(self), Err)
+    }
+}
+
+impl Each<Report> {
+    pub(super) fn of_runs(
+        jobs: Vec<EachJob<Report>>,
+        stopped_by: Option<&str>,
+        seconds: f64,
+    ) -> Self {
+        let status_of = |job: &EachJob<Report>| match (&job.result, &job.error) {
+            (Some(report), _) => report.status.state.exit_status(),
+            (None, Some(_)) => ERROR_STATUS,
+            (None, None) => JobState::Partial.exit_status(),
+        };
+        // Work that remains comes first, so that a queued job is not given up for one bad file.
+        let [partial, with_failures] =
+            [JobState::Partial, JobState::CompleteWithFailures].map(JobState::exit_status);
+        let is_found = |status: &u8| jobs.iter().any(|job| status_of(job) == *status);
+        let exit_status = [partial, ERROR_STATUS, with_failures].into_iter().find(is_found);
+        let stopped_by = stopped_by.filter(|_| exit_status == Some(partial)).map(str::to_owned);
+        Self { exit_status: exit_status.unwrap_or(0), stopped_by, seconds, jobs }
+    }
+
+    /// The error of the hook that has overrun, if another run would not get past it.
+    pub(crate) fn overrun_error(&self) -> Option<&Error> {
+        let is_of_hook = |error: &&Error| error.kind() == ErrorKind::Process;
+        self.errors().filter(is_of_hook).last().filter(|_| self.exit_status == ERROR_STATUS)
+    }
+}
+
+impl<T: Conclusion> Conclusion for Each<T> {
+    fn abridged(self) -> Self {
+        Self { jobs: Vec::new(), ..self }
+    }
+}

@@ -1,0 +1,82 @@
+//! Which jobs get all the ranks, and in which order the others are handed out.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::EachJob;
+use crate::engine::options::Options;
+use crate::source::{Opening, Wish};
+
+/// With less for each rank, a job on all of them is mostly starting and merging.
+const WORTH_A_RANK_BYTES: u64 = 4 << 20;
+/// So few jobs get all the ranks however small they are, since their hook may be costly.
+const FEW: u64 = 4;
+/// Up to so many inputs for each rank are opened for their size. For more, the file's length will do.
+const OPENED_PER_RANK: usize = 8;
+
+/// Each has the numbers of jobs.
+#[derive(Debug, PartialEq)]
+pub(super) struct Sharing {
+    pub together: Vec<usize>,
+    /// The largest come first, so that the ranks end at about the same time.
+    pub apart: Vec<usize>,
+}
+
+impl Sharing {
+    pub(super) fn of<T>(jobs: &[EachJob<T>], options: &Options, ranks: usize) -> Self {
+        let is_redone = options.overwrite || options.retry_failed;
+        // This only orders the work. Each job finds out for itself whether it is finished.
+        let has_work =
+            |job: &&EachJob<T>| is_redone || job.output.as_ref().is_none_or(|it| !it.exists());
+        let is_opened = jobs.iter().filter(has_work).count() <= OPENED_PER_RANK * ranks;
+        let mut in_file = HashMap::new();
+        jobs.iter().for_each(|job| *in_file.entry(job.input.file()).or_insert(0) += 1);
+        let size = |job: &EachJob<T>| match job.input.file() {
+            _ if !has_work(&job) => 0,
+            _ if is_opened => array_bytes(job).unwrap_or(0),
+            file => file.metadata().map_or(0, |it| it.len() / in_file[file]),
+        };
+        let sound = jobs.iter().enumerate().filter(|(_, job)| job.error.is_none());
+        Self::by_size(sound.map(|(number, job)| (number, size(job))).collect(), ranks as u64)
+    }
+
+    fn by_size(mut sizes: Vec<(usize, u64)>, ranks: u64) -> Self {
+        let total = sizes.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
+        let is_more_than = |size: u64, parts: u64| size.saturating_mul(parts) > total;
+        // More than half a rank's share could keep the others waiting at the end.
+        let is_large = |&mut (_, size): &mut (usize, u64)| {
+            is_more_than(size, FEW)
+                || is_more_than(size, 2 * ranks) && size >= WORTH_A_RANK_BYTES * ranks
+        };
+        let together = sizes.extract_if(.., is_large).map(|(number, _)| number).collect();
+        // Sizes that are much alike keep their natural order.
+        sizes.sort_by_key(|(_, size)| Reverse(size.checked_ilog2()));
+        Self { together, apart: sizes.into_iter().map(|(number, _)| number).collect() }
+    }
+}
+
+fn array_bytes<T>(job: &EachJob<T>) -> Option<u64> {
+    let opening = Opening { fills_absent: true, ..Opening::default() };
+    let source = crate::process::catch_panic(|| opening.open(&job.input, Wish::default())).ok()?;
+    let (shape, size) = (&source.info().shape, source.info().dtype.size() as u64);
+    Some(shape.iter().fold(size, |bytes, &length| bytes.saturating_mul(length as u64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_few_or_large_jobs_get_all_ranks() {
+        let together = |sizes: &[u64], ranks| {
+            Sharing::by_size(sizes.iter().copied().enumerate().collect(), ranks).together
+        };
+        assert_eq!(together(&[1000; 3], 64), [0, 1, 2]);
+        assert_eq!(together(&[1000; 40], 64), [0; 0]);
+        assert_eq!(together(&[1 << 30; 40], 64).len(), 40);
+        assert_eq!(together(&[1 << 30; 128], 64), [0; 0]);
+        assert_eq!(together(&[0, 0, 5, 0], 2), [2]);
+        let mixed = Sharing::by_size([9, 8, 1 << 30, 70].into_iter().enumerate().collect(), 8);
+        assert_eq!(mixed, Sharing { together: vec![2], apart: vec![3, 0, 1] });
+    }
+}
