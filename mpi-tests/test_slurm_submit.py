@@ -192,3 +192,17 @@ def test_the_last_attempt_is_not_requeued():
     assert "submit it again" in waiting.wait(75).stderr
     assert job_facts(job)["Restarts"] == "0"
     assert 0 < run("status", "out.h5", "--json", status=None).json["done"] < 400
+
+
+def test_one_submission_runs_a_job_for_each_file():
+    for number in range(5):
+        os.link("scan.h5", f"scan_{number}.h5")
+    Path("scan_bad.h5").write_text("no HDF5")
+    each = ["--", "run", "scan_*.h5", "--each", "-o", "out/{}.h5", "--overwrite"]
+
+    done = submit("--wait", "--json", "--ntasks=2", *each, status=1)
+
+    assert "5 complete, 1 with an error" in Path(done.json["log"]).read_text()
+    assert [allocations_used(output=f"out/scan_{number}.h5") for number in range(5)] == [{1}] * 5
+    # The batch script asks this to learn whether an attempt has got further.
+    assert run("status", "--each", "out/{}.h5").json["done"] == 2000

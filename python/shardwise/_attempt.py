@@ -25,8 +25,8 @@ class _Worker:
     socket: socket.socket
     unread: bytes = b""
     ending: Any = None
-    # The number and the name of the position that it is trying, and since when.
-    trial: tuple[int, str, float] | None = None
+    # The key and the name of the position that it is trying, and since when.
+    trial: tuple[str, str, float] | None = None
     has_overrun: bool = False
     is_gone: bool = False
 
@@ -34,8 +34,8 @@ class _Worker:
 @dataclass
 class Death:
     how: str
-    # The number and the name of the position, if it died in the trial of `map`.
-    trial: tuple[int, str] | None
+    # The key and the name of the position, if it died in the trial of `map`.
+    trial: tuple[str, str] | None
 
 
 class Attempt:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 _FLAG = re.compile(r"(?:(?<![^\s(])|(?<=for '))--([a-z]+(?:-[a-z]+)*)(?=$|[\s),.;:])")
-_SWITCHES = {"overwrite", "keep-going", "retry-failed", "delete-shards", "single-writer"}
+_SWITCHES = {"overwrite", "keep-going", "retry-failed", "delete-shards", "single-writer", "each"}
 # In a log the lines come ever more slowly, from the first gap to the longest.
 _FIRST_GAP, _LONGEST_GAP = 2.0, 60.0
 _BAR_WIDTH = 12

@@ -6,11 +6,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from . import _jobs, _native
+from . import _each, _jobs, _native
 from ._display import Display, with_keywords
 from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays, Source
@@ -24,6 +24,30 @@ PathLike = str | os.PathLike[str]
 Target = Callable[..., Any] | Process | str
 
 
+@overload
+def map(
+    function: Callable[..., Any],
+    input: Source,
+    output: PathLike,
+    *,
+    each: Literal[True],
+    **options: Any,
+) -> dict[str, Result]: ...
+@overload
+def map(
+    function: Callable[..., Any],
+    input: Source,
+    output: PathLike,
+    *,
+    batch: bool = False,
+    kwargs: Mapping[str, Any] | None = None,
+    shape: StatedShape | Mapping[str, StatedShape] | None = None,
+    dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
+    read_as: DTypeLike | None = None,
+    ragged_limit: int | None = None,
+    each: Literal[False] = False,
+    **options: Any,
+) -> Result: ...
 def map(
     function: Callable[..., Any],
     input: Source,
@@ -36,7 +60,7 @@ def map(
     read_as: DTypeLike | None = None,
     ragged_limit: int | None = None,
     **options: Any,
-) -> Result:
+) -> Result | dict[str, Result]:
     """Calls `function` on the measurement at every position, and stores what it returns.
 
     The same call resumes a job that was stopped, and returns at once for one that is finished.
@@ -61,10 +85,25 @@ def map(
     if not callable(function):
         raise UsageError(f"map takes a function first, not {function!r}; for a process, use run")
     own = {"batch": batch, "kwargs": kwargs, "shape": shape, "dtype": dtype, "read_as": read_as}
-    return run(function, input, output, ragged_limit=ragged_limit, **own, **options)
+    return _run(function, input, output, {"ragged_limit": ragged_limit, **own, **options})
 
 
-def run(process: Target, input: Source | None, output: PathLike, **options: Any) -> Result:
+@overload
+def run(
+    process: Target, input: Source | None, output: PathLike, *, each: Literal[True], **options: Any
+) -> dict[str, Result]: ...
+@overload
+def run(
+    process: Target,
+    input: Source | None,
+    output: PathLike,
+    *,
+    each: Literal[False] = False,
+    **options: Any,
+) -> Result: ...
+def run(
+    process: Target, input: Source | None, output: PathLike, **options: Any
+) -> Result | dict[str, Result]:
     """Runs or resumes a built-in process by its name, such as "sum", or a `Process`.
 
     Every flag of `shardwise run` is a keyword, as are those of a built-in: `signal_axes=(2, 3)`,
@@ -75,20 +114,49 @@ def run(process: Target, input: Source | None, output: PathLike, **options: Any)
             in this process. Under `mpirun` or `srun` the launcher's ranks are used instead.
         comm: An mpi4py communicator to run on. Each of its ranks must make the same call.
         quiet: Show only warnings.
+        each: Run one job for every match of the pattern `input`, with "{}" in `output` for the
+            match's stem, and return the results by input. If some inputs fail, the others are
+            done before the error is raised; with `keep_going` they are only left out.
     """
+    return _run(process, input, output, options)
+
+
+def _run(
+    process: Target, input: Source | None, output: PathLike, options: dict[str, Any]
+) -> Result | dict[str, Result]:
     report, rank = _jobs.carry_out("run", process, input, output, options)
+    if options.get("each"):
+        return dict(report)
     return Result(output, report, is_opened_now=rank == 0)
 
 
+@overload
+def plan(
+    process: Target,
+    input: Source | None = None,
+    output: PathLike | None = None,
+    *,
+    each: Literal[True],
+    **options: Any,
+) -> dict[str, RunPlan]: ...
+@overload
+def plan(
+    process: Target,
+    input: Source | None = None,
+    output: PathLike | None = None,
+    *,
+    each: Literal[False] = False,
+    **options: Any,
+) -> RunPlan: ...
 def plan(
     process: Target, input: Source | None = None, output: PathLike | None = None, **options: Any
-) -> RunPlan:
+) -> RunPlan | dict[str, RunPlan]:
     """Works out what `map` or `run` would do with these arguments, and writes no results.
 
     `for_ranks` and `for_nodes` plan for a cluster of machines like this one.
     """
-    (facts, text), _ = _jobs.carry_out("plan", process, input, output, options)
-    return RunPlan(facts, text)
+    planned, _ = _jobs.carry_out("plan", process, input, output, options)
+    return dict(planned) if options.get("each") else RunPlan(*planned)
 
 
 def open(output: PathLike) -> Result:
@@ -123,7 +191,8 @@ def submit(
     if call.hook:
         # With copies of the own modules, they may be edited while the job waits.
         *_, payload = call.payloads()
-        packed = Path(f"{output}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
+        beside = _each.common_name(output, options)
+        packed = Path(f"{beside}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
         try:
             if not packed.exists():
                 packed.write_bytes(payload)

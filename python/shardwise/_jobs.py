@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _errors, _in_process, _native, _shipping, _workers
+from . import _each, _errors, _in_process, _native, _shipping, _workers
 from ._display import Display, with_keywords
 from ._errors import Error, UsageError
 from ._fingerprint import Fingerprint
@@ -94,23 +94,28 @@ def _hook_of_function(
 def carry_out(
     command: str, target: object, input: object, output: Any, options: dict[str, Any]
 ) -> tuple[Any, int]:
-    """Returns the report or the plan, and this process's rank."""
+    """Returns the report or the plan, or with `each` all of them, and this process's rank."""
     workers, comm = options.pop("workers", None), options.pop("comm", None)
     comm = _launchers_ranks() if comm is None else comm
     rank = 0 if comm is None else comm.rank
     output = None if output is None else os.fspath(output)
     stops = Stops()
     try:
-        with Display(options.pop("quiet", False)) as display, Arrays(output, comm) as arrays:
+        beside = output and _each.common_name(output, options)
+        with Display(options.pop("quiet", False)) as display, Arrays(beside, comm) as arrays:
             call = Call(command, target, input, output, options, arrays)
             ending = _execute(call, workers, comm, display, stops)
         outcome = ending["outcome"] if ending else {}
         caught = stops.caught or (ending["signal"] and signal.Signals[ending["signal"]])
         if "run" in outcome and rank == 0:
             _show(outcome["run"], display)
+        if "run_each" in outcome and rank == 0:
+            _each.show(outcome["run_each"], display)
         _heed_stop(caught, outcome)
         if "error" in outcome:
             _raise(**outcome["error"], is_own=comm is None)
+        if call.facts["each"]:
+            return _each.results_of(outcome, call.facts["keep_going"]), rank
     except (Error, KeyboardInterrupt) as error:
         if rank > 0:
             from ._mpi import keep_quiet_about
@@ -166,7 +171,7 @@ def _show(report: dict[str, Any], display: Display) -> None:
 
 def _heed_stop(caught: signal.Signals | None, outcome: Any) -> None:
     """The caller must not go on with half of its results, unless it has set a time limit."""
-    report = outcome.get("run")
+    report = outcome.get("run") or outcome.get("run_each")
     cause = report and report["stopped_by"]
     if caught == signal.SIGINT or cause == "SIGINT":
         raise KeyboardInterrupt

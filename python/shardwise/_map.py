@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import _native
 from ._errors import HookError, Located, UsageError, brief
 from ._handles import Input, Location, Output, RaggedOutput, Reduction
 from ._markers import FromEngine, Marked
@@ -51,10 +52,18 @@ class Trial:
     """The call that shows what the function returns. A worker's caller watches over it."""
 
     keeps_going: bool = False
-    # The numbers of the positions on which a worker has died.
-    fatal: Collection[int] = ()
-    announce: Callable[[tuple[int, str] | None], None] | None = None
+    # The keys of the positions on which a worker has died.
+    fatal: Collection[str] = ()
+    announce: Callable[[tuple[str, str] | None], None] | None = None
     found: dict[str, Found] | None = None
+    # With `each`, the match that `found` belongs to.
+    input: str = ""
+
+    def follow_input(self) -> None:
+        """Another input may give results of another shape or type."""
+        input = _native.current_input()
+        if input is not None and input != self.input:
+            self.input, self.found = input, None
 
 
 @dataclass
@@ -73,6 +82,7 @@ class Map:
         self._signals = plan.positions(self.read_as)
         plan.memory_multiplier(_MEMORY_MULTIPLIER)
         self._declare_arguments(plan)
+        self.trial.follow_input()
         if self.trial.found is None:
             self.trial.found = self._stated() or self._try(plan)
         for stated in (self.shape, self.dtype):
@@ -133,10 +143,10 @@ class Map:
         for number in count():
             if (position := plan._sparse_position(number)) is None:
                 break
-            if number in self.trial.fatal:
+            if (key := f"{number} {self.trial.input}") in self.trial.fatal:
                 continue
             place = f"position {self._signals._in_file(position)}"
-            announce((number, place))
+            announce((key, f"{self.trial.input}: {place}" if self.trial.input else place))
             try:
                 found = _better_of(found, self._found_at(plan, position))
                 if not any(it.is_guess for it in found.values()):

@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import _native
 from ._attempt import Attempt, Death
 from ._display import Display
 from ._errors import Error, HookError, UsageError
-from ._stops import Stops
+from ._stops import STOPPED_STATUS, Stops
 
 # The engine takes a kill for the hook's fault only the second time.
 _MOST_FRUITLESS_ATTEMPTS = 3
@@ -48,7 +49,9 @@ def carry_out(
 
 
 def _is_too_large(ending: Any) -> bool:
-    return bool(ending) and ending["outcome"].get("error", {}).get("kind") == "Memory"
+    outcome = ending["outcome"] if ending else {}
+    parts = [outcome, *outcome.get("run_each", {}).get("jobs", ())]
+    return any((part.get("error") or {}).get("kind") == "Memory" for part in parts)
 
 
 class _NotLoaded(Exception):
@@ -62,7 +65,7 @@ class _Job:
         self._payload, self._words, self._facts = payload, words, facts
         self._display, self._stops = display, stops
         self._keeps_going = facts["keep_going"]
-        self._fatal: list[int] = []
+        self._fatal: list[str] = []
         self._began = time.monotonic()
 
     def on(self, count: int) -> Any:
@@ -75,8 +78,11 @@ class _Job:
             if attempt.broken:
                 raise _NotLoaded(attempt.broken)
             report = attempt.ending and attempt.ending["outcome"].get("run")
-            is_finished = report and report["state"] != "partial"
-            is_hindered = attempt.death or (report and attempt.has_overrun)
+            each = attempt.ending and attempt.ending["outcome"].get("run_each")
+            is_finished = (report and report["state"] != "partial") or (
+                each and each["exit_status"] != STOPPED_STATUS
+            )
+            is_hindered = attempt.death or ((report or each) and attempt.has_overrun)
             if is_finished or self._stops.caught or not is_hindered:
                 if report and not is_first:
                     self._count_all_attempts(report, reused)
@@ -105,11 +111,18 @@ class _Job:
         return attempt
 
     def _mark(self) -> tuple[str, int, int]:
-        # What cannot be read is for the workers to report.
-        with suppress(Error):
-            if output := self._facts["output"]:
-                return _native.progress_mark(output, self._facts["unit_time_limit"])
-        return "", 0, 0
+        marks, done, failed = "", 0, 0
+        for output in self._outputs():
+            # What cannot be read is for the workers to report.
+            with suppress(Error):
+                mark = _native.progress_mark(output, self._facts["unit_time_limit"])
+                marks, done, failed = marks + mark[0], done + mark[1], failed + mark[2]
+        return marks, done, failed
+
+    def _outputs(self) -> list[Path]:
+        if not (output := self._facts["output"]):
+            return []
+        return _native.outputs_of_each(output) if self._facts["each"] else [Path(output)]
 
     def _count_all_attempts(self, report: dict[str, Any], reused: int) -> None:
         report["computed"], report["reused"] = report["done"] + report["failed"] - reused, reused
@@ -117,8 +130,8 @@ class _Job:
 
     def _account(self, death: Death) -> str:
         place = death.trial[1] if death.trial else ""
-        with suppress(Error):
-            if not place and (output := self._facts["output"]):
-                suspects = json.loads(_native.status(output))["suspects"]
-                place = suspects[0]["place"] if suspects else ""
+        for output in self._outputs():
+            with suppress(Error):
+                if not place and (suspects := json.loads(_native.status(output))["suspects"]):
+                    place = f"{output}: " * self._facts["each"] + suspects[0]["place"]
         return f"{place}: " * bool(place) + f"a worker {death.how}"

@@ -23,7 +23,9 @@ mod native {
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
-    use crate::results::{Results, failures, progress_mark, status};
+    use crate::results::{
+        Results, common_name_of_each, failures, outputs_of_each, progress_mark, status,
+    };
     #[pymodule_export]
     use crate::runner::{Tasks, serve_tasks};
     #[pymodule_export]
@@ -53,6 +55,11 @@ mod native {
     #[pyfunction]
     fn cores() -> usize {
         embed::cores()
+    }
+
+    #[pyfunction]
+    fn current_input() -> Option<String> {
+        embed::current_input()
     }
 
     #[pyfunction]

@@ -14,7 +14,8 @@ impl Log for Notes {
     }
 
     fn log(&self, record: &Record<'_>) {
-        let note = (record.level() <= Level::Warn, record.args().to_string());
+        let Some(text) = shardwise::embed::text_of_note(record) else { return };
+        let note = (record.level() <= Level::Warn, text);
         if !worker::tell_caller(&json!({"note": note})) {
             Python::try_attach(|py| {
                 _ = py.import("shardwise._display").and_then(|it| it.call_method1("note", note))

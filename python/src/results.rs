@@ -80,3 +80,13 @@ pub(crate) fn progress_mark(
     py.detach(|| embed::progress_mark(&output, unit_seconds.map(Duration::from_secs_f64)))
         .or_raise()
 }
+
+#[pyfunction]
+pub(crate) fn outputs_of_each(py: Python<'_>, template: PathBuf) -> PyResult<Vec<PathBuf>> {
+    py.detach(|| embed::outputs_of_each(&template)).or_raise()
+}
+
+#[pyfunction]
+pub(crate) fn common_name_of_each(template: PathBuf) -> PyResult<PathBuf> {
+    embed::common_name_of_each(&template).or_raise()
+}

@@ -2,6 +2,7 @@
 //! add to it and change nothing in it.
 
 pub mod blocks;
+pub mod each;
 pub mod frames;
 pub mod jobs;
 pub mod lists;

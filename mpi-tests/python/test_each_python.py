@@ -1,0 +1,52 @@
+"""`each=True`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shardwise as sw
+from numpy.testing import assert_array_equal
+
+
+def write(count):
+    """They differ in shape and type."""
+    arrays = {
+        f"scan_{number}.npy": (np.arange(6 * (2 + number)).reshape(6, -1) / 2 + number).astype(
+            "f8" if number % 2 else "i4"
+        )
+        for number in range(count)
+    }
+    for name, array in arrays.items():
+        np.save(name, array)
+    return arrays
+
+
+def test_each_input_gets_results_of_its_own_shape_and_type(workers):
+    arrays = write(7)
+    job = (lambda row, gain: row * gain, "scan_*.npy", "out/{}.h5")
+    options = {"each": True, "workers": workers, "kwargs": {"gain": sw.side(np.int8([3]))}}
+    assert [plan.pending for plan in sw.plan(*job, **options).values()] == [6] * 7
+
+    Path("scan_bad.npy").write_text("no array")
+    with pytest.raises(sw.InputError, match="1 of 8 inputs failed\nscan_bad.npy"):
+        sw.map(*job, **options)
+    os.remove("scan_bad.npy")
+
+    results = sw.map(*job, **options)
+    assert list(results) == list(arrays)
+    for name, array in arrays.items():
+        assert results[name].computed == 0
+        assert_array_equal(results[name]["result"][...], 3 * array, strict=True)
+
+
+def test_new_workers_get_past_a_crash_in_one_input():
+    def hook(row):
+        if len(row) == 5 and row[0] == 8:
+            os.abort()
+        return row.sum()
+
+    arrays = write(6)
+    results = sw.map(hook, "scan_*.npy", "out/{}.h5", each=True, workers=2, keep_going=True)
+    assert [results[name].failed for name in arrays] == [0, 0, 0, 1, 0, 0]
+    assert_array_equal(results["scan_5.npy"]["result"][...], arrays["scan_5.npy"].sum(1))

@@ -1,0 +1,18 @@
+//! One job for every match of a pattern.
+
+use std::path::PathBuf;
+
+use shardwise::builtin::Sum;
+use shardwise::{ArrayPath, Each, EachJob, Error, Job, Report, Result, RunPlan};
+
+pub fn sum_every_scan() -> Result<u8> {
+    let job = Job::new(Sum::default()).input("scan_*.h5").output("out/{}.h5");
+    let _: Each<RunPlan> = job.plan_each()?;
+    let Each { exit_status, stopped_by, seconds, jobs, .. } = job.run_each()?;
+    let _: (Option<String>, f64) = (stopped_by, seconds);
+    for EachJob { input, output, result, error, .. } in jobs {
+        let _: (ArrayPath, Option<PathBuf>) = (input, output);
+        let _: (Option<Report>, Option<Error>) = (result, error);
+    }
+    Ok(exit_status)
+}
