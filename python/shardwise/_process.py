@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, overload
 
 from ._fingerprint import Fingerprint
 from ._hook import Hook
@@ -50,15 +50,46 @@ class Process:
     def finish(self, totals: "Totals") -> None:
         """Derives the summaries from the reductions, once all units are done."""
 
-    def run(self, input: "Source | None", output: "PathLike", **options: Any) -> "Result":
+    @overload
+    def run(
+        self, input: "Source | None", output: "PathLike", *, each: Literal[True], **options: Any
+    ) -> dict[str, "Result"]: ...
+    @overload
+    def run(
+        self,
+        input: "Source | None",
+        output: "PathLike",
+        *,
+        each: Literal[False] = False,
+        **options: Any,
+    ) -> "Result": ...
+    def run(self, input: "Source | None", output: "PathLike", **options: Any) -> Any:
         """Runs or resumes the process. The options are those of `shardwise.run`."""
         from ._functions import run
 
         return run(self, input, output, **options)
 
+    @overload
+    def plan(
+        self,
+        input: "Source | None" = None,
+        output: "PathLike | None" = None,
+        *,
+        each: Literal[True],
+        **options: Any,
+    ) -> dict[str, "RunPlan"]: ...
+    @overload
+    def plan(
+        self,
+        input: "Source | None" = None,
+        output: "PathLike | None" = None,
+        *,
+        each: Literal[False] = False,
+        **options: Any,
+    ) -> "RunPlan": ...
     def plan(
         self, input: "Source | None" = None, output: "PathLike | None" = None, **options: Any
-    ) -> "RunPlan":
+    ) -> Any:
         """Works out what `run` would do, and writes nothing."""
         from ._functions import plan
 

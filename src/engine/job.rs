@@ -9,7 +9,7 @@ use super::options::Options;
 use super::stop::GiveUp;
 use super::{Cancel, Each, Report, RunPlan, Stragglers, Watcher};
 use crate::cluster::World;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Process};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
@@ -180,7 +180,12 @@ impl<'p> Job<'p> {
     pub fn run(&self) -> Result<Report> {
         self.run_then(|report, stragglers| {
             if stragglers == Stragglers::Overran {
-                end_after_overrun(report.as_ref().err());
+                let (text, status) = match &report {
+                    Ok(_) => ("the hook has overrun its time limit; run the job again".into(), 75),
+                    Err(error) => (error.to_string(), 1),
+                };
+                eprintln!("shardwise: {text}");
+                std::process::exit(status);
             }
             report
         })
@@ -213,7 +218,12 @@ impl<'p> Job<'p> {
     pub fn run_each(&self) -> Result<Each<Report>> {
         self.run_each_then(|each, stragglers| {
             if stragglers == Stragglers::Overran {
-                end_after_overrun(each.as_ref().map_or_else(Some, Each::overrun_error));
+                let errors = each.iter().flat_map(Each::errors).chain(each.as_ref().err());
+                errors.for_each(|error| eprintln!("shardwise: {error}"));
+                eprintln!(
+                    "shardwise: the hook has overrun its time limit, which ends all the jobs"
+                );
+                std::process::exit(each.map_or(1, |each| each.exit_status.into()));
             }
             each
         })
@@ -245,13 +255,4 @@ impl<'p> Job<'p> {
     fn launch(&self) -> Launch<'_, 'p> {
         Launch { program: &*self.program, options: &self.options, world: self.world.as_ref() }
     }
-}
-
-fn end_after_overrun(error: Option<&Error>) -> ! {
-    let (text, status) = match error {
-        None => ("the hook has overrun its time limit; run the job again".into(), 75),
-        Some(error) => (error.to_string(), 1),
-    };
-    eprintln!("shardwise: {text}");
-    std::process::exit(status);
 }

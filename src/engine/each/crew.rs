@@ -14,7 +14,7 @@ use crate::engine::options::Options;
 use crate::engine::session::Conclusion;
 use crate::engine::stop::Stop;
 use crate::engine::{Report, Stragglers};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::process::{AnyProcess, catch_panic};
 
 /// How long a rank that waits for its own job may take to answer a message.
@@ -83,7 +83,7 @@ impl<'a> Crew<'a, '_> {
             }
         });
         if let Err(error) = started {
-            _ = sender.send((Err::<_, Error>(error), Stragglers::None));
+            _ = sender.send((Err(error), Stragglers::None));
         }
         OwnJob { news, ending: None }
     }

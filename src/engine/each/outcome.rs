@@ -91,12 +91,6 @@ impl Each<Report> {
         let stopped_by = stopped_by.filter(|_| exit_status == Some(partial)).map(str::to_owned);
         Self { exit_status: exit_status.unwrap_or(0), stopped_by, seconds, jobs }
     }
-
-    /// The error of the hook that has overrun, if another run would not get past it.
-    pub(crate) fn overrun_error(&self) -> Option<&Error> {
-        let is_of_hook = |error: &&Error| error.kind() == ErrorKind::Process;
-        self.errors().filter(is_of_hook).last().filter(|_| self.exit_status == ERROR_STATUS)
-    }
 }
 
 impl<T: Conclusion> Conclusion for Each<T> {

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::EachJob;
+use super::{EachJob, overwriting};
 use crate::engine::options::Options;
 use crate::source::{Opening, Wish};
 
@@ -26,8 +27,9 @@ impl Sharing {
     pub(super) fn of<T>(jobs: &[EachJob<T>], options: &Options, ranks: usize) -> Self {
         let is_redone = options.overwrite || options.retry_failed;
         // This only orders the work. Each job finds out for itself whether it is finished.
+        let is_unfinished = |output: &Path| !output.exists() || overwriting::is_due(output);
         let has_work =
-            |job: &&EachJob<T>| is_redone || job.output.as_ref().is_none_or(|it| !it.exists());
+            |job: &&EachJob<T>| is_redone || job.output.as_deref().is_none_or(is_unfinished);
         let is_opened = jobs.iter().filter(has_work).count() <= OPENED_PER_RANK * ranks;
         let mut in_file = HashMap::new();
         jobs.iter().for_each(|job| *in_file.entry(job.input.file()).or_insert(0) += 1);
