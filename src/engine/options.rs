@@ -40,6 +40,8 @@ pub(super) struct Options {
     pub program: Option<(String, String)>,
     /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
     pub give_up: Option<GiveUp>,
+    /// The output of the stage whose result is this job's input.
+    pub earlier_stage: Option<PathBuf>,
     /// The stop of a launch with many jobs, of which this is one.
     pub outer_stop: Option<Arc<Stop>>,
     /// What such a launch has given to each rank of this job, if that does not have them all.
@@ -55,6 +57,18 @@ impl Options {
         let signals = (self.stop_on_signals && is_run).then(SignalTrap::set);
         let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         Stop::new(signals, self.cancel.clone(), deadline, self.give_up)
+    }
+
+    /// For a stage whose result only the next one reads.
+    pub(super) fn for_stage(&self) -> Self {
+        Self {
+            merge: Merge::Virtual,
+            compression: Compression::None,
+            chunks: None,
+            delete_shards: false,
+            overwrite: false,
+            ..self.clone()
+        }
     }
 
     pub(super) fn form_for(&self, manifest: &Manifest) -> Form {

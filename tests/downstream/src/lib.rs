@@ -3,6 +3,7 @@
 
 pub mod blocks;
 pub mod each;
+pub mod elements;
 pub mod frames;
 pub mod jobs;
 pub mod lists;
