@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::each::{self, Planning};
 use super::launch::Launch;
 use super::options::Options;
 use super::stop::GiveUp;
-use super::{Cancel, Report, RunPlan, Stragglers, Watcher};
+use super::{Cancel, Each, Report, RunPlan, Stragglers, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
@@ -210,6 +211,50 @@ impl<'p> Job<'p> {
     /// needs no launcher, so it can size a job from a login node.
     pub fn plan_on(&self, ranks: usize, nodes: usize) -> Result<RunPlan> {
         self.launch().plan(Some((ranks, nodes)))
+    }
+
+    /// Runs or resumes one job for every file or dataset that the input's pattern matches. In the
+    /// output, `{}` stands for the match's stem.
+    ///
+    /// Ranks take small jobs whole, and work together on large ones. A job that fails does not stop
+    /// the others, and is no error here: look at the [exit status](Each::exit_status).
+    ///
+    /// ```no_run
+    /// use shardwise::{Job, builtin::Sum};
+    ///
+    /// let each = Job::new(Sum::default()).input("scan_*.h5").output("out/{}.h5").run_each()?;
+    /// assert_eq!(each.exit_status, 0);
+    /// # Ok::<(), shardwise::Error>(())
+    /// ```
+    pub fn run_each(&self) -> Result<Each<Report>> {
+        self.run_each_then(|each, stragglers| {
+            if stragglers == Stragglers::Overran {
+                let errors = each.iter().flat_map(Each::errors).chain(each.as_ref().err());
+                errors.for_each(|error| eprintln!("shardwise: {error}"));
+                eprintln!(
+                    "shardwise: the hook has overrun its time limit, which ends all the jobs"
+                );
+                std::process::exit(each.map_or(1, |each| each.exit_status.into()));
+            }
+            each
+        })
+    }
+
+    /// Works out what [`Job::run_each`] would do, and writes nothing. The output is optional.
+    pub fn plan_each(&self) -> Result<Each<RunPlan>> {
+        self.plan_each_as(Planning::All(None))
+    }
+
+    pub(crate) fn plan_each_as(&self, planning: Planning) -> Result<Each<RunPlan>> {
+        each::plan(&self.launch(), planning)
+    }
+
+    /// As [`Job::run_then`].
+    pub(crate) fn run_each_then<T>(
+        &self,
+        then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+    ) -> T {
+        each::run(&self.launch(), then)
     }
 
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says

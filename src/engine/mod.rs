@@ -4,6 +4,7 @@
 mod chain;
 mod compute;
 mod coordinator;
+pub(crate) mod each;
 mod fold;
 mod input_copy;
 mod job;
@@ -29,6 +30,7 @@ mod verification;
 mod worker;
 
 pub(crate) use compute::{Batch, Stragglers, UnitRunner, say_nothing_of_crashes};
+pub use each::{Each, EachJob};
 pub use job::Job;
 pub use merger::Merger;
 pub(crate) use prepared::Prepared;
