@@ -27,8 +27,8 @@ def stem(rng: np.random.Generator) -> None:
 def absorbance() -> Floats:
     """Of a ball off the axis, at 90 angles."""
     angle, y, x = np.ogrid[0 : np.pi : 90j, -16:16, -32:32]
-    squared: Floats = 144 - y**2 - (x - 15 * np.cos(angle)) ** 2
-    return np.sqrt(squared.clip(0)) / 12
+    squared = 144 - y**2 - (x - 15 * np.cos(angle)) ** 2
+    return np.asarray(np.sqrt(squared.clip(0)) / 12)
 
 
 def tomography(rng: np.random.Generator) -> None:

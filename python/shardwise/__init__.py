@@ -16,6 +16,7 @@ __version__: str = _native.VERSION
 
 # The names are imported on first use, so that the command starts without NumPy.
 _HOMES = {
+    "_call": "Step",
     "_errors": "BudgetError ClusterError Error FileError HookError InputError RefusedError "
     "UsageError",
     "_functions": "map open plan run submit",
@@ -30,6 +31,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from ._call import Step as Step
     from ._errors import BudgetError as BudgetError
     from ._errors import ClusterError as ClusterError
     from ._errors import Error as Error

@@ -11,7 +11,7 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     name = "shardwise" if __name__ == "__main__" else sys.argv[0]
     program = [sys.executable, "-P", "-m", "shardwise"]
-    return _native.Commands(None).main(program, [name, *sys.argv[1:]])
+    return _native.Commands([]).main(program, [name, *sys.argv[1:]])
 
 
 if __name__ == "__main__":

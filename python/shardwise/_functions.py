@@ -11,6 +11,7 @@ from typing import Any, Literal, overload
 from numpy.typing import DTypeLike
 
 from . import _each, _jobs, _native
+from ._call import Call
 from ._display import Display, with_keywords
 from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays, Source
@@ -114,6 +115,9 @@ def run(
             in this process. Under `mpirun` or `srun` the launcher's ranks are used instead.
         comm: An mpi4py communicator to run on. Each of its ranks must make the same call.
         quiet: Show only warnings.
+        then: A further step on the first result of the one before, or a list of such steps. Each
+            is a built-in's name, a function, a `Process`, or a `Step` with its options.
+        also: Likewise, for steps on the same input as the one before.
         each: Run one job for every match of the pattern `input`, with "{}" in `output` for the
             match's stem, and return the results by input. If some inputs fail, the others are
             done before the error is raised; with `keep_going` they are only left out.
@@ -184,11 +188,11 @@ def submit(
     """
     output, quiet = os.fspath(output), options.pop("quiet", False)
     arrays = Arrays(output, may_save=False)
-    call = _jobs.Call("run", process, input, output, options, arrays)
+    call = Call("run", process, input, output, options, arrays)
     flags = [it for it in call.commands.flags(["submit"]) or [] if it[0] not in ("wait", "dry-run")]
     words = ["submit", "--json", *words_for(slurm or {}, flags, os.fspath), "--", *call.words]
     program = [sys.executable, "-P", "-m", "shardwise"]
-    if call.hook:
+    if call.hooks:
         # With copies of the own modules, they may be edited while the job waits.
         *_, payload = call.payloads()
         beside = _each.common_name(output, options)

@@ -26,6 +26,8 @@ class Hook:
 
     def __init__(self, name: str, version: int = 1, signal_axes: Sequence[int] = (-1,)) -> None:
         self.name = name
+        # Two steps of a chain may have one name.
+        self.word = name
         self.process: Any = None
         self.about = ""
         self.flags: list[dict[str, object]] = []
@@ -64,6 +66,7 @@ class Hook:
 
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
+        facts["word"] = self.word
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
     def set_up(self, lent: "LentPlan") -> "State":

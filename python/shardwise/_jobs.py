@@ -1,94 +1,20 @@
 """From a call of `map`, `run`, `plan` or `submit` to the engine, and back."""
 
-import json
 import os
 import re
 import signal
-from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from . import _each, _errors, _in_process, _native, _shipping, _workers
+from . import _each, _errors, _in_process, _native, _workers
+from ._call import Call
 from ._display import Display, with_keywords
 from ._errors import Error, UsageError
-from ._fingerprint import Fingerprint
-from ._hook import Hook
 from ._inputs import Arrays
-from ._map import Map, Trial
-from ._markers import FromEngine
-from ._options import words_for
-from ._process import Process, adopt, bare_hook
 from ._stops import STOPPED_STATUS, Stops
-from ._values import storable_type
 
 _REASONS_SHOWN = 5
 _ENDING_CAUSES = ("SIGTERM", "SIGUSR1", "Slurm's time limit")
-
-
-class Call:
-    """A job in the engine's terms. `options` loses those that are not the engine's."""
-
-    def __init__(
-        self,
-        command: str,
-        target: object,
-        input: object,
-        output: str | None,
-        options: dict[str, Any],
-        arrays: Arrays,
-    ) -> None:
-        self.hook: Hook | None = None
-        self._fingerprint = Fingerprint()
-        if isinstance(target, Process):
-            self.hook = bare_hook(type(target))
-            self._fingerprint = adopt(self.hook, target)
-        elif isinstance(target, type) and issubclass(target, Process):
-            raise UsageError(f"give an instance of the process, such as {target.__name__}()")
-        elif callable(target):
-            self.hook, self._fingerprint = _hook_of_function(target, options, arrays)
-        elif not isinstance(target, str):
-            raise UsageError(f"expected a function, a process or a built-in's name, not {target!r}")
-        if isinstance(input, np.ma.MaskedArray) and options.get("flags") is None:
-            options["flags"] = np.ma.getmaskarray(input)
-        self.commands = _native.Commands(self.hook)
-        self.words = [command, self.hook.name if self.hook else str(target)]
-        if (flags := self.commands.flags(self.words)) is not None:
-            self.words += words_for({"output": output, **options}, flags, arrays.name)
-        if input is not None:
-            name = arrays.name(input)
-            self.words.append(f"./{name}" if name.startswith("-") else name)
-        try:
-            self.facts: dict[str, Any] = json.loads(self.commands.read(self.words))
-        except Error as error:
-            raise UsageError(with_keywords(str(error))) from None
-
-    def payloads(self) -> Iterable[bytes]:
-        return _shipping.ways_to_pack(self.hook, self._fingerprint) if self.hook else [b""]
-
-
-def _hook_of_function(
-    function: Callable[..., Any], options: dict[str, Any], arrays: Arrays
-) -> tuple[Hook, Fingerprint]:
-    batch, kwargs = bool(options.pop("batch", False)), dict(options.pop("kwargs", None) or {})
-    shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
-    ragged_limit = options.pop("ragged_limit", None)
-    parameters = dict(kwargs)
-    for name, value in kwargs.items():
-        if isinstance(value, FromEngine):
-            is_stored = value.kind != "missing"
-            kwargs[name] = replace(value, array=arrays.name(value.array)) if is_stored else value
-            # The engine's own fingerprint has the array's contents.
-            read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
-            parameters[name] = f"sw.{value.kind}{read}"
-    trial = Trial(keeps_going=bool(options.get("keep_going")))
-    process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, trial)
-    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    hook = Hook("map")
-    parameters |= {"the function": str(name), "in batches": batch}
-    return hook, hook.adopt(process, function, parameters)
 
 
 def carry_out(
@@ -141,7 +67,7 @@ def _launchers_ranks() -> Any:
 
 
 def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops: Stops) -> Any:
-    if comm is None and (workers or (workers is None and call.hook)):
+    if comm is None and (workers or (workers is None and call.hooks)):
         with stops:
             try:
                 return _workers.carry_out(
@@ -149,7 +75,7 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
                 )
             except Error as error:
                 raise type(error)(with_keywords(str(error))) from None
-    with _in_process.one_thread() if call.hook else nullcontext():
+    with _in_process.one_thread() if call.hooks else nullcontext():
         if comm is not None:
             return _in_process.among_ranks(call.commands, call.words, comm, display)
         if call.facts["unit_time_limit"] is not None:

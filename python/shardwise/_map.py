@@ -52,6 +52,8 @@ class Trial:
     """The call that shows what the function returns. A worker's caller watches over it."""
 
     keeps_going: bool = False
+    # Its place in a chain.
+    step: int = 0
     # The keys of the positions on which a worker has died.
     fatal: Collection[str] = ()
     announce: Callable[[tuple[str, str] | None], None] | None = None
@@ -143,7 +145,7 @@ class Map:
         for number in count():
             if (position := plan._sparse_position(number)) is None:
                 break
-            if (key := f"{number} {self.trial.input}") in self.trial.fatal:
+            if (key := f"{self.trial.step} {number} {self.trial.input}") in self.trial.fatal:
                 continue
             place = f"position {self._signals._in_file(position)}"
             announce((key, f"{self.trial.input}: {place}" if self.trial.input else place))

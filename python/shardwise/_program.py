@@ -30,37 +30,37 @@ def main_of(kind: type[Process], arguments: Sequence[str] | None) -> int:
     named = [sys.argv[0], *words]
     # A queued run is checked before it is submitted, so its flags count too.
     is_queued = "submit" in words and "--" in words[words.index("submit") :]
-    facts = _read(hook, words[words.index("--") + 1 :] if is_queued else words)
+    facts = _read([hook], words[words.index("--") + 1 :] if is_queued else words)
     if facts is None:
-        return _in_this_process(hook, program, named)
+        return _in_this_process([hook], program, named)
     try:
         workers = (
             _fields.parsed(own, int, facts["flags"].pop(own)) if own in facts["flags"] else None
         )
         fingerprint = adopt(hook, kind(**_fields.values_for(kind, facts["flags"])))
-        payloads = _shipping.ways_to_pack(hook, fingerprint)
-        return _carry_out(hook, payloads, program, named, None if is_queued else facts, workers)
+        payloads = _shipping.ways_to_pack([hook], fingerprint)
+        return _carry_out([hook], payloads, program, named, None if is_queued else facts, workers)
     except _errors.Error as error:
-        return _fail(hook, program, named, error)
+        return _fail([hook], program, named, error)
 
 
 def main_of_packed(payload: bytes, program: list[str], words: list[str]) -> int:
-    hook, named = _shipping.unpack(payload), ["shardwise", *words]
+    hooks, named = _shipping.unpack(payload), ["shardwise", *words]
     try:
-        return _carry_out(hook, [payload], program, named, _read(hook, words), None)
+        return _carry_out(hooks, [payload], program, named, _read(hooks, words), None)
     except _errors.Error as error:
-        return _fail(hook, program, named, error)
+        return _fail(hooks, program, named, error)
 
 
-def _read(hook: Hook, words: list[str]) -> Any:
+def _read(hooks: list[Hook], words: list[str]) -> Any:
     """`None` for other commands than a run or a plan, and for mistakes, which `main` reports."""
     with suppress(_errors.Error):
-        return json.loads(_native.Commands(hook).read(words))
+        return json.loads(_native.Commands(hooks).read(words))
     return None
 
 
 def _carry_out(
-    hook: Hook,
+    hooks: list[Hook],
     payloads: Iterable[bytes],
     program: list[str],
     named: list[str],
@@ -68,26 +68,26 @@ def _carry_out(
     workers: int | None,
 ) -> int:
     if facts is None or workers == 0 or _native.launcher_rank() is not None:
-        return _in_this_process(hook, program, named)
+        return _in_this_process(hooks, program, named)
     with Display(facts["quiet"], names_flags=True) as display, Stops() as stops:
         ending = _workers.carry_out(payloads, named[1:], facts, workers, display, stops)
     if ending is None:
         display.note(True, "stopped while starting. Nothing committed is lost; run it again")
         return STOPPED_STATUS
-    return _native.Commands(hook).conclude(program, named, json.dumps(ending["outcome"]))
+    return _native.Commands(hooks).conclude(program, named, json.dumps(ending["outcome"]))
 
 
-def _in_this_process(hook: Hook, program: list[str], named: list[str]) -> int:
+def _in_this_process(hooks: list[Hook], program: list[str], named: list[str]) -> int:
     # Python's own handler would hold an interrupt back until the command had ended.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _native.keep_freed_memory()
     with one_thread():
-        return _native.Commands(hook).main(program, named)
+        return _native.Commands(hooks).main(program, named)
 
 
-def _fail(hook: Hook, program: list[str], named: list[str], error: _errors.Error) -> int:
+def _fail(hooks: list[Hook], program: list[str], named: list[str], error: _errors.Error) -> int:
     # The other ranks leave with success, or the launcher might kill the first before it has spoken.
     if _native.launcher_rank():
         return 0
     outcome = {"error": {"kind": _errors.for_engine(error, True)[0], "message": str(error)}}
-    return _native.Commands(hook).conclude(program, named, json.dumps(outcome))
+    return _native.Commands(hooks).conclude(program, named, json.dumps(outcome))

@@ -8,7 +8,7 @@ that does not do, as for a module that was edited and not reloaded, the modules'
 import importlib
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
@@ -23,9 +23,9 @@ from ._pickling import dumps
 _Global = tuple[str, str, str, bytes | None]
 
 
-def ways_to_pack(hook: object, fingerprint: Fingerprint) -> Iterator[bytes]:
+def ways_to_pack(hooks: Sequence[object], fingerprint: Fingerprint) -> Iterator[bytes]:
     """Each is for when the one before could not be unpacked."""
-    yield _pack(hook, fingerprint)
+    yield _pack(hooks, fingerprint)
     homes = {module for module, _ in fingerprint.globals if _is_imported_there(module)}
     homes = {it for it in homes if it.partition(".")[0] not in fingerprint.late_imports}
     if not homes:
@@ -35,15 +35,15 @@ def ways_to_pack(hook: object, fingerprint: Fingerprint) -> Iterator[bytes]:
             cloudpickle.register_pickle_by_value(module)
             registered.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            copied = _pack(hook, fingerprint)
+            copied = _pack(hooks, fingerprint)
         except UsageError:
             return
     yield copied
 
 
-def _pack(hook: object, fingerprint: Fingerprint) -> bytes:
+def _pack(hooks: Sequence[object], fingerprint: Fingerprint) -> bytes:
     try:
-        pickled = dumps(hook)
+        pickled = dumps(hooks)
     except Exception as error:
         raise UsageError(
             f"the hook cannot be sent to workers ({error}). Open files and the like inside the "
@@ -57,7 +57,7 @@ def _pack(hook: object, fingerprint: Fingerprint) -> bytes:
     return pickle.dumps((named, pickled))
 
 
-def unpack(payload: bytes) -> Any:
+def unpack(payload: bytes) -> list[Any]:
     named, pickled = pickle.loads(payload)
     for module, name, _, value in _differing(named):
         if value is not None:
@@ -69,7 +69,7 @@ def unpack(payload: bytes) -> Any:
                 f"{module}.{name} is not the same here as in its file, which workers import. "
                 f"If {module} was edited, reload it; or run the hook here with workers=0"
             )
-    return pickle.loads(pickled)
+    return list(pickle.loads(pickled))
 
 
 def _differing(named: list[_Global]) -> list[_Global]:

@@ -22,7 +22,7 @@ def main() -> None:
     def tell(**event: object) -> None:
         os.write(caller, json.dumps(event).encode() + b"\n")
 
-    hook = None
+    hooks = []
     try:
         # It is opened anew, since all workers share the offset of the descriptor.
         size = os.fstat(order["payload"]).st_size
@@ -30,7 +30,7 @@ def main() -> None:
             if size:
                 from ._shipping import unpack
 
-                hook = unpack(payload.read())
+                hooks = unpack(payload.read())
     except _errors.Error as error:
         return tell(broken=str(error))
     except BaseException as error:
@@ -38,8 +38,8 @@ def main() -> None:
     os.close(order["payload"])
     gc.freeze()
     gc.enable()
-    if trial := getattr(hook and hook.process, "trial", None):
+    for trial in filter(None, (getattr(hook.process, "trial", None) for hook in hooks)):
         trial.fatal, trial.announce = order["fatal"], lambda at: tell(trial=at)
     if order["shows_crashes"]:
         faulthandler.enable(all_threads=False)
-    _native.Commands(hook).work(order["words"], (order["rank"], order["size"]), caller, peers)
+    _native.Commands(hooks).work(order["words"], (order["rank"], order["size"]), caller, peers)

@@ -32,17 +32,19 @@ impl Cancel {
     }
 }
 
-/// The command line, with the built-in processes or with one hook.
+/// The command line, with the built-in processes or with these hooks.
 #[pyclass(frozen, module = "shardwise._native")]
 pub(crate) struct Commands(embed::Commands);
 
 #[pymethods]
 impl Commands {
     #[new]
-    fn new(hook: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let Some(hook) = hook else { return Ok(Self(embed::Commands::of_builtins())) };
-        let offer = from_json(&hook.call_method0("offer")?.extract::<String>()?)?;
-        Ok(Self(embed::Commands::of(offer, Arc::new(Hook(hook.unbind())))))
+    fn new(hooks: Vec<Bound<'_, PyAny>>) -> PyResult<Self> {
+        let offers = hooks.into_iter().map(|hook| {
+            let offer = from_json(&hook.call_method0("offer")?.extract::<String>()?)?;
+            Ok((offer, Arc::new(Hook(hook.unbind())) as _))
+        });
+        Ok(Self(embed::Commands::of(offers.collect::<PyResult<_>>()?)))
     }
 
     fn flags(&self, names: Vec<String>) -> Option<Vec<(String, Option<String>, bool)>> {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::arguments::JobArgs;
+use super::steps::{BUILT_IN, step_command};
 use super::{Global, Offered, Program, each, logger, parse, report_error, run};
 use crate::cluster::own_command;
 use crate::engine::{Each, Job, Report, RunPlan};
@@ -25,6 +26,8 @@ pub(crate) use run::give_up;
 pub struct Offer {
     #[serde(flatten)]
     identity: Identity,
+    /// What stands for it on the command line.
+    word: String,
     about: String,
     flags: Vec<Flag>,
     /// The name of the script, and the package's version.
@@ -62,18 +65,22 @@ pub(crate) enum Goal<'a> {
     Plan(&'a dyn Fn(&Job<'_>) -> Result<Outcome>),
 }
 
-/// The commands, with the built-in processes or with a foreign one.
+/// The commands, with the built-in processes or with foreign ones.
 pub struct Commands(Program);
 
 impl Commands {
-    /// Those of `shardwise` itself.
-    pub fn of_builtins() -> Self {
-        Self(Program::of_builtins())
+    /// Those of a program with these processes, or with none, those of `shardwise` itself.
+    pub fn of(offers: Vec<(Offer, Arc<dyn ForeignProcess>)>) -> Self {
+        let Some(named) = offers.first().map(|(offer, _)| offer.program.clone()) else {
+            return Self(Program::of_builtins());
+        };
+        let processes = offers.into_iter().map(|(offer, process)| Self::offered(offer, process));
+        Self(Program { processes: processes.collect(), named: Some(named) })
     }
 
     /// The interpreter has read the process's flags already, so their values are passed over.
-    pub fn of(offer: Offer, process: Arc<dyn ForeignProcess>) -> Self {
-        let Offer { identity, about, flags, program: (name, version) } = offer;
+    fn offered(offer: Offer, process: Arc<dyn ForeignProcess>) -> Offered {
+        let Offer { identity, word, about, flags, .. } = offer;
         let argument = |flag: &Flag| {
             let named = Arg::new(format!("own-{}", flag.name))
                 .long(flag.name.replace('_', "-"))
@@ -90,16 +97,15 @@ impl Commands {
             .required(flag.is_required)
         };
         let foreign = AssertUnwindSafe(Foreign { identity: identity.clone(), process });
-        let offered = Offered {
-            name: identity.name,
+        Offered {
+            name: word,
             signal_axes: identity.signal_axes,
             add_flags: Box::new(move |command: Command| {
                 let summary = about.split("\n\n").next().unwrap_or_default().to_owned();
                 command.about(summary).long_about(&about).args(flags.iter().map(argument))
             }),
             job: Box::new(move |_| Ok(Job::of(Box::new(Foreign::clone(&foreign))))),
-        };
-        Self(Program { processes: vec![offered], named: Some((name, version)) })
+        }
     }
 
     /// The whole program. `program` starts it again, and `words` are its name and its arguments.
@@ -132,8 +138,18 @@ impl Commands {
         let Some((command @ ("run" | "plan"), of_command)) = matches.subcommand() else {
             return Ok(None);
         };
-        let (_, flags) = of_command.subcommand().expect("a process is required");
-        let own = flags.ids().filter_map(|id| {
+        let (first, flags) = of_command.subcommand().expect("a process is required");
+        let steps = self.0.steps(flags)?;
+        let mut all = vec![(first, flags)];
+        all.extend(steps.iter().map(|step| (&*step.process.name, &step.flags)));
+        let is_repeated = |own: &&Offered| all.iter().filter(|it| it.0 == own.name).count() > 1;
+        if let Some(Offered { name, .. }) = self.0.processes.iter().find(is_repeated) {
+            return Err(Error::usage(format!(
+                "a script's own process, {name}, can be only one of the steps"
+            )));
+        }
+        let ids = all.iter().flat_map(|(_, flags)| flags.ids().map(move |id| (flags, id)));
+        let own = ids.filter_map(|(flags, id)| {
             let name = id.as_str().strip_prefix("own-")?;
             Some((name.to_owned(), flags.get_many::<String>(id.as_str())?.cloned().collect()))
         });
@@ -154,11 +170,17 @@ impl Commands {
         })))
     }
 
-    /// The long flags of a command such as `["run", "sum"]`: each with the name of its value, if it
+    /// The long flags of a command such as `["run", "sum"]`, or of a step, `["--then", "sum"]`: each with the name of its value, if it
     /// takes one, and whether it may be repeated.
     pub fn flags(&self, names: &[String]) -> Option<Vec<(String, Option<String>, bool)>> {
-        let all = self.0.command();
-        let command = names.iter().try_fold(&all, |command, name| command.find_subcommand(name))?;
+        let of_program = |program: &Program| {
+            let all = program.command();
+            names.iter().try_fold(&all, |command, name| command.find_subcommand(name)).cloned()
+        };
+        let command = match names {
+            [link, name] if link.starts_with("--") => step_command(self.0.offered(name)?),
+            _ => of_program(&self.0).or_else(|| of_program(&BUILT_IN))?,
+        };
         let facts = |flag: &Arg| {
             let value = flag.get_value_names().unwrap_or_default().join(" ");
             let (action, long) = (flag.get_action(), flag.get_long()?.to_owned());
@@ -168,7 +190,7 @@ impl Commands {
                 matches!(action, ArgAction::Append),
             ))
         };
-        Some(command.get_arguments().filter_map(facts).collect())
+        Some(command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(facts).collect())
     }
 
     /// Gives `with` the job, and what is to be done with it.

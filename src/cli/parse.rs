@@ -163,7 +163,7 @@ impl Program {
         let is_built_in = !steps.is_empty() && !has(self) && has(&BUILT_IN);
         let end = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
         arguments.splice(end..end, steps);
-        if is_built_in { &*BUILT_IN } else { self }.parse_one(arguments)
+        if is_built_in { &BUILT_IN } else { self }.parse_one(arguments)
     }
 
     fn parse_one(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {

@@ -296,9 +296,10 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         drop(survey);
         return_freed_memory();
 
-        let watcher = self.preflight.options.watcher.clone();
+        let (watcher, stage) =
+            (self.preflight.options.watcher.clone(), self.preflight.options.stage);
         self.ranks.own.mailbox.meter =
-            show_progress.then(|| Meter::new(before, positions, watcher));
+            show_progress.then(|| Meter::new("positions", stage, (before, positions), watcher));
         let replies = self.ranks.replies();
         self.ranks.own.mailbox.meter = None;
         let unchanged = self.check_input_is_unchanged(manifest, attempt);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::progress::StageNumber;
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
@@ -42,6 +43,7 @@ pub(super) struct Options {
     pub give_up: Option<GiveUp>,
     /// The output of the stage whose result is this job's input.
     pub earlier_stage: Option<PathBuf>,
+    pub stage: StageNumber,
     /// The stop of a launch with many jobs, of which this is one.
     pub outer_stop: Option<Arc<Stop>>,
     /// What such a launch has given to each rank of this job, if that does not have them all.

@@ -28,10 +28,18 @@ impl std::fmt::Debug for Watcher {
     }
 }
 
+/// How many stages of a chain come before the one at hand, and how many after it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct StageNumber {
+    pub earlier: usize,
+    pub later: usize,
+}
+
 pub(super) struct Meter {
     watcher: Option<Watcher>,
     /// What is counted.
     things: &'static str,
+    stage: StageNumber,
     total: usize,
     done: usize,
     /// When `done` had which value.
@@ -42,27 +50,24 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(done: usize, total: usize, watcher: Option<Watcher>) -> Self {
-        Self::of("positions", done, total, watcher)
-    }
-
-    pub(super) fn of(
+    pub(super) fn new(
         things: &'static str,
-        done: usize,
-        total: usize,
+        stage: StageNumber,
+        (done, total): (usize, usize),
         watcher: Option<Watcher>,
     ) -> Self {
         let bar = (watcher.is_none() && has_terminal()).then(|| {
             let target = ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
             let style =
                 ProgressStyle::with_template("{bar:12} {wide_msg}").expect("a valid template");
-            ProgressBar::with_draw_target(Some(total as u64), target).with_style(style)
+            ProgressBar::with_draw_target(None, target).with_style(style)
         });
         let gap = if bar.is_some() || watcher.is_some() { REDRAW } else { FIRST_LINE };
         let now = Instant::now();
         let meter = Self {
             watcher,
             things,
+            stage,
             total,
             done,
             samples: [(now, done)].into(),
@@ -70,8 +75,15 @@ impl Meter {
             shown: now,
             gap,
         };
+        let (done, total) = meter.overall();
         meter.watcher.iter().for_each(|watcher| watcher.0(done, total, &meter.line(now)));
         meter
+    }
+
+    /// Each stage has an equal part of the bar.
+    fn overall(&self) -> (usize, usize) {
+        let StageNumber { earlier, later } = self.stage;
+        (earlier * self.total + self.done, (earlier + 1 + later) * self.total)
     }
 
     pub(super) fn advance(&mut self, positions: usize) {
@@ -80,11 +92,14 @@ impl Meter {
             return;
         }
         self.shown = Instant::now();
-        let line = self.line(self.shown);
+        let (line, (done, total)) = (self.line(self.shown), self.overall());
         if let Some(watcher) = &self.watcher {
-            watcher.0(self.done, self.total, &line);
+            watcher.0(done, total, &line);
         } else if let Some(bar) = &self.bar {
-            bar.update(|state| state.set_pos(self.done as u64));
+            bar.update(|state| {
+                state.set_len(total as u64);
+                state.set_pos(done as u64);
+            });
             bar.set_message(line);
         } else {
             self.gap = LONGEST_GAP.min(2 * self.gap);
@@ -107,8 +122,14 @@ impl Meter {
         let (since, done_then) = self.samples[0];
         let rate = (self.done - done_then) as f64 / (now - since).as_secs_f64().max(1e-9);
         let left = Duration::try_from_secs_f64(self.total.saturating_sub(self.done) as f64 / rate);
+        let stage = match self.stage {
+            StageNumber { earlier: 0, later: 0 } => String::new(),
+            StageNumber { earlier, later } => {
+                format!("stage {} of {}: ", earlier + 1, earlier + 1 + later)
+            }
+        };
         format!(
-            "{}% ({} of {}), {} {}/s, {} remaining",
+            "{stage}{}% ({} of {}), {} {}/s, {} remaining",
             self.done as u128 * 100 / self.total.max(1) as u128,
             HumanCount(self.done as u64),
             HumanCount(self.total as u64),
@@ -143,7 +164,7 @@ mod tests {
 
     #[test]
     fn the_rate_follows_recent_batches() {
-        let mut meter = Meter::new(1000, 10_000, None);
+        let mut meter = Meter::new("positions", StageNumber::default(), (1000, 10_000), None);
         let mut now = meter.samples[0].0;
         assert_eq!(
             meter.line(now),
@@ -154,5 +175,8 @@ mod tests {
             meter.record(positions, now);
         }
         assert_eq!(meter.line(now), "82% (8,200 of 10,000), 20 positions/s, 00:01:30 remaining");
+        meter.stage = StageNumber { earlier: 1, later: 1 };
+        assert!(meter.line(now).starts_with("stage 2 of 3: 82%"));
+        assert_eq!(meter.overall(), (18_200, 30_000));
     }
 }

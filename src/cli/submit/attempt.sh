@@ -25,6 +25,8 @@ stamp() {
         ask_status | grep -oE '"stamp": ?"[^"]*"'
     elif [[ -e $manifest ]]; then
         cksum <"$manifest"
+    elif [[ -e ${manifest%/*}/stages/1.h5.shards/manifest.json ]]; then
+        cksum <"${manifest%/*}/stages/1.h5.shards/manifest.json"
     elif [[ -e $output ]]; then
         TZ=UTC stat --dereference --format='%s %y' -- "$output"
     fi

@@ -16,6 +16,7 @@ use crate::engine::coordinator::Coordinator;
 use crate::engine::launch::{Goal, Launch, Ready};
 use crate::engine::options::Options;
 use crate::engine::preflight::{free_bytes, occupied_bytes};
+use crate::engine::progress::StageNumber;
 use crate::engine::ranks::Ranks;
 use crate::engine::session::Conclusion;
 use crate::engine::{Merger, Report, RunPlan, Stragglers};
@@ -54,15 +55,18 @@ struct Course<'c> {
     /// As the last stage has them.
     options: Options,
     world: Option<&'c World>,
-    /// Of the stage at hand, from 1.
-    number: usize,
     started: Instant,
 }
 
 impl<'c> Course<'c> {
     fn of(launch: &Launch<'c, '_>) -> Self {
         let (rest, options) = (Stage::of(launch.program), launch.options.clone());
-        Self { rest, options, world: launch.world, number: 1, started: Instant::now() }
+        Self { rest, options, world: launch.world, started: Instant::now() }
+    }
+
+    /// Of the stage at hand, from 1.
+    fn number(&self) -> usize {
+        self.options.stage.earlier + 1
     }
 
     fn paths(&self) -> Result<Option<OutputPaths>> {
@@ -86,7 +90,7 @@ impl<'c> Course<'c> {
 
     /// The options of the stage at hand, which is not the last.
     fn stage_options(&self) -> Result<Options> {
-        let output = self.paths()?.map(|paths| paths.stage(self.number));
+        let output = self.paths()?.map(|paths| paths.stage(self.number()));
         Ok(Options { output, ..self.options.for_stage() })
     }
 
@@ -98,14 +102,15 @@ impl<'c> Course<'c> {
         );
         self.options.input = self.options.input.for_result(stored, signal_axes);
         (self.options.earlier_stage, self.options.overwrite) = (Some(stage), false);
-        (self.rest, self.number) = (self.rest.starting_at(*step), self.number + 1);
+        self.options.stage = StageNumber { earlier: self.number(), later: 0 };
+        self.rest = self.rest.starting_at(*step);
         Ok(())
     }
 
     /// Refuses what cannot work, and says whether the output holds this very chain, complete.
     fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(Outlook, bool)> {
         let (outlook, fingerprints) = Outlook::of(&self.rest, ready)?;
-        let Some(paths) = self.paths()?.filter(|_| self.number == 1) else {
+        let Some(paths) = self.paths()?.filter(|_| self.number() == 1) else {
             return Ok((outlook, false));
         };
         paths.check_usable()?;
@@ -120,6 +125,9 @@ impl<'c> Course<'c> {
         ready: Ready<'_, 'p>,
     ) -> Result<Attempt<Report>> {
         if ready.job.declared.next_stage.is_none() {
+            if self.number() > 1 {
+                log::info!("stage {}: {}", self.number(), self.rest.own_name());
+            }
             return Coordinator::run(ranks, ready.preflight()?, self.started)
                 .map(Attempt::Concluded);
         }
@@ -128,7 +136,7 @@ impl<'c> Course<'c> {
         if is_complete {
             return self.conclude_complete(ranks, &ready, &paths).map(Attempt::Concluded);
         }
-        if self.number == 1 {
+        if self.number() == 1 {
             self.make_room(&paths, &outlook)?;
         }
         let (declared, name) =
@@ -139,7 +147,7 @@ impl<'c> Course<'c> {
         if !lost.is_empty() {
             log::warn!("only the last stage's results are kept, so not these: {}", lost.join(", "));
         }
-        log::info!("stage {}: {name}", self.number);
+        log::info!("stage {}: {name}", self.number());
         Ok(Attempt::Cut(outlook, false))
     }
 
@@ -194,7 +202,7 @@ impl<'c> Course<'c> {
     /// What the whole chain reports where a stage before the last has not completed.
     fn stopped_in_stage(&self, report: Report) -> Result<Report> {
         if report.status.state == JobState::CompleteWithFailures {
-            let (Status { failed, failures, .. }, number) = (&report.status, self.number);
+            let (Status { failed, failures, .. }, number) = (&report.status, self.number());
             let reason = failures.first().map(|it| &*it.reason).unwrap_or_default();
             return Err(Error::new(format!(
                 "{failed} position(s) failed in stage {number} ({reason}), and the next stage needs \
@@ -202,7 +210,7 @@ impl<'c> Course<'c> {
             )));
         }
         let seconds = self.started.elapsed().as_secs_f64();
-        Ok(Report { status: report.status.of_stage(self.number), seconds, ..report })
+        Ok(Report { status: report.status.of_stage(self.number()), seconds, ..report })
     }
 
     /// Rank 0 removes the stages of a complete job.
@@ -245,7 +253,10 @@ pub(in crate::engine) fn run<T>(
         let next = match attempt {
             ControlFlow::Break(ended) => return ended,
             ControlFlow::Continue(Err(error)) => break Err(error),
-            ControlFlow::Continue(Ok(Attempt::Cut(outlook, _))) => outlook.next,
+            ControlFlow::Continue(Ok(Attempt::Cut(outlook, _))) => {
+                course.options.stage.later = outlook.later.len();
+                outlook.next
+            }
             ControlFlow::Continue(Ok(Attempt::Concluded(report))) => {
                 course.tidy(&report);
                 break Ok(Report { chunks_decoded: decoded + report.chunks_decoded, ..report });

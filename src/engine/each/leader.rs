@@ -145,7 +145,7 @@ impl<'a> Leader<'a, '_> {
         let Crew { options, world, stop, .. } = self.crew;
         let (all, watcher) = (self.jobs.len(), options.watcher.clone());
         let mut meter = (options.show_progress && !numbers.is_empty())
-            .then(|| Meter::of("inputs", all - numbers.len(), all, watcher));
+            .then(|| Meter::new("inputs", Default::default(), (all - numbers.len(), all), watcher));
         let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..world.size()));
         let (mut busy, mut own) = (BTreeMap::new(), None::<OwnJob>);
         let (mut stragglers, mut has_told) = (Stragglers::None, false);

@@ -1,0 +1,83 @@
+"""Functions, processes and built-ins as the steps of one job."""
+
+import numpy as np
+import pytest
+import shardwise as sw
+from numpy.testing import assert_allclose, assert_array_equal
+from user_scripts import numbered, run, save, stored
+
+
+class Scale(sw.Process):
+    gain: float = 1.0
+
+    def setup(self, plan):
+        self.input = plan.positions(dtype=float)
+        self.scaled = plan.output("scaled", self.input.signal_shape)
+
+    def unit_computation(self, unit):
+        unit.put(self.scaled, unit.get(self.input) * self.gain)
+
+
+def test_functions_processes_and_built_ins_chain(workers):
+    frames = numbered(30, 4, 6)
+
+    def top(frame):
+        return frame.max()
+
+    steps = [Scale(gain=3), lambda frame: frame.T, sw.Step(lambda it: it + 1, batch=True, also=top)]
+    found = sw.run("bin", "scan.h5", "out.h5", factor=2, then=steps, also="stats", workers=workers)
+    turned = 3 * frames.reshape(30, 2, 2, 3, 2).sum((2, 4)).transpose(0, 2, 1)
+    assert_allclose(found["result"], turned + 1)
+    assert_allclose(found["top_result"], turned.max((1, 2)))
+    assert_allclose(found["stats_mean"], turned.mean(0))
+
+
+def test_a_function_in_a_later_stage_is_known_by_its_arrays():
+    spectra = numbered(12, 5)
+    save(np.ones(12), "first.h5"), save(np.zeros(12), "second.h5")
+
+    def chain(offsets):
+        kwargs = {"offsets": sw.side(offsets)}
+        across = sw.Step(lambda it, offsets: it - offsets, signal_axes=0, kwargs=kwargs)
+        return sw.map(np.cumsum, "scan.h5", "out.h5", then=across, workers=2)
+
+    assert_array_equal(chain("first.h5")["result"], spectra.cumsum(1).T - 1)
+    assert chain("first.h5").computed == 0
+    with pytest.raises(sw.RefusedError, match=r"second\.h5"):
+        chain("second.h5")
+
+
+def test_an_error_names_its_step_and_mistakes_are_refused():
+    numbered(6, 5)
+
+    def fussy(total):
+        return 1 // int(total[0] != 4)
+
+    job = ["copy", "scan.h5", "out.h5"]
+    with pytest.raises(sw.HookError, match=r"position \[4\]: fussy: ZeroDivisionError"):
+        sw.run(*job, then=fussy, workers=0)
+    with pytest.raises(sw.UsageError, match="no option 'factors'"):
+        sw.run(*job, then=sw.Step("bin", factors=2))
+    with pytest.raises(sw.UsageError, match="not 'summ'"):
+        sw.run(*job, also="summ")
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_scripts_process_is_a_step_on_its_command_line(ranks):
+    spectra = numbered(6, 4)
+    code = """
+        class Shift(sw.Process):
+            by: float
+
+            def setup(self, plan):
+                self.input = plan.positions(dtype=float)
+                self.shifted = plan.output_like_input("shifted")
+
+            def unit_computation(self, unit):
+                unit.put(self.shifted, unit.get(self.input) + self.by)
+
+        Shift.main()
+    """
+    words = "run copy scan.h5 --then shift --by -2 --signal-axes 0 --then sum -o out.h5"
+    run(code, *words.split(), ranks=ranks)
+    assert_allclose(stored()["map"], (spectra - 2).sum(0))

@@ -1,0 +1,133 @@
+"""A job's target, steps and keywords, as command-line words and the hooks that they name."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _native, _shipping
+from ._display import with_keywords
+from ._errors import Error, UsageError
+from ._fingerprint import Fingerprint
+from ._hook import Hook
+from ._inputs import Arrays, stored_name
+from ._map import Map, Trial
+from ._markers import FromEngine
+from ._options import words_for
+from ._process import Process, adopt, bare_hook
+from ._values import storable_type
+
+
+class Step:
+    """A step for `then` or `also`, with its options: `Step("bin", factor=2)`.
+
+    Those are a built-in's flags, or for a function the arguments of `map`, and `signal_axes`.
+    A step may have a `then` and an `also` of its own.
+    """
+
+    def __init__(self, process: Callable[..., Any] | Process | str, /, **options: Any) -> None:
+        self._process, self._options = process, options
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        return f"Step({self._process!r}{options})"
+
+
+def _in_order(link: str, target: object, options: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """A step with its own options, and then the steps that those name."""
+    later = {name: value for name, value in options.items() if name in ("then", "also")}
+    yield link, target, {name: value for name, value in options.items() if name not in later}
+    for name, steps in later.items():
+        for step in steps if isinstance(steps, (list, tuple)) else [] if steps is None else [steps]:
+            own = (step._process, step._options) if isinstance(step, Step) else (step, {})
+            yield from _in_order(f"--{name}", *own)
+
+
+class Call:
+    """A job in the engine's terms."""
+
+    def __init__(
+        self,
+        command: str,
+        target: object,
+        input: object,
+        output: str | None,
+        options: dict[str, Any],
+        arrays: Arrays,
+    ) -> None:
+        self.hooks: list[Hook] = []
+        self._arrays, self._fingerprint = arrays, Fingerprint()
+        self._keeps_going = bool(options.get("keep_going"))
+        if isinstance(input, np.ma.MaskedArray) and options.get("flags") is None:
+            options = {**options, "flags": np.ma.getmaskarray(input)}
+        steps = list(_in_order(command, target, {"output": output, **options}))
+        self._is_chain = len(steps) > 1
+        names = [self._name(number, *step[1:]) for number, step in enumerate(steps)]
+        self.commands = _native.Commands(self.hooks)
+        self.words: list[str] = []
+        for name, (link, _, own) in zip(names, steps, strict=True):
+            self.words += [link, name]
+            if (flags := self.commands.flags([link, name])) is not None:
+                self.words += words_for(own, flags, arrays.name)
+            if link == command and input is not None:
+                path = arrays.name(input)
+                self.words.append(f"./{path}" if path.startswith("-") else path)
+        try:
+            self.facts: dict[str, Any] = json.loads(self.commands.read(self.words))
+        except Error as error:
+            raise UsageError(with_keywords(str(error))) from None
+
+    def payloads(self) -> Iterable[bytes]:
+        return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]
+
+    def _name(self, number: int, target: object, options: dict[str, Any]) -> str:
+        """The word for a step. `options` loses those that are not the engine's."""
+        if isinstance(target, str):
+            return target
+        if isinstance(target, Process):
+            hook = bare_hook(type(target))
+            fingerprint = adopt(hook, target)
+        elif isinstance(target, type) and issubclass(target, Process):
+            raise UsageError(f"give an instance of the process, such as {target.__name__}()")
+        elif callable(target):
+            hook, fingerprint = self._hook_of_function(number, target, options)
+        else:
+            raise UsageError(f"expected a function, a process or a built-in's name, not {target!r}")
+        if self._is_chain:
+            hook.word += f"#{number + 1}"
+        self.hooks.append(hook)
+        self._fingerprint.globals |= fingerprint.globals
+        self._fingerprint.late_imports |= fingerprint.late_imports
+        return hook.word
+
+    def _hook_of_function(
+        self, number: int, function: Callable[..., Any], options: dict[str, Any]
+    ) -> tuple[Hook, Fingerprint]:
+        batch, kwargs = bool(options.pop("batch", False)), dict(options.pop("kwargs", None) or {})
+        shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
+        ragged_limit = options.pop("ragged_limit", None)
+        parameters = dict(kwargs)
+        for name, value in kwargs.items():
+            if not isinstance(value, FromEngine):
+                continue
+            # The engine's own fingerprint has the array's contents.
+            read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
+            parameters[name] = f"sw.{value.kind}{read}"
+            if value.kind != "missing":
+                path = self._arrays.name(value.array)
+                kwargs[name] = replace(value, array=path)
+                # The engine cannot set up a later stage of a complete chain, to compare contents.
+                if number > 0:
+                    saved = os.path.basename(path)
+                    parameters[name] += f" of {stored_name(value.array) or saved}"
+        trial = Trial(keeps_going=self._keeps_going, step=number)
+        process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, trial)
+        name = str(
+            getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        )
+        hook = Hook(name if self._is_chain and name.isidentifier() else "map")
+        parameters |= {"the function": name, "in batches": batch}
+        return hook, hook.adopt(process, function, parameters)
