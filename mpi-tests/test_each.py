@@ -94,6 +94,16 @@ def test_datasets_get_stems_and_the_table_names_each_error():
     assert_array_equal(stored("day_entry10"), values(10)[2:])
 
 
+def test_a_chain_with_two_stages_runs_for_each_input():
+    write([0], positions=80)
+    write(range(1, 7))
+    job = [*EACH, "--then", "sum", "--signal-axes=0", "-o", OUT, "--json"]
+    assert [len(ranks) for ranks in of_jobs(copy(*job, ranks=2), "ranks")] == [2] + [1] * 6
+    assert_array_equal(stored("scan_0", "map"), values(0, 80).sum(0))
+    assert_array_equal(stored("scan_6", "map"), values(6).sum(0))
+    assert of_jobs(copy(*job), "computed") == [0] * 7
+
+
 def test_clashes_are_refused_before_any_work():
     def refusal(pattern, output, *flags, status=1):
         before = sorted(Path().rglob("*"))

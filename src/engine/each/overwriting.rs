@@ -17,6 +17,7 @@ fn note_of(output: &Path) -> PathBuf {
 /// Changes when a job is begun afresh at `output`. `None` if nothing is there.
 pub(crate) fn stamp(output: &Path) -> Option<String> {
     let paths = OutputPaths::new(output).ok()?;
+    let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
     if let Ok(job) = StoredJob::open(&paths) {
         return Some(job.manifest().generation.clone());
     }
