@@ -38,7 +38,8 @@ impl Program {
         program.get_subcommands().for_each(|command| page.command(&name, command));
 
         page.control("SH", "OPTIONS OF RUN AND PLAN");
-        page.bodies(JobArgs::augment_args(Command::new("run")), &[Man::render_options_section]);
+        let job = JobArgs::augment_args(Command::new("run")).args(super::steps::flags());
+        page.bodies(job, &[Man::render_options_section]);
 
         page.control("SH", "OPTIONS OF PLAN");
         page.bodies(Imagined::augment_args(Command::new("plan")), &[Man::render_options_section]);

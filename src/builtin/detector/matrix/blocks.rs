@@ -9,6 +9,9 @@ pub(super) const LANES: usize = 16;
 /// With fewer pixels than this in its average block, a row is better kept as a list.
 const LEAST_FILL: usize = 6;
 
+/// A shorter run of pixels is not worth a loop of its own.
+const LEAST_SPAN: usize = 8 * LANES;
+
 pub(super) enum BlockRow {
     /// All have this weight, so integers add as integers.
     Even(f64, Vec<Part>),
@@ -46,13 +49,20 @@ impl BlockRow {
             return Some(Self::Weighted(weighted.collect()));
         }
         let mut parts: Vec<Part> = Vec::new();
+        let mut rest = entries;
         for (number, (start, own)) in blocks(entries, pixels).enumerate() {
+            let is_long =
+                rest.get(LEAST_SPAN - 1).is_some_and(|it| it.0 == start + LEAST_SPAN as u32 - 1)
+                    && rest[0].0 == start;
+            rest = &rest[own.len()..];
             parts.extend((number % TERMS == 0).then(Part::default));
             let Part { spans, edges } = parts.last_mut()?;
             match spans.last_mut() {
-                _ if own.len() < LANES => edges.push((start, spread(start, own, |_| -1))),
-                Some((first, len)) if *first + *len == start => *len += LANES as u32,
-                _ => spans.push((start, LANES as u32)),
+                Some((first, len)) if *first + *len == start && own.len() == LANES => {
+                    *len += LANES as u32
+                }
+                _ if is_long => spans.push((start, LANES as u32)),
+                _ => edges.push((start, spread(start, own, |_| -1))),
             }
         }
         Some(Self::Even(weight, parts))
@@ -115,7 +125,7 @@ impl Part {
         for (start, counts) in &self.edges {
             let values = *block_at(frame, *start);
             for lane in 0..LANES {
-                lanes[lane] += if counts[lane] < 0 { values[lane] } else { P::default() }.as_();
+                lanes[lane] += values[lane].masked(counts[lane]);
             }
         }
         total(lanes)

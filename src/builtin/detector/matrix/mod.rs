@@ -27,17 +27,26 @@ pub(super) trait Pixel: Copy + Default + AsPrimitive<f64> + AsPrimitive<Self::Su
     /// The narrowest type, and so the fastest, to add them in.
     type Sum: Copy + Default + AddAssign + AsPrimitive<f64>;
     const IS_FLOAT: bool;
+
+    /// The pixel where `mask` is -1, and 0 where that is 0. A comparison would be badly vectorised.
+    fn masked(self, mask: i8) -> Self::Sum;
 }
 
 macro_rules! pixels {
-    ($($pixel:ty: $sum:ty),*) => {$(
+    ($($pixel:ty: $sum:ty as $bits:ty),*) => {$(
         impl Pixel for $pixel {
             type Sum = $sum;
             const IS_FLOAT: bool = <$pixel as crate::Element>::DTYPE.is_float();
+
+            #[inline(always)]
+            fn masked(self, mask: i8) -> $sum {
+                bytemuck::cast(bytemuck::cast::<$sum, $bits>(self.as_()) & <$bits>::from(mask))
+            }
         }
     )*};
 }
-pixels!(u8: u32, u16: u32, u32: u64, i16: i32, i32: i64, f32: f64, f64: f64);
+pixels!(u8: u32 as i32, u16: u32 as i32, i16: i32 as i32);
+pixels!(u32: u64 as i64, i32: i64 as i64, f32: f64 as i64, f64: f64 as i64);
 
 pub(super) struct Matrix {
     rows: usize,
