@@ -244,6 +244,32 @@ class Rechunked(Job):
         self.check_finished()
 
 
+class Staged(Job):
+    """A chain whose second stage has four positions."""
+
+    def __init__(self, *options, **ranks):
+        super().__init__("copy", *options, **ranks)
+
+    def command_for(self, source, output, *options, ranks=None):
+        second = ["--then=copy", "--signal-axes=0,2"]
+        return super().command_for(source, output, *options, *second, ranks=ranks)
+
+    def by_numpy(self, values):
+        return {"status": np.ones(SHAPE[1]), "data": values}
+
+    def check_finished(self):
+        self.check_interrupted()
+        kept = [] if "--delete-shards" in self.options else [self.shards.name]
+        assert sorted(os.listdir(self.folder)) == [self.output.name, *kept]
+        assert bits(self.output) == self.expected and not (self.shards / "stages").exists()
+
+    def recover(self):
+        done = self.done()
+        rerun = self.resume_command.run(self.folder, "--json").json
+        assert (rerun["state"], rerun["computed"]) == ("complete", SHAPE[1] - done)
+        self.check_finished()
+
+
 class Export(Scenario):
     def __init__(self, name, load):
         self.folder, self.load = Path("job").resolve(), load
@@ -276,6 +302,8 @@ ALONE = {
     "large-sum": lambda: LargeSums("sum"),
     "zarr-deleted": lambda: Job("sum", "--compression=zstd", "--delete-shards", output="out.zarr"),
     "zarr-overwrite": lambda: Overwrite("sum", output="out.zarr"),
+    "stages": Staged,
+    "stages-deleted": lambda: Staged("--delete-shards"),
     "export-images": lambda: Export("x_{}.tif", tifffile.imread),
     "export-npy": lambda: Export("x.npy", np.load),
 }

@@ -15,6 +15,7 @@ from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
 from stored import (
     FAILED,
+    FIRST_STAGE,
     FORMAT_2,
     FORMAT_2_ARCHIVE,
     FRAMES,
@@ -164,6 +165,14 @@ def test_a_half_merged_store_is_finished():
     launch.run(*GRADUAL_MERGE)
     assert os.listdir() == [INDEX]
     assert_holds(INDEX, FILLED, ["done"] * 3, virtual=False)
+
+
+def test_a_chain_goes_on_in_its_first_stage():
+    unpack("first-stage", FORMAT_2_ARCHIVE)
+    run(*FIRST_STAGE)
+    assert computed() == list(range(20, 60))
+    with h5py.File("in.h5") as file:
+        np.testing.assert_array_equal(read()["map"], file["data"][...].sum(0))
 
 
 def make_newer(path):

@@ -81,6 +81,13 @@ FORMAT_2 = {
     "ragged-zarr": ("trial", "lists in.h5::/data --unit-size=4", "out.zarr"),
     "chunks": ("shardwise", f"sum {SPECTRA} --chunks=3", "out.h5"),
     "missing": ("shardwise", f"stats {SPECTRA} --invalid=30", "out.h5"),
+    "fused": ("shardwise", f"bin {SMALL_FRAMES} --factor=2 --then=stats --also=com", "out.h5"),
+    "stages": ("shardwise", f"copy {SPECTRA} --then=sum --signal-axes=0", "out.h5"),
+    "elements": (
+        "shardwise",
+        f"xrf-roi {SPECTRA} --elements=Fe_K --incident-energy=9 --e-offset=6 --e-linear=0.04",
+        "out.h5",
+    ),
     **{
         job.split()[0]: ("shardwise", f"{job} {SMALL_FRAMES}", "out.h5")
         for job in [
@@ -93,6 +100,9 @@ FORMAT_2 = {
         ]
     },
 }
+
+# A chain that is stored half way through its first stage.
+FIRST_STAGE = ["rows", "in.h5::/data", "--unit-size=4", "--then=sum", "--signal-axes=0"]
 
 # Each store has three parts of 2 × 3, which examples/store_worker.rs fills.
 GRADUAL_MERGE = ("store", "merge", INDEX, "--delete-as-it-goes")

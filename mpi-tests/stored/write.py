@@ -30,6 +30,7 @@ from stores import INDEX, create, part
 from . import (
     ARCHIVE,
     FAILED,
+    FIRST_STAGE,
     FORMAT_2,
     FORMAT_2_ARCHIVE,
     FRAMES,
@@ -190,6 +191,7 @@ def main() -> None:
         for name, job in FORMAT_2.items()
         for state in ["partial", "complete"]
     }
+    folders["first-stage"] = partial(trial.run, *FIRST_STAGE, *trial.IN_ORDER, error=[20], status=1)
     write_archive(FORMAT_2_ARCHIVE, write_inputs_with_frames, folders)
 
 

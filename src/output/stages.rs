@@ -174,8 +174,11 @@ pub(super) fn discard(paths: &OutputPaths) -> Result<()> {
     // What a kill leaves of them must still be sound.
     stages.iter().rev().try_for_each(super::delete::remove_job_files)?;
     drop(claims);
-    std::fs::remove_dir_all(&folder)
-        .with_context(|| format!("cannot delete {}", folder.display()))?;
+    match std::fs::remove_dir_all(&folder) {
+        // NFS keeps a deleted file under another name for as long as a rank has it open.
+        Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => {}
+        removed => removed.with_context(|| format!("cannot delete {}", folder.display()))?,
+    }
     sync_folder(&paths.folder)
 }
 

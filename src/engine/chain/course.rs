@@ -128,13 +128,12 @@ impl<'c> Course<'c> {
             if self.number() > 1 {
                 log::info!("stage {}: {}", self.number(), self.rest.own_name());
             }
-            return Coordinator::run(ranks, ready.preflight()?, self.started)
-                .map(Attempt::Concluded);
+            return self.without_stages(Coordinator::run(ranks, ready.preflight()?, self.started)?);
         }
         let (outlook, is_complete) = self.look_ahead(&ready)?;
         let paths = self.paths()?.expect("a run has an output");
         if is_complete {
-            return self.conclude_complete(ranks, &ready, &paths).map(Attempt::Concluded);
+            return self.without_stages(self.conclude_complete(ranks, &ready, &paths)?);
         }
         if self.number() == 1 {
             self.make_room(&paths, &outlook)?;
@@ -213,14 +212,11 @@ impl<'c> Course<'c> {
         Ok(Report { status: report.status.of_stage(self.number()), seconds, ..report })
     }
 
-    /// Rank 0 removes the stages of a complete job.
-    fn tidy(&self, report: &Report) {
-        if let (0, JobState::Complete, Ok(Some(paths))) =
-            (report.rank, report.status.state, self.paths())
-            && let Err(error) = stages::remove(&paths)
-        {
-            log::warn!("the stages are no longer needed, but could not be deleted: {error}");
+    fn without_stages(&self, report: Report) -> Result<Attempt<Report>> {
+        if let (JobState::Complete, Some(paths)) = (report.status.state, self.paths()?) {
+            stages::remove(&paths)?;
         }
+        Ok(Attempt::Concluded(report))
     }
 }
 
@@ -258,7 +254,6 @@ pub(in crate::engine) fn run<T>(
                 outlook.next
             }
             ControlFlow::Continue(Ok(Attempt::Concluded(report))) => {
-                course.tidy(&report);
                 break Ok(Report { chunks_decoded: decoded + report.chunks_decoded, ..report });
             }
         };

@@ -2,6 +2,7 @@
 //! add to it and change nothing in it.
 
 pub mod blocks;
+pub mod chains;
 pub mod each;
 pub mod elements;
 pub mod frames;
