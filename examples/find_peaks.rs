@@ -1,6 +1,7 @@
 //! A list of any length at each position: `find_peaks run scan.h5::/data -o peaks.h5 --threshold 50`
 
 use shardwise::prelude::*;
+use shardwise::{Location, RaggedOutput};
 
 /// Lists the peaks in each frame, and finds the frame that has the most.
 #[derive(clap::Args, serde::Serialize)]
@@ -28,7 +29,7 @@ impl Peaks {
 impl Process for Peaks {
     const NAME: &'static str = "find-peaks";
     const SIGNAL_AXES: &'static [isize] = &[-2, -1];
-    type State = (Input<f32, Ix3>, Ragged<f32, Ix2>, Location<u64, Ix0>);
+    type State = (Input<f32, Ix3>, RaggedOutput<f32, Ix2>, Location<u64, Ix0>);
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         let frames = plan.positions()?;

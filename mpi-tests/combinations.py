@@ -106,9 +106,11 @@ def copied(values):
 
 
 def binned(values):
-    signals = values.signals(0)
-    pairs = signals[..., : signals.shape[-1] // 2 * 2].reshape(*signals.shape[:-1], -1, 2)
-    return {"data": pairs.sum(-1)}, {}
+    def in_pairs(it):
+        return it[..., : it.shape[-1] // 2 * 2].reshape(*it.shape[:-1], -1, 2).sum(-1)
+
+    missing = in_pairs(values.moved(values.missing)) > 0
+    return {"data": np.ma.array(in_pairs(values.signals(0)), mask=missing)}, {}
 
 
 def summed(values):
@@ -152,14 +154,14 @@ def draw_step(rng, values, number, must_hand_on):
 
 def handed_on(name, values, result):
     axes = values.signal_axes if name == "copy" else tuple(range(values.wanted.ndim, result.ndim))
-    return Values(result, np.zeros(result.shape, bool), axes, values.wanted)
+    return Values(np.ma.getdata(result), np.ma.getmaskarray(result), axes, values.wanted)
 
 
 def stored(name, values, result):
-    """A masked position holds the fill value."""
-    result = result.copy()
-    by_position = handed_on(name, values, result).moved(result)
-    by_position[~values.wanted] = np.nan if result.dtype.kind == "f" else 0
+    """A masked position holds the fill value. NaN stands for what marks a missing element."""
+    fill = np.nan if result.dtype.kind == "f" else 0
+    result = np.ma.filled(result.astype(float), np.nan)
+    handed_on(name, values, result).moved(result)[~values.wanted] = fill
     return result
 
 

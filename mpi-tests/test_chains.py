@@ -64,6 +64,52 @@ def test_steps_share_one_read_and_each_gets_its_own_view_of_missing_values():
     assert_array_equal(np.isnan(expected["flat-field_data"]), frames == 20)
 
 
+def test_a_later_steps_flag_never_reaches_the_first():
+    job = ["plan", "radial", save(sample((3, 4, 6))), "--bins=3", "--also", "sum", "--bins=5"]
+    assert "unexpected argument '--bins'" in run(*job, status=2).stderr
+
+
+@pytest.mark.parametrize("between", [[], ["--then", "copy"]])
+def test_what_flat_field_cannot_correct_is_missing_for_the_next_step(between):
+    frames, flat = sample((5, 4, 6), "u2") + 1, np.full((4, 6), 2)
+    flat[1, 2] = 0
+    first = ["flat-field", save(frames), "--flats", save(flat, "flat"), "--invalid=21"]
+    alone(*first, out="1.zarr")
+    last = ["1.zarr::/results/data", "--signal-axes=1,2"]
+    expected = alone("com", *last, out="2.h5") | prefixed(
+        "stats", alone("stats", *last, out="3.h5")
+    )
+    assert_same_bits(compute(*first, *between, "--then", "com", "--also", "stats"), expected)
+    present = (flat > 0) & (frames != 21)
+    assert_array_equal(expected["stats_count"], present.sum(0))
+    weights = (frames * present).sum(2)
+    assert_allclose(expected["centre"][:, 0], weights @ np.arange(4) / weights.sum(1))
+    staged = compute(*first, *between, "--then", "sum", "--signal-axes=0")
+    assert_array_equal(staged["map"], (frames * present).sum(0) / 2)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
+def test_a_gap_makes_no_false_ring_after_binning(dtype):
+    frames = np.full((3, 16, 16), 100, dtype)
+    frames[:, 5:8] = 99
+    first = ["bin", save(frames), "--invalid=99", "--factor=2"]
+    steps = ["--then", "radial", "--bins=3", "--also", "histogram", "--bins=1", "--range=0:1e10"]
+    found = compute(*first, *steps)
+    assert_array_equal(found["profile"], np.full((3, 3), 400))
+    assert found["histogram_counts"] == 3 * 6 * 8
+    alone(*first, out="1.zarr")
+    assert "without 48 value(s)" in run("preview", "1.zarr", "-o", "1.png", "--json").stdout
+    assert_array_equal(
+        alone("radial", "1.zarr::/results/data", "--bins=3", out="2.h5")["profile"], 400
+    )
+
+
+def test_places_after_a_cut_get_a_warning():
+    job = ["plan", "copy", save(sample((3, 4, 6))), "--signal-axes=1,2", "--then", "com"]
+    assert "count from the corner" in run(*job, "--select=:,1:").stderr
+    assert "count from the corner" not in run(*job, "--select=1:,:3").stderr
+
+
 def test_exact_statistics_of_an_earlier_steps_integers():
     frames = sample((40, 64, 48), "u2")
     found = compute("bin", save(frames), "--factor=2", "--then", "stats")
@@ -147,6 +193,7 @@ def test_a_killed_chain_resumes_and_other_parameters_are_refused():
         ("--also summ", 2, "not 'summ'; there are: copy, sum"),
         ("--also sum --signal-axes 1", 2, "give --signal-axes there"),
         ("--then sum --factor 2", 2, "unexpected argument '--factor'"),
+        ("--then bin --factor 2 --then sum --factor 4", 2, "unexpected argument '--factor'"),
         ("--then sum --signal-axes 5", 1, "axis 5 is out of range"),
     ],
 )

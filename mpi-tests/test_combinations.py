@@ -31,6 +31,10 @@ def test_a_drawn_job_gives_numpys_results_or_a_clear_refusal(seed):
     run("run", *words, ranks=second)
     found = read(output)
     for name, values in expected.items():
+        if found[name].dtype.kind in "iu":
+            found[name] = np.where(
+                found[name] == np.iinfo(found[name].dtype).max, np.nan, found[name]
+            )
         assert found[name].shape == values.shape, (name, words)
         np.testing.assert_allclose(found[name], values, 1e-6, err_msg=f"{name} of {words}")
     run("verify", output)

@@ -154,7 +154,7 @@ def test_geometry_that_does_not_fit_is_named():
     scipy.sparse.save_npz("dia.npz", scipy.sparse.eye_array(Y.size))
     for flags, status, words in [
         (["--disc=100,100,5"], 1, "holds no pixel of the frame, which has y from 0 to 36"),
-        (["--ring=9,9,5,3"], 1, "holds no pixel"),
+        (["--ring=9,9,5,3"], 2, "outer radius must be the larger"),
         (["--disc=1,2"], 2, "3 numbers"),
         ([], 2, "at least one"),
         (["--masks=small.npy"], 1, "does not end in the signal shape, (37, 50)"),

@@ -151,6 +151,13 @@ def test_a_stopped_overwrite_is_carried_through_without_the_flag():
     assert of_jobs(trial.run(*ROWS, out=OUT), "computed") == [0, 0]
 
 
+def test_an_overwrite_that_an_error_has_prevented_stays_due():
+    write(range(2))
+    trial.run(*ROWS, out=OUT)
+    trial.run(*ROWS, "--overwrite", "--dark=none.h5", out=OUT, status=1)
+    assert of_jobs(trial.run(*ROWS, out=OUT), "computed") == [8, 8]
+
+
 @pytest.mark.parametrize("others", [1, 7], ids=["together", "apart"])
 def test_an_error_in_the_hook_stops_no_other_job(others):
     write([0], positions=9)

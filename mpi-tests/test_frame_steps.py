@@ -100,7 +100,7 @@ def test_bin_sums_in_a_wide_enough_type(dtype, wide):
         )
 
 
-def test_bin_carries_its_axes_and_leaves_missing_values_out():
+def test_bin_carries_its_axes_and_marks_bins_with_missing_values():
     values = sample((2, 7))
     values[0, 1] = np.nan
     axes = {"x": [5, 6], "energy": ("energy", np.arange(7.0) ** 2, {"units": "keV"})}
@@ -109,7 +109,7 @@ def test_bin_carries_its_axes_and_leaves_missing_values_out():
     compute("bin", "in.h5::/data", "--signal-axes=1", "--factor=3")
     with xr.open_datatree("out.h5", engine="h5netcdf") as tree:
         found = tree["results"].to_dataset()["data"]
-        xr.testing.assert_allclose(found, scan.coarsen(energy=3, boundary="trim").sum())
+        xr.testing.assert_allclose(found, scan.coarsen(energy=3, boundary="trim").reduce(np.sum))
         assert (found.units, found.energy.units) == ("counts", "keV")
 
 

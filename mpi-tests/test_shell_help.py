@@ -80,6 +80,12 @@ def test_the_manual_renders_without_warnings_and_has_every_command_and_flag(name
     assert re.search(r"75 +Stopped early", page)
 
 
+def test_the_first_screen_of_help_has_what_most_jobs_need():
+    screen = "\n".join(output("shardwise", "run", "masks", "--help").splitlines()[:30])
+    for flag in ["--output", "--signal-axes", "--then", "--overwrite", "--disc"]:
+        assert flag in screen
+
+
 @pytest.mark.parametrize("command", [["man"], ["completions", "bash"]])
 def test_a_name_that_would_be_code_is_refused(command):
     Path("a;b").symlink_to(program_path("shardwise"))

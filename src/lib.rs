@@ -1,4 +1,4 @@
-//! Runs a computation over an HDF5 or Zarr array too large for memory, on a laptop or across a
+//! Runs a computation over an array too large for memory, on a laptop or across a
 //! cluster: inside a memory bound, with the same bits on any number of ranks, and resuming from
 //! wherever it was killed.
 //!
@@ -7,6 +7,7 @@
 //! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
+//! | chain it with others | [`Job::then`] and [`Job::also`], with those in [`builtin`] |
 //! | run it on many files | [`Job::run_each`] |
 //! | test it in memory | [`testing::Harness`] |
 //! | look after an output | [`Status`], [`FailedPosition`], [`Verification`] and [`Merger`] |
@@ -55,7 +56,7 @@ pub use output::{
 };
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Input, Location, Output, Plan,
-    Process, Ragged, Reduction, Summable, Summary, Totals, Unit, Values,
+    Process, RaggedOutput, Reduction, Summable, Summary, Totals, Unit, Values,
 };
 pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};
 pub use {half, ndarray, num_complex};
@@ -67,8 +68,8 @@ pub mod prelude {
     pub use num_complex::{Complex, Complex32, Complex64};
 
     pub use crate::{
-        ArrayPath, Blocks, Context, Coordinate, Edge, Error, Input, Location, Output, Plan,
-        Process, Ragged, Reduction, Result, Summary, Totals, Unit,
+        ArrayPath, Blocks, Context, Coordinate, Edge, Error, Input, Output, Plan, Process,
+        Reduction, Result, Summary, Totals, Unit,
     };
 }
 

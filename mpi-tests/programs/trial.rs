@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use shardwise::ndarray::Slice;
 use shardwise::prelude::*;
-use shardwise::{Job, Program};
+use shardwise::{Job, Location, Program, RaggedOutput};
 
 /// Stands in a `TRIAL_...` list for the `finish` hook.
 const FINISH: &str = "finish";
@@ -333,9 +333,9 @@ struct Lists {
 struct ListsState {
     input: Input<f64, Ix2>,
     /// The position's number, the channel and the value.
-    found: Ragged<f64, Ix2>,
+    found: RaggedOutput<f64, Ix2>,
     /// The channel.
-    repeated: Ragged<u16, Ix1>,
+    repeated: RaggedOutput<u16, Ix1>,
     high_at: Location<f64, Ix1>,
     first_low_at: Location<f64, Ix0>,
 }
@@ -420,7 +420,7 @@ fn two_threads() {
 
 fn limited() {
     let job = squares(8, "out.h5".into()).unit_size(2).keep_going(true);
-    tell("limited", job.unit_time_limit(Duration::from_millis(500)).program("mine", "2.1").run());
+    tell("limited", job.unit_time_limit(Duration::from_millis(500)).named("mine", "2.1").run());
 }
 
 /// The even and the odd ranks run a job each, on MPI that the program starts and goes on using.

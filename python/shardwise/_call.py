@@ -63,6 +63,8 @@ class Call:
         self._keeps_going = bool(options.get("keep_going"))
         if isinstance(input, np.ma.MaskedArray) and options.get("flags") is None:
             options = {**options, "flags": np.ma.getmaskarray(input)}
+        if options.get("each") and stored_name(input) is None:
+            raise UsageError("with each=True the input is a pattern, such as 'scan_*.h5'")
         steps = list(_in_order(command, target, {"output": output, **options}))
         self._is_chain = len(steps) > 1
         names = [self._name(number, *step[1:]) for number, step in enumerate(steps)]
@@ -71,7 +73,7 @@ class Call:
         for name, (link, _, own) in zip(names, steps, strict=True):
             self.words += [link, name]
             if (flags := self.commands.flags([link, name])) is not None:
-                self.words += words_for(own, flags, arrays.name)
+                self.words += words_for(own, flags, arrays.name, self._is_chain and link == command)
             if link == command and input is not None:
                 path = arrays.name(input)
                 self.words.append(f"./{path}" if path.startswith("-") else path)

@@ -15,7 +15,10 @@ Flag = tuple[str, str | None, bool]
 
 
 def words_for(
-    options: Mapping[str, Any], flags: list[Flag], name_array: Callable[[Any], str]
+    options: Mapping[str, Any],
+    flags: list[Flag],
+    name_array: Callable[[Any], str],
+    is_chain: bool = False,
 ) -> Iterator[str]:
     known = {flag[0].replace("-", "_"): flag for flag in flags}
     for keyword, value in options.items():
@@ -24,6 +27,7 @@ def words_for(
         if keyword not in known:
             close = difflib.get_close_matches(keyword, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
+            hint += ". A step's own options go in sw.Step" * is_chain
             raise UsageError(f"there is no option {keyword!r}; {hint}")
         flag, form, is_repeatable = known[keyword]
         if value is None:

@@ -3,8 +3,9 @@
 use std::ops::AddAssign;
 
 use super::typed::{Hooks, State};
-use crate::array::{ravel, shape_text, unravel, vectorised};
+use crate::array::{Value, ravel, shape_text, unravel, vectorised};
 use crate::prelude::*;
+use crate::source::Declared;
 use crate::{DType, Element};
 
 /// Sums neighbouring elements of each measurement. An edge that does not fill a bin is dropped.
@@ -54,7 +55,9 @@ impl Bin {
         let (shape, factors) = (input.signal_shape(), self.factors(input.signal_shape())?);
         let binned: Vec<_> = shape.iter().zip(&factors).map(|(len, factor)| len / factor).collect();
         let data = plan.output("data", &binned)?;
+        let missing = plan.missing(&input);
         let description = plan.describe(&data).units_like_input();
+        let description = if missing.is_some() { description.marks_missing() } else { description };
         factors
             .iter()
             .enumerate()
@@ -62,7 +65,9 @@ impl Bin {
 
         let (last, len) = (shape.len() - 1, binned.iter().product::<usize>());
         let lines = input.signal_len() / shape[last];
-        plan.reserve_memory(len * size_of::<Sum>() + lines * size_of::<Option<usize>>());
+        plan.reserve_memory(
+            len * (size_of::<Sum>() + size_of::<u64>()) + lines * size_of::<Option<usize>>(),
+        );
         let target = |line| {
             let bins = unravel(line, &shape[..last]).into_iter().zip(&factors).zip(&binned);
             let bins =
@@ -71,7 +76,9 @@ impl Bin {
         };
         let (targets, sums) = ((0..lines).map(target).collect(), vec![Sum::default(); len]);
         let (line_len, factor) = (shape[last], factors[last]);
-        Ok(State::new(Binner { input, data, targets, line_len, factor, sums, store }))
+        let gaps = missing.map(|flags| (flags, vec![0; len]));
+        let lines = Lines { targets, len: line_len, factor };
+        Ok(State::new(Binner { input, gaps, data, lines, sums, store }))
     }
 }
 
@@ -117,14 +124,43 @@ impl Process for Bin {
 
 struct Binner<T, Sum, Stored> {
     input: Input<T, Ix2>,
+    /// Which elements are missing, and how many of those each bin has.
+    gaps: Option<(Input<bool, Ix2>, Vec<u64>)>,
     data: Output<Stored, Ix2>,
-    /// For each line along the last axis, where its bins start, unless it is dropped.
-    targets: Vec<Option<usize>>,
-    line_len: usize,
-    /// Of the last axis.
-    factor: usize,
+    lines: Lines,
     sums: Vec<Sum>,
     store: fn(Sum) -> Option<Stored>,
+}
+
+/// How the lines along a frame's last axis go into bins.
+struct Lines {
+    /// Where each line's bins start, unless it is dropped.
+    targets: Vec<Option<usize>>,
+    len: usize,
+    factor: usize,
+}
+
+impl Lines {
+    fn add_up<T: Copy + Into<Sum>, Sum: Copy + Default + AddAssign>(
+        &self,
+        frame: &[T],
+        sums: &mut [Sum],
+    ) {
+        sums.fill(Sum::default());
+        for (line, target) in frame.chunks(self.len).zip(&self.targets) {
+            let Some(target) = *target else { continue };
+            let sums = &mut sums[target..];
+            // With the factor in sight, the compiler uses vector instructions.
+            vectorised(
+                #[inline(always)]
+                || match self.factor {
+                    2 => add_line(line, 2, sums),
+                    4 => add_line(line, 4, sums),
+                    factor => add_line(line, factor, sums),
+                },
+            );
+        }
+    }
 }
 
 impl<T, Sum, Stored> Hooks for Binner<T, Sum, Stored>
@@ -134,27 +170,20 @@ where
     Stored: Element,
 {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let frames = unit.get_slice(&self.input).chunks(self.input.signal_len());
-        for (frame, data) in frames.zip(unit.output_slice(&self.data)?.chunks_mut(self.sums.len()))
-        {
-            self.sums.fill(Sum::default());
-            for (line, target) in frame.chunks(self.line_len).zip(&self.targets) {
-                let Some(target) = *target else { continue };
-                let sums = &mut self.sums[target..];
-                // With the factor in sight, the compiler uses vector instructions.
-                vectorised(
-                    #[inline(always)]
-                    || match self.factor {
-                        2 => add_line(line, 2, sums),
-                        4 => add_line(line, 4, sums),
-                        factor => add_line(line, factor, sums),
-                    },
-                );
-            }
+        let (len, all) = (self.input.signal_len(), unit.output_slice(&self.data)?);
+        let marker = Stored::from_parts((Declared::marker(Stored::DTYPE), Value::Signed(0)));
+        let marker = marker.expect("the type holds its own marker");
+        for (row, data) in all.chunks_mut(self.sums.len()).enumerate() {
+            self.lines.add_up(&unit.get_slice(&self.input)[row * len..][..len], &mut self.sums);
             for (slot, &sum) in data.iter_mut().zip(&self.sums) {
                 let overflow =
                     || Error::new(format!("a bin's sum does not fit in {}", Stored::DTYPE));
                 *slot = (self.store)(sum).ok_or_else(overflow)?;
+            }
+            // The sum of only some of its elements would pass for a dark spot.
+            if let Some((flags, counts)) = &mut self.gaps {
+                self.lines.add_up(&unit.get_slice(flags)[row * len..][..len], counts);
+                data.iter_mut().zip(counts).filter(|it| *it.1 > 0).for_each(|it| *it.0 = marker);
             }
         }
         Ok(())

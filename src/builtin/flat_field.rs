@@ -95,7 +95,7 @@ impl FlatField {
         }
         let data = plan.output_like_input("data")?;
         let name = if self.minus_log { "Absorbance" } else { "Transmission" };
-        plan.describe(&data).long_name(name).axes_like_signal()?;
+        plan.describe(&data).long_name(name).marks_missing().axes_like_signal()?;
         let (dark, minus_log) = (darks().map(rounded).collect(), self.minus_log);
         Ok(State::new(Corrector { frames, data, dark, span, is_projection, minus_log }))
     }

@@ -80,6 +80,9 @@ impl Hooks for Counter {
     }
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
+        if totals.get(&self.counts).iter().all(|&count| count == 0) {
+            log::warn!("histogram: no value lies in --range");
+        }
         totals.put(&self.edges, aview1(&self.bins.edges))
     }
 }

@@ -8,6 +8,7 @@ use crate::engine::Job;
 use crate::output::{Compression, Merge};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
+// Those without a heading come first in the help, so they are the ones that most people need.
 // The ids have a prefix so that a process's own fields, `threads` say, cannot be mistaken for them.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -15,24 +16,18 @@ pub(super) struct JobArgs {
     /// FILE::/path/to/dataset, a Zarr directory, a file with one evident array, or a quoted pattern
     #[arg(id = "job-input", value_name = "INPUT")]
     input: Option<ArrayPath>,
-    /// The monolithic file, in HDF5 or, named OUT.zarr, in Zarr; the shards go to OUT.h5.shards/
+    /// The file of the results, in HDF5 or, named OUT.zarr, in Zarr
     #[arg(id = "job-output", short = 'o', long = "output", value_name = "OUT.h5")]
     pub output: Option<PathBuf>,
 
     /// One job for each match of the pattern; {} in the output stands for the match's stem
-    #[arg(id = "job-each", long = "each", help_heading = "Input")]
+    #[arg(id = "job-each", long = "each")]
     pub each: bool,
     /// The axes of one measurement, such as 2,3 or none; negative numbers count from the end
-    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", value_parser = axes, allow_hyphen_values = true, help_heading = "Input")]
+    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", value_parser = axes, allow_hyphen_values = true)]
     signal_axes: Option<Box<[isize]>>,
     /// A NumPy-style slice of the input, such as 0:10,:,100:900
-    #[arg(
-        id = "job-select",
-        long = "select",
-        value_name = "SLICE",
-        allow_hyphen_values = true,
-        help_heading = "Input"
-    )]
+    #[arg(id = "job-select", long = "select", value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
     /// An array of the position shape before --select; positions where it is 0 are skipped
     #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input")]
@@ -40,11 +35,23 @@ pub(super) struct JobArgs {
     #[command(flatten)]
     scan: ScanArgs,
     /// What to do about values that were never written [default: refuse a missing source, and warn of chunks]
-    #[arg(id = "job-absent", long = "absent", value_name = "WHAT", help_heading = "Input")]
+    #[arg(
+        id = "job-absent",
+        long = "absent",
+        value_name = "fill|skip|error",
+        hide_possible_values = true,
+        help_heading = "Input"
+    )]
     absent: Option<Absent>,
 
     /// Whether to apply the packing and the missing values that the file declares [default: as the process asks]
-    #[arg(id = "job-values", long = "values", value_name = "KIND", help_heading = "Values")]
+    #[arg(
+        id = "job-values",
+        long = "values",
+        value_name = "physical|stored",
+        hide_possible_values = true,
+        help_heading = "Values"
+    )]
     values: Option<ValueKind>,
     /// An array of the signal shape before --select; elements where it is 0 are missing
     #[arg(
@@ -74,7 +81,7 @@ pub(super) struct JobArgs {
     #[arg(id = "job-threads", long = "threads", value_name = "N", help_heading = "Resources")]
     threads: Option<std::num::NonZeroUsize>,
     /// Memory per node, for all its ranks together, such as 512M or 4G
-    #[arg(id = "job-max-memory", long = "max-memory", value_name = "SIZE", value_parser = size, help_heading = "Resources")]
+    #[arg(id = "job-max-memory", long = "max-memory", value_name = "SIZE", value_parser = size)]
     max_memory: Option<u64>,
     /// How many times its inputs' and outputs' memory the process needs; at least 1
     #[arg(
@@ -128,7 +135,7 @@ pub(super) struct JobArgs {
     #[arg(id = "job-delete-shards", long = "delete-shards", help_heading = "Results")]
     delete_shards: bool,
     /// Discard earlier results of this output, and start afresh
-    #[arg(id = "job-overwrite", long = "overwrite", help_heading = "Results")]
+    #[arg(id = "job-overwrite", long = "overwrite")]
     pub overwrite: bool,
     /// Record a unit whose hook or input fails as failed, and go on
     #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
@@ -142,7 +149,13 @@ pub(super) struct JobArgs {
 #[group(skip)]
 pub(super) struct ScanArgs {
     /// How the matches of a pattern make one array [default: stack single images, else concat]
-    #[arg(id = "job-join", long = "join", value_name = "HOW", help_heading = "Input")]
+    #[arg(
+        id = "job-join",
+        long = "join",
+        value_name = "concat|stack",
+        hide_possible_values = true,
+        help_heading = "Input"
+    )]
     pub join: Option<Join>,
     /// Split the first axis into these, such as 256,256; one may be -1
     #[arg(id = "job-scan-shape", long = "scan-shape", value_name = "SHAPE", value_parser = lengths, allow_hyphen_values = true, help_heading = "Input")]

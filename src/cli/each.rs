@@ -48,7 +48,7 @@ pub(super) fn check(job: &Job<'_>) -> Result<()> {
 /// Returns the exit status.
 pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str) -> Result<u8> {
     if !speaks() {
-        return Ok(each.exit_status);
+        return Ok(each.exit_status());
     }
     let cells = |report: &Report| {
         let Status { state, done, failed, positions, .. } = report.status;
@@ -76,13 +76,14 @@ pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str
     ];
     let tally = tally.iter().filter(|(jobs, _)| *jobs > 0);
     let tally: Vec<_> = tally.map(|(jobs, what)| format!("{} {what}", count(*jobs))).collect();
-    let level = if each.exit_status == exit::SUCCESS { log::Level::Info } else { log::Level::Warn };
+    let level =
+        if each.exit_status() == exit::SUCCESS { log::Level::Info } else { log::Level::Warn };
     let (all, seconds) = (count(each.jobs.len()), each.seconds);
     log::log!(level, "{all} input(s) in {seconds:.2} s: {}", tally.join(", "));
     if let Some(cause) = &each.stopped_by {
         log::warn!("stopped by {cause}. To resume, on any number of ranks: {resume_command}");
     }
-    Ok(each.exit_status)
+    Ok(each.exit_status())
 }
 
 pub(super) fn show_plan(each: &Each<RunPlan>, global: Global) -> Result<u8> {
@@ -91,7 +92,7 @@ pub(super) fn show_plan(each: &Each<RunPlan>, global: Global) -> Result<u8> {
         true => print(plan_text(each))?,
         false => {}
     }
-    Ok(each.exit_status)
+    Ok(each.exit_status())
 }
 
 pub(super) fn plan_text(each: &Each<RunPlan>) -> String {

@@ -38,6 +38,12 @@ mod exit {
     pub(super) const USAGE: u8 = 2;
 }
 
+const EXAMPLES: &str = "\
+To begin:
+  shardwise inspect scan.h5
+  shardwise run sum scan.h5 -o sum.h5
+  shardwise preview sum.h5 -o sum.png";
+
 /// The whole `main` of a program with one process: all of shardwise's commands, with the
 /// process's fields as further flags. See [`Program`] for several.
 pub fn main<P: Process + Args + 'static>() -> ExitCode {
@@ -198,7 +204,8 @@ impl Program {
             Some((name, own)) if name != "shardwise" => Command::new("shardwise")
                 .display_name(name)
                 .version(format!("{own}, on shardwise {}", version())),
-            _ => Command::new("shardwise").version(version()),
+            Some(_) => Command::new("shardwise").version(version()).after_help(EXAMPLES),
+            None => Command::new("shardwise").version(version()),
         };
         let command = command
             .subcommand_required(true)

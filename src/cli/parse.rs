@@ -87,12 +87,14 @@ const RESERVED: [&str; 26] = [
 /// With this before its name, a later flag can be given whatever flags the process has.
 pub(super) const PREFIX: &str = "sw-";
 
+pub(super) fn gives_way(long: &str) -> bool {
+    !RESERVED.contains(&&*format!("--{long}"))
+}
+
 /// A program may have had a flag before we added one of that name, and must go on working.
 fn give_way(flag: Arg, theirs: &[String]) -> Arg {
     let is_ours = flag.get_id().as_str().starts_with("job-");
-    let Some(long) =
-        flag.get_long().filter(|long| is_ours && !RESERVED.contains(&&*format!("--{long}")))
-    else {
+    let Some(long) = flag.get_long().filter(|long| is_ours && gives_way(long)) else {
         return flag;
     };
     let is_free = |long: &str| !theirs.contains(&format!("--{long}"));
@@ -241,7 +243,7 @@ impl Program {
         let mut job =
             self.steps(matches)?.into_iter().try_fold(first, |job, step| step.add_to(job))?;
         if let Some((name, version)) = &self.named {
-            job = job.program(name, version);
+            job = job.named(name, version);
         }
         Ok(JobArgs::from_arg_matches(matches).map_err(Error::usage)?.apply(job))
     }

@@ -4,13 +4,14 @@
 //! travel with the first process's matches as the values of a hidden flag.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::LazyLock;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::axes;
-use super::parse::{PREFIX, own_flags, spellings};
+use super::parse::{PREFIX, gives_way, own_flags, spellings};
 use super::{Offered, Program};
 use crate::engine::Job;
 use crate::error::{Error, Result};
@@ -27,22 +28,12 @@ const SIGNAL_AXES: &str = "job-signal-axes";
 
 pub(super) fn flags() -> [Arg; 3] {
     let link = |name: &'static str, help: &'static str| {
-        Arg::new(format!("job-{name}"))
-            .long(name)
-            .value_name("PROCESS")
-            .help(help)
-            .help_heading("Steps")
+        Arg::new(format!("job-{name}")).long(name).value_name("PROCESS").help(help)
     };
     let hidden = Arg::new("job-steps").long(HIDDEN).hide(true).action(ArgAction::Append);
     [
-        link(
-            "then",
-            "A further step on the first output of the step before; its flags and --signal-axes follow",
-        ),
-        link(
-            "also",
-            "A further step on the input of the step before, with results named PROCESS_RESULT",
-        ),
+        link("then", "A further step, on the result of the one before; its flags follow"),
+        link("also", "A further step, on the input of the one before"),
         hidden.value_parser(value_parser!(OsString)),
     ]
 }
@@ -176,7 +167,7 @@ fn joined(mut flag: OsString, value: &OsString) -> OsString {
     flag
 }
 
-/// Gives a step its own flags with their values, and all other words to the whole job.
+/// Gives a step its own flags with their values, and the input and the job's options to the whole job.
 fn sort_words(
     process: &Offered,
     words: impl Iterator<Item = OsString>,
@@ -190,8 +181,8 @@ fn sort_words(
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
         let of_step = flag_in(&step, &text);
-        let flag =
-            of_step.or_else(|| flag_in(&job, &text.replacen(&format!("--{PREFIX}"), "--", 1)));
+        let of_all = flag_in(&job, &text.replacen(&format!("--{PREFIX}"), "--", 1));
+        let flag = of_step.or(of_all);
         let is_alone = !text.contains('=') && (text.starts_with("--") || text.chars().count() == 2);
         let flag = flag.filter(|flag| is_alone && !flag.is_require_equals_set());
         let count = flag.and_then(Arg::get_num_args).unwrap_or(0.into());
@@ -203,7 +194,19 @@ fn sort_words(
             number != Some(false) || flag.is_some_and(Arg::is_allow_hyphen_values_set)
         };
         let values = std::iter::from_fn(|| words.next_if(is_value)).take(count.max_values());
-        let target = if of_step.is_some() { &mut *own } else { &mut *of_job };
+        // A flag that is nobody's must be refused here, or the first process might take it.
+        let is_own = of_step.is_some() || of_all.is_none() && text.starts_with('-') && text != "-";
+        let word = match of_all.and_then(Arg::get_long) {
+            Some(long)
+                if !is_own && gives_way(long) && !text.starts_with(&format!("--{PREFIX}")) =>
+            {
+                OsString::from_vec(
+                    [format!("--{PREFIX}").as_bytes(), &word.as_bytes()[2..]].concat(),
+                )
+            }
+            _ => word,
+        };
+        let target = if is_own { &mut *own } else { &mut *of_job };
         match &Vec::from_iter(values)[..] {
             // clap would take `-1,2` for flags.
             [value] if count.max_values() == 1 && text.starts_with("--") => {

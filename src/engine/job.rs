@@ -141,7 +141,7 @@ impl<'p> Job<'p> {
     }
 
     /// Names the program in the provenance. The default is its file's name, with no version.
-    pub fn program(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+    pub fn named(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
         self.options.program = Some((name.into(), version.into()));
         self
     }
@@ -223,7 +223,7 @@ impl<'p> Job<'p> {
     /// use shardwise::{Job, builtin::Sum};
     ///
     /// let each = Job::new(Sum::default()).input("scan_*.h5").output("out/{}.h5").run_each()?;
-    /// assert_eq!(each.exit_status, 0);
+    /// assert_eq!(each.exit_status(), 0);
     /// # Ok::<(), shardwise::Error>(())
     /// ```
     pub fn run_each(&self) -> Result<Each<Report>> {
@@ -234,7 +234,7 @@ impl<'p> Job<'p> {
                 eprintln!(
                     "shardwise: the hook has overrun its time limit, which ends all the jobs"
                 );
-                std::process::exit(each.map_or(1, |each| each.exit_status.into()));
+                std::process::exit(each.map_or(1, |each| each.exit_status().into()));
             }
             each
         })

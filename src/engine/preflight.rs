@@ -102,6 +102,10 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 format!("the output is HDF5, whatever its name; `export` writes .{extension}");
             remarks.push((log::Level::Warn, text));
         }
+        if options.output.as_ref().is_some_and(|it| it.to_string_lossy().contains("{}")) {
+            remarks
+                .push((log::Level::Warn, "{} in the output is filled in only with --each".into()));
+        }
         let input = job.declared.main().map(|main| &main.source.info().path);
         let sides = job.inputs.sides();
         let others = job.sources().skip(1).chain(sides.iter().map(|side| &*side.source));

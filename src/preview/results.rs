@@ -6,7 +6,7 @@ use num_complex::Complex64;
 
 use super::subject::{Axis, Subject};
 use super::{Choice, labels};
-use crate::array::{Buffer, DType, Region, convert, copy_region, elements};
+use crate::array::{Buffer, DType, Region, convert, copy_region, elements_mut};
 use crate::error::{Context, Error, Result};
 use crate::output::metadata::Metadata;
 use crate::output::{
@@ -140,6 +140,7 @@ impl<'a> Results<'a> {
             selected: None,
             dtype,
             is_status,
+            fill: None,
             path: path.into(),
         };
         if let (Some(metadata), Some(file)) = (&self.metadata, &self.merged) {
@@ -157,6 +158,7 @@ impl<'a> Results<'a> {
         let (layout, mut wide) = (&self.manifest.layout, Buffer::default());
         let mut visit_bytes = |region: &Region, bytes: &[u8], status: &[u8], steps: &[usize]| {
             let values = widen(subject.dtype, bytes, &mut wide)?;
+            values.iter_mut().filter(|it| Some(**it) == subject.fill).for_each(|it| *it = f64::NAN);
             visit(ValueBox { region, values, status, status_steps: steps });
             Ok(())
         };
@@ -237,7 +239,7 @@ fn status_steps(column: &Column, status: &Column, positions: &Region) -> Vec<usi
     column.axes.iter().map(step).collect()
 }
 
-fn widen<'w>(dtype: DType, bytes: &[u8], wide: &'w mut Buffer) -> Result<&'w [f64]> {
+fn widen<'w>(dtype: DType, bytes: &[u8], wide: &'w mut Buffer) -> Result<&'w mut [f64]> {
     let count = bytes.len() / dtype.size();
     let to = if dtype.is_complex() { <Complex64 as crate::Element>::DTYPE } else { DType::F64 };
     let target = wide.reuse(count * to.size());
@@ -246,5 +248,5 @@ fn widen<'w>(dtype: DType, bytes: &[u8], wide: &'w mut Buffer) -> Result<&'w [f6
         let parts: &mut [f64] = bytemuck::cast_slice_mut(target);
         (0..count).for_each(|at| parts[at] = parts[2 * at].hypot(parts[2 * at + 1]));
     }
-    Ok(&elements(target)[..count])
+    Ok(&mut elements_mut(target)[..count])
 }

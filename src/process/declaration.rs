@@ -212,6 +212,14 @@ impl Declaration {
         totals.find(|(own, _)| *own == name).map(|(_, shape)| shape.clone())
     }
 
+    pub(crate) fn marks_missing(&self, result: &str) -> bool {
+        let is_kept = self.keeps_packing.as_deref() == Some(result)
+            && self
+                .main()
+                .is_some_and(|it| it.source.about().declared.only_marks_missing(it.dtype()));
+        is_kept || self.descriptions.get(result).is_some_and(|it| it.marks_missing)
+    }
+
     /// What an output has for one position.
     pub(crate) fn item_bytes(&self, output: usize) -> usize {
         let OutputSpec { name, dtype, .. } = &self.outputs[output];

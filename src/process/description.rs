@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{Location, Output, Ragged, Reduction, Summary};
+use super::{Location, Output, RaggedOutput, Reduction, Summary};
 use crate::error::{Error, Result};
 
 /// The name of one axis of a result, and what lies along it; see [`Description::axis`].
@@ -76,11 +76,12 @@ pub(crate) enum Units {
 pub(crate) struct Described {
     pub units: Option<Units>,
     pub long_name: Option<String>,
+    pub marks_missing: bool,
     /// By the axis of the item.
     pub axes: BTreeMap<usize, DescribedAxis>,
 }
 
-/// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`Ragged`],
+/// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`RaggedOutput`],
 /// a [`Reduction`], a [`Location`] or a [`Summary`].
 pub trait Describable: sealed::Named {}
 
@@ -101,7 +102,7 @@ macro_rules! describable {
         }
     )*};
 }
-describable!(Output, Ragged, Reduction, Location, Summary);
+describable!(Output, RaggedOutput, Reduction, Location, Summary);
 
 /// Adds to what the merged files say about one result. It changes no value.
 ///
@@ -145,6 +146,13 @@ impl Description<'_> {
     /// A title for plots.
     pub fn long_name(self, long_name: impl Into<String>) -> Self {
         self.described.long_name = Some(long_name.into());
+        self
+    }
+
+    /// For an output that has [markers](crate::source::Declared::marker) in its gaps. Whatever reads
+    /// it, a later step too, then leaves those out.
+    pub(crate) fn marks_missing(self) -> Self {
+        self.described.marks_missing = true;
         self
     }
 

@@ -32,7 +32,7 @@ pub(crate) use panics::{catch_panic, panic_message};
 pub(crate) use place::Place;
 pub use plan::Plan;
 pub(crate) use ragged::Appended;
-pub use ragged::Ragged;
+pub use ragged::RaggedOutput;
 pub use totals::Totals;
 pub(crate) use unit::Touched;
 pub use unit::Unit;

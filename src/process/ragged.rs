@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 /// A result with any number of rows at each position; see [`Plan::ragged`](super::Plan::ragged).
 #[derive(Clone, Debug)]
-pub struct Ragged<T, D = IxDyn> {
+pub struct RaggedOutput<T, D = IxDyn> {
     pub(super) index: usize,
     pub(super) name: String,
     pub(super) row_shape: Vec<usize>,
@@ -47,7 +47,7 @@ impl Unit<'_> {
     /// If there is no such row.
     pub fn append<T: Element, D: Dimension>(
         &mut self,
-        ragged: &Ragged<T, D>,
+        ragged: &RaggedOutput<T, D>,
         row: usize,
         values: impl Values<T, D>,
     ) -> Result<()> {

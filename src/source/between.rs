@@ -10,7 +10,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 
 use super::cache::lock;
 use super::input::About;
-use super::{ArrayInfo, Source, Span};
+use super::{ArrayInfo, Declared, Source, Span};
 use crate::array::{Buffer, DType, unravel};
 use crate::error::{Error, Result};
 
@@ -41,6 +41,13 @@ impl Between {
         let info = ArrayInfo { path: PathBuf::from(name).into(), shape, dtype, chunk: None };
         let (about, suppliers, was_read) = Default::default();
         Self { info, about, is_signal, suppliers, was_read }
+    }
+
+    pub(crate) fn marking_missing(mut self, has_gaps: bool) -> Self {
+        if has_gaps {
+            self.about.declared = Declared::marking_missing(self.info.dtype);
+        }
+        self
     }
 
     pub(crate) fn signal_axes(&self) -> Vec<isize> {

@@ -56,6 +56,9 @@ fn not_found(path: &Path, error: &std::io::Error) -> Error {
              add a slice, as in 'p_*.tif[0:4]'"
         ));
     }
+    if error.kind() == ErrorKind::NotFound && path.is_absolute() && path.extension().is_none() {
+        return Error::input(format!("{error}. A dataset is named with its file: FILE::/path"));
+    }
     Error::input(error)
 }
 

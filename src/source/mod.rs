@@ -48,7 +48,7 @@ pub(crate) use scan::{Match, Surveys, matching_files, separate_matches};
 pub(crate) use selection::Selection;
 pub(crate) use slicing::{AxisSlice, resolve as resolve_slice};
 pub use values::ValueKind;
-pub(crate) use values::set_nan;
+pub(crate) use values::{Declared, Missing, set_nan};
 pub use whole::read_array;
 use window::Window;
 

@@ -3,6 +3,7 @@
 use shardwise::Element;
 use shardwise::prelude::*;
 use shardwise::testing::Harness;
+use shardwise::{Location, RaggedOutput};
 
 use super::Folder;
 
@@ -12,7 +13,7 @@ struct Odd;
 
 impl Process for Odd {
     const NAME: &'static str = "odd";
-    type State = (Input<i64, Ix2>, Ragged<i64, Ix2>, Location<i64, Ix0>, Summary<i64, Ix1>);
+    type State = (Input<i64, Ix2>, RaggedOutput<i64, Ix2>, Location<i64, Ix0>, Summary<i64, Ix1>);
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         let image = plan.blocks(Blocks::of_shape([8, 2]))?;
@@ -107,7 +108,7 @@ struct Shaped(Vec<usize>, Vec<usize>);
 
 impl Process for Shaped {
     const NAME: &'static str = "shaped";
-    type State = Ragged<u8>;
+    type State = RaggedOutput<u8>;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         plan.indices([2])?;

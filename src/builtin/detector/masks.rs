@@ -89,6 +89,9 @@ fn pixels_between(
     centre: [f64; 2],
     [inner, outer]: [f64; 2],
 ) -> Result<Vec<(u32, f64)>> {
+    if inner >= outer {
+        return Err(Error::usage(format!("{flag} is empty: its outer radius must be the larger")));
+    }
     let within = frames.distances(flag, centre)?.filter(|&(_, it)| inner < it && it <= outer);
     let pixels: Vec<_> = within.map(|(pixel, _)| (pixel, 1.0)).collect();
     let ends = |it: &[f64]| it.iter().fold([f64::MAX, 0.0], |[a, b], &at| [a.min(at), at.max(b)]);

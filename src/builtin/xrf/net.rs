@@ -72,6 +72,14 @@ impl NetSpectra {
                 "--channels {start}:{end} reaches past the spectra's {all_channels} channels"
             )));
         }
+        let stored =
+            input.signal_axes().last().into_iter().flat_map(|&it| input.stored_indices(it));
+        if !stored.eq(0..all_channels) {
+            plan.warn(
+                "--select moves the channels, and the calibration counts from the first that is \
+                 selected; --channels leaves them in place",
+            );
+        }
         let mut detectors = 1;
         if sum_detectors {
             if shape.is_empty() || shape.contains(&0) {

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
 pub(super) struct Machine {
     pub host: String,
     /// The folder that holds `proc` and `sys`.
@@ -16,15 +14,14 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn real() -> Self {
-        let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-        let system = System::new_with_specifics(ram).ok().filter(|it| it.total_memory() > 0);
+        let available = number_after(&text_of(Path::new("/proc/meminfo")), "MemAvailable:");
         Self {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             root: "/".into(),
             environment: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
-            available_bytes: system.map(|it| it.available_memory()),
+            available_bytes: available.map(|kibibytes| kibibytes << 10),
         }
     }
 

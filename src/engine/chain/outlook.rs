@@ -103,7 +103,9 @@ impl Checked {
             let (name, shape) =
                 (format!("the result '{}'", next.result), column.shape(&layout.grid));
             let is_signal = vec![false; shape.len()];
-            (next, Between::new(name, column.dtype, shape, is_signal))
+            let between = Between::new(name, column.dtype, shape, is_signal);
+            let between = between.marking_missing(declared.marks_missing(&next.result));
+            (next, between)
         });
         let columns = layout.columns[..declared.outputs.len()].iter();
         let columns = columns.map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));

@@ -148,14 +148,16 @@ impl<'c> Stage<'c> {
         };
         let (shape, is_signal) = given.declared.shape_of(output);
         let name = format!("the result '{}' of {}", output.name, given.name);
-        let between = Between::new(name.clone(), output.dtype, shape.clone(), is_signal);
+        let has_gaps = given.declared.marks_missing(&output.name);
+        let between = Between::new(name.clone(), output.dtype, shape.clone(), is_signal)
+            .marking_missing(has_gaps);
         if let Some(Link::Then(Some(axes))) = link
             && signal_flags(axes, shape.len()).context(&name)? != between.is_signal
         {
             return Ok(Joined::Later(axes.clone()));
         }
         let later = Joined::Later(between.signal_axes());
-        if given.declared.has_blocks() || hands_on_packing(&given.declared) {
+        if given.declared.has_blocks() || hands_on_packing(&given.declared) && !has_gaps {
             return Ok(later);
         }
         let (own, between) = inputs.of_step(number, Some(between))?;

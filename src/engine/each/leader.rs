@@ -104,10 +104,7 @@ impl<'a> Leader<'a, '_> {
 
     fn record(&mut self, number: usize, outcome: Result<Report>) {
         let job = &mut self.jobs[number];
-        // A job that has lost a rank is not at fault, and keeps its note for the next run.
-        if self.crew.world.first_lost().is_none() {
-            job.output.iter().for_each(|output| overwriting::forget(output));
-        }
+        job.output.iter().for_each(|output| overwriting::forget_if_done(output));
         job.end(outcome);
     }
 

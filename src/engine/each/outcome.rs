@@ -17,15 +17,21 @@ pub(super) const ERROR_STATUS: u8 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Each<T> {
-    /// The command line's exit status: 75 if work remains, or else 1 if a job has an error, or
-    /// else 3 if positions failed, or else 0.
-    pub exit_status: u8,
+    pub(super) exit_status: u8,
     /// What stopped the launch early, if something did.
     pub stopped_by: Option<String>,
     /// The wall time.
     pub seconds: f64,
     /// One for each match, in their natural order.
     pub jobs: Vec<EachJob<T>>,
+}
+
+impl<T> Each<T> {
+    /// The command line's exit status: 75 if work remains, or else 1 if a job has an error, or
+    /// else 3 if positions failed, or else 0.
+    pub fn exit_status(&self) -> u8 {
+        self.exit_status
+    }
 }
 
 /// One match's job. It has a result or an error, or neither if the launch stopped before it began.

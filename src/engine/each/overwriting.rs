@@ -37,8 +37,10 @@ pub(super) fn is_due(output: &Path) -> bool {
     fs::read_to_string(note_of(output)).is_ok_and(|noted| Some(noted) == stamp(output))
 }
 
-/// For a job that has ended. One that has failed has said so, and keeps what it had.
-pub(super) fn forget(output: &Path) {
-    // A note that stays does no harm once its output is replaced.
-    _ = remove_if_present(&note_of(output));
+/// A job that has failed before it replaced its output keeps the note, for the next run.
+pub(super) fn forget_if_done(output: &Path) {
+    if !is_due(output) {
+        // A note that stays does no harm once its output is replaced.
+        _ = remove_if_present(&note_of(output));
+    }
 }

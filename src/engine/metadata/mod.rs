@@ -6,7 +6,7 @@ use crate::array::{LazyArray, Region};
 use crate::output::metadata::{Dimension, Field, Gathered, Names, Variable};
 use crate::output::{ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Coordinate, Declaration, DescribedAxis, OutputForm, Ticks, Units};
-use crate::source::{AxisValues, AxisVariable, InputAxis, InputMetadata};
+use crate::source::{AxisValues, AxisVariable, Declared, InputAxis, InputMetadata};
 
 /// Where a dimension comes from. Results share the dimensions of equal origin and length.
 #[derive(Clone, PartialEq)]
@@ -123,6 +123,11 @@ impl<'a> Gatherer<'a> {
             field
                 .attributes
                 .extend(of_values.is_unsigned.then(|| ("_Unsigned".into(), "true".into())));
+        }
+        if described.is_some_and(|it| it.marks_missing)
+            && let Some(column) = self.layout.columns.iter().find(|column| column.path == path)
+        {
+            field.numbers = Declared::marking_missing(column.dtype).attributes;
         }
         self.gathered.metadata.fields.push(field);
     }

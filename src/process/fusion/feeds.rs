@@ -3,11 +3,13 @@
 //! The engine reads an array once, in its stored type and with 0 for what is missing. Each step
 //! then gets it as it would alone.
 
+use std::sync::Arc;
+
 use super::SetUpStep;
-use crate::array::{Buffer, DType, convert};
+use crate::array::{Buffer, DType, Region, convert};
 use crate::error::{Context, Error, Result};
 use crate::process::{Declaration, InputSpec};
-use crate::source::{Selection, set_nan};
+use crate::source::{Missing, Selection, set_nan};
 
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
@@ -22,19 +24,31 @@ pub(super) struct Feed {
     /// Set if the step cannot take the bytes as they are.
     change: Option<Change>,
     changed: Buffer,
+    blanked: Buffer,
 }
 
-struct Change {
-    name: String,
-    from: DType,
-    to: DType,
-    /// The input of the chain that says which elements become NaN.
-    gaps: Option<usize>,
+enum Change {
+    Convert {
+        name: String,
+        from: DType,
+        to: DType,
+        gaps: Gaps,
+    },
+    /// Gives which elements of an earlier step's output, of this type, are missing.
+    FindGaps(DType, Arc<Missing>),
+}
+
+enum Gaps {
+    AsTheyAre,
+    /// Where this input of the chain says so.
+    BecomeNan(usize),
+    /// An earlier step has marked them. They become NaN if this is set, and otherwise 0.
+    AreMarked(Arc<Missing>, bool),
 }
 
 impl Feed {
     fn plain(origin: Origin) -> Self {
-        Self { origin, change: None, changed: Buffer::default() }
+        Self { origin, change: None, changed: Buffer::default(), blanked: Buffer::default() }
     }
 
     /// The input of the chain that it passes on unchanged.
@@ -45,18 +59,55 @@ impl Feed {
         }
     }
 
-    pub(super) fn makes_a_copy(&self) -> bool {
-        self.change.is_some()
+    /// What it holds for each element.
+    pub(super) fn bytes(&self) -> usize {
+        match &self.change {
+            None => 0,
+            Some(Change::Convert { from, to, gaps: Gaps::AreMarked(..), .. }) => {
+                from.size() + 1 + to.size()
+            }
+            Some(Change::Convert { to, .. }) => to.size(),
+            Some(Change::FindGaps(dtype, _)) => dtype.size() + 1,
+        }
     }
 
     /// `held` are the bytes at its origin, and `read` all inputs of the chain.
     pub(super) fn pass<'a>(&'a mut self, held: &'a [u8], read: &[&[u8]]) -> Result<&'a [u8]> {
-        let Some(Change { name, from, to, gaps }) = &self.change else { return Ok(held) };
+        let (name, from, to, gaps) = match &self.change {
+            None => return Ok(held),
+            Some(Change::FindGaps(dtype, missing)) => {
+                return Ok(without_markers(held, *dtype, missing, &mut self.blanked).1);
+            }
+            Some(Change::Convert { name, from, to, gaps }) => (name, *from, *to, gaps),
+        };
+        let (values, nans) = match gaps {
+            Gaps::AsTheyAre => (held, None),
+            Gaps::BecomeNan(flags) => (held, Some(read[*flags])),
+            Gaps::AreMarked(missing, wants_nan) => {
+                let (values, flags) = without_markers(held, from, missing, &mut self.blanked);
+                (values, wants_nan.then_some(flags))
+            }
+        };
         let changed = self.changed.reuse(held.len() / from.size() * to.size());
-        convert(*from, held, *to, changed).context(name)?;
-        gaps.iter().for_each(|&gaps| set_nan(*to, changed, read[gaps]));
+        convert(from, values, to, changed).context(name)?;
+        nans.into_iter().for_each(|flags| set_nan(to, changed, flags));
         Ok(changed)
     }
+}
+
+/// The values with 0 in their gaps, and a flag for each.
+fn without_markers<'b>(
+    marked: &[u8],
+    dtype: DType,
+    missing: &Missing,
+    buffer: &'b mut Buffer,
+) -> (&'b [u8], &'b [u8]) {
+    let len = marked.len() / dtype.size();
+    let (values, flags) = buffer.reuse(marked.len() + len).split_at_mut(marked.len());
+    values.copy_from_slice(marked);
+    flags.fill(0);
+    missing.blank(&Region::whole(&[len]), (dtype, values), false, Some(flags));
+    (values, flags)
 }
 
 /// Adds to `all` what must be read for the step.
@@ -69,10 +120,13 @@ pub(super) fn feeds_of(
     let mut feeds: Vec<Feed> = Vec::new();
     for (index, spec) in own.inputs.iter().enumerate() {
         if let Some(of) = spec.flags_of {
-            let Origin::Read(input) = feeds[of].origin else {
-                unreachable!("a result lacks nothing")
-            };
-            feeds.push(Feed::plain(Origin::Read(gaps_of(input, all))));
+            feeds.push(match feeds[of].origin {
+                Origin::Read(input) => Feed::plain(Origin::Read(gaps_of(input, all))),
+                origin => {
+                    let find = |missing| Change::FindGaps(spec.selection.dtype(), missing);
+                    Feed { change: spec.selection.missing.clone().map(find), ..Feed::plain(origin) }
+                }
+            });
             continue;
         }
         let origin = match (index, step.takes) {
@@ -87,16 +141,21 @@ pub(super) fn feeds_of(
             (_, None) => Origin::Read(add_read(spec.selection.clone(), all)),
             (_, Some(_)) => Origin::Read(add_read(tied_to_the_job(&spec.selection, own, all), all)),
         };
-        let wants_nan = spec.selection.missing.is_some()
-            && !own.missing_is_zero
-            && spec.dtype.part().is_float();
-        let gaps = match origin {
-            Origin::Read(input) if wants_nan => Some(gaps_of(input, all)),
-            _ => None,
+        // What the engine reads has 0 in its gaps, and what a step hands on has markers.
+        let wants_nan = !own.missing_is_zero && spec.dtype.part().is_float();
+        let gaps = match (origin, &spec.selection.missing) {
+            (Origin::Read(input), Some(_)) if wants_nan => Gaps::BecomeNan(gaps_of(input, all)),
+            (Origin::Step(_), Some(missing))
+                if !(wants_nan && spec.held_type().part().is_float()) =>
+            {
+                Gaps::AreMarked(missing.clone(), wants_nan)
+            }
+            _ => Gaps::AsTheyAre,
         };
         let (name, from, to) =
             (spec.selection.source.info().path.to_string(), spec.held_type(), spec.dtype);
-        let change = (from != to || wants_nan).then_some(Change { name, from, to, gaps });
+        let is_changed = from != to || !matches!(gaps, Gaps::AsTheyAre);
+        let change = is_changed.then_some(Change::Convert { name, from, to, gaps });
         feeds.push(Feed { change, ..Feed::plain(origin) });
     }
     Ok(feeds)

@@ -56,8 +56,7 @@ impl<'p> Member<'p> {
 
     pub(super) fn bytes_per_position(&self) -> usize {
         let inputs = self.feeds.iter().zip(&self.declared.inputs);
-        let copies = inputs.filter(|(feed, _)| feed.makes_a_copy());
-        let copied = copies.map(|(_, input)| input.selection.signal_len() * input.dtype.size());
+        let copied = inputs.map(|(feed, input)| input.selection.signal_len() * feed.bytes());
         copied.sum::<usize>() + self.handed_on_bytes()
     }
 

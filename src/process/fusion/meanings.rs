@@ -38,6 +38,7 @@ impl Meanings {
     /// What a step has said of one of its results, in terms of the job's own input.
     pub(super) fn describe(&self, own: &Declaration, name: &str) -> Described {
         let mut described = own.descriptions.get(name).cloned().unwrap_or_default();
+        described.marks_missing = own.marks_missing(name);
         let like_input =
             own.outputs.iter().find(|it| it.name == name).and_then(|output| {
                 own.main().filter(|_| matches!(output.form, OutputForm::LikeInput))
@@ -65,7 +66,8 @@ impl Meanings {
         let Some(output) = own.first_output().map(|index| &own.outputs[index]) else {
             return self.clone();
         };
-        let Described { units, long_name, axes: mut described } = self.describe(own, &output.name);
+        let Described { units, long_name, axes: mut described, .. } =
+            self.describe(own, &output.name);
         let form = self.form_of(own, output);
         let axes = match (&form, input) {
             (OutputForm::LikeInput, Some(input)) => {

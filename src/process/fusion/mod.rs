@@ -120,8 +120,10 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     all.state_bytes = all.state_bytes.saturating_add(own.state_bytes);
     all.ragged_limit += if own.ragged.is_empty() { 0 } else { own.ragged_limit };
     all.unit_size = all.unit_size.into_iter().chain(own.unit_size).min();
-    // Unlike `max`, this keeps a NaN or a number below 1 for the engine to refuse.
-    if !(1.0..=all.memory_multiplier).contains(&own.memory_multiplier) {
+    // A NaN or a number below 1 stays, for the engine to refuse.
+    if all.memory_multiplier >= 1.0
+        && !(1.0..=all.memory_multiplier).contains(&own.memory_multiplier)
+    {
         all.memory_multiplier = own.memory_multiplier;
     }
     all.is_interpreted |= own.is_interpreted;

@@ -15,6 +15,13 @@ impl Plan<'_> {
         Ok(axes.map(|axis| (main.source.info().shape[axis], main.slices[axis])).collect())
     }
 
+    /// For a process whose flags or results are places on the detector.
+    pub(crate) fn warn_of_moved_places(&mut self) {
+        if self.inputs.follows_a_cut {
+            self.warn("its places count from the corner of what --select has left, since it takes an earlier step's result");
+        }
+    }
+
     /// The mean of a stack's frames, cut as the input's are. Without `path`, they are the input's own.
     pub(crate) fn mean_of_frames(
         &mut self,

@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::process::declaration::{LocationSpec, OutputSpec, RaggedSpec, RowSource, SummarySpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{
-    Describable, Description, Domain, Input, Location, Output, OutputForm, Ragged, Reduction,
+    Describable, Description, Domain, Input, Location, Output, OutputForm, RaggedOutput, Reduction,
     Summable, Summary,
 };
 use crate::reduce::{Candidate, Operation, ReductionSpec, Rows, Term};
@@ -52,7 +52,7 @@ impl Plan<'_> {
         &mut self,
         name: &str,
         row: impl AsRef<[usize]>,
-    ) -> Result<Ragged<T, D>> {
+    ) -> Result<RaggedOutput<T, D>> {
         let (name, row_shape) = (self.new_name(name)?, row.as_ref().to_vec());
         check_size(&name, &[&[1], &row_shape[..]].concat(), T::DTYPE)?;
         if row_shape.contains(&0) {
@@ -68,7 +68,12 @@ impl Plan<'_> {
             row_shape: row_shape.clone(),
             counts,
         });
-        Ok(Ragged { index: self.declared.ragged.len() - 1, name, row_shape, types: PhantomData })
+        Ok(RaggedOutput {
+            index: self.declared.ragged.len() - 1,
+            name,
+            row_shape,
+            types: PhantomData,
+        })
     }
 
     /// Lets one unit have up to `bytes` of rows, in all ragged results together. The default is

@@ -123,6 +123,8 @@ pub(crate) struct Inputs {
     sides: Mutex<Vec<Arc<Side>>>,
     strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
     pub read_strings: StringReader,
+    /// It is an earlier step's result, of a signal whose indices `--select` has moved.
+    pub follows_a_cut: bool,
     /// What `setup` has made once for all threads.
     pub shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     /// What each step of a chain reads.
@@ -155,6 +157,7 @@ impl Inputs {
             read_strings: Arc::new(texts::read),
             applied: Mutex::default(),
             remarks: Mutex::default(),
+            follows_a_cut: false,
             shared: Mutex::default(),
             steps: Mutex::default(),
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{InputOptions, Inputs, Opener};
 use crate::error::Result;
 use crate::source::cache::lock;
-use crate::source::{Absent, Between, Source};
+use crate::source::{Absent, Between, Selection, Source};
 
 /// A step's number, its inputs, and the result that it takes, unless it reads the job's input.
 pub(super) type OfStep = (usize, Arc<Inputs>, Option<Arc<Between>>);
@@ -34,6 +34,7 @@ impl Inputs {
             },
         };
         let own = Arc::new(Self {
+            follows_a_cut: takes.is_some() && self.stored.as_ref().is_some_and(has_moved_signal),
             budget: self.budget.clone(),
             mask: self.mask.clone(),
             mask_scan_bytes: self.mask_scan_bytes,
@@ -66,6 +67,11 @@ impl Inputs {
         own.extend(steps.iter().flat_map(|(_, inputs, _)| list(inputs)));
         own
     }
+}
+
+fn has_moved_signal(input: &Selection) -> bool {
+    let mut slices = input.slices.iter().zip(&input.is_signal);
+    slices.any(|(it, &is_signal)| is_signal && !it.dropped && (it.first, it.step) != (0, 1))
 }
 
 impl InputOptions {

@@ -147,6 +147,12 @@ impl Inputs {
         let cause = match preferred {
             _ if declared.is_empty() || self.options.values.is_some() => return,
             Some(ValueKind::Stored) => return,
+            // A NaN reads the same either way.
+            None if info.dtype.is_float()
+                && source.about().declared.only_marks_missing(info.dtype) =>
+            {
+                return;
+            }
             Some(ValueKind::Physical) => {
                 "this job began with stored values, and keeps to them; --overwrite starts it again"
             }

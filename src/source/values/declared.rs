@@ -49,6 +49,23 @@ impl PixelMask {
 }
 
 impl Declared {
+    /// What marks a missing element of a result: NaN, or the largest integer.
+    pub(crate) fn marker(dtype: DType) -> Value {
+        if dtype.part().is_float() { Value::Float(f64::NAN) } else { super::rules::largest(dtype) }
+    }
+
+    pub(crate) fn marking_missing(dtype: DType) -> Self {
+        let fill = Numbers::of(dtype.part(), Some(Self::marker(dtype)));
+        Self {
+            attributes: fill.map(|it| ("_FillValue".into(), it)).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn only_marks_missing(&self, dtype: DType) -> bool {
+        self.phrases(dtype) == Self::marking_missing(dtype).phrases(dtype)
+    }
+
     /// `None` stands for an attribute that holds no numbers.
     pub(in crate::source) fn add(&mut self, name: &str, numbers: Option<Numbers>) -> Result<()> {
         let count = numbers.as_ref().map_or(0, |it| it.values().len());

@@ -5,7 +5,8 @@ mod missing;
 mod rules;
 mod unpacked;
 
-pub(super) use declared::{CF_ATTRIBUTES, Declared, PixelMask};
+pub(crate) use declared::Declared;
+pub(super) use declared::{CF_ATTRIBUTES, PixelMask};
 pub(super) use missing::ElementMask;
 pub(crate) use missing::{Missing, set_nan};
 pub(super) use rules::{Invalid, Rules};

@@ -67,7 +67,7 @@ fn limits(dtype: DType) -> [i128; 2] {
     if dtype.part().is_signed_integer() { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
 }
 
-fn largest(dtype: DType) -> Value {
+pub(super) fn largest(dtype: DType) -> Value {
     match dtype.part() {
         DType::F16 => Value::Float(half::f16::MAX.into()),
         DType::F32 => Value::Float(f32::MAX.into()),

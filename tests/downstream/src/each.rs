@@ -8,7 +8,9 @@ use shardwise::{ArrayPath, Each, EachJob, Error, Job, Report, Result, RunPlan};
 pub fn sum_every_scan() -> Result<u8> {
     let job = Job::new(Sum::default()).input("scan_*.h5").output("out/{}.h5");
     let _: Each<RunPlan> = job.plan_each()?;
-    let Each { exit_status, stopped_by, seconds, jobs, .. } = job.run_each()?;
+    let each = job.run_each()?;
+    let exit_status = each.exit_status();
+    let Each { stopped_by, seconds, jobs, .. } = each;
     let _: (Option<String>, f64) = (stopped_by, seconds);
     for EachJob { input, output, result, error, .. } in jobs {
         let _: (ArrayPath, Option<PathBuf>) = (input, output);

@@ -1,13 +1,15 @@
 //! Ragged results and locations, which the second release added.
 
 use shardwise::prelude::*;
+use shardwise::{Location, RaggedOutput};
 
 #[derive(serde::Serialize)]
 pub struct Positive;
 
 impl Process for Positive {
     const NAME: &'static str = "positive";
-    type State = (Input<f32, Ix2>, Ragged<f32, Ix1>, [Location<f32, Ix1>; 2], Summary<i64, Ix0>);
+    type State =
+        (Input<f32, Ix2>, RaggedOutput<f32, Ix1>, [Location<f32, Ix1>; 2], Summary<i64, Ix0>);
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         let spectra: Input<f32, Ix2> = plan.positions()?;

@@ -1,0 +1,59 @@
+"""The public names of the package and the flags of its command, as lines of text.
+
+`python surface.py` prints them, for the list that a release freezes.
+"""
+
+import inspect
+
+import shardwise as sw
+from shardwise import _native
+
+PROCESSES = "copy sum stats histogram masks com radial flat-field bin snip xrf-roi xrf-fit"
+COMMANDS = "inspect status failures verify merge preview export submit"
+
+
+def of_function(name, function):
+    yield name
+    for place, it in enumerate(inspect.signature(function).parameters.values()):
+        if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD):
+            yield f"{name} takes {it.name} at {place}"
+        elif it.kind == it.KEYWORD_ONLY:
+            yield f"{name} takes {it.name}"
+        if it.default is not it.empty:
+            yield f"{name} has {it.name}={it.default!r}"
+
+
+def of_class(name, kind):
+    yield from (f"{name} is a {base.__name__}" for base in kind.__bases__)
+    for member in sorted({*vars(kind), *inspect.get_annotations(kind)}):
+        value = getattr(kind, member, None)
+        if member.startswith("_") and member != "__init__":
+            continue
+        is_made_by_users = name in ("Runner", "Step", "Store")
+        if (inspect.isfunction(value) or inspect.ismethod(value)) and (
+            member != "__init__" or is_made_by_users
+        ):
+            yield from of_function(f"{name}.{member}", value)
+        elif member != "__init__":
+            yield f"{name}.{member}"
+
+
+def lines():
+    for name in sorted(set(dir(sw)) - {"__version__"}):
+        value = getattr(sw, name)
+        yield from of_class(name, value) if inspect.isclass(value) else of_function(name, value)
+    commands = [["run", name] for name in PROCESSES.split()] + [[it] for it in COMMANDS.split()]
+    commands += [["plan", "copy"], *(["store", it] for it in ["create", "status", "merge"])]
+    of_all_jobs = _native.Commands([]).flags(["run", "copy"])
+    for words in commands:
+        for flag in _native.Commands([]).flags(words):
+            if (
+                words == ["run", "copy"]
+                or words[0] not in ("run", "plan")
+                or flag not in of_all_jobs
+            ):
+                yield f"{' '.join(words)} --{flag[0]}"
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")
