@@ -24,7 +24,9 @@ def of_function(name, function):
 
 
 def of_class(name, kind):
-    yield from (f"{name} is a {base.__name__}" for base in kind.__bases__)
+    yield name
+    bases = [base.__name__ for base in kind.__mro__[1:]]
+    yield from (f"{name} is a {base}" for base in bases if base in [*dir(sw), "Mapping"])
     for member in sorted({*vars(kind), *inspect.get_annotations(kind)}):
         value = getattr(kind, member, None)
         if member.startswith("_") and member != "__init__":
