@@ -84,7 +84,11 @@ def check_recipes(absorbance):
         profile = file["results/profile"][...]
     assert 20 + profile[[0, -1], 20:].argmax(1) + 0.5 == pytest.approx([25, 37], abs=0.5)
     assert profile.max() < 110
-    assert len(list(Path().glob("*.png"))) == 5
+    with h5py.File("climate.h5") as file:
+        mean, times = file["results/mean"][...], file["results/sum_map"].dims[0][0][...]
+    assert np.isnan(mean).sum() == 24 and mean[12].mean() == pytest.approx(300, abs=0.1)
+    assert times[[0, 12]].tolist() == [0, 365]
+    assert (len(list(Path().glob("*.png"))), len(list(Path().glob("sinogram_*")))) == (7, 16)
 
 
 @pytest.mark.timeout(700)

@@ -26,6 +26,19 @@ def export(file, *options, output="out.h5", **launch):
     return run("export", output, "-o", file, "--json", *options, **launch)
 
 
+@pytest.mark.parametrize("options", [[], ["--chunks=2,3,2,5", "--delete-shards"]])
+def test_axes_chooses_the_images(options):
+    data = job(sample((3, 4, 5, 6)), *options)
+    expected = data[::-1, 1:, 2].transpose(1, 2, 0)
+    chosen = ["--select=::-1,1:,2", "--axes=-1,0"]
+    export("x.npy", *chosen)
+    assert_identical(np.load("x.npy"), expected)
+    export("x_{}.tif", *chosen)
+    assert_identical(np.array([tifffile.imread(f"x_{at}.tif") for at in range(3)]), expected)
+    for axes in ["0,0", "0,4", "0,2"]:
+        assert "--axes takes" in export("y.npy", chosen[0], f"--axes={axes}", status=2).stderr
+
+
 def assert_identical(found, expected):
     np.testing.assert_array_equal(found, expected, strict=True)
 

@@ -37,6 +37,12 @@ def test_flat_field(dtype, result, tolerance):
     assert_allclose(found, -np.log(expected[1:, ::-2, 3:]), rtol=tolerance)
 
 
+def test_no_transmission_has_no_logarithm():
+    job = ["--darks", save(np.full((1, 3), 5), "dark"), "--flats", save(np.full((1, 3), 6), "flat")]
+    found = compute("flat-field", save(np.array([[[4, 5, 6]]])), *job, "--minus-log")
+    assert_array_equal(found["data"], [[[np.nan, np.nan, 0]]])
+
+
 def test_a_flat_equal_to_the_dark_and_missing_values_are_nan():
     frames, dark, flats = np.full((2, 1, 3), 6, "u2"), np.full((1, 3), 2), np.full((2, 1, 3), 10)
     frames[1, 0, 1], flats[:, 0, 0], flats[0, 0, 2] = 99, 2, -1

@@ -14,6 +14,7 @@ from expected import expect_rows
 from inputs import assert_reads, assert_refused, sample, start_copy
 from job_files import OUT, check, save
 from launch import run
+from oracles import xr
 from results import compute
 from scans import save_master, save_parts
 
@@ -223,6 +224,34 @@ def test_a_master_is_all_its_parts(signal):
     assert_reads("scan_master.h5::/entry/data/data_000002", frames[4:8])
     os.remove("scan_data_000002.h5")
     assert_refused("scan_master.h5", "scan_data_000002.h5", "missing")
+
+
+@pytest.mark.parametrize("second", ["alike", "flipped", "other units"])
+def test_the_parts_coordinates_are_joined_or_compared(second):
+    for number, times in enumerate([[0, 1, 2], [5, 7]]):
+        is_odd = second != "alike" and number == 1
+        units = (
+            "days since 2001-01-01"
+            if is_odd and second == "other units"
+            else "days since 2000-01-01"
+        )
+        latitudes = [20.0, 10.0] if is_odd and second == "flipped" else [10.0, 20.0]
+        axes = {
+            "time": ("time", times, {"units": units}),
+            "lat": ("lat", latitudes, {"bounds": "edges"}),
+        }
+        arrays = {
+            "sst": (("time", "lat"), sample((len(times), 2))),
+            "edges": (("lat", "end"), np.eye(2)),
+        }
+        xr.Dataset(arrays, axes).to_netcdf(f"sst_{number}.nc", engine="h5netcdf")
+    done = run("run", "sum", "sst_*.nc[1:]", "--join=concat", "--select=::-1", "-o", OUT, ranks=2)
+    assert ("other values of 'lat'" in done.stderr) == (second == "flipped")
+    with h5py.File(OUT) as file:
+        assert ("time" in file) == (second != "other units")
+        if "time" in file:
+            assert file["results/map"].dims[0][0][...].tolist() == [7, 5, 2, 1]
+            assert file["time"].attrs["units"] == "days since 2000-01-01"
 
 
 def test_axes_that_were_not_joined_keep_their_names():

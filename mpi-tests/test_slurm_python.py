@@ -87,6 +87,15 @@ def test_a_submitted_job_requeues_itself_and_resumes(form):
     assert attempts_used() == {1, 2}
 
 
+def test_a_submitted_chain_can_be_waited_for():
+    values = np.arange(24.0).reshape(6, 4)
+    np.save("small.npy", values)
+    across = "sw.Step(np.cumsum, signal_axes=0)"
+    slurm = {"nodes": 2, "ntasks": 2, "wait": True}
+    python(f"sw.submit('copy', 'small.npy', 'out.h5', then={across}, slurm={slurm})").wait()
+    np.testing.assert_array_equal(sw.open("out.h5")["result"], values.cumsum(0).T)
+
+
 def test_a_runner_in_slurm_jobs_outlives_a_crash():
     def crash_once(text):
         if not os.path.exists("crashed"):

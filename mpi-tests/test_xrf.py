@@ -176,3 +176,9 @@ def test_an_unfit_model_is_refused_up_front(matrix, flags, words):
 def test_bad_flags_are_usage_errors(flags, message):
     args = [save(counts((2,), 128)), *flags.split()]
     assert message in run("run", "xrf-roi", *args, "-o", "out.h5", status=2).stderr
+
+
+def test_a_selection_that_moves_the_channels_gets_a_warning():
+    job = ["plan", "xrf-roi", save(np.ones((2, 50))), "--roi=Fe=0.1:0.2"]
+    assert "--channels leaves them" in run(*job, "--select=:,5:").stderr
+    assert "--channels leaves them" not in run(*job, "--select=1:,:40").stderr

@@ -55,8 +55,30 @@ def powder(rng: np.random.Generator) -> None:
             file["entry/data/data"] = frames
 
 
+def climate(rng: np.random.Generator) -> None:
+    """Two years of monthly temperatures around an island, packed into integers."""
+    latitudes, longitudes = np.linspace(-60, 60, 25), np.linspace(0, 90, 31)
+    for year in range(2):
+        days = 365.0 * year + 30 * np.arange(12)
+        kelvins = 300 - latitudes[:, None] ** 2 / 200 + 3 * np.sin(days / 58)[:, None, None]
+        packed = (100 * (kelvins + rng.normal(0, 0.3, (12, 25, 31)) - 290)).astype("i2")
+        packed[:, 15:19, 10:16] = -32768
+        with h5py.File(f"sst_{2000 + year}.nc", "w") as file:
+            sst = file.create_dataset("sst", data=packed)
+            sst.attrs.update(
+                units="K", scale_factor=0.01, add_offset=290.0, _FillValue=np.int16(-32768)
+            )
+            axes = {"time": days, "lat": latitudes, "lon": longitudes}
+            units = ["days since 2000-01-01", "degrees_north", "degrees_east"]
+            for dimension, (name, values), unit in zip(sst.dims, axes.items(), units, strict=True):
+                scale = file.create_dataset(name, data=values)
+                scale.attrs["units"] = unit
+                scale.make_scale(name)
+                dimension.attach_scale(scale)
+
+
 def main() -> None:
-    for make in (stem, tomography, powder):
+    for make in (stem, tomography, powder, climate):
         make(np.random.default_rng(0))
 
 

@@ -96,6 +96,8 @@ def test_a_zarr_is_read_exported_and_known_to_be_replaced():
     data = np.arange(120.0).reshape(4, 5, 6)
     r = sw.map(lambda row: row * 2, data, "out.zarr/", chunks=(-1, 1, 4), compression="zstd")
     assert np.array_equal(r["result"][::2, 1], 2 * data[::2, 1])
+    r["result"].export("turned.npy", axes=(0,))
+    np.testing.assert_array_equal(np.load("turned.npy"), np.moveaxis(r["result"][...], 0, -1))
     r["result"].export("x.npy", select=np.s_[1:, 3], dtype="f4")
     assert np.array_equal(np.load("x.npy"), 2 * data[1:, 3]) and np.load("x.npy").dtype == "f4"
     assert np.array_equal(sw.run("sum", r["result"], "sum.zarr")["map"], 2 * data.sum(2))

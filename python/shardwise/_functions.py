@@ -21,6 +21,8 @@ from ._options import words_for
 from ._process import Process
 from ._results import Result, RunPlan
 
+_FAILED_POSITIONS_STATUS = 3
+
 PathLike = str | os.PathLike[str]
 Target = Callable[..., Any] | Process | str
 
@@ -185,11 +187,12 @@ def submit(
 
     Args:
         slurm: The flags of `shardwise submit`, such as `{"ntasks": 64, "time": "2:00:00"}`.
+            With `"wait": True` the call returns only once the job has ended.
     """
     output, quiet = os.fspath(output), options.pop("quiet", False)
     arrays = Arrays(output, may_save=False)
     call = Call("run", process, input, output, options, arrays)
-    flags = [it for it in call.commands.flags(["submit"]) or [] if it[0] not in ("wait", "dry-run")]
+    flags = [it for it in call.commands.flags(["submit"]) or [] if it[0] != "dry-run"]
     words = ["submit", "--json", *words_for(slurm or {}, flags, os.fspath), "--", *call.words]
     program = [sys.executable, "-P", "-m", "shardwise"]
     if call.hooks:
@@ -204,7 +207,7 @@ def submit(
             raise FileError(f"cannot write {packed}: {error.strerror}") from None
         program = [*command("_queued"), str(packed)]
     ended = subprocess.run([*program, *words], capture_output=True, text=True, check=False)
-    if ended.returncode:
+    if ended.returncode not in (0, _FAILED_POSITIONS_STATUS):
         cause = with_keywords(ended.stderr.rpartition("shardwise: error: ")[2].strip())
         raise (UsageError if ended.returncode == 2 else ClusterError)(cause)
     if not quiet:

@@ -37,7 +37,12 @@ class Results:
     def rows_at(self, index: int, position: Sequence[int]) -> bytes: ...
     def check_is_current(self) -> None: ...
     def export(
-        self, path: str, file: Path, select: str | None, dtype: str | None, overwrite: bool
+        self,
+        path: str,
+        file: Path,
+        part: tuple[str | None, Sequence[int] | None],
+        dtype: str | None,
+        overwrite: bool,
     ) -> str: ...
     def picture(self, path: str | None) -> bytes: ...
 

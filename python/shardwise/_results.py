@@ -89,13 +89,14 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         file: str | os.PathLike[str],
         *,
         select: Any = None,
+        axes: tuple[int, ...] | None = None,
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
     ) -> None:
         """Writes it as "x.tif", "x_{}.tif" (a file for each image) or "x.npy", in little memory."""
         text = None if select is None else slice_text(select)
         name = None if dtype is None else np.dtype(dtype).name
-        written = self._result._stored.export(self._path, Path(file), text, name, overwrite)
+        written = self._result._stored.export(self._path, Path(file), (text, axes), name, overwrite)
         for warning in json.loads(written)["warnings"]:
             warnings.warn(warning, stacklevel=2)
 

@@ -48,12 +48,13 @@ impl Results {
         py: Python<'_>,
         path: &str,
         file: PathBuf,
-        select: Option<&str>,
+        (select, axes): (Option<String>, Option<Vec<isize>>),
         dtype: Option<&str>,
         overwrite: bool,
     ) -> PyResult<String> {
         let dtype = dtype.map(str::parse).transpose().or_raise()?;
-        to_json(&py.detach(|| self.0.export((path, &file), select, dtype, overwrite)).or_raise()?)
+        let part = (select.as_deref(), axes.as_deref());
+        to_json(&py.detach(|| self.0.export((path, &file), part, dtype, overwrite)).or_raise()?)
     }
 
     fn picture(&self, py: Python<'_>, path: Option<&str>) -> PyResult<Vec<u8>> {

@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::source::Declared;
 use crate::{DType, Element};
 
-/// Sums neighbouring elements of each measurement. An edge that does not fill a bin is dropped.
+/// Sums neighbouring elements, by default along the last two axes. An edge that does not fill a bin is dropped.
 #[derive(Clone, Debug, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct Bin {

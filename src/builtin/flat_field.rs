@@ -136,7 +136,9 @@ impl<F: Element + Float> Hooks for Corrector<F> {
                 *slot = (value - dark) / span;
             }
             if self.minus_log {
-                data.iter_mut().for_each(|value| *value = -value.ln());
+                // An infinity would spread through later steps, where a NaN is left out.
+                let absorbance = |it: F| if it > F::zero() { -it.ln() } else { F::nan() };
+                data.iter_mut().for_each(|value| *value = absorbance(*value));
             }
         }
         Ok(())

@@ -21,6 +21,9 @@ pub(super) struct ExportArgs {
     /// A NumPy-style slice of the result, such as 0:10,:,100
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
+    /// The result's axes that make an image, numbered before --select [default: the last two]
+    #[arg(long, value_name = "Y,X", value_parser = super::arguments::axes, allow_hyphen_values = true)]
+    axes: Option<Box<[isize]>>,
     /// Convert to this type, such as float32. Values round to a float; one that does not fit is an error
     #[arg(long, value_name = "TYPE")]
     dtype: Option<DType>,
@@ -30,9 +33,10 @@ pub(super) struct ExportArgs {
 }
 
 pub(super) fn run(arguments: &ExportArgs, global: Global) -> Result<u8> {
-    let ExportArgs { job, output, result, select, dtype, overwrite } = arguments;
-    let (result, select) = (result.as_deref(), select.as_deref());
-    let request = Export { result, file: output, select, dtype: *dtype, overwrite: *overwrite };
+    let ExportArgs { job, output, result, select, axes, dtype, overwrite } = arguments;
+    let (result, select, axes) = (result.as_deref(), select.as_deref(), axes.as_deref());
+    let request =
+        Export { result, file: output, select, axes, dtype: *dtype, overwrite: *overwrite };
     let exported = export::run(job, &request)?;
     let (name, shape) = (&exported.result, shape_text(&exported.shape));
     let files =

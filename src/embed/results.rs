@@ -139,12 +139,12 @@ impl Results {
     pub fn export(
         &self,
         (path, file): (&str, &Path),
-        select: Option<&str>,
+        (select, axes): (Option<&str>, Option<&[isize]>),
         dtype: Option<DType>,
         overwrite: bool,
     ) -> Result<Value> {
         self.check_is_current()?;
-        let request = Export { result: Some(path), file, select, dtype, overwrite };
+        let request = Export { result: Some(path), file, select, axes, dtype, overwrite };
         Ok(json!(export::run(&self.output, &request)?))
     }
 

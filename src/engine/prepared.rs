@@ -45,7 +45,10 @@ impl<'p> Prepared<'p> {
     /// One rank should call this.
     pub(crate) fn show_warnings(&self) {
         for warning in &self.declared.warnings {
-            log::warn!("{}: {warning}", self.program.name());
+            match self.declared.is_of_steps {
+                true => log::warn!("{warning}"),
+                false => log::warn!("{}: {warning}", self.program.name()),
+            }
         }
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct Export<'a> {
     pub result: Option<&'a str>,
     pub file: &'a Path,
     pub select: Option<&'a str>,
+    /// The axes of an image, numbered before `select`. They come last.
+    pub axes: Option<&'a [isize]>,
     pub dtype: Option<DType>,
     pub overwrite: bool,
 }
@@ -52,6 +54,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let path = choose(&files, request.result)?;
         let name = path.strip_prefix(&result_path("")).unwrap_or(&path).to_owned();
         let selected = Selected::new(&files, &path, request.select);
+        let selected = selected.and_then(|it| it.with_last(request.axes.unwrap_or_default()));
         let selected = selected.with_context(|| format!("'{name}'"))?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
         let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {

@@ -2,7 +2,7 @@
 
 use super::NotDone;
 use super::tiff::PixelSize;
-use crate::array::{Buffer, Chunking, DType, Region, convert, elements, leading_box};
+use crate::array::{Buffer, Chunking, DType, Region, convert, elements, leading_box, permute};
 use crate::error::{Error, Result};
 use crate::output::{MergedArray, ResultArray, ResultFiles, position_status};
 use crate::source::{AxisSlice, resolve_slice};
@@ -16,6 +16,8 @@ pub(super) struct Selected<'a> {
     path: String,
     array: ResultArray<'a>,
     slices: Vec<AxisSlice>,
+    /// All axes, in the order in which they are written.
+    order: Vec<usize>,
     pub is_total: bool,
 }
 
@@ -24,7 +26,24 @@ impl<'a> Selected<'a> {
         let array = files.array(path)?;
         let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
         let is_total = files.manifest.layout.columns.iter().all(|column| column.path != path);
-        Ok(Self { path: path.to_owned(), array, slices, is_total })
+        let order = (0..slices.len()).collect();
+        Ok(Self { path: path.to_owned(), array, slices, order, is_total })
+    }
+
+    /// Moves these axes to the end.
+    pub(super) fn with_last(mut self, axes: &[isize]) -> Result<Self> {
+        let count = self.slices.len();
+        for (moved, &axis) in axes.iter().enumerate() {
+            let axis = (if axis < 0 { count } else { 0 }).checked_add_signed(axis);
+            let is_it = |&own: &usize| Some(own) == axis && !self.slices[own].dropped;
+            let place = self.order[..count - moved].iter().position(is_it).ok_or_else(|| {
+                Error::usage(format!(
+                    "--axes takes different ones of its {count} axes, which --select must keep"
+                ))
+            })?;
+            self.order[place..].rotate_left(1);
+        }
+        Ok(self)
     }
 
     pub(super) fn dtype(&self) -> DType {
@@ -33,7 +52,7 @@ impl<'a> Selected<'a> {
 
     /// The numbers of the axes that the slices keep.
     fn kept(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (0..self.slices.len()).filter(|&axis| !self.slices[axis].dropped)
+        self.order.iter().copied().filter(|&axis| !self.slices[axis].dropped)
     }
 
     pub(super) fn shape(&self) -> Vec<usize> {
@@ -52,12 +71,15 @@ impl<'a> Selected<'a> {
         let most = PIECE_BYTES / own.size().max(dtype.size());
         let chunk = self.array.chunking().chunk.into_iter().zip(&self.slices);
         let chunk = chunk.map(|(len, slice)| len.div_ceil(slice.step.unsigned_abs()));
-        let pieces = match in_order {
-            true => Chunking::new(&lens, leading_box(lens.iter().copied(), most)),
-            false => Chunking::new(&lens, chunk).grown(most),
+        let as_written = |own: &[usize]| Vec::from_iter(self.order.iter().map(|&axis| own[axis]));
+        let piece = match in_order {
+            true => leading_box(as_written(&lens), most),
+            false => as_written(&Chunking::new(&lens, chunk).grown(most).chunk),
         };
-        let [mut stored, mut converted] = <[Buffer; 2]>::default();
-        for piece in pieces.regions() {
+        let place = |axis| self.order.iter().position(|&own| own == axis).expect("it has them all");
+        let [mut stored, mut converted, mut turned] = <[Buffer; 3]>::default();
+        for written in Chunking::new(&as_written(&lens), piece).regions() {
+            let piece: Region = (0..lens.len()).map(|axis| written.range(place(axis))).collect();
             let spans = self.slices.iter().zip(piece.ranges()).map(|(slice, it)| slice.span(it));
             let mut bytes = stored.reuse(piece.len() * own.size());
             self.array.read(&Vec::from_iter(spans), bytes)?;
@@ -70,6 +92,10 @@ impl<'a> Selected<'a> {
                     return Err(Error::input(format!("a value is too large for {dtype}")));
                 }
                 bytes = &mut converted;
+            }
+            if !self.order.is_sorted() {
+                permute(bytes, &piece.shape, &self.order, turned.reuse(bytes.len()), dtype.size());
+                bytes = &mut turned;
             }
             visit(&self.kept().map(|axis| piece.range(axis)).collect(), bytes)?;
         }

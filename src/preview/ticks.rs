@@ -46,6 +46,11 @@ impl Scale {
             let step = ((last - first + 1.0) as usize).div_ceil(most.max(2));
             let decades = (first as i32..=last as i32).step_by(step);
             decades.map(|power| (10_f64.powi(power), number(10_f64.powi(power), power))).collect()
+        } else if self.logarithmic && self.high > 5.0 * self.low {
+            let steps = (first as i32 - 1..=last as i32)
+                .flat_map(|power| [1.0, 2.0, 5.0].map(|digit| (digit * 10_f64.powi(power), power)));
+            let within = steps.filter(|(value, _)| (self.low..=self.high).contains(value));
+            within.map(|(value, power)| (value, number(value, power))).collect()
         } else {
             round_numbers(self.low, self.high, most, 0.0)
         };

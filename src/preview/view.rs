@@ -44,7 +44,11 @@ impl<'a> View<'a> {
         let asked = resolve(subject, asked)?;
         let named =
             (0..axes.len()).rfind(|&at| !axes[at].is_position && !axes[at].labels.is_empty());
+        // One line of each frame of a stack makes a picture, such as a sinogram.
+        let is_cut_frame =
+            positions.len() == 1 && axes.iter().filter(|it| !it.is_position).count() > 1;
         let short = match items[..] {
+            _ if is_cut_frame && subject.selected.is_some() => None,
             [only] if axes[only].len <= MAX_UNLABELLED_PANELS => Some(only),
             _ => None,
         };

@@ -146,6 +146,9 @@ pub(crate) struct Declaration {
     /// The rank's memory budget when `setup` ran.
     #[serde(skip)]
     pub budget_bytes: Option<u64>,
+    /// It is a chain's, whose warnings name their steps.
+    #[serde(skip)]
+    pub is_of_steps: bool,
     /// What a chain holds for each position between its steps.
     #[serde(skip_serializing_if = "num_traits::Zero::is_zero")]
     pub between_bytes: usize,
@@ -181,6 +184,7 @@ impl Default for Declaration {
             is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,
+            is_of_steps: false,
             between_bytes: 0,
             units_like: None,
             next_stage: None,

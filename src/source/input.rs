@@ -119,12 +119,14 @@ pub(crate) struct Origin {
     pub path: ArrayPath,
     /// For each axis of the other that lies along one of this: its number, and what is taken of it.
     pub axes: Vec<Option<(usize, AxisSlice)>>,
+    /// The values of its first axis, continued through all the parts that follow it.
+    pub joined_values: Option<Arc<[f64]>>,
 }
 
 impl Origin {
     pub(super) fn whole(info: &ArrayInfo) -> Self {
         let axes = info.shape.iter().map(|&len| AxisSlice::all(len)).enumerate();
-        Self { path: info.path.clone(), axes: axes.map(Some).collect() }
+        Self { path: info.path.clone(), axes: axes.map(Some).collect(), joined_values: None }
     }
 }
 

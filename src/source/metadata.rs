@@ -2,7 +2,8 @@
 
 use super::axes::or_warn;
 use super::input::Origin;
-use super::{InputAxis, InputMetadata, Selection, hdf5, zarr};
+use super::{AxisSlice, AxisValues, InputAxis, InputMetadata, Selection, hdf5, zarr};
+use crate::array::LazyArray;
 use crate::error::{Error, Result};
 
 /// The work of a job bounds the length of its axes, unless its input is empty.
@@ -41,7 +42,7 @@ fn of_stored(input: &Selection) -> Result<InputMetadata> {
     }
 }
 
-/// An axis that was joined or split is left plain, and so USID's description no longer fits.
+/// An axis that was split, or joined without values, is left plain. So USID's description no longer fits.
 fn of_origin(input: &Selection, origin: &Origin) -> Result<InputMetadata> {
     let mut stored = Selection::whole(super::open(&origin.path)?);
     for (own, slice) in origin.axes.iter().zip(&input.slices) {
@@ -49,7 +50,16 @@ fn of_origin(input: &Selection, origin: &Origin) -> Result<InputMetadata> {
             stored.slices[*axis] = taken.then(slice);
         }
     }
+    let joined = origin.joined_values.clone().map(|values| {
+        let in_first = AxisSlice::all(stored.shape[0]);
+        (values, std::mem::replace(&mut stored.slices[0], in_first))
+    });
     let mut found = of_stored(&Selection::new(stored.source, stored.slices, stored.is_signal))?;
+    if let (Some((values, slice)), Some(axis)) = (joined, found.axes.first_mut()) {
+        let all = LazyArray::from_fn(slice.len, move |at| values[slice.stored(at)]);
+        axis.coordinate.iter_mut().for_each(|it| it.values = AxisValues::Numbers(all.clone()));
+        axis.extras.clear();
+    }
     let axis = |own: &Option<(usize, _)>| found.axes.get(own.as_ref()?.0).cloned();
     found.axes = origin.axes.iter().map(|own| axis(own).unwrap_or_default()).collect();
     Ok(InputMetadata { usid: None, ..found })

@@ -74,7 +74,7 @@ impl NetSpectra {
         }
         let stored =
             input.signal_axes().last().into_iter().flat_map(|&it| input.stored_indices(it));
-        if !stored.eq(0..all_channels) {
+        if !stored.take(2).eq(0..all_channels.min(2)) {
             plan.warn(
                 "--select moves the channels, and the calibration counts from the first that is \
                  selected; --channels leaves them in place",

@@ -34,6 +34,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         budget_bytes: first.budget_bytes,
         missing_is_zero: true,
         uses_format_2: true,
+        is_of_steps: true,
         ragged_limit: 0,
         ..Declaration::default()
     };

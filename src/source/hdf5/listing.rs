@@ -24,6 +24,8 @@ struct Candidates {
     nexus: Vec<Candidate>,
     usid: Vec<Candidate>,
     arrays: Vec<Candidate>,
+    /// The paths of the arrays that CF's `bounds` attributes name.
+    bounds: HashSet<String>,
     /// Something could not be opened, and it may be the array that matters.
     incomplete: bool,
 }
@@ -82,6 +84,8 @@ impl Candidates {
         if USID_MAIN_ATTRIBUTES.iter().all(|name| dataset.attr(name).is_ok()) {
             self.usid.push(candidate.clone());
         }
+        let group = path.rsplit_once('/').map_or("", |(group, _)| group);
+        self.bounds.extend(name_attribute(dataset, "bounds").map(|name| child(group, &name)));
         // The axes of netCDF and the innards of MATLAB's cells only serve other arrays.
         let serves = text_attribute(dataset, "CLASS")
             .is_some_and(|class| class == "DIMENSION_SCALE")
@@ -115,7 +119,8 @@ impl Candidates {
     }
 
     fn evident(self) -> Option<String> {
-        let arrays = if self.incomplete { Vec::new() } else { self.arrays };
+        let mut arrays = if self.incomplete { Vec::new() } else { self.arrays };
+        arrays.retain(|(_, path)| !self.bounds.contains(path));
         let mut named =
             [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
         let mut seen = HashSet::new();

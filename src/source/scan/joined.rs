@@ -15,7 +15,7 @@ use crate::source::opening::Opening;
 use crate::source::strided::Strided;
 use crate::source::values::{Invalid, unpack};
 use crate::source::window::Window;
-use crate::source::{ArrayInfo, ArrayPath, Source, Span};
+use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
 
 const MAX_OPEN_PARTS: usize = 8;
 /// What libhdf5 holds for an open part.
@@ -61,9 +61,12 @@ pub(in crate::source) fn join(
 
     let mut about = first.about.clone();
     let own = Origin::whole(&first.info);
-    let Origin { path: first_path, axes } = about.origin.take().unwrap_or(own);
-    let axes = std::iter::once(None).chain(axes.into_iter().skip(skipped)).collect();
-    about.origin = Some(Origin { path: first_path, axes });
+    let joined_values =
+        table.joined_values.as_deref().filter(|_| about.origin.is_none()).map(Arc::from);
+    let Origin { path: first_path, axes, .. } = about.origin.take().unwrap_or(own);
+    let joined = joined_values.as_ref().map(|_| (0, AxisSlice::all(shape[0])));
+    let axes = std::iter::once(joined).chain(axes.into_iter().skip(skipped)).collect();
+    about.origin = Some(Origin { path: first_path, axes, joined_values });
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
     (about.is_unpacked, about.declared.odd_part) = (invalid.is_some(), table.odd_part.clone());

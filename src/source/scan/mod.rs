@@ -1,6 +1,7 @@
 //! Arrays made of others: joined from parts, sliced, split along an axis, or longer than what was recorded.
 
 mod calendar;
+mod coordinates;
 mod extended;
 mod joined;
 

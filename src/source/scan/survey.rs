@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
+use super::coordinates::Coordinates;
 use super::plain::PlainPart;
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
@@ -72,6 +73,8 @@ pub(in crate::source) struct PartTable {
     /// The first sign that it or a part is shorter than it declares.
     pub shortfall: Option<String>,
     pub hole: Option<String>,
+    /// The coordinate of each index along the joined axis.
+    pub joined_values: Option<Vec<f64>>,
 }
 
 /// What the parts must have in common.
@@ -88,6 +91,7 @@ impl PartTable {
     ) -> Result<Self> {
         let (mut table, mut first) = (Self::default(), None::<(Input, Item)>);
         let (mut disagreement, mut first_mask) = (None, None);
+        let mut coordinates = None::<Coordinates>;
         for (mut name, missing) in names {
             let mut part = Part {
                 name: name.clone(),
@@ -119,6 +123,10 @@ impl PartTable {
                 {
                     disagreement = differs(&input, own, &mut first_mask);
                 }
+                match &mut coordinates {
+                    Some(earlier) => earlier.add(&input, part.is_stacked),
+                    None => coordinates = Some(Coordinates::of_first(&input, part.is_stacked)),
+                }
                 match &first {
                     None => first = Some((input, item)),
                     Some((own, wanted)) if *wanted != item => return Err(misfit(&input, own)),
@@ -131,6 +139,7 @@ impl PartTable {
             table.parts.push(part);
         }
         table.warnings.extend(disagreement);
+        table.warnings.extend(coordinates.as_mut().and_then(|it| it.warning.take()));
         let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
         let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
         let longest = table.parts.iter().map(|part| part.end).max().unwrap_or(0);
@@ -147,6 +156,7 @@ impl PartTable {
             end = end.saturating_add(if part.missing.is_some() { usual } else { part.end });
             part.end = end;
         }
+        table.joined_values = coordinates.and_then(|it| it.into_joined(end));
         Ok(table)
     }
 
