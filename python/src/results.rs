@@ -48,12 +48,12 @@ impl Results {
         py: Python<'_>,
         path: &str,
         file: PathBuf,
-        (select, axes): (Option<String>, Option<Vec<isize>>),
+        part: (Option<String>, Option<Vec<isize>>),
         dtype: Option<&str>,
         overwrite: bool,
     ) -> PyResult<String> {
         let dtype = dtype.map(str::parse).transpose().or_raise()?;
-        let part = (select.as_deref(), axes.as_deref());
+        let part = (part.0.as_deref(), part.1.as_deref());
         to_json(&py.detach(|| self.0.export((path, &file), part, dtype, overwrite)).or_raise()?)
     }
 
