@@ -92,7 +92,7 @@ def test_a_submitted_chain_can_be_waited_for():
     np.save("small.npy", values)
     across = "sw.Step(np.cumsum, signal_axes=0)"
     slurm = {"nodes": 2, "ntasks": 2, "wait": True}
-    python(f"sw.submit('copy', 'small.npy', 'out.h5', then={across}, slurm={slurm})").wait()
+    python(HOOK + f"sw.submit('copy', 'small.npy', 'out.h5', then={across}, slurm={slurm})").wait()
     np.testing.assert_array_equal(sw.open("out.h5")["result"], values.cumsum(0).T)
 
 
