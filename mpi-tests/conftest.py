@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 from launch import RANK_COUNTS
+
+# A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Most of the suite's time goes on starting thousands of tiny jobs. These save about a tenth.
 QUICK_STARTS = {
