@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 from expected import expect_rows
+from faults.journal import Kind
 from faults.shim import Command, attempt
 from faults.sweep import COSTLY_MODES, MODES, Scenario, Sweep, sweeps
 from job_files import read, shards
@@ -366,6 +367,16 @@ def test_a_zarr_merge_goes_on_with_the_files_that_it_has():
     assert len(chunks_named(attempt(job.command, job.folder).calls)) <= len(named) - len(done) + 1
     assert len(done) > 4
     job.check_finished()
+
+
+class AtDraftsCloses(Rechunked):
+    def calls_to_sample(self, calls):
+        closed = [(n, call.path) for n, call in enumerate(calls, 1) if call.kind == Kind.CLOSE]
+        return [n for n, path in closed if path.suffix == ".tmp"]
+
+
+def test_a_zarr_merge_notices_a_write_that_fails_late():
+    Sweep(AtDraftsCloses("out.zarr"), points=None).run("eio")
 
 
 class Unrecovered(Job):

@@ -7,11 +7,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::array::{DType, Numbers, Value as Number};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::h5::{self, Plain};
 use crate::output::format::FORMAT_ATTRIBUTE;
 use crate::output::merge::write_bookkeeping;
 use crate::output::metadata::{Dimension, Field, Metadata};
+use crate::output::publish::cannot_write;
 use crate::output::retries::{SETS_DATASET, parameter_sets};
 use crate::output::zarr::{DOCUMENT, ZarrArray, ZarrDraft, usual_chunking, write_labels};
 use crate::output::{CHECKSUMS, Form, Record, Survey, Total};
@@ -124,6 +125,8 @@ impl<'a> Description<'a> {
         temporary.write_hdf5(|file| {
             self.record.write(file).and_then(|()| write_bookkeeping(self.survey, file))
         })?;
+        // Only a sync reports a write that failed late, and the copy would take on its damage.
+        temporary.file().sync_data().with_context(|| cannot_write(temporary.target()))?;
         let file = h5::open(temporary.path())?;
         for name in file.group(BOOKKEEPING).and_then(|group| group.member_names()).plain()? {
             let path = format!("{BOOKKEEPING}/{name}");
