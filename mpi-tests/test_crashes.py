@@ -1,6 +1,8 @@
 """Hooks that crash, exit or hang: the position is named, and reruns get past it."""
 
+import fcntl
 import json
+import os
 import resource
 import signal
 from pathlib import Path
@@ -86,6 +88,17 @@ def test_reruns_end_with_only_the_guilty_positions_failed(how, ranks):
     assert all(WORDS[how] in reason for reason in failures().values())
     run(*ROWS, "--keep-going", "--retry-failed")
     check(expect_rows(data))
+
+
+def test_two_threads_that_exit_together_do_not_pass_for_success():
+    """A full pipe holds the first in the middle of its message, so that the second overtakes it."""
+    save_input()
+    os.mkfifo("full")
+    with open("full", "r+b", buffering=0) as pipe:
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        into_pipe = ["sh", "-c", 'exec "$@" 2>full', "sh"]
+        run(*ROWS, "--threads", 2, "--quiet", exit=range(60), prefix=into_pipe, status=1)
+    assert len(tool("status").json["suspects"]) == 2
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

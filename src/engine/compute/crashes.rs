@@ -46,7 +46,10 @@ impl<'a> CrashWatch<'a> {
         let is_taken_now = |free: &&AtomicPtr<_>| {
             free.compare_exchange(null_mut(), pointer, SeqCst, SeqCst).is_ok()
         };
-        Self { listed: ROWS.iter().find(is_taken_now), row: PhantomData }
+        let listed = ROWS.iter().enumerate().find(|(_, free)| is_taken_now(free));
+        #[cfg(target_env = "gnu")]
+        catch_exits(listed.map_or(ROWS.len(), |(index, _)| index) + 1);
+        Self { listed: listed.map(|(_, it)| it), row: PhantomData }
     }
 }
 
@@ -60,14 +63,6 @@ impl Drop for CrashWatch<'_> {
 }
 
 fn install() -> [libc::sigaction; SIGNALS.len()] {
-    #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-        }
-        // SAFETY: the hook is a static function that ignores its argument.
-        unsafe { on_exit(at_exit, null_mut()) };
-    }
     SIGNALS.map(|signal| {
         // SAFETY: zeros are a valid `sigaction` with an empty mask, and the handler makes only
         // calls that are safe in one.
@@ -116,6 +111,23 @@ extern "C" fn at_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
         if !comes_again {
             libc::raise(signal);
         }
+    }
+}
+
+/// `exit` calls each handler only once, so threads that exit together need one each.
+#[cfg(target_env = "gnu")]
+fn catch_exits(threads: usize) {
+    use std::sync::{Mutex, PoisonError};
+
+    static HANDLERS: Mutex<usize> = Mutex::new(0);
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    let mut handlers = HANDLERS.lock().unwrap_or_else(PoisonError::into_inner);
+    while *handlers < threads {
+        // SAFETY: the hook is a static function that ignores its argument.
+        unsafe { on_exit(at_exit, null_mut()) };
+        *handlers += 1;
     }
 }
 
