@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+LACKS_MPI = bool(os.environ.get("SHARDWISE_BUILD_LACKS_MPI"))
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SHARDWISE_BUILD", ROOT / "target" / "debug"))
 RANK_COUNTS = [1, 2, 3, 5]
@@ -63,7 +64,7 @@ class Started:
     """A running command. `ranks=None` means no launcher; `prefix` goes before the program."""
 
     def __init__(self, *args, program="shardwise", ranks=None, env=None, cwd=None, prefix=()):
-        if (ranks or 1) > 1 and os.environ.get("SHARDWISE_BUILD_LACKS_MPI"):
+        if (ranks or 1) > 1 and LACKS_MPI:
             pytest.skip("this build has no MPI")
         launcher = [] if ranks is None else ["mpirun", "-n", ranks]
         self.command = [str(word) for word in [*launcher, *prefix, program_path(program), *args]]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import promises
 import pytest
-from launch import run
+from launch import LACKS_MPI, run
 from promises import (
     ODD_FLOAT_BITS,
     await_lines,
@@ -70,7 +70,8 @@ def test_a_task_that_hangs_is_given_up_after_its_timeout(ranks):
 def test_copies_of_rank_zero_are_refused():
     driver = promises.start([], ranks=1, prefix=["env", "SLURM_STEP_NUM_TASKS=2"]).wait(1)
     assert driver.stdout.startswith("Launcher(")
-    assert "started 2 tasks" in driver.stderr and "--mpi=pmix" in driver.stderr
+    advice = "the `mpi` feature" if LACKS_MPI else "--mpi=pmix"
+    assert "started 2 tasks" in driver.stderr and advice in driver.stderr
 
 
 @pytest.mark.parametrize(
