@@ -6,20 +6,11 @@ import h5py
 import numpy as np
 import pytest
 from launch import run
+from memory_limits import MIB, tight_limit
 
 pytestmark = pytest.mark.measures_memory
 
-MIB = 1 << 20
 PEAK = ["/usr/bin/time", "--quiet", "--append", "--output=peaks", "--format=%M"]
-
-
-def tight_limit(ranks):
-    """50 MiB a rank, or where a debug build's own code takes most of that, 10 MiB to work in."""
-    with h5py.File("probe.h5", "w") as file:
-        file["data"] = np.zeros((4, 4), "f4")
-    plan = run("plan", "copy", "probe.h5", "--max-memory", "160M", "--json", ranks=ranks).json
-    margin = max(part["share"]["margin_bytes"] for part in plan["slices"])
-    return max(50 * MIB, margin + 10 * MIB) * (ranks or 1)
 
 
 def save_large(size, **storage):
@@ -100,7 +91,18 @@ def test_the_bookkeeping_of_many_compressed_units_is_inside_the_limit_or_is_name
     job = [*MANY_UNITS, "--compression=lzf", "--no-sum"]
     refused = run(*job, "--max-memory=64M", program="trial", status=1).stderr
     assert "a larger --unit-size" in refused
-    plan = run("plan", *job[1:], "--max-memory=128M", program="trial").json
+    plan = run("plan", *job[1:], "--max-memory=160M", program="trial").json
     limit = plan["slices"][0]["share"]["margin_bytes"] + plan["slices"][0]["memory"]["fixed_bytes"]
     run(*job, "--max-memory", limit + MIB, program="trial", env=UNLOGGED, prefix=PEAK)
     assert last_peak() <= limit + MIB
+
+
+@pytest.mark.slow
+def test_the_bookkeeping_of_many_compressed_results_is_inside_the_limit():
+    np.save("in.npy", np.arange(800_000, dtype="f4").reshape(-1, 2, 2))
+    job = ["copy", "in.npy", "--signal-axes=1,2", "--unit-size=1", "--compression=lzf", "--json"]
+    steps = ["--also=copy", "--also=com", "--also=sum"]
+    (plan,) = run("plan", *job, "--max-memory=192M", *steps).json["slices"]
+    limit = plan["share"]["margin_bytes"] + plan["memory"]["fixed_bytes"] + 2 * MIB
+    run("run", *job, "-o", "out.h5", "--max-memory", limit, *steps, prefix=PEAK, timeout=280)
+    assert last_peak() <= limit

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import run
+from memory_limits import tight_limit
 from numpy.testing import assert_allclose, assert_array_equal
 from results import assert_same_bits, compute, read_results, save
 
@@ -195,6 +196,6 @@ def test_same_bits_on_any_ranks_threads_and_memory(process):
     source = save(data, chunks=(7, 8, 50))
     first = compute(process, source, "--threads", 1)
     assert_same_bits(first, compute(process, source, "--threads", 3, "--checkpoint-interval", 0))
-    assert_same_bits(first, compute(process, source, "--max-memory", "60M"))
+    assert_same_bits(first, compute(process, source, "--max-memory", tight_limit()))
     for ranks in [2, 5]:
         assert_same_bits(first, compute(process, source, ranks=ranks))

@@ -91,6 +91,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             Start::Work(manifest) => manifest,
             Start::Finished(record) => return self.conclude_finished(&record),
         };
+        self.ranks.allow(&self.preflight.shares_for_tasks(&manifest.layout)?);
         let first = Surveying { retry_failed: self.preflight.options.retry_failed, sync: true };
         let mut survey = Survey::by(self.ranks, paths, &manifest, first)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());

@@ -153,23 +153,29 @@ impl<'a, 'p> Preflight<'a, 'p> {
         Ok(Self { job, options, shares, wanted, began, remarks, is_fresh })
     }
 
-    /// Each rank's use of its memory. Rank 0 keeps books on all units, and the others on their share.
+    /// Rank 0 keeps books on all units, and the others on their share.
+    fn units_kept(&self, layout: &ResultLayout, rank: usize) -> usize {
+        layout.grid.unit_count() / if rank == 0 { 1 } else { self.shares.len() }
+    }
+
+    /// Each rank's use of its memory.
     pub(super) fn memory(&self, layout: &ResultLayout) -> Result<(MemoryNeeds, Vec<MemoryPlan>)> {
-        let (needs, units, ranks) = (
-            memory_needs(self.job, self.options, layout)?,
-            layout.grid.unit_count(),
-            self.shares.len(),
-        );
-        let plans = (0..ranks).map(|rank| {
-            plan_memory(
-                &needs,
-                (&self.shares, self.is_fresh),
-                rank,
-                if rank == 0 { units } else { units / ranks },
-            )
+        let needs = memory_needs(self.job, self.options, layout)?;
+        let plans = (0..self.shares.len()).map(|rank| {
+            plan_memory(&needs, (&self.shares, self.is_fresh), rank, self.units_kept(layout, rank))
         });
         let plans = plans.collect::<Result<_>>()?;
         Ok((needs, plans))
+    }
+
+    /// What the ranks have for checking and merging, during which the bookkeeping stays in memory.
+    pub(super) fn shares_for_tasks(&self, layout: &ResultLayout) -> Result<Vec<Share>> {
+        let needs = memory_needs(self.job, self.options, layout)?;
+        let mut shares = self.shares.clone();
+        for (rank, Share { budget_bytes, .. }) in shares.iter_mut().enumerate() {
+            *budget_bytes = needs.without_bookkeeping(*budget_bytes, self.units_kept(layout, rank));
+        }
+        Ok(shares)
     }
 
     /// `paths` is where an earlier run may have begun the pass.

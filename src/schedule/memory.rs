@@ -15,6 +15,8 @@ use crate::source::Selection;
 const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
 /// A unit has a checksum for each column, in up to four places. The figure above allows for four.
 const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
+/// Compressed, each column of a unit is a chunk, which the shard and the merged file both index.
+const BOOKKEEPING_BYTES_PER_CHUNK: u64 = 48;
 /// A thread's stack and its share of the allocator.
 const THREAD_BYTES: u64 = 256 << 10;
 /// Threads share a large accumulator, since each locks only a stripe of it at a time.
@@ -147,6 +149,8 @@ impl MemoryNeeds {
         let seen = declared.inputs.iter().map(|input| elements(input) * input.dtype.size());
         let outputs = outputs + declared.between_bytes;
         let copied = if declared.is_interpreted { seen.sum::<usize>() + outputs } else { 0 };
+        let columns = layout.columns.len() as u64;
+        let chunks = if compression == Compression::None { 0 } else { columns };
         Self {
             unused_bytes_per_position: unused as u64,
             copied_bytes_per_position: copied as u64,
@@ -164,7 +168,8 @@ impl MemoryNeeds {
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
             indices_per_position: indices_per_position as u64,
             bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT
-                + BOOKKEEPING_BYTES_PER_COLUMN * (layout.columns.len() as u64).saturating_sub(4),
+                + BOOKKEEPING_BYTES_PER_COLUMN * columns.saturating_sub(4)
+                + BOOKKEEPING_BYTES_PER_CHUNK * chunks,
             cache_bytes_per_thread: match &declared.domain {
                 _ if sources().count() > 1 => MAX_CACHE_BYTES,
                 Domain::Blocks(blocks) if blocks.shape.is_some() => MAX_CACHE_BYTES,
