@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from expected import expect_rows
 from job_files import OUT, check, save_input
-from launch import TIMEOUT, wait_until
+from launch import TIMEOUT, Started, wait_until
 from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
 
@@ -41,10 +41,14 @@ def test_a_signal_to_one_rank_stops_them_all(ranks, signalled):
 
 def test_mpirun_passes_sigusr1_on():
     save_input(24)
-    job = start(*ROWS, "--threads", 1, ranks=2, hold=[4, 16])
+    noting = ["sh", "-c", 'trap : USR1; "$@"; status=$?; echo $status >>ends; exit $status', "sh"]
+    job = start(*ROWS, "--threads", 1, ranks=2, hold=[4, 16], prefix=noting)
     wait_until(lambda: Path("held-4").exists() and Path("held-16").exists())
     job.process.send_signal(signal.SIGUSR1)
-    assert job.wait(75).json["done"] == 8
+    assert job.wait(None).json["done"] == 8
+    assert set(Path("ends").read_text().split()) == {"75"}
+    # MPICH 4.0's mpirun may lose the status of ranks that it has signalled, whatever the program.
+    assert job.status == 75 or "MPICH Version: 4.0" in Started("--version").wait().stdout
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
