@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from launch import run
+from launch import run, tight
 from memory_limits import MIB, tight_limit
 
 pytestmark = pytest.mark.measures_memory
@@ -105,7 +105,7 @@ def run_under_least_limit(job, plan, **options):
 @pytest.mark.slow
 def test_the_bookkeeping_of_many_compressed_units_is_inside_the_limit_or_is_named():
     job = [*MANY_UNITS, "--compression=lzf", "--no-sum"]
-    refused = run(*job, "--max-memory=64M", program="trial", status=1).stderr
+    refused = run(*job, tight(*job[1:], program="trial"), program="trial", status=1).stderr
     assert "a larger --unit-size" in refused
     plan = run("plan", *job[1:], "--max-memory=160M", program="trial").json
     limit = run_under_least_limit(job, plan, program="trial", env=UNLOGGED)

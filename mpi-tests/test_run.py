@@ -26,7 +26,7 @@ from job_files import (
     shards,
     snapshot,
 )
-from launch import TIMEOUT, Started, program_path, wait_until
+from launch import TIMEOUT, Started, program_path, tight, wait_until
 from trial import IN_ORDER, ROWS, calls, computed, run, start, tool
 
 VIRTUAL = FOLDER / "virtual.h5"
@@ -100,7 +100,8 @@ def test_reductions_have_the_same_bits_for_any_ranks_threads_memory_and_history(
     plain = read("plain.h5")
     np.testing.assert_allclose(plain["total"], [math.fsum(column) for column in data.T], 1e-13)
     assert (data.sum(0) != data[::-1].sum(0)).any(), "these sums must depend on their order"
-    run(*ROWS, "--threads", 3, "--max-memory", "64M", "--memory-multiplier", 9000, out="lean.h5")
+    lean = tight(*ROWS, program="trial")
+    run(*ROWS, "--threads", 3, lean, "--memory-multiplier", 9000, out="lean.h5")
     check(plain, "lean.h5")
     run(*ROWS, *IN_ORDER, sigkill=[50], status=-9)
     run(*ROWS, "--threads", 2, "--compression", "lzf", error=[333], ranks=3, status=1)
