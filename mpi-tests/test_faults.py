@@ -369,14 +369,27 @@ def test_a_zarr_merge_goes_on_with_the_files_that_it_has():
     job.check_finished()
 
 
-class AtDraftsCloses(Rechunked):
+class AtDraftsEnds(Rechunked):
     def calls_to_sample(self, calls):
-        closed = [(n, call.path) for n, call in enumerate(calls, 1) if call.kind == Kind.CLOSE]
-        return [n for n, path in closed if path.suffix == ".tmp"]
+        ends = (Kind.CLOSE, Kind.REMOVE)
+        return [n for n, it in enumerate(calls, 1) if it.kind in ends and it.path.suffix == ".tmp"]
 
 
-def test_a_zarr_merge_notices_a_write_that_fails_late():
-    Sweep(AtDraftsCloses("out.zarr"), points=None).run("eio")
+def test_a_zarr_merge_notices_a_late_write_or_a_removal_that_fails():
+    Sweep(AtDraftsEnds("out.zarr"), points=None).run("eio")
+
+
+def test_an_overwritten_zarr_is_known_again_after_its_folder_has_changed():
+    job = Overwrite("sum", output="out.zarr")
+    sweep = Sweep(job, points=None)
+    calls = attempt(job.command, job.folder).calls
+    moved = next(n for n, it in enumerate(calls, 1) if it.target and it.path.name == "out.zarr")
+    sweep.reset()
+    attempt(job.command, job.folder, "kill", moved)
+    assert not job.is_old_job() and bits(job.output) == job.old
+    (job.output / ".DS_Store").touch()
+    os.utime(job.output, (0, 0))
+    job.recover()
 
 
 class Unrecovered(Job):

@@ -9,7 +9,6 @@ use super::Wanted;
 use super::file_systems::locks_hold_for_all;
 use super::manifest::FileStamp;
 use super::merge::discard_unfinished;
-use super::paths::metadata_if_present;
 use super::publish::{
     cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
     remove_if_present, sync_folder,
@@ -81,12 +80,8 @@ impl Claim {
         if wanted.overwrite {
             super::stages::discard(paths)?;
         }
-        let replaces =
-            if wanted.overwrite { metadata_if_present(&paths.monolithic)? } else { None };
-        let manifest = Manifest {
-            replaces: replaces.as_ref().map(FileStamp::from),
-            ..wanted.manifest.clone()
-        };
+        let replaces = if wanted.overwrite { FileStamp::of_monolithic(paths)? } else { None };
+        let manifest = Manifest { replaces, ..wanted.manifest.clone() };
         let draft = manifest.draft(paths)?;
         let published = if wanted.overwrite {
             draft.publish().map(|_| true)

@@ -1,7 +1,6 @@
 //! What a job is: everything that its shards and merged files must agree on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
@@ -49,9 +48,15 @@ pub(crate) struct FileStamp {
     pub modified: (i64, i64),
 }
 
-impl From<&Metadata> for FileStamp {
-    fn from(metadata: &Metadata) -> Self {
-        Self { bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+impl FileStamp {
+    /// A group is known by its root document, if it has one: a folder's own size and time change
+    /// with a copy, and with any stray file.
+    pub(super) fn of_monolithic(paths: &OutputPaths) -> Result<Option<Self>> {
+        let found = match metadata_if_present(&super::zarr::head_of(&paths.monolithic))? {
+            None => metadata_if_present(&paths.monolithic)?,
+            found => found,
+        };
+        Ok(found.map(|it| Self { bytes: it.len(), modified: (it.mtime(), it.mtime_nsec()) }))
     }
 }
 
@@ -132,8 +137,7 @@ impl Manifest {
 
     /// Whether the monolithic file is still the one that `--overwrite` discarded.
     pub(crate) fn discards_monolithic(&self, paths: &OutputPaths) -> Result<bool> {
-        let found = metadata_if_present(&paths.monolithic)?;
-        Ok(found.is_some_and(|found| self.replaces == Some(FileStamp::from(&found))))
+        Ok(FileStamp::of_monolithic(paths)?.is_some_and(|found| self.replaces == Some(found)))
     }
 
     pub(crate) fn load(paths: &OutputPaths) -> Result<Option<Self>> {

@@ -66,6 +66,12 @@ impl Draft {
         self.temporary.disable_cleanup(true);
     }
 
+    /// Removes the file, and reports a failure, as dropping it does not.
+    pub(crate) fn discard(self) -> Result<()> {
+        drop(self.file);
+        self.temporary.close().with_context(|| cannot_write(&self.target))
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.temporary
     }

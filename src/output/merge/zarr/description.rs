@@ -139,7 +139,8 @@ impl<'a> Description<'a> {
             let stored = self.copy(&file, &Total { path: path.clone(), dtype, shape })?;
             self.documents.insert(path, stored.document(axes, json!({})));
         }
-        Ok(())
+        drop(file);
+        temporary.discard()
     }
 
     fn root_attributes(&self, metadata: &Metadata) -> Value {
