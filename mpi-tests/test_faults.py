@@ -383,7 +383,8 @@ def test_an_overwritten_zarr_is_known_again_after_its_folder_has_changed():
     job = Overwrite("sum", output="out.zarr")
     sweep = Sweep(job, points=None)
     calls = attempt(job.command, job.folder).calls
-    moved = next(n for n, it in enumerate(calls, 1) if it.target and it.path.name == "out.zarr")
+    renamed = [(n, it.path.name) for n, it in enumerate(calls, 1) if it.kind == Kind.RENAME]
+    moved = next(n for n, name in renamed if name == "out.zarr")
     sweep.reset()
     attempt(job.command, job.folder, "kill", moved)
     assert not job.is_old_job() and bits(job.output) == job.old
