@@ -357,7 +357,7 @@ def test_a_zarr_merge_goes_on_with_the_files_that_it_has():
     job = Rechunked("out.zarr", "--chunks=1,1,-1")
 
     def chunks_named(calls):
-        return [n for n, it in enumerate(calls, 1) if it.target and "data/c." in str(it.target)]
+        return [n for n, it in enumerate(calls, 1) if "data/c." in str(it.target)]
 
     sweep = Sweep(job, points=None)
     named = chunks_named(attempt(job.command, job.folder).calls)
