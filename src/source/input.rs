@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::absence::Absences;
-use super::cache::Shared;
-use super::catalog::normalised;
-use super::values::Declared;
-use super::window::Window;
+use super::description::values::Declared;
+use super::formats::catalog::normalised;
+use super::storage::absence::Absences;
+use super::storage::cache::Shared;
+use super::storage::window::Window;
 use super::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
 use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};

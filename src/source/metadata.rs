@@ -1,8 +1,10 @@
 //! Asking an input's format what it says about its axes.
 
-use super::axes::or_warn;
+use super::description::axes::or_warn;
 use super::input::Origin;
-use super::{AxisSlice, AxisValues, InputAxis, InputMetadata, Selection, hdf5, zarr};
+use super::{
+    AxisSlice, AxisValues, InputAxis, InputMetadata, Selection, formats::hdf5, formats::zarr,
+};
 use crate::array::LazyArray;
 use crate::error::{Error, Result};
 

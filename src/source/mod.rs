@@ -1,56 +1,41 @@
 //! Inputs: HDF5, Zarr, TIFF, flat files and memory, alone or joined. No MPI.
 
-mod absence;
 mod array_path;
-mod axes;
-mod between;
-mod cache;
-mod catalog;
-mod chunked;
-mod codec;
-mod flat;
-mod format;
-mod hdf5;
-mod headers;
+mod codecs;
+mod description;
+mod formats;
 mod input;
 mod inputs;
-mod memory;
 mod metadata;
 mod opening;
-mod scan;
-mod selection;
-mod shared_window;
-mod slicing;
-mod strided;
-mod texts;
-mod tiff;
-mod values;
+mod storage;
+mod views;
 mod whole;
-mod window;
-mod zarr;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use absence::Absences;
-pub use absence::Absent;
 pub use array_path::ArrayPath;
-pub(crate) use axes::{Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput};
-pub(crate) use between::Between;
-pub(crate) use catalog::{Description, ListedArray, Listing};
-pub(crate) use codec::{decode_bitshuffle, transpose_bits};
+pub(crate) use codecs::{decode_bitshuffle, transpose_bits};
+pub(crate) use description::axes::{
+    Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput,
+};
+pub use description::values::ValueKind;
+pub(crate) use description::values::{Declared, Missing, set_nan};
+pub(crate) use formats::catalog::{Description, ListedArray, Listing};
 use input::About;
 pub(crate) use inputs::{InputOptions, Inputs, Opener, signal_flags};
-pub(crate) use memory::MemorySource;
 pub(crate) use opening::{Opening, Wish};
-pub use scan::Join;
-pub(crate) use scan::{Match, Surveys, matching_files, separate_matches};
-pub(crate) use selection::Selection;
-pub(crate) use slicing::{AxisSlice, resolve as resolve_slice};
-pub use values::ValueKind;
-pub(crate) use values::{Declared, Missing, set_nan};
+pub(crate) use storage::absence::Absences;
+pub use storage::absence::Absent;
+pub(crate) use storage::memory::MemorySource;
+use storage::window::Window;
+pub use views::Join;
+pub(crate) use views::between::Between;
+pub(crate) use views::selection::Selection;
+pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
+pub(crate) use views::{Match, Surveys, matching_files, separate_matches};
 pub use whole::read_array;
-use window::Window;
 
 use crate::array::DType;
 use crate::error::Result;
@@ -106,7 +91,8 @@ pub(crate) trait Source: Send + Sync {
     /// Whether the path `dataset`, in the same file or store, leads to this very array: through
     /// links of any kind, or as another spelling.
     fn is_named(&self, dataset: &str) -> bool {
-        catalog::normalised(Some(dataset)) == catalog::normalised(self.info().path.dataset())
+        formats::catalog::normalised(Some(dataset))
+            == formats::catalog::normalised(self.info().path.dataset())
     }
 
     fn about(&self) -> &About;

@@ -3,15 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::cache::Shared;
-use super::catalog::{Description, ListedArray, Listing, normalised};
-use super::format::Format;
-use super::hdf5::Master;
-use super::headers::Header;
+use super::description::values::Invalid;
+use super::formats::catalog::{Description, ListedArray, Listing, normalised};
+use super::formats::detect::Format;
+use super::formats::hdf5::Master;
+use super::formats::headers::Header;
 use super::input::Input;
-use super::scan::{self, Join, PartTable, Surveys, has_wildcards};
-use super::values::{Invalid, as_physical};
-use super::{ArrayPath, Source, hdf5, tiff, zarr};
+use super::storage::cache::Shared;
+use super::views::as_physical;
+use super::views::{self, Join, PartTable, Surveys, has_wildcards};
+use super::{ArrayPath, Source, formats::hdf5, formats::tiff, formats::zarr};
 use crate::error::{Context, Error, Result};
 
 /// How all the arrays of a job are opened.
@@ -46,7 +47,7 @@ impl Opening {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
         let mut input = if is_pattern(&name) {
             let table = self.surveys.table(&name, || {
-                let (names, [disorder, gaps]) = scan::matches(&name)?;
+                let (names, [disorder, gaps]) = views::matches(&name)?;
                 let mut table =
                     PartTable::survey(names.into_iter().map(|it| (it, None)), self.join, self)?;
                 table.warnings.extend(disorder.into_iter().chain(gaps.clone()));
@@ -54,7 +55,7 @@ impl Opening {
                 table.hole = gaps.or(table.hole);
                 Ok(table)
             })?;
-            scan::join(&name, table, (self, shared), wish.physical)?
+            views::join(&name, table, (self, shared), wish.physical)?
         } else {
             self.open_part(&name, shared)?
         };
@@ -62,7 +63,7 @@ impl Opening {
             input = as_physical(input, invalid)?;
         }
         if let Some(slice) = slice {
-            input = scan::slice(input, &slice)?;
+            input = views::slice(input, &slice)?;
             // The user has said which frames make up the scan.
             input.about.hole = None;
             input.info.path = input.info.path.with_suffix(&slice);
@@ -71,7 +72,7 @@ impl Opening {
         }
         wish.scan_shape
             .iter()
-            .try_fold(input, |it, scan| scan::split_scan(it, scan, self.fills_absent))
+            .try_fold(input, |it, scan| views::split_scan(it, scan, self.fills_absent))
     }
 
     /// What one name means, with no pattern and no slice.
@@ -93,7 +94,7 @@ impl Opening {
                 }
                 Some(master) => {
                     let path = master.path.clone();
-                    scan::join(
+                    views::join(
                         &path,
                         self.surveys.table(&path, || master.survey(self))?,
                         (self, shared),
@@ -105,7 +106,9 @@ impl Opening {
             Format::Zarr => zarr::open(path, shared),
             Format::Tiff => check_name().and_then(|()| tiff::open(path, shared)),
             Format::Flat(Header::Npz) => Header::Npz.open(path, shared),
-            Format::Flat(header) if path.dataset().is_some_and(super::headers::describes_raw) => {
+            Format::Flat(header)
+                if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
+            {
                 header.open(path, shared)
             }
             Format::Flat(header) => check_name().and_then(|()| header.open(path, shared)),

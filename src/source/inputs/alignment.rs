@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::array::shape_text;
 use crate::error::{Error, Result};
-use crate::source::selection::Ties;
-use crate::source::slicing::{self, AxisSlice};
+use crate::source::views::selection::Ties;
+use crate::source::views::slicing::{self, AxisSlice};
 use crate::source::{Selection, Source};
 
 /// The length and slice of each position axis, as stored.

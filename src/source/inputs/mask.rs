@@ -7,7 +7,7 @@ use super::reading::whole_chunks;
 use crate::array::{Buffer, Region, leading_box, nonzero};
 use crate::error::{Error, Result};
 use crate::source::Selection;
-use crate::source::values::Missing;
+use crate::source::description::values::Missing;
 
 /// What a scan may hold besides a piece, where there is no budget.
 pub(super) const LEAST_SCAN_BYTES: usize = 1 << 20;

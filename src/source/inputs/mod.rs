@@ -26,9 +26,10 @@ use self::reference::AnyReference;
 use self::side::Side;
 use self::steps::OfStep;
 use self::values::Applied;
-use super::values::Invalid;
+use super::description::values::Invalid;
 use super::{
-    Absent, ArrayPath, AxisSlice, Join, Opening, Selection, Source, ValueKind, Wish, slicing, texts,
+    Absent, ArrayPath, AxisSlice, Join, Opening, Selection, Source, ValueKind, Wish,
+    formats::texts, views::slicing,
 };
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};

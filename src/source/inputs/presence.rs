@@ -8,10 +8,10 @@ use log::Level;
 use super::Inputs;
 use crate::array::{Buffer, DType, Region, bytes_of, c_strides, nonzero};
 use crate::error::Result;
-use crate::source::absence::{Absences, Absent};
-use crate::source::cache::lock;
 use crate::source::input::About;
-use crate::source::window::Window;
+use crate::source::storage::absence::{Absences, Absent};
+use crate::source::storage::cache::lock;
+use crate::source::storage::window::Window;
 use crate::source::{ArrayInfo, Selection, Source, Span};
 
 /// The mask of `--absent skip`: the user's own, less the positions at which any input lacks anything.

@@ -10,7 +10,7 @@ use super::reading::{read_converted, working_bytes};
 use super::{Inputs, Request, alignment};
 use crate::array::{Element, Region, bytes_of, check_conversion};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::source::values::Invalid;
+use crate::source::description::values::Invalid;
 use crate::source::{ArrayPath, Selection, Source, Wish};
 
 const MAX_BYTES: usize = 2 << 30;

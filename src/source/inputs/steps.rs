@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{InputOptions, Inputs, Opener};
 use crate::error::Result;
-use crate::source::cache::lock;
+use crate::source::storage::cache::lock;
 use crate::source::{Absent, Between, Selection, Source};
 
 /// A step's number, its inputs, and the result that it takes, unless it reads the job's input.

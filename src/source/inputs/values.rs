@@ -9,9 +9,9 @@ use super::Inputs;
 use super::alignment::tie;
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
-use crate::source::cache::lock;
+use crate::source::description::values::{Declared, ElementMask, Invalid, Missing, Rules};
 use crate::source::opening::Wish;
-use crate::source::values::{Declared, ElementMask, Invalid, Missing, Rules};
+use crate::source::storage::cache::lock;
 use crate::source::{Absent, ArrayPath, Selection, Source, ValueKind};
 
 /// What has been applied to one array.

@@ -1,0 +1,4 @@
+//! What an array means.
+
+pub(super) mod axes;
+pub(super) mod values;

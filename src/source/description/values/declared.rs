@@ -1,0 +1,175 @@
+//! What a file says of an array's values, in its own words.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::array::{DType, Numbers, Value};
+use crate::error::{Error, Result};
+use crate::source::ArrayPath;
+
+pub(in crate::source) const CF_ATTRIBUTES: [&str; 7] = [
+    "scale_factor",
+    "add_offset",
+    "_FillValue",
+    "missing_value",
+    "valid_min",
+    "valid_max",
+    "valid_range",
+];
+
+#[derive(Clone, Default)]
+pub(crate) struct Declared {
+    /// By their names in the CF conventions, to which NeXus's scaling is translated.
+    pub attributes: BTreeMap<String, Numbers>,
+    pub is_unsigned: bool,
+    pub units: Option<String>,
+    /// The largest value of an unsigned type marks a detector's gaps.
+    pub has_gap_value: bool,
+    pub pixel_mask: Option<PixelMask>,
+    /// In a joined array, a part that declares otherwise than the first.
+    pub odd_part: Option<String>,
+    pub warning: Option<String>,
+    /// Why the declarations cannot be applied.
+    pub problem: Option<Error>,
+}
+
+/// Over the last axes. What is not 0 in it is a bad pixel.
+#[derive(Clone)]
+pub(crate) struct PixelMask {
+    pub file: PathBuf,
+    pub dataset: String,
+    /// As the array itself was sliced, or empty.
+    pub slice: String,
+}
+
+impl PixelMask {
+    pub(in crate::source) fn path(&self) -> ArrayPath {
+        ArrayPath::new(&self.file, &format!("{}{}", self.dataset, self.slice))
+    }
+}
+
+impl Declared {
+    /// What marks a missing element of a result: NaN, or the largest integer.
+    pub(crate) fn marker(dtype: DType) -> Value {
+        if dtype.part().is_float() { Value::Float(f64::NAN) } else { super::rules::largest(dtype) }
+    }
+
+    pub(crate) fn marking_missing(dtype: DType) -> Self {
+        let fill = Numbers::of(dtype.part(), Some(Self::marker(dtype)));
+        Self {
+            attributes: fill.map(|it| ("_FillValue".into(), it)).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn only_marks_missing(&self, dtype: DType) -> bool {
+        self.phrases(dtype) == Self::marking_missing(dtype).phrases(dtype)
+    }
+
+    /// `None` stands for an attribute that holds no numbers.
+    pub(in crate::source) fn add(&mut self, name: &str, numbers: Option<Numbers>) -> Result<()> {
+        let count = numbers.as_ref().map_or(0, |it| it.values().len());
+        let is_usable = match name {
+            "scale_factor" | "add_offset" => {
+                if count != 1
+                    || numbers.iter().flat_map(Numbers::values).any(|it| !it.float().is_finite())
+                {
+                    return Err(Error::input(format!("its {name} is not one finite number")));
+                }
+                true
+            }
+            "missing_value" => count > 0,
+            "valid_range" => count == 2,
+            _ => count == 1,
+        };
+        match numbers.filter(|_| is_usable) {
+            Some(numbers) => _ = self.attributes.insert(name.to_owned(), numbers),
+            None => {
+                self.warning = Some(format!(
+                    "its {name} is ignored, since it does not hold the numbers that it should"
+                ))
+            }
+        }
+        Ok(())
+    }
+
+    /// netCDF writes this for a missing value where no `_FillValue` names another. Bytes have none.
+    pub(in crate::source) fn add_netcdf_fill(&mut self, dtype: DType) {
+        let fill = match dtype {
+            _ if self.is_unsigned || self.attributes.contains_key("_FillValue") => return,
+            DType::I16 => Value::Signed(-32_767),
+            DType::I32 => Value::Signed(-2_147_483_647),
+            DType::I64 => Value::Signed(i64::MIN + 2),
+            DType::U16 => Value::Unsigned(u16::MAX.into()),
+            DType::U32 => Value::Unsigned(u32::MAX.into()),
+            DType::U64 => Value::Unsigned(u64::MAX - 1),
+            DType::F32 | DType::F64 => Value::Float(9.969_209_968_386_869e36),
+            _ => return,
+        };
+        self.attributes.extend(Numbers::of(dtype, Some(fill)).map(|it| ("_FillValue".into(), it)));
+    }
+
+    /// For a copy of type `dtype`. netCDF wants a fill value of the array's own type.
+    pub(crate) fn attributes_for(&self, dtype: DType) -> BTreeMap<String, Numbers> {
+        let mut attributes = self.attributes.clone();
+        if let Some(fill) = attributes.get_mut("_FillValue") {
+            *fill = Numbers::of(dtype, super::rules::held(fill.values()[0], dtype))
+                .unwrap_or(fill.clone());
+        }
+        attributes
+    }
+
+    pub(super) fn values(&self, name: &str) -> Vec<Value> {
+        self.attributes.get(name).map_or(Vec::new(), Numbers::values)
+    }
+
+    /// The factor and the offset, unless they change nothing.
+    pub(in crate::source) fn packing(&self) -> Option<[f64; 2]> {
+        let number = |name, default| self.values(name).first().map_or(default, |it| it.float());
+        Some([number("scale_factor", 1.0), number("add_offset", 0.0)])
+            .filter(|&it| it != [1.0, 0.0])
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        self.packing().is_some()
+    }
+
+    /// The type of values that are stored as `dtype`, before any unpacking.
+    pub(in crate::source) fn true_type(&self, dtype: DType) -> DType {
+        let is_twin = |it: &DType| it.is_unsigned_integer() && it.size() == dtype.size();
+        let twin = DType::ALL.iter().copied().find(is_twin);
+        twin.filter(|_| self.is_unsigned && dtype.is_signed_integer()).unwrap_or(dtype)
+    }
+
+    pub(in crate::source) fn unpacks_like(&self, other: &Self) -> bool {
+        let all = |it: &Self| {
+            (it.attributes.clone(), it.is_unsigned, it.has_gap_value, it.problem.is_some())
+        };
+        all(self) == all(other)
+    }
+
+    /// A phrase for each thing that it declares of values that are stored as `dtype`.
+    pub(crate) fn phrases(&self, dtype: DType) -> Vec<String> {
+        let attribute = |(name, numbers): (&String, &Numbers)| {
+            let values: Vec<_> = numbers.values().iter().map(Value::to_string).collect();
+            format!("{name} {}", values.join(" "))
+        };
+        let is_packing = |name: &String| CF_ATTRIBUTES[..2].contains(&&**name);
+        let stated =
+            self.attributes.iter().filter(|(name, _)| self.is_packed() || !is_packing(name));
+        let mut phrases: Vec<_> = stated.map(attribute).collect();
+        phrases.extend((self.true_type(dtype) != dtype).then(|| "_Unsigned".to_owned()));
+        if self.has_gap_value && dtype.is_unsigned_integer() {
+            phrases.push(format!("the gap value {}", u64::MAX >> (64 - 8 * dtype.size())));
+        }
+        phrases.extend(
+            self.pixel_mask.as_ref().map(|mask| format!("the pixel mask {}", mask.dataset)),
+        );
+        phrases.extend(
+            self.odd_part.as_ref().map(|_| "each further part's own attributes".to_owned()),
+        );
+        phrases
+            .extend(self.problem.as_ref().map(|_| "a scaling that cannot be applied".to_owned()));
+        phrases
+    }
+}

@@ -1,0 +1,191 @@
+//! Telling by its value that an element is missing.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Declared;
+use crate::array::{DType, Element, Numbers, Value};
+use crate::error::{Error, Result};
+
+/// Elements that are tested together, while they are in the first-level cache.
+pub(in crate::source) const BLOCK: usize = 1024;
+
+/// A stored value that the user declares missing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Invalid {
+    Number(Value),
+    Max,
+}
+
+impl FromStr for Invalid {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("max") {
+            return Ok(Self::Max);
+        }
+        let number = Numbers::parse(text).map(|it| Self::Number(it.values()[0]));
+        number.ok_or_else(|| {
+            Error::usage(format!("--invalid takes a number, max or nan, not '{text}'"))
+        })
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(value) => write!(f, "--invalid {value}"),
+            Self::Max => f.write_str("--invalid max"),
+        }
+    }
+}
+
+/// All its values are such as the array's type can hold.
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    equals: Vec<Value>,
+    has_nan: bool,
+    /// The least and the greatest valid value.
+    bounds: [Option<Value>; 2],
+    /// Those that hold for the unpacked values.
+    pub(in crate::source) physical_bounds: [Option<f64>; 2],
+}
+
+/// The value as a real or complex `dtype` holds it, or `None` if that cannot.
+pub(super) fn held(value: Value, dtype: DType) -> Option<Value> {
+    if dtype.part().is_float() {
+        return Some(Value::Float(value.float()));
+    }
+    let (whole, [least, most]) = (value.integer()?, limits(dtype));
+    let value = if least < 0 { Value::Signed(whole as i64) } else { Value::Unsigned(whole as u64) };
+    (least..=most).contains(&whole).then_some(value)
+}
+
+/// Of an integer type.
+fn limits(dtype: DType) -> [i128; 2] {
+    let count = if dtype == DType::Bool { 2 } else { 1 << (8 * dtype.part().size()) };
+    if dtype.part().is_signed_integer() { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
+}
+
+pub(super) fn largest(dtype: DType) -> Value {
+    match dtype.part() {
+        DType::F16 => Value::Float(half::f16::MAX.into()),
+        DType::F32 => Value::Float(f32::MAX.into()),
+        DType::F64 => Value::Float(f64::MAX),
+        _ => Value::Unsigned(limits(dtype)[1] as u64),
+    }
+}
+
+impl Rules {
+    /// For values that are stored as `stored`, and seen in their true type.
+    pub(in crate::source) fn new(
+        declared: &Declared,
+        stored: DType,
+        invalid: &[Invalid],
+    ) -> Result<Self> {
+        declared.problem.clone().map_or(Ok(()), |it| {
+            Err(Error::input(format!("{it}; --values stored reads it as it is")))
+        })?;
+        let (dtype, mut rules) = (declared.true_type(stored), Self::default());
+        let unsigned = |value: Value| match value.integer() {
+            Some(whole @ ..0) if dtype != stored => {
+                Value::Unsigned((whole + limits(dtype)[1] + 1) as u64)
+            }
+            _ => value,
+        };
+        let gap = (declared.has_gap_value && dtype.is_unsigned_integer()).then(|| largest(dtype));
+        for value in
+            [declared.values("_FillValue"), declared.values("missing_value"), Vec::from_iter(gap)]
+                .concat()
+        {
+            rules.add(unsigned(value), dtype);
+        }
+        for &asked in invalid {
+            let value = if let Invalid::Number(value) = asked { value } else { largest(dtype) };
+            if !rules.add(value, dtype) {
+                return Err(Error::usage(format!(
+                    "{asked}: it is stored as {dtype}, which has no such value"
+                )));
+            }
+        }
+        let range = declared.values("valid_range");
+        for (side, name) in ["valid_min", "valid_max"].into_iter().enumerate() {
+            match range.get(side).copied().or(declared.values(name).pop()) {
+                _ if dtype.is_complex() => {}
+                Some(Value::Float(bound)) if declared.is_packed() && !dtype.is_float() => {
+                    rules.physical_bounds[side] = Some(bound);
+                }
+                Some(Value::Float(bound)) if !dtype.is_float() => {
+                    rules.bounds[side] =
+                        held(Value::Float([bound.ceil(), bound.floor()][side]), dtype);
+                }
+                bound => rules.bounds[side] = bound.and_then(|it| held(unsigned(it), dtype)),
+            }
+        }
+        Ok(rules)
+    }
+
+    /// For values that have been unpacked.
+    pub(in crate::source) fn of_nan() -> Self {
+        Self { has_nan: true, ..Self::default() }
+    }
+
+    fn add(&mut self, value: Value, dtype: DType) -> bool {
+        let value = held(value, dtype);
+        match value {
+            Some(Value::Float(nan)) if nan.is_nan() => self.has_nan = true,
+            _ => self.equals.extend(value),
+        }
+        value.is_some()
+    }
+
+    pub(in crate::source) fn is_empty(&self) -> bool {
+        let is_bounded = self.bounds.iter().any(Option::is_some)
+            || self.physical_bounds.iter().any(Option::is_some);
+        self.equals.is_empty() && !self.has_nan && !is_bounded
+    }
+
+    /// Sets the flags of the missing values in a block, and returns whether there are any.
+    #[inline(always)]
+    pub(in crate::source) fn flag<T: Element>(&self, values: &[T], flags: &mut [u8]) -> bool {
+        #[inline(always)]
+        fn test<T: Copy>(values: &[T], flags: &mut [u8], is_missing: impl Fn(T) -> bool) -> bool {
+            // Most blocks have none, and looking is cheaper than marking.
+            let is_any = values.iter().fold(false, |any, &value| any | is_missing(value));
+            if is_any {
+                flags
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(flag, &it)| *flag |= u8::from(is_missing(it)));
+            }
+            is_any
+        }
+        let (typed, mut is_any) =
+            (|&value: &Value| T::from_parts((value, Value::Unsigned(0))), false);
+        for missing in self.equals.iter().filter_map(typed) {
+            is_any |= test(values, flags, |value| value == missing);
+        }
+        #[expect(clippy::eq_op, reason = "only a NaN differs from itself")]
+        if const { T::DTYPE.part().is_float() } && self.has_nan {
+            is_any |= test(values, flags, |value| value != value);
+        }
+        if const { !T::DTYPE.is_complex() } {
+            if let Some(least) = self.bounds[0].as_ref().and_then(typed) {
+                is_any |= test(values, flags, |value| is_less(value, least));
+            }
+            if let Some(most) = self.bounds[1].as_ref().and_then(typed) {
+                is_any |= test(values, flags, |value| is_less(most, value));
+            }
+        }
+        is_any
+    }
+}
+
+#[inline(always)]
+fn is_less<T: Element>(a: T, b: T) -> bool {
+    match (a.to_parts().0, b.to_parts().0) {
+        (Value::Signed(a), Value::Signed(b)) => a < b,
+        (Value::Unsigned(a), Value::Unsigned(b)) => a < b,
+        (a, b) => a.float() < b.float(),
+    }
+}

@@ -1,0 +1,172 @@
+//! The conventions by which an HDF5 dataset names its axes.
+
+mod emd;
+mod hyperspy;
+mod nexus;
+mod usid;
+
+use hdf5::{Dataset, Location};
+
+use super::listing::{name_attribute, text_attribute};
+use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
+use super::texts::list_of;
+use crate::error::{Error, Result};
+use crate::h5::{self, ElementType, Plain};
+use crate::source::description::axes::{
+    AXIS_ATTRIBUTES, AxisValues, AxisVariable, InputAxis, InputMetadata, Packing, along,
+    open_numbers, or_warn,
+};
+use crate::source::formats::catalog::components;
+use crate::source::{ArrayPath, Selection};
+
+const MAX_LABELS: usize = 1 << 16;
+
+/// The input, and the group that it was named in.
+struct Subject<'a> {
+    input: &'a Selection,
+    found: FoundDataset,
+    name: &'a str,
+    /// Without the axes that a field of a compound type may add.
+    shape: Vec<usize>,
+    parent: FoundGroup,
+}
+
+/// Each axis is taken from the first convention that names it.
+pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
+    let subject = Subject::open(input)?;
+    let usid = subject.or_warn("USID ancillaries", usid::read(&subject)).flatten();
+    let (usid, mut axes) = usid.map_or((None, subject.no_axes()), |(it, axes)| (Some(it), axes));
+    for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
+        if axes.iter().any(|axis| axis.name.is_none()) {
+            let pairs = axes.iter_mut().zip(convention(&subject));
+            pairs.filter(|(axis, _)| axis.name.is_none()).for_each(|(axis, new)| *axis = new);
+        }
+    }
+    let FoundDataset { dataset, field, .. } = &subject.found;
+    let own = |name| text_attribute(dataset, name).filter(|_| field.is_empty());
+    Ok(InputMetadata {
+        units: own("units"),
+        long_name: own("long_name").or_else(|| own("quantity")),
+        axes,
+        usid,
+    })
+}
+
+fn dimension_scales(subject: &Subject<'_>) -> Vec<InputAxis> {
+    let mut axes = subject.no_axes();
+    for (index, axis) in axes.iter_mut().enumerate() {
+        let scales = h5::read_scales(&subject.found.dataset, index);
+        for scale in subject.or_warn("dimension scales", scales).unwrap_or_default() {
+            let path = h5::object_path(&scale).unwrap_or_default();
+            let name = path.rsplit('/').next().unwrap_or_default().to_owned();
+            let title = text_attribute(&scale, "NAME").unwrap_or_default();
+            if title.starts_with(h5::SCALE_WITHOUT_VALUES) {
+                axis.name.get_or_insert(name);
+            } else if let Some(variable) = subject.or_warn(
+                &format!("dimension scale '{name}'"),
+                subject.variable(&subject.in_same_file(scale), &name, index, false).and_then(
+                    |raw| {
+                        if nexus::is_data_group(subject) {
+                            nexus::corrected(subject, &name, raw)
+                        } else {
+                            Ok(raw)
+                        }
+                    },
+                ),
+            ) {
+                axis.add(variable);
+            }
+        }
+    }
+    axes
+}
+
+fn dimension_labels(subject: &Subject<'_>) -> Vec<InputAxis> {
+    let labels = h5::read_strings_attribute(&subject.found.dataset, "DIMENSION_LABELS").ok();
+    let labels = labels.filter(|labels| labels.len() == subject.shape.len()).unwrap_or_default();
+    let named = |label: String| Some(label).filter(|label| !label.is_empty());
+    labels.into_iter().map(|it| InputAxis { name: named(it), ..InputAxis::default() }).collect()
+}
+
+fn packing(object: &Location) -> Packing {
+    Packing::new(|name| number_attribute(object, name))
+}
+
+fn number_attribute(object: &Location, name: &str) -> Option<f64> {
+    object.attr(name).ok()?.read_raw().ok()?.pop()
+}
+
+fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
+    match h5::object_path(&found.dataset)?.as_str() {
+        "" => Err(Error::input("it has no name in its file")),
+        name => Ok(ArrayPath::new(&found.file, name)),
+    }
+}
+
+impl<'a> Subject<'a> {
+    fn open(input: &'a Selection) -> Result<Self> {
+        let (path, gone) = (&input.source.info().path, || Error::input("it is gone"));
+        let (whole, mut resolver) = (path.dataset().unwrap_or("/"), Resolver::for_browsing());
+        let root = resolver.root(path.file())?;
+        let Some(Node::Dataset(found)) = resolver.find(&root, whole)? else { return Err(gone()) };
+        let mut names: Vec<_> = components(whole).collect();
+        names.truncate(names.len().saturating_sub(found.field.len()));
+        let name = names.pop().ok_or_else(gone)?;
+        let Some(Node::Group(parent)) = resolver.find(&root, &names.join("/"))? else {
+            return Err(gone());
+        };
+        let shape = found.dataset.shape();
+        if !input.source.info().shape.starts_with(&shape) {
+            return Err(Error::input("its shape has changed"));
+        }
+        Ok(Self { input, found, name, shape, parent })
+    }
+
+    fn no_axes(&self) -> Vec<InputAxis> {
+        vec![InputAxis::default(); self.shape.len()]
+    }
+
+    fn or_warn<T>(&self, what: &str, found: Result<T>) -> Option<T> {
+        or_warn(&self.input.source.info().path, what, found)
+    }
+
+    fn in_same_file(&self, dataset: Dataset) -> FoundDataset {
+        FoundDataset { file: self.found.file.clone(), dataset, field: Vec::new() }
+    }
+
+    fn has_sibling(&self, name: &str) -> Result<bool> {
+        Ok(Resolver::for_browsing().find(&self.parent, name)?.is_some())
+    }
+
+    fn sibling(&self, name: &str) -> Result<FoundDataset> {
+        match Resolver::for_browsing().find(&self.parent, name)? {
+            Some(Node::Dataset(found)) if found.field.is_empty() => Ok(found),
+            _ => Err(Error::input("there is no such dataset")),
+        }
+    }
+
+    /// A dataset of numbers or text that lies along `axis`.
+    fn variable(
+        &self,
+        found: &FoundDataset,
+        name: &str,
+        axis: usize,
+        allow_edges: bool,
+    ) -> Result<AxisVariable> {
+        let (dataset, len, slice) = (&found.dataset, self.shape[axis], self.input.slices[axis]);
+        let values = if ElementType::new(&dataset.dtype().plain()?, &[], None).is_ok() {
+            let numbers = along(&open_numbers(&path_of(found)?)?, len, slice, allow_edges)?;
+            AxisValues::Numbers(packing(dataset).unpack(numbers))
+        } else if dataset.shape() == [len] && len <= MAX_LABELS {
+            let labels = list_of(dataset)?;
+            AxisValues::Labels((0..slice.len).map(|at| labels[slice.stored(at)].clone()).collect())
+        } else {
+            return Err(Error::input(format!(
+                "it is neither numbers nor a list of {len} labels, of which the limit is {MAX_LABELS}"
+            )));
+        };
+        let kept = |&key: &&str| Some((key.to_owned(), text_attribute(dataset, key)?));
+        let attributes = AXIS_ATTRIBUTES.iter().filter_map(kept).collect();
+        Ok(AxisVariable { name: name.to_owned(), attributes, values })
+    }
+}

@@ -1,0 +1,213 @@
+//! NeXus: `axes` and `NAME_indices` on the group, or the older attributes on the datasets.
+
+use hdf5::Location;
+
+use super::{Subject, name_attribute, path_of, text_attribute};
+use crate::array::{Region, checked_bytes};
+use crate::error::{Context, Error, Result};
+use crate::h5;
+use crate::source::description::axes::{
+    AxisValues, AxisVariable, InputAxis, mapped, open_numbers, sliced,
+};
+use crate::source::views::slicing::AxisSlice;
+
+/// A larger group is not searched for datasets with an `axis` attribute.
+const MAX_MEMBERS: u64 = 1000;
+/// How many names a warning lists.
+const MAX_NAMED: usize = 8;
+
+/// A dataset beside the signal, and the axis that it lies along.
+type Placed = (String, Result<usize>);
+
+pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
+    let (mut placed, further) = by_group(subject);
+    if placed.is_empty() && further.is_empty() {
+        placed = by_list(subject, &names(&subject.found.dataset, "axes"));
+        if placed.is_empty() {
+            placed = by_number(subject);
+        }
+    }
+    let mut axes = subject.no_axes();
+    let mut add = |name: &str, axis: Result<usize>| {
+        let axis = axis?;
+        variable(subject, name, axis).map(|variable| axes[axis].add(variable))
+    };
+    for (name, axis) in placed {
+        subject.or_warn(&format!("axis '{name}'"), add(&name, axis));
+    }
+    // A scan may log many quantities that few jobs care about, so they share one short warning.
+    let mut unread = Vec::new();
+    for (name, axis) in further {
+        if add(&name, axis).is_err() {
+            unread.push(name);
+        }
+    }
+    if !unread.is_empty() {
+        let more = if unread.len() > MAX_NAMED { ", ..." } else { "" };
+        unread.truncate(MAX_NAMED);
+        log::warn!(
+            "ignoring scan metadata that is unreadable or does not fit its axis: {}{more}",
+            unread.join(", ")
+        );
+    }
+    axes
+}
+
+fn variable(subject: &Subject<'_>, name: &str, axis: usize) -> Result<AxisVariable> {
+    let (found, short) = (subject.sibling(name)?, name.rsplit('/').next().unwrap_or(name));
+    if found.dataset.attr("scaling_factor").is_ok()
+        || h5::attribute(&subject.parent.group, &format!("{name}_scaling_factor")).is_ok()
+    {
+        return Err(Error::input("its scaling_factor is an attribute, and NeXus defines a field"));
+    }
+    corrected(subject, name, subject.variable(&found, short, axis, true)?)
+}
+
+/// Applies the fields `NAME_offset` and `NAME_scaling_factor`, in that order, as NXdata defines.
+pub(super) fn corrected(
+    subject: &Subject<'_>,
+    name: &str,
+    mut raw: AxisVariable,
+) -> Result<AxisVariable> {
+    let term = |suffix| {
+        let name = format!("{name}_{suffix}");
+        correction(subject, &name).with_context(|| name)
+    };
+    if let AxisValues::Numbers(numbers) = &mut raw.values
+        && let (offset, factor) = (term("offset")?, term("scaling_factor")?)
+        && (offset.is_some() || factor.is_some())
+    {
+        let (offset, factor) = (offset.unwrap_or(0.0), factor.unwrap_or(1.0));
+        *numbers = mapped(numbers.clone(), move |value| (value + offset) * factor);
+    }
+    Ok(raw)
+}
+
+fn correction(subject: &Subject<'_>, name: &str) -> Result<Option<f64>> {
+    let group = &subject.parent.group;
+    // A motor may be called `x_offset`, and is then an axis of its own.
+    let is_axis =
+        stated_axis(subject, name).is_some() || names(group, "axes").iter().any(|it| it == name);
+    if is_axis || !subject.has_sibling(name)? {
+        return Ok(None);
+    }
+    let source = open_numbers(&path_of(&subject.sibling(name)?)?)?;
+    let shape = &source.info().shape;
+    if shape.iter().any(|&len| len != 1) {
+        return Err(Error::input("it is not a single number"));
+    }
+    let whole = sliced(&source, &vec![AxisSlice::all(1); shape.len()]);
+    Ok(whole.read_floats(&Region::whole(shape))?.pop())
+}
+
+pub(super) fn is_data_group(subject: &Subject<'_>) -> bool {
+    text_attribute(&subject.parent.group, "NX_class").is_some_and(|class| class == "NXdata")
+}
+
+/// A list of names, which older files write as one string.
+fn names(object: &Location, attribute: &str) -> Vec<String> {
+    let mut names = h5::read_names_attribute(object, attribute).unwrap_or_default();
+    if let [joined] = &names[..] {
+        names = joined.trim_matches(['[', ']']).split([':', ',']).map(str::to_owned).collect();
+    }
+    names.iter().map(|name| name.trim().to_owned()).collect()
+}
+
+/// The datasets that `axes` lists, and those that only have `NAME_indices`.
+fn by_group(subject: &Subject<'_>) -> (Vec<Placed>, Vec<Placed>) {
+    let group = &subject.parent.group;
+    let listed = names(group, "axes");
+    // Errors and auxiliary signals have the signal's axes, and so its shape.
+    let is_like_signal = |signal: String| {
+        signal == subject.name
+            || subject.sibling(&signal).is_ok_and(|found| found.dataset.shape() == subject.shape)
+    };
+    if !name_attribute(group, "signal").map_or(is_data_group(subject), is_like_signal) {
+        return Default::default();
+    }
+    let mut further = Vec::new();
+    for attribute in h5::attribute_names(group).unwrap_or_default() {
+        if let Some(name) = attribute.strip_suffix("_indices")
+            && !listed.iter().any(|known| known == name)
+            && name != subject.name
+            && let Some(Ok(axis)) = stated_axis(subject, name)
+        {
+            further.push((name.to_owned(), Ok(axis)));
+        }
+    }
+    // The first is taken for its axis's own, if `axes` names none, and a dimension scale is that.
+    further.sort_by_cached_key(|(name, _)| {
+        !subject.sibling(name).is_ok_and(|found| found.dataset.attr("REFERENCE_LIST").is_ok())
+    });
+    (by_list(subject, &listed), further)
+}
+
+fn by_list(subject: &Subject<'_>, listed: &[String]) -> Vec<Placed> {
+    let is_whole = listed.len() == subject.shape.len();
+    let place = |(place, name): (usize, &String)| {
+        let axis = match stated_axis(subject, name) {
+            Some(Ok(axis)) if is_whole && axis != place && listed[axis] != *name => {
+                Err(Error::input(format!("'axes' and '{name}_indices' disagree")))
+            }
+            Some(stated) => stated,
+            None if is_whole => Ok(place),
+            None => Err(Error::input("'axes' does not have one name for each axis")),
+        };
+        (name.clone(), axis)
+    };
+    listed
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| !matches!(&name[..], "." | ""))
+        .map(place)
+        .collect()
+}
+
+fn stated_axis(subject: &Subject<'_>, name: &str) -> Option<Result<usize>> {
+    let (group, attribute) = (&subject.parent.group, format!("{name}_indices"));
+    if h5::attribute(group, &attribute).ok()?.size() > 1 {
+        return Some(Err(Error::input("it spans several axes")));
+    }
+    let axis = text_attribute(group, &attribute).and_then(|text| text.parse().ok());
+    let axis = axis.filter(|&axis| axis < subject.shape.len());
+    Some(axis.ok_or_else(|| Error::input(format!("'{attribute}' is not the number of an axis"))))
+}
+
+/// The standard counts `axis=1` from the last axis and many writers from the first, so the
+/// lengths have to decide.
+fn by_number(subject: &Subject<'_>) -> Vec<Placed> {
+    let (group, shape) = (&subject.parent.group, &subject.shape);
+    if subject.found.dataset.attr("signal").is_err() || group.len() > MAX_MEMBERS {
+        return Vec::new();
+    }
+    let numbered = |name: String| {
+        let dataset = subject.sibling(&name).ok()?.dataset;
+        let number: usize = text_attribute(&dataset, "axis")?.parse().ok()?;
+        let is_secondary = text_attribute(&dataset, "primary").is_none_or(|it| it != "1");
+        Some((is_secondary, name, number, checked_bytes(&dataset.shape(), 1)?))
+    };
+    let mut members: Vec<_> = h5::members(group)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(|member| numbered(member.name))
+        .collect();
+    members.sort();
+    let counted = |from_last: bool| {
+        let axis = |&(_, _, number, len): &(bool, String, usize, usize)| {
+            let axis =
+                if from_last { shape.len().checked_sub(number) } else { number.checked_sub(1) };
+            axis.filter(|&axis| shape.get(axis).is_some_and(|&own| own == len || own + 1 == len))
+        };
+        members.iter().map(axis).collect::<Option<Vec<_>>>()
+    };
+    let readings: Vec<_> = [false, true].into_iter().filter_map(counted).collect();
+    let place = |(index, (_, name, ..)): (usize, (bool, String, usize, usize))| {
+        let agreed = readings.first().map(|axes| axes[index]);
+        let agreed = agreed.filter(|&axis| readings.iter().all(|axes| axes[index] == axis));
+        (
+            name,
+            agreed.ok_or_else(|| Error::input("its 'axis' attribute does not single out an axis")),
+        )
+    };
+    members.into_iter().enumerate().map(place).collect()
+}

@@ -1,0 +1,191 @@
+//! Choosing the reader for a dataset.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use hdf5::dataset::Layout;
+
+use super::chunk_index::ChunkIndex;
+use super::chunks::{LibraryChunks, StoredChunks};
+use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
+use super::declared::declared;
+use super::resolve::{FoundDataset, Node, Resolver};
+use super::subject::Subject;
+use super::virtual_reader::Virtual;
+use super::{filters, virtual_extent, virtual_plan};
+use crate::array::DType;
+use crate::error::{Context, Error, Result};
+use crate::h5::{self, ElementType, Plain};
+use crate::source::description::values::Declared;
+use crate::source::input::{Reader, check_chunk, check_shape};
+use crate::source::storage::cache::Shared;
+use crate::source::storage::chunked::{ChunkStore, Chunked, Written};
+use crate::source::storage::flat::Fixup;
+use crate::source::storage::strided::Strided;
+
+/// Of the input's own file, as stored; in memory it takes several times as much.
+const METADATA_CACHE_BYTES: usize = 512 << 10;
+/// Of a virtual dataset's source, several of which are open at once.
+const SOURCE_METADATA_CACHE_BYTES: usize = 64 << 10;
+
+pub(super) struct Opened {
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    pub reader: Box<dyn Reader>,
+    pub files: Vec<PathBuf>,
+    /// Empty for the source of a virtual dataset.
+    pub declared: Declared,
+    pub is_virtual: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Opener {
+    pub shared: Arc<Shared>,
+    /// The type of the virtual dataset whose sources are being opened.
+    pub wanted: Option<DType>,
+    /// How many virtual datasets lead here.
+    pub depth: usize,
+    pub fills_absent: bool,
+}
+
+impl Opener {
+    fn metadata_cache_bytes(&self) -> usize {
+        if self.depth == 0 { METADATA_CACHE_BYTES } else { SOURCE_METADATA_CACHE_BYTES }
+    }
+
+    pub(super) fn require(&self, file: &Path, name: &str) -> Result<Opened> {
+        self.open(file, name)?.ok_or_else(|| Error::input("there is no such dataset"))
+    }
+
+    /// `None` if `name` is a group or does not exist.
+    pub(super) fn open(&self, file: &Path, name: &str) -> Result<Option<Opened>> {
+        let mut resolver = Resolver::new(self.metadata_cache_bytes());
+        let root = resolver.root(file)?;
+        let Some(Node::Dataset(found)) = resolver.find(&root, name)? else {
+            return Ok(None);
+        };
+        let id = Shared::id_of((file, name, self.wanted));
+        let opened = self.open_found(&found, id, resolver.files).map(|opened| match self.depth {
+            0 => Opened { declared: declared(&root, name, &found, opened.dtype), ..opened },
+            _ => opened,
+        });
+        if found.file == file {
+            return opened.map(Some);
+        }
+        opened.map(Some).with_context(|| format!("in {}", found.file.display()))
+    }
+
+    fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {
+        let dataset = found.dataset.clone();
+        h5::flush_own_writes(&dataset)?;
+        let element = ElementType::new(&dataset.dtype().plain()?, &found.field, self.wanted)?;
+        let properties = dataset.dcpl().plain()?;
+        virtual_extent::check(found, &properties)?;
+        let space = dataset.space().plain()?;
+        if space.is_null() {
+            return Err(Error::input("it has no shape and holds no values"));
+        }
+        let subject = Subject { dataset, properties, element, shape: space.shape() };
+        let (dtype, mut shape) = (subject.element.dtype, subject.with_element_axes(&subject.shape));
+        check_shape(&shape, dtype.size())?;
+        check_shape(&subject.shape, subject.element.conversion_size())?;
+        check_chunk(&subject.element.axes, dtype.size())?;
+
+        let layout = subject.properties.get_layout().plain()?;
+        let reader: Box<dyn Reader> = match layout {
+            Layout::Virtual => {
+                let sources = Self { wanted: Some(dtype), depth: self.depth + 1, ..self.clone() };
+                let plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
+                shape.clone_from(&plan.shape);
+                check_shape(&shape, dtype.size())?;
+                Box::new(Virtual::new(plan, sources, subject.fill()?))
+            }
+            _ if shape.contains(&0) => Box::new(Unwritten(subject.fill()?)),
+            Layout::Chunked => self.open_chunked(subject, id)?,
+            Layout::Compact => self.through_library(subject.piece(), subject, id)?,
+            Layout::Contiguous => self.open_contiguous(subject, &found.file, id, &mut files)?,
+        };
+        Ok(Opened {
+            shape,
+            dtype,
+            reader,
+            files,
+            declared: Declared::default(),
+            is_virtual: layout == Layout::Virtual,
+        })
+    }
+
+    fn open_contiguous(
+        &self,
+        subject: Subject,
+        file: &Path,
+        id: u64,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<Box<dyn Reader>> {
+        let Some(stored_size) = subject.element.stored_size()? else {
+            return self.through_library(subject.piece(), subject, id);
+        };
+        let bytes = subject.shape.iter().product::<usize>() * stored_size;
+        let Some(extents) = stored_bytes(&subject, file, bytes, files)? else {
+            return Ok(Box::new(Unwritten(subject.fill()?)));
+        };
+        let Some(swapped) = subject.element.swapped else {
+            let piece = subject.piece();
+            return self.chunked(subject, &piece, id, |subject| {
+                Ok(Box::new(ConvertedRows { extents, subject, stored_size, piece: piece.clone() }))
+            });
+        };
+        let (shape, dtype) = (subject.with_element_axes(&subject.shape), subject.element.dtype);
+        let fixup = Fixup::new(dtype, swapped);
+        Ok(Box::new(Strided::dense(extents, (&shape, dtype), fixup, &self.shared)))
+    }
+
+    fn open_chunked(&self, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
+        let chunk = subject.properties.get_chunk().plain()?;
+        let chunk = chunk.filter(|chunk| chunk.len() == subject.shape.len());
+        let chunk =
+            chunk.ok_or_else(|| Error::input("its description of its chunks is damaged"))?;
+        let filters = h5::filters(&subject.properties)?;
+        let codecs: Option<Vec<_>> = filters.iter().map(filters::codec).collect();
+        let (Some(codecs), Some(stored_size)) = (codecs, subject.element.stored_size()?) else {
+            filters::check_available(&filters)?;
+            return self.through_library(chunk, subject, id);
+        };
+        self.chunked(subject, &chunk, id, |subject| {
+            let cache = self.metadata_cache_bytes();
+            Ok(Box::new(StoredChunks::new(subject, &chunk, stored_size, codecs, cache)?))
+        })
+    }
+
+    fn through_library(
+        &self,
+        chunk: Vec<usize>,
+        subject: Subject,
+        id: u64,
+    ) -> Result<Box<dyn Reader>> {
+        self.chunked(subject, &chunk, id, |subject| {
+            let is_chunked = subject.properties.get_layout().plain()? == Layout::Chunked;
+            let index = if is_chunked { ChunkIndex::open(&subject)? } else { None };
+            let written = if is_chunked { OnceLock::new() } else { Written::All.into() };
+            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), index, written }))
+        })
+    }
+
+    fn chunked(
+        &self,
+        subject: Subject,
+        chunk: &[usize],
+        id: u64,
+        store: impl FnOnce(Subject) -> Result<Box<dyn ChunkStore>>,
+    ) -> Result<Box<dyn Reader>> {
+        check_chunk(chunk, subject.element.conversion_size())?;
+        Ok(Box::new(Chunked {
+            shape: subject.with_element_axes(&subject.shape),
+            chunk: subject.with_element_axes(chunk),
+            fill: subject.fill()?,
+            id,
+            shared: self.shared.clone(),
+            store: store(subject)?,
+        }))
+    }
+}

@@ -1,0 +1,113 @@
+//! HDF5 inputs. The library reads the metadata; the values go around it wherever they can.
+
+mod axes;
+mod chunk_array;
+mod chunk_index;
+mod chunk_tree;
+mod chunks;
+mod contiguous;
+mod dataset;
+mod declared;
+mod file;
+mod filters;
+mod listing;
+mod mapping;
+mod master;
+mod resolve;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod texts;
+mod virtual_extent;
+mod virtual_plan;
+mod virtual_reader;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(in crate::source) use axes::axes;
+use dataset::{Opened, Opener};
+pub(in crate::source) use master::Master;
+use resolve::{Identity, Node, Resolver};
+pub(in crate::source) use texts::read_texts;
+
+use crate::error::{Context, Result};
+use crate::source::formats::catalog::{Listing, normalised};
+use crate::source::input::{About, Input};
+use crate::source::storage::cache::Shared;
+use crate::source::{ArrayInfo, ArrayPath};
+
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    shared: &Arc<Shared>,
+    fills_absent: bool,
+) -> Result<Input> {
+    let opener = Opener { shared: shared.clone(), wanted: None, depth: 0, fills_absent };
+    let mut name = normalised(path.dataset());
+    let opened = match opener.open(path.file(), &name)? {
+        Some(opened) => opened,
+        None => {
+            name = list(path)?.choice()?;
+            crate::h5::release_spare_memory()?;
+            opener.require(path.file(), &name).with_context(|| &name)?
+        }
+    };
+    let Opened { shape, dtype, reader, mut files, declared, is_virtual } = opened;
+    if is_virtual {
+        crate::h5::release_spare_memory()?;
+    }
+    let about = About { layout: "hdf5", is_image: shape.len() == 2, declared, ..About::default() };
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.clone()));
+    let path = ArrayPath::new(path.file(), &name);
+    let file = std::path::absolute(path.file())?;
+    let is_named = move |other: &str| {
+        identify(&file, &name).is_some_and(|own| identify(&file, other) == Some(own))
+    };
+    Ok(Input {
+        info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
+        reader,
+        shared: shared.clone(),
+        about,
+        is_named: Box::new(is_named),
+        files: Box::new(move |visit| {
+            files.iter().try_for_each(|file| {
+                visit(&file.file_name().unwrap_or_default().to_string_lossy(), file)
+            })
+        }),
+    })
+}
+
+pub(in crate::source) fn has_name(file: &Path, name: &str) -> bool {
+    let mut resolver = Resolver::for_browsing();
+    resolver.on_writer = file::OnWriter::Ignore;
+    let Ok(root) = resolver.root(file) else { return false };
+    match resolver.find(&root, name) {
+        Ok(Some(Node::Dataset(found))) if !found.field.is_empty() => found
+            .dataset
+            .dtype()
+            .is_ok_and(|it| crate::h5::ElementType::new(&it, &found.field, None).is_ok()),
+        found => matches!(found, Ok(Some(_))),
+    }
+}
+
+/// The dataset that a path leads to, and the field within it.
+fn identify(file: &Path, name: &str) -> Option<(Identity, Vec<String>)> {
+    let mut resolver = Resolver::for_browsing();
+    let root = resolver.root(file).ok()?;
+    let Node::Dataset(found) = resolver.find(&root, name).ok()?? else { return None };
+    Some((Identity::of(&found.file, &found.dataset).ok()?, found.field))
+}
+
+pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
+    let name = normalised(path.dataset());
+    let mut resolver = Resolver::for_browsing();
+    resolver.on_writer = file::OnWriter::Warn;
+    let root = resolver.root(path.file())?;
+    match resolver.find(&root, &name)? {
+        Some(Node::Group(group)) => listing::of_group(&mut resolver, &group, &name),
+        Some(Node::Dataset(dataset)) => Ok(listing::of_dataset(&dataset, name)),
+        None => Err(listing::of_group(&mut resolver, &root, "/")?.not_found(&name)),
+    }
+}

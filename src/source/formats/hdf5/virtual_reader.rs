@@ -1,0 +1,157 @@
+//! Reading a virtual dataset from its sources, with only a few of them open at once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::dataset::Opener;
+use super::mapping::{Indices, Mapping};
+use super::virtual_plan::{Plan, Shortfall};
+use crate::array::checked_bytes;
+use crate::error::{Context, Error, Result};
+use crate::source::Span;
+use crate::source::input::Reader;
+use crate::source::storage::absence::Absences;
+use crate::source::storage::cache::Recent;
+use crate::source::storage::window::Window;
+use crate::source::views::Extended;
+
+const MAX_OPEN_SOURCES: usize = 8;
+const MAX_OPEN_NESTED_SOURCES: usize = 2;
+/// What the library holds for an open source.
+const OPEN_SOURCE_BYTES: usize = 1 << 20;
+/// The largest box that is offered as a chunk in order to take in several sources' own.
+const MAX_JOINED_CHUNK_BYTES: usize = 64 << 20;
+
+pub(super) struct Virtual {
+    plan: Plan,
+    opener: Opener,
+    fill: Vec<u8>,
+    open: Recent<usize, dyn Reader>,
+    max_open: usize,
+    /// The mappings by where they start on the first axis.
+    by_start: Vec<Placed>,
+}
+
+struct Placed {
+    start: usize,
+    /// The furthest that this mapping or an earlier one in the list reaches.
+    reach: usize,
+    number: usize,
+}
+
+fn first_axis(mapping: &Mapping) -> Range<usize> {
+    mapping.to.first().map_or(0..1, Indices::bounds)
+}
+
+impl Virtual {
+    pub(super) fn new(plan: Plan, opener: Opener, fill: Vec<u8>) -> Self {
+        let mut order: Vec<_> = plan.mappings.iter().map(|(_, m)| first_axis(m)).zip(0..).collect();
+        order.sort_by_key(|(bounds, _)| bounds.start);
+        let by_start = order.into_iter().scan(0, |reach, (bounds, number)| {
+            *reach = bounds.end.max(*reach);
+            Some(Placed { start: bounds.start, reach: *reach, number })
+        });
+        let max_open = if opener.depth > 1 { MAX_OPEN_NESTED_SOURCES } else { MAX_OPEN_SOURCES };
+        Self {
+            by_start: by_start.collect(),
+            open: Recent::new(max_open),
+            max_open,
+            plan,
+            opener,
+            fill,
+        }
+    }
+
+    /// The mappings whose bounds hold some of `spans`, in their own order.
+    fn touching(&self, spans: &[Span]) -> Vec<usize> {
+        let (first, last) = spans.first().map_or((0, 0), |span| (span.start, span.last()));
+        let candidates = &self.by_start[..self.by_start.partition_point(|m| m.start <= last)];
+        let candidates = &candidates[candidates.partition_point(|m| m.reach <= first)..];
+        let mut numbers: Vec<_> = candidates.iter().map(|placed| placed.number).collect();
+        numbers.retain(|&number| {
+            let mut axes = self.plan.mappings[number].1.to.iter().zip(spans);
+            axes.all(|(indices, span)| !span.within(indices.bounds()).is_empty())
+        });
+        numbers.sort_unstable();
+        numbers
+    }
+
+    fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
+        self.open.get(number, || {
+            let source = &self.plan.sources[number];
+            let open = || match self.opener.require(&source.file, &source.name)? {
+                opened if opened.shape == source.shape => Ok(opened.reader),
+                _ => Err(Error::input("it changed while it was being read")),
+            };
+            let Some(Shortfall { exists, cause }) = &source.shortfall else {
+                return open().map(Arc::from);
+            };
+            let recorded = exists.then(open).transpose()?.map(|reader| (reader, source.shape[0]));
+            let fill = self.opener.fills_absent.then(|| self.fill.clone());
+            Ok(Arc::new(Extended { recorded, cause: cause.clone(), fill }))
+        })
+    }
+}
+
+impl Reader for Virtual {
+    fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
+        let count = |spans: &[Span]| spans.iter().map(|span| span.len).product::<usize>();
+        let mut filled = false;
+        for number in self.touching(spans) {
+            let (source, mapping) = &self.plan.mappings[number];
+            for piece in mapping.pieces(spans, target.strides) {
+                if !filled && count(&piece.spans) < count(spans) {
+                    target.fill(spans, &self.fill);
+                }
+                filled = true;
+                let window =
+                    Window { bytes: &mut target.bytes[piece.offset..], strides: &piece.strides };
+                self.reader(*source)
+                    .and_then(|reader| reader.read(&piece.spans, window, threads))
+                    .with_context(|| &self.plan.sources[*source])?;
+            }
+        }
+        if !filled {
+            target.fill(spans, &self.fill);
+        }
+        Ok(())
+    }
+
+    /// What no mapping covers is fill by design, as between a detector's modules.
+    fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        for (source, mapping) in self.touching(spans).into_iter().map(|it| &self.plan.mappings[it])
+        {
+            for piece in mapping.pieces(spans, marks.strides) {
+                let window =
+                    Window { bytes: &mut marks.bytes[piece.offset..], strides: &piece.strides };
+                self.reader(*source)
+                    .and_then(|reader| reader.find_absent(&piece.spans, window, found))
+                    .with_context(|| &self.plan.sources[*source])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn chunk(&self) -> Option<Vec<usize>> {
+        let Plan { mappings, sources, shape, .. } = &self.plan;
+        let chunks = mappings
+            .iter()
+            .filter_map(|(source, mapping)| Some(mapping.chunk(sources[*source].chunk.as_ref()?)));
+        let mut chunk = chunks.max_by_key(|chunk| chunk.iter().product::<usize>())?;
+        // A detector's modules lie side by side with gaps, off any grid, so a frame is one chunk.
+        for axis in (1..chunk.len()).rev() {
+            let mut joined = chunk.clone();
+            joined[axis] = shape[axis];
+            let small = checked_bytes(&joined, self.fill.len())
+                .is_some_and(|bytes| bytes <= MAX_JOINED_CHUNK_BYTES);
+            if small && mappings.iter().any(|(_, m)| m.to[axis].nth(0) % chunk[axis] != 0) {
+                chunk = joined;
+            }
+        }
+        Some(chunk)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.plan.scratch_bytes + self.plan.sources.len().min(self.max_open) * OPEN_SOURCE_BYTES
+    }
+}

@@ -1,0 +1,152 @@
+//! Formats that are a header and then plain elements.
+
+mod mib;
+mod mrc;
+mod npy;
+mod npz;
+mod raw;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(in crate::source) use npz::read_word;
+pub(in crate::source) use raw::describes_raw;
+
+use crate::array::{c_strides, leading_box};
+use crate::error::{Error, Result};
+use crate::source::ArrayPath;
+use crate::source::codecs::NumberType;
+use crate::source::input::{About, Input, Reader, check_shape};
+use crate::source::storage::cache::Shared;
+use crate::source::storage::chunked::Chunked;
+use crate::source::storage::flat::{Fixup, read_exactly};
+use crate::source::storage::strided::{FortranRuns, InFile, Strided};
+
+const FORTRAN_RUN_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::source) enum Header {
+    Npy,
+    Npz,
+    Mrc,
+    Mib,
+    Raw,
+}
+
+/// Where a file's elements are.
+pub(in crate::source) struct Flat {
+    pub number: NumberType,
+    pub shape: Vec<usize>,
+    /// Of the first element.
+    pub offset: u64,
+    /// The bytes between one frame and the next. A frame is the last two of three or more axes, or
+    /// else the last.
+    pub gap: usize,
+    pub is_fortran: bool,
+    pub about: About,
+}
+
+impl Header {
+    pub(in crate::source) fn of(path: &Path, start: &[u8], len: u64) -> Option<Self> {
+        match start {
+            _ if start.starts_with(npy::MAGIC) => Some(Self::Npy),
+            _ if start.starts_with(mib::MAGIC) => Some(Self::Mib),
+            _ if mrc::is_mrc(start, len) => Some(Self::Mrc),
+            _ => raw::empad_scan(path).map(|_| Self::Raw),
+        }
+    }
+
+    pub(in crate::source) fn open(self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+        let file = match self {
+            Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default())?,
+            _ => File::open(path.file())?,
+        };
+        let len = file.metadata()?.len();
+        let flat = match self {
+            Self::Npy | Self::Npz => npy::read(&file),
+            Self::Mrc => mrc::read(&file),
+            Self::Mib => mib::read(&file, len),
+            Self::Raw => raw::read(path, len),
+        };
+        flat?.open(path, file, shared)
+    }
+}
+
+fn bytes_at(file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    read_exactly(file, offset, &mut bytes).map(|()| bytes)
+}
+
+impl Flat {
+    pub(in crate::source) fn new(
+        layout: &'static str,
+        number: NumberType,
+        shape: Vec<usize>,
+        offset: u64,
+    ) -> Self {
+        let about = About { layout, is_image: shape.len() == 2, ..About::default() };
+        Self { number, shape, offset, gap: 0, is_fortran: false, about }
+    }
+
+    /// The first axis of a frame.
+    fn frame_axis(&self) -> usize {
+        self.shape.len().saturating_sub(if self.shape.len() > 2 { 2 } else { 1 })
+    }
+
+    /// The bytes from the first element to the end of the last.
+    fn reach(&self) -> Result<u64> {
+        let size = self.number.dtype.size();
+        check_shape(&self.shape, size)?;
+        let (frames, frame) = self.shape.split_at(self.frame_axis());
+        let (count, bytes) = (frames.iter().product(), frame.iter().product::<usize>() * size);
+        check_shape(&[count], bytes.saturating_add(self.gap))?;
+        Ok(if bytes == 0 {
+            0
+        } else {
+            (count * (bytes + self.gap)).saturating_sub(self.gap) as u64
+        })
+    }
+
+    pub(in crate::source) fn open(
+        self,
+        path: &ArrayPath,
+        file: File,
+        shared: &Arc<Shared>,
+    ) -> Result<Input> {
+        let (needed, len) = (self.reach()?.saturating_add(self.offset), file.metadata()?.len());
+        if len < needed {
+            return Err(Error::input(format!("it is truncated: it has {len} of {needed} bytes")));
+        }
+        let frame_axis = self.frame_axis();
+        let Self {
+            number: NumberType { dtype, big_endian },
+            shape,
+            offset,
+            gap,
+            is_fortran,
+            about,
+        } = self;
+        let (element_size, mut stored) = (dtype.size(), shape.clone());
+        if is_fortran {
+            stored.reverse();
+        }
+        let mut strides = c_strides(&stored, element_size);
+        if let Some(last) = frame_axis.checked_sub(1) {
+            let between_frames = c_strides(&stored[..frame_axis], strides[last] + gap);
+            strides[..frame_axis].copy_from_slice(&between_frames);
+        }
+        let (bytes, fixup) = (Box::new(InFile { file, offset }), Fixup::new(dtype, big_endian));
+        let strided = Strided { bytes, strides, element_size, fixup, shared: shared.clone() };
+        let reader: Box<dyn Reader> = if is_fortran && shape.len() > 1 {
+            let mut chunk = leading_box(stored, FORTRAN_RUN_BYTES / element_size);
+            chunk.reverse();
+            let runs =
+                FortranRuns { reversed: strided, shape: shape.clone(), chunk: chunk.clone() };
+            Box::new(Chunked::of_file(path, runs, (shape.clone(), chunk), dtype, shared))
+        } else {
+            Box::new(strided)
+        };
+        Input::of_file(path, (shape, dtype), reader, about, shared)
+    }
+}

@@ -1,0 +1,9 @@
+//! The file formats: where each keeps an array, and what it says of it.
+
+pub(super) mod catalog;
+pub(super) mod detect;
+pub(super) mod hdf5;
+pub(super) mod headers;
+pub(super) mod texts;
+pub(super) mod tiff;
+pub(super) mod zarr;

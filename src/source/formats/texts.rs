@@ -1,0 +1,17 @@
+//! Lists of strings, such as the names of a model's columns.
+
+use crate::error::{Context, Result};
+use crate::source::{ArrayPath, formats::hdf5, formats::headers, formats::zarr};
+
+/// Reads a dataset of strings, or an attribute, which is named as `/path/to/object@attribute`.
+pub(in crate::source) fn read(path: &ArrayPath) -> Result<Vec<String>> {
+    let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
+    let texts = if file.metadata().context(format!("cannot read {}", file.display()))?.is_dir() {
+        zarr::read_texts(file, name)
+    } else if file.extension().is_some_and(|it| it == "npz") {
+        headers::read_word(file, name).map(|word| vec![word])
+    } else {
+        hdf5::read_texts(file, name)
+    };
+    texts.with_context(|| format!("cannot read the strings {path}"))
+}

@@ -1,0 +1,198 @@
+//! The strips or tiles of a stack of pages, as the chunks of an array of pages, planes, rows, columns
+//! and samples.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::directory::{TiffFile, damaged};
+use super::page::{Page, PageKind};
+use super::samples;
+use crate::array::{DType, ravel};
+use crate::error::Result;
+use crate::source::codecs::{Codec, Workspace};
+use crate::source::storage::cache::Recent;
+use crate::source::storage::chunked::{ChunkStore, Written};
+use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
+use crate::source::storage::window::Walk;
+
+const KEPT_PAGES: usize = 16;
+/// Plain strips may be single rows, so they are read in bands of about this size.
+const BAND_BYTES: usize = 4 << 20;
+
+pub(super) struct TiffChunks {
+    file: TiffFile,
+    kind: PageKind,
+    dtype: DType,
+    codec: Option<Codec>,
+    /// The offset of each page's directory.
+    directories: Vec<u64>,
+    pages: Recent<usize, Page>,
+}
+
+impl TiffChunks {
+    pub(super) fn new(file: TiffFile, kind: PageKind, directories: Vec<u64>) -> Result<Self> {
+        let (dtype, codec) = kind.check()?;
+        Ok(Self { file, kind, dtype, codec, directories, pages: Recent::new(KEPT_PAGES) })
+    }
+
+    pub(super) fn chunk(&self) -> Vec<usize> {
+        let ([mut rows, columns], [_, height, _, samples]) = (self.kind.segment, self.kind.shape);
+        if self.has_parts() {
+            rows = (BAND_BYTES / self.kind.row_bytes()).clamp(1, height);
+        }
+        vec![1, 1, rows, columns, samples]
+    }
+
+    pub(super) fn page(&self, number: usize) -> Result<Arc<Page>> {
+        self.pages
+            .get(number, || self.kind.page(&self.file, self.directories[number]).map(Arc::new))
+    }
+
+    fn fixup(&self) -> Fixup {
+        Fixup::new(self.dtype, self.file.big_endian)
+    }
+
+    /// The number of a strip or tile in its page, its offset and its length.
+    fn segment(&self, cell: &[usize]) -> Result<(usize, u64, u64)> {
+        let number = ravel(cell[1..4].iter().copied().zip(self.kind.segment_counts()));
+        self.page(cell[0]).map(|page| (number, page.offsets[number], page.lengths[number]))
+    }
+
+    /// Visits the runs of the file that hold `len` bytes from `start` on in a band of plain strips.
+    fn for_each_run(
+        &self,
+        cell: &[usize],
+        (start, len): (usize, usize),
+        mut visit: impl FnMut(u64, usize) -> Result<()>,
+    ) -> Result<()> {
+        let (page, row_bytes) = (self.page(cell[0])?, self.kind.row_bytes());
+        let (first, each) =
+            (cell[1] * self.kind.segment_counts()[1], self.kind.segment[0] * row_bytes);
+        let start = start + cell[2] * self.chunk()[2] * row_bytes;
+        let mut run = 0..0;
+        for strip in start / each..(start + len).div_ceil(each) {
+            let own = start.saturating_sub(strip * each)..each.min(start + len - strip * each);
+            if page.lengths[first + strip] < own.end as u64 {
+                return Err(damaged("a strip is shorter than its rows"));
+            }
+            let offset = page.offsets[first + strip] + own.start as u64;
+            if offset != run.end {
+                visit(run.start, (run.end - run.start) as usize)?;
+                run.start = offset;
+            }
+            run.end = offset + own.len() as u64;
+        }
+        visit(run.start, (run.end - run.start) as usize)
+    }
+
+    fn read_band(&self, cell: &[usize], start: usize, target: &mut [u8]) -> Result<()> {
+        let mut rest = &mut *target;
+        self.for_each_run(cell, (start, rest.len()), |offset, len| {
+            read_exactly(&self.file.file, offset, rest.split_off_mut(..len).expect("runs fill it"))
+        })?;
+        self.fixup().apply(target);
+        Ok(())
+    }
+
+    fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        let ((number, offset, len), row_bytes) = (self.segment(cell)?, self.kind.row_bytes());
+        if len == 0 {
+            return Ok(false);
+        }
+        let (rows, size) = (self.kind.rows_in(number), self.dtype.size());
+        let (row_len, is_packed) =
+            (target.len() / self.kind.segment[0], self.kind.bits != 8 * size);
+        let mut spare = mem::take(&mut work.decoded);
+        let decoded =
+            if is_packed { spare.reuse(self.kind.segment[0] * row_bytes) } else { &mut *target };
+        let read = |stored: &mut [u8]| read_exactly(&self.file.file, offset, stored);
+        let found = match &self.codec {
+            Some(codec) => codec.decode_stored(len, read, decoded, work)?,
+            None => {
+                let len = decoded.len().min(len as usize);
+                read(&mut decoded[..len]).map(|()| len)?
+            }
+        };
+        if found < rows * row_bytes {
+            return Err(damaged("a strip or tile is shorter than its rows"));
+        }
+        for (at, row) in target.chunks_mut(row_len).take(rows).enumerate() {
+            let count = self.kind.shape[3];
+            match self.kind.predictor {
+                _ if is_packed => {
+                    samples::widen(&spare[at * row_bytes..], self.kind.bits, row, size)
+                }
+                3 => samples::join_floats(row, size, count, spare.reuse(row_len)),
+                predictor => {
+                    self.fixup().apply(row);
+                    if predictor == 2 {
+                        samples::add_up(row, size, count);
+                    }
+                }
+            }
+        }
+        work.decoded = spare;
+        Ok(true)
+    }
+
+    fn chunk_bytes(&self) -> usize {
+        self.chunk().iter().product::<usize>() * self.dtype.size()
+    }
+}
+
+impl ChunkStore for TiffChunks {
+    fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        match self.has_parts() {
+            true => self.read_band(cell, 0, target).map(|()| true),
+            false => self.decode(cell, target, work),
+        }
+    }
+
+    fn has_parts(&self) -> bool {
+        self.kind.is_plain(self.dtype)
+    }
+
+    fn load_part(
+        &self,
+        cell: &[usize],
+        walk: &Walk,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<bool> {
+        let read = |start, bytes: &mut [u8]| self.read_band(cell, start, bytes);
+        gather(&read, walk, target, &mut work.stored).map(|()| true)
+    }
+
+    fn written(&self) -> Written {
+        if self.kind.is_tiled { Written::AsNeeded } else { Written::All }
+    }
+
+    fn is_written(&self, cell: &[usize]) -> Result<bool> {
+        Ok(self.segment(cell)?.2 > 0)
+    }
+
+    fn prefetch(&self, cell: &[usize]) {
+        let announce = |offset, len| {
+            if len > 0 {
+                will_need(&self.file.file, offset, len);
+            }
+        };
+        // It is only a hint, and reading will meet the error again.
+        _ = if self.has_parts() {
+            let rows = self.chunk()[2].min(self.kind.shape[1] - cell[2] * self.chunk()[2]);
+            self.for_each_run(cell, (0, rows * self.kind.row_bytes()), |offset, len| {
+                announce(offset, len as u64);
+                Ok(())
+            })
+        } else {
+            self.segment(cell).map(|(_, offset, len)| announce(offset, len))
+        };
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let count: usize = self.kind.segment_counts().iter().product();
+        let lists = 16 * count * KEPT_PAGES.min(self.directories.len());
+        let working = self.codec.as_ref().map_or(0, |it| it.working_bytes(self.chunk_bytes()));
+        lists + if self.has_parts() { STAGE_BYTES } else { 2 * self.chunk_bytes() + working }
+    }
+}

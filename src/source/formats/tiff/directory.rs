@@ -1,0 +1,132 @@
+//! A TIFF's chain of directories, each a list of tags.
+//!
+//! The `tiff` crate refuses pages that lack a tag for display, as detectors write them, and inverts
+//! the values of some others. So the tags are read here.
+
+use std::fs::File;
+
+use crate::error::{Error, Result};
+use crate::source::codecs::Cursor;
+use crate::source::storage::flat::read_exactly;
+
+const MAX_TAGS: usize = 4096;
+const MAX_VALUE_BYTES: usize = 64 << 20;
+
+pub(super) struct TiffFile {
+    pub file: File,
+    pub len: u64,
+    pub big_endian: bool,
+    /// Of an offset or a count: 4, or 8 in BigTIFF.
+    word_bytes: usize,
+    pub first: u64,
+}
+
+pub(super) struct Directory<'f> {
+    file: &'f TiffFile,
+    entries: Vec<u8>,
+    /// 0 after the last.
+    pub next: u64,
+}
+
+pub(super) fn damaged(reason: impl std::fmt::Display) -> Error {
+    Error::input(format!("it is a damaged TIFF: {reason}"))
+}
+
+impl TiffFile {
+    pub(super) fn open(file: File) -> Result<Self> {
+        let len = file.metadata()?.len();
+        let mut tiff = Self { file, len, big_endian: false, word_bytes: 4, first: 0 };
+        let start = tiff.bytes(0, 4)?;
+        tiff.big_endian = start[0] == b'M';
+        tiff.word_bytes = if start.contains(&43) { 8 } else { 4 };
+        tiff.first = tiff.number(&tiff.bytes(tiff.word_bytes as u64, tiff.word_bytes)?);
+        Ok(tiff)
+    }
+
+    pub(super) fn check_holds(&self, offset: u64, len: u64) -> Result<()> {
+        match offset.saturating_add(len) {
+            end if end > self.len => {
+                Err(Error::input(format!("it is truncated: it has {} of {end} bytes", self.len)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn bytes(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.check_holds(offset, len as u64)?;
+        let mut bytes = vec![0; len];
+        read_exactly(&self.file, offset, &mut bytes).map(|()| bytes)
+    }
+
+    fn number(&self, bytes: &[u8]) -> u64 {
+        let read = if self.big_endian { Cursor::big_endian } else { Cursor::little_endian };
+        read(&mut Cursor(bytes), bytes.len()).expect("it takes what is there") as u64
+    }
+
+    fn entry_bytes(&self) -> usize {
+        4 + 2 * self.word_bytes
+    }
+
+    pub(super) fn directory(&self, offset: u64) -> Result<Directory<'_>> {
+        let count_bytes = if self.word_bytes == 8 { 8 } else { 2 };
+        let count = self.number(&self.bytes(offset, count_bytes)?) as usize;
+        if count > MAX_TAGS {
+            return Err(damaged(format!("a page has {count} tags, and the limit is {MAX_TAGS}")));
+        }
+        let len = count * self.entry_bytes();
+        let mut entries = self.bytes(offset + count_bytes as u64, len + self.word_bytes)?;
+        let next = self.number(&entries.split_off(len));
+        Ok(Directory { file: self, entries, next })
+    }
+}
+
+impl Directory<'_> {
+    /// A tag's type, its count, and the word that holds its values or their offset.
+    fn entry(&self, tag: u64) -> Option<(u64, usize, &[u8])> {
+        let (file, mut entries) = (self.file, self.entries.chunks(self.file.entry_bytes()));
+        let entry = entries.find(|entry| file.number(&entry[..2]) == tag)?;
+        let (count, word) = entry[4..].split_at(file.word_bytes);
+        Some((file.number(&entry[2..4]), file.number(count) as usize, word))
+    }
+
+    pub(super) fn count(&self, tag: u64) -> usize {
+        self.entry(tag).map_or(0, |(_, count, _)| count)
+    }
+
+    /// A tag's values, and the bytes of each. A tag that is not there has none.
+    fn values(&self, tag: u64) -> Result<(Vec<u8>, usize)> {
+        let Some((kind, count, word)) = self.entry(tag) else { return Ok((Vec::new(), 1)) };
+        let size = match kind {
+            1 | 2 | 6 | 7 => 1,
+            3 | 8 => 2,
+            4 | 9 | 13 => 4,
+            16..=18 => 8,
+            _ => return Err(damaged(format!("tag {tag} does not hold whole numbers"))),
+        };
+        let bytes = match count.saturating_mul(size) {
+            len if len <= word.len() => word[..len].to_vec(),
+            len @ ..=MAX_VALUE_BYTES => self.file.bytes(self.file.number(word), len)?,
+            _ => return Err(damaged(format!("tag {tag} is past the limit of 64 MiB"))),
+        };
+        Ok((bytes, size))
+    }
+
+    pub(super) fn numbers(&self, tag: u64) -> Result<Vec<u64>> {
+        let (bytes, size) = self.values(tag)?;
+        Ok(bytes.chunks(size).map(|bytes| self.file.number(bytes)).collect())
+    }
+
+    /// Of a tag that has one value, or the same for each sample.
+    pub(super) fn number(&self, tag: u64, default: usize) -> Result<usize> {
+        match &self.numbers(tag)?[..] {
+            [] => Ok(default),
+            [first, rest @ ..] if rest.iter().all(|it| it == first) => Ok(*first as usize),
+            _ => Err(Error::input(format!("its samples differ in TIFF tag {tag}"))),
+        }
+    }
+
+    pub(super) fn text(&self, tag: u64) -> Result<String> {
+        let text = String::from_utf8_lossy(&self.values(tag)?.0).into_owned();
+        Ok(text.trim_end_matches('\0').to_owned())
+    }
+}

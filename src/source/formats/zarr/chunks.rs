@@ -1,0 +1,220 @@
+//! The chunks of a Zarr array, each a file or a part of a shard.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use zarrs::array::Array;
+use zarrs::storage::store::MemoryStore;
+
+use super::codecs::{LibraryChain, OwnChain};
+use super::metadata::{Metadata, Sharding};
+use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
+use crate::error::{Context, Error, Result};
+use crate::source::codecs::Workspace;
+use crate::source::input::check_chunk;
+use crate::source::storage::absence::is_absent;
+use crate::source::storage::cache::Recent;
+use crate::source::storage::chunked::{ChunkStore, Written};
+use crate::source::storage::flat::{read_exactly, will_need};
+
+const MAX_INDEX_BYTES: usize = 1 << 30;
+/// The indices of shards are kept up to this size in all, or else just one.
+const KEPT_INDEX_BYTES: usize = 256 << 10;
+const MAX_KEPT_INDICES: usize = 64;
+/// As both the offset and the length of a chunk that a shard lacks.
+const ABSENT: u64 = u64::MAX;
+
+pub(super) struct ZarrChunks {
+    folder: PathBuf,
+    /// The file of metadata.
+    description: PathBuf,
+    array: Array<MemoryStore>,
+    chunk: Vec<usize>,
+    chain: Chain,
+    shards: Option<Shards>,
+}
+
+enum Chain {
+    Own(OwnChain),
+    Library(LibraryChain),
+}
+
+struct Shards {
+    /// The chunks in a shard, along each axis.
+    counts: Vec<usize>,
+    index_chain: OwnChain,
+    index_bytes: usize,
+    checksum_bytes: usize,
+    index_is_first: bool,
+    indices: Recent<Vec<u64>, Buffer>,
+}
+
+/// A chunk's stored bytes.
+struct Stored {
+    file: File,
+    offset: u64,
+    len: u64,
+}
+
+impl ZarrChunks {
+    pub(super) fn new(folder: PathBuf, metadata: &Metadata) -> Result<Self> {
+        let (dtype, sharding) = (metadata.dtype()?, metadata.sharding());
+        let (chunk, codecs) = match &sharding {
+            Some(sharding) => (&sharding.chunk_shape, &sharding.codecs),
+            None => (&metadata.chunk, &metadata.codecs),
+        };
+        check_chunk(chunk, dtype.size())?;
+        let array = metadata.interpret()?;
+        let chain = OwnChain::new(codecs, chunk, dtype).map(Chain::Own).or_else(|unknown| {
+            let chain =
+                LibraryChain::new(codecs, chunk, (array.data_type(), array.fill_value()), dtype);
+            chain.map(Chain::Library).ok_or(unknown)
+        })?;
+        let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
+        let description = folder.join(metadata.file_name());
+        Ok(Self {
+            folder,
+            description,
+            array,
+            chunk: chunk.clone(),
+            chain,
+            shards: shards.transpose()?,
+        })
+    }
+
+    pub(super) fn chunk(&self) -> &[usize] {
+        &self.chunk
+    }
+
+    pub(super) fn fill(&self) -> Vec<u8> {
+        self.array.fill_value().as_ne_bytes().to_vec()
+    }
+
+    /// The index of the file that holds a chunk, and its path.
+    fn file_of(&self, cell: &[usize]) -> (Vec<u64>, PathBuf) {
+        let per_file = |axis: usize| self.shards.as_ref().map_or(1, |shards| shards.counts[axis]);
+        let index: Vec<_> =
+            (0..cell.len()).map(|axis| (cell[axis] / per_file(axis)) as u64).collect();
+        let path = self.folder.join(self.array.chunk_key(&index).as_str());
+        (index, path)
+    }
+
+    fn find(&self, cell: &[usize]) -> Result<Option<Stored>> {
+        let (index, path) = self.file_of(cell);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_absent(&path) => {
+                // If the array was moved or its file system is gone, every chunk seems unwritten.
+                self.description.metadata().context("the array itself is no longer there")?;
+                return Ok(None);
+            }
+            file => file?,
+        };
+        let whole = Stored { offset: 0, len: file.metadata()?.len(), file };
+        match &self.shards {
+            Some(shards) => shards.find(whole, index, cell),
+            None => Ok(Some(whole)),
+        }
+    }
+
+    fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        let Some(Stored { file, offset, len }) = self.find(cell)? else {
+            return Ok(false);
+        };
+        let fetch = |bytes: &mut [u8]| read_exactly(&file, offset, bytes);
+        match &self.chain {
+            Chain::Own(chain) => chain.decode(len, &fetch, target, work)?,
+            Chain::Library(chain) => chain.decode(len, &fetch, target, work)?,
+        }
+        Ok(true)
+    }
+}
+
+impl ChunkStore for ZarrChunks {
+    fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
+        self.decode(cell, target, work).with_context(|| self.file_of(cell).1.display().to_string())
+    }
+
+    fn written(&self) -> Written {
+        Written::AsNeeded
+    }
+
+    fn is_written(&self, cell: &[usize]) -> Result<bool> {
+        Ok(self.find(cell)?.is_some())
+    }
+
+    fn prefetch(&self, cell: &[usize]) {
+        if let Ok(Some(stored)) = self.find(cell) {
+            will_need(&stored.file, stored.offset, stored.len);
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let indices =
+            self.shards.as_ref().map_or(0, |shards| 2 * shards.index_bytes + KEPT_INDEX_BYTES);
+        indices
+            + match &self.chain {
+                Chain::Own(chain) => chain.scratch_bytes(),
+                Chain::Library(chain) => chain.scratch_bytes(),
+            }
+    }
+}
+
+impl Shards {
+    fn new(sharding: &Sharding, shard: &[usize]) -> Result<Self> {
+        let axes = || shard.iter().zip(&sharding.chunk_shape);
+        if shard.len() != sharding.chunk_shape.len()
+            || axes().any(|(len, &chunk)| len.checked_rem(chunk) != Some(0))
+        {
+            return Err(Error::input("its shards are not made of whole chunks"));
+        }
+        let counts: Vec<_> = axes().map(|(len, chunk)| len / chunk).collect();
+        let shape = [counts.as_slice(), &[2]].concat();
+        let index_bytes =
+            checked_bytes(&shape, size_of::<u64>()).filter(|&bytes| bytes <= MAX_INDEX_BYTES);
+        let index_bytes = index_bytes
+            .ok_or_else(|| Error::input("the index of a shard is past the limit of 1 GiB"))?;
+        let is_checksum = |name: &str| !["bytes", "transpose"].contains(&name);
+        Ok(Self {
+            counts,
+            index_chain: OwnChain::new(&sharding.index_codecs, &shape, DType::U64)?,
+            index_bytes,
+            checksum_bytes: 4 * sharding
+                .index_codecs
+                .iter()
+                .filter(|codec| is_checksum(codec.name()))
+                .count(),
+            index_is_first: sharding.index_location.as_deref() == Some("start"),
+            indices: Recent::new((KEPT_INDEX_BYTES / index_bytes).clamp(1, MAX_KEPT_INDICES)),
+        })
+    }
+
+    fn find(&self, shard: Stored, shard_index: Vec<u64>, cell: &[usize]) -> Result<Option<Stored>> {
+        let index = self
+            .indices
+            .get(shard_index, || self.read_index(&shard))
+            .context("the shard's index")?;
+        let number =
+            ravel(cell.iter().zip(&self.counts).map(|(cell, &count)| (cell % count, count)));
+        match elements::<u64>(&index).as_chunks().0[number] {
+            [ABSENT, ABSENT] => Ok(None),
+            [offset, len] if offset.saturating_add(len) <= shard.len => {
+                Ok(Some(Stored { offset, len, ..shard }))
+            }
+            _ => Err(Error::input("the shard is truncated, or its index is damaged")),
+        }
+    }
+
+    fn read_index(&self, shard: &Stored) -> Result<Arc<Buffer>> {
+        let len = (self.index_bytes + self.checksum_bytes) as u64;
+        let last =
+            shard.len.checked_sub(len).ok_or_else(|| Error::input("the file is truncated"))?;
+        let fetch = |bytes: &mut [u8]| {
+            read_exactly(&shard.file, if self.index_is_first { 0 } else { last }, bytes)
+        };
+        let mut index = Buffer::zeroed(self.index_bytes);
+        self.index_chain.decode(len, &fetch, &mut index, &mut Workspace::default())?;
+        Ok(Arc::new(index))
+    }
+}

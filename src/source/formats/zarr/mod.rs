@@ -1,0 +1,133 @@
+//! Zarr inputs, versions 2 and 3, in a folder.
+//!
+//! zarrs interprets the metadata. Chunks are decoded by the codecs shared with HDF5, which work
+//! in reused buffers of known size; any other chain of codecs is left to zarrs.
+
+mod axes;
+mod chunks;
+mod codecs;
+mod declared;
+mod keys;
+mod listing;
+mod metadata;
+mod ome;
+#[cfg(test)]
+mod tests;
+mod texts;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(in crate::source) use axes::axes;
+use chunks::ZarrChunks;
+use metadata::Metadata;
+pub(in crate::source) use texts::read_texts;
+
+use crate::error::{Context, Error, Result};
+use crate::h5::{escape_name, unescape_name};
+use crate::source::formats::catalog::{Listing, components, normalised};
+use crate::source::input::{About, FileVisitor, Input, check_shape};
+use crate::source::storage::cache::Shared;
+use crate::source::storage::chunked::Chunked;
+use crate::source::{ArrayInfo, ArrayPath};
+
+pub(in crate::source) fn folder_of(store: &Path, name: &str) -> PathBuf {
+    components(name).fold(store.to_owned(), |folder, name| {
+        let plain = folder.join(name);
+        if plain.exists() { plain } else { folder.join(OsStr::from_bytes(&unescape_name(name))) }
+    })
+}
+
+pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+    let name = normalised(path.dataset());
+    if let Some(metadata) = Metadata::read(&folder_of(path.file(), &name))? {
+        return open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone());
+    }
+    let name = list(path)?.choice()?;
+    open(&ArrayPath::new(path.file(), &name), shared).with_context(|| name)
+}
+
+fn open_array(
+    path: ArrayPath,
+    name: &str,
+    mut metadata: Metadata,
+    shared: Arc<Shared>,
+) -> Result<Input> {
+    // Chunks are opened later, perhaps from another working directory.
+    let folder = std::path::absolute(folder_of(path.file(), name))?;
+    let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
+    check_shape(&shape, dtype.size())?;
+    keys::settle(&folder, &mut metadata)?;
+    let store = ZarrChunks::new(folder.clone(), &metadata)?;
+    let (root, own) = (std::path::absolute(path.file())?, folder.canonicalize()?);
+    let is_named =
+        move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
+    let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
+    let declared = declared::declared(&folder, &metadata);
+    let about = About { layout: "zarr", is_image: shape.len() == 2, declared, ..About::default() };
+    let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
+    let reader = Chunked { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() };
+    let (description, depth) = (metadata.file_name(), info.shape.len());
+    let files = move |visit: FileVisitor<'_>| {
+        visit(description, &folder.join(description))?;
+        for_each_chunk_file(&folder, "", depth, visit)
+    };
+    Ok(Input {
+        info,
+        reader: Box::new(reader),
+        shared,
+        files: Box::new(files),
+        is_named: Box::new(is_named),
+        about,
+    })
+}
+
+/// Whether a name can be a chunk's key or a part of one, such as `c`, `3` or `0.12`.
+fn is_chunk_name(name: &str) -> bool {
+    let is_index = |part: &str| part.parse::<u64>().is_ok();
+    name == "c" || name.strip_prefix("c.").unwrap_or(name).split('.').all(is_index)
+}
+
+fn sorted_names(folder: &Path) -> Result<Vec<String>> {
+    let names = folder.read_dir().and_then(|entries| {
+        entries.map(|entry| Ok(escape_name(entry?.file_name().as_bytes()))).collect()
+    });
+    let mut names: Vec<String> = names.with_context(|| folder.display())?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+fn for_each_chunk_file(
+    folder: &Path,
+    prefix: &str,
+    depth: usize,
+    visit: FileVisitor<'_>,
+) -> Result<()> {
+    for name in sorted_names(folder)?.into_iter().filter(|name| is_chunk_name(name)) {
+        let (path, key) = (folder.join(&name), format!("{prefix}{name}"));
+        if !path.is_dir() {
+            visit(&key, &path)?;
+        } else if depth > 0 {
+            for_each_chunk_file(&path, &format!("{key}/"), depth - 1, visit)?;
+        }
+    }
+    Ok(())
+}
+
+pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
+    let name = normalised(path.dataset());
+    let folder = folder_of(path.file(), &name);
+    if !folder.is_dir() {
+        return Err(listing::of_folder(path.file(), "/")?.not_found(&name));
+    }
+    let listing = listing::of_folder(&folder, &name)?;
+    if listing.entries.is_empty() && !metadata::is_node(&folder) {
+        return Err(Error::input(
+            "it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup. To \
+             join the files in it, give a pattern in quotes, such as 'FOLDER/*.tif'",
+        ));
+    }
+    Ok(listing)
+}

@@ -1,0 +1,89 @@
+//! OME-Zarr: the axes of an image, and each level's scale, in its group's `multiscales`.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::metadata::attributes;
+use crate::error::{Error, Result};
+use crate::source::Selection;
+use crate::source::description::axes::{AxisValues, AxisVariable, InputAxis, evenly_spaced};
+
+/// A level may lie this many folders below its image.
+const MAX_DEPTH: usize = 3;
+
+/// Empty if the array is no level of an image.
+pub(super) fn axes(input: &Selection, array: &Path) -> Result<Vec<InputAxis>> {
+    for group in array.ancestors().skip(1).take(MAX_DEPTH) {
+        // A folder further up may have nothing to do with this array.
+        let Ok(attributes) = attributes(group) else { break };
+        // Version 0.5 moved everything under one key.
+        let ome = attributes.get("ome").unwrap_or(&attributes);
+        for image in items(&ome["multiscales"]) {
+            let is_array =
+                |level: &&Value| level["path"].as_str().is_some_and(|it| group.join(it) == array);
+            if let Some(level) = items(&image["datasets"]).iter().find(is_array) {
+                return of_level(input, image, level, items(&ome["omero"]["channels"]));
+            }
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn of_level(
+    input: &Selection,
+    image: &Value,
+    level: &Value,
+    channels: &[Value],
+) -> Result<Vec<InputAxis>> {
+    let (described, shape) = (items(&image["axes"]), &input.source.info().shape);
+    if !described.is_empty() && described.len() != shape.len() {
+        return Err(Error::input("there is not one for each axis of the array"));
+    }
+    let transformations: Vec<_> =
+        [level, image].into_iter().flat_map(|it| items(&it["coordinateTransformations"])).collect();
+    let labels: Option<Vec<_>> = channels.iter().map(|channel| channel["label"].as_str()).collect();
+    let mut axes = Vec::new();
+    for (index, axis) in described.iter().enumerate() {
+        // Version 0.3 has only names.
+        let name = axis.as_str().or(axis["name"].as_str());
+        let name = name.ok_or_else(|| Error::input("one of them has no name"))?.to_owned();
+        let slice = input.slices[index];
+        let values = match &labels {
+            Some(labels) if axis["type"] == "channel" && labels.len() == shape[index] => {
+                let picked = (0..slice.len).map(|at| labels[slice.stored(at)].to_owned());
+                Some(AxisValues::Labels(picked.collect()))
+            }
+            _ if axis["type"] == "channel" || transformations.is_empty() => None,
+            _ => {
+                let (first, step) = spacing(&transformations, index)?;
+                Some(evenly_spaced(first, step, slice))
+            }
+        };
+        let units = axis["unit"].as_str().map(|units| ("units".to_owned(), units.to_owned()));
+        let attributes = units.into_iter().collect();
+        let coordinate =
+            values.map(|values| AxisVariable { name: name.clone(), attributes, values });
+        axes.push(InputAxis { name: Some(name), coordinate, extras: Vec::new() });
+    }
+    Ok(axes)
+}
+
+/// Where index 0 of an axis ends up, and how far apart its neighbours do.
+fn spacing(transformations: &[&Value], axis: usize) -> Result<(f64, f64)> {
+    let (mut first, mut step) = (0.0, 1.0);
+    for transformation in transformations {
+        let kind = transformation["type"].as_str().unwrap_or_default();
+        match (kind, transformation[kind][axis].as_f64()) {
+            ("identity", _) => {}
+            ("scale", Some(scale)) => (first, step) = (first * scale, step * scale),
+            ("translation", Some(shift)) => first += shift,
+            _ => return Err(Error::input("a transformation is not a listed scale or translation")),
+        }
+    }
+    Ok((first, step))
+}

@@ -1,0 +1,222 @@
+//! One array from many, of which only a few are open at once.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::survey::Part;
+use super::unpack;
+use super::{Extended, PartTable};
+use crate::array::DType;
+use crate::error::{Context, Error, Result};
+use crate::source::description::values::Invalid;
+use crate::source::input::{FileVisitor, Input, Origin, Reader, check_shape};
+use crate::source::opening::Opening;
+use crate::source::storage::absence::Absences;
+use crate::source::storage::cache::{Recent, Shared};
+use crate::source::storage::flat::Fixup;
+use crate::source::storage::strided::Strided;
+use crate::source::storage::window::Window;
+use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
+
+const MAX_OPEN_PARTS: usize = 8;
+/// What libhdf5 holds for an open part.
+const OPEN_HDF5_BYTES: usize = 1 << 20;
+
+struct Parts {
+    table: Arc<PartTable>,
+    /// Parts are opened later, perhaps from another working directory.
+    folder: PathBuf,
+    opening: Opening,
+    shared: Arc<Shared>,
+    /// Without the joined axis.
+    item_shape: Vec<usize>,
+    stored: DType,
+    /// Set if each part is unpacked by its own rules.
+    invalid: Option<Vec<Invalid>>,
+}
+
+struct Joined {
+    parts: Arc<Parts>,
+    open: Recent<usize, dyn Reader>,
+    chunk: Option<Vec<usize>>,
+    has_parts: bool,
+    scratch_bytes: usize,
+}
+
+/// With `unpacking`, parts that declare different values are unpacked one by one.
+pub(in crate::source) fn join(
+    path: &ArrayPath,
+    table: Arc<PartTable>,
+    (opening, shared): (&Opening, &Arc<Shared>),
+    unpacking: Option<&[Invalid]>,
+) -> Result<Input> {
+    let part =
+        table.parts.iter().find(|part| part.missing.is_none()).expect("the survey found one");
+    let first = opening.open_part(&part.name.path(), shared)?;
+    let (count, skipped) = (table.parts.len(), usize::from(!part.is_stacked));
+    let item_shape = first.info.shape[skipped..].to_vec();
+    let shape = [&[table.start(count)], &item_shape[..]].concat();
+    check_shape(&shape, first.info.dtype.size().max(8))?;
+    let invalid = unpacking.filter(|_| table.odd_part.is_some()).map(<[_]>::to_vec);
+    let dtype = if invalid.is_some() { DType::F64 } else { first.info.dtype };
+
+    let mut about = first.about.clone();
+    let own = Origin::whole(&first.info);
+    let joined_values =
+        table.joined_values.as_deref().filter(|_| about.origin.is_none()).map(Arc::from);
+    let Origin { path: first_path, axes, .. } = about.origin.take().unwrap_or(own);
+    let joined = joined_values.as_ref().map(|_| (0, AxisSlice::all(shape[0])));
+    let axes = std::iter::once(joined).chain(axes.into_iter().skip(skipped)).collect();
+    about.origin = Some(Origin { path: first_path, axes, joined_values });
+    (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
+    (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
+    (about.is_unpacked, about.declared.odd_part) = (invalid.is_some(), table.odd_part.clone());
+    let new_axis = vec![1; usize::from(part.is_stacked)];
+    let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
+    let open_bytes =
+        if about.layout == "hdf5" { count.min(MAX_OPEN_PARTS) * OPEN_HDF5_BYTES } else { 0 };
+
+    let (folder, opening, stored) = (std::env::current_dir()?, opening.clone(), first.info.dtype);
+    let scratch_bytes = table.scratch_bytes + open_bytes;
+    let parts = Arc::new(Parts {
+        table,
+        folder,
+        opening,
+        shared: shared.clone(),
+        item_shape,
+        stored,
+        invalid,
+    });
+    let (open, has_parts) = (Recent::new(MAX_OPEN_PARTS), first.reader.has_parts());
+    let name = path.dataset().map(str::to_owned);
+    Ok(Input {
+        info: ArrayInfo { path: path.clone(), shape, dtype, chunk: chunk.clone() },
+        reader: Box::new(Joined { parts: parts.clone(), open, chunk, has_parts, scratch_bytes }),
+        shared: shared.clone(),
+        files: Box::new(move |visit| parts.for_each_file(visit)),
+        is_named: Box::new(move |other| name.as_deref() == Some(other)),
+        about,
+    })
+}
+
+impl Parts {
+    fn open(&self, part: &Part) -> Result<Input> {
+        self.opening.open_part(&part.name.path().within(&self.folder), &self.shared)
+    }
+
+    fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
+        let part = &self.table.parts[number];
+        if let Some(cause) = &part.missing {
+            let size = if self.invalid.is_some() { DType::F64 } else { self.stored }.size();
+            let fill = self.opening.fills_absent.then(|| vec![0; size]);
+            return Ok(Arc::new(Extended { recorded: None, cause: *cause.clone(), fill }));
+        }
+        let len = part.end - self.table.start(number);
+        let shape = [&[len][..usize::from(!part.is_stacked)], &self.item_shape].concat();
+        if let (Some(plain), None) = (&part.plain, &self.invalid)
+            && let Some(bytes) = plain.reopen(&self.folder.join(&part.name.file))
+        {
+            let array = (&shape[..], self.stored);
+            return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, &self.shared)));
+        }
+        let input = self.open(part)?;
+        if (&input.info.shape, input.info.dtype) != (&shape, self.stored) {
+            return Err(Error::input("it changed while it was being read"));
+        }
+        let input = match &self.invalid {
+            Some(invalid) => unpack(input, invalid)?,
+            None => input,
+        };
+        Ok(input.reader.into())
+    }
+
+    /// Parts that lie in one file, or are linked from one, name it only once.
+    fn for_each_file(&self, visit: FileVisitor<'_>) -> Result<()> {
+        let mut last = None;
+        for part in self.table.parts.iter().filter(|part| part.missing.is_none()) {
+            let file = self.folder.join(&part.name.file);
+            let is_known = last.replace(&part.name.file) == Some(&part.name.file);
+            let mut once = |name: &str, path: &Path| {
+                if is_known && path == file { Ok(()) } else { visit(name, path) }
+            };
+            match part.is_alone {
+                true => once(&file.file_name().unwrap_or_default().to_string_lossy(), &file)?,
+                false => self.open(part)?.for_each_file(&mut once)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Joined {
+    /// Visits the parts that hold some of `spans` and that `is_wanted` picks, each with its own spans.
+    fn for_each_piece(
+        &self,
+        (spans, target): (&[Span], Window<'_>),
+        is_wanted: impl Fn(&Part) -> bool,
+        mut visit: impl FnMut(&dyn Reader, &[Span], Window<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (table, along, mut own, mut done) = (&self.parts.table, spans[0], spans.to_vec(), 0);
+        while done < along.len {
+            let index = along.start + done * along.step;
+            let number = table.parts.partition_point(|part| part.end <= index);
+            let (part, start) = (&table.parts[number], table.start(number));
+            own[0] =
+                Span { start: index - start, len: along.within(index..part.end).len(), ..along };
+            if is_wanted(part) {
+                let skipped = usize::from(part.is_stacked);
+                let bytes = &mut target.bytes[done * target.strides[0]..];
+                let window = Window { bytes, strides: &target.strides[skipped..] };
+                self.open
+                    .get(number, || self.parts.reader(number))
+                    .and_then(|reader| visit(&*reader, &own[skipped..], window))
+                    .with_context(|| format!("its part {}", part.name.path()))?;
+            }
+            done += own[0].len;
+        }
+        Ok(())
+    }
+}
+
+impl Reader for Joined {
+    fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
+        self.for_each_piece(
+            (spans, target),
+            |_| true,
+            |part, spans, to| part.read(spans, to, threads),
+        )
+    }
+
+    fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        let find = |part: &dyn Reader, spans: &[Span], marks: Window<'_>| {
+            part.find_absent(spans, marks, found)
+        };
+        self.for_each_piece((spans, marks), |part| !part.is_whole, find)
+    }
+
+    /// Only in the first part, since opening more would close those that are being read.
+    fn prefetch(&self, spans: &[Span]) {
+        let (nowhere, is_first) =
+            (Window { bytes: &mut [], strides: &vec![0; spans.len()] }, std::cell::Cell::new(true));
+        _ = self.for_each_piece(
+            (spans, nowhere),
+            |_| is_first.take(),
+            |part, spans, _| {
+                part.prefetch(spans);
+                Ok(())
+            },
+        );
+    }
+
+    fn chunk(&self) -> Option<Vec<usize>> {
+        self.chunk.clone()
+    }
+
+    fn has_parts(&self) -> bool {
+        self.has_parts
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+}

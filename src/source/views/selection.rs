@@ -1,0 +1,229 @@
+//! A source as a job sees it: sliced, and with its axes told apart as position or signal.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayViewD, ArrayViewMutD, Axis, Slice, Zip};
+
+use crate::array::{DType, Region, shape_text};
+use crate::error::{Error, Result};
+use crate::source::description::values::Missing;
+use crate::source::views::slicing::AxisSlice;
+use crate::source::{Source, Span};
+
+/// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
+/// lacks the axes that a bare index dropped.
+#[derive(Clone)]
+pub(crate) struct Selection {
+    pub source: Arc<dyn Source>,
+    /// One per stored axis.
+    pub slices: Vec<AxisSlice>,
+    /// One per stored axis.
+    pub is_signal: Vec<bool>,
+    pub shape: Vec<usize>,
+    pub position_axes: Vec<usize>,
+    pub signal_axes: Vec<usize>,
+    /// The stored axis behind each axis.
+    pub stored_axes: Vec<usize>,
+    /// For an array that a process tied to chosen axes of the input.
+    pub ties: Option<Ties>,
+    /// Which values may be missing. [`Selection::read`] gives those as they are.
+    pub missing: Option<Arc<Missing>>,
+}
+
+/// For each axis of an array, the input's axis that it runs along, if any.
+#[derive(Clone)]
+pub(crate) struct Ties {
+    /// With the axes of both numbered as they are stored.
+    pub stored: Vec<Option<usize>>,
+    /// With the axes of both numbered after `--select`.
+    pub selected: Vec<Option<usize>>,
+}
+
+impl Selection {
+    pub(crate) fn new(
+        source: Arc<dyn Source>,
+        slices: Vec<AxisSlice>,
+        is_signal: Vec<bool>,
+    ) -> Self {
+        let stored_axes: Vec<_> = (0..slices.len()).filter(|&axis| !slices[axis].dropped).collect();
+        let shape = stored_axes.iter().map(|&axis| slices[axis].len).collect();
+        let (signal_axes, position_axes) =
+            (0..stored_axes.len()).partition(|&axis| is_signal[stored_axes[axis]]);
+        Self {
+            source,
+            slices,
+            is_signal,
+            shape,
+            position_axes,
+            signal_axes,
+            stored_axes,
+            ties: None,
+            missing: None,
+        }
+    }
+
+    pub(crate) fn whole(source: Arc<dyn Source>) -> Self {
+        let slices: Vec<_> = source.info().shape.iter().copied().map(AxisSlice::all).collect();
+        let is_signal = vec![false; slices.len()];
+        Self::new(source, slices, is_signal)
+    }
+
+    /// For a tied array, the box that goes with this box of the input.
+    pub(crate) fn beside(&self, of_input: Region) -> Region {
+        let Some(ties) = &self.ties else { return of_input };
+        let axes = ties.selected.iter().zip(&self.shape);
+        axes.map(|(tie, &len)| tie.map_or(0..len, |axis| of_input.range(axis))).collect()
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.source.info().dtype
+    }
+
+    pub(crate) fn position_shape(&self) -> Vec<usize> {
+        self.position_axes.iter().map(|&axis| self.shape[axis]).collect()
+    }
+
+    pub(crate) fn signal_shape(&self) -> Vec<usize> {
+        self.signal_axes.iter().map(|&axis| self.shape[axis]).collect()
+    }
+
+    /// The position axes, then the signal axes: the order in which a hook sees them.
+    pub(crate) fn hook_order(&self) -> Vec<usize> {
+        [self.position_axes.as_slice(), &self.signal_axes].concat()
+    }
+
+    /// Slices the last axes of `array` as the stored signal axes are sliced.
+    pub(crate) fn cut_like_signal<'a, T>(
+        &self,
+        mut array: ArrayViewD<'a, T>,
+    ) -> Result<ArrayViewD<'a, T>> {
+        let axes: Vec<_> = (0..self.slices.len()).filter(|&axis| self.is_signal[axis]).collect();
+        let signal_shape: Vec<_> =
+            axes.iter().map(|&axis| self.source.info().shape[axis]).collect();
+        if !array.shape().ends_with(&signal_shape) {
+            let (shape, signal) = (shape_text(array.shape()), shape_text(&signal_shape));
+            return Err(Error::input(format!(
+                "the shape {shape} does not end in the signal shape, {signal}"
+            )));
+        }
+        let leading = array.ndim() - axes.len();
+        for (index, &axis) in axes.iter().enumerate().rev() {
+            let (slice, axis) = (self.slices[axis], Axis(leading + index));
+            let range = if slice.step > 0 {
+                Slice::from(slice.first..)
+            } else {
+                Slice::from(..=slice.first)
+            };
+            array.slice_axis_inplace(axis, range.step_by(slice.step));
+            array.slice_axis_inplace(axis, Slice::from(..slice.len));
+            if slice.dropped {
+                array = array.remove_axis(axis);
+            }
+        }
+        Ok(array)
+    }
+
+    /// The box that holds the whole signal of a box of positions.
+    pub(crate) fn around_positions(&self, positions: &Region) -> Region {
+        let mut region = Region::whole(&self.shape);
+        for (index, &axis) in self.position_axes.iter().enumerate() {
+            (region.start[axis], region.shape[axis]) =
+                (positions.start[index], positions.shape[index]);
+        }
+        region
+    }
+
+    /// The most of `axis` that one storage chunk holds, or `None` if there are no chunks.
+    pub(crate) fn chunk_extent(&self, axis: usize) -> Option<usize> {
+        let stored_axis = self.stored_axes[axis];
+        let chunk = self.source.info().chunk.as_ref()?[stored_axis];
+        Some(
+            chunk
+                .div_ceil(self.slices[stored_axis].step.unsigned_abs())
+                .min(self.shape[axis])
+                .max(1),
+        )
+    }
+
+    /// Whether a hook sees the axes in the order in which they are stored.
+    pub(crate) fn is_in_hook_order(&self) -> bool {
+        self.hook_order().is_sorted()
+    }
+
+    pub(crate) fn signal_len(&self) -> usize {
+        self.signal_shape().iter().product()
+    }
+
+    /// How much of `axis` falls in each run of `group` storage chunks, and in how many runs on
+    /// end, or `None` if there are no chunks.
+    pub(crate) fn chunk_lengths(
+        &self,
+        axis: usize,
+        group: usize,
+    ) -> Option<impl Iterator<Item = (usize, usize)> + use<>> {
+        let stored_axis = self.stored_axes[axis];
+        let (slice, chunk) =
+            (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis] * group);
+        let mut done = 0;
+        Some(std::iter::from_fn(move || {
+            let left = Some(slice.len - done).filter(|&left| left > 0)?;
+            let place = slice.stored(done) % chunk;
+            let room = if slice.step > 0 { chunk - place } else { place + 1 };
+            let len = room.div_ceil(slice.step.unsigned_abs()).min(left);
+            let is_steady = len * slice.step.unsigned_abs() == chunk;
+            let repeats = if is_steady { left / len } else { 1 };
+            done += len * repeats;
+            Some((len, repeats))
+        }))
+    }
+
+    /// How many storage chunks hold part of a box.
+    pub(crate) fn chunks_touching(&self, region: &Region) -> usize {
+        let Some(chunk) = &self.source.info().chunk else { return 0 };
+        let count = |(span, chunk): (Span, &usize)| match span.len {
+            0 => 0,
+            len => len.min((span.start + (len - 1) * span.step) / chunk - span.start / chunk + 1),
+        };
+        self.spans(region).into_iter().zip(chunk).map(count).product()
+    }
+
+    pub(in crate::source) fn spans(&self, region: &Region) -> Vec<Span> {
+        let mut ranges = region.ranges();
+        let span = |slice: &AxisSlice| {
+            let range =
+                if slice.dropped { 0..1 } else { ranges.next().expect("one range per axis") };
+            let lowest = if slice.step < 0 { range.end.max(1) - 1 } else { range.start };
+            Span { start: slice.stored(lowest), step: slice.step.unsigned_abs(), len: range.len() }
+        };
+        self.slices.iter().map(span).collect()
+    }
+
+    pub(crate) fn prefetch(&self, region: &Region) {
+        if region.len() > 0 {
+            self.source.prefetch(&self.spans(region));
+        }
+    }
+
+    /// Reads a box, in the stored type and C order.
+    pub(crate) fn read(&self, region: &Region, target: &mut [u8], threads: usize) -> Result<()> {
+        if region.len() == 0 {
+            return Ok(());
+        }
+        self.source.read(&self.spans(region), target, threads)?;
+        for (axis, &stored_axis) in self.stored_axes.iter().enumerate() {
+            if self.slices[stored_axis].step < 0 {
+                let shape = [&region.shape[..], &[self.dtype().size()]].concat();
+                reverse(ArrayViewMutD::from_shape(shape, target)?, Axis(axis));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(in crate::source) fn reverse(array: ArrayViewMutD<'_, u8>, axis: Axis) {
+    let len = array.len_of(axis);
+    let (front, rest) = array.split_at(axis, len / 2);
+    let (_middle, mut back) = rest.split_at(axis, len % 2);
+    back.invert_axis(axis);
+    Zip::from(front).and(back).for_each(std::mem::swap);
+}

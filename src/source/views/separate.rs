@@ -1,0 +1,43 @@
+//! The matches of a pattern as inputs of their own, each with a short name.
+
+use super::pattern::{datasets, files, has_wildcards};
+use crate::error::{Context, Error, Result};
+use crate::source::ArrayPath;
+use crate::source::formats::catalog::components;
+use crate::source::opening::{has_name, without_slice};
+
+pub(crate) struct Match {
+    pub path: ArrayPath,
+    /// The file's stem, followed by the names that the dataset's wildcards have matched.
+    pub stem: String,
+    /// Why the file's datasets could not be matched. It is then the file's only match.
+    pub error: Option<Error>,
+}
+
+/// In natural order. A slice after the pattern applies to each.
+pub(crate) fn separate_matches(path: &ArrayPath) -> Result<Vec<Match>> {
+    let (pattern, slice) = without_slice(path);
+    let mut found = Vec::new();
+    for file in files(pattern.file()).with_context(|| format!("cannot read {path}"))? {
+        let (names, error) = match pattern.dataset() {
+            Some(name) if has_wildcards(name) && !has_name(&file, name) => {
+                match datasets(&file, name) {
+                    Ok(names) => (names, None),
+                    Err(error) => (vec![Some(name.to_owned())], Some(error.within(file.display()))),
+                }
+            }
+            name => (vec![name.map(str::to_owned)], None),
+        };
+        for name in names {
+            let of_file = file.file_stem().unwrap_or_default().to_string_lossy();
+            let [wanted, own] = [pattern.dataset(), name.as_deref()].map(Option::unwrap_or_default);
+            let matched = components(wanted).zip(components(own));
+            let matched = matched.filter_map(|(wanted, own)| has_wildcards(wanted).then_some(own));
+            let stem = Vec::from_iter([&*of_file].into_iter().chain(matched)).join("_");
+            let path = name.map_or_else(|| (&file).into(), |name| ArrayPath::new(&file, &name));
+            let path = slice.iter().fold(path, |path, slice| path.with_suffix(slice));
+            found.push(Match { path, stem, error: error.clone() });
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,114 @@
+//! Packed values, read as `f64` with NaN for those that are missing.
+
+use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut, vectorised};
+use crate::error::{Error, Result};
+use crate::source::Span;
+use crate::source::description::values::{BLOCK, Invalid, Rules};
+use crate::source::input::{Input, Reader};
+use crate::source::storage::absence::Absences;
+use crate::source::storage::window::Window;
+
+struct Unpacked {
+    inner: Box<dyn Reader>,
+    stored: DType,
+    packing: [f64; 2],
+    rules: Rules,
+}
+
+/// Gives an array the type of its physical values. Unless that unpacks it, the missing ones are still there.
+pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
+    match &input.about.declared {
+        _ if input.about.is_unpacked => {}
+        declared if declared.is_packed() => return unpack(input, invalid),
+        declared => input.info.dtype = declared.true_type(input.info.dtype),
+    }
+    Ok(input)
+}
+
+pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
+    let (declared, dtype) = (&input.about.declared, input.info.dtype);
+    if dtype.is_complex() {
+        return Err(Error::input(
+            "it declares a packing of complex numbers; --values stored reads it as it is",
+        ));
+    }
+    let (stored, packing) = (declared.true_type(dtype), declared.packing().unwrap_or([1.0, 0.0]));
+    let rules = Rules::new(declared, dtype, invalid)?;
+    input.reader = Box::new(Unpacked { inner: input.reader, stored, packing, rules });
+    (input.info.dtype, input.about.is_unpacked) = (DType::F64, true);
+    Ok(input)
+}
+
+impl Reader for Unpacked {
+    /// The stored values are read into the end of the target, and unpacked from its start.
+    fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
+        let (lens, size) = (Vec::from_iter(spans.iter().map(|span| span.len)), self.stored.size());
+        let mut axes = lens.iter().zip(c_strides(&lens, 8)).zip(target.strides);
+        assert!(
+            axes.all(|((&len, dense), &own)| len == 1 || dense == own),
+            "only a virtual dataset scatters"
+        );
+        let count: usize = lens.iter().product();
+        let bytes = &mut target.bytes[..8 * count];
+        let tail =
+            Window { bytes: &mut bytes[(8 - size) * count..], strides: &c_strides(&lens, size) };
+        self.inner.read(spans, tail, threads)?;
+        self.stored.dispatch(Unpacking(self, bytes));
+        Ok(())
+    }
+
+    fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        self.inner.find_absent(spans, marks, found)
+    }
+
+    fn prefetch(&self, spans: &[Span]) {
+        self.inner.prefetch(spans);
+    }
+
+    fn chunk(&self) -> Option<Vec<usize>> {
+        self.inner.chunk()
+    }
+
+    fn has_parts(&self) -> bool {
+        self.inner.has_parts()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.inner.scratch_bytes()
+    }
+}
+
+struct Unpacking<'a>(&'a Unpacked, &'a mut [u8]);
+
+impl ElementVisitor for Unpacking<'_> {
+    type Output = ();
+
+    fn visit<T: Element>(self) {
+        if const { T::DTYPE.is_complex() } {
+            unreachable!("complex numbers are refused");
+        }
+        let Self(Unpacked { packing: [factor, offset], rules, .. }, bytes) = self;
+        let least = rules.physical_bounds[0].unwrap_or(f64::NEG_INFINITY);
+        let most = rules.physical_bounds[1].unwrap_or(f64::INFINITY);
+        // A value on a bound may have been rounded past it when it was packed.
+        let (least, most) = (least - factor.abs() / 2.0, most + factor.abs() / 2.0);
+        let (count, mut stored) = (bytes.len() / 8, [T::default(); BLOCK]);
+        for start in (0..count).step_by(BLOCK) {
+            let (stored, mut flags) = (&mut stored[..BLOCK.min(count - start)], [0; BLOCK]);
+            let from = &bytes[8 * count - size_of::<T>() * (count - start)..];
+            stored.copy_from_slice(elements(&from[..size_of_val(stored)]));
+            let values = &mut elements_mut::<f64>(bytes)[start..];
+            vectorised(
+                #[inline(always)]
+                || {
+                    rules.flag(stored, &mut flags);
+                    for ((value, stored), flag) in values.iter_mut().zip(&*stored).zip(&flags) {
+                        let physical = stored.to_parts().0.float() * factor + offset;
+                        let is_valid = (*flag == 0) & (physical >= least) & (physical <= most);
+                        *value = if is_valid { physical } else { f64::NAN };
+                    }
+                },
+            );
+        }
+    }
+}
