@@ -12,7 +12,7 @@ use crate::output::{Failure, add_failure, position_status, result_path};
 use crate::process::Process;
 use crate::reduce::Accumulator;
 use crate::schedule::result_layout;
-use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, Opener, Source};
+use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, Opener, Source, Wish};
 
 /// Runs a process on the calling thread, through the same units and conversions as a real job.
 /// The options are those of [`Job`](crate::Job); see [`Process`] for an example.
@@ -140,18 +140,17 @@ impl<P: Process> Harness<P> {
     /// Runs `setup`, every unit and `finish`.
     pub fn run(&self) -> Result<Results> {
         let arrays = self.arrays.clone();
-        let open = Opener(Arc::new(move |path, _| {
-            arrays
-                .get(path)
-                .cloned()
-                .ok_or_else(|| Error::input(format!("the harness was given no array {path}")))
-        }));
-        let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, None, open)?;
+        let array = Arc::new(move |path: &ArrayPath, _: Wish<'_>| {
+            let missing = || Error::input(format!("the harness was given no array {path}"));
+            arrays.get(path).cloned().ok_or_else(missing)
+        });
         let strings = self.strings.clone();
-        inputs.read_strings = Arc::new(move |path| {
+        let strings = Arc::new(move |path: &ArrayPath| {
             let missing = || Error::input(format!("the harness was given no strings {path}"));
             strings.get(path).cloned().ok_or_else(missing)
         });
+        let opener = Opener { array, strings };
+        let inputs = Inputs::open(&self.options, P::SIGNAL_AXES, opener, Default::default())?;
         let job = Prepared::new(&self.process, inputs)?;
         let layout = result_layout(&job.declared, self.unit_size)?;
         let grid = &layout.grid;
@@ -194,7 +193,7 @@ impl<P: Process> Harness<P> {
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });
-        let totals = job.finish_from(accumulator, done, 1)?;
+        let totals = job.finish(accumulator, done, 1)?.totals;
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(

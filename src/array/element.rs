@@ -141,3 +141,9 @@ element!(bool, Bool, bytemuck::checked, |x| u8::from(x).to_parts(), |parts| bool
 pub(crate) fn nan_or_zero<T: Element>() -> T {
     T::from_parts((Value::Float(f64::NAN), Value::Float(f64::NAN))).unwrap_or_default()
 }
+
+#[inline(always)]
+#[expect(clippy::eq_op, reason = "only a NaN differs from itself")]
+pub(crate) fn is_nan<T: Element>(value: T) -> bool {
+    value != value
+}

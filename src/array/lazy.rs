@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Buffer, DType, Region, convert, elements, elements_mut};
+use ndarray::ArrayD;
+
+use super::{Buffer, DType, Element, Region, convert, elements, elements_mut};
 use crate::error::Result;
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -13,6 +15,8 @@ type Read = dyn Fn(&Region, &mut [u8]) -> Result<()> + Send + Sync;
 pub(crate) struct LazyArray {
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// The most that a read allocates for decoding.
+    pub scratch_bytes: usize,
     read: Arc<Read>,
 }
 
@@ -23,7 +27,31 @@ impl LazyArray {
         shape: Vec<usize>,
         read: impl Fn(&Region, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { dtype, shape, read: Arc::new(read) }
+        Self { dtype, shape, scratch_bytes: 0, read: Arc::new(read) }
+    }
+
+    /// An array whose `read` takes from this one. It has the same type, unless it is given one.
+    pub(crate) fn derive(
+        self,
+        dtype: Option<DType>,
+        shape: Vec<usize>,
+        read: impl Fn(&Self, &Region, &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (dtype, scratch_bytes) = (dtype.unwrap_or(self.dtype), self.scratch_bytes);
+        let read = move |region: &Region, target: &mut [u8]| read(&self, region, target);
+        Self { scratch_bytes, ..Self::new(dtype, shape, read) }
+    }
+
+    pub(crate) fn of_values<T: Element>(values: ArrayD<T>) -> Self {
+        Self::new(T::DTYPE, values.shape().to_vec(), move |region, target| {
+            let part = values.slice_each_axis(|it| region.range(it.axis.index()).into());
+            elements_mut(target).iter_mut().zip(part).for_each(|(slot, &value)| *slot = value);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn read(&self, region: &Region, target: &mut [u8]) -> Result<()> {
+        if region.len() == 0 { Ok(()) } else { (self.read)(region, target) }
     }
 
     /// A list whose element `index` is `value(index)`.
@@ -40,7 +68,7 @@ impl LazyArray {
 
     pub(crate) fn read_floats(&self, region: &Region) -> Result<Vec<f64>> {
         let mut stored = Buffer::zeroed(region.len() * self.dtype.size());
-        (self.read)(region, &mut stored)?;
+        self.read(region, &mut stored)?;
         let mut floats = Buffer::zeroed(region.len() * size_of::<f64>());
         convert(self.dtype, &stored, DType::F64, &mut floats)?;
         Ok(elements(&floats).to_vec())
@@ -54,7 +82,7 @@ impl LazyArray {
         let mut buffer = Buffer::default();
         Region::whole(&self.shape).pieces(PIECE_BYTES / self.dtype.size()).try_for_each(|piece| {
             let bytes = buffer.reuse(piece.len() * self.dtype.size());
-            (self.read)(&piece, bytes)?;
+            self.read(&piece, bytes)?;
             visit(&piece, bytes)
         })
     }

@@ -26,7 +26,9 @@ pub(crate) use copy::{copy_region, permute};
 pub(crate) use cuts::AxisCuts;
 pub use dtype::{DType, ElementVisitor};
 pub use element::Element;
-pub(crate) use element::{Value, bytes_of, elements, elements_mut, nan_or_zero, plain_bytes_mut};
+pub(crate) use element::{
+    Value, bytes_of, elements, elements_mut, is_nan, nan_or_zero, plain_bytes_mut,
+};
 pub(crate) use grid::Grid;
 pub(crate) use lazy::LazyArray;
 pub(crate) use numbers::Numbers;

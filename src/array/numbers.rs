@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DType, Value};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Numbers {
     pub dtype: DType,
     /// Of an `i64`, a `u64` or an `f64` each, since JSON has no NaN.
@@ -41,6 +41,12 @@ impl Numbers {
             .map(|it| Self::signed([it]))
             .or(text.parse().map(|it| Self::unsigned([it])));
         whole.ok().or_else(|| text.parse().ok().map(|it| Self::floats([it])))
+    }
+
+    /// The bytes of the first, which is an integer, in its own type.
+    pub(crate) fn integer_bytes(&self) -> Vec<u8> {
+        let (bytes, size) = (self.bits[0].to_ne_bytes(), self.dtype.size());
+        bytes[if cfg!(target_endian = "big") { 8 - size } else { 0 }..][..size].to_vec()
     }
 
     pub(crate) fn values(&self) -> Vec<Value> {

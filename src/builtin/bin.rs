@@ -171,7 +171,7 @@ where
 {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let (len, all) = (self.input.signal_len(), unit.output_slice(&self.data)?);
-        let marker = Stored::from_parts((Declared::marker(Stored::DTYPE), Value::Signed(0)));
+        let marker = Stored::from_parts((Declared::usual_mark(Stored::DTYPE), Value::Signed(0)));
         let marker = marker.expect("the type holds its own marker");
         for (row, data) in all.chunks_mut(self.sums.len()).enumerate() {
             self.lines.add_up(&unit.get_slice(&self.input)[row * len..][..len], &mut self.sums);

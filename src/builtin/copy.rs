@@ -1,7 +1,9 @@
 //! The `copy` process.
 
 use super::typed::{Hooks, State};
+use crate::array::{Value, bytes_of};
 use crate::prelude::*;
+use crate::source::set_missing;
 use crate::{Element, ElementVisitor};
 
 /// Copies the input, keeping its shape, type and axis order.
@@ -14,7 +16,8 @@ impl Process for CopyArray {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        plan.stored_values()?;
+        plan.values_to_copy()?;
+        plan.missing_as_zero();
         plan.stored_type()?.dispatch(Declare(plan))
     }
 
@@ -45,19 +48,25 @@ impl ElementVisitor for Declare<'_, '_> {
 impl Declare<'_, '_> {
     fn copy<T: Element, D: Dimension + 'static>(self, input: Input<T, D>) -> Result<State> {
         let data = self.0.output_like_input("data")?;
-        self.0.keep_packing("data")?;
+        let missing = self.0.keep_meaning(&data)?.zip(self.0.missing(&input));
         self.0.describe(&data).units_like_input().axes_like_signal()?;
-        Ok(State::new(Copier { input, data }))
+        Ok(State::new(Copier { input, data, missing }))
     }
 }
 
 struct Copier<T, D> {
     input: Input<T, D>,
     data: Output<T, D>,
+    /// The mark of a missing value, and where it belongs.
+    missing: Option<(Value, Input<bool, D>)>,
 }
 
 impl<T: Element, D: Dimension> Hooks for Copier<T, D> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        unit.put(&self.data, unit.get(&self.input))
+        unit.put(&self.data, unit.get(&self.input))?;
+        if let Some((mark, flags)) = &self.missing {
+            set_missing(unit.output_slice(&self.data)?, bytes_of(unit.get_slice(flags)), *mark);
+        }
+        Ok(())
     }
 }

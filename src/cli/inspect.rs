@@ -62,10 +62,15 @@ impl AsInput {
             shape: info.shape.clone(),
             dtype: info.dtype.to_string(),
             parts: about.parts.max(1),
-            values: about.declared.phrases(info.dtype),
+            values: about.description.values.phrases(info.dtype),
             absent: absent.missing_text().into_iter().chain(absent.chunks_text()).collect(),
-            warnings: about.warnings.iter().chain(&about.declared.warning).cloned().collect(),
-            is_made_of_others: about.origin.is_some(),
+            warnings: about
+                .warnings
+                .iter()
+                .chain(&about.description.values.warning)
+                .cloned()
+                .collect(),
+            is_made_of_others: about.first_part.is_some(),
         })
     }
 

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use indicatif::HumanCount;
 
 use super::compute::{Assignment, Slice};
+use super::metadata::Outcome;
 use super::options::Options;
 use super::preflight::{Preflight, occupied_bytes};
+use super::prepared::Finished;
 use super::progress::Meter;
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
@@ -368,9 +370,11 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         let (stop, finishing) = (mailbox.stop, mailbox.stop.impatient());
         let published = mailbox.meanwhile(|| {
             let is_stopped = &|| stop.is_set();
-            let totals = job.finish_from(sums, survey.counts().done, threads)?;
+            let done = survey.counts().done;
+            let Finished { totals, values } = job.finish(sums, done, threads)?;
             let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
-            let metadata = metadata::gather(job.program.name(), &job.declared, layout, ragged);
+            let outcome = Outcome { lacks_positions: done < layout.positions(), values, ragged };
+            let metadata = metadata::gather(job.program.name(), &job.declared, layout, outcome)?;
             drop(finishing);
             publish_reduced(survey, &totals, Some(&metadata), is_stopped)
         });

@@ -16,11 +16,10 @@ use super::worker::OwnJob;
 use super::{Prepared, Report, RunPlan};
 use crate::cluster::{Probe, Share, World, shares};
 use crate::error::{Error, Result};
-use crate::output::format::NEWEST_FORMAT;
-use crate::output::resume::stored_format;
+use crate::output::resume::stored_reductions;
 use crate::output::{Build, OutputPaths, Status, digest_of};
 use crate::process::AnyProcess;
-use crate::source::{Absent, Inputs, Opening, Surveys};
+use crate::source::{Absent, Inputs, Opening, OutputFacts, Surveys};
 
 pub(super) struct Launch<'j, 'p> {
     pub program: &'j (dyn AnyProcess + 'p),
@@ -110,15 +109,15 @@ impl<'j> Launch<'j, '_> {
     ) -> T {
         let options = self.options;
         let stop = &options.new_stop(goal == Goal::Run);
-        let (prepared, prepare) = (&OnceLock::new(), &|share: &Share, format, surveys: &Arc<_>| {
-            self.prepare(goal, share, format, surveys)
+        let (prepared, prepare) = (&OnceLock::new(), &|share: &Share, stored, surveys: &Arc<_>| {
+            self.prepare(goal, share, stored, surveys)
         });
         let command = if goal == Goal::Run { "run" } else { "plan" };
         let job = Some(OwnJob { options, prepare, prepared });
         let coordinate = |ranks: &mut Ranks<'_, '_, '_, 'j>, probes: Vec<Probe>| {
             // Ranks on one node must know of each other before any of them reads a side input.
             let shares = &shares(&self.as_allotted(probes), options.max_memory)[..ranks.count()];
-            let (probes, builds) = agree(prepare_all(ranks, shares, self.format())?)?;
+            let (probes, builds) = agree(prepare_all(ranks, shares, &self.stored_reductions())?)?;
             let mut probes = self.as_allotted(probes);
             if let Goal::Plan(Some((ranks, nodes))) = goal {
                 probes = probes[0].on_many(ranks, nodes)?;
@@ -136,17 +135,17 @@ impl<'j> Launch<'j, '_> {
         }
     }
 
-    /// A job that is resumed keeps to the format that it began in.
-    fn format(&self) -> u64 {
-        let stored = || stored_format(&OutputPaths::new(self.options.output.as_deref()?).ok()?);
-        if self.options.overwrite { NEWEST_FORMAT } else { stored().unwrap_or(NEWEST_FORMAT) }
+    fn stored_reductions(&self) -> Vec<String> {
+        let output = self.options.output.as_deref().filter(|_| !self.options.overwrite);
+        let paths = output.and_then(|output| OutputPaths::new(output).ok());
+        paths.as_ref().map(stored_reductions).unwrap_or_default()
     }
 
     fn prepare(
         &self,
         goal: Goal,
         share: &Share,
-        format: u64,
+        stored_reductions: Vec<String>,
         surveys: &Arc<Surveys>,
     ) -> Result<(Prepared<'j>, Readiness)> {
         let options = self.options;
@@ -166,13 +165,11 @@ impl<'j> Launch<'j, '_> {
         let opening = Opening {
             join: options.input.join,
             fills_absent: options.input.absent == Some(Absent::Fill),
-            is_of_format_1: format < 2,
             surveys: surveys.clone(),
         };
         let (axes, open) = (self.program.signal_axes(), opening.into());
-        let mut inputs = Inputs::open(&options.input, axes, options.max_memory, open)?;
-        inputs.output_chunks.clone_from(&options.chunks);
-        inputs.may_use_format_2 = format >= 2;
+        let output = OutputFacts { chunks: options.chunks.clone(), stored_reductions };
+        let inputs = Inputs::open(&options.input, axes, open, output)?;
         let job = Prepared::within(self.program, inputs, share)?;
         self.readiness(&job).map(|readiness| (job, readiness))
     }
@@ -183,10 +180,11 @@ impl<'j> Launch<'j, '_> {
             .sources()
             .map(|source| (&source.info().path, &source.info().shape, source.info().dtype))
             .collect();
-        let mut sides: Vec<_> = job.inputs.sides().iter().map(|side| side.digest).collect();
-        sides.extend(job.inputs.string_lists().iter().map(|(_, digest)| digest));
+        let notes = &job.declared.reads.notes;
+        let mut sides: Vec<_> = notes.sides.iter().map(|side| side.digest).collect();
+        sides.extend(notes.string_lists.iter().map(|(_, digest)| digest));
         let process = (job.program.name(), job.program.version(), job.program.parameters()?);
-        let sides = (sides, job.inputs.applied(), input.absent.map(|it| it as u8));
+        let sides = (sides, &notes.applied, input.absent.map(|it| it as u8));
         let digest =
             digest_of(&(process, job.declared.digest(), inputs, sides, &input.select, output));
         let copies = job.sources().map(|source| InputCopy::at(source.first_file()));
@@ -205,11 +203,11 @@ impl<'j> Launch<'j, '_> {
 fn prepare_all(
     ranks: &mut Ranks<'_, '_, '_, '_>,
     shares: &[Share],
-    format: u64,
+    stored_reductions: &[String],
 ) -> Result<Vec<Reply>> {
     let order = |rank: usize, surveys| Order::Prepare {
         share: Box::new(shares[rank].clone()),
-        format,
+        stored_reductions: stored_reductions.to_vec(),
         surveys,
     };
     let mut replies = ranks.ask((0..shares.len()).map(|rank| order(rank, None)))?;

@@ -13,6 +13,7 @@ use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::Wanted;
+use crate::output::format::NEWEST_FORMAT;
 use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
@@ -21,6 +22,7 @@ use crate::output::{
     ResultLayout, Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
+use crate::source::{Holes, InputOptions};
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
@@ -74,22 +76,19 @@ impl<'a, 'p> Preflight<'a, 'p> {
             compression: options.compression,
         };
         form.check(&layout, shares.iter().map(|it| it.budget_bytes).min().unwrap_or(0))?;
-        let mut absences = Vec::new();
-        for input in job.declared.read_inputs() {
-            absences.extend(job.inputs.check_presence(&input.selection, true)?);
+        let (declared, notes) = (&job.declared, &job.declared.reads.notes);
+        let mut remarks = notes.remarks.clone();
+        let holes =
+            if declared.reads.copies_holes { Holes::Copied } else { Holes::RefusedOrSkipped };
+        for input in declared.read_inputs() {
+            remarks.extend(job.inputs.check_presence(&input.selection, holes)?);
         }
-        if let Some(mask) = &job.inputs.mask {
-            absences.extend(job.inputs.check_presence(mask, false)?);
+        if let Some(mask) = &declared.reads.mask.given {
+            remarks.extend(job.inputs.check_presence(mask, Holes::RefusedUnlessZero)?);
         }
-        let (fingerprint, masked) = fingerprint(job.program, &job.declared, &job.inputs)?;
-        // The fingerprint's scan of the mask may add one.
-        let mut remarks = [job.inputs.remarks(), absences].concat();
+        let (fingerprint, masked) = fingerprint(job.program, declared, &job.inputs)?;
         if masked > 0
-            && job
-                .inputs
-                .mask
-                .as_ref()
-                .is_some_and(|it| masked == it.shape.iter().product::<usize>())
+            && declared.mask.as_ref().is_some_and(|it| masked == it.shape.iter().product::<usize>())
         {
             remarks.push((
                 log::Level::Warn,
@@ -107,8 +106,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 .push((log::Level::Warn, "{} in the output is filled in only with --each".into()));
         }
         let input = job.declared.main().map(|main| &main.source.info().path);
-        let sides = job.inputs.sides();
-        let others = job.sources().skip(1).chain(sides.iter().map(|side| &*side.source));
+        let others = job.sources().skip(1).chain(notes.sides.iter().map(|side| &*side.source));
         let provenance = Provenance {
             process: job.program.name().to_owned(),
             process_version: job.program.version(),
@@ -118,12 +116,13 @@ impl<'a, 'p> Preflight<'a, 'p> {
             machine: probes[0].host.clone(),
             shardwise_version: env!("CARGO_PKG_VERSION").to_owned(),
             builds,
+            stopped_early: notes.shortfalls.clone(),
             other_inputs: others.map(OtherInput::of).collect::<Result<_>>()?,
         };
         let (generation, digest) = (random_id(), Default::default());
         let began = fingerprint.clone();
         let mut manifest = Manifest {
-            format: if job.declared.uses_format_2 || form.needs_format_2() { 2 } else { 1 },
+            format: NEWEST_FORMAT,
             generation,
             fingerprint,
             layout,
@@ -146,7 +145,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             fixes_geometry: options.unit_size.is_some(),
             adopt_names: Box::new(|now, stored| {
                 if options.earlier_stage.is_none() {
-                    adopt_names(&job.declared, &job.inputs, now, stored);
+                    adopt_names(&job.declared, now, stored);
                 }
             }),
         };
@@ -290,10 +289,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
             }
             _ => Ok(()),
         };
-        self.job.inputs.string_lists().iter().try_for_each(|(path, _)| check("", path.file()))?;
-        self.options.input.signal_mask.iter().try_for_each(|path| check("", path.file()))?;
-        let sides = self.job.inputs.sides();
-        let mut sources = self.job.sources().chain(sides.iter().map(|side| &*side.source));
+        let notes = &self.job.declared.reads.notes;
+        notes.string_lists.iter().try_for_each(|(path, _)| check("", path.file()))?;
+        let InputOptions { signal_mask, flags, .. } = &self.options.input;
+        signal_mask.iter().chain(flags).try_for_each(|path| check("", path.file()))?;
+        let mut sources = self.job.sources().chain(notes.sides.iter().map(|side| &*side.source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
     }
 }
@@ -330,7 +330,7 @@ fn memory_needs(
     super::options::check_multiplier(multiplier)?;
     Ok(MemoryNeeds::new(
         &job.declared,
-        job.inputs.mask.as_ref(),
+        job.declared.mask.as_ref(),
         layout,
         multiplier,
         options.compression,

@@ -1,15 +1,16 @@
 //! A process set up on its inputs.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use bytesize::ByteSize;
 
-use crate::array::{Buffer, Region};
+use crate::array::{Buffer, DType, Region};
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
-use crate::process::{AnyProcess, Declaration, Kernel};
-use crate::reduce::{Accumulator, Operation, ReductionSpec, coordinates_of};
-use crate::source::{Inputs, Source};
+use crate::process::{AnyProcess, Declaration, Kernel, Summarised, never_beaten};
+use crate::reduce::{Accumulator, Operation, coordinates_of};
+use crate::source::{Declared, Inputs, Source, mark_missing};
 
 pub(crate) struct Prepared<'p> {
     pub program: &'p dyn AnyProcess,
@@ -22,7 +23,7 @@ pub(crate) struct Prepared<'p> {
 impl<'p> Prepared<'p> {
     /// For a rank that has its node to itself. It shows the warnings of `setup`.
     pub(crate) fn new(program: &'p dyn AnyProcess, inputs: Inputs) -> Result<Self> {
-        let share = shares(&[Probe::of_this_rank()], inputs.max_memory).swap_remove(0);
+        let share = shares(&[Probe::of_this_rank()], None).swap_remove(0);
         let job = Self::within(program, inputs, &share)?;
         job.show_warnings();
         Ok(job)
@@ -31,10 +32,9 @@ impl<'p> Prepared<'p> {
     /// Runs `setup` within a share that was worked out from probes taken before it.
     pub(crate) fn within(
         program: &'p dyn AnyProcess,
-        mut inputs: Inputs,
+        inputs: Inputs,
         share: &Share,
     ) -> Result<Self> {
-        inputs.mask_scan_bytes = share.budget_bytes as usize / 8;
         inputs.budget.set_limit(setup_limit(share));
         let (declared, kernel) = program.setup(&inputs)?;
         // From here on the memory plan counts, and it has room for each thread's state.
@@ -44,12 +44,7 @@ impl<'p> Prepared<'p> {
 
     /// One rank should call this.
     pub(crate) fn show_warnings(&self) {
-        for warning in &self.declared.warnings {
-            match self.declared.is_of_steps {
-                true => log::warn!("{warning}"),
-                false => log::warn!("{}: {warning}", self.program.name()),
-            }
-        }
+        self.declared.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     }
 
     pub(super) fn take_kernel(&self) -> Result<Box<dyn Kernel + 'p>> {
@@ -83,7 +78,7 @@ impl<'p> Prepared<'p> {
     /// The sources that are read unit by unit, the job's own input first.
     pub(super) fn sources(&self) -> impl Iterator<Item = &dyn Source> {
         let inputs = self.declared.read_inputs().map(|input| &input.selection);
-        inputs.chain(&self.inputs.mask).map(|selection| &*selection.source)
+        inputs.chain(&self.declared.mask).map(|selection| &*selection.source)
     }
 
     /// Of the job's own input, so far.
@@ -97,50 +92,66 @@ impl<'p> Prepared<'p> {
         unaligned().for_each(|source| source.set_cache_bytes(bytes as usize / unaligned().count()));
     }
 
-    /// Runs the `finish` hook, and returns one array for each of the layout's totals.
-    pub(crate) fn finish(&self, mut reductions: Vec<Buffer>, done: usize) -> Result<Vec<Buffer>> {
-        if done == 0 {
-            self.declared.reductions.iter().for_each(|spec| self.warn_of_empty(spec));
-        }
-        for (&index, location) in &self.declared.locations {
-            reductions[index] = coordinates_of(&reductions[index], &location.position_shape);
-        }
-        let summaries = self.take_kernel()?.finish(&self.declared, &reductions, done)?;
-        let named = reductions.into_iter().zip(&self.declared.reductions);
-        let published = named.filter(|(_, spec)| !self.declared.hidden.contains(&spec.name));
-        Ok(published.map(|(values, _)| values).chain(summaries).collect())
-    }
-
-    /// As [`Prepared::finish`], which cannot see a reduction that every unit passed over.
-    pub(crate) fn finish_from(
-        &self,
-        all: Accumulator,
-        done: usize,
-        threads: usize,
-    ) -> Result<Vec<Buffer>> {
-        let mut reductions = Vec::new();
-        for (index, spec) in self.declared.reductions.iter().enumerate() {
-            if done > 0 && all.is_surely_empty(index) {
-                self.warn_of_empty(spec);
-            }
+    /// Runs the `finish` hook.
+    pub(crate) fn finish(&self, all: Accumulator, done: usize, threads: usize) -> Result<Finished> {
+        let (declared, mut reductions, mut is_empty) = (&self.declared, Vec::new(), Vec::new());
+        for index in 0..declared.reductions.len() {
+            is_empty.push(done == 0 || all.is_surely_empty(index));
             reductions.push(all.take_result(index, threads)?);
         }
         drop(all);
-        self.finish(reductions, done)
-    }
-
-    /// An empty sum is rightly 0, an empty location is -1 and an empty extreme of floats is NaN,
-    /// but one of integers cannot tell.
-    fn warn_of_empty(&self, spec: &ReductionSpec) {
-        let ReductionSpec { name, operation, dtype, .. } = spec;
-        let is_published = !self.declared.hidden.contains(name);
-        let mut locations = self.declared.locations.keys();
-        let is_location = locations.any(|&index| self.declared.reductions[index].name == *name);
-        if is_published && !is_location && *operation != Operation::Sum && !dtype.part().is_float()
+        let mut finished = Finished::default();
+        for (index, spec) in declared.reductions.iter().enumerate() {
+            if let Some(location) = declared.locations.get(&index) {
+                reductions[index] = coordinates_of(&reductions[index], &location.position_shape);
+                continue;
+            }
+            let missing = match declared.extremes.get(&index) {
+                // An empty sum is rightly 0, and a hidden extreme is for the process to judge.
+                _ if spec.operation == Operation::Sum => continue,
+                None if declared.hidden.contains(&spec.name) => continue,
+                _ if is_empty[index] => vec![true; spec.len()],
+                Some(&Some(seen)) => reductions[seen].iter().map(|&it| it == 0).collect(),
+                Some(None) => never_beaten(spec, &reductions[index]),
+                None => continue,
+            };
+            finished.mark((&spec.name, spec.dtype, &spec.shape), &mut reductions[index], missing);
+        }
+        let summaries = self.take_kernel()?.finish(declared, &reductions, done)?;
+        let named = reductions.into_iter().zip(&declared.reductions);
+        let published = named.filter(|(_, spec)| !declared.hidden.contains(&spec.name));
+        finished.totals = published.map(|(values, _)| values).collect();
+        for (Summarised { mut values, missing }, spec) in
+            summaries.into_iter().zip(&declared.summaries)
         {
-            log::warn!(
-                "no position contributed to '{name}', so its values mean nothing: {dtype} has no NaN to show that"
+            finished.mark(
+                (&spec.name, spec.dtype, &spec.shape),
+                &mut values,
+                missing.unwrap_or_default(),
             );
+            finished.totals.push(values);
+        }
+        Ok(finished)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Finished {
+    /// One array for each of the layout's totals.
+    pub totals: Vec<Buffer>,
+    /// By name, for those in which values have turned out to be missing.
+    pub values: BTreeMap<String, Declared>,
+}
+
+impl Finished {
+    fn mark(
+        &mut self,
+        (name, dtype, shape): (&str, DType, &[usize]),
+        values: &mut [u8],
+        missing: Vec<bool>,
+    ) {
+        if missing.contains(&true) {
+            self.values.insert(name.to_owned(), mark_missing((dtype, shape), values, missing));
         }
     }
 }

@@ -44,7 +44,8 @@ pub(super) enum Order {
     Prepare {
         share: Box<Share>,
         /// The newest that the job may use.
-        format: u64,
+        /// Those of the job that is being resumed.
+        stored_reductions: Vec<String>,
         /// What rank 0 has found of the parts of joined arrays, once it has looked.
         surveys: Option<ByteBuf>,
     },

@@ -24,8 +24,9 @@ use crate::process::catch_panic;
 use crate::reduce::Accumulator;
 use crate::source::Surveys;
 
-/// Takes the rank's share and the newest format that the job may use.
-type Prepare<'a, 'p> = dyn Fn(&Share, u64, &Arc<Surveys>) -> Result<(Prepared<'p>, Readiness)> + 'a;
+/// Takes the rank's share and the names of the stored job's reductions.
+type Prepare<'a, 'p> =
+    dyn Fn(&Share, Vec<String>, &Arc<Surveys>) -> Result<(Prepared<'p>, Readiness)> + 'a;
 
 /// A rank's own copy of a job. `merge` and `verify` have none.
 #[derive(Clone, Copy)]
@@ -81,7 +82,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 let probe = Box::new(self.mailbox.world.probe());
                 Reply::Joined { command: self.command.to_owned(), probe }
             }
-            Order::Prepare { share, format, surveys } => {
+            Order::Prepare { share, stored_reductions, surveys } => {
                 let job = self.job.expect("all ranks have the same command");
                 let is_first = self.mailbox.world.rank() == 0;
                 let surveys = Arc::new(match surveys {
@@ -89,7 +90,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                     None if is_first => Surveys::default(),
                     None => Surveys::waiting(),
                 });
-                let outcome = catch_panic(|| (job.prepare)(&share, format, &surveys));
+                let outcome = catch_panic(|| (job.prepare)(&share, stored_reductions, &surveys));
                 if surveys.has_waited() {
                     return Ok(Some(Reply::NeedsSurveys));
                 }

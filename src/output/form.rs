@@ -29,10 +29,6 @@ impl Form {
         !self.is_zarr && self.chunks.is_none()
     }
 
-    pub(crate) fn needs_format_2(&self) -> bool {
-        !self.has_chunks_of_shards() || self.compression.needs_plugin()
-    }
-
     /// How the user wants the array at `path` chunked, if at all.
     pub(crate) fn chunking(&self, path: &str, shape: &[usize]) -> Option<Chunking> {
         Chunking::chosen(self.chunks.as_deref(), shape)

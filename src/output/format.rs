@@ -2,12 +2,15 @@
 
 use crate::error::{Error, Result};
 use crate::h5::{NewFile, write_attribute};
+pub(crate) use crate::source::FORMAT_ATTRIBUTE;
 
-pub(crate) const FORMAT_ATTRIBUTE: &str = "shardwise_format";
-
-/// Files have this version unless they need a later one.
 pub(crate) const FIRST_FORMAT: u64 = 1;
-pub(crate) const NEWEST_FORMAT: u64 = 2;
+/// The first that has large sums in files of their own.
+pub(crate) const FORMAT_OF_LARGE_SUMS: u64 = 2;
+/// The first in which integers that were not computed are marked, and not 0.
+pub(crate) const FORMAT_OF_MARKS: u64 = 3;
+/// Every new job has this one, and a job keeps the one that it began in.
+pub(crate) const NEWEST_FORMAT: u64 = 3;
 
 /// Of a shard, an index or a merged file. A newer format is an error of kind `Refused`.
 pub(crate) fn check_file_format(file: &hdf5::File) -> Result<u64> {

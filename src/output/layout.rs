@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{Chunking, DType, Grid, Ranges, Region, unravel};
+use super::Marks;
+use crate::array::{Chunking, DType, Grid, Numbers, Ranges, Region, unravel};
 use crate::reduce::ReductionSpec;
 
 pub(crate) const CHECKSUMS: &str = "shardwise/checksums";
@@ -35,9 +36,16 @@ pub(crate) struct Column {
     pub path: String,
     pub dtype: DType,
     pub axes: Vec<ResultAxis>,
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
 }
 
 impl Column {
+    /// The bytes of one element that was not computed.
+    pub(crate) fn fill_bytes(&self) -> Vec<u8> {
+        self.marks.fill.as_ref().map_or_else(|| self.dtype.fill_bytes(), Numbers::integer_bytes)
+    }
+
     fn lengths(&self, span: impl Fn(usize) -> usize, cell: impl Fn(usize) -> usize) -> Vec<usize> {
         let length = |axis: &ResultAxis| match *axis {
             ResultAxis::Span(axis) => span(axis),

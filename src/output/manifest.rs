@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::FIRST_FORMAT;
+use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS};
 use super::paths::metadata_if_present;
 use super::publish::Draft;
 use super::{Form, OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
@@ -113,6 +113,15 @@ impl Manifest {
     /// Stands for the fingerprint and the geometry.
     pub(crate) fn digest(&self) -> &str {
         self.digest.get_or_init(|| digest_of(&(&self.fingerprint, &self.layout)))
+    }
+
+    /// The same job, as it would be had it begun in this format.
+    pub(super) fn in_format(&self, format: u64) -> Self {
+        let mut manifest = Self { format, digest: OnceLock::new(), ..self.clone() };
+        if format < FORMAT_OF_MARKS {
+            manifest.layout.columns.iter_mut().for_each(|column| column.marks = Default::default());
+        }
+        manifest
     }
 
     /// What the shards of a set of parameters carry.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Total;
 use crate::array::{Buffer, Chunking, DType, Region, convert, shape_text};
 use crate::error::{Error, Result};
-use crate::source::{self, Absences, ArrayPath, Source, Span};
+use crate::source::{self, ArrayPath, Source, Span};
 
 const PIECE_BYTES: usize = 4 << 20;
 
@@ -43,17 +43,8 @@ impl MergedArray {
         Ok(target)
     }
 
-    /// Every chunk was stored, so one that is gone is damage, and must not read as the fill.
     pub(crate) fn read_spans(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
-        self.0.read(spans, target, 1)?;
-        let mut absent = Absences::thorough();
-        if self.0.about().layout == "zarr" {
-            self.0.count_absent(spans, &mut absent)?;
-        }
-        absent.chunks_text().map_or(Ok(()), |_| {
-            let path = &self.0.info().path;
-            Err(Error::io(format!("{path} is damaged: it has lost a chunk; see `verify`")))
-        })
+        self.0.read(spans, target, 1)
     }
 
     /// All of its values, unless they are complex.

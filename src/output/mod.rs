@@ -18,6 +18,7 @@ pub(crate) mod input_files;
 mod input_positions;
 mod layout;
 mod manifest;
+mod marks;
 pub(crate) mod merge;
 mod merge_pool;
 mod merged_array;
@@ -55,6 +56,7 @@ pub(crate) use layout::{
     CHECKSUMS, Column, RaggedResult, ResultAxis, ResultLayout, Total, position_status, result_path,
 };
 pub(crate) use manifest::{Fingerprint, Manifest};
+pub(crate) use marks::Marks;
 pub use merge::Merge;
 pub(crate) use merge_pool::{MergePool, StopCheck};
 pub(crate) use merged_array::MergedArray;

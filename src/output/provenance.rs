@@ -22,6 +22,9 @@ pub(crate) struct Provenance {
     pub builds: Vec<Build>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_inputs: Vec<OtherInput>,
+    /// What the inputs lack because their scans stopped early.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stopped_early: Vec<String>,
 }
 
 /// A mask, an aligned input or a side input, as it was when the job began.

@@ -16,8 +16,7 @@ use super::{
 use crate::array::{DType, Region};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_attribute, write_text_attribute};
-
-pub(super) const RECORD: &str = "shardwise/record";
+pub(super) use crate::source::RECORD;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -82,10 +81,11 @@ impl Record {
     }
 
     /// The root's attributes that are text.
-    pub(super) fn attributes(&self) -> [(&'static str, String); 7] {
+    pub(super) fn attributes(&self) -> Vec<(&'static str, String)> {
         let provenance = self.manifest.provenance.clone();
         let builds = serde_json::to_string(&provenance.all_builds()).expect("plain data");
-        [
+        let stopped_early = provenance.stopped_early.join("; ");
+        let all = [
             ("process", provenance.process),
             ("parameters", provenance.parameters),
             ("input", provenance.input.unwrap_or_default()),
@@ -93,7 +93,9 @@ impl Record {
             ("machine", provenance.machine),
             ("shardwise_version", provenance.shardwise_version),
             ("builds", builds),
-        ]
+        ];
+        let stopped_early = (!stopped_early.is_empty()).then_some(("stopped_early", stopped_early));
+        all.into_iter().chain(stopped_early).collect()
     }
 
     /// A newer format is an error of kind `Refused`.

@@ -103,7 +103,7 @@ impl ResultArray<'_> {
 /// Holds one unit at a time besides `target`, however far apart the slice's elements lie.
 fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [u8]) -> Result<()> {
     let (column, grid) = (&survey.manifest.layout.columns[index], &survey.manifest.layout.grid);
-    fill_with(target, &column.dtype.fill_bytes());
+    fill_with(target, &column.fill_bytes());
     let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
     let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
     let hull: Region =

@@ -25,13 +25,11 @@ pub(crate) enum Found {
     Monolithic(Box<Record>),
 }
 
-/// The format that the job at `paths` began in, if there is one. What cannot be read is left for
-/// [`find`] to report.
-pub(crate) fn stored_format(paths: &OutputPaths) -> Option<u64> {
-    let of_shard = |name: &String| Some(shard_identity(&paths.folder.join(name)).ok()?.format);
+/// The names of the reductions of the job at `paths`. What cannot be read is left for [`find`] to report.
+pub(crate) fn stored_reductions(paths: &OutputPaths) -> Vec<String> {
     let manifest = Manifest::load(paths).ok().flatten();
     let manifest = manifest.or_else(|| Some(Record::read(&paths.monolithic).ok()?.manifest));
-    manifest.map(|it| it.format).or_else(|| paths.shard_names().ok()?.iter().find_map(of_shard))
+    manifest.into_iter().flat_map(|it| it.layout.reductions).map(|it| it.name).collect()
 }
 
 /// Looks, and refuses what must not be replaced. It writes nothing.
@@ -175,14 +173,16 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
 /// The manifest is lost, but a shard of this very job gives its generation.
 fn recover_manifest(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Manifest> {
     let names = paths.shard_names()?;
-    let mut identities = names.iter().filter_map(|it| shard_identity(&paths.folder.join(it)).ok());
-    let Some(found) = identities.find(|found| found.digest == wanted.manifest.digest()) else {
+    let identities = names.iter().filter_map(|it| shard_identity(&paths.folder.join(it)).ok());
+    let mut candidates = identities.map(|found| (wanted.manifest.in_format(found.format), found));
+    let Some((mut manifest, found)) = candidates.find(|(it, found)| found.digest == it.digest())
+    else {
         let folder = paths.folder.display();
         return Err(Error::refused(format!(
             "{folder} holds shards of another job, and no manifest. {WAYS_OUT}"
         )));
     };
-    let mut manifest = Manifest { generation: found.generation, ..wanted.manifest.clone() };
+    manifest.generation = found.generation;
     if found.build.as_deref() != Some(Build::this_id()) {
         manifest.provenance.builds.clear();
     }

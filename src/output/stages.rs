@@ -111,6 +111,7 @@ impl Manifest {
         let own = std::mem::take(&mut self.fingerprint);
         self.fingerprint = own.after(earlier.fingerprint_of(earlier.retries.len()));
         self.provenance.input = earlier.provenance.input;
+        self.provenance.stopped_early.extend(earlier.provenance.stopped_early);
         self.provenance.other_inputs.extend(earlier.provenance.other_inputs);
         Ok(())
     }

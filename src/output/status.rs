@@ -78,6 +78,9 @@ pub struct Status {
     pub deaths: usize,
     /// What has changed in the input since the job read it, as far as it can be seen from here.
     pub input_changed: Option<String>,
+    /// What the inputs lack because their scans stopped early, and the job has left out.
+    #[serde(default)]
+    pub stopped_early: Vec<String>,
     /// The monolithic file, if it holds the current results.
     pub monolithic_file: Option<PathBuf>,
     /// How far an unfinished merge has got: the bytes of results that it need not copy again,
@@ -120,6 +123,9 @@ impl fmt::Display for Status {
         let others = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")];
         for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
             write!(f, ", {} {what}", count(number))?;
+        }
+        if !self.stopped_early.is_empty() {
+            f.write_str("; the scan stopped early")?;
         }
         if self.state == JobState::Partial && self.pending == 0 {
             f.write_str(match self.merged_bytes {
@@ -190,6 +196,7 @@ impl Status {
             suspects: Vec::new(),
             deaths: 0,
             input_changed: None,
+            stopped_early: manifest.provenance.stopped_early.clone(),
             monolithic_file: None,
             merged_bytes: None,
             resliced_slabs: None,

@@ -140,7 +140,7 @@ impl<'a> UnitReader<'a> {
             let read = match self.index.unit(grid.unit_at(&cell.start)) {
                 None => {
                     let values = unit.reuse(part.len() * column.dtype.size());
-                    fill_with(values, &column.dtype.fill_bytes());
+                    fill_with(values, &column.fill_bytes());
                     part.clone()
                 }
                 Some(stored) => {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocks, Described, Edge};
+use super::{Blocks, Edge};
 use crate::array::{DType, Region};
 use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
-use crate::source::Selection;
+use crate::source::{ArrayDescription, Reads, Selection};
 
 /// Many times the input of a usual unit.
 const DEFAULT_RAGGED_LIMIT: usize = 16 << 20;
@@ -26,14 +26,39 @@ pub(crate) struct InputSpec {
     pub selection: Selection,
     /// The type that the hook sees.
     pub dtype: DType,
-    /// Set if it is not read, but tells which elements of that input are missing.
-    pub flags_of: Option<usize>,
+    pub role: InputRole,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub(crate) enum InputRole {
+    /// It is read, and has this in place of a missing value.
+    Values(Blank),
+    /// It is not read, but tells which elements of that input are missing.
+    MissingOf(usize),
+    /// It is `--flags`, which the hook never sees.
+    UserFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub(crate) enum Blank {
+    /// Or 0, for integers.
+    Nan,
+    Zero,
 }
 
 impl InputSpec {
+    pub(crate) fn flags_of(&self) -> Option<usize> {
+        if let InputRole::MissingOf(input) = self.role { Some(input) } else { None }
+    }
+
+    /// Whether the hook gets NaN for a missing value.
+    pub(crate) fn has_nan_for_missing(&self) -> bool {
+        self.role == InputRole::Values(Blank::Nan) && self.dtype.part().is_float()
+    }
+
     /// The type that a batch holds it in.
     pub(crate) fn held_type(&self) -> DType {
-        if self.flags_of.is_some() { DType::Bool } else { self.selection.dtype() }
+        if self.flags_of().is_some() { DType::Bool } else { self.selection.dtype() }
     }
 
     /// The bytes of an element as stored or as converted, whichever is more.
@@ -79,6 +104,8 @@ pub(crate) struct LocationSpec {
     pub dtype: DType,
     /// The shape in which the positions are numbered.
     pub position_shape: Vec<usize>,
+    /// A NaN is a missing value, and does not compete.
+    pub skips_nan: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -110,12 +137,11 @@ pub(crate) struct Declaration {
     pub domain: Domain,
     /// The job's own input first, where there is one.
     pub inputs: Vec<InputSpec>,
-    /// The input that is `--flags`, which the hook never sees.
-    pub user_flags: Option<usize>,
-    /// Missing floats are 0, as integers are.
-    pub missing_is_zero: bool,
-    /// The output that gets the attributes of the input's values.
-    pub keeps_packing: Option<String>,
+    /// Not 0 at the positions to compute, unless those are all.
+    #[serde(skip)]
+    pub mask: Option<Selection>,
+    #[serde(skip)]
+    pub reads: Reads,
     pub outputs: Vec<OutputSpec>,
     pub ragged: Vec<RaggedSpec>,
     /// The most bytes of one unit's rows, of all ragged results together.
@@ -128,16 +154,19 @@ pub(crate) struct Declaration {
     /// The names of the reductions that only `finish` sees.
     pub hidden: Vec<String>,
     pub summaries: Vec<SummarySpec>,
+    /// By reduction, the minima and maxima that missing values are kept out of. Each has the
+    /// reduction that is true where any other value has competed, unless its own values show that.
+    pub extremes: BTreeMap<usize, Option<usize>>,
     /// By the result's name.
-    pub descriptions: BTreeMap<String, Described>,
+    #[serde(skip)]
+    pub results: BTreeMap<String, ArrayDescription>,
+    #[serde(skip)]
+    pub status: ArrayDescription,
     pub unit_size: Option<usize>,
     pub memory_multiplier: f64,
     pub state_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
     pub other_reference: Option<String>,
-    /// Whether its results or units differ from those of format 1.
-    #[serde(skip)]
-    pub uses_format_2: bool,
     /// The hook runs in an interpreter: one call at a time, and on copies of the unit's arrays.
     #[serde(skip)]
     pub is_interpreted: bool,
@@ -146,9 +175,6 @@ pub(crate) struct Declaration {
     /// The rank's memory budget when `setup` ran.
     #[serde(skip)]
     pub budget_bytes: Option<u64>,
-    /// It is a chain's, whose warnings name their steps.
-    #[serde(skip)]
-    pub is_of_steps: bool,
     /// What a chain holds for each position between its steps.
     #[serde(skip_serializing_if = "num_traits::Zero::is_zero")]
     pub between_bytes: usize,
@@ -164,9 +190,8 @@ impl Default for Declaration {
         Self {
             domain: Domain::Positions,
             inputs: Vec::new(),
-            user_flags: None,
-            missing_is_zero: false,
-            keeps_packing: None,
+            mask: None,
+            reads: Reads::default(),
             outputs: Vec::new(),
             ragged: Vec::new(),
             ragged_limit: DEFAULT_RAGGED_LIMIT,
@@ -175,16 +200,16 @@ impl Default for Declaration {
             row_sources: BTreeMap::new(),
             hidden: Vec::new(),
             summaries: Vec::new(),
-            descriptions: BTreeMap::new(),
+            extremes: BTreeMap::new(),
+            results: BTreeMap::new(),
+            status: ArrayDescription::default(),
             unit_size: None,
             memory_multiplier: 1.0,
             state_bytes: 0,
             other_reference: None,
-            uses_format_2: false,
             is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,
-            is_of_steps: false,
             between_bytes: 0,
             units_like: None,
             next_stage: None,
@@ -194,10 +219,15 @@ impl Default for Declaration {
 
 impl Declaration {
     pub(crate) fn result_names(&self) -> impl Iterator<Item = &String> {
-        let outputs = self.outputs.iter().map(|output| &output.name);
-        let outputs = outputs.chain(self.ragged.iter().map(|ragged| &ragged.name));
-        let reductions = self.reductions.iter().map(|reduction| &reduction.name);
-        outputs.chain(reductions).chain(self.summaries.iter().map(|summary| &summary.name))
+        self.result_types().map(|(name, _)| name)
+    }
+
+    /// For a location, the type is that of its candidates.
+    pub(super) fn result_types(&self) -> impl Iterator<Item = (&String, DType)> {
+        let outputs = self.outputs.iter().map(|it| (&it.name, it.dtype));
+        let outputs = outputs.chain(self.ragged.iter().map(|it| (&it.name, it.dtype)));
+        let reductions = self.reductions.iter().map(|it| (&it.name, it.dtype));
+        outputs.chain(reductions).chain(self.summaries.iter().map(|it| (&it.name, it.dtype)))
     }
 
     /// The shape that a result was declared with; for one like the input, the signal shape.
@@ -216,12 +246,16 @@ impl Declaration {
         totals.find(|(own, _)| *own == name).map(|(_, shape)| shape.clone())
     }
 
-    pub(crate) fn marks_missing(&self, result: &str) -> bool {
-        let is_kept = self.keeps_packing.as_deref() == Some(result)
-            && self
-                .main()
-                .is_some_and(|it| it.source.about().declared.only_marks_missing(it.dtype()));
-        is_kept || self.descriptions.get(result).is_some_and(|it| it.marks_missing)
+    /// That of an output as the next step takes it, with the names that its axes would have in a file.
+    pub(crate) fn handed_on(&self, output: &OutputSpec) -> ArrayDescription {
+        let (name, is_signal) = (output.name.clone(), self.shape_of(output).1);
+        self.results[&name].with_labels(move |labels| {
+            let mut labels = labels.clone();
+            for axis in (0..is_signal.len()).filter(|&axis| is_signal[axis]) {
+                labels.names.entry(axis).or_insert_with(|| format!("{name}_dim_{axis}"));
+            }
+            labels
+        })
     }
 
     /// What an output has for one position.
@@ -271,12 +305,26 @@ impl Declaration {
 
     /// Those that come from files.
     pub(crate) fn read_inputs(&self) -> impl Iterator<Item = &InputSpec> {
-        self.inputs.iter().filter(|input| input.flags_of.is_none())
+        self.inputs.iter().filter(|input| input.flags_of().is_none())
     }
 
     /// The input that tells which elements of this one are missing.
     pub(crate) fn flags_of(&self, index: usize) -> Option<usize> {
-        self.inputs.iter().position(|input| input.flags_of == Some(index))
+        self.inputs.iter().position(|input| input.flags_of() == Some(index))
+    }
+
+    /// The same, which is declared if there is none yet.
+    pub(super) fn add_flags_of(&mut self, index: usize) -> usize {
+        self.flags_of(index).unwrap_or_else(|| {
+            let (selection, role) =
+                (self.inputs[index].selection.clone(), InputRole::MissingOf(index));
+            self.inputs.push(InputSpec { selection, dtype: DType::Bool, role });
+            self.inputs.len() - 1
+        })
+    }
+
+    pub(crate) fn user_flags(&self) -> Option<usize> {
+        self.inputs.iter().position(|input| input.role == InputRole::UserFlags)
     }
 
     /// Equal for equal declarations, on any thread or rank.

@@ -7,7 +7,9 @@ use std::fmt::Display;
 use serde::Serialize;
 
 use super::{Location, Output, RaggedOutput, Reduction, Summary};
+use crate::array::DType;
 use crate::error::{Error, Result};
+use crate::source::Declared;
 
 /// The name of one axis of a result, and what lies along it; see [`Description::axis`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -56,7 +58,7 @@ impl From<&str> for Coordinate {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone)]
 pub(crate) enum DescribedAxis {
     Own(Coordinate),
     /// This axis of the selected input.
@@ -65,18 +67,19 @@ pub(crate) enum DescribedAxis {
     Binned(usize, usize),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone)]
 pub(crate) enum Units {
     Own(String),
     Input,
 }
 
 /// All that was said about one result.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Described {
     pub units: Option<Units>,
     pub long_name: Option<String>,
-    pub marks_missing: bool,
+    /// Unless they are as the input leads one to expect.
+    pub values: Option<Declared>,
     /// By the axis of the item.
     pub axes: BTreeMap<usize, DescribedAxis>,
 }
@@ -124,6 +127,7 @@ describable!(Output, RaggedOutput, Reduction, Location, Summary);
 /// ```
 pub struct Description<'d> {
     pub(super) name: String,
+    pub(super) dtype: DType,
     pub(super) shape: Vec<usize>,
     pub(super) input_shape: Vec<usize>,
     pub(super) signal_axes: Vec<usize>,
@@ -149,10 +153,10 @@ impl Description<'_> {
         self
     }
 
-    /// For an output that has [markers](crate::source::Declared::marker) in its gaps. Whatever reads
+    /// For an output that has [the usual mark](Declared::usual_mark) in its gaps. Whatever reads
     /// it, a later step too, then leaves those out.
     pub(crate) fn marks_missing(self) -> Self {
-        self.described.marks_missing = true;
+        self.described.values = Some(Declared::marking_missing(self.dtype));
         self
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Declaration, Plan, Process, Totals, Unit, catch_panic, parameters};
+use super::{Declaration, Plan, Process, Summarised, Totals, Unit, catch_panic, parameters};
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::source::Inputs;
@@ -45,7 +45,7 @@ pub(crate) trait Kernel: Send {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Buffer>>;
+    ) -> Result<Vec<Summarised>>;
 }
 
 impl<P: Process> AnyProcess for P {
@@ -68,10 +68,7 @@ impl<P: Process> AnyProcess for P {
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
         let mut plan = Plan::new(inputs);
         let state = catch_panic(|| Process::setup(self, &mut plan)).context(P::NAME)?;
-        Ok((
-            plan.into_declaration().context(P::NAME)?,
-            Box::new(WithState { process: self, state }),
-        ))
+        plan.conclude(P::NAME, Box::new(WithState { process: self, state }))
     }
 }
 
@@ -90,7 +87,7 @@ impl<P: Process> Kernel for WithState<'_, P> {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Buffer>> {
+    ) -> Result<Vec<Summarised>> {
         summaries_from(declared, reductions, done, |it| self.process.finish(&mut self.state, it))
     }
 }
@@ -100,13 +97,16 @@ pub(super) fn summaries_from(
     reductions: &[Buffer],
     done: usize,
     finish: impl FnOnce(&mut Totals<'_>) -> Result<()>,
-) -> Result<Vec<Buffer>> {
-    let mut totals = Totals { reductions, summaries: vec![None; declared.summaries.len()], done };
+) -> Result<Vec<Summarised>> {
+    let count = declared.summaries.len();
+    let mut totals =
+        Totals { reductions, summaries: vec![None; count], missing: vec![None; count], done };
     catch_panic(|| finish(&mut totals)).context("finish")?;
-    let summaries = totals.summaries.into_iter().zip(&declared.summaries);
+    let summaries = totals.summaries.into_iter().zip(totals.missing).zip(&declared.summaries);
     summaries
-        .map(|(bytes, spec)| {
-            bytes.ok_or_else(|| Error::new(format!("finish did not set '{}'", spec.name)))
+        .map(|((values, missing), spec)| match values {
+            Some(values) => Ok(Summarised { values, missing }),
+            None => Err(Error::new(format!("finish did not set '{}'", spec.name))),
         })
         .collect()
 }

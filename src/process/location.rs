@@ -6,7 +6,7 @@ use ndarray::{ArrayViewD, Dimension, IxDyn};
 
 use super::handles::check_shape;
 use super::{Place, Totals, Unit, Values};
-use crate::array::{Element, elements, elements_mut, ravel};
+use crate::array::{Element, elements, elements_mut, is_nan, ravel};
 use crate::error::Result;
 use crate::reduce::{Candidate, Operation, keep_better};
 
@@ -37,8 +37,12 @@ impl Unit<'_> {
         let values = values.viewed();
         check_shape(&location.name, values.shape(), location.dim.slice())?;
         let (position, operation) = (self.position_number(row), location.operation);
-        let best = self.candidates(location.index).iter_mut();
-        let compete = |(best, &value)| keep_better(best, operation, value, position);
+        let (skips_nan, best) = (self.skips_nan, self.candidates(location.index).iter_mut());
+        let compete = |(best, &value)| {
+            if !(skips_nan && is_nan(value)) {
+                keep_better(best, operation, value, position);
+            }
+        };
         match values.as_slice() {
             Some(values) => best.zip(values).for_each(compete),
             None => best.zip(&values).for_each(compete),

@@ -4,6 +4,7 @@ mod blocks;
 mod declaration;
 mod description;
 mod erased;
+mod extremes;
 #[cfg(feature = "embed")]
 pub(crate) mod foreign;
 mod fusion;
@@ -20,10 +21,12 @@ mod unit;
 mod values;
 
 pub use blocks::{Block, Blocks, Edge};
-pub(crate) use declaration::{Declaration, Domain, InputSpec, NextStage, OutputForm};
+pub(crate) use declaration::{
+    Blank, Declaration, Domain, InputRole, InputSpec, NextStage, OutputForm,
+};
 pub use description::{Coordinate, Describable, Description};
-pub(crate) use description::{Described, DescribedAxis, Ticks, Units};
 pub(crate) use erased::{AnyProcess, Kernel, Link};
+pub(crate) use extremes::never_beaten;
 pub(crate) use fusion::{SetUpStep, fuse};
 pub use handles::{Output, Reduction, Summable, Summary};
 pub use input::Input;
@@ -33,6 +36,7 @@ pub(crate) use place::Place;
 pub use plan::Plan;
 pub(crate) use ragged::Appended;
 pub use ragged::RaggedOutput;
+pub(crate) use totals::Summarised;
 pub use totals::Totals;
 pub(crate) use unit::Touched;
 pub use unit::Unit;

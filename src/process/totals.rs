@@ -7,10 +7,18 @@ use super::{Reduction, Summary, Values};
 use crate::array::{Buffer, Element, elements, elements_mut};
 use crate::error::Result;
 
+/// A summary as `finish` has left it.
+pub(crate) struct Summarised {
+    pub values: Buffer,
+    pub missing: Option<Vec<bool>>,
+}
+
 /// The finished reductions, for [`Process::finish`](super::Process::finish).
 pub struct Totals<'t> {
     pub(super) reductions: &'t [Buffer],
     pub(super) summaries: Vec<Option<Buffer>>,
+    /// By summary, the elements that have no value.
+    pub(super) missing: Vec<Option<Vec<bool>>>,
     pub(super) done: usize,
 }
 
@@ -39,6 +47,11 @@ impl<'t> Totals<'t> {
         check_shape(&summary.name, values.shape(), summary.dim.slice())?;
         self.summary(summary)?.assign(&values);
         Ok(())
+    }
+
+    /// Says which elements of a summary have no value, whatever they hold.
+    pub(crate) fn mark_missing<T, D>(&mut self, summary: &Summary<T, D>, missing: Vec<bool>) {
+        self.missing[summary.index] = missing.contains(&true).then_some(missing);
     }
 
     /// Lends a summary to write in place, which spares a large one a copy. It starts as zeros, or

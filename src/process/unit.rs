@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
+use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, CowArray, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
 use super::{Appended, Block, Input, Output, Place, Reduction, Values};
-use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
+use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, is_nan, ravel};
 use crate::error::{Error, Result};
+use crate::reduce::Operation;
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
 pub(super) struct Slot<'u> {
@@ -28,6 +29,7 @@ pub(crate) struct Touched {
     /// Reasons, by row.
     pub failures: BTreeMap<usize, String>,
     pub mask: bool,
+    /// It must be called again, without the rows that failed.
     pub is_cut_short: bool,
 }
 
@@ -47,6 +49,10 @@ pub struct Unit<'u> {
     pub(crate) row_at_fault: Option<usize>,
     /// A chain has stopped at the rows that failed, and must be called again without them.
     pub(super) is_cut_short: bool,
+    /// The hook has seen to it that the rows which it failed are in no contribution.
+    pub(super) has_left_out_failures: bool,
+    /// A NaN stands for a missing value, and so does not compete for an extreme.
+    pub(super) skips_nan: bool,
     failures: BTreeMap<usize, String>,
     mask_was_read: AtomicBool,
 }
@@ -189,6 +195,10 @@ impl<'u> Unit<'u> {
         let values = values.viewed();
         let (name, operation) = (&reduction.name, reduction.operation);
         check_shape(name, values.shape(), reduction.dim.slice())?;
+        let mut values = CowArray::from(values);
+        if self.skips_nan && operation != Operation::Sum && values.iter().any(|&it| is_nan(it)) {
+            values.mapv_inplace(|value| if is_nan(value) { operation.identity() } else { value });
+        }
         let slot = &mut self.contributions[reduction.index];
         let bytes = slot.bytes.as_deref_mut().ok_or_else(|| not_there(name, slot.touched))?;
         if !std::mem::replace(&mut slot.touched, true) {
@@ -226,9 +236,21 @@ impl<'u> Unit<'u> {
         self.contribution(reduction).map(into_slice)
     }
 
-    /// Marks one row as failed. Its outputs read as NaN or 0, the job goes on, and it ends with
-    /// exit status 3. Leave such a row out of what the unit adds to reductions: that is dropped
-    /// only if every row fails. Equal reasons are counted together, so keep numbers out of them.
+    /// The bytes of a contribution, which starts as `start` everywhere.
+    pub(super) fn lend_contribution<T: Element>(
+        &mut self,
+        index: usize,
+        name: &str,
+        start: T,
+    ) -> Result<&'u mut [u8]> {
+        self.contributions[index].lend_bytes(name, |bytes| elements_mut::<T>(bytes).fill(start))
+    }
+
+    /// Marks one row as failed. Its outputs are missing, the job goes on, and it ends with exit
+    /// status 3. Equal reasons are counted together, so keep numbers out of them.
+    ///
+    /// The row counts in no reduction: if the unit has added to any, the hook is called again with
+    /// the other rows.
     ///
     /// # Panics
     /// If there is no such row.
@@ -260,6 +282,8 @@ impl<'u> Unit<'u> {
             keeps_going: false,
             row_at_fault: None,
             is_cut_short: false,
+            has_left_out_failures: false,
+            skips_nan: false,
             failures: BTreeMap::new(),
             mask_was_read: false.into(),
         }
@@ -268,13 +292,17 @@ impl<'u> Unit<'u> {
     pub(crate) fn into_touched(self) -> Touched {
         let touched = |slots: &[Slot<'_>]| slots.iter().map(|slot| slot.touched).collect();
         let (outputs, contributions) = (touched(&self.outputs), touched(&self.contributions));
+        // What a row has added cannot be taken back, nor told from what the others have.
+        let may_have_counted = (1..self.len()).contains(&self.failures.len())
+            && !self.has_left_out_failures
+            && self.contributions.iter().any(|slot| slot.touched);
         Touched {
             outputs,
             contributions,
             appended: self.appended.bytes,
             failures: self.failures,
             mask: self.mask_was_read.into_inner(),
-            is_cut_short: self.is_cut_short,
+            is_cut_short: self.is_cut_short || may_have_counted,
         }
     }
 
@@ -297,11 +325,19 @@ impl<'u> Slot<'u> {
         dim: D,
         initialise: impl FnOnce(&mut [u8]),
     ) -> Result<ArrayViewMut<'u, T, D>> {
+        Ok(ArrayViewMut::from_shape(dim, elements_mut(self.lend_bytes(name, initialise)?))?)
+    }
+
+    fn lend_bytes(
+        &mut self,
+        name: &str,
+        initialise: impl FnOnce(&mut [u8]),
+    ) -> Result<&'u mut [u8]> {
         let bytes = self.bytes.take().ok_or_else(|| not_there(name, self.touched))?;
         if !std::mem::replace(&mut self.touched, true) && !self.is_blank {
             initialise(bytes);
         }
-        Ok(ArrayViewMut::from_shape(dim, elements_mut(bytes))?)
+        Ok(bytes)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{Column, RaggedResult, ResultAxis, ResultLayout, Total, result_path};
+use crate::output::{Column, Marks, RaggedResult, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
 use crate::source::Selection;
@@ -136,17 +136,22 @@ fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
         }
         (OutputForm::LikeInput, _) => (0..grid_axes).map(ResultAxis::Span).collect(),
     };
-    let outputs = declared.outputs.iter();
-    let outputs = outputs.map(|output| Column {
+    let outputs = declared.outputs.iter().enumerate().map(|(index, output)| Column {
         path: result_path(&output.name),
         dtype: output.dtype,
         axes: axes(&output.form),
+        // A position that was not computed has no rows, and the counts must add up to all rows.
+        marks: match declared.ragged.iter().any(|ragged| ragged.counts == index) {
+            true => Marks::default(),
+            false => Marks::of(&declared.results[&output.name].values, output.dtype),
+        },
     });
     outputs
         .chain([Column {
             path: "status".into(),
             dtype: DType::U8,
             axes: leading.clone().collect(),
+            marks: Marks::default(),
         }])
         .collect()
 }
@@ -171,7 +176,7 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
     let worth_adding = if declared.inputs.is_empty() { 0 } else { contributed / (8 * bytes) };
     let small = (positions / MIN_UNITS).max(worth_adding.min(positions / MIN_UNITS_OF_LARGE_SUMS));
     let usual = 1 << (UNIT_BYTES / bytes).min(small).max(1).ilog2();
-    if !(declared.uses_format_2 && Accumulator::is_large(&declared.reductions)) {
+    if !Accumulator::is_large(&declared.reductions) {
         return usual;
     }
     usual.max(size_for_large_sums(declared, bytes).min(positions / MIN_UNITS_OF_LARGE_SUMS))

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::description::values::Declared;
 use super::formats::catalog::normalised;
 use super::storage::absence::Absences;
 use super::storage::cache::Shared;
 use super::storage::window::Window;
-use super::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
+use super::{ArrayDescription, ArrayInfo, ArrayPath, Source, Span, View};
 use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
@@ -45,12 +44,8 @@ pub(super) trait Reader: Send + Sync {
     fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()>;
 
     /// See [`Source::find_absent`].
-    fn find_absent(
-        &self,
-        _spans: &[Span],
-        _marks: Window<'_>,
-        _found: &mut Absences,
-    ) -> Result<()> {
+    fn find_absent(&self, _spans: &[Span], _marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        found.has_written = true;
         Ok(())
     }
 
@@ -100,34 +95,15 @@ pub(crate) struct About {
     pub shortfall: Option<String>,
     /// Where frames seem to be lacking before its end, so that the later ones have moved up.
     pub hole: Option<String>,
-    pub declared: Declared,
-    /// Its values are floats by now, with NaN for those that its declarations leave out.
-    pub is_unpacked: bool,
+    pub description: ArrayDescription,
     /// How many it is joined from, or 0.
     pub parts: usize,
     /// The slice after its name, with each axis spelt out.
     pub slice: Option<String>,
     /// Its first axis's length before `--scan-shape`.
     pub unsplit_len: Option<usize>,
-    /// Set if it is not simply the array that its path names.
-    pub origin: Option<Origin>,
-}
-
-/// The stored array that another is made from, or the first such.
-#[derive(Clone)]
-pub(crate) struct Origin {
-    pub path: ArrayPath,
-    /// For each axis of the other that lies along one of this: its number, and what is taken of it.
-    pub axes: Vec<Option<(usize, AxisSlice)>>,
-    /// The values of its first axis, continued through all the parts that follow it.
-    pub joined_values: Option<Arc<[f64]>>,
-}
-
-impl Origin {
-    pub(super) fn whole(info: &ArrayInfo) -> Self {
-        let axes = info.shape.iter().map(|&len| AxisSlice::all(len)).enumerate();
-        Self { path: info.path.clone(), axes: axes.map(Some).collect(), joined_values: None }
-    }
+    /// The stored array that it is made from, or the first such, unless it is simply that.
+    pub first_part: Option<ArrayPath>,
 }
 
 impl Input {
@@ -153,13 +129,10 @@ impl Input {
         })
     }
 
-    /// Call it before the shape changes.
-    pub(super) fn origin(&mut self) -> &mut Origin {
-        self.about.origin.get_or_insert_with(|| Origin::whole(&self.info))
-    }
-
-    /// For an array whose reader has been replaced.
-    pub(super) fn with_shape(mut self, shape: Vec<usize>) -> Self {
+    /// For an array whose reader has been replaced by one that gives this view of it.
+    pub(super) fn seen_as(mut self, view: View, shape: Vec<usize>) -> Self {
+        self.about.first_part.get_or_insert_with(|| self.info.path.clone());
+        self.about.description = self.about.description.through(view);
         (self.info.shape, self.info.chunk) = (shape, self.reader.chunk());
         self
     }

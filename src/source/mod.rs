@@ -6,7 +6,6 @@ mod description;
 mod formats;
 mod input;
 mod inputs;
-mod metadata;
 mod opening;
 mod storage;
 mod views;
@@ -17,16 +16,20 @@ use std::sync::Arc;
 
 pub use array_path::ArrayPath;
 pub(crate) use codecs::{decode_bitshuffle, transpose_bits};
-pub(crate) use description::axes::{
-    Ancillaries, AxisValues, AxisVariable, InputAxis, InputMetadata, UsidInput,
-};
+pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
 pub use description::values::ValueKind;
-pub(crate) use description::values::{Declared, Missing, set_nan};
+pub(crate) use description::values::{
+    Declared, DeclaredMask, Missing, mark_missing, set_missing, set_nan,
+};
+pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
+pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD};
 use input::About;
-pub(crate) use inputs::{InputOptions, Inputs, Opener, signal_flags};
+pub(crate) use inputs::{
+    Holes, InputOptions, Inputs, Opener, OutputFacts, Preference, Reading, Reads, signal_flags,
+};
 pub(crate) use opening::{Opening, Wish};
-pub(crate) use storage::absence::Absences;
+use storage::absence::Absences;
 pub use storage::absence::Absent;
 pub(crate) use storage::memory::MemorySource;
 use storage::window::Window;
@@ -97,14 +100,14 @@ pub(crate) trait Source: Send + Sync {
 
     fn about(&self) -> &About;
 
+    fn description(&self) -> &ArrayDescription {
+        &self.about().description
+    }
+
     /// Sets to 1 the marks of what was never written in `spans`. An axis whose stride is 0 has one
     /// mark for all its indices.
-    fn find_absent(
-        &self,
-        _spans: &[Span],
-        _marks: Window<'_>,
-        _found: &mut Absences,
-    ) -> Result<()> {
+    fn find_absent(&self, _spans: &[Span], _marks: Window<'_>, found: &mut Absences) -> Result<()> {
+        found.has_written = true;
         Ok(())
     }
 
@@ -114,7 +117,7 @@ pub(crate) trait Source: Send + Sync {
 
     /// The file that names it, or for a joined array, that of its first part.
     fn first_file(&self) -> &Path {
-        self.about().origin.as_ref().map_or(&self.info().path, |origin| &origin.path).file()
+        self.about().first_part.as_ref().unwrap_or(&self.info().path).file()
     }
 
     /// Visits every file that the array's values or description come from, in a fixed order,

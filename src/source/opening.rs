@@ -21,8 +21,6 @@ pub(crate) struct Opening {
     pub join: Option<Join>,
     /// What was never recorded reads as the fill value, and is no error.
     pub fills_absent: bool,
-    /// The job began in format 1, in which a master file meant its first part.
-    pub is_of_format_1: bool,
     pub surveys: Arc<Surveys>,
 }
 
@@ -86,12 +84,6 @@ impl Opening {
         };
         match format {
             Format::Hdf5 => match Master::at(path) {
-                Some(_) if self.is_of_format_1 => {
-                    let mut first = hdf5::open(path, shared, self.fills_absent)?;
-                    let warning = "this job began on the master's first part alone, and keeps to it; --overwrite takes all";
-                    first.about.warnings.push(warning.to_owned());
-                    Ok(first)
-                }
                 Some(master) => {
                     let path = master.path.clone();
                     views::join(

@@ -2,7 +2,7 @@
 
 use ndarray::{Array, Dimension};
 
-use super::{ArrayPath, InputOptions, Inputs, Opening, Selection};
+use super::{ArrayPath, InputOptions, Inputs, Opening, Reading, Selection};
 use crate::array::{Element, shape_text};
 use crate::error::{Context, Error, Result};
 
@@ -19,8 +19,10 @@ use crate::error::{Context, Error, Result};
 /// ```
 pub fn read_array<T: Element, D: Dimension>(path: impl Into<ArrayPath>) -> Result<Array<T, D>> {
     let path = path.into();
-    let inputs = Inputs::open(&InputOptions::default(), &[], None, Opening::default().into())?;
-    let values = inputs.read_whole(&Selection::whole(super::open(&path)?)).context(&path)?;
+    let opener = Opening::default().into();
+    let inputs = Inputs::open(&InputOptions::default(), &[], opener, Default::default())?;
+    let values =
+        Reading::new(&inputs).read_whole(&Selection::whole(super::open(&path)?)).context(&path)?;
     let (shape, axes) = (shape_text(values.shape()), D::NDIM.unwrap_or_default());
     let misfit = |_| Error::input(format!("{path} has shape {shape}, and not {axes} axes"));
     values.into_owned().into_dimensionality().map_err(misfit)

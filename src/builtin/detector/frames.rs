@@ -72,7 +72,6 @@ impl Frames {
         wrap: fn(Input<P, Ix2>) -> Pixels,
     ) -> Result<Self> {
         let input = plan.positions()?;
-        plan.warn_of_moved_places();
         let (shape, len) = (input.signal_shape().to_vec(), input.signal_len());
         if u32::try_from(len).is_err() {
             return Err(Error::input(format!("a frame has {len} pixels, past the limit of 2^32")));

@@ -1,7 +1,6 @@
 //! The results of `stats`, and how many values went into each element.
 
 use crate::Element;
-use crate::array::nan_or_zero;
 use crate::prelude::*;
 
 pub(super) struct Results<T, Mean> {
@@ -60,13 +59,10 @@ impl<T: Element, Mean: Element> Results<T, Mean> {
         let count = move |at: usize| done - missed.map_or(0, |missed| missed[at]);
         let Some(gaps) = &self.gaps else { return Ok(count) };
         totals.summary(&gaps.count)?.indexed_iter_mut().for_each(|(at, it)| *it = count(at));
-        let blank: T = nan_or_zero();
         for (found, extreme) in self.extremes.iter().zip(&gaps.extremes) {
             let found = totals.get(found);
-            let values = totals.summary(extreme)?.into_iter().zip(found).enumerate();
-            values.for_each(|(at, (value, &found))| {
-                *value = if count(at) == 0 { blank } else { found }
-            });
+            totals.put(extreme, found)?;
+            totals.mark_missing(extreme, (0..found.len()).map(|at| count(at) == 0).collect());
         }
         Ok(count)
     }

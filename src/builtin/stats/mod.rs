@@ -67,7 +67,8 @@ fn of_counts<T: Sample + Count>(plan: &mut Plan<'_>) -> Result<State> {
     // The engine lists a unit's rows, which is not worth it for very short ones.
     let is_suited =
         positions <= exact::MAX_POSITIONS && input.signal_len() >= exact::MIN_SIGNAL_LEN;
-    match is_suited && plan.use_format_2() {
+    // A job that began in format 1 has stored deviations, which cannot be made into exact sums.
+    match is_suited && !plan.resumes_with("deviations") {
         true => exact::declare(plan, input),
         false => deviations::declare(plan, input),
     }

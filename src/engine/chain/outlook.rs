@@ -10,7 +10,7 @@ use crate::engine::launch::Ready;
 use crate::engine::options::Options;
 use crate::engine::preflight::Preflight;
 use crate::engine::run_plan::shapes_text;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::{Fingerprint, Merge, OutputPaths, result_path};
 use crate::process::NextStage;
 use crate::source::{Between, Inputs, Source};
@@ -30,12 +30,6 @@ impl Outlook {
     /// hand. Also returns the fingerprints of the stages that could be set up.
     pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Fingerprint>)> {
         let (job, options) = (ready.job, ready.options);
-        if job.inputs.mask.is_some() {
-            return Err(Error::usage(
-                "--mask and --absent skip leave positions out, which a later stage with other \
-                 positions would take for values. Use --select, or run the stages as separate jobs",
-            ));
-        }
         let next = job.declared.next_stage.clone().expect("there is a later stage");
         let mut outlook =
             Self { next: next.clone(), later: Vec::new(), own_bytes: 0, later_bytes: 0 };
@@ -103,8 +97,9 @@ impl Checked {
             let (name, shape) =
                 (format!("the result '{}'", next.result), column.shape(&layout.grid));
             let is_signal = vec![false; shape.len()];
-            let between = Between::new(name, column.dtype, shape, is_signal);
-            let between = between.marking_missing(declared.marks_missing(&next.result));
+            let output = declared.outputs.iter().find(|it| it.name == next.result);
+            let description = declared.handed_on(output.expect("it is stored"));
+            let between = Between::new(name, (column.dtype, shape, is_signal), description);
             (next, between)
         });
         let columns = layout.columns[..declared.outputs.len()].iter();

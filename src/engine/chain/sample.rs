@@ -29,7 +29,7 @@ impl<'s, 'c> Sampler<'s, 'c> {
         Ok((declared, kernel, output))
     }
 
-    /// A position that a step fails has the fill value, as it would in a file.
+    /// A position that a step fails has NaN, or 0.
     pub(super) fn measure(&mut self, position: &[usize]) -> Result<Buffer> {
         // An error may leave a state half changed, so it is kept only on success.
         let (declared, mut kernel, output) = self.line.take().map_or_else(|| self.set_up(), Ok)?;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::sample::Sampler;
 use crate::error::{Context, Error, Result};
 use crate::process::{AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, fuse};
-use crate::source::{Between, Inputs, Selection, signal_flags};
+use crate::source::{Between, Inputs, signal_flags};
 
 #[derive(Clone, Copy)]
 struct Step<'c> {
@@ -109,7 +109,6 @@ impl<'c> Stage<'c> {
             match joined {
                 Joined::Fused(step) => steps.push(*step),
                 Joined::Later(signal_axes) => {
-                    inputs.drop_steps_from(number);
                     let next = self.next_stage(number, &steps, signal_axes)?;
                     return Ok((steps, Some(next)));
                 }
@@ -126,8 +125,7 @@ impl<'c> Stage<'c> {
     ) -> Result<SetUpStep<'c>> {
         let process = self.steps[number].process;
         let (declared, kernel) = process.setup(own)?;
-        let (name, is_physical) = (process.name(), own.is_physical());
-        Ok(SetUpStep { name, declared, kernel, takes, is_physical, is_prefixed: true })
+        Ok(SetUpStep { name: process.name(), declared, kernel, takes, is_prefixed: true })
     }
 
     /// Sets a step up on the first output of one of `steps`.
@@ -148,19 +146,21 @@ impl<'c> Stage<'c> {
         };
         let (shape, is_signal) = given.declared.shape_of(output);
         let name = format!("the result '{}' of {}", output.name, given.name);
-        let has_gaps = given.declared.marks_missing(&output.name);
-        let between = Between::new(name.clone(), output.dtype, shape.clone(), is_signal)
-            .marking_missing(has_gaps);
+        let description = given.declared.handed_on(output);
+        // Between fused steps there are only values, so anything else must be stored with them.
+        let is_in_values = description.values.at_most_marks_missing(output.dtype);
+        let between =
+            Between::new(name.clone(), (output.dtype, shape.clone(), is_signal), description);
         if let Some(Link::Then(Some(axes))) = link
             && signal_flags(axes, shape.len()).context(&name)? != between.is_signal
         {
             return Ok(Joined::Later(axes.clone()));
         }
         let later = Joined::Later(between.signal_axes());
-        if given.declared.has_blocks() || hands_on_packing(&given.declared) && !has_gaps {
+        if given.declared.has_blocks() || !is_in_values {
             return Ok(later);
         }
-        let (own, between) = inputs.of_step(number, Some(between))?;
+        let (own, between) = inputs.of_step(number, Some((between, &given.declared.reads.mask)))?;
         let mut sampler = Sampler::new(self, inputs, takes.expect("it takes an output"));
         let step = between.expect("it was just given").supplied_by(
             move |position| sampler.measure(position),
@@ -190,13 +190,6 @@ impl<'c> Stage<'c> {
         let result = last.outputs[last.first_output().expect("it was taken")].name.clone();
         Ok(NextStage { step, result, signal_axes })
     }
-}
-
-/// What such a copy means is in its attributes, which only a stored one has.
-fn hands_on_packing(declared: &Declaration) -> bool {
-    let is_declared =
-        |main: &Selection| !main.source.about().declared.phrases(main.dtype()).is_empty();
-    declared.keeps_packing.is_some() && declared.main().is_some_and(is_declared)
 }
 
 fn check_same_units(first: &SetUpStep<'_>, other: &SetUpStep<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use super::slab_files::SlabFiles;
 use crate::array::{Buffer, Region, bytes_of, nonzero};
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
-use crate::process::Declaration;
+use crate::process::{Blank, Declaration, InputRole};
 use crate::schedule::input_region;
 
 /// A box of every input, as stored. Its buffers are reused from one batch to the next.
@@ -39,7 +39,7 @@ impl Batch {
         threads: usize,
     ) -> Result<()> {
         self.error = None;
-        if let Some(mask) = &job.inputs.mask {
+        if let Some(mask) = &job.declared.mask {
             let (positions, flags) = self.mask.get_or_insert_default();
             *positions = job.positions_of(region);
             mask.read(
@@ -79,7 +79,7 @@ impl Batch {
             *held = input_region(declared, &input.selection, region);
             let bytes = bytes.reuse(held.len() * input.held_type().size());
             match resliced.take() {
-                _ if input.flags_of.is_some() => Ok(()),
+                _ if input.flags_of().is_some() => Ok(()),
                 Some(files) => files.read(region, (bytes, held), &mut self.piece),
                 None => input.selection.read(held, bytes, threads),
             }
@@ -92,10 +92,10 @@ impl Batch {
     fn blank(&mut self, declared: &Declaration, index: usize) {
         const AT_ONCE: usize = 16 << 10;
         let input = &declared.inputs[index];
-        let (Some(missing), None) = (&input.selection.missing, input.flags_of) else { return };
+        let (Some(missing), None) = (&input.selection.missing, input.flags_of()) else { return };
         let place = declared.flags_of(index);
         let mut flags = place.map(|at| std::mem::take(&mut self.inputs[at].1));
-        match (&mut flags, declared.user_flags.filter(|_| index == 0)) {
+        match (&mut flags, declared.user_flags().filter(|_| index == 0)) {
             (Some(flags), Some(at)) => {
                 let (dtype, mut some) = (declared.inputs[at].dtype, Vec::new());
                 for (flags, stored) in
@@ -112,7 +112,7 @@ impl Batch {
         missing.blank(
             held,
             (input.held_type(), values),
-            !declared.missing_is_zero,
+            input.role == InputRole::Values(Blank::Nan),
             flags.as_deref_mut(),
         );
         if let Some((at, flags)) = place.zip(flags) {
@@ -123,7 +123,7 @@ impl Batch {
     /// Lets the system read ahead while this batch is computed.
     pub(super) fn prefetch(job: &Prepared<'_>, region: &Region) {
         // With a mask, much of the input may never be wanted.
-        if job.inputs.mask.is_some() {
+        if job.declared.mask.is_some() {
             return;
         }
         for input in job.declared.read_inputs() {

@@ -9,7 +9,7 @@ use crate::array::{
 };
 use crate::engine::Prepared;
 use crate::error::Result;
-use crate::process::Edge;
+use crate::process::{Edge, InputRole};
 use crate::schedule::input_region;
 use crate::source::{Selection, set_nan};
 
@@ -41,7 +41,7 @@ pub(super) fn stage_input<'b>(
     let (input, stored) = (&spec.selection, spec.held_type());
     let part = input_region(&job.declared, input, &geometry.region);
     let (mut len, size) = (part.len(), stored.size());
-    if len == 0 || job.declared.user_flags == Some(index) {
+    if len == 0 || spec.role == InputRole::UserFlags {
         return Ok(Some(bytes_of::<u8>(&[])));
     }
     let mut staged = Staged { in_batch: Some(bytes), buffers };
@@ -72,7 +72,7 @@ pub(super) fn stage_input<'b>(
         let tied = input.ties.as_ref().map(|ties| block.beside(&ties.selected, &input.shape));
         let block = tied.as_ref().unwrap_or(block);
         let padded: usize = block.shape_with_halo().iter().product();
-        let constant = match (edge, spec.flags_of) {
+        let constant = match (edge, spec.flags_of()) {
             (Edge::Constant(value), None) => constant_bytes(value, spec.dtype)?,
             _ => Buffer::zeroed(spec.dtype.size()),
         };
@@ -91,13 +91,11 @@ pub(super) fn mark_missing(
     in_batch: &[Option<&[u8]>],
     buffers: &mut [[Buffer; 2]],
 ) {
-    for (at, flags) in
-        job.declared.inputs.iter().enumerate().filter(|_| !job.declared.missing_is_zero)
-    {
-        let Some((index, input)) = flags.flags_of.map(|it| (it, &job.declared.inputs[it])) else {
+    for (at, flags) in job.declared.inputs.iter().enumerate() {
+        let Some((index, input)) = flags.flags_of().map(|it| (it, &job.declared.inputs[it])) else {
             continue;
         };
-        if input.dtype.part().is_float()
+        if input.has_nan_for_missing()
             && !input.held_type().part().is_float()
             && in_batch[index].is_none()
         {

@@ -317,7 +317,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         {
             bytes.copy_within(row * row_bytes..(row + 1) * row_bytes, place * row_bytes);
         }
-        let fill = spec.dtype.fill_bytes();
+        let fill = self.layout.columns[index].fill_bytes();
         if has_failures || geometry.unmasked.is_some() {
             let rows = bytes.chunks_mut(row_bytes).zip(&self.status);
             rows.filter(|&(_, &status)| status != position_status::DONE)

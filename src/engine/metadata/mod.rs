@@ -1,213 +1,210 @@
-//! Joining what the input and the process say about the results.
+//! Putting the results' descriptions together, as the merged files store them.
 
 mod usid;
 
-use crate::array::{LazyArray, Region};
-use crate::output::metadata::{Dimension, Field, Gathered, Names, Variable};
-use crate::output::{ResultAxis, ResultLayout, Total, result_path};
-use crate::process::{Coordinate, Declaration, DescribedAxis, OutputForm, Ticks, Units};
-use crate::source::{AxisValues, AxisVariable, Declared, InputAxis, InputMetadata};
+use std::collections::BTreeMap;
 
-/// Where a dimension comes from. Results share the dimensions of equal origin and length.
-#[derive(Clone, PartialEq)]
-enum Origin<'a> {
-    /// A stored axis.
-    Input(usize),
-    /// The same, with this many elements to each index.
-    Binned(usize, usize),
-    Process(&'a Coordinate),
-    Plain(String),
+use crate::array::{Buffer, DType, LazyArray, bytes_of, nonzero};
+use crate::error::Result;
+use crate::output::metadata::{Dimension, Field, Gathered, Names, Spanning, Variable};
+use crate::output::{Marks, ResultAxis, ResultLayout, Total, digest_of, result_path};
+use crate::process::Declaration;
+use crate::source::{
+    ArrayDescription, ArrayLabels, AxisValues, AxisVariable, Declared, DeclaredMask,
+};
+
+/// What the job has come to, besides its declaration.
+pub(super) struct Outcome {
+    /// Some position is failed or masked.
+    pub lacks_positions: bool,
+    /// By name, for the whole-job results in which `finish` has found values missing.
+    pub values: BTreeMap<String, Declared>,
+    pub ragged: Vec<Total>,
 }
 
 struct Gatherer<'a> {
-    declared: &'a Declaration,
     layout: &'a ResultLayout,
-    input: InputMetadata,
     names: Names,
-    /// By dimension.
-    origins: Vec<Origin<'a>>,
+    /// By dimension, a digest of its name, length and values. Results share those that are equal.
+    dimensions: Vec<String>,
+    /// The same, by spanning variable.
+    spanning: Vec<String>,
+    warnings: Vec<String>,
     gathered: Gathered,
 }
 
-/// It cannot fail: what cannot be read is left out, with a warning.
+/// An axis that cannot be read is left out, with a warning.
 pub(super) fn gather(
     process: &str,
     declared: &Declaration,
     layout: &ResultLayout,
-    ragged: Vec<Total>,
-) -> Gathered {
+    outcome: Outcome,
+) -> Result<Gathered> {
+    let input = declared.main().map(|main| main.description()).unwrap_or_default();
     let mut gatherer = Gatherer {
-        declared,
         layout,
-        input: declared
-            .main()
-            .map(|it| InputMetadata::read(it, declared.keeps_packing.is_some()))
-            .unwrap_or_default(),
         names: Names::at_root(layout),
-        origins: Vec::new(),
+        dimensions: Vec::new(),
+        spanning: Vec::new(),
+        warnings: input.labels().warnings.clone(),
         gathered: Gathered::default(),
     };
-    layout.fields().for_each(|(path, axes)| gatherer.add_field(path, &axes));
-    for rows in &ragged {
-        let axes: Vec<_> = rows.shape.iter().copied().map(ResultAxis::Whole).collect();
-        gatherer.add_field(&rows.path, &axes);
+    let whole = |rows: &Total| rows.shape.iter().copied().map(ResultAxis::Whole).collect();
+    let ragged = outcome.ragged.iter().map(|rows| (&rows.path[..], whole(rows)));
+    let types = layout.arrays().chain(outcome.ragged.iter().cloned()).map(|array| array.dtype);
+    for (index, ((path, axes), dtype)) in layout.fields().chain(ragged).zip(types).enumerate() {
+        let name = path.strip_prefix(&result_path(""));
+        let description = name.and_then(|it| declared.results.get(it)).unwrap_or(&declared.status);
+        let found = name.and_then(|it| outcome.values.get(it));
+        let description = description.with_values(found.unwrap_or(&description.values).clone());
+        // A job that began before format 3 goes on with 0 where nothing was computed.
+        let stand_in = match layout.columns.get(index) {
+            _ if !description.values.masks.is_empty() => Marks::stand_in(dtype),
+            Some(column) if outcome.lacks_positions => column.marks.fill.clone(),
+            _ => None,
+        };
+        let mut field = gatherer.field(path, &axes, &description)?;
+        field.declare(&Marks::of_attributes(&description.values), stand_in);
+        gatherer.gathered.metadata.fields.push(field);
     }
-    gatherer.gathered.ragged = ragged;
-    if let Some(input) = gatherer.input.usid.take() {
-        match gatherer.usid_group(process, &input) {
+    gatherer.gathered.ragged = outcome.ragged;
+    if let Some(usid) = &input.labels().usid {
+        match gatherer.usid_group(process, input.labels(), usid) {
             Ok(group) => gatherer.gathered.metadata.usid = Some(group),
-            Err(error) => log::warn!("the results get no USID group: {error}"),
+            Err(error) => gatherer.warn(format!("the results get no USID group: {error}")),
         }
     }
-    gatherer.gathered
+    gatherer.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    Ok(gatherer.gathered)
 }
 
-impl<'a> Gatherer<'a> {
-    fn add_field(&mut self, path: &str, axes: &[ResultAxis]) {
-        let (declared, main) = (self.declared, self.declared.main());
-        let mut field = Field {
-            path: path.to_owned(),
-            attributes: [].into(),
-            numbers: [].into(),
-            dimensions: Vec::new(),
-        };
-        let described = declared.descriptions.get(field.name());
-        let described = described.filter(|_| path == result_path(field.name()));
-        let is_like_input = declared.outputs.iter().any(|output| {
-            result_path(&output.name) == path && matches!(output.form, OutputForm::LikeInput)
-        });
-        let leading = match self.layout.ragged.iter().any(|result| result.path == path) {
-            true => 1,
-            false => axes.iter().filter(|axis| !matches!(axis, ResultAxis::Whole(_))).count(),
-        };
+impl Gatherer<'_> {
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
 
+    fn field(
+        &mut self,
+        path: &str,
+        axes: &[ResultAxis],
+        description: &ArrayDescription,
+    ) -> Result<Field> {
+        let (labels, mut field) = (description.labels(), Field::new(path));
         for (index, &axis) in axes.iter().enumerate() {
-            // Its place among the axes that the process describes, and among the input's.
-            let (item_axis, input_axis) = match (main, axis) {
-                (Some(main), _) if is_like_input => {
-                    (main.signal_axes.iter().position(|&signal| signal == index), Some(index))
-                }
-                (Some(main), ResultAxis::Span(axis)) => (None, Some(main.position_axes[axis])),
-                _ => (index.checked_sub(leading), None),
-            };
             let (plain, len) = self.layout.plain_axis(field.name(), index, axis);
-            let of_input = |axis: usize| Some(Origin::Input(main?.stored_axes[axis]));
-            let origin = match item_axis.and_then(|axis| described?.axes.get(&axis)) {
-                Some(DescribedAxis::Own(coordinate)) => Some(Origin::Process(coordinate)),
-                Some(DescribedAxis::Input(axis)) => of_input(*axis),
-                Some(&DescribedAxis::Binned(axis, factor)) => {
-                    main.map(|main| Origin::Binned(main.stored_axes[axis], factor))
-                }
-                None => input_axis.and_then(of_input),
-            };
-            let dimension = self.dimension(origin.unwrap_or(Origin::Plain(plain)), len, &field);
+            let name = labels.names.get(&index).unwrap_or(&plain);
+            let dimension = self.dimension((name, len), labels, index, &field.dimensions)?;
             field.dimensions.push(dimension);
         }
-
-        let (units, inherited_name) = match described.and_then(|it| it.units.as_ref()) {
-            Some(Units::Own(units)) => (Some(units), None),
-            Some(Units::Input) => {
-                (self.input.units.as_ref(), self.input.long_name.as_ref().filter(|_| is_like_input))
+        for (name, text) in [("units", &labels.units), ("long_name", &labels.long_name)] {
+            field.attributes.extend(text.clone().map(|text| (name.to_owned(), text)));
+        }
+        for (axes, variable) in labels.coordinates.iter().filter(|(axes, _)| axes.len() > 1) {
+            let dimensions = Vec::from_iter(axes.iter().map(|&axis| field.dimensions[axis]));
+            let Some(digest) = self.digest(variable).map(|it| digest_of(&(it, &dimensions))) else {
+                continue;
+            };
+            if !self.spanning.contains(&digest) {
+                let name = self.names.unique(&variable.name);
+                let variable = self.variable(name, variable)?;
+                self.add_spanning(digest, Spanning { variable, dimensions, is_coordinate: true });
             }
-            None => (None, None),
-        };
-        let long_name = described.and_then(|it| it.long_name.as_ref()).or(inherited_name);
-        for (name, text) in [("units", units), ("long_name", long_name)] {
-            field.attributes.extend(text.map(|text| (name.to_owned(), text.clone())));
         }
-        if let Some(main) =
-            main.filter(|_| declared.keeps_packing.iter().any(|it| result_path(it) == path))
-        {
-            let of_values = &main.source.about().declared;
-            field.numbers = of_values.attributes_for(main.dtype());
-            field
-                .attributes
-                .extend(of_values.is_unsigned.then(|| ("_Unsigned".into(), "true".into())));
-        }
-        if described.is_some_and(|it| it.marks_missing)
-            && let Some(column) = self.layout.columns.iter().find(|column| column.path == path)
-        {
-            field.numbers = Declared::marking_missing(column.dtype).attributes;
-        }
-        self.gathered.metadata.fields.push(field);
+        description.values.masks.iter().try_for_each(|mask| self.add_mask(&mut field, mask))?;
+        Ok(field)
+    }
+
+    fn add_spanning(&mut self, digest: String, spanning: Spanning) {
+        self.spanning.push(digest);
+        self.gathered.metadata.spanning.push(spanning);
+    }
+
+    fn add_mask(&mut self, field: &mut Field, mask: &DeclaredMask) -> Result<()> {
+        let name = self.names.unique(&format!("{}_missing", field.name()));
+        let values = AxisValues::Numbers(as_zeros_and_ones(mask.open()?));
+        let attributes = [("long_name".to_owned(), format!("1 where {} is missing", field.name()))];
+        let found = AxisVariable { name: name.clone(), attributes: attributes.into(), values };
+        let variable = self.variable(name.clone(), &found)?;
+        let dimensions = mask.axes.iter().map(|&axis| field.dimensions[axis]).collect();
+        self.add_spanning(String::new(), Spanning { variable, dimensions, is_coordinate: false });
+        field.masks.push((name, mask.axes.clone(), mask.is_of_positions));
+        Ok(())
+    }
+
+    /// Those that can be read, and a digest of all that makes the dimension what it is.
+    fn variables_along<'l>(
+        &mut self,
+        (name, len): (&str, usize),
+        labels: &'l ArrayLabels,
+        axis: usize,
+    ) -> (Vec<&'l AxisVariable>, String) {
+        let along = labels.coordinates.iter().filter(|(axes, _)| *axes == [axis]);
+        let (variables, digests): (Vec<_>, Vec<_>) =
+            along.filter_map(|(_, it)| Some((it, self.digest(it)?))).unzip();
+        (variables, digest_of(&(name, len, digests)))
     }
 
     /// xarray cannot work with one dimension twice in a result, so a second use makes a second.
-    fn dimension(&mut self, origin: Origin<'a>, len: usize, field: &Field) -> usize {
-        let dimensions = &self.gathered.metadata.dimensions;
-        let fits = |&index: &usize| {
-            self.origins[index] == origin
-                && dimensions[index].len == len
-                && !field.dimensions.contains(&index)
-        };
-        if let Some(index) = (0..dimensions.len()).find(fits) {
-            return index;
+    fn dimension(
+        &mut self,
+        (wanted, len): (&str, usize),
+        labels: &ArrayLabels,
+        axis: usize,
+        taken: &[usize],
+    ) -> Result<usize> {
+        let (found, digest) = self.variables_along((wanted, len), labels, axis);
+        let fits = |index: &usize| self.dimensions[*index] == digest && !taken.contains(index);
+        if let Some(index) = (0..self.dimensions.len()).find(fits) {
+            return Ok(index);
         }
-        let (InputAxis { name, coordinate, extras }, plain) = match &origin {
-            Origin::Input(axis) => (self.input.axes[*axis].clone(), format!("dim_{axis}")),
-            &Origin::Binned(axis, factor) => {
-                (binned(&self.input.axes[axis], factor), format!("dim_{axis}"))
-            }
-            Origin::Process(coordinate) => (axis_of(coordinate), coordinate.name.clone()),
-            Origin::Plain(name) => (InputAxis::default(), name.clone()),
-        };
-        let name = self.names.unique(&name.unwrap_or(plain));
-        let mut variables =
-            Vec::from_iter(coordinate.and_then(|it| self.variable(name.clone(), it)));
-        for extra in extras {
-            let name = self.names.unique(&extra.name);
-            variables.extend(self.variable(name, extra));
+        let (name, mut variables) = (self.names.unique(wanted), Vec::new());
+        for variable in found {
+            let is_own = labels.coordinate(axis).is_some_and(|own| std::ptr::eq(own, variable));
+            let name = if is_own { name.clone() } else { self.names.unique(&variable.name) };
+            variables.push(self.variable(name, variable)?);
         }
         self.gathered.metadata.dimensions.push(Dimension { name, len, variables });
-        self.origins.push(origin);
-        self.origins.len() - 1
+        self.dimensions.push(digest);
+        Ok(self.dimensions.len() - 1)
     }
 
-    fn variable(&mut self, name: String, found: AxisVariable) -> Option<Variable> {
-        let labels = match found.values {
-            AxisValues::Labels(labels) => Some(labels),
+    /// `None`, with a warning, if its values cannot be read.
+    fn digest(
+        &mut self,
+        AxisVariable { name, attributes, values }: &AxisVariable,
+    ) -> Option<String> {
+        let values = match values {
+            AxisValues::Labels(labels) => digest_of(labels),
             AxisValues::Numbers(numbers) => {
-                let stored = self.gathered.store(name.clone(), &numbers);
-                let warn = |error: &_| log::warn!("ignoring the values of axis '{name}': {error}");
-                self.gathered.metadata.arrays.push(stored.inspect_err(warn).ok()?);
+                let warn =
+                    |error: &_| self.warn(format!("ignoring the values of axis '{name}': {error}"));
+                digest_of(&(numbers.dtype, numbers.checksum().inspect_err(warn).ok()?))
+            }
+        };
+        Some(digest_of(&(name, attributes, values)))
+    }
+
+    fn variable(&mut self, name: String, found: &AxisVariable) -> Result<Variable> {
+        let labels = match &found.values {
+            AxisValues::Labels(labels) => Some(labels.clone()),
+            AxisValues::Numbers(numbers) => {
+                let stored = self.gathered.store(name.clone(), numbers)?;
+                self.gathered.metadata.arrays.push(stored);
                 None
             }
         };
-        Some(Variable { name, attributes: found.attributes, labels })
+        Ok(Variable { name, attributes: found.attributes.clone(), labels })
     }
 }
 
-/// Each value is the mean of those in its bin. Labels have none.
-fn binned(axis: &InputAxis, factor: usize) -> InputAxis {
-    let of_variable = |variable: &AxisVariable| {
-        let AxisValues::Numbers(numbers) = &variable.values else { return None };
-        let warn =
-            |error: &_| log::warn!("ignoring the values of axis '{}': {error}", variable.name);
-        let values = numbers.read_floats(&Region::whole(&numbers.shape)).inspect_err(warn).ok()?;
-        let count = values.len() / factor;
-        let mean =
-            move |bin: usize| values[bin * factor..][..factor].iter().sum::<f64>() / factor as f64;
-        Some(AxisVariable {
-            values: AxisValues::Numbers(LazyArray::from_fn(count, mean)),
-            ..variable.clone()
-        })
-    };
-    let extras = axis.extras.iter().filter_map(of_variable).collect();
-    InputAxis {
-        name: axis.name.clone(),
-        coordinate: axis.coordinate.as_ref().and_then(of_variable),
-        extras,
-    }
-}
-
-fn axis_of(Coordinate { name, units, ticks }: &Coordinate) -> InputAxis {
-    let values = ticks.clone().map(|ticks| match ticks {
-        Ticks::Labels(labels) => AxisValues::Labels(labels),
-        Ticks::Values(values) => {
-            AxisValues::Numbers(LazyArray::from_fn(values.len(), move |index| values[index]))
-        }
-    });
-    let attributes = units.iter().map(|units| ("units".to_owned(), units.clone())).collect();
-    let coordinate = values.map(|values| AxisVariable { name: name.clone(), attributes, values });
-    InputAxis { coordinate, ..InputAxis::default() }
+fn as_zeros_and_ones(mask: LazyArray) -> LazyArray {
+    mask.clone().derive(Some(DType::U8), mask.shape, |mask, region, target| {
+        let (mut stored, mut flags) = (Buffer::default(), Vec::new());
+        mask.read(region, stored.reuse(region.len() * mask.dtype.size()))?;
+        nonzero(mask.dtype, &stored, &mut flags);
+        target.copy_from_slice(bytes_of(&flags));
+        Ok(())
+    })
 }

@@ -1,19 +1,29 @@
 //! Planning the USID results group: a Main dataset for each output, with its ancillaries.
 
-use super::{Gatherer, Origin};
+use super::Gatherer;
 use crate::array::{Element, LazyArray, Region, elements_mut};
 use crate::error::{Error, Result};
 use crate::output::metadata::{AncillaryPair, MainDataset, Names, UsidGroup};
-use crate::source::{Ancillaries, UsidInput};
+use crate::source::{Ancillaries, ArrayLabels, UsidInput};
 
 /// How USID spells the lack of units.
 const NO_UNITS: &str = "a.u.";
 
 impl Gatherer<'_> {
-    pub(super) fn usid_group(&mut self, process: &str, input: &UsidInput) -> Result<UsidGroup> {
+    pub(super) fn usid_group(
+        &mut self,
+        process: &str,
+        labels: &ArrayLabels,
+        input: &UsidInput,
+    ) -> Result<UsidGroup> {
         let fields = self.gathered.metadata.fields[..self.layout.columns.len()].to_vec();
         let (status, outputs) = fields.split_last().expect("the status is always a column");
-        if !matches!(status.dimensions[..], [only] if self.origins[only] == Origin::Input(0)) {
+        let lens = [input.positions.values.shape[0], input.spectroscopic.values.shape[1]];
+        let [rows, columns] = [0, 1].map(|own| {
+            let axis = input.axes[own]?;
+            Some(self.variables_along((&labels.names[&axis], lens[own]), labels, axis).1)
+        });
+        if !self.are_just(&status.dimensions, rows.as_ref()) {
             return Err(Error::input("the job's positions are not the rows of the Main dataset"));
         }
         // pyUSID splits a group's name at the hyphen, and so respells its own tools' names too.
@@ -27,7 +37,10 @@ impl Gatherer<'_> {
         for (column, output) in outputs.iter().enumerate() {
             let item = &output.dimensions[1..];
             if !items.contains(&item) {
-                let steps = self.steps(item, &input.spectroscopic)?;
+                let steps = match self.are_just(item, columns.as_ref()) {
+                    true => input.spectroscopic.clone(),
+                    false => self.steps(item)?,
+                };
                 self.add_pair(&mut group, &mut names, "Spectroscopic", &steps)?;
                 items.push(item);
             }
@@ -41,6 +54,11 @@ impl Gatherer<'_> {
             });
         }
         Ok(group)
+    }
+
+    /// Whether these dimensions are only the one with this digest.
+    fn are_just(&self, dimensions: &[usize], digest: Option<&String>) -> bool {
+        matches!(*dimensions, [only] if Some(&self.dimensions[only]) == digest)
     }
 
     fn add_pair(
@@ -61,10 +79,7 @@ impl Gatherer<'_> {
     }
 
     /// The spectroscopic ancillaries of an item with these dimensions, the fastest first.
-    fn steps(&self, item: &[usize], of_input: &Ancillaries) -> Result<Ancillaries> {
-        if matches!(item, [only] if self.origins[*only] == Origin::Input(1)) {
-            return Ok(of_input.clone());
-        }
+    fn steps(&self, item: &[usize]) -> Result<Ancillaries> {
         let (mut labels, mut units, mut rows) = (Vec::new(), Vec::new(), Vec::new());
         let mut stride = 1;
         for &index in item.iter().rev() {

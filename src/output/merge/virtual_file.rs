@@ -4,7 +4,7 @@ use super::mappings::mappings;
 use super::reduced::{check_metadata, write_metadata};
 use crate::array::Region;
 use crate::error::{Context, Result};
-use crate::h5::{Layout, Mapping, Plain};
+use crate::h5::{Layout, Mapping, Plain, datatype};
 use crate::output::Record;
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
@@ -39,7 +39,7 @@ pub(crate) fn virtual_is_current(survey: &Survey<'_>) -> bool {
         .is_some_and(|record| record.mappings == record_for(survey).mappings)
 }
 
-/// Maps the complete units. The rest read as NaN, or 0.
+/// Maps the complete units. The rest read as missing.
 pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
     let (record, layout) = (record_for(survey), &survey.manifest.layout);
     survey.check_is_not_overwritten()?;
@@ -47,12 +47,9 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
         record.write(file)?;
         for (index, column) in layout.columns.iter().enumerate() {
             let mut mappings = mappings(survey, index);
-            file.dataset(
-                &column.path,
-                column.dtype,
-                &column.shape(&layout.grid),
-                Layout::Virtual(&mut mappings),
-            )?;
+            let (shape, fill) = (column.shape(&layout.grid), column.fill_bytes());
+            let (datatype, layout) = (datatype(column.dtype)?, Layout::Virtual(&mut mappings));
+            file.dataset_as(&column.path, &datatype, &shape, layout, Some(&fill))?;
             // An open one keeps its mappings in memory.
             file.close_datasets()?;
         }

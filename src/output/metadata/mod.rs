@@ -14,7 +14,7 @@ pub(crate) use names::Names;
 use serde::{Deserialize, Serialize};
 pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
 
-use super::{ResultAxis, ResultLayout, Survey, Total};
+use super::{Column, Marks, ResultAxis, ResultLayout, Survey, Total};
 use crate::array::{LazyArray, Numbers};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
@@ -26,6 +26,8 @@ pub(crate) struct Metadata {
     pub fields: Vec<Field>,
     /// The variables that are numbers.
     pub arrays: Vec<StoredArray>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spanning: Vec<Spanning>,
     pub usid: Option<UsidGroup>,
     /// All rows of each ragged result.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -49,14 +51,30 @@ pub(crate) struct Variable {
     pub labels: Option<Vec<String>>,
 }
 
-/// A result, or the status.
+/// A variable that lies along any number of dimensions. Its dataset lies at the root too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Spanning {
+    pub variable: Variable,
+    pub dimensions: Vec<usize>,
+    /// Otherwise it is the mask of a result.
+    pub is_coordinate: bool,
+}
+
+/// A result, or the status.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub path: String,
     pub attributes: BTreeMap<String, String>,
     /// The attributes that say how its values are packed, and which are missing.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub numbers: BTreeMap<String, Numbers>,
+    /// Its `_FillValue` is for other programs, and a valid element may have that value too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fill_is_inexact: bool,
+    /// Variables that are 1 where it is missing. Each has its path, the field's axes that it lies
+    /// along, and whether it stands for positions that were never computed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masks: Vec<(String, Vec<usize>, bool)>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }
@@ -88,6 +106,23 @@ impl Dimension {
 }
 
 impl Field {
+    pub(crate) fn new(path: &str) -> Self {
+        Self { path: path.to_owned(), ..Self::default() }
+    }
+
+    /// Gives it the attributes of its values. `stand_in` is what it has where its status or a mask
+    /// says that it is missing.
+    pub(crate) fn declare(&mut self, marks: &Marks, stand_in: Option<Numbers>) {
+        self.numbers.clone_from(&marks.attributes);
+        self.attributes.extend(marks.is_unsigned.then(|| ("_Unsigned".into(), "true".into())));
+        let has_own =
+            ["_FillValue", "missing_value"].iter().any(|&it| self.numbers.contains_key(it));
+        if let Some(fill) = stand_in.filter(|_| !has_own) {
+            self.numbers.insert("_FillValue".into(), fill);
+            self.fill_is_inexact = true;
+        }
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -117,12 +152,10 @@ impl Metadata {
         let (mut all, mut names) = (Self::default(), Names::at_root(layout));
         let mut known = BTreeMap::new();
         for (path, axes) in layout.fields() {
-            let mut field = Field {
-                path: path.to_owned(),
-                attributes: [].into(),
-                numbers: [].into(),
-                dimensions: Vec::new(),
-            };
+            let mut field = Field::new(path);
+            if let Some(Column { marks, .. }) = layout.columns.iter().find(|it| it.path == path) {
+                field.declare(marks, marks.fill.clone());
+            }
             for (index, axis) in axes.into_iter().enumerate() {
                 let plain = layout.plain_axis(field.name(), index, axis);
                 field.dimensions.push(*known.entry(plain).or_insert_with_key(|(name, len)| {
@@ -134,6 +167,19 @@ impl Metadata {
             all.fields.push(field);
         }
         all
+    }
+
+    /// The names of the variables along its dimensions, besides those of the axes' own.
+    pub(crate) fn coordinates_of(&self, field: &Field) -> Vec<&str> {
+        let extras = field.dimensions.iter().flat_map(|&index| self.dimensions[index].extras());
+        let fits = |it: &&Spanning| {
+            it.is_coordinate && it.dimensions.iter().all(|own| field.dimensions.contains(own))
+        };
+        extras.chain(self.spanning.iter().filter(fits).map(|it| &*it.variable.name)).collect()
+    }
+
+    pub(crate) fn names_of(&self, dimensions: &[usize]) -> Vec<&str> {
+        dimensions.iter().map(|&index| &*self.dimensions[index].name).collect()
     }
 
     /// The first is the one to show by default: a result that has an axis, if there is one.

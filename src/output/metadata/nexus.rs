@@ -3,7 +3,7 @@
 use super::names::ENTRY;
 use hdf5::Group;
 
-use super::{Field, Metadata, Names};
+use super::{Field, Metadata, Names, Spanning};
 use crate::error::Result;
 use crate::h5::{self, NewFile, Plain, write_text_attribute};
 use crate::output::{Manifest, Provenance};
@@ -42,6 +42,15 @@ fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
         for name in dimension.variables.iter().map(|variable| &variable.name) {
             group.link_soft(&format!("/{name}"), name).plain()?;
             h5::write_attribute(group, &format!("{name}_indices"), &(axis as i64))?;
+        }
+    }
+    for Spanning { variable, dimensions, is_coordinate } in &metadata.spanning {
+        let place = |own| field.dimensions.iter().position(|it| it == own).map(|axis| axis as i64);
+        if let (Some(indices), true) =
+            (dimensions.iter().map(place).collect::<Option<Vec<_>>>(), is_coordinate)
+        {
+            group.link_soft(&format!("/{}", variable.name), &variable.name).plain()?;
+            h5::write_list_attribute(group, &format!("{}_indices", variable.name), &indices)?;
         }
     }
     if axes.is_empty() { Ok(()) } else { h5::write_texts_attribute(group, "axes", &axes) }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Dimension, Metadata, Variable};
+use super::{Dimension, Metadata, Spanning, Variable};
 use crate::array::DType;
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile, Plain};
@@ -24,22 +24,28 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
         for (extra, _) in &users {
             h5::attach_scales(&file.root().dataset(extra).plain()?, &[name])?;
         }
-        for field in &metadata.fields {
-            let axis = field.dimensions.iter().position(|&own| own == index);
-            users.extend(axis.map(|axis| (&field.path[..], axis)));
+        let fields = metadata.fields.iter().map(|it| (&it.path, &it.dimensions));
+        let spanning = metadata.spanning.iter().map(|it| (&it.variable.name, &it.dimensions));
+        for (path, dimensions) in fields.chain(spanning) {
+            let axis = dimensions.iter().position(|&own| own == index);
+            users.extend(axis.map(|axis| (&path[..], axis)));
         }
         h5::make_scale(file.root(), name, &title, &users)?;
     }
+    for Spanning { variable, dimensions, .. } in &metadata.spanning {
+        write_variable(variable, file)?;
+        let dataset = file.root().dataset(&variable.name).plain()?;
+        h5::attach_scales(&dataset, &metadata.names_of(dimensions))?;
+    }
     for field in &metadata.fields {
         let dataset = file.root().dataset(&field.path).plain()?;
-        let dimensions = || field.dimensions.iter().map(|&index| &metadata.dimensions[index]);
         write_attributes(&dataset, &field.attributes)?;
         field
             .numbers
             .iter()
             .try_for_each(|(name, it)| h5::write_numbers_attribute(&dataset, name, it))?;
-        h5::attach_scales(&dataset, &dimensions().map(|it| &it.name[..]).collect::<Vec<_>>())?;
-        let extras: Vec<_> = dimensions().flat_map(Dimension::extras).collect();
+        h5::attach_scales(&dataset, &metadata.names_of(&field.dimensions))?;
+        let extras = metadata.coordinates_of(field);
         if !extras.is_empty() {
             h5::write_text_attribute(&dataset, "coordinates", &extras.join(" "))?;
         }

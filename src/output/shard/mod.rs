@@ -29,7 +29,7 @@ use slots::Slots;
 pub(crate) use stored_unit::{StoredUnit, UnitList, UnitTable};
 pub(crate) use writer::ShardWriter;
 
-use super::format::{NEWEST_FORMAT, write_format};
+use super::format::{FORMAT_OF_LARGE_SUMS, write_format};
 use super::{Build, Column, Manifest, ResultLayout};
 use crate::array::{DType, bytes_of};
 use crate::error::{Error, Result};
@@ -97,7 +97,11 @@ impl TableOffsets {
         let units: Vec<u64> = units.iter().map(|&unit| unit as u64).collect();
         write_format(
             file,
-            if has_large_sums(&manifest.layout) { NEWEST_FORMAT } else { manifest.format },
+            manifest.format.max(if has_large_sums(&manifest.layout) {
+                FORMAT_OF_LARGE_SUMS
+            } else {
+                0
+            }),
         )?;
         write_tag(file.root(), "generation", &manifest.generation)?;
         write_tag(file.root(), "fingerprint", &manifest.digest_of_set(parameter_set))?;

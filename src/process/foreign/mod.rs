@@ -13,7 +13,7 @@ pub use unit::ForeignUnit;
 
 use super::declaration::LocationSpec;
 use super::erased::summaries_from;
-use super::{AnyProcess, Declaration, Input, Kernel, Plan, Unit, catch_panic};
+use super::{AnyProcess, Declaration, Input, Kernel, Plan, Summarised, Unit, catch_panic};
 use crate::array::Buffer;
 use crate::error::{Context, Result};
 use crate::source::Inputs;
@@ -76,9 +76,8 @@ impl AnyProcess for Foreign {
         let mut foreign = ForeignPlan::new(&mut plan);
         let state = catch_panic(|| self.process.setup(&mut foreign)).context(self.name())?;
         let inputs = foreign.into_inputs();
-        let declared = plan.into_declaration().context(self.name())?;
-        let locations = declared.locations.clone();
-        Ok((declared, Box::new(WithInputs { state, inputs, locations })))
+        let locations = plan.declared.locations.clone();
+        plan.conclude(self.name(), Box::new(WithInputs { state, inputs, locations }))
     }
 }
 
@@ -100,7 +99,7 @@ impl Kernel for WithInputs {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Buffer>> {
+    ) -> Result<Vec<Summarised>> {
         let bytes: Vec<_> = reductions.iter().map(|buffer| &**buffer).collect();
         summaries_from(declared, reductions, done, |totals| {
             self.state.finish(done, &bytes, &mut |index, values| {

@@ -9,7 +9,7 @@ use super::requests::{Detail, Request};
 use crate::array::{DType, Element, ElementVisitor, bytes_of};
 use crate::error::{Error, Result};
 use crate::process::{Blocks, Coordinate, Input, Plan, Reduction, Summary, catch_panic};
-use crate::source::Source;
+use crate::source::{Preference, Source};
 
 /// The counterpart of [`Plan`].
 pub struct ForeignPlan<'a, 'p> {
@@ -66,7 +66,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
     /// `None` for a request that involves no elements.
     fn type_for(&self, request: &Request) -> Result<Option<DType>> {
         use Request::*;
-        let inputs = self.plan.inputs;
+        let inputs = &self.plan.reading;
         Ok(Some(match request {
             Positions { dtype: Some(dtype) }
             | Blocks { dtype: Some(dtype), .. }
@@ -93,11 +93,11 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
     /// Integers whose file names a fill value or a valid range become floats, as in xarray, so that
     /// what is missing does not pass for 0.
     fn own_type(&self, array: &dyn Source) -> DType {
-        let (dtype, declared) = (array.info().dtype, &array.about().declared);
+        let (dtype, declared) = (array.info().dtype, &array.description().values);
         let has_fill =
             declared.attributes.keys().any(|it| it != "scale_factor" && it != "add_offset");
         let is_whole = dtype.is_signed_integer() || dtype.is_unsigned_integer();
-        if is_whole && has_fill && self.plan.inputs.is_physical() {
+        if is_whole && has_fill && self.plan.reading.values() == Preference::Physical {
             DType::F64
         } else {
             dtype.in_numpy()
@@ -112,7 +112,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
         let facts = json!({
             "number": self.inputs.len(),
             "dtype": spec.dtype,
-            "is_flags": spec.flags_of.is_some(),
+            "is_flags": spec.flags_of().is_some(),
             "shape": input.shape(),
             "signal_axes": input.signal_axes(),
             "stored_axes": selection.stored_axes,
@@ -139,7 +139,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             }
             Request::SideStrings { path } => return plan.side_strings(&path).map(Answer::of),
             Request::SparsePosition { number } => {
-                return plan.inputs.sparse_position(number).map(Answer::of);
+                return plan.reading.sparse_position(number).map(Answer::of);
             }
             Request::AddRows { reduction: index, input } => {
                 let spec = &plan.declared.reductions[index];
@@ -197,7 +197,7 @@ impl ElementVisitor for Typed<'_, '_, '_> {
             Request::Measurement { input, position } => {
                 plan.check_memory()?;
                 let spec = &plan.declared.inputs[foreign.inputs[input].index];
-                let values = plan.inputs.measurement::<T>(&spec.selection, &position)?;
+                let values = plan.reading.measurement::<T>(&spec.selection, &position)?;
                 return Ok(Answer::of_array(
                     Array::from_shape_vec(spec.selection.signal_shape(), values)?.into(),
                 ));

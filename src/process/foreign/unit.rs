@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::array::{Element, ElementVisitor, bytes_of, elements};
+use crate::array::{Element, ElementVisitor, bytes_of, elements, is_nan};
 use crate::error::Result;
 use crate::process::declaration::LocationSpec;
 use crate::process::unit::not_there;
@@ -81,8 +81,15 @@ impl ForeignUnit<'_, '_> {
     pub fn offer(&mut self, reduction: usize, values: &[u8], rows: &[u8]) {
         let LocationSpec { operation, dtype, .. } = self.locations[&reduction];
         let positions = (0..self.unit.len()).map(|row| self.unit.position_number(row)).collect();
-        let best = self.unit.candidates(reduction);
-        dtype.dispatch(Offer { best, operation, values, rows: elements(rows), positions });
+        let (skips_nan, best) = (self.unit.skips_nan, self.unit.candidates(reduction));
+        dtype.dispatch(Offer {
+            best,
+            operation,
+            skips_nan,
+            values,
+            rows: elements(rows),
+            positions,
+        });
     }
 
     /// As [`Unit::fail`].
@@ -104,6 +111,7 @@ impl ForeignUnit<'_, '_> {
 struct Offer<'a> {
     best: &'a mut [Candidate],
     operation: Operation,
+    skips_nan: bool,
     values: &'a [u8],
     rows: &'a [i64],
     /// By row.
@@ -116,7 +124,9 @@ impl ElementVisitor for Offer<'_> {
     fn visit<T: Element>(self) {
         let offered = elements::<T>(self.values).iter().zip(self.rows);
         for (best, (&value, &row)) in self.best.iter_mut().zip(offered) {
-            keep_better(best, self.operation, value, self.positions[row as usize]);
+            if !(self.skips_nan && is_nan(value)) {
+                keep_better(best, self.operation, value, self.positions[row as usize]);
+            }
         }
     }
 }

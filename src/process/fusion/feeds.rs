@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::SetUpStep;
 use crate::array::{Buffer, DType, Region, convert};
 use crate::error::{Context, Error, Result};
-use crate::process::{Declaration, InputSpec};
-use crate::source::{Missing, Selection, set_nan};
+use crate::process::{Blank, Declaration, InputRole, InputSpec};
+use crate::source::{Missing, Preference, Selection, set_nan};
 
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
@@ -113,15 +113,15 @@ fn without_markers<'b>(
 /// Adds to `all` what must be read for the step.
 pub(super) fn feeds_of(
     step: &SetUpStep<'_>,
-    first_is_physical: bool,
+    first_values: Preference,
     all: &mut Declaration,
 ) -> Result<Vec<Feed>> {
     let (own, is_first) = (&step.declared, all.inputs.is_empty());
     let mut feeds: Vec<Feed> = Vec::new();
     for (index, spec) in own.inputs.iter().enumerate() {
-        if let Some(of) = spec.flags_of {
+        if let Some(of) = spec.flags_of() {
             feeds.push(match feeds[of].origin {
-                Origin::Read(input) => Feed::plain(Origin::Read(gaps_of(input, all))),
+                Origin::Read(input) => Feed::plain(Origin::Read(all.add_flags_of(input))),
                 origin => {
                     let find = |missing| Change::FindGaps(spec.selection.dtype(), missing);
                     Feed { change: spec.selection.missing.clone().map(find), ..Feed::plain(origin) }
@@ -131,20 +131,20 @@ pub(super) fn feeds_of(
         }
         let origin = match (index, step.takes) {
             (0, Some(step)) => Origin::Step(step),
-            (0, None) if !is_first => {
-                check_values(step, first_is_physical).map(|()| Origin::Read(0))?
-            }
-            _ if own.user_flags == Some(index) => {
-                let read = all.user_flags.unwrap_or_else(|| add_read(spec.selection.clone(), all));
-                Origin::Read(*all.user_flags.insert(read))
+            (0, None) if !is_first => check_values(step, first_values).map(|()| Origin::Read(0))?,
+            _ if spec.role == InputRole::UserFlags => {
+                Origin::Read(all.user_flags().unwrap_or_else(|| {
+                    all.inputs.push(spec.clone());
+                    all.inputs.len() - 1
+                }))
             }
             (_, None) => Origin::Read(add_read(spec.selection.clone(), all)),
             (_, Some(_)) => Origin::Read(add_read(tied_to_the_job(&spec.selection, own, all), all)),
         };
         // What the engine reads has 0 in its gaps, and what a step hands on has markers.
-        let wants_nan = !own.missing_is_zero && spec.dtype.part().is_float();
+        let wants_nan = spec.has_nan_for_missing();
         let gaps = match (origin, &spec.selection.missing) {
-            (Origin::Read(input), Some(_)) if wants_nan => Gaps::BecomeNan(gaps_of(input, all)),
+            (Origin::Read(input), Some(_)) if wants_nan => Gaps::BecomeNan(all.add_flags_of(input)),
             (Origin::Step(_), Some(missing))
                 if !(wants_nan && spec.held_type().part().is_float()) =>
             {
@@ -161,11 +161,8 @@ pub(super) fn feeds_of(
     Ok(feeds)
 }
 
-fn check_values(step: &SetUpStep<'_>, first_is_physical: bool) -> Result<()> {
-    let source = &step.declared.inputs[0].selection.source;
-    let is_plain = !source.about().is_unpacked
-        && source.about().declared.phrases(source.info().dtype).is_empty();
-    if step.is_physical == first_is_physical || is_plain {
+fn check_values(step: &SetUpStep<'_>, first_values: Preference) -> Result<()> {
+    if step.declared.reads.values == first_values || step.declared.reads.is_input_plain {
         return Ok(());
     }
     Err(Error::usage(
@@ -175,16 +172,9 @@ fn check_values(step: &SetUpStep<'_>, first_is_physical: bool) -> Result<()> {
 }
 
 fn add_read(selection: Selection, all: &mut Declaration) -> usize {
-    all.inputs.push(InputSpec { dtype: selection.dtype(), selection, flags_of: None });
+    let role = InputRole::Values(Blank::Zero);
+    all.inputs.push(InputSpec { dtype: selection.dtype(), selection, role });
     all.inputs.len() - 1
-}
-
-fn gaps_of(input: usize, all: &mut Declaration) -> usize {
-    all.flags_of(input).unwrap_or_else(|| {
-        let selection = all.inputs[input].selection.clone();
-        all.inputs.push(InputSpec { selection, dtype: DType::Bool, flags_of: Some(input) });
-        all.inputs.len() - 1
-    })
 }
 
 /// The step tied it to the result that it takes. A signal axis is read whole, so it needs no tie.

@@ -7,7 +7,7 @@ use super::feeds::{Feed, Origin};
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::process::declaration::RowSource;
-use crate::process::{Appended, Declaration, Kernel, Unit};
+use crate::process::{Appended, Declaration, Kernel, Summarised, Unit};
 use crate::reduce::Rows;
 
 pub(super) struct Fused<'p>(pub Vec<Member<'p>>);
@@ -60,12 +60,12 @@ impl<'p> Member<'p> {
         copied.sum::<usize>() + self.handed_on_bytes()
     }
 
-    /// Returns the rows that the step has failed.
+    /// Returns the rows that the step has failed, and whether it must be called again without them.
     fn compute(
         &mut self,
         earlier: &[Self],
         unit: &mut Unit<'_>,
-    ) -> Result<BTreeMap<usize, String>> {
+    ) -> Result<(BTreeMap<usize, String>, bool)> {
         let (rows, own) = (unit.len(), &self.declared);
         let handed_on_bytes = rows * self.handed_on_bytes();
         let inputs = self.feeds.iter_mut().map(|feed| match feed.origin {
@@ -121,19 +121,21 @@ impl<'p> Member<'p> {
                 done.reduce_all(spec, bytes);
             }
         }
-        Ok(touched.failures)
+        Ok((touched.failures, touched.is_cut_short))
     }
 }
 
 impl Kernel for Fused<'_> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        unit.has_left_out_failures = true;
         for number in 0..self.0.len() {
             let (earlier, [member, later @ ..]) = self.0.split_at_mut(number) else { break };
-            let failures = member.compute(earlier, unit).context(member.name)?;
+            let (failures, is_cut_short) = member.compute(earlier, unit).context(member.name)?;
             // A failed position must reach no later step, and count in no other step's reductions.
             let has_counted =
                 unit.contributions[..member.first_reduction].iter().any(|it| it.touched);
-            unit.is_cut_short = !failures.is_empty() && (has_counted || !later.is_empty());
+            unit.is_cut_short =
+                is_cut_short || !failures.is_empty() && (has_counted || !later.is_empty());
             for (row, reason) in failures {
                 unit.fail(row, format_args!("{}: {reason}", member.name));
             }
@@ -149,7 +151,7 @@ impl Kernel for Fused<'_> {
         _: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Buffer>> {
+    ) -> Result<Vec<Summarised>> {
         let mut summaries = Vec::new();
         for Member { name, declared, kernel, first_reduction, .. } in &mut self.0 {
             let own = &reductions[*first_reduction..][..declared.reductions.len()];

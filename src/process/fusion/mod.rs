@@ -2,13 +2,11 @@
 
 mod feeds;
 mod kernel;
-mod meanings;
 
 use self::feeds::feeds_of;
 use self::kernel::{Fused, Member};
-use self::meanings::Meanings;
 use super::declaration::{OutputSpec, RaggedSpec, RowSource, SummarySpec};
-use super::{Declaration, Kernel};
+use super::{Declaration, Kernel, OutputForm};
 use crate::error::{Context, Result};
 use crate::reduce::ReductionSpec;
 
@@ -19,8 +17,6 @@ pub(crate) struct SetUpStep<'p> {
     pub kernel: Box<dyn Kernel + 'p>,
     /// The step whose first output it takes, unless it reads the job's input.
     pub takes: Option<usize>,
-    /// It asked for physical values.
-    pub is_physical: bool,
     /// Its results have the step's name before their own.
     pub is_prefixed: bool,
 }
@@ -32,37 +28,38 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
     let mut all = Declaration {
         domain: first.domain.clone(),
         budget_bytes: first.budget_bytes,
-        missing_is_zero: true,
-        uses_format_2: true,
-        is_of_steps: true,
+        status: first.status.clone(),
         ragged_limit: 0,
         ..Declaration::default()
     };
     let plain = steps.iter().filter(|step| !step.is_prefixed);
     let plain = Vec::from_iter(plain.flat_map(|step| step.declared.result_names().cloned()));
-    let mut handed_on: Vec<Meanings> = Vec::new();
-    let (mut members, first_is_physical) = (Vec::new(), steps[0].is_physical);
+    // By step, whether its first output has the shape and the axis order of the job's input.
+    let mut is_like_input: Vec<bool> = Vec::new();
+    let (mut members, first_values) = (Vec::new(), steps[0].declared.reads.values);
     let summing = steps.iter().filter(|step| step.declared.depends_on_units());
     let summing = summing.min_by_key(|step| step.is_prefixed).map(|step| step.declared.clone());
     for (number, step) in steps.into_iter().enumerate() {
-        let given = step.takes.map_or(Meanings::OfInput, |step| handed_on[step].clone());
+        let takes_like_input = step.takes.is_none_or(|step| is_like_input[step]);
         let prefix = prefix_for(&step, &all, &plain);
-        let feeds = feeds_of(&step, first_is_physical, &mut all).context(step.name)?;
+        let feeds = feeds_of(&step, first_values, &mut all).context(step.name)?;
         let kept_back = step.declared.first_output().filter(|_| taken.contains(&number));
-        handed_on.push(given.of_first_output(&step.declared, all.main()));
+        let first = step.declared.first_output().map(|it| &step.declared.outputs[it].form);
+        is_like_input.push(takes_like_input && matches!(first, Some(OutputForm::LikeInput)));
         let mut member = Member::new(step, feeds, kept_back, &all);
-        add_results(&mut all, &mut member, &given, &prefix);
+        add_results(&mut all, &mut member, takes_like_input, &prefix);
         add_needs(&mut all, &member);
         members.push(member);
     }
+    all.mask = all.main().map_or(Ok(None), |main| all.reads.mask.combined(main))?;
     if !all.has_blocks() {
         all.units_like = summing.map(Box::new);
         return Ok((all, Box::new(Fused(members))));
     }
     // Blocks have halos, so the engine itself must convert their inputs.
     let Member { declared, kernel, .. } = members.remove(0);
-    let Declaration { inputs, user_flags, missing_is_zero, row_sources, .. } = declared;
-    all = Declaration { inputs, user_flags, missing_is_zero, row_sources, between_bytes: 0, ..all };
+    let Declaration { inputs, row_sources, .. } = declared;
+    all = Declaration { inputs, row_sources, between_bytes: 0, ..all };
     Ok((all, kernel))
 }
 
@@ -77,17 +74,28 @@ fn prefix_for(step: &SetUpStep<'_>, all: &Declaration, plain: &[String]) -> Stri
     prefixes.find(is_free).filter(|_| step.is_prefixed).unwrap_or_default().replace('/', "_")
 }
 
-fn add_results(all: &mut Declaration, member: &mut Member<'_>, given: &Meanings, prefix: &str) {
+fn add_results(
+    all: &mut Declaration,
+    member: &mut Member<'_>,
+    takes_like_input: bool,
+    prefix: &str,
+) {
     let (own, named) = (&member.declared, |name: &String| format!("{prefix}{name}"));
     let place_of = |output: usize| {
         member.first_output + output - usize::from(member.kept_back.is_some_and(|it| it < output))
     };
     let kept_back = member.kept_back.map(|index| &own.outputs[index].name);
     for name in own.result_names().filter(|&name| Some(name) != kept_back) {
-        all.descriptions.insert(named(name), given.describe(own, name));
+        all.results.insert(named(name), own.results[name].clone());
     }
     for spec in own.outputs.iter().filter(|spec| Some(&spec.name) != kept_back) {
-        let (name, form) = (named(&spec.name), given.form_of(own, spec));
+        let form = match (&spec.form, own.main()) {
+            (OutputForm::LikeInput, Some(taken)) if !takes_like_input => {
+                OutputForm::Item(taken.signal_shape())
+            }
+            (form, _) => form.clone(),
+        };
+        let name = named(&spec.name);
         all.outputs.push(OutputSpec { name, dtype: spec.dtype, form });
     }
     all.ragged.extend(own.ragged.iter().map(|spec| RaggedSpec {
@@ -103,15 +111,13 @@ fn add_results(all: &mut Declaration, member: &mut Member<'_>, given: &Meanings,
     all.hidden.extend(own.hidden.iter().map(named));
     let first = member.first_reduction;
     all.locations.extend(own.locations.iter().map(|(index, it)| (first + index, it.clone())));
+    let extremes = own.extremes.iter();
+    all.extremes.extend(extremes.map(|(index, seen)| (first + index, seen.map(|it| first + it))));
     for (&index, &source) in &own.row_sources {
         match member.feeds[source.input].as_read() {
             Some(input) => _ = all.row_sources.insert(first + index, RowSource { input, ..source }),
             None => member.own_rows.push((index, source)),
         }
-    }
-    let keeps = own.keeps_packing.as_ref().filter(|&name| Some(name) != kept_back);
-    if let (Some(name), Meanings::OfInput) = (keeps, given) {
-        all.keeps_packing.get_or_insert(named(name));
     }
 }
 
@@ -128,7 +134,8 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
         all.memory_multiplier = own.memory_multiplier;
     }
     all.is_interpreted |= own.is_interpreted;
-    all.warnings.extend(own.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    all.warnings.extend(own.warnings.iter().cloned());
+    all.reads.extend(own.reads.clone());
     if let Some(choice) = &own.other_reference {
         all.other_reference.get_or_insert_default().push_str(&format!("{choice} for {name};"));
     }

@@ -10,16 +10,9 @@ use crate::source::{ArrayPath, AxisSlice};
 impl Plan<'_> {
     /// For each signal axis as it is stored, its length and what is selected of it.
     pub(crate) fn signal_slices(&self) -> Result<Vec<(usize, AxisSlice)>> {
-        let main = self.inputs.main()?;
+        let main = self.reading.main()?;
         let axes = (0..main.slices.len()).filter(|&axis| main.is_signal[axis]);
         Ok(axes.map(|axis| (main.source.info().shape[axis], main.slices[axis])).collect())
-    }
-
-    /// For a process whose flags or results are places on the detector.
-    pub(crate) fn warn_of_moved_places(&mut self) {
-        if self.inputs.follows_a_cut {
-            self.warn("its places count from the corner of what --select has left, since it takes an earlier step's result");
-        }
     }
 
     /// The mean of a stack's frames, cut as the input's are. Without `path`, they are the input's own.
@@ -29,8 +22,8 @@ impl Plan<'_> {
         wanted: Option<&[bool]>,
     ) -> Result<ArrayD<f64>> {
         let shape: Vec<_> = self.signal_slices()?.into_iter().map(|(len, _)| len).collect();
-        let mean = self.inputs.mean_of_frames(path, &shape, wanted)?;
-        let cut = self.inputs.main()?.cut_like_signal(mean.view())?;
+        let mean = self.reading.mean_of_frames(path, &shape, wanted)?;
+        let cut = self.reading.main()?.cut_like_signal(mean.view())?;
         self.reserve_memory(cut.len() * size_of::<f64>());
         Ok(cut.to_owned())
     }
@@ -42,7 +35,9 @@ impl Plan<'_> {
         count: usize,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        let Some(stored) = &self.inputs.stored else { return self.inputs.main().map(drop) };
+        let Some(stored) = &self.reading.inputs.stored else {
+            return self.reading.main().map(drop);
+        };
         let shape = &stored.source.info().shape;
         if shape.first() != Some(&count)
             || stored.is_signal.iter().position(|&is| is) != Some(1)
@@ -58,8 +53,8 @@ impl Plan<'_> {
         let first =
             wanted.next().ok_or_else(|| Error::input("no selected frame is a projection"))?;
         let len = wanted.next_back().unwrap_or(first) + 1 - first;
-        if self.inputs.mask.is_none() {
-            _ = self.inputs.first_axis.set(AxisSlice { first: slice.stored(first), len, ..slice });
+        if !self.reading.inputs.has_chosen_positions() {
+            self.reading.narrow_first_axis(AxisSlice { first: slice.stored(first), len, ..slice });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use ndarray::{ArcArray, Array, Dimension, IxDyn};
 use super::{Plan, check_size};
 use crate::array::{DType, Element, Region, check_conversion, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::process::declaration::InputSpec;
+use crate::process::declaration::{InputRole, InputSpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{Domain, Edge, Input};
 use crate::source::{ArrayPath, Selection};
@@ -14,7 +14,7 @@ use crate::source::{ArrayPath, Selection};
 impl Plan<'_> {
     /// The type that the input is stored in; see [`DType::dispatch`].
     pub fn stored_type(&self) -> Result<DType> {
-        Ok(self.inputs.main()?.dtype())
+        Ok(self.reading.main()?.dtype())
     }
 
     /// A second array, read unit by unit beside the input and sliced as it is.
@@ -22,8 +22,8 @@ impl Plan<'_> {
     /// It has the input's positions, on the same axes or on its first ones, and any signal shape.
     /// For blocks it has the input's shape. For any other array, use [`Plan::aligned_along`].
     pub fn aligned<T: Element, D: Dimension>(&mut self, path: &ArrayPath) -> Result<Input<T, D>> {
-        let selection = self.inputs.aligned(path, None)?;
-        let shapes = [&selection, self.inputs.main()?].map(|input| &input.source.info().shape);
+        let selection = self.reading.aligned(path, None)?;
+        let shapes = [&selection, self.reading.main()?].map(|input| &input.source.info().shape);
         if matches!(self.domain()?, Domain::Blocks(_)) && shapes[0] != shapes[1] {
             let [shape, main] = shapes.map(|shape| shape_text(shape));
             return Err(Error::input(format!(
@@ -54,13 +54,13 @@ impl Plan<'_> {
         axes: impl AsRef<[Option<isize>]>,
     ) -> Result<Input<T, D>> {
         self.domain()?;
-        self.add_input(self.inputs.aligned(path, Some(axes.as_ref()))?)
+        self.add_input(self.reading.aligned(path, Some(axes.as_ref()))?)
     }
 
     /// A small array, read whole and once, and shared by the threads. Its contents go into the
     /// fingerprint. `--select` does not cut it; see [`Plan::side_along`].
     pub fn side<T: Element, D: Dimension>(&mut self, path: &ArrayPath) -> Result<ArcArray<T, D>> {
-        let values = self.inputs.side::<T>(path, None)?;
+        let values = self.reading.side::<T>(path, None)?;
         self.uncut_sides.push((path.clone(), values.shape().to_vec()));
         with_dimension(values, path)
     }
@@ -85,13 +85,13 @@ impl Plan<'_> {
         path: &ArrayPath,
         axes: impl AsRef<[Option<isize>]>,
     ) -> Result<ArcArray<T, D>> {
-        with_dimension(self.inputs.side::<T>(path, Some(axes.as_ref()))?, path)
+        with_dimension(self.reading.side::<T>(path, Some(axes.as_ref()))?, path)
     }
 
     /// A list of strings, such as labels for [`Coordinate`](crate::Coordinate): an HDF5 dataset,
     /// or an attribute in HDF5 or Zarr, which is named as `FILE::/path/to/object@attribute`.
     pub fn side_strings(&mut self, path: &ArrayPath) -> Result<Vec<String>> {
-        self.inputs.side_strings(path)
+        self.reading.side_strings(path)
     }
 
     /// As [`Plan::side`], for an array whose last axes are the input's signal axes, such as darks
@@ -100,9 +100,9 @@ impl Plan<'_> {
         &mut self,
         path: &ArrayPath,
     ) -> Result<ArcArray<T, D>> {
-        let whole = self.inputs.side::<T>(path, None)?;
+        let whole = self.reading.side::<T>(path, None)?;
         let place = || format!("side input {path}");
-        let cut = self.inputs.main()?.cut_like_signal(whole.view()).with_context(place)?;
+        let cut = self.reading.main()?.cut_like_signal(whole.view()).with_context(place)?;
         let dim: D = whole_dim(cut.shape()).with_context(place)?;
         if cut.shape() == whole.shape() && cut.is_standard_layout() {
             return Ok(whole.into_shape_with_order(dim)?);
@@ -117,9 +117,9 @@ impl Plan<'_> {
     /// on every rank. `Ix1` flattens it. It is an error if it cannot be read; see
     /// [`Plan::reference_measurement`].
     pub fn first_measurement<T: Element, D: Dimension>(&self) -> Result<Option<Array<T, D>>> {
-        let dim: D = whole_dim(&self.inputs.main()?.signal_shape())?;
+        let dim: D = whole_dim(&self.reading.main()?.signal_shape())?;
         self.check_memory()?;
-        let values = self.inputs.first_measurement()?;
+        let values = self.reading.first_measurement()?;
         Ok(values.map(|values| Array::from_shape_vec(dim, values)).transpose()?)
     }
 
@@ -131,9 +131,9 @@ impl Plan<'_> {
     pub fn reference_measurement<T: Element, D: Dimension>(
         &mut self,
     ) -> Result<Option<ArcArray<T, D>>> {
-        let dim: D = whole_dim(&self.inputs.main()?.signal_shape())?;
+        let dim: D = whole_dim(&self.reading.main()?.signal_shape())?;
         self.check_memory()?;
-        let reference = self.inputs.reference::<T>()?;
+        let reference = self.reading.reference::<T>()?;
         if let Some(error) = &reference.first_error {
             let choice = match &reference.found {
                 Some((position, _)) => format!("the one at position {}", shape_text(position)),
@@ -148,21 +148,24 @@ impl Plan<'_> {
     }
 
     /// A block's offset counts from the start of the selection, and a whole side input does not.
-    pub(super) fn warn_of_uncut_sides(&mut self) {
-        let (true, Some(main)) = (self.declared.has_blocks(), &self.inputs.stored) else { return };
-        for (path, shape) in std::mem::take(&mut self.uncut_sides) {
+    pub(super) fn check_uncut_sides(&self) -> Result<()> {
+        let (true, Some(main)) = (self.declared.has_blocks(), &self.reading.inputs.stored) else {
+            return Ok(());
+        };
+        for (path, shape) in &self.uncut_sides {
             let mut axes = main.slices.iter().zip(&main.source.info().shape);
             let moved = axes.position(|(slice, len)| {
                 (slice.first, slice.step) != (0, 1) && shape.contains(len)
             });
             if let Some(axis) = moved {
-                self.warn(format!(
-                    "--select moves the input's axis {axis}, but not the side input {path}, which \
-                     has an axis as long. If the hook indexes it by a block's offset, the results \
-                     are wrong: the process must read it with Plan::side_along"
-                ));
+                return Err(Error::input(format!(
+                    "--select moves the input's axis {axis}, and the side input {path} has an axis as \
+                     long, which a block's offset may index. Read it with Plan::side_along, which \
+                     says whether it is cut alike; or put the slice after the input's name"
+                )));
             }
         }
+        Ok(())
     }
 
     pub(super) fn add_input<T: Element, D: Dimension>(
@@ -193,8 +196,10 @@ impl Plan<'_> {
             _ => rows_dim(0, &signal_shape)
                 .with_context(|| format!("{} (see --signal-axes)", path()))?,
         };
-        let input = Input::new(self.declared.inputs.len(), &selection);
-        self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE, flags_of: None });
+        self.reading.note_type(&selection, T::DTYPE);
+        let (input, role) =
+            (Input::new(self.declared.inputs.len(), &selection), InputRole::Values(self.blank));
+        self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE, role });
         self.prepare_blanking(input.index).map(|()| input)
     }
 }

@@ -1,19 +1,23 @@
 //! The declarations that `setup` can make.
 
+mod descriptions;
 mod frames;
 mod inputs;
 mod results;
 mod units;
 mod values;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::declaration::{Declaration, Domain};
+use super::Kernel;
+use super::declaration::{Blank, Declaration, Domain};
+use super::description::Described;
+use super::extremes::{ExtremeOfRows, SkippingMissing};
 use crate::array::{DType, checked_bytes, shape_text};
-use crate::error::{Error, Result};
-use crate::reduce::Accumulator;
-use crate::source::{ArrayPath, Inputs};
+use crate::error::{Context, Error, Result};
+use crate::reduce::Operation;
+use crate::source::{ArrayPath, Inputs, Reading, Reads};
 
 /// HDF5 allows 32 axes, and a compressed shard needs one of them.
 const MAX_AXES: usize = 31;
@@ -25,9 +29,14 @@ const MAX_RESULT_BYTES: usize = 1 << 56;
 /// First say what the units are, with one of [`positions`](Plan::positions),
 /// [`blocks`](Plan::blocks) and [`indices`](Plan::indices); then declare the results.
 pub struct Plan<'p> {
-    pub(super) inputs: &'p Inputs,
+    pub(super) reading: Reading<'p>,
     has_domain: bool,
     pub(super) declared: Declaration,
+    /// What the inputs that are declared from now on have for a missing value.
+    blank: Blank,
+    /// What has been said of each result.
+    said: BTreeMap<String, Described>,
+    extremes_of_rows: Vec<ExtremeOfRows>,
     /// The path and shape of each side input that `--select` does not cut.
     uncut_sides: Vec<(ArrayPath, Vec<usize>)>,
 }
@@ -35,7 +44,17 @@ pub struct Plan<'p> {
 impl<'p> Plan<'p> {
     pub(super) fn new(inputs: &'p Inputs) -> Self {
         let declared = Declaration { budget_bytes: inputs.budget.limit(), ..Default::default() };
-        Self { inputs, has_domain: false, declared, uncut_sides: Vec::new() }
+        let (reading, (said, extremes_of_rows, uncut_sides)) =
+            (Reading::new(inputs), Default::default());
+        Self {
+            reading,
+            has_domain: false,
+            declared,
+            blank: Blank::Nan,
+            said,
+            extremes_of_rows,
+            uncut_sides,
+        }
     }
 
     /// Tells the user of something that looks like a mistake. It is shown once, however many
@@ -47,21 +66,38 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Makes this a job of format 2, unless it began in format 1.
-    pub(crate) fn use_format_2(&mut self) -> bool {
-        self.declared.uses_format_2 = self.inputs.may_use_format_2;
-        self.declared.uses_format_2
+    /// Whether the job that is being resumed has a reduction of this name.
+    pub(crate) fn resumes_with(&self, reduction: &str) -> bool {
+        self.reading.inputs.output.stored_reductions.iter().any(|name| name == reduction)
     }
 
-    pub(super) fn into_declaration(mut self) -> Result<Declaration> {
-        self.domain()?;
-        if Accumulator::is_large(&self.declared.reductions)
-            || self.inputs.needs_format_2.load(Relaxed)
-        {
-            self.use_format_2();
+    /// What the process of this name has declared, and its hooks as the engine calls them.
+    pub(super) fn conclude<'k>(
+        self,
+        process: &str,
+        kernel: Box<dyn Kernel + 'k>,
+    ) -> Result<(Declaration, Box<dyn Kernel + 'k>)> {
+        self.domain().context(process)?;
+        self.check_uncut_sides().context(process)?;
+        let Self { reading, mut declared, blank, said, extremes_of_rows, .. } = self;
+        let copies_holes = declared.reads.copies_holes;
+        declared.reads = Reads { copies_holes, ..reading.finish().context(process)? };
+        declared.mask =
+            declared.main().map_or(Ok(None), |main| declared.reads.mask.combined(main))?;
+        declared.describe(said)?;
+        declared.warnings.iter_mut().for_each(|warning| *warning = format!("{process}: {warning}"));
+        if !declared.reads.notes.has_missing_values {
+            return Ok((declared, kernel));
         }
-        self.warn_of_uncut_sides();
-        Ok(self.declared)
+        let skips_nan = blank == Blank::Nan;
+        for (index, spec) in declared.reductions.iter().enumerate().filter(|_| skips_nan) {
+            if let Some(location) = declared.locations.get_mut(&index) {
+                location.skips_nan = location.dtype.is_float();
+            } else if spec.operation != Operation::Sum && spec.dtype.part().is_float() {
+                declared.extremes.entry(index).or_default();
+            }
+        }
+        Ok((declared, Box::new(SkippingMissing { kernel, skips_nan, of_rows: extremes_of_rows })))
     }
 
     /// Refuses a job that cannot fit, whatever is declared later and however it is cut into units.
@@ -72,7 +108,7 @@ impl<'p> Plan<'p> {
             }
             _ => "the job".to_owned(),
         };
-        self.inputs.budget.reserve(what, self.declared.least_bytes())
+        self.reading.inputs.budget.reserve(what, self.declared.least_bytes())
     }
 
     fn domain(&self) -> Result<&Domain> {

@@ -1,14 +1,14 @@
 //! Declaring the results.
 
-use std::collections::btree_map::Entry;
 use std::marker::PhantomData;
 
-use ndarray::{Dimension, Ix1};
+use ndarray::{Dimension, Ix1, IxDyn};
 
 use super::{MAX_RESULT_BYTES, Plan, check_size};
 use crate::array::{DType, Element, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::process::declaration::{LocationSpec, OutputSpec, RaggedSpec, RowSource, SummarySpec};
+use crate::process::extremes::ExtremeOfRows;
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{
     Describable, Description, Domain, Input, Location, Output, OutputForm, RaggedOutput, Reduction,
@@ -37,7 +37,7 @@ impl Plan<'_> {
         &mut self,
         name: &str,
     ) -> Result<Output<T, D>> {
-        let signal_shape = self.inputs.main()?.signal_shape();
+        let signal_shape = self.reading.main()?.signal_shape();
         let item = matches!(self.domain()?, Domain::Positions).then_some(signal_shape);
         self.add_output(name, OutputForm::LikeInput, item)
     }
@@ -61,7 +61,6 @@ impl Plan<'_> {
         }
         rows_dim::<D>(0, &row_shape).with_context(|| format!("ragged result '{name}'"))?;
         let counts = self.output::<i64, Ix1>(&format!("{name}_count"), [])?.index;
-        self.use_format_2();
         self.declared.ragged.push(RaggedSpec {
             name: name.clone(),
             dtype: T::DTYPE,
@@ -93,8 +92,8 @@ impl Plan<'_> {
         self.add_reduction(name, Operation::Sum, shape.as_ref())
     }
 
-    /// The least of all units' contributions. As in NumPy, a NaN wins, and complex numbers
-    /// compare by real part first.
+    /// The least of all units' contributions. As in NumPy, complex numbers compare by real part
+    /// first, and a NaN wins. But where an input can have missing values, a NaN is one, and loses.
     pub fn min<T: Element, D: Dimension>(
         &mut self,
         name: &str,
@@ -122,8 +121,8 @@ impl Plan<'_> {
     }
 
     /// For each element of `shape`, the position at which it is greatest, among the values that
-    /// the hook [offers](crate::Unit::offer). As in NumPy, a NaN wins, and of equal values the
-    /// first in C order. `T` cannot be complex.
+    /// the hook [offers](crate::Unit::offer). A NaN counts as for [`Plan::min`], and of equal
+    /// values the first in C order wins. `T` cannot be complex.
     ///
     /// The result is of `i64`, and has one more axis, for the position's
     /// [coordinates](crate::Unit::coordinates). They are -1 if nothing was offered.
@@ -166,13 +165,37 @@ impl Plan<'_> {
             format!("it has shape {}, and a row has {}", shape_text(&spec.shape), shape_text(row))
         } else if !Rows::can_reduce(term, dtype, spec) {
             format!("it is of {}, and the rows are of {dtype}", spec.dtype)
-        } else if let Entry::Vacant(place) = self.declared.row_sources.entry(reduction.index) {
-            place.insert(RowSource { input: input.index, term });
-            return Ok(());
-        } else {
+        } else if self.declared.row_sources.contains_key(&reduction.index)
+            || self.extremes_of_rows.iter().any(|it| it.reduction == reduction.index)
+        {
             "it has an input's rows already".to_owned()
+        } else {
+            return self.add_row_source(reduction.index, RowSource { input: input.index, term });
         };
         Err(Error::new(format!("cannot add rows to '{name}': {obstacle}")))
+    }
+
+    fn add_row_source(&mut self, reduction: usize, source: RowSource) -> Result<()> {
+        let spec = self.declared.reductions[reduction].clone();
+        match (spec.operation != Operation::Sum).then(|| self.flags_of(source.input)).flatten() {
+            Some(flags) => {
+                let (seen, input) = (self.track_seen(reduction)?, source.input);
+                self.extremes_of_rows.push(ExtremeOfRows { reduction, spec, seen, input, flags });
+            }
+            None => _ = self.declared.row_sources.insert(reduction, source),
+        }
+        Ok(())
+    }
+
+    /// Declares a reduction that is to be true where any value has competed for this minimum or
+    /// maximum, which is missing elsewhere.
+    pub(in crate::process) fn track_seen(&mut self, extreme: usize) -> Result<usize> {
+        let ReductionSpec { name, shape, .. } = self.declared.reductions[extreme].clone();
+        let seen =
+            self.add_reduction::<bool, IxDyn>(&format!("{name} seen"), Operation::Max, &shape)?;
+        self.hide(&seen);
+        self.declared.extremes.insert(extreme, Some(seen.index));
+        Ok(seen.index)
     }
 
     /// Keeps a reduction out of the results, where only `finish` needs it.
@@ -200,8 +223,10 @@ impl Plan<'_> {
         let (input_shape, signal_axes) =
             main.map(|main| (main.shape.clone(), main.signal_axes.clone())).unwrap_or_default();
         let shape = self.declared.item_shape(&name).unwrap_or_default();
-        let described = self.declared.descriptions.entry(name.clone()).or_default();
-        Description { name, shape, input_shape, signal_axes, described }
+        let dtype =
+            self.declared.result_types().find(|it| *it.0 == name).map_or(DType::F64, |it| it.1);
+        let described = self.said.entry(name.clone()).or_default();
+        Description { name, dtype, shape, input_shape, signal_axes, described }
     }
 
     fn add_output<T: Element, D: Dimension>(
@@ -258,8 +283,7 @@ impl Plan<'_> {
         check_size(name, &[shape, &[position_axes]].concat(), DType::I64)?;
         let Reduction { index, name, dim, .. } =
             self.add_reduction::<Candidate, D>(name, Operation::Max, shape)?;
-        self.use_format_2();
-        let spec = LocationSpec { operation, dtype: T::DTYPE, position_shape };
+        let spec = LocationSpec { operation, dtype: T::DTYPE, position_shape, skips_nan: false };
         self.declared.locations.insert(index, spec);
         Ok(Location { index, name, operation, dim, position_axes, types: PhantomData })
     }
@@ -267,8 +291,8 @@ impl Plan<'_> {
     /// The shape that is cut into units.
     fn grid_shape(&self) -> Result<Vec<usize>> {
         Ok(match self.domain()? {
-            Domain::Positions => self.inputs.main()?.position_shape(),
-            Domain::Blocks(_) => self.inputs.main()?.shape.clone(),
+            Domain::Positions => self.reading.main()?.position_shape(),
+            Domain::Blocks(_) => self.reading.main()?.shape.clone(),
             Domain::Indices(shape) => shape.clone(),
         })
     }

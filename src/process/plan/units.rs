@@ -1,6 +1,6 @@
 //! Declaring what the units are, and the memory that they need.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use ndarray::Dimension;
 
@@ -19,12 +19,13 @@ impl Plan<'_> {
     /// integer out of `T`'s range is an error.
     pub fn positions<T: Element, D: Dimension>(&mut self) -> Result<Input<T, D>> {
         self.set_domain(Domain::Positions)?;
-        self.add_input(self.inputs.main()?.clone())
+        self.add_input(self.reading.main()?.clone())
     }
 
     /// Each unit is one N-d block. The hook's view is the block with its halo.
     pub fn blocks<T: Element, D: Dimension>(&mut self, blocks: Blocks) -> Result<Input<T, D>> {
-        let main = self.inputs.main()?;
+        self.reading.use_blocks();
+        let main = self.reading.main()?.clone();
         let halo = blocks.halo.as_ref().map(|(widths, _)| widths);
         for (what, lengths) in [("block shape", blocks.shape.as_ref()), ("halo", halo)] {
             if let Some(lengths) = lengths.filter(|lengths| lengths.len() != main.shape.len()) {
@@ -46,16 +47,16 @@ impl Plan<'_> {
             check_size("the halo", &padded.collect::<Vec<_>>(), T::DTYPE)?;
         }
         self.set_domain(Domain::Blocks(blocks))?;
-        self.add_input(main.clone())
+        self.add_input(main)
     }
 
     /// Blocks of whole chunks, where `--chunks` applies to a result like the input. With such
     /// units it is the input that is cut across, which the engine re-slices in one pass.
     pub(crate) fn blocks_of_output_chunks(&self) -> Result<Option<Blocks>> {
         const BLOCK_BYTES: usize = 1 << 20;
-        let main = self.inputs.main()?;
+        let (main, inputs) = (self.reading.main()?, self.reading.inputs);
         // A mask is for positions.
-        let chunks = self.inputs.output_chunks.as_deref().filter(|_| self.inputs.mask.is_none());
+        let chunks = inputs.output.chunks.as_deref().filter(|_| !inputs.has_chosen_positions());
         let chunking = Chunking::chosen(chunks, &main.shape)
             // The output refuses larger ones, in words that speak of chunks.
             .filter(|it| it.chunk_len() * main.dtype().size() <= u32::MAX as usize);
@@ -64,7 +65,7 @@ impl Plan<'_> {
 
     /// The job has no input, and its positions are the indices of an array of `shape`.
     pub fn indices(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
-        if let Some(main) = &self.inputs.stored {
+        if let Some(main) = &self.reading.inputs.stored {
             let path = &main.source.info().path;
             return Err(Error::usage(format!("this process takes no input, but was given {path}")));
         }
@@ -102,16 +103,13 @@ impl Plan<'_> {
         &mut self,
         make: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Arc<T>> {
-        let mut known = self.inputs.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(found) = known.iter().find_map(|it| it.clone().downcast().ok()) {
-            return Ok(found);
-        }
-        // What stays of it is in the rank's resident size, which its budget allows for.
-        let state_bytes = self.declared.state_bytes;
-        let made = Arc::new(make(self)?);
-        self.declared.state_bytes = state_bytes;
-        known.push(made.clone());
-        Ok(made)
+        self.reading.inputs.cache.once("shared", || {
+            // What stays of it is in the rank's resident size, which its budget allows for.
+            let state_bytes = self.declared.state_bytes;
+            let made = Arc::new(make(self)?);
+            self.declared.state_bytes = state_bytes;
+            Ok(made)
+        })
     }
 
     fn set_domain(&mut self, domain: Domain) -> Result<()> {

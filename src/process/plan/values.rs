@@ -3,28 +3,30 @@
 use ndarray::Dimension;
 
 use super::Plan;
-use crate::array::{DType, Element};
+use crate::array::{Element, Value};
 use crate::error::Result;
-use crate::process::Input;
-use crate::process::declaration::InputSpec;
-use crate::source::ValueKind;
+use crate::process::declaration::{Blank, InputRole, InputSpec};
+use crate::process::{Input, Output};
+use crate::source::{Declared, Preference};
 
 /// Packed and missing values.
 impl Plan<'_> {
-    /// Asks for what the values mean, as their files declare it: unpacked, and with fill values, a
-    /// detector's gaps and its bad pixels missing. Call it before anything else. It holds for
-    /// aligned and side inputs too, and `--values` overrides it.
+    /// Says that the process takes a missing value for 0 where it reads integers. Call it before
+    /// anything else.
     ///
-    /// A missing value reads as NaN through a handle of floats, and as 0 through one of integers.
-    /// [`Plan::stored_type`] is `F64` for an input that is packed.
+    /// Every process gets what the values mean, as their files declare it: unpacked, and with fill
+    /// values, a detector's gaps and its bad pixels missing. A missing value reads as NaN through a
+    /// handle of floats. Integers have no NaN, so a handle of those is refused on an input that can
+    /// have missing values, unless the process calls this or [`Plan::missing`], or the user passes
+    /// `--values`. [`Plan::stored_type`] is `F64` for an input that is packed.
     pub fn physical_values(&mut self) -> Result<()> {
-        self.inputs.prefer(ValueKind::Physical)
+        self.reading.prefer(Preference::Physical)
     }
 
-    /// Says that the process wants the numbers in the file, as one that unpacks them itself does.
-    /// It gets those anyway, but is otherwise warned about on an input that declares more.
+    /// Asks for the numbers in the file, as a process that unpacks them itself does. Call it before
+    /// anything else. It holds for aligned and side inputs too, and `--values` overrides it.
     pub fn stored_values(&mut self) -> Result<()> {
-        self.inputs.prefer(ValueKind::Stored)
+        self.reading.prefer(Preference::Stored)
     }
 
     /// A handle that gives `true` for each missing element of `input`, in a view of the same shape.
@@ -33,7 +35,6 @@ impl Plan<'_> {
     /// ```
     /// # use shardwise::prelude::*;
     /// # fn setup(plan: &mut Plan<'_>) -> Result<()> {
-    /// plan.physical_values()?;
     /// let frames: Input<u32, Ix3> = plan.positions()?;
     /// let gaps: Option<Input<bool, Ix3>> = plan.missing(&frames);
     /// # Ok(())
@@ -43,67 +44,80 @@ impl Plan<'_> {
         &mut self,
         input: &Input<T, D>,
     ) -> Option<Input<bool, D>> {
+        self.reading.note_missing_are_known(&self.declared.inputs[input.index].selection);
         self.flags_of(input.index).map(|at| Input::new(at, &self.declared.inputs[at].selection))
     }
 
-    /// For a process that only adds its input up. Call it before the input is declared.
+    /// For a process that only adds its input up, or that asks which values are missing. Call it
+    /// before the input is declared.
     pub(crate) fn missing_as_zero(&mut self) {
-        self.declared.missing_is_zero = true;
+        self.blank = Blank::Zero;
     }
 
-    /// Gives an output the attributes that say what its input's values mean, unless they were applied.
-    pub(crate) fn keep_packing(&mut self, output: &str) -> Result<()> {
-        let main = self.inputs.main()?;
-        match &main.source.about().declared.odd_part {
-            _ if self.inputs.is_physical() => {}
-            Some(part) => self.warn(format!(
-                "{part} declares other values than the first part, so the copy declares none; --values physical applies each part's own"
-            )),
-            None => {
-                let is_declared = !main.source.about().declared.attributes_for(main.dtype()).is_empty();
-                if is_declared && self.inputs.mask.is_some() && !main.dtype().part().is_float() {
-                    self.warn(
-                        "masked positions are stored as 0, which the copied attributes do not mark as missing; only /status does",
-                    );
-                }
-                self.declared.keeps_packing = Some(output.to_owned());
+    /// Chooses the values for a copy: the stored ones, if attributes say what those mean.
+    pub(crate) fn values_to_copy(&mut self) -> Result<()> {
+        self.declared.reads.copies_holes = true;
+        let stored = self.reading.inputs.stored.as_ref().map(|it| &it.source.description().values);
+        let has_attributes = |it: &&Declared| it.is_unsigned || !it.attributes.is_empty();
+        self.reading.prefer(match stored.filter(has_attributes) {
+            Some(declared) if declared.odd_part.is_none() => Preference::BeyondAttributes,
+            _ => Preference::Physical,
+        })
+    }
+
+    /// Declares of a copy of the input what its values mean. Returns the mark that the hook must
+    /// put in place of the missing ones, if there can be any.
+    pub(crate) fn keep_meaning<T: Element, D>(
+        &mut self,
+        copy: &Output<T, D>,
+    ) -> Result<Option<Value>> {
+        let (main, dtype) = (self.reading.main()?.clone(), T::DTYPE);
+        let own = &main.source.description().values;
+        let mut values = match self.reading.values() {
+            Preference::Physical => Declared::default(),
+            // No one set of attributes is true of all its parts.
+            _ if own.odd_part.is_some() => Declared::default(),
+            _ => own.in_attributes(dtype),
+        };
+        let mark = main.missing.map(|missing| {
+            let mark =
+                values.fill(dtype).unwrap_or_else(|| match missing.rules.free_value(dtype) {
+                    Some(free) => {
+                        values = std::mem::take(&mut values).with_fill(dtype, free);
+                        free
+                    }
+                    None => {
+                        values.masks = missing.by_place();
+                        Declared::stand_in(dtype)
+                    }
+                });
+            if !mark.float().is_nan() {
+                self.reading.note_applied(format!("{mark} in place of what is missing"));
             }
-        }
-        Ok(())
+            mark
+        });
+        self.said.entry(copy.name.clone()).or_default().values = Some(values);
+        Ok(mark)
     }
 
     /// Declares what the engine itself needs to blank the input of this number.
     pub(super) fn prepare_blanking(&mut self, index: usize) -> Result<()> {
         let InputSpec { selection, dtype, .. } = &self.declared.inputs[index];
         let becomes_float = dtype.part().is_float() && !selection.dtype().part().is_float();
-        let user_flags = if index == 0 { self.inputs.flags()? } else { None };
-        if user_flags.is_some() || becomes_float && !self.declared.missing_is_zero {
+        let user_flags = if index == 0 { self.reading.flags()? } else { None };
+        if user_flags.is_some() || becomes_float && self.blank == Blank::Nan {
             self.flags_of(index);
         }
         if let Some(selection) = user_flags {
-            self.declared.user_flags = Some(self.declared.inputs.len());
-            self.declared.inputs.push(InputSpec {
-                dtype: selection.dtype(),
-                selection,
-                flags_of: None,
-            });
+            let dtype = selection.dtype();
+            self.declared.inputs.push(InputSpec { selection, dtype, role: InputRole::UserFlags });
         }
         Ok(())
     }
 
-    fn flags_of(&mut self, index: usize) -> Option<usize> {
-        let InputSpec { selection, flags_of: None, .. } = self.declared.inputs[index].clone()
-        else {
-            return None;
-        };
-        selection.missing.as_ref()?;
-        self.declared.flags_of(index).or_else(|| {
-            self.declared.inputs.push(InputSpec {
-                selection,
-                dtype: DType::Bool,
-                flags_of: Some(index),
-            });
-            Some(self.declared.inputs.len() - 1)
-        })
+    pub(super) fn flags_of(&mut self, index: usize) -> Option<usize> {
+        let input = &self.declared.inputs[index];
+        (input.flags_of().is_none() && input.selection.missing.is_some())
+            .then(|| self.declared.add_flags_of(index))
     }
 }

@@ -6,15 +6,10 @@ use std::path::Path;
 use super::{file_prefix, input_name};
 use crate::output::Fingerprint;
 use crate::process::Declaration;
-use crate::source::{self, ArrayPath, Inputs, Source};
+use crate::source::{self, ArrayPath, Source};
 
 /// Where `stored` has another name for a dataset or file that `now` reads, `now` takes that name.
-pub(crate) fn adopt_names(
-    declared: &Declaration,
-    inputs: &Inputs,
-    now: &mut Fingerprint,
-    stored: &Fingerprint,
-) {
+pub(crate) fn adopt_names(declared: &Declaration, now: &mut Fingerprint, stored: &Fingerprint) {
     for (index, input) in declared.read_inputs().enumerate() {
         let (name, source) = (input_name(index), &*input.selection.source);
         let entry = format!("{name}'s dataset");
@@ -26,7 +21,7 @@ pub(crate) fn adopt_names(
         }
         adopt_file_name(&file_prefix(&name), source.info().path.file(), now, stored);
     }
-    let sides = inputs.sides();
+    let sides = &declared.reads.notes.sides;
     let aligned = declared.read_inputs().skip(1).map(|input| &*input.selection.source);
     let others: Vec<_> = aligned.chain(sides.iter().map(|side| &*side.source)).collect();
     for (name, value) in now.0.iter_mut().filter(|(name, _)| name.starts_with("parameter '")) {

@@ -21,6 +21,7 @@ const SAMPLE_BYTES: usize = 16 << 10;
 const MASK: &str = "the mask (--mask)";
 /// In its place, where the user gave no mask.
 const SKIPPED: &str = "the mask that --absent skip makes";
+const LACKING: &str = "the mask of the positions that the inputs lack";
 
 /// Also returns the number of positions that the mask excludes.
 pub(crate) fn fingerprint(
@@ -57,7 +58,7 @@ pub(crate) fn fingerprint(
         note("--signal-axes".into(), shape_text(&signal_axes));
         note("--select".into(), AxisSlice::text_of(&main.slices));
     }
-    for (index, side) in inputs.sides().iter().enumerate() {
+    for (index, side) in declared.reads.notes.sides.iter().enumerate() {
         let shape = shape_text(&side.source.info().shape);
         note(
             format!("side input {}", index + 1),
@@ -67,16 +68,16 @@ pub(crate) fn fingerprint(
             note(format!("the axes that side input {} is tied to", index + 1), describe_ties(ties));
         }
     }
-    for (index, applied) in inputs.applied().into_iter().enumerate() {
+    for (index, applied) in declared.reads.notes.applied.iter().cloned().enumerate() {
         note(format!("{}, number {}", Fingerprint::VALUES, index + 1), applied);
     }
     if let Some(choice) = &declared.other_reference {
         note("the reference that replaces an unreadable first measurement".into(), choice.clone());
     }
-    for (index, (_, digest)) in inputs.string_lists().iter().enumerate() {
+    for (index, (_, digest)) in declared.reads.notes.string_lists.iter().enumerate() {
         note(format!("list of strings {}", index + 1), format!("one with hash {digest:032x}"));
     }
-    let (mask, masked) = mask_entry(inputs)?;
+    let (mask, masked) = mask_entry(declared, inputs)?;
     entries.extend(mask);
     Ok((Fingerprint(entries), if declared.has_blocks() { 0 } else { masked }))
 }
@@ -101,21 +102,29 @@ pub(crate) fn changed_input(
             return Ok(Some(name.clone()));
         }
     }
-    let mask = mask_entry(inputs)?.0;
+    let mask = mask_entry(declared, inputs)?.0;
     Ok(mask.filter(|(name, value)| began.0.get(name) != Some(value)).map(|(name, _)| name))
 }
 
 /// The fingerprint's entry for the mask, if there is one, and the number of its zeros.
-fn mask_entry(inputs: &Inputs) -> Result<(Option<(String, String)>, usize)> {
+fn mask_entry(
+    declared: &Declaration,
+    inputs: &Inputs,
+) -> Result<(Option<(String, String)>, usize)> {
+    let Some(mask) = &declared.mask else { return Ok((None, 0)) };
     let (mut hasher, mut masked) = (Xxh3::new(), 0);
-    inputs.scan_mask(|flags| {
+    inputs.budget.scan_mask(mask, |flags| {
         hasher.update(bytes_of(flags));
         masked += flags.iter().filter(|&&wanted| !wanted).count();
         true
     })?;
     let value = format!("one of {masked} zeros with hash {:016x}", hasher.digest());
-    let name = if inputs.given_mask.is_some() { MASK } else { SKIPPED };
-    Ok((inputs.mask.as_ref().map(|_| (name.into(), value)), masked))
+    let name = match &declared.reads.mask {
+        parts if parts.given.is_some() => MASK,
+        parts if parts.skips_absent() => SKIPPED,
+        _ => LACKING,
+    };
+    Ok((Some((name.into(), value)), masked))
 }
 
 /// The part of the fingerprint that comes from the names, sizes and times of the inputs' files.
@@ -184,7 +193,8 @@ fn describe_results(declared: &Declaration) -> String {
     let reductions = declared.reductions.iter().enumerate().map(|(index, spec)| {
         if let Some(it) = declared.locations.get(&index) {
             let shape = shape_text(&spec.shape);
-            return format!("{} {} {shape} Arg{:?}", spec.name, it.dtype, it.operation);
+            let missing = if it.skips_nan { " of valid values" } else { "" };
+            return format!("{} {} {shape} Arg{:?}{missing}", spec.name, it.dtype, it.operation);
         }
         let hidden = if declared.hidden.contains(&spec.name) { " hidden" } else { "" };
         format!(

@@ -47,7 +47,8 @@ fn observe(
         .map(|name| ArrayPath::new(store(folder.path(), name, chunks), "/"));
     before(folder.path());
     let options = InputOptions { input: Some(input), mask: Some(mask), ..Default::default() };
-    let inputs = Inputs::open(&options, &[], None, source::Opening::default().into()).unwrap();
+    let inputs =
+        Inputs::open(&options, &[], source::Opening::default().into(), Default::default()).unwrap();
     let process = Pair(other);
     let (declared, _) = AnyProcess::setup(&process, &inputs).unwrap();
     let (began, _) = fingerprint(&process, &declared, &inputs).unwrap();

@@ -6,7 +6,7 @@ use crate::array::shape_text;
 use crate::error::{Error, Result};
 use crate::source::views::selection::Ties;
 use crate::source::views::slicing::{self, AxisSlice};
-use crate::source::{Selection, Source};
+use crate::source::{DeclaredMask, Selection, Source};
 
 /// The length and slice of each position axis, as stored.
 fn stored_positions(main: &Selection) -> (Vec<usize>, Vec<AxisSlice>) {
@@ -25,6 +25,18 @@ pub(super) fn align_mask(main: &Selection, mask: Arc<dyn Source>) -> Result<Sele
         )));
     }
     Ok(Selection::new(mask, slices, vec![false; shape.len()]))
+}
+
+/// A mask of the selected `array` along the position axes of `main`, if it lies along only those.
+pub(super) fn position_of(
+    mask: &DeclaredMask,
+    array: &Selection,
+    main: &Selection,
+) -> Option<DeclaredMask> {
+    mask.moved(main.position_axes.len(), |index| match &array.ties {
+        Some(ties) => ties.selected.iter().position(|&tie| tie == Some(main.position_axes[index])),
+        None => array.position_axes.get(index).copied(),
+    })
 }
 
 /// The positions lie on the same axes as the input's, or else on the first ones.

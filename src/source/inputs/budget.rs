@@ -10,6 +10,9 @@ use crate::error::{Error, ErrorKind, Result};
 /// The part of a rank's margin that buffers may use for a moment.
 const FREE_WORKING_BYTES: usize = 4 << 20;
 
+/// What a scan of the mask may hold where there is no budget.
+const LEAST_SCAN_BYTES: usize = 1 << 20;
+
 /// Counts what `setup` keeps, so that it can refuse before it allocates.
 #[derive(Default)]
 pub(crate) struct SetupBudget(Mutex<Account>);
@@ -22,11 +25,19 @@ struct Account {
     kept: usize,
     /// The least that the job will need besides, by what it has declared so far.
     reserved: usize,
+    /// What a scan of the mask may hold besides a piece, also once the limit is lifted.
+    scan_bytes: Option<usize>,
 }
 
 impl SetupBudget {
     pub(crate) fn set_limit(&self, limit: Option<(u64, String)>) {
-        self.0.lock().expect("never poisoned").limit = limit;
+        let mut account = self.0.lock().expect("never poisoned");
+        account.scan_bytes = limit.as_ref().map(|it| it.0 as usize / 8).or(account.scan_bytes);
+        account.limit = limit;
+    }
+
+    pub(super) fn scan_bytes(&self) -> usize {
+        self.0.lock().expect("never poisoned").scan_bytes.unwrap_or(LEAST_SCAN_BYTES)
     }
 
     pub(crate) fn limit(&self) -> Option<u64> {
@@ -41,7 +52,7 @@ impl SetupBudget {
 
     /// Refuses to read `bytes`, with `working` more for a moment, unless they fit.
     pub(super) fn check(&self, what: impl Display, bytes: usize, working: usize) -> Result<()> {
-        let Account { limit, kept, reserved } = &*self.0.lock().expect("never poisoned");
+        let Account { limit, kept, reserved, .. } = &*self.0.lock().expect("never poisoned");
         // Most of what is reserved is allocated only after `setup`.
         let more = working.saturating_sub(FREE_WORKING_BYTES).max(*reserved);
         let needed = bytes.saturating_add(more) as u64;

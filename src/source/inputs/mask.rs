@@ -1,149 +1,132 @@
-//! Going through the whole mask.
+//! Which positions a job computes: those of `--mask`, less those at which an input has nothing.
 
-use log::Level;
+use std::path::Path;
+use std::sync::Arc;
 
-use super::Inputs;
-use super::reading::whole_chunks;
-use crate::array::{Buffer, Region, leading_box, nonzero};
-use crate::error::{Error, Result};
-use crate::source::Selection;
+use ndarray::{ArrayViewD, ArrayViewMutD};
+
+use super::mask_scan::check_size;
+use crate::array::{Buffer, DType, LazyArray, Region, bytes_of, nonzero};
+use crate::error::Result;
 use crate::source::description::values::Missing;
+use crate::source::input::{About, FileVisitor};
+use crate::source::{ArrayInfo, DeclaredMask, Selection, Source, Span};
 
-/// What a scan may hold besides a piece, where there is no budget.
-pub(super) const LEAST_SCAN_BYTES: usize = 1 << 20;
-/// Rank 0 reads all of a mask before the work and again after it.
-const MAX_POSITIONS: usize = 1_000_000_000_000;
-const PIECE_BYTES: usize = 2 << 20;
-/// A read keeps a little for each chunk that it crosses along an axis.
-const MAX_CROSSED_CHUNKS: usize = 16 << 10;
+#[derive(Clone, Default)]
+pub(crate) struct MaskParts {
+    /// That of `--mask`, with what is missing in it.
+    pub given: Option<Selection>,
+    /// Along the position axes.
+    left_out: Vec<DeclaredMask>,
+}
 
-impl Inputs {
-    /// Only 0 masks a position, but `where` in xarray or NumPy leaves a NaN or a fill value. Returns
-    /// whether a piece has those. `stored` and `flags` are that piece of the job's mask.
-    fn warn_of_missing(
-        &self,
-        (given, missing): &(&Selection, Missing),
-        piece: &Region,
-        (stored, flags): (&mut Buffer, &[bool]),
-    ) -> Result<bool> {
-        let (dtype, mut kept) = (given.dtype(), Vec::new());
-        // The mask of `--absent skip` has lost the values that it was made from.
-        if self.presence.is_some() {
-            given.read(piece, stored.reuse(piece.len() * dtype.size()), 1)?;
+impl MaskParts {
+    pub(super) fn given(mut given: Option<Selection>) -> Result<Self> {
+        if let Some(mask) = &mut given {
+            check_size(mask)?;
+            mask.missing = Missing::of_mask(mask)?.map(Arc::new);
         }
-        missing.blank(piece, (dtype, stored), false, None);
-        nonzero(dtype, stored, &mut kept);
-        let has_some = flags.iter().zip(kept).any(|(&is_wanted, is_kept)| is_wanted && !is_kept);
-        if has_some {
-            let path = &given.source.info().path;
-            self.remark(Level::Warn, format!(
-                "the mask {path} has NaNs or missing values, and those positions are computed: only 0 masks one"
-            ));
-        }
-        Ok(has_some)
+        Ok(Self { given, left_out: Vec::new() })
     }
 
-    /// Gives `visit` the mask in C order, a piece at a time, for as long as it returns `true`.
-    pub(crate) fn scan_mask(&self, mut visit: impl FnMut(&[bool]) -> bool) -> Result<()> {
-        let Some(mask) = &self.mask else { return Ok(()) };
-        let (path, decoder) = (&mask.source.info().path, mask.source.scratch_bytes());
-        self.budget.check(format_args!("decoding the mask {path}"), 0, decoder)?;
-        let (mut stored, mut flags, mut bits) = (Buffer::default(), Vec::new(), Vec::new());
-        let mut watched =
-            self.given_mask.as_ref().and_then(|it| Some((it, Missing::of_mask(&*it.source)?)));
-        let mut read = |piece: &Region, flags: &mut Vec<bool>| {
-            mask.read(piece, stored.reuse(piece.len() * mask.dtype().size()), 1)?;
-            nonzero(mask.dtype(), &stored, flags);
-            if let Some(given) = &watched
-                && self.warn_of_missing(given, piece, (&mut stored, flags))?
-            {
-                watched = None;
+    pub(super) fn with_left_out(mut self, left_out: Vec<DeclaredMask>) -> Self {
+        self.extend(Self { given: None, left_out });
+        self
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.given = self.given.take().or(other.given);
+        for mask in other.left_out {
+            if !self.left_out.iter().any(|known| known.is_same(&mask)) {
+                self.left_out.push(mask);
             }
-            Ok::<_, Error>(())
-        };
-        for band in Region::whole(&mask.shape).tiles(band_shape(mask, self.mask_scan_bytes)) {
-            if band.len() <= piece_len(mask) {
-                read(&band, &mut flags)?;
-                if !visit(&flags) {
-                    break;
-                }
-                continue;
+        }
+    }
+
+    /// Whether `--absent skip` has a part in it.
+    pub(crate) fn skips_absent(&self) -> bool {
+        self.left_out.iter().any(|mask| !mask.is_of_positions)
+    }
+
+    /// An array in the position shape of `main` that is not 0 where the job computes, unless that
+    /// is everywhere.
+    pub(crate) fn combined(&self, main: &Selection) -> Result<Option<Selection>> {
+        let given = self.given.clone();
+        if self.left_out.is_empty() && given.as_ref().is_none_or(|it| it.missing.is_none()) {
+            return Ok(given);
+        }
+        let (named, shape) = (given.as_ref().unwrap_or(main).source.clone(), main.position_shape());
+        let chunk = given
+            .as_ref()
+            .and_then(|it| (0..shape.len()).map(|axis| it.chunk_extent(axis)).collect());
+        let info = ArrayInfo { path: named.info().path.clone(), shape, dtype: DType::Bool, chunk };
+        let open = |mask: &DeclaredMask| Ok((mask.axes.clone(), mask.open()?));
+        let left_out = self.left_out.iter().map(open).collect::<Result<_>>()?;
+        let combined = Selection::whole(Arc::new(Combined { info, named, given, left_out }));
+        check_size(&combined).map(|()| Some(combined))
+    }
+}
+
+struct Combined {
+    info: ArrayInfo,
+    /// The user's mask, or else the input, whose files this stands for.
+    named: Arc<dyn Source>,
+    given: Option<Selection>,
+    /// Each with its axes.
+    left_out: Vec<(Vec<usize>, LazyArray)>,
+}
+
+impl Source for Combined {
+    fn info(&self) -> &ArrayInfo {
+        &self.info
+    }
+
+    /// It is selected whole, so no span has a step.
+    fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
+        let region: Region = spans.iter().map(|span| span.start..span.start + span.len).collect();
+        let (mut stored, mut flags) = (Buffer::default(), Vec::new());
+        match &self.given {
+            Some(mask) => {
+                let (dtype, bytes) =
+                    (mask.dtype(), stored.reuse(region.len() * mask.dtype().size()));
+                mask.read(&region, bytes, threads)?;
+                mask.missing.iter().for_each(|it| it.blank(&region, (dtype, bytes), false, None));
+                nonzero(dtype, bytes, &mut flags);
+                target.copy_from_slice(bytes_of(&flags));
             }
-            bits.clear();
-            bits.resize(band.len().div_ceil(8), 0_u8);
-            let chunks = band.tiles(whole_chunks(mask, &band, piece_len(mask)));
-            for piece in chunks.flat_map(|chunks| chunks.pieces(piece_len(mask))) {
-                read(&piece, &mut flags)?;
-                let mut rest = &flags[..];
-                piece.try_for_each_run(&band, |run| {
-                    set_bits(
-                        &mut bits,
-                        run.start,
-                        rest.split_off(..run.len()).expect("runs fill it"),
-                    );
-                    Ok::<_, Error>(())
-                })?;
-            }
-            for (start, bytes) in (0..).step_by(PIECE_BYTES).zip(bits.chunks(PIECE_BYTES / 8)) {
-                flags.clear();
-                flags.extend(
-                    bytes
-                        .iter()
-                        .flat_map(|byte| [0, 1, 2, 3, 4, 5, 6, 7].map(|bit| byte >> bit & 1 == 1)),
-                );
-                flags.truncate(band.len() - start);
-                if !visit(&flags) {
-                    return Ok(());
-                }
-            }
+            None => target.fill(1),
+        }
+        let mut wanted = ArrayViewMutD::from_shape(&region.shape[..], target)?;
+        for (axes, mask) in &self.left_out {
+            let own: Region = axes.iter().map(|&axis| region.range(axis)).collect();
+            mask.read(&own, stored.reuse(own.len() * mask.dtype.size()))?;
+            nonzero(mask.dtype, &stored, &mut flags);
+            // A mask that lacks an axis holds for all the positions along it.
+            let len = |axis: usize| if axes.contains(&axis) { region.shape[axis] } else { 1 };
+            let flags = ArrayViewD::from_shape(Vec::from_iter((0..spans.len()).map(len)), &flags)?;
+            wanted.zip_mut_with(&flags, |it, &is_left_out| *it &= u8::from(!is_left_out));
         }
         Ok(())
     }
-}
 
-fn set_bits(bits: &mut [u8], start: usize, flags: &[bool]) {
-    let byte_of = |flags: &[bool]| flags.iter().rfold(0, |byte, &flag| byte << 1 | u8::from(flag));
-    let (head, rest) = flags.split_at(flags.len().min(start.next_multiple_of(8) - start));
-    if !head.is_empty() {
-        bits[start / 8] |= byte_of(head) << (start % 8);
+    fn scratch_bytes(&self) -> usize {
+        let left_out = self.left_out.iter().map(|(_, mask)| mask.scratch_bytes);
+        left_out.chain(self.given.iter().map(|it| it.source.scratch_bytes())).sum()
     }
-    for (byte, flags) in bits[start.div_ceil(8)..].iter_mut().zip(rest.chunks(8)) {
-        *byte |= byte_of(flags);
-    }
-}
 
-/// A run of the C order that holds whole chunks, if a bit for each position of it fits in `bytes`.
-/// With a shorter one, every chunk is decoded once for each run that crosses it.
-fn band_shape(mask: &Selection, bytes: usize) -> Vec<usize> {
-    let extent = |axis| mask.chunk_extent(axis).unwrap_or(1);
-    let layer = (0..mask.shape.len()).find(|&axis| extent(axis) > 1);
-    let layer =
-        layer.map_or(1, |axis| extent(axis) * mask.shape[axis + 1..].iter().product::<usize>());
-    let len = match piece_len(mask) {
-        len if len >= layer => len - len % layer,
-        len => layer.min(len.max(bytes.saturating_mul(8))),
-    };
-    leading_box(mask.shape.iter().copied(), len)
-}
-
-pub(super) fn check_size(mask: &Selection) -> Result<()> {
-    let (path, positions) = (&mask.source.info().path, Region::whole(&mask.shape).len());
-    if positions > MAX_POSITIONS {
-        return Err(Error::input(format!(
-            "the mask {path} has {positions} positions, and the limit is {MAX_POSITIONS}; use --select"
-        )));
+    fn set_cache_bytes(&self, bytes: usize) {
+        self.given.iter().for_each(|it| it.source.set_cache_bytes(bytes));
     }
-    Ok(())
-}
 
-fn piece_len(mask: &Selection) -> usize {
-    let mut len = PIECE_BYTES / mask.dtype().size();
-    for (axis, &axis_len) in mask.shape.iter().enumerate() {
-        if let Some(extent) = mask.chunk_extent(axis)
-            && axis_len / extent > MAX_CROSSED_CHUNKS
-        {
-            len = len.min(extent * MAX_CROSSED_CHUNKS);
-        }
+    fn about(&self) -> &About {
+        self.named.about()
     }
-    len
+
+    fn first_file(&self) -> &Path {
+        self.named.first_file()
+    }
+
+    fn for_each_file(&self, visit: FileVisitor<'_>) -> Result<()> {
+        self.named.for_each_file(visit)
+    }
 }

@@ -4,20 +4,17 @@ use std::sync::Arc;
 
 use ndarray::{ArcArray, IxDyn};
 
-use super::reading::{read_converted, working_bytes};
+use super::Reading;
+use super::absent::Holes;
+use super::converting::{read_converted, working_bytes};
+use super::reads::Notes;
 use super::side::Side;
-use super::{Inputs, Request};
+use super::values::Role;
 use crate::array::{Region, bytes_of, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::source::{ArrayPath, Selection};
 
-/// What a side input holds that is such a mean.
-struct Mean {
-    wanted: Option<Vec<bool>>,
-    values: ArcArray<f64, IxDyn>,
-}
-
-impl Inputs {
+impl Reading<'_> {
     /// The mean of an array's frames of `frame_shape`, or of the `wanted` ones. It leaves out NaN
     /// and what is missing. Without `path`, it is of the job's own input.
     pub(crate) fn mean_of_frames(
@@ -26,23 +23,22 @@ impl Inputs {
         frame_shape: &[usize],
         wanted: Option<&[bool]>,
     ) -> Result<ArcArray<f64, IxDyn>> {
-        let path = path.or(self.options.input.as_ref()).expect("the job has an input");
-        let (asked, mut sides) =
-            (Request::new(path, None), self.sides.lock().expect("never poisoned"));
-        let known = sides.iter().filter(|side| side.asked == asked);
-        let mut known = known.filter_map(|side| side.values.downcast_ref::<Mean>());
-        if let Some(mean) = known.find(|mean| mean.wanted.as_deref() == wanted) {
-            return Ok(mean.values.clone());
-        }
-        let open = |physical: Option<&[_]>| self.open_side(path, None, physical);
-        let stack = self.with_values(Selection::whole(open(None)?), false, open)?;
-        let values = self.average(&stack, frame_shape, wanted).with_context(|| path.to_string())?;
-        drop(stack);
-        let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(&values));
-        let values = ArcArray::from_shape_vec(frame_shape, values)?;
-        let mean = Box::new(Mean { wanted: wanted.map(<[_]>::to_vec), values: values.clone() });
-        sides.push(Arc::new(Side { asked, source: open(None)?, digest, ties: None, values: mean }));
-        Ok(values)
+        let path = path.or(self.inputs.options.input.as_ref()).expect("the job has an input");
+        let frames = wanted.map(|it| xxhash_rust::xxh3::xxh3_128(bytes_of(it)));
+        self.once(format!("mean of {frames:?} in {path:?}"), |notes| {
+            let open =
+                |physical: Option<&[_]>, notes: &mut _| self.open_side(path, None, physical, notes);
+            let stack =
+                self.with_values(Selection::whole(open(None, notes)?), Role::Frames, open, notes)?;
+            let values = self
+                .average(&stack, frame_shape, wanted, notes)
+                .with_context(|| path.to_string())?;
+            drop(stack);
+            let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(&values));
+            let source = open(None, notes)?;
+            notes.sides.push(Arc::new(Side { source, digest, ties: None }));
+            Ok(ArcArray::from_shape_vec(frame_shape, values)?)
+        })
     }
 
     fn average(
@@ -50,6 +46,7 @@ impl Inputs {
         stack: &Selection,
         frame_shape: &[usize],
         wanted: Option<&[bool]>,
+        notes: &mut Notes,
     ) -> Result<Vec<f64>> {
         let Some(leading) = stack.shape.strip_suffix(frame_shape).filter(|it| !it.contains(&0))
         else {
@@ -58,14 +55,12 @@ impl Inputs {
                 "its shape, {shape}, has no frames of shape {frame}"
             )));
         };
-        self.check_presence(stack, false)?
-            .into_iter()
-            .for_each(|(level, it)| self.remark(level, it));
+        notes.remarks.extend(self.inputs.check_presence(stack, Holes::Refused)?);
         let one = [&vec![1; leading.len()], frame_shape].concat();
         let len = frame_shape.iter().product::<usize>();
         let (bytes, working) =
             (len * size_of::<f64>(), working_bytes::<f64>(stack, &Region::whole(&one)));
-        self.budget.check("averaging its frames", bytes, working + 2 * bytes)?;
+        self.inputs.budget.check("averaging its frames", bytes, working + 2 * bytes)?;
         let (mut sums, mut counts) = (vec![0.0; len], vec![0_u32; len]);
         let frames = Region::whole(&stack.shape).tiles(one.iter().map(|&len| len.max(1)).collect());
         for (_, frame) in
@@ -78,7 +73,7 @@ impl Inputs {
                 }
             }
         }
-        self.budget.keep(bytes);
+        self.inputs.budget.keep(bytes);
         let mean =
             |(sum, count): (f64, u32)| if count == 0 { f64::NAN } else { sum / f64::from(count) };
         Ok(sums.into_iter().zip(counts).map(mean).collect())

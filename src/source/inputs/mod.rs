@@ -1,51 +1,59 @@
 //! Everything that a job reads: its input, the mask, aligned inputs and side inputs.
+//!
+//! [`Inputs`] is what the user has named, and never changes. A run of `setup` reads through a
+//! [`Reading`] of its own, and ends with the [`Reads`] that it has made.
 
+mod absent;
 mod alignment;
 mod budget;
+mod cache;
+mod converting;
 mod mask;
+mod mask_scan;
 mod mean;
-mod presence;
 mod reading;
+mod reads;
 mod reference;
 mod side;
-mod steps;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use std::any::Any;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
-use log::Level;
-
-use self::alignment::{align, align_mask, tie};
+pub(crate) use self::absent::Holes;
+use self::alignment::align_mask;
 use self::budget::SetupBudget;
-use self::presence::Presence;
-use self::reference::AnyReference;
-use self::side::Side;
-use self::steps::OfStep;
-use self::values::Applied;
+use self::cache::SetupCache;
+pub(crate) use self::mask::MaskParts;
+pub(crate) use self::reading::{Preference, Reading};
+use self::reads::Notes;
+pub(crate) use self::reads::Reads;
+pub(super) use self::tail::Tail;
 use super::description::values::Invalid;
-use super::{
-    Absent, ArrayPath, AxisSlice, Join, Opening, Selection, Source, ValueKind, Wish,
-    formats::texts, views::slicing,
-};
+use super::formats::texts;
+use super::views::slicing;
+use super::{Absent, ArrayPath, Between, Join, Opening, Selection, Source, ValueKind, Wish};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 
-/// Opens a job's arrays.
-pub(crate) struct Opener(pub OpenFunction);
+/// Opens a job's arrays, and reads its lists of strings.
+#[derive(Clone)]
+pub(crate) struct Opener {
+    pub array: OpenFunction,
+    pub strings: StringReader,
+}
 
 type OpenFunction = Arc<dyn Fn(&ArrayPath, Wish<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
+type StringReader = Arc<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
 
 impl From<Opening> for Opener {
     fn from(opening: Opening) -> Self {
-        Self(Arc::new(move |path, wish| opening.open(path, wish)))
+        let array = Arc::new(move |path: &_, wish: Wish<'_>| opening.open(path, wish));
+        Self { array, strings: Arc::new(texts::read) }
     }
 }
-
-type StringReader = Arc<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
 
 /// What the user asked to read.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +72,18 @@ pub(crate) struct InputOptions {
 }
 
 impl InputOptions {
+    /// For a job on a result of this one. It keeps only what also holds for aligned and side inputs.
+    pub(crate) fn for_result(&self, path: ArrayPath, signal_axes: &[isize]) -> Self {
+        Self {
+            input: Some(path),
+            signal_axes: Some(signal_axes.to_vec()),
+            absent: self.absent.filter(|&absent| absent != Absent::Skip),
+            join: self.join,
+            values: self.values,
+            ..Self::default()
+        }
+    }
+
     fn check_without_input(&self) -> Result<()> {
         if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
             return Err(Error::usage("--signal-axes, --select and --mask need an input"));
@@ -81,100 +101,44 @@ impl InputOptions {
     }
 }
 
-/// An array that a process asked for, and the input's axes that it tied it to.
-#[derive(PartialEq)]
-struct Request(ArrayPath, Option<Vec<Option<isize>>>);
-
-impl Request {
-    fn new(path: &ArrayPath, axes: Option<&[Option<isize>]>) -> Self {
-        Self(path.clone(), axes.map(<[_]>::to_vec))
-    }
+/// What `setup` may need to know of the job's output.
+#[derive(Clone, Default)]
+pub(crate) struct OutputFacts {
+    /// The chunks that the user wants of the results.
+    pub chunks: Option<Vec<isize>>,
+    /// The names of the reductions of the job that is being resumed.
+    pub stored_reductions: Vec<String>,
 }
 
 pub(crate) struct Inputs {
-    open: OpenFunction,
+    opener: Opener,
     options: InputOptions,
-    /// The user's limit for all the ranks of a node.
-    pub max_memory: Option<u64>,
-    pub budget: Arc<SetupBudget>,
-    /// The chunks that the user wants of the results.
-    pub output_chunks: Option<Vec<isize>>,
-    /// Not for a job that began in format 1.
-    pub may_use_format_2: bool,
-    /// Something was opened that format 1 would read otherwise.
-    pub needs_format_2: AtomicBool,
-    pub mask_scan_bytes: usize,
-    /// The job's own input with its stored values, and with those that the job computes on.
+    /// The job's own input, with its stored values.
     pub stored: Option<Selection>,
-    main: OnceLock<Result<Selection>>,
-    /// What the process has narrowed the selection of the first axis to.
-    pub first_axis: OnceLock<AxisSlice>,
-    /// The values that the process has asked for, once it can no longer ask.
-    preferred: OnceLock<Option<ValueKind>>,
-    flags: OnceLock<Result<Selection>>,
-    presence: Option<Arc<Presence>>,
-    applied: Mutex<Vec<Applied>>,
-    remarks: Mutex<Vec<(Level, String)>>,
-    /// All of its axes are position axes.
-    pub mask: Option<Selection>,
-    /// The mask before `--absent skip` adds to it.
-    pub given_mask: Option<Selection>,
-    aligned: Mutex<Vec<(Request, Selection)>>,
-    references: Mutex<Vec<AnyReference>>,
-    sides: Mutex<Vec<Arc<Side>>>,
-    strings: Mutex<Vec<(ArrayPath, Vec<String>)>>,
-    pub read_strings: StringReader,
-    /// It is an earlier step's result, of a signal whose indices `--select` has moved.
-    pub follows_a_cut: bool,
-    /// What `setup` has made once for all threads.
-    pub shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    /// What each step of a chain reads.
-    steps: Mutex<Vec<OfStep>>,
+    /// What leaves positions out before a process has read anything.
+    mask: MaskParts,
+    /// What opening those has found.
+    notes: Notes,
+    pub output: OutputFacts,
+    pub budget: Arc<SetupBudget>,
+    pub cache: SetupCache,
 }
 
 impl Inputs {
-    fn unopened(options: &InputOptions, max_memory: Option<u64>, open: Opener) -> Self {
-        Self {
-            open: open.0,
-            options: options.clone(),
-            max_memory,
-            budget: Arc::default(),
-            output_chunks: None,
-            may_use_format_2: true,
-            needs_format_2: AtomicBool::default(),
-            mask_scan_bytes: mask::LEAST_SCAN_BYTES,
-            stored: None,
-            main: OnceLock::new(),
-            first_axis: OnceLock::new(),
-            preferred: OnceLock::new(),
-            flags: OnceLock::new(),
-            mask: None,
-            given_mask: None,
-            presence: None,
-            aligned: Mutex::default(),
-            references: Mutex::default(),
-            sides: Mutex::default(),
-            strings: Mutex::default(),
-            read_strings: Arc::new(texts::read),
-            applied: Mutex::default(),
-            remarks: Mutex::default(),
-            follows_a_cut: false,
-            shared: Mutex::default(),
-            steps: Mutex::default(),
-        }
-    }
-
     pub(crate) fn open(
         options: &InputOptions,
         default_signal_axes: &[isize],
-        max_memory: Option<u64>,
-        open: Opener,
+        opener: Opener,
+        output: OutputFacts,
     ) -> Result<Self> {
-        let mut inputs = Self::unopened(options, max_memory, open);
+        let (stored, mask, notes, budget, cache) = Default::default();
+        let none =
+            Self { opener, options: options.clone(), stored, mask, notes, output, budget, cache };
         let Some(path) = &options.input else {
-            return options.check_without_input().map(|()| inputs);
+            return options.check_without_input().map(|()| none);
         };
-        let source = inputs.open_main(path, None)?;
+        let mut notes = Notes::default();
+        let source = none.open_main(path, None, &mut notes)?;
         let info = source.info().clone();
         let described = || format!("{}, of shape {}", info.path, shape_text(&info.shape));
         // A scalar has no last axis for the default to name.
@@ -183,98 +147,111 @@ impl Inputs {
         let is_signal = signal_flags(signal_axes, info.shape.len()).with_context(described)?;
         let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
         let main = Selection::new(source, slices.with_context(described)?, is_signal);
-        let open_mask =
-            |path| align_mask(&main, inputs.open_beside(&main, path, (None, Wish::default()))?);
-        inputs.mask = options.mask.as_ref().map(open_mask).transpose()?;
-        inputs.given_mask = inputs.mask.clone();
-        if options.absent == Some(Absent::Skip) {
-            let presence = Arc::new(Presence::new(&main, inputs.mask.take().map(|it| it.source)));
-            (inputs.mask, inputs.presence) =
-                (Some(align_mask(&main, presence.clone())?), Some(presence));
-        }
-        inputs.mask.as_ref().map_or(Ok(()), mask::check_size)?;
-        inputs.stored = Some(main);
-        Ok(inputs)
-    }
-
-    fn open_main(&self, path: &ArrayPath, physical: Option<&[Invalid]>) -> Result<Arc<dyn Source>> {
-        let scan_shape = self.options.scan_shape.as_deref();
-        self.open_noting(path, Wish { scan_shape, physical, ..self.wish() })
-    }
-
-    /// The first call settles which values it has.
-    pub(crate) fn main(&self) -> Result<&Selection> {
-        let (Some(stored), Some(path)) = (&self.stored, &self.options.input) else {
-            return Err(Error::usage("this process needs an input: FILE::/path/to/dataset"));
+        let open_mask = |path| {
+            align_mask(&main, none.open_beside(&main, path, (None, Wish::default()), &mut notes)?)
         };
-        let settle = || {
-            let Selection { source, mut slices, is_signal, .. } = stored.clone();
-            slices.iter_mut().zip(self.first_axis.get()).for_each(|(slice, own)| *slice = *own);
-            let stored = Selection::new(source, slices, is_signal);
-            self.with_values(stored, true, |physical| self.open_main(path, physical))
-        };
-        self.main.get_or_init(settle).as_ref().map_err(Clone::clone)
+        let mask = MaskParts::given(options.mask.as_ref().map(open_mask).transpose()?)?;
+        Ok(Self { stored: Some(main), mask, notes, ..none })
     }
 
-    /// What the user should be told of the arrays that have been opened.
-    pub(crate) fn remarks(&self) -> Vec<(Level, String)> {
-        self.with_steps(Vec::new(), Self::remarks)
-            .into_iter()
-            .for_each(|(level, text)| self.remark(level, text));
-        self.remarks.lock().expect("never poisoned").clone()
+    /// The inputs of a step of a chain, which reads the result that it `takes`, or else the job's
+    /// input. Each step chooses its own values and side inputs, and all share the memory budget.
+    /// `mask` is what the steps before it leave out.
+    pub(crate) fn of_step(
+        &self,
+        number: usize,
+        takes: Option<(Between, &MaskParts)>,
+    ) -> Result<(Arc<Self>, Option<Arc<Between>>)> {
+        self.cache.once(&format!("step {number}"), || {
+            let budget = self.budget.clone();
+            let Some((between, mask)) = takes else {
+                let own = Self {
+                    opener: self.opener.clone(),
+                    options: self.options.clone(),
+                    stored: self.stored.clone(),
+                    mask: self.mask.clone(),
+                    notes: self.notes.clone(),
+                    output: OutputFacts::default(),
+                    budget,
+                    cache: SetupCache::default(),
+                };
+                return Ok((Arc::new(own), None));
+            };
+            let between = Arc::new(between);
+            let own = self.after(&between, &between.signal_axes())?;
+            Ok((Arc::new(Self { mask: mask.clone(), budget, ..own }), Some(between)))
+        })
     }
 
-    /// For each array that has other values than its stored ones, in order, what was applied.
-    pub(crate) fn applied(&self) -> Vec<String> {
-        let text = |Applied { phrases, digests }: &Applied| {
-            let masks = digests.iter().map(|digest| format!("a mask with hash {digest:016x}"));
-            phrases.iter().cloned().chain(masks).collect::<Vec<_>>().join(", ")
-        };
-        let own = self.applied.lock().expect("never poisoned").iter().map(text).collect();
-        self.with_steps(own, Self::applied)
+    /// The inputs of a job on a result of this one.
+    pub(crate) fn after(&self, between: &Arc<Between>, signal_axes: &[isize]) -> Result<Self> {
+        let options = self.options.for_result(between.info().path.clone(), signal_axes);
+        let (between, Opener { array: others, strings }) = (between.clone(), self.opener.clone());
+        let array: OpenFunction = Arc::new(move |path, wish| match *path == between.info().path {
+            true => between.opened(wish),
+            false => others(path, wish),
+        });
+        Self::open(&options, &[], Opener { array, strings }, OutputFacts::default())
     }
 
-    /// Another array that is sliced as the input is: along `axes`, or else along its positions.
-    pub(crate) fn aligned(
+    /// Whether the user has asked for positions to be left out.
+    pub(crate) fn has_chosen_positions(&self) -> bool {
+        self.options.mask.is_some() || self.options.absent == Some(Absent::Skip)
+    }
+
+    fn open_main(
         &self,
         path: &ArrayPath,
-        axes: Option<&[Option<isize>]>,
-    ) -> Result<Selection> {
-        let asked = Request::new(path, axes);
-        let mut opened = self.aligned.lock().expect("never poisoned");
-        if let Some((_, selection)) = opened.iter().find(|(known, _)| *known == asked) {
-            return Ok(selection.clone());
-        }
-        let (main, count) = (self.main()?, axes.map(<[_]>::len));
-        let open = |physical: Option<&[_]>| {
-            self.open_beside(main, path, (count, Wish { physical, ..self.wish() }))
-        };
-        let selection = match axes {
-            Some(axes) => tie(main, open(None)?, axes)?,
-            None => align(main, open(None)?)?,
-        };
-        self.presence.iter().for_each(|presence| presence.add(main, &selection));
-        let selection = self.with_values(selection, false, open)?;
-        opened.push((asked, selection.clone()));
-        Ok(selection)
+        physical: Option<&[Invalid]>,
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let scan_shape = self.options.scan_shape.as_deref();
+        self.open_noting(path, Wish { scan_shape, physical, ..self.wish() }, notes)
     }
 
-    pub(crate) fn side_strings(&self, path: &ArrayPath) -> Result<Vec<String>> {
-        let mut lists = self.strings.lock().expect("never poisoned");
-        if let Some((_, list)) = lists.iter().find(|(known, _)| known == path) {
-            return Ok(list.clone());
+    /// Opens an array that goes with the input's positions. If it still has them along one axis,
+    /// `--scan-shape` splits that too. `axes` is how many it should have, where that is known.
+    fn open_beside(
+        &self,
+        main: &Selection,
+        path: &ArrayPath,
+        (axes, wish): (Option<usize>, Wish<'_>),
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let (source, scan) =
+            (self.open_noting(path, wish, notes)?, self.options.scan_shape.as_ref());
+        let (Some(len), Some(scan)) = (main.source.about().unsplit_len, scan) else {
+            return Ok(source);
+        };
+        let (shape, scan) = (&source.info().shape, &main.source.info().shape[..scan.len()]);
+        let is_flat = shape.first().is_some_and(|it| [len, scan.iter().product()].contains(it));
+        if !is_flat || shape.starts_with(scan) || axes == Some(shape.len()) {
+            return Ok(source);
         }
-        let list = (self.read_strings)(path)?;
-        lists.push((path.clone(), list.clone()));
-        Ok(list)
+        let scan: Vec<_> = scan.iter().map(|&len| len as isize).collect();
+        self.open_noting(path, Wish { scan_shape: Some(&scan), ..wish }, notes)
     }
 
-    /// The place and the hash of each list of strings that was read.
-    pub(crate) fn string_lists(&self) -> Vec<(ArrayPath, u128)> {
-        let digest = |list| xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(list).expect("text"));
-        let lists = self.strings.lock().expect("never poisoned");
-        let own = lists.iter().map(|(path, list)| (path.clone(), digest(list))).collect();
-        self.with_steps(own, Self::string_lists)
+    fn open_noting(
+        &self,
+        path: &ArrayPath,
+        wish: Wish<'_>,
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let source = (self.opener.array)(path, wish)?;
+        let (about, path) = (source.about(), &source.info().path);
+        if let (Some(shortfall), Some(Absent::Error)) = (&about.shortfall, self.options.absent) {
+            return Err(Error::input(format!(
+                "cannot read {path}: {shortfall}. To take what is there, leave out --absent error"
+            )));
+        }
+        about.warnings.iter().for_each(|it| notes.warn(format!("{path}: {it}")));
+        about.shortfall.iter().for_each(|it| notes.add_shortfall(format!("{path}: {it}")));
+        Ok(source)
+    }
+
+    fn wish(&self) -> Wish<'static> {
+        Wish { skips_absent: self.options.absent == Some(Absent::Skip), ..Wish::default() }
     }
 }
 

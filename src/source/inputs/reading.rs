@@ -1,86 +1,221 @@
-//! Reading a box whole, with little memory besides the values.
+//! One run of `setup` at its reading: which values it has chosen, and what it has opened.
 
-use crate::array::{
-    Buffer, Element, Region, check_conversion, convert, elements, leading_box, plain_bytes_mut,
-};
-use crate::error::Result;
-use crate::source::{Selection, set_nan};
+use std::sync::{Mutex, OnceLock};
 
-const PIECE_BYTES: usize = 2 << 20;
-/// A read lists the chunks that it crosses along each axis.
-const BYTES_PER_CROSSED_CHUNK: usize = 80;
-const CONVERTED_AT_ONCE: usize = 8 << 10;
+use super::alignment::{align, tie};
+use super::reads::Notes;
+use super::values::Role;
+use super::{Inputs, MaskParts, Reads};
+use crate::array::{DType, shape_text};
+use crate::error::{Error, Result};
+use crate::source::storage::cache::lock;
+use crate::source::{ArrayPath, AxisSlice, Selection, ValueKind, Wish};
 
-/// The most that [`read_converted`] holds besides the values that it returns.
-pub(super) fn working_bytes<T: Element>(selection: &Selection, region: &Region) -> usize {
-    let (info, piece) = (selection.source.info(), piece_shape::<T>(selection, region));
-    let piece_bytes = piece.iter().product::<usize>() * info.dtype.size();
-    let mut decoder = selection.source.scratch_bytes();
-    if info.chunk.as_ref() == Some(&piece) && selection.shape == info.shape {
-        // A whole chunk is decoded straight into its target.
-        decoder = decoder.checked_sub(piece_bytes).unwrap_or(decoder);
-    }
-    let crossed = piece.iter().enumerate().map(|(axis, len)| match selection.chunk_extent(axis) {
-        Some(extent) => len.div_ceil(extent),
-        None => 0,
-    });
-    let lists = crossed.sum::<usize>().saturating_mul(BYTES_PER_CROSSED_CHUNK);
-    let buffer = if is_read_in_place::<T>(selection) { 0 } else { piece_bytes };
-    let flags = if selection.missing.is_some() { piece_bytes / info.dtype.size() } else { 0 };
-    lists.saturating_add(decoder + buffer + flags)
+/// The values that a process would have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Preference {
+    #[default]
+    Physical,
+    Stored,
+    /// The stored ones, for a copy that has the same attributes. What is missing for any other
+    /// reason is applied.
+    BeyondAttributes,
 }
 
-pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region) -> Result<Vec<T>> {
-    let (dtype, size) = (selection.dtype(), selection.dtype().size());
-    check_conversion(dtype, T::DTYPE)?;
-    let mut values = vec![T::default(); region.len()];
-    if is_read_in_place::<T>(selection) {
-        selection.read(region, plain_bytes_mut(&mut values).expect("not bool"), 1)?;
-        return Ok(values);
+pub(crate) struct Reading<'i> {
+    pub inputs: &'i Inputs,
+    /// What the process has asked for, once it can no longer ask.
+    preference: OnceLock<Option<Preference>>,
+    /// What the process has narrowed the selection of the first axis to.
+    first_axis: Option<AxisSlice>,
+    /// Its units are blocks, so it gets every position.
+    has_blocks: bool,
+    main: OnceLock<Selection>,
+    /// With the keys of all that has been noted.
+    notes: Mutex<(Notes, Vec<String>)>,
+}
+
+impl<'i> Reading<'i> {
+    pub(crate) fn new(inputs: &'i Inputs) -> Self {
+        let (preference, main) = Default::default();
+        let notes = Mutex::new((inputs.notes.clone(), Vec::new()));
+        Self { inputs, preference, first_axis: None, has_blocks: false, main, notes }
     }
-    let (mut stored, mut converted, mut flags) = (Buffer::default(), Buffer::default(), Vec::new());
-    for piece in region.tiles(piece_shape::<T>(selection, region)) {
-        selection.read(&piece, stored.reuse(piece.len() * size), 1)?;
-        if let Some(missing) = &selection.missing {
-            flags = vec![0; piece.len()];
-            missing.blank(&piece, (dtype, &mut stored), false, Some(&mut flags));
+
+    /// Says which values the process wants, before it has read any. The user's choice outweighs it.
+    pub(crate) fn prefer(&self, values: Preference) -> Result<()> {
+        if *self.preference.get_or_init(|| Some(values)) == Some(values) {
+            return Ok(());
         }
-        let (mut rest, mut flags) = (&stored[..], &flags[..]);
-        piece.try_for_each_run(region, |run| -> Result<()> {
-            for target in values[run].chunks_mut(CONVERTED_AT_ONCE) {
-                let source = rest.split_off(..target.len() * size).expect("runs cover the piece");
-                convert(dtype, source, T::DTYPE, converted.reuse(size_of_val(target)))?;
-                if let Some(flags) = flags.split_off(..target.len()) {
-                    set_nan(T::DTYPE, &mut converted, flags);
-                }
-                target.copy_from_slice(elements(&converted));
-            }
-            Ok(())
+        Err(Error::new("setup must choose its values once, before it asks for any array or type"))
+    }
+
+    pub(crate) fn values(&self) -> Preference {
+        let preference = *self.preference.get_or_init(|| None);
+        match self.inputs.options.values {
+            Some(ValueKind::Physical) => Preference::Physical,
+            Some(ValueKind::Stored) => Preference::Stored,
+            None => preference.unwrap_or_default(),
+        }
+    }
+
+    /// Call it before anything looks at the input.
+    pub(crate) fn narrow_first_axis(&mut self, slice: AxisSlice) {
+        self.first_axis = Some(slice);
+    }
+
+    /// A halo reaches into the positions that an input lacks, so those become missing values.
+    pub(crate) fn use_blocks(&mut self) {
+        self.has_blocks = true;
+        let (notes, _) = &mut *lock(&self.notes);
+        if !std::mem::take(&mut notes.left_out).is_empty() {
+            self.main.take();
+        }
+    }
+
+    pub(super) fn has_blocks(&self) -> bool {
+        self.has_blocks
+    }
+
+    /// What `make` gives, which the threads share. What it has noted is noted here too, once.
+    pub(super) fn once<T: Clone + Send + Sync + 'static>(
+        &self,
+        key: String,
+        make: impl FnOnce(&mut Notes) -> Result<T>,
+    ) -> Result<T> {
+        let (value, found) = self.inputs.cache.once(&key, || {
+            let mut notes = Notes::default();
+            make(&mut notes).map(|value| (value, notes))
         })?;
+        let (notes, keys) = &mut *lock(&self.notes);
+        if !keys.contains(&key) {
+            keys.push(key);
+            notes.extend(found);
+        }
+        Ok(value)
     }
-    Ok(values)
-}
 
-fn is_read_in_place<T: Element>(selection: &Selection) -> bool {
-    selection.dtype() == T::DTYPE
-        && selection.missing.is_none()
-        && plain_bytes_mut::<T>(&mut []).is_some()
-}
-
-/// What is read at a time.
-fn piece_shape<T: Element>(selection: &Selection, region: &Region) -> Vec<usize> {
-    if is_read_in_place::<T>(selection) {
-        return region.shape.clone();
+    /// The job's own input, with the values that the process gets. The first call settles those.
+    pub(crate) fn main(&self) -> Result<&Selection> {
+        let (Some(stored), Some(path)) = (&self.inputs.stored, &self.inputs.options.input) else {
+            return Err(Error::usage("this process needs an input: FILE::/path/to/dataset"));
+        };
+        if let Some(main) = self.main.get() {
+            return Ok(main);
+        }
+        let main = self.once(format!("input for blocks: {}", self.has_blocks), |notes| {
+            let Selection { source, mut slices, is_signal, .. } = stored.clone();
+            slices.iter_mut().zip(self.first_axis).for_each(|(slice, own)| *slice = own);
+            let open = |physical: Option<&[_]>, notes: &mut _| {
+                self.inputs.open_main(path, physical, notes)
+            };
+            self.with_values(Selection::new(source, slices, is_signal), Role::Main, open, notes)
+        })?;
+        Ok(self.main.get_or_init(|| main))
     }
-    whole_chunks(selection, region, PIECE_BYTES / selection.dtype().size())
-}
 
-/// A shape of up to `len` elements, or of one chunk, in which no chunk is decoded over and over.
-pub(super) fn whole_chunks(selection: &Selection, region: &Region, len: usize) -> Vec<usize> {
-    let lens = || region.shape.iter().map(|&len| len.max(1));
-    let extent = |(axis, len): (usize, usize)| selection.chunk_extent(axis).unwrap_or(1).min(len);
-    let chunk: Vec<_> = lens().enumerate().map(extent).collect();
-    let room = len / chunk.iter().product::<usize>();
-    let counts = leading_box(lens().zip(&chunk).map(|(len, &extent)| len.div_ceil(extent)), room);
-    lens().zip(chunk).zip(counts).map(|((len, extent), count)| len.min(extent * count)).collect()
+    /// Another array that is sliced as the input is: along `axes`, or else along its positions.
+    pub(crate) fn aligned(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+    ) -> Result<Selection> {
+        let (main, count) = (self.main()?, axes.map(<[_]>::len));
+        self.once(format!("aligned {path:?} along {axes:?}"), |notes| {
+            let open = |physical: Option<&[_]>, notes: &mut _| {
+                let wish = Wish { physical, ..self.inputs.wish() };
+                self.inputs.open_beside(main, path, (count, wish), notes)
+            };
+            let selection = match axes {
+                Some(axes) => tie(main, open(None, notes)?, axes)?,
+                None => align(main, open(None, notes)?)?,
+            };
+            self.with_values(selection, Role::Aligned(main), open, notes)
+        })
+    }
+
+    /// The array of `--flags`, sliced as the input is, unless it is a mask in the signal's shape.
+    pub(crate) fn flags(&self) -> Result<Option<Selection>> {
+        let main = self.main()?;
+        self.once("flags".to_owned(), |notes| {
+            let flags = self.open_flags(main, notes)?.filter(|it| it.ties.is_none());
+            notes.skipped.extend(flags.iter().filter_map(|it| self.inputs.skipped(it, main)));
+            Ok(flags)
+        })
+    }
+
+    /// It is tied to the signal axes if it has only those.
+    pub(super) fn open_flags(
+        &self,
+        main: &Selection,
+        notes: &mut Notes,
+    ) -> Result<Option<Selection>> {
+        let Some(path) = &self.inputs.options.flags else { return Ok(None) };
+        let (whole, signal_axes) = (&main.source.info().shape, main.stored_signal_axes());
+        let source = self.inputs.open_noting(path, self.inputs.wish(), notes)?;
+        let signal = Vec::from_iter(signal_axes.iter().map(|&axis| whole[axis]));
+        if source.info().shape == signal && signal != *whole {
+            let axes = Vec::from_iter(signal_axes.iter().map(|&axis| Some(axis as isize)));
+            return tie(main, source, &axes).map(Some);
+        }
+        let source = self.inputs.open_beside(main, path, (None, self.inputs.wish()), notes)?;
+        if source.info().shape != *whole {
+            let [found, whole, signal] =
+                [&source.info().shape, whole, &signal].map(|it| shape_text(it));
+            return Err(Error::input(format!(
+                "--flags: {path} has shape {found}, but the input has {whole}, and its signal {signal}"
+            )));
+        }
+        Ok(Some(Selection::new(source, main.slices.clone(), main.is_signal.clone())))
+    }
+
+    /// The process gets this array as `dtype`.
+    pub(crate) fn note_type(&self, array: &Selection, dtype: DType) {
+        lock(&self.notes).0.note_type(array, dtype);
+    }
+
+    /// The process has asked which values are missing, so it takes none for a number.
+    pub(crate) fn note_missing_are_known(&self, array: &Selection) {
+        lock(&self.notes).0.read_as_integers.retain(|it| it.0 != array.source.info().path);
+    }
+
+    /// Something else that the results depend on, in the same way as on what is applied.
+    pub(crate) fn note_applied(&self, phrase: String) {
+        lock(&self.notes).0.applied.push(phrase);
+    }
+
+    fn mask_parts(&self) -> MaskParts {
+        let Notes { left_out, skipped, .. } = &lock(&self.notes).0;
+        self.inputs.mask.clone().with_left_out([&left_out[..], skipped].concat())
+    }
+
+    /// The positions to compute, by what has been opened so far, unless those are all.
+    pub(super) fn mask(&self) -> Result<Option<Selection>> {
+        let main = self.main()?;
+        self.mask_parts().combined(main)
+    }
+
+    /// Refuses a process that would take a missing value for the number 0, and does not know it.
+    pub(crate) fn finish(self) -> Result<Reads> {
+        let has_chosen = self.inputs.options.values.is_some()
+            || self.preference.get().is_some_and(Option::is_some);
+        let (mask, notes) = (self.mask_parts(), std::mem::take(&mut lock(&self.notes).0));
+        let is_plain =
+            |it: &Selection| it.source.description().values.phrases(it.dtype()).is_empty();
+        let is_input_plain = self.inputs.stored.as_ref().is_none_or(is_plain);
+        match notes.read_as_integers.first() {
+            Some((path, dtype)) if !has_chosen => Err(Error::input(format!(
+                "{path} can have missing values, and the process reads it as {dtype}, which cannot \
+                 show them. Pass --values physical to read them as 0, or --values stored for the \
+                 numbers in the file; or have setup read floats, or call Plan::missing"
+            ))),
+            _ => Ok(Reads {
+                notes,
+                mask,
+                values: self.values(),
+                is_input_plain,
+                copies_holes: false,
+            }),
+        }
+    }
 }

@@ -1,11 +1,9 @@
 //! Single measurements that `setup` reads, to serve as a reference.
 
-use std::any::Any;
-
 use ndarray::{ArcArray1, Array1};
 
-use super::Inputs;
-use super::reading::{read_converted, working_bytes};
+use super::Reading;
+use super::converting::{read_converted, working_bytes};
 use crate::array::{Element, Region, check_conversion, unravel};
 use crate::error::{Error, Result};
 use crate::source::Selection;
@@ -22,9 +20,7 @@ pub(crate) struct Reference<T> {
     pub first_error: Option<Error>,
 }
 
-pub(super) type AnyReference = Box<dyn Any + Send + Sync>;
-
-impl Inputs {
+impl Reading<'_> {
     /// The signal of the first position that is not masked.
     pub(crate) fn first_measurement<T: Element>(&self) -> Result<Option<Vec<T>>> {
         let (main, mut first) = (self.main()?, None);
@@ -38,10 +34,10 @@ impl Inputs {
 
     /// It is looked for once, so all threads get the same.
     pub(crate) fn reference<T: Element>(&self) -> Result<Reference<T>> {
-        let mut known = self.references.lock().expect("never poisoned");
-        if let Some(reference) = known.iter().find_map(|it| it.downcast_ref::<Reference<T>>()) {
-            return Ok(reference.clone());
-        }
+        self.inputs.cache.once("reference", || self.find_reference())
+    }
+
+    fn find_reference<T: Element>(&self) -> Result<Reference<T>> {
         let main = self.main()?;
         self.check_measurement_fits::<T>()?;
         let mut reference = Reference { found: None, first_error: None };
@@ -49,14 +45,13 @@ impl Inputs {
             let read = || read_converted::<T>(main, &measurement_at(main, &position));
             match (1..TRIES).fold(read(), |result, _| result.or_else(|_| read())) {
                 Ok(values) => {
-                    self.budget.keep(size_of_val(&values[..]));
+                    self.inputs.budget.keep(size_of_val(&values[..]));
                     reference.found = Some((position, Array1::from(values).into_shared()));
                 }
                 Err(error) => _ = reference.first_error.get_or_insert(error),
             }
             reference.found.is_none()
         })?;
-        known.push(Box::new(reference.clone()));
         Ok(reference)
     }
 
@@ -89,14 +84,14 @@ impl Inputs {
         let region = measurement_at(main, &vec![0; main.position_axes.len()]);
         let what = format_args!("reading one measurement of {}", main.source.info().path);
         let bytes = region.len().saturating_mul(size_of::<T>());
-        self.budget.check(what, bytes, working_bytes::<T>(main, &region))
+        self.inputs.budget.check(what, bytes, working_bytes::<T>(main, &region))
     }
 
     /// Visits the 1st, 2nd, 4th, 8th, ... and the last of the positions that are not masked, for as
     /// long as `visit` returns `true`. That gets past damage of any length in a few steps.
     fn visit_sparse_positions(&self, mut visit: impl FnMut(Vec<usize>) -> bool) -> Result<()> {
         let shape = self.main()?.position_shape();
-        if self.mask.is_none() {
+        let Some(mask) = self.mask()? else {
             let count: usize = shape.iter().product();
             let powers = (0..usize::BITS).map(|power| 1 << power).take_while(|&nth| nth < count);
             for nth in powers.chain((count > 0).then_some(count)) {
@@ -105,9 +100,9 @@ impl Inputs {
                 }
             }
             return Ok(());
-        }
+        };
         let (mut passed, mut wanted, mut unvisited_last) = (0, 0_usize, None);
-        self.scan_mask(|flags| {
+        self.inputs.budget.scan_mask(&mask, |flags| {
             for (flat, _) in (passed..).zip(flags).filter(|(_, is_wanted)| **is_wanted) {
                 wanted += 1;
                 unvisited_last = (!wanted.is_power_of_two()).then_some(flat);

@@ -1,13 +1,15 @@
 //! Side inputs: arrays that every rank holds whole.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use ndarray::{ArcArray, IxDyn};
 
-use super::reading::{read_converted, working_bytes};
-use super::{Inputs, Request, alignment};
+use super::absent::Holes;
+use super::converting::{read_converted, working_bytes};
+use super::reads::Notes;
+use super::values::Role;
+use super::{Preference, Reading, alignment};
 use crate::array::{Element, Region, bytes_of, check_conversion};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::source::description::values::Invalid;
@@ -17,51 +19,48 @@ const MAX_BYTES: usize = 2 << 30;
 
 /// A side input, read once and shared by all threads.
 pub(crate) struct Side {
-    pub(super) asked: Request,
     pub source: Arc<dyn Source>,
     pub digest: u128,
     /// If it is tied to the input, the input's stored axis for each of its own.
     pub ties: Option<Vec<Option<usize>>>,
-    pub(super) values: Box<dyn Any + Send + Sync>,
 }
 
-impl Inputs {
+impl Reading<'_> {
     /// With `axes`, it is tied to those of the input, and only what is selected is read.
     pub(crate) fn side<T: Element>(
         &self,
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
     ) -> Result<ArcArray<T, IxDyn>> {
-        let asked = Request::new(path, axes);
-        let mut sides = self.sides.lock().expect("never poisoned");
-        let mut known = sides.iter().filter(|side| side.asked == asked);
-        if let Some(values) =
-            known.find_map(|side| side.values.downcast_ref::<ArcArray<T, IxDyn>>())
-        {
-            return Ok(values.clone());
-        }
-        let open = |physical: Option<&[_]>| self.open_side(path, axes, physical);
-        let selection = match axes {
-            Some(axes) => alignment::tie(self.main()?, open(None)?, axes)?,
-            None => Selection::whole(open(None)?),
-        };
-        let selection = self.with_values(selection, false, open)?;
-        let values =
-            self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
-        self.check_presence(&selection, false)?
-            .into_iter()
-            .for_each(|(level, it)| self.remark(level, it));
-        let ties = selection.ties.clone().map(|ties| ties.stored);
-        // A source that has been read keeps its last decoded chunk, so a new one takes its place.
-        drop(selection);
-        sides.push(Arc::new(Side {
-            asked,
-            source: open(None)?,
-            digest: xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order"))),
-            ties,
-            values: Box::new(values.clone()),
-        }));
-        Ok(values)
+        self.once(format!("side {path:?} along {axes:?} as {}", T::DTYPE), |notes| {
+            let open =
+                |physical: Option<&[_]>, notes: &mut _| self.open_side(path, axes, physical, notes);
+            let selection = match axes {
+                Some(axes) => alignment::tie(self.main()?, open(None, notes)?, axes)?,
+                None => Selection::whole(open(None, notes)?),
+            };
+            let selection = self.with_values(selection, Role::Side, open, notes)?;
+            notes.remarks.extend(self.inputs.check_presence(&selection, Holes::Refused)?);
+            let values =
+                self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
+            notes.note_type(&selection, T::DTYPE);
+            let ties = selection.ties.clone().map(|ties| ties.stored);
+            // A source that has been read keeps its last decoded chunk, so a new one takes its place.
+            drop(selection);
+            let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order")));
+            let source = open(None, notes)?;
+            notes.sides.push(Arc::new(Side { source, digest, ties }));
+            Ok(values)
+        })
+    }
+
+    pub(crate) fn side_strings(&self, path: &ArrayPath) -> Result<Vec<String>> {
+        self.once(format!("strings {path:?}"), |notes| {
+            let list = (self.inputs.opener.strings)(path)?;
+            let digest = xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(&list).expect("text"));
+            notes.string_lists.push((path.clone(), digest));
+            Ok(list)
+        })
     }
 
     pub(super) fn open_side(
@@ -69,10 +68,14 @@ impl Inputs {
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
         physical: Option<&[Invalid]>,
+        notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
-        match (axes, Wish { physical, ..Wish::default() }) {
-            (Some(axes), wish) => self.open_beside(self.main()?, path, (Some(axes.len()), wish)),
-            (None, wish) => self.open_noting(path, wish),
+        let wish = Wish { physical, ..Wish::default() };
+        match axes {
+            Some(axes) => {
+                self.inputs.open_beside(self.main()?, path, (Some(axes.len()), wish), notes)
+            }
+            None => self.inputs.open_noting(path, wish, notes),
         }
     }
 
@@ -82,12 +85,8 @@ impl Inputs {
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
     ) -> Result<Arc<dyn Source>> {
-        self.open_side(path, axes, self.is_physical().then_some(&[]))
-    }
-
-    pub(crate) fn sides(&self) -> Vec<Arc<Side>> {
-        let own = self.sides.lock().expect("never poisoned").clone();
-        self.with_steps(own, Self::sides)
+        let physical = (self.values() == Preference::Physical).then_some(&[][..]);
+        self.open_side(path, axes, physical, &mut Notes::default())
     }
 
     pub(in crate::source) fn read_whole<T: Element>(
@@ -102,9 +101,13 @@ impl Inputs {
             let message = format!("reading it whole needs {bytes}, and the limit is {limit}");
             return Err(Error::of_kind(ErrorKind::Memory, message));
         }
-        self.budget.check("reading it whole", bytes, working_bytes::<T>(selection, &region))?;
+        self.inputs.budget.check(
+            "reading it whole",
+            bytes,
+            working_bytes::<T>(selection, &region),
+        )?;
         let values = read_converted(selection, &region)?;
-        self.budget.keep(bytes);
+        self.inputs.budget.keep(bytes);
         Ok(ArcArray::from_shape_vec(region.shape, values)?)
     }
 }

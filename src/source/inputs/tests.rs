@@ -39,6 +39,11 @@ fn in_memory<T: Element>(values: ArrayD<T>, chunk: Option<Vec<usize>>) -> Memory
     MemorySource::new("array".into(), values, chunk)
 }
 
+fn opened(options: &InputOptions, array: OpenFunction) -> Inputs {
+    let opener = Opener { array, ..Opening::default().into() };
+    Inputs::open(options, &[-1], opener, OutputFacts::default()).unwrap()
+}
+
 /// The row that is taken of 20, and whether the first was found unreadable.
 fn reference(
     wanted: Option<fn(usize) -> bool>,
@@ -46,17 +51,17 @@ fn reference(
 ) -> (Option<u8>, bool) {
     let rows = in_memory(Array::from_shape_fn((20, 1), |(row, _)| row as u8).into_dyn(), None);
     let input: Arc<dyn Source> = Arc::new(Flaky { rows, reads: 0.into(), fails });
-    let open = Opener(Arc::new(move |path, _| match wanted {
+    let open: OpenFunction = Arc::new(move |path, _| match wanted {
         Some(wanted) if *path == "mask".into() => {
             Ok(Arc::new(in_memory(Array::from_shape_fn(20, wanted).into_dyn(), None)))
         }
         _ => Ok(input.clone()),
-    }));
+    });
     let (input, mask) = (Some("input".into()), wanted.map(|_| "mask".into()));
     let options = InputOptions { input, mask, ..Default::default() };
-    let inputs = Inputs::open(&options, &[-1], None, open).unwrap();
+    let inputs = opened(&options, open);
     let [first, again] = [(); 2].map(|()| {
-        let reference = inputs.reference::<u8>().unwrap();
+        let reference = Reading::new(&inputs).reference::<u8>().unwrap();
         (reference.found.map(|(_, values)| values[0]), reference.first_error.is_some())
     });
     assert_eq!(first, again);
@@ -87,8 +92,13 @@ fn an_array_of_several_pieces_is_converted_whole() {
     let values = Array::from_shape_fn((700, 500), |(row, column)| (500 * row + column) as u64);
     for chunk in [None, Some(vec![700, 3]), Some(vec![333, 499])] {
         let source = Arc::new(in_memory(values.clone().into_dyn(), chunk));
-        let open = Opener(Arc::new(move |_, _| Ok(source.clone())));
-        let inputs = Inputs::open(&InputOptions::default(), &[], None, open).unwrap();
-        assert!(inputs.side::<u32>(&"array".into(), None).unwrap().into_iter().eq(0..350_000));
+        let inputs = opened(&InputOptions::default(), Arc::new(move |_, _| Ok(source.clone())));
+        assert!(
+            Reading::new(&inputs)
+                .side::<u32>(&"array".into(), None)
+                .unwrap()
+                .into_iter()
+                .eq(0..350_000)
+        );
     }
 }

@@ -33,13 +33,18 @@ pub enum Absent {
 /// What a look through part of an array has found absent.
 #[derive(Default)]
 pub(crate) struct Absences {
-    /// How many more chunks may be looked for one by one, if there is a limit.
+    /// How many more chunks may be looked for one by one, if there is a limit. It counts only once
+    /// the look has found something that a job must not take for data.
     pub(in crate::source) patience: Option<usize>,
     /// Chunks that were never written, and all that were looked at in arrays that have such.
     pub(in crate::source) chunks: usize,
     pub(in crate::source) chunks_seen: usize,
     /// The format leaves out chunks of fill as a matter of course.
     pub(in crate::source) is_usual: bool,
+    /// The stored values that those chunks read as.
+    pub(in crate::source) fills: Vec<Vec<u8>>,
+    /// Something that was looked at is there.
+    pub(in crate::source) has_written: bool,
     /// How many sources or ends of scans are missing, and the first.
     missing: Option<(usize, Error)>,
     last_missing: String,
@@ -50,9 +55,17 @@ impl Absences {
         Self::default()
     }
 
-    /// For a look that only a message depends on.
+    /// For a look that tells whether anything is absent, and roughly how much.
     pub(in crate::source) fn brief() -> Self {
         Self { patience: Some(1 << 16), ..Self::default() }
+    }
+
+    /// Counts chunks that were never written, and so read as `fill`.
+    pub(in crate::source) fn add_chunks(&mut self, count: usize, fill: &[u8]) {
+        self.chunks += count;
+        if !self.fills.iter().any(|known| known == fill) {
+            self.fills.push(fill.to_vec());
+        }
     }
 
     pub(in crate::source) fn is_empty(&self) -> bool {

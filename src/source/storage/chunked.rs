@@ -317,6 +317,7 @@ impl Reader for Chunked {
         let cells = self.shape.iter().zip(&self.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let (all, written) = (cells.product(), self.store.written());
         if [Written::All, Written::Count(all)].contains(&written) {
+            found.has_written = true;
             return Ok(());
         }
         found.is_usual |= written == Written::AsNeeded;
@@ -324,8 +325,9 @@ impl Reader for Chunked {
         if let (Written::Count(count), true) =
             (written, is_all && marks.strides.iter().all(|&it| it == 0))
         {
-            (found.chunks, found.chunks_seen) =
-                (found.chunks + all.saturating_sub(count), found.chunks_seen + all);
+            found.add_chunks(all.saturating_sub(count), &self.fill);
+            found.chunks_seen += all;
+            found.has_written |= count > 0;
             marks.mark(spans);
             return Ok(());
         }
@@ -343,14 +345,17 @@ impl Reader for Chunked {
                 if found.patience == Some(0) {
                     return Ok(());
                 }
-                (found.patience, found.chunks_seen) =
-                    (found.patience.map(|it| it - 1), found.chunks_seen + 1);
-                if !self
-                    .store
-                    .is_written(&part.cell)
+                found.chunks_seen += 1;
+                if found.is_usual || found.chunks > 0 {
+                    found.patience = found.patience.map(|it| it - 1);
+                }
+                let is_written = self.store.is_written(&part.cell);
+                if is_written
                     .with_context(|| format!("the chunk at {}", self.region(&part.cell)))?
                 {
-                    found.chunks += 1;
+                    found.has_written = true;
+                } else {
+                    found.add_chunks(1, &self.fill);
                     marks
                         .at(done * marks.strides.first().unwrap_or(&0) + part.offset)
                         .mark(&part.inside);

@@ -12,7 +12,7 @@ use crate::array::{Buffer, DType, unravel};
 use crate::error::{Error, Result};
 use crate::source::input::About;
 use crate::source::storage::cache::lock;
-use crate::source::{ArrayInfo, Declared, Source, Span};
+use crate::source::{ArrayDescription, ArrayInfo, Source, Span, Wish};
 
 /// A position, and where to send its measurement.
 type Request = (Vec<usize>, mpsc::Sender<Result<Arc<Buffer>>>);
@@ -23,7 +23,7 @@ pub(crate) struct Between {
     pub is_signal: Vec<bool>,
     /// One for each `setup` that is running.
     suppliers: Mutex<Vec<Arc<mpsc::Sender<Request>>>>,
-    was_read: AtomicBool,
+    was_read: Arc<AtomicBool>,
 }
 
 /// Takes a supplier off the list, also when `setup` unwinds.
@@ -37,17 +37,31 @@ impl Drop for Listed<'_> {
 
 impl Between {
     /// `name` stands in messages where a file's would.
-    pub(crate) fn new(name: String, dtype: DType, shape: Vec<usize>, is_signal: Vec<bool>) -> Self {
+    pub(crate) fn new(
+        name: String,
+        (dtype, shape, is_signal): (DType, Vec<usize>, Vec<bool>),
+        description: ArrayDescription,
+    ) -> Self {
         let info = ArrayInfo { path: PathBuf::from(name).into(), shape, dtype, chunk: None };
-        let (about, suppliers, was_read) = Default::default();
+        let (suppliers, was_read) = Default::default();
+        let about = About { description, ..About::default() };
         Self { info, about, is_signal, suppliers, was_read }
     }
 
-    pub(crate) fn marking_missing(mut self, has_gaps: bool) -> Self {
-        if has_gaps {
-            self.about.declared = Declared::marking_missing(self.info.dtype);
-        }
-        self
+    /// With the type of its physical values, if those are wished for. Only a result that is stored
+    /// between two stages can be packed, and its values are not known before that.
+    pub(in crate::source) fn opened(self: &Arc<Self>, wish: Wish<'_>) -> Result<Arc<dyn Source>> {
+        let (values, ArrayInfo { path, shape, dtype, .. }) =
+            (&self.description().values, &self.info);
+        let (dtype, values) = match wish.physical {
+            Some(_) if values.is_packed() => (DType::F64, values.unpacked(true)),
+            Some(_) => (values.true_type(*dtype), values.clone()),
+            None => return Ok(self.clone()),
+        };
+        let description = self.description().with_values(values);
+        let array = (dtype, shape.clone(), self.is_signal.clone());
+        let was_read = self.was_read.clone();
+        Ok(Arc::new(Self { was_read, ..Self::new(path.to_string(), array, description) }))
     }
 
     pub(crate) fn signal_axes(&self) -> Vec<isize> {

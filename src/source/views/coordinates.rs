@@ -3,7 +3,7 @@
 
 use crate::array::Region;
 use crate::source::input::Input;
-use crate::source::{AxisValues, InputAxis, InputMetadata, Selection};
+use crate::source::{AxisValues, Source};
 
 /// Every rank gets the joined values, so their number has a limit.
 const MOST_JOINED: usize = 1 << 20;
@@ -24,18 +24,15 @@ pub(super) struct Coordinates {
 
 /// Those along the joined axis, and those along the others.
 fn read(part: &Input, is_stacked: bool) -> (Option<Coordinate>, Vec<Option<Coordinate>>) {
-    let has_axes = ["hdf5", "zarr"].contains(&part.about.layout);
-    let source = has_axes.then(|| crate::source::open(&part.info.path).ok()).flatten();
-    let axes = source.map(|it| InputMetadata::read(&Selection::whole(it), false).axes);
-    let of_axis = |axis: InputAxis| {
-        let own = axis.coordinate?;
+    let of_axis = |axis: usize| {
+        let own = part.description().labels().coordinate(axis)?;
         let AxisValues::Numbers(numbers) = &own.values else { return None };
         let all = Some(Region::whole(&numbers.shape)).filter(|it| it.len() <= MOST_JOINED)?;
         let (units, values) =
             (own.attributes.get("units").cloned(), numbers.read_floats(&all).ok()?);
-        Some(Coordinate(own.name, units, values))
+        Some(Coordinate(own.name.clone(), units, values))
     };
-    let mut all = axes.into_iter().flatten().map(of_axis);
+    let mut all = (0..part.info.shape.len()).map(of_axis);
     (if is_stacked { None } else { all.next().flatten() }, all.collect())
 }
 
@@ -45,7 +42,7 @@ impl Coordinates {
         Self { others, joined, warning: None }
     }
 
-    /// It opens the part again only where the first has anything to compare.
+    /// It reads the labels of the part only where the first has anything to compare.
     pub(super) fn add(&mut self, part: &Input, is_stacked: bool) {
         let compares = self.warning.is_none() && self.others.iter().any(Option::is_some);
         if !compares && self.joined.is_none() {

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use super::survey::Part;
 use super::unpack;
 use super::{Extended, PartTable};
-use crate::array::DType;
+use crate::array::{DType, LazyArray};
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
-use crate::source::input::{FileVisitor, Input, Origin, Reader, check_shape};
+use crate::source::input::{FileVisitor, Input, Reader, check_shape};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::flat::Fixup;
 use crate::source::storage::strided::Strided;
 use crate::source::storage::window::Window;
-use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
+use crate::source::{
+    ArrayDescription, ArrayInfo, ArrayPath, AxisValues, AxisVariable, Declared, Source, Span, View,
+};
 
 const MAX_OPEN_PARTS: usize = 8;
 /// What libhdf5 holds for an open part.
@@ -61,16 +63,13 @@ pub(in crate::source) fn join(
     let dtype = if invalid.is_some() { DType::F64 } else { first.info.dtype };
 
     let mut about = first.about.clone();
-    let own = Origin::whole(&first.info);
-    let joined_values =
-        table.joined_values.as_deref().filter(|_| about.origin.is_none()).map(Arc::from);
-    let Origin { path: first_path, axes, .. } = about.origin.take().unwrap_or(own);
-    let joined = joined_values.as_ref().map(|_| (0, AxisSlice::all(shape[0])));
-    let axes = std::iter::once(joined).chain(axes.into_iter().skip(skipped)).collect();
-    about.origin = Some(Origin { path: first_path, axes, joined_values });
+    about.first_part.get_or_insert_with(|| first.info.path.clone());
+    about.description = description_of(&first, &table, skipped);
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
-    (about.is_unpacked, about.declared.odd_part) = (invalid.is_some(), table.odd_part.clone());
+    if invalid.is_some() {
+        about.description = about.description.with_values(about.description.values.unpacked(true));
+    }
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
     let open_bytes =
@@ -96,6 +95,24 @@ pub(in crate::source) fn join(
         files: Box::new(move |visit| parts.for_each_file(visit)),
         is_named: Box::new(move |other| name.as_deref() == Some(other)),
         about,
+    })
+}
+
+/// That of the first part, whose first `skipped` axes give way to the joined one.
+fn description_of(first: &Input, table: &PartTable, skipped: usize) -> ArrayDescription {
+    let (own, values) = (first.description().clone(), table.joined_values.clone());
+    let axes = std::iter::once(None).chain((skipped..first.info.shape.len()).map(Some));
+    let all = own.through(View::Rearranged(axes.collect()));
+    let all = all.with_values(Declared { odd_part: table.odd_part.clone(), ..all.values.clone() });
+    all.with_labels(move |labels| {
+        let mut labels = labels.clone();
+        if let (Some(values), Some(own)) = (values, own.labels().coordinate(0)) {
+            let values =
+                AxisValues::Numbers(LazyArray::from_fn(values.len(), move |at| values[at]));
+            labels.names.insert(0, own.name.clone());
+            labels.coordinates.insert(0, (vec![0], AxisVariable { values, ..own.clone() }));
+        }
+        labels
     })
 }
 
@@ -191,7 +208,14 @@ impl Reader for Joined {
         let find = |part: &dyn Reader, spans: &[Span], marks: Window<'_>| {
             part.find_absent(spans, marks, found)
         };
-        self.for_each_piece((spans, marks), |part| !part.is_whole, find)
+        let has_whole = std::cell::Cell::new(false);
+        let may_lack = |part: &Part| {
+            has_whole.set(has_whole.get() || part.is_whole);
+            !part.is_whole
+        };
+        self.for_each_piece((spans, marks), may_lack, find)?;
+        found.has_written |= has_whole.get();
+        Ok(())
     }
 
     /// Only in the first part, since opening more would close those that are being read.

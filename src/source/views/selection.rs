@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis, Slice, Zip};
 
-use crate::array::{DType, Region, shape_text};
+use crate::array::{DType, LazyArray, Region, shape_text};
 use crate::error::{Error, Result};
 use crate::source::description::values::Missing;
+use crate::source::inputs::Tail;
 use crate::source::views::slicing::AxisSlice;
-use crate::source::{Source, Span};
+use crate::source::{ArrayDescription, Declared, Source, Span, View};
 
 /// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
 /// lacks the axes that a bare index dropped.
@@ -28,6 +29,10 @@ pub(crate) struct Selection {
     pub ties: Option<Ties>,
     /// Which values may be missing. [`Selection::read`] gives those as they are.
     pub missing: Option<Arc<Missing>>,
+    /// The end of a scan that stopped early, if the job leaves that out.
+    pub tail: Option<Tail>,
+    /// What is declared of the stored values, and their type, if the source gives others.
+    pub stored: Option<Arc<(Declared, DType)>>,
 }
 
 /// For each axis of an array, the input's axis that it runs along, if any.
@@ -59,6 +64,8 @@ impl Selection {
             stored_axes,
             ties: None,
             missing: None,
+            tail: None,
+            stored: None,
         }
     }
 
@@ -75,6 +82,19 @@ impl Selection {
         axes.map(|(tie, &len)| tie.map_or(0..len, |axis| of_input.range(axis))).collect()
     }
 
+    /// That of the selected array. An axis with no name is called by its number in the file.
+    pub(crate) fn description(&self) -> ArrayDescription {
+        let count = self.slices.len();
+        let named = self.source.description().with_labels(move |labels| {
+            let mut labels = labels.clone();
+            for axis in 0..count {
+                labels.names.entry(axis).or_insert_with(|| format!("dim_{axis}"));
+            }
+            labels
+        });
+        named.through(View::Sliced(self.slices.clone()))
+    }
+
     pub(crate) fn dtype(&self) -> DType {
         self.source.info().dtype
     }
@@ -87,6 +107,11 @@ impl Selection {
         self.signal_axes.iter().map(|&axis| self.shape[axis]).collect()
     }
 
+    /// The signal axes, numbered as they are stored.
+    pub(crate) fn stored_signal_axes(&self) -> Vec<usize> {
+        (0..self.slices.len()).filter(|&axis| self.is_signal[axis]).collect()
+    }
+
     /// The position axes, then the signal axes: the order in which a hook sees them.
     pub(crate) fn hook_order(&self) -> Vec<usize> {
         [self.position_axes.as_slice(), &self.signal_axes].concat()
@@ -97,7 +122,7 @@ impl Selection {
         &self,
         mut array: ArrayViewD<'a, T>,
     ) -> Result<ArrayViewD<'a, T>> {
-        let axes: Vec<_> = (0..self.slices.len()).filter(|&axis| self.is_signal[axis]).collect();
+        let axes = self.stored_signal_axes();
         let signal_shape: Vec<_> =
             axes.iter().map(|&axis| self.source.info().shape[axis]).collect();
         if !array.shape().ends_with(&signal_shape) {
@@ -217,6 +242,16 @@ impl Selection {
             }
         }
         Ok(())
+    }
+}
+
+impl From<Selection> for LazyArray {
+    fn from(selection: Selection) -> Self {
+        let (dtype, shape) = (selection.dtype(), selection.shape.clone());
+        let scratch_bytes = selection.source.scratch_bytes();
+        let mut array = Self::new(dtype, shape, move |region, to| selection.read(region, to, 1));
+        array.scratch_bytes = scratch_bytes;
+        array
     }
 }
 

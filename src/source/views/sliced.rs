@@ -7,7 +7,7 @@ use crate::source::input::{Input, Reader};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
 use crate::source::views::selection::reverse;
-use crate::source::{AxisSlice, Span, views::slicing};
+use crate::source::{AxisSlice, Span, View, views::slicing};
 
 struct Sliced {
     inner: Box<dyn Reader>,
@@ -17,18 +17,14 @@ struct Sliced {
 
 pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
     let slices = slicing::resolve_as("the slice", text, &input.info.shape)?;
-    if let Some(mask) = &mut input.about.declared.pixel_mask {
-        mask.slice = format!("[{}]", AxisSlice::text_of(&slices[slices.len() - 2..]));
-    }
     input.about.slice = Some(AxisSlice::text_of(&slices));
-    let origin = input.origin();
-    let kept = origin.axes.iter().zip(&slices).filter(|(_, slice)| !slice.dropped);
-    origin.axes =
-        kept.map(|(axis, slice)| axis.map(|(axis, own)| (axis, own.then(slice)))).collect();
     let shape = slices.iter().filter(|slice| !slice.dropped).map(|slice| slice.len).collect();
+    let view = View::Sliced(slices.clone());
     let element_size = input.info.dtype.size();
     input.reader = Box::new(Sliced { inner: input.reader, slices, element_size });
-    Ok(input.with_shape(shape))
+    // With a slice, the user has asked for the rows of a ragged result as they lie.
+    input.about.description.values.is_ragged = false;
+    Ok(input.seen_as(view, shape))
 }
 
 impl Sliced {

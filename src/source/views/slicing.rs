@@ -26,11 +26,6 @@ impl AxisSlice {
         slices.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
     }
 
-    /// What `next` picks from what this one has picked.
-    pub(in crate::source) fn then(self, next: &Self) -> Self {
-        Self { first: self.stored(next.first), step: self.step * next.step, ..*next }
-    }
-
     /// Which picked element the stored `index` is, if any.
     pub(crate) fn picked(&self, index: usize) -> Option<usize> {
         let distance = index as isize - self.first as isize;

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::Extended;
 use crate::array::{c_strides, checked_bytes, leading_box, shape_text, unravel};
 use crate::error::{Error, Result};
-use crate::source::Span;
 use crate::source::input::{Input, Reader, check_shape};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
+use crate::source::{Span, View};
 
 pub(in crate::source) struct Split {
     inner: Box<dyn Reader>,
@@ -174,6 +174,5 @@ pub(in crate::source) fn split_scan(
     let groups = std::iter::once(0..lengths.len()).chain(further).collect();
     input.reader = Box::new(Split { inner: input.reader, shape: shape.clone(), groups });
     input.about.unsplit_len = Some(len);
-    input.origin().axes.splice(..1, lengths.iter().map(|_| None));
-    Ok(input.with_shape(shape))
+    Ok(input.seen_as(View::SplitFirst(lengths), shape))
 }

@@ -12,12 +12,12 @@ use super::coordinates::Coordinates;
 use super::plain::PlainPart;
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::source::description::values::{ElementMask, PixelMask};
+use crate::source::description::values::{Declared, DeclaredMask, ElementMask};
 use crate::source::input::Input;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::lock;
-use crate::source::{ArrayPath, Selection, Source, Span};
+use crate::source::{ArrayPath, Source, Span};
 
 pub(super) const MAX_PARTS: usize = 1_000_000;
 
@@ -130,7 +130,8 @@ impl PartTable {
                 match &first {
                     None => first = Some((input, item)),
                     Some((own, wanted)) if *wanted != item => return Err(misfit(&input, own)),
-                    Some((own, _)) if own.about.declared.unpacks_like(&input.about.declared) => {}
+                    Some((own, _))
+                        if own.description().values.unpacks_like(&input.description().values) => {}
                     Some(_) => {
                         _ = table.odd_part.get_or_insert_with(|| input.info.path.to_string())
                     }
@@ -205,21 +206,30 @@ fn with_advice(error: Error, has_others: bool) -> Error {
 }
 
 /// A warning if a part has other units or another pixel mask than the first, whose own are used.
-fn differs(part: &Input, first: &Input, first_mask: &mut Option<Option<u64>>) -> Option<String> {
-    let (path, own, first) = (&part.info.path, &part.about.declared, &first.about.declared);
+fn differs(
+    part: &Input,
+    first: &Input,
+    first_mask: &mut Option<Vec<Option<u64>>>,
+) -> Option<String> {
+    let (path, first_file) = (&part.info.path, first.info.path.file());
+    let (own, first) = (&part.description().values, &first.description().values);
     if let (Some(own), Some(first)) = (&own.units, &first.units)
         && own != first
     {
         return Some(format!("its part {path} has the units '{own}', but the first has '{first}'"));
     }
-    let [own, first] = [own, first].map(|it| it.pixel_mask.as_ref().map(PixelMask::path));
-    let digest = |path: &Option<ArrayPath>| {
-        let mask = Selection::whole(crate::source::open(path.as_ref()?).ok()?);
-        Some(ElementMask::read(&mask, false).ok()?.digest())
+    let digests = |declared: &Declared| {
+        let digest = |mask: &DeclaredMask| Some(ElementMask::declared(mask).ok()?.digest());
+        Vec::from_iter(declared.masks.iter().map(digest))
     };
-    (own != first && digest(&own) != *first_mask.get_or_insert_with(|| digest(&first))).then(|| {
-        format!("its part {path} has another pixel mask than the first, whose own holds for all")
-    })
+    let is_in_same_file = part.info.path.file() == first_file;
+    (!is_in_same_file && digests(own) != *first_mask.get_or_insert_with(|| digests(first))).then(
+        || {
+            format!(
+                "its part {path} has another pixel mask than the first, whose own holds for all"
+            )
+        },
+    )
 }
 
 fn misfit(part: &Input, first: &Input) -> Error {

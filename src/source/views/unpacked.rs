@@ -17,8 +17,7 @@ struct Unpacked {
 
 /// Gives an array the type of its physical values. Unless that unpacks it, the missing ones are still there.
 pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
-    match &input.about.declared {
-        _ if input.about.is_unpacked => {}
+    match &input.about.description.values {
         declared if declared.is_packed() => return unpack(input, invalid),
         declared => input.info.dtype = declared.true_type(input.info.dtype),
     }
@@ -26,7 +25,7 @@ pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> R
 }
 
 pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
-    let (declared, dtype) = (&input.about.declared, input.info.dtype);
+    let (declared, dtype) = (&input.about.description.values, input.info.dtype);
     if dtype.is_complex() {
         return Err(Error::input(
             "it declares a packing of complex numbers; --values stored reads it as it is",
@@ -34,8 +33,10 @@ pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result
     }
     let (stored, packing) = (declared.true_type(dtype), declared.packing().unwrap_or([1.0, 0.0]));
     let rules = Rules::new(declared, dtype, invalid)?;
+    input.about.description =
+        input.about.description.with_values(declared.unpacked(!rules.is_empty()));
     input.reader = Box::new(Unpacked { inner: input.reader, stored, packing, rules });
-    (input.info.dtype, input.about.is_unpacked) = (DType::F64, true);
+    input.info.dtype = DType::F64;
     Ok(input)
 }
 

@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::h5::{self, Plain};
 use crate::output::format::FORMAT_ATTRIBUTE;
 use crate::output::merge::write_bookkeeping;
-use crate::output::metadata::{Dimension, Field, Metadata};
+use crate::output::metadata::{Dimension, Field, Metadata, Spanning, Variable};
 use crate::output::publish::cannot_write;
 use crate::output::retries::{SETS_DATASET, parameter_sets};
 use crate::output::zarr::{DOCUMENT, ZarrArray, ZarrDraft, usual_chunking, write_labels};
@@ -48,9 +48,7 @@ impl<'a> Description<'a> {
     ) -> Result<Vec<String>> {
         let layout = &self.survey.manifest.layout;
         let metadata = &self.record.metadata.clone().unwrap_or_else(|| Metadata::plain(layout));
-        let names_of = |field: &Field| -> Vec<_> {
-            field.dimensions.iter().map(|&index| &*metadata.dimensions[index].name).collect()
-        };
+        let names_of = |field: &Field| metadata.names_of(&field.dimensions);
         let arrays = layout.arrays().chain(metadata.ragged.iter().map(|rows| rows.array.clone()));
         for (index, (field, array)) in metadata.fields.iter().zip(arrays).enumerate() {
             let attributes = attributes_of(field, array.dtype, metadata);
@@ -61,7 +59,13 @@ impl<'a> Description<'a> {
             self.documents.insert(array.path, stored.document(&names_of(field), attributes));
         }
         for dimension in &metadata.dimensions {
-            self.write_axis(dimension, metadata, reduced)?;
+            let mut variables = dimension.variables.iter();
+            variables.try_for_each(|it| {
+                self.write_variable(it, &[&dimension.name], metadata, reduced)
+            })?;
+        }
+        for Spanning { variable, dimensions, .. } in &metadata.spanning {
+            self.write_variable(variable, &metadata.names_of(dimensions), metadata, reduced)?;
         }
         self.write_bookkeeping(&names_of(&metadata.fields[columns.len() - 1]))?;
 
@@ -95,27 +99,24 @@ impl<'a> Description<'a> {
         Ok(stored)
     }
 
-    fn write_axis(
+    fn write_variable(
         &mut self,
-        dimension: &Dimension,
+        variable: &Variable,
+        dimensions: &[&str],
         metadata: &Metadata,
         reduced: &hdf5::File,
     ) -> Result<()> {
-        for variable in &dimension.variables {
-            let (path, attributes) = (&variable.name, stated(&variable.attributes));
-            self.draft.create_node(path)?;
-            let document = match &variable.labels {
-                Some(labels) => {
-                    write_labels(self.draft, (path, &dimension.name), labels, attributes)?
-                }
-                None => {
-                    let stored = metadata.arrays.iter().find(|it| it.array.path == *path);
-                    let array = &stored.expect("a variable has labels or numbers").array;
-                    self.copy(reduced, array)?.document(&[&dimension.name], attributes)
-                }
-            };
-            self.documents.insert(path.clone(), document);
-        }
+        let (path, attributes) = (&variable.name, stated(&variable.attributes));
+        self.draft.create_node(path)?;
+        let document = match &variable.labels {
+            Some(labels) => write_labels(self.draft, (path, dimensions[0]), labels, attributes)?,
+            None => {
+                let stored = metadata.arrays.iter().find(|it| it.array.path == *path);
+                let array = &stored.expect("a variable has labels or numbers").array;
+                self.copy(reduced, array)?.document(dimensions, attributes)
+            }
+        };
+        self.documents.insert(path.clone(), document);
         Ok(())
     }
 
@@ -153,7 +154,10 @@ impl<'a> Description<'a> {
         if let Some(sets) = parameter_sets(self.survey) {
             attributes["parameter_sets"] = json!(sets);
         }
-        let extras: Vec<_> = metadata.dimensions.iter().flat_map(Dimension::extras).collect();
+        let mut extras: Vec<_> = metadata.dimensions.iter().flat_map(Dimension::extras).collect();
+        extras.extend(
+            metadata.spanning.iter().filter(|it| it.is_coordinate).map(|it| &*it.variable.name),
+        );
         if !extras.is_empty() {
             attributes["coordinates"] = json!(extras.join(" "));
         }
@@ -177,17 +181,18 @@ fn stated(attributes: &BTreeMap<String, String>) -> Value {
 
 fn attributes_of(field: &Field, dtype: DType, metadata: &Metadata) -> Value {
     let mut attributes = stated(&field.attributes);
+    let encoded = |value: f64| BASE64_STANDARD.encode(value.to_le_bytes());
     for (name, numbers) in &field.numbers {
         attributes[name] = match (&**name, &numbers.values()[..]) {
-            // This is the only form in which xarray takes it for an array of floats.
-            ("_FillValue", [fill]) if dtype.is_float() => {
-                json!(BASE64_STANDARD.encode(fill.float().to_le_bytes()))
+            // These are the only forms in which xarray takes it for an array of floats.
+            ("_FillValue", [fill]) if dtype.is_float() => json!(encoded(fill.float())),
+            ("_FillValue", [fill]) if dtype.part().is_float() => {
+                json!([encoded(fill.float()), encoded(fill.float() * 0.0)])
             }
             _ => numbers_as_json(numbers),
         };
     }
-    let dimensions = field.dimensions.iter().map(|&index| &metadata.dimensions[index]);
-    let extras: Vec<_> = dimensions.flat_map(Dimension::extras).collect();
+    let extras = metadata.coordinates_of(field);
     if !extras.is_empty() {
         attributes["coordinates"] = json!(extras.join(" "));
     }

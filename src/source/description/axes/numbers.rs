@@ -1,17 +1,15 @@
 //! The values along an axis, left in their file until they are copied.
 
-use std::sync::Arc;
-
 use super::AxisValues;
 use crate::array::{DType, LazyArray, elements_mut, shape_text};
 use crate::error::{Error, Result};
-use crate::source::views::slicing::AxisSlice;
-use crate::source::{ArrayPath, Selection, Source};
+use crate::source::description::{View, sliced};
+use crate::source::{ArrayPath, AxisSlice, Selection};
 
 /// The most that decoding a chunk of an axis may take.
 const MAX_SCRATCH_BYTES: usize = 64 << 20;
 
-pub(in crate::source) fn open_numbers(path: &ArrayPath) -> Result<Arc<dyn Source>> {
+pub(in crate::source) fn open_numbers(path: &ArrayPath) -> Result<LazyArray> {
     let source = crate::source::open(path)?;
     if source.info().dtype.is_complex() {
         return Err(Error::input("it holds complex numbers"));
@@ -19,34 +17,27 @@ pub(in crate::source) fn open_numbers(path: &ArrayPath) -> Result<Arc<dyn Source
     if source.scratch_bytes() > MAX_SCRATCH_BYTES {
         return Err(Error::input("its chunks would take more than 64 MiB to read"));
     }
-    Ok(source)
+    Ok(Selection::whole(source).into())
 }
 
-pub(in crate::source) fn sliced(source: &Arc<dyn Source>, slices: &[AxisSlice]) -> LazyArray {
-    let selection = Selection::new(source.clone(), slices.to_vec(), vec![false; slices.len()]);
-    let (dtype, shape) = (selection.dtype(), selection.shape.clone());
-    LazyArray::new(dtype, shape, move |region, target| selection.read(region, target, 1))
-}
-
-/// What `slice` picks from a list of `len` values. With `allow_edges`, a list of one more holds
-/// the edges of bins, and gives their centres.
+/// Checks that it is a list of `len` values. With `allow_edges`, a list of one more holds the edges
+/// of bins, and gives their centres.
 pub(in crate::source) fn along(
-    source: &Arc<dyn Source>,
+    list: LazyArray,
     len: usize,
-    slice: AxisSlice,
     allow_edges: bool,
 ) -> Result<LazyArray> {
-    let (shape, slice) = (&source.info().shape, AxisSlice { dropped: false, ..slice });
+    let shape = &list.shape;
     if shape[..] == [len] {
-        return Ok(sliced(source, &[slice]));
+        return Ok(list);
     }
     if !allow_edges || shape[..] != [len + 1] {
         let shape = shape_text(shape);
         return Err(Error::input(format!("it has shape {shape}, but the axis has length {len}")));
     }
     let [low, high] =
-        [slice.first, slice.first + 1].map(|first| sliced(source, &[AxisSlice { first, ..slice }]));
-    Ok(LazyArray::new(DType::F64, vec![slice.len], move |region, target| {
+        [0, 1].map(|first| sliced(list.clone(), vec![AxisSlice { first, ..AxisSlice::all(len) }]));
+    Ok(LazyArray::new(DType::F64, vec![len], move |region, target| {
         let edges = low.read_floats(region)?.into_iter().zip(high.read_floats(region)?);
         let centres = elements_mut::<f64>(target).iter_mut().zip(edges);
         centres.for_each(|(centre, (low, high))| *centre = low.midpoint(high));
@@ -54,11 +45,9 @@ pub(in crate::source) fn along(
     }))
 }
 
-/// What `slice` picks from `first`, `first + step`, ...
-pub(in crate::source) fn evenly_spaced(first: f64, step: f64, slice: AxisSlice) -> AxisValues {
-    AxisValues::Numbers(LazyArray::from_fn(slice.len, move |at| {
-        first + slice.stored(at) as f64 * step
-    }))
+/// `first`, `first + step`, ...
+pub(in crate::source) fn evenly_spaced(first: f64, step: f64, len: usize) -> AxisValues {
+    AxisValues::Numbers(LazyArray::from_fn(len, move |at| first + at as f64 * step))
 }
 
 /// The floats that `change` makes of each of `stored`.
@@ -95,5 +84,25 @@ impl Packing {
         }
         let (scale, offset) = (self.scale.unwrap_or(1.0), self.offset.unwrap_or(0.0));
         mapped(packed, move |packed| packed * scale + offset)
+    }
+}
+
+/// Transposes values whose axes lie along these of an array of `shape`, so that those rise.
+pub(in crate::source) fn in_rising_order(
+    axes: &[usize],
+    values: LazyArray,
+    shape: &[usize],
+) -> Result<(Vec<usize>, LazyArray)> {
+    let place = |axis| axes.iter().position(|&own| own == axis);
+    let view = View::Rearranged((0..shape.len()).map(place).collect());
+    let own = Vec::from_iter(0..axes.len());
+    match view.axes(&own) {
+        Some(rising) if axes.iter().map(|&axis| &shape[axis]).eq(&values.shape) => {
+            Ok((rising, view.values(&own, values)))
+        }
+        _ => Err(Error::input(format!(
+            "it has shape {}, which is not that of its axes",
+            shape_text(&values.shape)
+        ))),
     }
 }

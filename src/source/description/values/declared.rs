@@ -1,11 +1,10 @@
 //! What a file says of an array's values, in its own words.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use crate::array::{DType, Numbers, Value};
+use super::{DeclaredMask, Invalid, Missing, Rules};
+use crate::array::{Buffer, DType, Numbers, Region, Value};
 use crate::error::{Error, Result};
-use crate::source::ArrayPath;
 
 pub(in crate::source) const CF_ATTRIBUTES: [&str; 7] = [
     "scale_factor",
@@ -25,7 +24,9 @@ pub(crate) struct Declared {
     pub units: Option<String>,
     /// The largest value of an unsigned type marks a detector's gaps.
     pub has_gap_value: bool,
-    pub pixel_mask: Option<PixelMask>,
+    pub masks: Vec<DeclaredMask>,
+    /// It is all rows of a ragged result, end to end.
+    pub is_ragged: bool,
     /// In a joined array, a part that declares otherwise than the first.
     pub odd_part: Option<String>,
     pub warning: Option<String>,
@@ -33,37 +34,79 @@ pub(crate) struct Declared {
     pub problem: Option<Error>,
 }
 
-/// Over the last axes. What is not 0 in it is a bad pixel.
-#[derive(Clone)]
-pub(crate) struct PixelMask {
-    pub file: PathBuf,
-    pub dataset: String,
-    /// As the array itself was sliced, or empty.
-    pub slice: String,
-}
-
-impl PixelMask {
-    pub(in crate::source) fn path(&self) -> ArrayPath {
-        ArrayPath::new(&self.file, &format!("{}{}", self.dataset, self.slice))
-    }
-}
-
 impl Declared {
-    /// What marks a missing element of a result: NaN, or the largest integer.
-    pub(crate) fn marker(dtype: DType) -> Value {
+    /// What marks a missing element of a result unless it has a mark of its own: NaN, or the
+    /// largest integer.
+    pub(crate) fn usual_mark(dtype: DType) -> Value {
         if dtype.part().is_float() { Value::Float(f64::NAN) } else { super::rules::largest(dtype) }
     }
 
-    pub(crate) fn marking_missing(dtype: DType) -> Self {
-        let fill = Numbers::of(dtype.part(), Some(Self::marker(dtype)));
-        Self {
-            attributes: fill.map(|it| ("_FillValue".into(), it)).into_iter().collect(),
-            ..Self::default()
-        }
+    /// What is put where a mask says that an element is missing. A valid one may have it too.
+    pub(crate) fn stand_in(dtype: DType) -> Value {
+        if dtype == DType::Bool { Value::Unsigned(0) } else { Self::usual_mark(dtype) }
     }
 
-    pub(crate) fn only_marks_missing(&self, dtype: DType) -> bool {
-        self.phrases(dtype) == Self::marking_missing(dtype).phrases(dtype)
+    /// For values in which the usual mark is missing, and nothing else.
+    pub(crate) fn marking_missing(dtype: DType) -> Self {
+        Self::default().with_fill(dtype, Self::usual_mark(dtype))
+    }
+
+    pub(crate) fn with_fill(mut self, dtype: DType, fill: Value) -> Self {
+        let fill = Numbers::of(dtype.part(), Some(fill));
+        self.attributes.extend(fill.map(|it| ("_FillValue".into(), it)));
+        self
+    }
+
+    /// Whether it says nothing, or only that the usual mark is missing.
+    pub(crate) fn at_most_marks_missing(&self, dtype: DType) -> bool {
+        let phrases = self.phrases(dtype);
+        phrases.is_empty() || phrases == Self::marking_missing(dtype).phrases(dtype)
+    }
+
+    /// What holds of its values once they are unpacked to `f64`, with NaN for any that are missing.
+    pub(in crate::source) fn unpacked(&self, has_nan: bool) -> Self {
+        let marked = if has_nan { Self::marking_missing(DType::F64) } else { Self::default() };
+        Self { masks: self.masks.clone(), units: self.units.clone(), ..marked }
+    }
+
+    /// What attributes can say, and so what a copy of the stored numbers can declare as it is.
+    pub(crate) fn in_attributes(&self, dtype: DType) -> Self {
+        let mut attributes = self.attributes.clone();
+        // netCDF wants a fill value of the array's own type.
+        if let Some(fill) = attributes.get_mut("_FillValue") {
+            *fill = Numbers::of(dtype, super::rules::held(fill.values()[0], dtype))
+                .unwrap_or(fill.clone());
+        }
+        Self { attributes, is_unsigned: self.is_unsigned, ..Self::default() }
+    }
+
+    /// All the rest.
+    pub(in crate::source) fn beyond_attributes(&self) -> Self {
+        Self { attributes: BTreeMap::new(), is_unsigned: false, ..self.clone() }
+    }
+
+    /// The value of `dtype` that its attributes name as missing, if any.
+    pub(crate) fn fill(&self, dtype: DType) -> Option<Value> {
+        let named = ["_FillValue", "missing_value"].into_iter().flat_map(|name| self.values(name));
+        named.filter_map(|value| super::rules::held(value, dtype)).next()
+    }
+
+    /// Whether the bytes of one stored element are no valid number.
+    pub(in crate::source) fn is_missing_or_nan(&self, dtype: DType, element: &[u8]) -> bool {
+        let nan = dtype.part().is_float().then_some(Invalid::Number(Value::Float(f64::NAN)));
+        let Ok(rules) = Rules::new(self, dtype, nan.as_slice()) else { return false };
+        let (mut value, mut flag) = (Buffer::zeroed(dtype.size()), [0]);
+        if element.len() == value.len() {
+            value.copy_from_slice(element);
+            let missing = Missing { rules, masks: Vec::new(), flags: None };
+            missing.blank(
+                &Region::whole(&[1]),
+                (self.true_type(dtype), &mut value),
+                false,
+                Some(&mut flag),
+            );
+        }
+        flag == [1]
     }
 
     /// `None` stands for an attribute that holds no numbers.
@@ -109,16 +152,6 @@ impl Declared {
         self.attributes.extend(Numbers::of(dtype, Some(fill)).map(|it| ("_FillValue".into(), it)));
     }
 
-    /// For a copy of type `dtype`. netCDF wants a fill value of the array's own type.
-    pub(crate) fn attributes_for(&self, dtype: DType) -> BTreeMap<String, Numbers> {
-        let mut attributes = self.attributes.clone();
-        if let Some(fill) = attributes.get_mut("_FillValue") {
-            *fill = Numbers::of(dtype, super::rules::held(fill.values()[0], dtype))
-                .unwrap_or(fill.clone());
-        }
-        attributes
-    }
-
     pub(super) fn values(&self, name: &str) -> Vec<Value> {
         self.attributes.get(name).map_or(Vec::new(), Numbers::values)
     }
@@ -162,9 +195,7 @@ impl Declared {
         if self.has_gap_value && dtype.is_unsigned_integer() {
             phrases.push(format!("the gap value {}", u64::MAX >> (64 - 8 * dtype.size())));
         }
-        phrases.extend(
-            self.pixel_mask.as_ref().map(|mask| format!("the pixel mask {}", mask.dataset)),
-        );
+        phrases.extend(self.masks.iter().map(|mask| mask.name.clone()));
         phrases.extend(
             self.odd_part.as_ref().map(|_| "each further part's own attributes".to_owned()),
         );

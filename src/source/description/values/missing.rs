@@ -3,20 +3,21 @@
 use std::ops::Range;
 
 use super::rules::BLOCK;
-use super::{Declared, Invalid, Rules};
+use super::{Declared, DeclaredMask, Invalid, Rules};
 use crate::array::{
-    Buffer, DType, Element, ElementVisitor, Region, Value, c_strides, elements_mut, nan_or_zero,
+    DType, Element, ElementVisitor, LazyArray, Region, Value, c_strides, elements_mut, nan_or_zero,
     nonzero, vectorised,
 };
 use crate::error::Result;
-use crate::source::{Selection, Source};
-
-const PIECE_BYTES: usize = 2 << 20;
+use crate::source::Selection;
 
 /// What is missing in a selected array.
 pub(crate) struct Missing {
-    pub(in crate::source) rules: Rules,
-    pub(in crate::source) masks: Vec<ElementMask>,
+    pub rules: Rules,
+    /// Each as it is declared of the selected array, and as it has been read.
+    pub(in crate::source) masks: Vec<(DeclaredMask, ElementMask)>,
+    /// Those of `--flags`, which the engine reads unit by unit.
+    pub(in crate::source) flags: Option<DeclaredMask>,
 }
 
 /// Elements that are missing wherever they lie along the other axes.
@@ -28,28 +29,26 @@ pub(in crate::source) struct ElementMask {
 }
 
 impl ElementMask {
-    /// `mask` is tied to the array. Its zeros are the missing elements, or else all but those.
-    /// Where it is missing itself, it counts as 0.
-    pub(in crate::source) fn read(mask: &Selection, zeros_are_missing: bool) -> Result<Self> {
-        let (size, mut runs) = (mask.dtype().size(), Vec::<Range<usize>>::new());
-        let (mut stored, mut flags, mut at) = (Buffer::default(), Vec::new(), 0);
-        for piece in Region::whole(&mask.shape).pieces(PIECE_BYTES / size) {
-            mask.read(&piece, stored.reuse(piece.len() * size), 1)?;
-            if let Some(missing) = &mask.missing {
-                missing.blank(&piece, (mask.dtype(), &mut stored), false, None);
-            }
-            nonzero(mask.dtype(), &stored, &mut flags);
+    pub(in crate::source) fn declared(mask: &DeclaredMask) -> Result<Self> {
+        Self::read(&mask.axes, &mask.open()?)
+    }
+
+    /// `mask` lies along these axes of the array, and is not 0 at the missing elements.
+    pub(in crate::source) fn read(axes: &[usize], mask: &LazyArray) -> Result<Self> {
+        let (mut runs, mut flags, mut at) = (Vec::<Range<usize>>::new(), Vec::new(), 0);
+        mask.for_each_piece(|_, stored| {
+            nonzero(mask.dtype, stored, &mut flags);
             for run in flags.chunk_by(|a, b| a == b) {
                 match runs.last_mut() {
-                    _ if run[0] == zeros_are_missing => {}
+                    _ if !run[0] => {}
                     Some(last) if last.end == at => last.end += run.len(),
                     _ => runs.push(at..at + run.len()),
                 }
                 at += run.len();
             }
-        }
-        let ties = mask.ties.iter().flat_map(|ties| ties.selected.iter().flatten().copied());
-        Ok(Self { axes: ties.zip(c_strides(&mask.shape, 1)).collect(), runs })
+            Ok(())
+        })?;
+        Ok(Self { axes: axes.iter().copied().zip(c_strides(&mask.shape, 1)).collect(), runs })
     }
 
     pub(in crate::source) fn count(&self) -> usize {
@@ -99,13 +98,24 @@ impl ElementMask {
 
 impl Missing {
     /// Where a mask has no value: its NaNs, and what it declares.
-    pub(in crate::source) fn of_mask(mask: &dyn Source) -> Option<Self> {
-        let dtype = mask.info().dtype;
+    pub(in crate::source) fn of_mask(mask: &Selection) -> Result<Option<Self>> {
+        let dtype = mask.dtype();
         let nan = dtype.is_float().then_some(Invalid::Number(Value::Float(f64::NAN)));
-        let declared =
-            Declared { is_unsigned: false, has_gap_value: false, ..mask.about().declared.clone() };
-        let rules = Rules::new(&declared, dtype, nan.as_slice()).ok()?;
-        (!rules.is_empty()).then_some(Self { rules, masks: Vec::new() })
+        let declared = Declared {
+            is_unsigned: false,
+            has_gap_value: false,
+            problem: None,
+            ..mask.description().values
+        };
+        let rules = Rules::new(&declared, dtype, nan.as_slice())?;
+        let read = |mask: DeclaredMask| ElementMask::declared(&mask).map(|read| (mask, read));
+        let masks: Vec<_> = declared.masks.into_iter().map(read).collect::<Result<_>>()?;
+        Ok((!rules.is_empty() || !masks.is_empty()).then_some(Self { rules, masks, flags: None }))
+    }
+
+    /// What is missing whatever it holds.
+    pub(crate) fn by_place(&self) -> Vec<DeclaredMask> {
+        self.masks.iter().map(|(mask, _)| mask).chain(&self.flags).cloned().collect()
     }
 
     /// Sets the missing values of a box to NaN if `as_nan` and the type allows, and otherwise to 0.
@@ -122,7 +132,7 @@ impl Missing {
 }
 
 #[inline(always)]
-fn replace<T: Copy>(values: &mut [T], flags: &[u8], blank: T) {
+pub(super) fn replace<T: Copy>(values: &mut [T], flags: &[u8], blank: T) {
     values.iter_mut().zip(flags).for_each(|(it, &flag)| *it = if flag == 0 { *it } else { blank });
 }
 
@@ -138,10 +148,10 @@ impl ElementVisitor for Blanking<'_> {
     type Output = ();
 
     fn visit<T: Element>(self) {
-        let Self { missing: Missing { rules, masks }, held, values, as_nan, mut flags } = self;
+        let Self { missing: Missing { rules, masks, .. }, held, values, as_nan, mut flags } = self;
         let (values, blank) =
             (elements_mut::<T>(values), if as_nan { nan_or_zero() } else { T::default() });
-        for mask in masks {
+        for (_, mask) in masks {
             match &mut flags {
                 Some(flags) => mask.for_each_run(held, |run| flags[run].fill(1)),
                 None => mask.for_each_run(held, |run| values[run].fill(blank)),
@@ -161,16 +171,4 @@ impl ElementVisitor for Blanking<'_> {
             },
         );
     }
-}
-
-/// For integers that have become floats since they were blanked.
-pub(crate) fn set_nan(dtype: DType, values: &mut [u8], flags: &[u8]) {
-    struct SetNan<'a>(&'a mut [u8], &'a [u8]);
-    impl ElementVisitor for SetNan<'_> {
-        type Output = ();
-        fn visit<T: Element>(self) {
-            replace(elements_mut::<T>(self.0), self.1, nan_or_zero());
-        }
-    }
-    dtype.dispatch(SetNan(values, flags));
 }

@@ -1,13 +1,17 @@
 //! What stored values mean: how they are packed, and which are missing.
 
 mod declared;
+mod marks;
+mod mask;
 mod missing;
 mod rules;
 
+pub(in crate::source) use declared::CF_ATTRIBUTES;
 pub(crate) use declared::Declared;
-pub(in crate::source) use declared::{CF_ATTRIBUTES, PixelMask};
+pub(crate) use marks::{mark_missing, set_missing, set_nan};
+pub(crate) use mask::DeclaredMask;
 pub(in crate::source) use missing::ElementMask;
-pub(crate) use missing::{Missing, set_nan};
+pub(crate) use missing::Missing;
 pub(in crate::source) use rules::{BLOCK, Invalid, Rules};
 
 /// Which values a process gets.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Declared;
-use crate::array::{DType, Element, Numbers, Value};
+use crate::array::{DType, Element, Numbers, Value, is_nan};
 use crate::error::{Error, Result};
 
 /// Elements that are tested together, while they are in the first-level cache.
@@ -125,9 +125,16 @@ impl Rules {
         Ok(rules)
     }
 
-    /// For values that have been unpacked.
-    pub(in crate::source) fn of_nan() -> Self {
-        Self { has_nan: true, ..Self::default() }
+    /// A value of `dtype` that no valid element has, if one is certain.
+    pub(crate) fn free_value(&self, dtype: DType) -> Option<Value> {
+        if dtype.part().is_float() {
+            return Some(Value::Float(f64::NAN));
+        }
+        let (ends, bounds) = (limits(dtype), self.bounds.map(|it| it?.integer()));
+        let is_outside = |side: usize| bounds[side].is_some_and(|bound| bound != ends[side]);
+        let least = held(Value::Signed(ends[0] as i64), dtype).filter(|_| is_outside(0));
+        let outside = is_outside(1).then(|| largest(dtype)).or(least);
+        self.equals.first().copied().or(outside).filter(|_| dtype != DType::Bool)
     }
 
     fn add(&mut self, value: Value, dtype: DType) -> bool {
@@ -165,9 +172,8 @@ impl Rules {
         for missing in self.equals.iter().filter_map(typed) {
             is_any |= test(values, flags, |value| value == missing);
         }
-        #[expect(clippy::eq_op, reason = "only a NaN differs from itself")]
         if const { T::DTYPE.part().is_float() } && self.has_nan {
-            is_any |= test(values, flags, |value| value != value);
+            is_any |= test(values, flags, is_nan);
         }
         if const { !T::DTYPE.is_complex() } {
             if let Some(least) = self.bounds[0].as_ref().and_then(typed) {

@@ -141,7 +141,8 @@ impl Reader for Unwritten {
         mut marks: Window<'_>,
         found: &mut Absences,
     ) -> Result<()> {
-        (found.chunks, found.chunks_seen) = (found.chunks + 1, found.chunks_seen + 1);
+        found.add_chunks(1, &self.0);
+        found.chunks_seen += 1;
         marks.mark(spans);
         Ok(())
     }

@@ -8,8 +8,10 @@ use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use crate::array::{DType, Numbers, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
-use crate::source::description::values::{CF_ATTRIBUTES, Declared, PixelMask};
+use crate::source::ArrayPath;
+use crate::source::description::values::{CF_ATTRIBUTES, Declared, DeclaredMask};
 use crate::source::formats::catalog::{child, components};
+use crate::source::formats::own_output;
 
 const DETECTOR: &str = "instrument/detector";
 const DECTRIS_SETTINGS: &str = "detectorSpecific";
@@ -33,8 +35,29 @@ pub(super) fn declared(
             declared.add_netcdf_fill(dtype);
         }
         of_detector(root, name, &found.dataset.shape(), &mut declared);
+        of_own_output(found, &mut declared);
     }
     declared
+}
+
+/// A result may be named by a link, such as the one in its NeXus group.
+fn of_own_output(found: &FoundDataset, declared: &mut Declared) {
+    let result = || {
+        let file = found.dataset.file().ok()?;
+        file.attr(own_output::FORMAT_ATTRIBUTE).ok()?;
+        let (results, own) =
+            (file.group("results").ok()?, h5::object_address(&found.dataset).ok()?);
+        let is_own = |name: &String| {
+            h5::member_dataset(&results, name).and_then(|it| h5::object_address(&it)) == Ok(own)
+        };
+        let name = h5::object_path(&found.dataset).ok()?.rsplit('/').next()?.to_owned();
+        Some(name).filter(is_own)
+    };
+    if let Some(name) = result() {
+        own_output::declare(declared, &format!("results/{name}"), |it| {
+            ArrayPath::new(&found.file, it)
+        });
+    }
 }
 
 fn of_attributes(dataset: &Location, names: Vec<String>, declared: &mut Declared) -> Result<()> {
@@ -133,8 +156,9 @@ fn of_detector(root: &FoundGroup, name: &str, shape: &[usize], declared: &mut De
     };
     let (found, frame) = (mask.dataset.shape(), &shape[shape.len() - 2..]);
     if found == frame {
-        declared.pixel_mask =
-            Some(PixelMask { file: root.file.clone(), dataset: path, slice: String::new() });
+        let (name, axes) =
+            (format!("the pixel mask {path}"), vec![shape.len() - 2, shape.len() - 1]);
+        declared.masks.push(DeclaredMask::in_file(name, axes, &ArrayPath::new(&root.file, &path)));
     } else {
         let [found, frame] = [&found[..], frame].map(shape_text);
         declared.warning = Some(format!(

@@ -26,13 +26,13 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(in crate::source) use axes::axes;
 use dataset::{Opened, Opener};
 pub(in crate::source) use master::Master;
 use resolve::{Identity, Node, Resolver};
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Result};
+use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, normalised};
 use crate::source::input::{About, Input};
 use crate::source::storage::cache::Shared;
@@ -57,10 +57,12 @@ pub(in crate::source) fn open(
     if is_virtual {
         crate::h5::release_spare_memory()?;
     }
-    let about = About { layout: "hdf5", is_image: shape.len() == 2, declared, ..About::default() };
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.clone()));
     let path = ArrayPath::new(path.file(), &name);
+    let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
+    let about =
+        About { layout: "hdf5", is_image: shape.len() == 2, description, ..About::default() };
     let file = std::path::absolute(path.file())?;
     let is_named = move |other: &str| {
         identify(&file, &name).is_some_and(|own| identify(&file, other) == Some(own))

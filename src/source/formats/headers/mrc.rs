@@ -67,7 +67,7 @@ fn parse(header: &[u8]) -> Result<Flat> {
     };
     let offset = HEADER_BYTES as u64 + u64::from(word(EXTENDED_BYTES));
     let mut flat = Flat::new("mrc", NumberType { dtype, big_endian }, shape, offset);
-    flat.about.declared.is_unsigned =
+    flat.about.description.values.is_unsigned =
         dtype == DType::I8 && word(IMOD_STAMP) == IMOD && word(IMOD_FLAGS) & 1 == 0;
     Ok(flat)
 }

@@ -6,47 +6,58 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::metadata::{Metadata, attributes, is_node};
+use super::texts::read_labels;
 use super::{folder_of, ome};
+use crate::array::LazyArray;
 use crate::error::{Error, Result};
+use crate::source::ArrayPath;
 use crate::source::description::axes::{
-    AXIS_ATTRIBUTES, AxisValues, AxisVariable, InputAxis, InputMetadata, Packing, along,
-    hyperspy_axis, open_numbers, or_warn,
+    AXIS_ATTRIBUTES, ArrayLabels, AxisValues, AxisVariable, NamedAxis, Packing, Warnings, along,
+    hyperspy_axis, in_rising_order, open_numbers,
 };
-use crate::source::{ArrayPath, Selection};
 
-type Convention = fn(&Selection, &Path) -> Result<Vec<InputAxis>>;
+type Convention = fn(&[usize], &Path) -> Result<Vec<NamedAxis>>;
 
-pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
-    let path = &input.source.info().path;
-    let folder = std::path::absolute(folder_of(path.file(), path.dataset().unwrap_or("/")))?;
+pub(super) fn labels(
+    path: &ArrayPath,
+    shape: &[usize],
+    warnings: &Warnings,
+) -> Result<ArrayLabels> {
+    let folder = folder_of(path.file(), path.dataset().unwrap_or("/"));
     let own = attributes(&folder)?;
-    let names = or_warn(path, "dimension names", dimension_names(&folder)).unwrap_or_default();
-    let axis = |(axis, name): (usize, Option<String>)| {
+    let names = warnings.or_warn("dimension names", dimension_names(&folder)).unwrap_or_default();
+    let axis = |(axis, name): (usize, &Option<String>)| {
         let coordinate = name.as_ref().and_then(|name| {
-            or_warn(path, &format!("axis '{name}'"), coordinate(input, axis, &folder, name))?
+            let found = own_coordinate(&folder, name, shape[axis]);
+            warnings.or_warn(&format!("axis '{name}'"), found)?
         });
-        InputAxis { name, coordinate, extras: Vec::new() }
+        NamedAxis { name: name.clone(), variables: Vec::from_iter(coordinate) }
     };
-    let mut axes: Vec<_> = names.into_iter().enumerate().map(axis).collect();
-    axes.resize(input.slices.len(), InputAxis::default());
+    let mut axes: Vec<_> = names.iter().enumerate().map(axis).collect();
+    axes.resize(shape.len(), NamedAxis::default());
     for (what, convention) in [("OME axes", ome::axes as Convention), ("HyperSpy axes", hyperspy)] {
-        let found = or_warn(path, what, convention(input, &folder)).unwrap_or_default();
+        let found = warnings.or_warn(what, convention(shape, &folder)).unwrap_or_default();
         for (axis, new) in axes.iter_mut().zip(found) {
-            if axis.coordinate.is_none() && new.name.is_some() {
+            if axis.variables.is_empty() && new.name.is_some() {
                 *axis = new;
             }
         }
     }
-    Ok(InputMetadata {
-        units: text(&own, "units"),
-        long_name: text(&own, "long_name"),
-        axes,
-        usid: None,
-    })
+    let (units, long_name) = (text(&own, "units"), text(&own, "long_name"));
+    let mut labels = ArrayLabels { units, long_name, ..ArrayLabels::of_axes(axes) };
+    for name in text(&own, "coordinates").unwrap_or_default().split_whitespace() {
+        if labels.coordinates.iter().all(|(_, known)| known.name != name) {
+            let found = further_coordinate(&folder, name, &names, shape);
+            labels
+                .coordinates
+                .extend(warnings.or_warn(&format!("coordinate '{name}'"), found).flatten());
+        }
+    }
+    Ok(labels)
 }
 
 /// HyperSpy's `.zspy` has the groups `axis-0`, `axis-1`, ... beside the data.
-fn hyperspy(input: &Selection, array: &Path) -> Result<Vec<InputAxis>> {
+fn hyperspy(shape: &[usize], array: &Path) -> Result<Vec<NamedAxis>> {
     if !array.ends_with("data") {
         return Ok(Vec::new());
     }
@@ -54,12 +65,12 @@ fn hyperspy(input: &Selection, array: &Path) -> Result<Vec<InputAxis>> {
         let group = array.with_file_name(format!("axis-{axis}"));
         let (own, list, mut listed) = (attributes(&group)?, group.join("axis"), None);
         if is_node(&list) {
-            let source = open_numbers(&ArrayPath::new(list, "/"))?;
-            listed = Some(AxisValues::Numbers(along(&source, len, input.slices[axis], false)?));
+            let numbers = open_numbers(&ArrayPath::new(list, "/"))?;
+            listed = Some(AxisValues::Numbers(along(numbers, len, false)?));
         }
-        hyperspy_axis(input, axis, |key| text(&own, key), |key| own[key].as_f64(), listed)
+        hyperspy_axis((axis, len), |key| text(&own, key), |key| own[key].as_f64(), listed)
     };
-    input.source.info().shape.iter().enumerate().map(read).collect()
+    shape.iter().enumerate().map(read).collect()
 }
 
 fn text(attributes: &Value, name: &str) -> Option<String> {
@@ -84,28 +95,57 @@ fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
     }
 }
 
-fn coordinate(
-    input: &Selection,
-    axis: usize,
-    array: &Path,
-    name: &str,
-) -> Result<Option<AxisVariable>> {
+/// As in netCDF, a group has the coordinates of those above it.
+fn find_coordinate(array: &Path, name: &str) -> Option<PathBuf> {
     let is_member = !name.contains(['/', '\0']) && !matches!(name, "" | "." | "..");
-    // As in netCDF, a group has the coordinates of those above it.
     let groups = array.ancestors().skip(1).take_while(|group| is_member && is_node(group));
-    let is_array = |folder: &PathBuf| !matches!(Metadata::read(folder), Ok(None));
-    let Some(folder) = groups.map(|group| group.join(name)).find(is_array) else {
-        return Ok(None);
-    };
+    groups.map(|group| group.join(name)).find(|it| !matches!(Metadata::read(it), Ok(None)))
+}
+
+fn own_coordinate(array: &Path, name: &str, len: usize) -> Result<Option<AxisVariable>> {
+    let Some(folder) = find_coordinate(array, name) else { return Ok(None) };
     if dimension_names(&folder)?.iter().flatten().any(|own| own != name) {
         return Err(Error::input("the array of that name lies along another axis"));
     }
-    let (source, own) = (open_numbers(&ArrayPath::new(&folder, "/"))?, attributes(&folder)?);
-    let values = along(&source, input.source.info().shape[axis], input.slices[axis], false)?;
+    variable(&folder, name, values_along(&folder, len)?).map(Some)
+}
+
+/// One that the attribute `coordinates` names. `None` for a single value, which lies along no axis.
+fn further_coordinate(
+    array: &Path,
+    name: &str,
+    dimensions: &[Option<String>],
+    shape: &[usize],
+) -> Result<Option<(Vec<usize>, AxisVariable)>> {
+    let folder =
+        find_coordinate(array, name).ok_or_else(|| Error::input("there is no such array"))?;
+    let shared = |own: Option<String>| dimensions.iter().position(|it| own.is_some() && *it == own);
+    let axes = dimension_names(&folder)?.into_iter().map(shared).collect::<Option<Vec<_>>>();
+    let axes = axes.ok_or_else(|| Error::input("it does not lie along the array's dimensions"))?;
+    let (axes, values) = match axes[..] {
+        [] => return Ok(None),
+        [axis] => (axes, values_along(&folder, shape[axis])?),
+        _ => {
+            let (axes, numbers) = in_rising_order(&axes, numbers(&folder)?, shape)?;
+            (axes, AxisValues::Numbers(numbers))
+        }
+    };
+    Ok(Some((axes, variable(&folder, name, values)?)))
+}
+
+fn values_along(folder: &Path, len: usize) -> Result<AxisValues> {
+    match read_labels(folder, len)? {
+        Some(labels) => Ok(AxisValues::Labels(labels)),
+        None => along(numbers(folder)?, len, false).map(AxisValues::Numbers),
+    }
+}
+
+fn numbers(folder: &Path) -> Result<LazyArray> {
+    Ok(packing(&attributes(folder)?).unpack(open_numbers(&ArrayPath::new(folder, "/"))?))
+}
+
+fn variable(folder: &Path, name: &str, values: AxisValues) -> Result<AxisVariable> {
+    let own = attributes(folder)?;
     let kept = AXIS_ATTRIBUTES.iter().filter_map(|&key| Some((key.to_owned(), text(&own, key)?)));
-    Ok(Some(AxisVariable {
-        name: name.to_owned(),
-        attributes: kept.collect(),
-        values: AxisValues::Numbers(packing(&own).unpack(values)),
-    }))
+    Ok(AxisVariable { name: name.to_owned(), attributes: kept.collect(), values })
 }

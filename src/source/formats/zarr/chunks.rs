@@ -34,6 +34,8 @@ pub(super) struct ZarrChunks {
     chunk: Vec<usize>,
     chain: Chain,
     shards: Option<Shards>,
+    /// shardwise stores every chunk, so one that is gone is damage, and must not read as the fill.
+    is_own_output: bool,
 }
 
 enum Chain {
@@ -75,6 +77,7 @@ impl ZarrChunks {
         let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
         let description = folder.join(metadata.file_name());
         Ok(Self {
+            is_own_output: super::declared::own_root(&folder).is_some(),
             folder,
             description,
             array,
@@ -120,7 +123,8 @@ impl ZarrChunks {
 
     fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         let Some(Stored { file, offset, len }) = self.find(cell)? else {
-            return Ok(false);
+            let lost = || Error::io("it is damaged: it has lost a chunk; see `verify`");
+            return if self.is_own_output { Err(lost()) } else { Ok(false) };
         };
         let fetch = |bytes: &mut [u8]| read_exactly(&file, offset, bytes);
         match &self.chain {
@@ -137,7 +141,7 @@ impl ChunkStore for ZarrChunks {
     }
 
     fn written(&self) -> Written {
-        Written::AsNeeded
+        if self.is_own_output { Written::All } else { Written::AsNeeded }
     }
 
     fn is_written(&self, cell: &[usize]) -> Result<bool> {

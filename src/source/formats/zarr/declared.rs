@@ -6,24 +6,47 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::metadata::{Metadata, attributes};
+use super::ome;
 use crate::array::Numbers;
 use crate::error::Result;
+use crate::source::ArrayPath;
 use crate::source::description::values::{CF_ATTRIBUTES, Declared};
+use crate::source::formats::own_output;
 
 pub(super) fn declared(folder: &Path, metadata: &Metadata) -> Declared {
     let mut declared = Declared::default();
     declared.problem = read(folder, metadata, &mut declared).err();
+    if let Some(root) = own_root(folder)
+        && let Ok(path) = folder.strip_prefix(root)
+        && path.starts_with("results")
+    {
+        own_output::declare(&mut declared, &path.to_string_lossy(), |it| ArrayPath::new(root, it));
+    }
     declared
+}
+
+/// The output of shardwise's own that the array in `folder` is a part of, if any.
+pub(super) fn own_root(folder: &Path) -> Option<&Path> {
+    let is_own = |root: &&Path| root.join(own_output::RECORD).join("zarr.json").is_file();
+    folder.ancestors().skip(1).take(2).find(is_own)
 }
 
 fn read(folder: &Path, metadata: &Metadata, declared: &mut Declared) -> Result<()> {
     let mut own = attributes(folder)?;
-    // In version 2, xarray keeps `_FillValue` as the array's own fill value.
+    // In version 2, xarray keeps `_FillValue` as the array's own fill value. OME-Zarr has
+    // xarray's attribute too, but its fill value is the black of an image.
     if let Some(fill) = &metadata.stated_fill
         && own["_ARRAY_DIMENSIONS"].is_array()
         && own["_FillValue"].is_null()
+        && !ome::is_level(folder)
     {
         own["_FillValue"] = fill.clone();
+    }
+    // xarray gives the two parts of a complex one.
+    if metadata.dtype()?.is_complex()
+        && own["_FillValue"].as_array().is_some_and(|it| it.len() == 2)
+    {
+        own["_FillValue"] = own["_FillValue"][0].take();
     }
     declared.is_unsigned =
         own["_Unsigned"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("true"));

@@ -142,10 +142,19 @@ impl Metadata {
         let mut document = self.document.clone();
         document["codecs"] = json!([{"name": "bytes", "configuration": {"endian": "little"}}]);
         document["chunk_grid"]["configuration"]["chunk_shape"] = json!(self.chunk);
-        let metadata: ArrayMetadataV3 = parse(&document, "metadata")?;
-        Array::new_with_metadata(Arc::default(), "/", ArrayMetadata::V3(metadata))
-            .map_err(|error| Error::input(format!("its metadata is not valid: {error}")))
+        array_of(&document, Arc::default())
     }
+
+    /// The array as zarrs reads it from `store`.
+    pub(super) fn with_codecs(&self, store: Arc<MemoryStore>) -> Result<Array<MemoryStore>> {
+        array_of(&self.document, store)
+    }
+}
+
+fn array_of(document: &Value, store: Arc<MemoryStore>) -> Result<Array<MemoryStore>> {
+    let metadata: ArrayMetadataV3 = parse(document, "metadata")?;
+    Array::new_with_metadata(store, "/", ArrayMetadata::V3(metadata))
+        .map_err(|error| Error::input(format!("its metadata is not valid: {error}")))
 }
 
 fn parse<T: DeserializeOwned>(value: &Value, what: &str) -> Result<T> {

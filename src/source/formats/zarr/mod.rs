@@ -20,13 +20,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(in crate::source) use axes::axes;
 use chunks::ZarrChunks;
 use metadata::Metadata;
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Error, Result};
 use crate::h5::{escape_name, unescape_name};
+use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, components, normalised};
 use crate::source::input::{About, FileVisitor, Input, check_shape};
 use crate::source::storage::cache::Shared;
@@ -66,7 +66,9 @@ fn open_array(
         move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
     let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
     let declared = declared::declared(&folder, &metadata);
-    let about = About { layout: "zarr", is_image: shape.len() == 2, declared, ..About::default() };
+    let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
+    let about =
+        About { layout: "zarr", is_image: shape.len() == 2, description, ..About::default() };
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
     let reader = Chunked { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() };
     let (description, depth) = (metadata.file_name(), info.shape.len());

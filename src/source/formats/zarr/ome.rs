@@ -6,28 +6,37 @@ use serde_json::Value;
 
 use super::metadata::attributes;
 use crate::error::{Error, Result};
-use crate::source::Selection;
-use crate::source::description::axes::{AxisValues, AxisVariable, InputAxis, evenly_spaced};
+use crate::source::description::axes::{AxisValues, AxisVariable, NamedAxis, evenly_spaced};
 
 /// A level may lie this many folders below its image.
 const MAX_DEPTH: usize = 3;
 
 /// Empty if the array is no level of an image.
-pub(super) fn axes(input: &Selection, array: &Path) -> Result<Vec<InputAxis>> {
+pub(super) fn axes(shape: &[usize], array: &Path) -> Result<Vec<NamedAxis>> {
+    let Some((ome, image, level)) = find_level(array) else { return Ok(Vec::new()) };
+    of_level(shape, &image, &level, items(&ome["omero"]["channels"]))
+}
+
+pub(super) fn is_level(array: &Path) -> bool {
+    find_level(array).is_some()
+}
+
+/// All that its group says, and the entries of the image and of the level that the array is.
+fn find_level(array: &Path) -> Option<(Value, Value, Value)> {
     for group in array.ancestors().skip(1).take(MAX_DEPTH) {
         // A folder further up may have nothing to do with this array.
-        let Ok(attributes) = attributes(group) else { break };
+        let attributes = attributes(group).ok()?;
         // Version 0.5 moved everything under one key.
         let ome = attributes.get("ome").unwrap_or(&attributes);
         for image in items(&ome["multiscales"]) {
             let is_array =
                 |level: &&Value| level["path"].as_str().is_some_and(|it| group.join(it) == array);
             if let Some(level) = items(&image["datasets"]).iter().find(is_array) {
-                return of_level(input, image, level, items(&ome["omero"]["channels"]));
+                return Some((ome.clone(), image.clone(), level.clone()));
             }
         }
     }
-    Ok(Vec::new())
+    None
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -35,12 +44,12 @@ fn items(list: &Value) -> &[Value] {
 }
 
 fn of_level(
-    input: &Selection,
+    shape: &[usize],
     image: &Value,
     level: &Value,
     channels: &[Value],
-) -> Result<Vec<InputAxis>> {
-    let (described, shape) = (items(&image["axes"]), &input.source.info().shape);
+) -> Result<Vec<NamedAxis>> {
+    let described = items(&image["axes"]);
     if !described.is_empty() && described.len() != shape.len() {
         return Err(Error::input("there is not one for each axis of the array"));
     }
@@ -52,23 +61,21 @@ fn of_level(
         // Version 0.3 has only names.
         let name = axis.as_str().or(axis["name"].as_str());
         let name = name.ok_or_else(|| Error::input("one of them has no name"))?.to_owned();
-        let slice = input.slices[index];
         let values = match &labels {
             Some(labels) if axis["type"] == "channel" && labels.len() == shape[index] => {
-                let picked = (0..slice.len).map(|at| labels[slice.stored(at)].to_owned());
-                Some(AxisValues::Labels(picked.collect()))
+                Some(AxisValues::Labels(labels.iter().map(|&label| label.to_owned()).collect()))
             }
             _ if axis["type"] == "channel" || transformations.is_empty() => None,
             _ => {
                 let (first, step) = spacing(&transformations, index)?;
-                Some(evenly_spaced(first, step, slice))
+                Some(evenly_spaced(first, step, shape[index]))
             }
         };
         let units = axis["unit"].as_str().map(|units| ("units".to_owned(), units.to_owned()));
         let attributes = units.into_iter().collect();
         let coordinate =
             values.map(|values| AxisVariable { name: name.clone(), attributes, values });
-        axes.push(InputAxis { name: Some(name), coordinate, extras: Vec::new() });
+        axes.push(NamedAxis { name: Some(name), variables: Vec::from_iter(coordinate) });
     }
     Ok(axes)
 }

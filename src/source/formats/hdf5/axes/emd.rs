@@ -3,12 +3,9 @@
 use super::{Subject, path_of, text_attribute};
 use crate::array::Region;
 use crate::error::Result;
-use crate::source::description::axes::{
-    AxisVariable, InputAxis, along, evenly_spaced, open_numbers,
-};
-use crate::source::views::slicing::AxisSlice;
+use crate::source::description::axes::{AxisVariable, NamedAxis, evenly_spaced, open_numbers};
 
-pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
+pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
     let (mut axes, group) = (subject.no_axes(), &subject.parent.group);
     let first = usize::from(!group.link_exists("dim0"));
     let is_the_data = subject.name == "data" || !group.link_exists("data");
@@ -34,9 +31,8 @@ fn read(subject: &Subject<'_>, dim: &str, axis: usize) -> Result<AxisVariable> {
         return subject.variable(&found, &name, axis, false);
     }
     // An evenly spaced axis may give only its first two values.
-    let both = along(&open_numbers(&path_of(&found)?)?, 2, AxisSlice::all(2), false)?;
-    let (both, slice) = (both.read_floats(&Region::whole(&[2]))?, subject.input.slices[axis]);
+    let both = open_numbers(&path_of(&found)?)?.read_floats(&Region::whole(&[2]))?;
     let units = text_attribute(&found.dataset, "units").map(|units| ("units".to_owned(), units));
-    let values = evenly_spaced(both[0], both[1] - both[0], slice);
+    let values = evenly_spaced(both[0], both[1] - both[0], subject.shape[axis]);
     Ok(AxisVariable { name, attributes: units.into_iter().collect(), values })
 }

@@ -3,9 +3,9 @@
 use super::{Subject, number_attribute, text_attribute};
 use crate::error::Result;
 use crate::h5;
-use crate::source::description::axes::{InputAxis, hyperspy_axis};
+use crate::source::description::axes::{NamedAxis, hyperspy_axis};
 
-pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
+pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
     let mut axes = subject.no_axes();
     if subject.name == "data" {
         for (index, axis) in axes.iter_mut().enumerate() {
@@ -17,9 +17,9 @@ pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
     axes
 }
 
-fn read(subject: &Subject<'_>, name: &str, axis: usize) -> Result<InputAxis> {
+fn read(subject: &Subject<'_>, name: &str, axis: usize) -> Result<NamedAxis> {
     let Ok(group) = h5::member_group(&subject.parent.group, name) else {
-        return Ok(InputAxis::default());
+        return Ok(NamedAxis::default());
     };
     let mut listed = None;
     if group.link_exists("axis") {
@@ -27,5 +27,5 @@ fn read(subject: &Subject<'_>, name: &str, axis: usize) -> Result<InputAxis> {
         listed = Some(subject.variable(&found, name, axis, false)?.values);
     }
     let (text, number) = (|key| text_attribute(&group, key), |key| number_attribute(&group, key));
-    hyperspy_axis(subject.input, axis, text, number, listed)
+    hyperspy_axis((axis, subject.shape[axis]), text, number, listed)
 }

@@ -1,5 +1,6 @@
 //! The conventions by which an HDF5 dataset names its axes.
 
+mod coordinates;
 mod emd;
 mod hyperspy;
 mod nexus;
@@ -12,18 +13,16 @@ use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::texts::list_of;
 use crate::error::{Error, Result};
 use crate::h5::{self, ElementType, Plain};
+use crate::source::ArrayPath;
 use crate::source::description::axes::{
-    AXIS_ATTRIBUTES, AxisValues, AxisVariable, InputAxis, InputMetadata, Packing, along,
-    open_numbers, or_warn,
+    AXIS_ATTRIBUTES, ArrayLabels, Attributes, AxisValues, AxisVariable, MAX_LABELS, NamedAxis,
+    Packing, Warnings, along, open_numbers,
 };
 use crate::source::formats::catalog::components;
-use crate::source::{ArrayPath, Selection};
-
-const MAX_LABELS: usize = 1 << 16;
 
 /// The input, and the group that it was named in.
 struct Subject<'a> {
-    input: &'a Selection,
+    warnings: &'a Warnings,
     found: FoundDataset,
     name: &'a str,
     /// Without the axes that a field of a compound type may add.
@@ -32,8 +31,12 @@ struct Subject<'a> {
 }
 
 /// Each axis is taken from the first convention that names it.
-pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
-    let subject = Subject::open(input)?;
+pub(super) fn labels(
+    path: &ArrayPath,
+    shape: &[usize],
+    warnings: &Warnings,
+) -> Result<ArrayLabels> {
+    let subject = Subject::open(path, shape, warnings)?;
     let usid = subject.or_warn("USID ancillaries", usid::read(&subject)).flatten();
     let (usid, mut axes) = usid.map_or((None, subject.no_axes()), |(it, axes)| (Some(it), axes));
     for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
@@ -44,15 +47,17 @@ pub(in crate::source) fn axes(input: &Selection) -> Result<InputMetadata> {
     }
     let FoundDataset { dataset, field, .. } = &subject.found;
     let own = |name| text_attribute(dataset, name).filter(|_| field.is_empty());
-    Ok(InputMetadata {
+    let mut labels = ArrayLabels {
         units: own("units"),
         long_name: own("long_name").or_else(|| own("quantity")),
-        axes,
         usid,
-    })
+        ..ArrayLabels::of_axes(axes)
+    };
+    coordinates::add_further(&subject, &mut labels);
+    Ok(labels)
 }
 
-fn dimension_scales(subject: &Subject<'_>) -> Vec<InputAxis> {
+fn dimension_scales(subject: &Subject<'_>) -> Vec<NamedAxis> {
     let mut axes = subject.no_axes();
     for (index, axis) in axes.iter_mut().enumerate() {
         let scales = h5::read_scales(&subject.found.dataset, index);
@@ -81,11 +86,11 @@ fn dimension_scales(subject: &Subject<'_>) -> Vec<InputAxis> {
     axes
 }
 
-fn dimension_labels(subject: &Subject<'_>) -> Vec<InputAxis> {
+fn dimension_labels(subject: &Subject<'_>) -> Vec<NamedAxis> {
     let labels = h5::read_strings_attribute(&subject.found.dataset, "DIMENSION_LABELS").ok();
     let labels = labels.filter(|labels| labels.len() == subject.shape.len()).unwrap_or_default();
     let named = |label: String| Some(label).filter(|label| !label.is_empty());
-    labels.into_iter().map(|it| InputAxis { name: named(it), ..InputAxis::default() }).collect()
+    labels.into_iter().map(|it| NamedAxis { name: named(it), ..NamedAxis::default() }).collect()
 }
 
 fn packing(object: &Location) -> Packing {
@@ -104,8 +109,8 @@ fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
 }
 
 impl<'a> Subject<'a> {
-    fn open(input: &'a Selection) -> Result<Self> {
-        let (path, gone) = (&input.source.info().path, || Error::input("it is gone"));
+    fn open(path: &'a ArrayPath, whole_shape: &[usize], warnings: &'a Warnings) -> Result<Self> {
+        let gone = || Error::input("it is gone");
         let (whole, mut resolver) = (path.dataset().unwrap_or("/"), Resolver::for_browsing());
         let root = resolver.root(path.file())?;
         let Some(Node::Dataset(found)) = resolver.find(&root, whole)? else { return Err(gone()) };
@@ -116,18 +121,18 @@ impl<'a> Subject<'a> {
             return Err(gone());
         };
         let shape = found.dataset.shape();
-        if !input.source.info().shape.starts_with(&shape) {
+        if !whole_shape.starts_with(&shape) {
             return Err(Error::input("its shape has changed"));
         }
-        Ok(Self { input, found, name, shape, parent })
+        Ok(Self { warnings, found, name, shape, parent })
     }
 
-    fn no_axes(&self) -> Vec<InputAxis> {
-        vec![InputAxis::default(); self.shape.len()]
+    fn no_axes(&self) -> Vec<NamedAxis> {
+        vec![NamedAxis::default(); self.shape.len()]
     }
 
     fn or_warn<T>(&self, what: &str, found: Result<T>) -> Option<T> {
-        or_warn(&self.input.source.info().path, what, found)
+        self.warnings.or_warn(what, found)
     }
 
     fn in_same_file(&self, dataset: Dataset) -> FoundDataset {
@@ -153,20 +158,22 @@ impl<'a> Subject<'a> {
         axis: usize,
         allow_edges: bool,
     ) -> Result<AxisVariable> {
-        let (dataset, len, slice) = (&found.dataset, self.shape[axis], self.input.slices[axis]);
+        let (dataset, len) = (&found.dataset, self.shape[axis]);
         let values = if ElementType::new(&dataset.dtype().plain()?, &[], None).is_ok() {
-            let numbers = along(&open_numbers(&path_of(found)?)?, len, slice, allow_edges)?;
+            let numbers = along(open_numbers(&path_of(found)?)?, len, allow_edges)?;
             AxisValues::Numbers(packing(dataset).unpack(numbers))
         } else if dataset.shape() == [len] && len <= MAX_LABELS {
-            let labels = list_of(dataset)?;
-            AxisValues::Labels((0..slice.len).map(|at| labels[slice.stored(at)].clone()).collect())
+            AxisValues::Labels(list_of(dataset)?)
         } else {
             return Err(Error::input(format!(
                 "it is neither numbers nor a list of {len} labels, of which the limit is {MAX_LABELS}"
             )));
         };
-        let kept = |&key: &&str| Some((key.to_owned(), text_attribute(dataset, key)?));
-        let attributes = AXIS_ATTRIBUTES.iter().filter_map(kept).collect();
-        Ok(AxisVariable { name: name.to_owned(), attributes, values })
+        Ok(AxisVariable { name: name.to_owned(), attributes: attributes(dataset), values })
     }
+}
+
+fn attributes(dataset: &Dataset) -> Attributes {
+    let kept = |&key: &&str| Some((key.to_owned(), text_attribute(dataset, key)?));
+    AXIS_ATTRIBUTES.iter().filter_map(kept).collect()
 }

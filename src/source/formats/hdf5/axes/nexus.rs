@@ -6,10 +6,7 @@ use super::{Subject, name_attribute, path_of, text_attribute};
 use crate::array::{Region, checked_bytes};
 use crate::error::{Context, Error, Result};
 use crate::h5;
-use crate::source::description::axes::{
-    AxisValues, AxisVariable, InputAxis, mapped, open_numbers, sliced,
-};
-use crate::source::views::slicing::AxisSlice;
+use crate::source::description::axes::{AxisValues, AxisVariable, NamedAxis, mapped, open_numbers};
 
 /// A larger group is not searched for datasets with an `axis` attribute.
 const MAX_MEMBERS: u64 = 1000;
@@ -19,7 +16,7 @@ const MAX_NAMED: usize = 8;
 /// A dataset beside the signal, and the axis that it lies along.
 type Placed = (String, Result<usize>);
 
-pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
+pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
     let (mut placed, further) = by_group(subject);
     if placed.is_empty() && further.is_empty() {
         placed = by_list(subject, &names(&subject.found.dataset, "axes"));
@@ -45,10 +42,10 @@ pub(super) fn axes(subject: &Subject<'_>) -> Vec<InputAxis> {
     if !unread.is_empty() {
         let more = if unread.len() > MAX_NAMED { ", ..." } else { "" };
         unread.truncate(MAX_NAMED);
-        log::warn!(
+        subject.warnings.add(format!(
             "ignoring scan metadata that is unreadable or does not fit its axis: {}{more}",
             unread.join(", ")
-        );
+        ));
     }
     axes
 }
@@ -91,13 +88,36 @@ fn correction(subject: &Subject<'_>, name: &str) -> Result<Option<f64>> {
     if is_axis || !subject.has_sibling(name)? {
         return Ok(None);
     }
-    let source = open_numbers(&path_of(&subject.sibling(name)?)?)?;
-    let shape = &source.info().shape;
-    if shape.iter().any(|&len| len != 1) {
+    let number = open_numbers(&path_of(&subject.sibling(name)?)?)?;
+    if number.shape.iter().any(|&len| len != 1) {
         return Err(Error::input("it is not a single number"));
     }
-    let whole = sliced(&source, &vec![AxisSlice::all(1); shape.len()]);
-    Ok(whole.read_floats(&Region::whole(shape))?.pop())
+    Ok(number.read_floats(&Region::whole(&number.shape))?.pop())
+}
+
+/// The datasets for which `NAME_indices` names several axes, each with those.
+pub(super) fn spanning(subject: &Subject<'_>) -> Vec<(String, Vec<usize>)> {
+    let group = &subject.parent.group;
+    let placed = |attribute: String| {
+        let name = attribute.strip_suffix("_indices").filter(|&it| it != subject.name)?;
+        Some((name.to_owned(), several_axes(subject, name)?))
+    };
+    let attributes = h5::attribute_names(group).ok().filter(|_| has_axes_of_group(subject));
+    attributes.into_iter().flatten().filter_map(placed).collect()
+}
+
+fn several_axes(subject: &Subject<'_>, name: &str) -> Option<Vec<usize>> {
+    let attribute = h5::attribute(&subject.parent.group, &format!("{name}_indices")).ok()?;
+    attribute.read_raw().ok().filter(|axes| axes.len() > 1)
+}
+
+/// Errors and auxiliary signals have the signal's axes, and so its shape.
+fn has_axes_of_group(subject: &Subject<'_>) -> bool {
+    let is_like_signal = |signal: String| {
+        signal == subject.name
+            || subject.sibling(&signal).is_ok_and(|found| found.dataset.shape() == subject.shape)
+    };
+    name_attribute(&subject.parent.group, "signal").map_or(is_data_group(subject), is_like_signal)
 }
 
 pub(super) fn is_data_group(subject: &Subject<'_>) -> bool {
@@ -117,12 +137,7 @@ fn names(object: &Location, attribute: &str) -> Vec<String> {
 fn by_group(subject: &Subject<'_>) -> (Vec<Placed>, Vec<Placed>) {
     let group = &subject.parent.group;
     let listed = names(group, "axes");
-    // Errors and auxiliary signals have the signal's axes, and so its shape.
-    let is_like_signal = |signal: String| {
-        signal == subject.name
-            || subject.sibling(&signal).is_ok_and(|found| found.dataset.shape() == subject.shape)
-    };
-    if !name_attribute(group, "signal").map_or(is_data_group(subject), is_like_signal) {
+    if !has_axes_of_group(subject) {
         return Default::default();
     }
     let mut further = Vec::new();
@@ -158,7 +173,7 @@ fn by_list(subject: &Subject<'_>, listed: &[String]) -> Vec<Placed> {
     listed
         .iter()
         .enumerate()
-        .filter(|(_, name)| !matches!(&name[..], "." | ""))
+        .filter(|(_, name)| !matches!(&name[..], "." | "") && several_axes(subject, name).is_none())
         .map(place)
         .collect()
 }

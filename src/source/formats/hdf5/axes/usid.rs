@@ -1,25 +1,21 @@
 //! USID: a Main dataset of positions × spectroscopic steps, with four ancillary datasets.
 
-use std::collections::HashMap;
-
 use super::{Subject, path_of};
-use crate::array::{DType, LazyArray, Region, elements_mut, shape_text};
+use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::h5;
+use crate::source::AxisSlice;
 use crate::source::description::axes::{
-    Ancillaries, AxisValues, AxisVariable, InputAxis, UsidInput, open_numbers, sliced,
+    Ancillaries, AxisValues, AxisVariable, NamedAxis, UsidInput, open_numbers,
 };
-use crate::source::views::slicing::AxisSlice;
+use crate::source::description::sliced;
 
 /// By the Main dataset's axis: how the ancillaries' names start, and what to call the axis.
 const KINDS: [(&str, &str); 2] = [("Position", "position"), ("Spectroscopic", "step")];
 const MAX_DIMENSIONS: usize = 64;
-/// With more distinct indices than this, they keep the input's numbers.
-const MAX_RENUMBERED: usize = 1 << 18;
-const PIECE_LEN: usize = 1 << 17;
 
 /// `None` if the input is no Main dataset.
-pub(super) fn read(subject: &Subject<'_>) -> Result<Option<(UsidInput, Vec<InputAxis>)>> {
+pub(super) fn read(subject: &Subject<'_>) -> Result<Option<(UsidInput, Vec<NamedAxis>)>> {
     if subject.found.dataset.attr("Position_Indices").is_err() {
         return Ok(None);
     }
@@ -27,11 +23,12 @@ pub(super) fn read(subject: &Subject<'_>) -> Result<Option<(UsidInput, Vec<Input
         return Err(Error::input("a Main dataset must have two axes"));
     }
     let ((positions, first), (spectroscopic, second)) = (pair(subject, 0)?, pair(subject, 1)?);
-    let usid = UsidInput { name: subject.name.to_owned(), positions, spectroscopic };
+    let (name, axes) = (subject.name.to_owned(), [Some(0), Some(1)]);
+    let usid = UsidInput { name, positions, spectroscopic, axes };
     Ok(Some((usid, vec![first, second])))
 }
 
-fn pair(subject: &Subject<'_>, axis: usize) -> Result<(Ancillaries, InputAxis)> {
+fn pair(subject: &Subject<'_>, axis: usize) -> Result<(Ancillaries, NamedAxis)> {
     let ((kind, axis_name), len) = (KINDS[axis], subject.shape[axis]);
     let open = |part| {
         let name = format!("{kind}_{part}");
@@ -47,59 +44,26 @@ fn pair(subject: &Subject<'_>, axis: usize) -> Result<(Ancillaries, InputAxis)> 
     let units = units.unwrap_or(vec![String::new(); count]);
     let shape = if axis == 0 { [len, count] } else { [count, len] };
     if !(1..=MAX_DIMENSIONS).contains(&count)
-        || [&indices, &values].iter().any(|source| source.info().shape != shape)
+        || [&indices, &values].iter().any(|source| source.shape != shape)
     {
         let shape = shape_text(&shape);
         return Err(Error::input(format!("{kind}_Indices and _Values are not of shape {shape}")));
     }
 
-    let along = AxisSlice { dropped: false, ..subject.input.slices[axis] };
-    let slices = |across| if axis == 0 { [along, across] } else { [across, along] };
+    let along = AxisSlice::all(len);
+    let slices = |across| if axis == 0 { vec![along, across] } else { vec![across, along] };
     let variable = |(index, name): (usize, &String)| {
         let one = AxisSlice { first: index, step: 1, len: 1, dropped: true };
         AxisVariable {
             name: name.clone(),
             attributes: [("units".to_owned(), units[index].clone())].into(),
-            values: AxisValues::Numbers(sliced(&values, &slices(one))),
+            values: AxisValues::Numbers(sliced(values.clone(), slices(one))),
         }
     };
     let name = (count > 1).then(|| axis_name.to_owned());
-    let mut input_axis = InputAxis { name, ..InputAxis::default() };
+    let mut input_axis = NamedAxis { name, ..NamedAxis::default() };
     labels.iter().enumerate().map(variable).for_each(|variable| input_axis.add(variable));
 
-    let [mut indices, values] =
-        [&indices, &values].map(|source| sliced(source, &slices(AxisSlice::all(count))));
-    if along != AxisSlice::all(len) {
-        indices = renumbered(indices, 1 - axis)?;
-    }
     let incomplete = list("incomplete_dimensions").unwrap_or_default();
     Ok((Ancillaries { indices, values, labels, units, incomplete }, input_axis))
-}
-
-/// Counts each dimension's indices from 0 again, in the order in which they now appear.
-fn renumbered(indices: LazyArray, across: usize) -> Result<LazyArray> {
-    let keys = move |indices: &LazyArray, piece: &Region| {
-        let (first, width) = (piece.start[across], piece.shape[1]);
-        let dimension = move |at: usize| first + if across == 0 { at / width } else { at % width };
-        let old = indices.read_floats(piece)?.into_iter().enumerate();
-        Ok::<_, Error>(old.map(move |(at, old)| (dimension(at), old.to_bits())))
-    };
-    let (mut numbers, mut counts) = (HashMap::new(), vec![0_u32; indices.shape[across]]);
-    for piece in Region::whole(&indices.shape).pieces(PIECE_LEN) {
-        for key in keys(&indices, &piece)? {
-            numbers.entry(key).or_insert_with(|| {
-                counts[key.0] += 1;
-                counts[key.0] - 1
-            });
-        }
-        if numbers.len() > MAX_RENUMBERED {
-            return Ok(indices);
-        }
-    }
-    Ok(LazyArray::new(DType::U32, indices.shape.clone(), move |piece, target| {
-        for (new, key) in elements_mut(target).iter_mut().zip(keys(&indices, piece)?) {
-            *new = *numbers.get(&key).ok_or_else(|| Error::input("the indices have changed"))?;
-        }
-        Ok(())
-    }))
 }

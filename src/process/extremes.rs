@@ -1,0 +1,81 @@
+//! Keeping missing values out of minima and maxima.
+
+use super::{Declaration, Kernel, Summarised, Unit};
+use crate::array::{Buffer, Element, ElementVisitor, bytes_of, elements};
+use crate::error::Result;
+use crate::reduce::{Operation, ReductionSpec};
+
+/// A minimum or maximum of an input's rows, in which some values may be missing.
+#[derive(Clone)]
+pub(super) struct ExtremeOfRows {
+    pub reduction: usize,
+    pub spec: ReductionSpec,
+    /// The reduction that is true where any value has competed.
+    pub seen: usize,
+    pub input: usize,
+    /// The input that tells which of its values are missing.
+    pub flags: usize,
+}
+
+/// The hooks of a process in whose inputs values may be missing.
+pub(super) struct SkippingMissing<'p> {
+    pub kernel: Box<dyn Kernel + 'p>,
+    /// They reach the hook as NaN.
+    pub skips_nan: bool,
+    pub of_rows: Vec<ExtremeOfRows>,
+}
+
+impl Kernel for SkippingMissing<'_> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        unit.skips_nan = self.skips_nan;
+        self.kernel.compute(unit)?;
+        self.of_rows.iter().try_for_each(|it| it.spec.dtype.dispatch(AddRows(it, unit)))
+    }
+
+    fn finish(
+        &mut self,
+        declared: &Declaration,
+        reductions: &[Buffer],
+        done: usize,
+    ) -> Result<Vec<Summarised>> {
+        self.kernel.finish(declared, reductions, done)
+    }
+}
+
+struct AddRows<'a, 'u>(&'a ExtremeOfRows, &'a mut Unit<'u>);
+
+impl ElementVisitor for AddRows<'_, '_> {
+    type Output = Result<()>;
+
+    fn visit<T: Element>(self) -> Result<()> {
+        let Self(ExtremeOfRows { reduction, spec, seen, input, flags }, unit) = self;
+        let (values, flags) = (elements::<T>(unit.inputs[*input]), unit.inputs[*flags]);
+        let (len, loser) = (spec.len().max(1), spec.operation.identity::<T>());
+        let best = unit.lend_contribution(*reduction, &spec.name, loser)?;
+        let seen = unit.lend_contribution(*seen, &spec.name, false)?;
+        let mut row = vec![loser; len];
+        for (values, flags) in values.chunks(len).zip(flags.chunks(len)) {
+            for (((own, seen), &value), &flag) in
+                row.iter_mut().zip(&mut *seen).zip(values).zip(flags)
+            {
+                (*own, *seen) =
+                    (if flag == 0 { value } else { loser }, *seen | u8::from(flag == 0));
+            }
+            spec.operation.combine_all(T::DTYPE, best, bytes_of(&row));
+        }
+        Ok(())
+    }
+}
+
+/// The elements of a finished extreme of floats for which only missing values have competed.
+pub(crate) fn never_beaten(spec: &ReductionSpec, values: &[u8]) -> Vec<bool> {
+    struct NeverBeaten<'a>(Operation, &'a [u8]);
+    impl ElementVisitor for NeverBeaten<'_> {
+        type Output = Vec<bool>;
+        fn visit<T: Element>(self) -> Vec<bool> {
+            let loser = self.0.identity::<T>();
+            elements::<T>(self.1).iter().map(|&value| value == loser).collect()
+        }
+    }
+    spec.dtype.dispatch(NeverBeaten(spec.operation, values))
+}

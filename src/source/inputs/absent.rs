@@ -1,0 +1,128 @@
+//! What a job does about values that were never written.
+
+use log::Level;
+
+use super::Inputs;
+use super::alignment::position_of;
+use super::reads::Notes;
+use super::tail::Tail;
+use crate::array::{DType, LazyArray, Region, c_strides};
+use crate::error::{Error, Result};
+use crate::source::storage::window::Window;
+use crate::source::{Absences, Absent, DeclaredMask, Selection, Span, View};
+
+/// What chunks that were never written are to an array, unless `--absent` says.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holes {
+    /// It is read whole, so `--absent skip` cannot help it.
+    Refused,
+    /// The same, but in a mask a hole that reads as 0 leaves out what it should.
+    RefusedUnlessZero,
+    /// It is read unit by unit.
+    RefusedOrSkipped,
+    /// The same, by a copy, which has them as they are.
+    Copied,
+}
+
+impl Selection {
+    /// Only a `thorough` look fails on damage, which is otherwise left for the units that meet it.
+    pub(crate) fn absences(&self, thorough: bool) -> Result<Absences> {
+        self.absences_in([self.spans(&Region::whole(&self.shape))], thorough)
+    }
+
+    fn absences_in(
+        &self,
+        boxes: impl IntoIterator<Item = Vec<Span>>,
+        thorough: bool,
+    ) -> Result<Absences> {
+        let mut found = if thorough { Absences::thorough() } else { Absences::brief() };
+        match boxes.into_iter().try_for_each(|spans| self.source.count_absent(&spans, &mut found)) {
+            Err(error) if thorough => Err(error),
+            _ => Ok(found),
+        }
+    }
+}
+
+impl Inputs {
+    /// With `--absent skip`, the positions of `main` at which `array` lacks anything.
+    pub(super) fn skipped(&self, array: &Selection, main: &Selection) -> Option<DeclaredMask> {
+        if self.options.absent != Some(Absent::Skip) {
+            return None;
+        }
+        let (source, whole) = (array.source.clone(), array.spans(&Region::whole(&array.shape)));
+        let axes = Vec::from_iter((0..whole.len()).filter(|&axis| !array.is_signal[axis]));
+        let (shape, own) = (axes.iter().map(|&it| source.info().shape[it]).collect(), axes.clone());
+        let marks = LazyArray::new(DType::Bool, shape, move |region, bytes| {
+            let (mut spans, mut strides) = (whole.clone(), vec![0; whole.len()]);
+            let wanted = Span::all_of(region).into_iter().zip(c_strides(&region.shape, 1));
+            own.iter().zip(wanted).for_each(|(&axis, it)| (spans[axis], strides[axis]) = it);
+            bytes.fill(0);
+            source.find_absent(
+                &spans,
+                Window { bytes, strides: &strides },
+                &mut Absences::thorough(),
+            )
+        });
+        let mask = DeclaredMask::new("what is absent".into(), axes, move || Ok(marks.clone()));
+        position_of(&mask.through(&View::Sliced(array.slices.clone()))?, array, main)
+    }
+
+    /// The end of a scan that stopped early, if the selection reaches into that and nothing else
+    /// says what it is.
+    pub(super) fn tail_of(&self, array: &Selection, notes: &mut Notes) -> Option<Tail> {
+        let is_open = self.options.absent.is_none();
+        let (tail, found) = is_open.then(|| Tail::of(&*array.source))??;
+        if reads_as_missing(&found, array) || !tail.is_reached_by(array) {
+            return None;
+        }
+        let path = &array.source.info().path;
+        let text = format!("{path} stopped early: {}", tail.text(&array.source.info().shape));
+        notes.warn(format!("{text}, and that is left out"));
+        notes.add_shortfall(text);
+        Some(tail)
+    }
+
+    /// Refuses a selection in which something is absent, or says what is done about it.
+    pub(crate) fn check_presence(
+        &self,
+        input: &Selection,
+        holes: Holes,
+    ) -> Result<Option<(Level, String)>> {
+        let can_skip = matches!(holes, Holes::RefusedOrSkipped | Holes::Copied);
+        let absent = self.options.absent.filter(|&absent| can_skip || absent != Absent::Skip);
+        let (spans, path) = (input.spans(&Region::whole(&input.shape)), &input.source.info().path);
+        let boxes = input.tail.as_ref().map_or(vec![spans.clone()], |tail| tail.before(&spans));
+        let found = input.absences_in(boxes, absent == Some(Absent::Error))?;
+        let (missing, chunks) = (found.missing_text(), found.chunks_text());
+        let Some(all) = missing.iter().chain(&chunks).cloned().reduce(|a, b| format!("{a}; {b}"))
+        else {
+            return Ok(None);
+        };
+        let are_zero = found.fills.iter().flatten().all(|&byte| byte == 0);
+        let outcome = match absent {
+            Some(Absent::Fill) if missing.is_some() => {
+                "that reads as the fill value, which is 0 for a missing part or the end of a scan"
+            }
+            Some(Absent::Fill) => "that reads as the fill value",
+            Some(Absent::Skip) => "those positions are masked",
+            Some(Absent::Error) => return Err(refusal(all, input)),
+            None if missing.is_some() => return Err(refusal(all, input)),
+            None if found.is_usual || holes == Holes::Copied => "they read as the fill value",
+            None if holes == Holes::RefusedUnlessZero && are_zero => "they read as 0",
+            None if reads_as_missing(&found, input) => "their values are missing",
+            None => return Err(refusal(all, input)),
+        };
+        Ok(Some((Level::Info, format!("{path}: {all}; {outcome}"))))
+    }
+}
+
+fn refusal(cause: String, input: &Selection) -> Error {
+    Absences::refusal(cause).within(format!("cannot read {}", input.source.info().path))
+}
+
+/// Whether the fill values of the absent chunks are NaN, or declared missing.
+fn reads_as_missing(found: &Absences, array: &Selection) -> bool {
+    let as_it_is = (array.source.description().values.clone(), array.dtype());
+    let (declared, dtype) = array.stored.as_deref().unwrap_or(&as_it_is);
+    found.fills.iter().all(|fill| declared.is_missing_or_nan(*dtype, fill))
+}
