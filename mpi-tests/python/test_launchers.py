@@ -46,6 +46,21 @@ def test_a_communicator():
         assert_array_equal(stored(f"{half}.h5")["result"], values + half)
 
 
+def test_ranks_share_a_masked_array_and_all_refuse_to_replace_a_source():
+    values = numbered(8, 2)
+    script = """
+    import h5py
+    with h5py.File("scan.h5") as file:
+        try:
+            sw.run("sum", file["data"].astype(float), "scan.h5", overwrite=True)
+        except sw.RefusedError:
+            sw.run("sum", np.ma.masked_equal(file["data"], 3).tolist(0), "out.h5")
+            sw.run("sum", list(np.ma.masked_equal(file["data"], 3)), "out.h5", overwrite=True)
+    """
+    run(script, ranks=2)
+    assert_array_equal(stored("out.h5")["map"], np.where(values == 3, 0, values).sum(1))
+
+
 def test_the_command_alone_and_under_a_launcher():
     values = numbered(300, 4)
     assert "MPI through mpi4py" in launch.run("--version", program=COMMAND).stdout

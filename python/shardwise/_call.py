@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from . import _native, _shipping
 from ._display import with_keywords
 from ._errors import Error, UsageError
@@ -17,6 +15,7 @@ from ._inputs import Arrays, stored_name
 from ._map import Map, Trial
 from ._markers import FromEngine
 from ._options import words_for
+from ._overwrite import Guard
 from ._process import Process, adopt, bare_hook
 from ._values import storable_type
 
@@ -61,21 +60,22 @@ class Call:
         self.hooks: list[Hook] = []
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
-        if isinstance(input, np.ma.MaskedArray) and options.get("flags") is None:
-            options = {**options, "flags": np.ma.getmaskarray(input)}
         if options.get("each") and stored_name(input) is None:
             raise UsageError("with each=True the input is a pattern, such as 'scan_*.h5'")
+        self._guard = Guard(output, input, options, arrays.comm)
+        self._guard.check(input, options, target)
         steps = list(_in_order(command, target, {"output": output, **options}))
         self._is_chain = len(steps) > 1
         names = [self._name(number, *step[1:]) for number, step in enumerate(steps)]
+        self._guard.check(self._fingerprint.globals)
         self.commands = _native.Commands(self.hooks)
         self.words: list[str] = []
         for name, (link, _, own) in zip(names, steps, strict=True):
             self.words += [link, name]
             if (flags := self.commands.flags([link, name])) is not None:
-                self.words += words_for(own, flags, arrays.name, self._is_chain and link == command)
+                self.words += words_for(own, flags, self._path, self._is_chain and link == command)
             if link == command and input is not None:
-                path = arrays.name(input)
+                path = self._path(input)
                 self.words.append(f"./{path}" if path.startswith("-") else path)
         try:
             self.facts: dict[str, Any] = json.loads(self.commands.read(self.words))
@@ -84,6 +84,12 @@ class Call:
 
     def payloads(self) -> Iterable[bytes]:
         return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]
+
+    def _path(self, array: Any) -> str:
+        if (name := stored_name(array)) is not None:
+            return name
+        with self._guard.watching(array):
+            return self._arrays.name(array)
 
     def _name(self, number: int, target: object, options: dict[str, Any]) -> str:
         """The word for a step. `options` loses those that are not the engine's."""
@@ -119,7 +125,7 @@ class Call:
             read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
             parameters[name] = f"sw.{value.kind}{read}"
             if value.kind != "missing":
-                path = self._arrays.name(value.array)
+                path = self._path(value.array)
                 kwargs[name] = replace(value, array=path)
                 # The engine cannot set up a later stage of a complete chain, to compare contents.
                 if number > 0:

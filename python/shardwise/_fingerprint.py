@@ -27,8 +27,11 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._described import is_a
 from ._errors import InputError
-from ._inputs import pieces, stored_name
+from ._flat_copy import piece_keys
+from ._hdf5_names import own_name
+from ._inputs import stored_name
 from ._ownership import is_own
 
 _PLAIN = (type(None), bool, int, float, complex, str, type(...), type(NotImplemented), range)
@@ -137,7 +140,8 @@ class Fingerprint:
             return self._tokens(label, (array[name] for name in array.dtype.names))
         if array.dtype.kind in "OT":
             return self._tokens(label, array.ravel().tolist())
-        return [label, *(_native.digest(piece.tobytes()) for piece in pieces(array))]
+        keys = piece_keys(array.shape, array.itemsize)
+        return [label, *(_native.digest(array[key].tobytes()) for key in keys)]
 
     def _of_module(self, module: ModuleType) -> list[str]:
         if self._follows_names and _is_own_module(module.__name__):
@@ -204,7 +208,9 @@ class Fingerprint:
                 return ["shared generator", kind.__name__]
             self.has_generator |= kind.__name__ in ("Generator", "RandomState", "Random")
         with suppress(InputError):
-            if library in ("h5py", "zarr") and (name := stored_name(value)):
+            # A hook reads a dataset itself, so the file that links to it makes no difference.
+            name_of = own_name if is_a(value, "h5py", "HLObject") else stored_name
+            if library in ("h5py", "zarr") and (name := name_of(value)):
                 file, _, dataset = name.partition("::")
                 return self._tokens("stored", [os.path.basename(file), dataset, _stamps(file)])
         try:

@@ -72,7 +72,7 @@ def map(
         function: It returns a number or an array, which is stored as "result", or a dict of
             them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
             and one in `Ragged` has any number of rows.
-        input: A path such as "scan.h5::/data", a pattern, or an array of h5py, Zarr or NumPy.
+        input: A path such as "scan.h5::/data", a pattern, or an array, such as NumPy's or xarray's.
         output: The HDF5 file of the results.
         batch: Give the function many positions at once, along a first axis. Each result that
             is not in `Sum`, `Min` or `Max` then has that axis too.

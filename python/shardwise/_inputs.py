@@ -2,23 +2,18 @@
 
 import fcntl
 import glob
-import math
 import mmap
 import os
 import shutil
-import sys
 import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from . import _native
+from . import _copies, _hdf5_names
+from ._described import Described, describe, is_a
 from ._errors import Error, FileError, InputError, UsageError
-from ._values import Array, as_array, bytes_of, is_storable
-
-_PIECE_BYTES = 16 << 20
 
 
 class Indexable(Protocol):
@@ -36,27 +31,24 @@ def stored_name(array: Any) -> str | None:
     """`None` for an array that is in no file which the engine could read."""
     if isinstance(array, (str, os.PathLike)):
         return os.fspath(array)
-    h5py, zarr = sys.modules.get("h5py"), sys.modules.get("zarr")
-    if h5py and isinstance(array, h5py.HLObject):
-        if not array:
-            raise InputError("this h5py object's file is closed")
-        if array.file.driver != "sec2" or array.name is None:
-            return None
-        if array.file.mode != "r":
-            raise InputError(
-                f"{array.file.filename} is open for writing, so some values may not be in it yet; "
-                "close it and give its path, or open it with mode 'r'"
-            )
-        # Its own name may be relative to a folder that is no longer the working one.
-        file = os.readlink(f"/proc/self/fd/{array.file.id.get_vfd_handle()}")
-        return file if array.name == "/" else f"{file}::{array.name}"
-    if zarr and isinstance(array, zarr.Array):
-        root = getattr(array.store, "root", None) or getattr(array.store, "path", None)
-        return f"{root}::/{array.path}" if root and os.path.isdir(root) else None
+    if is_a(array, "h5py", "HLObject"):
+        return _hdf5_names.declaring_name(array)
+    if is_a(array, "zarr", "Array"):
+        folder = zarr_folder(array)
+        return folder and f"{folder}::/{array.path}"
     if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
         return _whole_npy(array)
     own_name: Any = getattr(array, "_shardwise_name", None)
     return None if own_name is None else own_name()
+
+
+def zarr_folder(member: Any) -> str | None:
+    """The folder of an array's store. The path of a store that is elsewhere may name one too."""
+    store = member.store
+    protocols = getattr(getattr(store, "fs", None), "protocol", "file")
+    root = getattr(store, "root", None) or getattr(store, "path", None)
+    is_local = "file" in ([protocols] if isinstance(protocols, str) else protocols)
+    return str(root) if is_local and root and os.path.isdir(root) else None
 
 
 def _whole_npy(array: np.memmap[Any, Any]) -> str | None:
@@ -69,23 +61,9 @@ def _whole_npy(array: np.memmap[Any, Any]) -> str | None:
     return None
 
 
-def pieces(array: Indexable) -> Iterator[Any]:
-    """The array in C order, a few megabytes at a time."""
-    shape, size = tuple(array.shape), np.dtype(array.dtype).itemsize
-    if size * math.prod(shape) <= _PIECE_BYTES:
-        yield array[...]
-        return
-    axis = next(it for it in range(len(shape)) if size * math.prod(shape[it + 1 :]) <= _PIECE_BYTES)
-    step = _PIECE_BYTES // (size * math.prod(shape[axis + 1 :]))
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            yield array[(*outer, slice(start, start + step))]
-
-
 class Arrays(ExitStack):
     """Saves the arrays that are in no file beside the output, for as long as a job runs.
 
-    Each is named by its contents and has a fixed time, so that a rerun finds the same fingerprint.
     Among ranks, the first saves them. With `may_save` false they are refused.
     """
 
@@ -93,7 +71,7 @@ class Arrays(ExitStack):
         super().__init__()
         beside = output or os.path.join(tempfile.gettempdir(), "shardwise")
         self._prefix = f"{beside.rstrip('/')}.arrays-"
-        self._comm, self._may_save = comm, may_save
+        self.comm, self._may_save = comm, may_save
         self._folder = ""
 
     def name(self, array: Any) -> str:
@@ -101,39 +79,30 @@ class Arrays(ExitStack):
             return name
         if not self._may_save:
             raise UsageError("a submitted job needs its arrays in files; save them first")
-        if not hasattr(array, "shape"):
-            array = np.asarray(array)
-        if not isinstance(array.dtype, np.dtype) or not is_storable(array.dtype):
-            raise UsageError(f"an input is a path or an array of numbers, not one of {array.dtype}")
-        if isinstance(array, np.ma.MaskedArray):
-            array = as_array(array, "the array")
-        if self._comm is None:
-            return self._save(array)
+        if self.comm is None:
+            return self._save(describe(array))
         return self._save_on_first_rank(array)
 
-    def _save_on_first_rank(self, array: Indexable) -> str:
+    def _save_on_first_rank(self, array: Any) -> str:
         own: str | Error
         try:
-            own = self._save(array) if self._comm.rank == 0 else _write(array, None)
+            described = describe(array)
+            own = self._save(described) if self.comm.rank == 0 else _copies.save(described, None)
         except Error as error:
             own = error
-        first = self._comm.bcast(own)
+        first = self.comm.bcast(own)
         if isinstance(first, Error):
             raise first
-        if not all(self._comm.allgather(first.endswith(str(own)))):
+        if not all(self.comm.allgather(first.endswith(str(own)))):
             raise InputError("the ranks have different values in an array of the job")
         return str(first)
 
-    def _save(self, array: Indexable) -> str:
+    def _save(self, array: Described) -> str:
         try:
             self._folder = self._folder or self._new_folder()
-            with open(os.path.join(self._folder, "draft"), "wb") as file:
-                name = os.path.join(self._folder, _write(array, file))
-            os.utime(file.name, (0, 0))
-            os.replace(file.name, name)
+            return os.path.join(self._folder, _copies.save(array, self._folder))
         except OSError as error:
             raise FileError(f"cannot save an array in {self._prefix}*: {error.strerror}") from None
-        return name
 
     def _new_folder(self) -> str:
         """It is locked while in use, so that one which a killed run has left can be removed."""
@@ -150,19 +119,3 @@ class Arrays(ExitStack):
             fcntl.flock(lock, fcntl.LOCK_EX)
             os.rename(lock.name, os.path.join(folder, "lock"))
         return folder
-
-
-def _write(array: Indexable, file: BinaryIO | None) -> str:
-    """Writes an NPY file, and returns a name for it that stands for its contents."""
-    dtype, shape = np.dtype(array.dtype), tuple(int(length) for length in array.shape)
-    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    digests = [str(header)]
-    if file:
-        np.lib.format.write_array_header_1_0(file, header)
-    for piece in pieces(array):
-        values: Array = np.asarray(piece, dtype)
-        raw = bytes_of(values).tobytes()
-        digests.append(_native.digest(raw))
-        if file:
-            file.write(raw)
-    return f"array-{_native.digest(' '.join(digests).encode())}.npy"

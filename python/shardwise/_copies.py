@@ -1,0 +1,156 @@
+"""Saving an array for the engine: as NPY, or as Zarr if it has more to say than its values."""
+
+import json
+import math
+import os
+import shutil
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._described import Described
+from ._flat_copy import FlatCopy, leading_box
+from ._values import Shape
+
+_CHUNK_BYTES = 1 << 20
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
+
+
+def save(array: Described, folder: str | None) -> str:
+    """Returns a name in `folder` that stands for the contents. Without one, nothing is written.
+
+    The files have a fixed time, so that a rerun finds the same fingerprint.
+    """
+    draft = folder and os.path.join(folder, "draft")
+    with FlatCopy(array, draft) as copy:
+        copy.write()
+    if not (copy.has_missing or array.dims or array.attributes):
+        name = f"array-{copy.digest}.npy"
+        if folder and draft:
+            os.utime(draft, (0, 0))
+            os.replace(draft, os.path.join(folder, name))
+        return name
+    store = Path(folder, "draft.zarr") if folder else None
+    if store and draft:
+        _write_numbers(store / ".values", array, copy, Path(draft))
+    facts = [copy.digest, array.dims, array.attributes]
+    for name, it in sorted(array.coordinates.items()):
+        facts += [name, _save_coordinate(it, store and store / name), it.dims, it.attributes]
+    # A fingerprint has the name of the array, but not that of its store.
+    name = f"array-{_native.digest(json.dumps(facts).encode())}"
+    if store:
+        (store / ".values").rename(store / name)
+        _write_file(store / "zarr.json", _document(node_type="group"))
+        if store.with_stem(name).exists():
+            shutil.rmtree(store)
+        else:
+            store.rename(store.with_stem(name))
+    return f"{name}.zarr::/{name}"
+
+
+def _save_coordinate(array: Described, folder: Path | None) -> str:
+    if array.dtype.kind == "O":
+        texts = [it.encode(errors="replace") for it in np.ravel(array.read(...))]
+        parts = (struct.pack("<I", len(it)) + it for it in texts)
+        chunk = struct.pack("<I", len(texts)) + b"".join(parts)
+        if folder:
+            codec = {"name": "vlen-utf8", "configuration": {}}
+            _describe(folder, array, array.shape, codec, data_type="string", fill_value="")
+            _write_file(_first_chunk(folder, array.shape), chunk)
+        return _native.digest(chunk)
+    draft = folder and folder.parent.with_name("draft")
+    with FlatCopy(array, str(draft) if draft else None) as copy:
+        copy.write()
+    if folder and draft:
+        _write_numbers(folder, array, copy, draft)
+    return copy.digest
+
+
+def _write_numbers(folder: Path, array: Described, copy: FlatCopy, file: Path) -> None:
+    """Makes the flat file the one chunk or shard of a Zarr array."""
+    dtype, shape = copy.dtype, array.shape
+    stored = chunk = leading_box(shape, dtype.itemsize, _CHUNK_BYTES)
+    codec: dict[str, Any] = {
+        "name": "bytes",
+        "configuration": {"endian": "big" if dtype.str[0] == ">" else "little"},
+    }
+    if chunk == shape:
+        file.write_bytes(file.read_bytes()[copy.offset :])
+    else:
+        stored = _append_index(file, copy, shape, chunk)
+        layout = {"chunk_shape": chunk, "codecs": [codec], "index_codecs": [_LITTLE_ENDIAN]}
+        codec = {"name": "sharding_indexed", "configuration": layout}
+    attributes = dict(array.attributes)
+    if copy.marker is not None and "_FillValue" in attributes:
+        others = attributes.get("missing_value", [])
+        others = others if isinstance(others, list) else [others]
+        attributes["missing_value"] = [*others, copy.marker]
+    elif copy.marker is not None:
+        attributes["_FillValue"] = copy.marker
+    fill = {"b": False, "c": [0, 0]}.get(dtype.kind, 0)
+    _describe(folder, array, stored, codec, attributes, data_type=dtype.name, fill_value=fill)
+    os.utime(file, (0, 0))
+    file.rename(_first_chunk(folder, shape))
+
+
+def _append_index(file: Path, copy: FlatCopy, shape: Shape, chunk: Shape) -> Shape:
+    """Returns the shard's shape. The unused end of a chunk at an edge is whatever follows it."""
+    counts = [-(-length // step) for length, step in zip(shape, chunk, strict=True)]
+    starts = np.indices(counts).reshape(len(counts), -1) * np.array(chunk)[:, None]
+    size = copy.dtype.itemsize
+    index = np.full((math.prod(counts), 2), size * math.prod(chunk), "<u8")
+    index[:, 0] = copy.offset + size * np.ravel_multi_index(tuple(starts), shape)
+    with file.open("ab") as shard:
+        shard.write(bytes(int(index[-1].sum()) - shard.tell()))
+        shard.write(index.tobytes())
+    return tuple(count * step for count, step in zip(counts, chunk, strict=True))
+
+
+def _describe(
+    folder: Path,
+    array: Described,
+    chunk: Shape,
+    codec: dict[str, Any],
+    attributes: dict[str, Any] | None = None,
+    **element: Any,
+) -> None:
+    grid = {"chunk_shape": [max(length, 1) for length in chunk]}
+    stated = array.attributes if attributes is None else attributes
+    document = _document(
+        node_type="array",
+        shape=array.shape,
+        chunk_grid={"name": "regular", "configuration": grid},
+        chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
+        codecs=[codec],
+        attributes={name: _for_json(name, value) for name, value in stated.items()},
+        **({"dimension_names": array.dims} if array.dims else {}),
+        **element,
+    )
+    folder.mkdir(parents=True)
+    _write_file(folder / "zarr.json", document)
+
+
+def _for_json(name: str, value: Any) -> Any:
+    """JSON has no NaN, and its reader may miss the last bit of a float that values must equal."""
+    if isinstance(value, list):
+        return [_for_json(name, it) for it in value]
+    if not isinstance(value, float):
+        return value
+    is_packing = name in ("scale_factor", "add_offset") and math.isfinite(value)
+    return value if is_packing else repr(value)
+
+
+def _document(**members: Any) -> bytes:
+    return json.dumps({"zarr_format": 3, **members}).encode()
+
+
+def _first_chunk(folder: Path, shape: Shape) -> Path:
+    return folder / ("c" + ".0" * len(shape))
+
+
+def _write_file(file: Path, contents: bytes) -> None:
+    file.write_bytes(contents)
+    os.utime(file, (0, 0))

@@ -1,0 +1,260 @@
+"""What the arrays of other libraries say of their values and axes, in the terms of CF."""
+
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ._errors import UsageError
+from ._values import Array, Shape, is_storable
+
+_TEXTS = ("units", "long_name", "standard_name", "calendar")
+_ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_LIMITS = ("valid_min", "valid_max", "valid_range")
+_PLAIN = {bool, int, float, complex, np.ndarray}
+
+
+@dataclass(frozen=True)
+class Described:
+    shape: Shape
+    # The type that the object states. What `read` gives may have another, and may be masked.
+    dtype: np.dtype[Any]
+    read: Callable[[Any], Array]
+    dims: tuple[str | None, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    coordinates: Mapping[str, "Described"] = field(default_factory=dict)
+
+
+def describe(array: Any) -> Described:
+    if is_a(array, "xarray", "Dataset", "DataTree"):
+        raise UsageError(f"an input is one array; pick one of {list(array.data_vars)} by its name")
+    if is_a(array, "xarray", "DataArray", "Variable"):
+        return _of_xarray(array)
+    if is_a(array, "netCDF4._netCDF4", "Variable", "_Variable"):
+        return _with_neighbours(array, _of_netcdf4, _netcdf4_neighbour)
+    if is_a(array, "h5netcdf", "Variable"):
+        return _with_neighbours(array, _of_h5netcdf, _h5netcdf_neighbour)
+    if is_a(array, "zarr", "Array"):
+        return _with_neighbours(array, _of_zarr, _zarr_neighbour)
+    if is_a(array, "h5py", "Dataset"):
+        return replace(_of_values(array), attributes=_attributes(array.attrs, are_stored=True))
+    if is_a(array, "hyperspy.signal", "BaseSignal"):
+        return _of_values(array.data)
+    if type(array).__module__.partition(".")[0] == "pandas":
+        return _of_values(_of_pandas(array))
+    return _of_values(array if hasattr(array, "shape") else _stacked(array))
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    """A library that was never imported has no objects."""
+    library = sys.modules.get(module)
+    return any(isinstance(value, getattr(library, name, ())) for name in classes)
+
+
+def _of_values(array: Any) -> Described:
+    if any(length is None or length != length for length in array.shape or ()):
+        raise UsageError("an array's shape must be known; for dask's, call compute_chunk_sizes()")
+    shape = tuple(int(length) for length in array.shape)
+    dtype = getattr(array, "dtype", None)
+    if not isinstance(dtype, np.dtype):
+        dtype = _loaded(array[(slice(1),) * len(shape)]).dtype
+    return Described(shape, dtype, lambda key: _loaded(array[key]))
+
+
+def _loaded(part: Any) -> Array:
+    # `numpy.asarray` would drop the mask of a dask array's chunks.
+    if hasattr(part, "__dask_graph__"):
+        part = part.compute()
+    return part if isinstance(part, np.ma.MaskedArray) else np.asarray(part)
+
+
+def _stacked(items: Any) -> Array:
+    """As `numpy.asarray`, but what is missing in an item of a list stays so."""
+    try:
+        if not isinstance(items, list | tuple) or set(map(type, items)) <= _PLAIN:
+            return np.asarray(items)
+        parts = [_whole(item) for item in items]
+        has_masks = any(isinstance(part, np.ma.MaskedArray) for part in parts)
+        stacked: Array = np.ma.stack(parts) if has_masks else np.stack(parts)
+    except ValueError:
+        raise UsageError("the parts of an array must all have one shape") from None
+    return stacked
+
+
+def _whole(item: Any) -> Array:
+    if np.isscalar(item):
+        return np.asarray(item)
+    described = describe(item)
+    if declared := [name for name in _ENCODING + _LIMITS if name in described.attributes]:
+        raise UsageError(f"an array in a list declares {declared[0]}; decode or join them first")
+    return described.read(...)
+
+
+def _of_pandas(table: Any) -> Array:
+    if table.ndim == 2 and table.size:
+        columns: Array = np.ma.stack([_of_pandas(it) for _, it in table.items()], axis=1)
+        return columns
+    dtype = None if table.ndim == 2 else getattr(table.dtype, "numpy_dtype", table.dtype)
+    if not isinstance(dtype, np.dtype) or not is_storable(dtype):
+        return np.asarray(table)
+    values = table.to_numpy(dtype, na_value=dtype.type(0))
+    return np.ma.MaskedArray(values, np.asarray(table.isna()))
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _attributes(attributes: Mapping[str, Any], are_stored: bool) -> dict[str, Any]:
+    """Those of packing and validity hold only for values that are still as they were stored."""
+    kept: dict[str, Any] = {}
+    for name in (*_TEXTS, "coordinates", *(_ENCODING + _LIMITS if are_stored else ())):
+        if attributes.get(name) is not None:
+            values = np.ravel(attributes[name]).tolist()
+            values = [it if isinstance(it, int | float) else _text(it) for it in values]
+            kept[name] = values[0] if len(values) == 1 else values
+    return kept
+
+
+def _member(name: object) -> str:
+    """A name that a folder can have."""
+    return re.sub(r"[/\0]|^\.*$", "_", str(name))
+
+
+def _labels(values: Array) -> Described:
+    texts = np.array([_text(it) for it in values.flat], object).reshape(values.shape)
+    return Described(texts.shape, texts.dtype, texts.__getitem__)
+
+
+def _with_coordinates(array: Described, found: Mapping[str, Described]) -> Described:
+    lengths = dict(zip(array.dims, array.shape, strict=False))
+    coordinates = {
+        # The attribute is a list of words.
+        name if name in lengths else re.sub(r"\s", "_", name): it
+        for name, it in found.items()
+        if tuple(lengths.get(dim) for dim in it.dims) == it.shape
+    }
+    attributes = {name: it for name, it in array.attributes.items() if name != "coordinates"}
+    if others := sorted(name for name in coordinates if name not in lengths):
+        attributes["coordinates"] = " ".join(others)
+    return replace(array, attributes=attributes, coordinates=coordinates)
+
+
+def _of_xarray(array: Any) -> Described:
+    variable = getattr(array, "variable", array)
+
+    def read(key: Any) -> Array:
+        values = _loaded(variable[key].data)
+        return np.ma.MaskedArray(values, np.isnan(values)) if values.dtype.kind in "fc" else values
+
+    # Decoding leaves `valid_range` behind, in the units of the packed values.
+    attributes = _attributes(variable.attrs, any(name in variable.attrs for name in _ENCODING))
+    dims = tuple(_member(dim) for dim in variable.dims)
+    described = replace(_of_values(variable), read=read, dims=dims, attributes=attributes)
+    coordinates = {
+        _member(name): _xarray_coordinate(it.variable)
+        for name, it in getattr(array, "coords", {}).items()
+        # The levels of a MultiIndex are coordinates of their own.
+        if name not in array.dims or array.get_index(name).nlevels == 1
+    }
+    return _with_coordinates(described, coordinates)
+
+
+def _xarray_coordinate(variable: Any) -> Described:
+    if isinstance(variable.dtype, np.dtype) and is_storable(variable.dtype):
+        return _of_xarray(variable)
+    times, values = sys.modules["xarray.coding.times"], np.asarray(variable.values)
+    attributes = _attributes(variable.attrs, are_stored=False)
+    if values.dtype.kind == "M" or values.size and is_a(values.flat[0], "cftime", "datetime"):
+        numbers, attributes["units"], attributes["calendar"] = times.encode_cf_datetime(values)
+    elif values.dtype.kind == "m":
+        numbers, attributes["units"] = times.encode_cf_timedelta(values)
+    else:
+        numbers = np.array(values.tolist()) if _are_numbers(values) else None
+    described = _labels(values) if numbers is None else _of_values(np.asarray(numbers))
+    return replace(described, dims=tuple(map(_member, variable.dims)), attributes=attributes)
+
+
+def _are_numbers(values: Array) -> bool:
+    return all(isinstance(it, int | float | np.number) for it in values.flat)
+
+
+def _with_neighbours(
+    variable: Any, describe_one: Callable[[Any], Described], find: Callable[[Any, str], Any]
+) -> Described:
+    """Adds the coordinates that are in the variable's group, or in one above it."""
+    array, found = describe_one(variable), {}
+    for name in (*array.dims, *str(array.attributes.get("coordinates", "")).split()):
+        if name is None or (neighbour := find(variable, name)) is None:
+            continue
+        it = describe_one(neighbour)
+        if not is_storable(it.dtype):
+            values = np.ascontiguousarray(it.read(...))
+            # Classic netCDF spells its strings along a further axis.
+            if values.dtype == "S1" and values.ndim == 2:
+                values = values.view(f"S{values.shape[1]}")[:, 0]
+            it = replace(_labels(values), dims=it.dims[: values.ndim], attributes=it.attributes)
+        found[_member(name)] = it
+    return _with_coordinates(array, found)
+
+
+def _in_groups(group: Any, name: str) -> Any:
+    while group is not None and name not in group.variables:
+        group = getattr(group, "parent", None)
+    return None if group is None else group.variables[name]
+
+
+def _of_netcdf4(variable: Any) -> Described:
+    """It unpacks and masks its values itself, unless the user has turned that off."""
+    attributes = {name: getattr(variable, name) for name in variable.ncattrs()}
+    if not getattr(variable, "scale", True) and {"scale_factor", "add_offset"} & set(attributes):
+        attributes.pop("units", None)
+    kept = _attributes(attributes, are_stored=False)
+    return replace(_of_values(variable), dims=tuple(variable.dimensions), attributes=kept)
+
+
+def _netcdf4_neighbour(variable: Any, name: str) -> Any:
+    found = _in_groups(variable._grp, name)
+    # An MFDataset joins the times of its files even if they count from different days.
+    units = {getattr(part, "units", None) for part in getattr(found, "_recVar", ())}
+    return found if len(units) <= 1 else None
+
+
+def _of_h5netcdf(variable: Any) -> Described:
+    attributes = _attributes(variable.attrs, are_stored=True)
+    described = replace(_of_values(variable), dims=tuple(variable.dimensions))
+    # netCDF's own library leaves its default fill value there, and declares it nowhere.
+    if described.dtype.kind in "iuf" and described.dtype.itemsize > 1:
+        if (fill := variable._h5ds.fillvalue) and "_Unsigned" not in attributes:
+            attributes.setdefault("_FillValue", fill.item())
+    return replace(described, attributes=attributes)
+
+
+def _h5netcdf_neighbour(variable: Any, name: str) -> Any:
+    return _in_groups(variable._parent, name)
+
+
+def _of_zarr(array: Any) -> Described:
+    attributes = dict(array.attrs)
+    dims = getattr(getattr(array, "metadata", None), "dimension_names", None)
+    if "_ARRAY_DIMENSIONS" in attributes:
+        dims = attributes["_ARRAY_DIMENSIONS"]
+        # In version 2, xarray keeps `_FillValue` as the array's own fill value.
+        attributes.setdefault("_FillValue", array.fill_value)
+    kept = _attributes(attributes, are_stored=array.dtype.kind in "iuf")
+    return replace(_of_values(array), dims=tuple(dims or ()), attributes=kept)
+
+
+def _zarr_neighbour(array: Any, name: str) -> Any:
+    group = array.path
+    while group:
+        group = posixpath.dirname(group)
+        with suppress(OSError, KeyError, ValueError):
+            path = posixpath.join(group, name)
+            return sys.modules["zarr"].open_array(array.store, path=path, mode="r")
+    return None
