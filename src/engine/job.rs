@@ -78,7 +78,7 @@ impl<'p> Job<'p> {
         /// Splits the input's first axis into these, of which one may be -1.
         scan_shape(shape: impl AsRef<[isize]>) => input.scan_shape = Some(shape.as_ref().to_vec());
         /// What to do about values that were never written. By default a missing source is an
-        /// error, and unwritten chunks get a warning.
+        /// error, as is a hole, and the unwritten end of a scan is left out.
         absent(absent: Absent) => input.absent = Some(absent);
         /// Overrides the process's [own choice](crate::Plan::physical_values).
         values(kind: ValueKind) => input.values = Some(kind);

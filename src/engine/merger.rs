@@ -21,7 +21,7 @@ use crate::output::{
 
 /// Makes the merged files of a job that has run, as `shardwise merge` does.
 ///
-/// A partial job gets only a virtual file, in which what is pending reads as NaN or 0. The calling
+/// A partial job gets only a virtual file, in which what is pending reads as missing. The calling
 /// process does all the work, also under a launcher.
 #[derive(Clone, Debug, Default)]
 #[must_use]
