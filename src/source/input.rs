@@ -95,6 +95,8 @@ pub(crate) struct About {
     pub shortfall: Option<String>,
     /// Where frames seem to be lacking before its end, so that the later ones have moved up.
     pub hole: Option<String>,
+    /// How its values are placed, where 0.2.0 may have read others in the same shape and type.
+    pub rearranged: Option<String>,
     pub description: ArrayDescription,
     /// How many it is joined from, or 0.
     pub parts: usize,

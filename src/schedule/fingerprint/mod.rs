@@ -43,6 +43,9 @@ pub(crate) fn fingerprint(
         if let Some(slice) = &input.selection.source.about().slice {
             note(format!("{name}'s slice"), slice.clone());
         }
+        if let Some(how) = &input.selection.source.about().rearranged {
+            note(format!("{name}'s arrangement"), how.clone());
+        }
         note(format!("{name}'s shape"), shape_text(&info.shape));
         note(format!("{name}'s type"), format!("{} read as {}", info.dtype, input.dtype));
         if let Some(hash) = sample(&input.selection) {

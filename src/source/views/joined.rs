@@ -67,6 +67,7 @@ pub(in crate::source) fn join(
     about.description = description_of(&first, &table, skipped);
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
+    about.rearranged = table.rearranged.clone();
     if invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }

@@ -73,6 +73,7 @@ pub(in crate::source) struct PartTable {
     /// The first sign that it or a part is shorter than it declares.
     pub shortfall: Option<String>,
     pub hole: Option<String>,
+    pub rearranged: Option<String>,
     /// The coordinate of each index along the joined axis.
     pub joined_values: Option<Vec<f64>>,
 }
@@ -179,6 +180,7 @@ impl PartTable {
         let of_part = |text: &String| format!("its part {}: {text}", input.info.path);
         self.warnings.extend(warnings.map(of_part));
         self.shortfall = self.shortfall.take().or(input.about.shortfall.as_ref().map(of_part));
+        self.rearranged = self.rearranged.take().or(input.about.rearranged.clone());
         Ok(())
     }
 
