@@ -1,6 +1,7 @@
 """NPY, MRC, MIB and raw binary, and the formats that are refused by name."""
 
 import os
+import struct
 from pathlib import Path
 
 import h5py
@@ -8,6 +9,7 @@ import mrcfile
 import numpy as np
 import pytest
 from inputs import assert_reads, assert_refused, overwrite_bytes, sample, start_copy
+from launch import run
 from results import compute
 
 
@@ -53,10 +55,43 @@ def test_old_mrc_files_and_imods_bytes():
     assert compute("sum", "in.mrc")["total"].tolist() == [6 * 200] * 4
 
 
-def save_mib(frames, kind, header_bytes=384):
+@pytest.mark.parametrize(
+    ("mode", "shape"), [(0, (2, 5, 6)), (101, (2, 5, 7)), (101, (3, 200, 400))], ids=str
+)
+def test_mrc_of_four_bits(mode, shape):
+    values = sample(shape, "u1") % 16
+    padded = np.pad(values, [(0, 0), (0, 0), (0, shape[2] % 2)])
+    mrcfile.write("in.mrc", (padded[..., ::2] | padded[..., 1::2] << 4).view("i1"))
+    if mode == 0:
+        patch("in.mrc", 152, b"IMOD" + struct.pack("<i", 16))
+    else:
+        patch("in.mrc", 0, struct.pack("<4i", *shape[::-1], mode))
+    assert_reads("in.mrc", values)
+    assert_reads("in.mrc[:,1::2,1:]", values[:, 1::2, 1:])
+    assert_reads("in.mrc[1:,3,3]", values[1:, 3, 3])
+
+
+@pytest.mark.parametrize("stamp", [b"DD\0\0", bytes(4)])
+def test_the_byte_order_of_a_long_mrc_stack_of_bytes(stamp):
+    frames, count = sample((2, 256, 256), "i1"), 131_072
+    mrcfile.write("in.mrc", frames)
+    patch("in.mrc", 8, struct.pack("<i", count))
+    patch("in.mrc", 212, stamp)
+    os.truncate("in.mrc", 1024 + count * 256 * 256)
+    assert run("inspect", "in.mrc", "--json").json["input"]["shape"] == [count, 256, 256]
+    assert_reads("in.mrc[:2]", frames)
+
+
+def patch(path, offset, new):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(new)
+
+
+def save_mib(frames, kind, header_bytes=384, numbers=None, name="in.mib"):
     height, width = frames.shape[1:]
-    with open("in.mib", "wb") as file:
-        for number, frame in enumerate(frames, 1):
+    with open(name, "wb") as file:
+        for number, frame in zip(numbers or range(1, len(frames) + 1), frames, strict=True):
             header = f"MQ1,{number:06},{header_bytes:05},01,{width:04},{height:04},{kind},   1x1,"
             file.write(header.encode().ljust(header_bytes, b"\0") + frame.tobytes())
 
@@ -68,6 +103,29 @@ def test_mib(dtype, kind):
     assert_reads("in.mib", frames.reshape(2, 3, 8, 12), "--scan-shape=2,3")
     save_mib(frames, "R64")
     assert_refused("in.mib", "raw mode")
+
+
+@pytest.mark.parametrize("files", [[[1, 2, 4, 5, 6, 9]], [[1, 2], [4, 5, 6, 9]]], ids=str)
+def test_mib_frames_keep_their_places_when_some_are_lost(files):
+    frames = sample((9, 4, 8), "u1")
+    for part, numbers in enumerate(files):
+        save_mib(frames[np.subtract(numbers, 1)], "U08", numbers=numbers, name=f"in{part}.mib")
+    source = "in*.mib" if len(files) > 1 else "in0.mib"
+    assert_refused(source, "skip from 2 to 4", "--absent skip")
+    assert "has 9" in start_copy(source, "--scan-shape=2,3", status=1).stderr
+    assert_reads(f"{source}[3:6]", frames[3:6])
+    frames[[2, 6, 7]] = 0
+    assert_reads(source, frames.reshape(3, 3, 4, 8), "--scan-shape=3,3", "--absent=fill")
+    assert_reads(f"{source}[::-2]", frames[::-2], "--absent=fill")
+    mean = compute("stats", source, "--signal-axes=1,2", "--absent=skip")["mean"]
+    np.testing.assert_allclose(mean, frames.sum(0) / 6)
+
+
+@pytest.mark.parametrize("numbers", [[7, 8, 1, 2], [1, 1, 1, 1], [999_998, 999_999, 0, 1]], ids=str)
+def test_mib_numbers_that_start_again_are_no_gap(numbers):
+    frames = sample((4, 4, 8), "u1")
+    save_mib(frames, "U08", numbers=numbers)
+    assert_reads("in.mib", frames)
 
 
 def test_raw_binary():

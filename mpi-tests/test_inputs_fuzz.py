@@ -15,6 +15,7 @@ from inputs import sample
 from launch import TIMEOUT, run
 from test_inputs_flat import save_mib
 from test_inputs_tiff import GREY, WRITTEN
+from test_values_tiff import gdal_tags
 
 ROUNDS = int(os.environ.get("SHARDWISE_FUZZ_ROUNDS", 1500))
 VALUES = sample((2, 3, 4, 5), ">u2")
@@ -23,6 +24,11 @@ VALUES = sample((2, 3, 4, 5), ">u2")
 def tiff():
     for name, (shape, dtype, options) in WRITTEN.items():
         tifffile.imwrite(name, sample(np.minimum(shape, 18), dtype), **GREY | options)
+    with tifffile.TiffWriter("images.tif", ome=True) as file:
+        file.write(VALUES[0], **GREY)
+        file.write(VALUES[1], **GREY)
+    declared = gdal_tags("7", [(0.5, 3)])
+    tifffile.imwrite("gdal.tif", VALUES[0, 0], tile=(16, 16), metadata=None, **declared)
 
 
 def npy():

@@ -33,6 +33,11 @@ WRITTEN = {
     "colour": ((2, 9, 7, 3), "u1", {"photometric": "rgb", "compression": "lzw", "predictor": True}),
     "planes": ((2, 3, 9, 7), "u2", {"photometric": "rgb", "planarconfig": "separate"}),
     "one directory": ((5, 9, 7), "u2", {"truncate": True}),
+    "a second description": ((2, 3, 9, 7), "u2", {"description": "scan 7"}),
+    "that and one directory": ((5, 9, 7), "u2", {"description": "scan 7", "truncate": True}),
+    "NaN in the JSON": ((2, 3, 9, 7), "u2", {"metadata": {"limits": [np.nan, -np.inf]}}),
+    "all reduced": ((2, 3, 9, 7), "u2", {"subfiletype": 1}),
+    "all reduced and undescribed": (STACK, "u2", {"subfiletype": 1, "metadata": None}),
     "ImageJ": ((2, 3, 1, 9, 7), "f4", {"imagej": True, "metadata": {"axes": "TZCYX"}}),
     "ImageJ past 4 GiB": ((2, 3, 9, 7), "u2", {"imagej": True, "truncate": True}),
     "OME": ((2, 5, 3, 9, 7), "u2", {"ome": True, "metadata": {"axes": "CTZYX"}}),
@@ -51,6 +56,25 @@ def test_what_tifffile_writes(name):
     assert_reads("in.dat", expected[..., ::-2], "--select=...,::-2", "--signal-axes=0")
 
 
+HYPERSTACK = "images=24\nchannels=2\nslices=3\nframes=4\n"
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        f"SCIFIO=0.45\n{HYPERSTACK}",
+        *(f"ImageJ=1.5\n{HYPERSTACK}order={it}\n" for it in ["ctz", "zct", "ztc", "tcz", "tzc"]),
+        "shape=(6, 4, 5, 7)",
+    ],
+    ids=lambda text: text[:6] + text[-4:-1],
+)
+def test_other_descriptions_of_the_shape(description):
+    tifffile.imwrite("in.tif", sample((24, 5, 7), "u2"), description=description, metadata=None)
+    expected = tifffile.imread("in.tif")
+    assert expected.ndim > 3
+    assert_reads("in.tif", expected)
+
+
 def test_pages_that_were_written_one_by_one_are_a_stack_without_thumbnails():
     values = sample((4, 20, 30), "u2")
     with tifffile.TiffWriter("in.tif") as file:
@@ -58,14 +82,6 @@ def test_pages_that_were_written_one_by_one_are_a_stack_without_thumbnails():
             file.write(frame)
             file.write(frame[::5, ::5], subfiletype=1)
     assert_reads("in.tif", values)
-
-
-def test_pages_of_another_kind_get_a_warning():
-    with tifffile.TiffWriter("in.tif") as file:
-        for shape in [(5, 6), (5, 6), (4, 4)]:
-            file.write(np.ones(shape, "u1"), metadata=None)
-    assert "1 of its pages are stored otherwise" in start_copy("in.tif").stderr
-    assert_reads("in.tif", tifffile.imread("in.tif"))
 
 
 def test_what_libtiff_writes():

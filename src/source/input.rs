@@ -97,6 +97,8 @@ pub(crate) struct About {
     pub hole: Option<String>,
     /// How its values are placed, where 0.2.0 may have read others in the same shape and type.
     pub rearranged: Option<String>,
+    /// The numbers that a detector gave to its first frame and its last.
+    pub frame_numbers: Option<[usize; 2]>,
     pub description: ArrayDescription,
     /// How many it is joined from, or 0.
     pub parts: usize,

@@ -96,14 +96,16 @@ impl Opening {
                 None => hdf5::open(path, shared, self.fills_absent),
             },
             Format::Zarr => zarr::open(path, shared),
-            Format::Tiff => check_name().and_then(|()| tiff::open(path, shared)),
-            Format::Flat(Header::Npz) => Header::Npz.open(path, shared),
+            Format::Tiff => tiff::open(path, shared, self.fills_absent),
+            Format::Flat(Header::Npz) => Header::Npz.open(path, shared, self.fills_absent),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
             {
-                header.open(path, shared)
+                header.open(path, shared, self.fills_absent)
             }
-            Format::Flat(header) => check_name().and_then(|()| header.open(path, shared)),
+            Format::Flat(header) => {
+                check_name().and_then(|()| header.open(path, shared, self.fills_absent))
+            }
         }
     }
 
@@ -121,6 +123,14 @@ impl Opening {
             {
                 listing.default = master.path.dataset().map(str::to_owned);
             }
+            return Ok(listing);
+        }
+        if slice.is_none()
+            && format == Ok(Format::Tiff)
+            && normalised(path.dataset()) == "/"
+            && let Some(listing) =
+                tiff::list_if_several(path.file()).with_context(|| format!("cannot read {path}"))?
+        {
             return Ok(listing);
         }
         let source = self.open(path, Wish::default())?;
@@ -142,6 +152,7 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
     match Format::of(path.file(), None)? {
         Format::Hdf5 => hdf5::list(path),
         Format::Zarr => zarr::list(path),
+        Format::Tiff => tiff::list(path.file()),
         _ => Err(Error::input("such a file is one array, with no datasets inside")),
     }
 }

@@ -67,7 +67,7 @@ pub(in crate::source) fn join(
     about.description = description_of(&first, &table, skipped);
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
-    about.rearranged = table.rearranged.clone();
+    (about.rearranged, about.frame_numbers) = (table.rearranged.clone(), None);
     if invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }

@@ -4,6 +4,7 @@ pub(super) mod between;
 mod calendar;
 mod coordinates;
 mod extended;
+mod gapped;
 mod joined;
 mod pattern;
 mod plain;
@@ -16,6 +17,7 @@ mod survey;
 mod unpacked;
 
 pub(in crate::source) use extended::Extended;
+pub(in crate::source) use gapped::{Gap, with_gaps};
 pub(in crate::source) use joined::join;
 pub(crate) use pattern::files as matching_files;
 pub(in crate::source) use pattern::{has_wildcards, matches};

@@ -11,6 +11,7 @@ use super::calendar;
 use super::survey::{MAX_PARTS, Named};
 use crate::error::{Context, Error, Result};
 use crate::source::formats::catalog::components;
+use crate::source::formats::tiff;
 use crate::source::{ArrayPath, opening};
 
 const GAPS_SHOWN: usize = 3;
@@ -22,7 +23,7 @@ pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
 /// Also returns a warning if their numbers are out of order, or else one if they have gaps.
 pub(in crate::source) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, [Option<String>; 2])> {
     let mut parts = Vec::new();
-    for file in files(path.file())? {
+    for file in tiff::without_repeats(files(path.file())?, path.dataset())? {
         let names = match path.dataset() {
             Some(name) if has_wildcards(name) && !opening::has_name(&file, name) => {
                 datasets(&file, name).with_context(|| file.display())?

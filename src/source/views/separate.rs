@@ -4,6 +4,7 @@ use super::pattern::{datasets, files, has_wildcards};
 use crate::error::{Context, Error, Result};
 use crate::source::ArrayPath;
 use crate::source::formats::catalog::components;
+use crate::source::formats::tiff;
 use crate::source::opening::{has_name, without_slice};
 
 pub(crate) struct Match {
@@ -18,7 +19,8 @@ pub(crate) struct Match {
 pub(crate) fn separate_matches(path: &ArrayPath) -> Result<Vec<Match>> {
     let (pattern, slice) = without_slice(path);
     let mut found = Vec::new();
-    for file in files(pattern.file()).with_context(|| format!("cannot read {path}"))? {
+    let files = files(pattern.file()).and_then(|it| tiff::without_repeats(it, pattern.dataset()));
+    for file in files.with_context(|| format!("cannot read {path}"))? {
         let (names, error) = match pattern.dataset() {
             Some(name) if has_wildcards(name) && !has_name(&file, name) => {
                 match datasets(&file, name) {

@@ -92,7 +92,7 @@ impl PartTable {
     ) -> Result<Self> {
         let (mut table, mut first) = (Self::default(), None::<(Input, Item)>);
         let (mut disagreement, mut first_mask) = (None, None);
-        let mut coordinates = None::<Coordinates>;
+        let (mut coordinates, mut last_frame) = (None::<Coordinates>, None);
         for (mut name, missing) in names {
             let mut part = Part {
                 name: name.clone(),
@@ -119,6 +119,11 @@ impl PartTable {
                 let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
                 part.name = name;
                 table.note(&mut part, &input, file)?;
+                let numbers = input.about.frame_numbers.filter(|_| !part.is_stacked);
+                if let (Some(last), Some([next, _])) = (last_frame, numbers) {
+                    table.add_lost_frames(last + 1..next, &part.name);
+                }
+                last_frame = numbers.map(|[_, last]| last);
                 if let Some((own, _)) = &first
                     && disagreement.is_none()
                 {
@@ -155,11 +160,34 @@ impl PartTable {
         });
         let mut end = 0_usize;
         for part in &mut table.parts {
-            end = end.saturating_add(if part.missing.is_some() { usual } else { part.end });
+            end = end.saturating_add(if part.missing.is_some() && part.end == 0 {
+                usual
+            } else {
+                part.end
+            });
             part.end = end;
         }
         table.joined_values = coordinates.and_then(|it| it.into_joined(end));
         Ok(table)
+    }
+
+    /// Keeps the places of frames whose numbers lie between those of two parts.
+    fn add_lost_frames(&mut self, numbers: std::ops::Range<usize>, next: &Named) {
+        if numbers.is_empty() {
+            return;
+        }
+        let (before, after, path) = (numbers.start - 1, numbers.end, next.path());
+        let cause = format!("its frame numbers skip from {before} to {after}, where {path} begins");
+        self.rearranged = Some("frames at the places of their numbers".into());
+        self.parts.push(Part {
+            name: next.clone(),
+            end: numbers.len(),
+            is_stacked: false,
+            is_whole: false,
+            is_alone: false,
+            plain: None,
+            missing: Some(Box::new(Error::input(cause))),
+        });
     }
 
     fn note(&mut self, part: &mut Part, input: &Input, file: Option<Metadata>) -> Result<()> {

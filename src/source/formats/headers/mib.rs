@@ -6,6 +6,7 @@ use super::{Flat, bytes_at};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::views::Gap;
 
 pub(super) const MAGIC: &[u8] = b"MQ1,";
 /// The fields that matter lie within this many bytes.
@@ -19,7 +20,7 @@ struct Frame {
 }
 
 pub(super) fn read(file: &File, len: u64) -> Result<Flat> {
-    let first = frame_at(file, 0)?;
+    let (first, first_number) = frame_at(file, 0)?;
     let Frame { header_bytes, shape: [rows, columns], dtype } = first;
     let each = (header_bytes + rows * columns * dtype.size()) as u64;
     let (count, rest) = (len / each, len % each);
@@ -28,19 +29,57 @@ pub(super) fn read(file: &File, len: u64) -> Result<Flat> {
             "it is truncated: it has {count} whole frames, and {rest} of the next one's {each} bytes"
         )));
     }
-    if frame_at(file, len - each).context("its last frame")? != first {
-        return Err(Error::input("its last frame has another shape or type than its first"));
-    }
-    let (number, shape) =
-        (NumberType { dtype, big_endian: true }, vec![count as usize, rows, columns]);
-    Ok(Flat { gap: header_bytes, ..Flat::new("mib", number, shape, header_bytes as u64) })
+    let number_at = |index: usize| {
+        let place = format!("its frame {} of {count}", index + 1);
+        match frame_at(file, index as u64 * each).context(&place)? {
+            (frame, number) if frame == first => Ok(number),
+            _ => Err(Error::input(format!("{place} has another shape or type than its first"))),
+        }
+    };
+    let (last, mut lost) = (count as usize - 1, Vec::new());
+    let numbers = [first_number, number_at(last)?];
+    find_lost([0, last], numbers, &number_at, &mut lost, &mut 0)?;
+    let (number, shape) = (NumberType { dtype, big_endian: true }, vec![last + 1, rows, columns]);
+    let mut flat = Flat::new("mib", number, shape, header_bytes as u64);
+    flat.about.frame_numbers = Some(numbers);
+    flat.about.rearranged =
+        (!lost.is_empty()).then(|| "frames at the places of their numbers".into());
+    Ok(Flat { gap: header_bytes, lost, ..flat })
 }
 
-fn frame_at(file: &File, offset: u64) -> Result<Frame> {
+/// Looks for skipped numbers between two frames by halving, so a file with none costs no read.
+/// A number that does not rise begins another acquisition. `lost` counts the frames of the `gaps`.
+fn find_lost(
+    [start, end]: [usize; 2],
+    [first, last]: [usize; 2],
+    number_at: &impl Fn(usize) -> Result<usize>,
+    gaps: &mut Vec<Gap>,
+    lost: &mut usize,
+) -> Result<()> {
+    if last == first + (end - start) {
+        return Ok(());
+    }
+    if end - start > 1 {
+        let middle = start.midpoint(end);
+        let number = number_at(middle)?;
+        find_lost([start, middle], [first, number], number_at, gaps, lost)?;
+        return find_lost([middle, end], [number, last], number_at, gaps, lost);
+    }
+    if last > first {
+        let count = last - first - 1;
+        let cause = Error::input(format!("its frame numbers skip from {first} to {last}"));
+        gaps.push(Gap { indices: end + *lost..end + *lost + count, cause });
+        *lost += count;
+    }
+    Ok(())
+}
+
+/// Also returns the frame's number.
+fn frame_at(file: &File, offset: u64) -> Result<(Frame, usize)> {
     let header = bytes_at(file, offset, FIELD_BYTES)?;
     let header = String::from_utf8_lossy(&header);
     let damaged = || Error::input("its MIB header is damaged");
-    let ["MQ1", _, bytes, _, width, height, kind, ..] = Vec::from_iter(header.split(','))[..]
+    let ["MQ1", serial, bytes, _, width, height, kind, ..] = Vec::from_iter(header.split(','))[..]
     else {
         return Err(damaged());
     };
@@ -58,9 +97,10 @@ fn frame_at(file: &File, offset: u64) -> Result<Frame> {
         _ => return Err(damaged()),
     };
     let number = |text: &str| text.trim().parse::<u16>().map(usize::from).map_err(|_| damaged());
+    let serial = serial.trim().parse::<u32>().map_err(|_| damaged())? as usize;
     match number(bytes)? {
         header_bytes @ FIELD_BYTES.. if header_bytes % dtype.size() == 0 => {
-            Ok(Frame { header_bytes, shape: [number(height)?, number(width)?], dtype })
+            Ok((Frame { header_bytes, shape: [number(height)?, number(width)?], dtype }, serial))
         }
         _ => Err(damaged()),
     }

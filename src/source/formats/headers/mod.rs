@@ -2,6 +2,7 @@
 
 mod mib;
 mod mrc;
+mod nibbles;
 mod npy;
 mod npz;
 mod raw;
@@ -10,6 +11,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use nibbles::Nibbles;
 pub(in crate::source) use npz::read_word;
 pub(in crate::source) use raw::describes_raw;
 
@@ -21,7 +23,8 @@ use crate::source::input::{About, Input, Reader, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
-use crate::source::storage::strided::{FortranRuns, InFile, Strided};
+use crate::source::storage::strided::{FortranRuns, InFile, StoredBytes, Strided};
+use crate::source::views::{Gap, with_gaps};
 
 const FORTRAN_RUN_BYTES: usize = 1 << 20;
 
@@ -44,6 +47,10 @@ pub(in crate::source) struct Flat {
     /// else the last.
     pub gap: usize,
     pub is_fortran: bool,
+    /// Each byte holds two elements.
+    pub has_nibbles: bool,
+    /// Frames that are not in the file, and so not in `shape`.
+    pub lost: Vec<Gap>,
     pub about: About,
 }
 
@@ -57,7 +64,12 @@ impl Header {
         }
     }
 
-    pub(in crate::source) fn open(self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+    pub(in crate::source) fn open(
+        self,
+        path: &ArrayPath,
+        shared: &Arc<Shared>,
+        fills_absent: bool,
+    ) -> Result<Input> {
         let file = match self {
             Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default())?,
             _ => File::open(path.file())?,
@@ -65,11 +77,11 @@ impl Header {
         let len = file.metadata()?.len();
         let flat = match self {
             Self::Npy | Self::Npz => npy::read(&file),
-            Self::Mrc => mrc::read(&file),
+            Self::Mrc => mrc::read(&file, len),
             Self::Mib => mib::read(&file, len),
             Self::Raw => raw::read(path, len),
         };
-        flat?.open(path, file, shared)
+        flat?.open(path, file, shared, fills_absent)
     }
 }
 
@@ -86,7 +98,16 @@ impl Flat {
         offset: u64,
     ) -> Self {
         let about = About { layout, is_image: shape.len() == 2, ..About::default() };
-        Self { number, shape, offset, gap: 0, is_fortran: false, about }
+        Self {
+            number,
+            shape,
+            offset,
+            gap: 0,
+            is_fortran: false,
+            has_nibbles: false,
+            lost: Vec::new(),
+            about,
+        }
     }
 
     /// The first axis of a frame.
@@ -98,6 +119,9 @@ impl Flat {
     fn reach(&self) -> Result<u64> {
         let size = self.number.dtype.size();
         check_shape(&self.shape, size)?;
+        if let (true, Some((columns, rows))) = (self.has_nibbles, self.shape.split_last()) {
+            return Ok((rows.iter().product::<usize>() * columns.div_ceil(2)) as u64);
+        }
         let (frames, frame) = self.shape.split_at(self.frame_axis());
         let (count, bytes) = (frames.iter().product(), frame.iter().product::<usize>() * size);
         check_shape(&[count], bytes.saturating_add(self.gap))?;
@@ -113,6 +137,7 @@ impl Flat {
         path: &ArrayPath,
         file: File,
         shared: &Arc<Shared>,
+        fills_absent: bool,
     ) -> Result<Input> {
         let (needed, len) = (self.reach()?.saturating_add(self.offset), file.metadata()?.len());
         if len < needed {
@@ -121,10 +146,12 @@ impl Flat {
         let frame_axis = self.frame_axis();
         let Self {
             number: NumberType { dtype, big_endian },
-            shape,
+            mut shape,
             offset,
             gap,
             is_fortran,
+            has_nibbles,
+            lost,
             about,
         } = self;
         let (element_size, mut stored) = (dtype.size(), shape.clone());
@@ -136,7 +163,11 @@ impl Flat {
             let between_frames = c_strides(&stored[..frame_axis], strides[last] + gap);
             strides[..frame_axis].copy_from_slice(&between_frames);
         }
-        let (bytes, fixup) = (Box::new(InFile { file, offset }), Fixup::new(dtype, big_endian));
+        let (packed, fixup) = (InFile { file, offset }, Fixup::new(dtype, big_endian));
+        let bytes: Box<dyn StoredBytes> = match shape.last() {
+            Some(&columns) if has_nibbles => Box::new(Nibbles { packed, columns }),
+            _ => Box::new(packed),
+        };
         let strided = Strided { bytes, strides, element_size, fixup, shared: shared.clone() };
         let reader: Box<dyn Reader> = if is_fortran && shape.len() > 1 {
             let mut chunk = leading_box(stored, FORTRAN_RUN_BYTES / element_size);
@@ -147,6 +178,9 @@ impl Flat {
         } else {
             Box::new(strided)
         };
+        lost.iter().for_each(|gap| shape[0] += gap.indices.len());
+        check_shape(&shape, element_size)?;
+        let reader = with_gaps(reader, lost, fills_absent.then(|| vec![0; element_size]));
         Input::of_file(path, (shape, dtype), reader, about, shared)
     }
 }

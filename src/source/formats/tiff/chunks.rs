@@ -2,13 +2,16 @@
 //! and samples.
 
 use std::mem;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::contents::Contents;
 use super::directory::{TiffFile, damaged};
 use super::page::{Page, PageKind};
 use super::samples;
+use super::series::Series;
 use crate::array::{DType, ravel};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::source::codecs::{Codec, Workspace};
 use crate::source::storage::cache::Recent;
 use crate::source::storage::chunked::{ChunkStore, Written};
@@ -16,23 +19,37 @@ use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, read_exactly, wil
 use crate::source::storage::window::Walk;
 
 const KEPT_PAGES: usize = 16;
+const KEPT_FILES: usize = 8;
 /// Plain strips may be single rows, so they are read in bands of about this size.
 const BAND_BYTES: usize = 4 << 20;
 
 pub(super) struct TiffChunks {
-    file: TiffFile,
+    /// The file that was named.
+    file: Arc<TiffFile>,
+    /// Of that one, and of the further files of an OME image.
+    paths: Vec<PathBuf>,
+    further: Recent<usize, TiffFile>,
     kind: PageKind,
-    dtype: DType,
+    pub dtype: DType,
     codec: Option<Codec>,
-    /// The offset of each page's directory.
-    directories: Vec<u64>,
+    /// The number of each page's file, and the offset of its directory.
+    directories: Vec<(usize, u64)>,
     pages: Recent<usize, Page>,
 }
 
 impl TiffChunks {
-    pub(super) fn new(file: TiffFile, kind: PageKind, directories: Vec<u64>) -> Result<Self> {
-        let (dtype, codec) = kind.check()?;
-        Ok(Self { file, kind, dtype, codec, directories, pages: Recent::new(KEPT_PAGES) })
+    pub(super) fn new(contents: &Contents, series: &Series) -> Result<Self> {
+        let (dtype, codec) = series.kind.check()?;
+        Ok(Self {
+            file: Arc::new(contents.file.try_clone()?),
+            paths: contents.ome.files.clone(),
+            further: Recent::new(KEPT_FILES),
+            kind: series.kind,
+            dtype,
+            codec,
+            directories: series.planes.iter().map(|it| (it.file, it.page.directory)).collect(),
+            pages: Recent::new(KEPT_PAGES),
+        })
     }
 
     pub(super) fn chunk(&self) -> Vec<usize> {
@@ -43,13 +60,27 @@ impl TiffChunks {
         vec![1, 1, rows, columns, samples]
     }
 
-    pub(super) fn page(&self, number: usize) -> Result<Arc<Page>> {
-        self.pages
-            .get(number, || self.kind.page(&self.file, self.directories[number]).map(Arc::new))
+    pub(super) fn file_of(&self, page: usize) -> Result<Arc<TiffFile>> {
+        match self.directories[page].0 {
+            0 => Ok(self.file.clone()),
+            number => self.further.get(number, || {
+                let path = &self.paths[number];
+                TiffFile::open(path).map(Arc::new).with_context(|| path.display())
+            }),
+        }
     }
 
-    fn fixup(&self) -> Fixup {
-        Fixup::new(self.dtype, self.file.big_endian)
+    pub(super) fn page(&self, number: usize) -> Result<Arc<Page>> {
+        let (file, directory) = self.directories[number];
+        self.pages.get(number, || match self.kind.page(&*self.file_of(number)?, directory) {
+            Err(error) if file > 0 => Err(error.within(self.paths[file].display())),
+            page => page.map(Arc::new),
+        })
+    }
+
+    /// Whether any strip or tile is not stored.
+    pub(super) fn is_sparse(&self) -> bool {
+        (0..self.directories.len()).any(|it| self.page(it).is_ok_and(|it| it.lengths.contains(&0)))
     }
 
     /// The number of a strip or tile in its page, its offset and its length.
@@ -86,11 +117,11 @@ impl TiffChunks {
     }
 
     fn read_band(&self, cell: &[usize], start: usize, target: &mut [u8]) -> Result<()> {
-        let mut rest = &mut *target;
+        let (file, mut rest) = (self.file_of(cell[0])?, &mut *target);
         self.for_each_run(cell, (start, rest.len()), |offset, len| {
-            read_exactly(&self.file.file, offset, rest.split_off_mut(..len).expect("runs fill it"))
+            read_exactly(&file.file, offset, rest.split_off_mut(..len).expect("runs fill it"))
         })?;
-        self.fixup().apply(target);
+        Fixup::new(self.dtype, file.big_endian).apply(target);
         Ok(())
     }
 
@@ -99,13 +130,14 @@ impl TiffChunks {
         if len == 0 {
             return Ok(false);
         }
+        let file = self.file_of(cell[0])?;
         let (rows, size) = (self.kind.rows_in(number), self.dtype.size());
         let (row_len, is_packed) =
             (target.len() / self.kind.segment[0], self.kind.bits != 8 * size);
         let mut spare = mem::take(&mut work.decoded);
         let decoded =
             if is_packed { spare.reuse(self.kind.segment[0] * row_bytes) } else { &mut *target };
-        let read = |stored: &mut [u8]| read_exactly(&self.file.file, offset, stored);
+        let read = |stored: &mut [u8]| read_exactly(&file.file, offset, stored);
         let found = match &self.codec {
             Some(codec) => codec.decode_stored(len, read, decoded, work)?,
             None => {
@@ -124,7 +156,7 @@ impl TiffChunks {
                 }
                 3 => samples::join_floats(row, size, count, spare.reuse(row_len)),
                 predictor => {
-                    self.fixup().apply(row);
+                    Fixup::new(self.dtype, file.big_endian).apply(row);
                     if predictor == 2 {
                         samples::add_up(row, size, count);
                     }
@@ -172,9 +204,10 @@ impl ChunkStore for TiffChunks {
     }
 
     fn prefetch(&self, cell: &[usize]) {
+        let Ok(file) = self.file_of(cell[0]) else { return };
         let announce = |offset, len| {
             if len > 0 {
-                will_need(&self.file.file, offset, len);
+                will_need(&file.file, offset, len);
             }
         };
         // It is only a hint, and reading will meet the error again.

@@ -1,80 +1,83 @@
-//! The shape that a TIFF's first page claims for its stack, in the words of tifffile, ImageJ or OME.
+//! The shape that a page claims for the stack that it begins, in the words of tifffile or ImageJ.
 
+use super::page::PageKind;
 use crate::array::checked_bytes;
+use crate::source::views::Split;
 
-pub(super) const MAX_PAGES: usize = 1 << 22;
-
-#[derive(Default)]
+#[derive(Clone)]
 pub(super) struct Claim {
     /// With the axes of a page.
     pub shape: Vec<usize>,
-    /// Whether all the pages' values may follow the first's, with no directories of their own.
+    /// Whether it is usual for such a stack to have a directory for its first page alone.
     pub may_lack_directories: bool,
-    /// The page of each plane, unless they are in order.
-    pub pages: Option<Vec<usize>>,
 }
 
-/// `page` is a page's shape, and `samples` its samples per pixel.
-pub(super) fn claim(text: &str, page: &[usize], samples: usize) -> Option<Claim> {
-    let above =
-        |lengths: &[usize]| lengths.iter().filter(|&&len| len != 1).chain(page).copied().collect();
-    if text.starts_with("ImageJ=") {
-        let count = |key| text.lines().find_map(|it| it.strip_prefix(key)?.trim().parse().ok());
-        let mut lengths = ["frames=", "slices=", "channels="].map(|key| count(key).unwrap_or(1));
+impl Claim {
+    /// `lengths` are those of the axes above a page, of which any that is 1 is left out.
+    pub(super) fn above(lengths: &[usize], kind: &PageKind) -> Self {
+        let lengths = lengths.iter().copied().filter(|&len| len != 1);
+        Self { shape: lengths.chain(kind.axes()).collect(), may_lack_directories: true }
+    }
+
+    /// How many pages make up its shape, if any number does.
+    pub(super) fn pages(&self, kind: &PageKind) -> Option<usize> {
+        let page = kind.axes();
+        let count = checked_bytes(&self.shape, 1)?.checked_div(checked_bytes(&page, 1)?)?;
+        (count > 0 && Split::can_match(&[&[count], &page[..]].concat(), &self.shape))
+            .then_some(count)
+    }
+
+    pub(super) fn of_tifffile(text: &str) -> Option<Self> {
+        if let Some(tuple) = text.strip_prefix("shape=(") {
+            let lengths = tuple.trim_end().strip_suffix(')')?.split_terminator(',');
+            let shape = lengths.map(|it| it.trim().parse().ok()).collect::<Option<_>>()?;
+            return Some(Self { shape, may_lack_directories: false });
+        }
+        if !text.starts_with('{') {
+            return None;
+        }
+        // Python writes these words for floats, though JSON has none. No shape holds them.
+        let text = text.replace("NaN", "0").replace("Infinity", "0");
+        let fields: serde_json::Value = serde_json::from_str(&text).ok()?;
+        let shape = serde_json::from_value(fields["shape"].clone()).ok()?;
+        Some(Self { shape, may_lack_directories: fields["truncated"] == true })
+    }
+}
+
+/// Lines of `key=value`.
+pub(super) struct ImageJ<'t>(&'t str);
+
+impl<'t> ImageJ<'t> {
+    pub(super) fn among(texts: &'t [String]) -> Option<Self> {
+        let is_own = |text: &&String| text.starts_with("ImageJ=") || text.starts_with("SCIFIO=");
+        texts.iter().find(is_own).map(|text| Self(text))
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&'t str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim()))
+    }
+
+    pub(super) fn claim(&self, kind: &PageKind) -> Option<Claim> {
+        let count = |key| self.get(key)?.parse().ok();
+        let [frames, slices, mut channels] =
+            ["frames", "slices", "channels"].map(|key| count(key).unwrap_or(1));
+        // Bio-Formats counts a pixel's samples as channels.
+        if channels == kind.samples() && count("images") == frames.checked_mul(slices) {
+            channels = 1;
+        }
+        // The order names the fastest axis first.
+        let mut lengths = match &*self.get("order").unwrap_or_default().to_lowercase() {
+            "ctz" => [slices, frames, channels],
+            "zct" => [frames, channels, slices],
+            "ztc" => [channels, frames, slices],
+            "tcz" => [slices, channels, frames],
+            "tzc" => [channels, slices, frames],
+            _ => [frames, slices, channels],
+        };
         let named = checked_bytes(&lengths, 1)?;
-        if let Some(images) = count("images=").filter(|&images| images != named) {
+        if let Some(images) = count("images").filter(|&images| images != named) {
             lengths = [images, 1, 1];
         }
-        return Some(Claim { shape: above(&lengths), may_lack_directories: true, pages: None });
+        Some(Claim::above(&lengths, kind))
     }
-    if text.starts_with('{') {
-        let fields: serde_json::Value = serde_json::from_str(text).ok()?;
-        let shape = serde_json::from_value(fields["shape"].clone()).ok()?;
-        return Some(Claim {
-            shape,
-            may_lack_directories: fields["truncated"] == true,
-            pages: None,
-        });
-    }
-    let (lengths, pages) = ome(text, samples)?;
-    Some(Claim { shape: above(&lengths), may_lack_directories: false, pages })
-}
-
-/// Of the first image: the lengths of the axes above a page, and its pages.
-fn ome(text: &str, samples: usize) -> Option<([usize; 3], Option<Vec<usize>>)> {
-    let document = roxmltree::Document::parse(text).ok()?;
-    let root = Some(document.root_element()).filter(|it| it.has_tag_name("OME"))?;
-    let pixels = root.descendants().find(|it| it.has_tag_name("Pixels"))?;
-    let &[b'X', b'Y', fastest, middle, slowest] = pixels.attribute("DimensionOrder")?.as_bytes()
-    else {
-        return None;
-    };
-    let axes = [slowest, middle, fastest].map(char::from);
-    let number =
-        |node: roxmltree::Node<'_, '_>, name: &str| node.attribute(name)?.parse::<usize>().ok();
-    let mut lengths = [0; 3];
-    for (len, axis) in lengths.iter_mut().zip(axes) {
-        *len = number(pixels, &format!("Size{axis}"))? / if axis == 'C' { samples } else { 1 };
-    }
-    let count = checked_bytes(&lengths, 1).filter(|&count| count <= MAX_PAGES)?;
-    let (mut pages, mut listed) = (vec![usize::MAX; count], 0);
-    for data in pixels.children().filter(|it| it.has_tag_name("TiffData")) {
-        let file = data.children().find(|it| it.has_tag_name("UUID")).and_then(|it| it.text());
-        if file.zip(root.attribute("UUID")).is_some_and(|(file, own)| file.trim() != own) {
-            return None;
-        }
-        let firsts = axes.map(|axis| number(data, &format!("First{axis}")).unwrap_or(0));
-        let mut places = firsts.into_iter().zip(lengths);
-        let plane = places.try_fold(0, |flat, (at, len)| (at < len).then(|| flat * len + at))?;
-        let first = number(data, "IFD");
-        let len = number(data, "PlaneCount").unwrap_or(if first.is_some() { 1 } else { count });
-        listed += len.min(count);
-        if listed > count {
-            return None;
-        }
-        for (page, step) in pages[plane..].iter_mut().zip(0..len) {
-            *page = first.unwrap_or(0).saturating_add(step);
-        }
-    }
-    Some((lengths, (listed > 0).then_some(pages)))
 }

@@ -4,13 +4,14 @@
 //! the values of some others. So the tags are read here.
 
 use std::fs::File;
+use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::source::codecs::Cursor;
 use crate::source::storage::flat::read_exactly;
 
 const MAX_TAGS: usize = 4096;
-const MAX_VALUE_BYTES: usize = 64 << 20;
+pub(super) const MAX_VALUE_BYTES: usize = 64 << 20;
 
 pub(super) struct TiffFile {
     pub file: File,
@@ -33,14 +34,26 @@ pub(super) fn damaged(reason: impl std::fmt::Display) -> Error {
 }
 
 impl TiffFile {
-    pub(super) fn open(file: File) -> Result<Self> {
-        let len = file.metadata()?.len();
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        // A description may name anything as a further file, and opening a pipe would wait for ever.
+        let found = path.metadata()?;
+        if !found.is_file() {
+            return Err(Error::input("it is no ordinary file"));
+        }
+        let (file, len) = (File::open(path)?, found.len());
         let mut tiff = Self { file, len, big_endian: false, word_bytes: 4, first: 0 };
         let start = tiff.bytes(0, 4)?;
+        if !matches!(start[..], [b'I', b'I', 42 | 43, 0] | [b'M', b'M', 0, 42 | 43]) {
+            return Err(Error::input("it is no TIFF"));
+        }
         tiff.big_endian = start[0] == b'M';
         tiff.word_bytes = if start.contains(&43) { 8 } else { 4 };
         tiff.first = tiff.number(&tiff.bytes(tiff.word_bytes as u64, tiff.word_bytes)?);
         Ok(tiff)
+    }
+
+    pub(super) fn try_clone(&self) -> Result<Self> {
+        Ok(Self { file: self.file.try_clone()?, ..*self })
     }
 
     pub(super) fn check_holds(&self, offset: u64, len: u64) -> Result<()> {
@@ -81,21 +94,22 @@ impl TiffFile {
 }
 
 impl Directory<'_> {
-    /// A tag's type, its count, and the word that holds its values or their offset.
-    fn entry(&self, tag: u64) -> Option<(u64, usize, &[u8])> {
-        let (file, mut entries) = (self.file, self.entries.chunks(self.file.entry_bytes()));
-        let entry = entries.find(|entry| file.number(&entry[..2]) == tag)?;
-        let (count, word) = entry[4..].split_at(file.word_bytes);
-        Some((file.number(&entry[2..4]), file.number(count) as usize, word))
+    /// Each entry of a tag: its type, its count, and the word that holds its values or their offset.
+    fn entries(&self, tag: u64) -> impl Iterator<Item = (u64, usize, &[u8])> {
+        let (file, entries) = (self.file, self.entries.chunks(self.file.entry_bytes()));
+        entries.filter(move |entry| file.number(&entry[..2]) == tag).map(|entry| {
+            let (count, word) = entry[4..].split_at(file.word_bytes);
+            (file.number(&entry[2..4]), file.number(count) as usize, word)
+        })
     }
 
     pub(super) fn count(&self, tag: u64) -> usize {
-        self.entry(tag).map_or(0, |(_, count, _)| count)
+        self.entries(tag).next().map_or(0, |(_, count, _)| count)
     }
 
-    /// A tag's values, and the bytes of each. A tag that is not there has none.
-    fn values(&self, tag: u64) -> Result<(Vec<u8>, usize)> {
-        let Some((kind, count, word)) = self.entry(tag) else { return Ok((Vec::new(), 1)) };
+    /// The values of an entry of a tag, and the bytes of each.
+    fn values(&self, tag: u64, entry: (u64, usize, &[u8])) -> Result<(Vec<u8>, usize)> {
+        let (kind, count, word) = entry;
         let size = match kind {
             1 | 2 | 6 | 7 => 1,
             3 | 8 => 2,
@@ -112,7 +126,8 @@ impl Directory<'_> {
     }
 
     pub(super) fn numbers(&self, tag: u64) -> Result<Vec<u64>> {
-        let (bytes, size) = self.values(tag)?;
+        let Some(entry) = self.entries(tag).next() else { return Ok(Vec::new()) };
+        let (bytes, size) = self.values(tag, entry)?;
         Ok(bytes.chunks(size).map(|bytes| self.file.number(bytes)).collect())
     }
 
@@ -125,8 +140,12 @@ impl Directory<'_> {
         }
     }
 
-    pub(super) fn text(&self, tag: u64) -> Result<String> {
-        let text = String::from_utf8_lossy(&self.values(tag)?.0).into_owned();
-        Ok(text.trim_end_matches('\0').to_owned())
+    /// A page may have two descriptions, such as the user's and the writer's own.
+    pub(super) fn texts(&self, tag: u64) -> Result<Vec<String>> {
+        let text = |entry| {
+            let (bytes, _) = self.values(tag, entry)?;
+            Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+        };
+        self.entries(tag).take(2).map(text).collect()
     }
 }

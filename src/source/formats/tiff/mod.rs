@@ -1,166 +1,209 @@
-//! TIFF inputs: one image, or a stack of pages that are alike.
+//! TIFF inputs. A file holds series of pages that are alike, and an OME image may span several files.
 
+mod chain;
 mod chunks;
+mod contents;
 mod description;
 mod directory;
+mod ome;
 mod page;
 mod samples;
+mod series;
+mod values;
 
-use std::collections::HashSet;
-use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use chunks::TiffChunks;
-use description::{Claim, MAX_PAGES};
-use directory::{TiffFile, damaged};
-use page::{PageKind, tag};
+use contents::Contents;
+pub(in crate::source) use ome::without_repeats;
+use series::Series;
+use values::PageValues;
 
-use crate::array::{checked_bytes, shape_text};
-use crate::error::{Context, Error, Result};
-use crate::source::ArrayPath;
+use crate::array::{DType, constant_bytes};
+use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::formats::catalog::{Description, ListedArray, Listing, normalised};
 use crate::source::formats::headers::Flat;
 use crate::source::input::{About, Input, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
-use crate::source::views::Split;
+use crate::source::views::{self, Split};
+use crate::source::{ArrayPath, Declared};
 
-/// The bits of a page's type that mark a thumbnail or a transparency mask.
-const ANCILLARY: usize = 0b101;
+/// The name of a file's own pages in their stored order, whatever its description says.
+const PLAIN_PAGES: &str = "/pages";
+/// With a number from 1, the name of one sample of each pixel.
+const BAND: &str = "/band";
 
-/// The pages that are like the first that is no thumbnail.
-struct Stack {
-    kind: PageKind,
-    directories: Vec<u64>,
-    warnings: Vec<String>,
-    shortfall: Option<String>,
-}
-
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
-    let file = TiffFile::open(File::open(path.file())?)?;
-    let mut stack = Stack::of(&file)?;
-    let (kind, (dtype, _)) = (stack.kind, stack.kind.check()?);
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    shared: &Arc<Shared>,
+    fills_absent: bool,
+) -> Result<Input> {
+    let name = normalised(path.dataset());
+    let contents = Contents::of(path.file(), name == PLAIN_PAGES)?;
+    let band = name.strip_prefix(BAND).and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+    let numbers = match name[1..].parse() {
+        Ok(number) if number < contents.len() => vec![number],
+        _ if name == "/" || name == PLAIN_PAGES || band.is_some() => contents.main(),
+        _ => return Err(listing(&contents).not_found(&name)),
+    };
+    let Some(series) = contents.as_one(&numbers)? else {
+        let listing = Listing { default: None, ..listing(&Contents::of(path.file(), false)?) };
+        return Err(listing.choice().expect_err("it has no default"));
+    };
+    let (kind, (dtype, _)) = (series.kind, series.kind.check()?);
     check_shape(&kind.shape, 8 * dtype.size())?;
     check_shape(&[kind.segment[0], kind.segment[1], kind.shape[3]], 8 * dtype.size())?;
-    let page = page_shape(&kind);
-    let claim = claim_of(&file, &stack, &page)?;
-    let page_len: usize = page.iter().product();
-    let claimed = checked_bytes(&claim.shape, 1).filter(|len| len % page_len == 0);
-    let claimed = claimed.map_or(0, |len| len / page_len);
-
-    if let (&[only], true) = (&stack.directories[..], claimed > 1 && claim.may_lack_directories) {
-        let (offset, bytes) = (kind.page(&file, only)?.offsets[0], page_len * dtype.size());
-        // One image that was cut from a stack often keeps the stack's description.
-        if kind.is_plain(dtype)
-            && file.len / 2 >= bytes as u64
-            && file.len - offset >= 2 * bytes as u64
-        {
-            let number = NumberType { dtype, big_endian: file.big_endian };
-            return Flat::new("tiff", number, claim.shape, offset).open(path, file.file, shared);
-        }
-    }
-    let shape = stack.arrange(claim, claimed, &page);
-    let pages = [&[stack.directories.len()], &kind.shape[..]].concat();
-    check_shape(&shape, dtype.size())?;
-    let store = TiffChunks::new(file, kind, stack.directories)?;
-    let chunk = store.chunk();
-    check_chunk(&chunk, dtype.size())?;
-    store.page(0).and_then(|_| store.page(pages[0] - 1))?;
-    let inner = Chunked::of_file(path, store, (pages.clone(), chunk), dtype, shared);
-    let reader = Box::new(Split::matching(Box::new(inner), &pages, &shape));
+    check_shape(&series.shape, dtype.size())?;
+    let store = TiffChunks::new(&contents, &series)?;
+    let band = band.map(|band| band_slice(&series, band).map(|slice| (band, slice))).transpose()?;
+    let declared = declared(&contents, &series, &store, band.as_ref().map(|(band, _)| *band))?;
+    let nodata = nodata(&declared, dtype);
     let about = About {
         layout: "tiff",
-        is_image: shape == page,
-        warnings: stack.warnings,
-        shortfall: stack.shortfall,
+        is_image: series.shape == kind.axes(),
+        warnings: Vec::from_iter(series.misfit.clone()),
+        shortfall: series.misfit.clone().filter(|_| series.is_short),
+        rearranged: rearrangement(&contents, &series, nodata.is_some() && store.is_sparse()),
+        description: declared.into(),
         ..About::default()
     };
-    Input::of_file(path, (shape, dtype), reader, about, shared)
+    let mut input = if series.is_one_run {
+        let number = NumberType { dtype, big_endian: contents.file.big_endian };
+        let flat = Flat::new("tiff", number, series.shape.clone(), store.page(0)?.offsets[0]);
+        Flat { about, ..flat }.open(path, contents.file.file.try_clone()?, shared, fills_absent)?
+    } else {
+        let (chunk, stored) = (store.chunk(), series.planes.len());
+        check_chunk(&chunk, dtype.size())?;
+        store.page(0).and_then(|_| store.page(stored - 1))?;
+        let pages = |count| [&[count], &kind.shape[..]].concat();
+        let mut chunked = Chunked::of_file(path, store, (pages(stored), chunk), dtype, shared);
+        chunked.fill = nodata.unwrap_or(chunked.fill);
+        let fill = fills_absent.then(|| chunked.fill.clone());
+        let planes = views::with_gaps(Box::new(chunked), series.gaps.clone(), fill);
+        let reader = Split::matching(planes, &pages(series.plane_count()), &series.shape);
+        Input::of_file(path, (series.shape.clone(), dtype), Box::new(reader), about, shared)?
+    };
+    let files = contents.files_of(&numbers);
+    input.files = Box::new(move |visit| {
+        let name = |file: &Path| file.file_name().unwrap_or_default().to_owned();
+        files.iter().try_for_each(|file| visit(&name(file).to_string_lossy(), file))
+    });
+    if let Some((_, slice)) = band {
+        input = views::slice(input, &slice)?;
+        // A band is a stored array with a name of its own.
+        input.about.slice = None;
+    }
+    Ok(input)
 }
 
-/// Samples have an axis only if there are several.
-fn page_shape(kind: &PageKind) -> Vec<usize> {
-    let axes = kind.shape.into_iter().enumerate();
-    axes.filter(|&(axis, len)| len > 1 || (1..=2).contains(&axis)).map(|(_, len)| len).collect()
+/// The slice that takes one sample of each pixel.
+fn band_slice(series: &Series, band: usize) -> Result<String> {
+    let (kind, bands) = (series.kind, series.kind.samples());
+    if bands == 1 || band >= bands || !series.shape.ends_with(&kind.axes()) {
+        return Err(Error::input(format!("it has no axis of bands with a band {}", band + 1)));
+    }
+    Ok(if kind.shape[0] > 1 { format!("[...,{band},:,:]") } else { format!("[...,{band}]") })
 }
 
-fn claim_of(file: &TiffFile, stack: &Stack, page: &[usize]) -> Result<Claim> {
-    let first = file.directory(stack.directories[0])?;
-    if let planes @ 2.. = first.count(tag::STACK_PLANES) {
-        return Ok(Claim {
-            shape: [&[planes], page].concat(),
-            may_lack_directories: true,
-            pages: None,
-        });
+/// What the first plane declares. It also holds for those that declare nothing themselves.
+fn declared(
+    contents: &Contents,
+    series: &Series,
+    store: &TiffChunks,
+    band: Option<usize>,
+) -> Result<Declared> {
+    let of_plane = |number: usize| {
+        let values = page_values(contents, series, store, number)?;
+        Ok::<_, Error>(
+            band.map_or_else(|| values.of_all(series.kind.samples()), |it| values.of_band(it)),
+        )
+    };
+    let mut first = of_plane(0)?;
+    for number in (1..series.planes.len()).filter(|&it| series.planes[it].page.has_gdal_tags) {
+        let own = of_plane(number)?;
+        let meaning = |it: &Declared| (it.phrases(store.dtype), it.problem.is_some());
+        if meaning(&own) != meaning(&first) {
+            first.problem = Some(Error::input(format!(
+                "its plane {number} has another scale, offset or nodata value than its first"
+            )));
+            break;
+        }
     }
-    let samples = stack.kind.shape[0] * stack.kind.shape[3];
-    let claim = description::claim(&first.text(tag::DESCRIPTION)?, page, samples);
-    Ok(claim.unwrap_or_else(|| Claim { shape: page.to_vec(), ..Claim::default() }))
+    Ok(first)
 }
 
-impl Stack {
-    fn of(file: &TiffFile) -> Result<Self> {
-        let (mut seen, mut offset) = (HashSet::new(), file.first);
-        let (mut first, mut thumbnail) = (None, None);
-        let (mut directories, mut others) = (Vec::new(), 0);
-        while offset != 0 {
-            if !seen.insert(offset) {
-                return Err(damaged("its pages form a loop"));
-            }
-            if seen.len() > MAX_PAGES {
-                return Err(Error::input(format!("it is past the limit of {MAX_PAGES} pages")));
-            }
-            let place = || format!("page {}", seen.len() - 1);
-            let directory = file.directory(offset).with_context(place)?;
-            let kind = || PageKind::of(&directory).with_context(place);
-            if directory.number(tag::SUBFILE_TYPE, 0)? & ANCILLARY != 0 {
-                thumbnail.get_or_insert(offset);
-            } else if Some(kind()?) == *first.get_or_insert_with(|| kind().ok()) {
-                directories.push(offset);
-            } else {
-                others += 1;
-            }
-            offset = directory.next;
-        }
-        if directories.is_empty() {
-            directories.push(thumbnail.ok_or_else(|| damaged("it has no pages"))?);
-        }
-        let warning =
-            format!("{others} of its pages are stored otherwise than the first, and are left out");
-        Ok(Self {
-            kind: PageKind::of(&file.directory(directories[0])?)?,
-            directories,
-            warnings: Vec::from_iter((others > 0).then_some(warning)),
-            shortfall: None,
-        })
-    }
+fn page_values(
+    contents: &Contents,
+    series: &Series,
+    store: &TiffChunks,
+    number: usize,
+) -> Result<PageValues> {
+    let (plane, file) = (series.planes[number], store.file_of(number)?);
+    PageValues::of(&file.directory(plane.page.directory)?, &contents.texts, store.dtype)
+}
 
-    /// Puts the pages in the order of the array, and returns its shape. The claim is of so many pages.
-    fn arrange(&mut self, claim: Claim, claimed: usize, page: &[usize]) -> Vec<usize> {
-        let count = self.directories.len();
-        let fits = claimed > 0
-            && Split::can_match(&[&[claimed], page].concat(), &claim.shape)
-            && count.is_multiple_of(claimed);
-        let in_order = claim.pages.filter(|_| fits && claimed == count).map(|pages| {
-            pages.into_iter().map(|it| self.directories.get(it).copied()).collect::<Option<_>>()
-        });
-        if fits && in_order != Some(None) {
-            if let Some(directories) = in_order.flatten() {
-                self.directories = directories;
-            }
-            // A writer that is called for each image describes only that one.
-            return Some(count / claimed)
-                .filter(|&it| it > 1)
-                .into_iter()
-                .chain(claim.shape)
-                .collect();
-        }
-        let warning = format!(
-            "its description gives the shape {}, which its {count} page(s) do not fit",
-            shape_text(&claim.shape)
-        );
-        self.shortfall = (count < claimed).then(|| warning.clone());
-        self.warnings.push(warning);
-        Some(count).filter(|&it| it > 1).into_iter().chain(page.iter().copied()).collect()
+/// The element that GDAL means by a tile that is not stored, unless that is 0.
+fn nodata(declared: &Declared, dtype: DType) -> Option<Vec<u8>> {
+    let value = declared.attributes.get("_FillValue")?.values()[0].float();
+    constant_bytes(value, dtype).ok().filter(|_| value != 0.0).map(|bytes| bytes.to_vec())
+}
+
+/// See [`About::rearranged`]. Release 0.2.0 followed the list of planes only for a lone, whole image.
+fn rearrangement(contents: &Contents, series: &Series, fills_with_nodata: bool) -> Option<String> {
+    let is_elsewhere = series.planes.iter().any(|plane| plane.file > 0);
+    let is_mixed = contents.ome.images.len() > 1 && !contents.is_in_stored_order(series);
+    if is_elsewhere || is_mixed || !series.gaps.is_empty() {
+        return Some("planes in the order of the OME description".into());
     }
+    fills_with_nodata.then(|| "nodata for the tiles that are not stored".into())
+}
+
+/// Every series by its number, and every band if they are scaled differently.
+pub(in crate::source) fn list(path: &Path) -> Result<Listing> {
+    Contents::of(path, false).map(|contents| listing(&contents))
+}
+
+/// As [`list`], but `None` if the bare name gives all that the file holds.
+pub(in crate::source) fn list_if_several(path: &Path) -> Result<Option<Listing>> {
+    let contents = Contents::of(path, false)?;
+    let (listing, main) = (listing(&contents), contents.main());
+    let is_one = listing.entries.len() == 1
+        || listing.entries.len() == main.len()
+            && listing.default.is_some()
+            && contents.ome.images.is_empty();
+    Ok((!is_one).then_some(listing))
+}
+
+fn listing(contents: &Contents) -> Listing {
+    let describe = |series: &Series, shape: Vec<usize>| {
+        let dtype = series.kind.check()?.0.to_string();
+        Ok(Description { shape, dtype, numeric: true, layout: "tiff", ..Description::default() })
+    };
+    let entry = |number| ListedArray {
+        path: format!("/{number}"),
+        array: contents.series(number).and_then(|it| describe(it, it.shape.clone())),
+    };
+    let (mut entries, main) = (Vec::from_iter((0..contents.len()).map(entry)), contents.main());
+    let Ok(Some(series)) = contents.as_one(&main) else {
+        return Listing { entries, default: None };
+    };
+    let bands = series.kind.samples();
+    let values = TiffChunks::new(contents, &series)
+        .and_then(|store| page_values(contents, &series, &store, 0));
+    if band_slice(&series, 0).is_ok() && values.is_ok_and(|it| it.differs_by_band(bands)) {
+        let mut shape = series.shape.clone();
+        shape.remove(shape.len() - if series.kind.shape[0] > 1 { 3 } else { 1 });
+        entries.extend((1..=bands).map(|band| ListedArray {
+            path: format!("{BAND}{band}"),
+            array: describe(&series, shape.clone()),
+        }));
+    }
+    let default = match main[..] {
+        [only] => format!("/{only}"),
+        _ => "/".to_owned(),
+    };
+    Listing { entries, default: Some(default) }
 }

@@ -1,7 +1,7 @@
 //! How one page of a TIFF is stored.
 
 use super::directory::{Directory, TiffFile, damaged};
-use crate::array::DType;
+use crate::array::{DType, checked_bytes};
 use crate::error::{Error, Result};
 use crate::source::codecs::Codec;
 
@@ -14,6 +14,7 @@ pub(super) mod tag {
     pub const PHOTOMETRIC: u64 = 262;
     pub const FILL_ORDER: u64 = 266;
     pub const DESCRIPTION: u64 = 270;
+    pub const MODEL: u64 = 272;
     pub const STRIP_OFFSETS: u64 = 273;
     pub const SAMPLES: u64 = 277;
     pub const STRIP_ROWS: u64 = 278;
@@ -24,17 +25,21 @@ pub(super) mod tag {
     pub const TILE_HEIGHT: u64 = 323;
     pub const TILE_OFFSETS: u64 = 324;
     pub const TILE_BYTES: u64 = 325;
+    pub const SUBDIRECTORIES: u64 = 330;
     pub const SAMPLE_FORMAT: u64 = 339;
     pub const SUBSAMPLING: u64 = 530;
     pub const DEPTH: u64 = 32997;
     /// MetaMorph's, with an entry for each plane that follows the one page.
     pub const STACK_PLANES: u64 = 33629;
+    pub const GDAL_METADATA: u64 = 42112;
+    pub const GDAL_NODATA: u64 = 42113;
 }
 
 const YCBCR: usize = 6;
+const MAX_SAMPLES: usize = u16::MAX as usize;
 
 /// What the pages of one stack have in common.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct PageKind {
     /// Separate samples, rows, columns, and samples side by side.
     pub shape: [usize; 4],
@@ -59,6 +64,9 @@ impl PageKind {
     pub(super) fn of(page: &Directory<'_>) -> Result<Self> {
         let (rows, columns) = (page.number(tag::HEIGHT, 0)?, page.number(tag::WIDTH, 0)?);
         let (samples, is_tiled) = (page.number(tag::SAMPLES, 1)?, page.count(tag::TILE_WIDTH) > 0);
+        if samples > MAX_SAMPLES {
+            return Err(damaged(format!("a pixel has {samples} samples")));
+        }
         let shape = match page.number(tag::PLANAR, 1)? {
             2 => [samples, rows, columns, 1],
             _ => [1, rows, columns, samples],
@@ -85,6 +93,28 @@ impl PageKind {
             predictor: page.number(tag::PREDICTOR, 1)?,
             obstacle: obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, what)| what),
         })
+    }
+
+    /// The shape of one page, in which samples have an axis only if there are several.
+    pub(super) fn axes(&self) -> Vec<usize> {
+        let axes = self.shape.into_iter().enumerate();
+        axes.filter(|&(axis, len)| len > 1 || (1..=2).contains(&axis)).map(|(_, len)| len).collect()
+    }
+
+    /// Of each pixel.
+    pub(super) fn samples(&self) -> usize {
+        self.shape[0] * self.shape[3]
+    }
+
+    pub(super) fn dtype(&self) -> Option<DType> {
+        self.check().ok().map(|(dtype, _)| dtype)
+    }
+
+    /// The bytes of a page, if it can be read and its strips are the values themselves.
+    pub(super) fn plain_bytes(&self) -> Option<usize> {
+        let dtype = self.dtype().filter(|&dtype| self.is_plain(dtype))?;
+        // The sizes of its strips are counted in bits.
+        checked_bytes(&self.shape, 8 * dtype.size()).map(|bits| bits / 8)
     }
 
     /// The type of its values and its codec, if it can be read.
