@@ -108,6 +108,7 @@ def test_ome_images_whose_pages_alternate():
     save_ome([[("in.ome.tif", 2 * time + position) for time in range(3)] for position in range(2)])
     assert_series_are_tifffiles("in.ome.tif", 2)
     assert_reads("in.ome.tif", MOVIES)
+    assert listed("in.ome.tif")["/"] == MOVIES.shape
     os.rename("in.ome.tif", "renamed.tif")
     assert_reads("renamed.tif", MOVIES)
     assert_reads("renamed.tif::/pages", MOVIES.swapaxes(0, 1).reshape(6, 5, 6))

@@ -149,7 +149,8 @@ impl PartTable {
         table.warnings.extend(coordinates.as_mut().and_then(|it| it.warning.take()));
         let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
         let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
-        let longest = table.parts.iter().map(|part| part.end).max().unwrap_or(0);
+        let present = table.parts.iter().filter(|part| part.missing.is_none());
+        let longest = present.map(|part| part.end).max().unwrap_or(0);
         let is_short = |part: &&Part| part.missing.is_none() && part.end < longest;
         table.hole = table.parts.iter().rev().skip(1).rfind(is_short).map(|part| {
             format!(

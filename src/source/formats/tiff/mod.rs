@@ -169,11 +169,12 @@ pub(in crate::source) fn list(path: &Path) -> Result<Listing> {
 /// As [`list`], but `None` if the bare name gives all that the file holds.
 pub(in crate::source) fn list_if_several(path: &Path) -> Result<Option<Listing>> {
     let contents = Contents::of(path, false)?;
-    let (listing, main) = (listing(&contents), contents.main());
-    let is_one = listing.entries.len() == 1
-        || listing.entries.len() == main.len()
-            && listing.default.is_some()
-            && contents.ome.images.is_empty();
+    let listing = listing(&contents);
+    let has_bands = listing.entries.iter().any(|entry| entry.path.starts_with(BAND));
+    let is_stack = contents.ome.images.is_empty()
+        && listing.default.is_some()
+        && contents.main().len() == contents.len();
+    let is_one = !has_bands && (contents.len() == 1 || is_stack);
     Ok((!is_one).then_some(listing))
 }
 
@@ -203,7 +204,11 @@ fn listing(contents: &Contents) -> Listing {
     }
     let default = match main[..] {
         [only] => format!("/{only}"),
-        _ => "/".to_owned(),
+        _ => {
+            let array = describe(&series, series.shape.clone());
+            entries.insert(0, ListedArray { path: "/".into(), array });
+            "/".to_owned()
+        }
     };
     Listing { entries, default: Some(default) }
 }
