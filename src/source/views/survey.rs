@@ -73,6 +73,7 @@ pub(in crate::source) struct PartTable {
     /// The first sign that it or a part is shorter than it declares.
     pub shortfall: Option<String>,
     pub hole: Option<String>,
+    pub rearranged: Option<String>,
     /// The coordinate of each index along the joined axis.
     pub joined_values: Option<Vec<f64>>,
 }
@@ -91,7 +92,7 @@ impl PartTable {
     ) -> Result<Self> {
         let (mut table, mut first) = (Self::default(), None::<(Input, Item)>);
         let (mut disagreement, mut first_mask) = (None, None);
-        let mut coordinates = None::<Coordinates>;
+        let (mut coordinates, mut last_frame) = (None::<Coordinates>, None);
         for (mut name, missing) in names {
             let mut part = Part {
                 name: name.clone(),
@@ -118,6 +119,11 @@ impl PartTable {
                 let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
                 part.name = name;
                 table.note(&mut part, &input, file)?;
+                let numbers = input.about.frame_numbers.filter(|_| !part.is_stacked);
+                if let (Some(last), Some([next, _])) = (last_frame, numbers) {
+                    table.add_lost_frames(last + 1..next, &part.name);
+                }
+                last_frame = numbers.map(|[_, last]| last);
                 if let Some((own, _)) = &first
                     && disagreement.is_none()
                 {
@@ -143,7 +149,8 @@ impl PartTable {
         table.warnings.extend(coordinates.as_mut().and_then(|it| it.warning.take()));
         let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
         let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
-        let longest = table.parts.iter().map(|part| part.end).max().unwrap_or(0);
+        let present = table.parts.iter().filter(|part| part.missing.is_none());
+        let longest = present.map(|part| part.end).max().unwrap_or(0);
         let is_short = |part: &&Part| part.missing.is_none() && part.end < longest;
         table.hole = table.parts.iter().rev().skip(1).rfind(is_short).map(|part| {
             format!(
@@ -154,11 +161,34 @@ impl PartTable {
         });
         let mut end = 0_usize;
         for part in &mut table.parts {
-            end = end.saturating_add(if part.missing.is_some() { usual } else { part.end });
+            end = end.saturating_add(if part.missing.is_some() && part.end == 0 {
+                usual
+            } else {
+                part.end
+            });
             part.end = end;
         }
         table.joined_values = coordinates.and_then(|it| it.into_joined(end));
         Ok(table)
+    }
+
+    /// Keeps the places of frames whose numbers lie between those of two parts.
+    fn add_lost_frames(&mut self, numbers: std::ops::Range<usize>, next: &Named) {
+        if numbers.is_empty() {
+            return;
+        }
+        let (before, after, path) = (numbers.start - 1, numbers.end, next.path());
+        let cause = format!("its frame numbers skip from {before} to {after}, where {path} begins");
+        self.rearranged = Some("frames at the places of their numbers".into());
+        self.parts.push(Part {
+            name: next.clone(),
+            end: numbers.len(),
+            is_stacked: false,
+            is_whole: false,
+            is_alone: false,
+            plain: None,
+            missing: Some(Box::new(Error::input(cause))),
+        });
     }
 
     fn note(&mut self, part: &mut Part, input: &Input, file: Option<Metadata>) -> Result<()> {
@@ -179,6 +209,7 @@ impl PartTable {
         let of_part = |text: &String| format!("its part {}: {text}", input.info.path);
         self.warnings.extend(warnings.map(of_part));
         self.shortfall = self.shortfall.take().or(input.about.shortfall.as_ref().map(of_part));
+        self.rearranged = self.rearranged.take().or(input.about.rearranged.clone());
         Ok(())
     }
 
