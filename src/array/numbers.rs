@@ -34,6 +34,19 @@ impl Numbers {
         (!dtype.is_complex() && dtype != DType::Bool).then(|| Self { dtype, bits: vec![bits] })
     }
 
+    /// In the first of `i64`, `u64` and `f64` that holds them all.
+    pub(crate) fn of_values(values: &[Value]) -> Self {
+        fn whole<T: TryFrom<i128>>(values: &[Value]) -> Option<Vec<T>> {
+            let exact = |value: &Value| match value {
+                Value::Float(_) => None,
+                _ => value.integer()?.try_into().ok(),
+            };
+            values.iter().map(exact).collect()
+        }
+        let integers = whole(values).map(Self::signed).or(whole(values).map(Self::unsigned));
+        integers.unwrap_or_else(|| Self::floats(values.iter().map(|it| it.float())))
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let whole = text

@@ -67,8 +67,8 @@ impl AsInput {
             warnings: about
                 .warnings
                 .iter()
-                .chain(&about.description.values.warning)
                 .cloned()
+                .chain(about.description.values.problem.iter().map(ToString::to_string))
                 .collect(),
             is_made_of_others: about.first_part.is_some(),
         })

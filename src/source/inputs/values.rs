@@ -57,7 +57,6 @@ impl Reading<'_> {
             rules = Rules::new(unpacked, selection.dtype(), &[])?;
             declared.masks.clone_from(&unpacked.masks);
         }
-        declared.warning.iter().for_each(|it| notes.warn(format!("{}: {it}", info.path)));
 
         // A position that was never computed is no data to any process.
         if self.values() == Preference::Stored && options.values != Some(ValueKind::Stored) {

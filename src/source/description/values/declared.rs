@@ -24,12 +24,13 @@ pub(crate) struct Declared {
     pub units: Option<String>,
     /// The largest value of an unsigned type marks a detector's gaps.
     pub has_gap_value: bool,
+    /// The least and the greatest stored value that a detector can have measured.
+    pub detector_limits: [Option<f64>; 2],
     pub masks: Vec<DeclaredMask>,
     /// It is all rows of a ragged result, end to end.
     pub is_ragged: bool,
     /// In a joined array, a part that declares otherwise than the first.
     pub odd_part: Option<String>,
-    pub warning: Option<String>,
     /// Why the declarations cannot be applied.
     pub problem: Option<Error>,
 }
@@ -109,31 +110,52 @@ impl Declared {
         flag == [1]
     }
 
-    /// `None` stands for an attribute that holds no numbers.
+    /// `None` stands for an attribute that holds something other than numbers.
     pub(in crate::source) fn add(&mut self, name: &str, numbers: Option<Numbers>) -> Result<()> {
-        let count = numbers.as_ref().map_or(0, |it| it.values().len());
-        let is_usable = match name {
-            "scale_factor" | "add_offset" => {
-                if count != 1
-                    || numbers.iter().flat_map(Numbers::values).any(|it| !it.float().is_finite())
-                {
-                    return Err(Error::input(format!("its {name} is not one finite number")));
-                }
-                true
-            }
-            "missing_value" => count > 0,
-            "valid_range" => count == 2,
-            _ => count == 1,
-        };
-        match numbers.filter(|_| is_usable) {
-            Some(numbers) => _ = self.attributes.insert(name.to_owned(), numbers),
-            None => {
-                self.warning = Some(format!(
-                    "its {name} is ignored, since it does not hold the numbers that it should"
-                ))
-            }
+        let is_packing = CF_ATTRIBUTES[..2].contains(&name);
+        let values = numbers.as_ref().map_or(Vec::new(), Numbers::values);
+        if is_packing && !matches!(values[..], [it] if it.float().is_finite()) {
+            return Err(Error::input(format!("its {name} is not one finite number")));
         }
+        let Some(numbers) = numbers else {
+            return Err(Error::input(format!("its {name} does not hold real numbers")));
+        };
+        let Some(&first) = values.first() else { return Ok(()) };
+        let kept = match name {
+            "missing_value" => match self.attributes.get(name) {
+                Some(known) => Numbers::of_values(&[known.values(), values].concat()),
+                None => numbers,
+            },
+            "valid_range" if values.len() == 2 => numbers,
+            "valid_range" => return Err(Error::input("its valid_range is not two numbers")),
+            _ => {
+                if values.iter().any(|it| it.to_string() != first.to_string()) {
+                    if name != "_FillValue" {
+                        return Err(Error::input(format!("its {name} is not one number")));
+                    }
+                    // Other programs take one fill value only, so a copy must name the rest so.
+                    self.add("missing_value", Some(Numbers::of_values(&values[1..])))?;
+                }
+                Numbers::of(numbers.dtype, Some(first)).unwrap_or(numbers)
+            }
+        };
+        self.attributes.insert(name.to_owned(), kept);
         Ok(())
+    }
+
+    /// For an attribute that is a text, such as `-999`, `[0, 100]`, `1.e20f` or `none`.
+    pub(in crate::source) fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
+        let words = text.split(|it: char| it.is_whitespace() || ",;[]()".contains(it));
+        let number = |word: &str| {
+            let numbers = Numbers::parse(word).or_else(|| Numbers::parse(word.strip_suffix('f')?));
+            numbers?.values().pop()
+        };
+        match words.filter(|it| !it.is_empty()).map(number).collect::<Option<Vec<_>>>() {
+            Some(values) => self.add(name, Some(Numbers::of_values(&values))),
+            None if text.contains(|it: char| it.is_ascii_digit()) => self.add(name, None),
+            // A word names no value.
+            None => self.add(name, Some(Numbers::floats([]))),
+        }
     }
 
     /// netCDF writes this for a missing value where no `_FillValue` names another. Bytes have none.
@@ -176,7 +198,8 @@ impl Declared {
 
     pub(in crate::source) fn unpacks_like(&self, other: &Self) -> bool {
         let all = |it: &Self| {
-            (it.attributes.clone(), it.is_unsigned, it.has_gap_value, it.problem.is_some())
+            let of_detector = (it.has_gap_value, it.detector_limits);
+            (it.attributes.clone(), it.is_unsigned, of_detector, it.problem.is_some())
         };
         all(self) == all(other)
     }
@@ -195,12 +218,15 @@ impl Declared {
         if self.has_gap_value && dtype.is_unsigned_integer() {
             phrases.push(format!("the gap value {}", u64::MAX >> (64 - 8 * dtype.size())));
         }
+        for (side, limit) in ["least", "greatest"].into_iter().zip(self.detector_limits) {
+            phrases.extend(limit.map(|it| format!("the detector's {side} value {it}")));
+        }
         phrases.extend(self.masks.iter().map(|mask| mask.name.clone()));
         phrases.extend(
             self.odd_part.as_ref().map(|_| "each further part's own attributes".to_owned()),
         );
         phrases
-            .extend(self.problem.as_ref().map(|_| "a scaling that cannot be applied".to_owned()));
+            .extend(self.problem.as_ref().map(|_| "something that cannot be applied".to_owned()));
         phrases
     }
 }

@@ -104,6 +104,7 @@ impl Missing {
         let declared = Declared {
             is_unsigned: false,
             has_gap_value: false,
+            detector_limits: [None; 2],
             problem: None,
             ..mask.description().values
         };

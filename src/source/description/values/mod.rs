@@ -12,7 +12,7 @@ pub(crate) use marks::{mark_missing, set_missing, set_nan};
 pub(crate) use mask::DeclaredMask;
 pub(in crate::source) use missing::ElementMask;
 pub(crate) use missing::Missing;
-pub(in crate::source) use rules::{BLOCK, Invalid, Rules};
+pub(in crate::source) use rules::{BLOCK, Invalid, Rules, limits};
 
 /// Which values a process gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -62,7 +62,7 @@ pub(super) fn held(value: Value, dtype: DType) -> Option<Value> {
 }
 
 /// Of an integer type.
-fn limits(dtype: DType) -> [i128; 2] {
+pub(in crate::source) fn limits(dtype: DType) -> [i128; 2] {
     let count = if dtype == DType::Bool { 2 } else { 1 << (8 * dtype.part().size()) };
     if dtype.part().is_signed_integer() { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
 }
@@ -84,7 +84,10 @@ impl Rules {
         invalid: &[Invalid],
     ) -> Result<Self> {
         declared.problem.clone().map_or(Ok(()), |it| {
-            Err(Error::input(format!("{it}; --values stored reads it as it is")))
+            Err(Error::input(format!(
+                "{it}; --values stored reads it as it is, and --flags or --invalid can then say \
+                 what is missing"
+            )))
         })?;
         let (dtype, mut rules) = (declared.true_type(stored), Self::default());
         let unsigned = |value: Value| match value.integer() {
@@ -121,8 +124,20 @@ impl Rules {
                 }
                 bound => rules.bounds[side] = bound.and_then(|it| held(unsigned(it), dtype)),
             }
+            if let Some(limit) = declared.detector_limits[side] {
+                rules.narrow(side, limit, dtype);
+            }
         }
         Ok(rules)
+    }
+
+    /// Makes `limit` the least or the greatest valid value, unless the present one is stricter.
+    fn narrow(&mut self, side: usize, limit: f64, dtype: DType) {
+        let limit = if dtype.is_float() { limit } else { [limit.ceil(), limit.floor()][side] };
+        let is_looser = |known: Value| [known.float() < limit, known.float() > limit][side];
+        if self.bounds[side].is_none_or(is_looser) {
+            self.bounds[side] = held(Value::Float(limit), dtype).or(self.bounds[side]);
+        }
     }
 
     /// A value of `dtype` that no valid element has, if one is certain.

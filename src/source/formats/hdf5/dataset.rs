@@ -9,14 +9,15 @@ use super::chunk_index::ChunkIndex;
 use super::chunks::{LibraryChunks, StoredChunks};
 use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
 use super::declared::declared;
-use super::resolve::{FoundDataset, Node, Resolver};
+use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::subject::Subject;
 use super::virtual_reader::Virtual;
-use super::{filters, virtual_extent, virtual_plan};
+use super::{filters, virtual_declared, virtual_extent, virtual_plan};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::description::values::Declared;
+use crate::source::formats::own_output::FORMAT_ATTRIBUTE;
 use crate::source::input::{Reader, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::{ChunkStore, Chunked, Written};
@@ -33,8 +34,9 @@ pub(super) struct Opened {
     pub dtype: DType,
     pub reader: Box<dyn Reader>,
     pub files: Vec<PathBuf>,
-    /// Empty for the source of a virtual dataset.
     pub declared: Declared,
+    /// The files that `declared` comes from, though nothing links to them.
+    pub masters: Vec<PathBuf>,
     pub is_virtual: bool,
 }
 
@@ -46,6 +48,8 @@ pub(super) struct Opener {
     /// How many virtual datasets lead here.
     pub depth: usize,
     pub fills_absent: bool,
+    /// Whether to find out what is declared of the values.
+    pub declares: bool,
 }
 
 impl Opener {
@@ -65,14 +69,35 @@ impl Opener {
             return Ok(None);
         };
         let id = Shared::id_of((file, name, self.wanted));
-        let opened = self.open_found(&found, id, resolver.files).map(|opened| match self.depth {
-            0 => Opened { declared: declared(&root, name, &found, opened.dtype), ..opened },
-            _ => opened,
-        });
+        let opened = self.open_found(&found, id, resolver.files);
+        let opened = opened.and_then(|opened| self.with_declared(opened, (&root, name), &found));
         if found.file == file {
             return opened.map(Some);
         }
         opened.map(Some).with_context(|| format!("in {}", found.file.display()))
+    }
+
+    /// What a virtual dataset declares itself takes the place of what its sources do.
+    fn with_declared(
+        &self,
+        opened: Opened,
+        (root, name): (&FoundGroup, &str),
+        found: &FoundDataset,
+    ) -> Result<Opened> {
+        if !self.declares {
+            return Ok(opened);
+        }
+        let stored = match self.wanted {
+            Some(_) => ElementType::new(&found.dataset.dtype().plain()?, &found.field, None)?.dtype,
+            None => opened.dtype,
+        };
+        let (own, master) = declared(root, name, found, (&opened.shape, stored));
+        if opened.is_virtual && own.phrases(stored).is_empty() {
+            let declared = Declared { units: own.units, ..opened.declared };
+            return Ok(Opened { declared, ..opened });
+        }
+        let declared = virtual_declared::converted(own, stored, opened.dtype);
+        Ok(Opened { declared, masters: Vec::from_iter(master), ..opened })
     }
 
     fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {
@@ -92,10 +117,17 @@ impl Opener {
         check_chunk(&subject.element.axes, dtype.size())?;
 
         let layout = subject.properties.get_layout().plain()?;
+        let (mut declared, mut masters) = Default::default();
         let reader: Box<dyn Reader> = match layout {
             Layout::Virtual => {
-                let sources = Self { wanted: Some(dtype), depth: self.depth + 1, ..self.clone() };
-                let plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
+                // An output's record says all that there is to say of its shards.
+                let is_own =
+                    || found.dataset.file().is_ok_and(|it| it.attr(FORMAT_ATTRIBUTE).is_ok());
+                let (declares, depth) = (self.declares && !is_own(), self.depth + 1);
+                let mut sources = Self { wanted: Some(dtype), depth, declares, ..self.clone() };
+                let mut plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
+                (declared, masters) = virtual_declared::inherited(&mut plan, dtype);
+                sources.declares = false;
                 shape.clone_from(&plan.shape);
                 check_shape(&shape, dtype.size())?;
                 Box::new(Virtual::new(plan, sources, subject.fill()?))
@@ -110,7 +142,8 @@ impl Opener {
             dtype,
             reader,
             files,
-            declared: Declared::default(),
+            declared,
+            masters,
             is_virtual: layout == Layout::Virtual,
         })
     }

@@ -1,43 +1,45 @@
 //! What a dataset's attributes and neighbours declare of its values.
 
-use hdf5::Location;
+use std::path::PathBuf;
 
+use hdf5::Location;
+use num_complex::Complex64;
+
+use super::detector::{self, Frames};
 use super::listing::{name_attribute, text_attribute};
-use super::master::part_number;
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
-use crate::array::{DType, Numbers, shape_text};
+use crate::array::{DType, Numbers};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::source::ArrayPath;
-use crate::source::description::values::{CF_ATTRIBUTES, Declared, DeclaredMask};
-use crate::source::formats::catalog::{child, components};
+use crate::source::description::values::{CF_ATTRIBUTES, Declared};
 use crate::source::formats::own_output;
 
-const DETECTOR: &str = "instrument/detector";
-const DECTRIS_SETTINGS: &str = "detectorSpecific";
-
 /// `name` leads from `root` to `found`. What is wrong matters only if the values are asked for.
+/// Also returns the file beside it that has a say, if there is one.
 pub(super) fn declared(
     root: &FoundGroup,
     name: &str,
     found: &FoundDataset,
-    dtype: DType,
-) -> Declared {
-    let mut declared = Declared::default();
-    if found.field.is_empty() {
-        let attributes = h5::attribute_names(&found.dataset);
-        let is_of_netcdf = is_of_netcdf(root, attributes.as_deref().unwrap_or_default());
-        let read = attributes
-            .and_then(|names| of_attributes(&found.dataset, names, &mut declared))
-            .and_then(|()| of_nexus_fields(root, name, &mut declared));
-        declared.problem = read.err();
-        if is_of_netcdf {
-            declared.add_netcdf_fill(dtype);
-        }
-        of_detector(root, name, &found.dataset.shape(), &mut declared);
-        of_own_output(found, &mut declared);
+    (shape, dtype): (&[usize], DType),
+) -> (Declared, Option<PathBuf>) {
+    if !found.field.is_empty() {
+        return (Declared::default(), None);
     }
-    declared
+    let frames = Frames { found, shape: &shape[..found.dataset.ndim()], dtype };
+    let attributes = h5::attribute_names(&found.dataset);
+    let names = attributes.as_deref().unwrap_or_default();
+    let is_of_netcdf = is_of_netcdf(root, names);
+    let (mut declared, master) = detector::declared(root, name, &frames, names);
+    let read = attributes
+        .and_then(|names| of_attributes(&found.dataset, names, &mut declared))
+        .and_then(|()| of_nexus_fields(root, name, &mut declared));
+    declared.problem = read.err().or(declared.problem);
+    if is_of_netcdf {
+        declared.add_netcdf_fill(dtype);
+    }
+    of_own_output(found, &mut declared);
+    (declared, master)
 }
 
 /// A result may be named by a link, such as the one in its NeXus group.
@@ -68,12 +70,29 @@ fn of_attributes(dataset: &Location, names: Vec<String>, declared: &mut Declared
         } else if name == "units" {
             declared.units = text_attribute(dataset, &name);
         } else if CF_ATTRIBUTES.contains(&&*name) {
-            let numbers = h5::read_numbers_attribute(dataset, &name)
-                .or_else(|| Numbers::parse(&text_attribute(dataset, &name)?));
-            declared.add(&name, numbers)?;
+            match h5::read_numbers_attribute(dataset, &name) {
+                None => of_odd_attribute(dataset, &name, declared),
+                numbers => declared.add(&name, numbers),
+            }?;
         }
     }
     Ok(())
+}
+
+/// For one that does not hold real numbers.
+fn of_odd_attribute(dataset: &Location, name: &str, declared: &mut Declared) -> Result<()> {
+    let attribute = h5::attribute(dataset, name)?;
+    if attribute.size() == 0 {
+        return declared.add_text(name, "");
+    }
+    let texts = h5::read_strings_attribute(dataset, name).map(|texts| texts.join(" "));
+    if let Some(text) = text_attribute(dataset, name).or(texts.ok()) {
+        return declared.add_text(name, &text);
+    }
+    let real = |it: &Complex64| (it.im == 0.0 || it.is_nan()).then_some(it.re + it.im);
+    let values = attribute.read_raw::<Complex64>().ok();
+    let reals = values.and_then(|values| values.iter().map(real).collect::<Option<Vec<_>>>());
+    declared.add(name, reals.map(Numbers::floats))
 }
 
 /// The file's own mark came with netCDF 4.4.1.
@@ -83,7 +102,7 @@ fn is_of_netcdf(root: &FoundGroup, attributes: &[String]) -> bool {
         || h5::attribute_names(&root.group).is_ok_and(|names| has(&names, "_NCProperties"))
 }
 
-fn dataset_at(from: &FoundGroup, path: &str) -> Option<FoundDataset> {
+pub(super) fn dataset_at(from: &FoundGroup, path: &str) -> Option<FoundDataset> {
     match Resolver::for_browsing().find(from, path) {
         Ok(Some(Node::Dataset(found))) if found.field.is_empty() => Some(found),
         _ => None,
@@ -131,38 +150,4 @@ fn of_nexus_fields(root: &FoundGroup, name: &str, declared: &mut Declared) -> Re
     let factor = factor.unwrap_or(1.0);
     declared.add("scale_factor", Some(Numbers::floats([factor])))?;
     declared.add("add_offset", Some(Numbers::floats([offset.unwrap_or(0.0) * factor])))
-}
-
-/// A mask belongs to the frames in its detector's group, and to those in the entry's `data`.
-fn of_detector(root: &FoundGroup, name: &str, shape: &[usize], declared: &mut Declared) {
-    let names: Vec<_> = components(name).collect();
-    let [folders @ .., last] = &names[..] else { return };
-    if shape.len() < 2 || *last != "data" && part_number(last).is_none() {
-        return;
-    }
-    let detector = match folders {
-        [entry, "data"] => format!("/{entry}/{DETECTOR}"),
-        _ => format!("/{}", folders.join("/")),
-    };
-    let settings = child(&detector, DECTRIS_SETTINGS);
-    let has_settings = matches!(Resolver::for_browsing().find(root, &settings), Ok(Some(_)));
-    declared.has_gap_value =
-        has_settings || part_number(last).is_some() && folders == ["entry", "data"];
-    let groups = [Some(&detector), has_settings.then_some(&settings)];
-    let mut places = groups.into_iter().flatten().map(|it| child(it, "pixel_mask"));
-    let Some((path, mask)) = places.find_map(|it| Some((it.clone(), dataset_at(root, &it)?)))
-    else {
-        return;
-    };
-    let (found, frame) = (mask.dataset.shape(), &shape[shape.len() - 2..]);
-    if found == frame {
-        let (name, axes) =
-            (format!("the pixel mask {path}"), vec![shape.len() - 2, shape.len() - 1]);
-        declared.masks.push(DeclaredMask::in_file(name, axes, &ArrayPath::new(&root.file, &path)));
-    } else {
-        let [found, frame] = [&found[..], frame].map(shape_text);
-        declared.warning = Some(format!(
-            "{path} has shape {found} and a frame {frame}, so that mask is not applied"
-        ));
-    }
 }

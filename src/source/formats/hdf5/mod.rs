@@ -8,6 +8,7 @@ mod chunks;
 mod contiguous;
 mod dataset;
 mod declared;
+mod detector;
 mod file;
 mod filters;
 mod listing;
@@ -18,6 +19,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 mod texts;
+mod virtual_declared;
 mod virtual_extent;
 mod virtual_plan;
 mod virtual_reader;
@@ -43,7 +45,8 @@ pub(in crate::source) fn open(
     shared: &Arc<Shared>,
     fills_absent: bool,
 ) -> Result<Input> {
-    let opener = Opener { shared: shared.clone(), wanted: None, depth: 0, fills_absent };
+    let opener =
+        Opener { shared: shared.clone(), wanted: None, depth: 0, fills_absent, declares: true };
     let mut name = normalised(path.dataset());
     let opened = match opener.open(path.file(), &name)? {
         Some(opened) => opened,
@@ -53,7 +56,8 @@ pub(in crate::source) fn open(
             opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
-    let Opened { shape, dtype, reader, mut files, declared, is_virtual } = opened;
+    let Opened { shape, dtype, reader, mut files, declared, masters, is_virtual } = opened;
+    files.extend(masters);
     if is_virtual {
         crate::h5::release_spare_memory()?;
     }

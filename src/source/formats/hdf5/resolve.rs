@@ -24,6 +24,12 @@ pub(super) struct FoundGroup {
     is_root: bool,
 }
 
+impl FoundGroup {
+    pub(super) fn root(file: &Path, group: Group) -> Self {
+        Self { file: file.to_owned(), group, is_root: true }
+    }
+}
+
 pub(super) struct FoundDataset {
     pub file: PathBuf,
     pub dataset: Dataset,
@@ -73,7 +79,7 @@ impl Resolver {
         let group =
             file::open(file, self.metadata_cache_bytes, self.on_writer)?.group("/").plain()?;
         self.files.push(file.to_owned());
-        Ok(FoundGroup { file: file.to_owned(), group, is_root: true })
+        Ok(FoundGroup::root(file, group))
     }
 
     /// `None` if there is no such name. A broken link on the way is an error.

@@ -15,6 +15,7 @@ use super::subject::Subject;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};
+use crate::source::description::values::Declared;
 use crate::source::formats::catalog::child;
 use crate::source::storage::absence::is_absent;
 
@@ -49,6 +50,9 @@ pub(super) struct Plan {
     /// Each with the number of its source. A later one hides an earlier one.
     pub mappings: Vec<(usize, Mapping)>,
     pub scratch_bytes: usize,
+    /// What each source that is there declares, and the masters that this comes from.
+    pub declared: Vec<(usize, Declared)>,
+    pub masters: Vec<PathBuf>,
 }
 
 struct Planner<'a> {
@@ -244,7 +248,11 @@ impl Planner<'_> {
         let file = locate_source(self.found, file)?;
         let opened = self.opener.require(&file, &name)?;
         self.files.extend(opened.files);
-        let Plan { sources, scratch_bytes, .. } = &mut self.plan;
+        let Plan { sources, scratch_bytes, declared, masters, .. } = &mut self.plan;
+        if self.opener.declares {
+            declared.push((sources.len(), opened.declared));
+            masters.extend(opened.masters);
+        }
         *scratch_bytes = opened.reader.scratch_bytes().max(*scratch_bytes);
         sources.push(SourceDataset {
             file,

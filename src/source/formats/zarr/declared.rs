@@ -51,7 +51,12 @@ fn read(folder: &Path, metadata: &Metadata, declared: &mut Declared) -> Result<(
     declared.is_unsigned =
         own["_Unsigned"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let mut stated = CF_ATTRIBUTES.into_iter().filter(|&name| !own[name].is_null());
-    stated.try_for_each(|name| declared.add(name, numbers(&own[name])))
+    stated.try_for_each(|name| match (&own[name], numbers(&own[name])) {
+        (Value::String(text), None) => declared.add_text(name, text),
+        // It is the storage's fill value for an array of truth values, both of which are valid.
+        (Value::Bool(_), _) if name == "_FillValue" => Ok(()),
+        (_, numbers) => declared.add(name, numbers),
+    })
 }
 
 fn numbers(value: &Value) -> Option<Numbers> {
