@@ -1,8 +1,8 @@
 //! Elements that are missing by their place, whatever they hold.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::Missing;
+use super::{ElementMask, Missing};
 use crate::array::{Buffer, DType, LazyArray, nonzero};
 use crate::error::Result;
 use crate::source::description::View;
@@ -18,6 +18,7 @@ pub(crate) struct DeclaredMask {
     pub is_of_positions: bool,
     /// It is opened for each reading, since an open array keeps its last decoded chunk.
     open: Arc<dyn Fn() -> Result<LazyArray> + Send + Sync>,
+    digest: Arc<OnceLock<Result<u64>>>,
 }
 
 impl DeclaredMask {
@@ -27,7 +28,7 @@ impl DeclaredMask {
         axes: Vec<usize>,
         open: impl Fn() -> Result<LazyArray> + Send + Sync + 'static,
     ) -> Self {
-        Self { name, axes, is_of_positions: false, open: Arc::new(open) }
+        Self { name, axes, is_of_positions: false, open: Arc::new(open), digest: Arc::default() }
     }
 
     pub(crate) fn in_file(name: String, axes: Vec<usize>, path: &ArrayPath) -> Self {
@@ -72,6 +73,12 @@ impl DeclaredMask {
         Arc::ptr_eq(&self.open, &other.open)
     }
 
+    /// Of the elements that it covers. Its clones share this, so thousands of parts that have one
+    /// mask read it once.
+    pub(in crate::source) fn digest(&self) -> Result<u64> {
+        self.digest.get_or_init(|| Ok(ElementMask::declared(self)?.digest())).clone()
+    }
+
     pub(crate) fn open(&self) -> Result<LazyArray> {
         (self.open)()
     }
@@ -79,6 +86,6 @@ impl DeclaredMask {
     pub(crate) fn through(&self, view: &View) -> Option<Self> {
         let (axes, old, view) = (view.axes(&self.axes)?, self.clone(), view.clone());
         let open = Arc::new(move || Ok(view.values(&old.axes, old.open()?)));
-        Some(Self { axes, open, ..self.clone() })
+        Some(Self { axes, open, digest: Arc::default(), ..self.clone() })
     }
 }

@@ -28,6 +28,12 @@ impl FoundGroup {
     pub(super) fn root(file: &Path, group: Group) -> Self {
         Self { file: file.to_owned(), group, is_root: true }
     }
+
+    /// For a member that is a hard link. It is quicker than [`Resolver::find`] where groups are the rule.
+    pub(super) fn subgroup(&self, name: &str) -> Option<Self> {
+        let group = h5::member_group(&self.group, name).ok()?;
+        Some(Self { file: self.file.clone(), group, is_root: false })
+    }
 }
 
 pub(super) struct FoundDataset {

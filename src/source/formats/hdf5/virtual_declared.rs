@@ -6,7 +6,7 @@ use super::mapping::{Indices, Mapping};
 use super::virtual_plan::Plan;
 use crate::array::DType;
 use crate::error::{Error, Result};
-use crate::source::description::values::{Declared, DeclaredMask, ElementMask, limits};
+use crate::source::description::values::{Declared, DeclaredMask, limits};
 
 const ADVICE: &str = "name the sources themselves, by a pattern if there are several";
 
@@ -116,10 +116,9 @@ fn keeps_last_axes(count: usize, mapping: &Mapping, source: &[usize], own: &[usi
 /// Comparing masks means reading them, so it is put off until one is wanted.
 fn the_same(masks: &[DeclaredMask]) -> Result<&DeclaredMask> {
     if masks.len() > 1 {
-        let digest = |mask| ElementMask::declared(mask).map(|it| it.digest());
-        let first = digest(&masks[0])?;
+        let first = masks[0].digest()?;
         for other in &masks[1..] {
-            if digest(other)? != first {
+            if other.digest()? != first {
                 return Err(Error::input(format!(
                     "the sources of a virtual dataset differ in {}; {ADVICE}, or pass --values stored",
                     other.name

@@ -170,7 +170,7 @@ fn only_at(mask: DeclaredMask, axis: usize, index: usize, count: usize) -> Decla
                 let with_bytes = |it: &Region| [&it.shape[..], &[own.dtype.size()]].concat();
                 ArrayViewMutD::from_shape(with_bytes(region), target)?
                     .index_axis_mut(Axis(place), index - region.start[place])
-                    .assign(&ArrayViewD::from_shape(with_bytes(&part), &*bytes)?);
+                    .assign(&ArrayViewD::from_shape(with_bytes(&part), &bytes)?);
             }
             Ok(())
         }))

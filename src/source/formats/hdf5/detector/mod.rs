@@ -190,6 +190,12 @@ impl Place {
     }
 
     fn groups(&self) -> impl Iterator<Item = Self> {
-        self.names().into_iter().filter_map(|name| self.group(&name))
+        h5::members(&self.found.group).into_iter().flatten().filter_map(|member| {
+            if !member.is_hard_link {
+                return self.group(&member.name);
+            }
+            let found = self.found.subgroup(&member.name)?;
+            Some(Self { file: self.file.clone(), path: child(&self.path, &member.name), found })
+        })
     }
 }
