@@ -142,7 +142,9 @@ def test_positions_that_are_not_done_are_reported():
     assert export("y.npy", "--result=scaled", "--select=10:20").json["warnings"] == []
     assert "once the job has finished" in export("z.npy", "--result=total", status=1).stderr
     assert "one of: scaled, " in export("z.npy", status=2).stderr
-    assert "written as 0" in export("i.npy", "--result=index", "--dtype=float32").stderr
+    assert "written as NaN" in export("i.npy", "--result=index", "--dtype=float32").stderr
+    index = np.where(np.isnan(expected[:, 0]), np.nan, np.arange(60))
+    assert_identical(np.load("i.npy"), index.astype("f4"))
     export("z.npy", "--result=status")
     assert list(np.load("z.npy")[[0, 1, 5, 20]]) == [1, 3, 2, 0]
 

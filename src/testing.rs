@@ -223,6 +223,8 @@ pub struct Results {
 
 impl Results {
     /// Any result, by its name. `T` and `D` must be those of the whole result.
+    ///
+    /// It has the stored values, so [`Results::status`] tells which integers were computed.
     pub fn get<T: Element, D: Dimension>(&self, name: &str) -> Result<Array<T, D>> {
         self.at(&result_path(name))
     }

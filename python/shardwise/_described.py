@@ -31,6 +31,9 @@ class Described:
 
 
 def describe(array: Any) -> Described:
+    if is_a(array, "shardwise._results", "ResultArray"):
+        own: Described = array._described()
+        return own
     if is_a(array, "xarray", "Dataset", "DataTree"):
         raise UsageError(f"an input is one array; pick one of {list(array.data_vars)} by its name")
     if is_a(array, "xarray", "DataArray", "Variable"):
@@ -126,12 +129,12 @@ def _member(name: object) -> str:
     return re.sub(r"[/\0]|^\.*$", "_", str(name))
 
 
-def _labels(values: Array) -> Described:
+def of_labels(values: Array) -> Described:
     texts = np.array([_text(it) for it in values.flat], object).reshape(values.shape)
     return Described(texts.shape, texts.dtype, texts.__getitem__)
 
 
-def _with_coordinates(array: Described, found: Mapping[str, Described]) -> Described:
+def with_coordinates(array: Described, found: Mapping[str, Described]) -> Described:
     lengths = dict(zip(array.dims, array.shape, strict=False))
     coordinates = {
         # The attribute is a list of words.
@@ -162,7 +165,7 @@ def _of_xarray(array: Any) -> Described:
         # The levels of a MultiIndex are coordinates of their own.
         if name not in array.dims or array.get_index(name).nlevels == 1
     }
-    return _with_coordinates(described, coordinates)
+    return with_coordinates(described, coordinates)
 
 
 def _xarray_coordinate(variable: Any) -> Described:
@@ -176,7 +179,7 @@ def _xarray_coordinate(variable: Any) -> Described:
         numbers, attributes["units"] = times.encode_cf_timedelta(values)
     else:
         numbers = np.array(values.tolist()) if _are_numbers(values) else None
-    described = _labels(values) if numbers is None else _of_values(np.asarray(numbers))
+    described = of_labels(values) if numbers is None else _of_values(np.asarray(numbers))
     return replace(described, dims=tuple(map(_member, variable.dims)), attributes=attributes)
 
 
@@ -198,9 +201,9 @@ def _with_neighbours(
             # Classic netCDF spells its strings along a further axis.
             if values.dtype == "S1" and values.ndim == 2:
                 values = values.view(f"S{values.shape[1]}")[:, 0]
-            it = replace(_labels(values), dims=it.dims[: values.ndim], attributes=it.attributes)
+            it = replace(of_labels(values), dims=it.dims[: values.ndim], attributes=it.attributes)
         found[_member(name)] = it
-    return _with_coordinates(array, found)
+    return with_coordinates(array, found)
 
 
 def _in_groups(group: Any, name: str) -> Any:

@@ -46,6 +46,10 @@ def _plain(part: Any) -> Any:
         return part
     if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return operator.index(part)
+    if np.ma.is_masked(part):
+        if part.dtype.kind != "b":
+            raise IndexError("an index must have no missing values")
+        part = part.filled(False)
     array = np.asarray(part)
     if array.dtype.kind not in "biu" and array.size:
         raise IndexError("an index is made of integers, slices, and arrays of integers or bools")

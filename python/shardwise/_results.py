@@ -8,8 +8,8 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
+from ._described import Described, of_labels, with_coordinates
 from ._errors import Error, InputError
 from ._indexing import resolve
 from ._options import slice_text
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     import xarray
 
 _PREFIX = "results/"
+# Up to this, `float64` has every integer.
+_EXACT_IN_FLOAT64 = 2**53
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class FailedPosition:
 class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
     """One result. Indexing reads only what it takes, and `[...]` or `numpy.asarray` reads all.
 
-    What was not computed reads as NaN, or 0 for integers.
+    Packed values are unpacked, and missing floats are NaN. Integers and bools that can be missing
+    come as a masked array from indexing. `numpy.asarray` makes floats of them if any is missing.
     """
 
     shape: Shape
@@ -51,18 +55,18 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
     """The names of its axes."""
     attrs: dict[str, Any]
     """Such as its `units` and `long_name`."""
+    _can_be_missing = False
 
     def __init__(self, result: "Result", path: str) -> None:
         self._result, self._path = result, path
-        dtype, shape = result._facts["arrays"][path]
-        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        facts = result._facts["arrays"][path]
+        self.shape, self.dtype = tuple(facts["shape"]), np.dtype(facts["dtype"])
+        self._can_be_missing = facts["can_be_missing"]
         field: Any = next((it for it in result._facts["fields"] if it["path"] == path), {})
         self.dims = tuple(
             result._facts["dimensions"][it]["name"] for it in field.get("dimensions", ())
         )
         self.attrs = dict(field.get("attributes", {}))
-        for name, (dtype, texts) in field.get("numbers", {}).items():
-            self.attrs[name] = np.array(texts).astype(dtype).squeeze()[()]
 
     @property
     def ndim(self) -> int:
@@ -77,12 +81,28 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError("this result is one number; read it with [()]")
         return self.shape[0]
 
+    @property
+    def _is_masked(self) -> bool:
+        """Whether indexing gives masked arrays."""
+        return self._can_be_missing and self.dtype.kind not in "fc"
+
     def __getitem__(self, key: Any) -> Any:
-        spans, rest = resolve(key, self.shape)
+        return self._read(key, self._is_masked)
+
+    def _read(self, key: Any, with_mask: bool) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        parts = tuple(it[...] if isinstance(it, ResultArray) else it for it in parts)
+        spans, rest = resolve(parts, self.shape)
         values = np.empty([length for _, _, length in spans], self.dtype)
+        mask = np.empty(values.shape if with_mask else 0, bool)
         if values.size:
-            self._result._stored.read(self._path, spans, bytes_of(values))
-        return values[rest]
+            self._result._stored.read(self._path, spans, bytes_of(values), bytes_of(mask))
+        if not with_mask:
+            return values[rest]
+        part = values[rest]
+        if isinstance(part, np.ndarray):
+            return np.ma.MaskedArray(part, mask[rest])
+        return np.ma.masked if mask[rest] else part
 
     def export(
         self,
@@ -101,22 +121,41 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             warnings.warn(warning, stacklevel=2)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[...], dtype)
+        values = self[...]
+        if not np.ma.is_masked(values):
+            return np.asarray(values, dtype)
+        floats = np.dtype(float if dtype is None else dtype)
+        limit = _EXACT_IN_FLOAT64
+        if floats.kind not in "fc":
+            problem = f"{floats} cannot show"
+        elif dtype is None and np.any((values.data > limit) | (values.data < -limit)):
+            problem = "only floats can show, and those would round its largest values"
+        else:
+            return np.ma.filled(values.astype(floats), np.nan)
+        raise InputError(
+            f"/{self._path} has missing values, which {problem}. "
+            "Index it with [...] for a masked array, or pass dtype=float for NaN"
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(target, ResultArray) for target in options.get("out", ())):
             return NotImplemented
-        read = (it[...] if isinstance(it, ResultArray) else it for it in inputs)
+        # NumPy heeds a mask only where it makes a new array, element by element.
+        keeps_masks = method == "__call__" and ufunc.signature is None and "out" not in options
+        read = (
+            (it[...] if keeps_masks else np.asarray(it)) if isinstance(it, ResultArray) else it
+            for it in inputs
+        )
         return getattr(ufunc, method)(*read, **options)
 
     def __float__(self) -> float:
-        return float(self[...])
+        return float(np.asarray(self))
 
     def __int__(self) -> int:
-        return int(self[...])
+        return int(np.asarray(self, self.dtype))
 
     def __bool__(self) -> bool:
-        return bool(self[...])
+        return bool(np.asarray(self, self.dtype))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._path.removeprefix(_PREFIX)!r}: {self._summary()}>"
@@ -136,9 +175,17 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def _shardwise_name(self) -> str | None:
         """As the input of another job."""
-        file = self._result._status["monolithic_file"]
-        self._result._stored.check_is_current()
-        return file and f"{self._result.path}::/{self._path}"
+        file = self._result._merged_file()
+        return None if file is None else f"{file}::/{self._stored_name()}"
+
+    def _stored_name(self) -> str:
+        return f"{self._path}[:]" if self._path in self._result._facts["ragged"] else self._path
+
+    def _described(self) -> Described:
+        """As the input of another job, if it is in no merged file."""
+        read = partial(self._read, with_mask=self._can_be_missing)
+        described = Described(self.shape, self.dtype, read, self.dims, self.attrs)
+        return with_coordinates(described, self._result._coordinates())
 
 
 class RaggedArray(ResultArray):
@@ -164,6 +211,16 @@ class RaggedArray(ResultArray):
         if not self._is_gathered():
             raise InputError(f"/{self._path} exists only once the job has finished")
         return ResultArray(self._result, self._path)
+
+    def _stored_name(self) -> str:
+        # Without a slice, the engine refuses to take the rows for positions.
+        return self._path
+
+    def _described(self) -> Described:
+        raise InputError(
+            f"/{self._path} is a ragged result, with any number of rows at each position. "
+            "To take all of its rows as one array, pass its `rows`"
+        )
 
     def _is_gathered(self) -> bool:
         return self._path in self._result._facts["arrays"]
@@ -250,6 +307,34 @@ class Result(Mapping[str, ResultArray]):
         from ._xarray import dataset_of
 
         return dataset_of(self)
+
+    def _coordinates(self) -> dict[str, Described]:
+        """Those of all results, along any number of axes."""
+        dimensions, found = self._facts["dimensions"], {}
+        along_one = [(it, [dim]) for dim in dimensions for it in dim["variables"]]
+        along_several = [
+            (it["variable"], [dimensions[index] for index in it["dimensions"]])
+            for it in self._facts["spanning"]
+        ]
+        for variable, dims in along_one + along_several:
+            name, labels = variable["name"], variable["labels"]
+            if labels is None:
+                array = ResultArray(self, name)
+                values = Described(array.shape, array.dtype, array.__getitem__)
+            else:
+                values = of_labels(np.array(labels, object))
+            names = tuple(dim["name"] for dim in dims)
+            found[name] = replace(values, dims=names, attributes=variable["attributes"])
+        return found
+
+    def _merged_file(self) -> Path | None:
+        """A file with all results that another job can read, if there is a current one."""
+        self._stored.check_is_current()
+        if self._status["monolithic_file"]:
+            return self.path
+        now = json.loads(_native.status(self.path))
+        file = now["monolithic_file"] or now["virtual_file"]
+        return Path(file) if file else None
 
     def __iter__(self) -> Iterator[str]:
         paths = dict.fromkeys(

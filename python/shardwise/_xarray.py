@@ -2,20 +2,31 @@
 
 from typing import Any
 
+import numpy as np
 import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from ._described import Described
 from ._results import RaggedArray, Result, ResultArray
 
 
 class _Lazy(BackendArray):
+    """xarray has no masks, so integers that can be missing become floats."""
+
     def __init__(self, array: ResultArray) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self._array, self.shape = array, array.shape
+        self.dtype = np.dtype(float) if array._is_masked else array.dtype
 
     def __getitem__(self, key: Any) -> Any:
         basic = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._array.__getitem__)
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
+
+    def _read(self, key: Any) -> Any:
+        values = self._array[key]
+        if self._array._is_masked:
+            return np.ma.filled(np.ma.asarray(values, self.dtype), np.nan)
+        return values
 
 
 def dataset_of(result: Result) -> xarray.Dataset:
@@ -29,14 +40,18 @@ def dataset_of(result: Result) -> xarray.Dataset:
         name: xarray.Variable(it.dims, indexing.LazilyIndexedArray(_Lazy(it)), it.attrs)
         for name, it in arrays.items()
     }
-    coordinates = {}
-    for dimension in result._facts["dimensions"]:
-        for variable in dimension["variables"]:
-            name, labels = variable["name"], variable["labels"]
-            values = ResultArray(result, name)[...] if labels is None else labels
-            coordinates[name] = ((dimension["name"],), values, variable["attributes"])
+    coordinates = {
+        name: (it.dims, _values(result, name, it), it.attributes)
+        for name, it in result._coordinates().items()
+    }
     provenance = result._facts["provenance"]
     attrs = {name: provenance[name] or "" for name in ("process", "parameters", "input", "time")}
-    # A copy keeps its input's packing, which xarray would apply on opening the file.
     dataset = xarray.Dataset(variables, coordinates, attrs)
+    # Times become dates, as they would on opening the file.
     return xarray.decode_cf(dataset, decode_timedelta=False)
+
+
+def _values(result: Result, name: str, coordinate: Described) -> Any:
+    if coordinate.dtype.kind == "O":
+        return coordinate.read(...).astype(str)
+    return indexing.LazilyIndexedArray(_Lazy(ResultArray(result, name)))

@@ -30,9 +30,10 @@ impl Results {
         path: &str,
         slice: Vec<(usize, usize, usize)>,
         mut target: PyBuffer<u8>,
+        mut missing: PyBuffer<u8>,
     ) -> PyResult<()> {
-        let target = bytes_of_new(&mut target)?;
-        py.detach(|| self.0.read(path, &slice, target)).or_raise()
+        let (target, missing) = (bytes_of_new(&mut target)?, bytes_of_new(&mut missing)?);
+        py.detach(|| self.0.read(path, &slice, target, missing)).or_raise()
     }
 
     fn rows_at(&self, py: Python<'_>, index: usize, position: Vec<usize>) -> PyResult<Vec<u8>> {

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::ragged::{MergedRows, rows_in_shards};
-use crate::array::{Buffer, DType, Numbers, convert};
+use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::export::{self, Export};
 use crate::output::metadata::Field;
 use crate::output::{MergedArray, ResultArray, ResultFiles};
 use crate::preview::{self, Choice, Request};
-use crate::source::Span;
+use crate::source::{Decoder, Span};
 
 /// Tells one Zarr group from the next of its name. An HDF5 file needs none, since it stays open.
 type Stamp = Option<(u64, i64, i64)>;
@@ -31,7 +31,7 @@ pub struct Results {
 #[derive(Default)]
 struct Opened {
     stamp: Stamp,
-    arrays: HashMap<String, MergedArray>,
+    arrays: HashMap<String, (MergedArray, Arc<Decoder>)>,
     ragged: HashMap<usize, Arc<MergedRows>>,
 }
 
@@ -72,21 +72,36 @@ impl Results {
     }
 
     /// Fills `target`, which has the array's NumPy type, with a slice: a start, a step and a length
-    /// for each axis, within the array and not empty.
+    /// for each axis, within the array and not empty. The values are unpacked, and the missing ones
+    /// are NaN, or else 0. `missing` has a byte for each, which becomes 1 for those; it may be empty.
     pub fn read(
         &self,
         path: &str,
         slice: &[(usize, usize, usize)],
         target: &mut [u8],
+        missing: &mut [u8],
     ) -> Result<()> {
         let spans: Vec<_> =
             slice.iter().map(|&(start, step, len)| Span { start, step, len }).collect();
-        let read = |array: &ResultArray<'_>, target: &mut [u8]| {
-            in_numpy_type(array.dtype(), target, |stored| array.read(&spans, stored))
+        let changed = || Error::refused(format!("/{path} has changed since it was opened"));
+        let described = &self.description["arrays"][path];
+        let mut read = |array: &ResultArray<'_>, decoder: &Decoder| {
+            let (dtype, mut flags) = (decoder.dtype().in_numpy(), Vec::new());
+            if described["dtype"] != json!(dtype) {
+                return Err(changed());
+            }
+            let stored = |stored: &mut [u8]| array.read(&spans, stored);
+            decoder.decode_as(&spans, stored, (dtype, target), &mut flags)?;
+            if described["can_be_missing"] == false && flags.contains(&1) {
+                return Err(changed());
+            }
+            missing.fill(0);
+            missing.iter_mut().zip(flags).for_each(|(missing, flag)| *missing = flag);
+            Ok(())
         };
         let known = self.opened().arrays.get(path).cloned();
-        if let Some(array) = known {
-            let outcome = read(&ResultArray::Merged(array), target);
+        if let Some((array, decoder)) = known {
+            let outcome = read(&ResultArray::Merged(array), &decoder);
             if self.opened().arrays.contains_key(path) {
                 return outcome;
             }
@@ -94,12 +109,14 @@ impl Results {
         self.with_own_files(|files| {
             let array = files.array(path)?;
             // A retry of failed positions changes the length of a ragged result.
-            if self.description["arrays"][path][1] != json!(array.chunking().shape) {
-                return Err(Error::refused(format!("/{path} has changed since it was opened")));
+            if described["shape"] != json!(array.chunking().shape) {
+                return Err(changed());
             }
-            read(&array, target)?;
+            let decoder = files.decoder(&files.metadata(), path, array.dtype())?;
+            read(&array, &decoder)?;
             if let ResultArray::Merged(array) = array {
-                self.opened.lock().expect("never poisoned").arrays.insert(path.to_owned(), array);
+                let opened = (array, Arc::new(decoder));
+                self.opened.lock().expect("never poisoned").arrays.insert(path.to_owned(), opened);
             }
             Ok(())
         })
@@ -166,18 +183,6 @@ impl Results {
     }
 }
 
-fn in_numpy_type(
-    dtype: DType,
-    target: &mut [u8],
-    read: impl FnOnce(&mut [u8]) -> Result<()>,
-) -> Result<()> {
-    if dtype == dtype.in_numpy() {
-        return read(target);
-    }
-    let mut stored = Buffer::zeroed(target.len() / dtype.in_numpy().size() * dtype.size());
-    read(&mut stored).and_then(|()| convert(dtype, &stored, dtype.in_numpy(), target))
-}
-
 fn describe(files: ResultFiles<'_>) -> Value {
     let (layout, provenance) = (&files.manifest.layout, &files.manifest.provenance);
     let metadata = files.metadata();
@@ -185,24 +190,25 @@ fn describe(files: ResultFiles<'_>) -> Value {
     let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
     let totals = totals.chain(metadata.ragged.iter().map(|stored| &stored.array));
     let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));
-    let arrays =
-        arrays.map(|(path, dtype, shape)| (path.clone(), json!([dtype.in_numpy(), shape])));
+    let arrays = arrays.map(|(path, stored, shape)| {
+        // An array that cannot be decoded is an error only once it is read.
+        let decoder = files.decoder(&metadata, path, stored).ok();
+        let dtype = decoder.as_ref().map_or(stored, Decoder::dtype).in_numpy();
+        let can_be_missing = decoder.is_some_and(|it| it.can_be_missing());
+        (path.clone(), json!({"dtype": dtype, "shape": shape, "can_be_missing": can_be_missing}))
+    });
     let field = |field: &Field| {
-        let texts = |it: &Numbers| it.values().iter().map(ToString::to_string).collect::<Vec<_>>();
-        let numbers =
-            field.numbers.iter().map(|(name, it)| (name.clone(), json!([it.dtype, texts(it)])));
-        json!({
-            "path": field.path,
-            "attributes": field.attributes,
-            "numbers": numbers.collect::<serde_json::Map<_, _>>(),
-            "dimensions": field.dimensions,
-        })
+        // What tells of the stored numbers does not hold of those that are read.
+        let mut attributes = field.attributes.clone();
+        attributes.remove("_Unsigned");
+        json!({"path": field.path, "attributes": attributes, "dimensions": field.dimensions})
     };
     json!({
         "provenance": provenance,
         "arrays": arrays.collect::<serde_json::Map<_, _>>(),
         "fields": metadata.fields.iter().map(field).collect::<Vec<_>>(),
         "dimensions": metadata.dimensions,
+        "spanning": Vec::from_iter(metadata.spanning.iter().filter(|it| it.is_coordinate)),
         "ragged": super::ragged::describe(layout),
     })
 }

@@ -1,5 +1,6 @@
 //! A result as TIFF or NPY, streamed. It takes no lock, and writes nothing to the job.
 
+mod missing;
 mod npy;
 mod selected;
 mod targets;
@@ -12,7 +13,7 @@ use serde::Serialize;
 
 use self::selected::Selected;
 use self::targets::{Format, Targets};
-use crate::array::{DType, Region, check_conversion};
+use crate::array::{DType, Region, Value, check_conversion};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{Draft, cannot_write, folder_of, sync_folder};
 use crate::output::{OutputPaths, ResultFiles, result_path};
@@ -33,6 +34,8 @@ pub(crate) struct Exported {
     pub result: String,
     pub shape: Vec<usize>,
     pub dtype: DType,
+    /// What stands for a missing element in a TIFF of integers.
+    pub nodata: Option<i128>,
     pub first_file: PathBuf,
     pub files: usize,
     #[serde(flatten)]
@@ -65,8 +68,16 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let (count, file_shape) = targets.split(&shape);
         targets.check(count, &OutputPaths::of_existing(output)?, request.overwrite)?;
 
+        let (dtype, mark) = missing::representation(&selected, targets.format, request.dtype)
+            .with_context(|| format!("cannot export '{name}'"))?;
+        let nodata = mark.and_then(Value::integer);
         let (not_done, mut warnings) = (selected.not_done(&files)?, Vec::new());
-        warnings.extend(not_done.warning(selected.is_total, selected.dtype()));
+        warnings.extend(not_done.warning(&match nodata {
+            _ if selected.is_total => "The result leaves them out".to_owned(),
+            _ if files.manifest.layout.counts_rows(&path) => "They have no rows".to_owned(),
+            Some(nodata) => format!("They are written as {nodata}, the TIFF's nodata value"),
+            None => "They are written as NaN".to_owned(),
+        }));
         warnings.extend(targets.warning(count));
         let mut pixel_size = None;
         if targets.format == Format::Tiff {
@@ -75,9 +86,12 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         }
         let frame = |draft: &Draft| match targets.format {
             Format::Npy => npy::write_header(draft.file(), file_shape, dtype),
-            Format::Tiff => {
-                tiff::write_directories(draft.file(), file_shape, dtype, pixel_size.as_ref())
-            }
+            Format::Tiff => tiff::write_directories(
+                draft.file(),
+                file_shape,
+                (dtype, mark),
+                pixel_size.as_ref(),
+            ),
         };
         let whole = Region::whole(&shape);
         let file_len = file_shape.iter().product::<usize>();
@@ -91,7 +105,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
             draft.put_in_place().with_context(|| cannot_write(&path)).map(drop)
         };
         let (mut number, mut open) = (0, begin(0)?);
-        selected.for_each_piece(dtype, count > 1, |piece, mut bytes| {
+        selected.for_each_piece((dtype, mark), count > 1, |piece, mut bytes| {
             piece.try_for_each_run(&whole, |mut run| {
                 while !run.is_empty() {
                     if run.start / file_len > number {
@@ -111,7 +125,16 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         finish(open)?;
         let first_file = targets.path(0, count);
         sync_folder(folder_of(&first_file))?;
-        Ok(Exported { result: name, shape, dtype, first_file, files: count, not_done, warnings })
+        Ok(Exported {
+            result: name,
+            shape,
+            dtype,
+            nodata,
+            first_file,
+            files: count,
+            not_done,
+            warnings,
+        })
     })
 }
 
@@ -135,15 +158,12 @@ fn choose(files: &ResultFiles<'_>, name: Option<&str>) -> Result<String> {
 }
 
 impl NotDone {
-    fn warning(&self, is_total: bool, dtype: DType) -> Option<String> {
+    fn warning(&self, effect: &str) -> Option<String> {
         let all = [(self.pending, "pending"), (self.failed, "failed"), (self.masked, "masked")];
         let some = all.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}"));
         let counts = some.collect::<Vec<_>>().join(", ");
-        let effect = match dtype.part().is_float() {
-            _ if is_total => "The result leaves them out",
-            true => "They are written as NaN, and `--result status` tells which they are",
-            false => "They are written as 0, and `--result status` tells which they are",
-        };
-        (!counts.is_empty()).then(|| format!("some positions are not done: {counts}. {effect}"))
+        let hint = "`--result status` tells which they are";
+        (!counts.is_empty())
+            .then(|| format!("some positions are not done: {counts}. {effect}, and {hint}"))
     }
 }

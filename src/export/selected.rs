@@ -2,10 +2,12 @@
 
 use super::NotDone;
 use super::tiff::PixelSize;
-use crate::array::{Buffer, Chunking, DType, Region, convert, elements, leading_box, permute};
+use crate::array::{
+    Buffer, Chunking, DType, Region, Value, convert, elements, leading_box, permute,
+};
 use crate::error::{Error, Result};
 use crate::output::{MergedArray, ResultArray, ResultFiles, position_status};
-use crate::source::{AxisSlice, resolve_slice};
+use crate::source::{AxisSlice, Decoder, resolve_slice, set_mark};
 
 /// The most that is held at once, unless a chunk is larger.
 const PIECE_BYTES: usize = 16 << 20;
@@ -15,6 +17,7 @@ const EVEN_WITHIN: f64 = 1e-2;
 pub(super) struct Selected<'a> {
     path: String,
     array: ResultArray<'a>,
+    decoder: Decoder,
     slices: Vec<AxisSlice>,
     /// All axes, in the order in which they are written.
     order: Vec<usize>,
@@ -25,9 +28,10 @@ impl<'a> Selected<'a> {
     pub(super) fn new(files: &ResultFiles<'a>, path: &str, select: Option<&str>) -> Result<Self> {
         let array = files.array(path)?;
         let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
+        let decoder = files.decoder(&files.metadata(), path, array.dtype())?;
         let is_total = files.manifest.layout.columns.iter().all(|column| column.path != path);
         let order = (0..slices.len()).collect();
-        Ok(Self { path: path.to_owned(), array, slices, order, is_total })
+        Ok(Self { path: path.to_owned(), array, decoder, slices, order, is_total })
     }
 
     /// Moves these axes to the end.
@@ -47,7 +51,11 @@ impl<'a> Selected<'a> {
     }
 
     pub(super) fn dtype(&self) -> DType {
-        self.array.dtype()
+        self.decoder.dtype()
+    }
+
+    pub(super) fn can_be_missing(&self) -> bool {
+        self.decoder.can_be_missing()
     }
 
     /// The numbers of the axes that the slices keep.
@@ -59,16 +67,18 @@ impl<'a> Selected<'a> {
         self.kept().map(|axis| self.slices[axis].len).collect()
     }
 
-    /// Gives `visit` boxes of the selected array as `dtype`: in C order, or else as it is best read.
-    pub(super) fn for_each_piece(
+    /// Gives `visit` boxes of the slices, with their values in the stored order and the flags of the
+    /// missing ones. The boxes come in the C order of what is written, or else as they are best read.
+    /// `visit` may hold `element_size` bytes for each value.
+    pub(super) fn for_each_decoded(
         &self,
-        dtype: DType,
+        element_size: usize,
         in_order: bool,
-        mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
+        mut visit: impl FnMut(&Region, &mut [u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (lens, own): (Vec<_>, _) =
             (self.slices.iter().map(|it| it.len).collect(), self.dtype());
-        let most = PIECE_BYTES / own.size().max(dtype.size());
+        let most = PIECE_BYTES / own.size().max(element_size);
         let chunk = self.array.chunking().chunk.into_iter().zip(&self.slices);
         let chunk = chunk.map(|(len, slice)| len.div_ceil(slice.step.unsigned_abs()));
         let as_written = |own: &[usize]| Vec::from_iter(self.order.iter().map(|&axis| own[axis]));
@@ -77,15 +87,29 @@ impl<'a> Selected<'a> {
             false => as_written(&Chunking::new(&lens, chunk).grown(most).chunk),
         };
         let place = |axis| self.order.iter().position(|&own| own == axis).expect("it has them all");
-        let [mut stored, mut converted, mut turned] = <[Buffer; 3]>::default();
+        let (mut values, mut flags) = (Buffer::default(), Vec::new());
         for written in Chunking::new(&as_written(&lens), piece).regions() {
             let piece: Region = (0..lens.len()).map(|axis| written.range(place(axis))).collect();
             let spans = self.slices.iter().zip(piece.ranges()).map(|(slice, it)| slice.span(it));
-            let mut bytes = stored.reuse(piece.len() * own.size());
-            self.array.read(&Vec::from_iter(spans), bytes)?;
-            for axis in (0..lens.len()).filter(|&axis| self.slices[axis].step < 0) {
-                reverse(bytes, &piece.shape[axis..], own.size());
-            }
+            let (spans, bytes) = (Vec::from_iter(spans), values.reuse(piece.len() * own.size()));
+            let read = |stored: &mut [u8]| self.array.read(&spans, stored);
+            self.decoder.decode(&spans, read, bytes, &mut flags)?;
+            visit(&piece, bytes, &flags)?;
+        }
+        Ok(())
+    }
+
+    /// Gives `visit` boxes of the selected array as `dtype`, with `mark` for what is missing: in
+    /// C order, or else as it is best read.
+    pub(super) fn for_each_piece(
+        &self,
+        (dtype, mark): (DType, Option<Value>),
+        in_order: bool,
+        mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (own, [mut converted, mut turned]) = (self.dtype(), <[Buffer; 2]>::default());
+        self.for_each_decoded(dtype.size(), in_order, |piece, bytes, flags| {
+            let mut bytes = &mut *bytes;
             if dtype != own {
                 convert(own, bytes, dtype, converted.reuse(piece.len() * dtype.size()))?;
                 if infinities(dtype, &converted) > infinities(own, bytes) {
@@ -93,13 +117,18 @@ impl<'a> Selected<'a> {
                 }
                 bytes = &mut converted;
             }
+            if let Some(mark) = mark {
+                set_mark(dtype, bytes, flags, mark);
+            }
+            for axis in (0..self.slices.len()).filter(|&axis| self.slices[axis].step < 0) {
+                reverse(bytes, &piece.shape[axis..], dtype.size());
+            }
             if !self.order.is_sorted() {
                 permute(bytes, &piece.shape, &self.order, turned.reuse(bytes.len()), dtype.size());
                 bytes = &mut turned;
             }
-            visit(&self.kept().map(|axis| piece.range(axis)).collect(), bytes)?;
-        }
-        Ok(())
+            visit(&self.kept().map(|axis| piece.range(axis)).collect(), bytes)
+        })
     }
 
     pub(super) fn not_done(&self, files: &ResultFiles<'_>) -> Result<NotDone> {
@@ -123,8 +152,8 @@ impl<'a> Selected<'a> {
                     .map_or(blocks, |at| self.slices[at]);
             }
         }
-        states.for_each_piece(DType::U8, false, |_, states| {
-            for &state in states {
+        states.for_each_decoded(1, false, |_, states, _| {
+            for &state in &*states {
                 match state {
                     position_status::DONE => {}
                     position_status::FAILED => counts.failed += 1,

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use serde_json::json;
 
-use crate::array::{DType, shape_text};
+use crate::array::{DType, Value, shape_text};
 use crate::error::{Error, Result};
 
 const VALUES_START: u64 = 64;
@@ -44,11 +44,11 @@ pub(super) fn warning(dtype: DType) -> Option<String> {
         .then(|| format!("Fiji does not open a TIFF of {dtype}; for that, pass --dtype float32"))
 }
 
-/// Writes all but the values, and returns where those start.
+/// Writes all but the values, and returns where those start. `nodata` marks the missing ones.
 pub(super) fn write_directories(
     mut file: &File,
     shape: &[usize],
-    dtype: DType,
+    (dtype, nodata): (DType, Option<Value>),
     pixel_size: Option<&PixelSize>,
 ) -> io::Result<u64> {
     let (outer, &[rows, columns]) = shape.split_last_chunk().expect("the shape was checked");
@@ -73,6 +73,7 @@ pub(super) fn write_directories(
     let ratio = |parts: [u32; 2]| (RATIONAL, 1, parts.map(u32::to_le_bytes).concat());
     let sample_format =
         if dtype.is_float() { 3 } else { 1 + usize::from(dtype.is_signed_integer()) };
+    let nodata = nodata.map(|value| format!("{value}\0").to_lowercase().into_bytes());
     file.seek(SeekFrom::Start(at))?;
     let mut writer = BufWriter::new(file);
     for image in 0..images {
@@ -93,6 +94,8 @@ pub(super) fn write_directories(
             (296, short(unit)),
             (339, short(sample_format)),
         ];
+        // GDAL_NODATA, which holds for one image only.
+        tags.extend(nodata.clone().map(|text| (42113, (ASCII, text.len() as u64, text))));
         if image == 0 {
             tags.insert(5, (270, (ASCII, description.len() as u64, description.clone())));
         }

@@ -203,6 +203,12 @@ impl ResultLayout {
         self.status().bytes(&self.grid)
     }
 
+    /// Whether the column at `path` has the counts of a ragged result, which are 0 where a position
+    /// is not done.
+    pub(crate) fn counts_rows(&self, path: &str) -> bool {
+        self.ragged.iter().any(|result| self.columns[result.counts].path == path)
+    }
+
     pub(crate) fn has_blocks(&self) -> bool {
         self.status().is_per_block()
     }

@@ -1,5 +1,5 @@
 //! Reading any slice of a job's results: from the monolithic file if that is current, and otherwise
-//! from the shards.
+//! from the shards. A result's [`Decoder`] unpacks it, and tells which of its elements are missing.
 
 use std::path::{Path, PathBuf};
 
@@ -7,12 +7,12 @@ use ndarray::{ArrayView, ArrayViewMut, Slice};
 
 use super::metadata::Metadata;
 use super::{
-    Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey, UnitIndex,
-    result_path,
+    Column, Manifest, MergedArray, MergedFile, OutputPaths, Record, ResultAxis, StoredJob, Survey,
+    UnitIndex, UnitReader, result_path,
 };
-use crate::array::{Chunking, DType, Region, copy_region, fill_with};
+use crate::array::{Chunking, DType, LazyArray, Region, copy_region, fill_with};
 use crate::error::{Context, Error, Result};
-use crate::source::Span;
+use crate::source::{DeclaredMask, Decoder, Selection, Span, not_done};
 
 /// A job's files as they are now.
 pub(crate) struct ResultFiles<'a> {
@@ -70,6 +70,59 @@ impl<'a> ResultFiles<'a> {
             }
         }
     }
+
+    /// For the array at `path`, which is stored as `dtype`. `metadata` is that of these files.
+    pub(crate) fn decoder(&self, metadata: &Metadata, path: &str, dtype: DType) -> Result<Decoder> {
+        let (layout, file) = (&self.manifest.layout, self.merged.as_ref().map(|it| &*it.0));
+        let mut declared = metadata.declared(path, file);
+        let column = layout.columns.iter().find(|column| column.path == path);
+        if let Some(column) = column
+            && column != layout.status()
+            && !layout.counts_rows(path)
+            && self.done() < layout.positions()
+        {
+            declared.masks.push(self.not_done(column));
+        }
+        Decoder::new(&declared, dtype)
+    }
+
+    fn done(&self) -> usize {
+        match self.survey {
+            Some(survey) => survey.counts().done,
+            None => self.monolithic().1.counts.done,
+        }
+    }
+
+    fn monolithic(&self) -> &(PathBuf, Record) {
+        self.merged.as_ref().expect("a job without shards has a monolithic file")
+    }
+
+    fn not_done(&self, column: &Column) -> DeclaredMask {
+        let (grid, status) = (&self.manifest.layout.grid, self.manifest.layout.status());
+        let is_of_grid = |&axis: &usize| !matches!(column.axes[axis], ResultAxis::Whole(_));
+        let axes = Vec::from_iter((0..column.axes.len()).filter(is_of_grid));
+        let is_alike = axes.iter().map(|&axis| &column.axes[axis]).eq(&status.axes);
+        if let Some(states) = self.survey.map(states_in_shards) {
+            return not_done(grid, axes, is_alike, move || Ok(states.clone()));
+        }
+        let (file, path) = (self.monolithic().0.clone(), status.path.clone());
+        let states = move || Ok(Selection::whole(MergedArray::open(&file, &path)?.0).into());
+        not_done(grid, axes, is_alike, states)
+    }
+}
+
+/// The status, as the survey has found it.
+fn states_in_shards(survey: &Survey<'_>) -> LazyArray {
+    let (paths, manifest) = (survey.paths.clone(), survey.manifest.clone());
+    let grid = &manifest.layout.grid;
+    let units = survey.locate(std::iter::once((0..grid.unit_count()).into()));
+    LazyArray::new(DType::U8, manifest.layout.status().shape(grid), move |region, target| {
+        let status = manifest.layout.columns.len() - 1;
+        let read = UnitReader::new(&paths, &manifest, &units).assemble(status, region, target);
+        read.map_err(|(unit, error)| {
+            error.within(format!("cannot read {}", units.shard_name(unit.shard)))
+        })
+    })
 }
 
 impl ResultArray<'_> {
@@ -91,7 +144,8 @@ impl ResultArray<'_> {
         }
     }
 
-    /// `spans` are within the array, and not empty. What is pending reads as the fill.
+    /// `spans` are within the array, and not empty. It gives the stored values, and the fill
+    /// for what is pending.
     pub(crate) fn read(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
         match self {
             Self::InShards(survey, index) => read_shards(survey, *index, spans, target),

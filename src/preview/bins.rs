@@ -96,6 +96,6 @@ impl<'a> Bins<'a> {
 
     pub(super) fn note(&self) -> Option<String> {
         let count = self.not_finite;
-        (count > 0).then(|| format!("without {count} value(s) that are NaN or infinite"))
+        (count > 0).then(|| format!("without {count} value(s) that are missing, NaN or infinite"))
     }
 }

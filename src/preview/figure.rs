@@ -105,7 +105,7 @@ fn draw_legend(canvas: &mut Canvas, y: usize, marks: &BTreeSet<Mark>) {
         let name = match mark {
             Mark::Masked => "masked",
             Mark::Done => "done",
-            Mark::NotFinite => "NaN or infinite",
+            Mark::NotFinite => "missing or not finite",
             Mark::Pending => "pending",
             Mark::Failed => "failed",
         };

@@ -13,10 +13,6 @@ pub(super) fn add(subject: &mut Subject, metadata: &Metadata, file: &Path) -> Re
         return Ok(());
     };
     subject.units = field.attributes.get("units").cloned();
-    subject.fill = field.numbers.get("_FillValue").map(|it| it.values()[0].float());
-    if ["scale_factor", "add_offset"].iter().any(|name| field.numbers.contains_key(*name)) {
-        subject.units = Some("packed, as stored".into());
-    }
     subject.long_name = field.attributes.get("long_name").cloned();
     let mut axes = subject.axes.iter_mut().zip(&field.dimensions);
     axes.try_for_each(|(axis, &index)| describe(axis, &metadata.dimensions[index], file))

@@ -13,7 +13,7 @@ use crate::output::{
     Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, ResultAxis, Survey,
     position_status, result_path,
 };
-use crate::source::AxisSlice;
+use crate::source::{AxisSlice, Decoder, Span};
 
 /// The most values of a merged file that are held at once, unless a chunk has more.
 const PIECE_LEN: usize = 1 << 20;
@@ -22,7 +22,7 @@ pub(super) const PENDING: u8 = 0;
 /// A box of the subject.
 pub(super) struct ValueBox<'a> {
     pub region: &'a Region,
-    /// In C order. Complex values come as their magnitudes.
+    /// In C order. Complex values come as their magnitudes, and missing ones as NaN.
     pub values: &'a [f64],
     pub status: &'a [u8],
     /// How far a step along each axis of the box moves in `status`.
@@ -140,7 +140,6 @@ impl<'a> Results<'a> {
             selected: None,
             dtype,
             is_status,
-            fill: None,
             path: path.into(),
         };
         if let (Some(metadata), Some(file)) = (&self.metadata, &self.merged) {
@@ -156,9 +155,9 @@ impl<'a> Results<'a> {
         mut visit: impl FnMut(ValueBox<'_>),
     ) -> Result<()> {
         let (layout, mut wide) = (&self.manifest.layout, Buffer::default());
+        let decoder = self.decoder(subject)?;
         let mut visit_bytes = |region: &Region, bytes: &[u8], status: &[u8], steps: &[usize]| {
-            let values = widen(subject.dtype, bytes, &mut wide)?;
-            values.iter_mut().filter(|it| Some(**it) == subject.fill).for_each(|it| *it = f64::NAN);
+            let values = widen(&decoder, region, bytes, &mut wide)?;
             visit(ValueBox { region, values, status, status_steps: steps });
             Ok(())
         };
@@ -219,6 +218,15 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
+    /// It leaves the status aside, since a picture tells the states of positions apart.
+    fn decoder(&self, subject: &Subject) -> Result<Decoder> {
+        let metadata = match &self.metadata {
+            Some(metadata) => metadata,
+            None => &Metadata::plain(&self.manifest.layout),
+        };
+        Decoder::new(&metadata.declared(&subject.path, self.merged.as_deref()), subject.dtype)
+    }
+
     fn merged_array(&self, path: &str) -> Result<MergedArray> {
         let file = self.merged.as_ref().expect("a subject is in the shards or in a merged file");
         MergedArray::open(file, path)
@@ -239,11 +247,24 @@ fn status_steps(column: &Column, status: &Column, positions: &Region) -> Vec<usi
     column.axes.iter().map(step).collect()
 }
 
-fn widen<'w>(dtype: DType, bytes: &[u8], wide: &'w mut Buffer) -> Result<&'w mut [f64]> {
-    let count = bytes.len() / dtype.size();
+fn widen<'w>(
+    decoder: &Decoder,
+    region: &Region,
+    bytes: &[u8],
+    wide: &'w mut Buffer,
+) -> Result<&'w mut [f64]> {
+    let (dtype, count) = (decoder.dtype(), region.len());
     let to = if dtype.is_complex() { <Complex64 as crate::Element>::DTYPE } else { DType::F64 };
     let target = wide.reuse(count * to.size());
-    convert(dtype, bytes, to, target)?;
+    if decoder.is_plain() {
+        convert(dtype, bytes, to, target)?;
+    } else {
+        let read = |stored: &mut [u8]| {
+            stored.copy_from_slice(bytes);
+            Ok(())
+        };
+        decoder.decode_as(&Span::all_of(region), read, (to, target), &mut Vec::new())?;
+    }
     if dtype.is_complex() {
         let parts: &mut [f64] = bytemuck::cast_slice_mut(target);
         (0..count).for_each(|at| parts[at] = parts[2 * at].hypot(parts[2 * at + 1]));

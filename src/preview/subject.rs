@@ -18,8 +18,6 @@ pub(super) struct Subject {
     pub selected: Option<String>,
     pub dtype: DType,
     pub is_status: bool,
-    /// The value that marks a missing element.
-    pub fill: Option<f64>,
     pub path: String,
 }
 

@@ -2,6 +2,7 @@
 
 mod array_path;
 mod codecs;
+mod decoder;
 mod description;
 mod formats;
 mod input;
@@ -16,14 +17,15 @@ use std::sync::Arc;
 
 pub use array_path::ArrayPath;
 pub(crate) use codecs::{decode_bitshuffle, transpose_bits};
+pub(crate) use decoder::Decoder;
 pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
 pub use description::values::ValueKind;
 pub(crate) use description::values::{
-    Declared, DeclaredMask, Missing, mark_missing, set_missing, set_nan,
+    Declared, DeclaredMask, Missing, mark_missing, set_mark, set_missing, set_nan,
 };
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
-pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD};
+pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 use input::About;
 pub(crate) use inputs::{
     Holes, InputOptions, Inputs, Opener, OutputFacts, Preference, Reading, Reads, signal_flags,

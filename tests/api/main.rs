@@ -4,6 +4,7 @@ mod geometry;
 mod harness;
 mod job;
 mod ragged;
+mod read_array;
 mod rows;
 mod signals;
 mod ties;

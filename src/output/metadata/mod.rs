@@ -9,6 +9,7 @@ mod scales;
 mod usid;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 pub(crate) use names::Names;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use super::{Column, Marks, ResultAxis, ResultLayout, Survey, Total};
 use crate::array::{LazyArray, Numbers};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
+use crate::source::{ArrayPath, Declared, DeclaredMask};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {
@@ -167,6 +169,23 @@ impl Metadata {
             all.fields.push(field);
         }
         all
+    }
+
+    /// What is declared of the array at `path`, apart from the status of its positions. `file` is
+    /// the merged file that this came from, if any.
+    pub(crate) fn declared(&self, path: &str, file: Option<&Path>) -> Declared {
+        let Some(field) = self.fields.iter().find(|field| field.path == path) else {
+            return Declared::default();
+        };
+        let mut attributes = field.numbers.clone();
+        if field.fill_is_inexact {
+            attributes.remove("_FillValue");
+        }
+        let masks = field.masks.iter().filter_map(|(name, axes, _)| {
+            Some(DeclaredMask::in_file(name.clone(), axes.clone(), &ArrayPath::new(file?, name)))
+        });
+        let is_unsigned = field.attributes.contains_key("_Unsigned");
+        Declared { attributes, is_unsigned, masks: masks.collect(), ..Declared::default() }
     }
 
     /// The names of the variables along its dimensions, besides those of the axes' own.

@@ -6,7 +6,7 @@
 use serde::Deserialize;
 
 use crate::array::{AxisCuts, Buffer, DType, Grid, LazyArray, Region, ravel, unravel};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::source::{ArrayPath, Declared, DeclaredMask, Selection};
 
 pub(crate) const FORMAT_ATTRIBUTE: &str = "shardwise_format";
@@ -38,7 +38,14 @@ struct Layout {
     /// The last is the status.
     columns: Vec<Column>,
     #[serde(default)]
-    ragged: Vec<Column>,
+    ragged: Vec<Ragged>,
+}
+
+#[derive(Deserialize)]
+struct Ragged {
+    path: String,
+    /// The number of the column of its counts.
+    counts: usize,
 }
 
 #[derive(Deserialize)]
@@ -94,13 +101,15 @@ fn try_to_declare(
     let Record { manifest: Manifest { geometry: layout }, counts, metadata } =
         read(&locate(RECORD))?;
     declared.is_ragged = layout.ragged.iter().any(|result| result.path == path);
+    let mut counts_of_rows = layout.ragged.iter().filter_map(|it| layout.columns.get(it.counts));
+    declared.counts_rows = counts_of_rows.any(|column| column.path == path);
     let status = layout.columns.last().ok_or_else(|| Error::input("it has no status"))?;
     let column = layout.columns.iter().find(|column| column.path == path);
     let has_blocks = matches!(status.axes[..], [Axis::Cell(_), ..]);
     let along = |cuts: &AxisCuts| if has_blocks { cuts.cell_count() } else { cuts.len() };
     let positions: usize = layout.grid.axes.iter().map(along).product();
     if let (Some(column), true) = (column, counts.done < positions) {
-        declared.masks.push(not_done(&layout.grid, column, status, locate(&status.path))?);
+        declared.masks.push(not_done_in_file(&layout.grid, column, status, locate(&status.path))?);
     }
     let fields = metadata.map(|metadata| metadata.fields);
     let field = fields.iter().flatten().find(|field| field.path == path);
@@ -127,8 +136,7 @@ fn read(path: &ArrayPath) -> Result<Record> {
     serde_json::from_slice(&bytes).map_err(Error::input)
 }
 
-/// The elements of a result whose position or block is pending, failed or masked.
-fn not_done(
+fn not_done_in_file(
     grid: &Grid,
     column: &Column,
     status: &Column,
@@ -140,12 +148,26 @@ fn not_done(
     if axes.len() != grid.axes.len() {
         return Err(Error::input("its result does not lie along its grid"));
     }
-    let (grid, path) = (grid.clone(), path.absolute());
+    let path = path.absolute();
+    let states = move || Ok(Selection::whole(crate::source::open(&path)?).into());
+    Ok(not_done(grid, axes, is_alike, states))
+}
+
+/// The elements of a result whose position or block is pending, failed or masked. `axes` are those
+/// of its axes that lie along the grid. Unless it `is_alike` with the status there, it has all the
+/// elements of each block. `states` opens the status.
+pub(crate) fn not_done(
+    grid: &Grid,
+    axes: Vec<usize>,
+    is_alike: bool,
+    states: impl Fn() -> Result<LazyArray> + Send + Sync + 'static,
+) -> DeclaredMask {
+    let grid = grid.clone();
     let open = move || {
-        let states = LazyArray::from(Selection::whole(crate::source::open(&path)?));
+        let states = states()?;
         let shape = if is_alike { states.shape.clone() } else { grid.shape() };
         if states.dtype != DType::U8 || states.shape.len() != grid.axes.len() {
-            return Err(Error::input("it has been changed")).context(&path);
+            return Err(Error::input("the /status of its job has been changed"));
         }
         let grid = grid.clone();
         Ok(states.derive(Some(DType::Bool), shape, move |states, region, marks| {
@@ -158,7 +180,7 @@ fn not_done(
             Ok(())
         }))
     };
-    Ok(DeclaredMask::new("its /status".into(), axes, open).of_positions())
+    DeclaredMask::new("its /status".into(), axes, open).of_positions()
 }
 
 /// Gives each element of a box the state of its block.

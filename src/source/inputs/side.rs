@@ -95,12 +95,7 @@ impl Reading<'_> {
     ) -> Result<ArcArray<T, IxDyn>> {
         check_conversion(selection.dtype(), T::DTYPE)?;
         let region = Region::whole(&selection.shape);
-        let bytes = region.len().saturating_mul(size_of::<T>());
-        if bytes > MAX_BYTES {
-            let (bytes, limit) = (ByteSize(bytes as u64), ByteSize(MAX_BYTES as u64));
-            let message = format!("reading it whole needs {bytes}, and the limit is {limit}");
-            return Err(Error::of_kind(ErrorKind::Memory, message));
-        }
+        let bytes = check_whole_size(region.len(), size_of::<T>())?;
         self.inputs.budget.check(
             "reading it whole",
             bytes,
@@ -110,4 +105,15 @@ impl Reading<'_> {
         self.inputs.budget.keep(bytes);
         Ok(ArcArray::from_shape_vec(region.shape, values)?)
     }
+}
+
+/// The bytes of so many elements, unless they are too many to be read whole.
+pub(in crate::source) fn check_whole_size(len: usize, element_size: usize) -> Result<usize> {
+    let bytes = len.saturating_mul(element_size);
+    if bytes > MAX_BYTES {
+        let (bytes, limit) = (ByteSize(bytes as u64), ByteSize(MAX_BYTES as u64));
+        let message = format!("reading it whole needs {bytes}, and the limit is {limit}");
+        return Err(Error::of_kind(ErrorKind::Memory, message));
+    }
+    Ok(bytes)
 }

@@ -25,4 +25,4 @@ pub(in crate::source) use split::{Split, split_scan};
 pub use survey::Join;
 pub(crate) use survey::Surveys;
 pub(in crate::source) use survey::{Named, PartTable};
-pub(in crate::source) use unpacked::{as_physical, unpack};
+pub(in crate::source) use unpacked::{Unpacker, as_physical, unpack};

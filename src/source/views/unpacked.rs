@@ -2,14 +2,18 @@
 
 use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut, vectorised};
 use crate::error::{Error, Result};
-use crate::source::Span;
 use crate::source::description::values::{BLOCK, Invalid, Rules};
 use crate::source::input::{Input, Reader};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
+use crate::source::{Declared, Span};
 
 struct Unpacked {
     inner: Box<dyn Reader>,
+    unpacker: Unpacker,
+}
+
+pub(in crate::source) struct Unpacker {
     stored: DType,
     packing: [f64; 2],
     rules: Rules,
@@ -25,25 +29,46 @@ pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> R
 }
 
 pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
-    let (declared, dtype) = (&input.about.description.values, input.info.dtype);
-    if dtype.is_complex() {
-        return Err(Error::input(
-            "it declares a packing of complex numbers; --values stored reads it as it is",
-        ));
-    }
-    let (stored, packing) = (declared.true_type(dtype), declared.packing().unwrap_or([1.0, 0.0]));
-    let rules = Rules::new(declared, dtype, invalid)?;
-    input.about.description =
-        input.about.description.with_values(declared.unpacked(!rules.is_empty()));
-    input.reader = Box::new(Unpacked { inner: input.reader, stored, packing, rules });
+    let declared = &input.about.description.values;
+    let unpacker = Unpacker::new(declared, input.info.dtype, invalid)?;
+    input.about.description = input.about.description.with_values(unpacker.unpacked(declared));
+    input.reader = Box::new(Unpacked { inner: input.reader, unpacker });
     input.info.dtype = DType::F64;
     Ok(input)
+}
+
+impl Unpacker {
+    pub(in crate::source) fn new(
+        declared: &Declared,
+        dtype: DType,
+        invalid: &[Invalid],
+    ) -> Result<Self> {
+        if dtype.is_complex() {
+            return Err(Error::input(
+                "it declares a packing of complex numbers; --values stored reads it as it is",
+            ));
+        }
+        let (stored, packing) =
+            (declared.true_type(dtype), declared.packing().unwrap_or([1.0, 0.0]));
+        Ok(Self { stored, packing, rules: Rules::new(declared, dtype, invalid)? })
+    }
+
+    /// What holds of the values that it gives.
+    pub(in crate::source) fn unpacked(&self, declared: &Declared) -> Declared {
+        declared.unpacked(!self.rules.is_empty())
+    }
+
+    /// Fills `bytes` with `f64`, from the stored values at its end.
+    pub(in crate::source) fn unpack(&self, bytes: &mut [u8]) {
+        self.stored.dispatch(Unpacking(self, bytes));
+    }
 }
 
 impl Reader for Unpacked {
     /// The stored values are read into the end of the target, and unpacked from its start.
     fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
-        let (lens, size) = (Vec::from_iter(spans.iter().map(|span| span.len)), self.stored.size());
+        let (lens, size) =
+            (Vec::from_iter(spans.iter().map(|span| span.len)), self.unpacker.stored.size());
         let mut axes = lens.iter().zip(c_strides(&lens, 8)).zip(target.strides);
         assert!(
             axes.all(|((&len, dense), &own)| len == 1 || dense == own),
@@ -54,7 +79,7 @@ impl Reader for Unpacked {
         let tail =
             Window { bytes: &mut bytes[(8 - size) * count..], strides: &c_strides(&lens, size) };
         self.inner.read(spans, tail, threads)?;
-        self.stored.dispatch(Unpacking(self, bytes));
+        self.unpacker.unpack(bytes);
         Ok(())
     }
 
@@ -79,7 +104,7 @@ impl Reader for Unpacked {
     }
 }
 
-struct Unpacking<'a>(&'a Unpacked, &'a mut [u8]);
+struct Unpacking<'a>(&'a Unpacker, &'a mut [u8]);
 
 impl ElementVisitor for Unpacking<'_> {
     type Output = ();
@@ -88,7 +113,7 @@ impl ElementVisitor for Unpacking<'_> {
         if const { T::DTYPE.is_complex() } {
             unreachable!("complex numbers are refused");
         }
-        let Self(Unpacked { packing: [factor, offset], rules, .. }, bytes) = self;
+        let Self(Unpacker { packing: [factor, offset], rules, .. }, bytes) = self;
         let least = rules.physical_bounds[0].unwrap_or(f64::NEG_INFINITY);
         let most = rules.physical_bounds[1].unwrap_or(f64::INFINITY);
         // A value on a bound may have been rounded past it when it was packed.

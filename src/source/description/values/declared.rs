@@ -27,6 +27,8 @@ pub(crate) struct Declared {
     pub masks: Vec<DeclaredMask>,
     /// It is all rows of a ragged result, end to end.
     pub is_ragged: bool,
+    /// It has the number of a ragged result's rows at each position, and 0 at one that is not done.
+    pub counts_rows: bool,
     /// In a joined array, a part that declares otherwise than the first.
     pub odd_part: Option<String>,
     pub warning: Option<String>,

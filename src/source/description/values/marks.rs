@@ -14,7 +14,12 @@ const CANDIDATES: usize = 1 << 16;
 
 /// For integers that have become floats since they were blanked.
 pub(crate) fn set_nan(dtype: DType, values: &mut [u8], flags: &[u8]) {
-    dtype.dispatch(SetMissing { values, flags, mark: Value::Float(f64::NAN) });
+    set_mark(dtype, values, flags, Value::Float(f64::NAN));
+}
+
+/// As [`set_missing`], for the bytes of values.
+pub(crate) fn set_mark(dtype: DType, values: &mut [u8], flags: &[u8], mark: Value) {
+    dtype.dispatch(SetMissing { values, flags, mark });
 }
 
 /// Sets to `mark` the values whose flags are not 0.

@@ -1,6 +1,6 @@
 //! Elements that are missing by their place, whatever they hold.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Missing;
 use crate::array::{Buffer, DType, LazyArray, nonzero};
@@ -66,6 +66,16 @@ impl DeclaredMask {
 
     pub(crate) fn of_positions(self) -> Self {
         Self { is_of_positions: true, ..self }
+    }
+
+    /// The same mask, opened only once. It then outlasts the replacing of its file.
+    pub(in crate::source) fn kept_open(&self) -> Self {
+        let (mask, opened) = (self.clone(), OnceLock::new());
+        let open = move || match opened.get() {
+            Some(values) => Ok(LazyArray::clone(values)),
+            None => mask.open().map(|values| opened.get_or_init(|| values).clone()),
+        };
+        Self { open: Arc::new(open), ..self.clone() }
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
