@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shardwise as sw
 import xarray
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 DATA = np.array([[255, 0, 7], [1, 2, 3], [4, 255, 6], [9, 9, 9]], "u1")
 KEPT = np.array([1, 0, 1, 1], bool)
@@ -56,7 +56,7 @@ def test_the_next_job_gets_validity_and_axes(output, options):
     array = sw.run("copy", labelled(), output, mask=KEPT, **options)["data"]
     again = sw.run("copy", array, "copy.h5").to_xarray()["data"]
     xarray.testing.assert_identical(again, labelled().copy(data=FLOATS).rename("data"))
-    assert_array_equal(sw.run("stats", array, "stats.h5")["mean"], EXPECTED.mean(0))
+    assert_allclose(sw.run("stats", array, "stats.h5")["mean"], np.nanmean(FLOATS, 0))
     assert_array_equal(np.asarray(sw.run("sum", array, "sum.h5")["map"]), FLOATS.sum(1))
     kwargs = {"own": sw.aligned(array, dtype=float), "all": sw.side(array, dtype=float)}
     hook = lambda _, own, all: own + np.nanmean(all)  # noqa: E731
@@ -75,6 +75,8 @@ def test_an_unfinished_job_has_masked_bools_which_serve_as_a_mask():
     assert result["first"][...].tolist() == [255, 1, 4, None]
     hits = sw.run("sum", DATA, "hits.h5", mask=result["hit"])
     assert_array_equal(hits["total"], DATA[[0, 2]].sum(0))
+    doubled = sw.map(lambda it: 2 * int(it), result["first"], "twice.h5", signal_axes=(), workers=0)
+    assert doubled["result"][...].tolist() == [510, 2, 8, None] and doubled.masked == 1
     mean = sw.run("stats", result["first"], "mean.h5", signal_axes=())["mean"]
     assert float(mean) == pytest.approx(260 / 3)
 

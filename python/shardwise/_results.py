@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     import xarray
 
 _PREFIX = "results/"
+_DONE = 1
+# The engine knows this name, as an attribute of a Zarr array and as an array beside that.
+_NOT_DONE = "shardwise_not_done"
 # Up to this, `float64` has every integer.
 _EXACT_IN_FLOAT64 = 2**53
 
@@ -185,7 +188,23 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         """As the input of another job, if it is in no merged file."""
         read = partial(self._read, with_mask=self._can_be_missing)
         described = Described(self.shape, self.dtype, read, self.dims, self.attrs)
-        return with_coordinates(described, self._result._coordinates())
+        described = with_coordinates(described, self._result._coordinates())
+        status = self._result.status
+        axes = [axis for axis, dim in enumerate(self.dims) if dim in status.dims]
+        has_positions = bool(axes) and tuple(self.dims[axis] for axis in axes) == status.dims
+        is_all_done = self._result.done == self._result.positions
+        if is_all_done or not (has_positions and self._is_computed_in_units()):
+            return described
+        # The next job leaves these positions out, as it would those of a merged file.
+        not_done = Described(status.shape, np.dtype(bool), lambda key: status[key] != _DONE)
+        return replace(
+            described,
+            attributes={**described.attributes, _NOT_DONE: axes},
+            coordinates={**described.coordinates, _NOT_DONE: not_done},
+        )
+
+    def _is_computed_in_units(self) -> bool:
+        return self._path != "status" and self._path in self._result._facts["columns"]
 
 
 class RaggedArray(ResultArray):

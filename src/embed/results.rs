@@ -208,6 +208,7 @@ fn describe(files: ResultFiles<'_>) -> Value {
         "arrays": arrays.collect::<serde_json::Map<_, _>>(),
         "fields": metadata.fields.iter().map(field).collect::<Vec<_>>(),
         "dimensions": metadata.dimensions,
+        "columns": Vec::from_iter(layout.columns.iter().map(|it| &it.path)),
         "spanning": Vec::from_iter(metadata.spanning.iter().filter(|it| it.is_coordinate)),
         "ragged": super::ragged::describe(layout),
     })

@@ -8,10 +8,14 @@ use serde_json::Value;
 use super::metadata::{Metadata, attributes};
 use super::ome;
 use crate::array::Numbers;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::ArrayPath;
-use crate::source::description::values::{CF_ATTRIBUTES, Declared};
+use crate::source::description::values::{CF_ATTRIBUTES, Declared, DeclaredMask};
 use crate::source::formats::own_output;
+
+/// Python copies a result that is only in shards, to make an input of it. This attribute of the copy
+/// lists the axes of its job's positions. The array of this name beside it marks those not done.
+const NOT_DONE: &str = "shardwise_not_done";
 
 pub(super) fn declared(folder: &Path, metadata: &Metadata) -> Declared {
     let mut declared = Declared::default();
@@ -50,8 +54,22 @@ fn read(folder: &Path, metadata: &Metadata, declared: &mut Declared) -> Result<(
     }
     declared.is_unsigned =
         own["_Unsigned"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    if !own[NOT_DONE].is_null() {
+        declared.masks.push(not_done(folder, metadata, own[NOT_DONE].take())?);
+    }
     let mut stated = CF_ATTRIBUTES.into_iter().filter(|&name| !own[name].is_null());
     stated.try_for_each(|name| declared.add(name, numbers(&own[name])))
+}
+
+fn not_done(folder: &Path, metadata: &Metadata, axes: Value) -> Result<DeclaredMask> {
+    let axes: Vec<usize> = serde_json::from_value(axes).unwrap_or_default();
+    let path = ArrayPath::new(folder.parent().unwrap_or(folder), NOT_DONE);
+    let mask = DeclaredMask::in_file("the status of its job".into(), axes.clone(), &path);
+    let lengths = axes.iter().map(|&axis| metadata.shape.get(axis));
+    if !axes.is_sorted_by(|a, b| a < b) || !lengths.eq(mask.open()?.shape.iter().map(Some)) {
+        return Err(Error::input(format!("its {NOT_DONE} does not fit its shape")));
+    }
+    Ok(mask.of_positions())
 }
 
 fn numbers(value: &Value) -> Option<Numbers> {
