@@ -101,8 +101,7 @@ def draw_input(rng):
 
 
 def copied(values):
-    blank = np.nan if values.array.dtype.kind == "f" else 0
-    return {"data": np.where(values.missing, blank, values.array)}, {}
+    return {"data": np.ma.array(values.array, mask=values.missing)}, {}
 
 
 def binned(values):
@@ -158,28 +157,33 @@ def handed_on(name, values, result):
 
 
 def stored(name, values, result):
-    """A masked position holds the fill value. NaN stands for what marks a missing element."""
-    fill = np.nan if result.dtype.kind == "f" else 0
+    """NaN stands for what marks a missing element or a masked position."""
     result = np.ma.filled(result.astype(float), np.nan)
-    handed_on(name, values, result).moved(result)[~values.wanted] = fill
+    handed_on(name, values, result).moved(result)[~values.wanted] = np.nan
     return result
 
 
 def draw_job(rng):
-    """The words after `run`, the results of the last steps, and whether there are stages."""
+    """The words after `run`, and the results of the last steps."""
     source, values = draw_input(rng)
-    words, length, has_stages = [], rng.integers(1, 4), False
+    words, length = [], rng.integers(1, 4)
     for number in range(length):
         can_change = number > 0 and values.array.ndim > 1 and values.signal_axes != (0,)
         if is_staged := can_change and rng.random() < 0.35:
-            values = replace(values, signal_axes=(0,), wanted=np.ones(values.array.shape[1:], bool))
+            missing = values.missing.copy()
+            values.moved(missing)[~values.wanted] = True
+            values = replace(
+                values,
+                missing=missing,
+                signal_axes=(0,),
+                wanted=np.ones(values.array.shape[1:], bool),
+            )
         own, by_position, totals = draw_step(rng, values, number, number < length - 1)
         words += ["--then", *own, *["--signal-axes=0"] * is_staged] if number else [*own, *source]
-        has_stages |= is_staged
         if number < length - 1:
             values = handed_on(own[0], values, *by_position.values())
     results = {key: stored(own[0], values, it) for key, it in by_position.items()} | totals
     if rng.random() < 0.4:
         words += ["--also", "stats"]
         results["stats_mean"] = averaged(values)[1]["mean"]
-    return words, results, has_stages
+    return words, results

@@ -9,6 +9,11 @@ from job_files import Results
 DONE, FAILED, MASKED = 1, 2, 3
 
 
+def mark(dtype: Any) -> Any:
+    """What a result of integers holds where nothing was computed."""
+    return np.dtype(dtype).type(np.iinfo(dtype).max)
+
+
 def expect_rows(
     data: np.ndarray,
     signal_axes: Sequence[int] = (-1,),
@@ -17,8 +22,9 @@ def expect_rows(
     gain: float = 1,
     dark: np.ndarray | float = 0,
     other: np.ndarray | None = None,
+    has_marks: bool = True,
 ) -> Results:
-    """`other` has its position axes first."""
+    """`other` has its position axes first. Without marks, as before format 3, integers have 0."""
     last = range(data.ndim - len(signal_axes), data.ndim)
     rows = np.moveaxis(np.asarray(data, float), signal_axes, last)
     shape = rows.shape[: last.start]
@@ -36,8 +42,12 @@ def expect_rows(
     return {
         "status": status,
         "scaled": np.moveaxis(where_done((rows - dark) * gain, np.nan), last, signal_axes),
-        "index": where_done(np.arange(status.size, dtype="u8").reshape(shape), 0),
-        "coordinates": where_done(np.moveaxis(np.indices(shape, "u4"), 0, -1), 0),
+        "index": where_done(
+            np.arange(status.size, dtype="u8").reshape(shape), mark("u8") * has_marks
+        ),
+        "coordinates": where_done(
+            np.moveaxis(np.indices(shape, "u4"), 0, -1), mark("u4") * has_marks
+        ),
         "total": total,
         "low": kept.min(0) if len(kept) else nothing,
         "high": kept.max(0) if len(kept) else nothing,
@@ -80,4 +90,5 @@ def expect_squares(
     status = np.full(shape, DONE, "u1")
     status.reshape(-1)[list(failed)] = FAILED
     squares = np.arange(status.size, dtype="u8").reshape(shape) ** 2 * (status == DONE)
-    return {"status": status, name: squares, f"{name} summed": squares.sum()}
+    marked = np.where(status == DONE, squares, mark("u8"))
+    return {"status": status, name: marked, f"{name} summed": squares.sum()}

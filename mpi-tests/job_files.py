@@ -45,6 +45,21 @@ def read(path: Path | str = OUT) -> Results:
         return results | ({"status": np.asarray(file["status"][()])} if "status" in file else {})
 
 
+def read_with_nan(path: Path | str = OUT) -> Results:
+    """With NaN for each result's `_FillValue`, as xarray would have it."""
+    results = read(path)
+    with (
+        nullcontext(zarr.open_group(path, mode="r"))
+        if Path(path).is_dir()
+        else h5py.File(path) as file
+    ):
+        for name in file["results"]:
+            fill = file["results"][name].attrs.get("_FillValue")
+            if fill is not None and results[name].dtype.kind in "iu":
+                results[name] = np.where(results[name] == np.ravel(fill)[0], np.nan, results[name])
+    return results
+
+
 def assert_same(found: Results, expected: Results) -> None:
     assert sorted(found) == sorted(expected)
     for name, values in expected.items():

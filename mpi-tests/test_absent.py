@@ -11,8 +11,9 @@ import zarr
 from expected import MASKED, expect_rows
 from inputs import assert_reads, sample, start_copy
 from job_files import check, read, save
+from launch import run
 from results import compute
-from scans import save_master, save_parts
+from scans import GAP, save_master, save_parts
 
 VALUES = sample((10, 4, 6), "u2")
 
@@ -43,8 +44,9 @@ def assert_skips(source, values, kept, *options, **launch):
 )
 def test_unwritten_chunks(storage):
     filled = save_unfinished(**storage)
-    assert "warning: in.h5::/data: 7 of 20 chunks were never written" in start_copy("in.h5").stderr
-    assert "3 of 6 chunks" in start_copy("in.h5", "--select=5:8").stderr
+    assert "warning: in.h5::/data stopped early" in start_copy("in.h5").stderr
+    assert_reads("in.h5", filled)
+    assert "3 of 6 chunks" in start_copy("in.h5", "--select=5:8", "--absent=fill").stderr
     assert "never written" not in start_copy("in.h5", "--select=:7,:2", "--absent=error").stderr
     assert "7 of 20 chunks" in start_copy("in.h5", "--absent=error", status=1).stderr
     assert "warning" not in start_copy("in.h5", "--absent=fill").stderr
@@ -99,15 +101,15 @@ def test_a_virtual_dataset_whose_last_source_is_missing_or_short(recorded):
 
 
 def test_a_master_whose_last_files_never_came():
-    frames, masked = save_master(8, planned=14)
+    _, masked = save_master(8, planned=14)
     assert "scan_data_000003.h5" in start_copy("scan_master.h5", status=1).stderr
-    assert_reads("scan_master.h5", frames, "--select=:8")
+    assert_reads("scan_master.h5", masked.filled(GAP), "--select=:8")
     padded = np.concatenate([masked.filled(0), np.zeros((6, 6, 8), "u4")])
     assert_skips("scan_master.h5", padded, np.arange(14) < 8, ranks=2)
 
 
 def test_a_master_or_a_tiff_that_is_short_of_what_it_declares():
-    frames, _ = save_master(7, planned=8)
+    frames = save_master(7, planned=8)[1].filled(GAP)
     description = '{"shape": [12, 4, 6]}'
     tifffile.imwrite("in_1.tif", VALUES, description=description, metadata=None, compression="zlib")
     for source, values, words in [
@@ -116,8 +118,9 @@ def test_a_master_or_a_tiff_that_is_short_of_what_it_declares():
         ("in_*.tif", VALUES, "10 page(s)"),
     ]:
         assert_reads(source, values)
+        assert words in run("status", "out.h5", "--json").json["stopped_early"][0]
         assert words in start_copy(source, "--absent=error", status=1).stderr
-    assert_reads("scan_master.h5", save_master(8)[0], "--absent=error")
+    assert_reads("scan_master.h5", save_master(8)[1].filled(GAP), "--absent=error")
 
 
 def test_a_scan_that_is_short_of_its_shape():

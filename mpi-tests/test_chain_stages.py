@@ -120,12 +120,11 @@ def test_one_plan_covers_all_stages(tmp_path):
         ("--then com --signal-axes 0", 1, "com needs frames of two axes"),
         ("--then sum --signal-axes 0,1 --max-memory 200M", 1, "not enough memory"),
         ("--also sum --then stats --signal-axes 0", 2, "only after the last such step"),
-        ("--absent skip --then sum --signal-axes 0", 2, "run the stages as separate jobs"),
     ],
 )
 def test_a_later_stage_that_cannot_work_is_refused_before_any_work(steps, status, cause, tmp_path):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", (20_000, 4000), "f4")
-    job = ["run", "copy", "in.h5", "-o", "out.h5", *steps.split()]
+    job = ["run", "copy", "in.h5", "-o", "out.h5", "--absent=fill", *steps.split()]
     assert cause in run(*job, status=status).stderr
     assert not list(tmp_path.glob("out*"))

@@ -104,10 +104,11 @@ def test_a_gap_makes_no_false_ring_after_binning(dtype):
     )
 
 
-def test_places_after_a_cut_get_a_warning():
-    job = ["plan", "copy", save(sample((3, 4, 6))), "--signal-axes=1,2", "--then", "com"]
-    assert "count from the corner" in run(*job, "--select=:,1:").stderr
-    assert "count from the corner" not in run(*job, "--select=1:,:3").stderr
+def test_places_count_in_the_result_that_a_step_takes():
+    source = save(sample((3, 4, 6)))
+    cut = ["copy", source, "--signal-axes=1,2", "--select=:,1:"]
+    run("run", *cut, "-o", "cut.h5")
+    assert_array_equal(compute(*cut, "--then", "com")["centre"], compute("com", "cut.h5")["centre"])
 
 
 def test_exact_statistics_of_an_earlier_steps_integers():
@@ -122,7 +123,7 @@ def test_a_transposed_and_masked_input_keeps_its_axis_order():
     values, mask = sample((4, 30, 3), "i4"), np.arange(30) % 4 > 0
     job = ["copy", save(values), "--signal-axes=0,2", "--mask", save(mask, "mask")]
     found = compute(*job, "--select=::-1", "--then", "copy", "--also", "stats")
-    assert_array_equal(found["data"], values[::-1] * mask[:, None])
+    assert_array_equal(found["data"], np.where(mask[:, None], values[::-1], np.iinfo("i4").max))
     assert_allclose(found["stats_mean"], values[::-1, mask].mean(1))
 
 

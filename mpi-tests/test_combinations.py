@@ -11,30 +11,23 @@ import numpy as np
 import pytest
 from combinations import draw_job
 from faults.shim import Command, attempt
-from job_files import read
+from job_files import read_with_nan
 from launch import run
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDWISE_COMBINATIONS", 24))))
-def test_a_drawn_job_gives_numpys_results_or_a_clear_refusal(seed):
+def test_a_drawn_job_gives_numpys_results(seed):
     rng = np.random.default_rng(seed)
-    words, expected, has_stages = draw_job(rng)
+    words, expected = draw_job(rng)
     output = str(rng.choice(["out.h5", "out.zarr"]))
     words += ["-o", output, f"--compression={rng.choice(['none', 'gzip', 'zstd'])}"]
     words += [f"--unit-size={rng.integers(1, 9)}", "--checkpoint-interval=0"]
     words += ["--delete-shards"] * (rng.random() < 0.3)
     first, second = rng.choice([None, None, 2, 3], 2)
-    if has_stages and "--mask=mask.npy" in words:
-        assert "run the stages as separate jobs" in run("run", *words, status=2).stderr
-        return
     attempt(Command(("run", *words), ranks=first), Path.cwd(), "kill", int(rng.integers(1, 150)))
     run("run", *words, ranks=second)
-    found = read(output)
+    found = read_with_nan(output)
     for name, values in expected.items():
-        if found[name].dtype.kind in "iu":
-            found[name] = np.where(
-                found[name] == np.iinfo(found[name].dtype).max, np.nan, found[name]
-            )
         assert found[name].shape == values.shape, (name, words)
         np.testing.assert_allclose(found[name], values, 1e-6, err_msg=f"{name} of {words}")
     run("verify", output)

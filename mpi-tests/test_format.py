@@ -32,13 +32,13 @@ from stores import INDEX, assert_holds, merge, part, survey
 from trial import calls, computed, errors, run, tool
 
 FILLED = (np.arange(6).reshape(2, 3, 1) + 1000 * np.arange(3)).astype("f4")
-REFUSAL = "it has format version 3, and this shardwise reads up to 2"
+REFUSAL = "it has format version 4, and this shardwise reads up to 3"
 
 
-def by_numpy(failed=()):
+def by_numpy(failed=(), has_marks=False):
     with h5py.File("in.h5") as file:
         inputs = {name: file[name][...] for name in ["data", "mask", "dark", "other"]}
-    return expect_rows(**inputs, gain=0.5, failed=failed)
+    return expect_rows(**inputs, gain=0.5, failed=failed, has_marks=has_marks)
 
 
 def unmasked(*runs):
@@ -106,7 +106,7 @@ def test_a_half_done_job_ends_as_a_fresh_one_does(name):
 @pytest.mark.parametrize("name", FRAMES)
 def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
     unpack(name, FRAMES_ARCHIVE)
-    for output, version in [("fresh.h5", 2), (OUT, 1)]:
+    for output, version in [("fresh.h5", 3), (OUT, 1)]:
         report = launch.run("run", *FRAMES[name].split(), "-o", output, "--json").json
         with h5py.File(output) as file:
             assert file.attrs["shardwise_format"] == version
@@ -117,18 +117,28 @@ def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
     launch.run("verify", OUT)
 
 
-@pytest.mark.parametrize(
-    ("name", "path"),
-    [("master", "scan_data_000001.h5::entry/data/data"), ("packed", "in.h5::packed")],
-)
-def test_a_job_keeps_to_the_values_that_it_began_with(name, path):
+@pytest.mark.parametrize("name", SCANS)
+def test_a_job_whose_values_are_now_read_otherwise_is_refused(name):
     unpack(name, SCANS_ARCHIVE)
-    resumed = launch.run("run", *SCANS[name].split(), "-o", OUT, "--json")
-    assert resumed.json["reused"] == resumed.json["computed"] and "--overwrite" in resumed.stderr
-    assert "began with stored values" in resumed.stderr
-    file, dataset = path.split("::")
-    with h5py.File(file) as opened:
-        np.testing.assert_array_equal(read()["total"], opened[dataset][()].sum(0))
+    job, before = ["run", *SCANS[name].split(), "-o", OUT], snapshot()
+    assert "--overwrite" in launch.run(*job, status=1).stderr and snapshot() == before
+    assert launch.run("status", OUT, "--json").json["state"] == "partial"
+
+
+def test_such_a_job_goes_on_if_the_user_asks_for_its_reading():
+    unpack("packed", SCANS_ARCHIVE)
+    resumed = launch.run("run", *SCANS["packed"].split(), "--values=stored", "-o", OUT, "--json")
+    assert resumed.json["reused"] == resumed.json["computed"]
+    with h5py.File("in.h5") as file:
+        np.testing.assert_array_equal(read()["total"], file["packed"][()].sum(0))
+
+
+def test_a_job_that_has_lost_its_manifest_keeps_its_format():
+    unpack("partial")
+    (FOLDER / "manifest.json").unlink()
+    run(*ROWS, status=3)
+    assert computed() == unmasked(range(40, 60))
+    check(by_numpy(FAILED))
 
 
 def test_every_built_in_process_is_stored():
@@ -177,10 +187,10 @@ def test_a_chain_goes_on_in_its_first_stage():
 
 def make_newer(path):
     if Path(path).suffix == ".json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 4}))
     else:
         with h5py.File(path, "r+") as file:
-            file.attrs["shardwise_format"] = np.uint64(3)
+            file.attrs["shardwise_format"] = np.uint64(4)
 
 
 @pytest.mark.parametrize("file", ["manifest", "unsealed shard", "sealed shard", "monolithic"])
@@ -200,7 +210,7 @@ def test_a_job_of_a_newer_format_is_refused(file):
         assert f"{path.name}: {REFUSAL}" in message
     assert snapshot() == before
     run(*ROWS, "--overwrite")
-    check(by_numpy())
+    check(by_numpy(has_marks=True))
 
 
 def test_a_newer_monolithic_file_is_not_replaced_from_older_shards():

@@ -31,15 +31,15 @@ def test_large_sums_are_right_and_take_a_file_a_rank(data, ranks):
     check(expect_rows(data))
     assert 1 <= len(sums_files()) <= (ranks or 1)
     with h5py.File(OUT) as file:
-        assert file.attrs["shardwise_format"] == 2
+        assert file.attrs["shardwise_format"] == 3
     tool("verify")
 
 
-def test_small_sums_keep_a_job_in_format_1():
-    save("in.h5", np.ones((24, 5)))
+def test_small_sums_stay_in_the_shards():
+    data = save("in.h5", np.ones((24, 5)))
     run(*ROWS)
-    with h5py.File(OUT) as file:
-        assert file.attrs["shardwise_format"] == 1 and not sums_files()
+    check(expect_rows(data))
+    assert not sums_files()
 
 
 def test_the_disk_does_not_grow_with_the_attempts(data):

@@ -16,7 +16,10 @@ from stored import unpack
 
 FRAMES = "--signal-axes=-2,-1"
 # Every value of the type occurs, so no mark can be free.
-BYTES = np.arange(10 * 16 * 16).reshape(10, 16, 16).astype("u1") + np.arange(10, dtype="u1")[:, None, None]
+BYTES = (
+    np.arange(10 * 16 * 16).reshape(10, 16, 16).astype("u1")
+    + np.arange(10, dtype="u1")[:, None, None]
+)
 HITS = np.arange(10) % 3 == 1
 outputs = pytest.mark.parametrize("output", ["first.h5", "first.zarr"])
 
@@ -111,7 +114,9 @@ def test_a_copy_keeps_what_the_user_declares_missing(output, how):
     save("in.h5", BYTES)
     bad = BYTES == 7 if "signal" not in how else np.eye(16, dtype=bool)
     np.save("bad.npy", ~bad if how == "signal-mask" else bad)
-    option = {"invalid": "--invalid=7", "signal-mask": "--signal-mask=bad.npy"}.get(how, "--flags=bad.npy")
+    option = {"invalid": "--invalid=7", "signal-mask": "--signal-mask=bad.npy"}.get(
+        how, "--flags=bad.npy"
+    )
     masked = np.ma.array(BYTES, mask=np.broadcast_to(bad, BYTES.shape))
     run("run", "copy", "in.h5", FRAMES, option, "--select=1:,::-1", "-o", output)
     masked = masked[1:, ::-1]

@@ -92,7 +92,7 @@ def test_an_absurdly_large_mask():
 )
 def test_absurdly_many_positions(shape, chunks, select, words):
     data = unwritten("data", shape, chunks=chunks)
-    assert_refused("plan", "sum", data, "--select", select, words=words)
+    assert_refused("plan", "sum", data, "--select", select, "--absent=fill", words=words)
 
 
 def flat_field(darks, flats):
@@ -134,7 +134,9 @@ def test_a_model_counts_with_its_factors():
 
 def test_a_side_input_of_half_the_memory_is_read_within_it():
     flats = save(np.full((1, 256, 256), 3, "u2"), "flats")
-    _, peak = measured(*flat_field(stack("darks", 100), flats), program="flat_field")
+    _, peak = measured(
+        *flat_field(stack("darks", 100), flats), "--absent=fill", program="flat_field"
+    )
     assert 100 * MIB < peak <= LIMIT
     assert (read_results()["transmission"] == 0).all()
 

@@ -162,7 +162,6 @@ def test_bin_edges_labels_and_further_motors():
     [
         ({"replace": {"x": None}}, ("y", "dim_1", "energy")),
         ({"replace": {"x": np.arange(9)}}, ("y", "dim_1", "energy")),
-        ({"replace": {"x": np.ones((4, 5))}, "x_indices": [0, 1]}, ("y", "dim_1", "energy")),
         ({"x_indices": 7}, ("y", "dim_1", "energy")),
         ({"x_indices": 0}, ("y", "dim_1", "energy")),
         ({"axes": ["y", "x"]}, PLAIN),
@@ -171,6 +170,12 @@ def test_bin_edges_labels_and_further_motors():
 def test_odd_metadata_gives_a_warning_and_a_plain_name(changes, dims):
     assert "ignoring its axis 'x'" in job("copy", nexus(**changes)).stderr
     assert result("data").dims == dims and "dim_1" not in result("data").coords
+
+
+def test_an_axis_that_spans_several_is_a_coordinate():
+    places = np.arange(20.0).reshape(4, 5)
+    done = job("copy", nexus(replace={"x": places.T}, x_indices=[1, 0]))
+    assert "warning" not in done.stderr and np.array_equal(result("data").x, places)
 
 
 def test_axis_numbers_that_fit_both_ways_are_not_guessed():

@@ -46,7 +46,7 @@ def test_a_selection_with_the_signal_first_and_other_readers():
     with xarray.open_dataset(OUT, group="results") as results:
         assert results["found"].shape == expected["found"].shape
     with h5py.File(OUT) as file:
-        assert file.attrs["shardwise_format"] == 2
+        assert file.attrs["shardwise_format"] == 3
     planned = Started("plan", "lists", "in.h5", program="trial").wait().stdout
     assert "/results/found float64, any number of rows of shape (3,)" in planned
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from expected import expect_rows
+from expected import expect_rows, mark
 from job_files import FOLDER, OUT, assert_same, check, read, save, save_input, shards, snapshot
 from launch import wait_until
 from trial import IN_ORDER, ROWS, calls, computed, errors, run, start, tool
@@ -68,7 +68,7 @@ def test_a_partial_job_merges_to_a_virtual_file_that_a_resume_keeps_true():
     partial = read(FOLDER / "virtual.h5")
     assert partial["status"].tolist() == [1] * 24 + [0] * 36
     assert (partial["scaled"][:24] == data[:24]).all() and np.isnan(partial["scaled"][24:]).all()
-    assert not partial["index"][24:].any()
+    assert (partial["index"][24:] == mark("u8")).all()
     assert np.isnan(partial["total"]).all() and partial["count"] == 0
     run(*ROWS, "--merge", "none")
     assert_same(read(FOLDER / "virtual.h5"), expect_rows(data))

@@ -6,7 +6,7 @@ import random
 import h5py
 import numpy as np
 import pytest
-from expected import DONE, FAILED, MASKED, expect_rows, expect_squares
+from expected import DONE, FAILED, MASKED, expect_rows, expect_squares, mark
 from job_files import check, save
 from trial import computed, run, tool
 
@@ -136,8 +136,9 @@ def expect_tiles(data, padded, mask, cuts):
             status[cell], digest[cell] = DONE, seen @ np.arange(1, seen.size + 1)
             place[cell] = [cell, start, stop - start, data.shape]
             indices.append(int(np.ravel_multi_index(start, data.shape)))
-    core = data * mask
-    return dict(status=status, digest=digest, place=place, core=core, total=core.sum()), indices
+    digest[status != DONE], place[status != DONE] = mark("i8"), mark("u8")
+    core, total = np.where(mask, data, mark("i8")), (data * mask).sum()
+    return dict(status=status, digest=digest, place=place, core=core, total=total), indices
 
 
 @pytest.mark.parametrize("seed", SEEDS)

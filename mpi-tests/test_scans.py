@@ -16,7 +16,7 @@ from job_files import OUT, check, save
 from launch import run
 from oracles import xr
 from results import compute
-from scans import save_master, save_parts
+from scans import GAP, save_master, save_parts
 
 
 def test_images_are_stacked_in_natural_order(ranks):
@@ -218,7 +218,7 @@ def test_thousands_of_files_with_few_descriptors_and_one_survey():
 
 @pytest.mark.parametrize("signal", ["data_000001", None])
 def test_a_master_is_all_its_parts(signal):
-    frames, _ = save_master(signal=signal)
+    frames = save_master(signal=signal)[1].filled(GAP)
     assert_reads("scan_master.h5", frames, ranks=2)
     assert_reads("scan_master.h5::/entry/data[2:8]", frames[2:8])
     assert_reads("scan_master.h5::/entry/data/data_000002", frames[4:8])

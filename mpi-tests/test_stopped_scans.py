@@ -28,7 +28,13 @@ def save_scan(written, chunks=(1, 1, 4, 2), name="in.h5", values=VALUES, attribu
 
 @pytest.mark.parametrize(
     ("chunks", "count"),
-    [((1, 1, 4, 2), 19), ((1, 8, 4, 2), 3), ((4, 3, 4, 2), 4), ((1, 1, 2, 2), 21), ((1, 1, 4, 2), 0)],
+    [
+        ((1, 1, 4, 2), 19),
+        ((1, 8, 4, 2), 3),
+        ((4, 3, 4, 2), 4),
+        ((1, 1, 2, 2), 21),
+        ((1, 1, 4, 2), 0),
+    ],
 )
 def test_the_end_is_left_out_and_status_says_so(chunks, count):
     kept = save_scan(range(count), chunks).all((2, 3))

@@ -94,11 +94,12 @@ def test_no_positions_give_zero_sums_and_no_statistics():
     assert np.isnan(list(compute("stats", *options).values())).all()
 
 
-@pytest.mark.parametrize(("dtype", "warnings"), [("i2", 2), ("?", 2), ("f4", 0)])
-def test_extremes_of_no_positions_get_a_warning_unless_they_are_nan(dtype, warnings):
+@pytest.mark.parametrize("dtype", ["i2", "?", "f4"])
+def test_extremes_of_no_positions_are_missing(dtype):
     options = [save(np.ones((3, 4), dtype)), "--mask", save(np.zeros(3, bool), "mask")]
-    stderr = run("run", "stats", *options, "-o", "out.h5", ranks=2).stderr
-    assert stderr.count("warning: no position contributed to") == warnings
+    run("run", "stats", *options, "-o", "first.h5", ranks=2)
+    for name in ["min", "max"]:
+        assert compute("stats", f"first.h5::/results/{name}")["count"].tolist() == [0] * 4
 
 
 def test_integer_sums_are_exact_up_to_the_limit():

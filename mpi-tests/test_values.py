@@ -8,7 +8,7 @@ import trial
 import xarray
 from expected import expect_rows
 from inputs import assert_reads, sample
-from job_files import OUT, check, read
+from job_files import OUT, check, read, read_with_nan
 from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
 from results import assert_same_bits, compute, save
@@ -54,9 +54,9 @@ def assert_statistics(source, expected, *options, **launch):
     assert_array_equal(stats.get("count", len(expected)), expected.count(0))
     assert_allclose(stats["mean"], wide.mean(0).filled(np.nan), rtol=1e-12, atol=1e-12)
     assert_allclose(stats["std"], wide.std(0).filled(np.nan), rtol=1e-9)
-    blank = 0 if expected.dtype.kind in "iu" else np.nan
     for name in ["min", "max"]:
-        assert_allclose(stats[name], getattr(expected, name)(0).filled(blank), rtol=1e-14)
+        wanted = getattr(expected, name)(0).astype(float).filled(np.nan)
+        assert_allclose(read_with_nan()[name], wanted, rtol=1e-14)
     sums, exact = compute("sum", source, *options, **launch), expected.filled(0)
     assert (sums["total"].dtype.kind in "iu") == (expected.dtype.kind in "iu")
     assert_allclose(sums["total"], exact.sum(0, wide.dtype), rtol=1e-12)
@@ -90,12 +90,11 @@ def test_a_mask_with_missing_values(encoding):
     sums = compute("sum", "in.npy", "--signal-mask=land.nc")
     assert_array_equal(sums["map"], values[:, [0, 3]].sum(1))
     job = ["run", "sum", "in.npy", "-o", OUT, "--overwrite", "--mask=land.nc"]
-    assert "only 0 masks one" in run(*job).stderr
-    assert "only 0 masks one" in run(*job, "--absent=skip").stderr
-    (land.fillna(0) * 0).to_netcdf("land.nc", encoding={"land": encoding})
-    stderr = run(*job).stderr
-    assert "only 0 masks one" not in stderr
-    assert "every position is masked" in stderr
+    for options in [[], ["--absent=skip"]]:
+        assert "warning" not in run(*job, *options).stderr
+        assert_array_equal(read()["total"], values[[0, 3]].sum(0))
+    (land * 0).to_netcdf("land.nc", encoding={"land": encoding})
+    assert "every position is masked" in run(*job).stderr
 
 
 @pytest.mark.parametrize("name", DECLARED)
@@ -148,7 +147,8 @@ def test_each_part_is_unpacked_by_its_own_attributes():
     packings = [PACKED, {"scale_factor": 0.5}]
     parts = [save_netcdf("i2", -7, it, f"{n}.nc")[1] for n, it in enumerate(packings)]
     assert_statistics("*.nc", np.ma.concatenate(parts)[5:50], "--join=concat", "--select=5:50")
-    assert "the copy declares none" in run("run", "copy", "*.nc", "-o", "copy.h5").stderr
+    run("run", "copy", "*.nc", "--join=concat", "-o", "copy.h5")
+    assert_statistics("copy.h5", np.ma.concatenate(parts))
 
 
 def test_nexus_scaling():
@@ -200,24 +200,26 @@ def test_declarations_that_cannot_hold_are_refused():
         assert "(5,)" in run(*job, flag, save(np.ones(5), "other"), status=1).stderr
 
 
-def test_a_rust_process_gets_stored_values_unless_it_is_told_otherwise():
+def test_a_rust_process_gets_physical_values_unless_it_is_told_otherwise():
     stored, expected = save_netcdf(*DECLARED["fill"])
-    assert "pass --values physical" in trial.run("rows", "in.nc").stderr
+    trial.run("rows", "in.nc", "--values=stored")
     check(expect_rows(stored))
     others = ["--other=in.nc", "--dark=in.nc[4]"]
-    trial.run("rows", "in.nc", *others, "--values=physical", "--overwrite")
+    trial.run("rows", "in.nc", *others, "--overwrite")
     floats = expected.astype(float).filled(np.nan)
     assert_array_equal(read()["scaled"], floats - floats[4])
     assert_array_equal(read()["other"], floats)
 
 
-def test_blocks_and_their_halos_read_missing_integers_as_zero():
+def test_blocks_and_their_halos_read_missing_integers_as_zero_if_the_user_says_so():
     values, wanted = sample((6, 8), "i2"), np.arange(8) % 3 > 0
     job = ["--block=4,3", "--halo=1,2", "--edge=7"]
     trial.run("tiles", save(values * wanted, "zeroed"), *job, out="zeroed-out.h5")
     flags = save(np.tile(~wanted, (6, 1)), "flags")
     for option in [f"--signal-mask={save(wanted, 'wanted')}", f"--flags={flags}"]:
-        trial.run("tiles", save(values), *job, option, "--overwrite")
+        words = ["tiles", save(values), *job, option, "--overwrite"]
+        assert "cannot show them" in trial.run(*words, status=1).stderr
+        trial.run(*words, "--values=physical")
         assert_array_equal(read()["digest"], read("zeroed-out.h5")["digest"])
 
 

@@ -216,9 +216,9 @@ def test_a_newer_format_is_refused_by_name():
     save("in.h5", sample((2, 3)))
     copy("--delete-shards")
     document = json.loads((OUT / "zarr.json").read_text())
-    document["attributes"]["shardwise_format"] = 3
+    document["attributes"]["shardwise_format"] = 4
     (OUT / "zarr.json").write_text(json.dumps(document))
-    assert "format version 3" in copy(status=1).stderr
+    assert "format version 4" in copy(status=1).stderr
 
 
 @pytest.mark.parametrize("above", [500, 1000], ids=["some-rows", "no-rows"])

@@ -11,10 +11,13 @@ from launch import Started
 ROWS = ["rows", "in.h5::/data", "--unit-size", 4]
 # Units run in order, and each is committed before the next starts.
 IN_ORDER = ["--threads", 1, "--checkpoint-interval", 0]
+# The positions that the hook of the last run was told to fail.
+FAILING: list[int] = []
 
 
 def start(*args: Any, out: Path | str = OUT, **options: Any) -> Started:
     """Options such as `error=[3]` or `hold=["finish"]` say where the hooks misbehave."""
+    FAILING[:] = [*options.get("fail", ()), *options.get("fail_at_length", ())]
     launch = {name: options.pop(name) for name in ["ranks", "cwd", "prefix"] if name in options}
     env = dict(options.pop("env", {}))
     env |= {f"TRIAL_{what.upper()}": ",".join(map(str, at)) for what, at in options.items()}
@@ -39,7 +42,16 @@ def calls() -> list[tuple[int, list[int]]]:
 
 
 def computed() -> list[int]:
-    return sorted(position for _, positions in calls() for position in positions)
+    """A call that only repeats an earlier one without the rows that failed there does not count."""
+    found, unfailed = [], []
+    for _, positions in calls():
+        if positions in unfailed:
+            unfailed.remove(positions)
+            continue
+        found += positions
+        if (rest := [it for it in positions if it not in FAILING]) != positions:
+            unfailed.append(rest)
+    return sorted(found)
 
 
 def errors(done: Started) -> list[str]:

@@ -133,7 +133,9 @@ def test_every_way_of_handing_on_gives_the_same(seed):
     later = [sw.Step(process, **options) for process, options, _ in steps[1:]]
     later.append(sw.Step(last, signal_axes=axes))
     process, options, _ = steps[0]
-    assert_gives(start(process, source, "chain.h5", then=later, **first_options, **options), expected)
+    assert_gives(
+        start(process, source, "chain.h5", then=later, **first_options, **options), expected
+    )
 
     for way in ["h5", "zarr", "python"]:
         taken, shared = source, first_options

@@ -60,7 +60,7 @@ SCANS_ARCHIVE = Path(__file__).with_name("format-1-scans.tar.xz")
 # Half done, on a master's first part and on packed values as they are stored.
 SCANS = {"master": "sum scan_master.h5 --signal-axes=1,2", "packed": "sum in.h5::/packed"}
 
-# Half done too. Begun today, these would be of format 2, with other units or other reductions.
+# Half done too. Begun today, these would have other units or other reductions.
 FRAMES = {
     "sum-counts": "sum in.h5::/counts --signal-axes=1,2",
     "stats-counts": "stats in.h5::/counts --signal-axes=1,2",

@@ -168,7 +168,8 @@ impl<'j> Launch<'j, '_> {
             surveys: surveys.clone(),
         };
         let (axes, open) = (self.program.signal_axes(), opening.into());
-        let output = OutputFacts { chunks: options.chunks.clone(), stored_reductions };
+        let output =
+            OutputFacts { is_of_one_step: true, chunks: options.chunks.clone(), stored_reductions };
         let inputs = Inputs::open(&options.input, axes, open, output)?;
         let job = Prepared::within(self.program, inputs, share)?;
         self.readiness(&job).map(|readiness| (job, readiness))

@@ -72,7 +72,7 @@ impl NewFile {
     }
 
     /// Creates a numeric dataset, and any groups on its path. What is never written of a chunked
-    /// or virtual one reads as NaN, or 0 for integers.
+    /// or virtual one reads as NaN, or 0 for integers; [`NewFile::dataset_as`] takes another fill.
     pub(crate) fn dataset(
         &mut self,
         path: &str,

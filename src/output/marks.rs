@@ -27,7 +27,7 @@ impl Marks {
         let own = Numbers::of(dtype, values.fill(dtype)).filter(|_| is_integer);
         let mut marks = Self { fill: own.or(Self::stand_in(dtype)), ..Self::of_attributes(values) };
         // The masks are stored only at the end, and until then the fill has to do for them.
-        if let (false, Some(fill)) = (values.masks.is_empty(), &marks.fill) {
+        if let (true, Some(fill)) = (values.has_stand_in, &marks.fill) {
             marks.attributes.entry("_FillValue".into()).or_insert(fill.clone());
         }
         marks

@@ -64,7 +64,11 @@ impl Process for Extremes {
         Ok((input, plan.max("most", &shape)?, plan.argmin("least_at", &shape)?))
     }
 
-    fn unit_computation(&self, (input, most, at): &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {
+    fn unit_computation(
+        &self,
+        (input, most, at): &mut Self::State,
+        unit: &mut Unit<'_>,
+    ) -> Result<()> {
         for (row, values) in unit.get(input).outer_iter().enumerate() {
             unit.add(most, values)?;
             unit.offer(at, row, values)?;
@@ -77,7 +81,8 @@ impl Process for Extremes {
 fn a_missing_value_wins_no_extreme() {
     for unit_size in [1, 3] {
         let values = array![[9, 9, 4], [3, 9, 9], [5, 9, 7]];
-        let results = Harness::new(Extremes).input(values).invalid(9).unit_size(unit_size).run().unwrap();
+        let results =
+            Harness::new(Extremes).input(values).invalid(9).unit_size(unit_size).run().unwrap();
         let text = |name| results.get::<f64, Ix1>(name).unwrap().to_string();
         assert_eq!([text("least"), text("most")], ["[3, NaN, 4]", "[5, NaN, 7]"]);
         assert_eq!(results.get("least_at"), Ok(array![[1_i64], [-1], [0]]));

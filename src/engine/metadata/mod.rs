@@ -59,7 +59,7 @@ pub(super) fn gather(
         let description = description.with_values(found.unwrap_or(&description.values).clone());
         // A job that began before format 3 goes on with 0 where nothing was computed.
         let stand_in = match layout.columns.get(index) {
-            _ if !description.values.masks.is_empty() => Marks::stand_in(dtype),
+            _ if description.values.has_stand_in => Marks::stand_in(dtype),
             Some(column) if outcome.lacks_positions => column.marks.fill.clone(),
             _ => None,
         };

@@ -26,7 +26,7 @@ impl Declaration {
             let is_like_input = output.is_some_and(|it| matches!(it.form, OutputForm::LikeInput));
             let mut values = said.values.clone().unwrap_or_else(|| self.usual_values(dtype));
             if is_like_input && self.has_blocks() {
-                values.masks.extend(self.mask_within_blocks()?);
+                values = values.with_stand_in(self.mask_within_blocks()?);
             }
             let axes = self.axes_of(name, &said, output.map(|it| &it.form));
             let description = labelled(&input, axes, &said, is_like_input);

@@ -17,7 +17,7 @@ use super::extremes::{ExtremeOfRows, SkippingMissing};
 use crate::array::{DType, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::reduce::Operation;
-use crate::source::{ArrayPath, Inputs, Reading, Reads};
+use crate::source::{ArrayPath, Inputs, Reading};
 
 /// HDF5 allows 32 axes, and a compressed shard needs one of them.
 const MAX_AXES: usize = 31;
@@ -80,8 +80,7 @@ impl<'p> Plan<'p> {
         self.domain().context(process)?;
         self.check_uncut_sides().context(process)?;
         let Self { reading, mut declared, blank, said, extremes_of_rows, .. } = self;
-        let copies_holes = declared.reads.copies_holes;
-        declared.reads = Reads { copies_holes, ..reading.finish().context(process)? };
+        declared.reads = reading.finish().context(process)?;
         declared.mask =
             declared.main().map_or(Ok(None), |main| declared.reads.mask.combined(main))?;
         declared.describe(said)?;

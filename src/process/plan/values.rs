@@ -56,7 +56,7 @@ impl Plan<'_> {
 
     /// Chooses the values for a copy: the stored ones, if attributes say what those mean.
     pub(crate) fn values_to_copy(&mut self) -> Result<()> {
-        self.declared.reads.copies_holes = true;
+        self.reading.copy_holes();
         let stored = self.reading.inputs.stored.as_ref().map(|it| &it.source.description().values);
         let has_attributes = |it: &&Declared| it.is_unsigned || !it.attributes.is_empty();
         self.reading.prefer(match stored.filter(has_attributes) {
@@ -87,7 +87,7 @@ impl Plan<'_> {
                         free
                     }
                     None => {
-                        values.masks = missing.by_place();
+                        values = std::mem::take(&mut values).with_stand_in(missing.by_place());
                         Declared::stand_in(dtype)
                     }
                 });
@@ -96,6 +96,7 @@ impl Plan<'_> {
             }
             mark
         });
+        values.masks.extend(self.reading.copied_tail()?);
         self.said.entry(copy.name.clone()).or_default().values = Some(values);
         Ok(mark)
     }

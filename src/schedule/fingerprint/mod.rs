@@ -199,9 +199,10 @@ fn describe_results(declared: &Declaration) -> String {
             let missing = if it.skips_nan { " of valid values" } else { "" };
             return format!("{} {} {shape} Arg{:?}{missing}", spec.name, it.dtype, it.operation);
         }
+        let missing = if declared.extremes.contains_key(&index) { " of valid values" } else { "" };
         let hidden = if declared.hidden.contains(&spec.name) { " hidden" } else { "" };
         format!(
-            "{} {} {} {:?}{hidden}",
+            "{} {} {} {:?}{missing}{hidden}",
             spec.name,
             spec.dtype,
             shape_text(&spec.shape),

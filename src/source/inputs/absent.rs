@@ -71,13 +71,13 @@ impl Inputs {
     /// says what it is.
     pub(super) fn tail_of(&self, array: &Selection, notes: &mut Notes) -> Option<Tail> {
         let is_open = self.options.absent.is_none();
-        let (tail, found) = is_open.then(|| Tail::of(&*array.source))??;
-        if reads_as_missing(&found, array) || !tail.is_reached_by(array) {
+        let (tail, found) = is_open.then(|| Tail::of(array))??;
+        if reads_as_missing(&found, array) {
             return None;
         }
         let path = &array.source.info().path;
         let text = format!("{path} stopped early: {}", tail.text(&array.source.info().shape));
-        notes.warn(format!("{text}, and that is left out"));
+        notes.warn(format!("{text}, and that counts as missing"));
         notes.add_shortfall(text);
         Some(tail)
     }

@@ -105,6 +105,8 @@ impl InputOptions {
 /// What `setup` may need to know of the job's output.
 #[derive(Clone, Default)]
 pub(crate) struct OutputFacts {
+    /// The process is all of the job, and no step of a chain.
+    pub is_of_one_step: bool,
     /// The chunks that the user wants of the results.
     pub chunks: Option<Vec<isize>>,
     /// The names of the reductions of the job that is being resumed.

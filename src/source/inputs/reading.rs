@@ -9,7 +9,7 @@ use super::{Inputs, MaskParts, Reads};
 use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
 use crate::source::storage::cache::lock;
-use crate::source::{ArrayPath, AxisSlice, Selection, ValueKind, Wish};
+use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View, Wish};
 
 /// The values that a process would have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub(crate) struct Reading<'i> {
     first_axis: Option<AxisSlice>,
     /// Its units are blocks, so it gets every position.
     has_blocks: bool,
+    copies_holes: bool,
     main: OnceLock<Selection>,
     /// With the keys of all that has been noted.
     notes: Mutex<(Notes, Vec<String>)>,
@@ -39,7 +40,15 @@ impl<'i> Reading<'i> {
     pub(crate) fn new(inputs: &'i Inputs) -> Self {
         let (preference, main) = Default::default();
         let notes = Mutex::new((inputs.notes.clone(), Vec::new()));
-        Self { inputs, preference, first_axis: None, has_blocks: false, main, notes }
+        Self {
+            inputs,
+            preference,
+            first_axis: None,
+            has_blocks: false,
+            copies_holes: false,
+            main,
+            notes,
+        }
     }
 
     /// Says which values the process wants, before it has read any. The user's choice outweighs it.
@@ -71,6 +80,23 @@ impl<'i> Reading<'i> {
         if !std::mem::take(&mut notes.left_out).is_empty() {
             self.main.take();
         }
+    }
+
+    /// For a copy, which has what was never written as it reads. That holds only if no other step
+    /// shares its input or takes its result.
+    pub(crate) fn copy_holes(&mut self) {
+        self.copies_holes = self.inputs.output.is_of_one_step;
+    }
+
+    pub(super) fn copies_holes(&self) -> bool {
+        self.copies_holes
+    }
+
+    /// The unwritten end of the input, if the process gets that as it reads.
+    pub(crate) fn copied_tail(&self) -> Result<Option<DeclaredMask>> {
+        let main = self.main()?;
+        let tail = main.tail.as_ref().filter(|_| self.copies_holes);
+        Ok(tail.and_then(|tail| tail.mask(main).through(&View::Sliced(main.slices.clone()))))
     }
 
     pub(super) fn has_blocks(&self) -> bool {
@@ -214,7 +240,7 @@ impl<'i> Reading<'i> {
                 mask,
                 values: self.values(),
                 is_input_plain,
-                copies_holes: false,
+                copies_holes: self.copies_holes,
             }),
         }
     }

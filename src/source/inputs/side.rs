@@ -40,9 +40,9 @@ impl Reading<'_> {
                 None => Selection::whole(open(None, notes)?),
             };
             let selection = self.with_values(selection, Role::Side, open, notes)?;
-            notes.remarks.extend(self.inputs.check_presence(&selection, Holes::Refused)?);
             let values =
                 self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
+            notes.remarks.extend(self.inputs.check_presence(&selection, Holes::Refused)?);
             notes.note_type(&selection, T::DTYPE);
             let ties = selection.ties.clone().map(|ties| ties.stored);
             // A source that has been read keeps its last decoded chunk, so a new one takes its place.

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::array::{DType, LazyArray, Region, shape_text, unravel};
-use crate::source::{Absences, DeclaredMask, Selection, Source, Span};
+use crate::source::{Absences, DeclaredMask, Selection, Span};
 
 /// So many chunks of a tail are checked one by one to be absent.
 const PATIENCE: usize = 1 << 20;
@@ -17,9 +17,10 @@ const PATIENCE: usize = 1 << 20;
 pub(crate) struct Tail(Vec<Range<usize>>);
 
 impl Tail {
-    /// Also returns what a look through it has found. `None` if the last element is there, or if
-    /// anything was written after the first that is not.
-    pub(super) fn of(source: &dyn Source) -> Option<(Self, Absences)> {
+    /// Also returns what a look through its selected part has found. `None` if the array's last
+    /// element is there, if the selection ends before it, or if anything in it was written.
+    pub(super) fn of(array: &Selection) -> Option<(Self, Absences)> {
+        let source = &*array.source;
         let shape = &source.info().shape;
         let is_absent = |index: &[usize]| {
             let spans = Vec::from_iter(index.iter().map(|&start| Span { start, step: 1, len: 1 }));
@@ -43,9 +44,10 @@ impl Tail {
         }
         let (tail, mut found) = (Self(begun), Absences::brief());
         found.patience = Some(PATIENCE);
-        let whole = Span::all_of(&Region::whole(shape));
-        tail.after(&whole).iter().try_for_each(|it| source.count_absent(it, &mut found)).ok()?;
-        (!found.has_written && found.missing_text().is_none()).then_some((tail, found))
+        let selected = tail.after(&array.spans(&Region::whole(&array.shape)));
+        selected.iter().try_for_each(|spans| source.count_absent(spans, &mut found)).ok()?;
+        let is_tail = found.chunks > 0 && !found.has_written && found.missing_text().is_none();
+        is_tail.then_some((tail, found))
     }
 
     /// The parts of `spans` that lie before it.
@@ -79,10 +81,6 @@ impl Tail {
         boxes
     }
 
-    pub(super) fn is_reached_by(&self, array: &Selection) -> bool {
-        !self.after(&array.spans(&Region::whole(&array.shape))).is_empty()
-    }
-
     pub(super) fn text(&self, shape: &[usize]) -> String {
         match &self.0[..] {
             [only] => format!("nothing was written from index {} on, of {}", only.start, shape[0]),
@@ -106,11 +104,18 @@ impl Tail {
         let (axes, shape) =
             ((0..begun.len()).collect(), array.source.info().shape[..begun.len()].to_vec());
         let marks = LazyArray::new(DType::Bool, shape, move |region, marks| {
-            for (at, mark) in marks.iter_mut().enumerate() {
+            let (last, outer) = begun.split_last().expect("it has an axis");
+            let (along, lines) = (region.range(outer.len()), &region.shape[..outer.len()]);
+            for (number, line) in marks.chunks_mut(along.len()).enumerate() {
                 let index =
-                    unravel(at, &region.shape).into_iter().zip(&region.start).map(|(a, b)| a + b);
-                let decisive = index.zip(&begun).find(|(index, begun)| !begun.contains(index));
-                *mark = u8::from(decisive.is_none_or(|(index, begun)| index >= begun.end));
+                    unravel(number, lines).into_iter().zip(&region.start).map(|(a, b)| a + b);
+                let there = match index.zip(outer).find(|(index, begun)| !begun.contains(index)) {
+                    Some((index, begun)) if index < begun.start => along.len(),
+                    Some(_) => 0,
+                    None => last.start.clamp(along.start, along.end) - along.start,
+                };
+                line[..there].fill(0);
+                line[there..].fill(1);
             }
             Ok(())
         });

@@ -64,7 +64,8 @@ impl Reading<'_> {
         }
         if !matches!(role, Role::Side) {
             selection.tail = self.inputs.tail_of(&selection, notes);
-            declared.masks.extend(selection.tail.iter().map(|tail| tail.mask(&selection)));
+            let tail = selection.tail.as_ref().filter(|_| !self.copies_holes());
+            declared.masks.extend(tail.map(|tail| tail.mask(&selection)));
         }
         let slices = View::Sliced(selection.slices.clone());
         declared.masks = declared.masks.iter().filter_map(|mask| mask.through(&slices)).collect();

@@ -27,6 +27,8 @@ pub(crate) struct Declared {
     /// The least and the greatest stored value that a detector can have measured.
     pub detector_limits: [Option<f64>; 2],
     pub masks: Vec<DeclaredMask>,
+    /// For a result: where its masks say that it is missing, it holds [`Declared::stand_in`].
+    pub has_stand_in: bool,
     /// It is all rows of a ragged result, end to end.
     pub is_ragged: bool,
     /// It has the number of a ragged result's rows at each position, and 0 at one that is not done.
@@ -58,6 +60,12 @@ impl Declared {
         let fill = Numbers::of(dtype.part(), Some(fill));
         self.attributes.extend(fill.map(|it| ("_FillValue".into(), it)));
         self
+    }
+
+    /// For a result that holds [`Declared::stand_in`] under these masks.
+    pub(crate) fn with_stand_in(mut self, masks: impl IntoIterator<Item = DeclaredMask>) -> Self {
+        self.masks.extend(masks);
+        Self { has_stand_in: !self.masks.is_empty(), ..self }
     }
 
     /// Whether it says nothing, or only that the usual mark is missing.

@@ -66,7 +66,7 @@ pub(crate) fn mark_missing(
     let flags = LazyArray::of_values(ArrayD::from_shape_vec(shape, missing).expect("one for each"));
     let axes = (0..shape.len()).collect();
     let mask = DeclaredMask::new("its missing elements".into(), axes, move || Ok(flags.clone()));
-    Declared { masks: vec![mask], ..Declared::default() }
+    Declared::default().with_stand_in([mask])
 }
 
 struct Unused<'a> {
