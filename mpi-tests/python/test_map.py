@@ -131,7 +131,7 @@ def test_physical_values_and_what_is_missing():
         return {"row": row, "gaps": gaps}
 
     result = here(both, values.data, "out.h5", invalid=4, kwargs={"gaps": sw.missing()})
-    assert_same_bits(stored(), {"row": values.filled(0), "gaps": values.mask})
+    assert_same_bits(stored(), {"row": values.filled(2**63 - 1), "gaps": values.mask})
     result = here(both, values.data, "none.h5", kwargs={"gaps": sw.missing()}, read_as="f4")
     assert result["row"].dtype == "f4" and not result["gaps"][...].any()
 

@@ -14,6 +14,7 @@ from ._hook import Hook
 from ._inputs import Arrays, stored_name
 from ._map import Map, Trial
 from ._markers import FromEngine
+from ._missing import checked_fill
 from ._options import words_for
 from ._overwrite import Guard
 from ._process import Process, adopt, bare_hook
@@ -116,7 +117,8 @@ class Call:
     ) -> tuple[Hook, Fingerprint]:
         batch, kwargs = bool(options.pop("batch", False)), dict(options.pop("kwargs", None) or {})
         shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
-        ragged_limit = options.pop("ragged_limit", None)
+        ragged_limit, fill = options.pop("ragged_limit", None), options.pop("fill", None)
+        fill = checked_fill(fill)
         parameters = dict(kwargs)
         for name, value in kwargs.items():
             if not isinstance(value, FromEngine):
@@ -132,10 +134,12 @@ class Call:
                     saved = os.path.basename(path)
                     parameters[name] += f" of {stored_name(value.array) or saved}"
         trial = Trial(keeps_going=self._keeps_going, step=number)
-        process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, trial)
+        process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, fill, trial)
         name = str(
             getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         )
         hook = Hook(name if self._is_chain and name.isidentifier() else "map")
         parameters |= {"the function": name, "in batches": batch}
+        if fill is not None:
+            parameters["the fill"] = str(fill).removesuffix(".0")
         return hook, hook.adopt(process, function, parameters)

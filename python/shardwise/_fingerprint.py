@@ -77,6 +77,12 @@ class Fingerprint:
         """The types of the values that could not be looked into."""
         self.has_generator = False
         """Whether it has met a generator of random numbers that belongs to the user."""
+        self._has_met_masks = False
+
+    @property
+    def uses_masks(self) -> bool:
+        """Whether the code names `numpy.ma`, or holds anything from there."""
+        return self._has_met_masks or "ma" in self._names
 
     def of(self, value: object) -> str:
         """Any name that the code spells may be an attribute of an own module that it has met."""
@@ -111,6 +117,7 @@ class Fingerprint:
 
     def _parts(self, value: Any) -> list[str]:
         kind = type(value)
+        self._has_met_masks |= _home_of(value).split(".")[:2] == ["numpy", "ma"]
         if kind in (bytes, bytearray):
             return [kind.__name__, _native.digest(bytes(value))]
         if kind in (tuple, list):
@@ -233,6 +240,12 @@ _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 
 def _digest(parts: list[str]) -> str:
     return _native.digest("\n".join(parts).encode(errors="backslashreplace"))
+
+
+def _home_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return str((value if isinstance(value, FunctionType | type) else type(value)).__module__)
 
 
 def _wrapped(value: Any) -> list[object] | None:

@@ -47,6 +47,7 @@ def map(
     shape: StatedShape | Mapping[str, StatedShape] | None = None,
     dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
     read_as: DTypeLike | None = None,
+    fill: float | None = None,
     ragged_limit: int | None = None,
     each: Literal[False] = False,
     **options: Any,
@@ -61,6 +62,7 @@ def map(
     shape: StatedShape | Mapping[str, StatedShape] | None = None,
     dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
     read_as: DTypeLike | None = None,
+    fill: float | None = None,
     ragged_limit: int | None = None,
     **options: Any,
 ) -> Result | dict[str, Result]:
@@ -82,13 +84,22 @@ def map(
         dtype: The type to store a result in, or a dict of them. Unless both are given, they come
             from a call on the first position.
         read_as: The type that the function gets the input in. The default is its own.
+        fill: A number that the function gets in place of what is missing, such as 0 or `numpy.nan`.
+            Without it a missing float is NaN, and integers that can be missing are a masked array.
         ragged_limit: The most bytes of ragged rows in one unit. The default is 16 MiB.
         **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `overwrite=True`.
     """
     if not callable(function):
         raise UsageError(f"map takes a function first, not {function!r}; for a process, use run")
-    own = {"batch": batch, "kwargs": kwargs, "shape": shape, "dtype": dtype, "read_as": read_as}
-    return _run(function, input, output, {"ragged_limit": ragged_limit, **own, **options})
+    own: dict[str, Any] = {
+        "batch": batch,
+        "kwargs": kwargs,
+        "shape": shape,
+        "dtype": dtype,
+        "read_as": read_as,
+    }
+    own |= {"fill": fill, "ragged_limit": ragged_limit}
+    return _run(function, input, output, own | options)
 
 
 @overload

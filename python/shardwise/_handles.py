@@ -26,6 +26,9 @@ class Input:
     def __init__(self, facts: dict[str, Any]) -> None:
         self._number: int = facts["number"]
         self._facts = facts
+        self._fill: float | None = None
+        # The input that tells where it is missing, once that is declared.
+        self._flags: Input | None = None
         self.dtype, self.shape = np.dtype(facts["dtype"]), tuple(facts["shape"])
         self.signal_axes = tuple(facts["signal_axes"])
         self.signal_shape = tuple(self.shape[axis] for axis in self.signal_axes)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _display, _native
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
+from ._missing import Validity
 from ._plan import Plan
 from ._unit import Totals, Unit
 
@@ -33,6 +34,7 @@ class Hook:
         self.flags: list[dict[str, object]] = []
         self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
         self._parameters: dict[str, object] = {}
+        self._uses_masks = False
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
     def adopt(self, process: object, code: object, parameters: Mapping[str, object]) -> Fingerprint:
@@ -54,6 +56,7 @@ class Hook:
                     self._parameters[f"global {name}"] = _summary(value, fingerprint)
         except RecursionError:
             raise UsageError("the hook uses a value that is nested too deeply to copy") from None
+        self._uses_masks = fingerprint.uses_masks
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
         if fingerprint.has_generator:
@@ -72,22 +75,26 @@ class Hook:
     def set_up(self, lent: "LentPlan") -> "State":
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
-        process.setup(Plan(lent))
-        return State(process)
+        plan = Plan(lent, self._uses_masks)
+        process.setup(plan)
+        return State(process, plan._conclude())
 
 
 class State:
-    def __init__(self, process: Any) -> None:
-        self._process = process
+    def __init__(self, process: Any, validity: Validity) -> None:
+        self._process, self._validity = process, validity
         self.needs_totals = hasattr(process, "finish")
 
     def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> dict[str, object]:
-        unit = Unit(place, mask, inputs)
-        self._process.unit_computation(unit)
+        unit = Unit(place, mask, inputs, self._validity)
+        unit._compute(self._process.unit_computation)
+        if unit._has_lost_valid_values():
+            unit = Unit(place, mask, inputs, self._validity)
+            unit._compute_row_by_row(self._process.unit_computation)
         return unit._for_engine()
 
     def finish(self, done: int, reductions: list[bytes]) -> list[object]:
-        totals = Totals(done, reductions)
+        totals = Totals(done, reductions, self._validity)
         self._process.finish(totals)
         return totals._for_engine()
 

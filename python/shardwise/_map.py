@@ -12,19 +12,10 @@ from . import _native
 from ._errors import HookError, Located, UsageError, brief
 from ._handles import Input, Location, Output, RaggedOutput, Reduction
 from ._markers import FromEngine, Marked
+from ._missing import Split, checked, checked_rows, has_mask, rows_of, split, widened, with_marks
 from ._plan import Plan
 from ._unit import Unit
-from ._values import (
-    Array,
-    Shape,
-    ShapeLike,
-    as_array,
-    as_rows,
-    converted,
-    converted_rows,
-    shape_of,
-    storable_type,
-)
+from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_type
 
 # NumPy's temporaries are often of a wider type than the input.
 _MEMORY_MULTIPLIER = 4
@@ -33,7 +24,7 @@ _MARKERS = {"argmin": "ArgMin", "argmax": "ArgMax"}
 
 StatedShape = ShapeLike | Sequence[int | None]
 # What a call has for a result that is no plain output.
-_Part = tuple[Reduction | Location, Array] | tuple[RaggedOutput, list[Array]]
+_Part = tuple[Reduction | Location, Split] | tuple[RaggedOutput, list[Array]]
 
 
 class Found(NamedTuple):
@@ -43,8 +34,13 @@ class Found(NamedTuple):
     operation: str
     shape: Shape
     dtype: np.dtype[Any]
-    # It is ragged and had no rows, so its shape and type may be only those of an empty list.
+    # It was `numpy.ma.masked`, or ragged with no rows, so its shape and type say little.
     is_guess: bool = False
+    # It was a masked array, or had one in it.
+    has_mask: bool = False
+    has_gaps: bool = False
+    # It was a plain array, as an image is. Numbers are what a masked array reduces to.
+    is_plain_array: bool = False
 
 
 @dataclass
@@ -77,10 +73,13 @@ class Map:
     dtype: DTypeLike | Mapping[str, DTypeLike] | None
     read_as: DTypeLike | None
     ragged_limit: int | None
+    fill: float | None
     # Setting up again after an error must not repeat the trial, so all states share this.
     trial: Trial = field(default_factory=Trial)
 
     def setup(self, plan: Plan) -> None:
+        if self.fill is not None:
+            plan.fill_missing(self.fill)
         self._signals = plan.positions(self.read_as)
         plan.memory_multiplier(_MEMORY_MULTIPLIER)
         self._declare_arguments(plan)
@@ -94,26 +93,31 @@ class Map:
         if self.ragged_limit is not None:
             plan.ragged_limit(self.ragged_limit)
         self._results: dict[str, Output | RaggedOutput | Reduction | Location] = {}
-        for name, (operation, shape, dtype, _) in self.trial.found.items():
-            stated_shape, stated_type = _stated(self.shape, name), _stated(self.dtype, name)
-            if stated_shape is not None:
-                shape = _checked_shape(stated_shape, operation, name)
-            result = self._results[name] = getattr(plan, operation)(
-                name, shape, dtype if stated_type is None else stated_type
-            )
-            is_reduced = isinstance(result, Reduction | Location)
-            if shape and shape == self._signals.signal_shape and is_reduced:
-                plan.describe(result).axes_like_signal()
+        for name, found in self.trial.found.items():
+            shape, dtype = _stated(self.shape, name), _stated(self.dtype, name)
+            shape = found.shape if shape is None else _checked_shape(shape, found.operation, name)
+            is_chosen = dtype is not None
+            dtype = storable_type(dtype) if is_chosen else found.dtype
+            if found.operation == "output" and dtype.kind in "biu" and dtype.itemsize <= 2:
+                # The mark of so small a type may well be a valid value too.
+                if not _needs_mark(found, is_chosen, plan._gives_masks):
+                    plan._never_marked.add(name)
+                elif not is_chosen:
+                    dtype = widened(dtype)
+            result = self._results[name] = getattr(plan, found.operation)(name, shape, dtype)
+            if found.has_mask:
+                plan.describe(result).marks_missing()
 
     def _declare_arguments(self, plan: Plan) -> None:
         self._constants: dict[str, Any] = {}
-        # `None` stands for the missing elements of an input that has none.
+        # `None` stands for the missing elements of the input.
         self._aligned: dict[str, Input | None] = {}
         for name, value in sorted(self.kwargs.items()):
             if not isinstance(value, FromEngine):
                 self._constants[name] = value
             elif value.kind == "missing":
-                self._aligned[name] = plan.missing(self._signals)
+                plan.missing(self._signals)
+                self._aligned[name] = None
             else:
                 along = () if value.axes is None else (value.axes,)
                 declare = getattr(plan, value.kind + "_along" * len(along))
@@ -138,7 +142,7 @@ class Map:
 
     def _try(self, plan: Plan) -> dict[str, Found]:
         """Calls the function on the first position, or with `keep_going` on one that works. While
-        a ragged result has had no rows, it goes on to a few more."""
+        a result has had no rows or no value, it goes on to a few more."""
         found: dict[str, Found] = {}
         announce = self.trial.announce or (lambda _: None)
         failure: BaseException = HookError("no position shows what the function returns")
@@ -169,8 +173,8 @@ class Map:
 
     def _found_at(self, plan: Plan, position: list[int]) -> dict[str, Found]:
         def read(input: Input | None) -> Array:
-            if input is None or input._facts["is_flags"]:
-                return np.zeros((1, *self._signals.signal_shape), bool)
+            if input is None:
+                return plan._missing_at(self._signals, position)[None]
             return plan._measurement(input, position)[None]
 
         rows = slice(None) if self.batch else 0
@@ -182,16 +186,28 @@ class Map:
         operation = value._operation if isinstance(value, Marked) else "output"
         value = value.value if isinstance(value, Marked) else value
         if operation == "ragged":
-            rows = as_rows(self._by_position(name, value, 1)[0], _called(name))
-            return Found(operation, rows.shape[1:], rows.dtype.newbyteorder("="), not len(rows))
-        array = as_array(value, _called(name))
+            value = self._by_position(name, value, 1)[0]
+            rows = rows_of(value, _called(name))
+            dtype = rows.dtype.newbyteorder("=")
+            return Found(operation, rows.shape[1:], dtype, not len(rows), has_mask(value))
+        if value is np.ma.masked:
+            return Found(operation, (), np.dtype(float), True, has_mask=True, has_gaps=True)
+        array, mask = split(value, _called(name))
         has_rows = self.batch and operation not in ("sum", "min", "max")
         if has_rows and array.shape[:1] != (1,):
             raise HookError(
                 f"{_called(name)} has shape {array.shape} for a batch of 1. With batch=True it "
                 "needs a row for each position, unless it is in sw.Sum, sw.Min or sw.Max"
             )
-        return Found(operation, array.shape[has_rows:], array.dtype.newbyteorder("="))
+        shape, is_masked = array.shape[has_rows:], has_mask(value)
+        return Found(
+            operation,
+            shape,
+            array.dtype.newbyteorder("="),
+            has_mask=is_masked,
+            has_gaps=mask is not None,
+            is_plain_array=bool(shape) and isinstance(value, np.ndarray) and not is_masked,
+        )
 
     def _by_position(self, name: str, value: Any, positions: int) -> Sequence[Any]:
         """The rows that a ragged result has at each of the call's positions."""
@@ -205,14 +221,16 @@ class Map:
         return list(value)
 
     def unit_computation(self, unit: Unit) -> None:
-        signals = unit.get(self._signals)
-        none_missing = np.broadcast_to(False, signals.shape)
+        # A call adds to the reductions only once all that it has returned is checked.
+        unit._has_left_out_failures = True
+        signals, flags = unit.get(self._signals), self._signals._flags
+        missing = np.broadcast_to(False, signals.shape) if flags is None else unit.get(flags)
         aligned = {
-            name: none_missing if input is None else unit.get(input)
+            name: missing if input is None else unit.get(input)
             for name, input in self._aligned.items()
         }
         targets = {
-            name: unit.blank_output(result)
+            name: unit._lend(result, fill_value(result.dtype), is_masked=False)
             for name, result in self._results.items()
             if isinstance(result, Output)
         }
@@ -222,7 +240,7 @@ class Map:
             returned = self.function(signals[rows], **self._constants, **own)
             return self._store(unit, returned, targets, rows)
 
-        of_batch = None
+        of_batch, failures = None, len(unit._failures)
         if self.batch and len(unit) > 1:
             try:
                 parts = checked_call(slice(0, len(unit)))
@@ -236,12 +254,12 @@ class Map:
                 parts = checked_call(slice(row, row + 1) if self.batch else row)
             except BaseException as error:
                 if not unit._place["keeps_going"]:
-                    raise Located(row) from error
+                    raise Located(unit._checked(row)) from error
                 unit.fail(row, brief(error))
             else:
                 if parts:
                     _add(unit, parts, row)
-        if of_batch is not None and not unit._failures:
+        if of_batch is not None and len(unit._failures) == failures:
             raise of_batch
 
     def _store(
@@ -258,7 +276,7 @@ class Map:
             if isinstance(result, Output):
                 target = targets[name]
                 shape = target.shape[1:] if isinstance(rows, int) else target[rows].shape
-                target[rows] = self._checked(name, value, shape, result.dtype)
+                target[rows] = self._to_store(name, value, shape, name in unit._validity.marked)
                 continue
             operation = "ragged" if isinstance(result, RaggedOutput) else result._operation
             if not isinstance(value, Marked) or value._operation != operation:
@@ -272,19 +290,19 @@ class Map:
                 parts.append((result, arrays))
             elif isinstance(result, Location):
                 shape = (positions, *result.shape) if self.batch else result.shape
-                array = np.asarray(self._checked(name, value.value, shape, result.dtype))
-                parts.append((result, array if self.batch else array[None]))
+                given = self._checked(name, value.value, shape, result.dtype)
+                parts.append((result, given if self.batch else given.as_one_row()))
             else:
-                array = as_array(value.value, _called(name))
-                is_exact = array.dtype.kind == result.dtype.kind and array.dtype < result.dtype
-                dtype = array.dtype if is_exact else result.dtype
-                parts.append((result, self._checked(name, array, result.shape, dtype)))
+                own: Any = getattr(value.value, "dtype", None)
+                is_exact = isinstance(own, np.dtype) and own.kind == result.dtype.kind
+                dtype = own if is_exact and own < result.dtype else result.dtype
+                parts.append((result, self._checked(name, value.value, result.shape, dtype)))
         return parts
 
     def _checked_rows(self, result: RaggedOutput, value: object) -> Array:
         name, may_round = result.name, _stated(self.dtype, result.name) is not None
         try:
-            return converted_rows(value, result.shape, result.dtype, _called(name), may_round)
+            return checked_rows(value, result.shape, result.dtype, _called(name), may_round)
         except HookError as error:
             if not (self.trial.found and self.trial.found[name].is_guess):
                 raise
@@ -293,35 +311,55 @@ class Map:
                 f"in shape={{{name!r}: (None, 2)}} and dtype={{{name!r}: int}}"
             ) from None
 
-    def _checked(self, name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        kind = type(value)
+    def _to_store(self, name: str, value: Any, shape: Shape, is_marked: bool) -> Any:
+        kind, dtype = type(value), self._results[name].dtype
         if kind is np.ndarray or kind is dtype.type:
-            if value.shape == shape and value.dtype == dtype:
+            if (
+                value.shape == shape
+                and value.dtype == dtype
+                and not (is_marked and dtype.kind in "iu")
+            ):
                 return value
         elif kind is float and not shape and dtype.type is np.float64:
             return value
+        return with_marks(self._checked(name, value, shape, dtype), is_marked, _called(name))
+
+    def _checked(self, name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Split:
+        kind = type(value)
+        is_plain = kind is np.ndarray or kind is dtype.type
+        if is_plain and value.shape == shape and value.dtype == dtype:
+            return Split(np.asarray(value), None)
         # Floats round to a type that the user has chosen, but not to one that was inferred.
-        return converted(value, shape, dtype, _called(name), _stated(self.dtype, name) is not None)
+        return checked(value, shape, dtype, _called(name), _stated(self.dtype, name) is not None)
 
 
 def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:
     for result, values in parts:
-        if isinstance(result, RaggedOutput):
+        if isinstance(result, RaggedOutput) and isinstance(values, list):
             for row, rows in enumerate(values, first_row):
                 unit._append(result, row, rows)
-        elif isinstance(result, Location):
-            unit._offer(result, first_row, np.asarray(values))
-        else:
-            unit._combine(result, np.asarray(values))
+        elif isinstance(result, Location) and isinstance(values, Split):
+            unit._offer(result, first_row, values)
+        elif isinstance(result, Reduction) and isinstance(values, Split):
+            unit._contributions.add(result, values)
+
+
+def _needs_mark(found: Found, is_chosen: bool, gets_masks: bool) -> bool:
+    """For an output of bools, or of integers of up to 16 bits."""
+    if found.dtype.kind == "b" and not is_chosen:
+        # One bool for each position serves as an index or a mask, so it stays one while it can.
+        return found.has_gaps or found.has_mask and bool(found.shape)
+    return found.has_mask or not found.is_plain_array and (is_chosen or gets_masks)
 
 
 def _better_of(first: dict[str, Found], later: dict[str, Found]) -> dict[str, Found]:
-    """A later call counts only where it says more of a ragged result."""
+    """A later call counts only where it says more than a guess."""
     found = dict(first or later)
     for name, old in first.items():
         new = later.get(name, old)
-        if old.is_guess and new.operation == "ragged" and (not new.is_guess or new.shape):
-            found[name] = new
+        if old.is_guess and new.operation == old.operation and (not new.is_guess or new.shape):
+            has_mask, has_gaps = old.has_mask or new.has_mask, old.has_gaps or new.has_gaps
+            found[name] = new._replace(has_mask=has_mask, has_gaps=has_gaps)
     return found
 
 

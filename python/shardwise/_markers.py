@@ -17,19 +17,26 @@ class Marked:
 
 
 class Sum(Marked):
-    """As a result of `map`'s function: the sum of this value over all calls."""
+    """As a result of `map`'s function: the sum of this value over all calls.
+
+    What is masked is left out, and so is a NaN if any input can have missing values.
+    """
 
     _operation = "sum"
 
 
 class Min(Marked):
-    """As a result of `map`'s function: the least of each element over all calls. A NaN wins."""
+    """As `Max`, for the least of each element."""
 
     _operation = "min"
 
 
 class Max(Marked):
-    """As a result of `map`'s function: the greatest of each element over all calls. A NaN wins."""
+    """As a result of `map`'s function: the greatest of each element over all calls.
+
+    A missing value never wins. A NaN is one if any input can have missing values, and otherwise
+    wins, as in NumPy. An element that has had no valid value is missing.
+    """
 
     _operation = "max"
 
@@ -43,8 +50,9 @@ class ArgMin(Marked):
 class ArgMax(Marked):
     """As a result of `map`'s function: the position at which each element is greatest.
 
-    A NaN wins, and of equal values the first in C order. The result has one more axis, for the
-    position's coordinates. With `batch=True` the value has a row for each position.
+    A NaN counts as for `Max`, and of equal values the first in C order wins. The result has one
+    more axis, for the position's coordinates, which are -1 if no value was valid.
+    With `batch=True` the value has a row for each position.
     """
 
     _operation = "argmax"

@@ -1,6 +1,7 @@
 """What `setup` can declare."""
 
 import json
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ._errors import UsageError
 from ._handles import Input, Location, Output, RaggedOutput, Reduction, Summary
 from ._inputs import Source, stored_name
+from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
 from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
 
 if TYPE_CHECKING:
@@ -23,13 +25,24 @@ class Plan:
     """Where `Process.setup` declares what it reads and writes.
 
     First say what the units are, with one of `positions`, `blocks` and `indices`; then declare the
-    results. An array with no `dtype` is read in its own type.
+    results. An array with no `dtype` is read in its own type. A missing float is NaN, and
+    integers that can be missing come as a masked array, unless you call `fill_missing`.
     """
 
-    def __init__(self, lent: "LentPlan") -> None:
+    def __init__(self, lent: "LentPlan", uses_masks: bool = False) -> None:
         self._lent = lent
         self._inputs: list[Input] = []
         self._has_chosen_values = False
+        self._fill: float | None = None
+        self._gives_masks = False
+        self._validity = Validity(expects_masks=uses_masks)
+        self._outputs: list[Output | RaggedOutput] = []
+        self._reductions: list[Reduction] = []
+        self._has_locations = self._has_blocks = False
+        # Those that the engine adds an input's rows to, with that input.
+        self._row_sources: dict[Reduction, Input] = {}
+        # The names of the outputs that keep all of their values for numbers.
+        self._never_marked: set[str] = set()
 
     def physical_values(self) -> None:
         """Asks for unpacked values, with those missing that the file declares: the default."""
@@ -41,13 +54,18 @@ class Plan:
         self._request("values", physical=False)
         self._has_chosen_values = True
 
+    def fill_missing(self, fill: float) -> None:
+        """Asks for plain arrays, with this number in place of what is missing. It holds for the
+        arrays that are declared after it, whose own type is widened if it cannot hold that."""
+        self._fill = checked_fill(fill)
+
     def stored_type(self) -> np.dtype[Any]:
         """The input's type, which is `float64` if it is unpacked."""
         return np.dtype(str(self._about_arrays("stored_type")))
 
     def positions(self, dtype: DTypeLike | None = None) -> Input:
         """Each unit is some positions. The hook gets a row for each, and then the signal axes."""
-        return self._input(self._about_arrays("positions", dtype=_name(dtype)))
+        return self._input("positions", dtype)
 
     def blocks(
         self,
@@ -61,10 +79,8 @@ class Plan:
         Beyond the array the halo is as in `scipy.ndimage`: "reflect", "nearest" or a number.
         """
         shape, halo = (None if it is None else shape_of(it) for it in (shape, halo))
-        facts = self._about_arrays(
-            "blocks", shape=shape, halo=halo, edge=str(edge), dtype=_name(dtype)
-        )
-        return self._input(facts)
+        self._has_blocks = True
+        return self._input("blocks", dtype, shape=shape, halo=halo, edge=str(edge))
 
     def indices(self, shape: ShapeLike) -> None:
         """The job has no input, and its positions are the indices of an array of `shape`."""
@@ -72,29 +88,30 @@ class Plan:
 
     def aligned(self, array: Source, dtype: DTypeLike | None = None) -> Input:
         """A second array with the input's positions, read unit by unit and sliced alike."""
-        return self._input(self._beside("aligned", array, None, dtype))
+        return self._input("aligned", dtype, path=_path(array), axes=None)
 
     def aligned_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Input:
         """As `aligned`, for an array that shares only some axes. `axes` is as for `side_along`."""
-        return self._input(self._beside("aligned", array, axes, dtype))
+        return self._input("aligned", dtype, path=_path(array), axes=axes)
 
     def missing(self, input: Input) -> Input | None:
         """An input that is true where `input` is missing, or `None` if nothing can be."""
-        facts = self._request("missing", input=input._number)
-        return None if facts is None else self._input(facts)
+        if input._flags is None and (facts := self._request("missing", input=input._number)):
+            input._flags = Input(facts)
+        return input._flags
 
     def side(self, array: Source, dtype: DTypeLike | None = None) -> Array:
         """A small array, read whole. Its contents go into the fingerprint."""
-        return np.asarray(self._beside("side", array, None, dtype, like_signal=False))
+        return self._side(array, None, dtype, like_signal=False)
 
     def side_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Array:
         """As `side`, cut as `select` cuts the input. For each of the array's axes, `axes` has the
         input's axis that it runs along, or `None` to keep it whole."""
-        return np.asarray(self._beside("side", array, axes, dtype, like_signal=False))
+        return self._side(array, axes, dtype, like_signal=False)
 
     def side_like_signal(self, array: Source, dtype: DTypeLike | None = None) -> Array:
         """As `side`, for an array whose last axes are the signal axes, and cut as those are."""
-        return np.asarray(self._beside("side", array, None, dtype, like_signal=True))
+        return self._side(array, None, dtype, like_signal=True)
 
     def side_strings(self, array: Source) -> list[str]:
         """A list of strings: a dataset, or an attribute named as `FILE::/path@attribute`."""
@@ -109,8 +126,12 @@ class Plan:
 
     def reference_measurement(self, dtype: DTypeLike | None = None) -> Array | None:
         """A measurement to subtract before summing: the first that can be read."""
-        values: Array | None = self._about_arrays("reference_measurement", dtype=_name(dtype))
-        return values
+        name = self._type_for("positions", dtype)
+        values: Array | None = self._about_arrays("reference_measurement", dtype=name)
+        if values is None or not needs_flags(values.dtype, self._fill):
+            return values
+        flags = self._request("missing_in_reference", dtype=values.dtype.name)
+        return for_hook(values, flags, self._fill)
 
     def output(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Output:
         """A result with an array of `shape` for each position, block or index."""
@@ -125,7 +146,9 @@ class Plan:
         number at each is the result `NAME_count`."""
         shape, dtype = shape_of(shape), storable_type(dtype)
         number = self._about_arrays("ragged", name=name, row=shape, dtype=dtype.name)
-        return RaggedOutput(name, dtype, shape, number)
+        ragged = RaggedOutput(name, dtype, shape, number)
+        self._outputs.append(ragged)
+        return ragged
 
     def ragged_limit(self, bytes: int) -> None:
         """Lets one unit have so many bytes of rows, in all ragged results. The default is 16 MiB,
@@ -139,11 +162,12 @@ class Plan:
         return self._reduction("sum", name, shape, sum_type(storable_type(dtype)))
 
     def min(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
-        """The least of all units' contributions. As in NumPy, a NaN wins."""
+        """The least of all units' contributions; see `max`."""
         return self._reduction("min", name, shape, storable_type(dtype))
 
     def max(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
-        """The greatest of all units' contributions. As in NumPy, a NaN wins."""
+        """The greatest of all units' contributions. A missing value never wins. A NaN is one if any
+        input can have missing values, and otherwise wins, as in NumPy."""
         return self._reduction("max", name, shape, storable_type(dtype))
 
     def argmin(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Location:
@@ -151,14 +175,22 @@ class Plan:
         return self._location("min", name, shape, dtype)
 
     def argmax(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Location:
-        """For each element, the position at which it is greatest. As in NumPy, a NaN wins, and of
-        equal values the first in C order. The result has one more axis, for the position's
-        coordinates, which are -1 if nothing was offered."""
+        """For each element, the position at which it is greatest. A NaN counts as for `max`, and of
+        equal values the first in C order wins. The result has one more axis, for the position's
+        coordinates, which are -1 if no valid value was offered."""
         return self._location("max", name, shape, dtype)
 
     def add_rows(self, reduction: Reduction, input: Input) -> None:
         """Has the engine add to a reduction every row of `input` that the hook does not fail."""
-        self._request("add_rows", reduction=reduction._number, input=input._number)
+        # The engine knows of no fill, and lets a NaN spread through a sum.
+        sums_nan = reduction._operation == "sum" and input.dtype.kind in "fc"
+        if not input._facts["can_be_missing"] or input._fill is None and not sums_nan:
+            self._request("add_rows", reduction=reduction._number, input=input._number)
+            self._row_sources[reduction] = input
+        elif input.signal_len != math.prod(reduction.shape) or self._has_blocks:
+            raise UsageError(f"cannot add rows to '{reduction.name}': it must have a row's size")
+        else:
+            self._validity.added_rows.append((reduction, input))
 
     def hide(self, reduction: Reduction) -> None:
         """Keeps a reduction out of the results, where only `finish` needs it."""
@@ -204,19 +236,51 @@ class Plan:
             self.physical_values()
         return self._request(call, **arguments)
 
-    def _beside(
-        self, call: str, array: Source, axes: Ties | None, dtype: DTypeLike | None, **more: bool
-    ) -> Any:
-        return self._about_arrays(call, path=_path(array), axes=axes, dtype=_name(dtype), **more)
+    def _type_for(self, call: str, dtype: DTypeLike | None, **arguments: object) -> str | None:
+        """The type to read an input in, which must hold the fill if any value can be missing."""
+        if self._fill is None:
+            return _name(dtype)
+        own, can_be_missing = self._about_arrays("own_type", **{call: arguments})
+        return self._holding_fill(np.dtype(own), dtype).name if can_be_missing else _name(dtype)
 
-    def _input(self, facts: dict[str, Any]) -> Input:
-        self._inputs.append(Input(facts))
-        return self._inputs[-1]
+    def _holding_fill(self, own: np.dtype[Any], wanted: DTypeLike | None) -> np.dtype[Any]:
+        if wanted is None:
+            return own if self._fill is None else type_holding(own, self._fill)
+        if self._fill is not None and not holds(storable_type(wanted), self._fill):
+            raise UsageError(
+                f"an array that is read as {_name(wanted)} cannot hold the fill {self._fill}"
+            )
+        return storable_type(wanted)
+
+    def _input(self, call: str, dtype: DTypeLike | None, **arguments: object) -> Input:
+        name = self._type_for(call, dtype, **arguments)
+        input = Input(self._about_arrays(call, dtype=name, **arguments))
+        input._fill = self._fill
+        if needs_flags(input.dtype, self._fill) and self.missing(input):
+            self._gives_masks |= self._fill is None
+        self._inputs.append(input)
+        return input
+
+    def _side(
+        self, array: Source, axes: Ties | None, dtype: DTypeLike | None, like_signal: bool
+    ) -> Array:
+        which = {"path": _path(array), "axes": axes, "like_signal": like_signal}
+        values: Array = self._about_arrays("side", dtype=_name(dtype), **which)
+        if not needs_flags(values.dtype, self._fill):
+            return values
+        if (flags := self._request("missing_in_side", **which)) is None:
+            return values
+        self._gives_masks |= self._fill is None
+        if (wider := self._holding_fill(values.dtype, dtype)) != values.dtype:
+            self.reserve_memory(values.size * wider.itemsize)
+        return for_hook(values.astype(wider, copy=False), flags, self._fill)
 
     def _output(self, name: str, item: Sequence[int] | None, dtype: DTypeLike) -> Output:
         facts = self._about_arrays("output", name=name, item=item, dtype=_name(dtype))
         shape = None if facts["item"] is None else tuple(facts["item"])
-        return Output(name, storable_type(dtype), shape, facts["number"])
+        output = Output(name, storable_type(dtype), shape, facts["number"])
+        self._outputs.append(output)
+        return output
 
     def _reduction(
         self, operation: str, name: str, shape: ShapeLike, dtype: np.dtype[Any]
@@ -225,13 +289,15 @@ class Plan:
         number = self._request(
             "reduction", operation=operation, name=name, shape=shape, dtype=dtype.name
         )
-        return Reduction(name, dtype, shape, operation, number)
+        self._reductions.append(Reduction(name, dtype, shape, operation, number))
+        return self._reductions[-1]
 
     def _location(self, operation: str, name: str, shape: ShapeLike, dtype: DTypeLike) -> Location:
         shape, dtype = shape_of(shape), storable_type(dtype)
         number, position_axes = self._about_arrays(
             "location", operation=operation, name=name, shape=shape, dtype=dtype.name
         )
+        self._has_locations = True
         return Location(name, dtype, shape, f"arg{operation}", number, position_axes)
 
     def _sparse_position(self, number: int) -> list[int] | None:
@@ -240,7 +306,47 @@ class Plan:
         return position
 
     def _measurement(self, input: Input, position: list[int]) -> Array:
-        return np.asarray(self._request("measurement", input=input._number, position=position))
+        values: Array = self._request("measurement", input=input._number, position=position)
+        if input._flags is None or not needs_flags(input.dtype, input._fill):
+            return values
+        flags = self._missing_at(input, position)
+        # The engine applies `flags=` only to whole units.
+        values = for_hook(values, flags, 0)
+        return for_hook(values, flags.copy(), input._fill)
+
+    def _missing_at(self, input: Input, position: list[int]) -> Array:
+        flags = self._request("missing_in_measurement", input=input._number, position=position)
+        return np.zeros(input.signal_shape, bool) if flags is None else np.asarray(flags)
+
+    def _conclude(self) -> Validity:
+        """Declares what the results need to show missing values, now that all arrays are known."""
+        validity, chosen = self._validity, set(self._validity.marked)
+        validity.expects_masks |= self._gives_masks
+        validity.main = self._inputs[0] if self._inputs else None
+        differs = self._gives_masks
+        for output in self._outputs:
+            is_float = output.dtype.kind in "fc"
+            has_mark = is_float or output.dtype.kind != "b" and isinstance(output, Output)
+            is_wanted = output.name in chosen or validity.expects_masks
+            validity.marked.discard(output.name)
+            if has_mark and is_wanted and output.name not in self._never_marked:
+                validity.marked.add(output.name)
+                Description(self, output.name)._add("marks_missing")
+                differs |= not is_float
+        leaves_out = validity.expects_masks or self._request("has_missing_values")
+        for reduction in self._reductions:
+            if (source := self._row_sources.get(reduction)) is not None:
+                is_affected = source._facts["can_be_missing"]
+            else:
+                is_affected = leaves_out or reduction.name in chosen
+            differs |= is_affected
+            if is_affected and reduction._operation != "sum":
+                number = self._request("track_seen", reduction=reduction._number)
+                seen = Reduction(reduction.name, np.dtype(bool), reduction.shape, "max", number)
+                validity.seen[reduction] = seen
+        if differs or self._has_locations and (validity.expects_masks or chosen):
+            self._request("leaves_out_missing")
+        return validity
 
 
 class Description:
@@ -263,6 +369,13 @@ class Description:
     def long_name(self, long_name: str) -> Self:
         """A title for plots."""
         return self._add("long_name", long_name=long_name)
+
+    def marks_missing(self) -> Self:
+        """Says that the hook may give it masked values. That goes without saying if an input is a
+        masked array, or the process uses `numpy.ma`. An output of integers then keeps its largest
+        value for those."""
+        self._plan._validity.marked.add(self._name)
+        return self
 
     def axis(
         self,

@@ -2,6 +2,7 @@
 
 import json
 import operator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,19 @@ from numpy.typing import ArrayLike
 
 from ._errors import HookError, UsageError
 from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary, flat_index
-from ._values import Array, Shape, bytes_to_store, converted, converted_rows, fill_value
+from ._missing import (
+    Split,
+    Validity,
+    checked,
+    checked_rows,
+    for_hook,
+    gaps_in,
+    needs_flags,
+    split,
+    with_marks,
+)
+from ._reducing import Contributions, identity
+from ._values import Array, Shape, bytes_to_store, fill_value
 
 
 class Unit:
@@ -19,78 +32,104 @@ class Unit:
     All its arrays belong to Python, so they stay valid for as long as the hook keeps them.
     """
 
-    def __init__(self, place: str, mask: bytes | None, inputs: list[bytes]) -> None:
-        self._mask, self._inputs = mask, inputs
+    def __init__(
+        self, place: str, mask: bytes | None, inputs: list[bytes], validity: Validity
+    ) -> None:
+        self._mask, self._inputs, self._validity = mask, inputs, validity
         self._place: dict[str, Any] = json.loads(place)
+        # Those of the engine's rows that the hook is called on.
+        self._rows = range(self._place["rows"])
         self._outputs: dict[Output, Array] = {}
-        self._contributions: dict[Reduction, Array] = {}
+        self._contributions = Contributions(validity, self._place["skips_nan"])
+        # Those that the hook builds in place and that may get missing values, until it returns.
+        self._lent: dict[Reduction, Array] = {}
         # By the result's number and the row.
         self._appended: dict[tuple[int, int], bytearray] = {}
         self._ragged_room: int = self._place["ragged_room"]
-        # The best values so far, and the row of each.
-        self._offers: dict[Location, tuple[Array, Array]] = {}
         self._failures: list[tuple[int, str]] = []
+        self._has_left_out_failures = False
         self._has_read_mask = False
 
     def __len__(self) -> int:
-        return int(self._place["rows"])
+        return len(self._rows)
 
     def get(self, input: Input) -> Array:
-        """This unit's part of an input, read-only: rows of positions, or a block with its halo."""
+        """This unit's part of an input, read-only: rows of positions, or a block with its halo.
+
+        A missing float is NaN, and integers that can be missing come as a masked array.
+        """
         if "block" in self._place:
             shape = self._place["input_shapes"][input._number]
         else:
-            shape = (len(self), *input.signal_shape)
-        return np.frombuffer(self._inputs[input._number], input.dtype).reshape(shape)
+            shape = (self._place["rows"], *input.signal_shape)
+        values = self._own(np.frombuffer(self._inputs[input._number], input.dtype).reshape(shape))
+        if input._flags is None or not needs_flags(input.dtype, input._fill):
+            return values
+        # Some results of NumPy share their operand's mask, and the hook may write to those.
+        return for_hook(values, self.get(input._flags).copy(), input._fill)
 
     def put(self, output: Output, values: ArrayLike) -> None:
         """Sets this unit's part of an output. The hook must write every output."""
-        shape = self._shape_of(output)
-        if "block" in self._place and np.shape(values) == output.shape:
-            shape = shape[1:]
-        self.output(output)[...] = converted(values, shape, output.dtype, f"'{output.name}'")
+        target, name = self.output(output), f"'{output.name}'"
+        is_one_item = "block" in self._place and output.shape is not None
+        if is_one_item and split(values, name).values.shape == output.shape:
+            given = checked(values, target.shape[1:], output.dtype, name)
+        else:
+            given = checked(values, target.shape, output.dtype, name)
+        if isinstance(target, np.ma.MaskedArray):
+            target[...] = _joined(given)
+        else:
+            target[...] = with_marks(given, False, name)
 
     def blank_output(self, output: Output) -> Array:
-        """This unit's part of an output, to write in place. It starts as NaN, or 0 for integers."""
-        return self._lend(output, fill_value(output.dtype))
+        """This unit's part of an output, to write in place. It starts as NaN, or 0 for integers.
+        Where the job has masked arrays it is one too, so that it keeps their masks."""
+        return self._lend(output, fill_value(output.dtype), self._may_be_masked(output))
 
     def output(self, output: Output) -> Array:
         """As `blank_output`, but it starts as zeros: a row that is left alone is 0, and done."""
-        return self._lend(output, 0)
+        return self._lend(output, 0, self._may_be_masked(output))
 
     def append(self, ragged: RaggedOutput, row: int, values: ArrayLike) -> None:
         """Appends to what a ragged result has at the position of `row`. The first axis of `values`
         counts the new rows. Any number of times, up to `Plan.ragged_limit`."""
         _expect(ragged, RaggedOutput)
-        rows = converted_rows(values, ragged.shape, ragged.dtype, f"'{ragged.name}'")
-        self._append(ragged, self._checked(row), rows)
+        rows = checked_rows(values, ragged.shape, ragged.dtype, f"'{ragged.name}'")
+        self._append(ragged, row, rows)
 
     def offer(self, location: Location, row: int, values: ArrayLike) -> None:
         """Lets the position of `row` compete with `values`, element by element."""
         _expect(location, Location)
-        array = converted(values, location.shape, location.dtype, f"'{location.name}'")
-        self._offer(location, self._checked(row), array[None])
+        given = checked(values, location.shape, location.dtype, f"'{location.name}'")
+        self._offer(location, row, given.as_one_row())
 
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
-        """Adds to a sum, or competes for a minimum or maximum. Any number of times."""
+        """Adds to a sum, or competes for a minimum or maximum. Any number of times.
+
+        What is masked is left out, and so is a NaN if any input can have missing values.
+        """
         _expect(reduction, Reduction)
         name, dtype = f"'{reduction.name}'", reduction.dtype
         # NumPy widens as it combines, which spares a frame a copy.
-        if type(values) is np.ndarray and np.can_cast(values.dtype, dtype):
+        if isinstance(values, np.ndarray) and np.can_cast(values.dtype, dtype):
             dtype = values.dtype
-        self._combine(reduction, converted(values, reduction.shape, dtype, name))
+        self._contributions.add(reduction, checked(values, reduction.shape, dtype, name))
 
     def contribution(self, reduction: Reduction) -> Array:
         """This unit's contribution to a reduction, to build in place. It starts at zero for a sum,
         and at the value that all others beat for a minimum or maximum."""
-        if reduction not in self._contributions:
-            _expect(reduction, Reduction)
-            start = _identity(reduction._operation, reduction.dtype)
-            self._contributions[reduction] = np.full(reduction.shape, start, reduction.dtype)
-        return self._contributions[reduction]
+        _expect(reduction, Reduction)
+        is_masked = self._validity.expects_masks or reduction.name in self._validity.marked
+        is_checked = is_masked or self._contributions.skips_nan
+        lent = self._lent if is_checked else self._contributions.so_far
+        if reduction not in lent:
+            start = np.full(reduction.shape, identity(reduction._operation, reduction.dtype))
+            lent[reduction] = np.ma.MaskedArray(start, False) if is_masked else start
+        return lent[reduction]
 
     def fail(self, row: int, reason: object) -> None:
-        """Marks one row as failed, and the job goes on. Leave it out of what the unit adds."""
+        """Marks one row as failed, and the job goes on. The row counts in no reduction: if the unit
+        has added to any, the hook is called again with the other rows."""
         self._failures.append((self._checked(row), str(reason)))
 
     def coordinates(self, row: int) -> Shape:
@@ -130,18 +169,26 @@ class Unit:
         return np.frombuffer(self._mask or b"", np.uintp)
 
     def _checked(self, row: int) -> int:
+        """The engine's number for one of the hook's rows."""
         if not 0 <= operator.index(row) < len(self):
             raise IndexError(f"there is no row {row} in a unit of {len(self)}")
-        return int(row)
+        return self._rows[row]
 
-    def _shape_of(self, output: Output) -> Shape:
-        _expect(output, Output)
-        return self.block().shape if output.shape is None else (len(self), *output.shape)
+    def _own(self, of_all_rows: Array) -> Array:
+        is_all = len(self) == self._place["rows"]
+        return of_all_rows if is_all else of_all_rows[self._rows.start : self._rows.stop]
 
-    def _lend(self, output: Output, start: complex) -> Array:
+    def _may_be_masked(self, output: Output) -> bool:
+        return self._validity.expects_masks or output.name in self._validity.marked
+
+    def _lend(self, output: Output, start: complex, is_masked: bool) -> Array:
         if output not in self._outputs:
-            self._outputs[output] = np.full(self._shape_of(output), start, output.dtype)
-        return self._outputs[output]
+            _expect(output, Output)
+            rows = self._place["rows"]
+            shape = self.block().shape if output.shape is None else (rows, *output.shape)
+            values = np.full(shape, start, output.dtype)
+            self._outputs[output] = np.ma.MaskedArray(values, False) if is_masked else values
+        return self._own(self._outputs[output])
 
     def _check_room(self, size: int) -> None:
         if size > self._ragged_room:
@@ -152,62 +199,58 @@ class Unit:
             )
 
     def _append(self, ragged: RaggedOutput, row: int, rows: Array) -> None:
+        row = self._checked(row)
         if len(rows):
             self._check_room(rows.nbytes)
             self._ragged_room -= rows.nbytes
             so_far = self._appended.setdefault((ragged._number, row), bytearray())
             so_far.extend(bytes_to_store(rows).data)
 
-    def _offer(self, location: Location, first: int, by_row: Array) -> None:
-        """`by_row` has the values of one row after another, from row `first` on."""
-        is_max = location._operation == "argmax"
-        if len(by_row) == 1:
-            values, rows = by_row, np.full(by_row.shape, first, np.int64)
-        else:
-            places = (np.argmax if is_max else np.argmin)(by_row, axis=0, keepdims=True)
-            values, rows = np.take_along_axis(by_row, places, 0), places.astype(np.int64) + first
-        if location not in self._offers:
-            self._offers[location] = (values.copy(), rows)
-            return
-        best, best_rows = self._offers[location]
-        is_nan, was_nan = values != values, best != best
-        wins = (values > best if is_max else values < best) | is_nan & ~was_nan
-        wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
-        np.copyto(best, values, where=wins)
-        np.copyto(best_rows, rows, where=wins)
+    def _offer(self, location: Location, first: int, by_row: Split) -> None:
+        self._contributions.offer(location, self._checked(first), by_row)
 
-    def _combine(self, reduction: Reduction, values: Array) -> None:
-        so_far = self._contributions.get(reduction)
-        if so_far is None:
-            self._contributions[reduction] = values.astype(reduction.dtype, order="C")
-        elif reduction._operation != "sum":
-            (np.minimum if reduction._operation == "min" else np.maximum)(
-                so_far, values, out=so_far
-            )
-        else:
-            # Narrower integers would need billions of additions to overflow.
-            is_wide = so_far.dtype.kind in "iu" and values.dtype.itemsize == 8
-            before = so_far.copy() if is_wide else None
-            np.add(so_far, values, out=so_far)
-            if before is not None and ((so_far < before) != (values < 0)).any():
-                raise OverflowError(f"the sum '{reduction.name}' does not fit in {so_far.dtype}")
+    def _compute(self, hook: Callable[["Unit"], None]) -> None:
+        hook(self)
+        for reduction, values in self._lent.items():
+            self._contributions.add(reduction, split(values, reduction.name), may_have_spread=True)
+        self._lent = {}
+        for reduction, input in self._validity.added_rows:
+            for row in self.get(input):
+                self.add(reduction, row.reshape(reduction.shape))
+
+    def _compute_row_by_row(self, hook: Callable[["Unit"], None]) -> None:
+        for row in self._rows:
+            self._rows = range(row, row + 1)
+            self._compute(hook)
+
+    def _has_lost_valid_values(self) -> bool:
+        """Whether a missing value that was left out of a reduction may stand for valid ones too."""
+        main = self._validity.main
+        if main is None or not self._contributions.has_left_out_any():
+            return False
+        if "block" in self._place:
+            self._contributions.check_block(gaps_in(self.get(main))[self.block().interior])
+            return False
+        done = len(self) - len({row for row, _ in self._failures})
+        gaps = gaps_in(self.get(main))
+        return len(self) > 1 and self._contributions.may_have_lost_rows(gaps, done)
+
+    def _to_store(self, output: Output, values: Array) -> Array:
+        if isinstance(values, np.ma.MaskedArray):
+            name = f"'{output.name}'"
+            if output.shape is not None:
+                # What a failed row holds does not count.
+                values[[row for row, _ in self._failures]] = 0
+            values = with_marks(split(values, name), output.name in self._validity.marked, name)
+        return bytes_to_store(values)
 
     def _for_engine(self) -> dict[str, object]:
-        outputs = [(it._number, bytes_to_store(values)) for it, values in self._outputs.items()]
-        contributions = [
-            (it._number, it.name, bytes_to_store(values))
-            for it, values in self._contributions.items()
-        ]
-        offers = [
-            (it._number, bytes_to_store(values), bytes_to_store(rows))
-            for it, (values, rows) in self._offers.items()
-        ]
         return {
-            "outputs": outputs,
+            "outputs": [(it._number, self._to_store(it, got)) for it, got in self._outputs.items()],
             "appended": [(*key, rows) for key, rows in self._appended.items()],
-            "contributions": contributions,
-            "offers": offers,
+            **self._contributions.for_engine(),
             "failures": self._failures,
+            "has_left_out_failures": self._has_left_out_failures,
             "has_read_mask": self._has_read_mask,
         }
 
@@ -215,8 +258,8 @@ class Unit:
 class Totals:
     """The finished reductions, for `Process.finish`."""
 
-    def __init__(self, done: int, reductions: list[bytes]) -> None:
-        self._done, self._reductions = done, reductions
+    def __init__(self, done: int, reductions: list[bytes], validity: Validity) -> None:
+        self._done, self._reductions, self._validity = done, reductions, validity
         self._summaries: dict[Summary, Array] = {}
 
     def done(self) -> int:
@@ -224,10 +267,15 @@ class Totals:
         return self._done
 
     def get(self, reduction: Reduction) -> Array:
-        """A reduction over the whole job, read-only."""
+        """A reduction over the whole job, read-only. Where only missing values have competed for a
+        minimum or maximum, it is NaN or masked."""
         _expect(reduction, Reduction)
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
-        return values.reshape(reduction.shape)
+        seen = self._validity.seen.get(reduction)
+        if seen is None or reduction.dtype.kind in "fc":
+            return values.reshape(reduction.shape)
+        was_seen = self.get(seen)
+        return for_hook(np.asarray(values.reshape(reduction.shape) * was_seen), ~was_seen, None)
 
     def location(self, location: Location) -> Array:
         """A location over the whole job, read-only. Its last axis has the coordinates."""
@@ -237,33 +285,32 @@ class Totals:
 
     def put(self, summary: Summary, values: ArrayLike) -> None:
         """Sets a summary. The hook must set every one."""
-        name = f"'{summary.name}'"
-        self.summary(summary)[...] = converted(values, summary.shape, summary.dtype, name)
+        target = self.summary(summary)
+        given = checked(values, summary.shape, summary.dtype, f"'{summary.name}'")
+        if given.mask is not None and not isinstance(target, np.ma.MaskedArray):
+            target = self._summaries[summary] = np.ma.MaskedArray(target, False)
+        target[...] = _joined(given)
 
     def summary(self, summary: Summary) -> Array:
         """A summary, to write in place. It starts as zeros."""
         if summary not in self._summaries:
-            self._summaries[summary] = np.zeros(summary.shape, summary.dtype)
+            zeros, is_masked = np.zeros(summary.shape, summary.dtype), self._validity.expects_masks
+            self._summaries[summary] = np.ma.MaskedArray(zeros, False) if is_masked else zeros
         return self._summaries[summary]
 
     def _for_engine(self) -> list[object]:
-        return [(it._number, bytes_to_store(values)) for it, values in self._summaries.items()]
+        each = ((it._number, *split(values, it.name)) for it, values in self._summaries.items())
+        return [
+            (number, bytes_to_store(values), b"" if mask is None else bytes_to_store(mask))
+            for number, values, mask in each
+        ]
+
+
+def _joined(given: Split) -> Array:
+    return given.values if given.mask is None else np.ma.MaskedArray(given.values, given.mask)
 
 
 def _expect(handle: object, kind: type) -> None:
     """Each kind of result has its own numbers, so another kind's would name the wrong one."""
     if not isinstance(handle, kind):
         raise UsageError(f"this takes a sw.{kind.__name__}, not a {type(handle).__name__}")
-
-
-def _identity(operation: str, dtype: np.dtype[Any]) -> complex:
-    if operation == "sum":
-        return 0
-    if dtype.kind in "iu":
-        ends: tuple[complex, complex] = (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    elif dtype.kind == "b":
-        ends = (False, True)
-    else:
-        top = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
-        ends = (-top, top)
-    return ends[operation == "min"]

@@ -88,26 +88,6 @@ def converted(
     return cast
 
 
-def as_rows(value: object, what: str) -> Array:
-    """The rows of a ragged result at one position."""
-    array = as_array(value, what)
-    if not array.ndim:
-        raise HookError(f"{what} is one number, and needs a first axis that counts its rows")
-    return array
-
-
-def converted_rows(
-    value: object, row: Shape, dtype: np.dtype[Any], what: str, may_round: bool = True
-) -> Array:
-    """As `converted`, for any number of rows. An empty list is none, whatever their shape."""
-    array = as_rows(value, what)
-    if array.shape == (0,):
-        return np.empty((0, *row), dtype)
-    if array.shape[1:] != row:
-        raise HookError(f"{what} must have rows of shape {row}, not {array.shape[1:]}")
-    return converted(array, array.shape, dtype, what, may_round)
-
-
 def bytes_of(array: Array) -> NDArray[np.uint8]:
     """In C order. It is the array's own memory if that lies so."""
     return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)

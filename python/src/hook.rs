@@ -75,6 +75,7 @@ struct Computed {
     /// The best values, and the row of each.
     offers: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)>,
     failures: Vec<(usize, String)>,
+    has_left_out_failures: bool,
     has_read_mask: bool,
 }
 
@@ -84,22 +85,24 @@ impl State {
         let (place, mask) = unit.place();
         let inputs: Vec<_> = unit.inputs().map(|bytes| PyBytes::new(py, bytes)).collect();
         let computed = self.0.call_method1(py, "compute", (place, mask, inputs))?;
-        let Computed { outputs, appended, contributions, offers, failures, has_read_mask } =
-            computed.extract(py)?;
-        for (number, values) in &outputs {
+        let computed: Computed = computed.extract(py)?;
+        for (number, values) in &computed.outputs {
             unit.put(*number, bytes_of(values)?);
         }
-        for (number, name, values) in &contributions {
+        for (number, name, values) in &computed.contributions {
             unit.contribute(*number, name, bytes_of(values)?).or_raise()?;
         }
-        for (number, row, values) in &appended {
+        for (number, row, values) in &computed.appended {
             unit.append(*number, *row, bytes_of(values)?).or_raise()?;
         }
-        for (number, values, rows) in &offers {
+        for (number, values, rows) in &computed.offers {
             unit.offer(*number, bytes_of(values)?, bytes_of(rows)?);
         }
-        failures.iter().for_each(|(row, reason)| unit.fail(*row, reason));
-        if has_read_mask {
+        computed.failures.iter().for_each(|(row, reason)| unit.fail(*row, reason));
+        if computed.has_left_out_failures {
+            unit.note_failures_were_left_out();
+        }
+        if computed.has_read_mask {
             unit.note_mask_was_read();
         }
         Ok(())
@@ -121,7 +124,7 @@ impl ForeignState for State {
         &mut self,
         done: usize,
         reductions: &[&[u8]],
-        put: &mut dyn FnMut(usize, &[u8]),
+        put: &mut dyn FnMut(usize, &[u8], Vec<bool>),
     ) -> Result<()> {
         Python::attach(|py| {
             let mut finish = || -> PyResult<()> {
@@ -130,10 +133,12 @@ impl ForeignState for State {
                 }
                 let reductions: Vec<_> = reductions.iter().map(|it| PyBytes::new(py, it)).collect();
                 let summaries = self.0.call_method1(py, "finish", (done, reductions))?;
-                let summaries: Vec<(usize, PyBuffer<u8>)> = summaries.extract(py)?;
-                summaries
-                    .iter()
-                    .try_for_each(|(number, it)| bytes_of(it).map(|it| put(*number, it)))
+                let summaries: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)> = summaries.extract(py)?;
+                for (number, values, missing) in &summaries {
+                    let missing = bytes_of(missing)?.iter().map(|&flag| flag != 0).collect();
+                    put(*number, bytes_of(values)?, missing);
+                }
+                Ok(())
             };
             finish().map_err(|exception| explain(py, exception, false).0)
         })

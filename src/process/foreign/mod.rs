@@ -38,12 +38,12 @@ pub trait ForeignState: Send {
     /// Computes one unit.
     fn compute(&mut self, unit: &mut ForeignUnit<'_, '_>) -> Result<()>;
 
-    /// Passes each summary that it sets, with its number, to `put`.
+    /// Passes each summary that it sets, with its number and its missing elements, to `put`.
     fn finish(
         &mut self,
         done: usize,
         reductions: &[&[u8]],
-        put: &mut dyn FnMut(usize, &[u8]),
+        put: &mut dyn FnMut(usize, &[u8], Vec<bool>),
     ) -> Result<()>;
 }
 
@@ -102,10 +102,11 @@ impl Kernel for WithInputs {
     ) -> Result<Vec<Summarised>> {
         let bytes: Vec<_> = reductions.iter().map(|buffer| &**buffer).collect();
         summaries_from(declared, reductions, done, |totals| {
-            self.state.finish(done, &bytes, &mut |index, values| {
+            self.state.finish(done, &bytes, &mut |index, values, missing| {
                 let spec = &declared.summaries[index];
                 let len = spec.shape.iter().product::<usize>() * spec.dtype.size();
                 totals.summaries[index].insert(Buffer::zeroed(len)).copy_from_slice(values);
+                totals.missing[index] = missing.contains(&true).then_some(missing);
             })
         })
     }

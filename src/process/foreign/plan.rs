@@ -9,7 +9,7 @@ use super::requests::{Detail, Request};
 use crate::array::{DType, Element, ElementVisitor, bytes_of};
 use crate::error::{Error, Result};
 use crate::process::{Blocks, Coordinate, Input, Plan, Reduction, Summary, catch_panic};
-use crate::source::{Preference, Source};
+use crate::source::Selection;
 
 /// The counterpart of [`Plan`].
 pub struct ForeignPlan<'a, 'p> {
@@ -79,29 +79,27 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             | Location { dtype, .. }
             | Summary { dtype, .. } => *dtype,
             Positions { .. } | Blocks { .. } | ReferenceMeasurement { .. } => {
-                self.own_type(&*inputs.main()?.source)
+                inputs.main()?.dtype().in_numpy()
             }
-            Aligned { path, axes, .. } => {
-                self.own_type(&*inputs.aligned(path, axes.as_deref())?.source)
+            Aligned { path, axes, .. } => inputs.aligned(path, axes.as_deref())?.dtype().in_numpy(),
+            Side { path, axes, .. } => {
+                inputs.side_source(path, axes.as_deref())?.info().dtype.in_numpy()
             }
-            Side { path, axes, .. } => self.own_type(&*inputs.side_source(path, axes.as_deref())?),
+            MissingInReference { dtype } => *dtype,
             Measurement { input, .. } => self.plan.declared.inputs[self.inputs[*input].index].dtype,
             _ => return Ok(None),
         }))
     }
 
-    /// Integers whose file names a fill value or a valid range become floats, as in xarray, so that
-    /// what is missing does not pass for 0.
-    fn own_type(&self, array: &dyn Source) -> DType {
-        let (dtype, declared) = (array.info().dtype, &array.description().values);
-        let has_fill =
-            declared.attributes.keys().any(|it| it != "scale_factor" && it != "add_offset");
-        let is_whole = dtype.is_signed_integer() || dtype.is_unsigned_integer();
-        if is_whole && has_fill && self.plan.reading.values() == Preference::Physical {
-            DType::F64
-        } else {
-            dtype.in_numpy()
+    /// The array that a request is going to read.
+    fn array_of(&mut self, request: &Request) -> Result<Selection> {
+        let reading = &mut self.plan.reading;
+        match request {
+            Request::Aligned { path, axes, .. } => return reading.aligned(path, axes.as_deref()),
+            Request::Blocks { .. } => reading.use_blocks(),
+            _ => {}
         }
+        reading.main().cloned()
     }
 
     /// Takes the input of this number among all that the engine reads.
@@ -112,7 +110,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
         let facts = json!({
             "number": self.inputs.len(),
             "dtype": spec.dtype,
-            "is_flags": spec.flags_of().is_some(),
+            "can_be_missing": spec.flags_of().is_none() && selection.missing.is_some(),
             "shape": input.shape(),
             "signal_axes": input.signal_axes(),
             "stored_axes": selection.stored_axes,
@@ -136,6 +134,35 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::Missing { input } => {
                 let flags = plan.missing(&self.inputs[input]);
                 return Ok(flags.map(|flags| self.handle(flags.index)).unwrap_or_default());
+            }
+            Request::OwnType(request) => {
+                let array = self.array_of(&request)?;
+                return Ok(Answer::of(json!([array.dtype().in_numpy(), array.missing.is_some()])));
+            }
+            Request::HasMissingValues {} => {
+                return Ok(Answer::of(plan.reading.has_missing_values()));
+            }
+            Request::MissingInSide { path, axes, like_signal } => {
+                let Some(mut flags) = plan.reading.missing_in_side(&path, axes.as_deref())? else {
+                    return Ok(Answer::default());
+                };
+                if like_signal {
+                    let cut = plan.reading.main()?.cut_like_signal(flags.view())?;
+                    flags = cut.as_standard_layout().into_owned().into();
+                }
+                plan.reserve_memory(flags.len());
+                return Ok(Answer::of_array(flags));
+            }
+            Request::MissingInMeasurement { input, position } => {
+                let array = &plan.declared.inputs[self.inputs[input].index].selection;
+                return missing_at(plan, array, &position);
+            }
+            Request::TrackSeen { reduction } => {
+                let known = plan.declared.extremes.get(&reduction).copied().flatten();
+                return known.map_or_else(|| plan.track_seen(reduction), Ok).map(Answer::of);
+            }
+            Request::LeavesOutMissing {} => {
+                plan.reading.note_applied("a hook that leaves out missing values".to_owned());
             }
             Request::SideStrings { path } => return plan.side_strings(&path).map(Answer::of),
             Request::SparsePosition { number } => {
@@ -194,6 +221,12 @@ impl ElementVisitor for Typed<'_, '_, '_> {
                 let values = plan.reference_measurement()?;
                 return Ok(values.map(|values| copied(plan, values)).unwrap_or_default());
             }
+            Request::MissingInReference { .. } => {
+                return match plan.reading.reference::<T>()?.found {
+                    Some((position, _)) => missing_at(plan, plan.reading.main()?, &position),
+                    None => Ok(Answer::default()),
+                };
+            }
             Request::Measurement { input, position } => {
                 plan.check_memory()?;
                 let spec = &plan.declared.inputs[foreign.inputs[input].index];
@@ -230,6 +263,13 @@ impl ElementVisitor for Typed<'_, '_, '_> {
     }
 }
 
+fn missing_at(plan: &Plan<'_>, array: &Selection, position: &[usize]) -> Result<Answer> {
+    let Some(flags) = plan.reading.missing_in_measurement(array, position)? else {
+        return Ok(Answer::default());
+    };
+    Ok(Answer::of_array(Array::from_shape_vec(array.signal_shape(), flags)?.into()))
+}
+
 fn describe(plan: &mut Plan<'_>, name: String, detail: Detail) -> Result<()> {
     // Only a handle's name counts here.
     let result =
@@ -237,6 +277,7 @@ fn describe(plan: &mut Plan<'_>, name: String, detail: Detail) -> Result<()> {
     let described = match detail {
         Detail::Units { units } => Ok(result.units(units)),
         Detail::UnitsLikeInput {} => Ok(result.units_like_input()),
+        Detail::MarksMissing {} => Ok(result.marks_missing()),
         Detail::LongName { long_name } => Ok(result.long_name(long_name)),
         Detail::Axis { axis, name, units, values, labels } => {
             let coordinate = Coordinate { name, units, ticks: None };

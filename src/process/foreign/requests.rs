@@ -37,6 +37,29 @@ pub(super) enum Request {
     Missing {
         input: usize,
     },
+    /// The type of the input that this request would declare, and whether any of it can be missing.
+    OwnType(Box<Request>),
+    /// Whether any can be, in the arrays that have been declared so far.
+    HasMissingValues {},
+    /// These three give flags in the shape of the values, or nothing if none can be missing.
+    MissingInSide {
+        path: ArrayPath,
+        axes: Ties,
+        like_signal: bool,
+    },
+    MissingInMeasurement {
+        input: usize,
+        position: Vec<usize>,
+    },
+    MissingInReference {
+        dtype: DType,
+    },
+    /// The reduction that is true where any value has competed for this minimum or maximum.
+    TrackSeen {
+        reduction: usize,
+    },
+    /// The results depend on the hook's masks, which the fingerprint must show.
+    LeavesOutMissing {},
     Side {
         dtype: Option<DType>,
         path: ArrayPath,
@@ -123,6 +146,7 @@ pub(super) enum Detail {
         units: String,
     },
     UnitsLikeInput {},
+    MarksMissing {},
     LongName {
         long_name: String,
     },

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::array::{Element, ElementVisitor, bytes_of, elements, is_nan};
+use crate::array::{Element, ElementVisitor, bytes_of, elements};
 use crate::error::Result;
 use crate::process::declaration::LocationSpec;
 use crate::process::unit::not_there;
@@ -41,6 +41,7 @@ impl ForeignUnit<'_, '_> {
         };
         place["rows"] = self.unit.len().into();
         place["keeps_going"] = self.unit.keeps_going.into();
+        place["skips_nan"] = self.unit.skips_nan.into();
         place["ragged_limit"] = self.unit.appended.limit.into();
         place["ragged_room"] = self.unit.appended.room.into();
         (place.to_string(), mask)
@@ -78,23 +79,22 @@ impl ForeignUnit<'_, '_> {
     }
 
     /// As [`Unit::offer`], but each of the values comes from a row of its own, given as `i64`.
+    /// That is -1 where no valid value was offered.
     pub fn offer(&mut self, reduction: usize, values: &[u8], rows: &[u8]) {
         let LocationSpec { operation, dtype, .. } = self.locations[&reduction];
         let positions = (0..self.unit.len()).map(|row| self.unit.position_number(row)).collect();
-        let (skips_nan, best) = (self.unit.skips_nan, self.unit.candidates(reduction));
-        dtype.dispatch(Offer {
-            best,
-            operation,
-            skips_nan,
-            values,
-            rows: elements(rows),
-            positions,
-        });
+        let best = self.unit.candidates(reduction);
+        dtype.dispatch(Offer { best, operation, values, rows: elements(rows), positions });
     }
 
     /// As [`Unit::fail`].
     pub fn fail(&mut self, row: usize, reason: &str) {
         self.unit.fail(row, reason);
+    }
+
+    /// Says that no failed row has added to a reduction, so that the hook need not be called again.
+    pub fn note_failures_were_left_out(&mut self) {
+        self.unit.has_left_out_failures = true;
     }
 
     /// Says that the hook has heeded a block's mask.
@@ -111,7 +111,6 @@ impl ForeignUnit<'_, '_> {
 struct Offer<'a> {
     best: &'a mut [Candidate],
     operation: Operation,
-    skips_nan: bool,
     values: &'a [u8],
     rows: &'a [i64],
     /// By row.
@@ -124,8 +123,8 @@ impl ElementVisitor for Offer<'_> {
     fn visit<T: Element>(self) {
         let offered = elements::<T>(self.values).iter().zip(self.rows);
         for (best, (&value, &row)) in self.best.iter_mut().zip(offered) {
-            if !(self.skips_nan && is_nan(value)) {
-                keep_better(best, self.operation, value, self.positions[row as usize]);
+            if let Ok(row) = usize::try_from(row) {
+                keep_better(best, self.operation, value, self.positions[row]);
             }
         }
     }

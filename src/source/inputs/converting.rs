@@ -1,7 +1,8 @@
 //! Reading a box whole, with little memory besides the values.
 
 use crate::array::{
-    Buffer, Element, Region, check_conversion, convert, elements, leading_box, plain_bytes_mut,
+    Buffer, Element, Region, check_conversion, convert, elements, leading_box, nonzero,
+    plain_bytes_mut,
 };
 use crate::error::Result;
 use crate::source::{Selection, set_nan};
@@ -59,6 +60,30 @@ pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region)
         })?;
     }
     Ok(values)
+}
+
+/// Which elements of a box are missing, unless none can be.
+pub(super) fn read_missing(selection: &Selection, region: &Region) -> Result<Option<Vec<bool>>> {
+    let Some(missing) = &selection.missing else { return Ok(None) };
+    let (dtype, mut all) = (selection.dtype(), vec![false; region.len()]);
+    let user_flags = missing.flags.as_ref().map(|it| it.open()).transpose()?;
+    let (mut stored, mut flagged) = (Buffer::default(), Vec::new());
+    for piece in region.tiles(whole_chunks(selection, region, PIECE_BYTES / dtype.size())) {
+        let mut flags = vec![0; piece.len()];
+        if let Some(array) = &user_flags {
+            array.read(&piece, stored.reuse(piece.len() * array.dtype.size()))?;
+            nonzero(array.dtype, &stored, &mut flagged);
+            flags.iter_mut().zip(&flagged).for_each(|(flag, &is)| *flag = u8::from(is));
+        }
+        selection.read(&piece, stored.reuse(piece.len() * dtype.size()), 1)?;
+        missing.blank(&piece, (dtype, &mut stored), false, Some(&mut flags));
+        let mut flags = flags.into_iter();
+        piece.try_for_each_run(region, |run| -> Result<()> {
+            all[run].iter_mut().zip(&mut flags).for_each(|(is, flag)| *is = flag != 0);
+            Ok(())
+        })?;
+    }
+    Ok(Some(all))
 }
 
 fn is_read_in_place<T: Element>(selection: &Selection) -> bool {

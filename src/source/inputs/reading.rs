@@ -179,6 +179,11 @@ impl<'i> Reading<'i> {
         lock(&self.notes).0.read_as_integers.retain(|it| it.0 != array.source.info().path);
     }
 
+    /// Whether any value can be missing in the arrays that have been opened so far.
+    pub(crate) fn has_missing_values(&self) -> bool {
+        lock(&self.notes).0.has_missing_values
+    }
+
     /// Something else that the results depend on, in the same way as on what is applied.
     pub(crate) fn note_applied(&self, phrase: String) {
         lock(&self.notes).0.applied.push(phrase);

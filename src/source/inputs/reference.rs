@@ -3,7 +3,7 @@
 use ndarray::{ArcArray1, Array1};
 
 use super::Reading;
-use super::converting::{read_converted, working_bytes};
+use super::converting::{read_converted, read_missing, working_bytes};
 use crate::array::{Element, Region, check_conversion, unravel};
 use crate::error::{Error, Result};
 use crate::source::Selection;
@@ -71,11 +71,23 @@ impl Reading<'_> {
         of: &Selection,
         position: &[usize],
     ) -> Result<Vec<T>> {
-        let region = match of.ties {
+        read_converted(of, &self.region_at(of, position)?)
+    }
+
+    /// Which elements of that measurement are missing, unless none can be.
+    pub(crate) fn missing_in_measurement(
+        &self,
+        of: &Selection,
+        position: &[usize],
+    ) -> Result<Option<Vec<bool>>> {
+        read_missing(of, &self.region_at(of, position)?)
+    }
+
+    fn region_at(&self, of: &Selection, position: &[usize]) -> Result<Region> {
+        Ok(match of.ties {
             Some(_) => of.beside(measurement_at(self.main()?, position)),
             None => measurement_at(of, position),
-        };
-        read_converted(of, &region)
+        })
     }
 
     fn check_measurement_fits<T: Element>(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use ndarray::{ArcArray, IxDyn};
 
 use super::absent::Holes;
-use super::converting::{read_converted, working_bytes};
+use super::converting::{read_converted, read_missing, working_bytes};
 use super::reads::Notes;
 use super::values::Role;
 use super::{Preference, Reading, alignment};
@@ -33,13 +33,7 @@ impl Reading<'_> {
         axes: Option<&[Option<isize>]>,
     ) -> Result<ArcArray<T, IxDyn>> {
         self.once(format!("side {path:?} along {axes:?} as {}", T::DTYPE), |notes| {
-            let open =
-                |physical: Option<&[_]>, notes: &mut _| self.open_side(path, axes, physical, notes);
-            let selection = match axes {
-                Some(axes) => alignment::tie(self.main()?, open(None, notes)?, axes)?,
-                None => Selection::whole(open(None, notes)?),
-            };
-            let selection = self.with_values(selection, Role::Side, open, notes)?;
+            let selection = self.select_side(path, axes, notes)?;
             notes.remarks.extend(self.inputs.check_presence(&selection, Holes::Refused)?);
             let values =
                 self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
@@ -48,10 +42,48 @@ impl Reading<'_> {
             // A source that has been read keeps its last decoded chunk, so a new one takes its place.
             drop(selection);
             let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order")));
-            let source = open(None, notes)?;
+            let source = self.open_side(path, axes, None, notes)?;
             notes.sides.push(Arc::new(Side { source, digest, ties }));
             Ok(values)
         })
+    }
+
+    /// Which elements of a side input are missing, unless none can be. Read the input first.
+    pub(crate) fn missing_in_side(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+    ) -> Result<Option<ArcArray<bool, IxDyn>>> {
+        self.once(format!("missing in side {path:?} along {axes:?}"), |notes| {
+            // All that its opening finds was noted with its values.
+            let selection = self.select_side(path, axes, &mut Notes::default())?;
+            if selection.missing.is_none() {
+                return Ok(None);
+            }
+            let (region, budget) = (Region::whole(&selection.shape), &self.inputs.budget);
+            budget.check(format_args!("the mask of side input {path}"), region.len(), 0)?;
+            let flags = read_missing(&selection, &region)?.expect("some can be missing");
+            budget.keep(flags.len());
+            // The hash of its values does not tell a missing integer from 0.
+            let digest = xxhash_rust::xxh3::xxh3_64(bytes_of(&flags));
+            notes.applied.push(format!("a side input's mask with hash {digest:016x}"));
+            Ok(Some(ArcArray::from_shape_vec(region.shape, flags)?))
+        })
+    }
+
+    fn select_side(
+        &self,
+        path: &ArrayPath,
+        axes: Option<&[Option<isize>]>,
+        notes: &mut Notes,
+    ) -> Result<Selection> {
+        let open =
+            |physical: Option<&[_]>, notes: &mut _| self.open_side(path, axes, physical, notes);
+        let selection = match axes {
+            Some(axes) => alignment::tie(self.main()?, open(None, notes)?, axes)?,
+            None => Selection::whole(open(None, notes)?),
+        };
+        self.with_values(selection, Role::Side, open, notes)
     }
 
     pub(crate) fn side_strings(&self, path: &ArrayPath) -> Result<Vec<String>> {

@@ -1,0 +1,153 @@
+"""What one unit adds to the reductions. A missing value adds to none of them."""
+
+from collections import Counter
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ._errors import HookError
+from ._handles import Location, Reduction
+from ._missing import HOW_TO_ANNOUNCE, Split, Validity
+from ._values import Array, bytes_to_store
+
+_NO_ROW = -1
+
+
+class Contributions:
+    def __init__(self, validity: Validity, skips_nan: bool) -> None:
+        self._validity = validity
+        # An input can have missing values, so a NaN is one.
+        self.skips_nan = skips_nan
+        self.so_far: dict[Reduction, Array] = {}
+        # The best values so far, and the row of each.
+        self._offers: dict[Location, tuple[Array, Array]] = {}
+        self._additions: Counter[Reduction] = Counter()
+        # The elements that were left out, where plain arithmetic may have spread a missing value.
+        self._spread: dict[Reduction, Array] = {}
+
+    def add(self, reduction: Reduction, given: Split, may_have_spread: bool = False) -> None:
+        """NumPy's reductions leave out what is masked, but in place a mask spreads as NaN does."""
+        values, absent = given
+        self._additions[reduction] += 1
+        nans = self._nans(values)
+        absent = _either(absent, nans)
+        if (spread := absent if may_have_spread else nans) is not None:
+            self._spread[reduction] = spread | self._spread.get(reduction, False)
+        seen = self._validity.seen.get(reduction)
+        if seen is not None:
+            self._combine(
+                seen, np.ones(seen.shape, bool) if absent is None else np.asarray(~absent)
+            )
+        elif absent is not None and reduction._operation != "sum":
+            raise HookError(
+                f"'{reduction.name}' is masked, which setup could not foresee; {HOW_TO_ANNOUNCE}"
+            )
+        if absent is not None and (nans is not None or reduction._operation != "sum"):
+            values = values.astype(reduction.dtype)
+            np.copyto(values, identity(reduction._operation, reduction.dtype), where=absent)
+        self._combine(reduction, values)
+
+    def offer(self, location: Location, first: int, by_row: Split) -> None:
+        """`by_row` has the values of one row after another, from row `first` on."""
+        values, absent = by_row
+        absent, is_max = _either(absent, self._nans(values)), location._operation == "argmax"
+        if len(values) == 1:
+            rows = np.full(values.shape, first, np.int64)
+        else:
+            if absent is not None:
+                values = np.where(absent, identity(location._operation[3:], values.dtype), values)
+            places = (np.argmax if is_max else np.argmin)(values, axis=0, keepdims=True)
+            if absent is not None:
+                # A missing value has come first only if no valid one is any better.
+                has_won = np.take_along_axis(absent, places, 0)
+                places = np.where(has_won, np.argmin(absent, axis=0, keepdims=True), places)
+                absent = np.asarray(absent.all(0, keepdims=True))
+            values, rows = np.take_along_axis(values, places, 0), places.astype(np.int64) + first
+        if absent is not None:
+            rows[absent] = _NO_ROW
+        if location not in self._offers:
+            self._offers[location] = (values.copy(), rows)
+            return
+        best, best_rows = self._offers[location]
+        is_nan, was_nan = values != values, best != best
+        wins = (values > best if is_max else values < best) | is_nan & ~was_nan
+        wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
+        wins |= best_rows == _NO_ROW
+        if absent is not None:
+            wins &= ~absent
+        np.copyto(best, values, where=wins)
+        np.copyto(best_rows, rows, where=wins)
+
+    def has_left_out_any(self) -> bool:
+        return bool(self._spread)
+
+    def may_have_lost_rows(self, gaps: Array, rows: int) -> bool:
+        """In `frames.sum(0)` one row's NaN takes the valid values of the others with it. That is
+        ruled out if each of the `rows` was added by itself, or all have `gaps` at that element."""
+        shared = gaps.all(0)
+        return any(
+            self._additions[reduction] != rows
+            and (spread.shape != shared.shape or (spread & ~shared).any())
+            for reduction, spread in self._spread.items()
+        )
+
+    def check_block(self, gaps: Array) -> None:
+        """A block has no rows to take one by one, so what its `gaps` have spread to is refused."""
+        for reduction, spread in self._spread.items():
+            for axes in combinations(range(gaps.ndim), max(gaps.ndim - spread.ndim, 0)):
+                if np.array_equal(gaps.any(axes), spread) and (spread & ~gaps.all(axes)).any():
+                    raise HookError(
+                        f"'{reduction.name}' is NaN where only some of the block's values are "
+                        f"missing. Leave those out, as with numpy.nan{reduction._operation}"
+                    )
+
+    def for_engine(self) -> dict[str, object]:
+        contributions = [
+            (it._number, it.name, bytes_to_store(values)) for it, values in self.so_far.items()
+        ]
+        offers = [
+            (it._number, bytes_to_store(values), bytes_to_store(rows))
+            for it, (values, rows) in self._offers.items()
+        ]
+        return {"contributions": contributions, "offers": offers}
+
+    def _nans(self, values: Array) -> Array | None:
+        if not self.skips_nan or values.dtype.kind not in "fc":
+            return None
+        nans = np.asarray(np.isnan(values))
+        return nans if nans.any() else None
+
+    def _combine(self, reduction: Reduction, values: Array) -> None:
+        so_far = self.so_far.get(reduction)
+        if so_far is None:
+            self.so_far[reduction] = values.astype(reduction.dtype, order="C")
+        elif reduction._operation != "sum":
+            (np.minimum if reduction._operation == "min" else np.maximum)(
+                so_far, values, out=so_far
+            )
+        else:
+            # Narrower integers would need billions of additions to overflow.
+            is_wide = so_far.dtype.kind in "iu" and values.dtype.itemsize == 8
+            before = so_far.copy() if is_wide else None
+            np.add(so_far, values, out=so_far)
+            if before is not None and ((so_far < before) != (values < 0)).any():
+                raise OverflowError(f"the sum '{reduction.name}' does not fit in {so_far.dtype}")
+
+
+def identity(operation: str, dtype: np.dtype[Any]) -> Array:
+    """The value that changes no sum, or that all others beat."""
+    if operation == "sum":
+        return np.zeros((), dtype)
+    if dtype.kind in "iu":
+        ends: tuple[complex, complex] = (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    elif dtype.kind == "b":
+        ends = (False, True)
+    else:
+        top = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
+        ends = (-top, top)
+    return np.array(ends[operation == "min"], dtype)
+
+
+def _either(first: Array | None, second: Array | None) -> Array | None:
+    return second if first is None else first if second is None else np.asarray(first | second)
