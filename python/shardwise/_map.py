@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,35 +12,28 @@ from . import _native
 from ._errors import HookError, Located, UsageError, brief
 from ._handles import Input, Location, Output, RaggedOutput, Reduction
 from ._markers import FromEngine, Marked
-from ._missing import Split, checked, checked_rows, has_mask, rows_of, split, widened, with_marks
+from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
 from ._plan import Plan
+from ._returned import (
+    SOLE_NAME,
+    Found,
+    better_of,
+    by_name,
+    by_position,
+    called,
+    found_in,
+    needs_mark,
+)
 from ._unit import Unit
 from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_type
 
 # NumPy's temporaries are often of a wider type than the input.
 _MEMORY_MULTIPLIER = 4
-_SOLE_NAME = "result"
 _MARKERS = {"argmin": "ArgMin", "argmax": "ArgMax"}
 
 StatedShape = ShapeLike | Sequence[int | None]
-# What a call has for a result that is no plain output.
-_Part = tuple[Reduction | Location, Split] | tuple[RaggedOutput, list[Array]]
-
-
-class Found(NamedTuple):
-    """What the function returns under one name."""
-
-    # The method of `Plan` that declares it.
-    operation: str
-    shape: Shape
-    dtype: np.dtype[Any]
-    # It was `numpy.ma.masked`, or ragged with no rows, so its shape and type say little.
-    is_guess: bool = False
-    # It was a masked array, or had one in it.
-    has_mask: bool = False
-    has_gaps: bool = False
-    # It was a plain array, as an image is. Numbers are what a masked array reduces to.
-    is_plain_array: bool = False
+# What a call has for a result that is no plain output: a `Split`, or the rows of each position.
+_Part = tuple[Reduction | Location | RaggedOutput, Any]
 
 
 @dataclass
@@ -100,7 +93,7 @@ class Map:
             dtype = storable_type(dtype) if is_chosen else found.dtype
             if found.operation == "output" and dtype.kind in "biu" and dtype.itemsize <= 2:
                 # The mark of so small a type may well be a valid value too.
-                if not _needs_mark(found, is_chosen, plan._gives_masks):
+                if not needs_mark(found, is_chosen, plan._gives_masks):
                     plan._never_marked.add(name)
                 elif not is_chosen:
                     dtype = widened(dtype)
@@ -128,7 +121,7 @@ class Map:
         """With both `shape` and `dtype`, no call is needed."""
         if self.shape is None or self.dtype is None:
             return None
-        names = list(self.shape) if isinstance(self.shape, Mapping) else [_SOLE_NAME]
+        names = list(self.shape) if isinstance(self.shape, Mapping) else [SOLE_NAME]
         if isinstance(self.dtype, Mapping) and self.dtype.keys() != set(names):
             return None
         return {
@@ -154,7 +147,7 @@ class Map:
             place = f"position {self._signals._in_file(position)}"
             announce((key, f"{self.trial.input}: {place}" if self.trial.input else place))
             try:
-                found = _better_of(found, self._found_at(plan, position))
+                found = better_of(found, self._found_at(plan, position))
                 if not any(it.is_guess for it in found.values()):
                     break
             except BaseException as error:
@@ -180,45 +173,9 @@ class Map:
         rows = slice(None) if self.batch else 0
         arguments = {name: read(input)[rows] for name, input in self._aligned.items()}
         returned = self.function(read(self._signals)[rows], **self._constants, **arguments)
-        return {name: self._found_in(name, value) for name, value in _by_name(returned).items()}
-
-    def _found_in(self, name: str, value: Any) -> Found:
-        operation = value._operation if isinstance(value, Marked) else "output"
-        value = value.value if isinstance(value, Marked) else value
-        if operation == "ragged":
-            value = self._by_position(name, value, 1)[0]
-            rows = rows_of(value, _called(name))
-            dtype = rows.dtype.newbyteorder("=")
-            return Found(operation, rows.shape[1:], dtype, not len(rows), has_mask(value))
-        if value is np.ma.masked:
-            return Found(operation, (), np.dtype(float), True, has_mask=True, has_gaps=True)
-        array, mask = split(value, _called(name))
-        has_rows = self.batch and operation not in ("sum", "min", "max")
-        if has_rows and array.shape[:1] != (1,):
-            raise HookError(
-                f"{_called(name)} has shape {array.shape} for a batch of 1. With batch=True it "
-                "needs a row for each position, unless it is in sw.Sum, sw.Min or sw.Max"
-            )
-        shape, is_masked = array.shape[has_rows:], has_mask(value)
-        return Found(
-            operation,
-            shape,
-            array.dtype.newbyteorder("="),
-            has_mask=is_masked,
-            has_gaps=mask is not None,
-            is_plain_array=bool(shape) and isinstance(value, np.ndarray) and not is_masked,
-        )
-
-    def _by_position(self, name: str, value: Any, positions: int) -> Sequence[Any]:
-        """The rows that a ragged result has at each of the call's positions."""
-        if not self.batch:
-            return [value]
-        is_list = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
-        if not is_list or len(value) != positions:
-            raise HookError(
-                f"with batch=True, {_called(name)} needs a list with the rows of each position"
-            )
-        return list(value)
+        return {
+            name: found_in(name, value, self.batch) for name, value in by_name(returned).items()
+        }
 
     def unit_computation(self, unit: Unit) -> None:
         # A call adds to the reductions only once all that it has returned is checked.
@@ -266,7 +223,7 @@ class Map:
         self, unit: Unit, returned: object, targets: dict[str, Array], rows: int | slice
     ) -> list[_Part]:
         """Stores the outputs. The other results are returned, to be added once all is checked."""
-        values = _by_name(returned)
+        values = by_name(returned)
         if values.keys() != self._results.keys():
             raise HookError(f"the results must be {list(self._results)}, not {list(values)}")
         parts: list[_Part] = []
@@ -276,14 +233,14 @@ class Map:
             if isinstance(result, Output):
                 target = targets[name]
                 shape = target.shape[1:] if isinstance(rows, int) else target[rows].shape
-                target[rows] = self._to_store(name, value, shape, name in unit._validity.marked)
+                target[rows] = self._to_store(result, value, shape, unit._validity.marked)
                 continue
             operation = "ragged" if isinstance(result, RaggedOutput) else result._operation
             if not isinstance(value, Marked) or value._operation != operation:
                 marker = _MARKERS.get(operation, operation.title())
-                raise HookError(f"{_called(name)} must be a sw.{marker}")
+                raise HookError(f"{called(name)} must be a sw.{marker}")
             if isinstance(result, RaggedOutput):
-                each = self._by_position(name, value.value, positions)
+                each = by_position(name, value.value, positions, self.batch)
                 arrays = [self._checked_rows(result, it) for it in each]
                 ragged_bytes += sum(array.nbytes for array in arrays)
                 unit._check_room(ragged_bytes)
@@ -291,7 +248,7 @@ class Map:
             elif isinstance(result, Location):
                 shape = (positions, *result.shape) if self.batch else result.shape
                 given = self._checked(name, value.value, shape, result.dtype)
-                parts.append((result, given if self.batch else given.as_one_row()))
+                parts.append((result, given if self.batch else as_one_row(given)))
             else:
                 own: Any = getattr(value.value, "dtype", None)
                 is_exact = isinstance(own, np.dtype) and own.kind == result.dtype.kind
@@ -302,7 +259,7 @@ class Map:
     def _checked_rows(self, result: RaggedOutput, value: object) -> Array:
         name, may_round = result.name, _stated(self.dtype, result.name) is not None
         try:
-            return checked_rows(value, result.shape, result.dtype, _called(name), may_round)
+            return checked_rows(value, result.shape, result.dtype, called(name), may_round)
         except HookError as error:
             if not (self.trial.found and self.trial.found[name].is_guess):
                 raise
@@ -311,56 +268,35 @@ class Map:
                 f"in shape={{{name!r}: (None, 2)}} and dtype={{{name!r}: int}}"
             ) from None
 
-    def _to_store(self, name: str, value: Any, shape: Shape, is_marked: bool) -> Any:
-        kind, dtype = type(value), self._results[name].dtype
+    def _to_store(self, result: Output, value: Any, shape: Shape, marked: set[str]) -> Any:
+        kind, dtype = type(value), result.dtype
         if kind is np.ndarray or kind is dtype.type:
-            if (
-                value.shape == shape
-                and value.dtype == dtype
-                and not (is_marked and dtype.kind in "iu")
-            ):
+            is_right = value.shape == shape and value.dtype == dtype
+            if is_right and not (marked and dtype.kind in "iu" and has_largest(value)):
                 return value
         elif kind is float and not shape and dtype.type is np.float64:
             return value
-        return with_marks(self._checked(name, value, shape, dtype), is_marked, _called(name))
+        given = self._checked(result.name, value, shape, dtype)
+        return with_marks(given, result.name in marked, called(result.name))
 
     def _checked(self, name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Split:
         kind = type(value)
         is_plain = kind is np.ndarray or kind is dtype.type
         if is_plain and value.shape == shape and value.dtype == dtype:
-            return Split(np.asarray(value), None)
+            return np.asarray(value), None
         # Floats round to a type that the user has chosen, but not to one that was inferred.
-        return checked(value, shape, dtype, _called(name), _stated(self.dtype, name) is not None)
+        return checked(value, shape, dtype, called(name), _stated(self.dtype, name) is not None)
 
 
 def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:
     for result, values in parts:
-        if isinstance(result, RaggedOutput) and isinstance(values, list):
+        if isinstance(result, RaggedOutput):
             for row, rows in enumerate(values, first_row):
                 unit._append(result, row, rows)
-        elif isinstance(result, Location) and isinstance(values, Split):
+        elif isinstance(result, Location):
             unit._offer(result, first_row, values)
-        elif isinstance(result, Reduction) and isinstance(values, Split):
+        else:
             unit._contributions.add(result, values)
-
-
-def _needs_mark(found: Found, is_chosen: bool, gets_masks: bool) -> bool:
-    """For an output of bools, or of integers of up to 16 bits."""
-    if found.dtype.kind == "b" and not is_chosen:
-        # One bool for each position serves as an index or a mask, so it stays one while it can.
-        return found.has_gaps or found.has_mask and bool(found.shape)
-    return found.has_mask or not found.is_plain_array and (is_chosen or gets_masks)
-
-
-def _better_of(first: dict[str, Found], later: dict[str, Found]) -> dict[str, Found]:
-    """A later call counts only where it says more than a guess."""
-    found = dict(first or later)
-    for name, old in first.items():
-        new = later.get(name, old)
-        if old.is_guess and new.operation == old.operation and (not new.is_guess or new.shape):
-            has_mask, has_gaps = old.has_mask or new.has_mask, old.has_gaps or new.has_gaps
-            found[name] = new._replace(has_mask=has_mask, has_gaps=has_gaps)
-    return found
 
 
 def _is_ragged(shape: Any) -> bool:
@@ -371,7 +307,7 @@ def _checked_shape(stated: Any, operation: str, name: str) -> Shape:
     """For a ragged result, that of one row."""
     if _is_ragged(stated) != (operation == "ragged"):
         raise UsageError(
-            f"{_called(name)} has the shape {stated}. That of a sw.Ragged, and no other, starts "
+            f"{called(name)} has the shape {stated}. That of a sw.Ragged, and no other, starts "
             "with None for its number of rows"
         )
     return shape_of(list(stated)[1:] if operation == "ragged" else stated)
@@ -379,15 +315,3 @@ def _checked_shape(stated: Any, operation: str, name: str) -> Shape:
 
 def _stated(given: Any, name: str) -> Any:
     return given.get(name) if isinstance(given, Mapping) else given
-
-
-def _by_name(returned: Any) -> Mapping[str, Any]:
-    if not isinstance(returned, dict):
-        return {_SOLE_NAME: returned}
-    if not returned or not all(isinstance(name, str) for name in returned):
-        raise HookError("a dict of results needs at least one, and names that are strings")
-    return returned
-
-
-def _called(name: str) -> str:
-    return "the result" if name == _SOLE_NAME else f"the result '{name}'"

@@ -1,8 +1,9 @@
 """Missing values, on their way to a hook and on their way from it to the results."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.ma import MaskedArray
@@ -32,16 +33,13 @@ class Validity:
     main: Input | None = None
 
 
-class Split(NamedTuple):
-    """A value that a hook has given."""
+# The numbers that a hook has given, with 0 under the mask; and the mask, unless nothing is masked.
+Split = tuple[Array, Array | None]
 
-    # With 0 under the mask.
-    values: Array
-    # `None` if nothing is masked.
-    mask: Array | None
 
-    def as_one_row(self) -> "Split":
-        return Split(self.values[None], None if self.mask is None else self.mask[None])
+def as_one_row(given: Split) -> Split:
+    values, mask = given
+    return values[None], None if mask is None else mask[None]
 
 
 def checked_fill(fill: object) -> float | None:
@@ -95,22 +93,21 @@ def has_mask(value: object) -> bool:
 
 def split(value: Any, what: str) -> Split:
     if not has_mask(value):
-        return Split(as_array(value, what), None)
+        return as_array(value, what), None
     if isinstance(value, MaskedArray):
         values, mask = as_array(np.asarray(value), what), np.ma.getmask(value)
         if not mask.any():
-            return Split(values, None)
-        return Split(np.where(mask, values.dtype.type(0), values), np.asarray(mask))
+            return values, None
+        return np.where(mask, values.dtype.type(0), values), np.asarray(mask)
     # `numpy.ma.masked` is a float, and must not make floats of the others.
     parts = [
-        Split(np.array(False), np.array(True)) if it is np.ma.masked else split(it, what)
-        for it in value
+        (np.array(False), np.array(True)) if it is np.ma.masked else split(it, what) for it in value
     ]
-    values = as_array([part.values for part in parts], what)
-    if all(part.mask is None for part in parts):
-        return Split(values, None)
+    values = as_array([own for own, _ in parts], what)
+    if all(mask is None for _, mask in parts):
+        return values, None
     unmasked = np.zeros(values.shape[1:], bool)
-    return Split(values, np.array([unmasked if it.mask is None else it.mask for it in parts]))
+    return values, np.array([unmasked if mask is None else mask for _, mask in parts])
 
 
 def checked(
@@ -118,9 +115,9 @@ def checked(
 ) -> Split:
     """As `converted`, with the mask. `numpy.ma.masked` stands for an array of any shape."""
     if value is np.ma.masked:
-        return Split(np.zeros(shape, dtype), np.ones(shape, bool))
+        return np.zeros(shape, dtype), np.ones(shape, bool)
     values, mask = split(value, what)
-    return Split(converted(values, shape, dtype, what, may_round), mask)
+    return converted(values, shape, dtype, what, may_round), mask
 
 
 def with_marks(given: Split, is_marked: bool, what: str) -> Array:
@@ -130,8 +127,8 @@ def with_marks(given: Split, is_marked: bool, what: str) -> Array:
     if dtype.kind in "fc":
         mark = fill_value(dtype)
     elif is_marked:
-        mark = np.iinfo(dtype).max
-        if values.size and values.max() == mark:
+        mark = _largest(dtype)
+        if has_largest(values):
             wider = "float" if dtype.itemsize == 8 else repr(widened(dtype).name)
             raise HookError(
                 f"{what} has the value {mark}, which marks what is missing in a result of {dtype}. "
@@ -152,6 +149,17 @@ def with_marks(given: Split, is_marked: bool, what: str) -> Array:
     return values if mask is None else np.where(mask, dtype.type(mark), values)
 
 
+def has_largest(integers: Any) -> bool:
+    """Whether any is the largest of its type."""
+    top = integers.max(initial=0) if integers.ndim else integers
+    return bool(top == _largest(integers.dtype))
+
+
+@cache
+def _largest(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max)
+
+
 def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """A type whose largest value is none of these integers or bools."""
     return np.dtype("u1" if dtype.kind == "b" else f"{dtype.kind}{2 * dtype.itemsize}")
@@ -169,7 +177,7 @@ def checked_rows(
     value: object, row: Shape, dtype: np.dtype[Any], what: str, may_round: bool = True
 ) -> Array:
     """As `converted`, for any number of rows. An empty list is none, whatever their shape."""
-    if dtype.kind not in "fc" and has_mask(value) and split(value, what).mask is not None:
+    if dtype.kind not in "fc" and has_mask(value) and split(value, what)[1] is not None:
         raise HookError(
             f"{what} has masked values, and ragged rows of {dtype} cannot show that. Leave them "
             "out, as with compressed(), or store them as NaN with dtype=float"

@@ -22,6 +22,7 @@ class Contributions:
         self.so_far: dict[Reduction, Array] = {}
         # The best values so far, and the row of each.
         self._offers: dict[Location, tuple[Array, Array]] = {}
+        self._has_had_absent = False
         self._additions: Counter[Reduction] = Counter()
         # The elements that were left out, where plain arithmetic may have spread a missing value.
         self._spread: dict[Reduction, Array] = {}
@@ -29,6 +30,8 @@ class Contributions:
     def add(self, reduction: Reduction, given: Split, may_have_spread: bool = False) -> None:
         """NumPy's reductions leave out what is masked, but in place a mask spreads as NaN does."""
         values, absent = given
+        if absent is None and not (self.skips_nan or self._validity.seen or may_have_spread):
+            return self._combine(reduction, values)
         self._additions[reduction] += 1
         nans = self._nans(values)
         absent = _either(absent, nans)
@@ -51,7 +54,9 @@ class Contributions:
     def offer(self, location: Location, first: int, by_row: Split) -> None:
         """`by_row` has the values of one row after another, from row `first` on."""
         values, absent = by_row
-        absent, is_max = _either(absent, self._nans(values)), location._operation == "argmax"
+        is_max = location._operation == "argmax"
+        if self.skips_nan:
+            absent = _either(absent, self._nans(values))
         if len(values) == 1:
             rows = np.full(values.shape, first, np.int64)
         else:
@@ -65,7 +70,7 @@ class Contributions:
                 absent = np.asarray(absent.all(0, keepdims=True))
             values, rows = np.take_along_axis(values, places, 0), places.astype(np.int64) + first
         if absent is not None:
-            rows[absent] = _NO_ROW
+            rows[absent], self._has_had_absent = _NO_ROW, True
         if location not in self._offers:
             self._offers[location] = (values.copy(), rows)
             return
@@ -73,9 +78,8 @@ class Contributions:
         is_nan, was_nan = values != values, best != best
         wins = (values > best if is_max else values < best) | is_nan & ~was_nan
         wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
-        wins |= best_rows == _NO_ROW
-        if absent is not None:
-            wins &= ~absent
+        if self._has_had_absent:
+            wins = (wins | (best_rows == _NO_ROW)) & (rows != _NO_ROW)
         np.copyto(best, values, where=wins)
         np.copyto(best_rows, rows, where=wins)
 

@@ -14,6 +14,7 @@ from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, S
 from ._missing import (
     Split,
     Validity,
+    as_one_row,
     checked,
     checked_rows,
     for_hook,
@@ -72,7 +73,7 @@ class Unit:
         """Sets this unit's part of an output. The hook must write every output."""
         target, name = self.output(output), f"'{output.name}'"
         is_one_item = "block" in self._place and output.shape is not None
-        if is_one_item and split(values, name).values.shape == output.shape:
+        if is_one_item and split(values, name)[0].shape == output.shape:
             given = checked(values, target.shape[1:], output.dtype, name)
         else:
             given = checked(values, target.shape, output.dtype, name)
@@ -101,7 +102,7 @@ class Unit:
         """Lets the position of `row` compete with `values`, element by element."""
         _expect(location, Location)
         given = checked(values, location.shape, location.dtype, f"'{location.name}'")
-        self._offer(location, row, given.as_one_row())
+        self._offer(location, row, as_one_row(given))
 
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
         """Adds to a sum, or competes for a minimum or maximum. Any number of times.
@@ -287,7 +288,7 @@ class Totals:
         """Sets a summary. The hook must set every one."""
         target = self.summary(summary)
         given = checked(values, summary.shape, summary.dtype, f"'{summary.name}'")
-        if given.mask is not None and not isinstance(target, np.ma.MaskedArray):
+        if given[1] is not None and not isinstance(target, np.ma.MaskedArray):
             target = self._summaries[summary] = np.ma.MaskedArray(target, False)
         target[...] = _joined(given)
 
@@ -307,7 +308,8 @@ class Totals:
 
 
 def _joined(given: Split) -> Array:
-    return given.values if given.mask is None else np.ma.MaskedArray(given.values, given.mask)
+    values, mask = given
+    return values if mask is None else np.ma.MaskedArray(values, mask)
 
 
 def _expect(handle: object, kind: type) -> None:

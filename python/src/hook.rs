@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignUnit};
+use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignUnit, PutSummary};
 use shardwise::{Error, Result};
 
 use crate::crossing::{bytes_of, detached};
@@ -124,7 +124,7 @@ impl ForeignState for State {
         &mut self,
         done: usize,
         reductions: &[&[u8]],
-        put: &mut dyn FnMut(usize, &[u8], Vec<bool>),
+        put: &mut PutSummary<'_>,
     ) -> Result<()> {
         Python::attach(|py| {
             let mut finish = || -> PyResult<()> {

@@ -12,7 +12,9 @@ pub use crate::cli::embedded::{Commands, Offer, Outcome};
 pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
 use crate::cluster::{Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
-pub use crate::process::foreign::{Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignUnit};
+pub use crate::process::foreign::{
+    Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignUnit, PutSummary,
+};
 pub use crate::runner::stream::TaskStream;
 
 /// This process's rank among several of a launcher, known without starting MPI.

@@ -33,18 +33,17 @@ pub trait ForeignProcess: Send + Sync {
     fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>>;
 }
 
+/// Takes a summary's number, its values, and which of those are missing.
+pub type PutSummary<'a> = dyn FnMut(usize, &[u8], Vec<bool>) + 'a;
+
 /// The other two hooks. Arrays are their bytes, in C order.
 pub trait ForeignState: Send {
     /// Computes one unit.
     fn compute(&mut self, unit: &mut ForeignUnit<'_, '_>) -> Result<()>;
 
-    /// Passes each summary that it sets, with its number and its missing elements, to `put`.
-    fn finish(
-        &mut self,
-        done: usize,
-        reductions: &[&[u8]],
-        put: &mut dyn FnMut(usize, &[u8], Vec<bool>),
-    ) -> Result<()>;
+    /// Passes each summary that it sets to `put`.
+    fn finish(&mut self, done: usize, reductions: &[&[u8]], put: &mut PutSummary<'_>)
+    -> Result<()>;
 }
 
 #[derive(Clone)]

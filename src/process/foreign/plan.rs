@@ -162,7 +162,8 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                 return known.map_or_else(|| plan.track_seen(reduction), Ok).map(Answer::of);
             }
             Request::LeavesOutMissing {} => {
-                plan.reading.note_applied("a hook that leaves out missing values".to_owned());
+                plan.reading
+                    .note_applied("missing values kept out of the hook's results".to_owned());
             }
             Request::SideStrings { path } => return plan.side_strings(&path).map(Answer::of),
             Request::SparsePosition { number } => {
