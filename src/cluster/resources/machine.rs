@@ -3,25 +3,26 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
 pub(super) struct Machine {
     pub host: String,
     /// The folder that holds `proc` and `sys`.
     pub root: PathBuf,
     pub environment: HashMap<String, String>,
-    /// The kernel's `MemAvailable`, where it can be read.
+    /// The memory that the whole node can give without swapping, where it can be read.
     pub available_bytes: Option<u64>,
 }
 
 impl Machine {
     pub fn real() -> Self {
-        let available = number_after(&text_of(Path::new("/proc/meminfo")), "MemAvailable:");
         Self {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             root: "/".into(),
             environment: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
-            available_bytes: available.map(|kibibytes| kibibytes << 10),
+            available_bytes: available_bytes(),
         }
     }
 
@@ -32,6 +33,14 @@ impl Machine {
     pub fn text(&self, absolute: &str) -> String {
         text_of(&self.path(absolute))
     }
+}
+
+/// Asks for the memory alone, since a survey of CPUs or processes would slow every start.
+fn available_bytes() -> Option<u64> {
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(memory).ok()?;
+    // What sysinfo cannot read, it gives as 0.
+    (system.total_memory() > 0).then(|| system.available_memory())
 }
 
 /// A file that cannot be read counts as empty: kernels and containers differ in what they show.

@@ -5,7 +5,7 @@ mod threads;
 
 use std::collections::HashMap;
 
-use super::machine::Machine;
+use super::machine::{Machine, number_after};
 use super::{Probe, Share, shares};
 
 const MIB: u64 = 1 << 20;
@@ -95,4 +95,13 @@ fn ten_thousand_ranks_each_get_their_own_nodes_share() {
             assert_eq!(share.limits[0].ranks, 10_000 / hosts);
         }
     }
+}
+
+#[test]
+fn the_real_machine_has_the_memory_that_the_kernel_reports() {
+    let machine = Machine::real();
+    let of_kernel = |key| 1024 * number_after(&machine.text("/proc/meminfo"), key).unwrap();
+    // Other programs take and free memory between the two readings.
+    let difference = machine.available_bytes.unwrap().abs_diff(of_kernel("MemAvailable:"));
+    assert!(difference < of_kernel("MemTotal:") / 10);
 }
