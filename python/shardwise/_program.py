@@ -16,6 +16,8 @@ from ._in_process import one_thread
 from ._process import Process, adopt, bare_hook
 from ._stops import STOPPED_STATUS, Stops
 
+# The prefix makes it one of the framework's flags, which gives way to a field of that name.
+_WORKERS = "sw-workers"
 _WORKERS_HELP = "Processes to run it in, without a launcher; 0 for this one [default: the cores]"
 
 
@@ -23,8 +25,7 @@ def main_of(kind: type[Process], arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     hook = bare_hook(kind)
     hook.about, hook.flags = inspect.cleandoc(vars(kind)["__doc__"] or ""), _fields.flags_of(kind)
-    own = "sw_workers" if any(flag["name"] == "workers" for flag in hook.flags) else "workers"
-    hook.flags.append(_fields.flag(own, _WORKERS_HELP))
+    hook.flags.append(_fields.flag(_WORKERS, _WORKERS_HELP))
     script = sys.modules["__main__"].__spec__
     program = [sys.executable, *(["-m", script.name] if script else [os.path.abspath(sys.argv[0])])]
     named = [sys.argv[0], *words]
@@ -34,9 +35,8 @@ def main_of(kind: type[Process], arguments: Sequence[str] | None) -> int:
     if facts is None:
         return _in_this_process([hook], program, named)
     try:
-        workers = (
-            _fields.parsed(own, int, facts["flags"].pop(own)) if own in facts["flags"] else None
-        )
+        given = facts["flags"].pop(_WORKERS, None)
+        workers = None if given is None else _fields.parsed("workers", int, given)
         fingerprint = adopt(hook, kind(**_fields.values_for(kind, facts["flags"])))
         payloads = _shipping.ways_to_pack([hook], fingerprint)
         return _carry_out([hook], payloads, program, named, None if is_queued else facts, workers)

@@ -103,7 +103,8 @@ class _Job:
         words = list(self._words)
         if (limit := self._facts["time_limit"]) is not None and not is_first:
             left = max(limit - (time.monotonic() - self._began), 0)
-            words.insert(words.index("--") if "--" in words else len(words), f"--time-limit={left}")
+            end = words.index("--") if "--" in words else len(words)
+            words.insert(end, f"{self._facts['time_limit_flag']}={left}")
         attempt = Attempt(self._display, self._stops, self._facts["unit_time_limit"])
         attempt.is_first = is_first
         order = {"payload": self._payload, "words": words, "fatal": self._fatal}

@@ -68,5 +68,9 @@ fn with_choices(command: Command) -> Command {
 /// A program with one process may leave out its name.
 fn with_flags_of_its_process(command: Command) -> Command {
     let process = command.get_subcommands().next().expect("there is one").clone();
-    command.args(process.get_arguments().cloned()).groups(process.get_groups().cloned())
+    // The process has a flag for help among those.
+    command
+        .disable_help_flag(true)
+        .args(process.get_arguments().cloned())
+        .groups(process.get_groups().cloned())
 }

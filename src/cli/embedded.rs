@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::arguments::JobArgs;
+use super::spelling::{OF_PROGRAM, PREFIX, Taken};
 use super::steps::{BUILT_IN, step_command};
 use super::{Global, Offered, Program, each, logger, parse, report_error, run};
 use crate::cluster::own_command;
@@ -36,10 +37,21 @@ pub struct Offer {
 
 #[derive(Deserialize)]
 struct Flag {
+    /// A field's name, or `sw-NAME` for a flag that the interpreter adds to ours.
     name: String,
     help: String,
     is_switch: bool,
     is_required: bool,
+}
+
+impl Flag {
+    fn is_ours(&self) -> bool {
+        self.name.starts_with(PREFIX)
+    }
+
+    fn bare_name(&self) -> &str {
+        self.name.trim_start_matches(PREFIX)
+    }
 }
 
 /// How a run or a plan has ended.
@@ -83,7 +95,7 @@ impl Commands {
         let Offer { identity, word, about, flags, .. } = offer;
         let argument = |flag: &Flag| {
             let named = Arg::new(format!("own-{}", flag.name))
-                .long(flag.name.replace('_', "-"))
+                .long(flag.bare_name().replace('_', "-"))
                 .help(&flag.help);
             match flag.is_switch {
                 true => named
@@ -91,7 +103,7 @@ impl Commands {
                     .require_equals(true)
                     .default_missing_value("true")
                     .value_name("true|false"),
-                false => named.value_name(flag.name.to_uppercase()),
+                false => named.value_name(flag.bare_name().to_uppercase()),
             }
             .action(ArgAction::Append)
             .required(flag.is_required)
@@ -102,7 +114,11 @@ impl Commands {
             signal_axes: identity.signal_axes,
             add_flags: Box::new(move |command: Command| {
                 let summary = about.split("\n\n").next().unwrap_or_default().to_owned();
-                command.about(summary).long_about(&about).args(flags.iter().map(argument))
+                let (ours, own): (Vec<_>, Vec<_>) = flags.iter().partition(|flag| flag.is_ours());
+                let command = command.args(own.into_iter().map(argument));
+                let taken = Taken::by(&command);
+                let ours = ours.into_iter().map(|flag| taken.give_way(argument(flag)));
+                command.about(summary).long_about(&about).args(ours)
             }),
             job: Box::new(move |_| Ok(Job::of(Box::new(Foreign::clone(&foreign))))),
         }
@@ -155,6 +171,7 @@ impl Commands {
         });
         let seconds = |id| flags.get_one::<Duration>(id).map(Duration::as_secs_f64);
         let resumed = self.0.without_overwrite(words);
+        let by_last = self.0.process_at(words, words.len()).map(Offered::taken).unwrap_or_default();
         Ok(Some(json!({
             "command": command,
             "flags": own.collect::<Map<_, _>>(),
@@ -163,6 +180,7 @@ impl Commands {
             "keep_going": flags.get_flag("job-keep-going"),
             "unit_time_limit": seconds("job-unit-time-limit"),
             "time_limit": seconds("job-time-limit"),
+            "time_limit_flag": format!("--{}", by_last.prefixed("time-limit")),
             "retry_failed": flags.get_flag("job-retry-failed"),
             "is_imagined": command == "plan" && flags.contains_id("job-for-ranks"),
             "quiet": Global::from_arg_matches(&matches).map_err(Error::usage)?.quiet,
@@ -190,7 +208,10 @@ impl Commands {
                 matches!(action, ArgAction::Append),
             ))
         };
-        Some(command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(facts).collect())
+        // The interpreter does the reporting in its own way.
+        let is_offered =
+            |flag: &&Arg| !flag.is_hide_set() && !flag.get_id().as_str().starts_with(OF_PROGRAM);
+        Some(command.get_arguments().filter(is_offered).filter_map(facts).collect())
     }
 
     /// Gives `with` the job, and what is to be done with it.

@@ -13,6 +13,7 @@ mod manual;
 mod parse;
 mod preview;
 mod run;
+mod spelling;
 mod steps;
 mod store;
 mod submit;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
+use self::spelling::Taken;
 use crate::cluster::{self, World};
 use crate::engine::Job;
 use crate::error::{Error, ErrorKind, Result};
@@ -71,6 +73,12 @@ struct Offered {
     signal_axes: Vec<isize>,
     add_flags: Box<AddFlags>,
     job: Box<MakeJob>,
+}
+
+impl Offered {
+    fn taken(&self) -> Taken {
+        Taken::by(&(self.add_flags)(Command::new("run")))
+    }
 }
 
 // The bounds keep `Program`'s own auto traits.
@@ -211,7 +219,7 @@ impl Program {
             .subcommand_required(true)
             .arg_required_else_help(true)
             .subcommands(parse::commands(&self.processes));
-        Tool::augment_subcommands(Global::augment_args(command))
+        Tool::augment_subcommands(Taken::default().give_way_in(Global::augment_args(command)))
             .about("Runs a computation over an array too large for memory")
             .long_about(None)
     }

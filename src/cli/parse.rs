@@ -3,41 +3,20 @@
 use std::ffi::OsString;
 
 use clap::builder::Resettable;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::arguments::{Imagined, JobArgs};
+use super::spelling::{PREFIX, Taken, flag_in, with_help};
 use super::steps::{self, BUILT_IN};
 use super::{Global, Offered, Program};
+use crate::cluster::own_command;
 use crate::engine::Job;
 use crate::error::{Error, Result};
 
 /// Each has a subcommand for every process.
 pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     let command = |name: &'static str, about: &'static str| {
-        let subcommands = processes.iter().map(|process| {
-            let bare =
-                Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
-            let own = (process.add_flags)(bare.next_help_heading("Process"));
-            let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
-            let theirs = spellings(&own);
-            let shared = JobArgs::augment_args(own.next_help_heading(None)).args(steps::flags());
-            let shared = shared.mut_arg("job-output", |output| output.required(name == "run"));
-            let shared = if name == "plan" { Imagined::augment_args(shared) } else { shared };
-            let axes =
-                process.signal_axes.iter().map(isize::to_string).collect::<Vec<_>>().join(",");
-            let with_default = |flag: Arg| {
-                let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
-                flag.help(format!(
-                    "{help} [default: {}]",
-                    if axes.is_empty() { "none" } else { &axes }
-                ))
-            };
-            let shared = shared.mut_arg("job-signal-axes", with_default);
-            let shared = shared.mut_args(|flag| give_way(flag, &theirs));
-            shared
-                .about(about.unwrap_or_default())
-                .long_about(long_about.map_or(Resettable::Reset, Resettable::Value))
-        });
+        let subcommands = processes.iter().map(|process| process_command(name, process));
         let command =
             Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
         command
@@ -55,71 +34,31 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
     ]
 }
 
-/// The flags of the first release, which no process may have. Any later one gives way.
-const RESERVED: [&str; 26] = [
-    "-o",
-    "--output",
-    "--signal-axes",
-    "--select",
-    "--mask",
-    "--unit-size",
-    "--threads",
-    "--max-memory",
-    "--memory-multiplier",
-    "--time-limit",
-    "--checkpoint-interval",
-    "--merge",
-    "--compression",
-    "--delete-shards",
-    "--overwrite",
-    "--keep-going",
-    "--retry-failed",
-    "--for-ranks",
-    "--for-nodes",
-    "--json",
-    "-v",
-    "--verbose",
-    "-q",
-    "--quiet",
-    "-h",
-    "--help",
-];
-/// With this before its name, a later flag can be given whatever flags the process has.
-pub(super) const PREFIX: &str = "sw-";
-
-pub(super) fn gives_way(long: &str) -> bool {
-    !RESERVED.contains(&&*format!("--{long}"))
-}
-
-/// A program may have had a flag before we added one of that name, and must go on working.
-fn give_way(flag: Arg, theirs: &[String]) -> Arg {
-    let is_ours = flag.get_id().as_str().starts_with("job-");
-    let Some(long) = flag.get_long().filter(|long| is_ours && gives_way(long)) else {
-        return flag;
+/// A process's own flags and ours, under the command `run` or `plan`.
+fn process_command(parent: &str, process: &Offered) -> Command {
+    let bare = Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
+    let own = (process.add_flags)(bare.next_help_heading("Process"));
+    let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
+    let taken = Taken::by(&own);
+    let shared = JobArgs::augment_args(own.next_help_heading(None)).args(steps::flags());
+    let shared = shared.mut_arg("job-output", |output| output.required(parent == "run"));
+    let shared = if parent == "plan" { Imagined::augment_args(shared) } else { shared };
+    let axes = process.signal_axes.iter().map(isize::to_string).collect::<Vec<_>>().join(",");
+    let with_default = |flag: Arg| {
+        let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+        flag.help(format!("{help} [default: {}]", if axes.is_empty() { "none" } else { &axes }))
     };
-    let is_free = |long: &str| !theirs.contains(&format!("--{long}"));
-    let mut prefixed = format!("{PREFIX}{long}");
-    while !is_free(&prefixed) {
-        prefixed.insert_str(0, PREFIX);
-    }
-    if is_free(long) { flag.alias(prefixed) } else { flag.long(prefixed) }
+    let shared = shared.mut_arg("job-signal-axes", with_default);
+    // clap hands a global flag down only where there is none of its id, so these can give way too.
+    taken
+        .give_way_in(Global::augment_args(with_help(shared)))
+        .about(about.unwrap_or_default())
+        .long_about(long_about.map_or(Resettable::Reset, Resettable::Value))
 }
 
-/// Every flag that a process's own stand beside.
-pub(super) fn own_flags() -> Command {
-    let help = Arg::new("help").short('h').long("help").action(ArgAction::Help);
+/// Our flags that hold for a whole job, wherever they stand in a chain.
+pub(super) fn job_flags() -> Command {
     Global::augment_args(Imagined::augment_args(JobArgs::augment_args(Command::new("run"))))
-        .arg(help)
-}
-
-pub(super) fn spellings(command: &Command) -> Vec<String> {
-    let of_flag = |flag: &Arg| {
-        let longs = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
-        let shorts = flag.get_all_short_aliases().unwrap_or_default();
-        let shorts = flag.get_short().into_iter().chain(shorts).map(|short| format!("-{short}"));
-        longs.map(|long| format!("--{long}")).chain(shorts).collect::<Vec<_>>()
-    };
-    command.get_arguments().flat_map(of_flag).collect()
 }
 
 /// A release build of clap would let one name silently shadow the other.
@@ -132,12 +71,6 @@ pub(super) fn check_names(processes: &[Offered]) -> Result<()> {
         if let Some(field) = flags.get_positionals().next().map(Arg::get_id) {
             return Err(Error::new(format!(
                 "the field `{field}` of the process '{name}' needs #[arg(long)], or #[arg(skip)]"
-            )));
-        }
-        let theirs = spellings(&flags);
-        if let Some(flag) = theirs.iter().find(|flag| RESERVED.contains(&flag.as_str())) {
-            return Err(Error::new(format!(
-                "the process '{name}' has a flag {flag}, which shardwise uses itself; rename it"
             )));
         }
     }
@@ -155,49 +88,55 @@ fn job_command(arguments: &[OsString]) -> Option<usize> {
 }
 
 impl Program {
-    /// Options may come before the process's name, and a program with one process may leave it out.
     pub(super) fn parse(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
-        let Some(command) = job_command(&arguments) else { return self.parse_one(arguments) };
-        let steps = self.take_steps(&mut arguments)?;
-        let first = arguments.get(command + 1).and_then(|word| word.to_str()).unwrap_or_default();
-        let has = |program: &Self| program.processes.iter().any(|process| process.name == first);
-        // Any program's chain may begin with a built-in.
-        let is_built_in = !steps.is_empty() && !has(self) && has(&BUILT_IN);
-        let end = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
-        arguments.splice(end..end, steps);
-        if is_built_in { &BUILT_IN } else { self }.parse_one(arguments)
+        let mut program = self;
+        if let Some(command) = job_command(&arguments) {
+            let end = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
+            let first_link = (0..end).find(|&at| self.is_link(&arguments[at])).unwrap_or(end);
+            let (after, chain) = (arguments.split_off(end), arguments.split_off(first_link));
+            let has_first = |program: &Self| {
+                arguments.get(command + 1).is_some_and(|word| program.process_named(word).is_some())
+            };
+            // Any program's chain may begin with a built-in.
+            if !chain.is_empty() && !has_first(self) && has_first(&BUILT_IN) {
+                program = &BUILT_IN;
+            }
+            let first = program.put_process_first(&mut arguments, command);
+            let taken = first.map(Offered::taken).unwrap_or_default();
+            arguments.extend(self.words_of_chain(&chain, &taken)?.into_iter().chain(after));
+        }
+        program.command().try_get_matches_from(program.with_negative_lists_joined(arguments))
     }
 
-    fn parse_one(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
-        if let Some(command) = job_command(&arguments) {
-            let is_process =
-                |&at: &usize| self.processes.iter().any(|process| arguments[at] == *process.name);
-            let takes_value = |argument: &OsString| {
-                let shared = own_flags();
-                let spelled = |flag: &&Arg| {
-                    let long = flag.get_long().unwrap_or("-");
-                    [format!("--{long}"), format!("--{PREFIX}{long}")]
-                        .iter()
-                        .any(|it| *argument == **it)
-                };
-                argument == "-o"
-                    || shared
-                        .get_arguments()
-                        .find(spelled)
-                        .is_some_and(|flag| flag.get_action().takes_values())
-            };
-            let name = (command + 1..arguments.len())
-                .filter(|&at| !takes_value(&arguments[at - 1]))
-                .find(is_process);
-            match (name, self.processes.as_slice()) {
-                (Some(at), _) if at == command + 1 || is_option(&arguments[command + 1]) => {
-                    arguments[command + 1..=at].rotate_right(1)
-                }
-                (_, [only]) => arguments.insert(command + 1, (&only.name).into()),
-                _ => {}
+    fn process_named(&self, word: &OsString) -> Option<&Offered> {
+        self.processes.iter().find(|process| *word == *process.name)
+    }
+
+    /// Options may come before the process's name, and a program with one process may leave it out.
+    fn put_process_first(&self, arguments: &mut Vec<OsString>, command: usize) -> Option<&Offered> {
+        let takes_value = |word: &OsString, process: &Offered| {
+            let word = word.to_string_lossy();
+            let is_alone =
+                if word.starts_with("--") { !word.contains('=') } else { word.len() == 2 };
+            is_alone
+                && flag_in(&process_command("plan", process), &word).is_some_and(|flag| {
+                    flag.get_action().takes_values() && !flag.is_require_equals_set()
+                })
+        };
+        let named = (command + 1..arguments.len())
+            .filter_map(|at| Some((at, self.process_named(&arguments[at])?)))
+            .find(|&(at, process)| !takes_value(&arguments[at - 1], process));
+        match (named, self.processes.as_slice()) {
+            (Some((at, process)), _) if at == command + 1 || is_option(&arguments[command + 1]) => {
+                arguments[command + 1..=at].rotate_right(1);
+                Some(process)
             }
+            (_, [only]) => {
+                arguments.insert(command + 1, (&only.name).into());
+                Some(only)
+            }
+            _ => None,
         }
-        self.command().try_get_matches_from(self.with_negative_lists_joined(arguments))
     }
 
     /// clap takes `-1` for a number, but the value in `--centre -1,2` for flags.
@@ -207,8 +146,7 @@ impl Program {
                 .is_some_and(|(first, _)| first.starts_with('-') && first.parse::<f64>().is_ok())
         };
         let is_process_flag = |word: &OsString| {
-            let mut flags = self.processes.iter().map(|it| (it.add_flags)(Command::new("run")));
-            flags.any(|flags| spellings(&flags).iter().any(|flag| *word == **flag))
+            self.processes.iter().any(|process| process.taken().has(&word.to_string_lossy()))
         };
         let mut joined: Vec<OsString> = Vec::new();
         for word in arguments {
@@ -225,9 +163,43 @@ impl Program {
         joined
     }
 
+    /// As [`Program::parse`], for words without the program's name.
+    pub(super) fn parse_run(&self, run: &[OsString]) -> Result<ArgMatches, clap::Error> {
+        self.parse(own_command::words().into_iter().take(1).chain(run.iter().cloned()).collect())
+    }
+
+    /// The process whose flags may follow `run[..at]`: the first, or that of the last link.
+    pub(super) fn process_at(&self, run: &[OsString], at: usize) -> Option<&Offered> {
+        let matches = self.parse_run(run).ok()?;
+        let (first, flags) = matches.subcommand()?.1.subcommand()?;
+        let words = run[..at].iter().take_while(|&word| word != "--");
+        match words.filter(|word| self.is_link(word)).count().checked_sub(1) {
+            None => self.offered(first),
+            Some(step) => Some(self.steps(flags).ok()?.get(step)?.process),
+        }
+    }
+
+    /// Keeps the word where it is a process's own flag, or the value of another option.
+    pub(super) fn without_overwrite(&self, run: &[OsString]) -> Vec<OsString> {
+        let is_ours = |at: usize| {
+            let word = run[at].to_string_lossy();
+            let name = word.strip_prefix("--").map(|long| long.trim_start_matches(PREFIX));
+            // A value could be any other word, and a switch could not.
+            let is_switch = || {
+                let mut changed = run.to_vec();
+                changed[at].push("=value");
+                self.parse_run(&changed).is_err()
+            };
+            name == Some("overwrite")
+                && self.process_at(run, at).is_some_and(|process| !process.taken().has(&word))
+                && is_switch()
+        };
+        (0..run.len()).filter(|&at| !is_ours(at)).map(|at| run[at].clone()).collect()
+    }
+
     /// This command, without the flag that would throw away what it has done.
     pub(super) fn resume_command(&self) -> String {
-        let words = crate::cluster::own_command::words();
+        let words = own_command::words();
         let words = words[..1].iter().cloned().chain(self.without_overwrite(&words[1..]));
         let quoted = words.map(|word| {
             shlex::try_quote(&word.to_string_lossy()).map_or(String::new(), String::from)
@@ -251,8 +223,10 @@ impl Program {
 
 #[cfg(test)]
 mod tests {
-    use crate::prelude::*;
-    use crate::{Program, builtin::Sum};
+    use super::*;
+    use crate::builtin::Sum;
+    use crate::cli::spelling::our_name;
+    use crate::{Plan, Process, Unit};
 
     #[derive(clap::Args, serde::Serialize)]
     struct Flags<A: clap::Args> {
@@ -279,10 +253,43 @@ mod tests {
         _gain: f32,
     }
 
+    /// Takes every spelling that we have, each for a value of its own.
+    struct Greedy;
+
+    impl FromArgMatches for Greedy {
+        fn from_arg_matches(_: &ArgMatches) -> Result<Self, clap::Error> {
+            Ok(Self)
+        }
+
+        fn update_from_arg_matches(&mut self, _: &ArgMatches) -> Result<(), clap::Error> {
+            Ok(())
+        }
+    }
+
+    impl Args for Greedy {
+        fn augment_args(command: Command) -> Command {
+            let ours = with_help(job_flags()).args(steps::flags());
+            command.args(ours.get_arguments().filter_map(|flag| {
+                let long = flag.get_long()?.to_owned();
+                Some(Arg::new(long.clone()).long(long).short(flag.get_short()))
+            }))
+        }
+
+        fn augment_args_for_update(command: Command) -> Command {
+            Self::augment_args(command)
+        }
+    }
+
     #[derive(clap::Args)]
-    struct Height {
-        #[arg(short = 'h')]
-        _height: f32,
+    struct Switches {
+        #[arg(long = "overwrite")]
+        _own: bool,
+        #[arg(long = "sw-overwrite")]
+        _prefixed: bool,
+    }
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(Into::into).collect()
     }
 
     #[derive(clap::Args)]
@@ -291,44 +298,73 @@ mod tests {
         _centre: Vec<f32>,
     }
 
-    #[derive(clap::Args)]
-    struct OwnLimit {
-        #[arg(long = "unit-time-limit", id = "own")]
-        _own: Option<String>,
+    #[test]
+    fn every_flag_gives_way_and_keeps_a_prefixed_name() {
+        let program = Program::new().process::<Flags<Greedy>>().process::<Sum>();
+        check_names(&program.processes).unwrap();
+        program.command().debug_assert();
+        let line =
+            "plan -o a flags -v b -h c --json d --mask e --sw-mask f --sw-verbose --sw-output g";
+        let matches = program.parse_run(&words(line)).unwrap();
+        let global = Global::from_arg_matches(&matches).unwrap();
+        assert!(global.verbose && !global.json);
+        let (_, flags) = matches.subcommand().unwrap().1.subcommand().unwrap();
+        let own = ["output", "verbose", "help", "json", "mask"];
+        assert_eq!(own.map(|id| flags.get_one::<String>(id).unwrap()), ["a", "b", "c", "d", "e"]);
+        let ours = ["job-mask", "job-output"].map(|id| flags.get_raw(id).unwrap().next().unwrap());
+        assert_eq!(ours, ["f", "g"]);
+        let help = program.parse_run(&words("run flags --sw-help")).unwrap_err();
+        assert_eq!(help.kind(), clap::error::ErrorKind::DisplayHelp);
     }
 
     #[test]
-    fn a_later_flag_gives_way_and_keeps_a_prefixed_name() {
-        let limits = |program: Program, flags: &[&str]| {
-            super::check_names(&program.processes).unwrap();
-            let words = ["mine", "plan"].iter().chain(flags).map(Into::into).collect();
-            let (_, flags) = program.parse(words).unwrap().remove_subcommand().unwrap();
-            let (_, flags) = flags.subcommand().unwrap();
-            let ours = flags.get_one::<std::time::Duration>("job-unit-time-limit");
-            (
-                flags.try_get_one::<String>("own").ok().flatten().cloned(),
-                ours.map(|it| it.as_secs()),
-            )
-        };
-        let clashing = || Program::new().process::<Flags<OwnLimit>>();
-        assert_eq!(limits(clashing(), &["--unit-time-limit", "soon"]), (Some("soon".into()), None));
-        assert_eq!(limits(clashing(), &["--sw-unit-time-limit", "5"]), (None, Some(5)));
-        for flag in ["--unit-time-limit", "--sw-unit-time-limit"] {
-            assert_eq!(
-                limits(Program::new().process::<Sum>(), &[flag, "5", "sum"]),
-                (None, Some(5))
-            );
+    fn each_flag_is_named_by_its_id_and_has_the_prefix_without_a_clash() {
+        let program = Program::new().process::<Sum>();
+        let command = process_command("plan", &program.processes[0]);
+        for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
+            let name = our_name(flag).unwrap();
+            assert_eq!(flag.get_long(), Some(name));
+            assert_eq!(flag_in(&command, &format!("--sw-{name}")), Some(flag));
+        }
+        for line in ["--sw-json plan sum", "plan --sw-threads 2 --sw-json sum", "man --sw-json"] {
+            let matches = program.parse_run(&words(line)).unwrap();
+            assert!(Global::from_arg_matches(&matches).unwrap().json);
         }
     }
 
     #[test]
-    fn only_long_flags_of_a_job_can_give_way() {
-        for flag in super::own_flags().get_arguments() {
-            let short = flag.get_short().map(|short| format!("-{short}"));
-            let long = flag.get_long().map(|long| format!("--{long}"));
-            let can_give_way = flag.get_id().as_str().starts_with("job-");
-            assert!(short.is_none_or(|short| super::RESERVED.contains(&&*short)));
-            assert!(can_give_way || long.is_some_and(|long| super::RESERVED.contains(&&*long)));
+    fn in_a_chain_a_flag_gives_way_only_to_the_step_that_it_follows() {
+        let program = Program::new().process::<Flags<Greedy>>();
+        let line = "run -o a --sw-then sum -vob --threads 2 --sw-then flags --signal-axes c -o d \
+                    --sw-signal-axes 0 --sw-unit-size 3";
+        let matches = program.parse_run(&words(line)).unwrap();
+        assert!(Global::from_arg_matches(&matches).unwrap().verbose);
+        let (_, first) = matches.subcommand().unwrap().1.subcommand().unwrap();
+        let last = &program.steps(first).unwrap()[1].flags;
+        let of_first = ["output", "job-output", "job-threads", "job-unit-size"];
+        assert_eq!(
+            of_first.map(|id| first.get_raw(id).unwrap().next().unwrap()),
+            ["a", "b", "2", "3"]
+        );
+        let of_last = ["signal-axes", "output", "job-signal-axes"];
+        assert_eq!(of_last.map(|id| last.get_raw(id).unwrap().next().unwrap()), ["c", "d", "0"]);
+    }
+
+    #[test]
+    fn a_resume_drops_our_overwrite_in_any_spelling_and_no_other_word() {
+        let program = Program::new().process::<Flags<Switches>>().process::<Sum>();
+        for (line, resumed) in [
+            ("sum --overwrite --sw-overwrite", "sum"),
+            ("sum --invalid --overwrite", "sum --invalid --overwrite"),
+            (
+                "flags --overwrite --sw-overwrite --sw-sw-overwrite",
+                "flags --overwrite --sw-overwrite",
+            ),
+            ("flags --overwrite --then sum --overwrite", "flags --overwrite --then sum"),
+            ("sum --overwrite --then flags --overwrite", "sum --then flags --overwrite"),
+        ] {
+            let [line, resumed] = [line, resumed].map(|it| words(&format!("plan {it}")));
+            assert_eq!(program.without_overwrite(&line), resumed);
         }
     }
 
@@ -338,7 +374,6 @@ mod tests {
             |program: Program| super::check_names(&program.processes).unwrap_err().to_string();
         assert!(refusal(Program::new().process::<Sum>().process::<Sum>()).contains("named 'sum'"));
         assert!(refusal(Program::new().process::<Flags<Positional>>()).contains("#[arg(long)]"));
-        assert!(refusal(Program::new().process::<Flags<Height>>()).contains("flag -h,"));
     }
 
     #[test]

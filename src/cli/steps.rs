@@ -3,15 +3,17 @@
 //! clap knows one process at a time. So the steps' words are taken out and checked apart, and
 //! travel with the first process's matches as the values of a hidden flag.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::axes;
-use super::parse::{PREFIX, gives_way, own_flags, spellings};
+use super::parse::job_flags;
+use super::spelling::{PREFIX, Taken, flag_in, our_name, with_help};
 use super::{Offered, Program};
 use crate::engine::Job;
 use crate::error::{Error, Result};
@@ -24,13 +26,14 @@ const LINKS: [&str; 2] = ["then", "also"];
 const HIDDEN: &str = "sw-steps";
 /// Comes before a link among the hidden flag's values. No word of a command line can have it.
 const MARK: &str = "\0";
+const STEPS: &str = "job-sw-steps";
 const SIGNAL_AXES: &str = "job-signal-axes";
 
 pub(super) fn flags() -> [Arg; 3] {
     let link = |name: &'static str, help: &'static str| {
         Arg::new(format!("job-{name}")).long(name).value_name("PROCESS").help(help)
     };
-    let hidden = Arg::new("job-steps").long(HIDDEN).hide(true).action(ArgAction::Append);
+    let hidden = Arg::new(STEPS).long(HIDDEN).hide(true).action(ArgAction::Append);
     [
         link("then", "A further step, on the result of the one before; its flags follow"),
         link("also", "A further step, on the input of the one before"),
@@ -57,33 +60,35 @@ impl Program {
         let (flag, name) =
             word.split_once('=').map_or((word, None), |(flag, name)| (flag, Some(name)));
         let long = flag.strip_prefix("--")?;
-        let link =
-            LINKS.into_iter().find(|&link| long.strip_prefix(PREFIX).unwrap_or(long) == link)?;
-        let mut theirs =
-            self.processes.iter().flat_map(|it| spellings(&(it.add_flags)(Command::new("run"))));
-        (!theirs.any(|own| own == flag)).then_some((link, name))
+        let link = LINKS.into_iter().find(|&link| long.trim_start_matches(PREFIX) == link)?;
+        let is_taken = self.processes.iter().any(|process| process.taken().has(flag));
+        (!is_taken).then_some((link, name))
     }
 
-    /// Leaves the words of the first process and of the whole job, and returns the hidden flag's.
-    pub(super) fn take_steps(
+    pub(super) fn is_link(&self, word: &OsString) -> bool {
+        self.link_in(word).is_some()
+    }
+
+    /// The words from the first link on, as the first process's command takes them: the whole job's
+    /// options, and the steps in the hidden flag.
+    pub(super) fn words_of_chain(
         &self,
-        words: &mut Vec<OsString>,
+        chain: &[OsString],
+        by_first: &Taken,
     ) -> Result<Vec<OsString>, clap::Error> {
-        let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        let first = (0..end).find(|&at| self.link_in(&words[at]).is_some()).unwrap_or(end);
-        let (after, chain) = (words.split_off(end), words.split_off(first));
-        let mut hidden = Vec::new();
-        for segment in chain.chunk_by(|_, word| self.link_in(word).is_none()) {
+        let (mut words, hidden) = (Vec::new(), format!("--{}", by_first.prefixed(HIDDEN)));
+        for segment in chain.chunk_by(|_, word| !self.is_link(word)) {
             let (link, name) = self.link_in(&segment[0]).expect("a segment starts with one");
             let mut rest = segment[1..].iter().cloned();
             let name = name.map(OsString::from).or_else(|| rest.next()).unwrap_or_default();
             let mut own = vec![format!("{MARK}{link}").into(), name];
-            sort_words(self.process_of(&own)?, rest, &mut own, words);
+            let (of_step, of_job) = sort_words(self.process_of(&own)?, rest.collect(), by_first);
+            own.extend(of_step);
             self.step(&own)?;
-            hidden.extend(own.into_iter().map(|word| joined(format!("--{HIDDEN}").into(), &word)));
+            words.extend(of_job);
+            words.extend(own.iter().map(|word| joined(hidden.clone().into(), word)));
         }
-        words.extend(after);
-        Ok(hidden)
+        Ok(words)
     }
 
     /// `words` are a step's link, its name and its own flags.
@@ -132,7 +137,7 @@ impl Program {
             )));
         }
         let words =
-            Vec::from_iter(first.get_many::<OsString>("job-steps").into_iter().flatten().cloned());
+            Vec::from_iter(first.get_many::<OsString>(STEPS).into_iter().flatten().cloned());
         let is_link = |word: &OsString| word.as_encoded_bytes().starts_with(MARK.as_bytes());
         let steps = words.chunk_by(|_, word| !is_link(word)).map(|words| match words {
             [link, _, ..] if is_link(link) => self.step(words).map_err(Error::usage),
@@ -158,72 +163,75 @@ pub(super) fn step_command(process: &Offered) -> Command {
         .value_parser(axes)
         .allow_hyphen_values(true)
         .help("Other signal axes than the step before gives, which begin a new stage");
-    (process.add_flags)(bare).arg(signal_axes)
+    let own = (process.add_flags)(bare);
+    Taken::by(&own).give_way_in(with_help(own.arg(signal_axes)))
 }
 
-fn joined(mut flag: OsString, value: &OsString) -> OsString {
+fn joined(mut flag: OsString, value: &OsStr) -> OsString {
     flag.push("=");
     flag.push(value);
     flag
 }
 
-/// Gives a step its own flags with their values, and the input and the job's options to the whole job.
+/// Tells a step's own flags, with their values, from the input and the options of the whole job.
+/// Those are respelled, so that the first process cannot take them for its own.
 fn sort_words(
     process: &Offered,
-    words: impl Iterator<Item = OsString>,
-    own: &mut Vec<OsString>,
-    of_job: &mut Vec<OsString>,
-) {
-    let (mut step, mut job, mut words) =
-        (step_command(process), own_flags().disable_help_flag(true), words.peekable());
+    mut words: VecDeque<OsString>,
+    by_first: &Taken,
+) -> (Vec<OsString>, Vec<OsString>) {
+    let (mut step, mut job) = (step_command(process), process.taken().give_way_in(job_flags()));
     step.build();
     job.build();
-    while let Some(word) = words.next() {
+    let (mut own, mut of_job) = (Vec::new(), Vec::new());
+    while let Some(mut word) = words.pop_front() {
         let text = word.to_string_lossy().into_owned();
         let of_step = flag_in(&step, &text);
-        let of_all = flag_in(&job, &text.replacen(&format!("--{PREFIX}"), "--", 1));
-        let flag = of_step.or(of_all);
-        let is_alone = !text.contains('=') && (text.starts_with("--") || text.chars().count() == 2);
-        let flag = flag.filter(|flag| is_alone && !flag.is_require_equals_set());
+        let ours = if of_step.is_none() { flag_in(&job, &text) } else { None };
+        let is_alone = attached(&word).is_none();
+        if let Some((flag, name)) = ours.and_then(|flag| Some((flag, our_name(flag)?))) {
+            let long = format!("--{}", by_first.prefixed(name)).into();
+            word = match attached(&word) {
+                None => long,
+                // Further short flags follow, as in `-vo`.
+                Some(rest) if !text.starts_with("--") && !flag.get_action().takes_values() => {
+                    words.push_front([OsStr::new("-"), rest].into_iter().collect());
+                    long
+                }
+                Some(value) => joined(long, value),
+            };
+        }
+        let flag = of_step.or(ours).filter(|flag| is_alone && !flag.is_require_equals_set());
         let count = flag.and_then(Arg::get_num_args).unwrap_or(0.into());
-        let is_value = |word: &OsString| {
+        let is_value = |word: &mut OsString| {
             let text = word.to_string_lossy();
             let number = text
                 .strip_prefix('-')
                 .map(|it| it.starts_with(|c: char| c.is_ascii_digit() || c == '.'));
             number != Some(false) || flag.is_some_and(Arg::is_allow_hyphen_values_set)
         };
-        let values = std::iter::from_fn(|| words.next_if(is_value)).take(count.max_values());
+        let values = std::iter::from_fn(|| words.pop_front_if(is_value)).take(count.max_values());
         // A flag that is nobody's must be refused here, or the first process might take it.
-        let is_own = of_step.is_some() || of_all.is_none() && text.starts_with('-') && text != "-";
-        let word = match of_all.and_then(Arg::get_long) {
-            Some(long)
-                if !is_own && gives_way(long) && !text.starts_with(&format!("--{PREFIX}")) =>
-            {
-                OsString::from_vec(
-                    [format!("--{PREFIX}").as_bytes(), &word.as_bytes()[2..]].concat(),
-                )
-            }
-            _ => word,
-        };
-        let target = if is_own { &mut *own } else { &mut *of_job };
+        let is_own = ours.is_none() && text.starts_with('-') && text != "-";
+        let target = if is_own { &mut own } else { &mut of_job };
         match &Vec::from_iter(values)[..] {
             // clap would take `-1,2` for flags.
-            [value] if count.max_values() == 1 && text.starts_with("--") => {
+            [value] if count.max_values() == 1 && word.as_bytes().starts_with(b"--") => {
                 target.push(joined(word, value))
             }
             values => target.extend([word].iter().chain(values).cloned()),
         }
     }
+    (own, of_job)
 }
 
-fn flag_in<'c>(command: &'c Command, word: &str) -> Option<&'c Arg> {
-    let spelled = match word.split_once('=') {
-        _ if !word.starts_with("--") => word.chars().take(2).collect(),
-        Some((flag, _)) => flag.to_owned(),
-        None => word.to_owned(),
+/// What follows a flag's name in the same word, as in `--output=x` and `-ox`.
+fn attached(word: &OsStr) -> Option<&OsStr> {
+    let rest = match word.as_bytes() {
+        [b'-', b'-', long @ ..] => &long[long.iter().position(|&byte| byte == b'=')? + 1..],
+        [b'-', _, b'=', value @ ..] => value,
+        [b'-', _, rest @ ..] if !rest.is_empty() => rest,
+        _ => return None,
     };
-    command
-        .get_arguments()
-        .find(|&flag| spellings(&Command::new("one").arg(flag)).contains(&spelled))
+    Some(OsStr::from_bytes(rest))
 }

@@ -116,20 +116,6 @@ impl Program {
         }
         Ok(ending)
     }
-
-    fn parse_run(&self, run: &[OsString]) -> Result<clap::ArgMatches, clap::Error> {
-        self.parse(own_command::words().into_iter().take(1).chain(run.iter().cloned()).collect())
-    }
-
-    /// Keeps the word where it is the value of another option: there it could be any other word.
-    pub(super) fn without_overwrite(&self, run: &[OsString]) -> Vec<OsString> {
-        let is_the_flag = |at: usize| {
-            let mut changed = run.to_vec();
-            changed[at].push("=value");
-            run[at] == "--overwrite" && self.parse_run(&changed).is_err()
-        };
-        (0..run.len()).filter(|&at| !is_the_flag(at)).map(|at| run[at].clone()).collect()
-    }
 }
 
 /// Slurm would fail the job without a word if it could not open the log, and append to any file.
