@@ -160,8 +160,9 @@ def test_no_file_is_replaced_unasked_and_none_of_the_job():
     assert snapshot() == before
     export("x_{}.tif", "--overwrite", output="out.zarr")
     assert_identical(tifffile.imread("x_2.tif"), data[2])
-    fewer = export("x_{}.tif", "--overwrite", "--select=1:", output="out.zarr")
+    fewer = export("x_{}.tif", "--overwrite", "--select=1:", output="out.zarr", status=1)
     assert "x_2.tif is not of this export" in fewer.stderr
+    assert_identical(tifffile.imread("x_0.tif"), data[0])
 
 
 def test_a_lost_chunk_is_not_exported_as_zeros():

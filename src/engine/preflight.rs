@@ -22,7 +22,7 @@ use crate::output::{
     ResultLayout, Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
-use crate::source::{Holes, InputOptions};
+use crate::source::{self, Holes, InputOptions};
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
@@ -106,7 +106,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 .push((log::Level::Warn, "{} in the output is filled in only with --each".into()));
         }
         let input = job.declared.main().map(|main| &main.source.info().path);
-        let others = job.sources().skip(1).chain(notes.sides.iter().map(|side| &*side.source));
+        let InputOptions { signal_mask, flags, .. } = &options.input;
+        let masks = signal_mask.iter().chain(flags).filter_map(|path| source::open(path).ok());
+        let masks = Vec::from_iter(masks);
+        let others = notes.sides.iter().map(|side| &side.source).chain(&masks);
+        let others = job.sources().skip(1).chain(others.map(|source| &**source));
         let provenance = Provenance {
             process: job.program.name().to_owned(),
             process_version: job.program.version(),

@@ -66,7 +66,11 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         });
         fits.with_context(|| format!("cannot export '{name}'"))?;
         let (count, file_shape) = targets.split(&shape);
-        targets.check(count, &OutputPaths::of_existing(output)?, request.overwrite)?;
+        targets.check(
+            count,
+            (&OutputPaths::of_existing(output)?, files.manifest),
+            request.overwrite,
+        )?;
 
         let (dtype, mark) = missing::representation(&selected, targets.format, request.dtype)
             .with_context(|| format!("cannot export '{name}'"))?;
@@ -78,7 +82,6 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
             Some(nodata) => format!("They are written as {nodata}, the TIFF's nodata value"),
             None => "They are written as NaN".to_owned(),
         }));
-        warnings.extend(targets.warning(count));
         let mut pixel_size = None;
         if targets.format == Format::Tiff {
             warnings.extend(tiff::warning(dtype));

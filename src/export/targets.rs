@@ -1,10 +1,11 @@
 //! The names of the files that an export writes.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::output::OutputPaths;
-use crate::output::publish::cannot_write;
+use crate::output::publish::{behind_links, cannot_write, file_names, folder_of};
+use crate::output::{Manifest, OutputPaths};
 
 /// In a name, it stands for the number of the image.
 const NUMBER: &str = "{}";
@@ -13,6 +14,16 @@ const NUMBER: &str = "{}";
 pub(super) enum Format {
     Npy,
     Tiff,
+}
+
+impl Format {
+    fn of(file: &Path) -> Option<Self> {
+        match &*file.extension()?.to_string_lossy().to_lowercase() {
+            "tif" | "tiff" => Some(Self::Tiff),
+            "npy" => Some(Self::Npy),
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct Targets<'a> {
@@ -28,10 +39,9 @@ impl<'a> Targets<'a> {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let has_other_number =
             numbered.is_none() && ["{:", "{0", "%0", "%d"].iter().any(|it| name.contains(it));
-        let extension = file.extension().map(|it| it.to_string_lossy().to_lowercase());
-        let format = match (extension.as_deref(), numbered) {
-            (Some("tif" | "tiff"), _) if !has_other_number => Format::Tiff,
-            (Some("npy"), None) => Format::Npy,
+        let format = match (Format::of(file), numbered) {
+            (Some(Format::Tiff), _) if !has_other_number => Format::Tiff,
+            (Some(Format::Npy), None) => Format::Npy,
             _ => {
                 return Err(Error::usage(format!(
                     "{}: the name must be like x.tif, 'x_{NUMBER}.tif' or x.npy",
@@ -55,24 +65,51 @@ impl<'a> Targets<'a> {
         self.file.with_file_name(format!("{before}{number:0width$}{after}"))
     }
 
-    /// Of further images, which a reader of the series would take along.
-    pub(super) fn warning(&self, count: usize) -> Option<String> {
-        let others = [self.path(count, count), self.path(0, 10 * count.max(2))];
-        let other = others.into_iter().find(|it| self.numbered.is_some() && it.exists())?;
-        Some(format!("{} is not of this export, but its name fits the series", other.display()))
-    }
-
     /// Refuses before anything is written. A file that exists may be the only copy of raw data.
-    pub(super) fn check(&self, count: usize, job: &OutputPaths, overwrite: bool) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        count: usize,
+        (job, manifest): (&OutputPaths, &Manifest),
+        overwrite: bool,
+    ) -> Result<()> {
+        let read = LazyCell::new(|| manifest.files_read(folder_of(self.file)));
         for path in (0..count).map(|number| self.path(number, count)) {
-            let is_taken = !overwrite && path.metadata().is_ok_and(|found| found.len() > 0);
-            let why = match job.obstacle_to(&path) {
-                Some(why) => format!("{why}; choose another -o"),
-                None if is_taken => "it exists; choose another -o, or pass --overwrite".to_owned(),
-                None => continue,
+            let found = path.metadata().ok().filter(|found| found.len() > 0);
+            let why = match (job.obstacle_to(&path), found) {
+                (Some(why), _) => format!("{why}; choose another -o"),
+                (None, None) => continue,
+                (None, Some(found)) if read.holds(&found) => {
+                    "it is among the job's inputs, which --overwrite never replaces; choose another -o".to_owned()
+                }
+                // Not every HDF5 file that an input takes a mask or labels from is on record.
+                _ if Format::of(&behind_links(&path)).is_none() => {
+                    "it is a link to a file of another kind; choose another -o".to_owned()
+                }
+                _ if overwrite => continue,
+                _ => "it exists; choose another -o, or pass --overwrite".to_owned(),
             };
             return Err(Error::refused(format!("{}: {why}", cannot_write(&path))));
         }
-        Ok(())
+        self.check_series(count)
+    }
+
+    /// Refuses further images, which a reader of the series would take along.
+    fn check_series(&self, count: usize) -> Result<()> {
+        let Some((before, after)) = self.numbered else { return Ok(()) };
+        let is_further = |name: &String| {
+            let digits = name.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
+            let number = digits.filter(|it| it.bytes().all(|byte| byte.is_ascii_digit()));
+            number.and_then(|digits| digits.parse().ok()).is_some_and(|number| {
+                number >= count || self.path(number, count) != self.file.with_file_name(name)
+            })
+        };
+        match file_names(folder_of(self.file))?.into_iter().find(is_further) {
+            Some(other) => Err(Error::refused(format!(
+                "{}: {other} is not of this export, and would be read as part of the series; \
+                 remove such files, or choose another -o",
+                cannot_write(self.file)
+            ))),
+            None => Ok(()),
+        }
     }
 }

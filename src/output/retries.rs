@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::manifest::Retry;
 use super::wanted::{WAYS_OUT, Wanted, another_job};
-use super::{Fingerprint, Manifest, OutputPaths, Survey, random_id};
+use super::{Fingerprint, Manifest, OtherInput, OutputPaths, Survey, random_id};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, write_text_attribute};
@@ -102,6 +102,11 @@ pub(super) fn revise(
         )));
     }
     let (mut revised, provenance) = (manifest.clone(), &wanted.manifest.provenance);
+    let known = |input: &&OtherInput| {
+        manifest.provenance.other_inputs.iter().any(|it| it.path == input.path)
+    };
+    let further = provenance.other_inputs.iter().filter(|input| !known(input));
+    revised.provenance.other_inputs.extend(further.cloned());
     revised.retries.push(Retry {
         id: random_id(),
         fingerprint: fingerprint.clone(),

@@ -40,7 +40,7 @@ impl ArrayPath {
         Self { file, dataset: self.dataset.clone() }
     }
 
-    pub(super) fn within(self, folder: &Path) -> Self {
+    pub(crate) fn within(self, folder: &Path) -> Self {
         Self { file: folder.join(self.file), ..self }
     }
 
