@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from launch import run
+from stores import INDEX, assert_holds, create, fill, merge, part
 
 FRAMES = np.arange(1, 61, dtype="f4").reshape(3, 4, 5)
 
@@ -74,3 +75,47 @@ def test_export_spares_linked_files():
     shutil.copy("part.h5", "labels.h5")
     os.symlink("labels.h5", "soft.npy")
     assert_export_spares("soft.npy", cause="a file of another kind")
+
+
+@pytest.mark.parametrize("flag", ["initialized", "failed"])
+def test_a_part_that_nobody_has_filled_is_not_merged(flag):
+    create("--parts=3", "--part-shape=4,5", "--axis=first")
+    fill(part(0), FRAMES[0])
+    fill(part(2), FRAMES[2])
+    with h5py.File(part(1), "r+") as file:
+        file["flags"][:] = flag
+    before = contents()
+    for options in [[], ["--delete-parts"], ["--delete-as-it-goes"], ["-o", "out.h5"]]:
+        message = merge(*options, status=1).stderr
+        assert part(1) in message and "--absent fill" in message
+    assert contents() == before
+    merge("--absent=fill")
+    assert part(1) in merge("--delete-parts", status=1).stderr
+    merge("--absent=fill", "--delete-parts")
+    merge()
+    assert os.listdir() == [INDEX]
+    assert_holds(INDEX, FRAMES * np.float32([[[1]], [[0]], [[1]]]), ["done", flag, "done"], virtual=False)
+
+
+def test_parts_that_were_filled_without_flags_are_merged_even_with_zeros():
+    create("--shape=4,5", "--rows-per-part=2")
+    values = np.float32([[0] * 5, [0] * 5, [1] * 5, [0] * 5])
+    fill("s_00-02.h5", values[:2], "initialized")
+    fill("s_02-04.h5", values[2:], "initialized")
+    merge("--delete-parts")
+    assert_holds(INDEX, values, ["initialized"] * 4, virtual=False)
+
+
+def test_a_part_is_finished_without_values_if_it_has_the_checked_flag():
+    create("--parts=1", "--part-shape=2")
+    with h5py.File(part(0), "r+") as file:
+        file["flags"][:] = "done"
+    merge("--check-flag=done", "--delete-parts")
+    assert_holds(INDEX, np.zeros((2, 1), "f4"), ["done"], virtual=False)
+
+
+def test_a_row_that_its_worker_has_not_reached_is_not_merged():
+    create("--shape=3,5", "--rows-per-part=3")
+    with h5py.File("s_00-03.h5", "r+") as file:
+        file["data"][:2], file["flags"][0] = FRAMES[0, :2], "done"
+    assert "its row 2" in merge("--delete-parts", status=1).stderr

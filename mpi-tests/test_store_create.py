@@ -97,7 +97,7 @@ def test_status_counts_flags_and_lists_what_is_left():
 def test_h5dump_reads_the_index_and_the_merged_file():
     create("--parts=2", "--part-shape=1", "--compression=gzip")
     run(INDEX, 1, program="store_worker")
-    merge("-o", "out.h5")
+    merge("-o", "out.h5", "--absent=fill")
     for path in [INDEX, "out.h5"]:
         dump = subprocess.run(["h5dump", path], capture_output=True, text=True, check=True).stdout
         assert "0, 1000" in dump and '"initialized", "done"' in dump

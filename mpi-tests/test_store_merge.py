@@ -75,7 +75,7 @@ def test_a_merged_file_can_be_merged_again():
 def test_memory_stays_within_a_few_parts():
     def peak_megabytes(parts):
         create("--parts", parts, "--part-shape=1000,1000", "--compression=none", "--overwrite")
-        return int(merge(prefix=PRINTING_PEAK_KILOBYTES).stdout.split()[-1]) / 1000
+        return int(merge("--absent=fill", prefix=PRINTING_PEAK_KILOBYTES).stdout.split()[-1]) / 1000
 
     assert peak_megabytes(48) - peak_megabytes(1) < 16 * 4
 
@@ -88,6 +88,6 @@ def test_many_parts_need_few_open_files():
         expected[:, number], flags[number] = number, "done"
         fill(part(number), number)
     assert run("sum", INDEX, program="store_access", prefix=FEW_FILES).json == expected.sum()
-    merge("--delete-parts", prefix=FEW_FILES)
+    merge("--delete-parts", "--absent=fill", prefix=FEW_FILES)
     assert os.listdir() == [INDEX]
     assert_holds(INDEX, expected, flags, virtual=False)

@@ -62,6 +62,7 @@ def test_one_unfinished_row_makes_a_part_unfinished():
         file["flags"][0] = "done"
     assert survey()["unfinished"] == [1]
     assert paths[1] in merge("--check-flag=done", status=1).stderr
-    merge()
+    assert paths[1] in merge(status=1).stderr
+    merge("--absent=fill")
     expected = np.repeat(np.float32([1, 1, 0, 0]), 3).reshape(4, 3)
     assert_holds(INDEX, expected, ["done"] * 3 + ["initialized"], virtual=False)

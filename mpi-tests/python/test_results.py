@@ -104,3 +104,11 @@ def test_a_zarr_is_read_exported_and_known_to_be_replaced():
     sw.run("copy", data, "out.zarr", overwrite=True)
     with pytest.raises(sw.Error, match="overwritten"):
         r["result"][0]
+
+
+def test_an_export_never_replaces_the_input():
+    np.save("raw.npy", np.ones((2, 3)))
+    result = sw.run("sum", "raw.npy", "sums.h5")
+    with pytest.raises(sw.Error, match="the job's inputs"):
+        result["total"].export("raw.npy", overwrite=True)
+    np.testing.assert_array_equal(np.load("raw.npy"), np.ones((2, 3)))

@@ -110,3 +110,12 @@ def test_futures_may_lie_in_lists_and_dicts():
             "total": 15,
             "two": (4, 5),
         }
+
+
+def test_unfilled_parts_are_merged_only_on_request():
+    sw.Store.create("s_{}.h5", shape=(4, 2), rows_per_part=2, dtype="float32")
+    sw.Store("s_ALL.h5").part(0).write(np.ones((2, 2)), flag="done")
+    with pytest.raises(sw.Error, match="nobody has filled"):
+        sw.Store.merge("s_ALL.h5", delete_parts=True)
+    merged = sw.Store.merge("s_ALL.h5", delete_parts=True, absent="fill")
+    np.testing.assert_array_equal(merged[:, 0], [1, 1, 0, 0])

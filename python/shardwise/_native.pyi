@@ -72,7 +72,7 @@ class Store:
     def merge(
         index: str,
         output: str | None,
-        check_flag: str | None,
+        checks: tuple[str | None, bool],
         compression: str | None,
         deletion: tuple[bool, bool],
         overwrite: bool,

@@ -94,6 +94,7 @@ class Store:
         output: PathLike | None = None,
         *,
         check_flag: str | None = None,
+        absent: Literal["fill", "error"] = "error",
         compression: str | None = None,
         delete_parts: bool = False,
         delete_as_it_goes: bool = False,
@@ -101,12 +102,15 @@ class Store:
     ) -> "Store":
         """Makes one ordinary file of the parts, by default in place of the index, and opens it.
 
+        Parts that nobody has filled are refused, unless `absent="fill"` merges them as zeros.
         After an interruption, call it again.
         """
+        if absent not in ("fill", "error"):
+            raise UsageError(f'absent is "fill" or "error", not {absent!r}')
         path = os.fspath(index.path if isinstance(index, Store) else index)
         target = None if output is None else os.fspath(output)
-        deletion = (delete_parts, delete_as_it_goes)
-        merged = _native.Store.merge(path, target, check_flag, compression, deletion, overwrite)
+        checks, deletion = (check_flag, absent == "fill"), (delete_parts, delete_as_it_goes)
+        merged = _native.Store.merge(path, target, checks, compression, deletion, overwrite)
         return cls(merged.facts()[0])
 
     def part(self, number: int) -> "Part":

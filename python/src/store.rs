@@ -150,7 +150,7 @@ impl Store {
         py: Python<'_>,
         index: PathBuf,
         output: Option<PathBuf>,
-        check_flag: Option<String>,
+        checks: (Option<String>, bool),
         compression: Option<&str>,
         deletion: (bool, bool),
         overwrite: bool,
@@ -160,7 +160,9 @@ impl Store {
             (true, _) => Deletion::Afterwards,
             _ => Deletion::Never,
         };
-        let merger = Merger::new(index).deletion(deletion).overwrite(overwrite);
+        let (check_flag, fills_absent) = checks;
+        let absent = if fills_absent { shardwise::Absent::Fill } else { shardwise::Absent::Error };
+        let merger = Merger::new(index).absent(absent).deletion(deletion).overwrite(overwrite);
         let merger = output.into_iter().fold(merger, Merger::output);
         let merger = check_flag.into_iter().fold(merger, Merger::check_flag);
         let compression = compression.map(str::parse).transpose().or_raise()?;

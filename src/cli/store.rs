@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::array::{DType, shape_text};
 use crate::error::Result;
 use crate::output::Compression;
+use crate::source::Absent;
 use crate::store::{Deletion, Merger, NewStore, Status, Store};
 
 #[derive(Debug, Subcommand)]
@@ -82,6 +83,9 @@ pub(super) struct MergeArgs {
     /// Refuse unless every flag is this text
     #[arg(long, value_name = "TEXT")]
     check_flag: Option<String>,
+    /// Whether parts that nobody has filled are merged as zeros, or refused
+    #[arg(long, value_name = "fill|error", default_value = "error", hide_possible_values = true)]
+    absent: Absent,
     /// none, gzip[:LEVEL] or lzf [default: as the parts]
     #[arg(long)]
     compression: Option<Compression>,
@@ -123,7 +127,8 @@ fn merge(args: MergeArgs) -> Result<Store> {
         (false, true) => Deletion::Afterwards,
         (false, false) => Deletion::Never,
     };
-    let mut merge = Merger::new(args.index).deletion(deletion).overwrite(args.overwrite);
+    let mut merge =
+        Merger::new(args.index).absent(args.absent).deletion(deletion).overwrite(args.overwrite);
     if let Some(output) = args.output {
         merge = merge.output(output);
     }

@@ -70,6 +70,25 @@ impl OpenPart<'_> {
         self.contents.read(&self.in_file(&self.region()), &self.in_file(region))
     }
 
+    /// Whether its file has stored any values. HDF5 gives them room only at the first write.
+    pub(super) fn is_written(&self) -> bool {
+        self.contents.data.storage_size() > 0
+    }
+
+    /// The first of the chosen rows, as its flags count them, that holds nothing but zeros.
+    pub(super) fn first_zero_row(
+        &self,
+        is_chosen: impl Fn(usize) -> bool,
+    ) -> Result<Option<usize>> {
+        let rows = self.store.geometry.flags_of(self.number).len();
+        if !(0..rows).any(&is_chosen) {
+            return Ok(None);
+        }
+        let values = self.read(&self.region())?;
+        let mut rows = values.chunks(values.len() / rows).enumerate();
+        Ok(rows.position(|(row, bytes)| is_chosen(row) && bytes.iter().all(|&byte| byte == 0)))
+    }
+
     /// Fails if the data cannot be read.
     pub(super) fn check(&self) -> Result<()> {
         self.stored().map_or_else(|| self.read(&self.region()).map(drop), |chunk| chunk.check())

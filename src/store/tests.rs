@@ -4,7 +4,7 @@ use ndarray::{Array, ArrayD, ArrayViewMutD, Axis, IxDyn, Slice};
 use num_complex::Complex32;
 
 use super::*;
-use crate::{Compression, DType, ErrorKind};
+use crate::{Absent, Compression, DType, ErrorKind};
 
 fn slice_of<'a>(array: &'a mut ArrayD<i32>, slice: &[Range<usize>]) -> ArrayViewMutD<'a, i32> {
     array.slice_each_axis_mut(|axis| Slice::from(slice[axis.axis.index()].clone()))
@@ -52,7 +52,8 @@ fn any_slice_is_read_and_written_before_and_after_a_merge() {
         flags[start..].fill("gut ✓".to_owned());
 
         let deletion = [Deletion::Afterwards, Deletion::AsItGoes][case % 2];
-        let merged = Merger::new(store.path()).deletion(deletion).run().unwrap();
+        let merged =
+            Merger::new(store.path()).absent(Absent::Fill).deletion(deletion).run().unwrap();
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         exercise(&merged, &mut model, &mut random);
         merged.set_flags(0..1, "first").unwrap();

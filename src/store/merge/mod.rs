@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 
 use delete::{Originals, make_durable};
 
-use super::Store;
 use super::index::file_name;
 use super::reader::{OpenPart, Reader};
 use super::whole::{follow_link, unfinished_path};
+use super::{INITIAL_FLAG, Store};
 use crate::error::{Error, Result};
 use crate::output::Compression;
 use crate::output::publish::remove_drafts_of;
+use crate::source::Absent;
 
 /// What a [`Merger`] does with the parts. An index that is not replaced goes with them, since it
 /// would read as fill values.
@@ -34,14 +35,15 @@ pub enum Deletion {
 
 /// Merges a store into one ordinary file with the same `data` and `flags`.
 ///
-/// A wrong flag, or a part that is missing, unreadable or of another shape or type, is an error
-/// that names the part and changes nothing. After any interruption, run the same merge again.
+/// A wrong flag, or a part that is unfilled, missing, unreadable or of another shape or type, is an
+/// error that names the part and changes nothing. After any interruption, run the same merge again.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is merged before `run`"]
 pub struct Merger {
     index: PathBuf,
     output: Option<PathBuf>,
     flag: Option<String>,
+    absent: Absent,
     compression: Option<Compression>,
     deletion: Deletion,
     overwrite: bool,
@@ -54,6 +56,7 @@ impl Merger {
             index: index.into(),
             output: None,
             flag: None,
+            absent: Absent::Error,
             compression: None,
             deletion: Deletion::Never,
             overwrite: false,
@@ -68,6 +71,12 @@ impl Merger {
     /// Refuses to merge unless every flag is `flag`.
     pub fn check_flag(self, flag: impl Into<String>) -> Self {
         Self { flag: Some(flag.into()), ..self }
+    }
+
+    /// What to do about parts that nobody has filled. By default they are refused, unless they have
+    /// the flag of [`Merger::check_flag`]. [`Absent::Fill`] merges them as zeros.
+    pub fn absent(self, absent: Absent) -> Self {
+        Self { absent, ..self }
     }
 
     /// Compresses this way. By default chunks are copied as they are, in the first part's way.
@@ -89,6 +98,9 @@ impl Merger {
     /// Merges, or finishes an earlier merge, and returns the merged store.
     pub fn run(&self) -> Result<Store> {
         self.compression.map(Compression::check_for_store).transpose()?;
+        if self.absent == Absent::Skip {
+            return Err(Error::usage("a merge cannot skip a part, so --absent is fill or error"));
+        }
         let index = follow_link(&self.index)?;
         let target = match &self.output {
             Some(output) if !is_same_file(output, &index) => follow_link(output)?,
@@ -182,12 +194,20 @@ impl Merger {
         }
     }
 
-    /// Finds what can be found without reading any data, so that a refusal comes quickly.
+    /// Finds what can be found without reading all the data, so that a refusal comes quickly.
     fn check_parts(&self, reader: &Reader<'_>, originals: &Originals) -> Result<()> {
         reader.store.geometry.check().map_err(Error::input)?;
+        let own_files = Reader::new(&originals.parts)?;
         let check = |number| {
             originals.refuse_open(number)?;
-            reader.with_part(number, |piece| checked_flags(piece, self.flag.as_deref()))
+            // In a merged file an unfilled part has become zeros, and only its own file tells.
+            let exists = originals.exists(number);
+            let reader = if exists { &own_files } else { reader };
+            reader.with_part(number, |piece| {
+                let flags = checked_flags(piece, self.flag.as_deref())?;
+                let is_in_doubt = exists && self.flag.is_none() && self.absent != Absent::Fill;
+                if is_in_doubt { check_filled(piece, &flags) } else { Ok(()) }
+            })
         };
         let mut faults = (0..reader.store.part_count()).filter_map(|number| check(number).err());
         match (faults.next(), faults.count()) {
@@ -254,6 +274,24 @@ fn checked_flags(piece: &OpenPart<'_>, expected: Option<&str>) -> Result<Vec<Str
         Some((text, flag)) => Err(Error::input(format!("it has the flag {flag:?}, not {text:?}"))),
         None => Ok(flags),
     }
+}
+
+/// A worker need not set flags, so a part whose values were written counts as filled.
+fn check_filled(piece: &OpenPart<'_>, flags: &[String]) -> Result<()> {
+    let is_initial = |flag: &String| flag == INITIAL_FLAG;
+    let what = match (piece.is_written(), flags.iter().all(is_initial)) {
+        (false, true) => "nobody has filled it".to_owned(),
+        (false, false) => {
+            "its values were never written, and no --check-flag says that it is finished".to_owned()
+        }
+        (true, true) => return Ok(()),
+        // This worker sets the flag of each row that it fills, so it has stopped or is still at it.
+        (true, false) => match piece.first_zero_row(|row| is_initial(&flags[row]))? {
+            Some(row) => format!("nobody has filled its row {row}"),
+            None => return Ok(()),
+        },
+    };
+    Err(Error::refused(format!("{what}. Fill it, or pass --absent fill to merge zeros")))
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
