@@ -41,7 +41,9 @@ def test_export_spares_the_input_by_any_name(output):
     np.testing.assert_array_equal(np.load("other.npy"), FRAMES[1:])
 
 
-@pytest.mark.parametrize("later", [[], ["--then", "copy", "--signal-axes=0"]], ids=["one", "stages"])
+@pytest.mark.parametrize(
+    "later", [[], ["--then", "copy", "--signal-axes=0"]], ids=["one", "stages"]
+)
 def test_export_spares_all_that_was_read_beside_the_input(later):
     arrays = {"mask": np.ones(3), "signal-mask": FRAMES[0], "flags": 0 * FRAMES, "flats": FRAMES}
     if later:
@@ -94,7 +96,9 @@ def test_a_part_that_nobody_has_filled_is_not_merged(flag):
     merge("--absent=fill", "--delete-parts")
     merge()
     assert os.listdir() == [INDEX]
-    assert_holds(INDEX, FRAMES * np.float32([[[1]], [[0]], [[1]]]), ["done", flag, "done"], virtual=False)
+    assert_holds(
+        INDEX, FRAMES * np.float32([[[1]], [[0]], [[1]]]), ["done", flag, "done"], virtual=False
+    )
 
 
 def test_parts_that_were_filled_without_flags_are_merged_even_with_zeros():
@@ -119,3 +123,64 @@ def test_a_row_that_its_worker_has_not_reached_is_not_merged():
     with h5py.File("s_00-03.h5", "r+") as file:
         file["data"][:2], file["flags"][0] = FRAMES[0, :2], "done"
     assert "its row 2" in merge("--delete-parts", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        *((name, "`export`") for name in ["x.tif", "x.ome.TIFF", "x.npz", "x.hspy", "x.Mrc"]),
+        *((name, "`export`") for name in ["x.fits", "x.dm4", "x.emd", "x.csv", "x.h5.gz"]),
+        ("x.png", "`preview`"),
+        ("x.zspy", ".zarr"),
+        ("x.ZARR", ".zarr"),
+        ("{}.h5", "--each"),
+        ("{}.zarr", "--each"),
+        ("{}/x.h5", "--each"),
+    ],
+)
+def test_a_misleading_output_name_is_refused(name, advice):
+    np.save("in.npy", FRAMES)
+    assert advice in run("run", "sum", "in.npy", "-o", name, status=2).stderr
+    assert os.listdir() == ["in.npy"]
+
+
+def test_no_other_way_leads_to_such_a_name():
+    np.save("in.npy", FRAMES)
+    tifffile.imwrite("raw.tif", FRAMES[0])
+    os.symlink("raw.tif", "link.h5")
+    run("run", "sum", "in.npy", "-o", "out.h5")
+    create("--parts=1", "--part-shape=2")
+    before = contents(), sorted(os.listdir())
+    for line in [
+        "plan sum in.npy -o x.tif",
+        "run sum in.npy -o raw.tif --overwrite",
+        "run sum in.npy -o link.h5 --overwrite",
+        "run copy in.npy --then sum --signal-axes=0 -o x.tif",
+        "run sum i*.npy --each -o new/{}.tif",
+        "submit --dry-run -- run sum in.npy -o x.tif",
+        "store create t_{}.npy --parts=1 --part-shape=2 --dtype=uint8",
+        f"store merge {INDEX} --absent=fill -o x.npy",
+    ]:
+        assert "plain HDF5" in run(*line.split(), status=2).stderr
+    assert "PNG" in run("preview", "out.h5", "-o", "x.jpg", status=1).stderr
+    assert (contents(), sorted(os.listdir())) == before
+
+
+@pytest.mark.parametrize("name", ["x.hdf5", "x.nxs", "x.nc", "x.v2", "x", "x.tif.h5"])
+def test_other_names_give_hdf5(name):
+    np.save("in.npy", FRAMES)
+    run("run", "copy", "in.npy", "-o", name)
+    with h5py.File(name) as file:
+        np.testing.assert_array_equal(file["results/data"], FRAMES)
+
+
+@pytest.mark.parametrize("name", ["x.tif", "{}.h5"])
+def test_a_job_that_has_such_a_name_goes_on(name):
+    np.save("in.npy", FRAMES)
+    run("run", "copy", "in.npy", "-o", "x.h5", "--time-limit=0", status=75)
+    os.rename("x.h5.shards", f"{name}.shards")
+    run("run", "copy", "in.npy", "-o", name, "--delete-shards")
+    assert run("run", "copy", "in.npy", "-o", name, "--json").json["computed"] == 0
+    run("run", "copy", "in.npy", "-o", name, "--overwrite")
+    with h5py.File(name) as file:
+        np.testing.assert_array_equal(file["results/data"], FRAMES)

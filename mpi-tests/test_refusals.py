@@ -17,7 +17,7 @@ from trial import IN_ORDER, ROWS, calls, errors, run, start, tool
 BAD = {
     "no file": (["rows", "absent.h5::/data"], OUT, 1, "absent.h5"),
     "no dataset": (["rows", "in.h5::/dat"], OUT, 1, "/dat"),
-    "not HDF5": (["rows", "notes.txt::/data"], OUT, 1, "notes.txt"),
+    "not HDF5": (["rows", "notes.log::/data"], OUT, 1, "notes.log"),
     "strings": (["rows", "words.h5::/data"], OUT, 1, "string"),
     "complex to real": (["rows", "complex.h5::/data"], OUT, 1, "complex"),
     "no input": (["rows"], OUT, 2, "needs an input"),
@@ -35,7 +35,7 @@ BAD = {
     "no folder": (ROWS, "absent/out.h5", 1, "absent"),
     "a folder": (ROWS, "folder", 1, "not a regular file"),
     "long name": (ROWS, "x" * 252, 1, "too long"),
-    "foreign file": (ROWS, "notes.txt", 1, "--overwrite"),
+    "foreign file": (ROWS, "notes.log", 1, "--overwrite"),
     "foreign HDF5": (ROWS, "words.h5", 1, "--overwrite"),
     "the input": ([*ROWS, "--overwrite"], "in.h5", 1, "reads as an input"),
     "a link to it": ([*ROWS, "--overwrite"], "link.h5", 1, "reads as an input"),
@@ -58,7 +58,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing_behind(case, ranks):
     save("dark.h5", np.ones(5))
     save("complex.h5", np.ones((2, 2), "c8"))
     save("words.h5", np.array([["a", "b"]], h5py.string_dtype()))
-    Path("notes.txt").write_text("not HDF5")
+    Path("notes.log").write_text("not HDF5")
     Path("link.h5").symlink_to("in.h5")
     Path("folder").mkdir()
     before = snapshot(), sorted(os.listdir())

@@ -95,16 +95,6 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 "every position is masked, so nothing is computed".into(),
             ));
         }
-        let extension = options.output.as_ref().and_then(|it| it.extension()?.to_str());
-        if let Some(extension @ ("tif" | "tiff" | "npy")) = extension {
-            let text =
-                format!("the output is HDF5, whatever its name; `export` writes .{extension}");
-            remarks.push((log::Level::Warn, text));
-        }
-        if options.output.as_ref().is_some_and(|it| it.to_string_lossy().contains("{}")) {
-            remarks
-                .push((log::Level::Warn, "{} in the output is filled in only with --each".into()));
-        }
         let input = job.declared.main().map(|main| &main.source.info().path);
         let InputOptions { signal_mask, flags, .. } = &options.input;
         let masks = signal_mask.iter().chain(flags).filter_map(|path| source::open(path).ok());

@@ -12,6 +12,7 @@ mod differences;
 mod failed_positions;
 mod failures;
 mod file_systems;
+pub(crate) mod foreign_names;
 mod form;
 pub(crate) mod format;
 pub(crate) mod input_files;

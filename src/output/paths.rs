@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::foreign_names::check_name_of_output;
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
-use super::{Manifest, zarr};
+use super::{Manifest, Record, zarr};
 use crate::error::{Context, Error, Result};
 
 pub(crate) const REDUCED: &str = "reduced.h5";
@@ -152,8 +153,33 @@ impl OutputPaths {
             .then_some("it exists and is not a regular file")
     }
 
+    /// Refuses a name that would mislead, unless a job has it already.
+    pub(crate) fn check_name(&self) -> Result<()> {
+        let is_zarr = |name: &Path| name.to_string_lossy().ends_with(zarr::EXTENSION);
+        let check = |name: &Path| {
+            // A folder that exists may have any name.
+            let mut new_parts =
+                name.ancestors().skip(1).take_while(|it| !it.is_dir()).chain([name]);
+            if new_parts
+                .any(|it| it.file_name().is_some_and(|it| it.to_string_lossy().contains("{}")))
+            {
+                return Err(Error::usage(format!(
+                    "{}: {{}} in the output is filled in only with --each; add that, or choose another name",
+                    cannot_write(name)
+                )));
+            }
+            if is_zarr(name) { Ok(()) } else { check_name_of_output(name) }
+        };
+        // Through a link, the file has two names.
+        match check(&self.folder.with_extension("")).and_then(|()| check(&self.monolithic)) {
+            Err(_) if self.folder.is_dir() || Record::read(&self.monolithic).is_ok() => Ok(()),
+            checked => checked,
+        }
+    }
+
     /// Refuses a place where the files could not be put.
     pub(crate) fn check_usable(&self) -> Result<()> {
+        self.check_name()?;
         let refuse =
             |why: String| Err(Error::io(format!("{}: {why}", cannot_write(&self.monolithic))));
         let parent = folder_of(&self.monolithic);

@@ -8,6 +8,7 @@ use super::Preview;
 use super::canvas::Canvas;
 use crate::error::{Context, Error, Result};
 use crate::output::OutputPaths;
+use crate::output::foreign_names::foreign_extension;
 use crate::output::publish::{Draft, cannot_write};
 
 const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
@@ -18,6 +19,9 @@ pub(super) fn check(file: &Path, job: &OutputPaths) -> Result<()> {
         |why| Err(Error::refused(format!("{}: {why}; choose another -o", cannot_write(file))));
     if let Some(why) = job.obstacle_to(file) {
         return refuse(why);
+    }
+    if foreign_extension(file).is_some_and(|extension| extension != "png") {
+        return refuse("a picture is a PNG, and that name is of another format");
     }
     let mut start = Vec::new();
     match file.metadata() {

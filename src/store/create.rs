@@ -10,6 +10,7 @@ use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::output::Compression;
+use crate::output::foreign_names::check_name_of_hdf5;
 use crate::output::publish::{
     Draft, cannot_write, folder_of, publish_hdf5, remove_if_present, sync_folder,
 };
@@ -81,6 +82,7 @@ impl NewStore {
     /// An interrupted creation can simply be run again.
     pub fn create(&self) -> Result<Store> {
         let store = self.plan()?;
+        check_name_of_hdf5(&self.pattern)?;
         create_folder(store.folder())?;
         if self.overwrite {
             delete_old(&store)?;

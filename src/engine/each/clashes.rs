@@ -19,6 +19,7 @@ pub(super) fn check<T>(jobs: &[EachJob<T>], pattern: &Path, template: &Template)
     let (mut places, mut files) = (HashMap::new(), HashMap::new());
     for (input, output) in outputs() {
         let paths = OutputPaths::new(output)?;
+        paths.check_name()?;
         files.extend(identity(output).map(|file| (file, input)));
         for place in [&paths.monolithic, &paths.folder] {
             if let Some(other) = places.insert(resolved(place), input) {

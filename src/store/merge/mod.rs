@@ -15,6 +15,7 @@ use super::whole::{follow_link, unfinished_path};
 use super::{INITIAL_FLAG, Store};
 use crate::error::{Error, Result};
 use crate::output::Compression;
+use crate::output::foreign_names::check_name_of_hdf5;
 use crate::output::publish::remove_drafts_of;
 use crate::source::Absent;
 
@@ -106,6 +107,10 @@ impl Merger {
             Some(output) if !is_same_file(output, &index) => follow_link(output)?,
             _ => index.clone(),
         };
+        if !unfinished_path(&target).exists() && target != index {
+            check_name_of_hdf5(&target)
+                .or_else(|error| Store::load(&target).map(drop).or(Err(error)))?;
+        }
         let starts_afresh = self.overwrite && index != target && index.exists();
         if unfinished_path(&target).exists() && !starts_afresh {
             self.resume(&index, &target)?;
