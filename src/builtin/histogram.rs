@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use half::f16;
+
 use super::typed::{Hooks, State};
 use super::values::{EvenBins, finite_numbers};
 use crate::DType;
@@ -32,6 +34,13 @@ fn parse_range(text: &str) -> Result<Range<f64>, &'static str> {
     ends.map(|[low, high]| low..high).map_err(|_| "expected LOW:HIGH, such as 0:100")
 }
 
+/// `f16::from_f64` may round twice, by way of `f32`.
+fn nearest_float16(value: f64) -> f64 {
+    let exponent = libm::ilogb(value).max(f16::MIN_EXP - 1);
+    let spacing = libm::scalbn(1.0, exponent + 1 - f16::MANTISSA_DIGITS as i32);
+    f16::from_f64((value / spacing).round_ties_even() * spacing).into()
+}
+
 struct Counter {
     values: Input<f64, Ix2>,
     bins: EvenBins,
@@ -51,8 +60,17 @@ impl Process for Histogram {
         plan.physical_values()?;
         let (values, mut bins) = (plan.positions()?, EvenBins::new(plan, self.bins, start..end)?);
         // So NumPy has them, and a value that was written as an edge lies on it.
-        if plan.stored_type()? == DType::F32 {
-            bins.edges.iter_mut().for_each(|edge| *edge = f64::from(*edge as f32));
+        match plan.stored_type()? {
+            DType::F32 => bins.edges.iter_mut().for_each(|edge| *edge = f64::from(*edge as f32)),
+            DType::F16 => {
+                let rounded: Vec<_> = bins.edges.iter().copied().map(nearest_float16).collect();
+                // NumPy refuses bins that are finer than the type. Those keep their exact edges.
+                if rounded != bins.edges && rounded.is_sorted_by(|low, high| low < high) {
+                    plan.note_method("the type of the edges", "float16");
+                    bins.edges = rounded;
+                }
+            }
+            _ => {}
         }
         let (counts, edges) =
             (plan.sum("counts", [self.bins])?, plan.summary("edges", [self.bins + 1])?);

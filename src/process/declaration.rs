@@ -167,6 +167,8 @@ pub(crate) struct Declaration {
     pub state_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
     pub other_reference: Option<String>,
+    /// See [`Plan::note_method`](super::Plan::note_method).
+    pub methods: BTreeMap<String, String>,
     /// The hook runs in an interpreter: one call at a time, and on copies of the unit's arrays.
     #[serde(skip)]
     pub is_interpreted: bool,
@@ -207,6 +209,7 @@ impl Default for Declaration {
             memory_multiplier: 1.0,
             state_bytes: 0,
             other_reference: None,
+            methods: BTreeMap::new(),
             is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,

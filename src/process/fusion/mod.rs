@@ -136,6 +136,8 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     all.is_interpreted |= own.is_interpreted;
     all.warnings.extend(own.warnings.iter().cloned());
     all.reads.extend(own.reads.clone());
+    all.methods
+        .extend(own.methods.iter().map(|(what, how)| (format!("{what} in {name}"), how.clone())));
     if let Some(choice) = &own.other_reference {
         all.other_reference.get_or_insert_default().push_str(&format!("{choice} for {name};"));
     }

@@ -66,6 +66,12 @@ impl<'p> Plan<'p> {
         }
     }
 
+    /// Adds to the fingerprint of a job that an earlier release computed in another way. A new
+    /// version of the process would refuse all its other stored jobs too.
+    pub(crate) fn note_method(&mut self, what: &str, how: &str) {
+        self.declared.methods.insert(what.to_owned(), how.to_owned());
+    }
+
     /// Whether the job that is being resumed has a reduction of this name.
     pub(crate) fn resumes_with(&self, reduction: &str) -> bool {
         self.reading.inputs.output.stored_reductions.iter().any(|name| name == reduction)

@@ -74,6 +74,9 @@ pub(crate) fn fingerprint(
     for (index, applied) in declared.reads.notes.applied.iter().cloned().enumerate() {
         note(format!("{}, number {}", Fingerprint::VALUES, index + 1), applied);
     }
+    for (what, how) in &declared.methods {
+        note(what.clone(), how.clone());
+    }
     if let Some(choice) = &declared.other_reference {
         note("the reference that replaces an unreadable first measurement".into(), choice.clone());
     }

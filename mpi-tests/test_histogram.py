@@ -1,0 +1,45 @@
+"""`histogram` has NumPy's edges and counts, for every type."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from results import compute, save
+
+EVERY_FLOAT16 = np.arange(1 << 16, dtype="u2").view("f2").reshape(16, -1)
+
+
+def histogram(data, bins, low, high):
+    return compute("histogram", save(data), f"--bins={bins}", f"--range={low!r}:{high!r}")
+
+
+def assert_as_numpy(data, bins, low, high):
+    found = histogram(data, bins, low, high)
+    with np.errstate(over="ignore", invalid="ignore"):
+        counts, edges = np.histogram(data, bins, (low, high))
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)
+
+
+@pytest.mark.parametrize("dtype", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split())
+def test_values_on_and_beside_the_edges(dtype):
+    edges = np.linspace(0.1, 99.1, 31)
+    data = np.concatenate([edges, np.arange(101)]).astype(dtype)
+    beside = [np.nextafter(data, it) for it in (0, 200)] if dtype[0] == "f" else []
+    assert_as_numpy(np.stack([data, *beside]), 30, 0.1, 99.1)
+
+
+@pytest.mark.parametrize(
+    ("bins", "low", "high"),
+    [(10, 0.0, 1.0), (77, -3.3, 1000.7), (7, -1e-6, 2e-6), (3, 0.0, 1 + 2**-11 + 2**-40)],
+    ids=["tenths", "wide", "subnormal", "near-a-tie"],
+)
+def test_every_float16(bins, low, high):
+    assert_as_numpy(EVERY_FLOAT16, bins, low, high)
+
+
+def test_bins_too_fine_for_float16_keep_exact_edges():
+    found = histogram(EVERY_FLOAT16, 5000, 0.0, 1.0)
+    with np.errstate(invalid="ignore"):
+        counts, edges = np.histogram(EVERY_FLOAT16.astype("f8"), 5000, (0, 1))
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)
