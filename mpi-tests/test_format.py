@@ -238,3 +238,27 @@ def test_a_job_of_format_2_opens_and_resumes(name, state):
     assert report["reused"] > 0 and (report["computed"] > 0) == (state == "partial")
     launch.run("run", *arguments.split(), "-o", "fresh.h5", program=program)
     assert_same(read(output), read("fresh.h5"))
+
+
+@pytest.mark.parametrize(
+    ("words", "is_computed_as_before"),
+    [
+        ("histogram --bins=10 --range=0:1", False),
+        ("copy --then histogram --bins=10 --range=0:1", False),
+        ("histogram --bins=8 --range=0:1", True),
+        ("snip --select=:,5:", False),
+        ("snip --select=1:,:50", True),
+        ("xrf-roi --roi=a=0.1:0.3 --select=:,::2", False),
+        ("xrf-roi --roi=a=0.1:0.3 --channels=5:50", True),
+        ("xrf-fit --model=model.npy --select=:,5:", False),
+        ("xrf-fit --model=model.npy --select=:,5: --no-snip", True),
+    ],
+)
+def test_only_a_job_that_is_now_computed_otherwise_has_its_method_in_the_fingerprint(
+    words, is_computed_as_before
+):
+    np.save("in.npy", np.ones((2, 60), "f2"))
+    np.save("model.npy", np.ones((55, 1)))
+    launch.run("run", *words.split(), "in.npy", "-o", OUT)
+    manifest = Path(FOLDER, "manifest.json").read_text()
+    assert is_computed_as_before == (not re.search("type of the edges|numbering of", manifest))

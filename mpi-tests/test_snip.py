@@ -86,7 +86,9 @@ def test_the_last_signal_axis_holds_the_channels():
 def test_select_and_mask():
     data, mask = counts((4, 3), 200), np.arange(12).reshape(4, 3) % 5 > 0
     background = snip(data, "--select", "1:,:,30:180", "--mask", save(mask, "mask"))
-    assert_background(background[mask[1:]], data[1:, :, 30:180][mask[1:]])
+    # PyXRF takes its offset for the noise too. This one gives the windows of channels 30 and on.
+    offset = np.roots([1 / (8 * np.log(2)), 0.0296, -0.0296 * 0.3]).max()
+    assert_background(background[mask[1:]], data[1:, :, 30:180][mask[1:]], e_offset=offset)
     assert np.isnan(background[~mask[1:]]).all()
 
 

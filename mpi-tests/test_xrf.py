@@ -148,7 +148,7 @@ def test_same_bits_on_any_ranks_threads_and_units():
         (np.ones((6, 128)), [], ["(6, 128)", "(128, lines)"]),
         (np.ones((128, 6)), ["--channels", "8:100"], ["(128, 6)", "(92, lines)"]),
         (np.ones((128, 0)), [], ["(128, 0)"]),
-        (np.ones(128), [], ["(128)", "(128, lines)"]),
+        (np.ones(128), [], ["(128,)", "(128, lines)"]),
         (np.full((128, 2), np.nan), [], ["NaN at (0, 0)"]),
         (np.ones((128, 2)), ["--lines", "Fe"], ["1 names", "2 columns"]),
         (np.ones((129, 2)), ["--channels", "0:129"], ["0:129", "128 channels"]),
@@ -176,9 +176,3 @@ def test_an_unfit_model_is_refused_up_front(matrix, flags, words):
 def test_bad_flags_are_usage_errors(flags, message):
     args = [save(counts((2,), 128)), *flags.split()]
     assert message in run("run", "xrf-roi", *args, "-o", "out.h5", status=2).stderr
-
-
-def test_a_selection_that_moves_the_channels_gets_a_warning():
-    job = ["plan", "xrf-roi", save(np.ones((2, 50))), "--roi=Fe=0.1:0.2"]
-    assert "--channels leaves them" in run(*job, "--select=:,5:").stderr
-    assert "--channels leaves them" not in run(*job, "--select=1:,:40").stderr

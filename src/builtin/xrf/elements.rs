@@ -1,8 +1,8 @@
 //! The flags that name elements, and their lines' places in a spectrum.
 
 use std::f64::consts::LN_2;
-use std::ops::Range;
 
+use super::channels::Channels;
 use super::family::Family;
 use super::{Snip, check_number};
 use crate::prelude::*;
@@ -78,16 +78,15 @@ impl Elements {
         &self,
         plan: &mut Plan<'_>,
         calibration: &Snip,
-        channels: &Range<usize>,
+        channels: Channels,
     ) -> Result<Placed> {
         let incident = self.check()?;
-        plan.reserve_memory(channels.len().saturating_mul(size_of::<f64>()));
-        let energies: Vec<_> = channels.clone().map(|at| calibration.energy(at)).collect();
-        let Range { start, end } = *channels;
+        plan.reserve_memory(channels.len.saturating_mul(size_of::<f64>()));
+        let energies: Vec<_> = channels.numbers().map(|at| calibration.energy(at)).collect();
         if let Some(at) = energies.windows(2).position(|pair| pair[1] <= pair[0]) {
             return Err(Error::usage(format!(
                 "the energy stops rising at channel {}; check --e-quadratic and --channels",
-                start + at
+                channels.number(at)
             )));
         }
         let (first, last) = (energies[0], energies[energies.len() - 1]);
@@ -98,12 +97,12 @@ impl Elements {
             if !(first..=last).contains(&main) {
                 return Err(Error::usage(format!(
                     "--elements {name}: its main line, at {main:.3} keV, is outside the spectrum. \
-                     Channels {start}:{end} span {first:.3} to {last:.3} keV; check --signal-axes, \
+                     Channels {channels} span {first:.3} to {last:.3} keV; check --signal-axes, \
                      --channels, --e-offset and --e-linear"
                 )));
             }
-            let at = start + energies.partition_point(|&energy| energy < main);
-            let step = calibration.energy(at + 1) - calibration.energy(at);
+            let at = channels.number(energies.partition_point(|&energy| energy < main));
+            let step = calibration.energy(at + channels.step) - calibration.energy(at);
             let fwhm = (8.0 * LN_2).sqrt() * self.sigma(main);
             if step > 2.0 * fwhm {
                 return Err(Error::usage(format!(

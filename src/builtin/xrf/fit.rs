@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
+use ndarray::Slice;
+
+use super::channels::Channels;
 use super::model::Model;
 use super::net::{GROUP, NetSpectra, parse_channels};
 use super::peaks::{self, Compton, SCATTER};
 use super::{Elements, Snip, check_number};
+use crate::array::shape_text;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
@@ -93,46 +97,60 @@ impl XrfFit {
         Err(Error::usage(problem))
     }
 
-    fn build_matrix(
-        &self,
-        plan: &mut Plan<'_>,
-        channels: &Range<usize>,
-    ) -> Result<ArcArray<f64, Ix2>> {
+    fn build_matrix(&self, plan: &mut Plan<'_>, channels: Channels) -> Result<ArcArray<f64, Ix2>> {
         let (angle, width) =
             (self.compton_angle.unwrap_or(90.0), self.compton_width.unwrap_or(2.0));
         check_number("compton-angle", angle, (0.0..=180.0).contains(&angle), " from 0 to 180")?;
         check_number("compton-width", width, width >= 1.0, " of at least 1")?;
         let placed = self.elements.place(plan, &self.snip, channels)?;
-        let shape = (channels.len(), placed.families.len() + SCATTER.len());
+        let shape = (channels.len, placed.families.len() + SCATTER.len());
         plan.reserve_memory(Model::bytes(shape, GROUP) + shape.0 * shape.1 * size_of::<f64>());
         Ok(peaks::matrix(&self.elements, &placed, &Compton { angle, width }).into_shared())
     }
 
-    fn read_model(&self, plan: &mut Plan<'_>, channels: &Range<usize>) -> Result<Model> {
+    /// The model's rows for the channels in use.
+    fn read_matrix(&self, plan: &mut Plan<'_>, spectra: &NetSpectra) -> Result<ArcArray<f64, Ix2>> {
         let (path, matrix) = (&self.model, plan.side::<f64, IxDyn>(&self.model)?);
-        if !matches!(*matrix.shape(), [rows, lines] if rows == channels.len() && lines > 0) {
-            let shape: Vec<_> = matrix.shape().iter().map(usize::to_string).collect();
-            let (shape, Range { start, end }, rows) = (shape.join(", "), channels, channels.len());
-            return Err(Error::input(format!(
-                "the model {path} has shape ({shape}), but channels {start}:{end} need the shape \
-                 ({rows}, lines); see --channels"
-            )));
-        }
+        let (Range { start, end }, in_use) = (spectra.asked.clone(), spectra.in_use);
+        let rows = match *matrix.shape() {
+            [rows, (1..)] if rows == end - start => {
+                Slice::from(in_use.first - start..=in_use.last() - start)
+                    .step_by(in_use.step as isize)
+            }
+            // It is cut already. After a reversal nothing would tell which way its rows run.
+            [rows, (1..)] if rows == in_use.len && !spectra.axis.is_reversed => Slice::from(..),
+            _ => {
+                let (shape, rows) = (shape_text(matrix.shape()), end - start);
+                return Err(Error::input(format!(
+                    "the model {path} has shape {shape}, but channels {start}:{end} need the shape \
+                     ({rows}, lines); see --channels"
+                )));
+            }
+        };
         let matrix = matrix.into_dimensionality::<Ix2>()?;
         if let Some((at, value)) = matrix.indexed_iter().find(|(_, value)| !value.is_finite()) {
             return Err(Error::input(format!("the model {path} holds {value} at {at:?}")));
         }
+        Ok(matrix.slice_axis_move(Axis(0), rows))
+    }
+
+    fn factor(
+        &self,
+        plan: &mut Plan<'_>,
+        matrix: &ArcArray<f64, Ix2>,
+        channels: Channels,
+    ) -> Model {
         plan.reserve_memory(Model::bytes(matrix.dim(), GROUP));
         let model = Model::new(matrix.view());
         let absent: Vec<_> = model.absent_lines().map(|line| line.to_string()).collect();
         if !absent.is_empty() {
-            let (absent, Range { start, end }) = (absent.join(", "), channels);
+            let (absent, path) = (absent.join(", "), &self.model);
             plan.warn(format!(
-                "column(s) {absent} of the model {path} are zero in all of channels {start}:{end}, \
+                "column(s) {absent} of the model {path} are zero in all of channels {channels}, \
                  so those lines lie outside the spectrum and get weight 0"
             ));
         }
-        Ok(model)
+        model
     }
 
     fn line_axis(&self, plan: &mut Plan<'_>, lines: usize) -> Result<Coordinate> {
@@ -175,15 +193,18 @@ impl Process for XrfFit {
         let channels = self.channels.clone();
         let spectra =
             NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
-        let has_gaps = spectra.missing.is_some();
+        let numbers_matter = !self.no_snip || !self.elements.is_empty() || self.channels.is_some();
+        if numbers_matter || spectra.axis.is_reversed {
+            spectra.axis.note_if_moved(plan);
+        }
         let (model, matrix) = if self.elements.is_empty() {
-            let model = self.read_model(plan, &spectra.channels)?;
-            (model, has_gaps.then(|| plan.side(&self.model)).transpose()?)
+            let matrix = self.read_matrix(plan, &spectra)?;
+            (self.factor(plan, &matrix, spectra.in_use), matrix)
         } else {
-            let matrix = self.build_matrix(plan, &spectra.channels)?;
-            (Model::new(matrix.view()), has_gaps.then_some(matrix))
+            let matrix = self.build_matrix(plan, spectra.in_use)?;
+            (Model::new(matrix.view()), matrix)
         };
-        let gapped = matrix.map(|matrix| Gapped::new(plan, matrix));
+        let gapped = spectra.missing.is_some().then(|| Gapped::new(plan, matrix));
         let lines = Some((model.lines(), self.line_axis(plan, model.lines())?));
         let weights = spectra.output(plan, "weights", lines, |it| {
             if self.elements.is_empty() {

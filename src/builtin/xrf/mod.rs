@@ -1,6 +1,7 @@
 //! X-ray fluorescence: the quantities that PyXRF computes.
 
 mod background;
+mod channels;
 mod detectors;
 mod elements;
 mod family;
@@ -28,16 +29,4 @@ fn check_number(flag: &str, value: f64, is_valid: bool, range: &str) -> Result<(
         return Ok(());
     }
     Err(Error::usage(format!("--{flag} must be a finite number{range}, not {value:?}")))
-}
-
-/// The shape of the spectra at one position, such as one per detector, and their length.
-fn split_signal<T>(input: &Input<T, Ix2>) -> Result<(&[usize], usize)> {
-    match input.signal_shape().split_last() {
-        Some((&channels, spectra)) if channels > 0 => Ok((spectra, channels)),
-        _ => Err(Error::input(format!(
-            "the last signal axis must hold a spectrum's channels, but the signal's shape is {:?} \
-             (see --signal-axes and --select)",
-            input.signal_shape()
-        ))),
-    }
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::background::Background;
+use super::channels::{ChannelAxis, Channels, reverse_each};
 use super::detectors::DetectorSums;
-use super::{Snip, gaps, split_signal};
+use super::{Snip, gaps};
 use crate::Description;
 use crate::prelude::*;
 
@@ -21,7 +22,7 @@ pub(super) fn parse_channels(text: &str) -> Result<Range<usize>> {
 pub(super) struct Group<'a> {
     /// Their places among the unit's spectra.
     pub places: Range<usize>,
-    /// As they were measured, with all channels.
+    /// As they were measured, with all selected channels, rising.
     pub whole: ArrayView2<'a, f64>,
     /// The chosen channels less the background; zeros for a spectrum that failed.
     pub net: ArrayViewMut2<'a, f64>,
@@ -42,8 +43,14 @@ pub(super) struct NetSpectra {
     sums: DetectorSums,
     /// The shape of the spectra at one position, after any such sum.
     shape: Vec<usize>,
-    pub channels: Range<usize>,
-    all_channels: usize,
+    pub axis: ChannelAxis,
+    /// The numbers of `--channels`, or of all that are stored.
+    pub asked: Range<usize>,
+    /// Those of them that are selected, and their places among the selected ones.
+    pub in_use: Channels,
+    places: Range<usize>,
+    /// A group's counts and gaps with the channels rising, where `--select` reverses them.
+    rising: (Vec<f64>, Vec<bool>),
     kernel: Option<Background<f64, 4>>,
     net: Vec<f64>,
 }
@@ -64,21 +71,25 @@ impl NetSpectra {
         plan.missing_as_zero();
         let input = plan.positions()?;
         let missing = plan.missing(&input);
-        let (shape, all_channels) = split_signal(&input)?;
-        let (mut shape, channels) = (shape.to_vec(), channels.unwrap_or(0..all_channels));
-        if channels.end > all_channels {
-            let Range { start, end } = channels;
+        let (axis, shape) = ChannelAxis::of(plan, &input)?;
+        let (mut shape, selected, stored_len) = (shape.to_vec(), axis.selected, axis.stored_len);
+        let asked @ Range { start, end } = channels.unwrap_or(0..stored_len);
+        if end > stored_len {
             return Err(Error::input(format!(
-                "--channels {start}:{end} reaches past the spectra's {all_channels} channels"
+                "--channels {start}:{end} reaches past the spectra's {stored_len} channels"
             )));
         }
-        let stored =
-            input.signal_axes().last().into_iter().flat_map(|&it| input.stored_indices(it));
-        if !stored.take(2).eq(0..all_channels.min(2)) {
-            plan.warn(
-                "--select moves the channels, and the calibration counts from the first that is \
-                 selected; --channels leaves them in place",
-            );
+        let places = selected.places(&asked);
+        if places.is_empty() {
+            return Err(Error::usage(format!(
+                "--channels {start}:{end} holds none of the channels {selected} that --select leaves"
+            )));
+        }
+        let in_use =
+            Channels { first: selected.number(places.start), len: places.len(), ..selected };
+        let all_channels = selected.len;
+        if axis.is_reversed {
+            plan.reserve_memory(all_channels.saturating_mul(GROUP * size_of::<(f64, bool)>()));
         }
         let mut detectors = 1;
         if sum_detectors {
@@ -93,11 +104,13 @@ impl NetSpectra {
             let per_channel = GROUP * DetectorSums::BYTES_PER_CHANNEL;
             plan.reserve_memory(all_channels.saturating_mul(per_channel));
         }
-        plan.reserve_memory(channels.len().saturating_mul(GROUP * size_of::<f64>()));
+        plan.reserve_memory(in_use.len.saturating_mul(GROUP * size_of::<f64>()));
         if missing.is_some() {
             plan.reserve_memory(all_channels.saturating_mul(GROUP * size_of::<f64>()));
         }
-        let kernel = (!no_snip).then(|| snip.kernel(plan, channels.len())).transpose()?;
+        // As in PyXRF, the background counts channels from the start of `--channels`.
+        let counted = Channels { first: in_use.first - start, ..in_use };
+        let kernel = (!no_snip).then(|| snip.kernel(plan, counted)).transpose()?;
         Ok(Self {
             input,
             missing,
@@ -105,8 +118,11 @@ impl NetSpectra {
             detectors,
             sums: DetectorSums::default(),
             shape,
-            channels,
-            all_channels,
+            axis,
+            asked,
+            in_use,
+            places,
+            rising: Default::default(),
             kernel,
             net: Vec::new(),
         })
@@ -139,17 +155,25 @@ impl NetSpectra {
         unit: &mut Unit<'_>,
         mut work: impl FnMut(Group<'_>) -> Vec<usize>,
     ) -> Result<()> {
-        let (channels, all_channels) = (&self.channels, self.all_channels);
+        let (channels, all_channels) = (&self.places, self.axis.selected.len);
         let per_position: usize = self.shape.iter().product();
         let (values, flags) =
             (unit.get_slice(&self.input), self.missing.as_ref().map(|it| unit.get_slice(it)));
         let stored_len = self.detectors * all_channels;
         for (first, stored) in (0..).step_by(GROUP).zip(values.chunks(GROUP * stored_len)) {
             let missing = flags.map(|all| &all[first * stored_len..][..stored.len()]);
-            let (whole, missing) = match self.detectors {
+            let (mut whole, mut missing) = match self.detectors {
                 1 => (stored, missing),
                 detectors => self.sums.add(stored, missing, (detectors, all_channels)),
             };
+            if self.axis.is_reversed {
+                let (counts, gaps) = &mut self.rising;
+                whole.clone_into(counts);
+                missing.unwrap_or_default().clone_into(gaps);
+                reverse_each(counts, all_channels);
+                reverse_each(gaps, all_channels);
+                (whole, missing) = (counts, missing.and(Some(&gaps[..])));
+            }
             let chosen = whole.chunks_exact(all_channels).map(|whole| &whole[channels.clone()]);
             let len = chosen.len();
             self.net.resize(len * channels.len(), 0.0);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
+use super::channels::Channels;
 use super::elements::Placed;
 use super::family::Family;
 use super::net::{NetSpectra, parse_channels};
@@ -92,7 +93,7 @@ impl XrfRoi {
     fn element_regions(
         &self,
         plan: &mut Plan<'_>,
-        channels: &Range<usize>,
+        channels: Channels,
     ) -> Result<Vec<Range<usize>>> {
         if self.elements.is_empty() {
             return Ok(Vec::new());
@@ -101,7 +102,11 @@ impl XrfRoi {
         check_number("sigmas", sigmas, sigmas > 0.0, " above 0")?;
         let Placed { energies, families, .. } = self.elements.place(plan, &self.snip, channels)?;
         let nearest = |energy: f64| {
-            energies.windows(2).take_while(|pair| pair[0].midpoint(pair[1]) < energy).count()
+            let is_passed =
+                |&at: &usize| self.snip.energy(at).midpoint(self.snip.energy(at + 1)) < energy;
+            channels.below(
+                channels.first + (channels.first..channels.last()).take_while(is_passed).count(),
+            )
         };
         let mut regions = Vec::new();
         for Family { name, main, .. } in families {
@@ -124,22 +129,21 @@ impl XrfRoi {
         self.snip.e_linear * self.snip.spectral_binning.unwrap_or(1.0)
     }
 
-    fn describe_empty(&self, Roi { name, low, high }: &Roi, channels: &Range<usize>) -> String {
+    fn describe_empty(&self, Roi { name, low, high }: &Roi, channels: Channels) -> String {
         let energy = |channel| self.snip.e_offset + channel as f64 * self.energy_per_channel();
-        let Range { start, end } = *channels;
-        let (first, last) = (energy(start), energy(end - 1));
+        let (first, last) = (energy(channels.first), energy(channels.last()));
         format!(
             "the region {name}={low}:{high} holds no channel, so its sums are 0. Channels \
-             {start}:{end} span {first:.3} to {last:.3} keV; check --signal-axes, --channels, \
+             {channels} span {first:.3} to {last:.3} keV; check --signal-axes, --channels, \
              --e-offset and --e-linear"
         )
     }
 
     /// The place of an energy among `channels`. As in PyXRF, the quadratic term plays no part.
-    fn place(&self, energy: f64, channels: &Range<usize>) -> usize {
+    fn place(&self, energy: f64, channels: Channels) -> usize {
         let per_channel = self.energy_per_channel();
         let channel = ((energy - self.snip.e_offset) / per_channel).round_ties_even() as usize;
-        channel.clamp(channels.start, channels.end - 1) - channels.start
+        channels.below(channel.min(channels.last()))
     }
 }
 
@@ -180,16 +184,17 @@ impl Process for XrfRoi {
         let channels = self.channels.clone();
         let spectra =
             NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
-        let mut regions = self.element_regions(plan, &spectra.channels)?;
+        spectra.axis.note_if_moved(plan);
+        let mut regions = self.element_regions(plan, spectra.in_use)?;
         let names = Coordinate::new("region").labels(self.names());
         let roi = spectra.output(plan, "roi", Some((self.names().count(), names)), |result| {
             result.long_name("Counts in the region").units_like_input()
         })?;
-        let place = |energy| self.place(energy, &spectra.channels);
+        let place = |energy| self.place(energy, spectra.in_use);
         for roi in &self.regions {
             let range = place(roi.low)..place(roi.high.max(roi.low));
             if range.is_empty() {
-                plan.warn(self.describe_empty(roi, &spectra.channels));
+                plan.warn(self.describe_empty(roi, spectra.in_use));
             }
             regions.push(range);
         }

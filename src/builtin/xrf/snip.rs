@@ -3,10 +3,11 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 use super::background::Background;
+use super::channels::{ChannelAxis, Channels, reverse_each};
+use super::check_number;
 use super::gaps;
 use super::passes::Passes;
 use super::real::Real;
-use super::{check_number, split_signal};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::{DType, Element};
@@ -122,30 +123,25 @@ impl Snip {
     {
         let spectra = plan.positions()?;
         let missing = plan.missing(&spectra);
-        if missing.is_some() {
-            // For the bridged copy of a unit.
+        let (axis, leading) = ChannelAxis::of(plan, &spectra)?;
+        axis.note_if_moved(plan);
+        if missing.is_some() || axis.is_reversed {
+            // For the bridged or reversed copy of a unit.
             plan.memory_multiplier(1.5);
         }
-        let (leading, channels) = split_signal(&spectra)?;
-        let kernel = self.kernel::<F, L>(plan, channels)?;
+        let kernel = self.kernel::<F, L>(plan, axis.selected)?;
         let background = plan.output("background", spectra.signal_shape())?;
         let description = plan.describe(&background).long_name("SNIP background");
         let description = description.units_like_input().axes_like_signal()?;
         // The default calibration is only a guess, and the input's own axis is better.
         let calibration = |snip: &Self| [snip.e_offset, snip.e_linear, snip.e_quadratic];
         if calibration(self) != calibration(&DEFAULT) {
-            let energies = (0..channels).map(|channel| self.energy(channel));
+            let numbers = spectra.stored_indices(spectra.signal_axes()[leading.len()]);
+            let energies = numbers.map(|channel| self.energy(channel));
             description
                 .axis(leading.len(), Coordinate::new("energy").units("keV").values(energies))?;
         }
-        Ok(State::new(Estimator {
-            spectra,
-            missing,
-            bridged: Vec::new(),
-            background,
-            channels,
-            kernel,
-        }))
+        Ok(State::new(Estimator { spectra, missing, copy: Vec::new(), background, axis, kernel }))
     }
 
     /// Refuses parameters that make no sense for any spectrum.
@@ -173,21 +169,28 @@ impl Snip {
         Ok(())
     }
 
-    /// The kernel for spectra of this many channels, with its memory reserved.
+    /// The kernel for spectra of these channels, with its memory reserved.
     pub(super) fn kernel<F: Real, const L: usize>(
         &self,
         plan: &mut Plan<'_>,
-        channels: usize,
+        channels: Channels,
     ) -> Result<Background<F, L>> {
-        if self.xmin >= channels {
-            let xmin = self.xmin;
-            return Err(Error::input(format!("--xmin {xmin} is past the {channels} channels")));
+        let (xmin, count) = (self.xmin, channels.last() + 1);
+        if xmin >= count {
+            return Err(Error::input(format!("--xmin {xmin} is past the {count} channels")));
         }
-        let bounds = [self.xmin, self.xmax.unwrap_or(usize::MAX).min(channels - 1)];
+        let reached = channels.places(&(xmin..self.xmax.unwrap_or(count).saturating_add(1)));
+        if reached.is_empty() {
+            return Err(Error::usage(format!(
+                "--xmin and --xmax leave none of the channels {channels}"
+            )));
+        }
+        let bounds = [reached.start, reached.end - 1];
         // The kernel's buffer is at least this large, and working out the passes takes no more.
-        let least = channels.saturating_mul(L * size_of::<F>());
+        let least = channels.len.saturating_mul(L * size_of::<F>());
         plan.reserve_memory(least);
-        let widest: Vec<_> = (0..channels).map(|channel| self.half_window(channel)).collect();
+        let in_places = |channel| self.half_window(channel) / channels.step as f64;
+        let widest: Vec<_> = channels.numbers().map(in_places).collect();
         // Dividing step by step rounds as PyXRF does, so windows end on the same channels.
         let narrowed = |times| {
             let narrow = |&window| (0..times).fold(window, |w, _| w / self.decrease_factor);
@@ -196,7 +199,7 @@ impl Snip {
         let backwards = self.narrowings(&widest)?.into_iter().rev().map(narrowed);
         let smoothing = self.smoothing.unwrap_or(self.default_count());
         let passes = Passes::new(backwards, bounds, |bytes| plan.reserve_memory(bytes));
-        let kernel = Background::new(channels, smoothing, passes);
+        let kernel = Background::new(channels.len, smoothing, passes);
         plan.reserve_memory(kernel.scratch_bytes() - least);
         Ok(kernel)
     }
@@ -243,9 +246,10 @@ impl Snip {
 struct Estimator<F, const L: usize> {
     spectra: Input<F, Ix2>,
     missing: Option<Input<bool, Ix2>>,
-    bridged: Vec<F>,
+    /// The spectra with their gaps bridged and their channels rising, where the input is not so.
+    copy: Vec<F>,
     background: Output<F, Ix2>,
-    channels: usize,
+    axis: ChannelAxis,
     kernel: Background<F, L>,
 }
 
@@ -254,16 +258,25 @@ where
     f64: AsPrimitive<F>,
 {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let mut spectra = unit.get_slice(&self.spectra);
+        let (stored, channels) = (unit.get_slice(&self.spectra), self.axis.selected.len);
         if let Some(missing) = self.missing.as_ref().map(|it| unit.get_slice(it)) {
-            gaps::bridge(spectra, missing, self.channels, &mut self.bridged);
-            spectra = &self.bridged;
+            gaps::bridge(stored, missing, channels, &mut self.copy);
             let rows = missing.chunks(self.spectra.signal_len()).enumerate();
             rows.filter(|(_, row)| !row.contains(&false))
                 .for_each(|(row, _)| unit.fail(row, gaps::ALL_MISSING));
+        } else if self.axis.is_reversed {
+            stored.clone_into(&mut self.copy);
         }
+        // The windows and the smoothing are not symmetric, so the channels must rise.
+        if self.axis.is_reversed {
+            reverse_each(&mut self.copy, channels);
+        }
+        let spectra = if self.copy.is_empty() { stored } else { &self.copy };
         let backgrounds = unit.blank_output_slice(&self.background)?;
-        self.kernel.estimate(spectra.chunks_exact(self.channels), backgrounds);
+        self.kernel.estimate(spectra.chunks_exact(channels), backgrounds);
+        if self.axis.is_reversed {
+            reverse_each(backgrounds, channels);
+        }
         Ok(())
     }
 }
