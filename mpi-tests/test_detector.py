@@ -55,13 +55,18 @@ def test_the_manuals_recipe_gives_what_pyfai_does():
         "poni_version: 2\nDetector: Pilatus300k\nDetector_config: {}\nDistance: 0.1\n"
         "Poni1: 0.03\nPoni2: 0.05\nRot1: 0.1\nRot2: 0.02\nRot3: 0\nWavelength: 1e-10\n"
     )
-    names = {}
-    exec((ROOT / "docs/processes.md").read_text().split("```python")[1].split("```")[0], names)
-    frames = sample((2, *names["shape"]), "u4")
-    found = compute("masks", save(frames), "--masks=rings.npz")["intensity"]
+    names, (_, recipe) = {}, (ROOT / "docs/processes.md").read_text().split("```python")[:2]
+    script, _, command = recipe.split("```")[:3]
+    exec(script, names)
+    frames, geometry, overflow = sample((3, *names["shape"]), "u4"), names["geometry"], 2**32 - 1
+    frames[1, 150:200, 250:300] = overflow
+    flags = command.split()[4:-2]
+    found = compute("masks", save(frames), *flags, "--invalid=max")["intensity"]
+    how = {"method": ("bbox", "csr", "cython"), "dummy": overflow}
     for frame, profile in zip(frames, found, strict=True):
-        expected = names["geometry"].integrate1d(frame, 1000, method=("bbox", "csr", "cython"))
-        assert_allclose(profile, expected.intensity, rtol=1e-5)
+        expected = geometry.integrate1d(frame, 1000, **how)
+        is_empty = expected.count == 0
+        assert_allclose(profile, np.where(is_empty, np.nan, expected.intensity), rtol=1e-5)
         assert_allclose(names["q"], expected.radial, rtol=1e-5)
 
 
@@ -130,6 +135,28 @@ def test_missing_pixels_are_left_out(dtype):
     assert_allclose(compute("radial", *job)["profile"].reshape(12, -1), expected, rtol=1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_each_frame_has_its_own_missing_pixels(dtype):
+    frames, r = sample((12, *Y.shape), dtype), np.hypot(Y - 18, X - 24.5)
+    frames[[1, 2, 7], 10:20, 20:30], frames[3, r < 9], frames[5], frames[8, 0, 0] = [999] * 4
+    valid, response = frames != 999, 1 + sample(Y.shape, "f8", seed=3)
+    weights = np.array([(r < 9) / (3 + X), r > 5, sample(Y.shape, "?", seed=4) & (X % 9 == 0)])
+    np.save("weights.npy", weights)
+    np.save("response.npy", response)
+    job = [save(frames), "--invalid=999", "--unit-size=5"]
+    masks = ["masks", *job, "--masks=weights.npy", "--normalise"]
+    with np.errstate(invalid="ignore"):
+        sums = under(weights, frames * valid)
+        means, corrected = sums / under(weights, valid), sums / under(weights, valid * response)
+        centres = [center_of_mass(it.astype(float)) for it in frames * valid]
+    assert np.isnan(means[3, 0]) and np.isnan(means[5]).all()
+    assert_allclose(compute(*masks)["intensity"], means, rtol=1e-13)
+    assert_allclose(compute(*masks, "--response=response.npy")["intensity"], corrected, rtol=1e-13)
+    assert_allclose(compute("com", *job)["centre"], centres, rtol=1e-13)
+    expected = ring_means(frames, valid, r, bins=np.arange(int(r.max()) + 2))
+    assert_allclose(compute("radial", *job)["profile"], expected, rtol=1e-13)
+
+
 def test_a_nan_spoils_only_the_masks_that_hold_it():
     frames = np.ones((1, 20, 20))
     frames[0, 0, 0] = np.nan
@@ -162,6 +189,8 @@ def test_geometry_that_does_not_fit_is_named():
         (["--masks=m.npz"], 1, "need (masks, 1850)"),
         (["--masks=dia.npz"], 1, ".tocsr()"),
         (["--disc=1,1,1", "--signal-axes=3"], 1, "needs frames of two axes"),
+        (["--disc=9,9,5", "--response=nan.npy"], 2, "needs --normalise"),
+        (["--disc=9,9,5", "--normalise", f"--response={source}"], 1, "must be one frame"),
         (["--disc=0,0,9"], 0, "reaches beyond"),
     ]:
         assert words in refused("masks", source, *flags, status=status)

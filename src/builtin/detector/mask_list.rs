@@ -41,6 +41,10 @@ impl clap::Args for Masks {
             flag("disc", "Y,X,R", "The pixels with r <= R; repeatable").value_parser(disc),
             flag("ring", "Y,X,R0,R1", "The pixels with R0 < r <= R1; repeatable")
                 .value_parser(ring),
+            Arg::new("normalise").long("normalise").alias("normalize").action(ArgAction::SetTrue)
+                .help("Divide each sum by the mask's weights on the pixels that are valid in that frame"),
+            Arg::new("response").long("response").value_name("PATH").value_parser(clap::value_parser!(ArrayPath))
+                .help("For --normalise, a frame that multiplies those weights, such as the solid angles"),
         ])
     }
 
@@ -57,7 +61,11 @@ impl clap::FromArgMatches for Masks {
         };
         let mut masks: Vec<_> = ["masks", "disc", "ring"].into_iter().flat_map(of_flag).collect();
         masks.sort_by_key(|&(place, _)| place);
-        Ok(Self::new(masks.into_iter().map(|(_, mask)| mask.clone())))
+        Ok(Self {
+            normalise: matches.get_flag("normalise"),
+            response: matches.get_one("response").cloned(),
+            ..Self::new(masks.into_iter().map(|(_, mask)| mask.clone()))
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::frames::Frames;
 use super::matrix::Matrix;
+use super::normaliser::Normaliser;
 use super::{Mask, sparse_file};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
@@ -14,12 +15,20 @@ use crate::prelude::*;
 pub struct Masks {
     /// In the order of the result's last axis.
     pub masks: Vec<Mask>,
+
+    /// Divides each sum by the mask's weights on the pixels that are valid in that frame.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub normalise: bool,
+
+    /// For `normalise`, a frame that multiplies those weights, such as each pixel's solid angle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<ArrayPath>,
 }
 
 impl Masks {
     /// Applies these masks.
     pub fn new(masks: impl IntoIterator<Item = Mask>) -> Self {
-        Self { masks: masks.into_iter().collect() }
+        Self { masks: masks.into_iter().collect(), normalise: false, response: None }
     }
 
     /// Also returns a label for each row.
@@ -50,6 +59,7 @@ impl Masks {
 struct Detectors {
     frames: Frames,
     matrix: Arc<(Matrix, Vec<String>)>,
+    normaliser: Option<Normaliser>,
     intensity: Output<f64, Ix2>,
 }
 
@@ -59,22 +69,29 @@ impl Process for Masks {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let frames = Frames::declare(plan, false)?;
+        if self.response.is_some() && !self.normalise {
+            return Err(Error::usage("--response needs --normalise"));
+        }
+        let frames = Frames::declare(plan, self.normalise)?;
         let shared = plan.shared(|plan| self.matrix(plan, &frames))?;
         let (matrix, labels) = &*shared;
         frames.prepare_for(plan, matrix)?;
         if matrix.rows() == 0 {
             return Err(Error::usage("masks needs at least one --disc, --ring or --masks"));
         }
+        let normaliser = self
+            .normalise
+            .then(|| Normaliser::new(plan, &frames, matrix, self.response.as_ref()))
+            .transpose()?;
         let (intensity, axis) =
             (plan.output("intensity", [matrix.rows()])?, Coordinate::new("mask"));
         let has_shapes = self.masks.iter().any(|mask| !matches!(mask, Mask::File(_)));
         let axis = if has_shapes { axis.labels(labels) } else { axis };
         plan.describe(&intensity)
-            .long_name("Sum under the mask")
+            .long_name(if self.normalise { "Mean under the mask" } else { "Sum under the mask" })
             .units_like_input()
             .axis(0, axis)?;
-        Ok(State::new(Detectors { frames, matrix: shared, intensity }))
+        Ok(State::new(Detectors { frames, matrix: shared, normaliser, intensity }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -140,6 +157,10 @@ impl Hooks for Detectors {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let intensity = unit.blank_output_slice(&self.intensity)?;
         self.frames.multiply(unit, &self.matrix.0, intensity);
+        if let Some(normaliser) = &mut self.normaliser {
+            let gaps = self.frames.gaps.as_ref().map(|gaps| unit.get_slice(gaps));
+            normaliser.divide(intensity, gaps, &self.matrix.0);
+        }
         Ok(())
     }
 }

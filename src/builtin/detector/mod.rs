@@ -5,6 +5,7 @@ mod frames;
 mod mask_list;
 mod masks;
 mod matrix;
+mod normaliser;
 mod radial;
 mod sparse_file;
 
