@@ -22,7 +22,7 @@ use crate::output::{
     ResultLayout, Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
-use crate::source::{Holes, InputOptions};
+use crate::source::{self, Holes, InputOptions};
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
@@ -95,18 +95,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 "every position is masked, so nothing is computed".into(),
             ));
         }
-        let extension = options.output.as_ref().and_then(|it| it.extension()?.to_str());
-        if let Some(extension @ ("tif" | "tiff" | "npy")) = extension {
-            let text =
-                format!("the output is HDF5, whatever its name; `export` writes .{extension}");
-            remarks.push((log::Level::Warn, text));
-        }
-        if options.output.as_ref().is_some_and(|it| it.to_string_lossy().contains("{}")) {
-            remarks
-                .push((log::Level::Warn, "{} in the output is filled in only with --each".into()));
-        }
         let input = job.declared.main().map(|main| &main.source.info().path);
-        let others = job.sources().skip(1).chain(notes.sides.iter().map(|side| &*side.source));
+        let InputOptions { signal_mask, flags, .. } = &options.input;
+        let masks = signal_mask.iter().chain(flags).filter_map(|path| source::open(path).ok());
+        let masks = Vec::from_iter(masks);
+        let others = notes.sides.iter().map(|side| &side.source).chain(&masks);
+        let others = job.sources().skip(1).chain(others.map(|source| &**source));
         let provenance = Provenance {
             process: job.program.name().to_owned(),
             process_version: job.program.version(),
