@@ -52,7 +52,14 @@ def test_the_end_is_left_out_and_status_says_so(chunks, count):
 def test_along_a_signal_axis_the_end_is_missing_values():
     masked = np.ma.array(VALUES, mask=~save_scan(range(19)))
     assert_array_equal(compute("sum", "in.h5", "--signal-axes=0,1")["map"], masked.sum((0, 1)))
-    assert_allclose(compute("stats", "in.h5", "--signal-axes=1,2,3")["mean"], masked.mean(0))
+    assert_allclose(
+        compute("stats", "in.h5", "--signal-axes=0,2,3")["mean"], masked.mean(1).filled(np.nan)
+    )
+
+
+def test_a_measurement_that_was_only_begun_is_left_out_whole():
+    save_scan(range(19))
+    assert_allclose(compute("stats", "in.h5", "--signal-axes=1,2,3")["mean"], VALUES[:2].mean(0))
 
 
 def test_the_end_follows_slices_splits_joins_and_copies():

@@ -159,7 +159,10 @@ impl Commands {
         let mut all = vec![(first, flags)];
         all.extend(steps.iter().map(|step| (&*step.process.name, &step.flags)));
         let is_repeated = |own: &&Offered| all.iter().filter(|it| it.0 == own.name).count() > 1;
-        if let Some(Offered { name, .. }) = self.0.processes.iter().find(is_repeated) {
+        // Without a script, the processes are the built-in ones, which may well come twice.
+        if self.0.named.is_some()
+            && let Some(Offered { name, .. }) = self.0.processes.iter().find(is_repeated)
+        {
             return Err(Error::usage(format!(
                 "a script's own process, {name}, can be only one of the steps"
             )));

@@ -9,7 +9,6 @@ mod rows;
 mod signals;
 mod ties;
 mod values;
-mod warnings;
 
 use std::path::PathBuf;
 

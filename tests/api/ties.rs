@@ -183,8 +183,13 @@ fn ties_that_do_not_fit_are_named() {
 fn other_ties_are_another_job() {
     let folder = Folder::new();
     let file = hdf5::File::create(folder.path("cube.h5")).unwrap();
-    file.new_dataset::<i64>().shape([3, 3, 3]).create("cube").unwrap();
-    file.new_dataset::<i64>().shape([3]).create("weights").unwrap();
+    file.new_dataset::<i64>()
+        .shape([3, 3, 3])
+        .create("cube")
+        .unwrap()
+        .write_raw(&[1_i64; 27])
+        .unwrap();
+    file.new_dataset::<i64>().shape([3]).create("weights").unwrap().write_raw(&[1_i64; 3]).unwrap();
     drop(file);
     let run = |axis| {
         let weights = ArrayPath::new(folder.path("cube.h5"), "weights");
@@ -201,4 +206,36 @@ fn other_ties_are_another_job() {
         error.to_string().contains("side input 1 is tied to was [1] and is now [2]"),
         "{error}"
     );
+}
+
+#[derive(serde::Serialize)]
+struct PlainSide;
+
+impl Process for PlainSide {
+    const NAME: &'static str = "plain-side";
+    type State = ();
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<()> {
+        plan.side::<u8, Ix2>(&"uvw".into())?;
+        plan.blocks::<u8, Ix2>(Blocks::stored()).map(drop)
+    }
+
+    fn unit_computation(&self, (): &mut (), _: &mut Unit<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_whole_side_input_beside_moved_blocks_is_refused() {
+    let run = |select| {
+        let harness = Harness::new(PlainSide).input(Array2::<u8>::zeros((10, 4)));
+        harness.array("uvw", Array2::<u8>::zeros((10, 3))).select(select).run()
+    };
+    for moved in ["2:", "::2", "::-1"] {
+        let refusal = run(moved).unwrap_err().to_string();
+        assert!(refusal.contains("axis 0") && refusal.contains("Plan::side_along"), "{refusal}");
+    }
+    for harmless in [":", ":7", ":,1:"] {
+        run(harmless).unwrap();
+    }
 }

@@ -140,3 +140,34 @@ fn a_row_that_fails_after_it_was_added_counts_in_no_sum() {
     assert_eq!(results.get("total"), Ok(array![10_101_i64]));
     assert_eq!(results.get("doubled"), Ok(array![[2], [i64::MAX], [200], [i64::MAX], [20_000]]));
 }
+
+#[derive(serde::Serialize)]
+struct NeverAdds;
+
+impl Process for NeverAdds {
+    const NAME: &'static str = "never-adds";
+    type State = ();
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<()> {
+        plan.indices([3])?;
+        plan.min::<i32, Ix0>("least", [])?;
+        plan.sum::<i64, Ix0>("total", [])?;
+        let hidden = plan.max::<i32, Ix0>("hidden", [])?;
+        plan.hide(&hidden);
+        Ok(())
+    }
+
+    fn unit_computation(&self, (): &mut (), _: &mut Unit<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn an_extreme_to_which_nothing_was_added_is_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("out.h5");
+    shardwise::Job::new(NeverAdds).output(&output).run().unwrap();
+    let read = |name| shardwise::read_array::<f64, Ix0>(ArrayPath::new(&output, name)).unwrap()[()];
+    assert!(read("results/least").is_nan());
+    assert_eq!(read("results/total"), 0.0);
+}

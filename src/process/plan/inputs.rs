@@ -161,7 +161,7 @@ impl Plan<'_> {
                 return Err(Error::input(format!(
                     "--select moves the input's axis {axis}, and the side input {path} has an axis as \
                      long, which a block's offset may index. Read it with Plan::side_along, which \
-                     says whether it is cut alike; or put the slice after the input's name"
+                     says whether it is cut alike"
                 )));
             }
         }
