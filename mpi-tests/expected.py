@@ -11,7 +11,7 @@ DONE, FAILED, MASKED = 1, 2, 3
 
 def mark(dtype: Any) -> Any:
     """What a result of integers holds where nothing was computed."""
-    return np.dtype(dtype).type(np.iinfo(dtype).max)
+    return np.dtype(dtype).type(np.iinfo(dtype).max - 1)
 
 
 def expect_rows(

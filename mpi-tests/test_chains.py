@@ -123,7 +123,7 @@ def test_a_transposed_and_masked_input_keeps_its_axis_order():
     values, mask = sample((4, 30, 3), "i4"), np.arange(30) % 4 > 0
     job = ["copy", save(values), "--signal-axes=0,2", "--mask", save(mask, "mask")]
     found = compute(*job, "--select=::-1", "--then", "copy", "--also", "stats")
-    assert_array_equal(found["data"], np.where(mask[:, None], values[::-1], np.iinfo("i4").max))
+    assert_array_equal(found["data"], np.where(mask[:, None], values[::-1], np.iinfo("i4").max - 1))
     assert_allclose(found["stats_mean"], values[::-1, mask].mean(1))
 
 

@@ -70,6 +70,14 @@ def test_other_programs_see_masked_and_failed_integers_as_missing(output):
     assert in_xarray(output, "index").dtype == "u8"
 
 
+@outputs
+def test_other_programs_keep_saturated_pixels_beside_masked_frames(output):
+    values = save("in.h5", np.resize(np.array([0, 255, 7], "u1"), BYTES.shape))
+    save("hits.h5", HITS)
+    run("run", "copy", "in.h5", FRAMES, "--mask=hits.h5", "-o", output)
+    assert_array_equal(in_xarray(output, "data"), only(values, HITS).astype(float).filled(np.nan))
+
+
 def test_pending_positions_are_missing_in_the_virtual_file():
     save("in.h5", np.ones((10, 5)))
     trial.run("rows", "in.h5", "--unit-size=2", *trial.IN_ORDER, out="a.h5", error=[4], status=1)

@@ -107,6 +107,17 @@ def test_holes_of_a_fill_that_is_declared_missing_are_missing_values(written):
     assert_allclose(compute("stats", "in.h5", "--signal-axes=1,2,3")["mean"], 2.0 * masked.mean(0))
 
 
+def test_the_user_may_declare_the_fill_of_holes_missing():
+    masked = np.ma.array(VALUES, mask=~save_scan([0, 3, 5], (1, 8, 4, 2), fillvalue=999))
+    found = compute("stats", "in.h5", "--signal-axes=1,2,3", "--invalid=999")
+    assert_allclose(found["mean"], masked.mean(0))
+
+
+def test_an_end_of_nan_is_left_out_too():
+    save_scan(range(2), (1, 8, 4, 2), values=VALUES.astype("f4"), fillvalue=np.nan)
+    assert_allclose(compute("stats", "in.h5", "--signal-axes=1,2,3")["mean"], VALUES[:2].mean(0))
+
+
 def test_a_mask_may_be_sparse():
     values = save("in.h5", sample((10, 5), "u2"))
     save_scan([2], (2,), "mask.h5", np.ones(10, "u1"))

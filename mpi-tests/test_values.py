@@ -55,7 +55,7 @@ def assert_statistics(source, expected, *options, **launch):
     assert_allclose(stats["mean"], wide.mean(0).filled(np.nan), rtol=1e-12, atol=1e-12)
     assert_allclose(stats["std"], wide.std(0).filled(np.nan), rtol=1e-9)
     for name in ["min", "max"]:
-        wanted = getattr(expected, name)(0).astype(float).filled(np.nan)
+        wanted = getattr(expected, name)(0).astype(wide.dtype).filled(np.nan)
         assert_allclose(read_with_nan()[name], wanted, rtol=1e-14)
     sums, exact = compute("sum", source, *options, **launch), expected.filled(0)
     assert (sums["total"].dtype.kind in "iu") == (expected.dtype.kind in "iu")

@@ -45,8 +45,9 @@ fn every_wanted_position_is_computed_once_and_lands_in_its_place() {
             * wide.mapv(i64::from);
         let total = positions.iter().rfold(kept.clone(), |sum, &axis| sum.sum_axis(Axis(axis)));
         let mut doubled = kept * 2;
-        doubled
-            .zip_mut_with(&wide, |value, &wanted| *value = if wanted { *value } else { i64::MAX });
+        doubled.zip_mut_with(&wide, |value, &wanted| {
+            *value = if wanted { *value } else { i64::MAX - 1 }
+        });
         assert_eq!(results.get("doubled"), Ok(doubled), "seed {seed}");
         assert_eq!(results.get("total"), Ok(total), "seed {seed}");
         assert_eq!(results.status(), mask.mapv(|wanted| if wanted { 1 } else { 3 }), "seed {seed}");

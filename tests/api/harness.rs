@@ -22,7 +22,7 @@ fn a_unit_that_fails_leaves_nothing_in_outputs_or_sums() {
     let mut kept = Folder::values();
     kept.slice_mut(s![..16, ..]).fill(0);
     let mut doubled = &kept * 2;
-    doubled.slice_mut(s![..16, ..]).fill(i64::MAX);
+    doubled.slice_mut(s![..16, ..]).fill(i64::MAX - 1);
     assert_eq!(results.get("doubled"), Ok(doubled));
     assert_eq!(results.get("total"), Ok(kept.sum_axis(Axis(0))));
     assert_eq!(results.status().as_slice().unwrap(), [[2; 16].as_slice(), &[1; 4]].concat());

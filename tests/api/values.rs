@@ -138,7 +138,10 @@ fn a_row_that_fails_after_it_was_added_counts_in_no_sum() {
     let values = array![[1], [10], [100], [1000], [10_000]];
     let results = Harness::new(crate::double(fail_odd)).input(values).unit_size(4).run().unwrap();
     assert_eq!(results.get("total"), Ok(array![10_101_i64]));
-    assert_eq!(results.get("doubled"), Ok(array![[2], [i64::MAX], [200], [i64::MAX], [20_000]]));
+    assert_eq!(
+        results.get("doubled"),
+        Ok(array![[2], [i64::MAX - 1], [200], [i64::MAX - 1], [20_000]])
+    );
 }
 
 #[derive(serde::Serialize)]

@@ -70,11 +70,7 @@ impl Inputs {
     /// The end of a scan that stopped early, if the selection reaches into that and nothing else
     /// says what it is.
     pub(super) fn tail_of(&self, array: &Selection, notes: &mut Notes) -> Option<Tail> {
-        let is_open = self.options.absent.is_none();
-        let (tail, found) = is_open.then(|| Tail::of(array))??;
-        if reads_as_missing(&found, array) {
-            return None;
-        }
+        let tail = self.options.absent.is_none().then(|| Tail::of(array))??;
         let path = &array.source.info().path;
         let text = format!("{path} stopped early: {}", tail.text(&array.source.info().shape));
         notes.warn(format!("{text}, and that counts as missing"));
@@ -120,9 +116,8 @@ fn refusal(cause: String, input: &Selection) -> Error {
     Absences::refusal(cause).within(format!("cannot read {}", input.source.info().path))
 }
 
-/// Whether the fill values of the absent chunks are NaN, or declared missing.
+/// Whether the fill values of the absent chunks are declared missing.
 fn reads_as_missing(found: &Absences, array: &Selection) -> bool {
-    let as_it_is = (array.source.description().values.clone(), array.dtype());
-    let (declared, dtype) = array.stored.as_deref().unwrap_or(&as_it_is);
-    found.fills.iter().all(|fill| declared.is_missing_or_nan(*dtype, fill))
+    let rules = array.stored_rules.as_deref();
+    rules.is_some_and(|(rules, dtype)| found.fills.iter().all(|fill| rules.leave_out(*dtype, fill)))
 }

@@ -25,6 +25,8 @@ impl MaskParts {
         if let Some(mask) = &mut given {
             check_size(mask)?;
             mask.missing = Missing::of_mask(mask)?.map(Arc::new);
+            mask.stored_rules =
+                mask.missing.as_ref().map(|it| Arc::new((it.rules.clone(), mask.dtype())));
         }
         Ok(Self { given, left_out: Vec::new() })
     }

@@ -17,9 +17,9 @@ const PATIENCE: usize = 1 << 20;
 pub(crate) struct Tail(Vec<Range<usize>>);
 
 impl Tail {
-    /// Also returns what a look through its selected part has found. `None` if the array's last
-    /// element is there, if the selection ends before it, or if anything in it was written.
-    pub(super) fn of(array: &Selection) -> Option<(Self, Absences)> {
+    /// `None` if the array's last element is there, if the selection ends before the tail, or if
+    /// anything was written in what it takes of that.
+    pub(super) fn of(array: &Selection) -> Option<Self> {
         let source = &*array.source;
         let shape = &source.info().shape;
         let is_absent = |index: &[usize]| {
@@ -47,7 +47,7 @@ impl Tail {
         let selected = tail.after(&array.spans(&Region::whole(&array.shape)));
         selected.iter().try_for_each(|spans| source.count_absent(spans, &mut found)).ok()?;
         let is_tail = found.chunks > 0 && !found.has_written && found.missing_text().is_none();
-        is_tail.then_some((tail, found))
+        is_tail.then_some(tail)
     }
 
     /// The parts of `spans` that lie before it.

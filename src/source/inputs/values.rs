@@ -47,10 +47,11 @@ impl Reading<'_> {
         let invalid = if is_main { &options.invalid[..] } else { &[] };
         let invalid = invalid.iter().map(|it| it.parse()).collect::<Result<Vec<Invalid>>>()?;
         let mut rules = Rules::new(&declared, info.dtype, &invalid).context(&info.path)?;
+        let stored_rules = Rules::new(all, info.dtype, &invalid).ok();
+        selection.stored_rules = stored_rules.map(|it| Arc::new((it, all.true_type(info.dtype))));
         let is_unpacked = declared.is_packed() || declared.odd_part.is_some();
         if is_unpacked || declared.true_type(info.dtype) != info.dtype {
             selection.source = reopen(Some(&invalid), notes)?;
-            selection.stored = Some(Arc::new((all.clone(), info.dtype)));
         }
         if is_unpacked {
             let unpacked = &selection.source.description().values;

@@ -6,10 +6,10 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Axis, Slice, Zip};
 
 use crate::array::{DType, LazyArray, Region, shape_text};
 use crate::error::{Error, Result};
-use crate::source::description::values::Missing;
+use crate::source::description::values::{Missing, Rules};
 use crate::source::inputs::Tail;
 use crate::source::views::slicing::AxisSlice;
-use crate::source::{ArrayDescription, Declared, Source, Span, View};
+use crate::source::{ArrayDescription, Source, Span, View};
 
 /// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
 /// lacks the axes that a bare index dropped.
@@ -31,8 +31,8 @@ pub(crate) struct Selection {
     pub missing: Option<Arc<Missing>>,
     /// The end of a scan that stopped early, if the job leaves that out.
     pub tail: Option<Tail>,
-    /// What is declared of the stored values, and their type, if the source gives others.
-    pub stored: Option<Arc<(Declared, DType)>>,
+    /// Which stored values are missing, and the type that those rules speak of.
+    pub stored_rules: Option<Arc<(Rules, DType)>>,
 }
 
 /// For each axis of an array, the input's axis that it runs along, if any.
@@ -65,7 +65,7 @@ impl Selection {
             ties: None,
             missing: None,
             tail: None,
-            stored: None,
+            stored_rules: None,
         }
     }
 

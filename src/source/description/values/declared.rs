@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{DeclaredMask, Invalid, Missing, Rules};
-use crate::array::{Buffer, DType, Numbers, Region, Value};
+use super::DeclaredMask;
+use crate::array::{DType, Numbers, Value};
 use crate::error::{Error, Result};
 
 pub(in crate::source) const CF_ATTRIBUTES: [&str; 7] = [
@@ -46,9 +46,13 @@ impl Declared {
         if dtype.part().is_float() { Value::Float(f64::NAN) } else { super::rules::largest(dtype) }
     }
 
-    /// What is put where a mask says that an element is missing. A valid one may have it too.
+    /// What is put where a mask or the status says that an element is missing. A valid one may have
+    /// it too, so it is not the largest integer, at which detectors saturate.
     pub(crate) fn stand_in(dtype: DType) -> Value {
-        if dtype == DType::Bool { Value::Unsigned(0) } else { Self::usual_mark(dtype) }
+        match Self::usual_mark(dtype) {
+            Value::Unsigned(largest) => Value::Unsigned(largest - 1),
+            nan => nan,
+        }
     }
 
     /// For values in which the usual mark is missing, and nothing else.
@@ -100,24 +104,6 @@ impl Declared {
     pub(crate) fn fill(&self, dtype: DType) -> Option<Value> {
         let named = ["_FillValue", "missing_value"].into_iter().flat_map(|name| self.values(name));
         named.filter_map(|value| super::rules::held(value, dtype)).next()
-    }
-
-    /// Whether the bytes of one stored element are no valid number.
-    pub(in crate::source) fn is_missing_or_nan(&self, dtype: DType, element: &[u8]) -> bool {
-        let nan = dtype.part().is_float().then_some(Invalid::Number(Value::Float(f64::NAN)));
-        let Ok(rules) = Rules::new(self, dtype, nan.as_slice()) else { return false };
-        let (mut value, mut flag) = (Buffer::zeroed(dtype.size()), [0]);
-        if element.len() == value.len() {
-            value.copy_from_slice(element);
-            let missing = Missing { rules, masks: Vec::new(), flags: None };
-            missing.blank(
-                &Region::whole(&[1]),
-                (self.true_type(dtype), &mut value),
-                false,
-                Some(&mut flag),
-            );
-        }
-        flag == [1]
     }
 
     /// `None` stands for an attribute that holds something other than numbers.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::rules::BLOCK;
 use super::{Declared, DeclaredMask, Invalid, Rules};
 use crate::array::{
-    DType, Element, ElementVisitor, LazyArray, Region, Value, c_strides, elements_mut, nan_or_zero,
-    nonzero, vectorised,
+    Buffer, DType, Element, ElementVisitor, LazyArray, Region, Value, c_strides, elements_mut,
+    nan_or_zero, nonzero, vectorised,
 };
 use crate::error::Result;
 use crate::source::Selection;
@@ -93,6 +93,19 @@ impl ElementMask {
                 });
             }
         }
+    }
+}
+
+impl Rules {
+    /// Whether the bytes of one element of `dtype` are a missing value.
+    pub(in crate::source) fn leave_out(&self, dtype: DType, element: &[u8]) -> bool {
+        let (mut value, mut flag) = (Buffer::zeroed(dtype.size()), [0]);
+        if element.len() == value.len() {
+            value.copy_from_slice(element);
+            let missing = Missing { rules: self.clone(), masks: Vec::new(), flags: None };
+            missing.blank(&Region::whole(&[1]), (dtype, &mut value), false, Some(&mut flag));
+        }
+        flag == [1]
     }
 }
 
