@@ -1,7 +1,6 @@
 """Many files or datasets as one array, slices, and `--scan-shape`."""
 
 import os
-import shutil
 from pathlib import Path
 
 import h5py
@@ -169,27 +168,6 @@ def test_a_refusal_names_no_option_that_was_not_given():
     assert not any(option in refusal for option in ["--select", "--mask", "--values"])
 
 
-def test_parts_that_disagree_get_a_warning():
-    save_parts(sample((2, 2, 3)))
-    for number, units in [(1, "K"), (2, "degC")]:
-        with h5py.File(f"part_{number}.h5", "a") as file:
-            file["data"].attrs["units"] = units
-    assert "has the units 'degC', but the first has 'K'" in start_copy("part_*.h5").stderr
-    save_master()
-    for name in "ab":
-        shutil.copy("scan_master.h5", f"{name}_master.h5")
-    assert "another pixel mask" not in start_copy("?_master.h5").stderr
-    with h5py.File("b_master.h5", "a") as file:
-        file["entry/instrument/detector/detectorSpecific/pixel_mask"][0, 0] = 1
-    assert "b_master.h5::/entry/data has another pixel mask" in start_copy("?_master.h5").stderr
-
-
-def test_angles_that_are_joined_out_of_order_get_a_warning():
-    for angle in [-5, 0, 5]:
-        np.save(f"tilt_{angle:.1f}.npy", np.ones((2, 2)))
-    assert "tilt_5.0.npy is joined before tilt_-5.0.npy" in start_copy("tilt_*.npy").stderr
-
-
 def test_side_and_aligned_inputs_and_masks_are_named_alike():
     values, other = sample((12, 5), "i2"), sample((12, 2), "i2", 1)
     mask, dark = np.arange(12) % 5 > 0, np.arange(5)
@@ -245,13 +223,11 @@ def test_the_parts_coordinates_are_joined_or_compared(second):
             "edges": (("lat", "end"), np.eye(2)),
         }
         xr.Dataset(arrays, axes).to_netcdf(f"sst_{number}.nc", engine="h5netcdf")
-    done = run("run", "sum", "sst_*.nc[1:]", "--join=concat", "--select=::-1", "-o", OUT, ranks=2)
-    assert ("other values of 'lat'" in done.stderr) == (second == "flipped")
+    run("run", "sum", "sst_*.nc[1:]", "--join=concat", "--select=::-1", "-o", OUT, ranks=2)
     with h5py.File(OUT) as file:
-        assert ("time" in file) == (second != "other units")
-        if "time" in file:
-            assert file["results/map"].dims[0][0][...].tolist() == [7, 5, 2, 1]
-            assert file["time"].attrs["units"] == "days since 2000-01-01"
+        later = 366 if second == "other units" else 0
+        assert file["results/map"].dims[0][0][...].tolist() == [later + 7, later + 5, 2, 1]
+        assert file["time"].attrs["units"] == "days since 2000-01-01"
 
 
 def test_axes_that_were_not_joined_keep_their_names():

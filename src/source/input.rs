@@ -9,6 +9,7 @@ use super::formats::catalog::normalised;
 use super::storage::absence::Absences;
 use super::storage::cache::Shared;
 use super::storage::window::Window;
+use super::views::Unsplit;
 use super::{ArrayDescription, ArrayInfo, ArrayPath, Source, Span, View};
 use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
@@ -95,6 +96,8 @@ pub(crate) struct About {
     pub shortfall: Option<String>,
     /// Where frames seem to be lacking before its end, so that the later ones have moved up.
     pub hole: Option<String>,
+    /// The same, where the numbers of its files show it.
+    pub gaps: Option<String>,
     /// How its values are placed, where 0.2.0 may have read others in the same shape and type.
     pub rearranged: Option<String>,
     /// The numbers that a detector gave to its first frame and its last.
@@ -104,8 +107,9 @@ pub(crate) struct About {
     pub parts: usize,
     /// The slice after its name, with each axis spelt out.
     pub slice: Option<String>,
-    /// Its first axis's length before `--scan-shape`.
-    pub unsplit_len: Option<usize>,
+    /// Its name ends in `[...]`, so it meets other arrays index by index.
+    pub is_by_index: bool,
+    pub(super) unsplit: Option<Unsplit>,
     /// The stored array that it is made from, or the first such, unless it is simply that.
     pub first_part: Option<ArrayPath>,
 }

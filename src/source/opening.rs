@@ -11,9 +11,12 @@ use super::formats::headers::Header;
 use super::input::Input;
 use super::storage::cache::Shared;
 use super::views::as_physical;
-use super::views::{self, Join, PartTable, Surveys, has_wildcards};
+use super::views::{self, Join, PartTable, Surveys, Turn, has_wildcards};
 use super::{ArrayPath, Source, formats::hdf5, formats::tiff, formats::zarr};
 use crate::error::{Context, Error, Result};
+
+/// After a name, and after its slice if it has one, this says to meet other arrays index by index.
+const BY_INDEX: &str = "[...]";
 
 /// How all the arrays of a job are opened.
 #[derive(Clone, Default)]
@@ -32,6 +35,8 @@ pub(crate) struct Wish<'a> {
     pub physical: Option<&'a [Invalid]>,
     /// Its positions are skipped where it is absent, so it is read there without an error.
     pub skips_absent: bool,
+    /// What makes it fit the input, after all the rest.
+    pub turn: Option<&'a Turn>,
 }
 
 impl Opening {
@@ -43,38 +48,48 @@ impl Opening {
 
     fn open_input(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Input> {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
+        let is_by_index = slice.as_ref().is_some_and(|it| it.ends_with(BY_INDEX));
         let mut input = if is_pattern(&name) {
-            let table = self.surveys.table(&name, || {
-                let (names, [disorder, gaps]) = views::matches(&name)?;
-                let mut table =
-                    PartTable::survey(names.into_iter().map(|it| (it, None)), self.join, self)?;
-                table.warnings.extend(disorder.into_iter().chain(gaps.clone()));
-                table.shortfall = table.shortfall.or(gaps.clone());
-                table.hole = gaps.or(table.hole);
-                Ok(table)
-            })?;
+            let key = if is_by_index { name.with_suffix(BY_INDEX) } else { name.clone() };
+            let table =
+                self.surveys.table(&key, || PartTable::of_pattern(&name, is_by_index, self))?;
             views::join(&name, table, (self, shared), wish.physical)?
         } else {
-            self.open_part(&name, shared)?
+            self.open_unpacking(&name, shared, wish.physical)?
         };
         if let Some(invalid) = wish.physical {
             input = as_physical(input, invalid)?;
         }
         if let Some(slice) = slice {
-            input = views::slice(input, &slice)?;
-            // The user has said which frames make up the scan.
-            input.about.hole = None;
+            let cut = slice.strip_suffix(BY_INDEX).filter(|it| !it.is_empty());
+            input = views::slice(input, cut.unwrap_or(&slice))?;
+            input.about.is_by_index = is_by_index;
+            if slice != BY_INDEX {
+                // The user has said which frames make up the scan.
+                (input.about.hole, input.about.gaps) = (None, None);
+            }
             input.info.path = input.info.path.with_suffix(&slice);
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));
         }
-        wish.scan_shape
-            .iter()
-            .try_fold(input, |it, scan| views::split_scan(it, scan, self.fills_absent))
+        if let Some(scan) = wish.scan_shape {
+            input = views::split_scan(input, scan, self.fills_absent)?;
+        }
+        Ok(views::turn(input, wish.turn))
     }
 
     /// What one name means, with no pattern and no slice.
     pub(super) fn open_part(&self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+        self.open_unpacking(path, shared, None)
+    }
+
+    /// `unpacking` is for a master, as in [`views::join`].
+    fn open_unpacking(
+        &self,
+        path: &ArrayPath,
+        shared: &Arc<Shared>,
+        unpacking: Option<&[Invalid]>,
+    ) -> Result<Input> {
         let format = Format::of(path.file(), path.dataset())?;
         let check_name = || match &*normalised(path.dataset()) {
             "/" => Ok(()),
@@ -90,7 +105,7 @@ impl Opening {
                         &path,
                         self.surveys.table(&path, || master.survey(self))?,
                         (self, shared),
-                        None,
+                        unpacking,
                     )
                 }
                 None => hdf5::open(path, shared, self.fills_absent),
@@ -171,6 +186,10 @@ fn is_pattern(path: &ArrayPath) -> bool {
 pub(super) fn without_slice(path: &ArrayPath) -> (ArrayPath, Option<String>) {
     let exists = || path.dataset().map_or(path.file().exists(), |name| has_name(path.file(), name));
     match path.split_suffix() {
+        Some((name, last)) if last == BY_INDEX && !exists() => {
+            let (name, slice) = without_slice(&name);
+            (name, Some(slice.unwrap_or_default() + BY_INDEX))
+        }
         Some((name, slice)) if !exists() => (name, Some(slice)),
         _ => (path.clone(), None),
     }

@@ -82,9 +82,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                 inputs.main()?.dtype().in_numpy()
             }
             Aligned { path, axes, .. } => inputs.aligned(path, axes.as_deref())?.dtype().in_numpy(),
-            Side { path, axes, .. } => {
-                inputs.side_source(path, axes.as_deref())?.info().dtype.in_numpy()
-            }
+            Side { path, .. } => inputs.side_source(path)?.info().dtype.in_numpy(),
             MissingInReference { dtype } => *dtype,
             Measurement { input, .. } => self.plan.declared.inputs[self.inputs[*input].index].dtype,
             _ => return Ok(None),
@@ -143,7 +141,9 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                 return Ok(Answer::of(plan.reading.has_missing_values()));
             }
             Request::MissingInSide { path, axes, like_signal } => {
-                let Some(mut flags) = plan.reading.missing_in_side(&path, axes.as_deref())? else {
+                let Some(mut flags) =
+                    plan.reading.missing_in_side(&path, axes.as_deref(), like_signal)?
+                else {
                     return Ok(Answer::default());
                 };
                 if like_signal {

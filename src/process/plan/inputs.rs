@@ -95,12 +95,13 @@ impl Plan<'_> {
     }
 
     /// As [`Plan::side`], for an array whose last axes are the input's signal axes, such as darks
-    /// and flats. It is cut as `--select` cuts those, so it matches what the hook sees.
+    /// and flats. It is transposed or reversed if its axes' names and coordinates say so, and cut as
+    /// `--select` cuts the input, so it matches what the hook sees.
     pub fn side_like_signal<T: Element, D: Dimension>(
         &mut self,
         path: &ArrayPath,
     ) -> Result<ArcArray<T, D>> {
-        let whole = self.reading.side::<T>(path, None)?;
+        let whole = self.reading.side_like_signal::<T>(path)?;
         let place = || format!("side input {path}");
         let cut = self.reading.main()?.cut_like_signal(whole.view()).with_context(place)?;
         let dim: D = whole_dim(cut.shape()).with_context(place)?;

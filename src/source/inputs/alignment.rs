@@ -1,4 +1,4 @@
-//! Slicing other arrays as the input is sliced.
+//! Fitting other arrays to the input, and slicing them as it is sliced.
 
 use std::sync::Arc;
 
@@ -6,7 +6,96 @@ use crate::array::shape_text;
 use crate::error::{Error, Result};
 use crate::source::views::selection::Ties;
 use crate::source::views::slicing::{self, AxisSlice};
+use crate::source::views::{Meeting, Turn};
 use crate::source::{DeclaredMask, Selection, Source};
+
+/// Which of the input's axes an array should have.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Layout<'a> {
+    Positions,
+    /// The signal axes, after any of its own.
+    Signal,
+    Whole,
+    /// As [`align`] takes it.
+    Aligned,
+    /// As [`tie`] takes it.
+    Tied(&'a [Option<isize>]),
+}
+
+impl Layout<'_> {
+    /// What `--scan-shape` splits an array of `shape` into, if that has the positions along one axis.
+    pub(super) fn scan_shape(self, main: &Selection, shape: &[usize]) -> Option<Vec<isize>> {
+        let unsplit = main.source.about().unsplit.as_ref()?;
+        let lengths = [unsplit.len, unsplit.scan.iter().product()];
+        let is_flat = match self {
+            Self::Signal => false,
+            Self::Tied(axes) if axes.len() == shape.len() => false,
+            _ => lengths.contains(shape.first()?) && !shape.starts_with(&unsplit.scan),
+        };
+        is_flat.then(|| unsplit.scan.iter().map(|&len| len as isize).collect())
+    }
+}
+
+/// What makes `other` fit the input, unless it does as it is. A wrong shape is reported later.
+pub(super) fn fit(
+    main: &Selection,
+    other: &dyn Source,
+    layout: Layout<'_>,
+) -> Result<Option<Turn>> {
+    let Some(meeting) = Meeting::new(other, &*main.source, "the input's".into()) else {
+        return Ok(None);
+    };
+    let (count, axes) = (other.info().shape.len(), 0..main.slices.len());
+    let positions = axes.clone().filter(|&axis| !main.is_signal[axis]).map(Some);
+    let ties: Vec<_> = match layout {
+        Layout::Positions => positions.collect(),
+        Layout::Signal => {
+            let signal = main.stored_signal_axes();
+            let own = std::iter::repeat_n(None, count.saturating_sub(signal.len()));
+            own.chain(signal.into_iter().map(Some)).collect()
+        }
+        Layout::Whole => axes.map(Some).collect(),
+        Layout::Aligned => return fit_aligned(main, other, &meeting),
+        Layout::Tied(ties) => {
+            ties.iter().map(|&tie| slicing::wrap_index(tie?, axes.len())).collect()
+        }
+    };
+    let is_tied_twice = |at: usize| ties[at].is_some() && ties[..at].contains(&ties[at]);
+    if ties.len() != count || (0..count).any(is_tied_twice) {
+        return Ok(None);
+    }
+    meeting.turn(meeting.order(&ties)?, &ties)
+}
+
+fn fit_aligned(
+    main: &Selection,
+    other: &dyn Source,
+    meeting: &Meeting<'_>,
+) -> Result<Option<Turn>> {
+    let (main_shape, shape) = (&main.source.info().shape, &other.info().shape);
+    let positions = Vec::from_iter((0..main_shape.len()).filter(|&axis| !main.is_signal[axis]));
+    if shape.len() == main_shape.len() {
+        let ties = Vec::from_iter((0..shape.len()).map(Some));
+        let order = meeting.order(&ties)?;
+        if positions.iter().all(|&axis| shape[order[axis]] == main_shape[axis]) {
+            return meeting.turn(order, &ties);
+        }
+    }
+    if shape.len() < positions.len() {
+        return Ok(None);
+    }
+    let mut ties = Vec::from_iter((0..shape.len()).map(|place| positions.get(place).copied()));
+    let mut order = meeting.order(&ties)?;
+    // Its further axes are its own, except for those that are named as the input's signal axes are.
+    let namesake = |axis: usize| meeting.namesake(axis, main.stored_signal_axes());
+    let places =
+        Vec::from_iter((positions.len()..shape.len()).filter(|&it| namesake(order[it]).is_some()));
+    let mut named =
+        Vec::from_iter(places.iter().map(|&place| (namesake(order[place]), order[place])));
+    named.sort_unstable();
+    places.into_iter().zip(named).for_each(|(place, it)| (ties[place], order[place]) = it);
+    meeting.turn(order, &ties)
+}
 
 /// The length and slice of each position axis, as stored.
 fn stored_positions(main: &Selection) -> (Vec<usize>, Vec<AxisSlice>) {

@@ -6,6 +6,8 @@ use ndarray::{ArcArray, IxDyn};
 
 use super::Reading;
 use super::absent::Holes;
+use super::alignment::Layout;
+use super::beside::Beside;
 use super::converting::{read_converted, working_bytes};
 use super::reads::Notes;
 use super::side::Side;
@@ -23,13 +25,17 @@ impl Reading<'_> {
         frame_shape: &[usize],
         wanted: Option<&[bool]>,
     ) -> Result<ArcArray<f64, IxDyn>> {
+        let is_own = path.is_none();
         let path = path.or(self.inputs.options.input.as_ref()).expect("the job has an input");
         let frames = wanted.map(|it| xxhash_rust::xxh3::xxh3_128(bytes_of(it)));
         self.once(format!("mean of {frames:?} in {path:?}"), |notes| {
-            let open =
-                |physical: Option<&[_]>, notes: &mut _| self.open_side(path, None, physical, notes);
-            let stack =
-                self.with_values(Selection::whole(open(None, notes)?), Role::Frames, open, notes)?;
+            let mut beside = Beside::new(self.inputs, path);
+            let source = match is_own {
+                true => beside.open(None, notes)?,
+                false => beside.meet(self.main()?, Layout::Signal, notes)?,
+            };
+            let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);
+            let stack = self.with_values(Selection::whole(source), Role::Frames, open, notes)?;
             let values = self
                 .average(&stack, frame_shape, wanted, notes)
                 .with_context(|| path.to_string())?;

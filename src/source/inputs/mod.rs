@@ -5,6 +5,7 @@
 
 mod absent;
 mod alignment;
+mod beside;
 mod budget;
 mod cache;
 mod converting;
@@ -23,7 +24,8 @@ mod values;
 use std::sync::Arc;
 
 pub(crate) use self::absent::Holes;
-use self::alignment::align_mask;
+use self::alignment::{Layout, align_mask};
+use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
 pub(crate) use self::mask::MaskParts;
@@ -151,7 +153,10 @@ impl Inputs {
         let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
         let main = Selection::new(source, slices.with_context(described)?, is_signal);
         let open_mask = |path| {
-            align_mask(&main, none.open_beside(&main, path, (None, Wish::default()), &mut notes)?)
+            align_mask(
+                &main,
+                Beside::new(&none, path).meet_as_mask(&main, Layout::Positions, &mut notes)?,
+            )
         };
         let mask = MaskParts::given(options.mask.as_ref().map(open_mask).transpose()?)?;
         Ok(Self { stored: Some(main), mask, notes, ..none })
@@ -210,29 +215,6 @@ impl Inputs {
     ) -> Result<Arc<dyn Source>> {
         let scan_shape = self.options.scan_shape.as_deref();
         self.open_noting(path, Wish { scan_shape, physical, ..self.wish() }, notes)
-    }
-
-    /// Opens an array that goes with the input's positions. If it still has them along one axis,
-    /// `--scan-shape` splits that too. `axes` is how many it should have, where that is known.
-    fn open_beside(
-        &self,
-        main: &Selection,
-        path: &ArrayPath,
-        (axes, wish): (Option<usize>, Wish<'_>),
-        notes: &mut Notes,
-    ) -> Result<Arc<dyn Source>> {
-        let (source, scan) =
-            (self.open_noting(path, wish, notes)?, self.options.scan_shape.as_ref());
-        let (Some(len), Some(scan)) = (main.source.about().unsplit_len, scan) else {
-            return Ok(source);
-        };
-        let (shape, scan) = (&source.info().shape, &main.source.info().shape[..scan.len()]);
-        let is_flat = shape.first().is_some_and(|it| [len, scan.iter().product()].contains(it));
-        if !is_flat || shape.starts_with(scan) || axes == Some(shape.len()) {
-            return Ok(source);
-        }
-        let scan: Vec<_> = scan.iter().map(|&len| len as isize).collect();
-        self.open_noting(path, Wish { scan_shape: Some(&scan), ..wish }, notes)
     }
 
     fn open_noting(

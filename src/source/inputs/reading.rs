@@ -2,14 +2,15 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::alignment::{align, tie};
+use super::alignment::{Layout, align, tie};
+use super::beside::Beside;
 use super::reads::Notes;
 use super::values::Role;
 use super::{Inputs, MaskParts, Reads};
 use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
 use crate::source::storage::cache::lock;
-use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View, Wish};
+use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View};
 
 /// The values that a process would have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -146,16 +147,15 @@ impl<'i> Reading<'i> {
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
     ) -> Result<Selection> {
-        let (main, count) = (self.main()?, axes.map(<[_]>::len));
+        let main = self.main()?;
         self.once(format!("aligned {path:?} along {axes:?}"), |notes| {
-            let open = |physical: Option<&[_]>, notes: &mut _| {
-                let wish = Wish { physical, ..self.inputs.wish() };
-                self.inputs.open_beside(main, path, (count, wish), notes)
-            };
+            let mut beside = Beside::new(self.inputs, path).unit_by_unit();
+            let source = beside.meet(main, axes.map_or(Layout::Aligned, Layout::Tied), notes)?;
             let selection = match axes {
-                Some(axes) => tie(main, open(None, notes)?, axes)?,
-                None => align(main, open(None, notes)?)?,
+                Some(axes) => tie(main, source, axes)?,
+                None => align(main, source)?,
             };
+            let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);
             self.with_values(selection, Role::Aligned(main), open, notes)
         })
     }
@@ -178,13 +178,17 @@ impl<'i> Reading<'i> {
     ) -> Result<Option<Selection>> {
         let Some(path) = &self.inputs.options.flags else { return Ok(None) };
         let (whole, signal_axes) = (&main.source.info().shape, main.stored_signal_axes());
-        let source = self.inputs.open_noting(path, self.inputs.wish(), notes)?;
+        let mut beside = Beside::new(self.inputs, path).unit_by_unit();
         let signal = Vec::from_iter(signal_axes.iter().map(|&axis| whole[axis]));
-        if source.info().shape == signal && signal != *whole {
+        let mut lengths = [beside.open(None, notes)?.info().shape.clone(), signal.clone()];
+        lengths.iter_mut().for_each(|it| it.sort_unstable());
+        let is_of_signal = lengths[0] == lengths[1] && signal != *whole;
+        let source =
+            beside.meet(main, if is_of_signal { Layout::Signal } else { Layout::Whole }, notes)?;
+        if is_of_signal && source.info().shape == signal {
             let axes = Vec::from_iter(signal_axes.iter().map(|&axis| Some(axis as isize)));
             return tie(main, source, &axes).map(Some);
         }
-        let source = self.inputs.open_beside(main, path, (None, self.inputs.wish()), notes)?;
         if source.info().shape != *whole {
             let [found, whole, signal] =
                 [&source.info().shape, whole, &signal].map(|it| shape_text(it));

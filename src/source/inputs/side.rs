@@ -6,14 +6,15 @@ use bytesize::ByteSize;
 use ndarray::{ArcArray, IxDyn};
 
 use super::absent::Holes;
+use super::alignment::{Layout, tie};
+use super::beside::Beside;
 use super::converting::{read_converted, read_missing, working_bytes};
 use super::reads::Notes;
 use super::values::Role;
-use super::{Preference, Reading, alignment};
+use super::{Preference, Reading};
 use crate::array::{Element, Region, bytes_of, check_conversion};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::source::description::values::Invalid;
-use crate::source::{ArrayPath, Selection, Source, Wish};
+use crate::source::{ArrayPath, Selection, Source};
 
 const MAX_BYTES: usize = 2 << 30;
 
@@ -32,8 +33,25 @@ impl Reading<'_> {
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
     ) -> Result<ArcArray<T, IxDyn>> {
-        self.once(format!("side {path:?} along {axes:?} as {}", T::DTYPE), |notes| {
-            let selection = self.select_side(path, axes, notes)?;
+        self.read_side(path, axes.map(Layout::Tied))
+    }
+
+    /// Its last axes meet the input's signal axes. It is read whole, whatever is selected.
+    pub(crate) fn side_like_signal<T: Element>(
+        &self,
+        path: &ArrayPath,
+    ) -> Result<ArcArray<T, IxDyn>> {
+        self.read_side(path, Some(Layout::Signal))
+    }
+
+    fn read_side<T: Element>(
+        &self,
+        path: &ArrayPath,
+        layout: Option<Layout<'_>>,
+    ) -> Result<ArcArray<T, IxDyn>> {
+        self.once(format!("side {path:?} along {layout:?} as {}", T::DTYPE), |notes| {
+            let mut beside = Beside::new(self.inputs, path);
+            let selection = self.select_side(&mut beside, layout, notes)?;
             let values =
                 self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
             notes.remarks.extend(self.inputs.check_presence(&selection, Holes::Refused)?);
@@ -42,7 +60,7 @@ impl Reading<'_> {
             // A source that has been read keeps its last decoded chunk, so a new one takes its place.
             drop(selection);
             let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(values.as_slice().expect("C order")));
-            let source = self.open_side(path, axes, None, notes)?;
+            let source = beside.open(None, notes)?;
             notes.sides.push(Arc::new(Side { source, digest, ties }));
             Ok(values)
         })
@@ -53,10 +71,13 @@ impl Reading<'_> {
         &self,
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
+        is_like_signal: bool,
     ) -> Result<Option<ArcArray<bool, IxDyn>>> {
-        self.once(format!("missing in side {path:?} along {axes:?}"), |notes| {
+        let layout = axes.map(Layout::Tied).or(is_like_signal.then_some(Layout::Signal));
+        self.once(format!("missing in side {path:?} along {layout:?}"), |notes| {
+            let mut beside = Beside::new(self.inputs, path);
             // All that its opening finds was noted with its values.
-            let selection = self.select_side(path, axes, &mut Notes::default())?;
+            let selection = self.select_side(&mut beside, layout, &mut Notes::default())?;
             if selection.missing.is_none() {
                 return Ok(None);
             }
@@ -73,16 +94,19 @@ impl Reading<'_> {
 
     fn select_side(
         &self,
-        path: &ArrayPath,
-        axes: Option<&[Option<isize>]>,
+        beside: &mut Beside<'_>,
+        layout: Option<Layout<'_>>,
         notes: &mut Notes,
     ) -> Result<Selection> {
-        let open =
-            |physical: Option<&[_]>, notes: &mut _| self.open_side(path, axes, physical, notes);
-        let selection = match axes {
-            Some(axes) => alignment::tie(self.main()?, open(None, notes)?, axes)?,
-            None => Selection::whole(open(None, notes)?),
+        let source = match layout {
+            Some(layout) => beside.meet(self.main()?, layout, notes)?,
+            None => beside.open(None, notes)?,
         };
+        let selection = match layout {
+            Some(Layout::Tied(axes)) => tie(self.main()?, source, axes)?,
+            _ => Selection::whole(source),
+        };
+        let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);
         self.with_values(selection, Role::Side, open, notes)
     }
 
@@ -95,30 +119,10 @@ impl Reading<'_> {
         })
     }
 
-    pub(super) fn open_side(
-        &self,
-        path: &ArrayPath,
-        axes: Option<&[Option<isize>]>,
-        physical: Option<&[Invalid]>,
-        notes: &mut Notes,
-    ) -> Result<Arc<dyn Source>> {
-        let wish = Wish { physical, ..Wish::default() };
-        match axes {
-            Some(axes) => {
-                self.inputs.open_beside(self.main()?, path, (Some(axes.len()), wish), notes)
-            }
-            None => self.inputs.open_noting(path, wish, notes),
-        }
-    }
-
     /// Opens a side input with the type that the job would see, and reads nothing.
-    pub(crate) fn side_source(
-        &self,
-        path: &ArrayPath,
-        axes: Option<&[Option<isize>]>,
-    ) -> Result<Arc<dyn Source>> {
+    pub(crate) fn side_source(&self, path: &ArrayPath) -> Result<Arc<dyn Source>> {
         let physical = (self.values() == Preference::Physical).then_some(&[][..]);
-        self.open_side(path, axes, physical, &mut Notes::default())
+        Beside::new(self.inputs, path).open(physical, &mut Notes::default())
     }
 
     pub(in crate::source) fn read_whole<T: Element>(

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use log::Level;
 
-use super::alignment::{position_of, tie};
+use super::alignment::{Layout, position_of, tie};
+use super::beside::Beside;
 use super::reads::Notes;
 use super::{Preference, Reading};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::{Declared, ElementMask, Invalid, Missing, Rules};
-use crate::source::{ArrayPath, DeclaredMask, Selection, Source, ValueKind, View, Wish};
+use crate::source::{ArrayPath, DeclaredMask, Selection, Source, ValueKind, View};
 
 /// What an array is to the job.
 #[derive(Clone, Copy)]
@@ -129,7 +130,7 @@ impl Reading<'_> {
         path: &ArrayPath,
         notes: &mut Notes,
     ) -> Result<DeclaredMask> {
-        let source = self.inputs.open_noting(path, Wish::default(), notes)?;
+        let source = Beside::new(self.inputs, path).meet_as_mask(main, Layout::Signal, notes)?;
         let (whole, axes) = (&main.source.info().shape, main.stored_signal_axes());
         let wanted = Vec::from_iter(axes.iter().map(|&axis| whole[axis]));
         if source.info().shape != wanted {

@@ -1,6 +1,6 @@
 //! Dates and times in the names of files, which do not count in tens.
 
-const YEARS: std::ops::Range<u32> = 1800..2200;
+pub(super) const YEARS: std::ops::Range<u32> = 1800..2200;
 
 fn field(digits: &[u8]) -> u32 {
     digits.iter().fold(0, |number, digit| 10 * number + u32::from(digit - b'0'))

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::joined_description::description_of;
+use super::part_masks::masked;
 use super::survey::Part;
-use super::unpack;
-use super::{Extended, PartTable};
-use crate::array::{DType, LazyArray};
+use super::{Extended, PartTable, turn, unpack};
+use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
 use crate::source::input::{FileVisitor, Input, Reader, check_shape};
@@ -16,22 +17,20 @@ use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::flat::Fixup;
 use crate::source::storage::strided::Strided;
 use crate::source::storage::window::Window;
-use crate::source::{
-    ArrayDescription, ArrayInfo, ArrayPath, AxisValues, AxisVariable, Declared, Source, Span, View,
-};
+use crate::source::{ArrayInfo, ArrayPath, Source, Span};
 
-const MAX_OPEN_PARTS: usize = 8;
+pub(super) const MAX_OPEN_PARTS: usize = 8;
 /// What libhdf5 holds for an open part.
-const OPEN_HDF5_BYTES: usize = 1 << 20;
+pub(super) const OPEN_HDF5_BYTES: usize = 1 << 20;
 
-struct Parts {
-    table: Arc<PartTable>,
+pub(super) struct Parts {
+    pub table: Arc<PartTable>,
     /// Parts are opened later, perhaps from another working directory.
     folder: PathBuf,
     opening: Opening,
     shared: Arc<Shared>,
     /// Without the joined axis.
-    item_shape: Vec<usize>,
+    pub item_shape: Vec<usize>,
     stored: DType,
     /// Set if each part is unpacked by its own rules.
     invalid: Option<Vec<Invalid>>,
@@ -52,8 +51,8 @@ pub(in crate::source) fn join(
     (opening, shared): (&Opening, &Arc<Shared>),
     unpacking: Option<&[Invalid]>,
 ) -> Result<Input> {
-    let part =
-        table.parts.iter().find(|part| part.missing.is_none()).expect("the survey found one");
+    let part = &table.parts[table.model];
+    let is_stacked = part.is_stacked;
     let first = opening.open_part(&part.name.path(), shared)?;
     let (count, skipped) = (table.parts.len(), usize::from(!part.is_stacked));
     let item_shape = first.info.shape[skipped..].to_vec();
@@ -64,20 +63,20 @@ pub(in crate::source) fn join(
 
     let mut about = first.about.clone();
     about.first_part.get_or_insert_with(|| first.info.path.clone());
-    about.description = description_of(&first, &table, skipped);
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
     (about.rearranged, about.frame_numbers) = (table.rearranged.clone(), None);
-    if invalid.is_some() {
-        about.description = about.description.with_values(about.description.values.unpacked(true));
-    }
+    about.gaps = table.gaps.clone();
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
     let open_bytes =
         if about.layout == "hdf5" { count.min(MAX_OPEN_PARTS) * OPEN_HDF5_BYTES } else { 0 };
 
     let (folder, opening, stored) = (std::env::current_dir()?, opening.clone(), first.info.dtype);
-    let scratch_bytes = table.scratch_bytes + open_bytes;
+    let applies_masks = invalid.is_some() && table.masks.differ;
+    let mask_bytes =
+        if applies_masks { count.min(MAX_OPEN_PARTS) * table.masks.held_bytes } else { 0 };
+    let scratch_bytes = table.scratch_bytes + open_bytes + mask_bytes;
     let parts = Arc::new(Parts {
         table,
         folder,
@@ -87,6 +86,10 @@ pub(in crate::source) fn join(
         stored,
         invalid,
     });
+    about.description = description_of(&first, is_stacked, &parts);
+    if parts.invalid.is_some() {
+        about.description = about.description.with_values(about.description.values.unpacked(true));
+    }
     let (open, has_parts) = (Recent::new(MAX_OPEN_PARTS), first.reader.has_parts());
     let name = path.dataset().map(str::to_owned);
     Ok(Input {
@@ -99,27 +102,15 @@ pub(in crate::source) fn join(
     })
 }
 
-/// That of the first part, whose first `skipped` axes give way to the joined one.
-fn description_of(first: &Input, table: &PartTable, skipped: usize) -> ArrayDescription {
-    let (own, values) = (first.description().clone(), table.joined_values.clone());
-    let axes = std::iter::once(None).chain((skipped..first.info.shape.len()).map(Some));
-    let all = own.through(View::Rearranged(axes.collect()));
-    let all = all.with_values(Declared { odd_part: table.odd_part.clone(), ..all.values.clone() });
-    all.with_labels(move |labels| {
-        let mut labels = labels.clone();
-        if let (Some(values), Some(own)) = (values, own.labels().coordinate(0)) {
-            let values =
-                AxisValues::Numbers(LazyArray::from_fn(values.len(), move |at| values[at]));
-            labels.names.insert(0, own.name.clone());
-            labels.coordinates.insert(0, (vec![0], AxisVariable { values, ..own.clone() }));
-        }
-        labels
-    })
-}
-
 impl Parts {
-    fn open(&self, part: &Part) -> Result<Input> {
-        self.opening.open_part(&part.name.path().within(&self.folder), &self.shared)
+    pub(super) fn open(&self, part: &Part) -> Result<Input> {
+        let input = self.opening.open_part(&part.name.path().within(&self.folder), &self.shared)?;
+        match &part.turn {
+            Some(it) if it.order.len() != input.info.shape.len() => {
+                Err(Error::input("it changed while it was being read"))
+            }
+            _ => Ok(turn(input, part.turn.as_deref())),
+        }
     }
 
     fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
@@ -141,11 +132,14 @@ impl Parts {
         if (&input.info.shape, input.info.dtype) != (&shape, self.stored) {
             return Err(Error::input("it changed while it was being read"));
         }
-        let input = match &self.invalid {
-            Some(invalid) => unpack(input, invalid)?,
-            None => input,
+        let reader = match &self.invalid {
+            Some(invalid) if self.table.masks.differ => {
+                masked(unpack(input, invalid)?, part.is_stacked)?
+            }
+            Some(invalid) => unpack(input, invalid)?.reader,
+            None => input.reader,
         };
-        Ok(input.reader.into())
+        Ok(reader.into())
     }
 
     /// Parts that lie in one file, or are linked from one, name it only once.

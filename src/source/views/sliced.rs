@@ -18,13 +18,17 @@ struct Sliced {
 pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
     let slices = slicing::resolve_as("the slice", text, &input.info.shape)?;
     input.about.slice = Some(AxisSlice::text_of(&slices));
+    // With a slice, the user has asked for the rows of a ragged result as they lie.
+    input.about.description.values.is_ragged = false;
+    Ok(with_slices(input, slices))
+}
+
+pub(super) fn with_slices(mut input: Input, slices: Vec<AxisSlice>) -> Input {
     let shape = slices.iter().filter(|slice| !slice.dropped).map(|slice| slice.len).collect();
     let view = View::Sliced(slices.clone());
     let element_size = input.info.dtype.size();
     input.reader = Box::new(Sliced { inner: input.reader, slices, element_size });
-    // With a slice, the user has asked for the rows of a ragged result as they lie.
-    input.about.description.values.is_ragged = false;
-    Ok(input.seen_as(view, shape))
+    input.seen_as(view, shape)
 }
 
 impl Sliced {

@@ -8,7 +8,16 @@ use crate::error::{Error, Result};
 use crate::source::input::{Input, Reader, check_shape};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
-use crate::source::{Span, View};
+use crate::source::{ArrayDescription, Span, View};
+
+/// An array as it was before `--scan-shape`.
+#[derive(Clone)]
+pub(crate) struct Unsplit {
+    /// That of its first axis, and the lengths that this has been split into.
+    pub len: usize,
+    pub scan: Vec<usize>,
+    pub description: ArrayDescription,
+}
 
 pub(in crate::source) struct Split {
     inner: Box<dyn Reader>,
@@ -156,11 +165,14 @@ pub(in crate::source) fn split_scan(
              only the first ones, put [0:{count}] after the input's name"
         )));
     }
-    if let (true, Some(hole)) = (count > len, &input.about.hole) {
+    // A gap in the numbering moves later frames even where enough are left to fill the scan.
+    if let Some(hole) =
+        input.about.gaps.as_ref().or(input.about.hole.as_ref().filter(|_| count > len))
+    {
         return Err(Error::input(format!(
             "it has {len} frames for the {count} positions of {scan_text}, and {hole}. Later frames \
              would lie at wrong positions, so take only the N before that, with [0:N] after the \
-             input's name; or all of them, with [0:], if the scan lacks only its end"
+             input's name; or all of them, with [0:], if none is lacking between them"
         )));
     }
     if count > len {
@@ -173,6 +185,7 @@ pub(in crate::source) fn split_scan(
     let further = (lengths.len()..shape.len()).map(|axis| axis..axis + 1);
     let groups = std::iter::once(0..lengths.len()).chain(further).collect();
     input.reader = Box::new(Split { inner: input.reader, shape: shape.clone(), groups });
-    input.about.unsplit_len = Some(len);
+    let description = input.about.description.clone();
+    input.about.unsplit = Some(Unsplit { len, scan: lengths.clone(), description });
     Ok(input.seen_as(View::SplitFirst(lengths), shape))
 }

@@ -8,11 +8,15 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::coordinates::Coordinates;
+use super::coordinates::{Coordinates, JoinedAxis};
+use super::meeting::{Meeting, says_anything};
+use super::part_masks::PartMasks;
+use super::pattern::matches;
 use super::plain::PlainPart;
+use super::ticks::Ticks;
+use super::turned::{Turn, turn};
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::source::description::values::{Declared, DeclaredMask, ElementMask};
 use crate::source::input::Input;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
@@ -20,6 +24,8 @@ use crate::source::storage::cache::lock;
 use crate::source::{ArrayPath, Source, Span};
 
 pub(super) const MAX_PARTS: usize = 1_000_000;
+const BY_INDEX: &str =
+    "To join the parts index by index, in the order of their names, put [...] after the pattern";
 
 /// How the matches of a pattern make one array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -59,14 +65,49 @@ pub(in crate::source) struct Part {
     pub is_alone: bool,
     /// Set if they can be read without parsing that file again.
     pub plain: Option<PlainPart>,
+    /// What makes it fit the others.
+    pub turn: Option<Box<Turn>>,
+    /// It declares masks along the joined axis.
+    pub has_masks: bool,
+    /// The numbers that a detector gave to its first frame and its last.
+    #[serde(skip)]
+    frame_numbers: Option<[usize; 2]>,
     /// Why it is not there.
     pub missing: Option<Box<Error>>,
+}
+
+impl Part {
+    /// One that has not been looked at.
+    fn new(name: Named, missing: Option<Error>) -> Self {
+        Self {
+            name,
+            end: 0,
+            is_stacked: false,
+            is_whole: false,
+            is_alone: false,
+            plain: None,
+            turn: None,
+            has_masks: false,
+            frame_numbers: None,
+            missing: missing.map(Box::new),
+        }
+    }
+
+    /// A missing part for the frames whose numbers lie between those of this one and the `next`.
+    fn lost_before(&self, next: &Self) -> Option<Self> {
+        let ([_, before], [after, _]) = (self.frame_numbers?, next.frame_numbers?);
+        let (end, path) = (after.checked_sub(before + 1).filter(|&it| it > 0)?, next.name.path());
+        let cause = format!("its frame numbers skip from {before} to {after}, where {path} begins");
+        Some(Self { end, ..Self::new(next.name.clone(), Some(Error::input(cause))) })
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::source) struct PartTable {
     pub parts: Vec<Part>,
-    /// A part that declares other values than the first.
+    /// The part that the others were fitted to, which is the first by its name.
+    pub model: usize,
+    /// A part that declares other values than the model.
     pub odd_part: Option<String>,
     pub scratch_bytes: usize,
     pub warnings: Vec<String>,
@@ -74,85 +115,114 @@ pub(in crate::source) struct PartTable {
     pub shortfall: Option<String>,
     pub hole: Option<String>,
     pub rearranged: Option<String>,
-    /// The coordinate of each index along the joined axis.
-    pub joined_values: Option<Vec<f64>>,
+    pub gaps: Option<String>,
+    pub axis: JoinedAxis,
+    pub masks: PartMasks,
+    /// The user has said that the parts meet index by index.
+    pub is_by_index: bool,
 }
 
 /// What the parts must have in common.
 #[derive(PartialEq)]
 struct Item(Vec<usize>, DType);
 
+/// The first part that is there.
+struct Model {
+    input: Input,
+    item: Item,
+    is_stacked: bool,
+    coordinates: Coordinates,
+}
+
+/// A table in the making.
+struct Survey<'a> {
+    table: PartTable,
+    opening: &'a Opening,
+    /// `None` for the default, until the first part has settled it.
+    join: Option<Join>,
+    /// Names, coordinates and units decide how the parts meet.
+    is_by_labels: bool,
+    model: Option<Model>,
+    /// Those of the first part that has any.
+    units: Option<String>,
+}
+
 impl PartTable {
-    /// A name that comes with an error is a part that is missing, and gets the length of the first
-    /// that is not. `join` is `None` for the default.
+    /// For parts whose order and fit are given. A name that comes with an error is a part that is
+    /// missing, and gets the length of the first that is not. `join` is `None` for the default.
     pub(in crate::source) fn survey(
         names: impl IntoIterator<Item = (Named, Option<Error>)>,
-        mut join: Option<Join>,
+        join: Option<Join>,
         opening: &Opening,
     ) -> Result<Self> {
-        let (mut table, mut first) = (Self::default(), None::<(Input, Item)>);
-        let (mut disagreement, mut first_mask) = (None, None);
-        let (mut coordinates, mut last_frame) = (None::<Coordinates>, None);
-        for (mut name, missing) in names {
-            let mut part = Part {
-                name: name.clone(),
-                end: 0,
-                is_stacked: false,
-                is_whole: false,
-                is_alone: false,
-                plain: None,
-                missing: missing.map(Box::new),
-            };
-            if part.missing.is_none() {
-                let file = Path::new(&name.file).metadata().ok().filter(Metadata::is_file);
-                let input = open_like(&mut name, first.as_ref().map(|(it, _)| it), opening)
-                    .map_err(|error| with_advice(error, first.is_some()))
-                    .with_context(|| format!("its part {}", name.path()))?;
-                let (shape, is_image) = (&input.info.shape, input.about.is_image);
-                let default = if is_image || shape.is_empty() { Join::Stack } else { Join::Concat };
-                // The last file of a series of stacks may hold a single image.
-                let lacks_axis =
-                    first.as_ref().is_some_and(|(_, item)| is_image && item.0 == *shape);
-                part.is_stacked =
-                    *join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty();
-                part.end = if part.is_stacked { 1 } else { shape[0] };
-                let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
-                part.name = name;
-                table.note(&mut part, &input, file)?;
-                let numbers = input.about.frame_numbers.filter(|_| !part.is_stacked);
-                if let (Some(last), Some([next, _])) = (last_frame, numbers) {
-                    table.add_lost_frames(last + 1..next, &part.name);
-                }
-                last_frame = numbers.map(|[_, last]| last);
-                if let Some((own, _)) = &first
-                    && disagreement.is_none()
-                {
-                    disagreement = differs(&input, own, &mut first_mask);
-                }
-                match &mut coordinates {
-                    Some(earlier) => earlier.add(&input, part.is_stacked),
-                    None => coordinates = Some(Coordinates::of_first(&input, part.is_stacked)),
-                }
-                match &first {
-                    None => first = Some((input, item)),
-                    Some((own, wanted)) if *wanted != item => return Err(misfit(&input, own)),
-                    Some((own, _))
-                        if own.description().values.unpacks_like(&input.description().values) => {}
-                    Some(_) => {
-                        _ = table.odd_part.get_or_insert_with(|| input.info.path.to_string())
-                    }
-                }
-            }
-            table.parts.push(part);
+        let (table, coordinates) = Survey::run(names, join, false, opening)?;
+        let order = Vec::from_iter(0..table.parts.len());
+        Ok(table.finish(coordinates, &order, &[]))
+    }
+
+    pub(in crate::source) fn of_pattern(
+        pattern: &ArrayPath,
+        is_by_index: bool,
+        opening: &Opening,
+    ) -> Result<Self> {
+        let (names, numbering) = matches(pattern)?;
+        let names = names.into_iter().map(|it| (it, None));
+        let (mut table, mut coordinates) = Survey::run(names, opening.join, !is_by_index, opening)?;
+        let mut order = Vec::from_iter(0..table.parts.len());
+        if !is_by_index {
+            let found = coordinates.order(|part| table.parts[part].name.path().to_string());
+            order = found.map_err(with_ways_past_overlap)?.unwrap_or(order);
         }
-        table.warnings.extend(disagreement);
-        table.warnings.extend(coordinates.as_mut().and_then(|it| it.warning.take()));
-        let usual = table.parts.iter().find(|part| part.missing.is_none()).map(|part| part.end);
-        let usual = usual.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
-        let present = table.parts.iter().filter(|part| part.missing.is_none());
+        // 0.2.0 took them in natural order, each as it is stored.
+        let placed = Vec::from_iter(order.iter().map(|&at| {
+            (numbering.order[at], table.parts[at].turn.as_deref().map(Turn::to_string))
+        }));
+        if !placed.is_sorted() || placed.iter().any(|it| it.1.is_some()) {
+            let hash =
+                xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&placed).expect("plain data"));
+            let earlier = table.rearranged.map_or(String::new(), |it| it + ", and ");
+            table.rearranged =
+                Some(format!("{earlier}parts in an order and fit with hash {hash:016x}"));
+        }
+        // Frames that are numbered throughout keep their places, whichever file is lacking.
+        let counts_on = |pair: &[Part]| {
+            pair[0].frame_numbers.zip(pair[1].frame_numbers).is_some_and(|(a, b)| a[1] < b[0])
+        };
+        let gaps =
+            if table.parts.windows(2).all(counts_on) { None } else { numbering.gaps.clone() };
+        let mut table = table.finish(coordinates, &order, &numbering.numbers);
+        table.warnings.extend(numbering.gaps.clone());
+        table.shortfall = table.shortfall.or(numbering.gaps.clone());
+        Ok(Self { hole: table.hole.or(numbering.hole), gaps, is_by_index, ..table })
+    }
+
+    /// Puts the parts in `order`, and end to end. Until then, the end of each is its length.
+    fn finish(mut self, coordinates: Coordinates, order: &[usize], numbers: &[Ticks]) -> Self {
+        let usual = self.parts[self.model].end;
+        let mut unsorted = Vec::from_iter(self.parts.into_iter().map(Some));
+        let (mut lens, model) = (Vec::new(), self.model);
+        self.parts = Vec::new();
+        for &at in order {
+            let part = unsorted[at].take().expect("each comes once");
+            let lost = self.parts.last().and_then(|last| last.lost_before(&part));
+            if lost.is_some() {
+                self.rearranged.get_or_insert("frames at the places of their numbers".into());
+            }
+            lens.push(part.end + lost.as_ref().map_or(0, |it| it.end));
+            self.parts.extend(lost);
+            if at == model {
+                self.model = self.parts.len();
+            }
+            self.parts.push(part);
+        }
+        self.axis = coordinates.joined(order, &lens, numbers);
+        if self.parts.iter().any(|part| part.missing.is_some()) {
+            self.axis.spanning.clear();
+        }
+        let present = self.parts.iter().filter(|part| part.missing.is_none());
         let longest = present.map(|part| part.end).max().unwrap_or(0);
         let is_short = |part: &&Part| part.missing.is_none() && part.end < longest;
-        table.hole = table.parts.iter().rev().skip(1).rfind(is_short).map(|part| {
+        self.hole = self.parts.iter().rev().skip(1).rfind(is_short).map(|part| {
             format!(
                 "its part {} has {} frame(s), and others have {longest}",
                 part.name.path(),
@@ -160,7 +230,7 @@ impl PartTable {
             )
         });
         let mut end = 0_usize;
-        for part in &mut table.parts {
+        for part in &mut self.parts {
             end = end.saturating_add(if part.missing.is_some() && part.end == 0 {
                 usual
             } else {
@@ -168,27 +238,7 @@ impl PartTable {
             });
             part.end = end;
         }
-        table.joined_values = coordinates.and_then(|it| it.into_joined(end));
-        Ok(table)
-    }
-
-    /// Keeps the places of frames whose numbers lie between those of two parts.
-    fn add_lost_frames(&mut self, numbers: std::ops::Range<usize>, next: &Named) {
-        if numbers.is_empty() {
-            return;
-        }
-        let (before, after, path) = (numbers.start - 1, numbers.end, next.path());
-        let cause = format!("its frame numbers skip from {before} to {after}, where {path} begins");
-        self.rearranged = Some("frames at the places of their numbers".into());
-        self.parts.push(Part {
-            name: next.clone(),
-            end: numbers.len(),
-            is_stacked: false,
-            is_whole: false,
-            is_alone: false,
-            plain: None,
-            missing: Some(Box::new(Error::input(cause))),
-        });
+        self
     }
 
     fn note(&mut self, part: &mut Part, input: &Input, file: Option<Metadata>) -> Result<()> {
@@ -209,12 +259,117 @@ impl PartTable {
         let of_part = |text: &String| format!("its part {}: {text}", input.info.path);
         self.warnings.extend(warnings.map(of_part));
         self.shortfall = self.shortfall.take().or(input.about.shortfall.as_ref().map(of_part));
-        self.rearranged = self.rearranged.take().or(input.about.rearranged.clone());
         Ok(())
     }
 
     pub(in crate::source) fn start(&self, part: usize) -> usize {
         part.checked_sub(1).map_or(0, |before| self.parts[before].end)
+    }
+}
+
+impl<'a> Survey<'a> {
+    fn run(
+        names: impl IntoIterator<Item = (Named, Option<Error>)>,
+        join: Option<Join>,
+        is_by_labels: bool,
+        opening: &'a Opening,
+    ) -> Result<(PartTable, Coordinates)> {
+        let table = PartTable::default();
+        let mut survey = Self { table, opening, join, is_by_labels, model: None, units: None };
+        for (name, missing) in names {
+            let mut part = Part::new(name, missing);
+            if part.missing.is_none() {
+                survey.add(&mut part)?;
+            }
+            survey.table.parts.push(part);
+        }
+        let Self { table, model, .. } = survey;
+        let model = model.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
+        Ok((table, model.coordinates))
+    }
+
+    fn add(&mut self, part: &mut Part) -> Result<()> {
+        let file = Path::new(&part.name.file).metadata().ok().filter(Metadata::is_file);
+        let input =
+            open_like(&mut part.name, self.model.as_ref().map(|it| &it.input), self.opening)
+                .map_err(|error| with_advice(error, self.model.is_some()))
+                .with_context(|| format!("its part {}", part.name.path()))?;
+        let unfit = |error: Error| {
+            Error::input(format!("its part {}: {error}. {BY_INDEX}", part.name.path()))
+        };
+        if self.is_by_labels {
+            part.turn = self.fit(&input).map_err(unfit)?.map(Box::new);
+        }
+        let rearranged = input.about.rearranged.clone();
+        self.table.rearranged = self.table.rearranged.take().or(rearranged);
+        let input = turn(input, part.turn.as_deref());
+
+        let (shape, is_image) = (&input.info.shape, input.about.is_image);
+        let default = if is_image || shape.is_empty() { Join::Stack } else { Join::Concat };
+        // The last file of a series of stacks may hold a single image.
+        let lacks_axis = self.model.as_ref().is_some_and(|it| is_image && it.item.0 == *shape);
+        part.is_stacked =
+            *self.join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty();
+        part.end = if part.is_stacked { 1 } else { shape[0] };
+        let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
+        part.frame_numbers = input.about.frame_numbers.filter(|_| !part.is_stacked);
+        let own = (&input, part.is_stacked);
+        match &mut self.model {
+            Some(model) if model.item != item => Err(misfit(&input, &model.input)),
+            Some(model) => {
+                model.coordinates.add(own, self.is_by_labels).map_err(unfit)?;
+                part.has_masks = self.table.masks.add(own, (&model.input, model.is_stacked));
+                let values = [&model.input, &input].map(|it| &it.description().values);
+                if self.table.masks.differ || !values[0].unpacks_like(values[1]) {
+                    self.table.odd_part.get_or_insert_with(|| input.info.path.to_string());
+                }
+                self.table.note(part, &input, file)
+            }
+            None => {
+                let mut coordinates = Coordinates::like(&input, part.is_stacked);
+                coordinates.add(own, self.is_by_labels).map_err(unfit)?;
+                part.has_masks = self.table.masks.add(own, own);
+                self.table.note(part, &input, file)?;
+                self.table.model = self.table.parts.len();
+                self.model = Some(Model { input, item, is_stacked: part.is_stacked, coordinates });
+                Ok(())
+            }
+        }
+    }
+
+    /// What makes a part fit the model. Its labels are read only if that has any.
+    fn fit(&mut self, part: &Input) -> Result<Option<Turn>> {
+        if let Some(own) =
+            part.description().values.units.as_deref().map(str::trim).filter(|it| !it.is_empty())
+        {
+            let wanted = self.units.get_or_insert_with(|| own.to_owned());
+            if own != wanted {
+                return Err(Error::input(format!(
+                    "its values are in '{own}', but an earlier part's in '{wanted}'"
+                )));
+            }
+        }
+        let Some(Model { input: model, is_stacked, .. }) = &self.model else { return Ok(None) };
+        let count = model.info.shape.len();
+        if count != part.info.shape.len() || !says_anything(model) {
+            return Ok(None);
+        }
+        let Some(meeting) = Meeting::new(part, model, format!("{}'s", model.info.path)) else {
+            return Ok(None);
+        };
+        let mut ties = Vec::from_iter((0..count).map(Some));
+        let order = meeting.order(&ties)?;
+        if !is_stacked {
+            ties[0] = None;
+        }
+        meeting.turn(order.clone(), &ties).map_err(|error| {
+            match ties.first_mut().and_then(Option::take) {
+                Some(_) if meeting.turn(order, &ties).is_ok() => Error::input(format!(
+                    "{error}. To join them along that axis, pass --join concat"
+                )),
+                _ => error,
+            }
+        })
     }
 }
 
@@ -236,31 +391,11 @@ fn with_advice(error: Error, has_others: bool) -> Error {
     Error::of_kind(error.kind(), format!("{error}{advice}"))
 }
 
-/// A warning if a part has other units or another pixel mask than the first, whose own are used.
-fn differs(
-    part: &Input,
-    first: &Input,
-    first_mask: &mut Option<Vec<Option<u64>>>,
-) -> Option<String> {
-    let (path, first_file) = (&part.info.path, first.info.path.file());
-    let (own, first) = (&part.description().values, &first.description().values);
-    if let (Some(own), Some(first)) = (&own.units, &first.units)
-        && own != first
-    {
-        return Some(format!("its part {path} has the units '{own}', but the first has '{first}'"));
-    }
-    let digests = |declared: &Declared| {
-        let digest = |mask: &DeclaredMask| Some(ElementMask::declared(mask).ok()?.digest());
-        Vec::from_iter(declared.masks.iter().map(digest))
-    };
-    let is_in_same_file = part.info.path.file() == first_file;
-    (!is_in_same_file && digests(own) != *first_mask.get_or_insert_with(|| digests(first))).then(
-        || {
-            format!(
-                "its part {path} has another pixel mask than the first, whose own holds for all"
-            )
-        },
-    )
+fn with_ways_past_overlap(error: Error) -> Error {
+    Error::input(format!(
+        "{error}, so steps would count twice or be out of order. Move one aside, or pass --join \
+         stack if they are the same steps of different runs. {BY_INDEX}"
+    ))
 }
 
 fn misfit(part: &Input, first: &Input) -> Error {

@@ -66,7 +66,8 @@ pub(crate) struct ArrayLabels {
     /// By axis.
     pub names: BTreeMap<usize, String>,
     /// Each with the axes that it lies along, rising. An axis's own bears the axis's name. Others
-    /// are, for example, both motors of a spiral scan, or the latitudes of a curved grid.
+    /// are, for example, both motors of a spiral scan, or the latitudes of a curved grid. A single
+    /// value lies along no axis, and serves only where arrays are stacked.
     pub coordinates: Vec<(Vec<usize>, AxisVariable)>,
     pub usid: Option<UsidInput>,
     /// What has been left out, and why.

@@ -110,7 +110,7 @@ fn own_coordinate(array: &Path, name: &str, len: usize) -> Result<Option<AxisVar
     variable(&folder, name, values_along(&folder, len)?).map(Some)
 }
 
-/// One that the attribute `coordinates` names. `None` for a single value, which lies along no axis.
+/// One that the attribute `coordinates` names. `None` for a single value that is no number.
 fn further_coordinate(
     array: &Path,
     name: &str,
@@ -123,7 +123,10 @@ fn further_coordinate(
     let axes = dimension_names(&folder)?.into_iter().map(shared).collect::<Option<Vec<_>>>();
     let axes = axes.ok_or_else(|| Error::input("it does not lie along the array's dimensions"))?;
     let (axes, values) = match axes[..] {
-        [] => return Ok(None),
+        [] => match numbers(&folder) {
+            Ok(number) if number.shape.is_empty() => (axes, AxisValues::Numbers(number)),
+            _ => return Ok(None),
+        },
         [axis] => (axes, values_along(&folder, shape[axis])?),
         _ => {
             let (axes, numbers) = in_rising_order(&axes, numbers(&folder)?, shape)?;

@@ -23,7 +23,7 @@ pub(super) fn add_further(subject: &Subject<'_>, labels: &mut ArrayLabels) {
     }
 }
 
-/// `None` for a single value, which lies along no axis.
+/// `None` for a single value that is no number.
 fn read(
     subject: &Subject<'_>,
     (path, name): (&str, &str),
@@ -33,7 +33,16 @@ fn read(
     let found = subject.sibling(path).or_else(|_| subject.sibling(&format!("/{path}")))?;
     let axes = stated_axes.map_or_else(|| axes_by_scales(subject, &found), Ok)?;
     let (axes, variable) = match axes[..] {
-        [] => return Ok(None),
+        [] => {
+            let Ok(number) = path_of(&found).and_then(|it| open_numbers(&it)) else {
+                return Ok(None);
+            };
+            let (attributes, values) = (
+                attributes(&found.dataset),
+                AxisValues::Numbers(packing(&found.dataset).unpack(number)),
+            );
+            (axes, AxisVariable { name: name.to_owned(), attributes, values })
+        }
         [axis] => (axes, subject.variable(&found, name, axis, false)?),
         _ => {
             let numbers = packing(&found.dataset).unpack(open_numbers(&path_of(&found)?)?);

@@ -1,0 +1,83 @@
+//! Opening an array that goes with the input, so that it fits.
+
+use std::sync::Arc;
+
+use log::Level;
+
+use super::Inputs;
+use super::alignment::{Layout, fit};
+use super::reads::Notes;
+use crate::error::{Error, Result};
+use crate::source::description::values::Invalid;
+use crate::source::views::Turn;
+use crate::source::{ArrayPath, Selection, Source, Wish};
+
+/// How such an array is opened.
+pub(super) struct Beside<'a> {
+    inputs: &'a Inputs,
+    path: &'a ArrayPath,
+    skips_absent: bool,
+    scan_shape: Option<Vec<isize>>,
+    turn: Option<Turn>,
+}
+
+impl<'a> Beside<'a> {
+    /// It is opened as it is stored, until it has met the input.
+    pub(super) fn new(inputs: &'a Inputs, path: &'a ArrayPath) -> Self {
+        Self { inputs, path, skips_absent: false, scan_shape: None, turn: None }
+    }
+
+    /// For an array that is read unit by unit, which `--absent skip` can help.
+    pub(super) fn unit_by_unit(self) -> Self {
+        Self { skips_absent: self.inputs.wish().skips_absent, ..self }
+    }
+
+    pub(super) fn open(
+        &self,
+        physical: Option<&[Invalid]>,
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let (scan_shape, turn) = (self.scan_shape.as_deref(), self.turn.as_ref());
+        let wish = Wish { scan_shape, physical, skips_absent: self.skips_absent, turn };
+        self.inputs.open_noting(self.path, wish, notes)
+    }
+
+    /// Opens it with its stored values, and settles how it fits `main`.
+    pub(super) fn meet(
+        &mut self,
+        main: &Selection,
+        layout: Layout<'_>,
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let mut source = self.open(None, notes)?;
+        self.scan_shape = layout.scan_shape(main, &source.info().shape);
+        if self.scan_shape.is_some() {
+            source = self.open(None, notes)?;
+        }
+        let path = self.path;
+        self.turn = fit(main, &*source, layout).map_err(|error| {
+            let advice = "To take it index by index, put [...] after its name";
+            Error::of_kind(
+                error.kind(),
+                format!("{path} does not fit the input: {error}. {advice}"),
+            )
+        })?;
+        let Some(turn) = &self.turn else { return Ok(source) };
+        notes.remarks.push((Level::Info, format!("{path}: {turn}, to fit the input")));
+        self.open(None, notes)
+    }
+
+    /// The same for a mask. Where its parts declare different values, each applies its own.
+    pub(super) fn meet_as_mask(
+        mut self,
+        main: &Selection,
+        layout: Layout<'_>,
+        notes: &mut Notes,
+    ) -> Result<Arc<dyn Source>> {
+        let source = self.meet(main, layout, notes)?;
+        match source.description().values.odd_part {
+            Some(_) => self.open(Some(&[]), notes),
+            None => Ok(source),
+        }
+    }
+}
