@@ -164,6 +164,12 @@ def test_series_that_lack_different_files_are_refused():
     np.testing.assert_array_equal(compute("sum", "a_*.npy", "--flags=b_*.npy")["total"], [0, 0])
 
 
+def test_series_whose_frames_count_anew_in_each_file_are_compared_by_their_numbers():
+    for name in ["a_1", "a_2", "a_4", "b_1", "b_3", "b_4"]:
+        save(name, labelled("tyx"))
+    assert "files have other numbers" in refusal("sum", "a_*.nc::/v", "--flags=b_*.nc::/v")
+
+
 def test_a_job_on_a_turned_array_is_another_job():
     data = labelled("tyx")
     # The first values of the flags, which the fingerprint samples, are the same either way.

@@ -118,7 +118,8 @@ impl<'a> Meeting<'a> {
             return self.has_reversed_files(labels, axes, len);
         };
         let Some(difference) = ticks::difference([own, other], len, false)? else {
-            return Ok(false);
+            // A coordinate that starts anew in each file does not show which files there are.
+            return self.has_reversed_files(labels, axes, len);
         };
         if ticks::difference([own, other], len, true)?.is_none() {
             return Ok(true);
