@@ -22,7 +22,7 @@ impl Decoder {
         let unpacker =
             declared.is_packed().then(|| Unpacker::new(declared, stored, &[])).transpose()?;
         let (dtype, rules) = match &unpacker {
-            Some(it) => (DType::F64, Rules::new(&it.unpacked(declared), DType::F64, &[])?),
+            Some(it) => (it.dtype(), Rules::new(&it.unpacked(declared), it.dtype(), &[])?),
             None => (declared.true_type(stored), Rules::new(declared, stored, &[])?),
         };
         let masks = declared.masks.iter().map(DeclaredMask::kept_open).collect();

@@ -1,4 +1,4 @@
-//! Packed values, read as `f64` with NaN for those that are missing.
+//! Packed values, read as `f64` or pairs of them, with NaN for those that are missing.
 
 use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut, vectorised};
 use crate::error::{Error, Result};
@@ -29,6 +29,11 @@ pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> R
 }
 
 pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
+    if input.info.dtype.is_complex() {
+        return Err(Error::input(
+            "it declares a packing of complex numbers; --values stored reads it as it is",
+        ));
+    }
     let declared = &input.about.description.values;
     let unpacker = Unpacker::new(declared, input.info.dtype, invalid)?;
     input.about.description = input.about.description.with_values(unpacker.unpacked(declared));
@@ -43,14 +48,14 @@ impl Unpacker {
         dtype: DType,
         invalid: &[Invalid],
     ) -> Result<Self> {
-        if dtype.is_complex() {
-            return Err(Error::input(
-                "it declares a packing of complex numbers; --values stored reads it as it is",
-            ));
-        }
         let (stored, packing) =
             (declared.true_type(dtype), declared.packing().unwrap_or([1.0, 0.0]));
         Ok(Self { stored, packing, rules: Rules::new(declared, dtype, invalid)? })
+    }
+
+    /// The type of the values that it gives.
+    pub(in crate::source) fn dtype(&self) -> DType {
+        if self.stored.is_complex() { DType::ComplexF64 } else { DType::F64 }
     }
 
     /// What holds of the values that it gives.
@@ -58,7 +63,7 @@ impl Unpacker {
         declared.unpacked(!self.rules.is_empty())
     }
 
-    /// Fills `bytes` with `f64`, from the stored values at its end.
+    /// Fills `bytes` with those values, from the stored values at its end.
     pub(in crate::source) fn unpack(&self, bytes: &mut [u8]) {
         self.stored.dispatch(Unpacking(self, bytes));
     }
@@ -110,20 +115,27 @@ impl ElementVisitor for Unpacking<'_> {
     type Output = ();
 
     fn visit<T: Element>(self) {
-        if const { T::DTYPE.is_complex() } {
-            unreachable!("complex numbers are refused");
-        }
         let Self(Unpacker { packing: [factor, offset], rules, .. }, bytes) = self;
         let least = rules.physical_bounds[0].unwrap_or(f64::NEG_INFINITY);
         let most = rules.physical_bounds[1].unwrap_or(f64::INFINITY);
         // A value on a bound may have been rounded past it when it was packed.
         let (least, most) = (least - factor.abs() / 2.0, most + factor.abs() / 2.0);
-        let (count, mut stored) = (bytes.len() / 8, [T::default(); BLOCK]);
+        let parts = if const { T::DTYPE.is_complex() } { 2 } else { 1 };
+        let (count, mut stored) = (bytes.len() / (8 * parts), [T::default(); BLOCK]);
         for start in (0..count).step_by(BLOCK) {
             let (stored, mut flags) = (&mut stored[..BLOCK.min(count - start)], [0; BLOCK]);
-            let from = &bytes[8 * count - size_of::<T>() * (count - start)..];
+            let from = &bytes[8 * parts * count - size_of::<T>() * (count - start)..];
             stored.copy_from_slice(elements(&from[..size_of_val(stored)]));
-            let values = &mut elements_mut::<f64>(bytes)[start..];
+            let values = &mut elements_mut::<f64>(bytes)[parts * start..];
+            if const { T::DTYPE.is_complex() } {
+                rules.flag(stored, &mut flags);
+                for ((pair, stored), flag) in values.chunks_mut(2).zip(&*stored).zip(flags) {
+                    let (real, imaginary) = stored.to_parts();
+                    let physical = [real.float() * factor + offset, imaginary.float() * factor];
+                    pair.copy_from_slice(&if flag == 0 { physical } else { [f64::NAN; 2] });
+                }
+                continue;
+            }
             vectorised(
                 #[inline(always)]
                 || {
