@@ -113,3 +113,33 @@ def test_completed_positions_with_a_status_too_short_to_compress(compression):
     job("copy", "--select", ":3", "--unit-size", 3, "--compression", compression)
     with h5py.File("out.h5") as file:
         assert file["Raw_Data-copy_000/completed_positions"][()].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("u1", 1), ("f4", 1), ("i2", 0.5)])
+def test_a_main_dataset_means_what_its_result_does(dtype, factor):
+    stored, wanted = (CUBE.reshape(12, 6) + 184).astype(dtype), np.arange(12) % 3 > 0
+    with h5py.File("in.h5", "r+") as file:
+        group = file["Measurement_000/Channel_000"]
+        attributes = dict(group.pop("Raw_Data").attrs)
+        group.create_dataset("Raw_Data", data=stored).attrs.update(attributes)
+        if factor != 1:
+            group["Raw_Data"].attrs["scale_factor"] = factor
+    job("copy", "--mask", save(wanted, "mask"))
+    with h5py.File("out.h5") as file:
+        main = file["Raw_Data-copy_000/data"]
+        assert main.attrs.get("scale_factor", 1) == factor
+        np.testing.assert_array_equal(main[0], np.full(6, main.attrs.get("_FillValue", np.nan)))
+    # As bytes, one valid value is the same as the fill value.
+    run("run", "stats", "out.h5::/Raw_Data-copy_000/data", "-o", "next.h5")
+    with h5py.File("next.h5") as file:
+        np.testing.assert_allclose(file["results/mean"], stored[wanted].mean(0, "f8") * factor)
+
+
+def test_failed_rows_of_a_main_dataset_are_left_out():
+    with h5py.File("in.h5", "r+") as file:
+        file["Measurement_000/Channel_000/Raw_Data"][5, 0] = np.nan
+    job("xrf-roi", "--roi=a=0:0.03", "--no-snip", status=None)
+    run("run", "stats", "out.h5::/Raw_Data-xrf_roi_000/roi", "-o", "next.h5")
+    with h5py.File("next.h5") as file:
+        rows = np.delete(CUBE.reshape(12, 6), 5, axis=0)
+        np.testing.assert_allclose(file["results/mean"], [rows[:, :3].sum(1).mean(dtype="f8")])

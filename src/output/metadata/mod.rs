@@ -218,7 +218,7 @@ impl Metadata {
         let manifest = survey.manifest;
         scales::write(self, file)?;
         nexus::write(self, file, manifest)?;
-        self.usid.iter().try_for_each(|usid| usid.write(file, survey))
+        self.usid.iter().try_for_each(|usid| usid.write(file, survey, &self.fields))
     }
 }
 

@@ -4,7 +4,7 @@ use hdf5::Group;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::StoredArray;
+use super::{Field, StoredArray};
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Layout, Mapping, NewFile, Plain, write_attribute, write_text_attribute};
@@ -46,7 +46,12 @@ pub(crate) struct MainDataset {
 impl UsidGroup {
     pub(crate) const STATUS: &str = "completed_positions";
 
-    pub(super) fn write(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
+    pub(super) fn write(
+        &self,
+        file: &mut NewFile,
+        survey: &Survey<'_>,
+        fields: &[Field],
+    ) -> Result<()> {
         let manifest = survey.manifest;
         for pair in &self.pairs {
             for path in &pair.paths {
@@ -58,7 +63,9 @@ impl UsidGroup {
                 }
             }
         }
-        self.mains.iter().try_for_each(|main| self.write_main(main, file, manifest))?;
+        self.mains
+            .iter()
+            .try_for_each(|main| self.write_main(main, &fields[main.column], file, manifest))?;
         self.write_status(file, survey)?;
         self.write_attributes(&file.root().group(&self.name).plain()?, manifest)
     }
@@ -67,6 +74,7 @@ impl UsidGroup {
     fn write_main(
         &self,
         main: &MainDataset,
+        field: &Field,
         file: &mut NewFile,
         manifest: &Manifest,
     ) -> Result<()> {
@@ -85,6 +93,12 @@ impl UsidGroup {
             file.dataset(&main.path, column.dtype, &shape, Layout::Virtual(&mut mapping))?;
         write_text_attribute(&dataset, "quantity", &main.quantity)?;
         write_text_attribute(&dataset, "units", &main.units)?;
+        for (name, numbers) in &field.numbers {
+            h5::write_numbers_attribute(&dataset, name, numbers)?;
+        }
+        if let Some(text) = field.attributes.get("_Unsigned") {
+            write_text_attribute(&dataset, "_Unsigned", text)?;
+        }
         for (kind, pair) in [("Position", 0), ("Spectroscopic", main.spectroscopic)] {
             for (part, path) in ["Indices", "Values"].iter().zip(&self.pairs[pair].paths) {
                 h5::write_reference(&dataset, &format!("{kind}_{part}"), &format!("/{path}"))?;

@@ -74,6 +74,19 @@ enum Axis {
 #[derive(Deserialize)]
 struct Metadata {
     fields: Vec<Field>,
+    usid: Option<UsidGroup>,
+}
+
+#[derive(Deserialize)]
+struct UsidGroup {
+    mains: Vec<MainDataset>,
+}
+
+/// A view of a column, with all of its axes but the first made one.
+#[derive(Deserialize)]
+struct MainDataset {
+    path: String,
+    column: usize,
 }
 
 #[derive(Deserialize)]
@@ -100,6 +113,9 @@ fn try_to_declare(
 ) -> Result<()> {
     let Record { manifest: Manifest { geometry: layout }, counts, metadata } =
         read(&locate(RECORD))?;
+    let mut mains = metadata.iter().flat_map(|it| &it.usid).flat_map(|usid| &usid.mains);
+    let viewed = mains.find(|it| it.path == path).and_then(|it| layout.columns.get(it.column));
+    let path = viewed.map_or(path, |column| &column.path);
     declared.is_ragged = layout.ragged.iter().any(|result| result.path == path);
     let mut counts_of_rows = layout.ragged.iter().filter_map(|it| layout.columns.get(it.counts));
     declared.counts_rows = counts_of_rows.any(|column| column.path == path);
@@ -114,6 +130,11 @@ fn try_to_declare(
     let fields = metadata.map(|metadata| metadata.fields);
     let field = fields.iter().flatten().find(|field| field.path == path);
     for (mask, axes, is_of_positions) in field.iter().flat_map(|field| &field.masks) {
+        if viewed.is_some_and(|it| it.axes.len() > 2) && axes.iter().any(|&axis| axis > 0) {
+            let problem = format!("its mask lies along axes that it has made one; name /{path}");
+            declared.problem = Some(Error::input(problem));
+            continue;
+        }
         let mask = DeclaredMask::in_file(format!("the mask /{mask}"), axes.clone(), &locate(mask));
         declared.masks.push(if *is_of_positions { mask.of_positions() } else { mask });
     }

@@ -42,7 +42,7 @@ pub(super) fn declared(
     (declared, master)
 }
 
-/// A result may be named by a link, such as the one in its NeXus group.
+/// A result may be named by a link, such as the one in its NeXus group, or seen as a USID Main dataset.
 fn of_own_output(found: &FoundDataset, declared: &mut Declared) {
     let result = || {
         let file = found.dataset.file().ok()?;
@@ -52,13 +52,16 @@ fn of_own_output(found: &FoundDataset, declared: &mut Declared) {
         let is_own = |name: &String| {
             h5::member_dataset(&results, name).and_then(|it| h5::object_address(&it)) == Ok(own)
         };
-        let name = h5::object_path(&found.dataset).ok()?.rsplit('/').next()?.to_owned();
-        Some(name).filter(is_own)
+        let path = h5::object_path(&found.dataset).ok()?;
+        let name = path.rsplit('/').next()?.to_owned();
+        if is_own(&name) {
+            return Some(format!("results/{name}"));
+        }
+        found.dataset.attr("Position_Indices").ok()?;
+        Some(path.trim_start_matches('/').to_owned())
     };
-    if let Some(name) = result() {
-        own_output::declare(declared, &format!("results/{name}"), |it| {
-            ArrayPath::new(&found.file, it)
-        });
+    if let Some(path) = result() {
+        own_output::declare(declared, &path, |it| ArrayPath::new(&found.file, it));
     }
 }
 
