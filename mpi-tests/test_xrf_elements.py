@@ -149,7 +149,7 @@ BEAM = "--incident-energy 12 --e-linear 0.02"
         ("fit", f"--elements Fe_K,Fe_K {BEAM}", "names Fe_K twice"),
         ("roi", f"--elements Fe_K {BEAM} --roi Fe_K=1:2", "two regions are named 'Fe_K'"),
         ("fit", "--elements Fe_K --e-linear 0.02", "not provided:\n  --incident-energy"),
-        ("roi", "--elements Fe_K --incident-energy 12", "not provided:\n  --e-linear"),
+        ("roi", "--elements Fe_K --incident-energy 12", "--elements needs --e-linear"),
         ("roi", "--roi a=1:2 --fano 0.2", "--elements"),
         ("fit", f"--elements Fe_K {BEAM} --model m.h5", "cannot be used with"),
         ("fit", f"--elements Fe_K {BEAM} --lines a", "cannot be used with --elements"),

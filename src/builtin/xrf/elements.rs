@@ -17,9 +17,9 @@ const MAX_INCIDENT: f64 = 500.0;
 #[group(skip)]
 #[non_exhaustive]
 pub struct Elements {
-    /// Elements, each with its K, L or M lines. Needs --incident-energy and --e-linear.
+    /// Elements, each with its K, L or M lines. Needs --incident-energy, and --e-linear or an axis of energies.
     #[arg(id = "elements", long, value_name = "Fe_K,Pb_L,..", value_delimiter = ',')]
-    #[arg(requires_all = ["incident_energy", "e_linear"])]
+    #[arg(requires = "incident_energy")]
     #[serde(rename = "elements")]
     pub names: Vec<String>,
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::Slice;
 
+use super::calibration::Purpose;
 use super::channels::Channels;
 use super::model::Model;
 use super::net::{GROUP, NetSpectra, parse_channels};
@@ -97,12 +98,17 @@ impl XrfFit {
         Err(Error::usage(problem))
     }
 
-    fn build_matrix(&self, plan: &mut Plan<'_>, channels: Channels) -> Result<ArcArray<f64, Ix2>> {
+    fn build_matrix(
+        &self,
+        plan: &mut Plan<'_>,
+        snip: &Snip,
+        channels: Channels,
+    ) -> Result<ArcArray<f64, Ix2>> {
         let (angle, width) =
             (self.compton_angle.unwrap_or(90.0), self.compton_width.unwrap_or(2.0));
         check_number("compton-angle", angle, (0.0..=180.0).contains(&angle), " from 0 to 180")?;
         check_number("compton-width", width, width >= 1.0, " of at least 1")?;
-        let placed = self.elements.place(plan, &self.snip, channels)?;
+        let placed = self.elements.place(plan, snip, channels)?;
         let shape = (channels.len, placed.families.len() + SCATTER.len());
         plan.reserve_memory(Model::bytes(shape, GROUP) + shape.0 * shape.1 * size_of::<f64>());
         Ok(peaks::matrix(&self.elements, &placed, &Compton { angle, width }).into_shared())
@@ -190,9 +196,13 @@ impl Process for XrfFit {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         self.check()?;
-        let channels = self.channels.clone();
-        let spectra =
-            NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
+        let fitted = match (self.elements.is_empty(), self.no_snip) {
+            (true, true) => None,
+            (true, false) => self.snip.fitted_to_axis(plan, Purpose::Windows)?,
+            (false, _) => self.snip.fitted_to_axis(plan, Purpose::Elements)?,
+        };
+        let (snip, channels) = (fitted.as_ref().unwrap_or(&self.snip), self.channels.clone());
+        let spectra = NetSpectra::declare(plan, snip, self.no_snip, channels, self.sum_detectors)?;
         let numbers_matter = !self.no_snip || !self.elements.is_empty() || self.channels.is_some();
         if numbers_matter || spectra.axis.is_reversed {
             spectra.axis.note_if_moved(plan);
@@ -201,7 +211,7 @@ impl Process for XrfFit {
             let matrix = self.read_matrix(plan, &spectra)?;
             (self.factor(plan, &matrix, spectra.in_use), matrix)
         } else {
-            let matrix = self.build_matrix(plan, spectra.in_use)?;
+            let matrix = self.build_matrix(plan, snip, spectra.in_use)?;
             (Model::new(matrix.view()), matrix)
         };
         let gapped = spectra.missing.is_some().then(|| Gapped::new(plan, matrix));

@@ -1,6 +1,7 @@
 //! X-ray fluorescence: the quantities that PyXRF computes.
 
 mod background;
+mod calibration;
 mod channels;
 mod detectors;
 mod elements;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
+use super::calibration::Purpose;
 use super::channels::Channels;
 use super::elements::Placed;
 use super::family::Family;
@@ -70,6 +71,31 @@ impl XrfRoi {
         Self { elements, snip, ..Self::new([]) }
     }
 
+    /// If the calibration `is_of_axis`, a region's ends follow its quadratic term too.
+    fn declare(&self, plan: &mut Plan<'_>, is_of_axis: bool) -> Result<State> {
+        let channels = self.channels.clone();
+        let spectra =
+            NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
+        spectra.axis.note_if_moved(plan);
+        let mut regions = self.element_regions(plan, spectra.in_use)?;
+        let names = Coordinate::new("region").labels(self.names());
+        let roi = spectra.output(plan, "roi", Some((self.names().count(), names)), |result| {
+            result.long_name("Counts in the region").units_like_input()
+        })?;
+        let place = |energy| match is_of_axis && self.snip.e_quadratic != 0.0 {
+            true => self.nearest(energy, spectra.in_use),
+            false => self.place(energy, spectra.in_use),
+        };
+        for roi in &self.regions {
+            let range = place(roi.low)..place(roi.high.max(roi.low));
+            if range.is_empty() {
+                plan.warn(self.describe_empty(roi, spectra.in_use));
+            }
+            regions.push(range);
+        }
+        Ok(State::new(RegionSums { spectra, regions, roi }))
+    }
+
     fn check(&self) -> Result<()> {
         if self.regions.is_empty() && self.elements.is_empty() {
             return Err(Error::usage("xrf-roi needs --elements or at least one --roi"));
@@ -101,18 +127,11 @@ impl XrfRoi {
         let sigmas = self.sigmas.unwrap_or(4.0);
         check_number("sigmas", sigmas, sigmas > 0.0, " above 0")?;
         let Placed { energies, families, .. } = self.elements.place(plan, &self.snip, channels)?;
-        let nearest = |energy: f64| {
-            let is_passed =
-                |&at: &usize| self.snip.energy(at).midpoint(self.snip.energy(at + 1)) < energy;
-            channels.below(
-                channels.first + (channels.first..channels.last()).take_while(is_passed).count(),
-            )
-        };
         let mut regions = Vec::new();
         for Family { name, main, .. } in families {
             let reach = sigmas * self.elements.sigma(main);
             let (low, high) = (main - reach, main + reach);
-            let region = nearest(low)..nearest(high);
+            let region = self.nearest(low, channels)..self.nearest(high, channels);
             let subject = format!("the region of {name}, {low:.3} to {high:.3} keV,");
             if region.is_empty() {
                 return Err(Error::usage(format!("{subject} holds no channel; raise --sigmas")));
@@ -123,6 +142,14 @@ impl XrfRoi {
             regions.push(region);
         }
         Ok(regions)
+    }
+
+    /// The place among `channels` of the one that is nearest to an energy.
+    fn nearest(&self, energy: f64, channels: Channels) -> usize {
+        let is_passed =
+            |&at: &usize| self.snip.energy(at).midpoint(self.snip.energy(at + 1)) < energy;
+        let passed = (channels.first..channels.last()).take_while(is_passed).count();
+        channels.below(channels.first + passed)
     }
 
     fn energy_per_channel(&self) -> f64 {
@@ -181,24 +208,11 @@ impl Process for XrfRoi {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         self.check()?;
-        let channels = self.channels.clone();
-        let spectra =
-            NetSpectra::declare(plan, &self.snip, self.no_snip, channels, self.sum_detectors)?;
-        spectra.axis.note_if_moved(plan);
-        let mut regions = self.element_regions(plan, spectra.in_use)?;
-        let names = Coordinate::new("region").labels(self.names());
-        let roi = spectra.output(plan, "roi", Some((self.names().count(), names)), |result| {
-            result.long_name("Counts in the region").units_like_input()
-        })?;
-        let place = |energy| self.place(energy, spectra.in_use);
-        for roi in &self.regions {
-            let range = place(roi.low)..place(roi.high.max(roi.low));
-            if range.is_empty() {
-                plan.warn(self.describe_empty(roi, spectra.in_use));
-            }
-            regions.push(range);
+        let purpose = if self.elements.is_empty() { Purpose::Regions } else { Purpose::Elements };
+        match self.snip.fitted_to_axis(plan, purpose)? {
+            Some(snip) => Self { snip, ..self.clone() }.declare(plan, true),
+            None => self.declare(plan, false),
         }
-        Ok(State::new(RegionSums { spectra, regions, roi }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 use super::background::Background;
+use super::calibration::{Given, Purpose};
 use super::channels::{ChannelAxis, Channels, reverse_each};
 use super::check_number;
 use super::gaps;
@@ -21,11 +22,16 @@ const MAX_SMOOTHING: usize = 1000;
 #[derive(Clone, Debug, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct Snip {
+    // It comes first, since clap takes each field's flag out of the matches as it reads it.
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) given: Given,
+
     /// Energy of channel 0, in keV.
     #[arg(long, value_name = "KEV", allow_hyphen_values = true, default_value_t = DEFAULT.e_offset)]
     pub e_offset: f64,
 
-    /// Energy per channel, in keV.
+    /// Energy per channel, in keV. With no part of the calibration given, an axis in eV or keV gives it.
     #[arg(long, value_name = "KEV", allow_hyphen_values = true, default_value_t = DEFAULT.e_linear)]
     pub e_linear: f64,
 
@@ -74,6 +80,7 @@ pub struct Snip {
 }
 
 const DEFAULT: Snip = Snip {
+    given: Given { is_any: false, lacks_linear: false },
     e_offset: 0.0,
     e_linear: 0.01,
     e_quadratic: 0.0,
@@ -99,12 +106,12 @@ impl Process for Snip {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
-        self.check()?;
-        plan.physical_values()?;
+        let fitted = self.fitted_to_axis(plan, Purpose::Windows)?;
+        let windows = fitted.as_ref().unwrap_or(self);
         plan.missing_as_zero();
         match plan.stored_type()? {
-            DType::F64 => self.declare::<f64, 4>(plan),
-            _ => self.declare::<f32, 16>(plan),
+            DType::F64 => self.declare::<f64, 4>(plan, windows),
+            _ => self.declare::<f32, 16>(plan, windows),
         }
     }
 
@@ -114,9 +121,23 @@ impl Process for Snip {
 }
 
 impl Snip {
+    /// With this calibration, in keV. It holds even if it is the default one, which otherwise gives
+    /// way to an input's axis in eV or keV.
+    #[must_use]
+    pub fn calibrated(self, e_offset: f64, e_linear: f64, e_quadratic: f64) -> Self {
+        let given = Given { is_any: true, lacks_linear: false };
+        Self { given, e_offset, e_linear, e_quadratic, ..self }
+    }
+
+    pub(super) fn has_default_calibration(&self) -> bool {
+        let calibration = |snip: &Self| [snip.e_offset, snip.e_linear, snip.e_quadratic];
+        calibration(self) == calibration(&DEFAULT)
+    }
+
     fn declare<F: Real + Element + AsPrimitive<f64>, const L: usize>(
         &self,
         plan: &mut Plan<'_>,
+        windows: &Self,
     ) -> Result<State>
     where
         f64: AsPrimitive<F>,
@@ -129,13 +150,12 @@ impl Snip {
             // For the bridged or reversed copy of a unit.
             plan.memory_multiplier(1.5);
         }
-        let kernel = self.kernel::<F, L>(plan, axis.selected)?;
+        let kernel = windows.kernel::<F, L>(plan, axis.selected)?;
         let background = plan.output("background", spectra.signal_shape())?;
         let description = plan.describe(&background).long_name("SNIP background");
         let description = description.units_like_input().axes_like_signal()?;
         // The default calibration is only a guess, and the input's own axis is better.
-        let calibration = |snip: &Self| [snip.e_offset, snip.e_linear, snip.e_quadratic];
-        if calibration(self) != calibration(&DEFAULT) {
+        if !self.has_default_calibration() {
             let numbers = spectra.stored_indices(spectra.signal_axes()[leading.len()]);
             let energies = numbers.map(|channel| self.energy(channel));
             description

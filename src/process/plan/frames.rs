@@ -5,7 +5,7 @@ use ndarray::ArrayD;
 use super::Plan;
 use crate::array::shape_text;
 use crate::error::{Error, Result};
-use crate::source::{ArrayPath, AxisSlice};
+use crate::source::{ArrayPath, AxisSlice, AxisVariable};
 
 impl Plan<'_> {
     /// For each signal axis as it is stored, its length and what is selected of it.
@@ -13,6 +13,18 @@ impl Plan<'_> {
         let main = self.reading.main()?;
         let axes = (0..main.slices.len()).filter(|&axis| main.is_signal[axis]);
         Ok(axes.map(|axis| (main.source.info().shape[axis], main.slices[axis])).collect())
+    }
+
+    /// The coordinates along only the last signal axis, its own first, before `--select` cuts them.
+    pub(crate) fn coordinates_of_last_signal_axis(&self) -> Result<Vec<AxisVariable>> {
+        let main = self.reading.main()?;
+        let is_kept = |&axis: &usize| main.is_signal[axis] && !main.slices[axis].dropped;
+        let Some(axis) = (0..main.slices.len()).rfind(is_kept) else { return Ok(Vec::new()) };
+        let labels = main.source.description().labels();
+        let along = labels.coordinates.iter().filter(|(axes, _)| *axes == [axis]);
+        let mut variables = Vec::from_iter(along.map(|(_, variable)| variable.clone()));
+        variables.sort_by_key(|it| labels.names.get(&axis) != Some(&it.name));
+        Ok(variables)
     }
 
     /// The mean of a stack's frames, cut as the input's are. Without `path`, they are the input's own.
