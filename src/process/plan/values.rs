@@ -96,7 +96,7 @@ impl Plan<'_> {
             }
             mark
         });
-        values.masks.extend(self.reading.copied_tail()?);
+        values.masks.extend(self.reading.copied_holes()?);
         self.said.entry(copy.name.clone()).or_default().values = Some(values);
         Ok(mark)
     }

@@ -47,7 +47,7 @@ impl MaskParts {
 
     /// Whether `--absent skip` has a part in it.
     pub(crate) fn skips_absent(&self) -> bool {
-        self.left_out.iter().any(|mask| !mask.is_of_positions)
+        self.left_out.iter().any(|mask| !mask.is_of_positions && !mask.is_of_holes)
     }
 
     /// An array in the position shape of `main` that is not 0 where the job computes, unless that

@@ -93,11 +93,17 @@ impl<'i> Reading<'i> {
         self.copies_holes
     }
 
-    /// The unwritten end of the input, if the process gets that as it reads.
-    pub(crate) fn copied_tail(&self) -> Result<Option<DeclaredMask>> {
+    /// The input's unwritten end and its other known holes, if the process gets them as they read.
+    pub(crate) fn copied_holes(&self) -> Result<Vec<DeclaredMask>> {
+        if !self.copies_holes {
+            return Ok(Vec::new());
+        }
         let main = self.main()?;
-        let tail = main.tail.as_ref().filter(|_| self.copies_holes);
-        Ok(tail.and_then(|tail| tail.mask(main).through(&View::Sliced(main.slices.clone()))))
+        let slices = View::Sliced(main.slices.clone());
+        let tail = main.tail.as_ref().and_then(|tail| tail.mask(main).through(&slices));
+        let holes = main.source.description().values.masks.iter().filter(|it| it.is_of_holes);
+        let holes = holes.filter_map(|it| it.through(&slices)).filter(|it| self.minds(it));
+        Ok(tail.into_iter().chain(holes).collect())
     }
 
     pub(super) fn has_blocks(&self) -> bool {

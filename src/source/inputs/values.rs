@@ -11,7 +11,7 @@ use super::{Preference, Reading};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::{Declared, ElementMask, Invalid, Missing, Rules};
-use crate::source::{ArrayPath, DeclaredMask, Selection, Source, ValueKind, View};
+use crate::source::{Absent, ArrayPath, DeclaredMask, Selection, Source, ValueKind, View};
 
 /// What an array is to the job.
 #[derive(Clone, Copy)]
@@ -71,6 +71,8 @@ impl Reading<'_> {
         }
         let slices = View::Sliced(selection.slices.clone());
         declared.masks = declared.masks.iter().filter_map(|mask| mask.through(&slices)).collect();
+        let has_holes_as_they_read = self.copies_holes() && is_main;
+        declared.masks.retain(|it| !it.is_of_holes || !has_holes_as_they_read && self.minds(it));
         self.leave_out_positions(&selection, role, &mut declared.masks, notes);
 
         let (mut phrases, mut masks) = (declared.phrases(info.dtype), declared.masks);
@@ -102,6 +104,14 @@ impl Reading<'_> {
         Ok(selection)
     }
 
+    /// Whether the selected holes of this mask are missing, and there are any.
+    pub(super) fn minds(&self, holes: &DeclaredMask) -> bool {
+        let options = &self.inputs.options;
+        options.absent != Some(Absent::Fill)
+            && options.values != Some(ValueKind::Stored)
+            && !holes.is_clear().is_ok_and(|it| it)
+    }
+
     /// Takes out of `masks` those that cover whole positions at which there is nothing, since the
     /// job need not compute those at all.
     fn leave_out_positions(
@@ -118,7 +128,8 @@ impl Reading<'_> {
         };
         if !self.has_blocks() {
             masks.retain(|mask| {
-                let of_positions = mask.is_of_positions.then(|| position_of(mask, array, main));
+                let has_no_data = mask.is_of_positions || mask.is_of_holes;
+                let of_positions = has_no_data.then(|| position_of(mask, array, main));
                 of_positions.flatten().map(|mask| notes.left_out.push(mask)).is_none()
             });
         }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{ElementMask, Missing};
-use crate::array::{Buffer, DType, LazyArray, nonzero};
+use crate::array::{Buffer, DType, LazyArray, Region, nonzero};
 use crate::error::Result;
 use crate::source::description::View;
 use crate::source::{ArrayPath, Selection};
@@ -16,6 +16,8 @@ pub(crate) struct DeclaredMask {
     pub axes: Vec<usize>,
     /// Nothing was measured or computed there, so a job leaves out the positions that it covers.
     pub is_of_positions: bool,
+    /// Nothing is stored there, and it reads as a fill value. `--absent fill` and a copy take that.
+    pub is_of_holes: bool,
     /// It is opened for each reading, since an open array keeps its last decoded chunk.
     open: Arc<dyn Fn() -> Result<LazyArray> + Send + Sync>,
     digest: Arc<OnceLock<Result<u64>>>,
@@ -28,7 +30,8 @@ impl DeclaredMask {
         axes: Vec<usize>,
         open: impl Fn() -> Result<LazyArray> + Send + Sync + 'static,
     ) -> Self {
-        Self { name, axes, is_of_positions: false, open: Arc::new(open), digest: Arc::default() }
+        let (open, digest) = (Arc::new(open), Arc::default());
+        Self { name, axes, is_of_positions: false, is_of_holes: false, open, digest }
     }
 
     pub(crate) fn in_file(name: String, axes: Vec<usize>, path: &ArrayPath) -> Self {
@@ -87,6 +90,18 @@ impl DeclaredMask {
     /// mask read it once.
     pub(in crate::source) fn digest(&self) -> Result<u64> {
         self.digest.get_or_init(|| Ok(ElementMask::declared(self)?.digest())).clone()
+    }
+
+    /// Whether it covers no element.
+    pub(in crate::source) fn is_clear(&self) -> Result<bool> {
+        let (values, mut stored) = (self.open()?, Buffer::default());
+        for piece in Region::whole(&values.shape).pieces(1 << 20) {
+            values.read(&piece, stored.reuse(piece.len() * values.dtype.size()))?;
+            if stored.iter().fold(0, |any, byte| any | byte) != 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub(crate) fn open(&self) -> Result<LazyArray> {

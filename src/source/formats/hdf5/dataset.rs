@@ -11,6 +11,7 @@ use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
 use super::declared::declared;
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::subject::Subject;
+use super::virtual_gaps::Gaps;
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_declared, virtual_extent, virtual_plan};
 use crate::array::DType;
@@ -38,6 +39,8 @@ pub(super) struct Opened {
     /// The files that `declared` comes from, though nothing links to them.
     pub masters: Vec<PathBuf>,
     pub is_virtual: bool,
+    /// They are not in `declared`, since a virtual dataset works out its own from its sources'.
+    pub gaps: Option<Gaps>,
 }
 
 #[derive(Clone)]
@@ -117,7 +120,7 @@ impl Opener {
         check_chunk(&subject.element.axes, dtype.size())?;
 
         let layout = subject.properties.get_layout().plain()?;
-        let (mut declared, mut masters) = Default::default();
+        let (mut declared, mut masters, mut gaps) = Default::default();
         let reader: Box<dyn Reader> = match layout {
             Layout::Virtual => {
                 // An output's record says all that there is to say of its shards.
@@ -130,7 +133,11 @@ impl Opener {
                 sources.declares = false;
                 shape.clone_from(&plan.shape);
                 check_shape(&shape, dtype.size())?;
-                Box::new(Virtual::new(plan, sources, subject.fill()?))
+                let fill = subject.fill()?;
+                if declares {
+                    gaps = Gaps::of(&mut plan, &fill);
+                }
+                Box::new(Virtual::new(plan, sources, fill))
             }
             _ if shape.contains(&0) => Box::new(Unwritten(subject.fill()?)),
             Layout::Chunked => self.open_chunked(subject, id)?,
@@ -145,6 +152,7 @@ impl Opener {
             declared,
             masters,
             is_virtual: layout == Layout::Virtual,
+            gaps,
         })
     }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::array::unravel;
+use crate::array::{Region, unravel};
 use crate::h5::Blocks;
 use crate::source::Span;
 
@@ -82,6 +82,66 @@ impl Indices {
         self.bounds().len() != self.len()
     }
 
+    /// How many of them lie below `index`.
+    fn count_below(&self, index: usize) -> usize {
+        match self {
+            Self::Regular(Blocks { start, stride, len, .. }, count) => {
+                let past = index.saturating_sub(*start);
+                (past / stride * len + (past % stride).min(*len)).min(*count)
+            }
+            Self::Listed(ranges) => match ranges[..ranges.partition_point(|it| it.0.start < index)]
+            {
+                [.., (ref range, before)] => before + (index.min(range.end) - range.start),
+                [] => 0,
+            },
+        }
+    }
+
+    /// Its runs of neighbouring indices, as far as they lie in `range`.
+    pub(super) fn runs(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        self.runs_at(self.count_below(range.start)..self.count_below(range.end))
+    }
+
+    /// Likewise, of those that have these places among them.
+    fn runs_at(&self, mut places: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            let first = places.clone().next()?;
+            let end = match self {
+                Self::Regular(blocks, _) => first - first % blocks.len + blocks.len,
+                Self::Listed(ranges) => {
+                    let next = ranges.get(ranges.partition_point(|it| it.1 <= first));
+                    next.map_or(places.end, |it| it.1)
+                }
+            };
+            places.start = end.min(places.end);
+            Some(self.nth(first)..self.nth(first) + (places.start - first))
+        })
+    }
+
+    /// After how many indices it repeats within each of its [`Indices::periodic_stretches`].
+    pub(super) fn period(&self) -> usize {
+        match self {
+            Self::Regular(blocks, _) if self.has_gaps() => blocks.stride,
+            _ => 1,
+        }
+    }
+
+    /// Ranges that hold all of its indices. They reach to multiples of the period where they can,
+    /// so that those of writers that take turns are the same.
+    pub(super) fn periodic_stretches(&self) -> Vec<Range<usize>> {
+        let Range { start, end } = self.bounds();
+        match self {
+            Self::Regular(Blocks { stride, len, .. }, count) if self.has_gaps() => {
+                let (gap, phase) = (stride - len, start % stride);
+                let after = end.next_multiple_of(*stride);
+                let start = if phase <= gap { start - phase } else { start };
+                let end = if count % len == 0 && after - end <= gap { after } else { end };
+                std::iter::once(start..end).collect()
+            }
+            _ => self.runs(start..end).collect(),
+        }
+    }
+
     /// The inverse of `nth`, for an index inside the bounds.
     fn position(&self, index: usize) -> Option<usize> {
         match self {
@@ -126,6 +186,10 @@ pub(super) struct SourceRead {
     pub strides: Vec<usize>,
 }
 
+fn at_most<T>(items: impl Iterator<Item = T>, limit: usize) -> Option<Vec<T>> {
+    Some(Vec::from_iter(items.take(limit + 1))).filter(|all| all.len() <= limit)
+}
+
 impl Mapping {
     fn groups(&self) -> Vec<AxisGroup<'_>> {
         let (mut groups, mut to, mut from) = (Vec::new(), 0, 0);
@@ -152,6 +216,50 @@ impl Mapping {
             groups.push(AxisGroup { to: first_to..to, from: &self.from[first_from..from] });
         }
         groups
+    }
+
+    /// Where it puts a patch of its source, unless that makes more than `limit` patches or runs.
+    pub(super) fn image(&self, patch: &[Indices], limit: usize) -> Option<Vec<Vec<Indices>>> {
+        let misses = |(from, own): (&Indices, &Indices)| own.runs(from.bounds()).next().is_none();
+        if self.from.iter().zip(patch).any(misses) {
+            return Some(Vec::new());
+        }
+        let (mut images, mut patch) = (vec![Vec::new()], patch.iter());
+        for group in self.groups() {
+            // The patch's elements, by their places in the C order of the group.
+            let mut places = Vec::from_iter(std::iter::once(0..1));
+            for (from, own) in group.from.iter().zip(&mut patch) {
+                let (bounds, len) = (from.bounds(), from.len());
+                if own.count_below(bounds.end) - own.count_below(bounds.start) == bounds.len() {
+                    places.iter_mut().for_each(|it| *it = it.start * len..it.end * len);
+                    continue;
+                }
+                let lines = places.into_iter().flatten().flat_map(|line| {
+                    let place = move |index| line * len + from.count_below(index);
+                    own.runs(bounds.clone()).map(move |run| place(run.start)..place(run.end))
+                });
+                places = at_most(lines, limit)?;
+                places.retain(|it| !it.is_empty());
+            }
+            let to = &self.to[group.to];
+            let lens = Vec::from_iter(to.iter().map(Indices::len));
+            let indices = |(to, places): (&Indices, Range<usize>)| match places.len() == to.len() {
+                true => Some(to.clone()),
+                false => at_most(to.runs_at(places), limit).map(Indices::union),
+            };
+            let parts: Vec<Vec<_>> = match to {
+                [] => vec![Vec::new(); places.len()],
+                _ => {
+                    let boxes = places.into_iter().flat_map(|run| Region::of_run(&lens, run));
+                    let part = |it: Region| to.iter().zip(it.ranges()).map(indices).collect();
+                    boxes.map(part).collect::<Option<_>>()?
+                }
+            };
+            let longer =
+                images.iter().flat_map(|it| parts.iter().map(|part| [&it[..], part].concat()));
+            images = at_most(longer, limit)?;
+        }
+        Some(images)
     }
 
     /// The reads that fill this mapping's share of a target that holds `spans` with `strides`.

@@ -6,6 +6,7 @@ mod chunk_index;
 mod chunk_tree;
 mod chunks;
 mod contiguous;
+mod coverage;
 mod dataset;
 mod declared;
 mod detector;
@@ -21,6 +22,7 @@ mod tests;
 mod texts;
 mod virtual_declared;
 mod virtual_extent;
+mod virtual_gaps;
 mod virtual_plan;
 mod virtual_reader;
 
@@ -56,7 +58,11 @@ pub(in crate::source) fn open(
             opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
-    let Opened { shape, dtype, reader, mut files, declared, masters, is_virtual } = opened;
+    let Opened { shape, dtype, reader, mut files, mut declared, masters, is_virtual, gaps } =
+        opened;
+    if let Some(gaps) = gaps {
+        gaps.declare(&mut declared, &shape, dtype);
+    }
     files.extend(masters);
     if is_virtual {
         crate::h5::release_spare_memory()?;

@@ -12,6 +12,7 @@ use super::dataset::Opener;
 use super::mapping::{Indices, Mapping};
 use super::resolve::{FoundDataset, is_missing, locate, places};
 use super::subject::Subject;
+use super::virtual_gaps::Gaps;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};
@@ -53,6 +54,8 @@ pub(super) struct Plan {
     /// What each source that is there declares, and the masters that this comes from.
     pub declared: Vec<(usize, Declared)>,
     pub masters: Vec<PathBuf>,
+    /// Of the sources that are virtual too and have any, by their files and names.
+    pub gaps: HashMap<(PathBuf, String), Gaps>,
 }
 
 struct Planner<'a> {
@@ -248,10 +251,11 @@ impl Planner<'_> {
         let file = locate_source(self.found, file)?;
         let opened = self.opener.require(&file, &name)?;
         self.files.extend(opened.files);
-        let Plan { sources, scratch_bytes, declared, masters, .. } = &mut self.plan;
+        let Plan { sources, scratch_bytes, declared, masters, gaps, .. } = &mut self.plan;
         if self.opener.declares {
             declared.push((sources.len(), opened.declared));
             masters.extend(opened.masters);
+            gaps.extend(opened.gaps.map(|it| ((file.clone(), name.clone()), it)));
         }
         *scratch_bytes = opened.reader.scratch_bytes().max(*scratch_bytes);
         sources.push(SourceDataset {

@@ -117,7 +117,7 @@ impl Reader for Virtual {
         Ok(())
     }
 
-    /// What no mapping covers is fill by design, as between a detector's modules.
+    /// What no mapping covers is not absent, but declared missing.
     fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
         for (source, mapping) in self.touching(spans).into_iter().map(|it| &self.plan.mappings[it])
         {
