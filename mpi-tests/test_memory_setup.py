@@ -97,7 +97,7 @@ def test_absurdly_many_positions(shape, chunks, select, words):
 
 def flat_field(darks, flats):
     frames = save(np.ones((2, 256, 256), "f4"), "frames")
-    return ["run", frames, "--darks", darks, "--flats", flats, "-o", "out.h5"]
+    return ["run", frames, "--darks", darks, "--flats", flats, "--absent=fill", "-o", "out.h5"]
 
 
 def stack(name, mebibytes, dtype="f4"):
@@ -129,7 +129,7 @@ def test_a_cut_side_input_counts_with_its_copy():
 
 def test_a_model_counts_with_its_factors():
     model = unwritten("model", (4096, 2048), "f8", chunks=(64, 2048))
-    assert_refused("plan", "xrf-fit", save(np.ones((2, 4096))), "--model", model)
+    assert_refused("plan", "xrf-fit", save(np.ones((2, 4096))), "--model", model, "--absent=fill")
 
 
 def test_a_side_input_of_half_the_memory_is_read_within_it():

@@ -71,6 +71,14 @@ def test_the_fill_value_can_be_asked_for(option):
     assert_means(source, np.ma.array(as_h5py_reads().data), option)
 
 
+def test_joined_parts_keep_their_gaps():
+    for name in ["part_1.h5", "part_2.h5"]:
+        virtual(LAYOUTS["turns"][0], name)
+    expected = np.ma.concatenate([as_h5py_reads("part_1.h5")] * 2)
+    assert_means("part_*.h5::/data", expected)
+    assert_means("part_*.h5::/data", np.ma.array(expected.data), "--absent=fill")
+
+
 def test_a_fill_value_that_is_declared_missing():
     source = virtual(LAYOUTS["turns"][0])
     with h5py.File("in.h5", "r+") as file:

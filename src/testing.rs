@@ -12,7 +12,7 @@ use crate::output::{Failure, add_failure, position_status, result_path};
 use crate::process::Process;
 use crate::reduce::Accumulator;
 use crate::schedule::result_layout;
-use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, Opener, Source, Wish};
+use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, OpenOptions, Opener, Source};
 
 /// Runs a process on the calling thread, through the same units and conversions as a real job.
 /// The options are those of [`Job`](crate::Job); see [`Process`] for an example.
@@ -140,7 +140,7 @@ impl<P: Process> Harness<P> {
     /// Runs `setup`, every unit and `finish`.
     pub fn run(&self) -> Result<Results> {
         let arrays = self.arrays.clone();
-        let array = Arc::new(move |path: &ArrayPath, _: Wish<'_>| {
+        let array = Arc::new(move |path: &ArrayPath, _: OpenOptions<'_>| {
             let missing = || Error::input(format!("the harness was given no array {path}"));
             arrays.get(path).cloned().ok_or_else(missing)
         });

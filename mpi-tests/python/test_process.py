@@ -127,7 +127,7 @@ def test_a_selection_is_known_in_the_files_own_terms(capsys):
     wanted = numbered(4, 6, 5)[..., 0] != 13
     save(np.arange(5), "dark.h5")
     Inspect().run("scan.h5", "out.h5", select="2,1::2,::2", mask=wanted, unit_size=3)
-    assert list(stored()["number"]) == [np.iinfo(int).max, 15, 17]
+    assert list(stored()["number"]) == [np.iinfo(int).max - 1, 15, 17]
     assert capsys.readouterr().err.count("[0 2 4] 15.0 15.0 [0, 2, 4]") == 1
 
 

@@ -24,7 +24,8 @@ _HOMES = {
     "_markers": "ArgMax ArgMin Max Min Ragged Sum aligned missing side",
     "_plan": "Description Plan",
     "_process": "Process",
-    "_results": "FailedPosition RaggedArray Result ResultArray RunPlan",
+    "_result_arrays": "RaggedArray ResultArray",
+    "_results": "FailedPosition Result RunPlan",
     "_runner": "Runner",
     "_store": "Part Store StoreStatus",
     "_unit": "Totals Unit",
@@ -64,10 +65,10 @@ if TYPE_CHECKING:
     from ._plan import Description as Description
     from ._plan import Plan as Plan
     from ._process import Process as Process
+    from ._result_arrays import RaggedArray as RaggedArray
+    from ._result_arrays import ResultArray as ResultArray
     from ._results import FailedPosition as FailedPosition
-    from ._results import RaggedArray as RaggedArray
     from ._results import Result as Result
-    from ._results import ResultArray as ResultArray
     from ._results import RunPlan as RunPlan
     from ._runner import Runner as Runner
     from ._store import Part as Part

@@ -31,7 +31,7 @@ class Described:
 
 
 def describe(array: Any) -> Described:
-    if is_a(array, "shardwise._results", "ResultArray"):
+    if is_a(array, "shardwise._result_arrays", "ResultArray"):
         own: Described = array._described()
         return own
     if is_a(array, "xarray", "Dataset", "DataTree"):

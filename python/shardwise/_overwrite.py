@@ -161,7 +161,7 @@ def _parts_of(value: Any) -> Iterable[object]:
     if isinstance(value, FunctionType):
         return [value.__closure__, value.__defaults__, value.__kwdefaults__]
     # Results and Zarr arrays name their own place exactly, and hold the names of others too.
-    if module.startswith(_SHARED) or module == "shardwise._results":
+    if module.startswith(_SHARED) or module.startswith("shardwise._result"):
         return []
     if is_a(value, "zarr", "Array", "Group") and zarr_folder(value):
         return []
@@ -192,7 +192,7 @@ def _paths_of(value: Any, is_in_array: bool) -> Iterator[str]:
         elif is_a(value, "zarr", "Array", "Group"):
             if folder := zarr_folder(value):
                 yield os.path.join(folder, value.path)
-        elif is_a(value, "shardwise._results", "ResultArray"):
+        elif is_a(value, "shardwise._result_arrays", "ResultArray"):
             yield os.fspath(value._result.path)
 
 

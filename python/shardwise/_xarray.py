@@ -8,7 +8,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from ._described import Described
-from ._results import RaggedArray, Result, ResultArray
+from ._result_arrays import RaggedArray, ResultArray
+from ._results import Result
 
 
 class _Lazy(BackendArray):

@@ -78,16 +78,20 @@ pub(crate) enum Goal<'a> {
 }
 
 /// The commands, with the built-in processes or with foreign ones.
-pub struct Commands(Program);
+pub struct Commands {
+    program: Program,
+    is_of_script: bool,
+}
 
 impl Commands {
     /// Those of a program with these processes, or with none, those of `shardwise` itself.
     pub fn of(offers: Vec<(Offer, Arc<dyn ForeignProcess>)>) -> Self {
         let Some(named) = offers.first().map(|(offer, _)| offer.program.clone()) else {
-            return Self(Program::of_builtins());
+            return Self { program: Program::of_builtins(), is_of_script: false };
         };
         let processes = offers.into_iter().map(|(offer, process)| Self::offered(offer, process));
-        Self(Program { processes: processes.collect(), named: Some(named) })
+        let program = Program { processes: processes.collect(), named: Some(named) };
+        Self { program, is_of_script: true }
     }
 
     /// The interpreter has read the process's flags already, so their values are passed over.
@@ -127,18 +131,18 @@ impl Commands {
     /// The whole program. `program` starts it again, and `words` are its name and its arguments.
     pub fn main(&self, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
         own_command::replace(program, words);
-        self.0.exit_status()
+        self.program.exit_status()
     }
 
     fn matches(&self, words: &[OsString]) -> Result<ArgMatches> {
-        parse::check_names(&self.0.processes)?;
+        parse::check_names(&self.program.processes)?;
         let words = ["shardwise".into()].into_iter().chain(words.iter().cloned());
-        self.0.parse(words.collect()).map_err(|error| {
+        self.program.parse(words.collect()).map_err(|error| {
             let text = error.render().to_string();
             let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
             let mut cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
             if error.kind() == UsageKind::InvalidSubcommand {
-                let names: Vec<_> = self.0.processes.iter().map(|it| &*it.name).collect();
+                let names: Vec<_> = self.program.processes.iter().map(|it| &*it.name).collect();
                 cause = format!("there is no such process, only: {}", names.join(", "));
             }
             cause.extend(
@@ -155,13 +159,13 @@ impl Commands {
             return Ok(None);
         };
         let (first, flags) = of_command.subcommand().expect("a process is required");
-        let steps = self.0.steps(flags)?;
+        let steps = self.program.steps(flags)?;
         let mut all = vec![(first, flags)];
         all.extend(steps.iter().map(|step| (&*step.process.name, &step.flags)));
         let is_repeated = |own: &&Offered| all.iter().filter(|it| it.0 == own.name).count() > 1;
         // Without a script, the processes are the built-in ones, which may well come twice.
-        if self.0.named.is_some()
-            && let Some(Offered { name, .. }) = self.0.processes.iter().find(is_repeated)
+        if self.is_of_script
+            && let Some(Offered { name, .. }) = self.program.processes.iter().find(is_repeated)
         {
             return Err(Error::usage(format!(
                 "a script's own process, {name}, can be only one of the steps"
@@ -173,8 +177,9 @@ impl Commands {
             Some((name.to_owned(), flags.get_many::<String>(id.as_str())?.cloned().collect()))
         });
         let seconds = |id| flags.get_one::<Duration>(id).map(Duration::as_secs_f64);
-        let resumed = self.0.without_overwrite(words);
-        let by_last = self.0.process_at(words, words.len()).map(Offered::taken).unwrap_or_default();
+        let resumed = self.program.without_overwrite(words);
+        let by_last =
+            self.program.process_at(words, words.len()).map(Offered::taken).unwrap_or_default();
         Ok(Some(json!({
             "command": command,
             "flags": own.collect::<Map<_, _>>(),
@@ -199,8 +204,8 @@ impl Commands {
             names.iter().try_fold(&all, |command, name| command.find_subcommand(name)).cloned()
         };
         let command = match names {
-            [link, name] if link.starts_with("--") => step_command(self.0.offered(name)?),
-            _ => of_program(&self.0).or_else(|| of_program(&BUILT_IN))?,
+            [link, name] if link.starts_with("--") => step_command(self.program.offered(name)?),
+            _ => of_program(&self.program).or_else(|| of_program(&BUILT_IN))?,
         };
         let facts = |flag: &Arg| {
             let value = flag.get_value_names().unwrap_or_default().join(" ");
@@ -242,7 +247,7 @@ impl Commands {
             (_, false) => Goal::Plan(&plan),
             (_, true) => Goal::Plan(&plan_each),
         };
-        Ok(with(self.0.job(matches)?, goal))
+        Ok(with(self.program.job(matches)?, goal))
     }
 
     /// Shows the outcome of `words` as the program would, and returns its exit status.
@@ -253,9 +258,13 @@ impl Commands {
             let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
             logger::install(global);
             match outcome {
-                Outcome::Run(report) => run::show_run(&report, global, &self.0.resume_command()),
+                Outcome::Run(report) => {
+                    run::show_run(&report, global, &self.program.resume_command())
+                }
                 Outcome::Plan(plan, _) => run::show_plan(&plan, global),
-                Outcome::RunEach(runs) => each::show_run(&runs, global, &self.0.resume_command()),
+                Outcome::RunEach(runs) => {
+                    each::show_run(&runs, global, &self.program.resume_command())
+                }
                 Outcome::PlanEach(plans, ..) => each::show_plan(&plans, global),
                 Outcome::Error(error) => Err(error),
             }

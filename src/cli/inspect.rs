@@ -9,7 +9,7 @@ use super::{Global, exit, print, print_json};
 use crate::array::shape_text;
 use crate::error::Result;
 use crate::source::{
-    ArrayPath, Description, ListedArray, Listing, Opening, Selection, Source, Wish,
+    ArrayPath, Description, ListedArray, Listing, OpenOptions, Opening, Selection, Source,
 };
 
 #[derive(clap::Args)]
@@ -25,12 +25,12 @@ pub(super) fn inspect(InspectArgs { file, scan }: &InspectArgs, global: Global) 
     let listing = opening.list(file)?;
     let names_one =
         matches!(&listing.entries[..], [only] if only.array.as_ref().is_ok_and(|it| it.numeric));
-    let wish = Wish { scan_shape: scan.scan_shape.as_deref(), ..Wish::default() };
-    let input = (names_one || listing.default.is_some() || wish.scan_shape.is_some())
-        .then(|| opening.open(file, wish).and_then(AsInput::of));
+    let options = OpenOptions { scan_shape: scan.scan_shape.as_deref(), ..OpenOptions::default() };
+    let input = (names_one || listing.default.is_some() || options.scan_shape.is_some())
+        .then(|| opening.open(file, options).and_then(AsInput::of));
     // A listing is of most use where the evident array cannot be read.
     let input =
-        if wish.scan_shape.is_some() { input.transpose()? } else { input.and_then(Result::ok) };
+        if options.scan_shape.is_some() { input.transpose()? } else { input.and_then(Result::ok) };
     if global.json {
         let mut object = as_json(file, &listing);
         object["input"] = json!(input);

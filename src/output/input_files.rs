@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Fingerprint, Manifest, OtherInput, digest_of};
 use crate::error::{Context, Result};
-use crate::source::{self, ArrayPath, Opening, Source, Wish};
+use crate::source::{self, ArrayPath, OpenOptions, Opening, Source};
 
 /// An input of more files than this is recorded by one hash, and a change cannot name the file.
 pub(crate) const MAX_NAMED_FILES: usize = 16;
@@ -125,9 +125,9 @@ impl Manifest {
         let others = self.provenance.other_inputs.iter().map(|it| (&it.path, "", it.files.clone()));
         for (path, name, files) in main.chain(others) {
             let path = ArrayPath::from(path);
-            read.add_array(&path, opening.open(&path, Wish::default()).ok().as_deref());
+            read.add_array(&path, opening.open(&path, OpenOptions::default()).ok().as_deref());
             let moved = path.without_folder().within(folder);
-            if let Ok(source) = opening.open(&moved, Wish::default())
+            if let Ok(source) = opening.open(&moved, OpenOptions::default())
                 && file_entries(name, &*source).is_ok_and(|now| digest_of(&now) == files)
             {
                 read.add_array(&moved, Some(&*source));

@@ -81,12 +81,12 @@ pub(super) struct Input {
     pub shared: Arc<Shared>,
     pub files: FileWalk,
     pub is_named: NameTest,
-    pub about: About,
+    pub about: SourceMetadata,
 }
 
 /// What opening an array has found, besides its shape and type.
 #[derive(Clone, Default)]
-pub(crate) struct About {
+pub(crate) struct SourceMetadata {
     /// The name of its format.
     pub layout: &'static str,
     /// It is a single picture, so several like it make a stack.
@@ -120,7 +120,7 @@ impl Input {
         path: &ArrayPath,
         (shape, dtype): (Vec<usize>, DType),
         reader: Box<dyn Reader>,
-        about: About,
+        about: SourceMetadata,
         shared: &Arc<Shared>,
     ) -> Result<Self> {
         let (file, name) = (std::path::absolute(path.file())?, normalised(path.dataset()));
@@ -192,7 +192,7 @@ impl Source for Input {
         self.shared.chunks_decoded()
     }
 
-    fn about(&self) -> &About {
+    fn about(&self) -> &SourceMetadata {
         &self.about
     }
 

@@ -26,17 +26,17 @@ pub(crate) use description::values::{
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
 pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
-use input::About;
+use input::SourceMetadata;
 pub(crate) use inputs::{
     Holes, InputOptions, Inputs, Opener, OutputFacts, Preference, Reading, Reads, signal_flags,
 };
-pub(crate) use opening::{Opening, Wish};
+pub(crate) use opening::{OpenOptions, Opening};
 use storage::absence::Absences;
 pub use storage::absence::Absent;
 pub(crate) use storage::memory::MemorySource;
 use storage::window::Window;
 pub use views::Join;
-pub(crate) use views::between::Between;
+pub(crate) use views::between::IntermediateResult;
 pub(crate) use views::selection::Selection;
 pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
 pub(crate) use views::{Match, Surveys, matching_files, separate_matches};
@@ -100,7 +100,7 @@ pub(crate) trait Source: Send + Sync {
             == formats::catalog::normalised(self.info().path.dataset())
     }
 
-    fn about(&self) -> &About;
+    fn about(&self) -> &SourceMetadata;
 
     fn description(&self) -> &ArrayDescription {
         &self.about().description
@@ -129,5 +129,5 @@ pub(crate) trait Source: Send + Sync {
 
 /// Opens an array with its stored values, outside any job.
 pub(crate) fn open(path: &ArrayPath) -> Result<Arc<dyn Source>> {
-    Opening::default().open(path, Wish::default())
+    Opening::default().open(path, OpenOptions::default())
 }

@@ -29,7 +29,7 @@ pub(crate) struct Opening {
 
 /// What is asked of one array.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Wish<'a> {
+pub(crate) struct OpenOptions<'a> {
     pub scan_shape: Option<&'a [isize]>,
     /// It is to have the type of its physical values. If that unpacks it, these are missing too.
     pub physical: Option<&'a [Invalid]>,
@@ -41,23 +41,27 @@ pub(crate) struct Wish<'a> {
 
 impl Opening {
     /// Opens an array, read-only.
-    pub(crate) fn open(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Arc<dyn Source>> {
-        let own = Self { fills_absent: self.fills_absent || wish.skips_absent, ..self.clone() };
-        Ok(Arc::new(own.open_input(path, wish).with_context(|| format!("cannot read {path}"))?))
+    pub(crate) fn open(
+        &self,
+        path: &ArrayPath,
+        options: OpenOptions<'_>,
+    ) -> Result<Arc<dyn Source>> {
+        let own = Self { fills_absent: self.fills_absent || options.skips_absent, ..self.clone() };
+        Ok(Arc::new(own.open_input(path, options).with_context(|| format!("cannot read {path}"))?))
     }
 
-    fn open_input(&self, path: &ArrayPath, wish: Wish<'_>) -> Result<Input> {
+    fn open_input(&self, path: &ArrayPath, options: OpenOptions<'_>) -> Result<Input> {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
         let is_by_index = slice.as_ref().is_some_and(|it| it.ends_with(BY_INDEX));
         let mut input = if is_pattern(&name) {
             let key = if is_by_index { name.with_suffix(BY_INDEX) } else { name.clone() };
             let table =
                 self.surveys.table(&key, || PartTable::of_pattern(&name, is_by_index, self))?;
-            views::join(&name, table, (self, shared), wish.physical)?
+            views::join(&name, table, (self, shared), options.physical)?
         } else {
-            self.open_unpacking(&name, shared, wish.physical)?
+            self.open_unpacking(&name, shared, options.physical)?
         };
-        if let Some(invalid) = wish.physical {
+        if let Some(invalid) = options.physical {
             input = as_physical(input, invalid)?;
         }
         if let Some(slice) = slice {
@@ -72,10 +76,10 @@ impl Opening {
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));
         }
-        if let Some(scan) = wish.scan_shape {
+        if let Some(scan) = options.scan_shape {
             input = views::split_scan(input, scan, self.fills_absent)?;
         }
-        Ok(views::turn(input, wish.turn))
+        Ok(views::turn(input, options.turn))
     }
 
     /// What one name means, with no pattern and no slice.
@@ -148,7 +152,7 @@ impl Opening {
         {
             return Ok(listing);
         }
-        let source = self.open(path, Wish::default())?;
+        let source = self.open(path, OpenOptions::default())?;
         let (info, about) = (source.info(), source.about());
         let array = Ok(Description {
             shape: info.shape.clone(),

@@ -4,8 +4,8 @@ use ndarray::{Array, ArrayD, Dimension};
 
 use super::inputs::check_whole_size;
 use super::{
-    ArrayPath, Declared, Decoder, InputOptions, Inputs, Opening, Reading, Selection, Source, Span,
-    Wish,
+    ArrayPath, Declared, Decoder, InputOptions, Inputs, OpenOptions, Opening, Reading, Selection,
+    Source, Span,
 };
 use crate::array::{Buffer, Element, Region, check_conversion, elements, shape_text};
 use crate::error::{Context, Error, Result};
@@ -29,7 +29,8 @@ pub fn read_array<T: Element, D: Dimension>(path: impl Into<ArrayPath>) -> Resul
     let mut source = super::open(&path)?;
     if source.description().values.odd_part.is_some() {
         // Each part has attributes of its own.
-        source = Opening::default().open(&path, Wish { physical: Some(&[]), ..Wish::default() })?;
+        source = Opening::default()
+            .open(&path, OpenOptions { physical: Some(&[]), ..OpenOptions::default() })?;
     }
     let declared = &source.description().values;
     let declared = if declared.counts_rows { &Declared::default() } else { declared };

@@ -13,7 +13,7 @@ use crate::engine::run_plan::shapes_text;
 use crate::error::Result;
 use crate::output::{Fingerprint, Merge, OutputPaths, result_path};
 use crate::process::NextStage;
-use crate::source::{Between, Inputs, Source};
+use crate::source::{Inputs, IntermediateResult, Source};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Outlook {
@@ -81,7 +81,7 @@ struct Checked {
     least_memory: u64,
     disk_bytes: u64,
     results: Vec<String>,
-    handed_on: Option<(NextStage, Between)>,
+    handed_on: Option<(NextStage, IntermediateResult)>,
 }
 
 impl Checked {
@@ -99,7 +99,8 @@ impl Checked {
             let is_signal = vec![false; shape.len()];
             let output = declared.outputs.iter().find(|it| it.name == next.result);
             let description = declared.handed_on(output.expect("it is stored"));
-            let between = Between::new(name, (column.dtype, shape, is_signal), description);
+            let between =
+                IntermediateResult::new(name, (column.dtype, shape, is_signal), description);
             (next, between)
         });
         let columns = layout.columns[..declared.outputs.len()].iter();

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::sample::Sampler;
 use crate::error::{Context, Error, Result};
 use crate::process::{AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, fuse};
-use crate::source::{Between, Inputs, signal_flags};
+use crate::source::{Inputs, IntermediateResult, signal_flags};
 
 #[derive(Clone, Copy)]
 struct Step<'c> {
@@ -149,8 +149,11 @@ impl<'c> Stage<'c> {
         let description = given.declared.handed_on(output);
         // Between fused steps there are only values, so anything else must be stored with them.
         let is_in_values = description.values.at_most_marks_missing(output.dtype);
-        let between =
-            Between::new(name.clone(), (output.dtype, shape.clone(), is_signal), description);
+        let between = IntermediateResult::new(
+            name.clone(),
+            (output.dtype, shape.clone(), is_signal),
+            description,
+        );
         if let Some(Link::Then(Some(axes))) = link
             && signal_flags(axes, shape.len()).context(&name)? != between.is_signal
         {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{EachJob, overwriting};
 use crate::engine::options::Options;
-use crate::source::{Opening, Wish};
+use crate::source::{OpenOptions, Opening};
 
 /// With less for each rank, a job on all of them is mostly starting and merging.
 const WORTH_A_RANK_BYTES: u64 = 4 << 20;
@@ -59,7 +59,8 @@ impl Sharing {
 
 fn array_bytes<T>(job: &EachJob<T>) -> Option<u64> {
     let opening = Opening { fills_absent: true, ..Opening::default() };
-    let source = crate::process::catch_panic(|| opening.open(&job.input, Wish::default())).ok()?;
+    let source =
+        crate::process::catch_panic(|| opening.open(&job.input, OpenOptions::default())).ok()?;
     let (shape, size) = (&source.info().shape, source.info().dtype.size() as u64);
     Some(shape.iter().fold(size, |bytes, &length| bytes.saturating_mul(length as u64)))
 }

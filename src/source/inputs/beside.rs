@@ -10,7 +10,7 @@ use super::reads::Notes;
 use crate::error::{Error, Result};
 use crate::source::description::values::Invalid;
 use crate::source::views::Turn;
-use crate::source::{ArrayPath, Selection, Source, Wish};
+use crate::source::{ArrayPath, OpenOptions, Selection, Source};
 
 /// How such an array is opened.
 pub(super) struct Beside<'a> {
@@ -29,7 +29,7 @@ impl<'a> Beside<'a> {
 
     /// For an array that is read unit by unit, which `--absent skip` can help.
     pub(super) fn unit_by_unit(self) -> Self {
-        Self { skips_absent: self.inputs.wish().skips_absent, ..self }
+        Self { skips_absent: self.inputs.open_options().skips_absent, ..self }
     }
 
     pub(super) fn open(
@@ -38,8 +38,8 @@ impl<'a> Beside<'a> {
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         let (scan_shape, turn) = (self.scan_shape.as_deref(), self.turn.as_ref());
-        let wish = Wish { scan_shape, physical, skips_absent: self.skips_absent, turn };
-        self.inputs.open_noting(self.path, wish, notes)
+        let options = OpenOptions { scan_shape, physical, skips_absent: self.skips_absent, turn };
+        self.inputs.open_noting(self.path, options, notes)
     }
 
     /// Opens it with its stored values, and settles how it fits `main`.

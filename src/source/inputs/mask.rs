@@ -9,7 +9,7 @@ use super::mask_scan::check_size;
 use crate::array::{Buffer, DType, LazyArray, Region, bytes_of, nonzero};
 use crate::error::Result;
 use crate::source::description::values::Missing;
-use crate::source::input::{About, FileVisitor};
+use crate::source::input::{FileVisitor, SourceMetadata};
 use crate::source::{ArrayInfo, DeclaredMask, Selection, Source, Span};
 
 #[derive(Clone, Default)]
@@ -120,7 +120,7 @@ impl Source for Combined {
         self.given.iter().for_each(|it| it.source.set_cache_bytes(bytes));
     }
 
-    fn about(&self) -> &About {
+    fn about(&self) -> &SourceMetadata {
         self.named.about()
     }
 

@@ -37,7 +37,9 @@ pub(super) use self::tail::Tail;
 use super::description::values::Invalid;
 use super::formats::texts;
 use super::views::slicing;
-use super::{Absent, ArrayPath, Between, Join, Opening, Selection, Source, ValueKind, Wish};
+use super::{
+    Absent, ArrayPath, IntermediateResult, Join, OpenOptions, Opening, Selection, Source, ValueKind,
+};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 
@@ -48,12 +50,13 @@ pub(crate) struct Opener {
     pub strings: StringReader,
 }
 
-type OpenFunction = Arc<dyn Fn(&ArrayPath, Wish<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
+type OpenFunction =
+    Arc<dyn Fn(&ArrayPath, OpenOptions<'_>) -> Result<Arc<dyn Source>> + Send + Sync>;
 type StringReader = Arc<dyn Fn(&ArrayPath) -> Result<Vec<String>> + Send + Sync>;
 
 impl From<Opening> for Opener {
     fn from(opening: Opening) -> Self {
-        let array = Arc::new(move |path: &_, wish: Wish<'_>| opening.open(path, wish));
+        let array = Arc::new(move |path: &_, options: OpenOptions<'_>| opening.open(path, options));
         Self { array, strings: Arc::new(texts::read) }
     }
 }
@@ -168,8 +171,8 @@ impl Inputs {
     pub(crate) fn of_step(
         &self,
         number: usize,
-        takes: Option<(Between, &MaskParts)>,
-    ) -> Result<(Arc<Self>, Option<Arc<Between>>)> {
+        takes: Option<(IntermediateResult, &MaskParts)>,
+    ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
         self.cache.once(&format!("step {number}"), || {
             let budget = self.budget.clone();
             let Some((between, mask)) = takes else {
@@ -192,13 +195,18 @@ impl Inputs {
     }
 
     /// The inputs of a job on a result of this one.
-    pub(crate) fn after(&self, between: &Arc<Between>, signal_axes: &[isize]) -> Result<Self> {
+    pub(crate) fn after(
+        &self,
+        between: &Arc<IntermediateResult>,
+        signal_axes: &[isize],
+    ) -> Result<Self> {
         let options = self.options.for_result(between.info().path.clone(), signal_axes);
         let (between, Opener { array: others, strings }) = (between.clone(), self.opener.clone());
-        let array: OpenFunction = Arc::new(move |path, wish| match *path == between.info().path {
-            true => between.opened(wish),
-            false => others(path, wish),
-        });
+        let array: OpenFunction =
+            Arc::new(move |path, options| match *path == between.info().path {
+                true => between.opened(options),
+                false => others(path, options),
+            });
         Self::open(&options, &[], Opener { array, strings }, OutputFacts::default())
     }
 
@@ -214,16 +222,16 @@ impl Inputs {
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         let scan_shape = self.options.scan_shape.as_deref();
-        self.open_noting(path, Wish { scan_shape, physical, ..self.wish() }, notes)
+        self.open_noting(path, OpenOptions { scan_shape, physical, ..self.open_options() }, notes)
     }
 
     fn open_noting(
         &self,
         path: &ArrayPath,
-        wish: Wish<'_>,
+        options: OpenOptions<'_>,
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
-        let source = (self.opener.array)(path, wish)?;
+        let source = (self.opener.array)(path, options)?;
         let (about, path) = (source.about(), &source.info().path);
         if let (Some(shortfall), Some(Absent::Error)) = (&about.shortfall, self.options.absent) {
             return Err(Error::input(format!(
@@ -235,8 +243,11 @@ impl Inputs {
         Ok(source)
     }
 
-    fn wish(&self) -> Wish<'static> {
-        Wish { skips_absent: self.options.absent == Some(Absent::Skip), ..Wish::default() }
+    fn open_options(&self) -> OpenOptions<'static> {
+        OpenOptions {
+            skips_absent: self.options.absent == Some(Absent::Skip),
+            ..OpenOptions::default()
+        }
     }
 }
 

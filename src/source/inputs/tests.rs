@@ -19,7 +19,7 @@ impl<F: Fn(usize, usize) -> bool + Send + Sync> Source for Flaky<F> {
         self.rows.info()
     }
 
-    fn about(&self) -> &crate::source::input::About {
+    fn about(&self) -> &crate::source::input::SourceMetadata {
         self.rows.about()
     }
 

@@ -6,13 +6,13 @@ use ndarray::{ArrayD, Slice};
 
 use crate::array::{Element, elements_mut};
 use crate::error::Result;
-use crate::source::input::About;
+use crate::source::input::SourceMetadata;
 use crate::source::{ArrayInfo, ArrayPath, Source, Span};
 
 pub(crate) struct MemorySource<T> {
     info: ArrayInfo,
     values: ArrayD<T>,
-    about: About,
+    about: SourceMetadata,
 }
 
 impl<T: Element> MemorySource<T> {
@@ -20,7 +20,7 @@ impl<T: Element> MemorySource<T> {
         Self {
             info: ArrayInfo { path, shape: values.shape().to_vec(), dtype: T::DTYPE, chunk },
             values,
-            about: About::default(),
+            about: SourceMetadata::default(),
         }
     }
 }
@@ -39,7 +39,7 @@ impl<T: Element> Source for MemorySource<T> {
         Ok(())
     }
 
-    fn about(&self) -> &About {
+    fn about(&self) -> &SourceMetadata {
         &self.about
     }
 

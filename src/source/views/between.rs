@@ -10,16 +10,16 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 
 use crate::array::{Buffer, DType, unravel};
 use crate::error::{Error, Result};
-use crate::source::input::About;
+use crate::source::input::SourceMetadata;
 use crate::source::storage::cache::lock;
-use crate::source::{ArrayDescription, ArrayInfo, Source, Span, Wish};
+use crate::source::{ArrayDescription, ArrayInfo, OpenOptions, Source, Span};
 
 /// A position, and where to send its measurement.
 type Request = (Vec<usize>, mpsc::Sender<Result<Arc<Buffer>>>);
 
-pub(crate) struct Between {
+pub(crate) struct IntermediateResult {
     info: ArrayInfo,
-    about: About,
+    about: SourceMetadata,
     pub is_signal: Vec<bool>,
     /// One for each `setup` that is running.
     suppliers: Mutex<Vec<Arc<mpsc::Sender<Request>>>>,
@@ -27,7 +27,7 @@ pub(crate) struct Between {
 }
 
 /// Takes a supplier off the list, also when `setup` unwinds.
-struct Listed<'b>(&'b Between, Arc<mpsc::Sender<Request>>);
+struct Listed<'b>(&'b IntermediateResult, Arc<mpsc::Sender<Request>>);
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
@@ -35,7 +35,7 @@ impl Drop for Listed<'_> {
     }
 }
 
-impl Between {
+impl IntermediateResult {
     /// `name` stands in messages where a file's would.
     pub(crate) fn new(
         name: String,
@@ -44,16 +44,19 @@ impl Between {
     ) -> Self {
         let info = ArrayInfo { path: PathBuf::from(name).into(), shape, dtype, chunk: None };
         let (suppliers, was_read) = Default::default();
-        let about = About { description, ..About::default() };
+        let about = SourceMetadata { description, ..SourceMetadata::default() };
         Self { info, about, is_signal, suppliers, was_read }
     }
 
     /// With the type of its physical values, if those are wished for. Only a result that is stored
     /// between two stages can be packed, and its values are not known before that.
-    pub(in crate::source) fn opened(self: &Arc<Self>, wish: Wish<'_>) -> Result<Arc<dyn Source>> {
+    pub(in crate::source) fn opened(
+        self: &Arc<Self>,
+        options: OpenOptions<'_>,
+    ) -> Result<Arc<dyn Source>> {
         let (values, ArrayInfo { path, shape, dtype, .. }) =
             (&self.description().values, &self.info);
-        let (dtype, values) = match wish.physical {
+        let (dtype, values) = match options.physical {
             Some(_) if values.is_packed() => (DType::F64, values.unpacked(true)),
             Some(_) => (values.true_type(*dtype), values.clone()),
             None => return Ok(self.clone()),
@@ -106,7 +109,7 @@ impl Between {
     }
 }
 
-impl Source for Between {
+impl Source for IntermediateResult {
     fn info(&self) -> &ArrayInfo {
         &self.info
     }
@@ -141,7 +144,7 @@ impl Source for Between {
         Ok(())
     }
 
-    fn about(&self) -> &About {
+    fn about(&self) -> &SourceMetadata {
         &self.about
     }
 

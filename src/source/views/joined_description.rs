@@ -75,6 +75,7 @@ fn joined_mask(parts: &Arc<Parts>, kind: &Kind) -> DeclaredMask {
         Ok(marks)
     });
     mask.is_of_positions = kind.is_of_positions;
+    mask.is_of_holes = kind.is_of_holes;
     mask
 }
 

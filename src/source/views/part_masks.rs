@@ -33,6 +33,7 @@ pub(in crate::source) struct Kind {
     /// Of the joined array.
     pub axes: Vec<usize>,
     pub is_of_positions: bool,
+    pub is_of_holes: bool,
 }
 
 /// A part's masks that do not lie along the joined axis.
@@ -46,10 +47,11 @@ struct Others {
 
 impl Kind {
     pub(super) fn of(mask: &DeclaredMask, is_stacked: bool) -> Self {
-        let new_axis = (is_stacked && mask.is_of_positions).then_some(0);
+        let DeclaredMask { is_of_positions, is_of_holes, .. } = *mask;
+        let new_axis = (is_stacked && is_of_positions).then_some(0);
         let axes =
             new_axis.into_iter().chain(mask.axes.iter().map(|it| it + usize::from(is_stacked)));
-        Self { axes: axes.collect(), is_of_positions: mask.is_of_positions }
+        Self { axes: axes.collect(), is_of_positions, is_of_holes }
     }
 
     pub(super) fn is_joined(&self) -> bool {

@@ -1,10 +1,9 @@
-//! Opening every part of a joined array once, and what is kept of that for all ranks.
+//! Opening every part of a joined array once, and the table that is kept of that.
 
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +19,6 @@ use crate::error::{Context, Error, Result};
 use crate::source::input::Input;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
-use crate::source::storage::cache::lock;
 use crate::source::{ArrayPath, Source, Span};
 
 pub(super) const MAX_PARTS: usize = 1_000_000;
@@ -403,65 +401,4 @@ fn misfit(part: &Input, first: &Input) -> Error {
         format!("{} is {} {}", info.path, info.dtype, shape_text(&info.shape))
     });
     Error::input(format!("its parts do not fit together: {part}, but {first}"))
-}
-
-/// The tables that a job has made. Rank 0 makes them and sends them to the others, so that not
-/// every rank opens every file.
-#[derive(Default)]
-pub(crate) struct Surveys {
-    tables: Mutex<Vec<(String, Arc<PartTable>)>>,
-    waits_for_rank_0: bool,
-    has_waited: AtomicBool,
-}
-
-impl Surveys {
-    /// One that fails where it would have to make a table.
-    pub(crate) fn waiting() -> Self {
-        Self { waits_for_rank_0: true, ..Self::default() }
-    }
-
-    pub(crate) fn has_waited(&self) -> bool {
-        self.has_waited.load(Relaxed)
-    }
-
-    /// Numbered names compress to almost nothing.
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let tables = lock(&self.tables);
-        if tables.is_empty() {
-            return Vec::new();
-        }
-        let mut encoder = zstd::Encoder::new(Vec::new(), 1).expect("memory");
-        let tables: Vec<_> = tables.iter().map(|(key, table)| (key, &**table)).collect();
-        rmp_serde::encode::write(&mut std::io::BufWriter::new(&mut encoder), &tables)
-            .expect("plain data");
-        encoder.finish().expect("memory")
-    }
-
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        if bytes.is_empty() {
-            return Ok(Self::default());
-        }
-        let stream = std::io::BufReader::new(zstd::Decoder::new(bytes)?);
-        let tables: Vec<(String, PartTable)> = rmp_serde::from_read(stream).map_err(Error::io)?;
-        let tables = tables.into_iter().map(|(key, table)| (key, Arc::new(table))).collect();
-        Ok(Self { tables: Mutex::new(tables), ..Self::default() })
-    }
-
-    pub(in crate::source) fn table(
-        &self,
-        path: &ArrayPath,
-        make: impl FnOnce() -> Result<PartTable>,
-    ) -> Result<Arc<PartTable>> {
-        let key = format!("{:?}", path.absolute());
-        if let Some((_, table)) = lock(&self.tables).iter().find(|(own, _)| *own == key) {
-            return Ok(table.clone());
-        }
-        if self.waits_for_rank_0 {
-            self.has_waited.store(true, Relaxed);
-            return Err(Error::input("rank 0 has yet to list its parts"));
-        }
-        let table = Arc::new(make()?);
-        lock(&self.tables).push((key, table.clone()));
-        Ok(table)
-    }
 }

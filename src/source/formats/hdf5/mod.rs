@@ -38,7 +38,7 @@ pub(in crate::source) use texts::read_texts;
 use crate::error::{Context, Result};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, normalised};
-use crate::source::input::{About, Input};
+use crate::source::input::{Input, SourceMetadata};
 use crate::source::storage::cache::Shared;
 use crate::source::{ArrayInfo, ArrayPath};
 
@@ -71,8 +71,12 @@ pub(in crate::source) fn open(
     files.retain(|file| seen.insert(file.clone()));
     let path = ArrayPath::new(path.file(), &name);
     let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
-    let about =
-        About { layout: "hdf5", is_image: shape.len() == 2, description, ..About::default() };
+    let about = SourceMetadata {
+        layout: "hdf5",
+        is_image: shape.len() == 2,
+        description,
+        ..SourceMetadata::default()
+    };
     let file = std::path::absolute(path.file())?;
     let is_named = move |other: &str| {
         identify(&file, &name).is_some_and(|own| identify(&file, other) == Some(own))

@@ -19,7 +19,7 @@ use crate::array::{c_strides, leading_box};
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 use crate::source::codecs::NumberType;
-use crate::source::input::{About, Input, Reader, check_shape};
+use crate::source::input::{Input, Reader, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
@@ -51,7 +51,7 @@ pub(in crate::source) struct Flat {
     pub has_nibbles: bool,
     /// Frames that are not in the file, and so not in `shape`.
     pub lost: Vec<Gap>,
-    pub about: About,
+    pub about: SourceMetadata,
 }
 
 impl Header {
@@ -97,7 +97,8 @@ impl Flat {
         shape: Vec<usize>,
         offset: u64,
     ) -> Self {
-        let about = About { layout, is_image: shape.len() == 2, ..About::default() };
+        let about =
+            SourceMetadata { layout, is_image: shape.len() == 2, ..SourceMetadata::default() };
         Self {
             number,
             shape,

@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
 use crate::source::formats::catalog::{Description, ListedArray, Listing, normalised};
 use crate::source::formats::headers::Flat;
-use crate::source::input::{About, Input, check_chunk, check_shape};
+use crate::source::input::{Input, SourceMetadata, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::views::{self, Split};
@@ -61,14 +61,14 @@ pub(in crate::source) fn open(
     let band = band.map(|band| band_slice(&series, band).map(|slice| (band, slice))).transpose()?;
     let declared = declared(&contents, &series, &store, band.as_ref().map(|(band, _)| *band))?;
     let nodata = nodata(&declared, dtype);
-    let about = About {
+    let about = SourceMetadata {
         layout: "tiff",
         is_image: series.shape == kind.axes(),
         warnings: Vec::from_iter(series.misfit.clone()),
         shortfall: series.misfit.clone().filter(|_| series.is_short),
         rearranged: rearrangement(&contents, &series, nodata.is_some() && store.is_sparse()),
         description: declared.into(),
-        ..About::default()
+        ..SourceMetadata::default()
     };
     let mut input = if series.is_one_run {
         let number = NumberType { dtype, big_endian: contents.file.big_endian };
@@ -151,7 +151,7 @@ fn nodata(declared: &Declared, dtype: DType) -> Option<Vec<u8>> {
     constant_bytes(value, dtype).ok().filter(|_| value != 0.0).map(|bytes| bytes.to_vec())
 }
 
-/// See [`About::rearranged`]. Release 0.2.0 followed the list of planes only for a lone, whole image.
+/// See [`SourceMetadata::rearranged`]. Release 0.2.0 followed the list of planes only for a lone, whole image.
 fn rearrangement(contents: &Contents, series: &Series, fills_with_nodata: bool) -> Option<String> {
     let is_elsewhere = series.planes.iter().any(|plane| plane.file > 0);
     let is_mixed = contents.ome.images.len() > 1 && !contents.is_in_stored_order(series);

@@ -28,7 +28,7 @@ use crate::error::{Context, Error, Result};
 use crate::h5::{escape_name, unescape_name};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, components, normalised};
-use crate::source::input::{About, FileVisitor, Input, check_shape};
+use crate::source::input::{FileVisitor, Input, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::{ArrayInfo, ArrayPath};
@@ -67,8 +67,12 @@ fn open_array(
     let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
     let declared = declared::declared(&folder, &metadata);
     let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
-    let about =
-        About { layout: "zarr", is_image: shape.len() == 2, description, ..About::default() };
+    let about = SourceMetadata {
+        layout: "zarr",
+        is_image: shape.len() == 2,
+        description,
+        ..SourceMetadata::default()
+    };
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
     let reader = Chunked { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() };
     let (description, depth) = (metadata.file_name(), info.shape.len());
