@@ -53,6 +53,12 @@ def test_masks_and_flags_are_turned_to_fit(select):
     np.testing.assert_array_equal(found["map"], cut(data.where(~flags)).sum("x"))
 
 
+def test_a_mask_of_other_axes_is_refused_with_the_option_for_it():
+    job = ["sum", save("in", labelled("tyx")), "--mask"]
+    assert "with --signal-axes" in refusal(*job, save("hits", labelled("t")))
+    assert "use --signal-mask" in refusal(*job, save("land", labelled("yx")), "--signal-axes=1,2")
+
+
 def test_a_large_packed_array_is_turned_piece_by_piece():
     axes = {"y": np.arange(70_000) / 7, "x": np.arange(9)}
     data = xr.DataArray(sample((70_000, 9), "f8"), axes)

@@ -60,6 +60,45 @@ def test_reductions_of_a_frame_leave_out_its_gaps(batch, workers):
     )
 
 
+def test_statistics_that_numpy_takes_without_masks_leave_out_the_gaps():
+    def statistics(row):
+        counts = np.histogram(row, 3, (0, 90), weights=row)[0]
+        ranks = [np.median(row), np.nanmedian(row + 1), np.percentile(row, 30), np.quantile(row, 0)]
+        joined = [np.concatenate([row, row]).mean(), np.stack([row, row]).min(), np.ptp(row)]
+        mean = np.average(row, weights=np.ones(row.shape))
+        return np.array([*ranks, *counts, *joined, mean, np.bincount(row)[0]], float)
+
+    values = np.delete(with_gaps(), 7, 0)
+    values.mask = np.delete(with_gaps().mask, 7, 0)
+    expected = [statistics(row.compressed()) for row in values]
+    assert_allclose(here(statistics, save(values), "out.h5")["result"][...], expected)
+    copy = sw.run("copy", "scan.h5", "copy.h5")["data"][...]
+    assert np.median(copy) == np.median(values.compressed())
+
+
+@pytest.mark.parametrize("dims", [("lat", "lon"), ("lon", "lat"), ("lon", "kind", "lat")])
+def test_a_side_input_meets_the_input_by_name(dims):
+    axes = {"time": [0, 1], "lat": [-5.0, 0, 5], "lon": [0.0, 1, 2], "kind": [7, 8]}
+    random = np.random.default_rng(0)
+
+    def labelled(names):
+        return xarray.DataArray(random.random([len(axes[it]) for it in names]),
+                                {it: axes[it] for it in names})  # fmt: skip
+
+    def weigh(side, **options):
+        def hook(field, w):
+            return (field * (w if w.ndim == 2 else w.sum(1))).sum()
+
+        options |= {"signal_axes": (1, 2), "kwargs": {"w": sw.side(side)}}
+        return here(hook, data, "out.h5", **options)["result"][...]
+
+    data, weights = labelled(["time", "lat", "lon"]), labelled(dims)
+    falling = weights.sortby("lat", ascending=False)
+    assert_allclose(weigh(falling), (data * weights).sum(dims))
+    with pytest.raises(sw.InputError, match="'lat' has other values"):
+        weigh(weights.assign_coords(lat=[1.0, 2, 3]), overwrite=True)
+
+
 def test_an_input_with_nothing_missing_comes_plain_and_its_results_keep_their_types():
     def keep(row):
         assert type(row) is np.ndarray and row.dtype == "u1"

@@ -81,6 +81,21 @@ def test_an_unfinished_job_has_masked_bools_which_serve_as_a_mask():
     assert float(mean) == pytest.approx(260 / 3)
 
 
+def test_xarray_can_copy_sort_and_assign():
+    data = sw.run("copy", labelled(), "out.h5", mask=KEPT).to_xarray()["data"]
+    assert_array_equal(data.copy().sortby("t", ascending=False), FLOATS[::-1])
+    assert_array_equal(xarray.align(data, data[1:])[0], FLOATS[1:])
+    data[0, 0] = 1
+    assert data[0, 0] == 1 and sw.open("out.h5")["data"][0, 0] == 255
+
+
+def test_a_job_with_one_result_stands_for_it():
+    stats = sw.run("stats", sw.run("copy", DATA, "out.h5", mask=KEPT), "next.h5")
+    assert_allclose(stats["mean"][...], EXPECTED.mean(0))
+    with pytest.raises(sw.UsageError, match=r"pick one of .*'mean'"):
+        sw.run("sum", stats, "last.h5")
+
+
 def test_a_result_with_nothing_missing_is_plain():
     result = sw.run("copy", DATA, "out.h5")
     assert type(result["data"][...]) is np.ndarray and result.to_xarray()["data"].dtype == "u1"

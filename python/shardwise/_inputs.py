@@ -42,6 +42,12 @@ def stored_name(array: Any) -> str | None:
     return None if own_name is None else own_name()
 
 
+def _only_result(results: Any) -> Any:
+    if len(results) != 1:
+        raise UsageError(f"an input is one array; pick one of {list(results)} by its name")
+    return next(iter(results.values()))
+
+
 def zarr_folder(member: Any) -> str | None:
     """The folder of an array's store. The path of a store that is elsewhere may name one too."""
     store = member.store
@@ -75,6 +81,8 @@ class Arrays(ExitStack):
         self._folder = ""
 
     def name(self, array: Any) -> str:
+        if is_a(array, "shardwise._results", "Result"):
+            array = _only_result(array)
         if (name := stored_name(array)) is not None:
             return name
         if not self._may_save:

@@ -10,6 +10,7 @@ from numpy.ma import MaskedArray
 
 from ._errors import HookError, UsageError
 from ._handles import Input, Reduction
+from ._masked_array import MaskedValues
 from ._values import Array, Shape, as_array, converted, fill_value
 
 HOW_TO_ANNOUNCE = (
@@ -76,7 +77,7 @@ def for_hook(values: Array, flags: Array | None, fill: float | None) -> Array:
     if flags is None:
         return values
     if fill is None:
-        return MaskedArray(values, flags, fill_value=values.dtype.type(0))
+        return MaskedValues(values, flags, fill_value=values.dtype.type(0))
     filled = np.where(flags, np.array(fill).astype(values.dtype), values)
     filled.flags.writeable = False
     return filled

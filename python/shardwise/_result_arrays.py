@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from ._described import Described, with_coordinates
 from ._errors import Error, InputError
 from ._indexing import resolve
+from ._masked_array import MaskedValues
 from ._options import slice_text
 from ._values import Array, Shape, bytes_of
 
@@ -89,7 +90,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             return values[rest]
         part = values[rest]
         if isinstance(part, np.ndarray):
-            return np.ma.MaskedArray(part, mask[rest])
+            return MaskedValues(part, mask[rest])
         return np.ma.masked if mask[rest] else part
 
     def export(

@@ -23,6 +23,10 @@ class _Lazy(BackendArray):
         basic = indexing.IndexingSupport.BASIC
         return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
 
+    def __deepcopy__(self, memo: Any) -> "_Lazy":
+        """xarray copies variables freely. This one is only ever read, so copies can share it."""
+        return self
+
     def _read(self, key: Any) -> Any:
         values = self._array[key]
         if self._array._is_masked:
@@ -38,8 +42,7 @@ def dataset_of(result: Result) -> xarray.Dataset:
     }
     arrays.setdefault("status", result.status)
     variables = {
-        name: xarray.Variable(it.dims, indexing.LazilyIndexedArray(_Lazy(it)), it.attrs)
-        for name, it in arrays.items()
+        name: xarray.Variable(it.dims, _indexable(it), it.attrs) for name, it in arrays.items()
     }
     coordinates = {
         name: (it.dims, _values(result, name, it), it.attributes)
@@ -55,4 +58,10 @@ def dataset_of(result: Result) -> xarray.Dataset:
 def _values(result: Result, name: str, coordinate: Described) -> Any:
     if coordinate.dtype.kind == "O":
         return coordinate.read(...).astype(str)
-    return indexing.LazilyIndexedArray(_Lazy(ResultArray(result, name)))
+    return _indexable(ResultArray(result, name))
+
+
+def _indexable(array: ResultArray) -> Any:
+    """An assignment goes to a copy in memory, as it does in a file that xarray has opened."""
+    lazy: Any = indexing.LazilyIndexedArray(_Lazy(array))
+    return indexing.CopyOnWriteArray(lazy)

@@ -58,7 +58,8 @@ impl Plan<'_> {
     }
 
     /// A small array, read whole and once, and shared by the threads. Its contents go into the
-    /// fingerprint. `--select` does not cut it; see [`Plan::side_along`].
+    /// fingerprint. Axes that have the name and the length of the input's are transposed or reversed
+    /// to fit those. `--select` does not cut it; see [`Plan::side_along`].
     pub fn side<T: Element, D: Dimension>(&mut self, path: &ArrayPath) -> Result<ArcArray<T, D>> {
         let values = self.reading.side::<T>(path, None)?;
         self.uncut_sides.push((path.clone(), values.shape().to_vec()));

@@ -20,6 +20,8 @@ pub(super) enum Layout<'a> {
     Aligned,
     /// As [`tie`] takes it.
     Tied(&'a [Option<isize>]),
+    /// Any. Those that have the name and the length of one of the input's lie along that.
+    Named,
 }
 
 impl Layout<'_> {
@@ -28,7 +30,7 @@ impl Layout<'_> {
         let unsplit = main.source.about().unsplit.as_ref()?;
         let lengths = [unsplit.len, unsplit.scan.iter().product()];
         let is_flat = match self {
-            Self::Signal => false,
+            Self::Signal | Self::Named => false,
             Self::Tied(axes) if axes.len() == shape.len() => false,
             _ => lengths.contains(shape.first()?) && !shape.starts_with(&unsplit.scan),
         };
@@ -56,6 +58,7 @@ pub(super) fn fit(
         }
         Layout::Whole => axes.map(Some).collect(),
         Layout::Aligned => return fit_aligned(main, other, &meeting),
+        Layout::Named => return fit_named(main, other, &meeting),
         Layout::Tied(ties) => {
             ties.iter().map(|&tie| slicing::wrap_index(tie?, axes.len())).collect()
         }
@@ -65,6 +68,21 @@ pub(super) fn fit(
         return Ok(None);
     }
     meeting.turn(meeting.order(&ties)?, &ties)
+}
+
+/// The axes that it shares with the input take the input's order, and its own keep their places.
+fn fit_named(main: &Selection, other: &dyn Source, meeting: &Meeting<'_>) -> Result<Option<Turn>> {
+    let (main_shape, shape) = (&main.source.info().shape, &other.info().shape);
+    let namesake = |axis: usize| {
+        meeting.namesake(axis, 0..main_shape.len()).filter(|&it| main_shape[it] == shape[axis])
+    };
+    let places = Vec::from_iter((0..shape.len()).filter(|&axis| namesake(axis).is_some()));
+    let mut shared = places.clone();
+    shared.sort_by_key(|&axis| namesake(axis));
+    let mut order = Vec::from_iter(0..shape.len());
+    places.into_iter().zip(shared).for_each(|(place, axis)| order[place] = axis);
+    let ties = Vec::from_iter(order.iter().map(|&axis| namesake(axis)));
+    meeting.turn(order, &ties)
 }
 
 fn fit_aligned(
@@ -106,8 +124,16 @@ fn stored_positions(main: &Selection) -> (Vec<usize>, Vec<AxisSlice>) {
 pub(super) fn align_mask(main: &Selection, mask: Arc<dyn Source>) -> Result<Selection> {
     let (shape, slices) = stored_positions(main);
     if mask.info().shape != shape {
+        let (own, whole) = (&mask.info().shape, &main.source.info().shape);
+        let advice = if own.len() < whole.len() && whole.starts_with(own) {
+            ". If its axes are the positions, name the others with --signal-axes"
+        } else if own.len() < whole.len() && whole.ends_with(own) {
+            ". For a mask of each measurement's elements, use --signal-mask"
+        } else {
+            ""
+        };
         return Err(Error::input(format!(
-            "the mask {} has shape {}, but must have the input's position shape before --select, {}",
+            "the mask {} has shape {}, but must have the input's position shape before --select, {}{advice}",
             mask.info().path,
             shape_text(&mask.info().shape),
             shape_text(&shape)

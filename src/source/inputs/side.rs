@@ -98,9 +98,10 @@ impl Reading<'_> {
         layout: Option<Layout<'_>>,
         notes: &mut Notes,
     ) -> Result<Selection> {
-        let source = match layout {
-            Some(layout) => beside.meet(self.main()?, layout, notes)?,
-            None => beside.open(None, notes)?,
+        let source = match (layout, &self.inputs.stored) {
+            (Some(layout), _) => beside.meet(self.main()?, layout, notes)?,
+            (None, Some(main)) => beside.meet(main, Layout::Named, notes)?,
+            (None, None) => beside.open(None, notes)?,
         };
         let selection = match layout {
             Some(Layout::Tied(axes)) => tie(self.main()?, source, axes)?,
