@@ -172,9 +172,10 @@ def test_odd_metadata_gives_a_warning_and_a_plain_name(changes, dims):
     assert result("data").dims == dims and "dim_1" not in result("data").coords
 
 
-def test_an_axis_that_spans_several_is_a_coordinate():
+@pytest.mark.parametrize("indices", [[1, 0], np.array([b"1", b"0"]), "1,0"])
+def test_an_axis_that_spans_several_is_a_coordinate(indices):
     places = np.arange(20.0).reshape(4, 5)
-    done = job("copy", nexus(replace={"x": places.T}, x_indices=[1, 0]))
+    done = job("copy", nexus(replace={"x": places.T}, x_indices=indices))
     assert "warning" not in done.stderr and np.array_equal(result("data").x, places)
 
 

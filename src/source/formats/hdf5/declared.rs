@@ -29,7 +29,8 @@ pub(super) fn declared(
     let frames = Frames { found, shape: &shape[..found.dataset.ndim()], dtype };
     let attributes = h5::attribute_names(&found.dataset);
     let names = attributes.as_deref().unwrap_or_default();
-    let is_of_netcdf = is_of_netcdf(root, names);
+    let of_root = h5::attribute_names(&root.group).unwrap_or_default();
+    let is_of_netcdf = is_of_netcdf(&of_root, names);
     let (mut declared, master) = detector::declared(root, name, &frames, names);
     let read = attributes
         .and_then(|names| of_attributes(&found.dataset, names, &mut declared))
@@ -38,7 +39,10 @@ pub(super) fn declared(
     if is_of_netcdf {
         declared.add_netcdf_fill(dtype);
     }
-    of_own_output(found, &mut declared);
+    // A series may have thousands of files, and a search that fails is slow in libhdf5.
+    if found.file != root.file || of_root.iter().any(|it| it == own_output::FORMAT_ATTRIBUTE) {
+        of_own_output(found, &mut declared);
+    }
     (declared, master)
 }
 
@@ -99,10 +103,9 @@ fn of_odd_attribute(dataset: &Location, name: &str, declared: &mut Declared) -> 
 }
 
 /// The file's own mark came with netCDF 4.4.1.
-fn is_of_netcdf(root: &FoundGroup, attributes: &[String]) -> bool {
+fn is_of_netcdf(of_root: &[String], attributes: &[String]) -> bool {
     let has = |names: &[String], start| names.iter().any(|it| it.starts_with(start));
-    has(attributes, "_Netcdf4")
-        || h5::attribute_names(&root.group).is_ok_and(|names| has(&names, "_NCProperties"))
+    has(attributes, "_Netcdf4") || has(of_root, "_NCProperties")
 }
 
 pub(super) fn dataset_at(from: &FoundGroup, path: &str) -> Option<FoundDataset> {

@@ -11,6 +11,7 @@ use crate::source::codecs::Cursor;
 use crate::source::storage::flat::read_exactly;
 
 const MAX_TAGS: usize = 4096;
+const HEAD_BYTES: u64 = 1024;
 pub(super) const MAX_VALUE_BYTES: usize = 64 << 20;
 
 pub(super) struct TiffFile {
@@ -20,6 +21,8 @@ pub(super) struct TiffFile {
     /// Of an offset or a count: 4, or 8 in BigTIFF.
     word_bytes: usize,
     pub first: u64,
+    /// The file's start. It usually has the first directory, which is read several times.
+    head: Vec<u8>,
 }
 
 pub(super) struct Directory<'f> {
@@ -41,7 +44,9 @@ impl TiffFile {
             return Err(Error::input("it is no ordinary file"));
         }
         let (file, len) = (File::open(path)?, found.len());
-        let mut tiff = Self { file, len, big_endian: false, word_bytes: 4, first: 0 };
+        let mut head = vec![0; len.min(HEAD_BYTES) as usize];
+        read_exactly(&file, 0, &mut head)?;
+        let mut tiff = Self { file, len, big_endian: false, word_bytes: 4, first: 0, head };
         let start = tiff.bytes(0, 4)?;
         if !matches!(start[..], [b'I', b'I', 42 | 43, 0] | [b'M', b'M', 0, 42 | 43]) {
             return Err(Error::input("it is no TIFF"));
@@ -53,7 +58,7 @@ impl TiffFile {
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {
-        Ok(Self { file: self.file.try_clone()?, ..*self })
+        Ok(Self { file: self.file.try_clone()?, head: self.head.clone(), ..*self })
     }
 
     pub(super) fn check_holds(&self, offset: u64, len: u64) -> Result<()> {
@@ -67,6 +72,9 @@ impl TiffFile {
 
     fn bytes(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
         self.check_holds(offset, len as u64)?;
+        if let Some(bytes) = self.head.get(offset as usize..offset as usize + len) {
+            return Ok(bytes.to_vec());
+        }
         let mut bytes = vec![0; len];
         read_exactly(&self.file, offset, &mut bytes).map(|()| bytes)
     }

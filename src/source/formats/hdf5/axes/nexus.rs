@@ -107,8 +107,12 @@ pub(super) fn spanning(subject: &Subject<'_>) -> Vec<(String, Vec<usize>)> {
 }
 
 fn several_axes(subject: &Subject<'_>, name: &str) -> Option<Vec<usize>> {
-    let attribute = h5::attribute(&subject.parent.group, &format!("{name}_indices")).ok()?;
-    attribute.read_raw().ok().filter(|axes| axes.len() > 1)
+    let (group, attribute) = (&subject.parent.group, format!("{name}_indices"));
+    // Some writers store the numbers as text.
+    let of_text = || names(group, &attribute).iter().map(|it| it.parse().ok()).collect();
+    let axes: Vec<usize> =
+        h5::attribute(group, &attribute).ok()?.read_raw().ok().or_else(of_text)?;
+    (axes.len() > 1).then_some(axes)
 }
 
 /// Errors and auxiliary signals have the signal's axes, and so its shape.
@@ -181,7 +185,7 @@ fn by_list(subject: &Subject<'_>, listed: &[String]) -> Vec<Placed> {
 fn stated_axis(subject: &Subject<'_>, name: &str) -> Option<Result<usize>> {
     let (group, attribute) = (&subject.parent.group, format!("{name}_indices"));
     if h5::attribute(group, &attribute).ok()?.size() > 1 {
-        return Some(Err(Error::input("it spans several axes")));
+        return Some(Err(Error::input(format!("'{attribute}' is no list of axes"))));
     }
     let axis = text_attribute(group, &attribute).and_then(|text| text.parse().ok());
     let axis = axis.filter(|&axis| axis < subject.shape.len());
