@@ -1,16 +1,16 @@
 //! Several processes in one job.
 //!
 //! Steps on the same positions are fused into one process (`stage`). A step on other positions
-//! begins a new stage, which is a job of its own on a stored result (`course`).
+//! begins a new stage, which is a job of its own on a stored result (`remaining_stages`).
 
-mod course;
-mod outlook;
+mod remaining_stages;
 mod sample;
 mod stage;
+mod stage_forecast;
 
 use serde_json::{Map, Value};
 
-pub(super) use self::course::{plan, run};
+pub(super) use self::remaining_stages::{plan, run};
 use self::stage::Stage;
 use super::Job;
 use crate::error::Result;

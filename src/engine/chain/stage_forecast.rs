@@ -16,7 +16,7 @@ use crate::process::NextStage;
 use crate::source::{Inputs, IntermediateResult, Source};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Outlook {
+pub(super) struct StageForecast {
     pub next: NextStage,
     /// A line on each later stage.
     pub later: Vec<String>,
@@ -25,13 +25,13 @@ pub(super) struct Outlook {
     pub later_bytes: u64,
 }
 
-impl Outlook {
+impl StageForecast {
     /// Refuses a later step that does not fit the one before or the memory. `ready` has the stage at
     /// hand. Also returns the fingerprints of the stages that could be set up.
     pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Fingerprint>)> {
         let (job, options) = (ready.job, ready.options);
         let next = job.declared.next_stage.clone().expect("there is a later stage");
-        let mut outlook =
+        let mut forecast =
             Self { next: next.clone(), later: Vec::new(), own_bytes: 0, later_bytes: 0 };
         let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
         let unstored = Options { output: None, earlier_stage: None, ..options.for_stage() };
@@ -44,14 +44,14 @@ impl Outlook {
         };
         let mut checked = check(job, false)?;
         let mut fingerprints = vec![checked.fingerprint.clone()];
-        outlook.own_bytes = checked.disk_bytes;
+        forecast.own_bytes = checked.disk_bytes;
         while let Some((next, between)) = checked.handed_on.take() {
             let (stage, between) = (chain.starting_at(next.step), between.into());
             let inputs = Inputs::after(&job.inputs, &between, &next.signal_axes)?;
             let later = match Prepared::within(&stage, inputs, &checked.share) {
                 Err(_) if between.was_read() => {
                     let name = stage.own_name();
-                    outlook.later.push(format!("{name}, whose setup needs the stage before"));
+                    forecast.later.push(format!("{name}, whose setup needs the stage before"));
                     break;
                 }
                 prepared => prepared?,
@@ -59,8 +59,8 @@ impl Outlook {
             let end = later.declared.next_stage.as_ref().map(|next| next.step);
             checked = check(&later, end.is_none())?;
             fingerprints.push(checked.fingerprint.clone());
-            outlook.later_bytes += checked.disk_bytes;
-            outlook.later.push(format!(
+            forecast.later_bytes += checked.disk_bytes;
+            forecast.later.push(format!(
                 "{} on {}, {}; it needs {} of memory and {} of disk, for {}",
                 end.map_or(stage.clone(), |end| stage.ending_before(end)).own_name(),
                 between.info().path,
@@ -70,7 +70,7 @@ impl Outlook {
                 checked.results.join(", "),
             ));
         }
-        Ok((outlook, fingerprints))
+        Ok((forecast, fingerprints))
     }
 }
 

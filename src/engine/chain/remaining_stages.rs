@@ -9,8 +9,8 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::outlook::Outlook;
 use super::stage::Stage;
+use super::stage_forecast::StageForecast;
 use crate::cluster::{SignalTrap, World};
 use crate::engine::coordinator::Coordinator;
 use crate::engine::launch::{Goal, Launch, Ready};
@@ -30,7 +30,7 @@ use crate::source::ArrayPath;
 enum Attempt<C> {
     Concluded(C),
     /// With whether the stage at hand is complete already.
-    Cut(Outlook, bool),
+    Cut(StageForecast, bool),
 }
 
 impl<C: Conclusion> Conclusion for Attempt<C> {
@@ -50,7 +50,7 @@ impl<C: Conclusion> Conclusion for Attempt<C> {
 }
 
 /// What is left of a chain.
-struct Course<'c> {
+struct RemainingStages<'c> {
     rest: Stage<'c>,
     /// As the last stage has them.
     options: Options,
@@ -58,7 +58,7 @@ struct Course<'c> {
     started: Instant,
 }
 
-impl<'c> Course<'c> {
+impl<'c> RemainingStages<'c> {
     fn of(launch: &Launch<'c, '_>) -> Self {
         let (rest, options) = (Stage::of(launch.program), launch.options.clone());
         Self { rest, options, world: launch.world, started: Instant::now() }
@@ -108,14 +108,14 @@ impl<'c> Course<'c> {
     }
 
     /// Refuses what cannot work, and says whether the output holds this very chain, complete.
-    fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(Outlook, bool)> {
-        let (outlook, fingerprints) = Outlook::of(&self.rest, ready)?;
+    fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(StageForecast, bool)> {
+        let (forecast, fingerprints) = StageForecast::of(&self.rest, ready)?;
         let Some(paths) = self.paths()?.filter(|_| self.number() == 1) else {
-            return Ok((outlook, false));
+            return Ok((forecast, false));
         };
         paths.check_usable()?;
         let Options { overwrite, retry_failed, .. } = self.options;
-        Ok((outlook, !overwrite && stages::is_complete(&paths, &fingerprints, retry_failed)?))
+        Ok((forecast, !overwrite && stages::is_complete(&paths, &fingerprints, retry_failed)?))
     }
 
     /// Rank 0's part of an attempt to run all that is left.
@@ -130,30 +130,30 @@ impl<'c> Course<'c> {
             }
             return self.without_stages(Coordinator::run(ranks, ready.preflight()?, self.started)?);
         }
-        let (outlook, is_complete) = self.look_ahead(&ready)?;
+        let (forecast, is_complete) = self.look_ahead(&ready)?;
         let paths = self.paths()?.expect("a run has an output");
         if is_complete {
             return self.without_stages(self.conclude_complete(ranks, &ready, &paths)?);
         }
         if self.number() == 1 {
-            self.make_room(&paths, &outlook)?;
+            self.make_room(&paths, &forecast)?;
         }
         let (declared, name) =
-            (&ready.job.declared, self.rest.ending_before(outlook.next.step).own_name());
-        let others = declared.result_names().filter(|it| **it != outlook.next.result);
+            (&ready.job.declared, self.rest.ending_before(forecast.next.step).own_name());
+        let others = declared.result_names().filter(|it| **it != forecast.next.result);
         let lost =
             Vec::from_iter(others.filter(|it| !declared.hidden.contains(it)).map(|it| &**it));
         if !lost.is_empty() {
             log::warn!("only the last stage's results are kept, so not these: {}", lost.join(", "));
         }
         log::info!("stage {}: {name}", self.number());
-        Ok(Attempt::Cut(outlook, false))
+        Ok(Attempt::Cut(forecast, false))
     }
 
-    fn make_room(&self, paths: &OutputPaths, outlook: &Outlook) -> Result<()> {
+    fn make_room(&self, paths: &OutputPaths, forecast: &StageForecast) -> Result<()> {
         let is_fresh = self.options.overwrite || paths.latest_stage().is_none();
         let freed = if self.options.overwrite { occupied_bytes(paths)? } else { 0 };
-        let needed = outlook.own_bytes + outlook.later_bytes;
+        let needed = forecast.own_bytes + forecast.later_bytes;
         // Each stage checks its own needs too, which must do where the results are compressed.
         if let Some(free) = free_bytes(paths).map(|free| free + freed).filter(|&it| it < needed)
             && is_fresh
@@ -226,14 +226,14 @@ pub(in crate::engine) fn run<T>(
 ) -> T {
     // A signal between two stages must stop the second.
     let _signals = launch.options.stop_on_signals.then(SignalTrap::set);
-    let (mut course, mut then, mut decoded) = (Course::of(launch), Some(then), 0);
+    let (mut remaining, mut then, mut decoded) = (RemainingStages::of(launch), Some(then), 0);
     // A launch does not return while a thread is stuck in the hook, so that ends the chain inside it.
     let mut end = |report, stragglers| then.take().expect("a chain ends once")(report, stragglers);
     let outcome = loop {
-        let attempt = course.launch(&course.rest, &course.options, |launch| {
+        let attempt = remaining.launch(&remaining.rest, &remaining.options, |launch| {
             launch.execute(
                 Goal::Run,
-                |ranks, ready| course.attempt(ranks, ready),
+                |ranks, ready| remaining.attempt(ranks, ready),
                 |attempt, stragglers| match (attempt, stragglers) {
                     (attempt, Stragglers::None) => ControlFlow::Continue(attempt),
                     (Ok(Attempt::Concluded(report)), _) => {
@@ -249,25 +249,25 @@ pub(in crate::engine) fn run<T>(
         let next = match attempt {
             ControlFlow::Break(ended) => return ended,
             ControlFlow::Continue(Err(error)) => break Err(error),
-            ControlFlow::Continue(Ok(Attempt::Cut(outlook, _))) => {
-                course.options.stage.later = outlook.later.len();
-                outlook.next
+            ControlFlow::Continue(Ok(Attempt::Cut(forecast, _))) => {
+                remaining.options.stage.later = forecast.later.len();
+                forecast.next
             }
             ControlFlow::Continue(Ok(Attempt::Concluded(report))) => {
                 break Ok(Report { chunks_decoded: decoded + report.chunks_decoded, ..report });
             }
         };
-        let options = match course.stage_options() {
+        let options = match remaining.stage_options() {
             Ok(options) => options,
             Err(error) => break Err(error),
         };
-        let ran = course.launch(&course.rest.ending_before(next.step), &options, |launch| {
+        let ran = remaining.launch(&remaining.rest.ending_before(next.step), &options, |launch| {
             launch.run_whole(|report, stragglers| match report {
                 Ok(report) if report.status.state == JobState::Complete => {
                     ControlFlow::Continue(report)
                 }
                 report => ControlFlow::Break(end(
-                    report.and_then(|it| course.stopped_in_stage(it)),
+                    report.and_then(|it| remaining.stopped_in_stage(it)),
                     stragglers,
                 )),
             })
@@ -276,7 +276,7 @@ pub(in crate::engine) fn run<T>(
             ControlFlow::Break(ended) => return ended,
             ControlFlow::Continue(report) => decoded += report.chunks_decoded,
         }
-        if let Err(error) = course.go_on_to(&next) {
+        if let Err(error) = remaining.go_on_to(&next) {
             break Err(error);
         }
     };
@@ -288,37 +288,37 @@ pub(in crate::engine) fn plan(
     launch: &Launch<'_, '_>,
     imagined: Option<(usize, usize)>,
 ) -> Result<RunPlan> {
-    let mut course = Course::of(launch);
+    let mut remaining = RemainingStages::of(launch);
     loop {
-        let (paths, mut options) = (course.paths()?, course.stage_options()?);
-        let stage = options.output.take().filter(|_| !course.options.overwrite);
+        let (paths, mut options) = (remaining.paths()?, remaining.stage_options()?);
+        let stage = options.output.take().filter(|_| !remaining.options.overwrite);
         options.output = stage.filter(|it| it.parent().is_some_and(|folder| folder.is_dir()));
         let attempt = |_: &mut Ranks<'_, '_, '_, '_>, ready: Ready<'_, '_>| {
             if ready.job.declared.next_stage.is_none() {
                 return RunPlan::new(&ready.preflight()?).map(Attempt::Concluded);
             }
-            let (outlook, is_complete) = course.look_ahead(&ready)?;
+            let (forecast, is_complete) = remaining.look_ahead(&ready)?;
             if is_complete {
                 let unstored = Options { output: None, ..options.clone() };
                 let plan = RunPlan::new(&Ready { options: &unstored, ..ready }.preflight()?)?;
-                return Ok(Attempt::Concluded(plan.of_complete_chain(outlook.later)));
+                return Ok(Attempt::Concluded(plan.of_complete_chain(forecast.later)));
             }
             let status = options.output.as_deref().and_then(|it| Status::without_input(it).ok());
-            Ok(Attempt::Cut(outlook, status.is_some_and(|it| it.state == JobState::Complete)))
+            Ok(Attempt::Cut(forecast, status.is_some_and(|it| it.state == JobState::Complete)))
         };
-        let attempt = course.launch(&course.rest, &course.options, |launch| {
+        let attempt = remaining.launch(&remaining.rest, &remaining.options, |launch| {
             launch.execute(Goal::Plan(imagined), attempt, |attempt, _| attempt)
         });
-        let (outlook, is_complete) = match attempt? {
+        let (forecast, is_complete) = match attempt? {
             Attempt::Concluded(plan) => return Ok(plan),
-            Attempt::Cut(outlook, is_complete) => (outlook, is_complete),
+            Attempt::Cut(forecast, is_complete) => (forecast, is_complete),
         };
-        let stage = course.rest.ending_before(outlook.next.step);
-        let plan = course.launch(&stage, &options, |launch| launch.plan_whole(imagined))?;
+        let stage = remaining.rest.ending_before(forecast.next.step);
+        let plan = remaining.launch(&stage, &options, |launch| launch.plan_whole(imagined))?;
         if !is_complete {
             let free = paths.as_ref().and_then(free_bytes);
-            return Ok(plan.with_later_stages(outlook.later, outlook.later_bytes, free));
+            return Ok(plan.with_later_stages(forecast.later, forecast.later_bytes, free));
         }
-        course.go_on_to(&outlook.next)?;
+        remaining.go_on_to(&forecast.next)?;
     }
 }
