@@ -164,9 +164,9 @@ def stored(name, values, result):
 
 
 def draw_job(rng):
-    """The words after `run`, and the results of the last steps."""
+    """The words after `run`, and the results of the last steps and of an earlier sum."""
     source, values = draw_input(rng)
-    words, length = [], rng.integers(1, 4)
+    words, length, earlier_sums = [], rng.integers(1, 4), []
     for number in range(length):
         can_change = number > 0 and values.array.ndim > 1 and values.signal_axes != (0,)
         if is_staged := can_change and rng.random() < 0.35:
@@ -181,8 +181,11 @@ def draw_job(rng):
         own, by_position, totals = draw_step(rng, values, number, number < length - 1)
         words += ["--then", *own, *["--signal-axes=0"] * is_staged] if number else [*own, *source]
         if number < length - 1:
+            earlier_sums += [totals["total"]] if own[0] == "sum" else []
             values = handed_on(own[0], values, *by_position.values())
     results = {key: stored(own[0], values, it) for key, it in by_position.items()} | totals
+    if len(earlier_sums) == 1:
+        results["sum_total"] = earlier_sums[0]
     if rng.random() < 0.4:
         words += ["--also", "stats"]
         results["stats_mean"] = averaged(values)[1]["mean"]

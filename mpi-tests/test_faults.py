@@ -246,17 +246,17 @@ class Rechunked(Job):
 
 
 class Staged(Job):
-    """A chain whose second stage has four positions."""
+    """A chain whose second stage has four positions, and whose first has further results."""
 
     def __init__(self, *options, **ranks):
-        super().__init__("copy", *options, **ranks)
+        super().__init__("sum", *options, **ranks)
 
     def command_for(self, source, output, *options, ranks=None):
-        second = ["--then=copy", "--signal-axes=0,2"]
+        second = ["--also=copy", "--then=copy", "--signal-axes=0,2"]
         return super().command_for(source, output, *options, *second, ranks=ranks)
 
     def by_numpy(self, values):
-        return {"status": np.ones(SHAPE[1]), "data": values}
+        return super().by_numpy(values) | {"status": np.ones(SHAPE[1]), "copy_data": values}
 
     def check_finished(self):
         self.check_interrupted()
@@ -268,6 +268,34 @@ class Staged(Job):
         done = self.done()
         rerun = self.resume_command.run(self.folder, "--json").json
         assert (rerun["state"], rerun["computed"]) == ("complete", SHAPE[1] - done)
+        self.check_finished()
+
+
+class RetriedStages(Staged):
+    """A position has failed in the first stage. The old output stays whole until the second stage
+    starts again, and the retry ends with the bits of a run that never failed."""
+
+    def __init__(self):
+        Job.__init__(self, "rows", "--retry-failed")
+        failing = replace(self.command, settings=(*self.command.settings, "TRIAL_FAIL=1"))
+        assert attempt(failing, self.folder).status == 3
+        self.old = bits(self.output)
+        assert self.old != self.expected
+
+    def command_for(self, source, output, *options, ranks=None):
+        second = ["--then=copy", "--signal-axes=0,2"]
+        command = Job.command_for(self, source, output, *options, *second, ranks=ranks)
+        return replace(command, program="trial", settings=("CALLS_FILE=/dev/null",))
+
+    def by_numpy(self, values):
+        return {"data": values, "rows_high": values.max((0, 1))}
+
+    def check_merged_files(self):
+        for path in filter(Path.exists, [self.output, self.shards / "virtual.h5"]):
+            assert bits(path) in (self.old, self.expected), f"{path.name} is a mixture"
+
+    def recover(self):
+        self.resume_command.run(self.folder)
         self.check_finished()
 
 
@@ -305,6 +333,7 @@ ALONE = {
     "zarr-overwrite": lambda: Overwrite("sum", output="out.zarr"),
     "stages": Staged,
     "stages-deleted": lambda: Staged("--delete-shards"),
+    "stages-retried": RetriedStages,
     "export-images": lambda: Export("x_{}.tif", tifffile.imread),
     "export-npy": lambda: Export("x.npy", np.load),
 }

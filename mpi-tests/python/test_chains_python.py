@@ -1,5 +1,8 @@
 """Functions, processes and built-ins as the steps of one job."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import shardwise as sw
@@ -81,3 +84,56 @@ def test_a_scripts_process_is_a_step_on_its_command_line(ranks):
     words = "run copy scan.h5 --then shift --by -2 --signal-axes 0 --then sum -o out.h5"
     run(code, *words.split(), ranks=ranks)
     assert_allclose(stored()["map"], (spectra - 2).sum(0))
+
+
+@pytest.mark.parametrize("out", ["out.h5", "out.zarr"])
+@pytest.mark.parametrize("merge", ["both", "virtual"])
+def test_failures_and_other_results_of_an_earlier_stage_reach_the_result(out, merge):
+    spectra = numbered(6, 5)
+
+    class Peaks(sw.Process):
+        def setup(self, plan):
+            self.input = plan.positions(dtype=float)
+            self.same = plan.output("same", self.input.signal_shape)
+            self.top = plan.output("top", (), dtype="u1")
+            self.found = plan.ragged("found", ())
+
+        def unit_computation(self, unit):
+            values = unit.get(self.input)
+            unit.put(self.same, values)
+            unit.put(self.top, np.full(len(unit), 254, "u1"))
+            for row, spectrum in enumerate(values):
+                unit.append(self.found, row, spectrum[:2])
+                if spectrum[0] == spectra[4, 0]:
+                    unit.fail(row, "no peak")
+
+    across = sw.Step("sum", signal_axes=0)
+    found = sw.run(Peaks(), "scan.h5", out, then=across, merge=merge, workers=0)
+    for result in found, sw.open(out):
+        assert result.state == "complete-with-failures"
+        assert result.failures == [sw.FailedPosition((4,), (4,), "peaks: no peak", stage=1)]
+        assert_array_equal(result["map"], np.delete(spectra, 4, 0).sum(0))
+        assert result["peaks_top"][...].tolist() == [254, 254, 254, 254, None, 254]
+        assert result["peaks_found"].counts[...].tolist() == [2, 2, 2, 2, 0, 2]
+        assert_array_equal(result["peaks_found"][5], spectra[5, :2])
+        assert result.to_xarray()["peaks_top"].count() == 5
+
+
+def test_a_crash_in_an_earlier_stage_is_passed_and_then_mended():
+    spectra = numbered(6, 5)
+    Path("broken").touch()
+
+    def fragile(spectrum):
+        if spectrum[0] == 4 and os.path.exists("broken"):
+            os._exit(1)
+        return spectrum
+
+    def chain(**options):
+        across = sw.Step("sum", signal_axes=0)
+        return sw.map(fragile, "scan.h5", "out.h5", then=across, workers=1, **options)
+
+    found = chain(keep_going=True)
+    assert [(it.stage, it.position) for it in found.failures] == [(1, (4,))]
+    assert_array_equal(found["map"], np.delete(spectra, 4, 0).sum(0))
+    os.unlink("broken")
+    assert_array_equal(chain(retry_failed=True)["map"], spectra.sum(0))

@@ -22,8 +22,9 @@ def show(each: dict[str, Any], display: Display) -> None:
     finished = sum(report["state"] != "partial" for report in reports.values())
     line = f"{finished:,} of {len(jobs):,} inputs are finished, after {each['seconds']:.1f} s"
     display.end(finished, len(jobs), line)
-    for input in [input for input, report in reports.items() if report["failed"]][:_INPUTS_SHOWN]:
-        failed, reason = reports[input]["failed"], reports[input]["failures"][0]["reason"]
+    for input in [input for input, report in reports.items() if report["failures"]][:_INPUTS_SHOWN]:
+        failed = reports[input]["failed"] + reports[input]["failed_earlier"]
+        reason = reports[input]["failures"][0]["reason"]
         display.warn(f"{input}: {failed:,} failed, such as: {reason}")
     if each["stopped_by"]:
         display.warn(f"stopped when {line}; the same call resumes")

@@ -90,7 +90,9 @@ def _show(report: dict[str, Any], display: Display) -> None:
     display.end(total - report["pending"], total, line)
     for failure in report["failures"][:_REASONS_SHOWN]:
         first = tuple(failure.get("first_in_input", failure["first"]))
-        display.warn(f"{failure['positions']:,} failed, the first at {first}: {failure['reason']}")
+        stage = f" in stage {failure['stage']}" if "stage" in failure else ""
+        count, reason = failure["positions"], failure["reason"]
+        display.warn(f"{count:,} failed{stage}, the first at {first}: {reason}")
     if report["state"] == "partial":
         display.warn(f"stopped with {report['pending']:,} positions to go; the same call resumes")
 

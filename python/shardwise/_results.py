@@ -32,6 +32,8 @@ class FailedPosition:
     index: Shape
     """Where it lies in the results."""
     reason: str
+    stage: int | None = None
+    """The stage of a chain whose position it is, from 1, unless that is the last."""
 
 
 class Result(Mapping[str, ResultArray]):
@@ -79,11 +81,12 @@ class Result(Mapping[str, ResultArray]):
 
     @cached_property
     def failures(self) -> list[FailedPosition]:
-        """Every failed position."""
+        """Every failed position, in any stage of a chain."""
         self._stored.check_is_current()
-        listed = json.loads(_native.failures(self.path)) if self.failed else []
+        listed = json.loads(_native.failures(self.path)) if self._status["failures"] else []
         return [
-            FailedPosition(tuple(it["position"]), tuple(it["index"]), it["reason"]) for it in listed
+            FailedPosition(tuple(it["position"]), tuple(it["index"]), it["reason"], it.get("stage"))
+            for it in listed
         ]
 
     @property
@@ -143,6 +146,8 @@ class Result(Mapping[str, ResultArray]):
     def __repr__(self) -> str:
         counts = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")]
         others = "".join(f", {count:,} {what}" for count, what in counts if count)
+        if earlier := self._status.get("failed_earlier"):
+            others += f"; {earlier:,} failed in an earlier stage"
         heading = (
             f"{self.path.name}: {self.state}, {self.done:,} of {self.positions:,} done{others}"
         )

@@ -73,7 +73,8 @@ pub(super) fn failures(target: &Target, global: Global) -> Result<u8> {
             text += &serde_json::to_string(&failed).map_err(Error::io)?;
         } else {
             let reason = failed.reason.replace(char::is_control, " ");
-            text += &format!("{}\t{reason}\n", shape_text(&failed.position));
+            let stage = failed.stage.map_or(String::new(), |it| format!("in stage {it}: "));
+            text += &format!("{}\t{stage}{reason}\n", shape_text(&failed.position));
         }
         count += 1;
         if text.len() > PIECE_BYTES { print(std::mem::take(&mut text)) } else { Ok(()) }

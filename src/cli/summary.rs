@@ -18,7 +18,12 @@ fn count(number: usize) -> HumanCount {
 pub(super) fn failures(status: &Status, most: usize) -> impl Iterator<Item = String> {
     let lines = status.failures.iter().take(most).map(|failure| {
         let first = shape_text(failure.first_in_input.as_ref().unwrap_or(&failure.first));
-        format!("{} failed, the first at {first}: {}", count(failure.positions), failure.reason)
+        let stage = failure.stage.map_or(String::new(), |number| format!(" in stage {number}"));
+        format!(
+            "{} failed{stage}, the first at {first}: {}",
+            count(failure.positions),
+            failure.reason
+        )
     });
     let more = status.failures.len().saturating_sub(most);
     lines.chain((more > 0).then(|| format!("and {more} more reason(s), which --json lists")))

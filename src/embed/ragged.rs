@@ -1,12 +1,11 @@
 //! Reading one position's rows of a ragged result.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::array::{Buffer, DType, Region, convert, elements, ravel};
 use crate::error::{Context, Error, Result};
-use crate::output::{MergedArray, ResultLayout, Survey, UnitIndex};
+use crate::output::metadata::Metadata;
+use crate::output::{MergedArray, ResultFiles, ResultLayout, Survey, Total, UnitIndex};
 use crate::source::Span;
 
 /// A ragged result in a monolithic file, with where each position's rows end.
@@ -16,11 +15,19 @@ pub(super) struct MergedRows {
     ends: Vec<u64>,
 }
 
+/// The job's own and then those of earlier stages, each with the path of its counts.
+fn all<'a>(
+    layout: &'a ResultLayout,
+    metadata: &'a Metadata,
+) -> impl Iterator<Item = (Total, &'a str)> {
+    let own = layout.ragged.iter().map(|it| (it.array_of(0), &*layout.columns[it.counts].path));
+    own.chain(metadata.kept(layout).filter_map(|(rows, counts)| Some((rows.clone(), counts?))))
+}
+
 /// By each ragged result's path: its number, its NumPy type, the shape of a row and its counts' path.
-pub(super) fn describe(layout: &ResultLayout) -> Value {
-    let results = layout.ragged.iter().enumerate().map(|(index, it)| {
-        let counts = &layout.columns[it.counts].path;
-        (it.path.clone(), json!([index, it.dtype.in_numpy(), it.row_shape, counts]))
+pub(super) fn describe(layout: &ResultLayout, metadata: &Metadata) -> Value {
+    let results = all(layout, metadata).enumerate().map(|(index, (rows, counts))| {
+        (rows.path, json!([index, rows.dtype.in_numpy(), rows.shape[1..], counts]))
     });
     results.collect::<serde_json::Map<_, _>>().into()
 }
@@ -34,10 +41,14 @@ fn in_numpy_type(dtype: DType, stored: &Buffer) -> Result<Vec<u8>> {
 }
 
 impl MergedRows {
-    pub(super) fn open(file: &Path, layout: &ResultLayout, index: usize) -> Result<Self> {
-        let result = &layout.ragged[index];
+    pub(super) fn open(files: &ResultFiles<'_>, index: usize) -> Result<Self> {
+        let metadata = files.metadata();
+        let found = files.merged.as_ref().zip(all(&files.manifest.layout, &metadata).nth(index));
+        let Some(((file, _), (rows, counts))) = found else {
+            return Err(Error::refused("the results have changed since they were opened"));
+        };
         let open = |path: &str| MergedArray::open(file, path);
-        let (rows, counts) = (open(&result.path)?, open(&layout.columns[result.counts].path)?);
+        let (rows, counts) = (open(&rows.path)?, open(counts)?);
         // Neighbouring positions have their rows in one chunk.
         rows.0.set_cache_bytes(4 << 20);
         let whole = Region::whole(&counts.0.info().shape);

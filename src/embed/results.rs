@@ -130,12 +130,13 @@ impl Results {
         {
             return outcome;
         }
-        self.with_own_files(|ResultFiles { manifest, merged, survey }| {
-            if let Some(survey) = survey {
+        self.with_own_files(|files| {
+            if let Some(survey) = files.survey
+                && index < files.manifest.layout.ragged.len()
+            {
                 return rows_in_shards(survey, index, position);
             }
-            let (file, _) = merged.expect("a job without shards has a monolithic file");
-            let rows = Arc::new(MergedRows::open(&file, &manifest.layout, index)?);
+            let rows = Arc::new(MergedRows::open(&files, index)?);
             self.opened.lock().expect("never poisoned").ragged.insert(index, rows.clone());
             rows.at(position)
         })
@@ -188,7 +189,7 @@ fn describe(files: ResultFiles<'_>) -> Value {
     let metadata = files.metadata();
     let columns = layout.columns.iter().map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
     let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
-    let totals = totals.chain(metadata.ragged.iter().map(|stored| &stored.array));
+    let totals = totals.chain(metadata.further.iter().map(|stored| &stored.array));
     let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));
     let arrays = arrays.map(|(path, stored, shape)| {
         // An array that cannot be decoded is an error only once it is read.
@@ -210,6 +211,6 @@ fn describe(files: ResultFiles<'_>) -> Value {
         "dimensions": metadata.dimensions,
         "columns": Vec::from_iter(layout.columns.iter().map(|it| &it.path)),
         "spanning": Vec::from_iter(metadata.spanning.iter().filter(|it| it.is_coordinate)),
-        "ragged": super::ragged::describe(layout),
+        "ragged": super::ragged::describe(layout, &metadata),
     })
 }

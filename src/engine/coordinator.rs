@@ -367,13 +367,15 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         let layout = &survey.manifest.layout;
         let threads = self.preflight.memory(layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
+        let kept = &self.preflight.options.kept;
         let (stop, finishing) = (mailbox.stop, mailbox.stop.impatient());
         let published = mailbox.meanwhile(|| {
             let is_stopped = &|| stop.is_set();
             let done = survey.counts().done;
             let Finished { totals, values } = job.finish(sums, done, threads)?;
             let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
-            let outcome = Outcome { lacks_positions: done < layout.positions(), values, ragged };
+            let outcome =
+                Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
             let metadata = metadata::gather(job.program.name(), &job.declared, layout, outcome)?;
             drop(finishing);
             publish_reduced(survey, &totals, Some(&metadata), is_stopped)

@@ -163,9 +163,12 @@ impl Merger {
     fn merge_shards(&self, survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Status> {
         let reduced =
             || survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced))?;
-        // Totals need the process, for its `finish` hook, and only a run gathers ragged rows.
+        // Totals need the process, for its `finish` hook, and only a run gathers ragged rows and
+        // the results of earlier stages.
         let layout = &survey.manifest.layout;
-        let needs_run = !layout.totals.is_empty() || !layout.ragged.is_empty();
+        let needs_run = !layout.totals.is_empty()
+            || !layout.ragged.is_empty()
+            || !survey.manifest.earlier_stages.is_empty();
         if survey.is_complete() && reduced().is_none() && !needs_run {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
             publish_reduced(survey, &[], None, &|| false)?;

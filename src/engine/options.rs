@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::metadata::KeptStage;
 use super::progress::StageNumber;
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
@@ -44,6 +45,8 @@ pub(super) struct Options {
     /// The output of the stage whose result is this job's input.
     pub earlier_stage: Option<PathBuf>,
     pub stage: StageNumber,
+    /// The earlier stages whose other results go into this job's output.
+    pub kept: Vec<KeptStage>,
     /// The stop of a launch with many jobs, of which this is one.
     pub outer_stop: Option<Arc<Stop>>,
     /// What such a launch has given to each rank of this job, if that does not have them all.
@@ -69,6 +72,7 @@ impl Options {
             chunks: None,
             delete_shards: false,
             overwrite: false,
+            kept: Vec::new(),
             ..self.clone()
         }
     }

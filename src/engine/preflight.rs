@@ -71,7 +71,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         }
         let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
         let form = Form {
-            is_zarr: paths.is_some_and(|paths| paths.is_for_zarr()),
+            is_zarr: paths.as_ref().is_some_and(|paths| paths.is_for_zarr()),
             chunks: options.chunks.clone(),
             compression: options.compression,
         };
@@ -126,12 +126,18 @@ impl<'a, 'p> Preflight<'a, 'p> {
             deleting: false,
             retries: Vec::new(),
             form: (!form.has_chunks_of_shards()).then_some(form),
+            earlier_stages: Vec::new(),
             digest,
         };
+        let Options { mut overwrite, retry_failed, .. } = *options;
         if let Some(earlier) = &options.earlier_stage {
-            manifest.follow(&OutputPaths::new(earlier)?)?;
+            manifest.follow(&OutputPaths::new(earlier)?, options.stage.earlier)?;
+            if paths.is_some_and(|paths| manifest.outdates(&paths)) {
+                let remark = "a retry has changed what this stage reads, so it starts again";
+                remarks.push((log::Level::Info, remark.into()));
+                overwrite = true;
+            }
         }
-        let Options { overwrite, retry_failed, .. } = *options;
         let wanted = Wanted {
             manifest,
             overwrite,

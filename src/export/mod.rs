@@ -145,7 +145,8 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
 fn choose(files: &ResultFiles<'_>, name: Option<&str>) -> Result<String> {
     let layout = &files.manifest.layout;
     let ragged = layout.ragged.iter().map(|result| result.path.clone());
-    let paths: Vec<_> = layout.arrays().map(|array| array.path).chain(ragged).collect();
+    let mut paths: Vec<_> = layout.arrays().map(|array| array.path).chain(ragged).collect();
+    paths.extend(files.metadata().kept(layout).map(|(array, _)| array.path.clone()));
     let names: Vec<_> = paths.iter().filter_map(|it| it.strip_prefix(&result_path(""))).collect();
     let name = match (name, &names[..]) {
         (Some(name), _) => name.trim_start_matches('/'),

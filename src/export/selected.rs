@@ -134,7 +134,9 @@ impl<'a> Selected<'a> {
     pub(super) fn not_done(&self, files: &ResultFiles<'_>) -> Result<NotDone> {
         let layout = &files.manifest.layout;
         let (status, mut counts) = (layout.status(), NotDone::default());
-        if self.path == status.path || self.slices.iter().any(|slice| slice.len == 0) {
+        // The status tells nothing of the results of an earlier stage.
+        let is_kept = files.metadata().kept(layout).any(|(array, _)| array.path == self.path);
+        if is_kept || self.path == status.path || self.slices.iter().any(|slice| slice.len == 0) {
             return Ok(counts);
         }
         let mut states = Selected::new(files, &status.path, None)?;

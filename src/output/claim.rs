@@ -77,7 +77,8 @@ impl Claim {
         paths: &OutputPaths,
         wanted: &Wanted<'_>,
     ) -> Result<Option<Manifest>> {
-        if wanted.overwrite {
+        // A later stage of a chain still needs those before it.
+        if wanted.overwrite && wanted.manifest.earlier_stages.is_empty() {
             super::stages::discard(paths)?;
         }
         let replaces = if wanted.overwrite { FileStamp::of_monolithic(paths)? } else { None };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::failures::PositionDetails;
 use super::shard::Reasons;
@@ -16,10 +16,12 @@ use crate::h5::{self, Layout, NewFile, Plain};
 
 /// A line of JSON for each unit with failures: its number and its details.
 const DATASET: &str = "shardwise/failures";
+/// A line of JSON for each position that failed in an earlier stage of a chain.
+const EARLIER_DATASET: &str = "shardwise/earlier_failures";
 const PIECE_BYTES: usize = 1 << 20;
 
 /// A position that failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FailedPosition {
     /// Its coordinates on the input's position axes, whatever was selected. Those of a block are
@@ -29,9 +31,14 @@ pub struct FailedPosition {
     pub index: Vec<usize>,
     /// The process's words.
     pub reason: String,
+    /// The stage of a chain whose position it is, from 1, unless that is the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<usize>,
 }
 
 type Visitor<'v> = &'v mut dyn FnMut(usize, PositionDetails) -> Result<()>;
+type PositionVisitor<'v> = &'v mut dyn FnMut(FailedPosition) -> Result<()>;
+type LineVisitor<'v> = &'v mut dyn FnMut(String) -> Result<()>;
 
 impl FailedPosition {
     /// Every failed position of the job whose output is `output`, also while it runs.
@@ -47,22 +54,93 @@ impl FailedPosition {
     /// Holds one unit's failures at a time.
     pub(crate) fn for_each(output: &Path, mut visit: impl FnMut(Self) -> Result<()>) -> Result<()> {
         let paths = OutputPaths::of_existing(output)?;
-        let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
-        let job = StoredJob::open(&paths)?;
-        let positions = job.manifest().input_positions();
-        let visit_unit = &mut |unit, details: PositionDetails| {
-            details.failures().try_for_each(|(place, reason)| {
-                let index = job.manifest().layout.index_of(unit, place);
-                visit(Self { position: positions.of(&index), index, reason: reason.to_owned() })
-            })
-        };
+        let at_work = paths.stage_at_work();
+        let (stage, own) = at_work.as_ref().map_or((None, &paths), |(it, own)| (Some(*it), own));
+        let job = StoredJob::open(own)?;
         match &job {
-            StoredJob::Sharded(manifest) => {
-                in_shards(&Survey::take(&paths, manifest, false)?, visit_unit)
+            StoredJob::Sharded(manifest) => in_earlier_stages(&paths, manifest, &mut visit)?,
+            StoredJob::Monolithic(record) => {
+                earlier_in_monolithic(&own.monolithic, &record.manifest, &mut visit)?
             }
-            StoredJob::Monolithic(record) => in_monolithic(&paths.monolithic, record, visit_unit),
         }
+        of_job(own, &job, stage, &mut visit)
     }
+}
+
+/// Without those of earlier stages.
+fn of_job(
+    paths: &OutputPaths,
+    job: &StoredJob,
+    stage: Option<usize>,
+    visit: PositionVisitor<'_>,
+) -> Result<()> {
+    let positions = job.manifest().input_positions();
+    let visit_unit = &mut |unit, details: PositionDetails| {
+        details.failures().try_for_each(|(place, reason)| {
+            let index = job.manifest().layout.index_of(unit, place);
+            let (position, reason) = (positions.of(&index), reason.to_owned());
+            visit(FailedPosition { position, index, reason, stage })
+        })
+    };
+    match job {
+        StoredJob::Sharded(manifest) => {
+            in_shards(&Survey::take(paths, manifest, false)?, visit_unit)
+        }
+        StoredJob::Monolithic(record) => in_monolithic(&paths.monolithic, record, visit_unit),
+    }
+}
+
+/// A chain keeps its stages for as long as any has failures.
+fn in_earlier_stages(
+    chain: &OutputPaths,
+    manifest: &Manifest,
+    visit: PositionVisitor<'_>,
+) -> Result<()> {
+    for (number, _) in (1..).zip(&manifest.earlier_stages).filter(|(_, stage)| stage.failed > 0) {
+        let paths = OutputPaths::new(&chain.stage(number))?;
+        let job = StoredJob::open(&paths)
+            .with_context(|| format!("stage {number} is lost; run the job again"))?;
+        of_job(&paths, &job, Some(number), visit)?;
+    }
+    Ok(())
+}
+
+fn earlier_in_monolithic(
+    path: &Path,
+    manifest: &Manifest,
+    visit: PositionVisitor<'_>,
+) -> Result<()> {
+    if manifest.failed_earlier() == 0 {
+        return Ok(());
+    }
+    for_each_line(path, EARLIER_DATASET, |line| {
+        match serde_json::from_slice::<(FailedPosition, u32)>(line) {
+            Ok((position, checksum)) if checksum == checksum_of(&position) => visit(position),
+            _ => Err(damaged(path, EARLIER_DATASET)),
+        }
+    })
+}
+
+fn damaged(path: &Path, dataset: &str) -> Error {
+    Error::io(format!("{}: /{dataset} is damaged", path.display()))
+}
+
+fn for_each_line(
+    path: &Path,
+    dataset: &str,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut line = Vec::new();
+    MergedArray::open(path, dataset)?.for_each_piece(|piece| {
+        for part in piece.split_inclusive(|&byte| byte == b'\n') {
+            line.extend(part);
+            if line.ends_with(b"\n") {
+                visit(&std::mem::take(&mut line))?;
+            }
+        }
+        Ok(())
+    })?;
+    if line.is_empty() { Ok(()) } else { Err(damaged(path, dataset)) }
 }
 
 fn in_shards(survey: &Survey<'_>, visit: Visitor<'_>) -> Result<()> {
@@ -92,24 +170,17 @@ fn in_monolithic(path: &Path, record: &Record, visit: Visitor<'_>) -> Result<()>
     {
         return in_status(&file, &record.manifest, &record.failures, visit);
     }
-    let (mut listed, mut line) = (0, Vec::new());
-    let damaged = || Error::io(format!("{}: /{DATASET} is damaged", path.display()));
-    MergedArray::open(path, DATASET)?.for_each_piece(|piece| {
-        for part in piece.split_inclusive(|&byte| byte == b'\n') {
-            line.extend(part);
-            if line.ends_with(b"\n") {
-                let (unit, details, checksum): (usize, PositionDetails, u32) =
-                    serde_json::from_slice(&std::mem::take(&mut line)).map_err(|_| damaged())?;
-                if checksum != line_checksum(unit, &details) {
-                    return Err(damaged());
-                }
+    let mut listed = 0;
+    for_each_line(path, DATASET, |line| {
+        match serde_json::from_slice::<(usize, PositionDetails, u32)>(line) {
+            Ok((unit, details, checksum)) if checksum == checksum_of(&(unit, &details)) => {
                 listed += details.failures().count();
-                visit(unit, details)?;
+                visit(unit, details)
             }
+            _ => Err(damaged(path, DATASET)),
         }
-        Ok(())
     })?;
-    if listed == record.counts.failed { Ok(()) } else { Err(damaged()) }
+    if listed == record.counts.failed { Ok(()) } else { Err(damaged(path, DATASET)) }
 }
 
 /// For a file that has only a summary of the reasons.
@@ -152,29 +223,46 @@ fn from_summary(
     details
 }
 
-fn line_checksum(unit: usize, details: &PositionDetails) -> u32 {
-    crc32fast::hash(&serde_json::to_vec(&(unit, details)).expect("plain data"))
+fn checksum_of(value: &impl Serialize) -> u32 {
+    crc32fast::hash(&serde_json::to_vec(value).expect("plain data"))
 }
 
-/// Stores the list in a monolithic file, which then needs no shards to give it.
+fn line_of(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data") + "\n"
+}
+
+/// Stores the lists in a monolithic file, which then needs no shards to give them.
 pub(super) fn write_list(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
-    let line = |unit, details: &PositionDetails| {
-        let fields = (unit, details, line_checksum(unit, details));
-        serde_json::to_string(&fields).expect("plain data") + "\n"
-    };
-    // The list may not fit in memory, so it is gone through twice.
+    write_lines(file, DATASET, |visit| {
+        in_shards(survey, &mut |unit, details| {
+            visit(line_of(&(unit, &details, checksum_of(&(unit, &details)))))
+        })
+    })?;
+    write_lines(file, EARLIER_DATASET, |visit| {
+        in_earlier_stages(survey.paths, survey.manifest, &mut |position| {
+            visit(line_of(&(&position, checksum_of(&position))))
+        })
+    })
+}
+
+/// The lines may not fit in memory, so they are gone through twice.
+fn write_lines(
+    file: &mut NewFile,
+    path: &str,
+    lines: impl Fn(LineVisitor<'_>) -> Result<()>,
+) -> Result<()> {
     let mut len = 0;
-    in_shards(survey, &mut |unit, details| {
-        len += line(unit, &details).len();
+    lines(&mut |line| {
+        len += line.len();
         Ok(())
     })?;
     if len == 0 {
         return Ok(());
     }
-    let dataset = file.dataset(DATASET, DType::U8, &[len], Layout::Preallocated)?;
+    let dataset = file.dataset(path, DType::U8, &[len], Layout::Preallocated)?;
     let (mut written, mut piece) = (0, String::new());
-    in_shards(survey, &mut |unit, details| {
-        piece += &line(unit, &details);
+    lines(&mut |line| {
+        piece += &line;
         if piece.len() >= PIECE_BYTES || written + piece.len() == len {
             let region = Region { start: vec![written], shape: vec![piece.len()] };
             h5::write_region(&dataset, DType::U8, &region, piece.as_bytes())?;

@@ -19,11 +19,14 @@ pub struct Failure {
     /// Where it lies in the input, if a selection or blocks make that differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_in_input: Option<Vec<usize>>,
+    /// The stage of a chain whose positions these are, from 1, unless that is the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<usize>,
 }
 
 impl Failure {
     pub(crate) fn new(reason: String, positions: usize, first: Vec<usize>) -> Self {
-        Self { reason, positions, first, first_in_input: None }
+        Self { reason, positions, first, first_in_input: None, stage: None }
     }
 }
 

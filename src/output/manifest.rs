@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::earlier_stages::EarlierStage;
 use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS};
 use super::paths::metadata_if_present;
 use super::publish::Draft;
@@ -97,6 +98,9 @@ pub(crate) struct Manifest {
     /// How the job was first asked to write its monolithic file, where the shards would not tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub form: Option<Form>,
+    /// Those before this job, if it is a stage of a chain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_stages: Vec<EarlierStage>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }

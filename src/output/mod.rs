@@ -9,6 +9,7 @@ mod compression;
 mod damage;
 pub(crate) mod delete;
 mod differences;
+mod earlier_stages;
 mod failed_positions;
 mod failures;
 mod file_systems;
@@ -73,6 +74,7 @@ pub(crate) use suspects::{NextRun, Precautions};
 pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
 pub(crate) use wanted::Wanted;
+pub(crate) use zarr::check_fits_zarr;
 
 /// 32 hexadecimal digits that stand for `value`.
 pub(crate) fn digest_of(value: &impl serde::Serialize) -> String {

@@ -55,12 +55,12 @@ impl Record {
     }
 
     /// The results that come from `reduced.h5`, each with its CRC-32, once they are known: the
-    /// layout's totals, and then the rows of each ragged result.
+    /// layout's totals, and then the further results.
     pub(crate) fn totals(&self) -> impl Iterator<Item = (&Total, u32)> {
         let checksums = self.total_checksums.iter().flatten().copied();
-        let ragged = self.metadata.iter().flat_map(|metadata| &metadata.ragged);
+        let further = self.metadata.iter().flat_map(|metadata| &metadata.further);
         let totals = self.manifest.layout.totals.iter().zip(checksums);
-        totals.chain(ragged.map(|stored| (&stored.array, stored.checksum)))
+        totals.chain(further.map(|stored| (&stored.array, stored.checksum)))
     }
 
     /// Call it on a new monolithic file before all else: one too damaged to open is still known by

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::claim::Claim;
 use super::delete::remove_folder;
+use super::earlier_stages::EarlierStage;
 use super::input_files::{file_prefix, set_of_files};
 use super::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use super::wanted::WAYS_OUT;
@@ -23,7 +24,7 @@ impl OutputPaths {
         self.stages().join(format!("{number}.h5"))
     }
 
-    fn begun_stages(&self) -> impl Iterator<Item = (usize, Self)> {
+    pub(super) fn begun_stages(&self) -> impl Iterator<Item = (usize, Self)> {
         let stages = (1..).map_while(|number| Some((number, Self::new(&self.stage(number)).ok()?)));
         stages.take_while(|(_, stage)| stage.manifest().exists())
     }
@@ -31,16 +32,12 @@ impl OutputPaths {
     pub(crate) fn latest_stage(&self) -> Option<(usize, Self)> {
         self.begun_stages().last()
     }
-
-    /// The stage that a chain has got to, unless it has reached its last.
-    pub(crate) fn stage_at_work(&self) -> Option<(usize, Self)> {
-        self.latest_stage().filter(|_| !self.manifest().exists() && !self.monolithic.exists())
-    }
 }
 
 impl Status {
     /// What a chain has to say while it is in this stage.
-    pub(crate) fn of_stage(self, number: usize) -> Self {
+    pub(crate) fn of_stage(mut self, number: usize) -> Self {
+        self.failures.iter_mut().for_each(|failure| _ = failure.stage.get_or_insert(number));
         let process = format!("{} (stage {number})", self.process);
         Self {
             state: JobState::Partial,
@@ -104,10 +101,14 @@ impl Fingerprint {
 impl Manifest {
     /// Makes this job depend on what the stage before it read, and not on that stage's files, which
     /// are deleted in the end.
-    pub(crate) fn follow(&mut self, stage: &OutputPaths) -> Result<()> {
+    pub(crate) fn follow(&mut self, stage: &OutputPaths, number: usize) -> Result<()> {
         let StoredJob::Sharded(earlier) = StoredJob::open(stage)? else {
             return Err(Error::io(format!("{} has lost its shards", stage.monolithic.display())));
         };
+        self.earlier_stages.clone_from(&earlier.earlier_stages);
+        // A stage that began in shardwise 0.2.0 has no such list, and followed no failures.
+        self.earlier_stages.resize_with(number - 1, EarlierStage::default);
+        self.earlier_stages.push(EarlierStage::of(number, stage, &earlier)?);
         let own = std::mem::take(&mut self.fingerprint);
         self.fingerprint = own.after(earlier.fingerprint_of(earlier.retries.len()));
         self.provenance.input = earlier.provenance.input;
@@ -122,6 +123,7 @@ impl Manifest {
 /// with all steps in it.
 pub(crate) fn is_complete(
     paths: &OutputPaths,
+    process: &str,
     stages: &[Fingerprint],
     retries: bool,
 ) -> Result<bool> {
@@ -135,16 +137,22 @@ pub(crate) fn is_complete(
     let wanted = all.unwrap_or_default().known_beforehand(stages.len());
     let known = |set| job.manifest().fingerprint_of(set).known_beforehand(stages.len());
     let status = Status::of_job(paths, &job)?;
-    // The last stage itself knows what a retry may change.
-    let is_retry = retries && status.failed > 0;
-    if !is_retry && !(0..=job.manifest().retries.len()).any(|set| known(set).matches(&wanted)) {
+    let is_retry =
+        retries && status.failed + status.failed_earlier > 0 || paths.stage_at_work().is_some();
+    // Each stored stage knows itself what a retry may change.
+    let is_checked_later = is_retry && status.process == process && paths.latest_stage().is_some();
+    if !is_checked_later
+        && !(0..=job.manifest().retries.len()).any(|set| known(set).matches(&wanted))
+    {
         return Err(super::wanted::refusal(paths, &known(0), &wanted, ""));
     }
+    let has_lost_shards = matches!(job, StoredJob::Monolithic(_));
+    let is_final = status.state == JobState::Complete || has_lost_shards && !is_retry;
     match job.manifest().changed_input() {
-        Some(change) if status.state == JobState::Complete => {
+        Some(change) if is_final => {
             Err(Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}")))
         }
-        _ => Ok(status.state == JobState::Complete),
+        _ => Ok(is_final),
     }
 }
 

@@ -70,7 +70,10 @@ pub struct Status {
     pub masked: usize,
     /// Positions still to compute.
     pub pending: usize,
-    /// Why positions failed.
+    /// Positions that failed in earlier stages of a chain, and are missing values to this one.
+    #[serde(default)]
+    pub failed_earlier: usize,
+    /// Why positions failed, in any stage.
     pub failures: Vec<Failure>,
     /// Where the hook was when a run died, or where it has long been, while that is unsettled.
     pub suspects: Vec<Suspect>,
@@ -123,6 +126,9 @@ impl fmt::Display for Status {
         let others = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")];
         for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
             write!(f, ", {} {what}", count(number))?;
+        }
+        if self.failed_earlier > 0 {
+            write!(f, "; {} failed in an earlier stage", count(self.failed_earlier))?;
         }
         if !self.stopped_early.is_empty() {
             f.write_str("; the scan stopped early")?;
@@ -179,8 +185,10 @@ impl Status {
             failure.first_in_input = (in_input != failure.first).then_some(in_input);
         }
         let (positions, masked) = (manifest.layout.positions(), counts.masked.max(manifest.masked));
+        let earlier = manifest.earlier_stages.iter().flat_map(|stage| stage.failures.clone());
+        let failed_earlier = manifest.failed_earlier();
         Self {
-            state: match counts.failed {
+            state: match counts.failed + failed_earlier {
                 _ if !is_finished => JobState::Partial,
                 0 => JobState::Complete,
                 _ => JobState::CompleteWithFailures,
@@ -192,7 +200,8 @@ impl Status {
             masked,
             // The counts overlap if the mask changed while the job ran.
             pending: (positions - counts.done - counts.failed).saturating_sub(masked),
-            failures,
+            failed_earlier,
+            failures: earlier.chain(failures).collect(),
             suspects: Vec::new(),
             deaths: 0,
             input_changed: None,

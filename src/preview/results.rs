@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::output::metadata::Metadata;
 use crate::output::{
     Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, ResultAxis, Survey,
-    position_status, result_path,
+    Total, position_status, result_path,
 };
 use crate::source::{AxisSlice, Decoder, Span};
 
@@ -73,11 +73,21 @@ impl<'a> Results<'a> {
         text
     }
 
+    /// The results of a chain's earlier stages, each with the path of its counts if it is ragged.
+    fn kept(&self) -> impl Iterator<Item = (&Total, Option<&str>)> {
+        self.metadata.iter().flat_map(|metadata| metadata.kept(&self.manifest.layout))
+    }
+
+    fn totals(&self) -> impl Iterator<Item = &Total> {
+        let kept = self.kept().filter(|(_, counts)| counts.is_none()).map(|(array, _)| array);
+        self.manifest.layout.totals.iter().chain(kept)
+    }
+
     /// The outputs, and then the totals.
     pub(super) fn names(&self) -> Vec<String> {
         let (layout, prefix) = (&self.manifest.layout, result_path(""));
         let paths = layout.columns.iter().map(|column| &column.path);
-        let paths = paths.chain(layout.totals.iter().map(|total| &total.path));
+        let paths = paths.chain(self.totals().map(|total| &total.path));
         paths.filter_map(|path| path.strip_prefix(&prefix)).map(String::from).collect()
     }
 
@@ -101,7 +111,7 @@ impl<'a> Results<'a> {
         let (layout, prefix) = (&self.manifest.layout, result_path(""));
         let name = path.strip_prefix(&prefix).unwrap_or(path).to_owned();
         let column = layout.columns.iter().find(|column| column.path == path);
-        let total = layout.totals.iter().find(|total| total.path == path);
+        let total = self.totals().find(|total| total.path == path);
         let (dtype, shape) = match (column, total) {
             (Some(column), _) => (column.dtype, column.shape(&layout.grid)),
             (_, Some(total)) if self.merged.is_some() => (total.dtype, total.shape.clone()),
@@ -110,7 +120,9 @@ impl<'a> Results<'a> {
                     "'{name}' exists only once the job has finished; --status shows how far it is"
                 )));
             }
-            _ if layout.ragged.iter().any(|result| result.path == path) => {
+            _ if layout.ragged.iter().any(|result| result.path == path)
+                || self.kept().any(|(rows, _)| rows.path == path) =>
+            {
                 return Err(Error::usage(format!(
                     "'{name}' is ragged; draw '{name}_count' instead"
                 )));

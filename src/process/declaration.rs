@@ -130,6 +130,32 @@ pub(crate) struct NextStage {
     /// The result that it reads, and its signal axes in that.
     pub result: String,
     pub signal_axes: Vec<isize>,
+    /// The other results of the stage before it.
+    pub kept: Vec<StepResults>,
+}
+
+/// The results that one step of a chain gives to the output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StepResults {
+    pub process: String,
+    /// As the process calls them.
+    pub names: Vec<String>,
+    /// What its own stage puts before those.
+    pub prefix: String,
+    /// They are named as if it ran alone.
+    pub is_plain: bool,
+}
+
+impl StepResults {
+    /// A process that comes again gets a number, as in `masks2_intensity`.
+    pub(crate) fn free_prefix(&self, is_taken: impl Fn(&str) -> bool) -> String {
+        let process = self.process.replace('/', "_");
+        let is_free =
+            |prefix: &String| !self.names.iter().any(|name| is_taken(&format!("{prefix}{name}")));
+        let numbered = (2..).map(|count| format!("{process}{count}_"));
+        let usual = self.is_plain.then(String::new).into_iter().chain([format!("{process}_")]);
+        usual.chain(numbered).find(is_free).expect("the numbers never end")
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -185,6 +211,9 @@ pub(crate) struct Declaration {
     pub units_like: Option<Box<Declaration>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_stage: Option<NextStage>,
+    /// By step, in a chain.
+    #[serde(skip)]
+    pub steps: Vec<StepResults>,
 }
 
 impl Default for Declaration {
@@ -216,6 +245,7 @@ impl Default for Declaration {
             between_bytes: 0,
             units_like: None,
             next_stage: None,
+            steps: Vec::new(),
         }
     }
 }

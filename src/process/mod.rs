@@ -22,7 +22,7 @@ mod values;
 
 pub use blocks::{Block, Blocks, Edge};
 pub(crate) use declaration::{
-    Blank, Declaration, Domain, InputRole, InputSpec, NextStage, OutputForm,
+    Blank, Declaration, Domain, InputRole, InputSpec, NextStage, OutputForm, StepResults,
 };
 pub use description::{Coordinate, Describable, Description};
 pub(crate) use erased::{AnyProcess, Kernel, Link};

@@ -14,6 +14,7 @@ use super::stage_forecast::StageForecast;
 use crate::cluster::{SignalTrap, World};
 use crate::engine::coordinator::Coordinator;
 use crate::engine::launch::{Goal, Launch, Ready};
+use crate::engine::metadata::KeptStage;
 use crate::engine::options::Options;
 use crate::engine::preflight::{free_bytes, occupied_bytes};
 use crate::engine::progress::StageNumber;
@@ -22,7 +23,7 @@ use crate::engine::session::Conclusion;
 use crate::engine::{Merger, Report, RunPlan, Stragglers};
 use crate::error::{Error, Result};
 use crate::output::{Compression, JobState, OutputPaths, Status, result_path, stages};
-use crate::process::NextStage;
+use crate::process::{AnyProcess, NextStage};
 use crate::source::ArrayPath;
 
 /// How an attempt on all remaining steps has ended.
@@ -94,13 +95,17 @@ impl<'c> RemainingStages<'c> {
         Ok(Options { output, ..self.options.for_stage() })
     }
 
-    fn go_on_to(&mut self, NextStage { step, result, signal_axes }: &NextStage) -> Result<()> {
+    fn go_on_to(
+        &mut self,
+        NextStage { step, result, signal_axes, kept }: &NextStage,
+    ) -> Result<()> {
         let stage = self.stage_options()?.output.expect("a stage is stored");
         let stored = ArrayPath::new(
             OutputPaths::new(&stage)?.virtual_file(),
             &format!("/{}", result_path(result)),
         );
         self.options.input = self.options.input.for_result(stored, signal_axes);
+        self.options.kept.push(KeptStage { output: stage.clone(), steps: kept.clone() });
         (self.options.earlier_stage, self.options.overwrite) = (Some(stage), false);
         self.options.stage = StageNumber { earlier: self.number(), later: 0 };
         self.rest = self.rest.starting_at(*step);
@@ -115,7 +120,11 @@ impl<'c> RemainingStages<'c> {
         };
         paths.check_usable()?;
         let Options { overwrite, retry_failed, .. } = self.options;
-        Ok((forecast, !overwrite && stages::is_complete(&paths, &fingerprints, retry_failed)?))
+        let name = self.rest.name();
+        Ok((
+            forecast,
+            !overwrite && stages::is_complete(&paths, name, &fingerprints, retry_failed)?,
+        ))
     }
 
     /// Rank 0's part of an attempt to run all that is left.
@@ -138,14 +147,7 @@ impl<'c> RemainingStages<'c> {
         if self.number() == 1 {
             self.make_room(&paths, &forecast)?;
         }
-        let (declared, name) =
-            (&ready.job.declared, self.rest.ending_before(forecast.next.step).own_name());
-        let others = declared.result_names().filter(|it| **it != forecast.next.result);
-        let lost =
-            Vec::from_iter(others.filter(|it| !declared.hidden.contains(it)).map(|it| &**it));
-        if !lost.is_empty() {
-            log::warn!("only the last stage's results are kept, so not these: {}", lost.join(", "));
-        }
+        let name = self.rest.ending_before(forecast.next.step).own_name();
         log::info!("stage {}: {name}", self.number());
         Ok(Attempt::Cut(forecast, false))
     }
@@ -199,17 +201,9 @@ impl<'c> RemainingStages<'c> {
     }
 
     /// What the whole chain reports where a stage before the last has not completed.
-    fn stopped_in_stage(&self, report: Report) -> Result<Report> {
-        if report.status.state == JobState::CompleteWithFailures {
-            let (Status { failed, failures, .. }, number) = (&report.status, self.number());
-            let reason = failures.first().map(|it| &*it.reason).unwrap_or_default();
-            return Err(Error::new(format!(
-                "{failed} position(s) failed in stage {number} ({reason}), and the next stage needs \
-                 them all. The command `failures` lists them, and --retry-failed computes them again"
-            )));
-        }
+    fn stopped_in_stage(&self, report: Report) -> Report {
         let seconds = self.started.elapsed().as_secs_f64();
-        Ok(Report { status: report.status.of_stage(self.number()), seconds, ..report })
+        Report { status: report.status.of_stage(self.number()), seconds, ..report }
     }
 
     fn without_stages(&self, report: Report) -> Result<Attempt<Report>> {
@@ -263,11 +257,11 @@ pub(in crate::engine) fn run<T>(
         };
         let ran = remaining.launch(&remaining.rest.ending_before(next.step), &options, |launch| {
             launch.run_whole(|report, stragglers| match report {
-                Ok(report) if report.status.state == JobState::Complete => {
+                Ok(report) if report.status.state != JobState::Partial => {
                     ControlFlow::Continue(report)
                 }
                 report => ControlFlow::Break(end(
-                    report.and_then(|it| remaining.stopped_in_stage(it)),
+                    report.map(|it| remaining.stopped_in_stage(it)),
                     stragglers,
                 )),
             })
@@ -304,7 +298,10 @@ pub(in crate::engine) fn plan(
                 return Ok(Attempt::Concluded(plan.of_complete_chain(forecast.later)));
             }
             let status = options.output.as_deref().and_then(|it| Status::without_input(it).ok());
-            Ok(Attempt::Cut(forecast, status.is_some_and(|it| it.state == JobState::Complete)))
+            let is_done = |status: Status| {
+                status.state != JobState::Partial && !(options.retry_failed && status.failed > 0)
+            };
+            Ok(Attempt::Cut(forecast, status.is_some_and(is_done)))
         };
         let attempt = remaining.launch(&remaining.rest, &remaining.options, |launch| {
             launch.execute(Goal::Plan(imagined), attempt, |attempt, _| attempt)

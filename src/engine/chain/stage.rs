@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 
 use super::sample::Sampler;
 use crate::error::{Context, Error, Result};
-use crate::process::{AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, fuse};
+use crate::process::{
+    AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, StepResults, fuse,
+};
 use crate::source::{Inputs, IntermediateResult, signal_flags};
 
 #[derive(Clone, Copy)]
@@ -84,9 +86,21 @@ impl<'c> Stage<'c> {
         let numbers = Vec::from_iter(self.first..self.steps.len());
         let (mut steps, next_stage) = self.set_up_steps(inputs, &numbers)?;
         let plain = (0..steps.len()).rfind(|at| !self.steps[self.first + at].is_branch);
-        steps[plain.unwrap_or(0)].is_prefixed = false;
+        plain.into_iter().for_each(|at| steps[at].is_prefixed = false);
         let (declared, kernel) = fuse(steps)?;
+        let next_stage = next_stage.map(|next| self.with_results(next, &declared.steps));
         Ok((Declaration { next_stage, ..declared }, kernel))
+    }
+
+    /// Tells the result that `next` reads, by its name in this stage, from those that are kept.
+    fn with_results(&self, next: NextStage, steps: &[StepResults]) -> NextStage {
+        let mut kept = steps.to_vec();
+        if !self.steps[next.step].is_branch {
+            kept.iter_mut().for_each(|step| step.is_plain = false);
+        }
+        let last = kept.last_mut().expect("a stage has a step");
+        last.names.retain(|name| *name != next.result);
+        NextStage { result: format!("{}{}", last.prefix, next.result), kept, ..next }
     }
 
     /// Stops at a step that needs a new stage.
@@ -182,16 +196,16 @@ impl<'c> Stage<'c> {
         steps: &[SetUpStep<'c>],
         signal_axes: Vec<isize>,
     ) -> Result<NextStage> {
-        if self.steps[..=step].iter().any(|step| step.is_branch) {
+        if let Some(Link::Also) = self.steps[step].link {
+            let [before, own] = [step - 1, step].map(|it| self.steps[it].process.name());
             return Err(Error::usage(format!(
-                "{} has other positions or blocks than the steps before it, so it begins a new \
-                 stage, and --also can be used only after the last such step",
-                self.steps[step].process.name()
+                "{before} and {own} cannot share a pass (--also), since {own} has other positions \
+                 or blocks"
             )));
         }
         let last = &steps[steps.len() - 1].declared;
         let result = last.outputs[last.first_output().expect("it was taken")].name.clone();
-        Ok(NextStage { step, result, signal_axes })
+        Ok(NextStage { step, result, signal_axes, kept: Vec::new() })
     }
 }
 

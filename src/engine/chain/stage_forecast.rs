@@ -11,7 +11,7 @@ use crate::engine::options::Options;
 use crate::engine::preflight::Preflight;
 use crate::engine::run_plan::shapes_text;
 use crate::error::Result;
-use crate::output::{Fingerprint, Merge, OutputPaths, result_path};
+use crate::output::{Fingerprint, Merge, OutputPaths, Total, check_fits_zarr, result_path};
 use crate::process::NextStage;
 use crate::source::{Inputs, IntermediateResult, Source};
 
@@ -46,6 +46,13 @@ impl StageForecast {
         let mut fingerprints = vec![checked.fingerprint.clone()];
         forecast.own_bytes = checked.disk_bytes;
         while let Some((next, between)) = checked.handed_on.take() {
+            if paths.as_ref().is_some_and(OutputPaths::is_for_zarr) {
+                checked.kept.iter().try_for_each(check_fits_zarr)?;
+            }
+            // They are copied beside the last stage's shards, and from there to the monolithic file.
+            let copies = if options.merge == Merge::Both { 2 } else { 1 };
+            forecast.later_bytes +=
+                copies * checked.kept.iter().map(Total::bytes).sum::<usize>() as u64;
             let (stage, between) = (chain.starting_at(next.step), between.into());
             let inputs = Inputs::after(&job.inputs, &between, &next.signal_axes)?;
             let later = match Prepared::within(&stage, inputs, &checked.share) {
@@ -81,6 +88,8 @@ struct Checked {
     least_memory: u64,
     disk_bytes: u64,
     results: Vec<String>,
+    /// The results that the next stage does not take. Ragged ones have no rows yet.
+    kept: Vec<Total>,
     handed_on: Option<(NextStage, IntermediateResult)>,
 }
 
@@ -103,6 +112,10 @@ impl Checked {
                 IntermediateResult::new(name, (column.dtype, shape, is_signal), description);
             (next, between)
         });
+        let taken = declared.next_stage.as_ref().map(|next| result_path(&next.result));
+        let kept = layout.arrays().chain(layout.ragged.iter().map(|it| it.array_of(0)));
+        let kept =
+            kept.filter(|it| it.path != layout.status().path && Some(&it.path) != taken.as_ref());
         let columns = layout.columns[..declared.outputs.len()].iter();
         let columns = columns.map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
         let results =
@@ -115,6 +128,7 @@ impl Checked {
             results: results
                 .map(|(path, dtype, shape)| format!("/{path} {dtype} {}", shape_text(&shape)))
                 .collect(),
+            kept: kept.collect(),
             handed_on,
         })
     }

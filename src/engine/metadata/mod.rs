@@ -1,9 +1,12 @@
 //! Putting the results' descriptions together, as the merged files store them.
 
+mod kept_results;
 mod usid;
 
 use std::collections::BTreeMap;
 
+use self::kept_results::KeptResult;
+pub(super) use self::kept_results::KeptStage;
 use crate::array::{Buffer, DType, LazyArray, bytes_of, nonzero};
 use crate::error::Result;
 use crate::output::metadata::{Dimension, Field, Gathered, Names, Spanning, Variable};
@@ -14,12 +17,13 @@ use crate::source::{
 };
 
 /// What the job has come to, besides its declaration.
-pub(super) struct Outcome {
+pub(super) struct Outcome<'a> {
     /// Some position is failed or masked.
     pub lacks_positions: bool,
     /// By name, for the whole-job results in which `finish` has found values missing.
     pub values: BTreeMap<String, Declared>,
     pub ragged: Vec<Total>,
+    pub kept: &'a [KeptStage],
 }
 
 struct Gatherer<'a> {
@@ -38,12 +42,16 @@ pub(super) fn gather(
     process: &str,
     declared: &Declaration,
     layout: &ResultLayout,
-    outcome: Outcome,
+    outcome: Outcome<'_>,
 ) -> Result<Gathered> {
     let input = declared.main().map(|main| main.description()).unwrap_or_default();
+    let own = layout.arrays().chain(outcome.ragged.iter().cloned());
+    let kept = kept_results::open_all(outcome.kept, own.map(|array| array.path).collect())?;
+    let mut names = Names::at_root(layout);
+    kept.iter().for_each(|result| names.reserve(result.field.name()));
     let mut gatherer = Gatherer {
         layout,
-        names: Names::at_root(layout),
+        names,
         dimensions: Vec::new(),
         spanning: Vec::new(),
         warnings: input.labels().warnings.clone(),
@@ -68,6 +76,7 @@ pub(super) fn gather(
         gatherer.gathered.metadata.fields.push(field);
     }
     gatherer.gathered.ragged = outcome.ragged;
+    kept.into_iter().try_for_each(|result| gatherer.add_kept(result))?;
     if let Some(usid) = &input.labels().usid {
         match gatherer.usid_group(process, input.labels(), usid) {
             Ok(group) => gatherer.gathered.metadata.usid = Some(group),
@@ -114,6 +123,15 @@ impl Gatherer<'_> {
         }
         description.values.masks.iter().try_for_each(|mask| self.add_mask(&mut field, mask))?;
         Ok(field)
+    }
+
+    fn add_kept(&mut self, KeptResult { field, values, description }: KeptResult) -> Result<()> {
+        let (path, dtype, shape) = (field.path.clone(), values.dtype, values.shape.clone());
+        let axes = Vec::from_iter(shape.iter().copied().map(ResultAxis::Whole));
+        let Field { dimensions, masks, .. } = self.field(&path, &axes, &description)?;
+        self.gathered.metadata.fields.push(Field { dimensions, masks, ..field });
+        self.gathered.kept.push((Total { path, dtype, shape }, values));
+        Ok(())
     }
 
     fn add_spanning(&mut self, digest: String, spanning: Spanning) {

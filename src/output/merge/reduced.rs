@@ -1,8 +1,8 @@
-//! `reduced.h5`: the reductions, what `finish` made of them, the rows of the ragged results, and
-//! the results' metadata.
+//! `reduced.h5`: the reductions, what `finish` made of them, the rows of the ragged results, the
+//! results of a chain's earlier stages, and the results' metadata.
 
 use super::ragged::gather_rows;
-use crate::array::{Buffer, DType, Region};
+use crate::array::{Buffer, DType, LazyArray, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::Record;
@@ -35,7 +35,14 @@ pub(crate) fn publish_reduced(
                 return Ok(false);
             };
             let metadata = record.metadata.as_mut().expect("it was gathered");
-            metadata.ragged.push(StoredArray { array: array.clone(), checksum });
+            metadata.further.push(StoredArray { array: array.clone(), checksum });
+        }
+        for (array, values) in gathered.iter().flat_map(|it| &it.kept) {
+            let Some(checksum) = copy_array(file, array, values, is_stopped)? else {
+                return Ok(false);
+            };
+            let metadata = record.metadata.as_mut().expect("it was gathered");
+            metadata.further.push(StoredArray { array: array.clone(), checksum });
         }
         record.write(file)?;
         gathered.map_or(Ok(()), |gathered| gathered.write_arrays(file))?;
@@ -62,6 +69,27 @@ pub(crate) fn publish_reduced(
     draft.publish()?;
     Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))?;
     Ok(true)
+}
+
+/// Returns its CRC-32, unless it was stopped.
+fn copy_array(
+    file: &mut NewFile,
+    array: &Total,
+    values: &LazyArray,
+    is_stopped: StopCheck<'_>,
+) -> Result<Option<u32>> {
+    let dataset = file.dataset(&array.path, array.dtype, &array.shape, Layout::Preallocated)?;
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), Buffer::default());
+    for piece in pieces(array) {
+        if is_stopped() {
+            return Ok(None);
+        }
+        let bytes = buffer.reuse(piece.len() * array.dtype.size());
+        values.read(&piece, bytes)?;
+        hasher.update(bytes);
+        write_piece(&dataset, array.dtype, &piece, bytes)?;
+    }
+    Ok(Some(hasher.finalize()))
 }
 
 fn pieces(total: &Total) -> impl Iterator<Item = Region> {

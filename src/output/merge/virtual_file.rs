@@ -54,8 +54,8 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
             file.close_datasets()?;
         }
         // Until the rows are gathered they have no dataset, since an empty one would pass for none.
-        let ragged = record.metadata.iter().flat_map(|metadata| &metadata.ragged);
-        for total in layout.totals.iter().chain(ragged.map(|stored| &stored.array)) {
+        let further = record.metadata.iter().flat_map(|metadata| &metadata.further);
+        for total in layout.totals.iter().chain(further.map(|stored| &stored.array)) {
             let whole = Region::whole(&total.shape);
             let mut mapping = record.total_checksums.iter().map(|_| Mapping {
                 file: REDUCED.to_owned(),

@@ -24,16 +24,17 @@ use crate::source::{ArrayPath, Declared, DeclaredMask};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {
     pub dimensions: Vec<Dimension>,
-    /// The layout's columns, its totals, and the ragged results if their rows are gathered.
+    /// The layout's columns, its totals, and the further results.
     pub fields: Vec<Field>,
     /// The variables that are numbers.
     pub arrays: Vec<StoredArray>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spanning: Vec<Spanning>,
     pub usid: Option<UsidGroup>,
-    /// All rows of each ragged result.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ragged: Vec<StoredArray>,
+    /// The whole-job arrays beside the layout's totals: all rows of each ragged result, and then the
+    /// results of a chain's earlier stages.
+    #[serde(rename = "ragged", default, skip_serializing_if = "Vec::is_empty")]
+    pub further: Vec<StoredArray>,
 }
 
 /// An axis, which several results may share. Its dataset lies at the root, under its name.
@@ -77,6 +78,9 @@ pub(crate) struct Field {
     /// along, and whether it stands for positions that were never computed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masks: Vec<(String, Vec<usize>, bool)>,
+    /// The path of its counts, if it has the rows of a ragged result of an earlier stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counts: Option<String>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }
@@ -94,6 +98,8 @@ pub(crate) struct Gathered {
     pub values: BTreeMap<String, LazyArray>,
     /// The arrays of the ragged results, whose rows are still in the shards.
     pub ragged: Vec<Total>,
+    /// The results of earlier stages, which are still in their shards.
+    pub kept: Vec<(Total, LazyArray)>,
 }
 
 impl Dimension {
@@ -181,7 +187,10 @@ impl Metadata {
         if field.fill_is_inexact {
             attributes.remove("_FillValue");
         }
-        let masks = field.masks.iter().filter_map(|(name, axes, _)| {
+        // A position that is not done has no rows, so its count is rightly 0.
+        let counts_rows = self.fields.iter().any(|it| it.counts.as_deref() == Some(path));
+        let masks = if counts_rows { &[][..] } else { &field.masks };
+        let masks = masks.iter().filter_map(|(name, axes, _)| {
             Some(DeclaredMask::in_file(name.clone(), axes.clone(), &ArrayPath::new(file?, name)))
         });
         let is_unsigned = field.attributes.contains_key("_Unsigned");
@@ -206,6 +215,17 @@ impl Metadata {
         let mut fields: Vec<_> = self.fields.iter().collect();
         fields.sort_by_key(|it| (it.path == layout.status().path, it.dimensions.is_empty()));
         fields
+    }
+
+    /// The results of a chain's earlier stages, each with the path of its counts if it is ragged.
+    pub(crate) fn kept(
+        &self,
+        layout: &ResultLayout,
+    ) -> impl Iterator<Item = (&Total, Option<&str>)> {
+        self.further.iter().skip(layout.ragged.len()).map(|StoredArray { array, .. }| {
+            let field = self.fields.iter().find(|field| field.path == array.path);
+            (array, field.and_then(|field| field.counts.as_deref()))
+        })
     }
 
     /// The arrays of the axes and of the USID group.

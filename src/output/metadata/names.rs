@@ -25,6 +25,10 @@ impl Names {
         Self::new(results.chain(["results", "shardwise", ENTRY]))
     }
 
+    pub(crate) fn reserve(&mut self, name: &str) {
+        self.0.insert(name.to_owned());
+    }
+
     /// Takes `wanted`, or the nearest that is free. Lists of names are split at spaces, colons
     /// and commas, so those become underscores.
     pub(crate) fn unique(&mut self, wanted: &str) -> String {

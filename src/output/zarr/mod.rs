@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::format::{FORMAT_ATTRIBUTE, check_format};
 use super::record::RECORD;
-use super::{Compression, ResultLayout, result_path};
+use super::{Compression, ResultLayout, Total, result_path};
 use crate::error::{Error, Result};
 
 /// The file that describes an array or a group.
@@ -42,16 +42,19 @@ pub(super) fn check(layout: &ResultLayout, compression: Compression) -> Result<(
     if compression == Compression::Lzf {
         return Err(Error::usage("Zarr has no lzf; choose zstd, bitshuffle or gzip"));
     }
-    for array in layout.arrays().chain(layout.ragged.iter().map(|it| it.array_of(0))) {
-        let (name, dtype) = (array.path.trim_start_matches(&result_path("")), array.dtype);
-        if dtype != dtype.in_numpy() {
-            return Err(Error::usage(format!(
-                "the result '{name}' is of {dtype}, which Zarr does not have; write to HDF5"
-            )));
-        }
-        if name == DOCUMENT {
-            return Err(Error::usage(format!("in Zarr, a result cannot be named '{name}'")));
-        }
+    let ragged = layout.ragged.iter().map(|it| it.array_of(0));
+    layout.arrays().chain(ragged).try_for_each(|array| check_fits_zarr(&array))
+}
+
+pub(crate) fn check_fits_zarr(array: &Total) -> Result<()> {
+    let (name, dtype) = (array.path.trim_start_matches(&result_path("")), array.dtype);
+    if dtype != dtype.in_numpy() {
+        return Err(Error::usage(format!(
+            "the result '{name}' is of {dtype}, which Zarr does not have; write to HDF5"
+        )));
+    }
+    if name == DOCUMENT {
+        return Err(Error::usage(format!("in Zarr, a result cannot be named '{name}'")));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ mod kernel;
 
 use self::feeds::feeds_of;
 use self::kernel::{Fused, Member};
-use super::declaration::{OutputSpec, RaggedSpec, RowSource, SummarySpec};
+use super::declaration::{OutputSpec, RaggedSpec, RowSource, StepResults, SummarySpec};
 use super::{Declaration, Kernel, OutputForm};
 use crate::error::{Context, Result};
 use crate::reduce::ReductionSpec;
@@ -41,13 +41,16 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
     let summing = summing.min_by_key(|step| step.is_prefixed).map(|step| step.declared.clone());
     for (number, step) in steps.into_iter().enumerate() {
         let takes_like_input = step.takes.is_none_or(|step| is_like_input[step]);
-        let prefix = prefix_for(&step, &all, &plain);
+        let mut results = named_results(&step, &all, &plain);
         let feeds = feeds_of(&step, first_values, &mut all).context(step.name)?;
         let kept_back = step.declared.first_output().filter(|_| taken.contains(&number));
+        let taken_name = kept_back.map(|it| &step.declared.outputs[it].name);
+        results.names.retain(|it| Some(it) != taken_name && !step.declared.hidden.contains(it));
         let first = step.declared.first_output().map(|it| &step.declared.outputs[it].form);
         is_like_input.push(takes_like_input && matches!(first, Some(OutputForm::LikeInput)));
         let mut member = Member::new(step, feeds, kept_back, &all);
-        add_results(&mut all, &mut member, takes_like_input, &prefix);
+        add_results(&mut all, &mut member, takes_like_input, &results.prefix);
+        all.steps.push(results);
         add_needs(&mut all, &member);
         members.push(member);
     }
@@ -63,15 +66,19 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
     Ok((all, kernel))
 }
 
-/// A process that comes again gets a number, as in `masks2_intensity`.
-fn prefix_for(step: &SetUpStep<'_>, all: &Declaration, plain: &[String]) -> String {
-    let is_free = |prefix: &String| {
-        let mut names = step.declared.result_names().map(|name| format!("{prefix}{name}"));
-        !names.any(|name| all.result_names().chain(plain).any(|taken| *taken == name))
+/// Names all of a step's results, also those that will not be in the output.
+fn named_results(step: &SetUpStep<'_>, all: &Declaration, plain: &[String]) -> StepResults {
+    let mut results = StepResults {
+        process: step.name.to_owned(),
+        names: step.declared.result_names().cloned().collect(),
+        prefix: String::new(),
+        is_plain: !step.is_prefixed,
     };
-    let numbered = (2..).map(|count| format!("{}{count}_", step.name));
-    let mut prefixes = std::iter::once(format!("{}_", step.name)).chain(numbered);
-    prefixes.find(is_free).filter(|_| step.is_prefixed).unwrap_or_default().replace('/', "_")
+    if step.is_prefixed {
+        let is_taken = |name: &str| all.result_names().chain(plain).any(|taken| taken == name);
+        results.prefix = results.free_prefix(is_taken);
+    }
+    results
 }
 
 fn add_results(

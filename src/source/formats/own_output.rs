@@ -97,6 +97,8 @@ struct Field {
     /// The path and the axes of each, and whether it is of positions.
     #[serde(default)]
     masks: Vec<(String, Vec<usize>, bool)>,
+    /// The path of its counts, if it is a ragged result of an earlier stage.
+    counts: Option<String>,
 }
 
 /// Adds to what the attributes of the result at `path` declare. `locate` names the output's arrays.
@@ -129,6 +131,8 @@ fn try_to_declare(
     }
     let fields = metadata.map(|metadata| metadata.fields);
     let field = fields.iter().flatten().find(|field| field.path == path);
+    declared.is_ragged |= field.is_some_and(|field| field.counts.is_some());
+    declared.counts_rows |= fields.iter().flatten().any(|it| it.counts.as_deref() == Some(path));
     for (mask, axes, is_of_positions) in field.iter().flat_map(|field| &field.masks) {
         if viewed.is_some_and(|it| it.axes.len() > 2) && axes.iter().any(|&axis| axis > 0) {
             let problem = format!("its mask lies along axes that it has made one; name /{path}");

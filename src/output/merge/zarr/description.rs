@@ -49,7 +49,7 @@ impl<'a> Description<'a> {
         let layout = &self.survey.manifest.layout;
         let metadata = &self.record.metadata.clone().unwrap_or_else(|| Metadata::plain(layout));
         let names_of = |field: &Field| metadata.names_of(&field.dimensions);
-        let arrays = layout.arrays().chain(metadata.ragged.iter().map(|rows| rows.array.clone()));
+        let arrays = layout.arrays().chain(metadata.further.iter().map(|rows| rows.array.clone()));
         for (index, (field, array)) in metadata.fields.iter().zip(arrays).enumerate() {
             let attributes = attributes_of(field, array.dtype, metadata);
             let stored = match columns.get(index) {

@@ -1,0 +1,100 @@
+//! What a stage of a chain knows of the failures in the stages before it.
+//!
+//! Failed positions are missing values to the next stage. A retry that mends some changes what that
+//! stage reads, so its manifest says which values it was computed from.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, Manifest, MergedFile, OutputPaths, Record, Status, StoredJob, Survey};
+use crate::array::bytes_of;
+use crate::error::Result;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EarlierStage {
+    /// The number of failed positions.
+    pub failed: usize,
+    pub failures: Vec<Failure>,
+    /// Stands for its results, if it has failures. Without any, they cannot change.
+    values: Option<String>,
+}
+
+impl EarlierStage {
+    /// For the finished stage of this number, from 1.
+    pub(super) fn of(number: usize, paths: &OutputPaths, manifest: &Manifest) -> Result<Self> {
+        if Record::read(&paths.virtual_file())?.counts.failed == 0 {
+            return Ok(Self::default());
+        }
+        let survey = Survey::take(paths, manifest, false)?;
+        let Status { failed, mut failures, .. } = Status::of_survey(&survey).of_stage(number);
+        failures.retain(|failure| failure.stage == Some(number));
+        Ok(Self { failed, failures, values: Some(values_digest(&survey)) })
+    }
+
+    /// Whether a retry has begun in it since this was noted.
+    fn is_being_retried(&self, paths: &OutputPaths) -> bool {
+        let Some(values) = &self.values else { return false };
+        let Ok(Some(manifest)) = Manifest::load(paths) else { return false };
+        Survey::take(paths, &manifest, false).is_ok_and(|survey| {
+            values_digest(&survey) != *values
+                || Record::if_current(&survey, MergedFile::Reduced).is_none()
+                || !survey.suspects(std::time::Duration::ZERO).is_empty()
+        })
+    }
+}
+
+/// It stays the same through a retry that mends nothing, so that the later stages keep their work.
+fn values_digest(survey: &Survey<'_>) -> String {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    for stored in survey.results.iter() {
+        hasher.update(bytes_of(stored.entry.checksums));
+        hasher.update(&stored.entry.ragged_checksum.to_le_bytes());
+    }
+    let last_retry = survey.manifest.retries.last().map(|retry| &retry.id);
+    super::digest_of(&(hasher.digest128(), last_retry))
+}
+
+impl Manifest {
+    pub(super) fn failed_earlier(&self) -> usize {
+        self.earlier_stages.iter().map(|stage| stage.failed).sum()
+    }
+
+    /// Stands for what it reads of the first `count` stages.
+    fn values_read(&self, count: usize) -> Vec<&str> {
+        self.earlier_stages.iter().take(count).filter_map(|it| it.values.as_deref()).collect()
+    }
+
+    /// Whether the job at `paths` was computed from results that a retry has changed since.
+    pub(crate) fn outdates(&self, paths: &OutputPaths) -> bool {
+        let own = self.values_read(usize::MAX);
+        StoredJob::open(paths).is_ok_and(|stored| stored.manifest().values_read(usize::MAX) != own)
+    }
+}
+
+impl OutputPaths {
+    /// The stage that a chain has got to, or gone back to for a retry, unless that is its last.
+    pub(crate) fn stage_at_work(&self) -> Option<(usize, Self)> {
+        let mut stages = Vec::from_iter(self.begun_stages());
+        if stages.is_empty() {
+            return None;
+        }
+        if self.manifest().exists() || self.monolithic.exists() {
+            let last = StoredJob::open(self).ok()?;
+            let mut noted = last.manifest().earlier_stages.iter().zip(&stages);
+            if !noted.any(|(noted, (_, paths))| noted.is_being_retried(paths)) {
+                return None;
+            }
+        }
+        let mut pairs = stages.windows(2);
+        let at = pairs.position(|pair| pair[0].1.is_ahead_of(pair[0].0, &pair[1].1));
+        Some(stages.swap_remove(at.unwrap_or(stages.len() - 1)))
+    }
+
+    /// Whether a retry has got to this stage, which has this number, and not yet to the next.
+    fn is_ahead_of(&self, number: usize, next: &Self) -> bool {
+        let (Ok(Some(own)), Ok(Some(next))) = (Manifest::load(self), Manifest::load(next)) else {
+            return false;
+        };
+        own.values_read(number - 1) != next.values_read(number - 1)
+            || next.earlier_stages.get(number - 1).is_some_and(|it| it.is_being_retried(self))
+    }
+}
