@@ -16,6 +16,8 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
+from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -99,12 +101,18 @@ class Guard:
 
 
 def _of_each(output: str, pattern: Any) -> list[str]:
-    """The outputs that are there, and are named after a part of one of the pattern's matches."""
-    inputs = "\0".join(glob.glob(os.fsdecode(pattern).partition("::")[0], recursive=True))
+    """The outputs that are there, and are named after one of the pattern's matches."""
+    files = glob.glob(os.fsdecode(pattern).partition("::")[0], recursive=True)
+    stems = {PurePath(file).stem for file in files}
+
+    def is_of_an_input(stem: str) -> bool:
+        # The names that a dataset's wildcards have matched follow the file's stem.
+        return not stems.isdisjoint(accumulate(stem.split("_"), "{}_{}".format))
+
     parts = re.split(r"\{[^}]*\}", output.rstrip("/"))
     form = re.compile("(.*)".join(map(re.escape, parts)))
     matches = map(form.fullmatch, glob.glob("*".join(map(glob.escape, parts))))
-    return [it[0] for it in matches if it and all(stem in inputs for stem in it.groups())]
+    return [it[0] for it in matches if it and all(map(is_of_an_input, it.groups()))]
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -9,6 +9,7 @@ mod compression;
 mod damage;
 pub(crate) mod delete;
 mod differences;
+pub(crate) mod draft_names;
 mod failed_positions;
 mod failures;
 mod file_systems;

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use tempfile::TempPath;
 
+use super::draft_names::{drafts_of, note_draft};
 use crate::error::{Context, Result};
 use crate::h5::NewFile;
 
-const DRAFT_PREFIX: &str = ".shardwise-";
+pub(super) const DRAFT_PREFIX: &str = ".shardwise-";
 const DRAFT_SUFFIX: &str = ".tmp";
 /// A draft that nothing has written to for this long is taken to be a dead run's.
 const IDLE_DRAFT_AGE: Duration = Duration::from_secs(10 * 60);
@@ -57,12 +58,14 @@ impl Draft {
         let path = self.path().with_file_name(name);
         let renamed = fs::rename(self.path(), &path).and_then(|()| TempPath::try_from_path(path));
         let renamed = renamed.with_context(|| cannot_write(&self.target))?;
+        note_draft(&renamed);
         std::mem::replace(&mut self.temporary, renamed).disable_cleanup(true);
         Ok(())
     }
 
     /// Leaves the file where it is.
     pub(crate) fn keep(mut self) {
+        note_draft(self.path());
         self.temporary.disable_cleanup(true);
     }
 
@@ -190,12 +193,12 @@ pub(crate) fn draft_prefix(target: &Path) -> String {
 /// Removes the drafts of `target` that killed writers left behind.
 pub(crate) fn remove_drafts_of(target: &Path) -> Result<()> {
     let target = behind_links(target);
-    remove_drafts(folder_of(&target), &draft_prefix(&target), |_| true)
+    remove_drafts(folder_of(&target), drafts_of(&target, DRAFT_SUFFIX)?, |_| true)
 }
 
 /// Removes the drafts of every file in `folder`.
 pub(crate) fn remove_drafts_in(folder: &Path) -> Result<()> {
-    remove_drafts(folder, DRAFT_PREFIX, |_| true)
+    remove_drafts(folder, file_names(folder)?, |_| true)
 }
 
 /// Removes the drafts in `folder`, and those of `target`, that no live run can be writing.
@@ -204,14 +207,14 @@ pub(crate) fn remove_idle_drafts(folder: &Path, target: &Path) -> Result<()> {
         let modified = path.metadata().and_then(|found| found.modified());
         modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > IDLE_DRAFT_AGE))
     };
-    remove_drafts(folder, DRAFT_PREFIX, is_idle)?;
-    remove_drafts(folder_of(target), &draft_prefix(target), is_idle)
+    remove_drafts(folder, file_names(folder)?, is_idle)?;
+    remove_drafts(folder_of(target), drafts_of(target, DRAFT_SUFFIX)?, is_idle)
 }
 
-fn remove_drafts(folder: &Path, prefix: &str, may_go: impl Fn(&Path) -> bool) -> Result<()> {
-    for name in file_names(folder)? {
+fn remove_drafts(folder: &Path, names: Vec<String>, may_go: impl Fn(&Path) -> bool) -> Result<()> {
+    for name in names {
         let path = folder.join(&name);
-        if name.starts_with(prefix) && name.ends_with(DRAFT_SUFFIX) && may_go(&path) {
+        if name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX) && may_go(&path) {
             remove_if_present(&path)?;
         }
     }

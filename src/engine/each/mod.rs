@@ -27,6 +27,7 @@ use super::{Report, RunPlan, Stragglers};
 use crate::cluster::{Probe, World};
 use crate::error::Result;
 use crate::output::digest_of;
+use crate::output::draft_names::DraftListings;
 pub(crate) use notes::{current_input, text_of_note};
 pub use outcome::{Each, EachJob};
 pub(crate) use overwriting::stamp;
@@ -41,6 +42,7 @@ pub(super) fn run<T>(
 ) -> T {
     let (started, stop) = (Instant::now(), &job.options.new_stop(true));
     let _turn = take_turn(job.world);
+    let _listings = DraftListings::start();
     let starting = stop.impatient();
     let launched = match job.world.is_none().then(World::from_launcher).transpose() {
         Ok(launched) => launched,
@@ -66,6 +68,7 @@ pub(super) fn run<T>(
 
 pub(super) fn plan(job: &Launch<'_, '_>, planning: Planning) -> Result<Each<RunPlan>> {
     let stop = &job.options.new_stop(false);
+    let _listings = DraftListings::start();
     on_first_rank(job, job.world, stop, "plan", |probes| {
         planning::plan(job, planning, probes, stop)
     })

@@ -8,9 +8,9 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
+use crate::output::draft_names::{drafts_of, note_draft};
 use crate::output::publish::{
-    Draft, cannot_write, draft_prefix, file_names, files_below, folder_of, remove_drafts_in,
-    sync_folder,
+    Draft, cannot_write, draft_prefix, files_below, folder_of, remove_drafts_in, sync_folder,
 };
 use crate::output::{OutputPaths, random_id};
 
@@ -44,6 +44,7 @@ impl ZarrDraft {
     }
 
     pub(crate) fn create_node(&self, path: &str) -> Result<()> {
+        note_draft(&self.folder);
         fs::create_dir_all(self.node(path)).with_context(|| self.cannot_write())
     }
 
@@ -73,10 +74,7 @@ impl ZarrDraft {
 }
 
 fn drafts(paths: &OutputPaths) -> Result<Vec<String>> {
-    let prefix = draft_prefix(&paths.monolithic);
-    let mut names = file_names(folder_of(&paths.monolithic))?;
-    names.retain(|name| name.starts_with(&prefix) && name.ends_with(SUFFIX));
-    Ok(names)
+    drafts_of(&paths.monolithic, SUFFIX)
 }
 
 /// The bytes that are durable in drafts, or only in those of the results that `content` stands for.
@@ -98,7 +96,9 @@ pub(crate) fn discard_drafts(paths: &OutputPaths, kept: Option<&str>) -> Result<
 
 /// A name that no run goes on with, and that the next one removes.
 fn aside(target: &Path) -> PathBuf {
-    folder_of(target).join(format!("{}{}{SUFFIX}", draft_prefix(target), random_id()))
+    let path = folder_of(target).join(format!("{}{}{SUFFIX}", draft_prefix(target), random_id()));
+    note_draft(&path);
+    path
 }
 
 /// Removes a draft or a job's output, which is never seen half gone.

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::target::Target;
 use crate::error::{Context, Result};
 use crate::h5::PlacedChunk;
+use crate::output::draft_names::drafts_of;
 use crate::output::publish::{
-    Draft, cannot_write, draft_prefix, file_names, folder_of, remove_if_present, sync_folder,
+    Draft, cannot_write, draft_prefix, folder_of, remove_if_present, sync_folder,
 };
 use crate::output::{OutputPaths, random_id};
 
@@ -161,10 +162,7 @@ impl DraftName {
 }
 
 fn draft_names(paths: &OutputPaths) -> Result<Vec<String>> {
-    let (mut names, prefix) =
-        (file_names(folder_of(&paths.monolithic))?, draft_prefix(&paths.monolithic));
-    names.retain(|name| name.starts_with(&prefix) && name.ends_with(SUFFIX));
-    Ok(names)
+    drafts_of(&paths.monolithic, SUFFIX)
 }
 
 /// A record is its length and its CRC-32, as little-endian `u64`, and then CBOR.
