@@ -36,6 +36,15 @@ pub enum ErrorKind {
     Cluster,
 }
 
+/// What helps where the system could not read a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    CloseFiles,
+    GetPermission,
+    Retry,
+    RetryOrReplace,
+}
+
 impl Error {
     /// An error raised by a process.
     pub fn new(message: impl Display) -> Self {
@@ -72,15 +81,35 @@ impl Error {
     /// Whether the system could not do a call, which says nothing of the data in the file. The
     /// system's words are all that libhdf5 keeps of such an error.
     pub(crate) fn is_of_the_system(&self) -> bool {
-        use libc::{EACCES, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESHUTDOWN, ESTALE, ETIMEDOUT};
-        let is_the_cause = |code| {
+        self.remedy().is_some()
+    }
+
+    /// What to do about such an error. Only a failing disk can be a reason to give a file up.
+    pub(crate) fn remedy(&self) -> Option<Remedy> {
+        use libc::{
+            EACCES, EAGAIN, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR,
+            EIO, EMFILE, ENETDOWN, ENETUNREACH, ENFILE, ENOBUFS, ENOLCK, ENOMEM, ENOTCONN, EPERM,
+            ESHUTDOWN, ESTALE, ETIMEDOUT,
+        };
+        let causes: [(&[i32], _); 6] = [
+            (&[EMFILE, ENFILE], Remedy::CloseFiles),
+            (&[EACCES, EPERM], Remedy::GetPermission),
+            (
+                &[EAGAIN, EINTR, ENOBUFS, ENOLCK, ENOMEM, ESHUTDOWN, ESTALE, ETIMEDOUT],
+                Remedy::Retry,
+            ),
+            (&[ECONNABORTED, ECONNREFUSED, ECONNRESET, ENOTCONN], Remedy::Retry),
+            (&[EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH], Remedy::Retry),
+            (&[EIO], Remedy::RetryOrReplace),
+        ];
+        let is_the_cause = |&code: &i32| {
             let words = std::io::Error::from_raw_os_error(code).to_string();
             self.message.contains(words.split(" (os error").next().unwrap_or(&words))
         };
-        self.kind == ErrorKind::Io
-            && [EACCES, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESHUTDOWN, ESTALE, ETIMEDOUT]
-                .into_iter()
-                .any(is_the_cause)
+        if self.kind != ErrorKind::Io {
+            return None;
+        }
+        causes.into_iter().find(|(codes, _)| codes.iter().any(is_the_cause)).map(|it| it.1)
     }
 
     /// Says where the error happened, keeping its kind.

@@ -1,10 +1,11 @@
 //! A job's results, for a program that keeps them open and reads slices.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
 use super::ragged::{MergedRows, rows_in_shards};
@@ -16,7 +17,8 @@ use crate::output::{MergedArray, ResultArray, ResultFiles};
 use crate::preview::{self, Choice, Request};
 use crate::source::{Decoder, Span};
 
-/// Tells one Zarr group from the next of its name. An HDF5 file needs none, since it stays open.
+/// Tells one Zarr group from the next of its name. An HDF5 file needs none: while it is open it is
+/// the same, and opening it again checks the generation.
 type Stamp = Option<(u64, i64, i64)>;
 
 /// The results of one job. It opens its files only once they are read.
@@ -24,7 +26,7 @@ pub struct Results {
     output: PathBuf,
     generation: String,
     description: Value,
-    opened: Mutex<Opened>,
+    opened: Arc<Mutex<Opened>>,
 }
 
 /// The arrays of merged files that have been read.
@@ -33,6 +35,15 @@ struct Opened {
     stamp: Stamp,
     arrays: HashMap<String, (MergedArray, Arc<Decoder>)>,
     ragged: HashMap<usize, Arc<MergedRows>>,
+}
+
+/// The owner of each array that is kept open, the oldest first. A program may hold the results of
+/// more jobs than it can have open files.
+static OWNERS: Mutex<VecDeque<Weak<Mutex<Opened>>>> = Mutex::new(VecDeque::new());
+
+/// An array may hold a few files, and most of the limit is the program's own.
+fn most_open_arrays() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 16).clamp(4, 256) as usize
 }
 
 impl Results {
@@ -45,7 +56,7 @@ impl Results {
             output: std::path::absolute(output)?,
             generation,
             description,
-            opened: Mutex::default(),
+            opened: Arc::default(),
         })
     }
 
@@ -116,7 +127,7 @@ impl Results {
             read(&array, &decoder)?;
             if let ResultArray::Merged(array) = array {
                 let opened = (array, Arc::new(decoder));
-                self.opened.lock().expect("never poisoned").arrays.insert(path.to_owned(), opened);
+                self.keep_open(|own| _ = own.arrays.insert(path.to_owned(), opened));
             }
             Ok(())
         })
@@ -136,9 +147,27 @@ impl Results {
             }
             let (file, _) = merged.expect("a job without shards has a monolithic file");
             let rows = Arc::new(MergedRows::open(&file, &manifest.layout, index)?);
-            self.opened.lock().expect("never poisoned").ragged.insert(index, rows.clone());
+            self.keep_open(|own| _ = own.ragged.insert(index, rows.clone()));
             rows.at(position)
         })
+    }
+
+    /// Makes room for one more array, by closing those of the jobs that were opened longest ago.
+    fn keep_open(&self, insert: impl FnOnce(&mut Opened)) {
+        let (mut owners, own) =
+            (OWNERS.lock().expect("never poisoned"), Arc::downgrade(&self.opened));
+        owners.retain(|owner| owner.strong_count() > 0);
+        while owners.len() >= most_open_arrays()
+            && let Some(oldest) = owners.iter().find(|owner| !owner.ptr_eq(&own)).cloned()
+        {
+            owners.retain(|owner| !owner.ptr_eq(&oldest));
+            if let Some(opened) = oldest.upgrade() {
+                let mut opened = opened.lock().expect("never poisoned");
+                *opened = Opened { stamp: opened.stamp, ..Opened::default() };
+            }
+        }
+        owners.push_back(own);
+        insert(&mut self.opened.lock().expect("never poisoned"));
     }
 
     /// It forgets the arrays of a Zarr group that has been replaced, whose chunks are now others'.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::foreign_names::check_name_of_output;
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
 use super::{Manifest, Record, zarr};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Remedy, Result};
 
 pub(crate) const REDUCED: &str = "reduced.h5";
 const FOLDER_SUFFIX: &str = ".shards";
@@ -112,10 +112,15 @@ impl OutputPaths {
     }
 
     pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
-        Error::io(format!(
-            "cannot read {}: {cause}. If that lasts, delete the shard, and its units are computed again",
-            self.folder.join(shard).display()
-        ))
+        let advice = match cause.remedy() {
+            Some(Remedy::CloseFiles) => "Close some files, or raise the limit with `ulimit -n`",
+            Some(Remedy::GetPermission) => "Ask its owner for permission to read it",
+            Some(Remedy::RetryOrReplace) => {
+                "If that lasts, delete the shard, and its units are computed again"
+            }
+            Some(Remedy::Retry) | None => "That is no sign of damage, so try again later",
+        };
+        Error::io(format!("cannot read {}: {cause}. {advice}", self.folder.join(shard).display()))
     }
 
     pub(crate) fn lock(&self) -> PathBuf {
