@@ -14,6 +14,13 @@ use crate::reduce::Accumulator;
 use crate::schedule::result_layout;
 use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, OpenOptions, Opener, Source};
 
+const INPUT: &str = "<input>";
+
+/// The name that the engine asks for, which for `::/path` has the input's file.
+fn in_full(path: ArrayPath) -> ArrayPath {
+    if path.is_in_own_file() { ArrayPath::of_parts(INPUT, path.dataset()) } else { path }
+}
+
 /// Runs a process on the calling thread, through the same units and conversions as a real job.
 /// The options are those of [`Job`](crate::Job); see [`Process`] for an example.
 #[must_use]
@@ -54,7 +61,7 @@ impl<P: Process> Harness<P> {
         mut self,
         values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
     ) -> Self {
-        self.options.input = self.insert("<input>".into(), values.into_owned().into_dyn(), None);
+        self.options.input = self.insert(INPUT.into(), values.into_owned().into_dyn(), None);
         self
     }
 
@@ -72,8 +79,7 @@ impl<P: Process> Harness<P> {
             chunk.len() == values.ndim() && !chunk.contains(&0),
             "the chunk shape does not fit the input"
         );
-        self.options.input =
-            self.insert("<input>".into(), values.into_owned().into_dyn(), Some(chunk));
+        self.options.input = self.insert(INPUT.into(), values.into_owned().into_dyn(), Some(chunk));
         self
     }
 
@@ -98,7 +104,7 @@ impl<P: Process> Harness<P> {
         path: impl Into<ArrayPath>,
         values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
     ) -> Self {
-        self.insert(path.into(), values.into_owned().into_dyn(), None);
+        self.insert(in_full(path.into()), values.into_owned().into_dyn(), None);
         self
     }
 
@@ -108,7 +114,7 @@ impl<P: Process> Harness<P> {
         path: impl Into<ArrayPath>,
         list: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.strings.insert(path.into(), list.into_iter().map(Into::into).collect());
+        self.strings.insert(in_full(path.into()), list.into_iter().map(Into::into).collect());
         self
     }
 

@@ -24,6 +24,7 @@ pub struct FlatField {
     pub flats: Option<ArrayPath>,
 
     /// For each of the input's own frames: 0 for a projection, 1 for a flat and 2 for a dark.
+    /// That of an NXtomo file is found without this.
     #[arg(long, value_name = "PATH")]
     pub image_key: Option<ArrayPath>,
 
@@ -44,12 +45,29 @@ struct Corrector<F> {
 }
 
 impl FlatField {
+    /// The key in the input's own file. Beside `--flats`, it counts only if it makes a difference.
+    fn own_key(&self, plan: &Plan<'_>) -> Result<Option<ArrayPath>> {
+        let Some(path) = plan.own_image_key() else { return Ok(None) };
+        if self.flats.is_none() {
+            return Ok(Some(path));
+        }
+        let Some([key, selected]) = plan.peek_at_key(&path)? else { return Ok(None) };
+        let has_darks = self.darks.is_none() && key.contains(&DARK);
+        let has_others = selected.iter().any(|&kind| kind != PROJECTION);
+        // Without any projection, the user means to correct the flats or the darks themselves.
+        Ok((selected.contains(&PROJECTION) && (has_darks || has_others)).then_some(path))
+    }
+
     /// Reads the key, and leaves out the frames before the first projection and after the last.
     fn read_key(&self, plan: &mut Plan<'_>) -> Result<Option<Vec<i64>>> {
-        let Some(path) = &self.image_key else { return Ok(None) };
+        let path = match &self.image_key {
+            Some(path) => Some(path.clone()),
+            None => self.own_key(plan)?,
+        };
+        let Some(path) = &path else { return Ok(None) };
         let key = plan.side::<i64, Ix1>(path)?.to_vec();
         plan.keep_frames_around(key.len(), |frame| key[frame] == PROJECTION)
-            .with_context(|| format!("--image-key {path}"))?;
+            .with_context(|| format!("the image key {path}"))?;
         Ok(Some(key))
     }
 

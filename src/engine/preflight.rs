@@ -22,7 +22,7 @@ use crate::output::{
     ResultLayout, Total, random_id,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
-use crate::source::{self, Holes, InputOptions};
+use crate::source::{self, Holes};
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
@@ -96,9 +96,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             ));
         }
         let input = job.declared.main().map(|main| &main.source.info().path);
-        let InputOptions { signal_mask, flags, .. } = &options.input;
-        let masks = signal_mask.iter().chain(flags).filter_map(|path| source::open(path).ok());
-        let masks = Vec::from_iter(masks);
+        let masks = job.inputs.signal_mask_and_flags()?;
+        let masks = Vec::from_iter(masks.iter().filter_map(|path| source::open(path).ok()));
         let others = notes.sides.iter().map(|side| &side.source).chain(&masks);
         let others = job.sources().skip(1).chain(others.map(|source| &**source));
         let provenance = Provenance {
@@ -285,8 +284,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
         };
         let notes = &self.job.declared.reads.notes;
         notes.string_lists.iter().try_for_each(|(path, _)| check("", path.file()))?;
-        let InputOptions { signal_mask, flags, .. } = &self.options.input;
-        signal_mask.iter().chain(flags).try_for_each(|path| check("", path.file()))?;
+        self.job
+            .inputs
+            .signal_mask_and_flags()?
+            .iter()
+            .try_for_each(|path| check("", path.file()))?;
         let mut sources = self.job.sources().chain(notes.sides.iter().map(|side| &*side.source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
     }

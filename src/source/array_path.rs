@@ -12,6 +12,9 @@ use std::str::FromStr;
 ///
 /// With `*` or `?` it names all its matches, joined, and a slice such as `[0:100]` may follow.
 ///
+/// For anything that a job reads beside its input, `::/path` is in the input's own file, and with
+/// [`Job::run_each`](crate::Job::run_each), `{}` stands for the stem of each match.
+///
 /// As a process's parameter it serialises without its folder, so a job can be moved and resumed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayPath {
@@ -33,6 +36,18 @@ impl ArrayPath {
     /// The path inside it, with a leading slash, if one was given.
     pub fn dataset(&self) -> Option<&str> {
         self.dataset.as_deref()
+    }
+
+    pub(crate) fn of_parts(file: impl Into<PathBuf>, dataset: Option<&str>) -> Self {
+        match dataset {
+            Some(dataset) => Self::new(file, dataset),
+            None => file.into().into(),
+        }
+    }
+
+    /// Whether it is `::/path`.
+    pub(crate) fn is_in_own_file(&self) -> bool {
+        self.file.as_os_str().is_empty() && self.dataset.is_some()
     }
 
     pub(crate) fn absolute(&self) -> Self {

@@ -181,7 +181,7 @@ pub(super) fn has_name(file: &Path, name: &str) -> bool {
     if file.is_dir() { zarr::folder_of(file, name).is_dir() } else { hdf5::has_name(file, name) }
 }
 
-fn is_pattern(path: &ArrayPath) -> bool {
+pub(super) fn is_pattern(path: &ArrayPath) -> bool {
     has_wildcards(path.file()) && !path.file().exists()
         || path.dataset().is_some_and(|name| has_wildcards(name) && !has_name(path.file(), name))
 }

@@ -35,6 +35,7 @@ pub(super) struct Crew<'a, 'p> {
 pub(super) fn options_for(task: &Task, of_launch: &Options, stop: &Arc<Stop>) -> Options {
     let mut options = of_launch.clone();
     (options.input.input, options.output) = (Some(task.input()), task.output.clone());
+    options.input.stem = Some(task.stem.clone());
     (options.overwrite, options.outer_stop) = (task.overwrite, Some(stop.clone()));
     options
 }

@@ -41,6 +41,9 @@ pub struct EachJob<T> {
     /// The match.
     #[serde(serialize_with = "with_folder")]
     pub input: ArrayPath,
+    /// What `{}` stands for.
+    #[serde(skip)]
+    pub(super) stem: String,
     /// Its output. Only a plan can do without.
     pub output: Option<PathBuf>,
     /// Its report, which lists no shards, or its plan.

@@ -3,7 +3,7 @@
 //! A rank speaks only when asked, so these messages never meet those of a job on all ranks.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,7 @@ pub(super) struct Reply {
 pub(super) struct Task {
     file: OsString,
     dataset: Option<String>,
+    pub stem: String,
     pub output: Option<PathBuf>,
     pub overwrite: bool,
 }
@@ -47,11 +48,11 @@ impl Task {
     pub(super) fn new<T>(job: &EachJob<T>, overwrite: bool) -> Self {
         let (file, dataset) = (job.input.file().into(), job.input.dataset().map(str::to_owned));
         let is_due = || job.output.as_deref().is_some_and(super::overwriting::is_due);
-        Self { file, dataset, output: job.output.clone(), overwrite: overwrite || is_due() }
+        let (stem, output) = (job.stem.clone(), job.output.clone());
+        Self { file, dataset, stem, output, overwrite: overwrite || is_due() }
     }
 
     pub(super) fn input(&self) -> ArrayPath {
-        let bare = || Path::new(&self.file).into();
-        self.dataset.as_ref().map_or_else(bare, |name| ArrayPath::new(&self.file, name))
+        ArrayPath::of_parts(&self.file, self.dataset.as_deref())
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn list<T>(options: &Options) -> Result<Vec<EachJob<T>>> {
     let template = options.output.as_deref().map(Template::new).transpose()?;
     let job = |Match { path, stem, error }| {
         let output = template.as_ref().map(|template| template.output(&stem));
-        EachJob { input: path, output, result: None, error }
+        EachJob { input: path, stem, output, result: None, error }
     };
     let jobs: Vec<_> = separate_matches(pattern)?.into_iter().map(job).collect();
     if let Some(template) = &template {

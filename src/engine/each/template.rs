@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::output::OutputPaths;
-use crate::source::matching_files;
-
-const STEM: &str = "{}";
+use crate::source::{STEM, matching_files};
 
 pub(crate) struct Template(String);
 

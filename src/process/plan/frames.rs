@@ -5,7 +5,7 @@ use ndarray::ArrayD;
 use super::Plan;
 use crate::array::shape_text;
 use crate::error::{Error, Result};
-use crate::source::{ArrayPath, AxisSlice, AxisVariable};
+use crate::source::{ArrayPath, AxisSlice, AxisVariable, Preference, Reading, Selection};
 
 impl Plan<'_> {
     /// For each signal axis as it is stored, its length and what is selected of it.
@@ -40,6 +40,25 @@ impl Plan<'_> {
         Ok(cut.to_owned())
     }
 
+    /// The NXtomo key that the input's own file has for its frames.
+    pub(crate) fn own_image_key(&self) -> Option<ArrayPath> {
+        self.reading.inputs.image_key()
+    }
+
+    /// The key at `path` and its values at the selected frames, unless it does not fit the input.
+    /// This look is no part of the job's identity.
+    pub(crate) fn peek_at_key(&self, path: &ArrayPath) -> Result<Option<[Vec<i64>; 2]>> {
+        let (reading, stored) = (Reading::new(self.reading.inputs), &self.reading.inputs.stored);
+        reading.prefer(Preference::Physical)?;
+        let key = reading.side::<i64>(path, None)?;
+        let Some(stored) = stored.as_ref().filter(|it| has_frames(it, key.len())) else {
+            return Ok(None);
+        };
+        let (key, slice) = (Vec::from_iter(key.iter().copied()), stored.slices[0]);
+        let selected = (0..slice.len).map(|index| key[slice.stored(index)]).collect();
+        Ok(Some([key, selected]))
+    }
+
     /// Narrows the selection of an input of `count` frames to the least run that has all the wanted
     /// ones, unless a mask speaks of the frames. Call it before anything looks at the input.
     pub(crate) fn keep_frames_around(
@@ -51,10 +70,7 @@ impl Plan<'_> {
             return self.reading.main().map(drop);
         };
         let shape = &stored.source.info().shape;
-        if shape.first() != Some(&count)
-            || stored.is_signal.iter().position(|&is| is) != Some(1)
-            || stored.is_signal[1..].contains(&false)
-        {
+        if !has_frames(stored, count) {
             return Err(Error::input(format!(
                 "it speaks of {count} frames along a first axis, and the input has shape {}; see --signal-axes",
                 shape_text(shape)
@@ -70,4 +86,11 @@ impl Plan<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether it has so many frames along its first axis, and no other position axis.
+fn has_frames(input: &Selection, count: usize) -> bool {
+    input.source.info().shape.first() == Some(&count)
+        && input.is_signal.iter().position(|&is| is) == Some(1)
+        && !input.is_signal[1..].contains(&false)
 }

@@ -1,12 +1,13 @@
 //! Opening an array that goes with the input, so that it fits.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use log::Level;
 
-use super::Inputs;
 use super::alignment::{Layout, fit};
 use super::reads::Notes;
+use super::{Inputs, STEM};
 use crate::error::{Error, Result};
 use crate::source::description::values::Invalid;
 use crate::source::views::Turn;
@@ -15,7 +16,9 @@ use crate::source::{ArrayPath, OpenOptions, Selection, Source};
 /// How such an array is opened.
 pub(super) struct Beside<'a> {
     inputs: &'a Inputs,
-    path: &'a ArrayPath,
+    pub path: ArrayPath,
+    /// The user has named it as `::/path`.
+    is_in_own_file: bool,
     skips_absent: bool,
     scan_shape: Option<Vec<isize>>,
     turn: Option<Turn>,
@@ -23,8 +26,21 @@ pub(super) struct Beside<'a> {
 
 impl<'a> Beside<'a> {
     /// It is opened as it is stored, until it has met the input.
-    pub(super) fn new(inputs: &'a Inputs, path: &'a ArrayPath) -> Self {
-        Self { inputs, path, skips_absent: false, scan_shape: None, turn: None }
+    pub(super) fn new(inputs: &'a Inputs, name: &ArrayPath) -> Result<Self> {
+        let beside = Self::at(inputs, inputs.options.resolve(name)?);
+        Ok(Self { is_in_own_file: name.is_in_own_file(), ..beside })
+    }
+
+    /// For a path in which nothing is to be filled in, such as the input's.
+    pub(super) fn at(inputs: &'a Inputs, path: ArrayPath) -> Self {
+        Self {
+            inputs,
+            path,
+            is_in_own_file: false,
+            skips_absent: false,
+            scan_shape: None,
+            turn: None,
+        }
     }
 
     /// For an array that is read unit by unit, which `--absent skip` can help.
@@ -39,7 +55,12 @@ impl<'a> Beside<'a> {
     ) -> Result<Arc<dyn Source>> {
         let (scan_shape, turn) = (self.scan_shape.as_deref(), self.turn.as_ref());
         let options = OpenOptions { scan_shape, physical, skips_absent: self.skips_absent, turn };
-        self.inputs.open_noting(self.path, options, notes)
+        self.inputs.open_noting(&self.path, options, notes).map_err(|error| {
+            if self.inputs.options.stem.is_some() || !self.path.to_string().contains(STEM) {
+                return error;
+            }
+            Error::of_kind(error.kind(), format!("{error}. {STEM} is filled in only with --each"))
+        })
     }
 
     /// Opens it with its stored values, and settles how it fits `main`.
@@ -54,7 +75,10 @@ impl<'a> Beside<'a> {
         if self.scan_shape.is_some() {
             source = self.open(None, notes)?;
         }
-        let path = self.path;
+        let path = &self.path;
+        if self.is_in_own_file && main.source.about().parts > 0 {
+            check_order_of_files(&*main.source, &*source)?;
+        }
         self.turn = fit(main, &*source, layout).map_err(|error| {
             let advice = "To take it index by index, put [...] after its name";
             Error::of_kind(
@@ -80,4 +104,26 @@ impl<'a> Beside<'a> {
             None => Ok(source),
         }
     }
+}
+
+/// A joined input may be ordered by a coordinate that the other array lacks.
+fn check_order_of_files(input: &dyn Source, other: &dyn Source) -> Result<()> {
+    let mut places = HashMap::new();
+    input.for_each_file(&mut |_, file| {
+        let next = places.len();
+        places.entry(file.to_owned()).or_insert(next);
+        Ok(())
+    })?;
+    let mut last = 0;
+    other.for_each_file(&mut |_, file| match places.remove(file) {
+        Some(place) if place < last => Err(Error::input(format!(
+            "{} is joined in another order than the input, whose coordinate decides there. To order \
+             the input by its files' names too, put [...] after its name",
+            other.info().path
+        ))),
+        place => {
+            last = place.unwrap_or(last);
+            Ok(())
+        }
+    })
 }

@@ -29,7 +29,10 @@ impl Reading<'_> {
         let path = path.or(self.inputs.options.input.as_ref()).expect("the job has an input");
         let frames = wanted.map(|it| xxhash_rust::xxh3::xxh3_128(bytes_of(it)));
         self.once(format!("mean of {frames:?} in {path:?}"), |notes| {
-            let mut beside = Beside::new(self.inputs, path);
+            let mut beside = match is_own {
+                true => Beside::at(self.inputs, path.clone()),
+                false => Beside::new(self.inputs, path)?,
+            };
             let source = match is_own {
                 true => beside.open(None, notes)?,
                 false => beside.meet(self.main()?, Layout::Signal, notes)?,
@@ -38,7 +41,7 @@ impl Reading<'_> {
             let stack = self.with_values(Selection::whole(source), Role::Frames, open, notes)?;
             let values = self
                 .average(&stack, frame_shape, wanted, notes)
-                .with_context(|| path.to_string())?;
+                .with_context(|| beside.path.to_string())?;
             drop(stack);
             let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(&values));
             let source = open(None, notes)?;

@@ -12,6 +12,7 @@ mod converting;
 mod mask;
 mod mask_scan;
 mod mean;
+mod names;
 mod reading;
 mod reads;
 mod reference;
@@ -29,13 +30,15 @@ use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
 pub(crate) use self::mask::MaskParts;
+pub(crate) use self::names::STEM;
 pub(crate) use self::reading::{Preference, Reading};
 use self::reads::Notes;
 pub(crate) use self::reads::Reads;
 pub(super) use self::side::check_whole_size;
 pub(super) use self::tail::Tail;
 use super::description::values::Invalid;
-use super::formats::texts;
+use super::formats::{hdf5, texts};
+use super::opening::without_slice;
 use super::views::slicing;
 use super::{
     Absent, ArrayPath, IntermediateResult, Join, OpenOptions, Opening, Selection, Source, ValueKind,
@@ -75,6 +78,10 @@ pub(crate) struct InputOptions {
     pub signal_mask: Option<ArrayPath>,
     pub invalid: Vec<String>,
     pub flags: Option<ArrayPath>,
+    /// What the user has named as the input, if `input` is the result of an earlier step.
+    pub first_input: Option<ArrayPath>,
+    /// That of the match of `--each` whose job this is.
+    pub stem: Option<String>,
 }
 
 impl InputOptions {
@@ -86,6 +93,8 @@ impl InputOptions {
             absent: self.absent.filter(|&absent| absent != Absent::Skip),
             join: self.join,
             values: self.values,
+            first_input: self.first_input.clone().or_else(|| self.input.clone()),
+            stem: self.stem.clone(),
             ..Self::default()
         }
     }
@@ -158,7 +167,7 @@ impl Inputs {
         let open_mask = |path| {
             align_mask(
                 &main,
-                Beside::new(&none, path).meet_as_mask(&main, Layout::Positions, &mut notes)?,
+                Beside::new(&none, path)?.meet_as_mask(&main, Layout::Positions, &mut notes)?,
             )
         };
         let mask = MaskParts::given(options.mask.as_ref().map(open_mask).transpose()?)?;
@@ -208,6 +217,27 @@ impl Inputs {
                 false => others(path, options),
             });
         Self::open(&options, &[], Opener { array, strings }, OutputFacts::default())
+    }
+
+    /// The arrays of `--signal-mask` and `--flags`.
+    pub(crate) fn signal_mask_and_flags(&self) -> Result<Vec<ArrayPath>> {
+        let InputOptions { signal_mask, flags, .. } = &self.options;
+        signal_mask.iter().chain(flags).map(|name| self.options.resolve(name)).collect()
+    }
+
+    /// The NXtomo key of the input's frames, cut as the input's name cuts those. A pattern has
+    /// none, since each of its scans has flats of its own.
+    pub(crate) fn image_key(&self) -> Option<ArrayPath> {
+        let source = &self.stored.as_ref()?.source;
+        let (about, path) = (source.about(), &source.info().path);
+        if self.options.first_input.is_some() || about.layout != "hdf5" || about.parts > 0 {
+            return None;
+        }
+        let key = ArrayPath::new("", &hdf5::image_key(&without_slice(path).0)?);
+        Some(match about.slice.as_ref().and_then(|slice| slice.split(',').next()) {
+            Some(frames) => key.with_suffix(&format!("[{frames}]")),
+            None => key,
+        })
     }
 
     /// Whether the user has asked for positions to be left out.

@@ -155,7 +155,7 @@ impl<'i> Reading<'i> {
     ) -> Result<Selection> {
         let main = self.main()?;
         self.once(format!("aligned {path:?} along {axes:?}"), |notes| {
-            let mut beside = Beside::new(self.inputs, path).unit_by_unit();
+            let mut beside = Beside::new(self.inputs, path)?.unit_by_unit();
             let source = beside.meet(main, axes.map_or(Layout::Aligned, Layout::Tied), notes)?;
             let selection = match axes {
                 Some(axes) => tie(main, source, axes)?,
@@ -184,7 +184,7 @@ impl<'i> Reading<'i> {
     ) -> Result<Option<Selection>> {
         let Some(path) = &self.inputs.options.flags else { return Ok(None) };
         let (whole, signal_axes) = (&main.source.info().shape, main.stored_signal_axes());
-        let mut beside = Beside::new(self.inputs, path).unit_by_unit();
+        let mut beside = Beside::new(self.inputs, path)?.unit_by_unit();
         let signal = Vec::from_iter(signal_axes.iter().map(|&axis| whole[axis]));
         let mut lengths = [beside.open(None, notes)?.info().shape.clone(), signal.clone()];
         lengths.iter_mut().for_each(|it| it.sort_unstable());

@@ -50,7 +50,7 @@ impl Reading<'_> {
         layout: Option<Layout<'_>>,
     ) -> Result<ArcArray<T, IxDyn>> {
         self.once(format!("side {path:?} along {layout:?} as {}", T::DTYPE), |notes| {
-            let mut beside = Beside::new(self.inputs, path);
+            let mut beside = Beside::new(self.inputs, path)?;
             let selection = self.select_side(&mut beside, layout, notes)?;
             let values =
                 self.read_whole::<T>(&selection).with_context(|| format!("side input {path}"))?;
@@ -75,7 +75,7 @@ impl Reading<'_> {
     ) -> Result<Option<ArcArray<bool, IxDyn>>> {
         let layout = axes.map(Layout::Tied).or(is_like_signal.then_some(Layout::Signal));
         self.once(format!("missing in side {path:?} along {layout:?}"), |notes| {
-            let mut beside = Beside::new(self.inputs, path);
+            let mut beside = Beside::new(self.inputs, path)?;
             // All that its opening finds was noted with its values.
             let selection = self.select_side(&mut beside, layout, &mut Notes::default())?;
             if selection.missing.is_none() {
@@ -113,9 +113,10 @@ impl Reading<'_> {
 
     pub(crate) fn side_strings(&self, path: &ArrayPath) -> Result<Vec<String>> {
         self.once(format!("strings {path:?}"), |notes| {
-            let list = (self.inputs.opener.strings)(path)?;
+            let path = self.inputs.options.resolve(path)?;
+            let list = (self.inputs.opener.strings)(&path)?;
             let digest = xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(&list).expect("text"));
-            notes.string_lists.push((path.clone(), digest));
+            notes.string_lists.push((path, digest));
             Ok(list)
         })
     }
@@ -123,7 +124,7 @@ impl Reading<'_> {
     /// Opens a side input with the type that the job would see, and reads nothing.
     pub(crate) fn side_source(&self, path: &ArrayPath) -> Result<Arc<dyn Source>> {
         let physical = (self.values() == Preference::Physical).then_some(&[][..]);
-        Beside::new(self.inputs, path).open(physical, &mut Notes::default())
+        Beside::new(self.inputs, path)?.open(physical, &mut Notes::default())
     }
 
     pub(in crate::source) fn read_whole<T: Element>(

@@ -142,7 +142,7 @@ impl Reading<'_> {
         path: &ArrayPath,
         notes: &mut Notes,
     ) -> Result<DeclaredMask> {
-        let source = Beside::new(self.inputs, path).meet_as_mask(main, Layout::Signal, notes)?;
+        let source = Beside::new(self.inputs, path)?.meet_as_mask(main, Layout::Signal, notes)?;
         let (whole, axes) = (&main.source.info().shape, main.stored_signal_axes());
         let wanted = Vec::from_iter(axes.iter().map(|&axis| whole[axis]));
         if source.info().shape != wanted {

@@ -15,6 +15,7 @@ mod filters;
 mod listing;
 mod mapping;
 mod master;
+mod nxtomo;
 mod resolve;
 mod subject;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use std::sync::Arc;
 
 use dataset::{Opened, Opener};
 pub(in crate::source) use master::Master;
+pub(in crate::source) use nxtomo::image_key;
 use resolve::{Identity, Node, Resolver};
 pub(in crate::source) use texts::read_texts;
 
