@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Each;
-use super::crew::Crew;
-use super::protocol::{Order, Reply, Task};
+use super::job_runner::JobRunner;
+use super::protocol::{AssignedJob, Order, Reply};
 use crate::cluster::{Event, Share, decode};
 use crate::engine::mailbox::IDLE;
 use crate::engine::protocol::rank_is_lost;
@@ -12,78 +12,79 @@ use crate::engine::{Report, Stragglers};
 use crate::error::Result;
 
 /// The orders that are not dealt with as they arrive.
-enum Step {
-    Together(Task),
-    Apart(Task, Share),
+enum NextAction {
+    Together(AssignedJob),
+    Apart(AssignedJob, Share),
     End(Result<Each<Report>>),
 }
 
 pub(super) fn follow<T>(
-    crew: Crew<'_, '_>,
+    runner: JobRunner<'_, '_>,
     then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
 ) -> T {
     let mut then = Some(then);
     let mut end =
         |outcome, stragglers| then.take().expect("a launch ends once")(outcome, stragglers);
     std::thread::scope(|scope| {
-        let (mut step, mut stragglers) = (next_step(crew), Stragglers::None);
+        let (mut action, mut stragglers) = (next_action(runner), Stragglers::None);
         loop {
-            step = match step {
-                Step::Together(task) => {
+            action = match action {
+                NextAction::Together(assigned) => {
                     // The launch may have to end while a thread of this job is still in the hook.
-                    let next = crew.run_together(&task, |_, stragglers| match next_step(crew) {
-                        Step::End(outcome) => Err(end(outcome, stragglers)),
-                        step => Ok(step),
-                    });
+                    let next =
+                        runner.run_together(&assigned, |_, stragglers| match next_action(runner) {
+                            NextAction::End(outcome) => Err(end(outcome, stragglers)),
+                            action => Ok(action),
+                        });
                     match next {
-                        Ok(step) => step,
+                        Ok(action) => action,
                         Err(ended) => return ended,
                     }
                 }
-                Step::Apart(task, share) => {
-                    let (mut job, mut early) = (crew.start_apart(scope, &task, share), None);
+                NextAction::Apart(assigned, share) => {
+                    let (mut job, mut early) = (runner.start_apart(scope, &assigned, share), None);
                     let outcome;
                     (outcome, stragglers) = loop {
-                        early = early.or_else(|| receive(crew, Duration::ZERO));
-                        if let Some(ending) = job.ending(crew.stop) {
-                            break ending;
+                        early = early.or_else(|| receive(runner, Duration::ZERO));
+                        if let Some(outcome) = job.poll(runner.stop) {
+                            break outcome;
                         }
                     };
                     early.unwrap_or_else(|| {
-                        reply(crew, Some(outcome));
-                        next_step(crew)
+                        reply(runner, Some(outcome));
+                        next_action(runner)
                     })
                 }
-                Step::End(outcome) => return end(outcome, stragglers),
+                NextAction::End(outcome) => return end(outcome, stragglers),
             }
         }
     })
 }
 
-fn next_step(crew: Crew<'_, '_>) -> Step {
+fn next_action(runner: JobRunner<'_, '_>) -> NextAction {
     loop {
-        if let Some(step) = receive(crew, IDLE) {
-            return step;
+        if let Some(action) = receive(runner, IDLE) {
+            return action;
         }
     }
 }
 
-fn receive(crew: Crew<'_, '_>, patience: Duration) -> Option<Step> {
-    if crew.world.first_lost() == Some(0) {
-        crew.stop.set("a lost rank");
-        return Some(Step::End(Err(rank_is_lost(0))));
+fn receive(runner: JobRunner<'_, '_>, timeout: Duration) -> Option<NextAction> {
+    if runner.world.first_lost() == Some(0) {
+        runner.stop.set("a lost rank");
+        return Some(NextAction::End(Err(rank_is_lost(0))));
     }
-    let Event::Message(from, bytes) = crew.world.receive(patience)? else { return None };
+    let Event::Message(from, bytes) = runner.world.receive(timeout)? else { return None };
     match decode(from, &bytes) {
-        Order::Together(task) => return Some(Step::Together(task)),
-        Order::Apart(task, share) => return Some(Step::Apart(task, share)),
-        Order::End(outcome) => return Some(Step::End(outcome)),
-        Order::Account => reply(crew, None),
-        Order::Stop(reason) => crew.stop.set(reason),
+        Order::Together(assigned) => return Some(NextAction::Together(assigned)),
+        Order::Apart(assigned, share) => return Some(NextAction::Apart(assigned, share)),
+        Order::End(outcome) => return Some(NextAction::End(outcome)),
+        Order::Account => reply(runner, None),
+        Order::Stop(reason) => runner.stop.set(reason),
     }
     None
 }
 
-fn reply(crew: Crew<'_, '_>, outcome: Option<Result<Report>>) {
-    crew.world.send(0, &Reply { outcome, stop: crew.stop.reason().map(str::to_owned) });
+fn reply(runner: JobRunner<'_, '_>, outcome: Option<Result<Report>>) {
+    runner.world.send(0, &Reply { outcome, stop: runner.stop.reason().map(str::to_owned) });
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use super::crew::{BUSY, Crew, OVERRUN, OwnJob};
+use super::division::JobDivision;
+use super::job_runner::{BackgroundJob, JobRunner, OVERRUN, POLL_INTERVAL};
 use super::outcome::ERROR_STATUS;
-use super::protocol::{Order, Reply, Task};
-use super::sharing::Sharing;
-use super::{Each, EachJob, overwriting, roster};
+use super::protocol::{AssignedJob, Order, Reply};
+use super::{Each, EachJob, listing, overwriting};
 use crate::cluster::{Event, Probe, Share, decode, shares, slurm};
 use crate::engine::mailbox::IDLE;
 use crate::engine::options::Options;
@@ -21,52 +21,52 @@ use crate::error::{Context, Error, Result};
 use crate::output::publish::folder_of;
 
 /// All that is settled before the first job begins.
-pub(super) struct Agenda {
+pub(super) struct JobQueue {
     jobs: Vec<EachJob<Report>>,
-    sharing: Sharing,
+    division: JobDivision,
     /// By rank.
     shares: Vec<Share>,
 }
 
-impl Agenda {
+impl JobQueue {
     pub(super) fn new(options: &Options, probes: &[Probe], stop: &Arc<Stop>) -> Result<Self> {
         if options.output.is_none() {
             return Err(Error::usage("the job needs an output"));
         }
-        let jobs = roster::list(options)?;
+        let jobs = listing::list(options)?;
         if options.overwrite {
             let sound = jobs.iter().filter(|job| job.error.is_none());
             sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
         }
         stop.set_wall_time(slurm::stop_time);
-        let sharing = Sharing::of(&jobs, options, probes.len());
-        Ok(Self { jobs, sharing, shares: shares(probes, options.max_memory) })
+        let division = JobDivision::of(&jobs, options, probes.len());
+        Ok(Self { jobs, division, shares: shares(probes, options.max_memory) })
     }
 }
 
 struct Leader<'a, 'p> {
-    crew: Crew<'a, 'p>,
+    runner: JobRunner<'a, 'p>,
     jobs: Vec<EachJob<Report>>,
     started: Instant,
 }
 
 pub(super) fn lead<T>(
-    crew: Crew<'_, '_>,
-    Agenda { jobs, sharing, shares }: Agenda,
+    runner: JobRunner<'_, '_>,
+    JobQueue { jobs, division, shares }: JobQueue,
     started: Instant,
     then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
 ) -> T {
     let (count, mut then) = (jobs.len(), Some(then));
     let mut end =
         |outcome, stragglers| then.take().expect("a launch ends once")(outcome, stragglers);
-    let mut leader = Leader { crew, jobs, started };
-    for number in sharing.together {
-        let Some(task) = leader.begin(number) else { continue };
-        log::info!("{} (input {} of {count})", task.input(), number + 1);
-        leader.tell_all(&Order::Together(task.clone()));
-        let ended = crew.run_together(&task, |outcome, stragglers| {
+    let mut leader = Leader { runner, jobs, started };
+    for number in division.together {
+        let Some(assigned) = leader.begin(number) else { continue };
+        log::info!("{} (input {} of {count})", assigned.input(), number + 1);
+        leader.tell_all(&Order::Together(assigned.clone()));
+        let ended = runner.run_together(&assigned, |outcome, stragglers| {
             leader.record(number, outcome);
-            leader.take_accounts();
+            leader.collect_stop_reasons();
             // The launch may have to end while a thread of this job is still in the hook.
             leader.is_stopping().then(|| end(leader.conclude(), stragglers))
         });
@@ -75,31 +75,31 @@ pub(super) fn lead<T>(
         }
     }
     std::thread::scope(|scope| {
-        let stragglers = leader.hand_out(scope, sharing.apart, &shares);
+        let stragglers = leader.hand_out(scope, division.apart, &shares);
         end(leader.conclude(), stragglers)
     })
 }
 
 impl<'a> Leader<'a, '_> {
     fn is_stopping(&self) -> bool {
-        if self.crew.world.first_lost().is_some() {
-            self.crew.stop.set("a lost rank");
+        if self.runner.world.first_lost().is_some() {
+            self.runner.stop.set("a lost rank");
         }
-        self.crew.stop.is_set()
+        self.runner.stop.is_set()
     }
 
     fn tell_all(&self, order: &Order) {
-        (1..self.crew.world.size()).for_each(|rank| self.crew.world.send(rank, order));
+        (1..self.runner.world.size()).for_each(|rank| self.runner.world.send(rank, order));
     }
 
     /// `None` if the launch is stopping, or the job has failed already.
-    fn begin(&mut self, number: usize) -> Option<Task> {
+    fn begin(&mut self, number: usize) -> Option<AssignedJob> {
         let job = Some(&self.jobs[number]).filter(|_| !self.is_stopping())?;
-        let task = Task::new(job, self.crew.options.overwrite);
-        let folder = folder_of(task.output.as_deref().expect("a run has one"));
+        let assigned = AssignedJob::new(job, self.runner.options.overwrite);
+        let folder = folder_of(assigned.output.as_deref().expect("a run has one"));
         let made = std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()));
-        made.map_err(|error| self.record(number, Err(error))).ok().map(|()| task)
+        made.map_err(|error| self.record(number, Err(error))).ok().map(|()| assigned)
     }
 
     fn record(&mut self, number: usize, outcome: Result<Report>) {
@@ -109,24 +109,24 @@ impl<'a> Leader<'a, '_> {
     }
 
     /// Takes in one rank's reply, and with it any reason to stop.
-    fn receive(&self, patience: Duration) -> Option<(usize, Option<Result<Report>>)> {
-        match self.crew.world.receive(patience)? {
+    fn receive(&self, timeout: Duration) -> Option<(usize, Option<Result<Report>>)> {
+        match self.runner.world.receive(timeout)? {
             Event::Lost(rank) => Some((rank, None)),
             Event::Message(rank, bytes) => {
                 let Reply { outcome, stop } = decode(rank, &bytes);
-                stop.into_iter().for_each(|reason| self.crew.stop.set(reason));
+                stop.into_iter().for_each(|reason| self.runner.stop.set(reason));
                 Some((rank, outcome))
             }
         }
     }
 
     /// Learns whether every rank can go on after a job that they have run together.
-    fn take_accounts(&self) {
-        if self.crew.world.first_lost().is_some() {
+    fn collect_stop_reasons(&self) {
+        if self.runner.world.first_lost().is_some() {
             return;
         }
         self.tell_all(&Order::Account);
-        let mut awaited: BTreeSet<_> = (1..self.crew.world.size()).collect();
+        let mut awaited: BTreeSet<_> = (1..self.runner.world.size()).collect();
         while !awaited.is_empty() {
             self.receive(IDLE).inspect(|(rank, _)| _ = awaited.remove(rank));
         }
@@ -139,22 +139,22 @@ impl<'a> Leader<'a, '_> {
         numbers: Vec<usize>,
         shares: &[Share],
     ) -> Stragglers {
-        let Crew { options, world, stop, .. } = self.crew;
+        let JobRunner { options, world, stop, .. } = self.runner;
         let (all, watcher) = (self.jobs.len(), options.watcher.clone());
         let mut meter = (options.show_progress && !numbers.is_empty())
             .then(|| Meter::new("inputs", Default::default(), (all - numbers.len(), all), watcher));
         let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..world.size()));
-        let (mut busy, mut own) = (BTreeMap::new(), None::<OwnJob>);
+        let (mut busy, mut own) = (BTreeMap::new(), None::<BackgroundJob>);
         let (mut stragglers, mut has_told) = (Stragglers::None, false);
         loop {
             while let Some(&rank) = free.last()
-                && let Some((number, task)) = waiting.find_map(|it| Some((it, self.begin(it)?)))
+                && let Some((number, assigned)) = waiting.find_map(|it| Some((it, self.begin(it)?)))
             {
                 free.pop();
                 busy.insert(rank, number);
                 match rank {
-                    0 => own = Some(self.crew.start_apart(scope, &task, shares[0].clone())),
-                    _ => world.send(rank, &Order::Apart(task, shares[rank].clone())),
+                    0 => own = Some(self.runner.start_apart(scope, &assigned, shares[0].clone())),
+                    _ => world.send(rank, &Order::Apart(assigned, shares[rank].clone())),
                 }
             }
             if busy.is_empty() {
@@ -163,11 +163,11 @@ impl<'a> Leader<'a, '_> {
             if self.is_stopping() && !std::mem::replace(&mut has_told, true) {
                 self.tell_all(&Order::Stop(stop.reason().unwrap_or_default().to_owned()));
             }
-            let patience = if own.is_some() { Duration::ZERO } else { BUSY };
-            let mut ended = Vec::from_iter(self.receive(patience));
+            let timeout = if own.is_some() { Duration::ZERO } else { POLL_INTERVAL };
+            let mut ended = Vec::from_iter(self.receive(timeout));
             ended.extend(std::iter::from_fn(|| self.receive(Duration::ZERO)));
             if ended.is_empty()
-                && let Some((outcome, left)) = own.as_mut().and_then(|job| job.ending(stop))
+                && let Some((outcome, left)) = own.as_mut().and_then(|job| job.poll(stop))
             {
                 (own, stragglers) = (None, left);
                 ended.push((0, Some(outcome)));
@@ -184,14 +184,15 @@ impl<'a> Leader<'a, '_> {
 
     /// Gives the other ranks the outcome, and returns it in full.
     fn conclude(&mut self) -> Result<Each<Report>> {
-        let Crew { options, world, stop, .. } = self.crew;
+        let JobRunner { options, world, stop, .. } = self.runner;
         let (jobs, seconds) = (std::mem::take(&mut self.jobs), self.started.elapsed());
         let mut each = Each::of_runs(jobs, stop.reason(), seconds.as_secs_f64());
         // Without `keep_going`, another run would only hang in the same place.
         if stop.reason() == Some(OVERRUN) && !options.keep_going {
             each.exit_status = ERROR_STATUS;
         }
-        let outcome = world.first_lost().map_or(each.unless_misused(), |it| Err(rank_is_lost(it)));
+        let outcome =
+            world.first_lost().map_or(each.or_shared_usage_error(), |it| Err(rank_is_lost(it)));
         let abridged = |each: &Each<Report>| Each {
             jobs: Vec::new(),
             stopped_by: each.stopped_by.clone(),

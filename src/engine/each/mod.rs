@@ -1,25 +1,25 @@
 //! One job for every match of a pattern, in one launch.
 //!
-//! Rank 0 lists the jobs (`roster`) and divides them (`sharing`). All ranks run the large ones in
+//! Rank 0 lists the jobs (`listing`) and divides them (`division`). All ranks run the large ones in
 //! turn, and then each takes small ones whole, within its share of its node (`leader`, `follower`).
 
 mod clashes;
-mod crew;
+mod division;
 mod follower;
+mod job_runner;
 mod leader;
+mod listing;
 mod notes;
 mod outcome;
 mod overwriting;
 mod planning;
 mod protocol;
-mod roster;
-mod sharing;
 mod template;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::crew::Crew;
+use self::job_runner::JobRunner;
 use super::launch::Launch;
 use super::session::{AbortOnPanic, Conclusion, Session, take_turn};
 use super::stop::Stop;
@@ -50,19 +50,19 @@ pub(super) fn run<T>(
     };
     let world = job.world.or(launched.as_ref()).expect("one of them is there");
     drop(starting);
-    let mut agenda = None;
+    let mut queue = None;
     let prepare = |probes: Vec<Probe>| {
-        agenda = Some(leader::Agenda::new(job.options, &probes, stop)?);
+        queue = Some(leader::JobQueue::new(job.options, &probes, stop)?);
         Ok(())
     };
     if let Err(error) = on_first_rank(job, Some(world), stop, "run", prepare) {
         return then(Err(error), Stragglers::None);
     }
     let _guard = AbortOnPanic(world);
-    let crew = Crew { program: job.program, options: job.options, world, stop };
-    match agenda {
-        Some(agenda) => leader::lead(crew, agenda, started, then),
-        None => follower::follow(crew, then),
+    let runner = JobRunner { program: job.program, options: job.options, world, stop };
+    match queue {
+        Some(queue) => leader::lead(runner, queue, started, then),
+        None => follower::follow(runner, then),
     }
 }
 

@@ -11,16 +11,16 @@ thread_local! {
 }
 
 /// While it lives, this thread runs the job of one match.
-pub(super) struct Subject(());
+pub(super) struct CurrentInput(());
 
-impl Subject {
+impl CurrentInput {
     pub(super) fn new(input: &ArrayPath) -> Self {
         INPUT.set(Some(input.to_string()));
         Self(())
     }
 }
 
-impl Drop for Subject {
+impl Drop for CurrentInput {
     fn drop(&mut self) {
         INPUT.set(None);
     }

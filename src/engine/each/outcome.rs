@@ -71,7 +71,7 @@ impl<T> Each<T> {
     }
 
     /// A mistake in the options fails every job alike, and is said once.
-    pub(super) fn unless_misused(self) -> Result<Self> {
+    pub(super) fn or_shared_usage_error(self) -> Result<Self> {
         let is_of_all = |error: &&Error| {
             error.kind() == ErrorKind::Usage
                 && self.jobs.iter().all(|job| job.error.as_ref() == Some(error))

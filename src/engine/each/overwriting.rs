@@ -33,13 +33,13 @@ pub(super) fn note(output: &Path) -> Result<()> {
 }
 
 /// Whether the output still holds what an earlier launch was told to discard.
-pub(super) fn is_due(output: &Path) -> bool {
+pub(super) fn is_pending(output: &Path) -> bool {
     fs::read_to_string(note_of(output)).is_ok_and(|noted| Some(noted) == stamp(output))
 }
 
 /// A job that has failed before it replaced its output keeps the note, for the next run.
 pub(super) fn forget_if_done(output: &Path) {
-    if !is_due(output) {
+    if !is_pending(output) {
         // A note that stays does no harm once its output is replaced.
         _ = remove_if_present(&note_of(output));
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::crew::options_for;
-use super::notes::Subject;
+use super::division::JobDivision;
+use super::job_runner::options_for;
+use super::notes::CurrentInput;
 use super::outcome::ERROR_STATUS;
-use super::protocol::Task;
-use super::sharing::Sharing;
-use super::{Each, roster};
+use super::protocol::AssignedJob;
+use super::{Each, listing};
 use crate::cluster::{Probe, World, shares};
 use crate::engine::RunPlan;
 use crate::engine::launch::Launch;
@@ -30,23 +30,23 @@ pub(super) fn plan(
     mut probes: Vec<Probe>,
     stop: &Arc<Stop>,
 ) -> Result<Each<RunPlan>> {
-    let (started, mut jobs) = (Instant::now(), roster::list(job.options)?);
+    let (started, mut jobs) = (Instant::now(), listing::list(job.options)?);
     if let Planning::All(Some((ranks, nodes))) = planning {
         probes = probes[0].on_many(ranks, nodes)?;
     }
     let shares = shares(&probes, job.options.max_memory);
     // Any rank may get a job that runs apart.
     let least = shares.iter().min_by_key(|share| share.budget_bytes).expect("there is a rank");
-    let Sharing { together, apart } = Sharing::of(&jobs, job.options, shares.len());
+    let JobDivision { together, apart } = JobDivision::of(&jobs, job.options, shares.len());
     let together = together.into_iter().map(|number| (number, shares.clone()));
     let apart = apart.into_iter().map(|number| (number, vec![least.clone()]));
     for (number, allotted) in together.chain(apart) {
-        let task = Task::new(&jobs[number], job.options.overwrite);
-        let mut options = options_for(&task, job.options, stop);
+        let assigned = AssignedJob::new(&jobs[number], job.options.overwrite);
+        let mut options = options_for(&assigned, job.options, stop);
         options.allotted = allotted;
         // A run would make the folder.
         options.output.take_if(|output| !folder_of(output).exists());
-        let _subject = Subject::new(&task.input());
+        let _current = CurrentInput::new(&assigned.input());
         let world = Some(&World::solo());
         jobs[number].end(Launch { program: job.program, options: &options, world }.plan(None));
         if planning == Planning::UntilOneFits && jobs[number].result.is_some() {
@@ -55,5 +55,5 @@ pub(super) fn plan(
     }
     let exit_status = if jobs.iter().any(|job| job.error.is_some()) { ERROR_STATUS } else { 0 };
     let seconds = started.elapsed().as_secs_f64();
-    Each { exit_status, stopped_by: None, seconds, jobs }.unless_misused()
+    Each { exit_status, stopped_by: None, seconds, jobs }.or_shared_usage_error()
 }

@@ -16,10 +16,10 @@ use crate::source::ArrayPath;
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Run this with all other ranks. There is no reply until `Account` asks for it.
-    Together(Task),
+    Together(AssignedJob),
     Account,
     /// Run this alone, within this share of your node.
-    Apart(Task, Share),
+    Apart(AssignedJob, Share),
     /// With the reason. There is no reply.
     Stop(String),
     /// With the outcome for the caller. There is no reply.
@@ -36,7 +36,7 @@ pub(super) struct Reply {
 
 /// One job. Its input is in pieces, since an [`ArrayPath`] is serialised without its folder.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Task {
+pub(super) struct AssignedJob {
     file: OsString,
     dataset: Option<String>,
     pub stem: String,
@@ -44,12 +44,12 @@ pub(super) struct Task {
     pub overwrite: bool,
 }
 
-impl Task {
+impl AssignedJob {
     pub(super) fn new<T>(job: &EachJob<T>, overwrite: bool) -> Self {
         let (file, dataset) = (job.input.file().into(), job.input.dataset().map(str::to_owned));
-        let is_due = || job.output.as_deref().is_some_and(super::overwriting::is_due);
+        let is_pending = || job.output.as_deref().is_some_and(super::overwriting::is_pending);
         let (stem, output) = (job.stem.clone(), job.output.clone());
-        Self { file, dataset, stem, output, overwrite: overwrite || is_due() }
+        Self { file, dataset, stem, output, overwrite: overwrite || is_pending() }
     }
 
     pub(super) fn input(&self) -> ArrayPath {

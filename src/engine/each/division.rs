@@ -17,17 +17,17 @@ const OPENED_PER_RANK: usize = 8;
 
 /// Each has the numbers of jobs.
 #[derive(Debug, PartialEq)]
-pub(super) struct Sharing {
+pub(super) struct JobDivision {
     pub together: Vec<usize>,
     /// The largest come first, so that the ranks end at about the same time.
     pub apart: Vec<usize>,
 }
 
-impl Sharing {
+impl JobDivision {
     pub(super) fn of<T>(jobs: &[EachJob<T>], options: &Options, ranks: usize) -> Self {
         let is_redone = options.overwrite || options.retry_failed;
         // This only orders the work. Each job finds out for itself whether it is finished.
-        let is_unfinished = |output: &Path| !output.exists() || overwriting::is_due(output);
+        let is_unfinished = |output: &Path| !output.exists() || overwriting::is_pending(output);
         let has_work =
             |job: &&EachJob<T>| is_redone || job.output.as_deref().is_none_or(is_unfinished);
         let is_opened = jobs.iter().filter(has_work).count() <= OPENED_PER_RANK * ranks;
@@ -72,14 +72,14 @@ mod tests {
     #[test]
     fn only_few_or_large_jobs_get_all_ranks() {
         let together = |sizes: &[u64], ranks| {
-            Sharing::by_size(sizes.iter().copied().enumerate().collect(), ranks).together
+            JobDivision::by_size(sizes.iter().copied().enumerate().collect(), ranks).together
         };
         assert_eq!(together(&[1000; 3], 64), [0, 1, 2]);
         assert_eq!(together(&[1000; 40], 64), [0; 0]);
         assert_eq!(together(&[1 << 30; 40], 64).len(), 40);
         assert_eq!(together(&[1 << 30; 128], 64), [0; 0]);
         assert_eq!(together(&[0, 0, 5, 0], 2), [2]);
-        let mixed = Sharing::by_size([9, 8, 1 << 30, 70].into_iter().enumerate().collect(), 8);
-        assert_eq!(mixed, Sharing { together: vec![2], apart: vec![3, 0, 1] });
+        let mixed = JobDivision::by_size([9, 8, 1 << 30, 70].into_iter().enumerate().collect(), 8);
+        assert_eq!(mixed, JobDivision { together: vec![2], apart: vec![3, 0, 1] });
     }
 }

@@ -4,8 +4,8 @@ use std::sync::{Arc, mpsc};
 use std::thread::Scope;
 use std::time::Duration;
 
-use super::notes::Subject;
-use super::protocol::Task;
+use super::notes::CurrentInput;
+use super::protocol::AssignedJob;
 use crate::array::return_freed_memory;
 use crate::cluster::{Share, World};
 use crate::engine::compute::spawn_for_hooks;
@@ -18,12 +18,12 @@ use crate::error::Result;
 use crate::process::{AnyProcess, catch_panic};
 
 /// How long a rank that waits for its own job may take to answer a message.
-pub(super) const BUSY: Duration = Duration::from_millis(2);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// The stuck thread keeps its core and may hold a lock, so its rank can take no other job.
 pub(super) const OVERRUN: &str = "a hook that has overrun its time limit";
 
 #[derive(Clone, Copy)]
-pub(super) struct Crew<'a, 'p> {
+pub(super) struct JobRunner<'a, 'p> {
     pub program: &'a (dyn AnyProcess + 'p),
     pub options: &'a Options,
     pub world: &'a World,
@@ -32,28 +32,32 @@ pub(super) struct Crew<'a, 'p> {
 }
 
 /// The launch's options, for one of its jobs.
-pub(super) fn options_for(task: &Task, of_launch: &Options, stop: &Arc<Stop>) -> Options {
+pub(super) fn options_for(
+    assigned: &AssignedJob,
+    of_launch: &Options,
+    stop: &Arc<Stop>,
+) -> Options {
     let mut options = of_launch.clone();
-    (options.input.input, options.output) = (Some(task.input()), task.output.clone());
-    options.input.stem = Some(task.stem.clone());
-    (options.overwrite, options.outer_stop) = (task.overwrite, Some(stop.clone()));
+    (options.input.input, options.output) = (Some(assigned.input()), assigned.output.clone());
+    options.input.stem = Some(assigned.stem.clone());
+    (options.overwrite, options.outer_stop) = (assigned.overwrite, Some(stop.clone()));
     options
 }
 
-impl<'a> Crew<'a, '_> {
+impl<'a> JobRunner<'a, '_> {
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook.
     pub(super) fn run_together<T>(
         self,
-        task: &Task,
+        assigned: &AssignedJob,
         then: impl FnOnce(Result<Report>, Stragglers) -> T,
     ) -> T {
-        let options = &options_for(task, self.options, self.stop);
-        let subject = Subject::new(&task.input());
+        let options = &options_for(assigned, self.options, self.stop);
+        let current = CurrentInput::new(&assigned.input());
         return_freed_memory();
         let job = Launch { program: self.program, options, world: Some(self.world) };
         job.run(|outcome, stragglers| {
-            drop(subject);
-            heed(self.stop, stragglers);
+            drop(current);
+            stop_if_overran(self.stop, stragglers);
             then(outcome.map(without_shards), stragglers)
         })
     }
@@ -62,35 +66,36 @@ impl<'a> Crew<'a, '_> {
     pub(super) fn start_apart<'scope>(
         self,
         scope: &'scope Scope<'scope, 'a>,
-        task: &Task,
+        assigned: &AssignedJob,
         share: Share,
-    ) -> OwnJob {
-        let mut options = options_for(task, self.options, self.stop);
+    ) -> BackgroundJob {
+        let mut options = options_for(assigned, self.options, self.stop);
         (options.allotted, options.show_progress) = (vec![share], false);
-        let (sender, news) = mpsc::channel();
-        let (program, stop, input, tell) = (self.program, self.stop, task.input(), sender.clone());
+        let (sender, receiver) = mpsc::channel();
+        let (program, stop, input, thread_sender) =
+            (self.program, self.stop, assigned.input(), sender.clone());
         let started = spawn_for_hooks(scope, move || {
-            let _subject = Subject::new(&input);
+            let _current = CurrentInput::new(&input);
             // What the last job has freed would count against this one.
             return_freed_memory();
             let job = Launch { program, options: &options, world: Some(&World::solo()) };
             let then = |outcome: Result<Report>, stragglers| {
-                heed(stop, stragglers);
-                _ = tell.send((outcome.map(without_shards), stragglers));
+                stop_if_overran(stop, stragglers);
+                _ = thread_sender.send((outcome.map(without_shards), stragglers));
                 Ok(())
             };
             if let Err(error) = catch_panic(|| job.run(then)) {
-                _ = tell.send((Err(error), Stragglers::None));
+                _ = thread_sender.send((Err(error), Stragglers::None));
             }
         });
         if let Err(error) = started {
             _ = sender.send((Err(error), Stragglers::None));
         }
-        OwnJob { news, ending: None }
+        BackgroundJob { receiver, outcome: None }
     }
 }
 
-fn heed(stop: &Stop, stragglers: Stragglers) {
+fn stop_if_overran(stop: &Stop, stragglers: Stragglers) {
     if stragglers == Stragglers::Overran {
         stop.set(OVERRUN);
     }
@@ -101,25 +106,25 @@ fn without_shards(report: Report) -> Report {
     Report { status: report.status.abridged(), ..report }
 }
 
-type Ending = (Result<Report>, Stragglers);
+type JobOutcome = (Result<Report>, Stragglers);
 
 /// A job that this rank runs alone.
-pub(super) struct OwnJob {
-    news: mpsc::Receiver<Ending>,
-    ending: Option<Ending>,
+pub(super) struct BackgroundJob {
+    receiver: mpsc::Receiver<JobOutcome>,
+    outcome: Option<JobOutcome>,
 }
 
-impl OwnJob {
+impl BackgroundJob {
     /// Waits briefly for the outcome. Unless the launch is stopping, that comes only once all the
     /// job's threads have ended, since the next job needs their memory.
-    pub(super) fn ending(&mut self, stop: &Stop) -> Option<Ending> {
-        match self.news.recv_timeout(BUSY) {
-            Ok(ending) => self.ending = Some(ending),
+    pub(super) fn poll(&mut self, stop: &Stop) -> Option<JobOutcome> {
+        match self.receiver.recv_timeout(POLL_INTERVAL) {
+            Ok(outcome) => self.outcome = Some(outcome),
             Err(mpsc::RecvTimeoutError::Disconnected) => {
-                return self.ending.take().map(|(outcome, _)| (outcome, Stragglers::None));
+                return self.outcome.take().map(|(outcome, _)| (outcome, Stragglers::None));
             }
             Err(mpsc::RecvTimeoutError::Timeout) => {}
         }
-        self.ending.take_if(|(_, stragglers)| *stragglers != Stragglers::None && stop.is_set())
+        self.outcome.take_if(|(_, stragglers)| *stragglers != Stragglers::None && stop.is_set())
     }
 }
