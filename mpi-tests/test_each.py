@@ -1,6 +1,7 @@
 """`--each`: one job for every match of a pattern."""
 
 import os
+import zlib
 from pathlib import Path
 
 import h5py
@@ -173,3 +174,17 @@ def test_a_hook_that_hangs_ends_the_launch():
     job = [*ROWS, "--unit-time-limit=0.5"]
     done = trial.run(*job, out=OUT, ranks=2, hang=[8], status=1)
     assert "time-limit" in done.json["jobs"][0]["error"]["message"]
+
+
+@pytest.mark.parametrize("extension", ["h5", "zarr"])
+def test_the_folder_of_the_outputs_is_listed_once_and_no_draft_stays(extension):
+    write(range(6))
+    os.mkdir("out")
+    name = f"scan_4.{extension}".encode()
+    Path(f"out/.shardwise-{zlib.crc32(name):08x}-left.tmp").touch()
+    traced = ["strace", "-f", "-y", "-e", "getdents64", "-o", "listings"]
+    for more in [], [], ["--overwrite"]:
+        copy(*EACH, "-o", f"out/{{}}.{extension}", *more, prefix=traced)
+        # A listing is one call that gives the names, and one that finds their end.
+        assert Path("listings").read_text().count("/out>") == 2
+        assert not [name for name in os.listdir("out") if name.startswith(".")]

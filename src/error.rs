@@ -36,15 +36,6 @@ pub enum ErrorKind {
     Cluster,
 }
 
-/// What helps where the system could not read a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remedy {
-    CloseFiles,
-    GetPermission,
-    Retry,
-    RetryOrReplace,
-}
-
 impl Error {
     /// An error raised by a process.
     pub fn new(message: impl Display) -> Self {
@@ -81,35 +72,40 @@ impl Error {
     /// Whether the system could not do a call, which says nothing of the data in the file. The
     /// system's words are all that libhdf5 keeps of such an error.
     pub(crate) fn is_of_the_system(&self) -> bool {
-        self.remedy().is_some()
+        self.remedy().is_some() || self.is_caused_by(libc::EIO)
     }
 
-    /// What to do about such an error. Only a failing disk can be a reason to give a file up.
-    pub(crate) fn remedy(&self) -> Option<Remedy> {
+    /// What helps, if the error is of the system and no fault of the disk, so that the file is sound.
+    pub(crate) fn remedy(&self) -> Option<&'static str> {
         use libc::{
             EACCES, EAGAIN, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR,
-            EIO, EMFILE, ENETDOWN, ENETUNREACH, ENFILE, ENOBUFS, ENOLCK, ENOMEM, ENOTCONN, EPERM,
+            EMFILE, ENETDOWN, ENETUNREACH, ENFILE, ENOBUFS, ENOLCK, ENOMEM, ENOTCONN, EPERM,
             ESHUTDOWN, ESTALE, ETIMEDOUT,
         };
-        let causes: [(&[i32], _); 6] = [
-            (&[EMFILE, ENFILE], Remedy::CloseFiles),
-            (&[EACCES, EPERM], Remedy::GetPermission),
-            (
-                &[EAGAIN, EINTR, ENOBUFS, ENOLCK, ENOMEM, ESHUTDOWN, ESTALE, ETIMEDOUT],
-                Remedy::Retry,
-            ),
-            (&[ECONNABORTED, ECONNREFUSED, ECONNRESET, ENOTCONN], Remedy::Retry),
-            (&[EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH], Remedy::Retry),
-            (&[EIO], Remedy::RetryOrReplace),
+        const RETRY: &str = "That is no sign of damage, so try again later";
+        let remedies: [(&[i32], _); 5] = [
+            (&[EMFILE, ENFILE], "Close some files, or raise the limit with `ulimit -n`"),
+            (&[EACCES, EPERM], "Ask its owner for permission to read it"),
+            (&[EAGAIN, EINTR, ENOBUFS, ENOLCK, ENOMEM, ESHUTDOWN, ESTALE, ETIMEDOUT], RETRY),
+            (&[ECONNABORTED, ECONNREFUSED, ECONNRESET, ENOTCONN], RETRY),
+            (&[EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH], RETRY),
         ];
-        let is_the_cause = |&code: &i32| {
-            let words = std::io::Error::from_raw_os_error(code).to_string();
-            self.message.contains(words.split(" (os error").next().unwrap_or(&words))
-        };
-        if self.kind != ErrorKind::Io {
-            return None;
+        let has_cause = |codes: &[i32]| codes.iter().any(|&code| self.is_caused_by(code));
+        remedies.into_iter().find(|(codes, _)| has_cause(codes)).map(|(_, remedy)| remedy)
+    }
+
+    fn is_caused_by(&self, code: i32) -> bool {
+        let words = std::io::Error::from_raw_os_error(code).to_string();
+        self.kind == ErrorKind::Io
+            && self.message.contains(words.split(" (os error").next().unwrap_or(&words))
+    }
+
+    /// Adds the [remedy](Self::remedy), if there is one.
+    pub(crate) fn with_remedy(self) -> Self {
+        match self.remedy() {
+            Some(remedy) => Self::io(format!("{self}. {remedy}")),
+            None => self,
         }
-        causes.into_iter().find(|(codes, _)| codes.iter().any(is_the_cause)).map(|it| it.1)
     }
 
     /// Says where the error happened, keeping its kind.

@@ -1,8 +1,10 @@
 """`each=True`."""
 
 import os
+import resource
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import shardwise as sw
@@ -50,3 +52,37 @@ def test_new_workers_get_past_a_crash_in_one_input():
     results = sw.map(hook, "scan_*.npy", "out/{}.h5", each=True, workers=2, keep_going=True)
     assert [results[name].failed for name in arrays] == [0, 0, 0, 1, 0, 0]
     assert_array_equal(results["scan_5.npy"]["result"][...], arrays["scan_5.npy"].sum(1))
+
+
+def test_a_hook_gets_arrays_from_each_scans_own_file(workers):
+    for number in range(3):
+        with h5py.File(f"scan_{number}.h5", "w") as file:
+            file.update(data=np.ones((4, 2)), monitor=np.arange(4.0) + number, gain=[number, 1.0])
+        np.save(f"scan_{number}_offset.npy", [10.0 * number])
+
+    def correct(row, monitor, gain, offset):
+        return row * monitor * gain + offset
+
+    arrays = {
+        "monitor": sw.aligned("::/monitor"),
+        "gain": sw.side("::/gain"),
+        "offset": sw.side("{}_offset.npy"),
+    }
+    job = (correct, "scan_*.h5::/data", "out/{}.h5")
+    results = sw.map(*job, each=True, kwargs=arrays, workers=workers)
+    assert len(results) == 3
+    for number, result in enumerate(results.values()):
+        expected = np.outer(np.arange(4) + number, [number, 1]) + 10 * number
+        assert_array_equal(result["result"][...], expected)
+
+
+def test_more_results_can_be_read_than_files_can_be_open():
+    arrays = write(40)
+    results = sw.run("copy", "scan_*.npy", "out/{}.h5", each=True, workers=0)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 30, limits[1]))
+    try:
+        for name in [*arrays] * 2:
+            assert_array_equal(results[name]["data"][...], arrays[name])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

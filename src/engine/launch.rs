@@ -157,10 +157,10 @@ impl<'j> Launch<'j, '_> {
         if options.threads == Some(0) {
             return Err(Error::usage("the number of threads must be at least 1"));
         }
-        if options.output.as_deref().map(OutputPaths::new).transpose()?.is_none()
-            && goal == Goal::Run
-        {
-            return Err(Error::usage("the job needs an output"));
+        match options.output.as_deref().map(OutputPaths::new).transpose()? {
+            Some(paths) if options.input.stem.is_none() => paths.check_has_no_placeholder()?,
+            None if goal == Goal::Run => return Err(Error::usage("the job needs an output")),
+            _ => {}
         }
         let opening = Opening {
             join: options.input.join,

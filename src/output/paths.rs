@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::foreign_names::check_name_of_output;
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
 use super::{Manifest, Record, zarr};
-use crate::error::{Context, Error, Remedy, Result};
+use crate::error::{Context, Error, Result};
+use crate::source::STEM;
 
 pub(crate) const REDUCED: &str = "reduced.h5";
 const FOLDER_SUFFIX: &str = ".shards";
@@ -112,14 +113,8 @@ impl OutputPaths {
     }
 
     pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {
-        let advice = match cause.remedy() {
-            Some(Remedy::CloseFiles) => "Close some files, or raise the limit with `ulimit -n`",
-            Some(Remedy::GetPermission) => "Ask its owner for permission to read it",
-            Some(Remedy::RetryOrReplace) => {
-                "If that lasts, delete the shard, and its units are computed again"
-            }
-            Some(Remedy::Retry) | None => "That is no sign of damage, so try again later",
-        };
+        let of_disk = "If that lasts, delete the shard, and its units are computed again";
+        let advice = cause.remedy().unwrap_or(of_disk);
         Error::io(format!("cannot read {}: {cause}. {advice}", self.folder.join(shard).display()))
     }
 
@@ -160,21 +155,28 @@ impl OutputPaths {
 
     /// Refuses a name that would mislead, unless a job has it already.
     pub(crate) fn check_name(&self) -> Result<()> {
-        let is_zarr = |name: &Path| name.to_string_lossy().ends_with(zarr::EXTENSION);
-        let check = |name: &Path| {
+        self.check_new_names(|name| match name.to_string_lossy().ends_with(zarr::EXTENSION) {
+            true => Ok(()),
+            false => check_name_of_output(name),
+        })
+    }
+
+    /// For a job that is not one of `--each`, where a stem may itself have `{}`.
+    pub(crate) fn check_has_no_placeholder(&self) -> Result<()> {
+        self.check_new_names(|name| {
             // A folder that exists may have any name.
-            let mut new_parts =
-                name.ancestors().skip(1).take_while(|it| !it.is_dir()).chain([name]);
-            if new_parts
-                .any(|it| it.file_name().is_some_and(|it| it.to_string_lossy().contains("{}")))
-            {
+            let new_parts = name.ancestors().skip(1).take_while(|it| !it.is_dir()).chain([name]);
+            if new_parts.filter_map(Path::file_name).any(|it| it.to_string_lossy().contains(STEM)) {
                 return Err(Error::usage(format!(
-                    "{}: {{}} in the output is filled in only with --each; add that, or choose another name",
+                    "{}: {STEM} in the output is filled in only with --each; add that, or choose another name",
                     cannot_write(name)
                 )));
             }
-            if is_zarr(name) { Ok(()) } else { check_name_of_output(name) }
-        };
+            Ok(())
+        })
+    }
+
+    fn check_new_names(&self, check: impl Fn(&Path) -> Result<()>) -> Result<()> {
         // Through a link, the file has two names.
         match check(&self.folder.with_extension("")).and_then(|()| check(&self.monolithic)) {
             Err(_) if self.folder.is_dir() || Record::read(&self.monolithic).is_ok() => Ok(()),

@@ -41,6 +41,7 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
     let loaded = Manifest::load(paths);
     let stored = match &loaded {
         Err(error) if error.kind() == ErrorKind::Refused => return Err(error.clone()),
+        Err(error) if error.remedy().is_some() => return Err(error.clone().with_remedy()),
         loaded => loaded.clone().ok().flatten(),
     };
     if let Some(stored) = &stored {
@@ -105,6 +106,7 @@ fn own_monolithic(paths: &OutputPaths, stored: Option<&Manifest>) -> Result<Opti
     match Record::read(path) {
         Ok(record) => Ok(Some(record)),
         Err(error) if error.kind() == ErrorKind::Refused => Err(error.within(path.display())),
+        Err(error) if error.remedy().is_some() => Err(error.within(path.display()).with_remedy()),
         Err(_) if stored.is_some_and(|stored| is_remnant_of(stored, paths)) => Ok(None),
         Err(error) => Err(Error::refused(format!(
             "{} exists, and is not a result that shardwise can read ({error}). Move it away, choose \

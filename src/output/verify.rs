@@ -160,6 +160,9 @@ impl Check<'_> {
             unread => unread,
         };
         match (checked, survey) {
+            (Err(error), _) if error.remedy().is_some() => {
+                return Err(error.within(path.display()).with_remedy());
+            }
             (Err(error), _) => {
                 if !error.is_of_the_system() {
                     self.damage.files.insert(file);

@@ -69,7 +69,7 @@ pub(super) fn scan(
     let path = context.paths.folder.join(&name);
     let file = match File::open(&path) {
         Err(error) if error.kind() == IoKind::NotFound => return Ok(Scan::Gone),
-        opened => opened.with_context(|| format!("cannot read {}", path.display()))?,
+        opened => opened.map_err(|error| context.paths.cannot_read(&name, &error.into()))?,
     };
     match if sync { file.sync_all() } else { Ok(()) } {
         // Read-only file systems have nothing to sync, and some say so.
