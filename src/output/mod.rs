@@ -9,6 +9,7 @@ mod compression;
 mod damage;
 pub(crate) mod delete;
 mod differences;
+pub(crate) mod draft_names;
 mod earlier_stages;
 mod failed_positions;
 mod failures;

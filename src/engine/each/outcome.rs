@@ -41,6 +41,9 @@ pub struct EachJob<T> {
     /// The match.
     #[serde(serialize_with = "with_folder")]
     pub input: ArrayPath,
+    /// What `{}` stands for.
+    #[serde(skip)]
+    pub(super) stem: String,
     /// Its output. Only a plan can do without.
     pub output: Option<PathBuf>,
     /// Its report, which lists no shards, or its plan.
@@ -68,7 +71,7 @@ impl<T> Each<T> {
     }
 
     /// A mistake in the options fails every job alike, and is said once.
-    pub(super) fn unless_misused(self) -> Result<Self> {
+    pub(super) fn or_shared_usage_error(self) -> Result<Self> {
         let is_of_all = |error: &&Error| {
             error.kind() == ErrorKind::Usage
                 && self.jobs.iter().all(|job| job.error.as_ref() == Some(error))

@@ -3,7 +3,7 @@
 //! A rank speaks only when asked, so these messages never meet those of a job on all ranks.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,10 +16,10 @@ use crate::source::ArrayPath;
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Run this with all other ranks. There is no reply until `Account` asks for it.
-    Together(Task),
+    Together(AssignedJob),
     Account,
     /// Run this alone, within this share of your node.
-    Apart(Task, Share),
+    Apart(AssignedJob, Share),
     /// With the reason. There is no reply.
     Stop(String),
     /// With the outcome for the caller. There is no reply.
@@ -36,22 +36,23 @@ pub(super) struct Reply {
 
 /// One job. Its input is in pieces, since an [`ArrayPath`] is serialised without its folder.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Task {
+pub(super) struct AssignedJob {
     file: OsString,
     dataset: Option<String>,
+    pub stem: String,
     pub output: Option<PathBuf>,
     pub overwrite: bool,
 }
 
-impl Task {
+impl AssignedJob {
     pub(super) fn new<T>(job: &EachJob<T>, overwrite: bool) -> Self {
         let (file, dataset) = (job.input.file().into(), job.input.dataset().map(str::to_owned));
-        let is_due = || job.output.as_deref().is_some_and(super::overwriting::is_due);
-        Self { file, dataset, output: job.output.clone(), overwrite: overwrite || is_due() }
+        let is_pending = || job.output.as_deref().is_some_and(super::overwriting::is_pending);
+        let (stem, output) = (job.stem.clone(), job.output.clone());
+        Self { file, dataset, stem, output, overwrite: overwrite || is_pending() }
     }
 
     pub(super) fn input(&self) -> ArrayPath {
-        let bare = || Path::new(&self.file).into();
-        self.dataset.as_ref().map_or_else(bare, |name| ArrayPath::new(&self.file, name))
+        ArrayPath::of_parts(&self.file, self.dataset.as_deref())
     }
 }
