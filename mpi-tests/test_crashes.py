@@ -1,4 +1,4 @@
-"""Hooks that crash, exit or hang: the position is named, and reruns get past it."""
+"""Hooks that crash, exit or hang: the position is named, and --keep-going gets past it."""
 
 import fcntl
 import json
@@ -30,18 +30,18 @@ def no_core_files():
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
-def rerun_to_the_end(*args, most, retried=0, **options):
-    """Returns the last run. What is committed never gets less, but for the `retried` positions,
-    which turn pending at a retry's first commit."""
+def rerun_to_the_end(*args, most, ranks, **options):
+    """Returns the last run, which without a launcher is the first. What is committed never gets
+    less."""
     settled = 0
-    for _ in range(most):
-        done = run(*args, "--keep-going", status=None, **options)
+    for _ in range(most if ranks else 1):
+        done = run(*args, "--keep-going", status=None, ranks=ranks, **options)
         if done.status in (0, 3):
             return done
         status = tool("status").json
-        assert status["done"] + status["failed"] >= min(settled, status["positions"] - retried)
+        assert status["done"] + status["failed"] >= settled
         settled = status["done"] + status["failed"]
-    raise AssertionError(f"not finished in {most} runs:\n{done.stderr}")
+    raise AssertionError(f"not finished:\n{done.stderr}")
 
 
 def failures():
@@ -77,7 +77,7 @@ def test_status_and_the_next_run_name_the_place_in_the_input(how, status):
         ("sigkill", None),
     ],
 )
-def test_reruns_end_with_only_the_guilty_positions_failed(how, ranks):
+def test_a_job_ends_with_only_the_guilty_positions_failed(how, ranks):
     data, guilty = save_input(), [5, 7, 42]
     # One death for each unit and one for each position, where a kill counts for half.
     most = 1 + 5 * (2 if how == "sigkill" else 1)
@@ -106,9 +106,11 @@ def test_a_hang_ends_at_the_time_limit_of_a_unit(ranks):
     data = save_input()
     (message,) = errors(run(*ROWS, *LIMIT, hang=[22], ranks=ranks, status=1))
     assert "positions [20:24]: the hook ran for longer than --unit-time-limit" in message
-    done = run(*ROWS, *LIMIT, "--keep-going", hang=[22], ranks=ranks, status=75)
-    assert "at position [22]" in done.stderr
-    run(*ROWS, *LIMIT, "--keep-going", hang=[22], ranks=ranks, status=3)
+    done = run(*ROWS, *LIMIT, "--keep-going", hang=[22], ranks=ranks, status=75 if ranks else 3)
+    assert "position [22]: the hook ran for longer" in done.stderr
+    if ranks:
+        done = run(*ROWS, *LIMIT, "--keep-going", hang=[22], ranks=ranks, status=3)
+    assert done.json["failed"] == 1
     check(expect_rows(data, failed=[22]))
 
 
@@ -139,34 +141,34 @@ def test_a_hang_with_no_limit_is_named_however_it_is_ended(end):
 
 def test_a_crash_that_does_not_come_again_fails_nothing():
     data = save_input()
-    run(*ROWS, "--keep-going", segfault=[9], status=-signal.SIGSEGV)
+    run(*ROWS, segfault=[9], status=-signal.SIGSEGV)
     run(*ROWS, "--keep-going")
     check(expect_rows(data))
 
 
 def test_a_unit_that_crashes_only_as_a_whole_fails_as_a_whole():
     data = save_input()
-    rerun_to_the_end(*ROWS, most=3, segfault_in_company=[8])
+    run(*ROWS, "--keep-going", segfault_in_company=[8], status=3)
     check(expect_rows(data, failed=range(8, 12)))
     assert "though not on it alone" in failures()[(9,)]
 
 
-def test_reruns_that_keep_retrying_end_too():
+def test_attempts_that_keep_retrying_end_too():
     data, guilty = save_input(), [1, 30]
-    for retried in [0, 8]:
-        rerun_to_the_end(*ROWS, "--retry-failed", most=5, retried=retried, abort=guilty)
+    for _ in range(2):
+        run(*ROWS, "--keep-going", "--retry-failed", abort=guilty, status=3)
         check(expect_rows(data, failed=guilty))
 
 
 def test_a_masked_unit_and_a_block_are_got_past():
     data, mask = save_input(), np.arange(60) % 4 != 1
     save("mask.h5", mask)
-    rerun_to_the_end(*ROWS, "--mask", "mask.h5", "--compression", "lzf", most=3, segfault=[6])
+    run(*ROWS, "--keep-going", "--mask", "mask.h5", "--compression", "lzf", segfault=[6], status=3)
     check(expect_rows(data, mask=mask, failed=[6]))
     tiles = ["tiles", "in.h5", "--block", "20,5", "--select", "10:"]
     OUT.unlink()
     Path("out.h5.shards").rename("rows")
-    rerun_to_the_end(*tiles, most=3, segfault=[100])
+    run(*tiles, "--keep-going", segfault=[100], status=3)
     assert read()["status"].tolist() == [[1], [2], [1]] and list(failures()) == [(30, 0)]
     assert read()["total"] == data[10:30].sum() + data[50:].sum()
 

@@ -127,7 +127,7 @@ def test_a_merge_cannot_stand_in_for_the_run_that_gathers_the_rows():
 def test_errors_and_crashes_under_keep_going_leave_no_rows():
     data = save_input()
     job, faults = [*LISTS, "--keep-going"], {"error": [5], "abort": [30]}
-    assert any(run(*job, **faults, status=None).status == 3 for _ in range(5))
+    run(*job, **faults, status=3)
     check(expect_lists(data, failed=[4, 5, 6, 7, 30]))
     run(*job, "--retry-failed")
     check(expect_lists(data))

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import shardwise as sw
-from launch import ROOT, Started, wait_until
+from launch import ROOT, Started, run, wait_until
 from sandbox import AWKWARD, is_queued, job_facts, needs_sandbox, slurm, write_scan
 from test_slurm_requeue import hurry
 
@@ -85,6 +85,42 @@ def test_a_submitted_job_requeues_itself_and_resumes(form):
     log = Path("out.h5.slurm.log").read_text()
     assert (facts["JobState"], facts["Restarts"]) == ("COMPLETED", "1"), log
     assert attempts_used() == {1, 2}
+
+
+THREE_JOBS = """
+import os, time
+import shardwise as sw
+
+def step(row, number):
+    attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
+    # Each of the first two jobs outlasts the allocation in which it begins.
+    if number == attempt < 3 and row[0] % 1000 > 100:
+        open(f"slow-{number}", "w").close()
+        time.sleep(1)
+    return row % 1000 + 1 + 1000 * attempt
+
+source = "scan.h5"
+for number in [1, 2, 3]:
+    options = {"kwargs": {"number": number}, "unit_size": 1, "workers": 1}
+    source = sw.map(step, source, f"{number}.h5", **options)["result"]
+"""
+
+
+def test_a_script_of_three_jobs_finishes_across_wall_times():
+    Path("script.py").write_text(THREE_JOBS)
+    job = run("submit", "--time=10", "--", sys.executable, "script.py").stdout.strip()
+    for number in [1, 2]:
+        slow = Path(f"slow-{number}")
+        hurry([job], until=lambda slow=slow: slow.exists() or not is_queued(job))
+        # Slurm sends this before the wall time, which cannot be less than a minute.
+        slurm("scancel", "--batch", "--signal=USR1", job)
+    hurry([job], until=lambda: not is_queued(job))
+    facts, log = job_facts(job), Path("shardwise.slurm.log").read_text()
+    assert (facts["JobState"], facts["Restarts"]) == ("COMPLETED", "2"), log
+    for number, attempts in {1: {1, 2}, 2: {2, 3}, 3: {3}}.items():
+        attempt, value = np.divmod(sw.open(f"{number}.h5")["result"][...], 1000)
+        np.testing.assert_array_equal(value, np.arange(800).reshape(400, 2) + number)
+        assert set(attempt.flat) == attempts
 
 
 def test_a_submitted_chain_can_be_waited_for():

@@ -1,6 +1,5 @@
 """What a submitted job does when Slurm requeues it, or its hook dies."""
 
-import re
 import subprocess
 import time
 from pathlib import Path
@@ -16,19 +15,6 @@ from trial import ROWS
 pytestmark = needs_sandbox
 RUN = ["--", "run", "scan.h5", "-o", "out.h5"]
 LOG = Path("out.h5.slurm.log")
-
-# Stands in for a program whose hook dies without a commit. Each run takes a line of `endings`:
-# how many deaths there have been after it, and its exit status.
-STAND_IN = """#!/bin/bash
-if [[ $1 == status ]]; then
-    echo "warning: the input has changed" >&2
-    echo '{"done":0,"failures":[{"reason":"\\"deaths\\":99"}],"deaths":'"$(cat deaths)}"
-    exit
-fi
-read -r deaths status < <(sed -n "$((SLURM_RESTART_COUNT + 1))p" endings)
-echo "$deaths" >deaths
-exit "$status"
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -80,40 +66,37 @@ def test_a_job_overwrites_once_whenever_it_is_requeued():
     assert "submit it again to resume" not in LOG.read_text()
 
 
-def test_deaths_of_the_hook_count_as_progress_only_with_keep_going():
+def test_a_death_of_the_hook_is_followed_by_another_attempt_only_with_keep_going():
+    crash, hang = {"TRIAL_SEGFAULT": "9"}, {"TRIAL_HANG": "9"}
+    going, limited = ["--keep-going"], ["--keep-going", "--unit-time-limit=1"]
     cases = {
-        # The options of `submit` and of the run, each run's ending, and the job's status.
-        "gets-past": ([], ["--keep-going"], ["3 139", "4 0", "4 3"], 3),
-        "overruns": (["--max-attempts=2"], ["--keep-going"], ["3 75", "4 75"], 75),
-        "other-crash": ([], ["--keep-going"], ["2 139"], 139),
-        "stops-at-first": ([], [], ["3 139"], 139),
+        # The options of `submit` and of the run, the fault, and the job's status and restarts.
+        "gets-past": (["-n2"], going, crash, 3, 2),
+        "one-task": ([], going, crash, 3, 0),
+        "overruns": (["-n2", "--max-attempts=2"], limited, hang, 75, 1),
+        "other-crash": (["-n2"], going, {"TRIAL_ABORT": "finish"}, None, 0),
+        "stops-at-first": ([], [], crash, 139, 0),
     }
-    jobs = {}
-    for name, (options, flags, endings, _) in cases.items():
-        folder = Path(name).absolute()
-        folder.mkdir()
-        write_scan(folder)
-        (folder / "deaths").write_text("2")
-        (folder / "endings").write_text("\n".join(endings) + "\n")
-        (folder / "stand-in").write_text(STAND_IN)
-        (folder / "stand-in").chmod(0o755)
-        script = run("submit", "--dry-run", *options, *RUN, *flags, program="dawdle", cwd=folder)
-        text = re.sub(r"(?m)^program=.*", "program=./stand-in", script.stdout)
-        (folder / "job.sh").write_text(text)
-        jobs[name] = slurm("sbatch", "--parsable", folder / "job.sh")
+    jobs, data = {}, save_input()
+    for name, (options, flags, fault, *_) in cases.items():
+        words = ["submit", *options, "--", "run", *ROWS, "-o", f"{name}.h5", *flags]
+        jobs[name] = run(*words, program="trial", env=fault).stdout.strip()
 
     hurry(jobs.values(), lambda: not any(map(is_queued, jobs.values())))
 
-    for name, (_, _, endings, status) in cases.items():
-        assert lines(name / LOG)[-1].endswith(f"ends with status {status}"), name
-        assert job_facts(jobs[name])["Restarts"] == str(len(endings) - 1), name
+    for name, (*_, status, restarts) in cases.items():
+        log = lines(Path(f"{name}.h5.slurm.log"))
+        [ending] = [int(line.split()[-1]) for line in log if "ends with status" in line]
+        assert ending == status if status else ending not in (0, 3, 75), log
+        assert job_facts(jobs[name])["Restarts"] == str(restarts), log
+    for name in ["gets-past", "one-task"]:
+        assert run("status", f"{name}.h5", "--json").json["deaths"] == 2
+        check(expect_rows(data, failed=[9]), Path(f"{name}.h5"))
 
 
-def test_a_job_whose_hook_segfaults_requeues_itself_until_it_is_past_that():
-    data = save_input()
-    submit = ["submit", "--", "run", *ROWS, "-o", "out.h5", "--keep-going"]
-    job = run(*submit, program="trial", env={"TRIAL_SEGFAULT": "9"}).stdout.strip()
+def test_a_command_that_keeps_exiting_with_75_has_only_its_attempts():
+    code = "echo $SLURM_RESTART_COUNT. >> attempts; exit 75"
+    job = run("submit", "--max-attempts=2", "--", "sh", "-c", code).stdout.strip()
     hurry([job], lambda: not is_queued(job))
-    assert lines(LOG)[-1].endswith("ends with status 3")
-    assert run("status", "out.h5", "--json").json["deaths"] == 2
-    check(expect_rows(data, failed=[9]))
+    assert lines(Path("attempts")) == [".", "1."]
+    assert "has had its 2 attempts" in Path("shardwise.slurm.log").read_text()

@@ -92,6 +92,8 @@ def test_paths_and_arguments_stay_text(name):
         (["--", "run", "scan.h5", "-o", "absent/out.h5"], 1, "absent"),
         ([*RUN, "--no-such-flag"], 2, "--no-such-flag"),
         (["--", "status", "out.h5"], 2, "only a run"),
+        (["--", "rnu", "scan.h5"], 2, "no program 'rnu'"),
+        (["--", "echo", ":", "true"], 2, "lone ':'"),
         (["--partition=nowhere", *RUN], 1, "invalid partition"),
         (["--account=a\ntouch b", *RUN], 2, "on one line"),
         (["--log=scan.h5", *RUN], 2, "file of data"),
@@ -204,5 +206,11 @@ def test_one_submission_runs_a_job_for_each_file():
 
     assert "5 complete, 1 with an error" in Path(done.json["log"]).read_text()
     assert [allocations_used(output=f"out/scan_{number}.h5") for number in range(5)] == [{1}] * 5
-    # The batch script asks this to learn whether an attempt has got further.
-    assert run("status", "--each", "out/{}.h5").json["done"] == 2000
+
+
+def test_the_words_of_a_command_stay_text_and_its_status_is_the_jobs():
+    words = [AWKWARD, "", "--overwrite", "-n"]
+    code = 'printf "%s\\0" "$@" > words; exit 7'
+    submit("--wait", "--job-name=mine", "--", "bash", "-c", code, "bash", *words, status=7)
+    assert Path("words").read_bytes().decode().split("\0")[:-1] == words
+    assert "attempt 2" not in Path("mine.slurm.log").read_text()

@@ -42,6 +42,7 @@ pub mod runner;
 mod schedule;
 mod source;
 pub mod store;
+mod supervise;
 pub mod testing;
 
 pub use array::{DType, Element, ElementVisitor};

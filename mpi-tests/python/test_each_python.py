@@ -1,6 +1,7 @@
 """`each=True`."""
 
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,3 +51,21 @@ def test_new_workers_get_past_a_crash_in_one_input():
     results = sw.map(hook, "scan_*.npy", "out/{}.h5", each=True, workers=2, keep_going=True)
     assert [results[name].failed for name in arrays] == [0, 0, 0, 1, 0, 0]
     assert_array_equal(results["scan_5.npy"]["result"][...], arrays["scan_5.npy"].sum(1))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once(workers):
+    def hook(row):
+        if row[0] in (0, 8):
+            os.abort()
+        time.sleep(1000 * (row[0] == 4))
+        return row.sum()
+
+    arrays = write(4)
+    job = {"input": "scan_*.npy", "output": "out/{}.h5", "each": True, "workers": workers}
+    sw.map(np.max, **job)
+    results = sw.map(hook, **job, keep_going=True, unit_time_limit=1, overwrite=True)
+    for name, array in arrays.items():
+        is_fatal = np.isin(array[:, 0], [0, 4, 8])
+        assert [it.position[0] for it in results[name].failures] == list(is_fatal.nonzero()[0])
+        assert_array_equal(results[name]["result"][...][~is_fatal], array.sum(1)[~is_fatal])

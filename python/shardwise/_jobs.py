@@ -71,7 +71,7 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
         with stops:
             try:
                 return _workers.carry_out(
-                    call.payloads(), call.words, call.facts, workers, display, stops
+                    call.commands, call.payloads(), call.words, call.facts, workers, display, stops
                 )
             except Error as error:
                 raise type(error)(with_keywords(str(error))) from None

@@ -69,12 +69,13 @@ def _carry_out(
 ) -> int:
     if facts is None or workers == 0 or _native.launcher_rank() is not None:
         return _in_this_process(hooks, program, named)
+    commands = _native.Commands(hooks)
     with Display(facts["quiet"], names_flags=True) as display, Stops() as stops:
-        ending = _workers.carry_out(payloads, named[1:], facts, workers, display, stops)
+        ending = _workers.carry_out(commands, payloads, named[1:], facts, workers, display, stops)
     if ending is None:
         display.note(True, "stopped while starting. Nothing committed is lost; run it again")
         return STOPPED_STATUS
-    return _native.Commands(hooks).conclude(program, named, json.dumps(ending["outcome"]))
+    return commands.conclude(program, named, json.dumps(ending["outcome"]))
 
 
 def _in_this_process(hooks: list[Hook], program: list[str], named: list[str]) -> int:

@@ -42,4 +42,5 @@ def main() -> None:
         trial.fatal, trial.announce = order["fatal"], lambda at: tell(trial=at)
     if order["shows_crashes"]:
         faulthandler.enable(all_threads=False)
-    _native.Commands(hooks).work(order["words"], (order["rank"], order["size"]), caller, peers)
+    place = order["rank"], order["size"]
+    _native.Commands(hooks).work(order["words"], place, caller, peers, order["earlier"])

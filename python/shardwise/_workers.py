@@ -2,23 +2,18 @@
 
 import json
 import os
-import time
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._attempt import Attempt, Death
+from ._attempt import Attempt
 from ._display import Display
-from ._errors import Error, HookError, UsageError
+from ._errors import HookError, UsageError
 from ._stops import STOPPED_STATUS, Stops
-
-# The engine takes a kill for the hook's fault only the second time.
-_MOST_FRUITLESS_ATTEMPTS = 3
 
 
 def carry_out(
+    commands: _native.Commands,
     payloads: Iterable[bytes],
     words: list[str],
     facts: dict[str, Any],
@@ -36,7 +31,7 @@ def carry_out(
             file.write(payload)
             file.flush()
             try:
-                job = _Job(file.fileno(), words, facts, display, stops)
+                job = _Job(commands.supervisor(words), file.fileno(), words, facts, display, stops)
                 ending = job.on(count)
                 # Each interpreter takes its share of the memory, so fewer may fit.
                 while _is_too_large(ending) and not workers and count > 1:
@@ -60,79 +55,54 @@ class _NotLoaded(Exception):
 
 class _Job:
     def __init__(
-        self, payload: int, words: list[str], facts: dict[str, Any], display: Display, stops: Stops
+        self,
+        supervisor: _native.Supervisor,
+        payload: int,
+        words: list[str],
+        facts: dict[str, Any],
+        display: Display,
+        stops: Stops,
     ) -> None:
-        self._payload, self._words, self._facts = payload, words, facts
+        self._supervisor, self._payload = supervisor, payload
+        self._words, self._facts = words, facts
         self._display, self._stops = display, stops
-        self._keeps_going = facts["keep_going"]
+        # The positions at which the trial of `map` has died, of which the job's files know nothing.
         self._fatal: list[str] = []
-        self._began = time.monotonic()
 
     def on(self, count: int) -> Any:
-        is_fresh = self._words != self._facts["resumed"]
-        mark, done, failed = self._mark() if self._keeps_going and not is_fresh else ("", 0, 0)
-        reused = done if self._facts["retry_failed"] else done + failed
-        fruitless, is_first = 0, True
         while True:
-            attempt = self._attempt(count, is_first)
+            attempt = self._attempt(count)
             if attempt.broken:
                 raise _NotLoaded(attempt.broken)
-            report = attempt.ending and attempt.ending["outcome"].get("run")
-            each = attempt.ending and attempt.ending["outcome"].get("run_each")
-            is_finished = (report and report["state"] != "partial") or (
-                each and each["exit_status"] != STOPPED_STATUS
+            trial = attempt.death.trial if attempt.death else None
+            if trial:
+                self._fatal.append(trial[0])
+            starts_again, reason = self._supervisor.after(
+                self._has_died(attempt), bool(self._stops.caught), has_learned=bool(trial)
             )
-            is_hindered = attempt.death or ((report or each) and attempt.has_overrun)
-            if is_finished or self._stops.caught or not is_hindered:
-                if report and not is_first:
-                    self._count_all_attempts(report, reused)
+            if reason:
+                place = trial[1] if trial else self._supervisor.place_of_death()
+                cause = f"a worker {attempt.death.how}" if attempt.death else "the hook has overrun"
+                raise HookError(f"{place}: {cause}; {reason}" if place else f"{cause}; {reason}")
+            if not starts_again:
                 return attempt.ending
-            if attempt.death and not self._keeps_going:
-                raise HookError(f"{self._account(attempt.death)}; --keep-going gets past it")
-            if attempt.has_computed:
-                self._words = self._facts["resumed"]
-            before, mark = mark, self._mark()[0]
-            fruitless, is_first = fruitless + 1 if mark == before else 0, False
-            if attempt.death and attempt.death.trial:
-                self._fatal.append(attempt.death.trial[0])
-            elif fruitless >= _MOST_FRUITLESS_ATTEMPTS:
-                cause = self._account(attempt.death) if attempt.death else "the hook has overrun"
-                raise HookError(f"{cause}, and {fruitless} further attempts got no further")
 
-    def _attempt(self, count: int, is_first: bool) -> Attempt:
-        words = list(self._words)
-        if (limit := self._facts["time_limit"]) is not None and not is_first:
-            left = max(limit - (time.monotonic() - self._began), 0)
-            end = words.index("--") if "--" in words else len(words)
-            words.insert(end, f"{self._facts['time_limit_flag']}={left}")
+    def _has_died(self, attempt: Attempt) -> bool:
+        """A death does not count once the job is finished, nor an overrun that is its error."""
+        outcome = attempt.ending["outcome"] if attempt.ending else {}
+        if "run" in outcome:
+            is_unfinished = outcome["run"]["state"] == "partial"
+        elif "run_each" in outcome:
+            is_unfinished = outcome["run_each"]["exit_status"] == STOPPED_STATUS
+        else:
+            return attempt.death is not None
+        return is_unfinished and (attempt.death is not None or attempt.has_overrun)
+
+    def _attempt(self, count: int) -> Attempt:
+        earlier = self._supervisor.earlier_attempts()
         attempt = Attempt(self._display, self._stops, self._facts["unit_time_limit"])
-        attempt.is_first = is_first
-        order = {"payload": self._payload, "words": words, "fatal": self._fatal}
-        attempt.run(count, {**order, "shows_crashes": not self._keeps_going})
+        attempt.is_first = json.loads(earlier) is None
+        order = {"payload": self._payload, "words": self._words, "fatal": self._fatal}
+        order |= {"earlier": earlier, "shows_crashes": not self._facts["keep_going"]}
+        attempt.run(count, order)
         return attempt
-
-    def _mark(self) -> tuple[str, int, int]:
-        marks, done, failed = "", 0, 0
-        for output in self._outputs():
-            # What cannot be read is for the workers to report.
-            with suppress(Error):
-                mark = _native.progress_mark(output, self._facts["unit_time_limit"])
-                marks, done, failed = marks + mark[0], done + mark[1], failed + mark[2]
-        return marks, done, failed
-
-    def _outputs(self) -> list[Path]:
-        if not (output := self._facts["output"]):
-            return []
-        return _native.outputs_of_each(output) if self._facts["each"] else [Path(output)]
-
-    def _count_all_attempts(self, report: dict[str, Any], reused: int) -> None:
-        report["computed"], report["reused"] = report["done"] + report["failed"] - reused, reused
-        report["seconds"] = time.monotonic() - self._began
-
-    def _account(self, death: Death) -> str:
-        place = death.trial[1] if death.trial else ""
-        for output in self._outputs():
-            with suppress(Error):
-                if not place and (suspects := json.loads(_native.status(output))["suspects"]):
-                    place = f"{output}: " * self._facts["each"] + suspects[0]["place"]
-        return f"{place}: " * bool(place) + f"a worker {death.how}"

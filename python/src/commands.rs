@@ -14,6 +14,7 @@ use crate::crossing::{detached, from_json, to_json};
 use crate::errors::OrRaise;
 use crate::hook::Hook;
 use crate::mpi::{Link, Mpi4py};
+use crate::supervisor::Supervisor;
 use crate::{notes, worker};
 
 /// Stops a job that runs in this process.
@@ -53,6 +54,10 @@ impl Commands {
 
     fn read(&self, words: Vec<OsString>) -> PyResult<String> {
         to_json(&self.0.read(&words).or_raise()?)
+    }
+
+    fn supervisor(&self, py: Python<'_>, words: Vec<OsString>) -> PyResult<Supervisor> {
+        py.detach(|| self.0.supervisor(&words)).map(Supervisor).or_raise()
     }
 
     fn main(&self, py: Python<'_>, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
@@ -95,7 +100,7 @@ impl Commands {
             }
             ending.replace(event_of(&execution));
         };
-        detached(py, || self.0.execute(&words, ranks, progress, then));
+        detached(py, || self.0.execute(&words, ranks, None, progress, then));
         Ok(ending.take().to_string())
     }
 
@@ -107,7 +112,9 @@ impl Commands {
         place: (usize, usize),
         caller: RawFd,
         peers: Vec<RawFd>,
-    ) {
+        earlier: &str,
+    ) -> PyResult<()> {
+        let earlier = from_json(earlier)?;
         worker::report_to(worker::own_socket(caller));
         notes::listen();
         let ranks =
@@ -121,7 +128,8 @@ impl Commands {
                 worker::exit_at_once(0);
             }
         };
-        detached(py, || self.0.execute(&words, ranks, progress, then));
+        detached(py, || self.0.execute(&words, ranks, earlier, progress, then));
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ mod notes;
 mod results;
 mod runner;
 mod store;
+mod supervisor;
 mod worker;
 
 #[pyo3::pymodule(name = "_native")]
@@ -23,13 +24,13 @@ mod native {
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
-    use crate::results::{
-        Results, common_name_of_each, failures, outputs_of_each, progress_mark, status,
-    };
+    use crate::results::{Results, common_name_of_each, failures, outputs_of_each, status};
     #[pymodule_export]
     use crate::runner::{Tasks, serve_tasks};
     #[pymodule_export]
     use crate::store::Store;
+    #[pymodule_export]
+    use crate::supervisor::Supervisor;
     #[pymodule_export]
     use crate::worker::{end_with_parent, keep_freed_memory};
 

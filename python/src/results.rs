@@ -1,7 +1,6 @@
 //! What a job has stored.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
@@ -71,16 +70,6 @@ pub(crate) fn status(py: Python<'_>, output: PathBuf) -> PyResult<String> {
 #[pyfunction]
 pub(crate) fn failures(py: Python<'_>, output: PathBuf) -> PyResult<String> {
     to_json(&py.detach(|| FailedPosition::list(output)).or_raise()?)
-}
-
-#[pyfunction]
-pub(crate) fn progress_mark(
-    py: Python<'_>,
-    output: PathBuf,
-    unit_seconds: Option<f64>,
-) -> PyResult<(String, usize, usize)> {
-    py.detach(|| embed::progress_mark(&output, unit_seconds.map(Duration::from_secs_f64)))
-        .or_raise()
 }
 
 #[pyfunction]

@@ -137,7 +137,7 @@ pub(super) struct JobArgs {
     /// Discard earlier results of this output, and start afresh
     #[arg(id = "job-overwrite", long = "overwrite")]
     pub overwrite: bool,
-    /// Record a unit whose hook or input fails as failed, and go on
+    /// Record a unit whose hook or input fails as failed, and go on; start again after a crash
     #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
     keep_going: bool,
     /// Compute failed positions again, with the same parameters or with others

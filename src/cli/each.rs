@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use clap::{ArgMatches, Args, FromArgMatches};
+use clap::{ArgMatches, FromArgMatches};
 use indicatif::HumanCount;
-use serde_json::json;
 
 use super::arguments::Imagined;
-use super::{Global, exit, manage, print, print_json, run, speaks};
-use crate::engine::each::{Planning, Template, stamp};
-use crate::engine::{Each, EachJob, Job, Report, RunPlan};
+use super::{Global, exit, print, print_json, run, speaks};
+use crate::engine::each::Planning;
+use crate::engine::{Each, EachJob, Job, Report, RunPlan, Stragglers};
 use crate::error::{Error, Result};
-use crate::output::{JobState, Status, digest_of};
+use crate::output::{JobState, Status};
+use crate::supervise::child;
 
 const ERRORS_SHOWN: usize = 5;
 
@@ -23,6 +23,9 @@ pub(super) fn is_asked(matches: &ArgMatches) -> bool {
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     run::in_foreground(job, global).run_each_then(|each, stragglers| {
+        if stragglers == Stragglers::Overran && each.is_ok() {
+            child::leave_after_overrun();
+        }
         run::end(each.and_then(|each| show_run(&each, global, resume_command)), stragglers)
     })
 }
@@ -147,32 +150,4 @@ fn table<T>(each: &Each<T>, titles: &[&str], cells: impl Fn(&T) -> Vec<String>) 
         format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
-}
-
-#[derive(Args)]
-pub(super) struct StatusArgs {
-    #[command(flatten)]
-    target: manage::Target,
-    /// The batch script of `submit` asks this way how far all its jobs have got.
-    #[arg(long, hide = true)]
-    each: bool,
-}
-
-pub(super) fn status(arguments: &StatusArgs, global: Global) -> Result<u8> {
-    if !arguments.each {
-        return manage::status(&arguments.target, global);
-    }
-    let outputs = Template::new(&arguments.target.output)?.outputs();
-    let all: Vec<_> = outputs.iter().filter_map(|it| Status::without_input(it).ok()).collect();
-    let sum = |of: fn(&Status) -> usize| all.iter().map(of).sum::<usize>();
-    print_json(&json!({
-        "done": sum(|it| it.done),
-        "failed": sum(|it| it.failed),
-        "merged_bytes": sum(|it| it.merged_bytes.unwrap_or(0) as usize),
-        "merged_files": sum(|it| it.monolithic_file.is_some().into()),
-        "resliced_slabs": sum(|it| it.resliced_slabs.unwrap_or(0)),
-        "deaths": sum(|it| it.deaths),
-        "stamp": digest_of(&Vec::from_iter(outputs.iter().map(|output| stamp(output)))),
-    }))?;
-    Ok(exit::SUCCESS)
 }

@@ -14,11 +14,12 @@ use serde_json::{Map, Value, json};
 use super::arguments::JobArgs;
 use super::spelling::{OF_PROGRAM, PREFIX, Taken};
 use super::steps::{BUILT_IN, step_command};
-use super::{Global, Offered, Program, each, logger, parse, report_error, run};
+use super::{Global, Offered, Program, each, logger, parse, report_error, run, supervise};
 use crate::cluster::own_command;
 use crate::engine::{Each, Job, Report, RunPlan};
 use crate::error::{Error, Result};
 use crate::process::foreign::{Foreign, ForeignProcess, Identity};
+use crate::supervise::Supervisor;
 
 pub(crate) use run::give_up;
 
@@ -131,7 +132,7 @@ impl Commands {
     /// The whole program. `program` starts it again, and `words` are its name and its arguments.
     pub fn main(&self, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
         own_command::replace(program, words);
-        self.program.exit_status()
+        self.program.exit_status(false)
     }
 
     fn matches(&self, words: &[OsString]) -> Result<ArgMatches> {
@@ -177,9 +178,6 @@ impl Commands {
             Some((name.to_owned(), flags.get_many::<String>(id.as_str())?.cloned().collect()))
         });
         let seconds = |id| flags.get_one::<Duration>(id).map(Duration::as_secs_f64);
-        let resumed = self.program.without_overwrite(words);
-        let by_last =
-            self.program.process_at(words, words.len()).map(Offered::taken).unwrap_or_default();
         Ok(Some(json!({
             "command": command,
             "flags": own.collect::<Map<_, _>>(),
@@ -187,13 +185,16 @@ impl Commands {
             "each": each::is_asked(of_command),
             "keep_going": flags.get_flag("job-keep-going"),
             "unit_time_limit": seconds("job-unit-time-limit"),
-            "time_limit": seconds("job-time-limit"),
-            "time_limit_flag": format!("--{}", by_last.prefixed("time-limit")),
-            "retry_failed": flags.get_flag("job-retry-failed"),
             "is_imagined": command == "plan" && flags.contains_id("job-for-ranks"),
             "quiet": Global::from_arg_matches(&matches).map_err(Error::usage)?.quiet,
-            "resumed": resumed.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
         })))
+    }
+
+    /// For the attempts at the words of a run or a plan.
+    pub fn supervisor(&self, words: &[OsString]) -> Result<Supervisor> {
+        let matches = self.matches(words)?;
+        let (_, of_command) = matches.subcommand().expect("a command is required");
+        Ok(Supervisor::of(supervise::job_of(of_command)))
     }
 
     /// The long flags of a command such as `["run", "sum"]`, or of a step, `["--then", "sum"]`: each with the name of its value, if it

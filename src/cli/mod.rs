@@ -18,6 +18,7 @@ mod steps;
 mod store;
 mod submit;
 mod summary;
+mod supervise;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -32,6 +33,7 @@ use crate::cluster::{self, World};
 use crate::engine::Job;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Process;
+use crate::supervise::child;
 
 /// The exit statuses, besides those of a job's state.
 mod exit {
@@ -123,7 +125,7 @@ enum Tool {
     /// List a file's arrays, with their shapes, types, chunks and filters
     Inspect(inspect::InspectArgs),
     /// Show how far a job has got, also while it runs
-    Status(each::StatusArgs),
+    Status(manage::Target),
     /// List every failed position, in the input's coordinates, with its reason
     Failures(manage::Target),
     /// Check a job's shards and merged files against their checksums
@@ -137,7 +139,7 @@ enum Tool {
     /// Create, survey or merge a store of parts that independent programs fill
     #[command(subcommand)]
     Store(store::StoreCommand),
-    /// Queue a run on Slurm; at its wall time it requeues itself and resumes
+    /// Queue a run or any command on Slurm; at its wall time it requeues itself and resumes
     Submit(Box<submit::SubmitArgs>),
     /// Print a script that completes this program's commands and flags in a shell
     Completions(completions::CompletionsArgs),
@@ -194,15 +196,21 @@ impl Program {
     }
 
     /// Parses the program's arguments, does what they say, and returns the exit status.
+    ///
+    /// A run with `--keep-going` and no launcher starts the program anew as a child, and again
+    /// after each crash. Then this returns in the last child, and the first process exits with
+    /// that one's status. So code before this call runs in every process.
     pub fn main(&self) -> ExitCode {
-        self.exit_status().into()
+        self.exit_status(true).into()
     }
 
-    fn exit_status(&self) -> u8 {
+    /// An interpreter has workers of its own, so there `may_supervise` is `false`.
+    fn exit_status(&self, may_supervise: bool) -> u8 {
         crate::array::reuse_freed_blocks();
         let status = self
-            .dispatch(cluster::own_command::words())
+            .dispatch(cluster::own_command::words(), may_supervise)
             .unwrap_or_else(|error| report_error(&error));
+        child::conclude();
         cluster::finalize();
         status
     }
@@ -224,8 +232,11 @@ impl Program {
             .long_about(None)
     }
 
-    fn dispatch(&self, arguments: Vec<OsString>) -> Result<u8> {
+    fn dispatch(&self, arguments: Vec<OsString>, may_supervise: bool) -> Result<u8> {
         parse::check_names(&self.processes)?;
+        if arguments.get(1).is_some_and(|word| word == "supervise") {
+            return self.answer_script(&arguments[1..]);
+        }
         let matches = match self.parse(arguments) {
             Ok(matches) => matches,
             Err(error) => return Ok(report_usage(&error)),
@@ -233,7 +244,10 @@ impl Program {
         let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
         logger::install(global);
         if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
-            let job = self.job(matches)?;
+            if may_supervise && command == "run" {
+                self.hand_to_children(matches);
+            }
+            let job = child::adopt(self.job(matches)?);
             return match (command, each::is_asked(matches)) {
                 ("run", false) => Ok(run::run(job, global, &self.resume_command())),
                 ("run", true) => Ok(each::run(job, global, &self.resume_command())),
@@ -258,7 +272,7 @@ impl Program {
             )),
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Submit(arguments) => self.submit(&arguments, global),
-            Tool::Status(arguments) => each::status(&arguments, global),
+            Tool::Status(target) => manage::status(&target, global),
             Tool::Failures(target) => manage::failures(&target, global),
             Tool::Verify(target) => manage::verify(&target, &world, global),
             Tool::Merge(arguments) => {

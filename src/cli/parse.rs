@@ -169,7 +169,7 @@ impl Program {
     }
 
     /// The process whose flags may follow `run[..at]`: the first, or that of the last link.
-    pub(super) fn process_at(&self, run: &[OsString], at: usize) -> Option<&Offered> {
+    fn process_at(&self, run: &[OsString], at: usize) -> Option<&Offered> {
         let matches = self.parse_run(run).ok()?;
         let (first, flags) = matches.subcommand()?.1.subcommand()?;
         let words = run[..at].iter().take_while(|&word| word != "--");

@@ -8,9 +8,14 @@ use crate::cluster::{self, SignalTrap};
 use crate::engine::{Job, Report, RunPlan, Stragglers};
 use crate::error::{Error, Result};
 use crate::output::JobState;
+use crate::supervise::child;
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     in_foreground(job, global).run_then(|report, stragglers| {
+        if stragglers == Stragglers::Overran && report.is_ok() {
+            child::leave_after_overrun();
+        }
+        let report = report.map(child::with_earlier_attempts);
         end(report.and_then(|report| show_run(&report, global, resume_command)), stragglers)
     })
 }
@@ -26,6 +31,7 @@ pub(super) fn in_foreground(job: Job<'_>, global: Global) -> Job<'_> {
 pub(super) fn end(shown: Result<u8>, stragglers: Stragglers) -> u8 {
     let status = shown.unwrap_or_else(|error| report_error(&error));
     if stragglers != Stragglers::None {
+        child::conclude();
         cluster::leave(status);
     }
     status

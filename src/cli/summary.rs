@@ -32,8 +32,8 @@ pub(super) fn suspects(status: &Status) -> Vec<String> {
         lines.push("and at more places, which --json lists".into());
     }
     if !lines.is_empty() {
-        let advice = "reruns with --keep-going get past a hook that crashes, and with \
-                      --unit-time-limit too, past one that hangs";
+        let advice = "--keep-going gets past a hook that crashes, and with --unit-time-limit too, \
+                      past one that hangs. Under a launcher that takes reruns, or `submit`";
         lines.push(advice.into());
     }
     lines

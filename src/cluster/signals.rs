@@ -8,6 +8,7 @@ const SIGNALS: [(libc::c_int, &str); 3] =
 
 static LAST_SIGNAL: AtomicI32 = AtomicI32::new(0);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
+static SURVIVES_INTERRUPTS: AtomicBool = AtomicBool::new(false);
 /// The number of live traps, and the handlers that the first one replaced.
 static TRAPS: Mutex<(usize, Vec<libc::sigaction>)> = Mutex::new((0, Vec::new()));
 
@@ -31,9 +32,18 @@ impl SignalTrap {
         Self(())
     }
 
+    /// From the next trap on, a second SIGINT does not end the program.
+    pub(crate) fn survive_repeated_interrupts() {
+        SURVIVES_INTERRUPTS.store(true, SeqCst);
+    }
+
+    pub(crate) fn caught_number(&self) -> Option<libc::c_int> {
+        SIGNALLED.load(SeqCst).then(|| LAST_SIGNAL.load(SeqCst))
+    }
+
     /// The name of the signal that has arrived, if one has.
     pub(crate) fn caught(&self) -> Option<&'static str> {
-        let last = SIGNALLED.load(SeqCst).then(|| LAST_SIGNAL.load(SeqCst))?;
+        let last = self.caught_number()?;
         SIGNALS.iter().find(|&&(signal, _)| signal == last).map(|&(_, name)| name)
     }
 }
@@ -44,8 +54,8 @@ fn install(signal: libc::c_int) -> libc::sigaction {
         let [mut action, mut replaced]: [libc::sigaction; 2] = std::mem::zeroed();
         action.sa_sigaction = note_signal as extern "C" fn(libc::c_int) as usize;
         // A second Ctrl-C ends the program at once, which loses only uncommitted work.
-        action.sa_flags =
-            libc::SA_RESTART | if signal == libc::SIGINT { libc::SA_RESETHAND } else { 0 };
+        let is_caught_once = signal == libc::SIGINT && !SURVIVES_INTERRUPTS.load(SeqCst);
+        action.sa_flags = libc::SA_RESTART | if is_caught_once { libc::SA_RESETHAND } else { 0 };
         libc::sigaction(signal, &action, &mut replaced);
         replaced
     }

@@ -4,16 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Commands, Messenger, Outcome};
+use super::{Commands, EarlierAttempts, Messenger, Outcome};
 use crate::cli::embedded::{Goal, give_up};
 use crate::cluster::transport::sockets::Sockets;
 use crate::cluster::{SignalTrap, World, host_mpi};
 use crate::engine::each::Template;
 use crate::engine::{Cancel, Job, Stragglers, Watcher, say_nothing_of_crashes};
 use crate::error::Result;
-use crate::output::{Build, Manifest, NextRun, OutputPaths, Survey, digest_of};
 
 /// Who the other ranks are.
 pub enum Ranks {
@@ -43,6 +41,7 @@ impl Commands {
         &self,
         words: &[OsString],
         ranks: Ranks,
+        earlier: Option<EarlierAttempts>,
         progress: impl Fn(usize, usize, &str) + Send + Sync + 'static,
         then: impl Fn(Execution) -> T,
     ) -> T {
@@ -56,13 +55,15 @@ impl Commands {
             })
         };
         let ended = self.job(words, |job, goal| {
+            let job = earlier.iter().fold(job, |job, earlier| earlier.resume(job));
+            let of_all = |report| earlier.iter().fold(report, |report, it| it.add_to(report));
             let job = placed(job, ranks)?.watched_by(Watcher(Arc::new(progress)));
             Ok(match goal {
                 Goal::Plan(plan) => end(plan(&job), Stragglers::None),
                 Goal::RunEach => job
                     .run_each_then(|each, stragglers| end(each.map(Outcome::RunEach), stragglers)),
                 Goal::Run => job.run_then(|report, stragglers| {
-                    end(report.map(Box::new).map(Outcome::Run), stragglers)
+                    end(report.map(of_all).map(Box::new).map(Outcome::Run), stragglers)
                 }),
             })
         });
@@ -80,21 +81,6 @@ fn placed(job: Job<'static>, ranks: Ranks) -> Result<Job<'static>> {
         }
     };
     Ok(job.stop_on_signals(true).give_up_with(give_up))
-}
-
-/// A text that changes whenever a run under `--keep-going` gets further: by committing, or by
-/// learning where its hook dies. With it come the numbers of done and of failed positions.
-pub fn progress_mark(
-    output: &Path,
-    unit_time_limit: Option<Duration>,
-) -> Result<(String, usize, usize)> {
-    let paths = OutputPaths::new(output)?;
-    let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
-    let Some(manifest) = Manifest::load(&paths)? else { return Ok(Default::default()) };
-    let survey = Survey::take(&paths, &manifest, false)?;
-    let next = NextRun { builds: &[Build::this_id()], unit_time_limit, keep_going: true };
-    let counts = survey.counts();
-    Ok((digest_of(&(counts, survey.precautions(&next))), counts.done, counts.failed))
 }
 
 /// The outputs that exist, of those that `template` names with `{}`.

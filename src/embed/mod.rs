@@ -4,7 +4,7 @@ mod execution;
 mod ragged;
 mod results;
 
-pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each, progress_mark};
+pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each};
 pub use results::Results;
 
 use crate::array::Element;
@@ -16,6 +16,7 @@ pub use crate::process::foreign::{
     Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignUnit, PutSummary,
 };
 pub use crate::runner::stream::TaskStream;
+pub use crate::supervise::{Decision, EarlierAttempts, Ending, Reason, Supervisor};
 
 /// This process's rank among several of a launcher, known without starting MPI.
 pub fn launcher_rank() -> Option<usize> {

@@ -162,6 +162,11 @@ impl<'p> Job<'p> {
         self.show_progress(true)
     }
 
+    pub(crate) fn retried_after(mut self, time: Option<std::time::SystemTime>) -> Self {
+        self.options.retried_after = time;
+        self
+    }
+
     pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
         self.options.give_up = Some(give_up);
         self

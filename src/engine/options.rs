@@ -1,15 +1,15 @@
 //! A job's options, and the checks on them that need no input.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::progress::StageNumber;
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
 use crate::error::{Error, Result};
-use crate::output::{Compression, Form, Manifest, Merge};
+use crate::output::{Compression, Form, Manifest, Merge, OutputPaths};
 use crate::source::InputOptions;
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,8 @@ pub(super) struct Options {
     pub unit_time_limit: Option<Duration>,
     pub keep_going: bool,
     pub retry_failed: bool,
+    /// Among many jobs, those that were finished after this have had their retry.
+    pub retried_after: Option<SystemTime>,
     pub show_progress: bool,
     pub watcher: Option<Watcher>,
     pub stop_on_signals: bool,
@@ -59,6 +61,12 @@ impl Options {
         let signals = (self.stop_on_signals && is_run).then(SignalTrap::set);
         let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         Stop::new(signals, self.cancel.clone(), deadline, self.give_up)
+    }
+
+    /// Whether the job among many that has this output is to redo its failed positions.
+    pub(super) fn retries(&self, output: Option<&Path>) -> bool {
+        let has_retried = |after| output.and_then(OutputPaths::finished_at) > Some(after);
+        self.retry_failed && !self.retried_after.is_some_and(has_retried)
     }
 
     /// For a stage whose result only the next one reads.

@@ -69,7 +69,7 @@ pub use status::{JobState, ShardStatus, Status};
 pub(crate) use stored_job::StoredJob;
 pub(crate) use survey::{Counts, Survey, Surveying};
 pub use suspects::Suspect;
-pub(crate) use suspects::{NextRun, Precautions};
+pub(crate) use suspects::{NextRun, Precautions, signal_name};
 pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
 pub(crate) use wanted::Wanted;

@@ -99,6 +99,11 @@ impl OutputPaths {
         self.folder.join(REDUCED)
     }
 
+    /// When the job at `output` was last finished, by the file system's clock.
+    pub(crate) fn finished_at(output: &Path) -> Option<std::time::SystemTime> {
+        Self::new(output).ok()?.reduced().metadata().ok()?.modified().ok()
+    }
+
     pub(crate) fn damage(&self) -> PathBuf {
         self.folder.join("damage.json")
     }

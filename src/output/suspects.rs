@@ -71,7 +71,7 @@ impl OpenCall {
     }
 }
 
-fn signal_name(signal: u8) -> String {
+pub(crate) fn signal_name(signal: u8) -> String {
     match i32::from(signal) {
         libc::SIGSEGV => "SIGSEGV".into(),
         libc::SIGABRT => "SIGABRT".into(),

@@ -1,4 +1,4 @@
-//! The batch script of a submitted run: Slurm's options, this job's facts, then `attempt.sh`.
+//! The batch script of a submitted job: Slurm's options, this job's facts, then `attempt.sh`.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -38,7 +38,7 @@ pub(super) struct SlurmArgs {
     account: Option<String>,
     /// The job's name in the queue
     #[arg(short = 'J', long, value_name = "NAME", default_value = "shardwise")]
-    job_name: String,
+    pub job_name: String,
     /// How srun connects the ranks: pmix for Open MPI, pmi2 for MPICH [default: the site's]
     #[arg(long, value_name = "TYPE")]
     mpi: Option<String>,
@@ -47,32 +47,42 @@ pub(super) struct SlurmArgs {
     directive: Vec<String>,
 }
 
-pub(super) struct Run<'a> {
-    pub program: Vec<OsString>,
-    pub folder: PathBuf,
-    pub output: &'a Path,
-    pub is_each: bool,
-    pub overwrite_notes: PathBuf,
-    pub log: &'a Path,
-    pub manifest: PathBuf,
+/// What a job is given to do.
+pub(super) struct Work {
+    /// `None` for a command of the user's.
+    pub run: Option<Run>,
+    /// The default log is named after this.
+    pub name: PathBuf,
+}
+
+pub(super) struct Run {
+    pub output: PathBuf,
     pub keep_going: bool,
     /// The arguments without `--overwrite`.
     pub resumed: Vec<OsString>,
 }
 
-pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, String> {
+/// `program` starts this program again, and `folder` is where the job works.
+pub(super) fn script(
+    arguments: &SubmitArgs,
+    work: &Work,
+    program: &[OsString],
+    folder: &Path,
+    log: &Path,
+) -> Result<Script, String> {
     let mut script = Script::default();
     arguments.slurm.request(&mut script)?;
-    script.log_to(run.log)?;
+    script.log_to(log)?;
     // The warning of the time limit must not kill a script that is still setting up.
     script.command("trap : USR1");
     // Slurm 22.05's default barrier can let a rank out early, which crashes another's MPI_Init.
     script.command("export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}");
-    script.set_up(&run.folder, &arguments.setup);
+    script.set_up(folder, &arguments.setup);
 
     // Ranks exit together, with 3 or 75 too. Only a crash leaves some waiting, since PMIx does not
     // always end them, and under --keep-going crashes are expected.
-    let wait = if run.keep_going { "--wait=15" } else { "--wait=60" };
+    let keep_going = work.run.as_ref().is_some_and(|run| run.keep_going);
+    let wait = if keep_going { "--wait=15" } else { "--wait=60" };
     let srun = ["srun", "--export=ALL", "--kill-on-bad-exit=0", wait].map(String::from);
     let mpi = arguments.slurm.mpi.as_deref();
     let launcher = srun.into_iter().chain(mpi.map(|mpi| format!("--mpi={mpi}")));
@@ -85,17 +95,20 @@ pub(super) fn script(arguments: &SubmitArgs, run: &Run<'_>) -> Result<Script, St
     script.command(format!("most_attempts={}", arguments.max_attempts));
     script.command(format!("launcher=({})", quote_all(launcher)));
     script.command(format!("mpi_if_no_default={mpi_if_no_default}"));
-    script.command(format!("program=({})", quote_all(&run.program)));
-    script.command(format!("output={}", quote(run.output)));
-    script.command(format!("each={}", if run.is_each { "--each" } else { "" }));
-    script.command(format!("arguments=({})", quote_all(&run.resumed)));
-    script.command(format!("keep_going={}", if run.keep_going { "yes" } else { "" }));
-    if run.resumed == arguments.run {
-        script.command("overwrite_notes=");
-    } else {
-        script.command(format!("overwrite_notes={}", quote(&run.overwrite_notes)));
-        script.command(format!("manifest={}", quote(&run.manifest)));
-        script.command(format!("arguments_to_overwrite=({})", quote_all(&arguments.run)));
+    script.command(format!("program=({})", quote_all(program)));
+    script.command("overwrite_notes=");
+    match &work.run {
+        None => script.command(format!("run=()\ncommand=({})", quote_all(&arguments.run))),
+        Some(Run { resumed, .. }) => {
+            script.command(format!("run=({})", quote_all(resumed)));
+            script.command(r#"command=("${program[@]}" "${run[@]}")"#);
+            if *resumed != arguments.run {
+                let notes = work.name.with_added_extension("slurm.overwrite");
+                let words = quote_all(program.iter().chain(&arguments.run));
+                script.command(format!("overwrite_notes={}", quote(notes)));
+                script.command(format!("command_to_overwrite=({words})"));
+            }
+        }
     }
     script.command("");
     include_str!("attempt.sh").lines().skip(1).for_each(|line| script.command(line));

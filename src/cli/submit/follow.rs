@@ -16,7 +16,7 @@ const LOG_DELAY: Duration = Duration::from_secs(3);
 /// The job's exit status. Its lines in `log` begin at `offset`.
 pub(super) fn until_it_ends(
     job: &JobId,
-    output: &Path,
+    output: Option<&Path>,
     log: &Path,
     offset: u64,
     quiet: bool,
@@ -43,14 +43,14 @@ pub(super) fn until_it_ends(
             }
             Ok(QueueState::Pending { reason, .. }) => format!("is queued ({reason})"),
             Ok(QueueState::Completing) => continue,
-            Ok(QueueState::Active) => match Status::without_input(output) {
-                Ok(Status { positions, pending, .. }) => {
+            Ok(QueueState::Active) => match output.map(Status::without_input) {
+                Some(Ok(Status { positions, pending, .. })) => {
                     format!(
                         "is running: {} of {positions} positions committed",
                         positions - pending
                     )
                 }
-                Err(_) => "is running".to_owned(),
+                _ => "is running".to_owned(),
             },
             // The job runs on while the controller is away.
             Err(failure) => format!("cannot be seen for now: {failure}"),

@@ -1,4 +1,4 @@
-//! The command `submit`: checks a run, writes its batch script and queues it.
+//! The command `submit`: checks a run or another command, writes its batch script and queues it.
 
 mod batch;
 mod follow;
@@ -8,17 +8,16 @@ use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use clap::FromArgMatches;
+use clap::{ArgMatches, FromArgMatches};
 use serde::Serialize;
 
-use self::batch::Run;
-use super::arguments::JobArgs;
-use super::{Global, Program, each, exit, print, print_json, report_usage};
+use self::batch::{Run, Work};
+use super::{Global, Program, each, exit, print, print_json, report_usage, supervise};
 use crate::cluster::own_command;
 use crate::cluster::slurm::{self, Failure};
 use crate::engine::each::Template;
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{OutputPaths, Status};
+use crate::output::Status;
 
 #[derive(clap::Args)]
 pub(super) struct SubmitArgs {
@@ -31,7 +30,7 @@ pub(super) struct SubmitArgs {
     /// The most allocations that the job may take
     #[arg(long, value_name = "N", default_value = "10")]
     max_attempts: NonZeroU32,
-    /// The file that the job's output is appended to [default: OUT.h5.slurm.log]
+    /// The file that the job's output is appended to [default: OUT.h5.slurm.log, or JOB-NAME.slurm.log]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// A line of bash to run first, such as 'module load hdf5'; repeatable
@@ -39,8 +38,8 @@ pub(super) struct SubmitArgs {
     setup: Vec<String>,
     #[command(flatten)]
     slurm: batch::SlurmArgs,
-    /// run PROCESS INPUT -o OUT.h5 ...
-    #[arg(last = true, required = true, value_name = "RUN")]
+    /// run PROCESS INPUT -o OUT.h5 ..., or any command, which is requeued when it exits with 75
+    #[arg(last = true, required = true, value_name = "COMMAND")]
     run: Vec<OsString>,
 }
 
@@ -54,21 +53,60 @@ struct Submitted<'a> {
 
 impl Program {
     pub(super) fn submit(&self, arguments: &SubmitArgs, global: Global) -> Result<u8> {
-        let matches = match self.parse_run(&arguments.run) {
-            Ok(matches) => matches,
-            Err(error) => return Ok(report_usage(&error)),
+        if arguments.run.iter().any(|word| word == ":") {
+            return Err(Error::usage(
+                "srun would take a lone ':' for the start of another command",
+            ));
+        }
+        let (first, mut json) = (&arguments.run[0], global.json);
+        let is_option = first.as_encoded_bytes().starts_with(b"-");
+        let work = if is_option || self.command().find_subcommand(first).is_some() {
+            let matches = match self.parse_run(&arguments.run) {
+                Ok(matches) => matches,
+                Err(error) => return Ok(report_usage(&error)),
+            };
+            json |= Global::from_arg_matches(&matches).map_err(Error::usage)?.json;
+            self.checked_run(arguments, &matches)?
+        } else {
+            checked_command(arguments)?
         };
-        let Some(("run", run)) = matches.subcommand() else {
-            return Err(Error::usage("only a run can be submitted: submit [options] -- run ..."));
-        };
-        let json = global.json || Global::from_arg_matches(&matches).map_err(Error::usage)?.json;
-        let (_, flags) = run.subcommand().expect("a process is required");
-        let keep_going = flags.get_flag("job-keep-going");
-        let flags = JobArgs::from_arg_matches(flags).map_err(Error::usage)?;
-        let output = flags.output.expect("a run requires an output");
+        let output = work.run.as_ref().map(|run| &*run.output);
+        let log = log_path(arguments.log.as_deref(), &work.name)?;
+        let (program, folder) = (own_command::program()?, std::env::current_dir()?);
+        let script =
+            batch::script(arguments, &work, &program, &folder, &log).map_err(Error::usage)?;
+        if arguments.dry_run {
+            return print(script).map(|()| exit::SUCCESS);
+        }
 
+        let earlier_log = log.metadata().map_or(0, |log| log.len());
+        let job = slurm::submit(&script).map_err(refusal)?;
+        log::info!("submitted job {job}; its log is {}", log.display());
+        if !json {
+            print(format!("{job}\n"))?;
+        }
+        let mut ending = exit::SUCCESS;
+        if arguments.wait {
+            ending = follow::until_it_ends(&job, output, &log, earlier_log, global.quiet);
+        }
+        if json {
+            let status = arguments.wait.then(|| Status::of(output?).ok()).flatten();
+            print_json(&Submitted { job_id: job.number(), log: &log, status })?;
+        }
+        Ok(ending)
+    }
+
+    fn checked_run(&self, arguments: &SubmitArgs, matches: &ArgMatches) -> Result<Work> {
+        let Some(("run", run)) = matches.subcommand() else {
+            return Err(Error::usage(
+                "only a run can be submitted without the program's name before it: \
+                 submit [options] -- run ...",
+            ));
+        };
+        let facts = supervise::job_of(run);
+        let output = facts.output.expect("a run requires an output");
         let job = self.job(run)?.alone();
-        match if flags.each { each::check(&job) } else { job.plan().map(drop) } {
+        match if facts.is_each { each::check(&job) } else { job.plan().map(drop) } {
             // This machine's memory says little about that of the job's nodes.
             Err(error) if error.kind() == ErrorKind::Memory => {
                 log::warn!("the job would not fit on this machine: {error}");
@@ -82,40 +120,28 @@ impl Program {
             }
             checked => checked?,
         }
-        let name = if flags.each { Template::new(&output)?.common_name() } else { output.clone() };
-        let log = log_path(arguments.log.as_deref(), &name)?;
-        let run = Run {
-            program: own_command::program()?,
-            folder: std::env::current_dir()?,
-            output: &output,
-            is_each: flags.each,
-            overwrite_notes: name.with_added_extension("slurm.overwrite"),
-            log: &log,
-            manifest: OutputPaths::new(&output)?.manifest(),
-            keep_going,
-            resumed: self.without_overwrite(&arguments.run),
-        };
-        let script = batch::script(arguments, &run).map_err(Error::usage)?;
-        if arguments.dry_run {
-            return print(script).map(|()| exit::SUCCESS);
-        }
-
-        let earlier_log = log.metadata().map_or(0, |log| log.len());
-        let job = slurm::submit(&script).map_err(refusal)?;
-        log::info!("submitted job {job}; its log is {}", log.display());
-        if !json {
-            print(format!("{job}\n"))?;
-        }
-        let mut ending = exit::SUCCESS;
-        if arguments.wait {
-            ending = follow::until_it_ends(&job, &output, &log, earlier_log, global.quiet);
-        }
-        if json {
-            let status = arguments.wait.then(|| Status::of(&output).ok()).flatten();
-            print_json(&Submitted { job_id: job.number(), log: &log, status })?;
-        }
-        Ok(ending)
+        let name =
+            if facts.is_each { Template::new(&output)?.common_name() } else { output.clone() };
+        let resumed = self.without_overwrite(&arguments.run);
+        Ok(Work { run: Some(Run { output, keep_going: facts.keep_going, resumed }), name })
     }
+}
+
+/// A mistyped program should not cost a wait in the queue.
+fn checked_command(arguments: &SubmitArgs) -> Result<Work> {
+    let program = Path::new(&arguments.run[0]);
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let is_found = program.is_file()
+        || std::env::split_paths(&folders).any(|folder| folder.join(program).is_file());
+    let may_appear = !arguments.setup.is_empty() || arguments.slurm.waits_for_other_jobs();
+    if !is_found && !may_appear {
+        return Err(Error::usage(format!(
+            "there is no program '{}'. Give a run, as in `submit -- run ...`, or a command that \
+             is on the PATH here or after a --setup line",
+            program.display()
+        )));
+    }
+    Ok(Work { run: None, name: arguments.slurm.job_name.clone().into() })
 }
 
 /// Slurm would fail the job without a word if it could not open the log, and append to any file.

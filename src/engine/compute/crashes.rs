@@ -14,7 +14,7 @@ use crate::output::shard::{Event, ThreadActivity};
 const SIGNALS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 const MESSAGE: &[u8] = b"shardwise: error: the hook has ended the program. `status` names the \
-    position, and reruns with --keep-going get past it\n";
+    position, and --keep-going gets past it\n";
 
 /// The handlers that were there before, in the order of `SIGNALS`.
 static REPLACED: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
@@ -23,7 +23,7 @@ static ROWS: [AtomicPtr<ThreadActivity>; 1024] = [const { AtomicPtr::new(null_mu
 
 static IS_SAID: AtomicBool = AtomicBool::new(false);
 
-/// For a worker whose caller tells of its death.
+/// For a process whose supervisor tells of its death.
 pub(crate) fn say_nothing_of_crashes() {
     IS_SAID.store(true, SeqCst);
 }

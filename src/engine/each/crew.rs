@@ -34,6 +34,7 @@ pub(super) struct Crew<'a, 'p> {
 /// The launch's options, for one of its jobs.
 pub(super) fn options_for(task: &Task, of_launch: &Options, stop: &Arc<Stop>) -> Options {
     let mut options = of_launch.clone();
+    options.retry_failed = of_launch.retries(task.output.as_deref());
     (options.input.input, options.output) = (Some(task.input()), task.output.clone());
     (options.overwrite, options.outer_stop) = (task.overwrite, Some(stop.clone()));
     options
