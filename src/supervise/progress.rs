@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::each::{Template, stamp};
 use crate::error::Result;
-use crate::output::{Build, JobState, NextRun, OutputPaths, Status, StoredJob, Survey, digest_of};
+use crate::output::{Build, NextRun, OutputPaths, Status, StoredJob, Survey, digest_of};
 
 /// What a supervisor needs to know of a job's options.
 pub(crate) struct SupervisedJob {
@@ -25,7 +25,7 @@ pub(crate) struct SupervisedJob {
 pub(crate) struct Progress {
     /// What is re-sliced, committed or merged, and what is known of where the hook dies.
     work: Option<String>,
-    /// How often the hook has died in jobs that are unfinished.
+    /// How often the hook has died in jobs that have yet to get past a death.
     deaths: Option<String>,
 }
 
@@ -69,20 +69,25 @@ impl SupervisedJob {
         let paths = OutputPaths::new(output)?;
         let paths = paths.stage_at_work().map_or(paths, |(_, stage)| stage);
         let job = StoredJob::open(&paths)?;
-        let (status, mut precautions) = match &job {
-            StoredJob::Monolithic(record) => {
-                (Status::of_record(&paths, record), Default::default())
-            }
+        let (mut precautions, mut has_died) = (Default::default(), false);
+        let status = match &job {
+            StoredJob::Monolithic(record) => Status::of_record(&paths, record),
             StoredJob::Sharded(manifest) => {
-                let survey = Survey::take(&paths, manifest, false)?;
-                let Self { unit_time_limit, keep_going, .. } = *self;
-                let next = NextRun { builds: &[Build::this_id()], unit_time_limit, keep_going };
-                (Status::of_survey(&survey), survey.precautions(&next))
+                let mut survey = Survey::take(&paths, manifest, false)?;
+                let status = Status::of_survey(&survey);
+                has_died = !survey.suspects(Duration::MAX).is_empty();
+                if self.keep_going {
+                    // Only in a retry's own view are the units that it redoes pending.
+                    if self.retry_failed {
+                        survey = Survey::take(&paths, manifest, true)?;
+                    }
+                    let (builds, unit_time_limit) = (&[Build::this_id()], self.unit_time_limit);
+                    precautions =
+                        survey.precautions(&NextRun { builds, unit_time_limit, keep_going: true });
+                }
+                status
             }
         };
-        if !self.keep_going {
-            precautions.clear();
-        }
         let counts = [
             status.done,
             status.failed,
@@ -93,7 +98,6 @@ impl SupervisedJob {
         ];
         // The generation tells equal counts of two stages apart, or of a job and the one it replaces.
         let generation = &job.manifest().generation;
-        let has_died = status.deaths > 0 && status.state == JobState::Partial;
         Ok(Progress {
             work: (counts != [0; 6]).then(|| digest_of(&(generation, counts, precautions))),
             deaths: has_died.then(|| digest_of(&(generation, status.deaths))),
