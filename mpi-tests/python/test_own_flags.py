@@ -76,7 +76,7 @@ def test_workers_that_take_over_keep_the_own_flags():
 
 def test_a_requeued_job_keeps_the_own_overwrite():
     script = call("submit", "--dry-run", "--", *JOB, "--sw-overwrite").stdout
-    arguments = script.partition("\narguments=(")[2].partition(")\n")[0]
+    arguments = script.partition("\nrun=(")[2].partition(")\n")[0]
     assert shlex.split(arguments) == JOB
 
 
