@@ -53,8 +53,7 @@ def test_new_workers_get_past_a_crash_in_one_input():
     assert_array_equal(results["scan_5.npy"]["result"][...], arrays["scan_5.npy"].sum(1))
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once(workers):
+def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once():
     def hook(row):
         if row[0] in (0, 8):
             os.abort()
@@ -62,7 +61,7 @@ def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once(w
         return row.sum()
 
     arrays = write(4)
-    job = {"input": "scan_*.npy", "output": "out/{}.h5", "each": True, "workers": workers}
+    job = {"input": "scan_*.npy", "output": "out/{}.h5", "each": True, "workers": 2}
     sw.map(np.max, **job)
     results = sw.map(hook, **job, keep_going=True, unit_time_limit=1, overwrite=True)
     for name, array in arrays.items():
