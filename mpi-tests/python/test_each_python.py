@@ -2,6 +2,7 @@
 
 import os
 import resource
+import time
 from pathlib import Path
 
 import h5py
@@ -86,3 +87,20 @@ def test_more_results_can_be_read_than_files_can_be_open():
             assert_array_equal(results[name]["data"][...], arrays[name])
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once():
+    def hook(row):
+        if row[0] in (0, 8):
+            os.abort()
+        time.sleep(1000 * (row[0] == 4))
+        return row.sum()
+
+    arrays = write(4)
+    job = {"input": "scan_*.npy", "output": "out/{}.h5", "each": True, "workers": 2}
+    sw.map(np.max, **job)
+    results = sw.map(hook, **job, keep_going=True, unit_time_limit=1, overwrite=True)
+    for name, array in arrays.items():
+        is_fatal = np.isin(array[:, 0], [0, 4, 8])
+        assert [it.position[0] for it in results[name].failures] == list(is_fatal.nonzero()[0])
+        assert_array_equal(results[name]["result"][...][~is_fatal], array.sum(1)[~is_fatal])

@@ -38,6 +38,7 @@ pub(super) fn options_for(
     stop: &Arc<Stop>,
 ) -> Options {
     let mut options = of_launch.clone();
+    options.retry_failed = of_launch.retries(assigned.output.as_deref());
     (options.input.input, options.output) = (Some(assigned.input()), assigned.output.clone());
     options.input.stem = Some(assigned.stem.clone());
     (options.overwrite, options.outer_stop) = (assigned.overwrite, Some(stop.clone()));
