@@ -34,6 +34,7 @@ mod engine;
 mod error;
 mod export;
 mod h5;
+mod identity;
 mod output;
 mod preview;
 mod process;

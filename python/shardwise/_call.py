@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from . import _native, _shipping
 from ._display import with_keywords
@@ -119,8 +121,8 @@ class Call:
         shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
         ragged_limit, fill = options.pop("ragged_limit", None), options.pop("fill", None)
         fill = checked_fill(fill)
-        parameters = dict(kwargs)
-        for name, value in kwargs.items():
+        parameters, arrays = dict(kwargs), []
+        for name, value in sorted(kwargs.items()):
             if not isinstance(value, FromEngine):
                 continue
             # The engine's own fingerprint has the array's contents.
@@ -129,17 +131,39 @@ class Call:
             if value.kind != "missing":
                 path = self._path(value.array)
                 kwargs[name] = replace(value, array=path)
+                arrays.append(path)
                 # The engine cannot set up a later stage of a complete chain, to compare contents.
                 if number > 0:
                     saved = os.path.basename(path)
                     parameters[name] += f" of {stored_name(value.array) or saved}"
+                    if value.axes is not None:
+                        parameters[f"the option axes of {name}"] = str(list(value.axes))
+        if number > 0:
+            parameters |= _options_of_step(shape, dtype, read_as)
         trial = Trial(keeps_going=self._keeps_going, step=number)
         process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, fill, trial)
         name = str(
             getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         )
         hook = Hook(name if self._is_chain and name.isidentifier() else "map")
+        hook.arrays = arrays
         parameters |= {"the function": name, "in batches": batch}
         if fill is not None:
             parameters["the fill"] = str(fill).removesuffix(".0")
         return hook, hook.adopt(process, function, parameters)
+
+
+def _options_of_step(shape: Any, dtype: Any, read_as: Any) -> dict[str, str]:
+    """As parameters, since the engine cannot set up a later stage of a complete chain."""
+
+    def text(option: Any, spell: Callable[[Any], object]) -> str:
+        if isinstance(option, Mapping):
+            return ", ".join(f"{name}: {spell(option[name])}" for name in sorted(option))
+        return str(spell(option))
+
+    options = {
+        "shape": (shape, lambda it: tuple(np.ravel(it).tolist())),
+        "dtype": (dtype, storable_type),
+        "read_as": (read_as, storable_type),
+    }
+    return {f"the option {name}": text(*it) for name, it in options.items() if it[0] is not None}

@@ -32,6 +32,8 @@ class Hook:
         self.process: Any = None
         self.about = ""
         self.flags: list[dict[str, object]] = []
+        # The paths of the arrays that it has the engine read.
+        self.arrays: list[str] = []
         self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
         self._parameters: dict[str, object] = {}
         self._uses_masks = False
@@ -69,7 +71,7 @@ class Hook:
 
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
-        facts["word"] = self.word
+        facts |= {"word": self.word, "arrays": self.arrays}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
     def set_up(self, lent: "LentPlan") -> "State":

@@ -17,6 +17,7 @@ use super::run_plan::shapes_text;
 use super::{RankReport, Report, metadata};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::identity::changed_input;
 use crate::output::Compression;
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
@@ -34,7 +35,7 @@ use crate::output::{
     Survey, Surveying, check_earlier_results, check_units,
 };
 use crate::reduce::Accumulator;
-use crate::schedule::{changed_input, slices};
+use crate::schedule::slices;
 
 /// A first round of computing, and further ones for what a merge finds damaged.
 const MAX_ROUNDS: usize = 4;
@@ -99,7 +100,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
         remove_replaced_sums(&survey)?;
-        let fingerprint = self.preflight.wanted.fingerprint_beside(&manifest);
+        let identity = self.preflight.wanted.identity_beside(&manifest);
         for suspect in survey.suspects(Duration::ZERO).iter().take(SUSPECTS_SHOWN) {
             log::info!("in an earlier run, at {}: {}", suspect.place, suspect.reason);
         }
@@ -110,7 +111,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             |ranks: &mut dyn Workers| Survey::by(ranks, paths, manifest, Surveying::default());
 
         for _ in 0..MAX_ROUNDS {
-            survey.check_parameters(&fingerprint)?;
+            survey.check_parameters(&identity)?;
             let mut damage = check_earlier_results(&survey, self.ranks)?.unwrap_or_default();
             if damage.is_empty() {
                 let pending = survey.pending();
@@ -193,7 +194,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             Found::Monolithic(record) if !paths.folder.exists() => {
                 return Ok((Start::Finished(record), None));
             }
-            Found::Nothing => {
+            Found::Nothing | Found::Vacant(_) => {
                 let layout = &wanted.manifest.layout;
                 preflight.memory(layout)?;
                 let all = Ranges::from(0..layout.grid.unit_count());
@@ -211,7 +212,11 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 Found::Job { manifest, stored: false } => {
                     break manifest.draft(paths)?.publish().map(|_| *manifest)?;
                 }
-                Found::Nothing => match claim.start(paths, wanted)? {
+                Found::Vacant(why) => {
+                    log::info!("{} starts afresh, since {why}", paths.monolithic.display());
+                    break claim.start(paths, wanted, true)?.expect("it replaces the manifest");
+                }
+                Found::Nothing => match claim.start(paths, wanted, false)? {
                     Some(manifest) => break manifest,
                     None if Manifest::load(paths)?.is_some() => {}
                     None => {
@@ -396,6 +401,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         if let Some(kept) = Record::if_current(survey, MergedFile::Monolithic) {
             self.warn_of_kept_form(&kept, "merge");
         }
+        survey.manifest.warn_of_mixed_results();
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
         remove_drafts(&self.paths)?;
@@ -430,6 +436,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         self.reused = record.counts.done + record.counts.failed;
         let running = &self.preflight.wanted.manifest.provenance.builds;
         record.manifest.provenance.warn_of_other_builds(running);
+        record.manifest.warn_of_mixed_results();
         self.warn_of_kept_form(record, "run copy");
         let status = Status::of_record(&self.paths, record);
         if self.paths.folder.exists() { self.delete(status) } else { Ok(status) }

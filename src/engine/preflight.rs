@@ -12,16 +12,17 @@ use super::reslice::{DirectWork, Reslicing};
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
+use crate::identity::Identity;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
-    Build, Compression, Fingerprint, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
-    ResultLayout, Total, random_id,
+    Build, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout,
+    Total, random_id,
 };
-use crate::schedule::{MemoryNeeds, MemoryPlan, adopt_names, fingerprint, result_layout};
+use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
 use crate::source::{self, Holes, InputOptions};
 
 pub(super) struct Preflight<'a, 'p> {
@@ -30,8 +31,8 @@ pub(super) struct Preflight<'a, 'p> {
     /// By rank.
     pub shares: Vec<Share>,
     pub wanted: Wanted<'a>,
-    /// The fingerprint of what this job itself reads, whatever stages came before it.
-    pub began: Fingerprint,
+    /// The identity of what this job itself reads, whatever stages came before it.
+    pub began: Identity,
     /// What the user should know of the inputs.
     pub remarks: Vec<(log::Level, String)>,
     /// Nothing is stored yet, or all is to be discarded.
@@ -59,7 +60,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             .iter_mut()
             .for_each(|share| share.threads = options.threads.unwrap_or(share.threads));
         let layout = result_layout(&job.declared, options.unit_size)?;
-        // The fingerprint decodes a chunk and scans the mask, so what cannot fit is refused first.
+        // The identity decodes a chunk and scans the mask, so what cannot fit is refused first.
         let needs = memory_needs(job, options, &layout)?;
         // A resume may have larger units than these, so its bookkeeping is checked later.
         let is_fresh = options.overwrite
@@ -86,7 +87,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if let Some(mask) = &declared.reads.mask.given {
             remarks.extend(job.inputs.check_presence(mask, Holes::RefusedUnlessZero)?);
         }
-        let (fingerprint, masked) = fingerprint(job.program, declared, &job.inputs)?;
+        let identity = Identity::of(job.program, declared, &job.inputs)?;
+        let masked = if declared.has_blocks() { 0 } else { identity.masked() };
         if masked > 0
             && declared.mask.as_ref().is_some_and(|it| masked == it.shape.iter().product::<usize>())
         {
@@ -114,11 +116,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
             other_inputs: others.map(OtherInput::of).collect::<Result<_>>()?,
         };
         let (generation, digest) = (random_id(), Default::default());
-        let began = fingerprint.clone();
+        let began = identity.clone();
         let mut manifest = Manifest {
             format: NEWEST_FORMAT,
             generation,
-            fingerprint,
+            identity,
             layout,
             provenance,
             masked,
@@ -139,7 +141,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             fixes_geometry: options.unit_size.is_some(),
             adopt_names: Box::new(|now, stored| {
                 if options.earlier_stage.is_none() {
-                    adopt_names(&job.declared, now, stored);
+                    now.adopt_names(&job.declared, stored);
                 }
             }),
         };

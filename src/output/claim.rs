@@ -76,14 +76,15 @@ impl Claim {
         &self,
         paths: &OutputPaths,
         wanted: &Wanted<'_>,
+        is_vacant: bool,
     ) -> Result<Option<Manifest>> {
-        if wanted.overwrite {
+        if wanted.overwrite || !wanted.manifest.identity.follows_a_stage() {
             super::stages::discard(paths)?;
         }
         let replaces = if wanted.overwrite { FileStamp::of_monolithic(paths)? } else { None };
         let manifest = Manifest { replaces, ..wanted.manifest.clone() };
         let draft = manifest.draft(paths)?;
-        let published = if wanted.overwrite {
+        let published = if wanted.overwrite || is_vacant {
             draft.publish().map(|_| true)
         } else {
             draft.publish_if_absent()

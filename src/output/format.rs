@@ -9,6 +9,8 @@ pub(crate) const FIRST_FORMAT: u64 = 1;
 pub(crate) const FORMAT_OF_LARGE_SUMS: u64 = 2;
 /// The first in which integers that were not computed are marked, and not 0.
 pub(crate) const FORMAT_OF_MARKS: u64 = 3;
+/// The first that stores a job's identity as fields, and not as phrases.
+pub(crate) const FORMAT_OF_TYPED_IDENTITY: u64 = 3;
 /// Every new job has this one, and a job keeps the one that it began in.
 pub(crate) const NEWEST_FORMAT: u64 = 3;
 

@@ -1,12 +1,8 @@
 //! Naming positions as the input has them, whatever `--select` has cut.
 
-use super::{Fingerprint, Manifest, ResultLayout};
+use super::{Manifest, ResultLayout};
 use crate::array::Region;
-use crate::source::Selection;
-
-/// The entries of a fingerprint that say how the results' axes lie in the input.
-const SELECT_ENTRY: &str = "--select";
-const SIGNAL_AXES_ENTRY: &str = "--signal-axes";
+use crate::source::{AxisSlice, Selection};
 
 /// A stored axis that positions lie along.
 enum StoredAxis {
@@ -30,15 +26,7 @@ impl<'a> InputPositions<'a> {
     }
 
     pub(crate) fn of_input(input: Option<&Selection>, layout: &'a ResultLayout) -> Self {
-        let axes = input.map(|input| {
-            let slices = input.slices.iter().zip(&input.is_signal);
-            let kept = slices.filter(|&(_, is_signal)| layout.has_blocks() || !is_signal);
-            kept.map(|(slice, _)| match slice.dropped {
-                true => StoredAxis::Fixed(slice.first),
-                false => StoredAxis::Sliced { first: slice.first, step: slice.step },
-            })
-            .collect()
-        });
+        let axes = input.map(|it| stored_axes(&it.slices, |axis| it.is_signal[axis], layout));
         Self::new(axes, layout)
     }
 
@@ -102,25 +90,23 @@ impl<'a> InputPositions<'a> {
 impl Manifest {
     /// For a stored job of any release, without its input.
     pub(crate) fn input_positions(&self) -> InputPositions<'_> {
-        InputPositions::new(stored_axes(&self.fingerprint, &self.layout), &self.layout)
+        let axes = self.identity.selection().map(|(slices, signal_axes)| {
+            stored_axes(slices, |axis| signal_axes.contains(&axis), &self.layout)
+        });
+        InputPositions::new(axes, &self.layout)
     }
 }
 
-/// `None` for a job with no input.
-fn stored_axes(fingerprint: &Fingerprint, layout: &ResultLayout) -> Option<Vec<StoredAxis>> {
-    let signal_axes = fingerprint.0.get(SIGNAL_AXES_ENTRY)?.split(['(', ',', ')']);
-    let signal_axes: Vec<usize> = signal_axes.filter_map(|axis| axis.trim().parse().ok()).collect();
-    let slices = fingerprint.0.get(SELECT_ENTRY)?.split_terminator(',').enumerate();
-    let kept = slices.filter(|(axis, _)| layout.has_blocks() || !signal_axes.contains(axis));
-    let parse = |(_, slice): (usize, &str)| {
-        Some(match slice.split(':').collect::<Vec<_>>()[..] {
-            [at] => StoredAxis::Fixed(at.parse().ok()?),
-            [first, _] => StoredAxis::Sliced { first: first.parse().ok()?, step: 1 },
-            [first, _, step] => {
-                StoredAxis::Sliced { first: first.parse().ok()?, step: step.parse().ok()? }
-            }
-            _ => return None,
-        })
+fn stored_axes(
+    slices: &[AxisSlice],
+    is_signal: impl Fn(usize) -> bool,
+    layout: &ResultLayout,
+) -> Vec<StoredAxis> {
+    let kept =
+        slices.iter().enumerate().filter(|&(axis, _)| layout.has_blocks() || !is_signal(axis));
+    let stored = |(_, slice): (usize, &AxisSlice)| match slice.dropped {
+        true => StoredAxis::Fixed(slice.first),
+        false => StoredAxis::Sliced { first: slice.first, step: slice.step },
     };
-    kept.map(parse).collect()
+    kept.map(stored).collect()
 }

@@ -1,45 +1,17 @@
 //! What a job is: everything that its shards and merged files must agree on.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS};
+use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS, FORMAT_OF_TYPED_IDENTITY};
 use super::paths::metadata_if_present;
 use super::publish::Draft;
 use super::{Form, OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
 use crate::error::{Context, Error, Result};
-
-/// Everything that the results depend on, each under a name that a user would recognise.
-///
-/// Stored shards carry a digest of it, so a feature adds an entry only to a job that uses it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint(pub BTreeMap<String, String>);
-
-impl Fingerprint {
-    /// A number follows, for each array that has other values than its stored ones.
-    pub(crate) const VALUES: &str = "the reading of values (--values)";
-
-    /// The names of the things that `now` has otherwise. A hash of first values that could not be
-    /// read at the time, on either side, says nothing.
-    pub(super) fn differing<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a str> {
-        let names: BTreeSet<_> = self.0.keys().chain(now.0.keys()).map(String::as_str).collect();
-        names.into_iter().filter(|&name| {
-            let values = [self.0.get(name), now.0.get(name)];
-            let is_unknown = name.contains("the hash of")
-                && name.ends_with("first values")
-                && values.iter().any(|value| value.is_none_or(|hash| hash == "unreadable"));
-            values[0] != values[1] && !is_unknown
-        })
-    }
-
-    pub(crate) fn matches(&self, now: &Self) -> bool {
-        self.differing(now).next().is_none()
-    }
-}
+use crate::identity::{Changes, Identity};
 
 /// Enough to know a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +37,8 @@ impl FileStamp {
 pub(crate) struct Retry {
     /// Random, so that the shards of a retry that was dropped can never count.
     pub id: String,
-    pub fingerprint: Fingerprint,
+    #[serde(rename = "fingerprint")]
+    pub identity: Identity,
     /// A JSON object.
     pub parameters: String,
     pub process_version: u32,
@@ -81,7 +54,8 @@ pub(crate) struct Manifest {
     pub format: u64,
     /// Random, and renewed by `--overwrite`, so that older shards can never count.
     pub generation: String,
-    pub fingerprint: Fingerprint,
+    #[serde(rename = "fingerprint")]
+    pub identity: Identity,
     #[serde(rename = "geometry")]
     pub layout: ResultLayout,
     pub provenance: Provenance,
@@ -110,14 +84,15 @@ fn is_first_format(format: &u64) -> bool {
 }
 
 impl Manifest {
-    /// Stands for the fingerprint and the geometry.
+    /// Stands for the identity and the geometry.
     pub(crate) fn digest(&self) -> &str {
-        self.digest.get_or_init(|| digest_of(&(&self.fingerprint, &self.layout)))
+        self.digest.get_or_init(|| digest_of(&(self.identity.without_places(), &self.layout)))
     }
 
     /// The same job, as it would be had it begun in this format.
     pub(super) fn in_format(&self, format: u64) -> Self {
         let mut manifest = Self { format, digest: OnceLock::new(), ..self.clone() };
+        manifest.identity = manifest.storable(&self.identity);
         if format < FORMAT_OF_MARKS {
             manifest.layout.columns.iter_mut().for_each(|column| column.marks = Default::default());
         }
@@ -140,8 +115,26 @@ impl Manifest {
         }
     }
 
-    pub(crate) fn fingerprint_of(&self, set: usize) -> &Fingerprint {
-        set.checked_sub(1).map_or(&self.fingerprint, |retry| &self.retries[retry].fingerprint)
+    /// `identity`, as this job's format can store it.
+    pub(super) fn storable(&self, identity: &Identity) -> Identity {
+        match self.format < FORMAT_OF_TYPED_IDENTITY {
+            true => identity.clone().in_old_format(),
+            false => identity.clone(),
+        }
+    }
+
+    /// With the parameters of this set.
+    pub(super) fn identity_of(&self, set: usize) -> Identity {
+        let identity = set.checked_sub(1).map_or(&self.identity, |at| &self.retries[at].identity);
+        identity.clone().with_input_at(self.provenance.input.as_deref())
+    }
+
+    pub(super) fn changes(&self, set: usize, wanted: &Identity) -> Changes {
+        self.identity_of(set).changes(wanted)
+    }
+
+    pub(super) fn is_same_job_as(&self, other: &Self) -> bool {
+        self.generation == other.generation || self.changes(0, &other.identity_of(0)).is_empty()
     }
 
     /// Whether the monolithic file is still the one that `--overwrite` discarded.

@@ -8,7 +8,6 @@ pub(crate) mod claim;
 mod compression;
 mod damage;
 pub(crate) mod delete;
-mod differences;
 mod failed_positions;
 mod failures;
 mod file_systems;
@@ -41,6 +40,7 @@ mod survey;
 mod suspects;
 pub(crate) mod tasks;
 mod unit_reader;
+mod vacancy;
 mod verify;
 mod wanted;
 mod zarr;
@@ -56,7 +56,7 @@ pub(crate) use input_positions::InputPositions;
 pub(crate) use layout::{
     CHECKSUMS, Column, RaggedResult, ResultAxis, ResultLayout, Total, position_status, result_path,
 };
-pub(crate) use manifest::{Fingerprint, Manifest};
+pub(crate) use manifest::Manifest;
 pub(crate) use marks::Marks;
 pub use merge::Merge;
 pub(crate) use merge_pool::{MergePool, StopCheck};
@@ -74,10 +74,7 @@ pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
 pub(crate) use wanted::Wanted;
 
-/// 32 hexadecimal digits that stand for `value`.
-pub(crate) fn digest_of(value: &impl serde::Serialize) -> String {
-    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(value).expect("plain data")))
-}
+pub(crate) use crate::identity::digest_of;
 
 /// 32 random hexadecimal digits.
 pub(crate) fn random_id() -> String {

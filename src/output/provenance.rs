@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-/// Where the results came from, for people to read. No part of the fingerprint.
+/// Where the results came from, for people to read. No part of the identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Provenance {
     pub process: String,

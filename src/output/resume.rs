@@ -6,6 +6,7 @@ use std::io::Read;
 use super::paths::metadata_if_present;
 use super::retries::revise;
 use super::shard::shard_identity;
+use super::vacancy::{self, Vacancy};
 use super::wanted::{WAYS_OUT, Wanted, another_job};
 use super::{Build, Damage, Manifest, MergedFile, OutputPaths, Record};
 use crate::error::{Error, ErrorKind, Result};
@@ -19,6 +20,8 @@ const STUMP_BYTES: usize = 4 << 10;
 pub(crate) enum Found {
     /// Nothing to keep.
     Nothing,
+    /// Another job, which gives way.
+    Vacant(Vacancy),
     /// A job to resume. If its manifest is not `stored` as it is here, it has to be written.
     Job { manifest: Box<Manifest>, stored: bool },
     /// A finished job whose shards are gone or going.
@@ -43,22 +46,32 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
         Err(error) if error.kind() == ErrorKind::Refused => return Err(error.clone()),
         loaded => loaded.clone().ok().flatten(),
     };
-    if let Some(stored) = &stored {
-        check_same_job(paths, stored, wanted)?;
+    if let Some(stored) = &stored
+        && let Err(refusal) = check_same_job(paths, stored, wanted)
+    {
+        check_stages_give_way(paths, wanted).map_err(|_| refusal.clone())?;
+        return vacancy::of(paths, stored).map(Found::Vacant).ok_or(refusal);
     }
     let record = own_monolithic(paths, stored.as_ref())?;
     match (&stored, &record) {
-        (Some(stored), Some(record)) if stored.fingerprint == record.manifest.fingerprint => {}
+        (Some(stored), Some(record)) if stored.is_same_job_as(&record.manifest) => {}
         (_, Some(record)) => check_same_job(paths, &record.manifest, wanted)?,
         (_, None) => {}
     }
     let has_shards = !paths.shard_names()?.is_empty();
     let job = |mut manifest: Manifest, mut stored: bool| {
-        let fingerprint = wanted.fingerprint_beside(&manifest);
-        if (!manifest.retries.is_empty() || !manifest.fingerprint.matches(&fingerprint))
-            && let Some(revised) = revise(paths, &manifest, wanted, &fingerprint)?
+        let identity = wanted.identity_beside(&manifest);
+        if (!manifest.retries.is_empty() || !manifest.changes(0, &identity).is_empty())
+            && let Some(revised) = revise(paths, &manifest, wanted, &identity).transpose()
         {
-            (manifest, stored) = (revised, false);
+            manifest = match revised {
+                Ok(revised) => revised,
+                Err(error) if error.kind() == ErrorKind::Refused && stored => {
+                    return vacancy::if_empty(paths, &manifest).map(Found::Vacant).ok_or(error);
+                }
+                Err(error) => return Err(error),
+            };
+            stored = false;
         }
         stored &= !std::mem::take(&mut manifest.deleting);
         Ok(Found::Job { manifest: Box::new(manifest), stored })
@@ -68,10 +81,10 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
         !(is_damaged || wanted.retry_failed && record.counts.failed > 0)
     };
     let finished = |record: Record| {
-        let fingerprint = wanted.fingerprint_beside(&record.manifest);
-        match record.manifest.knows(&fingerprint) {
+        let identity = wanted.identity_beside(&record.manifest);
+        match record.manifest.knows(&identity) {
             true => Ok(Found::Monolithic(Box::new(record))),
-            false => Err(another_job(paths, &record.manifest, &fingerprint, "")),
+            false => Err(another_job(paths, &record.manifest.changes(0, &identity), "")),
         }
     };
     match (stored, record) {
@@ -80,18 +93,23 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
         (None, Some(record)) if !has_shards && is_final(&record) => finished(record),
         (None, Some(record)) => job(record.manifest, false),
         (None, None) if has_shards => job(recover_manifest(paths, wanted)?, false),
-        (None, None)
-            if paths.latest_stage().is_some() && !wanted.manifest.fingerprint.follows_a_stage() =>
-        {
-            let output = paths.monolithic.display();
-            Err(Error::refused(format!(
-                "{output} holds another job: an unfinished chain. {WAYS_OUT}"
-            )))
+        (None, None) => {
+            check_stages_give_way(paths, wanted)?;
+            loaded
+                .map(|_| Found::Nothing)
+                .map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}")))
         }
-        (None, None) => loaded
-            .map(|_| Found::Nothing)
-            .map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}"))),
     }
+}
+
+/// Refuses a job of one stage where the earlier stages of a chain have results.
+fn check_stages_give_way(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<()> {
+    if wanted.manifest.identity.follows_a_stage() || paths.begun_stages().all(|it| it.1.is_vacant())
+    {
+        return Ok(());
+    }
+    let output = paths.monolithic.display();
+    Err(Error::refused(format!("{output} holds another job: an unfinished chain. {WAYS_OUT}")))
 }
 
 /// The monolithic file's record; `None` if there is no such file, or only one that may be replaced.
@@ -120,7 +138,7 @@ pub(crate) fn check_monolithic_is_replaceable(
     manifest: &Manifest,
 ) -> Result<()> {
     match own_monolithic(paths, Some(manifest))? {
-        Some(record) if record.manifest.fingerprint != manifest.fingerprint => {
+        Some(record) if !manifest.is_same_job_as(&record.manifest) => {
             let (output, folder) = (paths.monolithic.display(), paths.folder.display());
             Err(Error::refused(format!(
                 "{output} holds another job than {folder}. Move it away first"
@@ -144,9 +162,10 @@ fn is_remnant_of(manifest: &Manifest, paths: &OutputPaths) -> bool {
 }
 
 fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -> Result<()> {
-    let fingerprint = wanted.fingerprint_beside(stored);
-    let could_retry = stored.fingerprint.allows_retry_with(&fingerprint);
-    if !(stored.knows(&fingerprint) || could_retry && wanted.retry_failed) {
+    let identity = wanted.identity_beside(stored);
+    let changes = stored.changes(0, &identity);
+    let could_retry = changes.allow_a_retry();
+    if !(stored.knows(&identity) || could_retry && wanted.retry_failed) {
         let has_failures = Record::read(&paths.reduced()).is_ok_and(|it| it.counts.failed > 0);
         let hint = "To redo only its failed positions with these parameters, pass --retry-failed. ";
         let mut hint = if could_retry && has_failures { hint } else { "" }.to_owned();
@@ -157,7 +176,7 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
             let lengths: Vec<_> = began.iter().map(isize::to_string).collect();
             hint += &format!("It began with --chunks {}. ", lengths.join(","));
         }
-        return Err(another_job(paths, stored, &fingerprint, &hint));
+        return Err(another_job(paths, &changes, &hint));
     }
     let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
     if wanted.fixes_geometry && grids[0] != grids[1] {

@@ -9,26 +9,14 @@ use serde_json::{Value, json};
 
 use super::manifest::Retry;
 use super::wanted::{WAYS_OUT, Wanted, another_job};
-use super::{Fingerprint, Manifest, OtherInput, OutputPaths, Survey, random_id};
+use super::{Manifest, OtherInput, OutputPaths, Survey, random_id};
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, write_text_attribute};
+use crate::identity::Identity;
 
 pub(super) const SETS_DATASET: &str = "shardwise/parameter_set";
 const MAX_RETRIES: usize = u8::MAX as usize;
-
-impl Fingerprint {
-    /// Whether `now` is the same work on the same input, but for the process's own settings.
-    pub(super) fn allows_retry_with(&self, now: &Self) -> bool {
-        let is_setting = |name: &str| {
-            ["parameter '", "side input ", "list of strings "].iter().any(|it| name.starts_with(it))
-        };
-        let process =
-            |it: &Self| Some(it.0.get("the process")?.rsplit_once(" version ")?.0.to_owned());
-        process(self) == process(now)
-            && self.differing(now).all(|name| name == "the process" || is_setting(name))
-    }
-}
 
 impl Manifest {
     fn parameters_of(&self, set: usize) -> &str {
@@ -36,19 +24,30 @@ impl Manifest {
     }
 
     /// Whether the job has ever had these parameters.
-    pub(super) fn knows(&self, wanted: &Fingerprint) -> bool {
-        (0..=self.retries.len()).any(|set| self.fingerprint_of(set).matches(wanted))
+    pub(super) fn knows(&self, wanted: &Identity) -> bool {
+        (0..=self.retries.len()).any(|set| self.changes(set, wanted).is_empty())
+    }
+
+    /// A rerun accepts any of the job's sets of parameters, though none gave all its results.
+    pub(crate) fn warn_of_mixed_results(&self) {
+        if let Some(last) = self.retries.last() {
+            log::warn!(
+                "the results are mixed: positions that had failed were computed again after a \
+                 change ({}). /{SETS_DATASET} marks them, and --overwrite computes all alike",
+                self.changes(0, &last.identity)
+            );
+        }
     }
 }
 
 impl Survey<'_> {
     /// Refuses to compute what is pending with other parameters than it is due.
-    pub(crate) fn check_parameters(&self, wanted: &Fingerprint) -> Result<()> {
+    pub(crate) fn check_parameters(&self, wanted: &Identity) -> Result<()> {
         let (manifest, set) = (self.manifest, self.parameter_set);
-        if self.is_complete() || manifest.fingerprint_of(set).matches(wanted) {
+        let changes = manifest.changes(set, wanted);
+        if self.is_complete() || changes.is_empty() {
             return Ok(());
         }
-        let changes = manifest.fingerprint_of(set).differences(wanted).join("; ");
         Err(Error::refused(format!(
             "{} has positions to compute with the parameters {} ({changes}). Run it with those \
              first, adding --keep-going if the hook fails. {WAYS_OUT}",
@@ -63,7 +62,7 @@ pub(super) fn revise(
     paths: &OutputPaths,
     manifest: &Manifest,
     wanted: &Wanted<'_>,
-    fingerprint: &Fingerprint,
+    identity: &Identity,
 ) -> Result<Option<Manifest>> {
     let survey = Survey::take(paths, manifest, false)?;
     let set = survey.parameter_set;
@@ -76,24 +75,24 @@ pub(super) fn revise(
         );
         drop(survey);
         let shorter = with_retries(set);
-        return Ok(Some(revise(paths, &shorter, wanted, fingerprint)?.unwrap_or(shorter)));
+        return Ok(Some(revise(paths, &shorter, wanted, identity)?.unwrap_or(shorter)));
     }
-    if manifest.fingerprint_of(set).matches(fingerprint) {
+    if manifest.changes(set, identity).is_empty() {
         return Ok(None);
     }
     if !survey.is_complete() {
         if set == 0 || has_later_sets || !wanted.retry_failed {
-            return survey.check_parameters(fingerprint).map(|()| None);
+            return survey.check_parameters(identity).map(|()| None);
         }
         log::warn!("the unfinished retry with {} is dropped", manifest.parameters_of(set));
         drop(survey);
         let shorter = with_retries(set - 1);
-        return Ok(Some(revise(paths, &shorter, wanted, fingerprint)?.unwrap_or(shorter)));
+        return Ok(Some(revise(paths, &shorter, wanted, identity)?.unwrap_or(shorter)));
     }
     if !wanted.retry_failed || survey.counts().failed == 0 {
-        return match manifest.knows(fingerprint) {
+        return match manifest.knows(identity) {
             true => Ok(None),
-            false => Err(another_job(paths, manifest, fingerprint, "")),
+            false => Err(another_job(paths, &manifest.changes(0, identity), "")),
         };
     }
     if manifest.retries.len() == MAX_RETRIES {
@@ -109,7 +108,7 @@ pub(super) fn revise(
     revised.provenance.other_inputs.extend(further.cloned());
     revised.retries.push(Retry {
         id: random_id(),
-        fingerprint: fingerprint.clone(),
+        identity: manifest.storable(identity),
         parameters: provenance.parameters.clone(),
         process_version: provenance.process_version,
         time: provenance.time.clone(),

@@ -4,14 +4,11 @@ use std::path::PathBuf;
 
 use super::claim::Claim;
 use super::delete::remove_folder;
-use super::input_files::{file_prefix, set_of_files};
 use super::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
-use super::wanted::WAYS_OUT;
-use super::{Fingerprint, JobState, Manifest, OutputPaths, Status, StoredJob, zarr};
+use super::wanted::{WAYS_OUT, another_job};
+use super::{JobState, Manifest, OutputPaths, Status, StoredJob, zarr};
 use crate::error::{Context, Error, Result};
-
-/// Before the name of an entry that a fingerprint has from an earlier stage.
-const EARLIER: &str = "in stage ";
+use crate::identity::Identity;
 
 impl OutputPaths {
     fn stages(&self) -> PathBuf {
@@ -23,7 +20,7 @@ impl OutputPaths {
         self.stages().join(format!("{number}.h5"))
     }
 
-    fn begun_stages(&self) -> impl Iterator<Item = (usize, Self)> {
+    pub(super) fn begun_stages(&self) -> impl Iterator<Item = (usize, Self)> {
         let stages = (1..).map_while(|number| Some((number, Self::new(&self.stage(number)).ok()?)));
         stages.take_while(|(_, stage)| stage.manifest().exists())
     }
@@ -52,55 +49,6 @@ impl Status {
     }
 }
 
-fn is_of_input_files(entry: &str) -> bool {
-    entry.starts_with(&file_prefix("the input")) || entry == set_of_files("the input")
-}
-
-/// A stage has these for all steps up to its own.
-fn is_of_steps(entry: &str) -> bool {
-    entry == "the process" || entry.starts_with("parameter '")
-}
-
-impl Fingerprint {
-    pub(super) fn follows_a_stage(&self) -> bool {
-        self.0.keys().any(|entry| entry.starts_with(EARLIER))
-    }
-
-    fn after(mut self, earlier: &Self) -> Self {
-        self.0.retain(|entry, _| !is_of_input_files(entry));
-        self.0.extend(earlier.handed_on());
-        self
-    }
-
-    /// The entries of the first `count` stages that do not depend on a stored result.
-    fn known_beforehand(&self, count: usize) -> Self {
-        let is_known = |entry: &str| {
-            let of_stage = entry.strip_prefix(EARLIER).and_then(|it| it.split_once(", "));
-            of_stage.is_none_or(|(number, own)| {
-                let is_beside = ["side input", "aligned input", "list of strings"]
-                    .iter()
-                    .any(|it| own.contains(it));
-                number == "1" || is_beside && number.parse().is_ok_and(|it: usize| it <= count)
-            })
-        };
-        let steps = self.0.clone().into_iter().filter(|(entry, _)| is_of_steps(entry));
-        Self(self.handed_on().filter(|(entry, _)| is_known(entry)).chain(steps).collect())
-    }
-
-    /// What the next stage's fingerprint takes from this one. The chain's input keeps its files.
-    fn handed_on(&self) -> impl Iterator<Item = (String, String)> {
-        let is_followed =
-            |number| self.0.keys().any(|it| it.starts_with(&format!("{EARLIER}{number},")));
-        let number = (1..).take_while(|&number| is_followed(number)).count() + 1;
-        self.0.iter().filter(|(entry, _)| !is_of_steps(entry)).map(move |(entry, value)| {
-            match is_of_input_files(entry) || entry.starts_with(EARLIER) {
-                true => (entry.clone(), value.clone()),
-                false => (format!("{EARLIER}{number}, {entry}"), value.clone()),
-            }
-        })
-    }
-}
-
 impl Manifest {
     /// Makes this job depend on what the stage before it read, and not on that stage's files, which
     /// are deleted in the end.
@@ -108,8 +56,8 @@ impl Manifest {
         let StoredJob::Sharded(earlier) = StoredJob::open(stage)? else {
             return Err(Error::io(format!("{} has lost its shards", stage.monolithic.display())));
         };
-        let own = std::mem::take(&mut self.fingerprint);
-        self.fingerprint = own.after(earlier.fingerprint_of(earlier.retries.len()));
+        let own = std::mem::take(&mut self.identity);
+        self.identity = own.after(&earlier.identity_of(earlier.retries.len()));
         self.provenance.input = earlier.provenance.input;
         self.provenance.stopped_early.extend(earlier.provenance.stopped_early);
         self.provenance.other_inputs.extend(earlier.provenance.other_inputs);
@@ -118,13 +66,9 @@ impl Manifest {
 }
 
 /// Whether the output holds this chain, complete. It refuses another job, before the earlier stages
-/// are computed for nothing. `stages` are fingerprints that were taken with no stage stored, each
+/// are computed for nothing. `stages` are identities that were taken with no stage stored, each
 /// with all steps in it.
-pub(crate) fn is_complete(
-    paths: &OutputPaths,
-    stages: &[Fingerprint],
-    retries: bool,
-) -> Result<bool> {
+pub(crate) fn is_complete(paths: &OutputPaths, stages: &[Identity], retries: bool) -> Result<bool> {
     if !paths.manifest().exists() && !paths.monolithic.exists() {
         return Ok(false);
     }
@@ -132,20 +76,24 @@ pub(crate) fn is_complete(
     let job =
         StoredJob::open(paths).map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}")))?;
     let all = stages.iter().cloned().reduce(|earlier, own| own.after(&earlier));
-    let wanted = all.unwrap_or_default().known_beforehand(stages.len());
-    let known = |set| job.manifest().fingerprint_of(set).known_beforehand(stages.len());
+    let (wanted, manifest) = (all.unwrap_or_default(), job.manifest());
     let status = Status::of_job(paths, &job)?;
+    let is_complete = status.state == JobState::Complete;
+    let changes = |set| manifest.identity_of(set).changes_beforehand(&wanted, is_complete);
     // The last stage itself knows what a retry may change.
     let is_retry = retries && status.failed > 0;
-    if !is_retry && !(0..=job.manifest().retries.len()).any(|set| known(set).matches(&wanted)) {
-        return Err(super::wanted::refusal(paths, &known(0), &wanted, ""));
-    }
-    match job.manifest().changed_input() {
-        Some(change) if status.state == JobState::Complete => {
-            Err(Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}")))
+    let refusal = if !is_retry && !(0..=manifest.retries.len()).any(|set| changes(set).is_empty()) {
+        another_job(paths, &changes(0), "")
+    } else if is_complete && let Some(change) = manifest.changed_input() {
+        Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}"))
+    } else {
+        if is_complete {
+            manifest.warn_of_mixed_results();
         }
-        _ => Ok(status.state == JobState::Complete),
-    }
+        return Ok(is_complete);
+    };
+    // Each stage then judges what is stored of its own.
+    if paths.is_vacant() { Ok(false) } else { Err(refusal) }
 }
 
 /// With `overwrite`, all earlier results go at once. A rerun without it would otherwise take the
@@ -158,6 +106,8 @@ pub(crate) fn make_folder(paths: &OutputPaths, overwrite: bool) -> Result<()> {
             true => zarr::remove_group(paths, &paths.monolithic)?,
             false => remove_if_present(&paths.monolithic)?,
         }
+        super::delete::remove_job_files(paths)?;
+    } else if paths.latest_stage().is_none() && paths.is_vacant() {
         super::delete::remove_job_files(paths)?;
     }
     std::fs::create_dir_all(paths.stages()).with_context(|| cannot_write(&paths.stages()))?;

@@ -122,6 +122,16 @@ pub(crate) struct RowSource {
     pub term: Term,
 }
 
+/// The types of a step of a chain, which the results of the whole may not show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StepTypes {
+    pub process: String,
+    /// Those in which its hook gets its input and its aligned inputs.
+    pub reads: Vec<DType>,
+    /// Those of its outputs.
+    pub gives: Vec<DType>,
+}
+
 /// Where a chain goes on that has to store a result first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct NextStage {
@@ -169,6 +179,8 @@ pub(crate) struct Declaration {
     pub other_reference: Option<String>,
     /// See [`Plan::note_method`](super::Plan::note_method).
     pub methods: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub step_types: Vec<StepTypes>,
     /// The hook runs in an interpreter: one call at a time, and on copies of the unit's arrays.
     #[serde(skip)]
     pub is_interpreted: bool,
@@ -210,6 +222,7 @@ impl Default for Declaration {
             state_bytes: 0,
             other_reference: None,
             methods: BTreeMap::new(),
+            step_types: Vec::new(),
             is_interpreted: false,
             warnings: Vec::new(),
             budget_bytes: None,

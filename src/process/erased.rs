@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::{Declaration, Plan, Process, Summarised, Totals, Unit, catch_panic, parameters};
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
-use crate::source::Inputs;
+use crate::source::{ArrayPath, Inputs};
 
 pub(crate) trait AnyProcess: Sync {
     fn name(&self) -> &str;
@@ -14,14 +14,25 @@ pub(crate) trait AnyProcess: Sync {
     fn parameters(&self) -> Result<Map<String, Value>>;
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)>;
 
+    /// The arrays that the parameters name.
+    fn arrays(&self) -> Vec<ArrayPath> {
+        Vec::new()
+    }
+
     /// For a chain: all steps before its last, how that is joined to them, and that step.
     fn split_last(&self) -> Option<(&dyn AnyProcess, &Link, &dyn AnyProcess)> {
+        None
+    }
+
+    /// For a stage of a chain: the chain up to that stage's end.
+    fn whole_chain(&self) -> Option<&dyn AnyProcess> {
         None
     }
 }
 
 /// What a step of a chain computes on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Link {
     /// The first output of the step before, with these signal axes or with that output's own.
     Then(Option<Vec<isize>>),
@@ -55,6 +66,10 @@ impl<P: Process> AnyProcess for P {
 
     fn version(&self) -> u32 {
         P::VERSION
+    }
+
+    fn arrays(&self) -> Vec<ArrayPath> {
+        ArrayPath::all_in(self)
     }
 
     fn signal_axes(&self) -> &[isize] {

@@ -21,6 +21,7 @@ mod unit;
 mod values;
 
 pub use blocks::{Block, Blocks, Edge};
+pub(crate) use declaration::StepTypes;
 pub(crate) use declaration::{
     Blank, Declaration, Domain, InputRole, InputSpec, NextStage, OutputForm,
 };

@@ -146,8 +146,23 @@ impl<'de> serde::Deserialize<'de> for ArrayPath {
     }
 }
 
+thread_local! {
+    /// The paths that have been serialised, while [`ArrayPath::all_in`] runs.
+    static SERIALISED: std::cell::RefCell<Option<Vec<ArrayPath>>> = const { std::cell::RefCell::new(None) };
+}
+
+impl ArrayPath {
+    /// The paths anywhere in `value`, with the folders that serialising leaves out.
+    pub(crate) fn all_in(value: &impl serde::Serialize) -> Vec<Self> {
+        SERIALISED.set(Some(Vec::new()));
+        _ = ciborium::Value::serialized(value);
+        SERIALISED.take().unwrap_or_default()
+    }
+}
+
 impl serde::Serialize for ArrayPath {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        SERIALISED.with_borrow_mut(|all| all.iter_mut().for_each(|all| all.push(self.clone())));
         serializer.collect_str(&self.without_folder())
     }
 }

@@ -109,13 +109,13 @@ impl<'c> Course<'c> {
 
     /// Refuses what cannot work, and says whether the output holds this very chain, complete.
     fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(Outlook, bool)> {
-        let (outlook, fingerprints) = Outlook::of(&self.rest, ready)?;
+        let (outlook, identities) = Outlook::of(&self.rest, ready)?;
         let Some(paths) = self.paths()?.filter(|_| self.number() == 1) else {
             return Ok((outlook, false));
         };
         paths.check_usable()?;
         let Options { overwrite, retry_failed, .. } = self.options;
-        Ok((outlook, !overwrite && stages::is_complete(&paths, &fingerprints, retry_failed)?))
+        Ok((outlook, !overwrite && stages::is_complete(&paths, &identities, retry_failed)?))
     }
 
     /// Rank 0's part of an attempt to run all that is left.

@@ -11,7 +11,8 @@ use crate::engine::options::Options;
 use crate::engine::preflight::Preflight;
 use crate::engine::run_plan::shapes_text;
 use crate::error::Result;
-use crate::output::{Fingerprint, Merge, OutputPaths, result_path};
+use crate::identity::Identity;
+use crate::output::{Merge, OutputPaths, result_path};
 use crate::process::NextStage;
 use crate::source::{Inputs, IntermediateResult, Source};
 
@@ -27,8 +28,8 @@ pub(super) struct Outlook {
 
 impl Outlook {
     /// Refuses a later step that does not fit the one before or the memory. `ready` has the stage at
-    /// hand. Also returns the fingerprints of the stages that could be set up.
-    pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Fingerprint>)> {
+    /// hand. Also returns the identities of the stages that could be set up.
+    pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Identity>)> {
         let (job, options) = (ready.job, ready.options);
         let next = job.declared.next_stage.clone().expect("there is a later stage");
         let mut outlook =
@@ -43,7 +44,7 @@ impl Outlook {
             Checked::of(&preflight)
         };
         let mut checked = check(job, false)?;
-        let mut fingerprints = vec![checked.fingerprint.clone()];
+        let mut identities = vec![checked.identity.clone()];
         outlook.own_bytes = checked.disk_bytes;
         while let Some((next, between)) = checked.handed_on.take() {
             let (stage, between) = (chain.starting_at(next.step), between.into());
@@ -58,7 +59,7 @@ impl Outlook {
             };
             let end = later.declared.next_stage.as_ref().map(|next| next.step);
             checked = check(&later, end.is_none())?;
-            fingerprints.push(checked.fingerprint.clone());
+            identities.push(checked.identity.clone());
             outlook.later_bytes += checked.disk_bytes;
             outlook.later.push(format!(
                 "{} on {}, {}; it needs {} of memory and {} of disk, for {}",
@@ -70,13 +71,13 @@ impl Outlook {
                 checked.results.join(", "),
             ));
         }
-        Ok((outlook, fingerprints))
+        Ok((outlook, identities))
     }
 }
 
 /// What is kept of one stage's preflight.
 struct Checked {
-    fingerprint: Fingerprint,
+    identity: Identity,
     share: crate::cluster::Share,
     least_memory: u64,
     disk_bytes: u64,
@@ -108,7 +109,7 @@ impl Checked {
         let results =
             columns.chain(layout.totals.iter().map(|it| (&it.path, it.dtype, it.shape.clone())));
         Ok(Self {
-            fingerprint: manifest.fingerprint.clone(),
+            identity: manifest.identity.clone(),
             share: preflight.shares[0].clone(),
             least_memory: preflight.memory(layout)?.0.least_bytes(units),
             disk_bytes: disk.shards + disk.monolithic,

@@ -220,6 +220,10 @@ impl AnyProcess for Stage<'_> {
         self.steps[self.first].process.signal_axes()
     }
 
+    fn whole_chain(&self) -> Option<&dyn AnyProcess> {
+        Some(self.last().chain)
+    }
+
     /// Such as `2.bin.factor`. A step's version and signal axes count as parameters.
     fn parameters(&self) -> Result<Map<String, Value>> {
         let mut all = Map::new();

@@ -99,10 +99,14 @@ pub(crate) fn publish_monolithic(
             hindrance => return Ok(hindrance),
         }
     }
-    match form.is_zarr {
-        true => zarr::publish_zarr(survey, &record, options, workers),
-        false => monolithic::publish_hdf5(survey, record, options, workers),
+    let merged = match form.is_zarr {
+        true => zarr::publish_zarr(survey, &record, options, workers)?,
+        false => monolithic::publish_hdf5(survey, record, options, workers)?,
+    };
+    if matches!(merged, Merged::Done) {
+        super::vacancy::note_merged(survey);
     }
+    Ok(merged)
 }
 
 /// What a monolithic file has besides its record, so that it needs no shards.

@@ -16,7 +16,7 @@ use super::erased::summaries_from;
 use super::{AnyProcess, Declaration, Input, Kernel, Plan, Summarised, Unit, catch_panic};
 use crate::array::Buffer;
 use crate::error::{Context, Result};
-use crate::source::Inputs;
+use crate::source::{ArrayPath, Inputs};
 
 /// What the constants and the fields of a [`Process`](super::Process) say.
 #[derive(Clone, Debug, serde::Deserialize)]
@@ -25,6 +25,8 @@ pub struct Identity {
     version: u32,
     pub(crate) signal_axes: Vec<isize>,
     parameters: Map<String, Value>,
+    #[serde(default)]
+    arrays: Vec<String>,
 }
 
 /// The counterpart of [`Process::setup`](super::Process::setup).
@@ -63,6 +65,10 @@ impl AnyProcess for Foreign {
 
     fn signal_axes(&self) -> &[isize] {
         &self.identity.signal_axes
+    }
+
+    fn arrays(&self) -> Vec<ArrayPath> {
+        self.identity.arrays.iter().map(Into::into).collect()
     }
 
     fn parameters(&self) -> Result<Map<String, Value>> {

@@ -5,7 +5,7 @@ mod kernel;
 
 use self::feeds::feeds_of;
 use self::kernel::{Fused, Member};
-use super::declaration::{OutputSpec, RaggedSpec, RowSource, SummarySpec};
+use super::declaration::{OutputSpec, RaggedSpec, RowSource, StepTypes, SummarySpec};
 use super::{Declaration, Kernel, OutputForm};
 use crate::error::{Context, Result};
 use crate::reduce::ReductionSpec;
@@ -136,6 +136,11 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     all.is_interpreted |= own.is_interpreted;
     all.warnings.extend(own.warnings.iter().cloned());
     all.reads.extend(own.reads.clone());
+    all.step_types.push(StepTypes {
+        process: name.to_owned(),
+        reads: own.read_inputs().map(|input| input.dtype).collect(),
+        gives: own.outputs.iter().map(|output| output.dtype).collect(),
+    });
     all.methods
         .extend(own.methods.iter().map(|(what, how)| (format!("{what} in {name}"), how.clone())));
     if let Some(choice) = &own.other_reference {

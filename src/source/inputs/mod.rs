@@ -31,7 +31,7 @@ use self::cache::SetupCache;
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::reading::{Preference, Reading};
 use self::reads::Notes;
-pub(crate) use self::reads::Reads;
+pub(crate) use self::reads::{Applied, Reads};
 pub(super) use self::side::check_whole_size;
 pub(super) use self::tail::Tail;
 use super::description::values::Invalid;

@@ -222,7 +222,7 @@ impl<'i> Reading<'i> {
 
     /// Something else that the results depend on, in the same way as on what is applied.
     pub(crate) fn note_applied(&self, phrase: String) {
-        lock(&self.notes).0.applied.push(phrase);
+        lock(&self.notes).0.applied.push(super::Applied { rules: vec![phrase], masks: Vec::new() });
     }
 
     fn mask_parts(&self) -> MaskParts {

@@ -1,13 +1,23 @@
-//! What a run of `setup` has read, for the fingerprint and for the user to be told.
+//! What a run of `setup` has read, for the job's identity and for the user to be told.
 
 use std::sync::Arc;
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 use super::side::Side;
 use super::{MaskParts, Preference};
 use crate::array::DType;
 use crate::source::{ArrayPath, DeclaredMask, Selection};
+
+/// What makes an array's values other than its stored ones.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Applied {
+    /// As the user is told them.
+    pub rules: Vec<String>,
+    /// The digest of each mask that those name.
+    pub masks: Vec<u64>,
+}
 
 /// What the opening or the reading of some arrays has found.
 #[derive(Clone, Default)]
@@ -16,7 +26,7 @@ pub(crate) struct Notes {
     /// The place and the hash of each list of strings.
     pub string_lists: Vec<(ArrayPath, u128)>,
     /// For each array that has other values than its stored ones, in order, what was applied.
-    pub applied: Vec<String>,
+    pub applied: Vec<Applied>,
     pub remarks: Vec<(Level, String)>,
     /// What the inputs lack because their scans stopped early.
     pub shortfalls: Vec<String>,

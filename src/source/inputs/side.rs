@@ -9,7 +9,7 @@ use super::absent::Holes;
 use super::alignment::{Layout, tie};
 use super::beside::Beside;
 use super::converting::{read_converted, read_missing, working_bytes};
-use super::reads::Notes;
+use super::reads::{Applied, Notes};
 use super::values::Role;
 use super::{Preference, Reading};
 use crate::array::{Element, Region, bytes_of, check_conversion};
@@ -87,7 +87,9 @@ impl Reading<'_> {
             budget.keep(flags.len());
             // The hash of its values does not tell a missing integer from 0.
             let digest = xxhash_rust::xxh3::xxh3_64(bytes_of(&flags));
-            notes.applied.push(format!("a side input's mask with hash {digest:016x}"));
+            notes
+                .applied
+                .push(Applied { rules: vec!["a side input's mask".into()], masks: vec![digest] });
             Ok(Some(ArcArray::from_shape_vec(region.shape, flags)?))
         })
     }

@@ -189,8 +189,8 @@ fn note_applied(path: &ArrayPath, phrases: Vec<String>, missing: &Missing, notes
         _ => format!(" ({} elements masked)", counts.join(" and ")),
     };
     notes.remarks.push((Level::Info, format!("{path}: applying {}{masked}", phrases.join(", "))));
-    let digests = masks().map(|mask| format!("a mask with hash {:016x}", mask.digest()));
-    notes.applied.push(Vec::from_iter(phrases.into_iter().chain(digests)).join(", "));
+    let masks = masks().map(|mask| mask.digest()).collect();
+    notes.applied.push(super::Applied { rules: phrases, masks });
 }
 
 fn ragged_input(path: &ArrayPath) -> Error {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::source::Span;
 
 /// The indices that a slice picks from one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct AxisSlice {
     pub first: usize,
     pub step: isize,

@@ -1,10 +1,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::*;
-use crate::output::input_files::MAX_NAMED_FILES;
+use super::files::MAX_NAMED_FILES;
+use super::{Identity, changed_input};
 use crate::prelude::*;
-use crate::source::{self, InputOptions};
+use crate::process::AnyProcess;
+use crate::source::{self, InputOptions, Inputs};
+
+const MASK: &str = "the mask (--mask)";
 
 #[derive(serde::Serialize)]
 struct Pair(ArrayPath);
@@ -36,12 +39,12 @@ fn store(folder: &Path, name: &str, chunks: usize) -> PathBuf {
     path
 }
 
-/// The fingerprint after `before`, and what `changed_input` says once `during` has happened too.
+/// The identity after `before`, and what `changed_input` says once `during` has happened too.
 fn observe(
     chunks: usize,
     before: impl FnOnce(&Path),
     during: impl FnOnce(&Path),
-) -> (Fingerprint, Option<String>) {
+) -> (Identity, Option<String>) {
     let folder = tempfile::tempdir().unwrap();
     let [input, other, mask] = ["input", "other", "mask"]
         .map(|name| ArrayPath::new(store(folder.path(), name, chunks), "/"));
@@ -51,7 +54,7 @@ fn observe(
         Inputs::open(&options, &[], source::Opening::default().into(), Default::default()).unwrap();
     let process = Pair(other);
     let (declared, _) = AnyProcess::setup(&process, &inputs).unwrap();
-    let (began, _) = fingerprint(&process, &declared, &inputs).unwrap();
+    let began = Identity::of(&process, &declared, &inputs).unwrap();
     during(folder.path());
     let changed = changed_input(&declared, &inputs, &began).unwrap();
     (began, changed)
@@ -89,6 +92,6 @@ fn among_many_files_the_set_is_named() {
 #[test]
 fn first_values_that_cannot_be_read_leave_no_entry() {
     let (began, _) = observe(4, |folder| fs::write(folder.join("input/0"), []).unwrap(), |_| ());
-    assert!(!began.0.contains_key("the hash of the input's first values"));
-    assert!(began.0.contains_key("the hash of aligned input 1's first values"));
+    let inputs = &began.stages[0].versions.inputs;
+    assert!(inputs[0].first_values.is_none() && inputs[1].first_values.is_some());
 }
