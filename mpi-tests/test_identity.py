@@ -105,7 +105,7 @@ def test_a_job_without_results_gives_way(first, then):
     data = save_input()
     trial.run(*ROWS, *IN_ORDER, *first, error=[0], status=1)
     trial.run(*ROWS, "--gain=2", *then)
-    assert_array_equal(read()["total"], 2 * data.sum(1 if then else 0))
+    assert_array_equal(read()["total" if then else "scaled"], 2 * (data.sum(1) if then else data))
     assert not (FOLDER / "stages").exists()
 
 
@@ -123,7 +123,7 @@ def test_the_shards_of_a_deleted_output_give_way(then):
     trial.run(*ROWS, *then)
     OUT.unlink()
     trial.run(*ROWS, "--gain=2", *then)
-    assert_array_equal(read()["total"], 2 * data.sum(1 if then else 0))
+    assert_array_equal(read()["total" if then else "scaled"], 2 * (data.sum(1) if then else data))
     trial.tool("verify")
 
 
