@@ -77,7 +77,10 @@ def test_a_complete_chain_is_not_computed_again_and_knows_what_it_read(flags):
     assert trial.run(*job, "dark.h5").json["state"] == "complete"
     plan = run("plan", *job, "dark.h5", "-o", "out.h5", "--json", program="trial").json
     assert plan["pending"] == 0
-    assert "in stage 2, side input 1 has other values" in trial.run(*job, "other/dark.h5", status=1).stderr
+    assert (
+        "in stage 2, side input 1 has other values"
+        in trial.run(*job, "other/dark.h5", status=1).stderr
+    )
     assert "'2.rows.gain' was 2.0" in trial.run(*job, "dark.h5", "--gain=3", status=1).stderr
     assert "--select was" in trial.run(*job, "dark.h5", "--select=::-1", status=1).stderr
     assert (trial.computed(), snapshot()) == ([], before)

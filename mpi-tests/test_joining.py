@@ -135,7 +135,7 @@ def test_the_numbers_in_names_give_the_order_and_a_coordinate(names, numbers):
 def test_a_job_on_parts_in_another_order_is_another_job():
     for name, times in zip("abc", [0, 2, 1], strict=True):
         part([times], times).to_netcdf(f"{name}.nc")
-    run("run", "sum", "?.nc::/v[:][...]", "-o", OUT, "--time-limit=0", status=75)
+    run("run", "sum", "?.nc::/v[:][...]", "-o", OUT)
     assert "arrangement" in run("run", "sum", "?.nc::/v[:]", "-o", OUT, status=1).stderr
 
 

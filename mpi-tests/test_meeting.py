@@ -183,5 +183,5 @@ def test_a_job_on_a_turned_array_is_another_job():
     flags[1, 0] = 1
     save("flags", flags[:, ::-1], chunksizes=(1, 4, 4))
     job = ["run", "sum", save("in", data), "-o", OUT, "--flags"]
-    run(*job, "flags.nc::/v[:][...]", "--time-limit=0", status=75)
+    run(*job, "flags.nc::/v[:][...]")
     assert "arrangement" in run(*job, "flags.nc::/v[:]", status=1).stderr

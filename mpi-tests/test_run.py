@@ -56,7 +56,9 @@ def test_every_file_opens_in_h5dump(compression):
     save_input()
     run(*ROWS, "--compression", compression)
     names = {path.name for path in FOLDER.iterdir()} - {path.name for path in shards()}
-    assert names == {"virtual.h5", "reduced.h5", "manifest.json", "lock", "merged"}
+    (merged,) = FOLDER.glob("merged-*")
+    names.remove(merged.name)
+    assert names == {"virtual.h5", "reduced.h5", "manifest.json", "lock"}
     for path in [OUT, *FOLDER.glob("*.h5")]:
         shown = subprocess.run(["h5dump", path], capture_output=True, timeout=TIMEOUT)
         assert (shown.returncode, shown.stderr) == (0, b"")

@@ -134,7 +134,7 @@ def test_a_gap_in_the_numbers_is_one_warning():
 def test_every_part_is_in_the_fingerprint(count):
     save_parts(sample((count, 2, 3)))
     job = ["run", "sum", "part_*.h5", "-o", OUT]
-    run(*job, "--time-limit=0", status=75)
+    run(*job)
     os.utime("part_2.h5", (1, 1))
     assert "holds another job" in run(*job, status=1).stderr
     assert run("status", OUT, "--json").json["input_changed"]
@@ -160,7 +160,7 @@ def test_a_slice_is_in_the_fingerprint(name, role):
 def test_a_refusal_names_no_option_that_was_not_given():
     save_parts(sample((3, 2, 3), "u2"))
     job = ["run", "sum", "part_*.h5", "-o", OUT]
-    run(*job, "--absent=skip", "--invalid=7", "--time-limit=0", status=75)
+    run(*job, "--absent=skip", "--invalid=7")
     save_parts(sample((1, 2, 3), "u2"), first=4)
     refusal = run(*job, "--absent=skip", "--invalid=8", status=1).stderr
     assert "shape was (3, 2, 3) and is now (4, 2, 3)" in refusal

@@ -70,13 +70,11 @@ pub(super) fn remove_job_files(paths: &OutputPaths) -> Result<()> {
     // The virtual file goes first, since without its shards it would read as fill values.
     remove_if_present(&paths.virtual_file())?;
     sync_folder(&paths.folder)?;
-    let rest = shards.iter().map(|name| paths.folder.join(name)).chain([
-        paths.reduced(),
-        paths.damage(),
-        paths.merged(),
-    ]);
+    let rest =
+        shards.iter().map(|name| paths.folder.join(name)).chain([paths.reduced(), paths.damage()]);
     rest.into_iter().try_for_each(|path| remove_if_present(&path))?;
     remove_drafts(paths)?;
+    super::vacancy::remove_notes(paths)?;
     sync_folder(&paths.folder)?;
     remove_if_present(&paths.manifest())
 }

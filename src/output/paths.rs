@@ -99,11 +99,6 @@ impl OutputPaths {
         self.folder.join(REDUCED)
     }
 
-    /// Says which results a monolithic file has been made from.
-    pub(super) fn merged(&self) -> PathBuf {
-        self.folder.join("merged")
-    }
-
     pub(crate) fn damage(&self) -> PathBuf {
         self.folder.join("damage.json")
     }

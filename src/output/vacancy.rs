@@ -1,9 +1,15 @@
 //! When a stored job has nothing to lose, and so gives way to another.
 
 use std::fmt;
+use std::fs::File;
+use std::path::PathBuf;
 
 use super::paths::metadata_if_present;
+use super::publish::{cannot_write, file_names, remove_if_present};
 use super::{Manifest, OutputPaths, Survey};
+use crate::error::{Context, Result};
+
+const NOTE_PREFIX: &str = "merged-";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Vacancy {
@@ -34,18 +40,29 @@ pub(super) fn of(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
     {
         return Some(Vacancy::NoResults);
     }
-    let merged = std::fs::read_to_string(paths.merged()).ok()?;
-    (merged == survey.content_digest()).then_some(Vacancy::OutputDeleted)
+    note_of(&survey).exists().then_some(Vacancy::OutputDeleted)
 }
 
 pub(super) fn if_empty(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
     of(paths, manifest).filter(|vacancy| matches!(vacancy, Vacancy::NoResults))
 }
 
-/// Tells a monolithic file that was deleted from one that was never made. The note is not synced,
-/// since without it another job is only refused.
-pub(super) fn note_merged(survey: &Survey<'_>) {
-    _ = std::fs::write(survey.paths.merged(), survey.content_digest());
+/// An empty file, which tells a monolithic file that was deleted from one that was never made.
+fn note_of(survey: &Survey<'_>) -> PathBuf {
+    survey.paths.folder.join(format!("{NOTE_PREFIX}{}", survey.content_digest()))
+}
+
+/// The note is not synced, since without it another job is only refused.
+pub(super) fn note_merged(survey: &Survey<'_>) -> Result<()> {
+    remove_notes(survey.paths)?;
+    let note = note_of(survey);
+    File::create(&note).map(drop).with_context(|| cannot_write(&note))
+}
+
+pub(super) fn remove_notes(paths: &OutputPaths) -> Result<()> {
+    let names = file_names(&paths.folder)?;
+    let mut notes = names.iter().filter(|name| name.starts_with(NOTE_PREFIX));
+    notes.try_for_each(|name| remove_if_present(&paths.folder.join(name)))
 }
 
 impl OutputPaths {

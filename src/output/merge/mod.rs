@@ -104,7 +104,7 @@ pub(crate) fn publish_monolithic(
         false => monolithic::publish_hdf5(survey, record, options, workers)?,
     };
     if matches!(merged, Merged::Done) {
-        super::vacancy::note_merged(survey);
+        super::vacancy::note_merged(survey)?;
     }
     Ok(merged)
 }
