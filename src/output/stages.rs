@@ -5,14 +5,11 @@ use std::path::PathBuf;
 use super::claim::Claim;
 use super::delete::remove_folder;
 use super::earlier_stages::EarlierStage;
-use super::input_files::{file_prefix, set_of_files};
 use super::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
-use super::wanted::WAYS_OUT;
-use super::{Fingerprint, JobState, Manifest, OutputPaths, Status, StoredJob, zarr};
+use super::wanted::{WAYS_OUT, another_job};
+use super::{JobState, Manifest, OutputPaths, Status, StoredJob, zarr};
 use crate::error::{Context, Error, Result};
-
-/// Before the name of an entry that a fingerprint has from an earlier stage.
-const EARLIER: &str = "in stage ";
+use crate::identity::Identity;
 
 impl OutputPaths {
     fn stages(&self) -> PathBuf {
@@ -49,55 +46,6 @@ impl Status {
     }
 }
 
-fn is_of_input_files(entry: &str) -> bool {
-    entry.starts_with(&file_prefix("the input")) || entry == set_of_files("the input")
-}
-
-/// A stage has these for all steps up to its own.
-fn is_of_steps(entry: &str) -> bool {
-    entry == "the process" || entry.starts_with("parameter '")
-}
-
-impl Fingerprint {
-    pub(super) fn follows_a_stage(&self) -> bool {
-        self.0.keys().any(|entry| entry.starts_with(EARLIER))
-    }
-
-    fn after(mut self, earlier: &Self) -> Self {
-        self.0.retain(|entry, _| !is_of_input_files(entry));
-        self.0.extend(earlier.handed_on());
-        self
-    }
-
-    /// The entries of the first `count` stages that do not depend on a stored result.
-    fn known_beforehand(&self, count: usize) -> Self {
-        let is_known = |entry: &str| {
-            let of_stage = entry.strip_prefix(EARLIER).and_then(|it| it.split_once(", "));
-            of_stage.is_none_or(|(number, own)| {
-                let is_beside = ["side input", "aligned input", "list of strings"]
-                    .iter()
-                    .any(|it| own.contains(it));
-                number == "1" || is_beside && number.parse().is_ok_and(|it: usize| it <= count)
-            })
-        };
-        let steps = self.0.clone().into_iter().filter(|(entry, _)| is_of_steps(entry));
-        Self(self.handed_on().filter(|(entry, _)| is_known(entry)).chain(steps).collect())
-    }
-
-    /// What the next stage's fingerprint takes from this one. The chain's input keeps its files.
-    fn handed_on(&self) -> impl Iterator<Item = (String, String)> {
-        let is_followed =
-            |number| self.0.keys().any(|it| it.starts_with(&format!("{EARLIER}{number},")));
-        let number = (1..).take_while(|&number| is_followed(number)).count() + 1;
-        self.0.iter().filter(|(entry, _)| !is_of_steps(entry)).map(move |(entry, value)| {
-            match is_of_input_files(entry) || entry.starts_with(EARLIER) {
-                true => (entry.clone(), value.clone()),
-                false => (format!("{EARLIER}{number}, {entry}"), value.clone()),
-            }
-        })
-    }
-}
-
 impl Manifest {
     /// Makes this job depend on what the stage before it read, and not on that stage's files, which
     /// are deleted in the end.
@@ -109,8 +57,8 @@ impl Manifest {
         // A stage that began in shardwise 0.2.0 has no such list, and followed no failures.
         self.earlier_stages.resize_with(number - 1, EarlierStage::default);
         self.earlier_stages.push(EarlierStage::of(number, stage, &earlier)?);
-        let own = std::mem::take(&mut self.fingerprint);
-        self.fingerprint = own.after(earlier.fingerprint_of(earlier.retries.len()));
+        let own = std::mem::take(&mut self.identity);
+        self.identity = own.after(&earlier.identity_of(earlier.retries.len()));
         self.provenance.input = earlier.provenance.input;
         self.provenance.stopped_early.extend(earlier.provenance.stopped_early);
         self.provenance.other_inputs.extend(earlier.provenance.other_inputs);
@@ -119,12 +67,12 @@ impl Manifest {
 }
 
 /// Whether the output holds this chain, complete. It refuses another job, before the earlier stages
-/// are computed for nothing. `stages` are fingerprints that were taken with no stage stored, each
+/// are computed for nothing. `stages` are identities that were taken with no stage stored, each
 /// with all steps in it.
 pub(crate) fn is_complete(
     paths: &OutputPaths,
     process: &str,
-    stages: &[Fingerprint],
+    stages: &[Identity],
     retries: bool,
 ) -> Result<bool> {
     if !paths.manifest().exists() && !paths.monolithic.exists() {
@@ -134,26 +82,28 @@ pub(crate) fn is_complete(
     let job =
         StoredJob::open(paths).map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}")))?;
     let all = stages.iter().cloned().reduce(|earlier, own| own.after(&earlier));
-    let wanted = all.unwrap_or_default().known_beforehand(stages.len());
-    let known = |set| job.manifest().fingerprint_of(set).known_beforehand(stages.len());
+    let (wanted, manifest) = (all.unwrap_or_default(), job.manifest());
     let status = Status::of_job(paths, &job)?;
     let is_retry =
         retries && status.failed + status.failed_earlier > 0 || paths.stage_at_work().is_some();
     // Each stored stage knows itself what a retry may change.
     let is_checked_later = is_retry && status.process == process && paths.latest_stage().is_some();
-    if !is_checked_later
-        && !(0..=job.manifest().retries.len()).any(|set| known(set).matches(&wanted))
-    {
-        return Err(super::wanted::refusal(paths, &known(0), &wanted, ""));
-    }
     let has_lost_shards = matches!(job, StoredJob::Monolithic(_));
     let is_final = status.state == JobState::Complete || has_lost_shards && !is_retry;
-    match job.manifest().changed_input() {
-        Some(change) if is_final => {
-            Err(Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}")))
+    let changes = |set| manifest.identity_of(set).changes_beforehand(&wanted, is_final);
+    let is_known = || (0..=manifest.retries.len()).any(|set| changes(set).is_empty());
+    let refusal = if !is_checked_later && !is_known() {
+        another_job(paths, &changes(0), "")
+    } else if is_final && let Some(change) = manifest.changed_input() {
+        Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}"))
+    } else {
+        if is_final {
+            manifest.warn_of_mixed_results();
         }
-        _ => Ok(is_final),
-    }
+        return Ok(is_final);
+    };
+    // Each stage then judges what is stored of its own.
+    if paths.is_vacant() { Ok(false) } else { Err(refusal) }
 }
 
 /// With `overwrite`, all earlier results go at once. A rerun without it would otherwise take the
@@ -166,6 +116,8 @@ pub(crate) fn make_folder(paths: &OutputPaths, overwrite: bool) -> Result<()> {
             true => zarr::remove_group(paths, &paths.monolithic)?,
             false => remove_if_present(&paths.monolithic)?,
         }
+        super::delete::remove_job_files(paths)?;
+    } else if paths.latest_stage().is_none() && paths.is_vacant() {
         super::delete::remove_job_files(paths)?;
     }
     std::fs::create_dir_all(paths.stages()).with_context(|| cannot_write(&paths.stages()))?;

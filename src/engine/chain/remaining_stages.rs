@@ -114,17 +114,14 @@ impl<'c> RemainingStages<'c> {
 
     /// Refuses what cannot work, and says whether the output holds this very chain, complete.
     fn look_ahead(&self, ready: &Ready<'_, '_>) -> Result<(StageForecast, bool)> {
-        let (forecast, fingerprints) = StageForecast::of(&self.rest, ready)?;
+        let (forecast, identities) = StageForecast::of(&self.rest, ready)?;
         let Some(paths) = self.paths()?.filter(|_| self.number() == 1) else {
             return Ok((forecast, false));
         };
         paths.check_usable()?;
         let Options { overwrite, retry_failed, .. } = self.options;
         let name = self.rest.name();
-        Ok((
-            forecast,
-            !overwrite && stages::is_complete(&paths, name, &fingerprints, retry_failed)?,
-        ))
+        Ok((forecast, !overwrite && stages::is_complete(&paths, name, &identities, retry_failed)?))
     }
 
     /// Rank 0's part of an attempt to run all that is left.

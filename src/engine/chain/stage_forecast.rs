@@ -11,7 +11,8 @@ use crate::engine::options::Options;
 use crate::engine::preflight::Preflight;
 use crate::engine::run_plan::shapes_text;
 use crate::error::Result;
-use crate::output::{Fingerprint, Merge, OutputPaths, Total, check_fits_zarr, result_path};
+use crate::identity::Identity;
+use crate::output::{Merge, OutputPaths, Total, check_fits_zarr, result_path};
 use crate::process::NextStage;
 use crate::source::{Inputs, IntermediateResult, Source};
 
@@ -27,8 +28,8 @@ pub(super) struct StageForecast {
 
 impl StageForecast {
     /// Refuses a later step that does not fit the one before or the memory. `ready` has the stage at
-    /// hand. Also returns the fingerprints of the stages that could be set up.
-    pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Fingerprint>)> {
+    /// hand. Also returns the identities of the stages that could be set up.
+    pub(super) fn of(chain: &Stage<'_>, ready: &Ready<'_, '_>) -> Result<(Self, Vec<Identity>)> {
         let (job, options) = (ready.job, ready.options);
         let next = job.declared.next_stage.clone().expect("there is a later stage");
         let mut forecast =
@@ -43,7 +44,7 @@ impl StageForecast {
             Checked::of(&preflight)
         };
         let mut checked = check(job, false)?;
-        let mut fingerprints = vec![checked.fingerprint.clone()];
+        let mut identities = vec![checked.identity.clone()];
         forecast.own_bytes = checked.disk_bytes;
         while let Some((next, between)) = checked.handed_on.take() {
             if paths.as_ref().is_some_and(OutputPaths::is_for_zarr) {
@@ -65,7 +66,7 @@ impl StageForecast {
             };
             let end = later.declared.next_stage.as_ref().map(|next| next.step);
             checked = check(&later, end.is_none())?;
-            fingerprints.push(checked.fingerprint.clone());
+            identities.push(checked.identity.clone());
             forecast.later_bytes += checked.disk_bytes;
             forecast.later.push(format!(
                 "{} on {}, {}; it needs {} of memory and {} of disk, for {}",
@@ -77,13 +78,13 @@ impl StageForecast {
                 checked.results.join(", "),
             ));
         }
-        Ok((forecast, fingerprints))
+        Ok((forecast, identities))
     }
 }
 
 /// What is kept of one stage's preflight.
 struct Checked {
-    fingerprint: Fingerprint,
+    identity: Identity,
     share: crate::cluster::Share,
     least_memory: u64,
     disk_bytes: u64,
@@ -121,7 +122,7 @@ impl Checked {
         let results =
             columns.chain(layout.totals.iter().map(|it| (&it.path, it.dtype, it.shape.clone())));
         Ok(Self {
-            fingerprint: manifest.fingerprint.clone(),
+            identity: manifest.identity.clone(),
             share: preflight.shares[0].clone(),
             least_memory: preflight.memory(layout)?.0.least_bytes(units),
             disk_bytes: disk.shards + disk.monolithic,

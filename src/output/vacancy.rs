@@ -1,0 +1,73 @@
+//! When a stored job has nothing to lose, and so gives way to another.
+
+use std::fmt;
+use std::fs::File;
+use std::path::PathBuf;
+
+use super::paths::metadata_if_present;
+use super::publish::{cannot_write, file_names, remove_if_present};
+use super::{Manifest, OutputPaths, Survey};
+use crate::error::{Context, Result};
+
+const NOTE_PREFIX: &str = "merged-";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Vacancy {
+    NoResults,
+    /// The user has deleted the monolithic file, and not the shards that it was made from.
+    OutputDeleted,
+}
+
+impl fmt::Display for Vacancy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoResults => "the job that was begun there has no results",
+            Self::OutputDeleted => "the shards are those of an output that has been deleted",
+        })
+    }
+}
+
+/// `None` if the job has results, or if that cannot be told.
+pub(super) fn of(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
+    if metadata_if_present(&paths.monolithic).ok()?.is_some() {
+        return None;
+    }
+    let survey = Survey::take(paths, manifest, false).ok()?;
+    let counts = survey.counts();
+    if counts.done + counts.failed == 0
+        && survey.unreadable.is_empty()
+        && manifest.retries.is_empty()
+    {
+        return Some(Vacancy::NoResults);
+    }
+    note_of(&survey).exists().then_some(Vacancy::OutputDeleted)
+}
+
+pub(super) fn if_empty(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
+    of(paths, manifest).filter(|vacancy| matches!(vacancy, Vacancy::NoResults))
+}
+
+/// An empty file, which tells a monolithic file that was deleted from one that was never made.
+fn note_of(survey: &Survey<'_>) -> PathBuf {
+    survey.paths.folder.join(format!("{NOTE_PREFIX}{}", survey.content_digest()))
+}
+
+/// The note is not synced, since without it another job is only refused.
+pub(super) fn note_merged(survey: &Survey<'_>) -> Result<()> {
+    remove_notes(survey.paths)?;
+    let note = note_of(survey);
+    File::create(&note).map(drop).with_context(|| cannot_write(&note))
+}
+
+pub(super) fn remove_notes(paths: &OutputPaths) -> Result<()> {
+    let names = file_names(&paths.folder)?;
+    let mut notes = names.iter().filter(|name| name.starts_with(NOTE_PREFIX));
+    notes.try_for_each(|name| remove_if_present(&paths.folder.join(name)))
+}
+
+impl OutputPaths {
+    /// Whether a job is stored here that would give way to another.
+    pub(super) fn is_vacant(&self) -> bool {
+        Manifest::load(self).ok().flatten().is_some_and(|manifest| of(self, &manifest).is_some())
+    }
+}
