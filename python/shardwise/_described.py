@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import UsageError
-from ._values import Array, Shape, is_storable
+from ._values import Array, Shape, is_storable, masked_class
 
 _TEXTS = ("units", "long_name", "standard_name", "calendar")
 _ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
@@ -73,7 +73,7 @@ def _loaded(part: Any) -> Array:
     # `numpy.asarray` would drop the mask of a dask array's chunks.
     if hasattr(part, "__dask_graph__"):
         part = part.compute()
-    return part if isinstance(part, np.ma.MaskedArray) else np.asarray(part)
+    return part if isinstance(part, masked_class()) else np.asarray(part)
 
 
 def _stacked(items: Any) -> Array:
@@ -82,7 +82,7 @@ def _stacked(items: Any) -> Array:
         if not isinstance(items, list | tuple) or set(map(type, items)) <= _PLAIN:
             return np.asarray(items)
         parts = [_whole(item) for item in items]
-        has_masks = any(isinstance(part, np.ma.MaskedArray) for part in parts)
+        has_masks = any(isinstance(part, masked_class()) for part in parts)
         stacked: Array = np.ma.stack(parts) if has_masks else np.stack(parts)
     except ValueError:
         raise UsageError("the parts of an array must all have one shape") from None

@@ -12,7 +12,7 @@ import numpy as np
 from . import _native
 from ._described import Described
 from ._errors import InputError, UsageError
-from ._values import Array, Shape, bytes_of, is_storable
+from ._values import Array, Shape, bytes_of, has_masked, is_storable
 
 _PIECE_BYTES = 16 << 20
 # How many values one look through the file tries as the marker.
@@ -79,7 +79,7 @@ class FlatCopy(ExitStack):
                     digests.append(self._write_header(file))
                 if not np.can_cast(piece.dtype, self.dtype):
                     return np.result_type(piece.dtype, self.dtype)
-                values, has_mask = np.asarray(piece, self.dtype), bool(np.ma.is_masked(piece))
+                values, has_mask = np.asarray(piece, self.dtype), has_masked(piece)
                 if has_mask:
                     mask = np.ma.getmaskarray(piece)
                     values = np.where(mask, _first_choice(self.dtype), values).astype(self.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._values import Shape
+from ._values import Shape, has_masked
 
 # A start, a step above 0, and a length.
 Span = tuple[int, int, int]
@@ -46,7 +46,7 @@ def _plain(part: Any) -> Any:
         return part
     if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return operator.index(part)
-    if np.ma.is_masked(part):
+    if has_masked(part):
         if part.dtype.kind != "b":
             raise IndexError("an index must have no missing values")
         part = part.filled(False)

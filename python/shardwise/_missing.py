@@ -6,12 +6,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.ma import MaskedArray
 
 from ._errors import HookError, UsageError
 from ._handles import Input, Reduction
-from ._masked_array import MaskedValues
-from ._values import Array, Shape, as_array, converted, fill_value
+from ._values import Array, Shape, as_array, converted, fill_value, is_masked_constant, masked_class
 
 HOW_TO_ANNOUNCE = (
     "return a masked array at the first position too, or in a Process call "
@@ -77,6 +75,8 @@ def for_hook(values: Array, flags: Array | None, fill: float | None) -> Array:
     if flags is None:
         return values
     if fill is None:
+        from ._masked_array import MaskedValues
+
         return MaskedValues(values, flags, fill_value=values.dtype.type(0))
     filled = np.where(flags, np.array(fill).astype(values.dtype), values)
     filled.flags.writeable = False
@@ -86,23 +86,24 @@ def for_hook(values: Array, flags: Array | None, fill: float | None) -> Array:
 def has_mask(value: object) -> bool:
     """Whether it is a masked array or has one in it, whose mask `numpy.asarray` would drop."""
     if not isinstance(value, list | tuple):
-        return isinstance(value, MaskedArray)
+        return isinstance(value, masked_class())
     kinds = set(map(type, value))
-    may_have = any(issubclass(kind, list | tuple | MaskedArray) for kind in kinds)
+    may_have = any(issubclass(kind, (list, tuple, masked_class())) for kind in kinds)
     return may_have and any(map(has_mask, value))
 
 
 def split(value: Any, what: str) -> Split:
     if not has_mask(value):
         return as_array(value, what), None
-    if isinstance(value, MaskedArray):
+    if isinstance(value, masked_class()):
         values, mask = as_array(np.asarray(value), what), np.ma.getmask(value)
         if not mask.any():
             return values, None
         return np.where(mask, values.dtype.type(0), values), np.asarray(mask)
     # `numpy.ma.masked` is a float, and must not make floats of the others.
     parts = [
-        (np.array(False), np.array(True)) if it is np.ma.masked else split(it, what) for it in value
+        (np.array(False), np.array(True)) if is_masked_constant(it) else split(it, what)
+        for it in value
     ]
     values = as_array([own for own, _ in parts], what)
     if all(mask is None for _, mask in parts):
@@ -115,7 +116,7 @@ def checked(
     value: object, shape: Shape, dtype: np.dtype[Any], what: str, may_round: bool = True
 ) -> Split:
     """As `converted`, with the mask. `numpy.ma.masked` stands for an array of any shape."""
-    if value is np.ma.masked:
+    if is_masked_constant(value):
         return np.zeros(shape, dtype), np.ones(shape, bool)
     values, mask = split(value, what)
     return converted(values, shape, dtype, what, may_round), mask

@@ -16,6 +16,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -82,18 +83,22 @@ class Guard:
         return identity in self._identities or any(real.startswith(f"{it}/") for it in self._places)
 
     def _held_by(self, values: Iterable[object]) -> str | None:
-        mapped = [it for it in _mapped_files() if self._is_replaced(it[1])]
+        @cache
+        def mapped() -> list[tuple[range, str]]:
+            is_replaced = cache(self._is_replaced)
+            return [it for it in _mapped_files() if is_replaced(it[1])]
+
         has_lazy_array = False
         for value, is_in_array in _reachable(values):
             has_lazy_array |= is_in_array
             paths = list(_paths_of(value, is_in_array))
-            if mapped and isinstance(value, np.ndarray | mmap.mmap):
-                paths += [path for addresses, path in mapped if _address(value) in addresses]
+            if _may_be_mapped(value):
+                paths += [path for addresses, path in mapped() if _address(value) in addresses]
             if path := next(filter(self._is_replaced, paths), None):
                 return path
         # Old results are often still open in a notebook, so that alone says nothing about them.
         if has_lazy_array and not all(map(_is_output_or_new, self._outputs)):
-            in_use = [*glob.glob("/proc/self/fd/*"), *(path for _, path in mapped)]
+            in_use = [*glob.glob("/proc/self/fd/*"), *(path for _, path in mapped())]
             return next(map(os.path.realpath, filter(self._is_replaced, in_use)), None)
         return None
 
@@ -125,6 +130,15 @@ def _mapped_files() -> Iterator[tuple[range, str]]:
         for line in lines:
             if match := re.fullmatch(r"(\w+)-(\w+) [^/]*(/.*)\n", line):
                 yield range(int(match[1], 16), int(match[2], 16)), match[3]
+
+
+def _may_be_mapped(value: object) -> bool:
+    """An array that owns its memory, or is a view of one that does, is in no file."""
+    if not isinstance(value, np.ndarray):
+        return isinstance(value, mmap.mmap)
+    while isinstance(value.base, np.ndarray):
+        value = value.base
+    return not value.flags.owndata
 
 
 def _address(memory: Any) -> int:

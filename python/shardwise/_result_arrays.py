@@ -16,9 +16,8 @@ from numpy.typing import DTypeLike
 from ._described import Described, with_coordinates
 from ._errors import Error, InputError
 from ._indexing import resolve
-from ._masked_array import MaskedValues
 from ._options import slice_text
-from ._values import Array, Shape, bytes_of
+from ._values import Array, Shape, bytes_of, has_masked
 
 if TYPE_CHECKING:
     from ._results import Result
@@ -90,6 +89,8 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             return values[rest]
         part = values[rest]
         if isinstance(part, np.ndarray):
+            from ._masked_array import MaskedValues
+
             return MaskedValues(part, mask[rest])
         return np.ma.masked if mask[rest] else part
 
@@ -111,7 +112,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         values = self[...]
-        if not np.ma.is_masked(values):
+        if not has_masked(values):
             return np.asarray(values, dtype)
         floats = np.dtype(float if dtype is None else dtype)
         limit = _EXACT_IN_FLOAT64

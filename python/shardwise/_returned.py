@@ -8,7 +8,7 @@ import numpy as np
 from ._errors import HookError
 from ._markers import Marked
 from ._missing import has_mask, rows_of, split
-from ._values import Shape
+from ._values import Shape, is_masked_constant
 
 SOLE_NAME = "result"
 
@@ -37,7 +37,7 @@ def found_in(name: str, value: Any, batch: bool) -> Found:
         rows = rows_of(value, called(name))
         dtype = rows.dtype.newbyteorder("=")
         return Found(operation, rows.shape[1:], dtype, not len(rows), has_mask(value))
-    if value is np.ma.masked:
+    if is_masked_constant(value):
         return Found(operation, (), np.dtype(float), True, has_mask=True, has_gaps=True)
     array, mask = split(value, called(name))
     has_rows = batch and operation not in ("sum", "min", "max")

@@ -24,7 +24,7 @@ from ._missing import (
     with_marks,
 )
 from ._reducing import Contributions, identity
-from ._values import Array, Shape, bytes_to_store, fill_value
+from ._values import Array, Shape, bytes_to_store, fill_value, masked_class
 
 
 class Unit:
@@ -77,7 +77,7 @@ class Unit:
             given = checked(values, target.shape[1:], output.dtype, name)
         else:
             given = checked(values, target.shape, output.dtype, name)
-        if isinstance(target, np.ma.MaskedArray):
+        if isinstance(target, masked_class()):
             target[...] = _joined(given)
         else:
             target[...] = with_marks(given, False, name)
@@ -237,7 +237,7 @@ class Unit:
         return len(self) > 1 and self._contributions.may_have_lost_rows(gaps, done)
 
     def _to_store(self, output: Output, values: Array) -> Array:
-        if isinstance(values, np.ma.MaskedArray):
+        if isinstance(values, masked_class()):
             name = f"'{output.name}'"
             if output.shape is not None:
                 # What a failed row holds does not count.
@@ -288,7 +288,7 @@ class Totals:
         """Sets a summary. The hook must set every one."""
         target = self.summary(summary)
         given = checked(values, summary.shape, summary.dtype, f"'{summary.name}'")
-        if given[1] is not None and not isinstance(target, np.ma.MaskedArray):
+        if given[1] is not None and not isinstance(target, masked_class()):
             target = self._summaries[summary] = np.ma.MaskedArray(target, False)
         target[...] = _joined(given)
 

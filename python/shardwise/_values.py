@@ -1,6 +1,7 @@
 """Between what a hook returns and the arrays that are stored."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
@@ -14,6 +15,19 @@ Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 
 _WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
+
+
+def masked_class() -> Any:
+    """For `isinstance`. Naming `numpy.ma` would import it, which delays every worker's start."""
+    return getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+
+
+def has_masked(value: Any) -> bool:
+    return isinstance(value, masked_class()) and bool(np.ma.is_masked(value))
+
+
+def is_masked_constant(value: object) -> bool:
+    return isinstance(value, masked_class()) and value is np.ma.masked
 
 
 def is_storable(dtype: np.dtype[Any]) -> bool:
@@ -43,7 +57,7 @@ def shape_of(lengths: ShapeLike) -> Shape:
 
 def as_array(value: object, what: str) -> Array:
     """What a mask hides becomes NaN, where `numpy.asarray` would show it."""
-    if type(value) is not np.ndarray and np.ma.is_masked(value):
+    if type(value) is not np.ndarray and has_masked(value):
         masked: Any = value
         value = masked.astype(np.result_type(masked.dtype, np.nan)).filled(np.nan)
     try:
