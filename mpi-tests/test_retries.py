@@ -194,7 +194,8 @@ def test_results_of_another_build_are_kept_with_a_warning_and_both_are_recorded(
 def test_a_build_that_stored_nothing_is_forgotten_and_so_are_its_crashes():
     data, args = save_input(4), [*ROWS, "--keep-going"]
     for _ in range(2):
-        run(*args, exit=[1], status=1)
+        run(*ROWS, exit=[1], status=1)
+    assert [it["place"] for it in tool("status").json["suspects"]] == ["position [1]"]
     assert "another build" not in run(*args, **rebuilt()).stderr
     check(expect_rows(data))
     assert len(builds()) == 1

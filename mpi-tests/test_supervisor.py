@@ -80,7 +80,8 @@ def test_a_signal_after_a_crash_commits_and_stops(stop, send):
 def test_no_child_outlives_the_program(end):
     """The first Ctrl-C only asks it to stop."""
     data = save_input()
-    job, [child] = held(*GOING)
+    # Under nohup the program would inherit that SIGHUP is ignored.
+    job, [child] = held(*GOING, prefix=["env", "--default-signal"])
     assert Path(f"/proc/{child}/comm").read_text() == "trial\n"
     while job.process.poll() is None:
         job.process.send_signal(end)

@@ -1,8 +1,10 @@
 """Functions, processes and built-ins as the steps of one job."""
 
+import json
 import os
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import shardwise as sw
@@ -33,6 +35,56 @@ def test_functions_processes_and_built_ins_chain(workers):
     assert_allclose(found["result"], turned + 1)
     assert_allclose(found["top_result"], turned.max((1, 2)))
     assert_allclose(found["stats_mean"], turned.mean(0))
+
+
+def gained(row, gain):
+    if gain == 1 and row[0] == 3:
+        raise ValueError("too faint")
+    return row * gain
+
+
+def summed(column):
+    if Path("stop").exists():
+        raise ValueError("told to stop")
+    return np.nansum(column)
+
+
+def gain_then(gain, *steps, **options):
+    steps = [*steps] or [sw.Step(summed, signal_axes=0)]
+    job = {"kwargs": {"gain": gain}, "then": steps, "keep_going": True, "workers": 0}
+    return sw.map(gained, "in.npy", "out.h5", **job, **options)
+
+
+def test_a_retry_of_an_earlier_stage_hides_old_results_and_is_remembered(capsys):
+    rows = np.arange(12.0).reshape(4, 3)
+    np.save("in.npy", rows)
+    gain_then(1)
+    Path("stop").touch()
+    with pytest.raises(sw.HookError, match="told to stop"):
+        gain_then(100, retry_failed=True)
+    Path("stop").unlink()
+    with pytest.raises(sw.InputError, match="outdated"):
+        sw.open("out.h5")
+    for _ in range(2):
+        capsys.readouterr()
+        assert_array_equal(gain_then(100)["result"], rows.sum(0) + 99 * rows[1])
+        assert "parameter_sets_of_stage_1" in capsys.readouterr().err
+    with h5py.File("out.h5") as file:
+        sets = json.loads(file.attrs["parameter_sets_of_stage_1"])
+    assert [it["parameters"]["1.gained.gain"] for it in sets] == [1, 100]
+
+
+def test_a_shorter_chain_does_not_discard_a_stage_of_a_longer_one():
+    rows = np.arange(12.0).reshape(4, 3)
+    np.save("in.npy", rows)
+    turned, last = sw.Step(np.negative, signal_axes=0), sw.Step(summed, signal_axes=0)
+    Path("stop").touch()
+    with pytest.raises(sw.HookError, match="told to stop"):
+        gain_then(2, turned, last)
+    Path("stop").unlink()
+    with pytest.raises(sw.RefusedError, match="unfinished chain"):
+        gain_then(2, turned)
+    assert_array_equal(gain_then(2, turned, last)["result"], -2 * rows.sum(1))
 
 
 def test_a_function_in_a_later_stage_is_known_by_its_arrays():

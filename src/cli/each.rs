@@ -9,7 +9,7 @@ use indicatif::HumanCount;
 use super::arguments::Imagined;
 use super::{Global, exit, print, print_json, run, speaks};
 use crate::engine::each::Planning;
-use crate::engine::{Each, EachJob, Job, Report, RunPlan, Stragglers};
+use crate::engine::{Each, EachJob, Job, Report, RunPlan, StuckThreads};
 use crate::error::{Error, Result};
 use crate::output::{JobState, Status};
 use crate::supervise::child;
@@ -22,11 +22,11 @@ pub(super) fn is_asked(matches: &ArgMatches) -> bool {
 }
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
-    run::in_foreground(job, global).run_each_then(|each, stragglers| {
-        if stragglers == Stragglers::Overran && each.is_ok() {
+    run::in_foreground(job, global).run_each_then(|each, stuck_threads| {
+        if stuck_threads == StuckThreads::Overran && each.is_ok() {
             child::leave_after_overrun();
         }
-        run::end(each.and_then(|each| show_run(&each, global, resume_command)), stragglers)
+        run::end(each.and_then(|each| show_run(&each, global, resume_command)), stuck_threads)
     })
 }
 

@@ -5,18 +5,18 @@ use clap::{ArgMatches, FromArgMatches};
 use super::arguments::Imagined;
 use super::{Global, exit, log_line, print, print_json, report_error, speaks, summary};
 use crate::cluster::{self, SignalTrap};
-use crate::engine::{Job, Report, RunPlan, Stragglers};
+use crate::engine::{Job, Report, RunPlan, StuckThreads};
 use crate::error::{Error, Result};
 use crate::output::JobState;
 use crate::supervise::child;
 
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
-    in_foreground(job, global).run_then(|report, stragglers| {
-        if stragglers == Stragglers::Overran && report.is_ok() {
+    in_foreground(job, global).run_then(|report, stuck_threads| {
+        if stuck_threads == StuckThreads::Overran && report.is_ok() {
             child::leave_after_overrun();
         }
         let report = report.map(child::with_earlier_attempts);
-        end(report.and_then(|report| show_run(&report, global, resume_command)), stragglers)
+        end(report.and_then(|report| show_run(&report, global, resume_command)), stuck_threads)
     })
 }
 
@@ -28,9 +28,9 @@ pub(super) fn in_foreground(job: Job<'_>, global: Global) -> Job<'_> {
 }
 
 /// Returns the exit status, or leaves with it if a thread is still in the hook.
-pub(super) fn end(shown: Result<u8>, stragglers: Stragglers) -> u8 {
+pub(super) fn end(shown: Result<u8>, stuck_threads: StuckThreads) -> u8 {
     let status = shown.unwrap_or_else(|error| report_error(&error));
-    if stragglers != Stragglers::None {
+    if stuck_threads != StuckThreads::None {
         child::conclude();
         cluster::leave(status);
     }

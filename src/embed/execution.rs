@@ -10,7 +10,7 @@ use crate::cli::embedded::{Goal, give_up};
 use crate::cluster::transport::sockets::Sockets;
 use crate::cluster::{SignalTrap, World, host_mpi};
 use crate::engine::each::Template;
-use crate::engine::{Cancel, Job, Stragglers, Watcher, say_nothing_of_crashes};
+use crate::engine::{Cancel, Job, StuckThreads, Watcher, say_nothing_of_crashes};
 use crate::error::Result;
 
 /// Who the other ranks are.
@@ -46,12 +46,12 @@ impl Commands {
         then: impl Fn(Execution) -> T,
     ) -> T {
         let trap = (!matches!(ranks, Ranks::Alone(_))).then(SignalTrap::set);
-        let end = |outcome: Result<Outcome>, stragglers| {
+        let end = |outcome: Result<Outcome>, stuck_threads| {
             then(Execution {
                 outcome: outcome.unwrap_or_else(Outcome::Error),
                 signal: trap.as_ref().and_then(SignalTrap::caught),
-                is_in_hook: stragglers != Stragglers::None,
-                has_overrun: stragglers == Stragglers::Overran,
+                is_in_hook: stuck_threads != StuckThreads::None,
+                has_overrun: stuck_threads == StuckThreads::Overran,
             })
         };
         let ended = self.job(words, |job, goal| {
@@ -59,15 +59,16 @@ impl Commands {
             let of_all = |report| earlier.iter().fold(report, |report, it| it.add_to(report));
             let job = placed(job, ranks)?.watched_by(Watcher(Arc::new(progress)));
             Ok(match goal {
-                Goal::Plan(plan) => end(plan(&job), Stragglers::None),
-                Goal::RunEach => job
-                    .run_each_then(|each, stragglers| end(each.map(Outcome::RunEach), stragglers)),
-                Goal::Run => job.run_then(|report, stragglers| {
-                    end(report.map(of_all).map(Box::new).map(Outcome::Run), stragglers)
+                Goal::Plan(plan) => end(plan(&job), StuckThreads::None),
+                Goal::RunEach => job.run_each_then(|each, stuck_threads| {
+                    end(each.map(Outcome::RunEach), stuck_threads)
+                }),
+                Goal::Run => job.run_then(|report, stuck_threads| {
+                    end(report.map(of_all).map(Box::new).map(Outcome::Run), stuck_threads)
                 }),
             })
         });
-        ended.flatten().unwrap_or_else(|error| end(Err(error), Stragglers::None))
+        ended.flatten().unwrap_or_else(|error| end(Err(error), StuckThreads::None))
     }
 }
 

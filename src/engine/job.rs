@@ -7,7 +7,7 @@ use super::each::{self, Planning};
 use super::launch::Launch;
 use super::options::Options;
 use super::stop::GiveUp;
-use super::{Cancel, Each, Report, RunPlan, Stragglers, Watcher};
+use super::{Cancel, Each, Report, RunPlan, StuckThreads, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
@@ -194,8 +194,8 @@ impl<'p> Job<'p> {
     /// A job that is stopped early or has failed positions returns `Ok`: look at its
     /// [state](crate::Status::state). When it returns, no file of the input or output is open.
     pub fn run(&self) -> Result<Report> {
-        self.run_then(|report, stragglers| {
-            if stragglers == Stragglers::Overran {
+        self.run_then(|report, stuck_threads| {
+            if stuck_threads == StuckThreads::Overran {
                 let (text, status) = match &report {
                     Ok(_) => ("the hook has overrun its time limit; run the job again".into(), 75),
                     Err(error) => (error.to_string(), 1),
@@ -232,8 +232,8 @@ impl<'p> Job<'p> {
     /// # Ok::<(), shardwise::Error>(())
     /// ```
     pub fn run_each(&self) -> Result<Each<Report>> {
-        self.run_each_then(|each, stragglers| {
-            if stragglers == Stragglers::Overran {
+        self.run_each_then(|each, stuck_threads| {
+            if stuck_threads == StuckThreads::Overran {
                 let errors = each.iter().flat_map(Each::errors).chain(each.as_ref().err());
                 errors.for_each(|error| eprintln!("shardwise: {error}"));
                 eprintln!(
@@ -257,14 +257,14 @@ impl<'p> Job<'p> {
     /// As [`Job::run_then`].
     pub(crate) fn run_each_then<T>(
         &self,
-        then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+        then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
     ) -> T {
         each::run(&self.launch(), then)
     }
 
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says
     /// which there are. A program can then exit, where a library has to wait.
-    pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+    pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, StuckThreads) -> T) -> T {
         self.launch().run(then)
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::chain;
-use super::compute::Stragglers;
+use super::compute::StuckThreads;
 use super::coordinator::Coordinator;
 use super::input_copy::InputCopy;
 use super::options::{Options, check_merge, check_multiplier};
@@ -72,7 +72,7 @@ impl Conclusion for RunPlan {
 }
 
 impl<'j> Launch<'j, '_> {
-    pub(super) fn run<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+    pub(super) fn run<T>(&self, then: impl FnOnce(Result<Report>, StuckThreads) -> T) -> T {
         match self.program.split_last() {
             Some(_) => chain::run(self, then),
             None => self.run_whole(then),
@@ -80,7 +80,7 @@ impl<'j> Launch<'j, '_> {
     }
 
     /// For a job that has no further stages.
-    pub(super) fn run_whole<T>(&self, then: impl FnOnce(Result<Report>, Stragglers) -> T) -> T {
+    pub(super) fn run_whole<T>(&self, then: impl FnOnce(Result<Report>, StuckThreads) -> T) -> T {
         let started = Instant::now();
         self.execute(
             Goal::Run,
@@ -105,7 +105,7 @@ impl<'j> Launch<'j, '_> {
         &self,
         goal: Goal,
         coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'j>, Ready<'_, 'j>) -> Result<C>,
-        then: impl FnOnce(Result<C>, Stragglers) -> T,
+        then: impl FnOnce(Result<C>, StuckThreads) -> T,
     ) -> T {
         let options = self.options;
         let stop = &options.new_stop(goal == Goal::Run);

@@ -29,7 +29,7 @@ mod stop;
 mod verification;
 mod worker;
 
-pub(crate) use compute::{Batch, Stragglers, UnitRunner, say_nothing_of_crashes};
+pub(crate) use compute::{Batch, StuckThreads, UnitRunner, say_nothing_of_crashes};
 pub use each::{Each, EachJob};
 pub use job::Job;
 pub use merger::Merger;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::compute::{RankTotals, Stragglers};
+use super::compute::{RankTotals, StuckThreads};
 use super::mailbox::Mailbox;
 use super::protocol::{Order, Reply, rank_is_lost, ranks_disagree};
 use super::ranks::Ranks;
@@ -42,14 +42,14 @@ impl<'p> Session<'_, 'p> {
     pub(super) fn run<C: Conclusion, T>(
         self,
         coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'p>, Vec<Probe>) -> Result<C>,
-        then: impl FnOnce(Result<C>, Stragglers) -> T,
+        then: impl FnOnce(Result<C>, StuckThreads) -> T,
     ) -> T {
         let Self { world, stop, command, job } = self;
         let _turn = take_turn(world);
         let starting = stop.impatient();
         let launched = match world.is_none().then(World::from_launcher).transpose() {
             Ok(launched) => launched,
-            Err(error) => return then(Err(error), Stragglers::None),
+            Err(error) => return then(Err(error), StuckThreads::None),
         };
         let world = world.or(launched.as_ref()).expect("one of them is there");
         let totals = &RankTotals::default();
@@ -62,7 +62,7 @@ impl<'p> Session<'_, 'p> {
                 _ => follow(&mut worker),
             };
             worker.starting = None;
-            then(outcome, worker.state.stragglers)
+            then(outcome, worker.state.stuck_threads)
         })
     }
 }

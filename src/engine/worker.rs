@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
-use super::compute::{Assignment, RankTotals, RoundContext, Slice, SliceRun, Stragglers};
+use super::compute::{Assignment, RankTotals, RoundContext, Slice, SliceRun, StuckThreads};
 use super::fold::fold;
 use super::mailbox::{IDLE, Mailbox};
 use super::options::Options;
@@ -54,7 +54,7 @@ pub(super) struct Worker<'scope, 'a, 'p> {
 pub(super) struct WorkerState<'a, 'p> {
     stealing: Stealing<'a, 'p>,
     tasks: Option<Box<TaskRunner>>,
-    pub stragglers: Stragglers,
+    pub stuck_threads: StuckThreads,
     /// On rank 0, the result of a fold.
     pub folded: Option<Accumulator>,
     pub ending: Option<Result<ByteBuf>>,
@@ -194,7 +194,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         let end = self.mailbox.wait_for_thread(&ended, |mailbox| stealing.answer(mailbox));
         stealing.running = None;
         self.mailbox.receive(Duration::ZERO);
-        self.state.stragglers = self.state.stragglers.max(end.stragglers);
+        self.state.stuck_threads = self.state.stuck_threads.max(end.stuck_threads);
         end.error.map_or(Ok(end.sums), Err)
     }
 }

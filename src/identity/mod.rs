@@ -233,8 +233,12 @@ impl Identity {
         own.inputs.first().map(|_| (&own.selection[..], &own.signal_axes[..]))
     }
 
+    pub(crate) fn earlier_stage_count(&self) -> usize {
+        self.stages.len().saturating_sub(1)
+    }
+
     pub(crate) fn follows_a_stage(&self) -> bool {
-        self.stages.len() > 1
+        self.earlier_stage_count() > 0
     }
 
     /// Makes it depend on what the stages before it read, and not on the files of their result,

@@ -5,9 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::retries::parameter_sets;
 use super::{Failure, Manifest, MergedFile, OutputPaths, Record, Status, StoredJob, Survey};
 use crate::array::bytes_of;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct EarlierStage {
@@ -16,18 +17,32 @@ pub(crate) struct EarlierStage {
     pub failures: Vec<Failure>,
     /// Stands for its results, if it has failures. Without any, they cannot change.
     values: Option<String>,
+    /// The stage's own files go in the end, so its retries with other parameters are noted here.
+    #[serde(default)]
+    pub(super) mixture: Option<Mixture>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Mixture {
+    /// From the first set of parameters to the last.
+    pub changes: String,
+    /// As the attribute `parameter_sets` has them.
+    pub sets: String,
 }
 
 impl EarlierStage {
     /// For the finished stage of this number, from 1.
     pub(super) fn of(number: usize, paths: &OutputPaths, manifest: &Manifest) -> Result<Self> {
-        if Record::read(&paths.virtual_file())?.counts.failed == 0 {
+        if manifest.retries.is_empty() && Record::read(&paths.virtual_file())?.counts.failed == 0 {
             return Ok(Self::default());
         }
         let survey = Survey::take(paths, manifest, false)?;
         let Status { failed, mut failures, .. } = Status::of_survey(&survey).of_stage(number);
         failures.retain(|failure| failure.stage == Some(number));
-        Ok(Self { failed, failures, values: Some(values_digest(&survey)) })
+        let mixture = manifest.changes_of_retries().zip(parameter_sets(&survey));
+        let mixture = mixture.map(|(changes, sets)| Mixture { changes, sets });
+        let values = (failed > 0).then(|| values_digest(&survey));
+        Ok(Self { failed, failures, values, mixture })
     }
 
     /// Whether a retry has begun in it since this was noted.
@@ -87,6 +102,19 @@ impl OutputPaths {
         let mut pairs = stages.windows(2);
         let at = pairs.position(|pair| pair[0].1.is_ahead_of(pair[0].0, &pair[1].1));
         Some(stages.swap_remove(at.unwrap_or(stages.len() - 1)))
+    }
+
+    /// Refuses the last stage's results while a retry is changing what they were computed from.
+    pub(crate) fn check_results_are_current(&self) -> Result<()> {
+        let has_results = self.manifest().exists() || self.monolithic.exists();
+        match self.stage_at_work() {
+            Some((number, _)) if has_results => Err(Error::input(format!(
+                "the results in {} are outdated, since a retry has begun in stage {number} of its \
+                 chain. Run the job again to finish it",
+                self.monolithic.display()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Whether a retry has got to this stage, which has this number, and not yet to the next.

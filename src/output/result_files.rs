@@ -34,6 +34,7 @@ impl<'a> ResultFiles<'a> {
         visit: impl FnOnce(ResultFiles<'_>) -> Result<T>,
     ) -> Result<T> {
         let paths = OutputPaths::of_existing(output)?;
+        paths.check_results_are_current()?;
         let job = StoredJob::open(&paths)?;
         let manifest = job.manifest();
         let monolithic = |record| ResultFiles {

@@ -103,10 +103,10 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
     }
 }
 
-/// Refuses a job of one stage where the earlier stages of a chain have results.
+/// Refuses a job that ends before a stage in which a longer chain has results.
 fn check_stages_give_way(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<()> {
-    if wanted.manifest.identity.follows_a_stage() || paths.begun_stages().all(|it| it.1.is_vacant())
-    {
+    let earlier = wanted.manifest.identity.earlier_stage_count();
+    if paths.begun_stages().skip(earlier).all(|it| it.1.is_vacant()) {
         return Ok(());
     }
     let output = paths.monolithic.display();

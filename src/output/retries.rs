@@ -7,6 +7,7 @@
 
 use serde_json::{Value, json};
 
+use super::earlier_stages::Mixture;
 use super::manifest::Retry;
 use super::wanted::{WAYS_OUT, Wanted, another_job};
 use super::{Manifest, OtherInput, OutputPaths, Survey, random_id};
@@ -30,13 +31,29 @@ impl Manifest {
 
     /// A rerun accepts any of the job's sets of parameters, though none gave all its results.
     pub(crate) fn warn_of_mixed_results(&self) {
-        if let Some(last) = self.retries.last() {
+        let warn = |changes: &str, record: String| {
             log::warn!(
                 "the results are mixed: positions that had failed were computed again after a \
-                 change ({}). /{SETS_DATASET} marks them, and --overwrite computes all alike",
-                self.changes(0, &last.identity)
+                 change ({changes}). {record}, and --overwrite computes all alike"
             );
+        };
+        for (name, mixture) in self.earlier_mixtures() {
+            warn(&mixture.changes, format!("The attribute {name} has the parameters"));
         }
+        if let Some(changes) = self.changes_of_retries() {
+            warn(&changes, format!("/{SETS_DATASET} marks them"));
+        }
+    }
+
+    pub(super) fn changes_of_retries(&self) -> Option<String> {
+        self.retries.last().map(|last| self.changes(0, &last.identity).to_string())
+    }
+
+    /// Those of a chain's earlier stages, each with the name of its attribute in the merged files.
+    pub(super) fn earlier_mixtures(&self) -> impl Iterator<Item = (String, &Mixture)> {
+        (1..).zip(&self.earlier_stages).filter_map(|(number, stage)| {
+            Some((format!("parameter_sets_of_stage_{number}"), stage.mixture.as_ref()?))
+        })
     }
 }
 
@@ -135,6 +152,9 @@ pub(super) fn parameter_sets(survey: &Survey<'_>) -> Option<String> {
 
 /// Says in a merged file which parameters gave which positions, if there are several sets.
 pub(super) fn write_parameter_sets(survey: &Survey<'_>, file: &mut NewFile) -> Result<()> {
+    for (name, mixture) in survey.manifest.earlier_mixtures() {
+        write_text_attribute(file.root(), &name, &mixture.sets)?;
+    }
     let Some(sets) = parameter_sets(survey) else { return Ok(()) };
     write_text_attribute(file.root(), "parameter_sets", &sets)?;
 

@@ -69,6 +69,7 @@ pub(crate) struct Panel {
 pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Preview> {
     let paths = OutputPaths::of_existing(output)?;
     target::check(file, &paths)?;
+    paths.check_results_are_current()?;
     let attempt = || match StoredJob::open(&paths)? {
         StoredJob::Sharded(manifest) => {
             let survey = Survey::take(&paths, &manifest, false)?;

@@ -20,7 +20,7 @@ use crate::engine::preflight::{free_bytes, occupied_bytes};
 use crate::engine::progress::StageNumber;
 use crate::engine::ranks::Ranks;
 use crate::engine::session::Conclusion;
-use crate::engine::{Merger, Report, RunPlan, Stragglers};
+use crate::engine::{Merger, Report, RunPlan, StuckThreads};
 use crate::error::{Error, Result};
 use crate::output::{Compression, JobState, OutputPaths, Status, result_path, stages};
 use crate::process::{AnyProcess, NextStage};
@@ -213,26 +213,27 @@ impl<'c> RemainingStages<'c> {
 
 pub(in crate::engine) fn run<T>(
     launch: &Launch<'_, '_>,
-    then: impl FnOnce(Result<Report>, Stragglers) -> T,
+    then: impl FnOnce(Result<Report>, StuckThreads) -> T,
 ) -> T {
     // A signal between two stages must stop the second.
     let _signals = launch.options.stop_on_signals.then(SignalTrap::set);
     let (mut remaining, mut then, mut decoded) = (RemainingStages::of(launch), Some(then), 0);
     // A launch does not return while a thread is stuck in the hook, so that ends the chain inside it.
-    let mut end = |report, stragglers| then.take().expect("a chain ends once")(report, stragglers);
+    let mut end =
+        |report, stuck_threads| then.take().expect("a chain ends once")(report, stuck_threads);
     let outcome = loop {
         let attempt = remaining.launch(&remaining.rest, &remaining.options, |launch| {
             launch.execute(
                 Goal::Run,
                 |ranks, ready| remaining.attempt(ranks, ready),
-                |attempt, stragglers| match (attempt, stragglers) {
-                    (attempt, Stragglers::None) => ControlFlow::Continue(attempt),
+                |attempt, stuck_threads| match (attempt, stuck_threads) {
+                    (attempt, StuckThreads::None) => ControlFlow::Continue(attempt),
                     (Ok(Attempt::Concluded(report)), _) => {
-                        ControlFlow::Break(end(Ok(report), stragglers))
+                        ControlFlow::Break(end(Ok(report), stuck_threads))
                     }
                     (attempt, _) => ControlFlow::Break(end(
                         attempt.map(|_| unreachable!("no hook ran")),
-                        stragglers,
+                        stuck_threads,
                     )),
                 },
             )
@@ -253,13 +254,13 @@ pub(in crate::engine) fn run<T>(
             Err(error) => break Err(error),
         };
         let ran = remaining.launch(&remaining.rest.ending_before(next.step), &options, |launch| {
-            launch.run_whole(|report, stragglers| match report {
+            launch.run_whole(|report, stuck_threads| match report {
                 Ok(report) if report.status.state != JobState::Partial => {
                     ControlFlow::Continue(report)
                 }
                 report => ControlFlow::Break(end(
                     report.map(|it| remaining.stopped_in_stage(it)),
-                    stragglers,
+                    stuck_threads,
                 )),
             })
         });
@@ -271,7 +272,7 @@ pub(in crate::engine) fn run<T>(
             break Err(error);
         }
     };
-    end(outcome, Stragglers::None)
+    end(outcome, StuckThreads::None)
 }
 
 /// The plan of the first stage that is not complete, with a line on each later one.

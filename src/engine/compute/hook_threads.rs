@@ -20,7 +20,7 @@ pub(in crate::engine) fn spawn_for_hooks<'scope, T: Send + 'scope>(
 
 /// Whether threads are still inside the hook when a job ends, and may be for long.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stragglers {
+pub(crate) enum StuckThreads {
     #[default]
     None,
     Slow,

@@ -17,7 +17,7 @@ mod unit_runner;
 
 pub(crate) use batch::Batch;
 pub(crate) use crashes::say_nothing_of_crashes;
-pub(crate) use hook_threads::Stragglers;
+pub(crate) use hook_threads::StuckThreads;
 pub(super) use hook_threads::spawn_for_hooks;
 pub(super) use round::{Assignment, RankTotals, RoundContext, Slice};
 pub(super) use slab_files::{BUFFER_BYTES as SLAB_BUFFER_BYTES, SlabFiles};

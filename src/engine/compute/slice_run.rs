@@ -10,7 +10,7 @@ use super::batch::Batch;
 use super::commits::{Commits, lock};
 use super::crashes::CrashWatch;
 use super::earlier::Earlier;
-use super::hook_threads::{Stragglers, spawn_for_hooks};
+use super::hook_threads::{StuckThreads, spawn_for_hooks};
 use super::queue::{Queue, Task};
 use super::round::{Assignment, RoundContext, Slice};
 use super::slab_files::SlabFiles;
@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 pub(in crate::engine) struct SliceEnd {
     pub error: Option<Error>,
-    pub stragglers: Stragglers,
+    pub stuck_threads: StuckThreads,
     /// The files of clean sums that it leaves.
     pub sums: Vec<String>,
 }
@@ -69,9 +69,9 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
             &*self.round.assignment;
         let (mut end, mut sums) = (Some(end), Vec::new());
-        let mut finish = |stragglers, sums| {
+        let mut finish = |stuck_threads, sums| {
             if let Some(end) = end.take() {
-                end(SliceEnd { error: lock(&self.error).take(), stragglers, sums });
+                end(SliceEnd { error: lock(&self.error).take(), stuck_threads, sums });
             }
         };
         self.attempt(|| {
@@ -93,13 +93,13 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                     });
                 }
                 drop(alive);
-                let stragglers = self.commit_until_gone(&commits, &all_gone);
-                if stragglers != Stragglers::None {
-                    finish(stragglers, Vec::new());
+                let stuck_threads = self.commit_until_gone(&commits, &all_gone);
+                if stuck_threads != StuckThreads::None {
+                    finish(stuck_threads, Vec::new());
                 }
                 // A hook that hangs may hold the interpreter, through which MPI's messages pass.
                 let may_block = self.round.job.declared.is_interpreted;
-                (may_block && stragglers == Stragglers::Overran).then(|| stop.impatient())
+                (may_block && stuck_threads == StuckThreads::Overran).then(|| stop.impatient())
             });
             sums = commits.sums_files();
             drop(commits);
@@ -116,7 +116,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
             seal(&shard, manifest, options.compression, pool)
         });
         _ = crate::h5::release_spare_memory();
-        finish(Stragglers::None, sums);
+        finish(StuckThreads::None, sums);
     }
 
     /// The first error stops the rank, and through it the job.
@@ -132,14 +132,14 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         &self,
         commits: &Commits<'_>,
         all_gone: &mpsc::Receiver<()>,
-    ) -> Stragglers {
-        let mut stragglers = Stragglers::Slow;
+    ) -> StuckThreads {
+        let mut stuck_threads = StuckThreads::Slow;
         let (mut last_commit, mut stopping_since) = (Instant::now(), None);
         loop {
             let is_gone = all_gone.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
             let limit = self.round.options.unit_time_limit;
             if let Some(call) = commits.writer.activity.watch(self.round.stop.is_set(), limit) {
-                stragglers = Stragglers::Overran;
+                stuck_threads = StuckThreads::Overran;
                 self.stop_for_overrun(call);
             }
             if self.round.stop.is_set() {
@@ -156,7 +156,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
                 self.attempt(|| self.commit(commits));
             }
             if is_gone || is_out_of_patience {
-                return if is_gone { Stragglers::None } else { stragglers };
+                return if is_gone { StuckThreads::None } else { stuck_threads };
             }
         }
     }

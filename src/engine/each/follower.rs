@@ -8,7 +8,7 @@ use super::protocol::{AssignedJob, Order, Reply};
 use crate::cluster::{Event, Share, decode};
 use crate::engine::mailbox::IDLE;
 use crate::engine::protocol::rank_is_lost;
-use crate::engine::{Report, Stragglers};
+use crate::engine::{Report, StuckThreads};
 use crate::error::Result;
 
 /// The orders that are not dealt with as they arrive.
@@ -20,21 +20,23 @@ enum NextAction {
 
 pub(super) fn follow<T>(
     runner: JobRunner<'_, '_>,
-    then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+    then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
 ) -> T {
     let mut then = Some(then);
     let mut end =
-        |outcome, stragglers| then.take().expect("a launch ends once")(outcome, stragglers);
+        |outcome, stuck_threads| then.take().expect("a launch ends once")(outcome, stuck_threads);
     std::thread::scope(|scope| {
-        let (mut action, mut stragglers) = (next_action(runner), Stragglers::None);
+        let (mut action, mut stuck_threads) = (next_action(runner), StuckThreads::None);
         loop {
             action = match action {
                 NextAction::Together(assigned) => {
                     // The launch may have to end while a thread of this job is still in the hook.
                     let next =
-                        runner.run_together(&assigned, |_, stragglers| match next_action(runner) {
-                            NextAction::End(outcome) => Err(end(outcome, stragglers)),
-                            action => Ok(action),
+                        runner.run_together(&assigned, |_, stuck_threads| {
+                            match next_action(runner) {
+                                NextAction::End(outcome) => Err(end(outcome, stuck_threads)),
+                                action => Ok(action),
+                            }
                         });
                     match next {
                         Ok(action) => action,
@@ -44,7 +46,7 @@ pub(super) fn follow<T>(
                 NextAction::Apart(assigned, share) => {
                     let (mut job, mut early) = (runner.start_apart(scope, &assigned, share), None);
                     let outcome;
-                    (outcome, stragglers) = loop {
+                    (outcome, stuck_threads) = loop {
                         early = early.or_else(|| receive(runner, Duration::ZERO));
                         if let Some(outcome) = job.poll(runner.stop) {
                             break outcome;
@@ -55,7 +57,7 @@ pub(super) fn follow<T>(
                         next_action(runner)
                     })
                 }
-                NextAction::End(outcome) => return end(outcome, stragglers),
+                NextAction::End(outcome) => return end(outcome, stuck_threads),
             }
         }
     })

@@ -13,7 +13,7 @@ use crate::engine::launch::Launch;
 use crate::engine::options::Options;
 use crate::engine::session::Conclusion;
 use crate::engine::stop::Stop;
-use crate::engine::{Report, Stragglers};
+use crate::engine::{Report, StuckThreads};
 use crate::error::Result;
 use crate::process::{AnyProcess, catch_panic};
 
@@ -50,16 +50,16 @@ impl<'a> JobRunner<'a, '_> {
     pub(super) fn run_together<T>(
         self,
         assigned: &AssignedJob,
-        then: impl FnOnce(Result<Report>, Stragglers) -> T,
+        then: impl FnOnce(Result<Report>, StuckThreads) -> T,
     ) -> T {
         let options = &options_for(assigned, self.options, self.stop);
         let current = CurrentInput::new(&assigned.input());
         return_freed_memory();
         let job = Launch { program: self.program, options, world: Some(self.world) };
-        job.run(|outcome, stragglers| {
+        job.run(|outcome, stuck_threads| {
             drop(current);
-            stop_if_overran(self.stop, stragglers);
-            then(outcome.map(without_shards), stragglers)
+            stop_if_overran(self.stop, stuck_threads);
+            then(outcome.map(without_shards), stuck_threads)
         })
     }
 
@@ -80,24 +80,24 @@ impl<'a> JobRunner<'a, '_> {
             // What the last job has freed would count against this one.
             return_freed_memory();
             let job = Launch { program, options: &options, world: Some(&World::solo()) };
-            let then = |outcome: Result<Report>, stragglers| {
-                stop_if_overran(stop, stragglers);
-                _ = thread_sender.send((outcome.map(without_shards), stragglers));
+            let then = |outcome: Result<Report>, stuck_threads| {
+                stop_if_overran(stop, stuck_threads);
+                _ = thread_sender.send((outcome.map(without_shards), stuck_threads));
                 Ok(())
             };
             if let Err(error) = catch_panic(|| job.run(then)) {
-                _ = thread_sender.send((Err(error), Stragglers::None));
+                _ = thread_sender.send((Err(error), StuckThreads::None));
             }
         });
         if let Err(error) = started {
-            _ = sender.send((Err(error), Stragglers::None));
+            _ = sender.send((Err(error), StuckThreads::None));
         }
         BackgroundJob { receiver, outcome: None }
     }
 }
 
-fn stop_if_overran(stop: &Stop, stragglers: Stragglers) {
-    if stragglers == Stragglers::Overran {
+fn stop_if_overran(stop: &Stop, stuck_threads: StuckThreads) {
+    if stuck_threads == StuckThreads::Overran {
         stop.set(OVERRUN);
     }
 }
@@ -107,7 +107,7 @@ fn without_shards(report: Report) -> Report {
     Report { status: report.status.abridged(), ..report }
 }
 
-type JobOutcome = (Result<Report>, Stragglers);
+type JobOutcome = (Result<Report>, StuckThreads);
 
 /// A job that this rank runs alone.
 pub(super) struct BackgroundJob {
@@ -122,10 +122,11 @@ impl BackgroundJob {
         match self.receiver.recv_timeout(POLL_INTERVAL) {
             Ok(outcome) => self.outcome = Some(outcome),
             Err(mpsc::RecvTimeoutError::Disconnected) => {
-                return self.outcome.take().map(|(outcome, _)| (outcome, Stragglers::None));
+                return self.outcome.take().map(|(outcome, _)| (outcome, StuckThreads::None));
             }
             Err(mpsc::RecvTimeoutError::Timeout) => {}
         }
-        self.outcome.take_if(|(_, stragglers)| *stragglers != Stragglers::None && stop.is_set())
+        self.outcome
+            .take_if(|(_, stuck_threads)| *stuck_threads != StuckThreads::None && stop.is_set())
     }
 }

@@ -16,7 +16,7 @@ use crate::engine::options::Options;
 use crate::engine::progress::Meter;
 use crate::engine::protocol::rank_is_lost;
 use crate::engine::stop::Stop;
-use crate::engine::{Report, Stragglers};
+use crate::engine::{Report, StuckThreads};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::folder_of;
 
@@ -54,29 +54,29 @@ pub(super) fn lead<T>(
     runner: JobRunner<'_, '_>,
     JobQueue { jobs, division, shares }: JobQueue,
     started: Instant,
-    then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+    then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
 ) -> T {
     let (count, mut then) = (jobs.len(), Some(then));
     let mut end =
-        |outcome, stragglers| then.take().expect("a launch ends once")(outcome, stragglers);
+        |outcome, stuck_threads| then.take().expect("a launch ends once")(outcome, stuck_threads);
     let mut leader = Leader { runner, jobs, started };
     for number in division.together {
         let Some(assigned) = leader.begin(number) else { continue };
         log::info!("{} (input {} of {count})", assigned.input(), number + 1);
         leader.tell_all(&Order::Together(assigned.clone()));
-        let ended = runner.run_together(&assigned, |outcome, stragglers| {
+        let ended = runner.run_together(&assigned, |outcome, stuck_threads| {
             leader.record(number, outcome);
             leader.collect_stop_reasons();
             // The launch may have to end while a thread of this job is still in the hook.
-            leader.is_stopping().then(|| end(leader.conclude(), stragglers))
+            leader.is_stopping().then(|| end(leader.conclude(), stuck_threads))
         });
         if let Some(ended) = ended {
             return ended;
         }
     }
     std::thread::scope(|scope| {
-        let stragglers = leader.hand_out(scope, division.apart, &shares);
-        end(leader.conclude(), stragglers)
+        let stuck_threads = leader.hand_out(scope, division.apart, &shares);
+        end(leader.conclude(), stuck_threads)
     })
 }
 
@@ -138,14 +138,14 @@ impl<'a> Leader<'a, '_> {
         scope: &'scope Scope<'scope, 'a>,
         numbers: Vec<usize>,
         shares: &[Share],
-    ) -> Stragglers {
+    ) -> StuckThreads {
         let JobRunner { options, world, stop, .. } = self.runner;
         let (all, watcher) = (self.jobs.len(), options.watcher.clone());
         let mut meter = (options.show_progress && !numbers.is_empty())
             .then(|| Meter::new("inputs", Default::default(), (all - numbers.len(), all), watcher));
         let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..world.size()));
         let (mut busy, mut own) = (BTreeMap::new(), None::<BackgroundJob>);
-        let (mut stragglers, mut has_told) = (Stragglers::None, false);
+        let (mut stuck_threads, mut has_told) = (StuckThreads::None, false);
         loop {
             while let Some(&rank) = free.last()
                 && let Some((number, assigned)) = waiting.find_map(|it| Some((it, self.begin(it)?)))
@@ -158,7 +158,7 @@ impl<'a> Leader<'a, '_> {
                 }
             }
             if busy.is_empty() {
-                return stragglers;
+                return stuck_threads;
             }
             if self.is_stopping() && !std::mem::replace(&mut has_told, true) {
                 self.tell_all(&Order::Stop(stop.reason().unwrap_or_default().to_owned()));
@@ -169,7 +169,7 @@ impl<'a> Leader<'a, '_> {
             if ended.is_empty()
                 && let Some((outcome, left)) = own.as_mut().and_then(|job| job.poll(stop))
             {
-                (own, stragglers) = (None, left);
+                (own, stuck_threads) = (None, left);
                 ended.push((0, Some(outcome)));
             }
             meter.iter_mut().for_each(|meter| meter.advance(ended.len()));

@@ -23,7 +23,7 @@ use self::job_runner::JobRunner;
 use super::launch::Launch;
 use super::session::{AbortOnPanic, Conclusion, Session, take_turn};
 use super::stop::Stop;
-use super::{Report, RunPlan, Stragglers};
+use super::{Report, RunPlan, StuckThreads};
 use crate::cluster::{Probe, World};
 use crate::error::Result;
 use crate::output::digest_of;
@@ -38,7 +38,7 @@ impl Conclusion for () {}
 
 pub(super) fn run<T>(
     job: &Launch<'_, '_>,
-    then: impl FnOnce(Result<Each<Report>>, Stragglers) -> T,
+    then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
 ) -> T {
     let (started, stop) = (Instant::now(), &job.options.new_stop(true));
     let _turn = take_turn(job.world);
@@ -46,7 +46,7 @@ pub(super) fn run<T>(
     let starting = stop.impatient();
     let launched = match job.world.is_none().then(World::from_launcher).transpose() {
         Ok(launched) => launched,
-        Err(error) => return then(Err(error), Stragglers::None),
+        Err(error) => return then(Err(error), StuckThreads::None),
     };
     let world = job.world.or(launched.as_ref()).expect("one of them is there");
     drop(starting);
@@ -56,7 +56,7 @@ pub(super) fn run<T>(
         Ok(())
     };
     if let Err(error) = on_first_rank(job, Some(world), stop, "run", prepare) {
-        return then(Err(error), Stragglers::None);
+        return then(Err(error), StuckThreads::None);
     }
     let _guard = AbortOnPanic(world);
     let runner = JobRunner { program: job.program, options: job.options, world, stop };

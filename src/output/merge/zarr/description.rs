@@ -151,6 +151,9 @@ impl<'a> Description<'a> {
         attributes[FORMAT_ATTRIBUTE] = json!(manifest.format);
         attributes["process_version"] = json!(manifest.provenance.process_version);
         attributes["default"] = json!(metadata.fields_by_interest(&manifest.layout)[0].path);
+        for (name, mixture) in manifest.earlier_mixtures() {
+            attributes[name] = json!(mixture.sets);
+        }
         if let Some(sets) = parameter_sets(self.survey) {
             attributes["parameter_sets"] = json!(sets);
         }
