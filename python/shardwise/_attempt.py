@@ -103,7 +103,7 @@ class Attempt:
             if not worker.is_gone and (worker in closed or worker.process.poll() is not None):
                 self._read(worker)
                 selector.unregister(worker.socket)
-                self._bury(worker)
+                self._reap(worker)
             elif worker.trial and self._limit and time.monotonic() - worker.trial[2] > self._limit:
                 worker.has_overrun = True
                 worker.process.kill()
@@ -121,9 +121,9 @@ class Attempt:
                 return False
             *lines, worker.unread = (worker.unread + received).split(b"\n")
             for line in lines:
-                self._heed(worker, json.loads(line))
+                self._handle_event(worker, json.loads(line))
 
-    def _heed(self, worker: _Worker, event: dict[str, Any]) -> None:
+    def _handle_event(self, worker: _Worker, event: dict[str, Any]) -> None:
         match event:
             case {"note": [is_warning, text]} if is_warning or self.is_first:
                 self._display.note(is_warning, text)
@@ -137,7 +137,7 @@ class Attempt:
             case {"end": ending}:
                 worker.ending = ending
 
-    def _bury(self, worker: _Worker) -> None:
+    def _reap(self, worker: _Worker) -> None:
         worker.is_gone = True
         # Its socket closes a little before it ends, and it may have files to flush.
         with suppress(subprocess.TimeoutExpired):

@@ -37,7 +37,7 @@ def carry_out(
             _show(outcome["run"], display)
         if "run_each" in outcome and rank == 0:
             _each.show(outcome["run_each"], display)
-        _heed_stop(caught, outcome)
+        _handle_stop(caught, outcome)
         if "error" in outcome:
             _raise(**outcome["error"], is_own=comm is None)
         if call.facts["each"]:
@@ -97,7 +97,7 @@ def _show(report: dict[str, Any], display: Display) -> None:
         display.warn(f"stopped with {report['pending']:,} positions to go; the same call resumes")
 
 
-def _heed_stop(caught: signal.Signals | None, outcome: Any) -> None:
+def _handle_stop(caught: signal.Signals | None, outcome: Any) -> None:
     """The caller must not go on with half of its results, unless it has set a time limit."""
     report = outcome.get("run") or outcome.get("run_each")
     cause = report and report["stopped_by"]

@@ -63,7 +63,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         }
     }
 
-    /// Calls `end` once all that will be committed is. A straggler may delay the return past that.
+    /// Calls `end` once all that will be committed is. A stuck thread may delay the return past that.
     pub(in crate::engine) fn run(&self, shard: PathBuf, end: impl FnOnce(SliceEnd)) {
         let RoundContext { options, stop, .. } = self.round;
         let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
