@@ -9,6 +9,7 @@ import h5py
 import launch
 import numpy as np
 import pytest
+import shardwise as sw
 import trial
 from expected import expect_rows
 from job_files import FOLDER, OUT, check, read, save, save_input, snapshot
@@ -134,6 +135,59 @@ def test_shards_that_were_never_merged_are_kept():
     before = snapshot()
     assert "'gain' was 1.0 and is now 2.0" in refusal(trial.run(*ROWS, "--gain=2", status=1))
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("then", [[], ["--then=sum", "--signal-axes=0"]])
+@pytest.mark.parametrize("by", ["run", "merge"])
+def test_shards_that_were_taken_up_without_their_output_are_kept(by, then):
+    save_input()
+    trial.run(*ROWS, *then)
+    OUT.unlink()
+    if by == "run":
+        trial.run(*ROWS, *then, "--merge=virtual")
+    else:
+        trial.tool("merge", "--merge=virtual")
+    before = snapshot()
+    refusal(trial.run(*ROWS, "--gain=2", *then, status=1))
+    assert snapshot() == before
+
+    trial.tool("merge")
+    OUT.unlink()
+    trial.run(*ROWS, "--gain=2", *then)
+
+
+def restore_a_backup_after(*flags, **options):
+    """The copy has the size and time of the file that `--overwrite` discarded."""
+    data = save_input()
+    trial.run(*ROWS)
+    shutil.copy2(OUT, "backup.h5")
+    trial.run(*ROWS, "--gain=2", "--overwrite", *flags, **options)
+    shutil.copy2("backup.h5", OUT)
+    return data
+
+
+@pytest.mark.parametrize("flags", [[], ["--merge=virtual"], ["--time-limit=0"]])
+def test_a_restored_backup_is_neither_replaced_nor_taken_for_the_shards(flags):
+    data = restore_a_backup_after(*flags, status=None)
+    before = snapshot()
+    export = ["export", "--result=scaled", "-o", "scaled.npy"]
+    for command in [["merge"], ["merge", "--delete-shards"], ["status"], ["verify"], export]:
+        assert f"another job than {FOLDER}" in refusal(trial.tool(*command, status=1))
+    with pytest.raises(sw.Error, match="holds another job than"):
+        sw.open(OUT)
+    refusal(trial.run(*ROWS, "--gain=2", status=1))
+    assert snapshot() == before
+
+    FOLDER.rename("aside")
+    trial.tool(*export)
+    assert_array_equal(np.load("scaled.npy"), data)
+
+
+@pytest.mark.parametrize("then", [[], ["--then=sum", "--signal-axes=0"]])
+def test_a_restored_backup_can_be_overwritten(then):
+    data = restore_a_backup_after()
+    trial.run(*ROWS, "--gain=3", *then, "--overwrite")
+    assert_array_equal(read()["total" if then else "scaled"], 3 * (data.sum(1) if then else data))
 
 
 @pytest.mark.parametrize("flags", [[], ["--delete-shards"]])

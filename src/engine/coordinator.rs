@@ -205,7 +205,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
             _ => {}
         }
         let claim = Claim::take(paths)?;
-        let manifest = loop {
+        let mut manifest = loop {
             match find(paths, wanted)? {
                 Found::Monolithic(record) => return Ok((Start::Finished(record), Some(claim))),
                 Found::Job { manifest, stored: true } => break *manifest,
@@ -228,7 +228,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 },
             }
         };
-        claim.tidy(paths, &manifest)?;
+        claim.tidy(paths, &mut manifest)?;
         Ok((Start::Work(Box::new(manifest)), Some(claim)))
     }
 

@@ -124,9 +124,9 @@ impl Merger {
         StoredJob::open(&paths)?;
         let claim = self.claim(&paths)?;
         let (status, deletes) = match (StoredJob::open(&paths)?, &claim) {
-            (StoredJob::Sharded(manifest), Some(claim)) => {
+            (StoredJob::Sharded(mut manifest), Some(claim)) => {
                 crate::output::resume::check_monolithic_is_replaceable(&paths, &manifest)?;
-                claim.tidy(&paths, &manifest)?;
+                claim.tidy(&paths, &mut manifest)?;
                 let how = Surveying { retry_failed: false, sync: true };
                 let survey = Survey::by(ranks, &paths, &manifest, how)?;
                 ranks.own.starting = None;

@@ -94,7 +94,7 @@ impl Claim {
     }
 
     /// Removes what earlier generations and killed runs left behind.
-    pub(crate) fn tidy(&self, paths: &OutputPaths, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn tidy(&self, paths: &OutputPaths, manifest: &mut Manifest) -> Result<()> {
         if manifest.discards_monolithic(paths)? {
             match zarr::is_output(&paths.monolithic) {
                 true => zarr::remove_group(paths, &paths.monolithic)?,
@@ -104,6 +104,15 @@ impl Claim {
         let is_own = |name: &String| ShardName::is_of_generation(name, &manifest.generation);
         let (own, stale): (Vec<_>, Vec<_>) =
             paths.result_file_names()?.into_iter().partition(is_own);
+        if own.is_empty() && manifest.replaces.take().is_some() {
+            // The leave is used up, or it would also hold for a backup that is copied back.
+            sync_folder(folder_of(&paths.monolithic))?;
+            // Without locks, another run may have started a generation since.
+            if Manifest::load(paths)?.is_some_and(|it| it.generation == manifest.generation) {
+                manifest.draft(paths)?.publish()?;
+            }
+        }
+        super::vacancy::take_up_shards(paths)?;
         for path in [paths.virtual_file(), paths.reduced()] {
             let is_ours = || {
                 Record::read(&path)

@@ -10,7 +10,7 @@ use super::earlier_stages::EarlierStage;
 use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS, FORMAT_OF_TYPED_IDENTITY};
 use super::paths::metadata_if_present;
 use super::publish::Draft;
-use super::{Form, OutputPaths, Provenance, ResultLayout, checked_json, digest_of};
+use super::{Form, OutputPaths, Provenance, ResultLayout, ShardName, checked_json, digest_of};
 use crate::error::{Context, Error, Result};
 use crate::identity::{Changes, Identity};
 
@@ -62,7 +62,7 @@ pub(crate) struct Manifest {
     pub provenance: Provenance,
     /// The positions that the mask excludes, where that is known before the work.
     pub masked: usize,
-    /// The monolithic file that `--overwrite` gave leave to remove, should it still be there.
+    /// The monolithic file that `--overwrite` gave leave to remove, until it is removed.
     pub replaces: Option<FileStamp>,
     /// The shards are being deleted, so a missing one is no loss.
     pub deleting: bool,
@@ -141,9 +141,12 @@ impl Manifest {
         self.generation == other.generation || self.changes(0, &other.identity_of(0)).is_empty()
     }
 
-    /// Whether the monolithic file is still the one that `--overwrite` discarded.
+    /// Whether the monolithic file is still the one that `--overwrite` discarded. That is removed before
+    /// any work, so one that lies beside this job's shards is a copy that the user has put back.
     pub(crate) fn discards_monolithic(&self, paths: &OutputPaths) -> Result<bool> {
-        Ok(FileStamp::of_monolithic(paths)?.is_some_and(|found| self.replaces == Some(found)))
+        let is_own = |name: &String| ShardName::is_of_generation(name, &self.generation);
+        Ok(FileStamp::of_monolithic(paths)?.is_some_and(|found| self.replaces == Some(found))
+            && !paths.result_file_names()?.iter().any(is_own))
     }
 
     pub(crate) fn load(paths: &OutputPaths) -> Result<Option<Self>> {

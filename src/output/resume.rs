@@ -140,13 +140,8 @@ pub(crate) fn check_monolithic_is_replaceable(
     manifest: &Manifest,
 ) -> Result<()> {
     match own_monolithic(paths, Some(manifest))? {
-        Some(record) if !manifest.is_same_job_as(&record.manifest) => {
-            let (output, folder) = (paths.monolithic.display(), paths.folder.display());
-            Err(Error::refused(format!(
-                "{output} holds another job than {folder}. Move it away first"
-            )))
-        }
-        _ => Ok(()),
+        Some(record) => manifest.check_owns(paths, &record),
+        None => Ok(()),
     }
 }
 

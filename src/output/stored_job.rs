@@ -18,10 +18,18 @@ impl StoredJob {
         }
     }
 
+    /// Refuses a monolithic file and shards that hold different jobs, since either may be meant.
     pub(crate) fn open(paths: &OutputPaths) -> Result<Self> {
         let has_monolithic = metadata_if_present(&paths.monolithic)?.is_some();
         match Manifest::load(paths)? {
             Some(manifest) if !(manifest.deleting && has_monolithic) => {
+                // A file that cannot be read is damage, which the shards can mend.
+                if has_monolithic
+                    && !manifest.discards_monolithic(paths)?
+                    && let Ok(record) = Record::read(&paths.monolithic)
+                {
+                    manifest.check_owns(paths, &record)?;
+                }
                 Ok(Self::Sharded(Box::new(manifest)))
             }
             _ if has_monolithic => Record::read(&paths.monolithic)
@@ -40,5 +48,19 @@ impl StoredJob {
                 )))
             }
         }
+    }
+}
+
+impl Manifest {
+    /// Refuses the monolithic file that has this record, if it is another job's.
+    pub(super) fn check_owns(&self, paths: &OutputPaths, record: &Record) -> Result<()> {
+        if self.is_same_job_as(&record.manifest) {
+            return Ok(());
+        }
+        let (output, folder) = (paths.monolithic.display(), paths.folder.display());
+        Err(Error::refused(format!(
+            "{output} holds another job than {folder}, as when a backup is copied back. Move the \
+             folder away to use the file, or the file to use the shards"
+        )))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::path::PathBuf;
 
 use super::paths::metadata_if_present;
@@ -59,10 +60,30 @@ pub(super) fn note_merged(survey: &Survey<'_>) -> Result<()> {
     File::create(&note).map(drop).with_context(|| cannot_write(&note))
 }
 
-pub(super) fn remove_notes(paths: &OutputPaths) -> Result<()> {
+/// A run or merge that takes up the shards of a deleted output shows that they are wanted, however
+/// it ends. If it makes the monolithic file again, it notes that anew.
+pub(super) fn take_up_shards(paths: &OutputPaths) -> Result<()> {
+    if metadata_if_present(&paths.monolithic)?.is_some() {
+        return Ok(());
+    }
+    for note in notes(paths)? {
+        match std::fs::remove_file(&note) {
+            // A finished job in a read-only folder still returns its results.
+            Err(it) if matches!(it.kind(), NotFound | PermissionDenied | ReadOnlyFilesystem) => {}
+            removed => removed.with_context(|| format!("cannot delete {}", note.display()))?,
+        }
+    }
+    Ok(())
+}
+
+fn notes(paths: &OutputPaths) -> Result<Vec<PathBuf>> {
     let names = file_names(&paths.folder)?;
-    let mut notes = names.iter().filter(|name| name.starts_with(NOTE_PREFIX));
-    notes.try_for_each(|name| remove_if_present(&paths.folder.join(name)))
+    let notes = names.iter().filter(|name| name.starts_with(NOTE_PREFIX));
+    Ok(notes.map(|name| paths.folder.join(name)).collect())
+}
+
+pub(super) fn remove_notes(paths: &OutputPaths) -> Result<()> {
+    notes(paths)?.iter().try_for_each(|note| remove_if_present(note))
 }
 
 impl OutputPaths {
