@@ -36,7 +36,6 @@ impl Verification {
 
     pub(crate) fn by(workers: &mut dyn Workers, output: &Path) -> Result<Self> {
         let paths = OutputPaths::of_existing(output)?;
-        paths.check_results_are_current()?;
         let (report, damage) = Default::default();
         let mut check = Check { paths: &paths, workers, report, damage };
         let job = StoredJob::open(&paths)?;
