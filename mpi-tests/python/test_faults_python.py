@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import test_faults
+from faults import test_faults
 from faults.shim import Command
 from faults.sweep import COSTLY_MODES, sweeps
 from user_scripts import write

@@ -1,6 +1,7 @@
 """Writes the archives that are missing. No test runs this.
 
-    cd mpi-tests && SHARDWISE_BUILD=FOLDER_OF_THE_RELEASE ../.venv/bin/python -m stored.write
+    export PYTHONPATH=mpi-tests:mpi-tests/support
+    SHARDWISE_BUILD=FOLDER_OF_THE_RELEASE .venv/bin/python -m stored.write
 
 It works in namespaces of its own, so that the files record no real path or host name.
 """

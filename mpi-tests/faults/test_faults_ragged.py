@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import test_faults
 from expected import expect_lists
+from job_files import assert_same, read
+
+from faults import test_faults
 from faults.shim import attempt
 from faults.sweep import MODES, Sweep, sweeps
-from job_files import assert_same, read
-from test_faults import bits
+from faults.test_faults import bits
 
 ABOVE = 1000
 

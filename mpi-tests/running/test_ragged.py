@@ -10,10 +10,11 @@ import xarray
 from expected import expect_lists
 from job_files import FOLDER, OUT, assert_same, check, dumped, read, save, save_input, shards
 from launch import Started, tight, wait_until
-from test_damage import flip, flip_in
-from test_memory import PEAK
-from test_run_scale import held_until_the_rest_is_taken
+from recovery.test_damage import flip, flip_in
 from trial import IN_ORDER, computed, errors, run, start, tool
+
+from running.test_memory import PEAK
+from running.test_run_scale import held_until_the_rest_is_taken
 
 LISTS = ["lists", "in.h5::/data", "--unit-size", 4]
 VIRTUAL = FOLDER / "virtual.h5"

@@ -10,8 +10,9 @@ import pytest
 from expected import expect_rows
 from job_files import check, save_input
 from launch import descendants, wait_until
-from test_crashes import no_core_files  # noqa: F401
 from trial import IN_ORDER, ROWS, computed, errors, run, start
+
+from recovery.test_crashes import no_core_files  # noqa: F401
 
 GOING = [*ROWS, "--keep-going"]
 

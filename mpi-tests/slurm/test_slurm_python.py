@@ -12,7 +12,8 @@ import pytest
 import shardwise as sw
 from launch import ROOT, Started, run, wait_until
 from sandbox import AWKWARD, is_queued, job_facts, needs_sandbox, slurm, write_scan
-from test_slurm_requeue import hurry
+
+from slurm.test_slurm_requeue import hurry
 
 pytestmark = needs_sandbox
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from launch import run
+from stores import INDEX, part
+
 from faults.disk import Disk, write_tree
 from faults.shim import Command, attempt
 from faults.sweep import MODES, Scenario, Sweep, sweeps
-from launch import run
-from stores import INDEX, part
 
 PARTS = 3
 # Noise this large leaves a hole per part in a merge that deletes as it goes.

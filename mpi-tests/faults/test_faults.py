@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import tifffile
 from expected import expect_rows
+from job_files import read, shards
+from launch import run
+
 from faults.journal import Kind
 from faults.shim import Command, attempt
 from faults.sweep import COSTLY_MODES, MODES, Scenario, Sweep, sweeps
-from job_files import read, shards
-from launch import run
 
 SHAPE = (3, 4, 200)
 POSITIONS = 12

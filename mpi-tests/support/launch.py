@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 LACKS_MPI = bool(os.environ.get("SHARDWISE_BUILD_LACKS_MPI"))
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SHARDWISE_BUILD", ROOT / "target" / "debug"))
 RANK_COUNTS = [1, 2, 3, 5]
 TIMEOUT = 120

@@ -13,9 +13,10 @@ import tifffile
 from faults.sweep import SEED
 from inputs import sample
 from launch import TIMEOUT, run
-from test_inputs_flat import save_mib
-from test_inputs_tiff import GREY, WRITTEN
-from test_values_tiff import gdal_tags
+from meaning.test_values_tiff import gdal_tags
+
+from reading.test_inputs_flat import save_mib
+from reading.test_inputs_tiff import GREY, WRITTEN
 
 ROUNDS = int(os.environ.get("SHARDWISE_FUZZ_ROUNDS", 1500))
 VALUES = sample((2, 3, 4, 5), ">u2")

@@ -1,0 +1,1 @@
+"""Missing values, packing and axes, from the input to the results."""

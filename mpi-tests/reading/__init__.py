@@ -1,0 +1,1 @@
+"""Formats, and arrays in several files."""

@@ -1,0 +1,1 @@
+"""Resumes, retries, crashes, damage and refusals."""

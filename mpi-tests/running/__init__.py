@@ -1,0 +1,1 @@
+"""One job: its units, ranks and memory."""

@@ -1,0 +1,1 @@
+"""On the real cluster of scripts/slurm-sandbox."""

@@ -1,0 +1,1 @@
+"""The merged files and their formats."""
