@@ -42,6 +42,7 @@ mod reduce;
 pub mod runner;
 mod schedule;
 mod source;
+mod spec;
 pub mod store;
 mod supervise;
 pub mod testing;

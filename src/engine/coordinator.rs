@@ -6,7 +6,6 @@ use indicatif::HumanCount;
 
 use super::compute::{Assignment, Slice};
 use super::metadata::Outcome;
-use super::options::Options;
 use super::preflight::{Preflight, occupied_bytes};
 use super::prepared::Finished;
 use super::progress::Meter;
@@ -36,6 +35,7 @@ use crate::output::{
 };
 use crate::reduce::Accumulator;
 use crate::schedule::slices;
+use crate::spec::JobOptions;
 
 /// A first round of computing, and further ones for what a merge finds damaged.
 const MAX_ROUNDS: usize = 4;
@@ -261,7 +261,8 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         self.attempt = attempt;
         let builds = self.preflight.wanted.manifest.provenance.builds.iter();
         let builds: Vec<_> = builds.filter_map(|build| build.id.as_deref()).collect();
-        let Options { unit_time_limit, keep_going, show_progress, .. } = *self.preflight.options;
+        let JobOptions { unit_time_limit, keep_going, .. } = self.preflight.options.job;
+        let show_progress = self.preflight.options.show_progress;
         let precautions =
             survey.precautions(&NextRun { builds: &builds, unit_time_limit, keep_going });
         let work = slices(&manifest.layout.grid, pending, self.ranks.count())
@@ -361,7 +362,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 return Ok(Merged::Stopped);
             }
         }
-        let Options { merge, single_writer, .. } = *self.preflight.options;
+        let JobOptions { merge, single_writer, .. } = self.preflight.options.job;
         let form = self.preflight.options.form_for(survey.manifest);
         let options = &MergeOptions { merge, form, single_writer };
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
@@ -421,7 +422,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
 
     /// `command` is the one that can give a file another form.
     fn warn_of_kept_form(&self, kept: &Record, command: &str) {
-        let Options { compression, chunks, .. } = self.preflight.options;
+        let JobOptions { compression, chunks, .. } = &self.preflight.options.job;
         if ![Compression::None, kept.compression].contains(compression) {
             let kept = kept.compression;
             log::warn!(

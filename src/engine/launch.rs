@@ -176,7 +176,8 @@ impl<'j> Launch<'j, '_> {
     }
 
     fn readiness(&self, job: &Prepared<'_>) -> Result<Readiness> {
-        let Options { input, output, program, .. } = self.options;
+        let Options { job: crate::spec::JobOptions { input, output, .. }, program, .. } =
+            self.options;
         let inputs: Vec<_> = job
             .sources()
             .map(|source| (&source.info().path, &source.info().shape, source.info().dtype))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use super::metadata::KeptStage;
 use super::progress::StageNumber;
@@ -11,29 +11,11 @@ use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
 use crate::error::{Error, Result};
 use crate::output::{Compression, Form, Manifest, Merge, OutputPaths};
-use crate::source::InputOptions;
+use crate::spec::JobOptions;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Options {
-    pub input: InputOptions,
-    pub output: Option<PathBuf>,
-    pub unit_size: Option<usize>,
-    pub threads: Option<usize>,
-    pub max_memory: Option<u64>,
-    pub memory_multiplier: Option<f64>,
-    pub checkpoint_interval: Option<Duration>,
-    pub scratch: Option<PathBuf>,
-    pub no_reslicing: bool,
-    pub merge: Merge,
-    pub compression: Compression,
-    pub chunks: Option<Vec<isize>>,
-    pub single_writer: bool,
-    pub delete_shards: bool,
-    pub overwrite: bool,
-    pub time_limit: Option<Duration>,
-    pub unit_time_limit: Option<Duration>,
-    pub keep_going: bool,
-    pub retry_failed: bool,
+    pub job: JobOptions,
     /// Among many jobs, those that were finished after this have had their retry.
     pub retried_after: Option<SystemTime>,
     pub show_progress: bool,
@@ -55,7 +37,27 @@ pub(super) struct Options {
     pub allotted: Vec<Share>,
 }
 
+impl std::ops::Deref for Options {
+    type Target = JobOptions;
+
+    fn deref(&self) -> &JobOptions {
+        &self.job
+    }
+}
+
+impl std::ops::DerefMut for Options {
+    fn deref_mut(&mut self) -> &mut JobOptions {
+        &mut self.job
+    }
+}
+
 impl Options {
+    pub(super) fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut options = self.clone();
+        change(&mut options);
+        options
+    }
+
     /// The time limit counts from now.
     pub(super) fn new_stop(&self, is_run: bool) -> Arc<Stop> {
         if let Some(outer) = &self.outer_stop {
@@ -74,15 +76,15 @@ impl Options {
 
     /// For a stage whose result only the next one reads.
     pub(super) fn for_stage(&self) -> Self {
-        Self {
+        let job = JobOptions {
             merge: Merge::Virtual,
             compression: Compression::None,
             chunks: None,
             delete_shards: false,
             overwrite: false,
-            kept: Vec::new(),
-            ..self.clone()
-        }
+            ..self.job.clone()
+        };
+        Self { job, kept: Vec::new(), ..self.clone() }
     }
 
     pub(super) fn form_for(&self, manifest: &Manifest) -> Form {

@@ -130,7 +130,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             earlier_stages: Vec::new(),
             digest,
         };
-        let Options { mut overwrite, retry_failed, .. } = *options;
+        let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);
         if let Some(earlier) = &options.earlier_stage {
             manifest.follow(&OutputPaths::new(earlier)?, options.stage.earlier)?;
             if paths.is_some_and(|paths| manifest.outdates(&paths)) {

@@ -84,7 +84,7 @@ impl<'c> RemainingStages<'c> {
         let time_limit = options.time_limit.map(|it| it.saturating_sub(self.started.elapsed()));
         with(Launch {
             program,
-            options: &Options { time_limit, ..options.clone() },
+            options: &options.with(|it| it.time_limit = time_limit),
             world: self.world,
         })
     }
@@ -92,14 +92,14 @@ impl<'c> RemainingStages<'c> {
     /// The options of the stage at hand, which is not the last.
     fn stage_options(&self) -> Result<Options> {
         let output = self.paths()?.map(|paths| paths.stage(self.number()));
-        Ok(Options { output, ..self.options.for_stage() })
+        Ok(self.options.for_stage().with(|it| it.output = output))
     }
 
     fn go_on_to(
         &mut self,
         NextStage { step, result, signal_axes, kept }: &NextStage,
     ) -> Result<()> {
-        let stage = self.stage_options()?.output.expect("a stage is stored");
+        let stage = self.stage_options()?.job.output.expect("a stage is stored");
         let stored = ArrayPath::new(
             OutputPaths::new(&stage)?.virtual_file(),
             &format!("/{}", result_path(result)),
@@ -119,7 +119,7 @@ impl<'c> RemainingStages<'c> {
             return Ok((forecast, false));
         };
         paths.check_usable()?;
-        let Options { overwrite, retry_failed, .. } = self.options;
+        let crate::spec::JobOptions { overwrite, retry_failed, .. } = self.options.job;
         let name = self.rest.name();
         Ok((forecast, !overwrite && stages::is_complete(&paths, name, &identities, retry_failed)?))
     }
@@ -175,8 +175,14 @@ impl<'c> RemainingStages<'c> {
         ready: &Ready<'_, '_>,
         paths: &OutputPaths,
     ) -> Result<Report> {
-        let Options { merge, compression, ref chunks, delete_shards, single_writer, .. } =
-            self.options;
+        let crate::spec::JobOptions {
+            merge,
+            compression,
+            ref chunks,
+            delete_shards,
+            single_writer,
+            ..
+        } = self.options.job;
         let mut merger =
             Merger::new().merge(merge).delete_shards(delete_shards).single_writer(single_writer);
         if !paths.monolithic.exists() {
@@ -291,7 +297,7 @@ pub(in crate::engine) fn plan(
             }
             let (forecast, is_complete) = remaining.look_ahead(&ready)?;
             if is_complete {
-                let unstored = Options { output: None, ..options.clone() };
+                let unstored = options.with(|it| it.output = None);
                 let plan = RunPlan::new(&Ready { options: &unstored, ..ready }.preflight()?)?;
                 return Ok(Attempt::Concluded(plan.of_complete_chain(forecast.later)));
             }

@@ -35,7 +35,8 @@ impl StageForecast {
         let mut forecast =
             Self { next: next.clone(), later: Vec::new(), own_bytes: 0, later_bytes: 0 };
         let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
-        let unstored = Options { output: None, earlier_stage: None, ..options.for_stage() };
+        let unstored =
+            options.for_stage().with(|it| (it.job.output, it.earlier_stage) = (None, None));
         let check = |job: &Prepared<'_>, is_last: bool| {
             let last = Options { earlier_stage: None, ..options.clone() };
             let options = if is_last { &last } else { &unstored };
