@@ -6,13 +6,16 @@ use std::sync::Arc;
 use ndarray::{Array, ArrayBase, ArrayD, Data, Dimension};
 
 use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_text};
-use crate::engine::{Batch, Prepared, UnitRunner};
+use crate::engine::{Batch, Finished, Prepared, Stage, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::{Failure, add_failure, position_status, result_path};
-use crate::process::Process;
+use crate::process::{NextPass, Process, Step};
 use crate::reduce::Accumulator;
 use crate::schedule::result_layout;
-use crate::source::{ArrayPath, InputOptions, Inputs, MemorySource, OpenOptions, Opener, Source};
+use crate::source::{
+    ArrayPath, EarlierPasses, HandedArray, InputOptions, Inputs, MemorySource, OpenOptions, Opener,
+    Source,
+};
 
 const INPUT: &str = "<input>";
 
@@ -143,8 +146,26 @@ impl<P: Process> Harness<P> {
         self
     }
 
-    /// Runs `setup`, every unit and `finish`.
+    /// Runs `setup`, every unit and `finish`, for as many passes as the process asks for.
     pub fn run(&self) -> Result<Results> {
+        let (mut steps, mut handed_on) = (Vec::new(), HashMap::<String, Arc<Buffer>>::new());
+        loop {
+            let stored = handed_on.clone();
+            let read = Arc::new(move |array: &HandedArray, values: &mut [u8]| {
+                values.copy_from_slice(&stored[&array.digest]);
+                Ok(())
+            });
+            let (results, next_passes) =
+                self.run_pass(EarlierPasses { steps: steps.clone(), read })?;
+            let Some(next) = next_passes.into_iter().next() else { return Ok(results) };
+            next.add_to(&mut steps, |array, values| {
+                handed_on.insert(array.digest.clone(), Arc::new(values));
+                Ok(())
+            })?;
+        }
+    }
+
+    fn run_pass(&self, earlier: EarlierPasses) -> Result<(Results, Vec<NextPass>)> {
         let arrays = self.arrays.clone();
         let array = Arc::new(move |path: &ArrayPath, _: OpenOptions<'_>| {
             let missing = || Error::input(format!("the harness was given no array {path}"));
@@ -156,8 +177,10 @@ impl<P: Process> Harness<P> {
             strings.get(path).cloned().ok_or_else(missing)
         });
         let opener = Opener { array, strings };
-        let inputs = Inputs::open(&self.options, P::SIGNAL_AXES, opener, Default::default())?;
-        let job = Prepared::new(&self.process, inputs)?;
+        let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, opener, Default::default())?;
+        inputs.earlier_passes = Some(earlier);
+        let steps = [Step { link: None, process: &self.process }];
+        let job = Prepared::new(Stage::new(&steps, 0, None), inputs)?;
         let layout = result_layout(&job.declared, self.unit_size)?;
         let grid = &layout.grid;
         let mut columns: Vec<_> =
@@ -199,7 +222,7 @@ impl<P: Process> Harness<P> {
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });
-        let totals = job.finish(accumulator, done, 1)?.totals;
+        let Finished { totals, next_passes, .. } = job.finish(accumulator, done, 1)?;
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(
@@ -216,7 +239,7 @@ impl<P: Process> Harness<P> {
             bytes.reuse(rows.len()).copy_from_slice(&rows);
             arrays.insert(array.path, (array.dtype, array.shape, bytes));
         }
-        Ok(Results { arrays, failures })
+        Ok((Results { arrays, failures }, next_passes))
     }
 }
 

@@ -1,7 +1,5 @@
 //! The ranks of a job, and the messages between them.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -19,13 +17,11 @@ use crate::Result;
 /// One rank's view of a job. Only the thread that made it may use it.
 pub(crate) struct World {
     transport: Box<dyn Transport>,
-    /// A loss is an event only once, and several jobs may run in turn.
-    lost: RefCell<BTreeSet<usize>>,
 }
 
 impl World {
     pub(crate) fn over(transport: impl Transport + 'static) -> Self {
-        Self { transport: Box::new(transport), lost: RefCell::default() }
+        Self { transport: Box::new(transport) }
     }
 
     /// A job of one rank, without MPI.
@@ -79,16 +75,7 @@ impl World {
     }
 
     pub(crate) fn receive(&self, patience: Duration) -> Option<Event> {
-        let event = self.transport.receive(patience);
-        if let Some(Event::Lost(rank)) = event {
-            self.lost.borrow_mut().insert(rank);
-        }
-        event
-    }
-
-    /// The lowest of the ranks whose loss has been received.
-    pub(crate) fn first_lost(&self) -> Option<usize> {
-        self.lost.borrow().first().copied()
+        self.transport.receive(patience)
     }
 
     /// The next message and its sender, for ranks that a launcher ends when one is lost.

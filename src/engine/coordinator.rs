@@ -1,6 +1,6 @@
 //! Rank 0's decisions in a run, from claiming the output to the last merged file.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indicatif::HumanCount;
 
@@ -8,7 +8,7 @@ use super::compute::{Assignment, Slice};
 use super::metadata::Outcome;
 use super::preflight::{Preflight, occupied_bytes};
 use super::prepared::Finished;
-use super::progress::Meter;
+use super::progress::{Meter, PassNumber};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
 use super::reslice::Reslicing;
@@ -23,6 +23,7 @@ use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged}
 use crate::output::merge::{
     MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays, unfinished_bytes,
 };
+use crate::output::passes::Passes;
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
 use crate::output::scratch::Scratch;
@@ -41,51 +42,58 @@ use crate::spec::JobOptions;
 const MAX_ROUNDS: usize = 4;
 const SUSPECTS_SHOWN: usize = 5;
 
-pub(super) struct Coordinator<'r, 'w, 'scope, 'a, 'p> {
-    ranks: &'r mut Ranks<'w, 'scope, 'a, 'p>,
-    preflight: Preflight<'r, 'p>,
+pub(super) struct Coordinator<'r, 'scope, 'a> {
+    ranks: &'r mut Ranks<'scope, 'a>,
+    preflight: Preflight<'r, 'a>,
     paths: OutputPaths,
     /// The last attempt that this run has started.
     attempt: usize,
     reused: usize,
     reports: Vec<RankReport>,
+    number: PassNumber,
+    /// Once `finish` has asked for it.
+    next_pass: Option<Passes>,
 }
 
-impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
+impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
+    /// Also returns the pass that is to follow, if any.
     pub(super) fn run(
-        ranks: &'r mut Ranks<'w, 'scope, 'a, 'p>,
-        preflight: Preflight<'r, 'p>,
-        started: Instant,
-    ) -> Result<Report> {
+        ranks: &'r mut Ranks<'scope, 'a>,
+        preflight: Preflight<'r, 'a>,
+        number: PassNumber,
+    ) -> Result<(Report, Option<Passes>)> {
         let paths = OutputPaths::new(preflight.options.output.as_deref().expect("a run has one"))?;
         ranks.allow(&preflight.shares);
-        let mut this = Self { ranks, preflight, paths, attempt: 0, reused: 0, reports: Vec::new() };
+        let (attempt, reused, reports, next_pass) = Default::default();
+        let mut this =
+            Self { ranks, preflight, paths, attempt, reused, reports, number, next_pass };
         let status = this.coordinate()?;
-        let Self { ranks, preflight, reused, mut reports, .. } = this;
+        let Self { ranks, preflight, reused, mut reports, next_pass, .. } = this;
         reports.iter_mut().zip(preflight.shares).for_each(|(it, share)| it.host = share.host);
         if let Some(own) = reports.first_mut() {
             own.peak_memory_bytes = peak_resident_bytes();
         }
         let is_partial = status.state == JobState::Partial;
-        Ok(Report {
-            rank: 0,
+        let report = Report {
             computed: reports.iter().map(|rank| rank.computed).sum(),
             reused,
             chunks_decoded: reports.iter().map(|rank| rank.chunks_decoded).sum(),
-            seconds: started.elapsed().as_secs_f64(),
             stopped_by: if is_partial {
                 ranks.own.mailbox.stop.reason().map(str::to_owned)
             } else {
                 None
             },
-            status,
             ranks: reports,
-        })
+            ..Report::of(status)
+        };
+        Ok((report, next_pass))
     }
 
     fn coordinate(&mut self) -> Result<Status> {
         let paths = &self.paths.clone();
-        if let Some(main) = self.preflight.job.declared.main() {
+        if let Some(pass @ 2..) = self.number.pass {
+            log::info!("pass {pass}");
+        } else if let Some(main) = self.preflight.job.declared.main() {
             log::info!("{}: {}", main.source.info().path, shapes_text(main));
         }
         self.preflight.remarks.iter().for_each(|(level, text)| log::log!(*level, "{text}"));
@@ -168,13 +176,15 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
     fn record_builds(&self, survey: &Survey<'_>) -> Result<Option<Manifest>> {
         let (stored, running) =
             (&survey.manifest.provenance, &self.preflight.wanted.manifest.provenance.builds);
-        let has_results = survey.shards.iter().any(|shard| shard.has_results);
-        if has_results {
+        let has_own_results = survey.shards.iter().any(|shard| shard.has_results);
+        let has_results = has_own_results || survey.manifest.finished_passes() > 0;
+        let builds = stored.builds_with(running, has_results);
+        if has_own_results || has_results && builds.is_some() {
             stored.warn_of_other_builds(running);
         }
         let is_finished =
             || survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
-        let Some(builds) = stored.builds_with(running, has_results) else { return Ok(None) };
+        let Some(builds) = builds else { return Ok(None) };
         if is_finished() {
             return Ok(None);
         }
@@ -215,6 +225,13 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 Found::Vacant(why) => {
                     log::info!("{} starts afresh, since {why}", paths.monolithic.display());
                     break claim.start(paths, wanted, true)?.expect("it replaces the manifest");
+                }
+                Found::OtherPass(stored) => {
+                    let mut manifest = wanted.manifest.clone();
+                    if manifest.finished_passes() > 0 {
+                        manifest.provenance = stored.provenance;
+                    }
+                    break manifest.draft(paths)?.publish().map(|_| manifest)?;
                 }
                 Found::Nothing => match claim.start(paths, wanted, false)? {
                     Some(manifest) => break manifest,
@@ -261,8 +278,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         self.attempt = attempt;
         let builds = self.preflight.wanted.manifest.provenance.builds.iter();
         let builds: Vec<_> = builds.filter_map(|build| build.id.as_deref()).collect();
-        let JobOptions { unit_time_limit, keep_going, .. } = self.preflight.options.job;
-        let show_progress = self.preflight.options.show_progress;
+        let JobOptions { unit_time_limit, keep_going, .. } = *self.preflight.options;
         let precautions =
             survey.precautions(&NextRun { builds: &builds, unit_time_limit, keep_going });
         let work = slices(&manifest.layout.grid, pending, self.ranks.count())
@@ -305,10 +321,10 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
         drop(survey);
         return_freed_memory();
 
-        let (watcher, stage) =
-            (self.preflight.options.watcher.clone(), self.preflight.options.stage);
-        self.ranks.own.mailbox.meter =
-            show_progress.then(|| Meter::new("positions", stage, (before, positions), watcher));
+        let controls = self.ranks.own.own_job().controls;
+        let meter =
+            || Meter::new("positions", self.number, (before, positions), controls.watcher.clone());
+        self.ranks.own.mailbox.meter = controls.show_progress.then(meter);
         let replies = self.ranks.replies();
         self.ranks.own.mailbox.meter = None;
         let unchanged = self.check_input_is_unchanged(manifest, attempt);
@@ -362,27 +378,39 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
                 return Ok(Merged::Stopped);
             }
         }
-        let JobOptions { merge, single_writer, .. } = self.preflight.options.job;
+        let JobOptions { merge, single_writer, .. } = *self.preflight.options;
         let form = self.preflight.options.form_for(survey.manifest);
         let options = &MergeOptions { merge, form, single_writer };
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }
 
-    /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results.
+    /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results. If the
+    /// hook asks for another pass, this one stops here.
     fn finish(&mut self, survey: &Survey<'_>, sums: Accumulator) -> Result<Merged> {
         let layout = &survey.manifest.layout;
         let threads = self.preflight.memory(layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
-        let kept = &self.preflight.options.kept;
-        let (stop, finishing) = (mailbox.stop, mailbox.stop.impatient());
+        let kept = self.preflight.earlier_stages;
+        let next_pass = &mut self.next_pass;
+        let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
         let published = mailbox.meanwhile(|| {
             let is_stopped = &|| stop.is_set();
             let done = survey.counts().done;
-            let Finished { totals, values } = job.finish(sums, done, threads)?;
+            let Finished { totals, values, next_passes } = job.finish(sums, done, threads)?;
+            if !next_passes.is_empty() {
+                let mut passes = Passes::after(survey);
+                for asked in next_passes {
+                    asked.add_to(&mut passes.steps, |array, values| {
+                        survey.paths.store_handed_on(array, &values)
+                    })?;
+                }
+                *next_pass = Some(passes);
+                return Ok(false);
+            }
             let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
             let outcome =
                 Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
-            let metadata = metadata::gather(job.program.name(), &job.declared, layout, outcome)?;
+            let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
             drop(finishing);
             publish_reduced(survey, &totals, Some(&metadata), is_stopped)
         });
@@ -422,7 +450,7 @@ impl<'r, 'w, 'scope, 'a, 'p> Coordinator<'r, 'w, 'scope, 'a, 'p> {
 
     /// `command` is the one that can give a file another form.
     fn warn_of_kept_form(&self, kept: &Record, command: &str) {
-        let JobOptions { compression, chunks, .. } = &self.preflight.options.job;
+        let JobOptions { compression, chunks, .. } = self.preflight.options;
         if ![Compression::None, kept.compression].contains(compression) {
             let kept = kept.compression;
             log::warn!(

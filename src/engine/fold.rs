@@ -20,7 +20,7 @@ pub(super) fn fold(
     job: &TaskRunner,
     order: &Fold,
 ) -> Result<(Option<Accumulator>, Damage)> {
-    let (rank, stop) = (mailbox.world.rank(), mailbox.stop);
+    let (rank, stop) = (mailbox.world.rank(), &mailbox.stop.clone());
     let (all, mut damage) = (Accumulator::new(&job.manifest.layout.reductions), Damage::default());
     let read = mailbox.attending(|| read_own(job, order, stop, &all, &mut damage));
     let mut is_whole = read == Ok(true);

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::each::{self, Planning};
-use super::launch::Launch;
-use super::options::Options;
+use super::launch::{Launch, OwnJob};
+use super::options::Controls;
 use super::stop::GiveUp;
 use super::{Cancel, Each, Report, RunPlan, StuckThreads, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
 use crate::output::{Compression, Merge};
-use crate::process::{AnyProcess, Process};
+use crate::process::{AnyProcess, Link, Process, Step};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
+use crate::spec::JobOptions;
 
 /// A process, its input and its output: what `shardwise run` does, from Rust.
 ///
@@ -36,8 +37,10 @@ use crate::source::{Absent, ArrayPath, Join, ValueKind};
 /// ```
 #[must_use]
 pub struct Job<'p> {
-    program: Box<dyn AnyProcess + 'p>,
-    options: Options,
+    /// Each with how it is joined to the one before.
+    steps: Vec<(Option<Link>, Box<dyn AnyProcess + 'p>)>,
+    options: JobOptions,
+    controls: Controls,
     world: Option<World>,
 }
 
@@ -58,7 +61,8 @@ impl<'p> Job<'p> {
     }
 
     pub(crate) fn of(program: Box<dyn AnyProcess + 'p>) -> Self {
-        Self { program, options: Options::default(), world: None }
+        let (options, controls) = Default::default();
+        Self { steps: vec![(None, program)], options, controls, world: None }
     }
 
     setters! {
@@ -125,12 +129,24 @@ impl<'p> Job<'p> {
         /// Computes again the units that hold failed positions. If the process has other parameters
         /// than the job had, only the failed positions are computed.
         retry_failed(retry: bool) => retry_failed = retry;
-        /// Shows progress on rank 0's standard error.
-        show_progress(show: bool) => show_progress = show;
-        /// Commits and stops on SIGUSR1, SIGTERM and SIGINT. The program's own handlers are put back after.
-        stop_on_signals(stop: bool) => stop_on_signals = stop;
-        /// Commits and stops when `token` is cancelled.
-        cancel_with(token: &Cancel) => cancel = Some(token.clone());
+    }
+
+    /// Shows progress on rank 0's standard error.
+    pub fn show_progress(mut self, show: bool) -> Self {
+        self.controls.show_progress = show;
+        self
+    }
+
+    /// Commits and stops on SIGUSR1, SIGTERM and SIGINT. The program's own handlers are put back after.
+    pub fn stop_on_signals(mut self, stop: bool) -> Self {
+        self.controls.stop_on_signals = stop;
+        self
+    }
+
+    /// Commits and stops when `token` is cancelled.
+    pub fn cancel_with(mut self, token: &Cancel) -> Self {
+        self.controls.cancel = Some(token.clone());
+        self
     }
 
     /// Makes the input's elements of this stored value missing: a number, `"max"` or `"nan"`. Each
@@ -142,33 +158,31 @@ impl<'p> Job<'p> {
 
     /// Names the program in the provenance. The default is its file's name, with no version.
     pub fn named(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
-        self.options.program = Some((name.into(), version.into()));
+        self.controls.program = Some((name.into(), version.into()));
         self
     }
 
-    pub(super) fn map_program(
-        self,
-        change: impl FnOnce(Box<dyn AnyProcess + 'p>) -> Box<dyn AnyProcess + 'p>,
-    ) -> Self {
-        Self { program: change(self.program), ..self }
+    pub(crate) fn with_step(mut self, link: Link, process: Box<dyn AnyProcess + 'p>) -> Self {
+        self.steps.push((Some(link), process));
+        self
     }
 
-    pub(crate) fn into_program(self) -> Box<dyn AnyProcess + 'p> {
-        self.program
+    pub(crate) fn into_program(mut self) -> Box<dyn AnyProcess + 'p> {
+        self.steps.swap_remove(0).1
     }
 
     pub(crate) fn watched_by(mut self, watcher: Watcher) -> Self {
-        self.options.watcher = Some(watcher);
+        self.controls.watcher = Some(watcher);
         self.show_progress(true)
     }
 
     pub(crate) fn retried_after(mut self, time: Option<std::time::SystemTime>) -> Self {
-        self.options.retried_after = time;
+        self.controls.retried_after = time;
         self
     }
 
     pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
-        self.options.give_up = Some(give_up);
+        self.controls.give_up = Some(give_up);
         self
     }
 
@@ -209,13 +223,13 @@ impl<'p> Job<'p> {
 
     /// Works out what [`Job::run`] would do, and writes nothing. The output is optional.
     pub fn plan(&self) -> Result<RunPlan> {
-        self.launch().plan(None)
+        self.launch(|launch| launch.plan(None))
     }
 
     /// As [`Job::plan`], for `ranks` ranks spread evenly over `nodes` nodes like this machine. It
     /// needs no launcher, so it can size a job from a login node.
     pub fn plan_on(&self, ranks: usize, nodes: usize) -> Result<RunPlan> {
-        self.launch().plan(Some((ranks, nodes)))
+        self.launch(|launch| launch.plan(Some((ranks, nodes))))
     }
 
     /// Runs or resumes one job for every file or dataset that the input's pattern matches. In the
@@ -251,7 +265,7 @@ impl<'p> Job<'p> {
     }
 
     pub(crate) fn plan_each_as(&self, planning: Planning) -> Result<Each<RunPlan>> {
-        each::plan(&self.launch(), planning)
+        self.launch(|launch| each::plan(launch, planning))
     }
 
     /// As [`Job::run_then`].
@@ -259,16 +273,19 @@ impl<'p> Job<'p> {
         &self,
         then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
     ) -> T {
-        each::run(&self.launch(), then)
+        self.launch(|launch| each::run(launch, then))
     }
 
     /// Gives the outcome to `then` without waiting for threads that are stuck in the hook, and says
     /// which there are. A program can then exit, where a library has to wait.
     pub(crate) fn run_then<T>(&self, then: impl FnOnce(Result<Report>, StuckThreads) -> T) -> T {
-        self.launch().run(then)
+        self.launch(|launch| launch.run(then))
     }
 
-    fn launch(&self) -> Launch<'_, 'p> {
-        Launch { program: &*self.program, options: &self.options, world: self.world.as_ref() }
+    fn launch<T>(&self, with: impl FnOnce(Launch<'_>) -> T) -> T {
+        let steps = self.steps.iter();
+        let steps = steps.map(|(link, process)| Step { link: link.as_ref(), process: &**process });
+        let (steps, options, controls) = (&Vec::from_iter(steps), &self.options, &self.controls);
+        with(Launch { job: OwnJob { steps, options, controls }, world: self.world.as_ref() })
     }
 }

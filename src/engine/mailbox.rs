@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::compute::{RankTotals, spawn_for_hooks};
 use super::progress::Meter;
-use super::protocol::{Message, Offer, Order, Reply, rank_is_lost};
+use super::protocol::{Message, Offer, Order, Reply, Stopping, rank_is_lost};
 use super::stop::Stop;
 use crate::cluster::{Event, World, decode};
 use crate::error::Result;
@@ -23,11 +23,17 @@ const BUSY: Duration = Duration::from_millis(3);
 
 pub(super) struct Mailbox<'a> {
     pub world: &'a World,
-    pub stop: &'a Arc<Stop>,
-    totals: &'a RankTotals,
+    pub launch_stop: &'a Arc<Stop>,
+    /// That of the job at hand, which is the launch's unless that has many.
+    pub stop: Arc<Stop>,
+    /// How many of those have begun.
+    job: usize,
+    pub totals: Arc<RankTotals>,
     pub meter: Option<Meter>,
-    /// Whether a stop has yet to be passed on. It is set only between the first order and the last.
+    /// It is set only between the first order and the last.
     pub passes_on_stop: bool,
+    /// The last stop that needs no more passing on.
+    known_stop: Option<Stopping>,
     /// When progress was last reported, and how many positions that made.
     reported: (Instant, usize),
     pub lost: BTreeSet<usize>,
@@ -43,11 +49,14 @@ pub(super) struct Mailbox<'a> {
 }
 
 impl<'a> Mailbox<'a> {
-    pub(super) fn new(world: &'a World, stop: &'a Arc<Stop>, totals: &'a RankTotals) -> Self {
+    pub(super) fn new(world: &'a World, launch_stop: &'a Arc<Stop>) -> Self {
         Self {
             world,
-            stop,
-            totals,
+            launch_stop,
+            stop: launch_stop.clone(),
+            job: 0,
+            totals: Arc::default(),
+            known_stop: None,
             meter: None,
             passes_on_stop: false,
             reported: (Instant::now(), 0),
@@ -60,6 +69,15 @@ impl<'a> Mailbox<'a> {
             sums: BTreeMap::new(),
             wants_more_sums: false,
         }
+    }
+
+    /// For one of a launch's many jobs, which can stop without the others.
+    pub(super) fn begin_job(&mut self) {
+        (self.stop, self.job) = (self.launch_stop.inner(), self.job + 1);
+    }
+
+    pub(super) fn begin_counting(&mut self) {
+        (self.totals, self.reported.1) = (Arc::default(), 0);
     }
 
     pub(super) fn send(&mut self, to: usize, message: Message) {
@@ -86,9 +104,15 @@ impl<'a> Mailbox<'a> {
                 self.replies.insert(from, reply);
             }
             Message::Progress(positions) => self.show_progress(positions),
-            Message::Stop(reason) => {
-                self.stop.set(reason);
-                self.passes_on_stop &= self.world.rank() == 0;
+            Message::Stop(Stopping::Job(job), _) if job != self.job => {}
+            Message::Stop(stopping, reason) => {
+                match stopping {
+                    Stopping::Launch => self.launch_stop.set(reason),
+                    Stopping::Job(_) => self.stop.set(reason),
+                }
+                if self.world.rank() > 0 && self.known_stop != Some(Stopping::Launch) {
+                    self.known_stop = Some(stopping);
+                }
             }
             Message::Ask { attempt } => self.asks.push((from, attempt)),
             Message::Offer(offer) => self.offer = Some(offer),
@@ -101,7 +125,7 @@ impl<'a> Mailbox<'a> {
     fn lose(&mut self, rank: usize) {
         self.lost.insert(rank);
         if rank == 0 || self.world.rank() == 0 {
-            self.stop.set("a lost rank");
+            self.launch_stop.set("a lost rank");
         }
         if self.awaited.contains(&rank) {
             self.sort(rank, Message::Reply(Err(rank_is_lost(rank))));
@@ -109,12 +133,14 @@ impl<'a> Mailbox<'a> {
     }
 
     fn pass_on_stop(&mut self) {
-        if self.passes_on_stop
-            && let Some(reason) = self.stop.reason()
-        {
-            self.passes_on_stop = false;
+        let Some(reason) = self.stop.reason() else { return };
+        let (stopping, reason) = match self.launch_stop.reason() {
+            Some(reason) => (Stopping::Launch, reason),
+            None => (Stopping::Job(self.job), reason),
+        };
+        if self.passes_on_stop && self.known_stop.replace(stopping) != Some(stopping) {
             let told = if self.world.rank() == 0 { 1..self.world.size() } else { 0..1 };
-            told.for_each(|rank| self.world.send(rank, &Message::Stop(reason.to_owned())));
+            told.for_each(|rank| self.world.send(rank, &Message::Stop(stopping, reason.into())));
         }
     }
 

@@ -97,7 +97,7 @@ impl Merger {
     pub(crate) fn run_on(&self, world: &World, output: &Path) -> Result<Status> {
         let stop = &Stop::new(self.stop_on_signals.then(SignalTrap::set), None, None, self.give_up);
         let command = &format!("merge {output:?}");
-        let coordinate = |ranks: &mut Ranks<'_, '_, '_, '_>, probes: Vec<Probe>| {
+        let coordinate = |ranks: &mut Ranks<'_, '_>, probes: Vec<Probe>| {
             ranks.allow(&shares(&probes, None));
             self.coordinate(ranks, output)
         };
@@ -113,11 +113,7 @@ impl Merger {
         }
     }
 
-    pub(super) fn coordinate(
-        &self,
-        ranks: &mut Ranks<'_, '_, '_, '_>,
-        output: &Path,
-    ) -> Result<Status> {
+    pub(super) fn coordinate(&self, ranks: &mut Ranks<'_, '_>, output: &Path) -> Result<Status> {
         let compression = self.compression.unwrap_or_default();
         super::options::check_merge(self.merge, compression, self.delete_shards)?;
         let paths = OutputPaths::of_existing(output)?;
@@ -164,11 +160,12 @@ impl Merger {
     fn merge_shards(&self, survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Status> {
         let reduced =
             || survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced))?;
-        // Totals need the process, for its `finish` hook, and only a run gathers ragged rows and
+        // Totals and passes need the process, for its `finish` hook, and only a run gathers ragged rows and
         // the results of earlier stages.
         let layout = &survey.manifest.layout;
         let needs_run = !layout.totals.is_empty()
             || !layout.ragged.is_empty()
+            || survey.manifest.passes.is_some()
             || !survey.manifest.earlier_stages.is_empty();
         if survey.is_complete() && reduced().is_none() && !needs_run {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");

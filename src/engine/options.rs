@@ -1,21 +1,18 @@
-//! A job's options, and the checks on them that need no input.
+//! How a launch is run, apart from what it computes.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::metadata::KeptStage;
-use super::progress::StageNumber;
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
 use crate::error::{Error, Result};
-use crate::output::{Compression, Form, Manifest, Merge, OutputPaths};
+use crate::output::{Compression, Form, Manifest, Merge};
 use crate::spec::JobOptions;
 
+/// What belongs to the calling program, and never leaves it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Options {
-    pub job: JobOptions,
+pub(super) struct Controls {
     /// Among many jobs, those that were finished after this have had their retry.
     pub retried_after: Option<SystemTime>,
     pub show_progress: bool,
@@ -26,67 +23,35 @@ pub(super) struct Options {
     pub program: Option<(String, String)>,
     /// Ends the program, for this reason, when a stop comes in a step that cannot be interrupted.
     pub give_up: Option<GiveUp>,
-    /// The output of the stage whose result is this job's input.
-    pub earlier_stage: Option<PathBuf>,
-    pub stage: StageNumber,
-    /// The earlier stages whose other results go into this job's output.
-    pub kept: Vec<KeptStage>,
     /// The stop of a launch with many jobs, of which this is one.
     pub outer_stop: Option<Arc<Stop>>,
     /// What such a launch has given to each rank of this job, if that does not have them all.
     pub allotted: Vec<Share>,
 }
 
-impl std::ops::Deref for Options {
-    type Target = JobOptions;
-
-    fn deref(&self) -> &JobOptions {
-        &self.job
-    }
-}
-
-impl std::ops::DerefMut for Options {
-    fn deref_mut(&mut self) -> &mut JobOptions {
-        &mut self.job
-    }
-}
-
-impl Options {
-    pub(super) fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
-        let mut options = self.clone();
-        change(&mut options);
-        options
+impl Controls {
+    /// For one of a launch's many jobs, which has only these shares.
+    pub(super) fn within(&self, launch_stop: &Arc<Stop>, allotted: Vec<Share>) -> Self {
+        Self {
+            outer_stop: Some(launch_stop.clone()),
+            allotted,
+            show_progress: false,
+            ..self.clone()
+        }
     }
 
     /// The time limit counts from now.
-    pub(super) fn new_stop(&self, is_run: bool) -> Arc<Stop> {
+    pub(super) fn new_stop(&self, time_limit: Option<Duration>, is_run: bool) -> Arc<Stop> {
         if let Some(outer) = &self.outer_stop {
             return outer.inner();
         }
         let signals = (self.stop_on_signals && is_run).then(SignalTrap::set);
-        let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        let deadline = time_limit.and_then(|limit| Instant::now().checked_add(limit));
         Stop::new(signals, self.cancel.clone(), deadline, self.give_up)
     }
+}
 
-    /// Whether the job among many that has this output is to redo its failed positions.
-    pub(super) fn retries(&self, output: Option<&Path>) -> bool {
-        let has_retried = |after| output.and_then(OutputPaths::finished_at) > Some(after);
-        self.retry_failed && !self.retried_after.is_some_and(has_retried)
-    }
-
-    /// For a stage whose result only the next one reads.
-    pub(super) fn for_stage(&self) -> Self {
-        let job = JobOptions {
-            merge: Merge::Virtual,
-            compression: Compression::None,
-            chunks: None,
-            delete_shards: false,
-            overwrite: false,
-            ..self.job.clone()
-        };
-        Self { job, kept: Vec::new(), ..self.clone() }
-    }
-
+impl JobOptions {
     pub(super) fn form_for(&self, manifest: &Manifest) -> Form {
         let compression = Some(self.compression).filter(|&it| it != Compression::None);
         manifest.form_with(self.chunks.as_deref(), compression)

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use bytesize::ByteSize;
 
 use super::Prepared;
-use super::options::Options;
+use super::metadata::KeptStage;
 use super::reslice::{DirectWork, Reslicing};
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
+use crate::output::passes::Passes;
 use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::Scratch;
 use crate::output::shard::overhead_bytes;
@@ -24,10 +25,13 @@ use crate::output::{
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
 use crate::source::{self, Holes};
+use crate::spec::JobOptions;
 
 pub(super) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
-    pub options: &'a Options,
+    pub options: &'a JobOptions,
+    /// The stored stages before this one.
+    pub earlier_stages: &'a [KeptStage],
     /// By rank.
     pub shares: Vec<Share>,
     pub wanted: Wanted<'a>,
@@ -51,7 +55,8 @@ pub(super) struct DiskNeeds {
 impl<'a, 'p> Preflight<'a, 'p> {
     pub(super) fn new(
         job: &'a Prepared<'p>,
-        options: &'a Options,
+        options: &'a JobOptions,
+        earlier_stages: &'a [KeptStage],
         probes: &[Probe],
         builds: Vec<Build>,
     ) -> Result<Self> {
@@ -87,7 +92,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if let Some(mask) = &declared.reads.mask.given {
             remarks.extend(job.inputs.check_presence(mask, Holes::RefusedUnlessZero)?);
         }
-        let identity = Identity::of(job.program, declared, &job.inputs)?;
+        let identity = Identity::of(job.stage.steps(), declared, &job.inputs)?;
         let masked = if declared.has_blocks() { 0 } else { identity.masked() };
         if masked > 0
             && declared.mask.as_ref().is_some_and(|it| masked == it.shape.iter().product::<usize>())
@@ -103,9 +108,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let others = notes.sides.iter().map(|side| &side.source).chain(&masks);
         let others = job.sources().skip(1).chain(others.map(|source| &**source));
         let provenance = Provenance {
-            process: job.program.name().to_owned(),
-            process_version: job.program.version(),
-            parameters: serde_json::Value::from(job.program.parameters()?).to_string(),
+            process: job.stage.name(),
+            process_version: job.stage.version(),
+            parameters: serde_json::Value::from(job.stage.parameters()?).to_string(),
             input: input.map(|path| path.absolute().to_string()),
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             machine: probes[0].host.clone(),
@@ -116,6 +121,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         };
         let (generation, digest) = (random_id(), Default::default());
         let began = identity.clone();
+        let passes = declared.step_with_passes.map(|_| Passes::first(&identity, options.unit_size));
         let mut manifest = Manifest {
             format: NEWEST_FORMAT,
             generation,
@@ -128,11 +134,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             retries: Vec::new(),
             form: (!form.has_chunks_of_shards()).then_some(form),
             earlier_stages: Vec::new(),
+            passes,
             digest,
         };
         let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);
-        if let Some(earlier) = &options.earlier_stage {
-            manifest.follow(&OutputPaths::new(earlier)?, options.stage.earlier)?;
+        if let Some(earlier) = earlier_stages.last() {
+            manifest.follow(&OutputPaths::new(&earlier.output)?, earlier_stages.len())?;
             if paths.is_some_and(|paths| manifest.outdates(&paths)) {
                 let remark = "a retry has changed what this stage reads, so it starts again";
                 remarks.push((log::Level::Info, remark.into()));
@@ -145,12 +152,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             retry_failed,
             fixes_geometry: options.unit_size.is_some(),
             adopt_names: Box::new(|now, stored| {
-                if options.earlier_stage.is_none() {
+                if earlier_stages.is_empty() {
                     now.adopt_names(&job.declared, stored);
                 }
             }),
         };
-        Ok(Self { job, options, shares, wanted, began, remarks, is_fresh })
+        Ok(Self { job, options, earlier_stages, shares, wanted, began, remarks, is_fresh })
     }
 
     /// Rank 0 keeps books on all units, and the others on their share.
@@ -327,7 +334,7 @@ fn check_scratch_space(
 
 fn memory_needs(
     job: &Prepared<'_>,
-    options: &Options,
+    options: &JobOptions,
     layout: &ResultLayout,
 ) -> Result<MemoryNeeds> {
     let multiplier = options.memory_multiplier.unwrap_or(job.declared.memory_multiplier);

@@ -5,15 +5,16 @@ use std::sync::Mutex;
 
 use bytesize::ByteSize;
 
+use super::chain::Stage;
 use crate::array::{Buffer, DType, Region};
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
-use crate::process::{AnyProcess, Declaration, Kernel, Summarised, never_beaten};
+use crate::process::{Declaration, Finishing, Kernel, NextPass, Summarised, never_beaten};
 use crate::reduce::{Accumulator, Operation, coordinates_of};
 use crate::source::{Declared, Inputs, Source, mark_missing};
 
 pub(crate) struct Prepared<'p> {
-    pub program: &'p dyn AnyProcess,
+    pub stage: Stage<'p>,
     pub inputs: Inputs,
     pub declared: Declaration,
     /// States that no thread is using, kept because `setup` may be costly.
@@ -22,24 +23,20 @@ pub(crate) struct Prepared<'p> {
 
 impl<'p> Prepared<'p> {
     /// For a rank that has its node to itself. It shows the warnings of `setup`.
-    pub(crate) fn new(program: &'p dyn AnyProcess, inputs: Inputs) -> Result<Self> {
+    pub(crate) fn new(stage: Stage<'p>, inputs: Inputs) -> Result<Self> {
         let share = shares(&[Probe::of_this_rank()], None).swap_remove(0);
-        let job = Self::within(program, inputs, &share)?;
+        let job = Self::within(stage, inputs, &share)?;
         job.show_warnings();
         Ok(job)
     }
 
     /// Runs `setup` within a share that was worked out from probes taken before it.
-    pub(crate) fn within(
-        program: &'p dyn AnyProcess,
-        inputs: Inputs,
-        share: &Share,
-    ) -> Result<Self> {
+    pub(crate) fn within(stage: Stage<'p>, inputs: Inputs, share: &Share) -> Result<Self> {
         inputs.budget.set_limit(setup_limit(share));
-        let (declared, kernel) = program.setup(&inputs)?;
+        let (declared, kernel) = stage.set_up(&inputs)?;
         // From here on the memory plan counts, and it has room for each thread's state.
         inputs.budget.set_limit(None);
-        Ok(Self { program, inputs, declared, idle: Mutex::new(vec![kernel]) })
+        Ok(Self { stage, inputs, declared, idle: Mutex::new(vec![kernel]) })
     }
 
     /// One rank should call this.
@@ -51,11 +48,11 @@ impl<'p> Prepared<'p> {
         if let Some(kernel) = self.idle.lock().expect("never poisoned").pop() {
             return Ok(kernel);
         }
-        let (declared, kernel) = self.program.setup(&self.inputs)?;
+        let (declared, kernel) = self.stage.set_up(&self.inputs)?;
         if declared.digest() != self.declared.digest() {
             return Err(Error::new(format!(
                 "{}: setup must declare the same plan each time",
-                self.program.name()
+                self.stage.name()
             )));
         }
         Ok(kernel)
@@ -117,7 +114,11 @@ impl<'p> Prepared<'p> {
             };
             finished.mark((&spec.name, spec.dtype, &spec.shape), &mut reductions[index], missing);
         }
-        let summaries = self.take_kernel()?.finish(declared, &reductions, done)?;
+        let Finishing { summaries, next_passes } =
+            self.take_kernel()?.finish(declared, &reductions, done)?;
+        if !next_passes.is_empty() {
+            return Ok(Finished { next_passes, ..Finished::default() });
+        }
         let named = reductions.into_iter().zip(&declared.reductions);
         let published = named.filter(|(_, spec)| !declared.hidden.contains(&spec.name));
         finished.totals = published.map(|(values, _)| values).collect();
@@ -141,6 +142,8 @@ pub(crate) struct Finished {
     pub totals: Vec<Buffer>,
     /// By name, for those in which values have turned out to be missing.
     pub values: BTreeMap<String, Declared>,
+    /// If a step has asked for one, there are no totals yet.
+    pub next_passes: Vec<NextPass>,
 }
 
 impl Finished {

@@ -28,18 +28,21 @@ impl std::fmt::Debug for Watcher {
     }
 }
 
-/// How many stages of a chain come before the one at hand, and how many after it.
+/// Where in its job a pass is.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct StageNumber {
+pub(super) struct PassNumber {
+    /// How many stages come before its own, and how many after it.
     pub earlier: usize,
     pub later: usize,
+    /// Its number in that stage, if there can be several.
+    pub pass: Option<usize>,
 }
 
 pub(super) struct Meter {
     watcher: Option<Watcher>,
     /// What is counted.
     things: &'static str,
-    stage: StageNumber,
+    number: PassNumber,
     total: usize,
     done: usize,
     /// When `done` had which value.
@@ -52,7 +55,7 @@ pub(super) struct Meter {
 impl Meter {
     pub(super) fn new(
         things: &'static str,
-        stage: StageNumber,
+        number: PassNumber,
         (done, total): (usize, usize),
         watcher: Option<Watcher>,
     ) -> Self {
@@ -67,7 +70,7 @@ impl Meter {
         let meter = Self {
             watcher,
             things,
-            stage,
+            number,
             total,
             done,
             samples: [(now, done)].into(),
@@ -82,7 +85,7 @@ impl Meter {
 
     /// Each stage has an equal part of the bar.
     fn overall(&self) -> (usize, usize) {
-        let StageNumber { earlier, later } = self.stage;
+        let PassNumber { earlier, later, .. } = self.number;
         (earlier * self.total + self.done, (earlier + 1 + later) * self.total)
     }
 
@@ -122,14 +125,15 @@ impl Meter {
         let (since, done_then) = self.samples[0];
         let rate = (self.done - done_then) as f64 / (now - since).as_secs_f64().max(1e-9);
         let left = Duration::try_from_secs_f64(self.total.saturating_sub(self.done) as f64 / rate);
-        let stage = match self.stage {
-            StageNumber { earlier: 0, later: 0 } => String::new(),
-            StageNumber { earlier, later } => {
+        let stage = match self.number {
+            PassNumber { earlier: 0, later: 0, .. } => String::new(),
+            PassNumber { earlier, later, .. } => {
                 format!("stage {} of {}: ", earlier + 1, earlier + 1 + later)
             }
         };
+        let pass = self.number.pass.map(|pass| format!("pass {pass}: ")).unwrap_or_default();
         format!(
-            "{stage}{}% ({} of {}), {} {}/s, {} remaining",
+            "{stage}{pass}{}% ({} of {}), {} {}/s, {} remaining",
             self.done as u128 * 100 / self.total.max(1) as u128,
             HumanCount(self.done as u64),
             HumanCount(self.total as u64),
@@ -164,7 +168,7 @@ mod tests {
 
     #[test]
     fn the_rate_follows_recent_batches() {
-        let mut meter = Meter::new("positions", StageNumber::default(), (1000, 10_000), None);
+        let mut meter = Meter::new("positions", PassNumber::default(), (1000, 10_000), None);
         let mut now = meter.samples[0].0;
         assert_eq!(
             meter.line(now),
@@ -175,8 +179,8 @@ mod tests {
             meter.record(positions, now);
         }
         assert_eq!(meter.line(now), "82% (8,200 of 10,000), 20 positions/s, 00:01:30 remaining");
-        meter.stage = StageNumber { earlier: 1, later: 1 };
-        assert!(meter.line(now).starts_with("stage 2 of 3: 82%"));
+        meter.number = PassNumber { earlier: 1, later: 1, pass: Some(4) };
+        assert!(meter.line(now).starts_with("stage 2 of 3: pass 4: 82%"));
         assert_eq!(meter.overall(), (18_200, 30_000));
     }
 }

@@ -7,10 +7,12 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::RankReport;
 use super::compute::{Assignment, Slice};
+use super::each::AssignedJob;
 use super::input_copy::InputCopy;
+use super::preparing::PassSpec;
 use super::reslice::SlabsToWrite;
+use super::{RankReport, Report};
 use crate::cluster::{Probe, Share};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::shard::Coverage;
@@ -24,7 +26,7 @@ pub(super) enum Message {
     /// To rank 0: this many more positions are stored.
     Progress(usize),
     /// To rank 0, and from it to all, with the reason.
-    Stop(String),
+    Stop(Stopping, String),
     /// From a rank that has run out of units in this attempt, to any other.
     Ask {
         attempt: usize,
@@ -36,16 +38,26 @@ pub(super) enum Message {
     MoreSums,
 }
 
+/// What a stop is for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Stopping {
+    Launch,
+    /// The job of this number among a launch's many.
+    Job(usize),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Say which command you were given, and what memory and cores you see.
     Join,
-    /// Open the input and run `setup`, within this share of your node.
+    /// Leave the job of the last match, and take the orders that follow for this one's.
+    Begin(Option<Box<AssignedJob>>),
+    /// Run the job of this match by yourself, within this share of your node.
+    RunAlone(Box<(AssignedJob, Share)>),
+    /// Open the input of this pass and run `setup`, within this share of your node.
     Prepare {
+        pass: Box<PassSpec>,
         share: Box<Share>,
-        /// The newest that the job may use.
-        /// Those of the job that is being resumed.
-        stored_reductions: Vec<String>,
         /// What rank 0 has found of the parts of joined arrays, once it has looked.
         surveys: Option<ByteBuf>,
     },
@@ -65,6 +77,9 @@ pub(super) enum Reply {
         command: String,
         probe: Box<Probe>,
     },
+    Begun(Box<Probe>),
+    /// A job that fails is no error of the launch.
+    Ran(Box<Result<Report>>),
     Prepared(Box<Readiness>),
     /// It has met a joined array, and would rather not open all its parts.
     NeedsSurveys,

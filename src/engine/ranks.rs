@@ -1,5 +1,6 @@
 //! Rank 0's hold on all the ranks: it gives orders, and works with the others until they are done.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::protocol::{Fold, Message, Order, Reply, rank_is_lost};
@@ -11,15 +12,15 @@ use crate::output::tasks::{Capacity, Outcome, Task, TaskRunner, Workers, even_pa
 use crate::output::{Damage, Manifest, OutputPaths, Survey};
 use crate::reduce::Accumulator;
 
-pub(super) struct Ranks<'w, 'scope, 'a, 'p> {
-    pub own: &'w mut Worker<'scope, 'a, 'p>,
+pub(super) struct Ranks<'scope, 'a> {
+    pub own: Worker<'scope, 'a>,
     capacities: Vec<Capacity>,
     /// The job that tasks are about, and by rank, whether it has been told.
     open: Option<(OutputPaths, Manifest, Vec<bool>)>,
 }
 
-impl<'w, 'scope, 'a, 'p> Ranks<'w, 'scope, 'a, 'p> {
-    pub(super) fn new(own: &'w mut Worker<'scope, 'a, 'p>) -> Self {
+impl<'scope, 'a> Ranks<'scope, 'a> {
+    pub(super) fn new(own: Worker<'scope, 'a>) -> Self {
         Self { own, capacities: Vec::new(), open: None }
     }
 
@@ -72,6 +73,12 @@ impl<'w, 'scope, 'a, 'p> Ranks<'w, 'scope, 'a, 'p> {
         replies.into_iter().map(name_rank).collect()
     }
 
+    /// Works until some order is answered, and returns the replies so far.
+    pub(super) fn next_replies(&mut self) -> BTreeMap<usize, Result<Reply>> {
+        self.own.work_until(|own| !own.mailbox.replies.is_empty());
+        std::mem::take(&mut self.own.mailbox.replies)
+    }
+
     /// Gives the ranks from 0 on an order each, and returns their replies.
     pub(super) fn ask(&mut self, orders: impl IntoIterator<Item = Order>) -> Result<Vec<Reply>> {
         orders.into_iter().enumerate().for_each(|(rank, order)| self.order(rank, order));
@@ -102,7 +109,7 @@ impl<'w, 'scope, 'a, 'p> Ranks<'w, 'scope, 'a, 'p> {
     }
 }
 
-impl Workers for Ranks<'_, '_, '_, '_> {
+impl Workers for Ranks<'_, '_> {
     fn capacities(&self) -> &[Capacity] {
         &self.capacities
     }

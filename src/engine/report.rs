@@ -31,6 +31,15 @@ pub struct Report {
     pub ranks: Vec<RankReport>,
 }
 
+impl Report {
+    /// Of a run that has computed nothing.
+    pub(super) fn of(status: Status) -> Self {
+        let (rank, computed, reused, chunks_decoded, seconds, stopped_by, ranks) =
+            Default::default();
+        Self { status, rank, computed, reused, chunks_decoded, seconds, stopped_by, ranks }
+    }
+}
+
 /// What one rank did. Times are summed over its threads.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]

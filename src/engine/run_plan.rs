@@ -165,6 +165,9 @@ impl RunPlan {
         let results = columns.chain(
             layout.totals.iter().map(|total| (&total.path, total.dtype, total.shape.clone())),
         );
+        let pass = manifest.passes.as_ref().map(|passes| {
+            format!("this is pass {}, and the process may ask for another", passes.finished + 1)
+        });
         Ok(Self {
             positions: layout.positions(),
             pending: slices.iter().map(|slice| slice.positions).sum(),
@@ -187,7 +190,7 @@ impl RunPlan {
             decodes_per_chunk: if reslicing.is_some() { Some(1.0) } else { direct_decodes },
             reslicing,
             process: format!("{} {}", manifest.provenance.process, manifest.provenance.parameters),
-            remarks: preflight.remarks.iter().map(|(_, text)| text.clone()).collect(),
+            remarks: preflight.remarks.iter().map(|(_, text)| text.clone()).chain(pass).collect(),
             input: declared.main().map(|main| {
                 let info = main.source.info();
                 let chunks = info

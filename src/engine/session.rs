@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::compute::{RankTotals, StuckThreads};
+use super::compute::StuckThreads;
+use super::launch::OwnJob;
 use super::mailbox::Mailbox;
 use super::protocol::{Order, Reply, rank_is_lost, ranks_disagree};
 use super::ranks::Ranks;
 use super::stop::Stop;
-use super::worker::{OwnJob, Worker, WorkerState};
+use super::worker::{Worker, WorkerState};
 use crate::cluster::{Probe, World, decode, encode, launcher_rank};
 use crate::error::Result;
 
@@ -27,21 +28,21 @@ pub(super) trait Conclusion: Serialize + DeserializeOwned + Clone {
     }
 }
 
-pub(super) struct Session<'a, 'p> {
+pub(super) struct Session<'a> {
     /// `None` for all that the launcher has started.
     pub world: Option<&'a World>,
     pub stop: &'a Arc<Stop>,
     /// Must be the same on all ranks.
     pub command: &'a str,
-    pub job: Option<OwnJob<'a, 'p>>,
+    pub job: Option<OwnJob<'a>>,
 }
 
-impl<'p> Session<'_, 'p> {
+impl Session<'_> {
     /// Runs `coordinate` on rank 0, with each rank's probe. Every rank gives the outcome to `then`
     /// without waiting for threads that are stuck in the hook.
     pub(super) fn run<C: Conclusion, T>(
         self,
-        coordinate: impl FnOnce(&mut Ranks<'_, '_, '_, 'p>, Vec<Probe>) -> Result<C>,
+        coordinate: impl FnOnce(&mut Ranks<'_, '_>, Vec<Probe>) -> Result<C>,
         then: impl FnOnce(Result<C>, StuckThreads) -> T,
     ) -> T {
         let Self { world, stop, command, job } = self;
@@ -52,31 +53,30 @@ impl<'p> Session<'_, 'p> {
             Err(error) => return then(Err(error), StuckThreads::None),
         };
         let world = world.or(launched.as_ref()).expect("one of them is there");
-        let totals = &RankTotals::default();
         std::thread::scope(|scope| {
             let _guard = AbortOnPanic(world);
-            let (mailbox, state) = (Mailbox::new(world, stop, totals), WorkerState::default());
-            let mut worker = Worker { mailbox, command, job, scope, totals, starting, state };
+            let (mailbox, state) = (Mailbox::new(world, stop), WorkerState::default());
+            let mut ranks = Ranks::new(Worker { mailbox, command, job, scope, starting, state });
             let outcome = match world.rank() {
-                0 => lead(&mut Ranks::new(&mut worker), coordinate),
-                _ => follow(&mut worker),
+                0 => lead(&mut ranks, coordinate),
+                _ => follow(&mut ranks.own),
             };
-            worker.starting = None;
-            then(outcome, worker.state.stuck_threads)
+            ranks.own.starting = None;
+            then(outcome, ranks.own.state.stuck_threads)
         })
     }
 }
 
 /// All jobs on the launcher's ranks share one MPI, which serves one thread at a time.
-pub(super) fn take_turn(world: Option<&World>) -> Option<MutexGuard<'static, ()>> {
+fn take_turn(world: Option<&World>) -> Option<MutexGuard<'static, ()>> {
     static LAUNCHED: Mutex<()> = Mutex::new(());
     (world.is_none() && launcher_rank().is_some())
         .then(|| LAUNCHED.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-fn lead<'w, 's, 'a, 'p, C: Conclusion>(
-    ranks: &mut Ranks<'w, 's, 'a, 'p>,
-    coordinate: impl FnOnce(&mut Ranks<'w, 's, 'a, 'p>, Vec<Probe>) -> Result<C>,
+fn lead<'s, 'a, C: Conclusion>(
+    ranks: &mut Ranks<'s, 'a>,
+    coordinate: impl FnOnce(&mut Ranks<'s, 'a>, Vec<Probe>) -> Result<C>,
 ) -> Result<C> {
     let outcome = join(ranks).and_then(|probes| coordinate(ranks, probes));
     ranks.own.mailbox.passes_on_stop = false;
@@ -86,7 +86,7 @@ fn lead<'w, 's, 'a, 'p, C: Conclusion>(
     outcome
 }
 
-fn join(ranks: &mut Ranks<'_, '_, '_, '_>) -> Result<Vec<Probe>> {
+fn join(ranks: &mut Ranks<'_, '_>) -> Result<Vec<Probe>> {
     let replies = ranks.ask((0..ranks.count()).map(|_| Order::Join))?;
     let probe = |(rank, reply)| match reply {
         Reply::Joined { command, probe } if command == ranks.own.command => Ok(*probe),
@@ -95,16 +95,17 @@ fn join(ranks: &mut Ranks<'_, '_, '_, '_>) -> Result<Vec<Probe>> {
     replies.into_iter().enumerate().map(probe).collect()
 }
 
-fn follow<C: Conclusion>(worker: &mut Worker<'_, '_, '_>) -> Result<C> {
+fn follow<C: Conclusion>(worker: &mut Worker<'_, '_>) -> Result<C> {
     worker.work_until(|own| {
-        own.state.ending.is_some() || own.mailbox.orders.is_empty() && own.mailbox.lost.contains(&0)
+        let is_idle = own.mailbox.orders.is_empty() && own.state.alone.is_none();
+        own.state.ending.is_some() || is_idle && own.mailbox.lost.contains(&0)
     });
     let bytes = worker.state.ending.take().unwrap_or_else(|| Err(rank_is_lost(0)))?;
     Ok(decode::<C>(0, &bytes).on_rank(worker.mailbox.world.rank()))
 }
 
 /// A rank that unwinds would leave the others waiting for ever.
-pub(super) struct AbortOnPanic<'w>(pub &'w World);
+struct AbortOnPanic<'w>(&'w World);
 
 impl Drop for AbortOnPanic<'_> {
     fn drop(&mut self) {

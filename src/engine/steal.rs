@@ -12,15 +12,15 @@ const WORTH_SHARING: Duration = Duration::from_millis(250);
 
 /// What a rank needs to answer others' requests for units.
 #[derive(Default)]
-pub(super) struct Stealing<'a, 'p> {
+pub(super) struct Stealing<'p> {
     /// The last attempt that this rank has started on.
     pub attempt: usize,
-    pub running: Option<Arc<SliceRun<'a, 'p>>>,
+    pub running: Option<Arc<SliceRun<'p>>>,
     /// While this rank looks for units itself, how far off the nearest are.
     hops_to_work: Option<u32>,
 }
 
-impl Stealing<'_, '_> {
+impl Stealing<'_> {
     pub(super) fn answer(&self, mailbox: &mut Mailbox<'_>) {
         for (rank, attempt) in std::mem::take(&mut mailbox.asks) {
             let offer = if mailbox.stop.is_set() { Offer::Nothing } else { self.offer(attempt) };

@@ -14,7 +14,7 @@ impl Conclusion for Verification {}
 /// Every rank of `world` must call it.
 pub(crate) fn verify_on(world: &World, output: &Path) -> Result<Verification> {
     let (stop, command) = (&Stop::new(None, None, None, None), &format!("verify {output:?}"));
-    let coordinate = |ranks: &mut Ranks<'_, '_, '_, '_>, probes: Vec<Probe>| {
+    let coordinate = |ranks: &mut Ranks<'_, '_>, probes: Vec<Probe>| {
         ranks.allow(&shares(&probes, None));
         Verification::by(ranks, output)
     };

@@ -1,21 +1,24 @@
 //! The loop over orders that every rank runs, rank 0 too.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
-use super::compute::{Assignment, RankTotals, RoundContext, Slice, SliceRun, StuckThreads};
+use super::compute::{Assignment, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads};
+use super::each::{AssignedJob, BackgroundJob, CurrentInput, OVERRUN};
 use super::fold::fold;
+use super::launch::OwnJob;
 use super::mailbox::{IDLE, Mailbox};
-use super::options::Options;
-use super::protocol::{Message, Order, Readiness, Reply};
+use super::preparing::{self, PassSpec};
+use super::protocol::{Message, Order, Reply};
 use super::reslice::SlabsToWrite;
 use super::steal::Stealing;
 use super::stop::Impatience;
 use super::{Prepared, RankReport};
-use crate::array::peak_resident_bytes;
+use crate::array::{peak_resident_bytes, return_freed_memory};
 use crate::cluster::Share;
 use crate::error::Result;
 use crate::output::tasks::{Task, TaskRunner};
@@ -23,44 +26,40 @@ use crate::output::{OutputPaths, ShardName};
 use crate::process::catch_panic;
 use crate::reduce::Accumulator;
 use crate::source::Surveys;
+use crate::spec::JobOptions;
 
-/// Takes the rank's share and the names of the stored job's reductions.
-type Prepare<'a, 'p> =
-    dyn Fn(&Share, Vec<String>, &Arc<Surveys>) -> Result<(Prepared<'p>, Readiness)> + 'a;
-
-/// A rank's own copy of a job. `merge` and `verify` have none.
-#[derive(Clone, Copy)]
-pub(super) struct OwnJob<'a, 'p> {
-    pub options: &'a Options,
-    pub prepare: &'a Prepare<'a, 'p>,
-    /// It outlives the worker, since a thread that is stuck in the hook may still be using it.
-    pub prepared: &'a OnceLock<Prepared<'p>>,
-}
-
-pub(super) struct Worker<'scope, 'a, 'p> {
+pub(super) struct Worker<'scope, 'a> {
     pub mailbox: Mailbox<'a>,
     /// Stands for what this rank was started to do.
     pub command: &'a str,
-    pub job: Option<OwnJob<'a, 'p>>,
+    /// `merge` and `verify` have none.
+    pub job: Option<OwnJob<'a>>,
     pub scope: &'scope Scope<'scope, 'a>,
-    pub totals: &'a RankTotals,
     /// Set until the first order that a stop can interrupt.
     pub starting: Option<Impatience>,
-    pub state: WorkerState<'a, 'p>,
+    pub state: WorkerState<'a>,
 }
 
 /// What orders leave behind.
 #[derive(Default)]
-pub(super) struct WorkerState<'a, 'p> {
-    stealing: Stealing<'a, 'p>,
+pub(super) struct WorkerState<'a> {
+    /// The match whose job the ranks are running together.
+    assigned: Option<(Box<AssignedJob>, CurrentInput)>,
+    /// A job that this rank runs by itself, while it takes orders.
+    pub alone: Option<BackgroundJob>,
+    /// The pass at hand.
+    prepared: Option<(Arc<Prepared<'a>>, Arc<JobOptions>)>,
+    stealing: Stealing<'a>,
     tasks: Option<Box<TaskRunner>>,
     pub stuck_threads: StuckThreads,
+    /// It is disconnected once those have ended.
+    stuck_slice: Option<mpsc::Receiver<SliceEnd>>,
     /// On rank 0, the result of a fold.
     pub folded: Option<Accumulator>,
     pub ending: Option<Result<ByteBuf>>,
 }
 
-impl<'a, 'p> Worker<'_, 'a, 'p> {
+impl<'a> Worker<'_, 'a> {
     pub(super) fn work_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         while !is_done(self) {
             match self.mailbox.orders.pop_front() {
@@ -69,9 +68,22 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                         self.mailbox.send(0, Message::Reply(reply));
                     }
                 }
-                None => self.mailbox.receive(IDLE),
+                None => self.wait(),
             }
             self.state.stealing.answer(&mut self.mailbox);
+        }
+    }
+
+    /// Waits briefly for a message, or for the end of this rank's own job.
+    fn wait(&mut self) {
+        let Some(job) = &mut self.state.alone else { return self.mailbox.receive(IDLE) };
+        self.mailbox.receive(Duration::ZERO);
+        if self.mailbox.replies.is_empty()
+            && let Some((outcome, stuck_threads)) = job.poll(self.mailbox.launch_stop)
+        {
+            self.state.alone = None;
+            self.note_stuck(stuck_threads);
+            self.mailbox.send(0, Message::Reply(Ok(Reply::Ran(Box::new(outcome)))));
         }
     }
 
@@ -82,26 +94,15 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                 let probe = Box::new(self.mailbox.world.probe());
                 Reply::Joined { command: self.command.to_owned(), probe }
             }
-            Order::Prepare { share, stored_reductions, surveys } => {
-                let job = self.job.expect("all ranks have the same command");
-                let is_first = self.mailbox.world.rank() == 0;
-                let surveys = Arc::new(match surveys {
-                    Some(bytes) => Surveys::from_bytes(&bytes)?,
-                    None if is_first => Surveys::default(),
-                    None => Surveys::waiting(),
-                });
-                let outcome = catch_panic(|| (job.prepare)(&share, stored_reductions, &surveys));
-                if surveys.has_waited() {
-                    return Ok(Some(Reply::NeedsSurveys));
-                }
-                let (prepared, mut readiness) = outcome?;
-                if is_first && self.mailbox.world.size() > 1 {
-                    readiness.surveys = surveys.to_bytes().into();
-                }
-                job.prepared.get_or_init(|| prepared);
-                readiness.probe.host = share.host;
-                Reply::Prepared(Box::new(readiness))
+            Order::Begin(assigned) => self.begin(assigned),
+            Order::RunAlone(order) => {
+                let (assigned, share) = *order;
+                let (job, stop) = (self.own_job(), self.mailbox.launch_stop);
+                self.state.alone =
+                    Some(BackgroundJob::start(self.scope, job, &assigned, share, stop));
+                return Ok(None);
             }
+            Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
             Order::Reslice(slabs) => self.reslice(&slabs).map(|()| Reply::Done)?,
             Order::Compute(assignment) => Reply::Computed(Box::new(self.compute(*assignment)?)),
             Order::Open(tasks) => {
@@ -113,7 +114,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
                     self.starting = None;
                 }
                 let (tasks, stop) =
-                    (self.state.tasks.as_mut().expect("a job is open"), self.mailbox.stop);
+                    (self.state.tasks.as_mut().expect("a job is open"), self.mailbox.stop.clone());
                 Reply::Task(self.mailbox.attending(|| tasks.run(task, &|| stop.is_set()))?)
             }
             Order::Fold(order) => {
@@ -130,18 +131,85 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         }))
     }
 
-    fn prepared(&self) -> &'a Prepared<'p> {
-        let job = self.job.expect("all ranks have the same command");
-        job.prepared.get().expect("no work starts unless every rank is prepared")
+    pub(super) fn own_job(&self) -> OwnJob<'a> {
+        self.job.expect("all ranks have the same command")
+    }
+
+    pub(super) fn prepared(&self) -> (Arc<Prepared<'a>>, Arc<JobOptions>) {
+        self.state.prepared.clone().expect("no work starts unless every rank is prepared")
+    }
+
+    /// The next job needs the memory of threads that are still in the hook, so it waits for them.
+    fn begin(&mut self, assigned: Option<Box<AssignedJob>>) -> Reply {
+        self.starting = None;
+        while let Some(slice) = &self.state.stuck_slice
+            && !self.mailbox.launch_stop.is_set()
+        {
+            if let Err(RecvTimeoutError::Disconnected) = slice.recv_timeout(IDLE) {
+                (self.state.stuck_slice, self.state.stuck_threads) = (None, StuckThreads::None);
+            }
+            self.mailbox.receive(Duration::ZERO);
+        }
+        self.leave_pass();
+        self.state.assigned = None;
+        self.state.assigned = assigned.map(|assigned| {
+            let current = CurrentInput::new(&assigned.input());
+            (assigned, current)
+        });
+        self.mailbox.begin_job();
+        // Rank 0 must know of a stop before it begins the job.
+        self.mailbox.receive(Duration::ZERO);
+        Reply::Begun(Box::new(self.mailbox.world.probe()))
+    }
+
+    /// What the last pass has freed would count against the next.
+    fn leave_pass(&mut self) {
+        (self.state.tasks, self.state.stealing) = Default::default();
+        self.mailbox.begin_counting();
+        if self.state.prepared.take().is_some() {
+            return_freed_memory();
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        pass: &PassSpec,
+        share: Share,
+        surveys: Option<ByteBuf>,
+    ) -> Result<Reply> {
+        self.leave_pass();
+        self.starting = self.starting.take().or_else(|| self.mailbox.stop.impatient());
+        let (job, is_first) = (self.own_job(), self.mailbox.world.rank() == 0);
+        let surveys = Arc::new(match surveys {
+            Some(bytes) => Surveys::from_bytes(&bytes)?,
+            None if is_first => Surveys::default(),
+            None => Surveys::waiting(),
+        });
+        let options = match &self.state.assigned {
+            Some((assigned, _)) => pass.stage.options(&assigned.options(job.options))?,
+            None => pass.stage.options(job.options)?,
+        };
+        let outcome =
+            catch_panic(|| preparing::on_this_rank(job, pass, &options, &share, &surveys));
+        if surveys.has_waited() {
+            return Ok(Reply::NeedsSurveys);
+        }
+        let (prepared, mut readiness) = outcome?;
+        if is_first && self.mailbox.world.size() > 1 {
+            readiness.surveys = surveys.to_bytes().into();
+        }
+        self.state.prepared = Some((Arc::new(prepared), Arc::new(options)));
+        readiness.probe.host = share.host;
+        Ok(Reply::Prepared(Box::new(readiness)))
     }
 
     fn reslice(&mut self, slabs: &SlabsToWrite) -> Result<()> {
-        let (job, stop, began) = (self.prepared(), self.mailbox.stop, Instant::now());
+        let (job, stop, began) = (self.prepared().0, &self.mailbox.stop.clone(), Instant::now());
         let decoded_before = job.chunks_decoded();
         self.starting = None;
         let written = self.mailbox.meanwhile(|| slabs.run(&job.declared, stop));
         written.inspect_err(|_| stop.set("an error"))?;
-        let mut report = self.totals.report();
+        let mut report = self.mailbox.totals.report();
         report.chunks_decoded += job.chunks_decoded() - decoded_before;
         report.read_seconds += began.elapsed().as_secs_f64();
         Ok(())
@@ -149,10 +217,11 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
 
     /// Its own slice, and then what it can take over from busier ranks.
     fn compute(&mut self, mut assignment: Assignment) -> Result<RankReport> {
-        let (job, options) = (self.prepared(), self.job.expect("it is prepared").options);
-        let (stop, totals, rank) = (self.mailbox.stop, self.totals, self.mailbox.world.rank());
+        let ((job, options), rank) = (self.prepared(), self.mailbox.world.rank());
+        let (stop, totals) = (self.mailbox.stop.clone(), self.mailbox.totals.clone());
         let own = std::mem::take(&mut assignment.slice);
         let round = RoundContext { job, options, assignment: Arc::new(assignment), stop, totals };
+        let RoundContext { job, options, stop, totals, .. } = &round;
         let Assignment { manifest, attempt, memory, budget_bytes, .. } = &*round.assignment;
         let folder = OutputPaths::new(options.output.as_deref().expect("a run has one"))?.folder;
         let decoded_before = job.chunks_decoded();
@@ -182,7 +251,7 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
     /// Returns the files of clean sums that it leaves.
     fn run_slice(
         &mut self,
-        round: RoundContext<'a, 'p>,
+        round: RoundContext<'a>,
         slice: Slice,
         shard: std::path::PathBuf,
     ) -> Result<Vec<String>> {
@@ -193,8 +262,19 @@ impl<'a, 'p> Worker<'_, 'a, 'p> {
         self.scope.spawn(move || run.run(shard, |end| _ = sender.send(end)));
         let end = self.mailbox.wait_for_thread(&ended, |mailbox| stealing.answer(mailbox));
         stealing.running = None;
-        self.mailbox.receive(Duration::ZERO);
-        self.state.stuck_threads = self.state.stuck_threads.max(end.stuck_threads);
+        if end.stuck_threads != StuckThreads::None {
+            self.state.stuck_slice = Some(ended);
+        }
+        self.note_stuck(end.stuck_threads);
         end.error.map_or(Ok(end.sums), Err)
+    }
+
+    /// Any stop is passed on before the reply that follows this.
+    fn note_stuck(&mut self, stuck_threads: StuckThreads) {
+        self.state.stuck_threads = self.state.stuck_threads.max(stuck_threads);
+        if stuck_threads == StuckThreads::Overran {
+            self.mailbox.launch_stop.set(OVERRUN);
+        }
+        self.mailbox.receive(Duration::ZERO);
     }
 }

@@ -8,14 +8,14 @@ use super::{
 };
 use crate::array::{Buffer, DType, Region, bytes_of};
 use crate::error::Result;
-use crate::process::{AnyProcess, Declaration, Domain, InputSpec, Link, OutputForm};
+use crate::process::{self, Declaration, Domain, InputSpec, OutputForm};
 use crate::source::{self, ArrayPath, Inputs, Selection};
 
 const FIRST_BYTES: usize = 16 << 10;
 
 impl Identity {
     pub(crate) fn of(
-        program: &dyn AnyProcess,
+        steps: &[process::Step<'_>],
         declared: &Declaration,
         inputs: &Inputs,
     ) -> Result<Self> {
@@ -43,7 +43,7 @@ impl Identity {
             sides: sides.collect(),
             string_lists: notes.string_lists.iter().map(|(_, it)| format!("{it:032x}")).collect(),
         };
-        let steps = steps(program.whole_chain().unwrap_or(program))?;
+        let steps = steps.iter().map(step).collect::<Result<_>>()?;
         Ok(Self { steps, stages: vec![Stage { computation, versions }], phrases: None })
     }
 
@@ -69,19 +69,13 @@ pub(crate) fn changed_input(
     Ok(Mask::changed(computation.mask, mask(declared, inputs)?).map(str::to_owned))
 }
 
-fn steps(chain: &dyn AnyProcess) -> Result<Vec<Step>> {
-    let step = |link: Option<&Link>, process: &dyn AnyProcess| -> Result<Step> {
-        Ok(Step {
-            link: link.cloned(),
-            process: process.name().to_owned(),
-            version: process.version(),
-            parameters: process.parameters()?.into_iter().collect(),
-            arrays: link.iter().flat_map(|_| process.arrays()).filter_map(named_array).collect(),
-        })
-    };
-    Ok(match chain.split_last() {
-        None => vec![step(None, chain)?],
-        Some((before, link, last)) => [steps(before)?, vec![step(Some(link), last)?]].concat(),
+fn step(&process::Step { link, process }: &process::Step<'_>) -> Result<Step> {
+    Ok(Step {
+        link: link.cloned(),
+        process: process.name().to_owned(),
+        version: process.version(),
+        parameters: process.parameters()?.into_iter().collect(),
+        arrays: link.iter().flat_map(|_| process.arrays()).filter_map(named_array).collect(),
     })
 }
 

@@ -241,6 +241,23 @@ impl Identity {
         self.earlier_stage_count() > 0
     }
 
+    /// Stands for what may differ between the passes of a job.
+    pub(crate) fn results_digest(&self) -> String {
+        let own = self.stages.last().map(|own| &own.computation);
+        digest_of(&own.map(|own| (&own.results, &own.step_types, &own.methods)))
+    }
+
+    /// How a later pass of a job reads otherwise than this, its first.
+    pub(crate) fn changes_in_reading(&self, later: &Self) -> Changes {
+        let mut later = later.clone();
+        for (own, Stage { computation: first, .. }) in later.stages.iter_mut().zip(&self.stages) {
+            own.computation.results.clone_from(&first.results);
+            own.computation.step_types.clone_from(&first.step_types);
+            own.computation.methods.clone_from(&first.methods);
+        }
+        self.changes(&later)
+    }
+
     /// Makes it depend on what the stages before it read, and not on the files of their result,
     /// which are deleted in the end.
     pub(crate) fn after(mut self, earlier: &Self) -> Self {

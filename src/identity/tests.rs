@@ -54,7 +54,9 @@ fn observe(
         Inputs::open(&options, &[], source::Opening::default().into(), Default::default()).unwrap();
     let process = Pair(other);
     let (declared, _) = AnyProcess::setup(&process, &inputs).unwrap();
-    let began = Identity::of(&process, &declared, &inputs).unwrap();
+    let began =
+        Identity::of(&[crate::process::Step { link: None, process: &process }], &declared, &inputs)
+            .unwrap();
     during(folder.path());
     let changed = changed_input(&declared, &inputs, &began).unwrap();
     (began, changed)

@@ -131,6 +131,7 @@ impl Claim {
         } else {
             remove_idle_drafts(&paths.folder, &paths.monolithic)?;
         }
+        super::passes::remove_unused(paths, manifest.passes.as_ref())?;
         discard_unfinished(paths, Some(&manifest.generation))?;
         Scratch::discard(paths, Some(&manifest.generation))?;
         // A run may have been killed between a change that this one builds on and its sync. The

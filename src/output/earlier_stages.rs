@@ -33,11 +33,17 @@ pub(super) struct Mixture {
 impl EarlierStage {
     /// For the finished stage of this number, from 1.
     pub(super) fn of(number: usize, paths: &OutputPaths, manifest: &Manifest) -> Result<Self> {
-        if manifest.retries.is_empty() && Record::read(&paths.virtual_file())?.counts.failed == 0 {
+        let failed_in_passes = manifest.failed_in_earlier_passes();
+        if manifest.retries.is_empty()
+            && failed_in_passes == 0
+            && Record::read(&paths.virtual_file())?.counts.failed == 0
+        {
             return Ok(Self::default());
         }
         let survey = Survey::take(paths, manifest, false)?;
-        let Status { failed, mut failures, .. } = Status::of_survey(&survey).of_stage(number);
+        let Status { failed, failed_earlier, mut failures, .. } =
+            Status::of_survey(&survey).of_stage(number);
+        let failed = failed + failed_earlier - manifest.failed_earlier();
         failures.retain(|failure| failure.stage == Some(number));
         let mixture = manifest.changes_of_retries().zip(parameter_sets(&survey));
         let mixture = mixture.map(|(changes, sets)| Mixture { changes, sets });
@@ -63,6 +69,9 @@ fn values_digest(survey: &Survey<'_>) -> String {
     for stored in survey.results.iter() {
         hasher.update(bytes_of(stored.entry.checksums));
         hasher.update(&stored.entry.ragged_checksum.to_le_bytes());
+    }
+    if let handed_on @ [_, ..] = survey.manifest.pass_inputs() {
+        hasher.update(super::digest_of(&handed_on).as_bytes());
     }
     let last_retry = survey.manifest.retries.last().map(|retry| &retry.id);
     super::digest_of(&(hasher.digest128(), last_retry))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::earlier_stages::EarlierStage;
 use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS, FORMAT_OF_TYPED_IDENTITY};
+use super::passes::Passes;
 use super::paths::metadata_if_present;
 use super::publish::Draft;
 use super::{Form, OutputPaths, Provenance, ResultLayout, ShardName, checked_json, digest_of};
@@ -75,6 +76,8 @@ pub(crate) struct Manifest {
     /// Those before this job, if it is a stage of a chain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_stages: Vec<EarlierStage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passes: Option<Passes>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }
@@ -88,9 +91,15 @@ fn is_first_format(format: &u64) -> bool {
 }
 
 impl Manifest {
-    /// Stands for the identity and the geometry.
+    /// Stands for the identity, the geometry and the pass.
     pub(crate) fn digest(&self) -> &str {
-        self.digest.get_or_init(|| digest_of(&(self.identity.without_places(), &self.layout)))
+        self.digest.get_or_init(|| {
+            let job = (self.identity.without_places(), &self.layout);
+            match self.pass_inputs() {
+                [] => digest_of(&job),
+                handed_on => digest_of(&(job, handed_on)),
+            }
+        })
     }
 
     /// The same job, as it would be had it begun in this format.

@@ -25,6 +25,7 @@ pub(crate) mod merge;
 mod merge_pool;
 mod merged_array;
 pub(crate) mod metadata;
+pub(crate) mod passes;
 mod paths;
 mod provenance;
 pub(crate) mod publish;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
+use super::passes;
 use super::paths::metadata_if_present;
 use super::retries::revise;
 use super::shard::shard_identity;
@@ -24,6 +25,8 @@ pub(crate) enum Found {
     Vacant(Vacancy),
     /// A job to resume. If its manifest is not `stored` as it is here, it has to be written.
     Job { manifest: Box<Manifest>, stored: bool },
+    /// The same job in another of its passes, which gives way.
+    OtherPass(Box<Manifest>),
     /// A finished job whose shards are gone or going.
     Monolithic(Box<Record>),
 }
@@ -61,6 +64,10 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
     }
     let has_shards = !paths.shard_names()?.is_empty();
     let job = |mut manifest: Manifest, mut stored: bool| {
+        stored &= !std::mem::take(&mut manifest.deleting);
+        if manifest.passes.is_some() {
+            return passes::take_up(paths, (manifest, stored), wanted);
+        }
         let identity = wanted.identity_beside(&manifest);
         if (!manifest.retries.is_empty() || !manifest.changes(0, &identity).is_empty())
             && let Some(revised) = revise(paths, &manifest, wanted, &identity).transpose()
@@ -74,12 +81,12 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
             };
             stored = false;
         }
-        stored &= !std::mem::take(&mut manifest.deleting);
         Ok(Found::Job { manifest: Box::new(manifest), stored })
     };
     let is_final = |record: &Record| {
         let is_damaged = Damage::load(paths).files.contains(&MergedFile::Monolithic);
-        !(is_damaged || wanted.retry_failed && record.counts.failed > 0)
+        let failed = record.counts.failed + record.manifest.failed_in_earlier_passes();
+        !(is_damaged || wanted.retry_failed && failed > 0)
     };
     let finished = |record: Record| {
         let identity = wanted.identity_beside(&record.manifest);
@@ -174,6 +181,17 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
             hint += &format!("It began with --chunks {}. ", lengths.join(","));
         }
         return Err(another_job(paths, &changes, &hint));
+    }
+    if stored.pass_inputs() != wanted.manifest.pass_inputs() {
+        return Ok(());
+    }
+    if stored.passes.iter().zip(&wanted.manifest.passes).any(|(was, is)| was.results != is.results)
+    {
+        return Err(Error::refused(format!(
+            "{} holds another job: pass {} had other results. {WAYS_OUT}",
+            paths.monolithic.display(),
+            stored.finished_passes() + 1
+        )));
     }
     let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
     if wanted.fixes_geometry && grids[0] != grids[1] {

@@ -70,7 +70,11 @@ pub struct Status {
     pub masked: usize,
     /// Positions still to compute.
     pub pending: usize,
-    /// Positions that failed in earlier stages of a chain, and are missing values to this one.
+    /// The pass that these counts are of, from 1, if the process can take several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<usize>,
+    /// Positions that failed in earlier stages of a chain, and are missing values to this one, or
+    /// that failed in an earlier pass otherwise than in this one.
     #[serde(default)]
     pub failed_earlier: usize,
     /// Why positions failed, in any stage.
@@ -127,8 +131,11 @@ impl fmt::Display for Status {
         for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
             write!(f, ", {} {what}", count(number))?;
         }
+        self.pass.iter().try_for_each(|pass| write!(f, ", in pass {pass}"))?;
         if self.failed_earlier > 0 {
-            write!(f, "; {} failed in an earlier stage", count(self.failed_earlier))?;
+            let is_of_stage = self.failures.iter().any(|failure| failure.stage.is_some());
+            let part = if is_of_stage { "stage" } else { "pass" };
+            write!(f, "; {} failed in an earlier {part}", count(self.failed_earlier))?;
         }
         if !self.stopped_early.is_empty() {
             f.write_str("; the scan stopped early")?;
@@ -180,13 +187,17 @@ impl Status {
         is_finished: bool,
         mut failures: Vec<Failure>,
     ) -> Self {
+        let in_passes = manifest.passes.iter().flat_map(|it| it.failures_besides(&failures));
+        let in_passes = Vec::from_iter(in_passes);
+        let failed_earlier =
+            manifest.failed_earlier() + in_passes.iter().map(|it| it.positions).sum::<usize>();
+        failures.splice(..0, in_passes);
         for failure in &mut failures {
             let in_input = manifest.input_positions().of(&failure.first);
             failure.first_in_input = (in_input != failure.first).then_some(in_input);
         }
         let (positions, masked) = (manifest.layout.positions(), counts.masked.max(manifest.masked));
         let earlier = manifest.earlier_stages.iter().flat_map(|stage| stage.failures.clone());
-        let failed_earlier = manifest.failed_earlier();
         Self {
             state: match counts.failed + failed_earlier {
                 _ if !is_finished => JobState::Partial,
@@ -200,6 +211,7 @@ impl Status {
             masked,
             // The counts overlap if the mask changed while the job ran.
             pending: (positions - counts.done - counts.failed).saturating_sub(masked),
+            pass: manifest.passes.as_ref().map(|passes| passes.finished + 1),
             failed_earlier,
             failures: earlier.chain(failures).collect(),
             suspects: Vec::new(),

@@ -17,6 +17,8 @@ pub(crate) enum Vacancy {
     NoResults,
     /// The user has deleted the monolithic file, and not the shards that it was made from.
     OutputDeleted,
+    /// The job has taken passes, and is to be retried.
+    RetryOfPasses,
 }
 
 impl fmt::Display for Vacancy {
@@ -24,6 +26,7 @@ impl fmt::Display for Vacancy {
         f.write_str(match self {
             Self::NoResults => "the job that was begun there has no results",
             Self::OutputDeleted => "the shards are those of an output that has been deleted",
+            Self::RetryOfPasses => "each pass depends on the positions that failed before it",
         })
     }
 }
@@ -38,6 +41,7 @@ pub(super) fn of(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
     if counts.done + counts.failed == 0
         && survey.unreadable.is_empty()
         && manifest.retries.is_empty()
+        && manifest.finished_passes() == 0
     {
         return Some(Vacancy::NoResults);
     }

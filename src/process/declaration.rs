@@ -137,8 +137,9 @@ pub(crate) struct StepTypes {
 pub(crate) struct NextStage {
     /// The number of its first step.
     pub step: usize,
-    /// The result that it reads, and its signal axes in that.
-    pub result: String,
+    /// The result that it reads, which a pass before the last may lack.
+    pub result: Option<String>,
+    /// Its signal axes in that.
     pub signal_axes: Vec<isize>,
     /// The other results of the stage before it.
     pub kept: Vec<StepResults>,
@@ -223,6 +224,9 @@ pub(crate) struct Declaration {
     pub units_like: Option<Box<Declaration>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_stage: Option<NextStage>,
+    /// The number of a step that can ask for further passes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_with_passes: Option<usize>,
     /// By step, in a chain.
     #[serde(skip)]
     pub steps: Vec<StepResults>,
@@ -258,6 +262,7 @@ impl Default for Declaration {
             between_bytes: 0,
             units_like: None,
             next_stage: None,
+            step_with_passes: None,
             steps: Vec::new(),
         }
     }

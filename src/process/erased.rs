@@ -2,7 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::{Declaration, Plan, Process, Summarised, Totals, Unit, catch_panic, parameters};
+use super::{
+    Declaration, Finishing, Plan, Process, Summarised, Totals, Unit, catch_panic, parameters,
+};
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::source::{ArrayPath, Inputs};
@@ -18,16 +20,14 @@ pub(crate) trait AnyProcess: Sync {
     fn arrays(&self) -> Vec<ArrayPath> {
         Vec::new()
     }
+}
 
-    /// For a chain: all steps before its last, how that is joined to them, and that step.
-    fn split_last(&self) -> Option<(&dyn AnyProcess, &Link, &dyn AnyProcess)> {
-        None
-    }
-
-    /// For a stage of a chain: the chain up to that stage's end.
-    fn whole_chain(&self) -> Option<&dyn AnyProcess> {
-        None
-    }
+/// One of a job's processes.
+#[derive(Clone, Copy)]
+pub(crate) struct Step<'p> {
+    /// How it is joined to the step before.
+    pub link: Option<&'p Link>,
+    pub process: &'p dyn AnyProcess,
 }
 
 /// What a step of a chain computes on.
@@ -50,13 +50,12 @@ impl std::fmt::Display for Link {
 pub(crate) trait Kernel: Send {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()>;
 
-    /// Returns the summaries.
     fn finish(
         &mut self,
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Summarised>>;
+    ) -> Result<Finishing>;
 }
 
 impl<P: Process> AnyProcess for P {
@@ -102,7 +101,7 @@ impl<P: Process> Kernel for WithState<'_, P> {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Summarised>> {
+    ) -> Result<Finishing> {
         summaries_from(declared, reductions, done, |it| self.process.finish(&mut self.state, it))
     }
 }
@@ -112,16 +111,24 @@ pub(super) fn summaries_from(
     reductions: &[Buffer],
     done: usize,
     finish: impl FnOnce(&mut Totals<'_>) -> Result<()>,
-) -> Result<Vec<Summarised>> {
+) -> Result<Finishing> {
     let count = declared.summaries.len();
-    let mut totals =
-        Totals { reductions, summaries: vec![None; count], missing: vec![None; count], done };
+    let mut totals = Totals {
+        reductions,
+        summaries: vec![None; count],
+        missing: vec![None; count],
+        done,
+        step_with_passes: declared.step_with_passes,
+        next_pass: None,
+    };
     catch_panic(|| finish(&mut totals)).context("finish")?;
+    if let Some(next) = totals.next_pass {
+        return Ok(Finishing { summaries: Vec::new(), next_passes: vec![next] });
+    }
     let summaries = totals.summaries.into_iter().zip(totals.missing).zip(&declared.summaries);
-    summaries
-        .map(|((values, missing), spec)| match values {
-            Some(values) => Ok(Summarised { values, missing }),
-            None => Err(Error::new(format!("finish did not set '{}'", spec.name))),
-        })
-        .collect()
+    let summaries = summaries.map(|((values, missing), spec)| match values {
+        Some(values) => Ok(Summarised { values, missing }),
+        None => Err(Error::new(format!("finish did not set '{}'", spec.name))),
+    });
+    Ok(Finishing { summaries: summaries.collect::<Result<_>>()?, next_passes: Vec::new() })
 }

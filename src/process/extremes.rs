@@ -1,6 +1,6 @@
 //! Keeping missing values out of minima and maxima.
 
-use super::{Declaration, Kernel, Summarised, Unit};
+use super::{Declaration, Finishing, Kernel, Unit};
 use crate::array::{Buffer, Element, ElementVisitor, bytes_of, elements};
 use crate::error::Result;
 use crate::reduce::{Operation, ReductionSpec};
@@ -37,7 +37,7 @@ impl Kernel for SkippingMissing<'_> {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Summarised>> {
+    ) -> Result<Finishing> {
         self.kernel.finish(declared, reductions, done)
     }
 }

@@ -13,6 +13,7 @@ mod input;
 mod location;
 mod panics;
 mod parameters;
+mod passes;
 mod place;
 mod plan;
 mod ragged;
@@ -26,19 +27,20 @@ pub(crate) use declaration::{
     Blank, Declaration, Domain, InputRole, InputSpec, NextStage, OutputForm, StepResults,
 };
 pub use description::{Coordinate, Describable, Description};
-pub(crate) use erased::{AnyProcess, Kernel, Link};
+pub(crate) use erased::{AnyProcess, Kernel, Link, Step};
 pub(crate) use extremes::never_beaten;
 pub(crate) use fusion::{SetUpStep, fuse};
 pub use handles::{Output, Reduction, Summable, Summary};
 pub use input::Input;
 pub use location::Location;
 pub(crate) use panics::{catch_panic, panic_message};
+pub use passes::NextPass;
 pub(crate) use place::Place;
 pub use plan::Plan;
 pub(crate) use ragged::Appended;
 pub use ragged::RaggedOutput;
-pub(crate) use totals::Summarised;
 pub use totals::Totals;
+pub(crate) use totals::{Finishing, Summarised};
 pub(crate) use unit::Touched;
 pub use unit::Unit;
 pub use values::Values;
@@ -98,7 +100,8 @@ pub trait Process: serde::Serialize + Sync {
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()>;
 
     /// Derives the [summaries](Plan::summary) from the reductions, once all units are done.
-    /// It runs even if every position was masked or failed.
+    /// It runs even if every position was masked or failed. It may ask for
+    /// [another pass](Totals::another_pass) instead.
     fn finish(&self, _state: &mut Self::State, _totals: &mut Totals<'_>) -> Result<()> {
         Ok(())
     }

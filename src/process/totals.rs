@@ -3,7 +3,7 @@
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use super::handles::check_shape;
-use super::{Reduction, Summary, Values};
+use super::{NextPass, Reduction, Summary, Values};
 use crate::array::{Buffer, Element, elements, elements_mut};
 use crate::error::Result;
 
@@ -13,6 +13,14 @@ pub(crate) struct Summarised {
     pub missing: Option<Vec<bool>>,
 }
 
+/// What the `finish` hooks of a job's steps have left.
+#[derive(Default)]
+pub(crate) struct Finishing {
+    /// They are all there unless another pass follows.
+    pub summaries: Vec<Summarised>,
+    pub next_passes: Vec<NextPass>,
+}
+
 /// The finished reductions, for [`Process::finish`](super::Process::finish).
 pub struct Totals<'t> {
     pub(super) reductions: &'t [Buffer],
@@ -20,6 +28,8 @@ pub struct Totals<'t> {
     /// By summary, the elements that have no value.
     pub(super) missing: Vec<Option<Vec<bool>>>,
     pub(super) done: usize,
+    pub(super) step_with_passes: Option<usize>,
+    pub(super) next_pass: Option<NextPass>,
 }
 
 impl<'t> Totals<'t> {

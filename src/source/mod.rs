@@ -28,8 +28,8 @@ pub(crate) use formats::catalog::{Description, ListedArray, Listing};
 pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 use input::SourceMetadata;
 pub(crate) use inputs::{
-    Applied, Holes, InputOptions, Inputs, Opener, OutputFacts, Preference, Reading, Reads, STEM,
-    signal_flags,
+    Applied, EarlierPasses, HandedArray, Holes, InputOptions, Inputs, Opener, OutputFacts,
+    Preference, Reading, Reads, STEM, StepPasses, signal_flags,
 };
 pub(crate) use opening::{OpenOptions, Opening};
 use storage::absence::Absences;

@@ -95,11 +95,12 @@ impl SupervisedJob {
             status.merged_bytes.unwrap_or(0) as usize,
             status.monolithic_file.is_some().into(),
             precautions.len(),
+            job.manifest().finished_passes(),
         ];
         // The generation tells equal counts of two stages apart, or of a job and the one it replaces.
         let generation = &job.manifest().generation;
         Ok(Progress {
-            work: (counts != [0; 6]).then(|| digest_of(&(generation, counts, precautions))),
+            work: (counts != [0; 7]).then(|| digest_of(&(generation, counts, precautions))),
             deaths: has_died.then(|| digest_of(&(generation, status.deaths))),
         })
     }

@@ -1,21 +1,14 @@
 //! Several processes in one job.
 //!
-//! Steps on the same positions are fused into one process (`stage`). A step on other positions
-//! begins a new stage, which is a job of its own on a stored result (`remaining_stages`).
+//! Steps on the same positions are fused into one process. A step on other positions begins a new
+//! stage, which is a job of its own on a stored result.
 
-mod remaining_stages;
 mod sample;
 mod stage;
-mod stage_forecast;
 
-use serde_json::{Map, Value};
-
-pub(super) use self::remaining_stages::{plan, run};
-use self::stage::Stage;
+pub(crate) use self::stage::Stage;
 use super::Job;
-use crate::error::Result;
-use crate::process::{AnyProcess, Declaration, Kernel, Link, Process};
-use crate::source::Inputs;
+use crate::process::{Link, Process};
 
 /// Chains. The options of the job hold for the whole chain.
 impl<'p> Job<'p> {
@@ -46,45 +39,5 @@ impl<'p> Job<'p> {
     /// results, and those of any steps that follow it, are named `PROCESS_RESULT`.
     pub fn also(self, process: impl Process + 'p) -> Self {
         self.with_step(Link::Also, Box::new(process))
-    }
-
-    pub(crate) fn with_step(self, link: Link, last: Box<dyn AnyProcess + 'p>) -> Self {
-        self.map_program(|before| {
-            let name = format!("{} {link} {}", before.name(), last.name());
-            Box::new(Chain { before, link, last, name })
-        })
-    }
-}
-
-struct Chain<'p> {
-    before: Box<dyn AnyProcess + 'p>,
-    link: Link,
-    last: Box<dyn AnyProcess + 'p>,
-    name: String,
-}
-
-impl AnyProcess for Chain<'_> {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn version(&self) -> u32 {
-        1
-    }
-
-    fn signal_axes(&self) -> &[isize] {
-        self.before.signal_axes()
-    }
-
-    fn parameters(&self) -> Result<Map<String, Value>> {
-        Stage::of(self).parameters()
-    }
-
-    fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
-        Stage::of(self).set_up(inputs)
-    }
-
-    fn split_last(&self) -> Option<(&dyn AnyProcess, &Link, &dyn AnyProcess)> {
-        Some((&*self.before, &self.link, &*self.last))
     }
 }

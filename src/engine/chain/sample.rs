@@ -21,7 +21,7 @@ impl<'s, 'c> Sampler<'s, 'c> {
     }
 
     fn set_up(&self) -> Result<(Declaration, Box<dyn Kernel + 'c>, usize)> {
-        let (steps, _) = self.stage.set_up_steps(self.inputs, &self.stage.line_to(self.step))?;
+        let steps = self.stage.set_up_steps(self.inputs, &self.stage.line_to(self.step))?;
         let last = &steps[steps.len() - 1].declared;
         let from_end = last.outputs.len() - last.first_output().expect("it is taken");
         let (declared, kernel) = fuse(steps)?;

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::array::Ranges;
-use crate::engine::options::Options;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
 use crate::output::scratch::Scratch;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
+use crate::spec::JobOptions;
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::engine) struct Assignment {
@@ -40,18 +40,18 @@ pub(in crate::engine) struct Slice {
     pub sums: Vec<String>,
 }
 
-/// What stays the same for all of a rank's slices in one round.
+/// What stays the same for all of a rank's slices in one round. It is shared, since a thread that
+/// is stuck in the hook may outlive the round.
 #[derive(Clone)]
-pub(in crate::engine) struct RoundContext<'a, 'p> {
-    pub job: &'a Prepared<'p>,
-    pub options: &'a Options,
-    /// Shared, since a thread that is stuck in the hook may outlive the round.
+pub(in crate::engine) struct RoundContext<'p> {
+    pub job: Arc<Prepared<'p>>,
+    pub options: Arc<JobOptions>,
     pub assignment: Arc<Assignment>,
-    pub stop: &'a Arc<Stop>,
-    pub totals: &'a RankTotals,
+    pub stop: Arc<Stop>,
+    pub totals: Arc<RankTotals>,
 }
 
-/// What a rank has done so far.
+/// What a rank has done so far in one pass.
 #[derive(Default)]
 pub(in crate::engine) struct RankTotals {
     /// Positions stored, committed or not.

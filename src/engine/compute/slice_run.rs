@@ -34,8 +34,8 @@ pub(in crate::engine) struct SliceEnd {
     pub sums: Vec<String>,
 }
 
-pub(in crate::engine) struct SliceRun<'a, 'p> {
-    round: RoundContext<'a, 'p>,
+pub(in crate::engine) struct SliceRun<'p> {
+    round: RoundContext<'p>,
     slice: Slice,
     queue: Queue,
     started: Instant,
@@ -46,8 +46,8 @@ pub(in crate::engine) struct SliceRun<'a, 'p> {
     error: Mutex<Option<Error>>,
 }
 
-impl<'a, 'p> SliceRun<'a, 'p> {
-    pub(in crate::engine) fn new(round: RoundContext<'a, 'p>, slice: Slice) -> Self {
+impl<'p> SliceRun<'p> {
+    pub(in crate::engine) fn new(round: RoundContext<'p>, slice: Slice) -> Self {
         let layout = &round.assignment.manifest.layout;
         Self {
             queue: Queue::new(
@@ -65,7 +65,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
 
     /// Calls `end` once all that will be committed is. A stuck thread may delay the return past that.
     pub(in crate::engine) fn run(&self, shard: PathBuf, end: impl FnOnce(SliceEnd)) {
-        let RoundContext { options, stop, .. } = self.round;
+        let RoundContext { options, stop, .. } = &self.round;
         let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
             &*self.round.assignment;
         let (mut end, mut sums) = (Some(end), Vec::new());
@@ -171,7 +171,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
     }
 
     fn work(&self, commits: &Commits<'_>, folder: &Path, thread: usize) -> Result<()> {
-        let RoundContext { job, options, stop, totals, .. } = self.round;
+        let RoundContext { job, options, stop, totals, .. } = &self.round;
         let Assignment { manifest, memory, scratch, .. } = &*self.round.assignment;
         let (declared, grid) = (&job.declared, &manifest.layout.grid);
         let resliced =
@@ -250,7 +250,7 @@ impl<'a, 'p> SliceRun<'a, 'p> {
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Option<Computed<'w>>> {
-        let (activity, stop) = (&commits.writer.activity, self.round.stop);
+        let (activity, stop) = (&commits.writer.activity, &self.round.stop);
         let (_shared, _alone);
         let call = if let Some(precautions) = exceptions.precautions {
             _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner);

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{EachJob, overwriting};
-use crate::engine::options::Options;
 use crate::source::{OpenOptions, Opening};
+use crate::spec::JobOptions;
 
 /// With less for each rank, a job on all of them is mostly starting and merging.
 const WORTH_A_RANK_BYTES: u64 = 4 << 20;
@@ -24,7 +24,7 @@ pub(super) struct JobDivision {
 }
 
 impl JobDivision {
-    pub(super) fn of<T>(jobs: &[EachJob<T>], options: &Options, ranks: usize) -> Self {
+    pub(super) fn of<T>(jobs: &[EachJob<T>], options: &JobOptions, ranks: usize) -> Self {
         let is_redone = options.overwrite || options.retry_failed;
         // This only orders the work. Each job finds out for itself whether it is finished.
         let is_unfinished = |output: &Path| !output.exists() || overwriting::is_pending(output);

@@ -1,12 +1,12 @@
 //! The list of a launch's jobs.
 
 use super::{EachJob, Template, clashes};
-use crate::engine::options::Options;
 use crate::error::{Error, Result};
 use crate::source::{Match, separate_matches};
+use crate::spec::JobOptions;
 
 /// None has begun, but one whose file cannot be listed has its error already.
-pub(super) fn list<T>(options: &Options) -> Result<Vec<EachJob<T>>> {
+pub(super) fn list<T>(options: &JobOptions) -> Result<Vec<EachJob<T>>> {
     let Some(pattern) = &options.input.input else {
         return Err(Error::usage("--each needs an input, such as 'scan_*.h5'"));
     };

@@ -11,12 +11,19 @@ thread_local! {
 }
 
 /// While it lives, this thread runs the job of one match.
-pub(super) struct CurrentInput(());
+pub(in crate::engine) struct CurrentInput(());
 
 impl CurrentInput {
-    pub(super) fn new(input: &ArrayPath) -> Self {
+    pub(in crate::engine) fn new(input: &ArrayPath) -> Self {
         INPUT.set(Some(input.to_string()));
         Self(())
+    }
+
+    /// For a note of the launch's own.
+    pub(super) fn apart(note: impl FnOnce()) {
+        let input = INPUT.take();
+        note();
+        INPUT.set(input);
     }
 }
 

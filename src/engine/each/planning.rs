@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::division::JobDivision;
-use super::job_runner::options_for;
 use super::notes::CurrentInput;
 use super::outcome::ERROR_STATUS;
-use super::protocol::AssignedJob;
-use super::{Each, listing};
+use super::{AssignedJob, Each, listing};
 use crate::cluster::{Probe, World, shares};
 use crate::engine::RunPlan;
-use crate::engine::launch::Launch;
+use crate::engine::launch::{Launch, OwnJob};
 use crate::engine::stop::Stop;
 use crate::error::Result;
 use crate::output::publish::folder_of;
@@ -25,7 +23,7 @@ pub(crate) enum Planning {
 }
 
 pub(super) fn plan(
-    job: &Launch<'_, '_>,
+    job: OwnJob<'_>,
     planning: Planning,
     mut probes: Vec<Probe>,
     stop: &Arc<Stop>,
@@ -41,14 +39,15 @@ pub(super) fn plan(
     let together = together.into_iter().map(|number| (number, shares.clone()));
     let apart = apart.into_iter().map(|number| (number, vec![least.clone()]));
     for (number, allotted) in together.chain(apart) {
-        let assigned = AssignedJob::new(&jobs[number], job.options.overwrite);
-        let mut options = options_for(&assigned, job.options, stop);
-        options.allotted = allotted;
+        let assigned = AssignedJob::new(&jobs[number], job);
+        let (mut options, controls) =
+            (assigned.options(job.options), &job.controls.within(stop, allotted));
         // A run would make the folder.
         options.output.take_if(|output| !folder_of(output).exists());
         let _current = CurrentInput::new(&assigned.input());
         let world = Some(&World::solo());
-        jobs[number].end(Launch { program: job.program, options: &options, world }.plan(None));
+        jobs[number]
+            .end(Launch { job: OwnJob { options: &options, controls, ..job }, world }.plan(None));
         if planning == Planning::UntilOneFits && jobs[number].result.is_some() {
             break;
         }

@@ -11,17 +11,17 @@ use crate::engine::verify_on;
 use crate::{Cancel, Compression, ErrorKind, JobState, Merge, Merger, Report, Result};
 
 const PATIENCE: Duration = Duration::from_secs(120);
-const DELAY: Duration = Duration::from_millis(2);
+pub(super) const DELAY: Duration = Duration::from_millis(2);
 
 /// In memory where that can be had, since these tests are not about syncs.
-fn scratch() -> (tempfile::TempDir, PathBuf) {
+pub(super) fn scratch() -> (tempfile::TempDir, PathBuf) {
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let output = folder.path().join("out.h5");
     (folder, output)
 }
 
 /// What `work` returns on each rank. It fails if one of them hangs.
-fn on_ranks<T: Send + 'static>(
+pub(super) fn on_ranks<T: Send + 'static>(
     network: &Arc<Network>,
     ranks: usize,
     work: impl Fn(World) -> T + Clone + Send + 'static,

@@ -1,6 +1,7 @@
 //! Whole jobs on ranks that are threads: the real protocol and real files, with no MPI.
 
 mod faults;
+mod passes;
 mod timing;
 
 use std::path::Path;

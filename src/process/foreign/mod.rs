@@ -13,7 +13,7 @@ pub use unit::ForeignUnit;
 
 use super::declaration::LocationSpec;
 use super::erased::summaries_from;
-use super::{AnyProcess, Declaration, Input, Kernel, Plan, Summarised, Unit, catch_panic};
+use super::{AnyProcess, Declaration, Finishing, Input, Kernel, Plan, Unit, catch_panic};
 use crate::array::Buffer;
 use crate::error::{Context, Result};
 use crate::source::{ArrayPath, Inputs};
@@ -104,7 +104,7 @@ impl Kernel for WithInputs {
         declared: &Declaration,
         reductions: &[Buffer],
         done: usize,
-    ) -> Result<Vec<Summarised>> {
+    ) -> Result<Finishing> {
         let bytes: Vec<_> = reductions.iter().map(|buffer| &**buffer).collect();
         summaries_from(declared, reductions, done, |totals| {
             self.state.finish(done, &bytes, &mut |index, values, missing| {

@@ -7,7 +7,7 @@ use super::feeds::{Feed, Origin};
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::process::declaration::RowSource;
-use crate::process::{Appended, Declaration, Kernel, Summarised, Unit};
+use crate::process::{Appended, Declaration, Finishing, Kernel, Unit};
 use crate::reduce::Rows;
 
 pub(super) struct Fused<'p>(pub Vec<Member<'p>>);
@@ -146,17 +146,14 @@ impl Kernel for Fused<'_> {
         Ok(())
     }
 
-    fn finish(
-        &mut self,
-        _: &Declaration,
-        reductions: &[Buffer],
-        done: usize,
-    ) -> Result<Vec<Summarised>> {
-        let mut summaries = Vec::new();
+    fn finish(&mut self, _: &Declaration, reductions: &[Buffer], done: usize) -> Result<Finishing> {
+        let mut all = Finishing::default();
         for Member { name, declared, kernel, first_reduction, .. } in &mut self.0 {
             let own = &reductions[*first_reduction..][..declared.reductions.len()];
-            summaries.extend(kernel.finish(declared, own, done).context(name)?);
+            let finished = kernel.finish(declared, own, done).context(name)?;
+            all.summaries.extend(finished.summaries);
+            all.next_passes.extend(finished.next_passes);
         }
-        Ok(summaries)
+        Ok(all)
     }
 }

@@ -13,6 +13,7 @@ mod mask;
 mod mask_scan;
 mod mean;
 mod names;
+mod passes;
 mod reading;
 mod reads;
 mod reference;
@@ -31,6 +32,7 @@ use self::budget::SetupBudget;
 use self::cache::SetupCache;
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::names::STEM;
+pub(crate) use self::passes::{EarlierPasses, HandedArray, StepPasses};
 pub(crate) use self::reading::{Preference, Reading};
 use self::reads::Notes;
 pub(crate) use self::reads::{Applied, Reads};
@@ -139,6 +141,9 @@ pub(crate) struct Inputs {
     pub output: OutputFacts,
     pub budget: Arc<SetupBudget>,
     pub cache: SetupCache,
+    /// The number of the step that they are for, from 0.
+    pub step: usize,
+    pub earlier_passes: Option<EarlierPasses>,
 }
 
 impl Inputs {
@@ -148,9 +153,19 @@ impl Inputs {
         opener: Opener,
         output: OutputFacts,
     ) -> Result<Self> {
-        let (stored, mask, notes, budget, cache) = Default::default();
-        let none =
-            Self { opener, options: options.clone(), stored, mask, notes, output, budget, cache };
+        let (stored, mask, notes, budget, cache, step, earlier_passes) = Default::default();
+        let none = Self {
+            opener,
+            options: options.clone(),
+            stored,
+            mask,
+            notes,
+            output,
+            budget,
+            cache,
+            step,
+            earlier_passes,
+        };
         let Some(path) = &options.input else {
             return options.check_without_input().map(|()| none);
         };
@@ -183,7 +198,7 @@ impl Inputs {
         takes: Option<(IntermediateResult, &MaskParts)>,
     ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
         self.cache.once(&format!("step {number}"), || {
-            let budget = self.budget.clone();
+            let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let Some((between, mask)) = takes else {
                 let own = Self {
                     opener: self.opener.clone(),
@@ -194,12 +209,17 @@ impl Inputs {
                     output: OutputFacts::default(),
                     budget,
                     cache: SetupCache::default(),
+                    step: number,
+                    earlier_passes,
                 };
                 return Ok((Arc::new(own), None));
             };
             let between = Arc::new(between);
             let own = self.after(&between, &between.signal_axes())?;
-            Ok((Arc::new(Self { mask: mask.clone(), budget, ..own }), Some(between)))
+            Ok((
+                Arc::new(Self { mask: mask.clone(), budget, step: number, earlier_passes, ..own }),
+                Some(between),
+            ))
         })
     }
 

@@ -1,0 +1,139 @@
+//! Rank 0 takes the ranks through a launch's jobs.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::background::without_shards;
+use super::division::JobDivision;
+use super::outcome::ERROR_STATUS;
+use super::{AssignedJob, Each, EachJob, OVERRUN, listing, overwriting};
+use crate::cluster::{Probe, Share, shares};
+use crate::engine::Report;
+use crate::engine::launch::OwnJob;
+use crate::engine::passes::PassRunner;
+use crate::engine::progress::Meter;
+use crate::engine::protocol::{Order, Reply, rank_is_lost};
+use crate::engine::ranks::Ranks;
+use crate::error::{Context, Error, Result};
+use crate::output::publish::folder_of;
+
+pub(super) fn run(
+    ranks: &mut Ranks<'_, '_>,
+    probes: &[Probe],
+    started: Instant,
+) -> Result<Each<Report>> {
+    let OwnJob { options, .. } = ranks.own.own_job();
+    if options.output.is_none() {
+        return Err(Error::usage("the job needs an output"));
+    }
+    let jobs = listing::list(options)?;
+    if options.overwrite {
+        let sound = jobs.iter().filter(|job| job.error.is_none());
+        sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
+    }
+    ranks.heed_slurm();
+    let JobDivision { together, apart } = JobDivision::of(&jobs, options, probes.len());
+    let mut queue = JobQueue { ranks, jobs };
+    together.into_iter().try_for_each(|number| queue.run_together(number))?;
+    queue.hand_out(apart, &shares(probes, options.max_memory))?;
+
+    let JobQueue { ranks, jobs } = queue;
+    let reason = ranks.own.mailbox.launch_stop.reason();
+    let mut each = Each::of_runs(jobs, reason, started.elapsed().as_secs_f64());
+    // Without `keep_going`, another run would only hang in the same place.
+    if reason == Some(OVERRUN) && !options.keep_going {
+        each.exit_status = ERROR_STATUS;
+    }
+    match ranks.own.mailbox.lost.first() {
+        Some(&rank) => Err(rank_is_lost(rank)),
+        None => each.or_shared_usage_error(),
+    }
+}
+
+struct JobQueue<'r, 'scope, 'a> {
+    ranks: &'r mut Ranks<'scope, 'a>,
+    jobs: Vec<EachJob<Report>>,
+}
+
+impl JobQueue<'_, '_, '_> {
+    fn is_stopping(&self) -> bool {
+        self.ranks.own.mailbox.launch_stop.is_set()
+    }
+
+    /// `None` if the launch is stopping, or the job has failed already.
+    fn assign(&mut self, number: usize) -> Option<AssignedJob> {
+        if self.is_stopping() {
+            return None;
+        }
+        let assigned = AssignedJob::new(&self.jobs[number], self.ranks.own.own_job());
+        let folder = folder_of(assigned.output.as_deref().expect("a run has one"));
+        let made = std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}", folder.display()));
+        made.map_err(|error| self.record(number, Err(error))).ok().map(|()| assigned)
+    }
+
+    fn record(&mut self, number: usize, outcome: Result<Report>) {
+        let job = &mut self.jobs[number];
+        job.output.iter().for_each(|output| overwriting::forget_if_done(output));
+        job.end(outcome);
+    }
+
+    /// Returns the ranks' probes.
+    fn begin(&mut self, assigned: Option<&AssignedJob>) -> Result<Vec<Probe>> {
+        let orders = (0..self.ranks.count()).map(|_| Order::Begin(assigned.cloned().map(Box::new)));
+        let probe = |reply| match reply {
+            Reply::Begun(probe) => *probe,
+            _ => unreachable!("the order was to begin"),
+        };
+        Ok(self.ranks.ask(orders)?.into_iter().map(probe).collect())
+    }
+
+    /// Only the loss of a rank is an error.
+    fn run_together(&mut self, number: usize) -> Result<()> {
+        let Some(assigned) = self.assign(number) else { return Ok(()) };
+        let probes = self.begin(Some(&assigned))?;
+        if self.is_stopping() {
+            return Ok(());
+        }
+        let note = format!("{} (input {} of {})", assigned.input(), number + 1, self.jobs.len());
+        super::CurrentInput::apart(|| log::info!("{note}"));
+        let options = assigned.options(self.ranks.own.own_job().options);
+        let outcome = PassRunner::new(self.ranks, &options, probes).run();
+        self.record(number, outcome.map(without_shards));
+        Ok(())
+    }
+
+    /// Gives the next job to whichever rank is free, until none is left or the launch stops.
+    fn hand_out(&mut self, numbers: Vec<usize>, shares: &[Share]) -> Result<()> {
+        self.begin(None)?;
+        let (all, controls) = (self.jobs.len(), self.ranks.own.own_job().controls);
+        if controls.show_progress && !numbers.is_empty() {
+            let (counts, watcher) = ((all - numbers.len(), all), controls.watcher.clone());
+            self.ranks.own.mailbox.meter =
+                Some(Meter::new("inputs", Default::default(), counts, watcher));
+        }
+        let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..shares.len()));
+        let mut busy = BTreeMap::new();
+        loop {
+            while let Some(&rank) = free.last()
+                && let Some((number, assigned)) =
+                    waiting.find_map(|it| Some((it, self.assign(it)?)))
+            {
+                free.pop();
+                busy.insert(rank, number);
+                self.ranks.order(rank, Order::RunAlone(Box::new((assigned, shares[rank].clone()))));
+            }
+            if busy.is_empty() {
+                self.ranks.own.mailbox.meter = None;
+                return Ok(());
+            }
+            for (rank, reply) in self.ranks.next_replies() {
+                self.ranks.own.mailbox.meter.iter_mut().for_each(|meter| meter.advance(1));
+                if let (Some(number), Ok(Reply::Ran(outcome))) = (busy.remove(&rank), reply) {
+                    self.record(number, *outcome);
+                    free.push(rank);
+                }
+            }
+        }
+    }
+}

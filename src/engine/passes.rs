@@ -1,0 +1,293 @@
+//! Rank 0 takes the ranks through a job: its stages in turn, and each of those pass by pass.
+//!
+//! The first `setup` shows whether the job has several stages. If it does, all are planned before
+//! the first is written. A stage that was not known in advance is planned when its turn comes.
+
+use std::time::Instant;
+
+use super::coordinator::Coordinator;
+use super::job_plan::{JobPlan, StageSpec};
+use super::preflight::{Preflight, free_bytes};
+use super::preparing::{self, PassSpec, Ready};
+use super::progress::PassNumber;
+use super::ranks::Ranks;
+use super::{Merger, Report, RunPlan};
+use crate::cluster::{Probe, shares};
+use crate::error::{Error, Result};
+use crate::identity::Identity;
+use crate::output::passes::{self, Passes};
+use crate::output::publish::folder_of;
+use crate::output::resume::stored_reductions;
+use crate::output::{JobState, OutputPaths, Status, stages};
+use crate::process::NextStage;
+use crate::spec::JobOptions;
+
+pub(super) struct PassRunner<'r, 'scope, 'a> {
+    ranks: &'r mut Ranks<'scope, 'a>,
+    /// Those of the whole job.
+    options: &'r JobOptions,
+    /// From before any `setup`.
+    probes: Vec<Probe>,
+    /// A number of ranks and one of nodes, to plan for in place of the real ones.
+    imagined: Option<(usize, usize)>,
+    stage: StageSpec,
+    /// The stages after that one.
+    later: JobPlan,
+    started: Instant,
+}
+
+/// What is next for a job.
+enum Next<'a> {
+    Stage(Ready<'a>),
+    /// The output holds this chain, complete. With its first stage.
+    Nothing(Ready<'a>),
+}
+
+/// A pass after a stage's first.
+struct LaterPass {
+    passes: Passes,
+    /// The first pass's identity, and that of what it read by itself.
+    first: (Identity, Identity),
+}
+
+impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
+    pub(super) fn new(
+        ranks: &'r mut Ranks<'scope, 'a>,
+        options: &'r JobOptions,
+        probes: Vec<Probe>,
+    ) -> Self {
+        let (imagined, stage, later) = Default::default();
+        Self { ranks, options, probes, imagined, stage, later, started: Instant::now() }
+    }
+
+    pub(super) fn run(mut self) -> Result<Report> {
+        let Some(output) = &self.options.output else {
+            return Err(Error::usage("the job needs an output"));
+        };
+        let (paths, mut decoded) = (&OutputPaths::new(output)?, 0);
+        let report = loop {
+            let ready = match self.next_stage(true)? {
+                Next::Stage(ready) => ready,
+                Next::Nothing(ready) => break self.conclude_complete(&ready, paths)?,
+            };
+            let (number, is_last) = (self.stage.number(), self.stage.end.is_none());
+            if number > 1 || !is_last {
+                log::info!("stage {number}: {}", ready.job.stage.own_name());
+            }
+            let (report, next) = self.run_passes(ready)?;
+            decoded += report.chunks_decoded;
+            match next {
+                None => break report,
+                Some(_) if report.status.state == JobState::Partial => {
+                    break Report { status: report.status.of_stage(number), ..report };
+                }
+                Some(next) => self.go_on_to(next)?,
+            }
+        };
+        if report.status.state == JobState::Complete && self.ranks.own.own_job().steps.len() > 1 {
+            stages::remove(paths)?;
+        }
+        let seconds = self.started.elapsed().as_secs_f64();
+        Ok(Report { chunks_decoded: decoded, seconds, ..report })
+    }
+
+    /// The plan of the first pass that is not complete, with a line on each later stage.
+    pub(super) fn plan(mut self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
+        self.imagined = imagined;
+        loop {
+            let mut ready = match self.next_stage(false)? {
+                Next::Stage(ready) => ready,
+                Next::Nothing(mut ready) => {
+                    ready.options = self.stage.options(self.options)?;
+                    ready.options.output = None;
+                    let plan = RunPlan::new(&preflight(&ready, None)?)?;
+                    return Ok(plan.of_complete_chain(self.later.summaries()));
+                }
+            };
+            if self.stage.end.is_some() {
+                let is_stored = |stage: &_| !self.options.overwrite && folder_of(stage).is_dir();
+                ready.options.output.take_if(|stage| !is_stored(stage));
+            }
+            let later_pass = pass_to_resume(&ready, &preflight(&ready, None)?)?;
+            if later_pass.is_some() {
+                drop(ready);
+                ready = self.prepare(later_pass.as_ref())?;
+            }
+            let plan = RunPlan::new(&preflight(&ready, later_pass.as_ref())?)?;
+            let Some(next) = ready.job.declared.next_stage.clone() else { return Ok(plan) };
+            let status =
+                ready.options.output.as_deref().and_then(|it| Status::without_input(it).ok());
+            let is_done = |status: Status| {
+                status.state != JobState::Partial
+                    && !(self.options.retry_failed && status.failed > 0)
+            };
+            if !status.is_some_and(is_done) {
+                let free = self.paths()?.as_ref().and_then(free_bytes);
+                let (lines, bytes) = (self.later.summaries(), self.later.disk_bytes());
+                return Ok(plan.with_later_stages(lines, bytes, free));
+            }
+            self.go_on_to(next)?;
+        }
+    }
+
+    fn paths(&self) -> Result<Option<OutputPaths>> {
+        self.options.output.as_deref().map(OutputPaths::new).transpose()
+    }
+
+    /// Prepares the first pass of the stage at hand. If that ends sooner than the plan has it, the
+    /// rest of the job is planned from there.
+    fn next_stage(&mut self, is_run: bool) -> Result<Next<'a>> {
+        let ready = self.prepare(None)?;
+        if ready.job.declared.next_stage.as_ref().map(|next| next.step) == self.stage.end {
+            return Ok(Next::Stage(ready));
+        }
+        let (steps, options) = (self.ranks.own.own_job().steps, self.options);
+        let mut plan = JobPlan::of(steps, &ready, options)?;
+        let mut is_complete = false;
+        if let Some(paths) = self.paths()?
+            && self.stage.number() == 1
+        {
+            paths.check_usable()?;
+            let (name, identities) = (ready.job.stage.name(), plan.identities());
+            is_complete = !options.overwrite
+                && stages::is_complete(&paths, &name, &identities, options.retry_failed)?;
+            if is_run && !is_complete {
+                plan.check_space(&paths, options)?;
+                stages::make_folder(&paths, options.overwrite)?;
+            }
+        }
+        (self.stage.end, self.later) = (plan.next_end(), plan);
+        if is_complete {
+            return Ok(Next::Nothing(ready));
+        }
+        drop(ready);
+        self.prepare(None).map(Next::Stage)
+    }
+
+    fn go_on_to(&mut self, next: NextStage) -> Result<()> {
+        if next.result.is_none() {
+            return Err(self.stage.of(self.ranks.own.own_job().steps).nothing_to_take(next.step));
+        }
+        self.stage.earlier.push(next);
+        self.stage.end = self.later.next_end();
+        Ok(())
+    }
+
+    fn prepare(&mut self, later: Option<&LaterPass>) -> Result<Ready<'a>> {
+        let mut options = self.stage.options(self.options)?;
+        if let Some(LaterPass { passes, .. }) = later {
+            (options.overwrite, options.unit_size) =
+                (false, options.unit_size.or(passes.unit_size));
+        }
+        let stored = if options.overwrite { None } else { options.output.as_deref() };
+        let stored = stored.and_then(|output| OutputPaths::new(output).ok());
+        let pass = PassSpec {
+            stage: self.stage.clone(),
+            earlier: later.map(|it| it.passes.steps.clone()).unwrap_or_default(),
+            stored_reductions: stored.as_ref().map(stored_reductions).unwrap_or_default(),
+        };
+        // Ranks on one node must know of each other before any of them reads a side input.
+        let shares = shares(&self.as_allotted(self.probes.clone()), options.max_memory);
+        let (probes, builds) = preparing::on_all_ranks(self.ranks, &pass, &shares)?;
+        let mut probes = self.as_allotted(probes);
+        if let Some((ranks, nodes)) = self.imagined {
+            probes = probes[0].on_many(ranks, nodes)?;
+        }
+        let (job, earlier_stages) =
+            (self.ranks.own.prepared().0, self.stage.earlier_stages(self.options)?);
+        if later.is_none()
+            && job.declared.next_stage.as_ref().map(|next| next.step) == self.stage.end
+        {
+            job.show_warnings();
+        }
+        Ok(Ready { job, options, earlier_stages, probes, builds })
+    }
+
+    fn as_allotted(&self, probes: Vec<Probe>) -> Vec<Probe> {
+        match &self.ranks.own.own_job().controls.allotted[..] {
+            [] => probes,
+            allotted => allotted.iter().map(|share| probes[0].held_to(share)).collect(),
+        }
+    }
+
+    /// Runs or resumes the stage whose first pass is `ready`. Returns what its last hands on too.
+    fn run_passes(&mut self, mut ready: Ready<'a>) -> Result<(Report, Option<NextStage>)> {
+        let (mut later, mut decoded) = (None, 0);
+        loop {
+            let preflight = preflight(&ready, later.as_ref())?;
+            let resumed = if later.is_none() { pass_to_resume(&ready, &preflight)? } else { None };
+            later = match resumed {
+                Some(resumed) => {
+                    drop(preflight);
+                    Some(resumed)
+                }
+                None => {
+                    let first = later.map_or_else(|| identities(&preflight), |it| it.first);
+                    let pass = preflight.wanted.manifest.passes.as_ref().map(|it| it.finished + 1);
+                    let number = PassNumber {
+                        earlier: self.stage.earlier.len(),
+                        later: self.later.len(),
+                        pass,
+                    };
+                    let (report, next_pass) = Coordinator::run(self.ranks, preflight, number)?;
+                    decoded += report.chunks_decoded;
+                    let Some(passes) = next_pass else {
+                        let next = ready.job.declared.next_stage.clone();
+                        return Ok((Report { chunks_decoded: decoded, ..report }, next));
+                    };
+                    Some(LaterPass { passes, first })
+                }
+            };
+            drop(ready);
+            ready = self.prepare(later.as_ref())?;
+        }
+    }
+
+    /// The earlier stages are gone, and what is left to do needs no process.
+    fn conclude_complete(&mut self, ready: &Ready<'_>, paths: &OutputPaths) -> Result<Report> {
+        let JobOptions { merge, compression, ref chunks, delete_shards, single_writer, .. } =
+            *self.options;
+        let mut merger =
+            Merger::new().merge(merge).delete_shards(delete_shards).single_writer(single_writer);
+        if !paths.monolithic.exists() {
+            merger = chunks.iter().fold(merger.compression(compression), Merger::chunks);
+        }
+        self.ranks.allow(&shares(&ready.probes, self.options.max_memory));
+        let status = merger
+            .coordinate(self.ranks, self.options.output.as_deref().expect("a run has one"))?;
+        Ok(Report { reused: status.done, ..Report::of(status) })
+    }
+}
+
+fn identities(preflight: &Preflight<'_, '_>) -> (Identity, Identity) {
+    (preflight.wanted.manifest.identity.clone(), preflight.began.clone())
+}
+
+/// A later pass goes by the identity of the first, so that a rerun knows the job from that alone.
+fn preflight<'r, 'p>(ready: &'r Ready<'p>, later: Option<&LaterPass>) -> Result<Preflight<'r, 'p>> {
+    let Ready { job, options, earlier_stages, probes, builds } = ready;
+    let mut preflight = Preflight::new(job, options, earlier_stages, probes, builds.clone())?;
+    let Some(LaterPass { passes, first: (identity, began) }) = later else { return Ok(preflight) };
+    let changes = began.changes_in_reading(&preflight.began);
+    if !changes.is_empty() {
+        return Err(Error::input(format!(
+            "pass {} does not read what the first did: {changes}. Every pass of a process must \
+             declare the same inputs, and those must not change while the job runs",
+            passes.finished + 1
+        )));
+    }
+    let (manifest, mut passes) = (&mut preflight.wanted.manifest, passes.clone());
+    passes.results = preflight.began.results_digest();
+    (manifest.identity, manifest.passes) = (identity.clone(), Some(passes));
+    preflight.remarks.clear();
+    Ok(preflight)
+}
+
+/// The later pass in which the stored job is, if `first` is of a process that takes several.
+fn pass_to_resume(ready: &Ready<'_>, first: &Preflight<'_, '_>) -> Result<Option<LaterPass>> {
+    let (Some(output), Some(_)) = (&ready.options.output, &first.wanted.manifest.passes) else {
+        return Ok(None);
+    };
+    let passes = passes::to_resume(&OutputPaths::new(output)?, &first.wanted)?;
+    Ok(passes.map(|passes| LaterPass { passes, first: identities(first) }))
+}
