@@ -102,18 +102,17 @@ impl JobPlan {
     ) -> Result<Self> {
         let paths = of_job.output.as_deref().map(OutputPaths::new).transpose()?;
         let unstored = for_stored_stage(of_job.clone(), None);
-        let check = |job: &Prepared<'_>| {
+        let mut kept_bytes = 0;
+        let mut check = |job: &Prepared<'_>| {
             let options = if job.declared.next_stage.is_none() { of_job } else { &unstored };
             let preflight = Preflight::new(job, options, &[], &ready.probes, ready.builds.clone())?;
             paths.iter().try_for_each(|paths| preflight.check_inputs_are_safe(paths))?;
-            let (mut stage, kept) = PlannedStage::of(steps, &preflight)?;
+            let (stage, kept) = PlannedStage::of(steps, &preflight)?;
             if stage.end.is_some() {
                 if paths.as_ref().is_some_and(OutputPaths::is_for_zarr) {
                     kept.iter().try_for_each(check_fits_zarr)?;
                 }
-                // They are copied beside the last stage's shards, and from there to the monolithic file.
-                let copies = if of_job.merge == Merge::Both { 2 } else { 1 };
-                stage.disk_bytes += copies * kept.iter().map(Total::bytes).sum::<usize>() as u64;
+                kept_bytes += kept.iter().map(Total::bytes).sum::<usize>() as u64;
             }
             let next = job.declared.next_stage.clone().map(|next| (next, handed_on(&preflight)));
             Ok::<_, Error>((stage, next, preflight.shares[0].clone()))
@@ -136,6 +135,9 @@ impl JobPlan {
             };
             stages.push_back(planned);
         }
+        // They are copied beside the last stage's shards, and from there to the monolithic file.
+        let copies = if of_job.merge == Merge::Both { 2 } else { 1 };
+        stages.back_mut().expect("there is a stage").disk_bytes += copies * kept_bytes;
         Ok(Self(stages))
     }
 

@@ -108,7 +108,10 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 let is_stored = |stage: &_| !self.options.overwrite && folder_of(stage).is_dir();
                 ready.options.output.take_if(|stage| !is_stored(stage));
             }
-            let later_pass = pass_to_resume(&ready, &preflight(&ready, None)?)?;
+            let later_pass = match ready.job.declared.step_with_passes {
+                Some(_) => pass_to_resume(&ready, &preflight(&ready, None)?)?,
+                None => None,
+            };
             if later_pass.is_some() {
                 drop(ready);
                 ready = self.prepare(later_pass.as_ref())?;

@@ -169,12 +169,16 @@ impl Changes {
         self.compare(kind, "the number of side inputs", [was, now].map(|it| it.sides.len()));
         for (number, (was, now)) in (1..).zip(was.sides.iter().zip(&now.sides)) {
             let shapes = [was, now].map(|it| shape_text(&it.shape));
-            self.compare(kind, &format!("side input {number}'s shape"), shapes);
-            if was.shape == now.shape && was != now {
-                self.note(kind, format_args!("side input {number} has other values"));
+            let name = match &*now.name {
+                "" => format!("side input {number}"),
+                name => format!("side input {number} ({name})"),
+            };
+            self.compare(kind, &format!("the shape of {name}"), shapes);
+            if was.shape == now.shape && was.digest != now.digest {
+                self.note(kind, format_args!("{name} has other values"));
             }
             let ties = both.map(|it| it.computation.side_ties.get(number - 1)?.as_ref());
-            let what = format!("the list of axes that side input {number} is tied to");
+            let what = format!("the list of axes that {name} is tied to");
             self.compare_set(Kind::Other, &what, ties.map(|it| it.map(ties_text)));
         }
         if was.string_lists != now.string_lists {

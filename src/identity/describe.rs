@@ -35,6 +35,7 @@ impl Identity {
             mask: mask(declared, inputs)?,
         };
         let sides = notes.sides.iter().map(|side| SideVersion {
+            name: side.source.info().path.to_string(),
             shape: side.source.info().shape.clone(),
             digest: format!("{:032x}", side.digest),
         });

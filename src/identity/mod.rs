@@ -174,8 +174,11 @@ struct InputVersion {
     origin: Option<Origin>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct SideVersion {
+    /// Only for a message, since the same values may come from any file.
+    #[serde(skip)]
+    name: String,
     shape: Vec<usize>,
     digest: String,
 }

@@ -172,7 +172,11 @@ impl Phrases {
         let sides = (1..).map(|number| format!("side input {number}")).map_while(|name| {
             let side = self.take(&name, |text| {
                 let (shape, digest) = text.split_once(" with hash ")?;
-                Some(SideVersion { shape: read_shape(shape)?, digest: digest.to_owned() })
+                Some(SideVersion {
+                    name: String::new(),
+                    shape: read_shape(shape)?,
+                    digest: digest.to_owned(),
+                })
             })?;
             Some((side, self.take(&ties_name(&name), read_ties)))
         });
