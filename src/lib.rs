@@ -5,6 +5,7 @@
 //! | To | Use |
 //! | --- | --- |
 //! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
+//! | speed up its inner loops | [`simd`] |
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
 //! | chain it with others | [`Job::then`] and [`Job::also`], with those in [`builtin`] |
@@ -41,6 +42,7 @@ mod process;
 mod reduce;
 pub mod runner;
 mod schedule;
+pub mod simd;
 mod source;
 mod spec;
 pub mod store;
@@ -59,7 +61,8 @@ pub use output::{
 };
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Input, Location, NextPass, Output,
-    Plan, Process, RaggedOutput, Reduction, Summable, Summary, Totals, Unit, Values,
+    Plan, Process, RaggedOutput, Reduction, StoredAxis, StoredCoordinate, Summable, Summary,
+    Totals, Unit, Values,
 };
 pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};
 pub use {half, ndarray, num_complex};

@@ -4,7 +4,8 @@ use std::convert::Infallible;
 
 use super::region::walk;
 use super::transpose::transpose;
-use super::{Region, c_strides, fetch_ahead};
+use super::{Region, c_strides};
+use crate::simd::fetch_ahead;
 
 /// The processor foresees reads only within a page, so short runs further apart are asked for early.
 const PAGE_BYTES: usize = 4096;

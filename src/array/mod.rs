@@ -15,7 +15,6 @@ mod parallel;
 mod ranges;
 mod region;
 mod shape;
-mod simd;
 mod transpose;
 
 pub(crate) use allocator::{peak_resident_bytes, return_freed_memory, reuse_freed_blocks};
@@ -36,4 +35,3 @@ pub(crate) use parallel::in_parallel;
 pub(crate) use ranges::Ranges;
 pub(crate) use region::Region;
 pub(crate) use shape::{c_strides, checked_bytes, leading_box, ravel, shape_text, unravel};
-pub(crate) use simd::{LINE_BYTES, fetch_ahead, fetch_line, vectorised, widely_vectorised};

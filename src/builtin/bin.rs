@@ -3,9 +3,9 @@
 use std::ops::AddAssign;
 
 use super::typed::{Hooks, State};
-use crate::array::{Value, ravel, shape_text, unravel, vectorised};
+use super::values::shape_text;
 use crate::prelude::*;
-use crate::source::Declared;
+use crate::simd::vectorised;
 use crate::{DType, Element};
 
 /// Sums neighbouring elements, by default along the last two axes. An edge that does not fill a bin is dropped.
@@ -40,11 +40,12 @@ impl Bin {
         )))
     }
 
-    /// Reads `T`, adds in `Sum`, and stores `Stored`.
+    /// Reads `T`, adds in `Sum`, and stores `Stored`. A bin with a missing value gets `marker`.
     fn declare<T, Sum, Stored>(
         &self,
         plan: &mut Plan<'_>,
         store: fn(Sum) -> Option<Stored>,
+        marker: Stored,
     ) -> Result<State>
     where
         T: Element + Into<Sum>,
@@ -58,27 +59,33 @@ impl Bin {
         let missing = plan.missing(&input);
         let description = plan.describe(&data).units_like_input();
         let description = if missing.is_some() { description.marks_missing() } else { description };
-        factors
-            .iter()
-            .enumerate()
-            .fold(description, |it, (axis, &factor)| it.binned_axis(axis, factor));
+        let mut axes = factors.iter().enumerate();
+        axes.try_fold(description, |it, (axis, &factor)| {
+            it.axis_like_binned_signal(axis, axis, factor)
+        })?;
 
         let (last, len) = (shape.len() - 1, binned.iter().product::<usize>());
         let lines = input.signal_len() / shape[last];
         plan.reserve_memory(
             len * (size_of::<Sum>() + size_of::<u64>()) + lines * size_of::<Option<usize>>(),
         );
-        let target = |line| {
-            let bins = unravel(line, &shape[..last]).into_iter().zip(&factors).zip(&binned);
-            let bins =
-                bins.map(|((at, factor), &len)| (at / factor < len).then_some((at / factor, len)));
-            bins.collect::<Option<Vec<_>>>().map(|index| ravel(index) * binned[last])
+        let target = |mut line: usize| {
+            let (mut start, mut stride) = (0, binned[last]);
+            for axis in (0..last).rev() {
+                let bin = line % shape[axis] / factors[axis];
+                if bin >= binned[axis] {
+                    return None;
+                }
+                (line, start, stride) =
+                    (line / shape[axis], start + bin * stride, stride * binned[axis]);
+            }
+            Some(start)
         };
         let (targets, sums) = ((0..lines).map(target).collect(), vec![Sum::default(); len]);
         let (line_len, factor) = (shape[last], factors[last]);
         let gaps = missing.map(|flags| (flags, vec![0; len]));
         let lines = Lines { targets, len: line_len, factor };
-        Ok(State::new(Binner { input, gaps, data, lines, sums, store }))
+        Ok(State::new(Binner { input, gaps, data, lines, sums, store, marker }))
     }
 }
 
@@ -90,30 +97,32 @@ impl Process for Bin {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         plan.physical_values()?;
         plan.missing_as_zero();
-        let shape: Vec<_> = plan
-            .signal_slices()?
-            .iter()
-            .filter(|(_, it)| !it.dropped)
-            .map(|(_, it)| it.len)
-            .collect();
+        let seen = plan.stored_axes()?.into_iter().filter(|it| it.is_signal() && !it.is_dropped());
+        let shape = Vec::from_iter(seen.map(|it| it.selected().len()));
         let is_small = self.factors(&shape)?.iter().product::<usize>() <= 1 << 16;
         match plan.stored_type()? {
-            DType::Bool | DType::U8 if is_small => self.declare::<u8, u32, u32>(plan, Some),
-            DType::U16 if is_small => self.declare::<u16, u32, u32>(plan, Some),
-            DType::I8 | DType::I16 if is_small => self.declare::<i16, i32, i32>(plan, Some),
-            DType::U32 => self.declare::<u32, u64, u64>(plan, Some),
-            DType::I32 => self.declare::<i32, i64, i64>(plan, Some),
+            DType::Bool | DType::U8 if is_small => {
+                self.declare::<u8, u32, u32>(plan, Some, u32::MAX)
+            }
+            DType::U16 if is_small => self.declare::<u16, u32, u32>(plan, Some, u32::MAX),
+            DType::I8 | DType::I16 if is_small => {
+                self.declare::<i16, i32, i32>(plan, Some, i32::MAX)
+            }
+            DType::U32 => self.declare::<u32, u64, u64>(plan, Some, u64::MAX),
+            DType::I32 => self.declare::<i32, i64, i64>(plan, Some, i64::MAX),
             DType::Bool | DType::U8 | DType::U16 | DType::U64 => {
-                self.declare::<u64, u128, u64>(plan, |sum| sum.try_into().ok())
+                self.declare::<u64, u128, u64>(plan, |sum| sum.try_into().ok(), u64::MAX)
             }
             DType::I8 | DType::I16 | DType::I64 => {
-                self.declare::<i64, i128, i64>(plan, |sum| sum.try_into().ok())
+                self.declare::<i64, i128, i64>(plan, |sum| sum.try_into().ok(), i64::MAX)
             }
-            DType::F16 | DType::F32 => self.declare::<f32, f64, f32>(plan, |sum| Some(sum as f32)),
+            DType::F16 | DType::F32 => {
+                self.declare::<f32, f64, f32>(plan, |sum| Some(sum as f32), f32::NAN)
+            }
             complex if complex.is_complex() => {
-                self.declare::<Complex64, Complex64, Complex64>(plan, Some)
+                self.declare::<Complex64, Complex64, Complex64>(plan, Some, f64::NAN.into())
             }
-            _ => self.declare::<f64, f64, f64>(plan, Some),
+            _ => self.declare::<f64, f64, f64>(plan, Some, f64::NAN),
         }
     }
 
@@ -130,6 +139,7 @@ struct Binner<T, Sum, Stored> {
     lines: Lines,
     sums: Vec<Sum>,
     store: fn(Sum) -> Option<Stored>,
+    marker: Stored,
 }
 
 /// How the lines along a frame's last axis go into bins.
@@ -171,8 +181,7 @@ where
 {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let (len, all) = (self.input.signal_len(), unit.output_slice(&self.data)?);
-        let marker = Stored::from_parts((Declared::usual_mark(Stored::DTYPE), Value::Signed(0)));
-        let marker = marker.expect("the type holds its own marker");
+        let marker = self.marker;
         for (row, data) in all.chunks_mut(self.sums.len()).enumerate() {
             self.lines.add_up(&unit.get_slice(&self.input)[row * len..][..len], &mut self.sums);
             for (slot, &sum) in data.iter_mut().zip(&self.sums) {

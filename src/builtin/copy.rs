@@ -1,9 +1,8 @@
 //! The `copy` process.
 
 use super::typed::{Hooks, State};
-use crate::array::{Value, bytes_of};
 use crate::prelude::*;
-use crate::source::set_missing;
+use crate::simd::vectorised;
 use crate::{Element, ElementVisitor};
 
 /// Copies the input, keeping its shape, type and axis order.
@@ -47,8 +46,8 @@ impl ElementVisitor for Declare<'_, '_> {
 
 impl Declare<'_, '_> {
     fn copy<T: Element, D: Dimension + 'static>(self, input: Input<T, D>) -> Result<State> {
-        let data = self.0.output_like_input("data")?;
-        let missing = self.0.keep_meaning(&data)?.zip(self.0.missing(&input));
+        let (data, mark) = self.0.output_copy("data")?;
+        let missing = mark.zip(self.0.missing(&input));
         self.0.describe(&data).units_like_input().axes_like_signal()?;
         Ok(State::new(Copier { input, data, missing }))
     }
@@ -58,14 +57,23 @@ struct Copier<T, D> {
     input: Input<T, D>,
     data: Output<T, D>,
     /// The mark of a missing value, and where it belongs.
-    missing: Option<(Value, Input<bool, D>)>,
+    missing: Option<(T, Input<bool, D>)>,
 }
 
 impl<T: Element, D: Dimension> Hooks for Copier<T, D> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         unit.put(&self.data, unit.get(&self.input))?;
         if let Some((mark, flags)) = &self.missing {
-            set_missing(unit.output_slice(&self.data)?, bytes_of(unit.get_slice(flags)), *mark);
+            let (data, mark) = (unit.output_slice(&self.data)?, *mark);
+            let flags: &[u8] = bytemuck::cast_slice(unit.get_slice(flags));
+            vectorised(
+                #[inline(always)]
+                || {
+                    data.iter_mut()
+                        .zip(flags)
+                        .for_each(|(it, &flag)| *it = if flag == 0 { *it } else { mark })
+                },
+            );
         }
         Ok(())
     }

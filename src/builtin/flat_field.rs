@@ -3,8 +3,9 @@
 use num_traits::Float;
 
 use super::typed::{Hooks, State};
+use super::values::shape_text;
 use crate::prelude::*;
-use crate::{DType, Element};
+use crate::{DType, Element, StoredAxis};
 
 /// The values of NXtomo's `image_key`.
 const PROJECTION: i64 = 0;
@@ -47,11 +48,13 @@ struct Corrector<F> {
 impl FlatField {
     /// The key in the input's own file. Beside `--flats`, it counts only if it makes a difference.
     fn own_key(&self, plan: &Plan<'_>) -> Result<Option<ArrayPath>> {
-        let Some(path) = plan.own_image_key() else { return Ok(None) };
+        let Some(path) = plan.image_key() else { return Ok(None) };
         if self.flats.is_none() {
             return Ok(Some(path));
         }
-        let Some([key, selected]) = plan.peek_at_key(&path)? else { return Ok(None) };
+        let key = plan.peek::<i64, Ix1>(&path)?.to_vec();
+        let Some(frames) = frame_axis(&plan.stored_axes()?, key.len()) else { return Ok(None) };
+        let selected = Vec::from_iter(frames.selected().map(|frame| key[frame]));
         let has_darks = self.darks.is_none() && key.contains(&DARK);
         let has_others = selected.iter().any(|&kind| kind != PROJECTION);
         // Without any projection, the user means to correct the flats or the darks themselves.
@@ -66,8 +69,7 @@ impl FlatField {
         };
         let Some(path) = &path else { return Ok(None) };
         let key = plan.side::<i64, Ix1>(path)?.to_vec();
-        plan.keep_frames_around(key.len(), |frame| key[frame] == PROJECTION)
-            .with_context(|| format!("the image key {path}"))?;
+        trim_to_projections(plan, &key).with_context(|| format!("the image key {path}"))?;
         Ok(Some(key))
     }
 
@@ -78,10 +80,10 @@ impl FlatField {
     ) -> Result<State> {
         let frames = plan.positions::<F, Ix2>()?;
         let mut mean = |path: &Option<ArrayPath>, kind| match (path, key) {
-            (Some(path), _) => plan.mean_of_frames(Some(path), None).map(Some),
+            (Some(path), _) => plan.side_mean::<Ix1>(path).map(Some),
             (None, Some(key)) if key.contains(&kind) => {
                 let wanted: Vec<_> = key.iter().map(|&own| own == kind).collect();
-                plan.mean_of_frames(None, Some(&wanted)).map(Some)
+                plan.input_mean(&wanted).map(Some)
             }
             _ => Ok(None),
         };
@@ -117,6 +119,30 @@ impl FlatField {
         let (dark, minus_log) = (darks().map(rounded).collect(), self.minus_log);
         Ok(State::new(Corrector { frames, data, dark, span, is_projection, minus_log }))
     }
+}
+
+/// The first axis, if it has `count` frames and is the only position axis.
+fn frame_axis(axes: &[StoredAxis], count: usize) -> Option<StoredAxis> {
+    let (&first, rest) = axes.split_first()?;
+    let has_frames =
+        !first.is_signal() && !rest.is_empty() && rest.iter().all(StoredAxis::is_signal);
+    (has_frames && first.stored_len() == count).then_some(first)
+}
+
+fn trim_to_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
+    let axes = plan.stored_axes()?;
+    let Some(frames) = frame_axis(&axes, key.len()) else {
+        return Err(Error::input(format!(
+            "it speaks of {} frames along a first axis, and the input has shape {}; see --signal-axes",
+            key.len(),
+            shape_text(&Vec::from_iter(axes.iter().map(StoredAxis::stored_len)))
+        )));
+    };
+    let is_projection = |frame: usize| key[frame] == PROJECTION;
+    if !frames.selected().any(is_projection) {
+        return Err(Error::input("no selected frame is a projection"));
+    }
+    plan.trim_first_axis(is_projection)
 }
 
 impl Process for FlatField {

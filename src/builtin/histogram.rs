@@ -66,7 +66,7 @@ impl Process for Histogram {
                 let rounded: Vec<_> = bins.edges.iter().copied().map(nearest_float16).collect();
                 // NumPy refuses bins that are finer than the type. Those keep their exact edges.
                 if rounded != bins.edges && rounded.is_sorted_by(|low, high| low < high) {
-                    plan.note_method("the type of the edges", "float16");
+                    plan.depends_on("the type of the edges", "float16");
                     bins.edges = rounded;
                 }
             }

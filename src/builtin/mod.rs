@@ -3,6 +3,8 @@
 //! From Rust, start from
 //! `default()` or `new(..)` and set the fields that differ.
 
+// `tests/builtins.rs` compiles these files as a user's crate, so they can use only the public API.
+
 mod bin;
 mod copy;
 mod detector;

@@ -6,8 +6,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::AsPrimitive;
 
 use super::typed::{Hooks, State};
-use crate::array::{fetch_ahead, widely_vectorised};
 use crate::prelude::*;
+use crate::simd::{fetch_ahead, widely_vectorised};
 use crate::{DType, Element, Summable};
 
 /// Sums over the positions (`total`) and over the signal (`map`).

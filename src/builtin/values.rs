@@ -1,4 +1,4 @@
-//! What several processes make of their flags.
+//! Parsing flags, wording messages and binning values, for several processes.
 
 use std::ops::Range;
 
@@ -12,6 +12,14 @@ pub(super) fn finite_numbers<const COUNT: usize>(text: &str) -> Result<[f64; COU
     let numbers = text.split(',').map(number).collect::<Option<Vec<_>>>();
     let numbers = numbers.and_then(|all| all.try_into().ok());
     numbers.ok_or_else(|| format!("expected {COUNT} numbers with commas between"))
+}
+
+/// A shape as NumPy prints it: `(3, 4)`, `(3,)`.
+pub(super) fn shape_text(shape: &[usize]) -> String {
+    match shape {
+        [len] => format!("({len},)"),
+        _ => format!("({})", Vec::from_iter(shape.iter().map(usize::to_string)).join(", ")),
+    }
 }
 
 /// Bins of one width, as `numpy.histogram` has them: the last also holds its upper edge.

@@ -204,7 +204,7 @@ pub(crate) struct Declaration {
     pub state_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
     pub other_reference: Option<String>,
-    /// See [`Plan::note_method`](super::Plan::note_method).
+    /// See [`Plan::depends_on`](super::Plan::depends_on).
     pub methods: BTreeMap<String, String>,
     #[serde(skip)]
     pub step_types: Vec<StepTypes>,

@@ -153,9 +153,9 @@ impl Description<'_> {
         self
     }
 
-    /// For an output that has [the usual mark](Declared::usual_mark) in its gaps. Whatever reads
-    /// it, a later step too, then leaves those out.
-    pub(crate) fn marks_missing(self) -> Self {
+    /// Says that the hook writes NaN, or for integers the type's largest value, where the result has
+    /// no value. Whatever reads it, a later step too, then leaves those elements out.
+    pub fn marks_missing(self) -> Self {
         self.described.values = Some(Declared::marking_missing(self.dtype));
         self
     }
@@ -185,13 +185,8 @@ impl Description<'_> {
     /// Says that `axis` is the input's signal axis `signal_axis`, counted among the signal axes,
     /// and so has its name, units and values.
     pub fn axis_like_signal(self, axis: usize, signal_axis: usize) -> Result<Self> {
-        match self.signal_axes.get(signal_axis) {
-            Some(&input_axis) => self.axis_like_input(axis, input_axis),
-            None => {
-                Err(self
-                    .mismatch(axis, format!("there are {} signal axes", self.signal_axes.len())))
-            }
-        }
+        let input_axis = self.input_axis(axis, signal_axis)?;
+        self.axis_like_input(axis, input_axis)
     }
 
     /// As [`Description::axis_like_signal`], for any axis of [`Input::shape`](super::Input::shape),
@@ -209,10 +204,28 @@ impl Description<'_> {
         Err(self.mismatch(axis, problem))
     }
 
-    /// Says that `axis` is that signal axis, with `factor` of its elements to each index.
-    pub(crate) fn binned_axis(self, axis: usize, factor: usize) -> Self {
-        self.described.axes.insert(axis, DescribedAxis::Binned(self.signal_axes[axis], factor));
-        self
+    /// As [`Description::axis_like_signal`], where each index of `axis` stands for `factor` elements
+    /// of that signal axis. Elements at the end that fill no bin are dropped.
+    pub fn axis_like_binned_signal(
+        self,
+        axis: usize,
+        signal_axis: usize,
+        factor: usize,
+    ) -> Result<Self> {
+        let (len, input_axis) = (self.len(axis)?, self.input_axis(axis, signal_axis)?);
+        let input_len = self.input_shape[input_axis];
+        if input_len.checked_div(factor) != Some(len) {
+            let problem = format!("{input_len} elements do not make {len} bins of {factor}");
+            return Err(self.mismatch(axis, problem));
+        }
+        self.described.axes.insert(axis, DescribedAxis::Binned(input_axis, factor));
+        Ok(self)
+    }
+
+    fn input_axis(&self, axis: usize, signal_axis: usize) -> Result<usize> {
+        let too_few =
+            || self.mismatch(axis, format!("there are {} signal axes", self.signal_axes.len()));
+        self.signal_axes.get(signal_axis).copied().ok_or_else(too_few)
     }
 
     fn mismatch(&self, axis: usize, problem: String) -> Error {

@@ -59,9 +59,18 @@ impl<'t> Totals<'t> {
         Ok(())
     }
 
-    /// Says which elements of a summary have no value, whatever they hold.
-    pub(crate) fn mark_missing<T, D>(&mut self, summary: &Summary<T, D>, missing: Vec<bool>) {
+    /// Says which elements of a summary have no value. Whatever they hold, the merged files get a
+    /// mark in their place, which readers take as missing.
+    pub fn mark_missing<T, D: Dimension>(
+        &mut self,
+        summary: &Summary<T, D>,
+        missing: impl Values<bool, D>,
+    ) -> Result<()> {
+        let missing = missing.viewed();
+        check_shape(&summary.name, missing.shape(), summary.dim.slice())?;
+        let missing = Vec::from_iter(missing.iter().copied());
         self.missing[summary.index] = missing.contains(&true).then_some(missing);
+        Ok(())
     }
 
     /// Lends a summary to write in place, which spares a large one a copy. It starts as zeros, or

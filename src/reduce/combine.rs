@@ -4,7 +4,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Operation;
 use super::integers::add_words;
-use crate::array::{DType, Element, ElementVisitor, elements, elements_mut, vectorised};
+use crate::array::{DType, Element, ElementVisitor, elements, elements_mut};
+use crate::simd::vectorised;
 
 impl Operation {
     /// Combines `values` into `held`. `None` if an integer sum overflows.

@@ -4,7 +4,8 @@ use std::io::{self, Read};
 
 use super::binned::{BIN_BITS, BinnedSum, KEPT, special_of};
 use super::packing::{pack, unpack};
-use crate::array::{Buffer, elements, elements_mut, widely_vectorised};
+use crate::array::{Buffer, elements, elements_mut};
+use crate::simd::widely_vectorised;
 
 /// Sums that are worked on together, in registers and the first-level cache.
 const GROUP: usize = 64;

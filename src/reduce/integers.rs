@@ -4,7 +4,8 @@ use std::io::{self, Read};
 
 use super::RUN;
 use super::packing::{pack, unpack};
-use crate::array::{Buffer, elements, elements_mut, widely_vectorised};
+use crate::array::{Buffer, elements, elements_mut};
+use crate::simd::widely_vectorised;
 
 pub(super) struct IntegerSums {
     words: Buffer,

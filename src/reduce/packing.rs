@@ -3,7 +3,7 @@
 //! Each run of words is a byte that gives its width, and then that many planes of bytes, lowest first.
 
 use super::RUN;
-use crate::array::widely_vectorised;
+use crate::simd::widely_vectorised;
 
 /// With `is_signed`, the sign becomes the lowest bit, so that small negative numbers are short too.
 pub(super) fn pack(words: &[u64], is_signed: bool, packed: &mut Vec<u8>) {

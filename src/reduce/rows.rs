@@ -10,7 +10,8 @@ use num_traits::AsPrimitive;
 use serde::Serialize;
 
 use super::{Operation, RUN, ReductionSpec};
-use crate::array::{DType, widely_vectorised};
+use crate::array::DType;
+use crate::simd::widely_vectorised;
 
 /// What each value gives to the reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -21,7 +21,7 @@ pub(crate) use decoder::Decoder;
 pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
 pub use description::values::ValueKind;
 pub(crate) use description::values::{
-    Declared, DeclaredMask, Missing, mark_missing, set_mark, set_missing, set_nan,
+    Declared, DeclaredMask, Missing, mark_as, mark_missing, set_mark, set_nan,
 };
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};

@@ -1,5 +1,6 @@
 //! The public API as another crate sees it, in one binary, since each costs a link.
 
+mod declarations;
 mod geometry;
 mod harness;
 mod job;

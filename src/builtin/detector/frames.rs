@@ -2,7 +2,7 @@
 
 use super::matrix::{BUILDING_BYTES, FRAMES_AT_ONCE, Matrix, moments};
 use crate::DType;
-use crate::array::shape_text;
+use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
 /// The size of a usual unit, and the most that one may grow to for a matrix that prefers groups.

@@ -73,7 +73,7 @@ impl Process for Masks {
             return Err(Error::usage("--response needs --normalise"));
         }
         let frames = Frames::declare(plan, self.normalise)?;
-        let shared = plan.shared(|plan| self.matrix(plan, &frames))?;
+        let shared = plan.shared("masks", |plan| self.matrix(plan, &frames))?;
         let (matrix, labels) = &*shared;
         frames.prepare_for(plan, matrix)?;
         if matrix.rows() == 0 {

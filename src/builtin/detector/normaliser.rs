@@ -2,7 +2,7 @@
 
 use super::frames::Frames;
 use super::matrix::Matrix;
-use crate::array::shape_text;
+use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
 pub(super) struct Normaliser {

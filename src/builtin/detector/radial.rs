@@ -75,7 +75,7 @@ impl Process for Radial {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         let frames = Frames::declare(plan, true)?;
-        let rings = plan.shared(|plan| self.rings(plan, &frames))?;
+        let rings = plan.shared("rings", |plan| self.rings(plan, &frames))?;
         frames.prepare_for(plan, &rings.matrix)?;
         let count = rings.areas.len();
         let row_bytes = frames.len * plan.stored_type()?.size() + count * size_of::<f64>();

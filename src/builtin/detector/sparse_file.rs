@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::matrix::BUILDING_BYTES;
-use crate::array::{ravel, shape_text, unravel};
+use crate::StoredAxis;
+use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
 /// For each mask, its pixels among those that are selected, in rising order, and their weights.
@@ -14,7 +15,8 @@ pub(super) fn read(plan: &mut Plan<'_>, file: &Path) -> Result<Vec<Vec<(u32, f64
     )?;
     let (shape, weights) =
         (plan.side::<u64, Ix1>(&member("shape"))?, plan.side::<f64, Ix1>(&member("data"))?);
-    let (detector, slices): (Vec<_>, Vec<_>) = plan.signal_slices()?.into_iter().unzip();
+    let axes = Vec::from_iter(plan.stored_axes()?.into_iter().filter(StoredAxis::is_signal));
+    let detector = Vec::from_iter(axes.iter().map(StoredAxis::stored_len));
     let pixels = detector.iter().product::<usize>();
     let shape: Vec<_> = shape.iter().map(|&len| len as usize).collect();
     let masks = match shape[..] {
@@ -50,13 +52,7 @@ pub(super) fn read(plan: &mut Plan<'_>, file: &Path) -> Result<Vec<Vec<(u32, f64
 
     plan.reserve_memory(masks.saturating_mul(size_of::<Vec<u8>>()));
     plan.reserve_memory(2 * weights.len() * BUILDING_BYTES);
-    let is_cut = slices.iter().zip(&detector).any(|(it, &len)| (it.len, it.step) != (len, 1));
-    let selected = |pixel: usize| {
-        let axes = unravel(pixel, &detector).into_iter().zip(&slices);
-        axes.map(|(at, slice)| Some((slice.picked(at)?, slice.len)))
-            .collect::<Option<Vec<_>>>()
-            .map(ravel)
-    };
+    let is_cut = axes.iter().any(|it| (it.selected().len(), it.step()) != (it.stored_len(), 1));
     let (mut rows, mut outer, is_by_pixel) = (vec![Vec::new(); masks], 0, format == ["csc"]);
     for (entry, (&inner, &weight)) in second.iter().zip(&weights).enumerate() {
         match is_compressed {
@@ -67,10 +63,27 @@ pub(super) fn read(plan: &mut Plan<'_>, file: &Path) -> Result<Vec<Vec<(u32, f64
         }
         let (mask, pixel) =
             if is_by_pixel { (inner as usize, outer) } else { (outer, inner as usize) };
-        let row = rows.get_mut(mask).filter(|_| pixel < pixels).ok_or_else(damaged)?;
-        let pixel = if is_cut { selected(pixel) } else { Some(pixel) };
-        row.extend(pixel.map(|pixel| (pixel as u32, weight)));
+        if mask >= masks || pixel >= pixels {
+            return Err(damaged());
+        }
+        let pixel = if is_cut { among_selected(pixel, &axes) } else { Some(pixel) };
+        rows[mask].extend(pixel.map(|pixel| (pixel as u32, weight)));
     }
     rows.iter_mut().for_each(|row| row.sort_by_key(|&(pixel, _)| pixel));
     Ok(rows)
+}
+
+/// The number of a detector's pixel among the selected ones, if it is one of them.
+fn among_selected(mut pixel: usize, axes: &[StoredAxis]) -> Option<usize> {
+    let (mut number, mut stride) = (0, 1);
+    for axis in axes.iter().rev() {
+        let distance = (pixel % axis.stored_len()) as isize - axis.selected().next()? as isize;
+        let (place, count) = (usize::try_from(distance / axis.step()).ok()?, axis.selected().len());
+        if distance % axis.step() != 0 || place >= count {
+            return None;
+        }
+        (pixel, number, stride) =
+            (pixel / axis.stored_len(), number + place * stride, stride * count);
+    }
+    Some(number)
 }

@@ -62,7 +62,8 @@ impl<T: Element, Mean: Element> Results<T, Mean> {
         for (found, extreme) in self.extremes.iter().zip(&gaps.extremes) {
             let found = totals.get(found);
             totals.put(extreme, found)?;
-            totals.mark_missing(extreme, (0..found.len()).map(|at| count(at) == 0).collect());
+            totals
+                .mark_missing(extreme, Vec::from_iter((0..found.len()).map(|at| count(at) == 0)))?;
         }
         Ok(count)
     }

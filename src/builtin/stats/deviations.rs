@@ -10,9 +10,9 @@ use num_complex::ComplexFloat;
 use num_traits::AsPrimitive;
 
 use super::counts::Results;
-use crate::array::widely_vectorised;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
+use crate::simd::widely_vectorised;
 use crate::{Element, Summable};
 
 /// An element, as NumPy's statistics see it.

@@ -3,10 +3,9 @@
 use num_traits::AsPrimitive;
 
 use super::counts::Results;
-use crate::array::{bytes_of, vectorised};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
-use crate::reduce::Term;
+use crate::simd::vectorised;
 use crate::{Element, Summable};
 
 /// So many terms of 32 bits fit in a signed sum.
@@ -45,14 +44,10 @@ pub(super) fn declare<T: Count>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Re
     let sums = plan.sum("sums", shape)?;
     plan.add_rows(&sums, &input)?;
     plan.hide(&sums);
-    let mut sum_of = |name, term| {
-        let sum = plan.sum(name, shape)?;
-        plan.hide(&sum);
-        plan.add_terms(&sum, &input, term).map(|()| sum)
-    };
-    let squares = sum_of("squares", Term::LowSquare)?;
-    let high_squares =
-        (size_of::<T>() > 2).then(|| sum_of("high squares", Term::HighSquare)).transpose()?;
+    let mut hidden_sum = |name| plan.sum(name, shape).inspect(|sum| plan.hide(sum));
+    let squares = hidden_sum("squares")?;
+    let high_squares = (size_of::<T>() > 2).then(|| hidden_sum("high squares")).transpose()?;
+    plan.add_squared_rows(&squares, high_squares.as_ref(), &input)?;
     Ok(State::new(Powers::<T> { sums, squares, high_squares, input, results }))
 }
 
@@ -63,7 +58,8 @@ impl<T: Count> Hooks for Powers<T> {
         let (Some(gaps), [least, most]) = (&self.results.gaps, &self.results.extremes) else {
             return Ok(());
         };
-        let (values, flags) = (unit.get_slice(&self.input), bytes_of(unit.get_slice(&gaps.flags)));
+        let values = unit.get_slice(&self.input);
+        let flags: &[u8] = bytemuck::cast_slice(unit.get_slice(&gaps.flags));
         let (least, most) = (unit.contribution_slice(least)?, unit.contribution_slice(most)?);
         let len = least.len();
         vectorised(

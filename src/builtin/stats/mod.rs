@@ -36,7 +36,6 @@ impl Process for Stats {
             DType::U64 => declare::<u64>(plan),
             DType::F16 => declare::<f16>(plan),
             DType::F32 => declare::<f32>(plan),
-            DType::F64 => declare::<f64>(plan),
             DType::ComplexF16 => declare::<Complex<f16>>(plan),
             DType::ComplexF32 => declare::<Complex<f32>>(plan),
             DType::ComplexF64 => declare::<Complex<f64>>(plan),
@@ -44,6 +43,7 @@ impl Process for Stats {
             DType::ComplexI16 => declare::<Complex<i16>>(plan),
             DType::ComplexI32 => declare::<Complex<i32>>(plan),
             DType::ComplexI64 => declare::<Complex<i64>>(plan),
+            _ => declare::<f64>(plan),
         }
     }
 

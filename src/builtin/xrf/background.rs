@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use super::passes::{Passes, Run};
 use super::real::Real;
-use crate::array::widely_vectorised;
+use crate::simd::widely_vectorised;
 
 /// Channels that go through smoothing and both logarithms, or back, while in the cache.
 const TILE: usize = 128;

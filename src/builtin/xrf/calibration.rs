@@ -4,9 +4,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
 use super::Snip;
-use crate::array::Region;
+use super::channels::channel_axis;
 use crate::prelude::*;
-use crate::source::AxisValues;
 
 /// How far a stated energy may lie from the fitted one, in channels.
 const TOLERANCE: f64 = 0.1;
@@ -86,7 +85,7 @@ impl Snip {
         if distance(&energies, |channel| self.energy(channel)) <= AGREEMENT * linear {
             return Ok(None);
         }
-        plan.note_method("the calibration", &format!("{offset}, {linear}, {quadratic}"));
+        plan.depends_on("the calibration", format!("{offset}, {linear}, {quadratic}"));
         let binning = self.spectral_binning.unwrap_or(1.0);
         Ok(Some(self.clone().calibrated(offset, linear / binning, quadratic / binning / binning)))
     }
@@ -95,17 +94,16 @@ impl Snip {
 /// The name of a coordinate in eV or keV, and its keV at each stored channel. There are none of
 /// those if they cannot be read.
 fn stated_energies(plan: &Plan<'_>) -> Result<Option<(String, Vec<f64>)>> {
-    Ok(plan.coordinates_of_last_signal_axis()?.into_iter().find_map(|variable| {
-        let per_kev = match &*variable.attributes.get("units")?.trim().to_lowercase() {
+    let Some((number, axis)) = channel_axis(plan)? else { return Ok(None) };
+    Ok(plan.stored_coordinates(number)?.into_iter().find_map(|coordinate| {
+        let per_kev = match &*coordinate.units()?.trim().to_lowercase() {
             "kev" => 1.0,
             "ev" => 1000.0,
             _ => return None,
         };
-        let AxisValues::Numbers(numbers) = variable.values else { return None };
-        let whole = Region::whole(&numbers.shape);
-        let values = (whole.len() <= MAX_CHANNELS).then(|| numbers.read_floats(&whole).ok());
+        let values = (axis.stored_len() <= MAX_CHANNELS).then(|| coordinate.read().ok());
         let energies = values.flatten().into_iter().flatten().map(|it| it / per_kev);
-        Some((variable.name, energies.collect()))
+        Some((coordinate.name().to_owned(), energies.collect()))
     }))
 }
 

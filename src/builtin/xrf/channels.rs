@@ -5,6 +5,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::StoredAxis;
 use crate::prelude::*;
 
 /// Evenly spaced channels, rising. There is at least one.
@@ -61,26 +62,34 @@ impl ChannelAxis {
         plan: &Plan<'_>,
         input: &'i Input<T, Ix2>,
     ) -> Result<(Self, &'i [usize])> {
-        let axis = plan.signal_slices()?.into_iter().rfind(|(_, slice)| !slice.dropped);
-        let Some((stored_len, slice)) = axis.filter(|(_, slice)| slice.len > 0) else {
+        let axis = channel_axis(plan)?.map(|(_, axis)| axis);
+        let Some(axis) = axis.filter(|axis| axis.selected().len() > 0) else {
             return Err(Error::input(format!(
                 "the last signal axis must hold a spectrum's channels, but the signal's shape is {:?} \
                  (see --signal-axes and --select)",
                 input.signal_shape()
             )));
         };
-        let (span, shape) = (slice.span(0..slice.len), input.signal_shape());
-        let selected = Channels { first: span.start, step: span.step, len: span.len };
-        let axis = Self { selected, is_reversed: slice.step < 0, stored_len };
+        let (is_reversed, mut numbers) = (axis.step() < 0, axis.selected());
+        let (step, len, shape) = (axis.step().unsigned_abs(), numbers.len(), input.signal_shape());
+        let lowest = if is_reversed { numbers.next_back() } else { numbers.next() };
+        let selected = Channels { first: lowest.expect("some are selected"), step, len };
+        let axis = Self { selected, is_reversed, stored_len: axis.stored_len() };
         Ok((axis, &shape[..shape.len() - 1]))
     }
 
     /// For a job whose results depend on the channels' numbers.
     pub(super) fn note_if_moved(&self, plan: &mut Plan<'_>) {
         if self.is_reversed || self.selected.last() + 1 != self.selected.len {
-            plan.note_method("the numbering of selected channels", "that of the file");
+            plan.depends_on("the numbering of selected channels", "that of the file");
         }
     }
+}
+
+/// The last signal axis that the hook sees, and its number in the file.
+pub(super) fn channel_axis(plan: &Plan<'_>) -> Result<Option<(usize, StoredAxis)>> {
+    let mut axes = plan.stored_axes()?.into_iter().enumerate();
+    Ok(axes.rfind(|(_, axis)| axis.is_signal() && !axis.is_dropped()))
 }
 
 /// Reverses each spectrum of `channels` values.

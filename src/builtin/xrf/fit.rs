@@ -10,8 +10,8 @@ use super::model::Model;
 use super::net::{GROUP, NetSpectra, parse_channels};
 use super::peaks::{self, Compton, SCATTER};
 use super::{Elements, Snip, check_number};
-use crate::array::shape_text;
 use crate::builtin::typed::{Hooks, State};
+use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
 /// Fits each spectrum, less its background, with the lines of elements or of a model.

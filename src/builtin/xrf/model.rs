@@ -8,7 +8,7 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::prelude::*;
 
 use super::nnls::Nnls;
-use crate::array::vectorised;
+use crate::simd::vectorised;
 
 /// Far below rounding. A Gaussian's tails go on to subnormal numbers, which are very slow.
 const NEGLIGIBLE: f64 = 1e-50;

@@ -8,7 +8,7 @@ use crate::error::{Context, Error, Result};
 use crate::process::declaration::{InputRole, InputSpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{Domain, Edge, Input};
-use crate::source::{ArrayPath, Selection};
+use crate::source::{ArrayPath, Reading, Selection};
 
 /// Further inputs.
 impl Plan<'_> {
@@ -113,6 +113,46 @@ impl Plan<'_> {
         let mut values = Vec::with_capacity(cut.len());
         values.extend(cut.iter().copied());
         Ok(ArcArray::from_shape_vec(dim, values)?)
+    }
+
+    /// As [`Plan::side_like_signal`], but gives the mean of the array's frames. They are read one
+    /// at a time, so the stack may be larger than memory. NaN and missing values are left out.
+    pub fn side_mean<D: Dimension>(&mut self, path: &ArrayPath) -> Result<Array<f64, D>> {
+        self.mean_of_frames(Some(path), None)
+    }
+
+    /// As [`Plan::side_mean`], for some of the input's own frames, such as the darks within a scan.
+    /// `wanted` has a flag for each position in the file, selected or not. The signal axes must
+    /// be the last ones.
+    pub fn input_mean<D: Dimension>(&mut self, wanted: &[bool]) -> Result<Array<f64, D>> {
+        self.mean_of_frames(None, Some(wanted))
+    }
+
+    fn mean_of_frames<D: Dimension>(
+        &mut self,
+        path: Option<&ArrayPath>,
+        wanted: Option<&[bool]>,
+    ) -> Result<Array<f64, D>> {
+        let main = self.reading.main()?;
+        let (whole, axes) = (&main.source.info().shape, main.stored_signal_axes());
+        if path.is_none() && !main.is_signal.is_sorted() {
+            return Err(Error::input(
+                "a mean of the input's frames needs its signal axes to be the last ones",
+            ));
+        }
+        let shape = Vec::from_iter(axes.iter().map(|&axis| whole[axis]));
+        let mean = self.reading.mean_of_frames(path, &shape, wanted)?;
+        let cut = main.cut_like_signal(mean.view())?;
+        self.reserve_memory(cut.len() * size_of::<f64>());
+        Ok(Array::from_shape_vec(whole_dim::<D>(cut.shape())?, cut.iter().copied().collect())?)
+    }
+
+    /// As [`Plan::side`], but the array stays out of the fingerprint. Use it only to decide whether
+    /// the job needs that array, and if so, read it again with `side`.
+    pub fn peek<T: Element, D: Dimension>(&self, path: &ArrayPath) -> Result<ArcArray<T, D>> {
+        let apart = Reading::new(self.reading.inputs);
+        apart.prefer(self.reading.values())?;
+        with_dimension(apart.side::<T>(path, None)?, path)
     }
 
     /// The measurement at the first position that is not masked, if there is one. It is the same

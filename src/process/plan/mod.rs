@@ -1,15 +1,16 @@
 //! The declarations that `setup` can make.
 
 mod descriptions;
-mod frames;
 mod inputs;
 mod results;
+mod stored;
 mod units;
 mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+pub use self::stored::{StoredAxis, StoredCoordinate};
 use super::Kernel;
 use super::declaration::{Blank, Declaration, Domain};
 use super::description::Described;
@@ -66,14 +67,19 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Adds to the fingerprint of a job that an earlier release computed in another way. A new
-    /// version of the process would refuse all its other stored jobs too.
-    pub(crate) fn note_method(&mut self, what: &str, how: &str) {
-        self.declared.methods.insert(what.to_owned(), how.to_owned());
+    /// Puts into the fingerprint something that the results depend on, and that is neither a
+    /// parameter nor an array, such as a calibration from the input's coordinates. A stored job
+    /// that has another `value` for `what`, or none, is refused in those words.
+    ///
+    /// It also suits a fix that changes only some jobs, where a higher
+    /// [`VERSION`](crate::Process::VERSION) would refuse them all.
+    pub fn depends_on(&mut self, what: &str, value: impl Display) {
+        self.declared.methods.insert(what.to_owned(), value.to_string());
     }
 
-    /// Whether the job that is being resumed has a reduction of this name.
-    pub(crate) fn resumes_with(&self, reduction: &str) -> bool {
+    /// Whether the output holds a job with a reduction of this name, hidden or not. A process that
+    /// has changed its reductions can then declare the old ones, so that such a job still resumes.
+    pub fn resumes_with(&self, reduction: &str) -> bool {
         self.reading.inputs.output.stored_reductions.iter().any(|name| name == reduction)
     }
 

@@ -148,7 +148,28 @@ impl Plan<'_> {
         self.add_terms(reduction, input, Term::Value)
     }
 
-    pub(crate) fn add_terms<T: Element, S: Element, D, E>(
+    /// As [`Plan::add_rows`], for the exact squares of integers of up to 32 bits. The low 32 bits of
+    /// each square go to the sum `low`, and the high ones to `high`, so the whole is
+    /// `low + (high << 32)`. Integers of up to 16 bits need no `high`.
+    pub fn add_squared_rows<S: Element, D, E>(
+        &mut self,
+        low: &Reduction<u64, D>,
+        high: Option<&Reduction<u64, D>>,
+        input: &Input<S, E>,
+    ) -> Result<()> {
+        self.add_terms(low, input, Term::LowSquare)?;
+        match high {
+            Some(high) => self.add_terms(high, input, Term::HighSquare),
+            None if size_of::<S>() <= 2 => Ok(()),
+            None => Err(Error::new(format!(
+                "cannot add rows to '{}': squares of {} need a sum for their high bits too",
+                low.name,
+                S::DTYPE
+            ))),
+        }
+    }
+
+    fn add_terms<T: Element, S: Element, D, E>(
         &mut self,
         reduction: &Reduction<T, D>,
         input: &Input<S, E>,

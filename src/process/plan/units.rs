@@ -50,14 +50,18 @@ impl Plan<'_> {
         self.add_input(main)
     }
 
-    /// Blocks of whole chunks, where `--chunks` applies to a result like the input. With such
-    /// units it is the input that is cut across, which the engine re-slices in one pass.
-    pub(crate) fn blocks_of_output_chunks(&self) -> Result<Option<Blocks>> {
+    /// Blocks of whole chunks of a [result like the input](Plan::output_like_input), for a process
+    /// that can work on any block. They are the fastest way to write other chunks than the input's.
+    ///
+    /// `None` unless the user has asked for `--chunks`, or if the user has chosen positions with
+    /// `--mask` or `--absent skip`.
+    pub fn blocks_of_output_chunks(&self) -> Result<Option<Blocks>> {
         const BLOCK_BYTES: usize = 1 << 20;
         let (main, inputs) = (self.reading.main()?, self.reading.inputs);
-        // A mask is for positions.
-        let chunks = inputs.output.chunks.as_deref().filter(|_| !inputs.has_chosen_positions());
-        let chunking = Chunking::chosen(chunks, &main.shape)
+        if inputs.has_chosen_positions() {
+            return Ok(None);
+        }
+        let chunking = Chunking::chosen(inputs.output.chunks.as_deref(), &main.shape)
             // The output refuses larger ones, in words that speak of chunks.
             .filter(|it| it.chunk_len() * main.dtype().size() <= u32::MAX as usize);
         Ok(chunking.map(|it| Blocks::of_shape(it.grown(BLOCK_BYTES / main.dtype().size()).chunk)))
@@ -97,14 +101,17 @@ impl Plan<'_> {
         }
     }
 
-    /// What `make` gives the first time, which all threads of a rank then share. `make` may read
-    /// side inputs, warn and reserve memory, and must declare nothing else. It is known by its type.
-    pub(crate) fn shared<T: Send + Sync + 'static>(
+    /// Calls `make` once on each rank, and gives its threads the same value, such as a large table.
+    /// `name` tells several such values apart.
+    ///
+    /// `make` may read side inputs, warn and reserve memory, and must declare nothing else.
+    pub fn shared<T: Send + Sync + 'static>(
         &mut self,
+        name: &str,
         make: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Arc<T>> {
-        self.reading.inputs.cache.once("shared", || {
-            // What stays of it is in the rank's resident size, which its budget allows for.
+        self.reading.inputs.cache.once(&format!("shared {name}"), || {
+            // The value counts in the rank's resident size, so it is not counted for each thread too.
             let state_bytes = self.declared.state_bytes;
             let made = Arc::new(make(self)?);
             self.declared.state_bytes = state_bytes;

@@ -3,11 +3,11 @@
 use ndarray::Dimension;
 
 use super::Plan;
-use crate::array::{Element, Value};
-use crate::error::Result;
+use crate::array::Element;
+use crate::error::{Error, Result};
 use crate::process::declaration::{Blank, InputRole, InputSpec};
 use crate::process::{Input, Output};
-use crate::source::{Declared, Preference};
+use crate::source::{Declared, Preference, mark_as};
 
 /// Packed and missing values.
 impl Plan<'_> {
@@ -48,14 +48,17 @@ impl Plan<'_> {
         self.flags_of(input.index).map(|at| Input::new(at, &self.declared.inputs[at].selection))
     }
 
-    /// For a process that only adds its input up, or that asks which values are missing. Call it
-    /// before the input is declared.
-    pub(crate) fn missing_as_zero(&mut self) {
+    /// Makes a missing value 0 in handles of floats too, in place of NaN. It suits a process that
+    /// only adds values up, or that asks [which are missing](Plan::missing). It holds for the inputs
+    /// that are declared after it. A NaN is then a value like any other, and wins an extreme.
+    pub fn missing_as_zero(&mut self) {
         self.blank = Blank::Zero;
     }
 
-    /// Chooses the values for a copy: the stored ones, if attributes say what those mean.
-    pub(crate) fn values_to_copy(&mut self) -> Result<()> {
+    /// Asks for the values that suit a copy: the stored ones if attributes can say what they mean,
+    /// and otherwise the physical ones. Call it before anything else, and declare the copy with
+    /// [`Plan::output_copy`].
+    pub fn values_to_copy(&mut self) -> Result<()> {
         self.reading.copy_holes();
         let stored = self.reading.inputs.stored.as_ref().map(|it| &it.source.description().values);
         let has_attributes = |it: &&Declared| it.is_unsigned || !it.attributes.is_empty();
@@ -65,13 +68,23 @@ impl Plan<'_> {
         })
     }
 
-    /// Declares of a copy of the input what its values mean. Returns the mark that the hook must
-    /// put in place of the missing ones, if there can be any.
-    pub(crate) fn keep_meaning<T: Element, D>(
+    /// As [`Plan::output_like_input`], for a result that holds the input's own values in their
+    /// [stored type](Plan::stored_type). It gets the attributes that say what those mean.
+    ///
+    /// If values can be [missing](Plan::missing), it also gives the mark that the hook must put in
+    /// their place.
+    pub fn output_copy<T: Element, D: Dimension>(
         &mut self,
-        copy: &Output<T, D>,
-    ) -> Result<Option<Value>> {
+        name: &str,
+    ) -> Result<(Output<T, D>, Option<T>)> {
         let (main, dtype) = (self.reading.main()?.clone(), T::DTYPE);
+        if dtype != main.dtype() {
+            let stored = main.dtype();
+            return Err(Error::new(format!(
+                "the copy '{name}' is of {dtype}, and the input of {stored}"
+            )));
+        }
+        let copy = self.output_like_input(name)?;
         let own = &main.source.description().values;
         let mut values = match self.reading.values() {
             Preference::Physical => Declared::default(),
@@ -98,7 +111,7 @@ impl Plan<'_> {
         });
         values.masks.extend(self.reading.copied_holes()?);
         self.said.entry(copy.name.clone()).or_default().values = Some(values);
-        Ok(mark)
+        Ok((copy, mark.map(mark_as)))
     }
 
     /// Declares what the engine itself needs to blank the input of this number.

@@ -4,8 +4,8 @@ use super::cursor::Cursor;
 use super::libraries::lz4;
 use super::shuffle::unshuffle_bits;
 use super::{Tools, damaged, exactly, room};
-use crate::array::fetch_ahead;
 use crate::error::Result;
+use crate::simd::fetch_ahead;
 
 /// A 32-bit length, then one LZ4 block.
 pub(super) fn lz4_sized(source: &[u8], target: &mut [u8]) -> Result<usize> {

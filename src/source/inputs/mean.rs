@@ -64,6 +64,12 @@ impl Reading<'_> {
                 "its shape, {shape}, has no frames of shape {frame}"
             )));
         };
+        let count = leading.iter().product::<usize>();
+        if let Some(flags) = wanted.map(<[_]>::len).filter(|&flags| flags != count) {
+            return Err(Error::input(format!(
+                "it has {count} frames, and there are flags for {flags}"
+            )));
+        }
         notes.remarks.extend(self.inputs.check_presence(stack, Holes::Refused)?);
         let one = [&vec![1; leading.len()], frame_shape].concat();
         let len = frame_shape.iter().product::<usize>();

@@ -37,6 +37,10 @@ pub(crate) struct Reading<'i> {
     notes: Mutex<(Notes, Vec<String>)>,
 }
 
+fn no_input() -> Error {
+    Error::usage("this process needs an input: FILE::/path/to/dataset")
+}
+
 impl<'i> Reading<'i> {
     pub(crate) fn new(inputs: &'i Inputs) -> Self {
         let (preference, main) = Default::default();
@@ -69,9 +73,12 @@ impl<'i> Reading<'i> {
         }
     }
 
-    /// Call it before anything looks at the input.
-    pub(crate) fn narrow_first_axis(&mut self, slice: AxisSlice) {
+    pub(crate) fn narrow_first_axis(&mut self, slice: AxisSlice) -> Result<()> {
+        if self.main.get().is_some() {
+            return Err(Error::new("setup must trim the input before it asks for it or its type"));
+        }
         self.first_axis = Some(slice);
+        Ok(())
     }
 
     /// A halo reaches into the positions that an input lacks, so those become missing values.
@@ -128,17 +135,27 @@ impl<'i> Reading<'i> {
         Ok(value)
     }
 
+    /// The job's own input, as the user has selected it.
+    pub(crate) fn stored(&self) -> Result<&Selection> {
+        self.inputs.stored.as_ref().ok_or_else(no_input)
+    }
+
+    /// What the process gets of each stored axis.
+    pub(crate) fn slices(&self) -> Result<Vec<AxisSlice>> {
+        let mut slices = self.stored()?.slices.clone();
+        slices.iter_mut().zip(self.first_axis).for_each(|(slice, own)| *slice = own);
+        Ok(slices)
+    }
+
     /// The job's own input, with the values that the process gets. The first call settles those.
     pub(crate) fn main(&self) -> Result<&Selection> {
-        let (Some(stored), Some(path)) = (&self.inputs.stored, &self.inputs.options.input) else {
-            return Err(Error::usage("this process needs an input: FILE::/path/to/dataset"));
-        };
+        let path = self.inputs.options.input.as_ref().ok_or_else(no_input)?;
         if let Some(main) = self.main.get() {
             return Ok(main);
         }
         let main = self.once(format!("input for blocks: {}", self.has_blocks), |notes| {
-            let Selection { source, mut slices, is_signal, .. } = stored.clone();
-            slices.iter_mut().zip(self.first_axis).for_each(|(slice, own)| *slice = own);
+            let (Selection { source, is_signal, .. }, slices) =
+                (self.stored()?.clone(), self.slices()?);
             let open = |physical: Option<&[_]>, notes: &mut _| {
                 self.inputs.open_main(path, physical, notes)
             };

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::array::{LINE_BYTES, fetch_line};
+use crate::simd::{LINE_BYTES, fetch_line};
 use crate::source::Span;
 use crate::source::storage::window::{Axis, Walk, Window};
 

@@ -1,7 +1,8 @@
 //! Packed values, read as `f64` or pairs of them, with NaN for those that are missing.
 
-use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut, vectorised};
+use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut};
 use crate::error::{Error, Result};
+use crate::simd::vectorised;
 use crate::source::description::values::{BLOCK, Invalid, Rules};
 use crate::source::input::{Input, Reader};
 use crate::source::storage::absence::Absences;

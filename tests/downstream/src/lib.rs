@@ -10,6 +10,7 @@ pub mod jobs;
 pub mod lists;
 pub mod positions;
 pub mod scans;
+pub mod specialised;
 pub mod stores;
 pub mod tasks;
 

@@ -15,7 +15,7 @@ use self::blocks::{BlockRow, LANES};
 pub(super) use self::moments::moments;
 pub(super) use self::scattered::FRAMES_AT_ONCE;
 use self::scattered::Scattered;
-use crate::array::widely_vectorised;
+use crate::simd::widely_vectorised;
 
 /// The most that a row takes for each pixel while it is built.
 pub(super) const BUILDING_BYTES: usize = size_of::<(u32, f64)>();

@@ -4,7 +4,7 @@ use num_traits::AsPrimitive;
 
 use super::blocks::LANES;
 use super::{Pixel, TERMS, total};
-use crate::array::widely_vectorised;
+use crate::simd::widely_vectorised;
 
 /// Columns summed at a time, so that their sums stay in the first-level cache.
 const TILE: usize = 512;

@@ -6,8 +6,9 @@ use super::missing::replace;
 use super::{Declared, DeclaredMask};
 use crate::array::{
     DType, Element, ElementVisitor, LazyArray, Value, bytes_of, elements, elements_mut, is_nan,
-    nan_or_zero, vectorised,
+    nan_or_zero,
 };
+use crate::simd::vectorised;
 
 /// So many of a type's largest values are tried as a mark.
 const CANDIDATES: usize = 1 << 16;
@@ -17,19 +18,15 @@ pub(crate) fn set_nan(dtype: DType, values: &mut [u8], flags: &[u8]) {
     set_mark(dtype, values, flags, Value::Float(f64::NAN));
 }
 
-/// As [`set_missing`], for the bytes of values.
+/// Sets to `mark` the values whose flags are not 0.
 pub(crate) fn set_mark(dtype: DType, values: &mut [u8], flags: &[u8], mark: Value) {
     dtype.dispatch(SetMissing { values, flags, mark });
 }
 
-/// Sets to `mark` the values whose flags are not 0.
-pub(crate) fn set_missing<T: Element>(values: &mut [T], flags: &[u8], mark: Value) {
+/// The mark as an element. A complex NaN is NaN in both parts.
+pub(crate) fn mark_as<T: Element>(mark: Value) -> T {
     let mark = T::from_parts((mark, Value::Unsigned(0))).filter(|&it| !is_nan(it));
-    let mark = mark.unwrap_or_else(nan_or_zero);
-    vectorised(
-        #[inline(always)]
-        || replace(values, flags, mark),
-    );
+    mark.unwrap_or_else(nan_or_zero)
 }
 
 struct SetMissing<'a> {
@@ -42,7 +39,11 @@ impl ElementVisitor for SetMissing<'_> {
     type Output = ();
 
     fn visit<T: Element>(self) {
-        set_missing(elements_mut::<T>(self.values), self.flags, self.mark);
+        let (values, mark) = (elements_mut::<T>(self.values), mark_as(self.mark));
+        vectorised(
+            #[inline(always)]
+            || replace(values, self.flags, mark),
+        );
     }
 }
 

@@ -6,9 +6,10 @@ use super::rules::BLOCK;
 use super::{Declared, DeclaredMask, Invalid, Rules};
 use crate::array::{
     Buffer, DType, Element, ElementVisitor, LazyArray, Region, Value, c_strides, elements_mut,
-    nan_or_zero, nonzero, vectorised,
+    nan_or_zero, nonzero,
 };
 use crate::error::Result;
+use crate::simd::vectorised;
 use crate::source::Selection;
 
 /// What is missing in a selected array.

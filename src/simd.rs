@@ -1,4 +1,13 @@
-//! Picks vector instructions at run time.
+//! Picks vector instructions at run time, so that one binary suits every node of a cluster.
+//!
+//! ```
+//! let mut values = vec![1.5_f32; 1000];
+//! shardwise::simd::vectorised(
+//!     #[inline(always)]
+//!     || values.iter_mut().for_each(|value| *value *= 2.0),
+//! );
+//! assert_eq!(values, [3.0; 1000]);
+//! ```
 
 pub(crate) const LINE_BYTES: usize = 64;
 
@@ -7,7 +16,7 @@ pub(crate) const LINE_BYTES: usize = 64;
 /// Only inlined code gains, so mark the closure and what it calls `#[inline(always)]`. The
 /// compiler neither reorders nor fuses floating-point operations, so both give the same bits.
 #[inline]
-pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+pub fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -22,7 +31,7 @@ pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 
 /// As [`vectorised`], with AVX-512 too, for kernels bound by arithmetic.
 #[inline]
-pub(crate) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+pub fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx512dq")
         && std::arch::is_x86_feature_detected!("avx512vl")
@@ -37,15 +46,16 @@ pub(crate) fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     vectorised(kernel)
 }
 
-/// Asks for values to be brought into the cache while other work goes on.
+/// Asks for values to be brought into the cache while other work goes on. It helps before a jump
+/// in memory, which the processor does not foresee.
 #[inline(always)]
-pub(crate) fn fetch_ahead<T>(values: &[T]) {
+pub fn fetch_ahead<T>(values: &[T]) {
     for offset in (0..size_of_val(values)).step_by(LINE_BYTES) {
         fetch_line(values.as_ptr().cast::<u8>().wrapping_add(offset));
     }
 }
 
-/// The same for one cache line. It reads nothing, so any address will do.
+/// As [`fetch_ahead`], for one cache line. It reads nothing, so any address will do.
 #[inline(always)]
 pub(crate) fn fetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]

@@ -1,0 +1,122 @@
+//! Looking at the input as its file has it.
+
+use super::Plan;
+use crate::array::{LazyArray, Region};
+use crate::error::{Error, Result};
+use crate::source::{ArrayPath, AxisSlice, AxisValues, AxisVariable};
+
+/// An axis of the input in its file, and what `--select` takes of it; see [`Plan::stored_axes`].
+#[derive(Clone, Copy, Debug)]
+pub struct StoredAxis {
+    len: usize,
+    is_signal: bool,
+    slice: AxisSlice,
+}
+
+impl StoredAxis {
+    /// Its length in the file.
+    pub fn stored_len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it is a signal axis.
+    pub fn is_signal(&self) -> bool {
+        self.is_signal
+    }
+
+    /// Whether a bare index in `--select` has removed it, so that the hook does not see it.
+    pub fn is_dropped(&self) -> bool {
+        self.slice.dropped
+    }
+
+    /// The selected indices, in the order in which the hook sees them.
+    pub fn selected(&self) -> impl ExactSizeIterator<Item = usize> + DoubleEndedIterator + use<> {
+        let slice = self.slice;
+        (0..slice.len).map(move |index| slice.stored(index))
+    }
+
+    /// The distance from one selected index to the next, which is negative for a reversal.
+    pub fn step(&self) -> isize {
+        self.slice.step
+    }
+}
+
+/// Numbers that the input's file has along one axis; see [`Plan::stored_coordinates`].
+pub struct StoredCoordinate {
+    name: String,
+    units: Option<String>,
+    numbers: LazyArray,
+}
+
+impl StoredCoordinate {
+    /// Its name, such as `"energy"`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its units, as the file spells them.
+    pub fn units(&self) -> Option<&str> {
+        self.units.as_deref()
+    }
+
+    /// Reads a number for each index in the file, whatever `--select` cuts.
+    pub fn read(&self) -> Result<Vec<f64>> {
+        self.numbers.read_floats(&Region::whole(&self.numbers.shape))
+    }
+}
+
+/// The input as its file has it.
+impl Plan<'_> {
+    /// The input's axes, numbered as in the file. It may be called before the input is declared.
+    pub fn stored_axes(&self) -> Result<Vec<StoredAxis>> {
+        let stored = self.reading.stored()?;
+        let axes = self.reading.slices()?.into_iter().zip(&stored.source.info().shape);
+        let axis = |((slice, &len), &is_signal)| StoredAxis { len, is_signal, slice };
+        Ok(axes.zip(&stored.is_signal).map(axis).collect())
+    }
+
+    /// The numeric coordinates along one of the [stored axes](Plan::stored_axes). The one that the
+    /// axis is named after comes first.
+    ///
+    /// They are not in the fingerprint, so pass what you derive from them to [`Plan::depends_on`].
+    pub fn stored_coordinates(&self, axis: usize) -> Result<Vec<StoredCoordinate>> {
+        let labels = self.reading.main()?.source.description().labels();
+        let along = labels.coordinates.iter().filter(|(axes, _)| *axes == [axis]);
+        let numeric = along.filter_map(|(_, AxisVariable { name, attributes, values })| {
+            let AxisValues::Numbers(numbers) = values else { return None };
+            let units = attributes.get("units").cloned();
+            Some(StoredCoordinate { name: name.clone(), units, numbers: numbers.clone() })
+        });
+        let mut coordinates = Vec::from_iter(numeric);
+        coordinates.sort_by_key(|it| labels.names.get(&axis) != Some(&it.name));
+        Ok(coordinates)
+    }
+
+    /// Where the input's own file has an NXtomo `image_key` for its frames, if it has one.
+    pub fn image_key(&self) -> Option<ArrayPath> {
+        self.reading.inputs.image_key()
+    }
+
+    /// Leaves out the indices at both ends of the first stored axis for which `is_wanted` is false,
+    /// as `--select` would. It gets indices in the file. Call it before asking for the input or its type.
+    ///
+    /// Nothing is left out if no index is wanted, or if the user has chosen positions with `--mask`
+    /// or `--absent skip`.
+    pub fn trim_first_axis(&mut self, is_wanted: impl Fn(usize) -> bool) -> Result<()> {
+        let Some(&slice) = self.reading.slices()?.first() else {
+            return Err(Error::input("the input is a single value, and has no first axis"));
+        };
+        let mut wanted = (0..slice.len).filter(|&index| is_wanted(slice.stored(index)));
+        match wanted.next() {
+            Some(first) if !self.reading.inputs.has_chosen_positions() => {
+                let len = wanted.next_back().unwrap_or(first) + 1 - first;
+                self.reading.narrow_first_axis(AxisSlice {
+                    first: slice.stored(first),
+                    len,
+                    ..slice
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
