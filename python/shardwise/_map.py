@@ -112,10 +112,12 @@ class Map:
                 plan.missing(self._signals)
                 self._aligned[name] = None
             else:
-                along = () if value.axes is None else (value.axes,)
-                declare = getattr(plan, value.kind + "_along" * len(along))
                 arguments = self._constants if value.kind == "side" else self._aligned
-                arguments[name] = declare(value.array, *along, value.dtype)
+                if value.axes is None:
+                    arguments[name] = getattr(plan, value.kind)(value.array, value.dtype)
+                else:
+                    declare = getattr(plan, f"{value.kind}_along")
+                    arguments[name] = declare(value.array, value.axes, value.dtype)
 
     def _stated(self) -> dict[str, Found] | None:
         """With both `shape` and `dtype`, no call is needed."""

@@ -111,7 +111,8 @@ impl ElementType {
         let (part, dtype) = Self::complex_part(&re.datatype, wanted)?;
         let packed = (re.offset, im.offset, stored.size()) == (0, dtype.size() / 2, dtype.size());
         let memory = types::compound_of(&part.memory, &[re, im])?;
-        Ok(Self { dtype, memory, swapped: part.swapped.filter(|_| packed), ..part })
+        let swapped = if packed { part.swapped } else { None };
+        Ok(Self { dtype, memory, swapped, ..part })
     }
 
     /// The parts of a complex number, and the type that they make.

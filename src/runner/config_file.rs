@@ -141,7 +141,7 @@ fn from_jobqueue(document: &Yaml) -> Result<Config, RunnerError> {
     let skipped = values(&["job-directives-skip", "header-skip"])?;
     let asks_for_memory = !skipped.iter().any(|part| "#SBATCH --mem=".contains(part.as_str()));
     config.memory =
-        config.memory.filter(|_| asks_for_memory).map(|job| job / config.workers as u64);
+        if asks_for_memory { config.memory.map(|job| job / config.workers as u64) } else { None };
     Ok(config)
 }
 

@@ -92,7 +92,10 @@ fn grid_of_summing_step(declared: &Declaration, unit_size: Option<usize>) -> Res
         return Ok(None);
     }
     let follows_chunks = step.main().is_some_and(|it| it.source.info().chunk.is_some());
-    let Some(main) = declared.main().filter(|_| !follows_chunks) else { return Ok(Some(grid)) };
+    if follows_chunks {
+        return Ok(Some(grid));
+    }
+    let Some(main) = declared.main() else { return Ok(Some(grid)) };
     for (cuts, &axis) in grid.axes.iter_mut().zip(&main.position_axes) {
         let (cell, len) = (cuts.longest_cell().max(1), cuts.len());
         if let (Some(chunk), true) = (main.chunk_extent(axis), cuts.is_regular()) {

@@ -159,7 +159,7 @@ impl Opening {
             dtype: info.dtype.to_string(),
             numeric: true,
             layout: if about.parts > 0 { "joined" } else { about.layout },
-            chunks: info.chunk.clone().filter(|_| source.decodes_whole_chunks()),
+            chunks: if source.decodes_whole_chunks() { info.chunk.clone() } else { None },
             ..Description::default()
         });
         let path = info.path.dataset().unwrap_or("/").to_owned();

@@ -40,6 +40,6 @@ fn as_box(selection: &Selection, shape: &[usize]) -> Option<Region> {
     match selection {
         Selection::All => Some(Region::whole(shape)),
         Selection::Regular(axes) => axes.iter().map(range).collect(),
-        Selection::Boxes(boxes) => boxes.first().filter(|_| boxes.len() == 1).cloned(),
+        Selection::Boxes(boxes) => (boxes.len() == 1).then(|| boxes[0].clone()),
     }
 }

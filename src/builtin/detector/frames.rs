@@ -113,7 +113,11 @@ impl Frames {
         let bytes = self.len * plan.stored_type()?.size();
         let mut groups = [FRAMES_AT_ONCE, FRAMES_AT_ONCE / 2].into_iter();
         let group = groups.find(|group| (UNIT_BYTES..=GROUP_BYTES).contains(&(group * bytes)));
-        group.filter(|_| matrix.prefers_groups()).into_iter().for_each(|it| plan.unit_size(it));
+        if let Some(group) = group
+            && matrix.prefers_groups()
+        {
+            plan.unit_size(group);
+        }
         Ok(())
     }
 

@@ -63,7 +63,11 @@ impl Group {
                 [
                     self.number("memory.limit_in_bytes"),
                     // The only trace of the groups that a container hides.
-                    number_after(&stat, "hierarchical_memory_limit").filter(|_| self.is_outermost),
+                    if self.is_outermost {
+                        number_after(&stat, "hierarchical_memory_limit")
+                    } else {
+                        None
+                    },
                 ],
                 self.number("memory.usage_in_bytes"),
                 sum_of(&stat, &["total_active_file", "total_inactive_file"]),

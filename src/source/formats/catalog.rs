@@ -49,7 +49,8 @@ pub(in crate::source) fn components(path: &str) -> impl Iterator<Item = &str> {
 
 pub(in crate::source) fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
     let mut items = items.into_iter();
-    items.next().filter(|_| items.next().is_none())
+    let first = items.next()?;
+    items.next().is_none().then_some(first)
 }
 
 impl Listing {

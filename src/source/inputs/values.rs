@@ -66,8 +66,11 @@ impl Reading<'_> {
         }
         if !matches!(role, Role::Side) {
             selection.tail = self.inputs.tail_of(&selection, notes);
-            let tail = selection.tail.as_ref().filter(|_| !self.copies_holes());
-            declared.masks.extend(tail.map(|tail| tail.mask(&selection)));
+            if let Some(tail) = &selection.tail
+                && !self.copies_holes()
+            {
+                declared.masks.push(tail.mask(&selection));
+            }
         }
         let slices = View::Sliced(selection.slices.clone());
         declared.masks = declared.masks.iter().filter_map(|mask| mask.through(&slices)).collect();

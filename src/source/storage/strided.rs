@@ -80,7 +80,7 @@ impl Reader for Strided {
 
     fn plain_offset(&self, shape: &[usize]) -> Option<u64> {
         let is_dense = self.strides == c_strides(shape, self.element_size);
-        self.bytes.offset().filter(|_| is_dense && self.fixup == Fixup::None)
+        if is_dense && self.fixup == Fixup::None { self.bytes.offset() } else { None }
     }
 
     fn prefetch(&self, spans: &[Span]) {

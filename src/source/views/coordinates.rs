@@ -81,7 +81,7 @@ impl Coordinates {
     /// For a series whose first part is this one, which must then be added like the others.
     pub(super) fn like(first: &Input, is_stacked: bool) -> Self {
         let labels = first.description().labels();
-        let name = labels.names.get(&0).filter(|_| !is_stacked).cloned();
+        let name = if is_stacked { None } else { labels.names.get(&0).cloned() };
         let column = |it: &AxisVariable| {
             let is_own = name.as_ref() == Some(&it.name) && !is_file_number(it);
             Column { name: it.name.clone(), is_own, pieces: Vec::new() }

@@ -58,7 +58,7 @@ pub(in crate::source) fn join(
     let item_shape = first.info.shape[skipped..].to_vec();
     let shape = [&[table.start(count)], &item_shape[..]].concat();
     check_shape(&shape, first.info.dtype.size().max(8))?;
-    let invalid = unpacking.filter(|_| table.odd_part.is_some()).map(<[_]>::to_vec);
+    let invalid = if table.odd_part.is_some() { unpacking.map(<[_]>::to_vec) } else { None };
     let dtype = if invalid.is_some() { DType::F64 } else { first.info.dtype };
 
     let mut about = first.about.clone();

@@ -6,6 +6,7 @@ use super::ticks::{self, Ticks};
 use super::turned::Turn;
 use crate::array::{Value, shape_text};
 use crate::error::{Error, Result};
+use crate::source::formats::catalog::only;
 use crate::source::{ArrayLabels, AxisVariable, Source};
 
 /// For each axis that an array should have, the axis of the other that it lies along, if any.
@@ -46,13 +47,11 @@ impl<'a> Meeting<'a> {
     ) -> Option<usize> {
         let [own, other] = self.labels();
         let name = real_name(own, axis)?;
-        let only = |labels, axes: Vec<usize>| {
-            let mut alike =
-                axes.into_iter().filter(|&it| real_name(labels, it).as_ref() == Some(&name));
-            alike.next().filter(|_| alike.next().is_none())
+        let only_named = |labels, axes: Vec<usize>| {
+            only(axes.into_iter().filter(|&it| real_name(labels, it).as_ref() == Some(&name)))
         };
-        only(own, own.names.keys().copied().collect())?;
-        only(other, among.into_iter().collect())
+        only_named(own, own.names.keys().copied().collect())?;
+        only_named(other, among.into_iter().collect())
     }
 
     /// For each of `ties`, the axis that takes its place. Those that no name places keep their order.

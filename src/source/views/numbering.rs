@@ -217,7 +217,10 @@ fn take_signs(texts: &mut [&str], numbers: &[&str], is_first: bool) -> Vec<bool>
     };
     let stem = stem.filter(is_signed);
     let take = |(text, number): (&mut &str, &&str)| {
-        let Some(before) = text.strip_suffix(['-', '+']).filter(|_| !number.is_empty()) else {
+        if number.is_empty() {
+            return false;
+        }
+        let Some(before) = text.strip_suffix(['-', '+']) else {
             return false;
         };
         let is_apart = before.ends_with(['_', '=', '(', '/']) || is_first && before.is_empty();

@@ -34,7 +34,10 @@ fn groups(inner: &[usize], outer: &[usize]) -> Option<Vec<Range<usize>>> {
         while product < len || outer.get(end) == Some(&1) {
             (product, end) = (product.checked_mul(*outer.get(end)?)?, end + 1);
         }
-        groups.push(Some(start..end).filter(|_| product == len)?);
+        if product != len {
+            return None;
+        }
+        groups.push(start..end);
     }
     (end == outer.len()).then_some(groups)
 }
@@ -165,10 +168,9 @@ pub(in crate::source) fn split_scan(
              only the first ones, put [0:{count}] after the input's name"
         )));
     }
+    let hole = if count > len { input.about.hole.as_ref() } else { None };
     // A gap in the numbering moves later frames even where enough are left to fill the scan.
-    if let Some(hole) =
-        input.about.gaps.as_ref().or(input.about.hole.as_ref().filter(|_| count > len))
-    {
+    if let Some(hole) = input.about.gaps.as_ref().or(hole) {
         return Err(Error::input(format!(
             "it has {len} frames for the {count} positions of {scan_text}, and {hole}. Later frames \
              would lie at wrong positions, so take only the N before that, with [0:N] after the \

@@ -249,7 +249,8 @@ impl PartTable {
         let all = Span::all_of(&Region::whole(&input.info.shape));
         part.is_whole = input.count_absent(&all, &mut absent).is_ok() && absent.is_empty();
         part.is_alone = files == 1 && file.is_some();
-        let offset = input.reader.plain_offset(&input.info.shape).filter(|_| part.is_alone);
+        let offset =
+            if part.is_alone { input.reader.plain_offset(&input.info.shape) } else { None };
         part.plain = file.zip(offset).map(|(file, offset)| PlainPart::new(&file, offset));
         self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes());
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
@@ -310,7 +311,7 @@ impl<'a> Survey<'a> {
             *self.join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty();
         part.end = if part.is_stacked { 1 } else { shape[0] };
         let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
-        part.frame_numbers = input.about.frame_numbers.filter(|_| !part.is_stacked);
+        part.frame_numbers = if part.is_stacked { None } else { input.about.frame_numbers };
         let own = (&input, part.is_stacked);
         match &mut self.model {
             Some(model) if model.item != item => Err(misfit(&input, &model.input)),
@@ -374,7 +375,10 @@ impl<'a> Survey<'a> {
 /// Where a pattern names no dataset, it settles on one. Finding a file's evident array is slow,
 /// so the first part's is tried first.
 fn open_like(name: &mut Named, first: Option<&Input>, opening: &Opening) -> Result<Input> {
-    let like_first = first.filter(|_| name.dataset.is_none()).and_then(|first| {
+    let like_first = first.and_then(|first| {
+        if name.dataset.is_some() {
+            return None;
+        }
         let dataset = first.info.path.dataset()?;
         opening.open_part(&ArrayPath::new(&name.file, dataset), &Arc::default()).ok()
     });

@@ -103,7 +103,8 @@ pub(super) fn check_deleted(unfinished: &Store, originals: &Originals) -> Result
     let path = unfinished.path.display();
     let file = File::open(&unfinished.path).with_context(|| &path)?;
     for (number, hole) in read_holes(unfinished)?.into_iter().enumerate() {
-        if let Some(hole) = hole.filter(|_| !originals.exists(number))
+        if let Some(hole) = hole
+            && !originals.exists(number)
             && !is_filled(&file, &hole).with_context(|| &path)?
         {
             let what = format!("is missing, and {path} has no sound copy of it; restore the part");

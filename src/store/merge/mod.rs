@@ -167,8 +167,10 @@ impl Merger {
         let reader = Reader::new(&unfinished)?.preferring(&originals.parts);
         self.check_parts(&reader, &originals)?;
         let changed = gradual::check_remaining(&unfinished, &originals).err();
-        if let Some(changed) = changed.clone().filter(|_| !self.overwrite) {
-            return Err(changed);
+        if let Some(changed) = &changed
+            && !self.overwrite
+        {
+            return Err(changed.clone());
         }
         if changed.is_none() && self.is_compressed_as_asked(&unfinished.path)? {
             drop(reader);

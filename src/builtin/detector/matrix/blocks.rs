@@ -42,7 +42,10 @@ impl BlockRow {
         let is_suited = pixels >= LANES
             && entries.is_sorted_by(|a, b| a.0 < b.0)
             && blocks(entries, pixels).count() * LEAST_FILL <= entries.len();
-        let weight = entries.first().filter(|_| is_suited)?.1;
+        if !is_suited {
+            return None;
+        }
+        let weight = entries.first()?.1;
         if entries.iter().any(|entry| entry.1 != weight) {
             let weighted =
                 blocks(entries, pixels).map(|(start, own)| (start, spread(start, own, |it| it)));

@@ -187,9 +187,11 @@ impl Declared {
 
     /// The type of values that are stored as `dtype`, before any unpacking.
     pub(in crate::source) fn true_type(&self, dtype: DType) -> DType {
+        if !self.is_unsigned || !dtype.is_signed_integer() {
+            return dtype;
+        }
         let is_twin = |it: &DType| it.is_unsigned_integer() && it.size() == dtype.size();
-        let twin = DType::ALL.iter().copied().find(is_twin);
-        twin.filter(|_| self.is_unsigned && dtype.is_signed_integer()).unwrap_or(dtype)
+        DType::ALL.iter().copied().find(is_twin).unwrap_or(dtype)
     }
 
     pub(in crate::source) fn unpacks_like(&self, other: &Self) -> bool {

@@ -147,9 +147,9 @@ impl Rules {
         }
         let (ends, bounds) = (limits(dtype), self.bounds.map(|it| it?.integer()));
         let is_outside = |side: usize| bounds[side].is_some_and(|bound| bound != ends[side]);
-        let least = held(Value::Signed(ends[0] as i64), dtype).filter(|_| is_outside(0));
+        let least = if is_outside(0) { held(Value::Signed(ends[0] as i64), dtype) } else { None };
         let outside = is_outside(1).then(|| largest(dtype)).or(least);
-        self.equals.first().copied().or(outside).filter(|_| dtype != DType::Bool)
+        if dtype == DType::Bool { None } else { self.equals.first().copied().or(outside) }
     }
 
     fn add(&mut self, value: Value, dtype: DType) -> bool {

@@ -167,7 +167,8 @@ impl ChunkArray {
     fn run_around(&self, number: usize) -> Result<Run> {
         // Every block names the header too.
         let start = START_BYTES + self.file.address_bytes;
-        match self.root.filter(|_| number < self.len) {
+        let root = if number < self.len { self.root } else { None };
+        match root {
             None => Ok(Run { numbers: number..usize::MAX, stored: None }),
             Some(root) if self.is_extensible => self.extensible_run(number, root, start),
             Some(root) if self.len <= PAGE_LEN => self.run(0..self.len, Some(root), start),

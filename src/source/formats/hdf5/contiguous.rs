@@ -39,7 +39,10 @@ pub(super) fn stored_bytes(
     let (dataset, external) = (&subject.dataset, subject.properties.get_external().plain()?);
     if external.is_empty() {
         let stored = dataset.storage_size();
-        let Some(offset) = dataset.offset().filter(|_| stored > 0) else {
+        if stored == 0 {
+            return Ok(None);
+        }
+        let Some(offset) = dataset.offset() else {
             return Ok(None);
         };
         if stored < bytes as u64 {

@@ -140,8 +140,11 @@ impl Planner<'_> {
         let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
         let (shape, element_axes) = (&self.subject.shape, &self.subject.element.axes);
         let place = || {
-            let to =
-                indices(&stored.to, shape).ok().filter(|_| unlimited_axis(&stored.to).is_none());
+            let to = if unlimited_axis(&stored.to).is_none() {
+                indices(&stored.to, shape).ok()
+            } else {
+                None
+            };
             let region = to.map(|to| to.iter().map(Indices::bounds).collect::<Region>());
             let part = region.map_or("a part".to_owned(), |region| region.to_string());
             format!("{part} of this virtual dataset comes from {file}::{name}")
@@ -225,7 +228,8 @@ impl Planner<'_> {
             Ok(path) => matches!(self.opener.open(&path, name), Ok(None)),
             Err(_) => is_missing(&stored_name(self.found, file), &self.found.file, PREFIXES),
         };
-        let Some(shape) = self.expected_shape(stored, None).filter(|_| is_absent) else {
+        let expected = if is_absent { self.expected_shape(stored, None) } else { None };
+        let Some(shape) = expected else {
             return Err(cause);
         };
         let (shape, shortfall) =

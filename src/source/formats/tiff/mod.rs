@@ -65,7 +65,7 @@ pub(in crate::source) fn open(
         layout: "tiff",
         is_image: series.shape == kind.axes(),
         warnings: Vec::from_iter(series.misfit.clone()),
-        shortfall: series.misfit.clone().filter(|_| series.is_short),
+        shortfall: if series.is_short { series.misfit.clone() } else { None },
         rearranged: rearrangement(&contents, &series, nodata.is_some() && store.is_sparse()),
         description: declared.into(),
         ..SourceMetadata::default()
@@ -148,7 +148,10 @@ fn page_values(
 /// The element that GDAL means by a tile that is not stored, unless that is 0.
 fn nodata(declared: &Declared, dtype: DType) -> Option<Vec<u8>> {
     let value = declared.attributes.get("_FillValue")?.values()[0].float();
-    constant_bytes(value, dtype).ok().filter(|_| value != 0.0).map(|bytes| bytes.to_vec())
+    if value == 0.0 {
+        return None;
+    }
+    constant_bytes(value, dtype).ok().map(|bytes| bytes.to_vec())
 }
 
 /// See [`SourceMetadata::rearranged`]. Release 0.2.0 followed the list of planes only for a lone, whole image.

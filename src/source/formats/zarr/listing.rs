@@ -24,7 +24,7 @@ pub(super) fn of_folder(folder: &Path, name: &str) -> Result<Listing> {
     // As in NeXus, a group may name the array to take. Our own outputs do.
     let named = attributes(folder).ok().and_then(|own| Some(child(name, own["default"].as_str()?)));
     let named = named.filter(|path| walk.entries.iter().any(|entry| entry.path == *path));
-    let default = named.or(only(walk.candidates).filter(|_| complete));
+    let default = if complete { named.or(only(walk.candidates)) } else { named };
     Ok(Listing { entries: walk.entries, default })
 }
 

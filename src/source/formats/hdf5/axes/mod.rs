@@ -46,7 +46,7 @@ pub(super) fn labels(
         }
     }
     let FoundDataset { dataset, field, .. } = &subject.found;
-    let own = |name| text_attribute(dataset, name).filter(|_| field.is_empty());
+    let own = |name| if field.is_empty() { text_attribute(dataset, name) } else { None };
     let mut labels = ArrayLabels {
         units: own("units"),
         long_name: own("long_name").or_else(|| own("quantity")),

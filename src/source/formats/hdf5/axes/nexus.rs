@@ -102,8 +102,10 @@ pub(super) fn spanning(subject: &Subject<'_>) -> Vec<(String, Vec<usize>)> {
         let name = attribute.strip_suffix("_indices").filter(|&it| it != subject.name)?;
         Some((name.to_owned(), several_axes(subject, name)?))
     };
-    let attributes = h5::attribute_names(group).ok().filter(|_| has_axes_of_group(subject));
-    attributes.into_iter().flatten().filter_map(placed).collect()
+    if !has_axes_of_group(subject) {
+        return Default::default();
+    }
+    h5::attribute_names(group).into_iter().flatten().filter_map(placed).collect()
 }
 
 fn several_axes(subject: &Subject<'_>, name: &str) -> Option<Vec<usize>> {

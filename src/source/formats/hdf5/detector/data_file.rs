@@ -52,7 +52,9 @@ pub(super) fn declared(
 fn master_of(file: &Path) -> Option<PathBuf> {
     let stem = file.file_stem()?.to_str()?;
     let (series, part) = stem.split_at(stem.rfind("data_")?);
-    part_number(part).filter(|_| series.ends_with('_'))?;
+    if !series.ends_with('_') || part_number(part).is_none() {
+        return None;
+    }
     Some(file.with_file_name(format!("{series}master.{}", file.extension()?.to_str()?)))
 }
 
