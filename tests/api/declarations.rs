@@ -36,7 +36,7 @@ fn spectra(plan: &mut Plan<'_>) -> Result<Input<u32, Ix2>> {
 
 #[track_caller]
 fn assert_refused(words: &str, setup: impl Fn(&mut Plan<'_>) -> Result<()> + Sync) {
-    let error = run(":", setup).err().expect("a refusal").to_string();
+    let error = run(":", setup).expect_err("a refusal").to_string();
     assert!(error.contains(words), "{error}");
 }
 
