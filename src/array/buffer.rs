@@ -9,24 +9,24 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A reusable byte buffer that can be viewed as any [`Element`](super::Element).
 #[derive(Debug, Default)]
 pub(crate) struct Buffer {
-    memory: Memory,
+    memory: BufferMemory,
     len: usize,
 }
 
 #[derive(Debug)]
-enum Memory {
+enum BufferMemory {
     Heap(Vec<u64>),
     /// With where its first huge page starts. Faulting in small pages costs more than filling them.
     Mapped(MmapMut, usize),
 }
 
-impl Default for Memory {
+impl Default for BufferMemory {
     fn default() -> Self {
         Self::Heap(Vec::new())
     }
 }
 
-impl Memory {
+impl BufferMemory {
     fn zeroed(len: usize) -> Self {
         if len >= HUGE_PAGE_BYTES
             && let Ok(map) = MmapMut::map_anon(len.saturating_add(HUGE_PAGE_BYTES))
@@ -49,15 +49,15 @@ impl Memory {
 
 impl Buffer {
     pub(crate) fn zeroed(len: usize) -> Self {
-        Self { memory: Memory::zeroed(len), len }
+        Self { memory: BufferMemory::zeroed(len), len }
     }
 
     /// Sets the length, for a caller that will overwrite every byte: the contents are unspecified.
     pub(crate) fn reuse(&mut self, len: usize) -> &mut [u8] {
         if len > self.memory.bytes().len() {
             // Free first, so that the old and the new block never count against the budget together.
-            self.memory = Memory::default();
-            self.memory = Memory::zeroed(len);
+            self.memory = BufferMemory::default();
+            self.memory = BufferMemory::zeroed(len);
         }
         self.len = len;
         self
@@ -83,8 +83,8 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.memory {
-            Memory::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
-            Memory::Mapped(map, start) => &mut map[*start..][..self.len],
+            BufferMemory::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
+            BufferMemory::Mapped(map, start) => &mut map[*start..][..self.len],
         }
     }
 }

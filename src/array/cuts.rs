@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 #[serde(from = "StoredCuts", into = "StoredCuts")]
 pub(crate) struct AxisCuts {
     cell_len: usize,
-    runs: Vec<Run>,
+    runs: Vec<TileRun>,
     len: usize,
     cell_count: usize,
 }
 
 /// Neighbouring tiles of one length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Run {
+struct TileRun {
     start: usize,
     first_cell: usize,
     tile_len: usize,
@@ -46,7 +46,12 @@ impl From<StoredCuts> for AxisCuts {
         let mut cuts =
             Self { cell_len: cell.min(longest), runs: Vec::new(), len: 0, cell_count: 0 };
         for (tile_len, tiles) in tiles {
-            cuts.runs.push(Run { start: cuts.len, first_cell: cuts.cell_count, tile_len, tiles });
+            cuts.runs.push(TileRun {
+                start: cuts.len,
+                first_cell: cuts.cell_count,
+                tile_len,
+                tiles,
+            });
             cuts.len += tiles * tile_len;
             cuts.cell_count += tiles * tile_len.div_ceil(cuts.cell_len);
         }
@@ -105,7 +110,7 @@ impl AxisCuts {
 
     /// Whether all cells have one length, but for a shorter last one.
     pub(crate) fn is_regular(&self) -> bool {
-        let ends_the_axis = |run: &Run| run.start + run.tile_len == self.len;
+        let ends_the_axis = |run: &TileRun| run.start + run.tile_len == self.len;
         self.runs.iter().all(|run| run.tile_len % self.cell_len == 0 || ends_the_axis(run))
     }
 

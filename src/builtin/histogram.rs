@@ -41,7 +41,7 @@ fn nearest_float16(value: f64) -> f64 {
     f16::from_f64((value / spacing).round_ties_even() * spacing).into()
 }
 
-struct Counter {
+struct BinCounter {
     values: Input<f64, Ix2>,
     bins: EvenBins,
     counts: Reduction<i64, Ix1>,
@@ -77,7 +77,7 @@ impl Process for Histogram {
         let value = Coordinate::new("value").values(bins.centres());
         plan.describe(&counts).long_name("Values in each bin").axis(0, value)?;
         plan.describe(&edges).long_name("Edges of the bins").units_like_input().axis(0, "edge")?;
-        Ok(State::new(Counter { values, bins, counts, edges }))
+        Ok(State::new(BinCounter { values, bins, counts, edges }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -89,7 +89,7 @@ impl Process for Histogram {
     }
 }
 
-impl Hooks for Counter {
+impl Hooks for BinCounter {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let counts = unit.contribution_slice(&self.counts)?;
         let bins = unit.get_slice(&self.values).iter().filter_map(|&value| self.bins.of(value));

@@ -19,9 +19,9 @@ use crate::{Error, ErrorKind, Result};
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Present while MPI runs, if this crate started it.
-static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+static SESSION: Mutex<Option<MpiSession>> = Mutex::new(None);
 
-struct Session {
+struct MpiSession {
     universe: Universe,
     /// Used only to meet at the end, so that no other collective call can be mistaken for that.
     farewell: SimpleCommunicator,
@@ -29,7 +29,7 @@ struct Session {
     thread: Pid,
 }
 
-impl Session {
+impl MpiSession {
     fn leaving(&mut self) -> &mut Barrier {
         self.leaving.get_or_insert_with(|| Barrier::enter(&self.farewell))
     }
@@ -37,7 +37,7 @@ impl Session {
 
 // SAFETY: communicators and requests are handles that are valid in the whole process. MPI is
 // started at the serialised level, and `SESSION` lets one thread at a time use them.
-unsafe impl Send for Session {}
+unsafe impl Send for MpiSession {}
 
 /// The communicator of all the launcher's tasks.
 pub(super) fn join(launch: &Launch) -> Result<SimpleCommunicator> {
@@ -65,7 +65,7 @@ fn start() {
     let Some((universe, _)) = mpi::initialize_with_threading(Threading::Serialized) else { return };
     let farewell = universe.world().duplicate();
     *SESSION.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some(Session { universe, farewell, leaving: None, thread: gettid() });
+        Some(MpiSession { universe, farewell, leaving: None, thread: gettid() });
 
     // Unlike `atexit`, it passes the exit status.
     unsafe extern "C" {

@@ -1,7 +1,7 @@
 //! How an exported file shows what is missing.
 
 use super::selected::Selected;
-use super::targets::Format;
+use super::targets::ExportFormat;
 use crate::array::{DType, Element, ElementVisitor, Value, elements};
 use crate::error::{Error, Result};
 
@@ -13,7 +13,7 @@ const EXACT_IN_FLOAT64: u128 = 1 << f64::MANTISSA_DIGITS;
 /// The type that is written, and what stands for a missing element in it if there can be any.
 pub(super) fn representation(
     selected: &Selected<'_>,
-    format: Format,
+    format: ExportFormat,
     asked: Option<DType>,
 ) -> Result<(DType, Option<Value>)> {
     let (own, nan) = (selected.dtype(), Some(Value::Float(f64::NAN)));
@@ -26,16 +26,16 @@ pub(super) fn representation(
     }
     let mut census = Census::new(dtype);
     selected.for_each_decoded(own.size(), false, |_, values, flags| {
-        own.dispatch(Counting { census: &mut census, values, flags });
+        own.dispatch(CensusTaker { census: &mut census, values, flags });
         Ok(())
     })?;
     if census.missing == 0 {
         return Ok((dtype, None));
     }
     let why = match (format, census.unused()) {
-        (Format::Tiff, Some(unused)) => return Ok((dtype, Some(unused))),
-        (Format::Tiff, None) => format!("the others leave no value of {dtype} to mark them"),
-        (Format::Npy, _) => format!("NPY cannot show that in {dtype}"),
+        (ExportFormat::Tiff, Some(unused)) => return Ok((dtype, Some(unused))),
+        (ExportFormat::Tiff, None) => format!("the others leave no value of {dtype} to mark them"),
+        (ExportFormat::Npy, _) => format!("NPY cannot show that in {dtype}"),
     };
     let floats = if own.size() <= 2 { DType::F32 } else { DType::F64 };
     let is_exact = census.greatest_magnitude <= EXACT_IN_FLOAT64;
@@ -84,13 +84,13 @@ impl Census {
     }
 }
 
-struct Counting<'a> {
+struct CensusTaker<'a> {
     census: &'a mut Census,
     values: &'a [u8],
     flags: &'a [u8],
 }
 
-impl ElementVisitor for Counting<'_> {
+impl ElementVisitor for CensusTaker<'_> {
     type Output = ();
 
     fn visit<T: Element>(self) {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use self::selected::Selected;
-use self::targets::{Format, Targets};
+use self::targets::{ExportFormat, Targets};
 use crate::array::{DType, Region, Value, check_conversion};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{Draft, cannot_write, folder_of, sync_folder};
@@ -61,8 +61,8 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let selected = selected.with_context(|| format!("'{name}'"))?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
         let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {
-            Format::Npy => npy::check(dtype),
-            Format::Tiff => tiff::check(&shape, dtype),
+            ExportFormat::Npy => npy::check(dtype),
+            ExportFormat::Tiff => tiff::check(&shape, dtype),
         });
         fits.with_context(|| format!("cannot export '{name}'"))?;
         let (count, file_shape) = targets.split(&shape);
@@ -83,13 +83,13 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
             None => "They are written as NaN".to_owned(),
         }));
         let mut pixel_size = None;
-        if targets.format == Format::Tiff {
+        if targets.format == ExportFormat::Tiff {
             warnings.extend(tiff::warning(dtype));
             pixel_size = selected.pixel_size(&files)?;
         }
         let frame = |draft: &Draft| match targets.format {
-            Format::Npy => npy::write_header(draft.file(), file_shape, dtype),
-            Format::Tiff => tiff::write_directories(
+            ExportFormat::Npy => npy::write_header(draft.file(), file_shape, dtype),
+            ExportFormat::Tiff => tiff::write_directories(
                 draft.file(),
                 file_shape,
                 (dtype, mark),

@@ -11,12 +11,12 @@ use crate::output::{Manifest, OutputPaths};
 const NUMBER: &str = "{}";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub(super) enum ExportFormat {
     Npy,
     Tiff,
 }
 
-impl Format {
+impl ExportFormat {
     fn of(file: &Path) -> Option<Self> {
         match &*file.extension()?.to_string_lossy().to_lowercase() {
             "tif" | "tiff" => Some(Self::Tiff),
@@ -27,7 +27,7 @@ impl Format {
 }
 
 pub(super) struct Targets<'a> {
-    pub format: Format,
+    pub format: ExportFormat,
     file: &'a Path,
     /// What goes before and after the number, if each image has a file.
     numbered: Option<(&'a str, &'a str)>,
@@ -39,9 +39,9 @@ impl<'a> Targets<'a> {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let has_other_number =
             numbered.is_none() && ["{:", "{0", "%0", "%d"].iter().any(|it| name.contains(it));
-        let format = match (Format::of(file), numbered) {
-            (Some(Format::Tiff), _) if !has_other_number => Format::Tiff,
-            (Some(Format::Npy), None) => Format::Npy,
+        let format = match (ExportFormat::of(file), numbered) {
+            (Some(ExportFormat::Tiff), _) if !has_other_number => ExportFormat::Tiff,
+            (Some(ExportFormat::Npy), None) => ExportFormat::Npy,
             _ => {
                 return Err(Error::usage(format!(
                     "{}: the name must be like x.tif, 'x_{NUMBER}.tif' or x.npy",
@@ -82,7 +82,7 @@ impl<'a> Targets<'a> {
                     "it is among the job's inputs, which --overwrite never replaces; choose another -o".to_owned()
                 }
                 // Not every HDF5 file that an input takes a mask or labels from is on record.
-                _ if Format::of(&behind_links(&path)).is_none() => {
+                _ if ExportFormat::of(&behind_links(&path)).is_none() => {
                     "it is a link to a file of another kind; choose another -o".to_owned()
                 }
                 _ if overwrite => continue,

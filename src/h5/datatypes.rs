@@ -66,7 +66,7 @@ pub(super) fn member_names(datatype: &Datatype) -> Result<Vec<CString>> {
     })
 }
 
-pub(super) struct Field {
+pub(super) struct CompoundField {
     pub name: String,
     /// The library matches fields by these bytes.
     stored_name: CString,
@@ -74,13 +74,13 @@ pub(super) struct Field {
     pub datatype: Datatype,
 }
 
-pub(super) fn fields(compound: &Datatype) -> Result<Vec<Field>> {
+pub(super) fn fields(compound: &Datatype) -> Result<Vec<CompoundField>> {
     let field = |(stored_name, index): (CString, _)| {
         let name = escape_name(stored_name.to_bytes());
         // SAFETY: the calls take only numbers, and the lock is held.
         sync(|| unsafe {
             let datatype = own(checked!(H5Tget_member_type(compound.id(), index)))?;
-            Ok(Field {
+            Ok(CompoundField {
                 name,
                 stored_name,
                 offset: H5Tget_member_offset(compound.id(), index),
@@ -125,11 +125,11 @@ pub(super) fn array_of(element: &Datatype, shape: &[usize]) -> Result<Datatype> 
 }
 
 /// A compound with no padding, whose fields have the names of `named` and all have one type.
-pub(super) fn compound_of(field: &Datatype, named: &[&Field]) -> Result<Datatype> {
+pub(super) fn compound_of(field: &Datatype, named: &[&CompoundField]) -> Result<Datatype> {
     // SAFETY: the calls take only numbers and a C string.
     unsafe {
         let compound = own(checked!(H5Tcreate(Class::H5T_COMPOUND, named.len() * field.size())))?;
-        for (index, Field { stored_name: name, .. }) in named.iter().enumerate() {
+        for (index, CompoundField { stored_name: name, .. }) in named.iter().enumerate() {
             checked!(H5Tinsert(compound.id(), name.as_ptr(), index * field.size(), field.id()))?;
         }
         Ok(compound)

@@ -2,7 +2,7 @@
 
 use hdf5::Datatype;
 
-use super::datatypes::{self as types, Class, Field};
+use super::datatypes::{self as types, Class, CompoundField};
 use super::raw::datatype;
 use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
@@ -145,7 +145,7 @@ fn is_bool(enumeration: &Datatype) -> Result<bool> {
     Ok(names == [c"FALSE".to_owned(), c"TRUE".to_owned()])
 }
 
-fn names(fields: &[Field]) -> String {
+fn names(fields: &[CompoundField]) -> String {
     fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 

@@ -166,11 +166,11 @@ impl Stripe {
             Some(State::Extremes(best)) => {
                 result.copy_from_slice(best);
                 if self.dtype.part().is_float() {
-                    self.dtype.dispatch(Keys(self.operation, Task::Settle(result)));
+                    self.dtype.dispatch(Keys(self.operation, KeyConversion::Settle(result)));
                 }
             }
             None if self.kind == Kind::Extremes => {
-                self.dtype.dispatch(Keys(self.operation, Task::Decode(&[], result)));
+                self.dtype.dispatch(Keys(self.operation, KeyConversion::Decode(&[], result)));
             }
             None => {}
         }
@@ -212,7 +212,7 @@ impl Stripe {
             Some(State::Integers(sums)) => sums.write_plain(plain),
             Some(State::Floats(sums)) => sums.write_plain(plain),
             Some(State::Extremes(best)) => {
-                self.dtype.dispatch(Keys(self.operation, Task::Encode(best, plain)));
+                self.dtype.dispatch(Keys(self.operation, KeyConversion::Encode(best, plain)));
             }
             None => {
                 let (shape, name) = (vec![self.bytes.len() / self.dtype.size()], String::new());
@@ -234,7 +234,7 @@ impl Stripe {
                     let keys = &mut keys[..run.len() / self.dtype.size()];
                     plain.read_exact(bytemuck::cast_slice_mut(keys))?;
                     is_empty &= keys.iter().all(|&key| key == Key::default());
-                    self.dtype.dispatch(Keys(self.operation, Task::Decode(keys, run)));
+                    self.dtype.dispatch(Keys(self.operation, KeyConversion::Decode(keys, run)));
                 }
                 if is_empty {
                     return Ok(());
@@ -247,9 +247,9 @@ impl Stripe {
 }
 
 /// Between winners and their keys.
-struct Keys<'a>(Operation, Task<'a>);
+struct Keys<'a>(Operation, KeyConversion<'a>);
 
-enum Task<'a> {
+enum KeyConversion<'a> {
     Encode(&'a [u8], &'a mut Vec<u8>),
     /// Past the end of the keys, each value is that of no contribution at all.
     Decode(&'a [Key], &'a mut [u8]),
@@ -262,17 +262,17 @@ impl ElementVisitor for Keys<'_> {
     fn visit<T: Element>(self) {
         let Self(operation, task) = self;
         match task {
-            Task::Encode(values, plain) => {
+            KeyConversion::Encode(values, plain) => {
                 let keys = elements::<T>(values).iter().flat_map(|&it| extreme::key(operation, it));
                 plain.extend(keys.flat_map(u64::to_le_bytes));
             }
-            Task::Decode(keys, values) => {
+            KeyConversion::Decode(keys, values) => {
                 let keys = keys.iter().copied().chain(std::iter::repeat(Key::default()));
                 for (value, key) in elements_mut::<T>(values).iter_mut().zip(keys) {
                     *value = extreme::value(operation, key);
                 }
             }
-            Task::Settle(values) => {
+            KeyConversion::Settle(values) => {
                 #[expect(clippy::eq_op, reason = "only a NaN differs from itself")]
                 for value in elements_mut::<T>(values).iter_mut().filter(|value| **value != **value)
                 {

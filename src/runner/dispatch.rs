@@ -4,16 +4,16 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
 use std::time::Duration;
 
-use super::task::{Call, Outcome};
-use super::worker::{Batch, Report};
+use super::task::{Outcome, TaskCall};
+use super::worker::{Batch, WorkerReport};
 use super::{RunnerError, TaskError};
 
 const MOST_TASKS_PER_BATCH: usize = 4096;
 /// A batch takes no further task beyond this size.
 const BATCH_BYTES: usize = 1 << 20;
 
-pub(super) enum Event {
-    Report(usize, Report),
+pub(super) enum WorkerEvent {
+    Report(usize, WorkerReport),
     /// This worker died like this. A successor will greet under the same number.
     Died(usize, String),
     /// No worker is left, and none will come in this round.
@@ -25,7 +25,7 @@ pub(super) trait Pool {
     fn size(&self) -> usize;
 
     /// Begins a round, telling what has happened since the last.
-    fn catch_up(&mut self) -> Vec<Event> {
+    fn catch_up(&mut self) -> Vec<WorkerEvent> {
         Vec::new()
     }
 
@@ -33,7 +33,7 @@ pub(super) trait Pool {
     fn send(&mut self, worker: usize, batch: Batch);
 
     /// Waits for news, for about `patience` at most. Dead workers are replaced only if `tasks_wait`.
-    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<Event>;
+    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<WorkerEvent>;
 
     fn close(&mut self) -> Result<(), RunnerError> {
         Ok(())
@@ -41,7 +41,7 @@ pub(super) trait Pool {
 }
 
 #[derive(Clone, Default)]
-struct Worker {
+struct WorkerLoad {
     held: BTreeSet<usize>,
     /// How many tasks it seems able to finish promptly.
     appetite: usize,
@@ -51,14 +51,14 @@ struct Worker {
 
 pub(super) struct Dispatcher {
     pool: Box<dyn Pool>,
-    workers: Vec<Worker>,
+    workers: Vec<WorkerLoad>,
     free: VecDeque<usize>,
     retries: usize,
 }
 
 impl Dispatcher {
     pub(super) fn new(pool: Box<dyn Pool>, retries: usize) -> Self {
-        let workers = vec![Worker::default(); pool.size()];
+        let workers = vec![WorkerLoad::default(); pool.size()];
         Self { pool, workers, free: VecDeque::new(), retries }
     }
 
@@ -70,7 +70,7 @@ impl Dispatcher {
         self.pool.close()
     }
 
-    pub(super) fn execute(&mut self, calls: Vec<Result<Call, TaskError>>) -> Vec<Outcome> {
+    pub(super) fn execute(&mut self, calls: Vec<Result<TaskCall, TaskError>>) -> Vec<Outcome> {
         let mut round = Round::new(calls);
         let mut events = self.pool.catch_up();
         loop {
@@ -84,7 +84,7 @@ impl Dispatcher {
     }
 
     /// Adds a task to a round that never ends, and returns its index.
-    pub(super) fn add(&mut self, round: &mut Round, call: Call) -> usize {
+    pub(super) fn add(&mut self, round: &mut Round, call: TaskCall) -> usize {
         if round.unsettled == 0 {
             self.pool.catch_up().into_iter().for_each(|event| self.note(event, round));
         }
@@ -125,9 +125,9 @@ impl Dispatcher {
         }
     }
 
-    fn note(&mut self, event: Event, round: &mut Round) {
+    fn note(&mut self, event: WorkerEvent, round: &mut Round) {
         match event {
-            Event::Report(number, Report::Free(finished)) => {
+            WorkerEvent::Report(number, WorkerReport::Free(finished)) => {
                 let worker = &mut self.workers[number];
                 if !take(&mut worker.slow) {
                     let more = (4 * finished.len()).min(MOST_TASKS_PER_BATCH);
@@ -137,7 +137,7 @@ impl Dispatcher {
                 finished.into_iter().for_each(|(index, outcome)| round.settle(index, outcome));
                 self.free.push_back(number);
             }
-            Event::Report(number, Report::Busy { finished, returned }) => {
+            WorkerEvent::Report(number, WorkerReport::Busy { finished, returned }) => {
                 let worker = &mut self.workers[number];
                 (worker.slow, worker.appetite) = (true, finished.len());
                 for (index, outcome) in finished {
@@ -149,15 +149,15 @@ impl Dispatcher {
                     round.queue.push_front(index);
                 }
             }
-            Event::Report(number, Report::Restarted(how)) => {
-                self.note(Event::Died(number, how), round);
+            WorkerEvent::Report(number, WorkerReport::Restarted(how)) => {
+                self.note(WorkerEvent::Died(number, how), round);
                 self.free.push_back(number);
             }
-            Event::Died(number, how) => {
+            WorkerEvent::Died(number, how) => {
                 self.free.retain(|&free| free != number);
                 round.recover(take(&mut self.workers[number]).held, &how, self.retries);
             }
-            Event::Exhausted(how) => {
+            WorkerEvent::Exhausted(how) => {
                 for index in take(&mut round.queue) {
                     round.settle(index, Err(TaskError::Lost(how.clone())));
                 }
@@ -169,7 +169,7 @@ impl Dispatcher {
 enum TaskState {
     /// `deaths` is `Some` once a worker has died holding it: from then on it travels alone.
     Open {
-        call: Call,
+        call: TaskCall,
         deaths: Option<usize>,
     },
     Settled,
@@ -186,7 +186,7 @@ pub(super) struct Round {
 }
 
 impl Round {
-    fn new(calls: Vec<Result<Call, TaskError>>) -> Self {
+    fn new(calls: Vec<Result<TaskCall, TaskError>>) -> Self {
         let queue: VecDeque<_> = (0..calls.len()).filter(|&index| calls[index].is_ok()).collect();
         let mut settled = Vec::new();
         let entry = |(index, call)| match call {

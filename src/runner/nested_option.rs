@@ -5,11 +5,11 @@ use serde::ser::{self, Error as _, Serialize, Serializer};
 
 /// Refuses a value that would be read back with a `None` in place of a `Some`.
 pub(super) fn check(value: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-    value.serialize(Check { directly_in_some: false })
+    value.serialize(NestedOptionCheck { directly_in_some: false })
 }
 
 /// Walks through a value, and writes nothing.
-struct Check {
+struct NestedOptionCheck {
     directly_in_some: bool,
 }
 
@@ -31,7 +31,7 @@ macro_rules! enter_collections {
     )*};
 }
 
-impl Serializer for Check {
+impl Serializer for NestedOptionCheck {
     type Ok = ();
     type Error = Error;
 
@@ -97,7 +97,7 @@ impl Serializer for Check {
 
 macro_rules! check_members {
     ($($collection:ident: $($method:ident($($name:ty)?)),+;)*) => {$(
-        impl ser::$collection for Check {
+        impl ser::$collection for NestedOptionCheck {
             type Ok = ();
             type Error = Error;
 

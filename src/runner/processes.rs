@@ -8,26 +8,26 @@ use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use super::dispatch::{Event, Pool};
-use super::worker::{self, Batch, Port, Report, pack};
+use super::dispatch::{Pool, WorkerEvent};
+use super::worker::{self, Batch, Port, WorkerReport, pack};
 use super::{Config, RunnerError, Tasks};
 use crate::cluster::Backoff;
 
 /// How long workers get to end in order, when the runner is closed.
 const GRACE: Duration = Duration::from_secs(1);
 
-struct Worker {
+struct WorkerProcess {
     child: Child,
     stream: UnixStream,
     has_greeted: bool,
 }
 
 /// A worker's report, or `None` at its end.
-type News = (usize, Option<Report>);
+type News = (usize, Option<WorkerReport>);
 
 pub(super) struct Processes {
     command: Vec<OsString>,
-    workers: Vec<Option<Worker>>,
+    workers: Vec<Option<WorkerProcess>>,
     news: (Sender<News>, Receiver<News>),
     /// Workers in a row that did not get as far as their greeting, and how many may.
     failed_starts: (usize, usize),
@@ -56,7 +56,7 @@ impl Processes {
             .args(&self.command[1..])
             .stdin(OwnedFd::from(theirs))
             .spawn()?;
-        self.workers[number] = Some(Worker { child, stream, has_greeted: false });
+        self.workers[number] = Some(WorkerProcess { child, stream, has_greeted: false });
         let listen = move || {
             while let Ok(report) = rmp_serde::from_read(&mut reader) {
                 _ = news.send((number, Some(report)));
@@ -78,22 +78,22 @@ impl Processes {
         }
     }
 
-    fn event(&mut self, (number, report): News) -> Event {
+    fn event(&mut self, (number, report): News) -> WorkerEvent {
         let place = &mut self.workers[number];
         if let Some(report) = report {
             place.iter_mut().for_each(|worker| worker.has_greeted = true);
             self.failed_starts.0 = 0;
-            return Event::Report(number, report);
+            return WorkerEvent::Report(number, report);
         }
         if let Some(mut worker) = place.take() {
             self.failed_starts.0 += usize::from(!worker.has_greeted);
             self.last_end = worker.end(Instant::now() + GRACE);
         }
-        Event::Died(number, self.last_end.clone())
+        WorkerEvent::Died(number, self.last_end.clone())
     }
 }
 
-impl Worker {
+impl WorkerProcess {
     /// Says how it ended.
     fn end(&mut self, deadline: Instant) -> String {
         let backoff = Backoff::for_messages();
@@ -112,7 +112,7 @@ impl Pool for Processes {
         self.workers.len()
     }
 
-    fn catch_up(&mut self) -> Vec<Event> {
+    fn catch_up(&mut self) -> Vec<WorkerEvent> {
         self.failed_starts.0 = 0;
         self.wait(false, Duration::ZERO)
     }
@@ -122,11 +122,14 @@ impl Pool for Processes {
         self.workers[worker].iter_mut().for_each(|it| _ = it.stream.write_all(&pack(&batch)));
     }
 
-    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<Event> {
+    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<WorkerEvent> {
         if tasks_wait {
             self.replace_ended();
             if self.workers.iter().all(Option::is_none) {
-                return vec![Event::Exhausted(format!("no worker is left: {}", self.last_end))];
+                return vec![WorkerEvent::Exhausted(format!(
+                    "no worker is left: {}",
+                    self.last_end
+                ))];
             }
         }
         let first = self.news.1.recv_timeout(patience).ok();
@@ -148,19 +151,19 @@ impl Drop for Processes {
 
 /// Works for the driver at the other end of `stream`, until that closes it.
 pub(super) fn serve(stream: UnixStream, tasks: &Tasks, limit: Option<Duration>) {
-    let mut port = ToDriver(BufReader::new(stream));
-    port.report(Report::Free(Vec::new()));
+    let mut port = SocketPort(BufReader::new(stream));
+    port.report(WorkerReport::Free(Vec::new()));
     worker::serve(port, tasks, limit);
 }
 
-struct ToDriver(BufReader<UnixStream>);
+struct SocketPort(BufReader<UnixStream>);
 
-impl Port for ToDriver {
+impl Port for SocketPort {
     fn next_batch(&mut self) -> Option<Batch> {
         rmp_serde::from_read(&mut self.0).ok()
     }
 
-    fn report(&mut self, report: Report) {
+    fn report(&mut self, report: WorkerReport) {
         // Without a driver, `next_batch` ends this worker.
         _ = self.0.get_mut().write_all(&pack(&report));
     }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::dispatch::{Event, Pool};
+use super::dispatch::{Pool, WorkerEvent};
 use super::threads::Threads;
-use super::worker::{self, Batch, Port, Report, pack, unpack};
+use super::worker::{self, Batch, Port, WorkerReport, pack, unpack};
 use super::{RunnerError, Tasks};
 use crate::cluster::{self, Backoff, World};
 
@@ -37,11 +37,11 @@ impl Pool for Ranks {
         }
     }
 
-    fn wait(&mut self, _: bool, patience: Duration) -> Vec<Event> {
+    fn wait(&mut self, _: bool, patience: Duration) -> Vec<WorkerEvent> {
         let backoff = Backoff::for_messages();
         loop {
             let mut events: Vec<_> = std::iter::from_fn(|| self.world.try_receive_bytes())
-                .map(|(rank, report)| Event::Report(rank, unpack(&report)))
+                .map(|(rank, report)| WorkerEvent::Report(rank, unpack(&report)))
                 .collect();
             let pause = if events.is_empty() { backoff.pause() } else { Duration::ZERO };
             events.extend(self.own.wait_at_most(pause));
@@ -51,10 +51,10 @@ impl Pool for Ranks {
         }
     }
 
-    fn catch_up(&mut self) -> Vec<Event> {
+    fn catch_up(&mut self) -> Vec<WorkerEvent> {
         // Every rank has joined already, so none needs to greet.
         let ranks = std::mem::replace(&mut self.unannounced, 0..0);
-        ranks.map(|rank| Event::Report(rank, Report::Free(Vec::new()))).collect()
+        ranks.map(|rank| WorkerEvent::Report(rank, WorkerReport::Free(Vec::new()))).collect()
     }
 }
 
@@ -66,14 +66,14 @@ impl Drop for Ranks {
 
 /// Works for rank 0 until it has finished, then exits.
 pub(super) fn serve(world: World, tasks: &Tasks, limit: Option<Duration>) -> ! {
-    worker::serve(ToDriver(world), tasks, limit);
+    worker::serve(RankPort(world), tasks, limit);
     cluster::finalize();
     std::process::exit(0)
 }
 
-struct ToDriver(World);
+struct RankPort(World);
 
-impl Port for ToDriver {
+impl Port for RankPort {
     fn next_batch(&mut self) -> Option<Batch> {
         let backoff = Backoff::for_messages();
         loop {
@@ -86,7 +86,7 @@ impl Port for ToDriver {
         }
     }
 
-    fn report(&mut self, report: Report) {
+    fn report(&mut self, report: WorkerReport) {
         self.0.send_bytes(0, pack(&report));
     }
 }

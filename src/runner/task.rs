@@ -27,7 +27,7 @@ pub trait Task: Serialize + DeserializeOwned + 'static {
 
 /// A task on its way to a worker.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Call {
+pub(super) struct TaskCall {
     pub(super) kind: String,
     pub(super) task: ByteBuf,
 }
@@ -60,14 +60,14 @@ impl Tasks {
     pub(super) fn promise<T: Task>(&self, task: &T) -> Promise<T::Output> {
         let kind = type_name::<T>().to_owned();
         let call = if self.by_name.contains_key(kind.as_str()) {
-            encode(task).map(|task| Call { kind, task })
+            encode(task).map(|task| TaskCall { kind, task })
         } else {
             Err(TaskError::Unregistered(kind))
         };
         Promise { call, decode: Box::new(decode) }
     }
 
-    pub(super) fn run(&self, call: &Call) -> Outcome {
+    pub(super) fn run(&self, call: &TaskCall) -> Outcome {
         let run = self.by_name.get(call.kind.as_str());
         let run = run.ok_or_else(|| TaskError::Unregistered(call.kind.clone()))?;
         catch_unwind(|| run(&call.task))
@@ -80,7 +80,7 @@ type Decoder<O> = Box<dyn FnOnce(&[u8]) -> Result<O, TaskError> + Send>;
 /// A task that has not run yet, and will give an `O`.
 #[must_use = "a promise does nothing until it is executed"]
 pub struct Promise<O> {
-    pub(super) call: Result<Call, TaskError>,
+    pub(super) call: Result<TaskCall, TaskError>,
     pub(super) decode: Decoder<O>,
 }
 

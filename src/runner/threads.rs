@@ -4,13 +4,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::dispatch::{Event, Pool};
-use super::worker::{self, Batch, Port, Report};
+use super::dispatch::{Pool, WorkerEvent};
+use super::worker::{self, Batch, Port, WorkerReport};
 use super::{RunnerError, Tasks};
 
 pub(super) struct Threads {
     workers: Vec<(Sender<Batch>, JoinHandle<()>)>,
-    events: Receiver<Event>,
+    events: Receiver<WorkerEvent>,
 }
 
 impl Threads {
@@ -22,8 +22,8 @@ impl Threads {
         let (reports, events) = mpsc::channel();
         let start = |number| {
             let (sender, batches) = mpsc::channel();
-            let mut port = Channels { number, batches, reports: reports.clone() };
-            port.report(Report::Free(Vec::new()));
+            let mut port = ChannelPort { number, batches, reports: reports.clone() };
+            port.report(WorkerReport::Free(Vec::new()));
             let tasks = tasks.clone();
             match thread::Builder::new().spawn(move || worker::serve(port, &tasks, limit)) {
                 Ok(thread) => Ok((sender, thread)),
@@ -35,7 +35,7 @@ impl Threads {
         Ok(Self { workers: (0..count).map(start).collect::<Result<_, _>>()?, events })
     }
 
-    pub(super) fn wait_at_most(&self, patience: Duration) -> Option<Event> {
+    pub(super) fn wait_at_most(&self, patience: Duration) -> Option<WorkerEvent> {
         self.events.recv_timeout(patience).ok()
     }
 }
@@ -49,7 +49,7 @@ impl Pool for Threads {
         self.workers[worker].0.send(batch).expect("panics of tasks are caught");
     }
 
-    fn wait(&mut self, _: bool, patience: Duration) -> Vec<Event> {
+    fn wait(&mut self, _: bool, patience: Duration) -> Vec<WorkerEvent> {
         self.wait_at_most(patience).into_iter().chain(self.events.try_iter()).collect()
     }
 }
@@ -63,19 +63,19 @@ impl Drop for Threads {
     }
 }
 
-struct Channels {
+struct ChannelPort {
     number: usize,
     batches: Receiver<Batch>,
-    reports: Sender<Event>,
+    reports: Sender<WorkerEvent>,
 }
 
-impl Port for Channels {
+impl Port for ChannelPort {
     fn next_batch(&mut self) -> Option<Batch> {
         self.batches.recv().ok()
     }
 
-    fn report(&mut self, report: Report) {
+    fn report(&mut self, report: WorkerReport) {
         // Without a driver, `next_batch` ends this worker.
-        let _ = self.reports.send(Event::Report(self.number, report));
+        let _ = self.reports.send(WorkerEvent::Report(self.number, report));
     }
 }

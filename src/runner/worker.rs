@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::TaskError;
-use super::task::{Call, Outcome, Tasks};
+use super::task::{Outcome, TaskCall, Tasks};
 
 /// How long a worker may keep tasks that it has not begun. Quick tasks travel in batches, yet none
 /// waits behind a slow one while another worker is free.
@@ -21,10 +21,10 @@ const HOLDING_TIME: Duration = Duration::from_millis(50);
 const STACK_BYTES: usize = 64 << 20;
 
 /// Tasks, each with its place in the driver's list.
-pub(super) type Batch = VecDeque<(usize, Call)>;
+pub(super) type Batch = VecDeque<(usize, TaskCall)>;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
+pub(super) enum WorkerReport {
     /// The worker is free, with these results since its last report. Also its greeting.
     Free(Vec<(usize, Outcome)>),
     /// The worker is in a slow task, and gives back those that it has not begun.
@@ -37,7 +37,7 @@ pub(super) enum Report {
 pub(super) trait Port {
     /// Waits for work. `None` means stop.
     fn next_batch(&mut self) -> Option<Batch>;
-    fn report(&mut self, report: Report);
+    fn report(&mut self, report: WorkerReport);
     /// Ends this process, and so a task that hangs in it, where something will start another.
     fn restart_if_possible(&mut self) {}
 }
@@ -45,7 +45,7 @@ pub(super) trait Port {
 #[derive(Default)]
 struct Desk {
     waiting: Batch,
-    running: Option<(usize, Arc<Call>)>,
+    running: Option<(usize, Arc<TaskCall>)>,
     finished: Vec<(usize, Outcome)>,
 }
 
@@ -89,7 +89,7 @@ impl TaskThread {
     }
 
     /// Waits for the end of the batch. After `limit`, returns the task that is still running.
-    fn wait(&self, limit: Duration) -> Option<(usize, Arc<Call>)> {
+    fn wait(&self, limit: Duration) -> Option<(usize, Arc<TaskCall>)> {
         loop {
             match self.finished.recv_timeout(limit) {
                 Ok(()) => return None,
@@ -117,21 +117,21 @@ pub(super) fn serve(mut port: impl Port, tasks: &Tasks, limit: Option<Duration>)
             let returned = desk.waiting.drain(..).map(|(index, _)| index).collect();
             let finished = take(&mut desk.finished);
             drop(desk);
-            port.report(Report::Busy { finished, returned });
+            port.report(WorkerReport::Busy { finished, returned });
 
             if let Some((index, call)) = thread.wait(limit) {
                 let (kind, limit) = (&call.kind, humantime::format_duration(limit));
                 let how =
                     format!("{kind}, at index {index}, outlasted the task_timeout of {limit}");
                 let finished = vec![(index, Err(TaskError::Lost(how)))];
-                port.report(Report::Busy { finished, returned: Vec::new() });
+                port.report(WorkerReport::Busy { finished, returned: Vec::new() });
                 port.restart_if_possible();
                 // A thread cannot be stopped, so the old one is left to itself.
                 thread = TaskThread::spawn(tasks.clone());
             }
         }
         let results = take(&mut lock(&thread.desk).finished);
-        port.report(Report::Free(results));
+        port.report(WorkerReport::Free(results));
     }
     drop(thread.start);
     let _ = thread.handle.join();

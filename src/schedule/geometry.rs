@@ -75,7 +75,7 @@ fn own_grid(declared: &Declaration, unit_size: Option<usize>) -> Result<Grid> {
         }
         (Domain::Blocks(blocks), Some(main)) => block_grid(declared, main, blocks.shape.as_deref()),
         (Domain::Indices(shape), _) => {
-            let axes = shape.iter().map(|&len| Axis { len, chunk: 1, stored: None }).collect();
+            let axes = shape.iter().map(|&len| GridAxis { len, chunk: 1, stored: None }).collect();
             cut(declared, axes, unit_size.unwrap_or(default_unit_size(declared, shape)))
         }
         (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size),
@@ -203,7 +203,7 @@ fn size_for_large_sums(declared: &Declaration, bytes: usize) -> usize {
 }
 
 /// One axis of the grid to be.
-struct Axis<'a> {
+struct GridAxis<'a> {
     len: usize,
     /// The most of it that is read in one piece.
     chunk: usize,
@@ -211,7 +211,7 @@ struct Axis<'a> {
     stored: Option<(&'a Selection, usize)>,
 }
 
-impl<'a> Axis<'a> {
+impl<'a> GridAxis<'a> {
     fn of(main: &'a Selection, axis: usize) -> Self {
         let (len, chunk) = (main.shape[axis], main.chunk_extent(axis).unwrap_or(1));
         Self { len, chunk, stored: (chunk > 1).then_some((main, axis)) }
@@ -254,7 +254,8 @@ fn position_grid(
 ) -> Result<Grid> {
     let shape = main.position_shape();
     let unit_size = unit_size.unwrap_or(default_unit_size(declared, &shape));
-    let mut axes: Vec<_> = main.position_axes.iter().map(|&axis| Axis::of(main, axis)).collect();
+    let mut axes: Vec<_> =
+        main.position_axes.iter().map(|&axis| GridAxis::of(main, axis)).collect();
     if main.source.info().chunk.is_none() && !main.is_in_hook_order() {
         let tile =
             leading_box(shape.iter().copied(), unit_size.saturating_mul(UNITS_PER_SCATTERED_READ));
@@ -264,14 +265,14 @@ fn position_grid(
 }
 
 /// A unit is a part of one chunk, or some whole chunks.
-fn cut(declared: &Declaration, axes: Vec<Axis<'_>>, unit_size: usize) -> Result<Grid> {
+fn cut(declared: &Declaration, axes: Vec<GridAxis<'_>>, unit_size: usize) -> Result<Grid> {
     let chunk_len: usize = axes.iter().map(|axis| axis.chunk).product();
     let groups = leading_box(
         axes.iter().map(|axis| axis.len.div_ceil(axis.chunk)),
         (unit_size / chunk_len).max(1),
     );
     let cells = leading_box(axes.iter().map(|axis| axis.chunk), unit_size);
-    let cell_len = |((axis, &group), cell): ((&Axis<'_>, &usize), usize)| match cell {
+    let cell_len = |((axis, &group), cell): ((&GridAxis<'_>, &usize), usize)| match cell {
         _ if chunk_len <= unit_size => group * axis.chunk,
         // Units of one size are the chunks of the results, which a merge then copies as they are.
         _ if axis.chunk < axis.len => {
@@ -287,7 +288,7 @@ fn cut(declared: &Declaration, axes: Vec<Axis<'_>>, unit_size: usize) -> Result<
 }
 
 fn block_grid(declared: &Declaration, main: &Selection, block: Option<&[usize]>) -> Result<Grid> {
-    let axes: Vec<_> = (0..main.shape.len()).map(|axis| Axis::of(main, axis)).collect();
+    let axes: Vec<_> = (0..main.shape.len()).map(|axis| GridAxis::of(main, axis)).collect();
     let Some(block) = block else {
         let chunk_len = axes.iter().map(|axis| axis.chunk).product();
         let is_chunked = main.source.info().chunk.is_some();
@@ -315,7 +316,7 @@ fn block_grid(declared: &Declaration, main: &Selection, block: Option<&[usize]>)
     Ok(Grid { axes: cuts.collect::<Result<_>>()? })
 }
 
-fn check_unit_count(axes: &[Axis<'_>], cell: &[usize]) -> Result<()> {
+fn check_unit_count(axes: &[GridAxis<'_>], cell: &[usize]) -> Result<()> {
     let counts = axes.iter().zip(cell).map(|(axis, &cell)| axis.len.div_ceil(cell).max(1));
     match counts.fold(1, usize::saturating_mul) {
         ..=MAX_UNITS => Ok(()),

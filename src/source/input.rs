@@ -75,7 +75,7 @@ pub(super) type FileWalk = Box<dyn Fn(FileVisitor<'_>) -> Result<()> + Send + Sy
 pub(super) type NameTest = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// An open array of any format.
-pub(super) struct Input {
+pub(super) struct OpenArray {
     pub info: ArrayInfo,
     pub reader: Box<dyn Reader>,
     pub shared: Arc<Shared>,
@@ -114,7 +114,7 @@ pub(crate) struct SourceMetadata {
     pub first_part: Option<ArrayPath>,
 }
 
-impl Input {
+impl OpenArray {
     /// For a file that is one array.
     pub(super) fn of_file(
         path: &ArrayPath,
@@ -146,7 +146,7 @@ impl Input {
     }
 }
 
-impl Source for Input {
+impl Source for OpenArray {
     fn info(&self) -> &ArrayInfo {
         &self.info
     }

@@ -8,7 +8,7 @@ use super::formats::catalog::{Description, ListedArray, Listing, normalised};
 use super::formats::detect::Format;
 use super::formats::hdf5::Master;
 use super::formats::headers::Header;
-use super::input::Input;
+use super::input::OpenArray;
 use super::storage::cache::Shared;
 use super::views::as_physical;
 use super::views::{self, Join, PartTable, Surveys, Turn, has_wildcards};
@@ -50,7 +50,7 @@ impl Opening {
         Ok(Arc::new(own.open_input(path, options).with_context(|| format!("cannot read {path}"))?))
     }
 
-    fn open_input(&self, path: &ArrayPath, options: OpenOptions<'_>) -> Result<Input> {
+    fn open_input(&self, path: &ArrayPath, options: OpenOptions<'_>) -> Result<OpenArray> {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
         let is_by_index = slice.as_ref().is_some_and(|it| it.ends_with(BY_INDEX));
         let mut input = if is_pattern(&name) {
@@ -83,7 +83,7 @@ impl Opening {
     }
 
     /// What one name means, with no pattern and no slice.
-    pub(super) fn open_part(&self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+    pub(super) fn open_part(&self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
         self.open_unpacking(path, shared, None)
     }
 
@@ -93,7 +93,7 @@ impl Opening {
         path: &ArrayPath,
         shared: &Arc<Shared>,
         unpacking: Option<&[Invalid]>,
-    ) -> Result<Input> {
+    ) -> Result<OpenArray> {
         let format = Format::of(path.file(), path.dataset())?;
         let check_name = || match &*normalised(path.dataset()) {
             "/" => Ok(()),

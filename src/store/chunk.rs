@@ -10,14 +10,14 @@ use crate::output::Compression;
 pub(super) const ANY_SIZE: usize = 1;
 
 /// A chunk as it is stored.
-pub(super) struct Chunk {
+pub(super) struct EncodedChunk {
     pub compression: Compression,
     pub filter_mask: u32,
     pub bytes: Buffer,
     pub decoded_len: usize,
 }
 
-impl Chunk {
+impl EncodedChunk {
     pub(super) fn encode(plain: Buffer, compression: Compression) -> Self {
         let (decoded_len, mut scratch) = (plain.len(), Buffer::default());
         let (filter_mask, encoded) = compression.encode(ANY_SIZE, &plain, &mut scratch);
@@ -50,7 +50,7 @@ fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
     /// No match lies further back.
     const WINDOW: usize = 8192;
     const PARTS: usize = 4;
-    let mut walk = Walk::default();
+    let mut walk = LzfCursor::default();
     while walk.len < WINDOW && walk.at < stream.len() {
         let (before, token) = (walk.len, usize::from(stream[walk.at]));
         walk.step(stream);
@@ -61,19 +61,19 @@ fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
     // Each step waits for the one before, so several parts are walked at once, from guessed starts.
     let part_len = stream.len().saturating_sub(walk.at) / PARTS;
     let guesses: [_; PARTS] =
-        std::array::from_fn(|part| Walk { at: walk.at + part * part_len, len: 0 });
+        std::array::from_fn(|part| LzfCursor { at: walk.at + part * part_len, len: 0 });
     let mut ends = guesses;
     while ends.iter().zip(&guesses).all(|(end, guess)| end.at < guess.at + part_len) {
         ends.iter_mut().for_each(|end| end.step(stream));
     }
     // A wrong guess soon falls in with the true walk, and what it counted from there on is right.
     for (mut guess, end) in guesses.into_iter().zip(ends) {
-        let is_inside = |walk: &Walk| walk.at < end.at.min(stream.len());
+        let is_inside = |walk: &LzfCursor| walk.at < end.at.min(stream.len());
         while walk.at != guess.at && is_inside(&walk) {
             if walk.at < guess.at { walk.step(stream) } else { guess.step(stream) }
         }
         if is_inside(&walk) {
-            walk = Walk { at: end.at, len: walk.len + end.len - guess.len };
+            walk = LzfCursor { at: end.at, len: walk.len + end.len - guess.len };
         }
     }
     while walk.at < stream.len() {
@@ -84,12 +84,12 @@ fn lzf_decoded_len(stream: &[u8]) -> Option<usize> {
 
 /// A place in an LZF stream, and how many bytes the tokens before it stand for.
 #[derive(Clone, Copy, Default)]
-struct Walk {
+struct LzfCursor {
     at: usize,
     len: usize,
 }
 
-impl Walk {
+impl LzfCursor {
     /// A token that is cut short leads past the end.
     #[inline(always)]
     fn step(&mut self, stream: &[u8]) {
@@ -116,7 +116,7 @@ mod tests {
             let mut plain = Buffer::zeroed(random.usize(300..longest));
             let rarity = random.u8(2..100);
             plain.fill_with(|| if random.u8(..rarity) == 0 { random.u8(..) } else { 0 });
-            let mut chunk = Chunk::encode(plain, Compression::Lzf);
+            let mut chunk = EncodedChunk::encode(plain, Compression::Lzf);
             if chunk.filter_mask != 0 {
                 continue;
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 use hdf5::Dataset;
 use hdf5::filters::Filter;
 
-use super::chunk::Chunk;
+use super::chunk::EncodedChunk;
 use super::{DATA, FLAGS};
 use crate::array::{Buffer, DType, Region, checked_bytes, copy_region, shape_text};
 use crate::error::{Context, Error, Result};
@@ -19,7 +19,7 @@ const MAX_COMPRESSION: usize = 1032;
 
 /// An open file of a store. It closes with the last clone.
 #[derive(Clone)]
-pub(super) struct Contents {
+pub(super) struct StoreFile {
     pub data: Dataset,
     flags: Dataset,
     pub shape: Vec<usize>,
@@ -39,7 +39,7 @@ pub(super) fn open_file(path: &Path) -> Result<hdf5::File> {
     h5::open(path).map_err(|error| Error::input(format!("the file is unreadable: {error}")))
 }
 
-impl Contents {
+impl StoreFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         Self::of(&open_file(path)?)
     }
@@ -96,7 +96,7 @@ impl Contents {
 
     /// The stored chunk that starts with the elements of `region`, in native byte order. `None`
     /// if there is no such chunk, or if it takes libhdf5 to read it or to say why it cannot.
-    pub(super) fn chunk_holding(&self, region: &Region) -> Option<Chunk> {
+    pub(super) fn chunk_holding(&self, region: &Region) -> Option<EncodedChunk> {
         let chunk = self.chunk.as_deref().filter(|chunk| !chunk.is_empty() && self.is_native)?;
         let compression = Compression::from_filters(&self.filters)?;
         let is_aligned = region.start.iter().zip(chunk).all(|(at, &len)| at.is_multiple_of(len));
@@ -108,7 +108,7 @@ impl Contents {
         let max_bytes = decoded_len + decoded_len / 8 + 1024;
         let mut bytes = Buffer::default();
         let filter_mask = h5::read_chunk(&self.data, &region.start, max_bytes, &mut bytes).ok()?;
-        Some(Chunk { compression, filter_mask, bytes, decoded_len })
+        Some(EncodedChunk { compression, filter_mask, bytes, decoded_len })
     }
 
     /// Reads `region`, which lies in the part that occupies `part`.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::geometry::{Arrangement, Geometry};
-use super::index::{Listing, write_index};
+use super::index::{StoreFiles, write_index};
 use super::whole::unfinished_path;
 use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
@@ -139,7 +139,7 @@ impl NewStore {
             }
             _ => format!("{part:010}"),
         };
-        let listing = Listing {
+        let listing = StoreFiles {
             index: pattern.replace("{}", "ALL"),
             arrangement: geometry.arrangement,
             parts: (0..count).map(|part| pattern.replace("{}", &label(part))).collect(),

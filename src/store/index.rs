@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, open_file};
+use super::contents::{StoreFile, open_file};
 use super::geometry::{Arrangement, Geometry};
 use super::tiles::read_tiles;
 use super::{DATA, FLAGS};
@@ -18,14 +18,14 @@ const LISTING_ATTRIBUTE: &str = "shardwise_store";
 
 /// The files of a store, by their names in its folder. A merged file keeps this as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Listing {
+pub(super) struct StoreFiles {
     pub index: String,
     pub arrangement: Arrangement,
     /// Empty for a file that another program merged.
     pub parts: Vec<String>,
 }
 
-impl Listing {
+impl StoreFiles {
     pub(super) fn write(&self, file: &NewFile) -> Result<()> {
         let json = serde_json::to_string(self).map_err(Error::io)?;
         write_format(file, FIRST_FORMAT)?;
@@ -45,19 +45,19 @@ fn has_attribute(file: &hdf5::File, wanted: &str) -> Result<bool> {
     Ok(file.attr_names().plain()?.iter().any(|name| name == wanted))
 }
 
-pub(super) struct Description {
+pub(super) struct StoreDescription {
     pub geometry: Geometry,
-    pub listing: Listing,
+    pub listing: StoreFiles,
     pub is_merged: bool,
 }
 
-pub(super) fn describe(path: &Path) -> Result<Description> {
+pub(super) fn describe(path: &Path) -> Result<StoreDescription> {
     let file = open_file(path)?;
     // Other programs' files have no version.
     if has_attribute(&file, FORMAT_ATTRIBUTE)? {
         check_file_format(&file)?;
     }
-    let whole = Contents::of(&file)?;
+    let whole = StoreFile::of(&file)?;
     if whole.shape.is_empty() || whole.shape.contains(&0) {
         return Err(Error::input(format!("'{DATA}' has shape {}", shape_text(&whole.shape))));
     }
@@ -70,7 +70,7 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
     };
     let index = file_name(path);
     if !whole.is_virtual {
-        let listing = Listing::read(&file)?;
+        let listing = StoreFiles::read(&file)?;
         let geometry = match &listing {
             Some(listing) => Some(geometry(listing.arrangement)).filter(|geometry| {
                 fits_flags(geometry) && [0, geometry.part_count()].contains(&listing.parts.len())
@@ -86,8 +86,8 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
             Error::input(format!("the shapes of '{DATA}' and '{FLAGS}' are not those of a store"))
         })?;
         let arrangement = geometry.arrangement;
-        let listing = listing.unwrap_or(Listing { index, arrangement, parts: Vec::new() });
-        return Ok(Description { geometry, listing, is_merged: true });
+        let listing = listing.unwrap_or(StoreFiles { index, arrangement, parts: Vec::new() });
+        return Ok(StoreDescription { geometry, listing, is_merged: true });
     }
     let (parts, regions) = read_tiles(&whole.data, &index)?;
     let rows = regions.first().map_or(1, |first| first.shape[0]);
@@ -97,8 +97,8 @@ pub(super) fn describe(path: &Path) -> Result<Description> {
     };
     let geometry = told_by_parts(candidates(rows).filter(tiles).collect(), path, &parts)
         .ok_or_else(|| Error::input("its mappings do not divide one axis evenly among parts"))?;
-    let listing = Listing { index, arrangement: geometry.arrangement, parts };
-    Ok(Description { geometry, listing, is_merged: false })
+    let listing = StoreFiles { index, arrangement: geometry.arrangement, parts };
+    Ok(StoreDescription { geometry, listing, is_merged: false })
 }
 
 pub(super) fn file_name(path: &Path) -> String {
@@ -109,7 +109,7 @@ pub(super) fn file_name(path: &Path) -> String {
 fn told_by_parts(mut fitting: Vec<Geometry>, index: &Path, parts: &[String]) -> Option<Geometry> {
     if fitting.len() > 1 {
         let told = parts.iter().find_map(|name| {
-            let part = Contents::open(&folder_of(index).join(name)).ok()?;
+            let part = StoreFile::open(&folder_of(index).join(name)).ok()?;
             fitting.iter().position(|geometry| geometry.part_shape(0) == part.shape)
         });
         if let Some(place) = told {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::chunk::Chunk;
-use super::contents::Contents;
+use super::chunk::EncodedChunk;
+use super::contents::StoreFile;
 use super::leftovers::Leftovers;
 use super::values::{to_array, to_bytes};
 use super::{DATA, FLAGS, INITIAL_FLAG};
@@ -33,11 +33,11 @@ impl Part {
     /// Loads a part by its own path, without the index. See also [`Store::part`](super::Store::part).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let contents = Contents::open(&path).with_context(|| path.display())?;
+        let contents = StoreFile::open(&path).with_context(|| path.display())?;
         if contents.is_virtual {
             return Err(Error::input(format!("{} is an index, not a part", path.display())));
         }
-        let Contents { shape, dtype, flag_count, .. } = contents;
+        let StoreFile { shape, dtype, flag_count, .. } = contents;
         Ok(Self { path, shape, dtype, flag_count, leftovers: Leftovers::default() })
     }
 
@@ -81,7 +81,7 @@ impl Part {
         }
         let plain = to_bytes(data, self.dtype).with_context(|| cannot_write(&self.path))?;
         let compression = self.contents().map_or(Compression::Lzf, |old| old.compression());
-        let chunk = Chunk::encode(plain, compression);
+        let chunk = EncodedChunk::encode(plain, compression);
         self.leftovers.remove_for(&self.path)?;
         publish_hdf5(&self.path, |file| {
             let data = self.lay_out(file, compression, flag)?;
@@ -102,8 +102,8 @@ impl Part {
     }
 
     /// Opens the file and checks that it is what this part should be.
-    pub(super) fn contents(&self) -> Result<Contents> {
-        let found = Contents::open(&self.path)?;
+    pub(super) fn contents(&self) -> Result<StoreFile> {
+        let found = StoreFile::open(&self.path)?;
         let differs = |what: &str, found: String, expected: String| {
             Err(Error::input(format!("its {what} is {found}, and should be {expected}")))
         };
@@ -139,7 +139,7 @@ impl Part {
 
     /// Whether the file is a part that nobody has written to.
     pub(super) fn is_blank(&self) -> bool {
-        Contents::open(&self.path).is_ok_and(|file| {
+        StoreFile::open(&self.path).is_ok_and(|file| {
             let is_initial = |flags: Vec<String>| flags.iter().all(|flag| flag == INITIAL_FLAG);
             file.chunk.is_some()
                 && file.data.storage_size() == 0

@@ -3,21 +3,21 @@
 use std::ops::Range;
 
 use super::Store;
-use super::chunk::Chunk;
-use super::contents::Contents;
+use super::chunk::EncodedChunk;
+use super::contents::StoreFile;
 use crate::array::{Buffer, Region};
 use crate::error::{Context, Result};
 use crate::output::Compression;
 
 /// Finds each part's data, and has at most one part open per caller.
-pub(super) struct Reader<'a> {
+pub(super) struct StoreReader<'a> {
     pub store: &'a Store,
-    merged: Option<Contents>,
+    merged: Option<StoreFile>,
     /// A store whose part files are read, where they exist, instead of the merged file.
     preferred: Option<&'a Store>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> StoreReader<'a> {
     pub(super) fn new(store: &'a Store) -> Result<Self> {
         let merged = store.is_merged.then(|| store.merged_contents()).transpose()?;
         Ok(Self { store, merged, preferred: None })
@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
 pub(super) struct OpenPart<'a> {
     store: &'a Store,
     number: usize,
-    contents: &'a Contents,
+    contents: &'a StoreFile,
     is_own_file: bool,
 }
 
@@ -95,9 +95,10 @@ impl OpenPart<'_> {
     }
 
     /// The part as one chunk of a merged file: the stored chunk itself, wherever that will do.
-    pub(super) fn chunk(&self, compression: Compression) -> Result<Chunk> {
+    pub(super) fn chunk(&self, compression: Compression) -> Result<EncodedChunk> {
         let len = self.store.geometry.chunk_bytes();
-        let fits = |chunk: &Chunk| chunk.compression == compression && chunk.decoded_len == len;
+        let fits =
+            |chunk: &EncodedChunk| chunk.compression == compression && chunk.decoded_len == len;
         if let Some(chunk) = self.stored().filter(fits) {
             return chunk.check().map(|()| chunk);
         }
@@ -106,13 +107,13 @@ impl OpenPart<'_> {
             let short = std::mem::replace(&mut plain, Buffer::zeroed(len));
             plain[..short.len()].copy_from_slice(&short);
         }
-        Ok(Chunk::encode(plain, compression))
+        Ok(EncodedChunk::encode(plain, compression))
     }
 
     /// Whether both hold the same flags and, bit for bit, the same data.
     pub(super) fn equals(&self, other: &OpenPart<'_>) -> Result<bool> {
         let is_same_chunk = || {
-            let key = |chunk: &Chunk| (chunk.compression, chunk.filter_mask);
+            let key = |chunk: &EncodedChunk| (chunk.compression, chunk.filter_mask);
             let pair = self.stored().zip(other.stored());
             pair.is_some_and(|(a, b)| key(&a) == key(&b) && *a.bytes == *b.bytes)
         };
@@ -125,7 +126,7 @@ impl OpenPart<'_> {
         self.store.geometry.region(self.number)
     }
 
-    fn stored(&self) -> Option<Chunk> {
+    fn stored(&self) -> Option<EncodedChunk> {
         self.contents.chunk_holding(&self.in_file(&self.region()))
     }
 

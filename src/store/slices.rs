@@ -6,7 +6,7 @@ use std::path::Path;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use super::part::publish_edited;
-use super::reader::Reader;
+use super::reader::StoreReader;
 use super::values::{to_array, to_bytes};
 use super::{DATA, FLAGS, Store};
 use crate::array::{Buffer, Element, Region, copy_region, shape_text};
@@ -20,7 +20,7 @@ impl Store {
     /// that another program has open for writing.
     pub fn read<T: Element>(&self, slice: &[Range<usize>]) -> Result<ArrayD<T>> {
         let region = self.region(slice.to_vec())?;
-        let (reader, size) = (Reader::new(self)?, self.dtype().size());
+        let (reader, size) = (StoreReader::new(self)?, self.dtype().size());
         let mut stored = Buffer::zeroed(region.len() * size);
         for (number, shared) in self.geometry.split(&region) {
             self.check_no_writer(number)?;
@@ -54,7 +54,7 @@ impl Store {
             return publish(&self.path, &region, &stored);
         }
         // Bad parts are found before any is changed.
-        let reader = Reader::new(self)?;
+        let reader = StoreReader::new(self)?;
         for (number, _) in self.geometry.split(&region) {
             self.check_no_writer(number)?;
             reader.with_part(number, |part| part.check())?;
@@ -69,7 +69,7 @@ impl Store {
 
     /// Reads all the flags: one per part if the parts are stacked, and otherwise one per row.
     pub fn flags(&self) -> Result<Vec<String>> {
-        let (reader, mut flags) = (Reader::new(self)?, Vec::new());
+        let (reader, mut flags) = (StoreReader::new(self)?, Vec::new());
         for number in 0..self.part_count() {
             flags.extend(reader.with_part(number, |part| part.flags())?);
         }
@@ -89,7 +89,7 @@ impl Store {
         if self.is_merged {
             return publish(&self.path, range.start, range.len());
         }
-        let reader = Reader::new(self)?;
+        let reader = StoreReader::new(self)?;
         for (number, _) in self.geometry.split(&region) {
             self.check_no_writer(number)?;
             reader.with_part(number, |_| Ok(()))?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::reader::{OpenPart, Reader};
+use super::reader::{OpenPart, StoreReader};
 use super::{INITIAL_FLAG, Store};
 use crate::array::Ranges;
 use crate::error::Result;
@@ -58,7 +58,7 @@ impl Store {
     ) -> Result<Status> {
         let is_finished =
             |flag: &String| finished.map_or(flag != INITIAL_FLAG, |text| flag == text);
-        let (reader, mut status) = (Reader::new(self)?, Status::default());
+        let (reader, mut status) = (StoreReader::new(self)?, Status::default());
         for number in 0..self.part_count() {
             match reader.with_part(number, inspect) {
                 Ok(flags) => {

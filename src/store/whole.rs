@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Part;
-use super::contents::Contents;
+use super::contents::StoreFile;
 use super::geometry::Geometry;
-use super::index::{Description, Listing, describe};
+use super::index::{StoreDescription, StoreFiles, describe};
 use super::leftovers::Leftovers;
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
@@ -20,7 +20,7 @@ use crate::output::publish::folder_of;
 pub struct Store {
     pub(super) path: PathBuf,
     pub(super) geometry: Geometry,
-    pub(super) listing: Listing,
+    pub(super) listing: StoreFiles,
     pub(super) is_merged: bool,
     pub(super) leftovers: Leftovers,
 }
@@ -40,7 +40,7 @@ impl Store {
     }
 
     pub(super) fn load(path: &Path) -> Result<Self> {
-        let Description { geometry, listing, is_merged } =
+        let StoreDescription { geometry, listing, is_merged } =
             describe(path).with_context(|| format!("cannot load the store {}", path.display()))?;
         if !is_merged {
             h5::release_spare_memory()?;
@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Opens a merged file, which another program may have replaced since it was loaded.
-    pub(super) fn merged_contents(&self) -> Result<Contents> {
+    pub(super) fn merged_contents(&self) -> Result<StoreFile> {
         let (path, shape, dtype) = (self.path.clone(), self.shape().to_vec(), self.dtype());
         let whole = Part {
             path,

@@ -9,7 +9,7 @@ use crate::prelude::*;
 #[non_exhaustive]
 pub struct CentreOfMass {}
 
-struct Moments {
+struct CentreFinder {
     frames: Frames,
     centre: Output<f64, Ix2>,
 }
@@ -25,7 +25,7 @@ impl Process for CentreOfMass {
         let centre = plan.output("centre", [2])?;
         let component = Coordinate::new("component").labels(["y", "x"]);
         plan.describe(&centre).long_name("Centre of mass").units("pixel").axis(0, component)?;
-        Ok(State::new(Moments { frames, centre }))
+        Ok(State::new(CentreFinder { frames, centre }))
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -33,7 +33,7 @@ impl Process for CentreOfMass {
     }
 }
 
-impl Hooks for Moments {
+impl Hooks for CentreFinder {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         for (row, centre) in unit.blank_output_slice(&self.centre)?.chunks_mut(2).enumerate() {
             let [mass, y, x] = self.frames.moments(unit, row);

@@ -3,16 +3,16 @@
 use crate::Element;
 use crate::prelude::*;
 
-pub(super) struct Results<T, Mean> {
+pub(super) struct StatsResults<T, Mean> {
     pub mean: Summary<Mean, Ix1>,
     pub std: Summary<f64, Ix1>,
     /// The minimum and the maximum.
     pub extremes: [Reduction<T, Ix1>; 2],
-    pub gaps: Option<Gaps<T>>,
+    pub gaps: Option<MissingCounts<T>>,
 }
 
 /// For an input in which values may be missing.
-pub(super) struct Gaps<T> {
+pub(super) struct MissingCounts<T> {
     pub flags: Input<bool, Ix2>,
     missed: Reduction<u64, Ix1>,
     count: Summary<u64, Ix1>,
@@ -20,7 +20,7 @@ pub(super) struct Gaps<T> {
     extremes: [Summary<T, Ix1>; 2],
 }
 
-impl<T: Element, Mean: Element> Results<T, Mean> {
+impl<T: Element, Mean: Element> StatsResults<T, Mean> {
     pub(super) fn declare(plan: &mut Plan<'_>, input: &Input<T, Ix2>) -> Result<Self> {
         let shape = input.signal_shape();
         let (mean, std) = (plan.summary("mean", shape)?, plan.summary("std", shape)?);
@@ -45,7 +45,7 @@ impl<T: Element, Mean: Element> Results<T, Mean> {
         plan.hide(&missed);
         plan.hide(&least);
         plan.hide(&most);
-        let gaps = Some(Gaps { flags, missed, count, extremes: [min, max] });
+        let gaps = Some(MissingCounts { flags, missed, count, extremes: [min, max] });
         Ok(Self { mean, std, extremes: [least, most], gaps })
     }
 

@@ -9,7 +9,7 @@ use half::f16;
 use num_complex::ComplexFloat;
 use num_traits::AsPrimitive;
 
-use super::counts::Results;
+use super::counts::StatsResults;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::simd::widely_vectorised;
@@ -109,12 +109,12 @@ struct Moments<T: Sample> {
     stand_in: Option<T::Wide>,
     deviations: Reduction<T::Wide, Ix1>,
     squares: Reduction<f64, Ix1>,
-    results: Results<T, T::Wide>,
+    results: StatsResults<T, T::Wide>,
 }
 
 pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let results = Results::declare(plan, &input)?;
+    let results = StatsResults::declare(plan, &input)?;
     let (deviations, squares) = (plan.sum("deviations", shape)?, plan.sum("squares", shape)?);
     plan.hide(&deviations);
     plan.hide(&squares);
@@ -142,14 +142,14 @@ impl<T: Sample> Moments<T> {
 const TILE: usize = 512;
 
 /// One unit's contributions for some columns.
-struct Columns<'a, T: Sample> {
+struct ColumnContributions<'a, T: Sample> {
     deviations: &'a mut [T::Wide],
     squares: &'a mut [f64],
     min: &'a mut [T],
     max: &'a mut [T],
 }
 
-impl<T: Sample> Columns<'_, T> {
+impl<T: Sample> ColumnContributions<'_, T> {
     /// Sums around the unit's own first row and moves the sums to the reference afterwards. If
     /// the reference is an outlier, that costs one rounding per unit and not one per row.
     #[inline(always)]
@@ -181,7 +181,7 @@ impl<T: Sample> Columns<'_, T> {
         }
     }
 
-    /// As [`Columns::add`], around each column's first value that is not missing.
+    /// As [`ColumnContributions::add`], around each column's first value that is not missing.
     #[inline(always)]
     fn add_present(
         self,
@@ -239,7 +239,7 @@ impl<T: Sample> Hooks for Moments<T> {
         let references = reference.axis_chunks_iter(Axis(0), TILE);
         let tiles = values.axis_chunks_iter(Axis(1), TILE).zip(references);
         for (start, (rows, reference)) in (0..).step_by(TILE).zip(tiles) {
-            let columns = Columns {
+            let columns = ColumnContributions {
                 deviations: &mut deviations[start..],
                 squares: &mut squares[start..],
                 min: &mut min[start..],

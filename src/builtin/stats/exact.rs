@@ -2,7 +2,7 @@
 
 use num_traits::AsPrimitive;
 
-use super::counts::Results;
+use super::counts::StatsResults;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::simd::vectorised;
@@ -31,12 +31,12 @@ struct Powers<T: Count> {
     squares: Reduction<u64, Ix1>,
     high_squares: Option<Reduction<u64, Ix1>>,
     input: Input<T, Ix2>,
-    results: Results<T, f64>,
+    results: StatsResults<T, f64>,
 }
 
 pub(super) fn declare<T: Count>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> Result<State> {
     let shape = input.signal_shape();
-    let results = Results::declare(plan, &input)?;
+    let results = StatsResults::declare(plan, &input)?;
     // A missing value is 0, which changes no sum, but may win as an extreme.
     if results.gaps.is_none() {
         results.extremes.iter().try_for_each(|extreme| plan.add_rows(extreme, &input))?;

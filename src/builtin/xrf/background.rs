@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::passes::{Passes, Run};
+use super::passes::{ChannelRun, Passes};
 use super::real::Real;
 use crate::simd::widely_vectorised;
 
@@ -139,7 +139,7 @@ fn expand<F: Real>(values: &mut [F]) {
 }
 
 #[inline(always)]
-fn clip<F: Real, const L: usize>(run: &Run, buffer: &[Cell<[F; L]>]) {
+fn clip<F: Real, const L: usize>(run: &ChannelRun, buffer: &[Cell<[F; L]>]) {
     let (from, to) = (&buffer[run.from..][..run.len], &buffer[run.to..][..run.len]);
     let [low, high] = run.neighbours;
     if low.step == 1 && high.step == 1 {

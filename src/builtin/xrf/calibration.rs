@@ -15,13 +15,13 @@ const MAX_CHANNELS: usize = 1 << 24;
 
 /// What is known of a calibration beyond its numbers, which may be the default ones on purpose.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Given {
+pub(super) struct GivenCalibration {
     pub is_any: bool,
     /// It is from a command line that has no `--e-linear`.
     pub lacks_linear: bool,
 }
 
-impl clap::Args for Given {
+impl clap::Args for GivenCalibration {
     fn augment_args(command: Command) -> Command {
         command
     }
@@ -31,7 +31,7 @@ impl clap::Args for Given {
     }
 }
 
-impl clap::FromArgMatches for Given {
+impl clap::FromArgMatches for GivenCalibration {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let has = |id| matches.value_source(id).is_some_and(|it| it != ValueSource::DefaultValue);
         let is_any = ["e_offset", "e_linear", "e_quadratic"].into_iter().any(has);

@@ -49,7 +49,7 @@ impl Default for Elements {
 }
 
 /// Elements in the channels of a spectrum. Energies are in keV.
-pub(super) struct Placed {
+pub(super) struct PlacedElements {
     pub incident: f64,
     /// One for each channel in use. They rise.
     pub energies: Vec<f64>,
@@ -79,7 +79,7 @@ impl Elements {
         plan: &mut Plan<'_>,
         calibration: &Snip,
         channels: Channels,
-    ) -> Result<Placed> {
+    ) -> Result<PlacedElements> {
         let incident = self.check()?;
         plan.reserve_memory(channels.len.saturating_mul(size_of::<f64>()));
         let energies: Vec<_> = channels.numbers().map(|at| calibration.energy(at)).collect();
@@ -113,7 +113,7 @@ impl Elements {
             }
             families.push(family);
         }
-        Ok(Placed { incident, energies, families })
+        Ok(PlacedElements { incident, energies, families })
     }
 
     /// Returns the incident energy.

@@ -214,7 +214,7 @@ impl Process for XrfFit {
             let matrix = self.build_matrix(plan, snip, spectra.in_use)?;
             (Model::new(matrix.view()), matrix)
         };
-        let gapped = spectra.missing.is_some().then(|| Gapped::new(plan, matrix));
+        let gapped = spectra.missing.is_some().then(|| ModelWithGaps::new(plan, matrix));
         let lines = Some((model.lines(), self.line_axis(plan, model.lines())?));
         let weights = spectra.output(plan, "weights", lines, |it| {
             if self.elements.is_empty() {
@@ -248,12 +248,12 @@ impl Process for XrfFit {
 }
 
 /// The model without the rows of some missing channels. Those are usually the same in every spectrum.
-struct Gapped {
+struct ModelWithGaps {
     matrix: ArcArray<f64, Ix2>,
     last: Option<(Array1<bool>, Model)>,
 }
 
-impl Gapped {
+impl ModelWithGaps {
     fn new(plan: &mut Plan<'_>, matrix: ArcArray<f64, Ix2>) -> Self {
         plan.reserve_memory(Model::bytes(matrix.dim(), 1) + matrix.len() * size_of::<f64>());
         Self { matrix, last: None }
@@ -282,7 +282,7 @@ impl Gapped {
 struct Fitter {
     spectra: NetSpectra,
     model: Model,
-    gapped: Option<Gapped>,
+    gapped: Option<ModelWithGaps>,
     weights: Output<f64, Ix2>,
     snip_bkg: Output<f64, Ix2>,
     r_factor: Output<f64, Ix2>,

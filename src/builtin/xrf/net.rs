@@ -19,7 +19,7 @@ pub(super) fn parse_channels(text: &str) -> Result<Range<usize>> {
 }
 
 /// Some consecutive spectra of a unit.
-pub(super) struct Group<'a> {
+pub(super) struct SpectrumGroup<'a> {
     /// Their places among the unit's spectra.
     pub places: Range<usize>,
     /// As they were measured, with all selected channels, rising.
@@ -153,7 +153,7 @@ impl NetSpectra {
     pub(super) fn for_each_group(
         &mut self,
         unit: &mut Unit<'_>,
-        mut work: impl FnMut(Group<'_>) -> Vec<usize>,
+        mut work: impl FnMut(SpectrumGroup<'_>) -> Vec<usize>,
     ) -> Result<()> {
         let (channels, all_channels) = (&self.places, self.axis.selected.len);
         let per_position: usize = self.shape.iter().product();
@@ -210,7 +210,7 @@ impl NetSpectra {
                 }
             }
 
-            let unsolved = work(Group {
+            let unsolved = work(SpectrumGroup {
                 places: first..first + len,
                 whole: ArrayView::from_shape((len, all_channels), whole)?,
                 net: ArrayViewMut::from_shape((len, channels.len()), &mut self.net[..])?,

@@ -10,14 +10,14 @@ pub(super) struct Neighbour {
 
 /// Adjacent channels of one pass whose neighbours move evenly. Places count from the start of
 /// the buffer.
-pub(super) struct Run {
+pub(super) struct ChannelRun {
     pub from: usize,
     pub to: usize,
     pub len: usize,
     pub neighbours: [Neighbour; 2],
 }
 
-impl Run {
+impl ChannelRun {
     /// Takes in the next channel, if its neighbours continue the pattern.
     fn extend(&mut self, next: [usize; 2]) -> bool {
         let mut neighbours = self.neighbours;
@@ -39,7 +39,7 @@ impl Run {
 #[derive(Default)]
 pub(super) struct Passes {
     /// In order. The last pass writes at the start of the buffer.
-    pub runs: Vec<Run>,
+    pub runs: Vec<ChannelRun>,
     /// Where the first pass reads.
     pub start: usize,
 }
@@ -66,12 +66,12 @@ impl Passes {
     fn prepend(&mut self, neighbours: &[[usize; 2]], reserve: &mut impl FnMut(usize)) {
         let reaches = neighbours.iter().enumerate().map(|(at, [low, _])| at.saturating_sub(*low));
         let (to, from) = (self.start, self.start + reaches.max().unwrap_or(0));
-        let mut runs: Vec<Run> = Vec::new();
+        let mut runs: Vec<ChannelRun> = Vec::new();
         for (at, channels) in neighbours.iter().enumerate() {
             let next = channels.map(|channel| from + channel);
             if !runs.last_mut().is_some_and(|run| run.extend(next)) {
                 let neighbours = next.map(|first| Neighbour { first, step: 1 });
-                runs.push(Run { from: from + at, to: to + at, len: 1, neighbours });
+                runs.push(ChannelRun { from: from + at, to: to + at, len: 1, neighbours });
             }
         }
         reserve(size_of_val(&runs[..]));

@@ -6,7 +6,7 @@ use std::f64::consts::{SQRT_2, TAU};
 
 use libm::{cos, erfc, exp};
 
-use super::elements::{Elements, Placed};
+use super::elements::{Elements, PlacedElements};
 use crate::prelude::*;
 
 /// The names of the columns after the elements'.
@@ -30,8 +30,12 @@ pub(super) struct Compton {
 }
 
 /// Channels × columns. Each column sums to 1, so that its weight is a number of counts, or to 0.
-pub(super) fn matrix(elements: &Elements, placed: &Placed, compton: &Compton) -> Array2<f64> {
-    let Placed { incident, ref energies, ref families } = *placed;
+pub(super) fn matrix(
+    elements: &Elements,
+    placed: &PlacedElements,
+    compton: &Compton,
+) -> Array2<f64> {
+    let PlacedElements { incident, ref energies, ref families } = *placed;
     let mut matrix = Array2::zeros((energies.len(), families.len() + SCATTER.len()));
     let mut add = |column: usize, shape: &dyn Fn(f64) -> f64| {
         Zip::from(matrix.column_mut(column)).and(energies).for_each(|it, &at| *it += shape(at));

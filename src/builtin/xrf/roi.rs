@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::calibration::Purpose;
 use super::channels::Channels;
-use super::elements::Placed;
+use super::elements::PlacedElements;
 use super::family::Family;
 use super::net::{NetSpectra, parse_channels};
 use super::{Elements, Snip, check_number};
@@ -126,7 +126,8 @@ impl XrfRoi {
         }
         let sigmas = self.sigmas.unwrap_or(4.0);
         check_number("sigmas", sigmas, sigmas > 0.0, " above 0")?;
-        let Placed { energies, families, .. } = self.elements.place(plan, &self.snip, channels)?;
+        let PlacedElements { energies, families, .. } =
+            self.elements.place(plan, &self.snip, channels)?;
         let mut regions = Vec::new();
         for Family { name, main, .. } in families {
             let reach = sigmas * self.elements.sigma(main);

@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 use super::background::Background;
-use super::calibration::{Given, Purpose};
+use super::calibration::{GivenCalibration, Purpose};
 use super::channels::{ChannelAxis, Channels, reverse_each};
 use super::check_number;
 use super::gaps;
@@ -25,7 +25,7 @@ pub struct Snip {
     // It comes first, since clap takes each field's flag out of the matches as it reads it.
     #[command(flatten)]
     #[serde(skip)]
-    pub(super) given: Given,
+    pub(super) given: GivenCalibration,
 
     /// Energy of channel 0, in keV.
     #[arg(long, value_name = "KEV", allow_hyphen_values = true, default_value_t = DEFAULT.e_offset)]
@@ -80,7 +80,7 @@ pub struct Snip {
 }
 
 const DEFAULT: Snip = Snip {
-    given: Given { is_any: false, lacks_linear: false },
+    given: GivenCalibration { is_any: false, lacks_linear: false },
     e_offset: 0.0,
     e_linear: 0.01,
     e_quadratic: 0.0,
@@ -125,7 +125,7 @@ impl Snip {
     /// way to an input's axis in eV or keV.
     #[must_use]
     pub fn calibrated(self, e_offset: f64, e_linear: f64, e_quadratic: f64) -> Self {
-        let given = Given { is_any: true, lacks_linear: false };
+        let given = GivenCalibration { is_any: true, lacks_linear: false };
         Self { given, e_offset, e_linear, e_quadratic, ..self }
     }
 

@@ -30,11 +30,11 @@ pub(super) struct Quota {
 }
 
 pub(super) fn headrooms(machine: &Machine) -> Vec<Headroom> {
-    groups(machine, "memory").iter().filter_map(Group::headroom).collect()
+    groups(machine, "memory").iter().filter_map(ControlGroup::headroom).collect()
 }
 
 pub(super) fn quotas(machine: &Machine) -> Vec<Quota> {
-    groups(machine, "cpu").iter().filter_map(Group::quota).collect()
+    groups(machine, "cpu").iter().filter_map(ControlGroup::quota).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ enum Version {
     V2,
 }
 
-struct Group {
+struct ControlGroup {
     version: Version,
     id: GroupId,
     name: PathBuf,
@@ -51,7 +51,7 @@ struct Group {
     is_outermost: bool,
 }
 
-impl Group {
+impl ControlGroup {
     fn number(&self, file: &str) -> Option<u64> {
         number_in(&self.folder.join(file))
     }
@@ -101,16 +101,16 @@ impl Group {
 }
 
 /// This process's group for `controller`, then each visible group around it.
-fn groups(machine: &Machine, controller: &str) -> Vec<Group> {
+fn groups(machine: &Machine, controller: &str) -> Vec<ControlGroup> {
     let Some((version, own)) = membership(&machine.text("/proc/self/cgroup"), controller) else {
         return Vec::new();
     };
     let mounts = machine.text("/proc/self/mountinfo");
-    let through = |(top, mount_point): (PathBuf, String)| -> Vec<Group> {
+    let through = |(top, mount_point): (PathBuf, String)| -> Vec<ControlGroup> {
         let group = |name: &Path| {
             let folder = machine.path(&mount_point).join(name.strip_prefix(&top).ok()?);
             let id = folder.metadata().map(|found| (found.dev(), found.ino())).ok()?;
-            Some(Group { version, id, name: name.into(), folder, is_outermost: name == top })
+            Some(ControlGroup { version, id, name: name.into(), folder, is_outermost: name == top })
         };
         own.ancestors().filter_map(group).collect()
     };

@@ -6,7 +6,7 @@ use super::cgroup::{self, Headroom, Quota};
 use super::machine::{Machine, sum_of, word_after};
 use super::share::Share;
 use super::slurm::Allocation;
-use super::topology::{IdList, Sockets};
+use super::topology::{BoundSockets, IdList};
 use crate::error::{Error, Result};
 
 const MOST_IMAGINED_RANKS: usize = 1_000_000;
@@ -21,7 +21,7 @@ pub(crate) struct Probe {
     pub(super) cpus: IdList,
     /// Whether `cpus` leaves out some of the node's.
     pub(super) is_bound: bool,
-    pub(super) sockets: Option<Sockets>,
+    pub(super) sockets: Option<BoundSockets>,
     pub(super) node_available_bytes: Option<u64>,
     pub(super) headrooms: Vec<Headroom>,
     pub(super) quotas: Vec<Quota>,
@@ -68,7 +68,7 @@ impl Probe {
             resident_bytes: 1024 * sum_of(&status, &["VmRSS:"]),
             private_bytes: 1024 * sum_of(&status, &["RssAnon:"]),
             is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
-            sockets: Sockets::under(&cpus, machine),
+            sockets: BoundSockets::under(&cpus, machine),
             cpus,
             node_available_bytes: machine.available_bytes,
             headrooms: cgroup::headrooms(machine),

@@ -42,9 +42,9 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
     for probe in probes {
         by_host.entry(&probe.host).or_default().push(probe);
     }
-    let nodes: HashMap<&str, (Memory, Cores)> = by_host
+    let nodes: HashMap<&str, (NodeMemory, Cores)> = by_host
         .iter()
-        .map(|(&host, probes)| (host, (Memory::among(probes), Cores::among(probes))))
+        .map(|(&host, probes)| (host, (NodeMemory::among(probes), Cores::among(probes))))
         .collect();
     let share = |probe: &Probe| {
         let (memory, cores) = &nodes[probe.host.as_str()];
@@ -88,7 +88,7 @@ fn steady(bytes: u64) -> u64 {
 /// Who competes for the memory of one node. Ranks read at different moments, and the least
 /// hopeful reading counts for them all.
 #[derive(Default)]
-struct Memory<'p> {
+struct NodeMemory<'p> {
     ranks: usize,
     available_bytes: Option<u64>,
     unbound_ranks: usize,
@@ -108,7 +108,7 @@ struct GroupUse {
     used_by_ranks_bytes: u64,
 }
 
-impl<'p> Memory<'p> {
+impl<'p> NodeMemory<'p> {
     fn among(probes: &[&'p Probe]) -> Self {
         let mut memory = Self {
             ranks: probes.len(),

@@ -48,12 +48,12 @@ impl FromIterator<usize> for IdList {
 
 /// The sockets that a rank is bound to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Sockets {
+pub(super) struct BoundSockets {
     pub ids: BTreeSet<u64>,
     pub available_bytes: u64,
 }
 
-impl Sockets {
+impl BoundSockets {
     /// `None` where a rank on `cpus` draws on the whole node: it lies on every socket, or on one
     /// with no memory to itself, or the kernel does not say.
     pub fn under(cpus: &IdList, machine: &Machine) -> Option<Self> {

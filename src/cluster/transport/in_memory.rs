@@ -14,12 +14,12 @@ pub(crate) enum Fault {
 }
 
 pub(crate) struct Network {
-    state: Mutex<State>,
+    state: Mutex<NetworkState>,
     arrivals: Vec<Condvar>,
     ranks_per_node: usize,
 }
 
-struct State {
+struct NetworkState {
     random: fastrand::Rng,
     longest_delay: Duration,
     /// It strikes just before the message of this number is sent.
@@ -40,7 +40,7 @@ impl Network {
         longest_delay: Duration,
         fault: Option<(usize, Fault)>,
     ) -> Arc<Self> {
-        let state = State {
+        let state = NetworkState {
             random: fastrand::Rng::with_seed(seed),
             longest_delay,
             fault,
@@ -68,11 +68,11 @@ impl Network {
         events.filter(|event| matches!(event, Event::Message(..))).count()
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, NetworkState> {
         self.state.lock().unwrap()
     }
 
-    fn post(&self, state: &mut State, from: usize, to: usize, event: Event) {
+    fn post(&self, state: &mut NetworkState, from: usize, to: usize, event: Event) {
         // Most messages are quick and a few are slow, which reorders more than even delays do.
         let delay = state.longest_delay.mul_f64(state.random.f64().powi(4));
         let last = state.last_arrival.entry((from, to)).or_insert_with(Instant::now);
@@ -82,7 +82,7 @@ impl Network {
         self.arrivals[to].notify_one();
     }
 
-    fn part(&self, state: &mut State, rank: usize) {
+    fn part(&self, state: &mut NetworkState, rank: usize) {
         if !std::mem::replace(&mut state.is_gone[rank], true) {
             for other in (0..self.arrivals.len()).filter(|&other| other != rank) {
                 self.post(state, rank, other, Event::Lost(rank));

@@ -11,12 +11,12 @@ use super::{Event, Transport};
 const IDLE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Turns {
-    state: Mutex<State>,
+    state: Mutex<TurnState>,
     called: Vec<Condvar>,
     ranks_per_node: usize,
 }
 
-struct State {
+struct TurnState {
     /// The first has the turn.
     line: VecDeque<usize>,
     turn_began: Instant,
@@ -27,7 +27,7 @@ struct State {
 
 impl Turns {
     pub(crate) fn new(ranks: usize, ranks_per_node: usize) -> Arc<Self> {
-        let state = State {
+        let state = TurnState {
             line: (0..ranks).collect(),
             turn_began: Instant::now(),
             is_asleep: vec![false; ranks],
@@ -49,18 +49,22 @@ impl Turns {
         self.lock().busy.clone()
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, TurnState> {
         self.state.lock().unwrap()
     }
 
-    fn await_turn<'s>(&self, state: MutexGuard<'s, State>, rank: usize) -> MutexGuard<'s, State> {
-        let is_others = |state: &mut State| state.line.front() != Some(&rank);
+    fn await_turn<'s>(
+        &self,
+        state: MutexGuard<'s, TurnState>,
+        rank: usize,
+    ) -> MutexGuard<'s, TurnState> {
+        let is_others = |state: &mut TurnState| state.line.front() != Some(&rank);
         let mut state = self.called[rank].wait_while(state, is_others).unwrap();
         state.turn_began = Instant::now();
         state
     }
 
-    fn end_turn(&self, state: &mut State, rank: usize) {
+    fn end_turn(&self, state: &mut TurnState, rank: usize) {
         state.busy[rank] += state.turn_began.elapsed();
         state.line.pop_front();
         if let Some(&next) = state.line.front() {

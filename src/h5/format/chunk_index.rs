@@ -32,7 +32,7 @@ pub(crate) fn write_chunk_index(
 ) -> Result<u64> {
     let counts: Vec<_> = shape.iter().zip(chunk).map(|(len, chunk)| len.div_ceil(*chunk)).collect();
     assert_eq!(chunks.len(), counts.iter().product::<usize>(), "the index has every chunk");
-    let keys = Keys { chunks, counts, chunk, element_bytes };
+    let keys = ChunkKeys { chunks, counts, chunk, element_bytes };
     let node_bytes = 24 + 8 * CHILDREN + (CHILDREN + 1) * (16 + 8 * shape.len());
     let node_address = |first: u64, node: usize| first + (node * node_bytes) as u64;
 
@@ -74,14 +74,14 @@ pub(crate) fn write_chunk_index(
     raw.set_length(written).map(|()| written)
 }
 
-struct Keys<'a> {
+struct ChunkKeys<'a> {
     chunks: &'a [PlacedChunk],
     counts: Vec<usize>,
     chunk: &'a [usize],
     element_bytes: usize,
 }
 
-impl Keys<'_> {
+impl ChunkKeys<'_> {
     /// The key of chunk `number`. Past the last chunk it is that one's far corner.
     fn write(&self, number: usize, to: &mut Vec<u8>) {
         let placed = self.chunks.get(number);

@@ -9,37 +9,37 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::mailbox::{self, Mailbox};
-use super::scratch::{self, Scratch};
+use super::mailbox::{self, FileMailbox};
+use super::scratch::{self, ScratchFolder};
 use super::worker;
 use crate::cluster::Backoff;
 use crate::cluster::slurm::{self, Delay, Failure, JobId, PollTimer, QueueState};
-use crate::runner::dispatch::{Event, Pool};
-use crate::runner::worker::{Batch, Report};
+use crate::runner::dispatch::{Pool, WorkerEvent};
+use crate::runner::worker::{Batch, WorkerReport};
 use crate::runner::{Config, RunnerError};
 
 const LOG_TAIL_BYTES: u64 = 1000;
 
-struct Job {
+struct SlurmJob {
     id: JobId,
     log: PathBuf,
     first_worker: usize,
-    workers: Vec<Worker>,
+    workers: Vec<SlurmWorker>,
     greeted: bool,
     gave_results: bool,
 }
 
-struct Worker {
-    mailbox: Mailbox,
+struct SlurmWorker {
+    mailbox: FileMailbox,
     owes_report: bool,
 }
 
 pub(in crate::runner) struct Jobs {
     config: Config,
     working_directory: PathBuf,
-    scratch: Scratch,
+    scratch: ScratchFolder,
     /// One place for each job that the configuration asks for.
-    places: Vec<Option<Job>>,
+    places: Vec<Option<SlurmJob>>,
     submitted: usize,
     /// Jobs that achieved nothing since the last result, and how the latest one ended.
     fruitless: usize,
@@ -49,7 +49,7 @@ pub(in crate::runner) struct Jobs {
     timer: PollTimer,
     /// Started anew by every batch and report.
     quiet: Backoff,
-    events: Vec<Event>,
+    events: Vec<WorkerEvent>,
 }
 
 impl Jobs {
@@ -62,7 +62,7 @@ impl Jobs {
         let mut jobs = Self {
             config: config.clone(),
             working_directory: std::env::current_dir().map_err(unusable)?,
-            scratch: Scratch::new(&config.scratch, config.driver_timeout, command)
+            scratch: ScratchFolder::new(&config.scratch, config.driver_timeout, command)
                 .map_err(unusable)?,
             places: (0..config.workers.div_ceil(config.workers_per_job)).map(|_| None).collect(),
             submitted: 0,
@@ -90,8 +90,9 @@ impl Jobs {
         let log = folder.join(format!("{}.log", self.submitted));
         let stem = |worker| folder.join(format!("{}-{worker}", self.submitted));
         let stems: Vec<_> = self.workers_of(place).map(stem).collect();
-        let worker =
-            |stem: &PathBuf| Ok(Worker { mailbox: Mailbox::create(stem)?, owes_report: true });
+        let worker = |stem: &PathBuf| {
+            Ok(SlurmWorker { mailbox: FileMailbox::create(stem)?, owes_report: true })
+        };
         let workers = stems.iter().map(worker).collect::<io::Result<_>>().map_err(unusable)?;
 
         let script =
@@ -103,7 +104,7 @@ impl Jobs {
         })?;
         let first_worker = self.workers_of(place).start;
         self.places[place] =
-            Some(Job { id, log, first_worker, workers, greeted: false, gave_results: false });
+            Some(SlurmJob { id, log, first_worker, workers, greeted: false, gave_results: false });
         self.timer = PollTimer::new();
         Ok(())
     }
@@ -114,7 +115,7 @@ impl Jobs {
         let alive = self.ids().len();
         if alive == 0 && self.fruitless >= allowed {
             let how = format!("no worker is left: {}", self.last_end);
-            return self.events.push(Event::Exhausted(how));
+            return self.events.push(WorkerEvent::Exhausted(how));
         }
         let empty: Vec<_> = (0..self.places.len()).filter(|&p| self.places[p].is_none()).collect();
         for place in empty.into_iter().take(allowed.saturating_sub(self.fruitless + alive)) {
@@ -132,14 +133,15 @@ impl Jobs {
                 while worker.owes_report
                     && let Some(report) = worker.mailbox.take_report()
                 {
-                    worker.owes_report = matches!(report, Report::Busy { .. });
+                    worker.owes_report = matches!(report, WorkerReport::Busy { .. });
                     job.greeted = true;
-                    if let Report::Free(finished) | Report::Busy { finished, .. } = &report
+                    if let WorkerReport::Free(finished) | WorkerReport::Busy { finished, .. } =
+                        &report
                         && !finished.is_empty()
                     {
                         (job.gave_results, self.fruitless) = (true, 0);
                     }
-                    self.events.push(Event::Report(number, report));
+                    self.events.push(WorkerEvent::Report(number, report));
                 }
             }
         }
@@ -175,7 +177,7 @@ impl Jobs {
     }
 
     fn tell_of_delay(&mut self, place: usize, reason: String) {
-        let Some(Job { id, .. }) = &self.places[place] else { return };
+        let Some(SlurmJob { id, .. }) = &self.places[place] else { return };
         let warning = format!(
             "no worker is running, and Slurm holds back job {id} ({reason}). \
              The runner waits until that is lifted"
@@ -215,7 +217,8 @@ impl Jobs {
         // Other deaths count against the tasks that caused them.
         let fruitless = !job.greeted || (!job.gave_results && state == "TIMEOUT");
         self.fruitless += usize::from(fruitless);
-        self.events.extend(self.workers_of(place).map(|worker| Event::Died(worker, how.clone())));
+        self.events
+            .extend(self.workers_of(place).map(|worker| WorkerEvent::Died(worker, how.clone())));
         self.last_end = how;
         self.timer = PollTimer::new();
     }
@@ -226,7 +229,7 @@ impl Pool for Jobs {
         self.config.workers
     }
 
-    fn catch_up(&mut self) -> Vec<Event> {
+    fn catch_up(&mut self) -> Vec<WorkerEvent> {
         if self.timer.is_due() {
             self.notice_ends();
         }
@@ -244,7 +247,7 @@ impl Pool for Jobs {
         }
     }
 
-    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<Event> {
+    fn wait(&mut self, tasks_wait: bool, patience: Duration) -> Vec<WorkerEvent> {
         let began = Instant::now();
         loop {
             if self.timer.is_due() {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cluster::Backoff;
-use crate::runner::worker::{Batch, Report, pack, unpack};
+use crate::runner::worker::{Batch, WorkerReport, pack, unpack};
 
 /// The number of the batch, the length of the message and its checksum.
 type Header = [u64; 3];
@@ -25,7 +25,7 @@ pub(super) fn backoff() -> Backoff {
 }
 
 /// Either side's place in the conversation.
-pub(super) struct Mailbox {
+pub(super) struct FileMailbox {
     batches: PathBuf,
     reports: PathBuf,
     /// The latest batch. The worker's greeting is a report on batch 0.
@@ -33,7 +33,7 @@ pub(super) struct Mailbox {
     next_report: u64,
 }
 
-impl Mailbox {
+impl FileMailbox {
     pub(super) fn open(stem: &Path) -> Self {
         let (batches, reports) = (stem.with_extension("batch"), stem.with_extension("reports"));
         Self { batches, reports, batch: 0, next_report: 0 }
@@ -57,14 +57,14 @@ impl Mailbox {
         Some(unpack(&bytes))
     }
 
-    pub(super) fn send_report(&mut self, report: &Report) -> io::Result<()> {
+    pub(super) fn send_report(&mut self, report: &WorkerReport) -> io::Result<()> {
         let bytes = pack(report);
         write(&self.reports, self.next_report, self.batch, &bytes)?;
         self.next_report += HEADER_BYTES + bytes.len() as u64;
         Ok(())
     }
 
-    pub(super) fn take_report(&mut self) -> Option<Report> {
+    pub(super) fn take_report(&mut self) -> Option<WorkerReport> {
         let (_, bytes) = read(&self.reports, self.next_report, |number| number == self.batch)?;
         self.next_report += HEADER_BYTES + bytes.len() as u64;
         Some(unpack(&bytes))
@@ -106,13 +106,14 @@ mod tests {
     fn a_message_is_seen_once_and_only_when_whole() {
         let folder = tempfile::tempdir().unwrap();
         let stem = folder.path().join("0");
-        let (mut driver, mut worker) = (Mailbox::create(&stem).unwrap(), Mailbox::open(&stem));
-        worker.send_report(&Report::Restarted("an earlier, longer message".into())).unwrap();
+        let (mut driver, mut worker) =
+            (FileMailbox::create(&stem).unwrap(), FileMailbox::open(&stem));
+        worker.send_report(&WorkerReport::Restarted("an earlier, longer message".into())).unwrap();
         driver.send_batch(&Batch::new()).unwrap();
         assert!(driver.take_report().is_none());
         assert!(worker.take_batch().is_some() && worker.take_batch().is_none());
 
-        worker.send_report(&Report::Restarted("now".into())).unwrap();
+        worker.send_report(&WorkerReport::Restarted("now".into())).unwrap();
         let whole = std::fs::read(&worker.reports).unwrap();
         for late in 0..worker.next_report as usize {
             let mut torn = whole.clone();
@@ -121,7 +122,7 @@ mod tests {
             assert!(driver.take_report().is_none(), "byte {late}");
         }
         std::fs::write(&worker.reports, whole).unwrap();
-        assert!(matches!(driver.take_report(), Some(Report::Restarted(how)) if how == "now"));
+        assert!(matches!(driver.take_report(), Some(WorkerReport::Restarted(how)) if how == "now"));
         assert!(driver.take_report().is_none());
     }
 }

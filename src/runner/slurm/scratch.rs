@@ -15,7 +15,7 @@ pub(super) const PREFIX: &str = ".shardwise-runner-";
 const PULSE: &str = "pulse";
 const BEATS_PER_TIMEOUT: u32 = 10;
 
-pub(super) struct Scratch {
+pub(super) struct ScratchFolder {
     folder: PathBuf,
     /// What starts a worker, if not a copy of this program.
     command: Option<Vec<OsString>>,
@@ -23,7 +23,7 @@ pub(super) struct Scratch {
     _alive: Sender<()>,
 }
 
-impl Scratch {
+impl ScratchFolder {
     pub(super) fn new(
         parent: &Path,
         timeout: Duration,

@@ -7,10 +7,10 @@ use std::process::exit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::mailbox::{self, Mailbox};
-use super::scratch::{self, Scratch};
+use super::mailbox::{self, FileMailbox};
+use super::scratch::{self, ScratchFolder};
 use crate::cluster::slurm::{Script, quote, quote_all};
-use crate::runner::worker::{self, Batch, Port, Report};
+use crate::runner::worker::{self, Batch, Port, WorkerReport};
 use crate::runner::{Config, TaskError, Tasks};
 
 const MAILBOX: &str = "SHARDWISE_WORKER";
@@ -21,7 +21,7 @@ const LAST_STATUS: &str = "SHARDWISE_WORKER_LAST_STATUS";
 /// A job with a worker for each of `mailboxes`.
 pub(super) fn script(
     config: &Config,
-    scratch: &Scratch,
+    scratch: &ScratchFolder,
     folder: &Path,
     log: &Path,
     mailboxes: &[PathBuf],
@@ -95,10 +95,10 @@ pub(in crate::runner) fn serve_if(tasks: &Tasks, is_own: fn(&Path) -> bool) {
     });
 
     let mut port =
-        ToDriver { mailbox: Mailbox::open(&stem), used: Some(stem.with_extension("used")) };
+        MailboxPort { mailbox: FileMailbox::open(&stem), used: Some(stem.with_extension("used")) };
     match number(LAST_STATUS) {
         Some(status) => port.own_up(status),
-        None => port.report(Report::Free(Vec::new())),
+        None => port.report(WorkerReport::Free(Vec::new())),
     }
     worker::serve(port, tasks, number(TASK_MILLISECONDS).map(Duration::from_millis));
     exit(0)
@@ -112,19 +112,19 @@ fn is_scratch_of_this_program(folder: &Path) -> bool {
     name.is_some() && name == program.parent().and_then(Path::file_name)
 }
 
-struct ToDriver {
-    mailbox: Mailbox,
+struct MailboxPort {
+    mailbox: FileMailbox,
     /// The file to make before the first task, which tells the script that a restart is worthwhile.
     used: Option<PathBuf>,
 }
 
-impl ToDriver {
+impl MailboxPort {
     /// Tells the driver how the previous process died, unless that had finished its batch.
     fn own_up(&mut self, status: u64) {
         self.mailbox.take_batch();
         let last = std::iter::from_fn(|| self.mailbox.take_report()).last();
-        if !matches!(last, Some(Report::Free(_) | Report::Restarted(_))) {
-            self.report(Report::Restarted(match status {
+        if !matches!(last, Some(WorkerReport::Free(_) | WorkerReport::Restarted(_))) {
+            self.report(WorkerReport::Restarted(match status {
                 129.. => format!("it was killed by signal {}", status - 128),
                 _ => format!("it exited with status {status}"),
             }));
@@ -132,7 +132,7 @@ impl ToDriver {
     }
 }
 
-impl Port for ToDriver {
+impl Port for MailboxPort {
     fn next_batch(&mut self) -> Option<Batch> {
         let backoff = mailbox::backoff();
         loop {
@@ -145,10 +145,10 @@ impl Port for ToDriver {
         }
     }
 
-    fn report(&mut self, mut report: Report) {
+    fn report(&mut self, mut report: WorkerReport) {
         let Err(error) = self.mailbox.send_report(&report) else { return };
         // The results may be too large for the disk, where the reason is not.
-        if let Report::Free(finished) | Report::Busy { finished, .. } = &mut report {
+        if let WorkerReport::Free(finished) | WorkerReport::Busy { finished, .. } = &mut report {
             let lost = TaskError::Lost(format!("cannot write its result to scratch: {error}"));
             finished.iter_mut().for_each(|(_, outcome)| *outcome = Err(lost.clone()));
         }

@@ -21,7 +21,7 @@ const BITSHUFFLE: u8 = 2;
 const DELTA: u8 = 3;
 const TRUNCATE: u8 = 4;
 
-pub(super) struct Chunk<'a> {
+pub(super) struct Blosc2Chunk<'a> {
     bytes: &'a [u8],
     flags: u8,
     element_size: usize,
@@ -53,7 +53,7 @@ pub(super) fn repeat(value: &[u8], target: &mut [u8]) {
     target.iter_mut().zip(value.iter().cycle()).for_each(|(to, from)| *to = *from);
 }
 
-impl<'a> Chunk<'a> {
+impl<'a> Blosc2Chunk<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut header = Cursor::at(bytes, 2)?;
         let (flags, element_size) = (header.byte()?, usize::from(header.byte()?));

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::blosc2_chunk::{Chunk, repeat, special_value};
+use super::blosc2_chunk::{Blosc2Chunk, repeat, special_value};
 use super::cursor::Cursor;
 use super::{Tools, damaged, exactly, room};
 use crate::array::{Region, checked_bytes, copy_region, unravel};
@@ -38,12 +38,12 @@ pub(super) fn decode(frame: &[u8], target: &mut [u8], tools: &mut Tools) -> Resu
     // The offsets of the frame's chunks follow them, as a chunk of their own.
     let mut body = Cursor::at(frame, field(HEADER_LEN, 4)?)?;
     let (chunks, mut offset) = (body.take(field(STORED_LEN, 8)?)?, [0; 8]);
-    Chunk::parse(body.0)?.decode(&mut offset, tools)?;
+    Blosc2Chunk::parse(body.0)?.decode(&mut offset, tools)?;
     let Ok(start) = usize::try_from(i64::from_le_bytes(offset)) else {
         repeat(&special_value(offset[7] & 7, element_size)?, target);
         return Ok(len);
     };
-    let chunk = Chunk::parse(Cursor::at(chunks, start)?.0)?;
+    let chunk = Blosc2Chunk::parse(Cursor::at(chunks, start)?.0)?;
     match blocked {
         Some(blocked) => blocked.decode(&chunk, element_size, target, tools)?,
         None => chunk.decode(target, tools)?,
@@ -76,7 +76,7 @@ fn blocked(frame: &[u8]) -> Result<Option<Blocked>> {
 impl Blocked {
     fn decode(
         &self,
-        chunk: &Chunk,
+        chunk: &Blosc2Chunk,
         size: usize,
         target: &mut [u8],
         tools: &mut Tools,

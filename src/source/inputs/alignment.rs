@@ -11,7 +11,7 @@ use crate::source::{DeclaredMask, Selection, Source};
 
 /// Which of the input's axes an array should have.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Layout<'a> {
+pub(super) enum ExpectedAxes<'a> {
     Positions,
     /// The signal axes, after any of its own.
     Signal,
@@ -24,7 +24,7 @@ pub(super) enum Layout<'a> {
     Named,
 }
 
-impl Layout<'_> {
+impl ExpectedAxes<'_> {
     /// What `--scan-shape` splits an array of `shape` into, if that has the positions along one axis.
     pub(super) fn scan_shape(self, main: &Selection, shape: &[usize]) -> Option<Vec<isize>> {
         let unsplit = main.source.about().unsplit.as_ref()?;
@@ -42,7 +42,7 @@ impl Layout<'_> {
 pub(super) fn fit(
     main: &Selection,
     other: &dyn Source,
-    layout: Layout<'_>,
+    layout: ExpectedAxes<'_>,
 ) -> Result<Option<Turn>> {
     let Some(meeting) = Meeting::new(other, &*main.source, "the input's".into()) else {
         return Ok(None);
@@ -50,16 +50,16 @@ pub(super) fn fit(
     let (count, axes) = (other.info().shape.len(), 0..main.slices.len());
     let positions = axes.clone().filter(|&axis| !main.is_signal[axis]).map(Some);
     let ties: Vec<_> = match layout {
-        Layout::Positions => positions.collect(),
-        Layout::Signal => {
+        ExpectedAxes::Positions => positions.collect(),
+        ExpectedAxes::Signal => {
             let signal = main.stored_signal_axes();
             let own = std::iter::repeat_n(None, count.saturating_sub(signal.len()));
             own.chain(signal.into_iter().map(Some)).collect()
         }
-        Layout::Whole => axes.map(Some).collect(),
-        Layout::Aligned => return fit_aligned(main, other, &meeting),
-        Layout::Named => return fit_named(main, other, &meeting),
-        Layout::Tied(ties) => {
+        ExpectedAxes::Whole => axes.map(Some).collect(),
+        ExpectedAxes::Aligned => return fit_aligned(main, other, &meeting),
+        ExpectedAxes::Named => return fit_named(main, other, &meeting),
+        ExpectedAxes::Tied(ties) => {
             ties.iter().map(|&tie| slicing::wrap_index(tie?, axes.len())).collect()
         }
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use log::Level;
 
-use super::alignment::{Layout, fit};
+use super::alignment::{ExpectedAxes, fit};
 use super::reads::Notes;
 use super::{Inputs, STEM};
 use crate::error::{Error, Result};
@@ -67,7 +67,7 @@ impl<'a> Beside<'a> {
     pub(super) fn meet(
         &mut self,
         main: &Selection,
-        layout: Layout<'_>,
+        layout: ExpectedAxes<'_>,
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         let mut source = self.open(None, notes)?;
@@ -95,7 +95,7 @@ impl<'a> Beside<'a> {
     pub(super) fn meet_as_mask(
         mut self,
         main: &Selection,
-        layout: Layout<'_>,
+        layout: ExpectedAxes<'_>,
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         let source = self.meet(main, layout, notes)?;

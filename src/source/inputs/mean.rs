@@ -6,7 +6,7 @@ use ndarray::{ArcArray, IxDyn};
 
 use super::Reading;
 use super::absent::Holes;
-use super::alignment::Layout;
+use super::alignment::ExpectedAxes;
 use super::beside::Beside;
 use super::converting::{read_converted, working_bytes};
 use super::reads::Notes;
@@ -35,7 +35,7 @@ impl Reading<'_> {
             };
             let source = match is_own {
                 true => beside.open(None, notes)?,
-                false => beside.meet(self.main()?, Layout::Signal, notes)?,
+                false => beside.meet(self.main()?, ExpectedAxes::Signal, notes)?,
             };
             let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);
             let stack = self.with_values(Selection::whole(source), Role::Frames, open, notes)?;

@@ -26,7 +26,7 @@ mod values;
 use std::sync::Arc;
 
 pub(crate) use self::absent::Holes;
-use self::alignment::{Layout, align_mask};
+use self::alignment::{ExpectedAxes, align_mask};
 use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
@@ -182,7 +182,11 @@ impl Inputs {
         let open_mask = |path| {
             align_mask(
                 &main,
-                Beside::new(&none, path)?.meet_as_mask(&main, Layout::Positions, &mut notes)?,
+                Beside::new(&none, path)?.meet_as_mask(
+                    &main,
+                    ExpectedAxes::Positions,
+                    &mut notes,
+                )?,
             )
         };
         let mask = MaskParts::given(options.mask.as_ref().map(open_mask).transpose()?)?;

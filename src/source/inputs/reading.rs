@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use super::alignment::{Layout, align, tie};
+use super::alignment::{ExpectedAxes, align, tie};
 use super::beside::Beside;
 use super::reads::Notes;
 use super::values::Role;
@@ -173,7 +173,8 @@ impl<'i> Reading<'i> {
         let main = self.main()?;
         self.once(format!("aligned {path:?} along {axes:?}"), |notes| {
             let mut beside = Beside::new(self.inputs, path)?.unit_by_unit();
-            let source = beside.meet(main, axes.map_or(Layout::Aligned, Layout::Tied), notes)?;
+            let source =
+                beside.meet(main, axes.map_or(ExpectedAxes::Aligned, ExpectedAxes::Tied), notes)?;
             let selection = match axes {
                 Some(axes) => tie(main, source, axes)?,
                 None => align(main, source)?,
@@ -206,8 +207,11 @@ impl<'i> Reading<'i> {
         let mut lengths = [beside.open(None, notes)?.info().shape.clone(), signal.clone()];
         lengths.iter_mut().for_each(|it| it.sort_unstable());
         let is_of_signal = lengths[0] == lengths[1] && signal != *whole;
-        let source =
-            beside.meet(main, if is_of_signal { Layout::Signal } else { Layout::Whole }, notes)?;
+        let source = beside.meet(
+            main,
+            if is_of_signal { ExpectedAxes::Signal } else { ExpectedAxes::Whole },
+            notes,
+        )?;
         if is_of_signal && source.info().shape == signal {
             let axes = Vec::from_iter(signal_axes.iter().map(|&axis| Some(axis as isize)));
             return tie(main, source, &axes).map(Some);

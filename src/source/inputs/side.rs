@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use ndarray::{ArcArray, IxDyn};
 
 use super::absent::Holes;
-use super::alignment::{Layout, tie};
+use super::alignment::{ExpectedAxes, tie};
 use super::beside::Beside;
 use super::converting::{read_converted, read_missing, working_bytes};
 use super::reads::{Applied, Notes};
@@ -33,7 +33,7 @@ impl Reading<'_> {
         path: &ArrayPath,
         axes: Option<&[Option<isize>]>,
     ) -> Result<ArcArray<T, IxDyn>> {
-        self.read_side(path, axes.map(Layout::Tied))
+        self.read_side(path, axes.map(ExpectedAxes::Tied))
     }
 
     /// Its last axes meet the input's signal axes. It is read whole, whatever is selected.
@@ -41,13 +41,13 @@ impl Reading<'_> {
         &self,
         path: &ArrayPath,
     ) -> Result<ArcArray<T, IxDyn>> {
-        self.read_side(path, Some(Layout::Signal))
+        self.read_side(path, Some(ExpectedAxes::Signal))
     }
 
     fn read_side<T: Element>(
         &self,
         path: &ArrayPath,
-        layout: Option<Layout<'_>>,
+        layout: Option<ExpectedAxes<'_>>,
     ) -> Result<ArcArray<T, IxDyn>> {
         self.once(format!("side {path:?} along {layout:?} as {}", T::DTYPE), |notes| {
             let mut beside = Beside::new(self.inputs, path)?;
@@ -73,7 +73,8 @@ impl Reading<'_> {
         axes: Option<&[Option<isize>]>,
         is_like_signal: bool,
     ) -> Result<Option<ArcArray<bool, IxDyn>>> {
-        let layout = axes.map(Layout::Tied).or(is_like_signal.then_some(Layout::Signal));
+        let layout =
+            axes.map(ExpectedAxes::Tied).or(is_like_signal.then_some(ExpectedAxes::Signal));
         self.once(format!("missing in side {path:?} along {layout:?}"), |notes| {
             let mut beside = Beside::new(self.inputs, path)?;
             // All that its opening finds was noted with its values.
@@ -97,16 +98,16 @@ impl Reading<'_> {
     fn select_side(
         &self,
         beside: &mut Beside<'_>,
-        layout: Option<Layout<'_>>,
+        layout: Option<ExpectedAxes<'_>>,
         notes: &mut Notes,
     ) -> Result<Selection> {
         let source = match (layout, &self.inputs.stored) {
             (Some(layout), _) => beside.meet(self.main()?, layout, notes)?,
-            (None, Some(main)) => beside.meet(main, Layout::Named, notes)?,
+            (None, Some(main)) => beside.meet(main, ExpectedAxes::Named, notes)?,
             (None, None) => beside.open(None, notes)?,
         };
         let selection = match layout {
-            Some(Layout::Tied(axes)) => tie(self.main()?, source, axes)?,
+            Some(ExpectedAxes::Tied(axes)) => tie(self.main()?, source, axes)?,
             _ => Selection::whole(source),
         };
         let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use log::Level;
 
-use super::alignment::{Layout, position_of, tie};
+use super::alignment::{ExpectedAxes, position_of, tie};
 use super::beside::Beside;
 use super::reads::Notes;
 use super::{Preference, Reading};
@@ -145,7 +145,8 @@ impl Reading<'_> {
         path: &ArrayPath,
         notes: &mut Notes,
     ) -> Result<DeclaredMask> {
-        let source = Beside::new(self.inputs, path)?.meet_as_mask(main, Layout::Signal, notes)?;
+        let source =
+            Beside::new(self.inputs, path)?.meet_as_mask(main, ExpectedAxes::Signal, notes)?;
         let (whole, axes) = (&main.source.info().shape, main.stored_signal_axes());
         let wanted = Vec::from_iter(axes.iter().map(|&axis| whole[axis]));
         if source.info().shape != wanted {

@@ -23,7 +23,7 @@ pub(in crate::source) type ChunkKey = (u64, usize);
 
 /// One thread's buffers.
 #[derive(Default)]
-pub(in crate::source) struct Scratch {
+pub(in crate::source) struct ThreadBuffers {
     pub chunk: Buffer,
     /// Which chunk `chunk` still holds.
     pub holds: Option<ChunkKey>,
@@ -33,7 +33,7 @@ pub(in crate::source) struct Scratch {
 #[derive(Default)]
 pub(in crate::source) struct Shared {
     pub cache: ChunkCache,
-    idle: Mutex<Vec<Scratch>>,
+    idle: Mutex<Vec<ThreadBuffers>>,
     decoded: AtomicU64,
 }
 
@@ -43,7 +43,10 @@ impl Shared {
         xxhash_rust::xxh3::xxh3_64(format!("{name:?}").as_bytes())
     }
 
-    pub(in crate::source) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
+    pub(in crate::source) fn with_scratch<T>(
+        &self,
+        work: impl FnOnce(&mut ThreadBuffers) -> T,
+    ) -> T {
         let mut scratch = lock(&self.idle).pop().unwrap_or_default();
         let result = work(&mut scratch);
         lock(&self.idle).push(scratch);

@@ -9,9 +9,9 @@ use crate::error::{Context, Result};
 use crate::source::codecs::Workspace;
 use crate::source::input::Reader;
 use crate::source::storage::absence::Absences;
-use crate::source::storage::cache::{Scratch, Shared};
+use crate::source::storage::cache::{Shared, ThreadBuffers};
 use crate::source::storage::shared_window::SharedWindow;
-use crate::source::storage::window::{Walk, Window};
+use crate::source::storage::window::{CopyLoops, Window};
 use crate::source::{ArrayPath, Span};
 
 /// A hint that covers more chunks than this is cut short.
@@ -31,7 +31,13 @@ pub(in crate::source) trait ChunkStore: Send + Sync {
     }
 
     /// Like `load`, for a store that can fetch a part of a chunk without the rest.
-    fn load_part(&self, _: &[usize], _: &Walk, _: &mut [u8], _: &mut Workspace) -> Result<bool> {
+    fn load_part(
+        &self,
+        _: &[usize],
+        _: &CopyLoops,
+        _: &mut [u8],
+        _: &mut Workspace,
+    ) -> Result<bool> {
         unreachable!("this store has only whole chunks")
     }
 
@@ -93,7 +99,7 @@ struct Cut {
 }
 
 /// What a read takes from one chunk.
-struct Part {
+struct ChunkRead {
     cell: Vec<usize>,
     inside: Vec<Span>,
     /// Where it starts in the target, in bytes.
@@ -101,12 +107,12 @@ struct Part {
 }
 
 /// The parts of one read, numbered in C order.
-struct Parts {
+struct ChunkReads {
     cuts: Vec<Vec<Cut>>,
     counts: Vec<usize>,
 }
 
-impl Parts {
+impl ChunkReads {
     fn new(spans: &[Span], chunk: &[usize]) -> Self {
         let cut = |(span, &chunk): (&Span, &usize)| {
             let (mut cuts, mut skipped) = (Vec::new(), 0);
@@ -127,10 +133,10 @@ impl Parts {
         self.counts.iter().product()
     }
 
-    fn get(&self, number: usize, strides: &[usize]) -> Part {
+    fn get(&self, number: usize, strides: &[usize]) -> ChunkRead {
         let index = unravel(number, &self.counts);
         let cuts = || self.cuts.iter().zip(&index).map(|(cuts, &index)| &cuts[index]);
-        Part {
+        ChunkRead {
             cell: cuts().map(|cut| cut.cell).collect(),
             inside: cuts().map(|cut| cut.inside).collect(),
             offset: cuts().zip(strides).map(|(cut, stride)| cut.skipped * stride).sum(),
@@ -168,13 +174,18 @@ impl Chunked {
         loaded.with_context(|| format!("the chunk at {}", self.region(cell)))
     }
 
-    fn walk(&self, part: &Part, strides: &[usize]) -> Walk {
+    fn walk(&self, part: &ChunkRead, strides: &[usize]) -> CopyLoops {
         let size = self.fill.len();
-        Walk::new(&part.inside, &c_strides(&self.chunk, size), strides, size)
+        CopyLoops::new(&part.inside, &c_strides(&self.chunk, size), strides, size)
     }
 
     /// Reads a part into a target that this thread has to itself.
-    fn read_part(&self, part: &Part, mut target: Window<'_>, scratch: &mut Scratch) -> Result<()> {
+    fn read_part(
+        &self,
+        part: &ChunkRead,
+        mut target: Window<'_>,
+        scratch: &mut ThreadBuffers,
+    ) -> Result<()> {
         let (walk, work) = (self.walk(part, target.strides), &mut scratch.work);
         let mut share = 1.0;
         let loaded = if walk.run == self.chunk_bytes() {
@@ -192,7 +203,7 @@ impl Chunked {
         Ok(())
     }
 
-    fn place(&self, part: &Part, chunk: Option<&[u8]>, mut target: Window<'_>) {
+    fn place(&self, part: &ChunkRead, chunk: Option<&[u8]>, mut target: Window<'_>) {
         match chunk {
             Some(chunk) => self.walk(part, target.strides).copy(chunk, target.bytes),
             None => target.fill(&part.inside, &self.fill),
@@ -202,8 +213,8 @@ impl Chunked {
     /// Lends the decoded chunk, keeping it in the cache if `part` leaves some of it unread.
     fn with_chunk(
         &self,
-        part: &Part,
-        scratch: &mut Scratch,
+        part: &ChunkRead,
+        scratch: &mut ThreadBuffers,
         lend: impl FnOnce(Option<&[u8]>),
     ) -> Result<()> {
         let (cell, bytes) = (&part.cell, self.chunk_bytes());
@@ -235,9 +246,9 @@ impl Chunked {
     /// No other thread may use the part's elements of the target meanwhile.
     unsafe fn read_shared_part(
         &self,
-        part: &Part,
+        part: &ChunkRead,
         (target, strides): (&SharedWindow<'_>, &[usize]),
-        scratch: &mut Scratch,
+        scratch: &mut ThreadBuffers,
     ) -> Result<()> {
         let walk = self.walk(part, strides);
         if walk.run == self.chunk_bytes() {
@@ -261,7 +272,7 @@ impl Chunked {
     /// Threads decode side by side, and each copies its chunks into the target.
     fn read_together(
         &self,
-        parts: &Parts,
+        parts: &ChunkReads,
         (target, strides): (&SharedWindow<'_>, &[usize]),
         threads: usize,
     ) -> Result<()> {
@@ -294,7 +305,7 @@ impl Chunked {
 
 impl Reader for Chunked {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
-        let parts = Parts::new(spans, &self.chunk);
+        let parts = ChunkReads::new(spans, &self.chunk);
         if threads.min(parts.len()) > 1 && !self.store.has_parts() {
             let (strides, size) = (target.strides, self.fill.len());
             let target = SharedWindow::new(target, spans, size);
@@ -340,7 +351,7 @@ impl Reader for Chunked {
             band.iter_mut().take(1).for_each(|it| {
                 *it = Span { start: start + done * step, step, len: most.min(len - done) }
             });
-            let parts = Parts::new(&band, &self.chunk);
+            let parts = ChunkReads::new(&band, &self.chunk);
             for part in (0..parts.len()).map(|number| parts.get(number, marks.strides)) {
                 if found.patience == Some(0) {
                     return Ok(());
@@ -366,7 +377,7 @@ impl Reader for Chunked {
     }
 
     fn prefetch(&self, spans: &[Span]) {
-        let parts = Parts::new(spans, &self.chunk);
+        let parts = ChunkReads::new(spans, &self.chunk);
         for number in 0..parts.len().min(MAX_PREFETCH) {
             let part = parts.get(number, &[]);
             // A chunk that is read piece by piece is announced once, by its first piece.

@@ -10,7 +10,7 @@ use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::array::{Buffer, DType};
 use crate::error::{Error, Result};
-use crate::source::storage::window::{Axis, Walk, copy, reach};
+use crate::source::storage::window::{CopyLoop, CopyLoops, copy, reach};
 
 /// The most that is read at once in order to pick short runs out of it.
 pub(in crate::source) const STAGE_BYTES: usize = 256 << 10;
@@ -83,7 +83,7 @@ pub(in crate::source) type ReadAt<'a> = &'a dyn Fn(usize, &mut [u8]) -> Result<(
 /// Reads long runs straight into `target`, and short ones that lie close together through `stage`.
 pub(in crate::source) fn gather(
     read: ReadAt,
-    walk: &Walk,
+    walk: &CopyLoops,
     target: &mut [u8],
     stage: &mut Buffer,
 ) -> Result<()> {
@@ -93,7 +93,7 @@ pub(in crate::source) fn gather(
 fn gather_from(
     read: ReadAt,
     start: usize,
-    axes: &[Axis],
+    axes: &[CopyLoop],
     run: usize,
     target: &mut [u8],
     stage: &mut Buffer,
@@ -117,6 +117,6 @@ fn gather_from(
 }
 
 /// Whether no more than `max_gap` bytes of the source lie between one run and the next.
-pub(in crate::source) fn is_dense(axes: &[Axis], run: usize, max_gap: usize) -> bool {
+pub(in crate::source) fn is_dense(axes: &[CopyLoop], run: usize, max_gap: usize) -> bool {
     (0..axes.len()).all(|axis| axes[axis].from - reach(&axes[axis + 1..], run) <= max_gap)
 }

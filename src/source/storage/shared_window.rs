@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::simd::{LINE_BYTES, fetch_line};
 use crate::source::Span;
-use crate::source::storage::window::{Axis, Walk, Window};
+use crate::source::storage::window::{CopyLoop, CopyLoops, Window};
 
 const TURNS_AHEAD: usize = 3;
 
@@ -48,7 +48,7 @@ impl<'a> SharedWindow<'a> {
     pub(in crate::source) unsafe fn for_each_run(
         &self,
         offset: usize,
-        walk: &Walk,
+        walk: &CopyLoops,
         visit: impl Fn(usize, &mut [u8]),
     ) {
         // With a run's length known, a copy is one instruction instead of a call.
@@ -69,13 +69,14 @@ impl<'a> SharedWindow<'a> {
     /// `RUN` is the length of a run, or 0 for any.
     unsafe fn runs<const RUN: usize>(
         &self,
-        axes: &[Axis],
+        axes: &[CopyLoop],
         run: usize,
         [from, to]: [usize; 2],
         visit: &impl Fn(usize, &mut [u8]),
     ) {
         let run = if RUN == 0 { run } else { RUN };
-        let (axis, inner) = axes.split_first().unwrap_or((&Axis { len: 1, from: 0, to: 0 }, &[]));
+        let (axis, inner) =
+            axes.split_first().unwrap_or((&CopyLoop { len: 1, from: 0, to: 0 }, &[]));
         for turn in 0..axis.len {
             let [from, to] = [from + turn * axis.from, to + turn * axis.to];
             // Each short run lies in another cache line, and the processor does not foresee which.

@@ -12,7 +12,7 @@ use crate::source::input::Reader;
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::{ChunkStore, region_of};
 use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
-use crate::source::storage::window::{Walk, Window, reach};
+use crate::source::storage::window::{CopyLoops, Window, reach};
 
 /// An array's bytes, counted from its first.
 pub(in crate::source) trait StoredBytes: Send + Sync {
@@ -67,7 +67,7 @@ impl Strided {
     }
 
     fn gather(&self, spans: &[Span], target: Window<'_>, work: &mut Workspace) -> Result<()> {
-        let walk = Walk::new(spans, &self.strides, target.strides, self.element_size);
+        let walk = CopyLoops::new(spans, &self.strides, target.strides, self.element_size);
         let read = |start, to: &mut [u8]| self.bytes.read(start, to).map(|()| self.fixup.apply(to));
         gather(&read, &walk, target.bytes, &mut work.stored)
     }
@@ -84,7 +84,7 @@ impl Reader for Strided {
     }
 
     fn prefetch(&self, spans: &[Span]) {
-        let walk = Walk::new(spans, &self.strides, &self.strides, self.element_size);
+        let walk = CopyLoops::new(spans, &self.strides, &self.strides, self.element_size);
         if is_dense(&walk.axes, walk.run, walk.run.max(16 << 10)) {
             self.bytes.will_need(walk.start, reach(&walk.axes, walk.run));
         }

@@ -18,8 +18,8 @@ impl Window<'_> {
     /// Sets every element that `spans` count to `value`.
     pub(in crate::source) fn fill(&mut self, spans: &[Span], value: &[u8]) {
         let axes = spans.iter().zip(self.strides);
-        let axes = axes.map(|(span, &to)| Axis { len: span.len, from: to, to });
-        let Walk { axes, run, .. } = Walk::merging(axes, 0, value.len());
+        let axes = axes.map(|(span, &to)| CopyLoop { len: span.len, from: to, to });
+        let CopyLoops { axes, run, .. } = CopyLoops::merging(axes, 0, value.len());
         fill(&axes, run, value, self.bytes);
     }
 
@@ -35,21 +35,21 @@ impl Window<'_> {
 
 /// One loop of a copy: how many turns, and the bytes that each moves on in the source and target.
 #[derive(Clone, Copy)]
-pub(in crate::source) struct Axis {
+pub(in crate::source) struct CopyLoop {
     pub len: usize,
     pub from: usize,
     pub to: usize,
 }
 
 /// A copy as the fewest nested loops around the longest run of bytes.
-pub(in crate::source) struct Walk {
+pub(in crate::source) struct CopyLoops {
     /// Where the first run starts in the source.
     pub start: usize,
-    pub axes: Vec<Axis>,
+    pub axes: Vec<CopyLoop>,
     pub run: usize,
 }
 
-impl Walk {
+impl CopyLoops {
     /// Takes `spans`, none of them empty, from a source with strides `from` to one with `to`.
     pub(in crate::source) fn new(
         spans: &[Span],
@@ -60,12 +60,16 @@ impl Walk {
         let start = spans.iter().zip(from).map(|(span, stride)| span.start * stride).sum();
         let axes = spans.iter().zip(from).zip(to).filter(|((span, _), _)| span.len > 1);
         let axes =
-            axes.map(|((span, from), &to)| Axis { len: span.len, from: from * span.step, to });
+            axes.map(|((span, from), &to)| CopyLoop { len: span.len, from: from * span.step, to });
         Self::merging(axes, start, element_size)
     }
 
-    fn merging(loops: impl DoubleEndedIterator<Item = Axis>, start: usize, mut run: usize) -> Self {
-        let mut axes: Vec<Axis> = Vec::new();
+    fn merging(
+        loops: impl DoubleEndedIterator<Item = CopyLoop>,
+        start: usize,
+        mut run: usize,
+    ) -> Self {
+        let mut axes: Vec<CopyLoop> = Vec::new();
         for axis in loops.rev().filter(|axis| axis.len > 1) {
             match axes.last_mut() {
                 None if axis.from == run && axis.to == run => run *= axis.len,
@@ -87,11 +91,11 @@ impl Walk {
 }
 
 /// The bytes of the source from the start of the first run to the end of the last.
-pub(in crate::source) fn reach(axes: &[Axis], run: usize) -> usize {
+pub(in crate::source) fn reach(axes: &[CopyLoop], run: usize) -> usize {
     run + axes.iter().map(|axis| (axis.len - 1) * axis.from).sum::<usize>()
 }
 
-pub(in crate::source) fn copy(axes: &[Axis], run: usize, source: &[u8], target: &mut [u8]) {
+pub(in crate::source) fn copy(axes: &[CopyLoop], run: usize, source: &[u8], target: &mut [u8]) {
     match (axes, run) {
         ([], _) => target[..run].copy_from_slice(&source[..run]),
         ([axis], 1) => copy_short::<1>(axis, source, target),
@@ -108,13 +112,13 @@ pub(in crate::source) fn copy(axes: &[Axis], run: usize, source: &[u8], target: 
 }
 
 /// With the run's length known, a copy is one instruction instead of a call.
-fn copy_short<const RUN: usize>(axis: &Axis, source: &[u8], target: &mut [u8]) {
+fn copy_short<const RUN: usize>(axis: &CopyLoop, source: &[u8], target: &mut [u8]) {
     for turn in 0..axis.len {
         target[turn * axis.to..][..RUN].copy_from_slice(&source[turn * axis.from..][..RUN]);
     }
 }
 
-fn fill(axes: &[Axis], run: usize, value: &[u8], target: &mut [u8]) {
+fn fill(axes: &[CopyLoop], run: usize, value: &[u8], target: &mut [u8]) {
     if let [axis, inner @ ..] = axes {
         (0..axis.len).for_each(|turn| fill(inner, run, value, &mut target[turn * axis.to..]));
     } else if value.iter().all(|&byte| byte == value[0]) {

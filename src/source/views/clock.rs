@@ -23,7 +23,7 @@ const LARGEST_PLAIN: f64 = 1e36;
 
 /// Numbers can be converted only within one scale.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Scale {
+pub(super) enum TimeScale {
     /// They are no times.
     Plain,
     Duration,
@@ -39,7 +39,7 @@ pub(super) enum Scale {
 /// What the numbers of a coordinate count, and from when.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Clock {
-    pub scale: Scale,
+    pub scale: TimeScale,
     /// In nanoseconds.
     pub unit: i128,
     pub epoch: i128,
@@ -58,7 +58,7 @@ impl std::ops::Sub for Point {
 }
 
 impl Clock {
-    pub(super) const PLAIN: Self = Self { scale: Scale::Plain, unit: 1, epoch: 0 };
+    pub(super) const PLAIN: Self = Self { scale: TimeScale::Plain, unit: 1, epoch: 0 };
 
     pub(super) fn of(attributes: &Attributes) -> Self {
         let calendar = attributes.get("calendar").map(|it| it.trim().to_lowercase());
@@ -69,16 +69,20 @@ impl Clock {
     fn parse(units: &str, calendar: &str) -> Option<Self> {
         let length = |name: &str| UNITS.iter().find(|it| it.1.contains(&name)).map(|it| it.0);
         let Some((name, date)) = units.split_once(" since ") else {
-            return Some(Self { scale: Scale::Duration, unit: length(units.trim())?, epoch: 0 });
+            return Some(Self {
+                scale: TimeScale::Duration,
+                unit: length(units.trim())?,
+                epoch: 0,
+            });
         };
         let scale = match calendar {
-            "standard" | "gregorian" | "proleptic_gregorian" | "julian" => Scale::RealDays,
-            "noleap" | "365_day" => Scale::NoLeap,
-            "all_leap" | "366_day" => Scale::AllLeap,
-            "360_day" => Scale::Days360,
+            "standard" | "gregorian" | "proleptic_gregorian" | "julian" => TimeScale::RealDays,
+            "noleap" | "365_day" => TimeScale::NoLeap,
+            "all_leap" | "366_day" => TimeScale::AllLeap,
+            "360_day" => TimeScale::Days360,
             _ => return None,
         };
-        let of_months = if scale == Scale::Days360 { scale } else { Scale::Months };
+        let of_months = if scale == TimeScale::Days360 { scale } else { TimeScale::Months };
         let (scale, unit) = match &*name.trim().to_lowercase() {
             "month" | "months" => (of_months, 30 * DAY),
             "year" | "years" => (of_months, 360 * DAY),
@@ -92,7 +96,7 @@ impl Clock {
 
     /// Whether its numbers are moments, which mean the same in every file.
     pub(super) fn is_dated(&self) -> bool {
-        !matches!(self.scale, Scale::Plain | Scale::Duration)
+        !matches!(self.scale, TimeScale::Plain | TimeScale::Duration)
     }
 
     /// In nanoseconds. `None` for NaN, and for NumPy's "not a time".
@@ -109,7 +113,7 @@ impl Clock {
 
     pub(super) fn point(&self, value: Value) -> Option<Point> {
         match value {
-            Value::Float(value) if self.scale == Scale::Plain => {
+            Value::Float(value) if self.scale == TimeScale::Plain => {
                 (value.abs() < LARGEST_PLAIN).then(|| Point(value as i128, value.fract()))
             }
             _ => self.instant(value).map(|it| Point(it, 0.0)),
@@ -118,7 +122,7 @@ impl Clock {
 
     /// The units from this one's down to nanoseconds, for counts that must stay whole.
     pub(super) fn finer_units(&self) -> Vec<(i128, &'static str)> {
-        let finer = UNITS.iter().filter(|it| it.0 < self.unit && self.scale != Scale::Months);
+        let finer = UNITS.iter().filter(|it| it.0 < self.unit && self.scale != TimeScale::Months);
         finer.map(|(length, names)| (*length, names[0])).collect()
     }
 }
@@ -161,7 +165,7 @@ fn parse_time(text: &str) -> Option<i128> {
     Some(count(time)? - sign * offset?)
 }
 
-fn day_number([year, month, day]: [i128; 3], scale: Scale, calendar: &str) -> i128 {
+fn day_number([year, month, day]: [i128; 3], scale: TimeScale, calendar: &str) -> i128 {
     let is_julian = match calendar {
         "standard" | "gregorian" => [year, month, day] < [1582, 10, 15],
         other => other == "julian",
@@ -169,9 +173,9 @@ fn day_number([year, month, day]: [i128; 3], scale: Scale, calendar: &str) -> i1
     // With a year that starts in March, the leap day is its last.
     let (years, in_year) = (year - i128::from(month < 3), (153 * ((month + 9) % 12) + 2) / 5 + day);
     match scale {
-        Scale::NoLeap => 365 * years + in_year,
-        Scale::AllLeap => 366 * years + in_year,
-        Scale::Days360 | Scale::Months => 360 * year + 30 * month + day,
+        TimeScale::NoLeap => 365 * years + in_year,
+        TimeScale::AllLeap => 366 * years + in_year,
+        TimeScale::Days360 | TimeScale::Months => 360 * year + 30 * month + day,
         _ if is_julian => {
             // It has no year 0.
             let years = years + i128::from(year < 0);

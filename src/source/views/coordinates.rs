@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::{Clock, Point, Scale};
+use super::clock::{Clock, Point, TimeScale};
 use super::meeting::is_file_number;
 use super::numbering::FILE_NUMBER;
 use super::ticks::{self, SHARE_OF_STEP, Ticks};
 use crate::array::Value;
 use crate::error::{Error, Result};
 use crate::source::description::axes::Attributes;
-use crate::source::input::Input;
+use crate::source::input::OpenArray;
 use crate::source::{ArrayLabels, AxisVariable, Source};
 
 /// Every rank gets the joined values, so their number has a limit.
@@ -30,14 +30,14 @@ pub(in crate::source) struct JoinedAxis {
 pub(super) struct Coordinates {
     name: Option<String>,
     is_stacked: bool,
-    columns: Vec<Column>,
+    columns: Vec<JoinedCoordinate>,
     spanning: Vec<(Vec<usize>, AxisVariable)>,
     len: usize,
     warnings: Vec<String>,
 }
 
 /// One coordinate, which every part has.
-struct Column {
+struct JoinedCoordinate {
     name: String,
     /// It is the axis's own.
     is_own: bool,
@@ -51,11 +51,11 @@ struct Piece {
     /// Empty once there are too many.
     values: Ticks,
     /// `None` if it has no numbers.
-    extent: Option<Extent>,
+    extent: Option<CoordinateExtent>,
 }
 
 #[derive(Clone, Copy)]
-struct Extent {
+struct CoordinateExtent {
     first: Point,
     last: Point,
     low: Point,
@@ -79,12 +79,12 @@ fn along_joined_axis(
 
 impl Coordinates {
     /// For a series whose first part is this one, which must then be added like the others.
-    pub(super) fn like(first: &Input, is_stacked: bool) -> Self {
+    pub(super) fn like(first: &OpenArray, is_stacked: bool) -> Self {
         let labels = first.description().labels();
         let name = if is_stacked { None } else { labels.names.get(&0).cloned() };
         let column = |it: &AxisVariable| {
             let is_own = name.as_ref() == Some(&it.name) && !is_file_number(it);
-            Column { name: it.name.clone(), is_own, pieces: Vec::new() }
+            JoinedCoordinate { name: it.name.clone(), is_own, pieces: Vec::new() }
         };
         let columns = along_joined_axis(labels, is_stacked).map(column).collect();
         let spans = |(axes, _): &&(Vec<usize>, _)| !is_stacked && axes.len() > 1 && axes[0] == 0;
@@ -96,7 +96,7 @@ impl Coordinates {
     /// error that the axis's own coordinate cannot be.
     pub(super) fn add(
         &mut self,
-        (part, is_stacked): (&Input, bool),
+        (part, is_stacked): (&OpenArray, bool),
         is_strict: bool,
     ) -> Result<()> {
         let len = if is_stacked { 1 } else { part.info.shape[0] };
@@ -170,7 +170,7 @@ impl Coordinates {
             columns.clear();
         }
         if total > MOST_JOINED {
-            let dropped = |it: &Column| {
+            let dropped = |it: &JoinedCoordinate| {
                 format!(
                     "ignoring the coordinate '{}': its parts have over {MOST_JOINED} values",
                     it.name
@@ -205,7 +205,7 @@ impl Coordinates {
     }
 }
 
-impl Column {
+impl JoinedCoordinate {
     fn add(&mut self, found: &AxisVariable, len: usize, keeps_values: bool) -> Result<()> {
         let (attributes, clock) = (found.attributes.clone(), Clock::of(&found.attributes));
         if let Some(first) = self.pieces.first() {
@@ -216,7 +216,7 @@ impl Column {
             let have_units =
                 attributes.contains_key("units") && first.attributes.contains_key("units");
             if clock.scale != first.clock.scale
-                || clock.scale == Scale::Plain && have_units && own != wanted
+                || clock.scale == TimeScale::Plain && have_units && own != wanted
             {
                 let name = &self.name;
                 return Err(Error::input(format!(
@@ -224,13 +224,13 @@ impl Column {
                 )));
             }
         }
-        let (mut values, mut extent) = (Ticks::Whole(Vec::new()), None::<Extent>);
+        let (mut values, mut extent) = (Ticks::Whole(Vec::new()), None::<CoordinateExtent>);
         let share = ticks::rounding(&found.values) * clock.unit as f64;
         for range in ticks::pieces(len) {
             let read = Ticks::read(&found.values, range)?;
             for value in read.numbers() {
                 let Some(at) = clock.point(value) else { continue };
-                extent = Some(Extent::with(extent, at, share * value.float().abs()));
+                extent = Some(CoordinateExtent::with(extent, at, share * value.float().abs()));
             }
             if keeps_values {
                 values = values.followed_by(&read).expect("one array has one type");
@@ -258,8 +258,9 @@ impl Column {
         let Some(first) = extents().next() else { return true };
         let step = extents().map(|it| it.step).fold(f64::INFINITY, f64::min);
         let slack = if step.is_finite() { step / 2.0 } else { first.slack };
-        let is_shared =
-            |end: fn(Extent) -> Point| extents().all(|it| (end(it) - end(first)).abs() <= slack);
+        let is_shared = |end: fn(CoordinateExtent) -> Point| {
+            extents().all(|it| (end(it) - end(first)).abs() <= slack)
+        };
         let starts_anew =
             self.pieces.len() > 1 && (is_shared(|it| it.first) || is_shared(|it| it.low));
         !self.is_dated() && (starts_anew || extents().any(|it| it.rises && it.falls))
@@ -336,7 +337,7 @@ impl Column {
     }
 }
 
-impl Extent {
+impl CoordinateExtent {
     /// That of the values `before` and one more.
     fn with(before: Option<Self>, at: Point, slack: f64) -> Self {
         let Some(it) = before else {

@@ -16,7 +16,7 @@ pub(in crate::source) struct Gap {
     pub cause: Error,
 }
 
-struct Gapped {
+struct GappedReader {
     /// What there is of it, closed up.
     recorded: Box<dyn Reader>,
     /// Rising, each with the count of the recorded indices before it.
@@ -40,10 +40,10 @@ pub(in crate::source) fn with_gaps(
         lacking += gap.indices.len();
         (gap, before)
     };
-    Box::new(Gapped { recorded, gaps: gaps.into_iter().map(count).collect(), fill })
+    Box::new(GappedReader { recorded, gaps: gaps.into_iter().map(count).collect(), fill })
 }
 
-impl Gapped {
+impl GappedReader {
     /// Visits each run of `spans` that was recorded or lies in one gap, with the count of the
     /// indices before it. A recorded run comes with its place in the closed array.
     fn divide(
@@ -70,7 +70,7 @@ impl Gapped {
     }
 }
 
-impl Reader for Gapped {
+impl Reader for GappedReader {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
         self.divide(spans, |gap, spans, done| {
             let mut target = target.at(done * target.strides[0]);

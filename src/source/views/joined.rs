@@ -10,7 +10,7 @@ use super::{Extended, PartTable, turn, unpack};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
-use crate::source::input::{FileVisitor, Input, Reader, check_shape};
+use crate::source::input::{FileVisitor, OpenArray, Reader, check_shape};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::{Recent, Shared};
@@ -36,7 +36,7 @@ pub(super) struct Parts {
     invalid: Option<Vec<Invalid>>,
 }
 
-struct Joined {
+struct JoinedReader {
     parts: Arc<Parts>,
     open: Recent<usize, dyn Reader>,
     chunk: Option<Vec<usize>>,
@@ -50,7 +50,7 @@ pub(in crate::source) fn join(
     table: Arc<PartTable>,
     (opening, shared): (&Opening, &Arc<Shared>),
     unpacking: Option<&[Invalid]>,
-) -> Result<Input> {
+) -> Result<OpenArray> {
     let part = &table.parts[table.model];
     let is_stacked = part.is_stacked;
     let first = opening.open_part(&part.name.path(), shared)?;
@@ -92,9 +92,15 @@ pub(in crate::source) fn join(
     }
     let (open, has_parts) = (Recent::new(MAX_OPEN_PARTS), first.reader.has_parts());
     let name = path.dataset().map(str::to_owned);
-    Ok(Input {
+    Ok(OpenArray {
         info: ArrayInfo { path: path.clone(), shape, dtype, chunk: chunk.clone() },
-        reader: Box::new(Joined { parts: parts.clone(), open, chunk, has_parts, scratch_bytes }),
+        reader: Box::new(JoinedReader {
+            parts: parts.clone(),
+            open,
+            chunk,
+            has_parts,
+            scratch_bytes,
+        }),
         shared: shared.clone(),
         files: Box::new(move |visit| parts.for_each_file(visit)),
         is_named: Box::new(move |other| name.as_deref() == Some(other)),
@@ -103,7 +109,7 @@ pub(in crate::source) fn join(
 }
 
 impl Parts {
-    pub(super) fn open(&self, part: &Part) -> Result<Input> {
+    pub(super) fn open(&self, part: &Part) -> Result<OpenArray> {
         let input = self.opening.open_part(&part.name.path().within(&self.folder), &self.shared)?;
         match &part.turn {
             Some(it) if it.order.len() != input.info.shape.len() => {
@@ -160,7 +166,7 @@ impl Parts {
     }
 }
 
-impl Joined {
+impl JoinedReader {
     /// Visits the parts that hold some of `spans` and that `is_wanted` picks, each with its own spans.
     fn for_each_piece(
         &self,
@@ -190,7 +196,7 @@ impl Joined {
     }
 }
 
-impl Reader for Joined {
+impl Reader for JoinedReader {
     fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
         self.for_each_piece(
             (spans, target),

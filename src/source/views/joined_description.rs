@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::joined::{MAX_OPEN_PARTS, OPEN_HDF5_BYTES, Parts};
-use super::part_masks::{Kind, add_marks};
+use super::part_masks::{MaskKind, add_marks};
 use super::survey::Part;
 use crate::array::{DType, LazyArray, Region, bytes_of};
 use crate::error::{Context, Error, Result};
-use crate::source::input::Input;
+use crate::source::input::OpenArray;
 use crate::source::storage::cache::Recent;
 use crate::source::{
     ArrayDescription, AxisValues, AxisVariable, Declared, DeclaredMask, Source, View,
@@ -15,13 +15,13 @@ use crate::source::{
 
 /// `model` is the part that the others were fitted to.
 pub(super) fn description_of(
-    model: &Input,
+    model: &OpenArray,
     is_stacked: bool,
     parts: &Arc<Parts>,
 ) -> ArrayDescription {
     let (own, table) = (model.description().clone(), &parts.table);
     let is_shared =
-        |mask: &&DeclaredMask| !table.masks.differ && !Kind::of(mask, is_stacked).is_joined();
+        |mask: &&DeclaredMask| !table.masks.differ && !MaskKind::of(mask, is_stacked).is_joined();
     let masks = own.values.masks.iter().filter(is_shared).cloned().collect();
     let axes =
         std::iter::once(None).chain((usize::from(!is_stacked)..model.info.shape.len()).map(Some));
@@ -54,7 +54,7 @@ pub(super) fn description_of(
     })
 }
 
-fn joined_mask(parts: &Arc<Parts>, kind: &Kind) -> DeclaredMask {
+fn joined_mask(parts: &Arc<Parts>, kind: &MaskKind) -> DeclaredMask {
     let (parts, own) = (parts.clone(), kind.clone());
     let mut mask = DeclaredMask::new("its parts' masks".into(), kind.axes.clone(), move || {
         let (all, kind, open) = (parts.clone(), own.clone(), Recent::new(MAX_OPEN_PARTS));
@@ -66,7 +66,8 @@ fn joined_mask(parts: &Arc<Parts>, kind: &Kind) -> DeclaredMask {
                 }
                 let masks = open.get(number, || {
                     let declared = all.open(part)?.about.description.values.masks;
-                    let wanted = declared.iter().filter(|it| Kind::of(it, part.is_stacked) == kind);
+                    let wanted =
+                        declared.iter().filter(|it| MaskKind::of(it, part.is_stacked) == kind);
                     wanted.map(DeclaredMask::open).collect::<Result<Vec<_>>>().map(Arc::new)
                 })?;
                 masks.iter().try_for_each(|mask| add_marks(mask, region, marks))

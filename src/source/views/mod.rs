@@ -35,6 +35,6 @@ pub(crate) use shared_surveys::Surveys;
 pub(in crate::source) use sliced::slice;
 pub(in crate::source) use split::{Split, Unsplit, split_scan};
 pub use survey::Join;
-pub(in crate::source) use survey::{Named, PartTable};
+pub(in crate::source) use survey::{PartName, PartTable};
 pub(in crate::source) use turned::{Turn, turn};
 pub(in crate::source) use unpacked::{Unpacker, as_physical, unpack};

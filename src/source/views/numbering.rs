@@ -38,7 +38,7 @@ pub(super) struct Numbering {
 }
 
 /// What all names have at one place.
-enum Column<'a> {
+enum NameField<'a> {
     Texts(Vec<&'a str>),
     Numbers(Ticks, Rank),
 }
@@ -59,9 +59,9 @@ impl Numbering {
         let (is_natural, mut order) =
             (is_natural && marked.is_none(), Vec::from_iter(0..names.len()));
         if marked.is_some() {
-            columns.sort_by_key(
-                |it| if let Column::Numbers(_, rank) = it { *rank } else { Rank::Year },
-            );
+            columns.sort_by_key(|it| {
+                if let NameField::Numbers(_, rank) = it { *rank } else { Rank::Year }
+            });
         }
         if !is_natural {
             order.sort_by(|&a, &b| {
@@ -73,8 +73,8 @@ impl Numbering {
             });
         }
         let numbers = columns.iter().map(|column| match column {
-            Column::Numbers(all, _) => Some(all.picked(order.iter().copied())),
-            Column::Texts(_) => None,
+            NameField::Numbers(all, _) => Some(all.picked(order.iter().copied())),
+            NameField::Texts(_) => None,
         });
         let mut numbers = numbers.collect::<Option<Vec<_>>>().unwrap_or_default();
         // A folder and its file often carry the same number.
@@ -96,7 +96,7 @@ impl Numbering {
     }
 }
 
-impl Column<'_> {
+impl NameField<'_> {
     fn compare(&self, a: usize, b: usize) -> Ordering {
         match self {
             Self::Texts(all) => natural_order(all[a].as_bytes(), all[b].as_bytes()),
@@ -136,7 +136,7 @@ fn with_numbered_months(names: &[String]) -> Option<Vec<String>> {
 
 /// Cuts all names into texts and numbers, and keeps those that vary. Also returns whether none of
 /// those has a sign or a fraction.
-fn columns(names: &[String]) -> (Vec<Column<'_>>, bool) {
+fn columns(names: &[String]) -> (Vec<NameField<'_>>, bool) {
     fn varies<T: PartialEq>(all: &[T]) -> bool {
         all.iter().any(|it| *it != all[0])
     }
@@ -148,7 +148,7 @@ fn columns(names: &[String]) -> (Vec<Column<'_>>, bool) {
         let is_month = texts.iter().all(|it| it.ends_with(MONTH_MARK));
         let are_negative = take_signs(&mut texts, &numbers, std::mem::take(&mut is_first));
         if varies(&texts) {
-            columns.push(Column::Texts(texts));
+            columns.push(NameField::Texts(texts));
         }
         if !varies(&numbers) && !varies(&are_negative) {
             continue;
@@ -160,7 +160,7 @@ fn columns(names: &[String]) -> (Vec<Column<'_>>, bool) {
             signed.map(|(it, &is_negative)| format!("{}{it}", if is_negative { "-" } else { "" }));
         if is_decimal {
             let values = signed.map(|it| it.parse().unwrap_or(f64::NEG_INFINITY) + 0.0);
-            columns.push(Column::Numbers(Ticks::Real(values.collect()), Rank::Other));
+            columns.push(NameField::Numbers(Ticks::Real(values.collect()), Rank::Other));
             continue;
         }
         // Points part counters, as in `1.9` and `1.10`.
@@ -170,7 +170,7 @@ fn columns(names: &[String]) -> (Vec<Column<'_>>, bool) {
             own.collect::<Option<Vec<i64>>>()
         };
         let Some(counters) = (0..counters).map(counter).collect::<Option<Vec<_>>>() else {
-            columns.push(Column::Texts(numbers));
+            columns.push(NameField::Texts(numbers));
             continue;
         };
         for all in counters.into_iter().filter(|it| varies(it)) {
@@ -179,7 +179,7 @@ fn columns(names: &[String]) -> (Vec<Column<'_>>, bool) {
                 false if all.iter().all(|&it| is_year(it)) => Rank::Year,
                 false => Rank::Other,
             };
-            columns.push(Column::Numbers(Ticks::Whole(all), rank));
+            columns.push(NameField::Numbers(Ticks::Whole(all), rank));
         }
     }
     (columns, is_natural)

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::{Buffer, LazyArray, Region, elements_mut, nonzero};
 use crate::error::Result;
-use crate::source::input::{Input, Reader};
+use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
 use crate::source::{ArrayPath, DeclaredMask, Source, Span};
@@ -17,7 +17,7 @@ use crate::source::{ArrayPath, DeclaredMask, Source, Span};
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::source) struct PartMasks {
     /// The kinds of mask that lie along the joined axis.
-    pub joined: Vec<Kind>,
+    pub joined: Vec<MaskKind>,
     /// The most that decoding one of those takes.
     pub scratch_bytes: usize,
     /// The others are not the same in all parts.
@@ -29,7 +29,7 @@ pub(in crate::source) struct PartMasks {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(in crate::source) struct Kind {
+pub(in crate::source) struct MaskKind {
     /// Of the joined array.
     pub axes: Vec<usize>,
     pub is_of_positions: bool,
@@ -40,12 +40,12 @@ pub(in crate::source) struct Kind {
 struct Others {
     /// The group that the part lies in. Within one, a name means one mask.
     group: ArrayPath,
-    names: Vec<(Kind, String)>,
+    names: Vec<(MaskKind, String)>,
     /// They are read only once a part in another group comes.
-    digests: Option<Vec<(Kind, u64)>>,
+    digests: Option<Vec<(MaskKind, u64)>>,
 }
 
-impl Kind {
+impl MaskKind {
     pub(super) fn of(mask: &DeclaredMask, is_stacked: bool) -> Self {
         let DeclaredMask { is_of_positions, is_of_holes, .. } = *mask;
         let new_axis = (is_stacked && is_of_positions).then_some(0);
@@ -59,12 +59,12 @@ impl Kind {
     }
 }
 
-fn others(part: &Input, is_stacked: bool) -> impl Iterator<Item = (Kind, &DeclaredMask)> {
+fn others(part: &OpenArray, is_stacked: bool) -> impl Iterator<Item = (MaskKind, &DeclaredMask)> {
     let masks = part.description().values.masks.iter();
-    masks.map(move |it| (Kind::of(it, is_stacked), it)).filter(|it| !it.0.is_joined())
+    masks.map(move |it| (MaskKind::of(it, is_stacked), it)).filter(|it| !it.0.is_joined())
 }
 
-fn digests(part: &Input, is_stacked: bool) -> Result<Vec<(Kind, u64)>> {
+fn digests(part: &OpenArray, is_stacked: bool) -> Result<Vec<(MaskKind, u64)>> {
     let digest = |(kind, mask): (_, &DeclaredMask)| Ok((kind, mask.digest()?));
     let mut all = others(part, is_stacked).map(digest).collect::<Result<Vec<_>>>()?;
     all.sort_unstable();
@@ -75,12 +75,12 @@ impl PartMasks {
     /// Returns whether the part has any along the joined axis. Each part comes with whether it is stacked.
     pub(super) fn add(
         &mut self,
-        (part, is_stacked): (&Input, bool),
-        first: (&Input, bool),
+        (part, is_stacked): (&OpenArray, bool),
+        first: (&OpenArray, bool),
     ) -> bool {
         let mut has_joined = false;
         for mask in &part.description().values.masks {
-            let kind = Kind::of(mask, is_stacked);
+            let kind = MaskKind::of(mask, is_stacked);
             if kind.is_joined() {
                 // A mask that cannot be read fails the job that applies it.
                 self.scratch_bytes =
@@ -127,7 +127,7 @@ pub(super) fn add_marks(mask: &LazyArray, region: &Region, marks: &mut [u8]) -> 
 }
 
 /// The reader of an unpacked part, with NaN under its masks that do not lie along the joined axis.
-pub(super) fn masked(part: Input, is_stacked: bool) -> Result<Box<dyn Reader>> {
+pub(super) fn masked(part: OpenArray, is_stacked: bool) -> Result<Box<dyn Reader>> {
     let read = |(_, mask): (_, &DeclaredMask)| {
         let (values, mut all, mut flags) = (mask.open()?, Vec::new(), Vec::new());
         all.reserve_exact(values.shape.iter().product());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
 use super::numbering::{Numbering, natural_order};
-use super::survey::{MAX_PARTS, Named};
+use super::survey::{MAX_PARTS, PartName};
 use crate::error::{Context, Error, Result};
 use crate::source::formats::catalog::components;
 use crate::source::formats::tiff;
@@ -19,7 +19,7 @@ pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
 }
 
 /// In the order of the numbers in their names.
-pub(super) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Numbering)> {
+pub(super) fn matches(path: &ArrayPath) -> Result<(Vec<PartName>, Numbering)> {
     let mut parts = Vec::new();
     for file in tiff::without_repeats(files(path.file())?, path.dataset())? {
         let names = match path.dataset() {
@@ -28,7 +28,9 @@ pub(super) fn matches(path: &ArrayPath) -> Result<(Vec<Named>, Numbering)> {
             }
             name => vec![name.map(str::to_owned)],
         };
-        parts.extend(names.into_iter().map(|dataset| Named { file: file.clone().into(), dataset }));
+        parts.extend(
+            names.into_iter().map(|dataset| PartName { file: file.clone().into(), dataset }),
+        );
         check_count(parts.len())?;
     }
     let numbering = Numbering::of(&Vec::from_iter(parts.iter().map(|it| it.path().to_string())));

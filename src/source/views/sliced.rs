@@ -3,7 +3,7 @@
 use ndarray::{ArrayViewMutD, Axis, ShapeBuilder};
 
 use crate::error::Result;
-use crate::source::input::{Input, Reader};
+use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
 use crate::source::views::selection::reverse;
@@ -15,7 +15,7 @@ struct Sliced {
     element_size: usize,
 }
 
-pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
+pub(in crate::source) fn slice(mut input: OpenArray, text: &str) -> Result<OpenArray> {
     let slices = slicing::resolve_as("the slice", text, &input.info.shape)?;
     input.about.slice = Some(AxisSlice::text_of(&slices));
     // With a slice, the user has asked for the rows of a ragged result as they lie.
@@ -23,7 +23,7 @@ pub(in crate::source) fn slice(mut input: Input, text: &str) -> Result<Input> {
     Ok(with_slices(input, slices))
 }
 
-pub(super) fn with_slices(mut input: Input, slices: Vec<AxisSlice>) -> Input {
+pub(super) fn with_slices(mut input: OpenArray, slices: Vec<AxisSlice>) -> OpenArray {
     let shape = slices.iter().filter(|slice| !slice.dropped).map(|slice| slice.len).collect();
     let view = View::Sliced(slices.clone());
     let element_size = input.info.dtype.size();

@@ -65,24 +65,24 @@ impl fmt::Display for AxisSlice {
     }
 }
 
-enum Item {
+enum SliceItem {
     Ellipsis,
     Index(isize),
     Range([Option<isize>; 3]),
 }
 
-fn parse_item(text: &str) -> Option<Item> {
+fn parse_item(text: &str) -> Option<SliceItem> {
     let number = |text: &str| match text.trim() {
         "" => Some(None),
         digits => digits.parse().ok().map(Some),
     };
     if text.trim() == "..." {
-        return Some(Item::Ellipsis);
+        return Some(SliceItem::Ellipsis);
     }
     match text.split(':').map(number).collect::<Option<Vec<_>>>()?[..] {
-        [index] => index.map(Item::Index),
-        [start, stop] => Some(Item::Range([start, stop, None])),
-        [start, stop, step] if step != Some(0) => Some(Item::Range([start, stop, step])),
+        [index] => index.map(SliceItem::Index),
+        [start, stop] => Some(SliceItem::Range([start, stop, None])),
+        [start, stop, step] if step != Some(0) => Some(SliceItem::Range([start, stop, step])),
         _ => None,
     }
 }
@@ -107,7 +107,7 @@ pub(in crate::source) fn resolve_as(
         })
     });
     let items = items.collect::<Result<Vec<_>>>()?;
-    let ellipses = items.iter().filter(|item| matches!(item, Item::Ellipsis)).count();
+    let ellipses = items.iter().filter(|item| matches!(item, SliceItem::Ellipsis)).count();
     if ellipses > 1 {
         return Err(Error::usage(format!("{what}: only one '...' is allowed")));
     }
@@ -122,11 +122,11 @@ pub(in crate::source) fn resolve_as(
     for item in items {
         let axis = slices.len();
         match item {
-            Item::Ellipsis => {
+            SliceItem::Ellipsis => {
                 slices.extend(shape[axis..][..unnamed].iter().copied().map(AxisSlice::all))
             }
-            Item::Range(range) => slices.push(resolve_range(range, shape[axis] as isize)),
-            Item::Index(index) => {
+            SliceItem::Range(range) => slices.push(resolve_range(range, shape[axis] as isize)),
+            SliceItem::Index(index) => {
                 let len = shape[axis];
                 let first = wrap_index(index, len).ok_or_else(|| {
                     Error::input(format!(

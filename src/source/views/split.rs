@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Extended;
 use crate::array::{c_strides, checked_bytes, leading_box, shape_text, unravel};
 use crate::error::{Error, Result};
-use crate::source::input::{Input, Reader, check_shape};
+use crate::source::input::{OpenArray, Reader, check_shape};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
 use crate::source::{ArrayDescription, Span, View};
@@ -140,10 +140,10 @@ impl Reader for Split {
 
 /// Splits the first axis into `scan`, of which one length may be -1. What the scan lacks at its end is absent.
 pub(in crate::source) fn split_scan(
-    mut input: Input,
+    mut input: OpenArray,
     scan: &[isize],
     fills_absent: bool,
-) -> Result<Input> {
+) -> Result<OpenArray> {
     let is_open = |&&len: &&isize| len == -1;
     if scan.is_empty()
         || scan.iter().filter(is_open).count() > 1

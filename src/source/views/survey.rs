@@ -16,7 +16,7 @@ use super::ticks::Ticks;
 use super::turned::{Turn, turn};
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::source::input::Input;
+use crate::source::input::OpenArray;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::{ArrayPath, Source, Span};
@@ -37,12 +37,12 @@ pub enum Join {
 
 /// As an [`ArrayPath`], with its folder when it is serialised.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::source) struct Named {
+pub(in crate::source) struct PartName {
     pub file: OsString,
     pub dataset: Option<String>,
 }
 
-impl Named {
+impl PartName {
     pub(in crate::source) fn path(&self) -> ArrayPath {
         self.dataset
             .as_ref()
@@ -52,7 +52,7 @@ impl Named {
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::source) struct Part {
-    pub name: Named,
+    pub name: PartName,
     /// Where it ends along the joined axis.
     pub end: usize,
     /// It has no axis of its own for that one.
@@ -76,7 +76,7 @@ pub(in crate::source) struct Part {
 
 impl Part {
     /// One that has not been looked at.
-    fn new(name: Named, missing: Option<Error>) -> Self {
+    fn new(name: PartName, missing: Option<Error>) -> Self {
         Self {
             name,
             end: 0,
@@ -122,25 +122,25 @@ pub(in crate::source) struct PartTable {
 
 /// What the parts must have in common.
 #[derive(PartialEq)]
-struct Item(Vec<usize>, DType);
+struct ItemType(Vec<usize>, DType);
 
 /// The first part that is there.
-struct Model {
-    input: Input,
-    item: Item,
+struct FirstPart {
+    input: OpenArray,
+    item: ItemType,
     is_stacked: bool,
     coordinates: Coordinates,
 }
 
 /// A table in the making.
-struct Survey<'a> {
+struct PartSurvey<'a> {
     table: PartTable,
     opening: &'a Opening,
     /// `None` for the default, until the first part has settled it.
     join: Option<Join>,
     /// Names, coordinates and units decide how the parts meet.
     is_by_labels: bool,
-    model: Option<Model>,
+    model: Option<FirstPart>,
     /// Those of the first part that has any.
     units: Option<String>,
 }
@@ -149,11 +149,11 @@ impl PartTable {
     /// For parts whose order and fit are given. A name that comes with an error is a part that is
     /// missing, and gets the length of the first that is not. `join` is `None` for the default.
     pub(in crate::source) fn survey(
-        names: impl IntoIterator<Item = (Named, Option<Error>)>,
+        names: impl IntoIterator<Item = (PartName, Option<Error>)>,
         join: Option<Join>,
         opening: &Opening,
     ) -> Result<Self> {
-        let (table, coordinates) = Survey::run(names, join, false, opening)?;
+        let (table, coordinates) = PartSurvey::run(names, join, false, opening)?;
         let order = Vec::from_iter(0..table.parts.len());
         Ok(table.finish(coordinates, &order, &[]))
     }
@@ -165,7 +165,8 @@ impl PartTable {
     ) -> Result<Self> {
         let (names, numbering) = matches(pattern)?;
         let names = names.into_iter().map(|it| (it, None));
-        let (mut table, mut coordinates) = Survey::run(names, opening.join, !is_by_index, opening)?;
+        let (mut table, mut coordinates) =
+            PartSurvey::run(names, opening.join, !is_by_index, opening)?;
         let mut order = Vec::from_iter(0..table.parts.len());
         if !is_by_index {
             let found = coordinates.order(|part| table.parts[part].name.path().to_string());
@@ -239,7 +240,7 @@ impl PartTable {
         self
     }
 
-    fn note(&mut self, part: &mut Part, input: &Input, file: Option<Metadata>) -> Result<()> {
+    fn note(&mut self, part: &mut Part, input: &OpenArray, file: Option<Metadata>) -> Result<()> {
         const MOST_WARNINGS: usize = 3;
         let (mut files, mut absent) = (0, Absences::thorough());
         input.for_each_file(&mut |_, _| {
@@ -266,9 +267,9 @@ impl PartTable {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> PartSurvey<'a> {
     fn run(
-        names: impl IntoIterator<Item = (Named, Option<Error>)>,
+        names: impl IntoIterator<Item = (PartName, Option<Error>)>,
         join: Option<Join>,
         is_by_labels: bool,
         opening: &'a Opening,
@@ -310,7 +311,7 @@ impl<'a> Survey<'a> {
         part.is_stacked =
             *self.join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty();
         part.end = if part.is_stacked { 1 } else { shape[0] };
-        let item = Item(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
+        let item = ItemType(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
         part.frame_numbers = if part.is_stacked { None } else { input.about.frame_numbers };
         let own = (&input, part.is_stacked);
         match &mut self.model {
@@ -330,14 +331,15 @@ impl<'a> Survey<'a> {
                 part.has_masks = self.table.masks.add(own, own);
                 self.table.note(part, &input, file)?;
                 self.table.model = self.table.parts.len();
-                self.model = Some(Model { input, item, is_stacked: part.is_stacked, coordinates });
+                self.model =
+                    Some(FirstPart { input, item, is_stacked: part.is_stacked, coordinates });
                 Ok(())
             }
         }
     }
 
     /// What makes a part fit the model. Its labels are read only if that has any.
-    fn fit(&mut self, part: &Input) -> Result<Option<Turn>> {
+    fn fit(&mut self, part: &OpenArray) -> Result<Option<Turn>> {
         if let Some(own) =
             part.description().values.units.as_deref().map(str::trim).filter(|it| !it.is_empty())
         {
@@ -348,7 +350,7 @@ impl<'a> Survey<'a> {
                 )));
             }
         }
-        let Some(Model { input: model, is_stacked, .. }) = &self.model else { return Ok(None) };
+        let Some(FirstPart { input: model, is_stacked, .. }) = &self.model else { return Ok(None) };
         let count = model.info.shape.len();
         if count != part.info.shape.len() || !says_anything(model) {
             return Ok(None);
@@ -374,7 +376,11 @@ impl<'a> Survey<'a> {
 
 /// Where a pattern names no dataset, it settles on one. Finding a file's evident array is slow,
 /// so the first part's is tried first.
-fn open_like(name: &mut Named, first: Option<&Input>, opening: &Opening) -> Result<Input> {
+fn open_like(
+    name: &mut PartName,
+    first: Option<&OpenArray>,
+    opening: &Opening,
+) -> Result<OpenArray> {
     let like_first = first.and_then(|first| {
         if name.dataset.is_some() {
             return None;
@@ -400,8 +406,8 @@ fn with_ways_past_overlap(error: Error) -> Error {
     ))
 }
 
-fn misfit(part: &Input, first: &Input) -> Error {
-    let [part, first] = [part, first].map(|Input { info, .. }| {
+fn misfit(part: &OpenArray, first: &OpenArray) -> Error {
+    let [part, first] = [part, first].map(|OpenArray { info, .. }| {
         format!("{} is {} {}", info.path, info.dtype, shape_text(&info.shape))
     });
     Error::input(format!("its parts do not fit together: {part}, but {first}"))

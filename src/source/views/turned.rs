@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::sliced::with_slices;
 use crate::array::{Buffer, Region, c_strides, leading_box, shape_text};
 use crate::error::Result;
-use crate::source::input::{Input, Reader};
+use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
-use crate::source::storage::window::{Walk, Window};
+use crate::source::storage::window::{CopyLoops, Window};
 use crate::source::{AxisSlice, Span, View};
 
 /// So much is transposed at once, or else one chunk.
@@ -35,7 +35,7 @@ impl fmt::Display for Turn {
     }
 }
 
-pub(in crate::source) fn turn(mut input: Input, turn: Option<&Turn>) -> Input {
+pub(in crate::source) fn turn(mut input: OpenArray, turn: Option<&Turn>) -> OpenArray {
     let Some(turn @ Turn { order, reversed }) = turn else { return input };
     let shape = Vec::from_iter(order.iter().map(|&axis| input.info.shape[axis]));
     if !order.is_sorted() {
@@ -100,8 +100,13 @@ impl Reader for Transposed {
             let bytes = buffer.reuse(lens.iter().product::<usize>() * self.element_size);
             let dense = c_strides(&lens, self.element_size);
             self.inner.read(&piece, Window { bytes, strides: &dense }, threads)?;
-            Walk::new(&Span::all_of(&Region::whole(&lens)), &dense, &strides, self.element_size)
-                .copy(bytes, &mut target.bytes[offset..]);
+            CopyLoops::new(
+                &Span::all_of(&Region::whole(&lens)),
+                &dense,
+                &strides,
+                self.element_size,
+            )
+            .copy(bytes, &mut target.bytes[offset..]);
         }
         Ok(())
     }

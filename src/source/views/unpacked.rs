@@ -4,7 +4,7 @@ use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements
 use crate::error::{Error, Result};
 use crate::simd::vectorised;
 use crate::source::description::values::{BLOCK, Invalid, Rules};
-use crate::source::input::{Input, Reader};
+use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
 use crate::source::{Declared, Span};
@@ -21,7 +21,10 @@ pub(in crate::source) struct Unpacker {
 }
 
 /// Gives an array the type of its physical values. Unless that unpacks it, the missing ones are still there.
-pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
+pub(in crate::source) fn as_physical(
+    mut input: OpenArray,
+    invalid: &[Invalid],
+) -> Result<OpenArray> {
     match &input.about.description.values {
         declared if declared.is_packed() => return unpack(input, invalid),
         declared => input.info.dtype = declared.true_type(input.info.dtype),
@@ -29,7 +32,7 @@ pub(in crate::source) fn as_physical(mut input: Input, invalid: &[Invalid]) -> R
     Ok(input)
 }
 
-pub(in crate::source) fn unpack(mut input: Input, invalid: &[Invalid]) -> Result<Input> {
+pub(in crate::source) fn unpack(mut input: OpenArray, invalid: &[Invalid]) -> Result<OpenArray> {
     if input.info.dtype.is_complex() {
         return Err(Error::input(
             "it declares a packing of complex numbers; --values stored reads it as it is",

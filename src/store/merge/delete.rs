@@ -10,7 +10,7 @@ use crate::error::{Context, Error, Result};
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::store::Store;
 use crate::store::index::file_name;
-use crate::store::reader::Reader;
+use crate::store::reader::StoreReader;
 
 /// The index and the parts that a merged file comes from. Any of them may be gone.
 pub(super) struct Originals {
@@ -98,7 +98,7 @@ impl Originals {
         merged: &Store,
         numbers: impl Iterator<Item = usize>,
     ) -> Result<Vec<Verified>> {
-        let (parts, copies) = (Reader::new(&self.parts)?, Reader::new(merged)?);
+        let (parts, copies) = (StoreReader::new(&self.parts)?, StoreReader::new(merged)?);
         let verify = |number| {
             let stamp = stamp(&self.path(number));
             self.refuse_open(number)?;

@@ -17,9 +17,9 @@ use crate::error::{Context, Error, Result};
 use crate::h5;
 use crate::output::publish::{Draft, cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::store::Store;
-use crate::store::chunk::Chunk;
+use crate::store::chunk::EncodedChunk;
 use crate::store::contents::open_file;
-use crate::store::reader::Reader;
+use crate::store::reader::StoreReader;
 use crate::store::whole::unfinished_path;
 
 const HOLES_ATTRIBUTE: &str = "shardwise_chunks";
@@ -117,7 +117,7 @@ pub(super) fn check_deleted(unfinished: &Store, originals: &Originals) -> Result
 /// Fails if a part that remains is no longer what the unfinished file has room for.
 pub(super) fn check_remaining(unfinished: &Store, originals: &Originals) -> Result<()> {
     let holes = read_holes(unfinished)?;
-    let (parts, copies) = (Reader::new(&originals.parts)?, Reader::new(unfinished)?);
+    let (parts, copies) = (StoreReader::new(&originals.parts)?, StoreReader::new(unfinished)?);
     for number in originals.remaining() {
         let is_same = parts.with_part(number, |part| {
             copies.with_part(number, |copy| match holes[number] {
@@ -143,7 +143,7 @@ pub(super) fn finish(
     deletes: bool,
 ) -> Result<()> {
     let path = &unfinished.path;
-    let (holes, parts) = (read_holes(unfinished)?, Reader::new(&originals.parts)?);
+    let (holes, parts) = (read_holes(unfinished)?, StoreReader::new(&originals.parts)?);
     let compression = unfinished.merged_contents()?.compression();
     let file = File::options().write(true).open(path).with_context(|| cannot_write(path))?;
     make_durable(path)?;
@@ -154,7 +154,8 @@ pub(super) fn finish(
     for step in remaining.chunks(holes.len().div_ceil(STEPS)) {
         // Each is written even if it reads as filled: after a failed sync that proves nothing.
         for (number, hole) in step.iter().filter_map(|&number| Some((number, holes[number]?))) {
-            let Chunk { bytes, .. } = parts.with_part(number, |part| part.chunk(compression))?;
+            let EncodedChunk { bytes, .. } =
+                parts.with_part(number, |part| part.chunk(compression))?;
             if !hole.is_for(&bytes) {
                 return Err(originals.error(number, CHANGED));
             }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use delete::{Originals, make_durable};
 
 use super::index::file_name;
-use super::reader::{OpenPart, Reader};
+use super::reader::{OpenPart, StoreReader};
 use super::whole::{follow_link, unfinished_path};
 use super::{INITIAL_FLAG, Store};
 use crate::error::{Error, Result};
@@ -164,7 +164,7 @@ impl Merger {
         let originals = Originals::of(&unfinished, index);
         originals.refuse_other_store(index, &unfinished)?;
         gradual::check_deleted(&unfinished, &originals)?;
-        let reader = Reader::new(&unfinished)?.preferring(&originals.parts);
+        let reader = StoreReader::new(&unfinished)?.preferring(&originals.parts);
         self.check_parts(&reader, &originals)?;
         let changed = gradual::check_remaining(&unfinished, &originals).err();
         if let Some(changed) = &changed
@@ -189,8 +189,12 @@ impl Merger {
     }
 
     /// Reads a merged store from those of its parts that remain, if any has changed since.
-    fn newest<'a>(&self, store: &'a Store, originals: &'a Originals) -> Result<(Reader<'a>, bool)> {
-        let reader = Reader::new(store)?;
+    fn newest<'a>(
+        &self,
+        store: &'a Store,
+        originals: &'a Originals,
+    ) -> Result<(StoreReader<'a>, bool)> {
+        let reader = StoreReader::new(store)?;
         if !store.is_merged {
             return Ok((reader, false));
         }
@@ -202,9 +206,9 @@ impl Merger {
     }
 
     /// Finds what can be found without reading all the data, so that a refusal comes quickly.
-    fn check_parts(&self, reader: &Reader<'_>, originals: &Originals) -> Result<()> {
+    fn check_parts(&self, reader: &StoreReader<'_>, originals: &Originals) -> Result<()> {
         reader.store.geometry.check().map_err(Error::input)?;
-        let own_files = Reader::new(&originals.parts)?;
+        let own_files = StoreReader::new(&originals.parts)?;
         let check = |number| {
             originals.refuse_open(number)?;
             // In a merged file an unfilled part has become zeros, and only its own file tells.
@@ -231,7 +235,7 @@ impl Merger {
 
     fn is_compressed_as_asked(&self, merged: &Path) -> Result<bool> {
         let Some(asked) = self.compression else { return Ok(true) };
-        Ok(super::contents::Contents::open(merged)?.compression() == asked)
+        Ok(super::contents::StoreFile::open(merged)?.compression() == asked)
     }
 }
 
@@ -248,7 +252,7 @@ fn load_source(index: &Path, target: &Path) -> Result<Store> {
 }
 
 /// Whether `target` is an earlier merge of the same values. Any other file there is refused.
-fn holds_the_same(target: &Path, reader: &Reader<'_>) -> Result<bool> {
+fn holds_the_same(target: &Path, reader: &StoreReader<'_>) -> Result<bool> {
     if !target.exists() {
         return Ok(false);
     }
@@ -257,7 +261,7 @@ fn holds_the_same(target: &Path, reader: &Reader<'_>) -> Result<bool> {
         && earlier.is_merged
         && (&earlier.geometry, &earlier.listing) == (&store.geometry, &store.listing)
     {
-        let earlier = Reader::new(&earlier)?;
+        let earlier = StoreReader::new(&earlier)?;
         let equal = |n| reader.with_part(n, |new| earlier.with_part(n, |old| new.equals(old)));
         if (0..store.part_count()).all(|number| equal(number) == Ok(true)) {
             return Ok(true);

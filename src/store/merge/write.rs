@@ -10,9 +10,9 @@ use crate::h5::{self, Layout, NewFile};
 use crate::output::Compression;
 use crate::output::publish::{Draft, start_write_back};
 use crate::store::DATA;
-use crate::store::chunk::Chunk;
+use crate::store::chunk::EncodedChunk;
 use crate::store::part::create_flags;
-use crate::store::reader::Reader;
+use crate::store::reader::StoreReader;
 
 /// Several parts are read at once only while they fit in this together.
 const READ_AHEAD_BYTES: usize = 32 << 20;
@@ -20,7 +20,7 @@ const MAX_READERS: usize = 4;
 const WRITE_BACK_BYTES: usize = 4 << 20;
 
 pub(super) struct Transfer<'a> {
-    pub reader: &'a Reader<'a>,
+    pub reader: &'a StoreReader<'a>,
     pub compression: Compression,
     pub flag: Option<&'a str>,
 }
@@ -47,7 +47,7 @@ impl Transfer<'_> {
     pub(super) fn write(
         &self,
         file: &mut NewFile,
-        mut written: impl FnMut(&Chunk) -> Result<()>,
+        mut written: impl FnMut(&EncodedChunk) -> Result<()>,
     ) -> Result<()> {
         let (store, filters) =
             (self.reader.store, self.compression.filters(crate::store::chunk::ANY_SIZE));
@@ -71,7 +71,7 @@ impl Transfer<'_> {
     /// Visits the parts in order, while other threads read, check and encode the next few.
     fn for_each_part(
         &self,
-        mut visit: impl FnMut(usize, Chunk, Vec<String>) -> Result<()>,
+        mut visit: impl FnMut(usize, EncodedChunk, Vec<String>) -> Result<()>,
     ) -> Result<()> {
         let geometry = &self.reader.store.geometry;
         let count = geometry.part_count();

@@ -14,14 +14,14 @@ const LEAST_SPAN: usize = 8 * LANES;
 
 pub(super) enum BlockRow {
     /// All have this weight, so integers add as integers.
-    Even(f64, Vec<Part>),
+    Even(f64, Vec<BlockGroup>),
     /// Each block's first pixel, and its weights.
     Weighted(Vec<(u32, [f64; LANES])>),
 }
 
 /// Up to [`TERMS`] blocks.
 #[derive(Default)]
-pub(super) struct Part {
+pub(super) struct BlockGroup {
     /// Runs of full blocks: the first pixel, and the number of pixels.
     spans: Vec<(u32, u32)>,
     /// The other blocks: the first pixel, and which ones count.
@@ -51,15 +51,15 @@ impl BlockRow {
                 blocks(entries, pixels).map(|(start, own)| (start, spread(start, own, |it| it)));
             return Some(Self::Weighted(weighted.collect()));
         }
-        let mut parts: Vec<Part> = Vec::new();
+        let mut parts: Vec<BlockGroup> = Vec::new();
         let mut rest = entries;
         for (number, (start, own)) in blocks(entries, pixels).enumerate() {
             let is_long =
                 rest.get(LEAST_SPAN - 1).is_some_and(|it| it.0 == start + LEAST_SPAN as u32 - 1)
                     && rest[0].0 == start;
             rest = &rest[own.len()..];
-            parts.extend((number % TERMS == 0).then(Part::default));
-            let Part { spans, edges } = parts.last_mut()?;
+            parts.extend((number % TERMS == 0).then(BlockGroup::default));
+            let BlockGroup { spans, edges } = parts.last_mut()?;
             match spans.last_mut() {
                 Some((first, len)) if *first + *len == start && own.len() == LANES => {
                     *len += LANES as u32
@@ -73,8 +73,9 @@ impl BlockRow {
 
     /// With what its lists and its place among the rows may have to spare.
     pub(super) fn bytes(&self) -> usize {
-        let of_part =
-            |it: &Part| size_of::<Part>() + size_of_val(&*it.spans) + size_of_val(&*it.edges);
+        let of_part = |it: &BlockGroup| {
+            size_of::<BlockGroup>() + size_of_val(&*it.spans) + size_of_val(&*it.edges)
+        };
         let own = match self {
             Self::Even(_, parts) => parts.iter().map(of_part).sum(),
             Self::Weighted(blocks) => size_of_val(&**blocks),
@@ -108,7 +109,7 @@ impl BlockRow {
     }
 }
 
-impl Part {
+impl BlockGroup {
     #[inline(always)]
     fn sum_of_spans<P: Pixel>(&self, frame: &[P]) -> f64 {
         let mut lanes = [P::Sum::default(); LANES];

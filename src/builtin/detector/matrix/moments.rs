@@ -11,7 +11,7 @@ const TILE: usize = 512;
 
 /// A sum that straddles two cache lines is slow to read back.
 #[repr(align(64))]
-struct Columns<S>([S; TILE]);
+struct AlignedSums<S>([S; TILE]);
 
 /// A frame's sum, and its sums weighted by `ys` and by `xs`.
 pub(in crate::builtin::detector) fn moments<P: Pixel>(
@@ -25,7 +25,7 @@ pub(in crate::builtin::detector) fn moments<P: Pixel>(
         || {
             for (start, tile) in (0..).step_by(TILE).zip(xs.chunks(TILE)) {
                 for (lines, ys) in frame.chunks(xs.len() * TERMS).zip(ys.chunks(TERMS)) {
-                    let columns = &mut Columns([P::Sum::default(); TILE]).0[..tile.len()];
+                    let columns = &mut AlignedSums([P::Sum::default(); TILE]).0[..tile.len()];
                     for (line, y) in lines.chunks(xs.len()).zip(ys) {
                         let sum = add_line(&line[start..][..tile.len()], columns);
                         (mass, by_y) = (mass + sum, by_y + y * sum);

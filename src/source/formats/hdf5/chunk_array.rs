@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::chunk_index::damaged;
-use super::subject::Subject;
+use super::facts::DatasetFacts;
 use crate::array::ravel;
 use crate::error::Result;
 use crate::h5::{ArrayRoot, ChunkAddress, RawFile};
@@ -48,7 +48,7 @@ pub(super) struct ChunkArray {
 }
 
 /// The entries of some chunks that follow each other.
-struct Run {
+struct EntryRun {
     numbers: Range<usize>,
     /// Their block and where they start in it, or `None` if none of them was written.
     stored: Option<(Arc<Vec<u8>>, usize)>,
@@ -60,7 +60,7 @@ fn has_bit(bits: &[u8], place: usize) -> bool {
 
 impl ChunkArray {
     /// `None` leaves the index to the library, which also reports a damaged header.
-    pub(super) fn open(subject: &Subject, file: RawFile, root: &ArrayRoot) -> Option<Self> {
+    pub(super) fn open(facts: &DatasetFacts, file: RawFile, root: &ArrayRoot) -> Option<Self> {
         let (is_extensible, address_bytes) = (root.is_extensible, file.address_bytes);
         let (signature, rest) = match is_extensible {
             true => (b"EAHD\0", 6 + 6 * file.length_bytes),
@@ -80,15 +80,15 @@ impl ChunkArray {
         }
         let len = lengths[if is_extensible { 4 } else { 0 }];
 
-        let limits = subject.dataset.space().ok()?.maxdims().into_iter().zip(&root.chunk);
+        let limits = facts.dataset.space().ok()?.maxdims().into_iter().zip(&root.chunk);
         let count = |(axis, (limit, &chunk)): (usize, (Option<usize>, &usize))| {
-            let limit = limit.or((is_extensible && axis == 0).then(|| subject.shape[0]))?;
-            (chunk > 0 && limit >= subject.shape[axis]).then(|| limit.div_ceil(chunk))
+            let limit = limit.or((is_extensible && axis == 0).then(|| facts.shape[0]))?;
+            (chunk > 0 && limit >= facts.shape[axis]).then(|| limit.div_ceil(chunk))
         };
         let counts: Vec<_> = limits.enumerate().map(count).collect::<Option<_>>()?;
         let room = counts.iter().copied().try_fold(1, usize::checked_mul)?;
         let sizes = if is_filtered { MASK_BYTES + 1..=MASK_BYTES + 8 } else { 0..=0 };
-        let fits = root.chunk.len() == subject.shape.len() + 1
+        let fits = root.chunk.len() == facts.shape.len() + 1
             && sizes.contains(&usize::checked_sub(entry_bytes, address_bytes)?)
             && (is_extensible || len == room)
             && len.max(room) as u64 <= 1 << MAX_BITS;
@@ -107,7 +107,7 @@ impl ChunkArray {
     /// `None` if the chunk was never written. `cell` may go on into the axes of an element.
     pub(super) fn find(&self, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let number = ravel(cell.iter().copied().zip(self.counts.iter().copied()));
-        let Run { numbers, stored: Some((block, start)) } = self.run_around(number)? else {
+        let EntryRun { numbers, stored: Some((block, start)) } = self.run_around(number)? else {
             return Ok(None);
         };
         let entry = &block[start + (number - numbers.start) * self.entry_bytes..];
@@ -124,7 +124,7 @@ impl ChunkArray {
     pub(super) fn count(&self) -> Result<usize> {
         let (mut count, mut next) = (0, 0);
         while next < self.len {
-            let Run { numbers, stored } = self.run_around(next)?;
+            let EntryRun { numbers, stored } = self.run_around(next)?;
             if let Some((block, start)) = stored {
                 let entries = block[start..].chunks(self.entry_bytes).take(numbers.len());
                 count += entries.filter_map(|entry| self.file.address_in(entry)).count();
@@ -142,10 +142,10 @@ impl ChunkArray {
     }
 
     /// `numbers` are in the block at `address`, after `start` other bytes.
-    fn run(&self, numbers: Range<usize>, address: Option<usize>, start: usize) -> Result<Run> {
+    fn run(&self, numbers: Range<usize>, address: Option<usize>, start: usize) -> Result<EntryRun> {
         let len = start + numbers.len() * self.entry_bytes;
         let block = address.map(|address| self.block(address, len)).transpose()?;
-        Ok(Run { numbers, stored: block.map(|block| (block, start)) })
+        Ok(EntryRun { numbers, stored: block.map(|block| (block, start)) })
     }
 
     /// The pages of a block's `numbers` follow its `head_bytes`, and each has a checksum.
@@ -155,7 +155,7 @@ impl ChunkArray {
         numbers: Range<usize>,
         (address, head_bytes): (usize, usize),
         is_written: impl FnOnce(usize) -> bool,
-    ) -> Result<Run> {
+    ) -> Result<EntryRun> {
         let page = (number - numbers.start) / PAGE_LEN;
         let first = numbers.start + page * PAGE_LEN;
         let offset = head_bytes + CHECKSUM_BYTES;
@@ -164,12 +164,12 @@ impl ChunkArray {
         self.run(first..numbers.end.min(first + PAGE_LEN), address, 0)
     }
 
-    fn run_around(&self, number: usize) -> Result<Run> {
+    fn run_around(&self, number: usize) -> Result<EntryRun> {
         // Every block names the header too.
         let start = START_BYTES + self.file.address_bytes;
         let root = if number < self.len { self.root } else { None };
         match root {
-            None => Ok(Run { numbers: number..usize::MAX, stored: None }),
+            None => Ok(EntryRun { numbers: number..usize::MAX, stored: None }),
             Some(root) if self.is_extensible => self.extensible_run(number, root, start),
             Some(root) if self.len <= PAGE_LEN => self.run(0..self.len, Some(root), start),
             Some(root) => {
@@ -180,14 +180,14 @@ impl ChunkArray {
         }
     }
 
-    fn extensible_run(&self, number: usize, root: usize, start: usize) -> Result<Run> {
+    fn extensible_run(&self, number: usize, root: usize, start: usize) -> Result<EntryRun> {
         let size = self.file.address_bytes;
         let listed = |list: &[u8], place: usize| self.file.address_in(&list[place * size..]);
         let list_start = start + ENTRIES_IN_ROOT * self.entry_bytes;
         let root =
             self.block(root, list_start + (BLOCKS_IN_ROOT + LEVELS - LEVELS_IN_ROOT) * size)?;
         let Some(beyond) = number.checked_sub(ENTRIES_IN_ROOT) else {
-            return Ok(Run { numbers: 0..ENTRIES_IN_ROOT, stored: Some((root, start)) });
+            return Ok(EntryRun { numbers: 0..ENTRIES_IN_ROOT, stored: Some((root, start)) });
         };
         let level = (beyond / LEAST_BLOCK_LEN + 1).ilog2() as usize;
         let blocks_of = |level: usize| 1 << (level / 2);

@@ -2,7 +2,7 @@
 
 use super::chunk_array::ChunkArray;
 use super::chunk_tree::ChunkTree;
-use super::subject::Subject;
+use super::facts::DatasetFacts;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, Plain, RawFile};
 
@@ -19,14 +19,14 @@ pub(super) fn damaged(reason: &str) -> Error {
 
 impl ChunkIndex {
     /// `None` if a chunked dataset has another kind, or none yet.
-    pub(super) fn open(subject: &Subject) -> Result<Option<Self>> {
-        let file = RawFile::new(&subject.dataset.file().plain()?)?;
-        let header = h5::object_address(&subject.dataset)? as usize;
+    pub(super) fn open(facts: &DatasetFacts) -> Result<Option<Self>> {
+        let file = RawFile::new(&facts.dataset.file().plain()?)?;
+        let header = h5::object_address(&facts.dataset)? as usize;
         if let Some(root) = file.tree_root(header)? {
-            return Ok(Some(Self::Tree(ChunkTree::open(subject, file, root)?)));
+            return Ok(Some(Self::Tree(ChunkTree::open(facts, file, root)?)));
         }
         let root = file.array_root(header)?;
-        Ok(root.and_then(|root| ChunkArray::open(subject, file, &root)).map(Self::Array))
+        Ok(root.and_then(|root| ChunkArray::open(facts, file, &root)).map(Self::Array))
     }
 
     /// `None` if the chunk was never written. `cell` may go on into the axes of an element.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::chunk_index::damaged;
-use super::subject::Subject;
+use super::facts::DatasetFacts;
 use crate::error::Result;
 use crate::h5::{ChunkAddress, RawFile, TreeRoot};
 use crate::source::codecs::Cursor;
@@ -28,12 +28,12 @@ pub(super) struct ChunkTree {
     /// How many chunks there are along each axis of a key.
     counts: Vec<usize>,
     /// By the address of their parent and their place in it, or `None` for the root.
-    nodes: Recent<Option<(usize, usize)>, Node>,
+    nodes: Recent<Option<(usize, usize)>, TreeNode>,
     /// The number of chunks, from a check of every node.
     whole_check: OnceLock<Result<usize>>,
 }
 
-struct Node {
+struct TreeNode {
     address: usize,
     /// 0 for a leaf, whose children are chunks.
     level: u8,
@@ -51,11 +51,11 @@ struct Child {
 }
 
 impl ChunkTree {
-    pub(super) fn open(subject: &Subject, file: RawFile, root: TreeRoot) -> Result<Self> {
-        if root.chunk.len() != subject.shape.len() + 1 || root.chunk.contains(&0) {
+    pub(super) fn open(facts: &DatasetFacts, file: RawFile, root: TreeRoot) -> Result<Self> {
+        if root.chunk.len() != facts.shape.len() + 1 || root.chunk.contains(&0) {
             return Err(damaged("its chunks have an impossible shape"));
         }
-        let counts = subject.shape.iter().zip(&root.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
+        let counts = facts.shape.iter().zip(&root.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let counts = counts.chain([1]).collect();
         Ok(Self {
             file,
@@ -97,7 +97,7 @@ impl ChunkTree {
         }
     }
 
-    fn check_below(&self, node: &Node) -> Result<usize> {
+    fn check_below(&self, node: &TreeNode) -> Result<usize> {
         let mut count = if node.level == 0 { node.children.len() } else { 0 };
         for place in 0..node.children.len() {
             if node.level > 0 {
@@ -109,11 +109,11 @@ impl ChunkTree {
         Ok(count)
     }
 
-    fn root_node(&self) -> Result<Node> {
+    fn root_node(&self) -> Result<TreeNode> {
         self.read_node(self.root.address, Key::new()..vec![usize::MAX])
     }
 
-    fn child_node(&self, parent: &Node, place: usize) -> Result<Node> {
+    fn child_node(&self, parent: &TreeNode, place: usize) -> Result<TreeNode> {
         let start = (&parent.keys[place]).max(&parent.bounds.start).clone();
         let end = (&parent.keys[place + 1]).min(&parent.bounds.end).clone();
         let child = self.read_node(parent.children[place].address, start..end)?;
@@ -123,7 +123,7 @@ impl ChunkTree {
         Ok(child)
     }
 
-    fn read_node(&self, address: usize, bounds: Range<Key>) -> Result<Node> {
+    fn read_node(&self, address: usize, bounds: Range<Key>) -> Result<TreeNode> {
         let address_bytes = self.file.address_bytes;
         let head = self.file.read(address, 8)?;
         if !head.starts_with(NODE_START) {
@@ -135,7 +135,7 @@ impl ChunkTree {
         let body_bytes = count * (key_bytes + address_bytes) + key_bytes;
         let body = self.file.read(address + head.len() + 2 * address_bytes, body_bytes)?;
         let mut body = Cursor(&body);
-        let mut node = Node { address, level, keys: Vec::new(), children: Vec::new(), bounds };
+        let mut node = TreeNode { address, level, keys: Vec::new(), children: Vec::new(), bounds };
         for place in 0..=count {
             let (len, filter_mask) = (body.little_endian(4)? as u64, body.little_endian(4)? as u32);
             let mut key = Key::with_capacity(self.root.chunk.len());

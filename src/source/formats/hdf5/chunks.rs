@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 use hdf5::dataset::ChunkOpts;
 
 use super::chunk_index::ChunkIndex;
-use super::subject::Subject;
+use super::facts::DatasetFacts;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
 use crate::source::codecs::{Codec, Pipeline, Workspace};
 use crate::source::storage::chunked::{ChunkStore, Written, number_of, region_of};
 use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
-use crate::source::storage::window::Walk;
+use crate::source::storage::window::CopyLoops;
 
 /// Each entry of the chunk index slows a look-up by about the time it takes to copy this many
 /// bytes, and needs at most as much of the metadata cache.
@@ -53,26 +53,26 @@ fn check_index(index: Option<&ChunkIndex>, cell: &[usize]) -> Result<()> {
 }
 
 /// Walks the whole index. Damage to it is left for those who look a chunk up.
-fn count_written(subject: &Subject, index: Option<&ChunkIndex>) -> Written {
-    let count = index.map_or_else(|| subject.dataset.num_chunks(), |index| index.count().ok());
+fn count_written(facts: &DatasetFacts, index: Option<&ChunkIndex>) -> Written {
+    let count = index.map_or_else(|| facts.dataset.num_chunks(), |index| index.count().ok());
     count.map_or(Written::Unknown, Written::Count)
 }
 
 fn is_written(
-    subject: &Subject,
+    facts: &DatasetFacts,
     index: Option<&ChunkIndex>,
     chunk: &[usize],
     cell: &[usize],
 ) -> Result<bool> {
     match index {
         Some(index) => Ok(index.find(cell)?.is_some()),
-        None => h5::has_chunk(&subject.dataset, &region_of(cell, chunk, &subject.shape).start),
+        None => h5::has_chunk(&facts.dataset, &region_of(cell, chunk, &facts.shape).start),
     }
 }
 
 /// Chunks that are decoded here, outside the library's lock.
 pub(super) struct StoredChunks {
-    subject: Subject,
+    facts: DatasetFacts,
     chunk: Vec<usize>,
     stored_size: usize,
     pipeline: Pipeline,
@@ -91,28 +91,28 @@ struct Direct {
 
 impl StoredChunks {
     pub(super) fn new(
-        subject: Subject,
+        facts: DatasetFacts,
         chunk: &[usize],
         stored_size: usize,
         codecs: Vec<Codec>,
         metadata_cache_bytes: usize,
     ) -> Result<Self> {
         let bytes = chunk.iter().product::<usize>() * stored_size;
-        let count = subject.shape.iter().zip(chunk).map(|(len, &chunk)| len.div_ceil(chunk));
+        let count = facts.shape.iter().zip(chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let count: usize = count.product();
-        let (file, space) = (subject.dataset.file().plain()?, subject.dataset.space().plain()?);
-        let mut limits = space.maxdims().into_iter().zip(&subject.shape).skip(1);
+        let (file, space) = (facts.dataset.file().plain()?, facts.dataset.space().plain()?);
+        let mut limits = space.maxdims().into_iter().zip(&facts.shape).skip(1);
         let trustworthy = file.userblock() == 0 && limits.all(|(limit, &len)| limit == Some(len));
         // The library's look-up walks the index, so it pays only where that is short beside a chunk.
         let typical_bytes = if codecs.is_empty() { bytes } else { bytes / 4 };
         let quick =
             count <= typical_bytes.clamp(16 << 10, metadata_cache_bytes) / INDEX_ENTRY_BYTES;
-        let index = ChunkIndex::open(&subject)?;
+        let index = ChunkIndex::open(&facts)?;
         let listed = if index.is_some() { 0 } else { count };
         let direct = (index.is_some() || trustworthy && quick)
             .then(|| h5::duplicate_descriptor(&file))
             .transpose()?;
-        let options = subject.properties.get_chunk_opts().plain()?;
+        let options = facts.properties.get_chunk_opts().plain()?;
         Ok(Self {
             edges_are_unfiltered: options
                 .is_some_and(|options| options.contains(ChunkOpts::DONT_FILTER_PARTIAL_CHUNKS)),
@@ -122,7 +122,7 @@ impl StoredChunks {
             pipeline: Pipeline::new(codecs, bytes),
             chunk: chunk.to_vec(),
             stored_size,
-            subject,
+            facts,
         })
     }
 
@@ -131,7 +131,7 @@ impl StoredChunks {
     }
 
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
-        let Subject { dataset, shape, .. } = &self.subject;
+        let DatasetFacts { dataset, shape, .. } = &self.facts;
         if let Some(index) = &self.index {
             return index.find(cell);
         }
@@ -141,7 +141,7 @@ impl StoredChunks {
     }
 
     fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        let region = region_of(cell, &self.chunk, &self.subject.shape);
+        let region = region_of(cell, &self.chunk, &self.facts.shape);
         let mask = match &self.direct {
             Some(direct) => self
                 .address(direct, cell)?
@@ -151,7 +151,7 @@ impl StoredChunks {
                         .map(|()| address.filter_mask)
                 })
                 .transpose()?,
-            None => h5::read_chunk_into(&self.subject.dataset, &region.start, |len| {
+            None => h5::read_chunk_into(&self.facts.dataset, &region.start, |len| {
                 self.pipeline.landing(len, target, work)
             })?,
         };
@@ -167,22 +167,21 @@ impl StoredChunks {
 impl ChunkStore for StoredChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         let decode = |stored: &mut [u8], work: &mut Workspace| self.decode(cell, stored, work);
-        converting(&self.subject.element, self.elements(), self.stored_size, target, work, decode)
+        converting(&self.facts.element, self.elements(), self.stored_size, target, work, decode)
     }
 
     fn has_parts(&self) -> bool {
-        self.direct.is_some() && self.pipeline.is_empty() && self.subject.element.swapped.is_some()
+        self.direct.is_some() && self.pipeline.is_empty() && self.facts.element.swapped.is_some()
     }
 
     fn load_part(
         &self,
         cell: &[usize],
-        walk: &Walk,
+        walk: &CopyLoops,
         target: &mut [u8],
         work: &mut Workspace,
     ) -> Result<bool> {
-        let (direct, element) =
-            (self.direct.as_ref().expect("it has parts"), &self.subject.element);
+        let (direct, element) = (self.direct.as_ref().expect("it has parts"), &self.facts.element);
         let Some(ChunkAddress { offset, len, .. }) = self.address(direct, cell)? else {
             return Ok(false);
         };
@@ -198,11 +197,11 @@ impl ChunkStore for StoredChunks {
     }
 
     fn written(&self) -> Written {
-        *self.written.get_or_init(|| count_written(&self.subject, self.index.as_ref()))
+        *self.written.get_or_init(|| count_written(&self.facts, self.index.as_ref()))
     }
 
     fn is_written(&self, cell: &[usize]) -> Result<bool> {
-        is_written(&self.subject, self.index.as_ref(), &self.chunk, cell)
+        is_written(&self.facts, self.index.as_ref(), &self.chunk, cell)
     }
 
     fn prefetch(&self, cell: &[usize]) {
@@ -214,12 +213,12 @@ impl ChunkStore for StoredChunks {
     }
 
     fn scratch_bytes(&self) -> usize {
-        match self.subject.element.swapped {
+        match self.facts.element.swapped {
             _ if self.has_parts() => STAGE_BYTES,
             Some(_) => self.pipeline.scratch_bytes(),
             None => {
                 self.pipeline.scratch_bytes()
-                    + self.elements() * self.subject.element.conversion_size()
+                    + self.elements() * self.facts.element.conversion_size()
             }
         }
     }
@@ -227,7 +226,7 @@ impl ChunkStore for StoredChunks {
 
 /// Boxes that the library reads and decodes itself.
 pub(super) struct LibraryChunks {
-    pub subject: Subject,
+    pub facts: DatasetFacts,
     pub chunk: Vec<usize>,
     /// Only where the boxes are the dataset's own chunks.
     pub index: Option<ChunkIndex>,
@@ -236,7 +235,7 @@ pub(super) struct LibraryChunks {
 
 impl ChunkStore for LibraryChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], _: &mut Workspace) -> Result<bool> {
-        let Subject { dataset, element, shape, .. } = &self.subject;
+        let DatasetFacts { dataset, element, shape, .. } = &self.facts;
         check_index(self.index.as_ref(), cell)?;
         element.read(dataset, &region_of(cell, &self.chunk, shape), (target, &self.chunk))?;
         Fixup::new(element.dtype, false).apply(target);
@@ -244,16 +243,16 @@ impl ChunkStore for LibraryChunks {
     }
 
     fn written(&self) -> Written {
-        *self.written.get_or_init(|| count_written(&self.subject, self.index.as_ref()))
+        *self.written.get_or_init(|| count_written(&self.facts, self.index.as_ref()))
     }
 
     fn is_written(&self, cell: &[usize]) -> Result<bool> {
-        is_written(&self.subject, self.index.as_ref(), &self.chunk, cell)
+        is_written(&self.facts, self.index.as_ref(), &self.chunk, cell)
     }
 
     /// A filter holds its input and its output, which it may find by doubling.
     fn scratch_bytes(&self) -> usize {
-        let bytes = self.chunk.iter().product::<usize>() * self.subject.element.conversion_size();
+        let bytes = self.chunk.iter().product::<usize>() * self.facts.element.conversion_size();
         3 * bytes + LIBRARY_BUFFER_BYTES
     }
 }

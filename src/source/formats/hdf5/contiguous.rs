@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::chunks::converting;
+use super::facts::DatasetFacts;
 use super::resolve::locate;
-use super::subject::Subject;
 use crate::array::Region;
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
@@ -31,12 +31,12 @@ struct Segment {
 
 /// `None` if the dataset was never written.
 pub(super) fn stored_bytes(
-    subject: &Subject,
+    facts: &DatasetFacts,
     file: &Path,
     bytes: usize,
     files: &mut Vec<PathBuf>,
 ) -> Result<Option<Box<dyn StoredBytes>>> {
-    let (dataset, external) = (&subject.dataset, subject.properties.get_external().plain()?);
+    let (dataset, external) = (&facts.dataset, facts.properties.get_external().plain()?);
     if external.is_empty() {
         let stored = dataset.storage_size();
         if stored == 0 {
@@ -102,14 +102,14 @@ fn find_raw_file(name: &Path, referrer: &Path, needed: usize) -> Result<PathBuf>
 /// Elements that the library must convert, in pieces that are each one run of the stored bytes.
 pub(super) struct ConvertedRows {
     pub extents: Box<dyn StoredBytes>,
-    pub subject: Subject,
+    pub facts: DatasetFacts,
     pub stored_size: usize,
     pub piece: Vec<usize>,
 }
 
 impl ChunkStore for ConvertedRows {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        let Subject { element, shape, .. } = &self.subject;
+        let DatasetFacts { element, shape, .. } = &self.facts;
         let region = region_of(cell, &self.piece, shape);
         let start = region.offset_in(&Region::whole(shape)) * self.stored_size;
         // The last piece of a row is short, and what it has is a leading part of the full shape.
@@ -125,7 +125,7 @@ impl ChunkStore for ConvertedRows {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.piece.iter().product::<usize>() * self.subject.element.conversion_size()
+        self.piece.iter().product::<usize>() * self.facts.element.conversion_size()
     }
 }
 

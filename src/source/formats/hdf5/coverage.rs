@@ -12,11 +12,11 @@ use crate::array::{Region, c_strides};
 pub(super) type Patch = Vec<Indices>;
 
 /// Counts elements, and gives up after so many steps.
-pub(super) struct Counter {
+pub(super) struct ElementCounter {
     pub steps_left: usize,
 }
 
-impl Counter {
+impl ElementCounter {
     /// How many elements any of the patches covers, once they are projected on `axes`.
     pub(super) fn count(&mut self, patches: &[&Patch], axes: &[usize]) -> Option<usize> {
         self.spend(patches.len())?;
@@ -157,7 +157,8 @@ mod tests {
                 }
             }
             assert_eq!(covered(&patches, (&[0, 1], &Region::whole(&[60, 60])), &[0, 1]), wanted);
-            let count = Counter { steps_left: 1 << 20 }.count(&Vec::from_iter(&patches), &[0, 1]);
+            let count =
+                ElementCounter { steps_left: 1 << 20 }.count(&Vec::from_iter(&patches), &[0, 1]);
             assert_eq!(count, Some(wanted.iter().filter(|&&it| it).count()));
         }
     }

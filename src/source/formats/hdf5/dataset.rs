@@ -9,9 +9,9 @@ use super::chunk_index::ChunkIndex;
 use super::chunks::{LibraryChunks, StoredChunks};
 use super::contiguous::{ConvertedRows, Unwritten, stored_bytes};
 use super::declared::declared;
+use super::facts::DatasetFacts;
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
-use super::subject::Subject;
-use super::virtual_gaps::Gaps;
+use super::virtual_gaps::VirtualGaps;
 use super::virtual_reader::Virtual;
 use super::{filters, virtual_declared, virtual_extent, virtual_plan};
 use crate::array::DType;
@@ -30,7 +30,7 @@ const METADATA_CACHE_BYTES: usize = 512 << 10;
 /// Of a virtual dataset's source, several of which are open at once.
 const SOURCE_METADATA_CACHE_BYTES: usize = 64 << 10;
 
-pub(super) struct Opened {
+pub(super) struct OpenDataset {
     pub shape: Vec<usize>,
     pub dtype: DType,
     pub reader: Box<dyn Reader>,
@@ -40,11 +40,11 @@ pub(super) struct Opened {
     pub masters: Vec<PathBuf>,
     pub is_virtual: bool,
     /// They are not in `declared`, since a virtual dataset works out its own from its sources'.
-    pub gaps: Option<Gaps>,
+    pub gaps: Option<VirtualGaps>,
 }
 
 #[derive(Clone)]
-pub(super) struct Opener {
+pub(super) struct DatasetOpener {
     pub shared: Arc<Shared>,
     /// The type of the virtual dataset whose sources are being opened.
     pub wanted: Option<DType>,
@@ -55,17 +55,17 @@ pub(super) struct Opener {
     pub declares: bool,
 }
 
-impl Opener {
+impl DatasetOpener {
     fn metadata_cache_bytes(&self) -> usize {
         if self.depth == 0 { METADATA_CACHE_BYTES } else { SOURCE_METADATA_CACHE_BYTES }
     }
 
-    pub(super) fn require(&self, file: &Path, name: &str) -> Result<Opened> {
+    pub(super) fn require(&self, file: &Path, name: &str) -> Result<OpenDataset> {
         self.open(file, name)?.ok_or_else(|| Error::input("there is no such dataset"))
     }
 
     /// `None` if `name` is a group or does not exist.
-    pub(super) fn open(&self, file: &Path, name: &str) -> Result<Option<Opened>> {
+    pub(super) fn open(&self, file: &Path, name: &str) -> Result<Option<OpenDataset>> {
         let mut resolver = Resolver::new(self.metadata_cache_bytes());
         let root = resolver.root(file)?;
         let Some(Node::Dataset(found)) = resolver.find(&root, name)? else {
@@ -83,10 +83,10 @@ impl Opener {
     /// What a virtual dataset declares itself takes the place of what its sources do.
     fn with_declared(
         &self,
-        opened: Opened,
+        opened: OpenDataset,
         (root, name): (&FoundGroup, &str),
         found: &FoundDataset,
-    ) -> Result<Opened> {
+    ) -> Result<OpenDataset> {
         if !self.declares {
             return Ok(opened);
         }
@@ -97,13 +97,18 @@ impl Opener {
         let (own, master) = declared(root, name, found, (&opened.shape, stored));
         if opened.is_virtual && own.phrases(stored).is_empty() {
             let declared = Declared { units: own.units, ..opened.declared };
-            return Ok(Opened { declared, ..opened });
+            return Ok(OpenDataset { declared, ..opened });
         }
         let declared = virtual_declared::converted(own, stored, opened.dtype);
-        Ok(Opened { declared, masters: Vec::from_iter(master), ..opened })
+        Ok(OpenDataset { declared, masters: Vec::from_iter(master), ..opened })
     }
 
-    fn open_found(&self, found: &FoundDataset, id: u64, mut files: Vec<PathBuf>) -> Result<Opened> {
+    fn open_found(
+        &self,
+        found: &FoundDataset,
+        id: u64,
+        mut files: Vec<PathBuf>,
+    ) -> Result<OpenDataset> {
         let dataset = found.dataset.clone();
         h5::flush_own_writes(&dataset)?;
         let element = ElementType::new(&dataset.dtype().plain()?, &found.field, self.wanted)?;
@@ -113,13 +118,13 @@ impl Opener {
         if space.is_null() {
             return Err(Error::input("it has no shape and holds no values"));
         }
-        let subject = Subject { dataset, properties, element, shape: space.shape() };
-        let (dtype, mut shape) = (subject.element.dtype, subject.with_element_axes(&subject.shape));
+        let facts = DatasetFacts { dataset, properties, element, shape: space.shape() };
+        let (dtype, mut shape) = (facts.element.dtype, facts.with_element_axes(&facts.shape));
         check_shape(&shape, dtype.size())?;
-        check_shape(&subject.shape, subject.element.conversion_size())?;
-        check_chunk(&subject.element.axes, dtype.size())?;
+        check_shape(&facts.shape, facts.element.conversion_size())?;
+        check_chunk(&facts.element.axes, dtype.size())?;
 
-        let layout = subject.properties.get_layout().plain()?;
+        let layout = facts.properties.get_layout().plain()?;
         let (mut declared, mut masters, mut gaps) = Default::default();
         let reader: Box<dyn Reader> = match layout {
             Layout::Virtual => {
@@ -128,23 +133,23 @@ impl Opener {
                     || found.dataset.file().is_ok_and(|it| it.attr(FORMAT_ATTRIBUTE).is_ok());
                 let (declares, depth) = (self.declares && !is_own(), self.depth + 1);
                 let mut sources = Self { wanted: Some(dtype), depth, declares, ..self.clone() };
-                let mut plan = virtual_plan::plan(&subject, found, &sources, &mut files)?;
+                let mut plan = virtual_plan::plan(&facts, found, &sources, &mut files)?;
                 (declared, masters) = virtual_declared::inherited(&mut plan, dtype);
                 sources.declares = false;
                 shape.clone_from(&plan.shape);
                 check_shape(&shape, dtype.size())?;
-                let fill = subject.fill()?;
+                let fill = facts.fill()?;
                 if declares {
-                    gaps = Gaps::of(&mut plan, &fill);
+                    gaps = VirtualGaps::of(&mut plan, &fill);
                 }
                 Box::new(Virtual::new(plan, sources, fill))
             }
-            _ if shape.contains(&0) => Box::new(Unwritten(subject.fill()?)),
-            Layout::Chunked => self.open_chunked(subject, id)?,
-            Layout::Compact => self.through_library(subject.piece(), subject, id)?,
-            Layout::Contiguous => self.open_contiguous(subject, &found.file, id, &mut files)?,
+            _ if shape.contains(&0) => Box::new(Unwritten(facts.fill()?)),
+            Layout::Chunked => self.open_chunked(facts, id)?,
+            Layout::Compact => self.through_library(facts.piece(), facts, id)?,
+            Layout::Contiguous => self.open_contiguous(facts, &found.file, id, &mut files)?,
         };
-        Ok(Opened {
+        Ok(OpenDataset {
             shape,
             dtype,
             reader,
@@ -158,75 +163,75 @@ impl Opener {
 
     fn open_contiguous(
         &self,
-        subject: Subject,
+        facts: DatasetFacts,
         file: &Path,
         id: u64,
         files: &mut Vec<PathBuf>,
     ) -> Result<Box<dyn Reader>> {
-        let Some(stored_size) = subject.element.stored_size()? else {
-            return self.through_library(subject.piece(), subject, id);
+        let Some(stored_size) = facts.element.stored_size()? else {
+            return self.through_library(facts.piece(), facts, id);
         };
-        let bytes = subject.shape.iter().product::<usize>() * stored_size;
-        let Some(extents) = stored_bytes(&subject, file, bytes, files)? else {
-            return Ok(Box::new(Unwritten(subject.fill()?)));
+        let bytes = facts.shape.iter().product::<usize>() * stored_size;
+        let Some(extents) = stored_bytes(&facts, file, bytes, files)? else {
+            return Ok(Box::new(Unwritten(facts.fill()?)));
         };
-        let Some(swapped) = subject.element.swapped else {
-            let piece = subject.piece();
-            return self.chunked(subject, &piece, id, |subject| {
-                Ok(Box::new(ConvertedRows { extents, subject, stored_size, piece: piece.clone() }))
+        let Some(swapped) = facts.element.swapped else {
+            let piece = facts.piece();
+            return self.chunked(facts, &piece, id, |facts| {
+                Ok(Box::new(ConvertedRows { extents, facts, stored_size, piece: piece.clone() }))
             });
         };
-        let (shape, dtype) = (subject.with_element_axes(&subject.shape), subject.element.dtype);
+        let (shape, dtype) = (facts.with_element_axes(&facts.shape), facts.element.dtype);
         let fixup = Fixup::new(dtype, swapped);
         Ok(Box::new(Strided::dense(extents, (&shape, dtype), fixup, &self.shared)))
     }
 
-    fn open_chunked(&self, subject: Subject, id: u64) -> Result<Box<dyn Reader>> {
-        let chunk = subject.properties.get_chunk().plain()?;
-        let chunk = chunk.filter(|chunk| chunk.len() == subject.shape.len());
+    fn open_chunked(&self, facts: DatasetFacts, id: u64) -> Result<Box<dyn Reader>> {
+        let chunk = facts.properties.get_chunk().plain()?;
+        let chunk = chunk.filter(|chunk| chunk.len() == facts.shape.len());
         let chunk =
             chunk.ok_or_else(|| Error::input("its description of its chunks is damaged"))?;
-        let filters = h5::filters(&subject.properties)?;
+        let filters = h5::filters(&facts.properties)?;
         let codecs: Option<Vec<_>> = filters.iter().map(filters::codec).collect();
-        let (Some(codecs), Some(stored_size)) = (codecs, subject.element.stored_size()?) else {
+        let (Some(codecs), Some(stored_size)) = (codecs, facts.element.stored_size()?) else {
             filters::check_available(&filters)?;
-            return self.through_library(chunk, subject, id);
+            return self.through_library(chunk, facts, id);
         };
-        self.chunked(subject, &chunk, id, |subject| {
+        self.chunked(facts, &chunk, id, |facts| {
             let cache = self.metadata_cache_bytes();
-            Ok(Box::new(StoredChunks::new(subject, &chunk, stored_size, codecs, cache)?))
+            Ok(Box::new(StoredChunks::new(facts, &chunk, stored_size, codecs, cache)?))
         })
     }
 
     fn through_library(
         &self,
         chunk: Vec<usize>,
-        subject: Subject,
+        facts: DatasetFacts,
         id: u64,
     ) -> Result<Box<dyn Reader>> {
-        self.chunked(subject, &chunk, id, |subject| {
-            let is_chunked = subject.properties.get_layout().plain()? == Layout::Chunked;
-            let index = if is_chunked { ChunkIndex::open(&subject)? } else { None };
+        self.chunked(facts, &chunk, id, |facts| {
+            let is_chunked = facts.properties.get_layout().plain()? == Layout::Chunked;
+            let index = if is_chunked { ChunkIndex::open(&facts)? } else { None };
             let written = if is_chunked { OnceLock::new() } else { Written::All.into() };
-            Ok(Box::new(LibraryChunks { subject, chunk: chunk.clone(), index, written }))
+            Ok(Box::new(LibraryChunks { facts, chunk: chunk.clone(), index, written }))
         })
     }
 
     fn chunked(
         &self,
-        subject: Subject,
+        facts: DatasetFacts,
         chunk: &[usize],
         id: u64,
-        store: impl FnOnce(Subject) -> Result<Box<dyn ChunkStore>>,
+        store: impl FnOnce(DatasetFacts) -> Result<Box<dyn ChunkStore>>,
     ) -> Result<Box<dyn Reader>> {
-        check_chunk(chunk, subject.element.conversion_size())?;
+        check_chunk(chunk, facts.element.conversion_size())?;
         Ok(Box::new(Chunked {
-            shape: subject.with_element_axes(&subject.shape),
-            chunk: subject.with_element_axes(chunk),
-            fill: subject.fill()?,
+            shape: facts.with_element_axes(&facts.shape),
+            chunk: facts.with_element_axes(chunk),
+            fill: facts.fill()?,
             id,
             shared: self.shared.clone(),
-            store: store(subject)?,
+            store: store(facts)?,
         }))
     }
 }

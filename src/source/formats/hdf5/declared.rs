@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hdf5::Location;
 use num_complex::Complex64;
 
-use super::detector::{self, Frames};
+use super::detector::{self, DetectorFrames};
 use super::listing::{name_attribute, text_attribute};
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use crate::array::{DType, Numbers};
@@ -26,7 +26,7 @@ pub(super) fn declared(
     if !found.field.is_empty() {
         return (Declared::default(), None);
     }
-    let frames = Frames { found, shape: &shape[..found.dataset.ndim()], dtype };
+    let frames = DetectorFrames { found, shape: &shape[..found.dataset.ndim()], dtype };
     let attributes = h5::attribute_names(&found.dataset);
     let names = attributes.as_deref().unwrap_or_default();
     let of_root = h5::attribute_names(&root.group).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use hdf5::Location;
 use hdf5::dataset::Layout;
 
-use super::resolve::{FoundDataset, FoundGroup, Identity, Node, Resolver};
+use super::resolve::{FoundDataset, FoundGroup, Node, ObjectId, Resolver};
 use super::{filters, virtual_extent};
 use crate::error::Result;
 use crate::h5::{self, ElementType, Plain};
@@ -16,7 +16,7 @@ const USID_MAIN_ATTRIBUTES: [&str; 4] =
     ["Position_Indices", "Position_Values", "Spectroscopic_Indices", "Spectroscopic_Values"];
 
 /// An array's path, and its identity unless it is a broken link.
-type Candidate = (Option<Identity>, String);
+type Candidate = (Option<ObjectId>, String);
 
 /// The arrays that each convention points to.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
                 entries.push(ListedArray { path: path.clone(), array: Ok(array) });
                 Ok(())
             }
-            Some(Node::Group(found)) if seen.insert(Identity::of(&found.file, &found.group)?) => {
+            Some(Node::Group(found)) if seen.insert(ObjectId::of(&found.file, &found.group)?) => {
                 candidates.consider_signal(resolver, &found, &path)?;
                 for member in h5::members(&found.group)?.into_iter().rev() {
                     if member.is_hard_link {
@@ -77,7 +77,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
 impl Candidates {
     fn consider(&mut self, found: &FoundDataset, array: &Description, path: &str) -> Result<()> {
         let dataset = &found.dataset;
-        let candidate = (Some(Identity::of(&found.file, dataset)?), path.to_owned());
+        let candidate = (Some(ObjectId::of(&found.file, dataset)?), path.to_owned());
         if text_attribute(dataset, "signal").is_some_and(|signal| signal == "1") {
             self.nexus.push(candidate.clone());
         }
@@ -109,7 +109,7 @@ impl Candidates {
             let path = child(path, &signal);
             match resolver.find(found, &signal) {
                 Ok(Some(Node::Dataset(to))) => {
-                    self.nexus.push((Some(Identity::of(&to.file, &to.dataset)?), path))
+                    self.nexus.push((Some(ObjectId::of(&to.file, &to.dataset)?), path))
                 }
                 Ok(_) => {}
                 Err(_) => self.nexus.push((None, path)),

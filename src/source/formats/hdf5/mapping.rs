@@ -171,7 +171,7 @@ struct AxisGroup<'a> {
 
 /// Evenly spaced elements of the target that come from one line of a group's source axes.
 #[derive(Clone, Copy)]
-struct Run {
+struct ElementRun {
     offset: usize,
     stride: usize,
     /// Counts the lines along the group's last source axis.
@@ -290,7 +290,7 @@ impl Mapping {
         })
     }
 
-    fn runs(&self, group: &AxisGroup, spans: &[Span], strides: &[usize]) -> Vec<Run> {
+    fn runs(&self, group: &AxisGroup, spans: &[Span], strides: &[usize]) -> Vec<ElementRun> {
         let axes = group.to.clone();
         let (to, spans, strides) = (&self.to[axes.clone()], &spans[axes.clone()], &strides[axes]);
         if let ([to], [from], [span], &[stride]) = (to, group.from, spans, strides)
@@ -301,18 +301,18 @@ impl Mapping {
             let run = hits.clone().next().map(|first| {
                 let start = from.nth(span.start + first * span.step - to.nth(0));
                 let along = Span { start, step: span.step, len: hits.len() };
-                Run { offset: first * stride, stride, line: 0, along }
+                ElementRun { offset: first * stride, stride, line: 0, along }
             });
             return run.into_iter().collect();
         }
-        let mut runs: Vec<Run> = Vec::new();
+        let mut runs: Vec<ElementRun> = Vec::new();
         for_each_hit(to, spans, strides, 0, 0, &mut |offset, number| {
             let (line, index) = match group.from.last() {
                 Some(last) => (number / last.len(), last.nth(number % last.len())),
                 None => (0, 0),
             };
             if !runs.last_mut().is_some_and(|run| run.line == line && run.extend(offset, index)) {
-                runs.push(Run {
+                runs.push(ElementRun {
                     offset,
                     stride: 0,
                     line,
@@ -342,7 +342,7 @@ impl Mapping {
     }
 }
 
-impl Run {
+impl ElementRun {
     /// Takes in one more element, if it keeps the spacing on both sides.
     fn extend(&mut self, offset: usize, index: usize) -> bool {
         if self.along.len == 1 && offset >= self.offset {

@@ -10,7 +10,7 @@ use crate::h5::{self, Link};
 use crate::source::ArrayPath;
 use crate::source::formats::catalog::{child, normalised};
 use crate::source::opening::Opening;
-use crate::source::views::{Join, Named, PartTable};
+use crate::source::views::{Join, PartName, PartTable};
 
 const GROUP: &str = "/entry/data";
 const SETTINGS: &str = "/entry/instrument/detector/detectorSpecific";
@@ -67,7 +67,7 @@ impl Master {
         let part = |number| {
             let (name, file) = (format!("data_{number:06}"), self.path.file());
             let missing = self.missing(file, &name);
-            (Named { file: file.into(), dataset: Some(child(GROUP, &name)) }, missing)
+            (PartName { file: file.into(), dataset: Some(child(GROUP, &name)) }, missing)
         };
         let names: Vec<_> =
             (self.numbers[0].min(1)..=self.numbers[self.numbers.len() - 1]).map(part).collect();

@@ -10,6 +10,7 @@ mod coverage;
 mod dataset;
 mod declared;
 mod detector;
+mod facts;
 mod file;
 mod filters;
 mod listing;
@@ -17,7 +18,6 @@ mod mapping;
 mod master;
 mod nxtomo;
 mod resolve;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod texts;
@@ -31,16 +31,16 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use dataset::{Opened, Opener};
+use dataset::{DatasetOpener, OpenDataset};
 pub(in crate::source) use master::Master;
 pub(in crate::source) use nxtomo::image_key;
-use resolve::{Identity, Node, Resolver};
+use resolve::{Node, ObjectId, Resolver};
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Result};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, normalised};
-use crate::source::input::{Input, SourceMetadata};
+use crate::source::input::{OpenArray, SourceMetadata};
 use crate::source::storage::cache::Shared;
 use crate::source::{ArrayInfo, ArrayPath};
 
@@ -48,9 +48,14 @@ pub(in crate::source) fn open(
     path: &ArrayPath,
     shared: &Arc<Shared>,
     fills_absent: bool,
-) -> Result<Input> {
-    let opener =
-        Opener { shared: shared.clone(), wanted: None, depth: 0, fills_absent, declares: true };
+) -> Result<OpenArray> {
+    let opener = DatasetOpener {
+        shared: shared.clone(),
+        wanted: None,
+        depth: 0,
+        fills_absent,
+        declares: true,
+    };
     let mut name = normalised(path.dataset());
     let opened = match opener.open(path.file(), &name)? {
         Some(opened) => opened,
@@ -60,7 +65,7 @@ pub(in crate::source) fn open(
             opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
-    let Opened { shape, dtype, reader, mut files, mut declared, masters, is_virtual, gaps } =
+    let OpenDataset { shape, dtype, reader, mut files, mut declared, masters, is_virtual, gaps } =
         opened;
     if let Some(gaps) = gaps {
         gaps.declare(&mut declared, &shape, dtype);
@@ -83,7 +88,7 @@ pub(in crate::source) fn open(
     let is_named = move |other: &str| {
         identify(&file, &name).is_some_and(|own| identify(&file, other) == Some(own))
     };
-    Ok(Input {
+    Ok(OpenArray {
         info: ArrayInfo { path, shape, dtype, chunk: reader.chunk() },
         reader,
         shared: shared.clone(),
@@ -111,11 +116,11 @@ pub(in crate::source) fn has_name(file: &Path, name: &str) -> bool {
 }
 
 /// The dataset that a path leads to, and the field within it.
-fn identify(file: &Path, name: &str) -> Option<(Identity, Vec<String>)> {
+fn identify(file: &Path, name: &str) -> Option<(ObjectId, Vec<String>)> {
     let mut resolver = Resolver::for_browsing();
     let root = resolver.root(file).ok()?;
     let Node::Dataset(found) = resolver.find(&root, name).ok()?? else { return None };
-    Some((Identity::of(&found.file, &found.dataset).ok()?, found.field))
+    Some((ObjectId::of(&found.file, &found.dataset).ok()?, found.field))
 }
 
 pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {

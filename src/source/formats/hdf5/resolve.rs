@@ -50,13 +50,13 @@ pub(super) enum Node {
 
 /// The same for every name of one object.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Identity {
+pub(super) struct ObjectId {
     device: u64,
     inode: u64,
     address: u64,
 }
 
-impl Identity {
+impl ObjectId {
     pub(super) fn of(file: &Path, object: &Location) -> Result<Self> {
         let file = file.metadata()?;
         Ok(Self { device: file.dev(), inode: file.ino(), address: h5::object_address(object)? })

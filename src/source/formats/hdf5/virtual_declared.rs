@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::mapping::{Indices, Mapping};
-use super::virtual_plan::Plan;
+use super::virtual_plan::VirtualPlan;
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::source::description::values::{Declared, DeclaredMask, limits};
@@ -37,7 +37,7 @@ pub(super) fn converted(mut declared: Declared, stored: DType, seen: DType) -> D
 }
 
 /// Takes out of `plan` what its sources have in common, and the masters that say so.
-pub(super) fn inherited(plan: &mut Plan, dtype: DType) -> (Declared, Vec<PathBuf>) {
+pub(super) fn inherited(plan: &mut VirtualPlan, dtype: DType) -> (Declared, Vec<PathBuf>) {
     let mut sources = std::mem::take(&mut plan.declared);
     for (_, declared) in &mut sources {
         // A result's fill value is at the positions that were not computed too.
@@ -50,7 +50,7 @@ pub(super) fn inherited(plan: &mut Plan, dtype: DType) -> (Declared, Vec<PathBuf
     (common, std::mem::take(&mut plan.masters))
 }
 
-fn common(plan: &Plan, sources: &[(usize, Declared)], dtype: DType) -> Result<Declared> {
+fn common(plan: &VirtualPlan, sources: &[(usize, Declared)], dtype: DType) -> Result<Declared> {
     let says_something = |it: &&(usize, Declared)| !it.1.phrases(dtype).is_empty();
     let Some((number, first)) = sources.iter().find(says_something) else {
         return Ok(Declared::default());

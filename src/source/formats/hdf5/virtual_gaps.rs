@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::coverage::{Counter, Patch, covered};
-use super::virtual_plan::Plan;
+use super::coverage::{ElementCounter, Patch, covered};
+use super::virtual_plan::VirtualPlan;
 use crate::array::{DType, LazyArray};
 use crate::error::{Error, Result};
 use crate::source::description::values::{Declared, DeclaredMask, Rules};
@@ -13,14 +13,14 @@ const MAX_STEPS: usize = 1 << 24;
 const MAX_NESTED_PATCHES: usize = 1 << 20;
 
 /// Of a dataset that may not be covered whole.
-pub(super) struct Gaps {
+pub(super) struct VirtualGaps {
     pub covered: Result<Arc<[Patch]>>,
     /// What they all read as, unless some are those of a source that is virtual too.
     fill: Option<Vec<u8>>,
 }
 
-impl Gaps {
-    pub(super) fn of(plan: &mut Plan, fill: &[u8]) -> Option<Self> {
+impl VirtualGaps {
+    pub(super) fn of(plan: &mut VirtualPlan, fill: &[u8]) -> Option<Self> {
         let of_sources = std::mem::take(&mut plan.gaps);
         let patches = || {
             let mut patches = Vec::new();
@@ -40,7 +40,7 @@ impl Gaps {
         let (covered, shape) = (patches(), &plan.shape);
         let count = covered.as_ref().ok().and_then(|patches| {
             let axes = Vec::from_iter(0..shape.len());
-            Counter { steps_left: MAX_STEPS }.count(&Vec::from_iter(&**patches), &axes)
+            ElementCounter { steps_left: MAX_STEPS }.count(&Vec::from_iter(&**patches), &axes)
         });
         let fill = of_sources.is_empty().then(|| fill.to_vec());
         (count != Some(shape.iter().product())).then_some(Self { covered, fill })
@@ -48,7 +48,7 @@ impl Gaps {
 
     pub(super) fn declare(&self, declared: &mut Declared, shape: &[usize], dtype: DType) {
         let masks = self.covered.clone().and_then(|patches| {
-            let counter = Counter { steps_left: 4 * MAX_STEPS };
+            let counter = ElementCounter { steps_left: 4 * MAX_STEPS };
             let mut finder = MaskFinder { patches, shape, counter, seen: vec![], masks: vec![] };
             finder.add_all().ok_or_else(too_intricate)?;
             Ok(finder.masks)
@@ -78,7 +78,7 @@ fn too_intricate() -> Error {
 struct MaskFinder<'a> {
     patches: Arc<[Patch]>,
     shape: &'a [usize],
-    counter: Counter,
+    counter: ElementCounter,
     seen: Vec<Vec<usize>>,
     masks: Vec<DeclaredMask>,
 }

@@ -8,11 +8,11 @@ use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::dataset::Opener;
+use super::dataset::DatasetOpener;
+use super::facts::DatasetFacts;
 use super::mapping::{Indices, Mapping};
 use super::resolve::{FoundDataset, is_missing, locate, places};
-use super::subject::Subject;
-use super::virtual_gaps::Gaps;
+use super::virtual_gaps::VirtualGaps;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};
@@ -45,7 +45,7 @@ impl fmt::Display for SourceDataset {
 }
 
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct VirtualPlan {
     pub shape: Vec<usize>,
     pub sources: Vec<SourceDataset>,
     /// Each with the number of its source. A later one hides an earlier one.
@@ -55,32 +55,33 @@ pub(super) struct Plan {
     pub declared: Vec<(usize, Declared)>,
     pub masters: Vec<PathBuf>,
     /// Of the sources that are virtual too and have any, by their files and names.
-    pub gaps: HashMap<(PathBuf, String), Gaps>,
+    pub gaps: HashMap<(PathBuf, String), VirtualGaps>,
 }
 
 struct Planner<'a> {
-    subject: &'a Subject,
+    facts: &'a DatasetFacts,
     found: &'a FoundDataset,
-    opener: &'a Opener,
+    opener: &'a DatasetOpener,
     files: &'a mut Vec<PathBuf>,
     numbers: HashMap<(String, String), usize>,
-    plan: Plan,
+    plan: VirtualPlan,
 }
 
 pub(super) fn plan(
-    subject: &Subject,
+    facts: &DatasetFacts,
     found: &FoundDataset,
-    opener: &Opener,
+    opener: &DatasetOpener,
     files: &mut Vec<PathBuf>,
-) -> Result<Plan> {
+) -> Result<VirtualPlan> {
     if opener.depth > MAX_DEPTH {
         return Err(Error::input(format!(
             "virtual datasets are nested more than {MAX_DEPTH} deep"
         )));
     }
-    let plan = Plan { shape: subject.with_element_axes(&subject.shape), ..Plan::default() };
-    let mut planner = Planner { subject, found, opener, files, numbers: HashMap::new(), plan };
-    h5::mappings(&subject.properties)?.try_for_each(|mapping| planner.add(&mapping?))?;
+    let plan =
+        VirtualPlan { shape: facts.with_element_axes(&facts.shape), ..VirtualPlan::default() };
+    let mut planner = Planner { facts, found, opener, files, numbers: HashMap::new(), plan };
+    h5::mappings(&facts.properties)?.try_for_each(|mapping| planner.add(&mapping?))?;
     let mut plan = planner.plan;
     // The library's idea of an unlimited axis stops at the last source that it could open.
     for (_, mapping) in &plan.mappings {
@@ -138,7 +139,7 @@ impl Planner<'_> {
         settle: impl FnOnce(&[Indices]) -> Option<(usize, Indices)>,
     ) -> Result<()> {
         let (file, name) = (expand(&stored.file, block), expand(&stored.dataset, block));
-        let (shape, element_axes) = (&self.subject.shape, &self.subject.element.axes);
+        let (shape, element_axes) = (&self.facts.shape, &self.facts.element.axes);
         let place = || {
             let to = if unlimited_axis(&stored.to).is_none() {
                 indices(&stored.to, shape).ok()
@@ -184,11 +185,11 @@ impl Planner<'_> {
         if unlimited_axis(&stored.to).is_some() || unlimited_axis(&stored.from).is_some() {
             return None;
         }
-        let to = indices(&stored.to, &self.subject.shape).ok()?;
+        let to = indices(&stored.to, &self.facts.shape).ok()?;
         let axes = match (&stored.from, like) {
             (Selection::All, None) => return Some(to.iter().map(Indices::len).collect()),
             (Selection::All, Some(like)) => {
-                let rest = like.get(1..like.len().checked_sub(self.subject.element.axes.len())?)?;
+                let rest = like.get(1..like.len().checked_sub(self.facts.element.axes.len())?)?;
                 return Some([&[count(&to)?.checked_div(rest.iter().product())?], rest].concat());
             }
             (Selection::Regular(axes), _) => axes.len(),
@@ -233,7 +234,7 @@ impl Planner<'_> {
             return Err(cause);
         };
         let (shape, shortfall) =
-            (self.subject.with_element_axes(&shape), Some(Shortfall { exists: false, cause }));
+            (self.facts.with_element_axes(&shape), Some(Shortfall { exists: false, cause }));
         let (file, name) = (file.into(), name.to_owned());
         self.plan.sources.push(SourceDataset {
             file,
@@ -255,7 +256,7 @@ impl Planner<'_> {
         let file = locate_source(self.found, file)?;
         let opened = self.opener.require(&file, &name)?;
         self.files.extend(opened.files);
-        let Plan { sources, scratch_bytes, declared, masters, gaps, .. } = &mut self.plan;
+        let VirtualPlan { sources, scratch_bytes, declared, masters, gaps, .. } = &mut self.plan;
         if self.opener.declares {
             declared.push((sources.len(), opened.declared));
             masters.extend(opened.masters);

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::dataset::Opener;
+use super::dataset::DatasetOpener;
 use super::mapping::{Indices, Mapping};
-use super::virtual_plan::{Plan, Shortfall};
+use super::virtual_plan::{Shortfall, VirtualPlan};
 use crate::array::checked_bytes;
 use crate::error::{Context, Error, Result};
 use crate::source::Span;
@@ -23,16 +23,16 @@ const OPEN_SOURCE_BYTES: usize = 1 << 20;
 const MAX_JOINED_CHUNK_BYTES: usize = 64 << 20;
 
 pub(super) struct Virtual {
-    plan: Plan,
-    opener: Opener,
+    plan: VirtualPlan,
+    opener: DatasetOpener,
     fill: Vec<u8>,
     open: Recent<usize, dyn Reader>,
     max_open: usize,
     /// The mappings by where they start on the first axis.
-    by_start: Vec<Placed>,
+    by_start: Vec<PlacedMapping>,
 }
 
-struct Placed {
+struct PlacedMapping {
     start: usize,
     /// The furthest that this mapping or an earlier one in the list reaches.
     reach: usize,
@@ -44,12 +44,12 @@ fn first_axis(mapping: &Mapping) -> Range<usize> {
 }
 
 impl Virtual {
-    pub(super) fn new(plan: Plan, opener: Opener, fill: Vec<u8>) -> Self {
+    pub(super) fn new(plan: VirtualPlan, opener: DatasetOpener, fill: Vec<u8>) -> Self {
         let mut order: Vec<_> = plan.mappings.iter().map(|(_, m)| first_axis(m)).zip(0..).collect();
         order.sort_by_key(|(bounds, _)| bounds.start);
         let by_start = order.into_iter().scan(0, |reach, (bounds, number)| {
             *reach = bounds.end.max(*reach);
-            Some(Placed { start: bounds.start, reach: *reach, number })
+            Some(PlacedMapping { start: bounds.start, reach: *reach, number })
         });
         let max_open = if opener.depth > 1 { MAX_OPEN_NESTED_SOURCES } else { MAX_OPEN_SOURCES };
         Self {
@@ -133,7 +133,7 @@ impl Reader for Virtual {
     }
 
     fn chunk(&self) -> Option<Vec<usize>> {
-        let Plan { mappings, sources, shape, .. } = &self.plan;
+        let VirtualPlan { mappings, sources, shape, .. } = &self.plan;
         let chunks = mappings
             .iter()
             .filter_map(|(source, mapping)| Some(mapping.chunk(sources[*source].chunk.as_ref()?)));

@@ -19,7 +19,7 @@ use crate::array::{c_strides, leading_box};
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 use crate::source::codecs::NumberType;
-use crate::source::input::{Input, Reader, SourceMetadata, check_shape};
+use crate::source::input::{OpenArray, Reader, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
@@ -69,7 +69,7 @@ impl Header {
         path: &ArrayPath,
         shared: &Arc<Shared>,
         fills_absent: bool,
-    ) -> Result<Input> {
+    ) -> Result<OpenArray> {
         let file = match self {
             Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default())?,
             _ => File::open(path.file())?,
@@ -139,7 +139,7 @@ impl Flat {
         file: File,
         shared: &Arc<Shared>,
         fills_absent: bool,
-    ) -> Result<Input> {
+    ) -> Result<OpenArray> {
         let (needed, len) = (self.reach()?.saturating_add(self.offset), file.metadata()?.len());
         if len < needed {
             return Err(Error::input(format!("it is truncated: it has {len} of {needed} bytes")));
@@ -182,6 +182,6 @@ impl Flat {
         lost.iter().for_each(|gap| shape[0] += gap.indices.len());
         check_shape(&shape, element_size)?;
         let reader = with_gaps(reader, lost, fills_absent.then(|| vec![0; element_size]));
-        Input::of_file(path, (shape, dtype), reader, about, shared)
+        OpenArray::of_file(path, (shape, dtype), reader, about, shared)
     }
 }

@@ -25,14 +25,14 @@ pub(super) struct ListedPage {
 }
 
 #[derive(Default)]
-pub(super) struct Chain {
+pub(super) struct PageChain {
     /// There is at least one.
     pub pages: Vec<ListedPage>,
     kinds: Vec<PageKind>,
     places: HashMap<PageKind, u32>,
 }
 
-impl Chain {
+impl PageChain {
     pub(super) fn of(file: &TiffFile) -> Result<Self> {
         let (mut chain, mut seen, mut offset) = (Self::default(), HashSet::new(), file.first);
         while offset != 0 {

@@ -5,7 +5,7 @@ use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::contents::Contents;
+use super::contents::TiffContents;
 use super::directory::{TiffFile, damaged};
 use super::page::{Page, PageKind};
 use super::samples;
@@ -16,7 +16,7 @@ use crate::source::codecs::{Codec, Workspace};
 use crate::source::storage::cache::Recent;
 use crate::source::storage::chunked::{ChunkStore, Written};
 use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
-use crate::source::storage::window::Walk;
+use crate::source::storage::window::CopyLoops;
 
 const KEPT_PAGES: usize = 16;
 const KEPT_FILES: usize = 8;
@@ -38,7 +38,7 @@ pub(super) struct TiffChunks {
 }
 
 impl TiffChunks {
-    pub(super) fn new(contents: &Contents, series: &Series) -> Result<Self> {
+    pub(super) fn new(contents: &TiffContents, series: &Series) -> Result<Self> {
         let (dtype, codec) = series.kind.check()?;
         Ok(Self {
             file: Arc::new(contents.file.try_clone()?),
@@ -187,7 +187,7 @@ impl ChunkStore for TiffChunks {
     fn load_part(
         &self,
         cell: &[usize],
-        walk: &Walk,
+        walk: &CopyLoops,
         target: &mut [u8],
         work: &mut Workspace,
     ) -> Result<bool> {

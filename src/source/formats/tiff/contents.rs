@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::chain::Chain;
-use super::description::Claim;
+use super::chain::PageChain;
+use super::description::StatedShape;
 use super::directory::TiffFile;
 use super::ome::{Image, Ome, unusable};
 use super::page::{PageKind, tag};
@@ -16,26 +16,27 @@ use crate::source::storage::absence::is_absent;
 use crate::source::views::Gap;
 
 /// An OME-TIFF's images have the first numbers, and its other pages follow.
-pub(super) struct Contents {
+pub(super) struct TiffContents {
     pub file: TiffFile,
     /// The descriptions of its first page.
     pub texts: Vec<String>,
     pub ome: Ome,
     /// Of each of its files that has been needed. `None` if that does not exist.
-    chains: Vec<OnceCell<Result<Option<Chain>>>>,
+    chains: Vec<OnceCell<Result<Option<PageChain>>>>,
     images: Vec<OnceCell<Result<Series>>>,
     others: Vec<Series>,
 }
 
-impl Contents {
+impl TiffContents {
     /// With `is_plain`, no description counts.
     pub(super) fn of(path: &Path, is_plain: bool) -> Result<Self> {
         let (file, path) = (TiffFile::open(path)?, std::path::absolute(path)?);
-        let chain = Chain::of(&file)?;
+        let chain = PageChain::of(&file)?;
         let texts = file.directory(file.first)?.texts(tag::DESCRIPTION)?;
         let ome = if is_plain { Ok(None) } else { Ome::of(&path, &texts) };
         // An array that tifffile wrote may carry the XML of the image that it was computed from.
-        let is_shaped = !is_plain && texts.iter().any(|text| Claim::of_tifffile(text).is_some());
+        let is_shaped =
+            !is_plain && texts.iter().any(|text| StatedShape::of_tifffile(text).is_some());
         let ome = match ome {
             Ok(Some(ome)) if is_shaped && ome.files.len() > 1 => None,
             Err(_) if is_shaped => None,
@@ -104,15 +105,15 @@ impl Contents {
         series.planes.iter().all(|plane| pages.any(|it| it.directory == plane.page.directory))
     }
 
-    fn own_chain(&self) -> &Chain {
+    fn own_chain(&self) -> &PageChain {
         self.chain(0).ok().flatten().expect("it was read first")
     }
 
-    fn chain(&self, file: usize) -> Result<Option<&Chain>> {
+    fn chain(&self, file: usize) -> Result<Option<&PageChain>> {
         let path = &self.ome.files[file];
         let read = || match is_absent(path) {
             true => Ok(None),
-            false => (TiffFile::open(path).and_then(|file| Chain::of(&file)).map(Some))
+            false => (TiffFile::open(path).and_then(|file| PageChain::of(&file)).map(Some))
                 .with_context(|| format!("its file {}", self.name(file))),
         };
         self.chains[file].get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
@@ -156,7 +157,7 @@ impl Contents {
         if lengths[image.channel_axis].is_multiple_of(kind.samples()) {
             lengths[image.channel_axis] /= kind.samples();
         }
-        let mut series = Series::new(kind, Claim::above(&lengths, &kind).shape, Vec::new());
+        let mut series = Series::new(kind, StatedShape::above(&lengths, &kind).shape, Vec::new());
         let mut gaps: Vec<(std::ops::Range<usize>, Option<usize>)> = Vec::new();
         for (index, place) in self.places(image, lengths)?.into_iter().enumerate() {
             let file = place.map(|(file, _)| file);

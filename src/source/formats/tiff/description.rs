@@ -5,14 +5,14 @@ use crate::array::checked_bytes;
 use crate::source::views::Split;
 
 #[derive(Clone)]
-pub(super) struct Claim {
+pub(super) struct StatedShape {
     /// With the axes of a page.
     pub shape: Vec<usize>,
     /// Whether it is usual for such a stack to have a directory for its first page alone.
     pub may_lack_directories: bool,
 }
 
-impl Claim {
+impl StatedShape {
     /// `lengths` are those of the axes above a page, of which any that is 1 is left out.
     pub(super) fn above(lengths: &[usize], kind: &PageKind) -> Self {
         let lengths = lengths.iter().copied().filter(|&len| len != 1);
@@ -57,7 +57,7 @@ impl<'t> ImageJ<'t> {
         self.0.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim()))
     }
 
-    pub(super) fn claim(&self, kind: &PageKind) -> Option<Claim> {
+    pub(super) fn claim(&self, kind: &PageKind) -> Option<StatedShape> {
         let count = |key| self.get(key)?.parse().ok();
         let [frames, slices, mut channels] =
             ["frames", "slices", "channels"].map(|key| count(key).unwrap_or(1));
@@ -78,6 +78,6 @@ impl<'t> ImageJ<'t> {
         if let Some(images) = count("images").filter(|&images| images != named) {
             lengths = [images, 1, 1];
         }
-        Some(Claim::above(&lengths, kind))
+        Some(StatedShape::above(&lengths, kind))
     }
 }

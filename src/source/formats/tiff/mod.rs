@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chunks::TiffChunks;
-use contents::Contents;
+use contents::TiffContents;
 pub(in crate::source) use ome::without_repeats;
 use series::Series;
 use values::PageValues;
@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
 use crate::source::formats::catalog::{Description, ListedArray, Listing, normalised};
 use crate::source::formats::headers::Flat;
-use crate::source::input::{Input, SourceMetadata, check_chunk, check_shape};
+use crate::source::input::{OpenArray, SourceMetadata, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::views::{self, Split};
@@ -40,9 +40,9 @@ pub(in crate::source) fn open(
     path: &ArrayPath,
     shared: &Arc<Shared>,
     fills_absent: bool,
-) -> Result<Input> {
+) -> Result<OpenArray> {
     let name = normalised(path.dataset());
-    let contents = Contents::of(path.file(), name == PLAIN_PAGES)?;
+    let contents = TiffContents::of(path.file(), name == PLAIN_PAGES)?;
     let band = name.strip_prefix(BAND).and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
     let numbers = match name[1..].parse() {
         Ok(number) if number < contents.len() => vec![number],
@@ -50,7 +50,7 @@ pub(in crate::source) fn open(
         _ => return Err(listing(&contents).not_found(&name)),
     };
     let Some(series) = contents.as_one(&numbers)? else {
-        let listing = Listing { default: None, ..listing(&Contents::of(path.file(), false)?) };
+        let listing = Listing { default: None, ..listing(&TiffContents::of(path.file(), false)?) };
         return Err(listing.choice().expect_err("it has no default"));
     };
     let (kind, (dtype, _)) = (series.kind, series.kind.check()?);
@@ -84,7 +84,7 @@ pub(in crate::source) fn open(
         let fill = fills_absent.then(|| chunked.fill.clone());
         let planes = views::with_gaps(Box::new(chunked), series.gaps.clone(), fill);
         let reader = Split::matching(planes, &pages(series.plane_count()), &series.shape);
-        Input::of_file(path, (series.shape.clone(), dtype), Box::new(reader), about, shared)?
+        OpenArray::of_file(path, (series.shape.clone(), dtype), Box::new(reader), about, shared)?
     };
     let files = contents.files_of(&numbers);
     input.files = Box::new(move |visit| {
@@ -110,7 +110,7 @@ fn band_slice(series: &Series, band: usize) -> Result<String> {
 
 /// What the first plane declares. It also holds for those that declare nothing themselves.
 fn declared(
-    contents: &Contents,
+    contents: &TiffContents,
     series: &Series,
     store: &TiffChunks,
     band: Option<usize>,
@@ -136,7 +136,7 @@ fn declared(
 }
 
 fn page_values(
-    contents: &Contents,
+    contents: &TiffContents,
     series: &Series,
     store: &TiffChunks,
     number: usize,
@@ -155,7 +155,11 @@ fn nodata(declared: &Declared, dtype: DType) -> Option<Vec<u8>> {
 }
 
 /// See [`SourceMetadata::rearranged`]. Release 0.2.0 followed the list of planes only for a lone, whole image.
-fn rearrangement(contents: &Contents, series: &Series, fills_with_nodata: bool) -> Option<String> {
+fn rearrangement(
+    contents: &TiffContents,
+    series: &Series,
+    fills_with_nodata: bool,
+) -> Option<String> {
     let is_elsewhere = series.planes.iter().any(|plane| plane.file > 0);
     let is_mixed = contents.ome.images.len() > 1 && !contents.is_in_stored_order(series);
     if is_elsewhere || is_mixed || !series.gaps.is_empty() {
@@ -166,12 +170,12 @@ fn rearrangement(contents: &Contents, series: &Series, fills_with_nodata: bool) 
 
 /// Every series by its number, and every band if they are scaled differently.
 pub(in crate::source) fn list(path: &Path) -> Result<Listing> {
-    Contents::of(path, false).map(|contents| listing(&contents))
+    TiffContents::of(path, false).map(|contents| listing(&contents))
 }
 
 /// As [`list`], but `None` if the bare name gives all that the file holds.
 pub(in crate::source) fn list_if_several(path: &Path) -> Result<Option<Listing>> {
-    let contents = Contents::of(path, false)?;
+    let contents = TiffContents::of(path, false)?;
     let listing = listing(&contents);
     let has_bands = listing.entries.iter().any(|entry| entry.path.starts_with(BAND));
     let is_stack = contents.ome.images.is_empty()
@@ -181,7 +185,7 @@ pub(in crate::source) fn list_if_several(path: &Path) -> Result<Option<Listing>>
     Ok((!is_one).then_some(listing))
 }
 
-fn listing(contents: &Contents) -> Listing {
+fn listing(contents: &TiffContents) -> Listing {
     let describe = |series: &Series, shape: Vec<usize>| {
         let dtype = series.kind.check()?.0.to_string();
         Ok(Description { shape, dtype, numeric: true, layout: "tiff", ..Description::default() })

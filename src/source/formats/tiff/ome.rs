@@ -26,11 +26,11 @@ pub(super) struct Image {
     pub lengths: [usize; 3],
     /// The axis of the channels, whose length also counts the samples of a pixel.
     pub channel_axis: usize,
-    pub runs: Vec<Run>,
+    pub runs: Vec<PlaneRun>,
 }
 
 /// Pages in a row that are planes in a row.
-pub(super) struct Run {
+pub(super) struct PlaneRun {
     pub file: usize,
     pub page: usize,
     /// The index of its first plane.
@@ -84,7 +84,7 @@ impl Ome {
                 let len = count / samples.unwrap_or(1).max(1);
                 let before = ome.images.last().map(|it| &it.runs[0]);
                 let page = before.map_or(0, |run| run.page + run.len.unwrap_or(0));
-                image.runs.push(Run { file: 0, page, start: [0; 3], len: Some(len) });
+                image.runs.push(PlaneRun { file: 0, page, start: [0; 3], len: Some(len) });
             }
             planes = planes.saturating_add(count);
             if planes > MAX_PAGES {
@@ -103,7 +103,7 @@ impl Ome {
                 let (page, len) = (number(data, "IFD"), number(data, "PlaneCount"));
                 let len = len.or(number(data, "NumPlanes")).or(page.map(|_| 1));
                 let start = axes.map(|axis| number(data, &format!("First{axis}")).unwrap_or(0));
-                image.runs.push(Run { file, page: page.unwrap_or(0), start, len });
+                image.runs.push(PlaneRun { file, page: page.unwrap_or(0), start, len });
             }
             ome.images.push(image);
         }

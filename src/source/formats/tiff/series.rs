@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::chain::{Chain, ListedPage};
-use super::description::{Claim, ImageJ};
+use super::chain::{ListedPage, PageChain};
+use super::description::{ImageJ, StatedShape};
 use super::directory::TiffFile;
 use super::page::{PageKind, tag};
 use crate::array::{checked_bytes, shape_text};
@@ -54,10 +54,10 @@ impl Series {
     }
 
     /// One axis of pages.
-    fn plain(chain: &Chain, pages: &[ListedPage]) -> Self {
+    fn plain(chain: &PageChain, pages: &[ListedPage]) -> Self {
         let (kind, planes) = (chain.kind(&pages[0]), pages.iter());
         let planes = planes.map(|&page| Plane { file: 0, page }).collect();
-        Self::new(kind, Claim::above(&[pages.len()], &kind).shape, planes)
+        Self::new(kind, StatedShape::above(&[pages.len()], &kind).shape, planes)
     }
 
     /// With those that are lacking.
@@ -87,7 +87,7 @@ impl Series {
     }
 
     /// Gives a plain series the shape that is claimed for it, if its pages fit that.
-    fn apply(&mut self, claim: Claim, file: &TiffFile) -> Result<()> {
+    fn apply(&mut self, claim: StatedShape, file: &TiffFile) -> Result<()> {
         let (count, claimed) = (self.planes.len(), claim.pages(&self.kind));
         match claimed {
             // A writer that is called for each image may describe only that one.
@@ -112,7 +112,7 @@ impl Series {
     }
 
     /// Whether the values of `count` pages follow each other from the first plane's on.
-    fn holds_run(&self, claim: &Claim, count: usize, file: &TiffFile) -> Result<bool> {
+    fn holds_run(&self, claim: &StatedShape, count: usize, file: &TiffFile) -> Result<bool> {
         let Some(bytes) = self.kind.plain_bytes() else { return Ok(false) };
         let page = self.kind.page(file, self.planes[0].page.directory)?;
         let directory = file.directory(self.planes[0].page.directory)?;
@@ -136,8 +136,8 @@ impl Series {
 }
 
 /// The series of a file that is no OME-TIFF. `texts` are its first page's descriptions.
-pub(super) fn of_file(file: &TiffFile, chain: &Chain, texts: &[String]) -> Result<Vec<Series>> {
-    let is_shaped = texts.iter().any(|text| Claim::of_tifffile(text).is_some());
+pub(super) fn of_file(file: &TiffFile, chain: &PageChain, texts: &[String]) -> Result<Vec<Series>> {
+    let is_shaped = texts.iter().any(|text| StatedShape::of_tifffile(text).is_some());
     if is_shaped && let Some(mut all) = as_tifffile_wrote(file, chain)? {
         mark_ancillary(&mut all);
         return Ok(with_levels_last(all, |level| level.planes[0].page.is_reduced));
@@ -147,8 +147,8 @@ pub(super) fn of_file(file: &TiffFile, chain: &Chain, texts: &[String]) -> Resul
     let (directory, kind) = (file.directory(all[main].planes[0].page.directory)?, all[main].kind);
     let texts = directory.texts(tag::DESCRIPTION)?;
     let claim = match directory.count(tag::STACK_PLANES) {
-        planes @ 2.. => Some(Claim::above(&[planes], &kind)),
-        _ => texts.iter().find_map(|text| Claim::of_tifffile(text)),
+        planes @ 2.. => Some(StatedShape::above(&[planes], &kind)),
+        _ => texts.iter().find_map(|text| StatedShape::of_tifffile(text)),
     };
     if let Some(claim) = claim.or_else(|| ImageJ::among(&texts)?.claim(&kind)) {
         all[main].apply(claim, file)?;
@@ -157,14 +157,14 @@ pub(super) fn of_file(file: &TiffFile, chain: &Chain, texts: &[String]) -> Resul
 }
 
 /// tifffile describes each series in its first page. Returns `None` unless that accounts for every page.
-fn as_tifffile_wrote(file: &TiffFile, chain: &Chain) -> Result<Option<Vec<Series>>> {
+fn as_tifffile_wrote(file: &TiffFile, chain: &PageChain) -> Result<Option<Vec<Series>>> {
     let (mut all, mut rest) = (Vec::new(), &chain.pages[..]);
     let (mut known_texts, mut known_claim) = (Vec::new(), None);
     while let Some(first) = rest.first() {
         // Pages that were written one by one all say the same.
         let texts = file.directory(first.directory)?.texts(tag::DESCRIPTION)?;
         if texts != known_texts {
-            known_claim = texts.iter().find_map(|text| Claim::of_tifffile(text));
+            known_claim = texts.iter().find_map(|text| StatedShape::of_tifffile(text));
             known_texts = texts;
         }
         let Some(claim) = known_claim.clone() else { return Ok(None) };
@@ -185,7 +185,7 @@ fn as_tifffile_wrote(file: &TiffFile, chain: &Chain) -> Result<Option<Vec<Series
 }
 
 /// A series for each way in which some of the pages are stored.
-pub(super) fn by_kind(chain: &Chain, pages: &[ListedPage]) -> Vec<Series> {
+pub(super) fn by_kind(chain: &PageChain, pages: &[ListedPage]) -> Vec<Series> {
     let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
     for run in pages.chunk_by(|a, b| (a.kind, a.is_mask) == (b.kind, b.is_mask)) {
         let place = *places.entry((run[0].kind, run[0].is_mask)).or_insert(groups.len());

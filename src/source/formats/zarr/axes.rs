@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::metadata::{Metadata, attributes, is_node};
+use super::metadata::{ZarrMetadata, attributes, is_node};
 use super::texts::read_labels;
 use super::{folder_of, ome};
 use crate::array::LazyArray;
@@ -83,7 +83,7 @@ fn packing(attributes: &Value) -> Packing {
 
 /// Empty if there are none.
 fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
-    let array = Metadata::read(folder)?.ok_or_else(|| Error::input("it is no array"))?;
+    let array = ZarrMetadata::read(folder)?.ok_or_else(|| Error::input("it is no array"))?;
     let names = match array.dimension_names() {
         Value::Null => attributes(folder)?["_ARRAY_DIMENSIONS"].take(),
         names => names.clone(),
@@ -99,7 +99,7 @@ fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
 fn find_coordinate(array: &Path, name: &str) -> Option<PathBuf> {
     let is_member = !name.contains(['/', '\0']) && !matches!(name, "" | "." | "..");
     let groups = array.ancestors().skip(1).take_while(|group| is_member && is_node(group));
-    groups.map(|group| group.join(name)).find(|it| !matches!(Metadata::read(it), Ok(None)))
+    groups.map(|group| group.join(name)).find(|it| !matches!(ZarrMetadata::read(it), Ok(None)))
 }
 
 fn own_coordinate(array: &Path, name: &str, len: usize) -> Result<Option<AxisVariable>> {

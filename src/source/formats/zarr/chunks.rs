@@ -9,7 +9,7 @@ use zarrs::array::Array;
 use zarrs::storage::store::MemoryStore;
 
 use super::codecs::{LibraryChain, OwnChain};
-use super::metadata::{Metadata, Sharding};
+use super::metadata::{Sharding, ZarrMetadata};
 use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
 use crate::source::codecs::Workspace;
@@ -32,13 +32,13 @@ pub(super) struct ZarrChunks {
     description: PathBuf,
     array: Array<MemoryStore>,
     chunk: Vec<usize>,
-    chain: Chain,
+    chain: CodecChain,
     shards: Option<Shards>,
     /// shardwise stores every chunk, so one that is gone is damage, and must not read as the fill.
     is_own_output: bool,
 }
 
-enum Chain {
+enum CodecChain {
     Own(OwnChain),
     Library(LibraryChain),
 }
@@ -54,14 +54,14 @@ struct Shards {
 }
 
 /// A chunk's stored bytes.
-struct Stored {
+struct StoredChunk {
     file: File,
     offset: u64,
     len: u64,
 }
 
 impl ZarrChunks {
-    pub(super) fn new(folder: PathBuf, metadata: &Metadata) -> Result<Self> {
+    pub(super) fn new(folder: PathBuf, metadata: &ZarrMetadata) -> Result<Self> {
         let (dtype, sharding) = (metadata.dtype()?, metadata.sharding());
         let (chunk, codecs) = match &sharding {
             Some(sharding) => (&sharding.chunk_shape, &sharding.codecs),
@@ -69,11 +69,16 @@ impl ZarrChunks {
         };
         check_chunk(chunk, dtype.size())?;
         let array = metadata.interpret()?;
-        let chain = OwnChain::new(codecs, chunk, dtype).map(Chain::Own).or_else(|unknown| {
-            let chain =
-                LibraryChain::new(codecs, chunk, (array.data_type(), array.fill_value()), dtype);
-            chain.map(Chain::Library).ok_or(unknown)
-        })?;
+        let chain =
+            OwnChain::new(codecs, chunk, dtype).map(CodecChain::Own).or_else(|unknown| {
+                let chain = LibraryChain::new(
+                    codecs,
+                    chunk,
+                    (array.data_type(), array.fill_value()),
+                    dtype,
+                );
+                chain.map(CodecChain::Library).ok_or(unknown)
+            })?;
         let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
         let description = folder.join(metadata.file_name());
         Ok(Self {
@@ -104,7 +109,7 @@ impl ZarrChunks {
         (index, path)
     }
 
-    fn find(&self, cell: &[usize]) -> Result<Option<Stored>> {
+    fn find(&self, cell: &[usize]) -> Result<Option<StoredChunk>> {
         let (index, path) = self.file_of(cell);
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && is_absent(&path) => {
@@ -114,7 +119,7 @@ impl ZarrChunks {
             }
             file => file?,
         };
-        let whole = Stored { offset: 0, len: file.metadata()?.len(), file };
+        let whole = StoredChunk { offset: 0, len: file.metadata()?.len(), file };
         match &self.shards {
             Some(shards) => shards.find(whole, index, cell),
             None => Ok(Some(whole)),
@@ -122,14 +127,14 @@ impl ZarrChunks {
     }
 
     fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        let Some(Stored { file, offset, len }) = self.find(cell)? else {
+        let Some(StoredChunk { file, offset, len }) = self.find(cell)? else {
             let lost = || Error::io("it is damaged: it has lost a chunk; see `verify`");
             return if self.is_own_output { Err(lost()) } else { Ok(false) };
         };
         let fetch = |bytes: &mut [u8]| read_exactly(&file, offset, bytes);
         match &self.chain {
-            Chain::Own(chain) => chain.decode(len, &fetch, target, work)?,
-            Chain::Library(chain) => chain.decode(len, &fetch, target, work)?,
+            CodecChain::Own(chain) => chain.decode(len, &fetch, target, work)?,
+            CodecChain::Library(chain) => chain.decode(len, &fetch, target, work)?,
         }
         Ok(true)
     }
@@ -159,8 +164,8 @@ impl ChunkStore for ZarrChunks {
             self.shards.as_ref().map_or(0, |shards| 2 * shards.index_bytes + KEPT_INDEX_BYTES);
         indices
             + match &self.chain {
-                Chain::Own(chain) => chain.scratch_bytes(),
-                Chain::Library(chain) => chain.scratch_bytes(),
+                CodecChain::Own(chain) => chain.scratch_bytes(),
+                CodecChain::Library(chain) => chain.scratch_bytes(),
             }
     }
 }
@@ -194,7 +199,12 @@ impl Shards {
         })
     }
 
-    fn find(&self, shard: Stored, shard_index: Vec<u64>, cell: &[usize]) -> Result<Option<Stored>> {
+    fn find(
+        &self,
+        shard: StoredChunk,
+        shard_index: Vec<u64>,
+        cell: &[usize],
+    ) -> Result<Option<StoredChunk>> {
         let index = self
             .indices
             .get(shard_index, || self.read_index(&shard))
@@ -204,13 +214,13 @@ impl Shards {
         match elements::<u64>(&index).as_chunks().0[number] {
             [ABSENT, ABSENT] => Ok(None),
             [offset, len] if offset.saturating_add(len) <= shard.len => {
-                Ok(Some(Stored { offset, len, ..shard }))
+                Ok(Some(StoredChunk { offset, len, ..shard }))
             }
             _ => Err(Error::input("the shard is truncated, or its index is damaged")),
         }
     }
 
-    fn read_index(&self, shard: &Stored) -> Result<Arc<Buffer>> {
+    fn read_index(&self, shard: &StoredChunk) -> Result<Arc<Buffer>> {
         let len = (self.index_bytes + self.checksum_bytes) as u64;
         let last =
             shard.len.checked_sub(len).ok_or_else(|| Error::input("the file is truncated"))?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::metadata::{Metadata, attributes};
+use super::metadata::{ZarrMetadata, attributes};
 use super::ome;
 use crate::array::Numbers;
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::source::formats::own_output;
 /// lists the axes of its job's positions. The array of this name beside it marks those not done.
 const NOT_DONE: &str = "shardwise_not_done";
 
-pub(super) fn declared(folder: &Path, metadata: &Metadata) -> Declared {
+pub(super) fn declared(folder: &Path, metadata: &ZarrMetadata) -> Declared {
     let mut declared = Declared::default();
     declared.problem = read(folder, metadata, &mut declared).err();
     if let Some(root) = own_root(folder)
@@ -35,7 +35,7 @@ pub(super) fn own_root(folder: &Path) -> Option<&Path> {
     folder.ancestors().skip(1).take(2).find(is_own)
 }
 
-fn read(folder: &Path, metadata: &Metadata, declared: &mut Declared) -> Result<()> {
+fn read(folder: &Path, metadata: &ZarrMetadata, declared: &mut Declared) -> Result<()> {
     let mut own = attributes(folder)?;
     // In version 2, xarray keeps `_FillValue` as the array's own fill value. OME-Zarr has
     // xarray's attribute too, but its fill value is the black of an image.
@@ -66,7 +66,7 @@ fn read(folder: &Path, metadata: &Metadata, declared: &mut Declared) -> Result<(
     })
 }
 
-fn not_done(folder: &Path, metadata: &Metadata, axes: Value) -> Result<DeclaredMask> {
+fn not_done(folder: &Path, metadata: &ZarrMetadata, axes: Value) -> Result<DeclaredMask> {
     let axes: Vec<usize> = serde_json::from_value(axes).unwrap_or_default();
     let path = ArrayPath::new(folder.parent().unwrap_or(folder), NOT_DONE);
     let mask = DeclaredMask::in_file("the status of its job".into(), axes.clone(), &path);

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use super::metadata::Metadata;
+use super::metadata::ZarrMetadata;
 use crate::error::{Context, Error, Result};
 
 /// A way to name the chunks of an array.
@@ -40,7 +40,7 @@ impl KeyForm {
 
 /// Takes the separator from the files where the metadata has none, as in zarr-python's old nested
 /// stores. Refuses files that disagree with the metadata.
-pub(super) fn settle(folder: &Path, metadata: &mut Metadata) -> Result<()> {
+pub(super) fn settle(folder: &Path, metadata: &mut ZarrMetadata) -> Result<()> {
     let axes = metadata.shape.len();
     if axes == 0 {
         return Ok(());

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::metadata::{Metadata, attributes, is_node};
+use super::metadata::{ZarrMetadata, attributes, is_node};
 use super::{folder_of, sorted_names};
 use crate::error::Result;
 use crate::source::formats::catalog::{Description, ListedArray, Listing, child, only};
 
 #[derive(Default)]
-struct Walk {
+struct GroupWalk {
     entries: Vec<ListedArray>,
     /// The arrays that could be meant, which leaves out scalars and xarray's coordinates.
     candidates: Vec<String>,
@@ -17,7 +17,7 @@ struct Walk {
 }
 
 pub(super) fn of_folder(folder: &Path, name: &str) -> Result<Listing> {
-    let mut walk = Walk::default();
+    let mut walk = GroupWalk::default();
     walk.visit(folder, name)?;
     walk.entries.sort_by(|a, b| a.path.cmp(&b.path));
     let complete = walk.entries.iter().all(|entry| entry.array.is_ok());
@@ -28,9 +28,9 @@ pub(super) fn of_folder(folder: &Path, name: &str) -> Result<Listing> {
     Ok(Listing { entries: walk.entries, default })
 }
 
-impl Walk {
+impl GroupWalk {
     fn visit(&mut self, folder: &Path, path: &str) -> Result<()> {
-        if let Some(metadata) = Metadata::read(folder)? {
+        if let Some(metadata) = ZarrMetadata::read(folder)? {
             let array = describe(&metadata);
             if array.numeric && !array.shape.is_empty() && !metadata.is_coordinate(folder) {
                 self.candidates.push(path.to_owned());
@@ -50,7 +50,7 @@ impl Walk {
     }
 }
 
-fn describe(metadata: &Metadata) -> Description {
+fn describe(metadata: &ZarrMetadata) -> Description {
     let (dtype, sharding) = (metadata.dtype(), metadata.sharding());
     let codecs = sharding.as_ref().map_or(&metadata.codecs, |sharding| &sharding.codecs);
     Description {

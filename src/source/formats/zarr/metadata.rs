@@ -19,7 +19,7 @@ const VERSION_2: &str = ".zarray";
 const VERSION_3: &str = "zarr.json";
 const MAX_METADATA_BYTES: u64 = 256 << 20;
 
-pub(super) struct Metadata {
+pub(super) struct ZarrMetadata {
     pub shape: Vec<usize>,
     /// Of one stored file, which may be a shard.
     pub chunk: Vec<usize>,
@@ -54,7 +54,7 @@ pub(super) fn attributes(folder: &Path) -> Result<Value> {
     Ok(attributes.filter(Value::is_object).unwrap_or_else(|| json!({})))
 }
 
-impl Metadata {
+impl ZarrMetadata {
     /// `None` if `folder` is not an array.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
         let (mut states_separator, mut stated_fill) = (true, None);

@@ -21,14 +21,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunks::ZarrChunks;
-use metadata::Metadata;
+use metadata::ZarrMetadata;
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Error, Result};
 use crate::h5::{escape_name, unescape_name};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, components, normalised};
-use crate::source::input::{FileVisitor, Input, SourceMetadata, check_shape};
+use crate::source::input::{FileVisitor, OpenArray, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::{ArrayInfo, ArrayPath};
@@ -40,9 +40,9 @@ pub(in crate::source) fn folder_of(store: &Path, name: &str) -> PathBuf {
     })
 }
 
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<Input> {
+pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
     let name = normalised(path.dataset());
-    if let Some(metadata) = Metadata::read(&folder_of(path.file(), &name))? {
+    if let Some(metadata) = ZarrMetadata::read(&folder_of(path.file(), &name))? {
         return open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone());
     }
     let name = list(path)?.choice()?;
@@ -52,9 +52,9 @@ pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<
 fn open_array(
     path: ArrayPath,
     name: &str,
-    mut metadata: Metadata,
+    mut metadata: ZarrMetadata,
     shared: Arc<Shared>,
-) -> Result<Input> {
+) -> Result<OpenArray> {
     // Chunks are opened later, perhaps from another working directory.
     let folder = std::path::absolute(folder_of(path.file(), name))?;
     let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
@@ -80,7 +80,7 @@ fn open_array(
         visit(description, &folder.join(description))?;
         for_each_chunk_file(&folder, "", depth, visit)
     };
-    Ok(Input {
+    Ok(OpenArray {
         info,
         reader: Box::new(reader),
         shared,

@@ -8,7 +8,7 @@ use zarrs::storage::WritableStorageTraits;
 use zarrs::storage::store::MemoryStore;
 
 use super::folder_of;
-use super::metadata::{self, Metadata};
+use super::metadata::{self, ZarrMetadata};
 use crate::error::{Error, Result};
 use crate::source::description::axes::MAX_LABELS;
 
@@ -27,7 +27,7 @@ pub(in crate::source) fn read_texts(store: &Path, name: &str) -> Result<Vec<Stri
 
 /// The `len` strings of the array in `folder`, or `None` if it holds something else.
 pub(super) fn read_labels(folder: &Path, len: usize) -> Result<Option<Vec<String>>> {
-    let Some(found) = Metadata::read(folder)?.filter(|it| it.type_text() == "strings") else {
+    let Some(found) = ZarrMetadata::read(folder)?.filter(|it| it.type_text() == "strings") else {
         return Ok(None);
     };
     if found.shape != [len] || len.max(found.chunk[0]) > MAX_LABELS {

@@ -21,7 +21,7 @@ use crate::source::description::axes::{
 use crate::source::formats::catalog::components;
 
 /// The input, and the group that it was named in.
-struct Subject<'a> {
+struct DatasetInGroup<'a> {
     warnings: &'a Warnings,
     found: FoundDataset,
     name: &'a str,
@@ -36,16 +36,16 @@ pub(super) fn labels(
     shape: &[usize],
     warnings: &Warnings,
 ) -> Result<ArrayLabels> {
-    let subject = Subject::open(path, shape, warnings)?;
-    let usid = subject.or_warn("USID ancillaries", usid::read(&subject)).flatten();
-    let (usid, mut axes) = usid.map_or((None, subject.no_axes()), |(it, axes)| (Some(it), axes));
+    let input = DatasetInGroup::open(path, shape, warnings)?;
+    let usid = input.or_warn("USID ancillaries", usid::read(&input)).flatten();
+    let (usid, mut axes) = usid.map_or((None, input.no_axes()), |(it, axes)| (Some(it), axes));
     for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
         if axes.iter().any(|axis| axis.name.is_none()) {
-            let pairs = axes.iter_mut().zip(convention(&subject));
+            let pairs = axes.iter_mut().zip(convention(&input));
             pairs.filter(|(axis, _)| axis.name.is_none()).for_each(|(axis, new)| *axis = new);
         }
     }
-    let FoundDataset { dataset, field, .. } = &subject.found;
+    let FoundDataset { dataset, field, .. } = &input.found;
     let own = |name| if field.is_empty() { text_attribute(dataset, name) } else { None };
     let mut labels = ArrayLabels {
         units: own("units"),
@@ -53,31 +53,29 @@ pub(super) fn labels(
         usid,
         ..ArrayLabels::of_axes(axes)
     };
-    coordinates::add_further(&subject, &mut labels);
+    coordinates::add_further(&input, &mut labels);
     Ok(labels)
 }
 
-fn dimension_scales(subject: &Subject<'_>) -> Vec<NamedAxis> {
-    let mut axes = subject.no_axes();
+fn dimension_scales(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
+    let mut axes = input.no_axes();
     for (index, axis) in axes.iter_mut().enumerate() {
-        let scales = h5::read_scales(&subject.found.dataset, index);
-        for scale in subject.or_warn("dimension scales", scales).unwrap_or_default() {
+        let scales = h5::read_scales(&input.found.dataset, index);
+        for scale in input.or_warn("dimension scales", scales).unwrap_or_default() {
             let path = h5::object_path(&scale).unwrap_or_default();
             let name = path.rsplit('/').next().unwrap_or_default().to_owned();
             let title = text_attribute(&scale, "NAME").unwrap_or_default();
             if title.starts_with(h5::SCALE_WITHOUT_VALUES) {
                 axis.name.get_or_insert(name);
-            } else if let Some(variable) = subject.or_warn(
+            } else if let Some(variable) = input.or_warn(
                 &format!("dimension scale '{name}'"),
-                subject.variable(&subject.in_same_file(scale), &name, index, false).and_then(
-                    |raw| {
-                        if nexus::is_data_group(subject) {
-                            nexus::corrected(subject, &name, raw)
-                        } else {
-                            Ok(raw)
-                        }
-                    },
-                ),
+                input.variable(&input.in_same_file(scale), &name, index, false).and_then(|raw| {
+                    if nexus::is_data_group(input) {
+                        nexus::corrected(input, &name, raw)
+                    } else {
+                        Ok(raw)
+                    }
+                }),
             ) {
                 axis.add(variable);
             }
@@ -86,9 +84,9 @@ fn dimension_scales(subject: &Subject<'_>) -> Vec<NamedAxis> {
     axes
 }
 
-fn dimension_labels(subject: &Subject<'_>) -> Vec<NamedAxis> {
-    let labels = h5::read_strings_attribute(&subject.found.dataset, "DIMENSION_LABELS").ok();
-    let labels = labels.filter(|labels| labels.len() == subject.shape.len()).unwrap_or_default();
+fn dimension_labels(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
+    let labels = h5::read_strings_attribute(&input.found.dataset, "DIMENSION_LABELS").ok();
+    let labels = labels.filter(|labels| labels.len() == input.shape.len()).unwrap_or_default();
     let named = |label: String| Some(label).filter(|label| !label.is_empty());
     labels.into_iter().map(|it| NamedAxis { name: named(it), ..NamedAxis::default() }).collect()
 }
@@ -108,7 +106,7 @@ fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> DatasetInGroup<'a> {
     fn open(path: &'a ArrayPath, whole_shape: &[usize], warnings: &'a Warnings) -> Result<Self> {
         let gone = || Error::input("it is gone");
         let (whole, mut resolver) = (path.dataset().unwrap_or("/"), Resolver::for_browsing());

@@ -2,7 +2,7 @@
 
 use hdf5::Location;
 
-use super::{Subject, name_attribute, path_of, text_attribute};
+use super::{DatasetInGroup, name_attribute, path_of, text_attribute};
 use crate::array::{Region, checked_bytes};
 use crate::error::{Context, Error, Result};
 use crate::h5;
@@ -16,21 +16,21 @@ const MAX_NAMED: usize = 8;
 /// A dataset beside the signal, and the axis that it lies along.
 type Placed = (String, Result<usize>);
 
-pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
-    let (mut placed, further) = by_group(subject);
+pub(super) fn axes(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
+    let (mut placed, further) = by_group(input);
     if placed.is_empty() && further.is_empty() {
-        placed = by_list(subject, &names(&subject.found.dataset, "axes"));
+        placed = by_list(input, &names(&input.found.dataset, "axes"));
         if placed.is_empty() {
-            placed = by_number(subject);
+            placed = by_number(input);
         }
     }
-    let mut axes = subject.no_axes();
+    let mut axes = input.no_axes();
     let mut add = |name: &str, axis: Result<usize>| {
         let axis = axis?;
-        variable(subject, name, axis).map(|variable| axes[axis].add(variable))
+        variable(input, name, axis).map(|variable| axes[axis].add(variable))
     };
     for (name, axis) in placed {
-        subject.or_warn(&format!("axis '{name}'"), add(&name, axis));
+        input.or_warn(&format!("axis '{name}'"), add(&name, axis));
     }
     // A scan may log many quantities that few jobs care about, so they share one short warning.
     let mut unread = Vec::new();
@@ -42,7 +42,7 @@ pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
     if !unread.is_empty() {
         let more = if unread.len() > MAX_NAMED { ", ..." } else { "" };
         unread.truncate(MAX_NAMED);
-        subject.warnings.add(format!(
+        input.warnings.add(format!(
             "ignoring scan metadata that is unreadable or does not fit its axis: {}{more}",
             unread.join(", ")
         ));
@@ -50,25 +50,25 @@ pub(super) fn axes(subject: &Subject<'_>) -> Vec<NamedAxis> {
     axes
 }
 
-fn variable(subject: &Subject<'_>, name: &str, axis: usize) -> Result<AxisVariable> {
-    let (found, short) = (subject.sibling(name)?, name.rsplit('/').next().unwrap_or(name));
+fn variable(input: &DatasetInGroup<'_>, name: &str, axis: usize) -> Result<AxisVariable> {
+    let (found, short) = (input.sibling(name)?, name.rsplit('/').next().unwrap_or(name));
     if found.dataset.attr("scaling_factor").is_ok()
-        || h5::attribute(&subject.parent.group, &format!("{name}_scaling_factor")).is_ok()
+        || h5::attribute(&input.parent.group, &format!("{name}_scaling_factor")).is_ok()
     {
         return Err(Error::input("its scaling_factor is an attribute, and NeXus defines a field"));
     }
-    corrected(subject, name, subject.variable(&found, short, axis, true)?)
+    corrected(input, name, input.variable(&found, short, axis, true)?)
 }
 
 /// Applies the fields `NAME_offset` and `NAME_scaling_factor`, in that order, as NXdata defines.
 pub(super) fn corrected(
-    subject: &Subject<'_>,
+    input: &DatasetInGroup<'_>,
     name: &str,
     mut raw: AxisVariable,
 ) -> Result<AxisVariable> {
     let term = |suffix| {
         let name = format!("{name}_{suffix}");
-        correction(subject, &name).with_context(|| name)
+        correction(input, &name).with_context(|| name)
     };
     if let AxisValues::Numbers(numbers) = &mut raw.values
         && let (offset, factor) = (term("offset")?, term("scaling_factor")?)
@@ -80,15 +80,15 @@ pub(super) fn corrected(
     Ok(raw)
 }
 
-fn correction(subject: &Subject<'_>, name: &str) -> Result<Option<f64>> {
-    let group = &subject.parent.group;
+fn correction(input: &DatasetInGroup<'_>, name: &str) -> Result<Option<f64>> {
+    let group = &input.parent.group;
     // A motor may be called `x_offset`, and is then an axis of its own.
     let is_axis =
-        stated_axis(subject, name).is_some() || names(group, "axes").iter().any(|it| it == name);
-    if is_axis || !subject.has_sibling(name)? {
+        stated_axis(input, name).is_some() || names(group, "axes").iter().any(|it| it == name);
+    if is_axis || !input.has_sibling(name)? {
         return Ok(None);
     }
-    let number = open_numbers(&path_of(&subject.sibling(name)?)?)?;
+    let number = open_numbers(&path_of(&input.sibling(name)?)?)?;
     if number.shape.iter().any(|&len| len != 1) {
         return Err(Error::input("it is not a single number"));
     }
@@ -96,20 +96,20 @@ fn correction(subject: &Subject<'_>, name: &str) -> Result<Option<f64>> {
 }
 
 /// The datasets for which `NAME_indices` names several axes, each with those.
-pub(super) fn spanning(subject: &Subject<'_>) -> Vec<(String, Vec<usize>)> {
-    let group = &subject.parent.group;
+pub(super) fn spanning(input: &DatasetInGroup<'_>) -> Vec<(String, Vec<usize>)> {
+    let group = &input.parent.group;
     let placed = |attribute: String| {
-        let name = attribute.strip_suffix("_indices").filter(|&it| it != subject.name)?;
-        Some((name.to_owned(), several_axes(subject, name)?))
+        let name = attribute.strip_suffix("_indices").filter(|&it| it != input.name)?;
+        Some((name.to_owned(), several_axes(input, name)?))
     };
-    if !has_axes_of_group(subject) {
+    if !has_axes_of_group(input) {
         return Default::default();
     }
     h5::attribute_names(group).into_iter().flatten().filter_map(placed).collect()
 }
 
-fn several_axes(subject: &Subject<'_>, name: &str) -> Option<Vec<usize>> {
-    let (group, attribute) = (&subject.parent.group, format!("{name}_indices"));
+fn several_axes(input: &DatasetInGroup<'_>, name: &str) -> Option<Vec<usize>> {
+    let (group, attribute) = (&input.parent.group, format!("{name}_indices"));
     // Some writers store the numbers as text.
     let of_text = || names(group, &attribute).iter().map(|it| it.parse().ok()).collect();
     let axes: Vec<usize> =
@@ -118,16 +118,16 @@ fn several_axes(subject: &Subject<'_>, name: &str) -> Option<Vec<usize>> {
 }
 
 /// Errors and auxiliary signals have the signal's axes, and so its shape.
-fn has_axes_of_group(subject: &Subject<'_>) -> bool {
+fn has_axes_of_group(input: &DatasetInGroup<'_>) -> bool {
     let is_like_signal = |signal: String| {
-        signal == subject.name
-            || subject.sibling(&signal).is_ok_and(|found| found.dataset.shape() == subject.shape)
+        signal == input.name
+            || input.sibling(&signal).is_ok_and(|found| found.dataset.shape() == input.shape)
     };
-    name_attribute(&subject.parent.group, "signal").map_or(is_data_group(subject), is_like_signal)
+    name_attribute(&input.parent.group, "signal").map_or(is_data_group(input), is_like_signal)
 }
 
-pub(super) fn is_data_group(subject: &Subject<'_>) -> bool {
-    text_attribute(&subject.parent.group, "NX_class").is_some_and(|class| class == "NXdata")
+pub(super) fn is_data_group(input: &DatasetInGroup<'_>) -> bool {
+    text_attribute(&input.parent.group, "NX_class").is_some_and(|class| class == "NXdata")
 }
 
 /// A list of names, which older files write as one string.
@@ -140,33 +140,33 @@ fn names(object: &Location, attribute: &str) -> Vec<String> {
 }
 
 /// The datasets that `axes` lists, and those that only have `NAME_indices`.
-fn by_group(subject: &Subject<'_>) -> (Vec<Placed>, Vec<Placed>) {
-    let group = &subject.parent.group;
+fn by_group(input: &DatasetInGroup<'_>) -> (Vec<Placed>, Vec<Placed>) {
+    let group = &input.parent.group;
     let listed = names(group, "axes");
-    if !has_axes_of_group(subject) {
+    if !has_axes_of_group(input) {
         return Default::default();
     }
     let mut further = Vec::new();
     for attribute in h5::attribute_names(group).unwrap_or_default() {
         if let Some(name) = attribute.strip_suffix("_indices")
             && !listed.iter().any(|known| known == name)
-            && name != subject.name
-            && let Some(Ok(axis)) = stated_axis(subject, name)
+            && name != input.name
+            && let Some(Ok(axis)) = stated_axis(input, name)
         {
             further.push((name.to_owned(), Ok(axis)));
         }
     }
     // The first is taken for its axis's own, if `axes` names none, and a dimension scale is that.
     further.sort_by_cached_key(|(name, _)| {
-        !subject.sibling(name).is_ok_and(|found| found.dataset.attr("REFERENCE_LIST").is_ok())
+        !input.sibling(name).is_ok_and(|found| found.dataset.attr("REFERENCE_LIST").is_ok())
     });
-    (by_list(subject, &listed), further)
+    (by_list(input, &listed), further)
 }
 
-fn by_list(subject: &Subject<'_>, listed: &[String]) -> Vec<Placed> {
-    let is_whole = listed.len() == subject.shape.len();
+fn by_list(input: &DatasetInGroup<'_>, listed: &[String]) -> Vec<Placed> {
+    let is_whole = listed.len() == input.shape.len();
     let place = |(place, name): (usize, &String)| {
-        let axis = match stated_axis(subject, name) {
+        let axis = match stated_axis(input, name) {
             Some(Ok(axis)) if is_whole && axis != place && listed[axis] != *name => {
                 Err(Error::input(format!("'axes' and '{name}_indices' disagree")))
             }
@@ -179,30 +179,30 @@ fn by_list(subject: &Subject<'_>, listed: &[String]) -> Vec<Placed> {
     listed
         .iter()
         .enumerate()
-        .filter(|(_, name)| !matches!(&name[..], "." | "") && several_axes(subject, name).is_none())
+        .filter(|(_, name)| !matches!(&name[..], "." | "") && several_axes(input, name).is_none())
         .map(place)
         .collect()
 }
 
-fn stated_axis(subject: &Subject<'_>, name: &str) -> Option<Result<usize>> {
-    let (group, attribute) = (&subject.parent.group, format!("{name}_indices"));
+fn stated_axis(input: &DatasetInGroup<'_>, name: &str) -> Option<Result<usize>> {
+    let (group, attribute) = (&input.parent.group, format!("{name}_indices"));
     if h5::attribute(group, &attribute).ok()?.size() > 1 {
         return Some(Err(Error::input(format!("'{attribute}' is no list of axes"))));
     }
     let axis = text_attribute(group, &attribute).and_then(|text| text.parse().ok());
-    let axis = axis.filter(|&axis| axis < subject.shape.len());
+    let axis = axis.filter(|&axis| axis < input.shape.len());
     Some(axis.ok_or_else(|| Error::input(format!("'{attribute}' is not the number of an axis"))))
 }
 
 /// The standard counts `axis=1` from the last axis and many writers from the first, so the
 /// lengths have to decide.
-fn by_number(subject: &Subject<'_>) -> Vec<Placed> {
-    let (group, shape) = (&subject.parent.group, &subject.shape);
-    if subject.found.dataset.attr("signal").is_err() || group.len() > MAX_MEMBERS {
+fn by_number(input: &DatasetInGroup<'_>) -> Vec<Placed> {
+    let (group, shape) = (&input.parent.group, &input.shape);
+    if input.found.dataset.attr("signal").is_err() || group.len() > MAX_MEMBERS {
         return Vec::new();
     }
     let numbered = |name: String| {
-        let dataset = subject.sibling(&name).ok()?.dataset;
+        let dataset = input.sibling(&name).ok()?.dataset;
         let number: usize = text_attribute(&dataset, "axis")?.parse().ok()?;
         let is_secondary = text_attribute(&dataset, "primary").is_none_or(|it| it != "1");
         Some((is_secondary, name, number, checked_bytes(&dataset.shape(), 1)?))

@@ -1,6 +1,6 @@
 //! USID: a Main dataset of positions × spectroscopic steps, with four ancillary datasets.
 
-use super::{Subject, path_of};
+use super::{DatasetInGroup, path_of};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::h5;
@@ -15,25 +15,25 @@ const KINDS: [(&str, &str); 2] = [("Position", "position"), ("Spectroscopic", "s
 const MAX_DIMENSIONS: usize = 64;
 
 /// `None` if the input is no Main dataset.
-pub(super) fn read(subject: &Subject<'_>) -> Result<Option<(UsidInput, Vec<NamedAxis>)>> {
-    if subject.found.dataset.attr("Position_Indices").is_err() {
+pub(super) fn read(input: &DatasetInGroup<'_>) -> Result<Option<(UsidInput, Vec<NamedAxis>)>> {
+    if input.found.dataset.attr("Position_Indices").is_err() {
         return Ok(None);
     }
-    if subject.shape.len() != 2 {
+    if input.shape.len() != 2 {
         return Err(Error::input("a Main dataset must have two axes"));
     }
-    let ((positions, first), (spectroscopic, second)) = (pair(subject, 0)?, pair(subject, 1)?);
-    let (name, axes) = (subject.name.to_owned(), [Some(0), Some(1)]);
+    let ((positions, first), (spectroscopic, second)) = (pair(input, 0)?, pair(input, 1)?);
+    let (name, axes) = (input.name.to_owned(), [Some(0), Some(1)]);
     let usid = UsidInput { name, positions, spectroscopic, axes };
     Ok(Some((usid, vec![first, second])))
 }
 
-fn pair(subject: &Subject<'_>, axis: usize) -> Result<(Ancillaries, NamedAxis)> {
-    let ((kind, axis_name), len) = (KINDS[axis], subject.shape[axis]);
+fn pair(input: &DatasetInGroup<'_>, axis: usize) -> Result<(Ancillaries, NamedAxis)> {
+    let ((kind, axis_name), len) = (KINDS[axis], input.shape[axis]);
     let open = |part| {
         let name = format!("{kind}_{part}");
-        let dataset = h5::read_reference(&subject.found.dataset, &name).with_context(|| &name)?;
-        let source = open_numbers(&path_of(&subject.in_same_file(dataset.clone()))?)?;
+        let dataset = h5::read_reference(&input.found.dataset, &name).with_context(|| &name)?;
+        let source = open_numbers(&path_of(&input.in_same_file(dataset.clone()))?)?;
         Ok::<_, Error>((dataset, source))
     };
     let ((described, indices), (_, values)) = (open("Indices")?, open("Values")?);

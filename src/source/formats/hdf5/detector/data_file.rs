@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{Frames, Place, fields};
+use super::{DetectorFrames, ReachedGroup, fields};
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::source::description::values::Declared;
@@ -15,7 +15,7 @@ use crate::source::storage::cache::lock;
 
 /// A master as it is now, and the frames that it was asked about.
 #[derive(PartialEq)]
-struct Question {
+struct MasterQuery {
     master: PathBuf,
     stamp: [i64; 4],
     shape: Vec<usize>,
@@ -25,7 +25,7 @@ struct Question {
 /// `name` is the frames' path in their own file. Also returns the master, if there is one.
 pub(super) fn declared(
     name: &str,
-    frames: &Frames<'_>,
+    frames: &DetectorFrames<'_>,
     attributes: &[String],
 ) -> (Declared, Option<PathBuf>) {
     if name != "/entry/data/data" || frames.shape.len() < 3 {
@@ -60,10 +60,10 @@ fn master_of(file: &Path) -> Option<PathBuf> {
 
 /// The last answer is kept, since a series may have thousands of files. They so share one mask,
 /// which need not be compared with itself.
-fn of_master(master: &Path, frames: &Frames<'_>) -> Result<Declared> {
-    static LAST: Mutex<Option<(Question, Declared)>> = Mutex::new(None);
+fn of_master(master: &Path, frames: &DetectorFrames<'_>) -> Result<Declared> {
+    static LAST: Mutex<Option<(MasterQuery, Declared)>> = Mutex::new(None);
     let file = master.metadata()?;
-    let question = Question {
+    let question = MasterQuery {
         master: std::path::absolute(master)?,
         stamp: [
             file.ino().cast_signed(),
@@ -77,7 +77,7 @@ fn of_master(master: &Path, frames: &Frames<'_>) -> Result<Declared> {
     if let Some((_, declared)) = lock(&LAST).as_ref().filter(|it| it.0 == question) {
         return Ok(declared.clone());
     }
-    let root = Place::root(&Resolver::for_browsing().root(master)?);
+    let root = ReachedGroup::root(&Resolver::for_browsing().root(master)?);
     let entry = root.group("entry").ok_or_else(|| Error::input("it has no /entry"))?;
     let declared = match entry.group("instrument/detector") {
         Some(detector) => {

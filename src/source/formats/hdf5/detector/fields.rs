@@ -1,7 +1,7 @@
 //! What the fields of an `NXdetector` and of its channels say of the frames.
 
 use super::masks::{self, Channel};
-use super::{Frames, Place};
+use super::{DetectorFrames, ReachedGroup};
 use crate::array::{DType, Numbers};
 use crate::error::{Context, Error, Result};
 use crate::h5;
@@ -20,7 +20,7 @@ const MAX_REPEATS: usize = 1 << 22;
 pub(super) type Limits = [Option<f64>; 2];
 
 /// Whether a group has any of the fields that matter here.
-pub(super) fn declares(group: &Place) -> bool {
+pub(super) fn declares(group: &ReachedGroup) -> bool {
     let matters = |name: &str| {
         FIELDS.contains(&name) || name.starts_with("pixel_mask_") || name.ends_with("_channel")
     };
@@ -28,7 +28,7 @@ pub(super) fn declares(group: &Place) -> bool {
 }
 
 /// For a group of no class, which may have too many members to list.
-pub(super) fn is_like_detector(group: &Place) -> bool {
+pub(super) fn is_like_detector(group: &ReachedGroup) -> bool {
     FIELDS.iter().any(|name| group.has(name))
 }
 
@@ -40,10 +40,10 @@ pub(super) fn of_unknown_dectris(dtype: DType) -> Declared {
 
 /// `holder` is the group in which the frames were named.
 pub(super) fn declared(
-    detector: &Place,
-    entry: Option<&Place>,
-    holder: &Place,
-    frames: &Frames<'_>,
+    detector: &ReachedGroup,
+    entry: Option<&ReachedGroup>,
+    holder: &ReachedGroup,
+    frames: &DetectorFrames<'_>,
     is_of_master: bool,
 ) -> Declared {
     let model = detector.text("description").unwrap_or_default().to_lowercase();
@@ -66,9 +66,9 @@ pub(super) fn declared(
 }
 
 fn read(
-    detector: &Place,
-    channels: &[(Channel, Option<Place>)],
-    frames: &Frames<'_>,
+    detector: &ReachedGroup,
+    channels: &[(Channel, Option<ReachedGroup>)],
+    frames: &DetectorFrames<'_>,
     declared: &mut Declared,
 ) -> Result<()> {
     let settings = detector.group(DECTRIS_SETTINGS);
@@ -77,8 +77,9 @@ fn read(
     let cutoff = settings.as_ref().map(|it| number(it, "countrate_correction_count_cutoff"));
     let usual = [declared.detector_limits[0], cutoff.transpose()?.flatten().filter(|&it| it > 0.0)];
     let common = limits_in(detector, usual)?;
-    let of_channel =
-        |group: &Option<Place>| group.as_ref().map_or(Ok(common), |it| limits_in(it, common));
+    let of_channel = |group: &Option<ReachedGroup>| {
+        group.as_ref().map_or(Ok(common), |it| limits_in(it, common))
+    };
     let each: Vec<_> = channels.iter().map(|it| of_channel(&it.1)).collect::<Result<_>>()?;
     let loosest = |side: usize, pick: fn(f64, f64) -> f64| {
         let all = each.iter().map(|it| it[side]);
@@ -115,7 +116,7 @@ fn read(
 }
 
 /// The limits that a group states, or else the `usual` ones.
-fn limits_in(group: &Place, usual: Limits) -> Result<Limits> {
+fn limits_in(group: &ReachedGroup, usual: Limits) -> Result<Limits> {
     let least = number(group, LIMITS[0])?;
     // Writers put 0 or -1 for a saturation value that they do not know.
     match (least, number(group, LIMITS[1])?.filter(|&it| it > 0.0)) {
@@ -139,7 +140,7 @@ fn in_effect([least, greatest]: Limits, dtype: DType, has_gap_value: bool) -> Li
 }
 
 /// `None` if the field is not there, or names no number.
-fn number(group: &Place, name: &str) -> Result<Option<f64>> {
+fn number(group: &ReachedGroup, name: &str) -> Result<Option<f64>> {
     let path = || child(&group.path, name);
     let found = Resolver::for_browsing().find(&group.found, name).with_context(path)?;
     let Some(Node::Dataset(found)) = found else { return Ok(None) };
@@ -158,10 +159,10 @@ fn number(group: &Place, name: &str) -> Result<Option<f64>> {
 
 /// Each channel of the frames, with its `NAME_channel` group. One of `holders` lists the names.
 fn channels<'a>(
-    detector: &Place,
-    mut holders: impl Iterator<Item = &'a Place>,
-    frames: &Frames<'_>,
-) -> Result<Vec<(Channel, Option<Place>)>> {
+    detector: &ReachedGroup,
+    mut holders: impl Iterator<Item = &'a ReachedGroup>,
+    frames: &DetectorFrames<'_>,
+) -> Result<Vec<(Channel, Option<ReachedGroup>)>> {
     let names = detector.names().into_iter().filter(|it| it.ends_with("_channel"));
     let mut groups: Vec<_> = names.filter_map(|it| detector.group(&it)).filter(declares).collect();
     if groups.is_empty() {

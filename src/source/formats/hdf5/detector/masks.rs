@@ -3,7 +3,7 @@
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis};
 
 use super::fields::Limits;
-use super::{Frames, Place};
+use super::{DetectorFrames, ReachedGroup};
 use crate::array::{Buffer, DType, LazyArray, Region, elements, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5;
@@ -26,8 +26,8 @@ pub(super) struct Channel {
 /// The group's `pixel_mask`, or else that of its `settings`, and each `pixel_mask_N`. With
 /// `is_marked` the frames show their bad pixels too, so a mask that cannot be used is no loss.
 pub(super) fn of_group(
-    group: &Place,
-    settings: Option<&Place>,
+    group: &ReachedGroup,
+    settings: Option<&ReachedGroup>,
     shape: &[usize],
     channel_axis: Option<usize>,
     is_marked: bool,
@@ -46,7 +46,7 @@ pub(super) fn of_group(
 }
 
 fn field(
-    group: &Place,
+    group: &ReachedGroup,
     name: &str,
     shape: &[usize],
     channel_axis: Option<usize>,
@@ -139,7 +139,7 @@ impl Channel {
     /// The masks in its `group`, as masks of all channels.
     pub(super) fn masks(
         &self,
-        group: &Place,
+        group: &ReachedGroup,
         shape: &[usize],
         is_marked: bool,
     ) -> Result<Vec<DeclaredMask>> {
@@ -180,7 +180,7 @@ fn only_at(mask: DeclaredMask, axis: usize, index: usize, count: usize) -> Decla
 /// The values that lie outside the limits of their own channel. Finding them takes a pass over
 /// the frames, so this is only for channels whose limits differ.
 pub(super) fn outside_limits(
-    frames: &Frames<'_>,
+    frames: &DetectorFrames<'_>,
     axis: usize,
     limits: Vec<Limits>,
 ) -> Result<DeclaredMask> {

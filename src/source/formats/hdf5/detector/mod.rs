@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use super::declared::dataset_at;
 use super::listing::{name_attribute, text_attribute};
 use super::master::part_number;
-use super::resolve::{FoundDataset, FoundGroup, Identity, Node, Resolver};
+use super::resolve::{FoundDataset, FoundGroup, Node, ObjectId, Resolver};
 use crate::array::DType;
 use crate::h5;
 use crate::source::description::values::Declared;
 use crate::source::formats::catalog::{child, components};
 
-pub(super) struct Frames<'a> {
+pub(super) struct DetectorFrames<'a> {
     pub found: &'a FoundDataset,
     pub shape: &'a [usize],
     pub dtype: DType,
@@ -23,7 +23,7 @@ pub(super) struct Frames<'a> {
 
 /// A group, with the path by which it was reached from the root of `file`.
 #[derive(Clone)]
-struct Place {
+struct ReachedGroup {
     file: PathBuf,
     path: String,
     found: FoundGroup,
@@ -34,7 +34,7 @@ struct Place {
 pub(super) fn declared(
     root: &FoundGroup,
     name: &str,
-    frames: &Frames<'_>,
+    frames: &DetectorFrames<'_>,
     attributes: &[String],
 ) -> (Declared, Option<PathBuf>) {
     if let Some(declared) = in_file(root, name, frames) {
@@ -54,7 +54,7 @@ pub(super) fn declared(
 }
 
 /// `None` unless the file declares something of them.
-fn in_file(root: &FoundGroup, name: &str, frames: &Frames<'_>) -> Option<Declared> {
+fn in_file(root: &FoundGroup, name: &str, frames: &DetectorFrames<'_>) -> Option<Declared> {
     let names: Vec<_> = components(name).collect();
     let [folders @ .., last] = &names[..] else { return None };
     let is_part = part_number(last).is_some();
@@ -62,7 +62,7 @@ fn in_file(root: &FoundGroup, name: &str, frames: &Frames<'_>) -> Option<Declare
     if frames.shape.len() < if is_data { 1 } else { 2 } || folders.is_empty() && !is_data {
         return None;
     }
-    let root = Place::root(root);
+    let root = ReachedGroup::root(root);
     let holder = root.group(&folders.join("/"))?;
     let entry = || root.group(&folders[..folders.len().checked_sub(1)?].join("/"));
     let is_signal =
@@ -93,7 +93,7 @@ fn in_file(root: &FoundGroup, name: &str, frames: &Frames<'_>) -> Option<Declare
 }
 
 /// Some detectors call their frames `frames` or `images`, and then have no `data`.
-fn is_only_stack(detector: &Place, name: &str, frames: &Frames<'_>) -> bool {
+fn is_only_stack(detector: &ReachedGroup, name: &str, frames: &DetectorFrames<'_>) -> bool {
     frames.shape.len() > 2 && !is_about_frames(name) && !detector.has("data")
 }
 
@@ -116,25 +116,25 @@ fn is_about_frames(name: &str) -> bool {
 /// The detector that holds the frames or links to them. Failing that, the signal of an entry's
 /// `data` is from its usual or its only detector; `main` then says whether it is called `data`.
 fn of_instrument(
-    entry: &Place,
-    frames: &Frames<'_>,
+    entry: &ReachedGroup,
+    frames: &DetectorFrames<'_>,
     is_signal: bool,
     main: Option<bool>,
-) -> Option<Place> {
+) -> Option<ReachedGroup> {
     let instrument = entry.group("instrument").or_else(|| {
         let may_have_one = is_signal && (entry.is("NXentry") || entry.is("NXsubentry"));
         may_have_one.then(|| entry.groups().find(|it| it.is("NXinstrument")))?
     })?;
-    let is_usual = |it: &Place| it.path.ends_with("/detector");
+    let is_usual = |it: &ReachedGroup| it.path.ends_with("/detector");
     // Looking for fields is quicker than reading a class, and most groups have none.
     let mut detectors: Vec<_> = instrument.groups().collect();
     if !detectors.iter().any(|it| is_usual(it) || fields::declares(it)) {
         return None;
     }
     detectors.retain(|it| is_usual(it) || it.is("NXdetector"));
-    let own = Identity::of(&frames.found.file, &frames.found.dataset).ok();
-    let is_own = |it: FoundDataset| Identity::of(&it.file, &it.dataset).ok() == own;
-    let holds = |detector: &&Place| {
+    let own = ObjectId::of(&frames.found.file, &frames.found.dataset).ok();
+    let is_own = |it: FoundDataset| ObjectId::of(&it.file, &it.dataset).ok() == own;
+    let holds = |detector: &&ReachedGroup| {
         let mut names = detector.names().into_iter().filter(|it| !is_about_frames(it));
         if detector.has("data") || !is_signal {
             detector.dataset("data").is_some_and(is_own)
@@ -156,7 +156,7 @@ fn of_instrument(
     detector.dataset("data").is_none_or(is_view).then(|| detector.clone())
 }
 
-impl Place {
+impl ReachedGroup {
     fn root(root: &FoundGroup) -> Self {
         Self { file: root.file.clone(), path: "/".into(), found: root.clone() }
     }

@@ -12,7 +12,7 @@ use crate::source::storage::flat::Fixup;
 const PIECE_BYTES: usize = 256 << 10;
 
 /// A dataset and what has been found out about it.
-pub(super) struct Subject {
+pub(super) struct DatasetFacts {
     pub dataset: Dataset,
     pub properties: DatasetCreate,
     pub element: ElementType,
@@ -20,7 +20,7 @@ pub(super) struct Subject {
     pub shape: Vec<usize>,
 }
 
-impl Subject {
+impl DatasetFacts {
     /// A shape in the dataset's own axes, followed by those of its elements.
     pub(super) fn with_element_axes(&self, shape: &[usize]) -> Vec<usize> {
         [shape, &self.element.axes].concat()
