@@ -59,7 +59,7 @@ impl Process for Histogram {
         }
         plan.physical_values()?;
         let (values, mut bins) = (plan.positions()?, EvenBins::new(plan, self.bins, start..end)?);
-        // So NumPy has them, and a value that was written as an edge lies on it.
+        // NumPy rounds the edges to the input's type, so a value that was written as an edge lies on it.
         match plan.stored_type()? {
             DType::F32 => bins.edges.iter_mut().for_each(|edge| *edge = f64::from(*edge as f32)),
             DType::F16 => {

@@ -119,14 +119,14 @@ pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> R
     plan.hide(&deviations);
     plan.hide(&squares);
     let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::<T, _>::default(1));
-    // Where the reference has a gap, a value from elsewhere in it is nearer than 0.
+    // Where the reference has a gap, another of its values is likely nearer to the data than 0 is.
     let is_known = |value: &&T| origin(**value) != T::Wide::default();
     let stand_in = if results.gaps.is_some() { reference.iter().find(is_known) } else { None };
     let stand_in = stand_in.map(|&value| origin(value));
     Ok(State::new(Moments { input, reference, stand_in, deviations, squares, results }))
 }
 
-/// What is 0 or NaN in the reference may be missing.
+/// A reference value of 0 or NaN may be a missing one, so `stand_in` replaces it.
 fn origin_or<T: Sample>(value: T, stand_in: Option<T::Wide>) -> T::Wide {
     let own = origin(value);
     if own == T::Wide::default() { stand_in.unwrap_or(own) } else { own }

@@ -1,7 +1,7 @@
 //! The SNIP kernel.
 //!
 //! `L` spectra are interleaved, one to a vector lane, so that a pass needs no gather. Lanes never
-//! mix, so a spectrum's bits do not depend on its lane or its company.
+//! mix, so a spectrum's bits do not depend on its lane or on the other spectra.
 
 use std::cell::Cell;
 

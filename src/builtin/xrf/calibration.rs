@@ -13,7 +13,7 @@ const TOLERANCE: f64 = 0.1;
 const AGREEMENT: f64 = 0.01;
 const MAX_CHANNELS: usize = 1 << 24;
 
-/// What is known of a calibration beyond its numbers, which may be the default ones on purpose.
+/// Which calibration flags were given. The numbers cannot tell, since a user may give the defaults.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GivenCalibration {
     pub is_any: bool,
@@ -91,8 +91,8 @@ impl Snip {
     }
 }
 
-/// The name of a coordinate in eV or keV, and its keV at each stored channel. There are none of
-/// those if they cannot be read.
+/// The name of a coordinate in eV or keV, and its keV at each stored channel. The list is
+/// empty if they cannot be read.
 fn stated_energies(plan: &Plan<'_>) -> Result<Option<(String, Vec<f64>)>> {
     let Some((number, axis)) = channel_axis(plan)? else { return Ok(None) };
     Ok(plan.stored_coordinates(number)?.into_iter().find_map(|coordinate| {

@@ -123,7 +123,7 @@ impl XrfFit {
                 Slice::from(in_use.first - start..=in_use.last() - start)
                     .step_by(in_use.step as isize)
             }
-            // It is cut already. After a reversal nothing would tell which way its rows run.
+            // The model is already cut to the selected channels. If those are reversed, its row order is ambiguous.
             [rows, (1..)] if rows == in_use.len && !spectra.axis.is_reversed => Slice::from(..),
             _ => {
                 let (shape, rows) = (shape_text(matrix.shape()), end - start);

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::source::storage::window::Window;
 use crate::source::{Absences, Absent, DeclaredMask, Selection, Span, View};
 
-/// What chunks that were never written are to an array, unless `--absent` says.
+/// How chunks that were never written are treated, unless `--absent` decides.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Holes {
     /// It is read whole, so `--absent skip` cannot help it.
@@ -20,7 +20,7 @@ pub(crate) enum Holes {
     RefusedUnlessZero,
     /// It is read unit by unit.
     RefusedOrSkipped,
-    /// The same, by a copy, which has them as they are.
+    /// It is read unit by unit by a copy, which keeps the holes.
     Copied,
 }
 

@@ -20,7 +20,7 @@ pub(super) enum ExpectedAxes<'a> {
     Aligned,
     /// As [`tie`] takes it.
     Tied(&'a [Option<isize>]),
-    /// Any. Those that have the name and the length of one of the input's lie along that.
+    /// Any axes. One with the name and length of an axis of the input is tied to that axis.
     Named,
 }
 
@@ -104,7 +104,7 @@ fn fit_aligned(
     }
     let mut ties = Vec::from_iter((0..shape.len()).map(|place| positions.get(place).copied()));
     let mut order = meeting.order(&ties)?;
-    // Its further axes are its own, except for those that are named as the input's signal axes are.
+    // Its further axes are tied only if they have the names of the input's signal axes.
     let namesake = |axis: usize| meeting.namesake(axis, main.stored_signal_axes());
     let places =
         Vec::from_iter((positions.len()..shape.len()).filter(|&it| namesake(order[it]).is_some()));

@@ -82,7 +82,7 @@ pub(crate) struct InputOptions {
     pub flags: Option<ArrayPath>,
     /// What the user has named as the input, if `input` is the result of an earlier step.
     pub first_input: Option<ArrayPath>,
-    /// That of the match of `--each` whose job this is.
+    /// Under `--each`, the stem of this job's file.
     pub stem: Option<String>,
 }
 

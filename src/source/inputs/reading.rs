@@ -25,7 +25,7 @@ pub(crate) enum Preference {
 
 pub(crate) struct Reading<'i> {
     pub inputs: &'i Inputs,
-    /// What the process has asked for, once it can no longer ask.
+    /// The values that the process has asked for. The first read settles them.
     preference: OnceLock<Option<Preference>>,
     /// What the process has narrowed the selection of the first axis to.
     first_axis: Option<AxisSlice>,
@@ -90,7 +90,7 @@ impl<'i> Reading<'i> {
         }
     }
 
-    /// For a copy, which has what was never written as it reads. That holds only if no other step
+    /// Lets a copy keep unwritten chunks as their fill value. This is done only if no other step
     /// shares its input or takes its result.
     pub(crate) fn copy_holes(&mut self) {
         self.copies_holes = self.inputs.output.is_of_one_step;
@@ -100,7 +100,7 @@ impl<'i> Reading<'i> {
         self.copies_holes
     }
 
-    /// The input's unwritten end and its other known holes, if the process gets them as they read.
+    /// The input's unwritten end and its other known holes, if the process gets their fill values.
     pub(crate) fn copied_holes(&self) -> Result<Vec<DeclaredMask>> {
         if !self.copies_holes {
             return Ok(Vec::new());
@@ -231,7 +231,7 @@ impl<'i> Reading<'i> {
         lock(&self.notes).0.note_type(array, dtype);
     }
 
-    /// The process has asked which values are missing, so it takes none for a number.
+    /// Notes that the process has asked which values are missing, so it will not mistake one for 0.
     pub(crate) fn note_missing_are_known(&self, array: &Selection) {
         lock(&self.notes).0.read_as_integers.retain(|it| it.0 != array.source.info().path);
     }
@@ -241,7 +241,7 @@ impl<'i> Reading<'i> {
         lock(&self.notes).0.has_missing_values
     }
 
-    /// Something else that the results depend on, in the same way as on what is applied.
+    /// Adds a phrase to the rules that were applied to the values, and so to the fingerprint.
     pub(crate) fn note_applied(&self, phrase: String) {
         lock(&self.notes).0.applied.push(super::Applied { rules: vec![phrase], masks: Vec::new() });
     }
@@ -251,7 +251,7 @@ impl<'i> Reading<'i> {
         self.inputs.mask.clone().with_left_out([&left_out[..], skipped].concat())
     }
 
-    /// The positions to compute, by what has been opened so far, unless those are all.
+    /// The positions to compute, judging by the arrays opened so far. `None` if all are computed.
     pub(super) fn mask(&self) -> Result<Option<Selection>> {
         let main = self.main()?;
         self.mask_parts().combined(main)

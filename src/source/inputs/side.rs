@@ -77,7 +77,7 @@ impl Reading<'_> {
             axes.map(ExpectedAxes::Tied).or(is_like_signal.then_some(ExpectedAxes::Signal));
         self.once(format!("missing in side {path:?} along {layout:?}"), |notes| {
             let mut beside = Beside::new(self.inputs, path)?;
-            // All that its opening finds was noted with its values.
+            // Reading its values has already noted everything that opening it finds.
             let selection = self.select_side(&mut beside, layout, &mut Notes::default())?;
             if selection.missing.is_none() {
                 return Ok(None);

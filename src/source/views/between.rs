@@ -26,7 +26,7 @@ pub(crate) struct IntermediateResult {
     was_read: Arc<AtomicBool>,
 }
 
-/// Takes a supplier off the list, also when `setup` unwinds.
+/// Takes a supplier off the list when it is dropped, even if `setup` unwinds.
 struct Listed<'b>(&'b IntermediateResult, Arc<mpsc::Sender<Request>>);
 
 impl Drop for Listed<'_> {

@@ -16,7 +16,7 @@ const UNITS: [(i128, &[&str]); 8] = [
     (1000, &["microseconds", "microsecond", "microsecs", "microsec", "usec", "us", "µs"]),
     (1, &["nanoseconds", "nanosecond", "nsec", "ns"]),
 ];
-/// Larger numbers are no times, and would overflow as nanoseconds.
+/// A larger number is not taken as a time, since it would overflow as nanoseconds.
 const LARGEST_TIME: f64 = 1e20;
 /// Larger numbers are fill values.
 const LARGEST_PLAIN: f64 = 1e36;
@@ -24,7 +24,7 @@ const LARGEST_PLAIN: f64 = 1e36;
 /// Numbers can be converted only within one scale.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum TimeScale {
-    /// They are no times.
+    /// The numbers are not times.
     Plain,
     Duration,
     /// The Julian and Gregorian calendars name the same days.

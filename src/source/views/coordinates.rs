@@ -338,7 +338,7 @@ impl JoinedCoordinate {
 }
 
 impl CoordinateExtent {
-    /// That of the values `before` and one more.
+    /// The extent of the values `before` together with one more value.
     fn with(before: Option<Self>, at: Point, slack: f64) -> Self {
         let Some(it) = before else {
             let (rises, falls, step) = (false, false, f64::INFINITY);

@@ -219,7 +219,7 @@ impl Reader for JoinedReader {
         Ok(())
     }
 
-    /// Only in the first part, since opening more would close those that are being read.
+    /// Prefetches only in the first part, since opening more would close those that are being read.
     fn prefetch(&self, spans: &[Span]) {
         let (nowhere, is_first) =
             (Window { bytes: &mut [], strides: &vec![0; spans.len()] }, std::cell::Cell::new(true));

@@ -163,7 +163,7 @@ fn columns(names: &[String]) -> (Vec<NameField<'_>>, bool) {
             columns.push(NameField::Numbers(Ticks::Real(values.collect()), Rank::Other));
             continue;
         }
-        // Points part counters, as in `1.9` and `1.10`.
+        // The points separate counters, as in `1.9` and `1.10`, and are not decimal points.
         let counters = numbers.iter().map(|it| it.split('.').count()).max().unwrap_or(0);
         let counter = |place: usize| {
             let own = signed.clone().map(|it| it.split('.').nth(place)?.parse().ok());
@@ -274,7 +274,7 @@ fn step(before: &str, after: &str) -> Option<u128> {
     let differing = before.iter().zip(&after).enumerate().filter(|(_, (a, b))| a != b);
     let mut steps = differing.map(|(place, (a, b))| {
         let plain = number(b)?.checked_sub(number(a)?)?;
-        // Words are digits and other things in turn, so this is the number before.
+        // Runs of digits and other text alternate, so this is the previous number.
         let date = place.checked_sub(2).map(|place| before[place]);
         Some(calendar::step(date, a, b).map_or(plain, u128::from))
     });

@@ -18,7 +18,7 @@ pub(crate) struct Surveys {
 }
 
 impl Surveys {
-    /// One that fails where it would have to make a table.
+    /// For a rank that is sent its tables. It fails rather than survey the files itself.
     pub(crate) fn waiting() -> Self {
         Self { waits_for_rank_0: true, ..Self::default() }
     }

@@ -55,7 +55,7 @@ pub(in crate::source) struct Part {
     pub name: PartName,
     /// Where it ends along the joined axis.
     pub end: usize,
-    /// It has no axis of its own for that one.
+    /// It lacks the joined axis, and so takes one index of it.
     pub is_stacked: bool,
     /// Nothing in it is absent.
     pub is_whole: bool,
@@ -75,7 +75,7 @@ pub(in crate::source) struct Part {
 }
 
 impl Part {
-    /// One that has not been looked at.
+    /// A part that has not been opened yet.
     fn new(name: PartName, missing: Option<Error>) -> Self {
         Self {
             name,
@@ -109,7 +109,7 @@ pub(in crate::source) struct PartTable {
     pub odd_part: Option<String>,
     pub scratch_bytes: usize,
     pub warnings: Vec<String>,
-    /// The first sign that it or a part is shorter than it declares.
+    /// The first evidence that the series, or one part, is shorter than it declares.
     pub shortfall: Option<String>,
     pub hole: Option<String>,
     pub rearranged: Option<String>,

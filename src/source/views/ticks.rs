@@ -105,7 +105,7 @@ pub(super) fn pieces(len: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(PIECE_LEN).map(move |start| start..len.min(start + PIECE_LEN))
 }
 
-/// The share of itself by which storing may have changed a value.
+/// The relative error that storing may have given a value.
 pub(super) fn rounding(values: &AxisValues) -> f64 {
     match values {
         AxisValues::Numbers(numbers) if numbers.dtype == DType::F64 => 2.0 * f64::EPSILON,
@@ -140,7 +140,7 @@ pub(super) fn difference(
             [Ticks::Texts(a), Ticks::Texts(b)] => (0..a.len())
                 .find(|&at| a[at] != b[at])
                 .map(|at| (at, [&a[at], &b[at]].map(|it| format!("'{it}'")))),
-            // Nothing says which number goes with which text.
+            // Numbers cannot be compared with texts.
             [Ticks::Texts(_), _] | [_, Ticks::Texts(_)] => return Ok(None),
             [a, b] => {
                 let values = [a, b].map(|it| Vec::from_iter(it.numbers()));
@@ -177,7 +177,7 @@ fn first_unlike(
         slack = SHARE_OF_STEP * *step;
     }
     if shares != [0.0; 2] && !clocks[0].is_dated() {
-        // Doubles may once have been singles.
+        // A float64 may have been converted from a float32, and then has its rounding.
         let largest =
             (0..b.len()).filter(|&at| b[at].is_some()).map(|at| size(1, at)).fold(0.0, f64::max);
         slack = slack.max((4.0 * f64::from(f32::EPSILON) * largest).min(*step / 4.0));

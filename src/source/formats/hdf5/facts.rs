@@ -1,4 +1,4 @@
-//! What every reader needs to know of its dataset.
+//! The shape, type and storage properties that every reader needs of its dataset.
 
 use hdf5::Dataset;
 use hdf5::plist::DatasetCreate;
