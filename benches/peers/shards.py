@@ -37,5 +37,4 @@ def split_shard(whole: Path, ranks: int) -> None:
             for path, values in parts.items():
                 file[path] = values[rank]
             file.create_dataset("reasons", (len(units), 1024), "u1", dcpl=early, fill_time="never")
-            file.create_dataset("accumulators", (2, 2, 0), "u1")
     whole.unlink()

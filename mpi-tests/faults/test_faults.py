@@ -192,7 +192,7 @@ class SharedMerge(Job):
 
 
 class LargeSums(Job):
-    """The sums are in files beside the shards, which every commit replaces."""
+    """A resume takes up the files of sums, and replaces them."""
 
     shape = (*SHAPE[:2], 17_000)
 

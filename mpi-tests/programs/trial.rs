@@ -38,7 +38,8 @@ fn has_more_shards_than_ranks() -> bool {
     let ranks =
         ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].map(std::env::var).into_iter().flatten().next();
     let files = std::fs::read_dir("out.h5.shards").into_iter().flatten().flatten();
-    let shards = files.filter(|file| file.file_name().to_string_lossy().starts_with("shard-"));
+    let names = files.map(|file| file.file_name().display().to_string());
+    let shards = names.filter(|name| name.starts_with("shard-") && name.ends_with(".h5"));
     shards.count() > ranks.and_then(|ranks| ranks.parse().ok()).expect("under mpirun")
 }
 

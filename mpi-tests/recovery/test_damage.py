@@ -40,6 +40,11 @@ def flip_in(path, dataset, fraction=0.25):
     flip(path, offset)
 
 
+def sums_of(shard):
+    (file,) = FOLDER.glob(f"{shard.name}.*.sums")
+    return file
+
+
 DAMAGE = {
     "missing": (Path.unlink, SECOND_SHARD),
     "emptied": (lambda path: os.truncate(path, 0), SECOND_SHARD),
@@ -48,12 +53,9 @@ DAMAGE = {
     "result": (lambda path: flip_in(path, "data/results/scaled"), list(range(28, 32))),
     "ledger": (lambda path: flip_in(path, "ledger"), list(range(28, 32))),
     "status": (lambda path: flip_in(path, "status"), list(range(28, 32))),
-    # Five commits leave the newest record second of four, and one unit less in the first.
-    "newest accumulator": (lambda path: flip_in(path, "accumulators", 0.4), list(range(36, 40))),
-    "both accumulators": (
-        lambda path: [flip_in(path, "accumulators", at) for at in [0.15, 0.4]],
-        SECOND_SHARD,
-    ),
+    "sums": (lambda path: flip(sums_of(path), 0), SECOND_SHARD),
+    "index of sums": (lambda path: os.truncate(sums_of(path), 40), SECOND_SHARD),
+    "missing sums": (lambda path: sums_of(path).unlink(), SECOND_SHARD),
 }
 
 

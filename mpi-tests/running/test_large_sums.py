@@ -1,4 +1,4 @@
-"""Reductions as large as a frame, which are kept in files of their own."""
+"""Reductions as large as a frame, and their files."""
 
 import re
 
@@ -35,11 +35,27 @@ def test_large_sums_are_right_and_take_a_file_a_rank(data, ranks):
     tool("verify")
 
 
-def test_small_sums_stay_in_the_shards():
+def test_small_sums_take_a_file_for_each_attempt():
     data = save("in.h5", np.ones((24, 5)))
-    run(*ROWS)
+    run(*ROWS, *IN_ORDER, error=[12], status=1)
+    (first,) = sums_files()
+    run(*ROWS, *IN_ORDER)
     check(expect_rows(data))
-    assert not sums_files()
+    assert len(sums_files()) == 2 and first.exists()
+
+
+def test_status_and_verify_keep_up_with_a_job_that_replaces_its_sums():
+    np.save("in.npy", np.ones((100_000, 2), "u1"))
+    job = launch.Started("run", "sum", "in.npy", "-o", OUT, "--unit-size=1", *IN_ORDER)
+    try:
+        launch.wait_until(sums_files)
+        done = []
+        for _ in range(15):
+            done.append(tool("status").json["done"])
+            tool("verify")
+    finally:
+        job.kill()
+    assert done == sorted(done) and done[0] < done[-1]
 
 
 def test_the_disk_does_not_grow_with_the_attempts(data):

@@ -56,8 +56,8 @@ def test_every_file_opens_in_h5dump(compression):
     save_input()
     run(*ROWS, "--compression", compression)
     names = {path.name for path in FOLDER.iterdir()} - {path.name for path in shards()}
-    (merged,) = FOLDER.glob("merged-*")
-    names.remove(merged.name)
+    (merged,), (sums,) = FOLDER.glob("merged-*"), FOLDER.glob("*.sums")
+    names -= {merged.name, sums.name}
     assert names == {"virtual.h5", "reduced.h5", "manifest.json", "lock"}
     for path in [OUT, *FOLDER.glob("*.h5")]:
         shown = subprocess.run(["h5dump", path], capture_output=True, timeout=TIMEOUT)
@@ -141,7 +141,7 @@ def test_sealed_shards_are_compressed():
     for shard in shards():
         with h5py.File(shard) as file:
             assert file["sealed/results/scaled"].compression == "gzip" and "data" not in file
-    # Alone, since ranks may take over units, and each further shard has its own accumulators.
+    # Alone, since ranks may take over units, and each further shard has its own bookkeeping.
     sizes = {}
     for compression in ["none", "gzip"]:
         run(*ROWS, "--compression", compression, "--merge", "none", "--overwrite")

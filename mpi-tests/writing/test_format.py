@@ -141,6 +141,18 @@ def test_a_job_that_has_lost_its_manifest_keeps_its_format():
     check(by_numpy(FAILED))
 
 
+def test_damage_to_the_sums_in_an_old_shard_is_found_and_mended():
+    unpack("partial")
+    for shard in FOLDER.glob("shard-*.h5"):
+        with h5py.File(shard, "r+") as file:
+            file["accumulators"][0, :, -1] ^= 1
+    assert "a damaged accumulator" in str(tool("verify", status=1).json["problems"])
+    run(*ROWS, status=3)
+    assert 0 in computed()
+    check(by_numpy(FAILED))
+    tool("verify")
+
+
 def test_every_built_in_process_is_stored():
     listing = launch.run("run", "--help").stdout.split("Processes:\n")[1].split("\n\n")[0]
     offered = set(re.findall(r"^  ([\w-]+) ", listing, re.MULTILINE))

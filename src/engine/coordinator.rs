@@ -27,8 +27,6 @@ use crate::output::passes::Passes;
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
 use crate::output::scratch::Scratch;
-use crate::output::shard::UnitClass;
-use crate::output::tasks::StoredSums;
 use crate::output::tasks::Workers;
 use crate::output::{
     JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
@@ -285,12 +283,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             .into_iter()
             .zip(memory)
             .zip(&self.preflight.shares);
-        let is_carried_on = |it: &&StoredSums| {
-            it.counts
-                && (it.label.class, it.parameter_set) == (UnitClass::Clean, survey.parameter_set)
-        };
-        let mut sums: Vec<_> =
-            survey.sums.iter().filter(is_carried_on).map(|it| it.name.clone()).collect();
+        let mut sums = survey.sums_to_take_up();
         let sums_each = sums.len().div_ceil(self.ranks.count().min(pending.len()));
         let assignments = work.map(|((units, memory), share)| {
             let kept =

@@ -7,9 +7,8 @@ use serde_bytes::ByteBuf;
 use super::mailbox::Mailbox;
 use super::protocol::{Fold, Message};
 use super::stop::Stop;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::output::Damage;
-use crate::output::shard::ShardReader;
 use crate::output::tasks::TaskRunner;
 use crate::reduce::Accumulator;
 
@@ -46,16 +45,11 @@ fn read_own(
     damage: &mut Damage,
 ) -> Result<bool> {
     let mut is_whole = true;
-    for (name, coverage) in &order.accumulators {
+    for place in &order.accumulators {
         if stop.is_set() {
             return Ok(false);
         }
-        match coverage {
-            Some(coverage) => ShardReader::open(&job.paths.folder.join(name), &job.manifest)
-                .and_then(|reader| reader.add_accumulator(coverage, all))
-                .with_context(|| format!("cannot read {name}"))?,
-            None => is_whole &= job.read_sums(name, Some(all), damage)?,
-        }
+        is_whole &= job.read_sums(place, Some(all), damage)?;
     }
     Ok(is_whole)
 }

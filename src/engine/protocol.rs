@@ -15,7 +15,7 @@ use super::reslice::SlabsToWrite;
 use super::{RankReport, Report};
 use crate::cluster::{Probe, Share};
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::shard::Coverage;
+use crate::output::sums::SumsPlace;
 use crate::output::tasks::{Outcome, Task, TaskRunner};
 use crate::output::{Build, Damage};
 
@@ -107,8 +107,7 @@ pub(super) struct Readiness {
 pub(super) struct Fold {
     /// The ranks below this number take part.
     pub ranks: usize,
-    /// Each is a shard's name and one of its records, or only the name of a file of sums.
-    pub accumulators: Vec<(String, Option<Coverage>)>,
+    pub accumulators: Vec<SumsPlace>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -87,11 +87,7 @@ impl<'scope, 'a> Ranks<'scope, 'a> {
 
     /// Joins the accumulators of a survey that these ranks have taken, or says what kept them from it.
     pub(super) fn fold(&mut self, survey: &Survey<'_>) -> Result<Result<Accumulator, Merged>> {
-        let records = survey.accumulators.iter();
-        let records =
-            records.map(|(shard, it)| (survey.shards[*shard].name.clone(), Some(it.clone())));
-        let files = survey.sums.iter().filter(|it| it.counts).map(|it| (it.name.clone(), None));
-        let all: Vec<_> = records.chain(files).collect();
+        let all = survey.chosen_sums();
         let nothing = Accumulator::new(&survey.manifest.layout.reductions);
         if all.is_empty() || nothing.stripe_count() == 0 {
             return Ok(Ok(nothing));

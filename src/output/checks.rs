@@ -24,10 +24,9 @@ pub(crate) fn check_earlier_results(
 
 /// Reads the files of sums that count.
 pub(super) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Damage> {
-    let names: Vec<_> =
-        survey.sums.iter().filter(|it| it.counts).map(|it| it.name.clone()).collect();
-    let parts = even_parts(0..names.len(), workers.capacities().len());
-    let tasks = parts.map(|part| Task::CheckSums(names[part].to_vec()));
+    let places = survey.chosen_sums();
+    let parts = even_parts(0..places.len(), workers.capacities().len());
+    let tasks = parts.map(|part| Task::CheckSums(places[part].to_vec()));
     Ok(damage_found(workers, tasks)?.unwrap_or_default())
 }
 

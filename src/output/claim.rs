@@ -88,7 +88,8 @@ impl Claim {
         let published = if wanted.overwrite || is_vacant {
             draft.publish().map(|_| true)
         } else {
-            draft.publish_if_absent()
+            // It discards nothing, so the sync of the folder in `tidy` comes soon enough.
+            draft.put_in_place_if_absent()
         };
         Ok(published?.then_some(manifest))
     }

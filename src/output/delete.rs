@@ -6,7 +6,8 @@ use super::claim::remove_drafts;
 use super::merge::check_monolithic;
 use super::publish::{folder_of, remove_if_present, sync_folder};
 use super::shard::UnitClass;
-use super::tasks::{StoredSums, Workers};
+use super::sums::StoredSums;
+use super::tasks::Workers;
 use super::{Damage, Manifest, MergedFile, OutputPaths, Record, Survey};
 use crate::error::{Context, Error, Result};
 
@@ -28,8 +29,9 @@ pub(crate) fn remove_replaced_sums(survey: &Survey<'_>) -> Result<()> {
     let is_needed = |it: &&StoredSums| {
         it.counts || it.label.class == UnitClass::WithFailures && !survey.is_complete()
     };
-    let mut replaced = survey.sums.iter().filter(|it| !is_needed(it));
-    replaced.try_for_each(|sums| remove_if_present(&survey.paths.folder.join(&sums.name)))
+    let mut replaced =
+        survey.sums.iter().filter(|it| !is_needed(it)).filter_map(StoredSums::own_file);
+    replaced.try_for_each(|name| remove_if_present(&survey.paths.folder.join(name)))
 }
 
 /// Reads the monolithic file back, and then deletes the folder. A rerun finishes what a kill

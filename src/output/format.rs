@@ -5,8 +5,8 @@ use crate::h5::{NewFile, write_attribute};
 pub(crate) use crate::source::FORMAT_ATTRIBUTE;
 
 pub(crate) const FIRST_FORMAT: u64 = 1;
-/// The first that has large sums in files of their own.
-pub(crate) const FORMAT_OF_LARGE_SUMS: u64 = 2;
+/// The first whose shards have no place for sums.
+pub(crate) const FORMAT_OF_SUMS_IN_FILES: u64 = 3;
 /// The first in which integers that were not computed are marked, and not 0.
 pub(crate) const FORMAT_OF_MARKS: u64 = 3;
 /// The first that stores a job's identity as fields, and not as phrases.

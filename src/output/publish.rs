@@ -111,12 +111,12 @@ impl Draft {
         Ok(self.file)
     }
 
-    /// As [`Draft::publish`], but leaves an existing target alone and returns `false`.
-    pub(crate) fn publish_if_absent(self) -> Result<bool> {
+    /// As [`Draft::put_in_place`], but leaves an existing target alone and returns `false`.
+    pub(crate) fn put_in_place_if_absent(self) -> Result<bool> {
         let Self { file, temporary, target } = self;
         file.sync_all().with_context(|| cannot_write(&target))?;
         match temporary.persist_noclobber(&target).map_err(io::Error::from) {
-            Ok(()) => sync_folder(folder_of(&target)).map(|()| true),
+            Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(error) => Err(error).with_context(|| cannot_write(&target)),
         }

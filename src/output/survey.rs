@@ -4,24 +4,26 @@
 //! the same memory after any number of attempts.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use super::record::KnownRecords;
-use super::shard::{Coverage, ShardReader, StoredUnit, UnitClass, UnitList, UnitTable};
-use super::tasks::{
-    Outcome, OwnThread, Scan, ScannedShard, Shard, StoredSums, Task, Workers, even_parts,
-};
+use super::shard::{ShardReader, StoredUnit, UnitClass, UnitTable};
+use super::sums::{StoredSums, SumsPlace};
+use super::tasks::{Outcome, OwnThread, Scan, ScannedShard, Shard, Task, Workers, even_parts};
 use super::{
-    Damage, Failure, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader, digest_of, failures,
+    Damage, Failure, LocatedUnits, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader,
+    digest_of, failures,
 };
 use crate::array::Ranges;
 use crate::error::{Error, Result};
+use crate::reduce::Accumulator;
 
 /// The most shards that a worker scans before it answers.
 const SHARDS_PER_TASK: usize = 32;
-const MOST_LISTINGS: usize = 5;
+const MOST_LISTINGS: usize = 20;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Surveying {
@@ -70,14 +72,12 @@ pub(crate) struct Survey<'a> {
     pub results: UnitTable,
     /// For the units that a retry with other parameters has yet to redo, what they had before.
     pub earlier: UnitTable,
-    /// Stored accumulators that cover no position twice, each with its shard.
-    pub accumulators: Vec<(usize, Coverage)>,
-    /// The files of large accumulators, of which those that count cover no position twice either.
+    /// The stored accumulators, of which those that count cover no position twice.
     pub sums: Vec<StoredSums>,
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
     pub covered: Vec<bool>,
     last_attempt: usize,
-    has_missed_sums: bool,
+    has_missed_a_file: bool,
     pub(super) records: KnownRecords,
     content_digest: OnceLock<String>,
     failures: OnceLock<Vec<Failure>>,
@@ -101,26 +101,7 @@ impl<'a> Survey<'a> {
         how: Surveying,
     ) -> Result<Self> {
         workers.open(paths, manifest);
-        // A live run may replace a file of sums between its listing and its reading.
-        for _ in 1..MOST_LISTINGS {
-            let survey = Self::of_one_listing(workers, paths, manifest, how)?;
-            if !survey.has_missed_sums {
-                return Ok(survey);
-            }
-        }
-        Self::of_one_listing(workers, paths, manifest, how)
-    }
-
-    fn of_one_listing(
-        workers: &mut dyn Workers,
-        paths: &'a OutputPaths,
-        manifest: &'a Manifest,
-        how: Surveying,
-    ) -> Result<Self> {
         let units = manifest.layout.grid.unit_count();
-        let mut names = paths.result_file_names()?;
-        names.retain(|name| ShardName::is_of_generation(name, &manifest.generation));
-        let attempts = names.iter().map(|name| ShardName::attempt_of(name));
         let mut survey = Self {
             paths,
             manifest,
@@ -130,15 +111,15 @@ impl<'a> Survey<'a> {
             parameter_set: 0,
             results: UnitTable::new(&manifest.layout),
             earlier: UnitTable::new(&manifest.layout),
-            accumulators: Vec::new(),
             sums: Vec::new(),
-            has_missed_sums: false,
+            has_missed_a_file: false,
             records: KnownRecords::default(),
             covered: vec![false; units],
-            last_attempt: attempts.max().unwrap_or(0),
+            last_attempt: 0,
             content_digest: OnceLock::new(),
             failures: OnceLock::new(),
         };
+        let mut names = survey.add_sums_files(workers, how.sync)?;
         loop {
             let next = manifest.retries.get(survey.parameter_set);
             let retry_failed = how.retry_failed && next.is_none();
@@ -150,9 +131,33 @@ impl<'a> Survey<'a> {
                 {
                     survey.begin_next_set()
                 }
-                _ => return Ok(survey),
+                _ => break,
             }
         }
+        survey.sums.retain(|it| it.parameter_set <= survey.parameter_set);
+        Ok(survey)
+    }
+
+    /// Reads the labels of all files of sums, and returns the names of the shards. Those are read
+    /// afterwards, so that in a live job they have committed what the sums cover.
+    fn add_sums_files(&mut self, workers: &mut dyn Workers, sync: bool) -> Result<Vec<String>> {
+        let (mut shards, mut seen) = (Vec::new(), HashSet::new());
+        // A live run may replace a file between its listing and its reading.
+        for _ in 0..MOST_LISTINGS {
+            let mut names = self.paths.result_file_names()?;
+            names.retain(|name| ShardName::is_of_generation(name, &self.manifest.generation));
+            self.last_attempt = names.iter().map(|it| ShardName::attempt_of(it)).max().unwrap_or(0);
+            let mut sums: Vec<_>;
+            (sums, shards) = names.into_iter().partition(|name| ShardName::is_sums(name));
+            sums.retain(|name| seen.insert(name.clone()));
+            for wave in sums.chunks(SHARDS_PER_TASK * workers.capacities().len()) {
+                self.scan(workers, wave, sync, &mut Vec::new())?;
+            }
+            if !std::mem::take(&mut self.has_missed_a_file) {
+                break;
+            }
+        }
+        Ok(shards)
     }
 
     /// The same survey, of a manifest that differs in its provenance alone.
@@ -179,7 +184,7 @@ impl<'a> Survey<'a> {
         names: &[String],
         how: Surveying,
     ) -> Result<Vec<String>> {
-        let (mut later, mut clean_sums, mut shards_with_failures) = (vec![], vec![], vec![]);
+        let mut later = Vec::new();
         // Of clean results the first counts; of failures the last, since it is a retry's.
         let mut with_failures = UnitTable::new(&self.manifest.layout);
         // No unit is committed twice in one attempt, which bounds what a wave of its shards holds.
@@ -188,12 +193,7 @@ impl<'a> Survey<'a> {
         for wave in attempts.flat_map(|names| names.chunks(most)) {
             for scanned in self.scan(workers, wave, how.sync, &mut later)? {
                 let shard = self.shards.len();
-                for (coverage, units) in scanned.coverages {
-                    match coverage.class {
-                        UnitClass::Clean => clean_sums.push((shard, coverage, units)),
-                        UnitClass::WithFailures => shards_with_failures.push(shard),
-                    }
-                }
+                self.sums.extend(scanned.sums);
                 for stored in scanned.committed.iter().map(|it| StoredUnit { shard, ..it }) {
                     match UnitClass::of(stored.entry.failed) {
                         UnitClass::Clean => self.results.set_if_absent(stored),
@@ -203,44 +203,60 @@ impl<'a> Survey<'a> {
                 self.shards.push(scanned.shard);
             }
         }
+        // A kill may have come between a shard's first sums and its first commit.
+        for sums in &self.sums {
+            if let Some(shard) = self.shard_beside(sums) {
+                self.shards[shard].has_results = true;
+            }
+        }
         if self.manifest.layout.reductions.is_empty() {
             if !how.retry_failed {
                 with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
         } else {
-            self.choose_clean_files(&with_failures);
-            self.choose_clean_sums(clean_sums, &with_failures);
+            self.choose_clean_sums(&with_failures);
             if !how.retry_failed {
-                self.choose_files_with_failures(workers, &with_failures)?;
-                shards_with_failures.dedup();
-                self.choose_sums_with_failures(workers, &shards_with_failures, &with_failures)?;
+                self.choose_sums_with_failures(workers, &with_failures)?;
             }
         }
         self.earlier.retain(|stored| !self.results.has(stored.unit));
         Ok(later)
     }
 
-    /// The sound files of one class and of the current parameters. A file replaces those that it
-    /// was started from, so the later attempts come first, and in each the larger files.
-    fn files_to_try(&self, class: UnitClass) -> Vec<usize> {
-        let is_candidate = |it: &StoredSums| {
-            (it.parameter_set, it.label.class) == (self.parameter_set, class)
-                && !self.damage.units.contains_key(&it.name)
-        };
-        let mut files: Vec<_> =
-            (0..self.sums.len()).filter(|&at| is_candidate(&self.sums[at])).collect();
-        files.sort_by_cached_key(|&at| {
-            Reverse((ShardName::attempt_of(&self.sums[at].name), self.sums[at].label.units.len()))
-        });
-        files
+    /// The shard that these sums were stored with, if it is of their set of parameters.
+    fn shard_beside(&self, sums: &StoredSums) -> Option<usize> {
+        let wanted = (sums.parameter_set, ShardName::shard_of(&sums.place.name));
+        self.shards.binary_search_by(|it| (it.parameter_set, &*it.name).cmp(&wanted)).ok()
     }
 
-    fn choose_clean_files(&mut self, last_failed: &UnitTable) {
-        for at in self.files_to_try(UnitClass::Clean) {
-            let StoredSums { name, label, counts, .. } = &mut self.sums[at];
-            let is_older =
-                |it: StoredUnit<'_>| self.shards[it.shard].attempt < ShardName::attempt_of(name);
-            // As below, a unit that has failed since no longer matches what it added.
+    /// Whether these sums have been noted as damaged.
+    pub(super) fn has_damage_in(&self, sums: &StoredSums) -> bool {
+        sums.own_file().is_some_and(|name| self.damage.units.contains_key(name))
+    }
+
+    /// The sound sums of one class and of the current parameters. Sums replace those that they
+    /// were started from, so the later attempts come first, and in each those of more units.
+    fn sums_to_try(&self, class: UnitClass) -> Vec<usize> {
+        let is_candidate = |it: &StoredSums| {
+            (it.parameter_set, it.label.class) == (self.parameter_set, class)
+                && !self.has_damage_in(it)
+        };
+        let mut found: Vec<_> =
+            (0..self.sums.len()).filter(|&at| is_candidate(&self.sums[at])).collect();
+        found.sort_by_cached_key(|&at| {
+            let StoredSums { place, label, .. } = &self.sums[at];
+            Reverse((ShardName::attempt_of(&place.name), label.units.len()))
+        });
+        found
+    }
+
+    /// Chooses sums that cover nothing twice, and drops the results that none covers.
+    fn choose_clean_sums(&mut self, last_failed: &UnitTable) {
+        for at in self.sums_to_try(UnitClass::Clean) {
+            let StoredSums { place, label, counts, .. } = &mut self.sums[at];
+            let attempt = ShardName::attempt_of(&place.name);
+            let is_older = |it: StoredUnit<'_>| self.shards[it.shard].attempt < attempt;
+            // A unit that was redone for its outputs and then failed no longer matches what it added.
             let is_free =
                 |unit: usize| !self.covered[unit] && last_failed.get(unit).is_none_or(is_older);
             *counts = label.units.iter().all(is_free);
@@ -248,89 +264,48 @@ impl<'a> Survey<'a> {
                 label.units.iter().for_each(|unit| self.covered[unit] = true);
             }
         }
-    }
-
-    fn choose_files_with_failures(
-        &mut self,
-        workers: &mut dyn Workers,
-        last_failed: &UnitTable,
-    ) -> Result<()> {
-        for at in self.files_to_try(UnitClass::WithFailures) {
-            let (name, units) =
-                (ShardName::shard_of(&self.sums[at].name), self.sums[at].label.units.clone());
-            let Ok(shard) = self.shards.binary_search_by(|it| it.name.as_str().cmp(name)) else {
-                continue;
-            };
-            if units.iter().any(|unit| self.covered[unit] || !last_failed.has(unit)) {
-                continue;
-            }
-            let scanned = self.scan(workers, &[name.to_owned()], false, &mut Vec::new())?.pop();
-            self.sums[at].counts =
-                scanned.is_some_and(|it| self.take_failed(shard, &it.committed, &units));
-        }
-        Ok(())
-    }
-
-    /// Lets these units count as `shard` has them, unless one is covered already or not committed.
-    fn take_failed(&mut self, shard: usize, committed: &UnitList, units: &Ranges) -> bool {
-        if units.iter().any(|unit| self.covered[unit] || committed.find(unit).is_none()) {
-            return false;
-        }
-        for stored in units.iter().filter_map(|unit| committed.find(unit)) {
-            self.covered[stored.unit] = true;
-            self.results.set(StoredUnit { shard, ..stored });
-        }
-        true
-    }
-
-    /// Keeps each shard's newest accumulator that covers nothing twice, and drops the results that
-    /// none covers.
-    fn choose_clean_sums(
-        &mut self,
-        candidates: Vec<(usize, Coverage, Ranges)>,
-        last_failed: &UnitTable,
-    ) {
-        for (shard, coverage, units) in candidates {
-            // A unit that was redone for its outputs and then failed no longer matches what it added.
-            let is_free = |unit: usize| {
-                !self.covered[unit] && last_failed.get(unit).is_none_or(|it| it.shard <= shard)
-            };
-            let has_one = self.accumulators.last().is_some_and(|&(last, _)| last == shard);
-            if !has_one && units.iter().all(is_free) {
-                units.iter().for_each(|unit| self.covered[unit] = true);
-                self.accumulators.push((shard, coverage));
-            }
-        }
         self.results.retain(|stored| self.covered[stored.unit]);
     }
 
     /// Which positions fail may change from run to run, so these outputs come with their sums.
-    /// Every retry adds such shards, so they are read again, newest first, while one can help.
     fn choose_sums_with_failures(
         &mut self,
         workers: &mut dyn Workers,
-        shards: &[usize],
         last_failed: &UnitTable,
     ) -> Result<()> {
-        let mut wanted = last_failed.iter().filter(|it| !self.covered[it.unit]).count();
-        for &shard in shards.iter().rev() {
-            if wanted == 0 {
-                break;
+        for at in self.sums_to_try(UnitClass::WithFailures) {
+            let Some(shard) = self.shard_beside(&self.sums[at]) else { continue };
+            let units = self.sums[at].label.units.clone();
+            if units.iter().any(|unit| self.covered[unit] || !last_failed.has(unit)) {
+                continue;
             }
+            // Only each unit's last failure was kept, so the shard is read again.
             let name = [self.shards[shard].name.clone()];
             let scanned = self.scan(workers, &name, false, &mut Vec::new())?.pop();
-            let Some(ScannedShard { committed, coverages, .. }) = scanned else { continue };
-            for (coverage, units) in coverages {
-                if coverage.class == UnitClass::WithFailures
-                    && self.take_failed(shard, &committed, &units)
-                {
-                    wanted = wanted.saturating_sub(units.len());
-                    self.accumulators.push((shard, coverage));
-                    break;
+            let Some(ScannedShard { committed, .. }) = scanned else { continue };
+            if units.iter().all(|unit| committed.find(unit).is_some()) {
+                self.sums[at].counts = true;
+                for stored in units.iter().filter_map(|unit| committed.find(unit)) {
+                    self.covered[stored.unit] = true;
+                    self.results.set(StoredUnit { shard, ..stored });
                 }
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn chosen_sums(&self) -> Vec<SumsPlace> {
+        self.sums.iter().filter(|it| it.counts).map(|it| it.place.clone()).collect()
+    }
+
+    /// The files that the next attempt starts from and replaces, so that the disk does not grow
+    /// with the attempts. Small ones stay, since then the loss of one costs only its attempt's work.
+    pub(crate) fn sums_to_take_up(&self) -> Vec<String> {
+        if !Accumulator::is_large(&self.manifest.layout.reductions) {
+            return Vec::new();
+        }
+        let clean = self.sums_to_try(UnitClass::Clean).into_iter().map(|at| &self.sums[at]);
+        clean.filter(|it| it.counts).filter_map(StoredSums::own_file).cloned().collect()
     }
 
     /// The readable shards of the current set of parameters, in order and without their damaged
@@ -356,9 +331,7 @@ impl<'a> Survey<'a> {
                     Scan::OfOtherParameters(name) => others.push(name),
                     Scan::Damaged(name, error) => self.unreadable.push((name, error)),
                     Scan::Sums(sums) => self.sums.push(sums),
-                    Scan::Gone => {
-                        self.has_missed_sums |= !self.manifest.layout.reductions.is_empty()
-                    }
+                    Scan::Gone => self.has_missed_a_file = true,
                 }
             }
         }
@@ -411,6 +384,12 @@ impl<'a> Survey<'a> {
         self.last_attempt + 1
     }
 
+    /// Where those of some units lie that are complete.
+    pub(super) fn locate(&self, units: impl Iterator<Item = Ranges>) -> LocatedUnits {
+        let units = Ranges::union(units.flat_map(|units| units.runs().to_vec()));
+        LocatedUnits::new(self, units.iter().filter_map(|unit| self.results.get(unit)))
+    }
+
     pub(crate) fn reader(&self) -> UnitReader<'_> {
         UnitReader::new(self.paths, self.manifest, self)
     }
@@ -432,7 +411,8 @@ impl<'a> Survey<'a> {
         let mut in_use: Vec<_> =
             self.shards.iter().map(|shard| shard.parameter_set < self.parameter_set).collect();
         self.results.iter().for_each(|stored| in_use[stored.shard] = true);
-        self.accumulators.iter().for_each(|&(shard, _)| in_use[shard] = true);
+        let in_shards = self.sums.iter().filter(|it| it.counts && it.own_file().is_none());
+        in_shards.filter_map(|it| self.shard_beside(it)).for_each(|shard| in_use[shard] = true);
         let used = self.shards.iter().zip(in_use).filter(|&(_, used)| used);
         used.map(|(shard, _)| shard.name.clone()).collect()
     }

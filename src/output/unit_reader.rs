@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::shard::{Reasons, ShardReader, StoredUnit, UnitList};
-use super::{Manifest, OutputPaths, Survey};
+use super::{Manifest, OutputPaths};
 use crate::array::{Buffer, Ranges, Region, copy_region, fill_with};
 use crate::error::{Error, Result};
 
@@ -49,14 +49,6 @@ impl LocatedUnits {
         let mut places: Vec<_> = (0..self.units.len() as u32).collect();
         places.sort_by_key(|&place| self.units.at(place as usize).shard);
         places
-    }
-}
-
-impl Survey<'_> {
-    /// Where those of some units lie that are complete.
-    pub(super) fn locate(&self, units: impl Iterator<Item = Ranges>) -> LocatedUnits {
-        let units = Ranges::union(units.flat_map(|units| units.runs().to_vec()));
-        LocatedUnits::new(self, units.iter().filter_map(|unit| self.results.get(unit)))
     }
 }
 

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::StoredJob;
 use super::checks::check_sums;
 use super::merge::{check_monolithic, check_totals};
-use super::shard::{StoredUnit, UnitClass};
 use super::tasks::{OwnThread, Workers};
 use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying, check_units};
 use crate::error::Result;
@@ -74,8 +73,8 @@ impl Check<'_> {
     fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
         self.damage = check_units(survey, self.workers, |_| true)?.unwrap_or_default();
         let of_sums = check_sums(survey, self.workers)?;
-        let noted = survey.sums.iter().filter(|it| survey.damage.units.contains_key(&it.name));
-        for name in of_sums.units.keys().chain(noted.map(|it| &it.name)) {
+        let noted = survey.sums.iter().filter(|it| survey.has_damage_in(it));
+        for name in of_sums.units.keys().chain(noted.map(|it| &it.place.name)) {
             self.problem(&self.paths.folder.join(name), "it is damaged");
         }
         self.damage.add(of_sums);
@@ -83,7 +82,8 @@ impl Check<'_> {
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
         }
-        self.report.files += survey.shards.len() + survey.sums.len() + survey.unreadable.len();
+        let sums_files = survey.sums.iter().filter_map(|it| it.own_file()).count();
+        self.report.files += survey.shards.len() + sums_files + survey.unreadable.len();
         for file in [MergedFile::Reduced, MergedFile::Virtual, MergedFile::Monolithic] {
             let is_discarded = file == MergedFile::Monolithic
                 && survey.manifest.discards_monolithic(self.paths)?;
@@ -123,16 +123,16 @@ impl Check<'_> {
             damaged.extend(
                 survey.damage.units.get(name).into_iter().flatten().copied().filter(is_pending),
             );
-            for StoredUnit { unit, slot, entry, .. } in contents.committed.iter() {
-                let mut of_class =
-                    contents.coverages.iter().filter(|it| it.class == UnitClass::of(entry.failed));
-                if entry.contributed
-                    && is_pending(&unit)
-                    && !of_class.any(|it| it.slots.contains(slot))
-                    && !survey.sums.iter().any(|it| it.label.units.contains(unit))
-                {
-                    uncovered.insert(unit);
-                }
+            let added = contents.committed.iter().filter(|it| it.entry.contributed);
+            uncovered.extend(added.map(|it| it.unit).filter(is_pending));
+            let is_in = |survey: &Survey<'_>, unit: usize| {
+                survey.sums.iter().any(|it| it.label.units.contains(unit))
+            };
+            uncovered.retain(|&unit| !is_in(survey, unit));
+            if !uncovered.is_empty() {
+                // A run that is still going has committed more since the survey.
+                let now = Survey::take(self.paths, survey.manifest, false)?;
+                uncovered.retain(|&unit| !is_in(&now, unit));
             }
         }
         for (what, lost) in [("damaged data", damaged), ("a damaged accumulator", uncovered)] {

@@ -10,15 +10,15 @@ use super::{Addend, Operation, ReductionSpec};
 use crate::array::{Buffer, Element, ElementVisitor, in_parallel, shape_text, unravel};
 use crate::error::{Error, Result};
 
-/// Above this, a state is too large to be stored in every shard and read for every survey.
+/// Above this, in the plain form, a state shapes the units and the plan of memory.
 const LARGE_BYTES: usize = 512 << 10;
 /// A stripe's state and its packed form, at their largest.
 const STRIPE_WORK_BYTES: usize = 8 << 20;
 
 /// Threads can add to it side by side, since each stripe has a lock of its own.
 ///
-/// It has two stored forms. *Plain* is that of a shard, with a fixed size. *Packed* is as short as
-/// the values allow, and is made stripe by stripe.
+/// It is stored *packed*: stripe by stripe, and as short as the values allow. The shards of formats
+/// 1 and 2 have a *plain* form of a fixed size, which is only read.
 pub(crate) struct Accumulator {
     specs: Vec<ReductionSpec>,
     /// Each with the number of its reduction.
@@ -109,12 +109,6 @@ impl Accumulator {
 
     pub(crate) fn clear(&self, stripe: usize) {
         self.stripe(stripe).take();
-    }
-
-    pub(crate) fn to_plain(&self) -> Vec<u8> {
-        let mut plain = Vec::with_capacity(Self::plain_bytes(&self.specs));
-        (0..self.stripes.len()).for_each(|stripe| self.stripe(stripe).write_plain(&mut plain));
-        plain
     }
 
     pub(crate) fn add_plain(&self, plain: &mut impl Read) -> io::Result<()> {

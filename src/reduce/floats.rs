@@ -176,10 +176,6 @@ impl FloatSums {
         bins.try_for_each(|digits| unpack(&mut packed, true, digits))
     }
 
-    pub(super) fn write_plain(&self, plain: &mut Vec<u8>) {
-        (0..self.len()).for_each(|at| plain.extend(bytemuck::bytes_of(&self.get(at))));
-    }
-
     /// Call it on new sums.
     pub(super) fn read_plain(&mut self, plain: &mut impl Read) -> io::Result<()> {
         for at in 0..self.len() {

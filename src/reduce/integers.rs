@@ -127,17 +127,7 @@ impl IntegerSums {
         Some(())
     }
 
-    /// Each sum as an `i128`.
-    pub(super) fn write_plain(&self, plain: &mut Vec<u8>) {
-        let start = plain.len();
-        plain.extend(elements(&self.words).iter().flat_map(|&word| self.widen(word).to_le_bytes()));
-        for (at, carry) in self.carries() {
-            let sum = &mut plain[start..].as_chunks_mut().0[at];
-            *sum = (i128::from_le_bytes(*sum) + (i128::from(carry) << 64)).to_le_bytes();
-        }
-    }
-
-    /// Call it on new sums.
+    /// Each sum is an `i128`. Call it on new sums.
     pub(super) fn read_plain(&mut self, plain: &mut impl Read) -> io::Result<()> {
         for at in 0..self.words.len() / 8 {
             let mut bytes = [0; 16];

@@ -42,7 +42,7 @@ impl ReductionSpec {
         }
     }
 
-    /// What its state takes inside a shard.
+    /// What its state takes in the plain form.
     pub(super) fn plain_bytes(&self) -> usize {
         match self.kind() {
             Kind::Floats => self.bytes() / 8 * size_of::<BinnedSum>(),
@@ -207,22 +207,6 @@ impl Stripe {
     }
 
     /// For every kind, zeros are the empty state.
-    pub(super) fn write_plain(&self, plain: &mut Vec<u8>) {
-        match &self.state {
-            Some(State::Integers(sums)) => sums.write_plain(plain),
-            Some(State::Floats(sums)) => sums.write_plain(plain),
-            Some(State::Extremes(best)) => {
-                self.dtype.dispatch(Keys(self.operation, KeyConversion::Encode(best, plain)));
-            }
-            None => {
-                let (shape, name) = (vec![self.bytes.len() / self.dtype.size()], String::new());
-                let own =
-                    ReductionSpec { name, operation: self.operation, dtype: self.dtype, shape };
-                plain.resize(plain.len() + own.plain_bytes(), 0);
-            }
-        }
-    }
-
     pub(super) fn add_plain(&mut self, plain: &mut impl Read) -> io::Result<()> {
         let mut state = self.new_state();
         match &mut state {
@@ -250,7 +234,6 @@ impl Stripe {
 struct Keys<'a>(Operation, KeyConversion<'a>);
 
 enum KeyConversion<'a> {
-    Encode(&'a [u8], &'a mut Vec<u8>),
     /// Past the end of the keys, each value is that of no contribution at all.
     Decode(&'a [Key], &'a mut [u8]),
     /// Makes every NaN the same one, since which has won depends on the order.
@@ -262,10 +245,6 @@ impl ElementVisitor for Keys<'_> {
     fn visit<T: Element>(self) {
         let Self(operation, task) = self;
         match task {
-            KeyConversion::Encode(values, plain) => {
-                let keys = elements::<T>(values).iter().flat_map(|&it| extreme::key(operation, it));
-                plain.extend(keys.flat_map(u64::to_le_bytes));
-            }
             KeyConversion::Decode(keys, values) => {
                 let keys = keys.iter().copied().chain(std::iter::repeat(Key::default()));
                 for (value, key) in elements_mut::<T>(values).iter_mut().zip(keys) {

@@ -20,29 +20,27 @@ fn accumulate<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Accum
     total
 }
 
-/// Gives each row to an accumulator of its own, and joins them in each of the three ways. All
+/// Gives each row to an accumulator of its own, and joins them in both ways. Each
 /// must give the bits of one accumulator.
 fn reduce_rows<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Result<Vec<T>> {
-    let [absorbed, plain, packed] = [(); 3].map(|()| Accumulator::new(&spec::<T>(operation, len)));
+    let [absorbed, packed] = [(); 2].map(|()| Accumulator::new(&spec::<T>(operation, len)));
     let mut bytes = Vec::new();
     for row in rows.chunks(len).rev() {
         let part = accumulate(operation, len, row);
-        plain.add_plain(&mut &part.to_plain()[..]).unwrap();
         for stripe in 0..part.stripe_count() {
             part.pack(stripe, &mut bytes);
             packed.add_packed(stripe, &bytes).unwrap();
         }
         absorbed.absorb(&part);
     }
-    let [again_plain, again_packed] = [(); 2].map(|()| accumulate::<T>(operation, len, &[]));
-    again_plain.add_plain(&mut &plain.to_plain()[..]).unwrap();
+    let again_packed = accumulate::<T>(operation, len, &[]);
     for stripe in 0..packed.stripe_count() {
         packed.pack(stripe, &mut bytes);
         again_packed.add_packed(stripe, &bytes).unwrap();
     }
     let result = |total: Accumulator| total.take_result(0, 2).map(|bytes| bytes.to_vec());
     let direct = accumulate(operation, len, rows).take_result(0, 1);
-    for other in [absorbed, plain, packed, again_plain, again_packed] {
+    for other in [absorbed, packed, again_packed] {
         assert!(result(other) == direct.as_ref().map(|bytes| bytes.to_vec()).map_err(Clone::clone));
     }
     Ok(elements(&direct?).to_vec())
@@ -104,18 +102,36 @@ fn one_term_comes_back_exactly() {
 }
 
 #[test]
+fn the_plain_form_of_old_shards_is_read() {
+    fn read<T: Element>(operation: Operation, states: &[Vec<u8>]) -> T {
+        let total = Accumulator::new(&spec::<T>(operation, 1));
+        states.iter().for_each(|state| total.add_plain(&mut &state[..]).unwrap());
+        elements(&total.take_result(0, 1).unwrap())[0]
+    }
+    let sums = [1_i128 << 70, -7, -(1 << 70)].map(|sum| sum.to_le_bytes().to_vec());
+    assert_eq!(read::<i64>(Operation::Sum, &sums), -7);
+    let key = |value: f32| bytes_of(&super::extreme::key(Operation::Min, value)).to_vec();
+    assert_eq!(read::<f32>(Operation::Min, &[key(2.0), vec![0; 16], key(1.5)]), 1.5);
+}
+
+#[test]
 fn order_and_grouping_leave_one_state() {
     let rng = &mut fastrand::Rng::with_seed(5);
     for spread in [1, 30, 300] {
         let mut term = || (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-spread..spread));
         let mut terms: Vec<_> = (0..300).map(|_| term()).collect();
         let state = |terms: &[f64]| accumulate(Operation::Sum, 1, terms);
-        let expected = state(&terms).to_plain();
+        let packed = |sums: &Accumulator| {
+            let mut bytes = Vec::new();
+            sums.pack(0, &mut bytes);
+            bytes
+        };
+        let expected = packed(&state(&terms));
         for _ in 0..30 {
             rng.shuffle(&mut terms);
             let total = state(&[]);
             terms.chunks(rng.usize(1..40)).for_each(|group| total.absorb(&state(group)));
-            assert_eq!(total.to_plain(), expected);
+            assert_eq!(packed(&total), expected);
         }
     }
 }

@@ -4,9 +4,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::round::Assignment;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
-use crate::output::sums::SumsWriter;
+use crate::output::sums::{Replacement, SumsWriter};
 use crate::reduce::{Accumulator, Addend};
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
@@ -27,7 +28,8 @@ struct Finished {
 
 #[derive(Default)]
 struct LastCommit {
-    took: Duration,
+    /// `None` before the first.
+    took: Option<Duration>,
     /// Its units are no longer listed but are in the sums, so no later commit may be made.
     error: Option<Error>,
 }
@@ -36,10 +38,9 @@ pub(super) struct Commits<'w> {
     pub writer: &'w ShardWriter<'w>,
     /// Clean units add to any of these. The first holds all that has been committed.
     clean: Vec<Accumulator>,
-    /// Only where the sums are small.
-    with_failures: Accumulator,
-    /// Only where they are large.
-    files: Option<Mutex<SumsWriter<'w>>>,
+    /// Large ones are kept on disk alone.
+    with_failures: Option<Accumulator>,
+    files: Mutex<SumsWriter<'w>>,
     finished: Mutex<Finished>,
     /// Shared while a unit is added and listed, and held alone while the sums are written out.
     turn: RwLock<()>,
@@ -50,12 +51,12 @@ impl<'w> Commits<'w> {
     pub(super) fn new(writer: &'w ShardWriter<'w>, assignment: &'w Assignment) -> Self {
         let Assignment { manifest, parameter_set, memory, .. } = assignment;
         let specs = &manifest.layout.reductions;
-        let files = || SumsWriter::new(writer.path(), manifest, *parameter_set, memory.threads);
+        let files = SumsWriter::new(writer.path(), manifest, *parameter_set, memory.threads);
         Self {
             writer,
             clean: (0..memory.partial_sums).map(|_| Accumulator::new(specs)).collect(),
-            with_failures: Accumulator::new(specs),
-            files: Accumulator::is_large(specs).then(files).map(Mutex::new),
+            with_failures: (!Accumulator::is_large(specs)).then(|| Accumulator::new(specs)),
+            files: Mutex::new(files),
             finished: Mutex::default(),
             turn: RwLock::default(),
             last: Mutex::default(),
@@ -64,11 +65,11 @@ impl<'w> Commits<'w> {
 
     /// Takes over a file of sums, which the next commit then replaces.
     pub(super) fn start_from(&self, name: &str) -> Result<()> {
-        self.files.iter().try_for_each(|files| lock(files).start_from(name, &self.clean[0]))
+        lock(&self.files).start_from(name, &self.clean[0])
     }
 
     pub(super) fn sums_files(&self) -> Vec<String> {
-        self.files.iter().flat_map(|files| lock(files).clean_files()).collect()
+        lock(&self.files).clean_files()
     }
 
     pub(super) fn add(
@@ -79,12 +80,12 @@ impl<'w> Commits<'w> {
         contributions: &mut [Addend<'_>],
     ) -> Result<()> {
         let _shared = self.turn.read().unwrap_or_else(PoisonError::into_inner);
-        match (UnitClass::of(row.failed), &self.files) {
+        match (UnitClass::of(row.failed), &self.with_failures) {
             _ if !row.contributed => {}
             (UnitClass::Clean, _) => self.clean[thread % self.clean.len()].add(contributions),
-            (UnitClass::WithFailures, None) => self.with_failures.add(contributions),
-            (UnitClass::WithFailures, Some(files)) => {
-                lock(files).add_with_failures(unit, contributions)?
+            (UnitClass::WithFailures, Some(sums)) => sums.add(contributions),
+            (UnitClass::WithFailures, None) => {
+                lock(&self.files).add_with_failures(unit, contributions)?
             }
         }
         let mut finished = lock(&self.finished);
@@ -94,39 +95,59 @@ impl<'w> Commits<'w> {
     }
 
     pub(super) fn default_interval(&self) -> Duration {
-        DEFAULT_INTERVAL.max(INTERVAL_IN_COMMITS * lock(&self.last).took)
+        DEFAULT_INTERVAL.max(INTERVAL_IN_COMMITS * lock(&self.last).took.unwrap_or_default())
     }
 
     /// Returns how many computed positions it has committed.
     pub(super) fn commit(&self) -> Result<usize> {
         let (mut last, began) = (lock(&self.last), Instant::now());
         last.error.clone().map_or(Ok(()), Err)?;
-        let committed = self.write_out();
-        if committed != Ok(0) {
-            *last = LastCommit { took: began.elapsed(), error: committed.clone().err() };
-        }
+        let committed = self.draft().and_then(|(finished, drafts)| {
+            if !finished.rows.is_empty() {
+                self.publish(&finished.rows, drafts, last.took.is_none())?;
+                last.took = Some(began.elapsed());
+            }
+            Ok(finished.attempted)
+        });
+        last.error = committed.clone().err();
         committed
     }
 
     /// Threads wait only while the sums are copied out, never for a sync.
-    fn write_out(&self) -> Result<usize> {
-        let alone = self.turn.write().unwrap_or_else(PoisonError::into_inner);
-        let Finished { rows, attempted } = std::mem::take(&mut *lock(&self.finished));
+    fn draft(&self) -> Result<(Finished, Vec<Replacement>)> {
+        let _alone = self.turn.write().unwrap_or_else(PoisonError::into_inner);
+        let (finished, mut files) = (std::mem::take(&mut *lock(&self.finished)), lock(&self.files));
         self.clean[1..].iter().for_each(|sums| self.clean[0].absorb(sums));
-        let mut files = self.files.as_ref().map(lock);
-        for (class, sums) in UnitClass::BOTH.into_iter().zip([&self.clean[0], &self.with_failures])
-        {
+        let in_memory = self.clean[..1].iter().chain(&self.with_failures);
+        for (class, sums) in UnitClass::BOTH.into_iter().zip(in_memory) {
             let is_gained = |row: &LedgerRow| row.contributed && UnitClass::of(row.failed) == class;
-            let gained: Vec<_> = rows.iter().filter(|it| is_gained(&it.1)).map(|it| it.0).collect();
-            match (&mut files, class) {
-                _ if gained.is_empty() => {}
-                (None, _) => self.writer.store_accumulator(class, sums, &gained)?,
-                (Some(files), UnitClass::Clean) => files.draft_clean(sums, &gained)?,
-                (Some(_), UnitClass::WithFailures) => {}
+            let gained = finished.rows.iter().filter(|it| is_gained(&it.1));
+            let gained = Vec::from_iter(gained.map(|it| it.0));
+            if !gained.is_empty() {
+                files.draft(class, sums, &gained)?;
             }
         }
-        let drafts = files.map_or(Vec::new(), |mut files| files.take_drafts());
-        drop(alone);
-        SumsWriter::publish(drafts, || self.writer.commit(&rows)).map(|()| attempted)
+        Ok((finished, files.take_drafts()))
+    }
+
+    /// No unit counts before its sums are durable, and no sums go before the units of the new ones count.
+    fn publish(
+        &self,
+        rows: &[(usize, LedgerRow)],
+        drafts: Vec<Replacement>,
+        is_first: bool,
+    ) -> Result<()> {
+        // One sync of the folder serves for the names of the sums and of a new shard.
+        let (has_new_names, mut replaced) = (is_first || !drafts.is_empty(), Vec::new());
+        for (draft, files) in drafts {
+            let failure = cannot_write(draft.target());
+            draft.put_in_place().context(failure)?;
+            replaced.extend(files);
+        }
+        if has_new_names {
+            sync_folder(folder_of(self.writer.path()))?;
+        }
+        self.writer.commit(rows)?;
+        replaced.iter().try_for_each(|path| remove_if_present(path))
     }
 }

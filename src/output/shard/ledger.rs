@@ -1,9 +1,26 @@
 //! A shard's row of counts and checksums for each unit.
 
+use serde::{Deserialize, Serialize};
+
 use crate::array::bytes_of;
 use crate::output::{Manifest, ResultLayout};
 
 const FIXED_WORDS: usize = 5;
+
+/// Units with a failed position add to sums of their own, which a retry can drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum UnitClass {
+    Clean,
+    WithFailures,
+}
+
+impl UnitClass {
+    pub(crate) const BOTH: [Self; 2] = [Self::Clean, Self::WithFailures];
+
+    pub(crate) fn of(failed_positions: u32) -> Self {
+        if failed_positions == 0 { Self::Clean } else { Self::WithFailures }
+    }
+}
 
 /// What is known of a finished unit without reading its data.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,8 +4,8 @@
 //! only raw bytes are written, at known offsets. `docs/output-format.md` lists its datasets.
 
 mod activity;
-mod coverage;
 mod ledger;
+mod old_sums;
 mod ragged;
 mod reader;
 mod reasons;
@@ -18,18 +18,18 @@ mod writer;
 use std::fs::File;
 
 pub(crate) use activity::{Activity, Call, Event, OpenCall, ThreadActivity};
-pub(crate) use coverage::{Coverage, UnitClass};
-pub(crate) use ledger::LedgerRow;
+pub(crate) use ledger::{LedgerRow, UnitClass};
+pub(crate) use old_sums::OldRecord;
 pub(crate) use ragged::ROWS_PIECE_BYTES;
 use ragged::RaggedTable;
-pub(crate) use reader::{ShardContents, ShardReader, shard_identity};
+pub(crate) use reader::{ShardReader, shard_identity};
 pub(crate) use reasons::Reasons;
 pub(crate) use seal::seal;
 use slots::Slots;
 pub(crate) use stored_unit::{StoredUnit, UnitList, UnitTable};
 pub(crate) use writer::ShardWriter;
 
-use super::format::{FORMAT_OF_LARGE_SUMS, write_format};
+use super::format::{FORMAT_OF_SUMS_IN_FILES, write_format};
 use super::{Build, Column, Manifest, ResultLayout};
 use crate::array::{DType, bytes_of};
 use crate::error::{Error, Result};
@@ -52,7 +52,6 @@ struct TableOffsets {
     status: u64,
     ledger: u64,
     reasons: u64,
-    accumulators: u64,
     /// Only in a job with ragged results.
     ragged: u64,
 }
@@ -67,15 +66,6 @@ impl TableOffsets {
             status: offset("status", DType::U8, &[slots])?,
             ledger: offset("ledger", DType::U32, &[slots, LedgerRow::words(layout)])?,
             reasons: offset("reasons", DType::U8, &[slots, reasons::SUMMARY_BYTES])?,
-            accumulators: offset(
-                "accumulators",
-                DType::U8,
-                &[
-                    2,
-                    2,
-                    if has_large_sums(layout) { 0 } else { coverage::record_bytes(layout, slots) },
-                ],
-            )?,
             ragged: match layout.ragged.len() {
                 0 => 0,
                 results => offset("ragged", DType::U64, &[slots, results, ragged::EXTENT_WORDS])?,
@@ -95,14 +85,10 @@ impl TableOffsets {
         units: &[usize],
     ) -> Result<Self> {
         let units: Vec<u64> = units.iter().map(|&unit| unit as u64).collect();
-        write_format(
-            file,
-            manifest.format.max(if has_large_sums(&manifest.layout) {
-                FORMAT_OF_LARGE_SUMS
-            } else {
-                0
-            }),
-        )?;
+        write_format(file, manifest.format)?;
+        if manifest.format < FORMAT_OF_SUMS_IN_FILES {
+            preallocate(file, old_sums::DATASET, DType::U8, &[2, 2, 0])?;
+        }
         write_tag(file.root(), "generation", &manifest.generation)?;
         write_tag(file.root(), "fingerprint", &manifest.digest_of_set(parameter_set))?;
         write_tag(file.root(), "build", Build::this_id())?;
@@ -114,11 +100,6 @@ impl TableOffsets {
     }
 }
 
-/// If so, new shards have no records of accumulators, but files of sums beside them.
-fn has_large_sums(layout: &ResultLayout) -> bool {
-    Accumulator::is_large(&layout.reductions)
-}
-
 /// Returns the new dataset's offset, which means nothing if it is empty.
 fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) -> Result<u64> {
     crate::h5::offset_of(&file.dataset(name, dtype, shape, Layout::Preallocated)?)
@@ -126,11 +107,7 @@ fn preallocate(file: &mut NewFile, name: &str, dtype: DType, shape: &[usize]) ->
 
 /// The bytes that shards of `units` units in all take besides their results, at most.
 pub(crate) fn overhead_bytes(layout: &ResultLayout, units: usize, shards: usize) -> u64 {
-    let sums = match has_large_sums(layout) {
-        true => Accumulator::memory_bytes(&layout.reductions),
-        false => coverage::record_bytes(layout, units.div_ceil(shards.max(1))),
-    };
-    let per_shard = (40 << 10) + 2 * sums;
+    let per_shard = (40 << 10) + 2 * Accumulator::memory_bytes(&layout.reductions);
     let per_unit =
         9 + 4 * LedgerRow::words(layout) + 8 * ragged::EXTENT_WORDS * layout.ragged.len();
     (units * per_unit) as u64 + per_shard as u64 * shards as u64

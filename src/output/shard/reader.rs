@@ -5,16 +5,16 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::check;
-use super::coverage::Records;
+use super::old_sums::{self, OldRecords};
 use super::ragged::RaggedTable;
 use super::{
-    ACTIVITY, Call, Coverage, LedgerRow, OpenCall, Reasons, StoredUnit, TableOffsets, UnitClass,
-    UnitList, activity, dataset_name, reasons,
+    ACTIVITY, Call, LedgerRow, OldRecord, OpenCall, Reasons, StoredUnit, TableOffsets, UnitList,
+    activity, dataset_name, reasons,
 };
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
-use crate::output::format::{FIRST_FORMAT, check_file_format};
+use crate::output::format::{FORMAT_OF_SUMS_IN_FILES, check_file_format};
 use crate::output::{Compression, Manifest};
 use crate::reduce::Accumulator;
 
@@ -26,16 +26,10 @@ pub(crate) struct ShardContents {
     pub committed: UnitList,
     /// Units that were committed, but whose status or ledger row is damaged.
     pub spoiled: Ranges,
-    /// The whole accumulator records, newest first.
-    pub coverages: Vec<Coverage>,
     pub open_calls: Vec<OpenCall>,
 }
 
 impl ShardContents {
-    pub(crate) fn units_of(&self, coverage: &Coverage) -> Ranges {
-        coverage.slots.iter().map(|slot| self.units[slot]).collect()
-    }
-
     pub(crate) fn unit_runs(&self) -> Ranges {
         Ranges::of_rising(&self.units)
     }
@@ -58,7 +52,7 @@ pub(crate) struct ShardReader<'m> {
     hdf5: hdf5::File,
     file: File,
     slot_count: usize,
-    has_records: bool,
+    format: u64,
     tables: TableOffsets,
     storage: Storage,
     stored: Buffer,
@@ -119,8 +113,7 @@ impl<'m> ShardReader<'m> {
             hdf5,
             file,
             slot_count,
-            has_records: !layout.reductions.is_empty()
-                && (format == FIRST_FORMAT || !super::has_large_sums(layout)),
+            format,
             tables,
             storage,
             stored,
@@ -165,17 +158,8 @@ impl<'m> ShardReader<'m> {
             indices_before += indices;
         }
 
-        let mut coverages = Vec::new();
-        if self.has_records {
-            for (class, parity) in
-                UnitClass::BOTH.into_iter().flat_map(|class| [(class, 0), (class, 1)])
-            {
-                coverages.extend(self.records().read(class, parity, None)?);
-            }
-        }
-        coverages.sort_by_key(|coverage| std::cmp::Reverse(coverage.sequence));
         let open_calls = self.open_calls(&units)?;
-        Ok(ShardContents { units, committed, spoiled, coverages, open_calls })
+        Ok(ShardContents { units, committed, spoiled, open_calls })
     }
 
     fn units(&self) -> Result<Vec<usize>> {
@@ -206,19 +190,22 @@ impl<'m> ShardReader<'m> {
         Ok(calls)
     }
 
-    fn records(&self) -> Records<'_> {
-        let (layout, slots) = (&self.manifest.layout, self.slot_count);
-        Records { file: &self.file, offset: self.tables.accumulators, layout, slots }
+    fn old_records(&self) -> Result<Option<OldRecords<'_>>> {
+        if self.format >= FORMAT_OF_SUMS_IN_FILES {
+            return Ok(None);
+        }
+        let (offset, len) = extent_of(&self.hdf5, old_sums::DATASET)?;
+        let (reductions, slots) = (&self.manifest.layout.reductions, self.slot_count);
+        Ok((len > 0).then_some(OldRecords { file: &self.file, offset, reductions, slots }))
     }
 
-    /// Adds a stored accumulator, which must still be the one that `coverage` describes, to `sums`.
-    pub(crate) fn add_accumulator(&self, coverage: &Coverage, sums: &Accumulator) -> Result<()> {
-        let found = self.records().read(coverage.class, coverage.sequence, Some(sums))?;
-        if found.as_ref() == Some(coverage) {
-            Ok(())
-        } else {
-            Err(Error::io("its accumulator has changed"))
-        }
+    /// The sums that an earlier release has stored in it, each with the units that it covers.
+    pub(crate) fn old_sums(&self, contents: &ShardContents) -> Result<Vec<(OldRecord, Ranges)>> {
+        self.old_records()?.map_or(Ok(Vec::new()), |records| records.list(&contents.units))
+    }
+
+    pub(crate) fn add_old_sums(&self, record: OldRecord, sums: &Accumulator) -> Result<()> {
+        self.old_records()?.ok_or_else(|| Error::io("it has no accumulator"))?.add(record, sums)
     }
 
     pub(crate) fn read_reasons(&self, stored: StoredUnit<'_>) -> Result<Reasons> {

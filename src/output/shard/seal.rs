@@ -4,19 +4,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use super::coverage::Records;
 use super::tail::Tail;
-use super::{
-    LedgerRow, ShardContents, ShardReader, StoredUnit, TableOffsets, dataset_name, preallocate,
-    reasons,
-};
+use super::{LedgerRow, ShardReader, StoredUnit, TableOffsets, dataset_name, preallocate, reasons};
 use crate::array::{Buffer, DType, bytes_of};
 use crate::error::{Context, Result};
 use crate::h5::{self, Layout};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::publish::{Draft, cannot_write};
 use crate::output::{Compression, Manifest, MergePool};
-use crate::reduce::Accumulator;
 
 /// If the pool is stopped, the shard stays as it is, which a merge accepts too. A unit that fails
 /// its checksum is left out, and so becomes pending again.
@@ -48,7 +43,6 @@ pub(crate) fn seal(
             file.dataset(&dataset_name(column, true), column.dtype, &with_slots(count), chunked)
         });
         let datasets = datasets.collect::<Result<Vec<_>>>()?;
-        copy_accumulators(&original, &contents, manifest, &draft, tables)?;
 
         let start = || Ok((open()?, Buffer::default(), ChunkEncoder::default()));
         let is_whole =
@@ -141,22 +135,4 @@ fn write_tables<'a>(
     }
     file.write_all_at(bytes_of(&ledger), tables.ledger)?;
     Ok(file.write_all_at(&status, tables.status)?)
-}
-
-fn copy_accumulators(
-    original: &ShardReader<'_>,
-    contents: &ShardContents,
-    manifest: &Manifest,
-    draft: &Draft,
-    tables: TableOffsets,
-) -> Result<()> {
-    let (layout, slots) = (&manifest.layout, contents.units.len());
-    let records = Records { file: draft.file(), offset: tables.accumulators, layout, slots };
-    contents.coverages.iter().try_for_each(|coverage| {
-        let accumulator = Accumulator::new(&layout.reductions);
-        original.add_accumulator(coverage, &accumulator)?;
-        let mut covered = vec![0; slots.div_ceil(8)];
-        coverage.slots.iter().for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
-        Ok(records.write(coverage.class, coverage.sequence, &covered, &accumulator.to_plain())?)
-    })
 }

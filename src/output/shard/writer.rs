@@ -1,22 +1,18 @@
 //! Filling a new shard, in the commit order: data, sync, status, sync.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::coverage::Records;
 use super::tail::Tail;
 use super::{
-    ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, UnitClass, dataset_name,
-    preallocate, reasons,
+    ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, dataset_name, preallocate, reasons,
 };
 use crate::array::{DType, Ranges, bytes_of};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::output::Manifest;
 use crate::output::publish::{Draft, cannot_write, start_write_back};
-use crate::reduce::Accumulator;
 
 /// Smaller writes share pages with their neighbours, which would then go to the disk twice.
 const EARLY_WRITE_BACK_BYTES: usize = 128 << 10;
@@ -38,14 +34,11 @@ pub(crate) struct ShardWriter<'m> {
 struct Committed {
     status: Vec<u8>,
     ledger: Vec<u32>,
-    /// For each class, the last sequence number and a bit per covered slot.
-    coverage: [(u64, Vec<u8>); 2],
-    /// After a failed sync the kernel may have dropped the data, and a second one would succeed.
-    broken: Option<Error>,
 }
 
 impl<'m> ShardWriter<'m> {
-    /// Publishes a shard with a slot for each of `units`, all pending.
+    /// Makes a shard with a slot for each of `units`, all pending. Its folder must be synced before
+    /// the first commit.
     pub(crate) fn create(
         path: &Path,
         manifest: &'m Manifest,
@@ -73,13 +66,11 @@ impl<'m> ShardWriter<'m> {
         let committed = Mutex::new(Committed {
             status: vec![0; units.len()],
             ledger: vec![0; units.len() * LedgerRow::words(layout)],
-            coverage: [0, 1].map(|_| (0, vec![0; units.len().div_ceil(8)])),
-            broken: None,
         });
         let failed = || cannot_write(path);
         let tail = Tail::of(draft.file()).with_context(failed)?;
         let activity = Activity::map(draft.file(), activity, threads).with_context(failed)?;
-        let (file, path) = (draft.publish()?, path.to_owned());
+        let (file, path) = (draft.put_in_place().with_context(failed)?, path.to_owned());
         Ok(Self { manifest, path, file, slots, tables, column_offsets, tail, committed, activity })
     }
 
@@ -130,56 +121,25 @@ impl<'m> ShardWriter<'m> {
         Ok(entry)
     }
 
-    /// Writes an accumulator that has gained some units since the last commit. A commit of those
-    /// units must follow before this is called again for the same class.
-    pub(crate) fn store_accumulator(
-        &self,
-        class: UnitClass,
-        accumulator: &Accumulator,
-        gained: &[usize],
-    ) -> Result<()> {
-        self.unless_broken(|committed| {
-            let (sequence, covered) = &mut committed.coverage[class as usize];
-            *sequence += 1;
-            gained
-                .iter()
-                .map(|&unit| self.slots.slot_of(unit))
-                .for_each(|slot| covered[slot / 8] |= 1 << (slot % 8));
-            let (layout, slots) = (&self.manifest.layout, self.slots.units().len());
-            let records =
-                Records { file: &self.file, offset: self.tables.accumulators, layout, slots };
-            records.write(class, *sequence, covered, &accumulator.to_plain())
-        })
-    }
-
-    /// Makes stored units count. No status reaches the disk before what it vouches for.
+    /// Makes stored units count. No status reaches the disk before what it vouches for. It must not
+    /// be called again after an error: the kernel may have dropped the data, and would then succeed.
     pub(crate) fn commit(&self, finished: &[(usize, LedgerRow)]) -> Result<()> {
         let slots = || finished.iter().map(|&(unit, _)| self.slots.slot_of(unit));
         let (Some(first), Some(last)) = (slots().min(), slots().max()) else { return Ok(()) };
         let words = LedgerRow::words(&self.manifest.layout);
-        self.unless_broken(|committed| {
-            for (slot, (unit, entry)) in slots().zip(finished) {
-                let row = entry.to_row(self.manifest, *unit);
-                committed.ledger[slot * words..][..words].copy_from_slice(&row);
-                committed.status[slot] = entry.status();
-            }
-            // Rows in between are written again as they were, which a torn write cannot harm.
-            let rows = bytes_of(&committed.ledger[first * words..(last + 1) * words]);
-            self.file.write_all_at(rows, self.tables.ledger + (first * words * 4) as u64)?;
-            self.file.sync_data()?;
-            self.file
-                .write_all_at(&committed.status[first..=last], self.tables.status + first as u64)?;
-            self.file.sync_data()
-        })
-    }
-
-    fn unless_broken(&self, write: impl FnOnce(&mut Committed) -> io::Result<()>) -> Result<()> {
         let mut committed = self.committed.lock().expect("never poisoned");
-        // Every thread gets the cause, since any of them may be the first to report.
-        if committed.broken.is_none() {
-            committed.broken =
-                write(&mut committed).with_context(|| cannot_write(&self.path)).err();
+        for (slot, (unit, entry)) in slots().zip(finished) {
+            let row = entry.to_row(self.manifest, *unit);
+            committed.ledger[slot * words..][..words].copy_from_slice(&row);
+            committed.status[slot] = entry.status();
         }
-        committed.broken.clone().map_or(Ok(()), Err)
+        let write_synced = |bytes: &[u8], offset| {
+            let written = self.file.write_all_at(bytes, offset);
+            written.and_then(|()| self.file.sync_data()).with_context(|| cannot_write(&self.path))
+        };
+        // Rows in between are written again as they were, which a torn write cannot harm.
+        let rows = bytes_of(&committed.ledger[first * words..(last + 1) * words]);
+        write_synced(rows, self.tables.ledger + (first * words * 4) as u64)?;
+        write_synced(&committed.status[first..=last], self.tables.status + first as u64)
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct SumsLabel {
 }
 
 impl SumsLabel {
-    pub(super) fn new(manifest: &Manifest, parameter_set: usize, class: UnitClass) -> Self {
+    pub(crate) fn new(manifest: &Manifest, parameter_set: usize, class: UnitClass) -> Self {
         let (generation, digest) =
             (manifest.generation.clone(), manifest.digest_of_set(parameter_set));
         Self { format: NEWEST_FORMAT, generation, digest, class, units: Ranges::default() }

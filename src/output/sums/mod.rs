@@ -1,11 +1,39 @@
-//! Large accumulators, each in a file of its own beside the shard that made it.
+//! Stored accumulators, each in a file of its own beside the shard that made it.
 //!
-//! Unlike a record inside a shard, such a file is packed, says which units it covers without being
-//! read through, and can be deleted. A rank starts from the files of earlier attempts and replaces
-//! them, so the folder holds about one for each rank however often the job was resumed.
+//! A unit cannot be subtracted again, so a file says which units it covers. It is never changed:
+//! each commit writes a new one, and then deletes those that it replaces.
 
 mod file;
 mod writer;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use file::{SumsFile, SumsLabel};
-pub(crate) use writer::SumsWriter;
+pub(crate) use writer::{Replacement, SumsWriter};
+
+use super::shard::OldRecord;
+
+/// Where one accumulator lies.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SumsPlace {
+    /// Of a file of sums, or else of the shard that has `record`.
+    pub name: String,
+    pub record: Option<OldRecord>,
+}
+
+/// An accumulator that a survey has found.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredSums {
+    pub place: SumsPlace,
+    pub label: SumsLabel,
+    pub parameter_set: usize,
+    /// Whether the survey has chosen it.
+    pub counts: bool,
+}
+
+impl StoredSums {
+    /// The name of its file, if that holds nothing else.
+    pub(crate) fn own_file(&self) -> Option<&String> {
+        self.place.record.is_none().then_some(&self.place.name)
+    }
+}

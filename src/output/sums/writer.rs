@@ -6,21 +6,19 @@ use std::sync::Mutex;
 use super::{SumsFile, SumsLabel};
 use crate::array::Ranges;
 use crate::error::{Context, Result};
-use crate::output::publish::{Draft, folder_of, remove_if_present};
+use crate::output::publish::{Draft, folder_of};
 use crate::output::shard::UnitClass;
 use crate::output::{Manifest, ShardName};
 use crate::reduce::{Accumulator, Addend};
 
-/// A commit calls [`SumsWriter::draft_clean`], takes the drafts and publishes them, commits the
-/// shard, and then removes what they replace.
+/// A commit drafts the sums that have gained units, and takes the drafts to publish them.
 pub(crate) struct SumsWriter<'m> {
     manifest: &'m Manifest,
     shard: PathBuf,
     threads: usize,
     /// By class.
     series: [Series; 2],
-    /// The newest sums of the units with failures. They are kept on disk alone, so that a job
-    /// needs no memory for a second accumulator.
+    /// What [`SumsWriter::add_with_failures`] has written last.
     with_failures: Option<SumsFile>,
 }
 
@@ -41,6 +39,7 @@ impl<'m> SumsWriter<'m> {
             draft: None,
             files: Vec::new(),
         });
+        let threads = if Accumulator::is_large(&manifest.layout.reductions) { threads } else { 1 };
         Self { manifest, shard: shard.to_owned(), threads, series, with_failures: None }
     }
 
@@ -65,9 +64,14 @@ impl<'m> SumsWriter<'m> {
         files.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect()
     }
 
-    /// For clean sums that have gained these units.
-    pub(crate) fn draft_clean(&mut self, sums: &Accumulator, gained: &[usize]) -> Result<()> {
-        let series = &mut self.series[UnitClass::Clean as usize];
+    /// For sums that have gained these units.
+    pub(crate) fn draft(
+        &mut self,
+        class: UnitClass,
+        sums: &Accumulator,
+        gained: &[usize],
+    ) -> Result<()> {
+        let series = &mut self.series[class as usize];
         let label = series.label_with(gained.iter().map(|&unit| unit..unit + 1));
         let (path, how) =
             (ShardName::new_sums(&self.shard), (sums.stripe_count(), self.threads, true));
@@ -79,6 +83,7 @@ impl<'m> SumsWriter<'m> {
         Ok(())
     }
 
+    /// Adds one unit on disk, a stripe at a time, where there is no memory for a second accumulator.
     pub(crate) fn add_with_failures(
         &mut self,
         unit: usize,
@@ -113,21 +118,6 @@ impl<'m> SumsWriter<'m> {
             Some((draft, replaced))
         };
         self.series.iter_mut().filter_map(take).collect()
-    }
-
-    /// Publishes drafts around `commit`: no unit counts before its sums are durable, and no sums go
-    /// before the units of the new ones count.
-    pub(crate) fn publish(
-        drafts: Vec<Replacement>,
-        commit: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let mut replaced = Vec::new();
-        for (draft, files) in drafts {
-            draft.publish()?;
-            replaced.extend(files);
-        }
-        commit()?;
-        replaced.iter().try_for_each(|path| remove_if_present(path))
     }
 }
 

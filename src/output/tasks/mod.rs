@@ -18,13 +18,14 @@ use serde::{Deserialize, Serialize};
 pub(super) use column_sums::expected_sums;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
+pub(crate) use scan::Shard;
 pub(super) use scan::{Scan, ScannedShard};
-pub(crate) use scan::{Shard, StoredSums};
 pub(super) use zarr_files::ZarrFiles;
 
-use super::sums::SumsFile;
+use super::shard::ShardReader;
+use super::sums::{SumsFile, SumsPlace};
 use super::{Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::reduce::Accumulator;
 
 /// What a program that is not a job may use to read a job's files.
@@ -41,7 +42,7 @@ pub(crate) enum Task {
     /// Read these units from their shards.
     Check(LocatedUnits),
     /// Read these files of sums.
-    CheckSums(Vec<String>),
+    CheckSums(Vec<SumsPlace>),
     /// Read these units from the monolithic file.
     ReadBack(Range<usize>),
     /// Read one of so many parts of the monolithic file's chunks.
@@ -106,14 +107,20 @@ impl TaskRunner {
         Self { paths, manifest, capacity, encoded: Vec::new() }
     }
 
-    /// Adds a file of sums to `all`, or only checks it. `false` if it is damaged or gone.
+    /// Adds stored sums to `all`, or only checks them. `false` if their file is damaged or gone.
     pub(crate) fn read_sums(
         &self,
-        name: &str,
+        SumsPlace { name, record }: &SumsPlace,
         all: Option<&Accumulator>,
         damage: &mut Damage,
     ) -> Result<bool> {
         let (path, mut units) = (self.paths.folder.join(name), Default::default());
+        // The survey has checked such a record.
+        if let Some(record) = *record {
+            let add = |all| ShardReader::open(&path, &self.manifest)?.add_old_sums(record, all);
+            all.map_or(Ok(()), add).with_context(|| format!("cannot read {name}"))?;
+            return Ok(true);
+        }
         let read = SumsFile::open(&path).and_then(|file| {
             units = file.label().units.iter().collect();
             let threads = self.packing_threads();
@@ -158,10 +165,10 @@ impl TaskRunner {
                 let damage = check::in_shards(&context, &units)?;
                 return Ok(damage.map_or(Outcome::Stopped, Outcome::Checked));
             }
-            Task::CheckSums(names) => {
+            Task::CheckSums(places) => {
                 let mut damage = Damage::default();
-                for name in names {
-                    self.read_sums(&name, None, &mut damage)?;
+                for place in places {
+                    self.read_sums(&place, None, &mut damage)?;
                 }
                 return Ok(Outcome::Checked(damage));
             }

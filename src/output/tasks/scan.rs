@@ -9,9 +9,9 @@ use super::context::TaskContext;
 use crate::array::Ranges;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::output::publish::cannot_write;
-use crate::output::shard::{Coverage, OpenCall, ShardReader, UnitList};
-use crate::output::sums::{SumsFile, SumsLabel};
-use crate::output::{Compression, ShardName};
+use crate::output::shard::{OpenCall, ShardReader, UnitList};
+use crate::output::sums::{StoredSums, SumsFile, SumsLabel, SumsPlace};
+use crate::output::{Compression, Manifest, ShardName};
 
 /// A list of units in more runs than this is read again when it is needed.
 const MOST_RUNS_KEPT: usize = 16;
@@ -26,7 +26,7 @@ pub(crate) struct Shard {
     /// How it is compressed, if it is sealed.
     pub sealed: Option<Compression>,
     pub slot_count: usize,
-    /// Whether anything is committed in it, needed or not.
+    /// Whether it has committed units or sums, needed or not.
     pub has_results: bool,
     /// The length of each column's dataset, unless it is sealed.
     pub flat_lengths: Vec<usize>,
@@ -38,17 +38,8 @@ pub(crate) struct Shard {
 pub(crate) struct ScannedShard {
     pub shard: Shard,
     pub committed: UnitList,
-    /// Its whole accumulators, newest first, each with the units that it covers.
-    pub coverages: Vec<(Coverage, Ranges)>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredSums {
-    pub name: String,
-    pub label: SumsLabel,
-    pub parameter_set: usize,
-    /// Whether the survey has chosen it.
-    pub counts: bool,
+    /// Only an earlier release stores any in a shard.
+    pub sums: Vec<StoredSums>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,15 +70,13 @@ pub(super) fn scan(
     }
     drop(file);
     let of_shard = |reader: ShardReader<'_>| match reader.parameter_set == parameter_set {
-        true => read(&reader, &name).map(Box::new).map(Scan::Read),
+        true => read(&reader, &name, context.manifest).map(Box::new).map(Scan::Read),
         false => Ok(Scan::OfOtherParameters(name.clone())),
     };
     let of_sums = |file: SumsFile| {
-        let (name, label) = (name.clone(), file.label().clone());
-        Ok(match label.parameter_set(context.manifest)? == parameter_set {
-            true => Scan::Sums(StoredSums { name, label, parameter_set, counts: false }),
-            false => Scan::OfOtherParameters(name),
-        })
+        let (place, label) = (SumsPlace { name: name.clone(), record: None }, file.label().clone());
+        let parameter_set = label.parameter_set(context.manifest)?;
+        Ok(Scan::Sums(StoredSums { place, label, parameter_set, counts: false }))
     };
     let read = match ShardName::is_sums(&name) {
         true => SumsFile::open(&path).and_then(of_sums),
@@ -103,22 +92,27 @@ pub(super) fn scan(
     }
 }
 
-fn read(reader: &ShardReader<'_>, name: &str) -> Result<ScannedShard> {
+fn read(reader: &ShardReader<'_>, name: &str, manifest: &Manifest) -> Result<ScannedShard> {
     let contents = reader.contents()?;
     let units = contents.unit_runs();
-    let coverages = contents.coverages.iter().map(|it| (it.clone(), contents.units_of(it)));
-    let coverages: Vec<_> = coverages.collect();
+    let (parameter_set, mut sums) = (reader.parameter_set, Vec::new());
+    for (record, covered) in reader.old_sums(&contents)? {
+        let mut label = SumsLabel::new(manifest, parameter_set, record.class);
+        label.units = covered;
+        let place = SumsPlace { name: name.to_owned(), record: Some(record) };
+        sums.push(StoredSums { place, label, parameter_set, counts: false });
+    }
     let shard = Shard {
         name: name.to_owned(),
         attempt: ShardName::attempt_of(name),
-        parameter_set: reader.parameter_set,
+        parameter_set,
         build: reader.build.clone(),
         sealed: reader.compression(),
         slot_count: contents.units.len(),
-        has_results: !contents.committed.is_empty() || !coverages.is_empty(),
+        has_results: !contents.committed.is_empty(),
         flat_lengths: reader.flat_lengths(),
         open_calls: contents.open_calls,
         units: (units.runs().len() <= MOST_RUNS_KEPT).then_some(units),
     };
-    Ok(ScannedShard { shard, committed: contents.committed, coverages })
+    Ok(ScannedShard { shard, committed: contents.committed, sums })
 }

@@ -56,8 +56,8 @@ pub(super) fn begin(copy: &Transfer<'_>, target: &Path) -> Result<()> {
         h5::write_text_attribute(file.root(), HOLES_ATTRIBUTE, &json)
     })?;
     // Another merge's file may by now hold the only copy of some parts.
-    if draft.publish_if_absent()? {
-        return Ok(());
+    if draft.put_in_place_if_absent()? {
+        return sync_folder(folder_of(&path));
     }
     Err(Error::refused(format!("another merge is writing {}", path.display())))
 }
