@@ -6,6 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{AxisCuts, Region};
 
+/// One axis of a result that units fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ResultAxis {
+    /// An axis of the grid, element for element.
+    Span(usize),
+    /// An axis of the grid, with one element per block.
+    Cell(usize),
+    /// An axis of this length, which every unit fills.
+    Whole(usize),
+}
+
 /// Units are numbered tile by tile, and inside a tile cell by cell, both in C order,
 /// so the units of one storage chunk have consecutive numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ pub use element::Element;
 pub(crate) use element::{
     Value, bytes_of, elements, elements_mut, is_nan, nan_or_zero, plain_bytes_mut,
 };
-pub(crate) use grid::Grid;
+pub(crate) use grid::{Grid, ResultAxis};
 pub(crate) use lazy::LazyArray;
 pub(crate) use numbers::Numbers;
 pub(crate) use parallel::in_parallel;

@@ -1,7 +1,6 @@
 //! What the Python package is built on. It may change in any release.
 
 mod execution;
-mod ragged;
 mod results;
 
 pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each};

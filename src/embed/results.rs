@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use super::ragged::{MergedRows, rows_in_shards};
-use crate::array::DType;
+use crate::array::{Buffer, DType, convert};
 use crate::error::{Error, Result};
 use crate::export::{self, Export};
 use crate::output::metadata::Field;
-use crate::output::{MergedArray, ResultArray, ResultFiles};
+use crate::output::read::{MergedRows, RaggedRows, ResultArray, ResultFiles};
+use crate::output::{MergedArray, Total};
 use crate::preview::{self, Choice, Request};
 use crate::source::{Decoder, Span};
 
@@ -65,7 +65,7 @@ impl Results {
         &self.description
     }
 
-    fn with_own_files<T>(&self, visit: impl FnOnce(ResultFiles<'_>) -> Result<T>) -> Result<T> {
+    fn with_own_files<T>(&self, visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>) -> Result<T> {
         ResultFiles::with(&self.output, |files| {
             match files.manifest.generation == self.generation {
                 true => visit(files),
@@ -123,7 +123,7 @@ impl Results {
             if described["shape"] != json!(array.chunking().shape) {
                 return Err(changed());
             }
-            let decoder = files.decoder(&files.metadata(), path, array.dtype())?;
+            let decoder = files.decoder(path, array.dtype())?;
             read(&array, &decoder)?;
             if let ResultArray::Merged(array) = array {
                 let opened = (array, Arc::new(decoder));
@@ -136,20 +136,17 @@ impl Results {
     /// The rows that ragged result `index` has at a position within the results, in its NumPy type.
     pub fn rows_at(&self, index: usize, position: &[usize]) -> Result<Vec<u8>> {
         let known = self.opened().ragged.get(&index).cloned();
-        if let Some(outcome) = known.map(|rows| rows.at(position))
+        if let Some(outcome) = known.map(|rows| RaggedRows::Merged(rows).at(position))
             && self.opened().ragged.contains_key(&index)
         {
-            return outcome;
+            return in_numpy_type(outcome?);
         }
         self.with_own_files(|files| {
-            if let Some(survey) = files.survey
-                && index < files.manifest.layout.ragged.len()
-            {
-                return rows_in_shards(survey, index, position);
+            let rows = files.ragged(index)?;
+            if let RaggedRows::Merged(rows) = &rows {
+                self.keep_open(|own| _ = own.ragged.insert(index, rows.clone()));
             }
-            let rows = Arc::new(MergedRows::open(&files, index)?);
-            self.keep_open(|own| _ = own.ragged.insert(index, rows.clone()));
-            rows.at(position)
+            in_numpy_type(rows.at(position)?)
         })
     }
 
@@ -213,19 +210,28 @@ impl Results {
     }
 }
 
-fn describe(files: ResultFiles<'_>) -> Value {
+fn in_numpy_type((dtype, stored): (DType, Buffer)) -> Result<Vec<u8>> {
+    if dtype == dtype.in_numpy() || stored.is_empty() {
+        return Ok(stored.to_vec());
+    }
+    let mut converted = Buffer::zeroed(stored.len() / dtype.size() * dtype.in_numpy().size());
+    convert(dtype, &stored, dtype.in_numpy(), &mut converted).map(|()| converted.to_vec())
+}
+
+fn describe(files: &ResultFiles<'_>) -> Value {
     let (layout, provenance) = (&files.manifest.layout, &files.manifest.provenance);
-    let metadata = files.metadata();
-    let columns = layout.columns.iter().map(|it| (&it.path, it.dtype, it.shape(&layout.grid)));
-    let totals = layout.totals.iter().chain(metadata.arrays.iter().map(|stored| &stored.array));
-    let totals = totals.chain(metadata.further.iter().map(|stored| &stored.array));
-    let arrays = columns.chain(totals.map(|it| (&it.path, it.dtype, it.shape.clone())));
-    let arrays = arrays.map(|(path, stored, shape)| {
+    let metadata = &files.metadata;
+    let others = metadata.arrays.iter().chain(&metadata.further).map(|it| it.array.clone());
+    let arrays = layout.arrays().chain(others).map(|Total { path, dtype: stored, shape }| {
         // An array that cannot be decoded is an error only once it is read.
-        let decoder = files.decoder(&metadata, path, stored).ok();
+        let decoder = files.decoder(&path, stored).ok();
         let dtype = decoder.as_ref().map_or(stored, Decoder::dtype).in_numpy();
         let can_be_missing = decoder.is_some_and(|it| it.can_be_missing());
-        (path.clone(), json!({"dtype": dtype, "shape": shape, "can_be_missing": can_be_missing}))
+        (path, json!({"dtype": dtype, "shape": shape, "can_be_missing": can_be_missing}))
+    });
+    let ragged = files.results().filter_map(|(rows, counts)| Some((rows, counts?)));
+    let ragged = ragged.enumerate().map(|(index, (rows, counts))| {
+        (rows.path, json!([index, rows.dtype.in_numpy(), rows.shape[1..], counts]))
     });
     let field = |field: &Field| {
         // What tells of the stored numbers does not hold of those that are read.
@@ -240,6 +246,6 @@ fn describe(files: ResultFiles<'_>) -> Value {
         "dimensions": metadata.dimensions,
         "columns": Vec::from_iter(layout.columns.iter().map(|it| &it.path)),
         "spanning": Vec::from_iter(metadata.spanning.iter().filter(|it| it.is_coordinate)),
-        "ragged": super::ragged::describe(layout, &metadata),
+        "ragged": ragged.collect::<serde_json::Map<_, _>>(),
     })
 }

@@ -117,8 +117,7 @@ impl Merger {
         let compression = self.compression.unwrap_or_default();
         super::options::check_merge(self.merge, compression, self.delete_shards)?;
         let paths = OutputPaths::of_existing(output)?;
-        paths.check_results_are_current()?;
-        StoredJob::open(&paths)?;
+        StoredJob::open_if_current(&paths)?;
         let claim = self.claim(&paths)?;
         let (status, deletes) = match (StoredJob::open(&paths)?, &claim) {
             (StoredJob::Sharded(mut manifest), Some(claim)) => {

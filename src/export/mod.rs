@@ -16,7 +16,8 @@ use self::targets::{ExportFormat, Targets};
 use crate::array::{DType, Region, Value, check_conversion};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{Draft, cannot_write, folder_of, sync_folder};
-use crate::output::{OutputPaths, ResultFiles, result_path};
+use crate::output::read::ResultFiles;
+use crate::output::result_path;
 
 pub(crate) struct Export<'a> {
     pub result: Option<&'a str>,
@@ -54,9 +55,9 @@ pub(crate) struct NotDone {
 pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
     let targets = Targets::new(request.file)?;
     ResultFiles::with(output, |files| {
-        let path = choose(&files, request.result)?;
+        let path = choose(files, request.result)?;
         let name = path.strip_prefix(&result_path("")).unwrap_or(&path).to_owned();
-        let selected = Selected::new(&files, &path, request.select);
+        let selected = Selected::new(files, &path, request.select);
         let selected = selected.and_then(|it| it.with_last(request.axes.unwrap_or_default()));
         let selected = selected.with_context(|| format!("'{name}'"))?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
@@ -66,16 +67,12 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         });
         fits.with_context(|| format!("cannot export '{name}'"))?;
         let (count, file_shape) = targets.split(&shape);
-        targets.check(
-            count,
-            (&OutputPaths::of_existing(output)?, files.manifest),
-            request.overwrite,
-        )?;
+        targets.check(count, (files.paths, files.manifest), request.overwrite)?;
 
         let (dtype, mark) = missing::representation(&selected, targets.format, request.dtype)
             .with_context(|| format!("cannot export '{name}'"))?;
         let nodata = mark.and_then(Value::integer);
-        let (not_done, mut warnings) = (selected.not_done(&files)?, Vec::new());
+        let (not_done, mut warnings) = (selected.not_done(files)?, Vec::new());
         warnings.extend(not_done.warning(&match nodata {
             _ if selected.is_total => "The result leaves them out".to_owned(),
             _ if files.manifest.layout.counts_rows(&path) => "They have no rows".to_owned(),
@@ -85,7 +82,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let mut pixel_size = None;
         if targets.format == ExportFormat::Tiff {
             warnings.extend(tiff::warning(dtype));
-            pixel_size = selected.pixel_size(&files)?;
+            pixel_size = selected.pixel_size(files)?;
         }
         let frame = |draft: &Draft| match targets.format {
             ExportFormat::Npy => npy::write_header(draft.file(), file_shape, dtype),
@@ -143,10 +140,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
 
 /// The path of the result that `name` means.
 fn choose(files: &ResultFiles<'_>, name: Option<&str>) -> Result<String> {
-    let layout = &files.manifest.layout;
-    let ragged = layout.ragged.iter().map(|result| result.path.clone());
-    let mut paths: Vec<_> = layout.arrays().map(|array| array.path).chain(ragged).collect();
-    paths.extend(files.metadata().kept(layout).map(|(array, _)| array.path.clone()));
+    let paths: Vec<_> = files.results().map(|(array, _)| array.path).collect();
     let names: Vec<_> = paths.iter().filter_map(|it| it.strip_prefix(&result_path(""))).collect();
     let name = match (name, &names[..]) {
         (Some(name), _) => name.trim_start_matches('/'),

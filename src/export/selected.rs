@@ -6,7 +6,8 @@ use crate::array::{
     Buffer, Chunking, DType, Region, Value, convert, elements, leading_box, permute,
 };
 use crate::error::{Error, Result};
-use crate::output::{MergedArray, ResultArray, ResultFiles, position_status};
+use crate::output::position_status;
+use crate::output::read::{ResultArray, ResultFiles};
 use crate::source::{AxisSlice, Decoder, resolve_slice, set_mark};
 
 /// The most that is held at once, unless a chunk is larger.
@@ -28,8 +29,8 @@ impl<'a> Selected<'a> {
     pub(super) fn new(files: &ResultFiles<'a>, path: &str, select: Option<&str>) -> Result<Self> {
         let array = files.array(path)?;
         let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
-        let decoder = files.decoder(&files.metadata(), path, array.dtype())?;
-        let is_total = files.manifest.layout.columns.iter().all(|column| column.path != path);
+        let decoder = files.decoder(path, array.dtype())?;
+        let is_total = files.column_at(path).is_none();
         let order = (0..slices.len()).collect();
         Ok(Self { path: path.to_owned(), array, decoder, slices, order, is_total })
     }
@@ -135,7 +136,7 @@ impl<'a> Selected<'a> {
         let layout = &files.manifest.layout;
         let (status, mut counts) = (layout.status(), NotDone::default());
         // The status tells nothing of the results of an earlier stage.
-        let is_kept = files.metadata().kept(layout).any(|(array, _)| array.path == self.path);
+        let is_kept = files.metadata.kept(layout).any(|(array, _)| array.path == self.path);
         if is_kept || self.path == status.path || self.slices.iter().any(|slice| slice.len == 0) {
             return Ok(counts);
         }
@@ -170,16 +171,11 @@ impl<'a> Selected<'a> {
 
     /// The steps of the last two axes, if they are even and in one unit.
     pub(super) fn pixel_size(&self, files: &ResultFiles<'_>) -> Result<Option<PixelSize>> {
-        let (metadata, Some((file, _))) = (files.metadata(), &files.merged) else {
-            return Ok(None);
-        };
-        let Some(field) = metadata.fields.iter().find(|it| it.path == self.path) else {
-            return Ok(None);
-        };
+        let Some(field) = files.recorded_field(&self.path) else { return Ok(None) };
         let step_of = |axis: usize| {
-            let own = metadata.dimensions[field.dimensions[axis]].coordinate();
+            let own = files.metadata.dimensions[field.dimensions[axis]].coordinate();
             let Some(own) = own.filter(|own| own.labels.is_none()) else { return Ok(None) };
-            let values = MergedArray::open(file, &own.name)?.real_values()?.unwrap_or_default();
+            let values = files.axis_values(&own.name)?;
             let step =
                 even_step(&values).map(|it| it * self.slices[axis].step.unsigned_abs() as f64);
             Ok::<_, Error>(

@@ -114,7 +114,7 @@ impl OutputPaths {
     }
 
     /// Refuses the last stage's results while a retry is changing what they were computed from.
-    pub(crate) fn check_results_are_current(&self) -> Result<()> {
+    pub(super) fn check_results_are_current(&self) -> Result<()> {
         let has_results = self.manifest().exists() || self.monolithic.exists();
         match self.stage_at_work() {
             Some((number, _)) if has_results => Err(Error::input(format!(

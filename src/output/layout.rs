@@ -5,28 +5,17 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Marks;
-use crate::array::{Chunking, DType, Grid, Numbers, Ranges, Region, unravel};
+use crate::array::{Chunking, DType, Grid, Numbers, Ranges, Region, ResultAxis, unravel};
 use crate::reduce::ReductionSpec;
 
 pub(crate) const CHECKSUMS: &str = "shardwise/checksums";
 
 /// The values of `/status`.
 pub(crate) mod position_status {
+    pub(crate) const PENDING: u8 = 0;
     pub(crate) const DONE: u8 = 1;
     pub(crate) const FAILED: u8 = 2;
     pub(crate) const MASKED: u8 = 3;
-}
-
-/// One axis of a result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum ResultAxis {
-    /// An axis of the grid, element for element.
-    Span(usize),
-    /// An axis of the grid, with one element per block.
-    Cell(usize),
-    /// An axis of this length, which every unit fills.
-    Whole(usize),
 }
 
 /// A dataset that units fill box by box: an output, or the status.

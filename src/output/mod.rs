@@ -29,8 +29,8 @@ pub(crate) mod passes;
 mod paths;
 mod provenance;
 pub(crate) mod publish;
+pub(crate) mod read;
 mod record;
-mod result_files;
 pub(crate) mod resume;
 mod retries;
 pub(crate) mod scratch;
@@ -57,7 +57,7 @@ pub(crate) use failures::{PositionDetails, add_failure};
 pub(crate) use form::Form;
 pub(crate) use input_positions::InputPositions;
 pub(crate) use layout::{
-    CHECKSUMS, Column, RaggedResult, ResultAxis, ResultLayout, Total, position_status, result_path,
+    CHECKSUMS, Column, RaggedResult, ResultLayout, Total, position_status, result_path,
 };
 pub(crate) use manifest::Manifest;
 pub(crate) use marks::Marks;
@@ -67,7 +67,6 @@ pub(crate) use merged_array::MergedArray;
 pub(crate) use paths::{OutputPaths, ShardName};
 pub(crate) use provenance::{Build, OtherInput, Provenance};
 pub(crate) use record::Record;
-pub(crate) use result_files::{ResultArray, ResultFiles};
 pub use status::{JobState, ShardStatus, Status};
 pub(crate) use stored_job::StoredJob;
 pub(crate) use survey::{Counts, Survey, Surveying};
@@ -78,6 +77,7 @@ pub use verify::Verification;
 pub(crate) use wanted::Wanted;
 pub(crate) use zarr::check_fits_zarr;
 
+pub(crate) use crate::array::ResultAxis;
 pub(crate) use crate::identity::digest_of;
 
 /// 32 random hexadecimal digits.

@@ -18,6 +18,12 @@ impl StoredJob {
         }
     }
 
+    /// For a use of its results, which must not be outdated.
+    pub(crate) fn open_if_current(paths: &OutputPaths) -> Result<Self> {
+        paths.check_results_are_current()?;
+        Self::open(paths)
+    }
+
     /// Refuses a monolithic file and shards that hold different jobs, since either may be meant.
     pub(crate) fn open(paths: &OutputPaths) -> Result<Self> {
         let has_monolithic = metadata_if_present(&paths.monolithic)?.is_some();

@@ -1,9 +1,9 @@
 //! A result averaged down to the points of the picture, in memory that does not grow with it.
 
-use super::results::{PENDING, ValueBox};
+use super::results::ValueBox;
 use super::view::{Drawn, View};
 use crate::array::unravel;
-use crate::output::position_status::{DONE, FAILED, MASKED};
+use crate::output::position_status::{DONE, FAILED, MASKED, PENDING};
 
 /// What a point shows in place of a value. Where several meet in a point, the last here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

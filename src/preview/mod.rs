@@ -18,10 +18,10 @@ use serde::Serialize;
 
 use self::bins::Bins;
 use self::canvas::{Canvas, Rect};
-use self::results::Results;
 use self::view::View;
 use crate::error::{ErrorKind, Result};
-use crate::output::{OutputPaths, StoredJob, Survey};
+use crate::output::OutputPaths;
+use crate::output::read::ResultFiles;
 use subject::Subject;
 
 /// A running job may replace or delete a shard between the survey and the reading.
@@ -67,18 +67,8 @@ pub(crate) struct Panel {
 
 /// Draws the job at `output` in the PNG file `file`.
 pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Preview> {
-    let paths = OutputPaths::of_existing(output)?;
-    target::check(file, &paths)?;
-    paths.check_results_are_current()?;
-    let attempt = || match StoredJob::open(&paths)? {
-        StoredJob::Sharded(manifest) => {
-            let survey = Survey::take(&paths, &manifest, false)?;
-            picture(&Results::of_survey(&survey), request, file)
-        }
-        StoredJob::Monolithic(record) => {
-            picture(&Results::of_record(&paths, &record), request, file)
-        }
-    };
+    target::check(file, &OutputPaths::of_existing(output)?)?;
+    let attempt = || ResultFiles::with(output, |files| picture(files, request, file));
     let (canvas, preview) = (1..ATTEMPTS).fold(attempt(), |outcome, _| match outcome {
         Err(error) if error.kind() == ErrorKind::Io => attempt(),
         settled => settled,
@@ -86,26 +76,26 @@ pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Prev
     target::write(&canvas, &preview).map(|()| preview)
 }
 
-fn picture(results: &Results<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
-    let mut subject = results.choose(&request.choice)?;
+fn picture(files: &ResultFiles<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
+    let mut subject = results::choose(files, &request.choice)?;
     request.select.iter().try_for_each(|text| subject.select(text))?;
     let view = View::new(&subject, &request.axes)?;
     let mut bins = Bins::new(&view);
-    results.read(&subject, |piece| bins.add(piece))?;
+    results::read(files, &subject, |piece| bins.add(piece))?;
 
     let mut notes = view.notes();
     notes.extend(bins.note());
     notes.extend(request.logarithmic.then(|| "logarithmic scale".into()));
-    notes.push(results.progress());
-    let title = title(results, &subject);
+    notes.push(results::progress(files));
+    let title = title(files, &subject);
     let (canvas, panels) = figure::draw(&title, &notes, &view, &bins, request.logarithmic);
     let result = (!subject.is_status).then(|| subject.name.clone());
-    let results = results.names();
+    let results = results::names(files);
     Ok((canvas, Preview { file: file.into(), result, results, title, notes, panels }))
 }
 
-fn title(results: &Results<'_>, subject: &Subject) -> String {
-    let mut title = format!("{}: {}", results.process(), subject.name);
+fn title(files: &ResultFiles<'_>, subject: &Subject) -> String {
+    let mut title = format!("{}: {}", files.manifest.provenance.process, subject.name);
     title.extend(subject.selected.iter().map(|slice| format!("[{slice}]")));
     title.extend(subject.long_name.iter().map(|long_name| format!(" - {long_name}")));
     title.extend(subject.units.iter().map(|units| format!(" ({units})")));

@@ -5,7 +5,7 @@
 
 use serde::Deserialize;
 
-use crate::array::{AxisCuts, Buffer, DType, Grid, LazyArray, Region, ravel, unravel};
+use crate::array::{AxisCuts, Buffer, DType, Grid, LazyArray, Region, ResultAxis, ravel, unravel};
 use crate::error::{Error, Result};
 use crate::source::{ArrayPath, Declared, DeclaredMask, Selection};
 
@@ -52,7 +52,7 @@ struct Ragged {
 struct Column {
     path: String,
     #[serde(default)]
-    axes: Vec<Axis>,
+    axes: Vec<ResultAxis>,
     #[serde(default)]
     marks: Marks,
 }
@@ -61,14 +61,6 @@ struct Column {
 struct Marks {
     #[serde(default)]
     attributes: serde_json::Map<String, serde_json::Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Axis {
-    Span(usize),
-    Cell(usize),
-    Whole(usize),
 }
 
 #[derive(Deserialize)]
@@ -123,7 +115,7 @@ fn try_to_declare(
     declared.counts_rows = counts_of_rows.any(|column| column.path == path);
     let status = layout.columns.last().ok_or_else(|| Error::input("it has no status"))?;
     let column = layout.columns.iter().find(|column| column.path == path);
-    let has_blocks = matches!(status.axes[..], [Axis::Cell(_), ..]);
+    let has_blocks = matches!(status.axes[..], [ResultAxis::Cell(_), ..]);
     let along = |cuts: &AxisCuts| if has_blocks { cuts.cell_count() } else { cuts.len() };
     let positions: usize = layout.grid.axes.iter().map(along).product();
     if let (Some(column), true) = (column, counts.done < positions) {
@@ -167,27 +159,29 @@ fn not_done_in_file(
     status: &Column,
     path: ArrayPath,
 ) -> Result<DeclaredMask> {
-    let is_of_grid = |&axis: &usize| !matches!(column.axes[axis], Axis::Whole(_));
-    let axes = Vec::from_iter((0..column.axes.len()).filter(is_of_grid));
-    let is_alike = axes.iter().map(|&axis| &column.axes[axis]).eq(&status.axes);
-    if axes.len() != grid.axes.len() {
+    if along_grid(&column.axes).len() != grid.axes.len() {
         return Err(Error::input("its result does not lie along its grid"));
     }
     let path = path.absolute();
     let states = move || Ok(Selection::whole(crate::source::open(&path)?).into());
-    Ok(not_done(grid, axes, is_alike, states))
+    Ok(not_done(grid, &column.axes, &status.axes, states))
 }
 
-/// The elements of a result whose position or block is pending, failed or masked. `axes` are those
-/// of its axes that lie along the grid. Unless it `is_alike` with the status there, it has all the
-/// elements of each block. `states` opens the status.
+fn along_grid(axes: &[ResultAxis]) -> Vec<usize> {
+    (0..axes.len()).filter(|&axis| !matches!(axes[axis], ResultAxis::Whole(_))).collect()
+}
+
+/// The elements of a result whose position or block is pending, failed or masked. `states` opens
+/// the status.
 pub(crate) fn not_done(
     grid: &Grid,
-    axes: Vec<usize>,
-    is_alike: bool,
+    result_axes: &[ResultAxis],
+    status_axes: &[ResultAxis],
     states: impl Fn() -> Result<LazyArray> + Send + Sync + 'static,
 ) -> DeclaredMask {
-    let grid = grid.clone();
+    let (grid, axes) = (grid.clone(), along_grid(result_axes));
+    // Otherwise it has all the elements of each block, and the status has one.
+    let is_alike = axes.iter().map(|&axis| &result_axes[axis]).eq(status_axes);
     let open = move || {
         let states = states()?;
         let shape = if is_alike { states.shape.clone() } else { grid.shape() };

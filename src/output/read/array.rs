@@ -1,0 +1,90 @@
+//! Reading any slice of one result, as it is stored.
+
+use ndarray::{ArrayView, ArrayViewMut, Slice};
+
+use crate::array::{Chunking, DType, Region, copy_region, fill_with};
+use crate::error::{Context, Result};
+use crate::output::{MergedArray, Survey, UnitIndex};
+use crate::source::Span;
+
+pub(crate) enum ResultArray<'a> {
+    /// The column of this number.
+    InShards(&'a Survey<'a>, usize),
+    Merged(MergedArray),
+}
+
+impl ResultArray<'_> {
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::InShards(survey, index) => survey.manifest.layout.columns[*index].dtype,
+            Self::Merged(array) => array.0.info().dtype,
+        }
+    }
+
+    /// The boxes in which it is best read.
+    pub(crate) fn chunking(&self) -> Chunking {
+        match self {
+            Self::InShards(survey, index) => {
+                let layout = &survey.manifest.layout;
+                layout.columns[*index].unit_chunking(&layout.grid)
+            }
+            Self::Merged(array) => array.chunking(),
+        }
+    }
+
+    /// `spans` are within the array, and not empty. It gives the stored values, and the fill
+    /// for what is pending.
+    pub(crate) fn read(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
+        match self {
+            Self::InShards(survey, index) => read_shards(survey, *index, spans, target),
+            Self::Merged(array) => array.read_spans(spans, target),
+        }
+    }
+}
+
+/// Holds one unit at a time besides `target`, however far apart the slice's elements lie.
+fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [u8]) -> Result<()> {
+    let (column, grid) = (&survey.manifest.layout.columns[index], &survey.manifest.layout.grid);
+    fill_with(target, &column.fill_bytes());
+    let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
+    let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
+    let hull: Region =
+        spans.iter().map(|it| it.start..it.start + (it.len - 1) * it.step + 1).collect();
+    let mut reader = survey.reader();
+    for cell in column.cells_touching(grid, &hull).pieces(1) {
+        let held = column.region(grid, &cell.start);
+        // Which of the slice's indices lie in the unit.
+        let before = |span: &Span, end: usize| {
+            end.saturating_sub(span.start).div_ceil(span.step).min(span.len)
+        };
+        let taken: Region = spans
+            .iter()
+            .zip(held.ranges())
+            .map(|(span, it)| before(span, it.start)..before(span, it.end))
+            .collect();
+        let (Some(stored), 1..) = (survey.unit(grid.unit_at(&cell.start)), taken.len()) else {
+            continue;
+        };
+        let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
+        let values = reader.read(stored, index).with_context(cannot_read)?;
+        if let Some(part) = held.intersection(&hull).filter(|_| hull.shape == lens) {
+            copy_region(&part, (values, &held), (target, &hull), column.dtype.size());
+            continue;
+        }
+        let values = ArrayView::from_shape(with_bytes(&held.shape), values)?;
+        let in_unit = |axis: usize| match spans.get(axis) {
+            Some(&Span { start, step, .. }) => {
+                let first = start + taken.start[axis] * step - held.start[axis];
+                Slice::from(first..=first + (taken.shape[axis] - 1) * step).step_by(step as isize)
+            }
+            None => Slice::from(..),
+        };
+        let in_target = |axis: usize| {
+            if axis < spans.len() { taken.range(axis).into() } else { Slice::from(..) }
+        };
+        ArrayViewMut::from_shape(with_bytes(&lens), &mut *target)?
+            .slice_each_axis_mut(|it| in_target(it.axis.index()))
+            .assign(&values.slice_each_axis(|it| in_unit(it.axis.index())));
+    }
+    Ok(())
+}

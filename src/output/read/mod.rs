@@ -1,0 +1,163 @@
+//! The one reader of a job's results. It knows which results there are, which file has each now,
+//! and what is missing in them. It takes no lock, and writes nothing.
+
+mod array;
+mod boxes;
+#[cfg(feature = "embed")]
+mod ragged;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use array::ResultArray;
+pub(crate) use boxes::StoredBox;
+#[cfg(feature = "embed")]
+pub(crate) use ragged::{MergedRows, RaggedRows};
+
+use super::metadata::{Field, Metadata};
+use super::{
+    Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey,
+    Total, UnitIndex, UnitReader, result_path,
+};
+use crate::array::{DType, LazyArray};
+use crate::error::{Error, Result};
+use crate::source::{DeclaredMask, Decoder, Selection, not_done};
+
+/// A job's files as they are now.
+pub(crate) struct ResultFiles<'a> {
+    pub paths: &'a OutputPaths,
+    pub manifest: &'a Manifest,
+    pub counts: Counts,
+    /// As the job has recorded it on finishing, and until then as its layout tells.
+    pub metadata: Metadata,
+    is_recorded: bool,
+    /// The monolithic file if that is current, or else the file of the totals if that is.
+    merged: Option<PathBuf>,
+    /// `None` once the shards are gone.
+    survey: Option<&'a Survey<'a>>,
+}
+
+impl<'a> ResultFiles<'a> {
+    pub(crate) fn with<T>(
+        output: &Path,
+        visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let paths = &OutputPaths::of_existing(output)?;
+        let job = StoredJob::open_if_current(paths)?;
+        let (manifest, survey);
+        let (manifest, counts, merged, survey) = match job {
+            StoredJob::Monolithic(record) => {
+                let Record { manifest: own, counts, metadata, .. } = *record;
+                manifest = own;
+                (&manifest, counts, Some((paths.monolithic.clone(), metadata)), None)
+            }
+            StoredJob::Sharded(own) => {
+                manifest = *own;
+                survey = Survey::take(paths, &manifest, false)?;
+                let merged =
+                    [MergedFile::Monolithic, MergedFile::Reduced].into_iter().find_map(|file| {
+                        Some((file.path(paths), Record::if_current(&survey, file)?.metadata))
+                    });
+                (&manifest, survey.counts(), merged, Some(&survey))
+            }
+        };
+        let (merged, recorded) = merged.unzip();
+        let recorded = recorded.flatten();
+        let is_recorded = recorded.is_some();
+        let metadata = recorded.unwrap_or_else(|| Metadata::plain(&manifest.layout));
+        visit(&ResultFiles { paths, manifest, counts, metadata, is_recorded, merged, survey })
+    }
+
+    /// The columns, the totals, the ragged results and those of a chain's earlier stages. A ragged
+    /// one comes with the path of its counts, and its number of rows may be given as 0.
+    pub(crate) fn results(&self) -> impl Iterator<Item = (Total, Option<&str>)> {
+        let layout = &self.manifest.layout;
+        let ragged =
+            layout.ragged.iter().map(|it| (it.array_of(0), Some(&*layout.columns[it.counts].path)));
+        let kept = self.metadata.kept(layout).map(|(array, counts)| (array.clone(), counts));
+        layout.arrays().map(|array| (array, None)).chain(ragged).chain(kept)
+    }
+
+    /// What a finished job has recorded of the result at `path`.
+    pub(crate) fn recorded_field(&self, path: &str) -> Option<&Field> {
+        self.metadata.fields.iter().find(|field| self.is_recorded && field.path == path)
+    }
+
+    /// The number of the column at `path`, if units fill that array.
+    pub(crate) fn column_at(&self, path: &str) -> Option<usize> {
+        self.manifest.layout.columns.iter().position(|column| column.path == path)
+    }
+
+    /// Whether the results of the whole job exist yet.
+    pub(crate) fn has_totals(&self) -> bool {
+        self.merged.is_some()
+    }
+
+    /// The shards, unless the monolithic file has all that they hold.
+    fn unmerged(&self) -> Option<&'a Survey<'a>> {
+        if self.merged.as_ref() == Some(&self.paths.monolithic) { None } else { self.survey }
+    }
+
+    /// A result, the status or an axis, by its path in the merged files.
+    pub(crate) fn array(&self, path: &str) -> Result<ResultArray<'a>> {
+        match self.unmerged().zip(self.column_at(path)) {
+            Some((survey, index)) => Ok(ResultArray::InShards(survey, index)),
+            None => self.merged_array(path).map(ResultArray::Merged),
+        }
+    }
+
+    fn merged_array(&self, path: &str) -> Result<MergedArray> {
+        let Some(file) = &self.merged else {
+            let name = path.strip_prefix(&result_path("")).unwrap_or(path);
+            return Err(Error::input(format!("'{name}' exists only once the job has finished")));
+        };
+        MergedArray::open(file, path)
+    }
+
+    /// The values of the coordinate of this name. It has none if they are complex.
+    pub(crate) fn axis_values(&self, name: &str) -> Result<Vec<f64>> {
+        Ok(self.merged_array(name)?.real_values()?.unwrap_or_default())
+    }
+
+    /// Unpacks the array at `path`, which is stored as `dtype`, and tells which elements are missing.
+    pub(crate) fn decoder(&self, path: &str, dtype: DType) -> Result<Decoder> {
+        let layout = &self.manifest.layout;
+        let mut declared = self.metadata.declared(path, self.merged.as_deref());
+        if let Some(column) = self.column_at(path).map(|index| &layout.columns[index])
+            && column != layout.status()
+            && !layout.counts_rows(path)
+            && self.counts.done < layout.positions()
+        {
+            declared.masks.push(self.not_done(column));
+        }
+        Decoder::new(&declared, dtype)
+    }
+
+    /// The same for a reader that looks at the status itself.
+    pub(crate) fn decoder_without_status(&self, path: &str, dtype: DType) -> Result<Decoder> {
+        Decoder::new(&self.metadata.declared(path, self.merged.as_deref()), dtype)
+    }
+
+    fn not_done(&self, column: &Column) -> DeclaredMask {
+        let (grid, status) = (&self.manifest.layout.grid, self.manifest.layout.status());
+        if let Some(states) = self.unmerged().map(states_in_shards) {
+            return not_done(grid, &column.axes, &status.axes, move || Ok(states.clone()));
+        }
+        let (file, path) = (self.paths.monolithic.clone(), status.path.clone());
+        let states = move || Ok(Selection::whole(MergedArray::open(&file, &path)?.0).into());
+        not_done(grid, &column.axes, &status.axes, states)
+    }
+}
+
+/// The status, as the survey has found it.
+fn states_in_shards(survey: &Survey<'_>) -> LazyArray {
+    let (paths, manifest) = (survey.paths.clone(), survey.manifest.clone());
+    let grid = &manifest.layout.grid;
+    let units = survey.locate(std::iter::once((0..grid.unit_count()).into()));
+    LazyArray::new(DType::U8, manifest.layout.status().shape(grid), move |region, target| {
+        let status = manifest.layout.columns.len() - 1;
+        let read = UnitReader::new(&paths, &manifest, &units).assemble(status, region, target);
+        read.map_err(|(unit, error)| {
+            error.within(format!("cannot read {}", units.shard_name(unit.shard)))
+        })
+    })
+}
