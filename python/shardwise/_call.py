@@ -19,7 +19,7 @@ from ._markers import FromEngine
 from ._missing import checked_fill
 from ._options import words_for
 from ._overwrite import Guard
-from ._process import Process, adopt, bare_hook
+from ._process_base import ProcessBase, adopt, bare_hook
 from ._values import storable_type
 
 
@@ -30,7 +30,7 @@ class Step:
     A step may have a `then` and an `also` of its own.
     """
 
-    def __init__(self, process: Callable[..., Any] | Process | str, /, **options: Any) -> None:
+    def __init__(self, process: Callable[..., Any] | ProcessBase | str, /, **options: Any) -> None:
         self._process, self._options = process, options
 
     def __repr__(self) -> str:
@@ -98,10 +98,10 @@ class Call:
         """The word for a step. `options` loses those that are not the engine's."""
         if isinstance(target, str):
             return target
-        if isinstance(target, Process):
+        if isinstance(target, ProcessBase):
             hook = bare_hook(type(target))
             fingerprint = adopt(hook, target)
-        elif isinstance(target, type) and issubclass(target, Process):
+        elif isinstance(target, type) and issubclass(target, ProcessBase):
             raise UsageError(f"give an instance of the process, such as {target.__name__}()")
         elif callable(target):
             hook, fingerprint = self._hook_of_function(number, target, options)

@@ -18,13 +18,13 @@ from ._inputs import Arrays, Source
 from ._interpreters import command
 from ._map import StatedShape
 from ._options import words_for
-from ._process import Process
+from ._process_base import ProcessBase
 from ._results import Result, RunPlan
 
 _FAILED_POSITIONS_STATUS = 3
 
 PathLike = str | os.PathLike[str]
-Target = Callable[..., Any] | Process | str
+Target = Callable[..., Any] | ProcessBase | str
 
 
 @overload

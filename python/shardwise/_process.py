@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, dataclass_transform, overload
 
-from ._fingerprint import Fingerprint
-from ._hook import Hook
+from ._process_base import ProcessBase
 
 if TYPE_CHECKING:
     from ._functions import PathLike
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class Process:
+class Process(ProcessBase):
     """A computation to run on every unit of an array.
 
     A subclass is a dataclass: its annotated fields are its parameters, and the flags of `main`.
@@ -101,19 +100,3 @@ class Process:
         from ._program import main_of
 
         raise SystemExit(main_of(cls, arguments))
-
-
-def bare_hook(kind: type[Process]) -> Hook:
-    return Hook(kind.NAME, kind.VERSION, kind.SIGNAL_AXES)
-
-
-def adopt(hook: Hook, process: Process) -> Fingerprint:
-    fields: Any = dataclasses.fields(process)  # type: ignore[arg-type]
-    parameters = dict(vars(process))
-    for field in fields:
-        # A float that was given as 3 is the same parameter as the flag's 3.0.
-        if field.type in (float, "float") and type(parameters.get(field.name)) is int:
-            parameters[field.name] = float(parameters[field.name])
-    copied = object.__new__(type(process))
-    vars(copied).update(parameters)
-    return hook.adopt(copied, type(process), parameters)

@@ -13,7 +13,7 @@ from . import _errors, _fields, _native, _shipping, _workers
 from ._display import Display
 from ._hook import Hook
 from ._in_process import one_thread
-from ._process import Process, adopt, bare_hook
+from ._process_base import ProcessBase, adopt, bare_hook
 from ._stops import STOPPED_STATUS, Stops
 
 # The prefix makes it one of the framework's flags, which gives way to a field of that name.
@@ -21,7 +21,7 @@ _WORKERS = "sw-workers"
 _WORKERS_HELP = "Processes to run it in, without a launcher; 0 for this one [default: the cores]"
 
 
-def main_of(kind: type[Process], arguments: Sequence[str] | None) -> int:
+def main_of(kind: type[ProcessBase], arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     hook = bare_hook(kind)
     hook.about, hook.flags = inspect.cleandoc(vars(kind)["__doc__"] or ""), _fields.flags_of(kind)

@@ -1,26 +1,27 @@
-"""One array of a job's results, read lazily."""
+"""The arrays of a job's results, read lazily."""
 
+import base64
+import html
 import json
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._described import Described, with_coordinates
+from . import _native
+from ._described import Described, of_labels, with_coordinates
 from ._errors import Error, InputError
 from ._indexing import resolve
 from ._options import slice_text
 from ._values import Array, Shape, bytes_of, has_masked
-
-if TYPE_CHECKING:
-    from ._results import Result
 
 PREFIX = "results/"
 _DONE = 1
@@ -28,6 +29,59 @@ _DONE = 1
 _NOT_DONE = "shardwise_not_done"
 # Up to this, `float64` has every integer.
 _EXACT_IN_FLOAT64 = 2**53
+
+
+class StoredResults(Mapping[str, "ResultArray"]):
+    """What the arrays of one `Result` share."""
+
+    path: Path
+    positions: int
+    done: int
+    _status: dict[str, Any]
+
+    @cached_property
+    def _stored(self) -> _native.Results:
+        return _native.Results(self.path)
+
+    @cached_property
+    def _facts(self) -> Any:
+        return json.loads(self._stored.description())
+
+    def _coordinates(self) -> dict[str, Described]:
+        """Those of all results, along any number of axes."""
+        dimensions, found = self._facts["dimensions"], {}
+        along_one = [(it, [dim]) for dim in dimensions for it in dim["variables"]]
+        along_several = [
+            (it["variable"], [dimensions[index] for index in it["dimensions"]])
+            for it in self._facts["spanning"]
+        ]
+        for variable, dims in along_one + along_several:
+            name, labels = variable["name"], variable["labels"]
+            if labels is None:
+                array = ResultArray(self, name)
+                values = Described(array.shape, array.dtype, array.__getitem__)
+            else:
+                values = of_labels(np.array(labels, object))
+            names = tuple(dim["name"] for dim in dims)
+            found[name] = replace(values, dims=names, attributes=variable["attributes"])
+        return found
+
+    def _merged_file(self) -> Path | None:
+        """A file with all results that another job can read, if there is a current one."""
+        self._stored.check_is_current()
+        if self._status["monolithic_file"]:
+            return self.path
+        now = json.loads(_native.status(self.path))
+        file = now["monolithic_file"] or now["virtual_file"]
+        return Path(file) if file else None
+
+    def _bundle(self, text: str, path: str | None) -> dict[str, str]:
+        bundle = {"text/plain": text, "text/html": f"<pre>{html.escape(text)}</pre>"}
+        # Some results have no picture, such as an empty one.
+        with suppress(Error):
+            picture = bundle["image/png"] = base64.b64encode(self._stored.picture(path)).decode()
+            bundle["text/html"] += f'<img alt="" src="data:image/png;base64,{picture}">'
+        return bundle
 
 
 class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
@@ -45,7 +99,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
     """Such as its `units` and `long_name`."""
     _can_be_missing = False
 
-    def __init__(self, result: "Result", path: str) -> None:
+    def __init__(self, result: StoredResults, path: str) -> None:
         self._result, self._path = result, path
         facts = result._facts["arrays"][path]
         self.shape, self.dtype = tuple(facts["shape"]), np.dtype(facts["dtype"])
@@ -176,7 +230,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         read = partial(self._read, with_mask=self._can_be_missing)
         described = Described(self.shape, self.dtype, read, self.dims, self.attrs)
         described = with_coordinates(described, self._result._coordinates())
-        status = self._result.status
+        status = ResultArray(self._result, "status")
         axes = [axis for axis, dim in enumerate(self.dims) if dim in status.dims]
         has_positions = bool(axes) and tuple(self.dims[axis] for axis in axes) == status.dims
         is_all_done = self._result.done == self._result.positions
@@ -204,7 +258,7 @@ class RaggedArray(ResultArray):
     counts: ResultArray
     """The number of rows at each position."""
 
-    def __init__(self, result: "Result", path: str) -> None:
+    def __init__(self, result: StoredResults, path: str) -> None:
         self._number, dtype, row_shape, counts = result._facts["ragged"][path]
         self._result, self._path, self.counts = result, path, ResultArray(result, counts)
         self.shape, self.dims = self.counts.shape, self.counts.dims

@@ -1,22 +1,15 @@
 """A job's output and its plan."""
 
-import base64
-import html
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from . import _native
-from ._described import Described, of_labels
-from ._errors import Error
-from ._result_arrays import PREFIX, RaggedArray, ResultArray
+from ._result_arrays import PREFIX, RaggedArray, ResultArray, StoredResults
 from ._values import Shape
 
 if TYPE_CHECKING:
@@ -36,7 +29,7 @@ class FailedPosition:
     """The stage of a chain whose position it is, from 1, unless that is the last."""
 
 
-class Result(Mapping[str, ResultArray]):
+class Result(StoredResults):
     """A job's results by their names, and how far it had got when this was made."""
 
     path: Path
@@ -66,14 +59,6 @@ class Result(Mapping[str, ResultArray]):
         if is_opened_now:
             _ = self._stored
 
-    @cached_property
-    def _stored(self) -> _native.Results:
-        return _native.Results(self.path)
-
-    @cached_property
-    def _facts(self) -> Any:
-        return json.loads(self._stored.description())
-
     @property
     def status(self) -> ResultArray:
         """For each position: 0 pending, 1 done, 2 failed, 3 masked."""
@@ -99,34 +84,6 @@ class Result(Mapping[str, ResultArray]):
         from ._xarray import dataset_of
 
         return dataset_of(self)
-
-    def _coordinates(self) -> dict[str, Described]:
-        """Those of all results, along any number of axes."""
-        dimensions, found = self._facts["dimensions"], {}
-        along_one = [(it, [dim]) for dim in dimensions for it in dim["variables"]]
-        along_several = [
-            (it["variable"], [dimensions[index] for index in it["dimensions"]])
-            for it in self._facts["spanning"]
-        ]
-        for variable, dims in along_one + along_several:
-            name, labels = variable["name"], variable["labels"]
-            if labels is None:
-                array = ResultArray(self, name)
-                values = Described(array.shape, array.dtype, array.__getitem__)
-            else:
-                values = of_labels(np.array(labels, object))
-            names = tuple(dim["name"] for dim in dims)
-            found[name] = replace(values, dims=names, attributes=variable["attributes"])
-        return found
-
-    def _merged_file(self) -> Path | None:
-        """A file with all results that another job can read, if there is a current one."""
-        self._stored.check_is_current()
-        if self._status["monolithic_file"]:
-            return self.path
-        now = json.loads(_native.status(self.path))
-        file = now["monolithic_file"] or now["virtual_file"]
-        return Path(file) if file else None
 
     def __iter__(self) -> Iterator[str]:
         paths = dict.fromkeys(
@@ -155,14 +112,6 @@ class Result(Mapping[str, ResultArray]):
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return self._bundle(repr(self), None)
-
-    def _bundle(self, text: str, path: str | None) -> dict[str, str]:
-        bundle = {"text/plain": text, "text/html": f"<pre>{html.escape(text)}</pre>"}
-        # Some results have no picture, such as an empty one.
-        with suppress(Error):
-            picture = bundle["image/png"] = base64.b64encode(self._stored.picture(path)).decode()
-            bundle["text/html"] += f'<img alt="" src="data:image/png;base64,{picture}">'
-        return bundle
 
 
 class RunPlan:

@@ -8,8 +8,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from ._described import Described
-from ._result_arrays import RaggedArray, ResultArray
-from ._results import Result
+from ._result_arrays import RaggedArray, ResultArray, StoredResults
 
 
 class _Lazy(BackendArray):
@@ -34,13 +33,13 @@ class _Lazy(BackendArray):
         return values
 
 
-def dataset_of(result: Result) -> xarray.Dataset:
+def dataset_of(result: StoredResults) -> xarray.Dataset:
     arrays = {
         name: it.rows if isinstance(it, RaggedArray) else it
         for name, it in result.items()
         if not isinstance(it, RaggedArray) or it._is_gathered()
     }
-    arrays.setdefault("status", result.status)
+    arrays.setdefault("status", ResultArray(result, "status"))
     variables = {
         name: xarray.Variable(it.dims, _indexable(it), it.attrs) for name, it in arrays.items()
     }
@@ -55,7 +54,7 @@ def dataset_of(result: Result) -> xarray.Dataset:
     return xarray.decode_cf(dataset, decode_timedelta=False)
 
 
-def _values(result: Result, name: str, coordinate: Described) -> Any:
+def _values(result: StoredResults, name: str, coordinate: Described) -> Any:
     if coordinate.dtype.kind == "O":
         return coordinate.read(...).astype(str)
     return _indexable(ResultArray(result, name))

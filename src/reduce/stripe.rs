@@ -206,7 +206,6 @@ impl Stripe {
         Some(())
     }
 
-    /// For every kind, zeros are the empty state.
     pub(super) fn add_plain(&mut self, plain: &mut impl Read) -> io::Result<()> {
         let mut state = self.new_state();
         match &mut state {

@@ -1,18 +1,35 @@
 //! Finding the files and datasets that a pattern names.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::numbering::{Numbering, natural_order};
-use super::survey::{MAX_PARTS, PartName};
 use crate::error::{Context, Error, Result};
 use crate::source::formats::catalog::components;
 use crate::source::formats::tiff;
 use crate::source::{ArrayPath, opening};
+
+const MAX_PARTS: usize = 1_000_000;
+
+/// As an [`ArrayPath`], with its folder when it is serialised.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::source) struct PartName {
+    pub file: OsString,
+    pub dataset: Option<String>,
+}
+
+impl PartName {
+    pub(in crate::source) fn path(&self) -> ArrayPath {
+        self.dataset
+            .as_ref()
+            .map_or_else(|| Path::new(&self.file).into(), |it| ArrayPath::new(&self.file, it))
+    }
+}
 
 pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
     name.as_ref().as_bytes().iter().any(|byte| b"*?".contains(byte))

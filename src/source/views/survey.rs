@@ -1,6 +1,5 @@
 //! Opening every part of a joined array once, and the table that is kept of that.
 
-use std::ffi::OsString;
 use std::fs::Metadata;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::coordinates::{Coordinates, JoinedAxis};
 use super::meeting::{Meeting, says_anything};
 use super::part_masks::PartMasks;
-use super::pattern::matches;
+use super::pattern::{PartName, matches};
 use super::plain::PlainPart;
 use super::ticks::Ticks;
 use super::turned::{Turn, turn};
@@ -21,7 +20,6 @@ use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::{ArrayPath, Source, Span};
 
-pub(super) const MAX_PARTS: usize = 1_000_000;
 const BY_INDEX: &str =
     "To join the parts index by index, in the order of their names, put [...] after the pattern";
 
@@ -33,21 +31,6 @@ pub enum Join {
     Concat,
     /// Along a new first axis
     Stack,
-}
-
-/// As an [`ArrayPath`], with its folder when it is serialised.
-#[derive(Clone, Serialize, Deserialize)]
-pub(in crate::source) struct PartName {
-    pub file: OsString,
-    pub dataset: Option<String>,
-}
-
-impl PartName {
-    pub(in crate::source) fn path(&self) -> ArrayPath {
-        self.dataset
-            .as_ref()
-            .map_or_else(|| Path::new(&self.file).into(), |it| ArrayPath::new(&self.file, it))
-    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::chunk_index::damaged;
+use super::chunk_tree::damaged;
 use super::facts::DatasetFacts;
 use crate::array::ravel;
 use crate::error::Result;

@@ -3,18 +3,12 @@
 use super::chunk_array::ChunkArray;
 use super::chunk_tree::ChunkTree;
 use super::facts::DatasetFacts;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::h5::{self, ChunkAddress, Plain, RawFile};
 
 pub(super) enum ChunkIndex {
     Tree(ChunkTree),
     Array(ChunkArray),
-}
-
-pub(super) fn damaged(reason: &str) -> Error {
-    Error::input(format!(
-        "the dataset's index of chunks is damaged ({reason}); restore the file from a copy"
-    ))
 }
 
 impl ChunkIndex {

@@ -6,9 +6,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::chunk_index::damaged;
 use super::facts::DatasetFacts;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::h5::{ChunkAddress, RawFile, TreeRoot};
 use crate::source::codecs::Cursor;
 use crate::source::storage::cache::Recent;
@@ -163,4 +162,10 @@ impl ChunkTree {
         }
         Ok(node)
     }
+}
+
+pub(super) fn damaged(reason: &str) -> Error {
+    Error::input(format!(
+        "the dataset's index of chunks is damaged ({reason}); restore the file from a copy"
+    ))
 }
