@@ -262,14 +262,34 @@ class Staged(Job):
     def check_finished(self):
         self.check_interrupted()
         kept = [] if "--delete-shards" in self.options else [self.shards.name]
-        assert sorted(os.listdir(self.folder)) == [self.output.name, *kept]
-        assert bits(self.output) == self.expected and not (self.shards / "stages").exists()
+        assert self.listing() == [self.output.name, *kept]
+        assert bits(self.output) == self.expected and not list(self.shards.glob("stages*"))
+
+    def listing(self):
+        return sorted(os.listdir(self.folder))
 
     def recover(self):
         done = self.done()
         rerun = self.resume_command.run(self.folder, "--json").json
         assert (rerun["state"], rerun["computed"]) == ("complete", SHAPE[1] - done)
         self.check_finished()
+
+
+class StagesInScratch(Staged):
+    """The scratch folder also holds a stranger's file."""
+
+    def __init__(self):
+        super().__init__("--scratch=fast")
+        self.fast = self.folder / "fast"
+        self.fast.mkdir()
+        (self.fast / "other").touch()
+
+    def listing(self):
+        return sorted(set(os.listdir(self.folder)) - {"fast"})
+
+    def check_finished(self):
+        super().check_finished()
+        assert os.listdir(self.fast) == ["other"]
 
 
 class RetriedStages(Staged):
@@ -334,6 +354,7 @@ ALONE = {
     "zarr-overwrite": lambda: Overwrite("sum", output="out.zarr"),
     "stages": Staged,
     "stages-deleted": lambda: Staged("--delete-shards"),
+    "stages-in-scratch": StagesInScratch,
     "stages-retried": RetriedStages,
     "export-images": lambda: Export("x_{}.tif", tifffile.imread),
     "export-npy": lambda: Export("x.npy", np.load),

@@ -97,7 +97,7 @@ pub(super) struct JobArgs {
     /// The longest that the hook may take for one unit; then it counts as hung
     #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", value_parser = duration, help_heading = "Resources")]
     unit_time_limit: Option<Duration>,
-    /// Where to re-slice an input whose chunks the units cut across [default: beside the shards]
+    /// Where to keep a re-sliced input and the earlier stages of a chain [default: beside the shards]
     #[arg(id = "job-scratch", long = "scratch", value_name = "FOLDER", value_hint = clap::ValueHint::DirPath, help_heading = "Resources")]
     scratch: Option<PathBuf>,
     /// Decode such chunks as often as it takes, and use no scratch space

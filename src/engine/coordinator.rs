@@ -26,11 +26,10 @@ use crate::output::merge::{
 use crate::output::passes::Passes;
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
-use crate::output::scratch::Scratch;
 use crate::output::tasks::Workers;
 use crate::output::{
     JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
-    Survey, Surveying, check_earlier_results, check_units,
+    Survey, Surveying, check_earlier_results, check_stages_read, check_units, slabs,
 };
 use crate::reduce::Accumulator;
 use crate::schedule::slices;
@@ -340,7 +339,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 remove_if_present(&self.paths.folder.join(shard))?;
             }
         }
-        Scratch::discard(&self.paths, None)?;
+        slabs::discard(&self.paths, None)?;
         sync_folder(&self.paths.folder)?;
         Err(Error::input(format!(
             "{name} changed while the job ran, so what this run computed is discarded. Put the \
@@ -359,7 +358,14 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             if !survey.is_complete() {
                 return Ok(Merged::Damaged(Default::default()));
             }
-            Scratch::discard(&self.paths, None)?;
+            slabs::discard(&self.paths, None)?;
+            let stages = self.preflight.earlier_stages;
+            let copied = stages.iter().filter(|it| self.number.later == 0 && it.has_results());
+            let input = stages.last().map(|it| &*it.output);
+            check_stages_read(self.ranks, survey, input, copied.map(|it| &*it.output))?;
+            if self.ranks.is_stopped() {
+                return Ok(Merged::Stopped);
+            }
             let finished = match self.ranks.fold(survey)? {
                 Ok(sums) => self.finish(survey, sums)?,
                 Err(hindrance) => hindrance,
@@ -425,7 +431,10 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         if let Some(kept) = Record::if_current(survey, MergedFile::Monolithic) {
             self.warn_of_kept_form(&kept, "merge");
         }
-        survey.manifest.warn_of_mixed_results();
+        // The last stage speaks for all, since only its files are the user's.
+        if self.number.later == 0 {
+            survey.manifest.warn_of_mixed_results();
+        }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
         remove_drafts(&self.paths)?;

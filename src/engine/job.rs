@@ -101,8 +101,8 @@ impl<'p> Job<'p> {
         /// The longest time between commits. Zero commits every unit. The default is 10 seconds, or
         /// twenty times what a commit takes if that is more.
         checkpoint_interval(interval: Duration) => checkpoint_interval = Some(interval);
-        /// The folder in which to re-slice the input, where a job needs that. All ranks must share it.
-        /// The default is the folder of the shards.
+        /// The folder in which to keep a re-sliced input and the earlier stages of a chain. All ranks
+        /// must share it. The default is the folder of the shards.
         scratch(folder: impl Into<PathBuf>) => scratch = Some(folder.into());
         /// With `false`, chunks are decoded as often as it takes, and no scratch space is used.
         reslice(allowed: bool) => no_reslicing = !allowed;

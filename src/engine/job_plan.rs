@@ -7,13 +7,14 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::metadata::KeptStage;
-use super::preflight::{Preflight, free_bytes, occupied_bytes};
+use super::preflight::{Preflight, occupied_bytes};
 use super::preparing::Ready;
 use super::run_plan::shapes_text;
 use super::{Prepared, Stage};
 use crate::array::{Ranges, shape_text};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
+use crate::output::stages::ChainBytes;
 use crate::output::{Compression, Merge, OutputPaths, Total, check_fits_zarr, result_path};
 use crate::process::{NextStage, Step};
 use crate::source::{ArrayPath, Inputs, IntermediateResult};
@@ -163,22 +164,11 @@ impl JobPlan {
     }
 
     /// Each stage checks its own needs too, which must do for a resume and for compressed results.
-    pub(super) fn check_space(&self, paths: &OutputPaths, options: &JobOptions) -> Result<()> {
-        let is_fresh = options.overwrite || paths.latest_stage().is_none();
-        let freed = if options.overwrite { occupied_bytes(paths)? } else { 0 };
-        let needed = self.disk_bytes();
-        if let Some(free) = free_bytes(paths).map(|free| free + freed).filter(|&it| it < needed)
-            && is_fresh
-            && options.compression == Compression::None
-        {
-            return Err(Error::io(format!(
-                "not enough disk space for {}: its stages need {} together, and {} is free",
-                paths.monolithic.display(),
-                ByteSize(needed),
-                ByteSize(free)
-            )));
-        }
-        Ok(())
+    pub(super) fn bytes(&self, paths: &OutputPaths, options: &JobOptions) -> Result<ChainBytes> {
+        let stages = self.0.iter().filter(|it| it.end.is_some()).map(|it| it.disk_bytes).sum();
+        let is_compressed = options.compression != Compression::None;
+        let output = if is_compressed { 0 } else { self.disk_bytes() - stages };
+        Ok(ChainBytes { stages, output, occupied: occupied_bytes(paths)? })
     }
 }
 

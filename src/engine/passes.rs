@@ -18,7 +18,8 @@ use crate::identity::Identity;
 use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
 use crate::output::resume::stored_reductions;
-use crate::output::{JobState, OutputPaths, Status, stages};
+use crate::output::stages::{self, StoredChain};
+use crate::output::{JobState, OutputPaths, Status, check_stored_stages};
 use crate::process::NextStage;
 use crate::spec::JobOptions;
 
@@ -33,6 +34,8 @@ pub(super) struct PassRunner<'r, 'scope, 'a> {
     stage: StageSpec,
     /// The stages after that one.
     later: JobPlan,
+    /// Nothing that a chain finds at its output is kept.
+    starts_afresh: bool,
     started: Instant,
 }
 
@@ -56,8 +59,17 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         options: &'r JobOptions,
         probes: Vec<Probe>,
     ) -> Self {
-        let (imagined, stage, later) = Default::default();
-        Self { ranks, options, probes, imagined, stage, later, started: Instant::now() }
+        let (imagined, stage, later, starts_afresh) = Default::default();
+        Self {
+            ranks,
+            options,
+            probes,
+            imagined,
+            stage,
+            later,
+            starts_afresh,
+            started: Instant::now(),
+        }
     }
 
     pub(super) fn run(mut self) -> Result<Report> {
@@ -105,7 +117,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 }
             };
             if self.stage.end.is_some() {
-                let is_stored = |stage: &_| !self.options.overwrite && folder_of(stage).is_dir();
+                let is_stored = |stage: &_| !self.starts_afresh && folder_of(stage).is_dir();
                 ready.options.output.take_if(|stage| !is_stored(stage));
             }
             let later_pass = match ready.job.declared.step_with_passes {
@@ -146,21 +158,26 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         }
         let (steps, options) = (self.ranks.own.own_job().steps, self.options);
         let mut plan = JobPlan::of(steps, &ready, options)?;
-        let mut is_complete = false;
+        let mut stored = StoredChain::Unfinished;
         if let Some(paths) = self.paths()?
             && self.stage.number() == 1
         {
             paths.check_usable()?;
             let (name, identities) = (ready.job.stage.name(), plan.identities());
-            is_complete = !options.overwrite
-                && stages::is_complete(&paths, &name, &identities, options.retry_failed)?;
-            if is_run && !is_complete {
-                plan.check_space(&paths, options)?;
-                stages::make_folder(&paths, options.overwrite)?;
+            stored = match options.overwrite {
+                true => StoredChain::GivesWay,
+                false => stages::find(&paths, &name, &identities, options.retry_failed)?,
+            };
+            self.starts_afresh = stored == StoredChain::GivesWay;
+            if is_run && stored != StoredChain::Finished {
+                let (scratch, bytes) = (options.scratch.as_deref(), plan.bytes(&paths, options)?);
+                stages::make_folder(&paths, scratch, bytes, self.starts_afresh)?;
+                self.ranks.allow(&shares(&ready.probes, options.max_memory));
+                check_stored_stages(self.ranks, &paths)?;
             }
         }
         (self.stage.end, self.later) = (plan.next_end(), plan);
-        if is_complete {
+        if stored == StoredChain::Finished {
             return Ok(Next::Nothing(ready));
         }
         drop(ready);

@@ -17,11 +17,11 @@ use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
 use crate::output::publish::{file_names, files_below, folder_of};
-use crate::output::scratch::Scratch;
+use crate::output::scratch::parent_for;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
     Build, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout,
-    Total, random_id,
+    Total, free_bytes_in, random_id, share_a_disk, slabs,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
 use crate::source::{self, Holes};
@@ -141,7 +141,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if let Some(earlier) = earlier_stages.last() {
             manifest.follow(&OutputPaths::new(&earlier.output)?, earlier_stages.len())?;
             if paths.is_some_and(|paths| manifest.outdates(&paths)) {
-                let remark = "a retry has changed what this stage reads, so it starts again";
+                let remark = "what this stage reads has changed, so it starts again";
                 remarks.push((log::Level::Info, remark.into()));
                 overwrite = true;
             }
@@ -192,23 +192,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
         pending: &Ranges,
         paths: Option<&OutputPaths>,
     ) -> Result<Option<Reslicing>> {
-        let check = |folder: &Path| match (folder.is_dir(), std::path::absolute(folder)) {
-            (true, Ok(folder)) if folder.to_str().is_some() => Ok(folder),
-            (true, _) => Err(Error::usage("the path of the --scratch folder must be UTF-8")),
-            _ => Err(Error::usage(format!(
-                "--scratch: there is no folder {}; make it, or choose another",
-                folder.display()
-            ))),
-        };
-        let parent = self.options.scratch.as_deref().map(check).transpose()?;
+        let parent = parent_for(self.options.output.as_deref(), self.options.scratch.as_deref())?;
         if self.options.no_reslicing || pending.is_empty() {
             return Ok(None);
         }
-        let begun = paths.and_then(|paths| {
-            let scratch = Scratch::load(paths).filter(|it| it.generation == manifest.generation)?;
-            let stored = scratch.stored(paths).ok().filter(|stored| !stored.is_empty())?;
-            Some((scratch, stored))
-        });
+        let begun = paths.and_then(|it| slabs::begun(it, &manifest.generation, parent.as_deref()));
         let (needs, memory) = &self.memory(&manifest.layout)?;
         let (declared, shares) = (&self.job.declared, &self.shares);
         Ok(Reslicing::plan(
@@ -253,14 +241,13 @@ impl<'a, 'p> Preflight<'a, 'p> {
         freed: u64,
     ) -> Result<()> {
         if let Some(Reslicing { scratch, .. }) = reslicing {
-            check_scratch_space(scratch.parent.as_deref(), shards_folder(paths), needs, freed)?;
+            scratch.check_space(paths, needs.scratch, needs.shards as i128 - freed as i128)?;
         }
         let monolithic =
             if self.options.compression == Compression::None { needs.monolithic } else { 0 };
         // Through symbolic links the two may lie on different disks.
-        let folders = [shards_folder(paths), folder_of(&paths.monolithic)];
-        let [of_shards, of_monolithic] = folders.map(|it| it.metadata().map(|it| it.dev()).ok());
-        let parts = match of_shards == of_monolithic {
+        let folders = [paths.folder_or_parent(), folder_of(&paths.monolithic)];
+        let parts = match share_a_disk(folders[0], folders[1]) {
             true => vec![(folders[0], needs.shards + monolithic)],
             false => vec![(folders[0], needs.shards), (folders[1], monolithic)],
         };
@@ -306,29 +293,6 @@ impl<'a, 'p> Preflight<'a, 'p> {
             .try_for_each(|path| check("", path.file()))?;
         let mut sources = self.job.sources().chain(notes.sides.iter().map(|side| &*side.source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
-    }
-}
-
-fn check_scratch_space(
-    chosen: Option<&Path>,
-    shards: &Path,
-    needs: DiskNeeds,
-    freed: u64,
-) -> Result<()> {
-    let folder = chosen.unwrap_or(shards);
-    let [own, of_shards] = [folder, shards].map(|it| it.metadata().map(|it| it.dev()).ok());
-    let (beside, freed) = if own == of_shards { (needs.shards, freed) } else { (0, 0) };
-    match free_bytes_in(folder).map(|free| free + freed) {
-        // Where even the shards do not fit, that is the cause to report.
-        Some(free) if (beside..beside + needs.scratch).contains(&free) => Err(Error::io(format!(
-            "not enough disk space in {} to re-slice the input: that needs {}, and {} would be free. \
-             Choose another folder with --scratch, allow more memory, or pass --no-reslice to decode \
-             each chunk many times",
-            folder.display(),
-            ByteSize(needs.scratch),
-            ByteSize(free - beside),
-        ))),
-        _ => Ok(()),
     }
 }
 
@@ -385,16 +349,6 @@ pub(super) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
     Ok(existing_files(paths)?.iter().map(|found| found.blocks() * 512).sum())
 }
 
-fn shards_folder(paths: &OutputPaths) -> &Path {
-    if paths.folder.is_dir() { &paths.folder } else { folder_of(&paths.folder) }
-}
-
 pub(super) fn free_bytes(paths: &OutputPaths) -> Option<u64> {
-    free_bytes_in(shards_folder(paths))
-}
-
-/// `None` where the file system does not say.
-fn free_bytes_in(folder: &Path) -> Option<u64> {
-    let space = rustix::fs::statvfs(folder).ok().filter(|space| space.f_blocks > 0)?;
-    Some(space.f_bavail.saturating_mul(space.f_frsize))
+    free_bytes_in(paths.folder_or_parent())
 }

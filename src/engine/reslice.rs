@@ -7,8 +7,9 @@ use super::compute::{SLAB_BUFFER_BYTES, SlabFiles};
 use super::stop::Stop;
 use crate::array::{Grid, Ranges, Region, in_parallel};
 use crate::cluster::Share;
-use crate::error::{Error, Result};
-use crate::output::scratch::Scratch;
+use crate::error::Result;
+use crate::output::scratch::check_is_shared;
+use crate::output::slabs::{ReslicedInput, SlabScratch};
 use crate::output::tasks::even_parts;
 use crate::output::{Manifest, OutputPaths};
 use crate::process::Declaration;
@@ -18,7 +19,7 @@ use crate::schedule::{
 
 /// Rank 0's plan for the pass, and for the computing that follows it.
 pub(super) struct Reslicing {
-    pub scratch: Scratch,
+    pub scratch: SlabScratch,
     /// The slabs that pending units need, and that are not yet stored.
     pub missing: Vec<usize>,
     pub missing_bytes: u64,
@@ -30,7 +31,7 @@ pub(super) struct Reslicing {
 /// One rank's part of the pass.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SlabsToWrite {
-    scratch: Scratch,
+    scratch: SlabScratch,
     paths: OutputPaths,
     grid: Grid,
     slabs: Vec<usize>,
@@ -53,7 +54,7 @@ impl Reslicing {
     pub(super) fn plan(
         work: &DirectWork<'_>,
         parent: Option<std::path::PathBuf>,
-        begun: Option<(Scratch, Ranges)>,
+        begun: Option<(SlabScratch, Ranges)>,
     ) -> Option<Self> {
         let DirectWork { declared, manifest, pending, shares, needs, memory } = *work;
         let (grid, main) = (&manifest.layout.grid, declared.main()?);
@@ -75,24 +76,26 @@ impl Reslicing {
             each.saturating_sub(main.source.scratch_bytes() + piece_bytes)
         };
         let room = shares.iter().zip(memory).map(room).min()?;
-        let missing = |scratch: &Scratch, stored: &Ranges| {
-            let needed = Slabs { declared, grid, cuts: &scratch.slabs }.needed_for(pending);
+        let missing = |scratch: &SlabScratch, stored: &Ranges| {
+            let needed =
+                Slabs { declared, grid, cuts: &scratch.contents.slabs }.needed_for(pending);
             Vec::from_iter(needed.iter().filter(|&slab| !stored.contains(slab)))
         };
-        let can_go_on = |(scratch, stored): &(Scratch, Ranges)| {
+        let can_go_on = |(scratch, stored): &(SlabScratch, Ranges)| {
             let slab_bytes =
-                scratch.slabs.unit_shape().iter().product::<usize>() * main.dtype().size();
+                scratch.contents.slabs.unit_shape().iter().product::<usize>() * main.dtype().size();
             (parent.is_none() || parent == scratch.parent)
                 && (slab_bytes <= room || missing(scratch, stored).is_empty())
         };
         let starts_again = begun.as_ref().is_some_and(|it| !can_go_on(it));
-        let (scratch, stored) = begun.filter(|_| !starts_again).or_else(|| {
+        let (scratch, stored) = if starts_again { None } else { begun }.or_else(|| {
             let cuts =
                 cut_into_slabs(declared, grid, memory.iter().map(|plan| plan.threads).sum(), room)?;
-            Some((Scratch::new(&manifest.generation, parent.clone(), cuts), Ranges::default()))
+            let contents = ReslicedInput { generation: manifest.generation.clone(), slabs: cuts };
+            Some((SlabScratch::new(contents, parent.clone()), Ranges::default()))
         })?;
         let (slabs, missing) =
-            (Slabs { declared, grid, cuts: &scratch.slabs }, missing(&scratch, &stored));
+            (Slabs { declared, grid, cuts: &scratch.contents.slabs }, missing(&scratch, &stored));
         let needs = needs.after_reslicing(slabs.units_per_batch(&unit), piece_bytes);
         let plans =
             shares.iter().map(|it| needs.plan(it.budget_bytes, it.threads, grid.unit_count()).ok());
@@ -136,12 +139,7 @@ impl Reslicing {
 impl SlabsToWrite {
     pub(super) fn run(&self, declared: &Declaration, stop: &Stop) -> Result<()> {
         let files = SlabFiles::new(declared, &self.grid, &self.scratch, &self.paths.folder);
-        if !files.folder.is_dir() {
-            let folder = files.folder.display();
-            return Err(Error::io(format!(
-                "it cannot see {folder}. All ranks must share the folder given to --scratch"
-            )));
-        }
+        check_is_shared(&files.folder)?;
         in_parallel(self.threads, self.slabs.iter(), |buffers, &slab| match stop.is_set() {
             true => Ok(()),
             false => files.write(slab, buffers),

@@ -270,6 +270,20 @@ impl Identity {
         self.stages.splice(..0, earlier.stages.iter().cloned());
         self
     }
+
+    /// Whether this chain's first stages are those of `start`, as far as is known before they run.
+    pub(crate) fn begins_with(&self, start: &Self) -> bool {
+        let mut own = self.clone();
+        own.steps.truncate(start.steps.len());
+        own.stages.truncate(start.stages.len());
+        start.changes_beforehand(&own, false).is_empty()
+    }
+
+    /// Puts `start` in place of this chain's first steps and stages.
+    pub(crate) fn begin_with(&mut self, start: &Self) {
+        self.steps.splice(..start.steps.len().min(self.steps.len()), start.steps.iter().cloned());
+        self.stages.iter_mut().zip(&start.stages).for_each(|(own, other)| own.clone_from(other));
+    }
 }
 
 /// 32 hexadecimal digits that stand for `value`.

@@ -13,8 +13,7 @@ use super::publish::{
     cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
     remove_if_present, sync_folder,
 };
-use super::scratch::Scratch;
-use super::{Manifest, OutputPaths, Record, ShardName, zarr};
+use super::{Manifest, OutputPaths, Record, ShardName, slabs, zarr};
 use crate::error::{Context, Error, Result};
 
 /// The right to write a job's files, for as long as it lives. Nothing depends on it but a quick
@@ -134,7 +133,7 @@ impl Claim {
         }
         super::passes::remove_unused(paths, manifest.passes.as_ref())?;
         discard_unfinished(paths, Some(&manifest.generation))?;
-        Scratch::discard(paths, Some(&manifest.generation))?;
+        slabs::discard(paths, Some(&manifest.generation))?;
         // A run may have been killed between a change that this one builds on and its sync. The
         // shards are synced as they are surveyed.
         sync_folder(&paths.folder)?;
@@ -152,7 +151,7 @@ impl Drop for Claim {
 /// Only once the job is finished: until then a draft may be a live run's.
 pub(crate) fn remove_drafts(paths: &OutputPaths) -> Result<()> {
     discard_unfinished(paths, None)?;
-    Scratch::discard(paths, None)?;
+    slabs::discard(paths, None)?;
     remove_drafts_in(&paths.folder)?;
     remove_drafts_of(&paths.monolithic)
 }

@@ -90,12 +90,18 @@ fn of_job(
     }
 }
 
-/// A chain keeps its stages for as long as any has failures.
+/// A chain keeps its stages for as long as any has failures, but a scratch folder may be purged.
 fn in_earlier_stages(
     chain: &OutputPaths,
     manifest: &Manifest,
     visit: PositionVisitor<'_>,
 ) -> Result<()> {
+    if chain.begun_stages().count() < manifest.earlier_stages.len()
+        && Record::read(&chain.monolithic)
+            .is_ok_and(|it| it.manifest.generation == manifest.generation)
+    {
+        return earlier_in_monolithic(&chain.monolithic, manifest, visit);
+    }
     for (number, _) in (1..).zip(&manifest.earlier_stages).filter(|(_, stage)| stage.failed > 0) {
         let paths = OutputPaths::new(&chain.stage(number))?;
         let job = StoredJob::open(&paths)

@@ -1,6 +1,8 @@
-//! What a file system can be trusted with, by the number that `statfs` gives it.
+//! How much room a file system has, and what it can be trusted with, by its number in `statfs`.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 /// ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs.
 const OF_ONE_NODE: [u32; 7] =
@@ -23,4 +25,15 @@ pub(super) fn locks_hold_for_all(file: &File) -> bool {
 /// file that other nodes can open is one that this node serves to them.
 pub(super) fn nodes_can_share(file: &File) -> bool {
     is_among(file, &OF_ONE_NODE) || is_among(file, &FOR_SEVERAL_WRITERS)
+}
+
+pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
+    let [one, other] = [one, other].map(|it| it.metadata().map(|it| it.dev()).ok());
+    one == other
+}
+
+/// `None` where the file system does not say.
+pub(crate) fn free_bytes_in(folder: &Path) -> Option<u64> {
+    let space = rustix::fs::statvfs(folder).ok().filter(|space| space.f_blocks > 0)?;
+    Some(space.f_bavail.saturating_mul(space.f_frsize))
 }

@@ -113,8 +113,9 @@ impl OutputPaths {
         self.folder.join("merge.journal")
     }
 
-    pub(super) fn scratch_note(&self) -> PathBuf {
-        self.folder.join("scratch.json")
+    /// A folder that exists, on the disk of the shards.
+    pub(crate) fn folder_or_parent(&self) -> &Path {
+        if self.folder.is_dir() { &self.folder } else { folder_of(&self.folder) }
     }
 
     pub(super) fn cannot_read(&self, shard: &str, cause: &Error) -> Error {

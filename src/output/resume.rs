@@ -113,7 +113,7 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
 /// Refuses a job that ends before a stage in which a longer chain has results.
 fn check_stages_give_way(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<()> {
     let earlier = wanted.manifest.identity.earlier_stage_count();
-    if paths.begun_stages().skip(earlier).all(|it| it.1.is_vacant()) {
+    if paths.begun_stages().skip(earlier).all(|it| it.1.is_vacant()) || paths.is_deleted() {
         return Ok(());
     }
     let output = paths.monolithic.display();

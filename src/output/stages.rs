@@ -1,19 +1,37 @@
-//! The stages of a chain before its last. Each is a job of its own, in a folder among the shards.
+//! The stages of a chain before its last, as an intermediate: each is a job of its own.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
-use super::delete::remove_folder;
+use super::delete::{remove_folder, remove_job_files};
 use super::earlier_stages::EarlierStage;
-use super::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
+use super::publish::{files_below, folder_of, remove_if_present, sync_folder};
+use super::scratch::{Intermediate, Scratch, parent_for};
 use super::wanted::{WAYS_OUT, another_job};
-use super::{JobState, Manifest, OutputPaths, Status, StoredJob, zarr};
-use crate::error::{Context, Error, Result};
+use super::{
+    JobState, Manifest, OutputPaths, Status, StoredJob, free_bytes_in, share_a_disk, vacancy, zarr,
+};
+use crate::error::{Error, Result};
 use crate::identity::Identity;
+
+/// The note has nothing to add, since each stage has a manifest.
+#[derive(Serialize, Deserialize)]
+struct Stages {}
+
+impl Intermediate for Stages {
+    const NOTE: &str = "stages.json";
+    const FIXED_NAME: Option<&str> = Some("stages");
+    const PURPOSE: &str = "store the chain's earlier stages";
+    const ADVICE: &str = "";
+}
 
 impl OutputPaths {
     fn stages(&self) -> PathBuf {
-        self.folder.join("stages")
+        Scratch::<Stages>::folder_of_job(self).expect("it has a fixed name")
     }
 
     /// The output of the stage of this number, from 1.
@@ -58,7 +76,12 @@ impl Manifest {
         self.earlier_stages.resize_with(number - 1, EarlierStage::default);
         self.earlier_stages.push(EarlierStage::of(number, stage, &earlier)?);
         let own = std::mem::take(&mut self.identity);
-        self.identity = own.after(&earlier.identity_of(earlier.retries.len()));
+        let last_set = earlier.identity_of(earlier.retries.len());
+        self.identity = own.after(&last_set);
+        // Any set's call may have brought the chain here.
+        if self.earlier_mixtures().next().is_some() {
+            self.identity.begin_with(&last_set);
+        }
         self.provenance.input = earlier.provenance.input;
         self.provenance.stopped_early.extend(earlier.provenance.stopped_early);
         self.provenance.other_inputs.extend(earlier.provenance.other_inputs);
@@ -66,86 +89,151 @@ impl Manifest {
     }
 }
 
-/// Whether the output holds this chain, complete. It refuses another job, before the earlier stages
-/// are computed for nothing. `stages` are identities that were taken with no stage stored, each
-/// with all steps in it.
-pub(crate) fn is_complete(
+/// What an output holds, to a chain that asks for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StoredChain {
+    /// This chain, with nothing left to do that needs its earlier stages.
+    Finished,
+    /// Nothing, or what each stage must judge for itself.
+    Unfinished,
+    /// What is to be discarded, with all its stages.
+    GivesWay,
+}
+
+/// Refuses another job, before the earlier stages are computed for nothing. `stages` are identities
+/// that were taken with no stage stored, each with all steps in it.
+pub(crate) fn find(
     paths: &OutputPaths,
     process: &str,
     stages: &[Identity],
     retries: bool,
-) -> Result<bool> {
+) -> Result<StoredChain> {
     if !paths.manifest().exists() && !paths.monolithic.exists() {
-        return Ok(false);
+        return Ok(StoredChain::Unfinished);
     }
     let output = paths.monolithic.display();
     let job =
         StoredJob::open(paths).map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}")))?;
+    let (manifest, status) = (job.manifest(), Status::of_job(paths, &job)?);
     let all = stages.iter().cloned().reduce(|earlier, own| own.after(&earlier));
-    let (wanted, manifest) = (all.unwrap_or_default(), job.manifest());
-    let status = Status::of_job(paths, &job)?;
+    let wanted = manifest.with_last_sets_of_stages(all.unwrap_or_default());
     let is_retry =
         retries && status.failed + status.failed_earlier > 0 || paths.stage_at_work().is_some();
     // Each stored stage knows itself what a retry may change.
     let is_checked_later = is_retry && status.process == process && paths.latest_stage().is_some();
-    let has_lost_shards = matches!(job, StoredJob::Monolithic(_));
-    let is_final = status.state == JobState::Complete || has_lost_shards && !is_retry;
-    let changes = |set| manifest.identity_of(set).changes_beforehand(&wanted, is_final);
+    let is_final = match status.state {
+        JobState::Complete => true,
+        // Only the stages and the monolithic file say which positions have failed earlier.
+        JobState::CompleteWithFailures => {
+            !is_retry && (status.monolithic_file.is_some() || status.failed_earlier == 0)
+        }
+        JobState::Partial => false,
+    };
+    let is_deleted = paths.is_deleted();
+    let changes =
+        |set| manifest.identity_of(set).changes_beforehand(&wanted, is_final || is_deleted);
     let is_known = || (0..=manifest.retries.len()).any(|set| changes(set).is_empty());
     let refusal = if !is_checked_later && !is_known() {
         another_job(paths, &changes(0), "")
     } else if is_final && let Some(change) = manifest.changed_input() {
         Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}"))
+    } else if is_final {
+        manifest.warn_of_mixed_results();
+        return Ok(StoredChain::Finished);
     } else {
-        if is_final {
-            manifest.warn_of_mixed_results();
-        }
-        return Ok(is_final);
+        return Ok(StoredChain::Unfinished);
     };
-    // Each stage then judges what is stored of its own.
-    if paths.is_vacant() { Ok(false) } else { Err(refusal) }
+    if is_deleted {
+        Ok(StoredChain::GivesWay)
+    } else if paths.is_vacant() {
+        Ok(StoredChain::Unfinished)
+    } else {
+        Err(refusal)
+    }
 }
 
+/// What a chain that starts afresh does to the disks.
+pub(crate) struct ChainBytes {
+    /// Those before the last, together.
+    pub stages: u64,
+    pub output: u64,
+    /// What the output takes already, without its stages. That is either reused or replaced.
+    pub occupied: u64,
+}
+
+/// Makes the stages' folder in `scratch`, unless they have begun elsewhere.
+///
 /// With `overwrite`, all earlier results go at once. A rerun without it would otherwise take the
 /// old last stage for the new chain's.
-pub(crate) fn make_folder(paths: &OutputPaths, overwrite: bool) -> Result<()> {
+pub(crate) fn make_folder(
+    paths: &OutputPaths,
+    scratch: Option<&Path>,
+    bytes: ChainBytes,
+    overwrite: bool,
+) -> Result<()> {
+    let parent = parent_for(None, scratch)?;
+    let noted = Scratch::<Stages>::find(paths, parent.as_deref());
+    let begun = noted.unwrap_or_else(|| Scratch::new(Stages {}, None));
+    let folder = begun.folder(&paths.folder);
+    let has_begun = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let (fresh, goes_on) = (Scratch::new(Stages {}, parent), has_begun && !overwrite);
+    if !goes_on {
+        check_space(paths, &fresh, bytes)?;
+    } else if fresh.parent.is_some() && fresh.parent != begun.parent {
+        let folder = folder.display();
+        log::warn!("the stages stay in {folder}; delete that to compute them again in --scratch");
+    }
     let _claim = Claim::take(paths)?;
+    // The note must follow a folder that has moved, even if only so that it is deleted.
+    if has_begun {
+        begun.begin(paths)?;
+    }
     if overwrite {
         discard(paths)?;
         match zarr::is_output(&paths.monolithic) {
             true => zarr::remove_group(paths, &paths.monolithic)?,
             false => remove_if_present(&paths.monolithic)?,
         }
-        super::delete::remove_job_files(paths)?;
-    } else if paths.latest_stage().is_none() && paths.is_vacant() {
-        super::delete::remove_job_files(paths)?;
+        remove_job_files(paths)?;
     }
-    std::fs::create_dir_all(paths.stages()).with_context(|| cannot_write(&paths.stages()))?;
-    sync_folder(&paths.folder)?;
+    vacancy::take_up_shards(paths)?;
+    if !goes_on {
+        fresh.begin(paths)?;
+    }
+    if paths.latest_stage().is_none() && paths.is_vacant() {
+        remove_job_files(paths)?;
+    }
     sync_folder(folder_of(&paths.monolithic))
 }
 
-/// Removes the stages, unless a run is writing one.
-pub(super) fn discard(paths: &OutputPaths) -> Result<()> {
-    let (folder, stages) = (paths.stages(), Vec::from_iter(paths.begun_stages().map(|it| it.1)));
-    if !folder.is_dir() {
-        return Ok(());
+fn check_space(paths: &OutputPaths, scratch: &Scratch<Stages>, bytes: ChainBytes) -> Result<()> {
+    let (old, shards) = (paths.stages(), paths.folder_or_parent());
+    let old_bytes: u64 = files_below(&old).iter().map(|file| file.blocks() * 512).sum();
+    let freed_on = |disk: &Path| if share_a_disk(&old, disk) { old_bytes } else { 0 };
+    let freed = bytes.occupied + freed_on(shards);
+    if let Some(free) = free_bytes_in(shards).map(|it| it + freed).filter(|&it| it < bytes.output) {
+        return Err(Error::io(format!(
+            "not enough disk space for {}: its last stage needs {}, and {} is free",
+            paths.monolithic.display(),
+            ByteSize(bytes.output),
+            ByteSize(free)
+        )));
     }
+    let needed = bytes.stages.saturating_sub(freed_on(scratch.parent.as_deref().unwrap_or(shards)));
+    scratch.check_space(paths, needed, bytes.output as i128 - bytes.occupied as i128)
+}
+
+/// Removes the stages, unless a run is writing one. Returns whether there was anything to remove.
+pub(super) fn discard(paths: &OutputPaths) -> Result<bool> {
+    let stages = Vec::from_iter(paths.begun_stages().map(|it| it.1));
     let claims = stages.iter().map(Claim::take).collect::<Result<Vec<_>>>()?;
     // What a kill leaves of them must still be sound.
-    stages.iter().rev().try_for_each(super::delete::remove_job_files)?;
+    stages.iter().rev().try_for_each(remove_job_files)?;
     drop(claims);
-    match std::fs::remove_dir_all(&folder) {
-        // NFS keeps a deleted file under another name for as long as a rank has it open.
-        Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => {}
-        removed => removed.with_context(|| format!("cannot delete {}", folder.display()))?,
-    }
-    sync_folder(&paths.folder)
+    Scratch::<Stages>::remove(paths)
 }
 
 /// For a complete job. Its folder goes too if its own shards have been deleted.
 pub(crate) fn remove(paths: &OutputPaths) -> Result<()> {
-    let had_stages = paths.stages().is_dir();
-    discard(paths)?;
-    if had_stages && !paths.manifest().exists() { remove_folder(paths) } else { Ok(()) }
+    if discard(paths)? && !paths.manifest().exists() { remove_folder(paths) } else { Ok(()) }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::merge::{merged_bytes, virtual_is_current};
-use super::scratch::Scratch;
+use super::slabs::SlabScratch;
 use super::{
     Counts, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
 };
@@ -279,7 +279,7 @@ impl Status {
             monolithic_file: is_current(MergedFile::Monolithic)
                 .then(|| survey.paths.monolithic.clone()),
             merged_bytes: merged_bytes(survey.paths, survey.content_digest()),
-            resliced_slabs: Scratch::load(survey.paths)
+            resliced_slabs: SlabScratch::load(survey.paths)
                 .and_then(|scratch| Some(scratch.stored(survey.paths).ok()?.len())),
             virtual_file: virtual_is_current(survey).then(|| survey.paths.virtual_file()),
             suspects: survey.suspects(Duration::ZERO),

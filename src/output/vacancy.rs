@@ -95,4 +95,13 @@ impl OutputPaths {
     pub(super) fn is_vacant(&self) -> bool {
         Manifest::load(self).ok().flatten().is_some_and(|manifest| of(self, &manifest).is_some())
     }
+
+    /// Whether only the shards of a deleted output are here. A chain's stages then give way too.
+    pub(super) fn is_deleted(&self) -> bool {
+        notes(self).is_ok_and(|notes| !notes.is_empty())
+            && Manifest::load(self)
+                .ok()
+                .flatten()
+                .is_some_and(|manifest| matches!(of(self, &manifest), Some(Vacancy::OutputDeleted)))
+    }
 }

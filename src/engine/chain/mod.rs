@@ -30,7 +30,7 @@ impl<'p> Job<'p> {
     }
 
     /// As [`Job::then`], with these axes of that output as the signal axes. If that changes the
-    /// positions, the output is stored beside the shards until the job is complete.
+    /// positions, the output is stored in [scratch space](Job::scratch) until the job is complete.
     pub fn then_along(self, process: impl Process + 'p, signal_axes: impl AsRef<[isize]>) -> Self {
         self.with_step(Link::Then(Some(signal_axes.as_ref().to_vec())), Box::new(process))
     }

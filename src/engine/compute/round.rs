@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::Ranges;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
-use crate::output::scratch::Scratch;
+use crate::output::slabs::SlabScratch;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
 use crate::spec::JobOptions;
@@ -24,7 +24,7 @@ pub(in crate::engine) struct Assignment {
     pub memory: MemoryPlan,
     pub budget_bytes: u64,
     /// Where to read the input, if it is re-sliced.
-    pub scratch: Option<Scratch>,
+    pub scratch: Option<SlabScratch>,
     pub slice: Slice,
 }
 

@@ -12,7 +12,7 @@ use std::sync::Once;
 use crate::array::{Buffer, Grid, Region, bytes_of, copy_region};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{Draft, cannot_write};
-use crate::output::scratch::Scratch;
+use crate::output::slabs::{self, SlabScratch};
 use crate::process::Declaration;
 use crate::schedule::{Slabs, input_region};
 use crate::source::Selection;
@@ -23,7 +23,7 @@ pub(in crate::engine) const BUFFER_BYTES: usize = 128 << 10;
 pub(in crate::engine) struct SlabFiles<'a> {
     declared: &'a Declaration,
     grid: &'a Grid,
-    scratch: &'a Scratch,
+    scratch: &'a SlabScratch,
     pub folder: PathBuf,
 }
 
@@ -31,7 +31,7 @@ impl<'a> SlabFiles<'a> {
     pub(in crate::engine) fn new(
         declared: &'a Declaration,
         grid: &'a Grid,
-        scratch: &'a Scratch,
+        scratch: &'a SlabScratch,
         shards: &Path,
     ) -> Self {
         Self { declared, grid, scratch, folder: scratch.folder(shards) }
@@ -42,7 +42,7 @@ impl<'a> SlabFiles<'a> {
     }
 
     fn slabs(&self) -> Slabs<'_> {
-        Slabs { declared: self.declared, grid: self.grid, cuts: &self.scratch.slabs }
+        Slabs { declared: self.declared, grid: self.grid, cuts: &self.scratch.contents.slabs }
     }
 
     /// What the unit of a cell takes from a slab.
@@ -69,7 +69,7 @@ impl<'a> SlabFiles<'a> {
         [values, piece_values]: &mut [Buffer; 2],
     ) -> Result<()> {
         let (region, size) = (self.slabs().region(slab), self.input().dtype().size());
-        let draft = Draft::new(&Scratch::slab_path(&self.folder, slab))?;
+        let draft = Draft::new(&slabs::path(&self.folder, slab))?;
         if self.input().read(&region, values.reuse(region.len() * size), 1).is_ok() {
             let mut write = || {
                 let (takers, mut table) = (self.slabs().takers(slab), Vec::new());
@@ -99,7 +99,7 @@ impl<'a> SlabFiles<'a> {
         spare: &mut Buffer,
     ) -> Result<()> {
         for slab in self.slabs().touching(held) {
-            let path = Scratch::slab_path(&self.folder, slab);
+            let path = slabs::path(&self.folder, slab);
             let Err(error) = self.read_pieces(&path, slab, units, (target, held), spare) else {
                 continue;
             };

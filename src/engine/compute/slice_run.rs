@@ -17,6 +17,7 @@ use super::slab_files::SlabFiles;
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
+use crate::output::scratch::check_is_shared;
 use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, seal};
 use crate::output::{Compression, Merge, MergePool};
 use crate::process::catch_panic;
@@ -76,6 +77,7 @@ impl<'p> SliceRun<'p> {
         };
         self.attempt(|| {
             let (units, folder) = (&self.slice.units, folder_of(&shard));
+            check_is_shared(folder)?;
             let threads = memory.threads.min(units.len());
             let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
             let commits = Commits::new(&writer, &self.round.assignment);

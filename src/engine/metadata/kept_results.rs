@@ -16,6 +16,12 @@ pub(in crate::engine) struct KeptStage {
     pub steps: Vec<StepResults>,
 }
 
+impl KeptStage {
+    pub(in crate::engine) fn has_results(&self) -> bool {
+        self.steps.iter().any(|step| !step.names.is_empty())
+    }
+}
+
 pub(in crate::engine) struct KeptResult {
     /// As the stage stores it, but with the paths that it and its counts have in the output.
     pub field: Field,
@@ -26,7 +32,7 @@ pub(in crate::engine) struct KeptResult {
 /// `taken` has the paths of the last stage's results, which keep their names.
 pub(super) fn open_all(stages: &[KeptStage], mut taken: Vec<String>) -> Result<Vec<KeptResult>> {
     let mut all = Vec::new();
-    for stage in stages.iter().filter(|it| it.steps.iter().any(|step| !step.names.is_empty())) {
+    for stage in stages.iter().filter(|it| it.has_results()) {
         let file = OutputPaths::new(&stage.output)?.virtual_file();
         let record = Record::read(&file).with_context(|| file.display())?;
         let layout = &record.manifest.layout;
