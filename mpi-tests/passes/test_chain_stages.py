@@ -81,7 +81,7 @@ def test_a_complete_chain_is_not_computed_again_and_knows_what_it_read(flags):
     plan = run("plan", *job, "dark.h5", "-o", "out.h5", "--json", program="trial").json
     assert plan["pending"] == 0
     assert (
-        "in stage 2, side input 1 (other/dark.h5::/data) has other values"
+        "in stage 2, side input 1 (other/dark.h5::/dark) has other values"
         in trial.run(*job, "other/dark.h5", status=1).stderr
     )
     assert "'2.rows.gain' was 2.0" in trial.run(*job, "dark.h5", "--gain=3", status=1).stderr

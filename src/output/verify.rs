@@ -92,23 +92,28 @@ impl Check<'_> {
             }
         }
         if self.report.problems.is_empty() {
-            self.lost_commits(survey);
+            self.lost_commits(survey)?;
         }
         Ok(())
     }
 
     /// A commit that damage has cleared looks like pending work, unless the job was once finished.
     /// Only a retry of failures rightly makes work pending again.
-    fn lost_commits(&mut self, survey: &Survey<'_>) {
+    fn lost_commits(&mut self, survey: &Survey<'_>) -> Result<()> {
         let was_finished = Record::read(&self.paths.reduced()).is_ok_and(|record| {
             record.manifest.generation == survey.manifest.generation && record.counts.failed == 0
         });
-        let lost = survey.pending();
-        if was_finished && let Some(first) = lost.iter().next() {
+        if !was_finished || survey.is_complete() {
+            return Ok(());
+        }
+        // A run that was still going may have finished since the survey.
+        let lost = Survey::take(self.paths, survey.manifest, false)?.pending();
+        if let Some(first) = lost.iter().next() {
             let place = survey.manifest.input_positions().name(first, None);
             let what = format!("{} finished unit(s) are lost, the first at {place}", lost.len());
             self.problem(&self.paths.folder, what);
         }
+        Ok(())
     }
 
     /// Damage to a unit that is safe in another shard is no longer a problem.
