@@ -46,7 +46,7 @@ impl Process for KMeans {
         plan.hide(&counts);
         let (labels, centres) = (plan.output("labels", [])?, plan.summary("centres", shape)?);
         plan.describe(&centres).axis_like_signal(1, 0)?.units_like_input();
-        let (pass, earlier) = (plan.pass(), plan.handed_on("centres")?);
+        let (pass, earlier) = (plan.pass_number(), plan.handed_on("centres")?);
         Ok(State { pass, earlier, spectra, labels, sums, counts, centres })
     }
 
@@ -56,6 +56,9 @@ impl Process for KMeans {
         let mut counts = unit.contribution(&state.counts)?;
         let mut labels = Vec::new();
         for (row, spectrum) in unit.get(&state.spectra).outer_iter().enumerate() {
+            if spectrum.iter().all(|it| it.is_nan()) {
+                unit.fail(row, "all values are missing");
+            }
             let cluster = match &state.earlier {
                 Some(centres) => nearest(centres, spectrum),
                 // Neighbours in a scan tend to be alike, so the clusters begin as strips of it.

@@ -379,6 +379,82 @@ impl Process for Lists {
     }
 }
 
+/// In each pass, adds to every value the total of the pass before.
+///
+/// In the `TRIAL_...` lists, a position of one pass is such as `2:7`, and its end is `2:finish`.
+#[derive(clap::Args, serde::Serialize)]
+struct Passes {
+    #[arg(long, default_value_t = 3)]
+    passes: usize,
+    /// Have `grown` only in the last pass
+    #[arg(long)]
+    late: bool,
+    /// A side input that only the second pass reads
+    #[arg(long)]
+    second: Option<ArrayPath>,
+    /// Also hand on so many bytes
+    #[arg(long, default_value_t = 0)]
+    ballast: usize,
+}
+
+struct PassesState {
+    pass: usize,
+    before: ArcArray<f64, Ix1>,
+    input: Input<f64, Ix2>,
+    grown: Option<Output<f64, Ix2>>,
+    total: Reduction<f64, Ix1>,
+}
+
+impl Process for Passes {
+    const NAME: &'static str = "passes";
+    type State = PassesState;
+
+    fn setup(&self, plan: &mut Plan<'_>) -> Result<PassesState> {
+        let (pass, input): (_, Input<f64, Ix2>) = (plan.pass_number(), plan.positions()?);
+        misbehave(format!("{pass}:setup"))?;
+        let len = input.signal_len();
+        if let (2, Some(path)) = (pass, &self.second) {
+            plan.side::<f64, IxDyn>(path)?;
+        }
+        let ballast = plan.handed_on::<u8, Ix1>("ballast")?;
+        assert_eq!(ballast.map(|it| it.len()), (pass > 1).then_some(self.ballast));
+        let has_output = !self.late || pass == self.passes;
+        Ok(PassesState {
+            pass,
+            before: plan.handed_on("total")?.unwrap_or_else(|| ArcArray::zeros(len)),
+            grown: has_output.then(|| plan.output("grown", [len])).transpose()?,
+            total: plan.sum("total", [len])?,
+            input,
+        })
+    }
+
+    fn unit_computation(&self, state: &mut PassesState, unit: &mut Unit<'_>) -> Result<()> {
+        let grown = &unit.get(&state.input) + &state.before;
+        for row in enter(unit)? {
+            let at = format!("{}:{}", state.pass, unit.flat_index(row));
+            misbehave(&at)?;
+            match is_listed("TRIAL_FAIL", at) {
+                true => unit.fail(row, "no peak yet"),
+                false => unit.add(&state.total, grown.row(row))?,
+            }
+        }
+        state.grown.iter().try_for_each(|output| unit.put(output, grown.view()))?;
+        leave(unit)
+    }
+
+    fn finish(&self, state: &mut PassesState, totals: &mut Totals<'_>) -> Result<()> {
+        misbehave(format!("{}:{FINISH}", state.pass))?;
+        if state.pass < self.passes {
+            let total = totals.get(&state.total);
+            let next = totals.another_pass()?.hand_on("total", total);
+            if state.pass == 1 {
+                next.hand_on("ballast", vec![1_u8; self.ballast]);
+            }
+        }
+        Ok(())
+    }
+}
+
 fn squares(count: usize, output: String) -> Job<'static> {
     Job::new(Squares { shape: vec![count], name: "square".into(), no_sum: false }).output(output)
 }
@@ -455,7 +531,7 @@ fn main() -> ExitCode {
         Some("split-communicator") => split_communicator(),
         _ => {
             let program = Program::new().process::<Rows>().process::<Tiles>().process::<Squares>();
-            return program.process::<Lists>().main();
+            return program.process::<Lists>().process::<Passes>().main();
         }
     }
     ExitCode::SUCCESS

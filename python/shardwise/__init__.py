@@ -28,7 +28,7 @@ _HOMES = {
     "_results": "FailedPosition Result RunPlan",
     "_runner": "Runner",
     "_store": "Part Store StoreStatus",
-    "_unit": "Totals Unit",
+    "_unit": "NextPass Totals Unit",
 }
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from ._store import Part as Part
     from ._store import Store as Store
     from ._store import StoreStatus as StoreStatus
+    from ._unit import NextPass as NextPass
     from ._unit import Totals as Totals
     from ._unit import Unit as Unit
 else:

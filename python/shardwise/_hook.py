@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import _display, _native
-from ._errors import UsageError
+from ._errors import HookError, UsageError
 from ._fingerprint import Fingerprint
 from ._missing import Validity
 from ._plan import Plan
@@ -79,12 +79,14 @@ class Hook:
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
         process.setup(plan)
-        return State(process, plan._conclude())
+        return State(process, plan._conclude(), self.process if plan._takes_passes else None)
 
 
 class State:
-    def __init__(self, process: Any, validity: Validity) -> None:
-        self._process, self._validity = process, validity
+    """`original` is what the next pass will copy, if there can be one."""
+
+    def __init__(self, process: Any, validity: Validity, original: object) -> None:
+        self._process, self._validity, self._original = process, validity, original
         self.needs_totals = hasattr(process, "finish")
 
     def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> dict[str, object]:
@@ -95,9 +97,16 @@ class State:
             unit._compute_row_by_row(self._process.unit_computation)
         return unit._for_engine()
 
-    def finish(self, done: int, reductions: list[bytes]) -> list[object]:
+    def finish(self, done: int, reductions: list[bytes]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
+        before = Fingerprint().of(self._original)
         self._process.finish(totals)
+        # Only one rank runs `finish`, so neither the others nor a resume would see the change.
+        if totals._next_pass and Fingerprint().of(self._original) != before:
+            raise HookError(
+                "finish has changed the value of a field, a class attribute or a global, and asks "
+                "for another pass. Only what it hands on can reach that pass; see NextPass.hand_on"
+            )
         return totals._for_engine()
 
 

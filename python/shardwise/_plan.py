@@ -38,7 +38,7 @@ class Plan:
         self._validity = Validity(expects_masks=uses_masks)
         self._outputs: list[Output | RaggedOutput] = []
         self._reductions: list[Reduction] = []
-        self._has_locations = self._has_blocks = False
+        self._has_locations = self._has_blocks = self._takes_passes = False
         # Those that the engine adds an input's rows to, with that input.
         self._row_sources: dict[Reduction, Input] = {}
         # The names of the outputs that keep all of their values for numbers.
@@ -202,6 +202,18 @@ class Plan:
         number = self._request("summary", name=name, shape=shape, dtype=dtype.name)
         return Summary(name, dtype, shape, number)
 
+    def pass_number(self) -> int:
+        """The number of the pass at hand, from 1. Only a process that calls this, or `handed_on`,
+        can ask for another. Each pass reads the same inputs, and may declare other results."""
+        self._takes_passes = True
+        return int(self._request("pass_number"))
+
+    def handed_on(self, name: str) -> Array | None:
+        """What an earlier pass has last handed on under this name, if any has, read-only."""
+        self._takes_passes = True
+        values: Array | None = self._request("handed_on", name=name)
+        return values
+
     def describe(
         self, result: Output | RaggedOutput | Reduction | Location | Summary
     ) -> "Description":
@@ -344,7 +356,9 @@ class Plan:
                 number = self._request("track_seen", reduction=reduction._number)
                 seen = Reduction(reduction.name, np.dtype(bool), reduction.shape, "max", number)
                 validity.seen[reduction] = seen
-        if differs or self._has_locations and (validity.expects_masks or chosen):
+        differs |= self._has_locations and (validity.expects_masks or bool(chosen))
+        # All passes must read alike, whichever results each of them has.
+        if leaves_out if self._takes_passes else differs:
             self._request("leaves_out_missing")
         return validity
 

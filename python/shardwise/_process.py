@@ -47,7 +47,8 @@ class Process(ProcessBase):
         raise NotImplementedError(f"{type(self).__name__} must define unit_computation")
 
     def finish(self, totals: "Totals") -> None:
-        """Derives the summaries from the reductions, once all units are done."""
+        """Derives the summaries from the reductions, once all units are done. It may ask for
+        another pass instead."""
 
     @overload
     def run(

@@ -69,6 +69,11 @@ class StoredResults(Mapping[str, "ResultArray"]):
     def _merged_file(self) -> Path | None:
         """A file with all results that another job can read, if there is a current one."""
         self._stored.check_is_current()
+        if self._status["state"] == "partial" and (number := self._status.get("pass_number")):
+            raise InputError(
+                f"{self.path} has no final results yet, since it is in pass {number}. "
+                "Run the job again to finish it"
+            )
         if self._status["monolithic_file"]:
             return self.path
         now = json.loads(_native.status(self.path))

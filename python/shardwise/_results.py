@@ -42,6 +42,8 @@ class Result(StoredResults):
     failed: int
     masked: int
     pending: int
+    pass_number: int | None
+    """The pass that these counts are of, from 1, if the process can take several."""
     computed: int
     """The positions that this call computed, failed ones too."""
     reused: int
@@ -53,6 +55,7 @@ class Result(StoredResults):
         self.path, self._status = Path(output).absolute(), status
         for name in ("state", "positions", "done", "failed", "masked", "pending"):
             setattr(self, name, status[name])
+        self.pass_number = status.get("pass_number")
         self.computed = status.get("computed", 0)
         self.reused = status.get("reused", self.done + self.failed)
         # Thousands of ranks should not all survey the shards for results that they never read.
@@ -103,8 +106,11 @@ class Result(StoredResults):
     def __repr__(self) -> str:
         counts = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")]
         others = "".join(f", {count:,} {what}" for count, what in counts if count)
+        if self.pass_number:
+            others += f", in pass {self.pass_number}"
         if earlier := self._status.get("failed_earlier"):
-            others += f"; {earlier:,} failed in an earlier stage"
+            is_of_stage = any("stage" in it for it in self._status["failures"])
+            others += f"; {earlier:,} failed in an earlier {'stage' if is_of_stage else 'pass'}"
         heading = (
             f"{self.path.name}: {self.state}, {self.done:,} of {self.positions:,} done{others}"
         )

@@ -4,7 +4,7 @@ import json
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,7 @@ from ._missing import (
     with_marks,
 )
 from ._reducing import Contributions, identity
-from ._values import Array, Shape, bytes_to_store, fill_value, masked_class
+from ._values import Array, Shape, bytes_to_store, fill_value, masked_class, storable_type
 
 
 class Unit:
@@ -256,12 +256,43 @@ class Unit:
         }
 
 
+class NextPass:
+    """The pass that `Totals.another_pass` has asked for."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, Array] = {}
+
+    def hand_on(self, name: str, values: ArrayLike) -> Self:
+        """Gives these numbers to all later passes, until one hands on others under the same name.
+        A masked float becomes NaN."""
+        if not isinstance(name, str):
+            raise UsageError(f"what is handed on needs a str for its name, not {name!r}")
+        array, mask = split(values, f"'{name}'")
+        array = array.astype(storable_type(array.dtype))
+        if mask is not None:
+            if array.dtype.kind not in "fc":
+                raise HookError(
+                    f"'{name}' has masked values, which cannot be handed on as {array.dtype}; "
+                    "hand on floats, or its filled() values and its mask"
+                )
+            array[mask] = fill_value(array.dtype)
+        self._arrays[name] = array
+        return self
+
+    def _for_engine(self) -> list[object]:
+        return [
+            {"name": name, "dtype": it.dtype.name, "shape": it.shape, "values": bytes_to_store(it)}
+            for name, it in self._arrays.items()
+        ]
+
+
 class Totals:
     """The finished reductions, for `Process.finish`."""
 
     def __init__(self, done: int, reductions: list[bytes], validity: Validity) -> None:
         self._done, self._reductions, self._validity = done, reductions, validity
         self._summaries: dict[Summary, Array] = {}
+        self._next_pass: NextPass | None = None
 
     def done(self) -> int:
         """The number of positions, or blocks, that were computed: not masked and not failed."""
@@ -299,12 +330,22 @@ class Totals:
             self._summaries[summary] = np.ma.MaskedArray(zeros, False) if is_masked else zeros
         return self._summaries[summary]
 
-    def _for_engine(self) -> list[object]:
+    def another_pass(self) -> NextPass:
+        """Asks for another pass over the input, which begins with `setup` on a fresh copy of the
+        process. The results of this one are not kept, and its summaries need not be set."""
+        self._next_pass = self._next_pass or NextPass()
+        return self._next_pass
+
+    def _for_engine(self) -> dict[str, object]:
         each = ((it._number, *split(values, it.name)) for it, values in self._summaries.items())
-        return [
-            (number, bytes_to_store(values), b"" if mask is None else bytes_to_store(mask))
-            for number, values, mask in each
-        ]
+        return {
+            "summaries": [
+                (number, bytes_to_store(values), b"" if mask is None else bytes_to_store(mask))
+                for number, values, mask in each
+            ],
+            "wants_another_pass": self._next_pass is not None,
+            "handed_on": self._next_pass._for_engine() if self._next_pass else [],
+        }
 
 
 def _joined(given: Split) -> Array:

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignUnit, PutSummary};
+use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignTotals, ForeignUnit};
 use shardwise::{Error, Result};
 
 use crate::crossing::{bytes_of, detached};
@@ -79,6 +79,24 @@ struct Computed {
     has_read_mask: bool,
 }
 
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Finished {
+    /// Each with its number, and which of its values are missing.
+    summaries: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)>,
+    wants_another_pass: bool,
+    handed_on: Vec<HandedOn>,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct HandedOn {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+    values: PyBuffer<u8>,
+}
+
 impl State {
     /// The hook gets copies, so that an array which it keeps outlives the engine's batch unchanged.
     fn call(&self, py: Python<'_>, unit: &mut ForeignUnit<'_, '_>) -> PyResult<()> {
@@ -107,6 +125,26 @@ impl State {
         }
         Ok(())
     }
+
+    fn call_finish(&self, py: Python<'_>, totals: &mut ForeignTotals<'_, '_>) -> PyResult<()> {
+        if !self.0.getattr(py, "needs_totals")?.is_truthy(py)? {
+            return Ok(());
+        }
+        let reductions: Vec<_> = totals.reductions().map(|it| PyBytes::new(py, it)).collect();
+        let finished = self.0.call_method1(py, "finish", (totals.done(), reductions))?;
+        let finished: Finished = finished.extract(py)?;
+        for (number, values, missing) in &finished.summaries {
+            let missing = bytes_of(missing)?.iter().map(|&flag| flag != 0).collect();
+            totals.put(*number, bytes_of(values)?, missing);
+        }
+        if finished.wants_another_pass {
+            totals.another_pass().or_raise()?;
+        }
+        for HandedOn { name, dtype, shape, values } in &finished.handed_on {
+            totals.hand_on(name, dtype.parse().or_raise()?, shape, bytes_of(values)?).or_raise()?;
+        }
+        Ok(())
+    }
 }
 
 impl ForeignState for State {
@@ -120,27 +158,9 @@ impl ForeignState for State {
         })
     }
 
-    fn finish(
-        &mut self,
-        done: usize,
-        reductions: &[&[u8]],
-        put: &mut PutSummary<'_>,
-    ) -> Result<()> {
+    fn finish(&mut self, totals: &mut ForeignTotals<'_, '_>) -> Result<()> {
         Python::attach(|py| {
-            let mut finish = || -> PyResult<()> {
-                if !self.0.getattr(py, "needs_totals")?.is_truthy(py)? {
-                    return Ok(());
-                }
-                let reductions: Vec<_> = reductions.iter().map(|it| PyBytes::new(py, it)).collect();
-                let summaries = self.0.call_method1(py, "finish", (done, reductions))?;
-                let summaries: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)> = summaries.extract(py)?;
-                for (number, values, missing) in &summaries {
-                    let missing = bytes_of(missing)?.iter().map(|&flag| flag != 0).collect();
-                    put(*number, bytes_of(values)?, missing);
-                }
-                Ok(())
-            };
-            finish().map_err(|exception| explain(py, exception, false).0)
+            self.call_finish(py, totals).map_err(|exception| explain(py, exception, false).0)
         })
     }
 }

@@ -12,7 +12,7 @@ pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
 use crate::cluster::{Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
 pub use crate::process::foreign::{
-    Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignUnit, PutSummary,
+    Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignTotals, ForeignUnit,
 };
 pub use crate::runner::stream::TaskStream;
 pub use crate::supervise::{Decision, EarlierAttempts, Ending, Reason, Supervisor};

@@ -53,18 +53,19 @@ pub(super) struct Coordinator<'r, 'scope, 'a> {
 }
 
 impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
-    /// Also returns the pass that is to follow, if any.
+    /// Also returns the pass that is to follow, if any. The `claim` lasts from one to the next.
     pub(super) fn run(
         ranks: &'r mut Ranks<'scope, 'a>,
         preflight: Preflight<'r, 'a>,
         number: PassNumber,
+        claim: &mut Option<Claim>,
     ) -> Result<(Report, Option<Passes>)> {
         let paths = OutputPaths::new(preflight.options.output.as_deref().expect("a run has one"))?;
         ranks.allow(&preflight.shares);
         let (attempt, reused, reports, next_pass) = Default::default();
         let mut this =
             Self { ranks, preflight, paths, attempt, reused, reports, number, next_pass };
-        let status = this.coordinate()?;
+        let status = this.coordinate(claim)?;
         let Self { ranks, preflight, reused, mut reports, next_pass, .. } = this;
         reports.iter_mut().zip(preflight.shares).for_each(|(it, share)| it.host = share.host);
         if let Some(own) = reports.first_mut() {
@@ -86,7 +87,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         Ok((report, next_pass))
     }
 
-    fn coordinate(&mut self) -> Result<Status> {
+    fn coordinate(&mut self, claim: &mut Option<Claim>) -> Result<Status> {
         let paths = &self.paths.clone();
         if let Some(pass @ 2..) = self.number.pass {
             log::info!("pass {pass}");
@@ -94,7 +95,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             log::info!("{}: {}", main.source.info().path, shapes_text(main));
         }
         self.preflight.remarks.iter().for_each(|(level, text)| log::log!(*level, "{text}"));
-        let (found, _claim) = self.claim()?;
+        let found;
+        (found, *claim) = self.claim(claim.take())?;
         let manifest = match found {
             Start::Work(manifest) => manifest,
             Start::Finished(record) => return self.conclude_finished(&record),
@@ -193,7 +195,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
     }
 
     /// Refuses whatever can be refused before the first write, and then takes the output over.
-    fn claim(&mut self) -> Result<(Start, Option<Claim>)> {
+    fn claim(&mut self, held: Option<Claim>) -> Result<(Start, Option<Claim>)> {
         let (paths, preflight, wanted) = (&self.paths, &self.preflight, &self.preflight.wanted);
         paths.check_usable()?;
         preflight.check_inputs_are_safe(paths)?;
@@ -211,7 +213,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             }
             _ => {}
         }
-        let claim = Claim::take(paths)?;
+        let claim = held.map_or_else(|| Claim::take(paths), Ok)?;
         let mut manifest = loop {
             match find(paths, wanted)? {
                 Found::Monolithic(record) => return Ok((Start::Finished(record), Some(claim))),
@@ -224,10 +226,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                     break claim.start(paths, wanted, true)?.expect("it replaces the manifest");
                 }
                 Found::OtherPass(stored) => {
-                    let mut manifest = wanted.manifest.clone();
-                    if manifest.finished_passes() > 0 {
-                        manifest.provenance = stored.provenance;
-                    }
+                    let manifest = wanted.manifest.in_place_of(*stored);
                     break manifest.draft(paths)?.publish().map(|_| manifest)?;
                 }
                 Found::Nothing => match claim.start(paths, wanted, false)? {
@@ -379,6 +378,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         }
         let JobOptions { merge, single_writer, .. } = *self.preflight.options;
         let form = self.preflight.options.form_for(survey.manifest);
+        form.check_chunks_apply(&survey.manifest.layout).unwrap_or_else(|it| log::warn!("{it}"));
         let options = &MergeOptions { merge, form, single_writer };
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }

@@ -178,6 +178,9 @@ impl Merger {
         );
         let budgets = workers.capacities().iter().map(|it| it.budget_bytes);
         form.check(&survey.manifest.layout, budgets.min().unwrap_or(0))?;
+        if self.chunks.is_some() {
+            form.check_chunks_apply(layout)?;
+        }
         let has_other_form = self.merge == Merge::Both
             && existing
                 .is_some_and(|it| (it.compression, &it.chunks) != (form.compression, &form.chunks));
@@ -189,7 +192,8 @@ impl Merger {
                 }
                 merged => merged,
             },
-            None if self.merge == Merge::None => Merged::Done,
+            // In a virtual file, the values of a pass before the last would look final.
+            None if self.merge == Merge::None || survey.manifest.passes.is_some() => Merged::Done,
             None => match check_units(survey, workers, |_| true)? {
                 None => Merged::Stopped,
                 Some(damage) if damage.is_empty() => {

@@ -232,7 +232,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
 
     /// Runs or resumes the stage whose first pass is `ready`. Returns what its last hands on too.
     fn run_passes(&mut self, mut ready: Ready<'a>) -> Result<(Report, Option<NextStage>)> {
-        let (mut later, mut decoded) = (None, 0);
+        let (mut later, mut decoded, mut claim) = (None, 0, None);
         loop {
             let preflight = preflight(&ready, later.as_ref())?;
             let resumed = if later.is_none() { pass_to_resume(&ready, &preflight)? } else { None };
@@ -249,7 +249,8 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                         later: self.later.len(),
                         pass,
                     };
-                    let (report, next_pass) = Coordinator::run(self.ranks, preflight, number)?;
+                    let (report, next_pass) =
+                        Coordinator::run(self.ranks, preflight, number, &mut claim)?;
                     decoded += report.chunks_decoded;
                     let Some(passes) = next_pass else {
                         let next = ready.job.declared.next_stage.clone();

@@ -82,6 +82,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
             compression: options.compression,
         };
         form.check(&layout, shares.iter().map(|it| it.budget_bytes).min().unwrap_or(0))?;
+        if job.declared.step_with_passes.is_none() {
+            form.check_chunks_apply(&layout)?;
+        }
         let (declared, notes) = (&job.declared, &job.declared.reads.notes);
         let mut remarks = notes.remarks.clone();
         let holes =

@@ -60,6 +60,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let selected = Selected::new(files, &path, request.select);
         let selected = selected.and_then(|it| it.with_last(request.axes.unwrap_or_default()));
         let selected = selected.with_context(|| format!("'{name}'"))?;
+        files.manifest.check_passes_are_finished(output)?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
         let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {
             ExportFormat::Npy => npy::check(dtype),

@@ -82,7 +82,10 @@ impl Claim {
             super::stages::discard(paths)?;
         }
         let replaces = if wanted.overwrite { FileStamp::of_monolithic(paths)? } else { None };
-        let manifest = Manifest { replaces, ..wanted.manifest.clone() };
+        let mut manifest = Manifest { replaces, ..wanted.manifest.clone() };
+        if is_vacant {
+            manifest.note_retry(paths);
+        }
         let draft = manifest.draft(paths)?;
         let published = if wanted.overwrite || is_vacant {
             draft.publish().map(|_| true)

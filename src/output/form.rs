@@ -69,24 +69,30 @@ impl Form {
                 "--chunks takes lengths of at least 1, or -1 for a whole axis",
             ));
         }
-        let results = layout.arrays().filter(|it| it.path.starts_with(&result_path("")));
-        let (mut shapes, mut applies) = (Vec::new(), false);
-        for result in results {
-            let name = result.path.trim_start_matches(&result_path(""));
-            shapes.push(format!("'{name}' has shape {}", shape_text(&result.shape)));
+        for result in layout.arrays() {
             let Some(chunking) = self.chunking(&result.path, &result.shape) else { continue };
-            applies = true;
+            let name = result.path.trim_start_matches(&result_path(""));
             self.check_sizes(&chunking, result.dtype.size(), budget_bytes as usize)
                 .map_err(|error| error.within(format!("--chunks for '{name}'")))?;
         }
-        match applies {
-            true => Ok(()),
-            false => Err(Error::usage(format!(
-                "--chunks has {} length(s), and no result has that many axes: {}",
-                chunks.len(),
-                shapes.join(", ")
-            ))),
+        Ok(())
+    }
+
+    /// Refuses chunks that fit no result. Of several passes, only the last can tell.
+    pub(crate) fn check_chunks_apply(&self, layout: &ResultLayout) -> Result<()> {
+        let Some(chunks) = &self.chunks else { return Ok(()) };
+        if layout.arrays().any(|it| self.chunking(&it.path, &it.shape).is_some()) {
+            return Ok(());
         }
+        let shapes = layout.arrays().filter_map(|it| {
+            let name = it.path.strip_prefix(&result_path(""))?;
+            Some(format!("'{name}' has shape {}", shape_text(&it.shape)))
+        });
+        Err(Error::usage(format!(
+            "--chunks has {} length(s), and no result has that many axes: {}",
+            chunks.len(),
+            Vec::from_iter(shapes).join(", ")
+        )))
     }
 
     fn check_sizes(&self, chunking: &Chunking, element_size: usize, budget: usize) -> Result<()> {

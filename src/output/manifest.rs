@@ -147,7 +147,9 @@ impl Manifest {
     }
 
     pub(super) fn is_same_job_as(&self, other: &Self) -> bool {
-        self.generation == other.generation || self.changes(0, &other.identity_of(0)).is_empty()
+        self.generation == other.generation
+            || self.is_retry_of(other)
+            || self.changes(0, &other.identity_of(0)).is_empty()
     }
 
     /// Whether the monolithic file is still the one that `--overwrite` discarded. That is removed before

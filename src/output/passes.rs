@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +13,13 @@ use super::publish::{Draft, file_names, remove_if_present};
 use super::resume::{Found, find};
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
-use super::{Failure, JobState, Manifest, OutputPaths, Status, StoredJob, Survey, Wanted};
+use super::{Failure, JobState, Manifest, OutputPaths, Record, Status, StoredJob, Survey, Wanted};
 use crate::error::{Context, Error, Result};
 use crate::identity::Identity;
 use crate::source::{HandedArray, StepPasses};
 
 const PREFIX: &str = "handed-on-";
+const MAX_FAILURES: usize = 1000;
 
 /// For a job whose process can ask for further passes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,12 +32,11 @@ pub(crate) struct Passes {
     pub results: String,
     /// What the user chose when the job began, since float sums depend on it.
     pub unit_size: Option<usize>,
-    /// Those of the earlier pass that had most, and that pass's number.
-    failures: Option<(usize, Vec<Failure>)>,
-}
-
-fn positions_of(failures: &[Failure]) -> usize {
-    failures.iter().map(|failure| failure.positions).sum()
+    /// Those of the earlier passes, each with the number of the first pass that had it.
+    failures: Vec<(usize, Failure)>,
+    /// The generation of the monolithic file that stands until a retry is finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_of: Option<String>,
 }
 
 impl Passes {
@@ -48,27 +48,26 @@ impl Passes {
     pub(crate) fn after(survey: &Survey<'_>) -> Self {
         let mut passes = survey.manifest.passes.clone().expect("its process takes passes");
         passes.finished += 1;
-        if positions_of(survey.failures()) > passes.failed() {
-            passes.failures = Some((passes.finished, survey.failures().to_vec()));
+        for failure in survey.failures() {
+            let kept = &mut passes.failures;
+            if kept.len() < MAX_FAILURES && kept.iter().all(|(_, known)| known != failure) {
+                kept.push((passes.finished, failure.clone()));
+            }
         }
         passes
     }
 
     fn failed(&self) -> usize {
-        self.failures.as_ref().map_or(0, |(_, failures)| positions_of(failures))
+        self.failures.iter().map(|(_, failure)| failure.positions).sum()
     }
 
-    /// A position that fails in every pass is reported once, with the last pass's `own`.
+    /// Positions that fail alike in every pass are reported once, with the last pass's `own`.
     pub(super) fn failures_besides(&self, own: &[Failure]) -> Vec<Failure> {
-        match &self.failures {
-            Some((pass, failures)) if failures != own => {
-                Vec::from_iter(failures.iter().map(|it| Failure {
-                    reason: format!("in pass {pass}: {}", it.reason),
-                    ..it.clone()
-                }))
-            }
-            _ => Vec::new(),
-        }
+        let others = self.failures.iter().filter(|(_, failure)| !own.contains(failure));
+        Vec::from_iter(others.map(|(pass, failure)| Failure {
+            reason: format!("in pass {pass}: {}", failure.reason),
+            ..failure.clone()
+        }))
     }
 
     fn arrays(&self) -> impl Iterator<Item = &HandedArray> {
@@ -83,6 +82,41 @@ impl Manifest {
 
     pub(super) fn failed_in_earlier_passes(&self) -> usize {
         self.passes.as_ref().map_or(0, Passes::failed)
+    }
+
+    /// This pass, with what lasts of the `stored` one that it replaces.
+    pub(crate) fn in_place_of(&self, stored: Self) -> Self {
+        let mut manifest = self.clone();
+        if let Some((own, stored)) = manifest.passes.as_mut().zip(stored.passes) {
+            own.retry_of = stored.retry_of;
+        }
+        if self.finished_passes() > 0 {
+            (manifest.provenance, manifest.form) = (stored.provenance, stored.form);
+        }
+        manifest
+    }
+
+    /// Lets a retry of all passes, which may have other parameters, own the results before it.
+    pub(super) fn note_retry(&mut self, paths: &OutputPaths) {
+        if let Some(passes) = &mut self.passes {
+            passes.retry_of = Record::read(&paths.monolithic).ok().map(|it| it.manifest.generation);
+        }
+    }
+
+    pub(super) fn is_retry_of(&self, other: &Self) -> bool {
+        self.passes.as_ref().is_some_and(|it| it.retry_of.as_ref() == Some(&other.generation))
+    }
+
+    /// Refuses values that a later pass may replace, where they would be taken for the results.
+    pub(crate) fn check_passes_are_finished(&self, output: &Path) -> Result<()> {
+        if self.passes.is_some() && Status::without_input(output)?.state == JobState::Partial {
+            return Err(Error::input(format!(
+                "{} has no final results yet, since it is in pass {}. Run the job again to finish it",
+                output.display(),
+                self.finished_passes() + 1
+            )));
+        }
+        Ok(())
     }
 
     pub(super) fn pass_inputs(&self) -> &[StepPasses] {
@@ -109,16 +143,23 @@ impl OutputPaths {
         Ok(())
     }
 
-    /// An error that may pass is no damage, since that would cost all passes so far.
-    fn has_handed_on(&self, array: &HandedArray) -> Result<bool> {
-        let path = self.handed_on(array);
-        match std::fs::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            read => {
-                let values = read.with_context(|| format!("cannot read {}", path.display()))?;
-                Ok(HandedArray::new(array.dtype, &array.shape, &values) == *array)
+    /// The files of the arrays that this pass needs, and that are lost or damaged. An error that
+    /// may pass is no damage, since that would cost all passes so far.
+    pub(super) fn lost_arrays(&self, passes: &Passes) -> Result<Vec<PathBuf>> {
+        let mut lost = Vec::new();
+        for array in passes.arrays() {
+            let path = self.handed_on(array);
+            let is_whole = match File::open(&path).and_then(HandedArray::digest_of) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+                read => {
+                    read.with_context(|| format!("cannot read {}", path.display()))? == array.digest
+                }
+            };
+            if !is_whole {
+                lost.push(path);
             }
         }
+        Ok(lost)
     }
 }
 
@@ -161,12 +202,9 @@ pub(super) fn take_up(
 pub(crate) fn to_resume(paths: &OutputPaths, first: &Wanted<'_>) -> Result<Option<Passes>> {
     let Found::OtherPass(stored) = find(paths, first)? else { return Ok(None) };
     let Some(passes) = stored.passes else { return Ok(None) };
-    for array in passes.arrays() {
-        if !paths.has_handed_on(array)? {
-            let path = paths.handed_on(array);
-            log::warn!("{} is lost or damaged, so the passes start again", path.display());
-            return Ok(None);
-        }
+    if let Some(path) = paths.lost_arrays(&passes)?.first() {
+        log::warn!("{} is lost or damaged, so the passes start again", path.display());
+        return Ok(None);
     }
     Ok(Some(passes))
 }

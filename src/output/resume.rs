@@ -171,7 +171,12 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
     let could_retry = changes.allow_a_retry();
     if !(stored.knows(&identity) || could_retry && wanted.retry_failed) {
         let has_failures = Record::read(&paths.reduced()).is_ok_and(|it| it.counts.failed > 0);
-        let hint = "To redo only its failed positions with these parameters, pass --retry-failed. ";
+        let hint = match stored.passes {
+            None => {
+                "To redo only its failed positions with these parameters, pass --retry-failed. "
+            }
+            Some(_) => "To redo all its passes with these parameters, pass --retry-failed. ",
+        };
         let mut hint = if could_retry && has_failures { hint } else { "" }.to_owned();
         let chunks = |it: &Manifest| it.form.as_ref()?.chunks.clone();
         if let Some(began) =
@@ -212,8 +217,9 @@ fn recover_manifest(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Manifest
     let Some((mut manifest, found)) = candidates.find(|(it, found)| found.digest == it.digest())
     else {
         let folder = paths.folder.display();
+        let or_pass = if wanted.manifest.passes.is_some() { " or of a later pass" } else { "" };
         return Err(Error::refused(format!(
-            "{folder} holds shards of another job, and no manifest. {WAYS_OUT}"
+            "{folder} holds shards of another job{or_pass}, and no manifest. {WAYS_OUT}"
         )));
     };
     manifest.generation = found.generation;

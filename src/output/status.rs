@@ -72,7 +72,7 @@ pub struct Status {
     pub pending: usize,
     /// The pass that these counts are of, from 1, if the process can take several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pass: Option<usize>,
+    pub pass_number: Option<usize>,
     /// Positions that failed in earlier stages of a chain, and are missing values to this one, or
     /// that failed in an earlier pass otherwise than in this one.
     #[serde(default)]
@@ -131,7 +131,7 @@ impl fmt::Display for Status {
         for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
             write!(f, ", {} {what}", count(number))?;
         }
-        self.pass.iter().try_for_each(|pass| write!(f, ", in pass {pass}"))?;
+        self.pass_number.iter().try_for_each(|pass| write!(f, ", in pass {pass}"))?;
         if self.failed_earlier > 0 {
             let is_of_stage = self.failures.iter().any(|failure| failure.stage.is_some());
             let part = if is_of_stage { "stage" } else { "pass" };
@@ -211,7 +211,7 @@ impl Status {
             masked,
             // The counts overlap if the mask changed while the job ran.
             pending: (positions - counts.done - counts.failed).saturating_sub(masked),
-            pass: manifest.passes.as_ref().map(|passes| passes.finished + 1),
+            pass_number: manifest.passes.as_ref().map(|passes| passes.finished + 1),
             failed_earlier,
             failures: earlier.chain(failures).collect(),
             suspects: Vec::new(),

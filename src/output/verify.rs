@@ -78,6 +78,11 @@ impl Check<'_> {
             self.problem(&self.paths.folder.join(name), "it is damaged");
         }
         self.damage.add(of_sums);
+        if let Some(passes) = &survey.manifest.passes {
+            for path in self.paths.lost_arrays(passes)? {
+                self.problem(&path, "it is lost or damaged");
+            }
+        }
         (0..survey.shards.len()).try_for_each(|shard| self.shard(survey, shard))?;
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));

@@ -224,7 +224,7 @@ pub(crate) struct Declaration {
     pub units_like: Option<Box<Declaration>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_stage: Option<NextStage>,
-    /// The number of a step that can ask for further passes.
+    /// The number of the last step that can ask for further passes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_with_passes: Option<usize>,
     /// By step, in a chain.

@@ -14,7 +14,7 @@ use crate::source::{HandedArray, StepPasses};
 impl Plan<'_> {
     /// The number of the pass at hand, from 1. Only a process that calls this, or
     /// [`handed_on`](Plan::handed_on), can ask for [another](Totals::another_pass).
-    pub fn pass(&mut self) -> usize {
+    pub fn pass_number(&mut self) -> usize {
         self.declared.step_with_passes = Some(self.reading.inputs.step);
         self.reading.inputs.finished_passes() + 1
     }
@@ -24,7 +24,7 @@ impl Plan<'_> {
         &mut self,
         name: &str,
     ) -> Result<Option<ArcArray<T, D>>> {
-        self.pass();
+        self.pass_number();
         let Some(array) = self.reading.inputs.handed_on::<T>(name)? else { return Ok(None) };
         let (shape, axes) = (shape_text(array.shape()), D::NDIM.unwrap_or_default());
         array.into_dimensionality().map(Some).map_err(|_| {
@@ -39,7 +39,7 @@ impl Totals<'_> {
     pub fn another_pass(&mut self) -> Result<&mut NextPass> {
         let Some(step) = self.step_with_passes else {
             return Err(Error::new(
-                "a process can ask for another pass only if its setup calls pass or handed_on",
+                "a process can ask for another pass only if its setup calls pass_number or handed_on",
             ));
         };
         Ok(self.next_pass.get_or_insert(NextPass { step, arrays: BTreeMap::new() }))

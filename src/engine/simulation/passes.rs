@@ -30,7 +30,7 @@ impl Process for Growing {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         let input = plan.positions()?;
         let before = plan.handed_on::<u64, Ix0>("total")?.map_or(0, |it| it[()]);
-        Ok((plan.pass(), before, input, plan.output("grown", [2])?, plan.sum("total", [])?))
+        Ok((plan.pass_number(), before, input, plan.output("grown", [2])?, plan.sum("total", [])?))
     }
 
     fn unit_computation(&self, state: &mut Self::State, unit: &mut Unit<'_>) -> Result<()> {

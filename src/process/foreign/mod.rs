@@ -2,6 +2,7 @@
 
 mod plan;
 mod requests;
+mod totals;
 mod unit;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use plan::{Answer, ForeignPlan};
 use serde_json::{Map, Value};
+pub use totals::ForeignTotals;
 pub use unit::ForeignUnit;
 
 use super::declaration::LocationSpec;
@@ -35,17 +37,13 @@ pub trait ForeignProcess: Send + Sync {
     fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>>;
 }
 
-/// Takes a summary's number, its values, and which of those are missing.
-pub type PutSummary<'a> = dyn FnMut(usize, &[u8], Vec<bool>) + 'a;
-
 /// The other two hooks. Arrays are their bytes, in C order.
 pub trait ForeignState: Send {
     /// Computes one unit.
     fn compute(&mut self, unit: &mut ForeignUnit<'_, '_>) -> Result<()>;
 
-    /// Passes each summary that it sets to `put`.
-    fn finish(&mut self, done: usize, reductions: &[&[u8]], put: &mut PutSummary<'_>)
-    -> Result<()>;
+    /// Sets the summaries, or asks for another pass.
+    fn finish(&mut self, totals: &mut ForeignTotals<'_, '_>) -> Result<()>;
 }
 
 #[derive(Clone)]
@@ -105,14 +103,8 @@ impl Kernel for WithInputs {
         reductions: &[Buffer],
         done: usize,
     ) -> Result<Finishing> {
-        let bytes: Vec<_> = reductions.iter().map(|buffer| &**buffer).collect();
         summaries_from(declared, reductions, done, |totals| {
-            self.state.finish(done, &bytes, &mut |index, values, missing| {
-                let spec = &declared.summaries[index];
-                let len = spec.shape.iter().product::<usize>() * spec.dtype.size();
-                totals.summaries[index].insert(Buffer::zeroed(len)).copy_from_slice(values);
-                totals.missing[index] = missing.contains(&true).then_some(missing);
-            })
+            self.state.finish(&mut ForeignTotals(totals))
         })
     }
 }

@@ -84,6 +84,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Aligned { path, axes, .. } => inputs.aligned(path, axes.as_deref())?.dtype().in_numpy(),
             Side { path, .. } => inputs.side_source(path)?.info().dtype.in_numpy(),
             MissingInReference { dtype } => *dtype,
+            HandedOn { name } => return Ok(inputs.inputs.handed_array(name).map(|it| it.dtype)),
             Measurement { input, .. } => self.plan.declared.inputs[self.inputs[*input].index].dtype,
             _ => return Ok(None),
         }))
@@ -176,6 +177,9 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                     Reduction::<u8> { index, name, operation, dim: IxDyn(&[]), types: PhantomData };
                 plan.add_rows(&reduction, &self.inputs[input])?;
             }
+            Request::PassNumber {} => return Ok(Answer::of(plan.pass_number())),
+            // Nothing has that name, but the process has shown that it takes passes.
+            Request::HandedOn { .. } => _ = plan.pass_number(),
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
             Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),
@@ -220,6 +224,10 @@ impl ElementVisitor for Typed<'_, '_, '_> {
             }
             Request::ReferenceMeasurement { .. } => {
                 let values = plan.reference_measurement()?;
+                return Ok(values.map(|values| copied(plan, values)).unwrap_or_default());
+            }
+            Request::HandedOn { name } => {
+                let values = plan.handed_on(&name)?;
                 return Ok(values.map(|values| copied(plan, values)).unwrap_or_default());
             }
             Request::MissingInReference { .. } => {

@@ -124,6 +124,10 @@ pub(super) enum Request {
         name: String,
         detail: Detail,
     },
+    PassNumber {},
+    HandedOn {
+        name: String,
+    },
     UnitSize {
         positions: usize,
     },

@@ -141,7 +141,7 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
         all.memory_multiplier = own.memory_multiplier;
     }
     all.is_interpreted |= own.is_interpreted;
-    all.step_with_passes = all.step_with_passes.or(own.step_with_passes);
+    all.step_with_passes = own.step_with_passes.or(all.step_with_passes);
     all.warnings.extend(own.warnings.iter().cloned());
     all.reads.extend(own.reads.clone());
     all.step_types.push(StepTypes {

@@ -1,13 +1,15 @@
 //! What the earlier passes of a process have handed on to the one at hand.
 
 use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use ndarray::{ArcArray, IxDyn};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::Inputs;
-use crate::array::{Buffer, DType, Element, elements};
+use crate::array::{Buffer, DType, Element, elements, nan_or_zero, plain_bytes_mut};
 use crate::error::{Error, Result};
 
 /// An array that a pass has handed on. Its values are stored under their digest.
@@ -20,8 +22,19 @@ pub(crate) struct HandedArray {
 
 impl HandedArray {
     pub(crate) fn new(dtype: DType, shape: &[usize], values: &[u8]) -> Self {
-        let digest = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(values));
+        let digest = Self::digest_of(values).expect("memory can be read");
         Self { dtype, shape: shape.to_vec(), digest }
+    }
+
+    /// It holds only a piece of the values at a time.
+    pub(crate) fn digest_of(values: impl Read) -> io::Result<String> {
+        let (mut values, mut hasher) = (BufReader::with_capacity(1 << 20, values), Xxh3::new());
+        while let piece @ [_, ..] = values.fill_buf()? {
+            hasher.update(piece);
+            let len = piece.len();
+            values.consume(len);
+        }
+        Ok(format!("{:032x}", hasher.digest128()))
     }
 }
 
@@ -68,11 +81,18 @@ impl Inputs {
         self.cache.once(&format!("handed on {name}"), || {
             let (len, size) = (array.shape.iter().product::<usize>(), size_of::<T>());
             let (what, bytes) = (format!("'{name}' from the pass before"), len * size);
-            self.budget.check(what, 2 * bytes, 0)?;
-            let mut values = Buffer::zeroed(bytes);
-            read(array, &mut values)?;
+            self.budget.check(what, bytes, 0)?;
+            let mut values = vec![nan_or_zero::<T>(); len];
+            match plain_bytes_mut(&mut values) {
+                Some(own) => read(array, own)?,
+                // Bytes are bools only once their digest has been checked.
+                None => {
+                    let mut checked = Buffer::zeroed(bytes);
+                    read(array, &mut checked)?;
+                    values.copy_from_slice(elements(&checked));
+                }
+            }
             self.budget.keep(bytes);
-            let values = elements(&values).to_vec();
             Ok(Some(ArcArray::from_shape_vec(array.shape.clone(), values)?))
         })
     }

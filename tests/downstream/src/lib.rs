@@ -8,6 +8,7 @@ pub mod elements;
 pub mod frames;
 pub mod jobs;
 pub mod lists;
+pub mod passes;
 pub mod positions;
 pub mod scans;
 pub mod specialised;
