@@ -36,6 +36,7 @@ mod error;
 mod export;
 mod h5;
 mod identity;
+mod option;
 mod output;
 mod preview;
 mod process;
@@ -55,6 +56,7 @@ pub use engine::{Cancel, Each, EachJob, Job, Merger, RankReport, Report, RunPlan
 pub use error::{Context, Error, ErrorKind, Result};
 #[cfg(feature = "mpi")]
 pub use mpi;
+pub use option::OptionName;
 pub use output::{
     Compression, FailedPosition, Failure, JobState, Merge, ShardStatus, Status, Suspect,
     Verification,

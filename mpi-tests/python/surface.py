@@ -4,9 +4,11 @@
 """
 
 import inspect
+import re
+import subprocess
+import sys
 
 import shardwise as sw
-from shardwise import _native
 
 PROCESSES = "copy sum stats histogram masks com radial flat-field bin snip xrf-roi xrf-fit"
 COMMANDS = "inspect status failures verify merge preview export submit"
@@ -40,21 +42,28 @@ def of_class(name, kind):
             yield f"{name}.{member}"
 
 
+def flags_of(words):
+    command = [sys.executable, "-m", "shardwise", *words, "-h"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    flags = re.findall(r"^ {2}(?:-\w, | {4})(--[\w-]+)", shown, re.MULTILINE)
+    return [it for it in flags if it not in ("--help", "--json", "--quiet", "--verbose")]
+
+
 def lines():
     for name in sorted(set(dir(sw)) - {"__version__"}):
         value = getattr(sw, name)
         yield from of_class(name, value) if inspect.isclass(value) else of_function(name, value)
     commands = [["run", name] for name in PROCESSES.split()] + [[it] for it in COMMANDS.split()]
     commands += [["plan", "copy"], *(["store", it] for it in ["create", "status", "merge"])]
-    of_all_jobs = _native.Commands([]).flags(["run", "copy"])
+    of_all_jobs = flags_of(["run", "copy"])
     for words in commands:
-        for flag in _native.Commands([]).flags(words):
+        for flag in flags_of(words):
             if (
                 words == ["run", "copy"]
                 or words[0] not in ("run", "plan")
                 or flag not in of_all_jobs
             ):
-                yield f"{' '.join(words)} --{flag[0]}"
+                yield f"{' '.join(words)} {flag}"
 
 
 if __name__ == "__main__":

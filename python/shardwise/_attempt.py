@@ -144,7 +144,8 @@ class Attempt:
             worker.process.wait(_BRIEF_GRACE)
         worker.process.kill()
         if worker.ending is None and self.death is None and self._deadline is None:
-            how = "ran for longer than --unit-time-limit" if worker.has_overrun else _how(worker)
+            limit = "--unit-time-limit" if self._display.names_flags else "unit_time_limit"
+            how = f"ran for longer than {limit}" if worker.has_overrun else _how(worker)
             self.death = Death(how, worker.trial and worker.trial[:2])
 
     def _stop(self) -> None:

@@ -1,5 +1,6 @@
-"""A job's target, steps and keywords, as command-line words and the hooks that they name."""
+"""A job's target, steps and keywords, as a spec and the hooks that it names."""
 
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,17 +11,20 @@ import numpy as np
 
 from . import _native, _shipping
 from ._display import with_keywords
-from ._errors import Error, UsageError
+from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
 from ._inputs import Arrays, stored_name
 from ._map import Map, Trial
 from ._markers import FromEngine
 from ._missing import checked_fill
-from ._options import words_for
+from ._options import Keyword, data_for, plain
 from ._overwrite import Guard
 from ._process_base import ProcessBase, adopt, bare_hook
 from ._values import storable_type
+
+_keywords_of_command = functools.cache(_native.keywords)
+_LINKS: list[Keyword] = [("then", "PROCESS", True), ("also", "PROCESS", True)]
 
 
 class Step:
@@ -45,7 +49,7 @@ def _in_order(link: str, target: object, options: dict[str, Any]) -> Iterator[tu
     for name, steps in later.items():
         for step in steps if isinstance(steps, (list, tuple)) else [] if steps is None else [steps]:
             own = (step._process, step._options) if isinstance(step, Step) else (step, {})
-            yield from _in_order(f"--{name}", *own)
+            yield from _in_order(name, *own)
 
 
 class Call:
@@ -72,21 +76,42 @@ class Call:
         names = [self._name(number, *step[1:]) for number, step in enumerate(steps)]
         self._guard.check(self._fingerprint.globals)
         self.commands = _native.Commands(self.hooks)
-        self.words: list[str] = []
-        for name, (link, _, own) in zip(names, steps, strict=True):
-            self.words += [link, name]
-            if (flags := self.commands.flags([link, name])) is not None:
-                self.words += words_for(own, flags, self._path, self._is_chain and link == command)
-            if link == command and input is not None:
-                path = self._path(input)
-                self.words.append(f"./{path}" if path.startswith("-") else path)
+        job: dict[str, Any] = {}
+        described = [
+            self._described(name, link, own, job)
+            for name, (link, _, own) in zip(names, steps, strict=True)
+        ]
+        if input is not None:
+            job["input"] = plain(self._path(input))
+        ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
+        goal = {"plan": ranks} if command == "plan" else command
+        spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}
         try:
-            self.facts: dict[str, Any] = json.loads(self.commands.read(self.words))
-        except Error as error:
+            self.spec = _native.Spec(json.dumps(spec))
+            self.commands.check(self.spec)
+        except UsageError as error:
             raise UsageError(with_keywords(str(error))) from None
 
     def payloads(self) -> Iterable[bytes]:
         return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]
+
+    def _described(
+        self, name: str, link: str, options: dict[str, Any], job: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The step's part of the spec. The first one's options for the whole job go to `job`."""
+        is_first = link not in ("then", "also")
+        # The engine refuses a process that it does not know, whatever its options.
+        if (own := self.commands.keywords(name)) is None:
+            own, options = [], {}
+        shared = _keywords_of_command(link) if is_first else [("signal_axes", "AXES", False)]
+        advice = ". A step's own options go in sw.Step" if is_first and self._is_chain else ""
+        data = data_for(options, [*shared, *own, *_LINKS], self._path, advice)
+        own_names = {keyword for keyword, _, _ in own}
+        parameters = [(key, data.pop(key)) for key in list(data) if key in own_names]
+        if is_first:
+            job |= data
+        linked = None if is_first else (link, data.get("signal_axes"))
+        return {"link": linked, "process": name, "parameters": parameters}
 
     def _path(self, array: Any) -> str:
         if (name := stored_name(array)) is not None:
@@ -95,7 +120,7 @@ class Call:
             return self._arrays.name(array)
 
     def _name(self, number: int, target: object, options: dict[str, Any]) -> str:
-        """The word for a step. `options` loses those that are not the engine's."""
+        """The name of a step. `options` loses those that are not the engine's."""
         if isinstance(target, str):
             return target
         if isinstance(target, ProcessBase):

@@ -33,7 +33,7 @@ class Display:
     """What one call shows. With `names_flags` it is for a command line."""
 
     def __init__(self, quiet: bool = False, names_flags: bool = False) -> None:
-        self._quiet, self._names_flags = quiet, names_flags
+        self._quiet, self.names_flags = quiet, names_flags
         self._said: set[str] = set()
         self._in_notebook = _is_in_notebook()
         self._in_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -45,7 +45,7 @@ class Display:
         """Shows one of the engine's notes, once."""
         if text not in self._said and (is_warning or not self._quiet):
             self._said.add(text)
-            self._print(is_warning, text if self._names_flags else with_keywords(text))
+            self._print(is_warning, text if self.names_flags else with_keywords(text))
 
     def warn(self, text: str) -> None:
         self._print(True, text)

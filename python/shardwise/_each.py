@@ -32,7 +32,7 @@ def show(each: dict[str, Any], display: Display) -> None:
 
 def results_of(outcome: dict[str, Any], keeps_going: bool) -> dict[str, Result | RunPlan]:
     """By input. All ranks raise, or none, though only the first knows the jobs."""
-    each, _, texts = outcome.get("plan_each") or (outcome["run_each"], "", None)
+    each, texts = outcome.get("plan_each") or (outcome["run_each"], None)
     failed = [job for job in each["jobs"] if job["error"]]
     lines = [f"{len(failed):,} of {len(each['jobs']):,} inputs failed"]
     lines += [f"{job['input']}: {job['error']['message']}" for job in failed[:_INPUTS_SHOWN]]

@@ -17,7 +17,7 @@ from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays, Source
 from ._interpreters import command
 from ._map import StatedShape
-from ._options import words_for
+from ._options import data_for
 from ._process_base import ProcessBase
 from ._results import Result, RunPlan
 
@@ -203,8 +203,9 @@ def submit(
     output, quiet = os.fspath(output), options.pop("quiet", False)
     arrays = Arrays(output, may_save=False)
     call = Call("run", process, input, output, options, arrays)
-    flags = [it for it in call.commands.flags(["submit"]) or [] if it[0] != "dry-run"]
-    words = ["submit", "--json", *words_for(slurm or {}, flags, os.fspath), "--", *call.words]
+    keywords = [it for it in _native.keywords("submit") if it[0] != "dry_run"]
+    requested = list(data_for(slurm or {}, keywords, os.fspath).items())
+    words = call.commands.words_to_submit(json.dumps(requested), call.spec)
     program = [sys.executable, "-P", "-m", "shardwise"]
     if call.hooks:
         # With copies of the own modules, they may be edited while the job waits.

@@ -20,13 +20,13 @@ def one_thread() -> AbstractContextManager[object]:
     return limits
 
 
-def alone(commands: _native.Commands, words: list[str], display: Display, stops: Stops) -> Any:
+def alone(commands: _native.Commands, spec: _native.Spec, display: Display, stops: Stops) -> Any:
     """On another thread, so that this one can take signals."""
     cancel, ending = _native.Cancel(), Future[str]()
 
     def work() -> None:
         try:
-            ending.set_result(commands.execute(words, cancel, display.progress))
+            ending.set_result(commands.execute(spec, cancel, display.progress))
         except BaseException as error:
             ending.set_exception(error)
 
@@ -42,8 +42,8 @@ def alone(commands: _native.Commands, words: list[str], display: Display, stops:
     return json.loads(ending.result())
 
 
-def among_ranks(commands: _native.Commands, words: list[str], comm: Any, display: Display) -> Any:
+def among_ranks(commands: _native.Commands, spec: _native.Spec, comm: Any, display: Display) -> Any:
     from ._mpi import Link
 
     _native.keep_freed_memory()
-    return json.loads(commands.execute(words, Link(comm), display.progress))
+    return json.loads(commands.execute(spec, Link(comm), display.progress))

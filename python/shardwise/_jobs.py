@@ -1,5 +1,6 @@
 """From a call of `map`, `run`, `plan` or `submit` to the engine, and back."""
 
+import json
 import os
 import re
 import signal
@@ -40,8 +41,8 @@ def carry_out(
         _handle_stop(caught, outcome)
         if "error" in outcome:
             _raise(**outcome["error"], is_own=comm is None)
-        if call.facts["each"]:
-            return _each.results_of(outcome, call.facts["keep_going"]), rank
+        if options.get("each"):
+            return _each.results_of(outcome, bool(options.get("keep_going"))), rank
     except (Error, KeyboardInterrupt) as error:
         if rank > 0:
             from ._mpi import keep_quiet_about
@@ -69,19 +70,18 @@ def _launchers_ranks() -> Any:
 def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops: Stops) -> Any:
     if comm is None and (workers or (workers is None and call.hooks)):
         with stops:
+            payloads = call.payloads()
             try:
-                return _workers.carry_out(
-                    call.commands, call.payloads(), call.words, call.facts, workers, display, stops
-                )
+                return _workers.carry_out(call.spec, payloads, workers, display, stops)
             except Error as error:
                 raise type(error)(with_keywords(str(error))) from None
     with _in_process.one_thread() if call.hooks else nullcontext():
         if comm is not None:
-            return _in_process.among_ranks(call.commands, call.words, comm, display)
-        if call.facts["unit_time_limit"] is not None:
+            return _in_process.among_ranks(call.commands, call.spec, comm, display)
+        if json.loads(call.spec.json())["options"]["unit_time_limit"] is not None:
             raise UsageError("unit_time_limit needs workers, since a thread cannot be ended")
         with stops:
-            return _in_process.alone(call.commands, call.words, display, stops)
+            return _in_process.alone(call.commands, call.spec, display, stops)
 
 
 def _show(report: dict[str, Any], display: Display) -> None:

@@ -1,8 +1,9 @@
-"""From keywords to the words of the command line, which alone knows and checks the options."""
+"""From keywords to plain data. The engine says which there are, and checks their values."""
 
 import difflib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -10,67 +11,66 @@ import numpy as np
 
 from ._errors import UsageError
 
-# A long flag, the name of its value if it takes one, and whether it may be repeated.
-Flag = tuple[str, str | None, bool]
+# A keyword, the form of its value unless it is a switch, and whether it takes several.
+Keyword = tuple[str, str | None, bool]
 
 
-def words_for(
+def data_for(
     options: Mapping[str, Any],
-    flags: list[Flag],
+    keywords: Iterable[Keyword],
     name_array: Callable[[Any], str],
-    is_chain: bool = False,
-) -> Iterator[str]:
-    known = {flag[0].replace("-", "_"): flag for flag in flags}
+    advice: str = "",
+) -> dict[str, Any]:
+    known, data = {it[0]: it for it in keywords}, dict[str, Any]()
     for keyword, value in options.items():
         if keyword not in known and f"no_{keyword}" in known:
             keyword, value = f"no_{keyword}", None if value is None else not value
         if keyword not in known:
             close = difflib.get_close_matches(keyword, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
-            hint += ". A step's own options go in sw.Step" * is_chain
-            raise UsageError(f"there is no option {keyword!r}; {hint}")
-        flag, form, is_repeatable = known[keyword]
+            raise UsageError(f"there is no option {keyword!r}; {hint}{advice}")
+        _, form, takes_several = known[keyword]
         if value is None:
             continue
         if form is None:
             if value not in (True, False):
                 raise UsageError(f"{keyword} is True or False, not {value!r}")
-            yield from [f"--{flag}"] if value else []
+            value = bool(value)
         elif "FILE::" in form or "PATH" in form:
-            each = value if is_repeatable and isinstance(value, list) else [value]
-            yield from (f"--{flag}={name_array(array)}" for array in each)
-        elif flag == "select":
-            yield f"--select={slice_text(value)}"
-        else:
-            each = _repeats(value, form) if is_repeatable else [value]
-            yield from (f"--{flag}={_text(one, form)}" for one in each)
+            is_list = takes_several and isinstance(value, list)
+            value = [name_array(it) for it in value] if is_list else name_array(value)
+        elif keyword == "select":
+            value = slice_text(value)
+        data[keyword] = plain(value)
+    return data
 
 
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
-
-
-def _repeats(value: Any, form: str) -> list[Any]:
+def plain(value: Any) -> Any:
+    """As JSON can hold it exactly. What it has no type for is given as text."""
+    if value is None or isinstance(value, bool):
+        return value
     if isinstance(value, Mapping):
-        return [f"{name}={_text(one, form)}" for name, one in value.items()]
-    if not _is_sequence(value):
-        return [value]
-    takes_several_numbers = "," in form or ":" in form
-    are_numbers = not any(isinstance(one, str) or _is_sequence(one) for one in value)
-    return [value] if takes_several_numbers and are_numbers else list(value)
-
-
-def _text(value: Any, form: str) -> str:
-    if isinstance(value, os.PathLike):
-        return str(os.fspath(value))
+        return [{"name": plain(name), "value": plain(one)} for name, one in value.items()]
+    if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
+        return [plain(one) for one in value]
     if isinstance(value, timedelta):
-        return str(value.total_seconds())
+        return value.total_seconds()
     if isinstance(value, slice):
         return slice_text(value)
-    if _is_sequence(value):
-        separator = ":" if ":" in form and "," not in form else ","
-        return separator.join(_text(one, form) for one in value) or "none"
-    return str(value)
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    # By way of its text, a float32 of 0.1 is 0.1.
+    text = str(value)
+    if hasattr(value, "__float__"):
+        with suppress(ValueError):
+            number = int(text) if text.lstrip("-").isdigit() else float(text)
+            if abs(number) < 2**63:
+                return number
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return {"bytes": list(os.fsencode(text))}
+    return text
 
 
 def slice_text(key: Any) -> str:

@@ -5,9 +5,8 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from . import _errors, _fields, _native, _shipping, _workers
 from ._display import Display
@@ -21,6 +20,16 @@ _WORKERS = "sw-workers"
 _WORKERS_HELP = "Processes to run it in, without a launcher; 0 for this one [default: the cores]"
 
 
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    _native.name_flags(True)
+    try:
+        yield
+    finally:
+        _native.name_flags(False)
+
+
+@_naming_flags()
 def main_of(kind: type[ProcessBase], arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     hook = bare_hook(kind)
@@ -31,32 +40,42 @@ def main_of(kind: type[ProcessBase], arguments: Sequence[str] | None) -> int:
     named = [sys.argv[0], *words]
     # A queued run is checked before it is submitted, so its flags count too.
     is_queued = "submit" in words and "--" in words[words.index("submit") :]
-    facts = _read([hook], words[words.index("--") + 1 :] if is_queued else words)
-    if facts is None:
+    commands = _native.Commands([hook])
+    read = commands.read(words[words.index("--") + 1 :] if is_queued else words)
+    if read is None:
         return _in_this_process([hook], program, named)
     try:
-        given = facts["flags"].pop(_WORKERS, None)
-        workers = None if given is None else _fields.parsed("workers", int, given)
-        fingerprint = adopt(hook, kind(**_fields.values_for(kind, facts["flags"])))
+        commands.check(read[0])
+        given = _given_flags(read[0], hook.word)
+        keyword = "workers"
+        while keyword in {flag["name"] for flag in hook.flags}:
+            keyword = f"sw_{keyword}"
+        texts = given.pop(keyword, None)
+        workers = None if texts is None else _fields.parsed("workers", int, texts)
+        fingerprint = adopt(hook, kind(**_fields.values_for(kind, given)))
         payloads = _shipping.ways_to_pack([hook], fingerprint)
-        return _carry_out([hook], payloads, program, named, None if is_queued else facts, workers)
+        return _carry_out([hook], payloads, program, named, None if is_queued else read, workers)
     except _errors.Error as error:
         return _fail([hook], program, named, error)
 
 
+@_naming_flags()
 def main_of_packed(payload: bytes, program: list[str], words: list[str]) -> int:
     hooks, named = _shipping.unpack(payload), ["shardwise", *words]
     try:
-        return _carry_out(hooks, [payload], program, named, _read(hooks, words), None)
+        read = _native.Commands(hooks).read(words)
+        return _carry_out(hooks, [payload], program, named, read, None)
     except _errors.Error as error:
         return _fail(hooks, program, named, error)
 
 
-def _read(hooks: list[Hook], words: list[str]) -> Any:
-    """`None` for other commands than a run or a plan, and for mistakes, which `main` reports."""
-    with suppress(_errors.Error):
-        return json.loads(_native.Commands(hooks).read(words))
-    return None
+def _given_flags(spec: _native.Spec, process: str) -> dict[str, list[str]]:
+    given: dict[str, list[str]] = {}
+    for step in json.loads(spec.json())["steps"]:
+        if step["process"] == process:
+            for name, text in step["parameters"]:
+                given.setdefault(name, []).append(text)
+    return given
 
 
 def _carry_out(
@@ -64,18 +83,18 @@ def _carry_out(
     payloads: Iterable[bytes],
     program: list[str],
     named: list[str],
-    facts: Any,
+    read: tuple[_native.Spec, bool] | None,
     workers: int | None,
 ) -> int:
-    if facts is None or workers == 0 or _native.launcher_rank() is not None:
+    if read is None or workers == 0 or _native.launcher_rank() is not None:
         return _in_this_process(hooks, program, named)
-    commands = _native.Commands(hooks)
-    with Display(facts["quiet"], names_flags=True) as display, Stops() as stops:
-        ending = _workers.carry_out(commands, payloads, named[1:], facts, workers, display, stops)
+    spec, quiet = read
+    with Display(quiet, names_flags=True) as display, Stops() as stops:
+        ending = _workers.carry_out(spec, payloads, workers, display, stops)
     if ending is None:
         display.note(True, "stopped while starting. Nothing committed is lost; run it again")
         return STOPPED_STATUS
-    return commands.conclude(program, named, json.dumps(ending["outcome"]))
+    return _native.Commands(hooks).conclude(program, named, json.dumps(ending["outcome"]))
 
 
 def _in_this_process(hooks: list[Hook], program: list[str], named: list[str]) -> int:

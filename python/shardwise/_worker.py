@@ -43,4 +43,6 @@ def main() -> None:
     if order["shows_crashes"]:
         faulthandler.enable(all_threads=False)
     place = order["rank"], order["size"]
-    _native.Commands(hooks).work(order["words"], place, caller, peers, order["earlier"])
+    _native.name_flags(order["names_flags"])
+    spec = _native.Spec(order["spec"])
+    _native.Commands(hooks).work(spec, place, caller, peers, order["earlier"])

@@ -13,10 +13,8 @@ from ._stops import STOPPED_STATUS, Stops
 
 
 def carry_out(
-    commands: _native.Commands,
+    spec: _native.Spec,
     payloads: Iterable[bytes],
-    words: list[str],
-    facts: dict[str, Any],
     workers: int | None,
     display: Display,
     stops: Stops,
@@ -24,14 +22,16 @@ def carry_out(
     """Returns rank 0's ending, or `None` if a signal came too early for one."""
     if workers is not None and workers < 0:
         raise UsageError(f"the number of workers cannot be {workers}")
-    count = 1 if facts["is_imagined"] else workers or _native.cores()
+    goal = json.loads(spec.json())["goal"]
+    is_imagined = goal != "run" and goal["plan"]["for_ranks"] is not None
+    count = 1 if is_imagined else workers or _native.cores()
     refusals = []
     for payload in payloads:
         with open(os.memfd_create("shardwise-hook"), "wb") as file:
             file.write(payload)
             file.flush()
             try:
-                job = _Job(commands.supervisor(words), file.fileno(), words, facts, display, stops)
+                job = _Job(spec, file.fileno(), display, stops)
                 ending = job.on(count)
                 # Each interpreter takes its share of the memory, so fewer may fit.
                 while _is_too_large(ending) and not workers and count > 1:
@@ -54,17 +54,9 @@ class _NotLoaded(Exception):
 
 
 class _Job:
-    def __init__(
-        self,
-        supervisor: _native.Supervisor,
-        payload: int,
-        words: list[str],
-        facts: dict[str, Any],
-        display: Display,
-        stops: Stops,
-    ) -> None:
-        self._supervisor, self._payload = supervisor, payload
-        self._words, self._facts = words, facts
+    def __init__(self, spec: _native.Spec, payload: int, display: Display, stops: Stops) -> None:
+        self._supervisor, self._payload = _native.Supervisor(spec), payload
+        self._spec = spec.json()
         self._display, self._stops = display, stops
         # The positions at which the trial of `map` has died, of which the job's files know nothing.
         self._fatal: list[str] = []
@@ -100,9 +92,11 @@ class _Job:
 
     def _attempt(self, count: int) -> Attempt:
         earlier = self._supervisor.earlier_attempts()
-        attempt = Attempt(self._display, self._stops, self._facts["unit_time_limit"])
+        options = json.loads(self._spec)["options"]
+        attempt = Attempt(self._display, self._stops, options["unit_time_limit"])
         attempt.is_first = json.loads(earlier) is None
-        order = {"payload": self._payload, "words": self._words, "fatal": self._fatal}
-        order |= {"earlier": earlier, "shows_crashes": not self._facts["keep_going"]}
+        order = {"payload": self._payload, "spec": self._spec, "fatal": self._fatal}
+        order |= {"earlier": earlier, "shows_crashes": not options["keep_going"]}
+        order |= {"names_flags": self._display.names_flags}
         attempt.run(count, order)
         return attempt

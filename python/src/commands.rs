@@ -8,13 +8,13 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use shardwise::JobState;
-use shardwise::embed::{self, Execution, HostMpi, Outcome, Ranks};
+use shardwise::embed::{self, Execution, HostMpi, Keyword, Outcome, Ranks};
 
-use crate::crossing::{detached, from_json, to_json};
+use crate::crossing::{detached, from_json};
 use crate::errors::OrRaise;
 use crate::hook::Hook;
 use crate::mpi::{Link, Mpi4py};
-use crate::supervisor::Supervisor;
+use crate::spec::Spec;
 use crate::{notes, worker};
 
 /// Stops a job that runs in this process.
@@ -33,7 +33,7 @@ impl Cancel {
     }
 }
 
-/// The command line, with the built-in processes or with these hooks.
+/// The built-in processes and these hooks, which specs and command lines can name.
 #[pyclass(frozen, module = "shardwise._native")]
 pub(crate) struct Commands(embed::Commands);
 
@@ -48,16 +48,20 @@ impl Commands {
         Ok(Self(embed::Commands::of(offers.collect::<PyResult<_>>()?)))
     }
 
-    fn flags(&self, names: Vec<String>) -> Option<Vec<(String, Option<String>, bool)>> {
-        self.0.flags(&names)
+    fn keywords(&self, process: &str) -> Option<Vec<Keyword>> {
+        self.0.keywords_of_process(process)
     }
 
-    fn read(&self, words: Vec<OsString>) -> PyResult<String> {
-        to_json(&self.0.read(&words).or_raise()?)
+    fn read(&self, words: Vec<OsString>) -> Option<(Spec, bool)> {
+        self.0.read(&words).map(|(spec, is_quiet)| (Spec(spec), is_quiet))
     }
 
-    fn supervisor(&self, py: Python<'_>, words: Vec<OsString>) -> PyResult<Supervisor> {
-        py.detach(|| self.0.supervisor(&words)).map(Supervisor).or_raise()
+    fn check(&self, spec: &Spec) -> PyResult<()> {
+        self.0.check(&spec.0).or_raise()
+    }
+
+    fn words_to_submit(&self, slurm: &str, spec: &Spec) -> PyResult<Vec<OsString>> {
+        self.0.words_to_submit(&from_json::<Vec<_>>(slurm)?, &spec.0).or_raise()
     }
 
     fn main(&self, py: Python<'_>, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
@@ -79,7 +83,7 @@ impl Commands {
     fn execute(
         &self,
         py: Python<'_>,
-        words: Vec<OsString>,
+        spec: &Spec,
         ranks: Bound<'_, PyAny>,
         progress: Py<PyAny>,
     ) -> PyResult<String> {
@@ -100,7 +104,7 @@ impl Commands {
             }
             ending.replace(event_of(&execution));
         };
-        detached(py, || self.0.execute(&words, ranks, None, progress, then));
+        detached(py, || self.0.execute(&spec.0, ranks, None, progress, then));
         Ok(ending.take().to_string())
     }
 
@@ -108,7 +112,7 @@ impl Commands {
     fn work(
         &self,
         py: Python<'_>,
-        words: Vec<OsString>,
+        spec: &Spec,
         place: (usize, usize),
         caller: RawFd,
         peers: Vec<RawFd>,
@@ -128,7 +132,7 @@ impl Commands {
                 worker::exit_at_once(0);
             }
         };
-        detached(py, || self.0.execute(&words, ranks, earlier, progress, then));
+        detached(py, || self.0.execute(&spec.0, ranks, earlier, progress, then));
         Ok(())
     }
 }

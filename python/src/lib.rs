@@ -12,6 +12,7 @@ mod mpi;
 mod notes;
 mod results;
 mod runner;
+mod spec;
 mod store;
 mod supervisor;
 mod worker;
@@ -28,6 +29,8 @@ mod native {
     #[pymodule_export]
     use crate::runner::{Tasks, serve_tasks};
     #[pymodule_export]
+    use crate::spec::{Spec, keywords};
+    #[pymodule_export]
     use crate::store::Store;
     #[pymodule_export]
     use crate::supervisor::Supervisor;
@@ -40,7 +43,14 @@ mod native {
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         embed::use_host_mpi(&crate::mpi::Mpi4py);
+        name_flags(false);
         Ok(())
+    }
+
+    /// Whether messages name an option as a flag, and not as a keyword.
+    #[pyfunction]
+    fn name_flags(flags: bool) {
+        if flags { embed::Spelling::Flag } else { embed::Spelling::Keyword }.adopt();
     }
 
     #[pyfunction]

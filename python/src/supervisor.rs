@@ -4,12 +4,18 @@ use pyo3::prelude::*;
 use shardwise::embed::{self, Decision, Ending, Reason};
 
 use crate::crossing::to_json;
+use crate::spec::Spec;
 
 #[pyclass(module = "shardwise._native")]
-pub(crate) struct Supervisor(pub embed::Supervisor);
+pub(crate) struct Supervisor(embed::Supervisor);
 
 #[pymethods]
 impl Supervisor {
+    #[new]
+    fn new(py: Python<'_>, spec: &Spec) -> Self {
+        Self(py.detach(|| embed::supervisor_of(&spec.0)))
+    }
+
     fn earlier_attempts(&self) -> PyResult<String> {
         to_json(&self.0.earlier_attempts())
     }

@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use clap::{ArgMatches, FromArgMatches};
 use indicatif::HumanCount;
 
-use super::arguments::Imagined;
 use super::{Global, exit, print, print_json, run, speaks};
 use crate::engine::each::Planning;
 use crate::engine::{Each, EachJob, Job, Report, RunPlan, StuckThreads};
@@ -16,11 +14,6 @@ use crate::supervise::child;
 
 const ERRORS_SHOWN: usize = 5;
 
-/// Whether the matches of `run` or `plan` have the flag.
-pub(super) fn is_asked(matches: &ArgMatches) -> bool {
-    matches.subcommand().is_some_and(|(_, flags)| flags.get_flag("job-each"))
-}
-
 pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
     run::in_foreground(job, global).run_each_then(|each, stuck_threads| {
         if stuck_threads == StuckThreads::Overran && each.is_ok() {
@@ -28,12 +21,6 @@ pub(super) fn run(job: Job<'_>, global: Global, resume_command: &str) -> u8 {
         }
         run::end(each.and_then(|each| show_run(&each, global, resume_command)), stuck_threads)
     })
-}
-
-pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches) -> Result<Each<RunPlan>> {
-    let (_, flags) = matches.subcommand().expect("a process is required");
-    let Imagined { ranks, nodes } = Imagined::from_arg_matches(flags).map_err(Error::usage)?;
-    job.plan_each_as(Planning::All(ranks.map(|ranks| (ranks, nodes))))
 }
 
 /// For `submit`. It fails if no job could run.
@@ -98,7 +85,7 @@ pub(super) fn show_plan(each: &Each<RunPlan>, global: Global) -> Result<u8> {
     Ok(each.exit_status())
 }
 
-pub(super) fn plan_text(each: &Each<RunPlan>) -> String {
+fn plan_text(each: &Each<RunPlan>) -> String {
     let cells = |plan: &RunPlan| {
         let state = if plan.pending == 0 { "computed" } else { "to run" };
         let counts = [plan.pending, plan.positions, plan.ranks, plan.threads].map(count);

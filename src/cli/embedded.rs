@@ -1,25 +1,22 @@
-//! The command line as an interpreter's way to the engine. Its functions turn their keywords into
-//! words, so that every option has one spelling and one check.
+//! The processes that an interpreter offers: as the steps of a spec, and on a command line.
 
 use std::ffi::OsString;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
-use clap::error::{ContextKind, ErrorKind as UsageKind};
-use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::arguments::JobArgs;
-use super::spelling::{OF_PROGRAM, PREFIX, Taken};
-use super::steps::{BUILT_IN, step_command};
-use super::{Global, Offered, Program, each, logger, parse, report_error, run, supervise};
+use super::keywords::{self, keyword_of};
+use super::spelling::{PREFIX, Taken};
+use super::submit::SubmitArgs;
+use super::{Global, Offered, Program, each, logger, parse, report_error, run};
 use crate::cluster::own_command;
 use crate::engine::{Each, Job, Report, RunPlan};
 use crate::error::{Error, Result};
 use crate::process::foreign::{Foreign, ForeignProcess, Identity};
-use crate::supervise::Supervisor;
+use crate::spec::{ImaginedRanks, JobSpec};
 
 pub(crate) use run::give_up;
 
@@ -65,17 +62,10 @@ pub enum Outcome {
     Plan(Box<RunPlan>, String),
     /// The reports of `--each`.
     RunEach(Each<Report>),
-    /// Its plans, their table, and the text of each.
-    PlanEach(Each<RunPlan>, String, Vec<Option<String>>),
+    /// Its plans, and the text of each.
+    PlanEach(Each<RunPlan>, Vec<Option<String>>),
     /// Any of these has failed.
     Error(Error),
-}
-
-pub(crate) enum Goal<'a> {
-    Run,
-    RunEach,
-    /// With the way to make it.
-    Plan(&'a dyn Fn(&Job<'_>) -> Result<Outcome>),
 }
 
 /// The commands, with the built-in processes or with foreign ones.
@@ -125,7 +115,7 @@ impl Commands {
                 let ours = ours.into_iter().map(|flag| taken.give_way(argument(flag)));
                 command.about(summary).long_about(&about).args(ours)
             }),
-            job: Box::new(move |_| Ok(Job::of(Box::new(Foreign::clone(&foreign))))),
+            make: Box::new(move |_| Ok(Box::new(Foreign::clone(&foreign)))),
         }
     }
 
@@ -135,35 +125,20 @@ impl Commands {
         self.program.exit_status(false)
     }
 
-    fn matches(&self, words: &[OsString]) -> Result<ArgMatches> {
-        parse::check_names(&self.program.processes)?;
-        let words = ["shardwise".into()].into_iter().chain(words.iter().cloned());
-        self.program.parse(words.collect()).map_err(|error| {
-            let text = error.render().to_string();
-            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            let mut cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-            if error.kind() == UsageKind::InvalidSubcommand {
-                let names: Vec<_> = self.program.processes.iter().map(|it| &*it.name).collect();
-                cause = format!("there is no such process, only: {}", names.join(", "));
-            }
-            cause.extend(
-                error.get(ContextKind::SuggestedArg).map(|it| format!("; did you mean {it}?")),
-            );
-            Error::usage(cause)
-        })
+    /// The spec in a script's words, and whether they ask for quiet. `None` for other commands than
+    /// a run or a plan, and for mistakes, which [`Commands::main`] reports.
+    pub fn read(&self, words: &[OsString]) -> Option<(JobSpec, bool)> {
+        parse::check_names(&self.program.processes).ok()?;
+        let matches = self.program.parse_run(words).ok()?;
+        let (command @ ("run" | "plan"), of_command) = matches.subcommand()? else { return None };
+        let spec = self.program.read_spec(command, of_command).ok()?;
+        Some((spec, Global::from_arg_matches(&matches).ok()?.quiet))
     }
 
-    /// What the interpreter needs to know of the words of a run or a plan. `None` for other commands.
-    pub fn read(&self, words: &[OsString]) -> Result<Option<Value>> {
-        let matches = self.matches(words)?;
-        let Some((command @ ("run" | "plan"), of_command)) = matches.subcommand() else {
-            return Ok(None);
-        };
-        let (first, flags) = of_command.subcommand().expect("a process is required");
-        let steps = self.program.steps(flags)?;
-        let mut all = vec![(first, flags)];
-        all.extend(steps.iter().map(|step| (&*step.process.name, &step.flags)));
-        let is_repeated = |own: &&Offered| all.iter().filter(|it| it.0 == own.name).count() > 1;
+    /// Refuses a spec whose steps cannot be made.
+    pub fn check(&self, spec: &JobSpec) -> Result<()> {
+        let is_repeated =
+            |own: &&Offered| spec.steps.iter().filter(|step| step.process == own.name).count() > 1;
         // Without a script, the processes are the built-in ones, which may well come twice.
         if self.is_of_script
             && let Some(Offered { name, .. }) = self.program.processes.iter().find(is_repeated)
@@ -172,89 +147,40 @@ impl Commands {
                 "a script's own process, {name}, can be only one of the steps"
             )));
         }
-        let ids = all.iter().flat_map(|(_, flags)| flags.ids().map(move |id| (flags, id)));
-        let own = ids.filter_map(|(flags, id)| {
-            let name = id.as_str().strip_prefix("own-")?;
-            Some((name.to_owned(), flags.get_many::<String>(id.as_str())?.cloned().collect()))
-        });
-        let seconds = |id| flags.get_one::<Duration>(id).map(Duration::as_secs_f64);
-        Ok(Some(json!({
-            "command": command,
-            "flags": own.collect::<Map<_, _>>(),
-            "output": JobArgs::from_arg_matches(flags).map_err(Error::usage)?.output.as_deref().map(|it| it.to_string_lossy()),
-            "each": each::is_asked(of_command),
-            "keep_going": flags.get_flag("job-keep-going"),
-            "unit_time_limit": seconds("job-unit-time-limit"),
-            "is_imagined": command == "plan" && flags.contains_id("job-for-ranks"),
-            "quiet": Global::from_arg_matches(&matches).map_err(Error::usage)?.quiet,
-        })))
+        self.program.processes_of(spec).map(drop)
     }
 
-    /// For the attempts at the words of a run or a plan.
-    pub fn supervisor(&self, words: &[OsString]) -> Result<Supervisor> {
-        let matches = self.matches(words)?;
-        let (_, of_command) = matches.subcommand().expect("a command is required");
-        Ok(Supervisor::of(supervise::job_of(of_command)))
+    pub(crate) fn job(&self, spec: &JobSpec) -> Result<Job<'static>> {
+        self.program.job(spec)
     }
 
-    /// The long flags of a command such as `["run", "sum"]`, or of a step, `["--then", "sum"]`: each with the name of its value, if it
-    /// takes one, and whether it may be repeated.
-    pub fn flags(&self, names: &[String]) -> Option<Vec<(String, Option<String>, bool)>> {
-        let of_program = |program: &Program| {
-            let all = program.command();
-            names.iter().try_fold(&all, |command, name| command.find_subcommand(name)).cloned()
-        };
-        let command = match names {
-            [link, name] if link.starts_with("--") => step_command(self.program.offered(name)?),
-            _ => of_program(&self.program).or_else(|| of_program(&BUILT_IN))?,
-        };
-        let facts = |flag: &Arg| {
-            let value = flag.get_value_names().unwrap_or_default().join(" ");
-            let (action, long) = (flag.get_action(), flag.get_long()?.to_owned());
-            Some((
-                long,
-                action.takes_values().then_some(value),
-                matches!(action, ArgAction::Append),
-            ))
-        };
-        // The interpreter does the reporting in its own way.
-        let is_offered =
-            |flag: &&Arg| !flag.is_hide_set() && !flag.get_id().as_str().starts_with(OF_PROGRAM);
-        Some(command.get_arguments().filter(is_offered).filter_map(facts).collect())
+    /// The keywords of a process, or `None` if there is none of this name.
+    pub fn keywords_of_process(&self, name: &str) -> Option<Vec<Keyword>> {
+        Some(keywords_in(&self.program.offered(name)?.own_flags()))
     }
 
-    /// Gives `with` the job, and what is to be done with it.
-    pub(crate) fn job<T>(
+    /// The arguments that have this program queue the run of `spec` on Slurm.
+    pub fn words_to_submit(
         &self,
-        words: &[OsString],
-        with: impl FnOnce(Job<'static>, Goal<'_>) -> T,
-    ) -> Result<T> {
-        let matches = self.matches(words)?;
-        let (command, matches) = matches.subcommand().expect("a command is required");
-        let plan = |job: &Job<'_>| {
-            let plan = run::plan(job, matches)?;
-            let text = plan.to_string();
-            Ok(Outcome::Plan(Box::new(plan), text))
-        };
-        let plan_each = |job: &Job<'_>| {
-            let each = each::plan(job, matches)?;
-            let texts = each.jobs.iter().map(|job| job.result.as_ref().map(RunPlan::to_string));
-            let (table, texts) = (each::plan_text(&each), texts.collect());
-            Ok(Outcome::PlanEach(each, table, texts))
-        };
-        let goal = match (command, each::is_asked(matches)) {
-            ("run", false) => Goal::Run,
-            ("run", true) => Goal::RunEach,
-            (_, false) => Goal::Plan(&plan),
-            (_, true) => Goal::Plan(&plan_each),
-        };
-        Ok(with(self.program.job(matches)?, goal))
+        slurm: &[(String, Value)],
+        spec: &JobSpec,
+    ) -> Result<Vec<OsString>> {
+        let command = SubmitArgs::augment_args(Command::new("submit"));
+        let mut words = keywords::words_of(&command, slurm)?;
+        words.push("--".into());
+        words.extend(self.program.words_of_run(spec)?);
+        keywords::parse(command, &words)?;
+        Ok(["submit", "--json", "--name-keywords"]
+            .map(Into::into)
+            .into_iter()
+            .chain(words)
+            .collect())
     }
 
     /// Shows the outcome of `words` as the program would, and returns its exit status.
     pub fn conclude(&self, program: Vec<OsString>, words: Vec<OsString>, outcome: Outcome) -> u8 {
-        let matches = self.matches(&words[1..]);
-        own_command::replace(program, words);
+        own_command::replace(program, words.clone());
+        let matches = self.program.parse(words).map_err(Error::usage);
         let shown = matches.and_then(|matches| {
             let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
             logger::install(global);
@@ -272,4 +198,26 @@ impl Commands {
         });
         shown.unwrap_or_else(|error| report_error(&error))
     }
+}
+
+/// A keyword, the form of its value unless it is a switch, and whether it takes several.
+pub type Keyword = (String, Option<String>, bool);
+
+/// The keywords of `run` and `plan` besides a process's own, and of `submit`.
+pub fn keywords_of_command(name: &str) -> Vec<Keyword> {
+    let command = Command::new("run");
+    keywords_in(&match name {
+        "submit" => SubmitArgs::augment_args(command),
+        "plan" => ImaginedRanks::augment_args(JobSpec::augment_args(command)),
+        _ => JobSpec::augment_args(command),
+    })
+}
+
+fn keywords_in(command: &Command) -> Vec<Keyword> {
+    let facts = |flag: &Arg| {
+        let (action, form) = (flag.get_action(), keywords::form_of(flag));
+        let form = action.takes_values().then_some(form);
+        Some((keyword_of(flag)?, form, matches!(action, ArgAction::Append)))
+    };
+    command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(facts).collect()
 }

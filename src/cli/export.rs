@@ -6,6 +6,7 @@ use super::{Global, exit, print_json};
 use crate::array::{DType, shape_text};
 use crate::error::Result;
 use crate::export::{self, Export};
+use crate::option::value::{Numbers, parser};
 
 #[derive(clap::Args)]
 pub(super) struct ExportArgs {
@@ -22,8 +23,8 @@ pub(super) struct ExportArgs {
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
     /// The result's axes that make an image, numbered before --select [default: the last two]
-    #[arg(long, value_name = "Y,X", value_parser = super::arguments::axes, allow_hyphen_values = true)]
-    axes: Option<Box<[isize]>>,
+    #[arg(long, value_name = "Y,X", value_parser = parser::<Numbers>(), allow_hyphen_values = true)]
+    axes: Option<Numbers>,
     /// Convert to this type, such as float32. Values round to a float; one that does not fit is an error
     #[arg(long, value_name = "TYPE")]
     dtype: Option<DType>,

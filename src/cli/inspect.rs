@@ -4,28 +4,33 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::arguments::ScanArgs;
 use super::{Global, exit, print, print_json};
 use crate::array::shape_text;
 use crate::error::Result;
+use crate::option::value::{Numbers, parser};
 use crate::source::{
-    ArrayPath, Description, ListedArray, Listing, OpenOptions, Opening, Selection, Source,
+    ArrayPath, Description, Join, ListedArray, Listing, OpenOptions, Opening, Selection, Source,
 };
 
 #[derive(clap::Args)]
 pub(super) struct InspectArgs {
     /// A file, a Zarr folder or a quoted pattern; FILE::/group shows only that group
     file: ArrayPath,
-    #[command(flatten)]
-    scan: ScanArgs,
+    /// How the matches of a pattern make one array [default: stack single images, else concat]
+    #[arg(long, value_name = "concat|stack", hide_possible_values = true, help_heading = "Input")]
+    join: Option<Join>,
+    /// Split the first axis into these, such as 256,256; one may be -1
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Input", value_parser = parser::<Numbers>())]
+    scan_shape: Option<Numbers>,
 }
 
-pub(super) fn inspect(InspectArgs { file, scan }: &InspectArgs, global: Global) -> Result<u8> {
-    let opening = Opening { join: scan.join, ..Opening::default() };
+pub(super) fn inspect(arguments: &InspectArgs, global: Global) -> Result<u8> {
+    let InspectArgs { file, join, scan_shape } = arguments;
+    let opening = Opening { join: *join, ..Opening::default() };
     let listing = opening.list(file)?;
     let names_one =
         matches!(&listing.entries[..], [only] if only.array.as_ref().is_ok_and(|it| it.numeric));
-    let options = OpenOptions { scan_shape: scan.scan_shape.as_deref(), ..OpenOptions::default() };
+    let options = OpenOptions { scan_shape: scan_shape.as_deref(), ..OpenOptions::default() };
     let input = (names_one || listing.default.is_some() || options.scan_shape.is_some())
         .then(|| opening.open(file, options).and_then(AsInput::of));
     // A listing is of most use where the evident array cannot be read.

@@ -7,6 +7,7 @@ use crate::array::shape_text;
 use crate::cluster::World;
 use crate::engine::{Merger, verify_on};
 use crate::error::{Error, Result};
+use crate::option::value::{Numbers, parser};
 use crate::output::{Compression, FailedPosition, JobState, Merge, ShardStatus, Status};
 
 const REASONS_SHOWN: usize = 50;
@@ -30,8 +31,8 @@ pub(super) struct MergeArgs {
     #[arg(long, value_name = "none|gzip[:LEVEL]|lzf|zstd[:LEVEL]|bitshuffle")]
     compression: Option<Compression>,
     /// The chunk shape of each result with that many axes; -1 is a whole axis
-    #[arg(long, value_name = "SHAPE", value_parser = super::arguments::lengths, allow_hyphen_values = true)]
-    chunks: Option<Box<[isize]>>,
+    #[arg(long, value_name = "SHAPE", value_parser = parser::<Numbers>(), allow_hyphen_values = true)]
+    chunks: Option<Numbers>,
     /// Let only rank 0 write the monolithic file, where nodes cannot share a file
     #[arg(long)]
     single_writer: bool,

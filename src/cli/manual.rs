@@ -4,11 +4,11 @@ use clap::{Args, Command};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::arguments::{Imagined, JobArgs};
 use super::completions::installed_name;
 use super::{Program, exit, print};
 use crate::error::Result;
 use crate::output::JobState;
+use crate::spec::{ImaginedRanks, JobSpec};
 
 type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
 
@@ -38,11 +38,14 @@ impl Program {
         program.get_subcommands().for_each(|command| page.command(&name, command));
 
         page.control("SH", "OPTIONS OF RUN AND PLAN");
-        let job = JobArgs::augment_args(Command::new("run")).args(super::steps::flags());
+        let job = JobSpec::augment_args(Command::new("run")).args(super::steps::flags());
         page.bodies(job, &[Man::render_options_section]);
 
         page.control("SH", "OPTIONS OF PLAN");
-        page.bodies(Imagined::augment_args(Command::new("plan")), &[Man::render_options_section]);
+        page.bodies(
+            ImaginedRanks::augment_args(Command::new("plan")),
+            &[Man::render_options_section],
+        );
 
         page.control("SH", "PROCESSES");
         for process in &self.processes {

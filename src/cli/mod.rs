@@ -1,18 +1,19 @@
 //! The command line, for the `shardwise` binary and for downstream ones.
 
-mod arguments;
 mod completions;
 mod each;
 #[cfg(feature = "embed")]
 pub(crate) mod embedded;
 mod export;
 mod inspect;
+mod keywords;
 mod logger;
 mod manage;
 mod manual;
 mod parse;
 mod preview;
 mod run;
+mod specs;
 mod spelling;
 mod steps;
 mod store;
@@ -30,9 +31,10 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use self::spelling::Taken;
 use crate::cluster::{self, World};
-use crate::engine::Job;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::Process;
+use crate::option::Spelling;
+use crate::process::{AnyProcess, Process};
+use crate::spec::Goal;
 use crate::supervise::child;
 
 /// The exit statuses, besides those of a job's state.
@@ -74,18 +76,22 @@ struct Offered {
     name: String,
     signal_axes: Vec<isize>,
     add_flags: Box<AddFlags>,
-    job: Box<MakeJob>,
+    make: Box<MakeProcess>,
 }
 
 impl Offered {
+    fn own_flags(&self) -> Command {
+        (self.add_flags)(Command::new("run"))
+    }
+
     fn taken(&self) -> Taken {
-        Taken::by(&(self.add_flags)(Command::new("run")))
+        Taken::by(&self.own_flags())
     }
 }
 
 // The bounds keep `Program`'s own auto traits.
 type AddFlags = dyn Fn(Command) -> Command + Send + Sync + UnwindSafe + RefUnwindSafe;
-type MakeJob = dyn Fn(&ArgMatches) -> Result<Job<'static>, clap::Error>
+type MakeProcess = dyn Fn(&ArgMatches) -> Result<Box<dyn AnyProcess>, clap::Error>
     + Send
     + Sync
     + UnwindSafe
@@ -162,12 +168,12 @@ impl Program {
 
     /// Offers `P` under its name. Its doc comment is its help.
     pub fn process<P: Process + Args + 'static>(mut self) -> Self {
-        let job = |matches: &ArgMatches| P::from_arg_matches(matches).map(Job::new);
+        let make = |matches: &ArgMatches| Ok(Box::new(P::from_arg_matches(matches)?) as _);
         self.processes.push(Offered {
             name: P::NAME.into(),
             signal_axes: P::SIGNAL_AXES.into(),
             add_flags: Box::new(P::augment_args),
-            job: Box::new(job),
+            make: Box::new(make),
         });
         self
     }
@@ -207,6 +213,7 @@ impl Program {
     /// An interpreter has workers of its own, so there `may_supervise` is `false`.
     fn exit_status(&self, may_supervise: bool) -> u8 {
         crate::array::reuse_freed_blocks();
+        Spelling::Flag.adopt();
         let status = self
             .dispatch(cluster::own_command::words(), may_supervise)
             .unwrap_or_else(|error| report_error(&error));
@@ -244,15 +251,16 @@ impl Program {
         let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
         logger::install(global);
         if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
-            if may_supervise && command == "run" {
-                self.hand_to_children(matches);
+            let (spec, job) = self.read_job(command, matches)?;
+            if may_supervise && spec.goal == Goal::Run {
+                self.hand_to_children(&spec);
             }
-            let job = child::adopt(self.job(matches)?);
-            return match (command, each::is_asked(matches)) {
-                ("run", false) => Ok(run::run(job, global, &self.resume_command())),
-                ("run", true) => Ok(each::run(job, global, &self.resume_command())),
-                (_, false) => run::show_plan(&run::plan(&job, matches)?, global),
-                (_, true) => each::show_plan(&each::plan(&job, matches)?, global),
+            let job = child::adopt(job);
+            return match (spec.goal, spec.each) {
+                (Goal::Run, false) => Ok(run::run(job, global, &self.resume_command())),
+                (Goal::Run, true) => Ok(each::run(job, global, &self.resume_command())),
+                (Goal::Plan(ranks), false) => run::show_plan(&job.plan_for(ranks)?, global),
+                (Goal::Plan(ranks), true) => each::show_plan(&job.plan_each_for(ranks)?, global),
             };
         }
         let tool = Tool::from_arg_matches(&matches).map_err(Error::usage)?;

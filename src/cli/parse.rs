@@ -1,17 +1,16 @@
-//! From the words of `run` and `plan` to a job, with each process's flags among ours.
+//! From the words of `run` and `plan` to their matches, with each process's flags among ours.
 
 use std::ffi::OsString;
 
 use clap::builder::Resettable;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command};
 
-use super::arguments::{Imagined, JobArgs};
 use super::spelling::{PREFIX, Taken, flag_in, with_help};
 use super::steps::{self, BUILT_IN};
 use super::{Global, Offered, Program};
 use crate::cluster::own_command;
-use crate::engine::Job;
 use crate::error::{Error, Result};
+use crate::spec::{ImaginedRanks, JobSpec};
 
 /// Each has a subcommand for every process.
 pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
@@ -35,14 +34,14 @@ pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
 }
 
 /// A process's own flags and ours, under the command `run` or `plan`.
-fn process_command(parent: &str, process: &Offered) -> Command {
+pub(super) fn process_command(parent: &str, process: &Offered) -> Command {
     let bare = Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
     let own = (process.add_flags)(bare.next_help_heading("Process"));
     let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
     let taken = Taken::by(&own);
-    let shared = JobArgs::augment_args(own.next_help_heading(None)).args(steps::flags());
+    let shared = JobSpec::augment_args(own.next_help_heading(None)).args(steps::flags());
     let shared = shared.mut_arg("job-output", |output| output.required(parent == "run"));
-    let shared = if parent == "plan" { Imagined::augment_args(shared) } else { shared };
+    let shared = if parent == "plan" { ImaginedRanks::augment_args(shared) } else { shared };
     let axes = process.signal_axes.iter().map(isize::to_string).collect::<Vec<_>>().join(",");
     let with_default = |flag: Arg| {
         let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
@@ -58,7 +57,7 @@ fn process_command(parent: &str, process: &Offered) -> Command {
 
 /// Our flags that hold for a whole job, wherever they stand in a chain.
 pub(super) fn job_flags() -> Command {
-    Global::augment_args(Imagined::augment_args(JobArgs::augment_args(Command::new("run"))))
+    Global::augment_args(ImaginedRanks::augment_args(JobSpec::augment_args(Command::new("run"))))
 }
 
 /// A release build of clap would let one name silently shadow the other.
@@ -164,7 +163,7 @@ impl Program {
     }
 
     /// As [`Program::parse`], for words without the program's name.
-    pub(super) fn parse_run(&self, run: &[OsString]) -> Result<ArgMatches, clap::Error> {
+    pub(crate) fn parse_run(&self, run: &[OsString]) -> Result<ArgMatches, clap::Error> {
         self.parse(own_command::words().into_iter().take(1).chain(run.iter().cloned()).collect())
     }
 
@@ -206,23 +205,12 @@ impl Program {
         });
         quoted.collect::<Vec<_>>().join(" ")
     }
-
-    /// The job that the matches of `run` or `plan` describe.
-    pub(super) fn job(&self, matches: &ArgMatches) -> Result<Job<'static>> {
-        let (name, matches) = matches.subcommand().expect("a process is required");
-        let process = self.offered(name).expect("only these are offered");
-        let first = (process.job)(matches).map_err(Error::usage)?;
-        let mut job =
-            self.steps(matches)?.into_iter().try_fold(first, |job, step| step.add_to(job))?;
-        if let Some((name, version)) = &self.named {
-            job = job.named(name, version);
-        }
-        Ok(JobArgs::from_arg_matches(matches).map_err(Error::usage)?.apply(job))
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::FromArgMatches;
+
     use super::*;
     use crate::builtin::Sum;
     use crate::cli::spelling::our_name;

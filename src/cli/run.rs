@@ -1,12 +1,9 @@
 //! The commands `run` and `plan`.
 
-use clap::{ArgMatches, FromArgMatches};
-
-use super::arguments::Imagined;
 use super::{Global, exit, log_line, print, print_json, report_error, speaks, summary};
 use crate::cluster::{self, SignalTrap};
 use crate::engine::{Job, Report, RunPlan, StuckThreads};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::JobState;
 use crate::supervise::child;
 
@@ -57,12 +54,6 @@ pub(crate) fn give_up(reason: &str) -> ! {
     );
     // SAFETY: the call takes no pointers.
     unsafe { libc::_exit(JobState::Partial.exit_status().into()) }
-}
-
-pub(super) fn plan(job: &Job<'_>, matches: &ArgMatches) -> Result<RunPlan> {
-    let (_, flags) = matches.subcommand().expect("a process is required");
-    let Imagined { ranks, nodes } = Imagined::from_arg_matches(flags).map_err(Error::usage)?;
-    ranks.map_or_else(|| job.plan(), |ranks| job.plan_on(ranks, nodes))
 }
 
 pub(super) fn show_plan(plan: &RunPlan, global: Global) -> Result<u8> {

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, Command};
 pub(super) const PREFIX: &str = "sw-";
 /// The ids of our flags are one of these and the long name.
 const OF_JOB: &str = "job-";
-pub(super) const OF_PROGRAM: &str = "global-";
+const OF_PROGRAM: &str = "global-";
 
 /// The name of one of our flags, whatever it has given way to. `None` for a process's own.
 pub(super) fn our_name(flag: &Arg) -> Option<&str> {

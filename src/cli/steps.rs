@@ -11,12 +11,11 @@ use std::sync::LazyLock;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::arguments::axes;
 use super::parse::job_flags;
 use super::spelling::{PREFIX, Taken, flag_in, our_name, with_help};
 use super::{Offered, Program};
-use crate::engine::Job;
 use crate::error::{Error, Result};
+use crate::option::value::{Numbers, parser};
 use crate::process::Link;
 
 /// Every program can have these as steps.
@@ -43,7 +42,7 @@ pub(super) fn flags() -> [Arg; 3] {
 
 /// A step as it was typed.
 pub(super) struct Step<'p> {
-    link: Link,
+    pub link: Link,
     pub process: &'p Offered,
     pub flags: ArgMatches,
 }
@@ -94,23 +93,29 @@ impl Program {
     /// `words` are a step's link, its name and its own flags.
     fn process_of(&self, words: &[OsString]) -> Result<&Offered, clap::Error> {
         let (link, name) = (words[0].to_string_lossy(), words[1].to_string_lossy());
-        self.offered(&name).ok_or_else(|| {
-            let mut names = Vec::from_iter(self.processes.iter().map(|it| &*it.name));
-            names.extend(
-                BUILT_IN
-                    .processes
-                    .iter()
-                    .map(|it| &*it.name)
-                    .filter(|it| !names.contains(it))
-                    .collect::<Vec<_>>(),
-            );
-            let link = link.trim_start_matches(MARK);
-            let text = format!(
-                "--{link} needs the name of a process, not '{name}'; there are: {}\n",
-                names.join(", ")
-            );
-            clap::Error::raw(ErrorKind::InvalidValue, text)
+        let link = link.trim_start_matches(MARK);
+        self.step_named(link, &name)
+            .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")))
+    }
+
+    pub(super) fn step_named(&self, link: &str, name: &str) -> Result<&Offered> {
+        self.offered(name).ok_or_else(|| {
+            let names = self.names();
+            Error::usage(format!(
+                "--{link} needs the name of a process, not '{name}'; there are: {names}"
+            ))
         })
+    }
+
+    /// Those of all that can be a step.
+    pub(super) fn names(&self) -> String {
+        let mut names = Vec::from_iter(self.processes.iter().map(|it| &*it.name));
+        for Offered { name, .. } in &BUILT_IN.processes {
+            if !names.contains(&&**name) {
+                names.push(name);
+            }
+        }
+        names.join(", ")
     }
 
     fn step(&self, words: &[OsString]) -> Result<Step<'_>, clap::Error> {
@@ -118,14 +123,8 @@ impl Program {
             (self.process_of(words)?, words[0].to_string_lossy().replace(MARK, "--"));
         let command = step_command(process).bin_name(format!("... {link} {}", process.name));
         let flags = command.no_binary_name(true).try_get_matches_from(&words[2..])?;
-        let link = match (&*link, flags.get_one::<Box<[isize]>>(SIGNAL_AXES)) {
-            ("--then", axes) => Link::Then(axes.map(|axes| axes.to_vec())),
-            (_, None) => Link::Also,
-            (_, Some(_)) => {
-                let text = "a step after --also has the signal axes of the step before, so give --signal-axes there\n";
-                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, text));
-            }
-        };
+        let link = Link::named(&link[2..], flags.get_one(SIGNAL_AXES).cloned())
+            .map_err(|why| clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n"))?;
         Ok(Step { link, process, flags })
     }
 
@@ -147,20 +146,13 @@ impl Program {
     }
 }
 
-impl Step<'_> {
-    pub(super) fn add_to(self, job: Job<'static>) -> Result<Job<'static>> {
-        let own = (self.process.job)(&self.flags).map_err(Error::usage)?;
-        Ok(job.with_step(self.link, own.into_program()))
-    }
-}
-
 /// A step has its process's flags, and `--signal-axes`.
 pub(super) fn step_command(process: &Offered) -> Command {
     let bare = Command::new(&process.name).allow_negative_numbers(true).args_override_self(true);
     let signal_axes = Arg::new(SIGNAL_AXES)
         .long("signal-axes")
         .value_name("AXES")
-        .value_parser(axes)
+        .value_parser(parser::<Numbers>())
         .allow_hyphen_values(true)
         .help("Other signal axes than the step before gives, which begin a new stage");
     let own = (process.add_flags)(bare);

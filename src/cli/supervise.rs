@@ -1,13 +1,13 @@
-//! The options that a supervisor heeds, and the hidden command by which a batch script asks one.
+//! Leaving a run to children, and the hidden command by which a batch script asks one.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use clap::{ArgMatches, Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 use super::{Program, exit, print, report_error};
 use crate::cluster;
 use crate::error::{Error, Result};
+use crate::spec::JobSpec;
 use crate::supervise::queue::{QueuedAttempt, Verdict};
 use crate::supervise::{SupervisedJob, child};
 
@@ -50,24 +50,10 @@ struct VerdictArgs {
     cancelled: bool,
 }
 
-/// From the matches of `run` or `plan`.
-pub(super) fn job_of(matches: &ArgMatches) -> SupervisedJob {
-    let (_, flags) = matches.subcommand().expect("a process is required");
-    SupervisedJob {
-        output: flags.get_one::<PathBuf>("job-output").cloned(),
-        is_each: flags.get_flag("job-each"),
-        keep_going: flags.get_flag("job-keep-going"),
-        overwrite: flags.get_flag("job-overwrite"),
-        retry_failed: flags.get_flag("job-retry-failed"),
-        time_limit: flags.get_one("job-time-limit").copied(),
-        unit_time_limit: flags.get_one("job-unit-time-limit").copied(),
-    }
-}
-
 impl Program {
     /// Under `--keep-going` and with no launcher, leaves the run to children, and never returns.
-    pub(super) fn hand_to_children(&self, run: &ArgMatches) {
-        let job = job_of(run);
+    pub(super) fn hand_to_children(&self, spec: &JobSpec) {
+        let job = SupervisedJob::of(spec);
         if job.keep_going && !child::is_child() && cluster::launcher_rank().is_none() {
             let status = child::supervise(job, &self.resume_command());
             // What follows in the program's `main` has been done by the last child.
@@ -80,7 +66,9 @@ impl Program {
         let mut job = None;
         if !arguments.word.is_empty() {
             let matches = self.parse_run(&arguments.word).map_err(Error::usage)?;
-            job = matches.subcommand_matches("run").map(job_of);
+            if let Some(run) = matches.subcommand_matches("run") {
+                job = Some(SupervisedJob::of(&self.read_spec("run", run)?));
+            }
         }
         let answer = match &arguments.question {
             Question::Stamp => job.map(|job| job.stamp()).unwrap_or_default(),

@@ -1,17 +1,18 @@
 //! One rank's part in a run or a plan that an interpreter has asked for.
 
-use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Commands, EarlierAttempts, Messenger, Outcome};
-use crate::cli::embedded::{Goal, give_up};
+use crate::cli::embedded::give_up;
 use crate::cluster::transport::sockets::Sockets;
 use crate::cluster::{SignalTrap, World, host_mpi};
 use crate::engine::each::Template;
-use crate::engine::{Cancel, Job, StuckThreads, Watcher, say_nothing_of_crashes};
+use crate::engine::{Cancel, Job, RunPlan, StuckThreads, Watcher, say_nothing_of_crashes};
 use crate::error::Result;
+use crate::spec::{Goal, JobSpec};
+use crate::supervise::{SupervisedJob, Supervisor};
 
 /// Who the other ranks are.
 pub enum Ranks {
@@ -36,10 +37,10 @@ pub struct Execution {
 }
 
 impl Commands {
-    /// Carries out the words of a run or a plan. `then` does not wait for a thread that is in the hook.
+    /// Carries out a run or a plan. `then` does not wait for a thread that is in the hook.
     pub fn execute<T>(
         &self,
-        words: &[OsString],
+        spec: &JobSpec,
         ranks: Ranks,
         earlier: Option<EarlierAttempts>,
         progress: impl Fn(usize, usize, &str) + Send + Sync + 'static,
@@ -54,21 +55,32 @@ impl Commands {
                 has_overrun: stuck_threads == StuckThreads::Overran,
             })
         };
-        let ended = self.job(words, |job, goal| {
+        let ended = self.job(spec).and_then(|job| {
             let job = earlier.iter().fold(job, |job, earlier| earlier.resume(job));
             let of_all = |report| earlier.iter().fold(report, |report, it| it.add_to(report));
             let job = placed(job, ranks)?.watched_by(Watcher(Arc::new(progress)));
-            Ok(match goal {
-                Goal::Plan(plan) => end(plan(&job), StuckThreads::None),
-                Goal::RunEach => job.run_each_then(|each, stuck_threads| {
+            Ok(match (spec.goal, spec.each) {
+                (Goal::Plan(ranks), false) => {
+                    let plan = job.plan_for(ranks)?;
+                    let text = plan.to_string();
+                    end(Ok(Outcome::Plan(Box::new(plan), text)), StuckThreads::None)
+                }
+                (Goal::Plan(ranks), true) => {
+                    let each = job.plan_each_for(ranks)?;
+                    let texts =
+                        each.jobs.iter().map(|job| job.result.as_ref().map(RunPlan::to_string));
+                    let texts = texts.collect();
+                    end(Ok(Outcome::PlanEach(each, texts)), StuckThreads::None)
+                }
+                (Goal::Run, true) => job.run_each_then(|each, stuck_threads| {
                     end(each.map(Outcome::RunEach), stuck_threads)
                 }),
-                Goal::Run => job.run_then(|report, stuck_threads| {
+                (Goal::Run, false) => job.run_then(|report, stuck_threads| {
                     end(report.map(of_all).map(Box::new).map(Outcome::Run), stuck_threads)
                 }),
             })
         });
-        ended.flatten().unwrap_or_else(|error| end(Err(error), StuckThreads::None))
+        ended.unwrap_or_else(|error| end(Err(error), StuckThreads::None))
     }
 }
 
@@ -82,6 +94,11 @@ fn placed(job: Job<'static>, ranks: Ranks) -> Result<Job<'static>> {
         }
     };
     Ok(job.stop_on_signals(true).give_up_with(give_up))
+}
+
+/// For the attempts at a job.
+pub fn supervisor_of(spec: &JobSpec) -> Supervisor {
+    Supervisor::of(SupervisedJob::of(spec))
 }
 
 /// The outputs that exist, of those that `template` names with `{}`.

@@ -3,18 +3,20 @@
 mod execution;
 mod results;
 
-pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each};
+pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each, supervisor_of};
 pub use results::Results;
 
 use crate::array::Element;
-pub use crate::cli::embedded::{Commands, Offer, Outcome};
+pub use crate::cli::embedded::{Commands, Keyword, Offer, Outcome, keywords_of_command};
 pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
 use crate::cluster::{Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
+pub use crate::option::Spelling;
 pub use crate::process::foreign::{
     Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignTotals, ForeignUnit,
 };
 pub use crate::runner::stream::TaskStream;
+pub use crate::spec::JobSpec;
 pub use crate::supervise::{Decision, EarlierAttempts, Ending, Reason, Supervisor};
 
 /// This process's rank among several of a launcher, known without starting MPI.

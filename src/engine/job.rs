@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Link, Process, Step};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
-use crate::spec::JobOptions;
+use crate::spec::{ImaginedRanks, JobOptions};
 
 /// A process, its input and its output: what `shardwise run` does, from Rust.
 ///
@@ -63,6 +63,21 @@ impl<'p> Job<'p> {
     pub(crate) fn of(program: Box<dyn AnyProcess + 'p>) -> Self {
         let (options, controls) = Default::default();
         Self { steps: vec![(None, program)], options, controls, world: None }
+    }
+
+    pub(crate) fn with_options(self, options: JobOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// What has been built, with each process's parameters as it serialises them.
+    #[cfg(test)]
+    pub(crate) fn spec(&self) -> Result<crate::spec::JobSpec> {
+        let mut spec = crate::spec::JobSpec { options: self.options.clone(), ..Default::default() };
+        for (link, step) in &self.steps {
+            let (process, parameters) = (step.name().into(), Vec::from_iter(step.parameters()?));
+            spec.steps.push(crate::spec::StepSpec { link: link.clone(), process, parameters });
+        }
+        Ok(spec)
     }
 
     setters! {
@@ -167,10 +182,6 @@ impl<'p> Job<'p> {
         self
     }
 
-    pub(crate) fn into_program(mut self) -> Box<dyn AnyProcess + 'p> {
-        self.steps.swap_remove(0).1
-    }
-
     pub(crate) fn watched_by(mut self, watcher: Watcher) -> Self {
         self.controls.watcher = Some(watcher);
         self.show_progress(true)
@@ -262,6 +273,14 @@ impl<'p> Job<'p> {
     /// Works out what [`Job::run_each`] would do, and writes nothing. The output is optional.
     pub fn plan_each(&self) -> Result<Each<RunPlan>> {
         self.plan_each_as(Planning::All(None))
+    }
+
+    pub(crate) fn plan_for(&self, ranks: ImaginedRanks) -> Result<RunPlan> {
+        self.launch(|launch| launch.plan(ranks.and_nodes()))
+    }
+
+    pub(crate) fn plan_each_for(&self, ranks: ImaginedRanks) -> Result<Each<RunPlan>> {
+        self.plan_each_as(Planning::All(ranks.and_nodes()))
     }
 
     pub(crate) fn plan_each_as(&self, planning: Planning) -> Result<Each<RunPlan>> {

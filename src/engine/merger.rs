@@ -115,7 +115,7 @@ impl Merger {
 
     pub(super) fn coordinate(&self, ranks: &mut Ranks<'_, '_>, output: &Path) -> Result<Status> {
         let compression = self.compression.unwrap_or_default();
-        super::options::check_merge(self.merge, compression, self.delete_shards)?;
+        crate::spec::check_merge(self.merge, compression, self.delete_shards)?;
         let paths = OutputPaths::of_existing(output)?;
         StoredJob::open_if_current(&paths)?;
         let claim = self.claim(&paths)?;

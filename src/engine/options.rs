@@ -6,8 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
-use crate::error::{Error, Result};
-use crate::output::{Compression, Form, Manifest, Merge};
+use crate::output::{Compression, Form, Manifest};
 use crate::spec::JobOptions;
 
 /// What belongs to the calling program, and never leaves it.
@@ -56,26 +55,4 @@ impl JobOptions {
         let compression = Some(self.compression).filter(|&it| it != Compression::None);
         manifest.form_with(self.chunks.as_deref(), compression)
     }
-}
-
-pub(super) fn check_multiplier(multiplier: f64) -> Result<()> {
-    if multiplier >= 1.0 && multiplier.is_finite() {
-        return Ok(());
-    }
-    Err(Error::usage(format!(
-        "the memory multiplier must be a number of at least 1, not {multiplier}"
-    )))
-}
-
-pub(super) fn check_merge(
-    merge: Merge,
-    compression: Compression,
-    delete_shards: bool,
-) -> Result<()> {
-    if delete_shards && merge != Merge::Both {
-        return Err(Error::usage(
-            "--delete-shards needs --merge both, or no results would be left",
-        ));
-    }
-    compression.check().map(drop)
 }

@@ -305,7 +305,7 @@ fn memory_needs(
     layout: &ResultLayout,
 ) -> Result<MemoryNeeds> {
     let multiplier = options.memory_multiplier.unwrap_or(job.declared.memory_multiplier);
-    super::options::check_multiplier(multiplier)?;
+    crate::spec::check_multiplier(multiplier)?;
     Ok(MemoryNeeds::new(
         &job.declared,
         job.declared.mask.as_ref(),

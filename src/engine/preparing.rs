@@ -9,11 +9,11 @@ use super::input_copy::InputCopy;
 use super::job_plan::StageSpec;
 use super::launch::OwnJob;
 use super::metadata::KeptStage;
-use super::options::{Controls, check_merge, check_multiplier};
+use super::options::Controls;
 use super::protocol::{Order, Readiness, Reply, ranks_disagree};
 use super::ranks::Ranks;
 use crate::cluster::{Probe, Share};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::{Build, OutputPaths, digest_of};
 use crate::source::{Absent, EarlierPasses, Inputs, Opening, OutputFacts, StepPasses, Surveys};
 use crate::spec::JobOptions;
@@ -46,14 +46,7 @@ pub(super) fn on_this_rank<'a>(
     share: &Share,
     surveys: &Arc<Surveys>,
 ) -> Result<(Prepared<'a>, Readiness)> {
-    options.memory_multiplier.map_or(Ok(()), check_multiplier)?;
-    check_merge(options.merge, options.compression, options.delete_shards)?;
-    if options.unit_time_limit.is_some_and(|limit| limit.is_zero()) {
-        return Err(Error::usage("the time limit for a unit must be more than 0"));
-    }
-    if options.threads == Some(0) {
-        return Err(Error::usage("the number of threads must be at least 1"));
-    }
+    options.check()?;
     let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
     if options.input.stem.is_none() {
         paths.iter().try_for_each(OutputPaths::check_has_no_placeholder)?;

@@ -45,6 +45,21 @@ impl ArrayPath {
         }
     }
 
+    pub(crate) fn of_text(text: &OsStr) -> Self {
+        let text = text.as_bytes();
+        let file = |cut: usize| Path::new(OsStr::from_bytes(&text[..cut]));
+        // A file's own name may hold `::`, so the split that names an existing file wins.
+        let cuts = || (0..text.len()).filter(|&cut| text[cut..].starts_with(b"::"));
+        let existing = cuts().chain([text.len()]).find(|&cut| file(cut).exists());
+        let slice = suffix_start(text).unwrap_or(text.len());
+        match existing.or(cuts().next().filter(|&cut| cut < slice)) {
+            Some(cut) if cut + 2 < text.len() => {
+                Self::new(file(cut), &String::from_utf8_lossy(&text[cut + 2..]))
+            }
+            cut => file(cut.unwrap_or(text.len())).into(),
+        }
+    }
+
     /// Whether it is `::/path`.
     pub(crate) fn is_in_own_file(&self) -> bool {
         self.file.as_os_str().is_empty() && self.dataset.is_some()
@@ -91,14 +106,7 @@ fn suffix_start(name: &[u8]) -> Option<usize> {
 
 impl From<&str> for ArrayPath {
     fn from(text: &str) -> Self {
-        // A file's own name may hold `::`, so the split that names an existing file wins.
-        let cuts = || text.match_indices("::").map(|(cut, _)| cut);
-        let existing = cuts().chain([text.len()]).find(|&cut| Path::new(&text[..cut]).exists());
-        let slice = suffix_start(text.as_bytes()).unwrap_or(text.len());
-        match existing.or(cuts().next().filter(|&cut| cut < slice)) {
-            Some(cut) if cut + 2 < text.len() => Self::new(&text[..cut], &text[cut + 2..]),
-            cut => Path::new(&text[..cut.unwrap_or(text.len())]).into(),
-        }
+        Self::of_text(text.as_ref())
     }
 }
 

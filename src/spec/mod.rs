@@ -1,31 +1,133 @@
-//! What the user has asked for.
+//! What the user has asked for: one description of a job, which can be sent to another process.
 
-use std::path::PathBuf;
-use std::time::Duration;
+mod options;
+#[cfg(test)]
+mod tests;
 
-use crate::output::{Compression, Merge};
-use crate::source::InputOptions;
+use std::ffi::OsStr;
 
-/// The options of a whole job.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct JobOptions {
-    pub input: InputOptions,
-    pub output: Option<PathBuf>,
-    pub unit_size: Option<usize>,
-    pub threads: Option<usize>,
-    pub max_memory: Option<u64>,
-    pub memory_multiplier: Option<f64>,
-    pub checkpoint_interval: Option<Duration>,
-    pub scratch: Option<PathBuf>,
-    pub no_reslicing: bool,
-    pub merge: Merge,
-    pub compression: Compression,
-    pub chunks: Option<Vec<isize>>,
-    pub single_writer: bool,
-    pub delete_shards: bool,
-    pub overwrite: bool,
-    pub time_limit: Option<Duration>,
-    pub unit_time_limit: Option<Duration>,
-    pub keep_going: bool,
-    pub retry_failed: bool,
+pub(crate) use options::{JobOptions, check_merge, check_multiplier};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::option::value::{self, Numbers, OptionValue, parser, text_of};
+use crate::process::Link;
+
+/// A job, and what is to be done with it.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+pub struct JobSpec {
+    #[arg(skip)]
+    pub(crate) goal: Goal,
+    /// One job for each match of the pattern; {} in the output stands for the match's stem
+    #[arg(id = "job-each", long = "each", display_order = 1)]
+    pub(crate) each: bool,
+    #[arg(skip)]
+    pub(crate) steps: Vec<StepSpec>,
+    #[command(flatten)]
+    pub(crate) options: JobOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Goal {
+    #[default]
+    Run,
+    Plan(ImaginedRanks),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+#[serde(default)]
+pub(crate) struct ImaginedRanks {
+    /// Plan for this many ranks, with no launcher
+    #[arg(id = "job-for-ranks", long = "for-ranks", value_name = "N", help_heading = "Resources", value_parser = parser::<usize>())]
+    #[serde(with = "value")]
+    for_ranks: Option<usize>,
+    /// Spread those over this many nodes like this machine [default: 1]
+    #[arg(id = "job-for-nodes", long = "for-nodes", value_name = "N", help_heading = "Resources", value_parser = parser::<usize>())]
+    #[serde(with = "value")]
+    for_nodes: Option<usize>,
+}
+
+impl ImaginedRanks {
+    /// `None` for the ranks that were launched.
+    pub(crate) fn and_nodes(self) -> Option<(usize, usize)> {
+        Some((self.for_ranks?, self.for_nodes.unwrap_or(1)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StepSpec {
+    /// `None` for the first step.
+    #[serde(with = "value")]
+    pub link: Option<Link>,
+    /// The name under which the program offers it.
+    pub process: String,
+    /// By keyword, and in the order given, which is that of the results of `masks`.
+    pub parameters: Vec<(String, Value)>,
+}
+
+impl JobSpec {
+    /// An option may be left out, or have any form that its flag takes, such as `"4G"`.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let data: Value = serde_json::from_str(json).map_err(Error::usage)?;
+        let spec = Self::deserialize(&data).map_err(|error| {
+            let of_option = faulty_field::<JobOptions>(&data["options"]);
+            let of_goal = || faulty_field::<ImaginedRanks>(&data["goal"]["plan"]);
+            of_option.or_else(of_goal).unwrap_or_else(|| Error::usage(error))
+        })?;
+        spec.check().map(|()| spec)
+    }
+
+    /// Refuses what makes no sense, whatever the input and the processes.
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Goal::Plan(ImaginedRanks { for_ranks: None, for_nodes: Some(_) }) = self.goal {
+            return Err(Error::usage("--for-nodes needs --for-ranks"));
+        }
+        self.options.check()
+    }
+}
+
+/// serde does not say in which field it has failed, so they are tried one by one.
+fn faulty_field<T: DeserializeOwned>(fields: &Value) -> Option<Error> {
+    fields.as_object()?.iter().find_map(|(name, data)| {
+        let why = T::deserialize(json!({name: data})).err()?;
+        let text = text_of(data, ",");
+        Some(Error::usage(format!("invalid value '{}' for '{name}': {why}", text.display())))
+    })
+}
+
+impl Link {
+    /// `name` is `then` or `also`.
+    pub(crate) fn named(name: &str, signal_axes: Option<Numbers>) -> Result<Self, String> {
+        match (name, signal_axes) {
+            ("then", axes) => Ok(Self::Then(axes)),
+            ("also", None) => Ok(Self::Also),
+            ("also", Some(_)) => Err("a step after --also has the signal axes of the step before, so give --signal-axes there".into()),
+            _ => Err("expected then or also".into()),
+        }
+    }
+}
+
+/// As data it is its name and its signal axes.
+impl OptionValue for Link {
+    fn from_text(text: &OsStr) -> Result<Self, String> {
+        Self::named(&text.to_string_lossy(), None)
+    }
+
+    fn to_data(&self) -> Value {
+        match self {
+            Self::Then(axes) => json!(["then", axes]),
+            Self::Also => json!(["also", null]),
+        }
+    }
+
+    fn from_data(data: &Value) -> Result<Self, String> {
+        let axes = OptionValue::from_data(&data[1]);
+        let axes = axes.map_err(|why| format!("--signal-axes of a step: {why}"))?;
+        Self::named(data[0].as_str().unwrap_or_default(), axes)
+    }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::each::{Template, stamp};
 use crate::error::Result;
 use crate::output::{Build, NextRun, OutputPaths, Status, StoredJob, Survey, digest_of};
+use crate::spec::JobSpec;
 
 /// What a supervisor needs to know of a job's options.
 pub(crate) struct SupervisedJob {
@@ -40,6 +41,18 @@ impl Progress {
 }
 
 impl SupervisedJob {
+    pub(crate) fn of(JobSpec { each, options, .. }: &JobSpec) -> Self {
+        Self {
+            output: options.output.clone(),
+            is_each: *each,
+            keep_going: options.keep_going,
+            overwrite: options.overwrite,
+            retry_failed: options.retry_failed,
+            time_limit: options.time_limit,
+            unit_time_limit: options.unit_time_limit,
+        }
+    }
+
     fn outputs(&self) -> Vec<PathBuf> {
         match &self.output {
             Some(output) if self.is_each => {

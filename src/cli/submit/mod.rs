@@ -12,12 +12,14 @@ use clap::{ArgMatches, FromArgMatches};
 use serde::Serialize;
 
 use self::batch::{Run, Work};
-use super::{Global, Program, each, exit, print, print_json, report_usage, supervise};
+use super::{Global, Program, each, exit, print, print_json, report_usage};
 use crate::cluster::own_command;
 use crate::cluster::slurm::{self, Failure};
 use crate::engine::each::Template;
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::Spelling;
 use crate::output::Status;
+use crate::spec::JobSpec;
 
 #[derive(clap::Args)]
 pub(super) struct SubmitArgs {
@@ -36,6 +38,9 @@ pub(super) struct SubmitArgs {
     /// A line of bash to run first, such as 'module load hdf5'; repeatable
     #[arg(long, value_name = "LINE")]
     setup: Vec<String>,
+    /// Name options as keywords in messages, for Python
+    #[arg(long, hide = true)]
+    name_keywords: bool,
     #[command(flatten)]
     slurm: batch::SlurmArgs,
     /// run PROCESS INPUT -o OUT.h5 ..., or any command, which is requeued when it exits with 75
@@ -53,6 +58,9 @@ struct Submitted<'a> {
 
 impl Program {
     pub(super) fn submit(&self, arguments: &SubmitArgs, global: Global) -> Result<u8> {
+        if arguments.name_keywords {
+            Spelling::Keyword.adopt();
+        }
         if arguments.run.iter().any(|word| word == ":") {
             return Err(Error::usage(
                 "srun would take a lone ':' for the start of another command",
@@ -103,10 +111,9 @@ impl Program {
                  submit [options] -- run ...",
             ));
         };
-        let facts = supervise::job_of(run);
-        let output = facts.output.expect("a run requires an output");
-        let job = self.job(run)?.alone();
-        match if facts.is_each { each::check(&job) } else { job.plan().map(drop) } {
+        let (JobSpec { each: is_each, options, .. }, job) = self.read_job("run", run)?;
+        let (output, job) = (options.output.expect("a run requires an output"), job.alone());
+        match if is_each { each::check(&job) } else { job.plan().map(drop) } {
             // This machine's memory says little about that of the job's nodes.
             Err(error) if error.kind() == ErrorKind::Memory => {
                 log::warn!("the job would not fit on this machine: {error}");
@@ -120,10 +127,9 @@ impl Program {
             }
             checked => checked?,
         }
-        let name =
-            if facts.is_each { Template::new(&output)?.common_name() } else { output.clone() };
+        let name = if is_each { Template::new(&output)?.common_name() } else { output.clone() };
         let resumed = self.without_overwrite(&arguments.run);
-        Ok(Work { run: Some(Run { output, keep_going: facts.keep_going, resumed }), name })
+        Ok(Work { run: Some(Run { output, keep_going: options.keep_going, resumed }), name })
     }
 }
 

@@ -13,6 +13,7 @@ mod mask;
 mod mask_scan;
 mod mean;
 mod names;
+mod options;
 mod passes;
 mod reading;
 mod reads;
@@ -32,6 +33,7 @@ use self::budget::SetupBudget;
 use self::cache::SetupCache;
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::names::STEM;
+pub(crate) use self::options::InputOptions;
 pub(crate) use self::passes::{EarlierPasses, HandedArray, StepPasses};
 pub(crate) use self::reading::{Preference, Reading};
 use self::reads::Notes;
@@ -42,9 +44,7 @@ use super::description::values::Invalid;
 use super::formats::{hdf5, texts};
 use super::opening::without_slice;
 use super::views::slicing;
-use super::{
-    Absent, ArrayPath, IntermediateResult, Join, OpenOptions, Opening, Selection, Source, ValueKind,
-};
+use super::{Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 
@@ -63,58 +63,6 @@ impl From<Opening> for Opener {
     fn from(opening: Opening) -> Self {
         let array = Arc::new(move |path: &_, options: OpenOptions<'_>| opening.open(path, options));
         Self { array, strings: Arc::new(texts::read) }
-    }
-}
-
-/// What the user asked to read.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct InputOptions {
-    pub input: Option<ArrayPath>,
-    pub signal_axes: Option<Vec<isize>>,
-    pub select: Option<String>,
-    pub mask: Option<ArrayPath>,
-    pub join: Option<Join>,
-    pub scan_shape: Option<Vec<isize>>,
-    pub absent: Option<Absent>,
-    pub values: Option<ValueKind>,
-    pub signal_mask: Option<ArrayPath>,
-    pub invalid: Vec<String>,
-    pub flags: Option<ArrayPath>,
-    /// What the user has named as the input, if `input` is the result of an earlier step.
-    pub first_input: Option<ArrayPath>,
-    /// Under `--each`, the stem of this job's file.
-    pub stem: Option<String>,
-}
-
-impl InputOptions {
-    /// For a job on a result of this one. It keeps only what also holds for aligned and side inputs.
-    pub(crate) fn for_result(&self, path: ArrayPath, signal_axes: &[isize]) -> Self {
-        Self {
-            input: Some(path),
-            signal_axes: Some(signal_axes.to_vec()),
-            absent: self.absent.filter(|&absent| absent != Absent::Skip),
-            join: self.join,
-            values: self.values,
-            first_input: self.first_input.clone().or_else(|| self.input.clone()),
-            stem: self.stem.clone(),
-            ..Self::default()
-        }
-    }
-
-    fn check_without_input(&self) -> Result<()> {
-        if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
-            return Err(Error::usage("--signal-axes, --select and --mask need an input"));
-        }
-        if self.scan_shape.is_some()
-            || self.signal_mask.is_some()
-            || self.flags.is_some()
-            || !self.invalid.is_empty()
-        {
-            return Err(Error::usage(
-                "--scan-shape, --signal-mask, --invalid and --flags need an input",
-            ));
-        }
-        Ok(())
     }
 }
 

@@ -1,0 +1,28 @@
+//! A job's description.
+
+use pyo3::prelude::*;
+use shardwise::embed::{self, JobSpec, Keyword};
+
+use crate::crossing::to_json;
+use crate::errors::OrRaise;
+
+#[pyclass(frozen, module = "shardwise._native")]
+pub(crate) struct Spec(pub JobSpec);
+
+#[pymethods]
+impl Spec {
+    #[new]
+    fn new(json: &str) -> PyResult<Self> {
+        JobSpec::from_json(json).map(Self).or_raise()
+    }
+
+    /// Every option is there, in one form: sizes in bytes and durations in seconds.
+    fn json(&self) -> PyResult<String> {
+        to_json(&self.0)
+    }
+}
+
+#[pyfunction]
+pub(crate) fn keywords(command: &str) -> Vec<Keyword> {
+    embed::keywords_of_command(command)
+}

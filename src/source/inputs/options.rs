@@ -1,0 +1,148 @@
+//! What the user has asked to read. These are a part of a job's options, and declared likewise.
+
+use std::ffi::OsStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
+use crate::source::{Absent, ArrayPath, Join, ValueKind};
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+#[serde(default)]
+pub(crate) struct InputOptions {
+    /// FILE::/path/to/dataset, a Zarr directory, a file with one evident array, or a quoted pattern
+    #[arg(id = "job-input", value_name = "INPUT", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub input: Option<ArrayPath>,
+    /// The axes of one measurement, such as 2,3 or none; negative numbers count from the end
+    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", allow_hyphen_values = true, value_parser = parser::<Numbers>())]
+    #[serde(with = "value")]
+    pub signal_axes: Option<Numbers>,
+    /// A NumPy-style slice of the input, such as 0:10,:,100:900
+    #[arg(id = "job-select", long = "select", value_name = "SLICE", allow_hyphen_values = true)]
+    #[serde(with = "value")]
+    pub select: Option<String>,
+    /// An array of the position shape before --select; positions where it is 0 are skipped
+    #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub mask: Option<ArrayPath>,
+    /// How the matches of a pattern make one array [default: stack single images, else concat]
+    #[arg(
+        id = "job-join",
+        long = "join",
+        value_name = "concat|stack",
+        hide_possible_values = true,
+        help_heading = "Input"
+    )]
+    #[serde(with = "value")]
+    pub join: Option<Join>,
+    /// Split the first axis into these, such as 256,256; one may be -1
+    #[arg(id = "job-scan-shape", long = "scan-shape", value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Input", value_parser = parser::<Numbers>())]
+    #[serde(with = "value")]
+    pub scan_shape: Option<Numbers>,
+    /// What to do about values that were never written [default: refuse a missing source, and warn of chunks]
+    #[arg(
+        id = "job-absent",
+        long = "absent",
+        value_name = "fill|skip|error",
+        hide_possible_values = true,
+        help_heading = "Input"
+    )]
+    #[serde(with = "value")]
+    pub absent: Option<Absent>,
+    /// Whether to apply the packing and the missing values that the file declares [default: as the process asks]
+    #[arg(
+        id = "job-values",
+        long = "values",
+        value_name = "physical|stored",
+        hide_possible_values = true,
+        help_heading = "Values"
+    )]
+    #[serde(with = "value")]
+    pub values: Option<ValueKind>,
+    /// An array of the signal shape before --select; elements where it is 0 are missing
+    #[arg(id = "job-signal-mask", long = "signal-mask", value_name = "FILE::/path", help_heading = "Values", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub signal_mask: Option<ArrayPath>,
+    /// A stored value that is missing: a number, max or nan; repeatable
+    #[arg(
+        id = "job-invalid",
+        long = "invalid",
+        value_name = "VALUE",
+        allow_hyphen_values = true,
+        help_heading = "Values"
+    )]
+    #[serde(with = "value")]
+    pub invalid: Vec<String>,
+    /// An array of the input's shape; elements where it is not 0 are missing
+    #[arg(id = "job-flags", long = "flags", value_name = "FILE::/path", help_heading = "Values", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub flags: Option<ArrayPath>,
+    /// What the user has named as the input, if `input` is the result of an earlier step.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub first_input: Option<ArrayPath>,
+    /// Under `--each`, the stem of this job's file.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub stem: Option<String>,
+}
+
+impl InputOptions {
+    /// For a job on a result of this one. It keeps only what also holds for aligned and side inputs.
+    pub(crate) fn for_result(&self, path: ArrayPath, signal_axes: &[isize]) -> Self {
+        Self {
+            input: Some(path),
+            signal_axes: Some(signal_axes.to_vec()),
+            absent: self.absent.filter(|&absent| absent != Absent::Skip),
+            join: self.join,
+            values: self.values,
+            first_input: self.first_input.clone().or_else(|| self.input.clone()),
+            stem: self.stem.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn check_without_input(&self) -> Result<()> {
+        if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
+            return Err(Error::usage("--signal-axes, --select and --mask need an input"));
+        }
+        if self.scan_shape.is_some()
+            || self.signal_mask.is_some()
+            || self.flags.is_some()
+            || !self.invalid.is_empty()
+        {
+            return Err(Error::usage(
+                "--scan-shape, --signal-mask, --invalid and --flags need an input",
+            ));
+        }
+        Ok(())
+    }
+}
+
+by_its_name!(Absent, Join, ValueKind);
+
+/// As data it keeps its folder, and its two parts stay apart, since either may hold `::`.
+impl OptionValue for ArrayPath {
+    fn from_text(text: &OsStr) -> Result<Self, String> {
+        Ok(Self::of_text(text))
+    }
+
+    fn to_data(&self) -> Value {
+        let file = data_of(self.file().as_os_str());
+        match self.dataset() {
+            Some(dataset) => json!({"file": file, "dataset": dataset}),
+            None => json!({"file": file}),
+        }
+    }
+
+    fn from_data(data: &Value) -> Result<Self, String> {
+        Ok(match data.get("file") {
+            Some(file) => Self::of_parts(text_of(file, ","), data["dataset"].as_str()),
+            None => Self::of_text(&text_of(data, ",")),
+        })
+    }
+}
