@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from . import _native, _shipping
-from ._display import with_keywords
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
@@ -86,11 +85,8 @@ class Call:
         ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
         goal = {"plan": ranks} if command == "plan" else command
         spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}
-        try:
-            self.spec = _native.Spec(json.dumps(spec))
-            self.commands.check(self.spec)
-        except UsageError as error:
-            raise UsageError(with_keywords(str(error))) from None
+        self.spec = _native.Spec(json.dumps(spec))
+        self.commands.check(self.spec)
 
     def payloads(self) -> Iterable[bytes]:
         return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]

@@ -1,27 +1,15 @@
 """Notes, warnings and progress, in a notebook, a terminal or a log."""
 
 import html
-import re
 import shutil
 import sys
 import time
 from contextvars import ContextVar
 from typing import Any
 
-_FLAG = re.compile(r"(?:(?<![^\s(])|(?<=for '))--([a-z]+(?:-[a-z]+)*)(?=$|[\s),.;:])")
-_SWITCHES = {"overwrite", "keep-going", "retry-failed", "delete-shards", "single-writer", "each"}
 # In a log the lines come ever more slowly, from the first gap to the longest.
 _FIRST_GAP, _LONGEST_GAP = 2.0, 60.0
 _BAR_WIDTH = 12
-
-
-def with_keywords(message: str) -> str:
-    """The engine's messages name flags, which here are keywords."""
-
-    def keyword(flag: re.Match[str]) -> str:
-        return flag[1].replace("-", "_") + ("=True" if flag[1] in _SWITCHES else "")
-
-    return _FLAG.sub(keyword, message.replace("another output with -o", "another output"))
 
 
 def _is_in_notebook() -> bool:
@@ -45,7 +33,7 @@ class Display:
         """Shows one of the engine's notes, once."""
         if text not in self._said and (is_warning or not self._quiet):
             self._said.add(text)
-            self._print(is_warning, text if self.names_flags else with_keywords(text))
+            self._print(is_warning, text)
 
     def warn(self, text: str) -> None:
         self._print(True, text)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _errors, _native
-from ._display import Display, with_keywords
+from ._display import Display
 from ._results import Result, RunPlan
 
 _ERROR_STATUS = 1
@@ -36,7 +36,7 @@ def results_of(outcome: dict[str, Any], keeps_going: bool) -> dict[str, Result |
     failed = [job for job in each["jobs"] if job["error"]]
     lines = [f"{len(failed):,} of {len(each['jobs']):,} inputs failed"]
     lines += [f"{job['input']}: {job['error']['message']}" for job in failed[:_INPUTS_SHOWN]]
-    account = with_keywords("\n".join(lines)) if failed else "some inputs failed"
+    account = "\n".join(lines) if failed else "some inputs failed"
     if each["exit_status"] == _ERROR_STATUS and not keeps_going:
         raise _errors.of_engine(failed[0]["error"]["kind"] if failed else "", account)
     if failed:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from . import _each, _jobs, _native
 from ._call import Call
-from ._display import Display, with_keywords
+from ._display import Display
 from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays, Source
 from ._interpreters import command
@@ -220,7 +220,7 @@ def submit(
         program = [*command("_queued"), str(packed)]
     ended = subprocess.run([*program, *words], capture_output=True, text=True, check=False)
     if ended.returncode not in (0, _FAILED_POSITIONS_STATUS):
-        cause = with_keywords(ended.stderr.rpartition("shardwise: error: ")[2].strip())
+        cause = ended.stderr.rpartition("shardwise: error: ")[2].strip()
         raise (UsageError if ended.returncode == 2 else ClusterError)(cause)
     if not quiet:
         print(ended.stderr, end="", file=sys.stderr)

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _each, _errors, _in_process, _native, _workers
 from ._call import Call
-from ._display import Display, with_keywords
+from ._display import Display
 from ._errors import Error, UsageError
 from ._inputs import Arrays
 from ._stops import STOPPED_STATUS, Stops
@@ -71,10 +71,7 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
     if comm is None and (workers or (workers is None and call.hooks)):
         with stops:
             payloads = call.payloads()
-            try:
-                return _workers.carry_out(call.spec, payloads, workers, display, stops)
-            except Error as error:
-                raise type(error)(with_keywords(str(error))) from None
+            return _workers.carry_out(call.spec, payloads, workers, display, stops)
     with _in_process.one_thread() if call.hooks else nullcontext():
         if comm is not None:
             return _in_process.among_ranks(call.commands, call.spec, comm, display)
@@ -110,7 +107,7 @@ def _handle_stop(caught: signal.Signals | None, outcome: Any) -> None:
 
 def _raise(kind: str, message: str, is_own: bool) -> None:
     if kind != "Process":
-        raise _errors.of_engine(kind, with_keywords(message))
+        raise _errors.of_engine(kind, message)
     message = re.sub(r"^(rank \d+: )?(map: )?", "", message)
     for text, cause in _errors.raised.items():
         if is_own and message.endswith(text):

@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 
 use super::typed::{Hooks, State};
 use super::values::shape_text;
+use crate::builtin::names::{FACTOR, SIGNAL_AXES};
 use crate::prelude::*;
 use crate::simd::vectorised;
 use crate::{DType, Element};
@@ -33,8 +34,8 @@ impl Bin {
             return Ok(factors);
         }
         Err(Error::input(format!(
-            "--factor {} does not fit signals of shape {}: give one factor, or one for each of \
-             --signal-axes, from 1 to the axis's length",
+            "{FACTOR} {} does not fit signals of shape {}: give one factor, or one for each of \
+             {SIGNAL_AXES}, from 1 to the axis's length",
             self.factor.iter().map(usize::to_string).collect::<Vec<_>>().join(","),
             shape_text(shape)
         )))

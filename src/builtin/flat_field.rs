@@ -4,6 +4,7 @@ use num_traits::Float;
 
 use super::typed::{Hooks, State};
 use super::values::shape_text;
+use crate::builtin::names::{FLATS, IMAGE_KEY, SIGNAL_AXES};
 use crate::prelude::*;
 use crate::{DType, Element, StoredAxis};
 
@@ -89,7 +90,9 @@ impl FlatField {
         };
         let (dark, flat) = (mean(&self.darks, DARK)?, mean(&self.flats, FLAT)?);
         let flat = flat.ok_or_else(|| {
-            Error::usage("flat-field needs --flats, or an --image-key that marks some with 1")
+            Error::usage(format!(
+                "flat-field needs {FLATS}, or an {IMAGE_KEY} that marks some with 1"
+            ))
         })?;
         if dark.is_none() {
             plan.warn("there are no darks, so the dark is 0");
@@ -133,7 +136,7 @@ fn trim_to_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
     let axes = plan.stored_axes()?;
     let Some(frames) = frame_axis(&axes, key.len()) else {
         return Err(Error::input(format!(
-            "it speaks of {} frames along a first axis, and the input has shape {}; see --signal-axes",
+            "it speaks of {} frames along a first axis, and the input has shape {}; see {SIGNAL_AXES}",
             key.len(),
             shape_text(&Vec::from_iter(axes.iter().map(StoredAxis::stored_len)))
         )));

@@ -7,6 +7,7 @@ use half::f16;
 use super::typed::{Hooks, State};
 use super::values::{EvenBins, finite_numbers};
 use crate::DType;
+use crate::builtin::names::RANGE;
 use crate::prelude::*;
 
 /// Counts all values in bins of one width, as `numpy.histogram` does.
@@ -55,7 +56,7 @@ impl Process for Histogram {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         let Range { start, end } = self.range;
         if !(start < end && (end - start).is_finite()) {
-            return Err(Error::usage(format!("--range {start}:{end} must rise, and be finite")));
+            return Err(Error::usage(format!("{RANGE} {start}:{end} must rise, and be finite")));
         }
         plan.physical_values()?;
         let (values, mut bins) = (plan.positions()?, EvenBins::new(plan, self.bins, start..end)?);
@@ -99,7 +100,7 @@ impl Hooks for BinCounter {
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
         if totals.get(&self.counts).iter().all(|&count| count == 0) {
-            log::warn!("histogram: no value lies in --range");
+            log::warn!("histogram: no value lies in {RANGE}");
         }
         totals.put(&self.edges, aview1(&self.bins.edges))
     }

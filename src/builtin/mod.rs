@@ -10,6 +10,7 @@ mod copy;
 mod detector;
 mod flat_field;
 mod histogram;
+mod names;
 mod stats;
 mod sum;
 mod typed;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::builtin::names::BINS;
 use crate::prelude::*;
 
 const MAX_BINS: usize = 1 << 24;
@@ -32,7 +33,7 @@ impl EvenBins {
     pub(super) fn new(plan: &mut Plan<'_>, count: usize, range: Range<f64>) -> Result<Self> {
         if !(1..=MAX_BINS).contains(&count) {
             return Err(Error::usage(format!(
-                "{count} bins are not from 1 to {MAX_BINS}; see --bins"
+                "{count} bins are not from 1 to {MAX_BINS}; see {BINS}"
             )));
         }
         // Enough for the edges, the axis and what a process keeps for each bin.

@@ -4,6 +4,7 @@ use super::{Global, exit, log_line, print, print_json, report_error, speaks, sum
 use crate::cluster::{self, SignalTrap};
 use crate::engine::{Job, Report, RunPlan, StuckThreads};
 use crate::error::Result;
+use crate::option::names::OVERWRITE;
 use crate::output::JobState;
 use crate::supervise::child;
 
@@ -49,7 +50,7 @@ pub(crate) fn give_up(reason: &str) -> ! {
         "warning: ",
         format!(
             "stopped by {reason} in a step that cannot be interrupted, such as opening a file. \
-             Nothing committed is lost; run it again, without --overwrite if it had begun"
+             Nothing committed is lost; run it again, without {OVERWRITE} if it had begun"
         ),
     );
     // SAFETY: the call takes no pointers.

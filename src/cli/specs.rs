@@ -10,6 +10,7 @@ use super::steps::step_command;
 use super::{Offered, Program, keywords};
 use crate::engine::Job;
 use crate::error::{Error, Result};
+use crate::option::names::SELECT;
 use crate::option::value::text_of;
 use crate::process::{AnyProcess, Link};
 use crate::spec::{Goal, ImaginedRanks, JobOptions, JobSpec, StepSpec};
@@ -79,7 +80,7 @@ impl Program {
             job = job.named(name, version);
         }
         if spec.options.input.select.as_ref().is_some_and(|select| select.trim().is_empty()) {
-            log::warn!("--select is empty, so all of the input is taken");
+            log::warn!("{SELECT} is empty, so all of the input is taken");
         }
         Ok(job)
     }

@@ -15,6 +15,7 @@ use super::parse::job_flags;
 use super::spelling::{PREFIX, Taken, flag_in, our_name, with_help};
 use super::{Offered, Program};
 use crate::error::{Error, Result};
+use crate::option::names::{ALSO, THEN};
 use crate::option::value::{Numbers, parser};
 use crate::process::Link;
 
@@ -101,8 +102,9 @@ impl Program {
     pub(super) fn step_named(&self, link: &str, name: &str) -> Result<&Offered> {
         self.offered(name).ok_or_else(|| {
             let names = self.names();
+            let link = if link == "then" { THEN.to_string() } else { ALSO.to_string() };
             Error::usage(format!(
-                "--{link} needs the name of a process, not '{name}'; there are: {names}"
+                "{link} needs the name of a process, not '{name}'; there are: {names}"
             ))
         })
     }

@@ -17,6 +17,7 @@ use super::{RankReport, Report, metadata};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::changed_input;
+use crate::option::names::OVERWRITE;
 use crate::output::Compression;
 use crate::output::claim::{Claim, remove_drafts};
 use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
@@ -342,7 +343,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         sync_folder(&self.paths.folder)?;
         Err(Error::input(format!(
             "{name} changed while the job ran, so what this run computed is discarded. Put the \
-             input back as it was, or run the job with --overwrite"
+             input back as it was, or run the job with {OVERWRITE}"
         )))
     }
 

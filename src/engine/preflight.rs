@@ -13,6 +13,7 @@ use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
+use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, UNIT_SIZE};
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
@@ -258,8 +259,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
             Some((needed, free_bytes_in(folder)? + freed)).filter(|(needed, free)| free < needed)
         };
         let Some((needed, free)) = parts.into_iter().find_map(shortfall) else { return Ok(()) };
-        let hint =
-            if needs.shards <= free { "; --merge virtual needs only the shards" } else { "" };
+        let hint = if needs.shards <= free {
+            &*format!("; {MERGE_VIRTUAL} needs only the shards")
+        } else {
+            ""
+        };
         Err(Error::io(format!(
             "not enough disk space for {}: the job needs {} ({} for shards, {} for the monolithic file), and {} is free{hint}",
             paths.monolithic.display(),
@@ -280,7 +284,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let mut check = |_: &str, path: &Path| match path.metadata() {
             Ok(found) if ours.contains(&(found.dev(), found.ino())) => {
                 Err(Error::refused(format!(
-                    "the output {} would replace {}, which the job reads as an input. Choose another output with -o",
+                    "the output {} would replace {}, which the job reads as an input. Choose another output",
                     paths.monolithic.display(),
                     path.display()
                 )))
@@ -331,10 +335,10 @@ fn plan_memory(
         let advice = match needs.is_mostly_bookkeeping(units) {
             _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
             _ if needs.is_mostly_ragged(units) => "lower the process's ragged_limit",
-            true if is_fresh => "use fewer ranks per node or a larger --unit-size",
-            false if is_fresh && !needs.is_mostly_finishing() => "use fewer ranks per node or a smaller --unit-size",
+            true if is_fresh => &*format!("use fewer ranks per node or a larger {UNIT_SIZE}"),
+            false if is_fresh && !needs.is_mostly_finishing() => &*format!("use fewer ranks per node or a smaller {UNIT_SIZE}"),
             _ if is_fresh => "use fewer ranks per node",
-            _ => "use fewer ranks per node. A job keeps its --unit-size, unless --overwrite starts it again",
+            _ => &*format!("use fewer ranks per node. A job keeps its {UNIT_SIZE}, unless {OVERWRITE} starts it again"),
         };
         let enough = share.mebibytes_for(needs.least_bytes(units)).map_or(String::new(), |it| format!(" ({it}M will do)"));
         Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} Allow more memory{enough}, or {advice}", share.host))

@@ -8,6 +8,7 @@ use super::stop::Stop;
 use crate::array::{Grid, Ranges, Region, in_parallel};
 use crate::cluster::Share;
 use crate::error::Result;
+use crate::option::names::SCRATCH;
 use crate::output::scratch::check_is_shared;
 use crate::output::slabs::{ReslicedInput, SlabScratch};
 use crate::output::tasks::even_parts;
@@ -112,7 +113,7 @@ impl Reslicing {
     ) -> Result<Vec<SlabsToWrite>> {
         if self.starts_again {
             log::warn!(
-                "the re-slicing began with more memory or another --scratch, so it starts again"
+                "the re-slicing began with more memory or another {SCRATCH}, so it starts again"
             );
         }
         self.scratch.begin(paths)?;

@@ -4,6 +4,7 @@ use super::selected::Selected;
 use super::targets::ExportFormat;
 use crate::array::{DType, Element, ElementVisitor, Value, elements};
 use crate::error::{Error, Result};
+use crate::option::names::DTYPE;
 
 /// So many values are tried as the one that stands for no data.
 const CANDIDATES: usize = 1 << 16;
@@ -44,7 +45,7 @@ pub(super) fn representation(
     }
     let cost = if is_exact { "" } else { ", which rounds the largest values" };
     Err(Error::input(format!(
-        "{} of its values are missing, and {why}. For NaN there, pass --dtype {floats}{cost}",
+        "{} of its values are missing, and {why}. For NaN there, pass {DTYPE} {floats}{cost}",
         census.missing
     )))
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
+use crate::option::names::DTYPE;
 
 const SIGNATURE: &[u8] = b"\x93NUMPY\x01\x00";
 const ALIGNMENT: usize = 64;
@@ -13,7 +14,7 @@ const ALIGNMENT: usize = 64;
 pub(super) fn check(dtype: DType) -> Result<()> {
     match dtype.in_numpy() {
         same if same == dtype => Ok(()),
-        wider => Err(Error::usage(format!("NumPy has no {dtype}; pass --dtype {wider}"))),
+        wider => Err(Error::usage(format!("NumPy has no {dtype}; pass {DTYPE} {wider}"))),
     }
 }
 

@@ -6,6 +6,7 @@ use crate::array::{
     Buffer, Chunking, DType, Region, Value, convert, elements, leading_box, permute,
 };
 use crate::error::{Error, Result};
+use crate::option::names::{AXES, SELECT};
 use crate::output::position_status;
 use crate::output::read::{ResultArray, ResultFiles};
 use crate::source::{AxisSlice, Decoder, resolve_slice, set_mark};
@@ -43,7 +44,7 @@ impl<'a> Selected<'a> {
             let is_it = |&own: &usize| Some(own) == axis && !self.slices[own].dropped;
             let place = self.order[..count - moved].iter().position(is_it).ok_or_else(|| {
                 Error::usage(format!(
-                    "--axes takes different ones of its {count} axes, which --select must keep"
+                    "{AXES} takes different ones of its {count} axes, which {SELECT} must keep"
                 ))
             })?;
             self.order[place..].rotate_left(1);

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::option::names::OVERWRITE;
 use crate::output::publish::{behind_links, cannot_write, file_names, folder_of};
 use crate::output::{Manifest, OutputPaths};
 
@@ -76,17 +77,19 @@ impl<'a> Targets<'a> {
         for path in (0..count).map(|number| self.path(number, count)) {
             let found = path.metadata().ok().filter(|found| found.len() > 0);
             let why = match (job.obstacle_to(&path), found) {
-                (Some(why), _) => format!("{why}; choose another -o"),
+                (Some(why), _) => format!("{why}; choose another output"),
                 (None, None) => continue,
                 (None, Some(found)) if read.holds(&found) => {
-                    "it is among the job's inputs, which --overwrite never replaces; choose another -o".to_owned()
+                    format!(
+                        "it is among the job's inputs, which {OVERWRITE} never replaces; choose another output"
+                    )
                 }
                 // Not every HDF5 file that an input takes a mask or labels from is on record.
                 _ if ExportFormat::of(&behind_links(&path)).is_none() => {
-                    "it is a link to a file of another kind; choose another -o".to_owned()
+                    "it is a link to a file of another kind; choose another output".to_owned()
                 }
                 _ if overwrite => continue,
-                _ => "it exists; choose another -o, or pass --overwrite".to_owned(),
+                _ => format!("it exists; choose another output, or pass {OVERWRITE}"),
             };
             return Err(Error::refused(format!("{}: {why}", cannot_write(&path))));
         }
@@ -106,7 +109,7 @@ impl<'a> Targets<'a> {
         match file_names(folder_of(self.file))?.into_iter().find(is_further) {
             Some(other) => Err(Error::refused(format!(
                 "{}: {other} is not of this export, and would be read as part of the series; \
-                 remove such files, or choose another -o",
+                 remove such files, or choose another output",
                 cannot_write(self.file)
             ))),
             None => Ok(()),

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::array::{DType, Value, shape_text};
 use crate::error::{Error, Result};
+use crate::option::names::DTYPE;
 
 const VALUES_START: u64 = 64;
 /// More than any directory takes.
@@ -30,7 +31,7 @@ pub(super) struct PixelSize {
 pub(super) fn check(shape: &[usize], dtype: DType) -> Result<()> {
     let problem = match shape {
         _ if dtype.is_complex() => format!("TIFF cannot hold {dtype}; write to .npy"),
-        _ if dtype == DType::Bool => "TIFF cannot hold bool; pass --dtype uint8".to_owned(),
+        _ if dtype == DType::Bool => format!("TIFF cannot hold bool; pass {DTYPE} uint8"),
         [.., rows, columns] if !shape.contains(&0) && rows.max(columns) <= &(u32::MAX as usize) => {
             return Ok(());
         }
@@ -41,7 +42,7 @@ pub(super) fn check(shape: &[usize], dtype: DType) -> Result<()> {
 
 pub(super) fn warning(dtype: DType) -> Option<String> {
     matches!(dtype, DType::I64 | DType::U64 | DType::F16)
-        .then(|| format!("Fiji does not open a TIFF of {dtype}; for that, pass --dtype float32"))
+        .then(|| format!("Fiji does not open a TIFF of {dtype}; for that, pass {DTYPE} float32"))
 }
 
 /// Writes all but the values, and returns where those start. `nodata` marks the missing ones.

@@ -8,6 +8,7 @@ use super::{
     Stage, Step, Ties, Units, input_name,
 };
 use crate::array::{DType, shape_text};
+use crate::option::names::{ABSENT_SKIP, MASK, SELECT, SIGNAL_AXES, VALUES};
 use crate::process::Link;
 use crate::source::{Applied, AxisSlice};
 
@@ -134,7 +135,7 @@ impl Changes {
             Some(Link::Then(Some(axes))) => Some(format!("{axes:?}")),
             _ => None,
         });
-        self.compare_set(Kind::Other, &format!("--signal-axes of {process}"), axes);
+        self.compare_set(Kind::Other, &format!("{SIGNAL_AXES} of {process}"), axes);
     }
 
     fn of_arrays(&mut self, was: &Step, now: &Step) {
@@ -222,11 +223,15 @@ impl Changes {
         let both @ [was, now] = stages.map(|it| &it.computation);
         self.compare(Kind::Other, "the kind of unit", both.map(|it| &it.units));
         self.of_results(&was.results, &now.results);
-        self.compare(Kind::Other, "--signal-axes", both.map(|it| shape_text(&it.signal_axes)));
+        self.compare(
+            Kind::Other,
+            &SIGNAL_AXES.to_string(),
+            both.map(|it| shape_text(&it.signal_axes)),
+        );
         // The selection is spelt out even where none was given, so it changes with the shape.
         let [old_shape, shape] = stages.map(|it| it.versions.inputs.first().map(|it| &it.shape));
         if old_shape == shape {
-            self.compare(Kind::Other, "--select", both.map(Computation::selection_text));
+            self.compare(Kind::Other, &SELECT.to_string(), both.map(Computation::selection_text));
         }
         for what in names_in(both.map(|it| &it.methods)) {
             self.compare_set(Kind::Other, what, both.map(|it| it.methods.get(what)));
@@ -260,18 +265,22 @@ impl Changes {
     fn of_values(&mut self, [was, now]: [&Applied; 2]) {
         if listed(was.rules.iter()) == listed(now.rules.iter()) {
             if was.masks != now.masks {
-                let rules = shortened(listed(now.rules.iter()));
+                let rules = shortened(Applied::shown(&now.rules));
                 self.note(Kind::Other, format_args!("a mask of values has changed ({rules})"));
             }
             return;
         }
         let only = |own: &Applied, other: &Applied| {
-            let own = listed(own.rules.iter().filter(|it| !other.rules.contains(it)));
+            let own = Applied::shown(own.rules.iter().filter(|it| !other.rules.contains(it)));
             (!own.is_empty()).then(|| shortened(own))
         };
         // `--values` turns all that a file declares on or off. Other options name themselves.
         let is_declared = |it: &Applied| it.rules.first().is_some_and(|it| !it.starts_with("--"));
-        let hint = if is_declared(was) == is_declared(now) { "" } else { " (see --values)" };
+        let hint = if is_declared(was) == is_declared(now) {
+            String::new()
+        } else {
+            format!(" (see {VALUES})")
+        };
         let change = match (only(was, now), only(now, was)) {
             (Some(was), Some(now)) => format!("were read with {was}, and now with {now}"),
             (Some(was), None) => format!("were read with {was}, and now are not"),
@@ -309,15 +318,15 @@ impl Computation {
 
 impl Mask {
     /// Its name, if it excludes other positions now. Why it excludes them does not matter.
-    pub(super) fn changed(was: Option<Self>, now: Option<Self>) -> Option<&'static str> {
+    pub(super) fn changed(was: Option<Self>, now: Option<Self>) -> Option<String> {
         if was.map(|it| it.digest) == now.map(|it| it.digest) {
             return None;
         }
         let given = was.filter(|it| it.cause == MaskCause::Given);
         Some(match given.or(now).or(was)?.cause {
-            MaskCause::Given => "the mask (--mask)",
-            MaskCause::AbsentSkipped => "the mask that --absent skip makes",
-            MaskCause::Lacking => "the mask of the positions that the inputs lack",
+            MaskCause::Given => format!("the mask ({MASK})"),
+            MaskCause::AbsentSkipped => format!("the mask that {ABSENT_SKIP} makes"),
+            MaskCause::Lacking => "the mask of the positions that the inputs lack".into(),
         })
     }
 }

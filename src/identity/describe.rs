@@ -67,7 +67,7 @@ pub(crate) fn changed_input(
             return Ok(Some(format!("{}'s {what}", input_name(index))));
         }
     }
-    Ok(Mask::changed(computation.mask, mask(declared, inputs)?).map(str::to_owned))
+    Ok(Mask::changed(computation.mask, mask(declared, inputs)?))
 }
 
 fn step(&process::Step { link, process }: &process::Step<'_>) -> Result<Step> {

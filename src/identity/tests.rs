@@ -7,7 +7,7 @@ use crate::prelude::*;
 use crate::process::AnyProcess;
 use crate::source::{self, InputOptions, Inputs};
 
-const MASK: &str = "the mask (--mask)";
+const MASK: &str = "the mask (`mask`)";
 
 #[derive(serde::Serialize)]
 struct Pair(ArrayPath);

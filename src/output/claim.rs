@@ -54,7 +54,7 @@ impl Claim {
         }
         let output = paths.monolithic.display();
         Err(Error::refused(format!(
-            "another run is writing {output}. Wait for it to end, or choose another output with -o"
+            "another run is writing {output}. Wait for it to end, or choose another output"
         )))
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Column, Compression, Manifest, ResultLayout, Total, result_path, zarr};
 use crate::array::{Chunking, Grid, shape_text};
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::names::CHUNKS;
 
 /// Blosc and many readers count a chunk's bytes in 31 bits.
 const MAX_CHUNK_BYTES: usize = (2 << 30) - (1 << 20);
@@ -65,15 +66,15 @@ impl Form {
         }
         let Some(chunks) = &self.chunks else { return Ok(()) };
         if chunks.is_empty() || chunks.iter().any(|&len| len == 0 || len < -1) {
-            return Err(Error::usage(
-                "--chunks takes lengths of at least 1, or -1 for a whole axis",
-            ));
+            return Err(Error::usage(format!(
+                "{CHUNKS} takes lengths of at least 1, or -1 for a whole axis"
+            )));
         }
         for result in layout.arrays() {
             let Some(chunking) = self.chunking(&result.path, &result.shape) else { continue };
             let name = result.path.trim_start_matches(&result_path(""));
             self.check_sizes(&chunking, result.dtype.size(), budget_bytes as usize)
-                .map_err(|error| error.within(format!("--chunks for '{name}'")))?;
+                .map_err(|error| error.within(format!("{CHUNKS} for '{name}'")))?;
         }
         Ok(())
     }
@@ -89,7 +90,7 @@ impl Form {
             Some(format!("'{name}' has shape {}", shape_text(&it.shape)))
         });
         Err(Error::usage(format!(
-            "--chunks has {} length(s), and no result has that many axes: {}",
+            "{CHUNKS} has {} length(s), and no result has that many axes: {}",
             chunks.len(),
             Vec::from_iter(shapes).join(", ")
         )))

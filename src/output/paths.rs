@@ -11,6 +11,7 @@ use super::foreign_names::check_name_of_output;
 use super::publish::{behind_links, cannot_write, file_names, folder_of};
 use super::{Manifest, Record, zarr};
 use crate::error::{Context, Error, Result};
+use crate::option::names::{EACH, OVERWRITE};
 use crate::source::STEM;
 
 pub(crate) const REDUCED: &str = "reduced.h5";
@@ -174,7 +175,7 @@ impl OutputPaths {
             let new_parts = name.ancestors().skip(1).take_while(|it| !it.is_dir()).chain([name]);
             if new_parts.filter_map(Path::file_name).any(|it| it.to_string_lossy().contains(STEM)) {
                 return Err(Error::usage(format!(
-                    "{}: {STEM} in the output is filled in only with --each; add that, or choose another name",
+                    "{}: {STEM} in the output is filled in only with {EACH}; add that, or choose another name",
                     cannot_write(name)
                 )));
             }
@@ -202,11 +203,10 @@ impl OutputPaths {
         match metadata_if_present(&self.monolithic)? {
             Some(found) if found.is_file() || zarr::is_output(&self.monolithic) => {}
             Some(found) if found.is_dir() => {
-                return refuse(
+                return refuse(format!(
                     "it exists and is not a regular file, but a folder that shardwise did not write. \
-                     Not even --overwrite replaces that: remove it, or choose another output with -o"
-                        .into(),
-                );
+                     Not even {OVERWRITE} replaces that: remove it, or choose another output"
+                ));
             }
             Some(_) => return refuse("it exists and is not a regular file".into()),
             None => {}

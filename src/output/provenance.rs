@@ -1,5 +1,6 @@
 //! Where a job's results came from, and which builds of a program made them.
 
+use crate::option::names::OVERWRITE;
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -106,7 +107,7 @@ impl Provenance {
             let others: Vec<_> = others.iter().map(Build::to_string).collect();
             log::warn!(
                 "stored results came from another build of the program ({}; this is {}), and are \
-                 kept. If its code has changed, pass --overwrite to compute them again",
+                 kept. If its code has changed, pass {OVERWRITE} to compute them again",
                 others.join(", "),
                 running[0]
             );

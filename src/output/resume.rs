@@ -11,6 +11,7 @@ use super::vacancy::{self, Vacancy};
 use super::wanted::{WAYS_OUT, Wanted, another_job};
 use super::{Build, Damage, Manifest, MergedFile, OutputPaths, Record};
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::names::{CHUNKS, OVERWRITE, RETRY_FAILED, UNIT_SIZE};
 
 const HDF5_SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// A monolithic file has its generation within this many bytes of its start.
@@ -135,7 +136,7 @@ fn own_monolithic(paths: &OutputPaths, stored: Option<&Manifest>) -> Result<Opti
         Err(_) if stored.is_some_and(|stored| is_remnant_of(stored, paths)) => Ok(None),
         Err(error) => Err(Error::refused(format!(
             "{} exists, and is not a result that shardwise can read ({error}). Move it away, choose \
-             another output with -o, or pass --overwrite to discard it and any shards",
+             another output, or pass {OVERWRITE} to discard it and any shards",
             path.display()
         ))),
     }
@@ -172,10 +173,12 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
     if !(stored.knows(&identity) || could_retry && wanted.retry_failed) {
         let has_failures = Record::read(&paths.reduced()).is_ok_and(|it| it.counts.failed > 0);
         let hint = match stored.passes {
-            None => {
-                "To redo only its failed positions with these parameters, pass --retry-failed. "
+            None => &*format!(
+                "To redo only its failed positions with these parameters, pass {RETRY_FAILED}. "
+            ),
+            Some(_) => {
+                &*format!("To redo all its passes with these parameters, pass {RETRY_FAILED}. ")
             }
-            Some(_) => "To redo all its passes with these parameters, pass --retry-failed. ",
         };
         let mut hint = if could_retry && has_failures { hint } else { "" }.to_owned();
         let chunks = |it: &Manifest| it.form.as_ref()?.chunks.clone();
@@ -183,7 +186,7 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
             chunks(stored).filter(|it| Some(it) != chunks(&wanted.manifest).as_ref())
         {
             let lengths: Vec<_> = began.iter().map(isize::to_string).collect();
-            hint += &format!("It began with --chunks {}. ", lengths.join(","));
+            hint += &format!("It began with {CHUNKS} {}. ", lengths.join(","));
         }
         return Err(another_job(paths, &changes, &hint));
     }
@@ -202,7 +205,7 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
     if wanted.fixes_geometry && grids[0] != grids[1] {
         let [was, is] = grids.map(|grid| grid.unit_shape().iter().product::<usize>());
         return Err(Error::refused(format!(
-            "{} holds another job: the unit size (--unit-size) was {was} and is now {is}. {WAYS_OUT}",
+            "{} holds another job: the unit size ({UNIT_SIZE}) was {was} and is now {is}. {WAYS_OUT}",
             paths.monolithic.display()
         )));
     }

@@ -15,6 +15,7 @@ use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, write_text_attribute};
 use crate::identity::Identity;
+use crate::option::names::{KEEP_GOING, OVERWRITE};
 
 pub(super) const SETS_DATASET: &str = "shardwise/parameter_set";
 const MAX_RETRIES: usize = u8::MAX as usize;
@@ -34,7 +35,7 @@ impl Manifest {
         let warn = |changes: &str, record: String| {
             log::warn!(
                 "the results are mixed: positions that had failed were computed again after a \
-                 change ({changes}). {record}, and --overwrite computes all alike"
+                 change ({changes}). {record}, and {OVERWRITE} computes all alike"
             );
         };
         for (name, mixture) in self.earlier_mixtures() {
@@ -67,7 +68,7 @@ impl Survey<'_> {
         }
         Err(Error::refused(format!(
             "{} has positions to compute with the parameters {} ({changes}). Run it with those \
-             first, adding --keep-going if the hook fails. {WAYS_OUT}",
+             first, adding {KEEP_GOING} if the hook fails. {WAYS_OUT}",
             self.paths.monolithic.display(),
             manifest.parameters_of(set),
         )))

@@ -19,6 +19,7 @@ use super::publish::{
 };
 use super::{OutputPaths, checked_json, random_id};
 use crate::error::{Context, Error, Result};
+use crate::option::names::SCRATCH;
 
 const FOLDER_PREFIX: &str = "shardwise-scratch-";
 
@@ -28,9 +29,13 @@ pub(crate) trait Intermediate: Serialize + DeserializeOwned {
     const NOTE: &str;
     /// The folder's name among the shards, if that is always the same. It then needs no note.
     const FIXED_NAME: Option<&str>;
-    /// What the space is for, and how to do with less, for a message.
+    /// What the space is for, for a message.
     const PURPOSE: &str;
-    const ADVICE: &str;
+
+    /// How to do with less, for a message.
+    fn advice() -> String {
+        String::new()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,12 +147,12 @@ impl<I: Intermediate> Scratch<I> {
         match free_bytes_in(parent).and_then(|free| u64::try_from(free as i128 - beside).ok()) {
             Some(free) if free < needed => Err(Error::io(format!(
                 "not enough disk space in {} to {}: that needs {}, and {} would be free. Choose \
-                 another folder with --scratch{}",
+                 another folder with {SCRATCH}{}",
                 parent.display(),
                 I::PURPOSE,
                 ByteSize(needed),
                 ByteSize(free),
-                I::ADVICE,
+                I::advice(),
             ))),
             _ => Ok(()),
         }
@@ -160,9 +165,9 @@ pub(crate) fn parent_for(output: Option<&Path>, given: Option<&Path>) -> Result<
     let (Some(given), false) = (given, output.is_some_and(is_in_scratch)) else { return Ok(None) };
     match (given.is_dir(), std::path::absolute(given)) {
         (true, Ok(folder)) if folder.to_str().is_some() => Ok(Some(folder)),
-        (true, _) => Err(Error::usage("the path of the --scratch folder must be UTF-8")),
+        (true, _) => Err(Error::usage(format!("the path of the {SCRATCH} folder must be UTF-8"))),
         _ => Err(Error::usage(format!(
-            "--scratch: there is no folder {}; make it, or choose another",
+            "{SCRATCH}: there is no folder {}; make it, or choose another",
             given.display()
         ))),
     }
@@ -174,7 +179,7 @@ pub(crate) fn check_is_shared(folder: &Path) -> Result<()> {
         return Ok(());
     }
     Err(Error::io(format!(
-        "it cannot see {}. All ranks must share the output's folder and the one given to --scratch",
+        "it cannot see {}. All ranks must share the output's folder and the one given to {SCRATCH}",
         folder.display()
     )))
 }

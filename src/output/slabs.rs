@@ -9,6 +9,7 @@ use super::publish::file_names;
 use super::scratch::{Intermediate, Scratch};
 use crate::array::{Grid, Ranges};
 use crate::error::Result;
+use crate::option::names::NO_RESLICE;
 
 const SLAB_PREFIX: &str = "slab-";
 
@@ -25,8 +26,10 @@ impl Intermediate for ReslicedInput {
     const NOTE: &str = "scratch.json";
     const FIXED_NAME: Option<&str> = None;
     const PURPOSE: &str = "re-slice the input";
-    const ADVICE: &str =
-        ", allow more memory, or pass --no-reslice to decode each chunk many times";
+
+    fn advice() -> String {
+        format!(", allow more memory, or pass {NO_RESLICE} to decode each chunk many times")
+    }
 }
 
 impl SlabScratch {

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::identity::Identity;
+use crate::option::names::SCRATCH;
 
 /// The note has nothing to add, since each stage has a manifest.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +27,6 @@ impl Intermediate for Stages {
     const NOTE: &str = "stages.json";
     const FIXED_NAME: Option<&str> = Some("stages");
     const PURPOSE: &str = "store the chain's earlier stages";
-    const ADVICE: &str = "";
 }
 
 impl OutputPaths {
@@ -181,7 +181,7 @@ pub(crate) fn make_folder(
         check_space(paths, &fresh, bytes)?;
     } else if fresh.parent.is_some() && fresh.parent != begun.parent {
         let folder = folder.display();
-        log::warn!("the stages stay in {folder}; delete that to compute them again in --scratch");
+        log::warn!("the stages stay in {folder}; delete that to compute them again in {SCRATCH}");
     }
     let _claim = Claim::take(paths)?;
     // The note must follow a folder that has moved, even if only so that it is deleted.

@@ -1,11 +1,22 @@
 //! The job that a run asks for, and how it is refused where another is stored.
 
+use std::fmt;
+
 use super::{Manifest, OutputPaths};
 use crate::error::Error;
 use crate::identity::{Changes, Identity};
+use crate::option::names::OVERWRITE;
 
-pub(super) const WAYS_OUT: &str =
-    "Choose another output with -o, or pass --overwrite to discard it";
+pub(super) const WAYS_OUT: WaysOut = WaysOut;
+
+/// How a refusal ends.
+pub(super) struct WaysOut;
+
+impl fmt::Display for WaysOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Choose another output, or pass {OVERWRITE} to discard it")
+    }
+}
 
 /// What a run asks for.
 pub(crate) struct Wanted<'a> {

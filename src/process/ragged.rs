@@ -9,6 +9,7 @@ use super::handles::{check_shape, rows_dim};
 use super::{Unit, Values};
 use crate::array::{Element, bytes_of};
 use crate::error::{Error, Result};
+use crate::option::names::UNIT_SIZE;
 
 /// A result with any number of rows at each position; see [`Plan::ragged`](super::Plan::ragged).
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Unit<'_> {
         let Some(room) = self.appended.room.checked_sub(len) else {
             return Err(Error::new(format!(
                 "the ragged results of one unit would pass their limit of {}. Raise it with \
-                 Plan::ragged_limit, or start again with a smaller --unit-size",
+                 Plan::ragged_limit, or start again with a smaller {UNIT_SIZE}",
                 ByteSize(self.appended.limit as u64)
             )));
         };

@@ -2,6 +2,7 @@
 
 use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::names::{SELECT, UNIT_SIZE};
 use crate::output::{Column, Marks, RaggedResult, ResultAxis, ResultLayout, Total, result_path};
 use crate::process::{Declaration, Domain, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
@@ -70,9 +71,9 @@ fn own_grid(declared: &Declaration, unit_size: Option<usize>) -> Result<Grid> {
         return Err(Error::usage("the unit size must be at least 1"));
     }
     match (&declared.domain, declared.main()) {
-        (Domain::Blocks(_), _) if unit_size.is_some() => {
-            Err(Error::usage("--unit-size does not apply to a process whose units are blocks"))
-        }
+        (Domain::Blocks(_), _) if unit_size.is_some() => Err(Error::usage(format!(
+            "{UNIT_SIZE} does not apply to a process whose units are blocks"
+        ))),
         (Domain::Blocks(blocks), Some(main)) => block_grid(declared, main, blocks.shape.as_deref()),
         (Domain::Indices(shape), _) => {
             let axes = shape.iter().map(|&len| GridAxis { len, chunk: 1, stored: None }).collect();
@@ -241,7 +242,7 @@ fn axis_cuts(declared: &Declaration, tiles: Tiles<'_>, cell: usize) -> Result<Ax
     AxisCuts::of_repeats(tiles, cell, most).ok_or_else(|| {
         let problem = format!(
             "not enough memory: the input's chunks cut an axis into over {most} uneven parts, too \
-             many to list within the budget. Allow more memory, or use larger units or --select"
+             many to list within the budget. Allow more memory, or use larger units or {SELECT}"
         );
         Error::of_kind(ErrorKind::Memory, problem)
     })
@@ -321,7 +322,7 @@ fn check_unit_count(axes: &[GridAxis<'_>], cell: &[usize]) -> Result<()> {
     match counts.fold(1, usize::saturating_mul) {
         ..=MAX_UNITS => Ok(()),
         units => Err(Error::input(format!(
-            "that makes {units} units of shape {}, and the limit is {MAX_UNITS}; use larger units, or --select",
+            "that makes {units} units of shape {}, and the limit is {MAX_UNITS}; use larger units, or {SELECT}",
             shape_text(cell)
         ))),
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::option::names::{ALSO, FOR_NODES, FOR_RANKS, SIGNAL_AXES};
 use crate::option::value::{self, Numbers, OptionValue, parser, text_of};
 use crate::process::Link;
 
@@ -85,7 +86,7 @@ impl JobSpec {
     /// Refuses what makes no sense, whatever the input and the processes.
     pub(crate) fn check(&self) -> Result<()> {
         if let Goal::Plan(ImaginedRanks { for_ranks: None, for_nodes: Some(_) }) = self.goal {
-            return Err(Error::usage("--for-nodes needs --for-ranks"));
+            return Err(Error::usage(format!("{FOR_NODES} needs {FOR_RANKS}")));
         }
         self.options.check()
     }
@@ -106,7 +107,9 @@ impl Link {
         match (name, signal_axes) {
             ("then", axes) => Ok(Self::Then(axes)),
             ("also", None) => Ok(Self::Also),
-            ("also", Some(_)) => Err("a step after --also has the signal axes of the step before, so give --signal-axes there".into()),
+            ("also", Some(_)) => Err(format!(
+                "a step after {ALSO} has the signal axes of the step before, so give {SIGNAL_AXES} there"
+            )),
             _ => Err("expected then or also".into()),
         }
     }
@@ -127,7 +130,7 @@ impl OptionValue for Link {
 
     fn from_data(data: &Value) -> Result<Self, String> {
         let axes = OptionValue::from_data(&data[1]);
-        let axes = axes.map_err(|why| format!("--signal-axes of a step: {why}"))?;
+        let axes = axes.map_err(|why| format!("{SIGNAL_AXES} of a step: {why}"))?;
         Self::named(data[0].as_str().unwrap_or_default(), axes)
     }
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::cluster::slurm;
 use crate::error::{Error, Result};
+use crate::option::names::{DELETE_SHARDS, MERGE_BOTH};
 use crate::option::value::{self, Numbers, OptionValue, by_its_text, parser};
 use crate::output::{Compression, Merge};
 use crate::source::InputOptions;
@@ -148,9 +149,9 @@ pub(crate) fn check_merge(
     delete_shards: bool,
 ) -> Result<()> {
     if delete_shards && merge != Merge::Both {
-        return Err(Error::usage(
-            "--delete-shards needs --merge both, or no results would be left",
-        ));
+        return Err(Error::usage(format!(
+            "{DELETE_SHARDS} needs {MERGE_BOTH}, or no results would be left"
+        )));
     }
     compression.check().map(drop)
 }

@@ -9,6 +9,7 @@ use super::whole::unfinished_path;
 use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
+use crate::option::names::OVERWRITE;
 use crate::output::Compression;
 use crate::output::foreign_names::check_name_of_hdf5;
 use crate::output::publish::{
@@ -157,7 +158,7 @@ fn refuse_existing(store: &Store) -> Result<()> {
         [store.path.clone(), unfinished_path(&store.path), discarded_path(&store.path)].into_iter();
     match indices.filter(|path| path.exists()).chain(used_parts.map(|part| part.path)).next() {
         Some(path) => Err(Error::refused(format!(
-            "{} exists; choose another pattern, or replace the store with --overwrite",
+            "{} exists; choose another pattern, or replace the store with {OVERWRITE}",
             path.display()
         ))),
         None => Ok(()),

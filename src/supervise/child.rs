@@ -20,6 +20,7 @@ use super::{Decision, EarlierAttempts, Ending, Reason, SupervisedJob, Supervisor
 use crate::cluster::{self, SignalTrap};
 use crate::engine::{Job, Report, say_nothing_of_crashes};
 use crate::error::{Context, Error, Result};
+use crate::option::names::{KEEP_GOING, UNIT_TIME_LIMIT};
 use crate::output::{JobState, signal_name};
 
 /// The variable that holds a child's [`Handover`].
@@ -113,7 +114,7 @@ pub(crate) fn supervise(job: SupervisedJob, resume_command: &str) -> Result<u8> 
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     loop {
         let (status, last_word) = run_attempt(supervisor.earlier_attempts(), &trap)
-            .with_context(|| "cannot run the job in a child process, for --keep-going")?;
+            .with_context(|| format!("cannot run the job in a child process, for {KEEP_GOING}"))?;
         let ending = match (last_word, status.signal()) {
             (OVERRAN, _) => Ending::Died,
             (CONCLUDED, _) => Ending::Concluded,
@@ -198,7 +199,7 @@ fn cause_of_death(status: ExitStatus, last_word: u8) -> String {
         (Some(libc::SIGKILL), _) => "the program was killed, perhaps for want of memory".into(),
         (Some(signal), _) => format!("the program crashed with {}", signal_name(signal as u8)),
         (None, code) if last_word == OVERRAN || code == i32::from(STOPPED) => {
-            "the hook ran for longer than --unit-time-limit".into()
+            format!("the hook ran for longer than {UNIT_TIME_LIMIT}")
         }
         (None, _) => "the program exited in the middle of the job".into(),
     }

@@ -1,5 +1,6 @@
 //! Whether another attempt follows one that has ended.
 
+use crate::option::names::KEEP_GOING;
 use std::fmt;
 
 /// A kill counts against the hook only the second time, so one idle attempt proves nothing.
@@ -45,7 +46,7 @@ pub enum Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::DeathIsFinal => write!(f, "--keep-going gets past it"),
+            Self::DeathIsFinal => write!(f, "{KEEP_GOING} gets past it"),
             Self::NoProgress(1) => write!(f, "it made no progress"),
             Self::NoProgress(attempts) => write!(f, "{attempts} attempts in a row got no further"),
             Self::OutOfAttempts(most) => write!(f, "it has had its {most} attempts"),

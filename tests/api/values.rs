@@ -124,7 +124,7 @@ fn a_missing_integer_is_not_the_least() {
 fn integers_that_can_be_missing_need_a_choice() {
     let harness = || Harness::new(crate::double(|_| Ok(()))).input(array![[1, 9], [3, 4]]);
     let refusal = harness().invalid(9).run().unwrap_err().to_string();
-    assert!(refusal.contains("reads it as int64") && refusal.contains("--values"), "{refusal}");
+    assert!(refusal.contains("reads it as int64") && refusal.contains("`values"), "{refusal}");
     assert_eq!(harness().run().unwrap().get("total"), Ok(array![4_i64, 13]));
 }
 

@@ -2,6 +2,7 @@
 
 use super::matrix::{BUILDING_BYTES, FRAMES_AT_ONCE, Matrix, moments};
 use crate::DType;
+use crate::builtin::names::SIGNAL_AXES;
 use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
@@ -87,7 +88,7 @@ impl Frames {
         match &self.indices[..] {
             [ys, xs] => Ok([ys, xs]),
             _ => Err(Error::input(format!(
-                "{who} needs frames of two axes, and these have shape {}; see --signal-axes",
+                "{who} needs frames of two axes, and these have shape {}; see {SIGNAL_AXES}",
                 shape_text(&self.shape)
             ))),
         }

@@ -6,6 +6,7 @@ use super::frames::Frames;
 use super::matrix::Matrix;
 use super::normaliser::Normaliser;
 use super::{Mask, sparse_file};
+use crate::builtin::names::{DISC, MASKS, NORMALISE, RESPONSE, RING};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
@@ -36,10 +37,12 @@ impl Masks {
         frames.reserve_for_building(plan);
         let (mut matrix, mut labels) = (Matrix::for_frames_of(frames.len), Vec::new());
         for mask in &self.masks {
-            let (label, centre, inner, outer) = match *mask {
-                Mask::Disc([y, x], outer) => (format!("disc {y},{x},{outer}"), [y, x], -1.0, outer),
+            let (option, label, centre, inner, outer) = match *mask {
+                Mask::Disc([y, x], outer) => {
+                    (DISC, format!("disc {y},{x},{outer}"), [y, x], -1.0, outer)
+                }
                 Mask::Ring([y, x], inner, outer) => {
-                    (format!("ring {y},{x},{inner},{outer}"), [y, x], inner, outer)
+                    (RING, format!("ring {y},{x},{inner},{outer}"), [y, x], inner, outer)
                 }
                 Mask::File(ref path) => {
                     add_file(plan, frames, path, &mut matrix)?;
@@ -47,8 +50,9 @@ impl Masks {
                     continue;
                 }
             };
-            let pixels =
-                pixels_between(plan, frames, &format!("--{label}"), centre, [inner, outer])?;
+            let (_, numbers) = label.split_once(' ').unwrap_or_default();
+            let asked = format!("{option} {numbers}");
+            let pixels = pixels_between(plan, frames, &asked, centre, [inner, outer])?;
             plan.reserve_memory(matrix.add_row(&pixels));
             labels.push(label);
         }
@@ -70,14 +74,16 @@ impl Process for Masks {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         if self.response.is_some() && !self.normalise {
-            return Err(Error::usage("--response needs --normalise"));
+            return Err(Error::usage(format!("{RESPONSE} needs {NORMALISE}")));
         }
         let frames = Frames::declare(plan, self.normalise)?;
         let shared = plan.shared("masks", |plan| self.matrix(plan, &frames))?;
         let (matrix, labels) = &*shared;
         frames.prepare_for(plan, matrix)?;
         if matrix.rows() == 0 {
-            return Err(Error::usage("masks needs at least one --disc, --ring or --masks"));
+            return Err(Error::usage(format!(
+                "masks needs at least one {DISC}, {RING} or {MASKS}"
+            )));
         }
         let normaliser = self
             .normalise

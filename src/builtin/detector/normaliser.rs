@@ -2,6 +2,7 @@
 
 use super::frames::Frames;
 use super::matrix::Matrix;
+use crate::builtin::names::RESPONSE;
 use crate::builtin::values::shape_text;
 use crate::prelude::*;
 
@@ -23,7 +24,7 @@ impl Normaliser {
         let read = |path| match plan.side_like_signal::<f64, IxDyn>(path)? {
             values if values.shape() == frames.shape => Ok(values),
             _ => Err(Error::input(format!(
-                "--response {path} is a stack, and must be one frame of shape {}",
+                "{RESPONSE} {path} is a stack, and must be one frame of shape {}",
                 shape_text(&frames.shape)
             ))),
         };

@@ -5,6 +5,7 @@ use clap::{ArgMatches, Command};
 
 use super::Snip;
 use super::channels::channel_axis;
+use crate::builtin::names::{E_LINEAR, E_OFFSET, E_QUADRATIC, ELEMENTS};
 use crate::prelude::*;
 
 /// How far a stated energy may lie from the fitted one, in channels.
@@ -66,10 +67,10 @@ impl Snip {
         let stated = if is_open { stated_energies(plan)? } else { None };
         let Some((name, energies)) = stated else {
             if purpose == Purpose::Elements && self.given.lacks_linear {
-                return Err(Error::usage(
-                    "--elements needs --e-linear, unless the channels have an axis in eV or keV \
-                     and no part of the calibration is given",
-                ));
+                return Err(Error::usage(format!(
+                    "{ELEMENTS} needs {E_LINEAR}, unless the channels have an axis in eV or keV \
+                     and no part of the calibration is given"
+                )));
             }
             return Ok(None);
         };
@@ -79,7 +80,7 @@ impl Snip {
             }
             return Err(Error::input(format!(
                 "the energies of the channels' axis '{name}' do not rise along a line or a \
-                 parabola; give the calibration with --e-offset, --e-linear and --e-quadratic"
+                 parabola; give the calibration with {E_OFFSET}, {E_LINEAR} and {E_QUADRATIC}"
             )));
         };
         if distance(&energies, |channel| self.energy(channel)) <= AGREEMENT * linear {

@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::StoredAxis;
+use crate::builtin::names::{SELECT, SIGNAL_AXES};
 use crate::prelude::*;
 
 /// Evenly spaced channels, rising. There is at least one.
@@ -66,7 +67,7 @@ impl ChannelAxis {
         let Some(axis) = axis.filter(|axis| axis.selected().len() > 0) else {
             return Err(Error::input(format!(
                 "the last signal axis must hold a spectrum's channels, but the signal's shape is {:?} \
-                 (see --signal-axes and --select)",
+                 (see {SIGNAL_AXES} and {SELECT})",
                 input.signal_shape()
             )));
         };

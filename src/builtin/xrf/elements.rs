@@ -5,6 +5,9 @@ use std::f64::consts::LN_2;
 use super::channels::Channels;
 use super::family::Family;
 use super::{Snip, check_number};
+use crate::builtin::names::{
+    CHANNELS, E_LINEAR, E_OFFSET, E_QUADRATIC, ELEMENTS, FWHM_OFFSET, INCIDENT_ENERGY, SIGNAL_AXES,
+};
 use crate::prelude::*;
 
 /// The energy that makes an electron-hole pair in cold silicon, as in PyXRF's fit.
@@ -85,7 +88,7 @@ impl Elements {
         let energies: Vec<_> = channels.numbers().map(|at| calibration.energy(at)).collect();
         if let Some(at) = energies.windows(2).position(|pair| pair[1] <= pair[0]) {
             return Err(Error::usage(format!(
-                "the energy stops rising at channel {}; check --e-quadratic and --channels",
+                "the energy stops rising at channel {}; check {E_QUADRATIC} and {CHANNELS}",
                 channels.number(at)
             )));
         }
@@ -96,9 +99,9 @@ impl Elements {
             let main = family.main;
             if !(first..=last).contains(&main) {
                 return Err(Error::usage(format!(
-                    "--elements {name}: its main line, at {main:.3} keV, is outside the spectrum. \
-                     Channels {channels} span {first:.3} to {last:.3} keV; check --signal-axes, \
-                     --channels, --e-offset and --e-linear"
+                    "{ELEMENTS} {name}: its main line, at {main:.3} keV, is outside the spectrum. \
+                     Channels {channels} span {first:.3} to {last:.3} keV; check {SIGNAL_AXES}, \
+                     {CHANNELS}, {E_OFFSET} and {E_LINEAR}"
                 )));
             }
             let at = channels.number(energies.partition_point(|&energy| energy < main));
@@ -106,9 +109,9 @@ impl Elements {
             let fwhm = (8.0 * LN_2).sqrt() * self.sigma(main);
             if step > 2.0 * fwhm {
                 return Err(Error::usage(format!(
-                    "--elements {name}: its peak, {fwhm:.3} keV wide, can fall between channels \
-                     that are {step:.3} keV apart; check that --e-linear is in keV, and \
-                     --fwhm-offset"
+                    "{ELEMENTS} {name}: its peak, {fwhm:.3} keV wide, can fall between channels \
+                     that are {step:.3} keV apart; check that {E_LINEAR} is in keV, and \
+                     {FWHM_OFFSET}"
                 )));
             }
             families.push(family);
@@ -119,7 +122,7 @@ impl Elements {
     /// Returns the incident energy.
     fn check(&self) -> Result<f64> {
         let Some(incident) = self.incident_energy else {
-            return Err(Error::usage("--elements needs --incident-energy"));
+            return Err(Error::usage(format!("{ELEMENTS} needs {INCIDENT_ENERGY}")));
         };
         let range = format!(" of keV, above 0 and up to {MAX_INCIDENT}");
         let is_valid = incident > 0.0 && incident <= MAX_INCIDENT;
@@ -128,7 +131,7 @@ impl Elements {
         check_number("fwhm-offset", self.fwhm_offset, is_valid, " of keV, above 0 and up to 5")?;
         check_number("fano", self.fano, (0.0..=10.0).contains(&self.fano), " from 0 to 10")?;
         match self.names.iter().enumerate().find(|(at, name)| self.names[..*at].contains(name)) {
-            Some((_, name)) => Err(Error::usage(format!("--elements names {name} twice"))),
+            Some((_, name)) => Err(Error::usage(format!("{ELEMENTS} names {name} twice"))),
             None => Ok(incident),
         }
     }

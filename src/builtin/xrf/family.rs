@@ -2,6 +2,7 @@
 
 use xraydb::{XrayDb, XrayLine};
 
+use crate::builtin::names::{ELEMENTS, INCIDENT_ENERGY};
 use crate::prelude::*;
 
 const EV_PER_KEV: f64 = 1000.0;
@@ -39,7 +40,7 @@ pub(super) struct Family {
 impl Family {
     /// The first call unpacks the tables.
     pub(super) fn excited(name: &str, incident: f64) -> Result<Self> {
-        let refuse = |problem: String| Error::usage(format!("--elements {name}: {problem}"));
+        let refuse = |problem: String| Error::usage(format!("{ELEMENTS} {name}: {problem}"));
         let (symbol, shell) = name.split_once('_').unwrap_or((name, ""));
         let tables = XrayDb::try_new().map_err(Error::new)?;
         match tables.symbol(symbol) {
@@ -73,7 +74,7 @@ impl Family {
         };
         if edge.energy / EV_PER_KEV > incident {
             return Err(refuse(format!(
-                "--incident-energy {incident} cannot excite it, since its {outermost} edge is at \
+                "{INCIDENT_ENERGY} {incident} cannot excite it, since its {outermost} edge is at \
                  {} keV",
                 edge.energy / EV_PER_KEV
             )));

@@ -10,6 +10,7 @@ use super::model::Model;
 use super::net::{GROUP, NetSpectra, parse_channels};
 use super::peaks::{self, Compton, SCATTER};
 use super::{Elements, Snip, check_number};
+use crate::builtin::names::{CHANNELS, ELEMENTS, LINES, MODEL};
 use crate::builtin::typed::{Hooks, State};
 use crate::builtin::values::shape_text;
 use crate::prelude::*;
@@ -88,10 +89,12 @@ impl XrfFit {
 
     fn check(&self) -> Result<()> {
         let problem = match (self.elements.is_empty(), is_unset(&self.model)) {
-            (true, true) => "xrf-fit needs --elements or --model",
-            (false, false) => "--elements cannot be used with --model",
+            (true, true) => format!("xrf-fit needs {ELEMENTS} or {MODEL}"),
+            (false, false) => format!("{ELEMENTS} cannot be used with {MODEL}"),
             (false, true) if !self.lines.is_empty() => {
-                "--lines names the columns of --model, so it cannot be used with --elements"
+                format!(
+                    "{LINES} names the columns of {MODEL}, so it cannot be used with {ELEMENTS}"
+                )
             }
             _ => return Ok(()),
         };
@@ -129,7 +132,7 @@ impl XrfFit {
                 let (shape, rows) = (shape_text(matrix.shape()), end - start);
                 return Err(Error::input(format!(
                     "the model {path} has shape {shape}, but channels {start}:{end} need the shape \
-                     ({rows}, lines); see --channels"
+                     ({rows}, lines); see {CHANNELS}"
                 )));
             }
         };
@@ -169,7 +172,7 @@ impl XrfFit {
         }
         if given > 0 {
             let model = &self.model;
-            let problem = format!("--lines has {given} names, but {model} has {lines} columns");
+            let problem = format!("{LINES} has {given} names, but {model} has {lines} columns");
             return Err(Error::input(problem));
         }
         let dataset = self.model.dataset().unwrap_or("/");

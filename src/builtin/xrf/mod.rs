@@ -25,9 +25,10 @@ pub use snip::Snip;
 use crate::prelude::*;
 
 /// Refuses a flag's value unless it is finite and `is_valid`, which `range` puts in words.
-fn check_number(flag: &str, value: f64, is_valid: bool, range: &str) -> Result<()> {
+fn check_number(flag: &'static str, value: f64, is_valid: bool, range: &str) -> Result<()> {
     if is_valid && value.is_finite() {
         return Ok(());
     }
-    Err(Error::usage(format!("--{flag} must be a finite number{range}, not {value:?}")))
+    let flag = crate::OptionName::new(flag);
+    Err(Error::usage(format!("{flag} must be a finite number{range}, not {value:?}")))
 }

@@ -7,6 +7,7 @@ use super::channels::{ChannelAxis, Channels, reverse_each};
 use super::detectors::DetectorSums;
 use super::{Snip, gaps};
 use crate::Description;
+use crate::builtin::names::{CHANNELS, SELECT, SIGNAL_AXES, SUM_DETECTORS};
 use crate::prelude::*;
 
 /// Spectra taken at a time: enough for a matrix product to pay, few enough to stay in the cache.
@@ -65,7 +66,7 @@ impl NetSpectra {
     ) -> Result<Self> {
         snip.check()?;
         if let Some(Range { start, end }) = channels.clone().filter(Range::is_empty) {
-            return Err(Error::usage(format!("--channels {start}:{end} holds no channel")));
+            return Err(Error::usage(format!("{CHANNELS} {start}:{end} holds no channel")));
         }
         plan.physical_values()?;
         plan.missing_as_zero();
@@ -76,13 +77,13 @@ impl NetSpectra {
         let asked @ Range { start, end } = channels.unwrap_or(0..stored_len);
         if end > stored_len {
             return Err(Error::input(format!(
-                "--channels {start}:{end} reaches past the spectra's {stored_len} channels"
+                "{CHANNELS} {start}:{end} reaches past the spectra's {stored_len} channels"
             )));
         }
         let places = selected.places(&asked);
         if places.is_empty() {
             return Err(Error::usage(format!(
-                "--channels {start}:{end} holds none of the channels {selected} that --select leaves"
+                "{CHANNELS} {start}:{end} holds none of the channels {selected} that {SELECT} leaves"
             )));
         }
         let in_use =
@@ -95,8 +96,8 @@ impl NetSpectra {
         if sum_detectors {
             if shape.is_empty() || shape.contains(&0) {
                 return Err(Error::usage(format!(
-                    "--sum-detectors needs a signal of detectors and channels, but its shape is \
-                     {:?}; name both axes, as in --signal-axes=-2,-1",
+                    "{SUM_DETECTORS} needs a signal of detectors and channels, but its shape is \
+                     {:?}; name both axes, as in {SIGNAL_AXES}=-2,-1",
                     input.signal_shape()
                 )));
             }

@@ -9,6 +9,7 @@ use super::elements::PlacedElements;
 use super::family::Family;
 use super::net::{NetSpectra, parse_channels};
 use super::{Elements, Snip, check_number};
+use crate::builtin::names::{CHANNELS, E_LINEAR, E_OFFSET, ELEMENTS, ROI, SIGMAS, SIGNAL_AXES};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 
@@ -98,11 +99,11 @@ impl XrfRoi {
 
     fn check(&self) -> Result<()> {
         if self.regions.is_empty() && self.elements.is_empty() {
-            return Err(Error::usage("xrf-roi needs --elements or at least one --roi"));
+            return Err(Error::usage(format!("xrf-roi needs {ELEMENTS} or at least one {ROI}")));
         }
         for (index, Roi { name, low, high }) in self.regions.iter().enumerate() {
             if !(low.is_finite() && high.is_finite()) {
-                return Err(Error::usage(format!("--roi {name} needs finite energies")));
+                return Err(Error::usage(format!("{ROI} {name} needs finite energies")));
             }
             if self.names().take(self.elements.names.len() + index).any(|earlier| earlier == name) {
                 return Err(Error::usage(format!("two regions are named '{name}'")));
@@ -135,7 +136,7 @@ impl XrfRoi {
             let region = self.nearest(low, channels)..self.nearest(high, channels);
             let subject = format!("the region of {name}, {low:.3} to {high:.3} keV,");
             if region.is_empty() {
-                return Err(Error::usage(format!("{subject} holds no channel; raise --sigmas")));
+                return Err(Error::usage(format!("{subject} holds no channel; raise {SIGMAS}")));
             }
             if low < energies[0] || high > energies[energies.len() - 1] {
                 plan.warn(format!("{subject} is cut short by an end of the channels in use"));
@@ -162,8 +163,8 @@ impl XrfRoi {
         let (first, last) = (energy(channels.first), energy(channels.last()));
         format!(
             "the region {name}={low}:{high} holds no channel, so its sums are 0. Channels \
-             {channels} span {first:.3} to {last:.3} keV; check --signal-axes, --channels, \
-             --e-offset and --e-linear"
+             {channels} span {first:.3} to {last:.3} keV; check {SIGNAL_AXES}, {CHANNELS}, \
+             {E_OFFSET} and {E_LINEAR}"
         )
     }
 

@@ -9,6 +9,9 @@ use super::check_number;
 use super::gaps;
 use super::passes::Passes;
 use super::real::Real;
+use crate::builtin::names::{
+    DECREASE_FACTOR, ITERATIONS, SMOOTHING, WIDTH, WIDTH_THRESHOLD, XMAX, XMIN,
+};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::{DType, Element};
@@ -180,11 +183,11 @@ impl Snip {
             check_number(flag, value, is_valid, range)?;
         }
         if let Some(smoothing) = self.smoothing.filter(|n| !(1..=MAX_SMOOTHING).contains(n)) {
-            let problem = format!("--smoothing must be from 1 to {MAX_SMOOTHING}, not {smoothing}");
+            let problem = format!("{SMOOTHING} must be from 1 to {MAX_SMOOTHING}, not {smoothing}");
             return Err(Error::usage(problem));
         }
         if let Some(xmax) = self.xmax.filter(|&xmax| xmax < self.xmin) {
-            return Err(Error::usage(format!("--xmax {xmax} is below --xmin {}", self.xmin)));
+            return Err(Error::usage(format!("{XMAX} {xmax} is below {XMIN} {}", self.xmin)));
         }
         Ok(())
     }
@@ -197,12 +200,12 @@ impl Snip {
     ) -> Result<Background<F, L>> {
         let (xmin, count) = (self.xmin, channels.last() + 1);
         if xmin >= count {
-            return Err(Error::input(format!("--xmin {xmin} is past the {count} channels")));
+            return Err(Error::input(format!("{XMIN} {xmin} is past the {count} channels")));
         }
         let reached = channels.places(&(xmin..self.xmax.unwrap_or(count).saturating_add(1)));
         if reached.is_empty() {
             return Err(Error::usage(format!(
-                "--xmin and --xmax leave none of the channels {channels}"
+                "{XMIN} and {XMAX} leave none of the channels {channels}"
             )));
         }
         let bounds = [reached.start, reached.end - 1];
@@ -244,7 +247,9 @@ impl Snip {
     /// For each pass, how often the window has been narrowed.
     fn narrowings(&self, windows: &[f64]) -> Result<Vec<usize>> {
         if !windows.iter().all(|window| window.is_finite()) {
-            return Err(Error::usage("the calibration and --width give a window that overflows"));
+            return Err(Error::usage(format!(
+                "the calibration and {WIDTH} give a window that overflows"
+            )));
         }
         let widest = windows.iter().copied().fold(0.0, f64::max);
         let narrowing = std::iter::successors(Some(widest), |w| Some(w / self.decrease_factor))
@@ -255,8 +260,8 @@ impl Snip {
         let passes: Vec<_> = fixed.chain(narrowing).take(MAX_PASSES + 1).collect();
         if passes.len() > MAX_PASSES {
             return Err(Error::usage(format!(
-                "SNIP would take over {MAX_PASSES} passes; lower --iterations or --width, or raise \
-                 --decrease-factor or --width-threshold"
+                "SNIP would take over {MAX_PASSES} passes; lower {ITERATIONS} or {WIDTH}, or raise \
+                 {DECREASE_FACTOR} or {WIDTH_THRESHOLD}"
             )));
         }
         Ok(passes)

@@ -18,6 +18,7 @@ use crate::cluster::slurm::{self, Failure};
 use crate::engine::each::Template;
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::Spelling;
+use crate::option::names::LOG;
 use crate::output::Status;
 use crate::spec::JobSpec;
 
@@ -165,7 +166,7 @@ fn log_path(chosen: Option<&Path>, output: &Path) -> Result<PathBuf> {
     } else {
         return Ok(log);
     };
-    Err(Error::usage(format!("cannot log to {}: {problem}; choose another --log", log.display())))
+    Err(Error::usage(format!("cannot log to {}: {problem}; choose another {LOG}", log.display())))
 }
 
 fn refusal(failure: Failure) -> Error {

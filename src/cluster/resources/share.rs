@@ -1,5 +1,6 @@
 //! Divides each node's memory among its ranks.
 
+use crate::option::names::MAX_MEMORY;
 use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
@@ -149,10 +150,10 @@ impl<'p> NodeMemory<'p> {
             }
         }));
         let granted = probe.slurm.memory(self.ranks).into_iter();
-        let granted = granted.chain([("--max-memory", max_memory)]);
         limits.extend(granted.filter_map(|(name, bytes)| self.node_limit(name, bytes)));
+        limits.extend(self.node_limit(&MAX_MEMORY.to_string(), max_memory));
         if limits.is_empty() {
-            limits.extend(self.node_limit("unknown memory (give --max-memory)", Some(0)));
+            limits.extend(self.node_limit(&format!("unknown memory (give {MAX_MEMORY})"), Some(0)));
         }
         limits
     }

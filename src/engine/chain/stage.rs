@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::sample::Sampler;
 use crate::error::{Context, Error, Result};
+use crate::option::names::ALSO;
 use crate::process::{
     AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, Step, StepResults, fuse,
 };
@@ -204,7 +205,7 @@ impl<'c> Stage<'c> {
         let Some(Link::Then(axes)) = self.steps[step].link else {
             let [before, own] = [step - 1, step].map(|it| self.steps[it].process.name());
             return Err(Error::usage(format!(
-                "{before} and {own} cannot share a pass (--also), since {own} has other positions \
+                "{before} and {own} cannot share a pass ({ALSO}), since {own} has other positions \
                  or blocks"
             )));
         };
@@ -220,7 +221,7 @@ impl<'c> Stage<'c> {
         let taken = Self { first: 0, ..*self }.takes(step).expect("it follows a step");
         let [own, before] = [step, taken].map(|it| self.steps[it].process.name());
         Error::usage(format!(
-            "{own} cannot follow {before}, which has no result for each position; --also gives both the same input"
+            "{own} cannot follow {before}, which has no result for each position; {ALSO} gives both the same input"
         ))
     }
 }
@@ -234,5 +235,5 @@ fn check_same_units(first: &SetUpStep<'_>, other: &SetUpStep<'_>) -> Result<()> 
         _ => "they have different positions",
     };
     let (first, other) = (first.name, other.name);
-    Err(Error::usage(format!("{first} and {other} cannot share a pass (--also), since {obstacle}")))
+    Err(Error::usage(format!("{first} and {other} cannot share a pass ({ALSO}), since {obstacle}")))
 }

@@ -9,13 +9,14 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
+use crate::option::names::KEEP_GOING;
 use crate::output::shard::{Event, ThreadActivity};
 
 const SIGNALS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
-const MESSAGE: &[u8] = b"shardwise: error: the hook has ended the program. `status` names the \
-    position, and --keep-going gets past it\n";
 
+/// It is made beforehand, since a handler must not allocate.
+static MESSAGE: OnceLock<String> = OnceLock::new();
 /// The handlers that were there before, in the order of `SIGNALS`.
 static REPLACED: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
 /// The rows of all threads that call a hook, for a crash on a thread that a hook has started.
@@ -40,6 +41,12 @@ pub(super) struct CrashWatch<'a> {
 
 impl<'a> CrashWatch<'a> {
     pub(super) fn on(row: &'a ThreadActivity) -> Self {
+        MESSAGE.get_or_init(|| {
+            format!(
+                "shardwise: error: the hook has ended the program. `status` names the position, \
+                 and {KEEP_GOING} gets past it\n"
+            )
+        });
         REPLACED.get_or_init(install);
         OWN_ROW.set(row);
         let pointer = std::ptr::from_ref(row).cast_mut();
@@ -86,9 +93,12 @@ fn note(event: Event) -> bool {
         true => ROWS.iter().filter(|row| note_in(row.load(SeqCst))).count() > 0,
         false => note_in(own),
     };
-    if is_noted && !IS_SAID.swap(true, SeqCst) {
-        // SAFETY: the pointer and the length are those of a constant.
-        unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };
+    if is_noted
+        && !IS_SAID.swap(true, SeqCst)
+        && let Some(message) = MESSAGE.get()
+    {
+        // SAFETY: the pointer and the length are those of a text that is never freed.
+        unsafe { libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) };
     }
     is_noted
 }

@@ -10,6 +10,7 @@ use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, fill_with, permute};
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
+use crate::option::names::MASK;
 use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
     position_status,
@@ -400,7 +401,7 @@ fn check_results(declared: &Declaration, geometry: &UnitGeometry, touched: &Touc
     match unmasked.next() {
         Some(name) if !touched.mask && geometry.is_partly_masked_block() => {
             Err(Error::new(format!(
-                "--mask excludes a part of this block, and '{name}' would count it, since the hook \
+                "{MASK} excludes a part of this block, and '{name}' would count it, since the hook \
              does not read Unit::mask"
             )))
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::option::names::EACH;
 use crate::output::OutputPaths;
 use crate::source::{STEM, matching_files};
 
@@ -15,7 +16,7 @@ impl Template {
         let text = output.to_string_lossy();
         if !text.contains(STEM) {
             return Err(Error::usage(format!(
-                "with --each the output needs {{}} for each input's stem, as in 'out/{{}}.h5', and '{text}' has none"
+                "with {EACH} the output needs {{}} for each input's stem, as in 'out/{{}}.h5', and '{text}' has none"
             )));
         }
         Ok(Self(text.trim_end_matches('/').to_owned()))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::SetUpStep;
 use crate::array::{Buffer, DType, Region, convert};
 use crate::error::{Context, Error, Result};
+use crate::option::names::{VALUES_PHYSICAL, VALUES_STORED};
 use crate::process::{Blank, Declaration, InputRole, InputSpec};
 use crate::source::{Missing, Preference, Selection, set_nan};
 
@@ -165,10 +166,10 @@ fn check_values(step: &SetUpStep<'_>, first_values: Preference) -> Result<()> {
     if step.declared.reads.values == first_values || step.declared.reads.is_input_plain {
         return Ok(());
     }
-    Err(Error::usage(
-        "it shares its input with a step that wants other values; choose for both, with --values \
-         physical or --values stored",
-    ))
+    Err(Error::usage(format!(
+        "it shares its input with a step that wants other values; choose for both, with \
+         {VALUES_PHYSICAL} or {VALUES_STORED}"
+    )))
 }
 
 fn add_read(selection: Selection, all: &mut Declaration) -> usize {

@@ -5,6 +5,7 @@ use ndarray::{ArcArray, Array, Dimension, IxDyn};
 use super::{Plan, check_size};
 use crate::array::{DType, Element, Region, check_conversion, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
+use crate::option::names::{SELECT, SIGNAL_AXES};
 use crate::process::declaration::{InputRole, InputSpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{Domain, Edge, Input};
@@ -201,7 +202,7 @@ impl Plan<'_> {
             });
             if let Some(axis) = moved {
                 return Err(Error::input(format!(
-                    "--select moves the input's axis {axis}, and the side input {path} has an axis as \
+                    "{SELECT} moves the input's axis {axis}, and the side input {path} has an axis as \
                      long, which a block's offset may index. Read it with Plan::side_along, which \
                      says whether it is cut alike"
                 )));
@@ -236,7 +237,7 @@ impl Plan<'_> {
         match self.declared.domain {
             Domain::Blocks(_) => whole_dim::<D>(&selection.shape).with_context(path)?,
             _ => rows_dim(0, &signal_shape)
-                .with_context(|| format!("{} (see --signal-axes)", path()))?,
+                .with_context(|| format!("{} (see {SIGNAL_AXES})", path()))?,
         };
         self.reading.note_type(&selection, T::DTYPE);
         let (input, role) =

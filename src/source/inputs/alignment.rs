@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::array::shape_text;
 use crate::error::{Error, Result};
+use crate::option::names::{SELECT, SIGNAL_AXES, SIGNAL_MASK};
 use crate::source::views::selection::Ties;
 use crate::source::views::slicing::{self, AxisSlice};
 use crate::source::views::{Meeting, Turn};
@@ -126,14 +127,14 @@ pub(super) fn align_mask(main: &Selection, mask: Arc<dyn Source>) -> Result<Sele
     if mask.info().shape != shape {
         let (own, whole) = (&mask.info().shape, &main.source.info().shape);
         let advice = if own.len() < whole.len() && whole.starts_with(own) {
-            ". If its axes are the positions, name the others with --signal-axes"
+            &*format!(". If its axes are the positions, name the others with {SIGNAL_AXES}")
         } else if own.len() < whole.len() && whole.ends_with(own) {
-            ". For a mask of each measurement's elements, use --signal-mask"
+            &*format!(". For a mask of each measurement's elements, use {SIGNAL_MASK}")
         } else {
             ""
         };
         return Err(Error::input(format!(
-            "the mask {} has shape {}, but must have the input's position shape before --select, {}{advice}",
+            "the mask {} has shape {}, but must have the input's position shape before {SELECT}, {}{advice}",
             mask.info().path,
             shape_text(&mask.info().shape),
             shape_text(&shape)
@@ -212,7 +213,7 @@ pub(super) fn tie(
             .ok_or_else(|| misfit(format!("the process ties it to the input's axis {axis}")))?;
         if len != main_shape[index] {
             return Err(misfit(format!(
-                "its axis {own} must be as long as the input's axis {index}, before --select"
+                "its axis {own} must be as long as the input's axis {index}, before {SELECT}"
             )));
         }
         if stored.contains(&Some(index)) {

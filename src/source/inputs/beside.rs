@@ -9,6 +9,7 @@ use super::alignment::{ExpectedAxes, fit};
 use super::reads::Notes;
 use super::{Inputs, STEM};
 use crate::error::{Error, Result};
+use crate::option::names::EACH;
 use crate::source::description::values::Invalid;
 use crate::source::views::Turn;
 use crate::source::{ArrayPath, OpenOptions, Selection, Source};
@@ -59,7 +60,7 @@ impl<'a> Beside<'a> {
             if self.inputs.options.stem.is_some() || !self.path.to_string().contains(STEM) {
                 return error;
             }
-            Error::of_kind(error.kind(), format!("{error}. {STEM} is filled in only with --each"))
+            Error::of_kind(error.kind(), format!("{error}. {STEM} is filled in only with {EACH}"))
         })
     }
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use bytesize::ByteSize;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::names::{SELECT, SIGNAL_AXES};
 
 /// The part of a rank's margin that buffers may use for a moment.
 const FREE_WORKING_BYTES: usize = 4 << 20;
@@ -68,7 +69,7 @@ impl SetupBudget {
         let advice = if working > bytes.max(*reserved) {
             "store it in smaller chunks"
         } else {
-            "read less, as with --select or --signal-axes"
+            &*format!("read less, as with {SELECT} or {SIGNAL_AXES}")
         };
         Err(Error::of_kind(
             ErrorKind::Memory,

@@ -4,6 +4,7 @@ use super::budget::SetupBudget;
 use super::converting::whole_chunks;
 use crate::array::{Buffer, Region, leading_box, nonzero};
 use crate::error::{Error, Result};
+use crate::option::names::SELECT;
 use crate::source::Selection;
 
 /// Rank 0 reads all of a mask before the work and again after it.
@@ -96,7 +97,7 @@ pub(super) fn check_size(mask: &Selection) -> Result<()> {
     let (path, positions) = (&mask.source.info().path, Region::whole(&mask.shape).len());
     if positions > MAX_POSITIONS {
         return Err(Error::input(format!(
-            "the mask {path} has {positions} positions, and the limit is {MAX_POSITIONS}; use --select"
+            "the mask {path} has {positions} positions, and the limit is {MAX_POSITIONS}; use {SELECT}"
         )));
     }
     Ok(())

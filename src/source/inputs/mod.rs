@@ -47,6 +47,7 @@ use super::views::slicing;
 use super::{Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
+use crate::option::names::{ABSENT_ERROR, SIGNAL_AXES};
 
 /// Opens a job's arrays, and reads its lists of strings.
 #[derive(Clone)]
@@ -237,7 +238,7 @@ impl Inputs {
         let (about, path) = (source.about(), &source.info().path);
         if let (Some(shortfall), Some(Absent::Error)) = (&about.shortfall, self.options.absent) {
             return Err(Error::input(format!(
-                "cannot read {path}: {shortfall}. To take what is there, leave out --absent error"
+                "cannot read {path}: {shortfall}. To take what is there, leave out {ABSENT_ERROR}"
             )));
         }
         about.warnings.iter().for_each(|it| notes.warn(format!("{path}: {it}")));
@@ -258,11 +259,11 @@ pub(crate) fn signal_flags(axes: &[isize], ndim: usize) -> Result<Vec<bool>> {
     for &axis in axes {
         let Some(index) = slicing::wrap_index(axis, ndim) else {
             return Err(Error::input(format!(
-                "--signal-axes: axis {axis} is out of range for {ndim} axes"
+                "{SIGNAL_AXES}: axis {axis} is out of range for {ndim} axes"
             )));
         };
         if std::mem::replace(&mut flags[index], true) {
-            return Err(Error::usage(format!("--signal-axes names axis {index} twice")));
+            return Err(Error::usage(format!("{SIGNAL_AXES} names axis {index} twice")));
         }
     }
     Ok(flags)

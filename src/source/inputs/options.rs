@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::option::names::{FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK};
 use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
@@ -108,16 +109,16 @@ impl InputOptions {
 
     pub(super) fn check_without_input(&self) -> Result<()> {
         if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
-            return Err(Error::usage("--signal-axes, --select and --mask need an input"));
+            return Err(Error::usage(format!("{SIGNAL_AXES}, {SELECT} and {MASK} need an input")));
         }
         if self.scan_shape.is_some()
             || self.signal_mask.is_some()
             || self.flags.is_some()
             || !self.invalid.is_empty()
         {
-            return Err(Error::usage(
-                "--scan-shape, --signal-mask, --invalid and --flags need an input",
-            ));
+            return Err(Error::usage(format!(
+                "{SCAN_SHAPE}, {SIGNAL_MASK}, {INVALID} and {FLAGS} need an input"
+            )));
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::values::Role;
 use super::{Inputs, MaskParts, Reads};
 use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
+use crate::option::names::{FLAGS, VALUES_PHYSICAL, VALUES_STORED};
 use crate::source::storage::cache::lock;
 use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View};
 
@@ -220,7 +221,7 @@ impl<'i> Reading<'i> {
             let [found, whole, signal] =
                 [&source.info().shape, whole, &signal].map(|it| shape_text(it));
             return Err(Error::input(format!(
-                "--flags: {path} has shape {found}, but the input has {whole}, and its signal {signal}"
+                "{FLAGS}: {path} has shape {found}, but the input has {whole}, and its signal {signal}"
             )));
         }
         Ok(Some(Selection::new(source, main.slices.clone(), main.is_signal.clone())))
@@ -268,7 +269,7 @@ impl<'i> Reading<'i> {
         match notes.read_as_integers.first() {
             Some((path, dtype)) if !has_chosen => Err(Error::input(format!(
                 "{path} can have missing values, and the process reads it as {dtype}, which cannot \
-                 show them. Pass --values physical to read them as 0, or --values stored for the \
+                 show them. Pass {VALUES_PHYSICAL} to read them as 0, or {VALUES_STORED} for the \
                  numbers in the file; or have setup read floats, or call Plan::missing"
             ))),
             _ => Ok(Reads {

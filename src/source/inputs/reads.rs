@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::side::Side;
 use super::{MaskParts, Preference};
 use crate::array::DType;
+use crate::option::names::{FLAGS, INVALID, SIGNAL_MASK};
 use crate::source::{ArrayPath, DeclaredMask, Selection};
 
 /// What makes an array's values other than its stored ones.
@@ -17,6 +18,23 @@ pub(crate) struct Applied {
     pub rules: Vec<String>,
     /// The digest of each mask that those name.
     pub masks: Vec<u64>,
+}
+
+// The rules are a part of a job's identity, so whoever runs it, an option's is stored as its flag.
+impl Applied {
+    pub(super) const SIGNAL_MASK: &str = "--signal-mask";
+    pub(super) const FLAGS: &str = "--flags";
+
+    /// Rules as a list in a message.
+    pub(crate) fn shown<'r>(rules: impl IntoIterator<Item = &'r String>) -> String {
+        let shown = |rule: &String| match &**rule {
+            Self::SIGNAL_MASK => SIGNAL_MASK.to_string(),
+            Self::FLAGS => FLAGS.to_string(),
+            _ if let Some(value) = rule.strip_prefix("--invalid ") => format!("{INVALID} {value}"),
+            _ => rule.clone(),
+        };
+        Vec::from_iter(rules.into_iter().map(shown)).join(", ")
+    }
 }
 
 /// What the opening or the reading of some arrays has found.

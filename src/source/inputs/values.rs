@@ -6,10 +6,11 @@ use log::Level;
 
 use super::alignment::{ExpectedAxes, position_of, tie};
 use super::beside::Beside;
-use super::reads::Notes;
+use super::reads::{Applied, Notes};
 use super::{Preference, Reading};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
+use crate::option::names::{FLAGS, SELECT, SIGNAL_MASK};
 use crate::source::description::values::{Declared, ElementMask, Invalid, Missing, Rules};
 use crate::source::{Absent, ArrayPath, DeclaredMask, Selection, Source, ValueKind, View};
 
@@ -84,18 +85,18 @@ impl Reading<'_> {
         phrases.extend(asked);
         let mut flags = None;
         if let (Some(path), true) = (&options.signal_mask, is_main) {
-            masks.push(self.signal_mask(&selection, path, notes).context("--signal-mask")?);
-            phrases.push("--signal-mask".to_owned());
+            masks.push(self.signal_mask(&selection, path, notes).context(SIGNAL_MASK)?);
+            phrases.push(Applied::SIGNAL_MASK.to_owned());
         }
         if is_main && let Some(array) = self.open_flags(&selection, notes)? {
             let is_of_signal = array.ties.is_some();
-            let mask = nonzero_of("--flags", array, &selection);
+            let mask = nonzero_of(&FLAGS.to_string(), array, &selection);
             if is_of_signal {
                 masks.push(mask)
             } else {
                 flags = Some(mask)
             }
-            phrases.push("--flags".to_owned());
+            phrases.push(Applied::FLAGS.to_owned());
         }
         let masks = masks.into_iter().map(|mask| self.read_mask(&mask).map(|read| (mask, read)));
         let missing = Missing { rules, masks: masks.collect::<Result<_>>()?, flags };
@@ -152,7 +153,7 @@ impl Reading<'_> {
         if source.info().shape != wanted {
             let (found, wanted) = (shape_text(&source.info().shape), shape_text(&wanted));
             return Err(Error::input(format!(
-                "{path} has shape {found}, and must have {wanted}, as before --select"
+                "{path} has shape {found}, and must have {wanted}, as before {SELECT}"
             )));
         }
         let axes = Vec::from_iter(axes.into_iter().map(|axis| Some(axis as isize)));
@@ -192,9 +193,11 @@ fn note_applied(path: &ArrayPath, phrases: Vec<String>, missing: &Missing, notes
         [] => String::new(),
         _ => format!(" ({} elements masked)", counts.join(" and ")),
     };
-    notes.remarks.push((Level::Info, format!("{path}: applying {}{masked}", phrases.join(", "))));
+    notes
+        .remarks
+        .push((Level::Info, format!("{path}: applying {}{masked}", Applied::shown(&phrases))));
     let masks = masks().map(|mask| mask.digest()).collect();
-    notes.applied.push(super::Applied { rules: phrases, masks });
+    notes.applied.push(Applied { rules: phrases, masks });
 }
 
 fn ragged_input(path: &ArrayPath) -> Error {

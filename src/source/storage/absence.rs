@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::Error;
+use crate::option::names::{ABSENT_FILL, ABSENT_SKIP};
 
 /// Whether it is certain that nothing has this name. It is not after any other error, nor behind
 /// a link to nowhere, which stands for data that is elsewhere.
@@ -80,7 +81,7 @@ impl Absences {
 
     pub(in crate::source) fn refusal(cause: impl std::fmt::Display) -> Error {
         Error::input(format!(
-            "{cause}. To go on without it, select what is there, or pass --absent skip or --absent fill"
+            "{cause}. To go on without it, select what is there, or pass {ABSENT_SKIP} or {ABSENT_FILL}"
         ))
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::option::names::SELECT;
 use crate::source::Span;
 
 /// The indices that a slice picks from one axis.
@@ -89,7 +90,7 @@ fn parse_item(text: &str) -> Option<SliceItem> {
 
 /// Applies `text` to `shape` by NumPy's rules, and returns a slice for every axis.
 pub(crate) fn resolve(text: &str, shape: &[usize]) -> Result<Vec<AxisSlice>> {
-    resolve_as("--select", text, shape)
+    resolve_as(&SELECT.to_string(), text, shape)
 }
 
 /// Errors call the slice `what`.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Extended;
 use crate::array::{c_strides, checked_bytes, leading_box, shape_text, unravel};
 use crate::error::{Error, Result};
+use crate::option::names::SCAN_SHAPE;
 use crate::source::input::{OpenArray, Reader, check_shape};
 use crate::source::storage::absence::Absences;
 use crate::source::storage::window::Window;
@@ -149,10 +150,12 @@ pub(in crate::source) fn split_scan(
         || scan.iter().filter(is_open).count() > 1
         || scan.iter().any(|&len| len < 1 && len != -1)
     {
-        return Err(Error::usage("--scan-shape takes lengths above 0, of which one may be -1"));
+        return Err(Error::usage(format!(
+            "{SCAN_SHAPE} takes lengths above 0, of which one may be -1"
+        )));
     }
     let Some((&len, rest)) = input.info.shape.split_first() else {
-        return Err(Error::input("--scan-shape: it has no axis to split"));
+        return Err(Error::input(format!("{SCAN_SHAPE}: it has no axis to split")));
     };
     let mut lengths: Vec<_> = scan.iter().map(|len| len.unsigned_abs()).collect();
     check_shape(&lengths, 1)?;
@@ -164,7 +167,7 @@ pub(in crate::source) fn split_scan(
     let (count, scan_text) = (checked_bytes(&lengths, 1).unwrap_or(0), shape_text(&lengths));
     if count < len {
         return Err(Error::input(format!(
-            "--scan-shape {scan_text} has {count} positions, but the first axis has {len}; to take \
+            "{SCAN_SHAPE} {scan_text} has {count} positions, but the first axis has {len}; to take \
              only the first ones, put [0:{count}] after the input's name"
         )));
     }

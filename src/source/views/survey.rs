@@ -15,6 +15,7 @@ use super::ticks::Ticks;
 use super::turned::{Turn, turn};
 use crate::array::{DType, Region, shape_text};
 use crate::error::{Context, Error, Result};
+use crate::option::names::{JOIN_CONCAT, JOIN_STACK};
 use crate::source::input::OpenArray;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
@@ -349,7 +350,7 @@ impl<'a> PartSurvey<'a> {
         meeting.turn(order.clone(), &ties).map_err(|error| {
             match ties.first_mut().and_then(Option::take) {
                 Some(_) if meeting.turn(order, &ties).is_ok() => Error::input(format!(
-                    "{error}. To join them along that axis, pass --join concat"
+                    "{error}. To join them along that axis, pass {JOIN_CONCAT}"
                 )),
                 _ => error,
             }
@@ -384,8 +385,8 @@ fn with_advice(error: Error, has_others: bool) -> Error {
 
 fn with_ways_past_overlap(error: Error) -> Error {
     Error::input(format!(
-        "{error}, so steps would count twice or be out of order. Move one aside, or pass --join \
-         stack if they are the same steps of different runs. {BY_INDEX}"
+        "{error}, so steps would count twice or be out of order. Move one aside, or pass \
+         {JOIN_STACK} if they are the same steps of different runs. {BY_INDEX}"
     ))
 }
 

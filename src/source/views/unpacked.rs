@@ -2,6 +2,7 @@
 
 use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut};
 use crate::error::{Error, Result};
+use crate::option::names::VALUES_STORED;
 use crate::simd::vectorised;
 use crate::source::description::values::{BLOCK, Invalid, Rules};
 use crate::source::input::{OpenArray, Reader};
@@ -34,9 +35,9 @@ pub(in crate::source) fn as_physical(
 
 pub(in crate::source) fn unpack(mut input: OpenArray, invalid: &[Invalid]) -> Result<OpenArray> {
     if input.info.dtype.is_complex() {
-        return Err(Error::input(
-            "it declares a packing of complex numbers; --values stored reads it as it is",
-        ));
+        return Err(Error::input(format!(
+            "it declares a packing of complex numbers; {VALUES_STORED} reads it as it is"
+        )));
     }
     let declared = &input.about.description.values;
     let unpacker = Unpacker::new(declared, input.info.dtype, invalid)?;

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use super::is_same_file;
 use crate::error::{Context, Error, Result};
+use crate::option::names::OVERWRITE;
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::store::Store;
 use crate::store::index::file_name;
@@ -55,7 +56,7 @@ impl Originals {
     pub(super) fn changed(&self, number: usize, merged: &Store) -> Error {
         let merged = merged.path.display();
         self.error(number, format!(
-            "differs from its copy in {merged}; merge with --overwrite to take the parts' values, \
+            "differs from its copy in {merged}; merge with {OVERWRITE} to take the parts' values, \
              or delete the part to keep the copy's"
         ))
     }

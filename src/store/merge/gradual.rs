@@ -15,6 +15,7 @@ use super::delete::{Originals, make_durable};
 use super::write::Transfer;
 use crate::error::{Context, Error, Result};
 use crate::h5;
+use crate::option::names::OVERWRITE;
 use crate::output::publish::{Draft, cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::store::Store;
 use crate::store::chunk::EncodedChunk;
@@ -127,13 +128,15 @@ pub(super) fn check_remaining(unfinished: &Store, originals: &Originals) -> Resu
             })
         })?;
         if !is_same {
-            return Err(originals.error(number, CHANGED));
+            return Err(originals.error(number, changed()));
         }
     }
     Ok(())
 }
 
-const CHANGED: &str = "has changed since the merge began; merge with --overwrite to take it in";
+fn changed() -> String {
+    format!("has changed since the merge began; merge with {OVERWRITE} to take it in")
+}
 
 /// Fills the holes of the parts that remain, and gives the file its final name.
 pub(super) fn finish(
@@ -157,7 +160,7 @@ pub(super) fn finish(
             let EncodedChunk { bytes, .. } =
                 parts.with_part(number, |part| part.chunk(compression))?;
             if !hole.is_for(&bytes) {
-                return Err(originals.error(number, CHANGED));
+                return Err(originals.error(number, changed()));
             }
             file.write_all_at(&bytes, hole.offset).with_context(|| cannot_write(path))?;
         }

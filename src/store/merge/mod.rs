@@ -14,6 +14,7 @@ use super::reader::{OpenPart, StoreReader};
 use super::whole::{follow_link, unfinished_path};
 use super::{INITIAL_FLAG, Store};
 use crate::error::{Error, Result};
+use crate::option::names::{ABSENT, ABSENT_FILL, CHECK_FLAG, OVERWRITE};
 use crate::output::Compression;
 use crate::output::foreign_names::check_name_of_hdf5;
 use crate::output::publish::remove_drafts_of;
@@ -100,7 +101,9 @@ impl Merger {
     pub fn run(&self) -> Result<Store> {
         self.compression.map(Compression::check_for_store).transpose()?;
         if self.absent == Absent::Skip {
-            return Err(Error::usage("a merge cannot skip a part, so --absent is fill or error"));
+            return Err(Error::usage(format!(
+                "a merge cannot skip a part, so {ABSENT} is fill or error"
+            )));
         }
         let index = follow_link(&self.index)?;
         let target = match &self.output {
@@ -269,7 +272,7 @@ fn holds_the_same(target: &Path, reader: &StoreReader<'_>) -> Result<bool> {
     }
     Err(Error::refused(format!(
         "{} exists and does not hold what {} holds; choose another output, or replace it with \
-         --overwrite",
+         {OVERWRITE}",
         target.display(),
         store.path.display()
     )))
@@ -293,7 +296,7 @@ fn check_filled(piece: &OpenPart<'_>, flags: &[String]) -> Result<()> {
     let what = match (piece.is_written(), flags.iter().all(is_initial)) {
         (false, true) => "nobody has filled it".to_owned(),
         (false, false) => {
-            "its values were never written, and no --check-flag says that it is finished".to_owned()
+            format!("its values were never written, and no {CHECK_FLAG} says that it is finished")
         }
         (true, true) => return Ok(()),
         // This worker sets the flag of each row that it fills, so it has stopped or is still at it.
@@ -302,7 +305,7 @@ fn check_filled(piece: &OpenPart<'_>, flags: &[String]) -> Result<()> {
             None => return Ok(()),
         },
     };
-    Err(Error::refused(format!("{what}. Fill it, or pass --absent fill to merge zeros")))
+    Err(Error::refused(format!("{what}. Fill it, or pass {ABSENT_FILL} to merge zeros")))
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {

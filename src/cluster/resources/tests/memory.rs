@@ -66,7 +66,7 @@ fn nodes_differ_and_max_memory_is_per_node() {
     let (large, mut small) = (Node::new("large"), Node::new("small"));
     small.machine.available_bytes = Some(GIB);
     let all = shares(&[large.rank("0"), small.rank("0"), large.rank("1")], Some(4 * GIB));
-    assert_eq!(limits(&all[2]), [("node available", 64 * GIB, 2), ("--max-memory", 4 * GIB, 2)]);
+    assert_eq!(limits(&all[2]), [("node available", 64 * GIB, 2), ("`max_memory`", 4 * GIB, 2)]);
     let totals = Vec::from_iter(all.iter().map(|share| share.budget_bytes + share.margin_bytes));
     assert_eq!(totals, [2 * GIB, GIB, 2 * GIB]);
 }
@@ -94,8 +94,8 @@ fn a_machine_that_shows_nothing_asks_for_max_memory() {
     let mut node = Node::new("a");
     node.machine.available_bytes = None;
     let probes = [super::Probe::of(&node.machine)];
-    assert_eq!(limits(&shares(&probes, None)[0]), [("unknown memory (give --max-memory)", 0, 1)]);
-    assert_eq!(limits(&shares(&probes, Some(GIB))[0]), [("--max-memory", GIB, 1)]);
+    assert_eq!(limits(&shares(&probes, None)[0]), [("unknown memory (give `max_memory`)", 0, 1)]);
+    assert_eq!(limits(&shares(&probes, Some(GIB))[0]), [("`max_memory`", GIB, 1)]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::Declared;
 use crate::array::{DType, Element, Numbers, Value, is_nan};
 use crate::error::{Error, Result};
+use crate::option::names::{FLAGS, INVALID, VALUES_STORED};
 
 /// Elements that are tested together, while they are in the first-level cache.
 pub(in crate::source) const BLOCK: usize = 1024;
@@ -26,11 +27,12 @@ impl FromStr for Invalid {
         }
         let number = Numbers::parse(text).map(|it| Self::Number(it.values()[0]));
         number.ok_or_else(|| {
-            Error::usage(format!("--invalid takes a number, max or nan, not '{text}'"))
+            Error::usage(format!("{INVALID} takes a number, max or nan, not '{text}'"))
         })
     }
 }
 
+/// As a job's identity stores it.
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -85,7 +87,7 @@ impl Rules {
     ) -> Result<Self> {
         declared.problem.clone().map_or(Ok(()), |it| {
             Err(Error::input(format!(
-                "{it}; --values stored reads it as it is, and --flags or --invalid can then say \
+                "{it}; {VALUES_STORED} reads it as it is, and {FLAGS} or {INVALID} can then say \
                  what is missing"
             )))
         })?;

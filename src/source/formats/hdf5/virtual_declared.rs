@@ -6,6 +6,7 @@ use super::mapping::{Indices, Mapping};
 use super::virtual_plan::VirtualPlan;
 use crate::array::DType;
 use crate::error::{Error, Result};
+use crate::option::names::VALUES_STORED;
 use crate::source::description::values::{Declared, DeclaredMask, limits};
 
 const ADVICE: &str = "name the sources themselves, by a pattern if there are several";
@@ -120,7 +121,7 @@ fn the_same(masks: &[DeclaredMask]) -> Result<&DeclaredMask> {
         for other in &masks[1..] {
             if other.digest()? != first {
                 return Err(Error::input(format!(
-                    "the sources of a virtual dataset differ in {}; {ADVICE}, or pass --values stored",
+                    "the sources of a virtual dataset differ in {}; {ADVICE}, or pass {VALUES_STORED}",
                     other.name
                 )));
             }

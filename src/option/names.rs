@@ -1,0 +1,41 @@
+//! The options that messages name.
+
+use super::OptionName;
+
+pub(crate) const ABSENT: OptionName = OptionName::new("absent");
+pub(crate) const ABSENT_ERROR: OptionName = OptionName::new("absent").set_to("error");
+pub(crate) const ABSENT_FILL: OptionName = OptionName::new("absent").set_to("fill");
+pub(crate) const ABSENT_SKIP: OptionName = OptionName::new("absent").set_to("skip");
+pub(crate) const ALSO: OptionName = OptionName::new("also");
+pub(crate) const AXES: OptionName = OptionName::new("axes");
+pub(crate) const CHECK_FLAG: OptionName = OptionName::new("check-flag");
+pub(crate) const CHUNKS: OptionName = OptionName::new("chunks");
+pub(crate) const DELETE_SHARDS: OptionName = OptionName::switch("delete-shards");
+pub(crate) const DTYPE: OptionName = OptionName::new("dtype");
+pub(crate) const EACH: OptionName = OptionName::switch("each");
+pub(crate) const FLAGS: OptionName = OptionName::new("flags");
+pub(crate) const FOR_NODES: OptionName = OptionName::new("for-nodes");
+pub(crate) const FOR_RANKS: OptionName = OptionName::new("for-ranks");
+pub(crate) const INVALID: OptionName = OptionName::new("invalid");
+pub(crate) const JOIN_CONCAT: OptionName = OptionName::new("join").set_to("concat");
+pub(crate) const JOIN_STACK: OptionName = OptionName::new("join").set_to("stack");
+pub(crate) const KEEP_GOING: OptionName = OptionName::switch("keep-going");
+pub(crate) const LOG: OptionName = OptionName::new("log");
+pub(crate) const MASK: OptionName = OptionName::new("mask");
+pub(crate) const MAX_MEMORY: OptionName = OptionName::new("max-memory");
+pub(crate) const MERGE_BOTH: OptionName = OptionName::new("merge").set_to("both");
+pub(crate) const MERGE_VIRTUAL: OptionName = OptionName::new("merge").set_to("virtual");
+pub(crate) const NO_RESLICE: OptionName = OptionName::switch("no-reslice");
+pub(crate) const OVERWRITE: OptionName = OptionName::switch("overwrite");
+pub(crate) const RETRY_FAILED: OptionName = OptionName::switch("retry-failed");
+pub(crate) const SCAN_SHAPE: OptionName = OptionName::new("scan-shape");
+pub(crate) const SCRATCH: OptionName = OptionName::new("scratch");
+pub(crate) const SELECT: OptionName = OptionName::new("select");
+pub(crate) const SIGNAL_AXES: OptionName = OptionName::new("signal-axes");
+pub(crate) const SIGNAL_MASK: OptionName = OptionName::new("signal-mask");
+pub(crate) const THEN: OptionName = OptionName::new("then");
+pub(crate) const UNIT_SIZE: OptionName = OptionName::new("unit-size");
+pub(crate) const UNIT_TIME_LIMIT: OptionName = OptionName::new("unit-time-limit");
+pub(crate) const VALUES: OptionName = OptionName::new("values");
+pub(crate) const VALUES_PHYSICAL: OptionName = OptionName::new("values").set_to("physical");
+pub(crate) const VALUES_STORED: OptionName = OptionName::new("values").set_to("stored");
