@@ -74,7 +74,8 @@ pub(super) fn files(status: &Status) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
-    for (number, rank) in report.ranks.iter().enumerate().filter(|_| global.verbose) {
+    let shown = if global.verbose { &report.ranks[..] } else { &[] };
+    for (number, rank) in shown.iter().enumerate() {
         log::info!(
             "rank {number} on {}: {} positions on {} thread(s); memory budget {}, peak {}; {} batch(es) of up to {} positions; \
              read {:.3} s, compute {:.3} s, write {:.3} s, commit {:.3} s",

@@ -6,13 +6,12 @@ use indicatif::HumanCount;
 
 use super::compute::{Assignment, Slice};
 use super::metadata::Outcome;
-use super::preflight::{Preflight, occupied_bytes};
+use super::plan::{Preflight, occupied_bytes, shapes_text};
 use super::prepared::Finished;
 use super::progress::{Meter, PassNumber};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
 use super::reslice::Reslicing;
-use super::run_plan::shapes_text;
 use super::{RankReport, Report, metadata};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, ErrorKind, Result};

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::controls::Controls;
 use super::each::{self, Planning};
 use super::launch::{Launch, OwnJob};
-use super::options::Controls;
 use super::stop::GiveUp;
 use super::{Cancel, Each, Report, RunPlan, StuckThreads, Watcher};
 use crate::cluster::World;

@@ -1,7 +1,7 @@
 //! Starting a job or its plan on the ranks.
 
 use super::compute::StuckThreads;
-use super::options::Controls;
+use super::controls::Controls;
 use super::passes::PassRunner;
 use super::ranks::Ranks;
 use super::session::{Conclusion, Session};

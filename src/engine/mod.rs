@@ -1,21 +1,21 @@
-//! Running a job on its ranks. Rank 0 decides (`coordinator`) and gives orders (`protocol`), which
-//! every rank carries out in one loop (`worker`).
+//! Running a job on its ranks. Rank 0 makes a `plan`, takes the job through its `passes`, and
+//! decides in each (`coordinator`). Every rank carries its orders (`protocol`) out in one loop
+//! (`worker`).
 
 mod chain;
 mod compute;
+mod controls;
 mod coordinator;
 pub(crate) mod each;
 mod fold;
 mod input_copy;
 mod job;
-mod job_plan;
 mod launch;
 mod mailbox;
 mod merger;
 mod metadata;
-mod options;
 mod passes;
-mod preflight;
+mod plan;
 mod prepared;
 mod preparing;
 mod progress;
@@ -23,7 +23,6 @@ mod protocol;
 mod ranks;
 mod report;
 mod reslice;
-mod run_plan;
 mod session;
 #[cfg(test)]
 mod simulation;
@@ -37,9 +36,9 @@ pub(crate) use compute::{Batch, StuckThreads, UnitRunner, say_nothing_of_crashes
 pub use each::{Each, EachJob};
 pub use job::Job;
 pub use merger::Merger;
+pub use plan::RunPlan;
 pub(crate) use prepared::{Finished, Prepared};
 pub(crate) use progress::Watcher;
 pub use report::{RankReport, Report};
-pub use run_plan::RunPlan;
 pub use stop::Cancel;
 pub(crate) use verification::verify_on;

@@ -6,8 +6,7 @@
 use std::time::Instant;
 
 use super::coordinator::Coordinator;
-use super::job_plan::{JobPlan, StageSpec};
-use super::preflight::{Preflight, free_bytes};
+use super::plan::{JobPlan, Preflight, StageSpec, free_bytes};
 use super::preparing::{self, PassSpec, Ready};
 use super::progress::PassNumber;
 use super::ranks::Ranks;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Prepared;
+use super::controls::Controls;
 use super::input_copy::InputCopy;
-use super::job_plan::StageSpec;
 use super::launch::OwnJob;
 use super::metadata::KeptStage;
-use super::options::Controls;
+use super::plan::StageSpec;
 use super::protocol::{Order, Readiness, Reply, ranks_disagree};
 use super::ranks::Ranks;
 use crate::cluster::{Probe, Share};

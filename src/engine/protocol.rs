@@ -16,7 +16,7 @@ use super::{RankReport, Report};
 use crate::cluster::{Probe, Share};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::sums::SumsPlace;
-use crate::output::tasks::{Outcome, Task, TaskRunner};
+use crate::output::tasks::{FileTask, Outcome, TaskRunner};
 use crate::output::{Build, Damage};
 
 #[derive(Serialize, Deserialize)]
@@ -65,7 +65,7 @@ pub(super) enum Order {
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
     Open(Box<TaskRunner>),
-    Task(Task),
+    Task(FileTask),
     Fold(Fold),
     /// With the outcome for the caller, in CBOR.
     End(Result<ByteBuf>),

@@ -8,7 +8,7 @@ use super::worker::Worker;
 use crate::cluster::{Share, slurm};
 use crate::error::Result;
 use crate::output::merge::Merged;
-use crate::output::tasks::{Capacity, Outcome, Task, TaskRunner, Workers, even_parts};
+use crate::output::tasks::{Capacity, FileTask, Outcome, TaskRunner, Workers, even_parts};
 use crate::output::{Damage, Manifest, OutputPaths, Survey};
 use crate::reduce::Accumulator;
 
@@ -114,7 +114,7 @@ impl Workers for Ranks<'_, '_> {
         self.open = Some((paths.clone(), manifest.clone(), vec![false; self.count()]));
     }
 
-    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>> {
+    fn run(&mut self, tasks: Vec<(usize, FileTask)>) -> Result<Vec<Outcome>> {
         tasks.into_iter().for_each(|(rank, task)| self.order(rank, Order::Task(task)));
         let outcome = |(_, reply)| match reply {
             Reply::Task(outcome) => outcome,

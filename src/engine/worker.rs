@@ -21,7 +21,7 @@ use super::{Prepared, RankReport};
 use crate::array::{peak_resident_bytes, return_freed_memory};
 use crate::cluster::Share;
 use crate::error::Result;
-use crate::output::tasks::{Task, TaskRunner};
+use crate::output::tasks::{FileTask, TaskRunner};
 use crate::output::{OutputPaths, ShardName};
 use crate::process::catch_panic;
 use crate::reduce::Accumulator;
@@ -110,7 +110,7 @@ impl<'a> Worker<'_, 'a> {
                 return Ok(None);
             }
             Order::Task(task) => {
-                if !matches!(task, Task::Scan { .. }) {
+                if !matches!(task, FileTask::Scan { .. }) {
                     self.starting = None;
                 }
                 let (tasks, stop) =

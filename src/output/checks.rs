@@ -1,7 +1,7 @@
 //! Having the workers read results, to check them against their checksums.
 
 use super::shard::{StoredUnit, UnitTable};
-use super::tasks::{Outcome, Shard, Task, Workers, even_parts};
+use super::tasks::{FileTask, Outcome, Shard, Workers, even_parts};
 use super::{Damage, LocatedUnits, Survey};
 use crate::error::Result;
 
@@ -26,7 +26,7 @@ pub(crate) fn check_earlier_results(
 pub(super) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Damage> {
     let places = survey.chosen_sums();
     let parts = even_parts(0..places.len(), workers.capacities().len());
-    let tasks = parts.map(|part| Task::CheckSums(places[part].to_vec()));
+    let tasks = parts.map(|part| FileTask::CheckSums(places[part].to_vec()));
     Ok(damage_found(workers, tasks)?.unwrap_or_default())
 }
 
@@ -40,14 +40,14 @@ fn check(
     let tasks = even_parts(0..units.len(), workers.capacities().len()).map(|part| {
         units[part.clone()].sort_unstable();
         let stored = units[part].iter().filter_map(|&unit| table.get(unit as usize));
-        Task::Check(LocatedUnits::new(survey, stored))
+        FileTask::Check(LocatedUnits::new(survey, stored))
     });
     damage_found(workers, tasks)
 }
 
 fn damage_found(
     workers: &mut dyn Workers,
-    tasks: impl Iterator<Item = Task>,
+    tasks: impl Iterator<Item = FileTask>,
 ) -> Result<Option<Damage>> {
     let mut damage = Damage::default();
     for outcome in workers.run(tasks.enumerate().collect())? {

@@ -32,8 +32,11 @@ impl Form {
 
     /// How the user wants the array at `path` chunked, if at all.
     pub(crate) fn chunking(&self, path: &str, shape: &[usize]) -> Option<Chunking> {
-        Chunking::chosen(self.chunks.as_deref(), shape)
-            .filter(|_| path.starts_with(&result_path("")))
+        if path.starts_with(&result_path("")) {
+            Chunking::chosen(self.chunks.as_deref(), shape)
+        } else {
+            None
+        }
     }
 
     /// How a column is chunked, if it is.
@@ -51,7 +54,7 @@ impl Form {
         total: &Total,
         layout: &ResultLayout,
     ) -> Option<Chunking> {
-        self.chunking(&total.path, &total.shape).filter(|_| layout.totals.contains(total))
+        if layout.totals.contains(total) { self.chunking(&total.path, &total.shape) } else { None }
     }
 
     pub(crate) fn cuts_units(&self, layout: &ResultLayout) -> bool {

@@ -24,7 +24,7 @@ impl Marks {
     /// For a result that units fill.
     pub(crate) fn of(values: &Declared, dtype: DType) -> Self {
         let is_integer = dtype.is_signed_integer() || dtype.is_unsigned_integer();
-        let own = Numbers::of(dtype, values.fill(dtype)).filter(|_| is_integer);
+        let own = if is_integer { Numbers::of(dtype, values.fill(dtype)) } else { None };
         let mut marks = Self { fill: own.or(Self::stand_in(dtype)), ..Self::of_attributes(values) };
         // The masks are stored only at the end, and until then the fill has to do for them.
         if let (true, Some(fill)) = (values.has_stand_in, &marks.fill) {
@@ -39,7 +39,7 @@ impl Marks {
 
     /// The fill of integers that have no mark of their own.
     pub(crate) fn stand_in(dtype: DType) -> Option<Numbers> {
-        Numbers::of(dtype, Some(Declared::stand_in(dtype))).filter(|_| !dtype.is_float())
+        if dtype.is_float() { None } else { Numbers::of(dtype, Some(Declared::stand_in(dtype))) }
     }
 
     pub(super) fn is_empty(&self) -> bool {

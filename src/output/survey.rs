@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::record::KnownRecords;
 use super::shard::{ShardReader, StoredUnit, UnitClass, UnitTable};
 use super::sums::{StoredSums, SumsPlace};
-use super::tasks::{Outcome, OwnThread, Scan, ScannedShard, Shard, Task, Workers, even_parts};
+use super::tasks::{FileTask, Outcome, OwnThread, Scan, ScannedShard, Shard, Workers, even_parts};
 use super::{
     Damage, Failure, LocatedUnits, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader,
     digest_of, failures,
@@ -318,11 +318,8 @@ impl<'a> Survey<'a> {
         others: &mut Vec<String>,
     ) -> Result<Vec<ScannedShard>> {
         let (parameter_set, mut readable) = (self.parameter_set, Vec::new());
-        let tasks = even_parts(0..names.len(), workers.capacities().len()).map(|part| Task::Scan {
-            names: names[part].to_vec(),
-            parameter_set,
-            sync,
-        });
+        let tasks = even_parts(0..names.len(), workers.capacities().len())
+            .map(|part| FileTask::Scan { names: names[part].to_vec(), parameter_set, sync });
         for outcome in workers.run(tasks.enumerate().collect())? {
             let Outcome::Scanned(scans) = outcome else { unreachable!("the task was to scan") };
             for scan in scans {

@@ -40,7 +40,7 @@ impl<'a> Bins<'a> {
 
     /// How far the stored `index` along `axis` moves in the bins. What is left out lies past the end.
     fn offset(&self, axis: usize, index: usize) -> usize {
-        let Some(index) = self.view.subject.slices[axis].picked(index) else {
+        let Some(index) = self.view.shown.slices[axis].picked(index) else {
             return self.bins.len();
         };
         match (self.view.x, self.view.y) {
@@ -67,7 +67,7 @@ impl<'a> Bins<'a> {
             for (at, (&value, offset)) in values.iter().zip(&along_row).enumerate() {
                 let Some(bin) = self.bins.get_mut(first_bin + offset) else { continue };
                 let mark = match status[first_status + at * status_step] {
-                    DONE if self.view.subject.is_status => Mark::Done,
+                    DONE if self.view.shown.is_status => Mark::Done,
                     DONE if value.is_finite() => {
                         (bin.sum, bin.count) = (bin.sum + value, bin.count + 1);
                         continue;

@@ -25,7 +25,7 @@ pub(super) fn draw(
     bins: &Bins<'_>,
     logarithmic: bool,
 ) -> (Canvas, Vec<Panel>) {
-    let is_status = view.subject.is_status;
+    let is_status = view.shown.is_status;
     let is_map = view.y.is_some() || is_status;
     let [width, height] = match view.x {
         _ if is_map => map::size(view),

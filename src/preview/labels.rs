@@ -1,15 +1,15 @@
 //! The names, units and axes that a finished job has recorded for its results.
 
-use super::subject::{Axis, MAX_AXIS_VALUES, Subject};
+use super::shown_array::{Axis, MAX_AXIS_VALUES, ShownArray};
 use crate::error::Result;
 use crate::output::metadata::Dimension;
 use crate::output::read::ResultFiles;
 
-pub(super) fn add(subject: &mut Subject, files: &ResultFiles<'_>) -> Result<()> {
-    let Some(field) = files.recorded_field(&subject.path) else { return Ok(()) };
-    subject.units = field.attributes.get("units").cloned();
-    subject.long_name = field.attributes.get("long_name").cloned();
-    let mut axes = subject.axes.iter_mut().zip(&field.dimensions);
+pub(super) fn add(shown: &mut ShownArray, files: &ResultFiles<'_>) -> Result<()> {
+    let Some(field) = files.recorded_field(&shown.path) else { return Ok(()) };
+    shown.units = field.attributes.get("units").cloned();
+    shown.long_name = field.attributes.get("long_name").cloned();
+    let mut axes = shown.axes.iter_mut().zip(&field.dimensions);
     axes.try_for_each(|(axis, &index)| describe(axis, &files.metadata.dimensions[index], files))
 }
 

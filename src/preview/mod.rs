@@ -7,7 +7,7 @@ mod labels;
 mod line;
 mod map;
 mod results;
-mod subject;
+mod shown_array;
 mod target;
 mod ticks;
 mod view;
@@ -22,7 +22,7 @@ use self::view::View;
 use crate::error::{ErrorKind, Result};
 use crate::output::OutputPaths;
 use crate::output::read::ResultFiles;
-use subject::Subject;
+use shown_array::ShownArray;
 
 /// A running job may replace or delete a shard between the survey and the reading.
 const ATTEMPTS: usize = 3;
@@ -77,27 +77,27 @@ pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Prev
 }
 
 fn picture(files: &ResultFiles<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
-    let mut subject = results::choose(files, &request.choice)?;
-    request.select.iter().try_for_each(|text| subject.select(text))?;
-    let view = View::new(&subject, &request.axes)?;
+    let mut shown = results::choose(files, &request.choice)?;
+    request.select.iter().try_for_each(|text| shown.select(text))?;
+    let view = View::new(&shown, &request.axes)?;
     let mut bins = Bins::new(&view);
-    results::read(files, &subject, |piece| bins.add(piece))?;
+    results::read(files, &shown, |piece| bins.add(piece))?;
 
     let mut notes = view.notes();
     notes.extend(bins.note());
     notes.extend(request.logarithmic.then(|| "logarithmic scale".into()));
     notes.push(results::progress(files));
-    let title = title(files, &subject);
+    let title = title(files, &shown);
     let (canvas, panels) = figure::draw(&title, &notes, &view, &bins, request.logarithmic);
-    let result = (!subject.is_status).then(|| subject.name.clone());
+    let result = (!shown.is_status).then(|| shown.name.clone());
     let results = results::names(files);
     Ok((canvas, Preview { file: file.into(), result, results, title, notes, panels }))
 }
 
-fn title(files: &ResultFiles<'_>, subject: &Subject) -> String {
-    let mut title = format!("{}: {}", files.manifest.provenance.process, subject.name);
-    title.extend(subject.selected.iter().map(|slice| format!("[{slice}]")));
-    title.extend(subject.long_name.iter().map(|long_name| format!(" - {long_name}")));
-    title.extend(subject.units.iter().map(|units| format!(" ({units})")));
+fn title(files: &ResultFiles<'_>, shown: &ShownArray) -> String {
+    let mut title = format!("{}: {}", files.manifest.provenance.process, shown.name);
+    title.extend(shown.selected.iter().map(|slice| format!("[{slice}]")));
+    title.extend(shown.long_name.iter().map(|long_name| format!(" - {long_name}")));
+    title.extend(shown.units.iter().map(|units| format!(" ({units})")));
     title
 }

@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::subject::{Axis, Subject};
+use super::shown_array::{Axis, ShownArray};
 use super::{Choice, labels};
 use crate::array::{Buffer, DType, Element, Region, convert, elements_mut};
 use crate::error::{Error, Result};
@@ -10,7 +10,7 @@ use crate::output::read::{ResultFiles, StoredBox};
 use crate::output::{Column, Counts, ResultAxis, Total, result_path};
 use crate::source::{AxisSlice, Decoder, Span};
 
-/// A box of the subject.
+/// A box of the shown.
 pub(super) struct ValueBox<'a> {
     pub region: &'a Region,
     /// In C order. Complex values come as their magnitudes, and missing ones as NaN.
@@ -37,22 +37,22 @@ pub(super) fn names(files: &ResultFiles<'_>) -> Vec<String> {
     arrays.filter_map(|(it, _)| it.path.strip_prefix(&result_path("")).map(String::from)).collect()
 }
 
-pub(super) fn choose(files: &ResultFiles<'_>, choice: &Choice) -> Result<Subject> {
-    let status = || subject(files, &files.manifest.layout.status().path);
+pub(super) fn choose(files: &ResultFiles<'_>, choice: &Choice) -> Result<ShownArray> {
+    let status = || shown(files, &files.manifest.layout.status().path);
     match choice {
         Choice::Status => status(),
         Choice::Result(name) => {
             let name = name.trim_start_matches('/').trim_start_matches(&result_path(""));
-            subject(files, &result_path(name))
+            shown(files, &result_path(name))
         }
         Choice::Evident => {
-            let first = names(files).iter().find_map(|it| subject(files, &result_path(it)).ok());
+            let first = names(files).iter().find_map(|it| shown(files, &result_path(it)).ok());
             first.map_or_else(status, Ok)
         }
     }
 }
 
-fn subject(files: &ResultFiles<'_>, path: &str) -> Result<Subject> {
+fn shown(files: &ResultFiles<'_>, path: &str) -> Result<ShownArray> {
     let layout = &files.manifest.layout;
     let name = path.strip_prefix(&result_path("")).unwrap_or(path).to_owned();
     let column = files.column_at(path).map(|index| &layout.columns[index]);
@@ -80,7 +80,7 @@ fn subject(files: &ResultFiles<'_>, path: &str) -> Result<Subject> {
         name: format!("axis {index}"),
         ..Axis::default()
     };
-    let mut subject = Subject {
+    let mut shown = ShownArray {
         name,
         long_name: None,
         units: None,
@@ -91,23 +91,23 @@ fn subject(files: &ResultFiles<'_>, path: &str) -> Result<Subject> {
         is_status: path == layout.status().path,
         path: path.into(),
     };
-    labels::add(&mut subject, files).map(|()| subject)
+    labels::add(&mut shown, files).map(|()| shown)
 }
 
 /// Visits all that is committed, and for the status what is pending too.
 pub(super) fn read(
     files: &ResultFiles<'_>,
-    subject: &Subject,
+    shown: &ShownArray,
     mut visit: impl FnMut(ValueBox<'_>),
 ) -> Result<()> {
     let (layout, mut wide) = (&files.manifest.layout, Buffer::default());
-    let column = files.column_at(&subject.path).map(|index| &layout.columns[index]);
-    let decoder = files.decoder_without_status(&subject.path, subject.dtype)?;
-    files.for_each_box(&subject.path, &subject.hull(), |stored| {
+    let column = files.column_at(&shown.path).map(|index| &layout.columns[index]);
+    let decoder = files.decoder_without_status(&shown.path, shown.dtype)?;
+    files.for_each_box(&shown.path, &shown.hull(), |stored| {
         let StoredBox { region, bytes, positions, states } = stored;
         let status_steps = &match column.zip(positions) {
             Some((column, positions)) => status_steps(column, layout.status(), positions),
-            None => vec![0; subject.axes.len()],
+            None => vec![0; shown.axes.len()],
         };
         let values = widen(&decoder, region, bytes, &mut wide)?;
         visit(ValueBox { region, values, status: states, status_steps });

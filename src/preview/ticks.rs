@@ -1,7 +1,7 @@
 //! Scales, and the round numbers along them.
 
 use super::canvas::{Canvas, INK, Rect, SMALL, fitted, text_width};
-use super::subject::Axis;
+use super::shown_array::Axis;
 
 const TICK: usize = 4;
 /// The room that a tick's label may take beside a panel or a colour bar.

@@ -1,6 +1,6 @@
 //! Which axes of a result are drawn, which makes a sheet of panels, and which are averaged away.
 
-use super::subject::{Axis, Subject};
+use super::shown_array::{Axis, ShownArray};
 use crate::error::{Error, Result};
 
 /// An axis without labels makes a sheet only if it is this short.
@@ -24,7 +24,7 @@ impl Drawn<'_> {
 }
 
 pub(super) struct View<'a> {
-    pub subject: &'a Subject,
+    pub shown: &'a ShownArray,
     /// `None` for a single value.
     pub x: Option<Drawn<'a>>,
     /// `None` for a line too.
@@ -37,18 +37,18 @@ pub(super) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(subject: &'a Subject, asked: &[isize]) -> Result<Self> {
-        let axes = &subject.axes;
+    pub(super) fn new(shown: &'a ShownArray, asked: &[isize]) -> Result<Self> {
+        let axes = &shown.axes;
         let (positions, items): (Vec<_>, Vec<_>) =
             (0..axes.len()).filter(|&at| axes[at].len > 1).partition(|&at| axes[at].is_position);
-        let asked = resolve(subject, asked)?;
+        let asked = resolve(shown, asked)?;
         let named =
             (0..axes.len()).rfind(|&at| !axes[at].is_position && !axes[at].labels.is_empty());
         // One line of each frame of a stack makes a picture, such as a sinogram.
         let is_cut_frame =
             positions.len() == 1 && axes.iter().filter(|it| !it.is_position).count() > 1;
         let short = match items[..] {
-            _ if is_cut_frame && subject.selected.is_some() => None,
+            _ if is_cut_frame && shown.selected.is_some() => None,
             [only] if axes[only].len <= MAX_UNLABELLED_PANELS => Some(only),
             _ => None,
         };
@@ -70,31 +70,31 @@ impl<'a> View<'a> {
             10..=25 => 290,
             _ => 200,
         };
-        let is_line = drawn.len() == 1 && !subject.is_status;
+        let is_line = drawn.len() == 1 && !shown.is_status;
         let most = if is_line { MAX_LINE_POINTS } else { side };
         let mut drawn = drawn.into_iter().rev().map(|index| Drawn {
             index,
             axis: &axes[index],
             step: axes[index].len.div_ceil(most),
         });
-        Ok(Self { subject, x: drawn.next(), y: drawn.next(), sheet, panels, side })
+        Ok(Self { shown, x: drawn.next(), y: drawn.next(), sheet, panels, side })
     }
 
     pub(super) fn label(&self, panel: usize) -> Option<String> {
-        let axis = &self.subject.axes[self.sheet?];
+        let axis = &self.shown.axes[self.sheet?];
         Some(axis.labels.get(panel).cloned().unwrap_or_else(|| format!("{}: {panel}", axis.name)))
     }
 
     /// How the picture differs from the array.
     pub(super) fn notes(&self) -> Vec<String> {
-        let (subject, mut notes) = (self.subject, Vec::new());
-        let how = if subject.is_status { "worst" } else { "mean" };
-        if subject.dtype.is_complex() {
+        let (shown, mut notes) = (self.shown, Vec::new());
+        let how = if shown.is_status { "worst" } else { "mean" };
+        if shown.dtype.is_complex() {
             notes.push("magnitude of the complex values".into());
         }
         let drawn: Vec<_> = [self.y, self.x].into_iter().flatten().collect();
         let is_shown = |at| self.sheet == Some(at) || drawn.iter().any(|it| it.index == at);
-        let hidden = subject.axes.iter().enumerate();
+        let hidden = shown.axes.iter().enumerate();
         let hidden = hidden.filter(|&(at, axis)| axis.len > 1 && !is_shown(at));
         let hidden: Vec<_> = hidden.map(|(_, it)| format!("{} ({})", it.name, it.len)).collect();
         if !hidden.is_empty() {
@@ -104,15 +104,15 @@ impl<'a> View<'a> {
             let steps: Vec<_> = drawn.iter().map(|it| it.step.to_string()).collect();
             notes.push(format!("each point is the {how} of {}", steps.join(" × ")));
         }
-        if let Some(len) = self.sheet.map(|at| subject.axes[at].len).filter(|&n| n > self.panels) {
+        if let Some(len) = self.sheet.map(|at| shown.axes[at].len).filter(|&n| n > self.panels) {
             notes.push(format!("the first {} of {len} panels", self.panels));
         }
         notes
     }
 }
 
-fn resolve(subject: &Subject, asked: &[isize]) -> Result<Vec<usize>> {
-    let count = subject.axes.len();
+fn resolve(shown: &ShownArray, asked: &[isize]) -> Result<Vec<usize>> {
+    let count = shown.axes.len();
     let index = |&axis: &isize| {
         (if axis < 0 { count } else { 0 }).checked_add_signed(axis).filter(|&at| at < count)
     };
@@ -120,7 +120,7 @@ fn resolve(subject: &Subject, asked: &[isize]) -> Result<Vec<usize>> {
         Some(axes) if axes.len() < 2 || axes.len() == 2 && axes[0] != axes[1] => Ok(axes),
         _ => Err(Error::usage(format!(
             "--axes takes one or two different axes of '{}', which has {count}",
-            subject.name
+            shown.name
         ))),
     }
 }

@@ -14,7 +14,7 @@ use crate::cluster::slurm;
 use crate::error::{Error, Result};
 use crate::option::names::{DELETE_SHARDS, MERGE_BOTH};
 use crate::option::value::{self, Numbers, OptionValue, by_its_text, parser};
-use crate::output::{Compression, Merge};
+use crate::output::{Compression, Form, Manifest, Merge};
 use crate::source::InputOptions;
 
 // Those without a heading come first in the help, so they are the ones that most people need.
@@ -121,6 +121,11 @@ pub(crate) struct JobOptions {
 }
 
 impl JobOptions {
+    pub(crate) fn form_for(&self, manifest: &Manifest) -> Form {
+        let compression = Some(self.compression).filter(|&it| it != Compression::None);
+        manifest.form_with(self.chunks.as_deref(), compression)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(self.merge, self.compression, self.delete_shards)?;

@@ -50,12 +50,12 @@ pub(super) struct SlurmArgs {
 /// What a job is given to do.
 pub(super) struct Work {
     /// `None` for a command of the user's.
-    pub run: Option<Run>,
+    pub run: Option<QueuedRun>,
     /// The default log is named after this.
     pub name: PathBuf,
 }
 
-pub(super) struct Run {
+pub(super) struct QueuedRun {
     pub output: PathBuf,
     pub keep_going: bool,
     /// The arguments without `--overwrite`.
@@ -99,7 +99,7 @@ pub(super) fn script(
     script.command("overwrite_notes=");
     match &work.run {
         None => script.command(format!("run=()\ncommand=({})", quote_all(&arguments.run))),
-        Some(Run { resumed, .. }) => {
+        Some(QueuedRun { resumed, .. }) => {
             script.command(format!("run=({})", quote_all(resumed)));
             script.command(r#"command=("${program[@]}" "${run[@]}")"#);
             if *resumed != arguments.run {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgMatches, FromArgMatches};
 use serde::Serialize;
 
-use self::batch::{Run, Work};
+use self::batch::{QueuedRun, Work};
 use super::{Global, Program, each, exit, print, print_json, report_usage};
 use crate::cluster::own_command;
 use crate::cluster::slurm::{self, Failure};
@@ -130,7 +130,7 @@ impl Program {
         }
         let name = if is_each { Template::new(&output)?.common_name() } else { output.clone() };
         let resumed = self.without_overwrite(&arguments.run);
-        Ok(Work { run: Some(Run { output, keep_going: options.keep_going, resumed }), name })
+        Ok(Work { run: Some(QueuedRun { output, keep_going: options.keep_going, resumed }), name })
     }
 }
 

@@ -95,7 +95,7 @@ impl Batch {
         let (Some(missing), None) = (&input.selection.missing, input.flags_of()) else { return };
         let place = declared.flags_of(index);
         let mut flags = place.map(|at| std::mem::take(&mut self.inputs[at].1));
-        match (&mut flags, declared.user_flags().filter(|_| index == 0)) {
+        match (&mut flags, if index == 0 { declared.user_flags() } else { None }) {
             (Some(flags), Some(at)) => {
                 let (dtype, mut some) = (declared.inputs[at].dtype, Vec::new());
                 for (flags, stored) in

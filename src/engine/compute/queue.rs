@@ -25,7 +25,7 @@ impl LoadedBatch {
     }
 }
 
-pub(super) enum Task {
+pub(super) enum BatchTask {
     /// Read `region` into `batch`, and pass it to [`Queue::share`].
     Read {
         batch: Box<Batch>,
@@ -63,7 +63,7 @@ impl Queue {
     }
 
     /// Takes back the thread's last batch, and waits for its next task. `None` once there is none.
-    pub(super) fn next(&self, last: Option<Arc<LoadedBatch>>, stop: &Stop) -> Option<Task> {
+    pub(super) fn next(&self, last: Option<Arc<LoadedBatch>>, stop: &Stop) -> Option<BatchTask> {
         let mut state = self.lock();
         if let Some(last) = last {
             state.shared.retain(|loaded| !Arc::ptr_eq(loaded, &last));
@@ -75,7 +75,7 @@ impl Queue {
             {
                 state.reading += 1;
                 let following = state.backlog.peek().map(|(_, region)| region);
-                return Some(Task::Read {
+                return Some(BatchTask::Read {
                     batch: Box::new(state.free.pop()?),
                     units,
                     region,
@@ -85,7 +85,7 @@ impl Queue {
             if let Some(loaded) =
                 state.shared.iter().find(|loaded| loaded.claimed.load(Relaxed) < loaded.units.len())
             {
-                return Some(Task::Help(loaded.clone()));
+                return Some(BatchTask::Help(loaded.clone()));
             }
             if state.backlog.len() == 0 && state.reading == 0 {
                 break;

@@ -11,7 +11,7 @@ use super::commits::{Commits, lock};
 use super::crashes::CrashWatch;
 use super::earlier::Earlier;
 use super::hook_threads::{StuckThreads, spawn_for_hooks};
-use super::queue::{Queue, Task};
+use super::queue::{BatchTask, Queue};
 use super::round::{Assignment, RoundContext, Slice};
 use super::slab_files::SlabFiles;
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
@@ -188,8 +188,8 @@ impl<'p> SliceRun<'p> {
         let mut last = None;
         while let Some(task) = self.queue.next(last.take(), stop) {
             let loaded = last.insert(match task {
-                Task::Help(loaded) => loaded,
-                Task::Read { mut batch, units, region, following } => {
+                BatchTask::Help(loaded) => loaded,
+                BatchTask::Read { mut batch, units, region, following } => {
                     let began = Instant::now();
                     batch.read_through(resliced.as_ref(), job, &region, decoders)?;
                     if let (Some(region), None) = (&following, &resliced) {

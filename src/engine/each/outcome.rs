@@ -97,7 +97,8 @@ impl Each<Report> {
             [JobState::Partial, JobState::CompleteWithFailures].map(JobState::exit_status);
         let is_found = |status: &u8| jobs.iter().any(|job| status_of(job) == *status);
         let exit_status = [partial, ERROR_STATUS, with_failures].into_iter().find(is_found);
-        let stopped_by = stopped_by.filter(|_| exit_status == Some(partial)).map(str::to_owned);
+        let stopped_by =
+            if exit_status == Some(partial) { stopped_by.map(str::to_owned) } else { None };
         Self { exit_status: exit_status.unwrap_or(0), stopped_by, seconds, jobs }
     }
 }

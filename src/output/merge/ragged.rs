@@ -18,7 +18,7 @@ use crate::output::{RaggedResult, StopCheck, Survey, Total, UnitIndex, UnitReade
 const WINDOW_POSITIONS: usize = 1 << 17;
 /// A window's places, runs and units, and a piece of rows.
 pub(crate) const GATHERING_BYTES: usize =
-    WINDOW_POSITIONS * (8 + size_of::<Run>() + size_of::<Move>() + 4) + ROWS_PIECE_BYTES;
+    WINDOW_POSITIONS * (8 + size_of::<WrittenBytes>() + size_of::<Move>() + 4) + ROWS_PIECE_BYTES;
 
 /// The array that each ragged result of a complete job makes. `None` if it was stopped.
 pub(crate) fn ragged_arrays(
@@ -91,7 +91,7 @@ fn units_in(survey: &Survey<'_>, window: &Region) -> Vec<u32> {
 }
 
 /// Bytes that have been written side by side.
-struct Run {
+struct WrittenBytes {
     offset: u64,
     len: u64,
     checksum: u32,
@@ -165,7 +165,7 @@ impl Gatherer<'_> {
         stored: StoredUnit<'_>,
         window: &Region,
         places: &[u64],
-        runs: &mut Vec<Run>,
+        runs: &mut Vec<WrittenBytes>,
     ) -> Result<()> {
         let (mut moves, expected) = self.moves(stored, window, places)?;
         let (file, mut found) = (self.file, 0);
@@ -177,7 +177,7 @@ impl Gatherer<'_> {
                 let bytes = &piece[(from.start - start) as usize..(end - start) as usize];
                 file.write_all_at(bytes, *to)?;
                 let len = bytes.len() as u64;
-                runs.push(Run { offset: *to, len, checksum: crc32fast::hash(bytes) });
+                runs.push(WrittenBytes { offset: *to, len, checksum: crc32fast::hash(bytes) });
                 (from.start, *to) = (end, *to + len);
                 if from.is_empty() {
                     moves.pop_front();

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::reduced::check_totals;
 use crate::error::{Error, Result};
 use crate::h5;
-use crate::output::tasks::{Outcome, Task, Workers, even_parts, expected_sums};
+use crate::output::tasks::{FileTask, Outcome, Workers, even_parts, expected_sums};
 use crate::output::{MergedArray, OutputPaths, Record};
 
 /// Reads the monolithic file whose record this is. Returns `false` if the workers were stopped
@@ -27,8 +27,8 @@ pub(crate) fn check_monolithic(
     let (layout, parts) = (&record.manifest.layout, workers.capacities().len());
     let is_by_chunks = is_zarr || record.chunks.is_some() || record.compression.needs_plugin();
     let tasks: Vec<_> = match is_by_chunks {
-        true => (0..parts).map(|part| Task::SumColumns { part, parts }).collect(),
-        false => even_parts(0..layout.grid.unit_count(), parts).map(Task::ReadBack).collect(),
+        true => (0..parts).map(|part| FileTask::SumColumns { part, parts }).collect(),
+        false => even_parts(0..layout.grid.unit_count(), parts).map(FileTask::ReadBack).collect(),
     };
     let (mut is_finished, mut sums) = (true, vec![0; layout.columns.len()]);
     for outcome in workers.run(tasks.into_iter().enumerate().collect())? {

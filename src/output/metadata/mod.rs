@@ -125,7 +125,7 @@ impl Field {
         self.attributes.extend(marks.is_unsigned.then(|| ("_Unsigned".into(), "true".into())));
         let has_own =
             ["_FillValue", "missing_value"].iter().any(|&it| self.numbers.contains_key(it));
-        if let Some(fill) = stand_in.filter(|_| !has_own) {
+        if !has_own && let Some(fill) = stand_in {
             self.numbers.insert("_FillValue".into(), fill);
             self.fill_is_inexact = true;
         }

@@ -67,7 +67,9 @@ fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [
         };
         let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
         let values = reader.read(stored, index).with_context(cannot_read)?;
-        if let Some(part) = held.intersection(&hull).filter(|_| hull.shape == lens) {
+        if hull.shape == lens
+            && let Some(part) = held.intersection(&hull)
+        {
             copy_region(&part, (values, &held), (target, &hull), column.dtype.size());
             continue;
         }

@@ -32,7 +32,7 @@ use crate::reduce::Accumulator;
 const UNPLANNED_BUDGET_BYTES: u64 = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Task {
+pub(crate) enum FileTask {
     /// Read these shards' bookkeeping, after syncing them if `sync` is set.
     Scan {
         names: Vec<String>,
@@ -86,7 +86,7 @@ pub(crate) trait Workers {
     fn open(&mut self, paths: &OutputPaths, manifest: &Manifest);
 
     /// Gives each of some workers one task, in rising order, and returns their outcomes.
-    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>>;
+    fn run(&mut self, tasks: Vec<(usize, FileTask)>) -> Result<Vec<Outcome>>;
 
     fn is_stopped(&mut self) -> bool;
 }
@@ -146,7 +146,7 @@ impl TaskRunner {
         self.capacity.threads.min(spare / 2 / Accumulator::packing_bytes(specs).max(1)).max(1)
     }
 
-    pub(crate) fn run(&mut self, task: Task, is_stopped: StopCheck<'_>) -> Result<Outcome> {
+    pub(crate) fn run(&mut self, task: FileTask, is_stopped: StopCheck<'_>) -> Result<Outcome> {
         let encoded = std::mem::take(&mut self.encoded);
         let (paths, manifest) = (&self.paths, &self.manifest);
         // The other half is for bookkeeping and encoded chunks.
@@ -156,38 +156,38 @@ impl TaskRunner {
         let context = TaskContext::new(paths, manifest, pool);
         let mut done = Outcome::Done;
         let is_finished = match task {
-            Task::Scan { names, parameter_set, sync } => {
+            FileTask::Scan { names, parameter_set, sync } => {
                 let scan = |name: String| scan::scan(&context, name, parameter_set, sync);
                 done = Outcome::Scanned(names.into_iter().map(scan).collect::<Result<_>>()?);
                 true
             }
-            Task::Check(units) => {
+            FileTask::Check(units) => {
                 let damage = check::in_shards(&context, &units)?;
                 return Ok(damage.map_or(Outcome::Stopped, Outcome::Checked));
             }
-            Task::CheckSums(places) => {
+            FileTask::CheckSums(places) => {
                 let mut damage = Damage::default();
                 for place in places {
                     self.read_sums(&place, None, &mut damage)?;
                 }
                 return Ok(Outcome::Checked(damage));
             }
-            Task::ReadBack(units) => check::in_monolithic(&context, units),
-            Task::SumColumns { part, parts } => {
+            FileTask::ReadBack(units) => check::in_monolithic(&context, units),
+            FileTask::SumColumns { part, parts } => {
                 return Ok(match column_sums::of_part(&context, (part, parts)) {
                     Ok(sums) => sums.map_or(Outcome::Stopped, Outcome::Summed),
                     Err(error) => Outcome::Failed(error),
                 });
             }
-            Task::WriteZarr(files) => files.run(&context)?,
-            Task::TrySharing(draft) => fill::try_sharing(&context, &draft),
-            Task::Encode(runs, units) => {
+            FileTask::WriteZarr(files) => files.run(&context)?,
+            FileTask::TrySharing(draft) => fill::try_sharing(&context, &draft),
+            FileTask::Encode(runs, units) => {
                 let (sizes, is_finished);
                 (sizes, self.encoded, is_finished) = fill::encode(&context, &runs, &units)?;
                 done = Outcome::Encoded(sizes);
                 is_finished
             }
-            Task::Fill(fill) => fill.run(&context, encoded)?,
+            FileTask::Fill(fill) => fill.run(&context, encoded)?,
         };
         Ok(match context.into_failure() {
             Some(error) => Outcome::Failed(error),
@@ -220,7 +220,7 @@ impl Workers for OwnThread {
         self.runner = Some(TaskRunner::new(paths, manifest, &self.capacity[0]));
     }
 
-    fn run(&mut self, tasks: Vec<(usize, Task)>) -> Result<Vec<Outcome>> {
+    fn run(&mut self, tasks: Vec<(usize, FileTask)>) -> Result<Vec<Outcome>> {
         let runner = self.runner.as_mut().expect("a job is opened first");
         tasks.into_iter().map(|(_, task)| runner.run(task, &|| false)).collect()
     }

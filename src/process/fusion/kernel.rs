@@ -85,8 +85,10 @@ impl<'p> Member<'p> {
             lent.insert(index, self.handed_on.reuse(handed_on_bytes));
         }
         let of_hook = contributions.iter_mut().enumerate().map(|(index, slot)| {
-            let bytes = slot.bytes.as_deref_mut().filter(|_| !own.row_sources.contains_key(&index));
-            Some((bytes?, slot.is_blank))
+            if own.row_sources.contains_key(&index) {
+                return None;
+            }
+            Some((slot.bytes.as_deref_mut()?, slot.is_blank))
         });
         let mut part = Unit::new(unit.place.again(), inputs.clone(), lent.into_iter(), of_hook);
         part.keeps_going = unit.keeps_going;

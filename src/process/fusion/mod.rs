@@ -43,7 +43,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         let takes_like_input = step.takes.is_none_or(|step| is_like_input[step]);
         let mut results = named_results(&step, &all, &plain);
         let feeds = feeds_of(&step, first_values, &mut all).context(step.name)?;
-        let kept_back = step.declared.first_output().filter(|_| taken.contains(&number));
+        let kept_back = if taken.contains(&number) { step.declared.first_output() } else { None };
         let taken_name = kept_back.map(|it| &step.declared.outputs[it].name);
         results.names.retain(|it| Some(it) != taken_name && !step.declared.hidden.contains(it));
         let first = step.declared.first_output().map(|it| &step.declared.outputs[it].form);

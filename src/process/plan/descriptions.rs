@@ -109,7 +109,7 @@ fn labelled(
             Some(Units::Input) => (None, input.long_name.clone()),
             None => (None, None),
         };
-        let long_name = long_name.or(inherited_name.filter(|_| is_like_input));
+        let long_name = if is_like_input { long_name.or(inherited_name) } else { long_name };
         ArrayLabels { units, long_name, ..along(input, &axes) }
     })
 }
@@ -124,7 +124,8 @@ fn along(input: &ArrayLabels, axes: &Axes) -> ArrayLabels {
     let is_again =
         |axis: usize| origins[axis].is_some() && origins[..axis].contains(&origins[axis]);
     let only = |is_wanted: &dyn Fn(usize) -> bool| {
-        let origins = (0..axes.len()).map(|axis| origins[axis].filter(|_| is_wanted(axis)));
+        let origins =
+            (0..axes.len()).map(|axis| if is_wanted(axis) { origins[axis] } else { None });
         input.through(&View::Rearranged(origins.collect()))
     };
     let mut labels = only(&|axis| !is_again(axis));

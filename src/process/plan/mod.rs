@@ -101,7 +101,10 @@ impl<'p> Plan<'p> {
             return Ok((declared, kernel));
         }
         let skips_nan = blank == Blank::Nan;
-        for (index, spec) in declared.reductions.iter().enumerate().filter(|_| skips_nan) {
+        for (index, spec) in declared.reductions.iter().enumerate() {
+            if !skips_nan {
+                break;
+            }
             if let Some(location) = declared.locations.get_mut(&index) {
                 location.skips_nan = location.dtype.is_float();
             } else if spec.operation != Operation::Sum && spec.dtype.part().is_float() {

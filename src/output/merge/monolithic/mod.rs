@@ -18,7 +18,7 @@ use super::{blame_damage, find_damage, write_bookkeeping};
 use crate::error::{Context, ErrorKind, Result};
 use crate::h5::{self, Layout, NewFile};
 use crate::output::publish::{Draft, cannot_write};
-use crate::output::tasks::{Outcome, Task, Workers};
+use crate::output::tasks::{FileTask, Outcome, Workers};
 use crate::output::{Damage, Form, MergedFile, Record, Survey, digest_of, random_id};
 
 /// Results up to these sizes are written at once by the caller, if it is alone and if it is not.
@@ -98,7 +98,7 @@ fn choose_writers(
     let (count, near) = (all.len(), nodes[&all[0].host].clone());
     if nodes.len() > 1 && may_span_nodes {
         let firsts: BTreeMap<_, _> = nodes.iter().map(|(host, ranks)| (ranks[0], host)).collect();
-        let tasks = firsts.keys().map(|&rank| (rank, Task::TrySharing(draft.name())));
+        let tasks = firsts.keys().map(|&rank| (rank, FileTask::TrySharing(draft.name())));
         let mut answers = firsts.values().zip(workers.run(tasks.collect())?);
         match answers.find(|(_, outcome)| matches!(outcome, Outcome::Failed(_))) {
             Some((host, Outcome::Failed(error))) => {

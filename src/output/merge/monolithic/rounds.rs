@@ -10,7 +10,7 @@ use super::target::{PAGE_BYTES, Storage, Writers};
 use crate::array::Region;
 use crate::error::Result;
 use crate::h5::PlacedChunk;
-use crate::output::tasks::{ChunkRun, Fill, Outcome, Span, Task, Workers, even_parts};
+use crate::output::tasks::{ChunkRun, FileTask, Fill, Outcome, Span, Workers, even_parts};
 use crate::output::{Form, ResultLayout, Survey};
 
 /// A merge that can be resumed has at least this many rounds.
@@ -118,7 +118,7 @@ impl Rounds<'_, '_> {
         shares
     }
 
-    fn encoding_task(&self, share: &Share) -> Task {
+    fn encoding_task(&self, share: &Share) -> FileTask {
         let (layout, compression) = (self.layout(), self.form.compression);
         let run = |(target, chunks): &(usize, Range<usize>)| {
             let target = self.file.layout.targets[*target];
@@ -132,7 +132,7 @@ impl Rounds<'_, '_> {
                 layout.columns[*column]
                     .units_in(&layout.grid, boxes.iter().map(|it| chunking.region(it)))
             }));
-        Task::Encode(runs, units)
+        FileTask::Encode(runs, units)
     }
 
     /// One round. Chunks get their places once their sizes are known.
@@ -168,7 +168,7 @@ impl Rounds<'_, '_> {
             let units = self.survey.locate(spans.iter().map(|span| span.units.clone()));
             let (draft, chunks_at) =
                 (self.file.draft.name(), places.get(&rank).copied().unwrap_or(end));
-            (rank, Task::Fill(Fill { draft, spans, units, chunks_at }))
+            (rank, FileTask::Fill(Fill { draft, spans, units, chunks_at }))
         });
         if let Some(early) = early_ending(&workers.run(tasks.collect())?) {
             return Ok(early);

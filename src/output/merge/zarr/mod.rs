@@ -13,7 +13,7 @@ use crate::array::{Ranges, Region};
 use crate::error::{ErrorKind, Result};
 use crate::h5;
 use crate::output::publish::file_names;
-use crate::output::tasks::{Outcome, Task, Workers, ZarrFiles, even_parts};
+use crate::output::tasks::{FileTask, Outcome, Workers, ZarrFiles, even_parts};
 use crate::output::zarr::{ZarrArray, ZarrDraft, discard_drafts};
 use crate::output::{Damage, MergedFile, Record, Survey, digest_of};
 
@@ -83,7 +83,7 @@ fn write_and_publish(
             )
         });
         let units = survey.locate(units);
-        (rank, Task::WriteZarr(ZarrFiles { draft: name.clone(), files, units }))
+        (rank, FileTask::WriteZarr(ZarrFiles { draft: name.clone(), files, units }))
     });
     let outcomes = workers.run(tasks.collect())?;
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_))) {

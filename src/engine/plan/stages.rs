@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::metadata::KeptStage;
 use super::preflight::{Preflight, occupied_bytes};
-use super::preparing::Ready;
 use super::run_plan::shapes_text;
-use super::{Prepared, Stage};
 use crate::array::{Ranges, shape_text};
+use crate::engine::metadata::KeptStage;
+use crate::engine::preparing::Ready;
+use crate::engine::{Prepared, Stage};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
 use crate::output::stages::ChainBytes;
@@ -22,7 +22,7 @@ use crate::spec::JobOptions;
 
 /// A stage, in terms from which every rank can work out its steps, its input and its output.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct StageSpec {
+pub(in crate::engine) struct StageSpec {
     /// What each stage before it has handed to the next.
     pub earlier: Vec<NextStage>,
     /// The step with which the next stage begins. With none, it is taken for the last.
@@ -31,15 +31,15 @@ pub(super) struct StageSpec {
 
 impl StageSpec {
     /// From 1.
-    pub(super) fn number(&self) -> usize {
+    pub(in crate::engine) fn number(&self) -> usize {
         self.earlier.len() + 1
     }
 
-    pub(super) fn of<'a>(&self, steps: &'a [Step<'a>]) -> Stage<'a> {
+    pub(in crate::engine) fn of<'a>(&self, steps: &'a [Step<'a>]) -> Stage<'a> {
         Stage::new(steps, self.earlier.last().map_or(0, |it| it.step), self.end)
     }
 
-    pub(super) fn options(&self, of_job: &JobOptions) -> Result<JobOptions> {
+    pub(in crate::engine) fn options(&self, of_job: &JobOptions) -> Result<JobOptions> {
         let mut options = of_job.clone();
         if let Some((next, stored)) = self.earlier.last().zip(self.earlier_stages(of_job)?.pop()) {
             let result = result_path(next.result.as_deref().expect("its stage is complete"));
@@ -53,7 +53,7 @@ impl StageSpec {
         })
     }
 
-    pub(super) fn earlier_stages(&self, of_job: &JobOptions) -> Result<Vec<KeptStage>> {
+    pub(in crate::engine) fn earlier_stages(&self, of_job: &JobOptions) -> Result<Vec<KeptStage>> {
         let stage = |(number, next): (usize, &NextStage)| {
             let output = stage_output(of_job, number)?.expect("a stage is stored");
             Ok(KeptStage { output, steps: next.kept.clone() })
@@ -79,7 +79,7 @@ fn for_stored_stage(options: JobOptions, output: Option<PathBuf>) -> JobOptions 
     }
 }
 
-pub(super) struct PlannedStage {
+pub(in crate::engine) struct PlannedStage {
     /// As in its [`StageSpec`].
     pub end: Option<usize>,
     /// Unless its `setup` needs the stage before. It has all steps in it.
@@ -91,12 +91,12 @@ pub(super) struct PlannedStage {
 
 /// The stages that are left, in their order.
 #[derive(Default)]
-pub(super) struct JobPlan(VecDeque<PlannedStage>);
+pub(in crate::engine) struct JobPlan(VecDeque<PlannedStage>);
 
 impl JobPlan {
     /// From the stage that is `ready` on. It refuses a later step that does not fit the one before,
     /// or the memory. `of_job` are the whole job's options.
-    pub(super) fn of<'p>(
+    pub(in crate::engine) fn of<'p>(
         steps: &'p [Step<'p>],
         ready: &Ready<'p>,
         of_job: &JobOptions,
@@ -143,28 +143,32 @@ impl JobPlan {
     }
 
     /// Takes the next stage off the plan, and says where it ends.
-    pub(super) fn next_end(&mut self) -> Option<usize> {
+    pub(in crate::engine) fn next_end(&mut self) -> Option<usize> {
         self.0.pop_front()?.end
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::engine) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn identities(&self) -> Vec<Identity> {
+    pub(in crate::engine) fn identities(&self) -> Vec<Identity> {
         self.0.iter().filter_map(|stage| stage.identity.clone()).collect()
     }
 
-    pub(super) fn summaries(&self) -> Vec<String> {
+    pub(in crate::engine) fn summaries(&self) -> Vec<String> {
         self.0.iter().map(|stage| stage.summary.clone()).collect()
     }
 
-    pub(super) fn disk_bytes(&self) -> u64 {
+    pub(in crate::engine) fn disk_bytes(&self) -> u64 {
         self.0.iter().map(|stage| stage.disk_bytes).sum()
     }
 
     /// Each stage checks its own needs too, which must do for a resume and for compressed results.
-    pub(super) fn bytes(&self, paths: &OutputPaths, options: &JobOptions) -> Result<ChainBytes> {
+    pub(in crate::engine) fn bytes(
+        &self,
+        paths: &OutputPaths,
+        options: &JobOptions,
+    ) -> Result<ChainBytes> {
         let stages = self.0.iter().filter(|it| it.end.is_some()).map(|it| it.disk_bytes).sum();
         let is_compressed = options.compression != Compression::None;
         let output = if is_compressed { 0 } else { self.disk_bytes() - stages };

@@ -6,9 +6,9 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::preflight::{DiskNeeds, Preflight, free_bytes, occupied_bytes};
-use super::reslice::Reslicing;
 use crate::array::{DType, Ranges, Region, shape_text};
 use crate::cluster::Share;
+use crate::engine::reslice::Reslicing;
 use crate::error::Result;
 use crate::output::resume::{Found, find};
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
@@ -18,7 +18,7 @@ use crate::source::Selection;
 /// More ranks than this are shown only where their memory differs.
 const RANKS_SHOWN: usize = 8;
 
-/// The outcome of [`Job::plan`](super::Job::plan). `Display` shows the whole calculation.
+/// The outcome of [`Job::plan`](crate::Job::plan). `Display` shows the whole calculation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunPlan {
@@ -85,7 +85,7 @@ struct PlannedSlice {
 }
 
 /// Shows at a glance whether the signal axes are the ones that were meant.
-pub(super) fn shapes_text(input: &Selection) -> String {
+pub(in crate::engine) fn shapes_text(input: &Selection) -> String {
     let [positions, signal] =
         [input.position_shape(), input.signal_shape()].map(|it| shape_text(&it));
     match input.source.about().parts {
@@ -115,7 +115,7 @@ fn remaining(
 }
 
 impl RunPlan {
-    pub(super) fn new(preflight: &Preflight<'_, '_>) -> Result<Self> {
+    pub(in crate::engine) fn new(preflight: &Preflight<'_, '_>) -> Result<Self> {
         let paths = preflight.options.output.as_deref().map(OutputPaths::new).transpose()?;
         paths.iter().try_for_each(|paths| {
             paths.check_usable().and_then(|()| preflight.check_inputs_are_safe(paths))
@@ -222,7 +222,7 @@ impl RunPlan {
         })
     }
 
-    pub(super) fn with_later_stages(
+    pub(in crate::engine) fn with_later_stages(
         self,
         lines: Vec<String>,
         bytes: u64,
@@ -233,7 +233,7 @@ impl RunPlan {
     }
 
     /// For the first stage of a chain of which nothing is left to do.
-    pub(super) fn of_complete_chain(mut self, later_stages: Vec<String>) -> Self {
+    pub(in crate::engine) fn of_complete_chain(mut self, later_stages: Vec<String>) -> Self {
         self.remarks.push("all stages are complete".into());
         let disk = DiskNeeds { shards: 0, monolithic: 0, scratch: 0 };
         Self {
@@ -248,7 +248,7 @@ impl RunPlan {
     }
 
     /// The part that every rank is sent, which does not grow with their number.
-    pub(super) fn without_slices(&self) -> Self {
+    pub(in crate::engine) fn without_slices(&self) -> Self {
         Self { slices: Vec::new(), ..self.clone() }
     }
 }

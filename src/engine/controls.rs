@@ -6,8 +6,6 @@ use std::time::{Duration, Instant, SystemTime};
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
 use crate::cluster::{Share, SignalTrap};
-use crate::output::{Compression, Form, Manifest};
-use crate::spec::JobOptions;
 
 /// What belongs to the calling program, and never leaves it.
 #[derive(Clone, Debug, Default)]
@@ -47,12 +45,5 @@ impl Controls {
         let signals = (self.stop_on_signals && is_run).then(SignalTrap::set);
         let deadline = time_limit.and_then(|limit| Instant::now().checked_add(limit));
         Stop::new(signals, self.cancel.clone(), deadline, self.give_up)
-    }
-}
-
-impl JobOptions {
-    pub(super) fn form_for(&self, manifest: &Manifest) -> Form {
-        let compression = Some(self.compression).filter(|&it| it != Compression::None);
-        manifest.form_with(self.chunks.as_deref(), compression)
     }
 }

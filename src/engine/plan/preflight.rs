@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use bytesize::ByteSize;
 
-use super::Prepared;
-use super::metadata::KeptStage;
-use super::reslice::{DirectWork, Reslicing};
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
+use crate::engine::Prepared;
+use crate::engine::metadata::KeptStage;
+use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
 use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, UNIT_SIZE};
@@ -28,7 +28,7 @@ use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
 use crate::source::{self, Holes};
 use crate::spec::JobOptions;
 
-pub(super) struct Preflight<'a, 'p> {
+pub(in crate::engine) struct Preflight<'a, 'p> {
     pub job: &'a Prepared<'p>,
     pub options: &'a JobOptions,
     /// The stored stages before this one.
@@ -46,7 +46,7 @@ pub(super) struct Preflight<'a, 'p> {
 
 /// The bytes that a run will add to the disk, before any compression.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub(super) struct DiskNeeds {
+pub(in crate::engine) struct DiskNeeds {
     pub shards: u64,
     pub monolithic: u64,
     /// It is given back before the monolithic file is begun.
@@ -54,7 +54,7 @@ pub(super) struct DiskNeeds {
 }
 
 impl<'a, 'p> Preflight<'a, 'p> {
-    pub(super) fn new(
+    pub(in crate::engine) fn new(
         job: &'a Prepared<'p>,
         options: &'a JobOptions,
         earlier_stages: &'a [KeptStage],
@@ -170,7 +170,10 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 
     /// Each rank's use of its memory.
-    pub(super) fn memory(&self, layout: &ResultLayout) -> Result<(MemoryNeeds, Vec<MemoryPlan>)> {
+    pub(in crate::engine) fn memory(
+        &self,
+        layout: &ResultLayout,
+    ) -> Result<(MemoryNeeds, Vec<MemoryPlan>)> {
         let needs = memory_needs(self.job, self.options, layout)?;
         let plans = (0..self.shares.len()).map(|rank| {
             plan_memory(&needs, (&self.shares, self.is_fresh), rank, self.units_kept(layout, rank))
@@ -180,7 +183,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 
     /// What the ranks have for checking and merging, during which the bookkeeping stays in memory.
-    pub(super) fn shares_for_tasks(&self, layout: &ResultLayout) -> Result<Vec<Share>> {
+    pub(in crate::engine) fn shares_for_tasks(&self, layout: &ResultLayout) -> Result<Vec<Share>> {
         let needs = memory_needs(self.job, self.options, layout)?;
         let mut shares = self.shares.clone();
         for (rank, Share { budget_bytes, .. }) in shares.iter_mut().enumerate() {
@@ -190,7 +193,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 
     /// `paths` is where an earlier run may have begun the pass.
-    pub(super) fn reslicing(
+    pub(in crate::engine) fn reslicing(
         &self,
         manifest: &Manifest,
         pending: &Ranges,
@@ -210,7 +213,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         ))
     }
 
-    pub(super) fn disk(
+    pub(in crate::engine) fn disk(
         &self,
         layout: &ResultLayout,
         pending: &Ranges,
@@ -237,7 +240,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 
     /// How well results will compress is unknown, so then only the unsealed shards must fit.
-    pub(super) fn check_space(
+    pub(in crate::engine) fn check_space(
         &self,
         paths: &OutputPaths,
         needs: DiskNeeds,
@@ -275,7 +278,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
     }
 
     /// Refuses an output that would replace or delete a file that the job reads, by any name.
-    pub(super) fn check_inputs_are_safe(&self, paths: &OutputPaths) -> Result<()> {
+    pub(in crate::engine) fn check_inputs_are_safe(&self, paths: &OutputPaths) -> Result<()> {
         let ours: Vec<_> =
             existing_files(paths)?.iter().map(|found| (found.dev(), found.ino())).collect();
         if ours.is_empty() {
@@ -352,10 +355,10 @@ fn existing_files(paths: &OutputPaths) -> Result<Vec<std::fs::Metadata>> {
 }
 
 /// The space that `--overwrite` will free.
-pub(super) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
+pub(in crate::engine) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
     Ok(existing_files(paths)?.iter().map(|found| found.blocks() * 512).sum())
 }
 
-pub(super) fn free_bytes(paths: &OutputPaths) -> Option<u64> {
+pub(in crate::engine) fn free_bytes(paths: &OutputPaths) -> Option<u64> {
     free_bytes_in(paths.folder_or_parent())
 }

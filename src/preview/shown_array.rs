@@ -7,7 +7,7 @@ use crate::source::{AxisSlice, resolve_slice};
 /// A longer axis is shown by its indices, so that memory stays bounded.
 pub(super) const MAX_AXIS_VALUES: usize = 1 << 20;
 
-pub(super) struct Subject {
+pub(super) struct ShownArray {
     pub name: String,
     pub long_name: Option<String>,
     pub units: Option<String>,
@@ -33,7 +33,7 @@ pub(super) struct Axis {
     pub labels: Vec<String>,
 }
 
-impl Subject {
+impl ShownArray {
     pub(super) fn select(&mut self, text: &str) -> Result<()> {
         let shape: Vec<_> = self.axes.iter().map(|axis| axis.len).collect();
         self.slices = resolve_slice(text, &shape).with_context(|| format!("'{}'", self.name))?;
