@@ -138,7 +138,7 @@ def test_a_copy_that_is_resumed_without_them_is_told_of_its_chunks():
         ("4", 2, "no result has that many axes: 'data' has shape (4096, 262144)"),
         ("0,5", 2, "at least 1"),
         ("-2,5", 2, "at least 1"),
-        ("a,b", 2, "lengths with commas"),
+        ("a,b", 2, "numbers with commas"),
         ("-1,-1", 2, "2 GiB"),
         ("1,1", 2, "choose larger ones"),
         ("64,-1", 1, "not enough memory"),

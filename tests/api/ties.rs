@@ -203,7 +203,7 @@ fn other_ties_are_another_job() {
     let error = run(2).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Refused);
     assert!(
-        error.to_string().contains("side input 1 is tied to was [1] and is now [2]"),
+        error.to_string().contains("cube.h5::/weights) is tied to was [1] and is now [2]"),
         "{error}"
     );
 }
