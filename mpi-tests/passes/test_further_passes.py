@@ -189,6 +189,7 @@ def test_failures_in_early_passes_only_are_reported_and_retried(values, keeps_sh
     assert_same(read(), expected(values, failing=[(1, 3), (2, 7)]))
     if not keeps_shards:
         shutil.rmtree(FOLDER)
+    assert [(it["reason"], it["position"]) for it in tool("failures").json["failures"]] == failures
     trial.run(*JOB, status=3)
     assert computed() == []
     trial.run(*JOB, "--retry-failed")
@@ -204,6 +205,14 @@ def test_a_retry_with_other_parameters_is_stopped_and_resumed(values):
     trial.run(*JOB, "--passes=4", "--retry-failed")
     assert computed() == sorted(EVERY[8:] + 2 * EVERY)
     assert_same(read(), expected(values, 4))
+
+
+def test_a_retry_keeps_the_unit_size(values):
+    job = [word for word in JOB if not word.startswith("--unit-size")]
+    trial.run(*job, "--unit-size=5", fail=[3], status=3)
+    plan = run("plan", *job, "-o", OUT, "--retry-failed", "--json", program="trial").json
+    chosen = run("plan", *job, "--unit-size=5", "--json", program="trial").json
+    assert plan["unit_shape"] == chosen["unit_shape"] != [1]
 
 
 def test_one_run_gets_past_a_crash_in_each_pass(values):

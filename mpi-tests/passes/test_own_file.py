@@ -160,3 +160,13 @@ def test_named_flats_go_with_the_scans_own_darks(key):
         frames = file["entry/data/data"][...].astype("f8")
     dark, frames = (frames[0], frames[1:]) if 2 in key else (0, frames)
     assert_allclose(result("out.h5"), (frames - dark) / (2000 - dark), rtol=1e-5)
+
+
+def test_named_flats_do_not_hide_a_key_of_another_length():
+    write_nxtomo("scan.nxs", [2, 1, 0, 0, 0])
+    with h5py.File("scan.nxs", "r+") as file:
+        del file["entry/data/image_key"]
+        file["entry/data/image_key"] = [2, 1, 0, 0]
+    np.save("flat.npy", np.full((4, 6), 2000.0))
+    refused = run("run", "flat-field", "scan.nxs", "--flats=flat.npy", "-o", "out.h5", status=1)
+    assert "it speaks of 4 frames" in refused.stderr

@@ -140,6 +140,23 @@ def test_a_chain_with_failures_stays_finished_after_a_purge(data):
     assert_finished(data)
 
 
+def test_a_retry_with_other_parameters_computes_a_purged_stage_again(data):
+    trial.run(*TWO, FAST, fail=[7], status=3)
+    shutil.rmtree(stage_shard().parents[1])
+    job = [*TWO[:2], "--gain=3", *TWO[2:], FAST]
+    assert "holds another job" in trial.run(*job, status=1).stderr
+    other_input = trial.run(*job, "--retry-failed", "--select=1:", status=1)
+    assert "holds another job" in other_input.stderr
+    trial.run(*job, "--retry-failed")
+    assert_array_equal(read()["scaled"], 6 * data)
+
+
+def test_status_says_that_a_first_stage_has_been_purged(data):
+    trial.run(*TWO, FAST, error=[10], status=1)
+    shutil.rmtree(stage_shard().parents[1])
+    assert "may have been purged" in run("status", OUT, status=1).stderr
+
+
 @pytest.mark.parametrize("damage", [spoil, os.unlink, lambda shard: os.truncate(shard, 999)])
 def test_damage_between_two_runs_changes_no_result(data, damage):
     stop_in_second_stage()

@@ -208,6 +208,7 @@ def test_kept_arrays_are_read_only_and_never_change():
 @pytest.mark.parametrize(
     ("options", "kind", "words"),
     [
+        ({"gain": 1}, sw.UsageError, "own arguments go in kwargs"),
         ({"signal_axis": 1}, sw.UsageError, "no option 'signal_axis'; did you mean 'signal_axes'"),
         ({"max_memory": "lots"}, sw.UsageError, "'lots' for 'max_memory"),
         ({"overwrite": "no"}, sw.UsageError, "True or False"),

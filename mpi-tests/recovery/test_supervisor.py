@@ -114,6 +114,8 @@ def test_each_gets_past_deaths_in_several_inputs(fault):
         done = run(*job, flag, out="out/{}.h5", status=3, **{fault: [6]})
         assert [it["result"]["failed"] for it in done.json["jobs"]] == [1, 0, 1]
         assert done.stderr.count("starting again") == 4
+        named = [line for line in done.stderr.splitlines() if "starting again" in line]
+        assert [sum(f"scan_{it}.h5" in line for line in named) for it in "abc"] == [2, 0, 2]
         for name, array in arrays.items():
             check(
                 expect_rows(array, failed=[6] if len(array) > 6 else []),

@@ -101,6 +101,11 @@ class Call:
             own, options = [], {}
         shared = _keywords_of_command(link) if is_first else [("signal_axes", "AXES", False)]
         advice = ". A step's own options go in sw.Step" if is_first and self._is_chain else ""
+        for hook in self.hooks:
+            if hook.word == name and isinstance(hook.process, Map):
+                advice += ". The function's own arguments go in kwargs={...}"
+            elif hook.word == name:
+                advice += ". The process's own parameters go to its class"
         data = data_for(options, [*shared, *own, *_LINKS], self._path, advice)
         own_names = {keyword for keyword, _, _ in own}
         parameters = [(key, data.pop(key)) for key in list(data) if key in own_names]

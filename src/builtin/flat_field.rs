@@ -54,7 +54,11 @@ impl FlatField {
             return Ok(Some(path));
         }
         let key = plan.peek::<i64, Ix1>(&path)?.to_vec();
-        let Some(frames) = frame_axis(&plan.stored_axes()?, key.len()) else { return Ok(None) };
+        let Some(frames) = frame_axis(&plan.stored_axes()?) else { return Ok(None) };
+        // A key of another length is refused, since nothing says which frames are the projections.
+        if frames.stored_len() != key.len() {
+            return Ok(key.iter().any(|&kind| kind != PROJECTION).then_some(path));
+        }
         let selected = Vec::from_iter(frames.selected().map(|frame| key[frame]));
         let has_darks = self.darks.is_none() && key.contains(&DARK);
         let has_others = selected.iter().any(|&kind| kind != PROJECTION);
@@ -124,17 +128,17 @@ impl FlatField {
     }
 }
 
-/// The first axis, if it has `count` frames and is the only position axis.
-fn frame_axis(axes: &[StoredAxis], count: usize) -> Option<StoredAxis> {
+/// The first axis, if it is the only position axis.
+fn frame_axis(axes: &[StoredAxis]) -> Option<StoredAxis> {
     let (&first, rest) = axes.split_first()?;
     let has_frames =
         !first.is_signal() && !rest.is_empty() && rest.iter().all(StoredAxis::is_signal);
-    (has_frames && first.stored_len() == count).then_some(first)
+    has_frames.then_some(first)
 }
 
 fn trim_to_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
     let axes = plan.stored_axes()?;
-    let Some(frames) = frame_axis(&axes, key.len()) else {
+    let Some(frames) = frame_axis(&axes).filter(|it| it.stored_len() == key.len()) else {
         return Err(Error::input(format!(
             "it speaks of {} frames along a first axis, and the input has shape {}; see {SIGNAL_AXES}",
             key.len(),

@@ -41,7 +41,8 @@ pub(super) fn show_run(each: &Each<Report>, global: Global, resume_command: &str
         return Ok(each.exit_status());
     }
     let cells = |report: &Report| {
-        let Status { state, done, failed, positions, .. } = report.status;
+        let Status { state, done, failed, failed_earlier, positions, .. } = report.status;
+        let failed = failed + failed_earlier;
         let counts = [done, failed, positions, report.computed, report.ranks.len()].map(count);
         [vec![state.to_string()], counts.into(), vec![format!("{:.2}", report.seconds)]].concat()
     };

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::builder::Resettable;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgMatches, Args, Command};
 
 use super::spelling::{PREFIX, Taken, flag_in, with_help};
@@ -10,6 +11,7 @@ use super::steps::{self, BUILT_IN};
 use super::{Global, Offered, Program};
 use crate::cluster::own_command;
 use crate::error::{Error, Result};
+use crate::source::ArrayPath;
 use crate::spec::{ImaginedRanks, JobSpec};
 
 /// Each has a subcommand for every process.
@@ -104,7 +106,30 @@ impl Program {
             let taken = first.map(Offered::taken).unwrap_or_default();
             arguments.extend(self.words_of_chain(&chain, &taken)?.into_iter().chain(after));
         }
-        program.command().try_get_matches_from(program.with_negative_lists_joined(arguments))
+        let arguments = program.with_negative_lists_joined(arguments);
+        program.command().try_get_matches_from(arguments).map_err(|error| self.with_tip(error))
+    }
+
+    /// Replaces clap's tip, for the mistakes whose cause is known.
+    fn with_tip(&self, mut error: clap::Error) -> clap::Error {
+        let word = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+        let (command, argument) =
+            (word(ContextKind::InvalidSubcommand), word(ContextKind::InvalidArg));
+        let tip = if self.process_named(&command.as_str().into()).is_some() {
+            error.remove(ContextKind::SuggestedSubcommand);
+            format!("a process follows a command, as in 'run {command}'")
+        } else if error.kind() != ErrorKind::UnknownArgument {
+            return error;
+        } else if ArrayPath::from(&argument).file().exists() {
+            "there is one input; put a pattern in quotes, so that the shell does not expand it"
+                .into()
+        } else {
+            // It would advise passing an unknown flag as the input.
+            error.remove(ContextKind::Suggested);
+            return error;
+        };
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        error
     }
 
     fn process_named(&self, word: &OsString) -> Option<&Offered> {

@@ -18,7 +18,7 @@ use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
 use crate::output::resume::stored_reductions;
 use crate::output::stages::{self, StoredChain};
-use crate::output::{JobState, OutputPaths, Status, check_stored_stages};
+use crate::output::{JobState, OutputPaths, Status, StoredJob, check_stored_stages};
 use crate::process::NextStage;
 use crate::spec::JobOptions;
 
@@ -218,6 +218,12 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             && job.declared.next_stage.as_ref().map(|next| next.step) == self.stage.end
         {
             job.show_warnings();
+        }
+        // A retry starts from the first pass, and its float sums should keep their bits.
+        if job.declared.step_with_passes.is_some() && options.retry_failed {
+            let began_with =
+                || StoredJob::open(stored.as_ref()?).ok()?.manifest().passes.as_ref()?.unit_size;
+            options.unit_size = options.unit_size.or_else(began_with);
         }
         Ok(Ready { job, options, earlier_stages, probes, builds })
     }

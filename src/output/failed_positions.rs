@@ -75,6 +75,23 @@ fn of_job(
     visit: PositionVisitor<'_>,
 ) -> Result<()> {
     let positions = job.manifest().input_positions();
+    if let Some(passes) = &job.manifest().passes {
+        let own = match job {
+            StoredJob::Sharded(manifest) => {
+                Survey::take(paths, manifest, false)?.failures().to_vec()
+            }
+            StoredJob::Monolithic(record) => record.failures.clone(),
+        };
+        // Only the first position of each reason is kept of an earlier pass.
+        for Failure { first: index, mut reason, positions: count, .. } in
+            passes.failures_besides(&own)
+        {
+            if count > 1 {
+                reason += &format!(" (the first of {count})");
+            }
+            visit(FailedPosition { position: positions.of(&index), index, reason, stage })?;
+        }
+    }
     let visit_unit = &mut |unit, details: PositionDetails| {
         details.failures().try_for_each(|(place, reason)| {
             let index = job.manifest().layout.index_of(unit, place);

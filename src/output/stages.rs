@@ -44,6 +44,11 @@ impl OutputPaths {
         stages.take_while(|(_, stage)| stage.manifest().exists())
     }
 
+    /// The folder in the user's scratch space that the chain's note names.
+    pub(super) fn noted_stages(&self) -> Option<PathBuf> {
+        Scratch::<Stages>::load(self).map(|noted| noted.folder(&self.folder))
+    }
+
     pub(crate) fn latest_stage(&self) -> Option<(usize, Self)> {
         self.begun_stages().last()
     }
@@ -133,7 +138,14 @@ pub(crate) fn find(
     let changes =
         |set| manifest.identity_of(set).changes_beforehand(&wanted, is_final || is_deleted);
     let is_known = || (0..=manifest.retries.len()).any(|set| changes(set).is_empty());
-    let refusal = if !is_checked_later && !is_known() {
+    // Stages that have been purged are computed again whole, with the retry's parameters.
+    let redoes_lost_stages = || {
+        retries
+            && status.failed_earlier > 0
+            && paths.latest_stage().is_none()
+            && changes(0).allow_a_retry()
+    };
+    let refusal = if !is_checked_later && !is_known() && !redoes_lost_stages() {
         another_job(paths, &changes(0), "")
     } else if is_final && let Some(change) = manifest.changed_input() {
         Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}"))

@@ -46,6 +46,12 @@ impl StoredJob {
                 "{} has no results yet, since its chain has not reached the last stage",
                 paths.monolithic.display()
             ))),
+            _ if let Some(folder) = paths.noted_stages() => Err(Error::input(format!(
+                "{} has no results, and its chain has none in {}, which may have been purged. Run \
+                 the job again",
+                paths.monolithic.display(),
+                folder.display()
+            ))),
             _ => {
                 let (output, manifest) = (paths.monolithic.display(), paths.manifest());
                 Err(Error::input(format!(

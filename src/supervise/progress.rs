@@ -141,7 +141,21 @@ impl SupervisedJob {
 
     /// Where the hook was when it died, as far as the files say.
     pub(super) fn place_of_death(&self) -> Option<String> {
-        self.outputs().iter().find_map(|output| {
+        // Other outputs may still hold earlier deaths, and the job that ran last has the newest shard.
+        let changed_at = |output: &PathBuf| {
+            let paths = OutputPaths::new(output).ok()?;
+            paths
+                .stage_at_work()
+                .map_or(paths, |(_, stage)| stage)
+                .folder
+                .metadata()
+                .ok()?
+                .modified()
+                .ok()
+        };
+        let mut outputs = self.outputs();
+        outputs.sort_by_cached_key(changed_at);
+        outputs.iter().rev().find_map(|output| {
             let place = Status::without_input(output).ok()?.suspects.into_iter().next()?.place;
             Some(if self.is_each { format!("{}: {place}", output.display()) } else { place })
         })

@@ -13,7 +13,7 @@ use crate::engine::metadata::KeptStage;
 use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
-use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, UNIT_SIZE};
+use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, SELECT, UNIT_SIZE};
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
@@ -104,6 +104,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             remarks.push((
                 log::Level::Warn,
                 "every position is masked, so nothing is computed".into(),
+            ));
+        }
+        if layout.positions() == 0 && options.input.select.is_some() {
+            remarks.push((
+                log::Level::Warn,
+                format!("{SELECT} leaves no position, so nothing is computed"),
             ));
         }
         let input = job.declared.main().map(|main| &main.source.info().path);

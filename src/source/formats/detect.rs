@@ -56,7 +56,11 @@ fn not_found(path: &Path, error: &std::io::Error) -> Error {
              add a slice, as in 'p_*.tif[0:4]'"
         ));
     }
-    if error.kind() == ErrorKind::NotFound && path.is_absolute() && path.extension().is_none() {
+    let has_single_colon = path.to_string_lossy().replace("://", "").contains(":/");
+    let is_bare_dataset = path.is_absolute() && path.extension().is_none();
+    if error.kind() == ErrorKind::NotADirectory
+        || error.kind() == ErrorKind::NotFound && (has_single_colon || is_bare_dataset)
+    {
         return Error::input(format!("{error}. A dataset is named with its file: FILE::/path"));
     }
     Error::input(error)
