@@ -467,3 +467,16 @@ def test_a_missing_sync_is_caught(mutant):
     with pytest.raises((AssertionError, OSError, KeyError)) as caught:
         Sweep(Unrecovered("sum", "--delete-shards"), points=5, mutant=mutant).run("power")
     assert "power cut" in caught.value.__notes__[0]
+
+
+class EndsOfScratch(StagesInScratch):
+    """Where the folder is made and deleted, only the order of syncs keeps track of it."""
+
+    def calls_to_sample(self, calls):
+        ends = [*range(1, 16), *range(len(calls) - 3, len(calls) + 1)]
+        return [n for n in ends if calls[n - 1].kind == Kind.SYNC]
+
+
+@pytest.mark.parametrize("mode", ["power", "twice"])
+def test_no_power_cut_leaves_a_scratch_folder_without_its_note(mode):
+    Sweep(EndsOfScratch(), None).run(mode)

@@ -119,6 +119,11 @@ impl<I: Intermediate> Scratch<I> {
             if fs::read(&note).ok().as_ref() != Some(&bytes) {
                 Draft::with_bytes(&note, &bytes)?.publish()?;
             }
+            // The note lasts only if its own folder does, and a killed run may have synced neither.
+            if parent.is_some() {
+                sync_folder(&paths.folder)?;
+                sync_folder(folder_of(&paths.folder))?;
+            }
         }
         match fs::create_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => remove_drafts_in(&folder),
@@ -133,6 +138,13 @@ impl<I: Intermediate> Scratch<I> {
         folder.as_deref().map_or(Ok(()), remove_tree)?;
         if folder.as_ref().is_some_and(|it| it.exists()) {
             return Ok(true);
+        }
+        // A run may have been killed between deleting the folder and syncing that.
+        if folder.is_none()
+            && let Some(parent) =
+                Self::load(paths).and_then(|it| it.parent).filter(|it| it.is_dir())
+        {
+            sync_folder(&parent)?;
         }
         Ok(remove_note(&paths.folder.join(I::NOTE))? || folder.is_some())
     }
