@@ -16,6 +16,7 @@ import against_peers
 import at_scale
 import detectors
 import large_frames
+import python_calls
 import python_hooks
 import rechunking
 import scans
@@ -23,7 +24,17 @@ import sweep
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
-MODULES = [against_peers, large_frames, scans, detectors, python_hooks, rechunking, sweep, at_scale]
+MODULES = [
+    against_peers,
+    large_frames,
+    scans,
+    detectors,
+    python_hooks,
+    python_calls,
+    rechunking,
+    sweep,
+    at_scale,
+]
 TABLES = [(module.HEADINGS, module.ROWS) for module in MODULES]
 NAMES = [name for _, rows in TABLES for name in rows]
 

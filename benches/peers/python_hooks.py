@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -45,11 +46,12 @@ def mapped(
         return [title, *map(shown, bench.race(close).values()), *[""] * 5]
     close["mpi4py"] = contestant("mpi4py", "mpi4py", 2)
     times = replace(bench, turns=3 * bench.turns).race(close)
-    times |= bench.race({name: contestant(name, name) for name in OTHERS})
+    installed = [name for name in OTHERS if find_spec(name)]
+    times |= bench.race({name: contestant(name, name) for name in installed})
     expected = read(bench.output("ours"), "results/result")
     for name in times:
         agree(name, read(bench.output(name), "results/result"), expected, 1e-3)
-    others = ", ".join(f"{label} {shown(times[name])}" for name, label in OTHERS.items())
+    others = ", ".join(f"{OTHERS[name]} {shown(times[name])}" for name in installed)
     ratio = times["mpi4py"] / times["ours"]
     cells = [title, *(shown(times[name]) for name in close), others]
     return [*cells, f"{ratio:.2f}×", f"{target}×", verdict(ratio >= target)]
@@ -88,7 +90,7 @@ def importing(bench: Bench) -> list[str]:
 
 
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
-    "python-fit": partial(mapped, "`curve_fit` on each spectrum of peaks", "fit", peaks, 0.95),
+    "python-fit": partial(mapped, "`curve_fit` on each spectrum of peaks", "fit", peaks, 1),
     "python-fft": partial(
         mapped,
         "The top of each frame's `rfft2`, in batches, on stem, bitshuffle-LZ4",
