@@ -197,12 +197,11 @@ def test_sums_of_integers_are_exact_or_refused():
         here(sw.Sum, values, "b.h5", unit_size=6)
 
 
-def test_kept_arrays_are_read_only_and_never_change():
+def test_kept_arrays_never_change():
     values, kept = numbered(300, 8), []
     here(lambda row: kept.append(row) or 0, "scan.h5", "out.h5", shape=(), dtype=int)
     here(np.sum, np.zeros((300, 8)), "other.h5")
     assert_array_equal(sorted(kept, key=lambda row: row[0]), values)
-    assert not kept[0].flags.writeable
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from ._plan import Plan
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
-    from ._native import LentPlan
+    from ._native import LentInputs, LentPlan
 
 _LONGEST_SHOWN = 200
 
@@ -89,7 +89,7 @@ class State:
         self._process, self._validity, self._original = process, validity, original
         self.needs_totals = hasattr(process, "finish")
 
-    def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> dict[str, object]:
+    def compute(self, place: str, mask: bytes | None, inputs: "LentInputs") -> dict[str, object]:
         unit = Unit(place, mask, inputs, self._validity)
         unit._compute(self._process.unit_computation)
         if unit._has_lost_valid_values():
@@ -97,7 +97,7 @@ class State:
             unit._compute_row_by_row(self._process.unit_computation)
         return unit._for_engine()
 
-    def finish(self, done: int, reductions: list[bytes]) -> dict[str, object]:
+    def finish(self, done: int, reductions: list[bytearray]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
         before = Fingerprint().of(self._original)
         self._process.finish(totals)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
+from ._collecting import Result, can_collect, collector_for, operation_of
 from ._errors import HookError, Located, UsageError, brief
 from ._handles import Input, Location, Output, RaggedOutput, Reduction
-from ._markers import FromEngine, Marked
+from ._markers import MARKERS, FromEngine, Marked
 from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
 from ._plan import Plan
 from ._returned import (
@@ -29,7 +31,8 @@ from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_typ
 
 # NumPy's temporaries are often of a wider type than the input.
 _MEMORY_MULTIPLIER = 4
-_MARKERS = {"argmin": "ArgMin", "argmax": "ArgMax"}
+# A collector takes as long to set up as a few positions take without one.
+_FEWEST_TO_COLLECT = 8
 
 StatedShape = ShapeLike | Sequence[int | None]
 # What a call has for a result that is no plain output: a `Split`, or the rows of each position.
@@ -85,7 +88,7 @@ class Map:
                 raise UsageError(f"shape or dtype names {sorted(unknown)}, which is no result")
         if self.ragged_limit is not None:
             plan.ragged_limit(self.ragged_limit)
-        self._results: dict[str, Output | RaggedOutput | Reduction | Location] = {}
+        self._results: dict[str, Result] = {}
         for name, found in self.trial.found.items():
             shape, dtype = _stated(self.shape, name), _stated(self.dtype, name)
             shape = found.shape if shape is None else _checked_shape(shape, found.operation, name)
@@ -100,6 +103,7 @@ class Map:
             result = self._results[name] = getattr(plan, found.operation)(name, shape, dtype)
             if found.has_mask:
                 plan.describe(result).marks_missing()
+        self._can_collect = all(map(can_collect, self._results.values()))
 
     def _declare_arguments(self, plan: Plan) -> None:
         self._constants: dict[str, Any] = {}
@@ -182,44 +186,67 @@ class Map:
     def unit_computation(self, unit: Unit) -> None:
         # A call adds to the reductions only once all that it has returned is checked.
         unit._has_left_out_failures = True
-        signals, flags = unit.get(self._signals), self._signals._flags
-        missing = np.broadcast_to(False, signals.shape) if flags is None else unit.get(flags)
-        aligned = {
-            name: missing if input is None else unit.get(input)
-            for name, input in self._aligned.items()
-        }
         targets = {
             name: unit._lend(result, fill_value(result.dtype), is_masked=False)
             for name, result in self._results.items()
             if isinstance(result, Output)
         }
-
-        def checked_call(rows: int | slice) -> list[_Part]:
-            own = {name: values[rows] for name, values in aligned.items()} if aligned else aligned
-            returned = self.function(signals[rows], **self._constants, **own)
-            return self._store(unit, returned, targets, rows)
-
-        of_batch, failures = None, len(unit._failures)
-        if self.batch and len(unit) > 1:
-            try:
-                parts = checked_call(slice(0, len(unit)))
-            except BaseException as error:
-                of_batch = error
-            else:
-                return _add(unit, parts, 0)
+        if not self.batch or len(unit) == 1:
+            return self._call_on_each(unit, targets)
+        rows = slice(0, len(unit))
+        try:
+            parts = self._store(unit, self._caller(unit)(rows), targets, rows)
+        except BaseException as error:
+            of_batch = error
+        else:
+            return _add(unit, parts, 0)
         # A batch that has failed is tried row by row, to find the positions at fault.
+        failures = len(unit._failures)
+        self._call_on_each(unit, targets)
+        if len(unit._failures) == failures:
+            raise of_batch
+
+    def _caller(self, unit: Unit) -> Callable[[int | slice], Any]:
+        """Calls the function on some rows of new copies of the unit's inputs."""
+
+        def copy(input: Input | None) -> Array:
+            input = input or self._signals._flags
+            return np.zeros(signals.shape, bool) if input is None else unit._copy(input)
+
+        signals = unit._copy(self._signals)
+        aligned = {name: copy(input) for name, input in self._aligned.items()}
+        function = partial(self.function, **self._constants) if self._constants else self.function
+        if not aligned:
+            return lambda rows: function(signals[rows])
+        return lambda rows: function(signals[rows], **{n: it[rows] for n, it in aligned.items()})
+
+    def _call_on_each(self, unit: Unit, targets: dict[str, Array]) -> None:
+        call, collector, batch = self._caller(unit), None, self.batch
+        may_collect = self._can_collect and not batch and len(unit) >= _FEWEST_TO_COLLECT
         for row in range(len(unit)):
+            rows = slice(row, row + 1) if batch else row
             try:
-                parts = checked_call(slice(row, row + 1) if self.batch else row)
+                returned = call(rows)
+                if collector:
+                    if collector.take(row, returned):
+                        continue
+                    unit._ragged_room = collector.ragged_room
+                parts = self._store(unit, returned, targets, rows)
             except BaseException as error:
                 if not unit._place["keeps_going"]:
                     raise Located(unit._checked(row)) from error
                 unit.fail(row, brief(error))
-            else:
-                if parts:
-                    _add(unit, parts, row)
-        if of_batch is not None and len(unit._failures) == failures:
-            raise of_batch
+                continue
+            finally:
+                # A large result must not live on through the next call.
+                returned = None
+            _add(unit, parts, row)
+            if collector:
+                collector.ragged_room = unit._ragged_room
+            elif may_collect:
+                collector = unit._collector = collector_for(unit, self._results, self._may_round)
+        if collector:
+            unit._contributions.count_collected(collector.taken)
 
     def _store(
         self, unit: Unit, returned: object, targets: dict[str, Array], rows: int | slice
@@ -237,10 +264,9 @@ class Map:
                 shape = target.shape[1:] if isinstance(rows, int) else target[rows].shape
                 target[rows] = self._to_store(result, value, shape, unit._validity.marked)
                 continue
-            operation = "ragged" if isinstance(result, RaggedOutput) else result._operation
+            operation = operation_of(result)
             if not isinstance(value, Marked) or value._operation != operation:
-                marker = _MARKERS.get(operation, operation.title())
-                raise HookError(f"{called(name)} must be a sw.{marker}")
+                raise HookError(f"{called(name)} must be a sw.{MARKERS[operation].__name__}")
             if isinstance(result, RaggedOutput):
                 each = by_position(name, value.value, positions, self.batch)
                 arrays = [self._checked_rows(result, it) for it in each]
@@ -258,10 +284,15 @@ class Map:
                 parts.append((result, self._checked(name, value.value, result.shape, dtype)))
         return parts
 
-    def _checked_rows(self, result: RaggedOutput, value: object) -> Array:
-        name, may_round = result.name, _stated(self.dtype, result.name) is not None
+    def _checked_rows(self, result: RaggedOutput, value: Any) -> Array:
+        is_plain = type(value) is np.ndarray and value.ndim and value.dtype == result.dtype
+        if is_plain and value.shape[1:] == result.shape:
+            return np.asarray(value)
+        name = result.name
         try:
-            return checked_rows(value, result.shape, result.dtype, called(name), may_round)
+            return checked_rows(
+                value, result.shape, result.dtype, called(name), self._may_round(name)
+            )
         except HookError as error:
             if not (self.trial.found and self.trial.found[name].is_guess):
                 raise
@@ -286,8 +317,11 @@ class Map:
         is_plain = kind is np.ndarray or kind is dtype.type
         if is_plain and value.shape == shape and value.dtype == dtype:
             return np.asarray(value), None
-        # Floats round to a type that the user has chosen, but not to one that was inferred.
-        return checked(value, shape, dtype, called(name), _stated(self.dtype, name) is not None)
+        return checked(value, shape, dtype, called(name), self._may_round(name))
+
+    def _may_round(self, name: str) -> bool:
+        """Floats round to a type that the user has chosen, but not to one that was inferred."""
+        return _stated(self.dtype, name) is not None
 
 
 def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from ._inputs import Source
 
 
-@dataclass(frozen=True, eq=False)
+# A frozen one takes three times as long to make, and a function makes one at every position.
+@dataclass(eq=False, slots=True)
 class Marked:
     value: ArrayLike
     # The method of `Plan` that declares it.
@@ -22,12 +23,14 @@ class Sum(Marked):
     What is masked is left out, and so is a NaN if any input can have missing values.
     """
 
+    __slots__ = ()
     _operation = "sum"
 
 
 class Min(Marked):
     """As `Max`, for the least of each element."""
 
+    __slots__ = ()
     _operation = "min"
 
 
@@ -38,12 +41,14 @@ class Max(Marked):
     wins, as in NumPy. An element that has had no valid value is missing.
     """
 
+    __slots__ = ()
     _operation = "max"
 
 
 class ArgMin(Marked):
     """As `ArgMax`, for the position at which each element is least."""
 
+    __slots__ = ()
     _operation = "argmin"
 
 
@@ -55,6 +60,7 @@ class ArgMax(Marked):
     With `batch=True` the value has a row for each position.
     """
 
+    __slots__ = ()
     _operation = "argmax"
 
 
@@ -64,7 +70,11 @@ class Ragged(Marked):
     With `batch=True` the value is a list, with such an array for each position.
     """
 
+    __slots__ = ()
     _operation = "ragged"
+
+
+MARKERS = {marker._operation: marker for marker in (Sum, Min, Max, ArgMin, ArgMax, Ragged)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,7 @@ def needs_flags(dtype: np.dtype[Any], fill: float | None) -> bool:
 
 
 def for_hook(values: Array, flags: Array | None, fill: float | None) -> Array:
-    """The engine's values as a hook gets them, read-only."""
+    """The engine's values as a hook gets them."""
     if flags is None:
         return values
     if fill is None:
@@ -79,7 +79,8 @@ def for_hook(values: Array, flags: Array | None, fill: float | None) -> Array:
 
         return MaskedValues(values, flags, fill_value=values.dtype.type(0))
     filled = np.where(flags, np.array(fill).astype(values.dtype), values)
-    filled.flags.writeable = False
+    # What all positions share must stay read-only.
+    filled.flags.writeable = values.flags.writeable
     return filled
 
 

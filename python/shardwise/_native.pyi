@@ -12,6 +12,17 @@ VERSION: str
 class LentPlan:
     def request(self, request: str) -> tuple[str, bytes | None]: ...
 
+class LentInputs:
+    def copy(self, input: int, start: int, len: int) -> bytearray: ...
+
+class Collector:
+    taken: int
+    ragged_room: int
+    def __init__(
+        self, results: list[dict[str, Any]], may_be_bare: bool, ragged_room: int
+    ) -> None: ...
+    def take(self, row: int, returned: object) -> bool: ...
+
 class Cancel:
     def cancel(self) -> None: ...
 

@@ -285,7 +285,9 @@ class Plan:
         self._gives_masks |= self._fill is None
         if (wider := self._holding_fill(values.dtype, dtype)) != values.dtype:
             self.reserve_memory(values.size * wider.itemsize)
-        return for_hook(values.astype(wider, copy=False), flags, self._fill)
+            values = values.astype(wider)
+            values.flags.writeable = False
+        return for_hook(values, flags, self._fill)
 
     def _output(self, name: str, item: Sequence[int] | None, dtype: DTypeLike) -> Output:
         facts = self._about_arrays("output", name=name, item=item, dtype=_name(dtype))
@@ -318,17 +320,17 @@ class Plan:
         return position
 
     def _measurement(self, input: Input, position: list[int]) -> Array:
-        values: Array = self._request("measurement", input=input._number, position=position)
+        values: Array = self._request("measurement", input=input._number, position=position).copy()
         if input._flags is None or not needs_flags(input.dtype, input._fill):
             return values
         flags = self._missing_at(input, position)
         # The engine applies `flags=` only to whole units.
         values = for_hook(values, flags, 0)
-        return for_hook(values, flags.copy(), input._fill)
+        return for_hook(values, flags, input._fill)
 
     def _missing_at(self, input: Input, position: list[int]) -> Array:
         flags = self._request("missing_in_measurement", input=input._number, position=position)
-        return np.zeros(input.signal_shape, bool) if flags is None else np.asarray(flags)
+        return np.zeros(input.signal_shape, bool) if flags is None else np.array(flags)
 
     def _conclude(self) -> Validity:
         """Declares what the results need to show missing values, now that all arrays are known."""

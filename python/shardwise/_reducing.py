@@ -21,7 +21,7 @@ class Contributions:
         self.skips_nan = skips_nan
         self.so_far: dict[Reduction, Array] = {}
         # The best values so far, and the row of each.
-        self._offers: dict[Location, tuple[Array, Array]] = {}
+        self.offers: dict[Location, tuple[Array, Array]] = {}
         self._has_had_absent = False
         self._additions: Counter[Reduction] = Counter()
         # The elements that were left out, where plain arithmetic may have spread a missing value.
@@ -51,6 +51,10 @@ class Contributions:
             np.copyto(values, identity(reduction._operation, reduction.dtype), where=absent)
         self._combine(reduction, values)
 
+    def count_collected(self, rows: int) -> None:
+        """So many rows were added to every reduction, each by itself, without `add`."""
+        self._additions.update(dict.fromkeys(self.so_far, rows))
+
     def offer(self, location: Location, first: int, by_row: Split) -> None:
         """`by_row` has the values of one row after another, from row `first` on."""
         values, absent = by_row
@@ -71,10 +75,10 @@ class Contributions:
             values, rows = np.take_along_axis(values, places, 0), places.astype(np.int64) + first
         if absent is not None:
             rows[absent], self._has_had_absent = _NO_ROW, True
-        if location not in self._offers:
-            self._offers[location] = (values.copy(), rows)
+        if location not in self.offers:
+            self.offers[location] = (values.copy(), rows)
             return
-        best, best_rows = self._offers[location]
+        best, best_rows = self.offers[location]
         is_nan, was_nan = values != values, best != best
         wins = (values > best if is_max else values < best) | is_nan & ~was_nan
         wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
@@ -112,7 +116,7 @@ class Contributions:
         ]
         offers = [
             (it._number, bytes_to_store(values), bytes_to_store(rows))
-            for it, (values, rows) in self._offers.items()
+            for it, (values, rows) in self.offers.items()
         ]
         return {"contributions": contributions, "offers": offers}
 

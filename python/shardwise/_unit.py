@@ -1,10 +1,11 @@
 """What one call of a hook reads and writes."""
 
 import json
+import math
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,9 @@ from ._missing import (
 from ._reducing import Contributions, identity
 from ._values import Array, Shape, bytes_to_store, fill_value, masked_class, storable_type
 
+if TYPE_CHECKING:
+    from ._native import Collector, LentInputs
+
 
 class Unit:
     """One unit of work: some positions, or one block. `len` gives its rows, which for a block is 1.
@@ -34,12 +38,13 @@ class Unit:
     """
 
     def __init__(
-        self, place: str, mask: bytes | None, inputs: list[bytes], validity: Validity
+        self, place: str, mask: bytes | None, inputs: "LentInputs", validity: Validity
     ) -> None:
         self._mask, self._inputs, self._validity = mask, inputs, validity
         self._place: dict[str, Any] = json.loads(place)
         # Those of the engine's rows that the hook is called on.
         self._rows = range(self._place["rows"])
+        self._got: dict[Input, Array] = {}
         self._outputs: dict[Output, Array] = {}
         self._contributions = Contributions(validity, self._place["skips_nan"])
         # Those that the hook builds in place and that may get missing values, until it returns.
@@ -47,6 +52,7 @@ class Unit:
         # By the result's number and the row.
         self._appended: dict[tuple[int, int], bytearray] = {}
         self._ragged_room: int = self._place["ragged_room"]
+        self._collector: Collector | None = None
         self._failures: list[tuple[int, str]] = []
         self._has_left_out_failures = False
         self._has_read_mask = False
@@ -55,19 +61,14 @@ class Unit:
         return len(self._rows)
 
     def get(self, input: Input) -> Array:
-        """This unit's part of an input, read-only: rows of positions, or a block with its halo.
+        """This unit's part of an input: rows of positions, or a block with its halo. It is a copy,
+        which the hook may write to, and each call of the hook gets one.
 
         A missing float is NaN, and integers that can be missing come as a masked array.
         """
-        if "block" in self._place:
-            shape = self._place["input_shapes"][input._number]
-        else:
-            shape = (self._place["rows"], *input.signal_shape)
-        values = self._own(np.frombuffer(self._inputs[input._number], input.dtype).reshape(shape))
-        if input._flags is None or not needs_flags(input.dtype, input._fill):
-            return values
-        # Some results of NumPy share their operand's mask, and the hook may write to those.
-        return for_hook(values, self.get(input._flags).copy(), input._fill)
+        if input not in self._got:
+            self._got[input] = self._copy_of_values(input)
+        return self._with_missing(input, self._got[input].view())
 
     def put(self, output: Output, values: ArrayLike) -> None:
         """Sets this unit's part of an output. The hook must write every output."""
@@ -175,9 +176,25 @@ class Unit:
             raise IndexError(f"there is no row {row} in a unit of {len(self)}")
         return self._rows[row]
 
-    def _own(self, of_all_rows: Array) -> Array:
-        is_all = len(self) == self._place["rows"]
-        return of_all_rows if is_all else of_all_rows[self._rows.start : self._rows.stop]
+    def _copy(self, input: Input) -> Array:
+        """A new one, as the engine has it, whatever the hook has written to its own."""
+        return self._with_missing(input, self._copy_of_values(input))
+
+    def _copy_of_values(self, input: Input) -> Array:
+        if "block" in self._place:
+            shape, start = self._place["input_shapes"][input._number], 0
+        else:
+            shape = (len(self), *input.signal_shape)
+            start = self._rows.start * math.prod(input.signal_shape)
+        size = input.dtype.itemsize
+        copied = self._inputs.copy(input._number, start * size, math.prod(shape) * size)
+        return np.frombuffer(copied, input.dtype).reshape(shape)
+
+    def _with_missing(self, input: Input, values: Array) -> Array:
+        if input._flags is None or not needs_flags(input.dtype, input._fill):
+            return values
+        # Some results of NumPy share their operand's mask, and the hook may write to those.
+        return for_hook(values, self._copy(input._flags), input._fill)
 
     def _may_be_masked(self, output: Output) -> bool:
         return self._validity.expects_masks or output.name in self._validity.marked
@@ -189,7 +206,8 @@ class Unit:
             shape = self.block().shape if output.shape is None else (rows, *output.shape)
             values = np.full(shape, start, output.dtype)
             self._outputs[output] = np.ma.MaskedArray(values, False) if is_masked else values
-        return self._own(self._outputs[output])
+        values, is_all = self._outputs[output], len(self) == self._place["rows"]
+        return values if is_all else values[self._rows.start : self._rows.stop]
 
     def _check_room(self, size: int) -> None:
         if size > self._ragged_room:
@@ -205,18 +223,19 @@ class Unit:
             self._check_room(rows.nbytes)
             self._ragged_room -= rows.nbytes
             so_far = self._appended.setdefault((ragged._number, row), bytearray())
-            so_far.extend(bytes_to_store(rows).data)
+            so_far.extend(bytes_to_store(rows).data if rows.dtype.kind == "b" else rows.tobytes())
 
     def _offer(self, location: Location, first: int, by_row: Split) -> None:
         self._contributions.offer(location, self._checked(first), by_row)
 
     def _compute(self, hook: Callable[["Unit"], None]) -> None:
         hook(self)
+        self._got = {}
         for reduction, values in self._lent.items():
             self._contributions.add(reduction, split(values, reduction.name), may_have_spread=True)
         self._lent = {}
         for reduction, input in self._validity.added_rows:
-            for row in self.get(input):
+            for row in self._copy(input):
                 self.add(reduction, row.reshape(reduction.shape))
 
     def _compute_row_by_row(self, hook: Callable[["Unit"], None]) -> None:
@@ -230,10 +249,10 @@ class Unit:
         if main is None or not self._contributions.has_left_out_any():
             return False
         if "block" in self._place:
-            self._contributions.check_block(gaps_in(self.get(main))[self.block().interior])
+            self._contributions.check_block(gaps_in(self._copy(main))[self.block().interior])
             return False
         done = len(self) - len({row for row, _ in self._failures})
-        gaps = gaps_in(self.get(main))
+        gaps = gaps_in(self._copy(main))
         return len(self) > 1 and self._contributions.may_have_lost_rows(gaps, done)
 
     def _to_store(self, output: Output, values: Array) -> Array:
@@ -249,6 +268,7 @@ class Unit:
         return {
             "outputs": [(it._number, self._to_store(it, got)) for it, got in self._outputs.items()],
             "appended": [(*key, rows) for key, rows in self._appended.items()],
+            "collector": self._collector,
             **self._contributions.for_engine(),
             "failures": self._failures,
             "has_left_out_failures": self._has_left_out_failures,
@@ -289,7 +309,7 @@ class NextPass:
 class Totals:
     """The finished reductions, for `Process.finish`."""
 
-    def __init__(self, done: int, reductions: list[bytes], validity: Validity) -> None:
+    def __init__(self, done: int, reductions: list[bytearray], validity: Validity) -> None:
         self._done, self._reductions, self._validity = done, reductions, validity
         self._summaries: dict[Summary, Array] = {}
         self._next_pass: NextPass | None = None
@@ -299,7 +319,7 @@ class Totals:
         return self._done
 
     def get(self, reduction: Reduction) -> Array:
-        """A reduction over the whole job, read-only. Where only missing values have competed for a
+        """A reduction over the whole job. Where only missing values have competed for a
         minimum or maximum, it is NaN or masked."""
         _expect(reduction, Reduction)
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
@@ -310,7 +330,7 @@ class Totals:
         return for_hook(np.asarray(values.reshape(reduction.shape) * was_seen), ~was_seen, None)
 
     def location(self, location: Location) -> Array:
-        """A location over the whole job, read-only. Its last axis has the coordinates."""
+        """A location over the whole job. Its last axis has the coordinates."""
         _expect(location, Location)
         coordinates = np.frombuffer(self._reductions[location._number], np.int64)
         return coordinates.reshape((*location.shape, location._position_axes))

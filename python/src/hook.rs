@@ -4,10 +4,11 @@ use std::ptr::NonNull;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyByteArray, PyBytes};
 use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignTotals, ForeignUnit};
 use shardwise::{Error, Result};
 
+use crate::collector::Collector;
 use crate::crossing::{bytes_of, detached};
 use crate::errors::{OrRaise, explain};
 
@@ -45,6 +46,34 @@ impl LentPlan {
     }
 }
 
+/// A unit's inputs, which the hook may keep but cannot copy from once it has returned.
+#[pyclass(module = "shardwise._native")]
+struct LentInputs(Vec<NonNull<[u8]>>);
+
+// SAFETY: the bytes are only read, and only while the thread that has borrowed them waits.
+unsafe impl Send for LentInputs {}
+// SAFETY: as above.
+unsafe impl Sync for LentInputs {}
+
+#[pymethods]
+impl LentInputs {
+    fn copy<'py>(
+        &self,
+        py: Python<'py>,
+        input: usize,
+        start: usize,
+        len: usize,
+    ) -> PyResult<Bound<'py, PyByteArray>> {
+        let bytes = self
+            .0
+            .get(input)
+            .ok_or_else(|| Error::usage("a unit's inputs can be got only inside unit_computation"))
+            .or_raise()?;
+        // SAFETY: `State::call` clears the pointers before its borrow of the unit ends.
+        Ok(PyByteArray::new(py, &unsafe { bytes.as_ref() }[start..][..len]))
+    }
+}
+
 impl ForeignProcess for Hook {
     fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>> {
         Python::attach(|py| {
@@ -71,6 +100,8 @@ struct Computed {
     outputs: Vec<(usize, PyBuffer<u8>)>,
     /// Each with its row.
     appended: Vec<(usize, usize, PyBuffer<u8>)>,
+    /// It has further ragged rows.
+    collector: Option<Py<Collector>>,
     contributions: Vec<(usize, String, PyBuffer<u8>)>,
     /// The best values, and the row of each.
     offers: Vec<(usize, PyBuffer<u8>, PyBuffer<u8>)>,
@@ -98,12 +129,15 @@ struct HandedOn {
 }
 
 impl State {
-    /// The hook gets copies, so that an array which it keeps outlives the engine's batch unchanged.
+    /// The hook gets copies, which it may write to, and keep beyond the engine's batch.
     fn call(&self, py: Python<'_>, unit: &mut ForeignUnit<'_, '_>) -> PyResult<()> {
         let (place, mask) = unit.place();
-        let inputs: Vec<_> = unit.inputs().map(|bytes| PyBytes::new(py, bytes)).collect();
-        let computed = self.0.call_method1(py, "compute", (place, mask, inputs))?;
-        let computed: Computed = computed.extract(py)?;
+        let inputs = Bound::new(py, LentInputs(unit.inputs().map(NonNull::from).collect()))?;
+        let computed = self.0.call_method1(py, "compute", (place, mask, &inputs));
+        while inputs.try_borrow_mut().map(|mut lent| lent.0.clear()).is_err() {
+            py.detach(std::thread::yield_now);
+        }
+        let computed: Computed = computed?.extract(py)?;
         for (number, values) in &computed.outputs {
             unit.put(*number, bytes_of(values)?);
         }
@@ -112,6 +146,11 @@ impl State {
         }
         for (number, row, values) in &computed.appended {
             unit.append(*number, *row, bytes_of(values)?).or_raise()?;
+        }
+        if let Some(collector) = &computed.collector {
+            for (number, row, values) in collector.borrow(py).ragged_rows() {
+                unit.append(number, row, values).or_raise()?;
+            }
         }
         for (number, values, rows) in &computed.offers {
             unit.offer(*number, bytes_of(values)?, bytes_of(rows)?);
@@ -130,7 +169,7 @@ impl State {
         if !self.0.getattr(py, "needs_totals")?.is_truthy(py)? {
             return Ok(());
         }
-        let reductions: Vec<_> = totals.reductions().map(|it| PyBytes::new(py, it)).collect();
+        let reductions: Vec<_> = totals.reductions().map(|it| PyByteArray::new(py, it)).collect();
         let finished = self.0.call_method1(py, "finish", (totals.done(), reductions))?;
         let finished: Finished = finished.extract(py)?;
         for (number, values, missing) in &finished.summaries {

@@ -4,12 +4,14 @@
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod collector;
 mod commands;
 mod crossing;
 mod errors;
 mod hook;
 mod mpi;
 mod notes;
+mod numbers;
 mod results;
 mod runner;
 mod spec;
@@ -22,6 +24,8 @@ mod native {
     use pyo3::prelude::*;
     use shardwise::embed;
 
+    #[pymodule_export]
+    use crate::collector::Collector;
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
