@@ -85,6 +85,7 @@ class Call:
         ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
         goal = {"plan": ranks} if command == "plan" else command
         spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}
+        spec["shared_input_bytes"] = arrays.shared_bytes
         self.spec = _native.Spec(json.dumps(spec))
         self.commands.check(self.spec)
 

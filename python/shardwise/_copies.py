@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._copy_folders import CopyFolder
 from ._described import Described
 from ._flat_copy import FlatCopy, leading_box
 from ._values import Shape
@@ -19,31 +20,32 @@ _CHUNK_BYTES = 1 << 20
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
-def save(array: Described, folder: str | None) -> str:
+def save(array: Described, folder: CopyFolder | None) -> str:
     """Returns a name in `folder` that stands for the contents. Without one, nothing is written.
 
     The files have a fixed time, so that a rerun finds the same fingerprint.
     """
-    draft = folder and os.path.join(folder, "draft")
-    with FlatCopy(array, draft) as copy:
+    with FlatCopy(array, folder) as copy:
         copy.write()
     if not (copy.has_missing or array.dims or array.attributes):
         name = f"array-{copy.digest}.npy"
-        if folder and draft:
-            os.utime(draft, (0, 0))
-            os.replace(draft, os.path.join(folder, name))
+        if folder:
+            os.utime(copy.path, (0, 0))
+            os.replace(copy.path, os.path.join(folder.path, name))
         return name
-    store = Path(folder, "draft.zarr") if folder else None
-    if store and draft:
-        _write_numbers(store / ".values", array, copy, Path(draft))
+    store = Path(folder.path if folder else "", "draft.zarr")
+    if folder:
+        _write_numbers(folder, store / ".values", array, copy)
     facts = [copy.digest, array.dims, array.attributes]
     for name, it in sorted(array.coordinates.items()):
-        facts += [name, _save_coordinate(it, store and store / name), it.dims, it.attributes]
+        facts += [name, _save_coordinate(folder, store / name, it), it.dims, it.attributes]
     # A fingerprint has the name of the array, but not that of its store.
     name = f"array-{_native.digest(json.dumps(facts).encode())}"
-    if store:
+    if folder:
         (store / ".values").rename(store / name)
-        _write_file(store / "zarr.json", _document(node_type="group"))
+        _write_file(folder, store / "zarr.json", _document(node_type="group"))
+        # Ranks compare the times of their nodes' stores.
+        os.utime(store, (0, 0))
         if store.with_stem(name).exists():
             shutil.rmtree(store)
         else:
@@ -51,27 +53,26 @@ def save(array: Described, folder: str | None) -> str:
     return f"{name}.zarr::/{name}"
 
 
-def _save_coordinate(array: Described, folder: Path | None) -> str:
+def _save_coordinate(folder: CopyFolder | None, member: Path, array: Described) -> str:
     if array.dtype.kind == "O":
         texts = [it.encode(errors="replace") for it in np.ravel(array.read(...))]
         parts = (struct.pack("<I", len(it)) + it for it in texts)
         chunk = struct.pack("<I", len(texts)) + b"".join(parts)
         if folder:
             codec = {"name": "vlen-utf8", "configuration": {}}
-            _describe(folder, array, array.shape, codec, data_type="string", fill_value="")
-            _write_file(_first_chunk(folder, array.shape), chunk)
+            _describe(folder, member, array, array.shape, codec, data_type="string", fill_value="")
+            _write_file(folder, _first_chunk(member, array.shape), chunk)
         return _native.digest(chunk)
-    draft = folder and folder.parent.with_name("draft")
-    with FlatCopy(array, str(draft) if draft else None) as copy:
+    with FlatCopy(array, folder) as copy:
         copy.write()
-    if folder and draft:
-        _write_numbers(folder, array, copy, draft)
+    if folder:
+        _write_numbers(folder, member, array, copy)
     return copy.digest
 
 
-def _write_numbers(folder: Path, array: Described, copy: FlatCopy, file: Path) -> None:
+def _write_numbers(folder: CopyFolder, member: Path, array: Described, copy: FlatCopy) -> None:
     """Makes the flat file the one chunk or shard of a Zarr array."""
-    dtype, shape = copy.dtype, array.shape
+    dtype, shape, file = copy.dtype, array.shape, Path(copy.path)
     stored = chunk = leading_box(shape, dtype.itemsize, _CHUNK_BYTES)
     codec: dict[str, Any] = {
         "name": "bytes",
@@ -91,9 +92,11 @@ def _write_numbers(folder: Path, array: Described, copy: FlatCopy, file: Path) -
     elif copy.marker is not None:
         attributes["_FillValue"] = copy.marker
     fill = {"b": False, "c": [0, 0]}.get(dtype.kind, 0)
-    _describe(folder, array, stored, codec, attributes, data_type=dtype.name, fill_value=fill)
+    _describe(
+        folder, member, array, stored, codec, attributes, data_type=dtype.name, fill_value=fill
+    )
     os.utime(file, (0, 0))
-    file.rename(_first_chunk(folder, shape))
+    file.rename(_first_chunk(member, shape))
 
 
 def _append_index(file: Path, copy: FlatCopy, shape: Shape, chunk: Shape) -> Shape:
@@ -110,7 +113,8 @@ def _append_index(file: Path, copy: FlatCopy, shape: Shape, chunk: Shape) -> Sha
 
 
 def _describe(
-    folder: Path,
+    folder: CopyFolder,
+    member: Path,
     array: Described,
     chunk: Shape,
     codec: dict[str, Any],
@@ -129,8 +133,8 @@ def _describe(
         **({"dimension_names": array.dims} if array.dims else {}),
         **element,
     )
-    folder.mkdir(parents=True)
-    _write_file(folder / "zarr.json", document)
+    member.mkdir(parents=True)
+    _write_file(folder, member / "zarr.json", document)
 
 
 def _for_json(name: str, value: Any) -> Any:
@@ -147,10 +151,11 @@ def _document(**members: Any) -> bytes:
     return json.dumps({"zarr_format": 3, **members}).encode()
 
 
-def _first_chunk(folder: Path, shape: Shape) -> Path:
-    return folder / ("c" + ".0" * len(shape))
+def _first_chunk(member: Path, shape: Shape) -> Path:
+    return member / ("c" + ".0" * len(shape))
 
 
-def _write_file(file: Path, contents: bytes) -> None:
-    file.write_bytes(contents)
-    os.utime(file, (0, 0))
+def _write_file(folder: CopyFolder, path: Path, contents: bytes) -> None:
+    with folder.create(path) as file:
+        file.write(contents)
+    os.utime(path, (0, 0))

@@ -1,5 +1,6 @@
 """What the arrays of other libraries say of their values and axes, in the terms of CF."""
 
+import math
 import posixpath
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import UsageError
-from ._values import Array, Shape, is_storable, masked_class
+from ._values import Array, Shape, has_masked, is_storable, masked_class
 
 _TEXTS = ("units", "long_name", "standard_name", "calendar")
 _ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
@@ -28,6 +29,8 @@ class Described:
     dims: tuple[str | None, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
     coordinates: Mapping[str, "Described"] = field(default_factory=dict)
+    # The most memory that copying it takes. A lazy array has none, since it is not to be loaded.
+    copy_bytes: int | None = None
 
 
 def describe(array: Any) -> Described:
@@ -50,6 +53,8 @@ def describe(array: Any) -> Described:
         return _of_values(array.data)
     if type(array).__module__.partition(".")[0] == "pandas":
         return _of_values(_of_pandas(array))
+    if is_a(array, "scipy.sparse", "sparray", "spmatrix"):
+        return _of_sparse(array)
     return _of_values(array if hasattr(array, "shape") else _stacked(array))
 
 
@@ -65,14 +70,49 @@ def _of_values(array: Any) -> Described:
     shape = tuple(int(length) for length in array.shape)
     dtype = getattr(array, "dtype", None)
     if not isinstance(dtype, np.dtype):
-        dtype = _loaded(array[(slice(1),) * len(shape)]).dtype
-    return Described(shape, dtype, lambda key: _loaded(array[key]))
+        try:
+            dtype = _loaded(array[(slice(1),) * len(shape)]).dtype
+        except (TypeError, ValueError, LookupError) as error:
+            kind = type(array).__name__
+            raise UsageError(f"a {kind} cannot be sliced as an array; convert it") from error
+    copy_bytes = None
+    if _is_in_memory(array):
+        # To mark what is missing may take a second copy, in a type twice as wide.
+        copy_bytes = math.prod(shape) * dtype.itemsize * (3 if has_masked(array) else 1)
+    return Described(shape, dtype, lambda key: _loaded(array[key]), copy_bytes=copy_bytes)
+
+
+def _is_in_memory(array: Any) -> bool:
+    if is_a(array, "xarray", "Variable"):
+        return bool(getattr(array, "_in_memory", False)) and _is_in_memory(array.data)
+    if isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+        return _is_in_memory(array.base)
+    is_mapped = isinstance(array, np.memmap) and array.filename is not None
+    return hasattr(array, "__dlpack__") and not is_mapped
+
+
+def _of_sparse(array: Any) -> Described:
+    """What it does not store is 0."""
+    shape = array.shape
+    # Not all formats can be sliced, and this one only along two axes.
+    rows = array.reshape(math.prod(shape[:-1]), shape[-1]).tocsr()
+    numbers = np.arange(rows.shape[0]).reshape(shape[:-1])
+
+    def read(key: Any) -> Array:
+        key = () if key is ... else key
+        wanted, columns = numbers[key[: numbers.ndim]], key[numbers.ndim :] or (slice(None),)
+        part: Array = rows[np.ravel(wanted)][:, columns[0]].toarray()
+        return part.reshape(*np.shape(wanted), part.shape[1])
+
+    return Described(shape, array.dtype, read, copy_bytes=math.prod(shape) * array.dtype.itemsize)
 
 
 def _loaded(part: Any) -> Array:
     # `numpy.asarray` would drop the mask of a dask array's chunks.
     if hasattr(part, "__dask_graph__"):
         part = part.compute()
+    if is_a(part, "sparse", "SparseArray") or is_a(part, "scipy.sparse", "sparray", "spmatrix"):
+        part = part.todense()
     return part if isinstance(part, masked_class()) else np.asarray(part)
 
 
@@ -100,8 +140,15 @@ def _whole(item: Any) -> Array:
 
 def _of_pandas(table: Any) -> Array:
     if table.ndim == 2 and table.size:
-        columns: Array = np.ma.stack([_of_pandas(it) for _, it in table.items()], axis=1)
-        return columns
+        columns = [_of_pandas(it) for _, it in table.items()]
+        for name, column in zip(table.columns, columns, strict=True):
+            if not is_storable(column.dtype):
+                raise UsageError(
+                    f"an input is an array of numbers, but the column {name!r} holds "
+                    f"{column.dtype}; leave it out, as with select_dtypes('number')"
+                )
+        stacked: Array = np.ma.stack(columns, axis=1)
+        return stacked
     dtype = None if table.ndim == 2 else getattr(table.dtype, "numpy_dtype", table.dtype)
     if not isinstance(dtype, np.dtype) or not is_storable(dtype):
         return np.asarray(table)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -10,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._copy_folders import CopyFolder
 from ._described import Described
-from ._errors import InputError, UsageError
+from ._errors import Error, InputError, UsageError
 from ._values import Array, Shape, bytes_of, has_masked, is_storable
 
 _PIECE_BYTES = 16 << 20
@@ -40,7 +40,7 @@ def piece_keys(shape: Shape, size: int) -> Iterator[Any]:
 
 
 class FlatCopy(ExitStack):
-    """Writes the file at `path`. Without one it only finds the digest, which is the same."""
+    """Writes the file at `path`, in `folder`. Without one it only finds the digest."""
 
     dtype: np.dtype[Any]
     digest: str
@@ -49,9 +49,10 @@ class FlatCopy(ExitStack):
     # What stands for a missing element in the file. No valid one is equal to it.
     marker: float | None = None
 
-    def __init__(self, array: Described, path: str | None) -> None:
+    def __init__(self, array: Described, folder: CopyFolder | None) -> None:
         super().__init__()
-        self._array, self._path = array, path or ""
+        self._array, self._folder = array, folder
+        self.path = os.path.join(folder.path, "draft") if folder else ""
         # For each piece, its length and whether any of it is missing. Those have a mask in a file.
         self._pieces: list[tuple[int, bool]] = []
 
@@ -64,14 +65,14 @@ class FlatCopy(ExitStack):
         wider = self._write_as(None)
         while wider is not None:
             wider = self._write_as(wider)
-        if self._path and self.has_missing:
-            self._mark()
+        if self._folder and self.has_missing:
+            self._mark(self._folder)
 
     def _write_as(self, dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
         """By default in the type of the first piece. Returns a wider one if a piece needs it."""
         digests: list[str] = []
         self._pieces = []
-        with open(self._path or os.devnull, "wb") as file:
+        with self._folder.create(self.path) if self._folder else open(os.devnull, "wb") as file:
             for key in piece_keys(self._array.shape, self._array.dtype.itemsize):
                 piece = self._piece(key)
                 if not digests:
@@ -84,9 +85,8 @@ class FlatCopy(ExitStack):
                     mask = np.ma.getmaskarray(piece)
                     values = np.where(mask, _first_choice(self.dtype), values).astype(self.dtype)
                     digests.append(self._keep_mask(mask))
-                raw = bytes_of(values).tobytes()
-                digests.append(_native.digest(raw))
-                file.write(raw)
+                descriptor = file.fileno() if self._folder else None
+                digests.append(_native.append_and_digest(descriptor, bytes_of(values).data))
                 self._pieces.append((values.size, has_mask))
         self.digest = _native.digest(" ".join(digests).encode())
         return None
@@ -94,7 +94,9 @@ class FlatCopy(ExitStack):
     def _piece(self, key: Any) -> Array:
         try:
             piece = self._array.read(key)
-        except OSError as error:
+        except Error:
+            raise
+        except Exception as error:
             raise InputError(f"cannot read an array of the job: {error}") from error
         _check_type(piece.dtype)
         if piece.shape != (shape := np.broadcast_to(0, self._array.shape)[key].shape):
@@ -104,22 +106,23 @@ class FlatCopy(ExitStack):
     def _write_header(self, file: Any) -> str:
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": self._array.shape}
         np.lib.format.write_array_header_1_0(file, header)
+        file.flush()
         self.offset = file.tell()
         return str(header)
 
     def _keep_mask(self, mask: Array) -> str:
         bits = np.packbits(mask.ravel()).tobytes()
-        if self._path:
+        if self._folder:
             if not self.has_missing:
-                folder = os.path.dirname(self._path)
-                self._masks = self.enter_context(tempfile.TemporaryFile(dir=folder))
+                self._masks = self.enter_context(self._folder.create(f"{self.path}.masks"))
+                os.remove(f"{self.path}.masks")
             self._masks.write(bits)
         return f"mask {_native.digest(bits)}"
 
     def _written(self) -> Iterator[tuple[Array, Array]]:
         """Each piece of the file, and where it is missing."""
         self._masks.seek(0)
-        with open(self._path, "rb") as file:
+        with open(self.path, "rb") as file:
             file.seek(self.offset)
             for length, has_mask in self._pieces:
                 mask = np.zeros(length, bool)
@@ -131,7 +134,7 @@ class FlatCopy(ExitStack):
     def _valid(self) -> Iterator[Array]:
         return (values[~mask] for values, mask in self._written())
 
-    def _mark(self) -> None:
+    def _mark(self, folder: CopyFolder) -> None:
         first = _first_choice(self.dtype)
         is_taken = self.dtype.kind == "b" or any(
             (np.isnan(it) if self.dtype.kind in "fc" else it == first).any() for it in self._valid()
@@ -145,12 +148,12 @@ class FlatCopy(ExitStack):
             dtype = np.dtype("u1" if is_bool else f"{dtype.kind}{2 * dtype.itemsize}")
             marker = (np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)).max
         self.marker = np.asarray(marker).item()
-        with open(f"{self._path}.marked", "wb") as file:
+        with folder.create(f"{self.path}.marked") as file:
             for values, mask in self._written():
                 marked = values.astype(dtype)
                 marked[mask] = marker
                 file.write(bytes_of(marked).data)
-        os.replace(file.name, self._path)
+        os.replace(file.name, self.path)
         self.dtype, self.offset = dtype, 0
 
     def _unused(self) -> Any:

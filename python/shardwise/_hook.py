@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _display, _native
 from ._errors import HookError, UsageError
 from ._fingerprint import Fingerprint
+from ._late_imports import import_ahead
 from ._missing import Validity
 from ._plan import Plan
 from ._unit import Totals, Unit
@@ -79,6 +80,7 @@ class Hook:
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
         process.setup(plan)
+        import_ahead(process)
         return State(process, plan._conclude(), self.process if plan._takes_passes else None)
 
 

@@ -1,19 +1,30 @@
 """From what a user gives as an array to a name that the engine can open."""
 
-import fcntl
-import glob
+import json
 import mmap
 import os
-import shutil
-import tempfile
-from contextlib import ExitStack, suppress
-from typing import Any, Protocol
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from . import _copies, _hdf5_names
+from . import _copies, _hdf5_names, _native
+from ._copy_folders import (
+    CopyFolder,
+    MemoryFolder,
+    memory_domain,
+    new_path_beside,
+    new_path_in_memory,
+)
 from ._described import Described, describe, is_a
 from ._errors import Error, FileError, InputError, UsageError
+from ._options import plain
+
+# Copies as small as this are not worth a look at the machine's memory.
+_ALWAYS_FITTING_BYTES = 4 << 20
+_T = TypeVar("_T")
 
 
 class Indexable(Protocol):
@@ -68,17 +79,20 @@ def _whole_npy(array: np.memmap[Any, Any]) -> str | None:
 
 
 class Arrays(ExitStack):
-    """Saves the arrays that are in no file beside the output, for as long as a job runs.
+    """Copies the arrays that are in no file, for as long as a job runs.
 
-    Among ranks, the first saves them. With `may_save` false they are refused.
+    Those in memory go to shared memory, once on each node. Lazy ones, and those for which there is
+    no room, are saved beside the output by the first rank. With `may_save` false all are refused.
     """
 
-    def __init__(self, output: str | None, comm: Any = None, may_save: bool = True) -> None:
+    def __init__(
+        self, output: str | None, comm: Any = None, may_save: bool = True, max_memory: Any = None
+    ) -> None:
         super().__init__()
-        beside = output or os.path.join(tempfile.gettempdir(), "shardwise")
-        self._prefix = f"{beside.rstrip('/')}.arrays-"
-        self.comm, self._may_save = comm, may_save
-        self._folder = ""
+        self._output, self._may_save, self._max_memory = output, may_save, max_memory
+        self.comm = comm
+        self.shared_bytes = 0
+        """What the copies take of each node's memory."""
 
     def name(self, array: Any) -> str:
         if is_a(array, "shardwise._results", "Result"):
@@ -87,43 +101,80 @@ class Arrays(ExitStack):
             return name
         if not self._may_save:
             raise UsageError("a submitted job needs its arrays in files; save them first")
-        if self.comm is None:
-            return self._save(describe(array))
-        return self._save_on_first_rank(array)
-
-    def _save_on_first_rank(self, array: Any) -> str:
-        own: str | Error
-        try:
+        with self._failing_together():
             described = describe(array)
-            own = self._save(described) if self.comm.rank == 0 else _copies.save(described, None)
+        if all(self._of_all_ranks(self._fits_in_memory(described))):
+            with suppress(FileError):
+                return self._share(described)
+        return self._save(described, *self._on_disk)
+
+    def _fits_in_memory(self, array: Described) -> bool:
+        if array.copy_bytes is None:
+            return False
+        total = self.shared_bytes + array.copy_bytes
+        return total <= _ALWAYS_FITTING_BYTES or total <= self._room
+
+    @cached_property
+    def _room(self) -> int:
+        """The other half is for the job."""
+        options = {"max_memory": plain(self._max_memory)}
+        spec = {"goal": "run", "each": False, "steps": [], "options": options}
+        return _native.Spec(json.dumps(spec)).memory_limit() // 2
+
+    def _share(self, array: Described) -> str:
+        folder, is_writer = self._in_memory
+        try:
+            return self._save(array, folder, is_writer)
+        finally:
+            self.shared_bytes = max(self._of_all_ranks(folder.settle() if is_writer else 0))
+
+    @cached_property
+    def _in_memory(self) -> tuple[MemoryFolder, bool]:
+        """The folder has the same path on all nodes, and each node's first rank writes it."""
+        folder = self.enter_context(MemoryFolder(self._of_all_ranks(new_path_in_memory())[0]))
+        if self.comm is None:
+            return folder, self._make(folder, True)
+        domains = self._of_all_ranks(own := memory_domain())
+        return folder, self._make(folder, domains.index(own) == self.comm.rank)
+
+    @cached_property
+    def _on_disk(self) -> tuple[CopyFolder, bool]:
+        folder = CopyFolder(self._of_all_ranks(new_path_beside(self._output))[0])
+        self.enter_context(folder)
+        return folder, self._make(folder, self.comm is None or self.comm.rank == 0)
+
+    def _make(self, folder: CopyFolder, is_writer: bool) -> bool:
+        with self._failing_together(), _saving_in(folder):
+            if is_writer:
+                folder.make()
+        return is_writer
+
+    def _save(self, array: Described, folder: CopyFolder, is_writer: bool) -> str:
+        with self._failing_together(), _saving_in(folder):
+            name = _copies.save(array, folder if is_writer else None)
+        if len(set(self._of_all_ranks(name))) > 1:
+            raise InputError("the ranks have different values in an array of the job")
+        return os.path.join(folder.path, name)
+
+    def _of_all_ranks(self, own: _T) -> list[_T]:
+        return [own] if self.comm is None else list(self.comm.allgather(own))
+
+    @contextmanager
+    def _failing_together(self) -> Iterator[None]:
+        own = None
+        try:
+            yield
         except Error as error:
             own = error
-        first = self.comm.bcast(own)
-        if isinstance(first, Error):
+        if first := next(filter(None, self._of_all_ranks(own)), None):
             raise first
-        if not all(self.comm.allgather(first.endswith(str(own)))):
-            raise InputError("the ranks have different values in an array of the job")
-        return str(first)
 
-    def _save(self, array: Described) -> str:
-        try:
-            self._folder = self._folder or self._new_folder()
-            return os.path.join(self._folder, _copies.save(array, self._folder))
-        except OSError as error:
-            raise FileError(f"cannot save an array in {self._prefix}*: {error.strerror}") from None
 
-    def _new_folder(self) -> str:
-        """It is locked while in use, so that one which a killed run has left can be removed."""
-        for old in glob.glob(f"{glob.escape(self._prefix)}*/lock"):
-            with suppress(OSError), open(old, "r+b") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(os.path.dirname(old))
-        parent, prefix = os.path.split(os.path.abspath(self._prefix))
-        folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
-        self.callback(shutil.rmtree, folder, ignore_errors=True)
-        lock = self.enter_context(open(os.path.join(folder, "unlocked"), "w+b"))
-        # Where there are no locks, the folder is never taken for a leftover.
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            os.rename(lock.name, os.path.join(folder, "lock"))
-        return folder
+@contextmanager
+def _saving_in(folder: CopyFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(
+            f"cannot save an array in {folder.path}: {error.strerror or error}"
+        ) from None

@@ -12,6 +12,7 @@ from ._call import Call
 from ._display import Display
 from ._errors import Error, UsageError
 from ._inputs import Arrays
+from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
 
 _REASONS_SHOWN = 5
@@ -29,7 +30,8 @@ def carry_out(
     stops = Stops()
     try:
         beside = output and _each.common_name(output, options)
-        with Display(options.pop("quiet", False)) as display, Arrays(beside, comm) as arrays:
+        arrays = Arrays(beside, comm, max_memory=options.get("max_memory"))
+        with Display(options.pop("quiet", False)) as display, arrays:
             call = Call(command, target, input, output, options, arrays)
             ending = _execute(call, workers, comm, display, stops)
         outcome = ending["outcome"] if ending else {}
@@ -69,7 +71,7 @@ def _launchers_ranks() -> Any:
 
 def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops: Stops) -> Any:
     if comm is None and (workers or (workers is None and call.hooks)):
-        with stops:
+        with stops, sharing_arguments():
             payloads = call.payloads()
             return _workers.carry_out(call.spec, payloads, workers, display, stops)
     with _in_process.one_thread() if call.hooks else nullcontext():

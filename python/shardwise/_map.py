@@ -13,6 +13,7 @@ from . import _native
 from ._collecting import Result, can_collect, collector_for, operation_of
 from ._errors import HookError, Located, UsageError, brief
 from ._handles import Input, Location, Output, RaggedOutput, Reduction
+from ._late_imports import import_ahead
 from ._markers import MARKERS, FromEngine, Marked
 from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
 from ._plan import Plan
@@ -81,7 +82,9 @@ class Map:
         self._declare_arguments(plan)
         self.trial.follow_input()
         if self.trial.found is None:
-            self.trial.found = self._stated() or self._try(plan)
+            if known := self._stated():
+                import_ahead(self.function)
+            self.trial.found = known or self._try(plan)
         for stated in (self.shape, self.dtype):
             unknown = stated.keys() - self.trial.found.keys() if isinstance(stated, Mapping) else ()
             if unknown:

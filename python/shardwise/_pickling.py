@@ -11,6 +11,8 @@ from typing import Any
 
 import cloudpickle
 
+from ._shared_arguments import reduce_shared
+
 _CACHED = type(functools.cache(abs))
 
 
@@ -23,7 +25,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _code, (marshal.dumps(value), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+        return reduce_shared(value) or super().reducer_override(value)
 
 
 def dumps(value: object) -> bytes:

@@ -13,6 +13,7 @@ from ._display import Display
 from ._hook import Hook
 from ._in_process import one_thread
 from ._process_base import ProcessBase, adopt, bare_hook
+from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
 
 # The prefix makes it one of the framework's flags, which gives way to a field of that name.
@@ -89,7 +90,7 @@ def _carry_out(
     if read is None or workers == 0 or _native.launcher_rank() is not None:
         return _in_this_process(hooks, program, named)
     spec, quiet = read
-    with Display(quiet, names_flags=True) as display, Stops() as stops:
+    with Display(quiet, names_flags=True) as display, Stops() as stops, sharing_arguments():
         ending = _workers.carry_out(spec, payloads, workers, display, stops)
     if ending is None:
         display.note(True, "stopped while starting. Nothing committed is lost; run it again")

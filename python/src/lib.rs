@@ -4,6 +4,7 @@
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod arrays;
 mod collector;
 mod commands;
 mod crossing;
@@ -24,6 +25,8 @@ mod native {
     use pyo3::prelude::*;
     use shardwise::embed;
 
+    #[pymodule_export]
+    use crate::arrays::{append_and_digest, count_mapped};
     #[pymodule_export]
     use crate::collector::Collector;
     #[pymodule_export]

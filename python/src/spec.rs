@@ -16,6 +16,10 @@ impl Spec {
         JobSpec::from_json(json).map(Self).or_raise()
     }
 
+    fn memory_limit(&self) -> u64 {
+        embed::memory_limit(&self.0)
+    }
+
     /// Every option is there, in one form: sizes in bytes and durations in seconds.
     fn json(&self) -> PyResult<String> {
         to_json(&self.0)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Commands, EarlierAttempts, Messenger, Outcome};
 use crate::cli::embedded::give_up;
 use crate::cluster::transport::sockets::Sockets;
-use crate::cluster::{SignalTrap, World, host_mpi};
+use crate::cluster::{InterpreterMemory, SignalTrap, World, host_mpi};
 use crate::engine::each::Template;
 use crate::engine::{Cancel, Job, RunPlan, StuckThreads, Watcher, say_nothing_of_crashes};
 use crate::error::Result;
@@ -46,6 +46,7 @@ impl Commands {
         progress: impl Fn(usize, usize, &str) + Send + Sync + 'static,
         then: impl Fn(Execution) -> T,
     ) -> T {
+        InterpreterMemory::begin_job(spec.shared_input_bytes, !matches!(ranks, Ranks::Workers(..)));
         let trap = (!matches!(ranks, Ranks::Alone(_))).then(SignalTrap::set);
         let end = |outcome: Result<Outcome>, stuck_threads| {
             then(Execution {

@@ -9,7 +9,7 @@ pub use results::Results;
 use crate::array::Element;
 pub use crate::cli::embedded::{Commands, Keyword, Offer, Outcome, keywords_of_command};
 pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
-use crate::cluster::{Probe, World, shares};
+use crate::cluster::{InterpreterMemory, Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
 pub use crate::option::Spelling;
 pub use crate::process::foreign::{
@@ -42,6 +42,18 @@ pub fn text_of_note(record: &log::Record<'_>) -> Option<String> {
 /// The cores that this process may use.
 pub fn cores() -> usize {
     shares(&[Probe::of_this_rank()], None)[0].threads
+}
+
+/// The most memory that a job of this process could have now.
+pub fn memory_limit(spec: &JobSpec) -> u64 {
+    InterpreterMemory::begin_job(0, true);
+    let share = &shares(&[Probe::of_this_rank()], spec.options.max_memory)[0];
+    share.limits.iter().map(|limit| limit.bytes).min().unwrap_or(0)
+}
+
+/// Counts a hook's arrays that this process has mapped from shared memory, or no longer has.
+pub fn count_mapped(bytes: i64) {
+    InterpreterMemory::count_mapped(bytes);
 }
 
 /// An error that has been through the interpreter.

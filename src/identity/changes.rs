@@ -191,6 +191,12 @@ impl Changes {
         let [Some(was), Some(now)] = both.map(|it| it.input(index)) else { return };
         let (name, readings, (was, now)) = (input_name(index), [was.0, now.0], (was.1, now.1));
         let (own, found_before) = (|what: &str| format!("{name}'s {what}"), self.found.len());
+        if let [Some(before), Some(after)] = [was, now].map(|it| it.origin.as_ref()?.copied_array())
+            && before != after
+        {
+            self.compare(Kind::Other, &own("shape"), [was, now].map(|it| shape_text(&it.shape)));
+            return self.note(Kind::Other, format_args!("{name} is an array with other contents"));
+        }
         self.compare(Kind::Other, &own("dataset"), readings.map(|it| &it.dataset));
         self.compare_set(Kind::Other, &own("slice"), readings.map(|it| it.slice.as_ref()));
         let arrangements = readings.map(|it| it.arrangement.as_ref());

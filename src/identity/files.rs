@@ -202,6 +202,12 @@ impl Origin {
         Self { place: place.to_owned(), samples: None, compared: Arc::default() }
     }
 
+    /// The digest of its contents, if it is the Python package's copy of an array.
+    pub(super) fn copied_array(&self) -> Option<&str> {
+        let digest = self.place.rsplit('/').next()?.strip_prefix("array-")?.get(..32)?;
+        digest.bytes().all(|it| it.is_ascii_hexdigit()).then_some(digest)
+    }
+
     pub(super) fn with_files_of(source: &dyn Source) -> Result<(Files, Self)> {
         let (mut chosen, mut stride) = (Vec::<PathBuf>::new(), 1);
         let files = Files::list(source, |number, path| {

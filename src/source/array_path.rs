@@ -7,6 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+/// How the name of a folder begins whose members lead to shared memory.
+const IN_MEMORY_PREFIX: &[u8] = b"shardwise-in-memory-";
+
 /// Names a stored array: `FILE::/path/to/dataset`, `STORE.zarr::/path`, or a bare file or store
 /// in which one array is the evident choice.
 ///
@@ -157,6 +160,12 @@ impl FromStr for ArrayPath {
 
 impl fmt::Display for ArrayPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Where the Python package has put such an array would tell the user nothing.
+        let folder = self.file.parent().and_then(Path::file_name).unwrap_or_default();
+        if folder.as_bytes().starts_with(IN_MEMORY_PREFIX) {
+            let name = self.file.file_stem().unwrap_or_default();
+            return write!(f, "{} (in memory)", name.display());
+        }
         write!(f, "{}", self.file.display())?;
         self.dataset.iter().try_for_each(|dataset| write!(f, "::{dataset}"))
     }

@@ -29,6 +29,10 @@ pub struct JobSpec {
     pub(crate) steps: Vec<StepSpec>,
     #[command(flatten)]
     pub(crate) options: JobOptions,
+    /// How much of each node's memory the inputs take that Python has put there.
+    #[arg(skip)]
+    #[serde(default)]
+    pub(crate) shared_input_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

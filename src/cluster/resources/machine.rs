@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use super::interpreter::InterpreterMemory;
+
 pub(super) struct Machine {
     pub host: String,
     /// The folder that holds `proc` and `sys`.
@@ -12,6 +14,7 @@ pub(super) struct Machine {
     pub environment: HashMap<String, String>,
     /// The memory that the whole node can give without swapping, where it can be read.
     pub available_bytes: Option<u64>,
+    pub interpreter: InterpreterMemory,
 }
 
 impl Machine {
@@ -23,6 +26,7 @@ impl Machine {
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
             available_bytes: available_bytes(),
+            interpreter: InterpreterMemory::now(),
         }
     }
 

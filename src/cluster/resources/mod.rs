@@ -3,6 +3,7 @@
 //! Every rank takes a [`Probe`] of its own machine; [`shares`] then divides what the probes found.
 
 mod cgroup;
+mod interpreter;
 mod machine;
 mod probe;
 mod share;
@@ -12,5 +13,6 @@ mod tests;
 mod threads;
 mod topology;
 
+pub(crate) use interpreter::InterpreterMemory;
 pub(crate) use probe::Probe;
 pub(crate) use share::{Share, shares};

@@ -15,9 +15,14 @@ const MOST_IMAGINED_RANKS: usize = 1_000_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Probe {
     pub host: String,
+    /// Without `shared_bytes` and `callers_bytes`.
     pub(super) resident_bytes: u64,
     /// The part of `resident_bytes` that is this rank's alone and cannot be reclaimed.
     pub(super) private_bytes: u64,
+    /// The job's arrays in shared memory, which are the same for all ranks of a node.
+    pub(super) shared_bytes: u64,
+    /// What the user's own program held before it ran this rank.
+    pub(super) callers_bytes: u64,
     pub(super) cpus: IdList,
     /// Whether `cpus` leaves out some of the node's.
     pub(super) is_bound: bool,
@@ -63,10 +68,14 @@ impl Probe {
         }
         let online = IdList::parse(&machine.text("/sys/devices/system/cpu/online"));
         let cpus = usable_cpus(&status, &online);
+        let (bytes, known) = (|key| 1024 * sum_of(&status, &[key]), machine.interpreter);
+        let not_own = known.callers_resident_bytes + known.mapped_bytes.min(bytes("RssShmem:"));
         Self {
             host: machine.host.clone(),
-            resident_bytes: 1024 * sum_of(&status, &["VmRSS:"]),
-            private_bytes: 1024 * sum_of(&status, &["RssAnon:"]),
+            resident_bytes: bytes("VmRSS:").saturating_sub(not_own),
+            private_bytes: bytes("RssAnon:").saturating_sub(known.callers_private_bytes),
+            shared_bytes: known.shared_input_bytes + known.mapped_bytes,
+            callers_bytes: known.callers_resident_bytes,
             is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
             sockets: BoundSockets::under(&cpus, machine),
             cpus,

@@ -22,7 +22,7 @@ const OVERHEAD_PERCENT: u64 = 3;
 pub(crate) struct Share {
     pub host: String,
     pub limits: Vec<Limit>,
-    /// Set aside for the program itself.
+    /// Set aside for the program itself, and for its part of the arrays in shared memory.
     pub margin_bytes: u64,
     /// The least of the limits' `bytes / ranks`, less the margin.
     pub budget_bytes: u64,
@@ -53,8 +53,9 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
             Some(share) => (share.limits.clone(), share.threads),
             None => (memory.limits_for(probe, max_memory), cores.threads_for(probe)),
         };
-        let least = limits.iter().map(|limit| limit.bytes / limit.ranks as u64).min().unwrap_or(0);
-        let margin_bytes = margin(probe.resident_bytes, least);
+        let tightest = limits.iter().map(|it| (it.bytes / it.ranks as u64, it.ranks as u64)).min();
+        let (least, ranks) = tightest.unwrap_or((0, 1));
+        let margin_bytes = margin(probe.resident_bytes, least) + memory.shared_bytes / ranks;
         Share {
             host: probe.host.clone(),
             limits,
@@ -92,6 +93,9 @@ fn steady(bytes: u64) -> u64 {
 struct NodeMemory<'p> {
     ranks: usize,
     available_bytes: Option<u64>,
+    /// The margins stand for these, so what the system reports as free gets them back.
+    shared_bytes: u64,
+    callers_bytes: u64,
     unbound_ranks: usize,
     by_sockets: HashMap<&'p BTreeSet<u64>, SocketUse>,
     by_group: HashMap<GroupId, GroupUse>,
@@ -114,6 +118,8 @@ impl<'p> NodeMemory<'p> {
         let mut memory = Self {
             ranks: probes.len(),
             available_bytes: probes.iter().filter_map(|probe| probe.node_available_bytes).min(),
+            shared_bytes: probes.iter().map(|probe| probe.shared_bytes).max().unwrap_or(0),
+            callers_bytes: probes.iter().map(|probe| probe.callers_bytes).sum(),
             unbound_ranks: probes.iter().filter(|probe| probe.sockets.is_none()).count(),
             ..Self::default()
         };
@@ -137,12 +143,16 @@ impl<'p> NodeMemory<'p> {
     fn limits_for(&self, probe: &Probe, max_memory: Option<u64>) -> Vec<Limit> {
         let mut limits = Vec::from_iter(match &probe.sockets {
             Some(sockets) => Some(self.socket_limit(&sockets.ids)),
-            None => self.node_limit("node available", self.available_bytes.map(steady)),
+            None => {
+                let available = self.available_bytes.map(|it| steady(it + self.shared_bytes));
+                self.node_limit("node available", available)
+            }
         });
         limits.extend(probe.headrooms.iter().map(|headroom| {
             let total = &self.by_group[&headroom.group];
             // The margin already stands for what the ranks themselves hold.
-            let used_by_others = total.used_bytes.saturating_sub(total.used_by_ranks_bytes);
+            let used_by_others =
+                total.used_bytes.saturating_sub(total.used_by_ranks_bytes + self.shared_bytes);
             Limit {
                 name: format!("cgroup {} headroom", headroom.name),
                 bytes: steady(headroom.limit_bytes.saturating_sub(used_by_others)),
@@ -150,7 +160,9 @@ impl<'p> NodeMemory<'p> {
             }
         }));
         let granted = probe.slurm.memory(self.ranks).into_iter();
-        limits.extend(granted.filter_map(|(name, bytes)| self.node_limit(name, bytes)));
+        limits.extend(granted.filter_map(|(name, bytes)| {
+            self.node_limit(name, bytes.map(|it| it.saturating_sub(self.callers_bytes)))
+        }));
         limits.extend(self.node_limit(&MAX_MEMORY.to_string(), max_memory));
         if limits.is_empty() {
             limits.extend(self.node_limit(&format!("unknown memory (give {MAX_MEMORY})"), Some(0)));
@@ -168,7 +180,7 @@ impl<'p> NodeMemory<'p> {
         let numbers = Vec::from_iter(ids.iter().map(u64::to_string)).join(", ");
         Limit {
             name: format!("socket{} {numbers} available", if ids.len() > 1 { "s" } else { "" }),
-            bytes: steady(self.by_sockets[ids].available_bytes),
+            bytes: steady(self.by_sockets[ids].available_bytes + self.shared_bytes),
             ranks: self.unbound_ranks + overlapping.map(|(_, total)| total.ranks).sum::<usize>(),
         }
     }

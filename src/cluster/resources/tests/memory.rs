@@ -30,6 +30,31 @@ fn with_numa(nodes: &[(&str, u64)]) -> Node {
 }
 
 #[test]
+fn shared_arrays_count_once_on_a_node() {
+    let mut node = Node::new("a");
+    let alone = shares(&[node.rank("0-15"), node.rank("0-15")], Some(GIB)).remove(0);
+    node.machine.interpreter.shared_input_bytes = 100 * MIB;
+    node.machine.interpreter.mapped_bytes = 200 * MIB;
+    // Each rank has touched half of what it has mapped.
+    let status = format!("VmRSS: {} kB\nRssShmem: {} kB", 118 << 10, 100 << 10);
+    node.write("/proc/self/status", status);
+    let probes = [0, 1].map(|_| super::Probe::of(&node.machine));
+    assert_eq!(shares(&probes, Some(GIB))[0].budget_bytes, alone.budget_bytes - 150 * MIB);
+}
+
+#[test]
+fn what_the_caller_holds_counts_only_against_the_limits_of_the_system() {
+    let mut node =
+        Node::new("a").with_variables(&[("SLURM_JOB_ID", "1"), ("SLURM_MEM_PER_NODE", "4096")]);
+    let alone = shares(&[node.rank("0-15")], Some(GIB / 2)).remove(0);
+    node.machine.interpreter.callers_resident_bytes = GIB;
+    node.write("/proc/self/status", format!("VmRSS: {} kB", (1024 + 18) << 10));
+    let share = shares(&[super::Probe::of(&node.machine)], Some(GIB / 2)).remove(0);
+    assert_eq!(share.budget_bytes, alone.budget_bytes);
+    assert_eq!([&alone, &share].map(|it| it.limits[1].bytes), [4 * GIB, 3 * GIB]);
+}
+
+#[test]
 fn a_socket_is_the_sum_of_its_numa_nodes_shared_by_the_ranks_on_it() {
     let node = with_numa(&[("0-1", 8), ("2-3", 4), ("4-7", 20), ("", 16)]);
     let all = node.shares(&["0", "1", "2-3", "4-7"]);

@@ -25,6 +25,7 @@ impl Node {
             root: folder.path().into(),
             environment: HashMap::new(),
             available_bytes: Some(64 * GIB),
+            interpreter: Default::default(),
         };
         let node = Self { machine, _folder: folder };
         node.write("/sys/devices/system/cpu/online", "0-15");
