@@ -3,6 +3,7 @@
 import glob
 import os
 import signal
+import types
 from pathlib import Path
 
 import dask.array
@@ -95,7 +96,7 @@ def test_a_kill_leaves_nothing():
         time.sleep(60)
 
     masked = np.ma.masked_less(np.eye(4), 1)
-    sw.map(hook, masked, "out.h5", kwargs={"table": np.ones(1 << 16)}, workers=1)
+    sw.map(hook, masked, "out.h5", kwargs={"table": np.ones(1 << 18)}, workers=1)
     """
     started = start(write(script))
     wait_until(Path("begun").exists)
@@ -118,7 +119,7 @@ def is_shared(array):
 
 
 def test_arguments_arrive_as_they_are():
-    plain = np.arange(60000.0).reshape(200, 300)
+    plain = np.arange(150000.0).reshape(500, 300)
     frozen = plain.astype(">i4")
     frozen.flags.writeable = False
     masked = np.ma.MaskedArray(plain + 1, plain % 7 == 0, fill_value=-5, hard_mask=True)
@@ -129,10 +130,10 @@ def test_arguments_arrive_as_they_are():
     def facts(array):
         missing = (array.fill_value, array.hardmask) if np.ma.isMA(array) else ()
         flags = array.flags.writeable, array.flags.fnc
-        return flags, missing, array.dtype, array.tolist()
+        return flags, missing, array.dtype, array.shape, np.ma.filled(array).tobytes()
 
     expected = [facts(it) for it in arrays]
-    table = pandas.DataFrame(plain)
+    table = types.SimpleNamespace(values=plain * 2)
 
     def hook(row, given):
         held = [*given, plain, table.values]
@@ -149,7 +150,7 @@ def test_what_a_hook_writes_into_an_argument_stays_in_its_worker():
         wait_until(lambda: len(glob.glob("seen-*")) == 2)
         return scratch[0] == os.getpid()
 
-    scratch = np.zeros(1 << 16)
+    scratch = np.zeros(1 << 18)
     options = {"workers": 2, "unit_size": 1, "shape": (), "dtype": bool}
     assert mapped(hook, VALUES, kwargs={"scratch": scratch}, **options)["result"][...].all()
     assert not scratch.any()

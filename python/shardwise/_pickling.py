@@ -6,17 +6,25 @@ import linecache
 import marshal
 import os
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
-from ._shared_arguments import reduce_shared
-
 _CACHED = type(functools.cache(abs))
+
+# While arrays can be shared, this makes for each pickle the function that reduces them.
+array_reducers = ContextVar[Callable[[], Callable[[Any], Any]] | None]("reducers", default=None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        make = array_reducers.get()
+        self._reduce_array = make() if make else None
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
             # cloudpickle may drop the file's name, and a notebook's cells are in no file.
@@ -25,7 +33,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _code, (marshal.dumps(value), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        return reduce_shared(value) or super().reducer_override(value)
+        if self._reduce_array and (shared := self._reduce_array(value)):
+            return shared
+        return super().reducer_override(value)
 
 
 def dumps(value: object) -> bytes:

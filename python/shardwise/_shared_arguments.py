@@ -3,13 +3,11 @@
 A worker's mapping is private, so what its hook writes there stays with that worker.
 """
 
-import gc
 import mmap
 import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -17,13 +15,17 @@ import numpy as np
 from . import _native
 from ._copy_folders import public_name
 from ._flat_copy import piece_keys
+from ._pickling import array_reducers
 from ._values import Array, Shape, bytes_of, masked_class
 
-_LEAST_BYTES = 64 << 10
+# A pickle with few arrays keeps them, and so is the same from one call to the next.
+_MOST_PICKLED_BYTES = 1 << 20
+_LEAST_BYTES = 4 << 10
 _ALIGNMENT = 64
 
 # The name that opens a file, and a word that no other file has had under that name.
 _FileName = tuple[str, bytes]
+_mappings = weakref.WeakValueDictionary[_FileName, mmap.mmap]()
 
 
 class _ArrayFile:
@@ -48,43 +50,38 @@ class _ArrayFile:
         return (public_name(file.fileno()), self._word), self._places[key][1]
 
 
-_current = ContextVar[_ArrayFile | None]("shared arguments", default=None)
-_mappings = weakref.WeakValueDictionary[_FileName, mmap.mmap]()
+class _ArrayReducer:
+    """For one pickle. It gives `None` for a value that is to be pickled as usual."""
+
+    def __init__(self, arrays: _ArrayFile) -> None:
+        self._arrays, self._bytes_met = arrays, 0
+
+    def __call__(self, value: Any) -> tuple[Any, ...] | None:
+        kind = type(value)
+        if kind not in (np.ndarray, np.memmap, masked_class()) or value.dtype.hasobject:
+            return None
+        self._bytes_met += value.nbytes
+        if value.nbytes < _LEAST_BYTES or self._bytes_met <= _MOST_PICKLED_BYTES:
+            return None
+        if kind is masked_class():
+            mask = None if value.mask is np.ma.nomask else value.mask
+            return _masked, (value.data, mask, value._fill_value, value.hardmask)
+        order = "F" if value.flags.fnc else "C"
+        place = self._arrays.place_of(np.asarray(value.T if order == "F" else value))
+        return _mapped, (*place, value.shape, value.dtype, order, value.flags.writeable)
 
 
 @contextmanager
 def sharing_arguments() -> Iterator[None]:
     """What this thread pickles meanwhile can be loaded only meanwhile, and on this node."""
     arrays = _ArrayFile()
-    token = _current.set(arrays)
+    token = array_reducers.set(lambda: _ArrayReducer(arrays))
     try:
         yield
     finally:
-        _current.reset(token)
+        array_reducers.reset(token)
         if arrays.file:
             arrays.file.close()
-
-
-def reduce_shared(value: Any) -> tuple[Any, ...] | None:
-    """As `__reduce__`. `None` for a value that is to be pickled as usual."""
-    kind, arrays = type(value), _current.get()
-    if arrays is None or kind not in (np.ndarray, np.memmap, masked_class()):
-        return None
-    if value.nbytes < _LEAST_BYTES or value.dtype.hasobject:
-        return None
-    if kind is masked_class():
-        mask = None if value.mask is np.ma.nomask else value.mask
-        return _masked, (value.data, mask, value._fill_value, value.hardmask)
-    order = "F" if value.flags.fnc else "C"
-    place = arrays.place_of(np.asarray(value.T if order == "F" else value))
-    return _mapped, (*place, value.shape, value.dtype, order, value.flags.writeable)
-
-
-def has_let_go() -> bool:
-    """For a worker between two calls: whether it is rid of all the arrays that it has mapped."""
-    if _mappings:
-        gc.collect()
-    return not _mappings
 
 
 def _mapped(

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use bytesize::ByteSize;
-
 use super::chain::Stage;
 use crate::array::{Buffer, DType, Region};
 use crate::cluster::{Probe, Share, shares};
@@ -32,7 +30,7 @@ impl<'p> Prepared<'p> {
 
     /// Runs `setup` within a share that was worked out from probes taken before it.
     pub(crate) fn within(stage: Stage<'p>, inputs: Inputs, share: &Share) -> Result<Self> {
-        inputs.budget.set_limit(setup_limit(share));
+        inputs.budget.set_limit(share.origin().map(|origin| (share.budget_bytes, origin)));
         let (declared, kernel) = stage.set_up(&inputs)?;
         // From here on the memory plan counts, and it has room for each thread's state.
         inputs.budget.set_limit(None);
@@ -157,15 +155,4 @@ impl Finished {
             self.values.insert(name.to_owned(), mark_missing((dtype, shape), values, missing));
         }
     }
-}
-
-/// A rank's budget, and where it comes from.
-fn setup_limit(share: &Share) -> Option<(u64, String)> {
-    let limit = share.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)?;
-    let (name, bytes, ranks) = (&limit.name, ByteSize(limit.bytes), limit.ranks);
-    let margin = ByteSize(share.margin_bytes);
-    let origin = format!(
-        "The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program."
-    );
-    Some((share.budget_bytes, origin))
 }

@@ -3,6 +3,7 @@
 use crate::option::names::MAX_MEMORY;
 use std::collections::{BTreeSet, HashMap};
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::GroupId;
@@ -24,6 +25,8 @@ pub(crate) struct Share {
     pub limits: Vec<Limit>,
     /// Set aside for the program itself, and for its part of the arrays in shared memory.
     pub margin_bytes: u64,
+    /// Those arrays, for all ranks of the node.
+    shared_bytes: u64,
     /// The least of the limits' `bytes / ranks`, less the margin.
     pub budget_bytes: u64,
     pub threads: usize,
@@ -53,13 +56,14 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
             Some(share) => (share.limits.clone(), share.threads),
             None => (memory.limits_for(probe, max_memory), cores.threads_for(probe)),
         };
-        let tightest = limits.iter().map(|it| (it.bytes / it.ranks as u64, it.ranks as u64)).min();
-        let (least, ranks) = tightest.unwrap_or((0, 1));
+        let parts = limits.iter().map(|it| (it.bytes / it.ranks as u64, it.ranks as u64));
+        let (least, ranks) = parts.min_by_key(|&(bytes, _)| bytes).unwrap_or((0, 1));
         let margin_bytes = margin(probe.resident_bytes, least) + memory.shared_bytes / ranks;
         Share {
             host: probe.host.clone(),
             limits,
             margin_bytes,
+            shared_bytes: memory.shared_bytes,
             budget_bytes: least.saturating_sub(margin_bytes),
             threads,
         }
@@ -68,9 +72,27 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
 }
 
 impl Share {
+    fn tightest(&self) -> Option<&Limit> {
+        self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)
+    }
+
+    /// A sentence that says where the budget comes from, if there is a limit.
+    pub fn origin(&self) -> Option<String> {
+        let Limit { name, bytes, ranks } = self.tightest()?;
+        let shared = self.shared_bytes / *ranks as u64;
+        let [bytes, own] = [*bytes, self.margin_bytes - shared].map(ByteSize);
+        let arrays = match shared {
+            0 => String::new(),
+            _ => format!(" and {} for its part of the arrays in memory", ByteSize(shared)),
+        };
+        Some(format!(
+            "The budget is {name} ({bytes}) over {ranks} rank(s), less {own} for the program{arrays}."
+        ))
+    }
+
     /// About how many MiB its tightest limit would need to leave `budget`, if there is a limit.
     pub fn mebibytes_for(&self, budget: u64) -> Option<u64> {
-        let limit = self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)?;
+        let limit = self.tightest()?;
         let each = budget.saturating_add(self.margin_bytes + RESIDENT_STEP).div_ceil(MIB);
         Some((each * 100).div_ceil(100 - OVERHEAD_PERCENT) * limit.ranks as u64)
     }

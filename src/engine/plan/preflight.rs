@@ -330,11 +330,7 @@ fn plan_memory(
 ) -> Result<MemoryPlan> {
     let share = &shares[rank];
     needs.plan(share.budget_bytes, share.threads, units).map_err(|error| {
-        let tightest = share.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64);
-        let cause = tightest.map_or(String::new(), |limit| {
-            let (name, bytes, ranks, margin) = (&limit.name, ByteSize(limit.bytes), limit.ranks, ByteSize(share.margin_bytes));
-            format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
-        });
+        let cause = share.origin().map_or(String::new(), |origin| format!(" {origin}"));
         let advice = match needs.is_mostly_bookkeeping(units) {
             _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
             _ if needs.is_mostly_ragged(units) => "lower the process's ragged_limit",
