@@ -130,7 +130,7 @@ def test_workers_get_a_modules_globals_as_the_caller_has_them():
     assert_array_equal(result["result"], np.full((2, 2), 5))
 
 
-def test_a_module_that_was_edited_and_not_reloaded_runs_as_the_caller_has_it_or_not_at_all():
+def test_a_module_that_was_edited_and_not_reloaded_runs_as_the_caller_has_it():
     def importing(row):
         import helpers
 
@@ -140,8 +140,10 @@ def test_a_module_that_was_edited_and_not_reloaded_runs_as_the_caller_has_it_or_
     Path("helpers.py").write_text(HELPERS.format(2).replace("*", "+"))
     result = sw.map(lambda row: helpers.scale(row), np.ones((1, 1)), "out.h5", workers=1)
     assert result["result"][0, 0] == 2
-    with pytest.raises(sw.UsageError, match="helpers.scale is not the same.*reload"):
-        sw.map(importing, "scan.h5", "other.h5", workers=1)
+    assert sw.map(importing, np.ones((1, 1)), "other.h5", workers=1)["result"][0, 0] == 2
+    Path("helpers.py").write_text("no longer compiles")
+    result = sw.map(lambda row: helpers.scale(row), np.ones((1, 1)), "third.h5", workers=1)
+    assert result["result"][0, 0] == 2
 
 
 def test_what_cannot_be_looked_into_is_warned_of_and_cannot_travel(capsys):

@@ -112,6 +112,38 @@ def test_futures_may_lie_in_lists_and_dicts():
         }
 
 
+def wait_for(name):
+    return lambda: [time.sleep(0.01) for _ in iter(lambda: os.path.exists(name), True)] and None
+
+
+def test_a_task_that_waits_has_its_other_arguments_as_they_were_submitted():
+    buffer, futures = np.zeros(1), []
+    with sw.Runner(1) as runner:
+        slow = runner.submit(wait_for("go"))
+        for buffer[0] in range(3):
+            futures.append(runner.submit(lambda _, values: values[0], slow, values=buffer))
+        with pytest.raises(sw.UsageError, match="cannot be sent"):
+            runner.submit(max, slow, threading.Lock())
+        open("go", "w").close()
+        assert runner.gather(futures) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("end", ["fail", "cancel", "close"])
+def test_the_end_of_a_task_passes_down_a_long_chain(end):
+    with sw.Runner(1) as runner:
+        slow = runner.submit(wait_for("go"))
+        first = last = runner.submit(lambda _: 1 / 0, slow)
+        for _ in range(1100):
+            last = runner.submit(abs, last)
+        cancelled = [runner.submit(abs, first), runner.submit(abs, 1)]
+        cancelled = [it for it in cancelled if it.cancel()]
+        assert cancelled and not concurrent.futures.wait(cancelled, 0).not_done
+        {"fail": lambda: None, "cancel": first.cancel, "close": runner.close}[end]()
+        open("go", "w").close()
+    kinds = {"fail": ZeroDivisionError, "cancel": concurrent.futures.CancelledError}
+    assert isinstance(last.exception(0), kinds.get(end, sw.ClusterError))
+
+
 def test_unfilled_parts_are_merged_only_on_request():
     sw.Store.create("s_{}.h5", shape=(4, 2), rows_per_part=2, dtype="float32")
     sw.Store("s_ALL.h5").part(0).write(np.ones((2, 2)), flag="done")

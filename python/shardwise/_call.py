@@ -89,8 +89,10 @@ class Call:
         self.spec = _native.Spec(json.dumps(spec))
         self.commands.check(self.spec)
 
-    def payloads(self) -> Iterable[bytes]:
-        return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]
+    def payloads(self, is_queued: bool = False) -> Iterable[bytes]:
+        if not self.hooks:
+            return [b""]
+        return _shipping.ways_to_pack(self.hooks, self._fingerprint, is_queued)
 
     def _described(
         self, name: str, link: str, options: dict[str, Any], job: dict[str, Any]

@@ -209,7 +209,7 @@ def submit(
     program = [sys.executable, "-P", "-m", "shardwise"]
     if call.hooks:
         # With copies of the own modules, they may be edited while the job waits.
-        *_, payload = call.payloads()
+        *_, payload = call.payloads(is_queued=True)
         beside = _each.common_name(output, options)
         packed = Path(f"{beside}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
         try:

@@ -15,6 +15,7 @@ from ._fingerprint import Fingerprint
 from ._late_imports import import_ahead
 from ._missing import Validity
 from ._plan import Plan
+from ._settings import ThreadSettings
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Hook:
         self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
         self._parameters: dict[str, object] = {}
         self._uses_masks = False
+        self._settings = ThreadSettings()
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
     def adopt(self, process: object, code: object, parameters: Mapping[str, object]) -> Fingerprint:
@@ -79,30 +81,34 @@ class Hook:
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
-        process.setup(plan)
+        self._settings.run(process.setup, plan)
         import_ahead(process)
-        return State(process, plan._conclude(), self.process if plan._takes_passes else None)
+        original = self.process if plan._takes_passes else None
+        return State(process, plan._conclude(), original, self._settings)
 
 
 class State:
     """`original` is what the next pass will copy, if there can be one."""
 
-    def __init__(self, process: Any, validity: Validity, original: object) -> None:
+    def __init__(
+        self, process: Any, validity: Validity, original: object, settings: ThreadSettings
+    ) -> None:
         self._process, self._validity, self._original = process, validity, original
+        self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
 
     def compute(self, place: str, mask: bytes | None, inputs: "LentInputs") -> dict[str, object]:
         unit = Unit(place, mask, inputs, self._validity)
-        unit._compute(self._process.unit_computation)
+        self._run(unit._compute, self._process.unit_computation)
         if unit._has_lost_valid_values():
             unit = Unit(place, mask, inputs, self._validity)
-            unit._compute_row_by_row(self._process.unit_computation)
+            self._run(unit._compute_row_by_row, self._process.unit_computation)
         return unit._for_engine()
 
     def finish(self, done: int, reductions: list[bytearray]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
         before = Fingerprint().of(self._original)
-        self._process.finish(totals)
+        self._run(self._process.finish, totals)
         # Only one rank runs `finish`, so neither the others nor a resume would see the change.
         if totals._next_pass and Fingerprint().of(self._original) != before:
             raise HookError(

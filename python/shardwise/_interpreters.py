@@ -33,6 +33,11 @@ def use_one_thread() -> None:
     os.environ.update(dict.fromkeys(_THREAD_SETTINGS, "1"))
 
 
+def is_workers_own(variable: str) -> bool:
+    """Whether a worker keeps this variable of the environment, whatever the caller has."""
+    return variable in _THREAD_SETTINGS or variable == "SHARDWISE_ALONE"
+
+
 def become_worker() -> None:
     """For a child of the caller, which alone decides what an interrupt means."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

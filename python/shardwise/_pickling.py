@@ -20,12 +20,16 @@ array_reducers = ContextVar[Callable[[], Callable[[Any], Any]] | None]("reducers
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    reduce: Callable[[Any], Any] | None = None
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         make = array_reducers.get()
         self._reduce_array = make() if make else None
 
     def reducer_override(self, value: Any) -> Any:
+        if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
+            return reduced
         if type(value) is CodeType:
             # cloudpickle may drop the file's name, and a notebook's cells are in no file.
             name = value.co_filename
@@ -38,9 +42,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, reduce: Callable[[Any], Any] | None = None) -> bytes:
+    """`reduce` sees each object first, as a pickler's `reducer_override` does."""
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    pickler = _Pickler(file)
+    pickler.reduce = reduce
+    pickler.dump(value)
     return file.getvalue()
 
 

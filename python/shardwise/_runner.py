@@ -2,26 +2,79 @@
 
 import atexit
 import concurrent.futures
+import functools
 import os
 import pickle
 import queue
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from . import _native
 from ._errors import ClusterError, HookError, UsageError
 from ._interpreters import command
-from ._pickling import dumps
+from ._reach import Reach, loads
+from ._settings import ProcessSettings, ThreadSettings
+from ._shipping import State
+from ._tasks import LACKS_STATE, ResultOf, replaced
 
 T = TypeVar("T")
 # How long a new task may wait for the thread that is listening to the workers.
 _PATIENCE = 0.01
 # The engine names a task by its Rust type, which is the same for all of these.
 _TASK_TYPE = re.compile(r"[\w:]+::Pickled(, at index \d+,)?")
+_thread = threading.local()
+
+
+class _PackedTask:
+    """A call as it was when it was submitted, and the caller's state with its key."""
+
+    def __init__(self, call: bytes, state: tuple[str, bytes]) -> None:
+        self.call, (self.key, self.state) = call, state
+        # Those of the futures among its arguments, pickled.
+        self.results: bytes | None = None
+        self.future = Future[Any]()
+        self.claim = threading.Lock()
+
+
+class _Sender:
+    """Sends a state with only a few tasks, since it may be large, and again to whoever lacks it."""
+
+    def __init__(self, tasks: _native.Tasks) -> None:
+        self._tasks = tasks
+        self.running: dict[int, _PackedTask] = {}
+        self._with_state: set[int] = set()
+        self._returned: list[_PackedTask] = []
+        self._key, self._times_sent = "", 0
+
+    def send(self, task: _PackedTask) -> None:
+        self._times_sent = self._times_sent + 1 if task.key == self._key else 1
+        self._key = task.key
+        self._add(task, self._times_sent <= self._tasks.workers)
+
+    def advance(self) -> None:
+        for number, answer, problem in self._tasks.advance(_PATIENCE):
+            task = self.running.pop(number)
+            self._with_state.discard(number)
+            if answer == LACKS_STATE:
+                self._returned.append(task)
+            else:
+                _settle(task.future, answer, problem)
+        if len(self._with_state) < self._tasks.workers:
+            for task in self._returned:
+                self._add(task, len(self._with_state) < self._tasks.workers)
+            self._returned.clear()
+
+    def _add(self, task: _PackedTask, with_state: bool) -> None:
+        state = task.state if with_state else None
+        number = self._tasks.add(pickle.dumps((task.key, state, task.call, task.results)))
+        self.running[number] = task
+        if with_state:
+            self._with_state.add(number)
 
 
 class Runner:
@@ -59,7 +112,12 @@ class Runner:
             if line is not None
         ]
         # `None` wakes the thread to close.
-        self._waiting: queue.SimpleQueue[tuple[Future[Any], bytes] | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[_PackedTask | None] = queue.SimpleQueue()
+        # It grows over all tasks, so that those of different modules share one state.
+        self._reach, self._packing = Reach(), threading.RLock()
+        self._state = ("", b"")
+        # A Slurm job has variables of its own, so only those that were changed here are sent.
+        self._environment, self._changed_variables = os.environ.copy(), set[str]()
         self._unsettled: set[Future[Any]] = set()
         self._is_closed = False
         started, self._ended = Future[int](), Future[None]()
@@ -74,48 +132,20 @@ class Runner:
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         """Starts a call. A future, also in a list, tuple or dict, is replaced by its result."""
-        if self._is_closed:
-            raise UsageError("the runner is closed")
-        future = Future[T]()
-        needed = set(_futures_in((arguments, keywords)))
-        lock = threading.Lock()
-
-        def enqueue() -> None:
-            self._waiting.put((future, _pickled((function, _value(arguments), _value(keywords)))))
-
-        def go_on(ended: Future[Any]) -> None:
-            with lock:
-                needed.remove(ended)
-                if needed:
-                    return
-            try:
-                enqueue()
-            except BaseException as error:
-                _fail(future, error)
-
-        self._unsettled.add(future)
-        future.add_done_callback(self._unsettled.discard)
-        if not needed:
-            try:
-                enqueue()
-            except BaseException:
-                future.cancel()
-                raise
-        for earlier in list(needed):
-            earlier.add_done_callback(go_on)
-        return future
+        return self._submit(function, arguments, keywords, {})
 
     def map(
         self, function: Callable[..., T], /, *iterables: Iterable[Any], **keywords: Any
     ) -> list[Future[T]]:
         """Submits a call for each item, as dask's client does, and returns the futures."""
-        return [
-            self.submit(function, *items, **keywords) for items in zip(*iterables, strict=False)
-        ]
+        states: dict[object, tuple[str, bytes]] = {}
+        each = zip(*iterables, strict=False)
+        return [self._submit(function, items, keywords, states) for items in each]
 
     def gather(self, futures: Any) -> Any:
         """The results in place of the futures, in order. The first exception is raised."""
-        return _value(futures if isinstance(futures, (Future, tuple, dict)) else list(futures))
+        whole = futures if isinstance(futures, (Future, tuple, dict)) else list(futures)
+        return replaced(whole, Future, Future.result)
 
     def close(self) -> None:
         """Ends the workers and cancels their jobs now. Futures that are not done get an error."""
@@ -139,6 +169,63 @@ class Runner:
                 concurrent.futures.wait(open_ones, timeout=1)
         finally:
             self.close()
+
+    def _submit(
+        self,
+        function: object,
+        arguments: object,
+        keywords: object,
+        states: dict[object, tuple[str, bytes]],
+    ) -> Future[Any]:
+        """The tasks of one `map` share `states`."""
+        numbers: dict[Future[Any], int] = {}
+        call = replaced(
+            (function, arguments, keywords),
+            Future,
+            lambda it: ResultOf(numbers.setdefault(it, len(numbers))),
+        )
+        with self._packing:
+            pickled = _pickled(call, self._reach)
+            if self._reach.extent not in states:
+                state = self._present_state()
+                states[self._reach.extent] = state
+            task = _PackedTask(pickled, states[self._reach.extent])
+        future = task.future
+        self._unsettled.add(future)
+        if self._is_closed:
+            self._unsettled.discard(future)
+            raise UsageError("the runner is closed")
+        future.add_done_callback(self._unsettled.discard)
+        # The future must not keep the task's bytes alive.
+        begin = functools.partial(_begin, future, task.claim)
+        future.add_done_callback(lambda it: it.cancelled() and begin())
+        if numbers:
+            _after(list(numbers), functools.partial(self._release, task))
+        else:
+            self._waiting.put(task)
+        return future
+
+    def _present_state(self) -> tuple[str, bytes]:
+        now = os.environ.copy()
+        self._changed_variables.update(name for name, _ in now.items() ^ self._environment.items())
+        changed = {name: now.get(name) for name in sorted(self._changed_variables)}
+        state = State(self._reach, ProcessSettings(changed, False), ())
+        pickled = pickle.dumps((state, ThreadSettings()))
+        # Tasks that wait share one copy.
+        if pickled != self._state[1]:
+            self._state = _native.digest(pickled), pickled
+        return self._state
+
+    def _release(self, task: _PackedTask, needed: list[Future[Any]]) -> None:
+        for earlier in needed:
+            error = CancelledError() if earlier.cancelled() else earlier.exception()
+            if error is not None:
+                return _fail(task.future, error)
+        try:
+            task.results = _pickled([it.result() for it in needed], Reach())
+        except UsageError as error:
+            return _fail(task.future, error)
+        self._waiting.put(task)
 
     def _give_up(self, error: BaseException) -> None:
         for future in list(self._unsettled):
@@ -167,37 +254,55 @@ class Runner:
             self._ended.set_result(None)
 
     def _dispatch(self, tasks: _native.Tasks) -> None:
-        running: dict[int, Future[Any]] = {}
+        sender = _Sender(tasks)
         while not self._is_closed:
             with suppress(queue.Empty):
-                for _ in range(max(tasks.room(), not running)):
-                    if (item := self._waiting.get(block=not running)) is None:
+                for _ in range(max(tasks.room(), not sender.running)):
+                    if (task := self._waiting.get(block=not sender.running)) is None:
                         return
-                    if item[0].set_running_or_notify_cancel():
-                        running[tasks.add(item[1])] = item[0]
-            for number, answer, problem in tasks.advance(_PATIENCE) if running else ():
-                _settle(running.pop(number), answer, problem)
+                    if _begin(task.future, task.claim):
+                        sender.send(task)
+            if sender.running:
+                sender.advance()
 
 
-def _futures_in(argument: Any) -> Iterator[Future[Any]]:
-    if isinstance(argument, Future):
-        yield argument
-    elif type(argument) in (list, tuple, dict):
-        for item in argument.values() if type(argument) is dict else argument:
-            yield from _futures_in(item)
+def _begin(future: Future[Any], claim: threading.Lock) -> bool:
+    """`wait` sees a cancelled future only after this, which must happen only once."""
+    return claim.acquire(blocking=False) and future.set_running_or_notify_cancel()
 
 
-def _value(argument: Any) -> Any:
-    if type(argument) is dict:
-        return {name: _value(item) for name, item in argument.items()}
-    if type(argument) in (list, tuple):
-        return type(argument)(_value(item) for item in argument)
-    return argument.result() if isinstance(argument, Future) else argument
+def _after(needed: list[Future[Any]], go_on: Callable[[list[Future[Any]]], None]) -> None:
+    left, lock = set(needed), threading.Lock()
+    # Futures keep their callbacks, and should not keep the task with them.
+    steps = [functools.partial(go_on, needed)]
+
+    def count(ended: Future[Any]) -> None:
+        with lock:
+            left.remove(ended)
+            if left:
+                return
+        _in_turn(steps.pop())
+
+    for earlier in needed:
+        earlier.add_done_callback(count)
 
 
-def _pickled(call: object) -> bytes:
+def _in_turn(step: Callable[[], None]) -> None:
+    """A failure passes down a chain of any length, so one step must not call the next."""
+    steps = vars(_thread).setdefault("steps", deque())
+    steps.append(step)
+    if len(steps) == 1:
+        try:
+            while steps:
+                steps[0]()
+                steps.popleft()
+        finally:
+            steps.clear()
+
+
+def _pickled(call: object, reach: Reach) -> bytes:
     try:
-        return dumps(call)
+        return reach.dumps(call)
     except Exception as error:
         raise UsageError(f"the task cannot be sent to a worker: {error}") from None
 
@@ -212,7 +317,7 @@ def _settle(future: Future[Any], answer: bytes | None, problem: str | None) -> N
         return _fail(future, ClusterError(_TASK_TYPE.sub("a task", problem or "")))
     pickled, traceback = pickle.loads(answer)
     try:
-        value = pickle.loads(pickled)
+        value = loads(pickled)
     except Exception as error:
         return _fail(future, HookError(traceback) if traceback else error)
     if traceback is None:

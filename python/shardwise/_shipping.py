@@ -1,33 +1,38 @@
-"""Bringing a hook to another interpreter, as the caller has it now.
+"""Bringing a hook to another interpreter, with the caller's state as it is now.
 
-A worker imports the user's own modules from their files, which know nothing of what the caller has
-changed since. So the globals that the hook names travel too, and replace those that differ. Where
-that does not do, as for a module that was edited and not reloaded, the modules' code is copied.
+Where a worker cannot make one of the user's own modules what the caller has, as when its file no
+longer compiles, the modules' code is copied instead.
 """
 
-import importlib
+import os
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from types import ModuleType
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
+from . import _own_modules
 from ._errors import UsageError
-from ._fingerprint import Fingerprint
-from ._pickling import dumps
+from ._own_modules import StaleWorker as StaleWorker
+from ._reach import Reach, loads, own_modules
+from ._settings import ProcessSettings
 
-# A module, a name in it, the value's digest, and its pickle if it has one.
-_Global = tuple[str, str, str, bytes | None]
+if TYPE_CHECKING:
+    from ._fingerprint import Fingerprint
 
 
-def ways_to_pack(hooks: Sequence[object], fingerprint: Fingerprint) -> Iterator[bytes]:
-    """Each is for when the one before could not be unpacked."""
-    yield _pack(hooks, fingerprint)
-    homes = {module for module, _ in fingerprint.globals if _is_imported_there(module)}
-    homes = {it for it in homes if it.partition(".")[0] not in fingerprint.late_imports}
+def ways_to_pack(
+    hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool = False
+) -> Iterator[bytes]:
+    """Each is for when the one before could not be unpacked.
+
+    A queued job gets its environment from Slurm, and its file should hold no secrets.
+    """
+    yield _pack(hooks, fingerprint, is_queued)
+    homes = own_modules().intersection(module for module, _ in fingerprint.globals)
+    homes = frozenset(it for it in homes if it.partition(".")[0] not in fingerprint.late_imports)
     if not homes:
         return
     with ExitStack() as registered:
@@ -35,63 +40,47 @@ def ways_to_pack(hooks: Sequence[object], fingerprint: Fingerprint) -> Iterator[
             cloudpickle.register_pickle_by_value(module)
             registered.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            copied = _pack(hooks, fingerprint)
+            copied = _pack(hooks, fingerprint, is_queued)
         except UsageError:
             return
     yield copied
 
 
-def _pack(hooks: Sequence[object], fingerprint: Fingerprint) -> bytes:
+def _pack(hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool) -> bytes:
+    reach = Reach()
     try:
-        pickled = dumps(hooks)
+        pickled = reach.dumps(hooks)
     except Exception as error:
         raise UsageError(
             f"the hook cannot be sent to workers ({error}). Open files and the like inside the "
             "hook, pass stored arrays with sw.side or sw.aligned, or run it here with workers=0"
         ) from None
-    named = [
-        (module, name, _digest(value), _pickle_if_possible(value))
-        for (module, name), value in fingerprint.globals.items()
-        if _is_imported_there(module) and not isinstance(value, ModuleType)
-    ]
-    return pickle.dumps((named, pickled))
+    settings = ProcessSettings({} if is_queued else os.environ.copy(), not is_queued)
+    return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled))
 
 
 def unpack(payload: bytes) -> list[Any]:
-    named, pickled = pickle.loads(payload)
-    for module, name, _, value in _differing(named):
-        if value is not None:
-            setattr(sys.modules[module], name, pickle.loads(value))
-    for module, name, _, value in _differing(named):
-        # A copy of plain data is what the caller has, even if it has another digest.
-        if value is None or callable(getattr(sys.modules[module], name)):
-            raise UsageError(
-                f"{module}.{name} is not the same here as in its file, which workers import. "
-                f"If {module} was edited, reload it; or run the hook here with workers=0"
-            )
-    return list(pickle.loads(pickled))
+    """Makes this process's state the caller's, whatever it has run before."""
+    state, pickled = pickle.loads(payload)
+    with state.made():
+        return list(loads(pickled))
 
 
-def _differing(named: list[_Global]) -> list[_Global]:
-    def differs(module: str, name: str, digest: str) -> bool:
-        namespace = vars(importlib.import_module(module))
-        return name not in namespace or _digest(namespace[name]) != digest
+class State:
+    """All that a worker takes over. `named` has globals that the hook is known to read."""
 
-    return [it for it in named if differs(*it[:3])]
+    def __init__(
+        self, reach: Reach, settings: ProcessSettings, named: Collection[tuple[str, str]]
+    ) -> None:
+        self._modules = _own_modules.describe(reach, named)
+        self._settings, self._named, self._loaded = settings, named, own_modules()
 
-
-def _digest(value: object) -> str:
-    return Fingerprint(follows_names=False).of(value)
-
-
-def _pickle_if_possible(value: object) -> bytes | None:
-    try:
-        return dumps(value)
-    except Exception:
-        return None
-
-
-def _is_imported_there(module: str) -> bool:
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    is_copied = any(f"{module}.".startswith(f"{name}.") for name in by_value)
-    return module != "__main__" and module in sys.modules and not is_copied
+    @contextmanager
+    def made(self) -> Iterator[None]:
+        """The block is for unpickling, which may import libraries."""
+        # cloudpickle would reuse the classes that it has made before, with their old attributes.
+        for name in ("_DYNAMIC_CLASS_TRACKER_BY_ID", "_DYNAMIC_CLASS_TRACKER_BY_CLASS"):
+            getattr(cloudpickle.cloudpickle, name, {}).clear()
+        with self._settings.made():
+            _own_modules.restore(self._modules, self._loaded, self._named)
+            yield

@@ -1,12 +1,29 @@
-"""A worker of a runner."""
+"""A worker of a runner, and a task as it travels there."""
 
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from . import _errors, _native
 from ._interpreters import become_worker
-from ._pickling import dumps
+from ._reach import Reach, loads
+from ._shipping import StaleWorker
+
+# The answer of a worker that was sent only the key of a state which it does not have.
+LACKS_STATE = b""
+
+# The key of the caller's state that this worker has, and the thread's settings in it.
+_taken_over: list[Any] = [None, None]
+
+
+@dataclass
+class ResultOf:
+    """Stands for a future among the arguments."""
+
+    number: int
 
 
 def main() -> None:
@@ -21,14 +38,51 @@ def main() -> None:
     _native.serve_tasks((socket, int(sys.argv.pop())))
 
 
-def carry_out(call: bytes) -> bytes:
+def carry_out(task: bytes) -> bytes:
     """The answer is the pickled value or exception, and for the latter its traceback."""
+    key, state, call, results = pickle.loads(task)
     try:
-        function, arguments, keywords = pickle.loads(call)
-        return pickle.dumps((dumps(function(*arguments, **keywords)), None))
+        if key != _taken_over[0]:
+            if state is None:
+                return LACKS_STATE
+            _take_over(key, state)
+        return pickle.dumps((Reach().dumps(_taken_over[1].run(_call, call, results)), None))
     except BaseException as error:
         text = _errors.with_traceback(error)
         try:
-            return pickle.dumps((dumps(error), text))
+            return pickle.dumps((Reach().dumps(error), text))
         except Exception:
             return pickle.dumps((None, text))
+
+
+def _take_over(key: str, pickled: bytes) -> None:
+    is_warm, _taken_over[0] = _taken_over[1] is not None, None
+    state, of_thread = pickle.loads(pickled)
+    try:
+        with state.made():
+            _taken_over[:] = None, of_thread
+    except StaleWorker:
+        if not is_warm:
+            raise
+        # The runner starts another worker, and tries the task again.
+        os._exit(1)
+    _taken_over[0] = key
+
+
+def _call(call: bytes, results: bytes | None) -> Any:
+    function, arguments, keywords = loads(call)
+    if results is not None:
+        values = loads(results)
+        arguments, keywords = replaced(
+            (arguments, keywords), ResultOf, lambda it: values[it.number]
+        )
+    return function(*arguments, **keywords)
+
+
+def replaced(argument: Any, kind: type, replacement: Callable[[Any], object]) -> Any:
+    """With each value of `kind` replaced, also in lists, tuples and dicts."""
+    if type(argument) is dict:
+        return {name: replaced(item, kind, replacement) for name, item in argument.items()}
+    if type(argument) in (list, tuple):
+        return type(argument)(replaced(item, kind, replacement) for item in argument)
+    return replacement(argument) if isinstance(argument, kind) else argument
