@@ -130,6 +130,42 @@ def test_edits_count_once_the_caller_has_loaded_them(warm):
     assert warm(hook) == hook() == (600, 300)
 
 
+def test_an_ordinary_module_is_imported_once(warm):
+    own = module("""
+    import collections, contextlib, ctypes, dataclasses, enum, functools, logging, threading
+    import numpy as np
+    with open("imports", "a") as file:
+        file.write("x")
+    LOG, LOCK, LIBC = logging.getLogger("own"), threading.Lock(), ctypes.CDLL("libc.so.6")
+    Point, Mode = collections.namedtuple("Point", "x y"), enum.Enum("Mode", "A B")
+    FLAT, GAIN, BY_NAME = np.ones(200_000), 1, {"gain": lambda: GAIN}
+
+    @dataclasses.dataclass
+    class Model:
+        terms: list = dataclasses.field(default_factory=list)
+
+    @functools.singledispatch
+    def kind(value):
+        return 0
+
+    @contextlib.contextmanager
+    def locked():
+        with LOCK:
+            yield LOG.name
+
+    def hook():
+        with locked() as name:
+            fixed = name, LIBC.abs(-1), Point(1, 2).y, Mode.B.value, Model().terms
+        return fixed, FLAT.sum(), BY_NAME["gain"](), kind(1.0)
+    """)
+    assert warm(own.hook) == own.hook() == (("own", 1, 2, 2, []), 200_000, 1, 0)
+    assert warm(own.hook) == own.hook()
+    assert Path("imports").read_text() == "xx"
+    own.FLAT[0], own.GAIN = 2, 3
+    own.kind.register(float, lambda _: 4)
+    assert warm(own.hook)[1:] == (200_001, 3, 4)
+
+
 def test_a_class_that_cannot_be_mended_is_not_used(warm):
     own, name = module("class Model(dict): pass"), "mod"
     module("class Model(list): pass")

@@ -6,16 +6,19 @@ so in place where it can, since other objects may refer to a class or a function
 """
 
 import abc
+import contextvars
 import functools
 import importlib
 import marshal
 import os
 import sys
+import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
+from . import _native
 from ._errors import UsageError
 from ._ownership import is_own
 from ._reach import (
@@ -34,11 +37,19 @@ from ._reach import (
 
 # A kind, and what that kind needs. `None` stands for a value that the worker keeps as it has it.
 Node = tuple[Any, ...] | None
-# For each module its file, and its globals.
-Modules = dict[str, tuple[str | None, dict[str, Node]]]
+
+
+class Described(NamedTuple):
+    file: str
+    globals: dict[str, Node]
+    # It is the same for as long as the globals are.
+    version: str
+
+
+Modules = dict[str, Described]
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, CodeType}
-_FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 _WRAPPED_PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -58,9 +69,7 @@ def describe(reach: Reach, named: Container[tuple[str, str]]) -> Modules:
     modules: Modules = {}
     while wanted := sorted(filter(is_own_module, reach.modules - modules.keys())):
         for name in wanted:
-            namespace = vars(sys.modules[name])
-            describer = _Describer(reach, name, named)
-            modules[name] = namespace.get("__file__"), describer.members(namespace, "")
+            modules[name] = _Describer(reach, name, named).describe()
     return modules
 
 
@@ -74,6 +83,16 @@ class _Describer:
     def __init__(self, reach: Reach, module: str, named: Container[tuple[str, str]]) -> None:
         self._reach, self._module, self._named = reach, module, named
         self._open: set[int] = set()
+        self._has_large_data = False
+
+    def describe(self) -> Described:
+        namespace = vars(sys.modules[self._module])
+        members = contextvars.Context().run(self.members, namespace, "")
+        version = _native.digest(_marshalled(members))
+        # Only in the caller's context do arrays go to shared memory, under a name that is new.
+        if self._has_large_data:
+            members = self.members(namespace, "")
+        return Described(_file_of(self._module), members, version)
 
     def members(self, namespace: Any, prefix: str) -> dict[str, Node]:
         items = [it for it in list(namespace.items()) if not _is_pythons(*it)]
@@ -84,8 +103,6 @@ class _Describer:
     def _node(self, value: Any, path: str) -> Node:
         kind = type(value)
         if kind in _PLAIN:
-            if kind is CodeType:
-                self._reach.add_code(value)
             return "plain", _marshalled(value)
         if value is _ABSENT or id(value) in self._open:
             return None
@@ -104,9 +121,12 @@ class _Describer:
         if kind is FunctionType:
             maker = value.__globals__.get("__name__")
             is_live = getattr(sys.modules.get(maker), "__dict__", None) is value.__globals__
-            is_librarys = is_live and "." in path and not is_own(maker, _file_of(maker))
+            is_librarys = is_live and not is_own(maker, _file_of(maker))
+            # As a named tuple's methods are.
+            is_generated = maker != "__main__" and value.__code__.co_filename.startswith("<")
+            is_part = "." in path and (is_librarys or is_generated)
             # Any other is copied, since only that brings its globals along.
-            if home or is_librarys or (is_live and is_own_module(maker)):
+            if home or is_part or (is_live and is_own_module(maker)):
                 return self._of_function(value, maker, path)
         elif kind in _WRAPPED_PARTS and (home or "." in path):
             parts = {it: self._node(getattr(value, it), path) for it in _WRAPPED_PARTS[kind]}
@@ -118,18 +138,19 @@ class _Describer:
             for function in (getattr(it, "__wrapped__", it) for it in list(inner)):
                 if type(function) is FunctionType:
                     self._reach.add_code(function.__code__)
-            return "alike", _digest(value), True
+            return "alike", _digest(value), _may_be_edited(self._module)
         return self._of_data(value, path)
 
     def _of_function(self, function: FunctionType, maker: str, path: str) -> Node:
         cells = [_contents(cell) for cell in function.__closure__ or ()]
+        parts = {it: self._node(getattr(function, it), f"{path}.") for it in _DEFAULTS}
+        parts["__code__"], attributes = ("plain", _marshalled(function.__code__)), None
         if is_own_module(maker):
             self._reach.add_module(maker)
-            parts = {it: self._node(getattr(function, it), f"{path}.") for it in _FUNCTION_PARTS}
+            self._reach.add_code(function.__code__)
             attributes = self.members(vars(function), f"{path}.") if vars(function) else {}
         else:
             # What else a library's wrapper holds is its own affair.
-            parts, attributes = {"__code__": ("plain", _marshalled(function.__code__))}, None
             known = (FunctionType, dict, tuple, *_PLAIN)
             cells = [it if type(it) in known else _ABSENT for it in cells]
         held = [self._node(it, f"{path}.") for it in cells]
@@ -141,11 +162,28 @@ class _Describer:
         is_spelled = is_named or self._reach.spells(name)
         room = MUCH if is_spelled or self._reach.reads_any_global else LITTLE
         try:
-            return "data", self._reach.dumps(value, None if is_named else room)
+            pickled = self._reach.dumps(value, None if is_named else room)
         except TooLargeError:
             return None
         except Exception:
             return ("alike", _digest(value), False) if is_spelled else None
+        if len(pickled) > LITTLE:
+            self._has_large_data = True
+            return "data", pickled, None
+        return "data", pickled, _digest_of_data(value, pickled)
+
+
+def _may_be_edited(module: str) -> bool:
+    with suppress(OSError):
+        return os.stat(_file_of(module)).st_mtime > _start_of_process()
+    return True
+
+
+@functools.cache
+def _start_of_process() -> float:
+    with open("/proc/self/stat", "rb") as stat:
+        ticks = int(stat.read().rpartition(b")")[2].split()[19])
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _marshalled(value: Any) -> bytes:
@@ -166,7 +204,7 @@ def _layout(kind: type) -> str:
     return repr((bases, sorted(vars(kind).get("__slots__", ()))))
 
 
-def _digest(value: Any) -> str:
+def _digest(value: Any) -> str | None:
     if isinstance(value, type):
         return _digest_of_definition(value, tuple(map(id, vars(value).values())))
     if is_compiled(value):
@@ -174,15 +212,30 @@ def _digest(value: Any) -> str:
     return _digest_of_definition.__wrapped__(value, None)
 
 
+def _digest_of_data(value: object, pickled: bytes) -> str | None:
+    """For a pickle that turns out not to load, as that of a `ctypes` library."""
+    if (key := hash(pickled)) not in _data_digests:
+        if len(_data_digests) > 1 << 14:
+            _data_digests.clear()
+        _data_digests[key] = _digest(value)
+    return _data_digests.get(key)
+
+
+_data_digests: dict[int, str | None] = {}
+
+
 @functools.lru_cache(1024)
-def _digest_of_definition(value: Any, version: object) -> str:
+def _digest_of_definition(value: Any, version: object) -> str | None:
     from ._fingerprint import Fingerprint
 
-    return Fingerprint(follows_names=False).of(value)
+    # A global that the hook never reads may be anything.
+    with suppress(Exception):
+        return Fingerprint(follows_names=False).of(value)
+    return None
 
 
 class _MismatchError(Exception):
-    """Its argument says whether the value is code, rather than data."""
+    """Its argument says whether the value may be edited code, which must not be run."""
 
 
 class _Unusable:
@@ -198,7 +251,7 @@ class _Unusable:
         raise AttributeError(name) if name.startswith("__") else UsageError(self._reason)
 
 
-# For each module that this worker has mended: its file's stamp, and the last description.
+# For each module that this worker has mended: its file's stamp, and the version of its globals.
 _mended: dict[str, tuple[object, object]] = {}
 # The globals that differ from the caller's even in a module that has just been imported.
 _beyond_mending: set[tuple[str, str]] = set()
@@ -208,9 +261,11 @@ def restore(modules: Modules, loaded: Container[str], named: Container[tuple[str
     """`loaded` has all of the caller's own modules, and `named` the globals that must be right."""
     own = own_modules()
     extended = {it.partition(".")[0] for it in own if _file_of(it).endswith(".so")}
-    changed = [it for it in own & modules.keys() if _mended.get(it, (0, 0))[1] != modules[it]]
+    changed = [
+        it for it in own & modules.keys() if _mended.get(it, (0, 0))[1] != modules[it].version
+    ]
     is_edited = any(
-        _file_of(it) != (modules[it][0] or "") or _stamp(it) != _mended.get(it, (_stamp(it),))[0]
+        _file_of(it) != modules[it].file or _stamp(it) != _mended.get(it, (_stamp(it),))[0]
         for it in own & modules.keys()
     )
     # numba compiles the values of globals into its code.
@@ -252,7 +307,7 @@ def _mend(
     if is_fresh:
         _beyond_mending.clear()
     menders = {}
-    for name, (_, members) in modules.items():
+    for name, (_, members, _) in modules.items():
         try:
             if name not in sys.modules:
                 importlib.invalidate_caches()
@@ -265,8 +320,8 @@ def _mend(
     # Data may refer to the definitions of any module, so those come first.
     for step in (_Mender.mend_definition, _Mender.mend_data):
         for name, mender in menders.items():
-            _mended[name] = _stamp(name), modules[name]
-            for key, node in modules[name][1].items():
+            _mended[name] = _stamp(name), modules[name].version
+            for key, node in modules[name].globals.items():
                 try:
                     step(mender, key, node)
                 except _MismatchError as mismatch:
@@ -275,10 +330,10 @@ def _mend(
                         raise
                     _give_up(name, key, (name, key) in named, *mismatch.args)
     for name, mender in menders.items():
-        _delete_others(mender.module, modules[name][1])
+        _delete_others(mender.module, modules[name].globals)
 
 
-def _give_up(module: str, name: str, is_named: bool, is_code: bool) -> None:
+def _give_up(module: str, name: str, is_named: bool, is_edited: bool) -> None:
     reason = (
         f"{module}.{name} is not the same here as in its file, which workers import. "
         f"If {module} was edited, reload it; or run the hook here with workers=0"
@@ -286,7 +341,7 @@ def _give_up(module: str, name: str, is_named: bool, is_code: bool) -> None:
     if is_named:
         raise UsageError(reason)
     _beyond_mending.add((module, name))
-    if is_code:
+    if is_edited:
         setattr(sys.modules[module], name, _Unusable(reason))
 
 
@@ -318,6 +373,8 @@ class _Mender:
             try:
                 wanted = loads(node[1]) if node[0] == "data" else look_up(*node[1:])
             except Exception:
+                if node[0] == "data" and node[2] and node[2] == _digest(value):
+                    continue
                 raise _MismatchError(False) from None
             if wanted is not value:
                 _assign(owner, part, wanted)
@@ -359,9 +416,9 @@ class _Mender:
                     value.cache_clear()
             case ("class", layout, members) if isinstance(value, type) and _layout(value) == layout:
                 self._mend_members(value, members)
-            case ("alike", digest, is_code):
+            case ("alike", digest, is_edited):
                 if value is _ABSENT or _digest(value) != digest:
-                    raise _MismatchError(is_code)
+                    raise _MismatchError(is_edited)
             case (_, *_):
                 raise _MismatchError(True)
 

@@ -34,7 +34,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle may drop the file's name, and a notebook's cells are in no file.
             name = value.co_filename
             lines = None if os.path.exists(name) else linecache.getlines(name)
-            return _code, (marshal.dumps(value), lines)
+            # Unlike later ones, this version gives the same bytes for the same code.
+            return _code, (marshal.dumps(value, 2), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if self._reduce_array and (shared := self._reduce_array(value)):

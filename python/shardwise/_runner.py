@@ -236,7 +236,7 @@ class Runner:
     ) -> None:
         """The workers belong to this thread, and end with it."""
         try:
-            tasks = _native.Tasks(config, lines, command("_tasks"))
+            tasks = _native.Tasks(config, lines, command("_task_worker"))
         except BaseException as error:
             self._ended.set_result(None)
             return started.set_exception(error)

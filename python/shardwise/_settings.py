@@ -39,10 +39,12 @@ def _pair(getter: str, setter: str, is_per_thread: bool) -> Callable[[Any], _Opt
 
 
 def _attributes(owner: Callable[[], object], names: str, is_per_thread: bool) -> _Options:
+    def change(values: dict[str, object]) -> None:
+        for name, value in values.items():
+            setattr(owner(), name, value)
+
     return _Options(
-        lambda: {name: getattr(owner(), name) for name in names.split()},
-        lambda values: [setattr(owner(), *it) for it in values.items()],
-        is_per_thread,
+        lambda: {it: getattr(owner(), it) for it in names.split()}, change, is_per_thread
     )
 
 
@@ -205,6 +207,8 @@ class ThreadSettings:
 
 
 _thread = threading.local()
+# The variables of these say what is running, such as which cell of a notebook.
+_NOT_SENT = ("__main__", "ipykernel", "IPython", "shardwise")
 
 
 @functools.lru_cache(256)
@@ -215,8 +219,7 @@ def _home_of_variable(variable: contextvars.ContextVar[Any]) -> tuple[str, str] 
         with suppress(AttributeError):
             items = list(object.__getattribute__(module, "__dict__").items())
             homes += [(name, key) for key, value in items if value is variable]
-    # A notebook's kernel notes in them which cell is running.
-    homes = [it for it in homes if not it[0].startswith(("__main__", "ipykernel", "IPython"))]
+    homes = [it for it in homes if not it[0].startswith(_NOT_SENT)]
     return max(homes, key=lambda it: (it[0].count("."), it), default=None)
 
 
@@ -232,7 +235,7 @@ class ProcessSettings:
         self._path = [os.path.join(self._folder, it).rstrip("/") or "/" for it in sys.path]
         self._umask = _umask()
         self._libraries = _read_all(False)
-        self._filters = _pickled_filters(tuple(warnings.filters))
+        self._filters = _pickled_filters(tuple[Any, ...](warnings.filters))
 
     @contextmanager
     def made(self) -> Iterator[None]:
@@ -341,11 +344,12 @@ class _ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if self.settings is None or not _is_searched(name):
             return None
-        specs = (it.find_spec(name, path, target) for it in sys.meta_path if it is not self)
-        spec = next(filter(None, specs), None)
+        finders = (it for it in sys.meta_path if it is not self and hasattr(it, "find_spec"))
+        spec = next(filter(None, (it.find_spec(name, path, target) for it in finders)), None)
+        loader: Any = spec and spec.loader
         # Only a loader of files belongs to this one module.
-        if spec and getattr(spec.loader, "name", None) == name:
-            spec.loader.exec_module = functools.partial(self._load, spec.loader, name)
+        if getattr(loader, "name", None) == name:
+            loader.exec_module = functools.partial(self._load, loader, name)
         return spec
 
     def _load(self, loader: Any, name: str, module: Any) -> None:

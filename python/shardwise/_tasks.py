@@ -1,14 +1,12 @@
-"""A worker of a runner, and a task as it travels there."""
+"""A runner's task, as a worker carries it out."""
 
 import os
 import pickle
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import _errors, _native
-from ._interpreters import become_worker
+from . import _errors
 from ._reach import Reach, loads
 from ._shipping import StaleWorker
 
@@ -24,18 +22,6 @@ class ResultOf:
     """Stands for a future among the arguments."""
 
     number: int
-
-
-def main() -> None:
-    """A local worker has the limit of a task as its argument, and its socket as standard input."""
-    if len(sys.argv) == 1:
-        _native.keep_freed_memory()
-        return _native.serve_tasks(None)
-    become_worker()
-    socket = os.dup(0)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    _native.serve_tasks((socket, int(sys.argv.pop())))
 
 
 def carry_out(task: bytes) -> bytes:
