@@ -263,6 +263,20 @@ def test_libraries_get_their_settings_also_if_the_hook_imports_them(warm):
     assert warm(hook) == hook()
 
 
+def test_a_library_that_the_caller_has_imported_warns_no_more(warm, monkeypatch):
+    Path("noisy.py").write_text("import warnings; warnings.warn('old')")
+    # Without a file it is nobody's own, so a worker imports it only when the hook does.
+    monkeypatch.setitem(sys.modules, "noisy", type(sys)("noisy"))
+
+    def hook():
+        import noisy
+
+        return noisy.__name__
+
+    with warnings.catch_warnings(action="error"):
+        assert warm(hook) == hook() == "noisy"
+
+
 def test_no_library_is_imported_for_its_settings():
     script = """
     import warnings, scipy.special

@@ -15,7 +15,14 @@ import sys
 import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 from . import _native
@@ -114,7 +121,7 @@ class _Describer:
 
     def _of_object(self, value: Any, path: str) -> Node:
         kind = type(value)
-        home = None if kind in (dict, list, tuple) else home_of(value)
+        home = home_of(value) if callable(value) or issubclass(kind, ModuleType) else None
         if home and home != (self._module, path):
             self._reach.add_module(home[0])
             return "found", *home

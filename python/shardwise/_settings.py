@@ -12,7 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from ._interpreters import is_workers_own
@@ -128,10 +128,20 @@ def _is_searched(name: str) -> bool:
     return name in _SPECIAL or not ("." in name or name in sys.stdlib_module_names)
 
 
+def _version_of_modules() -> object:
+    """A module that takes the place of another is the last."""
+    return len(sys.modules), next(reversed(sys.modules))
+
+
 @functools.lru_cache(1)
-def _libraries(module_count: int) -> list[str]:
-    names = set(filter(_is_searched, list(sys.modules))) - own_modules() - {"__main__"}
-    return sorted(filter(_options_of, names))
+def _packages(modules: object) -> list[str]:
+    return sorted(set(filter(_is_searched, list(sys.modules))) - own_modules() - {"__main__"})
+
+
+@functools.lru_cache(1)
+def _libraries(modules: object) -> list[str]:
+    """Those that have settings."""
+    return list(filter(_options_of, _packages(modules)))
 
 
 def _read(name: str, is_per_thread: bool) -> list[bytes | None]:
@@ -152,7 +162,7 @@ def _pickled(values: object) -> bytes:
 
 
 def _read_all(is_per_thread: bool) -> dict[str, list[bytes | None]]:
-    each = ((name, _read(name, is_per_thread)) for name in _libraries(len(sys.modules)))
+    each = ((name, _read(name, is_per_thread)) for name in _libraries(_version_of_modules()))
     return {name: pickles for name, pickles in each if any(pickles)}
 
 
@@ -234,7 +244,7 @@ class ProcessSettings:
             self._folder = f"/proc/{os.getpid()}/cwd"
         self._path = [os.path.join(self._folder, it).rstrip("/") or "/" for it in sys.path]
         self._umask = _umask()
-        self._libraries = _read_all(False)
+        self._libraries, self._packages = _read_all(False), _packages(_version_of_modules())
         self._filters = _pickled_filters(tuple[Any, ...](warnings.filters))
 
     @contextmanager
@@ -255,7 +265,7 @@ class ProcessSettings:
             self._make_filters()
         self._enter_folder()
         self._make_environment()
-        for name in _libraries(len(sys.modules)):
+        for name in _libraries(_version_of_modules()):
             self._make_library(name)
         _watcher.settings = self
 
@@ -354,7 +364,10 @@ class _ImportWatcher:
 
     def _load(self, loader: Any, name: str, module: Any) -> None:
         del loader.exec_module
-        loader.exec_module(module)
+        # The caller has seen its warnings, and has its filters, if it has imported it.
+        is_known = self.settings and name in self.settings._packages
+        with warnings.catch_warnings(action="ignore") if is_known else nullcontext():
+            loader.exec_module(module)
         if self.settings:
             self.settings._make_library(name)
         if of_thread := getattr(_thread, "settings", None):

@@ -56,12 +56,11 @@ def _take_over(key: str, pickled: bytes) -> None:
 
 
 def _call(call: bytes, results: bytes | None) -> Any:
-    function, arguments, keywords = loads(call)
+    parts = loads(call)
     if results is not None:
         values = loads(results)
-        arguments, keywords = replaced(
-            (arguments, keywords), ResultOf, lambda it: values[it.number]
-        )
+        parts = replaced(parts, ResultOf, lambda it: values[it.number])
+    function, arguments, keywords = parts
     return function(*arguments, **keywords)
 
 
