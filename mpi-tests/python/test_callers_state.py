@@ -115,7 +115,8 @@ def test_edits_count_once_the_caller_has_loaded_them(warm):
     own, kind = module(text.format(1)), "a"
 
     def hook():
-        found = importlib.import_module("ow" + chr(ord("n")))
+        import own as found
+
         return getattr(found, f"fit_{kind}")(), found.Model.fit()
 
     assert warm(hook) == (2, 1)
@@ -158,8 +159,7 @@ def test_an_ordinary_module_is_imported_once(warm):
             fixed = name, LIBC.abs(-1), Point(1, 2).y, Mode.B.value, Model().terms
         return fixed, FLAT.sum(), BY_NAME["gain"](), kind(1.0)
     """)
-    assert warm(own.hook) == own.hook() == (("own", 1, 2, 2, []), 200_000, 1, 0)
-    assert warm(own.hook) == own.hook()
+    assert own.hook() == warm(own.hook) == warm(own.hook) == (("own", 1, 2, 2, []), 200_000, 1, 0)
     assert Path("imports").read_text() == "xx"
     own.FLAT[0], own.GAIN = 2, 3
     own.kind.register(float, lambda _: 4)
@@ -285,6 +285,17 @@ def test_no_library_is_imported_for_its_settings():
     print(r["result"][0])
     """
     assert run(script).stdout == "False\n"
+
+
+def test_a_module_may_be_found_by_a_computed_name():
+    Path("gains_a.py").write_text("GAIN = 1")
+    script = """
+    import gains_a, importlib
+    gains_a.GAIN, detector = 2, "a"
+    gain = lambda _: importlib.import_module(f"gains_{detector}").GAIN
+    print(sw.map(gain, np.ones((1, 1)), "out.h5", workers=1)["result"][0])
+    """
+    assert run(script).stdout == "2\n"
 
 
 def test_a_hooks_threads_have_the_callers_settings_and_arrays_their_attributes(workers):

@@ -16,7 +16,7 @@ from ._pickling import dumps
 # Code that spells one of these may use a global, or a module, whose name it does not spell.
 _READS_OWN_GLOBALS = {"globals", "eval", "exec", "evaluate"}
 _READS_ANY_GLOBAL = {"getattr", "vars", "__dict__", "attrgetter", *_READS_OWN_GLOBALS}
-_FINDS_ANY_MODULE = {"import_module", "__import__", "modules"}
+_FINDS_ANY_MODULE = {"import_module", "__import__"}
 # The most bytes of arrays in a global that is sent only in case it is read: if the code could do
 # so by a computed name, and otherwise.
 MUCH, LITTLE = 256 << 20, 1 << 20
@@ -189,6 +189,8 @@ def _spelled(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     names, imports = set(code.co_names), set[str]()
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
         imports = {it.argval for it in dis.get_instructions(code) if it.opname == "IMPORT_NAME"}
+    if "modules" in names:
+        imports |= {it for it in code.co_consts if type(it) is str}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             names |= _spelled(constant)[0]
