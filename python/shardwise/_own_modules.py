@@ -144,7 +144,7 @@ class _Describer:
             inner = vars(value).values() if isinstance(value, type) else [value]
             for function in (getattr(it, "__wrapped__", it) for it in list(inner)):
                 if type(function) is FunctionType:
-                    self._reach.add_code(function.__code__)
+                    self._reach.add_code(function.__code__, home in self._named)
             return "alike", _digest(value), _may_be_edited(self._module)
         return self._of_data(value, path)
 
@@ -154,7 +154,8 @@ class _Describer:
         parts["__code__"], attributes = ("plain", _marshalled(function.__code__)), None
         if is_own_module(maker):
             self._reach.add_module(maker)
-            self._reach.add_code(function.__code__)
+            is_named = (self._module, path.partition(".")[0]) in self._named
+            self._reach.add_code(function.__code__, is_named)
             attributes = self.members(vars(function), f"{path}.") if vars(function) else {}
         else:
             # What else a library's wrapper holds is its own affair.

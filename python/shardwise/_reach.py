@@ -60,10 +60,12 @@ class Reach:
             self.modules.add(name)
             name = name.rpartition(".")[0]
 
-    def add_code(self, code: CodeType) -> None:
+    def add_code(self, code: CodeType, is_run: bool = True) -> None:
+        """Code that is not known to run does not bring in every module by a computed import."""
         names, imports = _spelled(code)
         self._names |= names
-        for name in imports if names.isdisjoint(_FINDS_ANY_MODULE) else own_modules():
+        finds_any = is_run and not names.isdisjoint(_FINDS_ANY_MODULE)
+        for name in own_modules() if finds_any else imports:
             self.add_module(name)
 
     def _reduce(self, value: Any) -> Any:
@@ -78,6 +80,8 @@ class Reach:
             return self._reduce_compiled(value)
         elif callable(value) and (home := home_of(value)):
             self.add_module(home[0])
+            if kind is FunctionType and is_own_module(home[0]):
+                self.add_code(value.__code__)
         elif kind is FunctionType:
             if not _spelled(value.__code__)[0].isdisjoint(_READS_OWN_GLOBALS):
                 self._reading_globals.append(value)
@@ -189,7 +193,7 @@ def _spelled(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     names, imports = set(code.co_names), set[str]()
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
         imports = {it.argval for it in dis.get_instructions(code) if it.opname == "IMPORT_NAME"}
-    if "modules" in names:
+    if not names.isdisjoint({"modules", *_FINDS_ANY_MODULE}):
         imports |= {it for it in code.co_consts if type(it) is str}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
