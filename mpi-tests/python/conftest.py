@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import shardwise as sw
 from launch import OPEN_MPI_SETTINGS, descendants
 
 
@@ -12,6 +13,8 @@ def no_worker_is_left(monkeypatch):
         monkeypatch.setenv(name, value)
     before = set(descendants(os.getpid()))
     yield
+    # This ends only idle workers, so one that a call has lost track of is still found.
+    sw.end_workers()
     assert set(descendants(os.getpid())) <= before
 
 

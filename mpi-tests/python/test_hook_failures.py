@@ -11,7 +11,7 @@ import pytest
 import shardwise as sw
 from launch import descendants, wait_until
 from numpy.testing import assert_array_equal
-from user_scripts import numbered, run, start, stored, write
+from user_scripts import is_alive, numbered, run, start, stored, write
 
 RAISING = """
 def inner(row):
@@ -139,13 +139,6 @@ try:
 except KeyboardInterrupt:
     print("interrupted", open(f"/proc/self/task/{os.getpid()}/children").read())
 """
-
-
-def is_alive(pid):
-    try:
-        return "\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.mark.parametrize(

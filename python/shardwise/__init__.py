@@ -23,6 +23,7 @@ _HOMES = {
     "_handles": "Block Input Location Output RaggedOutput Reduction Summary",
     "_markers": "ArgMax ArgMin Max Min Ragged Sum aligned missing side",
     "_plan": "Description Plan",
+    "_pool": "end_workers",
     "_process": "Process",
     "_result_arrays": "RaggedArray ResultArray",
     "_results": "FailedPosition Result RunPlan",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from ._markers import side as side
     from ._plan import Description as Description
     from ._plan import Plan as Plan
+    from ._pool import end_workers as end_workers
     from ._process import Process as Process
     from ._result_arrays import RaggedArray as RaggedArray
     from ._result_arrays import ResultArray as ResultArray

@@ -1,6 +1,7 @@
-"""One set of worker processes, from their start until the last has ended."""
+"""One attempt at a job on worker processes, until each is idle again or has ended."""
 
 import json
+import os
 import selectors
 import signal
 import socket
@@ -10,9 +11,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from . import _pool
 from ._display import Display
 from ._errors import ClusterError
-from ._interpreters import command
 from ._stops import TICK, Stops
 
 # How long workers get to commit: after an interrupt, for which somebody waits, and otherwise.
@@ -28,7 +29,8 @@ class _Worker:
     # The key and the name of the position that it is trying, and since when.
     trial: tuple[str, str, float] | None = None
     has_overrun: bool = False
-    is_gone: bool = False
+    has_loaded: bool = False
+    is_idle: bool = False
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Death:
     how: str
     # The key and the name of the position, if it died in the trial of `map`.
     trial: tuple[str, str] | None
+    has_exited: bool
+    has_loaded: bool
 
 
 class Attempt:
@@ -44,8 +48,10 @@ class Attempt:
     def __init__(self, display: Display, stops: Stops, unit_time_limit: float | None) -> None:
         self._display, self._stops, self._limit = display, stops, unit_time_limit
         self._workers: list[_Worker] = []
+        self._taken: list[_pool.WorkerProcess] = []
         self._deadline: float | None = None
         self.is_first = True
+        self.was_warm = False
         self.has_computed = False
         self.death: Death | None = None
         self.broken: str | None = None
@@ -59,48 +65,64 @@ class Attempt:
     def has_overrun(self) -> bool:
         return any(it.ending and it.ending["has_overrun"] for it in self._workers)
 
-    def run(self, count: int, order: dict[str, Any]) -> None:
+    @property
+    def needs_fresh_workers(self) -> bool:
+        """Whether warm ones could not load the hook, as with `StaleWorker`, or ended first."""
+        has_failed = self.broken or (self.death and not self.death.has_loaded)
+        return self.was_warm and bool(has_failed)
+
+    def run(self, count: int, order: dict[str, Any], payload: bytes, may_be_warm: bool) -> None:
         try:
-            self._start(count, order)
-            with selectors.DefaultSelector() as selector:
+            self._start(count, order, payload, may_be_warm)
+            with selectors.PollSelector() as selector:
                 for worker in self._workers:
                     selector.register(worker.socket, selectors.EVENT_READ, worker)
-                while not all(worker.is_gone for worker in self._workers):
+                while selector.get_map():
                     self._attend(selector)
-        finally:
-            for worker in self._workers:
-                worker.process.kill()
-            for worker in self._workers:
-                worker.process.wait()
-                worker.socket.close()
+        except BaseException:
+            _pool.kill(self._taken)
+            raise
+        is_signalled = any(it.ending and it.ending["signal"] for it in self._workers)
+        if self._deadline is None and not is_signalled:
+            _pool.give_back(self._taken)
+        else:
+            _pool.kill(self._taken)
 
-    def _start(self, count: int, order: dict[str, Any]) -> None:
+    def _start(self, count: int, order: dict[str, Any], payload: bytes, may_be_warm: bool) -> None:
         try:
-            with ExitStack() as theirs:
-                pairs = [socket.socketpair() for _ in range(count - 1)]
-                ends = [[theirs.enter_context(end).fileno() for end in pair] for pair in pairs]
-                for rank in range(count):
+            with ExitStack() as passed:
+
+                def kept(descriptor: int) -> int:
+                    passed.callback(os.close, descriptor)
+                    return descriptor
+
+                streams = [
+                    it if _is_inherited(it) else kept(os.open(os.devnull, os.O_WRONLY))
+                    for it in (1, 2)
+                ]
+                self._taken = _pool.take(count, streams, may_be_warm)
+                self.was_warm = any(it.is_warm for it in self._taken)
+                self._workers = [_Worker(it.process, it.socket) for it in self._taken]
+                text = kept(os.memfd_create("shardwise-order"))
+                with open(text, "wb", closefd=False) as file:
+                    file.writelines([json.dumps(order).encode(), b"\n", payload])
+                shared = [text, kept(os.open(".", os.O_PATH)), *streams]
+                ends = [
+                    [kept(end.detach()) for end in _pool.socket_pair()] for _ in range(count - 1)
+                ]
+                for rank, worker in enumerate(self._taken):
                     peers = [ends[rank - 1][1]] if rank else [first for first, _ in ends]
-                    self._spawn({**order, "rank": rank, "size": count, "peers": peers})
+                    worker.send(rank, count, [*shared, *peers])
         except OSError as error:
             raise ClusterError(f"cannot start {count} workers: {error}") from None
-
-    def _spawn(self, order: dict[str, Any]) -> None:
-        own, theirs = socket.socketpair()
-        with theirs:
-            process = subprocess.Popen(
-                [*command("_worker"), json.dumps({**order, "caller": theirs.fileno()})],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[order["payload"], theirs.fileno(), *order["peers"]],
-            )
-        own.setblocking(False)
-        self._workers.append(_Worker(process, own))
 
     def _attend(self, selector: selectors.BaseSelector) -> None:
         closed = [key.data for key, _ in selector.select(TICK) if not self._read(key.data)]
         # A child of the hook may keep the socket open, so the process counts too.
-        for worker in self._workers:
-            if not worker.is_gone and (worker in closed or worker.process.poll() is not None):
+        for worker in [key.data for key in selector.get_map().values()]:
+            if worker.is_idle:
+                selector.unregister(worker.socket)
+            elif worker in closed or worker.process.poll() is not None:
                 self._read(worker)
                 selector.unregister(worker.socket)
                 self._reap(worker)
@@ -114,9 +136,11 @@ class Attempt:
         """Takes in what has arrived, and says whether more can come."""
         while True:
             try:
-                received = worker.socket.recv(1 << 16)
+                received = worker.socket.recv(1 << 16, socket.MSG_DONTWAIT)
             except BlockingIOError:
                 return True
+            except ConnectionResetError:
+                return False
             if not received:
                 return False
             *lines, worker.unread = (worker.unread + received).split(b"\n")
@@ -132,13 +156,16 @@ class Attempt:
                 self._display.progress(done, total, line)
             case {"trial": at}:
                 worker.trial = at and (at[0], at[1], time.monotonic())
+            case {"loaded": _}:
+                worker.has_loaded = True
+            case {"idle": _}:
+                worker.is_idle = True
             case {"broken": text}:
                 self.broken = text
             case {"end": ending}:
                 worker.ending = ending
 
     def _reap(self, worker: _Worker) -> None:
-        worker.is_gone = True
         # Its socket closes a little before it ends, and it may have files to flush.
         with suppress(subprocess.TimeoutExpired):
             worker.process.wait(_BRIEF_GRACE)
@@ -146,7 +173,10 @@ class Attempt:
         if worker.ending is None and self.death is None and self._deadline is None:
             limit = "--unit-time-limit" if self._display.names_flags else "unit_time_limit"
             how = f"ran for longer than {limit}" if worker.has_overrun else _how(worker)
-            self.death = Death(how, worker.trial and worker.trial[:2])
+            has_exited = worker.process.wait() >= 0
+            self.death = Death(
+                how, worker.trial and worker.trial[:2], has_exited, worker.has_loaded
+            )
 
     def _stop(self) -> None:
         """Workers that have not begun to compute have nothing to commit."""
@@ -169,3 +199,10 @@ def _how(worker: _Worker) -> str:
     if status < 0:
         return f"crashed with {signal.Signals(-status).name}"
     return f"exited with status {status}"
+
+
+def _is_inherited(descriptor: int) -> bool:
+    """A program without standard streams has other files under their numbers."""
+    with suppress(OSError):
+        return os.get_inheritable(descriptor)
+    return False

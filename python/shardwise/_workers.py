@@ -1,7 +1,6 @@
 """A job on worker processes. With `keep_going`, new ones take over from those that die or hang."""
 
 import json
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,19 +26,19 @@ def carry_out(
     count = 1 if is_imagined else workers or _native.cores()
     refusals = []
     for payload in payloads:
-        with open(os.memfd_create("shardwise-hook"), "wb") as file:
-            file.write(payload)
-            file.flush()
-            try:
-                job = _Job(spec, file.fileno(), display, stops)
+        try:
+            job = _Job(spec, payload, display, stops)
+            ending = job.on(count)
+            # What earlier jobs have imported takes memory too.
+            if _is_too_large(ending) and job.was_warm:
+                ending = job.on(count, may_be_warm=False)
+            # Each interpreter takes its share of the memory, so fewer may fit.
+            while _is_too_large(ending) and not workers and count > 1:
+                count //= 2
                 ending = job.on(count)
-                # Each interpreter takes its share of the memory, so fewer may fit.
-                while _is_too_large(ending) and not workers and count > 1:
-                    count //= 2
-                    ending = job.on(count)
-                return ending
-            except _NotLoaded as refusal:
-                refusals.append(str(refusal))
+            return ending
+        except _NotLoaded as refusal:
+            refusals.append(str(refusal))
     raise UsageError(refusals[0])
 
 
@@ -54,21 +53,28 @@ class _NotLoaded(Exception):
 
 
 class _Job:
-    def __init__(self, spec: _native.Spec, payload: int, display: Display, stops: Stops) -> None:
+    def __init__(self, spec: _native.Spec, payload: bytes, display: Display, stops: Stops) -> None:
         self._supervisor, self._payload = _native.Supervisor(spec), payload
         self._spec = spec.json()
         self._display, self._stops = display, stops
         # The positions at which the trial of `map` has died, of which the job's files know nothing.
         self._fatal: list[str] = []
+        self.was_warm = False
 
-    def on(self, count: int) -> Any:
+    def on(self, count: int, may_be_warm: bool = True) -> Any:
         while True:
-            attempt = self._attempt(count)
+            attempt = self._attempt(count, may_be_warm)
+            if attempt.needs_fresh_workers:
+                if self._stops.caught:
+                    return None
+                attempt = self._attempt(count, may_be_warm=False)
+            self.was_warm = attempt.was_warm
             if attempt.broken:
                 raise _NotLoaded(attempt.broken)
             trial = attempt.death.trial if attempt.death else None
             if trial:
                 self._fatal.append(trial[0])
+            self._supervisor.note_exit(bool(attempt.death and attempt.death.has_exited))
             starts_again, reason = self._supervisor.after(
                 self._has_died(attempt), bool(self._stops.caught), has_learned=bool(trial)
             )
@@ -90,13 +96,13 @@ class _Job:
             return attempt.death is not None
         return is_unfinished and (attempt.death is not None or attempt.has_overrun)
 
-    def _attempt(self, count: int) -> Attempt:
+    def _attempt(self, count: int, may_be_warm: bool) -> Attempt:
         earlier = self._supervisor.earlier_attempts()
         options = json.loads(self._spec)["options"]
         attempt = Attempt(self._display, self._stops, options["unit_time_limit"])
         attempt.is_first = json.loads(earlier) is None
-        order = {"payload": self._payload, "spec": self._spec, "fatal": self._fatal}
+        order = {"spec": self._spec, "fatal": self._fatal}
         order |= {"earlier": earlier, "shows_crashes": not options["keep_going"]}
         order |= {"names_flags": self._display.names_flags}
-        attempt.run(count, order)
+        attempt.run(count, order, self._payload, may_be_warm)
         return attempt

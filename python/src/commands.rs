@@ -114,12 +114,10 @@ impl Commands {
         py: Python<'_>,
         spec: &Spec,
         place: (usize, usize),
-        caller: RawFd,
         peers: Vec<RawFd>,
         earlier: &str,
     ) -> PyResult<()> {
         let earlier = from_json(earlier)?;
-        worker::report_to(worker::own_socket(caller));
         notes::listen();
         let ranks =
             Ranks::Workers(place.0, place.1, peers.into_iter().map(worker::own_socket).collect());

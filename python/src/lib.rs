@@ -42,7 +42,9 @@ mod native {
     #[pymodule_export]
     use crate::supervisor::Supervisor;
     #[pymodule_export]
-    use crate::worker::{end_with_parent, keep_freed_memory};
+    use crate::worker::{
+        end_with_parent, flush_c_streams, keep_freed_memory, report_to, return_freed_memory,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

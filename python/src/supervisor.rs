@@ -36,6 +36,10 @@ impl Supervisor {
         }
     }
 
+    fn note_exit(&mut self, has_exited: bool) {
+        self.0.note_exit(has_exited);
+    }
+
     fn place_of_death(&self, py: Python<'_>) -> Option<String> {
         py.detach(|| self.0.place_of_death())
     }

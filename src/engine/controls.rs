@@ -12,6 +12,8 @@ use crate::cluster::{Share, SignalTrap};
 pub(super) struct Controls {
     /// Among many jobs, those that were finished after this have had their retry.
     pub retried_after: Option<SystemTime>,
+    /// Whether a supervisor has seen the attempt before this one exit in the middle of the job.
+    pub follows_an_exit: bool,
     pub show_progress: bool,
     pub watcher: Option<Watcher>,
     pub stop_on_signals: bool,

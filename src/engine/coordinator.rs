@@ -275,8 +275,13 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let builds = self.preflight.wanted.manifest.provenance.builds.iter();
         let builds: Vec<_> = builds.filter_map(|build| build.id.as_deref()).collect();
         let JobOptions { unit_time_limit, keep_going, .. } = *self.preflight.options;
-        let precautions =
-            survey.precautions(&NextRun { builds: &builds, unit_time_limit, keep_going });
+        let follows_an_exit = self.ranks.own.own_job().controls.follows_an_exit;
+        let precautions = survey.precautions(&NextRun {
+            builds: &builds,
+            unit_time_limit,
+            keep_going,
+            follows_an_exit,
+        });
         let work = slices(&manifest.layout.grid, pending, self.ranks.count())
             .into_iter()
             .zip(memory)

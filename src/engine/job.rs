@@ -192,6 +192,11 @@ impl<'p> Job<'p> {
         self
     }
 
+    pub(crate) fn follows_an_exit(mut self, has_exited: bool) -> Self {
+        self.controls.follows_an_exit = has_exited;
+        self
+    }
+
     pub(crate) fn give_up_with(mut self, give_up: GiveUp) -> Self {
         self.controls.give_up = Some(give_up);
         self

@@ -59,7 +59,7 @@ impl Stealing<'_> {
     fn ask_around(&mut self, mailbox: &mut Mailbox<'_>) -> Option<Slice> {
         let (rank, size) = (mailbox.world.rank(), mailbox.world.size());
         let distances = (0..size.next_power_of_two().ilog2()).map(|power| 1 << power);
-        let mut pause = Duration::from_millis(2);
+        let mut pause = Duration::from_micros(250);
         loop {
             let mut nearest = u32::MAX;
             for peer in distances.clone().map(|distance| (rank + distance) % size) {

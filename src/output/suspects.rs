@@ -46,6 +46,8 @@ pub(crate) struct NextRun<'a> {
     pub builds: &'a [&'a str],
     pub unit_time_limit: Option<Duration>,
     pub keep_going: bool,
+    /// Whether the run before it is known to have exited. `_exit` leaves no more trace than a kill.
+    pub follows_an_exit: bool,
 }
 
 impl Event {
@@ -162,7 +164,12 @@ impl Survey<'_> {
                     if !run.keep_going || *count < KILLS_THAT_COUNT {
                         continue;
                     }
-                    "the program was killed here again and again, perhaps for want of memory".into()
+                    if run.follows_an_exit {
+                        OpenCall { event: Event::Exit, ..open }.reason()
+                    } else {
+                        "the program was killed here again and again, perhaps for want of memory"
+                            .into()
+                    }
                 }
                 _ => open.reason(),
             };

@@ -125,6 +125,9 @@ pub(crate) fn supervise(job: SupervisedJob, resume_command: &str) -> Result<u8> 
             }
             _ => Ending::Died,
         };
+        supervisor.note_exit(
+            status.code().is_some_and(|code| code != i32::from(STOPPED)) && last_word == 0,
+        );
         let mut decision = supervisor.after(ending, trap.caught().is_some(), false);
         let death = |supervisor: &Supervisor| {
             let place = supervisor.place_of_death().map(|place| format!("{place}: "));

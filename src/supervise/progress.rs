@@ -95,8 +95,12 @@ impl SupervisedJob {
                         survey = Survey::take(&paths, manifest, true)?;
                     }
                     let (builds, unit_time_limit) = (&[Build::this_id()], self.unit_time_limit);
-                    precautions =
-                        survey.precautions(&NextRun { builds, unit_time_limit, keep_going: true });
+                    precautions = survey.precautions(&NextRun {
+                        builds,
+                        unit_time_limit,
+                        keep_going: true,
+                        follows_an_exit: false,
+                    });
                 }
                 status
             }

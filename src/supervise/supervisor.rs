@@ -20,6 +20,7 @@ pub struct Supervisor {
     progress: Progress,
     fruitless: usize,
     has_restarted: bool,
+    has_exited: bool,
 }
 
 /// What an attempt must know of those before it, so that they pass for one run.
@@ -34,12 +35,14 @@ pub struct EarlierAttempts {
     reused: usize,
     /// Without this, each attempt under `--each` would retry what the earlier ones have retried.
     retried_after: Option<SystemTime>,
+    has_exited: bool,
 }
 
 impl EarlierAttempts {
     /// The job as the next attempt has to run it.
     pub(crate) fn resume<'p>(&self, job: Job<'p>) -> Job<'p> {
         let job = job.overwrite(self.overwrite).retried_after(self.retried_after);
+        let job = job.follows_an_exit(self.has_exited);
         self.time_left.into_iter().fold(job, Job::time_limit)
     }
 
@@ -65,6 +68,7 @@ impl Supervisor {
             progress: Progress::default(),
             fruitless: 0,
             has_restarted: false,
+            has_exited: false,
             job,
         }
     }
@@ -78,7 +82,13 @@ impl Supervisor {
             time_spent: spent,
             retried_after: self.retried_after,
             reused: self.reused,
+            has_exited: self.has_exited,
         })
+    }
+
+    /// Notes whether a process that has died gave an exit status, which the job's files cannot show.
+    pub fn note_exit(&mut self, has_exited: bool) {
+        self.has_exited = has_exited;
     }
 
     /// `has_learned` says that the caller itself now knows how to get further.

@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 
 use crate::option::names::KEEP_GOING;
 use crate::output::shard::{Event, ThreadActivity};
@@ -21,6 +21,9 @@ static MESSAGE: OnceLock<String> = OnceLock::new();
 static REPLACED: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
 /// The rows of all threads that call a hook, for a crash on a thread that a hook has started.
 static ROWS: [AtomicPtr<ThreadActivity>; 1024] = [const { AtomicPtr::new(null_mut()) }; 1024];
+
+/// The process that has the rows. A child that a hook forks shares their memory.
+static OWNER: AtomicU32 = AtomicU32::new(0);
 
 static IS_SAID: AtomicBool = AtomicBool::new(false);
 
@@ -48,6 +51,7 @@ impl<'a> CrashWatch<'a> {
             )
         });
         REPLACED.get_or_init(install);
+        OWNER.store(std::process::id(), SeqCst);
         OWN_ROW.set(row);
         let pointer = std::ptr::from_ref(row).cast_mut();
         let is_taken_now = |free: &&AtomicPtr<_>| {
@@ -85,6 +89,9 @@ fn install() -> [libc::sigaction; SIGNALS.len()] {
 
 /// Returns whether any hook was running where `event` may have come from.
 fn note(event: Event) -> bool {
+    if std::process::id() != OWNER.load(SeqCst) {
+        return false;
+    }
     // SAFETY: a row is listed only while the `CrashWatch` that borrows it lives.
     let note_in =
         |row: *const ThreadActivity| unsafe { row.as_ref() }.is_some_and(|it| it.note(event));
