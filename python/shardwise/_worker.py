@@ -17,7 +17,7 @@ from ._interpreters import become_worker
 # and standard output and error.
 _OWN_DESCRIPTORS = 4
 # Memory that is not worth the time that it takes to give back.
-_SLACK = 2 << 20
+_SLACK = 6 << 20
 # A worker that holds more than its imports can explain has been left with a hook's data.
 _MOST_BYTES, _MOST_BYTES_PER_MODULE = 128 << 20, 128 << 10
 

@@ -1,14 +1,25 @@
 //! Keeping the resident size near what is really in use, without faulting the same pages in again and again.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 /// While a process has no more private memory than this, none of it is worth returning.
 const SMALL_BYTES: u64 = 8 << 20;
 /// More than libhdf5 takes for an open file.
 const REUSED_BLOCK_BYTES: usize = 3 << 19;
 
+/// The private memory above which freed blocks are returned.
+static THRESHOLD: AtomicU64 = AtomicU64::new(SMALL_BYTES);
+
+/// For a job in an interpreter, which is never small. Only what the job adds is worth returning.
+#[cfg(feature = "embed")]
+pub(crate) fn count_memory_from_now() {
+    THRESHOLD.store(own_bytes("RssAnon:") + SMALL_BYTES / 2, Relaxed);
+}
+
 /// glibc keeps freed blocks for the thread that freed them, where they still count against a limit.
 pub(crate) fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
-    if own_bytes("RssAnon:") > SMALL_BYTES {
+    if own_bytes("RssAnon:") > THRESHOLD.load(Relaxed) {
         // SAFETY: the call takes no pointers, and only releases pages that hold nothing.
         unsafe { libc::malloc_trim(0) };
     }

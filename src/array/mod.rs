@@ -17,6 +17,8 @@ mod region;
 mod shape;
 mod transpose;
 
+#[cfg(feature = "embed")]
+pub(crate) use allocator::count_memory_from_now;
 pub(crate) use allocator::{peak_resident_bytes, return_freed_memory, reuse_freed_blocks};
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use chunking::Chunking;

@@ -47,6 +47,7 @@ impl Commands {
         then: impl Fn(Execution) -> T,
     ) -> T {
         InterpreterMemory::begin_job(spec.shared_input_bytes, !matches!(ranks, Ranks::Workers(..)));
+        crate::array::count_memory_from_now();
         let trap = (!matches!(ranks, Ranks::Alone(_))).then(SignalTrap::set);
         let end = |outcome: Result<Outcome>, stuck_threads| {
             then(Execution {

@@ -10,6 +10,7 @@ use super::stop::GiveUp;
 use super::{Cancel, Each, Report, RunPlan, StuckThreads, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
+use crate::output::draft_names::DraftListings;
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Link, Process, Step};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
@@ -307,6 +308,7 @@ impl<'p> Job<'p> {
     }
 
     fn launch<T>(&self, with: impl FnOnce(Launch<'_>) -> T) -> T {
+        let _listings = DraftListings::start();
         let steps = self.steps.iter();
         let steps = steps.map(|(link, process)| Step { link: link.as_ref(), process: &**process });
         let (steps, options, controls) = (&Vec::from_iter(steps), &self.options, &self.controls);

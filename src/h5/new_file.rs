@@ -3,17 +3,22 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::path::Path;
+use std::ptr::null_mut;
 
 use hdf5::dataset::{AllocTime, FillTime};
 use hdf5::filters::Filter;
+use hdf5::globals::H5P_DATASET_XFER;
 use hdf5::plist::link_create::CharEncoding;
 use hdf5::plist::{DatasetCreate, LinkCreate};
 use hdf5::sync::sync;
 use hdf5::types::VarLenUnicode;
-use hdf5::{Dataset, Dataspace, Datatype, h5check};
-use hdf5_sys::h5d::{H5Dclose, H5Dcreate2};
+use hdf5::{Dataset, Dataspace, Datatype, PropertyList, from_id, h5check};
+use hdf5_sys::h5d::{H5Dclose, H5Dcreate2, H5Dwrite};
 use hdf5_sys::h5f::{H5F_OBJ_ALL, H5F_OBJ_LOCAL, H5Fget_obj_count};
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fill_value, H5Pset_filter, H5Pset_virtual};
+use hdf5_sys::h5p::{
+    H5P_DEFAULT, H5Pcreate, H5Pset_buffer, H5Pset_fill_value, H5Pset_filter, H5Pset_virtual,
+};
+use hdf5_sys::h5s::H5S_ALL;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::Plain;
@@ -149,7 +154,7 @@ impl NewFile {
             builder.shape(shape).create(path).plain().with_context(|| format!("dataset {path}"))?;
         self.datasets.push(dataset.clone());
         if !texts.is_empty() {
-            dataset.write_raw(&texts.iter().map(unicode).collect::<Vec<_>>()).plain()?;
+            write_strings(&dataset, &Vec::from_iter(texts.iter().map(unicode)))?;
         }
         Ok(dataset)
     }
@@ -183,6 +188,21 @@ impl NewFile {
         let mut lists = self.mapping_lists.drain(..);
         lists.try_for_each(|(header, list)| list.write(descriptor, header))
     }
+}
+
+/// By default the library would clear a mebibyte for the conversion, however few they are.
+fn write_strings(dataset: &Dataset, strings: &[VarLenUnicode]) -> Result<()> {
+    assert_eq!(dataset.size(), strings.len());
+    let (class, kind) = (*H5P_DATASET_XFER, Datatype::from_type::<VarLenUnicode>().plain()?);
+    let (values, buffer_bytes) = (strings.as_ptr().cast(), 16 << 10);
+    // SAFETY: `options` owns the new identifier, the library makes its own buffers, and `values`
+    // has a string for each element.
+    unsafe {
+        let options: PropertyList = from_id(checked!(H5Pcreate(class))?).plain()?;
+        checked!(H5Pset_buffer(options.id(), buffer_bytes, null_mut(), null_mut()))?;
+        checked!(H5Dwrite(dataset.id(), kind.id(), H5S_ALL, H5S_ALL, options.id(), values))?;
+    }
+    Ok(())
 }
 
 impl Drop for NewFile {

@@ -1,5 +1,6 @@
 //! The limits of the control groups, v1 and v2, that a rank is nested in.
 
+use std::cell::LazyCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -57,8 +58,9 @@ impl ControlGroup {
     }
 
     fn headroom(&self) -> Option<Headroom> {
-        let stat = text_of(&self.folder.join("memory.stat"));
-        let (limits, charged, reclaimable) = match self.version {
+        // The kernel is slow to add this up, and most groups have no limit.
+        let stat = LazyCell::new(|| text_of(&self.folder.join("memory.stat")));
+        let (limits, charged, reclaimable): (_, _, &[_]) = match self.version {
             Version::V1 => (
                 [
                     self.number("memory.limit_in_bytes"),
@@ -69,20 +71,23 @@ impl ControlGroup {
                         None
                     },
                 ],
-                self.number("memory.usage_in_bytes"),
-                sum_of(&stat, &["total_active_file", "total_inactive_file"]),
+                "memory.usage_in_bytes",
+                &["total_active_file", "total_inactive_file"],
             ),
             Version::V2 => (
                 [self.number("memory.max"), self.number("memory.high")],
-                self.number("memory.current"),
-                sum_of(&stat, &["active_file", "inactive_file", "slab_reclaimable"]),
+                "memory.current",
+                &["active_file", "inactive_file", "slab_reclaimable"],
             ),
         };
         Some(Headroom {
             group: self.id,
             name: self.name.display().to_string(),
             limit_bytes: limits.into_iter().flatten().min().filter(|&bytes| bytes < UNLIMITED)?,
-            used_bytes: charged.unwrap_or(0).saturating_sub(reclaimable),
+            used_bytes: self
+                .number(charged)
+                .unwrap_or(0)
+                .saturating_sub(sum_of(&stat, reclaimable)),
         })
     }
 

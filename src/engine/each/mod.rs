@@ -29,7 +29,6 @@ use super::launch::{Launch, OwnJob};
 use super::{Report, RunPlan, Stage, StuckThreads};
 use crate::error::Result;
 use crate::output::digest_of;
-use crate::output::draft_names::DraftListings;
 
 /// The stuck thread keeps its core and may hold a lock, so its rank can take no other job.
 pub(super) const OVERRUN: &str = "a hook that has overrun its time limit";
@@ -38,13 +37,13 @@ pub(super) fn run<T>(
     launch: Launch<'_>,
     then: impl FnOnce(Result<Each<Report>>, StuckThreads) -> T,
 ) -> T {
-    let (started, _listings) = (Instant::now(), DraftListings::start());
+    let started = Instant::now();
     let command = &command_of("run", launch.job);
     launch.session(command, true, |ranks, probes| queue::run(ranks, &probes, started), then)
 }
 
 pub(super) fn plan(launch: Launch<'_>, planning: Planning) -> Result<Each<RunPlan>> {
-    let (_listings, command) = (DraftListings::start(), &command_of("plan", launch.job));
+    let command = &command_of("plan", launch.job);
     launch.session(
         command,
         false,
