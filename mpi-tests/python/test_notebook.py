@@ -11,7 +11,8 @@ import shardwise as sw
 from jupyter_client.manager import start_new_kernel
 from launch import ROOT, TIMEOUT, descendants, wait_until
 from nbclient import NotebookClient
-from user_scripts import numbered
+from numpy.testing import assert_array_equal
+from user_scripts import is_alive, numbered, stored
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +55,54 @@ def test_an_interrupt_an_edit_and_a_traceback():
         assert "'global gain' was 2 and is now 3" in run(f"gain = 3\n{call}")["evalue"]
         run(define.format("row['gain']"))
         assert "return row['gain']" in run(call.replace("out.h5", "other.h5"))["evalue"]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_warm_workers_through_an_edit_a_reload_an_interrupt_and_a_restart(monkeypatch):
+    # The kernel shows what other processes print only if it does not see this.
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    values, shown = numbered(4, 2), []
+    manager, client = start_new_kernel()
+
+    def show(message):
+        shown.append(message["content"].get("text", ""))
+
+    def run(code):
+        return client.execute_interactive(code, timeout=TIMEOUT, output_hook=show)["content"]
+
+    def mapped(output, hook="helper.hook"):
+        reply = run(f"r = sw.map({hook}, 'scan.h5', '{output}', workers=1)")
+        assert reply["status"] == "ok", reply
+        return stored(output)["result"]
+
+    def workers():
+        return list(descendants(manager.provisioner.pid))
+
+    imports = "import importlib, helper, shardwise as sw"
+    try:
+        Path("helper.py").write_text("def hook(row):\n    return row * 2")
+        run(imports)
+        assert_array_equal(mapped("first.h5"), values * 2)
+        [warm] = workers()
+        manager.interrupt_kernel()
+        mapped("printed.h5", "lambda row: print('from a hook') or 1")
+        wait_until(lambda: run("") and "from a hook" in "".join(shown))
+        assert workers() == [warm]
+
+        Path("helper.py").write_text("def hook(row):\n    return row * 30")
+        run("importlib.reload(helper)")
+        assert run("sw.map(helper.hook, 'scan.h5', 'first.h5')")["ename"] == "RefusedError"
+        assert_array_equal(mapped("second.h5"), values * 30)
+
+        before = workers()
+        manager.restart_kernel(now=True)
+        wait_until(lambda: not any(map(is_alive, before)), 10)
+        client.wait_for_ready(TIMEOUT)
+        run(imports)
+        assert_array_equal(mapped("second.h5"), values * 30)
+        assert run("assert r.computed == 0")["status"] == "ok"
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

@@ -117,12 +117,13 @@ class Attempt:
             raise ClusterError(f"cannot start {count} workers: {error}") from None
 
     def _attend(self, selector: selectors.BaseSelector) -> None:
-        closed = [key.data for key, _ in selector.select(TICK) if not self._read(key.data)]
+        ready = selector.select(TICK)
+        closed = [key.data for key, _ in ready if not self._read(key.data)]
         # A child of the hook may keep the socket open, so the process counts too.
         for worker in [key.data for key in selector.get_map().values()]:
             if worker.is_idle:
                 selector.unregister(worker.socket)
-            elif worker in closed or worker.process.poll() is not None:
+            elif worker in closed or (not ready and worker.process.poll() is not None):
                 self._read(worker)
                 selector.unregister(worker.socket)
                 self._reap(worker)

@@ -20,6 +20,14 @@ _OWN_DESCRIPTORS = 4
 _SLACK = 6 << 20
 # A worker that holds more than its imports can explain has been left with a hook's data.
 _MOST_BYTES, _MOST_BYTES_PER_MODULE = 128 << 20, 128 << 10
+_INSTALLED = (
+    f"{sys.prefix}/lib",
+    f"{sys.prefix}/share/",
+    "/usr/lib",
+    "/usr/share/",
+    "/proc/",
+    "/sys/",
+)
 
 
 def main() -> None:
@@ -158,7 +166,7 @@ def _open_files() -> set[str]:
         with suppress(OSError):
             path = os.readlink(link := f"/proc/self/fd/{name}")
             is_file = int(name) > 2 and path.startswith("/") and os.path.isfile(link)
-            if is_file and not path.startswith((f"{sys.prefix}/", "/usr/", "/proc/", "/sys/")):
+            if is_file and not path.startswith(_INSTALLED):
                 files.add(path)
     # The copy of standard error is no file of the job.
     with suppress(OSError):
