@@ -43,7 +43,7 @@ class WorkerProcess:
         with theirs:
             self.process = subprocess.Popen(
                 [*command("_worker"), str(IDLE_SECONDS)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=streams[0],
                 stderr=streams[1],
             )
@@ -101,7 +101,10 @@ def end(workers: list[WorkerProcess]) -> None:
                 worker.socket.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + _EXIT_GRACE
         for worker in workers:
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(OSError, subprocess.TimeoutExpired):
+                # Its socket tells of its end at once, where `wait` sleeps ever longer.
+                worker.socket.settimeout(max(deadline - time.monotonic(), 0))
+                worker.socket.recv(1)
                 worker.process.wait(deadline - time.monotonic())
     finally:
         kill(workers)

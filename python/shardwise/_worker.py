@@ -57,7 +57,10 @@ class Worker:
                 os.dup2(self._nowhere, descriptor, inheritable=descriptor <= 2)
             os.chdir("/")
             self._tell(idle=True)
-            if not self._has_freed_memory():
+            # A script that ends now should not have to wait for a long collection.
+            is_long = len(sys.modules) != self._frozen_modules
+            is_over = is_long and orders.poll(50) and not self._caller.recv(1, socket.MSG_PEEK)
+            if is_over or not self._has_freed_memory():
                 return
 
     def _tell(self, **event: object) -> None:

@@ -101,7 +101,7 @@ class _Job:
         options = json.loads(self._spec)["options"]
         attempt = Attempt(self._display, self._stops, options["unit_time_limit"])
         attempt.is_first = json.loads(earlier) is None
-        order = {"spec": self._spec, "fatal": self._fatal}
+        order: dict[str, Any] = {"spec": self._spec, "fatal": self._fatal}
         order |= {"earlier": earlier, "shows_crashes": not options["keep_going"]}
         order |= {"names_flags": self._display.names_flags}
         attempt.run(count, order, self._payload, may_be_warm)
