@@ -101,6 +101,8 @@ FORMAT_2 = {
     },
 }
 
+HOOKS_ARCHIVE = Path(__file__).with_name("python-hooks.tar.xz")
+
 # A chain that is stored half way through its first stage.
 FIRST_STAGE = ["rows", "in.h5::/data", "--unit-size=4", "--then=sum", "--signal-axes=0"]
 

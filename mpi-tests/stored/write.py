@@ -3,6 +3,7 @@
     export PYTHONPATH=mpi-tests:mpi-tests/support
     SHARDWISE_BUILD=FOLDER_OF_THE_RELEASE .venv/bin/python -m stored.write
 
+The Python jobs are those of the shardwise that Python imports.
 It works in namespaces of its own, so that the files record no real path or host name.
 """
 
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Callable
-from contextlib import chdir
+from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 
@@ -38,10 +39,12 @@ from . import (
     FRAMES_ARCHIVE,
     GRADUAL_MERGE,
     HALF_DONE,
+    HOOKS_ARCHIVE,
     MASKED,
     ROWS,
     SCANS,
     SCANS_ARCHIVE,
+    hooks,
     set_times,
 )
 
@@ -135,6 +138,17 @@ def half_merged_store() -> None:
     attempt(command, folder, "kill", 1 + calls.index(f"REMOVE of {part(1)}"))
 
 
+def python_jobs(state: str) -> None:
+    import shardwise
+
+    if state == "half":
+        Path("stop").touch()
+    for name, call in hooks.calls().items():
+        with suppress(shardwise.HookError):
+            call(f"{name}.h5", delete_shards=state == "merged")
+    Path("stop").unlink(missing_ok=True)
+
+
 def write_folder(name: str, write: Callable[[], None]) -> None:
     folder = TOP / name
     folder.mkdir()
@@ -194,6 +208,8 @@ def main() -> None:
     }
     folders["first-stage"] = partial(trial.run, *FIRST_STAGE, *trial.IN_ORDER, error=[20], status=1)
     write_archive(FORMAT_2_ARCHIVE, write_inputs_with_frames, folders)
+    folders = {state: partial(python_jobs, state) for state in ["half", "whole", "merged"]}
+    write_archive(HOOKS_ARCHIVE, partial(np.save, "in.npy", np.arange(12.0).reshape(6, 2)), folders)
 
 
 if __name__ == "__main__":

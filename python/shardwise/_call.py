@@ -17,6 +17,7 @@ from ._inputs import Arrays, stored_name
 from ._map import Map, Trial
 from ._markers import FromEngine
 from ._missing import checked_fill
+from ._old_digests import may_hold_old_job
 from ._options import Keyword, data_for, plain
 from ._overwrite import Guard
 from ._process_base import ProcessBase, adopt, bare_hook
@@ -66,6 +67,7 @@ class Call:
         self.hooks: list[Hook] = []
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
+        self._may_be_old = may_hold_old_job(output, options)
         if options.get("each") and stored_name(input) is None:
             raise UsageError("with each=True the input is a pattern, such as 'scan_*.h5'")
         self._guard = Guard(output, input, options, arrays.comm)
@@ -124,7 +126,7 @@ class Call:
             return target
         if isinstance(target, ProcessBase):
             hook = bare_hook(type(target))
-            fingerprint = adopt(hook, target)
+            fingerprint = adopt(hook, target, self._may_be_old)
         elif isinstance(target, type) and issubclass(target, ProcessBase):
             raise UsageError(f"give an instance of the process, such as {target.__name__}()")
         elif callable(target):
@@ -174,7 +176,7 @@ class Call:
         parameters |= {"the function": name, "in batches": batch}
         if fill is not None:
             parameters["the fill"] = str(fill).removesuffix(".0")
-        return hook, hook.adopt(process, function, parameters)
+        return hook, hook.adopt(process, function, parameters, self._may_be_old)
 
 
 def _options_of_step(shape: Any, dtype: Any, read_as: Any) -> dict[str, str]:

@@ -1,11 +1,28 @@
 """The package's exceptions, and their passage through the engine."""
 
+import functools
 import os
 import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class Error(Exception):
     """The base of all of shardwise's errors."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        lines = with_traceback(self.__cause__).splitlines() if self.__cause__ else []
+        for it in _users_frames(self):
+            # IPython's own frames run the cell, and one frame is the cell that the user sees.
+            if it.name not in ("<module>", "run_code"):
+                lines += "".join(traceback.format_list([it])).splitlines()
+        return [*lines, *f"\x1b[31m{type(self).__name__}\x1b[39m: {self}".splitlines()]
 
 
 class UsageError(Error):
@@ -78,11 +95,37 @@ def for_engine(error: BaseException, is_brief: bool) -> tuple[str, str, int | No
     return kind, place + text, row
 
 
+def without_own_frames(
+    function: Callable[_Arguments, _Returned],
+) -> Callable[_Arguments, _Returned]:
+    """An error that is meant for the user shows only the user's frames. A bug keeps all."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
+        try:
+            return function(*arguments, **keywords)
+        except Error as error:
+            for it in filter(None, (error, error.__cause__)):
+                it.__traceback__ = _users_part(it.__traceback__)
+            # This form adds no frame.
+            raise
+
+    return call
+
+
+def _users_part(entry: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while entry:
+        if not entry.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+            kept.append(entry)
+        entry = entry.tb_next
+    for it in reversed(kept):
+        entry = TracebackType(entry, it.tb_frame, it.tb_lasti, it.tb_lineno)
+    return entry
+
+
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    own = os.path.dirname(__file__) + os.sep
-    return [
-        it for it in traceback.extract_tb(error.__traceback__) if not it.filename.startswith(own)
-    ]
+    return traceback.extract_tb(_users_part(error.__traceback__))
 
 
 def brief(error: BaseException) -> str:

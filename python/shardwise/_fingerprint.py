@@ -6,35 +6,30 @@ names alone, so that an upgrade does not disown a job.
 
 import copyreg
 import ctypes
-import dis
-import functools
 import io
+import marshal
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
-from types import (
-    CodeType,
-    FunctionType,
-    GetSetDescriptorType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._described import is_a
-from ._errors import InputError
+from ._bytecode import cells_of, name_uses
+from ._caches import LazyAttribute, caches_of, is_cache
+from ._computed_names import globals_sought, imports_by_text, is_seeker, own_modules_named
 from ._flat_copy import piece_keys
-from ._hdf5_names import own_name
-from ._inputs import stored_name
-from ._ownership import is_own
+from ._ownership import is_own, is_own_module
+from ._stand_ins import INCIDENTAL, file_digest, made_class, stand_in
+from ._values import Array, bytes_of
 
-_PLAIN = (type(None), bool, int, float, complex, str, type(...), type(NotImplemented), range)
+_PLAIN = {type(None), bool, int, float, complex, str, type(...), type(NotImplemented), range}
 # What Python itself puts in a class, at one time or another.
 _NOT_OF_THE_USER = {
     "__annotate_func__",
@@ -51,9 +46,22 @@ _NOT_OF_THE_USER = {
     "__weakref__",
     "_abc_impl",
 }
+_OF_EVERY_MODULE = re.compile(
+    "__(annotat.*|builtins|cached|doc|file|loader|name|package|path|spec|warningregistry)__"
+)
 # They cannot be copied, and hold nothing that results depend on.
 _STATELESS_MODULES = {"_thread", "threading", "mpi4py", "shardwise"}
 _SHARED = [("numpy.random.mtrand", "_rand"), ("random", "_inst")]
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{7,}|(?<=:)\d{7,15}")
+# What is nested deeper waits for its turn, since Python's stack is short.
+_DEEPEST = 50
+_MOST_DEFERRED = 500
+_MOST_THREADS = 8
+# Whether a lazy attribute has the value that its property gives, by the digest of it and its owner.
+_verdicts: dict[str, bool] = {}
+
+# Each with some of its names.
+Namespaces = list[tuple[dict[str, Any], set[str]]]
 
 
 class Fingerprint:
@@ -65,19 +73,27 @@ class Fingerprint:
     def __init__(self, follows_names: bool = True) -> None:
         self._follows_names = follows_names
         # Each value is kept with its digest, so that no other can take its id.
-        self._known: dict[int, tuple[object, str]] = {}
+        self._known: MutableMapping[int, tuple[object, str]] = {}
         self._depth = 0
+        self._deferred: list[object] = []
         self._names: set[str] = set()
+        self._texts: set[str] = set()
+        # The own functions that find things by names which they do not spell.
+        self._seekers: list[FunctionType] = []
+        self._last_search: tuple[object, Namespaces] = None, []
+        self._tried_imports: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self.globals: dict[tuple[str, str], object] = {}
         """The values that were named in own modules, by module and name."""
+        self.caches: set[tuple[str, str]] = set()
+        """Those among them that do not count, since the hook fills them as it is used."""
         self.late_imports: set[str] = set()
         """The own packages that functions import as they run."""
         self.opaque: set[str] = set()
         """The types of the values that could not be looked into."""
         self.has_generator = False
         """Whether it has met a generator of random numbers that belongs to the user."""
-        self._has_met_masks = False
+        self._has_met_masks = self._has_met_handles = False
 
     @property
     def uses_masks(self) -> bool:
@@ -87,103 +103,197 @@ class Fingerprint:
     def of(self, value: object) -> str:
         """Any name that the code spells may be an attribute of an own module that it has met."""
         parts, done = [self._token(value)], set[tuple[str, str]]()
-        while wanted := sorted(self._attributes() - done):
+        taken = sum(it is None for it in self._deferred)
+        while True:
+            while taken < len(self._deferred):
+                deferred, self._deferred[taken] = self._deferred[taken], None
+                parts.append(self._digest_of(deferred))
+                taken += 1
+            reached = self._reached()
+            if not (wanted := sorted(reached.keys() - done)):
+                return _digest(parts)
             done.update(wanted)
-            parts += [self._global(vars(self._modules[module]), name) for module, name in wanted]
-        return _digest(parts)
+            parts += [self._global(reached[home, name], name) for home, name in wanted]
 
-    def _attributes(self) -> set[tuple[str, str]]:
+    def _reached(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """The globals that the code may reach without naming them, with their namespaces."""
+        found = [*self._sought()]
+        found += [(vars(it), self._names & vars(it).keys()) for it in self._modules.values()]
         return {
-            (home, name)
-            for home, module in self._modules.items()
-            for name in self._names & vars(module).keys()
-            if not name.startswith("__")
+            (str(namespace.get("__name__")), name): namespace
+            for namespace, names in found
+            for name in names
+            if self._counts(name)
         }
 
+    def _sought(self) -> Namespaces:
+        """It searches again only when the walk has met something new."""
+        progress = len(self._seekers), len(self._texts), len(self._modules)
+        if self._seekers and progress != self._last_search[0]:
+            if any(map(imports_by_text, self._seekers)):
+                untried, self._tried_imports = self._texts - self._tried_imports, set(self._texts)
+                for module in own_modules_named(untried):
+                    self.late_imports.add(module.__name__.partition(".")[0])
+                    self._token(module)
+            found = globals_sought(self._seekers, self._texts, list(self._modules.values()))
+            self._last_search = progress, list(found)
+        return self._last_search[1]
+
+    def _counts(self, name: str) -> bool:
+        return not _OF_EVERY_MODULE.fullmatch(name)
+
     def _token(self, value: Any) -> str:
-        if type(value) in _PLAIN:
-            if type(value) is str and value.isidentifier():
+        kind = type(value)
+        if kind is str:
+            if value.isidentifier():
                 self._names.add(value)
-            return hex(value) if type(value) is int else ascii(value)
-        if id(value) not in self._known:
-            self._known[id(value)] = value, f"cycle to depth {self._depth}"
-            self._depth += 1
-            self._known[id(value)] = value, _digest(self._parts(value))
-            self._depth -= 1
-        return self._known[id(value)][1]
+            self._texts.add(value)
+            return ascii(self._without_addresses(value))
+        if kind in _PLAIN:
+            return hex(value) if kind is int else ascii(value)
+        if known := self._known.get(id(value)):
+            return known[1]
+        if self._defers(value):
+            return self._known[id(value)][1]
+        return self._digest_of(value)
+
+    def _defers(self, value: object) -> bool:
+        if self._depth < _DEEPEST:
+            return False
+        self._known[id(value)] = value, f"deferred {len(self._deferred)}"
+        if len(self._deferred) < _MOST_DEFERRED:
+            self._deferred.append(value)
+        else:
+            self._note_opaque(type(value))
+        return True
+
+    def _digest_of(self, value: object) -> str:
+        self._known[id(value)] = value, f"cycle to depth {self._depth}"
+        self._depth += 1
+        try:
+            parts = self._parts(value)
+        except Exception:
+            parts = self._of_opaque(value)
+        self._depth -= 1
+        self._known[id(value)] = value, (digest := _digest(parts))
+        return digest
+
+    def _without_addresses(self, text: str) -> str:
+        def blanked(match: re.Match[str]) -> str:
+            return "" if "x" in match[0] or int(match[0]) in self._known else match[0]
+
+        return _ADDRESS.sub(blanked, text) if ":" in text or " at " in text else text
 
     def _tokens(self, label: str, values: Iterable[object]) -> list[str]:
         return [label, *(self._token(value) for value in values)]
 
     def _parts(self, value: Any) -> list[str]:
         kind = type(value)
-        self._has_met_masks |= _home_of(value).split(".")[:2] == ["numpy", "ma"]
-        if kind in (bytes, bytearray):
-            return [kind.__name__, _native.digest(bytes(value))]
         if kind in (tuple, list):
-            return self._tokens(kind.__name__, value)
+            return self._of_sequence(value)
+        if kind in (bytes, bytearray):
+            return [kind.__name__, _native.digest(value)]
         if kind in (set, frozenset):
-            return sorted(self._tokens(kind.__name__, value))
+            return sorted(self._tokens(kind.__name__, self._in_order(value)))
         if kind in (dict, MappingProxyType):
             return self._tokens("dict", (part for item in list(value.items()) for part in item))
-        if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+        if kind is CodeType:
+            return self._of_code(value)
+        self._has_met_masks |= _home_of(value).split(".")[:2] == ["numpy", "ma"]
+        if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic):
             return self._of_array(np.asarray(value))
-        if isinstance(value, ModuleType):
+        if issubclass(kind, ModuleType):
             return self._of_module(value)
-        if isinstance(value, type):
+        if issubclass(kind, type):
             return self._of_class(value)
         if kind is FunctionType:
             return self._of_function(value)
-        if kind is CodeType:
-            return self._of_code(value)
-        if (inner := _wrapped(value)) is not None:
-            return self._tokens(kind.__name__, inner)
-        return self._of_object(value)
+        return self._of_stand_in(value) or self._of_object(value)
 
-    def _of_array(self, array: np.ndarray[Any, Any]) -> list[str]:
+    def _of_sequence(self, values: Any) -> list[str]:
+        if len(values) > 64 and set(map(type, values)) <= {int, float}:
+            # Later versions of the format tell which objects are shared.
+            return ["numbers", _native.digest(marshal.dumps(values, 2))]
+        return self._tokens(type(values).__name__, values)
+
+    def _in_order(self, members: Iterable[object]) -> Iterable[object]:
+        """The digests within a cycle depend on where it is entered."""
+        return sorted(members, key=_outline)
+
+    def _of_stand_in(self, value: Any) -> list[str] | None:
+        inner = stand_in(value)
+        return None if inner is None else self._tokens(type(value).__name__, inner)
+
+    def _of_array(self, array: Array) -> list[str]:
         label = f"{array.dtype} {array.shape}"
         if array.dtype.names:
             # The padding between the fields holds anything.
             return self._tokens(label, (array[name] for name in array.dtype.names))
         if array.dtype.kind in "OT":
             return self._tokens(label, array.ravel().tolist())
-        keys = piece_keys(array.shape, array.itemsize)
-        return [label, *(_native.digest(array[key].tobytes()) for key in keys)]
+        return [label, *self._of_values(array)]
+
+    def _of_values(self, array: Array) -> list[str]:
+        if array.dtype.char in "gG":
+            # Most processors pad these with anything, so they count as sums of doubles.
+            high = array.astype(complex)
+            return [self._token(high), self._token((array - high).astype(complex))]
+        return piece_digests(array)
 
     def _of_module(self, module: ModuleType) -> list[str]:
-        if self._follows_names and _is_own_module(module.__name__):
+        if self._follows_names and is_own_module(module.__name__):
             self._modules[module.__name__] = module
         return ["module", module.__name__, _compiled_code(module.__name__)]
 
     def _of_class(self, kind: type) -> list[str]:
-        if not _is_own_module(kind.__module__):
+        if (members := self._members(kind)) is None:
             return ["class", kind.__module__, kind.__qualname__]
         self._note_definition(kind)
-        members = sorted((n, v) for n, v in vars(kind).items() if n not in _NOT_OF_THE_USER)
         label = f"class {kind.__name__} {_compiled_code(kind.__module__)}"
-        return self._tokens(label, [*kind.__bases__, *members])
+        named = sorted(it for it in members.items() if it[0] not in _NOT_OF_THE_USER)
+        return self._tokens(label, [*kind.__bases__, *named])
+
+    def _members(self, kind: Any) -> dict[str, Any] | None:
+        """`None` for a library's class."""
+        if (members := made_class(kind)) is not None:
+            return members
+        # The standard library makes classes for the user, as `make_dataclass` does.
+        is_made = kind.__module__ in ("abc", "types")
+        if is_made and not hasattr(sys.modules[kind.__module__], kind.__name__):
+            return _without_caches(kind, vars(kind))
+        return _without_caches(kind, vars(kind)) if is_own_module(kind.__module__) else None
 
     def _of_function(self, function: FunctionType) -> list[str]:
         code, namespace = function.__code__, function.__globals__
         home = str(namespace.get("__name__"))
-        cells = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):
-                cells.append(cell.cell_contents)
-        held = [function.__defaults__, function.__kwdefaults__, cells, vars(function)]
         if not is_own(home, namespace.get("__file__")):
             # A library's wrapper may hold a function of the user's.
-            is_made_on_demand = "<" in function.__qualname__ or _is_own_module(function.__module__)
-            return self._tokens(f"{home} {code.co_qualname}", held if is_made_on_demand else ())
+            is_made_on_demand = "<" in function.__qualname__ or is_own_module(function.__module__)
+            held = self._held(function) if is_made_on_demand else ()
+            return self._tokens(f"{home} {code.co_qualname}", held)
         self._note_definition(function)
-        parts = self._tokens("function", [code, *held])
+        parts = self._tokens("function", [code, *self._held(function)])
         if self._follows_names:
-            names = {it.argval for it, _ in _instructions(code) if it.opname in _LOADS}
-            parts += [self._global(namespace, name) for name in sorted(names & namespace.keys())]
+            uses = name_uses(code)
+            names = sorted(uses.globals & namespace.keys())
+            parts += [self._global(namespace, name) for name in names]
             imports = list(_own_imports(code, namespace))
             self.late_imports.update(module.__name__.partition(".")[0] for module in imports)
             parts += self._tokens("imports", imports)
+            if is_seeker(uses):
+                self._seekers.append(function)
         return parts
+
+    def _held(self, function: FunctionType) -> list[object]:
+        code, attributes = function.__code__, vars(function)
+        if code.co_qualname.startswith("singledispatch.") and "registry" in attributes:
+            return [attributes["registry"]]
+        defaults = function.__defaults__ or ()
+        names = code.co_varnames[: code.co_argcount][::-1]
+        scopes = [dict(zip(names, defaults[::-1], strict=False)), function.__kwdefaults__ or {}]
+        scopes += [cells_of(function), attributes]
+        caches = name_uses(code).caches
+        return [[it for it in scope.items() if it[0] not in caches] for scope in scopes if scope]
 
     def _of_code(self, code: CodeType) -> list[str]:
         """Comments, blank lines and the file's name are left out."""
@@ -194,10 +304,17 @@ class Fingerprint:
         return self._tokens(label, [code.co_code, code.co_exceptiontable, code.co_consts])
 
     def _global(self, namespace: dict[str, Any], name: str) -> str:
-        if name.startswith("__"):
+        if not self._counts(name):
             return name
-        self.globals[str(namespace.get("__name__")), name] = namespace[name]
+        key = str(namespace.get("__name__")), name
+        self.globals[key] = namespace[name]
+        if self._is_cache(name, namespace):
+            self.caches.add(key)
+            return name
         return f"{name}={self._token(namespace[name])}"
+
+    def _is_cache(self, name: str, namespace: dict[str, Any]) -> bool:
+        return type(namespace[name]) is not FunctionType and is_cache(name, namespace)
 
     def _note_definition(self, defined: Any) -> None:
         module, name = sys.modules.get(defined.__module__), defined.__qualname__
@@ -206,36 +323,112 @@ class Fingerprint:
 
     def _of_object(self, value: Any) -> list[str]:
         kind = type(value)
-        library = kind.__module__.partition(".")[0]
-        if isinstance(value, ctypes.CDLL):
-            return ["library", _file_digest(value._name)]
-        if kind.__module__ == "random" or kind.__module__.startswith("numpy.random"):
+        if issubclass(kind, ctypes.CDLL):
+            return ["library", file_digest(value._name)]
+        if kind.__module__ == "random" or str(kind.__module__).startswith("numpy.random"):
             # SciPy's distributions hold NumPy's own, which every process seeds anew.
             if any(value is getattr(sys.modules.get(home), name, None) for home, name in _SHARED):
                 return ["shared generator", kind.__name__]
             self.has_generator |= kind.__name__ in ("Generator", "RandomState", "Random")
-        with suppress(InputError):
-            # A hook reads a dataset itself, so the file that links to it makes no difference.
-            name_of = own_name if is_a(value, "h5py", "HLObject") else stored_name
-            if library in ("h5py", "zarr") and (name := name_of(value)):
-                file, _, dataset = name.partition("::")
-                return self._tokens("stored", [os.path.basename(file), dataset, _stamps(file)])
-        try:
-            reduce = copyreg.dispatch_table.get(kind)
-            reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
-        except Exception:
-            if library not in _STATELESS_MODULES and not isinstance(value, io.IOBase):
-                self.opaque.add(f"{kind.__module__}.{kind.__qualname__}")
-            return self._tokens("opaque", [kind])
+        reduce = copyreg.dispatch_table.get(kind)
+        reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
             home = str(getattr(value, "__module__", ""))
-            return ["named", home, reduced, _compiled_code(home)]
-        return self._tokens(
-            "object", (list(it) if isinstance(it, Iterator) else it for it in reduced)
-        )
+            return ["named", home, reduced, _compiled_code(home), *self._of_named(value)]
+        parts = [list(it) if isinstance(it, Iterator) else it for it in reduced]
+        return self._tokens("object", self._steady(value, parts))
+
+    def _of_named(self, value: Any) -> list[str]:
+        """A pickle has only the name of what a decorator has made of a function."""
+        is_own_object = is_own_module(type(value).__module__)
+        attributes = getattr(value, "__dict__", {})
+        return [self._token(attributes if is_own_object else attributes.get("__wrapped__"))]
+
+    def _steady(self, value: object, reduced: list[Any]) -> list[Any]:
+        """What an object is pickled as, less all that using it has filled in."""
+        maker, arguments, state, items, pairs, *_ = [*reduced, None, None, None]
+        if type(state) is dict and state.keys() <= getattr(value, "__dict__", {}).keys():
+            state = self._attributes(value, state) or None
+        return [maker, arguments, state, items, pairs]
+
+    def _attributes(self, owner: object, state: dict[str, Any]) -> list[object]:
+        kept, lazy = _without_caches(type(owner), state), caches_of(type(owner)).lazy
+        filled = {name: kept.pop(name) for name in sorted(lazy.keys() & kept.keys())}
+        attributes = [part for name in sorted(kept) for part in (name, kept[name])]
+        for name, value in filled.items():
+            if value is not lazy[name].unset:
+                others = self._tokens(name, [type(owner), *attributes])
+                if not self._is_derived(owner, name, lazy[name], others):
+                    attributes += [name, value]
+        return attributes
+
+    def _is_derived(self, owner: object, name: str, lazy: LazyAttribute, others: list[str]) -> bool:
+        """Whether a property would give the attribute its value again. That is asked only once."""
+        aside = self._aside()
+        digest = aside.of(vars(owner)[name])
+        # A file or a connection must not be opened again.
+        if aside._has_met_handles:
+            return True
+        if (key := _digest([*others, digest])) not in _verdicts:
+            _verdicts[key] = False
+            with suppress(Exception):
+                _verdicts[key] = self._aside().of(lazy.afresh(owner, name)) == digest
+        return _verdicts[key]
+
+    def _aside(self) -> "Fingerprint":
+        """A walk that goes on from here, and leaves no trace in this one."""
+        aside = Fingerprint(follows_names=False)
+        aside._known, aside._depth = ChainMap({}, self._known), min(self._depth, _DEEPEST - 1)
+        return aside
+
+    def _of_opaque(self, value: object) -> list[str]:
+        """The attributes of an own object count even if it refuses to be copied."""
+        kind = type(value)
+        with suppress(Exception):
+            if is_own_module(kind.__module__) and type(vars(value)) is dict:
+                return self._tokens("opaque", [kind, self._attributes(value, vars(value))])
+        self._note_opaque(kind)
+        return self._tokens("opaque", [kind])
+
+    def _note_opaque(self, kind: type) -> None:
+        library = str(kind.__module__).partition(".")[0]
+        if library not in _STATELESS_MODULES:
+            self._has_met_handles = True
+            if not issubclass(kind, io.IOBase):
+                self.opaque.add(f"{kind.__module__}.{kind.__qualname__}")
 
 
-_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+def piece_digests(array: Array) -> list[str]:
+    """An array may change at any time and leave no sign, so all of it is read at every call."""
+
+    def digest(key: Any) -> str:
+        return _native.digest(bytes_of(array[key]) if array.nbytes else b"")
+
+    keys = list(piece_keys(array.shape, array.itemsize))
+    # A piece that is not in C order is copied, so those go one at a time.
+    if len(keys) == 1 or not array.flags.c_contiguous:
+        return list(map(digest, keys))
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
+        return list(threads.map(digest, keys))
+
+
+def _without_caches(kind: type, attributes: Any) -> dict[str, Any]:
+    libraries = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    left_out = caches_of(kind).certain.union(*(INCIDENTAL.get(it, ()) for it in libraries))
+    return {name: value for name, value in attributes.items() if name not in left_out}
+
+
+def _outline(value: Any, depth: int = 2) -> str:
+    """Enough of a value to sort it by, with nothing that differs between processes."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return hex(value) if kind is int else ascii(value)
+    if kind is FunctionType or issubclass(kind, type):
+        return str(value.__qualname__)
+    parts: Iterable[object] = ()
+    with suppress(Exception):
+        parts = value if issubclass(kind, tuple) else vars(value).values()
+    return f"{kind.__qualname__} {[_outline(it, depth - 1) for it in parts] if depth else ''}"
 
 
 def _digest(parts: list[str]) -> str:
@@ -243,68 +436,22 @@ def _digest(parts: list[str]) -> str:
 
 
 def _home_of(value: Any) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    return str((value if isinstance(value, FunctionType | type) else type(value)).__module__)
-
-
-def _wrapped(value: Any) -> list[object] | None:
-    """What stands for a wrapper whose own state is a cache, or cannot be copied."""
     kind = type(value)
-    if kind is MethodType:
-        return [value.__func__, value.__self__]
-    if kind in (staticmethod, classmethod):
-        return [value.__func__]
-    if kind is property:
-        return [value.fget, value.fset]
-    if kind is functools.cached_property:
-        return [value.func]
-    if kind is GetSetDescriptorType:
-        return [value.__name__]
-    if kind.__module__.partition(".")[0] in ("numba", "functools") and hasattr(
-        value, "__wrapped__"
-    ):
-        return [value.__wrapped__, getattr(value, "targetoptions", None)]
-    return None
-
-
-def _instructions(code: CodeType) -> Iterator[tuple[dis.Instruction, list[Any]]]:
-    """Each with the arguments of the two before it, also in nested functions."""
-    before: list[Any] = []
-    for instruction in dis.get_instructions(code):
-        if instruction.opname != "EXTENDED_ARG":
-            yield instruction, before
-            before = [*before[-1:], instruction.argval]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+    if issubclass(kind, ModuleType):
+        return str(value.__name__)
+    return str((value if issubclass(kind, FunctionType | type) else kind).__module__)
 
 
 def _own_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
     """Imports the own modules that the function would, since their code counts too."""
-    for instruction, before in _instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            level, names = before
-            if level or is_own(instruction.argval, None):
-                # The hook will meet the same error, if it gets that far.
-                with suppress(Exception):
-                    yield __import__(instruction.argval, namespace, None, names, level)
-
-
-def _is_own_module(name: str | None) -> bool:
-    return is_own(str(name), getattr(sys.modules.get(str(name)), "__file__", None))
+    for name, level, names in name_uses(code).imports:
+        if level or is_own(name, None):
+            # The hook will meet the same error, if it gets that far.
+            with suppress(Exception):
+                yield __import__(name, namespace, None, names, level)
 
 
 def _compiled_code(module: str) -> str:
     """An own extension module counts as a whole."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return _file_digest(file) if file.endswith(".so") and is_own(module, file) else ""
-
-
-def _file_digest(path: str | None) -> str:
-    return _native.digest(Path(path).read_bytes()) if path and os.path.isfile(path) else str(path)
-
-
-def _stamps(path: str) -> list[tuple[int, int]]:
-    files = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
-    return [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, files)]
+    return file_digest(file) if file.endswith(".so") and is_own(module, file) else ""

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from . import _each, _jobs, _native
 from ._call import Call
 from ._display import Display
-from ._errors import ClusterError, FileError, UsageError
+from ._errors import ClusterError, FileError, UsageError, without_own_frames
 from ._inputs import Arrays, Source
 from ._interpreters import command
 from ._map import StatedShape
@@ -52,6 +52,7 @@ def map(
     each: Literal[False] = False,
     **options: Any,
 ) -> Result: ...
+@without_own_frames
 def map(
     function: Callable[..., Any],
     input: Source,
@@ -115,6 +116,7 @@ def run(
     each: Literal[False] = False,
     **options: Any,
 ) -> Result: ...
+@without_own_frames
 def run(
     process: Target, input: Source | None, output: PathLike, **options: Any
 ) -> Result | dict[str, Result]:
@@ -165,6 +167,7 @@ def plan(
     each: Literal[False] = False,
     **options: Any,
 ) -> RunPlan: ...
+@without_own_frames
 def plan(
     process: Target, input: Source | None = None, output: PathLike | None = None, **options: Any
 ) -> RunPlan | dict[str, RunPlan]:
@@ -176,6 +179,7 @@ def plan(
     return dict(planned) if options.get("each") else RunPlan(*planned)
 
 
+@without_own_frames
 def open(output: PathLike) -> Result:
     """Opens the results of a job, finished or not."""
     status = json.loads(_native.status(os.fspath(output)))
@@ -184,6 +188,7 @@ def open(output: PathLike) -> Result:
     return Result(output, status)
 
 
+@without_own_frames
 def submit(
     process: Target,
     input: Source | None,

@@ -9,11 +9,14 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import _display, _native
-from ._errors import HookError, UsageError
+from ._errors import HookError
 from ._fingerprint import Fingerprint
 from ._late_imports import import_ahead
 from ._missing import Validity
+from ._old_digests import OldFingerprint
 from ._plan import Plan
 from ._settings import ThreadSettings
 from ._unit import Totals, Unit
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from ._native import LentInputs, LentPlan
 
 _LONGEST_SHOWN = 200
+_MOST_SHOWN = 16
 
 
 class Hook:
@@ -38,29 +42,30 @@ class Hook:
         self.arrays: list[str] = []
         self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
         self._parameters: dict[str, object] = {}
+        self._for_old_jobs: dict[str, Any] = {}
         self._uses_masks = False
         self._settings = ThreadSettings()
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
-    def adopt(self, process: object, code: object, parameters: Mapping[str, object]) -> Fingerprint:
+    def adopt(
+        self,
+        process: object,
+        code: object,
+        parameters: Mapping[str, object],
+        may_be_old: bool = True,
+    ) -> Fingerprint:
         """`code` and `parameters` are all that the results depend on, besides the files."""
         self.process, fingerprint = process, Fingerprint()
-        try:
-            self._parameters = {
-                name: value if _is_plain(value) else _summary(value, fingerprint)
-                for name, value in parameters.items()
-            }
-            # Any value may name an attribute of an own module, so all count for the code.
-            fingerprint.of([value for value in parameters.values() if _is_plain(value)])
-            self._parameters["the code"] = fingerprint.of(code)
-            # These are in the code's digest already, and are listed to explain a refusal.
-            for (_, name), value in sorted(fingerprint.globals.items()):
-                if _is_plain(value):
-                    self._parameters[f"global {name}"] = value
-                elif not isinstance(value, (ModuleType, FunctionType, type)):
-                    self._parameters[f"global {name}"] = _summary(value, fingerprint)
-        except RecursionError:
-            raise UsageError("the hook uses a value that is nested too deeply to copy") from None
+        # Before the newer walk, which may fill in what the older one would see.
+        if may_be_old:
+            self._for_old_jobs = {"old_parameters": _listed(code, parameters, OldFingerprint())}
+        self._parameters = _listed(code, parameters, fingerprint)
+        for name, value in parameters.items():
+            # JSON tells neither a list from a tuple, nor NumPy's numbers from Python's.
+            if _is_plain(number := _number_in(value)):
+                self._parameters[name] = number
+                if type(value) is list or number is not value:
+                    self._parameters[f"the type of {name}"] = _type_of(value)
         self._uses_masks = fingerprint.uses_masks
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
@@ -74,6 +79,7 @@ class Hook:
 
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
+        facts |= self._for_old_jobs
         facts |= {"word": self.word, "arrays": self.arrays}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
@@ -118,11 +124,48 @@ class State:
         return totals._for_engine()
 
 
+def _listed(
+    code: object, parameters: Mapping[str, object], fingerprint: Fingerprint
+) -> dict[str, object]:
+    def shown(value: object) -> object:
+        if _is_plain(value):
+            return value
+        return f"{type(value).__name__} with hash {fingerprint.of(value)}"
+
+    listed = {name: shown(value) for name, value in parameters.items()}
+    # Any value may name an attribute of an own module, so all count for the code.
+    fingerprint.of([value for value in parameters.values() if _is_plain(value)])
+    listed["the code"] = fingerprint.of(code)
+    # These are in the code's digest already, and are listed to explain a refusal.
+    for key, value in sorted(fingerprint.globals.items()):
+        is_code = issubclass(type(value), (ModuleType, FunctionType, type))
+        if not is_code and key not in fingerprint.caches:
+            listed[f"global {key[1]}"] = shown(value)
+    return listed
+
+
+def _number_in(value: Any) -> object:
+    """NumPy's numbers as Python's, also in a list or a tuple. Anything else stays as it is."""
+    if type(value) in (list, tuple) and len(value) <= _MOST_SHOWN:
+        if any(issubclass(type(it), np.generic) for it in value):
+            return [_number_in(it) if issubclass(type(it), np.generic) else it for it in value]
+    elif issubclass(type(value), np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    return value
+
+
+def _type_of(value: Any) -> str:
+    name = type(value).__name__
+    if type(value) in (list, tuple) and _number_in(value) is not value:
+        return f"{name} of {', '.join(type(it).__name__ for it in value)}"
+    return name
+
+
 def _is_plain(value: Any) -> bool:
     """Whether JSON holds it exactly, and briefly."""
     kind = type(value)
     if kind in (list, tuple):
-        return len(value) <= 16 and all(
+        return len(value) <= _MOST_SHOWN and all(
             type(it) not in (list, tuple) and _is_plain(it) for it in value
         )
     if kind is str:
@@ -130,7 +173,3 @@ def _is_plain(value: Any) -> bool:
     if kind is float:
         return math.isfinite(value)
     return value is None or kind is bool or (kind is int and abs(value) < 2**63)
-
-
-def _summary(value: object, fingerprint: Fingerprint) -> str:
-    return f"{type(value).__name__} with hash {fingerprint.of(value)}"

@@ -73,9 +73,23 @@ def _whole_npy(array: np.memmap[Any, Any]) -> str | None:
         whole = np.lib.format.open_memmap(array.filename or "", "r")
         facts = [(it.shape, it.dtype, it.strides, it.offset) for it in (array, whole)]
         # A copy-on-write map may differ from its file.
-        if facts[0] == facts[1] and array.mode != "c":
+        if facts[0] == facts[1] and array.mode != "c" and _stamps_edits(array):
             return str(array.filename)
     return None
+
+
+def _stamps_edits(array: np.memmap[Any, Any]) -> bool:
+    """Whether its file's time will show the next edit. Linux notes only a write to a clean page."""
+    # This cleans the pages of every map of the file, also where this one is read-only.
+    with open(str(array.filename), "rb") as file:
+        os.fdatasync(file.fileno())
+        device = os.fstat(file.fileno()).st_dev
+    if array.mode == "r":
+        return True
+    # A file in memory has no clean pages.
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        own = f" {os.major(device)}:{os.minor(device)} "
+        return not any(own in it and (" - tmpfs " in it or " - ramfs " in it) for it in mounts)
 
 
 class Arrays(ExitStack):

@@ -19,7 +19,16 @@ def is_own(name: str, file: str | None) -> bool:
         return False
     if file is None:
         return _is_own_by_name(top)
-    return not os.path.realpath(file).startswith(_library_folders()) or top in _locally_built()
+    return not _is_installed(os.path.abspath(file)) or top in _locally_built()
+
+
+def is_own_module(name: str | None) -> bool:
+    return is_own(str(name), getattr(sys.modules.get(str(name)), "__file__", None))
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    return os.path.realpath(file).startswith(_library_folders())
 
 
 def _is_own_by_name(top: str) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, dataclass_transform, overload
 
+from ._errors import without_own_frames
 from ._process_base import ProcessBase
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Process(ProcessBase):
         each: Literal[False] = False,
         **options: Any,
     ) -> "Result": ...
+    @without_own_frames
     def run(self, input: "Source | None", output: "PathLike", **options: Any) -> Any:
         """Runs or resumes the process. The options are those of `shardwise.run`."""
         from ._functions import run
@@ -87,6 +89,7 @@ class Process(ProcessBase):
         each: Literal[False] = False,
         **options: Any,
     ) -> "RunPlan": ...
+    @without_own_frames
     def plan(
         self, input: "Source | None" = None, output: "PathLike | None" = None, **options: Any
     ) -> Any:

@@ -20,7 +20,7 @@ def bare_hook(kind: type[ProcessBase]) -> Hook:
     return Hook(kind.NAME, kind.VERSION, kind.SIGNAL_AXES)
 
 
-def adopt(hook: Hook, process: ProcessBase) -> Fingerprint:
+def adopt(hook: Hook, process: ProcessBase, may_be_old: bool = True) -> Fingerprint:
     fields: Any = dataclasses.fields(process)  # type: ignore[arg-type]
     parameters = dict(vars(process))
     for field in fields:
@@ -29,4 +29,4 @@ def adopt(hook: Hook, process: ProcessBase) -> Fingerprint:
             parameters[field.name] = float(parameters[field.name])
     copied = object.__new__(type(process))
     vars(copied).update(parameters)
-    return hook.adopt(copied, type(process), parameters)
+    return hook.adopt(copied, type(process), parameters, may_be_old)

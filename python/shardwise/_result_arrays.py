@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from . import _native
 from ._described import Described, of_labels, with_coordinates
-from ._errors import Error, InputError
+from ._errors import Error, InputError, without_own_frames
 from ._indexing import resolve
 from ._options import slice_text
 from ._values import Array, Shape, bytes_of, has_masked
@@ -153,6 +153,7 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             return MaskedValues(part, mask[rest])
         return np.ma.masked if mask[rest] else part
 
+    @without_own_frames
     def export(
         self,
         file: str | os.PathLike[str],

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _native
-from ._errors import HookError, InputError, UsageError
+from ._errors import HookError, InputError, UsageError, without_own_frames
 from ._indexing import resolve
 from ._values import (
     Array,
@@ -53,12 +53,14 @@ class Store:
     part_count: int
     is_merged: bool
 
+    @without_own_frames
     def __init__(self, path: PathLike) -> None:
         self._stored = _native.Store(os.path.abspath(path))
         self.path, shape, dtype, self.part_count, self.is_merged = self._stored.facts()
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
 
     @classmethod
+    @without_own_frames
     def create(
         cls,
         pattern: PathLike,
@@ -88,6 +90,7 @@ class Store:
         return cls(made.facts()[0])
 
     @classmethod
+    @without_own_frames
     def merge(
         cls,
         index: "PathLike | Store",
@@ -138,6 +141,7 @@ class Store:
         self._stored.read(ends, bytes_of(values))
         return values[tuple(slice(None, None, step) for _, step, _ in spans)][rest]
 
+    @without_own_frames
     def __setitem__(self, key: Any, values: ArrayLike) -> None:
         """Each file that it touches is replaced atomically. The flags stay as they are."""
         spans, rest = resolve(key, self.shape)
@@ -179,6 +183,7 @@ class Part:
         self.path, shape = store._stored.part(number)
         self.shape = tuple(shape)
 
+    @without_own_frames
     def write(self, values: ArrayLike, flag: str = "done") -> None:
         """Sets its data and its flag. After a kill, the part is the old one or the new one."""
         array = self._store._converted(values, self.shape)

@@ -22,6 +22,7 @@ mod worker;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
+    use pyo3::buffer::PyBuffer;
     use pyo3::prelude::*;
     use shardwise::embed;
 
@@ -83,7 +84,12 @@ mod native {
     }
 
     #[pyfunction]
-    fn digest(bytes: &[u8]) -> String {
-        embed::digest(bytes)
+    fn digest(python: Python<'_>, buffer: PyBuffer<u8>) -> PyResult<String> {
+        let bytes = crate::crossing::bytes_of(&buffer)?;
+        // Threads share the pieces of a large array.
+        Ok(match bytes.len() < 1 << 20 {
+            true => embed::digest(bytes),
+            false => python.detach(|| embed::digest(bytes)),
+        })
     }
 }

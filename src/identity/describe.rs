@@ -76,6 +76,7 @@ fn step(&process::Step { link, process }: &process::Step<'_>) -> Result<Step> {
         process: process.name().to_owned(),
         version: process.version(),
         parameters: process.parameters()?.into_iter().collect(),
+        old_parameters: process.old_parameters().map(|old| old.into_iter().collect()),
         arrays: link.iter().flat_map(|_| process.arrays()).filter_map(named_array).collect(),
     })
 }

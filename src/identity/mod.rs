@@ -51,6 +51,9 @@ struct Step {
     process: String,
     version: u32,
     parameters: BTreeMap<String, Value>,
+    /// What stands for them in formats 1 and 2, which have other digests of a Python hook.
+    #[serde(skip)]
+    old_parameters: Option<BTreeMap<String, Value>>,
     /// The arrays that a later step's parameters name. They tell a complete chain from another
     /// where a stage cannot be set up without the deleted result of the one before.
     arrays: Vec<NamedArray>,

@@ -332,8 +332,8 @@ impl Phrases {
         for (number, step) in (1..).zip(&identity.steps) {
             let own = format!("{number}.{}", step.process);
             let prefix = if only.is_some() { String::new() } else { format!("{own}.") };
-            for (name, value) in step.parameters.iter().filter(|it| !it.0.starts_with(STEP_OPTION))
-            {
+            let parameters = step.old_parameters.as_ref().unwrap_or(&step.parameters);
+            for (name, value) in parameters.iter().filter(|it| !it.0.starts_with(STEP_OPTION)) {
                 self.put(format!("parameter '{prefix}{name}'"), value);
             }
             if only.is_none() && step.version != 1 {

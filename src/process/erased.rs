@@ -20,6 +20,11 @@ pub(crate) trait AnyProcess: Sync {
     fn arrays(&self) -> Vec<ArrayPath> {
         Vec::new()
     }
+
+    /// The parameters as a job of format 1 or 2 has stored them, if that is otherwise.
+    fn old_parameters(&self) -> Option<Map<String, Value>> {
+        None
+    }
 }
 
 /// One of a job's processes.

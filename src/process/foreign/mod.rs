@@ -27,6 +27,7 @@ pub struct Identity {
     version: u32,
     pub(crate) signal_axes: Vec<isize>,
     parameters: Map<String, Value>,
+    old_parameters: Option<Map<String, Value>>,
     #[serde(default)]
     arrays: Vec<String>,
 }
@@ -71,6 +72,10 @@ impl AnyProcess for Foreign {
 
     fn parameters(&self) -> Result<Map<String, Value>> {
         Ok(self.identity.parameters.clone())
+    }
+
+    fn old_parameters(&self) -> Option<Map<String, Value>> {
+        self.identity.old_parameters.clone()
     }
 
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
