@@ -19,6 +19,12 @@ fn is_listed(variable: &str, item: impl ToString) -> bool {
     std::env::var(variable).is_ok_and(|list| list.split(',').any(|word| word == item.to_string()))
 }
 
+/// Changes the results as a rebuild or a file that the hook opens might.
+fn drift() -> f64 {
+    // Adding -0 changes no value.
+    std::env::var("TRIAL_DRIFT").map_or(-0.0, |text| text.parse().expect("a number"))
+}
+
 fn wait_until(condition: impl Fn() -> bool) {
     let started = Instant::now();
     while !condition() {
@@ -100,8 +106,16 @@ fn misbehave(at: impl ToString) -> Result<()> {
     if is_listed("TRIAL_ERROR", at) { Err(Error::new("the hook gave up")) } else { Ok(()) }
 }
 
+/// A call that only repeats a position is neither logged nor made to misbehave, unless asked.
+fn counts(unit: &Unit<'_>) -> bool {
+    !unit.is_repeat() || std::env::var("TRIAL_IN_REPEATS").is_ok()
+}
+
 /// Logs the call, and returns the rows that have not failed.
 fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
+    if !counts(unit) {
+        return Ok(vec![0]);
+    }
     let rank = std::env::var("OMPI_COMM_WORLD_RANK").or_else(|_| std::env::var("PMI_RANK"));
     let rank = rank.unwrap_or("0".into());
     let indices: Vec<_> = (0..unit.len()).map(|row| unit.flat_index(row)).collect();
@@ -120,6 +134,9 @@ fn enter(unit: &mut Unit<'_>) -> Result<Vec<usize>> {
 
 /// Comes last in a hook, so that an error has outputs and contributions to undo.
 fn leave(unit: &Unit<'_>) -> Result<()> {
+    if !counts(unit) {
+        return Ok(());
+    }
     if unit.len() > 1 && is_listed("TRIAL_SEGFAULT_IN_COMPANY", unit.flat_index(0)) {
         segfault();
     }
@@ -186,7 +203,7 @@ impl Process for Rows {
     }
 
     fn unit_computation(&self, state: &mut RowsState, unit: &mut Unit<'_>) -> Result<()> {
-        let values = unit.get(&state.input);
+        let values = &unit.get(&state.input) + drift();
         let (mut index, mut places) =
             (unit.output(&state.index)?, unit.output(&state.coordinates)?);
         unit.put(&state.scaled, (&values - &state.dark) * self.gain)?;
@@ -429,11 +446,13 @@ impl Process for Passes {
     }
 
     fn unit_computation(&self, state: &mut PassesState, unit: &mut Unit<'_>) -> Result<()> {
-        let grown = &unit.get(&state.input) + &state.before;
+        let grown = &unit.get(&state.input) + &state.before + drift();
         for row in enter(unit)? {
             let at = format!("{}:{}", state.pass, unit.flat_index(row));
-            misbehave(&at)?;
-            match is_listed("TRIAL_FAIL", at) {
+            if counts(unit) {
+                misbehave(&at)?;
+            }
+            match counts(unit) && is_listed("TRIAL_FAIL", at) {
                 true => unit.fail(row, "no peak yet"),
                 false => unit.add(&state.total, grown.row(row))?,
             }

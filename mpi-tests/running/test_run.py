@@ -58,7 +58,7 @@ def test_every_file_opens_in_h5dump(compression):
     names = {path.name for path in FOLDER.iterdir()} - {path.name for path in shards()}
     (merged,), (sums,) = FOLDER.glob("merged-*"), FOLDER.glob("*.sums")
     names -= {merged.name, sums.name}
-    assert names == {"virtual.h5", "reduced.h5", "manifest.json", "lock"}
+    assert names == {"virtual.h5", "reduced.h5", "manifest.json", "samples.jsonl", "lock"}
     for path in [OUT, *FOLDER.glob("*.h5")]:
         shown = subprocess.run(["h5dump", path], capture_output=True, timeout=TIMEOUT)
         assert (shown.returncode, shown.stderr) == (0, b"")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _display, _native
+from . import _display, _native, _seeds
 from ._errors import HookError
 from ._fingerprint import Fingerprint
 from ._late_imports import import_ahead
@@ -45,6 +45,7 @@ class Hook:
         self._for_old_jobs: dict[str, Any] = {}
         self._uses_masks = False
         self._settings = ThreadSettings()
+        self._seed, self._caller = "", os.getpid()
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
     def adopt(
@@ -67,54 +68,67 @@ class Hook:
                 if type(value) is list or number is not value:
                     self._parameters[f"the type of {name}"] = _type_of(value)
         self._uses_masks = fingerprint.uses_masks
+        self._seed = _seeds.draw()
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
         if fingerprint.has_generator:
             _display.note(
                 True,
                 "the hook uses a generator of random numbers, and each worker gets a copy that "
-                "repeats the same ones. Seed one for each position, from sw.aligned(seeds)",
+                "repeats the same ones. Call the functions of np.random or random, which are "
+                "seeded for each unit",
             )
         return fingerprint
 
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
         facts |= self._for_old_jobs
-        facts |= {"word": self.word, "arrays": self.arrays}
+        facts |= {"word": self.word, "arrays": self.arrays, "seed": self._seed}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
     def set_up(self, lent: "LentPlan") -> "State":
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
-        self._settings.run(process.setup, plan)
-        import_ahead(process)
+        seed, hook = plan._request("seed")
+        seeds = _seeds.Seeds(f"{seed or self._seed} {hook}", os.getpid() == self._caller)
+        with seeds.at("setup"):
+            self._settings.run(process.setup, plan)
+            import_ahead(process)
         original = self.process if plan._takes_passes else None
-        return State(process, plan._conclude(), original, self._settings)
+        return State(process, plan._conclude(), original, self._settings, seeds)
 
 
 class State:
     """`original` is what the next pass will copy, if there can be one."""
 
     def __init__(
-        self, process: Any, validity: Validity, original: object, settings: ThreadSettings
+        self,
+        process: Any,
+        validity: Validity,
+        original: object,
+        settings: ThreadSettings,
+        seeds: _seeds.Seeds,
     ) -> None:
+        self._seeds = seeds
         self._process, self._validity, self._original = process, validity, original
         self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
 
     def compute(self, place: str, mask: bytes | None, inputs: "LentInputs") -> dict[str, object]:
         unit = Unit(place, mask, inputs, self._validity)
-        self._run(unit._compute, self._process.unit_computation)
-        if unit._has_lost_valid_values():
-            unit = Unit(place, mask, inputs, self._validity)
-            self._run(unit._compute_row_by_row, self._process.unit_computation)
+        with self._seeds.at(unit.coordinates(0)):
+            self._run(unit._compute, self._process.unit_computation)
+            if unit._has_lost_valid_values():
+                unit = Unit(place, mask, inputs, self._validity)
+                self._run(unit._compute_row_by_row, self._process.unit_computation)
         return unit._for_engine()
 
     def finish(self, done: int, reductions: list[bytearray]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
         before = Fingerprint().of(self._original)
-        self._run(self._process.finish, totals)
+        with self._seeds.at("finish"):
+            self._run(self._process.finish, totals)
         # Only one rank runs `finish`, so neither the others nor a resume would see the change.
         if totals._next_pass and Fingerprint().of(self._original) != before:
             raise HookError(

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{c_strides, leading_box, unravel};
 
 /// A box of an array.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Region {
     pub start: Vec<usize>,
     pub shape: Vec<usize>,

@@ -179,7 +179,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let has_results = has_own_results || survey.manifest.finished_passes() > 0;
         let builds = stored.builds_with(running, has_results);
         if has_own_results || has_results && builds.is_some() {
-            stored.warn_of_other_builds(running);
+            self.warn_of_other_builds(survey.manifest);
         }
         let is_finished =
             || survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
@@ -192,6 +192,21 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         survey.check_is_not_overwritten()?;
         manifest.draft(&self.paths)?.publish()?;
         Ok(Some(manifest))
+    }
+
+    /// Samples vouch for the hook, but not for a `finish` that has run.
+    fn warn_of_other_builds(&self, stored: &Manifest) {
+        let Preflight { job, wanted, is_hook_unchanged, .. } = &self.preflight;
+        let running = &wanted.manifest.provenance.builds;
+        let has_summaries = || {
+            !job.declared.summaries.is_empty()
+                && (self.paths.reduced().exists() || self.paths.monolithic.exists())
+        };
+        if !is_hook_unchanged {
+            stored.provenance.warn_of_other_builds(running, "its code");
+        } else if stored.finished_passes() > 0 || has_summaries() {
+            stored.provenance.warn_of_other_builds(running, "its `finish`");
+        }
     }
 
     /// Refuses whatever can be refused before the first write, and then takes the output over.
@@ -226,7 +241,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                     break claim.start(paths, wanted, true)?.expect("it replaces the manifest");
                 }
                 Found::OtherPass(stored) => {
-                    let manifest = wanted.manifest.in_place_of(*stored);
+                    let manifest = wanted.manifest.in_place_of(*stored, paths);
                     break manifest.draft(paths)?.publish().map(|_| manifest)?;
                 }
                 Found::Nothing => match claim.start(paths, wanted, false)? {
@@ -472,8 +487,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
     fn conclude_finished(&mut self, record: &Record) -> Result<Status> {
         self.ranks.own.starting = None;
         self.reused = record.counts.done + record.counts.failed;
-        let running = &self.preflight.wanted.manifest.provenance.builds;
-        record.manifest.provenance.warn_of_other_builds(running);
+        self.warn_of_other_builds(&record.manifest);
         record.manifest.warn_of_mixed_results();
         self.warn_of_kept_form(record, "run copy");
         let status = Status::of_record(&self.paths, record);

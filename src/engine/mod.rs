@@ -23,6 +23,7 @@ mod protocol;
 mod ranks;
 mod report;
 mod reslice;
+mod samples;
 mod session;
 #[cfg(test)]
 mod simulation;

@@ -10,15 +10,18 @@ use super::plan::{JobPlan, Preflight, StageSpec, free_bytes};
 use super::preparing::{self, PassSpec, Ready};
 use super::progress::PassNumber;
 use super::ranks::Ranks;
+use super::samples::{self, Verdict};
 use super::{Merger, Report, RunPlan};
 use crate::cluster::{Probe, shares};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
 use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
-use crate::output::resume::stored_reductions;
+use crate::output::resume::{Found, find, stored_manifest};
 use crate::output::stages::{self, StoredChain};
-use crate::output::{JobState, OutputPaths, Status, check_stored_stages};
+use crate::output::{
+    JobState, Manifest, OutputPaths, Status, StoredJob, check_stored_stages, digest_of,
+};
 use crate::process::NextStage;
 use crate::spec::JobOptions;
 
@@ -167,6 +170,15 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 true => StoredChain::GivesWay,
                 false => stages::find(&paths, &name, &identities, options.retry_failed)?,
             };
+            if is_run && stored == StoredChain::Finished {
+                let (mailbox, job) = (&mut self.ranks.own.mailbox, StoredJob::open(&paths)?);
+                let own = (&*ready.job, &ready.options);
+                match samples::check(mailbox, own, (&paths, job.manifest()))? {
+                    Verdict::Differs(_) if paths.is_deleted() => stored = StoredChain::GivesWay,
+                    Verdict::Differs(how) => return Err(paths.holds_another_hook(&how)),
+                    Verdict::Same | Verdict::Unknown => {}
+                }
+            }
             self.starts_afresh = stored == StoredChain::GivesWay;
             if is_run && stored != StoredChain::Finished {
                 let (scratch, bytes) = (options.scratch.as_deref(), plan.bytes(&paths, options)?);
@@ -200,10 +212,16 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         }
         let stored = if options.overwrite { None } else { options.output.as_deref() };
         let stored = stored.and_then(|output| OutputPaths::new(output).ok());
+        let stored = stored.as_ref().and_then(stored_manifest);
         let pass = PassSpec {
+            seed: self.seed(stored.as_ref())?,
             stage: self.stage.clone(),
             earlier: later.map(|it| it.passes.steps.clone()).unwrap_or_default(),
-            stored_reductions: stored.as_ref().map(stored_reductions).unwrap_or_default(),
+            stored_reductions: stored
+                .into_iter()
+                .flat_map(|it| it.layout.reductions)
+                .map(|it| it.name)
+                .collect(),
         };
         // Ranks on one node must know of each other before any of them reads a side input.
         let shares = shares(&self.as_allotted(self.probes.clone()), options.max_memory);
@@ -222,6 +240,49 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         Ok(Ready { job, options, earlier_stages, probes, builds })
     }
 
+    /// All passes and stages have the seed that the job began with. `stored` is the stage's own.
+    fn seed(&self, stored: Option<&Manifest>) -> Result<String> {
+        let steps = self.ranks.own.own_job().steps;
+        let Some(offered) = steps.iter().find_map(|step| step.process.seed()) else {
+            return Ok(String::new());
+        };
+        let of_chain = match self.paths()? {
+            Some(paths) if steps.len() > 1 && !self.options.overwrite && !self.starts_afresh => {
+                let first = OutputPaths::new(&paths.stage(1)).ok();
+                first.as_ref().and_then(stored_manifest).or_else(|| stored_manifest(&paths))
+            }
+            _ => None,
+        };
+        Ok(match stored.or(of_chain.as_ref()) {
+            Some(stored) if !stored.seed.is_empty() => stored.seed.clone(),
+            // Each of many jobs gets numbers of its own.
+            _ => format!("{offered} {}", digest_of(&self.options.input.stem)),
+        })
+    }
+
+    /// Refuses a hook that no longer gives what is stored, unless that gives way.
+    fn check_hook(&mut self, preflight: &mut Preflight<'_, '_>) -> Result<()> {
+        let Preflight { job, options, wanted, .. } = preflight;
+        let paths = &OutputPaths::new(options.output.as_deref().expect("a run has one"))?;
+        let stored = match find(paths, wanted) {
+            Ok(Found::Job { manifest, .. } | Found::OtherPass(manifest)) => *manifest,
+            Ok(Found::Monolithic(record)) => record.manifest,
+            // The coordinator deals with these.
+            Ok(Found::Nothing | Found::Vacant(_)) | Err(_) => return Ok(()),
+        };
+        match samples::check(&mut self.ranks.own.mailbox, (job, options), (paths, &stored))? {
+            Verdict::Differs(_) if wanted.manifest.finished_passes() == 0 && paths.is_vacant() => {
+                wanted.overwrite = true;
+            }
+            Verdict::Differs(how) => {
+                return Err(self.paths()?.expect("a run has one").holds_another_hook(&how));
+            }
+            Verdict::Same => preflight.is_hook_unchanged = true,
+            Verdict::Unknown => {}
+        }
+        Ok(())
+    }
+
     fn as_allotted(&self, probes: Vec<Probe>) -> Vec<Probe> {
         match &self.ranks.own.own_job().controls.allotted[..] {
             [] => probes,
@@ -233,7 +294,10 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
     fn run_passes(&mut self, mut ready: Ready<'a>) -> Result<(Report, Option<NextStage>)> {
         let (mut later, mut decoded, mut claim) = (None, 0, None);
         loop {
-            let preflight = preflight(&ready, later.as_ref())?;
+            let mut preflight = preflight(&ready, later.as_ref())?;
+            if !preflight.is_fresh {
+                self.check_hook(&mut preflight)?;
+            }
             let resumed = if later.is_none() { pass_to_resume(&ready, &preflight)? } else { None };
             later = match resumed {
                 Some(resumed) => {

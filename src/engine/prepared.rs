@@ -60,6 +60,11 @@ impl<'p> Prepared<'p> {
         self.idle.lock().expect("never poisoned").push(kernel);
     }
 
+    /// The next call of the hook then follows a new `setup`.
+    pub(super) fn drop_idle_states(&self) {
+        self.idle.lock().expect("never poisoned").clear();
+    }
+
     /// The positions in a box of the grid. The grid of a job on blocks has the signal axes too.
     pub(super) fn positions_of(&self, region: &Region) -> Region {
         match self.declared.main() {

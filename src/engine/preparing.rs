@@ -26,6 +26,7 @@ pub(super) struct PassSpec {
     pub earlier: Vec<StepPasses>,
     /// The names of the reductions of the job that is being resumed.
     pub stored_reductions: Vec<String>,
+    pub seed: String,
 }
 
 /// A pass that all ranks have prepared, as rank 0 has it.
@@ -64,6 +65,7 @@ pub(super) fn on_this_rank<'a>(
         steps: pass.earlier.clone(),
         read: Arc::new(move |array, values| paths.read_handed_on(array, values)),
     });
+    inputs.seed.clone_from(&pass.seed);
     let prepared = Prepared::within(stage, inputs, share)?;
     readiness(&prepared, options, job.controls).map(|readiness| (prepared, readiness))
 }

@@ -115,6 +115,9 @@ impl Claim {
                 manifest.draft(paths)?.publish()?;
             }
         }
+        if own.is_empty() && !stale.is_empty() {
+            paths.remove_samples()?;
+        }
         super::vacancy::take_up_shards(paths)?;
         for path in [paths.virtual_file(), paths.reduced()] {
             let is_ours = || {

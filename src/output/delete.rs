@@ -76,6 +76,7 @@ pub(super) fn remove_job_files(paths: &OutputPaths) -> Result<()> {
         shards.iter().map(|name| paths.folder.join(name)).chain([paths.reduced(), paths.damage()]);
     rest.into_iter().try_for_each(|path| remove_if_present(&path))?;
     remove_drafts(paths)?;
+    paths.remove_samples()?;
     super::passes::remove_unused(paths, None)?;
     super::vacancy::remove_notes(paths)?;
     sync_folder(&paths.folder)?;

@@ -224,6 +224,12 @@ impl ResultLayout {
         positions.start.iter().zip(inside).map(|(start, inside)| start + inside).collect()
     }
 
+    /// The unit in which a box of the grid begins, and the place there.
+    pub(crate) fn place_of(&self, region: &Region) -> (usize, usize) {
+        let unit = self.grid.unit_at(&self.grid.cells_touching(region).start);
+        (unit, region.offset_in(&self.grid.region(unit)))
+    }
+
     pub(crate) fn positions_in(&self, unit: usize) -> usize {
         self.status().elements(1, self.grid.region(unit).len())
     }

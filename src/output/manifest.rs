@@ -11,7 +11,9 @@ use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS, FORMAT_OF_TYPED_IDENTITY};
 use super::passes::Passes;
 use super::paths::metadata_if_present;
 use super::publish::Draft;
-use super::{Form, OutputPaths, Provenance, ResultLayout, ShardName, checked_json, digest_of};
+use super::{
+    Form, OutputPaths, Provenance, ResultLayout, Sample, ShardName, checked_json, digest_of,
+};
 use crate::error::{Context, Error, Result};
 use crate::identity::{Changes, Identity};
 
@@ -78,6 +80,11 @@ pub(crate) struct Manifest {
     pub earlier_stages: Vec<EarlierStage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passes: Option<Passes>,
+    /// What a foreign hook's random generators are seeded from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub seed: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<Sample>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }

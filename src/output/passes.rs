@@ -85,8 +85,11 @@ impl Manifest {
     }
 
     /// This pass, with what lasts of the `stored` one that it replaces.
-    pub(crate) fn in_place_of(&self, stored: Self) -> Self {
+    pub(crate) fn in_place_of(&self, stored: Self, paths: &OutputPaths) -> Self {
         let mut manifest = self.clone();
+        if self.finished_passes() > 0 {
+            manifest.inherit_samples(&stored, paths);
+        }
         if let Some((own, stored)) = manifest.passes.as_mut().zip(stored.passes) {
             own.retry_of = stored.retry_of;
         }

@@ -99,15 +99,16 @@ impl Provenance {
         vec![Build { program: None, version: None, shardwise_version, id: None }]
     }
 
-    /// Call it where results are stored. A rebuild may have changed nothing, so it is no refusal.
-    pub(crate) fn warn_of_other_builds(&self, running: &[Build]) {
+    /// For stored results that no sample vouches for. A rebuild may have changed nothing, so it is
+    /// no refusal. `unchecked` names the code that may have changed.
+    pub(crate) fn warn_of_other_builds(&self, running: &[Build], unchecked: &str) {
         let mut others = self.all_builds();
         others.retain(|build| !build.is_among(running));
         if !others.is_empty() {
             let others: Vec<_> = others.iter().map(Build::to_string).collect();
             log::warn!(
                 "stored results came from another build of the program ({}; this is {}), and are \
-                 kept. If its code has changed, pass {OVERWRITE} to compute them again",
+                 kept. If {unchecked} has changed, pass {OVERWRITE} to compute them again",
                 others.join(", "),
                 running[0]
             );

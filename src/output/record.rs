@@ -40,8 +40,9 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn of(survey: &Survey<'_>) -> Self {
+        let samples = survey.manifest.samples_with_those_in(&survey.paths.folder);
         Self {
-            manifest: survey.manifest.clone(),
+            manifest: Manifest { samples, ..survey.manifest.clone() },
             content: survey.content_digest().to_owned(),
             mappings: None,
             compression: Compression::None,

@@ -32,11 +32,10 @@ pub(crate) enum Found {
     Monolithic(Box<Record>),
 }
 
-/// The names of the reductions of the job at `paths`. What cannot be read is left for [`find`] to report.
-pub(crate) fn stored_reductions(paths: &OutputPaths) -> Vec<String> {
+/// That of the job at `paths`. What cannot be read is left for [`find`] to report.
+pub(crate) fn stored_manifest(paths: &OutputPaths) -> Option<Manifest> {
     let manifest = Manifest::load(paths).ok().flatten();
-    let manifest = manifest.or_else(|| Some(Record::read(&paths.monolithic).ok()?.manifest));
-    manifest.into_iter().flat_map(|it| it.layout.reductions).map(|it| it.name).collect()
+    manifest.or_else(|| Some(Record::read(&paths.monolithic).ok()?.manifest))
 }
 
 /// Looks, and refuses what must not be replaced. It writes nothing.

@@ -71,6 +71,7 @@ impl Manifest {
         let StoredJob::Sharded(earlier) = StoredJob::open(stage)? else {
             return Err(Error::io(format!("{} has lost its shards", stage.monolithic.display())));
         };
+        self.inherit_samples(&earlier, stage);
         self.earlier_stages.clone_from(&earlier.earlier_stages);
         // A stage that began in shardwise 0.2.0 has no such list, and followed no failures.
         self.earlier_stages.resize_with(number - 1, EarlierStage::default);

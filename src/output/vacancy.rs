@@ -92,12 +92,12 @@ pub(super) fn remove_notes(paths: &OutputPaths) -> Result<()> {
 
 impl OutputPaths {
     /// Whether a job is stored here that would give way to another.
-    pub(super) fn is_vacant(&self) -> bool {
+    pub(crate) fn is_vacant(&self) -> bool {
         Manifest::load(self).ok().flatten().is_some_and(|manifest| of(self, &manifest).is_some())
     }
 
     /// Whether only the shards of a deleted output are here. A chain's stages then give way too.
-    pub(super) fn is_deleted(&self) -> bool {
+    pub(crate) fn is_deleted(&self) -> bool {
         notes(self).is_ok_and(|notes| !notes.is_empty())
             && Manifest::load(self)
                 .ok()

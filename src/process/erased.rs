@@ -25,6 +25,16 @@ pub(crate) trait AnyProcess: Sync {
     fn old_parameters(&self) -> Option<Map<String, Value>> {
         None
     }
+
+    /// What a new job is to seed the global random generators of another language from.
+    fn seed(&self) -> Option<&str> {
+        None
+    }
+
+    /// Such a hook depends on nothing but its build, its parameters and its inputs.
+    fn is_built_in(&self) -> bool {
+        false
+    }
 }
 
 /// One of a job's processes.
@@ -74,6 +84,10 @@ impl<P: Process> AnyProcess for P {
 
     fn arrays(&self) -> Vec<ArrayPath> {
         ArrayPath::all_in(self)
+    }
+
+    fn is_built_in(&self) -> bool {
+        std::any::type_name::<P>().split("::").take(2).eq(["shardwise", "builtin"])
     }
 
     fn signal_axes(&self) -> &[isize] {

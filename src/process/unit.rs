@@ -45,6 +45,7 @@ pub struct Unit<'u> {
     pub(crate) appended: Appended,
     /// Whether an error of the hook fails the unit, and does not end the job.
     pub(crate) keeps_going: bool,
+    pub(crate) is_repeat: bool,
     /// The row that the hook's error is about, if it has said.
     pub(crate) row_at_fault: Option<usize>,
     /// A chain has stopped at the rows that failed, and must be called again without them.
@@ -88,6 +89,12 @@ impl<'u> Unit<'u> {
             Place::Block { block, .. } => (block.offset.clone(), block.array_shape()),
         };
         ravel(at.into_iter().zip(shape.iter().copied()))
+    }
+
+    /// Whether the call repeats a position that is done, only to see what the hook gives there. It
+    /// must give the same as ever, but may leave out side effects such as a line in a log.
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
     }
 
     /// Where the block lies. An error unless the plan declared [blocks](super::Plan::blocks).
@@ -280,6 +287,7 @@ impl<'u> Unit<'u> {
             contributions,
             appended: Appended::default(),
             keeps_going: false,
+            is_repeat: false,
             row_at_fault: None,
             is_cut_short: false,
             has_left_out_failures: false,

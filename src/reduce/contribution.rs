@@ -32,6 +32,10 @@ impl Contribution {
         (&mut self.bytes, std::mem::take(&mut self.is_blank))
     }
 
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub(super) fn clear(&mut self, bytes: Range<usize>) {
         match self.identity[..] {
             [first, ref rest @ ..] if rest.iter().all(|&byte| byte == first) => {

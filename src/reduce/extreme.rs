@@ -30,7 +30,7 @@ pub(super) fn beats(dtype: DType, rival: Key, key: Key) -> bool {
     rival > key
 }
 
-fn oriented(operation: Operation, key: u64) -> u64 {
+pub(super) fn oriented(operation: Operation, key: u64) -> u64 {
     if operation == Operation::Min { !key } else { key }
 }
 

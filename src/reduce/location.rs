@@ -6,7 +6,7 @@
 use num_complex::Complex;
 
 use super::{Operation, extreme};
-use crate::array::{Buffer, Element, Value, elements, elements_mut};
+use crate::array::{Buffer, DType, Element, Value, elements, elements_mut};
 
 pub(crate) type Candidate = Complex<i64>;
 
@@ -24,6 +24,22 @@ pub(crate) fn keep_better<T: Element>(
     if (rival.re, rival.im) > (best.re, best.im) {
         *best = rival;
     }
+}
+
+/// The values with which the candidates compete, as floats.
+pub(crate) fn offered_values(
+    candidates: &[u8],
+    operation: Operation,
+    dtype: DType,
+) -> impl ExactSizeIterator<Item = f64> {
+    elements::<Candidate>(candidates).iter().map(move |candidate| {
+        let key = candidate.re as u64 ^ 1 << 63;
+        match Value::from_sort_key(extreme::oriented(operation, key), dtype) {
+            Value::Float(value) => value,
+            Value::Signed(value) => value as f64,
+            Value::Unsigned(value) => value as f64,
+        }
+    })
 }
 
 /// Each winner's index in `shape`, as `i64`. All are -1 where no position has competed.

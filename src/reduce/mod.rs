@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use accumulator::Accumulator;
 pub(crate) use contribution::{Addend, Contribution};
-pub(crate) use location::{Candidate, coordinates_of, keep_better};
+pub(crate) use location::{Candidate, coordinates_of, keep_better, offered_values};
 pub(crate) use rows::{Rows, Term};
 
 use crate::array::{DType, Element, ElementVisitor, Value, bytes_of};

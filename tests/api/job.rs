@@ -21,8 +21,8 @@ fn assert_nothing_is_open(folder: &Folder) {
 #[test]
 fn a_job_borrows_from_its_caller_and_is_computed_once() {
     let (folder, calls) = (Folder::new(), AtomicUsize::new(0));
-    let job = folder.job(double(|_| {
-        calls.fetch_add(1, SeqCst);
+    let job = folder.job(double(|unit| {
+        calls.fetch_add(usize::from(!unit.is_repeat()), SeqCst);
         Ok(())
     }));
     let job = job.unit_size(5).threads(3);

@@ -56,6 +56,15 @@ impl Batch {
         Ok(())
     }
 
+    pub(crate) fn is_read(&self) -> bool {
+        self.error.is_none()
+    }
+
+    /// The job's own input, if it has one.
+    pub(crate) fn main_input(&self) -> &[u8] {
+        self.inputs.first().map_or(&[], |(_, bytes)| bytes)
+    }
+
     /// Each input at one position, in the type that a batch holds it in.
     pub(crate) fn read_position(
         &mut self,

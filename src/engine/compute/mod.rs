@@ -22,4 +22,4 @@ pub(super) use hook_threads::spawn_for_hooks;
 pub(super) use round::{Assignment, RankTotals, RoundContext, Slice};
 pub(super) use slab_files::{BUFFER_BYTES as SLAB_BUFFER_BYTES, SlabFiles};
 pub(super) use slice_run::{SliceEnd, SliceRun};
-pub(crate) use unit_runner::UnitRunner;
+pub(crate) use unit_runner::{Computed, UnitRunner};

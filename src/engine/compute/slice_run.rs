@@ -15,6 +15,8 @@ use super::queue::{BatchTask, Queue};
 use super::round::{Assignment, RoundContext, Slice};
 use super::slab_files::SlabFiles;
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
+use crate::array::Region;
+use crate::engine::samples::SampleTaker;
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
 use crate::output::scratch::check_is_shared;
@@ -81,6 +83,7 @@ impl<'p> SliceRun<'p> {
             let threads = memory.threads.min(units.len());
             let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
             let commits = Commits::new(&writer, &self.round.assignment);
+            let samples = &SampleTaker::new(&self.round.job, manifest, folder)?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
             earlier.try_for_each(|name| commits.start_from(name))?;
             let _impatience = std::thread::scope(|scope| {
@@ -89,7 +92,7 @@ impl<'p> SliceRun<'p> {
                     let (alive, commits) = (alive.clone(), &commits);
                     self.attempt(|| {
                         spawn_for_hooks(scope, move || {
-                            self.attempt(|| self.work(commits, folder, thread));
+                            self.attempt(|| self.work(commits, samples, folder, thread));
                             drop(alive);
                         })
                     });
@@ -172,7 +175,13 @@ impl<'p> SliceRun<'p> {
         self.attempt(|| Err(Error::new(format!("{place}: {}", call.reason()))));
     }
 
-    fn work(&self, commits: &Commits<'_>, folder: &Path, thread: usize) -> Result<()> {
+    fn work(
+        &self,
+        commits: &Commits<'_>,
+        samples: &SampleTaker<'_>,
+        folder: &Path,
+        thread: usize,
+    ) -> Result<()> {
         let RoundContext { job, options, stop, totals, .. } = &self.round;
         let Assignment { manifest, memory, scratch, .. } = &*self.round.assignment;
         let (declared, grid) = (&job.declared, &manifest.layout.grid);
@@ -229,7 +238,13 @@ impl<'p> SliceRun<'p> {
                     return Ok(());
                 };
                 let computing = began.elapsed();
+                // A unit that has crashed a run gets no further calls.
+                let chosen = match exceptions.precautions {
+                    None => samples.choose(unit, &computed)?,
+                    Some(_) => Vec::new(),
+                };
                 self.store(commits, thread, unit, computed)?;
+                self.sample(&mut runner, (commits, thread), (batch, unit), samples, chosen)?;
                 // The next unit may crash this run too, so this one is committed first.
                 if options.checkpoint_interval == Some(Duration::ZERO)
                     || exceptions.precautions.is_some()
@@ -282,6 +297,37 @@ impl<'p> SliceRun<'p> {
         activity
             .during(thread, unit, call, || runner.compute_except(batch, unit, exceptions))
             .transpose()
+    }
+
+    /// Gives the hook each of these positions of a unit by itself, as a rerun will.
+    fn sample(
+        &self,
+        runner: &mut UnitRunner<'_, '_>,
+        (commits, thread): (&Commits<'_>, usize),
+        (batch, unit): (&Batch, usize),
+        samples: &SampleTaker<'_>,
+        chosen: Vec<(usize, Region)>,
+    ) -> Result<()> {
+        for (slot, region) in chosen {
+            let (_shared, _alone);
+            match self.round.job.declared.is_interpreted {
+                true => _alone = self.hook_turn.write().unwrap_or_else(PoisonError::into_inner),
+                false => _shared = self.hook_turn.read().unwrap_or_else(PoisonError::into_inner),
+            }
+            if !samples.has_time() {
+                break;
+            }
+            let began = Instant::now();
+            let computed = commits
+                .writer
+                .activity
+                .during(thread, unit, Call::Whole, || runner.repeat(batch, &region));
+            if let Some(Ok(computed)) = computed {
+                samples.note(slot, region, &computed)?;
+            }
+            samples.spend(began.elapsed());
+        }
+        Ok(())
     }
 
     fn store(

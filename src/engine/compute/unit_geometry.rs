@@ -17,11 +17,23 @@ pub(super) struct UnitGeometry {
     pub unmasked: Option<Vec<usize>>,
     pub positions: usize,
     pub rows: usize,
+    /// Its results are only for a sample.
+    pub is_repeat: bool,
 }
 
 impl UnitGeometry {
     pub(super) fn of(job: &Prepared<'_>, grid: &Grid, batch: &Batch, unit: usize) -> Self {
-        let (declared, region) = (&job.declared, grid.region(unit));
+        Self::of_part(job, grid, batch, (unit, grid.region(unit)))
+    }
+
+    /// For a box of a unit's positions, or all of its block.
+    pub(super) fn of_part(
+        job: &Prepared<'_>,
+        grid: &Grid,
+        batch: &Batch,
+        (unit, region): (usize, Region),
+    ) -> Self {
+        let declared = &job.declared;
         let block = declared.has_blocks().then(|| Block {
             index: grid.cell_of(unit),
             offset: region.start.clone(),
@@ -46,7 +58,16 @@ impl UnitGeometry {
             _ => None,
         };
         let rows = unmasked.as_ref().map_or(positions, Vec::len);
-        Self { region, grid_shape: grid.shape(), block, mask, unmasked, positions, rows }
+        Self {
+            region,
+            grid_shape: grid.shape(),
+            block,
+            mask,
+            unmasked,
+            positions,
+            rows,
+            is_repeat: false,
+        }
     }
 
     /// As the hook sees it.

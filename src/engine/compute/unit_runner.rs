@@ -7,7 +7,7 @@ use super::earlier::Earlier;
 use super::ragged_rows::{join_rows, write_counts};
 use super::staging::{mark_missing, stage_input};
 use super::unit_geometry::UnitGeometry;
-use crate::array::{Buffer, fill_with, permute};
+use crate::array::{Buffer, Region, fill_with, permute};
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
 use crate::option::names::MASK;
@@ -35,6 +35,13 @@ pub(crate) struct Computed<'w> {
     pub failures: Vec<Failure>,
     /// Where there is more to say than `failures` and the status do.
     pub details: Option<PositionDetails>,
+}
+
+impl Computed<'_> {
+    /// By place.
+    pub(crate) fn status(&self) -> &[u8] {
+        self.columns.last().expect("the status is a column")
+    }
 }
 
 /// Why the hook does not get all of a unit's positions.
@@ -95,7 +102,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
     }
 
     /// Runs `setup` for this thread if that is due, so that it does not count as a unit's time.
-    pub(super) fn set_up(&mut self) -> Result<()> {
+    pub(crate) fn set_up(&mut self) -> Result<()> {
         if self.kernel.is_none() {
             self.kernel = Some(self.job.take_kernel()?);
         }
@@ -133,7 +140,25 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         unit: usize,
         exceptions: Exceptions<'_>,
     ) -> Result<Computed<'w>> {
-        let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
+        let geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
+        self.compute_in(batch, (unit, geometry), exceptions)
+    }
+
+    /// Computes one position or block by itself, for a sample.
+    pub(crate) fn repeat<'w>(&'w mut self, batch: &'w Batch, at: &Region) -> Result<Computed<'w>> {
+        let unit = self.layout.place_of(at).0;
+        let mut geometry =
+            UnitGeometry::of_part(self.job, &self.layout.grid, batch, (unit, at.clone()));
+        geometry.is_repeat = true;
+        self.compute_in(batch, (unit, geometry), Exceptions::default())
+    }
+
+    fn compute_in<'w>(
+        &'w mut self,
+        batch: &'w Batch,
+        (unit, mut geometry): (usize, UnitGeometry),
+        exceptions: Exceptions<'_>,
+    ) -> Result<Computed<'w>> {
         let masked = geometry.positions - geometry.rows;
         self.size_outputs(&geometry);
         self.status.clear();
@@ -292,7 +317,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             outputs,
             self.contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend)),
         );
-        unit.keeps_going = self.keep_going;
+        (unit.keeps_going, unit.is_repeat) = (self.keep_going, geometry.is_repeat);
         let (results, limit) = (job.declared.ragged.len(), job.declared.ragged_limit);
         unit.appended = Appended::new(results, geometry.rows, limit, kept_bytes);
         let outcome = kernel.compute(&mut unit);

@@ -40,8 +40,10 @@ pub(in crate::engine) struct Preflight<'a, 'p> {
     pub began: Identity,
     /// What the user should know of the inputs.
     pub remarks: Vec<(log::Level, String)>,
+    /// The hook has been seen to give what it gave for the stored results.
+    pub is_hook_unchanged: bool,
     /// Nothing is stored yet, or all is to be discarded.
-    is_fresh: bool,
+    pub is_fresh: bool,
 }
 
 /// The bytes that a run will add to the disk, before any compression.
@@ -139,6 +141,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             form: (!form.has_chunks_of_shards()).then_some(form),
             earlier_stages: Vec::new(),
             passes,
+            seed: job.inputs.seed.clone(),
+            samples: Vec::new(),
             digest,
         };
         let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);
@@ -161,7 +165,18 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 }
             }),
         };
-        Ok(Self { job, options, earlier_stages, shares, wanted, began, remarks, is_fresh })
+        let is_hook_unchanged = false;
+        Ok(Self {
+            job,
+            options,
+            earlier_stages,
+            shares,
+            wanted,
+            began,
+            remarks,
+            is_hook_unchanged,
+            is_fresh,
+        })
     }
 
     /// Rank 0 keeps books on all units, and the others on their share.

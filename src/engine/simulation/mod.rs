@@ -69,7 +69,7 @@ impl Process for Counting {
         let values = unit.output_slice(rows)?.iter_mut();
         values.zip((first * self.width) as u64..).for_each(|(value, number)| *value = number);
         for position in first..first + unit.len() {
-            self.calls[position].fetch_add(1, Relaxed);
+            self.calls[position].fetch_add(u32::from(!unit.is_repeat()), Relaxed);
             let sign = if position < self.positions / 2 { 1.0 } else { -1.0 };
             unit.add(total, array![1.0, sign * BIG])?;
             if position < self.slow_below {

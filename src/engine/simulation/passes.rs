@@ -39,7 +39,9 @@ impl Process for Growing {
         if values.sum() == 0 {
             return Err(Error::new("there is nothing to grow"));
         }
-        self.calls.fetch_add(unit.len() as u32, Relaxed);
+        if !unit.is_repeat() {
+            self.calls.fetch_add(unit.len() as u32, Relaxed);
+        }
         unit.add(total, values.sum())?;
         unit.put(grown, values)
     }

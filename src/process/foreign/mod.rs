@@ -30,6 +30,7 @@ pub struct Identity {
     old_parameters: Option<Map<String, Value>>,
     #[serde(default)]
     arrays: Vec<String>,
+    seed: Option<String>,
 }
 
 /// The counterpart of [`Process::setup`](super::Process::setup).
@@ -68,6 +69,10 @@ impl AnyProcess for Foreign {
 
     fn arrays(&self) -> Vec<ArrayPath> {
         self.identity.arrays.iter().map(Into::into).collect()
+    }
+
+    fn seed(&self) -> Option<&str> {
+        self.identity.seed.as_deref()
     }
 
     fn parameters(&self) -> Result<Map<String, Value>> {

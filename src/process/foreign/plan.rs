@@ -177,6 +177,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                     Reduction::<u8> { index, name, operation, dim: IxDyn(&[]), types: PhantomData };
                 plan.add_rows(&reduction, &self.inputs[input])?;
             }
+            Request::Seed {} => return Ok(Answer::of(serde_json::json!(plan.seed()))),
             Request::PassNumber {} => return Ok(Answer::of(plan.pass_number())),
             // Nothing has that name, but the process has shown that it takes passes.
             Request::HandedOn { .. } => _ = plan.pass_number(),

@@ -125,6 +125,8 @@ pub(super) enum Request {
         detail: Detail,
     },
     PassNumber {},
+    /// The job's seed, and what tells this step and pass from its others.
+    Seed {},
     HandedOn {
         name: String,
     },

@@ -91,7 +91,7 @@ impl<'p> Member<'p> {
             Some((slot.bytes.as_deref_mut()?, slot.is_blank))
         });
         let mut part = Unit::new(unit.place.again(), inputs.clone(), lent.into_iter(), of_hook);
-        part.keeps_going = unit.keeps_going;
+        (part.keeps_going, part.is_repeat) = (unit.keeps_going, unit.is_repeat);
         let Appended { limit, room, .. } = unit.appended;
         part.appended =
             Appended { bytes: ragged.iter_mut().map(std::mem::take).collect(), limit, room };

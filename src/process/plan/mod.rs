@@ -83,6 +83,12 @@ impl<'p> Plan<'p> {
         self.reading.inputs.output.stored_reductions.iter().any(|name| name == reduction)
     }
 
+    /// The job's seed, and the numbers of the step and of its earlier passes.
+    pub(super) fn seed(&self) -> (&str, [usize; 2]) {
+        let inputs = self.reading.inputs;
+        (&inputs.seed, [inputs.step, inputs.finished_passes()])
+    }
+
     /// What the process of this name has declared, and its hooks as the engine calls them.
     pub(super) fn conclude<'k>(
         self,

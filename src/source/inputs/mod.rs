@@ -93,6 +93,8 @@ pub(crate) struct Inputs {
     /// The number of the step that they are for, from 0.
     pub step: usize,
     pub earlier_passes: Option<EarlierPasses>,
+    /// The job's, for a foreign hook.
+    pub seed: String,
 }
 
 impl Inputs {
@@ -114,6 +116,7 @@ impl Inputs {
             cache,
             step,
             earlier_passes,
+            seed: String::new(),
         };
         let Some(path) = &options.input else {
             return options.check_without_input().map(|()| none);
@@ -152,6 +155,7 @@ impl Inputs {
     ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
         self.cache.once(&format!("step {number}"), || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
+            let seed = self.seed.clone();
             let Some((between, mask)) = takes else {
                 let own = Self {
                     opener: self.opener.clone(),
@@ -164,13 +168,21 @@ impl Inputs {
                     cache: SetupCache::default(),
                     step: number,
                     earlier_passes,
+                    seed,
                 };
                 return Ok((Arc::new(own), None));
             };
             let between = Arc::new(between);
             let own = self.after(&between, &between.signal_axes())?;
             Ok((
-                Arc::new(Self { mask: mask.clone(), budget, step: number, earlier_passes, ..own }),
+                Arc::new(Self {
+                    mask: mask.clone(),
+                    budget,
+                    step: number,
+                    earlier_passes,
+                    seed,
+                    ..own
+                }),
                 Some(between),
             ))
         })

@@ -1,0 +1,28 @@
+//! Knowing a hook by what it gives. Ranks take samples as they compute (`take`), and a rerun calls
+//! the hook there again (`check`) to see whether it gives the same (`compare`).
+
+mod check;
+mod compare;
+mod take;
+
+pub(super) use check::{Verdict, check};
+pub(super) use take::SampleTaker;
+
+use super::Prepared;
+use crate::error::Result;
+use crate::output::digest_of;
+
+/// No further sample is taken or checked after this, so an expensive hook gets one call.
+const BUDGET: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// A retry with other parameters, and each pass and stage, is a hook of its own.
+fn hook_digest(job: &Prepared<'_>) -> Result<String> {
+    let end = job.declared.next_stage.as_ref().map_or(usize::MAX, |next| next.step);
+    let steps = job.stage.steps().iter().take(end).map(|step| {
+        let mut parameters = step.process.parameters()?;
+        parameters.sort_keys();
+        Ok((step.process.name(), step.process.version(), parameters))
+    });
+    let passes = job.inputs.earlier_passes.as_ref().map(|earlier| &earlier.steps);
+    Ok(digest_of(&(steps.collect::<Result<Vec<_>>>()?, passes))[..16].to_owned())
+}

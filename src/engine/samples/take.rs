@@ -1,0 +1,107 @@
+//! Choosing the positions to sample, among those that a rank has just computed.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::compare::{excerpts, processor};
+use super::{BUDGET, hook_digest};
+use crate::array::Region;
+use crate::engine::Prepared;
+use crate::engine::compute::Computed;
+use crate::error::Result;
+use crate::output::{Manifest, Sample, position_status};
+use crate::process::Declaration;
+
+/// How far through the job the samples lie. They avoid the edges of a scan, which are often blank,
+/// and simple fractions, which fall on those. The last slot goes to the first unit that is done.
+const SHARES: [f64; 3] = [0.281, 0.523, 0.769];
+
+/// One rank's part in taking a job's samples.
+pub(in crate::engine) struct SampleTaker<'a> {
+    declared: &'a Declaration,
+    manifest: &'a Manifest,
+    folder: &'a Path,
+    hook: String,
+    /// The slots that are taken, and the time that calls for them have cost.
+    state: Mutex<(Vec<usize>, Duration)>,
+}
+
+impl<'a> SampleTaker<'a> {
+    pub(in crate::engine) fn new(
+        job: &'a Prepared<'_>,
+        manifest: &'a Manifest,
+        folder: &'a Path,
+    ) -> Result<Self> {
+        let hook = hook_digest(job)?;
+        let stored = manifest.samples_with_those_in(folder);
+        let taken = stored.iter().filter(|it| it.hook == hook).map(|it| it.slot).collect();
+        Ok(Self {
+            declared: &job.declared,
+            manifest,
+            folder,
+            hook,
+            state: Mutex::new((taken, Duration::ZERO)),
+        })
+    }
+
+    /// The slots that are to be filled from this unit by further calls, each with its position.
+    /// A unit of one position or block needs none, and is noted at once.
+    pub(in crate::engine) fn choose(
+        &self,
+        unit: usize,
+        computed: &Computed<'_>,
+    ) -> Result<Vec<(usize, Region)>> {
+        let (layout, status) = (&self.manifest.layout, computed.status());
+        let mut chosen: Vec<(usize, usize)> = Vec::new();
+        let mut state = self.state.lock().expect("never poisoned");
+        for slot in 0..=SHARES.len() {
+            let at = SHARES.get(slot).map(|share| share * layout.grid.unit_count() as f64);
+            if !self.manifest.takes_samples()
+                || state.0.contains(&slot)
+                || at.is_some_and(|at| at as usize != unit)
+                || computed.attempted == 0
+            {
+                continue;
+            }
+            let done = (0..status.len()).filter(|&place| status[place] == position_status::DONE);
+            let nth = at.map_or(0.9, f64::fract) * done.clone().count() as f64;
+            if let Some(place) = done.clone().nth(nth as usize) {
+                state.0.push(slot);
+                if chosen.iter().all(|it| it.1 != place) {
+                    chosen.push((slot, place));
+                }
+            }
+        }
+        drop(state);
+        if let (&[(slot, _)], 1) = (&chosen[..], status.len()) {
+            return self.note(slot, layout.grid.region(unit), computed).map(|()| Vec::new());
+        }
+        let position = |place| layout.index_of(unit, place).into_iter().map(|at| at..at + 1);
+        Ok(chosen.into_iter().map(|(slot, place)| (slot, position(place).collect())).collect())
+    }
+
+    /// `computed` is what the hook gave for `region` alone.
+    pub(in crate::engine) fn note(
+        &self,
+        slot: usize,
+        region: Region,
+        computed: &Computed<'_>,
+    ) -> Result<()> {
+        if computed.status() != [position_status::DONE] {
+            return Ok(());
+        }
+        let results = excerpts(self.declared, &self.manifest.layout, computed);
+        let sample =
+            Sample { hook: self.hook.clone(), slot, region, processor: processor(), results };
+        self.manifest.add_sample(self.folder, sample)
+    }
+
+    pub(in crate::engine) fn spend(&self, time: Duration) {
+        self.state.lock().expect("never poisoned").1 += time;
+    }
+
+    pub(in crate::engine) fn has_time(&self) -> bool {
+        self.state.lock().expect("never poisoned").1 < BUDGET
+    }
+}

@@ -1,0 +1,115 @@
+//! What a job's hook gave at a few positions, by which a rerun knows it again.
+//!
+//! Ranks append samples to a file beside the shards, as they come by them. The manifest in a merged
+//! file has them all, and that of a later pass or stage has the job's first.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::format::FORMAT_OF_SAMPLES;
+use super::publish::{cannot_write, remove_if_present};
+use super::wanted::WAYS_OUT;
+use super::{Manifest, OutputPaths, Record, checked_json};
+use crate::array::Region;
+use crate::error::{Context, Error, Result};
+
+const SAMPLES: &str = "samples.jsonl";
+/// The most that a pass or stage takes over from those before it.
+const MOST_INHERITED: usize = 8;
+
+/// What one call of the hook gave, on one position or block at which it did not fail.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sample {
+    /// Stands for the steps, their parameters and the pass.
+    pub hook: String,
+    /// Which of that hook's few samples it is.
+    pub slot: usize,
+    /// A box of the grid.
+    pub region: Region,
+    /// Stands for the kind of processor.
+    pub processor: String,
+    /// One for each output, ragged result and reduction.
+    pub results: Vec<Excerpt>,
+}
+
+/// An array of any size, in a few numbers. Those are text, since JSON has no NaN.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Excerpt {
+    pub len: usize,
+    pub numbers: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    generation: String,
+    sample: Sample,
+}
+
+impl Manifest {
+    /// Its own, and those that ranks have added in `folder`. A line that is damaged is left out.
+    pub(crate) fn samples_with_those_in(&self, folder: &Path) -> Vec<Sample> {
+        let (mut all, bytes) = (self.samples.clone(), std::fs::read(folder.join(SAMPLES)));
+        for line in bytes.unwrap_or_default().split(|&byte| byte == b'\n') {
+            if let Ok(Line { generation, sample }) = checked_json::decode(line)
+                && generation == self.generation
+                && !all.iter().any(|it| (&it.hook, it.slot) == (&sample.hook, sample.slot))
+            {
+                all.push(sample);
+            }
+        }
+        all
+    }
+
+    /// All that are left of the stored job's.
+    pub(crate) fn stored_samples(&self, paths: &OutputPaths) -> Vec<Sample> {
+        let samples = self.samples_with_those_in(&paths.folder);
+        if samples.len() > self.samples.len() {
+            return samples;
+        }
+        match Record::read(&paths.monolithic).or_else(|_| Record::read(&paths.reduced())) {
+            Ok(record) if record.manifest.generation == self.generation => record.manifest.samples,
+            _ => samples,
+        }
+    }
+
+    /// Once a job is finished, only its first pass can be set up again.
+    pub(super) fn inherit_samples(&mut self, earlier: &Self, paths: &OutputPaths) {
+        self.samples = earlier.stored_samples(paths);
+        self.samples.truncate(MOST_INHERITED);
+    }
+
+    pub(crate) fn takes_samples(&self) -> bool {
+        self.format >= FORMAT_OF_SAMPLES
+    }
+
+    /// It is not synced, since a job that has lost its samples still resumes.
+    pub(crate) fn add_sample(&self, folder: &Path, sample: Sample) -> Result<()> {
+        let (path, generation) = (folder.join(SAMPLES), self.generation.clone());
+        let line = checked_json::encode(&Line { generation, sample }, self.format);
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(&line)).with_context(|| cannot_write(&path))
+    }
+}
+
+impl OutputPaths {
+    /// It is there while a hook is called on its samples, and so after one has died of that.
+    pub(crate) fn note_of_check(&self) -> PathBuf {
+        self.folder.join("checking")
+    }
+
+    pub(super) fn remove_samples(&self) -> Result<()> {
+        remove_if_present(&self.note_of_check())?;
+        remove_if_present(&self.folder.join(SAMPLES))
+    }
+
+    pub(crate) fn holds_another_hook(&self, difference: &str) -> Error {
+        Error::refused(format!(
+            "{} holds another job: {difference}, so the hook or something that it uses has \
+             changed. {WAYS_OUT}",
+            self.monolithic.display()
+        ))
+    }
+}
