@@ -140,12 +140,13 @@ def test_every_kind_of_input_is_masked_or_filled(dtype, fill, seen_as, batch):
         "dark": sw.side(save(values[1], "dark.h5")),
         "gaps": sw.missing(),
     }
-    here(look, save(values), "out.h5", kwargs=others, fill=fill, batch=batch, unit_size=10)
+    here(look, save(values), "out.h5", kwargs=others, fill=fill, batch=batch, unit_size=len(values))
     expected = (
         values if is_masked else values.astype(seen_as).filled(np.nan if fill is None else fill)
     )
-    # The first call is the trial.
-    for part, wanted in [(calls[:1], slice(1)), (calls[1:], slice(None))]:
+    # The first call is the trial, and the samples follow the only unit.
+    of_unit = calls[1 : 2 if batch else 1 + len(values)]
+    for part, wanted in [(calls[:1], slice(1)), (of_unit, slice(None))]:
         rows, beside, darks, gaps = (np.ma.vstack(it) for it in zip(*part, strict=True))
         assert_same(rows, expected[wanted])
         assert_same(beside, expected[wanted, ::-1])
@@ -399,9 +400,10 @@ def test_a_failed_row_adds_to_no_reduction(failing):
         return sw.Sum(1 // int(row[0] not in failing) * row[0])
 
     calls = []
-    result = here(add, np.arange(10)[:, None], "b.h5", keep_going=True)
+    result = here(add, np.arange(10)[:, None], "b.h5", keep_going=True, unit_size=10)
     assert result["result"][...] == kept.sum()
-    assert sorted(calls) == [0, *range(10)]
+    # The trial, each position once, and the samples.
+    assert calls[:11] == [0, *range(10)] and len(calls) <= 15 and not failing & set(calls[11:])
 
 
 def test_a_result_in_the_signals_shape_has_its_axes():

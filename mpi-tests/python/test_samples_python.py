@@ -57,7 +57,9 @@ def test_with_workers_a_mask_and_a_hook_of_batches():
         mapped(centred, 3, **options)
 
 
-@pytest.mark.parametrize("hook", [lambda _: np.random.default_rng().random(), lambda _: os.urandom(1)[0] < 128])
+@pytest.mark.parametrize(
+    "hook", [lambda _: np.random.default_rng().random(), lambda _: os.urandom(1)[0] < 128]
+)
 def test_a_random_hook_is_known_by_its_digest(hook):
     numbered(20, 3)
     assert [mapped(hook, 0).computed for _ in range(4)] == [20, 0, 0, 0]

@@ -38,9 +38,10 @@ def test_the_check_takes_a_few_single_positions_that_were_done():
     run(*ROWS, **IN_REPEATS, status=3)
     assert 2 <= len(calls()) <= 4
     assert all(len(positions) == 1 and positions[0] % 4 == 1 for _, positions in calls())
-    assert "had results and now fails (no peak)" in errors(
-        run(*ROWS, **IN_REPEATS, fail=range(60), status=1)
-    )[0]
+    assert (
+        "had results and now fails (no peak)"
+        in errors(run(*ROWS, **IN_REPEATS, fail=range(60), status=1))[0]
+    )
 
 
 def test_the_shards_of_a_deleted_output_give_way():
