@@ -177,13 +177,15 @@ def builds():
         return json.loads(file.attrs["builds"])
 
 
-def test_results_of_another_build_are_kept_with_a_warning_and_both_are_recorded():
+def test_another_build_that_gives_the_same_resumes_and_both_are_recorded():
     data, other = save_input(), rebuilt()
     run(*ROWS, *IN_ORDER, sigusr1=[9], status=75)
     assert "another build" not in run(*ROWS, *IN_ORDER, sigusr1=[20], status=75).stderr
-    for options in [other, {}, other]:
+    assert "holds another job" in run(*ROWS, **other, drift=[1], status=1).stderr
+    assert run(*ROWS, "-q", "--delete-shards", **other).stderr == ""
+    for options in [{}, other]:
         done = run(*ROWS, "-q", "--delete-shards", **options)
-        assert "another build" in done.stderr and "--overwrite" in done.stderr
+        assert "If its `finish` has changed, pass --overwrite" in done.stderr
     assert read()["total"].tolist() == data.sum(0).tolist()
     assert [it["program"] for it in builds()] == ["trial"] * 2
     assert builds()[0]["id"] != builds()[1]["id"]

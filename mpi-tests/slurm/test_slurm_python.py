@@ -27,16 +27,20 @@ def marked(row):
     if attempt == 1 and row[0] % 400 > 50 and not os.path.exists("hurry"):
         open("slow", "w").close()
         time.sleep(1000)
-    return {"marked": row + 1000 * attempt, "node": int(os.getenv("SLURMD_NODENAME", "n0")[1:])}
+    node = int(os.getenv("SLURMD_NODENAME", "n0")[1:])
+    # The marks differ by attempt, which only those of a random hook may.
+    return {"marked": row + 1000 * attempt, "node": node, "noise": np.random.default_rng().random()}
 """
 PROCESS = """
 class Marked(sw.Process):
     def setup(self, plan):
         self.rows = plan.positions()
         self.marked = plan.output_like_input("marked")
+        self.noise = plan.output("noise", (), float)
 
     def unit_computation(self, unit):
         unit.put(self.marked, [marked(row)["marked"] for row in unit.get(self.rows)])
+        unit.put(self.noise, np.random.default_rng().random(len(unit)))
 
 Marked.main()
 """
@@ -98,7 +102,8 @@ def step(row, number):
     if number == attempt < 3 and row[0] % 1000 > 100:
         open(f"slow-{number}", "w").close()
         time.sleep(1)
-    return row % 1000 + 1 + 1000 * attempt
+    # The marks differ by attempt, which only those of a random hook may.
+    return {"result": row % 1000 + 1 + 1000 * attempt, "noise": int.from_bytes(os.urandom(4))}
 
 source = "scan.h5"
 for number in [1, 2, 3]:
