@@ -182,7 +182,8 @@ ssize_t pwrite64(int fd, const void *data, size_t len, off64_t offset) {
 ssize_t write(int fd, const void *data, size_t len) {
     struct call call;
     if (!watch(&call, WRITE, fd, NULL)) return syscall(SYS_write, fd, data, len);
-    call.data = data, call.record.data_len = len, call.record.offset = lseek(fd, 0, SEEK_CUR);
+    call.data = data, call.record.data_len = len;
+    call.record.offset = lseek(fd, 0, fcntl(fd, F_GETFL) & O_APPEND ? SEEK_END : SEEK_CUR);
     return GUARDED(&call, SYS_write, fd, data, call.record.data_len);
 }
 

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -90,7 +91,16 @@ impl Manifest {
         let (path, generation) = (folder.join(SAMPLES), self.generation.clone());
         let line = checked_json::encode(&Line { generation, sample }, self.format);
         let file = File::options().create(true).append(true).open(&path);
-        file.and_then(|mut file| file.write_all(&line)).with_context(|| cannot_write(&path))
+        let written = file.and_then(|mut file| {
+            file.write_all(&line)?;
+            // A network file system may report a failed write only here.
+            // SAFETY: the descriptor is given up, so nothing else closes it.
+            match unsafe { libc::close(file.into_raw_fd()) } {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        });
+        written.with_context(|| cannot_write(&path))
     }
 }
 
