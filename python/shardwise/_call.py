@@ -17,6 +17,7 @@ from ._inputs import Arrays, stored_name
 from ._map import Map, Trial
 from ._markers import FromEngine
 from ._missing import checked_fill
+from ._old_digests import may_hold_old_job
 from ._options import Keyword, data_for, plain
 from ._overwrite import Guard
 from ._process_base import ProcessBase, adopt, bare_hook
@@ -66,6 +67,7 @@ class Call:
         self.hooks: list[Hook] = []
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
+        self._may_be_old = may_hold_old_job(output, options)
         if options.get("each") and stored_name(input) is None:
             raise UsageError("with each=True the input is a pattern, such as 'scan_*.h5'")
         self._guard = Guard(output, input, options, arrays.comm)
@@ -85,11 +87,14 @@ class Call:
         ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
         goal = {"plan": ranks} if command == "plan" else command
         spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}
+        spec["shared_input_bytes"] = arrays.shared_bytes
         self.spec = _native.Spec(json.dumps(spec))
         self.commands.check(self.spec)
 
-    def payloads(self) -> Iterable[bytes]:
-        return _shipping.ways_to_pack(self.hooks, self._fingerprint) if self.hooks else [b""]
+    def payloads(self, is_queued: bool = False) -> Iterable[bytes]:
+        if not self.hooks:
+            return [b""]
+        return _shipping.ways_to_pack(self.hooks, self._fingerprint, is_queued)
 
     def _described(
         self, name: str, link: str, options: dict[str, Any], job: dict[str, Any]
@@ -126,7 +131,7 @@ class Call:
             return target
         if isinstance(target, ProcessBase):
             hook = bare_hook(type(target))
-            fingerprint = adopt(hook, target)
+            fingerprint = adopt(hook, target, self._may_be_old)
         elif isinstance(target, type) and issubclass(target, ProcessBase):
             raise UsageError(f"give an instance of the process, such as {target.__name__}()")
         elif callable(target):
@@ -176,7 +181,7 @@ class Call:
         parameters |= {"the function": name, "in batches": batch}
         if fill is not None:
             parameters["the fill"] = str(fill).removesuffix(".0")
-        return hook, hook.adopt(process, function, parameters)
+        return hook, hook.adopt(process, function, parameters, self._may_be_old)
 
 
 def _options_of_step(shape: Any, dtype: Any, read_as: Any) -> dict[str, str]:

@@ -9,17 +9,23 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import _display, _native
-from ._errors import HookError, UsageError
+import numpy as np
+
+from . import _display, _native, _seeds
+from ._errors import HookError
 from ._fingerprint import Fingerprint
+from ._late_imports import import_ahead
 from ._missing import Validity
+from ._old_digests import OldFingerprint
 from ._plan import Plan
+from ._settings import ThreadSettings
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
-    from ._native import LentPlan
+    from ._native import LentInputs, LentPlan
 
 _LONGEST_SHOWN = 200
+_MOST_SHOWN = 16
 
 
 class Hook:
@@ -36,71 +42,93 @@ class Hook:
         self.arrays: list[str] = []
         self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
         self._parameters: dict[str, object] = {}
+        self._for_old_jobs: dict[str, Any] = {}
         self._uses_masks = False
+        self._settings = ThreadSettings()
+        self._seed, self._caller = "", os.getpid()
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
-    def adopt(self, process: object, code: object, parameters: Mapping[str, object]) -> Fingerprint:
+    def adopt(
+        self,
+        process: object,
+        code: object,
+        parameters: Mapping[str, object],
+        may_be_old: bool = True,
+    ) -> Fingerprint:
         """`code` and `parameters` are all that the results depend on, besides the files."""
         self.process, fingerprint = process, Fingerprint()
-        try:
-            self._parameters = {
-                name: value if _is_plain(value) else _summary(value, fingerprint)
-                for name, value in parameters.items()
-            }
-            # Any value may name an attribute of an own module, so all count for the code.
-            fingerprint.of([value for value in parameters.values() if _is_plain(value)])
-            self._parameters["the code"] = fingerprint.of(code)
-            # These are in the code's digest already, and are listed to explain a refusal.
-            for (_, name), value in sorted(fingerprint.globals.items()):
-                if _is_plain(value):
-                    self._parameters[f"global {name}"] = value
-                elif not isinstance(value, (ModuleType, FunctionType, type)):
-                    self._parameters[f"global {name}"] = _summary(value, fingerprint)
-        except RecursionError:
-            raise UsageError("the hook uses a value that is nested too deeply to copy") from None
+        # Before the newer walk, which may fill in what the older one would see.
+        if may_be_old:
+            self._for_old_jobs = {"old_parameters": _listed(code, parameters, OldFingerprint())}
+        self._parameters = _listed(code, parameters, fingerprint)
+        for name, value in parameters.items():
+            # JSON tells neither a list from a tuple, nor NumPy's numbers from Python's.
+            if _is_plain(number := _number_in(value)):
+                self._parameters[name] = number
+                if type(value) is list or number is not value:
+                    self._parameters[f"the type of {name}"] = _type_of(value)
         self._uses_masks = fingerprint.uses_masks
+        self._seed = _seeds.draw()
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
         if fingerprint.has_generator:
             _display.note(
                 True,
                 "the hook uses a generator of random numbers, and each worker gets a copy that "
-                "repeats the same ones. Seed one for each position, from sw.aligned(seeds)",
+                "repeats the same ones. Call the functions of np.random or random, which are "
+                "seeded for each unit",
             )
         return fingerprint
 
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
-        facts |= {"word": self.word, "arrays": self.arrays}
+        facts |= self._for_old_jobs
+        facts |= {"word": self.word, "arrays": self.arrays, "seed": self._seed}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
     def set_up(self, lent: "LentPlan") -> "State":
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
-        process.setup(plan)
-        return State(process, plan._conclude(), self.process if plan._takes_passes else None)
+        seed, hook = plan._request("seed")
+        seeds = _seeds.Seeds(f"{seed or self._seed} {hook}", os.getpid() == self._caller)
+        with seeds.at("setup"):
+            self._settings.run(process.setup, plan)
+            import_ahead(process)
+        original = self.process if plan._takes_passes else None
+        return State(process, plan._conclude(), original, self._settings, seeds)
 
 
 class State:
     """`original` is what the next pass will copy, if there can be one."""
 
-    def __init__(self, process: Any, validity: Validity, original: object) -> None:
+    def __init__(
+        self,
+        process: Any,
+        validity: Validity,
+        original: object,
+        settings: ThreadSettings,
+        seeds: _seeds.Seeds,
+    ) -> None:
+        self._seeds = seeds
         self._process, self._validity, self._original = process, validity, original
+        self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
 
-    def compute(self, place: str, mask: bytes | None, inputs: list[bytes]) -> dict[str, object]:
+    def compute(self, place: str, mask: bytes | None, inputs: "LentInputs") -> dict[str, object]:
         unit = Unit(place, mask, inputs, self._validity)
-        unit._compute(self._process.unit_computation)
-        if unit._has_lost_valid_values():
-            unit = Unit(place, mask, inputs, self._validity)
-            unit._compute_row_by_row(self._process.unit_computation)
+        with self._seeds.at(unit.coordinates(0)):
+            self._run(unit._compute, self._process.unit_computation)
+            if unit._has_lost_valid_values():
+                unit = Unit(place, mask, inputs, self._validity)
+                self._run(unit._compute_row_by_row, self._process.unit_computation)
         return unit._for_engine()
 
-    def finish(self, done: int, reductions: list[bytes]) -> dict[str, object]:
+    def finish(self, done: int, reductions: list[bytearray]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
         before = Fingerprint().of(self._original)
-        self._process.finish(totals)
+        with self._seeds.at("finish"):
+            self._run(self._process.finish, totals)
         # Only one rank runs `finish`, so neither the others nor a resume would see the change.
         if totals._next_pass and Fingerprint().of(self._original) != before:
             raise HookError(
@@ -110,11 +138,48 @@ class State:
         return totals._for_engine()
 
 
+def _listed(
+    code: object, parameters: Mapping[str, object], fingerprint: Fingerprint
+) -> dict[str, object]:
+    def shown(value: object) -> object:
+        if _is_plain(value):
+            return value
+        return f"{type(value).__name__} with hash {fingerprint.of(value)}"
+
+    listed = {name: shown(value) for name, value in parameters.items()}
+    # Any value may name an attribute of an own module, so all count for the code.
+    fingerprint.of([value for value in parameters.values() if _is_plain(value)])
+    listed["the code"] = fingerprint.of(code)
+    # These are in the code's digest already, and are listed to explain a refusal.
+    for key, value in sorted(fingerprint.globals.items()):
+        is_code = issubclass(type(value), (ModuleType, FunctionType, type))
+        if not is_code and key not in fingerprint.caches:
+            listed[f"global {key[1]}"] = shown(value)
+    return listed
+
+
+def _number_in(value: Any) -> object:
+    """NumPy's numbers as Python's, also in a list or a tuple. Anything else stays as it is."""
+    if type(value) in (list, tuple) and len(value) <= _MOST_SHOWN:
+        if any(issubclass(type(it), np.generic) for it in value):
+            return [_number_in(it) if issubclass(type(it), np.generic) else it for it in value]
+    elif issubclass(type(value), np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    return value
+
+
+def _type_of(value: Any) -> str:
+    name = type(value).__name__
+    if type(value) in (list, tuple) and _number_in(value) is not value:
+        return f"{name} of {', '.join(type(it).__name__ for it in value)}"
+    return name
+
+
 def _is_plain(value: Any) -> bool:
     """Whether JSON holds it exactly, and briefly."""
     kind = type(value)
     if kind in (list, tuple):
-        return len(value) <= 16 and all(
+        return len(value) <= _MOST_SHOWN and all(
             type(it) not in (list, tuple) and _is_plain(it) for it in value
         )
     if kind is str:
@@ -122,7 +187,3 @@ def _is_plain(value: Any) -> bool:
     if kind is float:
         return math.isfinite(value)
     return value is None or kind is bool or (kind is int and abs(value) < 2**63)
-
-
-def _summary(value: object, fingerprint: Fingerprint) -> str:
-    return f"{type(value).__name__} with hash {fingerprint.of(value)}"

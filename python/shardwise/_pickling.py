@@ -6,6 +6,8 @@ import linecache
 import marshal
 import os
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import CodeType
 from typing import Any
 
@@ -13,22 +15,40 @@ import cloudpickle
 
 _CACHED = type(functools.cache(abs))
 
+# While arrays can be shared, this makes for each pickle the function that reduces them.
+array_reducers = ContextVar[Callable[[], Callable[[Any], Any]] | None]("reducers", default=None)
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    reduce: Callable[[Any], Any] | None = None
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        make = array_reducers.get()
+        self._reduce_array = make() if make else None
+
     def reducer_override(self, value: Any) -> Any:
+        if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
+            return reduced
         if type(value) is CodeType:
             # cloudpickle may drop the file's name, and a notebook's cells are in no file.
             name = value.co_filename
             lines = None if os.path.exists(name) else linecache.getlines(name)
-            return _code, (marshal.dumps(value), lines)
+            # Unlike later ones, this version gives the same bytes for the same code.
+            return _code, (marshal.dumps(value, 2), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if self._reduce_array and (shared := self._reduce_array(value)):
+            return shared
         return super().reducer_override(value)
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, reduce: Callable[[Any], Any] | None = None) -> bytes:
+    """`reduce` sees each object first, as a pickler's `reducer_override` does."""
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    pickler = _Pickler(file)
+    pickler.reduce = reduce
+    pickler.dump(value)
     return file.getvalue()
 
 

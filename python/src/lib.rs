@@ -4,12 +4,15 @@
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod arrays;
+mod collector;
 mod commands;
 mod crossing;
 mod errors;
 mod hook;
 mod mpi;
 mod notes;
+mod numbers;
 mod results;
 mod runner;
 mod spec;
@@ -19,9 +22,14 @@ mod worker;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
+    use pyo3::buffer::PyBuffer;
     use pyo3::prelude::*;
     use shardwise::embed;
 
+    #[pymodule_export]
+    use crate::arrays::{append_and_digest, count_mapped};
+    #[pymodule_export]
+    use crate::collector::Collector;
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
@@ -35,7 +43,9 @@ mod native {
     #[pymodule_export]
     use crate::supervisor::Supervisor;
     #[pymodule_export]
-    use crate::worker::{end_with_parent, keep_freed_memory};
+    use crate::worker::{
+        end_with_parent, flush_c_streams, keep_freed_memory, report_to, return_freed_memory,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -74,7 +84,12 @@ mod native {
     }
 
     #[pyfunction]
-    fn digest(bytes: &[u8]) -> String {
-        embed::digest(bytes)
+    fn digest(python: Python<'_>, buffer: PyBuffer<u8>) -> PyResult<String> {
+        let bytes = crate::crossing::bytes_of(&buffer)?;
+        // Threads share the pieces of a large array.
+        Ok(match bytes.len() < 1 << 20 {
+            true => embed::digest(bytes),
+            false => python.detach(|| embed::digest(bytes)),
+        })
     }
 }

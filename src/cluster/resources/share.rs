@@ -3,6 +3,7 @@
 use crate::option::names::MAX_MEMORY;
 use std::collections::{BTreeSet, HashMap};
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::GroupId;
@@ -22,8 +23,10 @@ const OVERHEAD_PERCENT: u64 = 3;
 pub(crate) struct Share {
     pub host: String,
     pub limits: Vec<Limit>,
-    /// Set aside for the program itself.
+    /// Set aside for the program itself, and for its part of the arrays in shared memory.
     pub margin_bytes: u64,
+    /// Those arrays, for all ranks of the node.
+    shared_bytes: u64,
     /// The least of the limits' `bytes / ranks`, less the margin.
     pub budget_bytes: u64,
     pub threads: usize,
@@ -53,12 +56,14 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
             Some(share) => (share.limits.clone(), share.threads),
             None => (memory.limits_for(probe, max_memory), cores.threads_for(probe)),
         };
-        let least = limits.iter().map(|limit| limit.bytes / limit.ranks as u64).min().unwrap_or(0);
-        let margin_bytes = margin(probe.resident_bytes, least);
+        let parts = limits.iter().map(|it| (it.bytes / it.ranks as u64, it.ranks as u64));
+        let (least, ranks) = parts.min_by_key(|&(bytes, _)| bytes).unwrap_or((0, 1));
+        let margin_bytes = margin(probe.resident_bytes, least) + memory.shared_bytes / ranks;
         Share {
             host: probe.host.clone(),
             limits,
             margin_bytes,
+            shared_bytes: memory.shared_bytes,
             budget_bytes: least.saturating_sub(margin_bytes),
             threads,
         }
@@ -67,9 +72,27 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
 }
 
 impl Share {
+    fn tightest(&self) -> Option<&Limit> {
+        self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)
+    }
+
+    /// A sentence that says where the budget comes from, if there is a limit.
+    pub fn origin(&self) -> Option<String> {
+        let Limit { name, bytes, ranks } = self.tightest()?;
+        let shared = self.shared_bytes / *ranks as u64;
+        let [bytes, own] = [*bytes, self.margin_bytes - shared].map(ByteSize);
+        let arrays = match shared {
+            0 => String::new(),
+            _ => format!(" and {} for its part of the arrays in memory", ByteSize(shared)),
+        };
+        Some(format!(
+            "The budget is {name} ({bytes}) over {ranks} rank(s), less {own} for the program{arrays}."
+        ))
+    }
+
     /// About how many MiB its tightest limit would need to leave `budget`, if there is a limit.
     pub fn mebibytes_for(&self, budget: u64) -> Option<u64> {
-        let limit = self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)?;
+        let limit = self.tightest()?;
         let each = budget.saturating_add(self.margin_bytes + RESIDENT_STEP).div_ceil(MIB);
         Some((each * 100).div_ceil(100 - OVERHEAD_PERCENT) * limit.ranks as u64)
     }
@@ -92,6 +115,9 @@ fn steady(bytes: u64) -> u64 {
 struct NodeMemory<'p> {
     ranks: usize,
     available_bytes: Option<u64>,
+    /// The margins stand for these, so what the system reports as free gets them back.
+    shared_bytes: u64,
+    callers_bytes: u64,
     unbound_ranks: usize,
     by_sockets: HashMap<&'p BTreeSet<u64>, SocketUse>,
     by_group: HashMap<GroupId, GroupUse>,
@@ -114,6 +140,8 @@ impl<'p> NodeMemory<'p> {
         let mut memory = Self {
             ranks: probes.len(),
             available_bytes: probes.iter().filter_map(|probe| probe.node_available_bytes).min(),
+            shared_bytes: probes.iter().map(|probe| probe.shared_bytes).max().unwrap_or(0),
+            callers_bytes: probes.iter().map(|probe| probe.callers_bytes).sum(),
             unbound_ranks: probes.iter().filter(|probe| probe.sockets.is_none()).count(),
             ..Self::default()
         };
@@ -137,12 +165,16 @@ impl<'p> NodeMemory<'p> {
     fn limits_for(&self, probe: &Probe, max_memory: Option<u64>) -> Vec<Limit> {
         let mut limits = Vec::from_iter(match &probe.sockets {
             Some(sockets) => Some(self.socket_limit(&sockets.ids)),
-            None => self.node_limit("node available", self.available_bytes.map(steady)),
+            None => {
+                let available = self.available_bytes.map(|it| steady(it + self.shared_bytes));
+                self.node_limit("node available", available)
+            }
         });
         limits.extend(probe.headrooms.iter().map(|headroom| {
             let total = &self.by_group[&headroom.group];
             // The margin already stands for what the ranks themselves hold.
-            let used_by_others = total.used_bytes.saturating_sub(total.used_by_ranks_bytes);
+            let used_by_others =
+                total.used_bytes.saturating_sub(total.used_by_ranks_bytes + self.shared_bytes);
             Limit {
                 name: format!("cgroup {} headroom", headroom.name),
                 bytes: steady(headroom.limit_bytes.saturating_sub(used_by_others)),
@@ -150,7 +182,9 @@ impl<'p> NodeMemory<'p> {
             }
         }));
         let granted = probe.slurm.memory(self.ranks).into_iter();
-        limits.extend(granted.filter_map(|(name, bytes)| self.node_limit(name, bytes)));
+        limits.extend(granted.filter_map(|(name, bytes)| {
+            self.node_limit(name, bytes.map(|it| it.saturating_sub(self.callers_bytes)))
+        }));
         limits.extend(self.node_limit(&MAX_MEMORY.to_string(), max_memory));
         if limits.is_empty() {
             limits.extend(self.node_limit(&format!("unknown memory (give {MAX_MEMORY})"), Some(0)));
@@ -168,7 +202,7 @@ impl<'p> NodeMemory<'p> {
         let numbers = Vec::from_iter(ids.iter().map(u64::to_string)).join(", ");
         Limit {
             name: format!("socket{} {numbers} available", if ids.len() > 1 { "s" } else { "" }),
-            bytes: steady(self.by_sockets[ids].available_bytes),
+            bytes: steady(self.by_sockets[ids].available_bytes + self.shared_bytes),
             ranks: self.unbound_ranks + overlapping.map(|(_, total)| total.ranks).sum::<usize>(),
         }
     }

@@ -40,8 +40,10 @@ pub(in crate::engine) struct Preflight<'a, 'p> {
     pub began: Identity,
     /// What the user should know of the inputs.
     pub remarks: Vec<(log::Level, String)>,
+    /// The hook has been seen to give what it gave for the stored results.
+    pub is_hook_unchanged: bool,
     /// Nothing is stored yet, or all is to be discarded.
-    is_fresh: bool,
+    pub is_fresh: bool,
 }
 
 /// The bytes that a run will add to the disk, before any compression.
@@ -145,6 +147,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             form: (!form.has_chunks_of_shards()).then_some(form),
             earlier_stages: Vec::new(),
             passes,
+            seed: job.inputs.seed.clone(),
+            samples: Vec::new(),
             digest,
         };
         let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);
@@ -167,7 +171,18 @@ impl<'a, 'p> Preflight<'a, 'p> {
                 }
             }),
         };
-        Ok(Self { job, options, earlier_stages, shares, wanted, began, remarks, is_fresh })
+        let is_hook_unchanged = false;
+        Ok(Self {
+            job,
+            options,
+            earlier_stages,
+            shares,
+            wanted,
+            began,
+            remarks,
+            is_hook_unchanged,
+            is_fresh,
+        })
     }
 
     /// Rank 0 keeps books on all units, and the others on their share.
@@ -336,11 +351,7 @@ fn plan_memory(
 ) -> Result<MemoryPlan> {
     let share = &shares[rank];
     needs.plan(share.budget_bytes, share.threads, units).map_err(|error| {
-        let tightest = share.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64);
-        let cause = tightest.map_or(String::new(), |limit| {
-            let (name, bytes, ranks, margin) = (&limit.name, ByteSize(limit.bytes), limit.ranks, ByteSize(share.margin_bytes));
-            format!(" The budget is {name} ({bytes}) over {ranks} rank(s), less {margin} for the program.")
-        });
+        let cause = share.origin().map_or(String::new(), |origin| format!(" {origin}"));
         let advice = match needs.is_mostly_bookkeeping(units) {
             _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
             _ if needs.is_mostly_ragged(units) => "lower the process's ragged_limit",

@@ -27,8 +27,10 @@ pub struct Identity {
     version: u32,
     pub(crate) signal_axes: Vec<isize>,
     parameters: Map<String, Value>,
+    old_parameters: Option<Map<String, Value>>,
     #[serde(default)]
     arrays: Vec<String>,
+    seed: Option<String>,
 }
 
 /// The counterpart of [`Process::setup`](super::Process::setup).
@@ -69,8 +71,16 @@ impl AnyProcess for Foreign {
         self.identity.arrays.iter().map(Into::into).collect()
     }
 
+    fn seed(&self) -> Option<&str> {
+        self.identity.seed.as_deref()
+    }
+
     fn parameters(&self) -> Result<Map<String, Value>> {
         Ok(self.identity.parameters.clone())
+    }
+
+    fn old_parameters(&self) -> Option<Map<String, Value>> {
+        self.identity.old_parameters.clone()
     }
 
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
