@@ -149,3 +149,17 @@ def test_one_seeded_generator_is_enough_and_ranks_agree():
     alone, ranks = stored("alone.h5"), stored("ranks.h5")
     assert not set(alone.pop("free")) & set(ranks.pop("free"))
     assert_same_bits(alone, ranks)
+
+
+def test_what_holds_a_global_generator_draws_from_the_seeded_one():
+    from random import random
+
+    import scipy.stats
+
+    frozen, drawn = scipy.stats.norm(), []
+    for workers in [0, 2]:
+        np.random.seed(0)
+        job = [lambda _: [frozen.rvs(), random()], np.ones((200, 1)), f"{workers}.h5"]
+        drawn.append(sw.map(*job, workers=workers)["result"][...])
+    assert len(np.unique(drawn[1])) == 400
+    np.testing.assert_array_equal(drawn[0][:, 0], drawn[1][:, 0])

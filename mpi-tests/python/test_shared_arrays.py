@@ -174,6 +174,13 @@ def test_the_bound_counts_an_argument_once():
         process.run(VALUES, "other.h5", max_memory="260M", **options)
 
 
+@pytest.mark.measures_memory
+def test_a_copy_in_memory_gives_way_to_workers_that_need_its_room():
+    frames = np.broadcast_to(1.0, (4000, 64, 64))
+    options = {"signal_axes": (1, 2), "workers": 2, "max_memory": "280M", "quiet": True}
+    assert_array_equal(sw.map(np.sum, frames, "out.h5", **options)["result"], [64 * 64] * 4000)
+
+
 def test_the_bound_leaves_the_caller_out():
     held = np.ones(120 << 20, "u1")
     result = sw.run("sum", VALUES, "out.h5", max_memory="100M", quiet=True)

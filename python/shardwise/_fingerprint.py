@@ -26,6 +26,7 @@ from ._caches import LazyAttribute, caches_of, is_cache
 from ._computed_names import globals_sought, imports_by_text, is_seeker, own_modules_named
 from ._flat_copy import piece_keys
 from ._ownership import is_own, is_own_module
+from ._pickling import place_of_global_generator
 from ._stand_ins import INCIDENTAL, file_digest, made_class, stand_in
 from ._values import Array, bytes_of
 
@@ -51,7 +52,6 @@ _OF_EVERY_MODULE = re.compile(
 )
 # They cannot be copied, and hold nothing that results depend on.
 _STATELESS_MODULES = {"_thread", "threading", "mpi4py", "shardwise"}
-_SHARED = [("numpy.random.mtrand", "_rand"), ("random", "_inst")]
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{7,}|(?<=:)\d{7,15}")
 # What is nested deeper waits for its turn, since Python's stack is short.
 _DEEPEST = 50
@@ -326,8 +326,8 @@ class Fingerprint:
         if issubclass(kind, ctypes.CDLL):
             return ["library", file_digest(value._name)]
         if kind.__module__ == "random" or str(kind.__module__).startswith("numpy.random"):
-            # SciPy's distributions hold NumPy's own, which every process seeds anew.
-            if any(value is getattr(sys.modules.get(home), name, None) for home, name in _SHARED):
+            # Those are seeded for each unit, so their state makes no difference.
+            if place_of_global_generator(value):
                 return ["shared generator", kind.__name__]
             self.has_generator |= kind.__name__ in ("Generator", "RandomState", "Random")
         reduce = copyreg.dispatch_table.get(kind)

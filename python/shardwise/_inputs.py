@@ -100,11 +100,16 @@ class Arrays(ExitStack):
     """
 
     def __init__(
-        self, output: str | None, comm: Any = None, may_save: bool = True, max_memory: Any = None
+        self,
+        output: str | None,
+        comm: Any = None,
+        may_save: bool = True,
+        max_memory: Any = None,
+        may_share: bool = True,
     ) -> None:
         super().__init__()
         self._output, self._may_save, self._max_memory = output, may_save, max_memory
-        self.comm = comm
+        self.comm, self._may_share = comm, may_share
         self.shared_bytes = 0
         """What the copies take of each node's memory."""
 
@@ -123,7 +128,7 @@ class Arrays(ExitStack):
         return self._save(described, *self._on_disk)
 
     def _fits_in_memory(self, array: Described) -> bool:
-        if array.copy_bytes is None:
+        if array.copy_bytes is None or not self._may_share:
             return False
         total = self.shared_bytes + array.copy_bytes
         return total <= _ALWAYS_FITTING_BYTES or total <= self._room

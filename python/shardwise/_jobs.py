@@ -30,10 +30,15 @@ def carry_out(
     stops = Stops()
     try:
         beside = output and _each.common_name(output, options)
-        arrays = Arrays(beside, comm, max_memory=options.get("max_memory"))
-        with Display(options.pop("quiet", False)) as display, arrays:
-            call = Call(command, target, input, output, options, arrays)
-            ending = _execute(call, workers, comm, display, stops)
+        with Display(options.pop("quiet", False)) as display:
+            # Copies in shared memory may take the room that the job needs, so they give way to it.
+            for may_share in (True, False):
+                bound = options.get("max_memory")
+                with Arrays(beside, comm, max_memory=bound, may_share=may_share) as arrays:
+                    call = Call(command, target, input, output, options, arrays)
+                    ending = _execute(call, workers, comm, display, stops)
+                if stops.caught or not (arrays.shared_bytes and _workers.is_too_large(ending)):
+                    break
         outcome = ending["outcome"] if ending else {}
         caught = stops.caught or (ending["signal"] and signal.Signals[ending["signal"]])
         if "run" in outcome and rank == 0:

@@ -1,6 +1,7 @@
 """cloudpickle, with what tracebacks and notebooks need besides."""
 
 import functools
+import importlib
 import io
 import linecache
 import marshal
@@ -14,6 +15,8 @@ from typing import Any
 import cloudpickle
 
 _CACHED = type(functools.cache(abs))
+# The global generators of random numbers. SciPy's distributions hold NumPy's.
+_GLOBAL_GENERATORS = [("numpy.random.mtrand", "_rand"), ("random", "_inst")]
 
 # While arrays can be shared, this makes for each pickle the function that reduces them.
 array_reducers = ContextVar[Callable[[], Callable[[Any], Any]] | None]("reducers", default=None)
@@ -38,6 +41,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _code, (marshal.dumps(value, 2), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        # A copy would not be seeded for each unit, so every worker would repeat its numbers.
+        if place := place_of_global_generator(value):
+            return _global_generator, place
         if self._reduce_array and (shared := self._reduce_array(value)):
             return shared
         return super().reducer_override(value)
@@ -50,6 +56,19 @@ def dumps(value: object, reduce: Callable[[Any], Any] | None = None) -> bytes:
     pickler.reduce = reduce
     pickler.dump(value)
     return file.getvalue()
+
+
+def place_of_global_generator(value: object) -> tuple[str, str] | None:
+    if type(value).__name__ not in ("RandomState", "Random"):
+        return None
+    places = _GLOBAL_GENERATORS
+    return next(
+        (it for it in places if value is getattr(sys.modules.get(it[0]), it[1], None)), None
+    )
+
+
+def _global_generator(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def _is_importable(function: Any) -> bool:

@@ -30,10 +30,10 @@ def carry_out(
             job = _Job(spec, payload, display, stops)
             ending = job.on(count)
             # What earlier jobs have imported takes memory too.
-            if _is_too_large(ending) and job.was_warm:
+            if is_too_large(ending) and job.was_warm:
                 ending = job.on(count, may_be_warm=False)
             # Each interpreter takes its share of the memory, so fewer may fit.
-            while _is_too_large(ending) and not workers and count > 1:
+            while is_too_large(ending) and not workers and count > 1:
                 count //= 2
                 ending = job.on(count)
             return ending
@@ -42,7 +42,7 @@ def carry_out(
     raise UsageError(refusals[0])
 
 
-def _is_too_large(ending: Any) -> bool:
+def is_too_large(ending: Any) -> bool:
     outcome = ending["outcome"] if ending else {}
     parts = [outcome, *outcome.get("run_each", {}).get("jobs", ())]
     return any((part.get("error") or {}).get("kind") == "Memory" for part in parts)
