@@ -10,7 +10,7 @@ from launch import run
     ("words", "status", "said"),
     [
         ("sum a.h5", 2, "as in 'run sum'"),
-        ("run sum a.h5 b.h5 --each", 2, "put a pattern in quotes"),
+        ("run sum a.h5 b.h5 --each", 2, "put it in quotes"),
         ("run sum a.h5:/data", 1, "FILE::/path"),
         ("run sum a.h5/data", 1, "FILE::/path"),
         ("run sum a.h5 --select 50:60", 0, "--select leaves no position"),

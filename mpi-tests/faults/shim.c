@@ -132,7 +132,11 @@ static int open_file(int folder, const char *name, int flags, mode_t mode) {
     if (!is_watched || (call.record.inode && !(flags & O_TRUNC)))
         return syscall(SYS_openat, folder, name, flags, mode);
     if (call.record.inode) call.record.kind = TRUNCATE;
-    return note_new_inode(&call, begin(&call) ? syscall(SYS_openat, folder, name, flags, mode) : -1);
+    if (!begin(&call)) return note_new_inode(&call, -1);
+    /* Another rank may have made the file meanwhile, and then this call changes nothing. */
+    if (flags & O_APPEND && !(flags & O_TRUNC) && !access(call.path, F_OK))
+        call.record.outcome = FAILED;
+    return note_new_inode(&call, syscall(SYS_openat, folder, name, flags, mode));
 }
 
 #define OPEN(function, folder, ...)                                \
@@ -183,8 +187,11 @@ ssize_t write(int fd, const void *data, size_t len) {
     struct call call;
     if (!watch(&call, WRITE, fd, NULL)) return syscall(SYS_write, fd, data, len);
     call.data = data, call.record.data_len = len;
+    int goes_ahead = begin(&call), error = errno;
+    /* Ranks append to one file, so its end is known only under the lock. */
     call.record.offset = lseek(fd, 0, fcntl(fd, F_GETFL) & O_APPEND ? SEEK_END : SEEK_CUR);
-    return GUARDED(&call, SYS_write, fd, data, call.record.data_len);
+    errno = error;
+    return end(&call, goes_ahead ? syscall(SYS_write, fd, data, call.record.data_len) : -1);
 }
 
 /* Rust copies files with these, and with `write` where the file system has neither. */

@@ -251,7 +251,13 @@ impl Program {
         let global = Global::from_arg_matches(&matches).map_err(Error::usage)?;
         logger::install(global);
         if let Some((command @ ("run" | "plan"), matches)) = matches.subcommand() {
-            let (spec, job) = self.read_job(command, matches)?;
+            let (spec, job) = match self.read_job(command, matches) {
+                // The launcher would end rank 0 before it has said what is wrong.
+                Err(error) if error.kind() == ErrorKind::Usage && is_left_to_rank_0() => {
+                    return Ok(exit::SUCCESS);
+                }
+                read => read?,
+            };
             if may_supervise && spec.goal == Goal::Run {
                 self.hand_to_children(&spec);
             }

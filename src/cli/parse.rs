@@ -11,7 +11,6 @@ use super::steps::{self, BUILT_IN};
 use super::{Global, Offered, Program};
 use crate::cluster::own_command;
 use crate::error::{Error, Result};
-use crate::source::ArrayPath;
 use crate::spec::{ImaginedRanks, JobSpec};
 
 /// Each has a subcommand for every process.
@@ -112,23 +111,15 @@ impl Program {
 
     /// Replaces clap's tip, for the mistakes whose cause is known.
     fn with_tip(&self, mut error: clap::Error) -> clap::Error {
-        let word = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-        let (command, argument) =
-            (word(ContextKind::InvalidSubcommand), word(ContextKind::InvalidArg));
-        let tip = if self.process_named(&command.as_str().into()).is_some() {
+        let command = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+        if let Some(name) = command.filter(|it| self.process_named(&it.into()).is_some()) {
+            let tip = format!("a process follows a command, as in 'run {name}'");
             error.remove(ContextKind::SuggestedSubcommand);
-            format!("a process follows a command, as in 'run {command}'")
-        } else if error.kind() != ErrorKind::UnknownArgument {
-            return error;
-        } else if ArrayPath::from(&argument).file().exists() {
-            "there is one input; put a pattern in quotes, so that the shell does not expand it"
-                .into()
-        } else {
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        } else if error.kind() == ErrorKind::UnknownArgument {
             // It would advise passing an unknown flag as the input.
             error.remove(ContextKind::Suggested);
-            return error;
-        };
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
         error
     }
 
