@@ -21,6 +21,7 @@ import python_hooks
 import rechunking
 import scans
 import sweep
+import wide
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
@@ -34,6 +35,7 @@ MODULES = [
     rechunking,
     sweep,
     at_scale,
+    wide,
 ]
 TABLES = [(module.HEADINGS, module.ROWS) for module in MODULES]
 NAMES = [name for _, rows in TABLES for name in rows]
@@ -102,6 +104,8 @@ def main() -> int:
                 except BenchError as error:
                     say(f"{name} failed: {error}")
                     failed.append(name)
+        if rows is wide.ROWS:
+            lines.sort(key=wide.behind, reverse=True)
         if lines:
             print_table(headings, lines)
     cores = len(os.sched_getaffinity(0))
