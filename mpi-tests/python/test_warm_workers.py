@@ -206,3 +206,15 @@ def test_an_exit_that_leaves_no_trace_is_not_blamed_on_memory():
     assert [(it.position, it.reason) for it in result.failures] == [
         ((2,), "the hook made the program exit")
     ]
+
+
+def test_workers_that_were_started_for_a_refused_call_serve_the_next():
+    with pytest.raises(sw.UsageError, match="no option"):
+        pids(2, no_such_option=1)
+    started = children()
+    assert len(started) == 2 and pids(2) <= started == children()
+
+
+def test_a_worker_does_not_import_what_only_the_caller_needs():
+    unwanted = ["shardwise._fingerprint", "shardwise._inputs", "concurrent.futures"]
+    assert not mapped(lambda row: [name in sys.modules for name in unwanted]).any()

@@ -96,10 +96,7 @@ class Attempt:
                     passed.callback(os.close, descriptor)
                     return descriptor
 
-                streams = [
-                    it if _is_inherited(it) else kept(os.open(os.devnull, os.O_WRONLY))
-                    for it in (1, 2)
-                ]
+                streams = passed.enter_context(_pool.own_streams())
                 self._taken = _pool.take(count, streams, may_be_warm)
                 self.was_warm = any(it.is_warm for it in self._taken)
                 self._workers = [_Worker(it.process, it.socket) for it in self._taken]
@@ -200,10 +197,3 @@ def _how(worker: _Worker) -> str:
     if status < 0:
         return f"crashed with {signal.Signals(-status).name}"
     return f"exited with status {status}"
-
-
-def _is_inherited(descriptor: int) -> bool:
-    """A program without standard streams has other files under their numbers."""
-    with suppress(OSError):
-        return os.get_inheritable(descriptor)
-    return False

@@ -1,5 +1,6 @@
 """Lends a unit's results to the native part, which stores plain values much faster than Python."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,8 +23,9 @@ def operation_of(result: Result) -> str:
 
 
 def can_collect(result: Result) -> bool:
-    """Complex numbers, halves, empty values and the locations of bools are left to NumPy."""
-    if result.dtype.kind == "c" or result.dtype == np.float16 or 0 in (result.shape or ()):
+    """It takes no complex numbers, halves, empty or large values, or locations of bools."""
+    is_small = 0 < math.prod(result.shape or ()) <= _native.MOST_COLLECTED_ELEMENTS
+    if result.dtype.kind == "c" or result.dtype == np.float16 or not is_small:
         return False
     return not (isinstance(result, Location) and result.dtype.kind == "b")
 

@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
+from . import _native
+
 # The engine knows an array in memory by this start of its folder's name.
 _IN_MEMORY = "shardwise-in-memory-"
 
@@ -42,6 +44,9 @@ class CopyFolder(ExitStack):
         """An empty file, which may be renamed within the folder."""
         return open(path, "w+b")
 
+    def make_room(self, file: BinaryIO, size: int) -> None:
+        """Prepares one of its files for so many bytes, which are about to be written."""
+
 
 class MemoryFolder(CopyFolder):
     """Its files are links to memory that has no name, and so ends with this process.
@@ -67,6 +72,9 @@ class MemoryFolder(CopyFolder):
             self._files[target := public_name(descriptor)] = descriptor
             os.symlink(target, path)
         return open(path, "w+b")
+
+    def make_room(self, file: BinaryIO, size: int) -> None:
+        _native.reserve_huge_pages(file.fileno(), file.tell(), size)
 
     def settle(self) -> int:
         """Frees the files that were replaced or removed, and returns the bytes of the others."""

@@ -1,6 +1,5 @@
 """Notes, warnings and progress, in a notebook, a terminal or a log."""
 
-import html
 import shutil
 import sys
 import time
@@ -63,6 +62,8 @@ class Display:
             self._draw_in_notebook(done, total, line)
 
     def _draw_in_notebook(self, done: int, total: int, line: str) -> None:
+        import html
+
         bar = f'<progress value="{done}" max="{total}"></progress> {html.escape(line)}'
         bundle = {"text/html": bar, "text/plain": line}
         if self._handle is None:

@@ -13,7 +13,6 @@ import re
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, MutableMapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -408,6 +407,8 @@ def piece_digests(array: Array) -> list[str]:
     # A piece that is not in C order is copied, so those go one at a time.
     if len(keys) == 1 or not array.flags.c_contiguous:
         return list(map(digest, keys))
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
         return list(threads.map(digest, keys))
 

@@ -78,6 +78,9 @@ class FlatCopy(ExitStack):
                 if not digests:
                     self.dtype = piece.dtype if dtype is None else dtype
                     digests.append(self._write_header(file))
+                    if self._folder:
+                        size = math.prod(self._array.shape) * self.dtype.itemsize
+                        self._folder.make_room(file, size)
                 if not np.can_cast(piece.dtype, self.dtype):
                     return np.result_type(piece.dtype, self.dtype)
                 values, has_mask = np.asarray(piece, self.dtype), has_masked(piece)

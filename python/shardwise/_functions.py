@@ -1,30 +1,28 @@
-"""The package's functions."""
+"""The package's functions.
+
+Each imports the rest of the package when it is called, so that workers can start meanwhile.
+"""
+
+from __future__ import annotations
 
 import json
 import os
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from numpy.typing import DTypeLike
+from . import _native, _pool
+from ._errors import UsageError, without_own_frames
 
-from . import _each, _jobs, _native
-from ._call import Call
-from ._display import Display
-from ._errors import ClusterError, FileError, UsageError, without_own_frames
-from ._inputs import Arrays, Source
-from ._interpreters import command
-from ._map import StatedShape
-from ._options import data_for
-from ._process_base import ProcessBase
-from ._results import Result, RunPlan
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
-_FAILED_POSITIONS_STATUS = 3
+    from ._inputs import Source
+    from ._map import StatedShape
+    from ._process_base import ProcessBase
+    from ._results import Result, RunPlan
 
-PathLike = str | os.PathLike[str]
-Target = Callable[..., Any] | ProcessBase | str
+    PathLike = str | os.PathLike[str]
+    Target = Callable[..., Any] | ProcessBase | str
 
 
 @overload
@@ -143,7 +141,14 @@ def run(
 def _run(
     process: Target, input: Source | None, output: PathLike, options: dict[str, Any]
 ) -> Result | dict[str, Result]:
-    report, rank = _jobs.carry_out("run", process, input, output, options)
+    workers = options.get("workers")
+    is_alone = options.get("comm") is None and _native.launcher_rank() is None
+    if is_alone and not isinstance(process, str) and (workers is None or type(workers) is int):
+        _pool.start_ahead(workers)
+    from ._jobs import carry_out
+    from ._results import Result
+
+    report, rank = carry_out("run", process, input, output, options)
     if options.get("each"):
         return dict(report)
     return Result(output, report, is_opened_now=rank == 0)
@@ -175,13 +180,19 @@ def plan(
 
     `for_ranks` and `for_nodes` plan for a cluster of machines like this one.
     """
-    planned, _ = _jobs.carry_out("plan", process, input, output, options)
+    from ._jobs import carry_out
+    from ._results import RunPlan
+
+    planned, _ = carry_out("plan", process, input, output, options)
     return dict(planned) if options.get("each") else RunPlan(*planned)
 
 
 @without_own_frames
 def open(output: PathLike) -> Result:
     """Opens the results of a job, finished or not."""
+    from ._display import Display
+    from ._results import Result
+
     status = json.loads(_native.status(os.fspath(output)))
     if change := status["input_changed"]:
         Display().warn(f"the results are not those of the input as it is now: {change}")
@@ -205,28 +216,6 @@ def submit(
         slurm: The flags of `shardwise submit`, such as `{"ntasks": 64, "time": "2:00:00"}`.
             With `"wait": True` the call returns only once the job has ended.
     """
-    output, quiet = os.fspath(output), options.pop("quiet", False)
-    arrays = Arrays(output, may_save=False)
-    call = Call("run", process, input, output, options, arrays)
-    keywords = [it for it in _native.keywords("submit") if it[0] != "dry_run"]
-    requested = list(data_for(slurm or {}, keywords, os.fspath).items())
-    words = call.commands.words_to_submit(json.dumps(requested), call.spec)
-    program = [sys.executable, "-P", "-m", "shardwise"]
-    if call.hooks:
-        # With copies of the own modules, they may be edited while the job waits.
-        *_, payload = call.payloads(is_queued=True)
-        beside = _each.common_name(output, options)
-        packed = Path(f"{beside}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
-        try:
-            if not packed.exists():
-                packed.write_bytes(payload)
-        except OSError as error:
-            raise FileError(f"cannot write {packed}: {error.strerror}") from None
-        program = [*command("_queued"), str(packed)]
-    ended = subprocess.run([*program, *words], capture_output=True, text=True, check=False)
-    if ended.returncode not in (0, _FAILED_POSITIONS_STATUS):
-        cause = ended.stderr.rpartition("shardwise: error: ")[2].strip()
-        raise (UsageError if ended.returncode == 2 else ClusterError)(cause)
-    if not quiet:
-        print(ended.stderr, end="", file=sys.stderr)
-    return int(json.loads(ended.stdout.splitlines()[-1])["job_id"])
+    from ._submitting import submit
+
+    return submit(process, input, os.fspath(output), slurm or {}, options)

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _display, _native, _seeds
+from . import _native, _seeds
 from ._errors import HookError
-from ._fingerprint import Fingerprint
 from ._late_imports import import_ahead
 from ._missing import Validity
-from ._old_digests import OldFingerprint
 from ._plan import Plan
 from ._settings import ThreadSettings
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
-    from ._native import LentInputs, LentPlan
+    from ._fingerprint import Fingerprint
+    from ._native import LentPlan, LentUnit
 
 _LONGEST_SHOWN = 200
 _MOST_SHOWN = 16
@@ -54,8 +53,13 @@ class Hook:
         code: object,
         parameters: Mapping[str, object],
         may_be_old: bool = True,
-    ) -> Fingerprint:
+    ) -> "Fingerprint":
         """`code` and `parameters` are all that the results depend on, besides the files."""
+        # Workers start sooner without these.
+        from . import _display
+        from ._fingerprint import Fingerprint
+        from ._old_digests import OldFingerprint
+
         self.process, fingerprint = process, Fingerprint()
         # Before the newer walk, which may fill in what the older one would see.
         if may_be_old:
@@ -115,31 +119,38 @@ class State:
         self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
 
-    def compute(self, place: str, mask: bytes | None, inputs: "LentInputs") -> dict[str, object]:
-        unit = Unit(place, mask, inputs, self._validity)
+    def compute(self, place: str, mask: bytes | None, lent: "LentUnit") -> dict[str, object]:
+        unit = Unit(place, mask, lent, self._validity)
         with self._seeds.at(unit.coordinates(0)):
             self._run(unit._compute, self._process.unit_computation)
             if unit._has_lost_valid_values():
-                unit = Unit(place, mask, inputs, self._validity)
+                unit = Unit(place, mask, lent, self._validity)
                 self._run(unit._compute_row_by_row, self._process.unit_computation)
         return unit._for_engine()
 
     def finish(self, done: int, reductions: list[bytearray]) -> dict[str, object]:
         totals = Totals(done, reductions, self._validity)
-        before = Fingerprint().of(self._original)
+        before = self._digest_of_original()
         with self._seeds.at("finish"):
             self._run(self._process.finish, totals)
         # Only one rank runs `finish`, so neither the others nor a resume would see the change.
-        if totals._next_pass and Fingerprint().of(self._original) != before:
+        if totals._next_pass and self._digest_of_original() != before:
             raise HookError(
                 "finish has changed the value of a field, a class attribute or a global, and asks "
                 "for another pass. Only what it hands on can reach that pass; see NextPass.hand_on"
             )
         return totals._for_engine()
 
+    def _digest_of_original(self) -> str | None:
+        if self._original is None:
+            return None
+        from ._fingerprint import Fingerprint
+
+        return Fingerprint().of(self._original)
+
 
 def _listed(
-    code: object, parameters: Mapping[str, object], fingerprint: Fingerprint
+    code: object, parameters: Mapping[str, object], fingerprint: "Fingerprint"
 ) -> dict[str, object]:
     def shown(value: object) -> object:
         if _is_plain(value):

@@ -1,4 +1,4 @@
-"""From a call of `map`, `run`, `plan` or `submit` to the engine, and back."""
+"""From a call of `map`, `run` or `plan` to the engine, and back."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import signal
 from contextlib import nullcontext
 from typing import Any
 
-from . import _each, _errors, _in_process, _native, _workers
+from . import _each, _errors, _native, _workers
 from ._call import Call
 from ._display import Display
 from ._errors import Error, UsageError
@@ -79,6 +79,8 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
         with stops, sharing_arguments():
             payloads = call.payloads()
             return _workers.carry_out(call.spec, payloads, workers, display, stops)
+    from . import _in_process
+
     with _in_process.one_thread() if call.hooks else nullcontext():
         if comm is not None:
             return _in_process.among_ranks(call.commands, call.spec, comm, display)

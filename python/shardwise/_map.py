@@ -34,6 +34,8 @@ from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_typ
 _MEMORY_MULTIPLIER = 4
 # A collector takes as long to set up as a few positions take without one.
 _FEWEST_TO_COLLECT = 8
+# So large a measurement is copied just before its call, which then finds it in the cache.
+_LARGE_BYTES = 256 << 10
 
 StatedShape = ShapeLike | Sequence[int | None]
 # What a call has for a result that is no plain output: a `Split`, or the rows of each position.
@@ -79,6 +81,7 @@ class Map:
             plan.fill_missing(self.fill)
         self._signals = plan.positions(self.read_as)
         plan.memory_multiplier(_MEMORY_MULTIPLIER)
+        self._is_large = self._signals.signal_len * self._signals.dtype.itemsize >= _LARGE_BYTES
         self._declare_arguments(plan)
         self.trial.follow_input()
         if self.trial.found is None:
@@ -189,43 +192,47 @@ class Map:
     def unit_computation(self, unit: Unit) -> None:
         # A call adds to the reductions only once all that it has returned is checked.
         unit._has_left_out_failures = True
-        targets = {
-            name: unit._lend(result, fill_value(result.dtype), is_masked=False)
-            for name, result in self._results.items()
-            if isinstance(result, Output)
-        }
         if not self.batch or len(unit) == 1:
-            return self._call_on_each(unit, targets)
+            return self._call_on_each(unit)
         rows = slice(0, len(unit))
         try:
-            parts = self._store(unit, self._caller(unit)(rows), targets, rows)
+            parts = self._store(unit, self._caller(unit)(rows), rows)
         except BaseException as error:
             of_batch = error
         else:
             return _add(unit, parts, 0)
         # A batch that has failed is tried row by row, to find the positions at fault.
         failures = len(unit._failures)
-        self._call_on_each(unit, targets)
+        self._call_on_each(unit)
         if len(unit._failures) == failures:
             raise of_batch
 
-    def _caller(self, unit: Unit) -> Callable[[int | slice], Any]:
-        """Calls the function on some rows of new copies of the unit's inputs."""
+    def _caller(self, unit: Unit, part: slice = slice(None)) -> Callable[[int | slice], Any]:
+        """Calls the function on some rows of new copies of this part of the unit's inputs."""
 
         def copy(input: Input | None) -> Array:
             input = input or self._signals._flags
-            return np.zeros(signals.shape, bool) if input is None else unit._copy(input)
+            return np.zeros(signals.shape, bool) if input is None else unit._copy(input, part)
 
-        signals = unit._copy(self._signals)
+        signals = unit._copy(self._signals, part)
         aligned = {name: copy(input) for name, input in self._aligned.items()}
         function = partial(self.function, **self._constants) if self._constants else self.function
         if not aligned:
             return lambda rows: function(signals[rows])
         return lambda rows: function(signals[rows], **{n: it[rows] for n, it in aligned.items()})
 
-    def _call_on_each(self, unit: Unit, targets: dict[str, Array]) -> None:
-        call, collector, batch = self._caller(unit), None, self.batch
+    def _call_on_copy_of_one(self, unit: Unit, rows: int | slice) -> Any:
+        if isinstance(rows, slice):
+            return self._caller(unit, rows)(slice(None))
+        return self._caller(unit, slice(rows, rows + 1))(0)
+
+    def _call_on_each(self, unit: Unit) -> None:
+        call = partial(self._call_on_copy_of_one, unit) if self._is_large else self._caller(unit)
+        collector, batch = None, self.batch
         may_collect = self._can_collect and not batch and len(unit) >= _FEWEST_TO_COLLECT
+        for result in self._results.values() if may_collect else ():
+            if isinstance(result, Output):
+                unit._lend(result, fill_value(result.dtype), is_masked=False)
         for row in range(len(unit)):
             rows = slice(row, row + 1) if batch else row
             try:
@@ -234,7 +241,7 @@ class Map:
                     if collector.take(row, returned):
                         continue
                     unit._ragged_room = collector.ragged_room
-                parts = self._store(unit, returned, targets, rows)
+                parts = self._store(unit, returned, rows)
             except BaseException as error:
                 if not unit._place["keeps_going"]:
                     raise Located(unit._checked(row)) from error
@@ -251,9 +258,7 @@ class Map:
         if collector:
             unit._contributions.count_collected(collector.taken)
 
-    def _store(
-        self, unit: Unit, returned: object, targets: dict[str, Array], rows: int | slice
-    ) -> list[_Part]:
+    def _store(self, unit: Unit, returned: object, rows: int | slice) -> list[_Part]:
         """Stores the outputs. The other results are returned, to be added once all is checked."""
         values = by_name(returned)
         if values.keys() != self._results.keys():
@@ -263,9 +268,14 @@ class Map:
         for name, result in self._results.items():
             value = values[name]
             if isinstance(result, Output):
-                target = targets[name]
-                shape = target.shape[1:] if isinstance(rows, int) else target[rows].shape
-                target[rows] = self._to_store(result, value, shape, unit._validity.marked)
+                item = result.shape or ()
+                shape = item if isinstance(rows, int) else (positions, *item)
+                value = self._to_store(result, value, shape, unit._validity.marked)
+                if result in unit._outputs:
+                    unit._outputs[result][rows] = value
+                else:
+                    first = rows if isinstance(rows, int) else rows.start
+                    unit._hand_over(result, first, np.asarray(value))
                 continue
             operation = operation_of(result)
             if not isinstance(value, Marked) or value._operation != operation:

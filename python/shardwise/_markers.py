@@ -1,12 +1,15 @@
 """What tells `map` what kind of result a value is, or that an argument comes from a file."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._inputs import Source
+if TYPE_CHECKING:
+    from ._inputs import Source
 
 
 # A frozen one takes three times as long to make, and a function makes one at every position.

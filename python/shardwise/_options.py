@@ -1,6 +1,5 @@
 """From keywords to plain data. The engine says which there are, and checks their values."""
 
-import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -26,6 +25,8 @@ def data_for(
         if keyword not in known and f"no_{keyword}" in known:
             keyword, value = f"no_{keyword}", None if value is None else not value
         if keyword not in known:
+            import difflib
+
             close = difflib.get_close_matches(keyword, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
             raise UsageError(f"there is no option {keyword!r}; {hint}{advice}")

@@ -1,5 +1,7 @@
 """What `setup` can declare."""
 
+from __future__ import annotations
+
 import json
 import math
 import operator
@@ -11,11 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ._errors import UsageError
 from ._handles import Input, Location, Output, RaggedOutput, Reduction, Summary
-from ._inputs import Source, stored_name
 from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
 from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
 
 if TYPE_CHECKING:
+    from ._inputs import Source
     from ._native import LentPlan
 
 Ties = Sequence[int | None]
@@ -29,7 +31,7 @@ class Plan:
     integers that can be missing come as a masked array, unless you call `fill_missing`.
     """
 
-    def __init__(self, lent: "LentPlan", uses_masks: bool = False) -> None:
+    def __init__(self, lent: LentPlan, uses_masks: bool = False) -> None:
         self._lent = lent
         self._inputs: list[Input] = []
         self._has_chosen_values = False
@@ -216,7 +218,7 @@ class Plan:
 
     def describe(
         self, result: Output | RaggedOutput | Reduction | Location | Summary
-    ) -> "Description":
+    ) -> Description:
         """Gives a result units, a long name and axes, which the files and `to_xarray` carry."""
         return Description(self, result.name)
 
@@ -428,6 +430,8 @@ def _name(dtype: DTypeLike | None) -> str | None:
 
 
 def _path(array: Source) -> str:
+    from ._inputs import stored_name
+
     if (name := stored_name(array)) is None:
         raise UsageError("a plan takes arrays in files; make an array in memory a field instead")
     return name

@@ -6,6 +6,7 @@ thread for them, which would make its forks unsafe: a worker ends by itself when
 
 import array
 import atexit
+import json
 import os
 import re
 import socket
@@ -13,8 +14,10 @@ import struct
 import subprocess
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from . import _native
 from ._interpreters import command
 
 IDLE_SECONDS = 300.0
@@ -36,13 +39,15 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
 
 
 class WorkerProcess:
-    def __init__(self, inheritance: object, streams: list[int]) -> None:
+    """With `awaits_hook` it imports what any hook needs, before its first order."""
+
+    def __init__(self, inheritance: object, streams: list[int], awaits_hook: bool = False) -> None:
         self.inheritance = inheritance
         self.is_warm = False
         self.socket, theirs = socket_pair()
         with theirs:
             self.process = subprocess.Popen(
-                [*command("_worker"), str(IDLE_SECONDS)],
+                [*command("_worker"), str(IDLE_SECONDS), json.dumps(awaits_hook)],
                 stdin=theirs.fileno(),
                 stdout=streams[0],
                 stderr=streams[1],
@@ -61,6 +66,33 @@ class WorkerProcess:
 _all: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
 # Each set is only ever popped or appended whole, which needs no lock.
 _idle: list[list[WorkerProcess]] = []
+
+
+@contextmanager
+def own_streams() -> Iterator[list[int]]:
+    """Standard output and error. A program without them has other files under their numbers."""
+    with open(os.devnull, "wb", buffering=0) as nowhere:
+        yield [it if _is_inherited(it) else nowhere.fileno() for it in (1, 2)]
+
+
+def _is_inherited(descriptor: int) -> bool:
+    with suppress(OSError):
+        return os.get_inheritable(descriptor)
+    return False
+
+
+def start_ahead(count: int | None) -> None:
+    """Starts workers for a hook that is still being prepared, unless some are waiting."""
+    if _idle or count is not None and count < 1:
+        return
+    inheritance, workers = _inheritance(), list[WorkerProcess]()
+    try:
+        # `take` will meet the same error, and report it.
+        with suppress(OSError), own_streams() as streams:
+            for _ in range(count or _native.cores()):
+                workers.append(WorkerProcess(inheritance, streams, awaits_hook=True))
+    finally:
+        _idle.append(workers)
 
 
 def take(count: int, streams: list[int], may_be_warm: bool) -> list[WorkerProcess]:
@@ -94,13 +126,14 @@ def end_workers() -> None:
 
 
 def end(workers: list[WorkerProcess]) -> None:
-    """Lets idle workers exit in order."""
+    """Lets idle workers exit in order, if they have run anything."""
     try:
-        for worker in workers:
+        used = [it for it in workers if it.is_warm]
+        for worker in used:
             with suppress(OSError):
                 worker.socket.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + _EXIT_GRACE
-        for worker in workers:
+        for worker in used:
             with suppress(OSError, subprocess.TimeoutExpired):
                 # Its socket tells of its end at once, where `wait` sleeps ever longer.
                 worker.socket.settimeout(max(deadline - time.monotonic(), 0))

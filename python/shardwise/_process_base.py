@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ._fingerprint import Fingerprint
 from ._hook import Hook
+
+if TYPE_CHECKING:
+    from ._fingerprint import Fingerprint
 
 
 class ProcessBase:
@@ -20,7 +22,7 @@ def bare_hook(kind: type[ProcessBase]) -> Hook:
     return Hook(kind.NAME, kind.VERSION, kind.SIGNAL_AXES)
 
 
-def adopt(hook: Hook, process: ProcessBase, may_be_old: bool = True) -> Fingerprint:
+def adopt(hook: Hook, process: ProcessBase, may_be_old: bool = True) -> "Fingerprint":
     fields: Any = dataclasses.fields(process)  # type: ignore[arg-type]
     parameters = dict(vars(process))
     for field in fields:

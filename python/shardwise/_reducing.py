@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._errors import HookError
 from ._handles import Location, Reduction
 from ._missing import HOW_TO_ANNOUNCE, Split, Validity
-from ._values import Array, bytes_to_store
+from ._values import Array, bytes_of, bytes_to_store, flat
 
 _NO_ROW = -1
+# Those of a contribution and of what is added to it. No such integers can make a sum overflow.
+_NATIVE_TYPES = {"f8f8", "f8f4", "f4f4", "u8u1", "u8u2", "u8u4", "i8i2", "i8i4"}
 
 
 class Contributions:
@@ -30,13 +33,16 @@ class Contributions:
     def add(self, reduction: Reduction, given: Split, may_have_spread: bool = False) -> None:
         """NumPy's reductions leave out what is masked, but in place a mask spreads as NaN does."""
         values, absent = given
+        if absent is None and self._has_added_natively(reduction, values):
+            return
         if absent is None and not (self.skips_nan or self._validity.seen or may_have_spread):
             return self._combine(reduction, values)
         self._additions[reduction] += 1
         nans = self._nans(values)
         absent = _either(absent, nans)
         if (spread := absent if may_have_spread else nans) is not None:
-            self._spread[reduction] = spread | self._spread.get(reduction, False)
+            so_far = self._spread.get(reduction, False)
+            self._spread[reduction] = np.asarray(spread | so_far, order="C")
         seen = self._validity.seen.get(reduction)
         if seen is not None:
             self._combine(
@@ -50,6 +56,29 @@ class Contributions:
             values = values.astype(reduction.dtype)
             np.copyto(values, identity(reduction._operation, reduction.dtype), where=absent)
         self._combine(reduction, values)
+
+    def _has_added_natively(self, reduction: Reduction, values: Array) -> bool:
+        """Large arrays of the usual types take one pass there, and several in NumPy."""
+        if values.size <= _native.MOST_COLLECTED_ELEMENTS or not values.dtype.isnative:
+            return False
+        types, seen = reduction.dtype.str[1:] + values.dtype.str[1:], self._validity.seen
+        # A NaN that is left out of an extreme must be noted, or refused.
+        is_unforeseen = self.skips_nan and reduction._operation != "sum" and reduction not in seen
+        is_itself = np.may_share_memory(values, self.so_far.get(reduction, ()))
+        if types not in _NATIVE_TYPES or is_unforeseen or is_itself:
+            return False
+        if is_first := reduction not in self.so_far:
+            self.so_far[reduction] = np.empty(reduction.shape, reduction.dtype)
+        addition = {"operation": reduction._operation, "is_first": is_first}
+        addition |= {"so_far": flat(self.so_far[reduction]), "values": flat(values)}
+        addition |= {"gaps": None, "seen": None}
+        if self.skips_nan:
+            addition["gaps"] = _flags(self._spread, reduction)
+        if reduction in seen:
+            addition["seen"] = _flags(self.so_far, seen[reduction])
+        _native.combine(types, addition)
+        self._additions[reduction] += 1
+        return True
 
     def count_collected(self, rows: int) -> None:
         """So many rows were added to every reduction, each by itself, without `add`."""
@@ -88,7 +117,12 @@ class Contributions:
         np.copyto(best_rows, rows, where=wins)
 
     def has_left_out_any(self) -> bool:
+        self._spread = {it: spread for it, spread in self._spread.items() if spread.any()}
         return bool(self._spread)
+
+    def has_added_each_of(self, rows: int) -> bool:
+        """Whether so many rows were added one by one, to all that has left out anything."""
+        return all(self._additions[reduction] == rows for reduction in self._spread)
 
     def may_have_lost_rows(self, gaps: Array, rows: int) -> bool:
         """In `frames.sum(0)` one row's NaN takes the valid values of the others with it. That is
@@ -155,6 +189,13 @@ def identity(operation: str, dtype: np.dtype[Any]) -> Array:
         top = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
         ends = (-top, top)
     return np.array(ends[operation == "min"], dtype)
+
+
+def _flags(flags: dict[Reduction, Array], reduction: Reduction) -> Array:
+    """A reduction's entry, as bytes to write to. It starts as all false."""
+    if reduction not in flags:
+        flags[reduction] = np.zeros(reduction.shape, bool)
+    return bytes_of(flags[reduction])
 
 
 def _either(first: Array | None, second: Array | None) -> Array | None:

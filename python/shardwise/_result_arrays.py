@@ -1,7 +1,5 @@
 """The arrays of a job's results, read lazily."""
 
-import base64
-import html
 import json
 import math
 import os
@@ -81,6 +79,9 @@ class StoredResults(Mapping[str, "ResultArray"]):
         return Path(file) if file else None
 
     def _bundle(self, text: str, path: str | None) -> dict[str, str]:
+        import base64
+        import html
+
         bundle = {"text/plain": text, "text/html": f"<pre>{html.escape(text)}</pre>"}
         # Some results have no picture, such as an empty one.
         with suppress(Error):

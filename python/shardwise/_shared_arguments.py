@@ -42,6 +42,7 @@ class _ArrayFile:
         if key not in self._places:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             start = file.tell()
+            _native.reserve_huge_pages(file.fileno(), start, array.nbytes)
             is_whole = array.flags.c_contiguous
             for piece in [...] if is_whole else piece_keys(array.shape, array.itemsize):
                 file.write(bytes_of(array[piece]).data)

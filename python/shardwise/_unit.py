@@ -28,7 +28,9 @@ from ._reducing import Contributions, identity
 from ._values import Array, Shape, bytes_to_store, fill_value, masked_class, storable_type
 
 if TYPE_CHECKING:
-    from ._native import Collector, LentInputs
+    from ._native import Collector, LentUnit
+
+_ALL = slice(None)
 
 
 class Unit:
@@ -38,14 +40,16 @@ class Unit:
     """
 
     def __init__(
-        self, place: str, mask: bytes | None, inputs: "LentInputs", validity: Validity
+        self, place: str, mask: bytes | None, engine: "LentUnit", validity: Validity
     ) -> None:
-        self._mask, self._inputs, self._validity = mask, inputs, validity
+        self._mask, self._engine, self._validity = mask, engine, validity
         self._place: dict[str, Any] = json.loads(place)
         # Those of the engine's rows that the hook is called on.
         self._rows = range(self._place["rows"])
         self._got: dict[Input, Array] = {}
+        # The outputs that are built here, and those that `put` has handed straight to the engine.
         self._outputs: dict[Output, Array] = {}
+        self._handed_over: set[Output] = set()
         self._contributions = Contributions(validity, self._place["skips_nan"])
         # Those that the hook builds in place and that may get missing values, until it returns.
         self._lent: dict[Reduction, Array] = {}
@@ -72,16 +76,20 @@ class Unit:
 
     def put(self, output: Output, values: ArrayLike) -> None:
         """Sets this unit's part of an output. The hook must write every output."""
-        target, name = self.output(output), f"'{output.name}'"
+        _expect(output, Output)
+        name = f"'{output.name}'"
+        shape = self.block().shape if output.shape is None else (len(self), *output.shape)
         is_one_item = "block" in self._place and output.shape is not None
         if is_one_item and split(values, name)[0].shape == output.shape:
-            given = checked(values, target.shape[1:], output.dtype, name)
+            shape = shape[1:]
+        given = checked(values, shape, output.dtype, name)
+        if self._may_be_masked(output):
+            self.output(output)[...] = _joined(given)
+        elif output in self._outputs or len(self) < self._place["rows"]:
+            self.output(output)[...] = with_marks(given, False, name)
         else:
-            given = checked(values, target.shape, output.dtype, name)
-        if isinstance(target, masked_class()):
-            target[...] = _joined(given)
-        else:
-            target[...] = with_marks(given, False, name)
+            self._hand_over(output, 0, with_marks(given, False, name))
+            self._handed_over.add(output)
 
     def blank_output(self, output: Output) -> Array:
         """This unit's part of an output, to write in place. It starts as NaN, or 0 for integers.
@@ -176,25 +184,26 @@ class Unit:
             raise IndexError(f"there is no row {row} in a unit of {len(self)}")
         return self._rows[row]
 
-    def _copy(self, input: Input) -> Array:
+    def _copy(self, input: Input, rows: slice = _ALL) -> Array:
         """A new one, as the engine has it, whatever the hook has written to its own."""
-        return self._with_missing(input, self._copy_of_values(input))
+        return self._with_missing(input, self._copy_of_values(input, rows), rows)
 
-    def _copy_of_values(self, input: Input) -> Array:
+    def _copy_of_values(self, input: Input, rows: slice = _ALL) -> Array:
         if "block" in self._place:
             shape, start = self._place["input_shapes"][input._number], 0
         else:
-            shape = (len(self), *input.signal_shape)
-            start = self._rows.start * math.prod(input.signal_shape)
+            own = self._rows[rows]
+            shape = (len(own), *input.signal_shape)
+            start = own.start * math.prod(input.signal_shape)
         size = input.dtype.itemsize
-        copied = self._inputs.copy(input._number, start * size, math.prod(shape) * size)
+        copied = self._engine.copy(input._number, start * size, math.prod(shape) * size)
         return np.frombuffer(copied, input.dtype).reshape(shape)
 
-    def _with_missing(self, input: Input, values: Array) -> Array:
+    def _with_missing(self, input: Input, values: Array, rows: slice = _ALL) -> Array:
         if input._flags is None or not needs_flags(input.dtype, input._fill):
             return values
         # Some results of NumPy share their operand's mask, and the hook may write to those.
-        return for_hook(values, self._copy(input._flags), input._fill)
+        return for_hook(values, self._copy(input._flags, rows), input._fill)
 
     def _may_be_masked(self, output: Output) -> bool:
         return self._validity.expects_masks or output.name in self._validity.marked
@@ -204,10 +213,19 @@ class Unit:
             _expect(output, Output)
             rows = self._place["rows"]
             shape = self.block().shape if output.shape is None else (rows, *output.shape)
-            values = np.full(shape, start, output.dtype)
+            if output in self._handed_over:
+                written = self._engine.copy_output(output._number)
+                values = np.frombuffer(written, output.dtype).reshape(shape)
+            else:
+                values = np.full(shape, start, output.dtype)
             self._outputs[output] = np.ma.MaskedArray(values, False) if is_masked else values
         values, is_all = self._outputs[output], len(self) == self._place["rows"]
         return values if is_all else values[self._rows.start : self._rows.stop]
+
+    def _hand_over(self, output: Output, first_row: int, values: Array) -> None:
+        """Writes whole rows of the output's type to the engine's own buffer."""
+        start = self._rows[first_row] * math.prod(output.shape or ()) * output.dtype.itemsize
+        self._engine.put(output._number, start, bytes_to_store(values))
 
     def _check_room(self, size: int) -> None:
         if size > self._ragged_room:
@@ -252,8 +270,9 @@ class Unit:
             self._contributions.check_block(gaps_in(self._copy(main))[self.block().interior])
             return False
         done = len(self) - len({row for row, _ in self._failures})
-        gaps = gaps_in(self._copy(main))
-        return len(self) > 1 and self._contributions.may_have_lost_rows(gaps, done)
+        if len(self) == 1 or self._contributions.has_added_each_of(done):
+            return False
+        return self._contributions.may_have_lost_rows(gaps_in(self._copy(main)), done)
 
     def _to_store(self, output: Output, values: Array) -> Array:
         if isinstance(values, masked_class()):

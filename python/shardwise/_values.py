@@ -104,7 +104,13 @@ def converted(
 
 def bytes_of(array: Array) -> NDArray[np.uint8]:
     """In C order. It is the array's own memory if that lies so."""
-    return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
+    return flat(array).view(np.uint8)
+
+
+def flat(array: Array) -> Array:
+    """In C order and aligned. It is the array's own memory if that lies so."""
+    line = np.asarray(array).ravel()
+    return line if line.flags.aligned else line.copy()
 
 
 def bytes_to_store(array: Array) -> NDArray[np.uint8]:

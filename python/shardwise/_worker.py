@@ -7,6 +7,7 @@ import os
 import select
 import socket
 import sys
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +33,18 @@ _INSTALLED = (
 
 def main() -> None:
     become_worker()
-    Worker().serve(idle_seconds=float(sys.argv.pop()))
+    awaits_hook, idle_seconds = json.loads(sys.argv.pop()), float(sys.argv.pop())
+    worker = Worker()
+    if awaits_hook:
+        _import_for_hooks()
+    worker.serve(idle_seconds)
+
+
+def _import_for_hooks() -> None:
+    """The caller has seen any warning, and loading the hook will meet any error again."""
+    gc.disable()
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        from . import _hook, _shipping  # noqa: F401
 
 
 class Worker:
@@ -61,7 +73,9 @@ class Worker:
             is_long = len(sys.modules) != self._frozen_modules
             is_over = is_long and orders.poll(50) and not self._caller.recv(1, socket.MSG_PEEK)
             if is_over or not self._has_freed_memory():
-                return
+                break
+        # No file waits to be closed, so the exit need not look for garbage among all the imports.
+        gc.freeze()
 
     def _tell(self, **event: object) -> None:
         try:

@@ -1,6 +1,6 @@
 //! What passes between Rust and the interpreter.
 
-use pyo3::buffer::PyBuffer;
+use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -19,29 +19,29 @@ pub(crate) fn detached<T>(py: Python<'_>, work: impl FnOnce() -> T) -> T {
     py.detach(|| SameThread(work.into_inner()())).0
 }
 
-fn check(buffer: &PyBuffer<u8>, is_usable: bool) -> PyResult<()> {
+fn check<T: Element>(buffer: &PyBuffer<T>, is_usable: bool) -> PyResult<()> {
     match is_usable && buffer.is_c_contiguous() {
         true => Ok(()),
         false => Err(PyValueError::new_err("the engine cannot use this buffer")),
     }
 }
 
-/// The bytes of an array that no other thread is changing.
-pub(crate) fn bytes_of(buffer: &PyBuffer<u8>) -> PyResult<&[u8]> {
+/// The elements of an array that no other thread is changing.
+pub(crate) fn elements_of<T: Element>(buffer: &PyBuffer<T>) -> PyResult<&[T]> {
     check(buffer, true)?;
-    Ok(match buffer.len_bytes() {
+    Ok(match buffer.item_count() {
         0 => &[],
         // SAFETY: the buffer is contiguous, and keeps its memory for as long as it is borrowed.
         len => unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), len) },
     })
 }
 
-/// The bytes of an array that the package has just made, and that nothing else can see yet.
-pub(crate) fn bytes_of_new(buffer: &mut PyBuffer<u8>) -> PyResult<&mut [u8]> {
+/// The elements of an array of the package's own, which nothing else is using.
+pub(crate) fn elements_of_own<T: Element>(buffer: &mut PyBuffer<T>) -> PyResult<&mut [T]> {
     check(buffer, !buffer.readonly())?;
-    Ok(match buffer.len_bytes() {
+    Ok(match buffer.item_count() {
         0 => &mut [],
-        // SAFETY: as in `bytes_of`, and the buffer may be written to.
+        // SAFETY: as in `elements_of`, and the buffer may be written to.
         len => unsafe { std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), len) },
     })
 }

@@ -9,7 +9,7 @@ use shardwise::embed::{ForeignPlan, ForeignProcess, ForeignState, ForeignTotals,
 use shardwise::{Error, Result};
 
 use crate::collector::Collector;
-use crate::crossing::{bytes_of, detached};
+use crate::crossing::{detached, elements_of};
 use crate::errors::{OrRaise, explain};
 
 /// A `Hook` of the package.
@@ -46,31 +46,48 @@ impl LentPlan {
     }
 }
 
-/// A unit's inputs, which the hook may keep but cannot copy from once it has returned.
+/// The engine's unit, which the hook may keep but cannot use once it has returned.
 #[pyclass(module = "shardwise._native")]
-struct LentInputs(Vec<NonNull<[u8]>>);
+struct LentUnit(Option<NonNull<ForeignUnit<'static, 'static>>>);
 
-// SAFETY: the bytes are only read, and only while the thread that has borrowed them waits.
-unsafe impl Send for LentInputs {}
-// SAFETY: as above.
-unsafe impl Sync for LentInputs {}
+// SAFETY: the unit is reached only through `unit`, which borrows this exclusively, and only while
+// the thread that owns the unit waits for the hook.
+unsafe impl Send for LentUnit {}
+// SAFETY: as above. A shared reference gives no access.
+unsafe impl Sync for LentUnit {}
+
+impl LentUnit {
+    fn unit(&mut self) -> PyResult<&mut ForeignUnit<'static, 'static>> {
+        let problem = || Error::usage("a unit can be used only inside unit_computation");
+        // SAFETY: `State::call` clears the pointer before its borrow of the unit ends.
+        Ok(unsafe { self.0.ok_or_else(problem).or_raise()?.as_mut() })
+    }
+}
 
 #[pymethods]
-impl LentInputs {
+impl LentUnit {
     fn copy<'py>(
-        &self,
+        &mut self,
         py: Python<'py>,
         input: usize,
         start: usize,
         len: usize,
     ) -> PyResult<Bound<'py, PyByteArray>> {
-        let bytes = self
-            .0
-            .get(input)
-            .ok_or_else(|| Error::usage("a unit's inputs can be got only inside unit_computation"))
-            .or_raise()?;
-        // SAFETY: `State::call` clears the pointers before its borrow of the unit ends.
-        Ok(PyByteArray::new(py, &unsafe { bytes.as_ref() }[start..][..len]))
+        Ok(PyByteArray::new(py, &self.unit()?.input(input)[start..][..len]))
+    }
+
+    fn put(&mut self, output: usize, start: usize, values: PyBuffer<u8>) -> PyResult<()> {
+        let values = elements_of(&values)?;
+        self.unit()?.output(output)[start..][..values.len()].copy_from_slice(values);
+        Ok(())
+    }
+
+    fn copy_output<'py>(
+        &mut self,
+        py: Python<'py>,
+        output: usize,
+    ) -> PyResult<Bound<'py, PyByteArray>> {
+        Ok(PyByteArray::new(py, self.unit()?.output(output)))
     }
 }
 
@@ -132,20 +149,20 @@ impl State {
     /// The hook gets copies, which it may write to, and keep beyond the engine's batch.
     fn call(&self, py: Python<'_>, unit: &mut ForeignUnit<'_, '_>) -> PyResult<()> {
         let (place, mask) = unit.place();
-        let inputs = Bound::new(py, LentInputs(unit.inputs().map(NonNull::from).collect()))?;
-        let computed = self.0.call_method1(py, "compute", (place, mask, &inputs));
-        while inputs.try_borrow_mut().map(|mut lent| lent.0.clear()).is_err() {
+        let lent = Bound::new(py, LentUnit(Some(NonNull::from(&mut *unit).cast())))?;
+        let computed = self.0.call_method1(py, "compute", (place, mask, &lent));
+        while lent.try_borrow_mut().map(|mut lent| lent.0 = None).is_err() {
             py.detach(std::thread::yield_now);
         }
         let computed: Computed = computed?.extract(py)?;
         for (number, values) in &computed.outputs {
-            unit.put(*number, bytes_of(values)?);
+            unit.output(*number).copy_from_slice(elements_of(values)?);
         }
         for (number, name, values) in &computed.contributions {
-            unit.contribute(*number, name, bytes_of(values)?).or_raise()?;
+            unit.contribute(*number, name, elements_of(values)?).or_raise()?;
         }
         for (number, row, values) in &computed.appended {
-            unit.append(*number, *row, bytes_of(values)?).or_raise()?;
+            unit.append(*number, *row, elements_of(values)?).or_raise()?;
         }
         if let Some(collector) = &computed.collector {
             for (number, row, values) in collector.borrow(py).ragged_rows() {
@@ -153,7 +170,7 @@ impl State {
             }
         }
         for (number, values, rows) in &computed.offers {
-            unit.offer(*number, bytes_of(values)?, bytes_of(rows)?);
+            unit.offer(*number, elements_of(values)?, elements_of(rows)?);
         }
         computed.failures.iter().for_each(|(row, reason)| unit.fail(*row, reason));
         if computed.has_left_out_failures {
@@ -173,14 +190,16 @@ impl State {
         let finished = self.0.call_method1(py, "finish", (totals.done(), reductions))?;
         let finished: Finished = finished.extract(py)?;
         for (number, values, missing) in &finished.summaries {
-            let missing = bytes_of(missing)?.iter().map(|&flag| flag != 0).collect();
-            totals.put(*number, bytes_of(values)?, missing);
+            let missing = elements_of(missing)?.iter().map(|&flag| flag != 0).collect();
+            totals.put(*number, elements_of(values)?, missing);
         }
         if finished.wants_another_pass {
             totals.another_pass().or_raise()?;
         }
         for HandedOn { name, dtype, shape, values } in &finished.handed_on {
-            totals.hand_on(name, dtype.parse().or_raise()?, shape, bytes_of(values)?).or_raise()?;
+            totals
+                .hand_on(name, dtype.parse().or_raise()?, shape, elements_of(values)?)
+                .or_raise()?;
         }
         Ok(())
     }

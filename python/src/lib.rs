@@ -6,6 +6,7 @@
 
 mod arrays;
 mod collector;
+mod combining;
 mod commands;
 mod crossing;
 mod errors;
@@ -27,9 +28,11 @@ mod native {
     use shardwise::embed;
 
     #[pymodule_export]
-    use crate::arrays::{append_and_digest, count_mapped};
+    use crate::arrays::{append_and_digest, count_mapped, reserve_huge_pages};
     #[pymodule_export]
     use crate::collector::Collector;
+    #[pymodule_export]
+    use crate::combining::combine;
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
@@ -46,6 +49,9 @@ mod native {
     use crate::worker::{
         end_with_parent, flush_c_streams, keep_freed_memory, report_to, return_freed_memory,
     };
+
+    #[pymodule_export]
+    const MOST_COLLECTED_ELEMENTS: usize = crate::numbers::MOST_ELEMENTS;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -85,7 +91,7 @@ mod native {
 
     #[pyfunction]
     fn digest(python: Python<'_>, buffer: PyBuffer<u8>) -> PyResult<String> {
-        let bytes = crate::crossing::bytes_of(&buffer)?;
+        let bytes = crate::crossing::elements_of(&buffer)?;
         // Threads share the pieces of a large array.
         Ok(match bytes.len() < 1 << 20 {
             true => embed::digest(bytes),

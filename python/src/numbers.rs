@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyTuple, PyType};
 
 /// NumPy is as quick on larger arrays.
-const MOST_ELEMENTS: usize = 4096;
+pub(crate) const MOST_ELEMENTS: usize = 4096;
 
 /// Each conversion is `None` where it would damage the value.
 pub(crate) trait Number: Element + Default + PartialOrd + 'static {

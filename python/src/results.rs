@@ -6,7 +6,7 @@ use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use shardwise::{FailedPosition, Status, embed};
 
-use crate::crossing::{bytes_of_new, to_json};
+use crate::crossing::{elements_of_own, to_json};
 use crate::errors::OrRaise;
 
 #[pyclass(frozen, module = "shardwise._native")]
@@ -31,7 +31,7 @@ impl Results {
         mut target: PyBuffer<u8>,
         mut missing: PyBuffer<u8>,
     ) -> PyResult<()> {
-        let (target, missing) = (bytes_of_new(&mut target)?, bytes_of_new(&mut missing)?);
+        let (target, missing) = (elements_of_own(&mut target)?, elements_of_own(&mut missing)?);
         py.detach(|| self.0.read(path, &slice, target, missing)).or_raise()
     }
 

@@ -11,7 +11,7 @@ use shardwise::ndarray::ArrayView;
 use shardwise::store::{self, Deletion, Merger, NewStore};
 use shardwise::{Element, ElementVisitor, Result};
 
-use crate::crossing::{bytes_of, bytes_of_new};
+use crate::crossing::{elements_of, elements_of_own};
 use crate::errors::OrRaise;
 
 #[pyclass(frozen, module = "shardwise._native")]
@@ -104,7 +104,7 @@ impl Store {
         values: PyBuffer<u8>,
         flag: &str,
     ) -> PyResult<()> {
-        self.access(py, Access::Fill(self.0.part(number).or_raise()?, bytes_of(&values)?, flag))
+        self.access(py, Access::Fill(self.0.part(number).or_raise()?, elements_of(&values)?, flag))
     }
 
     fn set_flag(&self, py: Python<'_>, number: usize, flag: &str) -> PyResult<()> {
@@ -118,7 +118,7 @@ impl Store {
         mut target: PyBuffer<u8>,
     ) -> PyResult<()> {
         let slice = slice.into_iter().map(|(start, end)| start..end).collect();
-        self.access(py, Access::Read(slice, bytes_of_new(&mut target)?))
+        self.access(py, Access::Read(slice, elements_of_own(&mut target)?))
     }
 
     fn write(
@@ -128,7 +128,7 @@ impl Store {
         shape: Vec<usize>,
         values: PyBuffer<u8>,
     ) -> PyResult<()> {
-        self.access(py, Access::Write(start, shape, bytes_of(&values)?))
+        self.access(py, Access::Write(start, shape, elements_of(&values)?))
     }
 
     fn flags(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -71,6 +71,15 @@ pub fn elements_of_bytes<T: Element>(bytes: &[u8]) -> &[T] {
     crate::array::elements(bytes)
 }
 
+/// Works on `items` with up to `threads` threads. After an error no further item is begun.
+pub fn in_parallel<T, E: Send>(
+    threads: usize,
+    items: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    crate::array::in_parallel(threads, items, |(), item| work(item))
+}
+
 /// 32 hexadecimal digits that stand for `bytes`.
 pub fn digest(bytes: &[u8]) -> String {
     format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))

@@ -52,16 +52,16 @@ impl ForeignUnit<'_, '_> {
         self.unit.keeps_going
     }
 
-    /// Each input, in the order of their declaration.
-    pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {
-        self.inputs.iter().map(|input| self.unit.inputs[input.index])
+    /// This unit's part of an input, by the order of their declaration.
+    pub fn input(&self, input: usize) -> &[u8] {
+        self.unit.inputs[self.inputs[input].index]
     }
 
-    /// Sets all of this unit's part of an output.
-    pub fn put(&mut self, output: usize, values: &[u8]) {
+    /// This unit's part of an output. It holds stale bytes, so each row must be written or fail.
+    pub fn output(&mut self, output: usize) -> &mut [u8] {
         let slot = &mut self.unit.outputs[output];
-        slot.bytes.as_deref_mut().expect("nothing is lent").copy_from_slice(values);
         slot.touched = true;
+        slot.bytes.as_deref_mut().expect("nothing is lent")
     }
 
     /// Sets all of this unit's contribution to the reduction of this number and name.
