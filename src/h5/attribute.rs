@@ -1,36 +1,40 @@
 //! Attributes.
 
+use half::f16;
+use hdf5::Location;
 use hdf5::types::{FixedAscii, VarLenUnicode};
-use hdf5::{H5Type, Location};
 
-use super::{ElementType, Plain};
-use crate::array::{Numbers, Value};
+use super::format::StoredType;
+use super::{ElementType, NewObject, Plain};
+use crate::array::{DType, Element, Numbers, Value, bytes_of};
 use crate::error::{Context, Error, Result};
 
-pub(crate) fn write_attribute<T: H5Type>(object: &Location, name: &str, value: &T) -> Result<()> {
-    object.new_attr::<T>().create(name).and_then(|attribute| attribute.write_scalar(value)).plain()
+const TAG_BYTES: usize = 32;
+
+pub(crate) fn write_attribute<T: Element>(object: &NewObject, name: &str, value: &T) -> Result<()> {
+    object.add_attribute(name, (StoredType::Number(T::DTYPE), &[]), bytes_of(&[*value]))
 }
 
 /// Writes a variable-length UTF-8 string, which h5py reads as `str`.
-pub(crate) fn write_text_attribute(object: &Location, name: &str, text: &str) -> Result<()> {
-    write_attribute(object, name, &unicode(text))
+pub(crate) fn write_text_attribute(object: &NewObject, name: &str, text: &str) -> Result<()> {
+    object.add_attribute(name, (StoredType::Text, &[]), &object.store_texts(&[text])?)
 }
 
-pub(crate) fn write_list_attribute<T: H5Type>(
-    object: &Location,
+/// The values must take less than 64 KiB.
+pub(crate) fn write_list_attribute<T: Element>(
+    object: &NewObject,
     name: &str,
     values: &[T],
 ) -> Result<()> {
-    let attribute = object.new_attr::<T>().shape([values.len()]).create(name).plain()?;
-    if values.is_empty() { Ok(()) } else { attribute.write_raw(values).plain() }
+    object.add_attribute(name, (StoredType::Number(T::DTYPE), &[values.len()]), bytes_of(values))
 }
 
 pub(crate) fn write_texts_attribute(
-    object: &Location,
+    object: &NewObject,
     name: &str,
     texts: &[impl AsRef<str>],
 ) -> Result<()> {
-    write_list_attribute(object, name, &texts.iter().map(unicode).collect::<Vec<_>>())
+    object.add_attribute(name, (StoredType::Text, &[texts.len()]), &object.store_texts(texts)?)
 }
 
 /// `None` unless it holds a few real numbers.
@@ -50,27 +54,34 @@ pub(crate) fn read_numbers_attribute(object: &Location, name: &str) -> Option<Nu
 
 /// One number is written as a scalar.
 pub(crate) fn write_numbers_attribute(
-    object: &Location,
+    object: &NewObject,
     name: &str,
     numbers: &Numbers,
 ) -> Result<()> {
-    let (values, stored) =
-        (numbers.values(), super::datatype(numbers.dtype)?.to_descriptor().plain()?);
-    let shape = Vec::from_iter(Some(values.len()).filter(|&len| len != 1));
-    let attribute =
-        object.new_attr_builder().empty_as(&stored).shape(shape).create(name).plain()?;
-    let whole = values.iter().filter_map(|value| value.integer());
-    match values[0] {
-        Value::Float(_) => attribute.write_raw(&Vec::from_iter(values.iter().map(|it| it.float()))),
-        Value::Signed(_) => attribute.write_raw(&Vec::from_iter(whole.map(|it| it as i64))),
-        Value::Unsigned(_) => attribute.write_raw(&Vec::from_iter(whole.map(|it| it as u64))),
-    }
-    .plain()
+    let (values, dtype) = (numbers.values(), numbers.dtype);
+    let shape = if values.len() == 1 { &[][..] } else { &[values.len()] };
+    let bytes = Vec::from_iter(values.iter().flat_map(|&value| nearest_bytes(value, dtype)));
+    object.add_attribute(name, (StoredType::Number(dtype), shape), &bytes)
 }
 
-/// HDF5 strings end at the first NUL, so it is spelled out.
-pub(super) fn unicode(text: impl AsRef<str>) -> VarLenUnicode {
-    text.as_ref().replace('\0', "\\0").parse().expect("no NUL is left")
+/// Those of the nearest value that a type of real numbers has.
+fn nearest_bytes(value: Value, dtype: DType) -> Vec<u8> {
+    match dtype {
+        DType::F16 => f16::from_f64(value.float()).to_ne_bytes().into(),
+        DType::F32 => (value.float() as f32).to_ne_bytes().into(),
+        DType::F64 => value.float().to_ne_bytes().into(),
+        _ => {
+            let span = 1_i128 << (8 * dtype.size());
+            let least = if dtype.is_signed_integer() { -span / 2 } else { 0 };
+            let whole = value.integer().unwrap_or(value.float() as i128);
+            let mut bytes = Vec::from(whole.clamp(least, least + span - 1).to_le_bytes());
+            bytes.truncate(dtype.size());
+            if cfg!(target_endian = "big") {
+                bytes.reverse();
+            }
+            bytes
+        }
+    }
 }
 
 /// Reads what [`write_text_attribute`] wrote.
@@ -82,12 +93,17 @@ pub(crate) fn read_text_attribute(object: &Location, name: &str) -> Result<Strin
 
 /// Writes at most 32 ASCII characters inside the object's header. That has a checksum, and the
 /// heap that holds variable-length strings has none.
-pub(crate) fn write_tag(object: &Location, name: &str, tag: &str) -> Result<()> {
-    write_attribute(object, name, &FixedAscii::<32>::from_ascii(tag).map_err(Error::io)?)
+pub(crate) fn write_tag(object: &NewObject, name: &str, tag: &str) -> Result<()> {
+    if !tag.is_ascii() || tag.len() > TAG_BYTES {
+        return Err(Error::io(format!("{tag:?} is no tag")));
+    }
+    let padded = format!("{tag:\0<TAG_BYTES$}");
+    object.add_attribute(name, (StoredType::Tag(TAG_BYTES), &[]), padded.as_bytes())
 }
 
 pub(crate) fn read_tag(object: &Location, name: &str) -> Result<String> {
-    let tag = object.attr(name).and_then(|attribute| attribute.read_scalar::<FixedAscii<32>>());
+    let tag =
+        object.attr(name).and_then(|attribute| attribute.read_scalar::<FixedAscii<TAG_BYTES>>());
     Ok(String::from_utf8_lossy(
         tag.plain().with_context(|| format!("attribute '{name}'"))?.as_bytes(),
     )

@@ -107,22 +107,3 @@ fn read_stored<'a>(
         Ok(Some(mask))
     })
 }
-
-/// Stores an encoded chunk. Bit `i` of `filter_mask` says that filter `i` was skipped.
-pub(crate) fn write_chunk(
-    dataset: &Dataset,
-    start: &[usize],
-    filter_mask: u32,
-    chunk: &[u8],
-) -> Result<()> {
-    let (id, start) = (dataset.id(), chunk_start(dataset, start));
-    sync(|| {
-        let (len, bytes) = (chunk.len(), chunk.as_ptr().cast());
-        // SAFETY: `start` has one entry per axis, `bytes` has `len` bytes, and the lock is held.
-        h5check(unsafe {
-            hdf5_sys::h5d::H5Dwrite_chunk(id, H5P_DEFAULT, filter_mask, start.as_ptr(), len, bytes)
-        })
-        .plain()
-        .map(drop)
-    })
-}

@@ -43,7 +43,7 @@ pub(super) fn abandon(file: &hdf5::File) {
 }
 
 /// Where a contiguous dataset's elements start. An empty one gives 0.
-pub(crate) fn offset_of(dataset: &hdf5::Dataset) -> Result<u64> {
+pub(crate) fn stored_offset_of(dataset: &hdf5::Dataset) -> Result<u64> {
     let offset = dataset.offset().or((dataset.size() == 0).then_some(0));
     offset.ok_or_else(|| Error::io(format!("{} is not stored in one piece", dataset.name())))
 }

@@ -1,6 +1,6 @@
 //! The layer over libhdf5: what the `hdf5` crate lacks, and errors without an error stack.
 //!
-//! One global lock covers every call, so bulk data goes around the library where it can.
+//! One global lock covers every call, so new files and bulk data go around the library.
 
 /// Makes one call under the library's lock, and checks its status.
 macro_rules! checked {
@@ -20,6 +20,7 @@ mod format;
 mod links;
 mod mappings;
 mod names;
+mod new_dataset;
 mod new_file;
 mod raw;
 mod references;
@@ -38,26 +39,29 @@ pub(crate) use attribute::{
     read_numbers_attribute, read_tag, read_text_attribute, write_attribute, write_list_attribute,
     write_numbers_attribute, write_tag, write_text_attribute, write_texts_attribute,
 };
-pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into, write_chunk};
-pub(crate) use descriptor::{duplicate_descriptor, offset_of, open_with_descriptor};
+pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into};
+pub(crate) use descriptor::{duplicate_descriptor, open_with_descriptor, stored_offset_of};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
-pub(crate) use format::{ArrayRoot, PlacedChunk, RawFile, TreeRoot, write_chunk_index};
+pub(crate) use format::{
+    ArrayRoot, Mapping, PlacedChunk, RawFile, Repeat, TreeRoot, write_chunk_index,
+};
 pub(crate) use links::{Link, link};
 pub(crate) use mappings::{Blocks, Selection, StoredMapping, mappings, release_spare_memory};
 pub(crate) use names::{
     attribute, attribute_names, escape_name, member_dataset, member_group, members, object_path,
     unescape_name,
 };
-pub(crate) use new_file::{Layout, Mapping, NewFile, has_filter};
-pub(crate) use raw::{Repeat, datatype, read_region, write_region};
+pub(crate) use new_dataset::{Layout, offset_of, write_chunk, write_region};
+pub(crate) use new_file::{NewFile, NewObject};
+pub(crate) use raw::{datatype, overwrite_region, read_region};
 pub(crate) use references::{
     SCALE_WITHOUT_VALUES, attach_scales, make_scale, object_address, read_reference, read_scales,
     write_reference,
 };
 pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{
-    read_names_attribute, read_strings, read_strings_attribute, string_datatype, write_strings,
+    read_names_attribute, read_strings, read_strings_attribute, write_strings,
 };
 pub(crate) use writers::{check_no_writer, flush_own_writes, has_writer};
 

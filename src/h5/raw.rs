@@ -47,41 +47,18 @@ pub(super) fn sizes(values: &[usize]) -> Vec<hsize_t> {
     values.iter().map(|&value| value as hsize_t).collect()
 }
 
-/// A box taken `count` times along the first axis, with its starts `stride` apart.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Repeat {
-    pub count: usize,
-    pub stride: usize,
-}
-
 /// A dataspace of `shape` with `region` selected.
 pub(super) fn selection(shape: &[usize], region: &Region) -> Result<Dataspace> {
-    repeated_selection(shape, region, None)
-}
-
-pub(super) fn repeated_selection(
-    shape: &[usize],
-    region: &Region,
-    repeat: Option<Repeat>,
-) -> Result<Dataspace> {
-    let (mut reach, ones) = (region.clone(), vec![1; shape.len()]);
-    let (mut stride, mut count, mut block) = (ones.clone(), region.shape.clone(), ones);
-    if let Some(repeat) = repeat {
-        (stride[0], count[0], block[0]) = (repeat.stride, repeat.count, region.shape[0]);
-        reach.shape[0] += (repeat.count - 1) * repeat.stride;
-    }
-    if reach.shape.len() != shape.len() || reach.ranges().zip(shape).any(|(r, &len)| r.end > len) {
-        return Err(Error::io(format!("{reach} lies outside a dataset of shape {shape:?}")));
+    if region.shape.len() != shape.len() || region.ranges().zip(shape).any(|(r, &len)| r.end > len)
+    {
+        return Err(Error::io(format!("{region} lies outside a dataset of shape {shape:?}")));
     }
     let space = Dataspace::try_new(shape).plain()?;
     if !shape.is_empty() {
-        let lists = [&region.start, &stride, &count, &block].map(|list| sizes(list));
-        let [start, stride, count, block] = lists.each_ref().map(|list| list.as_ptr());
-        let set = H5S_seloper_t::H5S_SELECT_SET;
-        // SAFETY: each list has one entry per axis, and the library's lock is held.
-        sync(|| unsafe {
-            h5check(H5Sselect_hyperslab(space.id(), set, start, stride, count, block)).plain()
-        })?;
+        let (start, count, ones) = (sizes(&region.start), sizes(&region.shape), std::ptr::null());
+        let (set, start, count) = (H5S_seloper_t::H5S_SELECT_SET, start.as_ptr(), count.as_ptr());
+        // SAFETY: each list has one entry per axis, and null stands for a list of ones.
+        unsafe { checked!(H5Sselect_hyperslab(space.id(), set, start, ones, count, ones))? };
     }
     Ok(space)
 }
@@ -118,8 +95,8 @@ pub(crate) fn read_region(
     })
 }
 
-/// Writes a box through the library's own filters.
-pub(crate) fn write_region(
+/// Writes a box of an existing file, through the library's own filters.
+pub(crate) fn overwrite_region(
     dataset: &Dataset,
     dtype: DType,
     region: &Region,

@@ -2,16 +2,11 @@
 //!
 //! The scales' attributes are read and written here, which spares linking the high-level library.
 
-use std::ffi::CString;
-
 use hdf5::types::VarLenArray;
-use hdf5::{Dataset, Dataspace, Datatype, Group, H5Type, Location, ObjectReference1};
-use hdf5::{ReferencedObject, from_id};
-use hdf5_sys::h5a::{H5Aclose, H5Acreate2, H5Awrite};
-use hdf5_sys::h5p::H5P_DEFAULT;
-use hdf5_sys::h5t::{H5Tcopy, H5Tset_size};
+use hdf5::{Dataset, Location, ObjectReference1, ReferencedObject};
 
-use super::{Plain, write_attribute, write_list_attribute};
+use super::format::StoredType;
+use super::{NewObject, Plain};
 use crate::error::{Error, Result};
 
 const DIMENSION_LIST: &str = "DIMENSION_LIST";
@@ -19,12 +14,8 @@ const DIMENSION_LIST: &str = "DIMENSION_LIST";
 pub(crate) const SCALE_WITHOUT_VALUES: &str =
     "This is a netCDF dimension but not a netCDF variable.";
 
-#[derive(Clone, H5Type)]
-#[repr(C)]
-struct ScaleUser {
-    dataset: ObjectReference1,
-    dimension: i32,
-}
+/// An attribute has room for no more. Readers find a dataset's scales from its own list.
+const MOST_USERS_LISTED: usize = 5000;
 
 fn dereference(from: &Location, reference: &ObjectReference1) -> Result<Dataset> {
     match from.dereference(reference).plain()? {
@@ -49,8 +40,12 @@ pub(crate) fn read_reference(object: &Location, name: &str) -> Result<Dataset> {
     }
 }
 
-pub(crate) fn write_reference(object: &Location, name: &str, target: &str) -> Result<()> {
-    write_attribute(object, name, &object.reference::<ObjectReference1>(target).plain()?)
+pub(crate) fn write_reference(object: &NewObject, name: &str, target: &str) -> Result<()> {
+    object.add_attribute(name, (StoredType::Reference, &[]), &reference(object, target)?)
+}
+
+fn reference(from: &NewObject, path: &str) -> Result<[u8; 8]> {
+    Ok(from.object(path)?.address().to_le_bytes())
 }
 
 /// The scales that are attached to one axis.
@@ -67,44 +62,32 @@ pub(crate) fn read_scales(dataset: &Dataset, axis: usize) -> Result<Vec<Dataset>
 
 /// Makes the dataset at `path` a scale called `name`. `users` are datasets' paths and axes.
 pub(crate) fn make_scale(
-    root: &Group,
+    root: &NewObject,
     path: &str,
     name: &str,
     users: &[(&str, usize)],
 ) -> Result<()> {
-    let scale = root.dataset(path).plain()?;
-    write_c_string(&scale, "CLASS", "DIMENSION_SCALE")?;
-    write_c_string(&scale, "NAME", name)?;
-    let user = |&(path, axis): &(&str, usize)| {
-        Ok(ScaleUser { dataset: root.reference(path).plain()?, dimension: axis as i32 })
-    };
-    let users = users.iter().map(user).collect::<Result<Vec<_>>>()?;
-    write_list_attribute(&scale, "REFERENCE_LIST", &users)
+    let (scale, users) = (root.object(path)?, &users[..users.len().min(MOST_USERS_LISTED)]);
+    // Readers know a scale only by strings of exactly this type.
+    for (attribute, text) in [("CLASS", "DIMENSION_SCALE"), ("NAME", name)] {
+        let text = format!("{text}\0");
+        scale.add_attribute(attribute, (StoredType::CString(text.len()), &[]), text.as_bytes())?;
+    }
+    let mut list = Vec::new();
+    for &(path, axis) in users {
+        list.extend(reference(root, path)?.into_iter().chain((axis as i32).to_ne_bytes()));
+    }
+    scale.add_attribute("REFERENCE_LIST", (StoredType::ScaleUser, &[users.len()]), &list)
 }
 
 /// The other half of [`make_scale`]: `scales` has a path from the root for each axis.
-pub(crate) fn attach_scales(dataset: &Dataset, scales: &[&str]) -> Result<()> {
-    let list = |path: &&str| {
-        let reference: ObjectReference1 = dataset.reference(&format!("/{path}")).plain()?;
-        Ok(VarLenArray::from_slice(&[reference]))
-    };
-    let lists = scales.iter().map(list).collect::<Result<Vec<_>>>()?;
-    if lists.is_empty() { Ok(()) } else { write_list_attribute(dataset, DIMENSION_LIST, &lists) }
-}
-
-/// Readers know a scale only by strings of exactly this type.
-fn write_c_string(object: &Location, name: &str, text: &str) -> Result<()> {
-    let [name, text] = [name, text].map(|text| CString::new(text).map_err(Error::io));
-    let (name, text, space) = (name?, text?, Dataspace::try_new(()).plain()?);
-    // SAFETY: the new identifiers have no other owner, `name` ends in NUL, and `text` is as long
-    // as its type.
-    unsafe {
-        let string: Datatype = from_id(checked!(H5Tcopy(*hdf5::globals::H5T_C_S1))?).plain()?;
-        checked!(H5Tset_size(string.id(), text.as_bytes_with_nul().len()))?;
-        let (object, plain) = (object.id(), H5P_DEFAULT);
-        let attribute =
-            checked!(H5Acreate2(object, name.as_ptr(), string.id(), space.id(), plain, plain))?;
-        let written = checked!(H5Awrite(attribute, string.id(), text.as_ptr().cast()));
-        checked!(H5Aclose(attribute)).and(written).map(drop)
+pub(crate) fn attach_scales(dataset: &NewObject, scales: &[&str]) -> Result<()> {
+    if scales.is_empty() {
+        return Ok(());
     }
+    let mut lists = Vec::new();
+    for path in scales {
+        lists.extend(dataset.store_in_heap(1, reference(dataset, &format!("/{path}"))?.into())?);
+    }
+    dataset.add_attribute(DIMENSION_LIST, (StoredType::ReferenceList, &[scales.len()]), &lists)
 }

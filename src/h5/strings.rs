@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 const CONVERSION_BYTES: usize = 16 << 10;
 
 /// Variable-length UTF-8, as h5py's `string_dtype()`.
-pub(crate) fn string_datatype() -> Result<Datatype> {
+fn string_datatype() -> Result<Datatype> {
     Datatype::from_type::<VarLenUnicode>().plain()
 }
 
@@ -141,11 +141,16 @@ fn read_fixed(dataset: &Dataset, range: Range<usize>, width: usize) -> Result<Ve
     Ok(bytes)
 }
 
+pub(super) fn check_has_no_nul(text: &str) -> Result<()> {
+    match text.contains('\0') {
+        true => Err(Error::usage(format!("the text {text:?} holds a NUL"))),
+        false => Ok(()),
+    }
+}
+
 /// Writes into a list of variable-length strings, from index `start` on.
 pub(crate) fn write_strings(dataset: &Dataset, start: usize, strings: &[String]) -> Result<()> {
-    let parse = |text: &String| {
-        text.parse().map_err(|_| Error::usage(format!("the text {text:?} holds a NUL")))
-    };
+    let parse = |text: &String| check_has_no_nul(text).map(|()| text.parse().expect("it has none"));
     let values = strings.iter().map(parse).collect::<Result<Vec<VarLenUnicode>>>()?;
     let ((file, memory, options), datatype) =
         (transfer(dataset, start..start + values.len())?, string_datatype()?);

@@ -67,10 +67,7 @@ impl Compression {
             Self::Gzip(level) => vec![Filter::Deflate(level)],
             Self::Lzf => vec![Filter::LZF],
             Self::Zstd(level) => vec![Filter::User(ZSTD_FILTER, vec![level.into()])],
-            // The default block, and LZ4. Where the plug-in is found, it adds what goes before.
-            Self::Bitshuffle if crate::h5::has_filter(BITSHUFFLE_FILTER) => {
-                vec![Filter::User(BITSHUFFLE_FILTER, vec![0, 2])]
-            }
+            // The plug-in's version, the size of an element, the default block, and LZ4.
             Self::Bitshuffle => {
                 vec![Filter::User(BITSHUFFLE_FILTER, vec![0, 4, size as u32, 0, 2])]
             }

@@ -90,9 +90,9 @@ impl Draft {
 
     /// Fills the draft as an HDF5 file. `write` must drop the handles that it opens.
     pub(crate) fn write_hdf5<T>(&self, write: impl FnOnce(&mut NewFile) -> Result<T>) -> Result<T> {
-        let written = NewFile::create(self.path()).and_then(|mut file| {
+        let written = NewFile::create(&self.file).and_then(|mut file| {
             let value = write(&mut file)?;
-            file.close(self.file()).map(|()| value)
+            file.close().map(|()| value)
         });
         written.with_context(|| cannot_write(&self.target))
     }

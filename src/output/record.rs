@@ -74,9 +74,7 @@ impl Record {
         for (name, text) in self.attributes() {
             write_text_attribute(root, name, &text)?;
         }
-        if !root.link_exists("results") {
-            root.create_group("results").plain()?;
-        }
+        root.group("results")?;
         let bytes = checked_json::encode(self, self.manifest.format);
         file.write(RECORD, DType::U8, &[bytes.len()], &bytes).map(drop)
     }

@@ -137,6 +137,5 @@ pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[Stri
         let range = geometry.flags_of(part);
         mapping(name, FLAGS, vec![range.len()], [range].into_iter().collect())
     });
-    let (text, shape) = (h5::string_datatype()?, [geometry.flag_count()]);
-    file.dataset_as(FLAGS, &text, &shape, Layout::Virtual(&mut flags), None).map(drop)
+    file.dataset_of_texts(FLAGS, &[geometry.flag_count()], Layout::Virtual(&mut flags)).map(drop)
 }

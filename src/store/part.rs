@@ -12,7 +12,7 @@ use super::values::{to_array, to_bytes};
 use super::{DATA, FLAGS, INITIAL_FLAG};
 use crate::array::{DType, Element, Region, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::h5::{self, Layout, NewFile};
+use crate::h5::{self, Layout, NewFile, NewObject};
 use crate::output::Compression;
 use crate::output::publish::{Draft, cannot_write, publish_hdf5};
 
@@ -86,6 +86,7 @@ impl Part {
         publish_hdf5(&self.path, |file| {
             let data = self.lay_out(file, compression, flag)?;
             h5::write_chunk(&data, &vec![0; self.shape.len()], chunk.filter_mask, &chunk.bytes)
+                .map(drop)
         })
     }
 
@@ -127,14 +128,14 @@ impl Part {
         file: &mut NewFile,
         compression: Compression,
         flag: &str,
-    ) -> Result<hdf5::Dataset> {
+    ) -> Result<NewObject> {
         let flags = create_flags(file, self.flag_count)?;
-        h5::write_strings(&flags, 0, &vec![flag.to_owned(); self.flag_count])?;
+        flags.write_texts(0, &vec![flag.to_owned(); self.flag_count])?;
         let layout = Layout::Chunked {
             chunk: &self.shape,
             filters: &compression.filters(super::chunk::ANY_SIZE),
         };
-        file.dataset_as(DATA, &h5::datatype(self.dtype)?, &self.shape, layout, None)
+        file.dataset_as(DATA, self.dtype, &self.shape, layout, None)
     }
 
     /// Whether the file is a part that nobody has written to.
@@ -148,9 +149,9 @@ impl Part {
     }
 }
 
-pub(super) fn create_flags(file: &mut NewFile, count: usize) -> Result<hdf5::Dataset> {
+pub(super) fn create_flags(file: &mut NewFile, count: usize) -> Result<NewObject> {
     let layout = Layout::Chunked { chunk: &[count.min(1024)], filters: &[] };
-    file.dataset_as(FLAGS, &h5::string_datatype()?, &[count], layout, None)
+    file.dataset_of_texts(FLAGS, &[count], layout)
 }
 
 /// Changes one dataset in a copy of the file, and publishes the copy.

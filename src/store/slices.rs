@@ -48,7 +48,7 @@ impl Store {
         let stored = to_bytes(data, dtype).with_context(|| cannot_write(&self.path))?;
         let publish = |path: &Path, region: &Region, values: &[u8]| {
             self.leftovers.remove_for(path)?;
-            publish_edited(path, DATA, |data| h5::write_region(data, dtype, region, values))
+            publish_edited(path, DATA, |data| h5::overwrite_region(data, dtype, region, values))
         };
         if self.is_merged {
             return publish(&self.path, &region, &stored);

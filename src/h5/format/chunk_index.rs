@@ -21,25 +21,41 @@ pub(crate) struct PlacedChunk {
     pub filter_mask: u32,
 }
 
+/// The shapes of a dataset and of its chunks, and the size of an element.
+type ChunkGeometry<'a> = (&'a [usize], &'a [usize], usize);
+
 /// Gives the dataset whose header is at `header` all its `chunks`, in C order. The index starts at
 /// `address`, past all else in the file. Returns the file's new length.
 pub(crate) fn write_chunk_index(
     file: &File,
     header: u64,
-    (shape, chunk, element_bytes): (&[usize], &[usize], usize),
+    geometry: ChunkGeometry<'_>,
     chunks: &[PlacedChunk],
     address: u64,
 ) -> Result<u64> {
+    let counts = geometry.0.iter().zip(geometry.1).map(|(len, chunk)| len.div_ceil(*chunk));
+    assert_eq!(chunks.len(), counts.product::<usize>(), "the index has every chunk");
+    let chunks = (chunks.len(), |number: usize| (number, chunks[number]));
+    write_sparse_chunk_index(file, header, geometry, chunks, address)
+}
+
+/// As [`write_chunk_index`], for `count` of the chunks. `listed` gives each with its number.
+pub(in crate::h5) fn write_sparse_chunk_index(
+    file: &File,
+    header: u64,
+    (shape, chunk, element_bytes): ChunkGeometry<'_>,
+    (count, listed): (usize, impl Fn(usize) -> (usize, PlacedChunk)),
+    address: u64,
+) -> Result<u64> {
     let counts: Vec<_> = shape.iter().zip(chunk).map(|(len, chunk)| len.div_ceil(*chunk)).collect();
-    assert_eq!(chunks.len(), counts.iter().product::<usize>(), "the index has every chunk");
-    let keys = ChunkKeys { chunks, counts, chunk, element_bytes };
+    let keys = ChunkKeys { count, listed: &listed, counts, chunk, element_bytes };
     let node_bytes = 24 + 8 * CHILDREN + (CHILDREN + 1) * (16 + 8 * shape.len());
     let node_address = |first: u64, node: usize| first + (node * node_bytes) as u64;
 
     let (mut below, mut first, mut written, mut buffer) = (0, address, address, Vec::new());
     for level in 0_u8.. {
         let chunks_per_child = CHILDREN.pow(level.into());
-        let children = chunks.len().div_ceil(chunks_per_child);
+        let children = count.div_ceil(chunks_per_child);
         let nodes = children.div_ceil(CHILDREN);
         for node in 0..nodes {
             let own = node * CHILDREN..children.min((node + 1) * CHILDREN);
@@ -53,7 +69,7 @@ pub(crate) fn write_chunk_index(
             for child in own.clone() {
                 keys.write(child * chunks_per_child, &mut buffer);
                 let at =
-                    if level == 0 { chunks[child].address } else { node_address(below, child) };
+                    if level == 0 { listed(child).1.address } else { node_address(below, child) };
                 buffer.extend(at.to_le_bytes());
             }
             keys.write(own.end * chunks_per_child, &mut buffer);
@@ -75,20 +91,21 @@ pub(crate) fn write_chunk_index(
 }
 
 struct ChunkKeys<'a> {
-    chunks: &'a [PlacedChunk],
+    count: usize,
+    listed: &'a dyn Fn(usize) -> (usize, PlacedChunk),
     counts: Vec<usize>,
     chunk: &'a [usize],
     element_bytes: usize,
 }
 
 impl ChunkKeys<'_> {
-    /// The key of chunk `number`. Past the last chunk it is that one's far corner.
-    fn write(&self, number: usize, to: &mut Vec<u8>) {
-        let placed = self.chunks.get(number);
-        to.extend(placed.map_or(0, |placed| placed.bytes).to_le_bytes());
-        to.extend(placed.map_or(0, |placed| placed.filter_mask).to_le_bytes());
+    /// The key of the chunk at `index` in the list. Past the last chunk it is that one's far corner.
+    fn write(&self, index: usize, to: &mut Vec<u8>) {
+        let placed = (index < self.count).then(|| (self.listed)(index));
+        to.extend(placed.map_or(0, |(_, placed)| placed.bytes).to_le_bytes());
+        to.extend(placed.map_or(0, |(_, placed)| placed.filter_mask).to_le_bytes());
         let (cell, in_element) = match placed {
-            Some(_) => (unravel(number, &self.counts), 0),
+            Some((number, _)) => (unravel(number, &self.counts), 0),
             None => (self.counts.clone(), self.element_bytes),
         };
         let start = cell.iter().zip(self.chunk).map(|(index, len)| index * len);
@@ -107,10 +124,10 @@ mod tests {
         for shape in [vec![1], vec![64], vec![65], vec![3, 43], vec![4096], vec![17, 1, 241]] {
             let temporary = tempfile::NamedTempFile::new().unwrap();
             let (file, chunk) = (temporary.as_file(), vec![1; shape.len()]);
-            let mut new = NewFile::create(temporary.path()).unwrap();
+            let mut new = NewFile::create(file).unwrap();
             let layout = Layout::Chunked { chunk: &chunk, filters: &[] };
-            let header = h5::object_address(&new.dataset("d", DType::U16, &shape, layout).unwrap());
-            new.close(file).unwrap();
+            let header = new.dataset("d", DType::U16, &shape, layout).unwrap().address();
+            new.close().unwrap();
 
             // The chunks lie in the file in reverse.
             let (start, count) = (file.metadata().unwrap().len(), shape.iter().product::<usize>());
@@ -119,13 +136,13 @@ mod tests {
             let place = |at| PlacedChunk { address: start + 2 * at, bytes: 2, filter_mask: 0 };
             let chunks: Vec<_> = (0..count as u64).rev().map(place).collect();
             let end = start + stored.len() as u64;
-            write_chunk_index(file, header.unwrap(), (&shape, &chunk, 2), &chunks, end).unwrap();
+            write_chunk_index(file, header, (&shape, &chunk, 2), &chunks, end).unwrap();
 
             let opened = h5::file_options().open_rw(temporary.path()).unwrap();
             let dataset = opened.dataset("d").unwrap();
             assert!(dataset.read_raw::<u16>().unwrap().into_iter().eq(0..count as u16));
             assert_eq!(dataset.storage_size(), 2 * count as u64);
-            h5::write_region(&dataset, DType::U16, &Region::whole(&shape), &stored).unwrap();
+            h5::overwrite_region(&dataset, DType::U16, &Region::whole(&shape), &stored).unwrap();
             opened.new_dataset::<u8>().shape([9]).create("more").unwrap().write(&[7; 9]).unwrap();
             drop((dataset, opened));
             let again = h5::open(temporary.path()).unwrap().dataset("d").unwrap();

@@ -6,11 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::checksum::checksum;
+use super::header::{CONTINUATION, LAYOUT};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
 
-const LAYOUT: usize = 0x08;
-const CONTINUATION: usize = 0x10;
 /// From this version of the layout message on, every kind of index has checksums.
 const FIRST_CHECKED_LAYOUT: u8 = 4;
 const FIXED_ARRAY: usize = 3;
@@ -155,10 +154,10 @@ impl<F: std::borrow::Borrow<File>> RawFile<F> {
             while at + prefix_bytes <= end {
                 let (kind, size) = (self.number(at, type_bytes)?, self.number(at + type_bytes, 2)?);
                 at += prefix_bytes;
-                if kind == LAYOUT {
+                if kind == usize::from(LAYOUT) {
                     return Ok(LayoutMessage { address: at, block: start..end });
                 }
-                if kind == CONTINUATION {
+                if kind == usize::from(CONTINUATION) {
                     let address = self.number(at, self.address_bytes)?;
                     let len = self.number(at + self.address_bytes, self.length_bytes)?;
                     // Version 2 puts a signature before the messages, and a checksum after them.

@@ -98,16 +98,15 @@ fn pieces(total: &Total) -> impl Iterator<Item = Region> {
 
 /// The disk takes a large piece while the next is being written.
 pub(super) fn write_piece(
-    dataset: &hdf5::Dataset,
+    dataset: &h5::NewObject,
     dtype: DType,
     piece: &Region,
     bytes: &[u8],
 ) -> Result<()> {
     h5::write_region(dataset, dtype, piece, bytes)?;
     if bytes.len() > PIECE_BYTES / 2 {
-        let (file, offset) = (dataset.file().plain()?, h5::offset_of(dataset)?);
         let start = piece.offset_in(&Region::whole(&dataset.shape())) * dtype.size();
-        start_write_back(&h5::duplicate_descriptor(&file)?, offset + start as u64, bytes.len());
+        start_write_back(dataset.file(), h5::offset_of(dataset)? + start as u64, bytes.len());
     }
     Ok(())
 }

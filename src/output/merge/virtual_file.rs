@@ -4,7 +4,7 @@ use super::mappings::mappings;
 use super::reduced::{check_metadata, write_metadata};
 use crate::array::Region;
 use crate::error::{Context, Result};
-use crate::h5::{Layout, Mapping, Plain, datatype};
+use crate::h5::{Layout, Mapping, Plain};
 use crate::output::Record;
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
@@ -48,10 +48,8 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
         for (index, column) in layout.columns.iter().enumerate() {
             let mut mappings = mappings(survey, index);
             let (shape, fill) = (column.shape(&layout.grid), column.fill_bytes());
-            let (datatype, layout) = (datatype(column.dtype)?, Layout::Virtual(&mut mappings));
-            file.dataset_as(&column.path, &datatype, &shape, layout, Some(&fill))?;
-            // An open one keeps its mappings in memory.
-            file.close_datasets()?;
+            let layout = Layout::Virtual(&mut mappings);
+            file.dataset_as(&column.path, column.dtype, &shape, layout, Some(&fill))?;
         }
         // Until the rows are gathered they have no dataset, since an empty one would pass for none.
         let further = record.metadata.iter().flat_map(|metadata| &metadata.further);

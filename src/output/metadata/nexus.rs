@@ -1,11 +1,10 @@
 //! The NeXus entry: a plottable group of links for each result, and the provenance.
 
 use super::names::ENTRY;
-use hdf5::Group;
 
 use super::{Field, Metadata, Names, Spanning};
 use crate::error::Result;
-use crate::h5::{self, NewFile, Plain, write_text_attribute};
+use crate::h5::{self, NewFile, NewObject, write_text_attribute};
 use crate::output::{Manifest, Provenance};
 
 pub(super) fn write(metadata: &Metadata, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
@@ -25,13 +24,13 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile, manifest: &Manifest
     Ok(())
 }
 
-fn create_group(parent: &Group, name: &str, class: &str) -> Result<Group> {
-    let group = parent.create_group(name).plain()?;
+fn create_group(parent: &NewObject, name: &str, class: &str) -> Result<NewObject> {
+    let group = parent.group(name)?;
     write_text_attribute(&group, "NX_class", class).map(|()| group)
 }
 
-fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
-    group.link_soft(&format!("/{}", field.path), field.name()).plain()?;
+fn write_data(metadata: &Metadata, field: &Field, group: &NewObject) -> Result<()> {
+    group.link_soft(&format!("/{}", field.path), field.name())?;
     write_text_attribute(group, "signal", field.name())?;
     let mut axes = Vec::new();
     for (axis, &index) in field.dimensions.iter().enumerate() {
@@ -40,7 +39,7 @@ fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
         let numbers = dimension.coordinate().filter(|own| own.labels.is_none());
         axes.push(numbers.map_or(".", |own| &own.name));
         for name in dimension.variables.iter().map(|variable| &variable.name) {
-            group.link_soft(&format!("/{name}"), name).plain()?;
+            group.link_soft(&format!("/{name}"), name)?;
             h5::write_attribute(group, &format!("{name}_indices"), &(axis as i64))?;
         }
     }
@@ -49,14 +48,14 @@ fn write_data(metadata: &Metadata, field: &Field, group: &Group) -> Result<()> {
         if let (Some(indices), true) =
             (dimensions.iter().map(place).collect::<Option<Vec<_>>>(), is_coordinate)
         {
-            group.link_soft(&format!("/{}", variable.name), &variable.name).plain()?;
+            group.link_soft(&format!("/{}", variable.name), &variable.name)?;
             h5::write_list_attribute(group, &format!("{}_indices", variable.name), &indices)?;
         }
     }
     if axes.is_empty() { Ok(()) } else { h5::write_texts_attribute(group, "axes", &axes) }
 }
 
-fn write_process(file: &mut NewFile, entry: &Group, provenance: &Provenance) -> Result<()> {
+fn write_process(file: &mut NewFile, entry: &NewObject, provenance: &Provenance) -> Result<()> {
     create_group(&create_group(entry, "process", "NXprocess")?, "parameters", "NXnote")?;
     let version = provenance.process_version.to_string();
     let texts = [

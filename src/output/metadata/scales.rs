@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::{Dimension, Metadata, Spanning, Variable};
 use crate::array::DType;
 use crate::error::Result;
-use crate::h5::{self, Layout, NewFile, Plain};
+use crate::h5::{self, Layout, NewFile, NewObject};
 
 pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
     for (index, dimension) in metadata.dimensions.iter().enumerate() {
@@ -22,7 +22,7 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
         }
         let mut users: Vec<_> = dimension.extras().map(|extra| (extra, 0)).collect();
         for (extra, _) in &users {
-            h5::attach_scales(&file.root().dataset(extra).plain()?, &[name])?;
+            h5::attach_scales(&file.root().object(extra)?, &[name])?;
         }
         let fields = metadata.fields.iter().map(|it| (&it.path, &it.dimensions));
         let spanning = metadata.spanning.iter().map(|it| (&it.variable.name, &it.dimensions));
@@ -34,11 +34,11 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
     }
     for Spanning { variable, dimensions, .. } in &metadata.spanning {
         write_variable(variable, file)?;
-        let dataset = file.root().dataset(&variable.name).plain()?;
+        let dataset = file.root().object(&variable.name)?;
         h5::attach_scales(&dataset, &metadata.names_of(dimensions))?;
     }
     for field in &metadata.fields {
-        let dataset = file.root().dataset(&field.path).plain()?;
+        let dataset = file.root().object(&field.path)?;
         write_attributes(&dataset, &field.attributes)?;
         field
             .numbers
@@ -56,12 +56,12 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
 fn write_variable(variable: &Variable, file: &mut NewFile) -> Result<()> {
     let dataset = match &variable.labels {
         Some(labels) => file.write_texts(&variable.name, &[labels.len()], labels)?,
-        None => file.root().dataset(&variable.name).plain()?,
+        None => file.root().object(&variable.name)?,
     };
     write_attributes(&dataset, &variable.attributes)
 }
 
-fn write_attributes(dataset: &hdf5::Dataset, attributes: &BTreeMap<String, String>) -> Result<()> {
+fn write_attributes(dataset: &NewObject, attributes: &BTreeMap<String, String>) -> Result<()> {
     let mut stated = attributes.iter().filter(|(_, text)| !text.is_empty());
     stated.try_for_each(|(name, text)| h5::write_text_attribute(dataset, name, text))
 }

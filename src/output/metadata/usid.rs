@@ -1,16 +1,17 @@
 //! The results group that pyUSID's own processes would have written.
 
-use hdf5::Group;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Field, StoredArray};
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
-use crate::h5::{self, Layout, Mapping, NewFile, Plain, write_attribute, write_text_attribute};
+use crate::h5::{self, Layout, Mapping, NewFile, NewObject, write_attribute, write_text_attribute};
 use crate::output::{Manifest, Survey, position_status};
 
 const PIECE_LEN: usize = 1 << 20;
+/// An attribute holds less than 64 KiB.
+const LONGEST_LIST: usize = 8000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct UsidGroup {
@@ -55,7 +56,7 @@ impl UsidGroup {
         let manifest = survey.manifest;
         for pair in &self.pairs {
             for path in &pair.paths {
-                let dataset = file.root().dataset(path).plain()?;
+                let dataset = file.root().object(path)?;
                 h5::write_texts_attribute(&dataset, "labels", &pair.labels)?;
                 h5::write_texts_attribute(&dataset, "units", &pair.units)?;
                 if !pair.incomplete.is_empty() {
@@ -67,7 +68,7 @@ impl UsidGroup {
             .iter()
             .try_for_each(|main| self.write_main(main, &fields[main.column], file, manifest))?;
         self.write_status(file, survey)?;
-        self.write_attributes(&file.root().group(&self.name).plain()?, manifest)
+        self.write_attributes(&file.root().object(&self.name)?, manifest)
     }
 
     /// A Main dataset has exactly two axes, so it is a virtual view of the result.
@@ -107,7 +108,6 @@ impl UsidGroup {
         Ok(())
     }
 
-    /// From the shards: until a file is reopened, HDF5 1.10 may misread the last chunk written raw.
     fn write_status(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
         let manifest = survey.manifest;
         let (path, shape) =
@@ -124,7 +124,7 @@ impl UsidGroup {
         })
     }
 
-    fn write_attributes(&self, group: &Group, manifest: &Manifest) -> Result<()> {
+    fn write_attributes(&self, group: &NewObject, manifest: &Manifest) -> Result<()> {
         let provenance = &manifest.provenance;
         let mut attributes: Map<_, _> =
             serde_json::from_str(&provenance.parameters).unwrap_or_default();
@@ -147,8 +147,11 @@ impl UsidGroup {
     }
 }
 
-/// What is neither a plain value nor a list of numbers is written as JSON.
-fn write_value(group: &Group, name: &str, value: &Value) -> Result<()> {
+/// What is neither a plain value nor a short list of numbers is written as JSON.
+fn write_value(group: &NewObject, name: &str, value: &Value) -> Result<()> {
+    if value.as_array().is_some_and(|list| list.len() > LONGEST_LIST) {
+        return write_text_attribute(group, name, &value.to_string());
+    }
     if let Ok(integers) = Vec::<i64>::deserialize(value) {
         return h5::write_list_attribute(group, name, &integers);
     }

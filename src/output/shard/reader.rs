@@ -83,7 +83,7 @@ fn identity(file: &hdf5::File) -> Result<ShardIdentity> {
 /// A contiguous dataset's offset and length.
 fn extent_of(file: &hdf5::File, name: &str) -> Result<(u64, usize)> {
     let dataset = file.dataset(name).plain()?;
-    Ok((h5::offset_of(&dataset)?, dataset.size()))
+    Ok((h5::stored_offset_of(&dataset)?, dataset.size()))
 }
 
 impl<'m> ShardReader<'m> {

@@ -48,9 +48,9 @@ pub(super) fn begin(copy: &Transfer<'_>, target: &Path) -> Result<()> {
     let path = unfinished_path(target);
     let draft = Draft::new(&path)?;
     draft.write_hdf5(|file| {
-        let (mut holes, mut old_len) = (Vec::new(), 0);
-        copy.write(file, |chunk| {
-            holes.push(take_back(draft.file(), &chunk.bytes, &mut old_len)?);
+        let mut holes = Vec::new();
+        copy.write(file, |chunk, offset| {
+            holes.push(take_back(draft.file(), &chunk.bytes, offset)?);
             Ok(())
         })?;
         let json = serde_json::to_string(&holes).map_err(Error::io)?;
@@ -64,21 +64,13 @@ pub(super) fn begin(copy: &Transfer<'_>, target: &Path) -> Result<()> {
 }
 
 /// Turns a chunk that has just been appended to `file` into a hole, which takes no space.
-/// One that libhdf5 has put elsewhere stays, and needs no second write.
-fn take_back(file: &File, chunk: &[u8], old_len: &mut u64) -> Result<Option<Hole>> {
-    let len = file.metadata()?.len();
-    let growth = len.saturating_sub(std::mem::replace(old_len, len));
-    if chunk.len() < MIN_HOLE_BYTES || growth < chunk.len() as u64 {
+fn take_back(file: &File, chunk: &[u8], offset: u64) -> Result<Option<Hole>> {
+    if chunk.len() < MIN_HOLE_BYTES {
         return Ok(None);
     }
-    let hole =
-        Hole { offset: len - chunk.len() as u64, len: chunk.len(), checksum: xxh3_64(chunk) };
-    if !is_filled(file, &hole)? {
-        return Ok(None);
-    }
-    file.set_len(hole.offset)?;
-    file.set_len(len)?;
-    Ok(Some(hole))
+    file.set_len(offset)?;
+    file.set_len(offset + chunk.len() as u64)?;
+    Ok(Some(Hole { offset, len: chunk.len(), checksum: xxh3_64(chunk) }))
 }
 
 fn is_filled(file: &File, hole: &Hole) -> Result<bool> {

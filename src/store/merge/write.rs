@@ -30,7 +30,7 @@ impl Transfer<'_> {
         let draft = Draft::new(target)?;
         let mut waiting = 0;
         draft.write_hdf5(|file| {
-            self.write(file, |chunk| {
+            self.write(file, |chunk, _| {
                 waiting += chunk.bytes.len();
                 if waiting >= WRITE_BACK_BYTES {
                     // A length of 0 stands for the whole file.
@@ -43,11 +43,12 @@ impl Transfer<'_> {
         draft.publish().map(drop)
     }
 
-    /// Fills `file`, and calls `written` right after each part's chunk has gone into it.
+    /// Fills `file`, and calls `written` with each part's chunk and its address, once that is the
+    /// end of the file.
     pub(super) fn write(
         &self,
         file: &mut NewFile,
-        mut written: impl FnMut(&EncodedChunk) -> Result<()>,
+        mut written: impl FnMut(&EncodedChunk, u64) -> Result<()>,
     ) -> Result<()> {
         let (store, filters) =
             (self.reader.store, self.compression.filters(crate::store::chunk::ANY_SIZE));
@@ -57,14 +58,14 @@ impl Transfer<'_> {
         let all_flags = create_flags(file, geometry.flag_count())?;
         store.listing.write(file)?;
         self.for_each_part(|number, chunk, flags| {
-            h5::write_strings(&all_flags, geometry.flags_of(number).start, &flags)?;
-            h5::write_chunk(
+            all_flags.write_texts(geometry.flags_of(number).start, &flags)?;
+            let address = h5::write_chunk(
                 &data,
                 &geometry.region(number).start,
                 chunk.filter_mask,
                 &chunk.bytes,
             )?;
-            written(&chunk)
+            written(&chunk, address)
         })
     }
 

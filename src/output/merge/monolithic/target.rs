@@ -70,7 +70,7 @@ impl Target {
                 (&form.chunking_of(column, grid).chunk, &form.compression.filters(size));
             let chunked = Layout::Chunked { chunk, filters };
             let dataset = file.dataset(&column.path, column.dtype, &whole.shape, chunked)?;
-            let storage = Storage::Chunks { header: h5::object_address(&dataset)? };
+            let storage = Storage::Chunks { header: dataset.address() };
             return Ok(Some(Self { column: index, storage }));
         }
         let dataset =
