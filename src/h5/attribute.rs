@@ -1,8 +1,12 @@
 //! Attributes.
 
+use std::ffi::CString;
+
 use half::f16;
 use hdf5::Location;
 use hdf5::types::{FixedAscii, VarLenUnicode};
+use hdf5_sys::h5a::H5Aopen_by_name;
+use hdf5_sys::h5p::H5P_DEFAULT;
 
 use super::format::StoredType;
 use super::{ElementType, NewObject, Plain};
@@ -89,6 +93,24 @@ pub(crate) fn read_text_attribute(object: &Location, name: &str) -> Result<Strin
     let text = object.attr(name).and_then(|attribute| attribute.read_scalar::<VarLenUnicode>());
     let text = text.plain().with_context(|| format!("attribute '{name}'"))?;
     Ok(String::from_utf8_lossy(text.as_bytes()).into_owned())
+}
+
+/// Reads such an attribute of a member of `group`, and the member's address. That is not opened,
+/// since the library would read all the mappings of a virtual dataset.
+pub(crate) fn peek_text_attribute(
+    group: &Location,
+    member: &str,
+    name: &str,
+) -> Result<(String, u64)> {
+    let names = [member, name].map(|name| CString::new(name).expect("the name is a constant"));
+    let ([object, name], plain) = (names.each_ref().map(|name| name.as_ptr()), H5P_DEFAULT);
+    // SAFETY: the names end in NUL, and the new identifier has no other owner.
+    let attribute: hdf5::Attribute = unsafe {
+        hdf5::from_id(checked!(H5Aopen_by_name(group.id(), object, name, plain, plain))?).plain()?
+    };
+    let text = attribute.read_scalar::<VarLenUnicode>().plain()?;
+    let text = if text.as_ptr().is_null() { &[] } else { text.as_bytes() };
+    Ok((String::from_utf8_lossy(text).into_owned(), super::references::address_of(group, member)?))
 }
 
 /// Writes at most 32 ASCII characters inside the object's header. That has a checksum, and the

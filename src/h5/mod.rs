@@ -36,8 +36,9 @@ use hdf5::file::{FileAccess, FileAccessBuilder, MetadataCacheConfig};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
 
 pub(crate) use attribute::{
-    read_numbers_attribute, read_tag, read_text_attribute, write_attribute, write_list_attribute,
-    write_numbers_attribute, write_tag, write_text_attribute, write_texts_attribute,
+    peek_text_attribute, read_numbers_attribute, read_tag, read_text_attribute, write_attribute,
+    write_list_attribute, write_numbers_attribute, write_tag, write_text_attribute,
+    write_texts_attribute,
 };
 pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into};
 pub(crate) use descriptor::{duplicate_descriptor, open_with_descriptor, stored_offset_of};

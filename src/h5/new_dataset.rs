@@ -55,11 +55,11 @@ impl DatasetStorage {
             // An empty dataset can have neither chunks nor mappings.
             _ if bytes == 0 => {
                 offset = Some(0);
-                messages.extend([Message::no_fill(), Message::contiguous(NO_ADDRESS, 0)]);
+                messages.extend([Message::no_fill(stored), Message::contiguous(NO_ADDRESS, 0)]);
             }
             Layout::Preallocated => {
                 let address = *offset.insert(space.allocate(bytes)?);
-                messages.extend([Message::no_fill(), Message::contiguous(address, bytes)]);
+                messages.extend([Message::no_fill(stored), Message::contiguous(address, bytes)]);
             }
             Layout::Chunked { chunk, filters } => {
                 let chunk = &chunking.insert(Chunking::new(shape, chunk.iter().copied())).chunk;

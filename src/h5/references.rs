@@ -27,7 +27,11 @@ fn dereference(from: &Location, reference: &ObjectReference1) -> Result<Dataset>
 /// Where an object's header lies in its file, which is what a reference to it holds. Asking for
 /// the object's description instead would make the library read its whole chunk index.
 pub(crate) fn object_address(object: &Location) -> Result<u64> {
-    let reference = object.reference(".").plain()?;
+    address_of(object, ".")
+}
+
+pub(super) fn address_of(from: &Location, path: &str) -> Result<u64> {
+    let reference = from.reference(path).plain()?;
     // SAFETY: this kind of reference wraps the address, and any bits are a valid number.
     Ok(unsafe { std::mem::transmute::<ObjectReference1, u64>(reference) })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::publish::{DRAFT_PREFIX, draft_prefix, file_names, folder_of};
+use super::publish::{draft_names_in, draft_prefix, folder_of};
 use crate::error::Result;
 
 /// While one lives, this process lists each folder once. A listing for each of a launch's jobs
@@ -30,17 +30,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("never poisoned")
 }
 
-fn list(folder: &Path) -> Result<BTreeSet<String>> {
-    Ok(file_names(folder)?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX)).collect())
-}
-
 /// The names of the drafts of `target` that end in `suffix`, sorted.
 pub(super) fn drafts_of(target: &Path, suffix: &str) -> Result<Vec<String>> {
     let (folder, prefix) = (folder_of(target), draft_prefix(target));
     let listings = DraftListings::current().unwrap_or_default();
     let mut folders = lock(&listings.0);
     if !folders.contains_key(folder) {
-        folders.insert(folder.to_owned(), list(folder)?);
+        folders.insert(folder.to_owned(), BTreeSet::from_iter(draft_names_in(folder)?));
     }
     let own = folders[folder].range(prefix.clone()..).take_while(|name| name.starts_with(&prefix));
     let exists = |name: &&String| folder.join(name).symlink_metadata().is_ok();

@@ -1,6 +1,5 @@
 //! Making a file appear whole or not at all, and stay after a power cut.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -233,10 +232,19 @@ pub(crate) fn files_below(folder: &Path) -> Vec<fs::Metadata> {
 
 /// The folder's UTF-8 names, sorted. A folder that does not exist has none.
 pub(crate) fn file_names(folder: &Path) -> Result<Vec<String>> {
+    names_starting_with(folder, "")
+}
+
+/// As [`file_names`], for the drafts of all files.
+pub(crate) fn draft_names_in(folder: &Path) -> Result<Vec<String>> {
+    names_starting_with(folder, DRAFT_PREFIX)
+}
+
+fn names_starting_with(folder: &Path, start: &str) -> Result<Vec<String>> {
     let list = || {
         let mut names = Vec::new();
         for entry in fs::read_dir(folder)? {
-            names.extend(OsStr::to_str(&entry?.file_name()).map(str::to_owned));
+            names.extend(entry?.file_name().into_string().ok().filter(|it| it.starts_with(start)));
         }
         names.sort_unstable();
         io::Result::Ok(names)

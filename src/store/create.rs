@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::geometry::{Arrangement, Geometry};
-use super::index::{StoreFiles, write_index};
+use super::index::{FileNames, write_index};
+use super::naming::PartNaming;
 use super::whole::unfinished_path;
 use super::{INITIAL_FLAG, Store};
 use crate::array::DType;
@@ -82,7 +83,14 @@ impl NewStore {
     /// Writes the parts and then the index, so a store that has an index is whole.
     /// An interrupted creation can simply be run again.
     pub fn create(&self) -> Result<Store> {
-        let store = self.plan()?;
+        let naming = self.plan()?;
+        let store = Store {
+            path: self.pattern.with_file_name(naming.index()),
+            geometry: naming.geometry.clone(),
+            names: FileNames::Numbered(naming.index(), naming.clone()),
+            is_merged: false,
+            leftovers: Default::default(),
+        };
         check_name_of_hdf5(&self.pattern)?;
         create_folder(store.folder())?;
         if self.overwrite {
@@ -92,16 +100,17 @@ impl NewStore {
         }
         store.remove_drafts()?;
         self.write_parts(&store)?;
-        publish_hdf5(&store.path, |file| write_index(file, &store.geometry, &store.listing.parts))?;
+        publish_hdf5(&store.path, |file| write_index(file, &naming))?;
         Ok(store)
     }
 
-    /// Blank parts of one shape are the same bytes, so libhdf5 writes only the first.
+    /// Blank parts of one shape are the same bytes, so only the first is laid out.
     fn write_parts(&self, store: &Store) -> Result<()> {
         let (mut shape, mut bytes) = (Vec::new(), Vec::new());
         for part in (0..store.part_count()).map(|number| store.part_file(number)) {
             if part.shape == shape {
-                Draft::with_bytes(&part.path, &bytes)?.publish()?;
+                let draft = Draft::with_bytes(&part.path, &bytes)?;
+                draft.put_in_place().with_context(|| cannot_write(&part.path))?;
                 continue;
             }
             publish_hdf5(&part.path, |file| {
@@ -110,10 +119,10 @@ impl NewStore {
             bytes = fs::read(&part.path).with_context(|| part.path.display())?;
             shape = part.shape;
         }
-        Ok(())
+        sync_folder(store.folder())
     }
 
-    fn plan(&self) -> Result<Store> {
+    fn plan(&self) -> Result<PartNaming> {
         let geometry = self.geometry.clone();
         self.compression.check_for_store()?;
         geometry.check()?;
@@ -133,20 +142,7 @@ impl NewStore {
                 "the file name of {given} must hold {{}} once, as in part_{{}}.h5"
             ))
         })?;
-        let digits = geometry.flag_count().to_string().len() + 1;
-        let label = |part| match (geometry.arrangement, geometry.flags_of(part)) {
-            (Arrangement::Rows(_), rows) => {
-                format!("{:0digits$}-{:0digits$}", rows.start, rows.end)
-            }
-            _ => format!("{part:010}"),
-        };
-        let listing = StoreFiles {
-            index: pattern.replace("{}", "ALL"),
-            arrangement: geometry.arrangement,
-            parts: (0..count).map(|part| pattern.replace("{}", &label(part))).collect(),
-        };
-        let path = self.pattern.with_file_name(&listing.index);
-        Ok(Store { path, geometry, listing, is_merged: false, leftovers: Default::default() })
+        Ok(PartNaming { pattern: pattern.to_owned(), geometry })
     }
 }
 
@@ -185,9 +181,9 @@ fn delete_discarded(store: &Store) -> Result<()> {
     sync_folder(store.folder())?;
     // A file that was merged from another index lists that store's parts.
     if let Ok(old) = Store::load(&discarded)
-        && (!old.is_merged || old.listing.index == store.listing.index)
+        && (!old.is_merged || old.names.index() == store.names.index())
     {
-        for name in old.listing.parts.iter().filter(|name| !name.contains('/')) {
+        for name in old.names.parts().filter(|name| !name.contains('/')) {
             remove_if_present(&store.folder().join(name))?;
         }
         old.remove_drafts()?;

@@ -19,7 +19,7 @@ pub(super) enum Arrangement {
     Rows(usize),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Geometry {
     /// Of the whole, with at least one axis.
     pub shape: Vec<usize>,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::contents::{StoreFile, open_file};
 use super::geometry::{Arrangement, Geometry};
+use super::naming::PartNaming;
 use super::tiles::read_tiles;
 use super::{DATA, FLAGS};
 use crate::array::{Region, shape_text};
@@ -45,9 +46,55 @@ fn has_attribute(file: &hdf5::File, wanted: &str) -> Result<bool> {
     Ok(file.attr_names().plain()?.iter().any(|name| name == wanted))
 }
 
+/// The names of a store's files.
+#[derive(Clone, Debug)]
+pub(super) enum FileNames {
+    Listed(StoreFiles),
+    /// With the name that the index has now.
+    Numbered(String, PartNaming),
+}
+
+impl FileNames {
+    pub(super) fn index(&self) -> &str {
+        match self {
+            Self::Listed(StoreFiles { index, .. }) | Self::Numbered(index, _) => index,
+        }
+    }
+
+    /// It is 0 for a file that another program merged.
+    pub(super) fn part_count(&self) -> usize {
+        match self {
+            Self::Listed(listed) => listed.parts.len(),
+            Self::Numbered(_, naming) => naming.geometry.part_count(),
+        }
+    }
+
+    pub(super) fn part(&self, number: usize) -> String {
+        match self {
+            Self::Listed(listed) => listed.parts[number].clone(),
+            Self::Numbered(_, naming) => naming.part(number),
+        }
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = String> {
+        (0..self.part_count()).map(|number| self.part(number))
+    }
+
+    pub(super) fn listed(&self) -> StoreFiles {
+        match self {
+            Self::Listed(listed) => listed.clone(),
+            Self::Numbered(index, PartNaming { geometry, .. }) => StoreFiles {
+                index: index.clone(),
+                arrangement: geometry.arrangement,
+                parts: self.parts().collect(),
+            },
+        }
+    }
+}
+
 pub(super) struct StoreDescription {
     pub geometry: Geometry,
-    pub listing: StoreFiles,
+    pub names: FileNames,
     pub is_merged: bool,
 }
 
@@ -56,6 +103,11 @@ pub(super) fn describe(path: &Path) -> Result<StoreDescription> {
     // Other programs' files have no version.
     if has_attribute(&file, FORMAT_ATTRIBUTE)? {
         check_file_format(&file)?;
+    }
+    let index = file_name(path);
+    if let Some(naming) = PartNaming::read(&file) {
+        let (geometry, names) = (naming.geometry.clone(), FileNames::Numbered(index, naming));
+        return Ok(StoreDescription { geometry, names, is_merged: false });
     }
     let whole = StoreFile::of(&file)?;
     if whole.shape.is_empty() || whole.shape.contains(&0) {
@@ -68,7 +120,6 @@ pub(super) fn describe(path: &Path) -> Result<StoreDescription> {
         let all = [Arrangement::Rows(rows), Arrangement::FirstAxis, Arrangement::LastAxis];
         all.into_iter().map(geometry).filter(fits_flags)
     };
-    let index = file_name(path);
     if !whole.is_virtual {
         let listing = StoreFiles::read(&file)?;
         let geometry = match &listing {
@@ -87,7 +138,11 @@ pub(super) fn describe(path: &Path) -> Result<StoreDescription> {
         })?;
         let arrangement = geometry.arrangement;
         let listing = listing.unwrap_or(StoreFiles { index, arrangement, parts: Vec::new() });
-        return Ok(StoreDescription { geometry, listing, is_merged: true });
+        return Ok(StoreDescription {
+            geometry,
+            names: FileNames::Listed(listing),
+            is_merged: true,
+        });
     }
     let (parts, regions) = read_tiles(&whole.data, &index)?;
     let rows = regions.first().map_or(1, |first| first.shape[0]);
@@ -98,7 +153,7 @@ pub(super) fn describe(path: &Path) -> Result<StoreDescription> {
     let geometry = told_by_parts(candidates(rows).filter(tiles).collect(), path, &parts)
         .ok_or_else(|| Error::input("its mappings do not divide one axis evenly among parts"))?;
     let listing = StoreFiles { index, arrangement: geometry.arrangement, parts };
-    Ok(StoreDescription { geometry, listing, is_merged: false })
+    Ok(StoreDescription { geometry, names: FileNames::Listed(listing), is_merged: false })
 }
 
 pub(super) fn file_name(path: &Path) -> String {
@@ -119,9 +174,10 @@ fn told_by_parts(mut fitting: Vec<Geometry>, index: &Path, parts: &[String]) -> 
     fitting.into_iter().rfind(|geometry| !geometry.part_shape(0).is_empty())
 }
 
-pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[String]) -> Result<()> {
-    let mapping = |name: &String, dataset: &str, source_shape: Vec<usize>, target| Mapping {
-        file: name.clone(),
+pub(super) fn write_index(file: &mut NewFile, naming: &PartNaming) -> Result<()> {
+    let geometry = &naming.geometry;
+    let mapping = |name: String, dataset: &str, source_shape: Vec<usize>, target| Mapping {
+        file: name,
         dataset: dataset.to_owned(),
         source: Region::whole(&source_shape),
         source_shape,
@@ -129,10 +185,15 @@ pub(super) fn write_index(file: &mut NewFile, geometry: &Geometry, parts: &[Stri
         target,
     };
     write_format(file, FIRST_FORMAT)?;
-    let numbered = || parts.iter().enumerate();
+    let numbered = || (0..geometry.part_count()).map(|part| (part, naming.part(part)));
     let mut data = numbered()
         .map(|(part, name)| mapping(name, DATA, geometry.part_shape(part), geometry.region(part)));
-    file.dataset(DATA, geometry.dtype, &geometry.shape, Layout::Virtual(&mut data))?;
+    naming.write(&file.dataset(
+        DATA,
+        geometry.dtype,
+        &geometry.shape,
+        Layout::Virtual(&mut data),
+    )?)?;
     let mut flags = numbered().map(|(part, name)| {
         let range = geometry.flags_of(part);
         mapping(name, FLAGS, vec![range.len()], [range].into_iter().collect())

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use crate::error::Result;
-use crate::output::publish::{draft_prefix, file_names, folder_of, remove_if_present};
+use crate::output::publish::{draft_names_in, draft_prefix, folder_of, remove_if_present};
 
-/// The hidden files of one folder. It is listed once and the list shared between clones, since a
+/// The drafts of one folder. It is listed once and the list shared between clones, since a
 /// listing for each part would take quadratic time.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leftovers(Arc<OnceLock<Result<Vec<String>>>>);
@@ -15,8 +15,7 @@ impl Leftovers {
     /// Removes the drafts of `target` alone: those of other files may have live writers.
     pub(super) fn remove_for(&self, target: &Path) -> Result<()> {
         let (folder, prefix) = (folder_of(target), draft_prefix(target));
-        let hidden = |names: Vec<String>| names.into_iter().filter(|name| name.starts_with('.'));
-        let names = self.0.get_or_init(|| Ok(hidden(file_names(folder)?).collect()));
+        let names = self.0.get_or_init(|| draft_names_in(folder));
         let names = names.as_ref().map_err(Clone::clone)?;
         let first = names.partition_point(|name| *name < prefix);
         let mut drafts = names[first..].iter().take_while(|name| name.starts_with(&prefix));

@@ -29,6 +29,7 @@ mod geometry;
 mod index;
 mod leftovers;
 mod merge;
+mod naming;
 mod part;
 mod reader;
 mod slices;

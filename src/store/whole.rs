@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Part;
 use super::contents::StoreFile;
 use super::geometry::Geometry;
-use super::index::{StoreDescription, StoreFiles, describe};
+use super::index::{FileNames, StoreDescription, describe};
 use super::leftovers::Leftovers;
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
@@ -20,13 +20,13 @@ use crate::output::publish::folder_of;
 pub struct Store {
     pub(super) path: PathBuf,
     pub(super) geometry: Geometry,
-    pub(super) listing: StoreFiles,
+    pub(super) names: FileNames,
     pub(super) is_merged: bool,
     pub(super) leftovers: Leftovers,
 }
 
 impl Store {
-    /// Loads an index or a merged file. The parts are found from the index's mappings.
+    /// Loads an index or a merged file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = follow_link(path.as_ref())?;
         if unfinished_path(&path).exists() {
@@ -40,15 +40,15 @@ impl Store {
     }
 
     pub(super) fn load(path: &Path) -> Result<Self> {
-        let StoreDescription { geometry, listing, is_merged } =
+        let StoreDescription { geometry, names, is_merged } =
             describe(path).with_context(|| format!("cannot load the store {}", path.display()))?;
-        if !is_merged {
+        if !is_merged && matches!(names, FileNames::Listed(_)) {
             h5::release_spare_memory()?;
         }
         Ok(Self {
             path: path.to_owned(),
             geometry,
-            listing,
+            names,
             is_merged,
             leftovers: Leftovers::default(),
         })
@@ -97,7 +97,7 @@ impl Store {
 
     pub(super) fn part_file(&self, number: usize) -> Part {
         Part {
-            path: self.path.with_file_name(&self.listing.parts[number]),
+            path: self.path.with_file_name(self.names.part(number)),
             shape: self.geometry.part_shape(number),
             dtype: self.dtype(),
             flag_count: self.geometry.flags_of(number).len(),
@@ -121,7 +121,7 @@ impl Store {
     /// Removes what killed writers of the index and the parts left behind.
     pub(super) fn remove_drafts(&self) -> Result<()> {
         let leftovers = Leftovers::default();
-        let mut names = self.listing.parts.iter().chain([&self.listing.index]);
+        let mut names = self.names.parts().chain([self.names.index().to_owned()]);
         names.try_for_each(|name| leftovers.remove_for(&self.path.with_file_name(name)))
     }
 }

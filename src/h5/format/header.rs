@@ -163,8 +163,10 @@ impl Message {
     }
 
     /// For a dataset that has its place from the start, and that the library must never fill.
-    pub(in crate::h5) fn no_fill() -> Self {
-        Self { kind: 0x05, body: vec![3, 0x05] }
+    /// It would refuse to copy a dataset of strings that said so.
+    pub(in crate::h5) fn no_fill(stored: StoredType) -> Self {
+        let flags = if matches!(stored, StoredType::Text) { 0x02 } else { 0x05 };
+        Self { kind: 0x05, body: vec![3, flags] }
     }
 
     /// For a dataset that gets its space as it is written. `None` stands for zeros.

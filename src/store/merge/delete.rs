@@ -33,16 +33,16 @@ impl Originals {
     /// The files that `store` lists, in the folder of `index`.
     pub(super) fn of(store: &Store, index: &Path) -> Self {
         let path =
-            if store.is_merged { index.with_file_name(&store.listing.index) } else { index.into() };
+            if store.is_merged { index.with_file_name(store.names.index()) } else { index.into() };
         Self { parts: Store { path, is_merged: false, ..store.clone() } }
     }
 
     fn path(&self, number: usize) -> PathBuf {
-        self.parts.path.with_file_name(&self.parts.listing.parts[number])
+        self.parts.path.with_file_name(self.parts.names.part(number))
     }
 
     pub(super) fn exists(&self, number: usize) -> bool {
-        number < self.parts.listing.parts.len() && self.path(number).exists()
+        number < self.parts.names.part_count() && self.path(number).exists()
     }
 
     pub(super) fn remaining(&self) -> impl Iterator<Item = usize> {
@@ -82,12 +82,12 @@ impl Originals {
     }
 
     pub(super) fn refuse_other_store(&self, index: &Path, unfinished: &Store) -> Result<()> {
-        let is_other = |store: Store| store.listing != unfinished.listing;
-        if unfinished.listing.index != file_name(index) || Store::load(index).is_ok_and(is_other) {
+        let is_other = |store: Store| store.names.listed() != unfinished.names.listed();
+        if unfinished.names.index() != file_name(index) || Store::load(index).is_ok_and(is_other) {
             return Err(Error::refused(format!(
                 "{} is an unfinished merge of another store, {}; finish it, or choose another output",
                 unfinished.path.display(),
-                unfinished.listing.index
+                unfinished.names.index()
             )));
         }
         Ok(())
@@ -125,7 +125,7 @@ impl Originals {
     pub(super) fn delete_index(&self, target: &Path) -> Result<()> {
         let index = &self.parts.path;
         let is_ours =
-            |found: Store| !found.is_merged && found.listing.parts == self.parts.listing.parts;
+            |found: Store| !found.is_merged && found.names.parts().eq(self.parts.names.parts());
         if !is_same_file(index, target) && Store::load(index).is_ok_and(is_ours) {
             remove_if_present(index)?;
         }

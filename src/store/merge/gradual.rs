@@ -85,7 +85,7 @@ fn read_holes(unfinished: &Store) -> Result<Vec<Option<Hole>>> {
         let json = h5::read_text_attribute(&*open_file(&unfinished.path)?, HOLES_ATTRIBUTE)?;
         let holes: Vec<_> = serde_json::from_str(&json).map_err(Error::input)?;
         let count = unfinished.part_count();
-        let is_whole = holes.len() == count && unfinished.listing.parts.len() == count;
+        let is_whole = holes.len() == count && unfinished.names.part_count() == count;
         if is_whole { Ok(holes) } else { Err(Error::input("its list of chunks is damaged")) }
     };
     read().with_context(|| format!("cannot resume from {}", unfinished.path.display()))

@@ -247,7 +247,7 @@ fn load_source(index: &Path, target: &Path) -> Result<Store> {
     if !index.exists()
         && let Ok(merged) = Store::load(target)
         && merged.is_merged
-        && merged.listing.index == file_name(index)
+        && merged.names.index() == file_name(index)
     {
         return Ok(merged);
     }
@@ -262,7 +262,7 @@ fn holds_the_same(target: &Path, reader: &StoreReader<'_>) -> Result<bool> {
     let store = reader.store;
     if let Ok(earlier) = Store::load(target)
         && earlier.is_merged
-        && (&earlier.geometry, &earlier.listing) == (&store.geometry, &store.listing)
+        && (&earlier.geometry, earlier.names.listed()) == (&store.geometry, store.names.listed())
     {
         let earlier = StoreReader::new(&earlier)?;
         let equal = |n| reader.with_part(n, |new| earlier.with_part(n, |old| new.equals(old)));

@@ -56,7 +56,7 @@ impl Transfer<'_> {
         let layout = Layout::Chunked { chunk: &geometry.region(0).shape, filters: &filters };
         let data = file.dataset(DATA, geometry.dtype, &geometry.shape, layout)?;
         let all_flags = create_flags(file, geometry.flag_count())?;
-        store.listing.write(file)?;
+        store.names.listed().write(file)?;
         self.for_each_part(|number, chunk, flags| {
             all_flags.write_texts(geometry.flags_of(number).start, &flags)?;
             let address = h5::write_chunk(
