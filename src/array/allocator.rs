@@ -1,5 +1,7 @@
 //! Keeping the resident size near what is really in use, without faulting the same pages in again and again.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// While a process has no more private memory than this, none of it is worth returning.
@@ -10,6 +12,13 @@ const REUSED_BLOCK_BYTES: usize = 3 << 19;
 /// The private memory above which freed blocks are returned.
 static THRESHOLD: AtomicU64 = AtomicU64::new(SMALL_BYTES);
 
+static FURTHER_JOBS: AtomicU64 = AtomicU64::new(0);
+
+/// Each job that runs beside others has a margin of its own, in which freed blocks may stay.
+pub(crate) fn count_jobs_at_once(jobs: usize) {
+    FURTHER_JOBS.store(jobs.saturating_sub(1) as u64, Relaxed);
+}
+
 /// For a job in an interpreter, which is never small. Only what the job adds is worth returning.
 #[cfg(feature = "embed")]
 pub(crate) fn count_memory_from_now() {
@@ -19,7 +28,9 @@ pub(crate) fn count_memory_from_now() {
 /// glibc keeps freed blocks for the thread that freed them, where they still count against a limit.
 pub(crate) fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
-    if own_bytes("RssAnon:") > THRESHOLD.load(Relaxed) {
+    if own_bytes("RssAnon:")
+        > THRESHOLD.load(Relaxed) + FURTHER_JOBS.load(Relaxed) * SMALL_BYTES / 2
+    {
         // SAFETY: the call takes no pointers, and only releases pages that hold nothing.
         unsafe { libc::malloc_trim(0) };
     }
@@ -38,7 +49,10 @@ pub(crate) fn peak_resident_bytes() -> u64 {
 }
 
 fn own_bytes(key: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    // The file claims to be empty, so without room it would be read in tiny pieces.
+    let mut status = String::with_capacity(4 << 10);
+    _ = File::open("/proc/self/status")
+        .and_then(|it| it.take(u64::MAX).read_to_string(&mut status));
     let kibibytes = status
         .lines()
         .find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());

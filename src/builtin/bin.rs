@@ -96,6 +96,7 @@ impl Process for Bin {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         plan.physical_values()?;
         plan.missing_as_zero();
         let seen = plan.stored_axes()?.into_iter().filter(|it| it.is_signal() && !it.is_dropped());

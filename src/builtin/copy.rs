@@ -15,6 +15,7 @@ impl Process for CopyArray {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         plan.values_to_copy()?;
         plan.missing_as_zero();
         plan.stored_type()?.dispatch(Declare(plan))

@@ -158,6 +158,7 @@ impl Process for FlatField {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         plan.physical_values()?;
         let key = self.read_key(plan)?;
         match plan.stored_type()? {

@@ -54,6 +54,7 @@ impl Process for Histogram {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         let Range { start, end } = self.range;
         if !(start < end && (end - start).is_finite()) {
             return Err(Error::usage(format!("{RANGE} {start}:{end} must rise, and be finite")));

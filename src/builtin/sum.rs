@@ -20,6 +20,7 @@ impl Process for Sum {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         plan.physical_values()?;
         plan.missing_as_zero();
         match plan.stored_type()? {

@@ -223,6 +223,13 @@ impl Program {
     }
 
     fn command(&self) -> Command {
+        let for_jobs = ["run", "plan"].map(|name| parse::command_for_jobs(name, &self.processes));
+        Tool::augment_subcommands(self.root_command(for_jobs))
+            .about("Runs a computation over an array too large for memory")
+            .long_about(None)
+    }
+
+    fn root_command(&self, subcommands: impl IntoIterator<Item = Command>) -> Command {
         let command = match &self.named {
             Some((name, own)) if name != "shardwise" => Command::new("shardwise")
                 .display_name(name)
@@ -230,13 +237,9 @@ impl Program {
             Some(_) => Command::new("shardwise").version(version()).after_help(EXAMPLES),
             None => Command::new("shardwise").version(version()),
         };
-        let command = command
-            .subcommand_required(true)
-            .arg_required_else_help(true)
-            .subcommands(parse::commands(&self.processes));
-        Tool::augment_subcommands(Taken::default().give_way_in(Global::augment_args(command)))
-            .about("Runs a computation over an array too large for memory")
-            .long_about(None)
+        let command =
+            command.subcommand_required(true).arg_required_else_help(true).subcommands(subcommands);
+        Taken::default().give_way_in(Global::augment_args(command))
     }
 
     fn dispatch(&self, arguments: Vec<OsString>, may_supervise: bool) -> Result<u8> {

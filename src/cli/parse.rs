@@ -13,25 +13,23 @@ use crate::cluster::own_command;
 use crate::error::{Error, Result};
 use crate::spec::{ImaginedRanks, JobSpec};
 
-/// Each has a subcommand for every process.
-pub(super) fn commands(processes: &[Offered]) -> [Command; 2] {
-    let command = |name: &'static str, about: &'static str| {
-        let subcommands = processes.iter().map(|process| process_command(name, process));
-        let command =
-            Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
-        command
-            .subcommand_value_name("PROCESS")
-            .subcommand_help_heading("Processes")
-            .disable_help_subcommand(true)
-            .subcommands(subcommands)
+/// The command `run` or `plan`, with a subcommand for each process.
+pub(super) fn command_for_jobs<'p>(
+    name: &'static str,
+    processes: impl IntoIterator<Item = &'p Offered>,
+) -> Command {
+    let about = match name {
+        "run" => "Run a process, or resume it",
+        _ => "Show what a run would do: units, memory, slices and disk space. Writes nothing",
     };
-    [
-        command("run", "Run a process, or resume it"),
-        command(
-            "plan",
-            "Show what a run would do: units, memory, slices and disk space. Writes nothing",
-        ),
-    ]
+    Command::new(name)
+        .about(about)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand_value_name("PROCESS")
+        .subcommand_help_heading("Processes")
+        .disable_help_subcommand(true)
+        .subcommands(processes.into_iter().map(|process| process_command(name, process)))
 }
 
 /// A process's own flags and ours, under the command `run` or `plan`.
@@ -89,7 +87,7 @@ fn job_command(arguments: &[OsString]) -> Option<usize> {
 
 impl Program {
     pub(super) fn parse(&self, mut arguments: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
-        let mut program = self;
+        let (mut program, mut only) = (self, None);
         if let Some(command) = job_command(&arguments) {
             let end = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
             let first_link = (0..end).find(|&at| self.is_link(&arguments[at])).unwrap_or(end);
@@ -102,11 +100,19 @@ impl Program {
                 program = &BUILT_IN;
             }
             let first = program.put_process_first(&mut arguments, command);
+            if let (Some(first), 1) = (first, command) {
+                only = Some((if arguments[1] == "run" { "run" } else { "plan" }, first));
+            }
             let taken = first.map(Offered::taken).unwrap_or_default();
             arguments.extend(self.words_of_chain(&chain, &taken)?.into_iter().chain(after));
         }
         let arguments = program.with_negative_lists_joined(arguments);
-        program.command().try_get_matches_from(arguments).map_err(|error| self.with_tip(error))
+        // Building every other command would take as long as a small job.
+        let command = match only {
+            Some((name, first)) => program.root_command([command_for_jobs(name, [first])]),
+            None => program.command(),
+        };
+        command.try_get_matches_from(arguments).map_err(|error| self.with_tip(error))
     }
 
     /// Replaces clap's tip, for the mistakes whose cause is known.

@@ -59,8 +59,8 @@ impl World {
         self.transport.size()
     }
 
-    pub(crate) fn probe(&self) -> Probe {
-        let mut probe = Probe::of_this_rank();
+    /// `probe` is this rank's, and gets the name that its node has here.
+    pub(crate) fn place(&self, mut probe: Probe) -> Probe {
         probe.host = self.transport.host().unwrap_or(probe.host);
         probe
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::stop::{GiveUp, Stop};
 use super::{Cancel, Watcher};
-use crate::cluster::{Share, SignalTrap};
+use crate::cluster::{Probe, Share, SignalTrap};
 
 /// What belongs to the calling program, and never leaves it.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +37,11 @@ impl Controls {
             show_progress: false,
             ..self.clone()
         }
+    }
+
+    /// A job that has been given its shares need not look at the machine's limits.
+    pub(super) fn probe(&self) -> Probe {
+        if self.allotted.is_empty() { Probe::of_this_rank() } else { Probe::of_own_process() }
     }
 
     /// The time limit counts from now.

@@ -12,7 +12,7 @@ use super::progress::{Meter, PassNumber};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
 use super::reslice::Reslicing;
-use super::{RankReport, Report, metadata};
+use super::{RankReport, Report, at_once, metadata};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::changed_input;
@@ -24,7 +24,7 @@ use crate::output::merge::{
     MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays, unfinished_bytes,
 };
 use crate::output::passes::Passes;
-use crate::output::publish::{remove_if_present, sync_folder};
+use crate::output::publish::{folder_of, remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
 use crate::output::tasks::Workers;
 use crate::output::{
@@ -99,6 +99,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         (found, *claim) = self.claim(claim.take())?;
         let manifest = match found {
             Start::Work(manifest) => manifest,
+            Start::Computed(record) => return Ok(Status::of_record(paths, &record)),
             Start::Finished(record) => return self.conclude_finished(&record),
         };
         self.ranks.allow(&self.preflight.shares_for_tasks(&manifest.layout)?);
@@ -216,6 +217,10 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         preflight.check_inputs_are_safe(paths)?;
         match find(paths, wanted)? {
             Found::Monolithic(record) if !paths.folder.exists() => {
+                // A job that had no shards may have been killed before this, its last step.
+                if record.shards.is_empty() {
+                    sync_folder(folder_of(&paths.monolithic))?;
+                }
                 return Ok((Start::Finished(record), None));
             }
             Found::Nothing | Found::Vacant(_) => {
@@ -225,6 +230,11 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 let reslicing = preflight.reslicing(&wanted.manifest, &all, None)?;
                 let needs = preflight.disk(layout, &all, true, reslicing.as_ref());
                 preflight.check_space(paths, needs, reslicing.as_ref(), occupied_bytes(paths)?)?;
+                let stop = &self.ranks.own.mailbox.stop;
+                if let Some((record, report)) = at_once::run(preflight, paths, stop)? {
+                    self.reports = vec![report];
+                    return Ok((Start::Computed(Box::new(record)), None));
+                }
             }
             _ => {}
         }
@@ -506,4 +516,6 @@ enum Start {
     Work(Box<Manifest>),
     /// Only the monolithic file is left, or soon will be.
     Finished(Box<Record>),
+    /// That file has just been made, with no shards.
+    Computed(Box<Record>),
 }

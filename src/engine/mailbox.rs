@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
+use super::Report;
 use super::compute::{RankTotals, spawn_for_hooks};
 use super::progress::Meter;
 use super::protocol::{Message, Offer, Order, Reply, Stopping, rank_is_lost};
@@ -41,6 +42,8 @@ pub(super) struct Mailbox<'a> {
     /// On rank 0: the ranks that owe a reply, and the replies so far.
     pub awaited: BTreeSet<usize>,
     pub replies: BTreeMap<usize, Result<Reply>>,
+    /// On rank 0: the jobs that ranks have run alone, each with its number.
+    pub ran: Vec<(usize, Result<Report>)>,
     /// Each rank that asks for units, with its attempt.
     pub asks: Vec<(usize, usize)>,
     pub offer: Option<Offer>,
@@ -64,6 +67,7 @@ impl<'a> Mailbox<'a> {
             orders: VecDeque::new(),
             awaited: BTreeSet::new(),
             replies: BTreeMap::new(),
+            ran: Vec::new(),
             asks: Vec::new(),
             offer: None,
             sums: BTreeMap::new(),
@@ -103,6 +107,7 @@ impl<'a> Mailbox<'a> {
                 self.awaited.remove(&from);
                 self.replies.insert(from, reply);
             }
+            Message::Ran(number, outcome) => self.ran.push((number, *outcome)),
             Message::Progress(positions) => self.show_progress(positions),
             Message::Stop(Stopping::Job(job), _) if job != self.job => {}
             Message::Stop(stopping, reason) => {

@@ -2,6 +2,7 @@
 //! decides in each (`coordinator`). Every rank carries its orders (`protocol`) out in one loop
 //! (`worker`).
 
+mod at_once;
 mod chain;
 mod compute;
 mod controls;

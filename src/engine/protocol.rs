@@ -23,6 +23,8 @@ use crate::output::{Build, Damage};
 pub(super) enum Message {
     Order(Order),
     Reply(Result<Reply>),
+    /// To rank 0: the job of this number has ended. One that fails is no error of the launch.
+    Ran(usize, Box<Result<Report>>),
     /// To rank 0: this many more positions are stored.
     Progress(usize),
     /// To rank 0, and from it to all, with the reason.
@@ -52,8 +54,9 @@ pub(super) enum Order {
     Join,
     /// Leave the job of the last match, and take the orders that follow for this one's.
     Begin(Option<Box<AssignedJob>>),
-    /// Run the job of this match by yourself, within this share of your node.
-    RunAlone(Box<(AssignedJob, Share)>),
+    /// Run the job of this match by yourself, within this share of your node. There is no reply,
+    /// but a [`Message::Ran`] with its number.
+    RunAlone(Box<(usize, AssignedJob, Share)>),
     /// Open the input of this pass and run `setup`, within this share of your node.
     Prepare {
         pass: Box<PassSpec>,
@@ -78,8 +81,6 @@ pub(super) enum Reply {
         probe: Box<Probe>,
     },
     Begun(Box<Probe>),
-    /// A job that fails is no error of the launch.
-    Ran(Box<Result<Report>>),
     Prepared(Box<Readiness>),
     /// It has met a joined array, and would rather not open all its parts.
     NeedsSurveys,

@@ -1,6 +1,5 @@
 //! Rank 0's hold on all the ranks: it gives orders, and works with the others until they are done.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::protocol::{Fold, Message, Order, Reply, rank_is_lost};
@@ -71,12 +70,6 @@ impl<'scope, 'a> Ranks<'scope, 'a> {
             reply => reply.map(|reply| (rank, reply)),
         };
         replies.into_iter().map(name_rank).collect()
-    }
-
-    /// Works until some order is answered, and returns the replies so far.
-    pub(super) fn next_replies(&mut self) -> BTreeMap<usize, Result<Reply>> {
-        self.own.work_until(|own| !own.mailbox.replies.is_empty());
-        std::mem::take(&mut self.own.mailbox.replies)
     }
 
     /// Gives the ranks from 0 on an order each, and returns their replies.

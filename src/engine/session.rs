@@ -97,7 +97,7 @@ fn join(ranks: &mut Ranks<'_, '_>) -> Result<Vec<Probe>> {
 
 fn follow<C: Conclusion>(worker: &mut Worker<'_, '_>) -> Result<C> {
     worker.work_until(|own| {
-        let is_idle = own.mailbox.orders.is_empty() && own.state.alone.is_none();
+        let is_idle = own.mailbox.orders.is_empty() && own.state.alone.is_empty();
         own.state.ending.is_some() || is_idle && own.mailbox.lost.contains(&0)
     });
     let bytes = worker.state.ending.take().unwrap_or_else(|| Err(rank_is_lost(0)))?;

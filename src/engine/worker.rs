@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_bytes::ByteBuf;
 
 use super::compute::{Assignment, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads};
-use super::each::{AssignedJob, BackgroundJob, CurrentInput, OVERRUN};
+use super::each::{AssignedJob, BackgroundJobs, CurrentInput, OVERRUN};
 use super::fold::fold;
 use super::launch::OwnJob;
 use super::mailbox::{IDLE, Mailbox};
@@ -19,7 +19,7 @@ use super::steal::Stealing;
 use super::stop::Impatience;
 use super::{Prepared, RankReport};
 use crate::array::{peak_resident_bytes, return_freed_memory};
-use crate::cluster::Share;
+use crate::cluster::{Probe, Share};
 use crate::error::Result;
 use crate::output::tasks::{FileTask, TaskRunner};
 use crate::output::{OutputPaths, ShardName};
@@ -45,8 +45,8 @@ pub(super) struct Worker<'scope, 'a> {
 pub(super) struct WorkerState<'a> {
     /// The match whose job the ranks are running together.
     assigned: Option<(Box<AssignedJob>, CurrentInput)>,
-    /// A job that this rank runs by itself, while it takes orders.
-    pub alone: Option<BackgroundJob>,
+    /// The jobs that this rank runs by itself, while it takes orders.
+    pub alone: BackgroundJobs,
     /// The pass at hand.
     prepared: Option<(Arc<Prepared<'a>>, Arc<JobOptions>)>,
     stealing: Stealing<'a>,
@@ -74,16 +74,19 @@ impl<'a> Worker<'_, 'a> {
         }
     }
 
-    /// Waits briefly for a message, or for the end of this rank's own job.
+    /// Waits briefly for a message, or for the end of one of this rank's own jobs.
     fn wait(&mut self) {
-        let Some(job) = &mut self.state.alone else { return self.mailbox.receive(IDLE) };
+        if self.state.alone.is_empty() {
+            return self.mailbox.receive(IDLE);
+        }
         self.mailbox.receive(Duration::ZERO);
-        if self.mailbox.replies.is_empty()
-            && let Some((outcome, stuck_threads)) = job.poll(self.mailbox.launch_stop)
+        if self.mailbox.ran.is_empty()
+            && self.mailbox.orders.is_empty()
+            && let Some((number, (outcome, stuck))) =
+                self.state.alone.poll(self.mailbox.launch_stop)
         {
-            self.state.alone = None;
-            self.note_stuck(stuck_threads);
-            self.mailbox.send(0, Message::Reply(Ok(Reply::Ran(Box::new(outcome)))));
+            self.note_stuck(stuck);
+            self.mailbox.send(0, Message::Ran(number, Box::new(outcome)));
         }
     }
 
@@ -91,15 +94,13 @@ impl<'a> Worker<'_, 'a> {
         Ok(Some(match order {
             Order::Join => {
                 self.mailbox.passes_on_stop = true;
-                let probe = Box::new(self.mailbox.world.probe());
+                let probe = self.probe();
                 Reply::Joined { command: self.command.to_owned(), probe }
             }
             Order::Begin(assigned) => self.begin(assigned),
             Order::RunAlone(order) => {
-                let (assigned, share) = *order;
                 let (job, stop) = (self.own_job(), self.mailbox.launch_stop);
-                self.state.alone =
-                    Some(BackgroundJob::start(self.scope, job, &assigned, share, stop));
+                self.state.alone.start(self.scope, job, *order, stop);
                 return Ok(None);
             }
             Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
@@ -131,6 +132,11 @@ impl<'a> Worker<'_, 'a> {
         }))
     }
 
+    fn probe(&self) -> Box<Probe> {
+        let probe = self.job.map_or_else(Probe::of_this_rank, |job| job.controls.probe());
+        Box::new(self.mailbox.world.place(probe))
+    }
+
     pub(super) fn own_job(&self) -> OwnJob<'a> {
         self.job.expect("all ranks have the same command")
     }
@@ -159,7 +165,7 @@ impl<'a> Worker<'_, 'a> {
         self.mailbox.begin_job();
         // Rank 0 must know of a stop before it begins the job.
         self.mailbox.receive(Duration::ZERO);
-        Reply::Begun(Box::new(self.mailbox.world.probe()))
+        Reply::Begun(self.probe())
     }
 
     /// What the last pass has freed would count against the next.

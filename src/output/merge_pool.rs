@@ -7,6 +7,8 @@ use crate::error::Result;
 
 /// Each keeps a shard open, and more would only queue for the disk.
 const MAX_THREADS: usize = 8;
+/// Less is done before a further thread has opened a shard.
+const SMALL_RESULTS_BYTES: u64 = 128 << 10;
 /// A thread holds at most a chunk as stored, decoded, cut to size, assembled, padded and encoded.
 const CHUNKS_PER_THREAD: usize = 6;
 
@@ -28,7 +30,8 @@ impl<'a> MergePool<'a> {
         budget_bytes: u64,
         is_stopped: StopCheck<'a>,
     ) -> Self {
-        let threads = threads.min(MAX_THREADS);
+        let is_small = layout.column_bytes() < SMALL_RESULTS_BYTES && layout.ragged.is_empty();
+        let threads = if is_small { 1 } else { threads.min(MAX_THREADS) };
         Self { threads, budget_bytes: budget_bytes as usize, is_stopped }
             .for_chunks_of(layout.largest_chunk_bytes())
     }

@@ -131,12 +131,19 @@ impl Record {
 pub(super) struct KnownRecords(Mutex<Vec<((u64, SystemTime), Record)>>);
 
 impl KnownRecords {
+    /// Spares reading a file that has just been published.
+    pub(super) fn note(&self, file: &std::fs::File, record: Record) {
+        if let Ok(stamp) = file.metadata().and_then(|it| Ok((it.ino(), it.modified()?))) {
+            self.0.lock().expect("never poisoned").push((stamp, record));
+        }
+    }
+
     fn read(&self, path: &Path) -> Option<Record> {
         let (found, mut known) = (path.metadata().ok()?, self.0.lock().expect("never poisoned"));
         let stamp = (found.ino(), found.modified().ok()?);
         if !known.iter().any(|(own, _)| *own == stamp) {
             known.push((stamp, Record::read(path).ok()?));
         }
-        known.iter().find(|(own, _)| *own == stamp).map(|(_, record)| record.clone())
+        known.iter().rfind(|(own, _)| *own == stamp).map(|(_, record)| record.clone())
     }
 }

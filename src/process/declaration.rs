@@ -200,6 +200,9 @@ pub(crate) struct Declaration {
     #[serde(skip)]
     pub status: ArrayDescription,
     pub unit_size: Option<usize>,
+    /// See [`Plan::quick_hook`](super::Plan::quick_hook).
+    #[serde(skip)]
+    pub is_quick: bool,
     pub memory_multiplier: f64,
     pub state_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
@@ -251,6 +254,7 @@ impl Default for Declaration {
             results: BTreeMap::new(),
             status: ArrayDescription::default(),
             unit_size: None,
+            is_quick: false,
             memory_multiplier: 1.0,
             state_bytes: 0,
             other_reference: None,

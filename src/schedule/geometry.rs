@@ -12,8 +12,11 @@ use crate::source::Selection;
 const UNIT_BYTES: usize = 1 << 20;
 /// A small input is cut finer, so that it still spreads over many ranks.
 const MIN_UNITS: usize = 256;
-/// Every unit adds to all of a reduction, so one far larger than a position asks for fewer units.
-const MIN_UNITS_OF_LARGE_SUMS: usize = 16;
+/// A quick hook does less than this sooner than a unit is stored.
+const QUICK_UNIT_BYTES: usize = 128 << 10;
+/// Such a hook asks for fewer units. So does a reduction far larger than a position, since every
+/// unit adds to all of it.
+const FEW_UNITS: usize = 16;
 /// The most that such a unit should take, less half its contributions, and how many times the size
 /// of an accumulator is enough.
 const LARGE_UNIT_BYTES: usize = 320 << 20;
@@ -178,12 +181,14 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
     let contributed: usize = declared.reductions.iter().map(ReductionSpec::bytes).sum();
     // Without an input, a position's bytes say nothing of its cost.
     let worth_adding = if declared.inputs.is_empty() { 0 } else { contributed / (8 * bytes) };
-    let small = (positions / MIN_UNITS).max(worth_adding.min(positions / MIN_UNITS_OF_LARGE_SUMS));
+    let worth_storing = if declared.is_quick { QUICK_UNIT_BYTES / bytes } else { 0 };
+    let small =
+        (positions / MIN_UNITS).max(worth_adding.max(worth_storing).min(positions / FEW_UNITS));
     let usual = 1 << (UNIT_BYTES / bytes).min(small).max(1).ilog2();
     if !Accumulator::is_large(&declared.reductions) {
         return usual;
     }
-    usual.max(size_for_large_sums(declared, bytes).min(positions / MIN_UNITS_OF_LARGE_SUMS))
+    usual.max(size_for_large_sums(declared, bytes).min(positions / FEW_UNITS))
 }
 
 /// Every unit makes a pass over all the reductions, which enough positions of `bytes` each outweigh.

@@ -95,6 +95,8 @@ impl Opening {
         unpacking: Option<&[Invalid]>,
     ) -> Result<OpenArray> {
         let format = Format::of(path.file(), path.dataset())?;
+        let _kept = (format == Format::Hdf5 && path.dataset().is_none())
+            .then(|| hdf5::keep_open(path.file()));
         let check_name = || match &*normalised(path.dataset()) {
             "/" => Ok(()),
             _ => Err(Error::input(

@@ -17,7 +17,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, EarlierAttempts, Ending, Reason, SupervisedJob, Supervisor};
-use crate::cluster::{self, SignalTrap};
+use crate::cluster::{self, Backoff, SignalTrap};
 use crate::engine::{Job, Report, say_nothing_of_crashes};
 use crate::error::{Context, Error, Result};
 use crate::option::names::{KEEP_GOING, UNIT_TIME_LIMIT};
@@ -26,7 +26,7 @@ use crate::output::{JobState, signal_name};
 /// The variable that holds a child's [`Handover`].
 const HANDOVER: &str = "SHARDWISE_SUPERVISOR";
 const STOPPED: u8 = JobState::Partial.exit_status();
-/// How soon a signal is passed on, and an end is noticed.
+/// How soon a signal is passed on, and an end is noticed, at the latest.
 const TICK: Duration = Duration::from_millis(10);
 /// Any other signal that ends a child was sent to end the job.
 const DEADLY: [libc::c_int; 7] = [
@@ -179,7 +179,7 @@ fn run_attempt(
     };
     // SAFETY: the closure makes only system calls, and allocates nothing.
     let mut child = unsafe { command.pre_exec(end_with_parent) }.spawn()?;
-    let mut is_told = false;
+    let (mut is_told, backoff) = (false, Backoff::new(TICK / 20, TICK));
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
@@ -190,7 +190,7 @@ fn run_attempt(
             // SAFETY: it takes no pointers, and the id is the child's until that is waited for.
             unsafe { libc::kill(child.id() as libc::pid_t, signal) };
         }
-        std::thread::sleep(TICK);
+        backoff.sleep();
     };
     let mut last_word = [0];
     file.read_at(&mut last_word, 0)?;

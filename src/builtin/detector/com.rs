@@ -20,6 +20,7 @@ impl Process for CentreOfMass {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         let frames = Frames::declare(plan, false)?;
         frames.rows_and_columns(Self::NAME)?;
         let centre = plan.output("centre", [2])?;

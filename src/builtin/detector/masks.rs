@@ -73,6 +73,7 @@ impl Process for Masks {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         if self.response.is_some() && !self.normalise {
             return Err(Error::usage(format!("{RESPONSE} needs {NORMALISE}")));
         }

@@ -74,6 +74,7 @@ impl Process for Radial {
     type State = State;
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
+        plan.quick_hook();
         let frames = Frames::declare(plan, true)?;
         let rings = plan.shared("rings", |plan| self.rings(plan, &frames))?;
         frames.prepare_for(plan, &rings.matrix)?;

@@ -30,12 +30,11 @@ pub(super) struct Quota {
     pub cores: u64,
 }
 
-pub(super) fn headrooms(machine: &Machine) -> Vec<Headroom> {
-    groups(machine, "memory").iter().filter_map(ControlGroup::headroom).collect()
-}
-
-pub(super) fn quotas(machine: &Machine) -> Vec<Quota> {
-    groups(machine, "cpu").iter().filter_map(ControlGroup::quota).collect()
+pub(super) fn limits(machine: &Machine) -> (Vec<Headroom>, Vec<Quota>) {
+    let tables = ["/proc/self/cgroup", "/proc/self/mountinfo"].map(|path| machine.text(path));
+    let [memory, cpu] = ["memory", "cpu"].map(|controller| groups(machine, &tables, controller));
+    let headrooms = memory.iter().filter_map(ControlGroup::headroom).collect();
+    (headrooms, cpu.iter().filter_map(ControlGroup::quota).collect())
 }
 
 #[derive(Clone, Copy)]
@@ -106,11 +105,14 @@ impl ControlGroup {
 }
 
 /// This process's group for `controller`, then each visible group around it.
-fn groups(machine: &Machine, controller: &str) -> Vec<ControlGroup> {
-    let Some((version, own)) = membership(&machine.text("/proc/self/cgroup"), controller) else {
+fn groups(
+    machine: &Machine,
+    [memberships, mounts]: &[String; 2],
+    controller: &str,
+) -> Vec<ControlGroup> {
+    let Some((version, own)) = membership(memberships, controller) else {
         return Vec::new();
     };
-    let mounts = machine.text("/proc/self/mountinfo");
     let through = |(top, mount_point): (PathBuf, String)| -> Vec<ControlGroup> {
         let group = |name: &Path| {
             let folder = machine.path(&mount_point).join(name.strip_prefix(&top).ok()?);

@@ -1,6 +1,8 @@
 //! Everything that a probe reads, in one value that a test can make up.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -20,12 +22,21 @@ pub(super) struct Machine {
 impl Machine {
     pub fn real() -> Self {
         Self {
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            root: "/".into(),
             environment: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
             available_bytes: available_bytes(),
+            ..Self::for_own_process()
+        }
+    }
+
+    /// Without what only the machine's limits need.
+    pub fn for_own_process() -> Self {
+        Self {
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            root: "/".into(),
+            environment: HashMap::new(),
+            available_bytes: None,
             interpreter: InterpreterMemory::now(),
         }
     }
@@ -49,7 +60,10 @@ fn available_bytes() -> Option<u64> {
 
 /// A file that cannot be read counts as empty: kernels and containers differ in what they show.
 pub(super) fn text_of(path: &Path) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+    // The kernel's files claim to be empty, so without room they would be read in tiny pieces.
+    let mut bytes = Vec::with_capacity(8 << 10);
+    let read = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
 }
 
 /// The number that a file holds, if that is all it holds.

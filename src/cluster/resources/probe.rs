@@ -60,6 +60,12 @@ impl Probe {
         Self { host: share.host.clone(), allotted: Some(share.clone()), ..self.clone() }
     }
 
+    /// For a rank that will be [held to](Probe::held_to) a share, and so needs no limits.
+    pub fn of_own_process() -> Self {
+        let machine = &Machine::for_own_process();
+        Self::without_limits(machine, &machine.text("/proc/self/status"))
+    }
+
     pub(super) fn of(machine: &Machine) -> Self {
         // Workers inherit the affinity of the calling thread, which may not be the main one.
         let mut status = machine.text("/proc/thread-self/status");
@@ -68,7 +74,19 @@ impl Probe {
         }
         let online = IdList::parse(&machine.text("/sys/devices/system/cpu/online"));
         let cpus = usable_cpus(&status, &online);
-        let (bytes, known) = (|key| 1024 * sum_of(&status, &[key]), machine.interpreter);
+        let (headrooms, quotas) = cgroup::limits(machine);
+        Self {
+            is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
+            sockets: BoundSockets::under(&cpus, machine),
+            cpus,
+            headrooms,
+            quotas,
+            ..Self::without_limits(machine, &status)
+        }
+    }
+
+    fn without_limits(machine: &Machine, status: &str) -> Self {
+        let (bytes, known) = (|key| 1024 * sum_of(status, &[key]), machine.interpreter);
         let not_own = known.callers_resident_bytes + known.mapped_bytes.min(bytes("RssShmem:"));
         Self {
             host: machine.host.clone(),
@@ -76,12 +94,12 @@ impl Probe {
             private_bytes: bytes("RssAnon:").saturating_sub(known.callers_private_bytes),
             shared_bytes: known.shared_input_bytes + known.mapped_bytes,
             callers_bytes: known.callers_resident_bytes,
-            is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
-            sockets: BoundSockets::under(&cpus, machine),
-            cpus,
+            is_bound: false,
+            sockets: None,
+            cpus: IdList::parse(""),
             node_available_bytes: machine.available_bytes,
-            headrooms: cgroup::headrooms(machine),
-            quotas: cgroup::quotas(machine),
+            headrooms: Vec::new(),
+            quotas: Vec::new(),
             slurm: Allocation::on(machine),
             allotted: None,
         }

@@ -26,7 +26,7 @@ pub(crate) struct Share {
     /// Set aside for the program itself, and for its part of the arrays in shared memory.
     pub margin_bytes: u64,
     /// Those arrays, for all ranks of the node.
-    shared_bytes: u64,
+    pub shared_bytes: u64,
     /// The least of the limits' `bytes / ranks`, less the margin.
     pub budget_bytes: u64,
     pub threads: usize,
@@ -72,6 +72,17 @@ pub(crate) fn shares(probes: &[Probe], max_memory: Option<u64>) -> Vec<Share> {
 }
 
 impl Share {
+    /// What each of so many jobs gets, if the rank runs them at once.
+    pub fn divided(&self, jobs: usize) -> Self {
+        let limits = self.limits.iter().map(|it| Limit { ranks: it.ranks * jobs, ..it.clone() });
+        Self {
+            limits: limits.collect(),
+            budget_bytes: self.budget_bytes / jobs as u64,
+            threads: self.threads.div_ceil(jobs),
+            ..self.clone()
+        }
+    }
+
     fn tightest(&self) -> Option<&Limit> {
         self.limits.iter().min_by_key(|limit| limit.bytes / limit.ranks as u64)
     }

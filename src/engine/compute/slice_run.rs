@@ -83,7 +83,7 @@ impl<'p> SliceRun<'p> {
             let threads = memory.threads.min(units.len());
             let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
             let commits = Commits::new(&writer, &self.round.assignment);
-            let samples = &SampleTaker::new(&self.round.job, manifest, folder)?;
+            let samples = &SampleTaker::new(&self.round.job, manifest, Some(folder))?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
             earlier.try_for_each(|name| commits.start_from(name))?;
             let _impatience = std::thread::scope(|scope| {

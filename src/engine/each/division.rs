@@ -20,7 +20,8 @@ const OPENED_PER_RANK: usize = 8;
 pub(super) struct JobDivision {
     pub together: Vec<usize>,
     /// The largest come first, so that the ranks end at about the same time.
-    pub apart: Vec<usize>,
+    /// Each has its size, or 0 if it seems to be finished.
+    pub apart: Vec<(usize, u64)>,
 }
 
 impl JobDivision {
@@ -53,7 +54,7 @@ impl JobDivision {
         let together = sizes.extract_if(.., is_large).map(|(number, _)| number).collect();
         // Sizes that are much alike keep their natural order.
         sizes.sort_by_key(|(_, size)| Reverse(size.checked_ilog2()));
-        Self { together, apart: sizes.into_iter().map(|(number, _)| number).collect() }
+        Self { together, apart: sizes }
     }
 }
 
@@ -80,6 +81,6 @@ mod tests {
         assert_eq!(together(&[1 << 30; 128], 64), [0; 0]);
         assert_eq!(together(&[0, 0, 5, 0], 2), [2]);
         let mixed = JobDivision::by_size([9, 8, 1 << 30, 70].into_iter().enumerate().collect(), 8);
-        assert_eq!(mixed, JobDivision { together: vec![2], apart: vec![3, 0, 1] });
+        assert_eq!(mixed, JobDivision { together: vec![2], apart: vec![(3, 70), (0, 9), (1, 8)] });
     }
 }

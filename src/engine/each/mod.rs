@@ -1,7 +1,8 @@
 //! One job for every match of a pattern, in one launch.
 //!
 //! Rank 0 lists the jobs (`listing`) and divides them (`division`). All ranks run the large ones in
-//! turn, and then each takes small ones whole, within its share of its node (`queue`).
+//! turn, and then each takes small ones whole, within its share of its node (`queue`), and
+//! several at once if they are very small (`slots`).
 
 mod assigned;
 mod background;
@@ -13,12 +14,13 @@ mod outcome;
 mod overwriting;
 mod planning;
 mod queue;
+mod slots;
 mod template;
 
 use std::time::Instant;
 
 pub(super) use self::assigned::AssignedJob;
-pub(super) use self::background::BackgroundJob;
+pub(super) use self::background::BackgroundJobs;
 pub(super) use self::notes::CurrentInput;
 pub(crate) use self::notes::{current_input, text_of_note};
 pub use self::outcome::{Each, EachJob};

@@ -37,7 +37,7 @@ pub(super) fn plan(
     let least = shares.iter().min_by_key(|share| share.budget_bytes).expect("there is a rank");
     let JobDivision { together, apart } = JobDivision::of(&jobs, job.options, shares.len());
     let together = together.into_iter().map(|number| (number, shares.clone()));
-    let apart = apart.into_iter().map(|number| (number, vec![least.clone()]));
+    let apart = apart.into_iter().map(|(number, _)| (number, vec![least.clone()]));
     for (number, allotted) in together.chain(apart) {
         let assigned = AssignedJob::new(&jobs[number], job);
         let (mut options, controls) =

@@ -1,20 +1,21 @@
 //! Rank 0 takes the ranks through a launch's jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use super::background::without_shards;
 use super::division::JobDivision;
 use super::outcome::ERROR_STATUS;
+use super::slots::{RankSlots, SMALL_JOB_BYTES};
 use super::{AssignedJob, Each, EachJob, OVERRUN, listing, overwriting};
 use crate::cluster::{Probe, Share, shares};
 use crate::engine::Report;
 use crate::engine::launch::OwnJob;
 use crate::engine::passes::PassRunner;
 use crate::engine::progress::Meter;
-use crate::engine::protocol::{Order, Reply, rank_is_lost};
+use crate::engine::protocol::{Message, Order, Reply, rank_is_lost};
 use crate::engine::ranks::Ranks;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::output::publish::folder_of;
 
 pub(super) fn run(
@@ -103,37 +104,56 @@ impl JobQueue<'_, '_, '_> {
         Ok(())
     }
 
-    /// Gives the next job to whichever rank is free, until none is left or the launch stops.
-    fn hand_out(&mut self, numbers: Vec<usize>, shares: &[Share]) -> Result<()> {
+    /// Gives the next job to whichever rank has room, until none is left or the launch stops.
+    fn hand_out(&mut self, jobs: Vec<(usize, u64)>, shares: &[Share]) -> Result<()> {
         self.begin(None)?;
-        let (all, controls) = (self.jobs.len(), self.ranks.own.own_job().controls);
-        if controls.show_progress && !numbers.is_empty() {
-            let (counts, watcher) = ((all - numbers.len(), all), controls.watcher.clone());
+        let (all, own) = (self.jobs.len(), self.ranks.own.own_job());
+        if own.controls.show_progress && !jobs.is_empty() {
+            let (counts, watcher) = ((all - jobs.len(), all), own.controls.watcher.clone());
             self.ranks.own.mailbox.meter =
                 Some(Meter::new("inputs", Default::default(), counts, watcher));
         }
-        let (mut waiting, mut free) = (numbers.into_iter(), Vec::from_iter(0..shares.len()));
+        let waiting = jobs.into_iter().map(|(number, bytes)| (number, bytes <= SMALL_JOB_BYTES));
+        let mut waiting = VecDeque::from_iter(waiting);
+        let small_each = waiting.iter().filter(|(_, is_small)| *is_small).count() / shares.len();
+        let mut slots = Vec::from_iter(shares.iter().map(|it| RankSlots::new(it, small_each, own)));
+        // By job, its rank and how many slots it has there.
         let mut busy = BTreeMap::new();
         loop {
-            while let Some(&rank) = free.last()
-                && let Some((number, assigned)) =
-                    waiting.find_map(|it| Some((it, self.assign(it)?)))
+            while let Some(&(number, is_small)) = waiting.front()
+                && let Some((rank, room)) = (slots.iter_mut().enumerate())
+                    .filter(|(_, it)| it.free >= it.needed(is_small))
+                    .max_by_key(|(_, it)| it.free)
             {
-                free.pop();
-                busy.insert(rank, number);
-                self.ranks.order(rank, Order::RunAlone(Box::new((assigned, shares[rank].clone()))));
+                waiting.pop_front();
+                let Some(assigned) = self.assign(number) else { continue };
+                let taken = room.needed(is_small);
+                room.free -= taken;
+                busy.insert(number, (rank, taken));
+                let order = Order::RunAlone(Box::new((number, assigned, room.share_for(taken))));
+                self.ranks.own.mailbox.send(rank, Message::Order(order));
             }
             if busy.is_empty() {
                 self.ranks.own.mailbox.meter = None;
                 return Ok(());
             }
-            for (rank, reply) in self.ranks.next_replies() {
-                self.ranks.own.mailbox.meter.iter_mut().for_each(|meter| meter.advance(1));
-                if let (Some(number), Ok(Reply::Ran(outcome))) = (busy.remove(&rank), reply) {
-                    self.record(number, *outcome);
-                    free.push(rank);
+            let lost = self.ranks.own.mailbox.lost.len();
+            self.ranks
+                .own
+                .work_until(|it| !it.mailbox.ran.is_empty() || it.mailbox.lost.len() > lost);
+            for (number, outcome) in std::mem::take(&mut self.ranks.own.mailbox.ran) {
+                let Some((rank, taken)) = busy.remove(&number) else { continue };
+                slots[rank].free += taken;
+                if slots[rank].is_part(taken)
+                    && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Memory)
+                {
+                    waiting.push_back((number, false));
+                    continue;
                 }
+                self.ranks.own.mailbox.meter.iter_mut().for_each(|meter| meter.advance(1));
+                self.record(number, outcome);
             }
+            busy.retain(|_, (rank, _)| !self.ranks.own.mailbox.lost.contains(rank));
         }
     }
 }

@@ -21,7 +21,9 @@ const SHARES: [f64; 3] = [0.281, 0.523, 0.769];
 pub(in crate::engine) struct SampleTaker<'a> {
     declared: &'a Declaration,
     manifest: &'a Manifest,
-    folder: &'a Path,
+    /// Without one the samples are `kept` here.
+    folder: Option<&'a Path>,
+    kept: Mutex<Vec<Sample>>,
     hook: String,
     /// The slots that are taken, and the time that calls for them have cost.
     state: Mutex<(Vec<usize>, Duration)>,
@@ -31,15 +33,16 @@ impl<'a> SampleTaker<'a> {
     pub(in crate::engine) fn new(
         job: &'a Prepared<'_>,
         manifest: &'a Manifest,
-        folder: &'a Path,
+        folder: Option<&'a Path>,
     ) -> Result<Self> {
         let hook = hook_digest(job)?;
-        let stored = manifest.samples_with_those_in(folder);
+        let stored = folder.map_or(Vec::new(), |folder| manifest.samples_with_those_in(folder));
         let taken = stored.iter().filter(|it| it.hook == hook).map(|it| it.slot).collect();
         Ok(Self {
             declared: &job.declared,
             manifest,
             folder,
+            kept: Mutex::default(),
             hook,
             state: Mutex::new((taken, Duration::ZERO)),
         })
@@ -94,7 +97,19 @@ impl<'a> SampleTaker<'a> {
         let results = excerpts(self.declared, &self.manifest.layout, computed);
         let sample =
             Sample { hook: self.hook.clone(), slot, region, processor: processor(), results };
-        self.manifest.add_sample(self.folder, sample)
+        self.add(sample)
+    }
+
+    fn add(&self, sample: Sample) -> Result<()> {
+        match self.folder {
+            Some(folder) => self.manifest.add_sample(folder, sample)?,
+            None => self.kept.lock().expect("never poisoned").push(sample),
+        }
+        Ok(())
+    }
+
+    pub(in crate::engine) fn into_kept(self) -> Vec<Sample> {
+        self.kept.into_inner().expect("never poisoned")
     }
 
     pub(in crate::engine) fn spend(&self, time: Duration) {

@@ -1,5 +1,6 @@
 //! The files made from the shards.
 
+mod from_memory;
 mod mappings;
 mod monolithic;
 mod options;
@@ -9,6 +10,7 @@ mod reduced;
 mod virtual_file;
 mod zarr;
 
+pub(crate) use from_memory::{ResultsInMemory, publish_from_memory};
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
 pub(crate) use ragged::{GATHERING_BYTES, ragged_arrays};
@@ -36,9 +38,10 @@ pub(crate) fn merge_complete(
     is_suspect: impl Fn(&Shard) -> bool,
 ) -> Result<Merged> {
     let has_sound_metadata = |record: &Record| {
-        h5::open(&survey.paths.reduced())
-            .and_then(|file| reduced::check_metadata(&file, record))
-            .is_ok()
+        record.metadata.iter().all(|it| it.all_arrays().next().is_none())
+            || h5::open(&survey.paths.reduced())
+                .and_then(|file| reduced::check_metadata(&file, record))
+                .is_ok()
     };
     let Some(reduced) = Record::if_current(survey, MergedFile::Reduced).filter(has_sound_metadata)
     else {

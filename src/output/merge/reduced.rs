@@ -1,6 +1,8 @@
 //! `reduced.h5`: the reductions, what `finish` made of them, the rows of the ragged results, the
 //! results of a chain's earlier stages, and the results' metadata.
 
+use std::cell::LazyCell;
+
 use super::ragged::gather_rows;
 use crate::array::{Buffer, DType, LazyArray, Region};
 use crate::error::{Context, Error, Result};
@@ -66,7 +68,7 @@ pub(crate) fn publish_reduced(
         remove_if_present(&survey.paths.virtual_file())?;
         sync_folder(&survey.paths.folder)?;
     }
-    draft.publish()?;
+    survey.records.note(&draft.publish()?, record);
     Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))?;
     Ok(true)
 }
@@ -150,11 +152,12 @@ pub(super) fn write_metadata(
     let Some(metadata) = &record.metadata else {
         return Metadata::plain(&survey.manifest.layout).write(file, survey);
     };
-    let source = h5::open(&survey.paths.reduced())?;
+    let source = LazyCell::new(|| h5::open(&survey.paths.reduced()));
     for StoredArray { array, checksum } in metadata.all_arrays() {
+        let source = source.as_ref().map_err(Error::clone)?;
         let dataset = file.dataset(&array.path, array.dtype, &array.shape, Layout::Preallocated)?;
         let write = |piece: &_, bytes: &_| h5::write_region(&dataset, array.dtype, piece, bytes);
-        read_total(&source, array, *checksum, write)??;
+        read_total(source, array, *checksum, write)??;
     }
     metadata.write(file, survey)
 }

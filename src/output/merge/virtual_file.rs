@@ -8,7 +8,7 @@ use crate::h5::{Layout, Mapping, Plain};
 use crate::output::Record;
 use crate::output::metadata::Metadata;
 use crate::output::paths::REDUCED;
-use crate::output::publish::publish_hdf5;
+use crate::output::publish::Draft;
 use crate::output::retries::write_parameter_sets;
 use crate::output::{Damage, MergedFile, Survey, digest_of};
 
@@ -43,7 +43,8 @@ pub(crate) fn virtual_is_current(survey: &Survey<'_>) -> bool {
 pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
     let (record, layout) = (record_for(survey), &survey.manifest.layout);
     survey.check_is_not_overwritten()?;
-    publish_hdf5(&survey.paths.virtual_file(), |file| {
+    let draft = Draft::new(&survey.paths.virtual_file())?;
+    draft.write_hdf5(|file| {
         record.write(file)?;
         for (index, column) in layout.columns.iter().enumerate() {
             let mut mappings = mappings(survey, index);
@@ -69,6 +70,7 @@ pub(crate) fn publish_virtual(survey: &Survey<'_>) -> Result<()> {
         write_metadata(survey, &record, file)
     })?;
     let sources = record.shards.len();
+    survey.records.note(&draft.publish()?, record);
     if sources > LOW_OPEN_FILES {
         let usual = if sources > USUAL_OPEN_FILES { "1024" } else { "256 on macOS" };
         log::warn!(

@@ -15,7 +15,7 @@ pub(crate) use names::Names;
 use serde::{Deserialize, Serialize};
 pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
 
-use super::{Column, Marks, ResultAxis, ResultLayout, Survey, Total};
+use super::{Column, Manifest, Marks, ResultAxis, ResultLayout, Survey, Total};
 use crate::array::{LazyArray, Numbers};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
@@ -235,10 +235,14 @@ impl Metadata {
 
     /// Describes the results of a merged file that holds them and this metadata's arrays.
     pub(crate) fn write(&self, file: &mut NewFile, survey: &Survey<'_>) -> Result<()> {
-        let manifest = survey.manifest;
-        scales::write(self, file)?;
-        nexus::write(self, file, manifest)?;
+        self.write_labels(file, survey.manifest)?;
         self.usid.iter().try_for_each(|usid| usid.write(file, survey, &self.fields))
+    }
+
+    /// All of that but the USID group, which needs the shards.
+    pub(crate) fn write_labels(&self, file: &mut NewFile, manifest: &Manifest) -> Result<()> {
+        scales::write(self, file)?;
+        nexus::write(self, file, manifest)
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         budget_bytes: first.budget_bytes,
         status: first.status.clone(),
         ragged_limit: 0,
+        is_quick: steps.iter().all(|step| step.declared.is_quick),
         ..Declaration::default()
     };
     let plain = steps.iter().filter(|step| !step.is_prefixed);

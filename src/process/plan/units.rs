@@ -83,6 +83,12 @@ impl Plan<'_> {
         self.declared.unit_size = Some(positions);
     }
 
+    /// Says that the hook takes about as long as reading its input. A small input is then cut into
+    /// few units, and not into hundreds that could spread a costly hook over many cores.
+    pub fn quick_hook(&mut self) {
+        self.declared.is_quick = true;
+    }
+
     /// Says that the hook needs `multiplier` times the memory of its inputs and outputs, for
     /// temporaries. At least 1, the default. `--memory-multiplier` overrides it.
     pub fn memory_multiplier(&mut self, multiplier: f64) {

@@ -61,6 +61,7 @@ impl Process for Centre {
         assert_eq!(spectra.shape(), [spectra.position_shape(), spectra.signal_shape()].concat());
         plan.unit_size(4);
         plan.memory_multiplier(2.0);
+        plan.quick_hook();
         plan.reserve_memory(8 * len);
         let _: Option<Array1<f64>> = plan.first_measurement()?;
         let _: ArcArray<f64, Ix1> = plan.side(&self.dark)?;

@@ -135,8 +135,9 @@ fn copy_totals(
     (record, form): (&Record, &Form),
     file: &mut NewFile,
 ) -> Result<bool> {
-    let Ok(source) = h5::open(&survey.paths.reduced()) else { return Ok(false) };
+    let source = std::cell::LazyCell::new(|| h5::open(&survey.paths.reduced()));
     for (total, checksum) in record.totals() {
+        let Ok(source) = &*source else { return Ok(false) };
         let chosen =
             form.chunking_of_total(total, &survey.manifest.layout).filter(|it| it.count() > 0);
         let layout = chosen
@@ -147,7 +148,7 @@ fn copy_totals(
             Some(_) => h5::write_region(&dataset, total.dtype, piece, bytes),
             None => write_piece(&dataset, total.dtype, piece, bytes),
         };
-        if read_total(&source, total, checksum, write)?.is_err() {
+        if read_total(source, total, checksum, write)?.is_err() {
             return Ok(false);
         }
     }

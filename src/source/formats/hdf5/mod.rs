@@ -102,6 +102,16 @@ pub(in crate::source) fn open(
     })
 }
 
+/// While the handle lives, opening the file again costs little. All who do share its cache, which
+/// is too small to list a large file.
+pub(in crate::source) fn keep_open(file: &Path) -> Option<hdf5::File> {
+    const SMALL_FILE_BYTES: u64 = 4 << 20;
+    let is_small = file.metadata().ok()?.len() <= SMALL_FILE_BYTES;
+    // A writer is looked for first, since the library keeps what it reads meanwhile.
+    is_small
+        .then(|| file::open(file, dataset::METADATA_CACHE_BYTES, file::OnWriter::Refuse).ok())?
+}
+
 pub(in crate::source) fn has_name(file: &Path, name: &str) -> bool {
     let mut resolver = Resolver::for_browsing();
     resolver.on_writer = file::OnWriter::Ignore;
