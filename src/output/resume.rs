@@ -35,7 +35,11 @@ pub(crate) enum Found {
 /// That of the job at `paths`. What cannot be read is left for [`find`] to report.
 pub(crate) fn stored_manifest(paths: &OutputPaths) -> Option<Manifest> {
     let manifest = Manifest::load(paths).ok().flatten();
-    manifest.or_else(|| Some(Record::read(&paths.monolithic).ok()?.manifest))
+    // libhdf5 is slow to say that there is no such file.
+    if manifest.is_some() || !paths.monolithic.exists() {
+        return manifest;
+    }
+    Some(Record::read(&paths.monolithic).ok()?.manifest)
 }
 
 /// Looks, and refuses what must not be replaced. It writes nothing.

@@ -10,6 +10,8 @@ use crate::engine::launch::OwnJob;
 pub(super) const SMALL_JOB_BYTES: u64 = 32 << 20;
 /// With more, jobs would only queue for libhdf5's lock. Each gets several threads instead.
 const MOST_SLOTS: usize = 16;
+/// Unless the user has chosen the threads. Some jobs compute while the others sync.
+const SLOTS_PER_CORE: usize = 4;
 const LEAST_SLOT_BYTES: u64 = 64 << 20;
 /// The last job has only its slot's threads, which matters little after so many.
 const JOBS_PER_SLOT: usize = 4;
@@ -32,7 +34,7 @@ impl RankSlots {
             || options.unit_time_limit.is_some();
         let for_cores = match (options.threads, whole.threads) {
             _ if must_take_turns => 1,
-            (None, threads @ 2..) => 2 * threads,
+            (None, threads @ 2..) => SLOTS_PER_CORE * threads,
             (_, threads) => threads,
         };
         let for_memory = (whole.budget_bytes / LEAST_SLOT_BYTES) as usize;
