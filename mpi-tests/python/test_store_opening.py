@@ -5,9 +5,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from numpy.testing import assert_array_equal
-
 import shardwise as sw
+from numpy.testing import assert_array_equal
 
 
 def bytes_read():
