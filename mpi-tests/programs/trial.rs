@@ -20,9 +20,9 @@ fn is_listed(variable: &str, item: impl ToString) -> bool {
 }
 
 /// Changes the results as a rebuild or a file that the hook opens might.
-fn drift() -> f64 {
+fn drift(variable: &str) -> f64 {
     // Adding -0 changes no value.
-    std::env::var("TRIAL_DRIFT").map_or(-0.0, |text| text.parse().expect("a number"))
+    std::env::var(variable).map_or(-0.0, |text| text.parse().expect("a number"))
 }
 
 fn wait_until(condition: impl Fn() -> bool) {
@@ -203,7 +203,7 @@ impl Process for Rows {
     }
 
     fn unit_computation(&self, state: &mut RowsState, unit: &mut Unit<'_>) -> Result<()> {
-        let values = &unit.get(&state.input) + drift();
+        let values = &unit.get(&state.input) + drift("TRIAL_DRIFT");
         let (mut index, mut places) =
             (unit.output(&state.index)?, unit.output(&state.coordinates)?);
         unit.put(&state.scaled, (&values - &state.dark) * self.gain)?;
@@ -225,7 +225,8 @@ impl Process for Rows {
 
     fn finish(&self, state: &mut RowsState, totals: &mut Totals<'_>) -> Result<()> {
         misbehave(FINISH)?;
-        totals.put(&state.mean, &totals.get(&state.total) / totals.done().max(1) as f64)
+        let mean = &totals.get(&state.total) / totals.done().max(1) as f64;
+        totals.put(&state.mean, mean + drift("TRIAL_DRIFT_OF_FINISH"))
     }
 }
 
@@ -446,7 +447,7 @@ impl Process for Passes {
     }
 
     fn unit_computation(&self, state: &mut PassesState, unit: &mut Unit<'_>) -> Result<()> {
-        let grown = &unit.get(&state.input) + &state.before + drift();
+        let grown = &unit.get(&state.input) + &state.before + drift("TRIAL_DRIFT");
         for row in enter(unit)? {
             let at = format!("{}:{}", state.pass, unit.flat_index(row));
             if counts(unit) {

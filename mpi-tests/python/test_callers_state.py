@@ -206,6 +206,27 @@ def test_compiled_code_is_kept_until_a_global_in_it_changes(warm):
         assert [warm(hook), warm(hook)] == [(0, 2), (1, 2)]
 
 
+def test_without_workers_nothing_is_remembered_either():
+    own = module("""
+    import functools, numba
+    GAIN = 1
+    cached = functools.cache(lambda: GAIN)
+    inner = numba.njit(lambda: GAIN)
+    outer = numba.njit(lambda: inner())
+    hook = lambda _: [cached(), outer()]
+    """)
+
+    def mapped():
+        return sw.map(own.hook, np.ones((1, 1)), "out.h5", workers=0, overwrite=True)["result"][0]
+
+    assert own.hook(None) == [1, 1]
+    own.GAIN = 2
+    assert mapped().tolist() == [2, 2]
+    [compiled] = own.outer.overloads.values()
+    assert mapped().tolist() == [2, 2]
+    assert next(iter(own.outer.overloads.values())) is compiled
+
+
 def test_the_process_is_set_up_as_the_callers(warm, monkeypatch):
     def hook():
         mask, variables = os.umask(0), [os.getenv(it) for it in ("GAIN", "OMP_NUM_THREADS")]

@@ -1,6 +1,7 @@
 """An edited hook is never answered with old results, and an unchanged one always resumes."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 
@@ -94,6 +95,22 @@ def test_every_edit_that_matters_is_refused():
         computed_by(CELL.replace("11", "99"))
     for old, new in [("a comment", "another"), ("UNUSED = 0", "\n\nUNUSED = 1")]:
         assert computed_by(CELL.replace(old, new)) == 0
+
+
+def test_a_refusal_names_only_what_has_changed():
+    def blamed(cell):
+        with pytest.raises(sw.RefusedError) as refusal:
+            computed_by(cell)
+        return re.findall("parameter '(.*?)'", str(refusal.value))
+
+    computed_by(CELL)
+    assert blamed(CELL.replace("11", "99")) == ["global LIMIT"]
+    assert blamed(CELL.replace("+ 12", "+ 99")) == ["global TABLE"]
+    assert blamed(CELL.replace("Model(20)", "Model(99)")) == ["global MODEL"]
+    assert blamed(CELL.replace("* 19", "* 99")) == ["the code"]
+    assert blamed(CELL.replace("LIMIT * 28", "UNUSED")) == ["the code"]
+    sys.modules["helpers"].FACTOR = 3
+    assert blamed(CELL) == ["global FACTOR"]
 
 
 @pytest.mark.parametrize("module", ["helpers", "late"])

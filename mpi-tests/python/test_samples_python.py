@@ -12,11 +12,13 @@ from user_scripts import assert_same_bits, numbered, run, stored
 
 
 def setting():
-    return float(Path("setting").read_text())
+    return float(os.readlink("setting"))
 
 
 def mapped(hook, value, **options):
-    Path("setting").write_text(str(value))
+    """Nothing opens the link, so only samples can show a change."""
+    Path("setting").unlink(missing_ok=True)
+    os.symlink(str(value), "setting")
     return sw.map(hook, "scan.h5", "out.h5", **{"workers": 0, "quiet": True, **options})
 
 
@@ -37,7 +39,7 @@ def moved(row):
         (moved, "a weighted mean"),
     ],
 )
-def test_a_file_that_the_hook_opens_is_noticed(hook, words):
+def test_a_change_that_no_digest_shows_is_noticed(hook, words):
     numbered(20, 3)
     assert [mapped(hook, 2).computed for _ in range(2)] == [20, 0]
     with pytest.raises(sw.Error, match=words):
@@ -63,6 +65,30 @@ def test_with_workers_a_mask_and_a_hook_of_batches():
 def test_a_random_hook_is_known_by_its_digest(hook):
     numbered(20, 3)
     assert [mapped(hook, 0).computed for _ in range(4)] == [20, 0, 0, 0]
+
+
+def test_a_rerun_says_once_which_numbers_are_not_new(workers, capfd):
+    numbered(20, 3)
+
+    def said(hook, seed, **options):
+        np.random.seed(seed)
+        mapped(hook, 0, workers=workers, **options)
+        return capfd.readouterr().err.splitlines()
+
+    def seeded(row):
+        return np.random.rand()
+
+    assert said(seeded, 0) == said(seeded, 0) == []
+    [line] = said(seeded, 1)
+    assert "keeps the random numbers of the seed that it began with" in line
+    assert said(np.sum, 0, overwrite=True) == said(np.sum, 1) == []
+
+    def free(row):
+        return np.random.default_rng().random()
+
+    assert said(free, 0, overwrite=True) == []
+    [line] = said(free, 0)
+    assert "other values at each call" in line and "overwrite=True" in line
 
 
 def test_another_processor_may_round_otherwise(monkeypatch):
@@ -107,6 +133,62 @@ def test_seeded_numbers_differ_by_position_and_not_by_workers_or_a_resume():
     assert_array_equal(noisy("resumed.h5", seed=5), first)
     assert not set(noisy("next.h5", seed=None).ravel()) & set(first.ravel())
     assert not set(noisy("other.h5", seed=1).ravel()) & set(first.ravel())
+
+
+def test_a_job_that_gives_way_leaves_no_seed():
+    numbered(12, 1)
+    np.random.seed(7)
+    sw.map(lambda row: 0.0, "scan.h5", "out.h5", workers=0)
+    Path("out.h5").unlink()
+    assert_array_equal(noisy("out.h5"), noisy("fresh.h5"))
+
+
+TORCH = """
+import random, types
+
+class Generator(random.Random):
+    manual_seed, get_state = random.Random.seed, random.Random.getstate
+    set_state = random.Random.setstate
+
+default_generator, on_device = Generator(), Generator()
+cuda = types.SimpleNamespace(is_initialized=lambda: True, default_generators=(on_device,))
+randint = lambda end, shape, device: default_generator.randrange(end)
+"""
+
+
+def test_torchs_generators_are_seeded_and_put_back():
+    Path("site-packages").mkdir()
+    Path("site-packages/torch.py").write_text(TORCH)
+    script = """
+    sys.path.append(os.path.abspath("site-packages"))
+    import torch
+    hook, drawn = lambda _: [torch.default_generator.random(), torch.on_device.random()], []
+    for workers, seed in [(0, 1), (1, 1), (0, 2)]:
+        torch.default_generator.manual_seed(seed)
+        r = sw.map(hook, np.ones((6, 1)), "out.h5", workers=workers, unit_size=1, overwrite=True)
+        drawn.append([*r["result"][...].T.tolist(), [torch.default_generator.random()]])
+    assert drawn[0] == drawn[1] and len({*drawn[0][0], *drawn[2][0]}) == len(drawn[0][1]) * 2 == 12
+    """
+    run(script)
+
+
+def test_each_task_has_numbers_of_its_own_and_the_results_that_were_returned():
+    def draw(_):
+        import numpy
+
+        numbers = numpy.random.rand(), random.random()
+        numpy.random.seed(1), random.seed(1)
+        return numbers
+
+    drawn = []
+    with sw.Runner(2) as runner:
+        for _ in range(2):
+            np.random.seed(0), random.seed(0)
+            drawn.append(runner.gather([*runner.map(draw, range(5)), runner.submit(draw, 0)]))
+        ones = runner.submit(np.ones, 3)
+        ones.result()[:] = 7
+        assert runner.submit(np.sum, ones).result() == 3
+    assert drawn[0] == drawn[1] and len(np.unique(drawn[0])) == 12
 
 
 def test_the_callers_generators_do_not_depend_on_where_the_hook_ran():

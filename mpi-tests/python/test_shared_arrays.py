@@ -143,17 +143,21 @@ def test_arguments_arrive_as_they_are():
     assert not held_memory()
 
 
-def test_what_a_hook_writes_into_an_argument_stays_in_its_worker():
-    def hook(row, scratch):
-        scratch[0] = scratch[0] or os.getpid()
-        Path(f"seen-{os.getpid()}").touch()
-        wait_until(lambda: len(glob.glob("seen-*")) == 2)
-        return scratch[0] == os.getpid()
+@pytest.mark.parametrize("length", [4, 1 << 18])
+@pytest.mark.parametrize("first_written", [0, 13])
+def test_each_call_gets_the_arguments_as_the_caller_has_them(workers, length, first_written):
+    def hook(row, scratch, more):
+        if row[0] >= first_written:
+            for array in (scratch, more["masked"]):
+                array[-1] += row[0]
+        return [scratch[-1], more["masked"][-1]]
 
-    scratch = np.zeros(1 << 18)
-    options = {"workers": 2, "unit_size": 1, "shape": (), "dtype": bool}
-    assert mapped(hook, VALUES, kwargs={"scratch": scratch}, **options)["result"][...].all()
-    assert not scratch.any()
+    scratch, masked = np.ones(length), np.ma.masked_equal(np.arange(length, 0, -1), 2)
+    numbers, kwargs = np.arange(20), {"scratch": scratch, "more": {"masked": masked}}
+    result = mapped(hook, numbers[:, None], kwargs=kwargs, workers=workers, unit_size=5)
+    expected = 1 + np.where(numbers >= first_written, numbers, 0)
+    assert result["result"][...].tolist() == [[it, it] for it in expected]
+    assert scratch[-1] == masked[-1] == 1
 
 
 def test_the_bound_counts_an_argument_once():

@@ -102,6 +102,14 @@ def loaded():
         _loaded = np.ones(3)
     return _loaded
 
+_flat = None
+
+def flattened(row):
+    global _flat
+    if _flat is None:
+        _flat = np.ones(row.shape)
+    return row / _flat
+
 def remembering(row, memo={}):
     if len(row) not in CACHE:
         CACHE[len(row)] = memo.setdefault(len(row), loaded())
@@ -120,6 +128,7 @@ hooks = {
     "dispatched": lambda row: dispatched(row),
     "sets": lambda row: len(graph) + len(names) + len(label) + (~Side.LEFT | Side.TOP).value,
     "model": model,
+    "flattened": flattened,
     "remembering": remembering,
 }
 for name, hook in hooks.items():
@@ -135,7 +144,7 @@ for name, hook in hooks.items():
 def test_a_trial_call_and_a_restart_change_nothing():
     first, second = (run(SCRIPT, env={"PYTHONHASHSEED": seed}) for seed in "12")
     names = [line.split()[0] for line in first.stdout.splitlines()[::2]]
-    assert len(names) == 13
+    assert len(names) == 14
     assert first.stdout == "".join(f"{name} 1\n{name} 0\n" for name in names)
     assert second.stdout == "".join(f"{name} 0\n{name} 0\n" for name in names)
     assert "cannot notice" not in first.stderr

@@ -55,8 +55,10 @@ def test_workers_stay_through_other_counts_errors_and_interrupts_between_calls()
 
 def test_workers_are_replaced_after_a_crash_or_a_death_between_calls():
     before = pids()
-    with pytest.raises(sw.HookError, match="SIGSEGV"):
+    with pytest.raises(sw.HookError, match="SIGSEGV") as crash:
         mapped(lambda row: ctypes.string_at(0))
+    frames = str(crash.value).splitlines()[1:]
+    assert [it.rpartition(" ")[2] for it in frames] == ["string_at", "<lambda>"]
     [second] = pids()
     os.kill(second, signal.SIGTERM)
     assert pids().isdisjoint({*before, second})
@@ -88,7 +90,8 @@ def test_each_call_has_the_callers_folder_streams_and_environment(monkeypatch, c
     mapped(lambda row: ctypes.CDLL(None).printf(b"from C"))
     said = capfd.readouterr().out
     assert "said" in said and "from C" in said
-    assert children() == first or "" in sys.path
+    monkeypatch.syspath_prepend(os.getcwd())
+    assert pids() == first
     monkeypatch.setenv("GAIN", "3")
     assert_array_equal(mapped(lambda row: int(os.environ["GAIN"])), [3] * 3)
 
@@ -102,6 +105,26 @@ def test_an_idle_worker_holds_no_file_and_gives_its_memory_back(tmp_path):
     assert os.readlink(f"/proc/{worker}/cwd") == "/"
     wait_until(lambda: private_mebibytes(worker) < small + 12, 20)
     assert pids() == {worker}
+
+
+def test_a_modules_large_array_costs_no_new_worker():
+    Path("own.py").write_text("import numpy\nFLAT = numpy.ones(1 << 18)")
+    script = """
+    import own
+    def call(hook):
+        return sw.map(hook, "scan.h5", "out.h5", workers=1, overwrite=True)["result"][0].tolist()
+    [pid, _] = call(lambda _: [os.getpid(), own.FLAT[0]])
+    own.FLAT[0] = 2
+    assert call(lambda _: [os.getpid(), own.FLAT[0]]) == [pid, 2]
+    assert call(lambda _: [os.getpid(), own.numpy.ones(1)[0]]) == [pid, 1]
+    assert call(lambda _: [os.getpid(), own.FLAT[0]]) == [pid, 2]
+    """
+    run(script)
+
+
+def test_too_many_workers_are_called_so():
+    with pytest.raises(sw.BudgetError, match="use fewer workers"):
+        pids(max_memory="20M")
 
 
 def test_a_file_that_a_hook_leaves_open_is_closed_when_the_call_returns():

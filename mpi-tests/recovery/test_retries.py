@@ -182,7 +182,11 @@ def test_another_build_that_gives_the_same_resumes_and_both_are_recorded():
     run(*ROWS, *IN_ORDER, sigusr1=[9], status=75)
     assert "another build" not in run(*ROWS, *IN_ORDER, sigusr1=[20], status=75).stderr
     assert "holds another job" in run(*ROWS, **other, drift=[1], status=1).stderr
-    assert run(*ROWS, "-q", "--delete-shards", **other).stderr == ""
+    assert run(*ROWS, "-q", **other).stderr == ""
+    for options in [{}, other]:
+        (error,) = errors(run(*ROWS, **options, drift_of_finish=[1], status=1))
+        assert "'mean' had" in error and "`finish` has changed" in error
+    assert run(*ROWS, "-q", "--delete-shards", **other, drift_of_finish=[1e-12]).stderr == ""
     for options in [{}, other]:
         done = run(*ROWS, "-q", "--delete-shards", **options)
         assert "If its `finish` has changed, pass --overwrite" in done.stderr

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import _pool
 from ._display import Display
-from ._errors import ClusterError
+from ._errors import ClusterError, users_frame_in
 from ._stops import TICK, Stops
 
 # How long workers get to commit: after an interrupt, for which somebody waits, and otherwise.
@@ -25,6 +25,7 @@ class _Worker:
     process: subprocess.Popen[bytes]
     socket: socket.socket
     unread: bytes = b""
+    frames: str = ""
     ending: Any = None
     # The key and the name of the position that it is trying, and since when.
     trial: tuple[str, str, float] | None = None
@@ -40,6 +41,8 @@ class Death:
     trial: tuple[str, str] | None
     has_exited: bool
     has_loaded: bool
+    # Where it crashed, as lines to follow a message.
+    frames: str
 
 
 class Attempt:
@@ -143,7 +146,13 @@ class Attempt:
                 return False
             *lines, worker.unread = (worker.unread + received).split(b"\n")
             for line in lines:
-                self._handle_event(worker, json.loads(line))
+                try:
+                    event = json.loads(line)
+                except ValueError:
+                    # Python lists its frames as it crashes.
+                    worker.frames += users_frame_in(line.decode(errors="replace"))
+                else:
+                    self._handle_event(worker, event)
 
     def _handle_event(self, worker: _Worker, event: dict[str, Any]) -> None:
         match event:
@@ -173,7 +182,7 @@ class Attempt:
             how = f"ran for longer than {limit}" if worker.has_overrun else _how(worker)
             has_exited = worker.process.wait() >= 0
             self.death = Death(
-                how, worker.trial and worker.trial[:2], has_exited, worker.has_loaded
+                how, worker.trial and worker.trial[:2], has_exited, worker.has_loaded, worker.frames
             )
 
     def _stop(self) -> None:

@@ -90,8 +90,7 @@ def is_cache(name: str, namespace: dict[str, Any]) -> bool:
         if name in code.co_names:
             if name in name_uses(code).caches:
                 return True
-            # With arguments, what it holds might depend on the first call.
-            if name in name_uses(code).lazy and not code.co_argcount:
+            if name in name_uses(code).lazy:
                 return _is_set_only_by(function, name, functions)
     return False
 

@@ -141,6 +141,7 @@ class Call:
         if self._is_chain:
             hook.word += f"#{number + 1}"
         self.hooks.append(hook)
+        hook.seed = self.hooks[0].seed
         self._fingerprint.globals |= fingerprint.globals
         self._fingerprint.late_imports |= fingerprint.late_imports
         return hook.word

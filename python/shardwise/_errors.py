@@ -128,6 +128,12 @@ def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
     return traceback.extract_tb(_users_part(error.__traceback__))
 
 
+def users_frame_in(line: str) -> str:
+    """A line of `faulthandler`, after a newline, unless it is no frame or one of this package's."""
+    is_own = line.startswith((f'  File "{_OWN_FOLDER}', '  File "<string>", line 1 in <module>'))
+    return f"\n{line}" if line.startswith("  File ") and not is_own else ""
+
+
 def brief(error: BaseException) -> str:
     """What was raised, and at which line of the hook."""
     what = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -66,11 +66,16 @@ Namespaces = list[tuple[dict[str, Any], set[str]]]
 class Fingerprint:
     """Walks over values, and notes on the way what a worker must have as the caller has it.
 
-    With `follows_names` false it stays within each function and class.
+    With `follows_names` false it stays within each function and class. With `sets_apart`, data in
+    globals and own classes are in no digest but their own, so that a refusal can name them.
     """
 
-    def __init__(self, follows_names: bool = True) -> None:
-        self._follows_names = follows_names
+    def __init__(self, follows_names: bool = True, sets_apart: bool = False) -> None:
+        self._follows_names, self._sets_apart = follows_names, sets_apart
+        self.apart: dict[str, dict[object, tuple[object, str]]] = {}
+        """Each value with its digest, by such a label as `global gain` and by its place."""
+        self.remembering: list[Any] = []
+        """The functions with a `functools` cache or numba's code, each after those it calls."""
         # Each value is kept with its digest, so that no other can take its id.
         self._known: MutableMapping[int, tuple[object, str]] = {}
         self._depth = 0
@@ -84,8 +89,6 @@ class Fingerprint:
         self._modules: dict[str, ModuleType] = {}
         self.globals: dict[tuple[str, str], object] = {}
         """The values that were named in own modules, by module and name."""
-        self.caches: set[tuple[str, str]] = set()
-        """Those among them that do not count, since the hook fills them as it is used."""
         self.late_imports: set[str] = set()
         """The own packages that functions import as they run."""
         self.opaque: set[str] = set()
@@ -221,7 +224,12 @@ class Fingerprint:
 
     def _of_stand_in(self, value: Any) -> list[str] | None:
         inner = stand_in(value)
-        return None if inner is None else self._tokens(type(value).__name__, inner)
+        if inner is None:
+            return None
+        tokens = self._tokens(type(value).__name__, inner)
+        if any(hasattr(type(value), it) for it in ("cache_clear", "recompile")):
+            self.remembering.append(value)
+        return tokens
 
     def _of_array(self, array: Array) -> list[str]:
         label = f"{array.dtype} {array.shape}"
@@ -250,7 +258,17 @@ class Fingerprint:
         self._note_definition(kind)
         label = f"class {kind.__name__} {_compiled_code(kind.__module__)}"
         named = sorted(it for it in members.items() if it[0] not in _NOT_OF_THE_USER)
-        return self._tokens(label, [*kind.__bases__, *named])
+        if not self._sets_apart:
+            return self._tokens(label, [*kind.__bases__, *named])
+        return [self._set_apart(label, id(kind), [*kind.__bases__, *named])]
+
+    def _set_apart(self, label: str, place: object, value: object) -> str:
+        """Returns what stands for it. Several may have one label."""
+        known = self.apart.setdefault(label, {})
+        if place not in known:
+            known[place] = value, ""
+            known[place] = value, self._token(value)
+        return f"{label} {list(known).index(place)}"
 
     def _members(self, kind: Any) -> dict[str, Any] | None:
         """`None` for a library's class."""
@@ -305,11 +323,11 @@ class Fingerprint:
     def _global(self, namespace: dict[str, Any], name: str) -> str:
         if not self._counts(name):
             return name
-        key = str(namespace.get("__name__")), name
-        self.globals[key] = namespace[name]
+        self.globals[str(namespace.get("__name__")), name] = namespace[name]
         if self._is_cache(name, namespace):
-            self.caches.add(key)
             return name
+        if self._sets_apart and is_data(namespace[name]):
+            return self._set_apart(f"global {name}", id(namespace), namespace[name])
         return f"{name}={self._token(namespace[name])}"
 
     def _is_cache(self, name: str, namespace: dict[str, Any]) -> bool:
@@ -368,7 +386,9 @@ class Fingerprint:
         # A file or a connection must not be opened again.
         if aside._has_met_handles:
             return True
-        if (key := _digest([*others, digest])) not in _verdicts:
+        # The property's code and globals are among these.
+        apart = [it for places in self.apart.values() for _, it in places.values()]
+        if (key := _digest([*others, *apart, digest])) not in _verdicts:
             _verdicts[key] = False
             with suppress(Exception):
                 _verdicts[key] = self._aside().of(lazy.afresh(owner, name)) == digest
@@ -395,6 +415,11 @@ class Fingerprint:
             self._has_met_handles = True
             if not issubclass(kind, io.IOBase):
                 self.opaque.add(f"{kind.__module__}.{kind.__qualname__}")
+
+
+def is_data(value: object) -> bool:
+    is_wrapper = str(type(value).__module__).startswith(("functools", "numba."))
+    return not (is_wrapper or issubclass(type(value), (ModuleType, FunctionType, type)))
 
 
 def piece_digests(array: Array) -> list[str]:

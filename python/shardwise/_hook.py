@@ -6,17 +6,18 @@ import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native, _seeds
+from . import _native, _opened_files, _seeds
 from ._errors import HookError
 from ._late_imports import import_ahead
+from ._map import Map
 from ._missing import Validity
+from ._own_arguments import OwnArguments
 from ._plan import Plan
-from ._settings import ThreadSettings
+from ._settings import ThreadSettings, what_raises
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
@@ -44,8 +45,13 @@ class Hook:
         self._for_old_jobs: dict[str, Any] = {}
         self._uses_masks = False
         self._settings = ThreadSettings()
-        self._seed, self._caller = "", os.getpid()
+        self.seed = ""
+        # The functions that remember what they have worked out, as the caller has them.
+        self.remembering: list[Any] = []
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "remembering": []}
 
     def adopt(
         self,
@@ -60,19 +66,21 @@ class Hook:
         from ._fingerprint import Fingerprint
         from ._old_digests import OldFingerprint
 
-        self.process, fingerprint = process, Fingerprint()
+        self.process, fingerprint = process, Fingerprint(sets_apart=True)
         # Before the newer walk, which may fill in what the older one would see.
         if may_be_old:
-            self._for_old_jobs = {"old_parameters": _listed(code, parameters, OldFingerprint())}
-        self._parameters = _listed(code, parameters, fingerprint)
+            self._for_old_jobs = {
+                "old_parameters": OldFingerprint().listed(code, parameters, _is_plain)
+            }
+        self._parameters = _listed(code, parameters, fingerprint) | what_raises()
         for name, value in parameters.items():
             # JSON tells neither a list from a tuple, nor NumPy's numbers from Python's.
             if _is_plain(number := _number_in(value)):
                 self._parameters[name] = number
                 if type(value) is list or number is not value:
                     self._parameters[f"the type of {name}"] = _type_of(value)
-        self._uses_masks = fingerprint.uses_masks
-        self._seed = _seeds.draw()
+        self._uses_masks, self.remembering = fingerprint.uses_masks, fingerprint.remembering
+        self.seed = _seeds.draw()
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
         if fingerprint.has_generator:
@@ -87,7 +95,7 @@ class Hook:
     def offer(self) -> str:
         facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
         facts |= self._for_old_jobs
-        facts |= {"word": self.word, "arrays": self.arrays, "seed": self._seed}
+        facts |= {"word": self.word, "arrays": self.arrays, "seed": self.seed}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
     def set_up(self, lent: "LentPlan") -> "State":
@@ -95,12 +103,17 @@ class Hook:
         process = copy.copy(self.process)
         plan = Plan(lent, self._uses_masks)
         seed, hook = plan._request("seed")
-        seeds = _seeds.Seeds(f"{seed or self._seed} {hook}", os.getpid() == self._caller)
+        seeds = _seeds.Seeds(f"{seed or self.seed} {hook}", self.seed)
+        arguments = OwnArguments(process, isinstance(process, Map))
+        _opened_files.watch()
         with seeds.at("setup"):
             self._settings.run(process.setup, plan)
             import_ahead(process)
+        # The hook may have imported a library that opens files.
+        _opened_files.watch()
+        arguments.are_newly_written()
         original = self.process if plan._takes_passes else None
-        return State(process, plan._conclude(), original, self._settings, seeds)
+        return State(process, plan._conclude(), original, self._settings, seeds, arguments)
 
 
 class State:
@@ -113,13 +126,23 @@ class State:
         original: object,
         settings: ThreadSettings,
         seeds: _seeds.Seeds,
+        arguments: OwnArguments,
     ) -> None:
-        self._seeds = seeds
+        self._seeds, self._arguments = seeds, arguments
         self._process, self._validity, self._original = process, validity, original
         self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
 
-    def compute(self, place: str, mask: bytes | None, lent: "LentUnit") -> dict[str, object]:
+    def compute(self, *unit: Any) -> dict[str, object]:
+        try:
+            computed = self._compute(*unit)
+        except BaseException:
+            if not self._arguments.are_newly_written():
+                raise
+            return self._compute(*unit)
+        return self._compute(*unit) if self._arguments.are_newly_written() else computed
+
+    def _compute(self, place: str, mask: bytes | None, lent: "LentUnit") -> dict[str, object]:
         unit = Unit(place, mask, lent, self._validity)
         with self._seeds.at(unit.coordinates(0)):
             self._run(unit._compute, self._process.unit_computation)
@@ -152,21 +175,27 @@ class State:
 def _listed(
     code: object, parameters: Mapping[str, object], fingerprint: "Fingerprint"
 ) -> dict[str, object]:
-    def shown(value: object) -> object:
-        if _is_plain(value):
-            return value
-        return f"{type(value).__name__} with hash {fingerprint.of(value)}"
-
-    listed = {name: shown(value) for name, value in parameters.items()}
+    listed = {
+        name: value if _is_plain(value) else _known_by(value, fingerprint.of(value))
+        for name, value in parameters.items()
+    }
     # Any value may name an attribute of an own module, so all count for the code.
     fingerprint.of([value for value in parameters.values() if _is_plain(value)])
-    listed["the code"] = fingerprint.of(code)
-    # These are in the code's digest already, and are listed to explain a refusal.
-    for key, value in sorted(fingerprint.globals.items()):
-        is_code = issubclass(type(value), (ModuleType, FunctionType, type))
-        if not is_code and key not in fingerprint.caches:
-            listed[f"global {key[1]}"] = shown(value)
-    return listed
+    digests = [fingerprint.of(code)]
+    for label, places in sorted(fingerprint.apart.items()):
+        (value, _), *others = places.values()
+        digest = _native.digest(" ".join(it for _, it in places.values()).encode())
+        if not label.startswith("global "):
+            digests.append(digest)
+        elif _is_plain(value) and type(value) is not list and not others:
+            listed[label] = value
+        else:
+            listed[label] = _known_by(value, digest)
+    return {**listed, "the code": _native.digest(" ".join(digests).encode())}
+
+
+def _known_by(value: object, digest: str) -> str:
+    return f"{type(value).__name__} with hash {digest}"
 
 
 def _number_in(value: Any) -> object:

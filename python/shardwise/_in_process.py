@@ -3,21 +3,52 @@
 import contextvars
 import json
 import threading
+import weakref
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
-from . import _native
+from . import _native, _seeds
 from ._display import Display
+from ._fingerprint import Fingerprint
+from ._hook import Hook
+from ._ownership import is_own_module
 from ._stops import TICK, Stops
 
+# The digest that each numba function had when it was last known to be compiled from that.
+_compiled_from = weakref.WeakKeyDictionary[Any, str]()
 
-def one_thread() -> AbstractContextManager[object]:
-    """As in a worker, since the bits of a product may depend on its threads."""
+
+@contextmanager
+def as_in_a_worker(hooks: list[Hook]) -> Iterator[None]:
+    """With one thread, since the bits of a product may depend on that."""
     import threadpoolctl
 
-    limits: AbstractContextManager[object] = threadpoolctl.threadpool_limits(1)
-    return limits
+    for function in (it for hook in hooks for it in hook.remembering):
+        _renew(function)
+    with threadpoolctl.threadpool_limits(1), _seeds.kept():
+        yield
+
+
+def _renew(function: Any) -> None:
+    """Empties a cache, or compiles again what may have the old value of a global."""
+    inner = function.__wrapped__
+    if not is_own_module(getattr(inner, "__module__", None)):
+        return
+    if hasattr(function, "cache_clear"):
+        function.cache_clear()
+        return
+    fingerprint = Fingerprint()
+    digest = fingerprint.of(inner)
+    named = fingerprint.globals.values()
+    may_be_old = inner.__closure__ or any(
+        it is not function and not isinstance(it, ModuleType) for it in named
+    )
+    if may_be_old and function.signatures and _compiled_from.get(function) != digest:
+        function.recompile()
+    _compiled_from[function] = digest
 
 
 def alone(commands: _native.Commands, spec: _native.Spec, display: Display, stops: Stops) -> Any:

@@ -7,6 +7,11 @@ import sys
 
 from . import _native
 
+# The system and the installed libraries keep their own files there.
+SYSTEM_FOLDERS = (
+    *(f"{sys.prefix}/{it}" for it in ("lib", "share/")),
+    *("/etc/", "/proc/", "/sys/", "/usr/lib", "/usr/share/"),
+)
 # Libraries read these once, as they load.
 _THREAD_SETTINGS = [
     "BLIS_NUM_THREADS",

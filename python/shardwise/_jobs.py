@@ -81,7 +81,7 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
             return _workers.carry_out(call.spec, payloads, workers, display, stops)
     from . import _in_process
 
-    with _in_process.one_thread() if call.hooks else nullcontext():
+    with _in_process.as_in_a_worker(call.hooks) if call.hooks else nullcontext():
         if comm is not None:
             return _in_process.among_ranks(call.commands, call.spec, comm, display)
         if json.loads(call.spec.json())["options"]["unit_time_limit"] is not None:

@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ._bytecode import cells_of
 from ._ownership import is_own
 
 _METHODS = (FunctionType, staticmethod, classmethod)
@@ -52,10 +53,7 @@ def _own_functions(hook: object) -> list[FunctionType]:
 def _called_by(value: Any) -> list[object]:
     kind = type(value)
     if kind is FunctionType:
-        held = []
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):
-                held.append(cell.cell_contents)
+        held = list(cells_of(value).values())
         if not _is_own(value.__globals__):
             return held
         names = {name for code in _codes(value) for name in code.co_names}

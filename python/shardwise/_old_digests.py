@@ -5,9 +5,9 @@ Each method here turns off a rule that came later, so a new rule needs one too.
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ._bytecode import cells_of
@@ -29,6 +29,22 @@ def may_hold_old_job(output: str | None, options: Mapping[str, Any]) -> bool:
 
 
 class OldFingerprint(Fingerprint):
+    def listed(
+        self, code: object, parameters: Mapping[str, object], is_plain: Callable[[Any], bool]
+    ) -> dict[str, object]:
+        def shown(value: object) -> object:
+            return (
+                value if is_plain(value) else f"{type(value).__name__} with hash {self.of(value)}"
+            )
+
+        listed = {name: shown(value) for name, value in parameters.items()}
+        self.of([value for value in parameters.values() if is_plain(value)])
+        listed["the code"] = self.of(code)
+        for key, value in sorted(self.globals.items()):
+            if not issubclass(type(value), (ModuleType, FunctionType, type)):
+                listed[f"global {key[1]}"] = shown(value)
+        return listed
+
     def _sought(self) -> Namespaces:
         return []
 

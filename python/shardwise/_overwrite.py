@@ -14,6 +14,7 @@ import mmap
 import os
 import re
 import struct
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -163,12 +164,20 @@ def _reachable(values: Iterable[object]) -> Iterator[tuple[Any, bool]]:
     waiting = [(value, False) for value in values]
     while waiting:
         value, is_in_array = waiting.pop()
-        if issubclass(type(value), _LEAVES) or (id(value), is_in_array) in seen:
+        if issubclass(type(value), _LEAVES) or (id(value), is_in_array) in seen or _is_gone(value):
             continue
         seen[id(value), is_in_array] = value
         is_in_array = is_in_array or _is_lazy_array(value)
         yield value, is_in_array
         waiting += [(part, is_in_array) for part in _parts_of(value)]
+
+
+def _is_gone(value: object) -> bool:
+    """A weak proxy raises at any question, once its object has been collected."""
+    try:
+        return type(value) in weakref.ProxyTypes and not value.__class__
+    except ReferenceError:
+        return True
 
 
 def _is_lazy_array(value: object) -> bool:

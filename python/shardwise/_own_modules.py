@@ -36,7 +36,7 @@ from ._reach import (
     compiled,
     home_of,
     is_compiled,
-    is_own_module,
+    is_mended_module,
     loads,
     look_up,
     own_modules,
@@ -65,6 +65,8 @@ _WRAPPED_PARTS: dict[type, tuple[str, ...]] = {
     type(functools.cache(abs)): ("__wrapped__",),
 }
 _ABSENT: Any = object()
+# A pickle names the module that maps them.
+_OF_SHARED_ARRAYS = f"{__package__}._shared_arguments".encode()
 
 
 class StaleWorker(Exception):
@@ -74,7 +76,7 @@ class StaleWorker(Exception):
 def describe(reach: Reach, named: Container[tuple[str, str]]) -> Modules:
     """The modules in `reach`, and all that they lead to."""
     modules: Modules = {}
-    while wanted := sorted(filter(is_own_module, reach.modules - modules.keys())):
+    while wanted := sorted(filter(is_mended_module, reach.modules - modules.keys())):
         for name in wanted:
             modules[name] = _Describer(reach, name, named).describe()
     return modules
@@ -133,7 +135,7 @@ class _Describer:
             is_generated = maker != "__main__" and value.__code__.co_filename.startswith("<")
             is_part = "." in path and (is_librarys or is_generated)
             # Any other is copied, since only that brings its globals along.
-            if home or is_part or (is_live and is_own_module(maker)):
+            if home or is_part or (is_live and is_mended_module(maker)):
                 return self._of_function(value, maker, path)
         elif kind in _WRAPPED_PARTS and (home or "." in path):
             parts = {it: self._node(getattr(value, it), path) for it in _WRAPPED_PARTS[kind]}
@@ -152,7 +154,7 @@ class _Describer:
         cells = [_contents(cell) for cell in function.__closure__ or ()]
         parts = {it: self._node(getattr(function, it), f"{path}.") for it in _DEFAULTS}
         parts["__code__"], attributes = ("plain", _marshalled(function.__code__)), None
-        if is_own_module(maker):
+        if is_mended_module(maker):
             self._reach.add_module(maker)
             is_named = (self._module, path.partition(".")[0]) in self._named
             self._reach.add_code(function.__code__, is_named)
@@ -263,6 +265,15 @@ class _Unusable:
 _mended: dict[str, tuple[object, object]] = {}
 # The globals that differ from the caller's even in a module that has just been imported.
 _beyond_mending: set[tuple[str, str]] = set()
+# Where this worker has put arrays from a call's shared memory: the module, the owner and the name.
+_shared: list[tuple[str, Any, str]] = []
+
+
+def let_go_of_shared_arrays() -> None:
+    """An idle worker must not hold them. The next call brings them again, or imports anew."""
+    for _, owner, name in _shared:
+        with suppress(_MismatchError):
+            _assign(owner, name, None)
 
 
 def restore(modules: Modules, loaded: Container[str], named: Container[tuple[str, str]]) -> None:
@@ -279,7 +290,8 @@ def restore(modules: Modules, loaded: Container[str], named: Container[tuple[str
     # numba compiles the values of globals into its code.
     is_frozen = "numba" in sys.modules and any(it in _mended for it in changed)
     gone = [it for it in own if it not in loaded and it.partition(".")[0] not in extended]
-    if not (is_edited or is_frozen):
+    is_emptied = any(it not in modules for it, _, _ in _shared)
+    if not (is_edited or is_frozen or is_emptied):
         _forget(gone)
         with suppress(_MismatchError):
             return _mend(modules, named, is_fresh=len(own) == len(gone))
@@ -314,12 +326,14 @@ def _mend(
 ) -> None:
     if is_fresh:
         _beyond_mending.clear()
+    emptied = {(id(owner), name) for _, owner, name in _shared if not is_fresh}
+    _shared.clear()
     menders = {}
     for name, (_, members, _) in modules.items():
         try:
             if name not in sys.modules:
                 importlib.invalidate_caches()
-            menders[name] = _Mender(look_up(name, ""))
+            menders[name] = _Mender(look_up(name, ""), emptied)
         except Exception as error:
             if is_again:
                 raise StaleWorker(f"{name} cannot be imported again: {error}") from error
@@ -363,8 +377,8 @@ def _delete_others(owner: Any, members: Container[str]) -> None:
 class _Mender:
     """Makes one module's globals what their nodes say."""
 
-    def __init__(self, module: Any) -> None:
-        self.module = module
+    def __init__(self, module: Any, emptied: set[tuple[int, str]]) -> None:
+        self.module, self._emptied = module, emptied
         self._reach = Reach()
         # For each global, the places in it that refer to other things: owner, name, value, node.
         self._places: list[tuple[Any, str, Any, Any]] = []
@@ -386,6 +400,8 @@ class _Mender:
                 raise _MismatchError(False) from None
             if wanted is not value:
                 _assign(owner, part, wanted)
+            if node[0] == "data" and _OF_SHARED_ARRAYS in node[1]:
+                _shared.append((self.module.__name__, owner, part))
 
     def _is_pickled_as(self, value: object, pickled: bytes) -> bool:
         """An equal value stays, since code may tell it by its identity."""
@@ -427,6 +443,8 @@ class _Mender:
             case ("alike", digest, is_edited):
                 if value is _ABSENT or _digest(value) != digest:
                     raise _MismatchError(is_edited)
+            case None if (id(owner), name) in self._emptied:
+                raise _MismatchError(False)
             case (_, *_):
                 raise _MismatchError(True)
 
@@ -441,7 +459,7 @@ class _Mender:
         if type(value) is FunctionType and value.__globals__.get("__name__") == maker:
             if _marshalled(value.__code__) == marshalled:
                 return value
-        if not is_own_module(maker):
+        if not is_mended_module(maker):
             raise _MismatchError(True)
         closure = tuple(CellType() for _ in range(cells))
         return FunctionType(marshal.loads(marshalled), vars(sys.modules[maker]), closure=closure)

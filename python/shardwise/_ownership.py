@@ -6,7 +6,7 @@ import os
 import site
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 
@@ -19,16 +19,16 @@ def is_own(name: str, file: str | None) -> bool:
         return False
     if file is None:
         return _is_own_by_name(top)
-    return not _is_installed(os.path.abspath(file)) or top in _locally_built()
+    return not is_installed(os.path.abspath(file)) or top in _locally_built()
 
 
 def is_own_module(name: str | None) -> bool:
     return is_own(str(name), getattr(sys.modules.get(str(name)), "__file__", None))
 
 
-@cache
-def _is_installed(file: str) -> bool:
-    return os.path.realpath(file).startswith(_library_folders())
+@lru_cache(4096)
+def is_installed(path: str) -> bool:
+    return (os.path.realpath(path) + os.sep).startswith(_library_folders())
 
 
 def _is_own_by_name(top: str) -> bool:

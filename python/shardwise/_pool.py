@@ -12,6 +12,7 @@ import re
 import socket
 import struct
 import subprocess
+import sys
 import time
 import weakref
 from collections.abc import Iterator
@@ -160,7 +161,7 @@ def _pop_idle() -> list[WorkerProcess] | None:
 def _inheritance() -> object:
     """What a process gets as it starts. Libraries read much of it only once, as they load."""
     status, limits, groups = map(_about_this_thread, ("status", "limits", "cgroup"))
-    return command("_worker"), dict(os.environb), _INHERITED.findall(status), limits, groups
+    return sys.executable, dict(os.environb), _INHERITED.findall(status), limits, groups
 
 
 def _about_this_thread(name: str) -> bytes:

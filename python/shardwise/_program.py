@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from . import _errors, _fields, _native, _shipping, _workers
 from ._display import Display
 from ._hook import Hook
-from ._in_process import one_thread
+from ._in_process import as_in_a_worker
 from ._process_base import ProcessBase, adopt, bare_hook
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
@@ -102,7 +102,7 @@ def _in_this_process(hooks: list[Hook], program: list[str], named: list[str]) ->
     # Python's own handler would hold an interrupt back until the command had ended.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _native.keep_freed_memory()
-    with one_thread():
+    with as_in_a_worker(hooks):
         return _native.Commands(hooks).main(program, named)
 
 

@@ -56,7 +56,7 @@ class Reach:
         return dumps((value, self), self._reduce)
 
     def add_module(self, name: str) -> None:
-        while name and name not in self.modules and is_own_module(name):
+        while name and name not in self.modules and is_mended_module(name):
             self.modules.add(name)
             name = name.rpartition(".")[0]
 
@@ -80,7 +80,7 @@ class Reach:
             return self._reduce_compiled(value)
         elif callable(value) and (home := home_of(value)):
             self.add_module(home[0])
-            if kind is FunctionType and is_own_module(home[0]):
+            if kind is FunctionType and is_mended_module(home[0]):
                 self.add_code(value.__code__)
         elif kind is FunctionType:
             if not _spelled(value.__code__)[0].isdisjoint(_READS_OWN_GLOBALS):
@@ -126,7 +126,7 @@ def own_modules() -> frozenset[str]:
     by_value = cloudpickle.list_registry_pickle_by_value()
     if _listed[:2] != [sys.modules, by_value]:
         loaded = sys.modules.copy()
-        _listed[:] = loaded, by_value, frozenset(filter(is_own_module, loaded))
+        _listed[:] = loaded, by_value, frozenset(filter(is_mended_module, loaded))
     names: frozenset[str] = _listed[2]
     return names
 
@@ -134,7 +134,7 @@ def own_modules() -> frozenset[str]:
 _listed: list[Any] = []
 
 
-def is_own_module(name: str) -> bool:
+def is_mended_module(name: str) -> bool:
     """Whether it is the user's own, is loaded, and is one that a worker imports."""
     module = sys.modules.get(name)
     # Asking a lazy module for an attribute would load it.

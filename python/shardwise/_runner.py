@@ -7,6 +7,7 @@ import os
 import pickle
 import queue
 import re
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,30 +15,36 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from . import _native
+from . import _native, _seeds
 from ._errors import ClusterError, HookError, UsageError
 from ._interpreters import command
 from ._reach import Reach, loads
 from ._settings import ProcessSettings, ThreadSettings
 from ._shipping import State
-from ._tasks import LACKS_STATE, ResultOf, replaced
+from ._tasks import LACKS_STATE, ResultOf, TaskSeed, replaced
 
 T = TypeVar("T")
 # How long a new task may wait for the thread that is listening to the workers.
 _PATIENCE = 0.01
 # The engine names a task by its Rust type, which is the same for all of these.
 _TASK_TYPE = re.compile(r"[\w:]+::Pickled(, at index \d+,)?")
+_OF_NUMPY = ("numpy", "numpy.random")
 _thread = threading.local()
+
+
+class _TaskFuture(Future[Any]):
+    # Later tasks get the result as it was returned, whatever its readers do to theirs.
+    pickled: bytes | None = None
 
 
 class _PackedTask:
     """A call as it was when it was submitted, and the caller's state with its key."""
 
-    def __init__(self, call: bytes, state: tuple[str, bytes]) -> None:
-        self.call, (self.key, self.state) = call, state
+    def __init__(self, call: bytes, state: tuple[str, bytes], seed: TaskSeed) -> None:
+        self.call, (self.key, self.state), self.seed = call, state, seed
         # Those of the futures among its arguments, pickled.
-        self.results: bytes | None = None
-        self.future = Future[Any]()
+        self.results: list[bytes] = []
+        self.future = _TaskFuture()
         self.claim = threading.Lock()
 
 
@@ -71,7 +78,9 @@ class _Sender:
 
     def _add(self, task: _PackedTask, with_state: bool) -> None:
         state = task.state if with_state else None
-        number = self._tasks.add(pickle.dumps((task.key, state, task.call, task.results)))
+        number = self._tasks.add(
+            pickle.dumps((task.key, state, task.call, task.results, task.seed))
+        )
         self.running[number] = task
         if with_state:
             self._with_state.add(number)
@@ -132,15 +141,15 @@ class Runner:
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         """Starts a call. A future, also in a list, tuple or dict, is replaced by its result."""
-        return self._submit(function, arguments, keywords, {})
+        return self._submit(function, arguments, keywords, {}, f"{_seeds.draw()} 0")
 
     def map(
         self, function: Callable[..., T], /, *iterables: Iterable[Any], **keywords: Any
     ) -> list[Future[T]]:
         """Submits a call for each item, as dask's client does, and returns the futures."""
         states: dict[object, tuple[str, bytes]] = {}
-        each = zip(*iterables, strict=False)
-        return [self._submit(function, items, keywords, states) for items in each]
+        seed, each = _seeds.draw(), enumerate(zip(*iterables, strict=False))
+        return [self._submit(function, it, keywords, states, f"{seed} {n}") for n, it in each]
 
     def gather(self, futures: Any) -> Any:
         """The results in place of the futures, in order. The first exception is raised."""
@@ -176,6 +185,7 @@ class Runner:
         arguments: object,
         keywords: object,
         states: dict[object, tuple[str, bytes]],
+        seed: str,
     ) -> Future[Any]:
         """The tasks of one `map` share `states`."""
         numbers: dict[Future[Any], int] = {}
@@ -189,7 +199,8 @@ class Runner:
             if self._reach.extent not in states:
                 state = self._present_state()
                 states[self._reach.extent] = state
-            task = _PackedTask(pickled, states[self._reach.extent])
+            imports_numpy = "numpy" in sys.modules and any(map(self._reach.spells, _OF_NUMPY))
+            task = _PackedTask(pickled, states[self._reach.extent], (seed, imports_numpy))
         future = task.future
         self._unsettled.add(future)
         if self._is_closed:
@@ -222,7 +233,9 @@ class Runner:
             if error is not None:
                 return _fail(task.future, error)
         try:
-            task.results = _pickled([it.result() for it in needed], Reach())
+            task.results = [
+                getattr(it, "pickled", None) or _pickled(it.result(), Reach()) for it in needed
+            ]
         except UsageError as error:
             return _fail(task.future, error)
         self._waiting.put(task)
@@ -312,7 +325,7 @@ def _fail(future: Future[Any], error: BaseException) -> None:
         future.set_exception(error)
 
 
-def _settle(future: Future[Any], answer: bytes | None, problem: str | None) -> None:
+def _settle(future: _TaskFuture, answer: bytes | None, problem: str | None) -> None:
     if answer is None:
         return _fail(future, ClusterError(_TASK_TYPE.sub("a task", problem or "")))
     pickled, traceback = pickle.loads(answer)
@@ -321,6 +334,7 @@ def _settle(future: Future[Any], answer: bytes | None, problem: str | None) -> N
     except Exception as error:
         return _fail(future, HookError(traceback) if traceback else error)
     if traceback is None:
+        future.pickled = pickled
         return future.set_result(value)
     value.add_note(f"In the worker:\n{traceback}")
     _fail(future, value)

@@ -1,57 +1,106 @@
-"""Seeding the global random generators for each call of a hook, from the one seed of its job."""
+"""Seeding the global random generators for each call of a hook or a task, from one seed."""
 
-import hashlib
+import os
+import pickle
 import random
-import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from . import _native
+
+# How many calls are watched for a draw. A rerun begins with the trial and the samples.
+_MOST_WATCHED = 8
+
+
+class _Generator(NamedTuple):
+    # Which word of a seed is for it.
+    word: int
+    # It takes 16 bytes.
+    seed: Callable[[bytes], object]
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
 
 
 def draw() -> str:
-    """A seed for a new job. Each generator gives a word of its own, since a user may have seeded
-    only one. That moves it on, so that the next job gets other numbers."""
-    torch = _torch()
-    of_torch = int(torch.randint(2**62, (), device="cpu")) if torch else secrets.randbits(62)
-    return f"{np.random.bytes(8).hex()} {random.getrandbits(64):x} {of_torch:x}"
+    """A new seed. Each generator gives a word of its own, since a user may have seeded only one.
+    That moves it on, so that the next job gets other numbers."""
+    np, torch = sys.modules.get("numpy"), _torch()
+    of_numpy = np.random.bytes(8) if np else os.urandom(8)
+    of_torch = int(torch.randint(2**62, (), device="cpu")) if torch else os.urandom(8).hex()
+    return f"{random.getrandbits(64):x} {of_numpy.hex()} {of_torch}"
 
 
 class Seeds:
-    """`seed` is what `draw` gave, and then what tells this hook from the job's others."""
+    """`seed` is what `draw` gave, and then what tells this hook from the job's others. It is not
+    the `offered` one if the job is a stored one."""
 
-    def __init__(self, seed: str, is_in_caller: bool) -> None:
+    def __init__(self, seed: str, offered: str = "") -> None:
         *self._words, self._hook = seed.split(" ", 3)
-        self._is_in_caller = is_in_caller
+        pairs = enumerate(zip(self._words, offered.split(), strict=False))
+        self._replaced = {number for number, (word, own) in pairs if word != own}
+        self._calls = 0
 
     @contextmanager
     def at(self, place: object) -> Iterator[None]:
-        """The caller's own generators are put back afterwards."""
-        of_numpy, of_python, of_torch = (
-            hashlib.blake2b(f"{word} {self._hook} {place}".encode(), digest_size=16).digest()
-            for word in self._words
-        )
-        torch = _torch()
-        generators = [] if torch is None else [torch.default_generator]
-        if torch and torch.cuda.is_initialized():
-            generators += torch.cuda.default_generators
-        if self._is_in_caller:
-            numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
-            torch_states = [generator.get_state() for generator in generators]
-        np.random.seed(np.frombuffer(of_numpy, "<u4"))
-        random.seed(int.from_bytes(of_python, "little"))
-        for generator in generators:
-            generator.manual_seed(int.from_bytes(of_torch[:8], "little"))
-        try:
-            yield
-        finally:
-            if self._is_in_caller:
-                np.random.set_state(numpy_state)
-                random.setstate(python_state)
-                for generator, state in zip(generators, torch_states, strict=True):
-                    generator.set_state(state)
+        generators = _generators()
+        for it in generators:
+            text = f"{self._words[it.word]} {self._hook} {place}"
+            it.seed(bytes.fromhex(_native.digest(text.encode())))
+        self._calls += 1
+        is_watched = self._calls <= _MOST_WATCHED
+        watched = [it for it in generators if it.word in self._replaced] if is_watched else []
+        before = _states(watched)
+        yield
+        if _states(watched) != before:
+            _native.note_drawn()
+
+
+@contextmanager
+def kept() -> Iterator[None]:
+    """The caller's own generators are put back afterwards."""
+    states = [(it, it.get_state()) for it in _generators()]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def _states(generators: list[_Generator]) -> list[bytes]:
+    # The pickle of a tensor holds its address.
+    states = (it.get_state() for it in generators)
+    return [pickle.dumps(it.tolist() if hasattr(it, "tolist") else it) for it in states]
+
+
+def _generators() -> list[_Generator]:
+    """Those of the libraries that are loaded."""
+    found = [_Generator(0, _seed_python, random.getstate, random.setstate)]
+    if np := sys.modules.get("numpy"):
+        found.append(_of_numpy(np))
+    if torch := _torch():
+        of_cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        found += map(_of_torch, [torch.default_generator, *of_cuda])
+    return found
+
+
+def _seed_python(seed: bytes) -> None:
+    random.seed(int.from_bytes(seed))
+
+
+def _of_numpy(np: Any) -> _Generator:
+    def seed(seed: bytes) -> None:
+        np.random.seed(np.frombuffer(seed, "<u4"))
+
+    return _Generator(1, seed, lambda: np.random.get_state(legacy=False), np.random.set_state)
+
+
+def _of_torch(generator: Any) -> _Generator:
+    def seed(seed: bytes) -> None:
+        generator.manual_seed(int.from_bytes(seed[:8]))
+
+    return _Generator(2, seed, generator.get_state, generator.set_state)
 
 
 def _torch() -> Any:

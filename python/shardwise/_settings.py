@@ -166,12 +166,16 @@ def _read_all(is_per_thread: bool) -> dict[str, list[bytes | None]]:
     return {name: pickles for name, pickles in each if any(pickles)}
 
 
-def _change(name: str, pickles: list[bytes | None]) -> None:
+def _change(name: str, pickles: list[bytes | None]) -> bool:
+    """Whether any were otherwise."""
+    has_changed = False
     for options, pickled in zip(_options_of(name), pickles, strict=False):
         if pickled and _pickled(now := dict(options.read())) != pickled:
             wanted = pickle.loads(pickled).items()
             if new := {key: it for key, it in wanted if key not in now or _differ(now[key], it)}:
                 options.change(new)
+                has_changed = True
+    return has_changed
 
 
 def _differ(first: object, second: object) -> bool:
@@ -179,6 +183,35 @@ def _differ(first: object, second: object) -> bool:
         return bool(first != second)
     except Exception:
         return True
+
+
+def what_raises() -> dict[str, str]:
+    """The settings that decide whether a position fails. Few positions may show a change in them.
+
+    Libraries add filters as they are imported, so those count only if they make errors, or if
+    they exempt all of one of Python's own kinds from that.
+    """
+    errors: list[str] = []
+    exempt: list[Any] = []
+    for action, message, kind, module, line in list(warnings.filters):
+        only = [getattr(it, "pattern", it) for it in (message, module, line) if it]
+        kinds = [it for it in (kind if isinstance(kind, tuple) else [kind]) if isinstance(it, type)]
+        for it in (it for it in kinds if not issubclass(it, tuple(exempt))):
+            if action == "error":
+                but = sorted({f"but {other.__name__}" for other in exempt if issubclass(other, it)})
+                errors.append(" ".join([it.__name__, *map(repr, only), *but]))
+            elif not only and it.__module__ == "builtins":
+                exempt.append(it)
+    modes = ("raise", "call", "warn") if errors else ("raise", "call")
+    floats = [
+        f"{name}={mode}" if library == "numpy" else f"{name}={mode} in {library}"
+        for library in ("numpy", "scipy.special")
+        for name, mode in getattr(sys.modules.get(library), "geterr", dict)().items()
+        # SciPy raises for want of memory unasked.
+        if mode in modes and name != "memory"
+    ]
+    found = {"the warnings that are errors": set(errors), "the floating-point errors": set(floats)}
+    return {name: ", ".join(sorted(texts)) for name, texts in found.items() if texts}
 
 
 class ThreadSettings:
@@ -193,27 +226,39 @@ class ThreadSettings:
                 with suppress(Exception):
                     self._variables.append((*home, _pickled(value)))
         self._variables.sort()
+        # By thread: the modules that were loaded, its context, and the libraries it had to set.
+        self._made: dict[int, tuple[object, contextvars.Context, list[str]]] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_context": None}
+        return {**vars(self), "_context": None, "_made": {}}
 
     def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """The engine's threads begin each call into Python with no settings."""
         if getattr(_thread, "settings", None) is not self:
-            _thread.settings = self
-            _thread.context = self._context.copy() if self._context else contextvars.Context()
-            _thread.context.run(self._make)
+            _thread.settings, _thread.context = self, self._new_context()
         result: T = _thread.context.run(function, *arguments)
         return result
 
-    def _make(self, only: str | None = None) -> None:
-        for name, pickles in self._libraries.items():
-            if only in (None, name) and name in sys.modules:
-                _change(name, pickles)
+    def _new_context(self) -> contextvars.Context:
+        """Python forgets an engine's thread between calls, with all that is in no context."""
+        thread, modules = threading.get_native_id(), _version_of_modules()
+        made, context, changed = self._made.get(thread, (None, None, list[str]()))
+        if context is None or made != modules:
+            context = self._context.copy() if self._context else contextvars.Context()
+            self._made[thread] = modules, context, sorted({*changed, *context.run(self._make)})
+        else:
+            for name in changed:
+                context.run(_change, name, self._libraries[name])
+        return context.copy()
+
+    def _make(self, only: str | None = None) -> list[str]:
+        """Returns the libraries whose settings were otherwise."""
+        loaded = [it for it in self._libraries if only in (None, it) and it in sys.modules]
+        changed = [name for name in loaded if _change(name, self._libraries[name])]
         for name, key, pickled in () if self._context else self._variables:
             if only in (None, name.partition(".")[0]) and name in sys.modules:
                 with suppress(Exception):
                     vars(sys.modules[name])[key].set(pickle.loads(pickled))
+        return changed
 
 
 _thread = threading.local()

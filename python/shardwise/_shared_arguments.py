@@ -35,12 +35,19 @@ class _ArrayFile:
         # Each array is kept with its place, so that no other can take its address.
         self._places: dict[object, tuple[Array, int]] = {}
 
-    def place_of(self, array: Array) -> tuple[_FileName, int]:
+    def arguments_to_map(self, array: Array) -> tuple[Any, ...]:
+        order = "F" if array.flags.fnc else "C"
+        place = self._place_of(np.asarray(array.T if order == "F" else array))
+        return *place, array.shape, array.dtype, order, array.flags.writeable
+
+    def _place_of(self, array: Array) -> tuple[_FileName, int]:
         """Copies it in C order, unless it is there already."""
         self.file = file = self.file or open(os.memfd_create("shardwise-arguments"), "wb")
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         if key not in self._places:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            # One that is shared has its own pages, which can be put back after a write.
+            alignment = _ALIGNMENT if array.nbytes < _LEAST_BYTES else mmap.PAGESIZE
+            file.write(bytes(-file.tell() % alignment))
             start = file.tell()
             _native.reserve_huge_pages(file.fileno(), start, array.nbytes)
             is_whole = array.flags.c_contiguous
@@ -66,10 +73,8 @@ class _ArrayReducer:
             return None
         if kind is masked_class():
             mask = None if value.mask is np.ma.nomask else value.mask
-            return _masked, (value.data, mask, value._fill_value, value.hardmask)
-        order = "F" if value.flags.fnc else "C"
-        place = self._arrays.place_of(np.asarray(value.T if order == "F" else value))
-        return _mapped, (*place, value.shape, value.dtype, order, value.flags.writeable)
+            return masked, (value.data, mask, value._fill_value, value.hardmask)
+        return _mapped, self._arrays.arguments_to_map(value)
 
 
 @contextmanager
@@ -83,6 +88,28 @@ def sharing_arguments() -> Iterator[None]:
         array_reducers.reset(token)
         if arrays.file:
             arrays.file.close()
+
+
+def mapping_of(array: Any) -> mmap.mmap | None:
+    """That of the call's shared memory in which a contiguous array lies, if it does."""
+    base = array.base.base if isinstance(array.base, np.ndarray) else array.base
+    is_mapped = array.flags.forc and any(base is it for it in list(_mappings.values()))
+    return base if is_mapped else None
+
+
+def private_copies(arrays: list[Array]) -> tuple[mmap.mmap, list[Array]]:
+    """They lie in a mapping as a worker's do."""
+    copies = _ArrayFile()
+    places = [copies.arguments_to_map(it) for it in arrays]
+    assert copies.file
+    with copies.file as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    # No other rank has these, so the memory plan must find them resident.
+    memory[:: mmap.PAGESIZE]
+    return memory, [
+        np.ndarray(shape, dtype, memory, start, order=order)
+        for _, start, shape, dtype, order, _ in places
+    ]
 
 
 def _mapped(
@@ -104,6 +131,6 @@ def _mapped(
     return array
 
 
-def _masked(values: Array, mask: Array | None, fill: Any, is_hard: bool) -> Array:
+def masked(values: Array, mask: Array | None, fill: Any, is_hard: bool) -> Array:
     given = np.ma.nomask if mask is None else mask
     return np.ma.MaskedArray(values, given, fill_value=fill, hard_mask=is_hard)

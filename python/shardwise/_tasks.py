@@ -8,10 +8,14 @@ from typing import Any
 
 from . import _errors
 from ._reach import Reach, loads
+from ._seeds import Seeds
 from ._shipping import StaleWorker
 
 # The answer of a worker that was sent only the key of a state which it does not have.
 LACKS_STATE = b""
+
+# The seed, and whether the task may import NumPy, which must then be seeded beforehand.
+TaskSeed = tuple[str, bool]
 
 # The key of the caller's state that this worker has, and the thread's settings in it.
 _taken_over: list[Any] = [None, None]
@@ -26,13 +30,13 @@ class ResultOf:
 
 def carry_out(task: bytes) -> bytes:
     """The answer is the pickled value or exception, and for the latter its traceback."""
-    key, state, call, results = pickle.loads(task)
+    key, state, *call = pickle.loads(task)
     try:
         if key != _taken_over[0]:
             if state is None:
                 return LACKS_STATE
             _take_over(key, state)
-        return pickle.dumps((Reach().dumps(_taken_over[1].run(_call, call, results)), None))
+        return pickle.dumps((Reach().dumps(_taken_over[1].run(_call, *call)), None))
     except BaseException as error:
         text = _errors.with_traceback(error)
         try:
@@ -55,13 +59,15 @@ def _take_over(key: str, pickled: bytes) -> None:
     _taken_over[0] = key
 
 
-def _call(call: bytes, results: bytes | None) -> Any:
+def _call(call: bytes, results: list[bytes], seed: TaskSeed) -> Any:
     parts = loads(call)
-    if results is not None:
-        values = loads(results)
+    if values := list(map(loads, results)):
         parts = replaced(parts, ResultOf, lambda it: values[it.number])
     function, arguments, keywords = parts
-    return function(*arguments, **keywords)
+    if seed[1]:
+        import numpy  # noqa: F401
+    with Seeds(seed[0]).at("task"):
+        return function(*arguments, **keywords)
 
 
 def replaced(argument: Any, kind: type, replacement: Callable[[Any], object]) -> Any:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import _errors, _native, _pool
-from ._interpreters import become_worker
+from ._interpreters import SYSTEM_FOLDERS, become_worker
 
 # An order's own descriptors come before the sockets to other ranks: its text, the working folder,
 # and standard output and error.
@@ -21,14 +21,6 @@ _OWN_DESCRIPTORS = 4
 _SLACK = 6 << 20
 # A worker that holds more than its imports can explain has been left with a hook's data.
 _MOST_BYTES, _MOST_BYTES_PER_MODULE = 128 << 20, 128 << 10
-_INSTALLED = (
-    f"{sys.prefix}/lib",
-    f"{sys.prefix}/share/",
-    "/usr/lib",
-    "/usr/share/",
-    "/proc/",
-    "/sys/",
-)
 
 
 def main() -> None:
@@ -116,7 +108,7 @@ class Worker:
         for trial in filter(None, (getattr(hook.process, "trial", None) for hook in hooks)):
             trial.fatal, trial.announce = order["fatal"], lambda at: self._tell(trial=at)
         if order["shows_crashes"]:
-            os.dup2(2, self._crashes, inheritable=False)
+            os.dup2(self._caller.fileno(), self._crashes, inheritable=False)
         _native.name_flags(order["names_flags"])
         _native.Commands(hooks).work(_native.Spec(order["spec"]), place, peers, order["earlier"])
         return True
@@ -146,6 +138,8 @@ class Worker:
         """A file that a hook keeps open may be locked or unflushed until the worker ends."""
         _pool.end_workers()
         _errors.raised.clear()
+        if own_modules := sys.modules.get(f"{__package__}._own_modules"):
+            own_modules.let_go_of_shared_arrays()
         _native.flush_c_streams()
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, OSError, ValueError):
@@ -183,9 +177,9 @@ def _open_files() -> set[str]:
         with suppress(OSError):
             path = os.readlink(link := f"/proc/self/fd/{name}")
             is_file = int(name) > 2 and path.startswith("/") and os.path.isfile(link)
-            if is_file and not path.startswith(_INSTALLED):
+            if is_file and not path.startswith(SYSTEM_FOLDERS):
                 files.add(path)
-    # The copy of standard error is no file of the job.
+    # A library's copy of standard error is no file of the job.
     with suppress(OSError):
         files.discard(os.readlink("/proc/self/fd/2"))
     return files

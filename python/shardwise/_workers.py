@@ -81,6 +81,7 @@ class _Job:
             if reason:
                 place = trial[1] if trial else self._supervisor.place_of_death()
                 cause = f"a worker {attempt.death.how}" if attempt.death else "the hook has overrun"
+                reason += attempt.death.frames if attempt.death else ""
                 raise HookError(f"{place}: {cause}; {reason}" if place else f"{cause}; {reason}")
             if not starts_again:
                 return attempt.ending

@@ -90,6 +90,16 @@ mod native {
     }
 
     #[pyfunction]
+    fn note_opened(path: String, is_written: bool) {
+        embed::note_opened(path, is_written);
+    }
+
+    #[pyfunction]
+    fn note_drawn() {
+        embed::note_drawn();
+    }
+
+    #[pyfunction]
     fn digest(python: Python<'_>, buffer: PyBuffer<u8>) -> PyResult<String> {
         let bytes = crate::crossing::elements_of(&buffer)?;
         // Threads share the pieces of a large array.

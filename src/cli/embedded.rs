@@ -15,7 +15,7 @@ use super::{Global, Offered, Program, each, logger, parse, report_error, run};
 use crate::cluster::own_command;
 use crate::engine::{Each, Job, Report, RunPlan};
 use crate::error::{Error, Result};
-use crate::process::foreign::{Foreign, ForeignProcess, Identity};
+use crate::process::foreign::{Foreign, ForeignProcess, HookWatch, Identity};
 use crate::spec::{ImaginedRanks, JobSpec};
 
 pub(crate) use run::give_up;
@@ -103,7 +103,8 @@ impl Commands {
             .action(ArgAction::Append)
             .required(flag.is_required)
         };
-        let foreign = AssertUnwindSafe(Foreign { identity: identity.clone(), process });
+        let watch = Arc::new(HookWatch::new());
+        let foreign = AssertUnwindSafe(Foreign { identity: identity.clone(), process, watch });
         Offered {
             name: word,
             signal_axes: identity.signal_axes,

@@ -12,7 +12,7 @@ use super::progress::{Meter, PassNumber};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
 use super::reslice::Reslicing;
-use super::{RankReport, Report, at_once, metadata};
+use super::{RankReport, Report, at_once, metadata, samples};
 use crate::array::{Ranges, peak_resident_bytes, return_freed_memory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::changed_input;
@@ -28,8 +28,9 @@ use crate::output::publish::{folder_of, remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
 use crate::output::tasks::Workers;
 use crate::output::{
-    JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record, ShardName, Status,
-    Survey, Surveying, check_earlier_results, check_stages_read, check_units, slabs,
+    FinishSample, JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record,
+    ShardName, Status, Survey, Surveying, check_earlier_results, check_stages_read, check_units,
+    slabs,
 };
 use crate::reduce::Accumulator;
 use crate::schedule::slices;
@@ -112,7 +113,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         for suspect in survey.suspects(Duration::ZERO).iter().take(SUSPECTS_SHOWN) {
             log::info!("in an earlier run, at {}: {}", suspect.place, suspect.reason);
         }
-        let with_builds = self.record_builds(&survey)?;
+        let is_finish_checked = self.check_finish(&survey)?;
+        let with_builds = self.record_builds(&survey, is_finish_checked)?;
         let manifest = with_builds.as_ref().unwrap_or(&manifest);
         survey = survey.with_manifest(manifest);
         let survey_again =
@@ -173,14 +175,18 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
 
     /// Warns of results from other builds. Returns the manifest with this one, if that is new to
     /// it and has anything to add.
-    fn record_builds(&self, survey: &Survey<'_>) -> Result<Option<Manifest>> {
+    fn record_builds(
+        &self,
+        survey: &Survey<'_>,
+        is_finish_checked: bool,
+    ) -> Result<Option<Manifest>> {
         let (stored, running) =
             (&survey.manifest.provenance, &self.preflight.wanted.manifest.provenance.builds);
         let has_own_results = survey.shards.iter().any(|shard| shard.has_results);
         let has_results = has_own_results || survey.manifest.finished_passes() > 0;
         let builds = stored.builds_with(running, has_results);
         if has_own_results || has_results && builds.is_some() {
-            self.warn_of_other_builds(survey.manifest);
+            self.warn_of_other_builds(survey.manifest, is_finish_checked);
         }
         let is_finished =
             || survey.is_complete() && Record::if_current(survey, MergedFile::Reduced).is_some();
@@ -195,8 +201,45 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         Ok(Some(manifest))
     }
 
-    /// Samples vouch for the hook, but not for a `finish` that has run.
-    fn warn_of_other_builds(&self, stored: &Manifest) {
+    /// Refuses another build whose `finish` no longer gives what is stored. Returns whether it could
+    /// tell, which takes the stored accumulators.
+    fn check_finish(&mut self, survey: &Survey<'_>) -> Result<bool> {
+        let is_published = || {
+            let mut files = [MergedFile::Reduced, MergedFile::Monolithic].into_iter();
+            files.any(|file| Record::if_current(survey, file).is_some())
+        };
+        if samples::is_of_this_build(survey.manifest) || !survey.is_complete() || !is_published() {
+            return Ok(false);
+        }
+        let Some(stored) = FinishSample::of(survey) else { return Ok(false) };
+        let job = self.preflight.job;
+        let Some(first) = self.finish_again(survey)? else { return Ok(false) };
+        let Some(how) = stored.difference(job, &first) else { return Ok(true) };
+        let given = first.next_passes.is_empty().then(|| stored.with(job, &first));
+        drop(first);
+        if let Some(given) = given
+            && self.finish_again(survey)?.is_some_and(|it| given.difference(job, &it).is_some())
+        {
+            samples::warn_of_chance("`finish`");
+            return Ok(true);
+        }
+        let output = OutputPaths::new(
+            self.ranks.own.own_job().options.output.as_deref().expect("a run has one"),
+        )?;
+        Err(output.holds_another_hook(&format!("{how}, so `finish` has changed")))
+    }
+
+    /// `None` if the job is stopped, or its accumulators are damaged.
+    fn finish_again(&mut self, survey: &Survey<'_>) -> Result<Option<Finished>> {
+        let Ok(sums) = self.ranks.fold(survey)? else { return Ok(None) };
+        let threads = self.preflight.memory(&survey.manifest.layout)?.1[0].threads;
+        let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
+        let _impatience = mailbox.stop.impatient();
+        mailbox.meanwhile(|| job.finish(sums, survey.counts().done, threads)).map(Some)
+    }
+
+    /// For code that has run, and that no sample vouches for.
+    fn warn_of_other_builds(&self, stored: &Manifest, is_finish_checked: bool) {
         let Preflight { job, wanted, is_hook_unchanged, .. } = &self.preflight;
         let running = &wanted.manifest.provenance.builds;
         let has_summaries = || {
@@ -205,7 +248,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         };
         if !is_hook_unchanged {
             stored.provenance.warn_of_other_builds(running, "its code");
-        } else if stored.finished_passes() > 0 || has_summaries() {
+        } else if stored.finished_passes() > 0 || !is_finish_checked && has_summaries() {
             stored.provenance.warn_of_other_builds(running, "its `finish`");
         }
     }
@@ -425,7 +468,9 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let published = mailbox.meanwhile(|| {
             let is_stopped = &|| stop.is_set();
             let done = survey.counts().done;
-            let Finished { totals, values, next_passes } = job.finish(sums, done, threads)?;
+            let finished = job.finish(sums, done, threads)?;
+            samples::note_finish(job, survey, &finished)?;
+            let Finished { totals, values, next_passes } = finished;
             if !next_passes.is_empty() {
                 let mut passes = Passes::after(survey);
                 for asked in next_passes {
@@ -497,7 +542,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
     fn conclude_finished(&mut self, record: &Record) -> Result<Status> {
         self.ranks.own.starting = None;
         self.reused = record.counts.done + record.counts.failed;
-        self.warn_of_other_builds(&record.manifest);
+        self.warn_of_other_builds(&record.manifest, false);
         record.manifest.warn_of_mixed_results();
         self.warn_of_kept_form(record, "run copy");
         let status = Status::of_record(&self.paths, record);

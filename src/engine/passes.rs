@@ -38,6 +38,8 @@ pub(super) struct PassRunner<'r, 'scope, 'a> {
     later: JobPlan,
     /// Nothing that a chain finds at its output is kept.
     starts_afresh: bool,
+    /// The job that is stored gives way, and so does its seed.
+    has_own_seed: bool,
     started: Instant,
 }
 
@@ -70,6 +72,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             stage,
             later,
             starts_afresh,
+            has_own_seed: false,
             started: Instant::now(),
         }
     }
@@ -259,25 +262,27 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             _ => None,
         };
         Ok(match stored.or(of_chain.as_ref()) {
-            Some(stored) if !stored.seed.is_empty() => stored.seed.clone(),
+            Some(stored) if !stored.seed.is_empty() && !self.has_own_seed => stored.seed.clone(),
             // Each of many jobs gets numbers of its own.
             _ => format!("{offered} {}", digest_of(&self.options.input.stem)),
         })
     }
 
-    /// Refuses a hook that no longer gives what is stored, unless that gives way.
-    fn check_hook(&mut self, preflight: &mut Preflight<'_, '_>) -> Result<()> {
+    /// Refuses a hook that no longer gives what is stored. Returns `true` if that gives way.
+    fn check_hook(&mut self, preflight: &mut Preflight<'_, '_>) -> Result<bool> {
         let Preflight { job, options, wanted, .. } = preflight;
         let paths = &OutputPaths::new(options.output.as_deref().expect("a run has one"))?;
         let stored = match find(paths, wanted) {
             Ok(Found::Job { manifest, .. } | Found::OtherPass(manifest)) => *manifest,
             Ok(Found::Monolithic(record)) => record.manifest,
             // The coordinator deals with these.
-            Ok(Found::Nothing | Found::Vacant(_)) | Err(_) => return Ok(()),
+            Ok(Found::Vacant(_)) => return Ok(true),
+            Ok(Found::Nothing) | Err(_) => return Ok(false),
         };
         match samples::check(&mut self.ranks.own.mailbox, (job, options), (paths, &stored))? {
             Verdict::Differs(_) if wanted.manifest.finished_passes() == 0 && paths.is_vacant() => {
                 wanted.overwrite = true;
+                return Ok(true);
             }
             Verdict::Differs(how) => {
                 return Err(self.paths()?.expect("a run has one").holds_another_hook(&how));
@@ -285,7 +290,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             Verdict::Same => preflight.is_hook_unchanged = true,
             Verdict::Unknown => {}
         }
-        Ok(())
+        Ok(false)
     }
 
     fn as_allotted(&self, probes: Vec<Probe>) -> Vec<Probe> {
@@ -300,8 +305,15 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         let (mut later, mut decoded, mut claim) = (None, 0, None);
         loop {
             let mut preflight = preflight(&ready, later.as_ref())?;
-            if !preflight.is_fresh {
-                self.check_hook(&mut preflight)?;
+            let gives_way = !preflight.is_fresh && self.check_hook(&mut preflight)?;
+            if gives_way && later.is_none() && self.stage.number() == 1 && !self.has_own_seed {
+                self.has_own_seed = true;
+                if self.seed(None)? != ready.job.inputs.seed {
+                    drop(preflight);
+                    drop(ready);
+                    ready = self.prepare(None)?;
+                    continue;
+                }
             }
             let resumed = if later.is_none() { pass_to_resume(&ready, &preflight)? } else { None };
             later = match resumed {

@@ -66,6 +66,8 @@ pub(super) fn on_this_rank<'a>(
         read: Arc::new(move |array, values| paths.read_handed_on(array, values)),
     });
     inputs.seed.clone_from(&pass.seed);
+    let observers = job.steps.iter().filter_map(|step| step.process.observer());
+    observers.for_each(|it| it.follow(options.input.stem.clone()));
     let prepared = Prepared::within(stage, inputs, share)?;
     readiness(&prepared, options, job.controls).map(|readiness| (prepared, readiness))
 }

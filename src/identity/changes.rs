@@ -127,8 +127,13 @@ impl Changes {
             &format!("the version of {process}"),
             both.map(|it| it.version),
         );
+        let [old_code, code] = both.map(|it| it.parameters.get("the code"));
         for name in names_in(both.map(|it| &it.parameters)) {
             let values = both.map(|it| it.parameters.get(name));
+            // An edit to a Python hook may name other globals, which are as they were.
+            if old_code != code && name.starts_with("global ") && values.contains(&None) {
+                continue;
+            }
             self.compare_set(Kind::Setting, &format!("parameter '{prefix}{name}'"), values);
         }
         let axes = both.map(|it| match &it.link {

@@ -72,6 +72,14 @@ impl fmt::Display for OptionName {
     }
 }
 
+/// The advice that leaves each rank more memory, in the words of its reader.
+pub(crate) fn use_fewer_ranks() -> &'static str {
+    match *SPELLING.read().expect("never poisoned") {
+        Spelling::Keyword => "use fewer workers (under a launcher, fewer ranks per node)",
+        _ => "use fewer ranks per node",
+    }
+}
+
 /// How the user of this program gives options.
 #[derive(Clone, Copy)]
 pub enum Spelling {

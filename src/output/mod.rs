@@ -71,7 +71,7 @@ pub(crate) use merged_array::MergedArray;
 pub(crate) use paths::{OutputPaths, ShardName};
 pub(crate) use provenance::{Build, OtherInput, Provenance};
 pub(crate) use record::Record;
-pub(crate) use samples::{Excerpt, Sample};
+pub(crate) use samples::{CallSample, Excerpt, FinishSample, Sample};
 pub(crate) use stage_checks::{check_stages_read, check_stored_stages};
 pub use status::{JobState, ShardStatus, Status};
 pub(crate) use stored_job::StoredJob;

@@ -1,4 +1,4 @@
-//! What a job's hook gave at a few positions, by which a rerun knows it again.
+//! What a job's hook gave at a few positions and which files it read, by which a rerun knows it.
 //!
 //! Ranks append samples to a file beside the shards, as they come by them. The manifest in a merged
 //! file has them all, and that of a later pass or stage has the job's first.
@@ -16,14 +16,33 @@ use super::wanted::WAYS_OUT;
 use super::{Manifest, OutputPaths, Record, checked_json};
 use crate::array::Region;
 use crate::error::{Context, Error, Result};
+use crate::process::observed::{MOST_OPENED_FILES, OpenedFile};
 
 const SAMPLES: &str = "samples.jsonl";
-/// The most that a pass or stage takes over from those before it.
+/// The most calls that a pass or stage takes over from those before it.
 const MOST_INHERITED: usize = 8;
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Sample {
+    Call(CallSample),
+    Finish(FinishSample),
+    File(OpenedFile),
+}
+
+/// What `finish` gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FinishSample {
+    /// Stands for the results that it had the totals of.
+    pub content: String,
+    /// Stands for the kind of processor.
+    pub processor: String,
+    pub summaries: Vec<Excerpt>,
+}
+
 /// What one call of the hook gave, on one position or block at which it did not fail.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Sample {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CallSample {
     /// Stands for the steps, their parameters and the pass.
     pub hook: String,
     /// Which of that hook's few samples it is.
@@ -49,6 +68,30 @@ struct Line {
     sample: Sample,
 }
 
+impl Sample {
+    /// Ranks know nothing of each other's samples, so many come twice.
+    fn add_to(self, all: &mut Vec<Self>) {
+        let is_new = match &self {
+            Self::Call(new) => !all.iter().any(
+                |it| matches!(it, Self::Call(it) if (&it.hook, it.slot) == (&new.hook, new.slot)),
+            ),
+            Self::File(new) => {
+                let files = all.iter().filter(|it| matches!(it, Self::File(_))).count();
+                !all.contains(&self)
+                    && (files < MOST_OPENED_FILES
+                        || all.iter().any(|it| matches!(it, Self::File(it) if it.path == new.path)))
+            }
+            Self::Finish(_) => {
+                all.retain(|it| !matches!(it, Self::Finish(_)));
+                true
+            }
+        };
+        if is_new {
+            all.push(self);
+        }
+    }
+}
+
 impl Manifest {
     /// Its own, and those that ranks have added in `folder`. A line that is damaged is left out.
     pub(crate) fn samples_with_those_in(&self, folder: &Path) -> Vec<Sample> {
@@ -56,9 +99,8 @@ impl Manifest {
         for line in bytes.unwrap_or_default().split(|&byte| byte == b'\n') {
             if let Ok(Line { generation, sample }) = checked_json::decode(line)
                 && generation == self.generation
-                && !all.iter().any(|it| (&it.hook, it.slot) == (&sample.hook, sample.slot))
             {
-                all.push(sample);
+                sample.add_to(&mut all);
             }
         }
         all
@@ -67,7 +109,7 @@ impl Manifest {
     /// All that are left of the stored job's.
     pub(crate) fn stored_samples(&self, paths: &OutputPaths) -> Vec<Sample> {
         let samples = self.samples_with_those_in(&paths.folder);
-        if samples.len() > self.samples.len() {
+        if samples != self.samples {
             return samples;
         }
         match Record::read(&paths.monolithic).or_else(|_| Record::read(&paths.reduced())) {
@@ -79,7 +121,12 @@ impl Manifest {
     /// Once a job is finished, only its first pass can be set up again.
     pub(super) fn inherit_samples(&mut self, earlier: &Self, paths: &OutputPaths) {
         self.samples = earlier.stored_samples(paths);
-        self.samples.truncate(MOST_INHERITED);
+        let mut calls = 0..MOST_INHERITED;
+        self.samples.retain(|sample| match sample {
+            Sample::Call(_) => calls.next().is_some(),
+            Sample::Finish(_) => false,
+            Sample::File(_) => true,
+        });
     }
 
     pub(crate) fn takes_samples(&self) -> bool {
@@ -117,8 +164,7 @@ impl OutputPaths {
 
     pub(crate) fn holds_another_hook(&self, difference: &str) -> Error {
         Error::refused(format!(
-            "{} holds another job: {difference}, so the hook or something that it uses has \
-             changed. {WAYS_OUT}",
+            "{} holds another job: {difference}. {WAYS_OUT}",
             self.monolithic.display()
         ))
     }

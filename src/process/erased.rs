@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::observed::Observer;
 use super::{
     Declaration, Finishing, Plan, Process, Summarised, Totals, Unit, catch_panic, parameters,
 };
@@ -28,6 +29,11 @@ pub(crate) trait AnyProcess: Sync {
 
     /// What a new job is to seed the global random generators of another language from.
     fn seed(&self) -> Option<&str> {
+        None
+    }
+
+    /// What knows the files that a hook in another language has opened.
+    fn observer(&self) -> Option<&Observer> {
         None
     }
 

@@ -11,6 +11,7 @@ mod fusion;
 mod handles;
 mod input;
 mod location;
+pub(crate) mod observed;
 mod panics;
 mod parameters;
 mod passes;

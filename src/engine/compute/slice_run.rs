@@ -243,6 +243,7 @@ impl<'p> SliceRun<'p> {
                     None => samples.choose(unit, &computed)?,
                     Some(_) => Vec::new(),
                 };
+                samples.note_opened_files()?;
                 self.store(commits, thread, unit, computed)?;
                 self.sample(&mut runner, (commits, thread), (batch, unit), samples, chosen)?;
                 // The next unit may crash this run too, so this one is committed first.

@@ -14,6 +14,7 @@ use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
 use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, SELECT, UNIT_SIZE};
+use crate::option::use_fewer_ranks;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
@@ -352,16 +353,31 @@ fn plan_memory(
     let share = &shares[rank];
     needs.plan(share.budget_bytes, share.threads, units).map_err(|error| {
         let cause = share.origin().map_or(String::new(), |origin| format!(" {origin}"));
+        let fewer = use_fewer_ranks();
         let advice = match needs.is_mostly_bookkeeping(units) {
-            _ if needs.is_mostly_decoding(share.budget_bytes) => "store the input in smaller chunks",
+            _ if needs.is_mostly_decoding(share.budget_bytes) => {
+                "store the input in smaller chunks"
+            }
             _ if needs.is_mostly_ragged(units) => "lower the process's ragged_limit",
-            true if is_fresh => &*format!("use fewer ranks per node or a larger {UNIT_SIZE}"),
-            false if is_fresh && !needs.is_mostly_finishing() => &*format!("use fewer ranks per node or a smaller {UNIT_SIZE}"),
-            _ if is_fresh => "use fewer ranks per node",
-            _ => &*format!("use fewer ranks per node. A job keeps its {UNIT_SIZE}, unless {OVERWRITE} starts it again"),
+            true if is_fresh => &*format!("{fewer} or a larger {UNIT_SIZE}"),
+            false if is_fresh && !needs.is_mostly_finishing() => {
+                &*format!("{fewer} or a smaller {UNIT_SIZE}")
+            }
+            _ if is_fresh => fewer,
+            _ => &*format!(
+                "{fewer}. A job keeps its {UNIT_SIZE}, unless {OVERWRITE} starts it again"
+            ),
         };
-        let enough = share.mebibytes_for(needs.least_bytes(units)).map_or(String::new(), |it| format!(" ({it}M will do)"));
-        Error::of_kind(ErrorKind::Memory, format!("rank {rank} on {}: {error}.{cause} Allow more memory{enough}, or {advice}", share.host))
+        let enough = share
+            .mebibytes_for(needs.least_bytes(units))
+            .map_or(String::new(), |it| format!(" ({it}M will do)"));
+        Error::of_kind(
+            ErrorKind::Memory,
+            format!(
+                "rank {rank} on {}: {error}.{cause} Allow more memory{enough}, or {advice}",
+                share.host
+            ),
+        )
     })
 }
 

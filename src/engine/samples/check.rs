@@ -4,14 +4,17 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Instant;
 
 use super::compare::{Rounding, excerpts, magnitude, processor, results};
-use super::{BUDGET, hook_digest};
+use super::{BUDGET, hook_digest, is_built_in};
 use crate::engine::each::OVERRUN;
 use crate::engine::mailbox::Mailbox;
 use crate::engine::{Batch, Prepared, UnitRunner};
 use crate::error::Result;
+use crate::option::names::OVERWRITE;
 use crate::output::{
-    Build, Excerpt, InputPositions, Manifest, OutputPaths, ResultLayout, Sample, position_status,
+    Build, CallSample, Excerpt, InputPositions, Manifest, OutputPaths, ResultLayout, Sample,
+    Status, position_status,
 };
+use crate::process::observed::OpenedFile;
 use crate::schedule::result_layout;
 use crate::spec::JobOptions;
 
@@ -22,7 +25,7 @@ pub(in crate::engine) enum Verdict {
     /// There are no samples, or they tell nothing.
     Unknown,
     Same,
-    /// In which result, where, and with both values.
+    /// In which file; or in which result, where, and with both values.
     Differs(String),
 }
 
@@ -33,14 +36,25 @@ pub(in crate::engine) fn check(
     (paths, stored): (&OutputPaths, &Manifest),
 ) -> Result<Verdict> {
     // To read one position can mean to decode much of the input, so it is not done for nothing.
-    let is_this = |build: &Build| build.id.as_deref() == Some(Build::this_id());
-    if job.stage.steps().iter().all(|step| step.process.is_built_in())
-        && stored.provenance.all_builds().iter().all(is_this)
-    {
+    if is_built_in(job) && is_of_this_build(stored) {
         return Ok(Verdict::Same);
     }
-    let (hook, mut samples) = (hook_digest(job)?, stored.stored_samples(paths));
-    samples.retain(|sample| sample.hook == hook);
+    let (hook, mut samples, mut files) = (hook_digest(job)?, Vec::new(), Vec::new());
+    for sample in stored.stored_samples(paths) {
+        match sample {
+            Sample::Call(call) if call.hook == hook => samples.push(call),
+            Sample::File(file) => files.push(file),
+            Sample::Call(_) | Sample::Finish(_) => {}
+        }
+    }
+    // A file may have been mended for a retry, as the hook itself may.
+    let has_failures = |it: Status| it.failed + it.failed_earlier > 0;
+    if let Some(path) = changed_file(&files)
+        && !(options.retry_failed
+            && Status::without_input(&paths.monolithic).is_ok_and(has_failures))
+    {
+        return Ok(Verdict::Differs(format!("{path}, which the hook opens, has changed")));
+    }
     samples.sort_by_key(|sample| sample.slot);
     if samples.is_empty() {
         return Ok(Verdict::Unknown);
@@ -70,7 +84,34 @@ pub(in crate::engine) fn check(
     if options.keep_going {
         _ = std::fs::remove_file(&note);
     }
+    let mut observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
+    if matches!(verdict, Ok(Verdict::Same)) && observers.any(|it| it.uses().has_drawn) {
+        log::warn!(
+            "this job keeps the random numbers of the seed that it began with. For those of the \
+             present seed, choose another output or pass {OVERWRITE}"
+        );
+    }
     verdict
+}
+
+pub(in crate::engine) fn is_of_this_build(stored: &Manifest) -> bool {
+    stored.provenance.all_builds().iter().all(|it| it.id.as_deref() == Some(Build::this_id()))
+}
+
+pub(in crate::engine) fn warn_of_chance(code: &str) {
+    log::warn!(
+        "{code} gives other values at each call, so the stored ones are kept unchecked. To compute \
+         them again, pass {OVERWRITE}"
+    );
+}
+
+/// A retry may have read another version, and either will do. A file that is gone tells nothing.
+fn changed_file(files: &[OpenedFile]) -> Option<&str> {
+    files.iter().map(|file| &*file.path).find(|&path| {
+        let Ok(now) = std::fs::metadata(path) else { return false };
+        let mut versions = files.iter().filter(|it| it.path == path).map(|it| &it.version);
+        !versions.any(|it| it.as_ref().is_none_or(|it| it.is_that_of(path, &now)))
+    })
 }
 
 /// What a call gave, or why it failed.
@@ -84,7 +125,7 @@ struct Replay<'a, 'p> {
 }
 
 impl Replay<'_, '_> {
-    fn judge(&self, samples: &[Sample]) -> Result<Verdict> {
+    fn judge(&self, samples: &[CallSample]) -> Result<Verdict> {
         let (began, mut batch, here) = (Instant::now(), Batch::default(), processor());
         let (mut agreeing, mut differing, mut is_certain) = (0, Vec::new(), false);
         for sample in samples {
@@ -118,17 +159,19 @@ impl Replay<'_, '_> {
         for (sample, given, _) in differing.iter().cycle().take(MOST_REPEATS) {
             let again = self.call(&mut batch, sample)?;
             if again.is_some_and(|again| self.difference(sample, given, &again, None).is_some()) {
+                warn_of_chance("the hook");
                 return Ok(Verdict::Unknown);
             }
             if began.elapsed() > BUDGET {
                 break;
             }
         }
-        Ok(Verdict::Differs(differing.swap_remove(0).2))
+        let how = differing.swap_remove(0).2;
+        Ok(Verdict::Differs(format!("{how}, so the hook or something that it uses has changed")))
     }
 
     /// `None` if the input cannot be read there now, which says nothing of the hook.
-    fn call(&self, batch: &mut Batch, sample: &Sample) -> Result<Option<Given>> {
+    fn call(&self, batch: &mut Batch, sample: &CallSample) -> Result<Option<Given>> {
         if batch.read(self.job, &sample.region, 1).is_err() || !batch.is_read() {
             return Ok(None);
         }
@@ -146,7 +189,7 @@ impl Replay<'_, '_> {
     /// `input` is its largest magnitude, where another kind of processor gave what `was`.
     fn difference(
         &self,
-        sample: &Sample,
+        sample: &CallSample,
         was: &Given,
         is: &Given,
         input: Option<f64>,

@@ -77,7 +77,7 @@ pub(super) fn excerpts(
 }
 
 /// A complex value counts as its two parts.
-fn excerpt(dtype: DType, bytes: &[u8]) -> Excerpt {
+pub(super) fn excerpt(dtype: DType, bytes: &[u8]) -> Excerpt {
     const AT_ONCE: usize = 4096;
     let (part, len) = (dtype.part(), bytes.len() / dtype.part().size());
     let (mut aligned, mut floats) = (Buffer::default(), Buffer::default());

@@ -1,11 +1,14 @@
 //! Knowing a hook by what it gives. Ranks take samples as they compute (`take`), and a rerun calls
-//! the hook there again (`check`) to see whether it gives the same (`compare`).
+//! the hook there again (`check`) to see whether it gives the same (`compare`). So does another build
+//! with `finish`. The files that a hook is seen to open are kept among the samples.
 
 mod check;
 mod compare;
+mod finish;
 mod take;
 
-pub(super) use check::{Verdict, check};
+pub(super) use check::{Verdict, check, is_of_this_build, warn_of_chance};
+pub(super) use finish::note_finish;
 pub(super) use take::SampleTaker;
 
 use super::Prepared;
@@ -14,6 +17,10 @@ use crate::output::digest_of;
 
 /// No further sample is taken or checked after this, so an expensive hook gets one call.
 const BUDGET: std::time::Duration = std::time::Duration::from_secs(3);
+
+fn is_built_in(job: &Prepared<'_>) -> bool {
+    job.stage.steps().iter().all(|step| step.process.is_built_in())
+}
 
 /// A retry with other parameters, and each pass and stage, is a hook of its own.
 fn hook_digest(job: &Prepared<'_>) -> Result<String> {

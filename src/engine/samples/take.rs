@@ -10,8 +10,9 @@ use crate::array::Region;
 use crate::engine::Prepared;
 use crate::engine::compute::Computed;
 use crate::error::Result;
-use crate::output::{Manifest, Sample, position_status};
+use crate::output::{CallSample, Manifest, Sample, position_status};
 use crate::process::Declaration;
+use crate::process::observed::Observer;
 
 /// How far through the job the samples lie. They avoid the edges of a scan, which are often blank,
 /// and simple fractions, which fall on those. The last slot goes to the first unit that is done.
@@ -25,6 +26,10 @@ pub(in crate::engine) struct SampleTaker<'a> {
     folder: Option<&'a Path>,
     kept: Mutex<Vec<Sample>>,
     hook: String,
+    /// Those that were there before.
+    stored: Vec<Sample>,
+    /// Each with the number of its files that have been seen to.
+    observers: Vec<(&'a Observer, Mutex<usize>)>,
     /// The slots that are taken, and the time that calls for them have cost.
     state: Mutex<(Vec<usize>, Duration)>,
 }
@@ -37,13 +42,19 @@ impl<'a> SampleTaker<'a> {
     ) -> Result<Self> {
         let hook = hook_digest(job)?;
         let stored = folder.map_or(Vec::new(), |folder| manifest.samples_with_those_in(folder));
-        let taken = stored.iter().filter(|it| it.hook == hook).map(|it| it.slot).collect();
+        let taken = Vec::from_iter(stored.iter().filter_map(|sample| match sample {
+            Sample::Call(it) if it.hook == hook => Some(it.slot),
+            _ => None,
+        }));
+        let observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
         Ok(Self {
             declared: &job.declared,
             manifest,
             folder,
             kept: Mutex::default(),
             hook,
+            stored,
+            observers: observers.map(|it| (it, Mutex::new(0))).collect(),
             state: Mutex::new((taken, Duration::ZERO)),
         })
     }
@@ -96,8 +107,23 @@ impl<'a> SampleTaker<'a> {
         }
         let results = excerpts(self.declared, &self.manifest.layout, computed);
         let sample =
-            Sample { hook: self.hook.clone(), slot, region, processor: processor(), results };
-        self.add(sample)
+            CallSample { hook: self.hook.clone(), slot, region, processor: processor(), results };
+        self.add(Sample::Call(sample))
+    }
+
+    /// Keeps the files that the hook has opened since the last call of this.
+    pub(in crate::engine) fn note_opened_files(&self) -> Result<()> {
+        for (observer, seen) in &self.observers {
+            let mut seen = seen.lock().expect("never poisoned");
+            let new = observer.uses().files[*seen..].to_vec();
+            *seen += new.len();
+            for sample in new.into_iter().map(Sample::File) {
+                if self.manifest.takes_samples() && !self.stored.contains(&sample) {
+                    self.add(sample)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add(&self, sample: Sample) -> Result<()> {

@@ -4,6 +4,7 @@ mod plan;
 mod requests;
 mod totals;
 mod unit;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,9 +13,12 @@ pub use plan::{Answer, ForeignPlan};
 use serde_json::{Map, Value};
 pub use totals::ForeignTotals;
 pub use unit::ForeignUnit;
+pub(crate) use watch::HookWatch;
+pub use watch::{note_drawn, note_opened};
 
 use super::declaration::LocationSpec;
 use super::erased::summaries_from;
+use super::observed::Observer;
 use super::{AnyProcess, Declaration, Finishing, Input, Kernel, Plan, Unit, catch_panic};
 use crate::array::Buffer;
 use crate::error::{Context, Result};
@@ -52,6 +56,7 @@ pub trait ForeignState: Send {
 pub(crate) struct Foreign {
     pub identity: Identity,
     pub process: Arc<dyn ForeignProcess>,
+    pub watch: Arc<HookWatch>,
 }
 
 impl AnyProcess for Foreign {
@@ -75,6 +80,10 @@ impl AnyProcess for Foreign {
         self.identity.seed.as_deref()
     }
 
+    fn observer(&self) -> Option<&Observer> {
+        Some(&self.watch.observer)
+    }
+
     fn parameters(&self) -> Result<Map<String, Value>> {
         Ok(self.identity.parameters.clone())
     }
@@ -87,10 +96,13 @@ impl AnyProcess for Foreign {
         let mut plan = Plan::new(inputs);
         plan.declared.is_interpreted = true;
         let mut foreign = ForeignPlan::new(&mut plan);
-        let state = catch_panic(|| self.process.setup(&mut foreign)).context(self.name())?;
+        let watch = self.watch.clone();
+        let state = watch
+            .during(|| catch_panic(|| self.process.setup(&mut foreign)))
+            .context(self.name())?;
         let inputs = foreign.into_inputs();
         let locations = plan.declared.locations.clone();
-        plan.conclude(self.name(), Box::new(WithInputs { state, inputs, locations }))
+        plan.conclude(self.name(), Box::new(WithInputs { state, inputs, locations, watch }))
     }
 }
 
@@ -99,12 +111,13 @@ struct WithInputs {
     /// In the order of their declaration. The type of the elements means nothing.
     inputs: Vec<Input<u8>>,
     locations: BTreeMap<usize, LocationSpec>,
+    watch: Arc<HookWatch>,
 }
 
 impl Kernel for WithInputs {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let Self { state, inputs, locations } = self;
-        catch_panic(|| state.compute(&mut ForeignUnit { unit, inputs, locations }))
+        let Self { state, inputs, locations, watch } = self;
+        watch.during(|| catch_panic(|| state.compute(&mut ForeignUnit { unit, inputs, locations })))
     }
 
     fn finish(
@@ -113,8 +126,10 @@ impl Kernel for WithInputs {
         reductions: &[Buffer],
         done: usize,
     ) -> Result<Finishing> {
-        summaries_from(declared, reductions, done, |totals| {
-            self.state.finish(&mut ForeignTotals(totals))
+        self.watch.during(|| {
+            summaries_from(declared, reductions, done, |totals| {
+                self.state.finish(&mut ForeignTotals(totals))
+            })
         })
     }
 }

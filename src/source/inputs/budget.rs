@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::names::{SELECT, SIGNAL_AXES};
+use crate::option::use_fewer_ranks;
 
 /// The part of a rank's margin that buffers may use for a moment.
 const FREE_WORKING_BYTES: usize = 4 << 20;
@@ -75,9 +76,10 @@ impl SetupBudget {
             ErrorKind::Memory,
             format!(
                 "not enough memory: {what} needs at least {}, and {} are available{besides}. \
-                 {origin} Allow more memory, use fewer ranks per node, or {advice}",
+                 {origin} Allow more memory, {}, or {advice}",
                 ByteSize(needed),
                 ByteSize(left),
+                use_fewer_ranks(),
             ),
         ))
     }
