@@ -92,7 +92,7 @@ def sharing_arguments() -> Iterator[None]:
 
 def mapping_of(array: Any) -> mmap.mmap | None:
     """That of the call's shared memory in which a contiguous array lies, if it does."""
-    base = array.base.base if isinstance(array.base, np.ndarray) else array.base
+    base: Any = array.base.base if isinstance(array.base, np.ndarray) else array.base
     is_mapped = array.flags.forc and any(base is it for it in list(_mappings.values()))
     return base if is_mapped else None
 
