@@ -26,9 +26,17 @@ def is_own_module(name: str | None) -> bool:
     return is_own(str(name), getattr(sys.modules.get(str(name)), "__file__", None))
 
 
-@lru_cache(4096)
 def is_installed(path: str) -> bool:
-    return (os.path.realpath(path) + os.sep).startswith(_library_folders())
+    return (_real_path(path) + os.sep).startswith(_library_folders())
+
+
+@lru_cache(8192)
+def _real_path(path: str) -> str:
+    """Thousands of modules share a few folders, each of which is looked at only once."""
+    folder, _, name = path.rpartition(os.sep)
+    if not folder or name in ("", os.curdir, os.pardir) or os.path.islink(path):
+        return os.path.realpath(path)
+    return _real_path(folder).rstrip(os.sep) + os.sep + name
 
 
 def _is_own_by_name(top: str) -> bool:
