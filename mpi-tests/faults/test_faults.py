@@ -207,7 +207,9 @@ class Resliced(Job):
     shape = (*SHAPE[:2], 200_000)
 
     def __init__(self):
-        super().__init__("sum", "--unit-size=4", ranks=3, resume_ranks=3)
+        # Without a folder for them, the slabs would stay in memory.
+        scratch = f"--scratch={Path('job').resolve()}"
+        super().__init__("sum", "--unit-size=4", scratch, ranks=3, resume_ranks=3)
 
     def undisturbed(self, source, values, output):
         # Constant runs keep the input small, and whole numbers add up exactly.
@@ -224,7 +226,7 @@ class Resliced(Job):
 
     def check_finished(self):
         super().check_finished()
-        assert not list(self.shards.glob("*scratch*"))
+        assert not list(self.folder.rglob("*scratch*"))
 
 
 class Rechunked(Job):

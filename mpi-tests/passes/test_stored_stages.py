@@ -192,7 +192,8 @@ def test_damage_to_a_result_that_the_last_stage_copies_is_found(data):
 
 def test_a_stage_is_not_stored_again_for_re_slicing_and_has_its_own_slabs_inside_it():
     Path("fast").mkdir()
-    values = save("in.h5", sample((3072, 16, 64)) % 4.0, chunks=(1, 16, 64), compression="lzf")
+    values = sample((6144, 16, 64), "f8") % 4.0
+    save("in.h5", values, chunks=(1, 16, 64), compression="lzf")
     first = ["copy", "in.h5::/data", "--signal-axes=0", "--threads=1"]
     job = [*first, "--then", "sum", "--signal-axes=1,2"]
     said = run("run", *job, tight(*job), FAST, "-o", OUT).stderr

@@ -13,7 +13,7 @@ from inputs import overwrite_bytes, spoil_chunk
 from job_files import FOLDER, OUT, assert_same, read, save
 from launch import tight
 
-SHAPE = FRAMES, _, _ = 48, 64, 1024
+SHAPE = FRAMES, _, _ = 96, 64, 1024
 SERIES = ["in.h5::/data", "--signal-axes=0", "--threads=1"]
 
 
@@ -58,7 +58,7 @@ def test_plan_shows_the_pass_and_it_can_be_declined():
     assert (
         values.nbytes <= plan["scratch_bytes"] <= 1.01 * values.nbytes <= 1.01 * plan["disk_bytes"]
     )
-    assert "re-slicing first, through 24.0 MiB of scratch space" in launch.run(*words).stdout
+    assert "re-slicing first, through 48.0 MiB of scratch space" in launch.run(*words).stdout
     direct = launch.run(*words, "--no-reslice", "--json").json
     assert direct["scratch_bytes"] == 0 and direct["decodes_per_chunk"] > 2
     assert summed("--no-reslice").json["chunks_decoded"] > 2 * FRAMES
@@ -72,7 +72,7 @@ def test_there_is_no_pass_where_chunks_are_decoded_once_anyway(options):
 
 
 def test_a_selection_and_a_mask():
-    values = save_frames((60, 96, 1024), chunks=(2, 96, 600))
+    values = save_frames((80, 96, 1024), chunks=(2, 96, 600))
     mask = save("mask.h5", np.random.default_rng(2).random(values.shape[1:]) < 0.9)
     done = summed("--select=::-1,5:,3:1000", "--mask=mask.h5")
     assert "re-sliced" in done.stderr
@@ -83,7 +83,7 @@ def test_a_selection_and_a_mask():
 
 def test_blocks_get_their_halos():
     save_frames(dtype="i8")
-    job = ["tiles", "in.h5", "--block=48,4,512", "--halo=0,1,2", "--edge=reflect", "--threads=1"]
+    job = ["tiles", "in.h5", "--block=96,4,512", "--halo=0,1,2", "--edge=reflect", "--threads=1"]
     trial.run(*job, "--no-reslice", out="direct.h5")
     assert "re-sliced" in trial.run(*job, tight(*job, program="trial", room=12)).stderr
     assert_same(read(), read("direct.h5"))
@@ -93,7 +93,7 @@ class Stopped:
     """A job of programs/trial.rs that has re-sliced its input, and then met an error."""
 
     def __init__(self, *options):
-        self.values = save_frames((3072, 16, 64))
+        self.values = save_frames((6144, 16, 64))
         self.job = ["rows", *SERIES, "--unit-size=16"]
         self.job.append(tight(*self.job, program="trial"))
         trial.run(*self.job, *options, error=[600], status=1)
@@ -111,7 +111,7 @@ class Stopped:
 def test_a_resume_decodes_only_the_slabs_that_are_missing():
     stopped = Stopped()
     stopped.slabs[1].unlink()
-    assert 0 < stopped.finish().json["chunks_decoded"] < 3072 / 2
+    assert 0 < stopped.finish().json["chunks_decoded"] < 6144 / 2
 
 
 def test_damaged_scratch_space_changes_no_result():

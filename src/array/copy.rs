@@ -5,11 +5,12 @@ use std::convert::Infallible;
 use super::region::walk;
 use super::transpose::transpose;
 use super::{Region, c_strides};
-use crate::simd::fetch_ahead;
+use crate::simd::{LINE_BYTES, fetch_ahead};
 
 /// The processor foresees reads only within a page, so short runs further apart are asked for early.
 const PAGE_BYTES: usize = 4096;
 const RUNS_AHEAD: usize = 4;
+const BYTES_AHEAD: usize = 2048;
 
 /// Copies `part` between two buffers, each holding a box of the same array that contains `part`.
 pub(crate) fn copy_region(
@@ -34,6 +35,7 @@ pub(crate) fn copy_region(
         8 => copy_runs::<8>,
         16 => copy_runs::<16>,
         32 => copy_runs::<32>,
+        64 => copy_runs::<64>,
         _ => copy_runs::<0>,
     };
     let Ok(()) = walk(&part.shape[..inner], [&strides[0], &strides[1]], first, |[from, to]| {
@@ -50,10 +52,11 @@ fn copy_runs<const RUN: usize>(
     (count, run): (usize, usize),
 ) {
     let run = if RUN == 0 { run } else { RUN };
-    let is_scattered = RUN == 0 && run <= PAGE_BYTES && source_step >= PAGE_BYTES;
+    let is_scattered = run <= PAGE_BYTES && source_step >= PAGE_BYTES;
+    let ahead = RUNS_AHEAD.max(BYTES_AHEAD / run.max(LINE_BYTES));
     for at in 0..count {
-        if is_scattered && at + RUNS_AHEAD < count {
-            fetch_ahead(&source[(at + RUNS_AHEAD) * source_step..][..run]);
+        if is_scattered && at + ahead < count {
+            fetch_ahead(&source[(at + ahead) * source_step..][..run]);
         }
         target[at * target_step..][..run].copy_from_slice(&source[at * source_step..][..run]);
     }
@@ -67,31 +70,49 @@ pub(crate) fn permute(
     target: &mut [u8],
     element_size: usize,
 ) {
+    let whole = Region::whole(shape);
+    permute_region(&whole, (source, &whole), order, target, element_size);
+}
+
+/// As [`permute`], for a `part` of the box that `source` holds.
+pub(crate) fn permute_region(
+    part: &Region,
+    (source, source_box): (&[u8], &Region),
+    order: &[usize],
+    target: &mut [u8],
+    element_size: usize,
+) {
+    if part.len() == 0 {
+        return;
+    }
+    let source = &source[part.offset_in(source_box) * element_size..];
+    let (strides, mut axes) = (c_strides(&source_box.shape, 1), Vec::<(usize, usize)>::new());
+    for &axis in order.iter().filter(|&&axis| part.shape[axis] != 1) {
+        let (len, step) = (part.shape[axis], strides[axis]);
+        match axes.last_mut() {
+            Some(outer) if outer.1 == len * step => *outer = (outer.0 * len, step),
+            _ => axes.push((len, step)),
+        }
+    }
     match element_size {
-        1 => permute_elements::<1>(source, shape, order, target),
-        2 => permute_elements::<2>(source, shape, order, target),
-        4 => permute_elements::<4>(source, shape, order, target),
-        8 => permute_elements::<8>(source, shape, order, target),
-        16 => permute_elements::<16>(source, shape, order, target),
+        1 => permute_elements::<1>(source, axes, target),
+        2 => permute_elements::<2>(source, axes, target),
+        4 => permute_elements::<4>(source, axes, target),
+        8 => permute_elements::<8>(source, axes, target),
+        16 => permute_elements::<16>(source, axes, target),
         other => unreachable!("no element has {other} bytes"),
     }
 }
 
+/// `axes` are the target's, each with its length and its step in the source.
 fn permute_elements<const SIZE: usize>(
     source: &[u8],
-    shape: &[usize],
-    order: &[usize],
+    axes: Vec<(usize, usize)>,
     target: &mut [u8],
 ) {
     let (source, target) = (source.as_chunks::<SIZE>().0, target.as_chunks_mut::<SIZE>().0);
-    let source_strides = c_strides(shape, 1);
-    let moving = order.iter().filter(|&&axis| shape[axis] != 1);
-    let (mut lengths, mut steps): (Vec<_>, Vec<_>) =
-        moving.map(|&axis| (shape[axis], source_strides[axis])).unzip();
+    let (mut lengths, mut steps): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
     let (row_len, step) = (lengths.pop().unwrap_or(1), steps.pop().unwrap_or(1));
-    if source.is_empty() {
-        return;
-    }
     if let Some(axis) = steps.iter().position(|&step| step == 1) {
         let mut target_steps = c_strides(&lengths, row_len);
         let (columns, _, target_step) =
@@ -106,9 +127,12 @@ fn permute_elements<const SIZE: usize>(
         });
         return;
     }
-    // The last axis stays the last.
     let Ok(()) = walk(&lengths, [&steps, &c_strides(&lengths, 1)], [0, 0], |[from, row]| {
-        target[row * row_len..][..row_len].copy_from_slice(&source[from..][..row_len]);
+        let (from, row) = (&source[from..], &mut target[row * row_len..][..row_len]);
+        match step {
+            1 => row.copy_from_slice(&from[..row_len]),
+            _ => row.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from),
+        }
         Ok::<_, Infallible>(())
     });
 }
@@ -169,7 +193,7 @@ mod tests {
         for (size, _) in
             [1, 2, 4, 8, 16].into_iter().flat_map(|size| (0..4).map(move |it| (size, it)))
         {
-            let shape = [2, rng.usize(16..90), rng.usize(16..40), size];
+            let shape = [2, rng.usize(16..150), rng.usize(16..300), size];
             let array = ArrayD::from_shape_simple_fn(&shape[..], || rng.u8(..));
             let mut target = vec![0; array.len()];
             permute(array.as_slice().unwrap(), &shape[..3], &[2, 0, 1], &mut target, size);
@@ -184,10 +208,13 @@ mod tests {
             let array = random_array(rng);
             let mut order: Vec<_> = (0..array.ndim()).collect();
             rng.shuffle(&mut order);
-            let mut target = vec![0_u16; array.len()];
-            let source = bytes_of(array.as_slice().unwrap());
-            permute(source, array.shape(), &order, bytemuck::cast_slice_mut(&mut target), 2);
-            assert!(array.permuted_axes(order).iter().eq(&target));
+            let whole = Region::whole(array.shape());
+            let part = random_box(rng, &whole);
+            let mut target = vec![0_u16; part.len()];
+            let source = (bytes_of(array.as_slice().unwrap()), &whole);
+            permute_region(&part, source, &order, bytemuck::cast_slice_mut(&mut target), 2);
+            let expected = ArrayD::from_shape_vec(&part.shape[..], cut(&array, &part)).unwrap();
+            assert!(expected.permuted_axes(order).iter().eq(&target));
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) use allocator::{
 pub(crate) use buffer::{Buffer, fill_with};
 pub(crate) use chunking::Chunking;
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
-pub(crate) use copy::{copy_region, permute};
+pub(crate) use copy::{copy_region, permute, permute_region};
 pub(crate) use cuts::AxisCuts;
 pub use dtype::{DType, ElementVisitor};
 pub use element::Element;

@@ -1,8 +1,15 @@
 //! Transposing a matrix in squares, each of which is read and written in whole vectors.
 
+use crate::simd::fetch_ahead;
+
 const VECTOR_BYTES: usize = 16;
-/// Rows of the source that are gone through together, so that whole cache lines are written.
-const BAND: usize = 64;
+/// Rows that lie a power of two apart evict each other from the cache. So a tile of them is first
+/// copied to where they lie side by side.
+const TILE_ROWS: usize = 64;
+const TILE_ROW_BYTES: usize = 256;
+const ROWS_AHEAD: usize = 32;
+
+type Tile = [[Line; TILE_ROW_BYTES / VECTOR_BYTES]; TILE_ROWS];
 
 /// Sets `target[column * target_step + row]` to `source[row * source_step + column]`.
 pub(super) fn transpose<const SIZE: usize>(
@@ -12,27 +19,54 @@ pub(super) fn transpose<const SIZE: usize>(
 ) {
     let side = VECTOR_BYTES / SIZE;
     let (square_rows, square_columns) = (rows - rows % side, columns - columns % side);
-    for band in (0..square_rows).step_by(BAND) {
-        for column in (0..square_columns).step_by(side) {
-            for row in (band..square_rows.min(band + BAND)).step_by(side) {
-                let mut lines = [[0; VECTOR_BYTES]; VECTOR_BYTES];
-                for (at, line) in lines[..side].iter_mut().enumerate() {
-                    line.copy_from_slice(
-                        source[(row + at) * source_step + column..][..side].as_flattened(),
-                    );
+    if square_rows > 0 && square_columns > 0 {
+        let mut tile: Tile = [[[0; _]; _]; _];
+        for column in (0..square_columns).step_by(TILE_ROW_BYTES / SIZE) {
+            let width = (TILE_ROW_BYTES / SIZE).min(square_columns - column);
+            for band in (0..square_rows).step_by(TILE_ROWS) {
+                let tile = &mut tile[..TILE_ROWS.min(square_rows - band)];
+                for (row, lines) in (band..).zip(tile.iter_mut()) {
+                    let part = |row| source[row * source_step + column..][..width].as_flattened();
+                    if row + ROWS_AHEAD < rows {
+                        fetch_ahead(part(row + ROWS_AHEAD));
+                    }
+                    copy_lines(part(row).as_chunks().0, lines);
                 }
-                for (at, line) in transpose_square::<SIZE>(lines)[..side].iter().enumerate() {
-                    target[(column + at) * target_step + row..][..side]
-                        .as_flattened_mut()
-                        .copy_from_slice(line);
+                for line in 0..width / side {
+                    let target = &mut target[(column + line * side) * target_step + band..];
+                    for (first, rows) in (0..).step_by(side).zip(tile.chunks_exact(side)) {
+                        let square = std::array::from_fn(|at| rows[at % side][line]);
+                        let square = transpose_square::<SIZE>(square);
+                        for (at, line) in square[..side].iter().enumerate() {
+                            let target = &mut target[at * target_step + first..][..side];
+                            target.as_flattened_mut().copy_from_slice(line);
+                        }
+                    }
                 }
             }
         }
     }
-    for column in 0..columns {
-        for row in if column < square_columns { square_rows..rows } else { 0..rows } {
-            target[column * target_step + row] = source[row * source_step + column];
+    let rest = [(0..rows, square_columns..columns), (square_rows..rows, 0..square_columns)];
+    for (rows, columns) in rest.into_iter().filter(|(_, columns)| !columns.is_empty()) {
+        for band in rows.clone().step_by(TILE_ROWS) {
+            for column in columns.clone() {
+                for row in band..rows.end.min(band + TILE_ROWS) {
+                    target[column * target_step + row] = source[row * source_step + column];
+                }
+            }
         }
+    }
+}
+
+/// With the length known, a copy is a few instructions instead of a call.
+#[inline(always)]
+fn copy_lines(source: &[Line], target: &mut [Line; TILE_ROW_BYTES / VECTOR_BYTES]) {
+    match source.len() {
+        1 => target[..1].copy_from_slice(source),
+        2 => target[..2].copy_from_slice(source),
+        4 => target[..4].copy_from_slice(source),
+        16 => target.copy_from_slice(source),
+        len => target[..len].copy_from_slice(source),
     }
 }
 

@@ -80,7 +80,11 @@ fn memory_if_suited(
     if bytes > MOST_BYTES || has_usid() {
         return Ok(None);
     }
-    let (needs, held) = (preflight.memory(layout)?.0, 2 * layout.column_bytes());
+    let (needs, mut held) = (preflight.memory(layout)?.0, 2 * layout.column_bytes());
+    // The plan counts only stored values in a batch, but here those are unpacked and flagged at once.
+    if declared.read_inputs().any(|input| !input.is_ready_as_stored()) {
+        held += 2 * bytes as u64;
+    }
     Ok(needs.plan(shares[0].budget_bytes.saturating_sub(held), 1, units).ok())
 }
 
@@ -100,7 +104,7 @@ fn compute(
         (Accumulator::new(&layout.reductions), SampleTaker::new(job, manifest, None)?);
     let (mut batch, mut runner) = (Batch::default(), UnitRunner::new(job, layout, false));
     let mut backlog = Backlog::new(grid, &Ranges::from(0..grid.unit_count()), memory.batch_indices);
-    job.set_cache_bytes(memory.cache_bytes);
+    job.set_caches(Some(memory));
     while let Some((units, region)) = backlog.pop() {
         let began = Instant::now();
         batch.read(job, &region, 1)?;
@@ -135,7 +139,7 @@ fn compute(
         }
     }
     drop((runner, batch));
-    job.set_cache_bytes(0);
+    job.set_caches(None);
     let Finished { totals, values, .. } = job.finish(sums, counts.done, 1)?;
     let lacks_positions = counts.done < layout.positions();
     let outcome = Outcome { lacks_positions, values, ragged: Vec::new(), kept: &[] };

@@ -332,11 +332,10 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             );
             log::info!("resuming: {done} of {all} positions ({percent}%) are done already");
         }
-        let (mut memory, mut scratch) = (self.preflight.memory(&manifest.layout)?.1, None);
+        let (mut memory, mut slabs) = (self.preflight.memory(&manifest.layout)?.1, None);
         if let Some(reslicing) = reslicing {
-            let orders = reslicing.begin(&self.paths, &manifest.layout.grid, &memory)?;
-            self.ranks.ask(orders.into_iter().map(Box::new).map(Order::Reslice))?;
-            (memory, scratch) = (reslicing.memory, Some(reslicing.scratch));
+            slabs = Some(reslicing.run(self.ranks, &self.paths, &manifest.layout.grid, &memory)?);
+            memory = reslicing.memory;
         }
         let attempt = survey.next_attempt().max(self.attempt + 1);
         self.attempt = attempt;
@@ -375,7 +374,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 precautions: precautions.clone(),
                 memory,
                 budget_bytes: share.budget_bytes,
-                scratch: scratch.clone(),
+                slabs: slabs.clone(),
                 slice,
             }
         });

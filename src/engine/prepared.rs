@@ -9,6 +9,7 @@ use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
 use crate::process::{Declaration, Finishing, Kernel, NextPass, Summarised, never_beaten};
 use crate::reduce::{Accumulator, Operation, coordinates_of};
+use crate::schedule::MemoryPlan;
 use crate::source::{Declared, Inputs, Source, mark_missing};
 
 pub(crate) struct Prepared<'p> {
@@ -87,7 +88,9 @@ impl<'p> Prepared<'p> {
     }
 
     /// Shares a cache among the sources whose chunks the batches do not follow.
-    pub(super) fn set_cache_bytes(&self, bytes: u64) {
+    pub(super) fn set_caches(&self, plan: Option<&MemoryPlan>) {
+        let (bytes, lists) = plan.map_or((0, None), |it| (it.cache_bytes, it.block_list_bytes));
+        self.declared.main().inspect(|main| main.source.read_in_blocks(lists));
         let unaligned = || self.sources().skip(usize::from(!self.declared.has_blocks()));
         unaligned().for_each(|source| source.set_cache_bytes(bytes as usize / unaligned().count()));
     }

@@ -68,6 +68,9 @@ pub(super) fn on_this_rank<'a>(
     inputs.seed.clone_from(&pass.seed);
     let observers = job.steps.iter().filter_map(|step| step.process.observer());
     observers.for_each(|it| it.follow(options.input.stem.clone()));
+    let ranks_on_node = share.limits.iter().map(|limit| limit.ranks).max().unwrap_or(1);
+    inputs.setup_threads = options.threads.unwrap_or(share.threads) * ranks_on_node;
+    inputs.surveys = surveys.clone();
     let prepared = Prepared::within(stage, inputs, share)?;
     readiness(&prepared, options, job.controls).map(|readiness| (prepared, readiness))
 }
@@ -90,8 +93,8 @@ fn readiness(job: &Prepared<'_>, options: &JobOptions, controls: &Controls) -> R
     Ok(Readiness { probe, digest, copies, build, surveys })
 }
 
-/// Returns the ranks' probes and their distinct builds. Ranks that meet a joined array prepare
-/// again, with what rank 0 has found of its parts.
+/// Returns the ranks' probes and their distinct builds. Ranks that need [`Surveys`] prepare again,
+/// with those of rank 0.
 pub(super) fn on_all_ranks(
     ranks: &mut Ranks<'_, '_>,
     pass: &PassSpec,

@@ -4,10 +4,13 @@
 //! No rank speaks before its first order or after its reply to `End`. So no message is left on its
 //! way, and one transport serves any number of jobs in turn.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::compute::{Assignment, Slice};
+use super::compute::{Assignment, MemoryLink, Slice};
 use super::each::AssignedJob;
 use super::input_copy::InputCopy;
 use super::preparing::PassSpec;
@@ -64,6 +67,8 @@ pub(super) enum Order {
         /// What rank 0 has found of the parts of joined arrays, once it has looked.
         surveys: Option<ByteBuf>,
     },
+    /// Fail unless you can open this file in the memory of rank 0.
+    Reach(MemoryLink),
     Reslice(Box<SlabsToWrite>),
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
@@ -82,8 +87,10 @@ pub(super) enum Reply {
     },
     Begun(Box<Probe>),
     Prepared(Box<Readiness>),
-    /// It has met a joined array, and would rather not open all its parts.
+    /// It would rather not open all parts of a joined array, or decode all chunks for `setup`.
     NeedsSurveys,
+    /// The slabs that the rank holds in memory, until an order after `Compute`.
+    Resliced(BTreeMap<usize, PathBuf>),
     /// All that the rank will commit is committed. The report covers earlier orders too.
     Computed(Box<RankReport>),
     Task(Outcome),

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
-use super::compute::{Assignment, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads};
+use super::compute::{
+    Assignment, MemoryFile, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads,
+};
 use super::each::{AssignedJob, BackgroundJobs, CurrentInput, OVERRUN};
 use super::fold::fold;
 use super::launch::OwnJob;
@@ -49,6 +51,8 @@ pub(super) struct WorkerState<'a> {
     pub alone: BackgroundJobs,
     /// The pass at hand.
     prepared: Option<(Arc<Prepared<'a>>, Arc<JobOptions>)>,
+    /// This rank's part of an input that is re-sliced in memory.
+    slabs: Vec<(usize, MemoryFile)>,
     stealing: Stealing<'a>,
     tasks: Option<Box<TaskRunner>>,
     pub stuck_threads: StuckThreads,
@@ -91,6 +95,9 @@ impl<'a> Worker<'_, 'a> {
     }
 
     fn obey(&mut self, order: Order) -> Result<Option<Reply>> {
+        if !matches!(order, Order::Compute(_)) {
+            self.state.slabs.clear();
+        }
         Ok(Some(match order {
             Order::Join => {
                 self.mailbox.passes_on_stop = true;
@@ -104,7 +111,8 @@ impl<'a> Worker<'_, 'a> {
                 return Ok(None);
             }
             Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
-            Order::Reslice(slabs) => self.reslice(&slabs).map(|()| Reply::Done)?,
+            Order::Reach(link) => link.check_is_in_reach().map(|()| Reply::Done)?,
+            Order::Reslice(slabs) => self.reslice(&slabs)?,
             Order::Compute(assignment) => Reply::Computed(Box::new(self.compute(*assignment)?)),
             Order::Open(tasks) => {
                 self.state.tasks = Some(tasks);
@@ -209,16 +217,17 @@ impl<'a> Worker<'_, 'a> {
         Ok(Reply::Prepared(Box::new(readiness)))
     }
 
-    fn reslice(&mut self, slabs: &SlabsToWrite) -> Result<()> {
+    fn reslice(&mut self, slabs: &SlabsToWrite) -> Result<Reply> {
         let (job, stop, began) = (self.prepared().0, &self.mailbox.stop.clone(), Instant::now());
         let decoded_before = job.chunks_decoded();
         self.starting = None;
         let written = self.mailbox.meanwhile(|| slabs.run(&job.declared, stop));
-        written.inspect_err(|_| stop.set("an error"))?;
+        self.state.slabs = written.inspect_err(|_| stop.set("an error"))?;
         let mut report = self.mailbox.totals.report();
         report.chunks_decoded += job.chunks_decoded() - decoded_before;
         report.read_seconds += began.elapsed().as_secs_f64();
-        Ok(())
+        let paths = self.state.slabs.iter().map(|(slab, held)| (*slab, held.link.path.clone()));
+        Ok(Reply::Resliced(paths.collect()))
     }
 
     /// Its own slice, and then what it can take over from busier ranks.
@@ -261,7 +270,7 @@ impl<'a> Worker<'_, 'a> {
         slice: Slice,
         shard: std::path::PathBuf,
     ) -> Result<Vec<String>> {
-        round.job.set_cache_bytes(round.assignment.memory.cache_bytes);
+        round.job.set_caches(Some(&round.assignment.memory));
         let stealing = &mut self.state.stealing;
         let run = stealing.running.insert(Arc::new(SliceRun::new(round, slice))).clone();
         let (sender, ended) = mpsc::channel();

@@ -20,6 +20,9 @@ pub(crate) struct ReslicedInput {
     pub generation: String,
     /// How the input is cut into slabs.
     pub slabs: Grid,
+    /// The values are still to be unpacked. Formats 1 and 2 did that first.
+    #[serde(default)]
+    pub is_packed: bool,
 }
 
 impl Intermediate for ReslicedInput {

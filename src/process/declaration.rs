@@ -61,6 +61,16 @@ impl InputSpec {
         if self.flags_of().is_some() { DType::Bool } else { self.selection.dtype() }
     }
 
+    /// The bytes of an element that is not yet unpacked. Flags are only made after that.
+    pub(crate) fn raw_size(&self) -> usize {
+        if self.flags_of().is_some() { 0 } else { self.selection.stored_size() }
+    }
+
+    /// Whether there is nothing to unpack or to blank.
+    pub(crate) fn is_ready_as_stored(&self) -> bool {
+        self.selection.missing.is_none() && self.selection.source.unpacker().is_none()
+    }
+
     /// The bytes of an element as stored or as converted, whichever is more.
     pub(crate) fn widest_element(&self) -> usize {
         self.dtype.size().max(self.held_type().size())

@@ -1,11 +1,15 @@
 //! Grouping a job slice into batches: the units that are read together.
 
 use std::collections::VecDeque;
+use std::iter::successors;
 
 use super::slices::cut_near;
-use crate::array::{Grid, Ranges, Region};
+use crate::array::{AxisCuts, Grid, Ranges, Region, leading_box};
 use crate::process::Declaration;
-use crate::source::Selection;
+use crate::source::{Parts, Selection};
+
+/// So much stays in the second-level cache, beside its flags.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// The units of a slice that no thread has started on.
 pub(crate) struct Backlog {
@@ -68,4 +72,37 @@ pub(crate) fn input_region(declared: &Declaration, input: &Selection, region: &R
     let widened = axes
         .map(|((range, halo), &len)| range.start.saturating_sub(halo)..len.min(range.end + halo));
     input.beside(widened.collect())
+}
+
+/// The fewest indices of the grid in a batch that takes long runs from each chunk of the job's own
+/// input. `None` if that is most of a tile.
+pub(super) fn indices_for_long_runs(declared: &Declaration, grid: &Grid) -> Option<usize> {
+    let (main, unit) = (declared.main()?, grid.unit_shape());
+    let tile = Vec::from_iter(grid.axes.iter().map(AxisCuts::longest_tile));
+    let cells = Vec::from_iter(tile.iter().zip(&unit).map(|(all, one)| all.div_ceil(*one.max(&1))));
+    let most = cells.iter().product::<usize>() / 2;
+    let counts = (0..usize::BITS).map(|power| 1 << power).take_while(|&count| count <= most);
+    let mut batches = counts.map(|count| {
+        let lengths = leading_box(cells.iter().copied(), count).into_iter().zip(&unit).zip(&tile);
+        lengths.map(|((count, unit), &tile)| 0..tile.min(count * unit)).collect::<Region>()
+    });
+    let wanted = main.source.access().run_bytes;
+    let is_long = |it: &Region| main.run_bytes(&input_region(declared, main, it).shape) >= wanted;
+    batches.find(is_long).map(|batch| batch.len())
+}
+
+/// The elements in each of the [pieces](Region::pieces) in which a box costs no more to read than at once.
+pub(crate) fn piece_len(input: &Selection, held: &Region, threads: usize) -> usize {
+    let access = input.source.access();
+    let is_cheap = |&len: &usize| match access.parts {
+        Parts::Elements => {
+            input.run_bytes(&leading_box(held.shape.iter().copied(), len)) >= access.run_bytes
+        }
+        _ => {
+            let decodes: usize = held.pieces(len).map(|it| input.chunks_touching(&it)).sum();
+            threads == 1 && decodes == input.chunks_touching(held)
+        }
+    };
+    let lengths = successors(Some(PIECE_BYTES / input.dtype().size()), |len| len.checked_mul(4));
+    lengths.take_while(|&len| len < held.len()).find(is_cheap).unwrap_or(held.len())
 }

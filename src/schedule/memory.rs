@@ -3,13 +3,14 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::array::AxisCuts;
+use super::batches::{indices_for_long_runs, input_region};
+use crate::array::{AxisCuts, Grid, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::merge::GATHERING_BYTES;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
-use crate::source::Selection;
+use crate::source::{ChunkAccess, Parts, Selection};
 
 /// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
 const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
@@ -25,6 +26,10 @@ const THREADS_PER_LARGE_SUM: u64 = 8;
 const RAGGED_LIST_BYTES: usize = 64;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
+/// A smaller tile is decoded whole sooner than its blocks are listed and read one by one.
+const LARGE_TILE_BYTES: usize = 64 << 20;
+/// The system's cache is taken to hold so much of a file, however small the budget.
+const CACHED_FILE_BYTES: u64 = 1 << 30;
 
 /// What a job needs on any rank, in bytes. A block counts as one position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +37,10 @@ pub(crate) struct MemoryNeeds {
     /// The input as stored and as converted, the outputs, and copies made to reorder either.
     pub bytes_per_position: u64,
     pub multiplier: f64,
+    /// The part of those that lies in a batch.
+    held_bytes_per_position: u64,
+    /// What lies in a batch of several units instead, if each is unpacked or blanked by itself.
+    raw_bytes_per_position: Option<u64>,
     /// The part of those that is never made, since the hook gets the input as it was read.
     unused_bytes_per_position: u64,
     /// An interpreter's own copy of the inputs and the outputs.
@@ -48,10 +57,38 @@ pub(crate) struct MemoryNeeds {
     pub unit_positions: u64,
     /// The positions whose chunks are best decoded together.
     pub tile_positions: u64,
+    /// Set if a batch need not be a whole tile.
+    part_of_tile: Option<PartOfTile>,
     indices_per_position: u64,
     bookkeeping_bytes_per_unit: u64,
     /// The most of a cache that a thread can use.
     cache_bytes_per_thread: u64,
+}
+
+/// A batch that takes only a run from each chunk, and so stays in the processor's cache.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct PartOfTile {
+    positions: u64,
+    /// For the lists of the blocks in all chunks of a tile, if they are compressed.
+    block_list_bytes: Option<usize>,
+}
+
+impl PartOfTile {
+    fn of(declared: &Declaration, grid: &Grid, indices_per_position: usize) -> Option<Self> {
+        let main = declared.main()?;
+        let tile: Region = grid.axes.iter().map(|axis| 0..axis.longest_tile()).collect();
+        let (tile, size) = (input_region(declared, main, &tile), main.stored_size());
+        let block_list_bytes = match main.source.access().parts {
+            Parts::Elements => None,
+            Parts::Blocks(block) if tile.len() * size > LARGE_TILE_BYTES => {
+                let chunk: usize = main.source.info().chunk.iter().flatten().product();
+                Some(main.chunks_touching(&tile) * ChunkAccess::list_bytes(chunk * size, block))
+            }
+            _ => return None,
+        };
+        let positions = indices_for_long_runs(declared, grid)?.div_ceil(indices_per_position);
+        Some(Self { positions: positions as u64, block_list_bytes })
+    }
 }
 
 /// How one rank uses its budget.
@@ -60,13 +97,17 @@ pub(crate) struct MemoryPlan {
     pub threads: usize,
     /// Accumulators, bookkeeping and the threads' own needs.
     pub fixed_bytes: u64,
-    /// The ceiling on all that the rank holds at once.
+    /// How many positions the rank could compute at once.
     pub max_positions: u64,
     /// How many batches may be in memory at once, and the most positions in each.
     pub batches: usize,
     pub batch_positions: u64,
     /// The same, in indices of the grid.
     pub batch_indices: usize,
+    /// A batch of several units holds the values as they are stored.
+    pub has_raw_batches: bool,
+    /// Set if the input is decoded block by block: the room for the lists of those, or 0.
+    pub block_list_bytes: Option<usize>,
     /// Accumulators for threads to add to without waiting for each other.
     pub partial_sums: usize,
     pub cache_bytes: u64,
@@ -149,9 +190,18 @@ impl MemoryNeeds {
         let seen = declared.inputs.iter().map(|input| elements(input) * input.dtype.size());
         let outputs = outputs + declared.between_bytes;
         let copied = if declared.is_interpreted { seen.sum::<usize>() + outputs } else { 0 };
+        let in_batch = |size: fn(&InputSpec) -> usize| {
+            let inputs = declared.inputs.iter().map(|input| elements(input) * size(input));
+            (inputs.sum::<usize>() + mask_bytes) as u64
+        };
+        let is_raw = tile_indices > unit_indices
+            && declared.inputs.first().is_some_and(|main| !main.is_ready_as_stored());
         let columns = layout.columns.len() as u64;
         let chunks = if compression == Compression::None { 0 } else { columns };
         Self {
+            held_bytes_per_position: in_batch(|input| input.held_type().size()),
+            raw_bytes_per_position: is_raw.then(|| in_batch(InputSpec::raw_size)),
+            part_of_tile: PartOfTile::of(declared, &layout.grid, indices_per_position),
             unused_bytes_per_position: unused as u64,
             copied_bytes_per_position: copied as u64,
             has_large_sums,
@@ -188,6 +238,40 @@ impl MemoryNeeds {
             + self.copied_bytes_per_position as f64
     }
 
+    /// What one position of a batch of several units takes.
+    pub(crate) fn batch_bytes_per_position(&self) -> u64 {
+        self.raw_bytes_per_position.unwrap_or(self.held_bytes_per_position).max(1)
+    }
+
+    /// What so many threads need for their units, besides the batches.
+    fn working_bytes(&self, threads: u64) -> u64 {
+        let positions = threads * self.unit_positions;
+        let in_batch = if self.raw_bytes_per_position.is_some() { 0 } else { positions };
+        self.bytes_for(positions).saturating_sub(in_batch * self.held_bytes_per_position)
+    }
+
+    /// How many batches there are in `room` bytes, and the positions in each.
+    fn batches(&self, room: u64, threads: u64) -> (u64, u64) {
+        let (fitting, tile) = (room / self.batch_bytes_per_position(), self.tile_positions);
+        let each = (fitting / threads).min(tile);
+        match self.part_of_tile {
+            _ if each < self.unit_positions => (threads, self.unit_positions),
+            Some(PartOfTile { positions, .. }) if positions > each => (threads, each),
+            // Short runs are cheap only while the system's cache keeps what lies between them.
+            Some(PartOfTile { positions, .. })
+                if tile * self.batch_bytes_per_position() <= room.max(CACHED_FILE_BYTES) =>
+            {
+                (threads, positions)
+            }
+            Some(PartOfTile { positions, .. }) => (threads, each - each % positions),
+            None => {
+                // Where whole tiles do not fit side by side, the threads share fewer and larger batches.
+                let batches = (fitting / tile).clamp(1, threads);
+                (batches, (fitting / batches).min(tile))
+            }
+        }
+    }
+
     fn bookkeeping_bytes(&self, units: usize) -> u64 {
         self.bookkeeping_bytes_per_unit * units as u64
     }
@@ -198,8 +282,13 @@ impl MemoryNeeds {
 
     /// For batches of so many units, read from scratch space through a buffer of `piece_bytes`.
     pub(crate) fn after_reslicing(&self, units: usize, piece_bytes: usize) -> Self {
+        let positions = self.tile_positions.min(units as u64 * self.unit_positions);
         Self {
-            tile_positions: self.tile_positions.min(units as u64 * self.unit_positions),
+            tile_positions: positions,
+            part_of_tile: (self.part_of_tile).map(|it| PartOfTile {
+                positions,
+                block_list_bytes: it.block_list_bytes.and(Some(0)),
+            }),
             bytes_per_thread: self.bytes_per_thread + piece_bytes as u64,
             ..self.clone()
         }
@@ -266,12 +355,17 @@ impl MemoryNeeds {
         let fixed_bytes = standing + threads * self.bytes_per_thread;
         let ceiling = ((budget - fixed_bytes) as f64 / self.position_cost()) as u64;
         let max_positions = ceiling.max(threads * self.unit_positions);
-        // Where whole tiles do not fit side by side, the threads share fewer and larger batches.
-        let batches = (max_positions / self.tile_positions).clamp(1, threads);
-        let batch_positions = (max_positions / batches).min(self.tile_positions);
+        let free =
+            (budget - fixed_bytes).saturating_sub(self.bytes_for(threads * self.unit_positions));
+        // A cache that holds only some of the lists would lose each before it is needed again.
+        let lists = self.part_of_tile.and_then(|it| it.block_list_bytes);
+        let block_list_bytes = lists.map(|bytes| if bytes as u64 <= free / 2 { bytes } else { 0 });
+        let lists = block_list_bytes.unwrap_or(0) as u64;
+        let room = (budget - fixed_bytes).saturating_sub(self.working_bytes(threads) + lists);
+        let (batches, batch_positions) = self.batches(room, threads);
 
         let held = (batches * batch_positions).max(threads * self.unit_positions);
-        let spare = (budget - fixed_bytes).saturating_sub(self.bytes_for(held));
+        let spare = room.saturating_sub(held * self.batch_bytes_per_position());
         let threads_per_sum = if self.has_large_sums { THREADS_PER_LARGE_SUM } else { 1 };
         let further_sums = (spare / 2)
             .checked_div(self.accumulator_bytes)
@@ -285,6 +379,8 @@ impl MemoryNeeds {
             batches: batches as usize,
             batch_positions,
             batch_indices: (batch_positions * self.indices_per_position) as usize,
+            has_raw_batches: self.raw_bytes_per_position.is_some(),
+            block_list_bytes,
             partial_sums: 1 + further_sums as usize,
             cache_bytes: cache_bytes.min(threads * self.cache_bytes_per_thread),
         })
@@ -320,8 +416,15 @@ mod tests {
         let (rng, mut planned) = (&mut fastrand::Rng::with_seed(8), 0);
         for _ in 0..2000 {
             let unit_positions = rng.u64(1..100);
+            let (held_bytes, tile_units) = (rng.u64(1..50_000), rng.u64(1..50));
             let needs = MemoryNeeds {
-                bytes_per_position: rng.u64(1..100_000),
+                bytes_per_position: held_bytes + rng.u64(..50_000),
+                held_bytes_per_position: held_bytes,
+                raw_bytes_per_position: rng.bool().then(|| rng.u64(1..=held_bytes)),
+                part_of_tile: rng.bool().then(|| PartOfTile {
+                    positions: unit_positions * rng.u64(1..=tile_units),
+                    block_list_bytes: rng.bool().then(|| rng.usize(..20 << 20)),
+                }),
                 multiplier: 1.0 + 4.0 * rng.f64(),
                 bytes_per_thread: rng.u64(..5 << 20),
                 accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
@@ -332,25 +435,28 @@ mod tests {
                 ragged_bytes: 0,
                 finishing_bytes: 0,
                 unit_positions,
-                tile_positions: unit_positions * rng.u64(1..50),
+                tile_positions: unit_positions * tile_units,
                 indices_per_position: 1,
                 bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT,
                 cache_bytes_per_thread: MAX_CACHE_BYTES,
             };
             let budget = rng.u64(..100 << 20);
             let Ok(plan) = needs.plan(budget, rng.usize(1..9), 100) else { continue };
-            let held = (plan.batches as u64 * plan.batch_positions)
-                .max(plan.threads as u64 * unit_positions);
+            let at_work = plan.threads as u64 * unit_positions;
+            let in_batches = plan.batches as u64 * plan.batch_positions;
+            let batches = match needs.raw_bytes_per_position {
+                _ if plan.batch_positions == unit_positions => 0,
+                Some(raw_bytes) => in_batches * raw_bytes,
+                None => in_batches.saturating_sub(at_work) * held_bytes,
+            };
             let partial_sums = (plan.partial_sums as u64 - 1) * needs.accumulator_bytes;
+            let caches = plan.cache_bytes + plan.block_list_bytes.unwrap_or(0) as u64;
             assert!(
-                plan.fixed_bytes + needs.bytes_for(held) + partial_sums + plan.cache_bytes
+                plan.fixed_bytes + needs.bytes_for(at_work) + batches + partial_sums + caches
                     <= budget
             );
-            assert!(
-                plan.threads >= 1
-                    && plan.batch_positions >= unit_positions
-                    && held <= plan.max_positions
-            );
+            assert!((1..=plan.threads).contains(&plan.batches));
+            assert!(plan.batch_positions >= unit_positions);
             planned += 1;
         }
         assert!(planned > 1000);

@@ -6,8 +6,10 @@ mod memory;
 mod slabs;
 mod slices;
 
-pub(crate) use batches::{Backlog, input_region};
+pub(crate) use batches::{Backlog, input_region, piece_len};
 pub(crate) use geometry::result_layout;
 pub(crate) use memory::{MemoryNeeds, MemoryPlan};
-pub(crate) use slabs::{Slabs, chunk_decodes, cut_into_slabs, needs_reslicing};
+pub(crate) use slabs::{
+    SlabStorage, Slabs, chunk_decodes, cut_into_slabs, least_decodes, slowest_worthwhile_storage,
+};
 pub(crate) use slices::slices;

@@ -1,11 +1,15 @@
 //! Re-slicing: when a job needs it, and the slabs of whole chunks in which the input is then decoded.
 
+use super::MemoryPlan;
 use super::batches::{Backlog, input_region};
 use crate::array::{AxisCuts, Grid, Ranges, Region};
 use crate::process::Declaration;
+use crate::source::Parts;
 
-/// A pass through scratch space costs about as much as decoding again this often.
-const MOST_DECODES: f64 = 2.0;
+/// Listing a chunk's blocks takes about this share of the time for decoding them.
+const LISTING: f64 = 0.25;
+/// The share of its time that the pass takes without a disk.
+const IN_MEMORY: f64 = 0.6;
 /// Less needless decoding than this is over before the pass would be.
 const LEAST_WASTED_BYTES: usize = 16 << 20;
 /// Slabs are as small as sharing them out requires, but not smaller than the first of these.
@@ -26,48 +30,86 @@ fn reads<'a>(
     boxes.map(|region| if declared.has_blocks() { region } else { main.around_positions(&region) })
 }
 
-/// How many chunks these slices decode, each with its batch limit. It leaves out halos, and the
-/// cache that serves them.
-pub(crate) fn chunk_decodes<'a>(
+/// How many chunks these slices decode, each by its plan. It leaves out halos, and the cache that
+/// serves them.
+pub(crate) fn chunk_decodes(
     declared: &Declaration,
     grid: &Grid,
-    work: impl IntoIterator<Item = (&'a Ranges, usize)>,
-) -> usize {
+    work: &[(&Ranges, &MemoryPlan)],
+) -> f64 {
+    let main = &declared.inputs[0].selection;
+    let of_slice = |&(units, plan): &(&Ranges, &MemoryPlan)| {
+        let slice = (units, plan.batch_indices);
+        let (Parts::Blocks(block), Some(list_bytes)) =
+            (main.source.access().parts, plan.block_list_bytes)
+        else {
+            return whole_decodes(declared, grid, slice) as f64;
+        };
+        let of_read = |region: Region| {
+            let [part, chunk] = main.in_chunk(&region.shape);
+            let [len, run, all] =
+                [part.len(), part.run_len(&chunk), chunk.len()].map(|it| it * main.stored_size());
+            // Unless a run is whole blocks, it shares one with its neighbour.
+            let decoded = if run % block == 0 { len } else { all.min(len + len / run * block) };
+            let listing = if list_bytes == 0 { LISTING } else { 0.0 };
+            main.chunks_touching(&region) as f64 * (decoded as f64 / all as f64 + listing)
+        };
+        let listed = if list_bytes == 0 { 0 } else { least_decodes(declared, grid, units) };
+        reads(declared, grid, slice).map(of_read).sum::<f64>() + LISTING * listed as f64
+    };
+    work.iter().map(of_slice).sum()
+}
+
+/// How many chunks one rank with any amount of memory would decode.
+pub(crate) fn least_decodes(declared: &Declaration, grid: &Grid, units: &Ranges) -> usize {
+    whole_decodes(declared, grid, (units, usize::MAX))
+}
+
+fn whole_decodes(declared: &Declaration, grid: &Grid, slice: (&Ranges, usize)) -> usize {
     let (main, mut decodes) = (&declared.inputs[0].selection, 0);
-    for slice in work {
-        let mut last: Option<Region> = None;
-        for region in reads(declared, grid, slice) {
-            // A thread keeps the chunk that it has decoded last.
-            if last.is_none_or(|last| main.chunks_touching(&last.hull(&region)) > 1) {
-                decodes += main.chunks_touching(&region);
-            }
-            last = Some(region);
+    let mut last: Option<Region> = None;
+    for region in reads(declared, grid, slice) {
+        // A thread keeps the chunk that it has decoded last.
+        if last.is_none_or(|last| main.chunks_touching(&last.hull(&region)) > 1) {
+            decodes += main.chunks_touching(&region);
         }
+        last = Some(region);
     }
     decodes
 }
 
-/// Whether these slices of the `pending` units would decode their chunks too often.
-pub(crate) fn needs_reslicing(
+#[derive(Clone, Copy)]
+pub(crate) enum SlabStorage {
+    Memory,
+    Disk,
+}
+
+/// The slowest place for slabs at which the pass saves time, beside these slices of the `pending` units.
+pub(crate) fn slowest_worthwhile_storage(
     declared: &Declaration,
     grid: &Grid,
     pending: &Ranges,
-    work: &[(&Ranges, usize)],
-) -> bool {
-    let Some(main) = declared.main().filter(|main| main.source.decodes_whole_chunks()) else {
-        return false;
-    };
+    work: &[(&Ranges, &MemoryPlan)],
+) -> Option<SlabStorage> {
+    let main = declared.main().filter(|main| main.source.has_encoded_chunks())?;
     let tile: usize = grid.axes.iter().map(AxisCuts::longest_tile).product();
     let indices: usize = grid.lengths(pending.iter()).sum();
     // Then only the ends of slices cut through tiles.
-    if work.iter().all(|&(_, limit)| limit >= tile) && indices / tile.max(1) >= work.len() {
-        return false;
+    if work.iter().all(|(_, plan)| plan.batch_indices >= tile)
+        && indices / tile.max(1) >= work.len()
+    {
+        return None;
     }
-    let planned = chunk_decodes(declared, grid, work.iter().copied());
-    let least = chunk_decodes(declared, grid, [(pending, usize::MAX)]);
+    let planned = chunk_decodes(declared, grid, work);
+    let least = least_decodes(declared, grid, pending) as f64;
     let chunk_len: usize = main.source.info().chunk.iter().flatten().product();
-    planned as f64 > MOST_DECODES * least as f64
-        && (planned - least).saturating_mul(chunk_len * main.dtype().size()) >= LEAST_WASTED_BYTES
+    let wasted = planned - least;
+    let pass = (main.source.access().decodes_per_pass - 1.0) * least;
+    match wasted * (chunk_len * main.stored_size()) as f64 >= LEAST_WASTED_BYTES as f64 {
+        true if wasted > pass => Some(SlabStorage::Disk),
+        true if wasted > pass * IN_MEMORY => Some(SlabStorage::Memory),
+        _ => None,
+    }
 }
 
 /// Cuts the selected input into boxes of whole chunks, each a tile of one cell. They are for so many
@@ -78,7 +120,7 @@ pub(crate) fn cut_into_slabs(
     threads: usize,
     room: usize,
 ) -> Option<Grid> {
-    let (main, size) = (declared.main()?, declared.main()?.dtype().size());
+    let (main, size) = (declared.main()?, declared.main()?.stored_size());
     let axes = 0..main.shape.len();
     let chunk: Vec<_> = axes.clone().map(|axis| main.chunk_extent(axis)).collect::<Option<_>>()?;
     let even_share = Region::whole(&main.shape).len() * size / (SLABS_PER_THREAD * threads);
@@ -149,7 +191,7 @@ impl<'a> Slabs<'a> {
         let widened = grid.unit_shape().into_iter().zip(declared.halo());
         let halo: f64 = widened.map(|(len, halo)| 1.0 + (2 * halo) as f64 / len as f64).product();
         let bytes = |slab| {
-            let values = self.region(slab).len() * declared.inputs[0].selection.dtype().size();
+            let values = self.region(slab).len() * declared.inputs[0].selection.stored_size();
             (values as f64 * halo) as u64 + 16 * self.takers(slab).len() as u64
         };
         slabs.iter().copied().map(bytes).sum()
@@ -157,7 +199,7 @@ impl<'a> Slabs<'a> {
 
     /// How many units a batch should have.
     pub(crate) fn units_per_batch(&self, unit: &Region) -> usize {
-        let piece_bytes = unit.len() * self.declared.inputs[0].selection.dtype().size()
+        let piece_bytes = unit.len() * self.declared.inputs[0].selection.stored_size()
             / self.cuts.cells_touching(unit).len();
         READ_BYTES.div_ceil(piece_bytes.max(1))
     }

@@ -9,8 +9,8 @@ use super::formats::catalog::normalised;
 use super::storage::absence::Absences;
 use super::storage::cache::Shared;
 use super::storage::window::Window;
-use super::views::Unsplit;
-use super::{ArrayDescription, ArrayInfo, ArrayPath, Source, Span, View};
+use super::views::{Unpacker, Unsplit};
+use super::{ArrayDescription, ArrayInfo, ArrayPath, ChunkAccess, Source, Span, View};
 use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
@@ -61,9 +61,13 @@ pub(super) trait Reader: Send + Sync {
         None
     }
 
-    /// Whether it can fetch a part of a chunk without the rest.
-    fn has_parts(&self) -> bool {
-        false
+    fn access(&self) -> ChunkAccess {
+        if self.chunk().is_some() { ChunkAccess::WHOLE } else { ChunkAccess::PLAIN }
+    }
+
+    /// The reader of the stored values, if this one does nothing but unpack those.
+    fn packed(&self) -> Option<(&dyn Reader, &Unpacker)> {
+        None
     }
 
     fn scratch_bytes(&self) -> usize;
@@ -144,15 +148,16 @@ impl OpenArray {
         (self.info.shape, self.info.chunk) = (shape, self.reader.chunk());
         self
     }
-}
 
-impl Source for OpenArray {
-    fn info(&self) -> &ArrayInfo {
-        &self.info
-    }
-
-    fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
-        let (shape, size) = (&self.info.shape, self.info.dtype.size());
+    /// `size` is that of the reader's elements.
+    fn read_with(
+        &self,
+        (reader, size): (&dyn Reader, usize),
+        spans: &[Span],
+        target: &mut [u8],
+        threads: usize,
+    ) -> Result<()> {
+        let shape = &self.info.shape;
         let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
         assert_eq!(
             target.len(),
@@ -165,9 +170,30 @@ impl Source for OpenArray {
         let inside = spans.iter().zip(shape).all(|(span, &len)| span.last() < len);
         assert!(inside && spans.len() == shape.len(), "{spans:?} lie outside {shape:?}");
         let window = Window { bytes: target, strides: &c_strides(&lens, size) };
-        self.reader
-            .read(spans, window, threads)
-            .with_context(|| format!("reading {}", self.info.path))
+        reader.read(spans, window, threads).with_context(|| format!("reading {}", self.info.path))
+    }
+}
+
+impl Source for OpenArray {
+    fn info(&self) -> &ArrayInfo {
+        &self.info
+    }
+
+    fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
+        self.read_with((&*self.reader, self.info.dtype.size()), spans, target, threads)
+    }
+
+    fn unpacker(&self) -> Option<&Unpacker> {
+        self.reader.packed().map(|(_, unpacker)| unpacker)
+    }
+
+    fn read_stored(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
+        match self.reader.packed() {
+            Some((reader, it)) => {
+                self.read_with((reader, it.stored_size()), spans, target, threads)
+            }
+            None => self.read(spans, target, threads),
+        }
     }
 
     fn prefetch(&self, spans: &[Span]) {
@@ -180,8 +206,12 @@ impl Source for OpenArray {
         self.reader.scratch_bytes()
     }
 
-    fn decodes_whole_chunks(&self) -> bool {
-        self.info.chunk.is_some() && !self.reader.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.reader.access()
+    }
+
+    fn read_in_blocks(&self, list_bytes: Option<usize>) {
+        self.shared.read_in_blocks(list_bytes);
     }
 
     fn set_cache_bytes(&self, bytes: usize) {

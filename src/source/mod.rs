@@ -34,9 +34,11 @@ pub(crate) use inputs::{
 pub(crate) use opening::{OpenOptions, Opening};
 use storage::absence::Absences;
 pub use storage::absence::Absent;
+pub(crate) use storage::access::{ChunkAccess, Parts};
 pub(crate) use storage::memory::MemorySource;
 use storage::window::Window;
 pub use views::Join;
+use views::Unpacker;
 pub(crate) use views::between::IntermediateResult;
 pub(crate) use views::selection::Selection;
 pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
@@ -73,6 +75,16 @@ pub(crate) trait Source: Send + Sync {
     /// as 0 or 1. Up to `threads` threads may decode. `target` is aligned for the element type.
     fn read(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()>;
 
+    /// What makes its values from narrower ones, if those can be read as they are stored.
+    fn unpacker(&self) -> Option<&Unpacker> {
+        None
+    }
+
+    /// As [`Source::read`], without the [`Source::unpacker`].
+    fn read_stored(&self, spans: &[Span], target: &mut [u8], threads: usize) -> Result<()> {
+        self.read(spans, target, threads)
+    }
+
     /// A hint that `spans` will be read soon. It does not wait.
     fn prefetch(&self, _spans: &[Span]) {}
 
@@ -81,10 +93,17 @@ pub(crate) trait Source: Send + Sync {
         0
     }
 
-    /// Whether a read of any part of a chunk costs as much as one of all of it.
-    fn decodes_whole_chunks(&self) -> bool {
-        false
+    fn access(&self) -> ChunkAccess {
+        ChunkAccess::PLAIN
     }
+
+    fn has_encoded_chunks(&self) -> bool {
+        self.access().parts != Parts::Elements
+    }
+
+    /// Makes a read decode only the [blocks](Parts::Blocks) that it needs. The source may keep this
+    /// many bytes of lists of where they lie.
+    fn read_in_blocks(&self, _list_bytes: Option<usize>) {}
 
     /// Lets the source keep this many bytes of chunks that a read used only in part. At first, none.
     fn set_cache_bytes(&self, _bytes: usize) {}

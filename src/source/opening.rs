@@ -161,7 +161,7 @@ impl Opening {
             dtype: info.dtype.to_string(),
             numeric: true,
             layout: if about.parts > 0 { "joined" } else { about.layout },
-            chunks: if source.decodes_whole_chunks() { info.chunk.clone() } else { None },
+            chunks: if source.has_encoded_chunks() { info.chunk.clone() } else { None },
             ..Description::default()
         });
         let path = info.path.dataset().unwrap_or("/").to_owned();

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
+use super::SlabPlaces;
 use crate::array::Ranges;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
-use crate::output::slabs::SlabScratch;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
 use crate::spec::JobOptions;
@@ -24,7 +24,7 @@ pub(in crate::engine) struct Assignment {
     pub memory: MemoryPlan,
     pub budget_bytes: u64,
     /// Where to read the input, if it is re-sliced.
-    pub scratch: Option<SlabScratch>,
+    pub slabs: Option<SlabPlaces>,
     pub slice: Slice,
 }
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use super::batch::Batch;
+use super::batch::{Batch, Origin};
 use super::commits::{Commits, lock};
 use super::crashes::CrashWatch;
 use super::earlier::Earlier;
@@ -183,10 +183,9 @@ impl<'p> SliceRun<'p> {
         thread: usize,
     ) -> Result<()> {
         let RoundContext { job, options, stop, totals, .. } = &self.round;
-        let Assignment { manifest, memory, scratch, .. } = &*self.round.assignment;
+        let Assignment { manifest, memory, slabs, .. } = &*self.round.assignment;
         let (declared, grid) = (&job.declared, &manifest.layout.grid);
-        let resliced =
-            scratch.as_ref().map(|scratch| SlabFiles::new(declared, grid, scratch, folder));
+        let resliced = slabs.as_ref().map(|slabs| SlabFiles::new(declared, grid, slabs, folder));
         let _watch = CrashWatch::on(&commits.writer.activity.rows()[thread]);
         let mut earlier = Earlier::default();
         let mut runner = UnitRunner::new(job, &manifest.layout, options.keep_going);
@@ -194,13 +193,16 @@ impl<'p> SliceRun<'p> {
         // Threads that will get no batch of their own help to decode instead.
         let decoders =
             memory.threads / memory.batches.min(self.slice.units.len().div_ceil(tile_units));
-        let mut last = None;
+        let origin = |threads| resliced.as_ref().map_or(Origin::Inputs(threads), Origin::Slabs);
+        let unit_indices: usize = grid.unit_shape().iter().product();
+        let (mut last, mut own) = (None, Batch::default());
         while let Some(task) = self.queue.next(last.take(), stop) {
             let loaded = last.insert(match task {
                 BatchTask::Help(loaded) => loaded,
                 BatchTask::Read { mut batch, units, region, following } => {
                     let began = Instant::now();
-                    batch.read_through(resliced.as_ref(), job, &region, decoders)?;
+                    batch.is_raw = memory.has_raw_batches && region.len() > unit_indices;
+                    batch.read_from(origin(decoders), job, &region)?;
                     if let (Some(region), None) = (&following, &resliced) {
                         Batch::prefetch(job, region);
                     }
@@ -215,23 +217,21 @@ impl<'p> SliceRun<'p> {
                 && let Some(unit) = loaded.claim()
             {
                 let began = Instant::now();
-                // Which units a damaged chunk fails must not depend on the size of the batches.
-                let mut alone = loaded.batch.error.as_ref().map(|_| Batch::default());
-                if let Some(batch) = &mut alone {
-                    batch.read_through(
-                        resliced.as_ref(),
-                        job,
-                        &manifest.layout.grid.region(unit),
-                        1,
-                    )?;
-                }
+                let batch = if !loaded.batch.is_read() {
+                    // Which units a damaged chunk fails must not depend on the size of the batches.
+                    own.read_from(origin(1), job, &grid.region(unit)).map(|()| &own)?
+                } else if loaded.batch.is_raw {
+                    own.read_from(Origin::Raw(&loaded.batch), job, &grid.region(unit))
+                        .map(|()| &own)?
+                } else {
+                    &loaded.batch
+                };
                 let earlier = earlier.read(&self.slice.earlier, unit, folder, manifest)?;
                 let exceptions = Exceptions {
                     precautions: self.round.assignment.precautions.get(&unit),
                     earlier: earlier
                         .map(|earlier| (earlier, self.round.assignment.parameter_set as u8)),
                 };
-                let batch = alone.as_ref().unwrap_or(&loaded.batch);
                 let Some(computed) =
                     self.compute(&mut runner, commits, thread, batch, unit, exceptions)?
                 else {
@@ -363,7 +363,7 @@ impl<'p> SliceRun<'p> {
     /// Sealing and merging get the budget that the batches had.
     fn release_memory(&self) {
         self.queue.release();
-        self.round.job.set_cache_bytes(0);
+        self.round.job.set_caches(None);
         crate::array::return_freed_memory();
     }
 

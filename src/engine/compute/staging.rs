@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::unit_geometry::UnitGeometry;
 use super::{Batch, halo};
 use crate::array::{
-    Buffer, bytes_of, constant_bytes, convert, copy_region, permute, ravel, unravel,
+    Buffer, bytes_of, constant_bytes, convert, copy_region, permute_region, ravel, unravel,
 };
 use crate::engine::Prepared;
 use crate::error::Result;
@@ -45,14 +45,13 @@ pub(super) fn stage_input<'b>(
         return Ok(Some(bytes_of::<u8>(&[])));
     }
     let mut staged = Staged { in_batch: Some(bytes), buffers };
-    if part.run_len(held) == len {
+    if geometry.block.is_none() && !input.is_in_hook_order() {
+        let order = input.hook_order();
+        staged.step(len * size, |from, to| permute_region(&part, (from, held), &order, to, size));
+    } else if part.run_len(held) == len {
         staged.in_batch = Some(&bytes[part.offset_in(held) * size..][..len * size]);
     } else {
         staged.step(len * size, |from, to| copy_region(&part, (from, held), (to, &part), size));
-    }
-    if geometry.block.is_none() && !input.is_in_hook_order() {
-        staged
-            .step(len * size, |from, to| permute(from, &part.shape, &input.hook_order(), to, size));
     }
     if let Some(places) = rows_to_pick(job, input, geometry) {
         let row = input.signal_len() * size;

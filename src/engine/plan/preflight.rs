@@ -251,7 +251,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let whole = columns().map(|column| column.bytes(&layout.grid)).sum::<usize>() + totals;
         let books = overhead_bytes(layout, pending.len(), self.shares.len().min(pending.len()));
         DiskNeeds {
-            scratch: reslicing.map_or(0, |it| it.missing_bytes),
+            scratch: reslicing.map_or(0, Reslicing::disk_bytes),
             shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
             monolithic: if needs_monolithic && self.options.merge == Merge::Both {
                 whole as u64
@@ -269,7 +269,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         reslicing: Option<&Reslicing>,
         freed: u64,
     ) -> Result<()> {
-        if let Some(Reslicing { scratch, .. }) = reslicing {
+        if let Some(Reslicing { scratch, is_in_memory: false, .. }) = reslicing {
             scratch.check_space(paths, needs.scratch, needs.shards as i128 - freed as i128)?;
         }
         let monolithic =

@@ -12,7 +12,7 @@ use crate::engine::reslice::Reslicing;
 use crate::error::Result;
 use crate::output::resume::{Found, find};
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
-use crate::schedule::{MemoryNeeds, MemoryPlan, chunk_decodes, slices};
+use crate::schedule::{MemoryNeeds, MemoryPlan, chunk_decodes, least_decodes, slices};
 use crate::source::Selection;
 
 /// More ranks than this are shown only where their memory differs.
@@ -63,6 +63,8 @@ pub struct RunPlan {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct PlannedReslicing {
+    /// Set if the ranks hold the slabs between them.
+    memory_bytes: Option<u64>,
     folder: Option<String>,
     decodes_without: f64,
 }
@@ -130,20 +132,25 @@ impl RunPlan {
             _ => 0,
         };
         let units = slices(&layout.grid, &pending, plans.len());
-        let limits = plans.iter().map(|plan| plan.batch_indices);
         let chunked = declared.main().filter(|main| main.source.info().chunk.is_some());
         let direct_decodes = chunked.map(|main| {
-            let decodes = match main.source.decodes_whole_chunks() {
-                true => chunk_decodes(declared, &layout.grid, units.iter().zip(limits)),
-                false => chunk_decodes(declared, &layout.grid, [(&pending, usize::MAX)]),
+            let decodes = match main.source.has_encoded_chunks() {
+                true => {
+                    chunk_decodes(declared, &layout.grid, &Vec::from_iter(units.iter().zip(&plans)))
+                }
+                false => least_decodes(declared, &layout.grid, &pending) as f64,
             };
-            decodes as f64 / main.chunks_touching(&Region::whole(&main.shape)).max(1) as f64
+            decodes / main.chunks_touching(&Region::whole(&main.shape)).max(1) as f64
         });
         let (plans, reslicing) = match reslicing.zip(direct_decodes) {
-            Some((Reslicing { scratch, memory, .. }, decodes_without)) => {
+            Some((
+                Reslicing { scratch, memory, missing_bytes, is_in_memory, .. },
+                decodes_without,
+            )) => {
                 let folder = scratch.parent.or(paths.as_ref().map(|it| it.folder.clone()));
                 let folder = folder.map(|it| it.display().to_string());
-                (memory, Some(PlannedReslicing { folder, decodes_without }))
+                let memory_bytes = is_in_memory.then_some(missing_bytes);
+                (memory, Some(PlannedReslicing { folder, memory_bytes, decodes_without }))
             }
             None => (plans, None),
         };
@@ -275,14 +282,15 @@ impl fmt::Display for RunPlan {
             "positions  {positions} ({pending} pending), in {units} unit(s) of shape {}",
             shape_text(&self.unit_shape)
         )?;
-        if let Some(PlannedReslicing { folder, decodes_without }) = &self.reslicing {
-            let (bytes, folder) = (
-                ByteSize(self.scratch_bytes),
-                folder.as_deref().unwrap_or("the folder of the shards"),
-            );
+        if let Some(PlannedReslicing { folder, memory_bytes, decodes_without }) = &self.reslicing {
+            let folder = folder.as_deref().unwrap_or("the folder of the shards");
+            let place = match *memory_bytes {
+                Some(bytes) => format!("{} of the node's memory", ByteSize(bytes)),
+                None => format!("{} of scratch space in {folder}", ByteSize(self.scratch_bytes)),
+            };
             writeln!(
                 f,
-                "re-slicing first, through {bytes} of scratch space in {folder}, or each chunk would be decoded {decodes_without:.1} times"
+                "re-slicing first, through {place}, or each chunk would be decoded {decodes_without:.1} times"
             )?;
         }
         match self.decodes_per_chunk {
@@ -291,11 +299,7 @@ impl fmt::Display for RunPlan {
                 "decoding   each chunk {times:.1} times: {} positions share their chunks, and a rank needs {} to read them \
                  together. More memory, fewer ranks or other chunks would lower that",
                 memory.tile_positions,
-                ByteSize(
-                    (memory.tile_positions as f64
-                        * memory.bytes_per_position as f64
-                        * memory.multiplier) as u64
-                ),
+                ByteSize(memory.tile_positions * memory.batch_bytes_per_position()),
             )?,
             Some(_) => writeln!(f, "decoding   each chunk about once")?,
             None => {}

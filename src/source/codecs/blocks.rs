@@ -3,7 +3,8 @@
 use super::cursor::Cursor;
 use super::libraries::lz4;
 use super::shuffle::unshuffle_bits;
-use super::{Tools, damaged, exactly, room};
+use super::{Tools, Workspace, damaged, exactly, room};
+use crate::array::{Buffer, elements_mut};
 use crate::error::Result;
 use crate::simd::fetch_ahead;
 
@@ -52,25 +53,87 @@ pub(in crate::source) struct Bitshuffle {
 }
 
 impl Bitshuffle {
+    /// As the dataset declares it.
+    pub(in crate::source) fn block_bytes(&self) -> usize {
+        self.bytes_of_block(self.block_len)
+    }
+
+    fn bytes_of_block(&self, len: usize) -> usize {
+        let size = self.element_size;
+        size.saturating_mul(if len == 0 { (8192 / size / 8 * 8).max(128) } else { len })
+    }
+
+    /// The bytes of a chunk and of each of its blocks.
+    fn header(&self, source: &mut Cursor<'_>) -> Result<(usize, usize)> {
+        let (len, block_len) = match self.compression {
+            BlockCompression::None => (source.0.len(), self.block_len),
+            _ => (source.big_endian(8)?, source.big_endian(4)? / self.element_size),
+        };
+        if block_len % 8 != 0 {
+            return Err(damaged(format!("a bitshuffle block cannot have {block_len} elements")));
+        }
+        Ok((len, self.bytes_of_block(block_len)))
+    }
+
     pub(super) fn decode(
         &self,
         source: &[u8],
         target: &mut [u8],
         tools: &mut Tools,
     ) -> Result<usize> {
-        let (size, mut source) = (self.element_size, Cursor(source));
-        let (len, block_len) = match self.compression {
-            BlockCompression::None => (source.0.len(), self.block_len),
-            _ => (source.big_endian(8)?, source.big_endian(4)? / size),
-        };
-        let block_len = if block_len == 0 { (8192 / size / 8 * 8).max(128) } else { block_len };
-        if block_len % 8 != 0 {
-            return Err(damaged(format!("a bitshuffle block cannot have {block_len} elements")));
+        let mut source = Cursor(source);
+        let (len, block_bytes) = self.header(&mut source)?;
+        self.decode_blocks(source, block_bytes, room(target, len)?, tools).map(|()| len)
+    }
+
+    /// Where each block of a compressed chunk starts and the last ends, counted from `offset`.
+    /// `None` unless the chunk has `len` bytes in blocks of the declared size.
+    pub(in crate::source) fn list_blocks(
+        &self,
+        chunk: &[u8],
+        offset: u64,
+        len: usize,
+    ) -> Result<Option<Buffer>> {
+        let (mut source, block_bytes) = (Cursor(chunk), self.block_bytes());
+        if self.header(&mut source)? != (len, block_bytes) {
+            return Ok(None);
         }
+        let mut list = Buffer::zeroed(size_of::<u64>() * (len.div_ceil(block_bytes) + 1));
+        let place = |source: &Cursor<'_>| offset + (chunk.len() - source.0.len()) as u64;
+        let (end, starts) = elements_mut::<u64>(&mut list).split_last_mut().expect("it has an end");
+        let rest = len % (8 * self.element_size);
+        for (first, start) in (0..).step_by(block_bytes).zip(starts) {
+            *start = place(&source);
+            if first < len - rest {
+                next_block(&mut source)?;
+            }
+        }
+        source.take(rest)?;
+        *end = place(&source);
+        Ok(Some(list))
+    }
+
+    /// Decodes a run of the listed blocks, which has been read into the workspace.
+    pub(in crate::source) fn decode_some(
+        &self,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<()> {
+        self.decode_blocks(Cursor(&work.stored), self.block_bytes(), target, &mut work.tools)
+    }
+
+    fn decode_blocks(
+        &self,
+        mut source: Cursor<'_>,
+        block_bytes: usize,
+        target: &mut [u8],
+        tools: &mut Tools,
+    ) -> Result<()> {
+        let (size, len) = (self.element_size, target.len());
         // Elements are shuffled eight at a time; the last few are stored as they are.
-        let (shuffled, rest) = room(target, len)?.split_at_mut(len - len % (8 * size));
+        let (shuffled, rest) = target.split_at_mut(len - len % (8 * size));
         let [bits, planes, _] = &mut tools.blocks;
-        for block in shuffled.chunks_mut(block_len.saturating_mul(size)) {
+        for block in shuffled.chunks_mut(block_bytes) {
             let len = block.len();
             // Decompressing leaves the memory idle, and the block is seldom in the cache.
             fetch_ahead(block);
@@ -89,6 +152,6 @@ impl Bitshuffle {
             unshuffle_bits(size, bits, block, planes);
         }
         rest.copy_from_slice(source.take(rest.len())?);
-        Ok(len)
+        Ok(())
     }
 }

@@ -86,12 +86,6 @@ impl Drop for Gzip {
 }
 
 pub(super) fn lz4(source: &[u8], target: &mut [u8]) -> Result<usize> {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        let written = unsafe { super::lz4_avx2::decode(source, target) };
-        return written.ok_or_else(|| damaged("it is not valid LZ4"));
-    }
     let [len, room] = [source.len(), target.len()].map(|n| n.try_into().unwrap_or(c_int::MAX));
     let (source, target) = (source.as_ptr().cast(), target.as_mut_ptr().cast());
     // SAFETY: this function stays within the two lengths, whatever the source holds.

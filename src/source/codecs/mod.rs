@@ -12,8 +12,6 @@ mod blosclz;
 mod checksum;
 mod cursor;
 mod libraries;
-#[cfg(target_arch = "x86_64")]
-mod lz4_avx2;
 mod numeric;
 mod shuffle;
 #[cfg(test)]
@@ -31,10 +29,13 @@ pub(crate) use shuffle::transpose_bits;
 
 use crate::array::Buffer;
 use crate::error::{Error, Result};
+use crate::source::ChunkAccess;
 
 /// The largest blocks that Blosc and Blosc2 choose by themselves.
 const BLOSC_BLOCK_BYTES: usize = 1 << 20;
 const BLOSC2_BLOCK_BYTES: usize = 4 << 20;
+/// So often can LZ4 be decoded in the time of a pass through scratch space.
+const QUICK_DECODES: f64 = 6.0;
 
 fn damaged(reason: impl std::fmt::Display) -> Error {
     Error::input(format!("it is damaged ({reason})"))
@@ -155,6 +156,20 @@ impl Codec {
         self.decode(&work.stored, target, &mut work.tools)
     }
 
+    /// See [`ChunkAccess`]. A pass writes, syncs and reads about half a gigabyte a second on a core.
+    fn decodes_per_pass(&self) -> f64 {
+        match self {
+            Self::Zlib | Self::Gzip | Self::Lzf | Self::Lzw | Self::Bzip2 | Self::Xz => {
+                ChunkAccess::WHOLE.decodes_per_pass
+            }
+            Self::Zstd
+            | Self::Bitshuffle(Bitshuffle { compression: BlockCompression::Zstd, .. }) => 3.0,
+            // These may hold any compressor.
+            Self::Blosc(_) | Self::Blosc2 => 4.0,
+            _ => QUICK_DECODES,
+        }
+    }
+
     /// The most that `len` bytes can become. Tiny blocks of noise do grow by half.
     fn encoded_bound(&self, len: usize) -> usize {
         match self {
@@ -202,6 +217,20 @@ impl Pipeline {
 
     pub(super) fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    /// The filter, if all that it does is to compress shuffled blocks.
+    pub(super) fn bitshuffle(&self) -> Option<&Bitshuffle> {
+        match &self.steps[..] {
+            [(Codec::Bitshuffle(it), _)] if it.compression != BlockCompression::None => Some(it),
+            _ => None,
+        }
+    }
+
+    /// For whole chunks.
+    pub(super) fn access(&self) -> ChunkAccess {
+        let each = self.steps.iter().map(|(codec, _)| codec.decodes_per_pass());
+        ChunkAccess { decodes_per_pass: each.fold(QUICK_DECODES, f64::min), ..ChunkAccess::WHOLE }
     }
 
     /// Where a stored chunk of `len` bytes is to be read: straight into `target` if it needs no

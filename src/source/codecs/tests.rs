@@ -204,35 +204,6 @@ fn blosc_of_several_blocks_and_constant_bytes() {
 }
 
 #[test]
-fn lz4_runs_are_told_from_near_runs() {
-    for len in (20..600).chain([1 << 17]) {
-        for odd in [None, Some(0), Some(len / 2), Some(len - 5), Some(len - 1)] {
-            let bytes: Vec<_> = (0..len).map(|at| 7 + u8::from(odd == Some(at))).collect();
-            let mut target = vec![0; len];
-            assert_eq!(libraries::lz4(&lz4(&bytes), &mut target), Ok(len));
-            assert_eq!(target, bytes);
-            assert!(libraries::lz4(&lz4(&bytes), &mut target[1..]).is_err());
-        }
-    }
-}
-
-#[test]
-fn lz4_repeats_patterns_of_every_length_up_to_the_end_of_its_target() {
-    let rng = &mut Rng::with_seed(3);
-    for (period, len) in
-        (1..70).flat_map(|period| (1..200).step_by(7).map(move |len| (period, len)))
-    {
-        let motif: Vec<_> = (0..period).map(|_| rng.u8(..)).collect();
-        let bytes: Vec<_> = motif.into_iter().cycle().take(period + len).collect();
-        for slack in [0, 1, 40] {
-            let mut target = vec![0; bytes.len() + slack];
-            assert_eq!(libraries::lz4(&lz4(&bytes), &mut target), Ok(bytes.len()));
-            assert_eq!(target[..bytes.len()], bytes);
-        }
-    }
-}
-
-#[test]
 fn damage_never_panics() {
     let (rng, mut refused) = (&mut Rng::with_seed(2), 0);
     for _ in 0..60 {

@@ -31,17 +31,26 @@ pub(super) fn working_bytes<T: Element>(selection: &Selection, region: &Region) 
     lists.saturating_add(decoder + buffer + flags)
 }
 
-pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region) -> Result<Vec<T>> {
+/// Does what [`Selection::read`] does.
+pub(super) type ReadBox<'a> = &'a dyn Fn(&Selection, &Region, &mut [u8]) -> Result<()>;
+
+pub(super) const ON_ONE_THREAD: ReadBox<'_> = &|array, region, to| array.read(region, to, 1);
+
+pub(super) fn read_converted<T: Element>(
+    selection: &Selection,
+    region: &Region,
+    read: ReadBox<'_>,
+) -> Result<Vec<T>> {
     let (dtype, size) = (selection.dtype(), selection.dtype().size());
     check_conversion(dtype, T::DTYPE)?;
     let mut values = vec![T::default(); region.len()];
     if is_read_in_place::<T>(selection) {
-        selection.read(region, plain_bytes_mut(&mut values).expect("not bool"), 1)?;
+        read(selection, region, plain_bytes_mut(&mut values).expect("not bool"))?;
         return Ok(values);
     }
     let (mut stored, mut converted, mut flags) = (Buffer::default(), Buffer::default(), Vec::new());
     for piece in region.tiles(piece_shape::<T>(selection, region)) {
-        selection.read(&piece, stored.reuse(piece.len() * size), 1)?;
+        read(selection, &piece, stored.reuse(piece.len() * size))?;
         if let Some(missing) = &selection.missing {
             flags = vec![0; piece.len()];
             missing.blank(&piece, (dtype, &mut stored), false, Some(&mut flags));
@@ -63,7 +72,11 @@ pub(super) fn read_converted<T: Element>(selection: &Selection, region: &Region)
 }
 
 /// Which elements of a box are missing, unless none can be.
-pub(super) fn read_missing(selection: &Selection, region: &Region) -> Result<Option<Vec<bool>>> {
+pub(super) fn read_missing(
+    selection: &Selection,
+    region: &Region,
+    read: ReadBox<'_>,
+) -> Result<Option<Vec<bool>>> {
     let Some(missing) = &selection.missing else { return Ok(None) };
     let (dtype, mut all) = (selection.dtype(), vec![false; region.len()]);
     let user_flags = missing.flags.as_ref().map(|it| it.open()).transpose()?;
@@ -75,7 +88,7 @@ pub(super) fn read_missing(selection: &Selection, region: &Region) -> Result<Opt
             nonzero(array.dtype, &stored, &mut flagged);
             flags.iter_mut().zip(&flagged).for_each(|(flag, &is)| *flag = u8::from(is));
         }
-        selection.read(&piece, stored.reuse(piece.len() * dtype.size()), 1)?;
+        read(selection, &piece, stored.reuse(piece.len() * dtype.size()))?;
         missing.blank(&piece, (dtype, &mut stored), false, Some(&mut flags));
         let mut flags = flags.into_iter();
         piece.try_for_each_run(region, |run| -> Result<()> {

@@ -8,7 +8,7 @@ use super::Reading;
 use super::absent::Holes;
 use super::alignment::ExpectedAxes;
 use super::beside::Beside;
-use super::converting::{read_converted, working_bytes};
+use super::converting::{ON_ONE_THREAD, read_converted, working_bytes};
 use super::reads::Notes;
 use super::side::Side;
 use super::values::Role;
@@ -81,7 +81,7 @@ impl Reading<'_> {
         for (_, frame) in
             frames.enumerate().filter(|(number, _)| wanted.is_none_or(|it| it[*number]))
         {
-            let values = read_converted::<f64>(stack, &frame)?;
+            let values = read_converted::<f64>(stack, &frame, ON_ONE_THREAD)?;
             for ((sum, count), value) in sums.iter_mut().zip(&mut counts).zip(values) {
                 if !value.is_nan() {
                     (*sum, *count) = (*sum + value, *count + 1);

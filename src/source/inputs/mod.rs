@@ -44,7 +44,9 @@ use super::description::values::Invalid;
 use super::formats::{hdf5, texts};
 use super::opening::without_slice;
 use super::views::slicing;
-use super::{Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source};
+use super::{
+    Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source, Surveys,
+};
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::option::names::{ABSENT_ERROR, SIGNAL_AXES};
@@ -95,6 +97,9 @@ pub(crate) struct Inputs {
     pub earlier_passes: Option<EarlierPasses>,
     /// The job's, for a foreign hook.
     pub seed: String,
+    pub surveys: Arc<Surveys>,
+    /// So many may decode a measurement that lies in many chunks.
+    pub setup_threads: usize,
 }
 
 impl Inputs {
@@ -117,6 +122,8 @@ impl Inputs {
             step,
             earlier_passes,
             seed: String::new(),
+            surveys: Arc::default(),
+            setup_threads: 1,
         };
         let Some(path) = &options.input else {
             return options.check_without_input().map(|()| none);
@@ -169,6 +176,8 @@ impl Inputs {
                     step: number,
                     earlier_passes,
                     seed,
+                    surveys: self.surveys.clone(),
+                    setup_threads: self.setup_threads,
                 };
                 return Ok((Arc::new(own), None));
             };

@@ -1,15 +1,19 @@
 //! Single measurements that `setup` reads, to serve as a reference.
 
+use std::sync::Arc;
+
 use ndarray::{ArcArray1, Array1};
 
-use super::Reading;
 use super::converting::{read_converted, read_missing, working_bytes};
+use super::{Inputs, Reading};
 use crate::array::{Element, Region, check_conversion, unravel};
 use crate::error::{Error, Result};
 use crate::source::Selection;
 
 /// A passing error should not change the reference, so a read that fails is repeated.
 const TRIES: usize = 3;
+/// Decoding less is over before ranks could share it.
+const COSTLY_BYTES: usize = 16 << 20;
 
 /// The first measurement that could be read, of those that were tried.
 #[derive(Clone)]
@@ -29,7 +33,7 @@ impl Reading<'_> {
             first = Some(position);
             false
         })?;
-        first.map(|position| read_converted(main, &measurement_at(main, &position))).transpose()
+        first.map(|position| self.measurement(main, &position)).transpose()
     }
 
     /// It is looked for once, so all threads get the same.
@@ -42,7 +46,7 @@ impl Reading<'_> {
         self.check_measurement_fits::<T>()?;
         let mut reference = Reference { found: None, first_error: None };
         self.visit_sparse_positions(|position| {
-            let read = || read_converted::<T>(main, &measurement_at(main, &position));
+            let read = || self.measurement::<T>(main, &position);
             match (1..TRIES).fold(read(), |result, _| result.or_else(|_| read())) {
                 Ok(values) => {
                     self.inputs.budget.keep(size_of_val(&values[..]));
@@ -71,7 +75,7 @@ impl Reading<'_> {
         of: &Selection,
         position: &[usize],
     ) -> Result<Vec<T>> {
-        read_converted(of, &self.region_at(of, position)?)
+        read_converted(of, &self.region_at(of, position)?, &|of, at, to| self.read_box(of, at, to))
     }
 
     /// Which elements of that measurement are missing, unless none can be.
@@ -80,7 +84,24 @@ impl Reading<'_> {
         of: &Selection,
         position: &[usize],
     ) -> Result<Option<Vec<bool>>> {
-        read_missing(of, &self.region_at(of, position)?)
+        read_missing(of, &self.region_at(of, position)?, &|of, at, to| self.read_box(of, at, to))
+    }
+
+    /// A series across the chunks may need all of them decoded. That is done once for all ranks, on
+    /// the cores that the others leave idle meanwhile.
+    fn read_box(&self, of: &Selection, region: &Region, target: &mut [u8]) -> Result<()> {
+        let (info, Inputs { surveys, setup_threads, budget, .. }) = (of.source.info(), self.inputs);
+        let chunk_bytes = info.chunk.iter().flatten().product::<usize>() * of.stored_size();
+        let decoded = of.chunks_touching(region).saturating_mul(chunk_bytes);
+        let is_costly =
+            of.source.has_encoded_chunks() && decoded >= COSTLY_BYTES + 8 * target.len();
+        if !is_costly || !Arc::ptr_eq(&of.source, &self.main()?.source) {
+            return of.read(region, target, 1);
+        }
+        let room = budget.limit().unwrap_or(0) as usize / 4;
+        let threads = (*setup_threads).min(room / of.source.scratch_bytes().max(1)).max(1);
+        let key = format!("{region} of {:?} {}", self.values(), info.dtype);
+        surveys.values(key, target, |target| of.read(region, target, threads))
     }
 
     fn region_at(&self, of: &Selection, position: &[usize]) -> Result<Region> {

@@ -8,7 +8,7 @@ use ndarray::{ArcArray, IxDyn};
 use super::absent::Holes;
 use super::alignment::{ExpectedAxes, tie};
 use super::beside::Beside;
-use super::converting::{read_converted, read_missing, working_bytes};
+use super::converting::{ON_ONE_THREAD, read_converted, read_missing, working_bytes};
 use super::reads::{Applied, Notes};
 use super::values::Role;
 use super::{Preference, Reading};
@@ -84,7 +84,8 @@ impl Reading<'_> {
             }
             let (region, budget) = (Region::whole(&selection.shape), &self.inputs.budget);
             budget.check(format_args!("the mask of side input {path}"), region.len(), 0)?;
-            let flags = read_missing(&selection, &region)?.expect("some can be missing");
+            let flags =
+                read_missing(&selection, &region, ON_ONE_THREAD)?.expect("some can be missing");
             budget.keep(flags.len());
             // The hash of its values does not tell a missing integer from 0.
             let digest = xxhash_rust::xxh3::xxh3_64(bytes_of(&flags));
@@ -142,7 +143,7 @@ impl Reading<'_> {
             bytes,
             working_bytes::<T>(selection, &region),
         )?;
-        let values = read_converted(selection, &region)?;
+        let values = read_converted(selection, &region, ON_ONE_THREAD)?;
         self.inputs.budget.keep(bytes);
         Ok(ArcArray::from_shape_vec(region.shape, values)?)
     }

@@ -1,7 +1,7 @@
 //! What the readers of one input keep between reads: decoded chunks and scratch space.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::array::Buffer;
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::source::codecs::Workspace;
 
 /// The bookkeeping of one cached chunk, which matters when chunks are tiny.
-const ENTRY_BYTES: usize = 256;
+pub(super) const ENTRY_BYTES: usize = 256;
 /// What a chunk adds to the count of those decoded, so that a part can add less.
 const WHOLE_CHUNK: u64 = 1 << 24;
 
@@ -33,6 +33,9 @@ pub(in crate::source) struct ThreadBuffers {
 #[derive(Default)]
 pub(in crate::source) struct Shared {
     pub cache: ChunkCache,
+    /// Where the blocks of each chunk lie.
+    pub block_lists: ChunkCache,
+    reads_in_blocks: AtomicBool,
     idle: Mutex<Vec<ThreadBuffers>>,
     decoded: AtomicU64,
 }
@@ -51,6 +54,15 @@ impl Shared {
         let result = work(&mut scratch);
         lock(&self.idle).push(scratch);
         result
+    }
+
+    pub(in crate::source) fn read_in_blocks(&self, list_bytes: Option<usize>) {
+        self.reads_in_blocks.store(list_bytes.is_some(), Ordering::Relaxed);
+        self.block_lists.set_capacity(list_bytes.unwrap_or(0));
+    }
+
+    pub(in crate::source) fn reads_in_blocks(&self) -> bool {
+        self.reads_in_blocks.load(Ordering::Relaxed)
     }
 
     pub(in crate::source) fn count_decoded(&self, share: f64) {

@@ -1,18 +1,21 @@
 //! Arrays stored as a regular grid of chunks, whatever the format.
 
+use std::cell::{Cell, RefCell};
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::array::{DType, Region, c_strides, fill_with, ravel, unravel};
+use crate::array::{Buffer, DType, Region, c_strides, elements, fill_with, ravel, unravel};
 use crate::error::{Context, Result};
 use crate::source::codecs::Workspace;
 use crate::source::input::Reader;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::{Shared, ThreadBuffers};
+use crate::source::storage::flat::gather;
 use crate::source::storage::shared_window::SharedWindow;
 use crate::source::storage::window::{CopyLoops, Window};
-use crate::source::{ArrayPath, Span};
+use crate::source::{ArrayPath, ChunkAccess, Parts, Span};
 
 /// A hint that covers more chunks than this is cut short.
 const MAX_PREFETCH: usize = 64;
@@ -25,12 +28,22 @@ pub(in crate::source) trait ChunkStore: Send + Sync {
     /// Returns false if it was never written.
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool>;
 
-    /// Whether [`ChunkStore::load_part`] works.
-    fn has_parts(&self) -> bool {
-        false
+    fn access(&self) -> ChunkAccess {
+        ChunkAccess::WHOLE
     }
 
-    /// Like `load`, for a store that can fetch a part of a chunk without the rest.
+    /// For [`Parts::Blocks`]: where in its file each block of a chunk starts, and the last one ends,
+    /// as `u64`. `None` if this chunk has to be loaded whole.
+    fn list_blocks(&self, _cell: &[usize], _: &mut Workspace) -> Result<Option<Buffer>> {
+        Ok(None)
+    }
+
+    /// Decodes the blocks that lie in this range of the file.
+    fn load_blocks(&self, _: Range<u64>, _target: &mut [u8], _: &mut Workspace) -> Result<()> {
+        unreachable!("this store lists no blocks")
+    }
+
+    /// Like `load`, for [`Parts::Elements`].
     fn load_part(
         &self,
         _: &[usize],
@@ -190,10 +203,12 @@ impl Chunked {
         let mut share = 1.0;
         let loaded = if walk.run == self.chunk_bytes() {
             self.store.load(&part.cell, &mut target.bytes[..walk.run], work)
-        } else if self.store.has_parts() {
+        } else if self.store.access().parts == Parts::Elements {
             let len: usize = part.inside.iter().map(|span| span.len).product();
             share = len as f64 / self.region(&part.cell).len() as f64;
             self.store.load_part(&part.cell, &walk, target.bytes, work)
+        } else if self.read_blocks(&part.cell, &walk, target.bytes, scratch)? {
+            return Ok(());
         } else {
             return self.with_chunk(part, scratch, |chunk| self.place(part, chunk, target));
         };
@@ -201,6 +216,51 @@ impl Chunked {
             target.fill(&part.inside, &self.fill);
         }
         Ok(())
+    }
+
+    /// The size of a block, if reads are to decode only those that they need.
+    fn block_bytes(&self) -> Option<usize> {
+        match self.store.access().parts {
+            Parts::Blocks(bytes) if self.shared.reads_in_blocks() => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// Decodes only the blocks that a walk reaches into. Returns false if it cannot be done so.
+    fn read_blocks(
+        &self,
+        cell: &[usize],
+        walk: &CopyLoops,
+        target: &mut [u8],
+        scratch: &mut ThreadBuffers,
+    ) -> Result<bool> {
+        let Some(block) = self.block_bytes() else { return Ok(false) };
+        let (key, all) = ((self.id, number_of(cell, &self.chunk, &self.shape)), self.chunk_bytes());
+        let list_bytes = size_of::<u64>() * (all.div_ceil(block) + 1);
+        let slot = self.shared.block_lists.slot(key, list_bytes).unwrap_or_default();
+        let starts = match slot.get_or_init(|| self.store.list_blocks(cell, &mut scratch.work)) {
+            Ok(Some(starts)) => elements::<u64>(starts),
+            Ok(None) => return Ok(false),
+            Err(error) => return self.tally(cell, 0.0, Err(error.clone())),
+        };
+        scratch.holds = None;
+        let mut stage = mem::take(&mut scratch.work.decoded);
+        let (buffers, decoded) = (RefCell::new(&mut *scratch), Cell::new(0));
+        let read = |start: usize, target: &mut [u8]| {
+            let ThreadBuffers { chunk, work, .. } = &mut **buffers.borrow_mut();
+            let (first, end) = (start / block, (start + target.len()).div_ceil(block));
+            let (stored, len) = (starts[first]..starts[end], all.min(end * block) - first * block);
+            decoded.set(decoded.get() + len);
+            if len == target.len() {
+                return self.store.load_blocks(stored, target, work);
+            }
+            self.store.load_blocks(stored, chunk.reuse(len), work)?;
+            target.copy_from_slice(&chunk[start % block..][..target.len()]);
+            Ok(())
+        };
+        let loaded = gather(&read, walk, target, &mut stage).map(|()| true);
+        scratch.work.decoded = stage;
+        self.tally(cell, decoded.get() as f64 / all as f64, loaded)
     }
 
     fn place(&self, part: &ChunkRead, chunk: Option<&[u8]>, mut target: Window<'_>) {
@@ -306,7 +366,8 @@ impl Chunked {
 impl Reader for Chunked {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
         let parts = ChunkReads::new(spans, &self.chunk);
-        if threads.min(parts.len()) > 1 && !self.store.has_parts() {
+        let is_in_parts = self.access().parts == Parts::Elements || self.block_bytes().is_some();
+        if threads.min(parts.len()) > 1 && !is_in_parts {
             let (strides, size) = (target.strides, self.fill.len());
             let target = SharedWindow::new(target, spans, size);
             return self.read_together(&parts, (&target, strides), threads.min(parts.len()));
@@ -391,11 +452,12 @@ impl Reader for Chunked {
         Some(self.chunk.clone())
     }
 
-    fn has_parts(&self) -> bool {
-        self.store.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.store.access()
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.store.scratch_bytes() + if self.store.has_parts() { 0 } else { self.chunk_bytes() }
+        let is_plain = self.access().parts == Parts::Elements;
+        self.store.scratch_bytes() + if is_plain { 0 } else { self.chunk_bytes() }
     }
 }

@@ -15,7 +15,7 @@ use crate::source::storage::window::{CopyLoop, CopyLoops, copy, reach};
 /// The most that is read at once in order to pick short runs out of it.
 pub(in crate::source) const STAGE_BYTES: usize = 256 << 10;
 /// Reading this much that is not wanted costs about as much as another system call.
-const MAX_GAP: usize = 4096;
+pub(super) const MAX_GAP: usize = 4096;
 /// A shorter hint costs no more than asking whether it is needed.
 const LONG_HINT_BYTES: u64 = 128 << 10;
 

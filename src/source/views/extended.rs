@@ -4,6 +4,7 @@ use crate::error::{Error, Result};
 use crate::source::Span;
 use crate::source::input::Reader;
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::Window;
 
 pub(in crate::source) struct Extended {
@@ -74,8 +75,8 @@ impl Reader for Extended {
         self.recorded.as_ref()?.0.chunk()
     }
 
-    fn has_parts(&self) -> bool {
-        self.recorded.as_ref().is_some_and(|(reader, _)| reader.has_parts())
+    fn access(&self) -> ChunkAccess {
+        self.recorded.as_ref().map_or(ChunkAccess::PLAIN, |(reader, _)| reader.access())
     }
 
     fn scratch_bytes(&self) -> usize {

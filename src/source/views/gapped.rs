@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::source::Span;
 use crate::source::input::Reader;
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::Window;
 
 /// Indices that were never recorded.
@@ -113,8 +114,8 @@ impl Reader for GappedReader {
         self.recorded.chunk()
     }
 
-    fn has_parts(&self) -> bool {
-        self.recorded.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.recorded.access()
     }
 
     fn scratch_bytes(&self) -> usize {

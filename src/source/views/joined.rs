@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::joined_description::description_of;
 use super::part_masks::masked;
 use super::survey::Part;
-use super::{Extended, PartTable, turn, unpack};
+use super::{Extended, PartTable, PlainPart, turn, unpack};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
 use crate::source::input::{FileVisitor, OpenArray, Reader, check_shape};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::flat::Fixup;
 use crate::source::storage::strided::Strided;
@@ -40,7 +41,7 @@ struct JoinedReader {
     parts: Arc<Parts>,
     open: Recent<usize, dyn Reader>,
     chunk: Option<Vec<usize>>,
-    has_parts: bool,
+    access: ChunkAccess,
     scratch_bytes: usize,
 }
 
@@ -52,7 +53,7 @@ pub(in crate::source) fn join(
     unpacking: Option<&[Invalid]>,
 ) -> Result<OpenArray> {
     let part = &table.parts[table.model];
-    let is_stacked = part.is_stacked;
+    let (is_stacked, is_plain) = (part.is_stacked, part.plain.is_some());
     let first = opening.open_part(&part.name.path(), shared)?;
     let (count, skipped) = (table.parts.len(), usize::from(!part.is_stacked));
     let item_shape = first.info.shape[skipped..].to_vec();
@@ -90,17 +91,15 @@ pub(in crate::source) fn join(
     if parts.invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }
-    let (open, has_parts) = (Recent::new(MAX_OPEN_PARTS), first.reader.has_parts());
+    let (open, mut access) = (Recent::new(MAX_OPEN_PARTS), first.reader.access());
+    if count > MAX_OPEN_PARTS {
+        let runs = shape[0] / count / chunk.as_ref().map_or(1, |chunk| chunk[0]);
+        access = access.reopening(runs, PlainPart::opening_bytes(is_plain));
+    }
     let name = path.dataset().map(str::to_owned);
     Ok(OpenArray {
         info: ArrayInfo { path: path.clone(), shape, dtype, chunk: chunk.clone() },
-        reader: Box::new(JoinedReader {
-            parts: parts.clone(),
-            open,
-            chunk,
-            has_parts,
-            scratch_bytes,
-        }),
+        reader: Box::new(JoinedReader { parts: parts.clone(), open, chunk, access, scratch_bytes }),
         shared: shared.clone(),
         files: Box::new(move |visit| parts.for_each_file(visit)),
         is_named: Box::new(move |other| name.as_deref() == Some(other)),
@@ -237,8 +236,8 @@ impl Reader for JoinedReader {
         self.chunk.clone()
     }
 
-    fn has_parts(&self) -> bool {
-        self.has_parts
+    fn access(&self) -> ChunkAccess {
+        self.access
     }
 
     fn scratch_bytes(&self) -> usize {

@@ -26,12 +26,17 @@ fn stamp(file: &Metadata) -> u64 {
 
 impl PlainPart {
     /// `file` must be from before it was parsed, so that a change meanwhile shows.
-    pub(super) fn new(file: &Metadata, offset: u64) -> Self {
+    pub(in crate::source) fn new(file: &Metadata, offset: u64) -> Self {
         Self { offset, stamp: stamp(file) }
     }
 
+    /// About how much could be read in the time that opening a file again takes.
+    pub(in crate::source) fn opening_bytes(is_plain: bool) -> usize {
+        if is_plain { 256 << 10 } else { 4 << 20 }
+    }
+
     /// `None` if the part must be opened in full, with all the checks of that.
-    pub(super) fn reopen(&self, path: &Path) -> Option<InFile> {
+    pub(in crate::source) fn reopen(&self, path: &Path) -> Option<InFile> {
         let file = File::open(path).ok()?;
         let is_same = stamp(&file.metadata().ok()?) == self.stamp && !h5::has_writer(&file);
         is_same.then_some(InFile { file, offset: self.offset })

@@ -8,6 +8,7 @@ use crate::array::{DType, LazyArray, Region, shape_text};
 use crate::error::{Error, Result};
 use crate::source::description::values::{Missing, Rules};
 use crate::source::inputs::Tail;
+use crate::source::views::Unpacker;
 use crate::source::views::slicing::AxisSlice;
 use crate::source::{ArrayDescription, Source, Span, View};
 
@@ -231,17 +232,52 @@ impl Selection {
 
     /// Reads a box, in the stored type and C order.
     pub(crate) fn read(&self, region: &Region, target: &mut [u8], threads: usize) -> Result<()> {
-        if region.len() == 0 {
-            return Ok(());
+        if region.len() > 0 {
+            self.source.read(&self.spans(region), target, threads)?;
         }
-        self.source.read(&self.spans(region), target, threads)?;
+        self.reverse_axes(region, target, self.dtype().size())
+    }
+
+    /// As [`Selection::read`], but packed values stay so.
+    pub(crate) fn read_stored(&self, region: &Region, to: &mut [u8], threads: usize) -> Result<()> {
+        if region.len() > 0 {
+            self.source.read_stored(&self.spans(region), to, threads)?;
+        }
+        self.reverse_axes(region, to, self.stored_size())
+    }
+
+    /// The bytes of an element of [`Selection::read_stored`].
+    pub(crate) fn stored_size(&self) -> usize {
+        self.source.unpacker().map_or(self.dtype().size(), Unpacker::stored_size)
+    }
+
+    /// Fills `bytes` with the values of [`Selection::read`], from the stored ones at its end.
+    pub(crate) fn unpack(&self, bytes: &mut [u8]) {
+        self.source.unpacker().inspect(|unpacker| unpacker.unpack(bytes));
+    }
+
+    fn reverse_axes(&self, region: &Region, target: &mut [u8], size: usize) -> Result<()> {
         for (axis, &stored_axis) in self.stored_axes.iter().enumerate() {
-            if self.slices[stored_axis].step < 0 {
-                let shape = [&region.shape[..], &[self.dtype().size()]].concat();
+            if self.slices[stored_axis].step < 0 && region.len() > 0 {
+                let shape = [&region.shape[..], &[size]].concat();
                 reverse(ArrayViewMutD::from_shape(shape, target)?, Axis(axis));
             }
         }
         Ok(())
+    }
+
+    /// A box of this shape, as far as one chunk holds it, and that chunk. Without chunks, the array
+    /// is one.
+    pub(crate) fn in_chunk(&self, shape: &[usize]) -> [Region; 2] {
+        let extent = |axis| self.chunk_extent(axis).unwrap_or(self.shape[axis]);
+        let chunk: Region = (0..shape.len()).map(|axis| 0..extent(axis)).collect();
+        [shape.iter().zip(&chunk.shape).map(|(len, chunk)| 0..*len.min(chunk)).collect(), chunk]
+    }
+
+    /// The bytes of a box of this shape that are stored side by side.
+    pub(crate) fn run_bytes(&self, shape: &[usize]) -> usize {
+        let [part, chunk] = self.in_chunk(shape);
+        part.run_len(&chunk) * self.stored_size()
     }
 }
 

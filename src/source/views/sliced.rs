@@ -5,6 +5,7 @@ use ndarray::{ArrayViewMutD, Axis, ShapeBuilder};
 use crate::error::Result;
 use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::Window;
 use crate::source::views::selection::reverse;
 use crate::source::{AxisSlice, Span, View, views::slicing};
@@ -93,8 +94,8 @@ impl Reader for Sliced {
         Some(kept.map(|(len, slice)| len.div_ceil(slice.step.unsigned_abs())).collect())
     }
 
-    fn has_parts(&self) -> bool {
-        self.inner.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.inner.access()
     }
 
     fn scratch_bytes(&self) -> usize {

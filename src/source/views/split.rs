@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::option::names::SCAN_SHAPE;
 use crate::source::input::{OpenArray, Reader, check_shape};
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::Window;
 use crate::source::{ArrayDescription, Span, View};
 
@@ -130,8 +131,8 @@ impl Reader for Split {
         Some(self.groups.iter().zip(self.inner.chunk()?).flat_map(split).collect())
     }
 
-    fn has_parts(&self) -> bool {
-        self.inner.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.inner.access()
     }
 
     fn scratch_bytes(&self) -> usize {

@@ -9,6 +9,7 @@ use crate::array::{Buffer, Region, c_strides, leading_box, shape_text};
 use crate::error::Result;
 use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::{CopyLoops, Window};
 use crate::source::{AxisSlice, Span, View};
 
@@ -124,8 +125,9 @@ impl Reader for Transposed {
         self.inner.chunk().map(|chunk| self.order.iter().map(|&axis| chunk[axis]).collect())
     }
 
-    fn has_parts(&self) -> bool {
-        self.inner.has_parts()
+    fn access(&self) -> ChunkAccess {
+        // What looks like a run is none in the file.
+        ChunkAccess { run_bytes: usize::MAX, ..self.inner.access() }
     }
 
     fn scratch_bytes(&self) -> usize {

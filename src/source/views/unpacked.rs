@@ -3,10 +3,11 @@
 use crate::array::{DType, Element, ElementVisitor, c_strides, elements, elements_mut};
 use crate::error::{Error, Result};
 use crate::option::names::VALUES_STORED;
-use crate::simd::vectorised;
+use crate::simd::widely_vectorised;
 use crate::source::description::values::{BLOCK, Invalid, Rules};
 use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::absence::Absences;
+use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::window::Window;
 use crate::source::{Declared, Span};
 
@@ -15,7 +16,7 @@ struct Unpacked {
     unpacker: Unpacker,
 }
 
-pub(in crate::source) struct Unpacker {
+pub(crate) struct Unpacker {
     stored: DType,
     packing: [f64; 2],
     rules: Rules,
@@ -63,6 +64,11 @@ impl Unpacker {
         if self.stored.is_complex() { DType::ComplexF64 } else { DType::F64 }
     }
 
+    /// The bytes of an element before it is unpacked.
+    pub(in crate::source) fn stored_size(&self) -> usize {
+        self.stored.size()
+    }
+
     /// What holds of the values that it gives.
     pub(in crate::source) fn unpacked(&self, declared: &Declared) -> Declared {
         declared.unpacked(!self.rules.is_empty())
@@ -93,6 +99,10 @@ impl Reader for Unpacked {
         Ok(())
     }
 
+    fn packed(&self) -> Option<(&dyn Reader, &Unpacker)> {
+        Some((&*self.inner, &self.unpacker))
+    }
+
     fn find_absent(&self, spans: &[Span], marks: Window<'_>, found: &mut Absences) -> Result<()> {
         self.inner.find_absent(spans, marks, found)
     }
@@ -105,8 +115,8 @@ impl Reader for Unpacked {
         self.inner.chunk()
     }
 
-    fn has_parts(&self) -> bool {
-        self.inner.has_parts()
+    fn access(&self) -> ChunkAccess {
+        self.inner.access()
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -133,7 +143,7 @@ impl ElementVisitor for Unpacking<'_> {
             stored.copy_from_slice(elements(&from[..size_of_val(stored)]));
             let values = &mut elements_mut::<f64>(bytes)[parts * start..];
             if const { T::DTYPE.is_complex() } {
-                rules.flag(stored, &mut flags);
+                rules.blank(stored, Some(&mut flags), T::default());
                 for ((pair, stored), flag) in values.chunks_mut(2).zip(&*stored).zip(flags) {
                     let (real, imaginary) = stored.to_parts();
                     let physical = [real.float() * factor + offset, imaginary.float() * factor];
@@ -141,10 +151,10 @@ impl ElementVisitor for Unpacking<'_> {
                 }
                 continue;
             }
-            vectorised(
+            widely_vectorised(
                 #[inline(always)]
                 || {
-                    rules.flag(stored, &mut flags);
+                    rules.blank(stored, Some(&mut flags), T::default());
                     for ((value, stored), flag) in values.iter_mut().zip(&*stored).zip(&flags) {
                         let physical = stored.to_parts().0.float() * factor + offset;
                         let is_valid = (*flag == 0) & (physical >= least) & (physical <= most);

@@ -9,7 +9,7 @@ use crate::array::{
     nan_or_zero, nonzero,
 };
 use crate::error::Result;
-use crate::simd::vectorised;
+use crate::simd::widely_vectorised;
 use crate::source::Selection;
 
 /// What is missing in a selected array.
@@ -172,16 +172,17 @@ impl ElementVisitor for Blanking<'_> {
                 None => mask.for_each_run(held, |run| values[run].fill(blank)),
             }
         }
-        let (has_flags, mut own) = (flags.is_some(), [0; BLOCK]);
-        vectorised(
+        widely_vectorised(
             #[inline(always)]
             || {
                 for (start, values) in (0..).step_by(BLOCK).zip(values.chunks_mut(BLOCK)) {
-                    let flags = flags.as_mut().map_or(&mut own[..], |flags| &mut flags[start..]);
-                    if rules.flag(values, flags) || has_flags {
+                    let flags = flags.as_mut().map(|flags| &mut flags[start..][..values.len()]);
+                    if let Some(flags) = &flags
+                        && flags.iter().fold(0, |any, flag| any | flag) != 0
+                    {
                         replace(values, flags, blank);
-                        own.fill(0);
                     }
+                    rules.blank(values, flags, blank);
                 }
             },
         );

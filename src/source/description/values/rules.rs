@@ -169,38 +169,60 @@ impl Rules {
         self.equals.is_empty() && !self.has_nan && !is_bounded
     }
 
-    /// Sets the flags of the missing values in a block, and returns whether there are any.
+    /// Puts `blank` in place of the missing values in a block, and sets their `flags` to 1.
     #[inline(always)]
-    pub(in crate::source) fn flag<T: Element>(&self, values: &[T], flags: &mut [u8]) -> bool {
-        #[inline(always)]
-        fn test<T: Copy>(values: &[T], flags: &mut [u8], is_missing: impl Fn(T) -> bool) -> bool {
-            // Most blocks have none, and looking is cheaper than marking.
-            let is_any = values.iter().fold(false, |any, &value| any | is_missing(value));
-            if is_any {
-                flags
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(flag, &it)| *flag |= u8::from(is_missing(it)));
-            }
-            is_any
-        }
-        let (typed, mut is_any) =
-            (|&value: &Value| T::from_parts((value, Value::Unsigned(0))), false);
+    pub(in crate::source) fn blank<T: Element>(
+        &self,
+        values: &mut [T],
+        flags: Option<&mut [u8]>,
+        blank: T,
+    ) {
+        let mut block = Block { values, flags, blank };
+        let typed = |&value: &Value| T::from_parts((value, Value::Unsigned(0)));
         for missing in self.equals.iter().filter_map(typed) {
-            is_any |= test(values, flags, |value| value == missing);
+            block.blank_if(|value| value == missing);
         }
         if const { T::DTYPE.part().is_float() } && self.has_nan {
-            is_any |= test(values, flags, is_nan);
+            block.blank_if(is_nan);
         }
         if const { !T::DTYPE.is_complex() } {
             if let Some(least) = self.bounds[0].as_ref().and_then(typed) {
-                is_any |= test(values, flags, |value| is_less(value, least));
+                block.blank_if(|value| is_less(value, least));
             }
             if let Some(most) = self.bounds[1].as_ref().and_then(typed) {
-                is_any |= test(values, flags, |value| is_less(most, value));
+                block.blank_if(|value| is_less(most, value));
             }
         }
-        is_any
+    }
+}
+
+struct Block<'a, T> {
+    values: &'a mut [T],
+    flags: Option<&'a mut [u8]>,
+    blank: T,
+}
+
+impl<T: Copy> Block<'_, T> {
+    #[inline(always)]
+    fn blank_if(&mut self, is_missing: impl Fn(T) -> bool) {
+        let blank = self.blank;
+        let test = |value: &mut T| {
+            let is_missing = is_missing(*value);
+            *value = if is_missing { blank } else { *value };
+            u8::from(is_missing)
+        };
+        match &mut self.flags {
+            Some(flags) => {
+                for (value, flag) in self.values.iter_mut().zip(flags.iter_mut()) {
+                    *flag |= test(value);
+                }
+            }
+            None => {
+                for value in self.values.iter_mut() {
+                    test(value);
+                }
+            }
+        }
     }
 }
 

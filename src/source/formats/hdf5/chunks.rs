@@ -2,18 +2,21 @@
 
 use std::fs::File;
 use std::mem;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use hdf5::dataset::ChunkOpts;
 
 use super::chunk_index::ChunkIndex;
 use super::facts::DatasetFacts;
+use crate::array::Buffer;
 use crate::error::{Error, Result};
 use crate::h5::{self, ChunkAddress, ElementType, Plain};
-use crate::source::codecs::{Codec, Pipeline, Workspace};
+use crate::source::codecs::{Bitshuffle, Codec, Pipeline, Workspace};
 use crate::source::storage::chunked::{ChunkStore, Written, number_of, region_of};
 use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, read_exactly, will_need};
 use crate::source::storage::window::CopyLoops;
+use crate::source::{ChunkAccess, Parts};
 
 /// Each entry of the chunk index slows a look-up by about the time it takes to copy this many
 /// bytes, and needs at most as much of the metadata cache.
@@ -130,6 +133,10 @@ impl StoredChunks {
         self.chunk.iter().product()
     }
 
+    fn blocks(&self) -> (&Direct, &Bitshuffle) {
+        self.direct.as_ref().zip(self.pipeline.bitshuffle()).expect("it has blocks")
+    }
+
     fn address(&self, direct: &Direct, cell: &[usize]) -> Result<Option<ChunkAddress>> {
         let DatasetFacts { dataset, shape, .. } = &self.facts;
         if let Some(index) = &self.index {
@@ -170,8 +177,41 @@ impl ChunkStore for StoredChunks {
         converting(&self.facts.element, self.elements(), self.stored_size, target, work, decode)
     }
 
-    fn has_parts(&self) -> bool {
-        self.direct.is_some() && self.pipeline.is_empty() && self.facts.element.swapped.is_some()
+    fn access(&self) -> ChunkAccess {
+        let whole = self.pipeline.access();
+        match self.pipeline.bitshuffle() {
+            _ if self.direct.is_none() || self.facts.element.swapped.is_none() => whole,
+            _ if self.pipeline.is_empty() => ChunkAccess::PLAIN,
+            Some(filter) => whole.in_blocks(filter.block_bytes()),
+            None => whole,
+        }
+    }
+
+    fn list_blocks(&self, cell: &[usize], work: &mut Workspace) -> Result<Option<Buffer>> {
+        let (direct, filter) = self.blocks();
+        let is_unfiltered = self.edges_are_unfiltered
+            && region_of(cell, &self.chunk, &self.facts.shape).shape != self.chunk;
+        match self.address(direct, cell)? {
+            Some(ChunkAddress { offset, len, filter_mask: 0 }) if !is_unfiltered => {
+                read_exactly(&direct.file, offset, self.pipeline.landing(len, &mut [], work)?)?;
+                filter.list_blocks(&work.stored, offset, self.elements() * self.stored_size)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn load_blocks(
+        &self,
+        range: Range<u64>,
+        target: &mut [u8],
+        work: &mut Workspace,
+    ) -> Result<()> {
+        let ((direct, filter), element) = (self.blocks(), &self.facts.element);
+        let stored = work.stored.reuse((range.end - range.start) as usize);
+        read_exactly(&direct.file, range.start, stored)?;
+        filter.decode_some(target, work)?;
+        Fixup::new(element.dtype, element.swapped == Some(true)).apply(target);
+        Ok(())
     }
 
     fn load_part(
@@ -214,7 +254,7 @@ impl ChunkStore for StoredChunks {
 
     fn scratch_bytes(&self) -> usize {
         match self.facts.element.swapped {
-            _ if self.has_parts() => STAGE_BYTES,
+            _ if self.access().parts == Parts::Elements => STAGE_BYTES,
             Some(_) => self.pipeline.scratch_bytes(),
             None => {
                 self.pipeline.scratch_bytes()

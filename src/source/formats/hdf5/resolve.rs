@@ -162,14 +162,19 @@ fn open_member(FoundGroup { file, group, .. }: &FoundGroup, name: &str) -> Resul
 /// Where to look for a file that `referrer` names: at its absolute path, in the folders that the
 /// environment variable `prefixes` lists, and beside `referrer`.
 pub(super) fn places(name: &Path, referrer: &Path, prefixes: &str) -> Vec<PathBuf> {
+    let behind_symlink = referrer.canonicalize().map(|real| folder(&real).join(moved(name)));
+    usual_places(name, referrer, prefixes).into_iter().chain(behind_symlink).collect()
+}
+
+/// Those of the [`places`] that are known without asking the system.
+fn usual_places(name: &Path, referrer: &Path, prefixes: &str) -> Vec<PathBuf> {
     let origin = folder(referrer);
     let listed = std::env::var(prefixes).unwrap_or_default();
     let listed = listed.split(':').filter(|prefix| !prefix.is_empty()).map(|prefix| {
         let relative = prefix.strip_prefix("${ORIGIN}");
         relative.map_or(prefix.into(), |rest| origin.join(rest.trim_start_matches('/')))
     });
-    let behind_symlink = referrer.canonicalize().map(|real| folder(&real));
-    let folders = listed.chain([origin.clone()]).chain(behind_symlink);
+    let folders = listed.chain([origin.clone()]);
     let absolute = name.is_absolute().then(|| name.to_owned());
     absolute.into_iter().chain(folders.map(|folder| folder.join(moved(name)))).collect()
 }
@@ -181,6 +186,10 @@ pub(super) fn is_missing(name: &Path, referrer: &Path, prefixes: &str) -> bool {
 
 /// The first of the [`places`] that has the file.
 pub(super) fn locate(name: &Path, referrer: &Path, prefixes: &str) -> Result<PathBuf> {
+    if let Some(place) = usual_places(name, referrer, prefixes).into_iter().find(|it| it.is_file())
+    {
+        return Ok(place);
+    }
     let places = places(name, referrer, prefixes);
     if let Some(place) = places.iter().find(|place| place.is_file()) {
         return Ok(place.clone());

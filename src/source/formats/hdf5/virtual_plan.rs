@@ -16,9 +16,11 @@ use super::virtual_gaps::VirtualGaps;
 use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Blocks, Selection, StoredMapping};
+use crate::source::ChunkAccess;
 use crate::source::description::values::Declared;
 use crate::source::formats::catalog::child;
 use crate::source::storage::absence::is_absent;
+use crate::source::views::PlainPart;
 
 const MAX_DEPTH: usize = 8;
 const PREFIXES: &str = "HDF5_VDS_PREFIX";
@@ -28,6 +30,8 @@ pub(super) struct SourceDataset {
     pub name: String,
     pub shape: Vec<usize>,
     pub chunk: Option<Vec<usize>>,
+    /// Set if its values can be read without parsing its file again.
+    pub plain: Option<PlainPart>,
     /// Set if its mapping takes what it does not have.
     pub shortfall: Option<Shortfall>,
 }
@@ -51,6 +55,8 @@ pub(super) struct VirtualPlan {
     /// Each with the number of its source. A later one hides an earlier one.
     pub mappings: Vec<(usize, Mapping)>,
     pub scratch_bytes: usize,
+    /// That of the sources, if they all have the same.
+    pub access: Option<ChunkAccess>,
     /// What each source that is there declares, and the masters that this comes from.
     pub declared: Vec<(usize, Declared)>,
     pub masters: Vec<PathBuf>,
@@ -214,7 +220,7 @@ impl Planner<'_> {
         let shortfall = Some(Shortfall { exists: true, cause: misfit(shape).within(place()) });
         let longer = [&[len], &shape[1..]].concat();
         let (file, name, shape, chunk) = (file.clone(), name.clone(), shape.clone(), chunk.clone());
-        self.plan.sources.push(SourceDataset { file, name, shape, chunk, shortfall });
+        self.plan.sources.push(SourceDataset { file, name, shape, chunk, plain: None, shortfall });
         (self.plan.sources.len() - 1, longer)
     }
 
@@ -241,6 +247,7 @@ impl Planner<'_> {
             name,
             shape: shape.clone(),
             chunk: None,
+            plain: None,
             shortfall,
         });
         Ok((self.plan.sources.len() - 1, shape))
@@ -254,8 +261,13 @@ impl Planner<'_> {
         }
         let name = self.found.field.iter().fold(name.to_owned(), |name, field| child(&name, field));
         let file = locate_source(self.found, file)?;
-        let opened = self.opener.require(&file, &name)?;
+        let (before, opened) = (file.metadata().ok(), self.opener.require(&file, &name)?);
+        let offset =
+            if opened.files.len() == 1 { opened.reader.plain_offset(&opened.shape) } else { None };
         self.files.extend(opened.files);
+        let access = Some(opened.reader.access());
+        let is_alike = self.numbers.is_empty() || self.plan.access == access;
+        self.plan.access = if is_alike { access } else { None };
         let VirtualPlan { sources, scratch_bytes, declared, masters, gaps, .. } = &mut self.plan;
         if self.opener.declares {
             declared.push((sources.len(), opened.declared));
@@ -268,6 +280,7 @@ impl Planner<'_> {
             name,
             shape: opened.shape,
             chunk: opened.reader.chunk(),
+            plain: before.zip(offset).map(|(file, offset)| PlainPart::new(&file, offset)),
             shortfall: None,
         });
         self.numbers.insert(key, sources.len() - 1);

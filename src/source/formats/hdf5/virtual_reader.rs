@@ -1,19 +1,21 @@
 //! Reading a virtual dataset from its sources, with only a few of them open at once.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::dataset::DatasetOpener;
 use super::mapping::{Indices, Mapping};
 use super::virtual_plan::{Shortfall, VirtualPlan};
 use crate::array::checked_bytes;
 use crate::error::{Context, Error, Result};
-use crate::source::Span;
 use crate::source::input::Reader;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::Recent;
+use crate::source::storage::flat::Fixup;
+use crate::source::storage::strided::Strided;
 use crate::source::storage::window::Window;
-use crate::source::views::Extended;
+use crate::source::views::{Extended, PlainPart};
+use crate::source::{ChunkAccess, Span};
 
 const MAX_OPEN_SOURCES: usize = 8;
 const MAX_OPEN_NESTED_SOURCES: usize = 2;
@@ -28,6 +30,7 @@ pub(super) struct Virtual {
     fill: Vec<u8>,
     open: Recent<usize, dyn Reader>,
     max_open: usize,
+    access: OnceLock<ChunkAccess>,
     /// The mappings by where they start on the first axis.
     by_start: Vec<PlacedMapping>,
 }
@@ -56,6 +59,7 @@ impl Virtual {
             by_start: by_start.collect(),
             open: Recent::new(max_open),
             max_open,
+            access: OnceLock::new(),
             plan,
             opener,
             fill,
@@ -76,9 +80,35 @@ impl Virtual {
         numbers
     }
 
+    fn find_access(&self) -> ChunkAccess {
+        let (VirtualPlan { sources, shape, access, .. }, chunk) = (&self.plan, self.chunk());
+        let len =
+            |chunk: &Option<Vec<usize>>| chunk.as_ref().map(|it| it.iter().product::<usize>());
+        let has_their_chunks = sources.iter().all(|source| len(&source.chunk) == len(&chunk));
+        let access = match access {
+            Some(access) if has_their_chunks => *access,
+            _ if chunk.is_some() => ChunkAccess::WHOLE,
+            _ => ChunkAccess::PLAIN,
+        };
+        if sources.len() <= self.max_open {
+            return access;
+        }
+        let is_plain = sources.iter().all(|source| source.plain.is_some());
+        let rows = chunk.iter().flatten().next().unwrap_or(&1) * sources.len();
+        access.reopening(
+            shape.first().map_or(1, |len| len / rows),
+            PlainPart::opening_bytes(is_plain),
+        )
+    }
+
     fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
         self.open.get(number, || {
             let source = &self.plan.sources[number];
+            if let Some(bytes) = source.plain.as_ref().and_then(|it| it.reopen(&source.file)) {
+                let dtype = self.opener.wanted.expect("sources are opened in one type");
+                let (array, shared) = ((&source.shape[..], dtype), &self.opener.shared);
+                return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, shared)));
+            }
             let open = || match self.opener.require(&source.file, &source.name)? {
                 opened if opened.shape == source.shape => Ok(opened.reader),
                 _ => Err(Error::input("it changed while it was being read")),
@@ -122,6 +152,10 @@ impl Reader for Virtual {
         for (source, mapping) in self.touching(spans).into_iter().map(|it| &self.plan.mappings[it])
         {
             for piece in mapping.pieces(spans, marks.strides) {
+                if self.plan.sources[*source].plain.is_some() {
+                    found.has_written = true;
+                    continue;
+                }
                 let window =
                     Window { bytes: &mut marks.bytes[piece.offset..], strides: &piece.strides };
                 self.reader(*source)
@@ -149,6 +183,10 @@ impl Reader for Virtual {
             }
         }
         Some(chunk)
+    }
+
+    fn access(&self) -> ChunkAccess {
+        *self.access.get_or_init(|| self.find_access())
     }
 
     fn scratch_bytes(&self) -> usize {

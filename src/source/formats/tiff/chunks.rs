@@ -12,6 +12,7 @@ use super::samples;
 use super::series::Series;
 use crate::array::{DType, ravel};
 use crate::error::{Context, Result};
+use crate::source::ChunkAccess;
 use crate::source::codecs::{Codec, Workspace};
 use crate::source::storage::cache::Recent;
 use crate::source::storage::chunked::{ChunkStore, Written};
@@ -22,6 +23,8 @@ const KEPT_PAGES: usize = 16;
 const KEPT_FILES: usize = 8;
 /// Plain strips may be single rows, so they are read in bands of about this size.
 const BAND_BYTES: usize = 4 << 20;
+/// So much could be read in the time that finding a page again takes.
+const LOOK_UP_BYTES: usize = 256 << 10;
 
 pub(super) struct TiffChunks {
     /// The file that was named.
@@ -54,7 +57,7 @@ impl TiffChunks {
 
     pub(super) fn chunk(&self) -> Vec<usize> {
         let ([mut rows, columns], [_, height, _, samples]) = (self.kind.segment, self.kind.shape);
-        if self.has_parts() {
+        if self.is_plain() {
             rows = (BAND_BYTES / self.kind.row_bytes()).clamp(1, height);
         }
         vec![1, 1, rows, columns, samples]
@@ -167,6 +170,10 @@ impl TiffChunks {
         Ok(true)
     }
 
+    fn is_plain(&self) -> bool {
+        self.kind.is_plain(self.dtype)
+    }
+
     fn chunk_bytes(&self) -> usize {
         self.chunk().iter().product::<usize>() * self.dtype.size()
     }
@@ -174,14 +181,15 @@ impl TiffChunks {
 
 impl ChunkStore for TiffChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        match self.has_parts() {
+        match self.is_plain() {
             true => self.read_band(cell, 0, target).map(|()| true),
             false => self.decode(cell, target, work),
         }
     }
 
-    fn has_parts(&self) -> bool {
-        self.kind.is_plain(self.dtype)
+    fn access(&self) -> ChunkAccess {
+        let plain = ChunkAccess::PLAIN.reopening(1, LOOK_UP_BYTES);
+        if self.is_plain() { plain } else { ChunkAccess::WHOLE }
     }
 
     fn load_part(
@@ -211,7 +219,7 @@ impl ChunkStore for TiffChunks {
             }
         };
         // It is only a hint, and reading will meet the error again.
-        _ = if self.has_parts() {
+        _ = if self.is_plain() {
             let rows = self.chunk()[2].min(self.kind.shape[1] - cell[2] * self.chunk()[2]);
             self.for_each_run(cell, (0, rows * self.kind.row_bytes()), |offset, len| {
                 announce(offset, len as u64);
@@ -226,6 +234,6 @@ impl ChunkStore for TiffChunks {
         let count: usize = self.kind.segment_counts().iter().product();
         let lists = 16 * count * KEPT_PAGES.min(self.directories.len());
         let working = self.codec.as_ref().map_or(0, |it| it.working_bytes(self.chunk_bytes()));
-        lists + if self.has_parts() { STAGE_BYTES } else { 2 * self.chunk_bytes() + working }
+        lists + if self.is_plain() { STAGE_BYTES } else { 2 * self.chunk_bytes() + working }
     }
 }

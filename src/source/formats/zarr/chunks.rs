@@ -12,6 +12,7 @@ use super::codecs::{LibraryChain, OwnChain};
 use super::metadata::{Sharding, ZarrMetadata};
 use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
+use crate::source::ChunkAccess;
 use crate::source::codecs::Workspace;
 use crate::source::input::check_chunk;
 use crate::source::storage::absence::is_absent;
@@ -143,6 +144,13 @@ impl ZarrChunks {
 impl ChunkStore for ZarrChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         self.decode(cell, target, work).with_context(|| self.file_of(cell).1.display().to_string())
+    }
+
+    fn access(&self) -> ChunkAccess {
+        match &self.chain {
+            CodecChain::Own(chain) => chain.access(),
+            CodecChain::Library(_) => ChunkAccess::WHOLE,
+        }
     }
 
     fn written(&self) -> Written {

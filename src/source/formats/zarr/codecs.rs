@@ -10,6 +10,7 @@ use zarrs::metadata::v3::MetadataV3;
 
 use crate::array::{DType, permute};
 use crate::error::{Error, Result};
+use crate::source::ChunkAccess;
 use crate::source::codecs::{Checksum, Codec, NumberType, Numeric, Pipeline, Transform, Workspace};
 use crate::source::input::check_chunk;
 use crate::source::storage::flat::Fixup;
@@ -102,6 +103,10 @@ impl OwnChain {
         permute(&stored, &shape, &inverse, target, self.dtype.size());
         work.decoded = stored;
         Ok(())
+    }
+
+    pub(super) fn access(&self) -> ChunkAccess {
+        self.pipeline.access()
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
