@@ -33,10 +33,12 @@ pub fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx512dq")
+    if std::arch::is_x86_feature_detected!("avx512bw")
+        && std::arch::is_x86_feature_detected!("avx512cd")
+        && std::arch::is_x86_feature_detected!("avx512dq")
         && std::arch::is_x86_feature_detected!("avx512vl")
     {
-        #[target_feature(enable = "avx512dq,avx512vl")]
+        #[target_feature(enable = "avx512bw,avx512cd,avx512dq,avx512vl")]
         fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
@@ -47,7 +49,8 @@ pub fn widely_vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 }
 
 /// Asks for values to be brought into the cache while other work goes on. It helps before a jump
-/// in memory, which the processor does not foresee.
+/// in memory, which the processor does not foresee. Ask for a few at each step of a loop, since
+/// the processor drops most of many requests that come at once.
 #[inline(always)]
 pub fn fetch_ahead<T>(values: &[T]) {
     for offset in (0..size_of_val(values)).step_by(LINE_BYTES) {

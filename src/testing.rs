@@ -222,7 +222,7 @@ impl<P: Process> Harness<P> {
         let done = columns.last().map_or(0, |status| {
             status.iter().filter(|&&value| value == position_status::DONE).count()
         });
-        let Finished { totals, next_passes, .. } = job.finish(accumulator, done, 1)?;
+        let Finished { totals, next_passes, .. } = job.finish((&accumulator, false), done, 1)?;
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(

@@ -201,6 +201,21 @@ class LargeSums(Job):
         assert len(list(self.shards.glob("*.sums"))) in (1, 2, 3)
 
 
+class StoredOnce(Job):
+    """It ends before a commit is due, and its totals go from memory to one file of two names."""
+
+    shape = (*SHAPE[:2], 132_000)
+
+    def command_for(self, source, output, *options, ranks=None):
+        arguments = ("run", self.process, source, "-o", output, "--unit-size=2", *options)
+        return Command(arguments, ranks=ranks)
+
+    def calls_to_sample(self, calls):
+        assert any(call.kind == Kind.LINK for call in calls)
+        first = next(n for n, call in enumerate(calls, 1) if str(call.target).endswith(".sums"))
+        return range(first, len(calls) + 1)
+
+
 class Resliced(Job):
     """A spectrum lies in all the chunks, and each of three ranks would decode them all."""
 
@@ -352,6 +367,7 @@ ALONE = {
     "sum-sealed-deleted": lambda: Job("sum", "--compression=lzf", "--delete-shards"),
     "sum-overwrite": lambda: Overwrite("sum"),
     "large-sum": lambda: LargeSums("sum"),
+    "stored-once": lambda: StoredOnce("sum"),
     "zarr-deleted": lambda: Job("sum", "--compression=zstd", "--delete-shards", output="out.zarr"),
     "zarr-overwrite": lambda: Overwrite("sum", output="out.zarr"),
     "stages": Staged,

@@ -1,5 +1,6 @@
 """Stored files of each format version still serve, and those of a newer one are refused by name."""
 
+import ctypes
 import json
 import os
 import re
@@ -258,8 +259,16 @@ def test_a_job_of_format_2_opens_and_resumes(name, state):
     launch.run("verify", output)
     report = launch.run("run", *arguments.split(), "-o", output, "--json", program=program).json
     assert report["reused"] > 0 and (report["computed"] > 0) == (state == "partial")
-    launch.run("run", *arguments.split(), "-o", "fresh.h5", program=program)
-    assert_same(read(output), read("fresh.h5"))
+    launch.run(
+        "run", *arguments.replace("--minus-log", "").split(), "-o", "fresh.h5", program=program
+    )
+    expected = read("fresh.h5")
+    if "--minus-log" in arguments:
+        # It began with the C library's logarithm, and must not end with another.
+        logf = ctypes.CDLL("libm.so.6").logf
+        logf.argtypes, logf.restype = [ctypes.c_float], ctypes.c_float
+        expected["data"] = -np.vectorize(logf, ["f4"])(expected["data"])
+    assert_same(read(output), expected)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 use num_traits::Float;
 
+use super::logarithm::Logarithm;
 use super::typed::{Hooks, State};
 use super::values::shape_text;
 use crate::builtin::names::{FLATS, IMAGE_KEY, SIGNAL_AXES};
 use crate::prelude::*;
+use crate::simd::widely_vectorised;
 use crate::{DType, Element, StoredAxis};
 
 /// The values of NXtomo's `image_key`.
@@ -44,6 +46,8 @@ struct Corrector<F> {
     /// By position; empty if all are projections.
     is_projection: Vec<bool>,
     minus_log: bool,
+    /// A job that began with the C library's logarithm ends with it.
+    has_c_logarithm: bool,
 }
 
 impl FlatField {
@@ -78,7 +82,7 @@ impl FlatField {
         Ok(Some(key))
     }
 
-    fn declare<F: Element + Float>(
+    fn declare<F: Element + Float + Logarithm>(
         &self,
         plan: &mut Plan<'_>,
         key: Option<&[i64]>,
@@ -124,7 +128,16 @@ impl FlatField {
         let name = if self.minus_log { "Absorbance" } else { "Transmission" };
         plan.describe(&data).long_name(name).marks_missing().axes_like_signal()?;
         let (dark, minus_log) = (darks().map(rounded).collect(), self.minus_log);
-        Ok(State::new(Corrector { frames, data, dark, span, is_projection, minus_log }))
+        let has_c_logarithm = plan.resumes_from_before(3);
+        Ok(State::new(Corrector {
+            frames,
+            data,
+            dark,
+            span,
+            is_projection,
+            minus_log,
+            has_c_logarithm,
+        }))
     }
 }
 
@@ -172,7 +185,7 @@ impl Process for FlatField {
     }
 }
 
-impl<F: Element + Float> Hooks for Corrector<F> {
+impl<F: Element + Float + Logarithm> Hooks for Corrector<F> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let len = self.span.len().max(1);
         let frames = unit.get_slice(&self.frames).chunks(len);
@@ -182,17 +195,37 @@ impl<F: Element + Float> Hooks for Corrector<F> {
             if self.is_projection.get(unit.flat_index(row)) == Some(&false) {
                 continue;
             }
-            for ((slot, &value), (&dark, &span)) in
-                data.iter_mut().zip(frame).zip(self.dark.iter().zip(&self.span))
-            {
-                *slot = (value - dark) / span;
-            }
-            if self.minus_log {
-                // An infinity would spread through later steps, where a NaN is left out.
-                let absorbance = |it: F| if it > F::zero() { -it.ln() } else { F::nan() };
-                data.iter_mut().for_each(|value| *value = absorbance(*value));
+            match (self.minus_log, self.has_c_logarithm) {
+                (false, _) => self.correct(frame, data, |it| it),
+                (true, false) => self.correct(
+                    frame,
+                    data,
+                    #[inline(always)]
+                    |it| absorbance(it, it.logarithm()),
+                ),
+                (true, true) => self.correct(frame, data, |it| absorbance(it, it.ln())),
             }
         }
         Ok(())
+    }
+}
+
+/// An infinity would spread through later steps, where a NaN is left out.
+#[inline(always)]
+fn absorbance<F: Float>(transmission: F, logarithm: F) -> F {
+    if transmission > F::zero() { -logarithm } else { F::nan() }
+}
+
+impl<F: Float> Corrector<F> {
+    fn correct(&self, frame: &[F], data: &mut [F], of_transmission: impl Fn(F) -> F) {
+        let all = data.iter_mut().zip(frame).zip(&self.dark).zip(&self.span);
+        widely_vectorised(
+            #[inline(always)]
+            move || {
+                for (((slot, &value), &dark), &span) in all {
+                    *slot = of_transmission((value - dark) / span);
+                }
+            },
+        );
     }
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use half::f16;
 
+use super::even_bins::{BinFormula, Binnable, EvenBins};
 use super::typed::{Hooks, State};
-use super::values::{EvenBins, finite_numbers};
+use super::values::finite_numbers;
 use crate::DType;
 use crate::builtin::names::RANGE;
 use crate::prelude::*;
@@ -42,11 +43,30 @@ fn nearest_float16(value: f64) -> f64 {
     f16::from_f64((value / spacing).round_ties_even() * spacing).into()
 }
 
-struct BinCounter {
-    values: Input<f64, Ix2>,
+/// Values whose bins are found at a time, before they are counted.
+const BLOCK: usize = 256;
+/// Few bins are counted in several tallies by turns, so that equal values need not wait for each other.
+const TALLIES: usize = 4;
+const FEW_BINS: usize = 1024;
+
+struct BinCounter<F> {
+    values: Input<F, Ix2>,
     bins: EvenBins,
+    formula: Option<BinFormula<F>>,
+    /// The last bin is for the values outside the others.
+    tallies: Vec<i64>,
     counts: Reduction<i64, Ix1>,
     edges: Summary<f64, Ix1>,
+}
+
+fn declare<F: Binnable>(plan: &mut Plan<'_>, bins: EvenBins) -> Result<State> {
+    let (values, count) = (plan.positions()?, bins.count());
+    let (counts, edges) = (plan.sum("counts", [count])?, plan.summary("edges", [count + 1])?);
+    let value = Coordinate::new("value").values(bins.centres());
+    plan.describe(&counts).long_name("Values in each bin").axis(0, value)?;
+    plan.describe(&edges).long_name("Edges of the bins").units_like_input().axis(0, "edge")?;
+    let (formula, tallies) = (bins.formula::<F>(), Vec::new());
+    Ok(State::new(BinCounter { values, bins, formula, tallies, counts, edges }))
 }
 
 impl Process for Histogram {
@@ -60,9 +80,9 @@ impl Process for Histogram {
             return Err(Error::usage(format!("{RANGE} {start}:{end} must rise, and be finite")));
         }
         plan.physical_values()?;
-        let (values, mut bins) = (plan.positions()?, EvenBins::new(plan, self.bins, start..end)?);
+        let (stored, mut bins) = (plan.stored_type()?, EvenBins::new(plan, self.bins, start..end)?);
         // NumPy rounds the edges to the input's type, so a value that was written as an edge lies on it.
-        match plan.stored_type()? {
+        match stored {
             DType::F32 => bins.edges.iter_mut().for_each(|edge| *edge = f64::from(*edge as f32)),
             DType::F16 => {
                 let rounded: Vec<_> = bins.edges.iter().copied().map(nearest_float16).collect();
@@ -74,12 +94,12 @@ impl Process for Histogram {
             }
             _ => {}
         }
-        let (counts, edges) =
-            (plan.sum("counts", [self.bins])?, plan.summary("edges", [self.bins + 1])?);
-        let value = Coordinate::new("value").values(bins.centres());
-        plan.describe(&counts).long_name("Values in each bin").axis(0, value)?;
-        plan.describe(&edges).long_name("Edges of the bins").units_like_input().axis(0, "edge")?;
-        Ok(State::new(BinCounter { values, bins, counts, edges }))
+        // The type that a job reads is part of what it is known by, and was once `f64` for all.
+        let fits_f32 = (stored == DType::F32 || stored.size() <= 2) && !plan.resumes_from_before(3);
+        match fits_f32 && bins.formula::<f32>().is_some() {
+            true => declare::<f32>(plan, bins),
+            false => declare::<f64>(plan, bins),
+        }
     }
 
     fn unit_computation(&self, state: &mut State, unit: &mut Unit<'_>) -> Result<()> {
@@ -91,11 +111,31 @@ impl Process for Histogram {
     }
 }
 
-impl Hooks for BinCounter {
+impl<F: Binnable> BinCounter<F> {
+    fn count<const N: usize>(&mut self, values: &[F], counts: &mut [i64]) {
+        self.tallies.clear();
+        self.tallies.resize((counts.len() + 1) * N, 0);
+        let (tallies, mut found) = (self.tallies.as_chunks_mut::<N>().0, [0; BLOCK]);
+        for values in values.chunks(BLOCK) {
+            self.bins.find(self.formula, values, &mut found);
+            let (groups, rest) = found[..values.len()].as_chunks::<8>();
+            for group in groups {
+                (0..8).for_each(|at| tallies[group[at] as usize][at % N] += 1);
+            }
+            rest.iter().for_each(|&bin| tallies[bin as usize][0] += 1);
+        }
+        counts.iter_mut().zip(tallies).for_each(|(count, own)| *count = own.iter().sum());
+    }
+}
+
+impl<F: Binnable> Hooks for BinCounter<F> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let counts = unit.contribution_slice(&self.counts)?;
-        let bins = unit.get_slice(&self.values).iter().filter_map(|&value| self.bins.of(value));
-        bins.for_each(|bin| counts[bin] += 1);
+        let (values, counts) =
+            (unit.get_slice(&self.values), unit.contribution_slice(&self.counts)?);
+        match counts.len() {
+            ..=FEW_BINS => self.count::<TALLIES>(values, counts),
+            _ => self.count::<1>(values, counts),
+        }
         Ok(())
     }
 

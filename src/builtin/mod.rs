@@ -8,8 +8,10 @@
 mod bin;
 mod copy;
 mod detector;
+mod even_bins;
 mod flat_field;
 mod histogram;
+mod logarithm;
 mod names;
 mod stats;
 mod sum;

@@ -171,21 +171,22 @@ fn sum_rows<P: Term>(values: &[P], row_sums: &mut [P::Wide]) {
                 tile.iter().for_each(|term| sum += term.as_());
                 row_sum[0] += sum.into();
             } else {
-                add_row(tile, &mut columns[..tile.len()], row_sum);
+                add_row((tile, &[]), &mut columns[..tile.len()], row_sum);
             }
         }
     }
 }
 
-/// Asks for the tile that is summed after the one at `start` of row `row`. The processor does not
-/// foresee the jump to another row.
+/// The tile at `start` of row `row`, and the one that is summed after it if that is to be fetched
+/// meanwhile. The processor does not foresee the jump to another row.
 #[inline(always)]
-fn fetch_next_tile<P>(values: &[P], len: usize, (row, start): (usize, usize)) {
-    if size_of_val(values) > CACHED_BYTES && len > TILE {
-        let next = Some((row + 1) * len + start).filter(|&next| next < values.len());
-        let rest = values.get(next.unwrap_or(start + TILE)..).unwrap_or_default();
-        fetch_ahead(&rest[..rest.len().min(TILE)]);
+fn tile_and_next<P>(values: &[P], len: usize, (row, start): (usize, usize)) -> (&[P], &[P]) {
+    let (tile, below) = (&values[row * len + start..][..TILE.min(len - start)], (row + 1) * len);
+    if size_of_val(values) <= CACHED_BYTES || len <= TILE {
+        return (tile, &[]);
     }
+    let next = if below < values.len() { below + start } else { start + TILE };
+    (tile, values.get(next..).unwrap_or_default())
 }
 
 /// Sums the columns into `total` and the rows into `row_sums`, `PARTS` to a row, in one pass.
@@ -197,13 +198,11 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
 ) -> Option<()> {
     let len = total.len();
     for (start, total) in (0..).step_by(TILE).zip(total.chunks_mut(TILE)) {
-        if P::IS_EXACT && row_sums.len() <= ROWS {
+        if row_sums.len() <= ROWS {
             // A unit of large frames has so few rows that a second, wide sum would cost as much as they.
             let columns = &mut [P::Partial::default(); TILE][..total.len()];
-            let rows = values.chunks_exact(len).zip(row_sums.as_chunks_mut::<PARTS>().0);
-            for (number, (row, row_sum)) in rows.enumerate() {
-                fetch_next_tile(values, len, (number, start));
-                add_row(&row[start..][..total.len()], columns, row_sum);
+            for (row, row_sum) in row_sums.as_chunks_mut::<PARTS>().0.iter_mut().enumerate() {
+                add_row(tile_and_next(values, len, (row, start)), columns, row_sum);
             }
             for (slot, &mut column) in total.iter_mut().zip(columns) {
                 *slot = P::store(column.into())?;
@@ -214,9 +213,8 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
         let groups = row_sums.as_chunks_mut::<PARTS>().0.chunks_mut(ROWS);
         for (rows, row_sums) in values.chunks(len.saturating_mul(ROWS)).zip(groups) {
             let columns = &mut [P::Partial::default(); TILE][..total.len()];
-            for (number, (row, row_sum)) in rows.chunks_exact(len).zip(row_sums).enumerate() {
-                fetch_next_tile(rows, len, (number, start));
-                add_row(&row[start..][..total.len()], columns, row_sum);
+            for (row, row_sum) in row_sums.iter_mut().enumerate() {
+                add_row(tile_and_next(rows, len, (row, start)), columns, row_sum);
             }
             sums.iter_mut().zip(columns).for_each(|(sum, column)| *sum += (*column).into());
         }
@@ -227,11 +225,11 @@ fn sum_both_ways<P: Term, const PARTS: usize>(
 
 #[inline(always)]
 fn add_row<P: Term, const PARTS: usize>(
-    row: &[P],
+    (row, next): (&[P], &[P]),
     columns: &mut [P::Partial],
     row_sum: &mut [P::Wide; PARTS],
 ) {
-    if P::IS_EXACT {
+    if P::IS_EXACT && next.is_empty() {
         let mut sum = P::Partial::default();
         for (column, term) in columns.iter_mut().zip(row) {
             *column += term.as_();
@@ -244,7 +242,11 @@ fn add_row<P: Term, const PARTS: usize>(
     let mut parts = [P::Partial::default(); PARTS];
     if !blocks.is_empty() {
         let mut lanes = [P::Partial::default(); LANES];
+        let mut next = next.as_chunks::<LANES>().0.iter();
         for (block, columns) in blocks.iter().zip(column_blocks) {
+            if let Some(next) = next.next() {
+                fetch_ahead(next);
+            }
             let (block, mut sums) = (*block, *columns);
             for lane in 0..LANES {
                 lanes[lane] += block[lane].as_();

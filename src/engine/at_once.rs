@@ -140,7 +140,7 @@ fn compute(
     }
     drop((runner, batch));
     job.set_caches(None);
-    let Finished { totals, values, .. } = job.finish(sums, counts.done, 1)?;
+    let Finished { totals, values, .. } = job.finish((&sums, false), counts.done, 1)?;
     let lacks_positions = counts.done < layout.positions();
     let outcome = Outcome { lacks_positions, values, ragged: Vec::new(), kept: &[] };
     let gathered = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;

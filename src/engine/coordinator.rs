@@ -26,14 +26,15 @@ use crate::output::merge::{
 use crate::output::passes::Passes;
 use crate::output::publish::{folder_of, remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
+use crate::output::sums::HeldSums;
 use crate::output::tasks::Workers;
 use crate::output::{
-    FinishSample, JobState, LocatedUnits, Manifest, MergedFile, NextRun, OutputPaths, Record,
-    ShardName, Status, Survey, Surveying, check_earlier_results, check_stages_read, check_units,
-    slabs,
+    FinishSample, Form, JobState, LocatedUnits, Manifest, Merge, MergedFile, NextRun, OutputPaths,
+    Record, ResultLayout, ShardName, Status, Survey, Surveying, check_earlier_results,
+    check_stages_read, check_units, slabs,
 };
 use crate::reduce::Accumulator;
-use crate::schedule::slices;
+use crate::schedule::{MemoryNeeds, slices};
 use crate::spec::JobOptions;
 
 /// A first round of computing, and further ones for what a merge finds damaged.
@@ -66,7 +67,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let (attempt, reused, reports, next_pass) = Default::default();
         let mut this =
             Self { ranks, preflight, paths, attempt, reused, reports, number, next_pass };
-        let status = this.coordinate(claim)?;
+        let (status, stored) = (this.coordinate(claim), this.store_held_sums());
+        let status = status.and_then(|status| stored.map(|()| status))?;
         let Self { ranks, preflight, reused, mut reports, next_pass, .. } = this;
         reports.iter_mut().zip(preflight.shares).for_each(|(it, share)| it.host = share.host);
         if let Some(own) = reports.first_mut() {
@@ -104,7 +106,11 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             Start::Finished(record) => return self.conclude_finished(&record),
         };
         self.ranks.allow(&self.preflight.shares_for_tasks(&manifest.layout)?);
-        let first = Surveying { retry_failed: self.preflight.options.retry_failed, sync: true };
+        let first = Surveying {
+            retry_failed: self.preflight.options.retry_failed,
+            sync: true,
+            holds_sums: false,
+        };
         let mut survey = Survey::by(self.ranks, paths, &manifest, first)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
@@ -117,8 +123,10 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let with_builds = self.record_builds(&survey, is_finish_checked)?;
         let manifest = with_builds.as_ref().unwrap_or(&manifest);
         survey = survey.with_manifest(manifest);
-        let survey_again =
-            |ranks: &mut dyn Workers| Survey::by(ranks, paths, manifest, Surveying::default());
+        let survey_again = |ranks: &mut Ranks<'_, '_>| {
+            let holds_sums = ranks.own.mailbox.totals.held_sums().is_some();
+            Survey::by(ranks, paths, manifest, Surveying { holds_sums, ..Surveying::default() })
+        };
 
         for _ in 0..MAX_ROUNDS {
             survey.check_parameters(&identity)?;
@@ -145,6 +153,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 let count = units.len();
                 log::warn!("{count} unit(s) of {shard} are damaged, and will be computed again");
             }
+            self.store_held_sums()?;
             damage.note(paths)?;
             drop(survey);
             survey = survey_again(self.ranks)?;
@@ -153,6 +162,24 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             "what is written to {} keeps reading back damaged or missing. Check that the disk is sound, that all ranks share it, and that no other run is writing there",
             paths.folder.display()
         )))
+    }
+
+    /// For a run that has not got as far as `reduced.h5`.
+    fn store_held_sums(&self) -> Result<()> {
+        self.ranks.own.mailbox.totals.held_sums().take().map_or(Ok(()), HeldSums::store)
+    }
+
+    /// Only large sums are worth it, and they must fit beside all that follows the computing.
+    fn may_hold_sums(&self, layout: &ResultLayout, needs: &MemoryNeeds) -> bool {
+        let Preflight { job, options, shares, earlier_stages, .. } = &self.preflight;
+        let room = needs.least_bytes(layout.grid.unit_count()) + needs.accumulator_bytes;
+        matches!(&shares[..], [own] if own.budget_bytes >= room)
+            && layout.has_large_totals()
+            && options.compression == Compression::None
+            && earlier_stages.is_empty()
+            && job.declared.step_with_passes.is_none()
+            // Checking a rebuilt program's `finish` takes the stored sums.
+            && (job.declared.summaries.is_empty() || job.declared.is_interpreted || samples::is_built_in(job))
     }
 
     /// Refuses work that would not fit on the disk, and makes any work stop before Slurm ends it.
@@ -235,7 +262,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let threads = self.preflight.memory(&survey.manifest.layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
         let _impatience = mailbox.stop.impatient();
-        mailbox.meanwhile(|| job.finish(sums, survey.counts().done, threads)).map(Some)
+        mailbox.meanwhile(|| job.finish((&sums, false), survey.counts().done, threads)).map(Some)
     }
 
     /// For code that has run, and that no sample vouches for.
@@ -332,7 +359,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             );
             log::info!("resuming: {done} of {all} positions ({percent}%) are done already");
         }
-        let (mut memory, mut slabs) = (self.preflight.memory(&manifest.layout)?.1, None);
+        let ((needs, mut memory), mut slabs) = (self.preflight.memory(&manifest.layout)?, None);
+        let may_hold_sums = survey.sums.is_empty() && self.may_hold_sums(&manifest.layout, &needs);
         if let Some(reslicing) = reslicing {
             slabs = Some(reslicing.run(self.ranks, &self.paths, &manifest.layout.grid, &memory)?);
             memory = reslicing.memory;
@@ -375,6 +403,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 memory,
                 budget_bytes: share.budget_bytes,
                 slabs: slabs.clone(),
+                may_hold_sums,
                 slice,
             }
         });
@@ -437,13 +466,19 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
             }
-            let finished = match self.ranks.fold(survey)? {
-                Ok(sums) => self.finish(survey, sums)?,
-                Err(hindrance) => hindrance,
+            let totals = self.ranks.own.mailbox.totals.clone();
+            let mut held = totals.held_sums();
+            let finished = match &*held {
+                Some(held) => self.finish(survey, (&held.sums, true))?,
+                None => match self.ranks.fold(survey)? {
+                    Ok(sums) => self.finish(survey, (&sums, false))?,
+                    Err(hindrance) => hindrance,
+                },
             };
             if !matches!(finished, Merged::Done) {
                 return Ok(finished);
             }
+            *held = None;
             if self.ranks.is_stopped() {
                 return Ok(Merged::Stopped);
             }
@@ -457,11 +492,14 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
 
     /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results. If the
     /// hook asks for another pass, this one stops here.
-    fn finish(&mut self, survey: &Survey<'_>, sums: Accumulator) -> Result<Merged> {
+    fn finish(&mut self, survey: &Survey<'_>, sums: (&Accumulator, bool)) -> Result<Merged> {
         let layout = &survey.manifest.layout;
         let threads = self.preflight.memory(layout)?.1[0].threads;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
         let kept = self.preflight.earlier_stages;
+        let options = self.preflight.options;
+        let wants_plain_file =
+            options.merge == Merge::Both && options.form_for(survey.manifest) == Form::default();
         let next_pass = &mut self.next_pass;
         let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
         let published = mailbox.meanwhile(|| {
@@ -485,7 +523,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
             let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
             drop(finishing);
-            publish_reduced(survey, &totals, Some(&metadata), is_stopped)
+            publish_reduced(survey, &totals, Some(&metadata), wants_plain_file, is_stopped)
         });
         match published {
             Ok(true) => Ok(Merged::Done),

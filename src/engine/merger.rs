@@ -123,7 +123,7 @@ impl Merger {
             (StoredJob::Sharded(mut manifest), Some(claim)) => {
                 crate::output::resume::check_monolithic_is_replaceable(&paths, &manifest)?;
                 claim.tidy(&paths, &mut manifest)?;
-                let how = Surveying { retry_failed: false, sync: true };
+                let how = Surveying { sync: true, ..Surveying::default() };
                 let survey = Survey::by(ranks, &paths, &manifest, how)?;
                 ranks.own.starting = None;
                 let status = self.merge_shards(&survey, ranks)?;
@@ -168,7 +168,7 @@ impl Merger {
             || !survey.manifest.earlier_stages.is_empty();
         if survey.is_complete() && reduced().is_none() && !needs_run {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
-            publish_reduced(survey, &[], None, &|| false)?;
+            publish_reduced(survey, &[], None, false, &|| false)?;
         }
         let existing = Record::if_current(survey, MergedFile::Monolithic);
         let sealed = survey.shards.iter().find_map(|shard| shard.sealed);

@@ -221,6 +221,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             seed: self.seed(stored.as_ref())?,
             stage: self.stage.clone(),
             earlier: later.map(|it| it.passes.steps.clone()).unwrap_or_default(),
+            stored_format: stored.as_ref().map(|it| it.format),
             stored_reductions: stored
                 .into_iter()
                 .flat_map(|it| it.layout.reductions)

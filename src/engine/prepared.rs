@@ -95,14 +95,18 @@ impl<'p> Prepared<'p> {
         unaligned().for_each(|source| source.set_cache_bytes(bytes as usize / unaligned().count()));
     }
 
-    /// Runs the `finish` hook.
-    pub(crate) fn finish(&self, all: Accumulator, done: usize, threads: usize) -> Result<Finished> {
+    /// Runs the `finish` hook. It leaves `all` empty, unless it `keeps` it.
+    pub(crate) fn finish(
+        &self,
+        (all, keeps): (&Accumulator, bool),
+        done: usize,
+        threads: usize,
+    ) -> Result<Finished> {
         let (declared, mut reductions, mut is_empty) = (&self.declared, Vec::new(), Vec::new());
         for index in 0..declared.reductions.len() {
             is_empty.push(done == 0 || all.is_surely_empty(index));
-            reductions.push(all.take_result(index, threads)?);
+            reductions.push(all.result(index, threads, keeps)?);
         }
-        drop(all);
         let mut finished = Finished::default();
         for (index, spec) in declared.reductions.iter().enumerate() {
             if let Some(location) = declared.locations.get(&index) {

@@ -26,6 +26,7 @@ pub(super) struct PassSpec {
     pub earlier: Vec<StepPasses>,
     /// The names of the reductions of the job that is being resumed.
     pub stored_reductions: Vec<String>,
+    pub stored_format: Option<u64>,
     pub seed: String,
 }
 
@@ -58,8 +59,12 @@ pub(super) fn on_this_rank<'a>(
         surveys: surveys.clone(),
     };
     let (stage, stored_reductions) = (pass.stage.of(job.steps), pass.stored_reductions.clone());
-    let output =
-        OutputFacts { is_of_one_step: true, chunks: options.chunks.clone(), stored_reductions };
+    let output = OutputFacts {
+        is_of_one_step: true,
+        chunks: options.chunks.clone(),
+        stored_reductions,
+        stored_format: pass.stored_format,
+    };
     let mut inputs = Inputs::open(&options.input, stage.signal_axes(), opening.into(), output)?;
     inputs.earlier_passes = paths.map(|paths| EarlierPasses {
         steps: pass.earlier.clone(),

@@ -25,9 +25,12 @@ pub(crate) fn retire_damaged(survey: &Survey<'_>) -> Result<()> {
 
 /// Removes the files of clean sums that do not count, which a kill may leave beside those that
 /// replace them. Those of failed units may count again after a retry is dropped, until the job is complete.
+/// As long, a hollow file tells `verify` why units have no sums.
 pub(crate) fn remove_replaced_sums(survey: &Survey<'_>) -> Result<()> {
     let is_needed = |it: &&StoredSums| {
-        it.counts || it.label.class == UnitClass::WithFailures && !survey.is_complete()
+        it.counts
+            || (it.label.class == UnitClass::WithFailures || it.label.is_hollow)
+                && !survey.is_complete()
     };
     let mut replaced =
         survey.sums.iter().filter(|it| !is_needed(it)).filter_map(StoredSums::own_file);

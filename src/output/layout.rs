@@ -238,6 +238,11 @@ impl ResultLayout {
         self.columns.iter().map(|column| column.bytes(&self.grid) as u64).sum()
     }
 
+    /// Whether the whole-job results are large enough that storing them twice would be felt.
+    pub(crate) fn has_large_totals(&self) -> bool {
+        self.totals.iter().map(Total::bytes).sum::<usize>() >= 1 << 20
+    }
+
     pub(crate) fn largest_chunk_bytes(&self) -> usize {
         self.columns.iter().map(|column| column.chunk_bytes(&self.grid)).max().unwrap_or(0)
     }

@@ -27,15 +27,40 @@ pub(crate) struct Draft {
 impl Draft {
     /// A `target` that is a symbolic link is written where it points.
     pub(crate) fn new(target: &Path) -> Result<Self> {
-        let target = &behind_links(target);
+        // As any new file, under the umask, and with errors that keep the system's words.
+        let made = Self::made_by(target, |path| File::create_new(path));
+        made.with_context(|| cannot_write(&behind_links(target)))
+    }
+
+    /// A draft that is a second name for `existing`, or `None` if the file system cannot give one.
+    pub(crate) fn linked(existing: &Path, target: &Path) -> Result<Option<Self>> {
+        use ErrorKind::{CrossesDevices, PermissionDenied, TooManyLinks, Unsupported};
+        let link = |path: &Path| {
+            let file = File::options().write(true).open(existing)?;
+            fs::hard_link(existing, path).map(|()| file)
+        };
+        match Self::made_by(target, link) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    CrossesDevices | PermissionDenied | TooManyLinks | Unsupported
+                ) =>
+            {
+                Ok(None)
+            }
+            made => made.map(Some).with_context(|| cannot_write(target)),
+        }
+    }
+
+    fn made_by(target: &Path, make: impl FnMut(&Path) -> io::Result<File>) -> io::Result<Self> {
+        let target = behind_links(target);
         let temporary = tempfile::Builder::new()
-            .prefix(&draft_prefix(target))
+            .prefix(&draft_prefix(&target))
             .suffix(DRAFT_SUFFIX)
             .rand_bytes(12)
-            // As any new file, under the umask, and with errors that keep the system's words.
-            .make_in(folder_of(target), |path| File::create_new(path));
-        let (file, temporary) = temporary.with_context(|| cannot_write(target))?.into_parts();
-        Ok(Self { file, temporary, target: target.to_owned() })
+            .make_in(folder_of(&target), make);
+        let (file, temporary) = temporary?.into_parts();
+        Ok(Self { file, temporary, target })
     }
 
     /// Goes on with the draft that an earlier run has kept at `path`.

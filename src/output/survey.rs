@@ -14,8 +14,8 @@ use super::shard::{ShardReader, StoredUnit, UnitClass, UnitTable};
 use super::sums::{StoredSums, SumsPlace};
 use super::tasks::{FileTask, Outcome, OwnThread, Scan, ScannedShard, Shard, Workers, even_parts};
 use super::{
-    Damage, Failure, LocatedUnits, Manifest, OutputPaths, ShardName, UnitIndex, UnitReader,
-    digest_of, failures,
+    Damage, Failure, LocatedUnits, Manifest, MergedFile, OutputPaths, ShardName, UnitIndex,
+    UnitReader, digest_of, failures,
 };
 use crate::array::Ranges;
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ pub(crate) struct Surveying {
     pub retry_failed: bool,
     /// Each shard is synced first, since its writer may have been killed before it had done so.
     pub sync: bool,
+    /// The caller has the sums that this run's hollow file stands for.
+    pub holds_sums: bool,
 }
 
 /// Numbers of positions.
@@ -90,7 +92,12 @@ impl<'a> Survey<'a> {
         manifest: &'a Manifest,
         retry_failed: bool,
     ) -> Result<Self> {
-        Self::by(&mut OwnThread::new(), paths, manifest, Surveying { retry_failed, sync: false })
+        Self::by(
+            &mut OwnThread::new(),
+            paths,
+            manifest,
+            Surveying { retry_failed, ..Surveying::default() },
+        )
     }
 
     /// It leaves the workers with this job open.
@@ -124,7 +131,7 @@ impl<'a> Survey<'a> {
             let next = manifest.retries.get(survey.parameter_set);
             let retry_failed = how.retry_failed && next.is_none();
             let sync = how.sync && survey.parameter_set == 0;
-            names = survey.add_set(workers, &names, Surveying { retry_failed, sync })?;
+            names = survey.add_set(workers, &names, Surveying { retry_failed, sync, ..how })?;
             match next {
                 Some(next)
                     if survey.is_complete() && next.builds_on == survey.failures_digest() =>
@@ -214,7 +221,7 @@ impl<'a> Survey<'a> {
                 with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
         } else {
-            self.choose_clean_sums(&with_failures);
+            self.choose_clean_sums(&with_failures, how.holds_sums);
             if !how.retry_failed {
                 self.choose_sums_with_failures(workers, &with_failures)?;
             }
@@ -251,9 +258,14 @@ impl<'a> Survey<'a> {
     }
 
     /// Chooses sums that cover nothing twice, and drops the results that none covers.
-    fn choose_clean_sums(&mut self, last_failed: &UnitTable) {
+    fn choose_clean_sums(&mut self, last_failed: &UnitTable, holds_sums: bool) {
+        let has_results =
+            || self.paths.reduced().exists() && !self.damage.files.contains(&MergedFile::Reduced);
         for at in self.sums_to_try(UnitClass::Clean) {
             let StoredSums { place, label, counts, .. } = &mut self.sums[at];
+            if label.is_hollow && !holds_sums && !has_results() {
+                continue;
+            }
             let attempt = ShardName::attempt_of(&place.name);
             let is_older = |it: StoredUnit<'_>| self.shards[it.shard].attempt < attempt;
             // A unit that was redone for its outputs and then failed no longer matches what it added.
@@ -305,7 +317,11 @@ impl<'a> Survey<'a> {
             return Vec::new();
         }
         let clean = self.sums_to_try(UnitClass::Clean).into_iter().map(|at| &self.sums[at]);
-        clean.filter(|it| it.counts).filter_map(StoredSums::own_file).cloned().collect()
+        clean
+            .filter(|it| it.counts && !it.label.is_hollow)
+            .filter_map(StoredSums::own_file)
+            .cloned()
+            .collect()
     }
 
     /// The readable shards of the current set of parameters, in order and without their damaged

@@ -358,7 +358,7 @@ impl Declaration {
     }
 
     /// Whether it has a sum of floats, to which each unit adds its own rounded sum.
-    pub(super) fn depends_on_units(&self) -> bool {
+    pub(crate) fn depends_on_units(&self) -> bool {
         self.reductions
             .iter()
             .any(|it| it.operation == Operation::Sum && it.dtype.part().is_float())

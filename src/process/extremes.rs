@@ -4,6 +4,10 @@ use super::{Declaration, Finishing, Kernel, Unit};
 use crate::array::{Buffer, Element, ElementVisitor, bytes_of, elements};
 use crate::error::Result;
 use crate::reduce::{Operation, ReductionSpec};
+use crate::simd::widely_vectorised;
+
+/// Columns taken at a time, so that their extremes stay in the second-level cache.
+const TILE: usize = 8192;
 
 /// A minimum or maximum of an input's rows, in which some values may be missing.
 #[derive(Clone)]
@@ -53,18 +57,37 @@ impl ElementVisitor for AddRows<'_, '_> {
         let (len, loser) = (spec.len().max(1), spec.operation.identity::<T>());
         let best = unit.lend_contribution(*reduction, &spec.name, loser)?;
         let seen = unit.lend_contribution(*seen, &spec.name, false)?;
-        let mut row = vec![loser; len];
-        for (values, flags) in values.chunks(len).zip(flags.chunks(len)) {
-            for (((own, seen), &value), &flag) in
-                row.iter_mut().zip(&mut *seen).zip(values).zip(flags)
-            {
-                (*own, *seen) =
-                    (if flag == 0 { value } else { loser }, *seen | u8::from(flag == 0));
+        let tiles = best.chunks_mut(TILE * size_of::<T>()).zip(seen.chunks_mut(TILE));
+        let mut present = vec![loser; TILE.min(len)];
+        for (start, (best, seen)) in (0..).step_by(TILE).zip(tiles) {
+            for row in (start..values.len()).step_by(len) {
+                let (values, flags) = (&values[row..], &flags[row..]);
+                keep_present((values, flags), loser, &mut present, seen);
+                spec.operation.combine_all(T::DTYPE, best, bytes_of(&present[..seen.len()]));
             }
-            spec.operation.combine_all(T::DTYPE, best, bytes_of(&row));
         }
         Ok(())
     }
+}
+
+/// Copies as many values as `seen` has, with `loser` for those that are missing.
+fn keep_present<T: Copy>(
+    (values, flags): (&[T], &[u8]),
+    loser: T,
+    present: &mut [T],
+    seen: &mut [u8],
+) {
+    widely_vectorised(
+        #[inline(always)]
+        move || {
+            for (((own, seen), &value), &flag) in
+                present.iter_mut().zip(seen).zip(values).zip(flags)
+            {
+                *own = if flag == 0 { value } else { loser };
+                *seen |= u8::from(flag == 0);
+            }
+        },
+    );
 }
 
 /// The elements of a finished extreme of floats for which only missing values have competed.

@@ -68,7 +68,8 @@ impl<'t> Totals<'t> {
     ) -> Result<()> {
         let missing = missing.viewed();
         check_shape(&summary.name, missing.shape(), summary.dim.slice())?;
-        let missing = Vec::from_iter(missing.iter().copied());
+        let missing =
+            missing.as_slice().map_or_else(|| missing.iter().copied().collect(), Vec::from);
         self.missing[summary.index] = missing.contains(&true).then_some(missing);
         Ok(())
     }

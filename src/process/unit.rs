@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, CowArray, Dimension};
+use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
 use super::{Appended, Block, Input, Output, Place, Reduction, Values};
-use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, is_nan, ravel};
+use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 use crate::reduce::Operation;
 
@@ -202,13 +202,19 @@ impl<'u> Unit<'u> {
         let values = values.viewed();
         let (name, operation) = (&reduction.name, reduction.operation);
         check_shape(name, values.shape(), reduction.dim.slice())?;
-        let mut values = CowArray::from(values);
-        if self.skips_nan && operation != Operation::Sum && values.iter().any(|&it| is_nan(it)) {
-            values.mapv_inplace(|value| if is_nan(value) { operation.identity() } else { value });
-        }
         let slot = &mut self.contributions[reduction.index];
         let bytes = slot.bytes.as_deref_mut().ok_or_else(|| not_there(name, slot.touched))?;
-        if !std::mem::replace(&mut slot.touched, true) {
+        let is_first = !std::mem::replace(&mut slot.touched, true);
+        if self.skips_nan && operation != Operation::Sum {
+            if is_first && !slot.is_blank {
+                elements_mut::<T>(bytes).fill(operation.identity());
+            }
+            let values = values.as_standard_layout();
+            let row = bytes_of(values.as_slice().expect("it is in C order"));
+            operation.compete(T::DTYPE, bytes, &[row], true);
+            return Ok(());
+        }
+        if is_first {
             ArrayViewMut::from_shape(reduction.dim.clone(), elements_mut::<T>(bytes))?
                 .assign(&values);
             return Ok(());

@@ -1,11 +1,11 @@
 //! The running state of all of a job's reductions.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use super::extreme::{self, Key};
-use super::stripe::{STEP, Stripe};
+use super::stripe::{SPAN, STEP, Stripe};
 use super::{Addend, Operation, ReductionSpec};
 use crate::array::{Buffer, Element, ElementVisitor, in_parallel, shape_text, unravel};
 use crate::error::{Error, Result};
@@ -23,8 +23,9 @@ pub(crate) struct Accumulator {
     specs: Vec<ReductionSpec>,
     /// Each with the number of its reduction.
     stripes: Vec<(usize, Mutex<Stripe>)>,
-    /// The stripes that have the same elements, which are added to together while those are in the cache.
-    groups: Vec<Vec<usize>>,
+    /// For each span of elements, the stripes that have it. They are added to together, while an
+    /// input's rows are in the cache.
+    spans: Vec<Vec<usize>>,
 }
 
 impl Accumulator {
@@ -33,14 +34,13 @@ impl Accumulator {
         let stripes = specs.iter().enumerate().flat_map(|(index, spec)| {
             spec.stripes().map(move |bytes| (index, Mutex::new(Stripe::new(spec, bytes))))
         });
-        let mut all =
-            Self { specs: specs.to_vec(), stripes: stripes.collect(), groups: Vec::new() };
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let longest = specs.iter().map(ReductionSpec::len).max().unwrap_or(0);
+        let spans = vec![Vec::new(); longest.div_ceil(SPAN)];
+        let mut all = Self { specs: specs.to_vec(), stripes: stripes.collect(), spans };
         for stripe in 0..all.stripes.len() {
             let elements = all.stripe(stripe).elements();
-            groups.entry((elements.start, elements.end)).or_default().push(stripe);
+            elements.step_by(SPAN).for_each(|start| all.spans[start / SPAN].push(stripe));
         }
-        all.groups = groups.into_values().collect();
         all
     }
 
@@ -72,7 +72,9 @@ impl Accumulator {
 
     /// Adds what one unit has for each reduction, and leaves its contributions blank.
     pub(crate) fn add(&self, addends: &mut [Addend<'_>]) {
-        self.groups.iter().for_each(|stripes| self.add_to(stripes, addends));
+        for (start, stripes) in (0..).step_by(SPAN).zip(&self.spans) {
+            self.add_elements(stripes, start..start + SPAN, addends);
+        }
         for addend in addends {
             if let Addend::FromHook(contribution) = addend {
                 contribution.is_blank = true;
@@ -80,12 +82,17 @@ impl Accumulator {
         }
     }
 
-    /// Adds to rising stripes of the same elements.
-    pub(crate) fn add_to(&self, stripes: &[usize], addends: &mut [Addend<'_>]) {
+    pub(crate) fn add_to(&self, stripe: usize, addends: &mut [Addend<'_>]) {
+        let elements = self.stripe(stripe).elements();
+        self.add_elements(&[stripe], elements, addends);
+    }
+
+    /// The stripes rise, so that no two threads can wait for each other.
+    fn add_elements(&self, stripes: &[usize], elements: Range<usize>, addends: &mut [Addend<'_>]) {
         let mut locked: Vec<_> =
             stripes.iter().map(|&at| (self.stripes[at].0, self.stripe(at))).collect();
         let mut scratch = Buffer::default();
-        for start in locked[0].1.elements().step_by(STEP) {
+        for start in elements.step_by(STEP) {
             for (index, stripe) in &mut locked {
                 stripe.add_step(start, &mut addends[*index], &mut scratch);
             }
@@ -129,14 +136,16 @@ impl Accumulator {
             && spec.dtype.dispatch(WeakestKey(spec.operation)) != Key::default()
     }
 
-    /// The value of reduction `index`, in its own type. Its state is freed as the value grows.
-    pub(crate) fn take_result(&self, index: usize, threads: usize) -> Result<Buffer> {
+    /// The value of reduction `index`, in its own type. Unless it `keeps` its state, that is freed
+    /// as the value grows.
+    pub(crate) fn result(&self, index: usize, threads: usize, keeps: bool) -> Result<Buffer> {
         let (spec, stripes) = (&self.specs[index], self.stripes_of(index));
         let (mut result, unfit) = (Buffer::zeroed(spec.bytes()), Mutex::new(Vec::new()));
         let len = stripes.first().map_or(1, |&first| self.stripe(first).bytes.len());
         let parts = stripes.into_iter().zip(result.chunks_mut(len));
         in_parallel(threads, parts, |(): &mut (), (stripe, part)| {
-            let finished = self.stripe(stripe).take().finish(part);
+            let mut stripe = self.stripe(stripe);
+            let finished = if keeps { stripe.finish(part) } else { stripe.take().finish(part) };
             unfit.lock().expect("never poisoned").extend(finished.err());
             Ok::<_, Error>(())
         })?;

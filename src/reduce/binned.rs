@@ -37,20 +37,6 @@ pub(super) struct BinnedSum {
 }
 
 impl BinnedSum {
-    pub(super) fn merge(&mut self, mut other: Self) {
-        let floor = self.floor.max(other.floor);
-        self.raise_floor(floor);
-        other.raise_floor(floor);
-        self.specials |= other.specials;
-        self.digits.iter_mut().zip(other.digits).for_each(|(digit, more)| *digit += more);
-    }
-
-    fn raise_floor(&mut self, floor: u32) {
-        let (old, dropped) = (self.digits, (floor - self.floor) as usize);
-        self.digits = std::array::from_fn(|bin| old.get(bin + dropped).copied().unwrap_or(0));
-        self.floor = floor;
-    }
-
     /// The kept bins' sum, rounded once.
     #[inline]
     pub(super) fn value(&self) -> f64 {
@@ -70,18 +56,31 @@ impl BinnedSum {
         self.scaled(rounded(total), dropped)
     }
 
-    /// Whether it is two digits at most, which floats hold exactly, as with single-precision terms.
+    /// Whether it is finite and fits in 128 bits, as a sum of up to a thousand terms does.
     #[inline(always)]
     pub(super) fn is_short(&self) -> bool {
-        let [a, b, c, d] = self.digits.map(i64::unsigned_abs);
-        (u64::from(self.specials) | a | b.min(d) | (b | c | d) >> f64::MANTISSA_DIGITS) == 0
+        let [_, b, c, d] = self.digits;
+        let beyond = (b.unsigned_abs() | c.unsigned_abs()) >> 61 | d.unsigned_abs() >> 30;
+        (u64::from(self.specials) | beyond) == 0
     }
 
-    /// The value of a short sum, with no branches. Only one of its additions can round.
+    /// The value of a short sum, in steps that vector instructions can take.
     #[inline(always)]
     pub(super) fn short_value(&self) -> f64 {
-        let ([_, b, c, d], bin) = (self.digits.map(|it| it as f64), (1_u64 << BIN_BITS) as f64);
-        self.scaled(((d * bin + c) * bin + b) * bin, 0)
+        let [a, b, c, d] = self.digits;
+        let b = b.wrapping_add(a >> BIN_BITS);
+        let low = u64::from(a as u32) | (b as u64) << BIN_BITS;
+        let high = c.wrapping_add(b >> BIN_BITS).wrapping_add(d << BIN_BITS) as u64;
+        let is_negative = high >> 63 == 1;
+        let (high, low) = match is_negative {
+            true => ((!high).wrapping_add(u64::from(low == 0)), low.wrapping_neg()),
+            false => (high, low),
+        };
+        // The bits below the highest 64 shrink to one that says whether any was set.
+        let dropped = (64 - u64::from(high.leading_zeros())) & 63;
+        let sticky = (low << 1) << (63 - dropped) != 0;
+        let kept = ((high << 1) << (63 - dropped) | low >> dropped | u64::from(sticky)) as f64;
+        self.scaled(if is_negative { -kept } else { kept }, dropped as i32)
     }
 
     /// `total` counts in units of so many bits above the floor.
@@ -109,8 +108,11 @@ mod tests {
     fn a_short_sum_has_the_same_value_either_way() {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..20_000 {
-            let mut digits = [0; 4].map(|_| rng.i64(..) >> rng.u32(11..64));
-            (digits[0], digits[if rng.bool() { 1 } else { 3 }]) = (0, 0);
+            // Few bits, so that many lie exactly between two floats, or just beside that.
+            let digits = [0, 3, 3, 34].map(|least| match rng.u8(..3) {
+                0 => rng.i64(-1..=1) << rng.u32(..62 - least),
+                _ => rng.i64(..) >> rng.u32(least..64),
+            });
             let sum = super::BinnedSum { floor: rng.u32(..66), specials: 0, digits };
             assert!(sum.is_short());
             assert_eq!(sum.short_value().to_bits(), sum.value().to_bits(), "{sum:?}");

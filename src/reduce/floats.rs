@@ -5,10 +5,12 @@ use std::io::{self, Read};
 use super::binned::{BIN_BITS, BinnedSum, KEPT, special_of};
 use super::packing::{pack, unpack};
 use crate::array::{Buffer, elements, elements_mut};
-use crate::simd::widely_vectorised;
+use crate::simd::{fetch_ahead, widely_vectorised};
 
 /// Sums that are worked on together, in registers and the first-level cache.
 const GROUP: usize = 64;
+/// How many sums ahead their digits are fetched.
+const AHEAD: usize = 4 * GROUP;
 
 pub(super) struct FloatSums {
     floors: Vec<u8>,
@@ -47,13 +49,6 @@ impl FloatSums {
     }
 
     #[inline]
-    fn get(&self, at: usize) -> BinnedSum {
-        let (len, all) = (self.len(), elements(&self.digits));
-        let digits = [all[at], all[len + at], all[2 * len + at], all[3 * len + at]];
-        BinnedSum { floor: self.floors[at].into(), specials: self.specials[at].into(), digits }
-    }
-
-    #[inline]
     fn set(&mut self, at: usize, sum: BinnedSum) {
         (self.floors[at], self.specials[at]) = (sum.floor as u8, sum.specials as u8);
         let (len, digits) = (self.len(), elements_mut(&mut self.digits));
@@ -72,21 +67,29 @@ impl FloatSums {
         );
     }
 
+    /// Raises the floors from `start` on to those `wanted`, and returns them as they are then.
     #[inline(always)]
-    fn add_group(&mut self, start: usize, terms: &[f64]) {
-        let (mut floors, mut rises) = ([0; GROUP], [0; GROUP]);
-        let (own, mut most, mut is_finite) = (&mut self.floors[start..][..terms.len()], 0, true);
+    fn raise_floors(&mut self, start: usize, wanted: impl Iterator<Item = u64>) -> [u64; GROUP] {
+        let (mut floors, mut rises, len) = ([0; GROUP], [0; GROUP], GROUP.min(self.len() - start));
+        let (own, mut most) = (&mut self.floors[start..][..len], 0);
         floors.iter_mut().zip(&*own).for_each(|(wide, &floor)| *wide = u64::from(floor));
-        for ((floor, rise), &term) in floors.iter_mut().zip(&mut rises).zip(terms) {
-            let raised = parts(term).2.max(*floor);
+        for ((floor, rise), wanted) in floors.iter_mut().zip(&mut rises).zip(wanted) {
+            let raised = wanted.max(*floor);
             // Until it has a floor, a sum has no digits to move.
             *rise = if *floor == 0 { 0 } else { raised - *floor };
-            (*floor, most, is_finite) = (raised, most.max(*rise), is_finite & term.is_finite());
+            (*floor, most) = (raised, most.max(*rise));
         }
         own.iter_mut().zip(&floors).for_each(|(own, &floor)| *own = floor as u8);
         for round in 0..most.min(KEPT as u64) {
-            self.drop_lowest_bins(start, &rises[..terms.len()], round);
+            self.drop_lowest_bins(start, &rises[..len], round);
         }
+        floors
+    }
+
+    #[inline(always)]
+    fn add_group(&mut self, start: usize, terms: &[f64]) {
+        let floors = self.raise_floors(start, terms.iter().map(|&term| parts(term).2));
+        let is_finite = terms.iter().fold(true, |all, term| all & term.is_finite());
         if !is_finite {
             let specials = self.specials[start..].iter_mut().zip(terms);
             specials.for_each(|(special, &term)| *special |= special_of(term) as u8);
@@ -103,6 +106,9 @@ impl FloatSums {
             // Counts and single-precision terms leave whole bins alone, which spares their memory.
             if digit_of(used[bin / 2]) == 0 {
                 continue;
+            }
+            if let Some(ahead) = digits.get(start + AHEAD..start + AHEAD + GROUP) {
+                fetch_ahead(ahead);
             }
             for ((digit, &half), term) in
                 digits[start..].iter_mut().zip(&halves[bin / 2]).zip(terms)
@@ -124,39 +130,50 @@ impl FloatSums {
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
-        for at in 0..self.len() {
-            let mut sum = self.get(at);
-            sum.merge(other.get(at));
-            self.set(at, sum);
-        }
+    pub(super) fn merge(&mut self, mut other: Self) {
+        widely_vectorised(
+            #[inline(always)]
+            || {
+                for start in (0..self.len()).step_by(GROUP) {
+                    let theirs = other.floors[start..].iter().map(|&floor| floor.into());
+                    let floors = self.raise_floors(start, theirs);
+                    other.raise_floors(start, floors.iter().copied());
+                }
+                self.specials.iter_mut().zip(&other.specials).for_each(|(own, more)| *own |= more);
+                let digits = elements_mut::<i64>(&mut self.digits).iter_mut();
+                digits.zip(elements::<i64>(&other.digits)).for_each(|(own, more)| *own += more);
+            },
+        );
     }
 
     pub(super) fn values(&self, values: &mut [f64]) {
         let digits = elements::<i64>(&self.digits);
         for (start, values) in (0..).step_by(GROUP).zip(values.chunks_mut(GROUP)) {
             let len = values.len();
-            let bins: [_; KEPT] =
-                std::array::from_fn(|bin| &digits[bin * self.len() + start..][..len]);
+            let bin = |bin: usize| &digits[bin * self.len() + start..][..len];
             let (floors, specials) = (&self.floors[start..][..len], &self.specials[start..][..len]);
-            let sum = |at: usize| BinnedSum {
-                floor: floors[at].into(),
-                specials: specials[at].into(),
-                digits: [bins[0][at], bins[1][at], bins[2][at], bins[3][at]],
-            };
+            let all = bin(0).iter().zip(bin(1)).zip(bin(2)).zip(bin(3)).zip(floors).zip(specials);
+            let sums = all.map(
+                #[inline(always)]
+                |(((((&a, &b), &c), &d), &floor), &specials)| BinnedSum {
+                    floor: floor.into(),
+                    specials: specials.into(),
+                    digits: [a, b, c, d],
+                },
+            );
+            let pairs = values.iter_mut().zip(sums.clone());
             let are_short = widely_vectorised(
                 #[inline(always)]
-                || {
+                move || {
                     let mut are_short = true;
-                    for (at, value) in values.iter_mut().enumerate() {
-                        (*value, are_short) =
-                            (sum(at).short_value(), are_short & sum(at).is_short());
+                    for (value, sum) in pairs {
+                        (*value, are_short) = (sum.short_value(), are_short & sum.is_short());
                     }
                     are_short
                 },
             );
             if !are_short {
-                values.iter_mut().enumerate().for_each(|(at, value)| *value = sum(at).value());
+                values.iter_mut().zip(sums).for_each(|(value, sum)| *value = sum.value());
             }
         }
     }

@@ -9,9 +9,9 @@ use bytemuck::Pod;
 use num_traits::AsPrimitive;
 use serde::Serialize;
 
+use super::combine::fold_rows;
 use super::{Operation, RUN, ReductionSpec};
 use crate::array::DType;
-use crate::simd::widely_vectorised;
 
 /// What each value gives to the reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -29,7 +29,7 @@ pub(crate) struct Rows<'a> {
     pub rows: Vec<&'a [u8]>,
 }
 
-type Kernel = fn(&[&[u8]], Range<usize>, &mut [u8]);
+type Kernel = fn(&[&[u8]], &mut [u8]);
 
 impl Rows<'_> {
     /// Whether values of `dtype` can give this term to this reduction, with nothing lost.
@@ -56,16 +56,15 @@ impl Rows<'_> {
         columns: Range<usize>,
         terms: &mut [u8],
     ) {
+        let bytes = columns.start * self.dtype.size()..columns.end * self.dtype.size();
+        let rows = Vec::from_iter(self.rows.iter().map(|row| &row[bytes.clone()]));
         if operation == Operation::Sum {
             terms.fill(0);
             let kernel = kernel(self.term, self.dtype, dtype).expect("it was checked in `setup`");
-            return kernel(&self.rows, columns, terms);
+            return kernel(&rows, terms);
         }
-        let bytes = columns.start * dtype.size()..columns.end * dtype.size();
-        terms.copy_from_slice(&self.rows[0][bytes.clone()]);
-        for row in &self.rows[1..] {
-            operation.combine_all(dtype, terms, &row[bytes.clone()]);
-        }
+        terms.copy_from_slice(rows[0]);
+        operation.compete(dtype, terms, &rows, false);
     }
 }
 
@@ -74,13 +73,13 @@ fn kernel(term: Term, from: DType, to: DType) -> Option<Kernel> {
     macro_rules! kernels {
         ($($dtype:ident $rust:ty),*) => {
             match (term, from, to) {
-                $((Term::Value, DType::$dtype, DType::F64) => |rows, at, to| sum(rows, at, to, <$rust as AsPrimitive<f64>>::as_),
-                (Term::Value, DType::$dtype, DType::I64) => |rows, at, to| sum(rows, at, to, |it: $rust| i64::from(it)),
-                (Term::LowSquare, DType::$dtype, DType::U64) => |rows, at, to| sum(rows, at, to, |it: $rust| square(it) & 0xffff_ffff),
-                (Term::HighSquare, DType::$dtype, DType::U64) => |rows, at, to| sum(rows, at, to, |it: $rust| square(it) >> 32),)*
+                $((Term::Value, DType::$dtype, DType::F64) => |rows, to| sum(rows, to, <$rust as AsPrimitive<f64>>::as_),
+                (Term::Value, DType::$dtype, DType::I64) => |rows, to| sum(rows, to, |it: $rust| i64::from(it)),
+                (Term::LowSquare, DType::$dtype, DType::U64) => |rows, to| sum(rows, to, |it: $rust| square(it) & 0xffff_ffff),
+                (Term::HighSquare, DType::$dtype, DType::U64) => |rows, to| sum(rows, to, |it: $rust| square(it) >> 32),)*
                 (Term::Value, DType::Bool, _) => return kernel(term, DType::U8, to),
-                (Term::Value, DType::F32, DType::F64) => |rows, at, to| sum(rows, at, to, |it: f32| f64::from(it)),
-                (Term::Value, DType::F64, DType::F64) => |rows, at, to| sum(rows, at, to, |it: f64| it),
+                (Term::Value, DType::F32, DType::F64) => |rows, to| sum(rows, to, |it: f32| f64::from(it)),
+                (Term::Value, DType::F64, DType::F64) => |rows, to| sum(rows, to, |it: f64| it),
                 (Term::Value, _, DType::U64) if from.is_unsigned_integer() => return kernel(term, from, DType::I64),
                 _ => return None,
             }
@@ -95,32 +94,7 @@ fn square(value: impl Into<i64>) -> u64 {
     u64::from(size) * u64::from(size)
 }
 
-/// Adds in the order of the rows.
 #[inline(always)]
-fn sum<S: Pod, T: Pod + Add<Output = T>>(
-    rows: &[&[u8]],
-    columns: Range<usize>,
-    sums: &mut [u8],
-    term: impl Fn(S) -> T,
-) {
-    let sums = bytemuck::cast_slice_mut::<_, T>(sums);
-    let values = |row| &bytemuck::cast_slice::<u8, S>(row)[columns.clone()];
-    widely_vectorised(
-        #[inline(always)]
-        || {
-            let (groups, rest) = rows.as_chunks();
-            for &[a, b, c, d] in groups {
-                let all =
-                    sums.iter_mut().zip(values(a)).zip(values(b)).zip(values(c)).zip(values(d));
-                for ((((sum, &a), &b), &c), &d) in all {
-                    *sum = *sum + term(a) + term(b) + term(c) + term(d);
-                }
-            }
-            for &row in rest {
-                sums.iter_mut()
-                    .zip(values(row))
-                    .for_each(|(sum, &value)| *sum = *sum + term(value));
-            }
-        },
-    );
+fn sum<S: Pod, T: Pod + Add<Output = T>>(rows: &[&[u8]], sums: &mut [u8], term: impl Fn(S) -> T) {
+    fold_rows(sums, rows, |sum: T, value| sum + term(value));
 }

@@ -14,6 +14,8 @@ use crate::array::{Buffer, DType, Element, ElementVisitor, elements, elements_mu
 /// then fill one huge page. These lengths are part of the stored format.
 const STRIPE_LEN: usize = 1 << 18;
 const FLOAT_STRIPE_LEN: usize = 1 << 16;
+/// Elements for which the stripes of all reductions are locked together. Every stripe starts one.
+pub(super) const SPAN: usize = FLOAT_STRIPE_LEN / 2;
 /// Elements that are added at a time.
 pub(super) const STEP: usize = 2048;
 
@@ -111,6 +113,7 @@ impl Stripe {
         let (size, columns) = (self.dtype.size(), start..self.elements().end.min(start + STEP));
         let bytes = columns.start * size..columns.end * size;
         let terms = match addend {
+            _ if columns.is_empty() => return,
             Addend::Nothing => return,
             Addend::FromHook(contribution) => &contribution.bytes[bytes.clone()],
             Addend::FromInput(rows) => {
@@ -147,7 +150,7 @@ impl Stripe {
     fn merge_state(&mut self, other: State) {
         match (&mut self.state, other) {
             (Some(State::Integers(sums)), State::Integers(more)) => sums.merge(&more),
-            (Some(State::Floats(sums)), State::Floats(more)) => sums.merge(&more),
+            (Some(State::Floats(sums)), State::Floats(more)) => sums.merge(more),
             (Some(State::Extremes(best)), State::Extremes(rivals)) => {
                 self.operation.combine_all(self.dtype, best, &rivals);
             }

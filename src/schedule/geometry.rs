@@ -17,6 +17,8 @@ const QUICK_UNIT_BYTES: usize = 128 << 10;
 /// Such a hook asks for fewer units. So does a reduction far larger than a position, since every
 /// unit adds to all of it.
 const FEW_UNITS: usize = 16;
+/// Adding a unit to a sum of floats costs as much as so many rows. It gets them, if that leaves as many units.
+const FLOAT_SUM_ROWS: usize = 8;
 /// The most that such a unit should take, less half its contributions, and how many times the size
 /// of an accumulator is enough.
 const LARGE_UNIT_BYTES: usize = 320 << 20;
@@ -188,7 +190,10 @@ fn default_unit_size(declared: &Declaration, position_shape: &[usize]) -> usize 
     if !Accumulator::is_large(&declared.reductions) {
         return usual;
     }
-    usual.max(size_for_large_sums(declared, bytes).min(positions / FEW_UNITS))
+    let adds_slowly = declared.depends_on_units() && !declared.is_interpreted;
+    let least = if adds_slowly { FLOAT_SUM_ROWS.min(positions / FLOAT_SUM_ROWS) } else { 1 };
+    let most = least.max(positions / FEW_UNITS);
+    usual.max(size_for_large_sums(declared, bytes).min(most))
 }
 
 /// Every unit makes a pass over all the reductions, which enough positions of `bytes` each outweigh.

@@ -22,6 +22,8 @@ const BOOKKEEPING_BYTES_PER_CHUNK: u64 = 48;
 const THREAD_BYTES: u64 = 256 << 10;
 /// Threads share a large accumulator, since each locks only a stripe of it at a time.
 const THREADS_PER_LARGE_SUM: u64 = 8;
+/// A smaller one has too few stripes for that.
+const SHARED_SUM_BYTES: u64 = 12 << 20;
 /// The list of one position's ragged rows, with the allocator's least block.
 const RAGGED_LIST_BYTES: usize = 64;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
@@ -169,7 +171,7 @@ impl MemoryNeeds {
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
-        let row_lists = declared.row_sources.len() * size_of::<&[u8]>()
+        let row_lists = declared.row_sources.len() * 2 * size_of::<&[u8]>()
             + declared.ragged.len() * RAGGED_LIST_BYTES;
         let gathering = if layout.ragged.is_empty() { 0 } else { GATHERING_BYTES + merging };
         let has_large_sums = Accumulator::is_large(&layout.reductions);
@@ -366,7 +368,8 @@ impl MemoryNeeds {
 
         let held = (batches * batch_positions).max(threads * self.unit_positions);
         let spare = room.saturating_sub(held * self.batch_bytes_per_position());
-        let threads_per_sum = if self.has_large_sums { THREADS_PER_LARGE_SUM } else { 1 };
+        let is_shared = self.accumulator_bytes >= SHARED_SUM_BYTES;
+        let threads_per_sum = if is_shared { THREADS_PER_LARGE_SUM } else { 1 };
         let further_sums = (spare / 2)
             .checked_div(self.accumulator_bytes)
             .unwrap_or(0)

@@ -1,6 +1,6 @@
 //! The input of a process that multiplies frames by a matrix.
 
-use super::matrix::{BUILDING_BYTES, FRAMES_AT_ONCE, Matrix, moments};
+use super::matrix::{BUILDING_BYTES, Matrix, moments};
 use crate::DType;
 use crate::builtin::names::SIGNAL_AXES;
 use crate::builtin::values::shape_text;
@@ -112,11 +112,8 @@ impl Frames {
     pub(super) fn prepare_for(&self, plan: &mut Plan<'_>, matrix: &Matrix) -> Result<()> {
         plan.reserve_memory(matrix.working_bytes());
         let bytes = self.len * plan.stored_type()?.size();
-        let mut groups = [FRAMES_AT_ONCE, FRAMES_AT_ONCE / 2].into_iter();
-        let group = groups.find(|group| (UNIT_BYTES..=GROUP_BYTES).contains(&(group * bytes)));
-        if let Some(group) = group
-            && matrix.prefers_groups()
-        {
+        let fits = |group: &&usize| (UNIT_BYTES..=GROUP_BYTES).contains(&(*group * bytes));
+        if let Some(&group) = matrix.best_groups().iter().find(fits) {
             plan.unit_size(group);
         }
         Ok(())

@@ -53,17 +53,18 @@ impl<T: Element, Mean: Element> StatsResults<T, Mean> {
     pub(super) fn finish_counts<'t>(
         &self,
         totals: &mut Totals<'t>,
-    ) -> Result<impl Fn(usize) -> u64 + use<'t, T, Mean>> {
-        let (done, missed) =
-            (totals.done() as u64, self.gaps.as_ref().map(|it| totals.get(&it.missed)));
+    ) -> Result<impl Fn(usize) -> u64 + Copy + use<'t, T, Mean>> {
+        let missed = self.gaps.as_ref().and_then(|it| totals.get(&it.missed).to_slice());
+        let done = totals.done() as u64;
         let count = move |at: usize| done - missed.map_or(0, |missed| missed[at]);
-        let Some(gaps) = &self.gaps else { return Ok(count) };
-        totals.summary(&gaps.count)?.indexed_iter_mut().for_each(|(at, it)| *it = count(at));
+        let (Some(gaps), Some(missed)) = (&self.gaps, missed) else { return Ok(count) };
+        totals
+            .summary(&gaps.count)?
+            .zip_mut_with(&aview1(missed), |it, missed| *it = done - missed);
+        let is_empty = Vec::from_iter(missed.iter().map(|&missed| missed == done));
         for (found, extreme) in self.extremes.iter().zip(&gaps.extremes) {
-            let found = totals.get(found);
-            totals.put(extreme, found)?;
-            totals
-                .mark_missing(extreme, Vec::from_iter((0..found.len()).map(|at| count(at) == 0)))?;
+            totals.put(extreme, totals.get(found))?;
+            totals.mark_missing(extreme, aview1(&is_empty))?;
         }
         Ok(count)
     }

@@ -12,7 +12,7 @@ use num_traits::AsPrimitive;
 use super::counts::StatsResults;
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
-use crate::simd::widely_vectorised;
+use crate::simd::{fetch_ahead, widely_vectorised};
 use crate::{Element, Summable};
 
 /// An element, as NumPy's statistics see it.
@@ -99,12 +99,13 @@ fn dot<W: ComplexFloat<Real = f64>>(a: W, b: W) -> f64 {
 /// A value to measure deviations from. One that is not finite would turn them all into NaN.
 #[inline(always)]
 fn origin<T: Sample>(value: T) -> T::Wide {
-    Some(value.widen()).filter(|wide| wide.is_finite()).unwrap_or_default()
+    let wide = value.widen();
+    if wide.is_finite() { wide } else { T::Wide::default() }
 }
 
 struct Moments<T: Sample> {
     input: Input<T, Ix2>,
-    /// A single zero where there is no measurement to take.
+    /// Empty where there is no measurement to take.
     reference: ArcArray<T, Ix1>,
     stand_in: Option<T::Wide>,
     deviations: Reduction<T::Wide, Ix1>,
@@ -118,7 +119,7 @@ pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> R
     let (deviations, squares) = (plan.sum("deviations", shape)?, plan.sum("squares", shape)?);
     plan.hide(&deviations);
     plan.hide(&squares);
-    let reference = plan.reference_measurement()?.unwrap_or_else(|| ArcArray::<T, _>::default(1));
+    let reference = plan.reference_measurement()?.unwrap_or_default();
     // Where the reference has a gap, another of its values is likely nearer to the data than 0 is.
     let is_known = |value: &&T| origin(**value) != T::Wide::default();
     let stand_in = if results.gaps.is_some() { reference.iter().find(is_known) } else { None };
@@ -127,153 +128,146 @@ pub(super) fn declare<T: Sample>(plan: &mut Plan<'_>, input: Input<T, Ix2>) -> R
 }
 
 /// A reference value of 0 or NaN may be a missing one, so `stand_in` replaces it.
+#[inline(always)]
 fn origin_or<T: Sample>(value: T, stand_in: Option<T::Wide>) -> T::Wide {
     let own = origin(value);
     if own == T::Wide::default() { stand_in.unwrap_or(own) } else { own }
 }
 
-impl<T: Sample> Moments<T> {
-    fn reference(&self) -> ArrayView1<'_, T> {
-        self.reference.broadcast(self.input.signal_len()).expect("one value, or one for each")
-    }
-}
+/// How far along a row its values are fetched ahead. The processor does not foresee so many rows.
+const AHEAD_BYTES: usize = 2048;
 
-/// Columns taken at a time, so that their sums stay in the first-level cache.
-const TILE: usize = 512;
-
-/// One unit's contributions for some columns.
-struct ColumnContributions<'a, T: Sample> {
+/// A unit's rows, and its contributions.
+struct UnitMoments<'a, T: Sample> {
+    values: &'a [T],
+    /// Empty if none can be missing.
+    flags: &'a [u8],
+    reference: &'a [T],
+    stand_in: Option<T::Wide>,
     deviations: &'a mut [T::Wide],
     squares: &'a mut [f64],
     min: &'a mut [T],
     max: &'a mut [T],
 }
 
-impl<T: Sample> ColumnContributions<'_, T> {
-    /// Sums around the unit's own first row and moves the sums to the reference afterwards. If
-    /// the reference is an outlier, that costs one rounding per unit and not one per row.
+#[inline(always)]
+fn block_at<T: Copy, const N: usize>(values: &[T], start: usize) -> [T; N] {
+    if let Some(ahead) = values.get(start + AHEAD_BYTES / size_of::<T>()..)
+        && let Some(ahead) = ahead.first_chunk::<N>()
+    {
+        fetch_ahead(ahead);
+    }
+    *values[start..].first_chunk().expect("no block reaches past its row")
+}
+
+impl<T: Sample> UnitMoments<'_, T> {
+    /// Takes `N` columns at a time, whose sums stay in registers. The last block may overlap.
     #[inline(always)]
-    fn add(self, rows: ArrayView2<'_, T>, reference: ArrayView1<'_, T>) {
-        let len = rows.ncols();
-        let (deviations, squares) = (&mut self.deviations[..len], &mut self.squares[..len]);
-        let (min, max) = (&mut self.min[..len], &mut self.max[..len]);
-        let local = &mut [T::Wide::default(); TILE][..len];
-        local.iter_mut().zip(rows.row(0)).for_each(|(local, &value)| *local = origin(value));
-
-        for row in rows.outer_iter() {
-            let row = &row.to_slice().expect("C order")[..len];
-            for at in 0..len {
-                let value = row[at];
-                let deviation = value.widen() - local[at];
-                deviations[at] = deviations[at] + deviation;
-                squares[at] += dot(deviation, deviation);
-                min[at] = if value.is_less(min[at]) | value.is_nan() { value } else { min[at] };
-                max[at] = if max[at].is_less(value) | value.is_nan() { value } else { max[at] };
+    fn fill<const N: usize>(mut self) {
+        let (len, losers) = (self.min.len(), [self.min[0], self.max[0]]);
+        for start in (0..len).step_by(N).map(|start| start.min(len - N)) {
+            match self.flags.is_empty() {
+                true => self.fill_block::<N, false>(start, losers),
+                false => self.fill_block::<N, true>(start, losers),
             }
-        }
-
-        let count = rows.nrows() as f64;
-        for (at, &reference) in reference.iter().enumerate() {
-            let shift = local[at] - origin(reference);
-            let moved = deviations[at] + shift * count;
-            squares[at] += dot(shift, deviations[at] + moved);
-            deviations[at] = moved;
         }
     }
 
-    /// As [`ColumnContributions::add`], around each column's first value that is not missing.
+    /// Sums around each column's first value in the unit, and moves the sums to the reference
+    /// afterwards. If the reference is an outlier, that costs one rounding per unit and not one per row.
     #[inline(always)]
-    fn add_present(
-        self,
-        rows: ArrayView2<'_, T>,
-        missing: ArrayView2<'_, bool>,
-        origins: impl Iterator<Item = T::Wide>,
-    ) {
-        let len = rows.ncols();
-        let (deviations, squares) = (&mut self.deviations[..len], &mut self.squares[..len]);
-        let (min, max) = (&mut self.min[..len], &mut self.max[..len]);
-        let (local, counts) = (&mut [T::Wide::default(); TILE][..len], &mut [0.0; TILE][..len]);
-        for (row, missing) in rows.outer_iter().zip(missing.outer_iter()) {
-            let (row, missing) = (
-                &row.to_slice().expect("C order")[..len],
-                &missing.to_slice().expect("C order")[..len],
-            );
-            for at in 0..len {
-                let (value, is_there) = (row[at], !missing[at]);
-                local[at] = if counts[at] == 0.0 { origin(value) } else { local[at] };
-                let deviation =
-                    if is_there { value.widen() - local[at] } else { T::Wide::default() };
-                counts[at] += f64::from(u8::from(is_there));
+    fn fill_block<const N: usize, const HAS_GAPS: bool>(&mut self, start: usize, losers: [T; 2]) {
+        let (len, zero) = (self.min.len(), T::Wide::default());
+        let (mut local, mut deviations, mut squares) = ([zero; N], [zero; N], [0.0; N]);
+        let (mut min, mut max) = ([losers[0]; N], [losers[1]; N]);
+        let mut counts = [if HAS_GAPS { 0.0 } else { (self.values.len() / len) as f64 }; N];
+        let first = block_at::<T, N>(self.values, start);
+        for at in 0..N {
+            local[at] = origin(first[at]);
+        }
+        for row in (start..self.values.len()).step_by(len) {
+            let values = block_at::<T, N>(self.values, row);
+            let flags = if HAS_GAPS { block_at(self.flags, row) } else { [0; N] };
+            for at in 0..N {
+                let (value, is_there) = (values[at], flags[at] == 0);
+                if HAS_GAPS {
+                    local[at] = if counts[at] == 0.0 { origin(value) } else { local[at] };
+                    counts[at] += if is_there { 1.0 } else { 0.0 };
+                }
+                let deviation = if is_there { value.widen() - local[at] } else { zero };
                 deviations[at] = deviations[at] + deviation;
                 squares[at] += dot(deviation, deviation);
-                min[at] = if is_there & (value.is_less(min[at]) | value.is_nan()) {
-                    value
-                } else {
-                    min[at]
-                };
-                max[at] = if is_there & (max[at].is_less(value) | value.is_nan()) {
-                    value
-                } else {
-                    max[at]
-                };
+                let is_least = is_there & (value.is_less(min[at]) | value.is_nan());
+                let is_most = is_there & (max[at].is_less(value) | value.is_nan());
+                min[at] = if is_least { value } else { min[at] };
+                max[at] = if is_most { value } else { max[at] };
             }
         }
-        for (at, origin) in origins.enumerate() {
-            let shift = local[at] - origin;
+        let reference = match self.reference.is_empty() {
+            true => [T::default(); N],
+            false => block_at(self.reference, start),
+        };
+        for at in 0..N {
+            let shift = local[at] - origin_or(reference[at], self.stand_in);
             let moved = deviations[at] + shift * counts[at];
             squares[at] += dot(shift, deviations[at] + moved);
             deviations[at] = moved;
         }
+        self.deviations[start..][..N].copy_from_slice(&deviations);
+        self.squares[start..][..N].copy_from_slice(&squares);
+        self.min[start..][..N].copy_from_slice(&min);
+        self.max[start..][..N].copy_from_slice(&max);
     }
 }
 
 impl<T: Sample> Hooks for Moments<T> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let values = unit.get(&self.input);
-        let deviations = unit.contribution_slice(&self.deviations)?;
-        let squares = unit.contribution_slice(&self.squares)?;
-        let min = unit.contribution_slice(&self.results.extremes[0])?;
-        let max = unit.contribution_slice(&self.results.extremes[1])?;
-        let missing = self.results.gaps.as_ref().map(|gaps| unit.get(&gaps.flags));
-        let reference = self.reference();
-        let references = reference.axis_chunks_iter(Axis(0), TILE);
-        let tiles = values.axis_chunks_iter(Axis(1), TILE).zip(references);
-        for (start, (rows, reference)) in (0..).step_by(TILE).zip(tiles) {
-            let columns = ColumnContributions {
-                deviations: &mut deviations[start..],
-                squares: &mut squares[start..],
-                min: &mut min[start..],
-                max: &mut max[start..],
-            };
-            widely_vectorised(
+        let flags = self.results.gaps.as_ref().map(|gaps| unit.get_slice(&gaps.flags));
+        let moments = UnitMoments {
+            values: unit.get_slice(&self.input),
+            flags: bytemuck::cast_slice(flags.unwrap_or_default()),
+            reference: self.reference.as_slice().expect("C order"),
+            stand_in: self.stand_in,
+            deviations: unit.contribution_slice(&self.deviations)?,
+            squares: unit.contribution_slice(&self.squares)?,
+            min: unit.contribution_slice(&self.results.extremes[0])?,
+            max: unit.contribution_slice(&self.results.extremes[1])?,
+        };
+        match moments.min.len() {
+            0 => {}
+            1..4 => moments.fill::<1>(),
+            4..32 => moments.fill::<4>(),
+            _ => widely_vectorised(
                 #[inline(always)]
-                || match missing {
-                    Some(missing) => {
-                        let origins = reference.iter().map(|&it| origin_or(it, self.stand_in));
-                        columns.add_present(
-                            rows,
-                            missing.slice(s![.., start..start + rows.ncols()]),
-                            origins,
-                        )
-                    }
-                    None => columns.add(rows, reference),
-                },
-            );
+                || moments.fill::<32>(),
+            ),
         }
         Ok(())
     }
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
-        let (counts, reference) = (self.results.finish_counts(totals)?, self.reference());
-        let (deviations, squares) = (totals.get(&self.deviations), totals.get(&self.squares));
-        for (at, std) in totals.summary(&self.results.std)?.iter_mut().enumerate() {
-            let (sum, count) = (deviations[at], counts(at) as f64);
-            let variance = squares[at] / count - dot(sum / count, sum / count);
-            // Unlike `max`, this keeps a NaN.
-            *std = if variance < 0.0 { 0.0 } else { variance.sqrt() };
-        }
-        for (at, mean) in totals.summary(&self.results.mean)?.iter_mut().enumerate() {
-            *mean = deviations[at] / counts(at) as f64 + origin_or(reference[at], self.stand_in);
+        let counts = self.results.finish_counts(totals)?;
+        let deviations = totals.get(&self.deviations).to_slice().expect("C order");
+        let squares = totals.get(&self.squares).to_slice().expect("C order");
+        let stds = totals.summary(&self.results.std)?.into_slice().expect("C order");
+        widely_vectorised(
+            #[inline(always)]
+            move || {
+                for (at, ((std, &sum), squares)) in
+                    stds.iter_mut().zip(deviations).zip(squares).enumerate()
+                {
+                    let count = counts(at) as f64;
+                    let variance = squares / count - dot(sum / count, sum / count);
+                    // Unlike `max`, this keeps a NaN.
+                    *std = if variance < 0.0 { 0.0 } else { variance.sqrt() };
+                }
+            },
+        );
+        let means = totals.summary(&self.results.mean)?.into_slice().expect("C order");
+        let (reference, stand_in) = (self.reference.as_slice().expect("C order"), self.stand_in);
+        for (at, (mean, &sum)) in means.iter_mut().zip(deviations).enumerate() {
+            let reference = reference.get(at).copied().unwrap_or_default();
+            *mean = sum / counts(at) as f64 + origin_or(reference, stand_in);
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use super::round::Assignment;
+use super::round::{Assignment, RankTotals, RoundContext};
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
-use crate::output::sums::{Replacement, SumsWriter};
+use crate::output::sums::{HeldSums, Replacement, SumsWriter};
 use crate::reduce::{Accumulator, Addend};
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
@@ -24,6 +24,8 @@ struct Finished {
     rows: Vec<(usize, LedgerRow)>,
     /// The positions that were computed for them.
     attempted: usize,
+    /// Their sums, if the commit does not store those.
+    held: Option<HeldSums>,
 }
 
 #[derive(Default)]
@@ -36,6 +38,8 @@ struct LastCommit {
 
 pub(super) struct Commits<'w> {
     pub writer: &'w ShardWriter<'w>,
+    assignment: &'w Assignment,
+    totals: &'w RankTotals,
     /// Clean units add to any of these. The first holds all that has been committed.
     clean: Vec<Accumulator>,
     /// Large ones are kept on disk alone.
@@ -48,12 +52,15 @@ pub(super) struct Commits<'w> {
 }
 
 impl<'w> Commits<'w> {
-    pub(super) fn new(writer: &'w ShardWriter<'w>, assignment: &'w Assignment) -> Self {
+    pub(super) fn new(writer: &'w ShardWriter<'w>, round: &'w RoundContext<'_>) -> Self {
+        let assignment = &*round.assignment;
         let Assignment { manifest, parameter_set, memory, .. } = assignment;
         let specs = &manifest.layout.reductions;
         let files = SumsWriter::new(writer.path(), manifest, *parameter_set, memory.threads);
         Self {
             writer,
+            assignment,
+            totals: &round.totals,
             clean: (0..memory.partial_sums).map(|_| Accumulator::new(specs)).collect(),
             with_failures: (!Accumulator::is_large(specs)).then(|| Accumulator::new(specs)),
             files: Mutex::new(files),
@@ -106,6 +113,7 @@ impl<'w> Commits<'w> {
             if !finished.rows.is_empty() {
                 self.publish(&finished.rows, drafts, last.took.is_none())?;
                 last.took = Some(began.elapsed());
+                *self.totals.held_sums() = finished.held;
             }
             Ok(finished.attempted)
         });
@@ -116,14 +124,18 @@ impl<'w> Commits<'w> {
     /// Threads wait only while the sums are copied out, never for a sync.
     fn draft(&self) -> Result<(Finished, Vec<Replacement>)> {
         let _alone = self.turn.write().unwrap_or_else(PoisonError::into_inner);
-        let (finished, mut files) = (std::mem::take(&mut *lock(&self.finished)), lock(&self.files));
+        let (mut finished, mut files) =
+            (std::mem::take(&mut *lock(&self.finished)), lock(&self.files));
         self.clean[1..].iter().for_each(|sums| self.clean[0].absorb(sums));
         let in_memory = self.clean[..1].iter().chain(&self.with_failures);
         for (class, sums) in UnitClass::BOTH.into_iter().zip(in_memory) {
             let is_gained = |row: &LedgerRow| row.contributed && UnitClass::of(row.failed) == class;
             let gained = finished.rows.iter().filter(|it| is_gained(&it.1));
             let gained = Vec::from_iter(gained.map(|it| it.0));
-            if !gained.is_empty() {
+            let has_all = gained.len() == self.assignment.manifest.layout.grid.unit_count();
+            if has_all && class == UnitClass::Clean && self.assignment.may_hold_sums {
+                finished.held = Some(files.hold(sums)?);
+            } else if !gained.is_empty() {
                 files.draft(class, sums, &gained)?;
             }
         }

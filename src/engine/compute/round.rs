@@ -10,6 +10,7 @@ use super::SlabPlaces;
 use crate::array::Ranges;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
+use crate::output::sums::HeldSums;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
 use crate::spec::JobOptions;
@@ -25,6 +26,8 @@ pub(in crate::engine) struct Assignment {
     pub budget_bytes: u64,
     /// Where to read the input, if it is re-sliced.
     pub slabs: Option<SlabPlaces>,
+    /// Whether a first commit that has all units may leave their sums in memory.
+    pub may_hold_sums: bool,
     pub slice: Slice,
 }
 
@@ -57,10 +60,15 @@ pub(in crate::engine) struct RankTotals {
     /// Positions stored, committed or not.
     pub positions: AtomicUsize,
     report: Mutex<RankReport>,
+    held_sums: Mutex<Option<HeldSums>>,
 }
 
 impl RankTotals {
     pub(in crate::engine) fn report(&self) -> MutexGuard<'_, RankReport> {
         self.report.lock().expect("never poisoned")
+    }
+
+    pub(in crate::engine) fn held_sums(&self) -> MutexGuard<'_, Option<HeldSums>> {
+        self.held_sums.lock().expect("never poisoned")
     }
 }

@@ -82,7 +82,7 @@ impl<'p> SliceRun<'p> {
             check_is_shared(folder)?;
             let threads = memory.threads.min(units.len());
             let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
-            let commits = Commits::new(&writer, &self.round.assignment);
+            let commits = Commits::new(&writer, &self.round);
             let samples = &SampleTaker::new(&self.round.job, manifest, Some(folder))?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
             earlier.try_for_each(|name| commits.start_from(name))?;

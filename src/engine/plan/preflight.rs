@@ -306,8 +306,17 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if ours.is_empty() {
             return Ok(());
         }
+        // An earlier output that was moved away may still have `reduced.h5` as a second name.
+        let is_moved_output = |path: &Path, found: &std::fs::Metadata| {
+            let reduced = paths.reduced();
+            !paths.monolithic.exists()
+                && reduced.metadata().is_ok_and(|it| it.ino() == found.ino())
+                && reduced.canonicalize().ok() != path.canonicalize().ok()
+        };
         let mut check = |_: &str, path: &Path| match path.metadata() {
-            Ok(found) if ours.contains(&(found.dev(), found.ino())) => {
+            Ok(found)
+                if ours.contains(&(found.dev(), found.ino())) && !is_moved_output(path, &found) =>
+            {
                 Err(Error::refused(format!(
                     "the output {} would replace {}, which the job reads as an input. Choose another output",
                     paths.monolithic.display(),

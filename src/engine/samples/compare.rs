@@ -5,6 +5,7 @@ use crate::engine::compute::Computed;
 use crate::output::{Excerpt, ResultLayout, digest_of};
 use crate::process::Declaration;
 use crate::reduce::{Addend, offered_values};
+use crate::simd::widely_vectorised;
 
 /// How many of an array's values an excerpt begins with.
 const VALUES_KEPT: usize = 6;
@@ -15,6 +16,9 @@ const STATISTICS: [&str; 4] = [
     "a weighted mean",
     "the number of values that are not finite",
 ];
+/// Values that are tallied at a time, and the partial statistics that they go to by turns.
+const AT_ONCE: usize = 2048;
+const LANES: usize = 64;
 /// These make libraries compute as they would on another processor.
 const KERNEL_VARIABLES: [&str; 5] = [
     "NPY_DISABLE_CPU_FEATURES",
@@ -78,7 +82,6 @@ pub(super) fn excerpts(
 
 /// A complex value counts as its two parts.
 pub(super) fn excerpt(dtype: DType, bytes: &[u8]) -> Excerpt {
-    const AT_ONCE: usize = 4096;
     let (part, len) = (dtype.part(), bytes.len() / dtype.part().size());
     let (mut aligned, mut floats) = (Buffer::default(), Buffer::default());
     let mut tally = Tally::new(len);
@@ -86,14 +89,16 @@ pub(super) fn excerpt(dtype: DType, bytes: &[u8]) -> Excerpt {
         aligned.reuse(piece.len()).copy_from_slice(piece);
         let target = floats.reuse(piece.len() / part.size() * size_of::<f64>());
         convert(part, &aligned, DType::F64, target).expect("any real number rounds to a float");
-        elements::<f64>(&floats).iter().for_each(|&value| tally.add(value));
+        tally.add(elements(&floats));
     }
     tally.end()
 }
 
-fn excerpt_of(values: impl ExactSizeIterator<Item = f64>) -> Excerpt {
+fn excerpt_of(mut values: impl ExactSizeIterator<Item = f64>) -> Excerpt {
     let mut tally = Tally::new(values.len());
-    values.for_each(|value| tally.add(value));
+    while values.len() > 0 {
+        tally.add(&Vec::from_iter(values.by_ref().take(AT_ONCE)));
+    }
     tally.end()
 }
 
@@ -105,9 +110,8 @@ pub(super) fn magnitude(dtype: DType, bytes: &[u8]) -> f64 {
 struct Tally {
     len: usize,
     seen: usize,
-    next_kept: usize,
     kept: Vec<f64>,
-    statistics: [f64; STATISTICS.len()],
+    statistics: [[f64; LANES]; STATISTICS.len()],
 }
 
 /// The index of the kept value of this number.
@@ -117,30 +121,42 @@ fn index_kept(number: usize, len: usize) -> usize {
 
 impl Tally {
     fn new(len: usize) -> Self {
-        Self { len, seen: 0, next_kept: 0, kept: Vec::new(), statistics: Default::default() }
+        Self { len, seen: 0, kept: Vec::new(), statistics: [[0.0; LANES]; _] }
     }
 
-    fn add(&mut self, value: f64) {
-        if self.seen == self.next_kept {
+    fn add(&mut self, values: &[f64]) {
+        while let Some(&value) = values.get(index_kept(self.kept.len(), self.len) - self.seen) {
             self.kept.push(value);
-            self.next_kept = index_kept(self.kept.len(), self.len);
         }
-        self.seen += 1;
-        let [largest, mean, weighted, not_finite] = &mut self.statistics;
-        if value.is_finite() {
-            // Weights with no pattern show values that have only moved.
-            let weight = f64::from((self.seen as u32).wrapping_mul(0x9E37_79B9)) / 4294967296.0;
-            *largest = largest.max(value.abs());
-            *mean += value / self.len as f64;
-            *weighted += value / self.len as f64 * weight;
-        } else {
-            *not_finite += 1.0;
-        }
+        let (share, seen, mut statistics) = (1.0 / self.len as f64, self.seen, self.statistics);
+        self.seen += values.len();
+        self.statistics = widely_vectorised(
+            #[inline(always)]
+            move || {
+                let [largest, mean, weighted, not_finite] = &mut statistics;
+                for (first, values) in (seen + 1..).step_by(LANES).zip(values.chunks(LANES)) {
+                    for (at, &value) in values.iter().enumerate().take(LANES) {
+                        let (size, number) = (value.abs(), (first as u32).wrapping_add(at as u32));
+                        // Weights with no pattern show values that have only moved.
+                        let weight = f64::from(number.wrapping_mul(0x9E37_79B9)) / 4294967296.0;
+                        let part = if value.is_finite() { value * share } else { 0.0 };
+                        let is_largest = value.is_finite() & (size > largest[at]);
+                        largest[at] = if is_largest { size } else { largest[at] };
+                        mean[at] += part;
+                        weighted[at] += part * weight;
+                        not_finite[at] += if value.is_finite() { 0.0 } else { 1.0 };
+                    }
+                }
+                statistics
+            },
+        );
     }
 
     fn end(mut self) -> Excerpt {
         if self.len > VALUES_KEPT {
-            self.kept.extend(self.statistics);
+            let [largest, sums @ ..] = self.statistics;
+            self.kept.push(largest.into_iter().fold(0.0, f64::max));
+            self.kept.extend(sums.map(|lanes| lanes.iter().sum::<f64>()));
         }
         let numbers = Vec::from_iter(self.kept.iter().map(|&number| text(number)));
         Excerpt { len: self.len, numbers: numbers.join(" ") }

@@ -18,7 +18,7 @@ use crate::output::digest_of;
 /// No further sample is taken or checked after this, so an expensive hook gets one call.
 const BUDGET: std::time::Duration = std::time::Duration::from_secs(3);
 
-fn is_built_in(job: &Prepared<'_>) -> bool {
+pub(super) fn is_built_in(job: &Prepared<'_>) -> bool {
     job.stage.steps().iter().all(|step| step.process.is_built_in())
 }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::compare::{excerpts, processor};
-use super::{BUDGET, hook_digest};
+use super::{BUDGET, hook_digest, is_built_in};
 use crate::array::Region;
 use crate::engine::Prepared;
 use crate::engine::compute::Computed;
@@ -17,6 +17,8 @@ use crate::process::observed::Observer;
 /// How far through the job the samples lie. They avoid the edges of a scan, which are often blank,
 /// and simple fractions, which fall on those. The last slot goes to the first unit that is done.
 const SHARES: [f64; 3] = [0.281, 0.523, 0.769];
+/// A sample of such contributions costs as much as several frames, so a built-in takes only one.
+const LARGE_BYTES: usize = 1 << 20;
 
 /// One rank's part in taking a job's samples.
 pub(in crate::engine) struct SampleTaker<'a> {
@@ -42,10 +44,13 @@ impl<'a> SampleTaker<'a> {
     ) -> Result<Self> {
         let hook = hook_digest(job)?;
         let stored = folder.map_or(Vec::new(), |folder| manifest.samples_with_those_in(folder));
-        let taken = Vec::from_iter(stored.iter().filter_map(|sample| match sample {
+        let mut taken = Vec::from_iter(stored.iter().filter_map(|sample| match sample {
             Sample::Call(it) if it.hook == hook => Some(it.slot),
             _ => None,
         }));
+        if is_built_in(job) && job.declared.contribution_bytes() >= LARGE_BYTES {
+            taken.extend(0..SHARES.len());
+        }
         let observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
         Ok(Self {
             declared: &job.declared,

@@ -1,31 +1,42 @@
 //! `reduced.h5`: the reductions, what `finish` made of them, the rows of the ragged results, the
 //! results of a chain's earlier stages, and the results' metadata.
+//!
+//! Where the totals are nearly all of a job's results, it gets the rest too, and the monolithic
+//! file is a second name for it.
 
 use std::cell::LazyCell;
 
 use super::ragged::gather_rows;
+use super::{discard_unfinished, write_bookkeeping};
 use crate::array::{Buffer, DType, LazyArray, Region};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::Record;
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
 use crate::output::publish::{Draft, remove_if_present, start_write_back, sync_folder};
-use crate::output::{Damage, MergedFile, StopCheck, Survey, Total};
+use crate::output::vacancy::note_merged;
+use crate::output::{Column, Damage, MergedFile, StopCheck, Survey, Total};
 
 /// The most of a total that is held at once while it is copied or checked.
 const PIECE_BYTES: usize = 4 << 20;
+/// Columns up to this size are always in the shards, and are read at once for a file of two names.
+const SMALL_COLUMN_BYTES: u64 = 256 << 10;
 
 /// `values` holds one array for each of the layout's totals. Returns `false` if it was stopped.
+/// `wants_plain_file` is for a job whose monolithic file is to be HDF5, with no form of its own.
 pub(crate) fn publish_reduced(
     survey: &Survey<'_>,
     values: &[Buffer],
     gathered: Option<&Gathered>,
+    wants_plain_file: bool,
     is_stopped: StopCheck<'_>,
 ) -> Result<bool> {
     let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
     let metadata = gathered.map(|gathered| gathered.metadata.clone());
     let mut record = Record { total_checksums, metadata, ..Record::of(survey) };
     survey.check_is_not_overwritten()?;
+    let has_no_more = gathered.is_some_and(|it| it.ragged.is_empty() && it.kept.is_empty());
+    let columns = if wants_plain_file && has_no_more { small_columns(survey) } else { None };
     let draft = Draft::new(&survey.paths.reduced())?;
     let is_whole = draft.write_hdf5(|file| {
         // The rows come before the record, which has their checksums.
@@ -57,6 +68,13 @@ pub(crate) fn publish_reduced(
                 write_piece(&dataset, dtype, &piece, bytes)
             })
         })?;
+        if let Some((columns, metadata)) = columns.as_ref().zip(record.metadata.as_ref()) {
+            write_bookkeeping(survey, file)?;
+            for (column, bytes) in survey.manifest.layout.arrays().zip(columns) {
+                file.write(&column.path, column.dtype, &column.shape, bytes)?;
+            }
+            metadata.write(file, survey)?;
+        }
         Ok(true)
     })?;
     if !is_whole {
@@ -70,7 +88,37 @@ pub(crate) fn publish_reduced(
     }
     survey.records.note(&draft.publish()?, record);
     Damage::update(survey.paths, |damage| _ = damage.files.remove(&MergedFile::Reduced))?;
+    if columns.is_some() {
+        name_as_monolithic(survey)?;
+    }
     Ok(true)
+}
+
+/// All the columns' values, if they are small beside the totals. Whatever is out of the ordinary,
+/// damage included, is left to the merge.
+fn small_columns(survey: &Survey<'_>) -> Option<Vec<Buffer>> {
+    let (layout, mut reader) = (&survey.manifest.layout, survey.reader());
+    let is_suited = layout.has_large_totals()
+        && layout.column_bytes() <= SMALL_COLUMN_BYTES
+        && survey.counts().failed == 0
+        && survey.parameter_set == 0;
+    let read = |(index, column): (usize, &Column)| {
+        let mut bytes = Buffer::zeroed(column.bytes(&layout.grid));
+        let whole = Region::whole(&column.shape(&layout.grid));
+        reader.assemble(index, &whole, &mut bytes).ok().map(|()| bytes)
+    };
+    if is_suited { layout.columns.iter().enumerate().map(read).collect() } else { None }
+}
+
+/// Where the file system has no such links, the merge makes a copy.
+fn name_as_monolithic(survey: &Survey<'_>) -> Result<()> {
+    let paths = survey.paths;
+    discard_unfinished(paths, None)?;
+    let Some(draft) = Draft::linked(&paths.reduced(), &paths.monolithic)? else { return Ok(()) };
+    survey.check_is_not_overwritten()?;
+    draft.publish()?;
+    Damage::update(paths, |damage| _ = damage.files.remove(&MergedFile::Monolithic))?;
+    note_merged(survey)
 }
 
 /// Returns its CRC-32, unless it was stopped.

@@ -27,13 +27,23 @@ pub(crate) struct SumsLabel {
     digest: String,
     pub class: UnitClass,
     pub units: Ranges,
+    /// The file has no stripes. The sums went from memory to `reduced.h5`, or else were lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hollow: bool,
 }
 
 impl SumsLabel {
     pub(crate) fn new(manifest: &Manifest, parameter_set: usize, class: UnitClass) -> Self {
         let (generation, digest) =
             (manifest.generation.clone(), manifest.digest_of_set(parameter_set));
-        Self { format: NEWEST_FORMAT, generation, digest, class, units: Ranges::default() }
+        Self {
+            format: NEWEST_FORMAT,
+            generation,
+            digest,
+            class,
+            units: Ranges::default(),
+            is_hollow: false,
+        }
     }
 
     pub(crate) fn parameter_set(&self, manifest: &Manifest) -> Result<usize> {
@@ -102,6 +112,21 @@ impl SumsFile {
         write(&[&bytes, footer.as_flattened()].concat(), end)?;
         let file = File::open(draft.path()).with_context(|| cannot_write(path))?;
         Ok((draft, Self { file, index }))
+    }
+
+    /// Makes a final draft of `path`, with all that `sums` has.
+    pub(super) fn write_all(
+        path: &Path,
+        label: SumsLabel,
+        sums: &Accumulator,
+        threads: usize,
+    ) -> Result<Draft> {
+        let how = (if label.is_hollow { 0 } else { sums.stripe_count() }, threads, true);
+        let pack = |stripe, packed: &mut _| {
+            sums.pack(stripe, packed);
+            Ok(())
+        };
+        Self::write(path, label, how, pack).map(|(draft, _)| draft)
     }
 
     pub(crate) fn label(&self) -> &SumsLabel {

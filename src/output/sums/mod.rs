@@ -4,11 +4,13 @@
 //! each commit writes a new one, and then deletes those that it replaces.
 
 mod file;
+mod held;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use file::{SumsFile, SumsLabel};
+pub(crate) use held::HeldSums;
 pub(crate) use writer::{Replacement, SumsWriter};
 
 use super::shard::OldRecord;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{SumsFile, SumsLabel};
+use super::{HeldSums, SumsFile, SumsLabel};
 use crate::array::Ranges;
 use crate::error::{Context, Result};
 use crate::output::publish::{Draft, folder_of};
@@ -72,15 +72,24 @@ impl<'m> SumsWriter<'m> {
         gained: &[usize],
     ) -> Result<()> {
         let series = &mut self.series[class as usize];
-        let label = series.label_with(gained.iter().map(|&unit| unit..unit + 1));
-        let (path, how) =
-            (ShardName::new_sums(&self.shard), (sums.stripe_count(), self.threads, true));
-        let (draft, file) = SumsFile::write(&path, label, how, |stripe, packed| {
-            sums.pack(stripe, packed);
-            Ok(())
-        })?;
-        (series.label, series.draft) = (file.label().clone(), Some(draft));
+        series.label = series.label_with(gained.iter().map(|&unit| unit..unit + 1));
+        let path = ShardName::new_sums(&self.shard);
+        series.draft = Some(SumsFile::write_all(&path, series.label.clone(), sums, self.threads)?);
         Ok(())
+    }
+
+    /// Takes the clean sums of all the job's units out of `sums`, and drafts a hollow file for them.
+    pub(crate) fn hold(&mut self, sums: &Accumulator) -> Result<HeldSums> {
+        let (layout, series) = (&self.manifest.layout, &mut self.series[UnitClass::Clean as usize]);
+        let held = HeldSums {
+            sums: Accumulator::new(&layout.reductions),
+            path: ShardName::new_sums(&self.shard),
+            label: series.label_with(std::iter::once(0..layout.grid.unit_count())),
+            threads: self.threads,
+        };
+        held.sums.absorb(sums);
+        series.draft = Some(held.draft(true)?);
+        Ok(held)
     }
 
     /// Adds one unit on disk, a stripe at a time, where there is no memory for a second accumulator.
@@ -101,7 +110,7 @@ impl<'m> SumsWriter<'m> {
                     .context("cannot read back the sums of failed units")?;
                 sums.add_packed(stripe, packed)?;
             }
-            sums.add_to(&[stripe], &mut contributions.lock().expect("never poisoned"));
+            sums.add_to(stripe, &mut contributions.lock().expect("never poisoned"));
             sums.pack(stripe, packed);
             sums.clear(stripe);
             Ok(())

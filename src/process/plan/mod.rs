@@ -83,6 +83,12 @@ impl<'p> Plan<'p> {
         self.reading.inputs.output.stored_reductions.iter().any(|name| name == reduction)
     }
 
+    /// Whether the output holds a job that began in a format older than `format`. A process whose
+    /// last digits have changed since can then compute as it did, so that the job ends as it began.
+    pub fn resumes_from_before(&self, format: u64) -> bool {
+        self.reading.inputs.output.stored_format.is_some_and(|stored| stored < format)
+    }
+
     /// The job's seed, and the numbers of the step and of its earlier passes.
     pub(super) fn seed(&self) -> (&str, [usize; 2]) {
         let inputs = self.reading.inputs;

@@ -78,6 +78,8 @@ pub(crate) struct OutputFacts {
     pub chunks: Option<Vec<isize>>,
     /// The names of the reductions of the job that is being resumed.
     pub stored_reductions: Vec<String>,
+    /// The format of that job.
+    pub stored_format: Option<u64>,
 }
 
 pub(crate) struct Inputs {

@@ -55,6 +55,10 @@ pub fn squares(plan: &mut Plan<'_>, counts: &Input<u32, Ix2>) -> Result<()> {
     plan.add_squared_rows(&low, Some(&high), counts)
 }
 
+pub fn is_old_job(plan: &Plan<'_>) -> bool {
+    plan.resumes_from_before(3)
+}
+
 pub fn describe(plan: &mut Plan<'_>, binned: &Output<u32, Ix2>) -> Result<()> {
     plan.describe(binned).marks_missing().axis_like_binned_signal(0, 0, 2).map(drop)
 }

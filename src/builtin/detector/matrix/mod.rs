@@ -4,6 +4,7 @@
 //! frames are multiplied together.
 
 mod blocks;
+mod labels;
 mod moments;
 mod scattered;
 
@@ -13,7 +14,6 @@ use num_traits::AsPrimitive;
 
 use self::blocks::{BlockRow, LANES};
 pub(super) use self::moments::moments;
-pub(super) use self::scattered::FRAMES_AT_ONCE;
 use self::scattered::Scattered;
 use crate::simd::widely_vectorised;
 
@@ -54,26 +54,49 @@ pub(super) struct Matrix {
     /// The rows whose pixels lie together, with their numbers.
     in_blocks: Vec<(usize, BlockRow)>,
     scattered: Scattered,
+    /// In place of those, each pixel's row.
+    labels: Vec<u16>,
 }
 
 impl Matrix {
     /// It has no rows yet.
     pub(super) fn for_frames_of(pixels: usize) -> Self {
-        Self { rows: 0, pixels, in_blocks: Vec::new(), scattered: Scattered::default() }
+        Self {
+            rows: 0,
+            pixels,
+            in_blocks: Vec::new(),
+            scattered: Scattered::default(),
+            labels: Vec::new(),
+        }
+    }
+
+    /// Each pixel is in the row that it names, with a weight of 1. No more rows can be added.
+    pub(super) fn of_labels(labels: Vec<u16>, rows: usize) -> Self {
+        let pixels = labels.len();
+        Self { rows, labels, ..Self::for_frames_of(pixels) }
     }
 
     pub(super) fn rows(&self) -> usize {
         self.rows
     }
 
-    /// Whether it is much faster on several frames at once.
-    pub(super) fn prefers_groups(&self) -> bool {
-        self.scattered.len() > self.pixels / 4
+    /// The numbers of frames that it is much faster on than on one, the best first.
+    pub(super) fn best_groups(&self) -> &'static [usize] {
+        match self.labels.is_empty() {
+            false => &[labels::FRAMES_AT_ONCE, labels::FRAMES_AT_ONCE / 2],
+            true if self.scattered.len() > self.pixels / 4 => {
+                &[scattered::FRAMES_AT_ONCE, scattered::FRAMES_AT_ONCE / 2]
+            }
+            true => &[],
+        }
     }
 
     /// What a thread needs for a moment to multiply by it.
     pub(super) fn working_bytes(&self) -> usize {
-        self.scattered.working_bytes()
+        match self.labels.is_empty() {
+            true => self.scattered.working_bytes(),
+            false => self.rows * size_of::<[f64; labels::FRAMES_AT_ONCE]>(),
+        }
     }
 
     /// `entries` are pixels, in rising order, and their weights. Returns the row's bytes.
@@ -95,6 +118,9 @@ impl Matrix {
         widely_vectorised(
             #[inline(always)]
             || {
+                if !self.labels.is_empty() {
+                    return labels::multiply(&self.labels, self.rows, frames, products);
+                }
                 self.scattered.multiply(frames, self.pixels, products, self.rows);
                 for (frame, products) in
                     frames.chunks(self.pixels).zip(products.chunks_mut(self.rows))
@@ -107,6 +133,17 @@ impl Matrix {
         );
         // Which NaN an addition returns depends on the instructions.
         products.iter_mut().filter(|it| it.is_nan()).for_each(|it| *it = f64::NAN);
+    }
+
+    /// As [`Matrix::multiply`], for frames of flags.
+    pub(super) fn count(&self, flags: &[bool], counts: &mut [f64]) {
+        let flags: &[u8] = bytemuck::cast_slice(flags);
+        if self.labels.is_empty() {
+            return self.multiply(flags, counts);
+        }
+        for (flags, counts) in flags.chunks(self.pixels).zip(counts.chunks_mut(self.rows)) {
+            labels::count(&self.labels, flags, counts);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rows whose pixels lie apart, as those of thin rings do.
+//! Rows whose pixels lie apart, as those of a diffractogram's bins do.
 //!
 //! Such a matrix is larger than a frame, and following it costs more than the arithmetic. So one
 //! pass over it serves several frames, whose values lie side by side in a vector.
@@ -7,7 +7,7 @@ use num_traits::AsPrimitive;
 
 use super::Pixel;
 
-pub(in crate::builtin::detector) const FRAMES_AT_ONCE: usize = 8;
+pub(super) const FRAMES_AT_ONCE: usize = 8;
 /// Pixels that are worked on together, while they are in the first-level cache.
 const BAND: usize = 256;
 

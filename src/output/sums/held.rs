@@ -1,0 +1,32 @@
+//! The large sums of a job that one rank has computed whole before its first commit was due.
+//!
+//! They stay in memory until `reduced.h5` has their results. A hollow file stands in for them, and
+//! counts only beside `reduced.h5`, so a kill before that loses no work that was called done.
+
+use std::path::PathBuf;
+
+use super::{SumsFile, SumsLabel};
+use crate::error::Result;
+use crate::output::publish::Draft;
+use crate::reduce::Accumulator;
+
+pub(crate) struct HeldSums {
+    pub sums: Accumulator,
+    /// Of the hollow file.
+    pub(super) path: PathBuf,
+    pub(super) label: SumsLabel,
+    pub(super) threads: usize,
+}
+
+impl HeldSums {
+    pub(super) fn draft(&self, is_hollow: bool) -> Result<Draft> {
+        let mut label = self.label.clone();
+        label.is_hollow = is_hollow;
+        SumsFile::write_all(&self.path, label, &self.sums, self.threads)
+    }
+
+    /// Fills the hollow file after all, unless the run's results have been discarded.
+    pub(crate) fn store(self) -> Result<()> {
+        if self.path.exists() { self.draft(false)?.publish().map(drop) } else { Ok(()) }
+    }
+}
