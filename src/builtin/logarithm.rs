@@ -31,7 +31,8 @@ macro_rules! logarithms {
                 let exponent = (exponent as i32 - scaled_by) as Self;
                 // ln(1 + f) = 2 artanh s = 2s + s × tail, and 2s = f − f²/2 + s × f²/2.
                 let (s, half_square, mut tail) = (f / (2.0 + f), 0.5 * f * f, 0.0);
-                for term in (1..=$terms).rev() {
+                // A range that includes its end would not be unrolled, and so not be vectorised.
+                for term in (1..$terms + 1).rev() {
                     tail = (tail + 2.0 / (2 * term + 1) as Self) * (s * s);
                 }
                 let small = half_square - (s * (half_square + tail) + exponent * LOW);
