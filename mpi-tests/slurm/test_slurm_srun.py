@@ -9,6 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import zarr
+from job_files import read
 from launch import program_path, run
 from sandbox import needs_sandbox, write_scan
 
@@ -31,6 +33,33 @@ def test_an_input_several_times_the_allowed_memory_is_copied_across_nodes():
     with h5py.File("out.h5.shards/virtual.h5") as file:
         for index in range(128):
             assert np.array_equal(file["results/data"][index], rows + index)
+
+
+@pytest.mark.parametrize(
+    "output, options",
+    [
+        ("out.zarr", ["--compression=zstd", "--chunks=2,8,512"]),
+        ("out.h5", ["--delete-shards", "--unit-size=64"]),
+    ],
+)
+def test_two_nodes_write_results_straight_to_their_place(output, options):
+    scan = np.random.default_rng(1).integers(0, 1000, (128, 128, 1024), dtype="u2")
+    np.save("scan.npy", scan)
+
+    done = run("run", "copy", "scan.npy", "-o", output, *options, "--json", prefix=TWO_NODES)
+
+    assert [(it["host"], it["computed"] > 0) for it in done.json["ranks"]] == [
+        ("n1", True),
+        ("n2", True),
+    ]
+    assert np.array_equal(read(output)["data"], scan)
+    if output == "out.zarr":
+        assert zarr.open_array("out.zarr/results/data").shards is not None
+        assert sum(it.stat().st_size for it in Path("out.zarr.shards").iterdir()) < 1 << 20
+    else:
+        with h5py.File(output) as file:
+            assert file["results/data"].id.get_chunk_info(1).byte_offset == (64 + 128) << 10
+    run("verify", output, prefix=TWO_NODES)
 
 
 def test_the_sandbox_does_kill_what_exceeds_that_memory():

@@ -22,3 +22,9 @@ pyxrf = OnFirstUse("pyxrf.core.map_processing")
 tensorstore = OnFirstUse("tensorstore")
 usid = OnFirstUse("pyUSID")
 xr = OnFirstUse("xarray")
+
+
+def by_tensorstore(path: os.PathLike[str] | str) -> Any:
+    """All of a Zarr array."""
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+    return tensorstore.open(spec).result().read().result()

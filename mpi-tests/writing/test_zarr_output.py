@@ -14,7 +14,7 @@ from expected import expect_lists, expect_rows
 from inputs import overwrite_bytes, sample
 from job_files import assert_same, read, save, save_input, snapshot
 from launch import run
-from oracles import tensorstore, xr
+from oracles import by_tensorstore, xr
 from PIL import Image
 
 OUT = Path("out.zarr")
@@ -22,11 +22,6 @@ OUT = Path("out.zarr")
 
 def copy(*options, output=OUT, **launch):
     return run("run", "copy", "in.h5::/data", "-o", output, "--json", *options, **launch)
-
-
-def by_tensorstore(path):
-    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
-    return tensorstore.open(spec).result().read().result()
 
 
 def assert_holds(expected):

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Region, leading_box};
+use super::{Region, leading_box, unravel};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Chunking {
@@ -46,6 +46,27 @@ impl Chunking {
     pub(crate) fn region(&self, cells: &Region) -> Region {
         let axes = cells.ranges().zip(&self.chunk).zip(&self.shape);
         axes.map(|((range, chunk), &len)| range.start * chunk..len.min(range.end * chunk)).collect()
+    }
+
+    /// The chunk that has this number in C order, as a box of chunks.
+    pub(crate) fn cell(&self, number: usize) -> Region {
+        Region { start: unravel(number, &self.counts()), shape: vec![1; self.shape.len()] }
+    }
+
+    /// The chunks that overlap a box that is not empty.
+    pub(crate) fn cells_touching(&self, region: &Region) -> Region {
+        let axes = region.ranges().zip(&self.chunk);
+        axes.map(|(range, &chunk)| range.start / chunk..range.end.div_ceil(chunk)).collect()
+    }
+
+    /// The numbers of a box of chunks, in rising order.
+    pub(crate) fn numbers(&self, cells: &Region) -> Vec<usize> {
+        let mut numbers = Vec::with_capacity(cells.len());
+        let Ok(()) = cells.try_for_each_run(&Region::whole(&self.counts()), |run| {
+            numbers.extend(run);
+            Ok::<_, std::convert::Infallible>(())
+        });
+        numbers
     }
 
     /// The elements of each chunk, in C order.

@@ -53,7 +53,7 @@ pub(super) fn missing_files(status: &Status) -> Option<&'static str> {
         }
         (None, None) => Some("there is no monolithic file and no virtual file: `merge` makes them"),
         (None, Some(_)) => Some("there is no monolithic file: `merge` makes it"),
-        (Some(_), None) if !status.shards.is_empty() => {
+        (Some(file), None) if !status.shards.is_empty() && !file.is_dir() => {
             Some("there is no virtual file: `merge` makes it")
         }
         _ => None,

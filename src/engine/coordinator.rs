@@ -24,6 +24,7 @@ use crate::output::merge::{
     MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays, unfinished_bytes,
 };
 use crate::output::passes::Passes;
+use crate::output::placed;
 use crate::output::publish::{folder_of, remove_if_present, sync_folder};
 use crate::output::resume::{Found, find};
 use crate::output::sums::HeldSums;
@@ -34,7 +35,7 @@ use crate::output::{
     check_stages_read, check_units, slabs,
 };
 use crate::reduce::Accumulator;
-use crate::schedule::{MemoryNeeds, slices};
+use crate::schedule::{MemoryNeeds, slices_around};
 use crate::spec::JobOptions;
 
 /// A first round of computing, and further ones for what a merge finds damaged.
@@ -112,6 +113,16 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             holds_sums: false,
         };
         let mut survey = Survey::by(self.ranks, paths, &manifest, first)?;
+        if self.preflight.options.wants_shards(&manifest) && survey.placement().is_some() {
+            self.ranks.own.starting = None;
+            if !placed::give_shards_back(&survey, self.ranks)? {
+                return Ok(Status::of_stopped(&survey));
+            }
+            drop(survey);
+            survey = Survey::by(self.ranks, paths, &manifest, first)?;
+            placed::discard_unused(&survey)?;
+        }
+        placed::remove_lost(&survey)?;
         let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
         self.reused = counts.done + counts.failed;
         remove_replaced_sums(&survey)?;
@@ -133,6 +144,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             let mut damage = check_earlier_results(&survey, self.ranks)?.unwrap_or_default();
             if damage.is_empty() {
                 let pending = survey.pending();
+                let placement = self.preflight.placement_for(manifest)?;
+                self.preflight.placement = placement.filter(|it| survey.allows(&it.placement));
                 let reslicing = self.preflight.reslicing(manifest, &pending, Some(paths))?;
                 self.check_space_and_time(&survey, &pending, reslicing.as_ref())?;
                 if !pending.is_empty() {
@@ -377,7 +390,13 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             keep_going,
             follows_an_exit,
         });
-        let work = slices(&manifest.layout.grid, pending, self.ranks.count())
+        let placing = match &self.preflight.placement {
+            Some(plan) => placed::begin(&survey, plan, self.ranks)?,
+            None => None,
+        };
+        let bundles = placing.iter().flat_map(|it| it.draft.placement.bundles(&manifest.layout));
+        let bundles: Vec<_> = bundles.collect();
+        let work = slices_around(&manifest.layout.grid, &bundles, pending, self.ranks.count())
             .into_iter()
             .zip(memory)
             .zip(&self.preflight.shares);
@@ -404,6 +423,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
                 budget_bytes: share.budget_bytes,
                 slabs: slabs.clone(),
                 may_hold_sums,
+                placing: placing.clone(),
+                bundles: bundles.clone(),
                 slice,
             }
         });
@@ -550,10 +571,13 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
         remove_drafts(&self.paths)?;
+        placed::discard_unused(survey)?;
         let mut status = Status::of_survey(survey);
         status.shards.retain(|shard| shard.error.is_none());
         match status.state {
-            JobState::Complete if self.preflight.options.delete_shards => self.delete(status),
+            JobState::Complete if self.preflight.options.delete_shards => {
+                self.delete(status, survey.read_back.get().map_or(&[], Vec::as_slice))
+            }
             JobState::CompleteWithFailures if self.preflight.options.delete_shards => {
                 log::warn!("the shards are kept, since positions failed");
                 Ok(status)
@@ -583,11 +607,11 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         record.manifest.warn_of_mixed_results();
         self.warn_of_kept_form(record, "run copy");
         let status = Status::of_record(&self.paths, record);
-        if self.paths.folder.exists() { self.delete(status) } else { Ok(status) }
+        if self.paths.folder.exists() { self.delete(status, &[]) } else { Ok(status) }
     }
 
-    fn delete(&mut self, status: Status) -> Result<Status> {
-        Ok(match delete_shards(&self.paths, self.ranks)? {
+    fn delete(&mut self, status: Status, read_back: &[usize]) -> Result<Status> {
+        Ok(match delete_shards(&self.paths, read_back, self.ranks)? {
             true => Status { shards: Vec::new(), virtual_file: None, ..status },
             false => Status { state: JobState::Partial, ..status },
         })

@@ -13,6 +13,7 @@ use crate::output::merge::{
     MergeOptions, Merged, discard_unfinished, merge_complete, publish_monolithic, publish_reduced,
     publish_virtual,
 };
+use crate::output::placed;
 use crate::output::tasks::Workers;
 use crate::output::{
     Compression, JobState, Merge, MergedFile, OutputPaths, Record, Status, StoredJob, Survey,
@@ -119,14 +120,24 @@ impl Merger {
         let paths = OutputPaths::of_existing(output)?;
         StoredJob::open_if_current(&paths)?;
         let claim = self.claim(&paths)?;
+        let mut read_back = Vec::new();
         let (status, deletes) = match (StoredJob::open(&paths)?, &claim) {
             (StoredJob::Sharded(mut manifest), Some(claim)) => {
                 crate::output::resume::check_monolithic_is_replaceable(&paths, &manifest)?;
                 claim.tidy(&paths, &mut manifest)?;
                 let how = Surveying { sync: true, ..Surveying::default() };
-                let survey = Survey::by(ranks, &paths, &manifest, how)?;
+                let mut survey = Survey::by(ranks, &paths, &manifest, how)?;
                 ranks.own.starting = None;
+                if survey.placement().is_some() && self.makes_virtual_file(&survey) {
+                    if !placed::give_shards_back(&survey, ranks)? {
+                        return Ok(Status::of_stopped(&survey));
+                    }
+                    drop(survey);
+                    survey = Survey::by(ranks, &paths, &manifest, how)?;
+                }
                 let status = self.merge_shards(&survey, ranks)?;
+                placed::discard_unused(&survey)?;
+                read_back = survey.read_back.take().unwrap_or_default();
                 let deletes = self.delete_shards && status.state == JobState::Complete;
                 (status, deletes)
             }
@@ -149,29 +160,35 @@ impl Merger {
                 return Err(Error::refused("the job has only just started"));
             }
         };
-        Ok(match deletes.then(|| delete_shards(&paths, ranks)).transpose()? {
+        Ok(match deletes.then(|| delete_shards(&paths, &read_back, ranks)).transpose()? {
             None => status,
             Some(true) => Status { shards: Vec::new(), virtual_file: None, ..status },
             Some(false) => Status { state: JobState::Partial, ..status },
         })
     }
 
+    /// That is all that an unfinished job can get, and one with passes gets nothing.
+    fn makes_virtual_file(&self, survey: &Survey<'_>) -> bool {
+        let has_totals =
+            || !needs_run(survey) || Record::if_current(survey, MergedFile::Reduced).is_some();
+        match survey.is_complete() && has_totals() {
+            _ if self.merge == Merge::None => false,
+            true => survey.manifest.needs_shards(self.merge, self.delete_shards),
+            false => survey.manifest.passes.is_none(),
+        }
+    }
+
     fn merge_shards(&self, survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Status> {
         let reduced =
             || survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced))?;
-        // Totals and passes need the process, for its `finish` hook, and only a run gathers ragged rows and
-        // the results of earlier stages.
         let layout = &survey.manifest.layout;
-        let needs_run = !layout.totals.is_empty()
-            || !layout.ragged.is_empty()
-            || survey.manifest.passes.is_some()
-            || !survey.manifest.earlier_stages.is_empty();
-        if survey.is_complete() && reduced().is_none() && !needs_run {
+        if survey.is_complete() && reduced().is_none() && !needs_run(survey) {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
             publish_reduced(survey, &[], None, false, &|| false)?;
         }
         let existing = Record::if_current(survey, MergedFile::Monolithic);
         let sealed = survey.shards.iter().find_map(|shard| shard.sealed);
+        let sealed = sealed.or(survey.placement().map(|it| it.form.compression));
         let form = survey.manifest.form_with(
             self.chunks.as_deref().or(existing.as_ref().and_then(|file| file.chunks.as_deref())),
             self.compression.or(existing.as_ref().map(|file| file.compression)).or(sealed),
@@ -224,4 +241,13 @@ impl Merger {
             }
         }
     }
+}
+
+/// Totals and passes need the process, for its `finish` hook, and only a run gathers ragged rows and
+/// the results of earlier stages.
+fn needs_run(Survey { manifest, .. }: &Survey<'_>) -> bool {
+    !manifest.layout.totals.is_empty()
+        || !manifest.layout.ragged.is_empty()
+        || manifest.passes.is_some()
+        || !manifest.earlier_stages.is_empty()
 }

@@ -20,6 +20,8 @@ const MAX_AXES: usize = 32;
 pub(crate) enum Layout<'a> {
     /// One run of the file, placed now and left as a hole, to be filled at [`offset_of`].
     Preallocated,
+    /// One run that starts at this address, in a part that the file [leaves out](super::NewFile::leave_out).
+    At(u64),
     Chunked {
         chunk: &'a [usize],
         filters: &'a [Filter],
@@ -59,6 +61,10 @@ impl DatasetStorage {
             }
             Layout::Preallocated => {
                 let address = *offset.insert(space.allocate(bytes)?);
+                messages.extend([Message::no_fill(stored), Message::contiguous(address, bytes)]);
+            }
+            Layout::At(address) => {
+                offset = Some(address);
                 messages.extend([Message::no_fill(stored), Message::contiguous(address, bytes)]);
             }
             Layout::Chunked { chunk, filters } => {

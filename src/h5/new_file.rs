@@ -44,13 +44,18 @@ pub(super) struct ObjectContents {
 }
 
 impl NewFile {
-    /// `file` must be empty, and open for reading too.
+    /// `file` must be empty but for what is [left out](Self::leave_out), and open for reading too.
     pub(crate) fn create(file: &File) -> Result<Self> {
         let file = Arc::new(file.try_clone()?);
         let mut contents = FileContents { space: Space::new(file.clone()), objects: Vec::new() };
         contents.space.allocate(SUPERBLOCK_BYTES)?;
         let number = contents.add(Message::of_group(), SPARE_BYTES_OF_ROOT, None)?;
         Ok(Self { root: NewObject { file, contents: Arc::new(Mutex::new(contents)), number } })
+    }
+
+    /// Puts nothing into a part of the file that has values already. Call it before all else.
+    pub(crate) fn leave_out(&mut self, part: std::ops::Range<u64>) {
+        self.root.lock().space.skip(part);
     }
 
     pub(crate) fn root(&self) -> &NewObject {

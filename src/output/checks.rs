@@ -2,7 +2,7 @@
 
 use super::shard::{StoredUnit, UnitTable};
 use super::tasks::{FileTask, Outcome, Shard, Workers, even_parts};
-use super::{Damage, LocatedUnits, Survey};
+use super::{Damage, LocatedUnits, MergedFile, Record, Survey};
 use crate::error::Result;
 
 /// Reads the complete units of the shards that `wanted` picks. `None` if the workers were stopped.
@@ -11,7 +11,17 @@ pub(crate) fn check_units(
     workers: &mut dyn Workers,
     wanted: impl Fn(&Shard) -> bool,
 ) -> Result<Option<Damage>> {
-    check(survey, workers, &survey.results, |stored| wanted(&survey.shards[stored.shard]))
+    let wanted = |stored: &StoredUnit<'_>| wanted(&survey.shards[stored.shard]);
+    check(survey, workers, (&survey.results, false), wanted)
+}
+
+/// As [`check_units`] for all, but for what is placed in the output, which the caller reads whole.
+pub(super) fn check_units_beside_output(
+    survey: &Survey<'_>,
+    workers: &mut dyn Workers,
+) -> Result<Option<Damage>> {
+    let is_published = Record::if_current(survey, MergedFile::Monolithic).is_some();
+    check(survey, workers, (&survey.results, is_published), |_| true)
 }
 
 /// Reads the results that a retry with other parameters will copy from.
@@ -19,7 +29,7 @@ pub(crate) fn check_earlier_results(
     survey: &Survey<'_>,
     workers: &mut dyn Workers,
 ) -> Result<Option<Damage>> {
-    check(survey, workers, &survey.earlier, |_| true)
+    check(survey, workers, (&survey.earlier, false), |_| true)
 }
 
 /// Reads the files of sums that count.
@@ -33,14 +43,14 @@ pub(super) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Resu
 fn check(
     survey: &Survey<'_>,
     workers: &mut dyn Workers,
-    table: &UnitTable,
+    (table, skips_placed): (&UnitTable, bool),
     wanted: impl Fn(&StoredUnit<'_>) -> bool,
 ) -> Result<Option<Damage>> {
     let mut units = table.by_shard(wanted);
     let tasks = even_parts(0..units.len(), workers.capacities().len()).map(|part| {
         units[part.clone()].sort_unstable();
         let stored = units[part].iter().filter_map(|&unit| table.get(unit as usize));
-        FileTask::Check(LocatedUnits::new(survey, stored))
+        FileTask::Check { units: LocatedUnits::new(survey, stored), skips_placed }
     });
     damage_found(workers, tasks)
 }

@@ -98,6 +98,7 @@ impl Claim {
 
     /// Removes what earlier generations and killed runs left behind.
     pub(crate) fn tidy(&self, paths: &OutputPaths, manifest: &mut Manifest) -> Result<()> {
+        zarr::undo_replacing(paths, &manifest.generation)?;
         if manifest.discards_monolithic(paths)? {
             match zarr::is_output(&paths.monolithic) {
                 true => zarr::remove_group(paths, &paths.monolithic)?,
@@ -139,6 +140,7 @@ impl Claim {
         }
         super::passes::remove_unused(paths, manifest.passes.as_ref())?;
         discard_unfinished(paths, Some(&manifest.generation))?;
+        super::placed::discard_drafts(paths, Some(&manifest.generation))?;
         slabs::discard(paths, Some(&manifest.generation))?;
         // A run may have been killed between a change that this one builds on and its sync. The
         // shards are synced as they are surveyed.

@@ -1,11 +1,13 @@
 //! The compression of results, run outside libhdf5 so that threads can share the work.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::str::FromStr;
 
 use hdf5::filters::Filter;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::CCtx;
 
 use crate::array::Buffer;
 use crate::error::{Error, Result};
@@ -28,6 +30,7 @@ pub enum Compression {
     Bitshuffle,
 }
 
+const MOST_KEPT_ZSTD_BYTES: usize = 2 << 20;
 const ZSTD_FILTER: i32 = 32015;
 const BITSHUFFLE_FILTER: i32 = 32008;
 
@@ -99,10 +102,7 @@ impl Compression {
                 compressor.zlib_compress(chunk, scratch.reuse(chunk.len())).unwrap_or(0)
             }
             Self::Lzf => lzf(lzf_sys::lzf_compress, chunk, scratch.reuse(chunk.len())),
-            Self::Zstd(level) => {
-                zstd::bulk::compress_to_buffer(chunk, scratch.reuse(chunk.len()), level.into())
-                    .unwrap_or(0)
-            }
+            Self::Zstd(level) => zstd_encode(level, chunk, scratch.reuse(chunk.len())).unwrap_or(0),
             Self::Bitshuffle => {
                 super::bitshuffle::encode(size, chunk, scratch.reuse(chunk.len())).unwrap_or(0)
             }
@@ -131,6 +131,21 @@ impl Compression {
         };
         if len == chunk.len() { Ok(()) } else { Err(Error::io("a stored chunk is damaged")) }
     }
+}
+
+/// Returns the bytes written, or `None` if they do not fit.
+pub(super) fn zstd_encode(level: u8, source: &[u8], target: &mut [u8]) -> Option<usize> {
+    thread_local! {
+        /// A new one would cost a megabyte of fresh pages for each chunk.
+        static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+    }
+    CONTEXT.with_borrow_mut(|context| {
+        let written = context.compress(target, source, level.into()).ok();
+        if context.sizeof() > MOST_KEPT_ZSTD_BYTES {
+            *context = CCtx::create();
+        }
+        written
+    })
 }
 
 type LzfFunction = unsafe extern "C" fn(*const libc::c_void, u32, *mut libc::c_void, u32) -> u32;

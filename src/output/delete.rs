@@ -37,13 +37,20 @@ pub(crate) fn remove_replaced_sums(survey: &Survey<'_>) -> Result<()> {
     replaced.try_for_each(|name| remove_if_present(&survey.paths.folder.join(name)))
 }
 
-/// Reads the monolithic file back, and then deletes the folder. A rerun finishes what a kill
-/// interrupts. Returns `false` if the workers were stopped before anything was deleted.
-pub(crate) fn delete_shards(paths: &OutputPaths, workers: &mut dyn Workers) -> Result<bool> {
+/// Reads the monolithic file back, but for the columns that were `read_back` as it was published,
+/// and then deletes the folder. A rerun finishes what a kill interrupts. Returns `false` if the
+/// workers were stopped before anything was deleted.
+pub(crate) fn delete_shards(
+    paths: &OutputPaths,
+    read_back: &[usize],
+    workers: &mut dyn Workers,
+) -> Result<bool> {
     let monolithic = &paths.monolithic;
     if !paths.result_file_names()?.is_empty() {
         let checked = match Record::read(monolithic) {
-            Ok(record) => check_monolithic(paths, &record, workers)?.map(|it| (it, record)),
+            Ok(record) => {
+                check_monolithic(paths, &record, read_back, workers)?.map(|it| (it, record))
+            }
             Err(error) => Err(error),
         };
         let manifest = match checked {
@@ -79,6 +86,7 @@ pub(super) fn remove_job_files(paths: &OutputPaths) -> Result<()> {
         shards.iter().map(|name| paths.folder.join(name)).chain([paths.reduced(), paths.damage()]);
     rest.into_iter().try_for_each(|path| remove_if_present(&path))?;
     remove_drafts(paths)?;
+    super::placed::discard_drafts(paths, None)?;
     paths.remove_samples()?;
     super::passes::remove_unused(paths, None)?;
     super::vacancy::remove_notes(paths)?;

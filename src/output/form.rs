@@ -3,7 +3,8 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Compression, Manifest, ResultLayout, Total, result_path, zarr};
+use super::format::FORMAT_OF_PLACES;
+use super::{Column, Compression, Manifest, Merge, ResultLayout, Total, result_path, zarr};
 use crate::array::{Chunking, Grid, shape_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::names::CHUNKS;
@@ -125,6 +126,16 @@ impl Form {
 }
 
 impl Manifest {
+    /// Whether the results must lie in the shards, and not only in the monolithic file. A retry with
+    /// other parameters builds on earlier results, which its own would replace there.
+    pub(crate) fn needs_shards(&self, merge: Merge, deletes_shards: bool) -> bool {
+        let is_zarr = self.form.as_ref().is_some_and(|form| form.is_zarr);
+        merge != Merge::Both
+            || !(is_zarr || deletes_shards)
+            || !self.retries.is_empty()
+            || self.format < FORMAT_OF_PLACES
+    }
+
     /// What is asked for now, and otherwise what the job began with. A job keeps its format.
     pub(crate) fn form_with(
         &self,

@@ -13,6 +13,8 @@ pub(crate) const FORMAT_OF_MARKS: u64 = 3;
 pub(crate) const FORMAT_OF_TYPED_IDENTITY: u64 = 3;
 /// The first that stores samples of what the hook gave.
 pub(crate) const FORMAT_OF_SAMPLES: u64 = 3;
+/// The first whose results can go straight to their place in the output.
+pub(crate) const FORMAT_OF_PLACES: u64 = 3;
 /// Every new job has this one, and a job keeps the one that it began in.
 pub(crate) const NEWEST_FORMAT: u64 = 3;
 

@@ -27,6 +27,7 @@ mod merged_array;
 pub(crate) mod metadata;
 pub(crate) mod passes;
 mod paths;
+pub(crate) mod placed;
 mod provenance;
 pub(crate) mod publish;
 pub(crate) mod read;

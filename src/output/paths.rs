@@ -77,6 +77,12 @@ impl OutputPaths {
         Self::new(named.map_or(output, Path::new))
     }
 
+    /// Those of the job that has this shard.
+    pub(crate) fn of_shard(shard: &Path) -> Self {
+        let folder = folder_of(shard).to_owned();
+        Self { monolithic: behind_links(&folder.with_extension("")), folder }
+    }
+
     /// Whether a new job writes Zarr here. What is there already keeps its format.
     pub(crate) fn is_for_zarr(&self) -> bool {
         let by_name = || {

@@ -13,7 +13,7 @@ use crate::error::{Context, Result};
 use crate::h5::NewFile;
 
 pub(super) const DRAFT_PREFIX: &str = ".shardwise-";
-const DRAFT_SUFFIX: &str = ".tmp";
+pub(super) const DRAFT_SUFFIX: &str = ".tmp";
 /// A draft that nothing has written to for this long is taken to be a dead run's.
 const IDLE_DRAFT_AGE: Duration = Duration::from_secs(10 * 60);
 
@@ -71,6 +71,13 @@ impl Draft {
         };
         let (file, temporary) = open().with_context(|| cannot_write(target))?;
         Ok(Self { file, temporary, target: target.to_owned() })
+    }
+
+    /// As [`Draft::reopen`], for a draft that holds results, which dropping it must not remove.
+    pub(crate) fn reopen_to_keep(path: &Path, target: &Path) -> Result<Self> {
+        let mut draft = Self::reopen(path, target)?;
+        draft.temporary.disable_cleanup(true);
+        Ok(draft)
     }
 
     /// Its name in its folder.

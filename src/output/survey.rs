@@ -67,6 +67,8 @@ pub(crate) struct Survey<'a> {
     pub manifest: &'a Manifest,
     pub shards: Vec<Shard>,
     pub unreadable: Vec<(String, Error)>,
+    /// The shards whose results were placed in a draft or an output that is gone.
+    pub lost: Vec<String>,
     pub damage: Damage,
     /// The set of parameters that the pending units are due, or the last that counts.
     pub parameter_set: usize,
@@ -78,6 +80,10 @@ pub(crate) struct Survey<'a> {
     pub sums: Vec<StoredSums>,
     /// By unit, whether one of those covers it. A pending unit that is covered must add nothing.
     pub covered: Vec<bool>,
+    /// Whether some pending units are committed ones that are to be redone for their failures.
+    pub is_retrying: bool,
+    /// The columns that were read back just before this survey's monolithic file was published.
+    pub read_back: OnceLock<Vec<usize>>,
     last_attempt: usize,
     has_missed_a_file: bool,
     pub(super) records: KnownRecords,
@@ -114,7 +120,10 @@ impl<'a> Survey<'a> {
             manifest,
             shards: Vec::new(),
             unreadable: Vec::new(),
+            lost: Vec::new(),
             damage: Damage::load(paths),
+            is_retrying: false,
+            read_back: OnceLock::new(),
             parameter_set: 0,
             results: UnitTable::new(&manifest.layout),
             earlier: UnitTable::new(&manifest.layout),
@@ -227,6 +236,7 @@ impl<'a> Survey<'a> {
             }
         }
         self.earlier.retain(|stored| !self.results.has(stored.unit));
+        self.is_retrying = how.retry_failed && with_failures.iter().next().is_some();
         Ok(later)
     }
 
@@ -343,6 +353,7 @@ impl<'a> Survey<'a> {
                     Scan::Read(scanned) => readable.push(*scanned),
                     Scan::OfOtherParameters(name) => others.push(name),
                     Scan::Damaged(name, error) => self.unreadable.push((name, error)),
+                    Scan::Lost(name) => self.lost.push(name),
                     Scan::Sums(sums) => self.sums.push(sums),
                     Scan::Gone => self.has_missed_a_file = true,
                 }

@@ -9,6 +9,8 @@ use super::{Manifest, OutputPaths};
 use crate::array::{Buffer, Ranges, Region, copy_region, fill_with};
 use crate::error::{Error, Result};
 
+const USUAL_CACHE_BYTES: usize = 128 << 20;
+
 /// Knows where the results of some units lie.
 pub(crate) trait UnitIndex: Sync {
     fn unit(&self, unit: usize) -> Option<StoredUnit<'_>>;
@@ -68,6 +70,8 @@ pub(crate) struct UnitReader<'a> {
     index: &'a dyn UnitIndex,
     open: Option<(usize, ShardReader<'a>)>,
     unit: Buffer,
+    /// What may be kept of placed chunks that several units share.
+    pub cache_bytes: usize,
 }
 
 impl<'a> UnitReader<'a> {
@@ -76,7 +80,14 @@ impl<'a> UnitReader<'a> {
         manifest: &'a Manifest,
         index: &'a dyn UnitIndex,
     ) -> Self {
-        Self { paths, manifest, index, open: None, unit: Buffer::default() }
+        Self {
+            paths,
+            manifest,
+            index,
+            open: None,
+            unit: Buffer::default(),
+            cache_bytes: USUAL_CACHE_BYTES,
+        }
     }
 
     pub(crate) fn shard(&mut self, number: usize) -> Result<&mut ShardReader<'a>> {
@@ -85,7 +96,8 @@ impl<'a> UnitReader<'a> {
             Some((_, reader)) => Ok(reader),
             closed => {
                 let path = self.paths.folder.join(self.index.shard_name(number));
-                Ok(&mut closed.insert((number, ShardReader::open(&path, self.manifest)?)).1)
+                let reader = ShardReader::open(&path, self.manifest)?.with_cache(self.cache_bytes);
+                Ok(&mut closed.insert((number, reader)).1)
             }
         }
     }
@@ -100,6 +112,22 @@ impl<'a> UnitReader<'a> {
         let read = self.shard(stored.shard).and_then(|shard| shard.read(stored, column, &mut unit));
         self.unit = unit;
         read.map(|()| &*self.unit)
+    }
+
+    /// As [`UnitReader::read`], where the values are not needed.
+    pub(crate) fn check(
+        &mut self,
+        stored: StoredUnit<'_>,
+        column: usize,
+        skips_placed: bool,
+    ) -> Result<()> {
+        let shard = self.shard(stored.shard)?;
+        if skips_placed && shard.is_placed(stored, column)?
+            || shard.check_as_stored(stored, column)?
+        {
+            return Ok(());
+        }
+        self.read(stored, column).map(drop)
     }
 
     /// Any box of a column. Pending units read as the fill; the error is the first damaged one.

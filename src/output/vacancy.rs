@@ -45,7 +45,9 @@ pub(super) fn of(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {
     {
         return Some(Vacancy::NoResults);
     }
-    note_of(&survey).exists().then_some(Vacancy::OutputDeleted)
+    // Results that were placed in the output have gone with it, so the note is of others.
+    let has_lost_results = !survey.lost.is_empty() && !notes(paths).ok()?.is_empty();
+    (has_lost_results || note_of(&survey).exists()).then_some(Vacancy::OutputDeleted)
 }
 
 pub(super) fn if_empty(paths: &OutputPaths, manifest: &Manifest) -> Option<Vacancy> {

@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::StoredJob;
-use super::checks::check_sums;
+use super::checks::{check_sums, check_units_beside_output};
 use super::merge::{check_monolithic, check_totals};
 use super::tasks::{OwnThread, Workers};
-use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying, check_units};
+use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying};
 use crate::error::Result;
 use crate::h5;
 
@@ -71,7 +71,7 @@ impl Check<'_> {
     }
 
     fn sharded(&mut self, survey: &Survey<'_>) -> Result<()> {
-        self.damage = check_units(survey, self.workers, |_| true)?.unwrap_or_default();
+        self.damage = check_units_beside_output(survey, self.workers)?.unwrap_or_default();
         let of_sums = check_sums(survey, self.workers)?;
         let noted = survey.sums.iter().filter(|it| survey.has_damage_in(it));
         for name in of_sums.units.keys().chain(noted.map(|it| &it.place.name)) {
@@ -86,6 +86,9 @@ impl Check<'_> {
         (0..survey.shards.len()).try_for_each(|shard| self.shard(survey, shard))?;
         for (name, error) in &survey.unreadable {
             self.problem(&self.paths.folder.join(name), format!("it cannot be read: {error}"));
+        }
+        for name in &survey.lost {
+            self.problem(&self.paths.folder.join(name), "the results that it lists are gone");
         }
         let sums_files = survey.sums.iter().filter_map(|it| it.own_file()).count();
         self.report.files += survey.shards.len() + sums_files + survey.unreadable.len();
@@ -161,7 +164,7 @@ impl Check<'_> {
         let checked = match Record::read(&path) {
             Ok(record) => match file {
                 MergedFile::Monolithic => {
-                    check_monolithic(self.paths, &record, self.workers)?.map(drop)
+                    check_monolithic(self.paths, &record, &[], self.workers)?.map(drop)
                 }
                 MergedFile::Reduced => h5::open(&path).and_then(|it| check_totals(&it, &record)),
                 MergedFile::Virtual => super::merge::check_virtual(&path, &record),

@@ -52,9 +52,9 @@ impl Backlog {
     }
 
     /// Removes about the last half, for another rank.
-    pub(crate) fn give_away(&mut self) -> Ranges {
+    pub(crate) fn give_away(&mut self, bundles: &[std::ops::Range<usize>]) -> Ranges {
         let units = self.units.make_contiguous();
-        let kept = cut_near(&self.grid, units, units.len() / 2);
+        let kept = cut_near(&self.grid, bundles, units, units.len() / 2);
         self.units.drain(kept..).collect()
     }
 }

@@ -7,6 +7,7 @@ use super::batches::{indices_for_long_runs, input_region};
 use crate::array::{AxisCuts, Grid, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::merge::GATHERING_BYTES;
+use crate::output::placed::PlacementPlan;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, ReductionSpec};
@@ -52,6 +53,8 @@ pub(crate) struct MemoryNeeds {
     decoder_bytes: u64,
     ragged_bytes: u64,
     pub accumulator_bytes: u64,
+    /// For units that wait for the rest of their chunks in the output.
+    gathering_bytes: u64,
     /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
     has_large_sums: bool,
     /// For joining the reductions or for the merge, when the batches are gone.
@@ -215,6 +218,7 @@ impl MemoryNeeds {
                 + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64
                 + declared.ragged_bytes() as u64,
             accumulator_bytes: accumulator_bytes as u64,
+            gathering_bytes: 0,
             finishing_bytes: merging.max(finishing + packing + gathering) as u64,
             unit_positions: (unit_indices / indices_per_position) as u64,
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
@@ -229,6 +233,13 @@ impl MemoryNeeds {
                 _ => 0,
             },
         }
+    }
+
+    /// With room to put the results straight in their place.
+    pub(crate) fn with_placement(mut self, plan: &PlacementPlan) -> Self {
+        self.gathering_bytes = plan.gathering_bytes.iter().sum::<usize>() as u64;
+        self.bytes_per_thread += plan.bytes_per_thread as u64;
+        self
     }
 
     fn bytes_for(&self, positions: u64) -> u64 {
@@ -315,7 +326,9 @@ impl MemoryNeeds {
     fn standing_and_thread_bytes(&self, units: usize) -> (u64, u64) {
         let accumulators = if self.has_large_sums { 1 } else { 2 };
         (
-            accumulators * self.accumulator_bytes + self.bookkeeping_bytes(units),
+            accumulators * self.accumulator_bytes
+                + self.gathering_bytes
+                + self.bookkeeping_bytes(units),
             self.bytes_per_thread.saturating_add(self.bytes_for(self.unit_positions)),
         )
     }
@@ -431,6 +444,7 @@ mod tests {
                 multiplier: 1.0 + 4.0 * rng.f64(),
                 bytes_per_thread: rng.u64(..5 << 20),
                 accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
+                gathering_bytes: 0,
                 has_large_sums: rng.bool(),
                 unused_bytes_per_position: 0,
                 copied_bytes_per_position: 0,

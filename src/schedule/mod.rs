@@ -12,4 +12,4 @@ pub(crate) use memory::{MemoryNeeds, MemoryPlan};
 pub(crate) use slabs::{
     SlabStorage, Slabs, chunk_decodes, cut_into_slabs, least_decodes, slowest_worthwhile_storage,
 };
-pub(crate) use slices::slices;
+pub(crate) use slices::{slices, slices_around};

@@ -1,15 +1,27 @@
 //! Sharing the pending units among the ranks.
 
+use std::ops::Range;
+
 use crate::array::{Grid, Ranges};
 
 /// One job slice per rank: runs of the pending units, of about equal length.
 pub(crate) fn slices(grid: &Grid, pending: &Ranges, ranks: usize) -> Vec<Ranges> {
+    slices_around(grid, &[], pending, ranks)
+}
+
+/// As [`slices`], and they end with the `bundles`, rising runs of units, where those are short.
+pub(crate) fn slices_around(
+    grid: &Grid,
+    bundles: &[Range<usize>],
+    pending: &Ranges,
+    ranks: usize,
+) -> Vec<Ranges> {
     let units: Vec<_> = pending.iter().collect();
     let mut start = 0;
     let slice = |rank: usize| {
         let ranks_left = ranks - rank;
-        let end =
-            start + cut_near(grid, &units[start..], (units.len() - start).div_ceil(ranks_left));
+        let wanted = (units.len() - start).div_ceil(ranks_left);
+        let end = start + cut_near(grid, bundles, &units[start..], wanted);
         units[std::mem::replace(&mut start, end)..end].iter().copied().collect()
     };
     (0..ranks).map(slice).collect()
@@ -17,12 +29,25 @@ pub(crate) fn slices(grid: &Grid, pending: &Ranges, ranks: usize) -> Vec<Ranges>
 
 /// A place near `wanted` to cut rising `units`. Both sides of a cut through a tile would decode its
 /// chunks, so it moves to the tile's edge, unless that changes the smaller side by over a half.
-pub(super) fn cut_near(grid: &Grid, units: &[usize], wanted: usize) -> usize {
+/// The edge of a bundle is better still.
+pub(super) fn cut_near(
+    grid: &Grid,
+    bundles: &[Range<usize>],
+    units: &[usize],
+    wanted: usize,
+) -> usize {
     let Some(&unit) = units.get(wanted) else { return units.len() };
-    let tile = grid.tile_of(unit);
-    let edges = [tile.start, tile.end].map(|edge| units.partition_point(|&unit| unit < edge));
-    let nearest = edges.into_iter().min_by_key(|edge| edge.abs_diff(wanted)).unwrap_or(wanted);
-    if 2 * nearest.abs_diff(wanted) <= wanted.min(units.len() - wanted) { nearest } else { wanted }
+    let near_edge = |run: &Range<usize>, cut: usize| {
+        let edges = [run.start, run.end].map(|edge| units.partition_point(|&unit| unit < edge));
+        let nearest = edges.into_iter().min_by_key(|edge| edge.abs_diff(cut)).unwrap_or(cut);
+        let is_near = 2 * nearest.abs_diff(wanted) <= wanted.min(units.len() - wanted);
+        if is_near { nearest } else { cut }
+    };
+    let cut = near_edge(&grid.tile_of(unit), wanted);
+    let bundle = units.get(cut).and_then(|unit| {
+        bundles.get(bundles.partition_point(|it| it.end <= *unit)).filter(|it| it.contains(unit))
+    });
+    bundle.map_or(cut, |bundle| near_edge(bundle, cut))
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use array_path::ArrayPath;
-pub(crate) use codecs::{decode_bitshuffle, transpose_bits};
+pub(crate) use codecs::{decode_bitshuffle, decode_blosc, transpose_bits};
 pub(crate) use decoder::Decoder;
 pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
 pub use description::values::ValueKind;

@@ -126,6 +126,11 @@ impl JobOptions {
         manifest.form_with(self.chunks.as_deref(), compression)
     }
 
+    /// Whether the job's results must lie in its shards, and not only in the monolithic file.
+    pub(crate) fn wants_shards(&self, manifest: &Manifest) -> bool {
+        manifest.needs_shards(self.merge, self.delete_shards)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(self.merge, self.compression, self.delete_shards)?;

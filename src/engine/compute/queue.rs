@@ -114,8 +114,8 @@ impl Queue {
         self.lock().backlog.len()
     }
 
-    pub(super) fn give_away(&self) -> Ranges {
-        self.lock().backlog.give_away()
+    pub(super) fn give_away(&self, bundles: &[std::ops::Range<usize>]) -> Ranges {
+        self.lock().backlog.give_away(bundles)
     }
 
     /// Frees the memory of the batches and the backlog.

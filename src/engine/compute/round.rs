@@ -10,6 +10,7 @@ use super::SlabPlaces;
 use crate::array::Ranges;
 use crate::engine::stop::Stop;
 use crate::engine::{Prepared, RankReport};
+use crate::output::placed::Placing;
 use crate::output::sums::HeldSums;
 use crate::output::{LocatedUnits, Manifest, Precautions};
 use crate::schedule::MemoryPlan;
@@ -28,6 +29,10 @@ pub(in crate::engine) struct Assignment {
     pub slabs: Option<SlabPlaces>,
     /// Whether a first commit that has all units may leave their sums in memory.
     pub may_hold_sums: bool,
+    /// Set if results go straight to their place.
+    pub placing: Option<Placing>,
+    /// Runs of units that ranks should not part in.
+    pub bundles: Vec<std::ops::Range<usize>>,
     pub slice: Slice,
 }
 

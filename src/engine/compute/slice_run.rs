@@ -69,7 +69,7 @@ impl<'p> SliceRun<'p> {
     /// Calls `end` once all that will be committed is. A stuck thread may delay the return past that.
     pub(in crate::engine) fn run(&self, shard: PathBuf, end: impl FnOnce(SliceEnd)) {
         let RoundContext { options, stop, .. } = &self.round;
-        let Assignment { manifest, parameter_set, memory, budget_bytes, .. } =
+        let Assignment { manifest, parameter_set, memory, budget_bytes, placing, .. } =
             &*self.round.assignment;
         let (mut end, mut sums) = (Some(end), Vec::new());
         let mut finish = |stuck_threads, sums| {
@@ -81,7 +81,8 @@ impl<'p> SliceRun<'p> {
             let (units, folder) = (&self.slice.units, folder_of(&shard));
             check_is_shared(folder)?;
             let threads = memory.threads.min(units.len());
-            let writer = ShardWriter::create(&shard, manifest, *parameter_set, units, threads)?;
+            let contents = (*parameter_set, placing.as_ref());
+            let writer = ShardWriter::create(&shard, manifest, contents, units, threads)?;
             let commits = Commits::new(&writer, &self.round);
             let samples = &SampleTaker::new(&self.round.job, manifest, Some(folder))?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
@@ -112,7 +113,8 @@ impl<'p> SliceRun<'p> {
             self.release_memory();
             // Chunks that a merge is about to decode again are not worth making.
             let form = options.form_for(manifest);
-            let is_wasted = options.merge == Merge::Both && !form.has_chunks_of_shards();
+            let is_wasted =
+                placing.is_some() || options.merge == Merge::Both && !form.has_chunks_of_shards();
             if options.compression == Compression::None || is_wasted || stop.is_set() {
                 return Ok(());
             }
@@ -159,6 +161,8 @@ impl<'p> SliceRun<'p> {
             if is_gone || stopping_since.is_some() || last_commit.elapsed() + TICK >= interval {
                 last_commit = Instant::now();
                 self.attempt(|| self.commit(commits));
+            } else {
+                self.attempt(|| commits.writer.sync_early());
             }
             if is_gone || is_out_of_patience {
                 return if is_gone { StuckThreads::None } else { stuck_threads };
@@ -376,7 +380,7 @@ impl<'p> SliceRun<'p> {
     }
 
     pub(in crate::engine) fn give_away(&self) -> Slice {
-        let units = self.queue.give_away();
+        let units = self.queue.give_away(&self.round.assignment.bundles);
         Slice {
             covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),
             earlier: self.slice.earlier.only(&units),

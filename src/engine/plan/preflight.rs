@@ -18,6 +18,7 @@ use crate::option::use_fewer_ranks;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
+use crate::output::placed::{PlacementPlan, draft_paths};
 use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::scratch::parent_for;
 use crate::output::shard::overhead_bytes;
@@ -45,6 +46,8 @@ pub(in crate::engine) struct Preflight<'a, 'p> {
     pub is_hook_unchanged: bool,
     /// Nothing is stored yet, or all is to be discarded.
     pub is_fresh: bool,
+    /// Set if results are to go straight to their place.
+    pub placement: Option<PlacementPlan>,
 }
 
 /// The bytes that a run will add to the disk, before any compression.
@@ -173,7 +176,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             }),
         };
         let is_hook_unchanged = false;
-        Ok(Self {
+        let mut this = Self {
             job,
             options,
             earlier_stages,
@@ -183,7 +186,28 @@ impl<'a, 'p> Preflight<'a, 'p> {
             remarks,
             is_hook_unchanged,
             is_fresh,
-        })
+            placement: None,
+        };
+        this.placement = this.placement_for(&this.wanted.manifest)?;
+        Ok(this)
+    }
+
+    /// `None` if shards are wanted, or if no result gains or has the memory.
+    pub(in crate::engine) fn placement_for(
+        &self,
+        manifest: &Manifest,
+    ) -> Result<Option<PlacementPlan>> {
+        let (options, shares, layout) = (self.options, &self.shares, &manifest.layout);
+        if options.wants_shards(manifest) || options.single_writer && shares.len() > 1 {
+            return Ok(None);
+        }
+        let is_on_one_node = shares.iter().all(|share| share.host == shares[0].host);
+        let threads = shares.iter().map(|share| share.threads).max().unwrap_or(1);
+        let budget = shares.iter().map(|share| share.budget_bytes).min().unwrap_or(0);
+        let (job, room) = ((layout, &options.form_for(manifest)), (threads, budget as usize));
+        let Some(plan) = PlacementPlan::new(job, is_on_one_node, room) else { return Ok(None) };
+        let needs = memory_needs(self.job, options, layout)?.with_placement(&plan);
+        Ok((needs.least_bytes(layout.grid.unit_count()) <= budget).then_some(plan))
     }
 
     /// Rank 0 keeps books on all units, and the others on their share.
@@ -197,6 +221,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         layout: &ResultLayout,
     ) -> Result<(MemoryNeeds, Vec<MemoryPlan>)> {
         let needs = memory_needs(self.job, self.options, layout)?;
+        let needs = self.placement.iter().fold(needs, MemoryNeeds::with_placement);
         let plans = (0..self.shares.len()).map(|rank| {
             plan_memory(&needs, (&self.shares, self.is_fresh), rank, self.units_kept(layout, rank))
         });
@@ -254,7 +279,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             scratch: reslicing.map_or(0, Reslicing::disk_bytes),
             shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
             monolithic: if needs_monolithic && self.options.merge == Merge::Both {
-                whole as u64
+                // What is placed counts among the shards, since it grows as they do.
+                whole as u64 - self.placement.as_ref().map_or(0, |it| it.placement.bytes(layout))
             } else {
                 0
             },
@@ -398,7 +424,13 @@ fn existing_files(paths: &OutputPaths) -> Result<Vec<std::fs::Metadata>> {
 
 /// The space that `--overwrite` will free.
 pub(in crate::engine) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
-    Ok(existing_files(paths)?.iter().map(|found| found.blocks() * 512).sum())
+    let mut files = existing_files(paths)?;
+    if paths.folder.exists() {
+        for draft in draft_paths(paths)? {
+            files.extend(draft.metadata().into_iter().chain(files_below(&draft)));
+        }
+    }
+    Ok(files.iter().map(|found| found.blocks() * 512).sum())
 }
 
 pub(in crate::engine) fn free_bytes(paths: &OutputPaths) -> Option<u64> {

@@ -51,6 +51,12 @@ impl Space {
         Ok(address)
     }
 
+    /// What is given out from now on lies after `part`.
+    pub(in crate::h5) fn skip(&mut self, part: std::ops::Range<u64>) {
+        assert!(self.end <= part.start, "none of it is given out");
+        self.end = part.end;
+    }
+
     /// Writes `bytes` by the next [`Space::flush`].
     pub(in crate::h5) fn put(&mut self, address: u64, bytes: Vec<u8>) -> Result<()> {
         self.queued_bytes += bytes.len();

@@ -4,6 +4,7 @@ mod from_memory;
 mod mappings;
 mod monolithic;
 mod options;
+mod placed;
 mod ragged;
 mod read_back;
 mod reduced;
@@ -11,6 +12,7 @@ mod virtual_file;
 mod zarr;
 
 pub(crate) use from_memory::{ResultsInMemory, publish_from_memory};
+pub(super) use monolithic::{PAGE_BYTES, is_contiguous, obstacle_to_sharing};
 pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
 pub(crate) use ragged::{GATHERING_BYTES, ragged_arrays};
@@ -18,6 +20,7 @@ pub(crate) use read_back::check_monolithic;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
+use super::placed::Placing;
 use super::publish::remove_if_present;
 use super::retries::write_parameter_sets;
 use super::tasks::{Shard, Workers};
@@ -54,7 +57,13 @@ pub(crate) fn merge_complete(
     let needs_monolithic = (options.merge == Merge::Both || survey.paths.monolithic.exists())
         && Record::if_current(survey, MergedFile::Monolithic)
             .is_none_or(|record| record.metadata.is_none() && reduced.metadata.is_some());
-    let needs_virtual = (options.merge != Merge::None || survey.paths.virtual_file().exists())
+    // It could map only what lies in the shards.
+    let can_be_virtual = survey.placement().is_none();
+    if !can_be_virtual && survey.paths.virtual_file().exists() {
+        remove_if_present(&survey.paths.virtual_file())?;
+    }
+    let needs_virtual = can_be_virtual
+        && (options.merge != Merge::None || survey.paths.virtual_file().exists())
         && !virtual_is_current(survey);
     // Which parameters gave a position is read while either file is written, so it must be sound.
     let needs_check = |shard: &Shard| {
@@ -89,24 +98,38 @@ pub(crate) fn publish_monolithic(
         metadata: reduced.metadata.clone(),
         ..Record::of(survey)
     };
-    // Such chunks are filled from parts of units, which have no checksums of their own.
-    if form.cuts_units(layout) {
-        if survey.shards.iter().any(|shard| shard.sealed.is_some()) {
-            log::warn!(
-                "the chunks cut across compressed units, so each is decoded many times. On a large \
-                 result, `run copy --chunks` is faster"
-            );
-        }
+    let draft = survey.only_draft().filter(|draft| draft.placement.form == *form);
+    let placing = draft.map(|it| Placing::take_over(survey.paths, it.clone(), None)).transpose()?;
+    let has_other_chunks =
+        placing.is_none() && survey.placement().is_some_and(|it| it.form != *form);
+    let is_encoded = has_other_chunks || survey.shards.iter().any(|shard| shard.sealed.is_some());
+    if form.cuts_units(layout) && is_encoded {
+        log::warn!(
+            "the chunks cut across compressed units, so each is decoded many times. On a large \
+             result, `run copy --chunks` is faster"
+        );
+    }
+    // What is in place is not read again, and parts of units have no checksums of their own.
+    if placing.is_some() || form.cuts_units(layout) {
         match find_damage(survey, workers, None)? {
             Merged::Damaged(damage) if damage.is_empty() => {}
             hindrance => return Ok(hindrance),
         }
     }
+    let placed =
+        match placing.map(|it| placed::complete(survey, it, options, workers)).transpose()? {
+            Some(Err(hindrance)) => return Ok(hindrance),
+            complete => complete.and_then(Result::ok),
+        };
     let merged = match form.is_zarr {
-        true => zarr::publish_zarr(survey, &record, options, workers)?,
-        false => monolithic::publish_hdf5(survey, record, options, workers)?,
+        true => zarr::publish_zarr(survey, (&record, options), placed.as_ref(), workers)?,
+        false => monolithic::publish_hdf5(survey, (record, options), placed.as_ref(), workers)?,
     };
     if matches!(merged, Merged::Done) {
+        if let Some(placed) = &placed {
+            _ = survey.read_back.set(placed.columns().iter().map(|it| it.index).collect());
+            placed.placing.give_up(survey.paths)?;
+        }
         super::vacancy::note_merged(survey)?;
     }
     Ok(merged)

@@ -8,11 +8,12 @@ use crate::h5;
 use crate::output::tasks::{FileTask, Outcome, Workers, even_parts, expected_sums};
 use crate::output::{MergedArray, OutputPaths, Record};
 
-/// Reads the monolithic file whose record this is. Returns `false` if the workers were stopped
-/// first. The inner error is one of reading the file.
+/// Reads the monolithic file whose record this is, but for the columns `skipped`. Returns `false`
+/// if the workers were stopped first. The inner error is one of reading the file.
 pub(crate) fn check_monolithic(
     paths: &OutputPaths,
     record: &Record,
+    skipped: &[usize],
     workers: &mut dyn Workers,
 ) -> Result<Result<bool>> {
     let is_zarr = paths.monolithic.is_dir();
@@ -26,9 +27,13 @@ pub(crate) fn check_monolithic(
     workers.open(paths, &record.manifest);
     let (layout, parts) = (&record.manifest.layout, workers.capacities().len());
     let is_by_chunks = is_zarr || record.chunks.is_some() || record.compression.needs_plugin();
+    let columns = || Vec::from_iter((0..layout.columns.len()).filter(|it| !skipped.contains(it)));
+    let read_back = |units| FileTask::ReadBack { units, columns: columns() };
     let tasks: Vec<_> = match is_by_chunks {
-        true => (0..parts).map(|part| FileTask::SumColumns { part, parts }).collect(),
-        false => even_parts(0..layout.grid.unit_count(), parts).map(FileTask::ReadBack).collect(),
+        true => (0..parts)
+            .map(|part| FileTask::SumColumns { part, parts, columns: columns() })
+            .collect(),
+        false => even_parts(0..layout.grid.unit_count(), parts).map(read_back).collect(),
     };
     let (mut is_finished, mut sums) = (true, vec![0; layout.columns.len()]);
     for outcome in workers.run(tasks.into_iter().enumerate().collect())? {
@@ -44,7 +49,7 @@ pub(crate) fn check_monolithic(
         return Ok(Ok(is_finished));
     }
     Ok(expected_sums(paths, layout).and_then(|expected| {
-        match (0..sums.len()).find(|&index| sums[index] != expected[index]) {
+        match columns().into_iter().find(|&index| sums[index] != expected[index]) {
             Some(index) => Err(fails(&layout.columns[index].path)),
             None => Ok(true),
         }

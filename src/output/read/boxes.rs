@@ -27,7 +27,9 @@ impl ResultFiles<'_> {
     ) -> Result<()> {
         let index = self.column_at(path);
         // The shards have these very boxes, whatever the chunks of the monolithic file.
-        if let Some((survey, index)) = self.survey.zip(index) {
+        let has_own_results = self.survey.is_some_and(|survey| survey.placement().is_none());
+        let shards = if has_own_results { self.survey } else { self.unmerged() };
+        if let Some((survey, index)) = shards.zip(index) {
             return in_shards(survey, index, hull, visit);
         }
         let (layout, values) = (&self.manifest.layout, self.merged_array(path)?);

@@ -6,6 +6,7 @@
 mod activity;
 mod ledger;
 mod old_sums;
+mod places;
 mod ragged;
 mod reader;
 mod reasons;

@@ -9,13 +9,14 @@ use super::old_sums::{self, OldRecords};
 use super::ragged::RaggedTable;
 use super::{
     ACTIVITY, Call, LedgerRow, OldRecord, OpenCall, Reasons, StoredUnit, TableOffsets, UnitList,
-    activity, dataset_name, reasons,
+    activity, dataset_name, places, reasons,
 };
 use crate::array::{Buffer, DType, Ranges, Region, bytes_of, copy_region};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
 use crate::output::format::{FORMAT_OF_SUMS_IN_FILES, check_file_format};
-use crate::output::{Compression, Manifest};
+use crate::output::placed::{DraftReader, Place, PlacedDraft};
+use crate::output::{Compression, Manifest, OutputPaths, checked_json};
 use crate::reduce::Accumulator;
 
 /// A shard's bookkeeping.
@@ -45,6 +46,15 @@ enum Storage {
     },
 }
 
+/// Where one unit's box of one column lies.
+enum BoxLocation {
+    /// At this offset of the shard.
+    Flat(u64),
+    Sealed(Compression),
+    /// With the number of the placed column.
+    Placed(usize, Place),
+}
+
 pub(crate) struct ShardReader<'m> {
     manifest: &'m Manifest,
     pub parameter_set: usize,
@@ -55,6 +65,8 @@ pub(crate) struct ShardReader<'m> {
     format: u64,
     tables: TableOffsets,
     storage: Storage,
+    /// With the offset of the table of places.
+    placed: Option<(Box<DraftReader<'m>>, u64)>,
     stored: Buffer,
     padded: Buffer,
 }
@@ -105,6 +117,15 @@ impl<'m> ShardReader<'m> {
         } else {
             Storage::Flat(names.map(|name| extent_of(&hdf5, &name)).collect::<Result<_>>()?)
         };
+        let mut placed = None;
+        if hdf5.link_exists(places::DRAFT) {
+            let (offset, len) = extent_of(&hdf5, places::DRAFT)?;
+            let mut bytes = vec![0; len];
+            file.read_exact_at(&mut bytes, offset)?;
+            let draft = checked_json::decode(&bytes)?;
+            let reader = DraftReader::new(OutputPaths::of_shard(path), layout, draft);
+            placed = Some((Box::new(reader), extent_of(&hdf5, places::TABLE)?.0));
+        }
         let (stored, padded) = Default::default();
         Ok(Self {
             manifest,
@@ -116,9 +137,62 @@ impl<'m> ShardReader<'m> {
             format,
             tables,
             storage,
+            placed,
             stored,
             padded,
         })
+    }
+
+    /// It may keep so much of placed chunks that several units share.
+    pub(crate) fn with_cache(mut self, bytes: usize) -> Self {
+        self.placed.iter_mut().for_each(|(reader, _)| reader.cache_bytes = bytes);
+        self
+    }
+
+    pub(crate) fn draft(&self) -> Option<&PlacedDraft> {
+        self.placed.as_ref().map(|(reader, _)| &reader.draft)
+    }
+
+    /// Where a committed unit's box of the placed column `number` lies.
+    pub(crate) fn place(&self, stored: StoredUnit<'_>, number: usize) -> Result<Place> {
+        let (reader, table) = self.placed.as_ref().expect("it has placed columns");
+        let (layout, columns) = (&self.manifest.layout, &reader.draft.placement.columns);
+        let cell = layout.grid.cell_of(stored.unit);
+        let region = layout.columns[columns[number].index].region(&layout.grid, &cell);
+        let entry = table + 8 * (stored.slot * columns.len() + number) as u64;
+        places::read(&self.file, entry, &columns[number], &region)
+    }
+
+    fn locate(&self, stored: StoredUnit<'_>, index: usize) -> Result<BoxLocation> {
+        let column = &self.manifest.layout.columns[index];
+        Ok(match (self.draft().and_then(|it| it.placement.number_of(index)), &self.storage) {
+            (Some(number), _) => match self.place(stored, number)? {
+                Place::Shard(offset) => BoxLocation::Flat(offset),
+                place => BoxLocation::Placed(number, place),
+            },
+            (None, Storage::Flat(extents)) => {
+                let before = stored.first_element(column) * column.dtype.size();
+                BoxLocation::Flat(extents[index].0 + before as u64)
+            }
+            (None, &Storage::Sealed { compression, .. }) => BoxLocation::Sealed(compression),
+        })
+    }
+
+    fn draft_reader(&mut self) -> &mut DraftReader<'m> {
+        &mut self.placed.as_mut().expect("it has placed columns").0
+    }
+
+    /// Whether a unit's box of column `index` lies outside the shard.
+    pub(crate) fn is_placed(&self, stored: StoredUnit<'_>, index: usize) -> Result<bool> {
+        Ok(matches!(self.locate(stored, index)?, BoxLocation::Placed(..)))
+    }
+
+    /// Checks a unit's box of column `index` without decoding it. `false` if that cannot be done.
+    pub(crate) fn check_as_stored(&mut self, stored: StoredUnit<'_>, index: usize) -> Result<bool> {
+        let BoxLocation::Placed(number, Place::Chunks(chunks)) = self.locate(stored, index)? else {
+            return Ok(false);
+        };
+        Ok(self.draft_reader().check(number, chunks).transpose()?.is_some())
     }
 
     pub(crate) fn contents(&self) -> Result<ShardContents> {
@@ -296,16 +370,16 @@ impl<'m> ShardReader<'m> {
     ) -> Result<()> {
         let layout = &self.manifest.layout;
         let (column, grid) = (&layout.columns[index], &layout.grid);
-        let part = Region::whole(&column.region(grid, &grid.cell_of(stored.unit)).shape);
-        let size = column.dtype.size();
+        let region = column.region(grid, &grid.cell_of(stored.unit));
+        let (part, size) = (Region::whole(&region.shape), column.dtype.size());
         let target = target.reuse(part.len() * size);
-        match self.storage {
+        match self.locate(stored, index)? {
             _ if target.is_empty() => {}
-            Storage::Flat(ref extents) => {
-                let offset = extents[index].0 + (stored.first_element(column) * size) as u64;
-                self.file.read_exact_at(target, offset)?;
+            BoxLocation::Flat(offset) => self.file.read_exact_at(target, offset)?,
+            BoxLocation::Placed(number, place) => {
+                self.draft_reader().read((number, &place), &region, target)?
             }
-            Storage::Sealed { compression, .. } => {
+            BoxLocation::Sealed(compression) => {
                 let (mask, _) = self.read_stored_chunk(stored.slot, index)?;
                 compression.decode(
                     size,
@@ -339,9 +413,11 @@ impl<'m> ShardReader<'m> {
         let is_short = |axis| unit.shape[axis..].iter().product::<usize>() * size <= SHORT_BYTES;
         let wide = |axis| if is_short(axis) { unit.range(axis) } else { part.range(axis) };
         let wide: Region = (0..unit.shape.len()).map(wide).collect();
-        let first = match &self.storage {
-            Storage::Flat(extents) if wide != unit => {
-                extents[index].0 + (stored.first_element(column) * size) as u64
+        let first = match self.locate(stored, index)? {
+            BoxLocation::Flat(offset) if wide != unit => offset,
+            BoxLocation::Placed(number, place) if wide != unit => {
+                let target = target.reuse(wide.len() * size);
+                return self.draft_reader().read((number, &place), &wide, target).map(|()| wide);
             }
             _ => return self.read(stored, index, target).map(|()| unit),
         };

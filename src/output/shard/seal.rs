@@ -1,4 +1,5 @@
-//! Replacing a finished shard by a compressed copy, in the chunks of the monolithic file.
+//! Replacing a finished shard by a compressed copy, in the chunks of the monolithic file. The copy
+//! also has the results that were placed in a draft.
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -21,7 +22,10 @@ pub(crate) fn seal(
     compression: Compression,
     pool: MergePool<'_>,
 ) -> Result<()> {
-    let open = || ShardReader::open(path, manifest).with_context(|| path.display());
+    let open = || {
+        let reader = ShardReader::open(path, manifest).with_context(|| path.display());
+        reader.map(|it| it.with_cache(pool.bytes_per_thread() / 4))
+    };
     let original = open()?;
     let contents = original.contents().with_context(|| path.display())?;
     let (layout, count) = (&manifest.layout, contents.units.len());

@@ -7,12 +7,14 @@ use std::sync::Mutex;
 
 use super::tail::Tail;
 use super::{
-    ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, dataset_name, preallocate, reasons,
+    ACTIVITY, Activity, LedgerRow, Reasons, Slots, TableOffsets, dataset_name, places, preallocate,
+    reasons,
 };
 use crate::array::{DType, Ranges, bytes_of};
 use crate::error::{Context, Result};
-use crate::output::Manifest;
+use crate::output::placed::{DraftWriter, Placing, UnitPlacer};
 use crate::output::publish::{Draft, cannot_write, start_write_back};
+use crate::output::{Manifest, OutputPaths, checked_json};
 
 /// Smaller writes share pages with their neighbours, which would then go to the disk twice.
 const EARLY_WRITE_BACK_BYTES: usize = 128 << 10;
@@ -25,6 +27,9 @@ pub(crate) struct ShardWriter<'m> {
     slots: Slots,
     tables: TableOffsets,
     column_offsets: Vec<u64>,
+    /// With the offset of the table of places.
+    placed: Option<(UnitPlacer<'m>, u64)>,
+    placing: Option<&'m Placing>,
     tail: Tail,
     committed: Mutex<Committed>,
     pub activity: Activity,
@@ -34,6 +39,7 @@ pub(crate) struct ShardWriter<'m> {
 struct Committed {
     status: Vec<u8>,
     ledger: Vec<u32>,
+    places: Vec<u64>,
 }
 
 impl<'m> ShardWriter<'m> {
@@ -42,36 +48,56 @@ impl<'m> ShardWriter<'m> {
     pub(crate) fn create(
         path: &Path,
         manifest: &'m Manifest,
-        parameter_set: usize,
+        (parameter_set, placing): (usize, Option<&'m Placing>),
         units: &Ranges,
         threads: usize,
     ) -> Result<Self> {
         let layout = &manifest.layout;
         let slots = Slots::new(&layout.grid, units.iter().collect());
         let draft = Draft::new(path)?;
+        let placement = placing.map(|it| &it.draft.placement);
+        let (placed_columns, mut placed) = (placement.map_or(0, |it| it.columns.len()), None);
         let (tables, activity, column_offsets) = draft.write_hdf5(|file| {
             let tables = TableOffsets::create(file, manifest, parameter_set, slots.units())?;
             let activity =
                 preallocate(file, ACTIVITY, DType::U8, &[Activity::dataset_bytes(threads)])?;
-            let offsets = layout.columns.iter().map(|column| {
-                preallocate(
-                    file,
-                    &dataset_name(column, false),
-                    column.dtype,
-                    &[slots.flat_len(column)],
-                )
+            if let Some(placing) = placing {
+                let bytes = checked_json::encode(&placing.draft, manifest.format);
+                file.write(places::DRAFT, DType::U8, &[bytes.len()], &bytes)?;
+                let shape = [units.len(), placed_columns];
+                let table = preallocate(file, places::TABLE, DType::U64, &shape)?;
+                let writer = DraftWriter::new(OutputPaths::of_shard(path), layout, placing)?;
+                placed = Some((UnitPlacer::new(writer), table));
+            }
+            let offsets = layout.columns.iter().enumerate().map(|(index, column)| {
+                let is_placed = placement.is_some_and(|it| it.number_of(index).is_some());
+                let len = if is_placed { 0 } else { slots.flat_len(column) };
+                preallocate(file, &dataset_name(column, false), column.dtype, &[len])
             });
             Ok((tables, activity, offsets.collect::<Result<_>>()?))
         })?;
         let committed = Mutex::new(Committed {
             status: vec![0; units.len()],
             ledger: vec![0; units.len() * LedgerRow::words(layout)],
+            places: vec![0; units.len() * placed_columns],
         });
         let failed = || cannot_write(path);
         let tail = Tail::of(draft.file()).with_context(failed)?;
         let activity = Activity::map(draft.file(), activity, threads).with_context(failed)?;
         let (file, path) = (draft.put_in_place().with_context(failed)?, path.to_owned());
-        Ok(Self { manifest, path, file, slots, tables, column_offsets, tail, committed, activity })
+        Ok(Self {
+            manifest,
+            path,
+            file,
+            slots,
+            tables,
+            column_offsets,
+            placed,
+            placing,
+            tail,
+            committed,
+            activity,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -97,15 +123,18 @@ impl<'m> ShardWriter<'m> {
             checksums,
             ..LedgerRow::default()
         };
-        for ((column, start), bytes) in
-            self.manifest.layout.columns.iter().zip(&self.column_offsets).zip(columns)
+        for (index, (column, bytes)) in self.manifest.layout.columns.iter().zip(columns).enumerate()
         {
             let (elements, size) = (self.slots.elements(column, slot), column.dtype.size());
             assert_eq!(bytes.len(), elements.len() * size, "a unit fills its slot exactly");
-            let offset = start + (elements.start * size) as u64;
-            self.file.write_all_at(bytes, offset).with_context(|| cannot_write(&self.path))?;
-            if bytes.len() >= EARLY_WRITE_BACK_BYTES {
-                start_write_back(&self.file, offset, bytes.len());
+            let number = self.placing.and_then(|it| it.draft.placement.number_of(index));
+            match self.placed.as_ref().zip(number) {
+                Some(((placer, _), number)) => {
+                    placer.store((unit, number), bytes, &|bytes| self.add_to_tail(bytes))?
+                }
+                None => {
+                    self.write(bytes, self.column_offsets[index] + (elements.start * size) as u64)?
+                }
             }
         }
         if !ragged.is_empty() {
@@ -121,6 +150,24 @@ impl<'m> ShardWriter<'m> {
         Ok(entry)
     }
 
+    fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write_all_at(bytes, offset).with_context(|| cannot_write(&self.path))?;
+        if bytes.len() >= EARLY_WRITE_BACK_BYTES {
+            start_write_back(&self.file, offset, bytes.len());
+        }
+        Ok(())
+    }
+
+    fn add_to_tail(&self, bytes: &[u8]) -> Result<u64> {
+        let offset = self.tail.reserve(bytes.len() as u64);
+        self.write(bytes, offset).map(|()| offset)
+    }
+
+    /// Syncs some of what the next commit would, if much is waiting.
+    pub(crate) fn sync_early(&self) -> Result<()> {
+        self.placed.iter().try_for_each(|(placer, _)| placer.draft.sync_early())
+    }
+
     /// Makes stored units count. No status reaches the disk before what it vouches for. It must not
     /// be called again after an error: the kernel may have dropped the data, and would then succeed.
     pub(crate) fn commit(&self, finished: &[(usize, LedgerRow)]) -> Result<()> {
@@ -132,6 +179,21 @@ impl<'m> ShardWriter<'m> {
             let row = entry.to_row(self.manifest, *unit);
             committed.ledger[slot * words..][..words].copy_from_slice(&row);
             committed.status[slot] = entry.status();
+        }
+        if let Some((placer, table)) = &self.placed {
+            let mut all = Vec::new();
+            for &(unit, _) in finished {
+                all.extend(placer.take_places(unit, &|bytes| self.add_to_tail(bytes))?);
+            }
+            let entries = places::entries(&self.file, &self.tail, &all);
+            let entries = entries.with_context(|| cannot_write(&self.path))?;
+            let width = entries.len() / finished.len();
+            for (slot, row) in slots().zip(entries.chunks(width)) {
+                committed.places[slot * width..][..width].copy_from_slice(row);
+            }
+            let rows = bytes_of(&committed.places[first * width..(last + 1) * width]);
+            self.write(rows, table + (first * width * 8) as u64)?;
+            placer.draft.sync()?;
         }
         let write_synced = |bytes: &[u8], offset| {
             let written = self.file.write_all_at(bytes, offset);

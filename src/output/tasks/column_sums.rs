@@ -41,13 +41,17 @@ pub(crate) fn expected_sums(paths: &OutputPaths, layout: &ResultLayout) -> Resul
     Ok(sums)
 }
 
-/// What one of `parts` parts of the file adds to each column's checksum. `None` if it was stopped.
+/// What one of `parts` parts of the file adds to the checksum of each column that is among
+/// `columns`. `None` if it was stopped.
 pub(super) fn of_part(
     context: &TaskContext<'_>,
     (part, parts): (usize, usize),
+    columns: &[usize],
 ) -> Result<Option<Vec<u32>>> {
-    let (layout, mut sums) = (&context.manifest.layout, Vec::new());
-    for (column, expected) in layout.columns.iter().zip(layout.arrays()) {
+    let layout = &context.manifest.layout;
+    let mut sums = vec![0; layout.columns.len()];
+    for (index, expected) in layout.arrays().enumerate().filter(|it| columns.contains(&it.0)) {
+        let column = &layout.columns[index];
         let array = MergedArray::open_as(&context.paths.monolithic, &expected)?;
         let (chunking, size) = (array.chunking(), column.dtype.size());
         let context = context.for_chunks_of(chunking.chunk_len() * size);
@@ -66,7 +70,7 @@ pub(super) fn of_part(
         if !is_finished {
             return Ok(None);
         }
-        sums.push(sum.into_inner());
+        sums[index] = sum.into_inner();
     }
     Ok(Some(sums))
 }

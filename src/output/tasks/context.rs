@@ -23,7 +23,9 @@ impl<'a> TaskContext<'a> {
     }
 
     pub(super) fn reader(&self, units: &'a LocatedUnits) -> UnitReader<'a> {
-        UnitReader::new(self.paths, self.manifest, units)
+        let mut reader = UnitReader::new(self.paths, self.manifest, units);
+        reader.cache_bytes = self.pool.bytes_per_thread() / 4;
+        reader
     }
 
     /// Notes a failure that the coordinator can deal with, unlike an error. The first one stands.

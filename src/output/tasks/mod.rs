@@ -8,6 +8,7 @@ mod chunk_values;
 mod column_sums;
 mod context;
 mod fill;
+mod gaps;
 mod scan;
 mod zarr_files;
 
@@ -18,13 +19,15 @@ use serde::{Deserialize, Serialize};
 pub(super) use column_sums::expected_sums;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
+pub(super) use gaps::{Gap, Gaps};
 pub(crate) use scan::Shard;
 pub(super) use scan::{Scan, ScannedShard};
 pub(super) use zarr_files::ZarrFiles;
 
-use super::shard::ShardReader;
+use super::placed::StoredChunk;
+use super::shard::{ShardReader, seal};
 use super::sums::{SumsFile, SumsPlace};
-use super::{Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
+use super::{Compression, Damage, LocatedUnits, Manifest, MergePool, OutputPaths, StopCheck};
 use crate::error::{Context, Error, Result};
 use crate::reduce::Accumulator;
 
@@ -39,16 +42,23 @@ pub(crate) enum FileTask {
         parameter_set: usize,
         sync: bool,
     },
-    /// Read these units from their shards.
-    Check(LocatedUnits),
+    /// Read these units from their shards, and unless `skips_placed` is set, from their draft.
+    Check {
+        units: LocatedUnits,
+        skips_placed: bool,
+    },
     /// Read these files of sums.
     CheckSums(Vec<SumsPlace>),
-    /// Read these units from the monolithic file.
-    ReadBack(Range<usize>),
+    /// Read these units of these columns from the monolithic file.
+    ReadBack {
+        units: Range<usize>,
+        columns: Vec<usize>,
+    },
     /// Read one of so many parts of the monolithic file's chunks.
     SumColumns {
         part: usize,
         parts: usize,
+        columns: Vec<usize>,
     },
     /// Say whether this node can write to the draft of this name while others do.
     TrySharing(String),
@@ -56,6 +66,9 @@ pub(crate) enum FileTask {
     Encode(Vec<ChunkRun>, LocatedUnits),
     Fill(Fill),
     WriteZarr(ZarrFiles),
+    FillGaps(Box<Gaps>),
+    /// Replace each of these shards by a copy that has all its results.
+    Seal(Vec<(String, Compression)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +79,8 @@ pub(crate) enum Outcome {
     Checked(Damage),
     Encoded(Vec<EncodedSize>),
     Summed(Vec<u32>),
+    /// Each with the number of its placed column.
+    Placed(Vec<(usize, StoredChunk)>),
     /// The task has met damage, or cannot share the draft.
     Failed(Error),
 }
@@ -161,8 +176,8 @@ impl TaskRunner {
                 done = Outcome::Scanned(names.into_iter().map(scan).collect::<Result<_>>()?);
                 true
             }
-            FileTask::Check(units) => {
-                let damage = check::in_shards(&context, &units)?;
+            FileTask::Check { units, skips_placed } => {
+                let damage = check::in_shards(&context, &units, skips_placed)?;
                 return Ok(damage.map_or(Outcome::Stopped, Outcome::Checked));
             }
             FileTask::CheckSums(places) => {
@@ -172,14 +187,26 @@ impl TaskRunner {
                 }
                 return Ok(Outcome::Checked(damage));
             }
-            FileTask::ReadBack(units) => check::in_monolithic(&context, units),
-            FileTask::SumColumns { part, parts } => {
-                return Ok(match column_sums::of_part(&context, (part, parts)) {
+            FileTask::ReadBack { units, columns } => {
+                check::in_monolithic(&context, units, &columns)
+            }
+            FileTask::SumColumns { part, parts, columns } => {
+                return Ok(match column_sums::of_part(&context, (part, parts), &columns) {
                     Ok(sums) => sums.map_or(Outcome::Stopped, Outcome::Summed),
                     Err(error) => Outcome::Failed(error),
                 });
             }
             FileTask::WriteZarr(files) => files.run(&context)?,
+            FileTask::FillGaps(gaps) => {
+                done = gaps.run(&context)?.map_or(Outcome::Stopped, Outcome::Placed);
+                true
+            }
+            FileTask::Seal(shards) => {
+                for (name, compression) in shards {
+                    seal(&paths.folder.join(name), manifest, compression, pool)?;
+                }
+                !is_stopped()
+            }
             FileTask::TrySharing(draft) => fill::try_sharing(&context, &draft),
             FileTask::Encode(runs, units) => {
                 let (sizes, is_finished);

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::context::TaskContext;
 use crate::array::Ranges;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::output::placed::PlacedDraft;
 use crate::output::publish::cannot_write;
 use crate::output::shard::{OpenCall, ShardReader, UnitList};
 use crate::output::sums::{StoredSums, SumsFile, SumsLabel, SumsPlace};
-use crate::output::{Compression, Manifest, ShardName};
+use crate::output::{Compression, Manifest, OutputPaths, ShardName};
 
 /// A list of units in more runs than this is read again when it is needed.
 const MOST_RUNS_KEPT: usize = 16;
@@ -25,6 +26,8 @@ pub(crate) struct Shard {
     pub build: Option<String>,
     /// How it is compressed, if it is sealed.
     pub sealed: Option<Compression>,
+    /// Where its results lie, if some are not in it.
+    pub draft: Option<PlacedDraft>,
     pub slot_count: usize,
     /// Whether it has committed units or sums, needed or not.
     pub has_results: bool,
@@ -42,12 +45,20 @@ pub(crate) struct ScannedShard {
     pub sums: Vec<StoredSums>,
 }
 
+impl ScannedShard {
+    fn is_lost(&self, paths: &OutputPaths) -> bool {
+        self.shard.has_results && self.shard.draft.as_ref().is_some_and(|it| it.is_lost(paths))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Scan {
     Sums(StoredSums),
     Read(Box<ScannedShard>),
     OfOtherParameters(String),
     Damaged(String, Error),
+    /// Its results were placed in a draft or an output that is gone.
+    Lost(String),
     Gone,
 }
 
@@ -88,6 +99,7 @@ pub(super) fn scan(
         Err(error) if error.is_of_the_system() => Err(context.paths.cannot_read(&name, &error)),
         Err(newer) if newer.kind() == ErrorKind::Refused => Err(newer.within(path.display())),
         Err(error) => Ok(Scan::Damaged(name, error)),
+        Ok(Scan::Read(read)) if read.is_lost(context.paths) => Ok(Scan::Lost(name)),
         scan => scan,
     }
 }
@@ -108,6 +120,7 @@ fn read(reader: &ShardReader<'_>, name: &str, manifest: &Manifest) -> Result<Sca
         parameter_set,
         build: reader.build.clone(),
         sealed: reader.compression(),
+        draft: reader.draft().cloned(),
         slot_count: contents.units.len(),
         has_results: !contents.committed.is_empty(),
         flat_lengths: reader.flat_lengths(),

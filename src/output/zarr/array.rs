@@ -25,7 +25,7 @@ const MOST_SHARDS: usize = 10_000;
 const MOST_CHUNKS_IN_SHARD: usize = 1 << 14;
 const WRITE_BACK_BYTES: u64 = 2 << 20;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ZarrArray {
     pub path: String,
     dtype: DType,
@@ -67,8 +67,37 @@ impl ZarrArray {
 
     /// The chunks of a file.
     pub(crate) fn cells_of(&self, file: usize) -> Region {
-        let start = unravel(file, &self.files.counts());
-        self.files.region(&Region { shape: vec![1; start.len()], start })
+        self.files.region(&self.files.cell(file))
+    }
+
+    /// The number of the file that has the chunk of this number.
+    pub(crate) fn file_of(&self, chunk: usize) -> usize {
+        let file = self.files.cells_touching(&self.chunking.cell(chunk));
+        file.offset_in(&Region::whole(&self.files.counts()))
+    }
+
+    /// `values` are those of a whole chunk.
+    pub(crate) fn encode<'a>(&self, values: &'a [u8], scratch: &'a mut Buffer) -> &'a [u8] {
+        codecs::encode(self.compression, self.dtype.size(), values, scratch)
+    }
+
+    pub(crate) fn decode(&self, stored: &[u8], values: &mut [u8]) -> Result<()> {
+        codecs::decode(self.compression, stored, values)
+    }
+
+    /// What follows the chunks of a file, which have these offsets and lengths in C order.
+    pub(crate) fn index(&self, file: usize, chunks: impl Iterator<Item = [u64; 2]>) -> Vec<u8> {
+        if !self.is_sharded() {
+            return Vec::new();
+        }
+        // It also lists the chunks past the array's edge.
+        let cells = self.cells_of(file);
+        let listed = Region { shape: self.files.chunk.clone(), ..cells.clone() };
+        let mut index = vec![[u64::MAX; 2]; listed.len()];
+        cells.pieces(1).zip(chunks).for_each(|(cell, at)| index[cell.offset_in(&listed)] = at);
+        let mut bytes = Vec::from_iter(index.as_flattened().iter().flat_map(|it| it.to_le_bytes()));
+        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes
     }
 
     pub(crate) fn document(&self, dimension_names: &[&str], attributes: Value) -> Value {
@@ -158,9 +187,8 @@ pub(crate) struct ChunkFile<'a> {
     group: &'a ZarrDraft,
     draft: Draft,
     writer: BufWriter<std::fs::File>,
-    /// Its box of chunks, with those past the array's edge.
-    cells: Region,
-    /// The offset and the length of each.
+    number: usize,
+    /// The offset and the length of each chunk so far, in C order.
     index: Vec<[u64; 2]>,
     written: u64,
     written_back: u64,
@@ -169,10 +197,8 @@ pub(crate) struct ChunkFile<'a> {
 impl<'a> ChunkFile<'a> {
     pub(crate) fn new(group: &'a ZarrDraft, array: &'a ZarrArray, number: usize) -> Result<Self> {
         let draft = group.new_file(&array.path, &array.key(number))?;
-        let cells = Region { shape: array.files.chunk.clone(), ..array.cells_of(number) };
-        let (writer, index) =
-            (BufWriter::new(draft.file().try_clone()?), vec![[u64::MAX; 2]; cells.len()]);
-        Ok(Self { array, group, draft, writer, cells, index, written: 0, written_back: 0 })
+        let (writer, index) = (BufWriter::new(draft.file().try_clone()?), Vec::new());
+        Ok(Self { array, group, draft, writer, number, index, written: 0, written_back: 0 })
     }
 
     /// `values` are those of the chunk at `cell`, which may be cut short by the array's edge.
@@ -182,11 +208,11 @@ impl<'a> ChunkFile<'a> {
         values: &[u8],
         [whole, encoded]: &mut [Buffer; 2],
     ) -> Result<()> {
-        let ZarrArray { chunking, dtype, compression, .. } = self.array;
+        let ZarrArray { chunking, dtype, .. } = self.array;
         let values = padded(values, &chunking.region(cell).shape, &chunking.chunk, *dtype, whole);
-        let bytes = codecs::encode(*compression, dtype.size(), values, encoded);
+        let bytes = self.array.encode(values, encoded);
         self.writer.write_all(bytes).with_context(|| self.group.cannot_write())?;
-        self.index[cell.offset_in(&self.cells)] = [self.written, bytes.len() as u64];
+        self.index.push([self.written, bytes.len() as u64]);
         self.written += bytes.len() as u64;
         let waiting = self.written - self.written_back;
         if waiting >= WRITE_BACK_BYTES {
@@ -197,11 +223,7 @@ impl<'a> ChunkFile<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
-        let mut index = Vec::new();
-        if self.array.is_sharded() {
-            index.extend(self.index.as_flattened().iter().flat_map(|it| it.to_le_bytes()));
-            index.extend(crc32c::crc32c(&index).to_le_bytes());
-        }
+        let index = self.array.index(self.number, self.index.into_iter());
         let written = self.writer.write_all(&index).and_then(|()| self.writer.flush());
         written
             .and_then(|()| self.draft.put_in_place())

@@ -1,10 +1,13 @@
 //! A compression as Zarr's own codecs, which every reader of version 3 has.
 
-use libdeflater::{CompressionLvl, Compressor};
+use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};
 
 use crate::array::Buffer;
+use crate::error::{Error, Result};
 use crate::output::Compression;
+use crate::output::bitshuffle::{BLOSC_HEADER_BYTES, encode_as_blosc};
+use crate::output::compression::zstd_encode;
 
 const BLOSC_LEVEL: i32 = 5;
 
@@ -42,28 +45,24 @@ pub(super) fn encode<'a>(
         }
         Compression::Zstd(level) => {
             let target = scratch.reuse(zstd::zstd_safe::compress_bound(chunk.len()));
-            zstd::bulk::compress_to_buffer(chunk, target, level.into()).expect(FITS)
+            zstd_encode(level, chunk, target).expect(FITS)
         }
         Compression::Bitshuffle => {
-            let target = scratch.reuse(chunk.len() + blosc_src::BLOSC_MAX_OVERHEAD as usize);
-            // SAFETY: the function stays within the lengths that it is given. With one thread, it
-            // keeps no global state and starts no threads.
-            let written = unsafe {
-                blosc_src::blosc_compress_ctx(
-                    BLOSC_LEVEL,
-                    blosc_src::BLOSC_BITSHUFFLE as i32,
-                    size,
-                    chunk.len(),
-                    chunk.as_ptr().cast(),
-                    target.as_mut_ptr().cast(),
-                    target.len(),
-                    c"lz4".as_ptr(),
-                    0,
-                    1,
-                )
-            };
-            usize::try_from(written).ok().filter(|&len| len > 0).expect(FITS)
+            encode_as_blosc(size, chunk, scratch.reuse(BLOSC_HEADER_BYTES + chunk.len()))
         }
     };
     &scratch[..len]
+}
+
+/// Decodes a stored chunk, which must fill `chunk` exactly.
+pub(super) fn decode(compression: Compression, stored: &[u8], chunk: &mut [u8]) -> Result<()> {
+    let len = match compression {
+        Compression::None | Compression::Lzf => {
+            return Compression::None.decode(1, 0, stored, chunk);
+        }
+        Compression::Zstd(_) => return compression.decode(1, 0, stored, chunk),
+        Compression::Gzip(_) => Decompressor::new().gzip_decompress(stored, chunk).ok(),
+        Compression::Bitshuffle => crate::source::decode_blosc(stored, chunk).ok(),
+    };
+    if len == Some(chunk.len()) { Ok(()) } else { Err(Error::io("a stored chunk is damaged")) }
 }

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Result};
 use crate::output::draft_names::{drafts_of, note_draft};
 use crate::output::publish::{
-    Draft, cannot_write, draft_prefix, files_below, folder_of, remove_drafts_in, sync_folder,
+    Draft, cannot_write, draft_prefix, file_names, files_below, folder_of, remove_drafts_in,
+    sync_folder,
 };
-use crate::output::{OutputPaths, random_id};
+use crate::output::{OutputPaths, Record, random_id};
 
 const SUFFIX: &str = ".zarr-part";
 /// How much of each digest is in the name.
@@ -58,18 +59,53 @@ impl ZarrDraft {
         written.map(drop).with_context(|| self.cannot_write())
     }
 
+    /// Removes all that lies below the node `path`, but the arrays `kept`.
+    pub(crate) fn clear(&self, path: &Path, kept: &[&Path]) -> Result<()> {
+        for inner in file_names(&self.folder.join(path))?.iter().map(|name| path.join(name)) {
+            let found = self.folder.join(&inner);
+            let removed = match kept.iter().find(|kept| kept.starts_with(&inner)) {
+                Some(&array) if array == inner => continue,
+                Some(_) => self.clear(&inner, kept).map(Ok)?,
+                None if found.is_dir() => fs::remove_dir_all(&found),
+                None => fs::remove_file(&found),
+            };
+            removed.with_context(|| self.cannot_write())?;
+        }
+        Ok(())
+    }
+
     /// `nodes` are the paths of all its arrays and groups. An earlier output is moved aside first,
     /// so after a kill the target is whole or absent.
     pub(crate) fn publish<'n>(self, mut nodes: impl Iterator<Item = &'n str>) -> Result<()> {
         nodes.try_for_each(|path| {
             remove_drafts_in(&self.node(path)).and_then(|()| sync_folder(&self.node(path)))
         })?;
-        let moved = match fs::rename(&self.target, aside(&self.target)) {
+        let moved = match fs::rename(&self.target, replaced_group(&self.target)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => fs::rename(&self.folder, &self.target),
         };
         moved.with_context(|| self.cannot_write())?;
         sync_folder(folder_of(&self.target))
+    }
+}
+
+/// Where an output lies while another takes its name. It may have the only copy of the results.
+pub(crate) fn replaced_group(target: &Path) -> PathBuf {
+    folder_of(target).join(format!("{}replaced.zarr", draft_prefix(target)))
+}
+
+/// Puts that output back if it is of this generation and none has taken its name, or else removes it.
+pub(crate) fn undo_replacing(paths: &OutputPaths, generation: &str) -> Result<()> {
+    let (target, replaced) = (&paths.monolithic, replaced_group(&paths.monolithic));
+    if !replaced.exists() {
+        return Ok(());
+    }
+    match Record::read(&replaced) {
+        Err(error) if error.is_of_the_system() => Err(error.within(replaced.display())),
+        Ok(record) if record.manifest.generation == generation && !target.exists() => {
+            fs::rename(&replaced, target).with_context(|| cannot_write(target))
+        }
+        _ => sync_folder(folder_of(target)).and_then(|()| remove_group(paths, &replaced)),
     }
 }
 
@@ -110,5 +146,6 @@ pub(crate) fn remove_group(paths: &OutputPaths, folder: &Path) -> Result<()> {
     };
     unless_gone(fs::rename(folder, &aside))?;
     sync_folder(parent)?;
-    unless_gone(fs::remove_dir_all(&aside))
+    unless_gone(fs::remove_dir_all(&aside))?;
+    sync_folder(parent)
 }

@@ -7,7 +7,9 @@ mod draft;
 use std::path::{Path, PathBuf};
 
 pub(crate) use array::{ChunkFile, ZarrArray, usual_chunking, write_labels};
-pub(crate) use draft::{ZarrDraft, discard_drafts, draft_bytes, remove_group};
+pub(crate) use draft::{
+    ZarrDraft, discard_drafts, draft_bytes, remove_group, replaced_group, undo_replacing,
+};
 use serde_json::Value;
 
 use super::format::{FORMAT_ATTRIBUTE, check_format};

@@ -1,11 +1,11 @@
 //! Blosc 1.
 //!
-//! Shuffled LZ4, which most writers default to, is decoded here: the library's build has only
+//! LZ4 after either shuffle, which most writers use, is decoded here: the library's build has only
 //! SSE2 to unshuffle with, and allocates its buffers anew for every chunk.
 
 use super::cursor::Cursor;
 use super::libraries::{self, lz4};
-use super::shuffle::unshuffle;
+use super::shuffle::{unshuffle, unshuffle_bits};
 use super::{Tools, exactly, room};
 use crate::error::Result;
 
@@ -13,6 +13,7 @@ const HEADER_BYTES: usize = 16;
 const FORMAT_VERSION: u8 = 2;
 const LZ4_FORMAT_VERSION: u8 = 1;
 const SHUFFLED_LZ4: u8 = 0b10_0001;
+const BITSHUFFLED_LZ4: u8 = 0b10_0100;
 const IS_NOT_SPLIT: u8 = 0b1_0000;
 /// Whatever the flags say, a block of larger or fewer elements is one stream.
 const MOST_STREAMS: usize = 16;
@@ -25,7 +26,9 @@ pub(super) fn decode(source: &[u8], target: &mut [u8], tools: &mut Tools) -> Res
     let (block_len, stored_len) = (header.little_endian(4)?, header.little_endian(4)?);
     // Some writers pad the stream.
     let source = Cursor(source).take(stored_len)?;
-    if (versions, flags & !IS_NOT_SPLIT) != ((FORMAT_VERSION, LZ4_FORMAT_VERSION), SHUFFLED_LZ4)
+    let kind = flags & !IS_NOT_SPLIT;
+    if versions != (FORMAT_VERSION, LZ4_FORMAT_VERSION)
+        || ![SHUFFLED_LZ4, BITSHUFFLED_LZ4].contains(&kind)
         || size == 0
         || block_len == 0
         || block_len % size != 0
@@ -37,7 +40,8 @@ pub(super) fn decode(source: &[u8], target: &mut [u8], tools: &mut Tools) -> Res
     let mut starts = Cursor::at(source, HEADER_BYTES)?;
     for block in room(target, len)?.chunks_mut(block_len) {
         let mut streams = Cursor::at(source, starts.little_endian(4)?)?;
-        let shuffled = tools.blocks[0].reuse(block.len());
+        let [shuffled, planes, _] = &mut tools.blocks;
+        let shuffled = shuffled.reuse(block.len());
         let count = if is_split && block.len() == block_len { size } else { 1 };
         for stream in shuffled.chunks_mut(block.len() / count) {
             let stored_len = streams.little_endian(4)?;
@@ -46,7 +50,12 @@ pub(super) fn decode(source: &[u8], target: &mut [u8], tools: &mut Tools) -> Res
                 packed => exactly(lz4(packed, stream)?, stream.len())?,
             }
         }
-        unshuffle(size, shuffled, block);
+        match kind {
+            SHUFFLED_LZ4 => unshuffle(size, shuffled, block),
+            // Bits are shuffled only in a block of whole eights of elements.
+            _ if block.len() / size % 8 == 0 => unshuffle_bits(size, shuffled, block, planes),
+            _ => block.copy_from_slice(shuffled),
+        }
     }
     Ok(len)
 }

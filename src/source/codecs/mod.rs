@@ -80,6 +80,11 @@ pub(crate) fn decode_bitshuffle(
     filter.decode(source, target, &mut Tools::default())
 }
 
+/// Decodes a chunk of Blosc 1. Returns how many bytes it filled.
+pub(crate) fn decode_blosc(source: &[u8], target: &mut [u8]) -> Result<usize> {
+    blosc::decode(source, target, &mut Tools::default())
+}
+
 #[derive(Clone, Debug)]
 pub(super) enum Codec {
     /// One that only rounds when it writes.

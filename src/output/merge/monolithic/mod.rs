@@ -10,16 +10,18 @@ use std::collections::BTreeMap;
 use journal::{DraftLayout, UnfinishedFile};
 pub(super) use journal::{discard_unfinished, merged_bytes, unfinished_bytes};
 use rounds::{Ending, Rounds};
-use target::{PAGE_BYTES, Storage, Target, Writers};
+pub(in crate::output) use target::{PAGE_BYTES, is_contiguous};
+use target::{Storage, Target, Writers};
 
 use super::options::{MergeOptions, Merged};
+use super::placed::CompleteDraft;
 use super::reduced::{read_total, write_metadata, write_piece};
 use super::{blame_damage, find_damage, write_bookkeeping};
 use crate::error::{Context, ErrorKind, Result};
-use crate::h5::{self, Layout, NewFile};
+use crate::h5::{self, Layout, NewFile, PlacedChunk};
 use crate::output::publish::{Draft, cannot_write};
 use crate::output::tasks::{FileTask, Outcome, Workers};
-use crate::output::{Damage, Form, MergedFile, Record, Survey, digest_of, random_id};
+use crate::output::{Damage, Form, MergedFile, Record, ResultLayout, Survey, digest_of, random_id};
 
 /// Results up to these sizes are written at once by the caller, if it is alone and if it is not.
 /// The syncs of rounds would cost more than they could save.
@@ -29,17 +31,22 @@ const SMALL_BYTES: u64 = 1 << 20;
 /// Publishes the file if every unit passes its checksum.
 pub(super) fn publish_hdf5(
     survey: &Survey<'_>,
-    record: Record,
-    options: &MergeOptions,
+    (record, options): (Record, &MergeOptions),
+    placed: Option<&CompleteDraft>,
     workers: &mut dyn Workers,
 ) -> Result<Merged> {
     let (paths, form) = (survey.paths, &options.form);
-    let (digest, total) = (digest_of(&record), survey.manifest.layout.column_bytes());
+    let (digest, layout) = (digest_of(&record), &survey.manifest.layout);
+    let total =
+        layout.column_bytes() - placed.map_or(0, |it| it.placing.draft.placement.bytes(layout));
     let small = if workers.capacities().len() == 1 { SMALL_ALONE_BYTES } else { SMALL_BYTES };
 
-    let resumed = UnfinishedFile::resume(paths, &digest)?;
-    let is_resumable = total > small || resumed.is_some();
-    let is_shared = is_resumable && !options.single_writer;
+    let resumed = if placed.is_none() { UnfinishedFile::resume(paths, &digest)? } else { None };
+    let is_large = total > small || resumed.is_some();
+    // A journal would rename the draft, which the shards know by its name.
+    let (is_resumable, is_shared) =
+        (is_large && placed.is_none(), is_large && !options.single_writer);
+    let mut to_index = Vec::new();
     let (mut file, writers) = if let Some(file) = resumed {
         log::info!("resuming the merge: {}% is done already", file.filled.bytes * 100 / total);
         let has_pages_apart = |it: &Target| !matches!(it.storage, Storage::Units { .. });
@@ -48,11 +55,19 @@ pub(super) fn publish_hdf5(
         (file, writers)
     } else {
         discard_unfinished(paths, None)?;
-        let draft = Draft::new(&paths.monolithic)?;
+        let draft = match placed {
+            Some(it) => Draft::reopen_to_keep(&it.placing.draft.path(paths), &paths.monolithic)?,
+            None => Draft::new(&paths.monolithic)?,
+        };
         let writers = choose_writers(workers, &draft, is_shared, true)?;
-        let targets = match draft
-            .write_hdf5(|file| lay_out(file, survey, (&record, form), &writers))
-        {
+        let laid_out = draft.write_hdf5(|file| {
+            if let Some(placed) = placed {
+                file.leave_out(PAGE_BYTES..draft.file().metadata()?.len());
+                to_index = describe_placed(file, layout, placed)?;
+            }
+            lay_out(file, survey, (&record, form), (placed, &writers))
+        });
+        let targets = match laid_out {
             Ok(Some(targets)) => targets,
             Ok(None) => return find_damage(survey, workers, Some(MergedFile::Reduced)),
             // Laying out reads a little from the shards, so the cause may be damage.
@@ -68,7 +83,14 @@ pub(super) fn publish_hdf5(
     let alignment = if writers.are_on_one_node { 1 } else { PAGE_BYTES };
     let ending = Rounds { survey, form, writers, file: &mut file, is_resumable }.run(workers);
     match ending {
-        Ok(Ending::Filled) => publish(survey, form, file, alignment).map(|()| Merged::Done),
+        Ok(Ending::Filled) => {
+            for (target, chunks) in to_index {
+                file.layout.targets.push(target);
+                file.filled.chunks.push(chunks);
+            }
+            placed.iter().try_for_each(|it| it.placing.check_is_held(paths))?;
+            publish(survey, form, file, alignment).map(|()| Merged::Done)
+        }
         Ok(Ending::MetDamage) => find_damage(survey, workers, None),
         Ok(Ending::Stopped) => {
             file.keep();
@@ -78,7 +100,7 @@ pub(super) fn publish_hdf5(
             file.keep();
             Err(lost_rank)
         }
-        // The draft goes, since it may be what has filled the disk.
+        // A draft of copies goes, since it may be what has filled the disk.
         Err(error) => survey.check_is_not_overwritten().and(Err(error)),
     }
 }
@@ -90,24 +112,56 @@ fn choose_writers(
     is_shared: bool,
     may_span_nodes: bool,
 ) -> Result<Writers> {
-    let mut nodes = BTreeMap::<String, Vec<usize>>::new();
     let all = if is_shared { workers.capacities() } else { &workers.capacities()[..1] };
-    for (rank, capacity) in all.iter().enumerate() {
-        nodes.entry(capacity.host.clone()).or_default().push(rank);
-    }
-    let (count, near) = (all.len(), nodes[&all[0].host].clone());
-    if nodes.len() > 1 && may_span_nodes {
-        let firsts: BTreeMap<_, _> = nodes.iter().map(|(host, ranks)| (ranks[0], host)).collect();
-        let tasks = firsts.keys().map(|&rank| (rank, FileTask::TrySharing(draft.name())));
-        let mut answers = firsts.values().zip(workers.run(tasks.collect())?);
-        match answers.find(|(_, outcome)| matches!(outcome, Outcome::Failed(_))) {
-            Some((host, Outcome::Failed(error))) => {
-                log::info!("only rank 0's node writes the monolithic file; on {host}: {error}")
+    let count = all.len();
+    let near: Vec<_> = (0..count).filter(|&rank| all[rank].host == all[0].host).collect();
+    if near.len() < count && may_span_nodes {
+        match obstacle_to_sharing(workers, draft.name())? {
+            Some(obstacle) => {
+                log::info!("only rank 0's node writes the monolithic file; {obstacle}")
             }
-            _ => return Ok(Writers { ranks: (0..count).collect(), are_on_one_node: false }),
+            None => return Ok(Writers { ranks: (0..count).collect(), are_on_one_node: false }),
         }
     }
     Ok(Writers { ranks: near, are_on_one_node: true })
+}
+
+/// Why one of the workers' nodes cannot write to the draft of this name while others do.
+pub(in crate::output) fn obstacle_to_sharing(
+    workers: &mut dyn Workers,
+    draft: String,
+) -> Result<Option<String>> {
+    let hosts = workers.capacities().iter().enumerate().rev();
+    let nodes: BTreeMap<_, _> = hosts.map(|(rank, it)| (it.host.clone(), rank)).collect();
+    if nodes.len() == 1 {
+        return Ok(None);
+    }
+    let firsts: BTreeMap<_, _> = nodes.iter().map(|(host, &rank)| (rank, host)).collect();
+    let tasks = firsts.keys().map(|&rank| (rank, FileTask::TrySharing(draft.clone())));
+    let mut answers = firsts.values().zip(workers.run(tasks.collect())?);
+    Ok(answers.find_map(|(host, outcome)| match outcome {
+        Outcome::Failed(error) => Some(format!("on {host}: {error}")),
+        _ => None,
+    }))
+}
+
+/// Creates the datasets of the placed columns. Returns those that need an index, with their chunks.
+fn describe_placed(
+    file: &mut NewFile,
+    layout: &ResultLayout,
+    placed: &CompleteDraft,
+) -> Result<Vec<(Target, Vec<PlacedChunk>)>> {
+    let (form, mut to_index) = (&placed.placing.draft.placement.form, Vec::new());
+    for (column, chunks) in placed.columns().iter().zip(&placed.chunks) {
+        let chunks = chunks.iter().map(|it| PlacedChunk {
+            address: it.offset,
+            bytes: it.bytes,
+            filter_mask: it.filter_mask,
+        });
+        to_index
+            .extend(Target::describe(file, layout, column, form)?.map(|it| (it, chunks.collect())));
+    }
+    Ok(to_index)
 }
 
 /// Writes all but the columns' values. `None` if the totals are damaged.
@@ -115,13 +169,14 @@ fn lay_out(
     file: &mut NewFile,
     survey: &Survey<'_>,
     (record, form): (&Record, &Form),
-    writers: &Writers,
+    (placed, writers): (Option<&CompleteDraft>, &Writers),
 ) -> Result<Option<Vec<Target>>> {
     let layout = &survey.manifest.layout;
     record.write(file)?;
     write_bookkeeping(survey, file)?;
     let mut targets = Vec::new();
-    for index in 0..layout.columns.len() {
+    for index in (0..layout.columns.len()).filter(|&index| !placed.is_some_and(|it| it.has(index)))
+    {
         targets.extend(Target::create(file, layout, index, form, writers)?);
     }
     if !copy_totals(survey, (record, form), file)? {

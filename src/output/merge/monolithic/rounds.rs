@@ -54,7 +54,8 @@ impl Rounds<'_, '_> {
 
     pub(super) fn run(&mut self, workers: &mut dyn Workers) -> Result<Ending> {
         let (total, most) = (self.layout().column_bytes(), self.most_bytes(workers));
-        let least = most.min(FIRST_SHARE_BYTES * self.writers.ranks.len() as u64);
+        let first = FIRST_SHARE_BYTES * self.writers.ranks.len() as u64;
+        let least = if self.is_resumable { most.min(first) } else { most };
         let mut round_bytes = least;
         while self.file.filled.bytes < total {
             if workers.is_stopped() {

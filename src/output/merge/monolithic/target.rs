@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{Chunking, Region};
+use crate::array::{Chunking, Grid, Region};
 use crate::error::Result;
 use crate::h5::{self, Layout, NewFile};
+use crate::output::placed::{self, PlacedColumn};
 use crate::output::tasks::Span;
 use crate::output::{Column, Compression, Form, ResultLayout};
 
@@ -15,7 +16,7 @@ const LONG_RUN_BYTES: usize = 4 << 10;
 /// A result this small is contiguous however short its runs.
 const SMALL_RESULT_BYTES: usize = 256 << 10;
 /// The largest usual page. No two nodes write to one of these.
-pub(super) const PAGE_BYTES: u64 = 64 << 10;
+pub(in crate::output) const PAGE_BYTES: u64 = 64 << 10;
 /// A multiple of the usual stripes. Nodes that share a stripe take turns for its lock.
 const STRIPE_BYTES: u64 = 4 << 20;
 /// A column is cut at stripes if that leaves each writer this many.
@@ -43,7 +44,63 @@ pub(super) enum Storage {
     Chunks { header: u64 },
 }
 
+/// Each block that a unit reaches into reads all of the unit, so blocks are at least this long.
+fn reach_bytes(column: &Column, grid: &Grid) -> u64 {
+    let unit = Region::whole(&column.chunk(grid));
+    (unit.reach_in(&Region::whole(&column.shape(grid))) * column.dtype.size()) as u64
+}
+
+/// Whether a column is stored in one piece, and not in chunks.
+pub(in crate::output) fn is_contiguous(
+    column: &Column,
+    grid: &Grid,
+    form: &Form,
+    is_on_one_node: bool,
+) -> bool {
+    let (whole, unit) = (Region::whole(&column.shape(grid)), Region::whole(&column.chunk(grid)));
+    let (run, size) = (unit.run_len(&whole), column.dtype.size());
+    let suits_blocks = reach_bytes(column, grid)
+        <= (STRIPES_PER_WRITER * STRIPE_BYTES).max((2 * unit.len() * size) as u64);
+    let writes_well = run == unit.len()
+        || column.bytes(grid) <= SMALL_RESULT_BYTES
+        || run * size >= LONG_RUN_BYTES && (is_on_one_node || suits_blocks);
+    let is_plain = form.compression == Compression::None
+        && form.chunking(&column.path, &whole.shape).is_none();
+    whole.len() == 0 || whole.shape.is_empty() || is_plain && writes_well
+}
+
 impl Target {
+    /// Creates the dataset of a column whose values are in the file already. `None` if that is all
+    /// that it needs, and otherwise its chunks are still to be indexed.
+    pub(super) fn describe(
+        file: &mut NewFile,
+        layout: &ResultLayout,
+        placed: &PlacedColumn,
+        form: &Form,
+    ) -> Result<Option<Self>> {
+        let (column, shape) = (&layout.columns[placed.index], &placed.chunking.shape);
+        match placed.storage {
+            placed::Storage::Contiguous { offset } => {
+                file.dataset(&column.path, column.dtype, shape, Layout::At(offset)).map(|_| None)
+            }
+            _ => Self::create_chunked(file, layout, placed.index, form).map(Some),
+        }
+    }
+
+    fn create_chunked(
+        file: &mut NewFile,
+        layout: &ResultLayout,
+        index: usize,
+        form: &Form,
+    ) -> Result<Self> {
+        let column = &layout.columns[index];
+        let Chunking { shape, chunk } = &form.chunking_of(column, &layout.grid);
+        let filters = &form.compression.filters(column.dtype.size());
+        let chunked = Layout::Chunked { chunk, filters };
+        let header = file.dataset(&column.path, column.dtype, shape, chunked)?.address();
+        Ok(Self { column: index, storage: Storage::Chunks { header } })
+    }
+
     /// Creates the dataset of column `index`. `None` if it is empty.
     pub(super) fn create(
         file: &mut NewFile,
@@ -53,26 +110,10 @@ impl Target {
         writers: &Writers,
     ) -> Result<Option<Self>> {
         let (column, grid) = (&layout.columns[index], &layout.grid);
-        let (whole, chunk) = (Region::whole(&column.shape(grid)), column.chunk(grid));
-        let (unit, size) = (Region::whole(&chunk), column.dtype.size());
-        let run = unit.run_len(&whole);
-        // Each block that a unit reaches into reads all of the unit, so blocks are at least as long.
-        let reach = (unit.reach_in(&whole) * size) as u64;
-        let suits_blocks =
-            reach <= (STRIPES_PER_WRITER * STRIPE_BYTES).max((2 * unit.len() * size) as u64);
-        let writes_well = run == unit.len()
-            || column.bytes(grid) <= SMALL_RESULT_BYTES
-            || run * size >= LONG_RUN_BYTES && (writers.are_on_one_node || suits_blocks);
-        let is_plain = form.compression == Compression::None
-            && form.chunking(&column.path, &whole.shape).is_none();
-        if whole.len() > 0 && !chunk.is_empty() && !(is_plain && writes_well) {
-            let (chunk, filters) =
-                (&form.chunking_of(column, grid).chunk, &form.compression.filters(size));
-            let chunked = Layout::Chunked { chunk, filters };
-            let dataset = file.dataset(&column.path, column.dtype, &whole.shape, chunked)?;
-            let storage = Storage::Chunks { header: dataset.address() };
-            return Ok(Some(Self { column: index, storage }));
+        if !is_contiguous(column, grid, form, writers.are_on_one_node) {
+            return Self::create_chunked(file, layout, index, form).map(Some);
         }
+        let (whole, reach) = (Region::whole(&column.shape(grid)), reach_bytes(column, grid));
         let dataset =
             file.dataset(&column.path, column.dtype, &whole.shape, Layout::Preallocated)?;
         let offset = h5::offset_of(&dataset)?;

@@ -3,30 +3,33 @@
 mod description;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use description::Description;
 
 use super::find_damage;
 use super::options::{MergeOptions, Merged};
+use super::placed::CompleteDraft;
 use super::reduced::check_totals;
 use crate::array::{Ranges, Region};
 use crate::error::{ErrorKind, Result};
 use crate::h5;
 use crate::output::publish::file_names;
 use crate::output::tasks::{FileTask, Outcome, Workers, ZarrFiles, even_parts};
-use crate::output::zarr::{ZarrArray, ZarrDraft, discard_drafts};
+use crate::output::zarr::{ZarrArray, ZarrDraft, discard_drafts, undo_replacing};
 use crate::output::{Damage, MergedFile, Record, Survey, digest_of};
 
 /// Publishes the group if every unit passes its checksum.
 pub(super) fn publish_zarr(
     survey: &Survey<'_>,
-    record: &Record,
-    options: &MergeOptions,
+    (record, options): (&Record, &MergeOptions),
+    placed: Option<&CompleteDraft>,
     workers: &mut dyn Workers,
 ) -> Result<Merged> {
     let paths = survey.paths;
-    match write_and_publish(survey, record, options, workers) {
+    match write_and_publish(survey, (record, options), placed, workers) {
         Ok(Merged::Done) => {
+            undo_replacing(paths, &survey.manifest.generation)?;
             discard_drafts(paths, None)?;
             Damage::update(paths, |damage| _ = damage.files.remove(&MergedFile::Monolithic))?;
             Ok(Merged::Done)
@@ -43,8 +46,8 @@ pub(super) fn publish_zarr(
 
 fn write_and_publish(
     survey: &Survey<'_>,
-    record: &Record,
-    options: &MergeOptions,
+    (record, options): (&Record, &MergeOptions),
+    placed: Option<&CompleteDraft>,
     workers: &mut dyn Workers,
 ) -> Result<Merged> {
     let (paths, layout, form) = (survey.paths, &survey.manifest.layout, &options.form);
@@ -61,14 +64,25 @@ fn write_and_publish(
         })
         .collect();
     let digest = digest_of(&(record, &arrays));
-    let name = ZarrDraft::name(paths, [&survey.manifest.generation, &record.content, &digest]);
+    let name = match placed {
+        Some(placed) => placed.placing.draft.name(paths),
+        None => ZarrDraft::name(paths, [&survey.manifest.generation, &record.content, &digest]),
+    };
     discard_drafts(paths, Some(&name))?;
     let draft = ZarrDraft::named(paths, &name);
+    if let Some(placed) = placed {
+        // Its name does not stand for what an earlier merge has added.
+        let kept = placed.columns().iter().map(|it| Path::new(&arrays[it.index].path));
+        draft.clear(Path::new(""), &Vec::from_iter(kept))?;
+    }
 
-    let missing = arrays.iter().map(|array| missing_files(&draft, array));
+    let missing = arrays.iter().enumerate().map(|(index, array)| {
+        let is_placed = placed.is_some_and(|it| it.has(index));
+        if is_placed { Ok(Vec::new()) } else { missing_files(&draft, array) }
+    });
     let missing = missing.collect::<Result<Vec<_>>>()?;
     let all: usize = arrays.iter().map(|array| array.files.count()).sum();
-    if let done @ 1.. = all - missing.iter().map(Vec::len).sum::<usize>() {
+    if let (done @ 1.., None) = (all - missing.iter().map(Vec::len).sum::<usize>(), placed) {
         log::info!("resuming the merge: {}% is done already", done * 100 / all);
     }
     let writers = if options.single_writer { 1 } else { workers.capacities().len() };
@@ -101,6 +115,7 @@ fn write_and_publish(
         written => written?,
     };
     survey.check_is_not_overwritten()?;
+    placed.iter().try_for_each(|it| it.placing.check_is_held(paths))?;
     paths.check_usable()?;
     if paths.monolithic.exists() {
         log::info!("replacing {}", paths.monolithic.display());
