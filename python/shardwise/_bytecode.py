@@ -21,6 +21,10 @@ class NameUses:
     # Globals and attributes.
     spelled: set[str] = field(default_factory=set)
     locals: set[str] = field(default_factory=set)
+    # The globals, attributes and cells whose values it takes.
+    read: set[str] = field(default_factory=set)
+    # The variables that it uses as keys to fill a table.
+    keys: set[str] = field(default_factory=set)
     # The name, level and list of names of each `import`.
     imports: list[tuple[str, int, Any]] = field(default_factory=list)
     # The globals and attributes that it sets to something other than `None` or `False`.
@@ -63,6 +67,10 @@ def _scan(code: CodeType, uses: NameUses) -> None:
             uses.globals.add(name)
             if name == "getattr" and not _is_literal_lookup(following):
                 uses.computes_attribute_names = True
+        if operation in (*_GLOBAL_LOADS, "LOAD_ATTR", "LOAD_DEREF"):
+            uses.read.add(name)
+        elif operation == "STORE_SUBSCR" and steps[at - 1].opname.startswith("LOAD_FAST"):
+            uses.keys.add(steps[at - 1].argval)
         if operation == "IMPORT_NAME":
             uses.imports.append((name, steps[at - 2].argval, steps[at - 1].argval))
         elif operation in ("STORE_GLOBAL", "STORE_ATTR"):

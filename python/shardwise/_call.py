@@ -143,6 +143,7 @@ class Call:
         self.hooks.append(hook)
         hook.seed = self.hooks[0].seed
         self._fingerprint.globals |= fingerprint.globals
+        self._fingerprint.left_out += fingerprint.left_out
         self._fingerprint.late_imports |= fingerprint.late_imports
         return hook.word
 

@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._bytecode import cells_of, name_uses
-from ._caches import LazyAttribute, caches_of, is_cache
+from ._bytecode import NameUses, cells_of, name_uses
+from ._caches import Cache, LazyAttribute, caches_of, filler_of
 from ._computed_names import globals_sought, imports_by_text, is_seeker, own_modules_named
 from ._flat_copy import piece_keys
 from ._ownership import is_own, is_own_module
@@ -58,6 +58,8 @@ _MOST_DEFERRED = 500
 _MOST_THREADS = 8
 # Whether a lazy attribute has the value that its property gives, by the digest of it and its owner.
 _verdicts: dict[str, bool] = {}
+# The same for a cache, by its value's id and digest. It stays the filler's when a file changes.
+_verdicts_on_caches: dict[tuple[int, str], bool | None] = {}
 
 # Each with some of its names.
 Namespaces = list[tuple[dict[str, Any], set[str]]]
@@ -76,6 +78,13 @@ class Fingerprint:
         """Each value with its digest, by such a label as `global gain` and by its place."""
         self.remembering: list[Any] = []
         """The functions with a `functools` cache or numba's code, each after those it calls."""
+        self.left_out: list[Cache] = []
+        """The caches that a job must start without."""
+        self.unlike_their_fillers: list[Cache] = []
+        """Those that count, since they were set by hand or are out of date."""
+        self._caches: dict[tuple[int, str], Cache] = {}
+        self._judged_caches = 0
+        self._code: list[NameUses] = []
         # Each value is kept with its digest, so that no other can take its id.
         self._known: MutableMapping[int, tuple[object, str]] = {}
         self._depth = 0
@@ -103,6 +112,53 @@ class Fingerprint:
         return self._has_met_masks or "ma" in self._names
 
     def of(self, value: object) -> str:
+        """With `sets_apart`, `of_caches` must follow the last value."""
+        digest = self._walk(value)
+        caches = [] if self._sets_apart else self.of_caches()
+        return _digest([digest, *caches]) if caches else digest
+
+    def of_caches(self) -> list[str]:
+        """The digests of those that count. That depends on all the code that reads them."""
+        digests, reached = [], [self._walk(None)] if self._sets_apart else []
+        while waiting := list(self._caches.values())[self._judged_caches :]:
+            for cache in waiting:
+                self._judged_caches += 1
+                if self._is_left_out(cache):
+                    self.left_out.append(cache)
+                elif self._sets_apart and cache.owner is getattr(cache.filler, "__globals__", 0):
+                    self._set_apart(f"global {cache.name}", id(cache.owner), cache.value)
+                else:
+                    digests.append(self._token([self._judged_caches, cache.value]))
+            reached = [self._walk(None)]
+        # Whether an object has an empty cache at all must make no difference.
+        return digests + reached if digests or self._sets_apart else []
+
+    def _is_left_out(self, cache: Cache) -> bool:
+        """Only if filling it afresh gives the same. In doubt it counts."""
+        if cache.is_empty:
+            return True
+        is_held_elsewhere = cache.is_table and id(cache.value) in self._known
+        if is_held_elsewhere or not cache.is_filled_for(self._code):
+            return False
+        if cache.is_checked:
+            return True
+        aside = self._aside()
+        key = id(cache.value), aside.of(cache.state())
+        if aside._has_met_handles:
+            return False
+        verdicts = _verdicts_on_caches if self._sets_apart else {}
+        if key not in verdicts:
+            verdicts[key] = None
+            with suppress(Exception), cache.refilled():
+                verdicts[key] = self._aside().of(cache.state()) == key[1]
+        if verdicts[key] is False:
+            self.unlike_their_fillers.append(cache)
+        return bool(verdicts[key])
+
+    def _note_cache(self, cache: Cache) -> None:
+        self._caches.setdefault((id(cache.owner), cache.name), cache)
+
+    def _walk(self, value: object) -> str:
         """Any name that the code spells may be an attribute of an own module that it has met."""
         parts, done = [self._token(value)], set[tuple[str, str]]()
         taken = sum(it is None for it in self._deferred)
@@ -277,8 +333,10 @@ class Fingerprint:
         # The standard library makes classes for the user, as `make_dataclass` does.
         is_made = kind.__module__ in ("abc", "types")
         if is_made and not hasattr(sys.modules[kind.__module__], kind.__name__):
-            return _without_caches(kind, vars(kind))
-        return _without_caches(kind, vars(kind)) if is_own_module(kind.__module__) else None
+            return self._without_caches(kind, kind, vars(kind))
+        return (
+            self._without_caches(kind, kind, vars(kind)) if is_own_module(kind.__module__) else None
+        )
 
     def _of_function(self, function: FunctionType) -> list[str]:
         code, namespace = function.__code__, function.__globals__
@@ -289,6 +347,7 @@ class Fingerprint:
             held = self._held(function) if is_made_on_demand else ()
             return self._tokens(f"{home} {code.co_qualname}", held)
         self._note_definition(function)
+        self._code.append(name_uses(code))
         parts = self._tokens("function", [code, *self._held(function)])
         if self._follows_names:
             uses = name_uses(code)
@@ -310,6 +369,10 @@ class Fingerprint:
         scopes = [dict(zip(names, defaults[::-1], strict=False)), function.__kwdefaults__ or {}]
         scopes += [cells_of(function), attributes]
         caches = name_uses(code).caches
+        if caches and is_own_module(function.__module__):
+            for scope in scopes:
+                for name in sorted(caches & scope.keys()):
+                    self._note_cache(Cache(scope, name, function))
         return [[it for it in scope.items() if it[0] not in caches] for scope in scopes if scope]
 
     def _of_code(self, code: CodeType) -> list[str]:
@@ -331,7 +394,19 @@ class Fingerprint:
         return f"{name}={self._token(namespace[name])}"
 
     def _is_cache(self, name: str, namespace: dict[str, Any]) -> bool:
-        return type(namespace[name]) is not FunctionType and is_cache(name, namespace)
+        filler = type(namespace[name]) is not FunctionType and filler_of(name, namespace)
+        if filler:
+            self._note_cache(Cache(namespace, name, filler))
+        return bool(filler)
+
+    def _without_caches(self, owner: object, kind: type, attributes: Any) -> dict[str, Any]:
+        libraries = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+        fillers = caches_of(kind).fillers
+        for name in sorted(fillers):
+            if is_own_module(fillers[name].__module__) and hasattr(owner, "__dict__"):
+                self._note_cache(Cache(owner, name, fillers[name]))
+        left_out = set(fillers).union(*(INCIDENTAL.get(it, ()) for it in libraries))
+        return {name: value for name, value in attributes.items() if name not in left_out}
 
     def _note_definition(self, defined: Any) -> None:
         module, name = sys.modules.get(defined.__module__), defined.__qualname__
@@ -364,28 +439,37 @@ class Fingerprint:
     def _steady(self, value: object, reduced: list[Any]) -> list[Any]:
         """What an object is pickled as, less all that using it has filled in."""
         maker, arguments, state, items, pairs, *_ = [*reduced, None, None, None]
-        if type(state) is dict and state.keys() <= getattr(value, "__dict__", {}).keys():
+        attributes = getattr(value, "__dict__", None)
+        if state is None and type(attributes) is dict and not attributes:
+            state = {}
+        if type(state) is dict and state.keys() <= (attributes or {}).keys():
             state = self._attributes(value, state) or None
         return [maker, arguments, state, items, pairs]
 
     def _attributes(self, owner: object, state: dict[str, Any]) -> list[object]:
-        kept, lazy = _without_caches(type(owner), state), caches_of(type(owner)).lazy
+        kept, lazy = self._without_caches(owner, type(owner), state), caches_of(type(owner)).lazy
         filled = {name: kept.pop(name) for name in sorted(lazy.keys() & kept.keys())}
         attributes = [part for name in sorted(kept) for part in (name, kept[name])]
-        for name, value in filled.items():
-            if value is not lazy[name].unset:
+        for name in sorted(lazy):
+            is_derived: bool | None = True
+            if filled.get(name, lazy[name].unset) is not lazy[name].unset:
                 others = self._tokens(name, [type(owner), *attributes])
-                if not self._is_derived(owner, name, lazy[name], others):
-                    attributes += [name, value]
+                is_derived = self._is_derived(owner, name, lazy[name], others)
+            if is_derived is False:
+                attributes += [name, filled[name]]
+            elif is_derived and lazy[name].is_own and hasattr(owner, "__dict__"):
+                self._note_cache(Cache(owner, name, lazy[name].getter, is_checked=True))
         return attributes
 
-    def _is_derived(self, owner: object, name: str, lazy: LazyAttribute, others: list[str]) -> bool:
+    def _is_derived(
+        self, owner: object, name: str, lazy: LazyAttribute, others: list[str]
+    ) -> bool | None:
         """Whether a property would give the attribute its value again. That is asked only once."""
         aside = self._aside()
         digest = aside.of(vars(owner)[name])
         # A file or a connection must not be opened again.
         if aside._has_met_handles:
-            return True
+            return None
         # The property's code and globals are among these.
         apart = [it for places in self.apart.values() for _, it in places.values()]
         if (key := _digest([*others, *apart, digest])) not in _verdicts:
@@ -436,12 +520,6 @@ def piece_digests(array: Array) -> list[str]:
 
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
         return list(threads.map(digest, keys))
-
-
-def _without_caches(kind: type, attributes: Any) -> dict[str, Any]:
-    libraries = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-    left_out = caches_of(kind).certain.union(*(INCIDENTAL.get(it, ()) for it in libraries))
-    return {name: value for name, value in attributes.items() if name not in left_out}
 
 
 def _outline(value: Any, depth: int = 2) -> str:

@@ -21,6 +21,7 @@ from ._settings import ThreadSettings, what_raises
 from ._unit import Totals, Unit
 
 if TYPE_CHECKING:
+    from ._caches import Cache
     from ._fingerprint import Fingerprint
     from ._native import LentPlan, LentUnit
 
@@ -48,10 +49,11 @@ class Hook:
         self.seed = ""
         # The functions that remember what they have worked out, as the caller has them.
         self.remembering: list[Any] = []
+        self.caches: list[Cache] = []
         self._script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "python"))
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "remembering": []}
+        return {**vars(self), "remembering": [], "caches": []}
 
     def adopt(
         self,
@@ -65,14 +67,16 @@ class Hook:
         from . import _display
         from ._fingerprint import Fingerprint
         from ._old_digests import OldFingerprint
+        from ._own_modules import importing_for_hook
 
         self.process, fingerprint = process, Fingerprint(sets_apart=True)
-        # Before the newer walk, which may fill in what the older one would see.
-        if may_be_old:
-            self._for_old_jobs = {
-                "old_parameters": OldFingerprint().listed(code, parameters, _is_plain)
-            }
-        self._parameters = _listed(code, parameters, fingerprint) | what_raises()
+        with importing_for_hook():
+            # Before the newer walk, which may fill in what the older one would see.
+            if may_be_old:
+                self._for_old_jobs = {
+                    "old_parameters": OldFingerprint().listed(code, parameters, _is_plain)
+                }
+            self._parameters = _listed(code, parameters, fingerprint) | what_raises()
         for name, value in parameters.items():
             # JSON tells neither a list from a tuple, nor NumPy's numbers from Python's.
             if _is_plain(number := _number_in(value)):
@@ -80,7 +84,14 @@ class Hook:
                 if type(value) is list or number is not value:
                     self._parameters[f"the type of {name}"] = _type_of(value)
         self._uses_masks, self.remembering = fingerprint.uses_masks, fingerprint.remembering
-        self.seed = _seeds.draw()
+        self.seed, self.caches = _seeds.draw(), fingerprint.left_out
+        for cache in fingerprint.unlike_their_fillers:
+            remedy = "clear it" if cache.is_table else "unset it"
+            _display.note(
+                True,
+                f"{cache.name} is not what {cache.filler.__name__}() would fill in now, and is "
+                f"used as it is. If it is out of date, {remedy}",
+            )
         for kind in sorted(fingerprint.opaque):
             _display.note(True, f"the hook uses a {kind}, whose changes a rerun cannot notice")
         if fingerprint.has_generator:
@@ -181,7 +192,7 @@ def _listed(
     }
     # Any value may name an attribute of an own module, so all count for the code.
     fingerprint.of([value for value in parameters.values() if _is_plain(value)])
-    digests = [fingerprint.of(code)]
+    digests = [fingerprint.of(code), *fingerprint.of_caches()]
     for label, places in sorted(fingerprint.apart.items()):
         (value, _), *others = places.values()
         digest = _native.digest(" ".join(it for _, it in places.values()).encode())

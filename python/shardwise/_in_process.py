@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from . import _native, _seeds
+from ._caches import emptied
 from ._display import Display
 from ._fingerprint import Fingerprint
 from ._hook import Hook
@@ -28,7 +29,8 @@ def as_in_a_worker(hooks: list[Hook]) -> Iterator[None]:
 
     for function in (it for hook in hooks for it in hook.remembering):
         _renew(function)
-    with threadpoolctl.threadpool_limits(1), _seeds.kept():
+    caches = (it for hook in hooks for it in hook.caches)
+    with threadpoolctl.threadpool_limits(1), _seeds.kept(), emptied(caches):
         yield
 
 

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from . import _native
 
@@ -30,7 +32,10 @@ def command(module: str) -> list[str]:
         f"from shardwise.{module} import main; main()"
     )
     path = [os.path.abspath(folder) for folder in sys.path]
-    return [sys.executable, "-P", "-u", "-c", start, json.dumps(path)]
+    # All must go through a set of strings in the same order, also after a restart.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    setting = f"PYTHONHASHSEED={seed if seed.isdigit() else 0}"
+    return ["/usr/bin/env", setting, sys.executable, "-P", "-u", "-c", start, json.dumps(path)]
 
 
 def use_one_thread() -> None:
@@ -43,9 +48,20 @@ def is_workers_own(variable: str) -> bool:
     return variable in _THREAD_SETTINGS or variable == "SHARDWISE_ALONE"
 
 
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """What this thread starts meanwhile takes no interrupt before it has become a worker."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def become_worker() -> None:
     """For a child of the caller, which alone decides what an interrupt means."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     _native.end_with_parent()
     _native.keep_freed_memory()
     use_one_thread()

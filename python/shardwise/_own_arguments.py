@@ -1,4 +1,4 @@
-"""Giving each call of a function the arrays in its `kwargs` as the caller has them.
+"""Giving each call of a function the data in its `kwargs` as the caller has them.
 
 It may write to them, as to scratch space, and compiled code may insist that it could. Few functions
 do, so the arrays are looked at only after each unit. Once one was written to, all are put back
@@ -6,8 +6,10 @@ before every call.
 """
 
 import functools
+import io
 import mmap
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,7 +21,9 @@ from ._values import Array, masked_class
 
 # Further arrays that are not in shared memory anyway are made read-only.
 _MOST_COPIED_BYTES = 64 << 20
-_CONTAINERS = (list, tuple, dict)
+# The modules of the containers that are copied, and those within them whose objects are shared.
+_COPIED = ("collections", "pandas", "xarray")
+_SHARED = ("collections.abc", "pandas.core.index", "xarray.core.index", "xarray.backends")
 
 
 class _Pages:
@@ -44,24 +48,86 @@ class _Pages:
         self._memory.madvise(mmap.MADV_DONTNEED, self._start, self._count * mmap.PAGESIZE)
 
 
+class _Outliner(pickle.Pickler):
+    """Pickles containers alone. For all else that they hold it writes what `label` gives."""
+
+    def __init__(self, value: object, label: Callable[[Any], object]) -> None:
+        super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        self._label = label
+        self.dump(value)
+        self.outline = file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _Filler or _is_container(value):
+            return NotImplemented
+        return _Filler, (self._label(value),)
+
+
+class _Filler(pickle.Unpickler):
+    """Makes new containers around what is `held`, for an outline whose labels are its keys."""
+
+    def __init__(self, outline: bytes, held: dict[int, Any]) -> None:
+        super().__init__(io.BytesIO(outline))
+        self._held = held
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self._held.__getitem__
+
+
 class OwnArguments:
     """`process` is a copy of a hook's, which gets other `kwargs` if it is that of `map`."""
 
     def __init__(self, process: Any, is_map: bool) -> None:
         self._process, self._pages = process, list[_Pages]()
-        given: dict[int, Array] = {}
-        _replaced(process.kwargs if is_map else {}, lambda it: given.setdefault(id(it), it))
-        if given:
-            own = self._own(list(given.values()))
-            process.kwargs = _replaced(process.kwargs, lambda it: own[id(it)])
+        self._held: dict[int, Any] = {}
+        self._outlines: dict[str, bytes] = {}
+        self._containers: dict[str, Any] = {}
+        arrays = {}
+        for name, value in process.kwargs.items() if is_map else ():
+            if _is_array(value):
+                arrays[name] = self._hold(value)
+            elif _is_container(value):
+                # One that cannot be copied is shared, as other objects are.
+                with suppress(Exception):
+                    outline = _Outliner(value, self._hold).outline
+                    _Filler(outline, self._held).load()
+                    self._outlines[name] = outline
+        self._is_watching = bool(arrays or self._outlines)
+        if self._is_watching:
+            self._held |= self._own(list(filter(_is_array, self._held.values())))
+            self._containers = _filled(self._outlines, self._held)
+            own = {name: self._held[key] for name, key in arrays.items()}
+            process.kwargs = process.kwargs | own | self._containers
+            self._held_ids = set(map(id, self._held.values()))
+            self._as_given = self._present_outline()
 
     def are_newly_written(self) -> bool:
         """If so, the calls since the last look may have seen each other's writes."""
-        if not any(it.are_written() for it in self._pages):
+        if not self._is_watching:
             return False
-        pages, self._pages = self._pages, []
-        self._process.function = functools.partial(_call_afresh, self._process.function, pages)
+        if not any(it.are_written() for it in self._pages):
+            if self._present_outline() == self._as_given:
+                return False
+        self._is_watching = False
+        # It must not refer to this object, or a cycle would keep the mappings past the job.
+        parts = self._process.function, self._pages, self._outlines, self._held
+        self._process.function = functools.partial(_call_afresh, *parts)
         return True
+
+    def _hold(self, value: object) -> int:
+        self._held[id(value)] = value
+        return id(value)
+
+    def _present_outline(self) -> bytes | None:
+        def label(value: Any) -> object:
+            # Pickling makes views and other parts anew.
+            if _is_array(value):
+                return value.ctypes.data, value.shape, value.strides
+            return id(value) if id(value) in self._held_ids else type(value).__name__
+
+        with suppress(Exception):
+            return _Outliner(self._containers, label).outline if self._containers else b""
+        return None
 
     def _own(self, arrays: list[Array]) -> dict[int, Array]:
         """What takes the place of each, by its id."""
@@ -101,23 +167,33 @@ def _like(array: Any, values: Array, mask: Array | None = None) -> Array:
     return masked(values, mask, array._fill_value, array.hardmask)
 
 
-def _replaced(value: Any, replacement: Callable[[Array], Array], depth: int = 3) -> Any:
-    """A list, tuple or dict in which no array is replaced stays the same object."""
-    kind = type(value)
-    if kind in (np.ndarray, np.memmap, masked_class()) and not value.dtype.hasobject:
-        return replacement(value)
-    if kind in _CONTAINERS and depth:
-        items = list(value.values()) if kind is dict else value
-        if any(issubclass(it, (np.ndarray, *_CONTAINERS)) for it in set(map(type, items))):
-            own = [_replaced(it, replacement, depth - 1) for it in items]
-            if any(new is not old for new, old in zip(own, items, strict=True)):
-                return dict(zip(value, own, strict=True)) if kind is dict else kind(own)
-    return value
-
-
 def _call_afresh(
-    function: Callable[..., Any], pages: list[_Pages], /, *arguments: Any, **keywords: Any
+    function: Callable[..., Any],
+    pages: list[_Pages],
+    outlines: dict[str, bytes],
+    held: dict[int, Any],
+    /,
+    *arguments: Any,
+    **keywords: Any,
 ) -> Any:
     for it in pages:
         it.put_back()
-    return function(*arguments, **keywords)
+    return function(*arguments, **keywords | _filled(outlines, held))
+
+
+def _filled(outlines: dict[str, bytes], held: dict[int, Any]) -> dict[str, Any]:
+    return {name: _Filler(outline, held).load() for name, outline in outlines.items()}
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap, masked_class()) and not value.dtype.hasobject
+
+
+def _is_container(value: object) -> bool:
+    kind = type(value)
+    if kind in (list, tuple, dict, set, bytearray):
+        return True
+    home = str(kind.__module__)
+    return (
+        home.partition(".")[0] in _COPIED and not home.startswith(_SHARED) and not callable(value)
+    )

@@ -13,8 +13,8 @@ import marshal
 import os
 import sys
 import time
-from collections.abc import Container, Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from types import (
     CellType,
     CodeType,
@@ -299,6 +299,45 @@ def restore(modules: Modules, loaded: Container[str], named: Container[tuple[str
         raise StaleWorker(f"{min(extended)} has compiled code, and cannot be imported again")
     _forget(it for it in own if it.partition(".")[0] not in extended)
     _mend(modules, named, is_fresh=True, is_again=True)
+
+
+# The modules that the caller has only since a hook imports them, each with its spec and stamp.
+_imported_for_hooks: dict[str, tuple[object, object]] = {}
+
+
+@contextmanager
+def importing_for_hook() -> Iterator[None]:
+    """The user cannot reload what the block imports, so the next one does that after an edit."""
+    ours = _imported_for_hooks
+    for name, (spec, _) in list(ours.items()):
+        if getattr(sys.modules.get(name), "__spec__", None) is not spec:
+            del ours[name]
+    if any(_stamp(name) != stamp for name, (_, stamp) in ours.items()):
+        taken_up = _packages_held_by({"__main__", *own_modules()} - ours.keys())
+        _forget(it for it in sorted(ours, reverse=True) if it not in taken_up)
+        ours.clear()
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        new = list(filter(is_mended_module, sys.modules.keys() - before))
+        if not any(_file_of(it).endswith(".so") for it in new):
+            ours.update({it: (sys.modules[it].__spec__, _stamp(it)) for it in new})
+
+
+def _packages_held_by(holders: Iterable[str]) -> set[str]:
+    """The modules that these have imported, or imported from, with all in the same packages."""
+    held = set()
+    for holder in holders:
+        for name, value in list(vars(sys.modules[holder]).items()):
+            home = (
+                home_of(value)
+                if issubclass(type(value), (ModuleType, FunctionType, type))
+                else None
+            )
+            if home and home[0] in _imported_for_hooks and home[0] != f"{holder}.{name}":
+                held.add(home[0].partition(".")[0])
+    return {it for it in _imported_for_hooks if it.partition(".")[0] in held}
 
 
 def _file_of(module: str) -> str:

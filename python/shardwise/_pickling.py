@@ -6,14 +6,17 @@ import io
 import linecache
 import marshal
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from enum import Enum
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
+_SETS = {set, frozenset}
 _CACHED = type(functools.cache(abs))
 # The global generators of random numbers. SciPy's distributions hold NumPy's.
 _GLOBAL_GENERATORS = [("numpy.random.mtrand", "_rand"), ("random", "_inst")]
@@ -41,6 +44,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _code, (marshal.dumps(value, 2), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if type(value) is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return type(value), (value.func,), {"attrname": value.attrname}
         # A copy would not be seeded for each unit, so every worker would repeat its numbers.
         if place := place_of_global_generator(value):
             return _global_generator, place
@@ -49,10 +55,46 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _OrderingPickler(_Pickler):
+    """A set's order depends on that in which it was filled, and so on the caller's hash seed."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._sets: dict[int, _SortedSet] = {}
+
+    def persistent_id(self, value: Any) -> object:
+        """No other method is shown sets."""
+        if type(value) not in _SETS or set(map(type, value)) <= {int, float}:
+            return None
+        if not all(map(_has_steady_text, value)):
+            return None
+        return self._sets.setdefault(id(value), _SortedSet(value))
+
+
+class _SortedSet:
+    def __init__(self, members: Any) -> None:
+        self._members = members
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._members), (sorted(self._members, key=repr),)
+
+
+def _has_steady_text(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_has_steady_text, value))
+    return value is None or isinstance(value, (str, bytes, int, float, Enum, os.PathLike))
+
+
+class Unpickler(pickle.Unpickler):
+    def persistent_load(self, made: object) -> object:
+        return made
+
+
 def dumps(value: object, reduce: Callable[[Any], Any] | None = None) -> bytes:
-    """`reduce` sees each object first, as a pickler's `reducer_override` does."""
+    """`reduce` sees each object first, as a pickler's `reducer_override` does. With it, sets are
+    sorted, and only `Unpickler` loads the result."""
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = (_OrderingPickler if reduce else _Pickler)(file)
     pickler.reduce = reduce
     pickler.dump(value)
     return file.getvalue()

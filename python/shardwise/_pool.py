@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from . import _native
-from ._interpreters import command
+from ._interpreters import command, starting_workers
 
 IDLE_SECONDS = 300.0
 # A rank and the number of ranks, which come with each batch of an order's descriptors.
@@ -46,7 +46,7 @@ class WorkerProcess:
         self.inheritance = inheritance
         self.is_warm = False
         self.socket, theirs = socket_pair()
-        with theirs:
+        with theirs, starting_workers():
             self.process = subprocess.Popen(
                 [*command("_worker"), str(IDLE_SECONDS), json.dumps(awaits_hook)],
                 stdin=theirs.fileno(),

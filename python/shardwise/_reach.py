@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import io
 import pickle
 import sys
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from ._ownership import is_own
-from ._pickling import dumps
+from ._pickling import Unpickler, dumps
 
 # Code that spells one of these may use a global, or a module, whose name it does not spell.
 _READS_OWN_GLOBALS = {"globals", "eval", "exec", "evaluate"}
@@ -119,7 +120,7 @@ class Reach:
 
 
 def loads(pickled: bytes) -> Any:
-    return pickle.loads(pickled)[0]
+    return Unpickler(io.BytesIO(pickled)).load()[0]
 
 
 def own_modules() -> frozenset[str]:

@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar
 
 from . import _native, _seeds
 from ._errors import ClusterError, HookError, UsageError
-from ._interpreters import command
+from ._interpreters import command, starting_workers
 from ._reach import Reach, loads
 from ._settings import ProcessSettings, ThreadSettings
 from ._shipping import State
@@ -131,7 +131,8 @@ class Runner:
         self._is_closed = False
         started, self._ended = Future[int](), Future[None]()
         arguments = (config and os.fspath(config), lines, started)
-        threading.Thread(target=self._serve, args=arguments, daemon=True).start()
+        with starting_workers():
+            threading.Thread(target=self._serve, args=arguments, daemon=True).start()
         atexit.register(self.close)
         try:
             self.workers = started.result()

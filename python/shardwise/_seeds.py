@@ -79,6 +79,9 @@ def _generators() -> list[_Generator]:
     found = [_Generator(0, _seed_python, random.getstate, random.setstate)]
     if np := sys.modules.get("numpy"):
         found.append(_of_numpy(np))
+    if numba := sys.modules.get("numba._helperlib"):
+        found.append(_of_numba(numba, 0, numba.rnd_get_py_state_ptr()))
+        found.append(_of_numba(numba, 1, numba.rnd_get_np_state_ptr()))
     if torch := _torch():
         of_cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         found += map(_of_torch, [torch.default_generator, *of_cuda])
@@ -94,6 +97,16 @@ def _of_numpy(np: Any) -> _Generator:
         np.random.seed(np.frombuffer(seed, "<u4"))
 
     return _Generator(1, seed, lambda: np.random.get_state(legacy=False), np.random.set_state)
+
+
+def _of_numba(numba: Any, word: int, state: int) -> _Generator:
+    """Compiled code has its own on each thread. They must not repeat the others' numbers."""
+    return _Generator(
+        word,
+        lambda seed: numba.rnd_seed(state, seed + b"numba..."),
+        lambda: numba.rnd_get_state(state),
+        lambda saved: numba.rnd_set_state(state, saved),
+    )
 
 
 def _of_torch(generator: Any) -> _Generator:

@@ -47,16 +47,19 @@ def ways_to_pack(
 
 
 def _pack(hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool) -> bytes:
+    from ._caches import emptied
+
     reach = Reach()
-    try:
-        pickled = reach.dumps(hooks)
-    except Exception as error:
-        raise UsageError(
-            f"the hook cannot be sent to workers ({error}). Open files and the like inside the "
-            "hook, pass stored arrays with sw.side or sw.aligned, or run it here with workers=0"
-        ) from None
-    settings = ProcessSettings({} if is_queued else os.environ.copy(), not is_queued)
-    return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled))
+    with emptied(fingerprint.left_out):
+        try:
+            pickled = reach.dumps(hooks)
+        except Exception as error:
+            raise UsageError(
+                f"the hook cannot be sent to workers ({error}). Open files and the like inside the "
+                "hook, pass stored arrays with sw.side or sw.aligned, or run it here with workers=0"
+            ) from None
+        settings = ProcessSettings({} if is_queued else os.environ.copy(), not is_queued)
+        return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled))
 
 
 def unpack(payload: bytes) -> list[Any]:
