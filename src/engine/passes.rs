@@ -22,7 +22,7 @@ use crate::output::stages::{self, StoredChain};
 use crate::output::{
     JobState, Manifest, OutputPaths, Status, StoredJob, check_stored_stages, digest_of,
 };
-use crate::process::NextStage;
+use crate::process::{Declaration, NextStage};
 use crate::spec::JobOptions;
 
 pub(super) struct PassRunner<'r, 'scope, 'a> {
@@ -138,8 +138,8 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             let status =
                 ready.options.output.as_deref().and_then(|it| Status::without_input(it).ok());
             let is_done = |status: Status| {
-                status.state != JobState::Partial
-                    && !(self.options.retry_failed && status.failed > 0)
+                let has_failures = status.failed + status.failed_earlier > 0;
+                status.state != JobState::Partial && !(self.options.retry_failed && has_failures)
             };
             if !status.is_some_and(is_done) {
                 let free = self.paths()?.as_ref().and_then(free_bytes);
@@ -158,7 +158,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
     /// rest of the job is planned from there.
     fn next_stage(&mut self, is_run: bool) -> Result<Next<'a>> {
         let ready = self.prepare(None)?;
-        if ready.job.declared.next_stage.as_ref().map(|next| next.step) == self.stage.end {
+        if self.ends_as_planned(&ready.job.declared) {
             return Ok(Next::Stage(ready));
         }
         let (steps, options) = (self.ranks.own.own_job().steps, self.options);
@@ -167,21 +167,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         if let Some(paths) = self.paths()?
             && self.stage.number() == 1
         {
-            paths.check_usable()?;
-            let (name, identities) = (ready.job.stage.name(), plan.identities());
-            stored = match options.overwrite {
-                true => StoredChain::GivesWay,
-                false => stages::find(&paths, &name, &identities, options.retry_failed)?,
-            };
-            if is_run && stored == StoredChain::Finished {
-                let (mailbox, job) = (&mut self.ranks.own.mailbox, StoredJob::open(&paths)?);
-                let own = (&*ready.job, &ready.options);
-                match samples::check(mailbox, own, (&paths, job.manifest()))? {
-                    Verdict::Differs(_) if paths.is_deleted() => stored = StoredChain::GivesWay,
-                    Verdict::Differs(how) => return Err(paths.holds_another_hook(&how)),
-                    Verdict::Same | Verdict::Unknown => {}
-                }
-            }
+            stored = self.stored_chain((&ready, &plan), &paths, is_run)?;
             self.starts_afresh = stored == StoredChain::GivesWay;
             if is_run && stored != StoredChain::Finished {
                 let (scratch, bytes) = (options.scratch.as_deref(), plan.bytes(&paths, options)?);
@@ -196,6 +182,34 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         }
         drop(ready);
         self.prepare(None).map(Next::Stage)
+    }
+
+    fn ends_as_planned(&self, declared: &Declaration) -> bool {
+        declared.next_stage.as_ref().map(|next| next.step) == self.stage.end
+    }
+
+    /// What the output holds, to a chain whose first stage is `ready`. A run also tries the hook.
+    fn stored_chain(
+        &mut self,
+        (ready, plan): (&Ready<'a>, &JobPlan),
+        paths: &OutputPaths,
+        is_run: bool,
+    ) -> Result<StoredChain> {
+        paths.check_usable()?;
+        if self.options.overwrite {
+            return Ok(StoredChain::GivesWay);
+        }
+        let (name, identities) = (ready.job.stage.name(), plan.identities());
+        let stored = stages::find(paths, &name, &identities, self.options.retry_failed)?;
+        if !is_run || stored != StoredChain::Finished {
+            return Ok(stored);
+        }
+        let (mailbox, job) = (&mut self.ranks.own.mailbox, StoredJob::open(paths)?);
+        match samples::check(mailbox, (&*ready.job, &ready.options), (paths, job.manifest()))? {
+            Verdict::Differs(_) if paths.is_deleted() => Ok(StoredChain::GivesWay),
+            Verdict::Differs(how) => Err(paths.holds_another_hook(&how)),
+            Verdict::Same | Verdict::Unknown => Ok(stored),
+        }
     }
 
     fn go_on_to(&mut self, next: NextStage) -> Result<()> {
@@ -237,9 +251,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         }
         let (job, earlier_stages) =
             (self.ranks.own.prepared().0, self.stage.earlier_stages(self.options)?);
-        if later.is_none()
-            && job.declared.next_stage.as_ref().map(|next| next.step) == self.stage.end
-        {
+        if later.is_none() && self.ends_as_planned(&job.declared) {
             job.show_warnings();
         }
         // A retry starts from the first pass, and its float sums should keep their bits.

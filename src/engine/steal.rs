@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 use super::compute::{Slice, SliceRun};
 use super::mailbox::Mailbox;
 use super::protocol::{Message, Offer};
+use crate::cluster::Backoff;
 
 /// Taking over less than this would cost more, in a new shard and its syncs, than it saves.
 const WORTH_SHARING: Duration = Duration::from_millis(250);
+/// For each rank that is asked.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 
 /// What a rank needs to answer others' requests for units.
 #[derive(Default)]
@@ -59,7 +63,8 @@ impl Stealing<'_> {
     fn ask_around(&mut self, mailbox: &mut Mailbox<'_>) -> Option<Slice> {
         let (rank, size) = (mailbox.world.rank(), mailbox.world.size());
         let distances = (0..size.next_power_of_two().ilog2()).map(|power| 1 << power);
-        let mut pause = Duration::from_micros(250);
+        // The job cannot end during a pause, so each is short beside the wait so far.
+        let backoff = Backoff::new(SHORTEST_PAUSE * size.ilog2(), LONGEST_PAUSE);
         loop {
             let mut nearest = u32::MAX;
             for peer in distances.clone().map(|distance| (rank + distance) % size) {
@@ -81,12 +86,11 @@ impl Stealing<'_> {
                 return None;
             }
             self.hops_to_work = Some(nearest + 1);
-            let began = Instant::now();
+            let (began, pause) = (Instant::now(), backoff.pause());
             while let Some(left) = pause.checked_sub(began.elapsed()) {
                 mailbox.receive(left);
                 self.answer(mailbox);
             }
-            pause = (2 * pause).min(Duration::from_millis(16));
         }
     }
 }

@@ -186,7 +186,7 @@ impl NetSpectra {
                     kernel.estimate(bridged.map(|whole| &whole[channels.clone()]), &mut self.net);
                 }
                 (Some(kernel), None) => kernel.estimate(chosen.clone(), &mut self.net),
-                (None, _) => self.net.fill(0.0),
+                (None, _) => {}
             }
             let missing =
                 missing.map(|it| ArrayView::from_shape((len, all_channels), it)).transpose()?;
@@ -202,10 +202,14 @@ impl NetSpectra {
             let (mut counts, mut backgrounds) = ([0.0; GROUP], [0.0; GROUP]);
             let pairs = chosen.zip(self.net.chunks_exact_mut(channels.len()));
             for (at, (spectrum, net)) in pairs.enumerate() {
-                (counts[at], backgrounds[at]) = (aview1(spectrum).sum(), aview1(net).sum());
-                if counts[at].is_finite() {
+                counts[at] = aview1(spectrum).sum();
+                if self.kernel.is_some() {
+                    backgrounds[at] = aview1(net).sum();
                     net.iter_mut().zip(spectrum).for_each(|(net, count)| *net = count - *net);
                 } else {
+                    net.copy_from_slice(spectrum);
+                }
+                if !counts[at].is_finite() {
                     net.fill(0.0);
                     unit.fail((first + at) / per_position, "the spectrum holds NaN or infinity");
                 }
