@@ -53,6 +53,21 @@ def test_one_entry_of_a_file_counts_and_its_time_does_not(path, workers):
     assert_array_equal(mapped(hook, workers=workers, overwrite=True)["result"], gains)
 
 
+def test_a_new_file_that_the_hook_finds_counts():
+    def hook(row):
+        return np.load(max(Path().glob("gains_*.npy")))[row[0]]
+
+    gains = np.ones(40)
+    np.save("gains_1.npy", gains)
+    mapped(hook)
+    np.save("gains_2.npy", gains)
+    assert mapped(hook).computed == 0
+    gains[17] = 5
+    np.save("gains_3.npy", gains)
+    with pytest.raises(sw.RefusedError, match="opens gains_3.npy, which is new"):
+        mapped(hook)
+
+
 def test_files_count_in_a_later_stage_and_in_finish():
     class Total(sw.Process):
         def setup(self, plan):

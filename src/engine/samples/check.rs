@@ -1,7 +1,8 @@
 //! Calling the hook again where it was sampled, before what it has stored is used.
 
+use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::compare::{Rounding, excerpts, magnitude, processor, results};
 use super::{BUDGET, hook_digest, is_built_in};
@@ -14,7 +15,7 @@ use crate::output::{
     Build, CallSample, Excerpt, InputPositions, Manifest, OutputPaths, ResultLayout, Sample,
     Status, position_status,
 };
-use crate::process::observed::OpenedFile;
+use crate::process::observed::{MOST_OPENED_FILES, OpenedFile};
 use crate::schedule::result_layout;
 use crate::spec::JobOptions;
 
@@ -49,9 +50,10 @@ pub(in crate::engine) fn check(
     }
     // A file may have been mended for a retry, as the hook itself may.
     let has_failures = |it: Status| it.failed + it.failed_earlier > 0;
+    let is_retry =
+        || options.retry_failed && Status::without_input(&paths.monolithic).is_ok_and(has_failures);
     if let Some(path) = changed_file(&files)
-        && !(options.retry_failed
-            && Status::without_input(&paths.monolithic).is_ok_and(has_failures))
+        && !is_retry()
     {
         return Ok(Verdict::Differs(format!("{path}, which the hook opens, has changed")));
     }
@@ -80,12 +82,22 @@ pub(in crate::engine) fn check(
             }
         });
     }
+    let began = SystemTime::now();
     let verdict = mailbox.meanwhile(move || Replay { job, layout, alive }.judge(&samples));
     if options.keep_going {
         _ = std::fs::remove_file(&note);
     }
-    let mut observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
-    if matches!(verdict, Ok(Verdict::Same)) && observers.any(|it| it.uses().has_drawn) {
+    if !matches!(verdict, Ok(Verdict::Same)) {
+        return verdict;
+    }
+    let observers = || job.stage.steps().iter().filter_map(|step| step.process.observer());
+    let since = humantime::parse_rfc3339(&stored.provenance.time).unwrap_or(began);
+    if let Some(path) = observers().find_map(|it| new_file(&it.uses().files, &files, since..began))
+        && !is_retry()
+    {
+        return Ok(Verdict::Differs(format!("the hook now opens {path}, which is new")));
+    }
+    if observers().any(|it| it.uses().has_drawn) {
         log::warn!(
             "this job keeps the random numbers of the seed that it began with. For those of the \
              present seed, choose another output or pass {OVERWRITE}"
@@ -112,6 +124,29 @@ fn changed_file(files: &[OpenedFile]) -> Option<&str> {
         let mut versions = files.iter().filter(|it| it.path == path).map(|it| &it.version);
         !versions.any(|it| it.as_ref().is_none_or(|it| it.is_that_of(path, &now)))
     })
+}
+
+/// A file that the hook reads now and has not before, as when a glob finds a later one. It must
+/// date from `meanwhile`: a cache may have hidden an older one, and a newer one is the hook's own.
+fn new_file(
+    opened: &[OpenedFile],
+    stored: &[OpenedFile],
+    meanwhile: Range<SystemTime>,
+) -> Option<String> {
+    let is_new = |path: &str| {
+        let Ok(now) = std::fs::metadata(path) else { return false };
+        let is_known = |file: &OpenedFile| {
+            file.path == path || file.version.as_ref().is_some_and(|it| it.is_that_of(path, &now))
+        };
+        let is_written = opened.iter().any(|it| it.path == path && it.version.is_none());
+        now.modified().is_ok_and(|time| meanwhile.contains(&time))
+            && !is_written
+            && !stored.iter().any(is_known)
+    };
+    if stored.len() >= MOST_OPENED_FILES {
+        return None;
+    }
+    opened.iter().find(|file| is_new(&file.path)).map(|file| file.path.clone())
 }
 
 /// What a call gave, or why it failed.
