@@ -1,0 +1,110 @@
+//! From complete shards to the merged files.
+
+use super::Coordinator;
+use crate::array::return_freed_memory;
+use crate::engine::metadata::Outcome;
+use crate::engine::prepared::Finished;
+use crate::engine::{metadata, samples};
+use crate::error::{ErrorKind, Result};
+use crate::output::merge::{MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays};
+use crate::output::passes::Passes;
+use crate::output::tasks::Workers;
+use crate::output::{
+    Form, Merge, MergedFile, Record, Survey, check_stages_read, check_units, slabs,
+};
+use crate::reduce::Accumulator;
+use crate::spec::JobOptions;
+
+impl Coordinator<'_, '_, '_> {
+    pub(super) fn merge(&mut self, survey: &Survey<'_>, first_attempt: usize) -> Result<Merged> {
+        self.ranks.own.starting = None;
+        return_freed_memory();
+        let reduced = survey.is_complete().then(|| Record::if_current(survey, MergedFile::Reduced));
+        if reduced.flatten().is_none_or(|record| record.metadata.is_none()) {
+            if self.ranks.is_stopped() {
+                return Ok(Merged::Stopped);
+            }
+            if !survey.is_complete() {
+                return Ok(Merged::Damaged(Default::default()));
+            }
+            slabs::discard(&self.paths, None)?;
+            let stages = self.preflight.earlier_stages;
+            let copied = stages.iter().filter(|it| self.number.later == 0 && it.has_results());
+            let input = stages.last().map(|it| &*it.output);
+            check_stages_read(self.ranks, survey, input, copied.map(|it| &*it.output))?;
+            if self.ranks.is_stopped() {
+                return Ok(Merged::Stopped);
+            }
+            let totals = self.ranks.own.mailbox.totals.clone();
+            let mut held = totals.held_sums();
+            let finished = match &*held {
+                Some(held) => self.finish(survey, (&held.sums, true))?,
+                None => match self.ranks.fold(survey)? {
+                    Ok(sums) => self.finish(survey, (&sums, false))?,
+                    Err(hindrance) => hindrance,
+                },
+            };
+            if !matches!(finished, Merged::Done) {
+                return Ok(finished);
+            }
+            *held = None;
+            if self.ranks.is_stopped() {
+                return Ok(Merged::Stopped);
+            }
+        }
+        let JobOptions { merge, single_writer, .. } = *self.preflight.options;
+        let form = self.preflight.options.form_for(survey.manifest);
+        form.check_chunks_apply(&survey.manifest.layout).unwrap_or_else(|it| log::warn!("{it}"));
+        let options = &MergeOptions { merge, form, single_writer };
+        merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
+    }
+
+    /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results. If the
+    /// hook asks for another pass, this one stops here.
+    fn finish(&mut self, survey: &Survey<'_>, sums: (&Accumulator, bool)) -> Result<Merged> {
+        let layout = &survey.manifest.layout;
+        let threads = self.preflight.memory(layout)?.1[0].threads;
+        let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
+        let kept = self.preflight.earlier_stages;
+        let options = self.preflight.options;
+        let wants_plain_file =
+            options.merge == Merge::Both && options.form_for(survey.manifest) == Form::default();
+        let next_pass = &mut self.next_pass;
+        let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
+        let published = mailbox.meanwhile(|| {
+            let is_stopped = &|| stop.is_set();
+            let done = survey.counts().done;
+            let finished = job.finish(sums, done, threads)?;
+            samples::note_finish(job, survey, &finished)?;
+            let Finished { totals, values, next_passes } = finished;
+            if !next_passes.is_empty() {
+                let mut passes = Passes::after(survey);
+                for asked in next_passes {
+                    asked.add_to(&mut passes.steps, |array, values| {
+                        survey.paths.store_handed_on(array, &values)
+                    })?;
+                }
+                *next_pass = Some(passes);
+                return Ok(false);
+            }
+            let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
+            let outcome =
+                Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
+            let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
+            drop(finishing);
+            publish_reduced(survey, &totals, Some(&metadata), wants_plain_file, is_stopped)
+        });
+        match published {
+            Ok(true) => Ok(Merged::Done),
+            Ok(false) => Ok(Merged::Stopped),
+            // Gathering the rows reads the shards, so the cause may be damage.
+            Err(error) if !layout.ragged.is_empty() && error.kind() == ErrorKind::Io => {
+                match check_units(survey, self.ranks, |_| true)? {
+                    Some(damage) if !damage.is_empty() => Ok(Merged::Damaged(damage)),
+                    _ => Err(error),
+                }
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
