@@ -283,6 +283,8 @@ def test_a_retry_of_an_early_pass_renews_the_later_stages(values):
     assert trial.run(*job, "--overwrite", fail=["1:3"], status=3).json["failed_earlier"] == 1
     assert_array_equal(read()["scaled"], expected(values, failing=[(1, 3)])["grown"])
     tool("failures")
+    plan = run("plan", *job, "-o", OUT, "--retry-failed", "--json", program="trial").json
+    assert plan["process"] == "passes"
     trial.run(*job, "--retry-failed")
     assert_array_equal(read()["scaled"], expected(values)["grown"])
 

@@ -41,6 +41,21 @@ def test_statistics_of_any_width(width, dtype, has_gaps):
     assert_array_equal(found["max"], np.nanmax(frames, 0))
 
 
+@pytest.mark.parametrize("signal_axes", ["1,2", "0", "1,2 --mask=mask.npy"])
+def test_a_large_offset_costs_no_digits_where_the_first_measurements_are_missing(signal_axes):
+    frames = 1e9 + np.random.default_rng(2).standard_normal((300, 40, 40))
+    frames[:100], frames[:, :3] = np.nan, np.nan
+    np.save("in.npy", frames)
+    np.save("mask.npy", np.arange(300) > 0)
+    job = ["stats", "in.npy", "--invalid=nan", *f"--signal-axes={signal_axes}".split()]
+    found, valid = compute(*job), frames[100:, 3:]
+    if signal_axes == "0":
+        assert_allclose(found["std"][100:], valid.std((1, 2)), rtol=1e-9)
+    else:
+        assert_allclose(found["std"][3:], valid.std(0), rtol=1e-9)
+    assert_same_bits(found, compute(*job, ranks=2))
+
+
 @pytest.mark.parametrize("centre", [(30.2, 41.0), (-900.0, 5.5), (10.0, 300.0)], ids=str)
 @pytest.mark.parametrize(("dtype", "has_gaps"), [("f4", True), ("f8", False)])
 def test_rings_do_not_depend_on_the_frames_beside_them(centre, dtype, has_gaps):

@@ -226,12 +226,27 @@ def test_damage_in_the_output_is_computed_again():
     assert_finished("out.zarr", expected)
 
 
+@pytest.mark.parametrize(
+    ("form", "merge"),
+    [("zarr", "--compression=gzip"), ("zarr", "--merge=virtual"), ("hdf5", "--compression=gzip")],
+)
+def test_damage_that_a_merge_meets_in_the_output_is_mended_by_one_run(form, merge):
+    (out, options), data = FORMS[form], save_scan()
+    # A failure keeps the shards.
+    trial.run(*ROWS, *options, out=out, fail=[900], status=3)
+    flip_a_result_in(Path(out))
+    assert "damaged" in run("merge", out, merge, status=None).stderr
+    trial.run(*ROWS, *options, out=out, fail=[900], status=3)
+    assert_finished(out, expect_rows(data, failed=[900]))
+
+
 def test_a_deleted_output_is_computed_again_or_gives_way():
     data = save_scan()
     trial.run(*ROWS, out="out.zarr")
     for gain in [1, 2]:
         shutil.rmtree("out.zarr")
-        assert trial.tool("status", out="out.zarr").json["done"] == 0
+        status = trial.tool("status", out="out.zarr")
+        assert status.json["done"] == 0 and "put them back" in status.stderr
         assert trial.run(*ROWS, f"--gain={gain}", out="out.zarr").json["computed"] == POSITIONS
         assert_finished("out.zarr", expect_rows(data, gain=gain))
 

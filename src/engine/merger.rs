@@ -228,11 +228,13 @@ impl Merger {
             }
             Merged::Stopped => Ok(Status::of_stopped(survey)),
             Merged::Damaged(damage) => {
-                let name = damage
-                    .units
-                    .keys()
-                    .next()
-                    .map_or(survey.paths.reduced(), |name| survey.paths.folder.join(name));
+                let name = match damage.units.keys().next() {
+                    _ if damage.files.contains(&MergedFile::Monolithic) => {
+                        survey.paths.monolithic.clone()
+                    }
+                    Some(name) => survey.paths.folder.join(name),
+                    None => survey.paths.reduced(),
+                };
                 damage.note(survey.paths)?;
                 Err(Error::io(format!(
                     "{} is damaged. Run the job again to recompute what is lost",

@@ -52,7 +52,14 @@ fn check(
         let stored = units[part].iter().filter_map(|&unit| table.get(unit as usize));
         FileTask::Check { units: LocatedUnits::new(survey, stored), skips_placed }
     });
-    damage_found(workers, tasks)
+    let Some(mut damage) = damage_found(workers, tasks)? else { return Ok(None) };
+    // Computing those units again would not mend the output that has their only copy.
+    let is_in_output =
+        |shard: &Shard| shard.draft.as_ref().is_some_and(|it| it.is_published(survey.paths));
+    if survey.shards.iter().any(|it| damage.units.contains_key(&it.name) && is_in_output(it)) {
+        damage.files.insert(MergedFile::Monolithic);
+    }
+    Ok(Some(damage))
 }
 
 fn damage_found(

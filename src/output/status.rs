@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::merge::{merged_bytes, virtual_is_current};
+use super::publish::draft_prefix;
 use super::slabs::SlabScratch;
 use super::{
     Counts, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
@@ -174,6 +175,14 @@ impl Status {
         Ok(match job {
             StoredJob::Sharded(manifest) => {
                 let survey = Survey::take(paths, manifest, false)?;
+                if !survey.lost.is_empty() {
+                    log::warn!(
+                        "the job's results were in {}, or in a hidden draft {}* beside it, and neither \
+                         is there. If you have moved them, put them back, or a run computes them again",
+                        paths.monolithic.display(),
+                        draft_prefix(&paths.monolithic)
+                    );
+                }
                 let shortest = if Claim::is_held(paths) { LONG_CALL } else { Duration::ZERO };
                 Self { suspects: survey.suspects(shortest), ..Self::of_survey(&survey) }
             }

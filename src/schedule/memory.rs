@@ -29,8 +29,8 @@ const SHARED_SUM_BYTES: u64 = 12 << 20;
 const RAGGED_LIST_BYTES: usize = 64;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
-/// A smaller tile is decoded whole sooner than its blocks are listed and read one by one.
-const LARGE_TILE_BYTES: usize = 64 << 20;
+/// A smaller tile that fits is decoded whole sooner than its blocks are listed and read one by one.
+const LARGE_TILE_BYTES: u64 = 64 << 20;
 /// The system's cache is taken to hold so much of a file, however small the budget.
 const CACHED_FILE_BYTES: u64 = 1 << 30;
 
@@ -85,11 +85,11 @@ impl PartOfTile {
         let (tile, size) = (input_region(declared, main, &tile), main.stored_size());
         let block_list_bytes = match main.source.access().parts {
             Parts::Elements => None,
-            Parts::Blocks(block) if tile.len() * size > LARGE_TILE_BYTES => {
+            Parts::Blocks(block) => {
                 let chunk: usize = main.source.info().chunk.iter().flatten().product();
                 Some(main.chunks_touching(&tile) * ChunkAccess::list_bytes(chunk * size, block))
             }
-            _ => return None,
+            Parts::None => return None,
         };
         let positions = indices_for_long_runs(declared, grid)?.div_ceil(indices_per_position);
         Some(Self { positions: positions as u64, block_list_bytes })
@@ -263,11 +263,18 @@ impl MemoryNeeds {
         self.bytes_for(positions).saturating_sub(in_batch * self.held_bytes_per_position)
     }
 
+    /// `None` where batches in `room` bytes take whole chunks.
+    fn part_of_tile(&self, room: u64) -> Option<PartOfTile> {
+        let tile_bytes = self.tile_positions.saturating_mul(self.batch_bytes_per_position());
+        let is_large = tile_bytes > room.min(LARGE_TILE_BYTES);
+        self.part_of_tile.filter(|part| part.block_list_bytes.is_none() || is_large)
+    }
+
     /// How many batches there are in `room` bytes, and the positions in each.
-    fn batches(&self, room: u64, threads: u64) -> (u64, u64) {
+    fn batches(&self, part: Option<PartOfTile>, room: u64, threads: u64) -> (u64, u64) {
         let (fitting, tile) = (room / self.batch_bytes_per_position(), self.tile_positions);
         let each = (fitting / threads).min(tile);
-        match self.part_of_tile {
+        match part {
             _ if each < self.unit_positions => (threads, self.unit_positions),
             Some(PartOfTile { positions, .. }) if positions > each => (threads, each),
             // Short runs are cheap only while the system's cache keeps what lies between them.
@@ -372,12 +379,13 @@ impl MemoryNeeds {
         let max_positions = ceiling.max(threads * self.unit_positions);
         let free =
             (budget - fixed_bytes).saturating_sub(self.bytes_for(threads * self.unit_positions));
+        let room = (budget - fixed_bytes).saturating_sub(self.working_bytes(threads));
+        let part = self.part_of_tile(room);
         // A cache that holds only some of the lists would lose each before it is needed again.
-        let lists = self.part_of_tile.and_then(|it| it.block_list_bytes);
+        let lists = part.and_then(|it| it.block_list_bytes);
         let block_list_bytes = lists.map(|bytes| if bytes as u64 <= free / 2 { bytes } else { 0 });
-        let lists = block_list_bytes.unwrap_or(0) as u64;
-        let room = (budget - fixed_bytes).saturating_sub(self.working_bytes(threads) + lists);
-        let (batches, batch_positions) = self.batches(room, threads);
+        let room = room.saturating_sub(block_list_bytes.unwrap_or(0) as u64);
+        let (batches, batch_positions) = self.batches(part, room, threads);
 
         let held = (batches * batch_positions).max(threads * self.unit_positions);
         let spare = room.saturating_sub(held * self.batch_bytes_per_position());

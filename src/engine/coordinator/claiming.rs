@@ -4,7 +4,6 @@ use super::Coordinator;
 use crate::array::Ranges;
 use crate::engine::at_once;
 use crate::engine::plan::occupied_bytes;
-use crate::engine::prepared::Finished;
 use crate::error::{Error, Result};
 use crate::output::claim::Claim;
 use crate::output::publish::{folder_of, sync_folder};

@@ -11,7 +11,6 @@ use std::time::Duration;
 use self::claiming::Start;
 use crate::array::{Ranges, peak_resident_bytes};
 use crate::engine::plan::{Preflight, shapes_text};
-use crate::engine::prepared::Finished;
 use crate::engine::progress::PassNumber;
 use crate::engine::ranks::Ranks;
 use crate::engine::reslice::Reslicing;

@@ -64,6 +64,11 @@ impl PlacedDraft {
         folder_of(&paths.monolithic).join(self.name(paths))
     }
 
+    /// Whether it has become the output.
+    pub(crate) fn is_published(&self, paths: &OutputPaths) -> bool {
+        !self.path(paths).exists() && paths.monolithic.exists()
+    }
+
     /// Whether neither it nor an output that was made from it is left.
     pub(crate) fn is_lost(&self, paths: &OutputPaths) -> bool {
         // In the order in which a live run moves the results on.

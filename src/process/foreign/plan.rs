@@ -232,9 +232,12 @@ impl ElementVisitor for Typed<'_, '_, '_> {
                 return Ok(values.map(|values| copied(plan, values)).unwrap_or_default());
             }
             Request::MissingInReference { .. } => {
-                return match plan.reading.reference::<T>()?.found {
-                    Some((position, _)) => missing_at(plan, plan.reading.main()?, &position),
-                    None => Ok(Answer::default()),
+                let reference = plan.reading.reference::<T>()?;
+                return match (reference.found, reference.filled_from) {
+                    (Some((position, _)), None) => {
+                        missing_at(plan, plan.reading.main()?, &position)
+                    }
+                    _ => Ok(Answer::default()),
                 };
             }
             Request::Measurement { input, position } => {

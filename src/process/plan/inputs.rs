@@ -169,8 +169,9 @@ impl Plan<'_> {
     /// A typical measurement, to subtract from all before summing them. The threads share it.
     ///
     /// It is the [first](Plan::first_measurement). If that cannot be read it is a later one, or
-    /// `None`, so that `--keep-going` can get past the damage. Such a choice is part of the
-    /// fingerprint, so ranks or attempts that made different ones are refused.
+    /// `None`, so that `--keep-going` can get past the damage. If all of it is missing, it holds a
+    /// valid value from elsewhere throughout. Such a choice is part of the fingerprint, so ranks or
+    /// attempts that made different ones are refused.
     pub fn reference_measurement<T: Element, D: Dimension>(
         &mut self,
     ) -> Result<Option<ArcArray<T, D>>> {
@@ -186,6 +187,10 @@ impl Plan<'_> {
                 "the first measurement cannot be read, so {choice} serves as the reference: {error}"
             ));
             self.declared.other_reference = Some(choice);
+        }
+        if let Some(region) = &reference.filled_from {
+            let choice = self.declared.other_reference.get_or_insert_with(|| "the first".into());
+            choice.push_str(&format!(", filled from {region}"));
         }
         Ok(reference.found.map(|(_, values)| values.into_shape_with_order(dim)).transpose()?)
     }

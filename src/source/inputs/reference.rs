@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ndarray::{ArcArray1, Array1};
 
-use super::converting::{read_converted, read_missing, working_bytes};
+use super::converting::{ON_ONE_THREAD, read_converted, read_missing, working_bytes};
 use super::{Inputs, Reading};
-use crate::array::{Element, Region, check_conversion, unravel};
+use crate::array::{Element, Region, check_conversion, is_nan, unravel};
 use crate::error::{Error, Result};
 use crate::source::Selection;
 
@@ -14,6 +14,8 @@ use crate::source::Selection;
 const TRIES: usize = 3;
 /// Decoding less is over before ranks could share it.
 const COSTLY_BYTES: usize = 16 << 20;
+/// The elements that are read at a time in search of a valid one.
+const SEARCHED_RUN: usize = 64 << 10;
 
 /// The first measurement that could be read, of those that were tried.
 #[derive(Clone)]
@@ -22,6 +24,8 @@ pub(crate) struct Reference<T> {
     pub found: Option<(Vec<usize>, ArcArray1<T>)>,
     /// Why it is not the first measurement.
     pub first_error: Option<Error>,
+    /// If all of it is missing: where the value lies that it holds throughout instead.
+    pub filled_from: Option<Region>,
 }
 
 impl Reading<'_> {
@@ -44,7 +48,7 @@ impl Reading<'_> {
     fn find_reference<T: Element>(&self) -> Result<Reference<T>> {
         let main = self.main()?;
         self.check_measurement_fits::<T>()?;
-        let mut reference = Reference { found: None, first_error: None };
+        let mut reference = Reference { found: None, first_error: None, filled_from: None };
         self.visit_sparse_positions(|position| {
             let read = || self.measurement::<T>(main, &position);
             match (1..TRIES).fold(read(), |result, _| result.or_else(|_| read())) {
@@ -56,7 +60,43 @@ impl Reading<'_> {
             }
             reference.found.is_none()
         })?;
+        // Jobs of earlier formats end with the reference that they began with.
+        if let Some((position, values)) = &mut reference.found
+            && self.inputs.output.stored_format.is_none_or(|format| format >= 3)
+            && values.iter().all(|&it| is_nan(it) || it == T::default())
+            && self.missing_in_measurement(main, position)?.is_some_and(|it| !it.contains(&false))
+            && let Some((region, value)) = self.valid_value()?
+        {
+            values.fill(value);
+            reference.filled_from = Some(region);
+        }
         Ok(reference)
+    }
+
+    /// Any valid value, and the box in which it was found. Runs of the array are searched where
+    /// no position is masked, since a series across the chunks would take all of them.
+    fn valid_value<T: Element>(&self) -> Result<Option<(Region, T)>> {
+        let (main, mut boxes) = (self.main()?, Vec::new());
+        if self.mask()?.is_some() {
+            self.visit_sparse_positions(|position| {
+                boxes.push(measurement_at(main, &position));
+                true
+            })?;
+        } else {
+            let len: usize = main.shape.iter().product();
+            for nth in sparse_numbers(len.div_ceil(SEARCHED_RUN)) {
+                let run = (nth - 1) * SEARCHED_RUN..len.min(nth * SEARCHED_RUN);
+                boxes.extend(Region::of_run(&main.shape, run));
+            }
+        }
+        Ok(boxes.into_iter().find_map(|region| {
+            // What cannot be read is for the units to report.
+            let values = read_converted::<T>(main, &region, ON_ONE_THREAD).ok()?;
+            let missing = read_missing(main, &region, ON_ONE_THREAD).ok()??;
+            let mut all = values.into_iter().zip(missing);
+            let (value, _) = all.find(|&(value, is_missing)| !is_missing && !is_nan(value))?;
+            Some((region, value))
+        }))
     }
 
     /// The position of this number among the 1st, 2nd, 4th, ... and the last that are not masked.
@@ -125,9 +165,7 @@ impl Reading<'_> {
     fn visit_sparse_positions(&self, mut visit: impl FnMut(Vec<usize>) -> bool) -> Result<()> {
         let shape = self.main()?.position_shape();
         let Some(mask) = self.mask()? else {
-            let count: usize = shape.iter().product();
-            let powers = (0..usize::BITS).map(|power| 1 << power).take_while(|&nth| nth < count);
-            for nth in powers.chain((count > 0).then_some(count)) {
+            for nth in sparse_numbers(shape.iter().product()) {
                 if !visit(unravel(nth - 1, &shape)) {
                     break;
                 }
@@ -151,6 +189,12 @@ impl Reading<'_> {
         }
         Ok(())
     }
+}
+
+/// 1, 2, 4, 8, ... and `count`.
+fn sparse_numbers(count: usize) -> impl Iterator<Item = usize> {
+    let powers = (0..usize::BITS).map(|power| 1 << power).take_while(move |&nth| nth < count);
+    powers.chain((count > 0).then_some(count))
 }
 
 fn measurement_at(main: &Selection, position: &[usize]) -> Region {
