@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+const EXT4: u32 = 0xef53;
 /// ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs.
 const OF_ONE_NODE: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
+    [EXT4, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
 /// NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS and Weka. Each sends only the pages that were written,
 /// whereas AFS and most mounts of an object store send a whole file, and the last one wins.
 const FOR_SEVERAL_WRITERS: [u32; 7] =
@@ -14,6 +15,10 @@ const FOR_SEVERAL_WRITERS: [u32; 7] =
 
 fn is_among(file: &File, kinds: &[u32]) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|found| kinds.contains(&(found.f_type as u32)))
+}
+
+pub(super) fn is_ext4(file: &File) -> bool {
+    is_among(file, &[EXT4])
 }
 
 /// On a network's file system a lock may succeed and yet hold only for one node.

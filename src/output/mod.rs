@@ -1,6 +1,7 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
 mod bitshuffle;
+mod bulk_writes;
 mod checked_json;
 mod checks;
 mod chunk_encoder;

@@ -10,12 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::{PlacedColumn, Placing, Storage, StoredChunk};
 use crate::array::{Buffer, Region, copy_region, in_parallel};
 use crate::error::{Context, Error, Result};
+use crate::output::bulk_writes::BulkWrites;
 use crate::output::publish::{cannot_write, start_write_back, sync_folder};
 use crate::output::zarr::ZarrArray;
 use crate::output::{OutputPaths, ResultLayout};
 
-/// Smaller writes share pages with their neighbours, which would then go to the disk twice.
-const EARLY_WRITE_BACK_BYTES: usize = 128 << 10;
 /// A growing file is handed to the disk in steps of this size.
 const WRITE_BACK_STEP: u64 = 2 << 20;
 /// So many written files are worth syncing before the commit, and no more than the second stay open.
@@ -45,7 +44,7 @@ pub(crate) struct DraftWriter<'a> {
     pub(super) placing: &'a Placing,
     path: PathBuf,
     /// For writing at offsets, and for appending.
-    hdf5: Option<(File, Mutex<File>)>,
+    hdf5: Option<(File, BulkWrites, Mutex<File>)>,
     zarr: Mutex<ZarrFiles>,
     /// A lock of its own, since creating a file may take long.
     creating: Mutex<()>,
@@ -68,7 +67,9 @@ impl<'a> DraftWriter<'a> {
                 let opened = File::options().write(true).append(appends).open(&path);
                 opened.with_context(|| cannot_write(&paths.monolithic))
             };
-            hdf5 = Some((open(false)?, Mutex::new(open(true)?)));
+            let (file, appending) = (open(false)?, Mutex::new(open(true)?));
+            let writes = BulkWrites::for_file(&file);
+            hdf5 = Some((file, writes, appending));
         }
         let (zarr, creating, sync_error, buffers) = Default::default();
         Ok(Self { paths, layout, placing, path, hdf5, zarr, creating, sync_error, buffers })
@@ -83,12 +84,8 @@ impl<'a> DraftWriter<'a> {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        let (file, _) = self.hdf5.as_ref().expect("only HDF5 has fixed places");
-        self.checked(file.write_all_at(bytes, offset))?;
-        if bytes.len() >= EARLY_WRITE_BACK_BYTES {
-            start_write_back(file, offset, bytes.len());
-        }
-        Ok(())
+        let (file, writes, _) = self.hdf5.as_ref().expect("only HDF5 has fixed places");
+        self.checked(writes.write(file, bytes, offset))
     }
 
     /// Writes a box of a contiguous column that starts at `offset`.
@@ -186,7 +183,7 @@ impl<'a> DraftWriter<'a> {
 
     /// Other ranks append too, so what is cut short is written again whole.
     fn append(&self, bytes: &[u8]) -> io::Result<u64> {
-        let (file, appending) = self.hdf5.as_ref().expect("only HDF5 is appended to");
+        let (file, _, appending) = self.hdf5.as_ref().expect("only HDF5 is appended to");
         let mut appending = lock(appending);
         while appending.write(bytes)? < bytes.len() {}
         let offset = appending.stream_position()? - bytes.len() as u64;
@@ -273,7 +270,7 @@ impl<'a> DraftWriter<'a> {
     /// Makes all that has been written durable.
     pub(crate) fn sync(&self) -> Result<()> {
         self.syncing(|| {
-            self.hdf5.iter().try_for_each(|(file, _)| self.checked(file.sync_data()))?;
+            self.hdf5.iter().try_for_each(|(file, ..)| self.checked(file.sync_data()))?;
             self.sync_files()?;
             let folders = std::mem::take(&mut lock(&self.zarr).folders_with_new_names);
             folders.iter().try_for_each(|folder| sync_folder(folder))

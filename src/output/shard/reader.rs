@@ -1,8 +1,11 @@
 //! Reading a shard, live or finished, sealed or not. Nothing is trusted without its checksum.
 
 use std::fs::File;
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use rustix::fs::{Advice, fadvise};
 
 use super::check;
 use super::old_sums::{self, OldRecords};
@@ -176,6 +179,13 @@ impl<'m> ShardReader<'m> {
             }
             (None, &Storage::Sealed { compression, .. }) => BoxLocation::Sealed(compression),
         })
+    }
+
+    /// Tells the system that a unit's box of column `index`, of so many bytes, will not be read soon.
+    pub(crate) fn drop_from_cache(&self, stored: StoredUnit<'_>, index: usize, bytes: usize) {
+        if let Ok(BoxLocation::Flat(offset)) = self.locate(stored, index) {
+            _ = fadvise(&self.file, offset, NonZeroU64::new(bytes as u64), Advice::DontNeed);
+        }
     }
 
     fn draft_reader(&mut self) -> &mut DraftReader<'m> {

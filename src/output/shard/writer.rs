@@ -12,18 +12,17 @@ use super::{
 };
 use crate::array::{DType, Ranges, bytes_of};
 use crate::error::{Context, Result};
+use crate::output::bulk_writes::BulkWrites;
 use crate::output::placed::{DraftWriter, Placing, UnitPlacer};
-use crate::output::publish::{Draft, cannot_write, start_write_back};
+use crate::output::publish::{Draft, cannot_write};
 use crate::output::{Manifest, OutputPaths, checked_json};
-
-/// Smaller writes share pages with their neighbours, which would then go to the disk twice.
-const EARLY_WRITE_BACK_BYTES: usize = 128 << 10;
 
 /// Any number of threads may store units at once; none needs libhdf5's lock.
 pub(crate) struct ShardWriter<'m> {
     manifest: &'m Manifest,
     path: PathBuf,
     file: File,
+    writes: BulkWrites,
     slots: Slots,
     tables: TableOffsets,
     column_offsets: Vec<u64>,
@@ -88,6 +87,7 @@ impl<'m> ShardWriter<'m> {
         Ok(Self {
             manifest,
             path,
+            writes: BulkWrites::for_file(&file),
             file,
             slots,
             tables,
@@ -151,11 +151,7 @@ impl<'m> ShardWriter<'m> {
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.file.write_all_at(bytes, offset).with_context(|| cannot_write(&self.path))?;
-        if bytes.len() >= EARLY_WRITE_BACK_BYTES {
-            start_write_back(&self.file, offset, bytes.len());
-        }
-        Ok(())
+        self.writes.write(&self.file, bytes, offset).with_context(|| cannot_write(&self.path))
     }
 
     fn add_to_tail(&self, bytes: &[u8]) -> Result<u64> {

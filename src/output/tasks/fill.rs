@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
@@ -11,13 +10,13 @@ use super::chunk_values::{ChunkValues, group_len};
 use super::context::TaskContext;
 use crate::array::{Chunking, Ranges, Region};
 use crate::error::{Context, Error, Result};
+use crate::output::bulk_writes::{BulkWrites, LARGE_WRITE_BYTES};
 use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::file_systems::nodes_can_share;
-use crate::output::publish::{cannot_write, folder_of, start_write_back};
+use crate::output::publish::{cannot_write, folder_of};
 use crate::output::shard::StoredUnit;
 use crate::output::{Compression, LocatedUnits, UnitIndex, UnitReader};
 
-const WRITE_BACK_BYTES: usize = 128 << 10;
 /// Small chunks are gathered into writes of about this size.
 const GATHERED_BYTES: usize = 256 << 10;
 
@@ -73,13 +72,9 @@ impl Fill {
     /// What it has written is durable when it returns `true`.
     pub(super) fn run(&self, context: &TaskContext<'_>, encoded: Vec<Vec<u8>>) -> Result<bool> {
         let file = open(context, &self.draft)?;
+        let writes = BulkWrites::for_file(&file);
         let write = |bytes: &[u8], at: u64| {
-            file.write_all_at(bytes, at)
-                .with_context(|| cannot_write(&context.paths.monolithic))?;
-            if bytes.len() >= WRITE_BACK_BYTES {
-                start_write_back(&file, at, bytes.len());
-            }
-            Ok(())
+            writes.write(&file, bytes, at).with_context(|| cannot_write(&context.paths.monolithic))
         };
         write_end_to_end(encoded, self.chunks_at, write)?;
         let (places, start) = (self.units.by_shard(), || Ok(context.reader(&self.units)));
@@ -129,17 +124,23 @@ fn copy_unit(
         Err(error) => return reader.check_is_damage(stored, &error).map(|()| context.fail(error)),
     };
     let (region, size) = (column.region(grid, &grid.cell_of(stored.unit)), column.dtype.size());
+    let mut written = 0;
     region.try_for_each_run(&Region::whole(&column.shape(grid)), |run| {
         let bytes = values.split_off(..run.len() * size).expect("runs fill the box");
         let at = span.offset + (run.start * size) as u64;
         let (start, end) =
             (at.max(span.within.start), span.within.end.min(at + bytes.len() as u64));
         if start < end {
-            write(&bytes[(start - at) as usize..(end - at) as usize], start)
-        } else {
-            Ok(())
+            written += (end - start) as usize;
+            write(&bytes[(start - at) as usize..(end - at) as usize], start)?;
         }
-    })
+        Ok::<_, Error>(())
+    })?;
+    // No later round needs the unit, so the system's cache can use its pages for the copy.
+    if written == region.len() * size && written >= LARGE_WRITE_BYTES {
+        reader.shard(stored.shard)?.drop_from_cache(stored, span.column, written);
+    }
+    Ok(())
 }
 
 /// Returns the chunks' sizes, the chunks, and whether it has made them all.
