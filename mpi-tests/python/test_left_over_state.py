@@ -17,13 +17,19 @@ from user_scripts import run
 NUMBERS = np.arange(40)[:, None]
 CALIBRATED = """
 import functools, numpy as np
-_dark, cache = None, {}
+_dark, _gain, cache = None, None, {}
 
 def lazy():
     global _dark
     if _dark is None:
         _dark = np.load("cal.npy")
     return _dark
+
+def lazy_in_hook(row):
+    global _gain
+    if _gain is None:
+        _gain = np.load("cal.npy")
+    return _gain[row[0]]
 
 def tabled(path):
     if path not in cache:
@@ -101,6 +107,18 @@ def test_a_cache_counts_if_it_is_set_by_hand(getter, workers):
     assert hook([23]) == 2
 
 
+def test_a_hook_that_fills_a_global_before_it_uses_its_frame_is_the_same_after_a_trial(workers):
+    namespace = notebook("")
+    hook = namespace["lazy_in_hook"]
+    mapped(hook, workers)
+    hook([0])
+    assert mapped(hook, workers).computed == 0
+    namespace["_gain"] = OTHER
+    with pytest.raises(sw.RefusedError, match="_gain"):
+        mapped(hook, workers)
+    assert_array_equal(mapped(hook, workers, overwrite=True)["result"], OTHER)
+
+
 def test_a_cache_stays_filled_for_a_hook_that_only_reads_it(workers):
     code = "lazy(), tabled('cal.npy'); hook = lambda row: (_dark + cache['cal.npy'])[row[0]]"
     assert_array_equal(mapped(notebook(code)["hook"], workers)["result"], 2 * ONES)
@@ -112,7 +130,7 @@ _first = None
 def hook(row):
     global _first
     if _first is None:
-        _first = np.ones(1)
+        _first = np.ones(len(row))
     return _first[0]
 """
     namespace = notebook(code)

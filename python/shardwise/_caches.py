@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _seeds
 from ._bytecode import NameUses, name_uses
@@ -16,6 +16,15 @@ from ._ownership import is_own_module
 _STORE_ATTR = dis.opmap["STORE_ATTR"]
 # To empty any other mapping might delete files.
 _TABLES = (dict, OrderedDict, defaultdict)
+
+
+class _Unknown:
+    """Stands for an argument. Whatever is done with it raises an error."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the argument is not known")
+
+    __getattribute__ = __repr__ = __bool__ = __eq__ = __hash__ = _refuse
 
 
 @dataclass
@@ -85,7 +94,7 @@ class Cache:
 
     @contextmanager
     def refilled(self) -> Iterator[None]:
-        """Raises an error if the filler's arguments are not known, as when it takes a frame."""
+        """Raises an error if the value may depend on unknown arguments, such as a frame."""
         code = self.filler.__code__
         call = self.filler if type(self.owner) is dict else getattr(self.owner, code.co_name)
         names = code.co_varnames[hasattr(call, "__self__") : code.co_argcount]
@@ -95,14 +104,19 @@ class Cache:
         elif self.is_table and len(needed) > 1:
             calls = [key if type(key) is tuple else () for key in self.value]
         else:
-            calls = [()]
+            calls = [(_Unknown(),) * len(needed)]
         with ExitStack() as undoing:
             for name in self._uses.assigned:
                 undoing.callback(self._put, name, self._variables.get(name, ...))
             undoing.enter_context(_seeds.kept())
             undoing.enter_context(self.emptied())
             for arguments in calls:
-                call(*arguments)
+                try:
+                    call(*arguments)
+                except Exception:
+                    # A hook may well fill it first, and only then turn to its frame.
+                    if self.is_table or self.is_empty or not needed:
+                        raise
             yield
 
     def _put(self, name: str, value: object) -> None:
