@@ -131,6 +131,7 @@ TOMO_ZARR, SMALL_ZARR = replace(TOMO, format="zarr"), Frames((16, 128, 128), "u2
 RACES |= {
     "zarr-frames": partial(jobs.to_zarr, TOMO_ZARR, [1, 256, 1024], "bitshuffle"),
     "zarr-cubes": partial(jobs.to_zarr, TOMO_ZARR, [64, 64, 64], "zstd"),
+    "zarr-sinograms": partial(jobs.to_zarr, TOMO_ZARR, [900, 1, 1024], "zstd"),
     "zarr-plain": partial(jobs.to_zarr, INPUTS["zarr"], [8, 256, 256], "none"),
     "zarr-small": partial(jobs.to_zarr, SMALL_ZARR, [4, 128, 128], "zstd"),
     "map-elements-tomo": partial(jobs.mapped, TOMO, jobs.scaled, jobs.scale_kernel),

@@ -284,7 +284,7 @@ def test_a_retry_of_an_early_pass_renews_the_later_stages(values):
     assert_array_equal(read()["scaled"], expected(values, failing=[(1, 3)])["grown"])
     tool("failures")
     plan = run("plan", *job, "-o", OUT, "--retry-failed", "--json", program="trial").json
-    assert plan["process"] == "passes"
+    assert plan["process"].startswith("passes {")
     trial.run(*job, "--retry-failed")
     assert_array_equal(read()["scaled"], expected(values)["grown"])
 
