@@ -2,7 +2,7 @@
 
 Contestants take turns, with a warm page cache; a time is the median, and the answers are checked
 against each other. Ours is the whole process. A peer's time leaves out Python's start, imports,
-compilation and the start of its cluster. The inputs are made once and kept: about 35 GB.
+compilation and the start of its cluster. The inputs are made once and kept: about 42 GB.
 """
 
 import argparse
