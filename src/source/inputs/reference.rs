@@ -60,9 +60,7 @@ impl Reading<'_> {
             }
             reference.found.is_none()
         })?;
-        // Jobs of earlier formats end with the reference that they began with.
         if let Some((position, values)) = &mut reference.found
-            && self.inputs.output.stored_format.is_none_or(|format| format >= 3)
             && values.iter().all(|&it| is_nan(it) || it == T::default())
             && self.missing_in_measurement(main, position)?.is_some_and(|it| !it.contains(&false))
             && let Some((region, value)) = self.valid_value()?
