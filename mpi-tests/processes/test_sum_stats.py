@@ -184,7 +184,7 @@ def test_a_resume_with_another_reference_is_refused():
     run(*command, status=3)
     flip_a_bit()
     stderr = run(*command, "--retry-failed", status=1).stderr
-    assert "unreadable first measurement was the one at position (7,)" in stderr
+    assert "or missing first measurement was the one at position (7,)" in stderr
 
 
 def test_constant_data_has_no_spread():

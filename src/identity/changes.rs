@@ -247,7 +247,7 @@ impl Changes {
         for what in names_in(both.map(|it| &it.methods)) {
             self.compare_set(Kind::Other, what, both.map(|it| it.methods.get(what)));
         }
-        let what = "the reference that replaces an unreadable first measurement";
+        let what = "the reference that replaces an unreadable or missing first measurement";
         self.compare_set(Kind::Other, what, both.map(|it| it.other_reference.as_ref()));
         let nothing = Applied::default();
         for index in 0..was.values.len().max(now.values.len()) {
