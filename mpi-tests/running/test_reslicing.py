@@ -95,14 +95,15 @@ class Stopped:
     def __init__(self, *options):
         self.values = save_frames((6144, 16, 64))
         self.job = ["rows", *SERIES, "--unit-size=16"]
-        self.job.append(tight(*self.job, program="trial"))
-        trial.run(*self.job, *options, error=[600], status=1)
+        # The program's own size counts in steps of 4 MiB, and a resume must not get less room.
+        first, self.limit = (tight(*self.job, program="trial", room=it) for it in (8, 16))
+        trial.run(*self.job, first, *options, error=[600], status=1)
         self.slabs = sorted(Path().rglob("slab-*"))
         assert len(self.slabs) == trial.tool("status").json["resliced_slabs"] > 2
         assert f"{len(self.slabs)} slab(s) of the input" in launch.run("status", OUT).stdout
 
     def finish(self, *options):
-        done = trial.run(*self.job, *options)
+        done = trial.run(*self.job, self.limit, *options)
         assert_same(read(), expect_rows(self.values, signal_axes=[0]))
         assert not leftovers()
         return done

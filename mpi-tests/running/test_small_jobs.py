@@ -54,7 +54,8 @@ def test_a_job_with_no_shards_gives_the_file_of_an_ordinary_one(job):
         data.dims[1].attach_scale(file["x"])
     save("mask.h5", values[..., 0] > 0.3)
     command = ["run", job[0], "in.h5", *job[1:], "--json"]
-    ordinary = run(*command, "-o", "ordinary.h5").json
+    # Only a lone thread is sure to have at hand the chunk that the fingerprint has decoded.
+    ordinary = run(*command, "-o", "ordinary.h5", "--threads=1").json
     once = run(*command, "-o", "once.h5", "--delete-shards").json
 
     assert once["ranks"][0]["commit_seconds"] == 0 and not Path("once.h5.shards").exists()
