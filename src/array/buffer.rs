@@ -89,6 +89,15 @@ impl DerefMut for Buffer {
     }
 }
 
+/// For zeros that will be added to. A new page that is read first faults twice, and the second
+/// fault interrupts every other core.
+pub(crate) fn touch_pages(zeros: &mut [u8]) {
+    const PAGE_BYTES: usize = 4 << 10;
+    for byte in zeros.iter_mut().step_by(PAGE_BYTES) {
+        *std::hint::black_box(byte) = 0;
+    }
+}
+
 /// Repeats one element's bytes all over `target`.
 pub(crate) fn fill_with(target: &mut [u8], element: &[u8]) {
     let mut filled = element.len().min(target.len());

@@ -22,7 +22,7 @@ pub(crate) use allocator::count_memory_from_now;
 pub(crate) use allocator::{
     count_jobs_at_once, peak_resident_bytes, return_freed_memory, reuse_freed_blocks,
 };
-pub(crate) use buffer::{Buffer, fill_with};
+pub(crate) use buffer::{Buffer, fill_with, touch_pages};
 pub(crate) use chunking::Chunking;
 pub(crate) use convert::{check_conversion, constant_bytes, convert, nonzero};
 pub(crate) use copy::{copy_region, permute, permute_region};

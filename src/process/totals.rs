@@ -3,6 +3,7 @@
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use super::handles::check_shape;
+use super::values::copy_values;
 use super::{NextPass, Reduction, Summary, Values};
 use crate::array::{Buffer, Element, elements, elements_mut};
 use crate::error::Result;
@@ -55,7 +56,7 @@ impl<'t> Totals<'t> {
     ) -> Result<()> {
         let values = values.viewed();
         check_shape(&summary.name, values.shape(), summary.dim.slice())?;
-        self.summary(summary)?.assign(&values);
+        copy_values(&values, self.summary(summary)?.into_slice().expect("it is in C order"));
         Ok(())
     }
 

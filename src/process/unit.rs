@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension};
 
 use super::handles::{check_shape, rows_dim, whole_dim};
+use super::values::copy_values;
 use super::{Appended, Block, Input, Output, Place, Reduction, Values};
 use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
@@ -146,10 +147,7 @@ impl<'u> Unit<'u> {
         let slot = &mut self.outputs[output.index];
         let target =
             elements_mut(slot.bytes.as_deref_mut().ok_or_else(|| already_lent(&output.name))?);
-        match values.as_slice() {
-            Some(values) => target.copy_from_slice(values),
-            None => ArrayViewMut::from_shape(dim, target)?.assign(&values),
-        }
+        copy_values(&values, target);
         slot.touched = true;
         Ok(())
     }
@@ -215,8 +213,7 @@ impl<'u> Unit<'u> {
             return Ok(());
         }
         if is_first {
-            ArrayViewMut::from_shape(reduction.dim.clone(), elements_mut::<T>(bytes))?
-                .assign(&values);
+            copy_values(&values, elements_mut(bytes));
             return Ok(());
         }
         let overflow = || Error::new(format!("the sum '{name}' does not fit in {}", T::DTYPE));

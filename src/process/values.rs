@@ -1,6 +1,8 @@
 //! What a hook may hand over as the values of a result.
 
-use ndarray::{ArrayBase, ArrayRef, ArrayView, Data, Dimension, Ix0, Ix1, aview0, aview1};
+use ndarray::{
+    ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, Ix0, Ix1, aview0, aview1,
+};
 
 use crate::array::Element;
 
@@ -12,6 +14,16 @@ use crate::array::Element;
 pub trait Values<T, D>: sealed::Viewed<T, D> {}
 
 impl<T, D, V: sealed::Viewed<T, D> + ?Sized> Values<T, D> for V {}
+
+/// Copies into an array of the same shape in C order. `assign` is several times slower than a plain copy.
+pub(super) fn copy_values<T: Copy, D: Dimension>(values: &ArrayView<'_, T, D>, target: &mut [T]) {
+    match values.as_slice() {
+        Some(values) => target.copy_from_slice(values),
+        None => ArrayViewMut::from_shape(values.raw_dim(), target)
+            .expect("the shapes are the same")
+            .assign(values),
+    }
+}
 
 pub(super) mod sealed {
     #[diagnostic::on_unimplemented(

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::binned::{BIN_BITS, BinnedSum, KEPT, special_of};
 use super::packing::{pack, unpack};
-use crate::array::{Buffer, elements, elements_mut};
+use crate::array::{Buffer, elements, elements_mut, touch_pages};
 use crate::simd::{fetch_ahead, widely_vectorised};
 
 /// Sums that are worked on together, in registers and the first-level cache.
@@ -37,11 +37,14 @@ impl FloatSums {
     pub(super) const BYTES_PER_SUM: usize = 2 + 8 * KEPT;
 
     pub(super) fn new(len: usize) -> Self {
-        Self {
+        let mut new = Self {
             floors: vec![0; len],
             specials: vec![0; len],
             digits: Buffer::zeroed(8 * KEPT * len),
-        }
+        };
+        touch_pages(&mut new.floors);
+        touch_pages(&mut new.digits);
+        new
     }
 
     fn len(&self) -> usize {
