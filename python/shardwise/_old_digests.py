@@ -11,9 +11,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ._bytecode import cells_of
-from ._fingerprint import Fingerprint, Namespaces, piece_digests
+from ._code_walk import Namespaces
+from ._fingerprint import Fingerprint
 from ._ownership import is_own_module
 from ._stand_ins import of_stored, wrapped_by
+from ._value_walk import piece_digests
 from ._values import Array
 
 
