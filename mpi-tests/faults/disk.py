@@ -75,7 +75,8 @@ class Disk:
     def _scan(self, path: Path) -> Folder:
         folder = self.inodes[path.stat().st_ino] = Folder()
         for entry in sorted(path.iterdir()):
-            node = self._scan(entry) if entry.is_dir() else File(entry.read_bytes())
+            node = self.inodes.get(entry.stat().st_ino)
+            node = node or (self._scan(entry) if entry.is_dir() else File(entry.read_bytes()))
             folder.synced[entry.name] = self.inodes[entry.stat().st_ino] = node
         return folder
 

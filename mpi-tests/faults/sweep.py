@@ -180,15 +180,22 @@ class Sweep:
                     self.scenario.recover()
 
 
-def sweeps(scenarios: Mapping[str, Callable[[], Scenario]], points: int) -> Any:
-    """A fixture that gives a sweep of each scenario, which the tests of all modes share."""
+def sweep_test(
+    scenarios: Mapping[str, Callable[[], Scenario]], points: int, modes: Sequence[Any] = MODES
+) -> Any:
+    """A test of each scenario in each mode. The modes of a scenario share its sweep."""
+    latest: dict[str, Sweep] = {}
 
-    @pytest.fixture(scope="module", params=scenarios)
-    def sweep(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Sweep:
-        with chdir(tmp_path_factory.mktemp(request.param)):
-            return Sweep(scenarios[request.param](), points)
+    @pytest.mark.parametrize("mode", modes)
+    @pytest.mark.parametrize("scenario", scenarios)
+    def test(scenario: str, mode: str, tmp_path_factory: pytest.TempPathFactory) -> None:
+        if scenario not in latest:
+            latest.clear()
+            with chdir(tmp_path_factory.mktemp(scenario)):
+                latest[scenario] = Sweep(scenarios[scenario](), points)
+        latest[scenario].run(mode)
 
-    return sweep
+    return test
 
 
 def check_report(ended: Attempt, command: Command, mode: str, at: int) -> None:

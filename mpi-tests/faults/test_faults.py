@@ -15,7 +15,7 @@ from launch import run
 
 from faults.journal import Kind
 from faults.shim import Command, attempt
-from faults.sweep import COSTLY_MODES, MODES, Scenario, Sweep, sweeps
+from faults.sweep import COSTLY_MODES, Scenario, Sweep, sweep_test
 
 SHAPE = (3, 4, 200)
 POSITIONS = 12
@@ -61,8 +61,8 @@ class Job(Scenario):
             {"data": values} if self.process == "copy" else sums
         )
 
-    def undisturbed(self, source, values, output):
-        self.command_for(source, output).run(Path())
+    def undisturbed(self, source, values, output, *options):
+        self.command_for(source, output, *options).run(Path())
         found, tolerance = read(output), 0 if self.process == "copy" else 1e-6
         for name, expected in self.by_numpy(values).items():
             np.testing.assert_allclose(found[name], expected, atol=tolerance, rtol=0)
@@ -104,6 +104,7 @@ class Job(Scenario):
             assert sorted(os.listdir(self.folder)) == [*monolithic, self.shards.name]
             assert bits(self.shards / "virtual.h5") == self.expected
             assert not list(self.shards.glob(".*")), "a draft is left"
+        assert not list(self.shards.glob("draft-*")), "a draft is left"
         assert not monolithic or bits(self.output) == self.expected
         assert not self.output.is_dir() or not list(self.output.rglob(".*")), "a draft is left"
 
@@ -120,13 +121,17 @@ class Overwrite(Job):
 
     def __init__(self, *arguments, **ranks):
         super().__init__(*arguments, **ranks)
-        self.old = self.undisturbed(*make_input("old.h5", seed=5), self.output)
-        self.old_manifest = (self.shards / "manifest.json").read_bytes()
+        self.old = self.undisturbed(*make_input("old.h5", seed=5), self.output, *self.options)
+        self.old_mark = self.mark()
         self.command = replace(self.command, arguments=(*self.command.arguments, "--overwrite"))
 
-    def is_old_job(self):
+    def mark(self):
+        """What changes in the one step that discards the old job."""
         manifest = self.shards / "manifest.json"
-        return manifest.exists() and manifest.read_bytes() == self.old_manifest
+        return manifest.exists() and manifest.read_bytes()
+
+    def is_old_job(self):
+        return self.mark() == self.old_mark
 
     @property
     def resume_command(self):
@@ -221,10 +226,8 @@ class Resliced(Job):
 
     shape = (*SHAPE[:2], 200_000)
 
-    def __init__(self):
-        # Without a folder for them, the slabs would stay in memory.
-        scratch = f"--scratch={Path('job').resolve()}"
-        super().__init__("sum", "--unit-size=4", scratch, ranks=3, resume_ranks=3)
+    def __init__(self, *options):
+        super().__init__("sum", "--unit-size=4", *options, ranks=3, resume_ranks=3)
 
     def undisturbed(self, source, values, output):
         # Constant runs keep the input small, and whole numbers add up exactly.
@@ -234,14 +237,26 @@ class Resliced(Job):
         self.input_as_made = self.input_now()
         return super().undisturbed(source, values, output)
 
+    def check_finished(self):
+        super().check_finished()
+        assert not list(self.folder.rglob("*scratch*"))
+
+
+class ReslicedInMemory(Resliced):
+    def __init__(self):
+        super().__init__()
+        rehearsed = self.command_for(self.input, "rehearsed.h5", *self.options, ranks=3).run(Path())
+        assert "re-sliced in memory" in rehearsed.stderr
+
+
+class ReslicedOnDisk(Resliced):
+    def __init__(self):
+        super().__init__(f"--scratch={Path('job').resolve()}")
+
     def calls_to_sample(self, calls):
         numbers = [n for n, call in enumerate(calls, 1) if "scratch" in str(call.path)]
         assert any("slab-" in str(calls[n - 1]) for n in numbers)
         return numbers
-
-    def check_finished(self):
-        super().check_finished()
-        assert not list(self.folder.rglob("*scratch*"))
 
 
 class Rechunked(Job):
@@ -385,7 +400,8 @@ UNDER_MPIRUN = {
     "sum-overwrite-on-2-then-alone": lambda: Overwrite("sum", ranks=2),
     "take-over-on-2-then-alone": TakeOver,
     "large-sum-on-3-then-2": lambda: LargeSums("sum", ranks=3, resume_ranks=2),
-    "resliced-on-3": Resliced,
+    "resliced-on-3": ReslicedOnDisk,
+    "resliced-in-memory-on-3": ReslicedInMemory,
     "merge-on-3-then-2": lambda: SharedMerge(ranks=3, resume_ranks=2),
     "merge-compressed-on-2-then-alone": lambda: SharedMerge("--compression=lzf", ranks=2),
     "zarr-shards-on-3-then-2": lambda: Rechunked(
@@ -395,17 +411,8 @@ UNDER_MPIRUN = {
         OUTPUT, "--chunks=3,4,900", "--compression=bitshuffle", ranks=2
     ),
 }
-alone, under_mpirun = sweeps(ALONE, points=5), sweeps(UNDER_MPIRUN, points=2)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_job_survives(alone, mode):
-    alone.run(mode)
-
-
-@pytest.mark.parametrize("mode", COSTLY_MODES)
-def test_a_job_survives_under_mpirun(under_mpirun, mode):
-    under_mpirun.run(mode)
+test_a_job_survives = sweep_test(ALONE, points=5)
+test_a_job_survives_under_mpirun = sweep_test(UNDER_MPIRUN, points=2, modes=COSTLY_MODES)
 
 
 def test_each_checkpoint_keeps_what_came_before():

@@ -1,14 +1,11 @@
 """A small job with `--delete-shards`, which writes its monolithic file and nothing else."""
 
 import os
-from dataclasses import replace
-
-import pytest
 
 from faults.journal import Kind
 from faults.shim import Command, attempt
-from faults.sweep import MODES, Sweep, sweeps
-from faults.test_faults import Job, bits, make_input
+from faults.sweep import Sweep, sweep_test
+from faults.test_faults import Job, Overwrite, bits
 
 
 class OneFile(Job):
@@ -19,34 +16,17 @@ class OneFile(Job):
         return Command(("run", self.process, source, "-o", output, "--unit-size=2", *options))
 
 
-class OneFileOverAnother(OneFile):
-    def __init__(self):
-        super().__init__("sum")
-        source, _ = make_input("old.h5", seed=5)
-        self.command_for(source, self.output, "--delete-shards").run(self.folder)
-        self.old = bits(self.output)
-        self.command = replace(self.command, arguments=(*self.command.arguments, "--overwrite"))
-
-    def is_old_job(self):
-        return bits(self.output) == self.old
-
-    @property
-    def resume_command(self):
-        return self.command if self.is_old_job() else super().resume_command
-
-    def done(self):
-        return 0 if self.is_old_job() else super().done()
+class OneFileOverAnother(Overwrite, OneFile):
+    def mark(self):
+        return bits(self.output)
 
     def check_merged_files(self):
         assert bits(self.output) in (self.old, self.expected)
 
 
-one_file = sweeps({"copy": lambda: OneFile("copy"), "sum-overwrite": OneFileOverAnother}, points=4)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_job_of_one_file_survives(one_file, mode):
-    one_file.run(mode)
+test_a_job_of_one_file_survives = sweep_test(
+    {"copy": lambda: OneFile("copy"), "sum-overwrite": lambda: OneFileOverAnother("sum")}, points=4
+)
 
 
 def test_it_writes_one_file_and_syncs_twice():

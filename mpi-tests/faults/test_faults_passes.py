@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 from job_files import read
 from launch import run
 
 from faults import test_faults
-from faults.sweep import COSTLY_MODES, MODES, sweeps
+from faults.sweep import COSTLY_MODES, sweep_test
 from faults.test_faults import POSITIONS, bits
 
 PASSES = 3
@@ -45,18 +44,12 @@ class Passes(test_faults.Job):
         self.check_finished()
 
 
-alone = sweeps({"passes": Passes, "passes-deleted": lambda: Passes("--delete-shards")}, points=3)
-under_mpirun = sweeps({"passes-on-2-then-3": lambda: Passes(ranks=2, resume_ranks=3)}, points=1)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_job_of_passes_survives(alone, mode):
-    alone.run(mode)
-
-
-@pytest.mark.parametrize("mode", COSTLY_MODES)
-def test_a_job_of_passes_survives_under_mpirun(under_mpirun, mode):
-    under_mpirun.run(mode)
+test_a_job_of_passes_survives = sweep_test(
+    {"passes": Passes, "passes-deleted": lambda: Passes("--delete-shards")}, points=3
+)
+test_a_job_of_passes_survives_under_mpirun = sweep_test(
+    {"passes-on-2-then-3": lambda: Passes(ranks=2, resume_ranks=3)}, points=1, modes=COSTLY_MODES
+)
 
 
 class BetweenPasses(Passes):
@@ -66,9 +59,6 @@ class BetweenPasses(Passes):
         return range(first, first + 20)
 
 
-between = sweeps({"between-passes": BetweenPasses}, points=4)
-
-
-@pytest.mark.parametrize("mode", ["kill", "eio", "power"])
-def test_the_step_to_the_next_pass_survives(between, mode):
-    between.run(mode)
+test_the_step_to_the_next_pass_survives = sweep_test(
+    {"between-passes": BetweenPasses}, points=4, modes=["kill", "eio", "power"]
+)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
 from expected import expect_lists
 from job_files import assert_same, read
 
 from faults import test_faults
 from faults.shim import attempt
-from faults.sweep import MODES, Sweep, sweeps
+from faults.sweep import Sweep, sweep_test
 from faults.test_faults import bits
 
 ABOVE = 1000
@@ -31,21 +30,13 @@ class Lists(test_faults.Job):
         return bits(output)
 
 
-alone = sweeps(
+test_a_ragged_job_survives = sweep_test(
     {"lists": Lists, "lists-sealed-deleted": lambda: Lists("--compression=lzf", "--delete-shards")},
     points=4,
 )
-under_mpirun = sweeps({"lists-on-2-then-3": lambda: Lists(ranks=2, resume_ranks=3)}, points=1)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_ragged_job_survives(alone, mode):
-    alone.run(mode)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_ragged_job_survives_under_mpirun(under_mpirun, mode):
-    under_mpirun.run(mode)
+test_a_ragged_job_survives_under_mpirun = sweep_test(
+    {"lists-on-2-then-3": lambda: Lists(ranks=2, resume_ranks=3)}, points=1
+)
 
 
 def test_a_retry_never_shows_new_rows_beside_old_counts():

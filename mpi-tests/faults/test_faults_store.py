@@ -11,7 +11,7 @@ from stores import INDEX, part
 
 from faults.disk import Disk, write_tree
 from faults.shim import Command, attempt
-from faults.sweep import MODES, Scenario, Sweep, sweeps
+from faults.sweep import Scenario, Sweep, sweep_test
 
 PARTS = 3
 # Noise this large leaves a hole per part in a merge that deletes as it goes.
@@ -161,12 +161,7 @@ SCENARIOS = {
         "-o", "other/out.h5", "--delete-as-it-goes", "--overwrite"
     ),
 }
-store = sweeps(SCENARIOS, points=3)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_store_survives(store, mode):
-    store.run(mode)
+test_store_survives = sweep_test(SCENARIOS, points=3)
 
 
 @pytest.mark.parametrize("mutant", ["no-file-sync", "no-folder-sync"])

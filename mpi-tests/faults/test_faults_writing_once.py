@@ -4,10 +4,10 @@ import os
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
+from faults.journal import Kind
 from faults.shim import Command
-from faults.sweep import COSTLY_MODES, MODES, sweeps
+from faults.sweep import COSTLY_MODES, sweep_test
 from faults.test_faults import POSITIONS, Job, bits
 
 ZARR = "out.zarr"
@@ -32,6 +32,7 @@ class Placed(Job):
         assert self.done() == POSITIONS and bits(self.output) == self.expected
         assert set(os.listdir(self.folder)) <= {self.output.name, self.shards.name}
         assert not list(self.folder.rglob(".*")), "a draft is left"
+        assert not list(self.shards.glob("draft-*")), "a draft is left"
 
 
 class PlacedBlocks(Placed):
@@ -67,6 +68,15 @@ class InFewCommits(PlacedBlocks):
         return replace(command, arguments=words)
 
 
+class Published(Placed):
+    """From where the output gets the draft's files, to where the draft is gone."""
+
+    def calls_to_sample(self, calls):
+        numbers = [n for n, it in enumerate(calls, 1) if ".results" in str(it.path)]
+        linked = next(n for n in numbers if calls[n - 1].kind == Kind.LINK)
+        return range(linked, numbers[-1] + 2)
+
+
 ALONE = {
     "zarr": lambda: PlacedBlocks("--chunks=1,4,-1", "--compression=zstd:1", output=ZARR),
     "hdf5": lambda: Placed(DELETE),
@@ -74,20 +84,15 @@ ALONE = {
     "hdf5-then-shards": lambda: Placed(DELETE, resuming=()),
     "zarr-sharded": lambda: InFewCommits("--chunks=1,2,128", DELETE, output=ZARR),
     "zarr-rechunked": lambda: Remerged("--chunks=3,4,8000"),
+    "zarr-published": lambda: Published(output=ZARR),
+    "hdf5-published": lambda: Published(DELETE),
     "zarr-shards-back": lambda: Remerged("--merge=virtual"),
 }
 UNDER_MPIRUN = {
     "zarr-on-2-then-3": lambda: Placed(output=ZARR, ranks=2, resume_ranks=3),
     "hdf5-lzf-on-3-then-alone": lambda: Placed(DELETE, "--compression=lzf", ranks=3),
 }
-alone, under_mpirun = sweeps(ALONE, points=2), sweeps(UNDER_MPIRUN, points=1)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_job_that_writes_once_survives(alone, mode):
-    alone.run(mode)
-
-
-@pytest.mark.parametrize("mode", COSTLY_MODES)
-def test_a_job_that_writes_once_survives_under_mpirun(under_mpirun, mode):
-    under_mpirun.run(mode)
+test_a_job_that_writes_once_survives = sweep_test(ALONE, points=2)
+test_a_job_that_writes_once_survives_under_mpirun = sweep_test(
+    UNDER_MPIRUN, points=1, modes=COSTLY_MODES
+)

@@ -3,10 +3,9 @@
 import sys
 from pathlib import Path
 
-import pytest
 from faults import test_faults
 from faults.shim import Command
-from faults.sweep import COSTLY_MODES, sweeps
+from faults.sweep import COSTLY_MODES, sweep_test
 from user_scripts import write
 
 SCRIPT = """
@@ -28,9 +27,8 @@ class MapJob(test_faults.Job):
         return Command((self.script, source, output), sys.executable, ranks, has_workers=True)
 
 
-sweep = sweeps({"map-on-workers": MapJob, "map-on-2-then-workers": lambda: MapJob(ranks=2)}, 2)
-
-
-@pytest.mark.parametrize("mode", COSTLY_MODES)
-def test_a_python_job_survives(sweep, mode):
-    sweep.run(mode)
+test_a_python_job_survives = sweep_test(
+    {"map-on-workers": MapJob, "map-on-2-then-workers": lambda: MapJob(ranks=2)},
+    points=2,
+    modes=COSTLY_MODES,
+)

@@ -1,5 +1,6 @@
 """Units that cut across the chunks, and need no scratch space: parts of chunks, and memory."""
 
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -121,6 +122,26 @@ def test_the_ranks_of_a_node_share_the_decoding_through_memory():
     assert done.json["chunks_decoded"] <= len(values)
     # No rank's resident size shows the slabs.
     assert peak(done.json) + 24 * MIB <= bytes_of(job[1])
+    assert_sums(values)
+    assert not list(Path().rglob("*scratch*"))
+
+
+def test_ranks_that_cannot_reach_each_others_memory_use_scratch_space():
+    apart = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*apart, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("cannot create namespaces")
+    if "HYDRA" in subprocess.check_output(["mpirun", "--version"], text=True):
+        pytest.skip("MPICH's own shared memory needs the ranks to see each other")
+    values = save_packed((48, 256, 1024), compression="lzf")
+    # Open MPI needs ranks with different process ids, and must not copy between their memories.
+    use_up_ids = 'for _ in $(seq "$OMPI_COMM_WORLD_RANK"); do /bin/true; done; "$@"; exit'
+    apart += ["sh", "-c", use_up_ids, "sh"]
+    launch = {"prefix": apart, "env": {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}}
+    plan = run("plan", "sum", *SERIES, "--threads=1", ranks=3, **launch).stdout
+    assert "of the node's memory" in plan
+    done = summed("--threads=1", ranks=3, **launch)
+    assert "re-sliced into" in done.stderr and "decoded again" not in done.stderr
+    assert done.json["chunks_decoded"] <= len(values)
     assert_sums(values)
     assert not list(Path().rglob("*scratch*"))
 

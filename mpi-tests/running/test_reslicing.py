@@ -95,9 +95,8 @@ class Stopped:
     def __init__(self, *options):
         self.values = save_frames((6144, 16, 64))
         self.job = ["rows", *SERIES, "--unit-size=16"]
-        # The program's own size counts in steps of 4 MiB, and a resume must not get less room.
-        first, self.limit = (tight(*self.job, program="trial", room=it) for it in (8, 16))
-        trial.run(*self.job, first, *options, error=[600], status=1)
+        self.limit = tight(*self.job, program="trial")
+        trial.run(*self.job, self.limit, *options, error=[600], status=1)
         self.slabs = sorted(Path().rglob("slab-*"))
         assert len(self.slabs) == trial.tool("status").json["resliced_slabs"] > 2
         assert f"{len(self.slabs)} slab(s) of the input" in launch.run("status", OUT).stdout
@@ -113,6 +112,21 @@ def test_a_resume_decodes_only_the_slabs_that_are_missing():
     stopped = Stopped()
     stopped.slabs[1].unlink()
     assert 0 < stopped.finish().json["chunks_decoded"] < 6144 / 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_resume_goes_on_where_the_program_seems_a_step_larger(threads):
+    values, step = save_frames((6144, 16, 64)), 4 << 20
+    job = ["rows", *SERIES[:2], "--unit-size=16"]
+    limit = int(tight(*job, program="trial", room=6).partition("=")[2])
+    first = trial.run(*job, "--threads=1", f"--max-memory={limit}", sigusr1=[600], status=75)
+    min(Path().rglob("slab-*")).unlink()
+    second = trial.run(*job, f"--threads={threads}", f"--max-memory={limit - step}")
+    assert_same(read(), expect_rows(values, signal_axes=[0]))
+    before, after = (it.json["ranks"][0]["memory_budget_bytes"] for it in [first, second])
+    if before - after > step:
+        pytest.skip("the program's own size has moved by another step")
+    assert "starts again" not in second.stderr and second.json["chunks_decoded"] < 6144 / 2
 
 
 def test_damaged_scratch_space_changes_no_result():

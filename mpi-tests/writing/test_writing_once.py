@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import h5py
 import hdf5plugin  # noqa: F401 (registers zstd and bitshuffle)
@@ -45,7 +46,7 @@ def size_of(path):
 
 
 def drafts():
-    return list(Path().glob(".shardwise-*"))
+    return [*Path().glob(".shardwise-*"), *Path().rglob("draft-*")]
 
 
 def assert_finished(out, expected):
@@ -117,6 +118,65 @@ def test_a_job_in_progress_can_be_read_and_resumes_on_other_ranks(out, options):
     trial.run(*ROWS, *options, out=out, ranks=3)
     assert trial.computed() == list(range(14 * 64, POSITIONS))
     assert_finished(out, expected)
+
+
+@pytest.mark.parametrize("form", ["zarr", "hdf5"])
+def test_a_job_in_progress_is_moved_and_copied_with_its_folder(form):
+    data, (out, options) = save_scan(), FORMS[form]
+    stop_early(out, options)
+    Path("elsewhere").mkdir()
+    others = [f"renamed-{out}", f"elsewhere/{out}"]
+    shutil.copytree(f"{out}.shards", f"{others[1]}.shards")
+    os.rename(f"{out}.shards", f"{others[0]}.shards")
+    # Another job at the old name leaves both alone.
+    trial.run(*ROWS, *options, "--gain=2", out=out)
+    for other in others:
+        assert trial.tool("status", out=other).json["done"] == 14 * 64
+        assert trial.run(*ROWS, *options, out=other).json["reused"] == 14 * 64
+        assert_same(read(other), expect_rows(data))
+    assert_finished(out, expect_rows(data, gain=2))
+
+
+@pytest.mark.parametrize("begins_there", [True, False])
+@pytest.mark.parametrize("form", ["zarr", "hdf5"])
+def test_shards_on_another_disk_than_the_output(form, begins_there):
+    expected, (out, options) = expect_rows(save_scan()), FORMS[form]
+    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == os.stat(".").st_dev:
+        pytest.skip("there is no second file system")
+    with TemporaryDirectory(dir="/dev/shm") as folder:
+        if not begins_there:
+            stop_early(out, options)
+            shutil.copytree(f"{out}.shards", folder, dirs_exist_ok=True)
+            shutil.rmtree(f"{out}.shards")
+        Path(f"{out}.shards").symlink_to(folder)
+        assert trial.run(*ROWS, *options, out=out).json["reused"] == (
+            0 if begins_there else 14 * 64
+        )
+        assert_same(read(out), expected)
+
+
+def test_a_job_in_progress_is_refused_as_an_input():
+    save_scan()
+    stop_early("out.zarr", [])
+    refusal = run("run", "sum", "out.zarr::/results/scaled", "-o", "sum.h5", status=1).stderr
+    assert "unfinished" in refusal and "Run that job again" in refusal
+
+
+def test_plan_counts_placed_results_as_the_output():
+    save_scan((16, 512, 512), "f4")
+    for out, shards_bytes in [("out.zarr", 0), ("out.h5", 16 << 20)]:
+        plan = run("plan", "copy", "in.h5", "-o", out, "--json").json
+        assert 0 < plan["disk"]["shards"] - shards_bytes < 1 << 20
+        assert 0 < plan["disk_bytes"] - shards_bytes - (16 << 20) < 1 << 20
+        assert "16.0 MiB of monolithic file" in run("plan", "copy", "in.h5", "-o", out).stdout
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_other_chunks_warn_only_of_units_that_are_compressed(compression):
+    save_scan()
+    trial.run(*ROWS, f"--compression={compression}", out="out.zarr")
+    merged = trial.tool("merge", "--chunks=32,8,-1", out="out.zarr")
+    assert ("compressed units" in merged.stderr) == (compression != "none")
 
 
 @in_every_form
@@ -211,8 +271,10 @@ def test_damage_in_the_draft_is_computed_again(out, options):
     expected = expect_rows(save_scan())
     stop_early(out, options)
     flip_a_result_in(*drafts())
-    trial.run(*ROWS, *options, out=out)
+    report = trial.run(*ROWS, *options, out=out).json
     assert 0 < len(trial.computed()) - 18 * 64 <= 8 * 64
+    assert report["computed"] == len(trial.computed())
+    assert report["reused"] == POSITIONS - len(set(trial.computed()))
     assert_finished(out, expected)
 
 
@@ -221,9 +283,28 @@ def test_damage_in_the_output_is_computed_again():
     trial.run(*ROWS, out="out.zarr")
     flip_a_result_in(Path("out.zarr"))
     trial.tool("verify", out="out.zarr", status=1)
-    trial.run(*ROWS, out="out.zarr")
+    status = run("status", "out.zarr").stdout
+    assert "64 pending" in status and "out.zarr is damaged: run the job again" in status
+    report = trial.run(*ROWS, out="out.zarr").json
     assert trial.computed() == list(range(64))
+    assert (report["computed"], report["reused"]) == (64, POSITIONS - 64)
     assert_finished("out.zarr", expected)
+    assert "damaged" not in run("status", "out.zarr").stdout
+
+
+def test_the_advice_on_a_damaged_output_is_to_run_the_job_again():
+    save_scan()
+    job = ["run", "copy", "in.h5", "-o", "out.zarr"]
+    run(*job, "--merge=virtual")
+    run("merge", "out.zarr")
+    min(Path("out.zarr/results/data").glob("c.*")).unlink()
+    refusal = run("verify", "out.zarr", status=1).stderr
+    assert "lost a chunk" in refusal and "see `verify`" not in refusal
+    status = run("status", "out.zarr").stdout
+    assert "out.zarr is damaged: run the job again" in status and "`merge`" not in status
+    mended = run(*job).stderr
+    assert "replacing out.zarr" in mended and "--overwrite" not in mended
+    assert "nothing was computed" in run(*job).stderr
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ pub(crate) use element::{
 pub(crate) use grid::{Grid, ResultAxis};
 pub(crate) use lazy::LazyArray;
 pub(crate) use numbers::Numbers;
-pub(crate) use parallel::in_parallel;
+pub(crate) use parallel::{in_parallel, lock};
 pub(crate) use ranges::Ranges;
 pub(crate) use region::Region;
-pub(crate) use shape::{c_strides, checked_bytes, leading_box, ravel, shape_text, unravel};
+pub(crate) use shape::{
+    MAX_AXES, c_strides, checked_bytes, leading_box, ravel, shape_text, unravel,
+};

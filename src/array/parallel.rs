@@ -1,6 +1,11 @@
 //! Sharing a few large pieces of work among threads.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning: the thread that has panicked reports that itself.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Works on `items` with up to `threads` threads, each with scratch space of its own. After an
 /// error no further item is begun.
@@ -10,7 +15,7 @@ pub(crate) fn in_parallel<T, S: Default, E: Send>(
     work: impl Fn(&mut S, T) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
     let (threads, items) = (threads.min(items.len()), Mutex::new(Some(items)));
-    let left = || items.lock().expect("never poisoned");
+    let left = || lock(&items);
     let run = || {
         let mut scratch = S::default();
         let mut own = std::iter::from_fn(|| left().as_mut()?.next());

@@ -1,5 +1,8 @@
 //! Shapes and indices in C order.
 
+/// As in HDF5.
+pub(crate) const MAX_AXES: usize = 32;
+
 /// A shape or an index as NumPy prints it: `(3, 4)`, `(3,)`.
 pub(crate) fn shape_text(shape: &[usize]) -> String {
     let lengths: Vec<_> = shape.iter().map(usize::to_string).collect();

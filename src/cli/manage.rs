@@ -58,6 +58,7 @@ pub(super) fn status(target: &Target, global: Global) -> Result<u8> {
         });
     let slabs = status.resliced_slabs.map(|it| format!("{it} slab(s) of the input are re-sliced"));
     let lines = [status.to_string()].into_iter().chain(slabs).chain(summary::files(&status));
+    let lines = lines.chain(summary::damaged_files(&status));
     let lines = lines.chain(summary::missing_files(&status).map(String::from));
     let lines = lines.chain(summary::failures(&status, REASONS_SHOWN));
     let lines = lines.chain(summary::suspects(&status)).chain(shards);

@@ -44,10 +44,15 @@ pub(super) fn suspects(status: &Status) -> Vec<String> {
     lines
 }
 
+pub(super) fn damaged_files(status: &Status) -> impl Iterator<Item = String> {
+    let files = status.damaged_files.iter();
+    files.map(|file| format!("{} is damaged: run the job again to mend it", file.display()))
+}
+
 /// For a job that has no work left.
 pub(super) fn missing_files(status: &Status) -> Option<&'static str> {
     match (&status.monolithic_file, &status.virtual_file) {
-        _ if status.state == JobState::Partial => None,
+        _ if status.state == JobState::Partial || !status.damaged_files.is_empty() => None,
         _ if status.merged_bytes.is_some() => {
             Some("a merge is not finished: `merge` goes on with it")
         }
@@ -123,7 +128,7 @@ pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
                 "`failures` lists the failed positions, and --retry-failed computes them again, also with other parameters"
             )
         }
-        JobState::Complete if report.computed == 0 && report.reused > 0 => {
+        JobState::Complete if report.computed == 0 && report.reused > 0 && !report.has_mended => {
             log::info!("nothing was computed. If the process's code has changed, pass --overwrite")
         }
         JobState::Complete => {}

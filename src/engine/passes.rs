@@ -17,10 +17,10 @@ use crate::error::{Error, Result};
 use crate::identity::Identity;
 use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
-use crate::output::resume::{Found, find, stored_manifest};
+use crate::output::resume::{Found, stored_manifest};
 use crate::output::stages::{self, StoredChain};
 use crate::output::{
-    JobState, Manifest, OutputPaths, Status, StoredJob, check_stored_stages, digest_of,
+    Damage, JobState, Manifest, OutputPaths, Status, StoredJob, check_stored_stages, digest_of,
 };
 use crate::process::{Declaration, NextStage};
 use crate::spec::JobOptions;
@@ -82,6 +82,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             return Err(Error::usage("the job needs an output"));
         };
         let (paths, mut decoded) = (&OutputPaths::new(output)?, 0);
+        let has_mended = !Damage::load(paths).files.is_empty();
         let report = loop {
             let ready = match self.next_stage(true)? {
                 Next::Stage(ready) => ready,
@@ -105,7 +106,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             stages::remove(paths)?;
         }
         let seconds = self.started.elapsed().as_secs_f64();
-        Ok(Report { chunks_decoded: decoded, seconds, ..report })
+        Ok(Report { chunks_decoded: decoded, seconds, has_mended, ..report })
     }
 
     /// The plan of the first pass that is not complete, with a line on each later stage.
@@ -126,7 +127,10 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 ready.options.output.take_if(|stage| !is_stored(stage));
             }
             let later_pass = match ready.job.declared.step_with_passes {
-                Some(_) => pass_to_resume(&ready, &preflight(&ready, None)?)?,
+                Some(_) => {
+                    let first = preflight(&ready, None)?;
+                    pass_to_resume(&first, &first.find())?
+                }
                 None => None,
             };
             if later_pass.is_some() {
@@ -282,19 +286,23 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
     }
 
     /// Refuses a hook that no longer gives what is stored. Returns `true` if that gives way.
-    fn check_hook(&mut self, preflight: &mut Preflight<'_, '_>) -> Result<bool> {
+    fn check_hook(
+        &mut self,
+        preflight: &mut Preflight<'_, '_>,
+        found: &mut Result<Found>,
+    ) -> Result<bool> {
         let Preflight { job, options, wanted, .. } = preflight;
         let paths = &OutputPaths::new(options.output.as_deref().expect("a run has one"))?;
-        let stored = match find(paths, wanted) {
-            Ok(Found::Job { manifest, .. } | Found::OtherPass(manifest)) => *manifest,
-            Ok(Found::Monolithic(record)) => record.manifest,
+        let stored = match &*found {
+            Ok(Found::Job { manifest, .. } | Found::OtherPass(manifest)) => manifest,
+            Ok(Found::Monolithic(record)) => &record.manifest,
             // The coordinator deals with these.
             Ok(Found::Vacant(_)) => return Ok(true),
             Ok(Found::Nothing) | Err(_) => return Ok(false),
         };
-        match samples::check(&mut self.ranks.own.mailbox, (job, options), (paths, &stored))? {
+        match samples::check(&mut self.ranks.own.mailbox, (job, options), (paths, stored))? {
             Verdict::Differs(_) if wanted.manifest.finished_passes() == 0 && paths.is_vacant() => {
-                wanted.overwrite = true;
+                (wanted.overwrite, *found) = (true, Ok(Found::Nothing));
                 return Ok(true);
             }
             Verdict::Differs(how) => {
@@ -318,7 +326,8 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         let (mut later, mut decoded, mut claim) = (None, 0, None);
         loop {
             let mut preflight = preflight(&ready, later.as_ref())?;
-            let gives_way = !preflight.is_fresh && self.check_hook(&mut preflight)?;
+            let mut found = preflight.find();
+            let gives_way = !preflight.is_fresh && self.check_hook(&mut preflight, &mut found)?;
             if gives_way && later.is_none() && self.stage.number() == 1 && !self.has_own_seed {
                 self.has_own_seed = true;
                 if self.seed(None)? != ready.job.inputs.seed {
@@ -328,7 +337,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                     continue;
                 }
             }
-            let resumed = if later.is_none() { pass_to_resume(&ready, &preflight)? } else { None };
+            let resumed = if later.is_none() { pass_to_resume(&preflight, &found)? } else { None };
             later = match resumed {
                 Some(resumed) => {
                     drop(preflight);
@@ -343,7 +352,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                         pass,
                     };
                     let (report, next_pass) =
-                        Coordinator::run(self.ranks, preflight, number, &mut claim)?;
+                        Coordinator::run(self.ranks, (preflight, found), number, &mut claim)?;
                     decoded += report.chunks_decoded;
                     let Some(passes) = next_pass else {
                         let next = ready.job.declared.next_stage.clone();
@@ -398,10 +407,11 @@ fn preflight<'r, 'p>(ready: &'r Ready<'p>, later: Option<&LaterPass>) -> Result<
 }
 
 /// The later pass in which the stored job is, if `first` is of a process that takes several.
-fn pass_to_resume(ready: &Ready<'_>, first: &Preflight<'_, '_>) -> Result<Option<LaterPass>> {
-    let (Some(output), Some(_)) = (&ready.options.output, &first.wanted.manifest.passes) else {
+fn pass_to_resume(first: &Preflight<'_, '_>, found: &Result<Found>) -> Result<Option<LaterPass>> {
+    let (Some(output), Some(_)) = (&first.options.output, &first.wanted.manifest.passes) else {
         return Ok(None);
     };
-    let passes = passes::to_resume(&OutputPaths::new(output)?, &first.wanted)?;
+    let passes =
+        passes::to_resume(&OutputPaths::new(output)?, found.as_ref().map_err(Error::clone)?)?;
     Ok(passes.map(|passes| LaterPass { passes, first: identities(first) }))
 }

@@ -29,6 +29,9 @@ pub struct Report {
     pub stopped_by: Option<String>,
     /// What each rank did.
     pub ranks: Vec<RankReport>,
+    /// Whether it found a merged file noted as damaged.
+    #[serde(skip)]
+    pub(crate) has_mended: bool,
 }
 
 impl Report {
@@ -36,7 +39,18 @@ impl Report {
     pub(super) fn of(status: Status) -> Self {
         let (rank, computed, reused, chunks_decoded, seconds, stopped_by, ranks) =
             Default::default();
-        Self { status, rank, computed, reused, chunks_decoded, seconds, stopped_by, ranks }
+        let has_mended = false;
+        Self {
+            status,
+            rank,
+            computed,
+            reused,
+            chunks_decoded,
+            seconds,
+            stopped_by,
+            ranks,
+            has_mended,
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use super::compute::{MemoryFile, SLAB_BUFFER_BYTES, SlabFiles, SlabPlaces};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
 use super::stop::Stop;
-use crate::array::{Grid, Ranges, Region, in_parallel};
-use crate::cluster::Share;
+use crate::array::{Grid, Ranges, Region, in_parallel, lock};
+use crate::cluster::{RESIDENT_STEP, Share};
 use crate::error::{ErrorKind, Result};
 use crate::option::names::SCRATCH;
 use crate::output::scratch::check_is_shared;
@@ -25,6 +25,8 @@ use crate::schedule::{
 
 /// Each slab that a rank holds in memory is an open file.
 const MOST_SLABS_IN_MEMORY: usize = 128;
+/// Smaller slabs would cost more than starting again does.
+const LEAST_SLAB_ROOM: usize = 1 << 20;
 
 /// Rank 0's plan for the pass, and for the computing that follows it.
 pub(super) struct Reslicing {
@@ -36,6 +38,8 @@ pub(super) struct Reslicing {
     pub is_in_memory: bool,
     /// By rank.
     pub memory: Vec<MemoryPlan>,
+    /// By rank, those that decode slabs.
+    threads: Vec<usize>,
     starts_again: bool,
 }
 
@@ -83,12 +87,14 @@ impl Reslicing {
         let widened: usize =
             unit.shape.iter().zip(declared.halo()).map(|(len, halo)| len + halo).product();
         let piece_bytes = widened * main.stored_size() + SLAB_BUFFER_BYTES;
-        let room = |(share, plan): (&Share, &MemoryPlan)| {
-            let each = needs.without_bookkeeping(share.budget_bytes, grid.unit_count()) as usize
-                / plan.threads;
-            each.saturating_sub(main.source.scratch_bytes() + piece_bytes)
+        let beside_slab = main.source.scratch_bytes() + piece_bytes;
+        let free = |it: &Share| needs.without_bookkeeping(it.budget_bytes, grid.unit_count());
+        let room = |share: &Share, threads: usize| {
+            (free(share) as usize / threads).saturating_sub(beside_slab)
         };
-        let room = shares.iter().zip(memory).map(room).min()?;
+        let room_for_one = shares.iter().map(|share| room(share, 1)).min()?;
+        let room =
+            shares.iter().zip(memory).map(|(share, plan)| room(share, plan.threads)).min()?;
         let missing = |scratch: &SlabScratch, stored: &Ranges| {
             let needed =
                 Slabs { declared, grid, cuts: &scratch.contents.slabs }.needed_for(pending);
@@ -100,15 +106,18 @@ impl Reslicing {
                 scratch.contents.slabs.unit_shape().iter().product::<usize>() * main.stored_size();
             scratch.contents.is_packed == is_packed
                 && (parent.is_none() || parent == scratch.parent)
-                && (slab_bytes <= room || missing(scratch, stored).is_empty())
+                && (slab_bytes <= room_for_one || missing(scratch, stored).is_empty())
         };
         let starts_again = begun.as_ref().is_some_and(|it| !can_go_on(it));
         let may_be_in_memory = begun.is_none()
             && parent.is_none()
             && shares.iter().all(|share| share.host == shares[0].host);
         let (scratch, stored) = if starts_again { None } else { begun }.or_else(|| {
-            let cuts =
-                cut_into_slabs(declared, grid, memory.iter().map(|plan| plan.threads).sum(), room)?;
+            let threads = memory.iter().map(|plan| plan.threads).sum();
+            // Under the same limit a resume may get a step less, and must still hold one slab.
+            let lasting = room_for_one.saturating_sub(RESIDENT_STEP as usize).max(LEAST_SLAB_ROOM);
+            let cut = |room| cut_into_slabs(declared, grid, threads, room);
+            let cuts = cut(room.min(lasting)).or_else(|| cut(room))?;
             let contents =
                 ReslicedInput { generation: manifest.generation.clone(), slabs: cuts, is_packed };
             Some((SlabScratch::new(contents, parent.clone()), Ranges::default()))
@@ -126,11 +135,12 @@ impl Reslicing {
         let held = parts().map(|part| slabs.bytes(&missing[part])).max().unwrap_or(0);
         let slab_bytes =
             scratch.contents.slabs.unit_shape().iter().product::<usize>() * main.stored_size();
-        let fits = |(share, plan): (&Share, &MemoryPlan)| {
-            let each = (slab_bytes + main.source.scratch_bytes() + piece_bytes) as u64;
-            held + each * plan.threads as u64
-                <= needs.without_bookkeeping(share.budget_bytes, grid.unit_count())
-        };
+        let each = (slab_bytes + beside_slab) as u64;
+        let fits =
+            |(share, plan): (&Share, &MemoryPlan)| held + each * plan.threads as u64 <= free(share);
+        let threads = shares.iter().zip(memory);
+        let threads =
+            threads.map(|(it, plan)| plan.threads.min((free(it) / each) as usize).max(1)).collect();
         let in_memory = if may_be_in_memory
             && parts().all(|part| part.len() <= MOST_SLABS_IN_MEMORY)
             && shares.iter().zip(memory).all(fits)
@@ -146,7 +156,7 @@ impl Reslicing {
             SlabStorage::Memory => in_memory?,
             SlabStorage::Disk => in_memory.or_else(|| plans(0))?,
         };
-        Some(Self { scratch, missing, missing_bytes, is_in_memory, memory, starts_again })
+        Some(Self { scratch, missing, missing_bytes, is_in_memory, memory, threads, starts_again })
     }
 
     /// The scratch space that the pass will take.
@@ -154,13 +164,12 @@ impl Reslicing {
         if self.is_in_memory { 0 } else { self.missing_bytes }
     }
 
-    /// Divides the missing slabs among ranks that have the threads of `direct`, and waits for them.
+    /// Divides the missing slabs among the ranks, and waits for them.
     pub(super) fn run(
         &self,
         ranks: &mut Ranks<'_, '_>,
         paths: &OutputPaths,
         grid: &Grid,
-        direct: &[MemoryPlan],
     ) -> Result<SlabPlaces> {
         if self.starts_again {
             log::warn!(
@@ -181,14 +190,14 @@ impl Reslicing {
         }
         let mut places =
             SlabPlaces { scratch: self.scratch.clone(), in_memory: Default::default() };
-        let parts = even_parts(0..self.missing.len(), direct.len()).zip(direct);
-        let order = |(part, plan): (std::ops::Range<usize>, &MemoryPlan)| SlabsToWrite {
+        let parts = even_parts(0..self.missing.len(), self.threads.len()).zip(&self.threads);
+        let order = |(part, &threads): (std::ops::Range<usize>, &usize)| SlabsToWrite {
             places: places.clone(),
             is_in_memory,
             paths: paths.clone(),
             grid: grid.clone(),
             slabs: self.missing[part].to_vec(),
-            threads: plan.threads,
+            threads,
         };
         for reply in ranks.ask(parts.map(order).map(Box::new).map(Order::Reslice))? {
             let Reply::Resliced(held) = reply else { unreachable!("the order was to re-slice") };
@@ -221,9 +230,7 @@ impl SlabsToWrite {
         let held = Mutex::new(Vec::new());
         in_parallel(self.threads, self.slabs.iter(), |buffers, &slab| match self.is_in_memory {
             _ if stop.is_set() => Ok(()),
-            true => files
-                .hold(slab, buffers)
-                .map(|it| held.lock().expect("never poisoned").push((slab, it))),
+            true => files.hold(slab, buffers).map(|it| lock(&held).push((slab, it))),
             false => files.publish(slab, buffers),
         })?;
         Ok(held.into_inner().expect("never poisoned"))

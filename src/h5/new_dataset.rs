@@ -11,10 +11,8 @@ use super::format::{
 };
 use super::new_file::{FileContents, NewObject};
 use super::strings::check_has_no_nul;
-use crate::array::{Chunking, DType, Region, checked_bytes, copy_region, ravel};
+use crate::array::{Chunking, DType, MAX_AXES, Region, checked_bytes, copy_region, ravel};
 use crate::error::{Error, Result};
-
-const MAX_AXES: usize = 32;
 
 /// How a new dataset is stored.
 pub(crate) enum Layout<'a> {

@@ -1,5 +1,6 @@
 //! Having the workers read results, to check them against their checksums.
 
+use super::placed::PlacedDraft;
 use super::shard::{StoredUnit, UnitTable};
 use super::tasks::{FileTask, Outcome, Shard, Workers, even_parts};
 use super::{Damage, LocatedUnits, MergedFile, Record, Survey};
@@ -53,11 +54,8 @@ fn check(
         FileTask::Check { units: LocatedUnits::new(survey, stored), skips_placed }
     });
     let Some(mut damage) = damage_found(workers, tasks)? else { return Ok(None) };
-    // Computing those units again would not mend the output that has their only copy.
-    let is_in_output =
-        |shard: &Shard| shard.draft.as_ref().is_some_and(|it| it.is_published(survey.paths));
-    if survey.shards.iter().any(|it| damage.units.contains_key(&it.name) && is_in_output(it)) {
-        damage.files.insert(MergedFile::Monolithic);
+    if survey.shards.iter().any(|it| it.draft.is_some() && damage.units.contains_key(&it.name)) {
+        damage.add(PlacedDraft::implied_damage(survey.paths));
     }
     Ok(Some(damage))
 }

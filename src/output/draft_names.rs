@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::publish::{draft_names_in, draft_prefix, folder_of};
+use crate::array::lock;
 use crate::error::Result;
 
 /// While one lives, this process lists each folder once. A listing for each of a launch's jobs
@@ -24,10 +25,6 @@ impl DraftListings {
     fn current() -> Option<Arc<Self>> {
         lock(&CURRENT).upgrade()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("never poisoned")
 }
 
 /// The names of the drafts of `target` that end in `suffix`, sorted.

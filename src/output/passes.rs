@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::publish::{Draft, file_names, remove_if_present};
-use super::resume::{Found, find};
+use super::resume::Found;
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
 use super::{Failure, JobState, Manifest, OutputPaths, Record, Status, StoredJob, Survey, Wanted};
@@ -201,10 +201,11 @@ pub(super) fn take_up(
     Ok(Found::Job { manifest: Box::new(manifest), stored })
 }
 
-/// The later pass in which to go on, unless the job begins with its `first` or is over.
-pub(crate) fn to_resume(paths: &OutputPaths, first: &Wanted<'_>) -> Result<Option<Passes>> {
-    let Found::OtherPass(stored) = find(paths, first)? else { return Ok(None) };
-    let Some(passes) = stored.passes else { return Ok(None) };
+/// The later pass in which to go on, by what was `found` for the first, unless the job begins with
+/// that or is over.
+pub(crate) fn to_resume(paths: &OutputPaths, found: &Found) -> Result<Option<Passes>> {
+    let Found::OtherPass(stored) = found else { return Ok(None) };
+    let Some(passes) = stored.passes.clone() else { return Ok(None) };
     if let Some(path) = paths.lost_arrays(&passes)?.first() {
         log::warn!("{} is lost or damaged, so the passes start again", path.display());
         return Ok(None);

@@ -36,7 +36,7 @@ impl Draft {
     pub(crate) fn linked(existing: &Path, target: &Path) -> Result<Option<Self>> {
         use ErrorKind::{CrossesDevices, PermissionDenied, TooManyLinks, Unsupported};
         let link = |path: &Path| {
-            let file = File::options().write(true).open(existing)?;
+            let file = File::options().read(true).write(true).open(existing)?;
             fs::hard_link(existing, path).map(|()| file)
         };
         match Self::made_by(target, link) {
@@ -71,13 +71,6 @@ impl Draft {
         };
         let (file, temporary) = open().with_context(|| cannot_write(target))?;
         Ok(Self { file, temporary, target: target.to_owned() })
-    }
-
-    /// As [`Draft::reopen`], for a draft that holds results, which dropping it must not remove.
-    pub(crate) fn reopen_to_keep(path: &Path, target: &Path) -> Result<Self> {
-        let mut draft = Self::reopen(path, target)?;
-        draft.temporary.disable_cleanup(true);
-        Ok(draft)
     }
 
     /// Its name in its folder.

@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::merge::{merged_bytes, virtual_is_current};
-use super::publish::draft_prefix;
 use super::slabs::SlabScratch;
 use super::{
-    Counts, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
+    Counts, Damage, Failure, Manifest, MergedFile, OutputPaths, Record, StoredJob, Survey, Suspect,
 };
 use crate::error::Result;
 
@@ -100,6 +99,9 @@ pub struct Status {
     pub resliced_slabs: Option<usize>,
     /// The virtual file, if it maps the current results.
     pub virtual_file: Option<PathBuf>,
+    /// The merged files that are known to be damaged, which the next run makes again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) damaged_files: Vec<PathBuf>,
     /// What each shard holds.
     pub shards: Vec<ShardStatus>,
 }
@@ -159,7 +161,12 @@ impl Status {
             return Self::of(stage.monolithic).map(|status| status.of_stage(number));
         }
         let job = StoredJob::open(&paths)?;
-        Ok(Self { input_changed: job.manifest().changed_input(), ..Self::of_job(&paths, &job)? })
+        let damaged = Damage::load(&paths).files.into_iter().map(|file| file.path(&paths));
+        Ok(Self {
+            input_changed: job.manifest().changed_input(),
+            damaged_files: damaged.filter(|path| path.exists()).collect(),
+            ..Self::of_job(&paths, &job)?
+        })
     }
 
     /// For polling, since a look at every file of the input may take long.
@@ -177,10 +184,9 @@ impl Status {
                 let survey = Survey::take(paths, manifest, false)?;
                 if !survey.lost.is_empty() {
                     log::warn!(
-                        "the job's results were in {}, or in a hidden draft {}* beside it, and neither \
-                         is there. If you have moved them, put them back, or a run computes them again",
-                        paths.monolithic.display(),
-                        draft_prefix(&paths.monolithic)
+                        "the job's results were in {}, or in a draft among its shards, and neither is \
+                         there. If you have moved them, put them back, or a run computes them again",
+                        paths.monolithic.display()
                     );
                 }
                 let shortest = if Claim::is_held(paths) { LONG_CALL } else { Duration::ZERO };
@@ -231,6 +237,7 @@ impl Status {
             merged_bytes: None,
             resliced_slabs: None,
             virtual_file: None,
+            damaged_files: Vec::new(),
             shards: Vec::new(),
         }
     }

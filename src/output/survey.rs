@@ -398,8 +398,14 @@ impl<'a> Survey<'a> {
 
     /// Of a unit that awaits a retry with other parameters, only the failed positions are pending.
     pub(crate) fn counts(&self) -> Counts {
+        self.counts_before(usize::MAX)
+    }
+
+    /// As [`Survey::counts`], without what this attempt and later ones have computed.
+    pub(crate) fn counts_before(&self, attempt: usize) -> Counts {
         let mut counts = Counts::default();
-        self.results.iter().for_each(|stored| counts += Counts::of(stored));
+        let results = self.results.iter().filter(|it| self.shards[it.shard].attempt < attempt);
+        results.for_each(|stored| counts += Counts::of(stored));
         self.earlier.iter().for_each(|stored| counts += Counts { failed: 0, ..Counts::of(stored) });
         counts
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::StoredJob;
-use super::checks::{check_sums, check_units_beside_output};
+use super::checks::{check_sums, check_units, check_units_beside_output};
 use super::merge::{check_monolithic, check_totals};
 use super::tasks::{OwnThread, Workers};
 use super::{Damage, MergedFile, OutputPaths, Record, Survey, Surveying};
@@ -98,6 +98,10 @@ impl Check<'_> {
             if file.path(self.paths).exists() && !is_discarded {
                 self.merged_file(file, Some(survey))?;
             }
+        }
+        if self.damage.files.contains(&MergedFile::Monolithic) && survey.placement().is_some() {
+            // It has the only copy of some units, which then count as pending.
+            self.damage.add(check_units(survey, self.workers, |_| true)?.unwrap_or_default());
         }
         if self.report.problems.is_empty() {
             self.lost_commits(survey)?;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TaskError;
 use super::task::{Outcome, TaskCall, Tasks};
+use crate::array::lock;
 
 /// How long a worker may keep tasks that it has not begun. Quick tasks travel in batches, yet none
 /// waits behind a slow one while another worker is free.
@@ -47,10 +48,6 @@ struct Desk {
     waiting: Batch,
     running: Option<(usize, Arc<TaskCall>)>,
     finished: Vec<(usize, Outcome)>,
-}
-
-fn lock(desk: &Mutex<Desk>) -> MutexGuard<'_, Desk> {
-    desk.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A thread that runs the tasks on its desk each time that it is told to start.

@@ -11,10 +11,9 @@ use super::storage::cache::Shared;
 use super::storage::window::Window;
 use super::views::{Unpacker, Unsplit};
 use super::{ArrayDescription, ArrayInfo, ArrayPath, ChunkAccess, Source, Span, View};
-use crate::array::{DType, Region, c_strides, checked_bytes, shape_text};
+use crate::array::{DType, MAX_AXES, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
-const MAX_AXES: usize = 32;
 const MAX_CHUNK_BYTES: usize = 4 << 30;
 
 /// Refuses a shape past the limits.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{DType, Region, checked_bytes, shape_text};
+use crate::array::{DType, MAX_AXES, Region, checked_bytes, shape_text};
 use crate::error::{Error, Result};
 
 /// How the parts are put together.
@@ -90,7 +90,6 @@ impl Geometry {
 
     /// Refuses what HDF5 cannot store with one chunk to a part.
     pub(super) fn check(&self) -> Result<()> {
-        const MAX_AXES: usize = 32;
         let shape = shape_text(&self.shape);
         if self.shape.is_empty() || self.shape.len() > MAX_AXES || self.shape.contains(&0) {
             return Err(Error::usage(format!(

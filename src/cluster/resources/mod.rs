@@ -15,4 +15,4 @@ mod topology;
 
 pub(crate) use interpreter::InterpreterMemory;
 pub(crate) use probe::Probe;
-pub(crate) use share::{Share, shares};
+pub(crate) use share::{RESIDENT_STEP, Share, shares};

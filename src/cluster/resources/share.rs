@@ -13,8 +13,8 @@ use super::threads::Cores;
 const MIB: u64 = 1 << 20;
 /// For what libhdf5, thread stacks and the allocator take after the probe.
 const ALLOWANCE: u64 = 8 * MIB;
-/// Coarse enough that a rank's resident size rounds the same way from run to run.
-const RESIDENT_STEP: u64 = 4 * MIB;
+/// Coarse enough that a rank's resident size mostly rounds the same way from run to run.
+pub(crate) const RESIDENT_STEP: u64 = 4 * MIB;
 /// For page tables and fragmentation, which grow with the memory in use.
 const OVERHEAD_PERCENT: u64 = 3;
 

@@ -1,9 +1,10 @@
 //! The units that a slice has stored, their sums, and making both count.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::round::{Assignment, RankTotals, RoundContext};
+use crate::array::lock;
 use crate::error::{Context, Error, Result};
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
@@ -13,10 +14,6 @@ use crate::reduce::{Accumulator, Addend};
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 const INTERVAL_IN_COMMITS: u32 = 20;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Units that are stored but not committed.
 #[derive(Default)]

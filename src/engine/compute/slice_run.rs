@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::batch::{Batch, Origin};
-use super::commits::{Commits, lock};
+use super::commits::Commits;
 use super::crashes::CrashWatch;
 use super::earlier::Earlier;
 use super::hook_threads::{StuckThreads, spawn_for_hooks};
@@ -15,7 +15,7 @@ use super::queue::{BatchTask, Queue};
 use super::round::{Assignment, RoundContext, Slice};
 use super::slab_files::SlabFiles;
 use super::unit_runner::{Computed, Exceptions, UnitRunner};
-use crate::array::Region;
+use crate::array::{Region, lock};
 use crate::engine::samples::SampleTaker;
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;

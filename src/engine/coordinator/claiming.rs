@@ -12,11 +12,16 @@ use crate::output::{Manifest, Record};
 
 impl Coordinator<'_, '_, '_> {
     /// Refuses whatever can be refused before the first write, and then takes the output over.
-    pub(super) fn claim(&mut self, held: Option<Claim>) -> Result<(Start, Option<Claim>)> {
+    /// What was `found` without the claim is looked at again under it.
+    pub(super) fn claim(
+        &mut self,
+        found: Result<Found>,
+        held: Option<Claim>,
+    ) -> Result<(Start, Option<Claim>)> {
         let (paths, preflight, wanted) = (&self.paths, &self.preflight, &self.preflight.wanted);
         paths.check_usable()?;
         preflight.check_inputs_are_safe(paths)?;
-        match find(paths, wanted)? {
+        match found? {
             Found::Monolithic(record) if !paths.folder.exists() => {
                 // A job that had no shards may have been killed before this, its last step.
                 if record.shards.is_empty() {

@@ -43,7 +43,7 @@ impl Coordinator<'_, '_, '_> {
         let ((needs, mut memory), mut slabs) = (self.preflight.memory(&manifest.layout)?, None);
         let may_hold_sums = survey.sums.is_empty() && self.may_hold_sums(&manifest.layout, &needs);
         if let Some(reslicing) = reslicing {
-            slabs = Some(reslicing.run(self.ranks, &self.paths, &manifest.layout.grid, &memory)?);
+            slabs = Some(reslicing.run(self.ranks, &self.paths, &manifest.layout.grid)?);
             memory = reslicing.memory;
         }
         let attempt = survey.next_attempt().max(self.attempt + 1);

@@ -21,6 +21,7 @@ use crate::output::delete::remove_replaced_sums;
 use crate::output::merge::{Merged, unfinished_bytes};
 use crate::output::passes::Passes;
 use crate::output::placed;
+use crate::output::resume::Found;
 use crate::output::sums::HeldSums;
 use crate::output::tasks::Workers;
 use crate::output::{
@@ -48,7 +49,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
     /// Also returns the pass that is to follow, if any. The `claim` lasts from one to the next.
     pub(super) fn run(
         ranks: &'r mut Ranks<'scope, 'a>,
-        preflight: Preflight<'r, 'a>,
+        (preflight, found): (Preflight<'r, 'a>, Result<Found>),
         number: PassNumber,
         claim: &mut Option<Claim>,
     ) -> Result<(Report, Option<Passes>)> {
@@ -57,7 +58,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         let (attempt, reused, reports, next_pass) = Default::default();
         let mut this =
             Self { ranks, preflight, paths, attempt, reused, reports, number, next_pass };
-        let (status, stored) = (this.coordinate(claim), this.store_held_sums());
+        let (status, stored) = (this.coordinate(found, claim), this.store_held_sums());
         let status = status.and_then(|status| stored.map(|()| status))?;
         let Self { ranks, preflight, reused, mut reports, next_pass, .. } = this;
         reports.iter_mut().zip(preflight.shares).for_each(|(it, share)| it.host = share.host);
@@ -80,7 +81,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         Ok((report, next_pass))
     }
 
-    fn coordinate(&mut self, claim: &mut Option<Claim>) -> Result<Status> {
+    fn coordinate(&mut self, found: Result<Found>, claim: &mut Option<Claim>) -> Result<Status> {
         let paths = &self.paths.clone();
         if let Some(pass @ 2..) = self.number.pass {
             log::info!("pass {pass}");
@@ -88,9 +89,9 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             log::info!("{}: {}", main.source.info().path, shapes_text(main));
         }
         self.preflight.remarks.iter().for_each(|(level, text)| log::log!(*level, "{text}"));
-        let found;
-        (found, *claim) = self.claim(claim.take())?;
-        let manifest = match found {
+        let start;
+        (start, *claim) = self.claim(found, claim.take())?;
+        let manifest = match start {
             Start::Work(manifest) => manifest,
             Start::Computed(record) => return Ok(Status::of_record(paths, &record)),
             Start::Finished(record) => return self.conclude_finished(&record),
@@ -112,8 +113,7 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
             placed::discard_unused(&survey)?;
         }
         placed::remove_lost(&survey)?;
-        let (counts, first_attempt) = (survey.counts(), survey.next_attempt());
-        self.reused = counts.done + counts.failed;
+        let first_attempt = survey.next_attempt();
         remove_replaced_sums(&survey)?;
         let identity = self.preflight.wanted.identity_beside(&manifest);
         for suspect in survey.suspects(Duration::ZERO).iter().take(SUSPECTS_SHOWN) {
@@ -129,6 +129,8 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         };
 
         for _ in 0..MAX_ROUNDS {
+            let kept = survey.counts_before(first_attempt);
+            self.reused = kept.done + kept.failed;
             survey.check_parameters(&identity)?;
             let mut damage = check_earlier_results(&survey, self.ranks)?.unwrap_or_default();
             if damage.is_empty() {

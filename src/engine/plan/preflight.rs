@@ -18,13 +18,14 @@ use crate::option::use_fewer_ranks;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::passes::Passes;
-use crate::output::placed::{PlacementPlan, draft_paths};
+use crate::output::placed::{PlacementPlan, draft_names};
 use crate::output::publish::{file_names, files_below, folder_of};
+use crate::output::resume::{Found, find};
 use crate::output::scratch::parent_for;
 use crate::output::shard::overhead_bytes;
 use crate::output::{
-    Build, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance, ResultLayout,
-    Total, free_bytes_in, random_id, share_a_disk, slabs,
+    Build, Column, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
+    ResultLayout, Total, free_bytes_in, random_id, share_a_disk, slabs,
 };
 use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
 use crate::source::{self, Holes};
@@ -54,9 +55,22 @@ pub(in crate::engine) struct Preflight<'a, 'p> {
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(in crate::engine) struct DiskNeeds {
     pub shards: u64,
+    /// The part of the monolithic file that is written with the shards, as units are computed.
+    pub placed: u64,
+    /// The rest of that file.
     pub monolithic: u64,
     /// It is given back before the monolithic file is begun.
     pub scratch: u64,
+}
+
+impl DiskNeeds {
+    pub(in crate::engine) fn while_computing(self) -> u64 {
+        self.shards + self.placed
+    }
+
+    pub(in crate::engine) fn at_most(self) -> u64 {
+        self.while_computing() + self.monolithic.max(self.scratch)
+    }
 }
 
 impl<'a, 'p> Preflight<'a, 'p> {
@@ -192,6 +206,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
         Ok(this)
     }
 
+    /// What is at the output now.
+    pub(in crate::engine) fn find(&self) -> Result<Found> {
+        let Some(output) = &self.options.output else { return Ok(Found::Nothing) };
+        find(&OutputPaths::new(output)?, &self.wanted)
+    }
+
     /// `None` if shards are wanted, or if no result gains or has the memory.
     pub(in crate::engine) fn placement_for(
         &self,
@@ -206,6 +226,10 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let budget = shares.iter().map(|share| share.budget_bytes).min().unwrap_or(0);
         let (job, room) = ((layout, &options.form_for(manifest)), (threads, budget as usize));
         let Some(plan) = PlacementPlan::new(job, is_on_one_node, room) else { return Ok(None) };
+        let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
+        if paths.is_some_and(|it| !share_a_disk(it.folder_or_parent(), folder_of(&it.monolithic))) {
+            return Ok(None);
+        }
         let needs = memory_needs(self.job, options, layout)?.with_placement(&plan);
         Ok((needs.least_bytes(layout.grid.unit_count()) <= budget).then_some(plan))
     }
@@ -269,17 +293,18 @@ impl<'a, 'p> Preflight<'a, 'p> {
     ) -> DiskNeeds {
         let indices = layout.grid.lengths(pending.iter()).sum();
         let columns = || layout.columns.iter();
-        let results: usize = columns()
-            .map(|column| column.elements(pending.len(), indices) * column.dtype.size())
-            .sum();
+        let bytes = |column: &Column| column.elements(pending.len(), indices) * column.dtype.size();
+        let placed = self.placement.iter().flat_map(|it| &it.placement.columns);
+        let placed: usize = placed.map(|it| bytes(&layout.columns[it.index])).sum();
+        let results = columns().map(bytes).sum::<usize>() - placed;
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
         let whole = columns().map(|column| column.bytes(&layout.grid)).sum::<usize>() + totals;
         let books = overhead_bytes(layout, pending.len(), self.shares.len().min(pending.len()));
         DiskNeeds {
             scratch: reslicing.map_or(0, Reslicing::disk_bytes),
             shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
+            placed: placed as u64,
             monolithic: if needs_monolithic && self.options.merge == Merge::Both {
-                // What is placed counts among the shards, since it grows as they do.
                 whole as u64 - self.placement.as_ref().map_or(0, |it| it.placement.bytes(layout))
             } else {
                 0
@@ -295,22 +320,23 @@ impl<'a, 'p> Preflight<'a, 'p> {
         reslicing: Option<&Reslicing>,
         freed: u64,
     ) -> Result<()> {
+        let computing = needs.while_computing();
         if let Some(Reslicing { scratch, is_in_memory: false, .. }) = reslicing {
-            scratch.check_space(paths, needs.scratch, needs.shards as i128 - freed as i128)?;
+            scratch.check_space(paths, needs.scratch, computing as i128 - freed as i128)?;
         }
         let monolithic =
             if self.options.compression == Compression::None { needs.monolithic } else { 0 };
         // Through symbolic links the two may lie on different disks.
         let folders = [paths.folder_or_parent(), folder_of(&paths.monolithic)];
         let parts = match share_a_disk(folders[0], folders[1]) {
-            true => vec![(folders[0], needs.shards + monolithic)],
-            false => vec![(folders[0], needs.shards), (folders[1], monolithic)],
+            true => vec![(folders[0], computing + monolithic)],
+            false => vec![(folders[0], computing), (folders[1], monolithic)],
         };
         let shortfall = |(folder, needed): (&Path, u64)| {
             Some((needed, free_bytes_in(folder)? + freed)).filter(|(needed, free)| free < needed)
         };
         let Some((needed, free)) = parts.into_iter().find_map(shortfall) else { return Ok(()) };
-        let hint = if needs.shards <= free {
+        let hint = if computing <= free {
             &*format!("; {MERGE_VIRTUAL} needs only the shards")
         } else {
             ""
@@ -320,7 +346,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             paths.monolithic.display(),
             ByteSize(needed),
             ByteSize(needs.shards),
-            ByteSize(monolithic),
+            ByteSize(needs.placed + monolithic),
             ByteSize(free),
         )))
     }
@@ -425,11 +451,7 @@ fn existing_files(paths: &OutputPaths) -> Result<Vec<std::fs::Metadata>> {
 /// The space that `--overwrite` will free.
 pub(in crate::engine) fn occupied_bytes(paths: &OutputPaths) -> Result<u64> {
     let mut files = existing_files(paths)?;
-    if paths.folder.exists() {
-        for draft in draft_paths(paths)? {
-            files.extend(draft.metadata().into_iter().chain(files_below(&draft)));
-        }
-    }
+    files.extend(draft_names(paths)?.iter().flat_map(|it| files_below(&paths.folder.join(it))));
     Ok(files.iter().map(|found| found.blocks() * 512).sum())
 }
 

@@ -10,7 +10,7 @@ use crate::array::{DType, Ranges, Region, shape_text};
 use crate::cluster::Share;
 use crate::engine::reslice::Reslicing;
 use crate::error::Result;
-use crate::output::resume::{Found, find};
+use crate::output::resume::Found;
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
 use crate::schedule::{MemoryNeeds, MemoryPlan, chunk_decodes, least_decodes, slices};
 use crate::source::Selection;
@@ -102,9 +102,9 @@ fn remaining(
     paths: Option<&OutputPaths>,
 ) -> Result<(Manifest, Ranges, bool)> {
     let wanted = &preflight.wanted;
-    Ok(match (paths, paths.map(|paths| find(paths, wanted)).transpose()?) {
-        (_, Some(Found::Monolithic(record))) => (record.manifest, Ranges::default(), false),
-        (Some(paths), Some(Found::Job { manifest, .. })) => {
+    Ok(match (paths, preflight.find()?) {
+        (_, Found::Monolithic(record)) => (record.manifest, Ranges::default(), false),
+        (Some(paths), Found::Job { manifest, .. }) => {
             let survey = Survey::take(paths, &manifest, wanted.retry_failed)?;
             let (pending, merged) =
                 (survey.pending(), Record::if_current(&survey, MergedFile::Monolithic));
@@ -192,7 +192,7 @@ impl RunPlan {
                 .map(|slice| slice.memory.max_positions)
                 .min()
                 .unwrap_or(0),
-            disk_bytes: disk.shards + disk.monolithic.max(disk.scratch),
+            disk_bytes: disk.at_most(),
             scratch_bytes: disk.scratch,
             decodes_per_chunk: if reslicing.is_some() { Some(1.0) } else { direct_decodes },
             reslicing,
@@ -242,7 +242,7 @@ impl RunPlan {
     /// For the first stage of a chain of which nothing is left to do.
     pub(in crate::engine) fn of_complete_chain(mut self, later_stages: Vec<String>) -> Self {
         self.remarks.push("all stages are complete".into());
-        let disk = DiskNeeds { shards: 0, monolithic: 0, scratch: 0 };
+        let disk = DiskNeeds { shards: 0, placed: 0, monolithic: 0, scratch: 0 };
         Self {
             pending: 0,
             disk_bytes: 0,
@@ -304,8 +304,9 @@ impl fmt::Display for RunPlan {
             Some(_) => writeln!(f, "decoding   each chunk about once")?,
             None => {}
         }
-        let (total, [shards, monolithic]) =
-            (ByteSize(self.disk_bytes), [self.disk.shards, self.disk.monolithic].map(ByteSize));
+        let DiskNeeds { shards, placed, monolithic, .. } = self.disk;
+        let [total, shards, monolithic] =
+            [self.disk_bytes, shards, placed + monolithic].map(ByteSize);
         write!(
             f,
             "disk       {total} before compression: {shards} of shards, {monolithic} of monolithic file"
@@ -313,8 +314,7 @@ impl fmt::Display for RunPlan {
         if self.scratch_bytes > 0 {
             write!(f, ", and before that {} of scratch", ByteSize(self.scratch_bytes))?;
         }
-        let later =
-            self.disk_bytes - self.disk.shards - self.disk.monolithic.max(self.disk.scratch);
+        let later = self.disk_bytes - self.disk.at_most();
         if later > 0 {
             write!(f, ", and {} for the later stages", ByteSize(later))?;
         }

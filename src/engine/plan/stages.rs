@@ -194,7 +194,7 @@ impl PlannedStage {
         let results = columns.chain(totals);
         let results =
             results.map(|(path, dtype, shape)| format!("/{path} {dtype} {}", shape_text(&shape)));
-        let (end, disk_bytes) = (next.map(|next| next.step), disk.shards + disk.monolithic);
+        let (end, disk_bytes) = (next.map(|next| next.step), disk.at_most());
         let input =
             job.declared.main().map(|it| format!("{}, {}", it.source.info().path, shapes_text(it)));
         let summary = format!(

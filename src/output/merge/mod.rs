@@ -20,12 +20,14 @@ pub(crate) use read_back::check_monolithic;
 pub(crate) use reduced::{check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
-use super::placed::Placing;
+use super::placed::{Placing, trial_link};
 use super::publish::remove_if_present;
 use super::retries::write_parameter_sets;
 use super::tasks::{Shard, Workers};
 use super::zarr::{discard_drafts, draft_bytes};
-use super::{Damage, MergedFile, OutputPaths, Record, Survey, check_units, failed_positions};
+use super::{
+    Compression, Damage, MergedFile, OutputPaths, Record, Survey, check_units, failed_positions,
+};
 use crate::array::bytes_of;
 use crate::error::{Error, Result};
 use crate::h5::{self, NewFile};
@@ -99,10 +101,17 @@ pub(crate) fn publish_monolithic(
         ..Record::of(survey)
     };
     let draft = survey.only_draft().filter(|draft| draft.placement.form == *form);
-    let placing = draft.map(|it| Placing::take_over(survey.paths, it.clone(), None)).transpose()?;
-    let has_other_chunks =
-        placing.is_none() && survey.placement().is_some_and(|it| it.form != *form);
-    let is_encoded = has_other_chunks || survey.shards.iter().any(|shard| shard.sealed.is_some());
+    let mut placing = None;
+    if let Some(draft) = draft
+        && let Some(link) = trial_link(survey.paths)?
+    {
+        link.discard()?;
+        placing = Some(Placing::take_over(survey.paths, draft.clone(), None)?);
+    }
+    let placed_form = survey.placement().map(|it| &it.form);
+    let is_encoded = placed_form
+        .is_some_and(|it| it != form && it.compression != Compression::None)
+        || survey.shards.iter().any(|shard| shard.sealed.is_some());
     if form.cuts_units(layout) && is_encoded {
         log::warn!(
             "the chunks cut across compressed units, so each is decoded many times. On a large \

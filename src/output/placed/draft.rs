@@ -1,4 +1,7 @@
-//! The draft that units are placed in, beside the output, and the right to write to it.
+//! The draft that units are placed in, and the right to write to it.
+//!
+//! It lies among the shards, so that it is moved, copied and deleted with them. The output gets its
+//! files by hard links, since a power cut may tear a rename from one folder to another.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -7,15 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Placement, PlacementPlan, Storage};
 use crate::error::{Context, Error, Result};
-use crate::output::draft_names::{drafts_of, note_draft};
 use crate::output::publish::{
-    DRAFT_PREFIX, DRAFT_SUFFIX, cannot_write, draft_prefix, file_names, folder_of,
-    remove_if_present, sync_folder,
+    DRAFT_PREFIX, DRAFT_SUFFIX, Draft, cannot_write, file_names, remove_if_present, sync_folder,
 };
-use crate::output::zarr::{remove_group, replaced_group};
-use crate::output::{OutputPaths, random_id};
+use crate::output::zarr::{remove_by_way_of, replaced_group};
+use crate::output::{Damage, MergedFile, OutputPaths, random_id};
 
-/// Not that of a merge's drafts, which can be made again from the shards.
 const SUFFIX: &str = ".results";
 const TAG_LEN: usize = 12;
 
@@ -37,7 +37,6 @@ impl PlacedDraft {
         let id = format!("{}-{}", &generation[..TAG_LEN], &random_id()[..TAG_LEN]);
         let draft = Self { id, placement };
         let (path, failed) = (draft.path(paths), || cannot_write(&paths.monolithic));
-        note_draft(&path);
         let mut folders = Vec::new();
         for column in &draft.placement.columns {
             if let Storage::Zarr(array) = &column.storage {
@@ -53,20 +52,21 @@ impl PlacedDraft {
         folders.sort_unstable();
         folders.dedup();
         folders.iter().try_for_each(|folder| sync_folder(&path.join(folder)))?;
-        sync_folder(folder_of(&path)).map(|()| draft)
+        sync_folder(&paths.folder).map(|()| draft)
     }
 
-    pub(crate) fn name(&self, paths: &OutputPaths) -> String {
-        format!("{}{}{SUFFIX}", draft_prefix(&paths.monolithic), self.id)
+    pub(super) fn name(&self) -> String {
+        name_of(&self.id)
     }
 
     pub(crate) fn path(&self, paths: &OutputPaths) -> PathBuf {
-        folder_of(&paths.monolithic).join(self.name(paths))
+        paths.folder.join(self.name())
     }
 
-    /// Whether it has become the output.
-    pub(crate) fn is_published(&self, paths: &OutputPaths) -> bool {
-        !self.path(paths).exists() && paths.monolithic.exists()
+    /// What damage to a placed unit implies. Computing it again would not mend a published output.
+    pub(crate) fn implied_damage(paths: &OutputPaths) -> Damage {
+        let output = paths.monolithic.exists().then_some(MergedFile::Monolithic);
+        Damage { files: output.into_iter().collect(), ..Damage::default() }
     }
 
     /// Whether neither it nor an output that was made from it is left.
@@ -120,10 +120,20 @@ impl Placing {
     }
 }
 
+fn name_of(id: &str) -> String {
+    format!("draft-{id}{SUFFIX}")
+}
+
+/// Links a file of the shards' folder to a name beside the output. `None` if that cannot be done.
+pub(crate) fn trial_link(paths: &OutputPaths) -> Result<Option<Draft>> {
+    Draft::linked(&paths.manifest(), &paths.monolithic)
+}
+
 /// Those of every generation.
-pub(crate) fn draft_paths(paths: &OutputPaths) -> Result<Vec<PathBuf>> {
-    let names = drafts_of(&paths.monolithic, SUFFIX)?;
-    Ok(names.iter().map(|name| folder_of(&paths.monolithic).join(name)).collect())
+pub(crate) fn draft_names(paths: &OutputPaths) -> Result<Vec<String>> {
+    let mut names = file_names(&paths.folder)?;
+    names.retain(|name| name.starts_with("draft-") && name.ends_with(SUFFIX));
+    Ok(names)
 }
 
 /// Removes every such draft but those of the generation `kept`.
@@ -133,11 +143,11 @@ pub(crate) fn discard_drafts(paths: &OutputPaths, kept: Option<&str>) -> Result<
 }
 
 pub(super) fn discard_unless(paths: &OutputPaths, is_kept: impl Fn(&str) -> bool) -> Result<()> {
-    for name in drafts_of(&paths.monolithic, SUFFIX)?.iter().filter(|name| !is_kept(name)) {
-        let path = folder_of(&paths.monolithic).join(name);
+    for name in draft_names(paths)?.iter().filter(|name| !is_kept(name)) {
+        let path = paths.folder.join(name);
         match path.is_dir() {
-            true => remove_group(paths, &path)?,
-            false => remove_if_present(&path).and_then(|()| sync_folder(folder_of(&path)))?,
+            true => remove_by_way_of(&path, &paths.folder.join(name_of(&random_id())))?,
+            false => remove_if_present(&path).and_then(|()| sync_folder(&paths.folder))?,
         }
     }
     Ok(())

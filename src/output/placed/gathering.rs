@@ -6,9 +6,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use super::writer::lock;
 use super::{DraftWriter, Place, PlacedColumn, Storage, StoredChunk};
-use crate::array::{Buffer, Region};
+use crate::array::{Buffer, Region, lock};
 use crate::error::Result;
 
 /// Writes a unit's box to the shard, and returns its offset there.

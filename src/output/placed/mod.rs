@@ -12,7 +12,7 @@ mod survey;
 mod writer;
 
 use bytemuck::{Pod, Zeroable};
-pub(crate) use draft::{PlacedDraft, Placing, discard_drafts, draft_paths};
+pub(crate) use draft::{PlacedDraft, Placing, discard_drafts, draft_names, trial_link};
 pub(crate) use gathering::UnitPlacer;
 pub(crate) use placement::{PlacedColumn, Placement, PlacementPlan, Storage};
 pub(crate) use reader::DraftReader;

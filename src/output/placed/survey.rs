@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 
-use super::draft::discard_unless;
+use super::draft::{discard_unless, trial_link};
 use super::{Place, PlacedDraft, Placement, PlacementPlan, Placing, Storage, StoredChunk};
 use crate::error::{Context, Result};
 use crate::output::publish::{cannot_write, file_names, remove_if_present, sync_folder};
@@ -27,7 +28,10 @@ impl Survey<'_> {
         shards.dedup();
         let mut drafts = shards.iter().map(|&shard| self.shards[shard as usize].draft.as_ref());
         let first = drafts.next()??;
-        (drafts.all(|it| it == Some(first)) && first.path(self.paths).exists()).then_some(first)
+        // A file that has another name may be an output already, which must not be written to.
+        let found = first.path(self.paths).metadata().ok()?;
+        let is_unpublished = found.is_dir() || found.nlink() == 1;
+        (is_unpublished && drafts.all(|it| it == Some(first))).then_some(first)
     }
 
     /// Whether the pending units can be placed so. A retry must leave what it replaces until it has
@@ -40,14 +44,18 @@ impl Survey<'_> {
     }
 }
 
-/// Readies a draft for the pending units, which the survey [allows](Survey::allows). `None` if some
-/// node cannot share it.
+/// Readies a draft for the pending units, which the survey [allows](Survey::allows). `None` if the
+/// output could not be linked to it, or if some node cannot share it.
 pub(crate) fn begin(
     survey: &Survey<'_>,
     plan: &PlacementPlan,
     workers: &mut dyn Workers,
 ) -> Result<Option<Placing>> {
     let (paths, generation) = (survey.paths, &survey.manifest.generation);
+    if let Some(obstacle) = obstacle_to_placing(survey, plan, workers)? {
+        log::info!("the results go to the shards first; {obstacle}");
+        return discard_unused(survey).map(|()| None);
+    }
     let is_new = survey.only_draft().is_none();
     let draft = match survey.only_draft() {
         Some(draft) => draft.clone(),
@@ -56,13 +64,6 @@ pub(crate) fn begin(
             PlacedDraft::create(paths, generation, plan.placement.clone())?
         }
     };
-    if !plan.placement.form.is_zarr
-        && let Some(obstacle) =
-            crate::output::merge::obstacle_to_sharing(workers, draft.name(paths))?
-    {
-        log::info!("the results go to the shards first; {obstacle}");
-        return discard_unused(survey).map(|()| None);
-    }
     let placing = Placing::take_over(paths, draft, Some(plan))?;
     if !is_new {
         ChunksInDraft::after_trimming(survey, &placing.draft)?;
@@ -70,12 +71,27 @@ pub(crate) fn begin(
     Ok(Some(placing))
 }
 
+fn obstacle_to_placing(
+    survey: &Survey<'_>,
+    plan: &PlacementPlan,
+    workers: &mut dyn Workers,
+) -> Result<Option<String>> {
+    let Some(link) = trial_link(survey.paths)? else {
+        return Ok(Some("their folder can have no hard links to the output".into()));
+    };
+    let obstacle = match plan.placement.form.is_zarr {
+        true => None,
+        false => crate::output::merge::obstacle_to_sharing(workers, link.name())?,
+    };
+    link.discard().map(|()| obstacle)
+}
+
 /// Removes the drafts that no shard needs.
 pub(crate) fn discard_unused(survey: &Survey<'_>) -> Result<()> {
     let is_published =
         || survey.is_complete() && Record::if_current(survey, MergedFile::Monolithic).is_some();
     discard_unless(survey.paths, |name| {
-        survey.placed_shards().any(|(_, draft)| draft.name(survey.paths) == name) && !is_published()
+        survey.placed_shards().any(|(_, draft)| draft.name() == name) && !is_published()
     })
 }
 

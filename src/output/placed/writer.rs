@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use super::{PlacedColumn, Placing, Storage, StoredChunk};
-use crate::array::{Buffer, Region, copy_region, in_parallel};
+use crate::array::{Buffer, Region, copy_region, in_parallel, lock};
 use crate::error::{Context, Error, Result};
 use crate::output::bulk_writes::BulkWrites;
 use crate::output::publish::{cannot_write, start_write_back, sync_folder};
@@ -22,10 +22,6 @@ const FILES_TO_SYNC_EARLY: usize = 48;
 const MOST_OPEN_FILES: usize = 160;
 /// Syncs that wait together share the disk's flushes.
 const FILES_PER_SYNCING_THREAD: usize = 12;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("never poisoned")
-}
 
 /// A column's index in the layout, and the number of one of its files.
 type FileKey = (usize, usize);

@@ -11,8 +11,9 @@ use crate::array::{Buffer, DType, bytes_of};
 use crate::error::{Context, Result};
 use crate::h5::{self, Layout};
 use crate::output::chunk_encoder::ChunkEncoder;
+use crate::output::placed::PlacedDraft;
 use crate::output::publish::{Draft, cannot_write};
-use crate::output::{Compression, Damage, Manifest, MergePool, MergedFile, OutputPaths};
+use crate::output::{Compression, Manifest, MergePool, OutputPaths};
 
 /// If the pool is stopped, the shard stays as it is, which a merge accepts too. A unit that fails
 /// its checksum is left out, and so becomes pending again.
@@ -96,11 +97,10 @@ pub(crate) fn seal(
     }
     let (paths, damaged) =
         (&OutputPaths::of_shard(path), is_sealed.iter().filter(|it| !it.load(Relaxed)).count());
-    // Computing those units again would not mend the output that they were read from.
-    if damaged > 0 && original.draft().is_some_and(|it| it.is_published(paths)) {
+    if damaged > 0 && original.draft().is_some() {
         let output = paths.monolithic.display();
         log::warn!("{damaged} unit(s) of {output} are damaged. Run the job again to compute them");
-        Damage { files: [MergedFile::Monolithic].into(), ..Damage::default() }.note(paths)?;
+        PlacedDraft::implied_damage(paths).note(paths)?;
     }
     let chunk_checksums: Vec<_> = chunk_checksums.into_iter().map(AtomicU32::into_inner).collect();
     let sealed =

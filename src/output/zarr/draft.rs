@@ -7,11 +7,12 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use super::ZarrArray;
 use crate::error::{Context, Result};
 use crate::output::draft_names::{drafts_of, note_draft};
 use crate::output::publish::{
     Draft, cannot_write, draft_prefix, file_names, files_below, folder_of, remove_drafts_in,
-    sync_folder,
+    remove_if_present, sync_folder,
 };
 use crate::output::{OutputPaths, Record, random_id};
 
@@ -59,19 +60,14 @@ impl ZarrDraft {
         written.map(drop).with_context(|| self.cannot_write())
     }
 
-    /// Removes all that lies below the node `path`, but the arrays `kept`.
-    pub(crate) fn clear(&self, path: &Path, kept: &[&Path]) -> Result<()> {
-        for inner in file_names(&self.folder.join(path))?.iter().map(|name| path.join(name)) {
-            let found = self.folder.join(&inner);
-            let removed = match kept.iter().find(|kept| kept.starts_with(&inner)) {
-                Some(&array) if array == inner => continue,
-                Some(_) => self.clear(&inner, kept).map(Ok)?,
-                None if found.is_dir() => fs::remove_dir_all(&found),
-                None => fs::remove_file(&found),
-            };
-            removed.with_context(|| self.cannot_write())?;
-        }
-        Ok(())
+    /// Gives it the files of an array that is whole and durable in the group `source`.
+    pub(crate) fn link_files(&self, source: &Path, array: &ZarrArray) -> Result<()> {
+        self.create_node(&array.path)?;
+        let (from, to) = (source.join(&array.path), self.node(&array.path));
+        file_names(&to)?.iter().try_for_each(|stale| remove_if_present(&to.join(stale)))?;
+        let mut keys = (0..array.files.count()).map(|file| array.key(file));
+        keys.try_for_each(|key| fs::hard_link(from.join(&key), to.join(&key)))
+            .with_context(|| self.cannot_write())
     }
 
     /// `nodes` are the paths of all its arrays and groups. An earlier output is moved aside first,
@@ -139,13 +135,18 @@ fn aside(target: &Path) -> PathBuf {
 
 /// Removes a draft or a job's output, which is never seen half gone.
 pub(crate) fn remove_group(paths: &OutputPaths, folder: &Path) -> Result<()> {
-    let (parent, aside) = (folder_of(&paths.monolithic), aside(&paths.monolithic));
+    remove_by_way_of(folder, &aside(&paths.monolithic))
+}
+
+/// Renames a folder to `aside`, which is beside it, and then removes it.
+pub(crate) fn remove_by_way_of(folder: &Path, aside: &Path) -> Result<()> {
+    let parent = folder_of(aside);
     let unless_gone = |result: io::Result<()>| match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result.with_context(|| format!("cannot delete {}", folder.display())),
     };
-    unless_gone(fs::rename(folder, &aside))?;
+    unless_gone(fs::rename(folder, aside))?;
     sync_folder(parent)?;
-    unless_gone(fs::remove_dir_all(&aside))?;
+    unless_gone(fs::remove_dir_all(aside))?;
     sync_folder(parent)
 }

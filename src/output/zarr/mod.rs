@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use array::{ChunkFile, ZarrArray, usual_chunking, write_labels};
 pub(crate) use draft::{
-    ZarrDraft, discard_drafts, draft_bytes, remove_group, replaced_group, undo_replacing,
+    ZarrDraft, discard_drafts, draft_bytes, remove_by_way_of, remove_group, replaced_group,
+    undo_replacing,
 };
 use serde_json::Value;
 

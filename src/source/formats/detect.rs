@@ -50,6 +50,13 @@ impl Format {
 }
 
 fn not_found(path: &Path, error: &std::io::Error) -> Error {
+    if error.kind() == ErrorKind::NotFound && path.with_added_extension("shards").is_dir() {
+        return Error::input(format!(
+            "it is the output of a job that is unfinished or not merged, and has only shards. Run \
+             that job again to finish it; `status {}` says how far it has got",
+            path.display()
+        ));
+    }
     if error.kind() == ErrorKind::NotFound && path.to_string_lossy().contains(['[', '{']) {
         return Error::input(format!(
             "{error}. The only wildcards of a pattern are * and ?; to take some of its matches, \

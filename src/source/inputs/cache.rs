@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Mutex;
 
+use crate::array::lock;
 use crate::error::Result;
-use crate::source::storage::cache::lock;
 
 #[derive(Default)]
 pub(crate) struct SetupCache(Mutex<Vec<(String, Box<dyn Any + Send + Sync>)>>);

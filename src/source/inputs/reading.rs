@@ -7,10 +7,9 @@ use super::beside::Beside;
 use super::reads::Notes;
 use super::values::Role;
 use super::{Inputs, MaskParts, Reads};
-use crate::array::{DType, shape_text};
+use crate::array::{DType, lock, shape_text};
 use crate::error::{Error, Result};
 use crate::option::names::{FLAGS, VALUES_PHYSICAL, VALUES_STORED};
-use crate::source::storage::cache::lock;
 use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View};
 
 /// The values that a process would have.

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::array::Buffer;
+use crate::array::{Buffer, lock};
 use crate::error::Result;
 use crate::source::codecs::Workspace;
 
@@ -12,11 +12,6 @@ use crate::source::codecs::Workspace;
 pub(super) const ENTRY_BYTES: usize = 256;
 /// What a chunk adds to the count of those decoded, so that a part can add less.
 const WHOLE_CHUNK: u64 = 1 << 24;
-
-/// A panic elsewhere leaves these structures whole, so poisoning is ignored.
-pub(in crate::source) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A stored array, of which a virtual dataset has many, and the number of one of its chunks.
 pub(in crate::source) type ChunkKey = (u64, usize);

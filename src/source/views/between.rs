@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 
-use crate::array::{Buffer, DType, unravel};
+use crate::array::{Buffer, DType, lock, unravel};
 use crate::error::{Error, Result};
 use crate::source::input::SourceMetadata;
-use crate::source::storage::cache::lock;
 use crate::source::{ArrayDescription, ArrayInfo, OpenOptions, Source, Span};
 
 /// A position, and where to send its measurement.

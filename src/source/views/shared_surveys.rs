@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use serde_bytes::ByteBuf;
 
 use super::survey::PartTable;
+use crate::array::lock;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
-use crate::source::storage::cache::lock;
 
 /// The most of [`Surveys::values`] that is kept and sent.
 const KEPT_BYTES: usize = 4 << 20;

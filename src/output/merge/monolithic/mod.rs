@@ -17,7 +17,7 @@ use super::options::{MergeOptions, Merged};
 use super::placed::CompleteDraft;
 use super::reduced::{read_total, write_metadata, write_piece};
 use super::{blame_damage, find_damage, write_bookkeeping};
-use crate::error::{Context, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::h5::{self, Layout, NewFile, PlacedChunk};
 use crate::output::publish::{Draft, cannot_write};
 use crate::output::tasks::{FileTask, Outcome, Workers};
@@ -43,7 +43,7 @@ pub(super) fn publish_hdf5(
 
     let resumed = if placed.is_none() { UnfinishedFile::resume(paths, &digest)? } else { None };
     let is_large = total > small || resumed.is_some();
-    // A journal would rename the draft, which the shards know by its name.
+    // A placed draft is cut back to its units by each merge, so a journal would not hold.
     let (is_resumable, is_shared) =
         (is_large && placed.is_none(), is_large && !options.single_writer);
     let mut to_index = Vec::new();
@@ -56,7 +56,8 @@ pub(super) fn publish_hdf5(
     } else {
         discard_unfinished(paths, None)?;
         let draft = match placed {
-            Some(it) => Draft::reopen_to_keep(&it.placing.draft.path(paths), &paths.monolithic)?,
+            Some(it) => Draft::linked(&it.placing.draft.path(paths), &paths.monolithic)?
+                .ok_or_else(|| Error::io("cannot link the draft to the output"))?,
             None => Draft::new(&paths.monolithic)?,
         };
         let writers = choose_writers(workers, &draft, is_shared, true)?;

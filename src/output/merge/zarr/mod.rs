@@ -3,7 +3,6 @@
 mod description;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 
 use description::Description;
 
@@ -63,18 +62,11 @@ fn write_and_publish(
             ZarrArray::new(&array, form.chunking_of(column, &layout.grid), form.compression)
         })
         .collect();
-    let digest = digest_of(&(record, &arrays));
-    let name = match placed {
-        Some(placed) => placed.placing.draft.name(paths),
-        None => ZarrDraft::name(paths, [&survey.manifest.generation, &record.content, &digest]),
-    };
+    // A linked file may change with the placed one, so no later merge may take it on trust.
+    let digest = digest_of(&(record, &arrays, placed.is_some()));
+    let name = ZarrDraft::name(paths, [&survey.manifest.generation, &record.content, &digest]);
     discard_drafts(paths, Some(&name))?;
     let draft = ZarrDraft::named(paths, &name);
-    if let Some(placed) = placed {
-        // Its name does not stand for what an earlier merge has added.
-        let kept = placed.columns().iter().map(|it| Path::new(&arrays[it.index].path));
-        draft.clear(Path::new(""), &Vec::from_iter(kept))?;
-    }
 
     let missing = arrays.iter().enumerate().map(|(index, array)| {
         let is_placed = placed.is_some_and(|it| it.has(index));
@@ -107,6 +99,10 @@ fn write_and_publish(
         return Ok(Merged::Stopped);
     }
 
+    if let Some(placed) = placed {
+        let source = placed.placing.draft.path(paths);
+        placed.columns().iter().try_for_each(|it| draft.link_files(&source, &arrays[it.index]))?;
+    }
     let nodes = match Description::new(survey, record, form, &draft).write(&arrays, &reduced) {
         // The lists of failures come from the shards, so the cause may be damage.
         Err(error) if !error.is_of_the_system() => {

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use hdf5::file::FileAccess;
 
+use crate::array::lock;
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
-use crate::source::storage::cache::lock;
 
 /// The superblock's note of its driver lies within this many bytes of the start.
 const START_BYTES: u64 = 4096;

@@ -129,7 +129,9 @@ impl ZarrChunks {
 
     fn decode(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
         let Some(StoredChunk { file, offset, len }) = self.find(cell)? else {
-            let lost = || Error::io("it is damaged: it has lost a chunk; see `verify`");
+            let lost = || {
+                Error::io("it has lost a chunk, which its job mends once `verify` has noted that")
+            };
             return if self.is_own_output { Err(lost()) } else { Ok(false) };
         };
         let fetch = |bytes: &mut [u8]| read_exactly(&file, offset, bytes);

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::{DetectorFrames, ReachedGroup, fields};
-use crate::array::DType;
+use crate::array::{DType, lock};
 use crate::error::{Error, Result};
 use crate::source::description::values::Declared;
 use crate::source::formats::hdf5::master::part_number;
 use crate::source::formats::hdf5::resolve::Resolver;
 use crate::source::storage::absence::is_absent;
-use crate::source::storage::cache::lock;
 
 /// A master as it is now, and the frames that it was asked about.
 #[derive(PartialEq)]
