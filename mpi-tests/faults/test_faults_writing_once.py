@@ -58,7 +58,8 @@ class Remerged(Placed):
         self.command = Command(("merge", ZARR, *options))
 
     def calls_to_sample(self, calls):
-        return range(max(1, len(calls) - 60), len(calls) + 1)
+        last_write = max(n for n, call in enumerate(calls, 1) if call.data)
+        return range(max(1, min(last_write, len(calls) - 60)), len(calls) + 1)
 
 
 class InFewCommits(PlacedBlocks):

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tempfile::TempPath;
 
 use super::draft_names::{drafts_of, note_draft};
+use crate::array::in_parallel;
 use crate::error::{Context, Result};
 use crate::h5::NewFile;
 
@@ -16,6 +17,8 @@ pub(super) const DRAFT_PREFIX: &str = ".shardwise-";
 pub(super) const DRAFT_SUFFIX: &str = ".tmp";
 /// A draft that nothing has written to for this long is taken to be a dead run's.
 const IDLE_DRAFT_AGE: Duration = Duration::from_secs(10 * 60);
+/// Syncs that wait together share the disk's flushes.
+const MOST_SYNCS_AT_ONCE: usize = 8;
 
 /// A file being written under a temporary name, beside its target. Dropping it removes it.
 pub(crate) struct Draft {
@@ -135,6 +138,12 @@ impl Draft {
         Ok(self.file)
     }
 
+    /// As [`Draft::put_in_place`], for drafts that may get their names in any order.
+    pub(crate) fn put_all_in_place(drafts: Vec<Self>) -> io::Result<()> {
+        in_parallel(MOST_SYNCS_AT_ONCE, drafts.iter(), |(): &mut (), it| it.file.sync_all())?;
+        drafts.into_iter().try_for_each(|it| Ok(it.temporary.persist(&it.target)?))
+    }
+
     /// As [`Draft::put_in_place`], but leaves an existing target alone and returns `false`.
     pub(crate) fn put_in_place_if_absent(self) -> Result<bool> {
         let Self { file, temporary, target } = self;
@@ -151,6 +160,16 @@ impl Draft {
         let draft = Self::new(target)?;
         draft.file().write_all(bytes).with_context(|| cannot_write(target))?;
         Ok(draft)
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 
@@ -189,6 +208,11 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
         }
         result => result.with_context(|| format!("cannot sync the folder {}", folder.display())),
     }
+}
+
+/// As [`sync_folder`], for folders that may become durable in any order.
+pub(crate) fn sync_folders(folders: &[PathBuf]) -> Result<()> {
+    in_parallel(MOST_SYNCS_AT_ONCE, folders.iter(), |(): &mut (), it| sync_folder(it))
 }
 
 /// Asks for written bytes to go to the disk now, so that the sync that follows is short.

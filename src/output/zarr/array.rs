@@ -185,8 +185,7 @@ pub(crate) fn write_labels(
 pub(crate) struct ChunkFile<'a> {
     array: &'a ZarrArray,
     group: &'a ZarrDraft,
-    draft: Draft,
-    writer: BufWriter<std::fs::File>,
+    writer: BufWriter<Draft>,
     number: usize,
     /// The offset and the length of each chunk so far, in C order.
     index: Vec<[u64; 2]>,
@@ -196,9 +195,8 @@ pub(crate) struct ChunkFile<'a> {
 
 impl<'a> ChunkFile<'a> {
     pub(crate) fn new(group: &'a ZarrDraft, array: &'a ZarrArray, number: usize) -> Result<Self> {
-        let draft = group.new_file(&array.path, &array.key(number))?;
-        let (writer, index) = (BufWriter::new(draft.file().try_clone()?), Vec::new());
-        Ok(Self { array, group, draft, writer, number, index, written: 0, written_back: 0 })
+        let writer = BufWriter::new(group.new_file(&array.path, &array.key(number))?);
+        Ok(Self { array, group, writer, number, index: Vec::new(), written: 0, written_back: 0 })
     }
 
     /// `values` are those of the chunk at `cell`, which may be cut short by the array's edge.
@@ -216,7 +214,7 @@ impl<'a> ChunkFile<'a> {
         self.written += bytes.len() as u64;
         let waiting = self.written - self.written_back;
         if waiting >= WRITE_BACK_BYTES {
-            start_write_back(self.draft.file(), self.written_back, waiting as usize);
+            start_write_back(self.writer.get_ref().file(), self.written_back, waiting as usize);
             self.written_back = self.written;
         }
         Ok(())
@@ -225,9 +223,7 @@ impl<'a> ChunkFile<'a> {
     pub(crate) fn finish(mut self) -> Result<()> {
         let index = self.array.index(self.number, self.index.into_iter());
         let written = self.writer.write_all(&index).and_then(|()| self.writer.flush());
-        written
-            .and_then(|()| self.draft.put_in_place())
-            .with_context(|| self.group.cannot_write())?;
-        Ok(())
+        written.with_context(|| self.group.cannot_write())?;
+        self.group.add(self.writer.into_parts().0, self.written)
     }
 }

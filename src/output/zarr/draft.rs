@@ -6,23 +6,29 @@
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::ZarrArray;
 use crate::error::{Context, Result};
 use crate::output::draft_names::{drafts_of, note_draft};
 use crate::output::publish::{
     Draft, cannot_write, draft_prefix, file_names, files_below, folder_of, remove_drafts_in,
-    remove_if_present, sync_folder,
+    remove_if_present, sync_folder, sync_folders,
 };
 use crate::output::{OutputPaths, Record, random_id};
 
 const SUFFIX: &str = ".zarr-part";
 /// How much of each digest is in the name.
 const TAG_LEN: usize = 12;
+/// Small files wait to be synced together, until they are so many or so large.
+const MOST_WAITING_FILES: usize = 12;
+const MOST_WAITING_BYTES: u64 = 1 << 20;
 
 pub(crate) struct ZarrDraft {
     target: PathBuf,
     folder: PathBuf,
+    /// The files that are written but have no name yet, and their bytes.
+    waiting: Mutex<(Vec<Draft>, u64)>,
 }
 
 impl ZarrDraft {
@@ -33,7 +39,8 @@ impl ZarrDraft {
     }
 
     pub(crate) fn named(paths: &OutputPaths, name: &str) -> Self {
-        Self { target: paths.monolithic.clone(), folder: folder_of(&paths.monolithic).join(name) }
+        let (target, folder) = (paths.monolithic.clone(), folder_of(&paths.monolithic).join(name));
+        Self { target, folder, waiting: Mutex::default() }
     }
 
     pub(super) fn cannot_write(&self) -> String {
@@ -56,8 +63,27 @@ impl ZarrDraft {
 
     pub(crate) fn write(&self, path: &str, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = self.new_file(path, name)?;
-        let written = draft.file().write_all(bytes).and_then(|()| draft.put_in_place());
-        written.map(drop).with_context(|| self.cannot_write())
+        draft.file().write_all(bytes).with_context(|| self.cannot_write())?;
+        self.add(draft, bytes.len() as u64)
+    }
+
+    /// Takes a whole file of so many bytes. It gets its name in [`ZarrDraft::name_files`], or sooner.
+    pub(super) fn add(&self, draft: Draft, bytes: u64) -> Result<()> {
+        let mut waiting = self.waiting.lock().expect("never poisoned");
+        waiting.0.push(draft);
+        waiting.1 += bytes;
+        if waiting.0.len() < MOST_WAITING_FILES && waiting.1 < MOST_WAITING_BYTES {
+            return Ok(());
+        }
+        let (drafts, _) = std::mem::take(&mut *waiting);
+        drop(waiting);
+        Draft::put_all_in_place(drafts).with_context(|| self.cannot_write())
+    }
+
+    /// Makes the files that wait durable, and gives them their names.
+    pub(crate) fn name_files(&mut self) -> Result<()> {
+        let (drafts, _) = std::mem::take(self.waiting.get_mut().expect("never poisoned"));
+        Draft::put_all_in_place(drafts).with_context(|| self.cannot_write())
     }
 
     /// Gives it the files of an array that is whole and durable in the group `source`.
@@ -72,10 +98,11 @@ impl ZarrDraft {
 
     /// `nodes` are the paths of all its arrays and groups. An earlier output is moved aside first,
     /// so after a kill the target is whole or absent.
-    pub(crate) fn publish<'n>(self, mut nodes: impl Iterator<Item = &'n str>) -> Result<()> {
-        nodes.try_for_each(|path| {
-            remove_drafts_in(&self.node(path)).and_then(|()| sync_folder(&self.node(path)))
-        })?;
+    pub(crate) fn publish<'n>(mut self, nodes: impl Iterator<Item = &'n str>) -> Result<()> {
+        self.name_files()?;
+        let folders = Vec::from_iter(nodes.map(|path| self.node(path)));
+        folders.iter().try_for_each(|folder| remove_drafts_in(folder))?;
+        sync_folders(&folders)?;
         let moved = match fs::rename(&self.target, replaced_group(&self.target)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => fs::rename(&self.folder, &self.target),
