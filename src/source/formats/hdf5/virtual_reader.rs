@@ -33,6 +33,8 @@ pub(super) struct Virtual {
     access: OnceLock<ChunkAccess>,
     /// The mappings by where they start on the first axis.
     by_start: Vec<PlacedMapping>,
+    /// Whether no two mappings share an index of the first axis.
+    are_apart: bool,
 }
 
 struct PlacedMapping {
@@ -50,6 +52,7 @@ impl Virtual {
     pub(super) fn new(plan: VirtualPlan, opener: DatasetOpener, fill: Vec<u8>) -> Self {
         let mut order: Vec<_> = plan.mappings.iter().map(|(_, m)| first_axis(m)).zip(0..).collect();
         order.sort_by_key(|(bounds, _)| bounds.start);
+        let are_apart = order.windows(2).all(|pair| pair[0].0.end <= pair[1].0.start);
         let by_start = order.into_iter().scan(0, |reach, (bounds, number)| {
             *reach = bounds.end.max(*reach);
             Some(PlacedMapping { start: bounds.start, reach: *reach, number })
@@ -57,6 +60,7 @@ impl Virtual {
         let max_open = if opener.depth > 1 { MAX_OPEN_NESTED_SOURCES } else { MAX_OPEN_SOURCES };
         Self {
             by_start: by_start.collect(),
+            are_apart,
             open: Recent::new(max_open),
             max_open,
             access: OnceLock::new(),
@@ -126,23 +130,22 @@ impl Virtual {
 impl Reader for Virtual {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
         let count = |spans: &[Span]| spans.iter().map(|span| span.len).product::<usize>();
-        let mut filled = false;
-        for number in self.touching(spans) {
-            let (source, mapping) = &self.plan.mappings[number];
+        let touching =
+            Vec::from_iter(self.touching(spans).into_iter().map(|it| &self.plan.mappings[it]));
+        let pieces = touching.iter().flat_map(|(_, it)| it.pieces(spans, target.strides));
+        // Mappings that may overlap do not add up, so there only a first piece can show that all is covered.
+        let counted = pieces.take(if self.are_apart { usize::MAX } else { 1 });
+        if counted.map(|piece| count(&piece.spans)).sum::<usize>() < count(spans) {
+            target.fill(spans, &self.fill);
+        }
+        for (source, mapping) in touching {
             for piece in mapping.pieces(spans, target.strides) {
-                if !filled && count(&piece.spans) < count(spans) {
-                    target.fill(spans, &self.fill);
-                }
-                filled = true;
                 let window =
                     Window { bytes: &mut target.bytes[piece.offset..], strides: &piece.strides };
                 self.reader(*source)
                     .and_then(|reader| reader.read(&piece.spans, window, threads))
                     .with_context(|| &self.plan.sources[*source])?;
             }
-        }
-        if !filled {
-            target.fill(spans, &self.fill);
         }
         Ok(())
     }
