@@ -79,12 +79,12 @@ def test_a_small_job_that_fails_keeps_its_shards_as_any_does():
     assert run(*job, "--keep-going", "--json", status=3).json["failed"] == 32
 
 
-def each_rank(*words):
-    done = run("run", "sum", "in_*.h5", "--each", "-o", "out/{}.h5", "--json", *words)
+def each_rank(*words, process="sum", **how):
+    done = run("run", process, "in_*.h5", "--each", "-o", "out/{}.h5", "--json", *words, **how)
     return [job["result"]["ranks"][0] for job in done.json["jobs"]]
 
 
-@pytest.mark.parametrize("options", [[], ["--delete-shards"]])
+@pytest.mark.parametrize("options", [[], ["--delete-shards"], ["--keep-going"]])
 def test_jobs_at_once_divide_the_threads_and_the_memory(options):
     for number in range(12):
         save(f"in_{number}.h5", IMAGE[:64] + number)
@@ -92,9 +92,18 @@ def test_jobs_at_once_divide_the_threads_and_the_memory(options):
     assert all(it["threads"] == 1 and it["memory_budget_bytes"] < 200 << 20 for it in ranks)
     for number in range(12):
         assert_array_equal(read(f"out/in_{number}.h5")["total"], (IMAGE[:64] + number).sum(0))
-    assert len(os.listdir("out")) == (12 if options else 24)
+    assert len(os.listdir("out")) == (12 if "--delete-shards" in options else 24)
 
-    in_turn = each_rank("--threads=3", "--max-memory=600M", "--keep-going", "--overwrite")
+
+@pytest.mark.parametrize(
+    ("program", "process", "option"),
+    [("shardwise", "sum", "--unit-time-limit=60"), ("trial", "rows", "--keep-going")],
+)
+def test_jobs_take_turns_where_a_death_must_be_blamed_on_one(program, process, option):
+    for number in range(12):
+        save(f"in_{number}.h5", IMAGE[:64] + number)
+    how = {"process": process, "program": program, "env": {"CALLS_FILE": "/dev/null"}}
+    in_turn = each_rank("--threads=3", "--max-memory=600M", option, **how)
     assert all(it["threads"] == 3 and it["memory_budget_bytes"] > 400 << 20 for it in in_turn)
 
 

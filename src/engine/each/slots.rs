@@ -11,7 +11,7 @@ pub(super) const SMALL_JOB_BYTES: u64 = 32 << 20;
 /// With more, jobs would only queue for libhdf5's lock. Each gets several threads instead.
 const MOST_SLOTS: usize = 16;
 /// Unless the user has chosen the threads. Some jobs compute while the others sync.
-const SLOTS_PER_CORE: usize = 4;
+const SLOTS_PER_CORE: usize = 8;
 const LEAST_SLOT_BYTES: u64 = 64 << 20;
 /// The last job has only its slot's threads, which matters little after so many.
 const JOBS_PER_SLOT: usize = 4;
@@ -28,9 +28,9 @@ impl RankSlots {
         let OwnJob { options, steps, .. } = job;
         let whole = Share { threads: options.threads.unwrap_or(share.threads), ..share.clone() };
         // An interpreter's generators are seeded for one job at a time. A crash or an overrun
-        // ends all jobs, and must be blamed on the right one.
+        // ends all jobs, and must be blamed on the right one, but our own hooks do not crash.
         let must_take_turns = steps.iter().any(|step| step.process.seed().is_some())
-            || options.keep_going
+            || options.keep_going && !steps.iter().all(|step| step.process.is_built_in())
             || options.unit_time_limit.is_some();
         let for_cores = match (options.threads, whole.threads) {
             _ if must_take_turns => 1,
