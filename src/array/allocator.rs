@@ -25,12 +25,15 @@ pub(crate) fn count_memory_from_now() {
     THRESHOLD.store(own_bytes("RssAnon:") + SMALL_BYTES / 2, Relaxed);
 }
 
+/// Whether the process holds so much that what it has freed is worth returning.
+pub(crate) fn holds_much_memory() -> bool {
+    own_bytes("RssAnon:") > THRESHOLD.load(Relaxed) + FURTHER_JOBS.load(Relaxed) * SMALL_BYTES / 2
+}
+
 /// glibc keeps freed blocks for the thread that freed them, where they still count against a limit.
 pub(crate) fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
-    if own_bytes("RssAnon:")
-        > THRESHOLD.load(Relaxed) + FURTHER_JOBS.load(Relaxed) * SMALL_BYTES / 2
-    {
+    if holds_much_memory() {
         // SAFETY: the call takes no pointers, and only releases pages that hold nothing.
         unsafe { libc::malloc_trim(0) };
     }

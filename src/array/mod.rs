@@ -20,7 +20,8 @@ mod transpose;
 #[cfg(feature = "embed")]
 pub(crate) use allocator::count_memory_from_now;
 pub(crate) use allocator::{
-    count_jobs_at_once, peak_resident_bytes, return_freed_memory, reuse_freed_blocks,
+    count_jobs_at_once, holds_much_memory, peak_resident_bytes, return_freed_memory,
+    reuse_freed_blocks,
 };
 pub(crate) use buffer::{Buffer, fill_with, touch_pages};
 pub(crate) use chunking::Chunking;

@@ -59,6 +59,10 @@ impl World {
         self.transport.size()
     }
 
+    pub(crate) fn is_one_program(&self) -> bool {
+        self.transport.is_one_program()
+    }
+
     /// `probe` is this rank's, and gets the name that its node has here.
     pub(crate) fn place(&self, mut probe: Probe) -> Probe {
         probe.host = self.transport.host().unwrap_or(probe.host);

@@ -196,7 +196,7 @@ impl<'a> Mailbox<'a> {
         }
     }
 
-    /// As [`Mailbox::meanwhile`], for work that runs none of the process's code. A rank that is
+    /// As [`Mailbox::meanwhile`], for work that runs none of the user's code. A rank that is
     /// alone has no messages to wait for, and needs no other thread.
     pub(super) fn attending<T: Send>(
         &mut self,

@@ -103,6 +103,10 @@ impl Workers for Ranks<'_, '_> {
         &self.capacities
     }
 
+    fn are_launched(&self) -> bool {
+        self.count() > 1 && !self.own.mailbox.world.is_one_program()
+    }
+
     fn open(&mut self, paths: &OutputPaths, manifest: &Manifest) {
         self.open = Some((paths.clone(), manifest.clone(), vec![false; self.count()]));
     }

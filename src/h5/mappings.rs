@@ -81,6 +81,9 @@ pub(crate) fn mappings(
 
 /// Frees what the library keeps for reuse, which is about 25 kB for each mapping that it has read.
 pub(crate) fn release_spare_memory() -> Result<()> {
+    if !crate::array::holds_much_memory() {
+        return Ok(());
+    }
     // SAFETY: the call takes no pointers, and only releases memory that holds nothing.
     unsafe { checked!(hdf5_sys::h5::H5garbage_collect()) }?;
     crate::array::return_freed_memory();

@@ -31,6 +31,7 @@ mod writers;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use hdf5::file::{FileAccess, FileAccessBuilder, MetadataCacheConfig};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
@@ -133,7 +134,10 @@ pub(crate) fn set_metadata_cache(
 
 /// Opens a file read-only.
 pub(crate) fn open(path: &Path) -> Result<hdf5::File> {
-    open_with(path, &limit_metadata_cache(file_options().fapl()).finish().plain()?)
+    // Making the options takes a third as long as opening a file.
+    static ACCESS: LazyLock<Result<FileAccess>> =
+        LazyLock::new(|| limit_metadata_cache(file_options().fapl()).finish().plain());
+    open_with(path, ACCESS.as_ref().map_err(Error::clone)?)
 }
 
 /// Opens a file read-only. Unlike the crate's function, it takes a path that is not UTF-8.

@@ -31,6 +31,11 @@ pub(crate) trait Transport {
     /// `None` if nothing has happened within `patience`.
     fn receive(&self, patience: Duration) -> Option<Event>;
 
+    /// Whether the ranks are workers that one program has started in place of threads.
+    fn is_one_program(&self) -> bool {
+        false
+    }
+
     /// Ends every rank now.
     fn abort(&self, status: u8) -> ! {
         std::process::exit(status.into())

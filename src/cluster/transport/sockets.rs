@@ -98,6 +98,10 @@ impl Transport for Sockets {
         self.size
     }
 
+    fn is_one_program(&self) -> bool {
+        true
+    }
+
     fn send(&self, to: usize, message: Vec<u8>) {
         match self.rank {
             own if own == to => _ = self.links.to_inbox.send(Event::Message(to, message)),

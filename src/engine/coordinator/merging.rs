@@ -71,7 +71,7 @@ impl Coordinator<'_, '_, '_> {
             options.merge == Merge::Both && options.form_for(survey.manifest) == Form::default();
         let next_pass = &mut self.next_pass;
         let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
-        let published = mailbox.meanwhile(|| {
+        let publish = || {
             let is_stopped = &|| stop.is_set();
             let done = survey.counts().done;
             let finished = job.finish(sums, done, threads)?;
@@ -93,7 +93,12 @@ impl Coordinator<'_, '_, '_> {
             let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
             drop(finishing);
             publish_reduced(survey, &totals, Some(&metadata), wants_plain_file, is_stopped)
-        });
+        };
+        let published = if samples::is_built_in(job) {
+            mailbox.attending(publish)
+        } else {
+            mailbox.meanwhile(publish)
+        };
         match published {
             Ok(true) => Ok(Merged::Done),
             Ok(false) => Ok(Merged::Stopped),

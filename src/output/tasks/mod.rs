@@ -97,6 +97,11 @@ pub(crate) trait Workers {
     /// One for each worker. The first is the caller's.
     fn capacities(&self) -> &[Capacity];
 
+    /// Whether they are several ranks of a launcher, and so may be very many.
+    fn are_launched(&self) -> bool {
+        false
+    }
+
     /// Names the job that later tasks are about.
     fn open(&mut self, paths: &OutputPaths, manifest: &Manifest);
 

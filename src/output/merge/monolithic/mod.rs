@@ -23,10 +23,11 @@ use crate::output::publish::{Draft, cannot_write};
 use crate::output::tasks::{FileTask, Outcome, Workers};
 use crate::output::{Damage, Form, MergedFile, Record, ResultLayout, Survey, digest_of, random_id};
 
-/// Results up to these sizes are written at once by the caller, if it is alone and if it is not.
-/// The syncs of rounds would cost more than they could save.
-const SMALL_ALONE_BYTES: u64 = 8 << 20;
-const SMALL_BYTES: u64 = 1 << 20;
+/// Results up to this size are written at once by the caller. The syncs of rounds would cost more
+/// than they could save.
+const SMALL_BYTES: u64 = 8 << 20;
+/// The same among a launcher's ranks, which may have left thousands of shards to open.
+const SMALL_LAUNCHED_BYTES: u64 = 1 << 20;
 
 /// Publishes the file if every unit passes its checksum.
 pub(super) fn publish_hdf5(
@@ -39,7 +40,7 @@ pub(super) fn publish_hdf5(
     let (digest, layout) = (digest_of(&record), &survey.manifest.layout);
     let total =
         layout.column_bytes() - placed.map_or(0, |it| it.placing.draft.placement.bytes(layout));
-    let small = if workers.capacities().len() == 1 { SMALL_ALONE_BYTES } else { SMALL_BYTES };
+    let small = if workers.are_launched() { SMALL_LAUNCHED_BYTES } else { SMALL_BYTES };
 
     let resumed = if placed.is_none() { UnfinishedFile::resume(paths, &digest)? } else { None };
     let is_large = total > small || resumed.is_some();
@@ -76,7 +77,8 @@ pub(super) fn publish_hdf5(
             Err(error) => return Err(error),
         };
         let (generation, id) = (survey.manifest.generation.clone(), random_id()[..12].to_owned());
-        let layout = DraftLayout { generation, content: record.content, digest, id, targets };
+        let layout =
+            DraftLayout { generation, content: record.content.clone(), digest, id, targets };
         (UnfinishedFile::begin(paths, draft, layout, is_resumable)?, writers)
     };
 
@@ -90,7 +92,7 @@ pub(super) fn publish_hdf5(
                 file.filled.chunks.push(chunks);
             }
             placed.iter().try_for_each(|it| it.placing.check_is_held(paths))?;
-            publish(survey, form, file, alignment).map(|()| Merged::Done)
+            publish(survey, (record, form), file, alignment).map(|()| Merged::Done)
         }
         Ok(Ending::MetDamage) => find_damage(survey, workers, None),
         Ok(Ending::Stopped) => {
@@ -213,7 +215,7 @@ fn copy_totals(
 
 fn publish(
     survey: &Survey<'_>,
-    form: &Form,
+    (record, form): (Record, &Form),
     file: UnfinishedFile<'_>,
     alignment: u64,
 ) -> Result<()> {
@@ -231,7 +233,7 @@ fn publish(
     if paths.monolithic.exists() {
         log::info!("replacing {}", paths.monolithic.display());
     }
-    file.draft.publish()?;
+    survey.records.note(&file.draft.publish()?, record);
     discard_unfinished(paths, None)?;
     Damage::update(paths, |damage| _ = damage.files.remove(&MergedFile::Monolithic))
 }
