@@ -65,6 +65,7 @@ class Call:
         arrays: Arrays,
     ) -> None:
         self.hooks: list[Hook] = []
+        self.has_lazy_input = False
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
         self._may_be_old = may_hold_old_job(output, options)
@@ -83,7 +84,9 @@ class Call:
             for name, (link, _, own) in zip(names, steps, strict=True)
         ]
         if input is not None:
-            job["input"] = plain(self._path(input))
+            before = len(arrays.lazy)
+            job["input"] = plain(self._path(input, is_input=True))
+            self.has_lazy_input = len(arrays.lazy) > before
         ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
         goal = {"plan": ranks} if command == "plan" else command
         spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}
@@ -92,9 +95,12 @@ class Call:
         self.commands.check(self.spec)
 
     def payloads(self, is_queued: bool = False) -> Iterable[bytes]:
-        if not self.hooks:
+        if not (self.hooks or self._arrays.lazy):
             return [b""]
-        return _shipping.ways_to_pack(self.hooks, self._fingerprint, is_queued)
+        for found in self._arrays.lazy:
+            self._fingerprint.globals |= found.globals
+        lazy = [it.array for it in self._arrays.lazy]
+        return _shipping.ways_to_pack(self.hooks, self._fingerprint, is_queued, lazy)
 
     def _described(
         self, name: str, link: str, options: dict[str, Any], job: dict[str, Any]
@@ -119,11 +125,11 @@ class Call:
         linked = None if is_first else (link, data.get("signal_axes"))
         return {"link": linked, "process": name, "parameters": parameters}
 
-    def _path(self, array: Any) -> str:
+    def _path(self, array: Any, is_input: bool = False) -> str:
         if (name := stored_name(array)) is not None:
             return name
         with self._guard.watching(array):
-            return self._arrays.name(array)
+            return self._arrays.name(array, is_input, self._guard.is_watching)
 
     def _name(self, number: int, target: object, options: dict[str, Any]) -> str:
         """The name of a step. `options` loses those that are not the engine's."""

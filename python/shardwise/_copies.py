@@ -5,8 +5,9 @@ import math
 import os
 import shutil
 import struct
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from ._described import Described
 from ._flat_copy import FlatCopy, leading_box
 from ._values import Shape
 
+if TYPE_CHECKING:
+    from ._lazy import Surveyed
+
+LAZY_ENDING = "-lazy"
 _CHUNK_BYTES = 1 << 20
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -33,24 +38,51 @@ def save(array: Described, folder: CopyFolder | None) -> str:
             os.utime(copy.path, (0, 0))
             os.replace(copy.path, os.path.join(folder.path, name))
         return name
-    store = Path(folder.path if folder else "", "draft.zarr")
     if folder:
-        _write_numbers(folder, store / ".values", array, copy)
-    facts = [copy.digest, array.dims, array.attributes]
+        _write_numbers(folder, _draft(folder) / ".values", array, copy)
+    name = _name_with_coordinates(array, folder, copy.digest)
+    return _publish(folder, name, name)
+
+
+def save_lazy(array: Described, found: "Surveyed", folder: CopyFolder | None) -> str:
+    """As `save`, but without the values, which the engine asks this package for."""
+    lazy = found.array
+    name = _name_with_coordinates(array, folder, found.digest) + LAZY_ENDING
+    # Files in different folders may have the same names.
+    lazy.name = f"{name}-{_native.digest(json.dumps(found.files).encode())}"
+    if folder:
+        facts = {"name": lazy.name, "piece": lazy.piece(), "working_bytes": lazy.working_bytes()}
+        attributes = _with_marker(array.attributes, lazy.marker)
+        attributes["shardwise_lazy"] = {**facts, "files": found.files}
+        member, element = _draft(folder) / ".values", _element(lazy.dtype)
+        _describe(folder, member, array, lazy.chunk, _LITTLE_ENDIAN, attributes, **element)
+    return _publish(folder, lazy.name, name)
+
+
+def _draft(folder: CopyFolder | None) -> Path:
+    return Path(folder.path if folder else "", "draft.zarr")
+
+
+def _name_with_coordinates(array: Described, folder: CopyFolder | None, digest: str) -> str:
+    """Saves the coordinates. A fingerprint has the name of an array, but not that of its store."""
+    facts = [digest, array.dims, array.attributes]
     for name, it in sorted(array.coordinates.items()):
-        facts += [name, _save_coordinate(folder, store / name, it), it.dims, it.attributes]
-    # A fingerprint has the name of the array, but not that of its store.
-    name = f"array-{_native.digest(json.dumps(facts).encode())}"
+        facts += [name, _save_coordinate(folder, _draft(folder) / name, it), it.dims, it.attributes]
+    return f"array-{_native.digest(json.dumps(facts).encode())}"
+
+
+def _publish(folder: CopyFolder | None, store_name: str, name: str) -> str:
     if folder:
+        store = _draft(folder)
         (store / ".values").rename(store / name)
         _write_file(folder, store / "zarr.json", _document(node_type="group"))
         # Ranks compare the times of their nodes' stores.
         os.utime(store, (0, 0))
-        if store.with_stem(name).exists():
+        if store.with_stem(store_name).exists():
             shutil.rmtree(store)
         else:
-            store.rename(store.with_stem(name))
-    return f"{name}.zarr::/{name}"
+            store.rename(store.with_stem(store_name))
+    return f"{store_name}.zarr::/{name}"
 
 
 def _save_coordinate(folder: CopyFolder | None, member: Path, array: Described) -> str:
@@ -84,19 +116,24 @@ def _write_numbers(folder: CopyFolder, member: Path, array: Described, copy: Fla
         stored = _append_index(file, copy, shape, chunk)
         layout = {"chunk_shape": chunk, "codecs": [codec], "index_codecs": [_LITTLE_ENDIAN]}
         codec = {"name": "sharding_indexed", "configuration": layout}
-    attributes = dict(array.attributes)
-    if copy.marker is not None and "_FillValue" in attributes:
-        others = attributes.get("missing_value", [])
-        others = others if isinstance(others, list) else [others]
-        attributes["missing_value"] = [*others, copy.marker]
-    elif copy.marker is not None:
-        attributes["_FillValue"] = copy.marker
-    fill = {"b": False, "c": [0, 0]}.get(dtype.kind, 0)
-    _describe(
-        folder, member, array, stored, codec, attributes, data_type=dtype.name, fill_value=fill
-    )
+    attributes = _with_marker(array.attributes, copy.marker)
+    _describe(folder, member, array, stored, codec, attributes, **_element(dtype))
     os.utime(file, (0, 0))
     file.rename(_first_chunk(member, shape))
+
+
+def _with_marker(stated: Mapping[str, Any], marker: float | None) -> dict[str, Any]:
+    attributes = dict(stated)
+    if marker is not None and "_FillValue" in attributes:
+        others = attributes.get("missing_value", [])
+        attributes["missing_value"] = [*(others if isinstance(others, list) else [others]), marker]
+    elif marker is not None:
+        attributes["_FillValue"] = marker
+    return attributes
+
+
+def _element(dtype: np.dtype[Any]) -> dict[str, Any]:
+    return {"data_type": dtype.name, "fill_value": {"b": False, "c": [0, 0]}.get(dtype.kind, 0)}
 
 
 def _append_index(file: Path, copy: FlatCopy, shape: Shape, chunk: Shape) -> Shape:

@@ -48,6 +48,14 @@ class CopyFolder(ExitStack):
         """Prepares one of its files for so many bytes, which are about to be written."""
 
 
+class KeptFolder(CopyFolder):
+    """For a queued job, which outlives the call."""
+
+    def make(self) -> None:
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        shutil.rmtree(os.path.join(self.path, "draft.zarr"), ignore_errors=True)
+
+
 class MemoryFolder(CopyFolder):
     """Its files are links to memory that has no name, and so ends with this process.
 

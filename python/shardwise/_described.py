@@ -17,6 +17,7 @@ from ._values import Array, Shape, has_masked, is_storable, masked_class
 _TEXTS = ("units", "long_name", "standard_name", "calendar")
 _ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _LIMITS = ("valid_min", "valid_max", "valid_range")
+_MASKING = ("_FillValue", "missing_value", *_LIMITS)
 _PLAIN = {bool, int, float, complex, np.ndarray}
 
 
@@ -31,6 +32,11 @@ class Described:
     coordinates: Mapping[str, "Described"] = field(default_factory=dict)
     # The most memory that copying it takes. A lazy array has none, since it is not to be loaded.
     copy_bytes: int | None = None
+    # For an array that is not in memory: what workers can slice, and what is known of that.
+    lazy: Any = None
+    chunk: Shape | None = None
+    can_be_masked: bool = False
+    has_missing_nan: bool = False
 
 
 def describe(array: Any) -> Described:
@@ -49,6 +55,8 @@ def describe(array: Any) -> Described:
         return _with_neighbours(array, _of_zarr, _zarr_neighbour)
     if is_a(array, "h5py", "Dataset"):
         return replace(_of_values(array), attributes=_attributes(array.attrs, are_stored=True))
+    if is_a(array, "tensorstore", "TensorStore"):
+        return _of_tensorstore(array)
     if is_a(array, "hyperspy.signal", "BaseSignal"):
         return _of_values(array.data)
     if type(array).__module__.partition(".")[0] == "pandas":
@@ -71,15 +79,37 @@ def _of_values(array: Any) -> Described:
     dtype = getattr(array, "dtype", None)
     if not isinstance(dtype, np.dtype):
         try:
-            dtype = _loaded(array[(slice(1),) * len(shape)]).dtype
+            dtype = as_numpy(array[(slice(1),) * len(shape)]).dtype
         except (TypeError, ValueError, LookupError) as error:
             kind = type(array).__name__
             raise UsageError(f"a {kind} cannot be sliced as an array; convert it") from error
-    copy_bytes = None
-    if _is_in_memory(array):
-        # To mark what is missing may take a second copy, in a type twice as wide.
-        copy_bytes = math.prod(shape) * dtype.itemsize * (3 if has_masked(array) else 1)
-    return Described(shape, dtype, lambda key: _loaded(array[key]), copy_bytes=copy_bytes)
+    described = Described(shape, dtype, lambda key: as_numpy(array[key]))
+    if not _is_in_memory(array):
+        return replace(described, lazy=array, chunk=_chunk(getattr(array, "chunks", None), shape))
+    # To mark what is missing may take a second copy, in a type twice as wide.
+    copy_bytes = math.prod(shape) * dtype.itemsize * (3 if has_masked(array) else 1)
+    return replace(described, copy_bytes=copy_bytes)
+
+
+def _chunk(stated: Any, shape: Shape) -> Shape | None:
+    """`None` unless it is a length for each axis."""
+    is_list = isinstance(stated, tuple | list) and len(stated) == len(shape)
+    is_shape = is_list and all(isinstance(it, int | np.integer) and it > 0 for it in stated)
+    return tuple(map(int, stated)) if is_shape else None
+
+
+def _of_tensorstore(array: Any) -> Described:
+    # A slice of one keeps the indices that it had in the whole.
+    array = array.translate_to[0]
+    shape, dims = tuple(array.shape), tuple(it or None for it in array.domain.labels)
+    return Described(
+        shape,
+        array.dtype.numpy_dtype,
+        lambda key: as_numpy(array[key]),
+        dims if any(dims) else (),
+        lazy=array,
+        chunk=_chunk(array.chunk_layout.read_chunk.shape, shape),
+    )
 
 
 def _is_in_memory(array: Any) -> bool:
@@ -107,7 +137,7 @@ def _of_sparse(array: Any) -> Described:
     return Described(shape, array.dtype, read, copy_bytes=math.prod(shape) * array.dtype.itemsize)
 
 
-def _loaded(part: Any) -> Array:
+def as_numpy(part: Any) -> Array:
     # `numpy.asarray` would drop the mask of a dask array's chunks.
     if hasattr(part, "__dask_graph__"):
         part = part.compute()
@@ -199,13 +229,23 @@ def _of_xarray(array: Any) -> Described:
     variable = getattr(array, "variable", array)
 
     def read(key: Any) -> Array:
-        values = _loaded(variable[key].data)
+        values = as_numpy(variable[key].data)
         return np.ma.MaskedArray(values, np.isnan(values)) if values.dtype.kind in "fc" else values
 
     # Decoding leaves `valid_range` behind, in the units of the packed values.
     attributes = _attributes(variable.attrs, any(name in variable.attrs for name in _ENCODING))
     dims = tuple(_member(dim) for dim in variable.dims)
     described = replace(_of_values(variable), read=read, dims=dims, attributes=attributes)
+    if described.lazy is not None:
+        # Attributes may name any file, and are not needed for reading.
+        bare = type(variable)(variable.dims, variable._data)
+        stored = variable.encoding.get("preferred_chunks", {})
+        described = replace(
+            described,
+            lazy=variable.data if variable.chunks else bare,
+            chunk=_chunk([stored.get(dim) for dim in variable.dims], described.shape),
+            has_missing_nan=True,
+        )
     coordinates = {
         _member(name): _xarray_coordinate(it.variable)
         for name, it in getattr(array, "coords", {}).items()
@@ -265,7 +305,10 @@ def _of_netcdf4(variable: Any) -> Described:
     if not getattr(variable, "scale", True) and {"scale_factor", "add_offset"} & set(attributes):
         attributes.pop("units", None)
     kept = _attributes(attributes, are_stored=False)
-    return replace(_of_values(variable), dims=tuple(variable.dimensions), attributes=kept)
+    described = replace(_of_values(variable), dims=tuple(variable.dimensions), attributes=kept)
+    chunking = variable.chunking() if hasattr(type(variable), "chunking") else None
+    can_be_masked = getattr(variable, "mask", True) and not attributes.keys().isdisjoint(_MASKING)
+    return replace(described, chunk=_chunk(chunking, described.shape), can_be_masked=can_be_masked)
 
 
 def _netcdf4_neighbour(variable: Any, name: str) -> Any:

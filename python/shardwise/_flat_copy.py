@@ -86,7 +86,7 @@ class FlatCopy(ExitStack):
                 values, has_mask = np.asarray(piece, self.dtype), has_masked(piece)
                 if has_mask:
                     mask = np.ma.getmaskarray(piece)
-                    values = np.where(mask, _first_choice(self.dtype), values).astype(self.dtype)
+                    values = np.where(mask, first_marker(self.dtype), values).astype(self.dtype)
                     digests.append(self._keep_mask(mask))
                 descriptor = file.fileno() if self._folder else None
                 digests.append(_native.append_and_digest(descriptor, bytes_of(values).data))
@@ -138,7 +138,7 @@ class FlatCopy(ExitStack):
         return (values[~mask] for values, mask in self._written())
 
     def _mark(self, folder: CopyFolder) -> None:
-        first = _first_choice(self.dtype)
+        first = first_marker(self.dtype)
         is_taken = self.dtype.kind == "b" or any(
             (np.isnan(it) if self.dtype.kind in "fc" else it == first).any() for it in self._valid()
         )
@@ -182,7 +182,7 @@ def _check_type(dtype: np.dtype[Any]) -> None:
         raise UsageError(f"an input is a path or an array of numbers, not one of {dtype}")
 
 
-def _first_choice(dtype: np.dtype[Any]) -> Array:
+def first_marker(dtype: np.dtype[Any]) -> Array:
     if dtype.kind in "iu":
         return np.array(np.iinfo(dtype).max, dtype)
     return np.array(np.nan).astype(dtype)

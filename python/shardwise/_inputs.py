@@ -1,18 +1,20 @@
 """From what a user gives as an array to a name that the engine can open."""
 
 import json
+import math
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from . import _copies, _hdf5_names, _native
 from ._copy_folders import (
     CopyFolder,
+    KeptFolder,
     MemoryFolder,
     memory_domain,
     new_path_beside,
@@ -20,11 +22,16 @@ from ._copy_folders import (
 )
 from ._described import Described, describe, is_a
 from ._errors import Error, FileError, InputError, UsageError
+from ._lazy_reads import reading
 from ._options import plain
+
+if TYPE_CHECKING:
+    from ._lazy import Surveyed
 
 # Copies as small as this are not worth a look at the machine's memory.
 _ALWAYS_FITTING_BYTES = 4 << 20
 _T = TypeVar("_T")
+_Saving = Callable[[CopyFolder | None], str]
 
 
 class Indexable(Protocol):
@@ -93,39 +100,65 @@ def _stamps_edits(array: np.memmap[Any, Any]) -> bool:
 
 
 class Arrays(ExitStack):
-    """Copies the arrays that are in no file, for as long as a job runs.
+    """Gives the engine the arrays that are in no file, for as long as a job runs.
 
-    Those in memory go to shared memory, once on each node. Lazy ones, and those for which there is
-    no room, are saved beside the output by the first rank. With `may_save` false all are refused.
+    Those in memory go to shared memory, once on each node. A lazy one is only described there, and
+    read by the workers. What neither suits is saved beside the output by the first rank, as all is
+    that `is_queued`.
     """
 
     def __init__(
         self,
         output: str | None,
         comm: Any = None,
-        may_save: bool = True,
+        is_queued: bool = False,
         max_memory: Any = None,
         may_share: bool = True,
+        copies_lazy: bool = False,
     ) -> None:
         super().__init__()
-        self._output, self._may_save, self._max_memory = output, may_save, max_memory
-        self.comm, self._may_share = comm, may_share
+        self._output, self._is_queued, self._max_memory = output, is_queued, max_memory
+        self.comm, self._may_share, self._copies_lazy = comm, may_share, copies_lazy
         self.shared_bytes = 0
         """What the copies take of each node's memory."""
+        self.lazy: list[Surveyed] = []
 
-    def name(self, array: Any) -> str:
+    def name(self, array: Any, is_input: bool = False, is_watched: bool = False) -> str:
+        """With `is_watched`, all files that the array reads must be read now."""
         if is_a(array, "shardwise._results", "Result"):
             array = _only_result(array)
         if (name := stored_name(array)) is not None:
             return name
-        if not self._may_save:
-            raise UsageError("a submitted job needs its arrays in files; save them first")
         with self._failing_together():
             described = describe(array)
-        if all(self._of_all_ranks(self._fits_in_memory(described))):
+        is_small = math.prod(described.shape) * described.dtype.itemsize <= _ALWAYS_FITTING_BYTES
+        # Workers would take longer to import its library than to be given it.
+        if described.lazy is not None and not self._copies_lazy and (is_input or not is_small):
+            if name := self._name_of_lazy(described, is_input, is_watched):
+                return name
+        if self._is_queued and not is_small:
+            raise UsageError("a submitted job needs a large array in a file; save it first")
+        save = partial(_copies.save, described)
+        if not self._is_queued and all(self._of_all_ranks(self._fits_in_memory(described))):
             with suppress(FileError):
-                return self._share(described)
-        return self._save(described, *self._on_disk)
+                return self._share(save)
+        return self._save(save, *self._on_disk)
+
+    def _name_of_lazy(self, array: Described, is_input: bool, is_watched: bool) -> str | None:
+        from ._lazy import survey
+
+        with self._failing_together():
+            # The engine cannot set up a later stage of a complete chain, to compare its files.
+            found = survey(array, counts_files=not is_input)
+            if found and found.has_own_code and is_watched:
+                found.read_through()
+        if not all(self._of_all_ranks(found is not None)) or found is None:
+            return None
+        save = partial(_copies.save_lazy, array, found)
+        name = self._save(save, *self._on_disk) if self._is_queued else self._share(save)
+        self.lazy.append(found)
+        self.enter_context(reading([found.array]))
+        return name
 
     def _fits_in_memory(self, array: Described) -> bool:
         if array.copy_bytes is None or not self._may_share:
@@ -140,10 +173,10 @@ class Arrays(ExitStack):
         spec = {"goal": "run", "each": False, "steps": [], "options": options}
         return _native.Spec(json.dumps(spec)).memory_limit() // 2
 
-    def _share(self, array: Described) -> str:
+    def _share(self, save: _Saving) -> str:
         folder, is_writer = self._in_memory
         try:
-            return self._save(array, folder, is_writer)
+            return self._save(save, folder, is_writer)
         finally:
             self.shared_bytes = max(self._of_all_ranks(folder.settle() if is_writer else 0))
 
@@ -158,7 +191,10 @@ class Arrays(ExitStack):
 
     @cached_property
     def _on_disk(self) -> tuple[CopyFolder, bool]:
-        folder = CopyFolder(self._of_all_ranks(new_path_beside(self._output))[0])
+        if self._is_queued:
+            folder: CopyFolder = KeptFolder(os.path.abspath(f"{self._output}.slurm.arrays"))
+        else:
+            folder = CopyFolder(self._of_all_ranks(new_path_beside(self._output))[0])
         self.enter_context(folder)
         return folder, self._make(folder, self.comm is None or self.comm.rank == 0)
 
@@ -168,9 +204,9 @@ class Arrays(ExitStack):
                 folder.make()
         return is_writer
 
-    def _save(self, array: Described, folder: CopyFolder, is_writer: bool) -> str:
+    def _save(self, save: _Saving, folder: CopyFolder, is_writer: bool) -> str:
         with self._failing_together(), _saving_in(folder):
-            name = _copies.save(array, folder if is_writer else None)
+            name = save(folder if is_writer else None)
         if len(set(self._of_all_ranks(name))) > 1:
             raise InputError("the ranks have different values in an array of the job")
         return os.path.join(folder.path, name)

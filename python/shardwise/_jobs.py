@@ -4,7 +4,9 @@ import json
 import os
 import re
 import signal
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from . import _each, _errors, _native, _workers
@@ -12,6 +14,7 @@ from ._call import Call
 from ._display import Display
 from ._errors import Error, UsageError
 from ._inputs import Arrays
+from ._lazy_reads import MUST_BE_COPIED
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
 
@@ -29,16 +32,9 @@ def carry_out(
     output = None if output is None else os.fspath(output)
     stops = Stops()
     try:
-        beside = output and _each.common_name(output, options)
         with Display(options.pop("quiet", False)) as display:
-            # Copies in shared memory may take the room that the job needs, so they give way to it.
-            for may_share in (True, False):
-                bound = options.get("max_memory")
-                with Arrays(beside, comm, max_memory=bound, may_share=may_share) as arrays:
-                    call = Call(command, target, input, output, options, arrays)
-                    ending = _execute(call, workers, comm, display, stops)
-                if stops.caught or not (arrays.shared_bytes and _workers.is_too_large(ending)):
-                    break
+            execute = partial(_execute, workers=workers, comm=comm, display=display, stops=stops)
+            ending = _with_arrays((command, target, input, output), options, comm, execute, stops)
         outcome = ending["outcome"] if ending else {}
         caught = stops.caught or (ending["signal"] and signal.Signals[ending["signal"]])
         if "run" in outcome and rank == 0:
@@ -59,6 +55,50 @@ def carry_out(
     return outcome[command], rank
 
 
+def _with_arrays(
+    job: tuple[str, object, object, str | None],
+    options: dict[str, Any],
+    comm: Any,
+    execute: Callable[[Call], Any],
+    stops: Stops,
+) -> Any:
+    """Executes the job, and again if the way in which its arrays were given has stopped it."""
+    output, may_share, copies_lazy = job[-1], True, False
+    beside = output and _each.common_name(output, options)
+    is_new = not any(os.path.lexists(f"{beside}{end}") for end in ("", ".shards"))
+    while True:
+        bound = options.get("max_memory")
+        with Arrays(beside, comm, False, bound, may_share, copies_lazy) as arrays:
+            ending = execute(Call(*job, options, arrays))
+        refusal = _workers.error_of_kind(ending, "Refused") if arrays.lazy else None
+        if stops.caught:
+            return ending
+        if refusal and MUST_BE_COPIED in refusal["message"]:
+            if not (is_new or options.get("overwrite")):
+                refusal["message"] += "; overwrite=True starts again with a copy"
+                return ending
+            copies_lazy, options = True, {**options, "overwrite": True}
+        elif refusal and (options.get("each") or _has_read_copies(output)):
+            copies_lazy = True
+        # Copies in shared memory may take the room that the job needs, so they give way to it.
+        elif may_share and arrays.shared_bytes and _workers.is_too_large(ending):
+            may_share = False
+        else:
+            return ending
+
+
+def _has_read_copies(output: str | None) -> bool:
+    """Such a job knows its arrays by the digests of their copies."""
+    with suppress(Error):
+        stored = json.loads(_native.Results(output or "").description())["provenance"]
+        names = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
+        names = [
+            it.rpartition("/")[2] for it in names if it.rpartition("/")[2].startswith("array-")
+        ]
+        return bool(names) and not any("lazy" in it for it in names)
+    return False
+
+
 def _launchers_ranks() -> Any:
     if (rank := _native.launcher_rank()) is None:
         return None
@@ -75,7 +115,7 @@ def _launchers_ranks() -> Any:
 
 
 def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops: Stops) -> Any:
-    if comm is None and (workers or (workers is None and call.hooks)):
+    if comm is None and (workers or (workers is None and (call.hooks or call.has_lazy_input))):
         with stops, sharing_arguments():
             payloads = call.payloads()
             return _workers.carry_out(call.spec, payloads, workers, display, stops)

@@ -1,8 +1,8 @@
 """Keeps `overwrite=True` from replacing a file that one of the job's arrays is read from.
 
-The engine checks the files that it reads itself, but it sees only the copy of a lazy array. No one
+The engine checks the files that it reads itself, but a lazy array may read others. No one
 sign gives away every source, so there are three: what the objects hold, what this process has open,
-and what is read while an array is copied.
+and what is read while an array is copied or looked through.
 """
 
 import ctypes
@@ -52,6 +52,7 @@ class Guard:
         places = {os.path.realpath(base + end) for base in bases for end in ("", ".shards")}
         self._places = sorted(place for place in places if os.path.exists(place))
         self._identities = {_identity(place) for place in self._places}
+        self.is_watching = bool(self._places)
 
     def check(self, *values: object) -> None:
         """Refuses if any of these objects, or an array in one, leads to what would be replaced."""

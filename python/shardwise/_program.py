@@ -7,11 +7,13 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from . import _errors, _fields, _native, _shipping, _workers
 from ._display import Display
 from ._hook import Hook
 from ._in_process import as_in_a_worker
+from ._lazy_reads import reading
 from ._process_base import ProcessBase, adopt, bare_hook
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
@@ -62,10 +64,14 @@ def main_of(kind: type[ProcessBase], arguments: Sequence[str] | None) -> int:
 
 @_naming_flags()
 def main_of_packed(payload: bytes, program: list[str], words: list[str]) -> int:
-    hooks, named = _shipping.unpack(payload), ["shardwise", *words]
+    arrays: list[Any] = []
+    hooks, named = _shipping.unpack(payload, arrays), ["shardwise", *words]
     try:
+        for array in arrays:
+            array.check_versions()
         read = _native.Commands(hooks).read(words)
-        return _carry_out(hooks, [payload], program, named, read, None)
+        with reading(arrays):
+            return _carry_out(hooks, [payload], program, named, read, None)
     except _errors.Error as error:
         return _fail(hooks, program, named, error)
 

@@ -5,6 +5,7 @@ import functools
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -34,6 +35,7 @@ class Reach:
         self.modules: set[str] = set()
         self._names: set[str] = set()
         self._room: int | None = None
+        self._reduce_first: Callable[[Any], Any] | None = None
         self._reading_globals: list[FunctionType] = []
         self._compiled: set[int] = set()
 
@@ -49,9 +51,11 @@ class Reach:
     def spells(self, name: str) -> bool:
         return name in self._names
 
-    def dumps(self, value: object, room: int | None = None) -> bytes:
-        """For `loads`. `room` limits the bytes of the arrays in it."""
-        self._room = room
+    def dumps(
+        self, value: object, room: int | None = None, reduce: Callable[[Any], Any] | None = None
+    ) -> bytes:
+        """For `loads`. `room` limits the bytes of the arrays in it. `reduce` sees objects first."""
+        self._room, self._reduce_first = room, reduce
         self._reading_globals, self._compiled = [], set()
         # What is found while the value is pickled follows it, in the place of this object.
         return dumps((value, self), self._reduce)
@@ -70,6 +74,8 @@ class Reach:
             self.add_module(name)
 
     def _reduce(self, value: Any) -> Any:
+        if self._reduce_first and (reduced := self._reduce_first(value)) is not NotImplemented:
+            return reduced
         kind = type(value)
         if value is self:
             return _add_globals, ([(it, _data_beside(it)) for it in self._reading_globals],)

@@ -21,16 +21,20 @@ from ._settings import ProcessSettings
 
 if TYPE_CHECKING:
     from ._fingerprint import Fingerprint
+    from ._lazy import LazyArray
 
 
 def ways_to_pack(
-    hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool = False
+    hooks: Sequence[object],
+    fingerprint: "Fingerprint",
+    is_queued: bool = False,
+    arrays: Sequence["LazyArray"] = (),
 ) -> Iterator[bytes]:
     """Each is for when the one before could not be unpacked.
 
     A queued job gets its environment from Slurm, and its file should hold no secrets.
     """
-    yield _pack(hooks, fingerprint, is_queued)
+    yield _pack(hooks, fingerprint, is_queued, arrays)
     homes = own_modules().intersection(module for module, _ in fingerprint.globals)
     homes = frozenset(it for it in homes if it.partition(".")[0] not in fingerprint.late_imports)
     if not homes:
@@ -40,13 +44,18 @@ def ways_to_pack(
             cloudpickle.register_pickle_by_value(module)
             registered.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            copied = _pack(hooks, fingerprint, is_queued)
+            copied = _pack(hooks, fingerprint, is_queued, arrays)
         except UsageError:
             return
     yield copied
 
 
-def _pack(hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool) -> bytes:
+def _pack(
+    hooks: Sequence[object],
+    fingerprint: "Fingerprint",
+    is_queued: bool,
+    arrays: Sequence["LazyArray"],
+) -> bytes:
     from ._caches import emptied
 
     reach = Reach()
@@ -58,14 +67,20 @@ def _pack(hooks: Sequence[object], fingerprint: "Fingerprint", is_queued: bool) 
                 f"the hook cannot be sent to workers ({error}). Open files and the like inside the "
                 "hook, pass stored arrays with sw.side or sw.aligned, or run it here with workers=0"
             ) from None
+        sources = [it.packed(reach) for it in arrays]
         settings = ProcessSettings({} if is_queued else os.environ.copy(), not is_queued)
-        return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled))
+        return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled, sources))
 
 
-def unpack(payload: bytes) -> list[Any]:
-    """Makes this process's state the caller's, whatever it has run before."""
-    state, pickled = pickle.loads(payload)
+def unpack(payload: bytes, arrays: list["LazyArray"] | None = None) -> list[Any]:
+    """Makes this process's state the caller's, whatever it has run before.
+
+    Returns the hooks, and adds the job's lazy arrays to `arrays`.
+    """
+    state, pickled, sources = pickle.loads(payload)
     with state.made():
+        if arrays is not None:
+            arrays += [array.with_source(source) for array, source in sources]
         return list(loads(pickled))
 
 

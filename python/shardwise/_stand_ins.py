@@ -204,7 +204,7 @@ def of_stored(value: Any) -> list[object] | None:
     with suppress(InputError):
         if name := own_name(value) if is_a(value, "h5py", "HLObject") else stored_name(value):
             file, _, dataset = name.partition("::")
-            return [os.path.basename(file), dataset, _stamps(file)]
+            return [os.path.basename(file), dataset, stamps_of(file)]
     return None
 
 
@@ -232,9 +232,9 @@ def file_digest(path: str | None) -> str:
 
 
 def _of_file(path: Any) -> list[object]:
-    return [os.path.basename(path), _stamps(path) if os.path.exists(path) else None]
+    return [os.path.basename(path), stamps_of(path) if os.path.exists(path) else None]
 
 
-def _stamps(path: str) -> list[tuple[int, int]]:
+def stamps_of(path: str) -> list[tuple[int, int]]:
     files = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
     return [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, files)]

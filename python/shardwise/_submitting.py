@@ -22,16 +22,16 @@ def submit(
     process: object, input: object, output: str, slurm: Mapping[str, Any], options: dict[str, Any]
 ) -> int:
     quiet = options.pop("quiet", False)
-    arrays = Arrays(output, may_save=False)
-    call = Call("run", process, input, output, options, arrays)
+    beside = _each.common_name(output, options)
+    with Arrays(beside, is_queued=True) as arrays:
+        call = Call("run", process, input, output, options, arrays)
     keywords = [it for it in _native.keywords("submit") if it[0] != "dry_run"]
     requested = list(data_for(slurm, keywords, os.fspath).items())
     words = call.commands.words_to_submit(json.dumps(requested), call.spec)
     program = [sys.executable, "-P", "-m", "shardwise"]
-    if call.hooks:
+    if call.hooks or arrays.lazy:
         # With copies of the own modules, they may be edited while the job waits.
         *_, payload = call.payloads(is_queued=True)
-        beside = _each.common_name(output, options)
         packed = Path(f"{beside}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
         try:
             if not packed.exists():

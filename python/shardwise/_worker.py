@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _errors, _native, _pool
 from ._interpreters import SYSTEM_FOLDERS, become_worker
+from ._lazy_reads import reading
 
 # An order's own descriptors come before the sockets to other ranks: its text, the working folder,
 # and standard output and error.
@@ -103,17 +104,20 @@ class Worker:
             for descriptor in descriptors[:_OWN_DESCRIPTORS]:
                 os.close(descriptor)
             order = json.loads(file.readline())
-            if (hooks := self._load(file.read())) is None:
+            arrays: list[Any] = []
+            if (hooks := self._load(file.read(), arrays)) is None:
                 return False
         for trial in filter(None, (getattr(hook.process, "trial", None) for hook in hooks)):
             trial.fatal, trial.announce = order["fatal"], lambda at: self._tell(trial=at)
         if order["shows_crashes"]:
             os.dup2(self._caller.fileno(), self._crashes, inheritable=False)
         _native.name_flags(order["names_flags"])
-        _native.Commands(hooks).work(_native.Spec(order["spec"]), place, peers, order["earlier"])
+        spec = _native.Spec(order["spec"])
+        with reading(arrays):
+            _native.Commands(hooks).work(spec, place, peers, order["earlier"])
         return True
 
-    def _load(self, payload: bytes) -> list[Any] | None:
+    def _load(self, payload: bytes, arrays: list[Any]) -> list[Any] | None:
         # What the imports make stays, so collecting during them and later only costs time.
         gc.disable()
         try:
@@ -121,7 +125,7 @@ class Worker:
             if payload:
                 from ._shipping import unpack
 
-                hooks = unpack(payload)
+                hooks = unpack(payload, arrays)
         except _errors.Error as error:
             self._tell(broken=str(error))
             return None

@@ -43,9 +43,13 @@ def carry_out(
 
 
 def is_too_large(ending: Any) -> bool:
+    return error_of_kind(ending, "Memory") is not None
+
+
+def error_of_kind(ending: Any, kind: str) -> dict[str, str] | None:
     outcome = ending["outcome"] if ending else {}
-    parts = [outcome, *outcome.get("run_each", {}).get("jobs", ())]
-    return any((part.get("error") or {}).get("kind") == "Memory" for part in parts)
+    errors = (it.get("error") for it in [outcome, *outcome.get("run_each", {}).get("jobs", ())])
+    return next((it for it in errors if it and it["kind"] == kind), None)
 
 
 class _NotLoaded(Exception):

@@ -11,6 +11,7 @@ mod commands;
 mod crossing;
 mod errors;
 mod hook;
+mod lazy;
 mod mpi;
 mod notes;
 mod numbers;
@@ -59,6 +60,7 @@ mod native {
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         embed::use_host_mpi(&crate::mpi::Mpi4py);
+        embed::read_lazy_arrays_with(crate::lazy::read);
         name_flags(false);
         Ok(())
     }

@@ -163,6 +163,9 @@ impl fmt::Display for ArrayPath {
         // Where the Python package has put such an array would tell the user nothing.
         let folder = self.file.parent().and_then(Path::file_name).unwrap_or_default();
         if folder.as_bytes().starts_with(IN_MEMORY_PREFIX) {
+            if let Some(name) = self.dataset().and_then(|it| it.strip_suffix("-lazy")) {
+                return write!(f, "{} (lazy)", name.trim_start_matches('/'));
+            }
             let name = self.file.file_stem().unwrap_or_default();
             return write!(f, "{} (in memory)", name.display());
         }

@@ -26,6 +26,8 @@ pub(crate) use description::values::{
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
 pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
+#[cfg(feature = "embed")]
+pub use formats::zarr::lazy::{ReadLazily, read_lazy_arrays_with};
 use input::SourceMetadata;
 pub(crate) use inputs::{
     Applied, EarlierPasses, HandedArray, Holes, InputOptions, Inputs, Opener, OutputFacts,

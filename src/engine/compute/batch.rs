@@ -3,7 +3,7 @@
 use super::slab_files::SlabFiles;
 use crate::array::{Buffer, DType, Region, bytes_of, copy_region, nonzero};
 use crate::engine::Prepared;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Blank, Declaration, InputRole};
 use crate::schedule::{input_region, piece_len};
 
@@ -66,7 +66,11 @@ impl Batch {
                 return Ok(());
             }
         }
-        self.error = self.read_inputs(origin, &job.declared, region).err();
+        match self.read_inputs(origin, &job.declared, region) {
+            // The input is not what the job began with, which is no failure of these units.
+            Err(error) if error.kind() == ErrorKind::Refused => return Err(error),
+            read => self.error = read.err(),
+        }
         Ok(())
     }
 

@@ -157,6 +157,23 @@ impl ChunkReads {
     }
 }
 
+/// Visits what `spans` take from each cell of a grid, with where that starts in a target of these strides.
+pub(in crate::source) fn for_each_cell(
+    spans: &[Span],
+    cell_shape: &[usize],
+    strides: &[usize],
+    mut visit: impl FnMut(&[Span], usize) -> Result<()>,
+) -> Result<()> {
+    let parts = ChunkReads::new(spans, cell_shape);
+    (0..parts.len()).try_for_each(|number| {
+        let ChunkRead { cell, mut inside, offset } = parts.get(number, strides);
+        for ((span, cell), len) in inside.iter_mut().zip(cell).zip(cell_shape) {
+            span.start += cell * len;
+        }
+        visit(&inside, offset)
+    })
+}
+
 impl Chunked {
     /// For a file that is one array, and has no fill value of its own.
     pub(in crate::source) fn of_file(

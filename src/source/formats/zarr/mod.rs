@@ -8,6 +8,7 @@ mod chunks;
 mod codecs;
 mod declared;
 mod keys;
+pub(in crate::source) mod lazy;
 mod listing;
 mod metadata;
 mod ome;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunks::ZarrChunks;
+use lazy::LazyFacts;
 use metadata::ZarrMetadata;
 pub(in crate::source) use texts::read_texts;
 
@@ -74,15 +76,25 @@ fn open_array(
         ..SourceMetadata::default()
     };
     let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
-    let reader = Chunked { store: Box::new(store), shape, chunk, fill, id, shared: shared.clone() };
+    let lazy = LazyFacts::of(&folder, shape.len())?;
+    let reader = match lazy.clone() {
+        Some(lazy) => lazy.reader(&info, &shared),
+        None => {
+            let (store, shared) = (Box::new(store), shared.clone());
+            Box::new(Chunked { store, shape, chunk, fill, id, shared })
+        }
+    };
     let (description, depth) = (metadata.file_name(), info.shape.len());
     let files = move |visit: FileVisitor<'_>| {
+        if let Some(lazy) = &lazy {
+            return lazy.for_each_file(visit);
+        }
         visit(description, &folder.join(description))?;
         for_each_chunk_file(&folder, "", depth, visit)
     };
     Ok(OpenArray {
         info,
-        reader: Box::new(reader),
+        reader,
         shared,
         files: Box::new(files),
         is_named: Box::new(is_named),

@@ -1,0 +1,104 @@
+"""Pickling the arrays of open files by their names, so that each worker opens them for itself."""
+
+import glob
+import importlib
+import mmap
+import os
+import pickle
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ._described import is_a
+from ._inputs import zarr_folder
+
+_maps = weakref.WeakSet[mmap.mmap]()
+
+
+def reduce(value: Any) -> Any:
+    """As a pickler's `reducer_override`."""
+    if is_a(value, "h5py", "Dataset"):
+        return _in_hdf5, (_file_of_h5py(value), "h5py", value.name)
+    if is_a(value, "h5netcdf", "Variable"):
+        return _in_hdf5, (_file_of_h5py(value._h5ds), "h5netcdf", value.name)
+    if is_a(value, "netCDF4", "Variable"):
+        file, group = _held(value.group().filepath()), value.group().path
+        return _in_netcdf, (file, f"{group.rstrip('/')}/{value.name}", value.mask, value.scale)
+    if is_a(value, "zarr", "Array") and hasattr(value.store, "fs") and not zarr_folder(value):
+        from ._remote_zarr import doubting
+
+        return doubting, (value.store.fs, value.store.path, value.path, value.metadata)
+    if isinstance(value, np.ndarray) and (whole := _whole_map(value)) is not None:
+        start = whole.offset + value.ctypes.data - whole.ctypes.data
+        place = (value.shape, value.dtype, start, value.strides)
+        return _mapped, (_held(str(whole.filename)), *place)
+    return NotImplemented
+
+
+def _whole_map(array: Any) -> Any:
+    """The read-only map of a file that a plain array is a view of."""
+    if type(array) not in (np.ndarray, np.memmap):
+        return None
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    is_map = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)
+    return array if is_map and array.mode == "r" and array.filename else None
+
+
+def _file_of_h5py(dataset: Any) -> str:
+    file = dataset.file
+    if file.driver != "sec2" or file.mode != "r" or not dataset.name:
+        raise pickle.PicklingError("its file is not one that is open only for reading")
+    return _held(os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}"))
+
+
+def _held(path: str) -> str:
+    """A library may name a file that it has only in memory, or one that has been replaced."""
+    if open_files().get(real := os.path.realpath(path)) != os.O_RDONLY or not os.path.exists(real):
+        raise pickle.PicklingError(f"{path} is not open for reading")
+    return real
+
+
+def open_files() -> dict[str, int]:
+    """Those of this process, each with the widest access. A replaced one ends in " (deleted)"."""
+    found: dict[str, int] = {}
+    for link in glob.glob("/proc/self/fd/*"):
+        with suppress(OSError):
+            path, may_write = os.readlink(link), os.lstat(link).st_mode & 0o200
+            found[path] = max(found.get(path, 0), os.O_RDWR if may_write else os.O_RDONLY)
+    return found
+
+
+def _in_hdf5(file: str, library: str, name: str) -> Any:
+    if library == "h5py":
+        # The caller may have imported it for its filters.
+        with suppress(ImportError):
+            importlib.import_module("hdf5plugin")
+        return importlib.import_module("h5py").File(file, "r")[name]
+    opened = importlib.import_module(library).File(file, "r")
+    variable = opened[name]
+    # It has only a weak reference to its file.
+    variable.kept_file = opened
+    return variable
+
+
+def _in_netcdf(file: str, name: str, masks: bool, scales: bool) -> Any:
+    variable = importlib.import_module("netCDF4").Dataset(file)[name]
+    variable.set_auto_mask(masks)
+    variable.set_auto_scale(scales)
+    return variable
+
+
+def _mapped(file: str, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
+    with open(file, "rb") as opened:
+        memory = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+    _maps.add(memory)
+    return np.ndarray(shape, dtype, memory, start, strides)
+
+
+def release_pages() -> None:
+    """What has been read of a map would count against the bound on memory."""
+    for memory in _maps:
+        memory.madvise(mmap.MADV_DONTNEED)

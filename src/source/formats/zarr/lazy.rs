@@ -1,0 +1,123 @@
+//! A lazy array of the Python package: Zarr's metadata describes it, and the interpreter reads it.
+//!
+//! The store holds no code, so one that comes from elsewhere can make nothing run.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+
+use super::metadata::attributes;
+use super::sorted_names;
+use crate::array::c_strides;
+use crate::error::{Error, Result};
+use crate::source::input::{FileVisitor, Reader};
+use crate::source::storage::cache::Shared;
+use crate::source::storage::chunked::for_each_cell;
+use crate::source::storage::window::{CopyLoops, Window};
+use crate::source::{ArrayInfo, Span};
+
+const ATTRIBUTE: &str = "shardwise_lazy";
+
+/// Reads the array of this name, with a start, a step and a length for each axis, and shows the
+/// elements to the last argument.
+pub type ReadLazily = fn(&str, &[[usize; 3]], &mut dyn FnMut(&[u8])) -> Result<()>;
+
+static READ: OnceLock<ReadLazily> = OnceLock::new();
+
+/// Says how this process reads lazy arrays.
+#[cfg(feature = "embed")]
+pub fn read_lazy_arrays_with(read: ReadLazily) {
+    READ.get_or_init(|| read);
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct LazyFacts {
+    name: String,
+    /// The largest box that is asked for at once. It is made of whole chunks.
+    piece: Vec<usize>,
+    /// What the interpreter takes to read one.
+    working_bytes: usize,
+    /// The files and folders that it is known to be read from.
+    files: Vec<PathBuf>,
+}
+
+impl LazyFacts {
+    /// `None` for an ordinary array.
+    pub(super) fn of(folder: &Path, axes: usize) -> Result<Option<Self>> {
+        let facts = attributes(folder)?[ATTRIBUTE].take();
+        if facts.is_null() {
+            return Ok(None);
+        }
+        match serde_json::from_value::<Self>(facts) {
+            Ok(facts) if facts.piece.len() == axes && !facts.piece.contains(&0) => Ok(Some(facts)),
+            _ => Err(Error::input(format!("its {ATTRIBUTE} is damaged"))),
+        }
+    }
+
+    pub(super) fn for_each_file(&self, visit: FileVisitor<'_>) -> Result<()> {
+        self.files.iter().try_for_each(|path| {
+            visit_all(path, &path.file_name().unwrap_or_default().to_string_lossy(), visit)
+        })
+    }
+
+    pub(super) fn reader(self, info: &ArrayInfo, shared: &Arc<Shared>) -> Box<dyn Reader> {
+        let (chunk, element_size) = (info.chunk.clone().unwrap_or_default(), info.dtype.size());
+        Box::new(LazyReader { facts: self, chunk, element_size, shared: shared.clone() })
+    }
+}
+
+fn visit_all(path: &Path, name: &str, visit: FileVisitor<'_>) -> Result<()> {
+    if !path.is_dir() {
+        return visit(name, path);
+    }
+    let mut members = sorted_names(path)?.into_iter();
+    members
+        .try_for_each(|it| visit_all(&super::folder_of(path, &it), &format!("{name}/{it}"), visit))
+}
+
+struct LazyReader {
+    facts: LazyFacts,
+    chunk: Vec<usize>,
+    element_size: usize,
+    shared: Arc<Shared>,
+}
+
+impl LazyReader {
+    fn read_piece(&self, spans: &[Span], target: Window<'_>) -> Result<()> {
+        let read = READ.get().ok_or_else(|| {
+            Error::input("it stands for a lazy array, which only its own call in Python can read")
+        })?;
+        let asked = Vec::from_iter(spans.iter().map(|it| [it.start, it.step, it.len]));
+        let given = Vec::from_iter(spans.iter().map(|it| Span { start: 0, step: 1, ..*it }));
+        let shape = Vec::from_iter(spans.iter().map(|it| it.len));
+        let strides = c_strides(&shape, self.element_size);
+        let walk = CopyLoops::new(&given, &strides, target.strides, self.element_size);
+        read(&self.facts.name, &asked, &mut |values| walk.copy(values, target.bytes))?;
+        let chunks =
+            spans.iter().zip(&self.chunk).map(|(it, len)| it.last() / len - it.start / len + 1);
+        self.shared.count_decoded(chunks.product::<usize>() as f64);
+        Ok(())
+    }
+}
+
+impl Reader for LazyReader {
+    fn read(&self, spans: &[Span], mut target: Window<'_>, _threads: usize) -> Result<()> {
+        let reach = spans.iter().map(|span| span.last() + 1 - span.start).product::<usize>();
+        if reach <= self.facts.piece.iter().product() {
+            return self.read_piece(spans, target);
+        }
+        let strides = target.strides;
+        for_each_cell(spans, &self.facts.piece, strides, |spans, offset| {
+            self.read_piece(spans, target.at(offset))
+        })
+    }
+
+    fn chunk(&self) -> Option<Vec<usize>> {
+        Some(self.chunk.clone())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.facts.working_bytes
+    }
+}
