@@ -122,7 +122,7 @@ def test_workers_read_their_own_units_and_a_resume_only_the_rest():
 
     array, options = Logged(), {"workers": 2, **QUIET}
     Path("slow").touch()
-    sw.map(total, array, "warm.h5", select=np.s_[:2], **options)
+    sw.map(total, np.ones((4, 2)), "warm.h5", **options)
     first = sw.map(total, array, "out.h5", time_limit=1, **options)
     assert first.state == "partial" and first.done > 0
     os.remove("slow")

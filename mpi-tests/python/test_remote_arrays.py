@@ -84,7 +84,8 @@ def test_no_failing_reply_reads_as_fill(server, monkeypatch):
     server.fault, server.asked = None, []
     result = sw.run("sum", remote(server), "500.h5", retry_failed=True, **OPTIONS)
     assert_array_equal(result["map"], VALUES.sum(1))
-    assert [it for it in server.asked if "/v/c/" in it] == ["/v.zarr/v/c/5/0"]
+    # The first position shows that the results are still those of this program.
+    assert [it[-3:] for it in server.asked if "/v/c/" in it] == ["0/0", "5/0"]
 
 
 def test_an_error_names_the_reply_and_a_rerun_resumes(server):

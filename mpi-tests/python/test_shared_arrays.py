@@ -43,7 +43,7 @@ def held_memory(process="self"):
     return [name for name in names if "memfd:shardwise-ar" in name]
 
 
-def test_only_lazy_arrays_are_copied_to_disk():
+def test_only_what_workers_cannot_read_is_copied_to_disk():
     labelled = xarray.DataArray(VALUES, {"x": list("abcdef")}, ("x", "y"))
     masked = np.ma.masked_less(VALUES > 9, True)
     for array in [VALUES, VALUES.T, VALUES.tolist(), masked, labelled, pandas.DataFrame(VALUES)]:
@@ -54,8 +54,9 @@ def test_only_lazy_arrays_are_copied_to_disk():
     np.save("a.npy", VALUES)
     labelled.to_netcdf("a.nc")
     with xarray.open_dataarray("a.nc") as opened:
-        for array in [dask.array.from_array(VALUES), opened, np.load("a.npy", "r")[1:]]:
-            assert copies_on_disk(array) == 1
+        for array in [dask.array.from_array(VALUES) + 1, opened, np.load("a.npy", "r")[1:]]:
+            assert copies_on_disk(array) == 0
+    assert copies_on_disk(np.load("a.npy", "c")[1:]) == 1
 
 
 def test_the_disk_takes_what_memory_has_no_room_for(monkeypatch):

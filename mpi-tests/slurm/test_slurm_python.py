@@ -138,6 +138,20 @@ def test_a_submitted_chain_can_be_waited_for():
     np.testing.assert_array_equal(sw.open("out.h5")["result"], values.cumsum(0).T)
 
 
+def test_a_lazy_array_is_read_in_place_when_submitted_and_under_srun():
+    values = np.arange(24.0).reshape(6, 4)
+    script = (
+        HOOK + "import dask.array\nlazy = dask.array.arange(24.0, chunks=4).reshape(6, 4) + 1\n"
+    )
+    slurm = {"nodes": 2, "ntasks": 2, "wait": True}
+    python(script + f"sw.submit('sum', lazy, 'out.h5', mask=np.ones(6), slurm={slurm})").wait()
+    np.testing.assert_array_equal(sw.open("out.h5")["map"], (values + 1).sum(1))
+    again = "assert sw.run('sum', lazy, 'out.h5', mask=np.ones(6)).computed == 0\n"
+    again += "sw.run('sum', lazy * 2, 'twice.h5')"
+    python(script + again, prefix=["srun", "--mpi=pmix", "-N2", "-n2"]).wait()
+    np.testing.assert_array_equal(sw.open("twice.h5")["map"], (values + 1).sum(1) * 2)
+
+
 def test_a_runner_in_slurm_jobs_outlives_a_crash():
     def crash_once(text):
         if not os.path.exists("crashed"):

@@ -27,13 +27,14 @@ class DaskBlocks:
         self.shape: Shape = tuple(map(int, array.shape))
         self.is_masked = isinstance(array._meta, masked_class())
         self.block: Shape = tuple(max(*lengths, 1) for lengths in array.chunks)
-        self._block_bytes = int(np.prod(self.block)) * array.dtype.itemsize
+        self._block_bytes: int = int(np.prod(self.block)) * array.dtype.itemsize
         self._name, self._edges = array.name, [[0, *accumulate(it)] for it in array.chunks]
         whole = convert_legacy_graph(dict(array.__dask_graph__()))
         self._graph = {key: whole[key] for key in _in_order(whole, self._block_keys(), ())}
         self._users = Counter(key for it in self._graph.values() for key in it.dependencies)
         self.are_slices = all(self._slicing(key) for key in self._block_keys())
         """Whether each block is a slice of some other array, and so can be read in parts."""
+        self.is_in_memory = all(isinstance(it, DataNode | Alias) for it in self._graph.values())
         self._kept = _Kept(max(_MOST_KEPT_BYTES, self._block_bytes))
 
     @property
@@ -74,7 +75,7 @@ class DaskBlocks:
             )
             task = Task(None, task.func, task.args[0], narrowed, *task.args[2:], **task.kwargs)
             return as_numpy(task({it: self._computed(it) for it in task.dependencies}))
-        block = as_numpy(self._computed(key))
+        block: Any = as_numpy(self._computed(key))
         stated = tuple(
             edges[at + 1] - edges[at] for edges, at in zip(self._edges, index, strict=True)
         )

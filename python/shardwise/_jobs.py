@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from . import _each, _errors, _native, _workers
@@ -90,7 +91,7 @@ def _with_arrays(
 def _has_read_copies(output: str | None) -> bool:
     """Such a job knows its arrays by the digests of their copies."""
     with suppress(Error):
-        stored = json.loads(_native.Results(output or "").description())["provenance"]
+        stored = json.loads(_native.Results(Path(output or "")).description())["provenance"]
         names = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
         names = [
             it.rpartition("/")[2] for it in names if it.rpartition("/")[2].startswith("array-")

@@ -184,10 +184,10 @@ def survey(described: Described, counts_files: bool) -> Surveyed | None:
         if is_dask:
             from ._dask_blocks import DaskBlocks
 
-            source = DaskBlocks(source)
-        origin = Origin(source)
-        fingerprint = WithoutPlaces(origin.files)
-        structure = fingerprint.of(source.canonical() if is_dask else source)
+            # Its pickle would be a copy too.
+            if (source := DaskBlocks(source)).is_in_memory:
+                return None
+        structure, origin = source.canonical() if is_dask else source, Origin(source)
         # What own code notes as it is read must not make it another array for the next call. The
         # copy of a remote array is the one that doubts its server.
         if origin.has_own_code and not is_dask or origin.is_remote:
@@ -197,40 +197,42 @@ def survey(described: Described, counts_files: bool) -> Surveyed | None:
     array = LazyArray(source, shape, dtype, _chunk(described, source), origin.is_remote)
     array.versions, are_versions_telling = origin.versions()
     is_known = (origin.files or are_versions_telling) and not origin.has_own_code
-    stamps = {path: _stamp(path) for path in origin.files}
-    keys = list(array.sample_keys())
-    samples, is_masked = [], described.can_be_masked or (is_dask and source.is_masked)
-    # Only a slice shows the type that a packed variable gives.
-    for key in keys if not is_known else [] if is_dask or origin.is_remote else keys[:1]:
-        part = array.raw(key)
-        if not is_storable(part.dtype):
-            return None
-        array.dtype = np.result_type(part.dtype, array.dtype if samples else part.dtype)
-        array.dtype, is_masked = array.dtype.newbyteorder("="), is_masked or has_masked(part)
-        samples.append(_digest(part))
+    stamps, keys = {path: _stamp(path) for path in origin.files}, list(array.sample_keys())
+    if is_known:
+        # Only a slice shows the type that a packed variable gives.
+        keys = [] if is_dask or origin.is_remote else keys[:1]
+    can_be_masked = described.can_be_masked or is_dask and source.is_masked
+    if (samples := _settle_type(array, keys, can_be_masked, described.has_missing_nan)) is None:
+        return None
+    array.unchecked = None if is_known else samples[0]
     # A file that reading changes is a log or a cache.
     origin.files = {path for path, stamp in stamps.items() if _stamp(path) == stamp}
-    array.unchecked = samples[0] if not is_known else None
-    if described.has_missing_nan and array.dtype.kind in "fc":
+    fingerprint, files = WithoutPlaces(origin.files), origin.outermost_files()
+    facts = [fingerprint.of(structure), array.versions, samples, shape, array.chunk]
+    facts += [array.dtype.name, repr(array.marker), *map(stamps_of, files if counts_files else ())]
+    digest = _native.digest(json.dumps(facts).encode())
+    return Surveyed(array, digest, files, origin.has_own_code, fingerprint.globals)
+
+
+def _settle_type(
+    array: LazyArray, keys: list[tuple[slice, ...]], is_masked: bool, has_missing_nan: bool
+) -> list[str] | None:
+    """Sets its type and its marker by these samples. Returns their digests, if any type suits."""
+    digests: list[str] = []
+    for part in map(array.raw, keys):
+        if not is_storable(part.dtype):
+            return None
+        array.dtype = np.result_type(part.dtype, array.dtype if digests else part.dtype)
+        is_masked = is_masked or has_masked(part)
+        digests.append(_digest(part))
+    is_float = array.dtype.kind in "fc"
+    if is_float and has_missing_nan:
         array.marker = math.nan
     elif is_masked and array.dtype.kind == "b":
         return None
     elif is_masked:
-        is_float = array.dtype.kind in "fc"
         array.marker = (np.finfo(array.dtype).max if is_float else first_marker(array.dtype)).item()
-    facts = [
-        structure,
-        array.versions,
-        samples,
-        shape,
-        array.chunk,
-        array.dtype.name,
-        repr(array.marker),
-    ]
-    files = origin.outermost_files()
-    facts += map(stamps_of, files if counts_files else ())
-    digest = _native.digest(json.dumps(facts).encode())
-    return Surveyed(array, digest, files, origin.has_own_code, fingerprint.globals)
+    return digests
 
 
 def _stamp(path: str) -> tuple[int, int]:

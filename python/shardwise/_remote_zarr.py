@@ -8,7 +8,7 @@ from zarr.storage import FsspecStore, StorePath
 from ._lazy_origin import facts_of
 
 
-class DoubtingStore(FsspecStore):
+class DoubtingStore(FsspecStore):  # type: ignore[misc]
     # The array's file of metadata.
     description = ""
 

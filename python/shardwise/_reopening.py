@@ -44,7 +44,9 @@ def _whole_map(array: Any) -> Any:
     while isinstance(array.base, np.ndarray):
         array = array.base
     is_map = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)
-    return array if is_map and array.mode == "r" and array.filename else None
+    if is_map and (array.mode != "r" or not array.filename):
+        raise pickle.PicklingError("it is a map that may differ from its file")
+    return array if is_map else None
 
 
 def _file_of_h5py(dataset: Any) -> str:
