@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, _shipping
+from . import _native, _shipping, _trials
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
@@ -87,6 +87,9 @@ class Call:
             before = len(arrays.lazy)
             job["input"] = plain(self._path(input, is_input=True))
             self.has_lazy_input = len(arrays.lazy) > before
+        if _trials.is_of_trial(output):
+            _trials.refuse_options_for_outputs(it for it in job if job[it] is not False)
+            job["merge"] = "none"
         ranks = {name: job.pop(name, None) for name in ("for_ranks", "for_nodes")}
         goal = {"plan": ranks} if command == "plan" else command
         spec = {"goal": goal, "each": job.pop("each", False), "steps": described, "options": job}

@@ -68,7 +68,7 @@ class MemoryFolder(CopyFolder):
         self.callback(self._free, kept=set())
 
     def make(self) -> None:
-        _remove_when_this_process_ends(super()._prefix(), os.getpid())
+        remove_at_end(super()._prefix(), os.getpid())
         super().make()
 
     def _prefix(self) -> str:
@@ -109,7 +109,7 @@ def new_path_beside(output: str | None) -> str:
 
 def new_path_in_memory() -> str:
     parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
-    return os.path.join(parent, f"{_IN_MEMORY}{_word_of_process(os.getpid())}-{_random_word()}")
+    return os.path.join(parent, f"{_IN_MEMORY}{word_of_process(os.getpid())}-{_random_word()}")
 
 
 def memory_domain() -> tuple[object, ...]:
@@ -120,19 +120,28 @@ def memory_domain() -> tuple[object, ...]:
     return boot.read_text() if boot.exists() else os.uname().nodename, *spaces
 
 
+def is_in_memory(device: int) -> bool:
+    """Whether that is a file system with no disk."""
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        own = f" {os.major(device)}:{os.minor(device)} "
+        return any(own in it and (" - tmpfs " in it or " - ramfs " in it) for it in mounts)
+
+
 def _random_word() -> str:
     return os.urandom(4).hex()
 
 
 @cache
-def _word_of_process(process: int) -> str:
+def word_of_process(process: int) -> str:
     return f"{process}-{_random_word()}"
 
 
 @cache
-def _remove_when_this_process_ends(prefix: str, process: int) -> None:
+def remove_at_end(prefix: str, process: int) -> None:
     """A shell waits for the end of a pipe, which not even a kill of the whole group prevents."""
-    script = 'exec 3<&0; (read line <&3; rm -rf -- "$0"*) &'
+    # Workers may go on writing for a moment.
+    removal = 'for _ in 1 2 3 4 5; do rm -rf -- "$0"* && break; sleep 1; done'
+    script = f"exec 3<&0; (read line <&3; {removal}) &"
     end, _never_closed = os.pipe()
     # Without a shell, it is left to the next run.
     with suppress(OSError), open(end, "rb") as pipe:

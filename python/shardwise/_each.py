@@ -16,7 +16,7 @@ def common_name(output: str, options: Mapping[str, Any]) -> str:
     return str(_native.common_name_of_each(output)) if options.get("each") else output
 
 
-def show(each: dict[str, Any], display: Display) -> None:
+def show(each: dict[str, Any], display: Display, can_resume: bool) -> None:
     jobs = each["jobs"]
     reports = {job["input"]: job["result"] for job in jobs if job["result"]}
     finished = sum(report["state"] != "partial" for report in reports.values())
@@ -27,7 +27,8 @@ def show(each: dict[str, Any], display: Display) -> None:
         reason = reports[input]["failures"][0]["reason"]
         display.warn(f"{input}: {failed:,} failed, such as: {reason}")
     if each["stopped_by"]:
-        display.warn(f"stopped when {line}; the same call resumes")
+        advice = "; the same call resumes" if can_resume else ""
+        display.warn(f"stopped when {line}{advice}")
 
 
 def results_of(outcome: dict[str, Any], keeps_going: bool) -> dict[str, Result | RunPlan]:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def map(
     function: Callable[..., Any],
     input: Source,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
     each: Literal[True],
     **options: Any,
@@ -38,7 +38,7 @@ def map(
 def map(
     function: Callable[..., Any],
     input: Source,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
     batch: bool = False,
     kwargs: Mapping[str, Any] | None = None,
@@ -54,7 +54,7 @@ def map(
 def map(
     function: Callable[..., Any],
     input: Source,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
     batch: bool = False,
     kwargs: Mapping[str, Any] | None = None,
@@ -74,7 +74,8 @@ def map(
             them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
             and one in `Ragged` has any number of rows.
         input: A path such as "scan.h5::/data", a pattern, or an array, such as NumPy's or xarray's.
-        output: The HDF5 file of the results.
+        output: The HDF5 file of the results. Without one it is a trial: nothing is synced, and the
+            results last only as long as the `Result` or any of its arrays.
         batch: Give the function many positions at once, along a first axis. Each result that
             is not in `Sum`, `Min` or `Max` then has that axis too.
         kwargs: Further arguments of the function: any values, or `side`, `aligned` and `missing`.
@@ -103,22 +104,29 @@ def map(
 
 @overload
 def run(
-    process: Target, input: Source | None, output: PathLike, *, each: Literal[True], **options: Any
+    process: Target,
+    input: Source | None,
+    output: PathLike | None = None,
+    *,
+    each: Literal[True],
+    **options: Any,
 ) -> dict[str, Result]: ...
 @overload
 def run(
     process: Target,
     input: Source | None,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
     each: Literal[False] = False,
     **options: Any,
 ) -> Result: ...
 @without_own_frames
 def run(
-    process: Target, input: Source | None, output: PathLike, **options: Any
+    process: Target, input: Source | None, output: PathLike | None = None, **options: Any
 ) -> Result | dict[str, Result]:
     """Runs or resumes a built-in process by its name, such as "sum", or a `Process`.
+
+    Without an `output` it is a trial, as for `map`.
 
     Every flag of `shardwise run` is a keyword, as are those of a built-in: `signal_axes=(2, 3)`,
     `select=numpy.s_[:10]`, `max_memory="4G"`, `keep_going=True`, `overwrite=True`. There are also:
@@ -139,19 +147,16 @@ def run(
 
 
 def _run(
-    process: Target, input: Source | None, output: PathLike, options: dict[str, Any]
+    process: Target, input: Source | None, output: PathLike | None, options: dict[str, Any]
 ) -> Result | dict[str, Result]:
     workers = options.get("workers")
     is_alone = options.get("comm") is None and _native.launcher_rank() is None
     if is_alone and not isinstance(process, str) and (workers is None or type(workers) is int):
         _pool.start_ahead(workers)
     from ._jobs import carry_out
-    from ._results import Result
 
-    report, rank = carry_out("run", process, input, output, options)
-    if options.get("each"):
-        return dict(report)
-    return Result(output, report, is_opened_now=rank == 0)
+    results: Result | dict[str, Result] = carry_out("run", process, input, output, options)
+    return results
 
 
 @overload
@@ -183,7 +188,7 @@ def plan(
     from ._jobs import carry_out
     from ._results import RunPlan
 
-    planned, _ = carry_out("plan", process, input, output, options)
+    planned = carry_out("plan", process, input, output, options)
     return dict(planned) if options.get("each") else RunPlan(*planned)
 
 
@@ -203,7 +208,7 @@ def open(output: PathLike) -> Result:
 def submit(
     process: Target,
     input: Source | None,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
     slurm: Mapping[str, Any] | None = None,
     **options: Any,
@@ -218,4 +223,6 @@ def submit(
     """
     from ._submitting import submit
 
+    if output is None:
+        raise UsageError("a submitted job outlives the call, so it needs an output")
     return submit(process, input, os.fspath(output), slurm or {}, options)

@@ -16,6 +16,7 @@ from ._copy_folders import (
     CopyFolder,
     KeptFolder,
     MemoryFolder,
+    is_in_memory,
     memory_domain,
     new_path_beside,
     new_path_in_memory,
@@ -91,12 +92,8 @@ def _stamps_edits(array: np.memmap[Any, Any]) -> bool:
     with open(str(array.filename), "rb") as file:
         os.fdatasync(file.fileno())
         device = os.fstat(file.fileno()).st_dev
-    if array.mode == "r":
-        return True
     # A file in memory has no clean pages.
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        own = f" {os.major(device)}:{os.minor(device)} "
-        return not any(own in it and (" - tmpfs " in it or " - ramfs " in it) for it in mounts)
+    return array.mode == "r" or not is_in_memory(device)
 
 
 class Arrays(ExitStack):

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import _each, _errors, _native, _workers
+from . import _each, _errors, _native, _trials, _workers
 from ._call import Call
 from ._display import Display
 from ._errors import Error, UsageError
 from ._inputs import Arrays
 from ._lazy_reads import MUST_BE_COPIED
+from ._results import Result
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
 
@@ -25,35 +26,42 @@ _ENDING_CAUSES = ("SIGTERM", "SIGUSR1", "Slurm's time limit")
 
 def carry_out(
     command: str, target: object, input: object, output: Any, options: dict[str, Any]
-) -> tuple[Any, int]:
-    """Returns the report or the plan, or with `each` all of them, and this process's rank."""
+) -> Any:
+    """Returns the `Result` or the plan, or with `each` all of them."""
     workers, comm = options.pop("workers", None), options.pop("comm", None)
     comm = _launchers_ranks() if comm is None else comm
     rank = 0 if comm is None else comm.rank
     output = None if output is None else os.fspath(output)
-    stops = Stops()
+    stops, folder = Stops(), None
     try:
+        if command == "run" and output is None:
+            folder = _trials.new_folder(options.pop("scratch", None), comm)
+            output = folder.output(bool(options.get("each")))
         with Display(options.pop("quiet", False)) as display:
             execute = partial(_execute, workers=workers, comm=comm, display=display, stops=stops)
             ending = _with_arrays((command, target, input, output), options, comm, execute, stops)
         outcome = ending["outcome"] if ending else {}
         caught = stops.caught or (ending["signal"] and signal.Signals[ending["signal"]])
         if "run" in outcome and rank == 0:
-            _show(outcome["run"], display)
+            _show(outcome["run"], display, can_resume=folder is None)
         if "run_each" in outcome and rank == 0:
-            _each.show(outcome["run_each"], display)
+            _each.show(outcome["run_each"], display, can_resume=folder is None)
         _handle_stop(caught, outcome)
         if "error" in outcome:
             _raise(**outcome["error"], is_own=comm is None)
         if options.get("each"):
-            return _each.results_of(outcome, bool(options.get("keep_going"))), rank
-    except (Error, KeyboardInterrupt) as error:
-        if rank > 0:
+            return _each.results_of(outcome, bool(options.get("keep_going")))
+        if command == "run":
+            return Result(output, outcome["run"], is_opened_now=rank == 0 and folder is None)
+        return outcome[command]
+    except BaseException as error:
+        # A notebook keeps the traceback, and with it this frame.
+        folder = None
+        if rank > 0 and isinstance(error, Error | KeyboardInterrupt):
             from ._mpi import keep_quiet_about
 
             keep_quiet_about(error)
         raise
-    return outcome[command], rank
 
 
 def _with_arrays(
@@ -78,7 +86,11 @@ def _with_arrays(
             if not (is_new or options.get("overwrite")):
                 refusal["message"] += "; overwrite=True starts again with a copy"
                 return ending
-            copies_lazy, options = True, {**options, "overwrite": True}
+            copies_lazy = True
+            if _trials.is_of_trial(output):
+                _trials.discard_results(output, comm)
+            else:
+                options = {**options, "overwrite": True}
         elif refusal and (options.get("each") or _has_read_copies(output)):
             copies_lazy = True
         # Copies in shared memory may take the room that the job needs, so they give way to it.
@@ -131,7 +143,7 @@ def _execute(call: Call, workers: int | None, comm: Any, display: Display, stops
             return _in_process.alone(call.commands, call.spec, display, stops)
 
 
-def _show(report: dict[str, Any], display: Display) -> None:
+def _show(report: dict[str, Any], display: Display, can_resume: bool) -> None:
     total, state = report["positions"], report["state"].replace("-", " ")
     line = f"{state}: computed {report['computed']:,} of {total:,} in {report['seconds']:.1f} s"
     display.end(total - report["pending"], total, line)
@@ -141,7 +153,8 @@ def _show(report: dict[str, Any], display: Display) -> None:
         count, reason = failure["positions"], failure["reason"]
         display.warn(f"{count:,} failed{stage}, the first at {first}: {reason}")
     if report["state"] == "partial":
-        display.warn(f"stopped with {report['pending']:,} positions to go; the same call resumes")
+        advice = "; the same call resumes" if can_resume else ""
+        display.warn(f"stopped with {report['pending']:,} positions to go{advice}")
 
 
 def _handle_stop(caught: signal.Signals | None, outcome: Any) -> None:

@@ -53,19 +53,24 @@ class Process(ProcessBase):
 
     @overload
     def run(
-        self, input: "Source | None", output: "PathLike", *, each: Literal[True], **options: Any
+        self,
+        input: "Source | None",
+        output: "PathLike | None" = None,
+        *,
+        each: Literal[True],
+        **options: Any,
     ) -> dict[str, "Result"]: ...
     @overload
     def run(
         self,
         input: "Source | None",
-        output: "PathLike",
+        output: "PathLike | None" = None,
         *,
         each: Literal[False] = False,
         **options: Any,
     ) -> "Result": ...
     @without_own_frames
-    def run(self, input: "Source | None", output: "PathLike", **options: Any) -> Any:
+    def run(self, input: "Source | None", output: "PathLike | None" = None, **options: Any) -> Any:
         """Runs or resumes the process. The options are those of `shardwise.run`."""
         from ._functions import run
 

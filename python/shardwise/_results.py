@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._result_arrays import PREFIX, RaggedArray, ResultArray, StoredResults
+from ._trials import folder_holding
 from ._values import Shape
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Result(StoredResults):
     """A job's results by their names, and how far it had got when this was made."""
 
     path: Path
-    """The output."""
+    """The output. That of a trial is a temporary one."""
     state: str
     """It is "complete", "complete-with-failures" or "partial"."""
     positions: int
@@ -53,6 +54,7 @@ class Result(StoredResults):
         self, output: str | os.PathLike[str], status: dict[str, Any], is_opened_now: bool = True
     ) -> None:
         self.path, self._status = Path(output).absolute(), status
+        self._trial_folder = folder_holding(self.path)
         for name in ("state", "positions", "done", "failed", "masked", "pending"):
             setattr(self, name, status[name])
         self.pass_number = status.get("pass_number")

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::file_systems::is_ext4;
-use super::publish::start_write_back;
+use super::syncing::start_write_back;
 
 /// Smaller writes share pages with their neighbours, which would then go to the disk twice.
 pub(super) const LARGE_WRITE_BYTES: usize = 128 << 10;

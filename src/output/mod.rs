@@ -46,6 +46,7 @@ mod stored_job;
 pub(crate) mod sums;
 mod survey;
 mod suspects;
+pub(crate) mod syncing;
 pub(crate) mod tasks;
 mod unit_reader;
 mod vacancy;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tempfile::TempPath;
 
 use super::draft_names::{drafts_of, note_draft};
+use super::syncing::sync_all;
 use crate::array::in_parallel;
 use crate::error::{Context, Result};
 use crate::h5::NewFile;
@@ -133,21 +134,21 @@ impl Draft {
 
     /// As [`Draft::publish`], for a caller that syncs the folder once for many files.
     pub(crate) fn put_in_place(self) -> io::Result<File> {
-        self.file.sync_all()?;
+        sync_all(&self.file)?;
         self.temporary.persist(&self.target)?;
         Ok(self.file)
     }
 
     /// As [`Draft::put_in_place`], for drafts that may get their names in any order.
     pub(crate) fn put_all_in_place(drafts: Vec<Self>) -> io::Result<()> {
-        in_parallel(MOST_SYNCS_AT_ONCE, drafts.iter(), |(): &mut (), it| it.file.sync_all())?;
+        in_parallel(MOST_SYNCS_AT_ONCE, drafts.iter(), |(): &mut (), it| sync_all(&it.file))?;
         drafts.into_iter().try_for_each(|it| Ok(it.temporary.persist(&it.target)?))
     }
 
     /// As [`Draft::put_in_place`], but leaves an existing target alone and returns `false`.
     pub(crate) fn put_in_place_if_absent(self) -> Result<bool> {
         let Self { file, temporary, target } = self;
-        file.sync_all().with_context(|| cannot_write(&target))?;
+        sync_all(&file).with_context(|| cannot_write(&target))?;
         match temporary.persist_noclobber(&target).map_err(io::Error::from) {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
@@ -201,7 +202,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 
 /// Makes the folder's new, renamed and removed names durable.
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
+    match File::open(folder).and_then(|folder| sync_all(&folder)) {
         // Some network file systems have no such call, and need none.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
             Ok(())
@@ -213,16 +214,6 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
 /// As [`sync_folder`], for folders that may become durable in any order.
 pub(crate) fn sync_folders(folders: &[PathBuf]) -> Result<()> {
     in_parallel(MOST_SYNCS_AT_ONCE, folders.iter(), |(): &mut (), it| sync_folder(it))
-}
-
-/// Asks for written bytes to go to the disk now, so that the sync that follows is short.
-pub(crate) fn start_write_back(file: &File, offset: u64, len: usize) {
-    use std::os::fd::AsRawFd;
-    // SAFETY: the call takes no pointers. Without a WAIT flag it is a hint that neither reports
-    // nor clears a write error: the later sync does.
-    unsafe {
-        libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
-    };
 }
 
 pub(crate) fn remove_if_present(path: &Path) -> Result<()> {

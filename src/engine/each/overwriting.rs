@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
+use crate::output::syncing::sync_all;
 use crate::output::{OutputPaths, StoredJob};
 
 fn note_of(output: &Path) -> PathBuf {
@@ -27,7 +28,7 @@ pub(crate) fn stamp(output: &Path) -> Option<String> {
 
 pub(super) fn note(output: &Path) -> Result<()> {
     let (Some(stamp), note) = (stamp(output), note_of(output)) else { return Ok(()) };
-    let write = |mut file: File| file.write_all(stamp.as_bytes()).and_then(|()| file.sync_all());
+    let write = |mut file: File| file.write_all(stamp.as_bytes()).and_then(|()| sync_all(&file));
     File::create(&note).and_then(write).with_context(|| cannot_write(&note))?;
     sync_folder(folder_of(&note))
 }

@@ -13,7 +13,7 @@ use crate::engine::metadata::KeptStage;
 use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Identity;
-use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, SELECT, UNIT_SIZE};
+use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, SCRATCH, SELECT, UNIT_SIZE};
 use crate::option::use_fewer_ranks;
 use crate::output::Wanted;
 use crate::output::format::NEWEST_FORMAT;
@@ -23,6 +23,7 @@ use crate::output::publish::{file_names, files_below, folder_of};
 use crate::output::resume::{Found, find};
 use crate::output::scratch::parent_for;
 use crate::output::shard::overhead_bytes;
+use crate::output::syncing::is_temporary;
 use crate::output::{
     Build, Column, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
     ResultLayout, Total, free_bytes_in, random_id, share_a_disk, slabs,
@@ -336,6 +337,15 @@ impl<'a, 'p> Preflight<'a, 'p> {
             Some((needed, free_bytes_in(folder)? + freed)).filter(|(needed, free)| free < needed)
         };
         let Some((needed, free)) = parts.into_iter().find_map(shortfall) else { return Ok(()) };
+        if is_temporary(&paths.folder) {
+            let place = paths.folder.ancestors().take_while(|it| is_temporary(it)).last();
+            return Err(Error::io(format!(
+                "not enough disk space in {}, where a job with no output keeps its results: it needs {}, and {} is free. Give it an output, or another folder with {SCRATCH}",
+                folder_of(place.unwrap_or(&paths.folder)).display(),
+                ByteSize(needed),
+                ByteSize(free),
+            )));
+        }
         let hint = if computing <= free {
             &*format!("; {MERGE_VIRTUAL} needs only the shards")
         } else {

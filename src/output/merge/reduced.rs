@@ -13,7 +13,8 @@ use crate::error::{Context, Error, Result};
 use crate::h5::{self, Layout, NewFile, Plain};
 use crate::output::Record;
 use crate::output::metadata::{Gathered, Metadata, StoredArray};
-use crate::output::publish::{Draft, remove_if_present, start_write_back, sync_folder};
+use crate::output::publish::{Draft, remove_if_present, sync_folder};
+use crate::output::syncing::start_write_back;
 use crate::output::vacancy::note_merged;
 use crate::output::{Column, Damage, MergedFile, StopCheck, Survey, Total};
 

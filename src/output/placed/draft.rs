@@ -13,6 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::output::publish::{
     DRAFT_PREFIX, DRAFT_SUFFIX, Draft, cannot_write, file_names, remove_if_present, sync_folder,
 };
+use crate::output::syncing::sync_all;
 use crate::output::zarr::{remove_by_way_of, replaced_group};
 use crate::output::{Damage, MergedFile, OutputPaths, random_id};
 
@@ -47,7 +48,7 @@ impl PlacedDraft {
         if folders.is_empty() {
             let file = File::create_new(&path).with_context(failed)?;
             let sized = file.set_len(draft.placement.fixed_end);
-            sized.and_then(|()| file.sync_all()).with_context(failed)?;
+            sized.and_then(|()| sync_all(&file)).with_context(failed)?;
         }
         folders.sort_unstable();
         folders.dedup();

@@ -8,6 +8,7 @@ use super::draft::{discard_unless, trial_link};
 use super::{Place, PlacedDraft, Placement, PlacementPlan, Placing, Storage, StoredChunk};
 use crate::error::{Context, Result};
 use crate::output::publish::{cannot_write, file_names, remove_if_present, sync_folder};
+use crate::output::syncing::sync_all;
 use crate::output::tasks::{FileTask, Outcome, Shard, Workers, even_parts};
 use crate::output::{MergedFile, Record, Survey};
 
@@ -151,7 +152,7 @@ impl ChunksInDraft {
                 let len = file.metadata()?.len();
                 match end.min(len).max(draft.placement.fixed_end) {
                     end if end == len => Ok(()),
-                    end => file.set_len(end).and_then(|()| file.sync_all()),
+                    end => file.set_len(end).and_then(|()| sync_all(&file)),
                 }
             };
             trim().with_context(|| cannot_write(&survey.paths.monolithic))?;

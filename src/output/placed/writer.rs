@@ -11,7 +11,8 @@ use super::{PlacedColumn, Placing, Storage, StoredChunk};
 use crate::array::{Buffer, Region, copy_region, in_parallel, lock};
 use crate::error::{Context, Error, Result};
 use crate::output::bulk_writes::BulkWrites;
-use crate::output::publish::{cannot_write, start_write_back, sync_folder};
+use crate::output::publish::{cannot_write, sync_folder};
+use crate::output::syncing::{start_write_back, sync_data};
 use crate::output::zarr::ZarrArray;
 use crate::output::{OutputPaths, ResultLayout};
 
@@ -255,7 +256,7 @@ impl<'a> DraftWriter<'a> {
     fn sync_files(&self) -> Result<()> {
         let files = std::mem::take(&mut lock(&self.zarr).unsynced);
         let threads = files.len() / FILES_PER_SYNCING_THREAD;
-        self.checked(in_parallel(threads, files.into_iter(), |(): &mut (), it| it.1.sync_data()))
+        self.checked(in_parallel(threads, files.into_iter(), |(): &mut (), it| sync_data(&it.1)))
     }
 
     fn syncing(&self, sync: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -266,7 +267,7 @@ impl<'a> DraftWriter<'a> {
     /// Makes all that has been written durable.
     pub(crate) fn sync(&self) -> Result<()> {
         self.syncing(|| {
-            self.hdf5.iter().try_for_each(|(file, ..)| self.checked(file.sync_data()))?;
+            self.hdf5.iter().try_for_each(|(file, ..)| self.checked(sync_data(file)))?;
             self.sync_files()?;
             let folders = std::mem::take(&mut lock(&self.zarr).folders_with_new_names);
             folders.iter().try_for_each(|folder| sync_folder(folder))

@@ -15,6 +15,7 @@ use crate::error::{Context, Result};
 use crate::output::bulk_writes::BulkWrites;
 use crate::output::placed::{DraftWriter, Placing, UnitPlacer};
 use crate::output::publish::{Draft, cannot_write};
+use crate::output::syncing::sync_data;
 use crate::output::{Manifest, OutputPaths, checked_json};
 
 /// Any number of threads may store units at once; none needs libhdf5's lock.
@@ -193,7 +194,7 @@ impl<'m> ShardWriter<'m> {
         }
         let write_synced = |bytes: &[u8], offset| {
             let written = self.file.write_all_at(bytes, offset);
-            written.and_then(|()| self.file.sync_data()).with_context(|| cannot_write(&self.path))
+            written.and_then(|()| sync_data(&self.file)).with_context(|| cannot_write(&self.path))
         };
         // Rows in between are written again as they were, which a torn write cannot harm.
         let rows = bytes_of(&committed.ledger[first * words..(last + 1) * words]);

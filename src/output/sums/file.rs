@@ -12,8 +12,9 @@ use crate::array::{Ranges, in_parallel};
 use crate::error::{Context, Error, Result};
 use crate::output::Manifest;
 use crate::output::format::{NEWEST_FORMAT, check_format};
-use crate::output::publish::{Draft, cannot_write, start_write_back};
+use crate::output::publish::{Draft, cannot_write};
 use crate::output::shard::UnitClass;
+use crate::output::syncing::start_write_back;
 use crate::reduce::Accumulator;
 
 const FOOTER_BYTES: u64 = 16;

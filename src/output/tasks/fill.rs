@@ -15,6 +15,7 @@ use crate::output::chunk_encoder::ChunkEncoder;
 use crate::output::file_systems::nodes_can_share;
 use crate::output::publish::{cannot_write, folder_of};
 use crate::output::shard::StoredUnit;
+use crate::output::syncing::sync_data;
 use crate::output::{Compression, LocatedUnits, UnitIndex, UnitReader};
 
 /// Small chunks are gathered into writes of about this size.
@@ -84,7 +85,7 @@ impl Fill {
             spans.try_for_each(|span| copy_unit(context, reader, stored, span, write))
         })?;
         if is_finished {
-            file.sync_data().with_context(|| cannot_write(&context.paths.monolithic))?;
+            sync_data(&file).with_context(|| cannot_write(&context.paths.monolithic))?;
         }
         Ok(is_finished)
     }

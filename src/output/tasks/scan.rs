@@ -12,6 +12,7 @@ use crate::output::placed::PlacedDraft;
 use crate::output::publish::cannot_write;
 use crate::output::shard::{OpenCall, ShardReader, UnitList};
 use crate::output::sums::{StoredSums, SumsFile, SumsLabel, SumsPlace};
+use crate::output::syncing::sync_all;
 use crate::output::{Compression, Manifest, OutputPaths, ShardName};
 
 /// A list of units in more runs than this is read again when it is needed.
@@ -73,7 +74,7 @@ pub(super) fn scan(
         Err(error) if error.kind() == IoKind::NotFound => return Ok(Scan::Gone),
         opened => opened.map_err(|error| context.paths.cannot_read(&name, &error.into()))?,
     };
-    match if sync { file.sync_all() } else { Ok(()) } {
+    match if sync { sync_all(&file) } else { Ok(()) } {
         // Read-only file systems have nothing to sync, and some say so.
         Err(error) if matches!(error.kind(), IoKind::InvalidInput | IoKind::ReadOnlyFilesystem) => {
         }

@@ -9,7 +9,8 @@ use super::{ZarrDraft, codecs};
 use crate::array::{Buffer, Chunking, DType, Region, leading_box, unravel};
 use crate::error::{Context, Result};
 use crate::output::chunk_encoder::padded;
-use crate::output::publish::{Draft, start_write_back};
+use crate::output::publish::Draft;
+use crate::output::syncing::start_write_back;
 use crate::output::{Compression, Total};
 
 /// Units are joined into chunks of about the first size, and one of over the second is cut.

@@ -18,6 +18,7 @@ use crate::output::draft_names::drafts_of;
 use crate::output::publish::{
     Draft, cannot_write, draft_prefix, folder_of, remove_if_present, sync_folder,
 };
+use crate::output::syncing::{sync_all, sync_data};
 use crate::output::{OutputPaths, random_id};
 
 /// Not that of other drafts, which the next run removes.
@@ -78,7 +79,7 @@ impl<'a> UnfinishedFile<'a> {
         let filled = Filled { bytes: 0, length, chunks };
         let mut file = Self { paths, draft, layout, filled, unused_from: length, journal: None };
         if is_resumable {
-            file.draft.file().sync_all().with_context(|| cannot_write(&paths.monolithic))?;
+            sync_all(file.draft.file()).with_context(|| cannot_write(&paths.monolithic))?;
             file.take_over()?;
         }
         Ok(file)
@@ -129,7 +130,7 @@ impl<'a> UnfinishedFile<'a> {
             self.filled.add(round);
             return Ok(());
         };
-        let written = journal.write_all(&encode(&round)).and_then(|()| journal.sync_data());
+        let written = journal.write_all(&encode(&round)).and_then(|()| sync_data(journal));
         written.with_context(|| cannot_write(&self.paths.merge_journal()))?;
         self.filled.add(round);
         self.rename()

@@ -14,6 +14,7 @@ use crate::output::merge::write_bookkeeping;
 use crate::output::metadata::{Dimension, Field, Metadata, Spanning, Variable};
 use crate::output::publish::cannot_write;
 use crate::output::retries::{SETS_DATASET, parameter_sets};
+use crate::output::syncing::sync_data;
 use crate::output::zarr::{DOCUMENT, ZarrArray, ZarrDraft, usual_chunking, write_labels};
 use crate::output::{CHECKSUMS, Form, Record, Survey, Total};
 
@@ -127,7 +128,7 @@ impl<'a> Description<'a> {
             self.record.write(file).and_then(|()| write_bookkeeping(self.survey, file))
         })?;
         // Only a sync reports a write that failed late, and the copy would take on its damage.
-        temporary.file().sync_data().with_context(|| cannot_write(temporary.target()))?;
+        sync_data(temporary.file()).with_context(|| cannot_write(temporary.target()))?;
         let file = h5::open(temporary.path())?;
         for name in file.group(BOOKKEEPING).and_then(|group| group.member_names()).plain()? {
             let path = format!("{BOOKKEEPING}/{name}");
