@@ -8,6 +8,7 @@ use ndarray::{Array, ArrayBase, ArrayD, Data, Dimension};
 use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_text};
 use crate::engine::{Batch, Finished, Prepared, Stage, UnitRunner};
 use crate::error::{Error, Result};
+use crate::option::axis::GivenAxis;
 use crate::output::{Failure, add_failure, position_status, result_path};
 use crate::process::{NextPass, Process, Step};
 use crate::reduce::Accumulator;
@@ -123,7 +124,7 @@ impl<P: Process> Harness<P> {
 
     /// The axes of one measurement.
     pub fn signal_axes(mut self, axes: impl AsRef<[isize]>) -> Self {
-        self.options.signal_axes = Some(axes.as_ref().to_vec());
+        self.options.signal_axes = Some(GivenAxis::numbers(axes.as_ref()));
         self
     }
 
@@ -177,7 +178,12 @@ impl<P: Process> Harness<P> {
             strings.get(path).cloned().ok_or_else(missing)
         });
         let opener = Opener { array, strings };
-        let mut inputs = Inputs::open(&self.options, P::SIGNAL_AXES, opener, Default::default())?;
+        let mut inputs = Inputs::open(
+            &self.options,
+            &GivenAxis::numbers(P::SIGNAL_AXES),
+            opener,
+            Default::default(),
+        )?;
         inputs.earlier_passes = Some(earlier);
         let steps = [Step { link: None, process: &self.process }];
         let job = Prepared::new(Stage::new(&steps, 0, None), inputs)?;

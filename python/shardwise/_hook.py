@@ -15,6 +15,7 @@ from ._errors import HookError
 from ._late_imports import import_ahead
 from ._map import Map
 from ._missing import Validity
+from ._options import axes_of
 from ._own_arguments import OwnArguments
 from ._plan import Plan
 from ._settings import ThreadSettings, what_raises
@@ -32,7 +33,9 @@ _MOST_SHOWN = 16
 class Hook:
     """`process` has the methods of a `Process`. Its fingerprint is taken once, by the caller."""
 
-    def __init__(self, name: str, version: int = 1, signal_axes: Sequence[int] = (-1,)) -> None:
+    def __init__(
+        self, name: str, version: int = 1, signal_axes: Sequence[int | str] = (-1,)
+    ) -> None:
         self.name = name
         # Two steps of a chain may have one name.
         self.word = name
@@ -41,7 +44,7 @@ class Hook:
         self.flags: list[dict[str, object]] = []
         # The paths of the arrays that it has the engine read.
         self.arrays: list[str] = []
-        self._identity = {"name": name, "version": version, "signal_axes": list(signal_axes)}
+        self._identity = {"name": name, "version": version, "signal_axes": axes_of(signal_axes)}
         self._parameters: dict[str, object] = {}
         self._for_old_jobs: dict[str, Any] = {}
         self._uses_masks = False

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from ._options import axes_of
+
 if TYPE_CHECKING:
     from ._inputs import Source
 
@@ -84,28 +86,29 @@ MARKERS = {marker._operation: marker for marker in (Sum, Min, Max, ArgMin, ArgMa
 class FromEngine:
     kind: str
     array: Source = ""
-    axes: tuple[int | None, ...] | None = None
+    axes: tuple[int | str | None, ...] | None = None
     dtype: DTypeLike | None = None
 
 
 def side(
-    array: Source, axes: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
+    array: Source, axes: Sequence[int | str | None] | None = None, dtype: DTypeLike | None = None
 ) -> FromEngine:
     """In `map`'s `kwargs`: a small array that every call gets whole, such as a dark frame.
 
-    With `axes`, the input's axis for each of its own or `None`, it is cut as `select` cuts those.
+    With `axes`, it is cut as `select` cuts the input. They are, for each of its own, the name or
+    number of the input's axis, or `None`.
     """
-    return FromEngine("side", array, None if axes is None else tuple(axes), dtype)
+    return FromEngine("side", array, None if axes is None else axes_of(axes), dtype)
 
 
 def aligned(
-    array: Source, axes: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
+    array: Source, axes: Sequence[int | str | None] | None = None, dtype: DTypeLike | None = None
 ) -> FromEngine:
     """In `map`'s `kwargs`: an array with the input's positions, of which each call gets its own.
 
     `axes` is as for `side`, for an array that has only some of the input's axes.
     """
-    return FromEngine("aligned", array, None if axes is None else tuple(axes), dtype)
+    return FromEngine("aligned", array, None if axes is None else axes_of(axes), dtype)
 
 
 def missing() -> FromEngine:

@@ -68,7 +68,7 @@ class Results:
         self,
         path: str,
         file: Path,
-        part: tuple[str | None, Sequence[int] | None],
+        part: tuple[str | None, Sequence[str] | None],
         dtype: str | None,
         overwrite: bool,
     ) -> str: ...

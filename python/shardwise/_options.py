@@ -74,6 +74,11 @@ def plain(value: Any) -> Any:
     return text
 
 
+def axes_of(axes: Any) -> tuple[Any, ...]:
+    """A single name or number stands for a list of one."""
+    return (axes,) if isinstance(axes, (str, int, np.integer)) else tuple(axes)
+
+
 def slice_text(key: Any) -> str:
     if isinstance(key, tuple):
         return ",".join(slice_text(part) for part in key)

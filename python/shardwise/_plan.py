@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from ._errors import UsageError
 from ._handles import Input, Location, Output, RaggedOutput, Reduction, Summary
 from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
+from ._options import axes_of
 from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
 
 if TYPE_CHECKING:
     from ._inputs import Source
     from ._native import LentPlan
 
-Ties = Sequence[int | None]
+Ties = Sequence[int | str | None]
 
 
 class Plan:
@@ -65,6 +66,20 @@ class Plan:
         """The input's type, which is `float64` if it is unpacked."""
         return np.dtype(str(self._about_arrays("stored_type")))
 
+    def dims(self) -> tuple[str, ...]:
+        """The names of the input's axes after `select`, which are those of `Input.shape`."""
+        return tuple(name for _, name in self._request("selected_axes"))
+
+    def axis(self, axis: int | str) -> int:
+        """The number in `Input.shape` of the input's axis of this name. A number stays as it is."""
+        if not isinstance(axis, str):
+            return axis
+        stored = self._request("stored_axis_named", name=axis)
+        kept = [number for number, _ in self._request("selected_axes")]
+        if stored not in kept:
+            raise UsageError(f"select has dropped the axis {axis!r}")
+        return kept.index(stored)
+
     def positions(self, dtype: DTypeLike | None = None) -> Input:
         """Each unit is some positions. The hook gets a row for each, and then the signal axes."""
         return self._input("positions", dtype)
@@ -94,7 +109,7 @@ class Plan:
 
     def aligned_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Input:
         """As `aligned`, for an array that shares only some axes. `axes` is as for `side_along`."""
-        return self._input("aligned", dtype, path=_path(array), axes=axes)
+        return self._input("aligned", dtype, path=_path(array), axes=self._numbered(axes))
 
     def missing(self, input: Input) -> Input | None:
         """An input that is true where `input` is missing, or `None` if nothing can be."""
@@ -108,8 +123,8 @@ class Plan:
 
     def side_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Array:
         """As `side`, cut as `select` cuts the input. For each of the array's axes, `axes` has the
-        input's axis that it runs along, or `None` to keep it whole."""
-        return self._side(array, axes, dtype, like_signal=False)
+        name or number of the input's axis that it runs along, or `None` to keep it whole."""
+        return self._side(array, self._numbered(axes), dtype, like_signal=False)
 
     def side_like_signal(self, array: Source, dtype: DTypeLike | None = None) -> Array:
         """As `side`, for an array whose last axes are the signal axes, and cut as those are."""
@@ -244,6 +259,12 @@ class Plan:
         if values is None:
             return facts
         return np.frombuffer(values, facts["dtype"]).reshape(facts["shape"])
+
+    def _numbered(self, axes: Ties) -> list[int | None]:
+        return [
+            self._request("stored_axis_named", name=it) if isinstance(it, str) else it
+            for it in axes_of(axes)
+        ]
 
     def _about_arrays(self, call: str, /, **arguments: object) -> Any:
         if not self._has_chosen_values:
@@ -408,13 +429,15 @@ class Description:
         texts = None if labels is None else [str(label) for label in labels]
         return self._add("axis", axis=axis, name=name, units=units, values=bits, labels=texts)
 
-    def axis_like_signal(self, axis: int, signal_axis: int) -> Self:
-        """Says that `axis` is the signal axis of that number among the signal axes."""
+    def axis_like_signal(self, axis: int, signal_axis: int | str) -> Self:
+        """Says that `axis` is the signal axis of that name, or of that number among those."""
+        if isinstance(signal_axis, str):
+            return self.axis_like_input(axis, signal_axis)
         return self._add("axis_like_signal", axis=axis, signal_axis=signal_axis)
 
-    def axis_like_input(self, axis: int, input_axis: int) -> Self:
+    def axis_like_input(self, axis: int, input_axis: int | str) -> Self:
         """Says that `axis` is that axis of `Input.shape`."""
-        return self._add("axis_like_input", axis=axis, input_axis=input_axis)
+        return self._add("axis_like_input", axis=axis, input_axis=self._plan.axis(input_axis))
 
     def axes_like_signal(self) -> Self:
         """Says that the last axes are the input's signal axes."""

@@ -28,8 +28,8 @@ class Process(ProcessBase):
     """The name in the results. The default is that of the class, as in `centre-of-mass`."""
     VERSION: ClassVar[int] = 1
     """Raise it when something that the fingerprint cannot see has changed, such as a library."""
-    SIGNAL_AXES: ClassVar[Sequence[int]] = (-1,)
-    """The signal axes where the user names none."""
+    SIGNAL_AXES: ClassVar[Sequence[int | str]] = (-1,)
+    """The signal axes, by number or name, where the user gives none."""
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)

@@ -15,7 +15,7 @@ class ProcessBase:
 
     NAME: ClassVar[str]
     VERSION: ClassVar[int]
-    SIGNAL_AXES: ClassVar[Sequence[int]]
+    SIGNAL_AXES: ClassVar[Sequence[int | str]]
 
 
 def bare_hook(kind: type[ProcessBase]) -> Hook:

@@ -18,7 +18,7 @@ from . import _native
 from ._described import Described, of_labels, with_coordinates
 from ._errors import Error, InputError, without_own_frames
 from ._indexing import resolve
-from ._options import slice_text
+from ._options import axes_of, slice_text
 from ._values import Array, Shape, bytes_of, has_masked
 
 PREFIX = "results/"
@@ -160,14 +160,15 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         file: str | os.PathLike[str],
         *,
         select: Any = None,
-        axes: tuple[int, ...] | None = None,
+        axes: tuple[int | str, ...] | None = None,
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
     ) -> None:
         """Writes it as "x.tif", "x_{}.tif" (a file for each image) or "x.npy", in little memory."""
         text = None if select is None else slice_text(select)
         name = None if dtype is None else np.dtype(dtype).name
-        written = self._result._stored.export(self._path, Path(file), (text, axes), name, overwrite)
+        part = text, None if axes is None else [str(axis) for axis in axes_of(axes)]
+        written = self._result._stored.export(self._path, Path(file), part, name, overwrite)
         for warning in json.loads(written)["warnings"]:
             warnings.warn(warning, stacklevel=2)
 

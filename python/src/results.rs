@@ -48,7 +48,7 @@ impl Results {
         py: Python<'_>,
         path: &str,
         file: PathBuf,
-        part: (Option<String>, Option<Vec<isize>>),
+        part: (Option<String>, Option<Vec<String>>),
         dtype: Option<&str>,
         overwrite: bool,
     ) -> PyResult<String> {

@@ -6,7 +6,8 @@ use super::{Global, exit, print_json};
 use crate::array::{DType, shape_text};
 use crate::error::Result;
 use crate::export::{self, Export};
-use crate::option::value::{Numbers, parser};
+use crate::option::axis::GivenAxes;
+use crate::option::value::parser;
 
 #[derive(clap::Args)]
 pub(super) struct ExportArgs {
@@ -22,9 +23,9 @@ pub(super) struct ExportArgs {
     /// A NumPy-style slice of the result, such as 0:10,:,100
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
-    /// The result's axes that make an image, numbered before --select [default: the last two]
-    #[arg(long, value_name = "Y,X", value_parser = parser::<Numbers>(), allow_hyphen_values = true)]
-    axes: Option<Numbers>,
+    /// The result's axes that make an image, named, or numbered before --select [default: the last two]
+    #[arg(long, value_name = "Y,X", value_parser = parser::<GivenAxes>(), allow_hyphen_values = true)]
+    axes: Option<GivenAxes>,
     /// Convert to this type, such as float32. Values round to a float; one that does not fit is an error
     #[arg(long, value_name = "TYPE")]
     dtype: Option<DType>,

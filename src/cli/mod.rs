@@ -33,6 +33,7 @@ use self::spelling::Taken;
 use crate::cluster::{self, World};
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::Spelling;
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::process::{AnyProcess, Process};
 use crate::spec::Goal;
 use crate::supervise::child;
@@ -74,7 +75,7 @@ pub struct Program {
 
 struct Offered {
     name: String,
-    signal_axes: Vec<isize>,
+    signal_axes: GivenAxes,
     add_flags: Box<AddFlags>,
     make: Box<MakeProcess>,
 }
@@ -171,7 +172,7 @@ impl Program {
         let make = |matches: &ArgMatches| Ok(Box::new(P::from_arg_matches(matches)?) as _);
         self.processes.push(Offered {
             name: P::NAME.into(),
-            signal_axes: P::SIGNAL_AXES.into(),
+            signal_axes: GivenAxis::numbers(P::SIGNAL_AXES),
             add_flags: Box::new(P::augment_args),
             make: Box::new(make),
         });

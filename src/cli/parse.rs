@@ -41,7 +41,7 @@ pub(super) fn process_command(parent: &str, process: &Offered) -> Command {
     let shared = JobSpec::augment_args(own.next_help_heading(None)).args(steps::flags());
     let shared = shared.mut_arg("job-output", |output| output.required(parent == "run"));
     let shared = if parent == "plan" { ImaginedRanks::augment_args(shared) } else { shared };
-    let axes = process.signal_axes.iter().map(isize::to_string).collect::<Vec<_>>().join(",");
+    let axes = process.signal_axes.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     let with_default = |flag: Arg| {
         let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
         flag.help(format!("{help} [default: {}]", if axes.is_empty() { "none" } else { &axes }))

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{Global, exit, print_json};
 use crate::error::Result;
+use crate::option::axis::GivenAxis;
 use crate::preview::{self, Choice, Request};
 
 #[derive(clap::Args)]
@@ -20,9 +21,9 @@ pub(super) struct PreviewArgs {
     /// Draw which positions are done, pending, failed and masked
     #[arg(long, conflicts_with_all = ["result", "log"])]
     status: bool,
-    /// The result's axes to draw, X for a line or Y,X for a map; others are averaged
+    /// The result's axes to draw, by name or number: X for a line or Y,X for a map; others are averaged
     #[arg(long, value_name = "AXES", value_delimiter = ',', allow_hyphen_values = true)]
-    axes: Vec<isize>,
+    axes: Vec<GivenAxis>,
     /// A NumPy-style slice of the result, such as 3,4 or :,:,100; --axes counts the axes before it
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,

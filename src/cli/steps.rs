@@ -15,8 +15,9 @@ use super::parse::job_flags;
 use super::spelling::{PREFIX, Taken, flag_in, our_name, with_help};
 use super::{Offered, Program};
 use crate::error::{Error, Result};
+use crate::option::axis::GivenAxes;
 use crate::option::names::{ALSO, THEN};
-use crate::option::value::{Numbers, parser};
+use crate::option::value::parser;
 use crate::process::Link;
 
 /// Every program can have these as steps.
@@ -154,9 +155,9 @@ pub(super) fn step_command(process: &Offered) -> Command {
     let signal_axes = Arg::new(SIGNAL_AXES)
         .long("signal-axes")
         .value_name("AXES")
-        .value_parser(parser::<Numbers>())
+        .value_parser(parser::<GivenAxes>())
         .allow_hyphen_values(true)
-        .help("Other signal axes than the step before gives, which begin a new stage");
+        .help("Other signal axes than the step before gives, by name or number, which begin a new stage");
     let own = (process.add_flags)(bare);
     Taken::by(&own).give_way_in(with_help(own.arg(signal_axes)))
 }

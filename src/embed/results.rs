@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::array::{Buffer, DType, convert};
 use crate::error::{Error, Result};
 use crate::export::{self, Export};
+use crate::option::axis::GivenAxis;
 use crate::output::metadata::Field;
 use crate::output::read::{MergedRows, RaggedRows, ResultArray, ResultFiles};
 use crate::output::{MergedArray, Total};
@@ -183,12 +184,14 @@ impl Results {
     pub fn export(
         &self,
         (path, file): (&str, &Path),
-        (select, axes): (Option<&str>, Option<&[isize]>),
+        (select, axes): (Option<&str>, Option<&[String]>),
         dtype: Option<DType>,
         overwrite: bool,
     ) -> Result<Value> {
         self.check_is_current()?;
-        let request = Export { result: Some(path), file, select, axes, dtype, overwrite };
+        let axes = axes.map(GivenAxis::texts);
+        let request =
+            Export { result: Some(path), file, select, axes: axes.as_deref(), dtype, overwrite };
         Ok(json!(export::run(&self.output, &request)?))
     }
 

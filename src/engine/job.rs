@@ -10,6 +10,7 @@ use super::stop::GiveUp;
 use super::{Cancel, Each, Report, RunPlan, StuckThreads, Watcher};
 use crate::cluster::World;
 use crate::error::Result;
+use crate::option::axis::GivenAxis;
 use crate::output::draft_names::DraftListings;
 use crate::output::{Compression, Merge};
 use crate::process::{AnyProcess, Link, Process, Step};
@@ -87,7 +88,9 @@ impl<'p> Job<'p> {
         /// The monolithic file: Zarr if its name ends in `.zarr`, and otherwise HDF5. The shards go to a folder beside it, with `.shards` added to its name.
         output(path: impl Into<PathBuf>) => output = Some(path.into());
         /// The axes of one measurement, numbered before `select`. Negative numbers count from the end.
-        signal_axes(axes: impl AsRef<[isize]>) => input.signal_axes = Some(axes.as_ref().to_vec());
+        signal_axes(axes: impl AsRef<[isize]>) => input.signal_axes = Some(GivenAxis::numbers(axes.as_ref()));
+        /// The same by the axes' names, such as `["lat", "lon"]`. Numbers, such as `"-1"`, may be among them.
+        signal_axes_named(axes: impl IntoIterator<Item: AsRef<str>>) => input.signal_axes = Some(GivenAxis::texts(axes));
         /// A NumPy-style slice of the input, such as `"0:10,:,100:900"`.
         select(slice: impl Into<String>) => input.select = Some(slice.into());
         /// An array with the position shape before `select`. Positions where it is 0 are skipped.

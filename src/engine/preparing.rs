@@ -65,7 +65,7 @@ pub(super) fn on_this_rank<'a>(
         stored_reductions,
         stored_format: pass.stored_format,
     };
-    let mut inputs = Inputs::open(&options.input, stage.signal_axes(), opening.into(), output)?;
+    let mut inputs = Inputs::open(&options.input, &stage.signal_axes(), opening.into(), output)?;
     inputs.earlier_passes = paths.map(|paths| EarlierPasses {
         steps: pass.earlier.clone(),
         read: Arc::new(move |array, values| paths.read_handed_on(array, values)),

@@ -15,6 +15,7 @@ use self::selected::Selected;
 use self::targets::{ExportFormat, Targets};
 use crate::array::{DType, Region, Value, check_conversion};
 use crate::error::{Context, Error, Result};
+use crate::option::axis::GivenAxis;
 use crate::output::publish::{Draft, cannot_write, folder_of, sync_folder};
 use crate::output::read::ResultFiles;
 use crate::output::result_path;
@@ -24,7 +25,7 @@ pub(crate) struct Export<'a> {
     pub file: &'a Path,
     pub select: Option<&'a str>,
     /// The axes of an image, numbered before `select`. They come last.
-    pub axes: Option<&'a [isize]>,
+    pub axes: Option<&'a [GivenAxis]>,
     pub dtype: Option<DType>,
     pub overwrite: bool,
 }
@@ -58,7 +59,8 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let path = choose(files, request.result)?;
         let name = path.strip_prefix(&result_path("")).unwrap_or(&path).to_owned();
         let selected = Selected::new(files, &path, request.select);
-        let selected = selected.and_then(|it| it.with_last(request.axes.unwrap_or_default()));
+        let selected =
+            selected.and_then(|it| it.with_last(files, request.axes.unwrap_or_default()));
         let selected = selected.with_context(|| format!("'{name}'"))?;
         files.manifest.check_passes_are_finished(output)?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));

@@ -5,7 +5,8 @@ use super::tiff::PixelSize;
 use crate::array::{
     Buffer, Chunking, DType, Region, Value, convert, elements, leading_box, permute,
 };
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::option::axis::GivenAxis;
 use crate::option::names::{AXES, SELECT};
 use crate::output::position_status;
 use crate::output::read::{ResultArray, ResultFiles};
@@ -37,8 +38,9 @@ impl<'a> Selected<'a> {
     }
 
     /// Moves these axes to the end.
-    pub(super) fn with_last(mut self, axes: &[isize]) -> Result<Self> {
+    pub(super) fn with_last(mut self, files: &ResultFiles<'_>, axes: &[GivenAxis]) -> Result<Self> {
         let count = self.slices.len();
+        let axes = files.axes_of(&self.path).axis_numbers(axes, count).context(AXES)?;
         for (moved, &axis) in axes.iter().enumerate() {
             let axis = (if axis < 0 { count } else { 0 }).checked_add_signed(axis);
             let is_it = |&own: &usize| Some(own) == axis && !self.slices[own].dropped;

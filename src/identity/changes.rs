@@ -9,7 +9,6 @@ use super::{
 };
 use crate::array::{DType, shape_text};
 use crate::option::names::{ABSENT_SKIP, MASK, SELECT, SIGNAL_AXES, VALUES};
-use crate::process::Link;
 use crate::source::{Applied, AxisSlice};
 
 const MOST_SHOWN: usize = 120;
@@ -136,11 +135,10 @@ impl Changes {
             }
             self.compare_set(Kind::Setting, &format!("parameter '{prefix}{name}'"), values);
         }
-        let axes = both.map(|it| match &it.link {
-            Some(Link::Then(Some(axes))) => Some(format!("{axes:?}")),
-            _ => None,
-        });
-        self.compare_set(Kind::Other, &format!("{SIGNAL_AXES} of {process}"), axes);
+        if both[0].resolved_axes() != both[1].resolved_axes() {
+            let axes = both.map(|it| it.given_axes().map(|axes| format!("{axes:?}")));
+            self.compare_set(Kind::Other, &format!("{SIGNAL_AXES} of {process}"), axes);
+        }
     }
 
     fn of_arrays(&mut self, was: &Step, now: &Step) {

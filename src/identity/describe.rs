@@ -8,7 +8,8 @@ use super::{
 };
 use crate::array::{Buffer, DType, Region, bytes_of};
 use crate::error::Result;
-use crate::process::{self, Declaration, Domain, InputSpec, OutputForm};
+use crate::option::axis::GivenAxes;
+use crate::process::{self, Declaration, Domain, InputSpec, Link, OutputForm};
 use crate::source::{self, ArrayPath, Inputs, Selection};
 
 const FIRST_BYTES: usize = 16 << 10;
@@ -44,7 +45,8 @@ impl Identity {
             sides: sides.collect(),
             string_lists: notes.string_lists.iter().map(|(_, it)| format!("{it:032x}")).collect(),
         };
-        let steps = steps.iter().map(step).collect::<Result<_>>()?;
+        let steps = (0..).zip(steps).map(|(at, it)| step(it, declared.step_axes.get(&at)));
+        let steps = steps.collect::<Result<_>>()?;
         Ok(Self { steps, stages: vec![Stage { computation, versions }], phrases: None })
     }
 
@@ -70,9 +72,13 @@ pub(crate) fn changed_input(
     Ok(Mask::changed(computation.mask, mask(declared, inputs)?))
 }
 
-fn step(&process::Step { link, process }: &process::Step<'_>) -> Result<Step> {
+fn step(
+    &process::Step { link, process }: &process::Step<'_>,
+    signal_axes: Option<&GivenAxes>,
+) -> Result<Step> {
     Ok(Step {
         link: link.cloned(),
+        signal_axes: if let Some(Link::Then(Some(_))) = link { signal_axes.cloned() } else { None },
         process: process.name().to_owned(),
         version: process.version(),
         parameters: process.parameters()?.into_iter().collect(),

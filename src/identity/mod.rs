@@ -21,6 +21,7 @@ pub(crate) use self::describe::changed_input;
 pub(crate) use self::files::{Files, Origin, Stamp};
 use self::old_formats::Phrases;
 use crate::array::DType;
+use crate::option::axis::GivenAxes;
 use crate::process::{Link, StepTypes};
 use crate::reduce::Operation;
 use crate::source::{Applied, AxisSlice};
@@ -48,6 +49,9 @@ enum Stored {
 struct Step {
     /// How it is joined to the step before.
     link: Option<Link>,
+    /// The numbers of the signal axes that `link` gives, once the result before it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signal_axes: Option<GivenAxes>,
     process: String,
     version: u32,
     parameters: BTreeMap<String, Value>,
@@ -57,6 +61,17 @@ struct Step {
     /// The arrays that a later step's parameters name. They tell a complete chain from another
     /// where a stage cannot be set up without the deleted result of the one before.
     arrays: Vec<NamedArray>,
+}
+
+impl Step {
+    fn given_axes(&self) -> Option<&GivenAxes> {
+        if let Some(Link::Then(axes)) = &self.link { axes.as_ref() } else { None }
+    }
+
+    /// They are rising numbers from 0, if they are known.
+    fn resolved_axes(&self) -> Option<&GivenAxes> {
+        self.signal_axes.as_ref().or(self.given_axes())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -269,6 +284,11 @@ impl Identity {
     pub(crate) fn after(mut self, earlier: &Self) -> Self {
         if let Some(input) = self.inputs_mut().next() {
             (input.files, input.origin) = (Files::default(), None);
+        }
+        for (own, earlier) in self.steps.iter_mut().zip(&earlier.steps) {
+            if own.given_axes().is_some() && own.signal_axes.is_none() {
+                own.signal_axes.clone_from(&earlier.signal_axes);
+            }
         }
         self.stages.splice(..0, earlier.stages.iter().cloned());
         self

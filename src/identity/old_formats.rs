@@ -12,6 +12,7 @@ use super::{
     SideVersion, Stage, Stamp, Step, Ties, Units, digest_of, input_name,
 };
 use crate::array::shape_text;
+use crate::option::axis::GivenAxis;
 use crate::process::Link;
 use crate::reduce::Operation;
 use crate::source::{Applied, AxisSlice};
@@ -339,7 +340,9 @@ impl Phrases {
             if only.is_none() && step.version != 1 {
                 self.put(format!("parameter '{own} version'"), step.version);
             }
-            if let Some(Link::Then(Some(axes))) = &step.link {
+            if let Some(given) = step.given_axes() {
+                let has_names = given.iter().any(GivenAxis::is_name);
+                let axes = if has_names { step.resolved_axes() } else { Some(given) };
                 self.put(format!("parameter '{own} --signal-axes'"), serde_json::json!(axes));
             }
         }

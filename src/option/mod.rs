@@ -3,6 +3,7 @@
 //! A message takes an option as an argument, which is spelled as the message is made. So no
 //! finished text is ever searched or rewritten, and none holds a marker.
 
+pub(crate) mod axis;
 pub(crate) mod names;
 pub(crate) mod value;
 

@@ -19,7 +19,9 @@ use serde::Serialize;
 use self::bins::Bins;
 use self::canvas::{Canvas, Rect};
 use self::view::View;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Context, ErrorKind, Result};
+use crate::option::axis::GivenAxis;
+use crate::option::names::AXES;
 use crate::output::OutputPaths;
 use crate::output::read::ResultFiles;
 use shown_array::ShownArray;
@@ -30,7 +32,7 @@ const ATTEMPTS: usize = 3;
 pub(crate) struct Request {
     pub choice: Choice,
     /// The axes to draw, as `[x]` or `[y, x]`. Negative numbers count from the end.
-    pub axes: Vec<isize>,
+    pub axes: Vec<GivenAxis>,
     pub select: Option<String>,
     pub logarithmic: bool,
 }
@@ -78,8 +80,10 @@ pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Prev
 
 fn picture(files: &ResultFiles<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
     let mut shown = results::choose(files, &request.choice)?;
+    let described = files.axes_of(&shown.path);
     request.select.iter().try_for_each(|text| shown.select(text))?;
-    let view = View::new(&shown, &request.axes)?;
+    let axes = described.axis_numbers(&request.axes, shown.axes.len());
+    let view = View::new(&shown, &axes.with_context(|| format!("'{}': {AXES}", shown.name))?)?;
     let mut bins = Bins::new(&view);
     results::read(files, &shown, |piece| bins.add(piece))?;
 

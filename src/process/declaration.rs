@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Blocks, Edge};
 use crate::array::{DType, Region};
+use crate::option::axis::GivenAxes;
 use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
 use crate::source::{ArrayDescription, Reads, Selection};
 
@@ -150,7 +151,7 @@ pub(crate) struct NextStage {
     /// The result that it reads, which a pass before the last may lack.
     pub result: Option<String>,
     /// Its signal axes in that.
-    pub signal_axes: Vec<isize>,
+    pub signal_axes: GivenAxes,
     /// The other results of the stage before it.
     pub kept: Vec<StepResults>,
 }
@@ -189,6 +190,9 @@ pub(crate) struct Declaration {
     pub mask: Option<Selection>,
     #[serde(skip)]
     pub reads: Reads,
+    /// By step of a chain, its signal axes: as rising numbers, where this stage can tell those.
+    #[serde(skip)]
+    pub step_axes: BTreeMap<usize, GivenAxes>,
     pub outputs: Vec<OutputSpec>,
     pub ragged: Vec<RaggedSpec>,
     /// The most bytes of one unit's rows, of all ragged results together.
@@ -252,6 +256,7 @@ impl Default for Declaration {
             inputs: Vec::new(),
             mask: None,
             reads: Reads::default(),
+            step_axes: BTreeMap::new(),
             outputs: Vec::new(),
             ragged: Vec::new(),
             ragged_limit: DEFAULT_RAGGED_LIMIT,

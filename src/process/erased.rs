@@ -8,12 +8,13 @@ use super::{
 };
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::source::{ArrayPath, Inputs};
 
 pub(crate) trait AnyProcess: Sync {
     fn name(&self) -> &str;
     fn version(&self) -> u32;
-    fn signal_axes(&self) -> &[isize];
+    fn signal_axes(&self) -> GivenAxes;
     fn parameters(&self) -> Result<Map<String, Value>>;
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)>;
 
@@ -56,7 +57,7 @@ pub(crate) struct Step<'p> {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Link {
     /// The first output of the step before, with these signal axes or with that output's own.
-    Then(Option<Vec<isize>>),
+    Then(Option<GivenAxes>),
     /// The input of the step before.
     Also,
 }
@@ -96,8 +97,8 @@ impl<P: Process> AnyProcess for P {
         std::any::type_name::<P>().split("::").take(2).eq(["shardwise", "builtin"])
     }
 
-    fn signal_axes(&self) -> &[isize] {
-        P::SIGNAL_AXES
+    fn signal_axes(&self) -> GivenAxes {
+        GivenAxis::numbers(P::SIGNAL_AXES)
     }
 
     fn parameters(&self) -> Result<Map<String, Value>> {

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::option::axis::GivenAxes;
 use crate::option::names::{ALSO, FOR_NODES, FOR_RANKS, SIGNAL_AXES};
-use crate::option::value::{self, Numbers, OptionValue, parser, text_of};
+use crate::option::value::{self, OptionValue, parser, text_of};
 use crate::process::Link;
 
 /// A job, and what is to be done with it.
@@ -107,7 +108,7 @@ fn faulty_field<T: DeserializeOwned>(fields: &Value) -> Option<Error> {
 
 impl Link {
     /// `name` is `then` or `also`.
-    pub(crate) fn named(name: &str, signal_axes: Option<Numbers>) -> Result<Self, String> {
+    pub(crate) fn named(name: &str, signal_axes: Option<GivenAxes>) -> Result<Self, String> {
         match (name, signal_axes) {
             ("then", axes) => Ok(Self::Then(axes)),
             ("also", None) => Ok(Self::Also),

@@ -7,6 +7,7 @@ use clap::{Args, Command};
 
 use super::*;
 use crate::builtin::{Bin, Stats, Sum};
+use crate::option::value::Numbers;
 use crate::{Absent, ArrayPath, Compression, Job, Join, Merge, Program, ValueKind};
 
 /// Every option differs from its default.

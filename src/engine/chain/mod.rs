@@ -8,6 +8,7 @@ mod stage;
 
 pub(crate) use self::stage::Stage;
 use super::Job;
+use crate::option::axis::GivenAxis;
 use crate::process::{Link, Process};
 
 /// Chains. The options of the job hold for the whole chain.
@@ -32,7 +33,19 @@ impl<'p> Job<'p> {
     /// As [`Job::then`], with these axes of that output as the signal axes. If that changes the
     /// positions, the output is stored in [scratch space](Job::scratch) until the job is complete.
     pub fn then_along(self, process: impl Process + 'p, signal_axes: impl AsRef<[isize]>) -> Self {
-        self.with_step(Link::Then(Some(signal_axes.as_ref().to_vec())), Box::new(process))
+        self.with_step(
+            Link::Then(Some(GivenAxis::numbers(signal_axes.as_ref()))),
+            Box::new(process),
+        )
+    }
+
+    /// As [`Job::then_along`], by the names that the axes have in that output.
+    pub fn then_along_named(
+        self,
+        process: impl Process + 'p,
+        signal_axes: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Self {
+        self.with_step(Link::Then(Some(GivenAxis::texts(signal_axes))), Box::new(process))
     }
 
     /// Adds a step that gets the same input as the step before, which is read only once. Its

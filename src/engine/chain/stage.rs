@@ -1,9 +1,10 @@
 //! The steps of a chain that run in one pass over one input.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::sample::Sampler;
 use crate::error::{Context, Error, Result};
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::option::names::ALSO;
 use crate::process::{
     AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, Step, StepResults, fuse,
@@ -52,7 +53,7 @@ impl<'c> Stage<'c> {
         self.only_process().map_or(1, AnyProcess::version)
     }
 
-    pub(crate) fn signal_axes(&self) -> &'c [isize] {
+    pub(crate) fn signal_axes(&self) -> GivenAxes {
         self.steps[self.first].process.signal_axes()
     }
 
@@ -70,7 +71,7 @@ impl<'c> Stage<'c> {
                 all.insert(format!("{step} version"), process.version().into());
             }
             if let Some(Link::Then(Some(axes))) = link {
-                all.insert(format!("{step} --signal-axes"), axes.clone().into());
+                all.insert(format!("{step} --signal-axes"), json!(axes));
             }
         }
         Ok(all)
@@ -103,11 +104,16 @@ impl<'c> Stage<'c> {
         let last = &steps[steps.len() - 1].declared;
         let next_stage =
             (end < self.steps.len()).then(|| self.next_stage(end, last)).transpose()?;
+        let own_axes = (self.first..).zip(&steps).filter_map(|(at, step)| {
+            Some((at, GivenAxis::flagged(&step.declared.main()?.is_signal)))
+        });
+        let next_axes = next_stage.iter().map(|next| (next.step, next.signal_axes.clone()));
+        let step_axes = own_axes.chain(next_axes).collect();
         let plain = (0..steps.len()).rfind(|at| !self.is_branch(self.first + at));
         plain.into_iter().for_each(|at| steps[at].is_prefixed = false);
         let (declared, kernel) = fuse(steps)?;
         let next_stage = next_stage.map(|next| self.with_results(next, &declared.steps));
-        Ok((Declaration { next_stage, ..declared }, kernel))
+        Ok((Declaration { next_stage, step_axes, ..declared }, kernel))
     }
 
     /// Tells the result that `next` reads, by its name in this stage, from those that are kept.
@@ -176,7 +182,7 @@ impl<'c> Stage<'c> {
         let name = format!("the result '{}' of {}", output.name, given.name);
         let description = given.declared.handed_on(output);
         if let Some(Link::Then(Some(axes))) = self.steps[number].link
-            && signal_flags(axes, shape.len()).context(&name)? != is_signal
+            && signal_flags(axes, &description, shape.len()).context(&name)? != is_signal
         {
             return Ok(None);
         }
@@ -210,10 +216,22 @@ impl<'c> Stage<'c> {
             )));
         };
         let output = last.first_output().map(|it| &last.outputs[it]);
-        let is_signal = output.map(|it| last.shape_of(it).1).unwrap_or_default();
-        let own_axes = || (0..).zip(is_signal).filter(|it| it.1).map(|it| it.0).collect();
-        let (result, signal_axes) =
-            (output.map(|it| it.name.clone()), axes.clone().unwrap_or_else(own_axes));
+        let signal_axes = match (axes, output) {
+            // A pass before the last may give another result.
+            (Some(axes), Some(output)) if last.step_with_passes.is_none() => {
+                let (before, count) =
+                    (self.steps[step - 1].process.name(), last.shape_of(output).0.len());
+                let flags = signal_flags(axes, &last.handed_on(output), count);
+                GivenAxis::flagged(
+                    &flags.with_context(|| format!("the result '{}' of {before}", output.name))?,
+                )
+            }
+            (Some(axes), _) => axes.clone(),
+            (None, _) => {
+                GivenAxis::flagged(&output.map(|it| last.shape_of(it).1).unwrap_or_default())
+            }
+        };
+        let result = output.map(|it| it.name.clone());
         Ok(NextStage { step, result, signal_axes, kept: Vec::new() })
     }
 

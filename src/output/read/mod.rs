@@ -3,6 +3,7 @@
 
 mod array;
 mod boxes;
+mod labels;
 #[cfg(feature = "embed")]
 mod ragged;
 

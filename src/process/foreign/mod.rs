@@ -22,6 +22,7 @@ use super::observed::Observer;
 use super::{AnyProcess, Declaration, Finishing, Input, Kernel, Plan, Unit, catch_panic};
 use crate::array::Buffer;
 use crate::error::{Context, Result};
+use crate::option::axis::GivenAxes;
 use crate::source::{ArrayPath, Inputs};
 
 /// What the constants and the fields of a [`Process`](super::Process) say.
@@ -29,7 +30,7 @@ use crate::source::{ArrayPath, Inputs};
 pub struct Identity {
     pub(crate) name: String,
     version: u32,
-    pub(crate) signal_axes: Vec<isize>,
+    pub(crate) signal_axes: GivenAxes,
     parameters: Map<String, Value>,
     old_parameters: Option<Map<String, Value>>,
     #[serde(default)]
@@ -68,8 +69,8 @@ impl AnyProcess for Foreign {
         self.identity.version
     }
 
-    fn signal_axes(&self) -> &[isize] {
-        &self.identity.signal_axes
+    fn signal_axes(&self) -> GivenAxes {
+        self.identity.signal_axes.clone()
     }
 
     fn arrays(&self) -> Vec<ArrayPath> {

@@ -129,6 +129,15 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::StoredType {} => {
                 return Ok(Answer::of(plan.stored_type()?.in_numpy().to_string()));
             }
+            Request::StoredAxisNamed { name } => {
+                return plan.stored_axis_named(&name).map(Answer::of);
+            }
+            Request::SelectedAxes {} => {
+                let input = plan.reading.stored()?;
+                let labels = input.source.description().labels();
+                let axes = input.stored_axes.iter().map(|&it| json!([it, labels.axis_name(it)]));
+                return Ok(Answer::of(Vec::from_iter(axes)));
+            }
             Request::Indices { shape } => plan.indices(shape)?,
             Request::Missing { input } => {
                 let flags = plan.missing(&self.inputs[input]);

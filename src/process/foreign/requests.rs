@@ -17,6 +17,11 @@ pub(super) enum Request {
         physical: bool,
     },
     StoredType {},
+    StoredAxisNamed {
+        name: String,
+    },
+    /// The stored number and the name of each axis that the selection keeps.
+    SelectedAxes {},
     Positions {
         dtype: Option<DType>,
     },

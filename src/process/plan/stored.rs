@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::array::{LazyArray, Region};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::source::{ArrayPath, AxisSlice, AxisValues, AxisVariable};
 
 /// An axis of the input in its file, and what `--select` takes of it; see [`Plan::stored_axes`].
@@ -73,6 +73,14 @@ impl Plan<'_> {
         let axes = self.reading.slices()?.into_iter().zip(&stored.source.info().shape);
         let axis = |((slice, &len), &is_signal)| StoredAxis { len, is_signal, slice };
         Ok(axes.zip(&stored.is_signal).map(axis).collect())
+    }
+
+    /// The number among the [stored axes](Plan::stored_axes) of the one with this name, as
+    /// [`Plan::side_along`] takes it. The error lists the names that there are.
+    pub fn stored_axis_named(&self, name: &str) -> Result<isize> {
+        let source = &self.reading.stored()?.source;
+        let (labels, info) = (source.description(), source.info());
+        labels.axis_number(&name.into(), info.shape.len()).context(&info.path)
     }
 
     /// The numeric coordinates along one of the [stored axes](Plan::stored_axes). The one that the

@@ -45,10 +45,12 @@ use super::formats::{hdf5, texts};
 use super::opening::without_slice;
 use super::views::slicing;
 use super::{
-    Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source, Surveys,
+    Absent, ArrayDescription, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection,
+    Source, Surveys,
 };
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
+use crate::option::axis::GivenAxis;
 use crate::option::names::{ABSENT_ERROR, SIGNAL_AXES};
 
 /// Opens a job's arrays, and reads its lists of strings.
@@ -107,7 +109,7 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub(crate) fn open(
         options: &InputOptions,
-        default_signal_axes: &[isize],
+        default_signal_axes: &[GivenAxis],
         opener: Opener,
         output: OutputFacts,
     ) -> Result<Self> {
@@ -137,7 +139,8 @@ impl Inputs {
         // A scalar has no last axis for the default to name.
         let default = if info.shape.is_empty() { &[] } else { default_signal_axes };
         let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
-        let is_signal = signal_flags(signal_axes, info.shape.len()).with_context(described)?;
+        let is_signal = signal_flags(signal_axes, source.description(), info.shape.len());
+        let is_signal = is_signal.with_context(described)?;
         let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
         let main = Selection::new(source, slices.with_context(described)?, is_signal);
         let open_mask = |path| {
@@ -203,7 +206,7 @@ impl Inputs {
     pub(crate) fn after(
         &self,
         between: &Arc<IntermediateResult>,
-        signal_axes: &[isize],
+        signal_axes: &[GivenAxis],
     ) -> Result<Self> {
         let options = self.options.for_result(between.info().path.clone(), signal_axes);
         let (between, Opener { array: others, strings }) = (between.clone(), self.opener.clone());
@@ -277,9 +280,13 @@ impl Inputs {
     }
 }
 
-pub(crate) fn signal_flags(axes: &[isize], ndim: usize) -> Result<Vec<bool>> {
+pub(crate) fn signal_flags(
+    axes: &[GivenAxis],
+    description: &ArrayDescription,
+    ndim: usize,
+) -> Result<Vec<bool>> {
     let mut flags = vec![false; ndim];
-    for &axis in axes {
+    for axis in description.axis_numbers(axes, ndim).context(SIGNAL_AXES)? {
         let Some(index) = slicing::wrap_index(axis, ndim) else {
             return Err(Error::input(format!(
                 "{SIGNAL_AXES}: axis {axis} is out of range for {ndim} axes"

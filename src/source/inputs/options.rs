@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::option::names::{FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK};
 use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
@@ -18,10 +19,10 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-input", value_name = "INPUT", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub input: Option<ArrayPath>,
-    /// The axes of one measurement, such as 2,3 or none; negative numbers count from the end
-    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", allow_hyphen_values = true, value_parser = parser::<Numbers>())]
+    /// The axes of one measurement, such as lat,lon or 2,3 or none; negative numbers count from the end
+    #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", allow_hyphen_values = true, value_parser = parser::<GivenAxes>())]
     #[serde(with = "value")]
-    pub signal_axes: Option<Numbers>,
+    pub signal_axes: Option<GivenAxes>,
     /// A NumPy-style slice of the input, such as 0:10,:,100:900
     #[arg(id = "job-select", long = "select", value_name = "SLICE", allow_hyphen_values = true)]
     #[serde(with = "value")]
@@ -94,7 +95,7 @@ pub(crate) struct InputOptions {
 
 impl InputOptions {
     /// For a job on a result of this one. It keeps only what also holds for aligned and side inputs.
-    pub(crate) fn for_result(&self, path: ArrayPath, signal_axes: &[isize]) -> Self {
+    pub(crate) fn for_result(&self, path: ArrayPath, signal_axes: &[GivenAxis]) -> Self {
         Self {
             input: Some(path),
             signal_axes: Some(signal_axes.to_vec()),

@@ -5,6 +5,7 @@ use ndarray::{Array, ArrayD};
 
 use super::*;
 use crate::array::Element;
+use crate::option::axis::GivenAxis;
 use crate::source::{ArrayInfo, MemorySource, Span};
 
 /// Row `n` holds `n`. A read fails if `fails` says so, given its number and its first row.
@@ -41,7 +42,7 @@ fn in_memory<T: Element>(values: ArrayD<T>, chunk: Option<Vec<usize>>) -> Memory
 
 fn opened(options: &InputOptions, array: OpenFunction) -> Inputs {
     let opener = Opener { array, ..Opening::default().into() };
-    Inputs::open(options, &[-1], opener, OutputFacts::default()).unwrap()
+    Inputs::open(options, &[GivenAxis::Number(-1)], opener, OutputFacts::default()).unwrap()
 }
 
 /// The row that is taken of 20, and whether the first was found unreadable.

@@ -10,6 +10,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 
 use crate::array::{Buffer, DType, lock, unravel};
 use crate::error::{Error, Result};
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::source::input::SourceMetadata;
 use crate::source::{ArrayDescription, ArrayInfo, OpenOptions, Source, Span};
 
@@ -66,8 +67,8 @@ impl IntermediateResult {
         Ok(Arc::new(Self { was_read, ..Self::new(path.to_string(), array, description) }))
     }
 
-    pub(crate) fn signal_axes(&self) -> Vec<isize> {
-        (0..).zip(&self.is_signal).filter(|(_, is)| **is).map(|(axis, _)| axis).collect()
+    pub(crate) fn signal_axes(&self) -> GivenAxes {
+        GivenAxis::flagged(&self.is_signal)
     }
 
     pub(crate) fn was_read(&self) -> bool {

@@ -20,3 +20,12 @@ pub fn detectors() -> Job<'static> {
     (rings.centre, rings.bins) = (Some([9.0; 2]), Some(8));
     Job::new(Masks::new(masks)).also(CentreOfMass::default()).also(rings).also(Mean)
 }
+
+pub fn by_names() -> Job<'static> {
+    let binned = Job::new(Bin::new([2])).signal_axes_named(["lat", "-1"]);
+    binned.then_along_named(Sum::default(), ["time"])
+}
+
+pub fn axis_by_name(plan: &shardwise::Plan<'_>) -> shardwise::Result<isize> {
+    plan.stored_axis_named("time")
+}

@@ -3,6 +3,7 @@
 //! Nothing here can fail a job: what is odd or broken is left out, with a warning.
 
 mod hyperspy;
+mod naming;
 mod numbers;
 mod usid;
 
