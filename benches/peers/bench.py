@@ -22,6 +22,7 @@ import rechunking
 import scans
 import sweep
 import wide
+import xarray_inputs
 from inputs import Inputs
 from timing import Bench, BenchError, say
 
@@ -32,6 +33,7 @@ MODULES = [
     detectors,
     python_hooks,
     python_calls,
+    xarray_inputs,
     rechunking,
     sweep,
     at_scale,

@@ -152,6 +152,20 @@ def test_a_lazy_array_is_read_in_place_when_submitted_and_under_srun():
     np.testing.assert_array_equal(sw.open("twice.h5")["map"], (values + 1).sum(1) * 2)
 
 
+def test_a_list_of_files_and_an_xarray_of_files_are_submitted():
+    values = np.arange(24.0).reshape(2, 3, 4)
+    for name, part in zip(["b.h5", "a.h5"], values, strict=True):
+        with h5py.File(name, "w") as file:
+            file["v"] = part
+    script = HOOK + "import xarray\nlazy = xarray.open_dataset('a.h5').v[1:]\n"
+    slurm = {"nodes": 2, "ntasks": 2, "wait": True}
+    script += f"sw.submit('sum', ['b.h5', 'a.h5::/v'], 'list.h5', slurm={slurm})\n"
+    script += "assert sw.run('sum', ['b.h5', 'a.h5::/v'], 'list.h5').computed == 0\n"
+    python(script + f"sw.submit('sum', lazy, 'lazy.h5', slurm={slurm})").wait()
+    np.testing.assert_array_equal(sw.open("list.h5")["map"], values.sum(2).ravel())
+    np.testing.assert_array_equal(sw.open("lazy.h5")["map"], values[1, 1:].sum(1))
+
+
 def test_a_runner_in_slurm_jobs_outlives_a_crash():
     def crash_once(text):
         if not os.path.exists("crashed"):

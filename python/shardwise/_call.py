@@ -14,6 +14,7 @@ from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
 from ._inputs import Arrays, stored_name
+from ._lists import listed_names
 from ._map import Map, Trial
 from ._markers import FromEngine
 from ._missing import checked_fill
@@ -69,8 +70,10 @@ class Call:
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
         self._may_be_old = may_hold_old_job(output, options)
-        if options.get("each") and stored_name(input) is None:
-            raise UsageError("with each=True the input is a pattern, such as 'scan_*.h5'")
+        if options.get("each") and not (stored_name(input) or listed_names(input)):
+            raise UsageError(
+                "with each=True the input is a pattern, such as 'scan_*.h5', or a list of files"
+            )
         self._guard = Guard(output, input, options, arrays.comm)
         self._guard.check(input, options, target)
         steps = list(_in_order(command, target, {"output": output, **options}))

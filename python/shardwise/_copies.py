@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from ._values import Shape
 
 if TYPE_CHECKING:
     from ._lazy import Surveyed
+    from ._lazy_tiles import StoredTiles
 
 LAZY_ENDING = "-lazy"
 _CHUNK_BYTES = 1 << 20
@@ -47,16 +49,38 @@ def save(array: Described, folder: CopyFolder | None) -> str:
 def save_lazy(array: Described, found: "Surveyed", folder: CopyFolder | None) -> str:
     """As `save`, but without the values, which the engine asks this package for."""
     lazy = found.array
+    facts = {"piece": lazy.piece(), "working_bytes": lazy.working_bytes()}
+    array = replace(array, dtype=lazy.dtype, chunk=lazy.chunk)
+    lazy.name, path = _save_without_values(array, found, lazy.marker, facts, folder)
+    return path
+
+
+def save_tiled(array: Described, found: "StoredTiles", folder: CopyFolder | None) -> str:
+    """As `save`, but in place of the values it says in which files they are."""
+    marker = math.nan if array.has_missing_nan and found.dtype.kind == "f" else None
+    # The engine goes by the chunks of those files.
+    array = replace(array, dtype=found.dtype, chunk=(1,) * len(array.shape))
+    facts = {"piece": array.chunk, "working_bytes": found.scratch_bytes, "tiles": found.tiles}
+    return _save_without_values(array, found, marker, facts, folder)[1]
+
+
+def _save_without_values(
+    array: Described,
+    found: "Surveyed | StoredTiles",
+    marker: float | None,
+    facts: dict[str, Any],
+    folder: CopyFolder | None,
+) -> tuple[str, str]:
+    """Returns the name of the store, and that of the array in `folder`."""
     name = _name_with_coordinates(array, folder, found.digest) + LAZY_ENDING
     # Files in different folders may have the same names.
-    lazy.name = f"{name}-{_native.digest(json.dumps(found.files).encode())}"
+    store_name = f"{name}-{_native.digest(json.dumps(found.files).encode())}"
     if folder:
-        facts = {"name": lazy.name, "piece": lazy.piece(), "working_bytes": lazy.working_bytes()}
-        attributes = _with_marker(array.attributes, lazy.marker)
-        attributes["shardwise_lazy"] = {**facts, "files": found.files}
-        member, element = _draft(folder) / ".values", _element(lazy.dtype)
-        _describe(folder, member, array, lazy.chunk, _LITTLE_ENDIAN, attributes, **element)
-    return _publish(folder, lazy.name, name)
+        attributes = _with_marker(array.attributes, marker)
+        attributes["shardwise_lazy"] = {"name": store_name, **facts, "files": found.files}
+        member, element = _draft(folder) / ".values", _element(array.dtype)
+        _describe(folder, member, array, array.chunk or (), _LITTLE_ENDIAN, attributes, **element)
+    return store_name, _publish(folder, store_name, name)
 
 
 def _draft(folder: CopyFolder | None) -> Path:

@@ -13,7 +13,7 @@ from . import _native
 from ._described import as_numpy
 from ._values import Array, Shape, masked_class
 
-_GETTERS = (getter, getter_inline, getter_nofancy)
+GETTERS = (getter, getter_inline, getter_nofancy)
 _LITERALS = (str, bytes, int, float, slice, type(None))
 _MOST_KEPT_BYTES = 64 << 20
 # Each value that is kept counts as this at least, so that there are few to choose among.
@@ -89,7 +89,7 @@ class DaskBlocks:
         node = self._graph[key]
         while isinstance(node, Alias):
             node = self._graph[node.target]
-        if not isinstance(node, Task) or getattr(node.func, "func", node.func) not in _GETTERS:
+        if not isinstance(node, Task) or getattr(node.func, "func", node.func) not in GETTERS:
             return None
         slices = node.args[1].value if isinstance(node.args[1], DataNode) else node.args[1]
         if not isinstance(slices, tuple) or len(slices) != len(self.shape):

@@ -73,7 +73,8 @@ def map(
         function: It returns a number or an array, which is stored as "result", or a dict of
             them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
             and one in `Ragged` has any number of rows.
-        input: A path such as "scan.h5::/data", a pattern, or an array, such as NumPy's or xarray's.
+        input: A path such as "scan.h5::/data", a pattern, a list of paths, or an array, such as
+            NumPy's or xarray's.
         output: The HDF5 file of the results. Without one it is a trial: nothing is synced, and the
             results last only as long as the `Result` or any of its arrays.
         batch: Give the function many positions at once, along a first axis. Each result that

@@ -4,7 +4,7 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -24,6 +24,7 @@ from ._copy_folders import (
 from ._described import Described, describe, is_a
 from ._errors import Error, FileError, InputError, UsageError
 from ._lazy_reads import reading
+from ._lists import listed_names, save_list
 from ._options import plain
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Indexable(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
-Source = str | os.PathLike[str] | Indexable
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Indexable
 
 
 def stored_name(array: Any) -> str | None:
@@ -119,6 +120,9 @@ class Arrays(ExitStack):
         self.shared_bytes = 0
         """What the copies take of each node's memory."""
         self.lazy: list[Surveyed] = []
+        """Those that the interpreter reads."""
+        self.reads_in_place = False
+        """Whether a lazy array was not copied."""
 
     def name(self, array: Any, is_input: bool = False, is_watched: bool = False) -> str:
         """With `is_watched`, all files that the array reads must be read now."""
@@ -127,11 +131,18 @@ class Arrays(ExitStack):
         if (name := stored_name(array)) is not None:
             return name
         with self._failing_together():
+            names = listed_names(array)
+        if names is not None:
+            if self._is_queued:
+                names = [os.path.join(os.getcwd(), it) for it in names]
+            return self._note(partial(save_list, names))
+        with self._failing_together():
             described = describe(array)
         is_small = math.prod(described.shape) * described.dtype.itemsize <= _ALWAYS_FITTING_BYTES
         # Workers would take longer to import its library than to be given it.
         if described.lazy is not None and not self._copies_lazy and (is_input or not is_small):
             if name := self._name_of_lazy(described, is_input, is_watched):
+                self.reads_in_place = True
                 return name
         if self._is_queued and not is_small:
             raise UsageError("a submitted job needs a large array in a file; save it first")
@@ -142,20 +153,28 @@ class Arrays(ExitStack):
         return self._save(save, *self._on_disk)
 
     def _name_of_lazy(self, array: Described, is_input: bool, is_watched: bool) -> str | None:
+        from ._lazy_tiles import stored_tiles
+
+        # The engine cannot set up a later stage of a complete chain, to compare its files.
+        tiles = stored_tiles(array, counts_files=not is_input)
+        if all(self._of_all_ranks(tiles is not None)) and tiles is not None:
+            return self._note(partial(_copies.save_tiled, array, tiles))
         from ._lazy import survey
 
         with self._failing_together():
-            # The engine cannot set up a later stage of a complete chain, to compare its files.
             found = survey(array, counts_files=not is_input)
             if found and found.has_own_code and is_watched:
                 found.read_through()
         if not all(self._of_all_ranks(found is not None)) or found is None:
             return None
-        save = partial(_copies.save_lazy, array, found)
-        name = self._save(save, *self._on_disk) if self._is_queued else self._share(save)
+        name = self._note(partial(_copies.save_lazy, array, found))
         self.lazy.append(found)
         self.enter_context(reading([found.array]))
         return name
+
+    def _note(self, save: _Saving) -> str:
+        """Saves what only describes an array, and so is small."""
+        return self._save(save, *self._on_disk) if self._is_queued else self._share(save)
 
     def _fits_in_memory(self, array: Described) -> bool:
         if array.copy_bytes is None or not self._may_share:

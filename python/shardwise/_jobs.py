@@ -79,7 +79,7 @@ def _with_arrays(
         bound = options.get("max_memory")
         with Arrays(beside, comm, False, bound, may_share, copies_lazy) as arrays:
             ending = execute(Call(*job, options, arrays))
-        refusal = _workers.error_of_kind(ending, "Refused") if arrays.lazy else None
+        refusal = _workers.error_of_kind(ending, "Refused") if arrays.reads_in_place else None
         if stops.caught:
             return ending
         if refusal and MUST_BE_COPIED in refusal["message"]:

@@ -42,11 +42,13 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
         self.is_remote = False
         self._texts: set[str] = set()
         self._remote: dict[str, Any] = {}
+        self._managers: dict[int, Any] = {}
         self.dump(array)
         self.files.update(filter(_is_data, self._texts))
-        held = _reopening.open_files()
-        for path in map(os.path.realpath, self.files):
-            if held.get(path) == os.O_RDWR or f"{path} (deleted)" in held:
+        held, managers = _reopening.OpenFiles(), self._managers.values()
+        opened = [(path, it) for it in managers for path in it._args[:1] if type(path) is str]
+        for path, manager in [*((it, None) for it in self.files), *opened]:
+            if "://" not in path and not held.is_as_stored(path, manager):
                 raise pickle.PicklingError(f"{path} may differ from what this process has of it")
 
     def copy(self) -> Any:
@@ -62,6 +64,8 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_own_code |= is_own_module(str(owner.__module__))
         if isinstance(value, os.PathLike) and not is_a(value, "fsspec.core", "OpenFile"):
             self._texts.add(os.fsdecode(value))
+        elif is_a(value, "xarray.backends", "CachingFileManager"):
+            self._managers[id(value)] = value
         elif is_a(value, "zarr", "Array"):
             self._note_zarr(value)
         elif is_a(value, "tensorstore", "TensorStore"):

@@ -29,6 +29,7 @@ from . import _native
 from ._described import is_a
 from ._errors import Error, RefusedError
 from ._inputs import zarr_folder
+from ._lists import listed_names
 
 _IN_ACCESS, _IN_OPEN, _IN_OVERFLOW, _IN_FOLDER = 0x1, 0x20, 0x4000, 0x40000000
 _EVENT = struct.Struct("iIII")
@@ -108,8 +109,11 @@ class Guard:
 
 
 def _of_each(output: str, pattern: Any) -> list[str]:
-    """The outputs that are there, and are named after one of the pattern's matches."""
-    files = glob.glob(os.fsdecode(pattern).partition("::")[0], recursive=True)
+    """The outputs that are there, and are named after one of the pattern's or list's files."""
+    if names := listed_names(pattern):
+        files = [it if os.path.exists(it) else it.partition("::")[0] for it in names]
+    else:
+        files = glob.glob(os.fsdecode(pattern).partition("::")[0], recursive=True)
     stems = {PurePath(file).stem for file in files}
 
     def is_of_an_input(stem: str) -> bool:

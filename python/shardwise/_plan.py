@@ -454,7 +454,10 @@ def _name(dtype: DTypeLike | None) -> str | None:
 
 def _path(array: Source) -> str:
     from ._inputs import stored_name
+    from ._lists import lasting_name, listed_names
 
+    if names := listed_names(array):
+        return lasting_name(names)
     if (name := stored_name(array)) is None:
         raise UsageError("a plan takes arrays in files; make an array in memory a field instead")
     return name

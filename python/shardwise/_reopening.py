@@ -1,12 +1,15 @@
 """Pickling the arrays of open files by their names, so that each worker opens them for itself."""
 
+import ctypes
 import glob
 import importlib
 import mmap
 import os
 import pickle
+import sys
 import weakref
 from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -20,9 +23,9 @@ _maps = weakref.WeakSet[mmap.mmap]()
 def reduce(value: Any) -> Any:
     """As a pickler's `reducer_override`."""
     if is_a(value, "h5py", "Dataset"):
-        return _in_hdf5, (_file_of_h5py(value), "h5py", value.name)
+        return _in_hdf5, (file_of_h5py(value), "h5py", value.name)
     if is_a(value, "h5netcdf", "Variable"):
-        return _in_hdf5, (_file_of_h5py(value._h5ds), "h5netcdf", value.name)
+        return _in_hdf5, (file_of_h5py(value._h5ds), "h5netcdf", value.name)
     if is_a(value, "netCDF4", "Variable"):
         file, group = _held(value.group().filepath()), value.group().path
         return _in_netcdf, (file, f"{group.rstrip('/')}/{value.name}", value.mask, value.scale)
@@ -49,7 +52,7 @@ def _whole_map(array: Any) -> Any:
     return array if is_map else None
 
 
-def _file_of_h5py(dataset: Any) -> str:
+def file_of_h5py(dataset: Any) -> str:
     file = dataset.file
     if file.driver != "sec2" or file.mode != "r" or not dataset.name:
         raise pickle.PicklingError("its file is not one that is open only for reading")
@@ -71,6 +74,52 @@ def open_files() -> dict[str, int]:
             path, may_write = os.readlink(link), os.lstat(link).st_mode & 0o200
             found[path] = max(found.get(path, 0), os.O_RDWR if may_write else os.O_RDONLY)
     return found
+
+
+class OpenFiles:
+    """Those of this process, at one moment."""
+
+    def __init__(self) -> None:
+        self._held = open_files()
+
+    def is_as_stored(self, path: str, manager: Any = None) -> bool:
+        """Whether another reader of the path finds what this process does, or xarray's manager."""
+        real = os.path.realpath(path)
+        if self._held.get(real) == os.O_RDWR or f"{real} (deleted)" in self._held:
+            return False
+        # It may hold a file that has been moved aside, or that a link led to earlier.
+        file: Any = None if manager is None else manager._cache.get(manager._key)
+        if is_a(file, "h5netcdf", "File"):
+            hdf5 = file._h5file
+            descriptors = [hdf5.id.get_vfd_handle()] if hdf5.driver == "sec2" else []
+        elif is_a(file, "netCDF4", "Dataset") and file.disk_format == "HDF5":
+            descriptors = self._of_netcdf4.get(path, [])
+        else:
+            return file is None or not is_a(file, "netCDF4", "Dataset") or real in self._held
+        return bool(descriptors) and all(os.path.samefile(it, path) for it in descriptors)
+
+    @cached_property
+    def _of_netcdf4(self) -> dict[str, list[int]]:
+        """The descriptors, by the names that they were opened with. Only its libhdf5 tells them."""
+        library, found = _libraries_of_netcdf4(), dict[str, list[int]]()
+        all_files, only_files, default = ctypes.c_int64(31), 1, ctypes.c_int64(0)
+        with sys.modules["xarray.backends.netCDF4_"].NETCDF4_PYTHON_LOCK:
+            ids = (ctypes.c_int64 * max(library.H5Fget_obj_count(all_files, only_files), 0))()
+            count = library.H5Fget_obj_ids(all_files, only_files, ctypes.c_size_t(len(ids)), ids)
+            name, handle = ctypes.create_string_buffer(4096), ctypes.POINTER(ctypes.c_int)()
+            for file in map(ctypes.c_int64, ids[: max(count, 0)]):
+                if (
+                    library.H5Fget_name(file, name, ctypes.c_size_t(len(name))) > 0
+                    and library.H5Fget_vfd_handle(file, default, ctypes.byref(handle)) >= 0
+                    and handle
+                ):
+                    found.setdefault(os.fsdecode(name.value), []).append(handle[0])
+        return found
+
+
+@cache
+def _libraries_of_netcdf4() -> ctypes.PyDLL:
+    return ctypes.PyDLL(sys.modules["netCDF4._netCDF4"].__file__)
 
 
 def _in_hdf5(file: str, library: str, name: str) -> Any:

@@ -81,6 +81,12 @@ mod native {
         crate::errors::OrRaise::or_raise(py.detach(embed::check_launch))
     }
 
+    /// `None` unless the engine can read them.
+    #[pyfunction]
+    fn scratch_bytes_of_tiles(py: Python<'_>, tiles: &str) -> Option<usize> {
+        py.detach(|| embed::scratch_bytes_of_tiles(tiles).ok())
+    }
+
     #[pyfunction]
     fn cores() -> usize {
         embed::cores()

@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 /// How the name of a folder begins whose members lead to shared memory.
 const IN_MEMORY_PREFIX: &[u8] = b"shardwise-in-memory-";
+/// That of a file in which the Python package has listed the parts of an array.
+const LIST_EXTENSION: &str = "shardwise-list";
 
 /// Names a stored array: `FILE::/path/to/dataset`, `STORE.zarr::/path`, or a bare file or store
 /// in which one array is the evident choice.
@@ -66,6 +68,10 @@ impl ArrayPath {
     /// Whether it is `::/path`.
     pub(crate) fn is_in_own_file(&self) -> bool {
         self.file.as_os_str().is_empty() && self.dataset.is_some()
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        self.file.extension().is_some_and(|it| it == LIST_EXTENSION)
     }
 
     pub(crate) fn absolute(&self) -> Self {
@@ -169,7 +175,12 @@ impl fmt::Display for ArrayPath {
             let name = self.file.file_stem().unwrap_or_default();
             return write!(f, "{} (in memory)", name.display());
         }
-        write!(f, "{}", self.file.display())?;
+        // A list has a folder of its own.
+        let outer = self.file.iter().nth_back(2).unwrap_or_default();
+        match outer.as_bytes().starts_with(IN_MEMORY_PREFIX) && self.is_list() {
+            true => write!(f, "{}", self.file.file_stem().unwrap_or_default().display())?,
+            false => write!(f, "{}", self.file.display())?,
+        }
         self.dataset.iter().try_for_each(|dataset| write!(f, "::{dataset}"))
     }
 }

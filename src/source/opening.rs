@@ -53,10 +53,10 @@ impl Opening {
     fn open_input(&self, path: &ArrayPath, options: OpenOptions<'_>) -> Result<OpenArray> {
         let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
         let is_by_index = slice.as_ref().is_some_and(|it| it.ends_with(BY_INDEX));
-        let mut input = if is_pattern(&name) {
+        let mut input = if name.is_list() || is_pattern(&name) {
             let key = if is_by_index { name.with_suffix(BY_INDEX) } else { name.clone() };
-            let table =
-                self.surveys.table(&key, || PartTable::of_pattern(&name, is_by_index, self))?;
+            let survey = if name.is_list() { PartTable::of_list } else { PartTable::of_pattern };
+            let table = self.surveys.table(&key, || survey(&name, is_by_index, self))?;
             views::join(&name, table, (self, shared), options.physical)?
         } else {
             self.open_unpacking(&name, shared, options.physical)?
@@ -135,6 +135,7 @@ impl Opening {
         let (name, slice) = without_slice(path);
         let format = Format::of(name.file(), name.dataset());
         if slice.is_none()
+            && !name.is_list()
             && !is_pattern(&name)
             && !matches!(format, Ok(Format::Tiff | Format::Flat(_)))
         {

@@ -8,6 +8,7 @@ mod extended;
 mod gapped;
 mod joined;
 mod joined_description;
+mod listed;
 mod meeting;
 mod numbering;
 mod part_masks;
@@ -21,6 +22,7 @@ pub(super) mod slicing;
 mod split;
 mod survey;
 mod ticks;
+pub(super) mod tiled;
 mod turned;
 mod unpacked;
 

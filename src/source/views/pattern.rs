@@ -54,7 +54,7 @@ pub(super) fn matches(path: &ArrayPath) -> Result<(Vec<PartName>, Numbering)> {
     Ok((numbering.order.iter().map(|&at| parts[at].clone()).collect(), numbering))
 }
 
-fn check_count(count: usize) -> Result<()> {
+pub(super) fn check_count(count: usize) -> Result<()> {
     if count > MAX_PARTS {
         return Err(Error::input(format!("it matches more than the limit of {MAX_PARTS} parts")));
     }

@@ -1,5 +1,6 @@
 //! The matches of a pattern as inputs of their own, each with a short name.
 
+use super::listed;
 use super::pattern::{datasets, files, has_wildcards};
 use crate::error::{Context, Error, Result};
 use crate::source::ArrayPath;
@@ -15,9 +16,18 @@ pub(crate) struct Match {
     pub error: Option<Error>,
 }
 
-/// In natural order. A slice after the pattern applies to each.
+/// In natural order, or in that of a list. A slice after the pattern applies to each.
 pub(crate) fn separate_matches(path: &ArrayPath) -> Result<Vec<Match>> {
     let (pattern, slice) = without_slice(path);
+    if pattern.is_list() {
+        let of_item = |path: ArrayPath| {
+            let stem = path.file().file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let path = slice.iter().fold(path, |path, slice| path.with_suffix(slice));
+            Match { path, stem, error: None }
+        };
+        let items = listed::items(&pattern).with_context(|| format!("cannot read {path}"))?;
+        return Ok(items.into_iter().map(of_item).collect());
+    }
     let mut found = Vec::new();
     let files = files(pattern.file()).and_then(|it| tiff::without_repeats(it, pattern.dataset()));
     for file in files.with_context(|| format!("cannot read {path}"))? {

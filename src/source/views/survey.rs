@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::coordinates::{Coordinates, JoinedAxis};
+use super::listed;
 use super::meeting::{Meeting, says_anything};
 use super::part_masks::PartMasks;
 use super::pattern::{PartName, matches};
@@ -23,6 +24,7 @@ use crate::source::{ArrayPath, Source, Span};
 
 const BY_INDEX: &str =
     "To join the parts index by index, in the order of their names, put [...] after the pattern";
+const LIST_BY_INDEX: &str = "To join the parts index by index, put [...] after each name";
 
 /// How the matches of a pattern make one array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -122,8 +124,8 @@ struct PartSurvey<'a> {
     opening: &'a Opening,
     /// `None` for the default, until the first part has settled it.
     join: Option<Join>,
-    /// Names, coordinates and units decide how the parts meet.
-    is_by_labels: bool,
+    /// Set if names, coordinates and units decide how the parts meet. It says how to do without.
+    way_past_labels: Option<&'static str>,
     model: Option<FirstPart>,
     /// Those of the first part that has any.
     units: Option<String>,
@@ -137,7 +139,7 @@ impl PartTable {
         join: Option<Join>,
         opening: &Opening,
     ) -> Result<Self> {
-        let (table, coordinates) = PartSurvey::run(names, join, false, opening)?;
+        let (table, coordinates) = PartSurvey::run(names, join, None, opening)?;
         let order = Vec::from_iter(0..table.parts.len());
         Ok(table.finish(coordinates, &order, &[]))
     }
@@ -149,23 +151,20 @@ impl PartTable {
     ) -> Result<Self> {
         let (names, numbering) = matches(pattern)?;
         let names = names.into_iter().map(|it| (it, None));
+        let way_past_labels = if is_by_index { None } else { Some(BY_INDEX) };
         let (mut table, mut coordinates) =
-            PartSurvey::run(names, opening.join, !is_by_index, opening)?;
+            PartSurvey::run(names, opening.join, way_past_labels, opening)?;
         let mut order = Vec::from_iter(0..table.parts.len());
         if !is_by_index {
             let found = coordinates.order(|part| table.parts[part].name.path().to_string());
-            order = found.map_err(with_ways_past_overlap)?.unwrap_or(order);
+            order = found.map_err(|it| with_ways_past_overlap(it, BY_INDEX))?.unwrap_or(order);
         }
         // 0.2.0 took them in natural order, each as it is stored.
         let placed = Vec::from_iter(order.iter().map(|&at| {
             (numbering.order[at], table.parts[at].turn.as_deref().map(Turn::to_string))
         }));
         if !placed.is_sorted() || placed.iter().any(|it| it.1.is_some()) {
-            let hash =
-                xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&placed).expect("plain data"));
-            let earlier = table.rearranged.map_or(String::new(), |it| it + ", and ");
-            table.rearranged =
-                Some(format!("{earlier}parts in an order and fit with hash {hash:016x}"));
+            table.note_order(&placed);
         }
         // Frames that are numbered throughout keep their places, whichever file is lacking.
         let counts_on = |pair: &[Part]| {
@@ -177,6 +176,36 @@ impl PartTable {
         table.warnings.extend(numbering.gaps.clone());
         table.shortfall = table.shortfall.or(numbering.gaps.clone());
         Ok(Self { hole: table.hole.or(numbering.hole), gaps, is_by_index, ..table })
+    }
+
+    /// The user has chosen the parts and their order, so no number that is lacking is a gap.
+    pub(in crate::source) fn of_list(
+        list: &ArrayPath,
+        is_by_index: bool,
+        opening: &Opening,
+    ) -> Result<Self> {
+        let (names, numbers) = listed::parts(list)?;
+        let names = names.into_iter().map(|it| (it, None));
+        let way_past_labels = if is_by_index { None } else { Some(LIST_BY_INDEX) };
+        let (mut table, mut coordinates) =
+            PartSurvey::run(names, opening.join, way_past_labels, opening)?;
+        if !is_by_index {
+            let found = coordinates.order(|part| table.parts[part].name.path().to_string());
+            found.map_err(|it| with_ways_past_overlap(it, LIST_BY_INDEX))?;
+        }
+        let placed = Vec::from_iter(table.parts.iter().map(|part| {
+            let name = part.name.path().without_folder().to_string();
+            (name, part.turn.as_deref().map(Turn::to_string))
+        }));
+        table.note_order(&placed);
+        let order = Vec::from_iter(0..placed.len());
+        Ok(Self { is_by_index, ..table.finish(coordinates, &order, &numbers) })
+    }
+
+    fn note_order(&mut self, placed: &impl Serialize) {
+        let hash = xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(placed).expect("plain data"));
+        let earlier = self.rearranged.take().map_or(String::new(), |it| it + ", and ");
+        self.rearranged = Some(format!("{earlier}parts in an order and fit with hash {hash:016x}"));
     }
 
     /// Puts the parts in `order`, and end to end. Until then, the end of each is its length.
@@ -255,11 +284,11 @@ impl<'a> PartSurvey<'a> {
     fn run(
         names: impl IntoIterator<Item = (PartName, Option<Error>)>,
         join: Option<Join>,
-        is_by_labels: bool,
+        way_past_labels: Option<&'static str>,
         opening: &'a Opening,
     ) -> Result<(PartTable, Coordinates)> {
         let table = PartTable::default();
-        let mut survey = Self { table, opening, join, is_by_labels, model: None, units: None };
+        let mut survey = Self { table, opening, join, way_past_labels, model: None, units: None };
         for (name, missing) in names {
             let mut part = Part::new(name, missing);
             if part.missing.is_none() {
@@ -278,10 +307,12 @@ impl<'a> PartSurvey<'a> {
             open_like(&mut part.name, self.model.as_ref().map(|it| &it.input), self.opening)
                 .map_err(|error| with_advice(error, self.model.is_some()))
                 .with_context(|| format!("its part {}", part.name.path()))?;
+        let (is_by_labels, advice) =
+            (self.way_past_labels.is_some(), self.way_past_labels.unwrap_or(BY_INDEX));
         let unfit = |error: Error| {
-            Error::input(format!("its part {}: {error}. {BY_INDEX}", part.name.path()))
+            Error::input(format!("its part {}: {error}. {advice}", part.name.path()))
         };
-        if self.is_by_labels {
+        if is_by_labels {
             part.turn = self.fit(&input).map_err(unfit)?.map(Box::new);
         }
         let rearranged = input.about.rearranged.clone();
@@ -301,7 +332,7 @@ impl<'a> PartSurvey<'a> {
         match &mut self.model {
             Some(model) if model.item != item => Err(misfit(&input, &model.input)),
             Some(model) => {
-                model.coordinates.add(own, self.is_by_labels).map_err(unfit)?;
+                model.coordinates.add(own, is_by_labels).map_err(unfit)?;
                 part.has_masks = self.table.masks.add(own, (&model.input, model.is_stacked));
                 let values = [&model.input, &input].map(|it| &it.description().values);
                 if self.table.masks.differ || !values[0].unpacks_like(values[1]) {
@@ -311,7 +342,7 @@ impl<'a> PartSurvey<'a> {
             }
             None => {
                 let mut coordinates = Coordinates::like(&input, part.is_stacked);
-                coordinates.add(own, self.is_by_labels).map_err(unfit)?;
+                coordinates.add(own, is_by_labels).map_err(unfit)?;
                 part.has_masks = self.table.masks.add(own, own);
                 self.table.note(part, &input, file)?;
                 self.table.model = self.table.parts.len();
@@ -383,10 +414,10 @@ fn with_advice(error: Error, has_others: bool) -> Error {
     Error::of_kind(error.kind(), format!("{error}{advice}"))
 }
 
-fn with_ways_past_overlap(error: Error) -> Error {
+fn with_ways_past_overlap(error: Error, by_index: &str) -> Error {
     Error::input(format!(
         "{error}, so steps would count twice or be out of order. Move one aside, or pass \
-         {JOIN_STACK} if they are the same steps of different runs. {BY_INDEX}"
+         {JOIN_STACK} if they are the same steps of different runs. {by_index}"
     ))
 }
 

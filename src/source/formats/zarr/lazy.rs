@@ -1,4 +1,5 @@
 //! A lazy array of the Python package: Zarr's metadata describes it, and the interpreter reads it.
+//! Where it is known to be made of stored arrays, the engine reads those itself.
 //!
 //! The store holds no code, so one that comes from elsewhere can make nothing run.
 
@@ -15,6 +16,7 @@ use crate::source::input::{FileVisitor, Reader};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::for_each_cell;
 use crate::source::storage::window::{CopyLoops, Window};
+use crate::source::views::tiled::{Tile, tiled};
 use crate::source::{ArrayInfo, Span};
 
 const ATTRIBUTE: &str = "shardwise_lazy";
@@ -36,10 +38,12 @@ pub(super) struct LazyFacts {
     name: String,
     /// The largest box that is asked for at once. It is made of whole chunks.
     piece: Vec<usize>,
-    /// What the interpreter takes to read one.
+    /// What it takes to read one.
     working_bytes: usize,
     /// The files and folders that it is known to be read from.
     files: Vec<PathBuf>,
+    /// What it is made of, if that is known.
+    tiles: Option<Vec<Tile>>,
 }
 
 impl LazyFacts {
@@ -61,9 +65,12 @@ impl LazyFacts {
         })
     }
 
-    pub(super) fn reader(self, info: &ArrayInfo, shared: &Arc<Shared>) -> Box<dyn Reader> {
+    pub(super) fn reader(self, info: &ArrayInfo, shared: &Arc<Shared>) -> Result<Box<dyn Reader>> {
+        if let Some(tiles) = self.tiles {
+            return tiled(tiles, info, self.working_bytes, shared);
+        }
         let (chunk, element_size) = (info.chunk.clone().unwrap_or_default(), info.dtype.size());
-        Box::new(LazyReader { facts: self, chunk, element_size, shared: shared.clone() })
+        Ok(Box::new(LazyReader { facts: self, chunk, element_size, shared: shared.clone() }))
     }
 }
 

@@ -51,6 +51,18 @@ pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<
     open(&ArrayPath::new(path.file(), &name), shared).with_context(|| name)
 }
 
+/// As [`open`], for an array that has its values itself.
+pub(in crate::source) fn open_stored(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
+    let name = normalised(path.dataset());
+    let folder = folder_of(path.file(), &name);
+    match ZarrMetadata::read(&folder)? {
+        Some(metadata) if LazyFacts::of(&folder, metadata.shape.len())?.is_none() => {
+            open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone())
+        }
+        _ => Err(Error::input("it is not a stored array")),
+    }
+}
+
 fn open_array(
     path: ArrayPath,
     name: &str,
@@ -75,15 +87,16 @@ fn open_array(
         description,
         ..SourceMetadata::default()
     };
-    let info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
+    let mut info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
     let lazy = LazyFacts::of(&folder, shape.len())?;
     let reader = match lazy.clone() {
-        Some(lazy) => lazy.reader(&info, &shared),
+        Some(lazy) => lazy.reader(&info, &shared)?,
         None => {
             let (store, shared) = (Box::new(store), shared.clone());
             Box::new(Chunked { store, shape, chunk, fill, id, shared })
         }
     };
+    info.chunk = reader.chunk();
     let (description, depth) = (metadata.file_name(), info.shape.len());
     let files = move |visit: FileVisitor<'_>| {
         if let Some(lazy) = &lazy {

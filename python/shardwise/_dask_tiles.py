@@ -1,0 +1,76 @@
+"""The tiles of a dask array whose graph does nothing but slice, transpose and join."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from dask._task_spec import Alias, DataNode, List, Task, TaskRef, convert_legacy_task
+from dask.array.chunk import getitem
+from dask.array.core import concatenate_shaped
+
+from ._dask_blocks import GETTERS
+from ._tiles import Tiled, UnprovenError, joined
+
+
+def tiles_of_dask(array: Any, of_source: Callable[[Any], Tiled]) -> Tiled:
+    """`of_source` is asked for each array that the graph takes slices of."""
+    graph = _TileGraph(array.__dask_graph__(), of_source)
+    keys = product([array.name], *map(range, array.numblocks))
+    return joined(map(graph.of_key, keys), array.chunks)
+
+
+class _TileGraph:
+    """It unfolds only the layers that are needed, since a slice may need few of them."""
+
+    def __init__(self, graph: Any, of_source: Callable[[Any], Tiled]) -> None:
+        self._graph, self._layers, self._of_source = graph, graph.layers, of_source
+        self._known: dict[Any, Tiled] = {}
+        # Each is kept with its tiles, so that its id is not used again.
+        self._sources: dict[int, tuple[Any, Tiled]] = {}
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._layers.get(key[0] if type(key) is tuple and key else key, ())
+
+    @cached_property
+    def _whole(self) -> dict[Any, Any]:
+        return dict(self._graph)
+
+    def of_key(self, key: Any) -> Tiled:
+        if key not in self._known:
+            layer = self._layers.get(key[0] if type(key) is tuple else key, ())
+            node = layer[key] if key in layer else self._whole[key]
+            self._known[key] = self._of_node(convert_legacy_task(key, node, self))
+        return self._known[key]
+
+    def _of_node(self, node: Any) -> Tiled:
+        if isinstance(node, Alias):
+            return self.of_key(node.target)
+        if isinstance(node, TaskRef):
+            return self.of_key(node.key)
+        if not isinstance(node, Task):
+            source = _plain(node)
+            if id(source) not in self._sources:
+                self._sources[id(source)] = source, self._of_source(source)
+            return self._sources[id(source)][1]
+        function, arguments, keywords = node.func, node.args, node.kwargs
+        # The further arguments of a getter are about locks and about arrays that are not NumPy's.
+        if function in GETTERS or function is getitem:
+            return self._of_node(arguments[0]).taken(_plain(arguments[1]))
+        if function is np.transpose and len(arguments) == 1 and list(keywords) == ["axes"]:
+            return self._of_node(arguments[0]).transposed(keywords["axes"])
+        if function is concatenate_shaped and type(arguments[0]) is List:
+            blocks, counts = [self._of_node(it) for it in arguments[0].args], _plain(arguments[1])
+            steps = [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
+            lengths = [
+                [blocks[number * steps[axis]].shape[axis] for number in range(count)]
+                for axis, count in enumerate(counts)
+            ]
+            return joined(blocks, lengths)
+        raise UnprovenError
+
+
+def _plain(argument: Any) -> Any:
+    return argument.value if isinstance(argument, DataNode) else argument
