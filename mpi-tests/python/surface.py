@@ -29,7 +29,10 @@ def of_class(name, kind):
     yield name
     bases = [base.__name__ for base in kind.__mro__[1:]]
     yield from (f"{name} is a {base}" for base in bases if base in [*dir(sw), "Mapping"])
-    for member in sorted({*vars(kind), *inspect.get_annotations(kind)}):
+    own = [it for it in kind.__mro__ if it.__module__.startswith("shardwise")]
+    for member in sorted(
+        {it for base in own for it in [*vars(base), *inspect.get_annotations(base)]}
+    ):
         value = getattr(kind, member, None)
         if member.startswith("_") and member != "__init__":
             continue

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import shardwise as sw
 from launch import ROOT, TIMEOUT
-from user_scripts import numbered, save, start, stored
+from user_scripts import numbered, run, save, start, stored
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -36,6 +36,18 @@ def test_in_a_fresh_environment_with_no_hdf5_or_mpi():
     command = ["fresh/bin/shardwise", "run", "copy", "twice.h5::/results/result", "-o", "out.h5"]
     subprocess.run(command, **options)
     np.testing.assert_array_equal(stored()["data"], values * 2)
+
+
+def test_xarray_finds_the_engine_and_loads_little_for_it():
+    sw.run("copy", np.arange(6).reshape(2, 3), "out.h5")
+    script = """
+        import xarray
+        assert "shardwise" in xarray.backends.list_engines()
+        loaded = {it for it in sys.modules if it.startswith("shardwise.")}
+        assert loaded == {"shardwise._native", "shardwise._xarray_backend"}, loaded
+        assert xarray.open_dataset("out.h5", engine="shardwise")["data"].sum() == 15
+    """
+    run(script)
 
 
 def test_the_import_loads_no_library_and_every_name_is_documented():

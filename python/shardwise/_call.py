@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _native, _shipping, _trials
+from ._described import own_signal_axes
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
@@ -90,6 +91,8 @@ class Call:
             before = len(arrays.lazy)
             job["input"] = plain(self._path(input, is_input=True))
             self.has_lazy_input = len(arrays.lazy) > before
+            if (signal_axes := own_signal_axes(input)) is not None:
+                job.setdefault("signal_axes", signal_axes)
         if _trials.is_of_trial(output):
             _trials.refuse_options_for_outputs(it for it in job if job[it] is not False)
             job["merge"] = "none"

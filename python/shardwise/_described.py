@@ -4,9 +4,10 @@ import math
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def describe(array: Any) -> Described:
     if is_a(array, "tensorstore", "TensorStore"):
         return _of_tensorstore(array)
     if is_a(array, "hyperspy.signal", "BaseSignal"):
-        return _of_values(array.data)
+        return _of_hyperspy(array)
     if type(array).__module__.partition(".")[0] == "pandas":
         return _of_values(_of_pandas(array))
     if is_a(array, "scipy.sparse", "sparray", "spmatrix"):
@@ -110,6 +111,50 @@ def _of_tensorstore(array: Any) -> Described:
         lazy=array,
         chunk=_chunk(array.chunk_layout.read_chunk.shape, shape),
     )
+
+
+def _of_hyperspy(signal: Any) -> Described:
+    if signal.ragged:
+        raise UsageError("a ragged signal cannot be an input; give one with an array of numbers")
+    described, dims, coordinates = _of_values(signal.data), list[str](), {}
+    for number, axis in enumerate(_hyperspy_axes(signal)):
+        # What was never set is an object of traits.
+        name, units = (it if isinstance(it, str) else "" for it in (axis.name, axis.units))
+        dims.append(dim := unique_name(_member(name) if name else f"dim_{number}", dims))
+        attributes = {"units": units} if units else {}
+        if name and (dim != name or re.search(r"[\s:,]", name)):
+            attributes["long_name"] = name
+        values = np.asarray(axis.axis, float)
+        if name or units or not np.array_equal(values, np.arange(len(values))):
+            coordinates[dim] = replace(_of_values(values), dims=(dim,), attributes=attributes)
+    # HyperSpy writes a quantity as "Intensity (counts)".
+    quantity = str(signal.metadata.get_item("Signal.quantity", "")).strip()
+    parts = re.fullmatch(r"(.*?)\s*\((.*)\)", quantity)
+    texts = zip(("long_name", "units"), parts.groups() if parts else (quantity, ""), strict=True)
+    stated = {name: text for name, text in texts if text}
+    return with_coordinates(replace(described, dims=tuple(dims), attributes=stated), coordinates)
+
+
+def _hyperspy_axes(signal: Any) -> list[Any]:
+    """In the array's order, which is not the one that HyperSpy shows."""
+    axes = [*signal.axes_manager.navigation_axes, *signal.axes_manager.signal_axes]
+    axes.sort(key=lambda axis: axis.index_in_array)
+    if axes and tuple(axis.size for axis in axes) != signal.data.shape:
+        raise UsageError("a signal's axes do not fit its data; call its get_dimensions_from_data()")
+    return axes
+
+
+def own_signal_axes(array: Any) -> list[int] | None:
+    """Those that the array names itself. They count from the end, which `scan_shape` leaves."""
+    if not is_a(array, "hyperspy.signal", "BaseSignal"):
+        return None
+    axes = _hyperspy_axes(array)
+    return [number - len(axes) for number, axis in enumerate(axes) if not axis.navigate]
+
+
+def unique_name(wanted: str, taken: Container[str]) -> str:
+    numbered = (f"{wanted}_{number}" for number in count(2))
+    return next(it for it in chain([wanted], numbered) if it not in taken)
 
 
 def _is_in_memory(array: Any) -> bool:

@@ -70,6 +70,8 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
             self._note_zarr(value)
         elif is_a(value, "tensorstore", "TensorStore"):
             self._note_tensorstore(value)
+        elif is_a(value, "shardwise._results", "Result") and not value._is_lasting():
+            raise pickle.PicklingError("only its values can tell it again")
         elif is_a(value, "fsspec", "AbstractFileSystem") and "memory" in value.protocol:
             raise pickle.PicklingError("its files are in this process's memory")
         elif is_a(value, "fsspec.spec", "AbstractBufferedFile"):

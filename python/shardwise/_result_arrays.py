@@ -4,22 +4,27 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
 from ._described import Described, of_labels, with_coordinates
-from ._errors import Error, InputError, without_own_frames
+from ._errors import Error, InputError, RefusedError, without_own_frames
+from ._flat_copy import leading_box
 from ._indexing import resolve
+from ._like_numpy import LikeNumpy
 from ._options import axes_of, slice_text
 from ._values import Array, Shape, bytes_of, has_masked
+
+if TYPE_CHECKING:
+    import xarray
 
 PREFIX = "results/"
 _DONE = 1
@@ -27,6 +32,9 @@ _DONE = 1
 _NOT_DONE = "shardwise_not_done"
 # Up to this, `float64` has every integer.
 _EXACT_IN_FLOAT64 = 2**53
+# Each read from shards begins with a look at all of them, so small units are read together.
+_LEAST_CHUNK_BYTES = 4 << 20
+_CONTIGUOUS_CHUNK_BYTES = 128 << 20
 
 
 class StoredResults(Mapping[str, "ResultArray"]):
@@ -36,14 +44,30 @@ class StoredResults(Mapping[str, "ResultArray"]):
     positions: int
     done: int
     _status: dict[str, Any]
+    to_xarray: Any
 
     @cached_property
     def _stored(self) -> _native.Results:
+        if "_description" in vars(self):
+            return _native.Results.described(self.path, self._description)
         return _native.Results(self.path)
 
     @cached_property
+    def _description(self) -> str:
+        return self._stored.description()
+
+    @cached_property
     def _facts(self) -> Any:
-        return json.loads(self._stored.description())
+        return json.loads(self._description)
+
+    @cached_property
+    def _chunks(self) -> Any:
+        return json.loads(self._stored.chunks())
+
+    def _close(self) -> None:
+        """The next read opens the files again."""
+        if self._description:
+            vars(self).pop("_stored", None)
 
     def _coordinates(self) -> dict[str, Described]:
         """Those of all results, along any number of axes."""
@@ -90,7 +114,7 @@ class StoredResults(Mapping[str, "ResultArray"]):
         return bundle
 
 
-class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
+class ResultArray(LikeNumpy):
     """One result. Indexing reads only what it takes, and `[...]` or `numpy.asarray` reads all.
 
     Packed values are unpacked, and missing floats are NaN. Integers and bools that can be missing
@@ -110,24 +134,24 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
         facts = result._facts["arrays"][path]
         self.shape, self.dtype = tuple(facts["shape"]), np.dtype(facts["dtype"])
         self._can_be_missing = facts["can_be_missing"]
-        field: Any = next((it for it in result._facts["fields"] if it["path"] == path), {})
+        field = self._field()
         self.dims = tuple(
             result._facts["dimensions"][it]["name"] for it in field.get("dimensions", ())
         )
         self.attrs = dict(field.get("attributes", {}))
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def _field(self) -> Any:
+        return next((it for it in self._result._facts["fields"] if it["path"] == self._path), {})
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._result, self._path)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("this result is one number; read it with [()]")
-        return self.shape[0]
+    def _exists(self) -> bool:
+        return self._result._facts["has_totals"] or self._path in self._result._facts["columns"]
+
+    def _check_exists(self) -> None:
+        if not self._exists():
+            raise InputError(f"/{self._path} exists only once the job has finished")
 
     @property
     def _is_masked(self) -> bool:
@@ -137,14 +161,58 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         return self._read(key, self._is_masked)
 
-    def _read(self, key: Any, with_mask: bool) -> Any:
+    @property
+    def _unmasked_dtype(self) -> np.dtype[Any]:
+        """For libraries that have no masks, integers that can be missing become floats."""
+        return np.dtype(float) if self._is_masked else self.dtype
+
+    def _read_unmasked(self, key: Any) -> Array:
+        values = self[key]
+        if self._is_masked:
+            values = np.ma.filled(np.ma.asarray(values, float), np.nan)
+        return np.asarray(values)
+
+    @property
+    def _stored_dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(self._result._facts["arrays"][self._path]["stored_dtype"]))
+
+    def _read_stored(self, key: Any) -> Array:
+        return np.asarray(self._read(key, with_mask=False, as_stored=True))
+
+    def _stored_attrs(self) -> dict[str, Any]:
+        """Those that say how the stored numbers are packed, and which are missing."""
+        field = self._field()
+        attrs: dict[str, Any] = {"_Unsigned": "true"} if field["is_unsigned"] else {}
+        for name, numbers in field["numbers"].items():
+            dtype = np.dtype(numbers["dtype"])
+            values = np.array(numbers["bits"], "u8").view(f"{dtype.kind}8").astype(dtype)
+            attrs[name] = values[0] if len(values) == 1 else values
+        return attrs
+
+    def _preferred_chunk(self) -> Shape | None:
+        """`None` where any part of it is as good as another, and the whole is not too large."""
+        stored, facts = self._result._chunks.get(self._path), self._result._facts
+        if not self.size or not stored and self.nbytes <= _CONTIGUOUS_CHUNK_BYTES:
+            return None
+        if not stored:
+            return leading_box(self.shape, self.itemsize, _CONTIGUOUS_CHUNK_BYTES)
+        if not facts["is_merged"] and self._path in facts["columns"]:
+            counts = tuple(-(-n // step) for n, step in zip(self.shape, stored, strict=True))
+            size = min(math.prod(stored) * self.itemsize, _LEAST_CHUNK_BYTES)
+            stored = np.multiply(stored, leading_box(counts, size, _LEAST_CHUNK_BYTES))
+        return tuple(np.minimum(stored, self.shape).tolist())
+
+    def _read(self, key: Any, with_mask: bool, as_stored: bool = False) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         parts = tuple(it[...] if isinstance(it, ResultArray) else it for it in parts)
         spans, rest = resolve(parts, self.shape)
-        values = np.empty([length for _, _, length in spans], self.dtype)
+        dtype = self._stored_dtype if as_stored else self.dtype
+        values = np.empty([length for _, _, length in spans], dtype)
         mask = np.empty(values.shape if with_mask else 0, bool)
         if values.size:
-            self._result._stored.read(self._path, spans, bytes_of(values), bytes_of(mask))
+            self._result._stored.read(
+                self._path, spans, bytes_of(values), bytes_of(mask), as_stored
+            )
         if not with_mask:
             return values[rest]
         part = values[rest]
@@ -153,6 +221,24 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
 
             return MaskedValues(part, mask[rest])
         return np.ma.masked if mask[rest] else part
+
+    @without_own_frames
+    def to_xarray(self, **options: Any) -> "xarray.DataArray":
+        """It with its axes and units, still read lazily. `options` are `xarray.open_dataset`'s."""
+        self._check_exists()
+        dataset: xarray.Dataset = self._result.to_xarray(**options)
+        return dataset[self._path.removeprefix(PREFIX)]
+
+    @without_own_frames
+    def to_hyperspy(self, *, lazy: bool | None = None) -> Any:
+        """It as a HyperSpy signal, whose navigation axes are the positions.
+
+        What is missing is NaN. By default the signal is lazy if it has more than 256 MiB.
+        """
+        from ._hyperspy import signal_of
+
+        self._check_exists()
+        return signal_of(self, lazy)
 
     @without_own_frames
     def export(
@@ -188,26 +274,6 @@ class ResultArray(np.lib.mixins.NDArrayOperatorsMixin):
             f"/{self._path} has missing values, which {problem}. "
             "Index it with [...] for a masked array, or pass dtype=float for NaN"
         )
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(target, ResultArray) for target in options.get("out", ())):
-            return NotImplemented
-        # NumPy heeds a mask only where it makes a new array, element by element.
-        keeps_masks = method == "__call__" and ufunc.signature is None and "out" not in options
-        read = (
-            (it[...] if keeps_masks else np.asarray(it)) if isinstance(it, ResultArray) else it
-            for it in inputs
-        )
-        return getattr(ufunc, method)(*read, **options)
-
-    def __float__(self) -> float:
-        return float(np.asarray(self))
-
-    def __int__(self) -> int:
-        return int(np.asarray(self, self.dtype))
-
-    def __bool__(self) -> bool:
-        return bool(np.asarray(self, self.dtype))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._path.removeprefix(PREFIX)!r}: {self._summary()}>"
@@ -267,18 +333,60 @@ class RaggedArray(ResultArray):
     """The number of rows at each position."""
 
     def __init__(self, result: StoredResults, path: str) -> None:
-        self._number, dtype, row_shape, counts = result._facts["ragged"][path]
+        facts = result._facts["ragged"][path]
+        self._number, dtype, row_shape, counts, self._firsts_and_steps = facts
         self._result, self._path, self.counts = result, path, ResultArray(result, counts)
         self.shape, self.dims = self.counts.shape, self.counts.dims
         self.dtype, self.row_shape = np.dtype(dtype), tuple(row_shape)
-        self.attrs = self.rows.attrs if self._is_gathered() else {}
+        self.attrs = self.rows.attrs if self._exists() else {}
 
     @property
     def rows(self) -> ResultArray:
         """All rows, in the C order of their positions. They exist once the job has finished."""
-        if not self._is_gathered():
-            raise InputError(f"/{self._path} exists only once the job has finished")
+        self._check_exists()
         return ResultArray(self._result, self._path)
+
+    @property
+    def row_indices(self) -> Array:
+        """For each of `rows`, where its position lies in the results, along a last axis."""
+        numbers = np.arange(len(self.rows))
+        return np.array(self._indices_of(numbers), np.intp).reshape(self.ndim, len(numbers)).T
+
+    @property
+    def row_positions(self) -> Array:
+        """For each of `rows`, its position's coordinates in the input, whatever was selected."""
+        indices = self.row_indices
+        positions, along = np.empty((len(indices), len(self._firsts_and_steps)), np.intp), 0
+        for axis, (first, step) in enumerate(self._firsts_and_steps):
+            positions[:, axis] = first if step is None else first + step * indices[:, along]
+            along += step is not None
+        return positions
+
+    @cached_property
+    def _starts(self) -> Array:
+        """The number of each position's first row, in C order, and then that of all rows."""
+        starts = np.concatenate([[0], np.cumsum(self.counts[...])])
+        if starts[-1] != len(self.rows):
+            raise RefusedError(f"/{self._path} has changed since it was opened")
+        return starts
+
+    def _indices_of(self, row_numbers: Any) -> tuple[Any, ...]:
+        numbers = np.searchsorted(self._starts, row_numbers, "right") - 1
+        return np.unravel_index(numbers, self.shape) if self.shape else ()
+
+    def _lists(self, key: Any) -> Array:
+        """An array of objects, with the rows of each of these positions."""
+        numbers = np.arange(self.size).reshape(self.shape)[key]
+        starts, ends = self._starts[numbers], self._starts[numbers + 1]
+        lists = np.empty(np.shape(numbers), object)
+        first = starts.min(initial=self._starts[-1])
+        rows = self.rows._read_unmasked(slice(first, ends.max(initial=0)))
+        for place in np.ndindex(lists.shape):
+            lists[place] = rows[starts[place] - first : ends[place] - first]
+        return lists
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
 
     def _stored_name(self) -> str:
         # Without a slice, the engine refuses to take the rows for positions.
@@ -290,7 +398,7 @@ class RaggedArray(ResultArray):
             "To take all of its rows as one array, pass its `rows`"
         )
 
-    def _is_gathered(self) -> bool:
+    def _exists(self) -> bool:
         return self._path in self._result._facts["arrays"]
 
     def __getitem__(self, key: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._errors import without_own_frames
 from ._result_arrays import PREFIX, RaggedArray, ResultArray, StoredResults
 from ._trials import folder_holding
 from ._values import Shape
@@ -62,7 +63,16 @@ class Result(StoredResults):
         self.reused = status.get("reused", self.done + self.failed)
         # Thousands of ranks should not all survey the shards for results that they never read.
         if is_opened_now:
-            _ = self._stored
+            self._stored = _native.Results(self.path, bool(status["monolithic_file"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy reads the same files. As bytes, no name in the facts passes for one of those."""
+        facts = json.dumps([self._status, self._description]).encode()
+        return _reopened, (self.path, facts)
+
+    def _is_lasting(self) -> bool:
+        """Whether its files will be there, and hold the same, for a later program."""
+        return self._trial_folder is None and self.state != "partial"
 
     @property
     def status(self) -> ResultArray:
@@ -84,11 +94,18 @@ class Result(StoredResults):
         """What the process was given."""
         return dict(json.loads(self._facts["provenance"]["parameters"]))
 
-    def to_xarray(self) -> "xarray.Dataset":
-        """All results and the status, with their axes and units. They are still read lazily."""
-        from ._xarray import dataset_of
+    @without_own_frames
+    def to_xarray(self, **options: Any) -> "xarray.Dataset":
+        """All results and the status, with their axes and units. They are still read lazily.
 
-        return dataset_of(self)
+        `options` are those of `xarray.open_dataset`, such as `chunks={}`.
+        """
+        import xarray
+
+        from ._xarray_backend import ShardwiseBackend
+
+        source: Any = self
+        return xarray.open_dataset(source, engine=ShardwiseBackend, **options)
 
     def __iter__(self) -> Iterator[str]:
         paths = dict.fromkeys(
@@ -120,6 +137,13 @@ class Result(StoredResults):
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return self._bundle(repr(self), None)
+
+
+def _reopened(path: Path, facts: bytes) -> Result:
+    status, description = json.loads(facts)
+    result = Result(path, status, is_opened_now=False)
+    result._description = description
+    return result
 
 
 class RunPlan:

@@ -181,7 +181,8 @@ def _of_shardwise(value: Any) -> list[object] | None:
     if is_a(value, "shardwise._result_arrays", "ResultArray"):
         return [value._result, value._path]
     if is_a(value, "shardwise._results", "Result"):
-        return [value.done, _of_file(value.path) if value.path.exists() else str(value.path)]
+        in_shards = [value._facts["generation"], value.pass_number]
+        return [value.done, _of_file(value.path) if value.path.exists() else in_shards]
     return None
 
 

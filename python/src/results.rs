@@ -6,7 +6,7 @@ use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use shardwise::{FailedPosition, Status, embed};
 
-use crate::crossing::{elements_of_own, to_json};
+use crate::crossing::{elements_of_own, from_json, to_json};
 use crate::errors::OrRaise;
 
 #[pyclass(frozen, module = "shardwise._native")]
@@ -15,8 +15,18 @@ pub(crate) struct Results(embed::Results);
 #[pymethods]
 impl Results {
     #[new]
-    fn new(py: Python<'_>, output: PathBuf) -> PyResult<Self> {
-        py.detach(|| embed::Results::open(&output)).map(Self).or_raise()
+    #[pyo3(signature = (output, is_merged = false))]
+    fn new(py: Python<'_>, output: PathBuf, is_merged: bool) -> PyResult<Self> {
+        py.detach(|| embed::Results::open(&output, is_merged)).map(Self).or_raise()
+    }
+
+    #[staticmethod]
+    fn described(output: PathBuf, description: &str) -> PyResult<Self> {
+        embed::Results::described(&output, from_json(description)?).map(Self).or_raise()
+    }
+
+    fn chunks(&self, py: Python<'_>) -> PyResult<String> {
+        to_json(&py.detach(|| self.0.chunks()).or_raise()?)
     }
 
     fn description(&self) -> String {
@@ -30,9 +40,10 @@ impl Results {
         slice: Vec<(usize, usize, usize)>,
         mut target: PyBuffer<u8>,
         mut missing: PyBuffer<u8>,
+        as_stored: bool,
     ) -> PyResult<()> {
         let (target, missing) = (elements_of_own(&mut target)?, elements_of_own(&mut missing)?);
-        py.detach(|| self.0.read(path, &slice, target, missing)).or_raise()
+        py.detach(|| self.0.read(path, &slice, target, missing, as_stored)).or_raise()
     }
 
     fn rows_at(&self, py: Python<'_>, index: usize, position: Vec<usize>) -> PyResult<Vec<u8>> {

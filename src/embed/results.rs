@@ -14,9 +14,9 @@ use crate::export::{self, Export};
 use crate::option::axis::GivenAxis;
 use crate::output::metadata::Field;
 use crate::output::read::{MergedRows, RaggedRows, ResultArray, ResultFiles};
-use crate::output::{MergedArray, Total};
+use crate::output::{Manifest, MergedArray, Total};
 use crate::preview::{self, Choice, Request};
-use crate::source::{Decoder, Span};
+use crate::source::{Declared, Decoder, Span};
 
 /// Tells one Zarr group from the next of its name. An HDF5 file needs none: while it is open it is
 /// the same, and opening it again checks the generation.
@@ -25,7 +25,6 @@ type Stamp = Option<(u64, i64, i64)>;
 /// The results of one job. It opens its files only once they are read.
 pub struct Results {
     output: PathBuf,
-    generation: String,
     description: Value,
     opened: Arc<Mutex<Opened>>,
 }
@@ -48,17 +47,20 @@ fn most_open_arrays() -> usize {
 }
 
 impl Results {
-    /// Opens the job whose output is `output`, finished or not.
-    pub fn open(output: &Path) -> Result<Self> {
-        let (generation, description) = ResultFiles::with(output, |files| {
-            Ok((files.manifest.generation.clone(), describe(files)))
-        })?;
-        Ok(Self {
-            output: std::path::absolute(output)?,
-            generation,
-            description,
-            opened: Arc::default(),
-        })
+    /// Opens the job whose output is `output`, finished or not. `is_merged` says that a status has
+    /// just found its monolithic file current.
+    pub fn open(output: &Path, is_merged: bool) -> Result<Self> {
+        let description = if is_merged {
+            ResultFiles::with_monolithic(output, |_| true, |files| Ok(describe(files)))
+        } else {
+            ResultFiles::with(output, |files| Ok(describe(files)))
+        };
+        Self::described(output, description?)
+    }
+
+    /// The results that had this description, in any process. Reading them tells if they still do.
+    pub fn described(output: &Path, description: Value) -> Result<Self> {
+        Ok(Self { output: std::path::absolute(output)?, description, opened: Arc::default() })
     }
 
     /// Its provenance, its arrays by their paths, and their axes.
@@ -67,39 +69,69 @@ impl Results {
     }
 
     fn with_own_files<T>(&self, visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>) -> Result<T> {
-        ResultFiles::with(&self.output, |files| {
-            match files.manifest.generation == self.generation {
-                true => visit(files),
-                false => Err(Error::refused(format!(
-                    "{} has been overwritten since it was opened",
-                    self.output.display()
-                ))),
-            }
-        })
+        if self.description["is_merged"] == true {
+            let visit = |files: &ResultFiles<'_>| self.check(files).and_then(|()| visit(files));
+            return ResultFiles::with_monolithic(&self.output, |it| self.is_own(it), visit);
+        }
+        ResultFiles::with(&self.output, |files| self.check(files).and_then(|()| visit(files)))
+    }
+
+    fn is_own(&self, manifest: &Manifest) -> bool {
+        self.description["generation"] == manifest.generation
+    }
+
+    fn check(&self, files: &ResultFiles<'_>) -> Result<()> {
+        if self.is_own(files.manifest) {
+            return Ok(());
+        }
+        let output = self.output.display();
+        Err(Error::refused(format!("{output} has been overwritten since it was opened")))
     }
 
     /// Refuses a job that has been overwritten since it was opened.
     pub fn check_is_current(&self) -> Result<()> {
-        self.with_own_files(|_| Ok(()))
+        ResultFiles::with(&self.output, |files| self.check(files))
+    }
+
+    /// By path, the shape of the pieces that each array is stored in, if it has any.
+    pub fn chunks(&self) -> Result<Value> {
+        self.with_own_files(|files| {
+            let paths = self.description["arrays"].as_object().into_iter().flat_map(|it| it.keys());
+            // An array that cannot be opened is an error only once it is read.
+            let chunks = paths.filter_map(|path| match files.array(path).ok()? {
+                ResultArray::Merged(array) => Some((path, array.0.info().chunk.clone()?)),
+                in_shards => Some((path, in_shards.chunking().chunk)),
+            });
+            Ok(json!(chunks.collect::<HashMap<_, _>>()))
+        })
     }
 
     /// Fills `target`, which has the array's NumPy type, with a slice: a start, a step and a length
     /// for each axis, within the array and not empty. The values are unpacked, and the missing ones
     /// are NaN, or else 0. `missing` has a byte for each, which becomes 1 for those; it may be empty.
+    /// With `as_stored` they are the numbers in the file, and none is missing.
     pub fn read(
         &self,
         path: &str,
         slice: &[(usize, usize, usize)],
         target: &mut [u8],
         missing: &mut [u8],
+        as_stored: bool,
     ) -> Result<()> {
         let spans: Vec<_> =
             slice.iter().map(|&(start, step, len)| Span { start, step, len }).collect();
         let changed = || Error::refused(format!("/{path} has changed since it was opened"));
         let described = &self.description["arrays"][path];
         let mut read = |array: &ResultArray<'_>, decoder: &Decoder| {
+            let plain;
+            let (decoder, type_key) = if as_stored {
+                plain = Decoder::new(&Declared::default(), array.dtype())?;
+                (&plain, "stored_dtype")
+            } else {
+                (decoder, "dtype")
+            };
             let (dtype, mut flags) = (decoder.dtype().in_numpy(), Vec::new());
-            if described["dtype"] != json!(dtype) {
+            if described[type_key] != json!(dtype) {
                 return Err(changed());
             }
             let stored = |stored: &mut [u8]| array.read(&spans, stored);
@@ -230,19 +262,31 @@ fn describe(files: &ResultFiles<'_>) -> Value {
         let decoder = files.decoder(&path, stored).ok();
         let dtype = decoder.as_ref().map_or(stored, Decoder::dtype).in_numpy();
         let can_be_missing = decoder.is_some_and(|it| it.can_be_missing());
-        (path, json!({"dtype": dtype, "shape": shape, "can_be_missing": can_be_missing}))
+        let facts = json!({"dtype": dtype, "stored_dtype": stored.in_numpy(), "shape": shape, "can_be_missing": can_be_missing});
+        (path, facts)
     });
     let ragged = files.results().filter_map(|(rows, counts)| Some((rows, counts?)));
     let ragged = ragged.enumerate().map(|(index, (rows, counts))| {
-        (rows.path, json!([index, rows.dtype.in_numpy(), rows.shape[1..], counts]))
+        let kept = files.recorded_field(&rows.path).and_then(|it| it.firsts_and_steps.clone());
+        let places = kept.unwrap_or_else(|| files.manifest.input_positions().firsts_and_steps());
+        (rows.path, json!([index, rows.dtype.in_numpy(), rows.shape[1..], counts, places]))
     });
     let field = |field: &Field| {
         // What tells of the stored numbers does not hold of those that are read.
         let mut attributes = field.attributes.clone();
-        attributes.remove("_Unsigned");
-        json!({"path": field.path, "attributes": attributes, "dimensions": field.dimensions})
+        let is_unsigned = attributes.remove("_Unsigned").is_some();
+        json!({
+            "path": field.path,
+            "attributes": attributes,
+            "dimensions": field.dimensions,
+            "numbers": field.numbers,
+            "is_unsigned": is_unsigned,
+        })
     };
     json!({
+        "generation": files.manifest.generation,
+        "is_merged": files.unmerged().is_none(),
+        "has_totals": files.has_totals(),
         "provenance": provenance,
         "arrays": arrays.collect::<serde_json::Map<_, _>>(),
         "fields": metadata.fields.iter().map(field).collect::<Vec<_>>(),

@@ -47,6 +47,21 @@ impl<'a> InputPositions<'a> {
         self.axes.iter().map(stored).collect()
     }
 
+    /// The same as a first coordinate and a step for each of the input's axes. One that is not in
+    /// the results has no step.
+    pub(crate) fn firsts_and_steps(&self) -> Vec<(usize, Option<isize>)> {
+        let mut strides = self.layout.grid.axes.iter().map(|axis| {
+            if self.layout.has_blocks() && axis.cell_count() > 1 { axis.cell(1).start } else { 1 }
+        });
+        let along = |axis: &StoredAxis| match *axis {
+            StoredAxis::Fixed(at) => (at, None),
+            StoredAxis::Sliced { first, step } => {
+                (first, Some(strides.next().unwrap_or(1) as isize * step))
+            }
+        };
+        self.axes.iter().map(along).collect()
+    }
+
     /// Such as `positions [3, 0:16]`, or with a place `position [3, 7]`.
     pub(crate) fn name(&self, unit: usize, place: Option<usize>) -> String {
         let grid = &self.layout.grid;

@@ -49,7 +49,10 @@ pub(super) fn open_all(stages: &[KeptStage], mut taken: Vec<String>) -> Result<V
                 let array = Selection::whole(array);
                 let ragged = layout.ragged.iter().find(|result| result.path == stored);
                 let counts = ragged.map(|result| renamed(&layout.columns[result.counts].path));
-                let own = Field { path: renamed(&stored), counts, ..field.clone() };
+                let firsts_and_steps =
+                    ragged.map(|_| record.manifest.input_positions().firsts_and_steps());
+                let own =
+                    Field { path: renamed(&stored), counts, firsts_and_steps, ..field.clone() };
                 // An axis that is named after the result follows it to its new name.
                 let names = metadata.names_of(&field.dimensions).into_iter().enumerate();
                 let names =

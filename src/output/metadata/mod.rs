@@ -81,6 +81,9 @@ pub(crate) struct Field {
     /// The path of its counts, if it has the rows of a ragged result of an earlier stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counts: Option<String>,
+    /// For such rows, where the positions of their counts lie in that stage's input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firsts_and_steps: Option<Vec<(usize, Option<isize>)>>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }

@@ -43,7 +43,32 @@ impl<'a> ResultFiles<'a> {
         visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
     ) -> Result<T> {
         let paths = &OutputPaths::of_existing(output)?;
-        let job = StoredJob::open_if_current(paths)?;
+        Self::of_job(paths, StoredJob::open_if_current(paths)?, visit)
+    }
+
+    /// Spares the look at the shards, for a caller who has found the monolithic file current. If
+    /// that is gone or `is_expected` refuses it, this is [`Self::with`].
+    #[cfg(feature = "embed")]
+    pub(crate) fn with_monolithic<T>(
+        output: &Path,
+        is_expected: impl FnOnce(&Manifest) -> bool,
+        visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let paths = &OutputPaths::of_existing(output)?;
+        paths.check_results_are_current()?;
+        match Record::read(&paths.monolithic) {
+            Ok(record) if is_expected(&record.manifest) => {
+                Self::of_job(paths, StoredJob::Monolithic(Box::new(record)), visit)
+            }
+            _ => Self::with(output, visit),
+        }
+    }
+
+    fn of_job<T>(
+        paths: &OutputPaths,
+        job: StoredJob,
+        visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
+    ) -> Result<T> {
         let (manifest, survey);
         let (manifest, counts, merged, survey) = match job {
             StoredJob::Monolithic(record) => {
@@ -94,7 +119,7 @@ impl<'a> ResultFiles<'a> {
     }
 
     /// The shards, unless the monolithic file has all that they hold.
-    fn unmerged(&self) -> Option<&'a Survey<'a>> {
+    pub(crate) fn unmerged(&self) -> Option<&'a Survey<'a>> {
         if self.merged.as_ref() == Some(&self.paths.monolithic) { None } else { self.survey }
     }
 

@@ -1,0 +1,50 @@
+"""xarray's engine "shardwise". xarray imports this for any file, so it imports little itself."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import xarray
+from xarray.backends import BackendEntrypoint
+
+
+class ShardwiseBackend(BackendEntrypoint):
+    """It never guesses, since an output is a netCDF or Zarr file too."""
+
+    description = "Open the results of a shardwise job, finished or not"
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        mask_and_scale: bool | Mapping[str, bool] = True,
+        decode_times: Any = True,
+        decode_timedelta: Any = None,
+        use_cftime: Any = None,
+        concat_characters: bool = True,
+        decode_coords: Any = True,
+    ) -> xarray.Dataset:
+        from . import _functions
+        from ._errors import UsageError
+        from ._results import Result
+        from ._xarray import dataset_of
+
+        result = filename_or_obj
+        if isinstance(result, str | os.PathLike):
+            result = _functions.open(os.path.expanduser(result))
+        elif not isinstance(result, Result):
+            raise UsageError(f"an output is opened by its path, not as a {type(result).__name__}")
+        stored = dataset_of(result, mask_and_scale)
+        dataset = xarray.decode_cf(
+            stored if decode_coords else stored.reset_coords(),
+            mask_and_scale=False,
+            decode_times=decode_times,
+            # Seconds of exposure are numbers, unless the user says otherwise.
+            decode_timedelta=False if decode_timedelta is None else decode_timedelta,
+            use_cftime=use_cftime,
+            concat_characters=concat_characters,
+            drop_variables=drop_variables,
+        )
+        dataset.set_close(result._close)
+        return dataset
