@@ -57,6 +57,33 @@ def mapped(
     return [*cells, f"{ratio:.2f}×", f"{target}×", verdict(ratio >= target)]
 
 
+def model_fit(bench: Bench) -> list[str]:
+    program, path = Path(__file__).with_name("hyperspy_fit.py"), peaks(bench.inputs)
+
+    def contestant(name: str, tool: str, ranks: int = 0) -> Contestant:
+        words = [sys.executable, program, tool, path]
+        return lambda: execute(*words, bench.fresh(name), ranks=ranks).seconds
+
+    title = "A HyperSpy model through `setup`, on each spectrum of peaks"
+    ours = {"ours": contestant("ours", "shardwise"), "ranks": contestant("ranks", "shardwise", 2)}
+    if not find_spec("hyperspy"):
+        return [title, *[""] * 7]
+    if bench.ours_only:
+        return [title, *map(shown, bench.race(ours).values()), *[""] * 5]
+    times = bench.race(ours | {"multifit": contestant("multifit", "multifit")})
+    expected = read(bench.output("multifit"), "results/result")
+    for name in ours:
+        agree(name, read(bench.output(name), "results/result"), expected, 1e-3)
+    ratio = times["multifit"] / times["ours"]
+    cells = [
+        title,
+        *(shown(times[it]) for it in ours),
+        "",
+        f"`multifit` {shown(times['multifit'])}",
+    ]
+    return [*cells, f"{ratio:.2f}×", "1.5×", verdict(ratio >= 1.5)]
+
+
 def overhead(bench: Bench) -> list[str]:
     """The difference between two sizes leaves out the start."""
     script = "import sys, shardwise as sw; sw.map(lambda row: 1.0, *sys.argv[1:], workers=1)"
@@ -98,6 +125,7 @@ ROWS: dict[str, Callable[[Bench], list[str]]] = {
         lambda inputs: inputs.stem("bitshuffle"),
         1.15,
     ),
+    "python-model": model_fit,
     "python-overhead": overhead,
     "python-import": importing,
 }

@@ -220,7 +220,7 @@ def test_a_plain_array_has_the_name_that_its_stored_jobs_know():
 @pytest.mark.parametrize(
     ("array", "words"),
     [
-        (xarray.Dataset({"a": ("x", [1])}), r"pick one of \['a'\]"),
+        (xarray.Dataset({"a": ("x", [1]), "b": ("x", [2])}), r"pick one of \['a', 'b'\]"),
         (dask.array.ones(3)[dask.array.ones(3) > 0], "compute_chunk_sizes"),
         ([VALUES, VALUES[0]], "one shape"),
         (pandas.Series(["a"]), "array of numbers"),

@@ -166,6 +166,24 @@ def test_a_list_of_files_and_an_xarray_of_files_are_submitted():
     np.testing.assert_array_equal(sw.open("lazy.h5")["map"], values[1, 1:].sum(1))
 
 
+def test_rows_variables_state_and_blocks_are_submitted():
+    values = np.arange(24.0).reshape(6, 4)
+    script = """
+import xarray
+values = np.arange(24.0).reshape(6, 4)
+found = sw.map(lambda row: sw.Ragged(row[row > 9]), values, "rows.h5", workers=0)["result"]
+both = xarray.Dataset({"a": (("x", "e"), values), "b": ("x", values[:, 0])})
+options = {"kwargs": {"rows": sw.aligned(found)}, "setup": lambda: {"by": 2}}
+options["then"] = sw.Step(lambda block: np.roll(block, 1, 0), blocks=3, halo={"x": 1}, edge=0)
+function = lambda it, rows, by: by * it["a"] + it["b"] + len(rows)
+sw.submit(function, both, "out.h5", slurm={"nodes": 2, "ntasks": 2, "wait": True}, **options)
+assert sw.map(function, both, "out.h5", workers=0, **options).computed == 0
+"""
+    python(HOOK + script).wait()
+    expected = 2 * values + values[:, :1] + (values > 9).sum(1, keepdims=True)
+    np.testing.assert_array_equal(sw.open("out.h5")["result"], [[0] * 4, *expected[:-1]])
+
+
 def test_a_runner_in_slurm_jobs_outlives_a_crash():
     def crash_once(text):
         if not os.path.exists("crashed"):

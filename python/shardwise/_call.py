@@ -5,28 +5,34 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from . import _native, _shipping, _trials
-from ._described import own_signal_axes
+from ._arguments import WorkerState
+from ._described import is_a, own_signal_axes
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
 from ._inputs import Arrays, stored_name
 from ._lists import listed_names
-from ._map import Map, Trial
+from ._map import Blocking, Map, Trial
 from ._markers import FromEngine
 from ._missing import checked_fill
 from ._old_digests import may_hold_old_job
 from ._options import Keyword, data_for, plain
 from ._overwrite import Guard
 from ._process_base import ProcessBase, adopt, bare_hook
+from ._ragged_input import PositionNumbers, RaggedRows
 from ._values import storable_type
+from ._variables import input_and_aligned, is_dataset, only_variable
 
 _keywords_of_command = functools.cache(_native.keywords)
 _LINKS: list[Keyword] = [("then", "PROCESS", True), ("also", "PROCESS", True)]
+# These speak of the elements of a measurement, which a ragged result has no fixed number of.
+_NOT_FOR_RAGGED = ("signal_axes", "signal_mask", "flags", "invalid")
 
 
 class Step:
@@ -71,7 +77,8 @@ class Call:
         self._arrays, self._fingerprint = arrays, Fingerprint()
         self._keeps_going = bool(options.get("keep_going"))
         self._may_be_old = may_hold_old_job(output, options)
-        if options.get("each") and not (stored_name(input) or listed_names(input)):
+        is_each = options.get("each")
+        if is_each and (_is_ragged(input) or not (stored_name(input) or listed_names(input))):
             raise UsageError(
                 "with each=True the input is a pattern, such as 'scan_*.h5', or a list of files"
             )
@@ -79,6 +86,16 @@ class Call:
         self._guard.check(input, options, target)
         steps = list(_in_order(command, target, {"output": output, **options}))
         self._is_chain = len(steps) > 1
+        are_also = (link == "also" for link, _, _ in steps[1:])
+        self._take_input = list(accumulate(are_also, min, initial=True))
+        self._variables: dict[Any, FromEngine | None] | None = None
+        self._rows: RaggedRows | None = None
+        self._unit_size = options.get("unit_size")
+        takers = (it for (_, it, _), takes in zip(steps, self._take_input, strict=True) if takes)
+        if all(callable(it) and not isinstance(it, ProcessBase) for it in takers):
+            input = self._for_functions(input, steps[0][2])
+        elif is_dataset(input):
+            input = only_variable(input)
         names = [self._name(number, *step[1:]) for number, step in enumerate(steps)]
         self._guard.check(self._fingerprint.globals)
         self.commands = _native.Commands(self.hooks)
@@ -111,6 +128,18 @@ class Call:
         lazy = [it.array for it in self._arrays.lazy]
         return _shipping.ways_to_pack(self.hooks, self._fingerprint, is_queued, lazy)
 
+    def _for_functions(self, input: Any, options: dict[str, Any]) -> object:
+        """The job's array, where they get a Dataset's variables or a ragged result's rows."""
+        if is_dataset(input):
+            input, self._variables = input_and_aligned(input)
+        elif _is_ragged(input):
+            for name in _NOT_FOR_RAGGED:
+                if options.get(name) is not None:
+                    raise UsageError(f"{name} is not for a ragged input, whose rows come whole")
+            self._rows, options["signal_axes"] = RaggedRows.of(input), ()
+            return PositionNumbers(input, self._rows)
+        return input
+
     def _described(
         self, name: str, link: str, options: dict[str, Any], job: dict[str, Any]
     ) -> dict[str, Any]:
@@ -135,6 +164,8 @@ class Call:
         return {"link": linked, "process": name, "parameters": parameters}
 
     def _path(self, array: Any, is_input: bool = False) -> str:
+        if is_dataset(array):
+            array = only_variable(array)
         if (name := stored_name(array)) is not None:
             return name
         with self._guard.watching(array):
@@ -169,36 +200,85 @@ class Call:
         shape, dtype, read_as = (options.pop(name, None) for name in ("shape", "dtype", "read_as"))
         ragged_limit, fill = options.pop("ragged_limit", None), options.pop("fill", None)
         fill = checked_fill(fill)
-        parameters, arrays = dict(kwargs), []
+        parameters = dict(kwargs)
         for name, value in sorted(kwargs.items()):
-            if not isinstance(value, FromEngine):
-                continue
-            # The engine's own fingerprint has the array's contents.
-            read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
-            parameters[name] = f"sw.{value.kind}{read}"
-            if value.kind != "missing":
-                path = self._path(value.array)
-                kwargs[name] = replace(value, array=path)
-                arrays.append(path)
-                # The engine cannot set up a later stage of a complete chain, to compare contents.
-                if number > 0:
-                    saved = os.path.basename(path)
-                    parameters[name] += f" of {stored_name(value.array) or saved}"
-                    if value.axes is not None:
-                        parameters[f"the option axes of {name}"] = str(list(value.axes))
+            if isinstance(value, FromEngine):
+                kwargs[name] = self._with_path(name, value, number, parameters)
         if number > 0:
             parameters |= _options_of_step(shape, dtype, read_as)
         trial = Trial(keeps_going=self._keeps_going, step=number)
         process = Map(function, batch, kwargs, shape, dtype, read_as, ragged_limit, fill, trial)
+        process.blocking = _blocking(options, batch, number, parameters)
+        if (setup := options.pop("setup", None)) is not None:
+            if not callable(setup):
+                raise UsageError(f"setup is a function that returns a dict, not {setup!r}")
+            process.state, parameters["the setup"] = WorkerState(setup), setup
+        process.unit_size = self._unit_size
+        if self._take_input[number]:
+            self._give_input(process, number, parameters)
         name = str(
             getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         )
         hook = Hook(name if self._is_chain and name.isidentifier() else "map")
-        hook.arrays = arrays
+        given = [*(it for _, it in sorted(kwargs.items())), *(process.variables or {}).values()]
+        hook.arrays = [str(it.array) for it in given if isinstance(it, FromEngine) and it.array]
+        hook.keeps_state = process.state is not None
         parameters |= {"the function": name, "in batches": batch}
         if fill is not None:
             parameters["the fill"] = str(fill).removesuffix(".0")
         return hook, hook.adopt(process, function, parameters, self._may_be_old)
+
+    def _give_input(self, process: Map, number: int, parameters: dict[str, Any]) -> None:
+        process.rows = self._rows
+        if self._rows and process.read_as is not None:
+            parameters["the type of the rows"] = str(storable_type(process.read_as))
+        if self._variables:
+            parameters["the variables"], process.variables = repr(list(self._variables)), {}
+            for name, it in self._variables.items():
+                if it is not None:
+                    it = replace(it, dtype=process.read_as)
+                    it = self._with_path(f"the variable {name}", it, number, parameters)
+                process.variables[name] = it
+
+    def _with_path(
+        self, name: str, value: FromEngine, number: int, parameters: dict[str, Any]
+    ) -> FromEngine:
+        """As the engine can open it. `parameters` gets what the engine's fingerprint lacks."""
+        read = "" if value.dtype is None else f" as {storable_type(value.dtype)}"
+        parameters[name] = f"sw.{value.kind}{read}"
+        if value.kind == "missing":
+            return value
+        array: Any = value.array
+        rows = RaggedRows.of(array) if value.kind == "aligned" and _is_ragged(array) else None
+        array = array if rows is None else PositionNumbers(array, rows)
+        path = self._path(array)
+        # The engine cannot set up a later stage of a complete chain, to compare contents.
+        if number > 0:
+            parameters[name] += f" of {stored_name(array) or os.path.basename(path)}"
+            if value.axes is not None:
+                parameters[f"the option axes of {name}"] = str(list(value.axes))
+        return replace(value, array=path, rows=rows)
+
+
+def _is_ragged(array: object) -> bool:
+    return is_a(array, "shardwise._result_arrays", "RaggedArray")
+
+
+def _blocking(
+    options: dict[str, Any], batch: bool, number: int, parameters: dict[str, Any]
+) -> Blocking | None:
+    given = {name: options.pop(name, None) for name in ("blocks", "halo", "edge")}
+    shape, halo, edge = given.values()
+    if shape is None and halo is None:
+        if edge is not None:
+            raise UsageError("edge says what a halo has beyond the array, so it needs halo")
+        return None
+    if batch:
+        raise UsageError("batch=True is for positions; with blocks, each call gets one block")
+    # The engine cannot set up a later stage of a complete chain.
+    if number > 0:
+        parameters |= {f"the option {n}": json.dumps(plain(it)) for n, it in given.items()}
+    return Blocking(shape, halo, "reflect" if edge is None else edge)
 
 
 def _options_of_step(shape: Any, dtype: Any, read_as: Any) -> dict[str, str]:

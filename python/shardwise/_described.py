@@ -41,7 +41,7 @@ class Described:
 
 
 def describe(array: Any) -> Described:
-    if is_a(array, "shardwise._result_arrays", "ResultArray"):
+    if type(array).__module__.startswith("shardwise.") and hasattr(array, "_described"):
         own: Described = array._described()
         return own
     if is_a(array, "xarray", "Dataset", "DataTree"):

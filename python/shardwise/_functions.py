@@ -16,6 +16,7 @@ from ._errors import UsageError, without_own_frames
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from ._blocks import Lengths
     from ._inputs import Source
     from ._map import StatedShape
     from ._process_base import ProcessBase
@@ -47,6 +48,10 @@ def map(
     read_as: DTypeLike | None = None,
     fill: float | None = None,
     ragged_limit: int | None = None,
+    blocks: Lengths | None = None,
+    halo: Lengths | None = None,
+    edge: str | float | None = None,
+    setup: Callable[[], Mapping[str, Any]] | None = None,
     each: Literal[False] = False,
     **options: Any,
 ) -> Result: ...
@@ -63,6 +68,10 @@ def map(
     read_as: DTypeLike | None = None,
     fill: float | None = None,
     ragged_limit: int | None = None,
+    blocks: Lengths | None = None,
+    halo: Lengths | None = None,
+    edge: str | float | None = None,
+    setup: Callable[[], Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> Result | dict[str, Result]:
     """Calls `function` on the measurement at every position, and stores what it returns.
@@ -72,9 +81,10 @@ def map(
     Args:
         function: It returns a number or an array, which is stored as "result", or a dict of
             them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
-            and one in `Ragged` has any number of rows.
+            and one in `Ragged` has any number of rows. A DataArray keeps its labels.
         input: A path such as "scan.h5::/data", a pattern, a list of paths, or an array, such as
-            NumPy's or xarray's.
+            NumPy's or xarray's. Of a ragged result the function gets each position's rows, and of
+            a Dataset with several variables a dict of their measurements.
         output: The HDF5 file of the results. Without one it is a trial: nothing is synced, and the
             results last only as long as the `Result` or any of its arrays.
         batch: Give the function many positions at once, along a first axis. Each result that
@@ -88,6 +98,13 @@ def map(
         fill: A number that the function gets in place of what is missing, such as 0 or `numpy.nan`.
             Without it a missing float is NaN, and integers that can be missing are a masked array.
         ragged_limit: The most bytes of ragged rows in one unit. The default is 16 MiB.
+        blocks: Give the function blocks of the array in place of positions. It returns arrays of
+            the shape that it gets. This is a length for all axes, one for each, or a dict by name.
+        halo: So many further elements on both sides of a block, which are taken off the results.
+            It is given as `blocks` is, and chooses the blocks if they are not given.
+        edge: What a halo has beyond the array: "reflect" (the default), "nearest" or a number.
+        setup: It is called once in each worker, and returns a dict of further keywords for the
+            function, such as a model. The function may change those, and nothing puts them back.
         **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `overwrite=True`.
     """
     if not callable(function):
@@ -99,7 +116,8 @@ def map(
         "dtype": dtype,
         "read_as": read_as,
     }
-    own |= {"fill": fill, "ragged_limit": ragged_limit}
+    own |= {"fill": fill, "ragged_limit": ragged_limit, "setup": setup}
+    own |= {"blocks": blocks, "halo": halo, "edge": edge}
     return _run(function, input, output, own | options)
 
 

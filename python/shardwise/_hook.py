@@ -41,6 +41,7 @@ class Hook:
         self.word = name
         self.process: Any = None
         self.about = ""
+        self.keeps_state = False
         self.flags: list[dict[str, object]] = []
         # The paths of the arrays that it has the engine read.
         self.arrays: list[str] = []
@@ -107,7 +108,8 @@ class Hook:
         return fingerprint
 
     def offer(self) -> str:
-        facts = {"about": self.about, "flags": self.flags, "parameters": self._parameters}
+        facts: dict[str, object] = {"keeps_state": self.keeps_state}
+        facts |= {"about": self.about, "flags": self.flags, "parameters": self._parameters}
         facts |= self._for_old_jobs
         facts |= {"word": self.word, "arrays": self.arrays, "seed": self.seed}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})

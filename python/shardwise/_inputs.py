@@ -144,7 +144,9 @@ class Arrays(ExitStack):
             if name := self._name_of_lazy(described, is_input, is_watched):
                 self.reads_in_place = True
                 return name
-        if self._is_queued and not is_small:
+        if self._is_queued and is_a(array, "shardwise._ragged_input", "PositionNumbers"):
+            array.check_outlives_call()
+        elif self._is_queued and not is_small:
             raise UsageError("a submitted job needs a large array in a file; save it first")
         save = partial(_copies.save, described)
         if not self._is_queued and all(self._of_all_ranks(self._fits_in_memory(described))):

@@ -1,18 +1,29 @@
-"""The process behind `map`: a function of one position, or of a batch of them."""
+"""The process behind `map`: a function of one position, of a batch of them, or of a block."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
-from typing import Any
+from itertools import count, takewhile
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
+from ._arguments import Argument, Flags, Rows, WorkerState, fetched
+from ._blocks import (
+    Lengths,
+    block_around,
+    block_shape,
+    halo_widths,
+    reduced,
+    shape_for_halo,
+    without_halo,
+)
 from ._collecting import Result, can_collect, collector_for, operation_of
 from ._errors import HookError, Located, UsageError, brief
-from ._handles import Input, Location, Output, RaggedOutput, Reduction
+from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction
 from ._late_imports import import_ahead
 from ._markers import MARKERS, FromEngine, Marked
 from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
@@ -25,10 +36,15 @@ from ._returned import (
     by_position,
     called,
     found_in,
+    found_on_block,
     needs_mark,
+    unlabelled,
 )
 from ._unit import Unit
 from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_type
+
+if TYPE_CHECKING:
+    from ._ragged_input import RaggedRows
 
 # NumPy's temporaries are often of a wider type than the input.
 _MEMORY_MULTIPLIER = 4
@@ -36,6 +52,8 @@ _MEMORY_MULTIPLIER = 4
 _FEWEST_TO_COLLECT = 8
 # So large a measurement is copied just before its call, which then finds it in the cache.
 _LARGE_BYTES = 256 << 10
+# The most that a batch has of ragged inputs and measurements, and the batches of a small job.
+_RAGGED_BATCH_BYTES, _FEWEST_BATCHES = 16 << 20, 256
 
 StatedShape = ShapeLike | Sequence[int | None]
 # What a call has for a result that is no plain output: a `Split`, or the rows of each position.
@@ -63,6 +81,12 @@ class Trial:
             self.input, self.found = input, None
 
 
+class Blocking(NamedTuple):
+    shape: Lengths | None
+    halo: Lengths | None
+    edge: str | float
+
+
 @dataclass
 class Map:
     function: Callable[..., Any]
@@ -75,11 +99,19 @@ class Map:
     fill: float | None
     # Setting up again after an error must not repeat the trial, so all states share this.
     trial: Trial = field(default_factory=Trial)
+    blocking: Blocking | None = None
+    state: WorkerState | None = None
+    # The input is a Dataset with these variables, among which `None` is the one that the job has;
+    # or it only numbers the positions of a ragged result.
+    variables: dict[Any, FromEngine | None] | None = None
+    rows: "RaggedRows | None" = None
+    # The job's option, which decides how many rows of a ragged input a batch has.
+    unit_size: int | None = None
 
     def setup(self, plan: Plan) -> None:
         if self.fill is not None:
             plan.fill_missing(self.fill)
-        self._signals = plan.positions(self.read_as)
+        self._signals = self._declare_units(plan)
         plan.memory_multiplier(_MEMORY_MULTIPLIER)
         self._is_large = self._signals.signal_len * self._signals.dtype.itemsize >= _LARGE_BYTES
         self._declare_arguments(plan)
@@ -95,7 +127,9 @@ class Map:
         if self.ragged_limit is not None:
             plan.ragged_limit(self.ragged_limit)
         self._results: dict[str, Result] = {}
-        for name, found in self.trial.found.items():
+        self._found = self.trial.found
+        self._labels = {name: it.labels for name, it in self._found.items() if it.labels}
+        for name, found in self._found.items():
             shape, dtype = _stated(self.shape, name), _stated(self.dtype, name)
             shape = found.shape if shape is None else _checked_shape(shape, found.operation, name)
             is_chosen = dtype is not None
@@ -106,32 +140,92 @@ class Map:
                     plan._never_marked.add(name)
                 elif not is_chosen:
                     dtype = widened(dtype)
-            result = self._results[name] = getattr(plan, found.operation)(name, shape, dtype)
+            if found.operation != "output" or not found.is_like_block:
+                result = getattr(plan, found.operation)(name, shape, dtype)
+            elif _stated(self.shape, name) is None:
+                result = plan.output_like_input(name, dtype)
+            else:
+                raise UsageError(f"with blocks, {called(name)} has the input's shape; state none")
+            self._results[name] = result
             if found.has_mask:
                 plan.describe(result).marks_missing()
-        self._can_collect = all(map(can_collect, self._results.values()))
+            if found.labels:
+                found.labels.declare(plan, result, self._signals, not isinstance(result, Location))
+        self._can_collect = not self._labels and all(map(can_collect, self._results.values()))
+
+    def _declare_units(self, plan: Plan) -> Input:
+        if self.blocking is None:
+            return plan.positions(None if self.rows else self.read_as)
+        axes, shape, halo = plan._input_axes(), self.blocking.shape, self.blocking.halo
+        self._halo = halo_widths(0 if halo is None else halo, axes)
+        self._block = (
+            shape_for_halo(self._halo, axes) if shape is None else block_shape(shape, axes)
+        )
+        return plan.blocks(self._block, self._halo, self.blocking.edge, self.read_as)
 
     def _declare_arguments(self, plan: Plan) -> None:
+        self._first: Argument = self._signals
+        if self.rows:
+            self._first = self._rows_of(plan, self._signals, self.rows, self.read_as)
+        elif self.variables:
+            each = self.variables.items()
+            self._first = {n: self._declared(plan, it) if it else self._signals for n, it in each}
         self._constants: dict[str, Any] = {}
-        # `None` stands for the missing elements of the input.
-        self._aligned: dict[str, Input | None] = {}
+        self._aligned: dict[str, Argument] = {}
         for name, value in sorted(self.kwargs.items()):
             if not isinstance(value, FromEngine):
                 self._constants[name] = value
+            elif value.kind == "side":
+                self._constants[name] = self._declared(plan, value)
             elif value.kind == "missing":
-                plan.missing(self._signals)
-                self._aligned[name] = None
+                self._aligned[name] = _flags_of(plan, self._first)
             else:
-                arguments = self._constants if value.kind == "side" else self._aligned
-                if value.axes is None:
-                    arguments[name] = getattr(plan, value.kind)(value.array, value.dtype)
-                else:
-                    declare = getattr(plan, f"{value.kind}_along")
-                    arguments[name] = declare(value.array, value.axes, value.dtype)
+                self._aligned[name] = self._declared(plan, value)
+        self._make_room_for_rows(plan)
+        if self.state:
+            keywords = self.state.keywords()
+            if twice := sorted(keywords.keys() & self.kwargs.keys()):
+                raise UsageError(f"both setup and kwargs give the function {twice[0]!r}")
+            self._constants |= keywords
+
+    def _declared(self, plan: Plan, value: FromEngine) -> Any:
+        dtype = None if value.rows else value.dtype
+        if value.axes is None:
+            declared = getattr(plan, value.kind)(value.array, dtype)
+        else:
+            declared = getattr(plan, f"{value.kind}_along")(value.array, value.axes, dtype)
+        return self._rows_of(plan, declared, value.rows, value.dtype) if value.rows else declared
+
+    def _rows_of(self, plan: Plan, numbers: Input, rows: "RaggedRows", dtype: Any) -> Rows:
+        if self.blocking:
+            raise UsageError("a ragged result has rows at positions, so it cannot go with blocks")
+        if numbers.signal_shape:
+            raise UsageError(
+                f"the ragged result of {rows.output.name} has the positions {rows.position_shape}, "
+                f"and the input has {self._signals.position_shape}"
+            )
+        rows.open()
+        if rows.counts:
+            plan.aligned(rows.counts)
+        plan.reserve_memory(rows.reader_bytes)
+        return Rows(numbers, rows, rows.dtype if dtype is None else storable_type(dtype), self.fill)
+
+    def _make_room_for_rows(self, plan: Plan) -> None:
+        """The engine knows nothing of those, and a call gets all that its positions have."""
+        ragged = [it for it in (self._first, *self._aligned.values()) if isinstance(it, Rows)]
+        if not ragged:
+            return
+        size, signals, positions = sum(it.most_bytes for it in ragged), self._signals, 1
+        if self.batch:
+            fitting = _RAGGED_BATCH_BYTES // (size + signals.signal_len * signals.dtype.itemsize)
+            share = math.prod(signals.position_shape) // _FEWEST_BATCHES
+            positions = self.unit_size or max(min(fitting, share), 1)
+            plan.unit_size(positions)
+        plan.reserve_memory(_MEMORY_MULTIPLIER * positions * size)
 
     def _stated(self) -> dict[str, Found] | None:
         """With both `shape` and `dtype`, no call is needed."""
-        if self.shape is None or self.dtype is None:
+        if self.shape is None or self.dtype is None or self.blocking:
             return None
         names = list(self.shape) if isinstance(self.shape, Mapping) else [SOLE_NAME]
         if isinstance(self.dtype, Mapping) and self.dtype.keys() != set(names):
@@ -151,15 +245,16 @@ class Map:
         found: dict[str, Found] = {}
         announce = self.trial.announce or (lambda _: None)
         failure: BaseException = HookError("no position shows what the function returns")
-        for number in count():
-            if (position := plan._sparse_position(number)) is None:
-                break
+        for number, where in enumerate(self._places_to_try(plan)):
             if (key := f"{self.trial.step} {number} {self.trial.input}") in self.trial.fatal:
                 continue
-            place = f"position {self._signals._in_file(position)}"
+            if isinstance(where, Block):
+                place = f"the block at {list(where.offset)}"
+            else:
+                place = f"position {self._signals._in_file(where)}"
             announce((key, f"{self.trial.input}: {place}" if self.trial.input else place))
             try:
-                found = better_of(found, self._found_at(plan, position))
+                found = better_of(found, self._found_at(plan, where))
                 if not any(it.is_guess for it in found.values()):
                     break
             except BaseException as error:
@@ -176,22 +271,42 @@ class Map:
             raise failure
         raise HookError(f"{failure}; give shape and dtype")
 
-    def _found_at(self, plan: Plan, position: list[int]) -> dict[str, Found]:
-        def read(input: Input | None) -> Array:
-            if input is None:
-                return plan._missing_at(self._signals, position)[None]
-            return plan._measurement(input, position)[None]
+    def _places_to_try(self, plan: Plan) -> Iterator[list[int] | Block]:
+        positions = takewhile(lambda it: it is not None, map(plan._sparse_position, count()))
+        if not self.blocking:
+            yield from (it or [] for it in positions)
+            return
+        shape, signal_axes, tried = self._signals.shape, self._signals.signal_axes, set()
+        for position, is_at_end in ((it, end) for it in positions for end in (False, True)):
+            rest = iter(position or ())
+            ends = (length - 1 if is_at_end else 0 for length in shape)
+            element = [end if axis in signal_axes else next(rest) for axis, end in enumerate(ends)]
+            if (block := block_around(element, self._block, self._halo, shape)) not in tried:
+                tried.add(block)
+                yield block
 
-        rows = slice(None) if self.batch else 0
-        arguments = {name: read(input)[rows] for name, input in self._aligned.items()}
-        returned = self.function(read(self._signals)[rows], **self._constants, **arguments)
+    def _found_at(self, plan: Plan, where: list[int] | Block) -> dict[str, Found]:
+        def read(it: Input | Flags) -> Array:
+            input, is_flags = (it.input, True) if isinstance(it, Flags) else (it, False)
+            if not isinstance(where, Block):
+                return (plan._missing_at if is_flags else plan._measurement)(input, where)[None]
+            edge = self.blocking.edge if self.blocking else 0
+            return (plan._missing_in_block if is_flags else plan._block)(input, where, edge)[None]
+
+        values = by_name(self._caller_of(read)(slice(None) if self.batch else 0)).items()
+        if not isinstance(where, Block):
+            return {name: found_in(name, value, self.batch) for name, value in values}
+        names = list(plan.dims())
         return {
-            name: found_in(name, value, self.batch) for name, value in by_name(returned).items()
+            name: found_on_block(name, value, where, names, _stated(self.shape, name) is not None)
+            for name, value in values
         }
 
     def unit_computation(self, unit: Unit) -> None:
         # A call adds to the reductions only once all that it has returned is checked.
         unit._has_left_out_failures = True
+        if self.blocking:
+            return _add(unit, self._store(unit, self._caller(unit)(0), 0), 0)
         if not self.batch or len(unit) == 1:
             return self._call_on_each(unit)
         rows = slice(0, len(unit))
@@ -210,12 +325,20 @@ class Map:
     def _caller(self, unit: Unit, part: slice = slice(None)) -> Callable[[int | slice], Any]:
         """Calls the function on some rows of new copies of this part of the unit's inputs."""
 
-        def copy(input: Input | None) -> Array:
-            input = input or self._signals._flags
-            return np.zeros(signals.shape, bool) if input is None else unit._copy(input, part)
+        def copy(it: Input | Flags) -> Array:
+            if isinstance(it, Input):
+                values = unit._copy(it, part)
+            elif it.input._flags:
+                values = unit._copy(it.input._flags, part)
+            else:
+                values = np.zeros(unit._shape_of(it.input, part), bool)
+            return values[None] if self.blocking else values
 
-        signals = unit._copy(self._signals, part)
-        aligned = {name: copy(input) for name, input in self._aligned.items()}
+        return self._caller_of(copy)
+
+    def _caller_of(self, read: Callable[[Input | Flags], Array]) -> Callable[[int | slice], Any]:
+        signals = fetched(self._first, read)
+        aligned = {name: fetched(it, read) for name, it in self._aligned.items()}
         function = partial(self.function, **self._constants) if self._constants else self.function
         if not aligned:
             return lambda rows: function(signals[rows])
@@ -267,8 +390,15 @@ class Map:
         positions, ragged_bytes = 1 if isinstance(rows, int) else rows.stop - rows.start, 0
         for name, result in self._results.items():
             value = values[name]
+            if name in self._labels:
+                value = unlabelled(name, value, self._labels[name], self.batch)
             if isinstance(result, Output):
                 item = result.shape or ()
+                if result.shape is None:
+                    value, item = (
+                        without_halo(value, unit.block(), called(name)),
+                        unit.block().shape,
+                    )
                 shape = item if isinstance(rows, int) else (positions, *item)
                 value = self._to_store(result, value, shape, unit._validity.marked)
                 if result in unit._outputs:
@@ -280,6 +410,8 @@ class Map:
             operation = operation_of(result)
             if not isinstance(value, Marked) or value._operation != operation:
                 raise HookError(f"{called(name)} must be a sw.{MARKERS[operation].__name__}")
+            if self.blocking and (value := self._of_block(unit, name, value)) is None:
+                continue
             if isinstance(result, RaggedOutput):
                 each = by_position(name, value.value, positions, self.batch)
                 arrays = [self._checked_rows(result, it) for it in each]
@@ -296,6 +428,20 @@ class Map:
                 dtype = own if is_exact and own < result.dtype else result.dtype
                 parts.append((result, self._checked(name, value.value, result.shape, dtype)))
         return parts
+
+    def _of_block(self, unit: Unit, name: str, given: Marked) -> Marked | None:
+        """What counts of it, unless nothing does."""
+        wanted, what = unit.mask(), called(name)
+        if self._found[name].is_like_block:
+            inner = without_halo(given.value, unit.block(), what)
+            total = reduced(given._operation, inner, wanted, unit._place["skips_nan"], what)
+            return None if total is None else type(given)(total)
+        if wanted is not None and not wanted.all():
+            raise HookError(
+                f"mask excludes a part of this block, which {what} would count. Give sw.Sum, "
+                "sw.Min or sw.Max an array in the block's shape, of which that part is left out"
+            )
+        return given
 
     def _checked_rows(self, result: RaggedOutput, value: Any) -> Array:
         is_plain = type(value) is np.ndarray and value.ndim and value.dtype == result.dtype
@@ -335,6 +481,15 @@ class Map:
     def _may_round(self, name: str) -> bool:
         """Floats round to a type that the user has chosen, but not to one that was inferred."""
         return _stated(self.dtype, name) is not None
+
+
+def _flags_of(plan: Plan, argument: Argument) -> Argument:
+    if isinstance(argument, dict):
+        return {name: _flags_of(plan, it) for name, it in argument.items()}
+    if not isinstance(argument, Input):
+        raise UsageError("sw.missing() is not for a ragged input, whose missing values are NaN")
+    plan.missing(argument)
+    return Flags(argument)
 
 
 def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:

@@ -12,6 +12,7 @@ from ._options import axes_of
 
 if TYPE_CHECKING:
     from ._inputs import Source
+    from ._ragged_input import RaggedRows
 
 
 # A frozen one takes three times as long to make, and a function makes one at every position.
@@ -88,6 +89,8 @@ class FromEngine:
     array: Source = ""
     axes: tuple[int | str | None, ...] | None = None
     dtype: DTypeLike | None = None
+    # For a ragged result, whose `array` only numbers the positions.
+    rows: RaggedRows | None = None
 
 
 def side(
@@ -106,7 +109,8 @@ def aligned(
 ) -> FromEngine:
     """In `map`'s `kwargs`: an array with the input's positions, of which each call gets its own.
 
-    `axes` is as for `side`, for an array that has only some of the input's axes.
+    `axes` is as for `side`, for an array that has only some of the input's axes. Of a ragged
+    result, each call gets its position's rows.
     """
     return FromEngine("aligned", array, None if axes is None else axes_of(axes), dtype)
 

@@ -3,7 +3,9 @@
 import functools
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from . import _native
@@ -13,6 +15,18 @@ from ._ownership import is_installed
 # Code counts by its digest, and what the system and libraries keep changes by itself.
 _CODE = (".py", ".pyc")
 _NO_DATA = (*SYSTEM_FOLDERS, os.path.expanduser("~/."))
+
+_recorded = ContextVar[list[tuple[str, bool]] | None]("recorded", default=None)
+
+
+@contextmanager
+def recording(files: list[tuple[str, bool]]) -> Iterator[None]:
+    """Adds to `files` what the engine is told meanwhile."""
+    token = _recorded.set(files)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
 
 
 def watch() -> None:
@@ -55,3 +69,5 @@ def _note(name: Any, is_written: bool) -> None:
             return
         if not (os.path.isabs(path) and is_installed(os.path.dirname(path))):
             _native.note_opened(path, is_written)
+            if (files := _recorded.get()) is not None:
+                files.append((path, is_written))

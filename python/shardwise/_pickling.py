@@ -47,6 +47,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is functools.cached_property:
             # Before Python 3.12 it holds a lock.
             return type(value), (value.func,), {"attrname": value.attrname}
+        if isinstance(value, getattr(sys.modules.get("hyperspy.signal"), "BaseSignal", ())):
+            # Its axes hold a generator.
+            signal: Any = value
+            return _signal, (type(signal), signal._to_dictionary(add_models=True))
         # A copy would not be seeded for each unit, so every worker would repeat its numbers.
         if place := place_of_global_generator(value):
             return _global_generator, place
@@ -111,6 +115,14 @@ def place_of_global_generator(value: object) -> tuple[str, str] | None:
 
 def _global_generator(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
+
+
+def _signal(kind: Any, parts: dict[str, Any]) -> Any:
+    signal = kind(**parts)
+    # Its class may have chosen other signal axes.
+    for axis, given in zip(signal.axes_manager._axes, parts["axes"], strict=True):
+        axis.navigate = given["navigate"]
+    return signal
 
 
 def _is_importable(function: Any) -> bool:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ._blocks import InputAxis, Lengths, block_shape, box_within_array, halo_widths, padded
 from ._errors import UsageError
-from ._handles import Input, Location, Output, RaggedOutput, Reduction, Summary
+from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary
 from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
 from ._options import axes_of
 from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
@@ -68,14 +69,14 @@ class Plan:
 
     def dims(self) -> tuple[str, ...]:
         """The names of the input's axes after `select`, which are those of `Input.shape`."""
-        return tuple(name for _, name in self._request("selected_axes"))
+        return tuple(axis.name for axis in self._input_axes())
 
     def axis(self, axis: int | str) -> int:
         """The number in `Input.shape` of the input's axis of this name. A number stays as it is."""
         if not isinstance(axis, str):
             return axis
         stored = self._request("stored_axis_named", name=axis)
-        kept = [number for number, _ in self._request("selected_axes")]
+        kept = [it.stored for it in self._input_axes()]
         if stored not in kept:
             raise UsageError(f"select has dropped the axis {axis!r}")
         return kept.index(stored)
@@ -86,16 +87,18 @@ class Plan:
 
     def blocks(
         self,
-        shape: ShapeLike | None = None,
-        halo: ShapeLike | None = None,
+        shape: Lengths | None = None,
+        halo: Lengths | None = None,
         edge: str | float = "reflect",
         dtype: DTypeLike | None = None,
     ) -> Input:
         """Each unit is one block, by default a storage chunk, which the hook gets with its halo.
 
-        Beyond the array the halo is as in `scipy.ndimage`: "reflect", "nearest" or a number.
+        `shape` and `halo` are a number for all axes, one for each, or a dict by axis name. Beyond
+        the array the halo is as in `scipy.ndimage`: "reflect", "nearest" or a number.
         """
-        shape, halo = (None if it is None else shape_of(it) for it in (shape, halo))
+        shape = None if shape is None else block_shape(shape, self._input_axes())
+        halo = None if halo is None else halo_widths(halo, self._input_axes())
         self._has_blocks = True
         return self._input("blocks", dtype, shape=shape, halo=halo, edge=str(edge))
 
@@ -271,6 +274,9 @@ class Plan:
             self.physical_values()
         return self._request(call, **arguments)
 
+    def _input_axes(self) -> list[InputAxis]:
+        return [InputAxis(*it) for it in self._request("selected_axes")]
+
     def _type_for(self, call: str, dtype: DTypeLike | None, **arguments: object) -> str | None:
         """The type to read an input in, which must hold the fill if any value can be missing."""
         if self._fill is None:
@@ -354,6 +360,27 @@ class Plan:
     def _missing_at(self, input: Input, position: list[int]) -> Array:
         flags = self._request("missing_in_measurement", input=input._number, position=position)
         return np.zeros(input.signal_shape, bool) if flags is None else np.array(flags)
+
+    def _block(self, input: Input, block: Block, edge: str | float) -> Array:
+        """As a unit would have it."""
+        values = self._around("beside_box", input, block, edge)
+        if input._flags is None or not needs_flags(input.dtype, input._fill):
+            return values
+        flags = self._missing_in_block(input, block, edge)
+        return for_hook(np.where(flags, input.dtype.type(0), values), flags, input._fill)
+
+    def _missing_in_block(self, input: Input, block: Block, edge: str | float) -> Array:
+        if input._flags is None:
+            return np.zeros(self._block(input, block, edge).shape, bool)
+        edge = edge if edge in ("reflect", "nearest") else 0
+        return self._around("missing_beside_box", input, block, edge)
+
+    def _around(self, call: str, input: Input, block: Block, edge: str | float) -> Array:
+        start, shape, lacking = box_within_array(block)
+        if (ties := input._facts["ties"]) is not None:
+            lacking = [(0, 0) if axis is None else lacking[axis] for axis in ties]
+        values = self._request(call, input=input._number, start=start, shape=shape)
+        return padded(values.copy(), lacking, edge)
 
     def _conclude(self) -> Validity:
         """Declares what the results need to show missing values, now that all arrays are known."""

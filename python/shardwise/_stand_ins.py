@@ -100,6 +100,13 @@ def _of_numpy(value: Any) -> list[object] | None:
     return None
 
 
+def _of_hyperspy(value: Any) -> list[object] | None:
+    if not is_a(value, "hyperspy.signal", "BaseSignal"):
+        return None
+    parts = value._to_dictionary(add_models=True)
+    return [type(value), {name: it for name, it in parts.items() if name != "tmp_parameters"}]
+
+
 def _of_numba(value: Any) -> list[object] | None:
     """What it has compiled counts only if it may compile no more, as with stated signatures."""
     if is_a(value, "numba.core.types", "Type"):
@@ -214,6 +221,7 @@ _BY_LIBRARY: dict[str, Callable[[Any], list[object] | None]] = {
     "builtins": _of_builtins,
     "functools": _of_functools,
     "h5py": _of_h5py,
+    "hyperspy": _of_hyperspy,
     "mmap": lambda it: [np.frombuffer(it, np.uint8)] if isinstance(it, mmap.mmap) else None,
     "netCDF4": _of_netcdf,
     "numba": _of_numba,

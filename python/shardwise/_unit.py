@@ -188,14 +188,14 @@ class Unit:
         """A new one, as the engine has it, whatever the hook has written to its own."""
         return self._with_missing(input, self._copy_of_values(input, rows), rows)
 
-    def _copy_of_values(self, input: Input, rows: slice = _ALL) -> Array:
+    def _shape_of(self, input: Input, rows: slice) -> Shape:
         if "block" in self._place:
-            shape, start = self._place["input_shapes"][input._number], 0
-        else:
-            own = self._rows[rows]
-            shape = (len(own), *input.signal_shape)
-            start = own.start * math.prod(input.signal_shape)
-        size = input.dtype.itemsize
+            return tuple(self._place["input_shapes"][input._number])
+        return (len(self._rows[rows]), *input.signal_shape)
+
+    def _copy_of_values(self, input: Input, rows: slice = _ALL) -> Array:
+        shape, size = self._shape_of(input, rows), input.dtype.itemsize
+        start = self._rows[rows].start * math.prod(input.signal_shape)
         copied = self._engine.copy(input._number, start * size, math.prod(shape) * size)
         return np.frombuffer(copied, input.dtype).reshape(shape)
 

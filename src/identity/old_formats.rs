@@ -31,6 +31,8 @@ const MASKS: [(MaskCause, &str); 3] = [
 ];
 /// Python's parameters for the options of a later step begin so. These formats did not have them.
 const STEP_OPTION: &str = "the option ";
+/// Nor did they have the labels of what a Python function returns.
+const LABELS: &str = "the labelling of ";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Phrases(BTreeMap<String, String>);
@@ -363,6 +365,7 @@ impl Phrases {
     /// Without the files of its input.
     fn of_stage(Stage { computation, versions }: &Stage) -> Self {
         let mut all = Self(computation.methods.clone());
+        all.0.retain(|what, _| !what.starts_with(LABELS));
         all.put(UNITS, write_units(&computation.units));
         all.put(RESULTS, joined(computation.results.iter().map(write_result)));
         for (index, (reading, version)) in

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Location, Output, RaggedOutput, Reduction, Summary};
 use crate::array::DType;
 use crate::error::{Error, Result};
-use crate::source::Declared;
+use crate::source::{AxisVariable, Declared};
 
 /// The name of one axis of a result, and what lies along it; see [`Description::axis`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -82,6 +82,8 @@ pub(crate) struct Described {
     pub values: Option<Declared>,
     /// By the axis of the item.
     pub axes: BTreeMap<usize, DescribedAxis>,
+    /// Beyond those of `axes`, each with the axes of the item that it lies along.
+    pub coordinates: Vec<(Vec<usize>, AxisVariable)>,
 }
 
 /// A result that [`Plan::describe`](super::Plan::describe) takes: an [`Output`], a [`RaggedOutput`],

@@ -38,6 +38,11 @@ pub(crate) trait AnyProcess: Sync {
         None
     }
 
+    /// What such a hook gives at a position may depend on those that it has had before.
+    fn keeps_state(&self) -> bool {
+        false
+    }
+
     /// Such a hook depends on nothing but its build, its parameters and its inputs.
     fn is_built_in(&self) -> bool {
         false

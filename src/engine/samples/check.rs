@@ -188,6 +188,14 @@ impl Replay<'_, '_> {
                 Verdict::Unknown
             });
         }
+        if self.job.stage.steps().iter().any(|step| step.process.keeps_state()) {
+            log::warn!(
+                "{}. That may come from the state that the hook keeps between calls, so the stored \
+                 values stay. If anything else has changed, pass {OVERWRITE}",
+                differing[0].2
+            );
+            return Ok(Verdict::Unknown);
+        }
         // What is random may have been drawn in `setup`.
         self.job.drop_idle_states();
         let began = Instant::now();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ResultFiles;
+use super::{ResultArray, ResultFiles};
 use crate::array::{Buffer, DType, Region, elements, ravel};
 use crate::error::{Context, Error, Result};
 use crate::output::{MergedArray, Survey, UnitIndex};
@@ -26,13 +26,14 @@ impl<'a> ResultFiles<'a> {
     pub(crate) fn ragged(&self, index: usize) -> Result<RaggedRows<'a>> {
         if let Some(survey) = self.unmerged()
             && index < self.manifest.layout.ragged.len()
+            && !self.has_totals()
         {
             return Ok(RaggedRows::InShards(survey, index));
         }
         let found = self.results().filter_map(|(rows, counts)| Some((rows, counts?))).nth(index);
         let (rows, counts) = found
             .ok_or_else(|| Error::refused("the results have changed since they were opened"))?;
-        let rows = MergedRows::new(self.merged_array(&rows.path)?, &self.merged_array(counts)?)?;
+        let rows = MergedRows::new(self.merged_array(&rows.path)?, &self.array(counts)?)?;
         Ok(RaggedRows::Merged(Arc::new(rows)))
     }
 }
@@ -48,12 +49,12 @@ impl RaggedRows<'_> {
 }
 
 impl MergedRows {
-    fn new(rows: MergedArray, counts: &MergedArray) -> Result<Self> {
+    fn new(rows: MergedArray, counts: &ResultArray<'_>) -> Result<Self> {
         // Neighbouring positions have their rows in one chunk.
         rows.0.set_cache_bytes(4 << 20);
-        let whole = Region::whole(&counts.0.info().shape);
+        let whole = Region::whole(&counts.chunking().shape);
         let (mut ends, mut end) = (vec![0; whole.len()], 0);
-        counts.read_spans(&Span::all_of(&whole), bytemuck::cast_slice_mut(&mut ends))?;
+        counts.read(&Span::all_of(&whole), bytemuck::cast_slice_mut(&mut ends))?;
         for count in &mut ends {
             end += *count;
             *count = end;

@@ -36,6 +36,8 @@ pub struct Identity {
     #[serde(default)]
     arrays: Vec<String>,
     seed: Option<String>,
+    #[serde(default)]
+    keeps_state: bool,
 }
 
 /// The counterpart of [`Process::setup`](super::Process::setup).
@@ -83,6 +85,10 @@ impl AnyProcess for Foreign {
 
     fn observer(&self) -> Option<&Observer> {
         Some(&self.watch.observer)
+    }
+
+    fn keeps_state(&self) -> bool {
+        self.identity.keeps_state
     }
 
     fn parameters(&self) -> Result<Map<String, Value>> {

@@ -6,10 +6,10 @@ use ndarray::{ArcArray, Array, IxDyn};
 use serde_json::{Value, json};
 
 use super::requests::{Detail, Request};
-use crate::array::{DType, Element, ElementVisitor, bytes_of};
+use crate::array::{Buffer, DType, Element, ElementVisitor, LazyArray, Region, bytes_of, elements};
 use crate::error::{Error, Result};
 use crate::process::{Blocks, Coordinate, Input, Plan, Reduction, Summary, catch_panic};
-use crate::source::Selection;
+use crate::source::{AxisValues, AxisVariable, Selection};
 
 /// The counterpart of [`Plan`].
 pub struct ForeignPlan<'a, 'p> {
@@ -77,6 +77,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             | Reduction { dtype, .. }
             | Ragged { dtype, .. }
             | Location { dtype, .. }
+            | Coordinate { dtype, .. }
             | Summary { dtype, .. } => *dtype,
             Positions { .. } | Blocks { .. } | ReferenceMeasurement { .. } => {
                 inputs.main()?.dtype().in_numpy()
@@ -85,7 +86,9 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Side { path, .. } => inputs.side_source(path)?.info().dtype.in_numpy(),
             MissingInReference { dtype } => *dtype,
             HandedOn { name } => return Ok(inputs.inputs.handed_array(name).map(|it| it.dtype)),
-            Measurement { input, .. } => self.plan.declared.inputs[self.inputs[*input].index].dtype,
+            Measurement { input, .. } | BesideBox { input, .. } => {
+                self.plan.declared.inputs[self.inputs[*input].index].dtype
+            }
             _ => return Ok(None),
         }))
     }
@@ -115,6 +118,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             "stored_axes": selection.stored_axes,
             "stored_shape": selection.source.info().shape,
             "is_signal": selection.is_signal,
+            "ties": selection.ties.as_ref().map(|ties| &ties.selected),
             "slices": slices.collect::<Vec<_>>(),
         });
         self.inputs.push(input);
@@ -135,7 +139,9 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::SelectedAxes {} => {
                 let input = plan.reading.stored()?;
                 let labels = input.source.description().labels();
-                let axes = input.stored_axes.iter().map(|&it| json!([it, labels.axis_name(it)]));
+                let axes = input.stored_axes.iter().enumerate().map(|(axis, &it)| {
+                    json!([it, labels.axis_name(it), input.shape[axis], input.chunk_extent(axis)])
+                });
                 return Ok(Answer::of(Vec::from_iter(axes)));
             }
             Request::Indices { shape } => plan.indices(shape)?,
@@ -167,6 +173,13 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                 let array = &plan.declared.inputs[self.inputs[input].index].selection;
                 return missing_at(plan, array, &position);
             }
+            Request::MissingBesideBox { input, start, shape } => {
+                let array = &plan.declared.inputs[self.inputs[input].index].selection;
+                let flags = plan.reading.missing_beside_box(array, Region { start, shape })?;
+                if let Some((shape, flags)) = flags {
+                    return Ok(Answer::of_array(Array::from_shape_vec(shape, flags)?.into()));
+                }
+            }
             Request::TrackSeen { reduction } => {
                 let known = plan.declared.extremes.get(&reduction).copied().flatten();
                 return known.map_or_else(|| plan.track_seen(reduction), Ok).map(Answer::of);
@@ -190,6 +203,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::PassNumber {} => return Ok(Answer::of(plan.pass_number())),
             // Nothing has that name, but the process has shown that it takes passes.
             Request::HandedOn { .. } => _ = plan.pass_number(),
+            Request::DependsOn { what, value } => plan.depends_on(&what, value),
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
             Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),
@@ -256,6 +270,29 @@ impl ElementVisitor for Typed<'_, '_, '_> {
                 return Ok(Answer::of_array(
                     Array::from_shape_vec(spec.selection.signal_shape(), values)?.into(),
                 ));
+            }
+            Request::BesideBox { input, start, shape } => {
+                plan.check_memory_for_block(T::DTYPE)?;
+                let array = &plan.declared.inputs[foreign.inputs[input].index].selection;
+                let (shape, values) =
+                    plan.reading.beside_box::<T>(array, Region { start, shape })?;
+                return Ok(Answer::of_array(Array::from_shape_vec(shape, values)?.into()));
+            }
+            Request::Coordinate {
+                result, name, axes, attributes, shape, values, labels, ..
+            } => {
+                let values = match labels {
+                    Some(labels) => AxisValues::Labels(labels),
+                    None => {
+                        let mut aligned = Buffer::zeroed(values.len());
+                        aligned.copy_from_slice(&values);
+                        let numbers = Array::from_shape_vec(shape, elements::<T>(&aligned).into())?;
+                        AxisValues::Numbers(LazyArray::of_values(numbers))
+                    }
+                };
+                let variable = AxisVariable { name, attributes, values };
+                plan.said.entry(result).or_default().coordinates.push((axes, variable));
+                return Ok(Answer::default());
             }
             Request::Output { name, item, .. } => {
                 let output = match item {

@@ -1,5 +1,7 @@
 //! The calls that a foreign `setup` can make, as they arrive in JSON.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::array::DType;
@@ -20,7 +22,7 @@ pub(super) enum Request {
     StoredAxisNamed {
         name: String,
     },
-    /// The stored number and the name of each axis that the selection keeps.
+    /// The stored number, name, length and chunk of each axis that the selection keeps.
     SelectedAxes {},
     Positions {
         dtype: Option<DType>,
@@ -46,7 +48,7 @@ pub(super) enum Request {
     OwnType(Box<Request>),
     /// Whether any can be, in the arrays that have been declared so far.
     HasMissingValues {},
-    /// These three give flags in the shape of the values, or nothing if none can be missing.
+    /// These four give flags in the shape of the values, or nothing if none can be missing.
     MissingInSide {
         path: ArrayPath,
         axes: Ties,
@@ -55,6 +57,11 @@ pub(super) enum Request {
     MissingInMeasurement {
         input: usize,
         position: Vec<usize>,
+    },
+    MissingBesideBox {
+        input: usize,
+        start: Vec<usize>,
+        shape: Vec<usize>,
     },
     MissingInReference {
         dtype: DType,
@@ -85,6 +92,12 @@ pub(super) enum Request {
     Measurement {
         input: usize,
         position: Vec<usize>,
+    },
+    /// What an input of blocks has beside a box of the first.
+    BesideBox {
+        input: usize,
+        start: Vec<usize>,
+        shape: Vec<usize>,
     },
     /// With no `item`, it is like the input.
     Output {
@@ -128,6 +141,21 @@ pub(super) enum Request {
     Describe {
         name: String,
         detail: Detail,
+    },
+    /// A coordinate along some axes of a result's item. Its values are bytes, or else labels.
+    Coordinate {
+        result: String,
+        name: String,
+        axes: Vec<usize>,
+        attributes: BTreeMap<String, String>,
+        dtype: DType,
+        shape: Vec<usize>,
+        values: Vec<u8>,
+        labels: Option<Vec<String>>,
+    },
+    DependsOn {
+        what: String,
+        value: String,
     },
     PassNumber {},
     /// The job's seed, and what tells this step and pass from its others.

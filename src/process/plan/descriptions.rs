@@ -21,7 +21,7 @@ impl Declaration {
         self.status = labelled(&input, self.leading_axes(), &status, false);
         let mut results = BTreeMap::new();
         for (name, dtype) in self.result_types() {
-            let said = said.remove(name).unwrap_or_default();
+            let mut said = said.remove(name).unwrap_or_default();
             let output = self.outputs.iter().find(|output| output.name == *name);
             let is_like_input = output.is_some_and(|it| matches!(it.form, OutputForm::LikeInput));
             let mut values = said.values.clone().unwrap_or_else(|| self.usual_values(dtype));
@@ -29,6 +29,8 @@ impl Declaration {
                 values = values.with_stand_in(self.mask_within_blocks()?);
             }
             let axes = self.axes_of(name, &said, output.map(|it| &it.form));
+            let leading = axes.len() - self.item_shape(name).unwrap_or_default().len();
+            said.coordinates.iter_mut().flat_map(|it| &mut it.0).for_each(|axis| *axis += leading);
             let description = labelled(&input, axes, &said, is_like_input);
             results.insert(name.clone(), description.with_values(values));
         }
@@ -102,6 +104,7 @@ fn labelled(
     let has_units =
         !input.values.is_packed() || said.values.as_ref().is_some_and(Declared::is_packed);
     let (units, long_name) = (said.units.clone(), said.long_name.clone());
+    let coordinates = said.coordinates.clone();
     input.with_values(Declared::default()).with_labels(move |input| {
         let (units, inherited_name) = match units {
             Some(Units::Own(units)) => (Some(units), None),
@@ -110,7 +113,9 @@ fn labelled(
             None => (None, None),
         };
         let long_name = if is_like_input { long_name.or(inherited_name) } else { long_name };
-        ArrayLabels { units, long_name, ..along(input, &axes) }
+        let mut labels = ArrayLabels { units, long_name, ..along(input, &axes) };
+        labels.coordinates.extend(coordinates);
+        labels
     })
 }
 

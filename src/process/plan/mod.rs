@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use self::stored::{StoredAxis, StoredCoordinate};
-use super::Kernel;
 use super::declaration::{Blank, Declaration, Domain};
 use super::description::Described;
 use super::extremes::{ExtremeOfRows, SkippingMissing};
+use super::{Blocks, Kernel};
 use crate::array::{DType, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::reduce::Operation;
@@ -36,7 +36,7 @@ pub struct Plan<'p> {
     /// What the inputs that are declared from now on have for a missing value.
     blank: Blank,
     /// What has been said of each result.
-    said: BTreeMap<String, Described>,
+    pub(super) said: BTreeMap<String, Described>,
     extremes_of_rows: Vec<ExtremeOfRows>,
     /// The path and shape of each side input that `--select` does not cut.
     uncut_sides: Vec<(ArrayPath, Vec<usize>)>,
@@ -135,6 +135,20 @@ impl<'p> Plan<'p> {
             _ => "the job".to_owned(),
         };
         self.reading.inputs.budget.reserve(what, self.declared.least_bytes())
+    }
+
+    /// Refuses to try a hook on a block that cannot fit, with its halo, a copy and a result.
+    pub(super) fn check_memory_for_block(&self, dtype: DType) -> Result<()> {
+        let Domain::Blocks(Blocks { shape: Some(block), .. }) = &self.declared.domain else {
+            return self.check_memory();
+        };
+        let axes = block.iter().zip(&self.reading.main()?.shape).zip(self.declared.halo());
+        let padded = Vec::from_iter(axes.map(|((len, all), halo)| len.min(all) + 2 * halo));
+        let bytes = checked_bytes(&padded, 3 * dtype.size()).unwrap_or(MAX_RESULT_BYTES);
+        let what = format!("with blocks and halos of shape {}, the job", shape_text(&padded));
+        let least = self.declared.least_bytes();
+        self.reading.inputs.budget.reserve(what, least.saturating_add(bytes))?;
+        self.check_memory()
     }
 
     fn domain(&self) -> Result<&Domain> {

@@ -125,6 +125,26 @@ impl Reading<'_> {
         read_missing(of, &self.region_at(of, position)?, &|of, at, to| self.read_box(of, at, to))
     }
 
+    /// What such an array has beside a box of the input, with its shape.
+    pub(crate) fn beside_box<T: Element>(
+        &self,
+        of: &Selection,
+        region: Region,
+    ) -> Result<(Vec<usize>, Vec<T>)> {
+        let region = own_box(of, region);
+        read_converted(of, &region, ON_ONE_THREAD).map(|values| (region.shape, values))
+    }
+
+    /// Which elements of that are missing, unless none can be.
+    pub(crate) fn missing_beside_box(
+        &self,
+        of: &Selection,
+        region: Region,
+    ) -> Result<Option<(Vec<usize>, Vec<bool>)>> {
+        let region = own_box(of, region);
+        Ok(read_missing(of, &region, ON_ONE_THREAD)?.map(|flags| (region.shape, flags)))
+    }
+
     /// A series across the chunks may need all of them decoded. That is done once for all ranks, on
     /// the cores that the others leave idle meanwhile.
     fn read_box(&self, of: &Selection, region: &Region, target: &mut [u8]) -> Result<()> {
@@ -193,6 +213,10 @@ impl Reading<'_> {
 fn sparse_numbers(count: usize) -> impl Iterator<Item = usize> {
     let powers = (0..usize::BITS).map(|power| 1 << power).take_while(move |&nth| nth < count);
     powers.chain((count > 0).then_some(count))
+}
+
+fn own_box(of: &Selection, region: Region) -> Region {
+    if of.ties.is_some() { of.beside(region) } else { region }
 }
 
 fn measurement_at(main: &Selection, position: &[usize]) -> Region {
