@@ -36,6 +36,7 @@ def test_a_signal_comes_back_as_it_was(lazy):
     signal = spectra().as_lazy() if lazy else spectra()
     result = sw.run("copy", signal, "out.h5", workers=0)["data"]
     assert result.dims == ("y", "x", "Energy_loss")
+    assert result._result.to_xarray().input.endswith("(in memory)")
     assert result.attrs == {"long_name": "Intensity", "units": "counts"}
     found = result.to_hyperspy(lazy=lazy)
     assert_same(found, signal)
@@ -68,6 +69,17 @@ def test_axes_with_no_name_the_same_name_or_a_formula():
     result = sw.run("copy", signal, "out.h5")["data"]
     assert result.dims == ("dim_0", "dim_1", "k", "k_2")
     assert_same(result.to_hyperspy(), signal)
+
+
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_axes_with_no_name_meet_by_their_places(scale):
+    values = np.arange(27.0).reshape(3, 3, 3)
+    signal = hs.signals.Signal2D(values, axes=[{"size": 3, "scale": scale} for _ in range(3)])
+    kwargs = {"dark": sw.side(signal.mean()), "own": sw.aligned(signal.sum((1, 2)))}
+    result = sw.map(lambda it, dark, own: it - dark + own, signal, kwargs=kwargs, workers=0)
+    assert_array_equal(
+        result["result"], values - values.mean(0) + values.sum((1, 2), keepdims=True)
+    )
 
 
 def test_a_map_is_ready_to_plot_and_has_nan_where_it_is_missing():

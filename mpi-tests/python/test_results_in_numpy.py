@@ -80,6 +80,7 @@ def test_a_conversion_keeps_what_is_missing(dtype):
     array = sw.run("copy", DATA.astype(dtype), "out.h5", mask=KEPT)["data"]
     assert array.astype("u1")[:, 0].tolist() == [5, None, 4, 9]
     assert_array_equal(xarray.DataArray(array).isnull(), np.isnan(FLOATS))
+    assert_array_equal(np.asarray(array / 2), FLOATS / 2)
     assert np.where(array > 4, array[...], 0).dtype == dtype
     axes = Figure().subplots()
     assert_array_equal(np.ma.getmaskarray(axes.imshow(array).get_array()), np.isnan(FLOATS))

@@ -86,6 +86,7 @@ def test_decoding_is_as_in_the_file(options):
         assert_equal(found.reset_coords(drop=True), expected.reset_coords(drop=True))
         assert (found.dtype, found.attrs) == (expected.dtype, expected.attrs)
     assert ("height" in found.coords) == ("drop_variables" not in options)
+    assert opened(decode_cf=False)["data"].dtype == "i2"
     assert "height" in opened(decode_coords=False).data_vars
 
 

@@ -160,6 +160,10 @@ def unique_name(wanted: str, taken: Container[str]) -> str:
 def _is_in_memory(array: Any) -> bool:
     if is_a(array, "xarray", "Variable"):
         return bool(getattr(array, "_in_memory", False)) and _is_in_memory(array.data)
+    if is_a(array, "dask.array", "Array") and len(array.dask.layers) == 1:
+        # That is what `dask.array.from_array` and HyperSpy's `as_lazy` make of one in memory.
+        blocks = array.dask.values()
+        return all(type(it) is np.ndarray and _is_in_memory(it) for it in blocks)
     if isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         return _is_in_memory(array.base)
     is_mapped = isinstance(array, np.memmap) and array.filename is not None

@@ -14,6 +14,7 @@ from ._result_arrays import PREFIX, RaggedArray, ResultArray
 from ._values import Array, Shape
 
 _LARGEST_LOADED_BYTES = 256 << 20
+_RAGGED_CHUNK_BYTES = 32 << 20
 
 
 @dataclass
@@ -37,8 +38,8 @@ def signal_of(array: ResultArray, lazy: bool | None) -> Any:
     if isinstance(array, RaggedArray):
         source, size = _Sliced(array.shape, np.dtype(object), array._lists), array.rows.nbytes
         # A position's rows may take any room, and those of a line of the scan lie together.
-        share = max(1, len(array) * (_LARGEST_LOADED_BYTES // 8) // max(size, 1))
-        chunks: Any = (share, *array.shape[1:])
+        lines = [max(1, n * _RAGGED_CHUNK_BYTES // max(size, 1)) for n in array.shape[:1]]
+        chunks: Any = (*lines, *array.shape[1:])
     else:
         source = _Sliced(array.shape, array._unmasked_dtype, array._read_unmasked)
         size = array.size * source.dtype.itemsize
@@ -58,7 +59,7 @@ def signal_of(array: ResultArray, lazy: bool | None) -> Any:
         metadata["Signal"]["quantity"] = f"{title} ({units})"
     described = {
         "data": data.transpose(order) if order else data.reshape(1),
-        "axes": axes or [{"size": 1, "navigate": False}],
+        "axes": axes or [{"size": 1, "navigate": is_ragged}],
         "metadata": metadata,
         "attributes": {"ragged": is_ragged},
     }

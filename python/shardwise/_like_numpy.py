@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._values import Shape, has_masked
+from ._values import Shape, fill_value, has_masked
 
 _ITERATED_BYTES = 4 << 20
-_NEEDING_NO_VALUES = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_NEEDING_NO_VALUES: set[object] = {np.shape, np.ndim, np.size, np.empty_like, np.zeros_like}
+_NEEDING_NO_VALUES |= {np.ones_like, np.result_type, np.iscomplexobj, np.isrealobj}
 # These would take a NaN in their first argument for true.
 _TESTING = {np.any, np.all, np.where, np.nonzero, np.argwhere, np.flatnonzero, np.count_nonzero}
-_TESTING |= {np.extract, np.compress}
+_TESTING |= {np.extract, np.compress, np.select}
 _WRITING = {np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal}
 
 
@@ -128,8 +129,8 @@ class LikeNumpy(np.lib.mixins.NDArrayOperatorsMixin):
         made = ufunc(*_replaced(inputs, operator.itemgetter(...)), **options)
         for it in made if isinstance(made, tuple) else (made,):
             if has_masked(it) and it is not np.ma.masked:
-                # What ignores the mask, as an index does, must not find a missing value true.
-                np.copyto(it.data, np.zeros((), it.dtype), where=it.mask)
+                # What ignores the mask, as an index does, finds NaN, or 0 and so nothing true.
+                np.copyto(it.data, np.array(fill_value(it.dtype), it.dtype), where=it.mask)
         return made
 
     @_OnlyForNumpy

@@ -1,5 +1,6 @@
 """xarray's engine "shardwise". xarray imports this for any file, so it imports little itself."""
 
+import inspect
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -48,3 +49,6 @@ class ShardwiseBackend(BackendEntrypoint):
         )
         dataset.set_close(result._close)
         return dataset
+
+    # xarray finds these by itself only for an engine that is given by its name.
+    open_dataset_parameters = tuple(inspect.signature(open_dataset).parameters)[1:]

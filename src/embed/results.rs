@@ -262,7 +262,12 @@ fn describe(files: &ResultFiles<'_>) -> Value {
         let decoder = files.decoder(&path, stored).ok();
         let dtype = decoder.as_ref().map_or(stored, Decoder::dtype).in_numpy();
         let can_be_missing = decoder.is_some_and(|it| it.can_be_missing());
-        let facts = json!({"dtype": dtype, "stored_dtype": stored.in_numpy(), "shape": shape, "can_be_missing": can_be_missing});
+        let facts = json!({
+            "dtype": dtype,
+            "stored_dtype": stored.in_numpy(),
+            "shape": shape,
+            "can_be_missing": can_be_missing,
+        });
         (path, facts)
     });
     let ragged = files.results().filter_map(|(rows, counts)| Some((rows, counts?)));
