@@ -71,6 +71,8 @@ def test_a_trial_has_the_bits_of_a_job_with_an_output(workers):
     assert_array_equal(trial["peaks"][2, 3], np.flatnonzero(values[2, 3] > 1))
     assert (trial.state, trial.computed, os.listdir()) == ("complete", 300, before)
     assert "image/png" in trial._repr_mimebundle_()
+    counts = sw.map(len, trial["peaks"], workers=workers)
+    assert_array_equal(counts["result"], (values > 1).sum(2))
 
 
 def test_built_ins_chains_passes_and_each(temporary):
@@ -116,6 +118,7 @@ def test_labels_and_lazy_inputs_and_what_keeps_the_results(temporary):
     assert_array_equal(holders.pop(0), values.max(1))
     gc.collect()
     xarray.testing.assert_equal(holders[0]["result"], labelled.max("energy"))
+    assert sw.run("sum", holders[0]["result"])["map"][()] == pytest.approx(values.max(1).sum())
     assert len(trials_in(temporary)) == 1
     holders.clear()
     gc.collect()
@@ -238,6 +241,26 @@ def test_options_that_need_an_output(option, temporary):
     assert not trials_in(temporary)
 
 
-def test_a_submitted_job_needs_an_output():
+def test_a_trial_takes_no_samples_and_surveys_its_shards_once():
+    numbered(2000, 2)
+    script = """
+    calls = []
+    def hook(row):
+        calls.append(row[0])
+        return {"first": row[0], "few": sw.Ragged(row[: 2 - int(row[0]) % 3])}
+    result = sw.map(hook, "scan.h5", workers=0)
+    # One more call shows the types.
+    assert len(calls) == 2001
+    for at in range(100):
+        assert (result["first"][at], len(result["few"][at])) == (at, 2 - at % 3)
+    """
+    run(script, prefix=["strace", "-fqq", "--seccomp-bpf", "-e", "trace=openat", "-o", "trace"])
+    assert 0 < Path("trace").read_text().count("manifest.json") < 20
+
+
+def test_a_submitted_job_needs_an_output_and_cannot_keep_a_trial():
+    trial = sw.run("sum", np.ones((4, 3)))
+    with pytest.raises(sw.UsageError, match="outlive the results of a trial"):
+        sw.submit(np.add, save(np.ones((4, 3))), "out.h5", kwargs={"x2": trial["total"]})
     with pytest.raises(sw.UsageError, match="needs an output"):
         sw.submit("sum", np.ones((4, 3)))

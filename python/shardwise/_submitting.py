@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import _each, _native
+from . import _each, _native, _trials
 from ._call import Call
 from ._errors import ClusterError, FileError, UsageError
 from ._inputs import Arrays
@@ -32,6 +32,11 @@ def submit(
     if call.hooks or arrays.lazy:
         # With copies of the own modules, they may be edited while the job waits.
         *_, payload = call.payloads(is_queued=True)
+        if _trials.is_named_in(payload):
+            raise UsageError(
+                "a submitted job would outlive the results of a trial that it reads; give that "
+                "one an output"
+            )
         packed = Path(f"{beside}.slurm.hook-{_native.digest(payload)[:12]}").absolute()
         try:
             if not packed.exists():

@@ -43,10 +43,6 @@ class TrialFolder:
     def output(self, is_each: bool) -> str:
         return os.path.join(self.path, "{}.h5" if is_each else "trial.h5")
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """A copy holds the same folder. In another process it holds none."""
-        return folder_holding, (self.output(False),)
-
 
 def folder_holding(output: str | os.PathLike[str]) -> TrialFolder | None:
     return _held.get(os.path.dirname(output))
@@ -54,6 +50,11 @@ def folder_holding(output: str | os.PathLike[str]) -> TrialFolder | None:
 
 def is_of_trial(output: str | os.PathLike[str] | None) -> bool:
     return os.path.basename(os.path.dirname(output or "")).startswith(_NO_OUTPUT)
+
+
+def is_named_in(pickled: bytes) -> bool:
+    """Whether it refers to results that this process holds."""
+    return any(os.fsencode(os.path.basename(path)) in pickled for path in list(_held))
 
 
 def refuse_options_for_outputs(options: Iterable[str]) -> None:

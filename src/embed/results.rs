@@ -14,7 +14,8 @@ use crate::export::{self, Export};
 use crate::option::axis::GivenAxis;
 use crate::output::metadata::Field;
 use crate::output::read::{MergedRows, RaggedRows, ResultArray, ResultFiles};
-use crate::output::{Manifest, MergedArray, Total};
+use crate::output::syncing::is_temporary;
+use crate::output::{Column, Manifest, Total};
 use crate::preview::{self, Choice, Request};
 use crate::source::{Declared, Decoder, Span};
 
@@ -29,11 +30,11 @@ pub struct Results {
     opened: Arc<Mutex<Opened>>,
 }
 
-/// The arrays of merged files that have been read.
+/// The arrays that have been read, of merged files or of a job with no output. Those cannot change.
 #[derive(Default)]
 struct Opened {
     stamp: Stamp,
-    arrays: HashMap<String, (MergedArray, Arc<Decoder>)>,
+    arrays: HashMap<String, (ResultArray, Arc<Decoder>)>,
     ragged: HashMap<usize, Arc<MergedRows>>,
 }
 
@@ -50,12 +51,27 @@ impl Results {
     /// Opens the job whose output is `output`, finished or not. `is_merged` says that a status has
     /// just found its monolithic file current.
     pub fn open(output: &Path, is_merged: bool) -> Result<Self> {
-        let description = if is_merged {
-            ResultFiles::with_monolithic(output, |_| true, |files| Ok(describe(files)))
-        } else {
-            ResultFiles::with(output, |files| Ok(describe(files)))
+        let open = |files: &ResultFiles<'_>| {
+            let results = Self::described(output, describe(files))?;
+            if is_temporary(output) {
+                results.keep_columns(files);
+            }
+            Ok(results)
         };
-        Self::described(output, description?)
+        if is_merged {
+            ResultFiles::with_monolithic(output, |_| true, open)
+        } else {
+            ResultFiles::with(output, open)
+        }
+    }
+
+    /// Spares the first read of each another survey.
+    fn keep_columns(&self, files: &ResultFiles<'_>) {
+        for Column { path, dtype, .. } in &files.manifest.layout.columns {
+            if let (Ok(array), Ok(decoder)) = (files.array(path), files.decoder(path, *dtype)) {
+                self.keep_open(|own| _ = own.arrays.insert(path.clone(), (array, decoder.into())));
+            }
+        }
     }
 
     /// The results that had this description, in any process. Reading them tells if they still do.
@@ -122,7 +138,7 @@ impl Results {
             slice.iter().map(|&(start, step, len)| Span { start, step, len }).collect();
         let changed = || Error::refused(format!("/{path} has changed since it was opened"));
         let described = &self.description["arrays"][path];
-        let mut read = |array: &ResultArray<'_>, decoder: &Decoder| {
+        let mut read = |array: &ResultArray, decoder: &Decoder| {
             let plain;
             let (decoder, type_key) = if as_stored {
                 plain = Decoder::new(&Declared::default(), array.dtype())?;
@@ -145,7 +161,7 @@ impl Results {
         };
         let known = self.opened().arrays.get(path).cloned();
         if let Some((array, decoder)) = known {
-            let outcome = read(&ResultArray::Merged(array), &decoder);
+            let outcome = read(&array, &decoder);
             if self.opened().arrays.contains_key(path) {
                 return outcome;
             }
@@ -158,7 +174,7 @@ impl Results {
             }
             let decoder = files.decoder(path, array.dtype())?;
             read(&array, &decoder)?;
-            if let ResultArray::Merged(array) = array {
+            if matches!(array, ResultArray::Merged(_)) || is_temporary(&self.output) {
                 let opened = (array, Arc::new(decoder));
                 self.keep_open(|own| _ = own.arrays.insert(path.to_owned(), opened));
             }

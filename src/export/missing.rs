@@ -13,7 +13,7 @@ const EXACT_IN_FLOAT64: u128 = 1 << f64::MANTISSA_DIGITS;
 
 /// The type that is written, and what stands for a missing element in it if there can be any.
 pub(super) fn representation(
-    selected: &Selected<'_>,
+    selected: &Selected,
     format: ExportFormat,
     asked: Option<DType>,
 ) -> Result<(DType, Option<Value>)> {

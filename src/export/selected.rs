@@ -17,9 +17,9 @@ const PIECE_BYTES: usize = 16 << 20;
 /// Steps along an axis count as even if they differ by less than this share of one.
 const EVEN_WITHIN: f64 = 1e-2;
 
-pub(super) struct Selected<'a> {
+pub(super) struct Selected {
     path: String,
-    array: ResultArray<'a>,
+    array: ResultArray,
     decoder: Decoder,
     slices: Vec<AxisSlice>,
     /// All axes, in the order in which they are written.
@@ -27,8 +27,8 @@ pub(super) struct Selected<'a> {
     pub is_total: bool,
 }
 
-impl<'a> Selected<'a> {
-    pub(super) fn new(files: &ResultFiles<'a>, path: &str, select: Option<&str>) -> Result<Self> {
+impl Selected {
+    pub(super) fn new(files: &ResultFiles<'_>, path: &str, select: Option<&str>) -> Result<Self> {
         let array = files.array(path)?;
         let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
         let decoder = files.decoder(path, array.dtype())?;

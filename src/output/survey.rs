@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
         retry_failed: bool,
     ) -> Result<Self> {
         Self::by(
-            &mut OwnThread::new(),
+            &mut OwnThread::with_threads(1),
             paths,
             manifest,
             Surveying { retry_failed, ..Surveying::default() },

@@ -5,6 +5,7 @@ use super::is_built_in;
 use crate::engine::Prepared;
 use crate::engine::prepared::Finished;
 use crate::error::Result;
+use crate::output::syncing::is_temporary;
 use crate::output::{Excerpt, FinishSample, Sample, Survey};
 
 /// Keeps what `finish` has made of the results in `survey`, and the files that it has opened.
@@ -14,7 +15,7 @@ pub(in crate::engine) fn note_finish(
     finished: &Finished,
 ) -> Result<()> {
     let (manifest, folder) = (survey.manifest, &survey.paths.folder);
-    if !manifest.takes_samples() || is_built_in(job) {
+    if !manifest.takes_samples() || is_built_in(job) || is_temporary(folder) {
         return Ok(());
     }
     let observers = job.stage.steps().iter().filter_map(|step| step.process.observer());

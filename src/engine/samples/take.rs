@@ -10,6 +10,7 @@ use crate::array::Region;
 use crate::engine::Prepared;
 use crate::engine::compute::Computed;
 use crate::error::Result;
+use crate::output::syncing::is_temporary;
 use crate::output::{CallSample, Manifest, Sample, position_status};
 use crate::process::Declaration;
 use crate::process::observed::Observer;
@@ -51,7 +52,12 @@ impl<'a> SampleTaker<'a> {
         if is_built_in(job) && job.declared.contribution_bytes() >= LARGE_BYTES {
             taken.extend(0..SHARES.len());
         }
-        let observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
+        let mut steps = job.stage.steps();
+        // A job with no output is never run again.
+        if folder.is_some_and(is_temporary) {
+            (taken, steps) = (Vec::from_iter(0..=SHARES.len()), &[]);
+        }
+        let observers = steps.iter().filter_map(|step| step.process.observer());
         Ok(Self {
             declared: &job.declared,
             manifest,

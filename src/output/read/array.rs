@@ -1,22 +1,46 @@
 //! Reading any slice of one result, as it is stored.
 
+use std::sync::Arc;
+
 use ndarray::{ArrayView, ArrayViewMut, Slice};
 
 use crate::array::{Chunking, DType, Region, copy_region, fill_with};
 use crate::error::{Context, Result};
-use crate::output::{MergedArray, Survey, UnitIndex};
+use crate::output::{
+    LocatedUnits, Manifest, MergedArray, OutputPaths, Survey, UnitIndex, UnitReader,
+};
 use crate::source::Span;
 
-pub(crate) enum ResultArray<'a> {
+/// Where a survey has found each unit that is done.
+pub(crate) struct UnitsInShards {
+    paths: OutputPaths,
+    pub(super) manifest: Manifest,
+    pub(super) units: LocatedUnits,
+}
+
+impl UnitsInShards {
+    pub(super) fn of(survey: &Survey<'_>) -> Self {
+        let all = (0..survey.manifest.layout.grid.unit_count()).into();
+        let units = survey.locate(std::iter::once(all));
+        Self { paths: survey.paths.clone(), manifest: survey.manifest.clone(), units }
+    }
+
+    pub(super) fn reader(&self) -> UnitReader<'_> {
+        UnitReader::new(&self.paths, &self.manifest, &self.units)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum ResultArray {
     /// The column of this number.
-    InShards(&'a Survey<'a>, usize),
+    InShards(Arc<UnitsInShards>, usize),
     Merged(MergedArray),
 }
 
-impl ResultArray<'_> {
+impl ResultArray {
     pub(crate) fn dtype(&self) -> DType {
         match self {
-            Self::InShards(survey, index) => survey.manifest.layout.columns[*index].dtype,
+            Self::InShards(shards, index) => shards.manifest.layout.columns[*index].dtype,
             Self::Merged(array) => array.0.info().dtype,
         }
     }
@@ -24,8 +48,8 @@ impl ResultArray<'_> {
     /// The boxes in which it is best read.
     pub(crate) fn chunking(&self) -> Chunking {
         match self {
-            Self::InShards(survey, index) => {
-                let layout = &survey.manifest.layout;
+            Self::InShards(shards, index) => {
+                let layout = &shards.manifest.layout;
                 layout.columns[*index].unit_chunking(&layout.grid)
             }
             Self::Merged(array) => array.chunking(),
@@ -36,21 +60,26 @@ impl ResultArray<'_> {
     /// for what is pending.
     pub(crate) fn read(&self, spans: &[Span], target: &mut [u8]) -> Result<()> {
         match self {
-            Self::InShards(survey, index) => read_shards(survey, *index, spans, target),
+            Self::InShards(shards, index) => read_shards(shards, *index, spans, target),
             Self::Merged(array) => array.read_spans(spans, target),
         }
     }
 }
 
 /// Holds one unit at a time besides `target`, however far apart the slice's elements lie.
-fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [u8]) -> Result<()> {
-    let (column, grid) = (&survey.manifest.layout.columns[index], &survey.manifest.layout.grid);
+fn read_shards(
+    shards: &UnitsInShards,
+    index: usize,
+    spans: &[Span],
+    target: &mut [u8],
+) -> Result<()> {
+    let (column, grid) = (&shards.manifest.layout.columns[index], &shards.manifest.layout.grid);
     fill_with(target, &column.fill_bytes());
     let with_bytes = |shape: &[usize]| [shape, &[column.dtype.size()]].concat();
     let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
     let hull: Region =
         spans.iter().map(|it| it.start..it.start + (it.len - 1) * it.step + 1).collect();
-    let mut reader = survey.reader();
+    let mut reader = shards.reader();
     for cell in column.cells_touching(grid, &hull).pieces(1) {
         let held = column.region(grid, &cell.start);
         // Which of the slice's indices lie in the unit.
@@ -62,10 +91,11 @@ fn read_shards(survey: &Survey<'_>, index: usize, spans: &[Span], target: &mut [
             .zip(held.ranges())
             .map(|(span, it)| before(span, it.start)..before(span, it.end))
             .collect();
-        let (Some(stored), 1..) = (survey.unit(grid.unit_at(&cell.start)), taken.len()) else {
+        let (Some(stored), 1..) = (shards.units.unit(grid.unit_at(&cell.start)), taken.len())
+        else {
             continue;
         };
-        let cannot_read = || format!("cannot read {}", survey.shard_name(stored.shard));
+        let cannot_read = || format!("cannot read {}", shards.units.shard_name(stored.shard));
         let values = reader.read(stored, index).with_context(cannot_read)?;
         if hull.shape == lens
             && let Some(part) = held.intersection(&hull)

@@ -8,8 +8,10 @@ mod labels;
 mod ragged;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use array::ResultArray;
+use array::UnitsInShards;
 pub(crate) use boxes::StoredBox;
 #[cfg(feature = "embed")]
 pub(crate) use ragged::{MergedRows, RaggedRows};
@@ -17,7 +19,7 @@ pub(crate) use ragged::{MergedRows, RaggedRows};
 use super::metadata::{Field, Metadata};
 use super::{
     Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey,
-    Total, UnitIndex, UnitReader, result_path,
+    Total, UnitIndex, result_path,
 };
 use crate::array::{DType, LazyArray};
 use crate::error::{Error, Result};
@@ -35,6 +37,7 @@ pub(crate) struct ResultFiles<'a> {
     merged: Option<PathBuf>,
     /// `None` once the shards are gone.
     survey: Option<&'a Survey<'a>>,
+    in_shards: OnceLock<Arc<UnitsInShards>>,
 }
 
 impl<'a> ResultFiles<'a> {
@@ -90,7 +93,16 @@ impl<'a> ResultFiles<'a> {
         let recorded = recorded.flatten();
         let is_recorded = recorded.is_some();
         let metadata = recorded.unwrap_or_else(|| Metadata::plain(&manifest.layout));
-        visit(&ResultFiles { paths, manifest, counts, metadata, is_recorded, merged, survey })
+        visit(&ResultFiles {
+            paths,
+            manifest,
+            counts,
+            metadata,
+            is_recorded,
+            merged,
+            survey,
+            in_shards: OnceLock::new(),
+        })
     }
 
     /// The columns, the totals, the ragged results and those of a chain's earlier stages. A ragged
@@ -123,10 +135,14 @@ impl<'a> ResultFiles<'a> {
         if self.merged.as_ref() == Some(&self.paths.monolithic) { None } else { self.survey }
     }
 
+    fn in_shards(&self, survey: &Survey<'_>) -> Arc<UnitsInShards> {
+        self.in_shards.get_or_init(|| Arc::new(UnitsInShards::of(survey))).clone()
+    }
+
     /// A result, the status or an axis, by its path in the merged files.
-    pub(crate) fn array(&self, path: &str) -> Result<ResultArray<'a>> {
+    pub(crate) fn array(&self, path: &str) -> Result<ResultArray> {
         match self.unmerged().zip(self.column_at(path)) {
-            Some((survey, index)) => Ok(ResultArray::InShards(survey, index)),
+            Some((survey, index)) => Ok(ResultArray::InShards(self.in_shards(survey), index)),
             None => self.merged_array(path).map(ResultArray::Merged),
         }
     }
@@ -165,7 +181,7 @@ impl<'a> ResultFiles<'a> {
 
     fn not_done(&self, column: &Column) -> DeclaredMask {
         let (grid, status) = (&self.manifest.layout.grid, self.manifest.layout.status());
-        if let Some(states) = self.unmerged().map(states_in_shards) {
+        if let Some(states) = self.unmerged().map(|it| states_in_shards(self.in_shards(it))) {
             return not_done(grid, &column.axes, &status.axes, move || Ok(states.clone()));
         }
         let (file, path) = (self.paths.monolithic.clone(), status.path.clone());
@@ -175,15 +191,12 @@ impl<'a> ResultFiles<'a> {
 }
 
 /// The status, as the survey has found it.
-fn states_in_shards(survey: &Survey<'_>) -> LazyArray {
-    let (paths, manifest) = (survey.paths.clone(), survey.manifest.clone());
-    let grid = &manifest.layout.grid;
-    let units = survey.locate(std::iter::once((0..grid.unit_count()).into()));
-    LazyArray::new(DType::U8, manifest.layout.status().shape(grid), move |region, target| {
-        let status = manifest.layout.columns.len() - 1;
-        let read = UnitReader::new(&paths, &manifest, &units).assemble(status, region, target);
-        read.map_err(|(unit, error)| {
-            error.within(format!("cannot read {}", units.shard_name(unit.shard)))
+fn states_in_shards(shards: Arc<UnitsInShards>) -> LazyArray {
+    let layout = &shards.manifest.layout;
+    let (shape, status) = (layout.status().shape(&layout.grid), layout.columns.len() - 1);
+    LazyArray::new(DType::U8, shape, move |region, target| {
+        shards.reader().assemble(status, region, target).map_err(|(unit, error)| {
+            error.within(format!("cannot read {}", shards.units.shard_name(unit.shard)))
         })
     })
 }

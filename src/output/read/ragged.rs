@@ -49,7 +49,7 @@ impl RaggedRows<'_> {
 }
 
 impl MergedRows {
-    fn new(rows: MergedArray, counts: &ResultArray<'_>) -> Result<Self> {
+    fn new(rows: MergedArray, counts: &ResultArray) -> Result<Self> {
         // Neighbouring positions have their rows in one chunk.
         rows.0.set_cache_bytes(4 << 20);
         let whole = Region::whole(&counts.chunking().shape);

@@ -237,7 +237,10 @@ pub(crate) struct OwnThread {
 
 impl OwnThread {
     pub(crate) fn new() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self::with_threads(std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    pub(crate) fn with_threads(threads: usize) -> Self {
         let own = Capacity { host: String::new(), threads, budget_bytes: UNPLANNED_BUDGET_BYTES };
         Self { capacity: [own], runner: None }
     }
