@@ -12,7 +12,7 @@ from timing import PEER_SETTINGS, Bench, agree, execute, read, shown, verdict
 
 HEADINGS = ["Work", "shardwise", "Its first call", "Peer", "Ratio", "Target", "Reached"]
 
-PROGRAM = Path(__file__).with_name("python_loops.py")
+LOOPS, TRIALS = (Path(__file__).with_name(f"python_{it}.py") for it in ("loops", "trials"))
 
 
 def small_files(inputs: Inputs) -> Path:
@@ -33,6 +33,13 @@ def frames(inputs: Inputs) -> Path:
     return inputs.cached("frames-for-memory", "frames.npy", make)
 
 
+def small_frames(inputs: Inputs) -> Path:
+    def make(path: Path) -> None:
+        np.save(path, np.random.default_rng(16).random((64, 32, 32), "f4"))
+
+    return inputs.cached("small-frames", "frames.npy", make)
+
+
 def spectra(inputs: Inputs) -> Path:
     def make(path: Path) -> None:
         with h5py.File(path, "w") as file:
@@ -42,13 +49,19 @@ def spectra(inputs: Inputs) -> Path:
 
 
 def called(
-    title: str, work: str, source: Callable[[Inputs], Path], peer: str, target: float, bench: Bench
+    program: Path,
+    title: str,
+    work: str,
+    source: Callable[[Inputs], Path],
+    peer: str,
+    target: float,
+    bench: Bench,
 ) -> list[str]:
     path = source(bench.inputs)
     reports: list[dict[str, float]] = []
 
     def turn(side: str) -> float:
-        words = [sys.executable, PROGRAM, side, work, path, bench.fresh(side).parent]
+        words = [sys.executable, program, side, work, path, bench.fresh(side).parent]
         report = execute(*words, settings=PEER_SETTINGS if side == "peer" else {}).json
         if side == "ours":
             reports.append(report)
@@ -75,11 +88,27 @@ def called(
 
 
 ROWS: dict[str, Callable[[Bench], list[str]]] = {
-    f"calls-{work}": partial(called, title, work, source, peer, target)
+    f"calls-{work}": partial(called, LOOPS, title, work, source, peer, target)
     for work, title, source, peer, target in [
         ("files", "A loop over 20 small files, with SciPy", small_files, "h5py and fsync", 0.1),
         ("memory", "`np.sum` of each frame of 100 MB in memory", frames, "loky", 2),
         ("dict", "A dict with `sw.Sum` and `sw.Max`, 200,000 positions", spectra, "a loop", 1),
         ("ragged", "Ragged rows, 200,000 positions", spectra, "a loop", 1),
+    ]
+} | {
+    f"calls-trial-{work}": partial(
+        called,
+        TRIALS,
+        f"64 small frames with no output, with {name}",
+        work,
+        small_frames,
+        "loky",
+        0.5,
+    )
+    for work, name in [
+        ("numpy", "NumPy"),
+        ("scipy", "SciPy"),
+        ("skimage", "scikit-image"),
+        ("numba", "numba"),
     ]
 }
