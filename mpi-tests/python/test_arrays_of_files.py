@@ -162,6 +162,16 @@ def test_more_files_than_stay_open(check):
     assert_array_equal(stats["max"], array.max("t"))
 
 
+def test_a_graph_that_computes_gets_its_stored_values_from_the_engine(check, monkeypatch):
+    files = [write(f"{n:02}.nc", seed=n, start=6 * n) for n in range(10)]
+    array = xarray.open_mfdataset(files).v
+    assert not check((array - array.max("t"))[::-3] * 2, workers=2)
+    expected = (array - 273.15).max("x").values
+    monkeypatch.delattr(xarray.backends.netCDF4_.NetCDF4ArrayWrapper, "_getitem")
+    found = sw.map(np.fmax.reduce, array - 273.15, "highest.h5", workers=0, quiet=True)
+    assert_array_equal(found["result"], expected)
+
+
 def test_dask_arrays_of_h5py_and_zarr(check):
     dataset = h5py.File(write("v.nc", "fill"))["v"]
     assert check(dask.array.from_array(dataset, (4, 2, 8))[1:, ::-1])
@@ -204,26 +214,44 @@ def test_a_file_that_has_given_way_since_it_was_opened(how, engine, check):
     check(new)
 
 
-def test_a_variable_that_is_shorter_than_its_unlimited_dimension(check):
+def test_a_classic_file_that_was_moved_aside(check):
+    for name, value in (("v.nc", 1.0), ("new.nc", 2.0)):
+        xarray.DataArray(np.full(SHAPE, value), name="v").to_netcdf(name, engine="scipy")
+    array = xarray.open_dataarray("v.nc", engine="scipy")
+    os.rename("v.nc", "aside.nc")
+    os.rename("new.nc", "v.nc")
+    assert not check(array, workers=2)
+
+
+def test_variables_that_differ_from_the_datasets_of_their_names(check):
     with netCDF4.Dataset("v.nc", "w") as file:
         file.createDimension("t", None)
         file.createDimension("x", 3)
         file.createVariable("long", "f4", ("t", "x"))[:5] = 1
         file.createVariable("v", "f4", ("t", "x"), fill_value=-1)[:2] = 2
+        file.createDimension("y", 3)
+        file.createVariable("y", "f4", ("x",))[:] = 4
         file.createGroup("inner").createVariable("v", "f4", ("t", "x"))[:5] = 3
     assert not check(xarray.open_dataset("v.nc").v)
+    assert not check(xarray.open_dataset("v.nc").y.variable, signal_axes=())
     assert check(xarray.open_dataset("v.nc", group="inner").v)
 
 
-def test_a_job_resumes_notices_a_change_and_spares_its_files():
+@pytest.mark.parametrize("offset", [None, 1])
+def test_a_job_resumes_notices_a_change_and_spares_its_files(offset):
     files = [write(f"{n}.nc", seed=n, start=6 * n) for n in range(2)]
 
     def run(change=lambda it: it, output="out.h5", **options):
         with xarray.open_mfdataset(files) as data:
-            return sw.run("sum", change(data.v)[1:9], output, quiet=True, **options)
+            array = change(data.v if offset is None else data.v + offset)[1:9]
+            return sw.run("sum", array, output, workers=0, quiet=True, **options)
 
     assert run().computed == 40
-    assert run(lambda it: it.chunk(t=5)).computed == 0
+    os.mkdir("moved")
+    for number, file in enumerate(files):
+        os.rename(file, f"moved/{file}")
+        files[number] = f"moved/{file}"
+    assert run(lambda it: it if offset else it.chunk(t=5)).computed == 0
     for change in (lambda it: it[1:], lambda it: it[:, ::-1].assign_coords(y=it.y)):
         with pytest.raises(sw.RefusedError):
             run(change)

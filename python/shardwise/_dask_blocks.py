@@ -31,14 +31,40 @@ class DaskBlocks:
         self._name, self._edges = array.name, [[0, *accumulate(it)] for it in array.chunks]
         whole = convert_legacy_graph(dict(array.__dask_graph__()))
         self._graph = {key: whole[key] for key in _in_order(whole, self._block_keys(), ())}
+        self._reading_bytes = self._read_by_engine()
         self._users = Counter(key for it in self._graph.values() for key in it.dependencies)
         self.are_slices = all(self._slicing(key) for key in self._block_keys())
         """Whether each block is a slice of some other array, and so can be read in parts."""
         self.is_in_memory = all(isinstance(it, DataNode | Alias) for it in self._graph.values())
         self._kept = _Kept(max(_MOST_KEPT_BYTES, self._block_bytes))
 
+    def _read_by_engine(self) -> int:
+        """Lets the engine read the stored arrays that tasks slice. Returns what it needs."""
+        from ._lazy_tiles import SourceFinder
+
+        finder, stand_ins = SourceFinder(), dict[int, Any]()
+        # It keeps the sources, so that their ids are not used again.
+        graph = dict(self._graph)
+        for key, node in graph.items():
+            if type(node) is not Task or node.func not in GETTERS or node.kwargs:
+                continue
+            source, slices, *others = node.args
+            source = graph[source.key] if isinstance(source, TaskRef) else source
+            if others or not isinstance(source, DataNode) or _box(slices) is None:
+                continue
+            if id(source.value) not in stand_ins:
+                stand_ins[id(source.value)] = finder.stand_in(source.value)
+            if stand_in := stand_ins[id(source.value)]:
+                self._graph[key] = Task(key, getter, stand_in, slices)
+        needed = _in_order(self._graph, self._block_keys(), ())
+        self._graph = {key: self._graph[key] for key in needed}
+        return finder.scratch_bytes
+
     @property
     def working_bytes(self) -> int:
+        return self._reading_bytes + self._computing_bytes()
+
+    def _computing_bytes(self) -> int:
         if self.are_slices:
             return 0
         computed = len(self._graph) * max(self._block_bytes, _LEAST_VALUE_BYTES)
@@ -91,11 +117,8 @@ class DaskBlocks:
             node = self._graph[node.target]
         if not isinstance(node, Task) or getattr(node.func, "func", node.func) not in GETTERS:
             return None
-        slices = node.args[1].value if isinstance(node.args[1], DataNode) else node.args[1]
-        if not isinstance(slices, tuple) or len(slices) != len(self.shape):
-            return None
-        is_box = all(type(it) is slice and it.start is not None and not it.step for it in slices)
-        return (node, slices) if is_box else None
+        slices = _box(node.args[1])
+        return None if slices is None or len(slices) != len(self.shape) else (node, slices)
 
     def _computed(self, wanted: Any) -> Any:
         """What other blocks need too is kept, as the mean is that an anomaly is taken from."""
@@ -168,6 +191,14 @@ class _Kept:
             self._bytes -= self._values.pop(least)[1]
         self._values[key], self._bytes = (value, size, cost), self._bytes + size
         self.take(key)
+
+
+def _box(argument: Any) -> tuple[slice, ...] | None:
+    slices = argument.value if isinstance(argument, DataNode) else argument
+    if not isinstance(slices, tuple):
+        return None
+    is_box = all(type(it) is slice and it.start is not None and not it.step for it in slices)
+    return slices if is_box else None
 
 
 def _bytes_of(value: Any) -> int:

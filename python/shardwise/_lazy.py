@@ -141,7 +141,8 @@ class LazyArray:
 
     def working_bytes(self) -> int:
         own: int = getattr(self.source, "working_bytes", 0)
-        return own + (1 if own else _COPIES) * math.prod(self.piece()) * self.dtype.itemsize
+        copies = 1 if own and not getattr(self.source, "are_slices", False) else _COPIES
+        return own + copies * math.prod(self.piece()) * self.dtype.itemsize
 
 
 def _misfit(what: str) -> RefusedError:

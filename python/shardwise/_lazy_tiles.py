@@ -17,7 +17,8 @@ from . import _native, _reopening
 from ._described import Described
 from ._inputs import zarr_folder
 from ._stand_ins import stamps_of
-from ._tiles import Decoding, StoredVariable, Tile, Tiled, UnprovenError
+from ._tile_reads import TileArray, TileReader
+from ._tiles import Decoding, StoredVariable, Tiled, UnprovenError
 
 _INDEXING = "xarray.core.indexing"
 _PASSING_ON = (
@@ -45,20 +46,17 @@ class StoredTiles:
 
 def stored_tiles(array: Described, counts_files: bool) -> StoredTiles | None:
     """`None` in any doubt."""
+    dtype = array.dtype.newbyteorder("=")
     # Another version of a library may keep its objects otherwise.
     try:
         tiled = _TileFinder().of_array(array.lazy)
+        _require(tiled.shape == array.shape and array.shape and 0 not in array.shape)
+        _require(all(it.variable.decoding.dtype == dtype for it in tiled.tiles))
+        tiles = [it.for_engine() for it in tiled.tiles]
+        scratch_bytes = _native.Tiles(json.dumps(tiles), 0).scratch_bytes()
     except Exception:
         return None
-    dtype = array.dtype.newbyteorder("=")
-    if tiled.shape != array.shape or not array.shape or 0 in array.shape:
-        return None
-    if any(it.variable.decoding.dtype != dtype for it in tiled.tiles):
-        return None
-    tiles = [_for_engine(it) for it in tiled.tiles]
-    if (scratch_bytes := _native.scratch_bytes_of_tiles(json.dumps(tiles))) is None:
-        return None
-    places = [_place(it.variable) for it in tiled.tiles]
+    places = [it.variable.place() for it in tiled.tiles]
     numbers = {file: number for number, file in enumerate(dict.fromkeys(places))}
     # The engine compares the files themselves, and lets them be moved.
     facts: list[Any] = [
@@ -70,29 +68,23 @@ def stored_tiles(array: Described, counts_files: bool) -> StoredTiles | None:
     return StoredTiles(dtype, tiles, scratch_bytes, digest, list(numbers))
 
 
-def _place(variable: StoredVariable) -> str:
-    is_store = os.path.isdir(variable.file)
-    return f"{variable.file}/{variable.dataset}".rstrip("/") if is_store else variable.file
+class SourceFinder:
+    """Gives stand-ins for the arrays that a dask graph takes its blocks from."""
 
+    def __init__(self) -> None:
+        self._finder, self.reader = _TileFinder(), TileReader([], [])
+        self.scratch_bytes = 0
 
-def _for_engine(tile: Tile) -> dict[str, Any]:
-    variable, it = tile.variable, tile.variable.decoding
-    decoding: dict[str, Any] = {
-        "from": it.source.name,
-        "to": it.dtype.name,
-        "fills": sorted(it.fills),
-    }
-    decoding |= {"factor": it.factor, "offset": it.offset}
-    return {
-        "file": variable.file,
-        "dataset": variable.dataset,
-        "stored_shape": variable.shape,
-        "stored_type": variable.dtype.name,
-        "slices": [(pick[0], pick.step if len(pick) > 1 else 1, len(pick)) for pick in tile.picks],
-        "axes": tile.axes,
-        "corner": tile.corner,
-        "decoding": None if it == Decoding(it.source, it.source) else decoding,
-    }
+    def stand_in(self, source: Any) -> TileArray | None:
+        """`None` in any doubt."""
+        try:
+            shape, [tile] = self._finder.of_array(source)
+            _require(tile.variable.decoding.dtype == source.dtype and shape == source.shape)
+            scratch_bytes = _native.Tiles(json.dumps([tile.for_engine()]), 0).scratch_bytes()
+        except Exception:
+            return None
+        self.scratch_bytes = max(self.scratch_bytes, scratch_bytes + TileReader.KEPT_BYTES)
+        return TileArray(self.reader, self.reader.add(tile), shape, tile.variable.decoding.dtype)
 
 
 def _name(it: Any) -> str:
@@ -138,7 +130,11 @@ class _TileFinder:
     def _names_of(self, array: Any, kind: str) -> tuple[str, str]:
         """The file and the dataset of an array that gives the stored values."""
         if kind in _OPENERS:
-            return self._in_netcdf(array.datastore, array.variable_name, _OPENERS[kind])
+            store, name = array.datastore, array.variable_name
+            # netCDF gives the dataset of such a name to the dimension, which has one axis.
+            _require(len(array.shape) > 1 or name not in store.ds.dimensions)
+            file = self._file_of(store._manager, _OPENERS[kind])
+            return file, f"{(store._group or '').strip('/')}/{name}"
         if kind == "xarray.backends.zarr.ZarrArrayWrapper":
             return self._names_of(array._array, _name(type(array._array)))
         if kind == "h5py._hl.dataset.Dataset":
@@ -154,16 +150,13 @@ class _TileFinder:
         _require(stated[0] == stated[1])
         return os.path.join(os.getcwd(), str(folder)), array.path
 
-    def _in_netcdf(self, store: Any, name: str, opener: str) -> tuple[str, str]:
-        manager = store._manager
+    def _file_of(self, manager: Any, opener: str) -> str:
         _require(_name(type(manager)) == "xarray.backends.file_manager.CachingFileManager")
         _require(_name(manager._opener) == opener and manager._mode == "r")
         _require(not any(manager._kwargs.get(it) for it in ("diskless", "memory", "driver")))
         [file] = manager._args
         _require(self._open_files.is_as_stored(file, manager))
-        # netCDF gives the dataset of this name to the dimension.
-        _require(name not in store.ds.dimensions)
-        return file, f"{(store._group or '').strip('/')}/{name}"
+        return str(file)
 
 
 def _at_points(array: Tiled, key: tuple[Any, ...]) -> Tiled:

@@ -9,7 +9,7 @@ import pickle
 import sys
 import weakref
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,8 @@ def open_files() -> dict[str, int]:
 
 
 class OpenFiles:
-    """Those of this process, at one moment."""
-
     def __init__(self) -> None:
-        self._held = open_files()
+        self._held, self._of_netcdf4 = open_files(), dict[str, list[int]]()
 
     def is_as_stored(self, path: str, manager: Any = None) -> bool:
         """Whether another reader of the path finds what this process does, or xarray's manager."""
@@ -93,28 +91,32 @@ class OpenFiles:
             hdf5 = file._h5file
             descriptors = [hdf5.id.get_vfd_handle()] if hdf5.driver == "sec2" else []
         elif is_a(file, "netCDF4", "Dataset") and file.disk_format == "HDF5":
+            if path not in self._of_netcdf4:
+                self._of_netcdf4 = _descriptors_of_netcdf4()
             descriptors = self._of_netcdf4.get(path, [])
+        elif is_a(file, "scipy.io", "netcdf_file"):
+            descriptors = [file.fp.fileno()]
         else:
-            return file is None or not is_a(file, "netCDF4", "Dataset") or real in self._held
+            return not is_a(file, "netCDF4", "Dataset") or real in self._held
         return bool(descriptors) and all(os.path.samefile(it, path) for it in descriptors)
 
-    @cached_property
-    def _of_netcdf4(self) -> dict[str, list[int]]:
-        """The descriptors, by the names that they were opened with. Only its libhdf5 tells them."""
-        library, found = _libraries_of_netcdf4(), dict[str, list[int]]()
-        all_files, only_files, default = ctypes.c_int64(31), 1, ctypes.c_int64(0)
-        with sys.modules["xarray.backends.netCDF4_"].NETCDF4_PYTHON_LOCK:
-            ids = (ctypes.c_int64 * max(library.H5Fget_obj_count(all_files, only_files), 0))()
-            count = library.H5Fget_obj_ids(all_files, only_files, ctypes.c_size_t(len(ids)), ids)
-            name, handle = ctypes.create_string_buffer(4096), ctypes.POINTER(ctypes.c_int)()
-            for file in map(ctypes.c_int64, ids[: max(count, 0)]):
-                if (
-                    library.H5Fget_name(file, name, ctypes.c_size_t(len(name))) > 0
-                    and library.H5Fget_vfd_handle(file, default, ctypes.byref(handle)) >= 0
-                    and handle
-                ):
-                    found.setdefault(os.fsdecode(name.value), []).append(handle[0])
-        return found
+
+def _descriptors_of_netcdf4() -> dict[str, list[int]]:
+    """By the names that the files were opened with. Only its libhdf5 tells them."""
+    library, found = _libraries_of_netcdf4(), dict[str, list[int]]()
+    all_files, only_files, default = ctypes.c_int64(31), 1, ctypes.c_int64(0)
+    with sys.modules["xarray.backends.netCDF4_"].NETCDF4_PYTHON_LOCK:
+        ids = (ctypes.c_int64 * max(library.H5Fget_obj_count(all_files, only_files), 0))()
+        count = library.H5Fget_obj_ids(all_files, only_files, ctypes.c_size_t(len(ids)), ids)
+        name, handle = ctypes.create_string_buffer(4096), ctypes.POINTER(ctypes.c_int)()
+        for file in map(ctypes.c_int64, ids[: max(count, 0)]):
+            if (
+                library.H5Fget_name(file, name, ctypes.c_size_t(len(name))) > 0
+                and library.H5Fget_vfd_handle(file, default, ctypes.byref(handle)) >= 0
+                and handle
+            ):
+                found.setdefault(os.fsdecode(name.value), []).append(handle[0])
+    return found
 
 
 @cache

@@ -1,5 +1,6 @@
 """An array as boxes of stored variables, through slicing, transposing and joining."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ class StoredVariable:
     dtype: np.dtype[Any]
     decoding: Decoding
 
+    def place(self) -> str:
+        """The file or the folder that has its values."""
+        return f"{self.file}/{self.dataset}".rstrip("/") if os.path.isdir(self.file) else self.file
+
 
 class Tile(NamedTuple):
     variable: StoredVariable
@@ -43,6 +48,22 @@ class Tile(NamedTuple):
     # For each axis of the tile, the stored one that it is. Any other has the length 1.
     axes: tuple[int | None, ...]
     corner: Shape
+
+    def for_engine(self) -> dict[str, Any]:
+        variable, it = self.variable, self.variable.decoding
+        decoding: dict[str, Any] = {"from": it.source.name, "to": it.dtype.name}
+        decoding |= {"fills": sorted(it.fills), "factor": it.factor, "offset": it.offset}
+        slices = [(pick[0], pick.step if len(pick) > 1 else 1, len(pick)) for pick in self.picks]
+        return {
+            "file": variable.file,
+            "dataset": variable.dataset,
+            "stored_shape": variable.shape,
+            "stored_type": variable.dtype.name,
+            "slices": slices,
+            "axes": self.axes,
+            "corner": self.corner,
+            "decoding": None if it == Decoding(it.source, it.source) else decoding,
+        }
 
     def length(self, axis: int) -> int:
         return 1 if (stored := self.axes[axis]) is None else len(self.picks[stored])

@@ -37,6 +37,8 @@ mod native {
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
     #[pymodule_export]
+    use crate::lazy::Tiles;
+    #[pymodule_export]
     use crate::results::{Results, common_name_of_each, failures, outputs_of_each, status};
     #[pymodule_export]
     use crate::runner::{Tasks, serve_tasks};
@@ -79,12 +81,6 @@ mod native {
     #[pyfunction]
     fn check_launch(py: Python<'_>) -> PyResult<()> {
         crate::errors::OrRaise::or_raise(py.detach(embed::check_launch))
-    }
-
-    /// `None` unless the engine can read them.
-    #[pyfunction]
-    fn scratch_bytes_of_tiles(py: Python<'_>, tiles: &str) -> Option<usize> {
-        py.detach(|| embed::scratch_bytes_of_tiles(tiles).ok())
     }
 
     #[pyfunction]

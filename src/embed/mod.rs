@@ -17,7 +17,7 @@ pub use crate::process::foreign::{
     note_opened,
 };
 pub use crate::runner::stream::TaskStream;
-pub use crate::source::{ReadLazily, read_lazy_arrays_with, scratch_bytes_of_tiles};
+pub use crate::source::{ReadLazily, Tiles, read_lazy_arrays_with};
 pub use crate::spec::JobSpec;
 pub use crate::supervise::{Decision, EarlierAttempts, Ending, Reason, Supervisor};
 

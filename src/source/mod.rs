@@ -45,7 +45,7 @@ pub(crate) use views::between::IntermediateResult;
 pub(crate) use views::selection::Selection;
 pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
 #[cfg(feature = "embed")]
-pub use views::tiled::scratch_bytes_of_tiles;
+pub use views::tiled::Tiles;
 pub(crate) use views::{Match, Surveys, matching_files, separate_matches};
 pub use whole::read_array;
 

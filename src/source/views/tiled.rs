@@ -24,7 +24,7 @@ use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::chunked::for_each_cell;
 use crate::source::storage::window::{CopyLoops, Window};
-use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Source, Span};
+use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Span};
 
 /// So much is decoded at once where a tile's values do not lie together, or else one chunk.
 const PIECE_BYTES: usize = 1 << 20;
@@ -57,27 +57,78 @@ struct Decoding {
     offset: f64,
 }
 
-/// What a thread needs to read the tiles in this JSON. It is an error unless each is stored as it
-/// says, in a way that leaves no doubt about its values.
+/// Tiles, of which a few are open at once.
+pub struct Tiles {
+    all: Vec<Tile>,
+    open: Recent<usize, OpenArray>,
+    shared: Arc<Shared>,
+}
+
+impl Tiles {
+    fn new(all: Vec<Tile>, shared: Arc<Shared>) -> Self {
+        Self { all, open: Recent::new(MAX_OPEN_PARTS), shared }
+    }
+
+    fn input(&self, number: usize) -> Result<Arc<OpenArray>> {
+        self.open.get(number, || self.all[number].open(&self.shared).map(Arc::new))
+    }
+
+    /// `spans` are along the tile's own axes, and `target` has those too.
+    fn read(
+        &self,
+        number: usize,
+        spans: &[Span],
+        target: Window<'_>,
+        threads: usize,
+    ) -> Result<()> {
+        let tile = &self.all[number];
+        let stored = || (0..spans.len()).filter(|&axis| tile.axes[axis].is_some());
+        let (own, strides): (Vec<_>, Vec<_>) =
+            stored().map(|axis| (spans[axis], target.strides[axis])).unzip();
+        let window = Window { bytes: target.bytes, strides: &strides };
+        self.input(number)
+            .and_then(|input| tile.read(&input, &own, window, threads))
+            .with_context(|| format!("its part {}::{}", tile.file.display(), tile.dataset))
+    }
+}
+
 #[cfg(feature = "embed")]
-pub fn scratch_bytes_of_tiles(tiles: &str) -> Result<usize> {
-    let tiles: Vec<Tile> = serde_json::from_str(tiles).map_err(Error::input)?;
-    let is_scattered = tiles.iter().any(|tile| tile.corner.iter().skip(1).any(|&it| it > 0));
-    tiles.iter().try_fold(0, |most, tile| {
-        let input = tile.open(&Arc::default())?;
-        if input.about.layout == "hdf5" {
-            let mut files = 0;
-            input.for_each_file(&mut |_, _| {
-                files += 1;
-                Ok(())
-            })?;
+impl Tiles {
+    /// They may keep so many bytes of chunks that a read has used only in part.
+    pub fn from_json(text: &str, cache_bytes: usize) -> Result<Self> {
+        let tiles = Self::new(serde_json::from_str(text).map_err(Error::input)?, Arc::default());
+        tiles.shared.cache.set_capacity(cache_bytes);
+        Ok(tiles)
+    }
+
+    /// What a thread needs to read them. It is an error unless each is stored as it says, in a way
+    /// that leaves no doubt about its values.
+    pub fn scratch_bytes(&self) -> Result<usize> {
+        let is_scattered = self.all.iter().any(|it| it.corner.iter().skip(1).any(|&at| at > 0));
+        self.all.iter().try_fold(0, |most, tile| {
+            let (input, mut files) = (tile.open(&self.shared)?, 0);
+            if input.about.layout == "hdf5" {
+                (input.files)(&mut |_, _| {
+                    files += 1;
+                    Ok(())
+                })?;
+            }
             if files > 1 {
                 return Err(Error::input("its values are in other files"));
             }
-        }
-        let piece = piece_of(&input.info).iter().product::<usize>() * size_of::<f64>();
-        Ok(most.max(input.reader.scratch_bytes() + if is_scattered { piece } else { 0 }))
-    })
+            let piece = piece_of(&input.info).iter().product::<usize>() * size_of::<f64>();
+            Ok(most.max(input.reader.scratch_bytes() + if is_scattered { piece } else { 0 }))
+        })
+    }
+
+    /// Fills `target` from one tile. Each axis has a start, a step and a length, inside the tile.
+    pub fn read_box(&self, number: usize, spans: &[[usize; 3]], target: &mut [u8]) -> Result<()> {
+        let spans =
+            Vec::from_iter(spans.iter().map(|&[start, step, len]| Span { start, step, len }));
+        let lens = Vec::from_iter(spans.iter().map(|span| span.len));
+        let strides = &c_strides(&lens, self.all[number].element_size());
+        self.read(number, &spans, Window { bytes: target, strides }, 1)
+    }
 }
 
 /// A box of whole chunks.
@@ -91,6 +142,10 @@ fn piece_of(info: &ArrayInfo) -> Vec<usize> {
 impl Tile {
     fn len(&self, axis: usize) -> usize {
         self.axes[axis].map_or(1, |stored| self.slices[stored].2)
+    }
+
+    fn element_size(&self) -> usize {
+        self.decoding.as_ref().map_or(self.stored_type, |it| it.to).size()
     }
 
     fn is_sound(&self) -> bool {
@@ -217,9 +272,7 @@ impl InPlace<'_> {
 }
 
 struct TiledReader {
-    tiles: Vec<Tile>,
-    open: Recent<usize, OpenArray>,
-    shared: Arc<Shared>,
+    tiles: Tiles,
     chunk: Option<Vec<usize>>,
     access: ChunkAccess,
     scratch_bytes: usize,
@@ -234,8 +287,9 @@ pub(in crate::source) fn tiled(
 ) -> Result<Box<dyn Reader>> {
     let axes = info.shape.len();
     let fits = |it: &Tile| {
-        let size = it.decoding.as_ref().map_or(it.stored_type, |it| it.to).size();
-        it.is_sound() && [it.axes.len(), it.corner.len()] == [axes; 2] && size == info.dtype.size()
+        it.is_sound()
+            && [it.axes.len(), it.corner.len()] == [axes; 2]
+            && it.element_size() == info.dtype.size()
     };
     let volume = |it: &Tile| (0..axes).map(|axis| it.len(axis)).fold(1, usize::saturating_mul);
     let total = || tiles.iter().map(volume).fold(0, usize::saturating_add);
@@ -245,23 +299,23 @@ pub(in crate::source) fn tiled(
     {
         return Err(Error::input("its tiles are damaged"));
     }
+    let (count, tiles) = (tiles.len(), Tiles::new(tiles, shared.clone()));
     // The tiles at the ends of a slice may be too short to show how the others are stored.
-    let (number, model) = tiles.iter().enumerate().max_by_key(|it| volume(it.1)).expect("has some");
-    let open = Recent::new(MAX_OPEN_PARTS);
-    let input = open.get(number, || model.open(shared).map(Arc::new));
-    let input = input.with_context(|| model.file.display())?;
+    let (number, model) =
+        tiles.all.iter().enumerate().max_by_key(|it| volume(it.1)).expect("has some");
+    let input = tiles.input(number).with_context(|| model.file.display())?;
     let chunk = input.reader.chunk().map(|chunk| {
         let mut stored = chunk.into_iter();
         Vec::from_iter(model.axes.iter().map(|it| it.and_then(|_| stored.next()).unwrap_or(1)))
     });
     let mut access = input.reader.access();
-    if tiles.len() > MAX_OPEN_PARTS {
+    if count > MAX_OPEN_PARTS {
         let runs = model.len(0) / chunk.as_ref().map_or(1, |chunk| chunk[0]);
         access = access.reopening(runs, PlainPart::opening_bytes(false));
     }
     let open_bytes = if input.about.layout == "hdf5" { OPEN_HDF5_BYTES } else { 0 };
-    let scratch_bytes = scratch_bytes + tiles.len().min(MAX_OPEN_PARTS) * open_bytes;
-    Ok(Box::new(TiledReader { tiles, open, shared: shared.clone(), chunk, access, scratch_bytes }))
+    let scratch_bytes = scratch_bytes + count.min(MAX_OPEN_PARTS) * open_bytes;
+    Ok(Box::new(TiledReader { tiles, chunk, access, scratch_bytes }))
 }
 
 impl TiledReader {
@@ -269,47 +323,38 @@ impl TiledReader {
     fn cuts<'a>(
         &'a self,
         spans: &'a [Span],
-    ) -> impl Iterator<Item = (usize, Vec<Span>, Vec<usize>)> + 'a {
+    ) -> impl Iterator<Item = (usize, (Vec<Span>, Vec<usize>))> + 'a {
         let within = |tile: &Tile, axis: usize| {
             spans[axis].within(tile.corner[axis]..tile.corner[axis] + tile.len(axis))
         };
         let is_met = move |tile: &Tile| (0..spans.len()).all(|axis| !within(tile, axis).is_empty());
-        self.tiles.iter().enumerate().filter(move |it| is_met(it.1)).map(move |(number, tile)| {
+        let met = self.tiles.all.iter().enumerate().filter(move |it| is_met(it.1));
+        met.map(move |(number, tile)| {
             let own = |axis: usize| {
                 let (Span { start, step, .. }, kept) = (spans[axis], within(tile, axis));
-                Span { start: start + kept.start * step - tile.corner[axis], step, len: kept.len() }
+                let start = start + kept.start * step - tile.corner[axis];
+                (Span { start, step, len: kept.len() }, kept.start)
             };
-            let stored = (0..spans.len()).filter(|&axis| tile.axes[axis].is_some());
-            let skipped = (0..spans.len()).map(|axis| within(tile, axis).start);
-            (number, stored.map(own).collect(), skipped.collect())
+            (number, (0..spans.len()).map(own).unzip())
         })
-    }
-
-    fn input(&self, number: usize) -> Result<Arc<OpenArray>> {
-        self.open.get(number, || self.tiles[number].open(&self.shared).map(Arc::new))
     }
 }
 
 impl Reader for TiledReader {
-    fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
-        self.cuts(spans).try_for_each(|(number, own, skipped)| {
-            let tile = &self.tiles[number];
-            let offset: usize = skipped.iter().zip(target.strides).map(|(a, b)| a * b).sum();
-            let stored = target.strides.iter().zip(&tile.axes).filter(|it| it.1.is_some());
-            let strides = &Vec::from_iter(stored.map(|it| *it.0));
-            let window = Window { bytes: &mut target.bytes[offset..], strides };
-            self.input(number)
-                .and_then(|input| tile.read(&input, &own, window, threads))
-                .with_context(|| format!("its part {}::{}", tile.file.display(), tile.dataset))
+    fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
+        self.cuts(spans).try_for_each(|(number, (own, skipped))| {
+            let offset = skipped.iter().zip(target.strides).map(|(a, b)| a * b).sum();
+            self.tiles.read(number, &own, target.at(offset), threads)
         })
     }
 
     /// Prefetches only in the first tile, since opening more would close those that are being read.
     fn prefetch(&self, spans: &[Span]) {
-        if let Some((number, own, _)) = self.cuts(spans).next()
-            && let Ok(input) = self.input(number)
+        if let Some((number, (own, _))) = self.cuts(spans).next()
+            && let Ok(input) = self.tiles.input(number)
         {
-            input.reader.prefetch(&own);
+            let stored = own.iter().zip(&self.tiles.all[number].axes).filter(|it| it.1.is_some());
+            input.reader.prefetch(&Vec::from_iter(stored.map(|it| *it.0)));
         }
     }
 
