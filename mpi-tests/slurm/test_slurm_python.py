@@ -162,7 +162,7 @@ def test_a_list_of_files_and_an_xarray_of_files_are_submitted():
     script += f"sw.submit('sum', ['b.h5', 'a.h5::/v'], 'list.h5', slurm={slurm})\n"
     script += "assert sw.run('sum', ['b.h5', 'a.h5::/v'], 'list.h5').computed == 0\n"
     python(script + f"sw.submit('sum', lazy, 'lazy.h5', slurm={slurm})").wait()
-    np.testing.assert_array_equal(sw.open("list.h5")["map"], values.sum(2).ravel())
+    np.testing.assert_array_equal(sw.open("list.h5")["map"], values.sum(2))
     np.testing.assert_array_equal(sw.open("lazy.h5")["map"], values[1, 1:].sum(1))
 
 
