@@ -80,6 +80,10 @@ def axes_of(axes: Any) -> tuple[Any, ...]:
 
 
 def slice_text(key: Any) -> str:
+    if isinstance(key, Mapping):
+        from ._labels import selection_text
+
+        return selection_text(key)
     if isinstance(key, tuple):
         return ",".join(slice_text(part) for part in key)
     if isinstance(key, slice):
@@ -88,5 +92,8 @@ def slice_text(key: Any) -> str:
     if key is ...:
         return "..."
     if not isinstance(key, (str, int, np.integer)):
-        raise UsageError("select takes numbers and slices, as in numpy.s_[0:10, 3]; see also mask")
+        raise UsageError(
+            "select takes numbers and slices, as in numpy.s_[0:10, 3], or labels by axis, as in "
+            "{'lat': slice(-30, 30)}; see also mask"
+        )
     return str(key)

@@ -20,7 +20,7 @@ pub(super) struct ExportArgs {
     /// The result to write, or status; needed if there are several
     #[arg(long, value_name = "NAME")]
     result: Option<String>,
-    /// A NumPy-style slice of the result, such as 0:10,:,100
+    /// A NumPy-style slice of the result, such as 0:10,:,100, or labels by axis, such as energy=6.2:6.6
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
     /// The result's axes that make an image, named, or numbered before --select [default: the last two]

@@ -24,7 +24,7 @@ pub(super) struct PreviewArgs {
     /// The result's axes to draw, by name or number: X for a line or Y,X for a map; others are averaged
     #[arg(long, value_name = "AXES", value_delimiter = ',', allow_hyphen_values = true)]
     axes: Vec<GivenAxis>,
-    /// A NumPy-style slice of the result, such as 3,4 or :,:,100; --axes counts the axes before it
+    /// A NumPy-style slice of the result, such as 3,4 or :,:,100, or labels by axis, such as energy=6.4; --axes counts the axes before it
     #[arg(long, value_name = "SLICE", allow_hyphen_values = true)]
     select: Option<String>,
     /// Use a logarithmic scale, on which values of zero and less lie at the bottom

@@ -20,6 +20,14 @@ impl Program {
     pub(crate) fn read_spec(&self, command: &str, matches: &ArgMatches) -> Result<JobSpec> {
         let (name, flags) = matches.subcommand().expect("a process is required");
         let mut spec = JobSpec::from_arg_matches(flags).map_err(Error::usage)?;
+        let selections = flags.get_many::<String>("job-select").into_iter().flatten().cloned();
+        // A second slice replaces the first, as any flag does, but one by name adds an axis.
+        spec.options.input.select = selections.reduce(|before, own| match own.split_once('=') {
+            Some((name, _)) if !name.contains(',') && !before.trim().is_empty() => {
+                format!("{},{own}", before.trim().trim_matches(['[', ']', ',']))
+            }
+            _ => own,
+        });
         if command == "plan" {
             spec.goal = Goal::Plan(ImaginedRanks::from_arg_matches(flags).map_err(Error::usage)?);
         }

@@ -91,7 +91,7 @@ impl<'p> Job<'p> {
         signal_axes(axes: impl AsRef<[isize]>) => input.signal_axes = Some(GivenAxis::numbers(axes.as_ref()));
         /// The same by the axes' names, such as `["lat", "lon"]`. Numbers, such as `"-1"`, may be among them.
         signal_axes_named(axes: impl IntoIterator<Item: AsRef<str>>) => input.signal_axes = Some(GivenAxis::texts(axes));
-        /// A NumPy-style slice of the input, such as `"0:10,:,100:900"`.
+        /// A NumPy-style slice of the input, such as `"0:10,:,100:900"`, or labels by axis, such as `"time=2012:2013,lat=-30:30"`.
         select(slice: impl Into<String>) => input.select = Some(slice.into());
         /// An array with the position shape before `select`. Positions where it is 0 are skipped.
         mask(path: impl Into<ArrayPath>) => input.mask = Some(path.into());

@@ -30,7 +30,8 @@ pub(super) struct Selected {
 impl Selected {
     pub(super) fn new(files: &ResultFiles<'_>, path: &str, select: Option<&str>) -> Result<Self> {
         let array = files.array(path)?;
-        let slices = resolve_slice(select.unwrap_or(""), &array.chunking().shape)?;
+        let slices =
+            resolve_slice(select.unwrap_or(""), &array.chunking().shape, &files.axes_of(path))?;
         let decoder = files.decoder(path, array.dtype())?;
         let is_total = files.column_at(path).is_none();
         let order = (0..slices.len()).collect();

@@ -81,7 +81,7 @@ pub(crate) fn draw(output: &Path, request: &Request, file: &Path) -> Result<Prev
 fn picture(files: &ResultFiles<'_>, request: &Request, file: &Path) -> Result<(Canvas, Preview)> {
     let mut shown = results::choose(files, &request.choice)?;
     let described = files.axes_of(&shown.path);
-    request.select.iter().try_for_each(|text| shown.select(text))?;
+    request.select.iter().try_for_each(|text| shown.select(text, &described))?;
     let axes = described.axis_numbers(&request.axes, shown.axes.len());
     let view = View::new(&shown, &axes.with_context(|| format!("'{}': {AXES}", shown.name))?)?;
     let mut bins = Bins::new(&view);

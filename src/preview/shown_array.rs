@@ -2,7 +2,7 @@
 
 use crate::array::{DType, Region};
 use crate::error::{Context, Error, Result};
-use crate::source::{AxisSlice, resolve_slice};
+use crate::source::{ArrayDescription, AxisSlice, resolve_slice};
 
 /// A longer axis is shown by its indices, so that memory stays bounded.
 pub(super) const MAX_AXIS_VALUES: usize = 1 << 20;
@@ -34,9 +34,10 @@ pub(super) struct Axis {
 }
 
 impl ShownArray {
-    pub(super) fn select(&mut self, text: &str) -> Result<()> {
+    pub(super) fn select(&mut self, text: &str, described: &ArrayDescription) -> Result<()> {
         let shape: Vec<_> = self.axes.iter().map(|axis| axis.len).collect();
-        self.slices = resolve_slice(text, &shape).with_context(|| format!("'{}'", self.name))?;
+        self.slices =
+            resolve_slice(text, &shape, described).with_context(|| format!("'{}'", self.name))?;
         self.selected = Some(text.trim().trim_matches(['[', ']']).to_owned());
         for (axis, slice) in self.axes.iter_mut().zip(&self.slices) {
             if slice.len == 0 {

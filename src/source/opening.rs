@@ -72,7 +72,15 @@ impl Opening {
                 // The user has said which frames make up the scan.
                 (input.about.hole, input.about.gaps) = (None, None);
             }
-            input.info.path = input.info.path.with_suffix(&slice);
+            // The array is named by the indices that labels stand for.
+            let suffix = match &input.about.slice {
+                Some(indices) if slice.contains('=') && is_by_index => {
+                    format!("[{indices}]{BY_INDEX}")
+                }
+                Some(indices) if slice.contains('=') => format!("[{indices}]"),
+                _ => slice,
+            };
+            input.info.path = input.info.path.with_suffix(&suffix);
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));
         }

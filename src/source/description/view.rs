@@ -197,10 +197,12 @@ mod tests {
     #[test]
     fn coordinates_follow_a_slice() {
         let (values, lazy) = numbered(&[700, 500]);
-        let view = View::Sliced(resolve_slice("::-3,2,5:400:7", &[700, 4, 500]).unwrap());
+        let view = View::Sliced(
+            resolve_slice("::-3,2,5:400:7", &[700, 4, 500], &Default::default()).unwrap(),
+        );
         assert_eq!(view.axes(&[0, 2]), Some(vec![0, 1]));
         assert_gives(&view, &[0, 2], &lazy, values.slice(s![..;-3, 5..400;7]).into_dyn());
-        let view = View::Sliced(resolve_slice("9,::-1", &[700, 500]).unwrap());
+        let view = View::Sliced(resolve_slice("9,::-1", &[700, 500], &Default::default()).unwrap());
         assert_gives(&view, &[0, 1], &lazy, values.slice(s![9, ..;-1]).into_dyn());
     }
 

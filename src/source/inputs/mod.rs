@@ -141,7 +141,11 @@ impl Inputs {
         let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
         let is_signal = signal_flags(signal_axes, source.description(), info.shape.len());
         let is_signal = is_signal.with_context(described)?;
-        let slices = slicing::resolve(options.select.as_deref().unwrap_or(""), &info.shape);
+        let slices = slicing::resolve(
+            options.select.as_deref().unwrap_or(""),
+            &info.shape,
+            source.description(),
+        );
         let main = Selection::new(source, slices.with_context(described)?, is_signal);
         let open_mask = |path| {
             align_mask(

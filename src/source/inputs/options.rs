@@ -19,12 +19,12 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-input", value_name = "INPUT", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub input: Option<ArrayPath>,
-    /// The axes of one measurement, such as lat,lon or 2,3 or none; negative numbers count from the end
+    /// The axes of one measurement, such as lat,lon or 2,3 or none; -1 is the last
     #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", allow_hyphen_values = true, value_parser = parser::<GivenAxes>())]
     #[serde(with = "value")]
     pub signal_axes: Option<GivenAxes>,
-    /// A NumPy-style slice of the input, such as 0:10,:,100:900
-    #[arg(id = "job-select", long = "select", value_name = "SLICE", allow_hyphen_values = true)]
+    /// A slice, such as 0:10,:,100:900 or time.index=0:10, or labels: time=2012:2013,lat=-30:30
+    #[arg(id = "job-select", long = "select", value_name = "SLICE", action = clap::ArgAction::Append, allow_hyphen_values = true)]
     #[serde(with = "value")]
     pub select: Option<String>,
     /// An array of the position shape before --select; positions where it is 0 are skipped

@@ -3,8 +3,8 @@
 use crate::array::Value;
 use crate::source::description::axes::Attributes;
 
-const SECOND: i128 = 1_000_000_000;
-const DAY: i128 = 86_400 * SECOND;
+pub(super) const SECOND: i128 = 1_000_000_000;
+pub(super) const DAY: i128 = 86_400 * SECOND;
 /// Each in nanoseconds, with its spellings. The first is the one that is written.
 const UNITS: [(i128, &[&str]); 8] = [
     (7 * DAY, &["weeks", "week"]),
@@ -47,7 +47,7 @@ pub(super) struct Clock {
 
 /// A place on a scale: a whole number, which loses no digit however large it is, and a fraction.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) struct Point(i128, f64);
+pub(super) struct Point(pub i128, pub f64);
 
 impl std::ops::Sub for Point {
     type Output = f64;
@@ -66,7 +66,7 @@ impl Clock {
         attributes.get("units").and_then(parse).unwrap_or(Self::PLAIN)
     }
 
-    fn parse(units: &str, calendar: &str) -> Option<Self> {
+    pub(super) fn parse(units: &str, calendar: &str) -> Option<Self> {
         let length = |name: &str| UNITS.iter().find(|it| it.1.contains(&name)).map(|it| it.0);
         let Some((name, date)) = units.split_once(" since ") else {
             return Some(Self {
@@ -142,7 +142,7 @@ fn parse_date(text: &str) -> Option<[i128; 3]> {
 }
 
 /// The nanoseconds since midnight in UTC of a time such as `6:30:00.5 +01:00`.
-fn parse_time(text: &str) -> Option<i128> {
+pub(super) fn parse_time(text: &str) -> Option<i128> {
     let text = text.trim().trim_end_matches("UTC").trim_end_matches("GMT").trim_end_matches('Z');
     let (time, zone) = text.split_at(text.find(['+', '-', ' ']).unwrap_or(text.len()));
     let count = |text: &str| {
@@ -165,7 +165,7 @@ fn parse_time(text: &str) -> Option<i128> {
     Some(count(time)? - sign * offset?)
 }
 
-fn day_number([year, month, day]: [i128; 3], scale: TimeScale, calendar: &str) -> i128 {
+pub(super) fn day_number([year, month, day]: [i128; 3], scale: TimeScale, calendar: &str) -> i128 {
     let is_julian = match calendar {
         "standard" | "gregorian" => [year, month, day] < [1582, 10, 15],
         other => other == "julian",

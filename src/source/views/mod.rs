@@ -1,9 +1,11 @@
 //! Arrays made of others: joined from parts, sliced, turned to fit another, split along an axis, or longer than what was recorded.
 
 pub(super) mod between;
+mod by_label;
 mod calendar;
 mod clock;
 mod coordinates;
+mod dates;
 mod extended;
 mod gapped;
 mod joined;
@@ -14,6 +16,7 @@ mod numbering;
 mod part_masks;
 mod pattern;
 mod plain;
+mod quoting;
 pub(super) mod selection;
 mod separate;
 mod shared_surveys;

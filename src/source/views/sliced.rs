@@ -17,7 +17,8 @@ struct Sliced {
 }
 
 pub(in crate::source) fn slice(mut input: OpenArray, text: &str) -> Result<OpenArray> {
-    let slices = slicing::resolve_as("the slice", text, &input.info.shape)?;
+    let slices =
+        slicing::resolve_as("the slice", text, &input.info.shape, &input.about.description)?;
     input.about.slice = Some(AxisSlice::text_of(&slices));
     // With a slice, the user has asked for the rows of a ragged result as they lie.
     input.about.description.values.is_ragged = false;
