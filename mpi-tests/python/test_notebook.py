@@ -32,6 +32,26 @@ def test_the_example_shows_a_bar_and_a_picture():
     assert float(last[0].text) < 0.05 and "image/png" in last[1].data
 
 
+def printed_beside_pictures(name):
+    """The last two cells each end in a picture, and the first of them prints some words."""
+    notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=TIMEOUT).execute()
+    cells = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    for outputs in cells[-2:]:
+        assert base64.b64decode(outputs[-1].data["image/png"]).startswith(b"\x89PNG")
+    return "".join(it.text for it in cells[-2] if it.get("name") == "stdout").split()
+
+
+def test_ten_years_of_climate():
+    error, on_land = printed_beside_pictures("climate")
+    assert float(error) < 0.08 and int(on_land) == 44
+
+
+def test_an_eels_map():
+    error, units = printed_beside_pictures("eels")
+    assert float(error) < 0.2 and units == "nm"
+
+
 def test_an_interrupt_an_edit_and_a_traceback():
     numbered(400, 2)
     manager, client = start_new_kernel()
