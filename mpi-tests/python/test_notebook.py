@@ -39,7 +39,8 @@ def printed_beside_pictures(name):
     cells = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
     for outputs in cells[-2:]:
         assert base64.b64decode(outputs[-1].data["image/png"]).startswith(b"\x89PNG")
-    return "".join(it.text for it in cells[-2] if it.get("name") == "stdout").split()
+    printed = "".join(it.text for it in cells[-2] if it.get("name") == "stdout")
+    return printed.splitlines()[-1].split()
 
 
 def test_ten_years_of_climate():

@@ -59,12 +59,19 @@ def test_the_import_loads_no_library_and_every_name_is_documented():
         assert all(it.__doc__ for it in [value, *methods]), name
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_a_pages_python_runs(page):
+@pytest.mark.parametrize(
+    ("page", "output", "done"),
+    [
+        ("README.md", "com.h5", 20),
+        ("docs/python.md", "trend.h5", 24),
+        ("docs/python-reference.md", "com.h5", 20),
+    ],
+)
+def test_a_pages_python_runs(page, output, done):
     frames = np.random.default_rng(0).poisson(9, (4, 5, 16, 16)).astype("u2")
     save(frames)
     save(np.ones((16, 16)), "dark.h5")
     blocks = BLOCK.findall((ROOT / page).read_text())
     Path("page.py").write_text("\n".join(it for it in blocks if not it.startswith("# Needs Slurm")))
     start("page.py").wait()
-    assert sw.open("com.h5").done == 20
+    assert sw.open(output).done == done

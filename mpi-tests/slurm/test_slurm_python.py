@@ -200,7 +200,7 @@ def test_a_runner_in_slurm_jobs_outlives_a_crash():
 
 
 def test_the_manuals_code_for_slurm():
-    text = (ROOT / "docs" / "python.md").read_text()
+    text = (ROOT / "docs" / "python-reference.md").read_text()
     [block] = re.findall(r"^```python\n(# Needs Slurm.*?)^```", text, re.MULTILINE | re.DOTALL)
     with h5py.File("scan.h5", "w") as file:
         file["data"] = np.ones((4, 5, 3, 3))

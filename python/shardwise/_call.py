@@ -16,7 +16,7 @@ from ._described import is_a, own_signal_axes
 from ._errors import UsageError
 from ._fingerprint import Fingerprint
 from ._hook import Hook
-from ._inputs import Arrays, stored_name
+from ._inputs import Arrays
 from ._lists import listed_names
 from ._map import Blocking, Map, Trial
 from ._markers import FromEngine
@@ -26,6 +26,7 @@ from ._options import Keyword, data_for, plain
 from ._overwrite import Guard
 from ._process_base import ProcessBase, adopt, bare_hook
 from ._ragged_input import PositionNumbers, RaggedRows
+from ._stored_names import stored_name
 from ._values import storable_type
 from ._variables import input_and_aligned, is_dataset, only_variable
 

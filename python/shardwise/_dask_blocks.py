@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
-from dask.array.core import getter, getter_inline, getter_nofancy
+from dask.array.core import getter
 
 from . import _native
+from ._dask_tiles import GETTERS
 from ._described import as_numpy
+from ._lazy_tiles import SourceFinder
 from ._values import Array, Shape, masked_class
 
-GETTERS = (getter, getter_inline, getter_nofancy)
 _LITERALS = (str, bytes, int, float, slice, type(None))
 _MOST_KEPT_BYTES = 64 << 20
 # Each value that is kept counts as this at least, so that there are few to choose among.
@@ -40,8 +41,6 @@ class DaskBlocks:
 
     def _read_by_engine(self) -> int:
         """Lets the engine read the stored arrays that tasks slice. Returns what it needs."""
-        from ._lazy_tiles import SourceFinder
-
         finder, stand_ins = SourceFinder(), dict[int, Any]()
         # It keeps the sources, so that their ids are not used again.
         graph = dict(self._graph)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from dask._task_spec import Alias, DataNode, List, Task, TaskRef, convert_legacy_task
 from dask.array.chunk import getitem
-from dask.array.core import concatenate_shaped
+from dask.array.core import concatenate_shaped, getter, getter_inline, getter_nofancy
 
-from ._dask_blocks import GETTERS
 from ._tiles import Tiled, UnprovenError, joined
+
+GETTERS = (getter, getter_inline, getter_nofancy)
 
 
 def tiles_of_dask(array: Any, of_source: Callable[[Any], Tiled]) -> Tiled:

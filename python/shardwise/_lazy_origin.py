@@ -1,30 +1,21 @@
 """Where a lazy array's values come from, so that a change is noticed without reading them all."""
 
-import asyncio
 import io
-import math
 import os
 import pickle
-import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from . import _native, _reopening
 from ._described import is_a
-from ._errors import InputError
 from ._fingerprint import Fingerprint
-from ._inputs import zarr_folder
 from ._ownership import is_own_module
+from ._remote_files import spread_chunk_keys, versions_of
+from ._stored_names import zarr_folder
 
-_MOST_VERSIONS = 1024
-_REQUESTS_AT_ONCE = 16
-# Only what no copy or read changes. The names are those of HTTP and of the object stores.
-_VERSION_KEYS = ("size", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated")
 _STORES_OF_ALL_PROCESSES = ("file", "http", "gcs", "s3")
 _ZARR_NODES = ("zarr.json", ".zarray", ".zgroup")
 
@@ -84,7 +75,7 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
             self.files.add(os.path.join(folder, array.path).rstrip("/"))
         elif file_system := getattr(array.store, "fs", None):
             prefix = f"{array.store.path}/{array.path}".rstrip("/")
-            keys = [f"{prefix}/{key}" for key in _spread_chunk_keys(array)]
+            keys = [f"{prefix}/{key}" for key in spread_chunk_keys(array)]
             self.is_remote, self._remote[prefix] = True, (file_system, keys)
 
     def _note_tensorstore(self, array: Any) -> None:
@@ -105,7 +96,7 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
 
     def versions(self) -> tuple[str, bool]:
         """A digest of what servers say of their files, and whether that is more than the sizes."""
-        said = [it for name in sorted(self._remote) for it in _versions(*self._remote[name])]
+        said = [it for name in sorted(self._remote) for it in versions_of(*self._remote[name])]
         is_telling = bool(said) and all(len(it) > 1 for it in said if it is not None)
         return _native.digest(repr(said).encode()), is_telling
 
@@ -145,42 +136,3 @@ def _is_data(text: str) -> bool:
             return any(os.path.isfile(os.path.join(text, it)) for it in _ZARR_NODES)
         return os.path.isfile(text) and not text.startswith(("/proc/", "/sys/"))
     return False
-
-
-def _spread_chunk_keys(array: Any) -> Iterator[str]:
-    stored = array.shards or array.chunks
-    counts = [-(-length // max(step, 1)) for length, step in zip(array.shape, stored, strict=True)]
-    total = math.prod(counts)
-    for number in np.linspace(0, total - 1, min(total, _MOST_VERSIONS)).round().astype(int):
-        yield array.metadata.encode_chunk_key(tuple(map(int, np.unravel_index(number, counts))))
-
-
-def _versions(file_system: Any, paths: list[str]) -> list[Any]:
-    async def ask(path: str, turns: asyncio.Semaphore) -> Any:
-        async with turns:
-            facts = await facts_of(file_system, path)
-        if facts is None:
-            return None
-        return [str(facts[key]) for key in _VERSION_KEYS if facts.get(key) is not None]
-
-    async def ask_all() -> list[Any]:
-        turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        return await asyncio.gather(*(ask(path, turns) for path in paths))
-
-    # A file system's session belongs to the loop of the library that has opened it.
-    if getattr(file_system, "asynchronous", False):
-        return list(sys.modules["zarr.core.sync"].sync(ask_all()))
-    loops = sys.modules["fsspec.asyn"]
-    return list(loops.sync(loops.get_loop(), ask_all))
-
-
-async def facts_of(file_system: Any, path: str) -> Any:
-    """`None` for a file that is not there."""
-    try:
-        return await file_system._info(path) if file_system.async_impl else file_system.info(path)
-    except Exception as error:
-        # fsspec's HTTP says that a file is not found whatever has gone wrong.
-        cause = error.__cause__ or error
-        if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
-            return None
-        raise InputError(f"cannot read {path}: {str(cause) or type(cause).__name__}") from None

@@ -1,25 +1,29 @@
 """The lazy arrays that the engine may read in this process."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ._errors import InputError
-
-if TYPE_CHECKING:
-    from ._lazy import LazyArray
 
 # How a refusal ends that a copy of the array would not meet.
 MUST_BE_COPIED = "so it cannot be read in place"
 
-_by_name: dict[str, list["LazyArray"]] = {}
+
+class Readable(Protocol):
+    name: str
+
+    def bytes_at(self, key: tuple[slice, ...]) -> Any: ...
+
+
+_by_name: dict[str, list[Readable]] = {}
 # Several of the libraries must not be called on two threads at once.
 _turn = threading.RLock()
 
 
 @contextmanager
-def reading(arrays: list["LazyArray"]) -> Iterator[None]:
+def reading(arrays: Sequence[Readable]) -> Iterator[None]:
     for array in arrays:
         _by_name.setdefault(array.name, []).append(array)
     try:

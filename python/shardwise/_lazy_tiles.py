@@ -15,8 +15,8 @@ import numpy as np
 
 from . import _native, _reopening
 from ._described import Described
-from ._inputs import zarr_folder
 from ._stand_ins import stamps_of
+from ._stored_names import zarr_folder
 from ._tile_reads import TileArray, TileReader
 from ._tiles import Decoding, StoredVariable, Tiled, UnprovenError
 

@@ -28,8 +28,8 @@ import numpy as np
 from . import _native
 from ._described import is_a
 from ._errors import Error, RefusedError
-from ._inputs import zarr_folder
 from ._lists import listed_names
+from ._stored_names import zarr_folder
 
 _IN_ACCESS, _IN_OPEN, _IN_OVERFLOW, _IN_FOLDER = 0x1, 0x20, 0x4000, 0x40000000
 _EVENT = struct.Struct("iIII")

@@ -480,8 +480,8 @@ def _name(dtype: DTypeLike | None) -> str | None:
 
 
 def _path(array: Source) -> str:
-    from ._inputs import stored_name
     from ._lists import lasting_name, listed_names
+    from ._stored_names import stored_name
 
     if names := listed_names(array):
         return lasting_name(names)

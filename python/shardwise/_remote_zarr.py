@@ -5,7 +5,7 @@ from typing import Any
 import zarr
 from zarr.storage import FsspecStore, StorePath
 
-from ._lazy_origin import facts_of
+from ._remote_files import facts_of
 
 
 class DoubtingStore(FsspecStore):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ._described import is_a
-from ._inputs import zarr_folder
+from ._stored_names import zarr_folder
 
 _maps = weakref.WeakSet[mmap.mmap]()
 

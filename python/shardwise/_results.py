@@ -102,10 +102,10 @@ class Result(StoredResults):
         """
         import xarray
 
-        from ._xarray_backend import ShardwiseBackend
+        from ._xarray_opening import ResultsBackend
 
         source: Any = self
-        return xarray.open_dataset(source, engine=ShardwiseBackend, **options)
+        return xarray.open_dataset(source, engine=ResultsBackend, **options)
 
     def __iter__(self) -> Iterator[str]:
         paths = dict.fromkeys(

@@ -18,7 +18,7 @@ from . import _native
 from ._described import is_a
 from ._errors import InputError
 from ._hdf5_names import own_name
-from ._inputs import stored_name
+from ._stored_names import stored_name
 
 # A lazy array up to this size counts by its values, so that loading it changes nothing.
 _LARGEST_LOADED = 64 << 20

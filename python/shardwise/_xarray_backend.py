@@ -1,54 +1,23 @@
 """xarray's engine "shardwise". xarray imports this for any file, so it imports little itself."""
 
-import inspect
 import os
-from collections.abc import Iterable, Mapping
 from typing import Any
 
-import xarray
-from xarray.backends import BackendEntrypoint
+from . import _functions
+from ._errors import UsageError
+from ._xarray_opening import ResultsBackend
 
 
-class ShardwiseBackend(BackendEntrypoint):
+class ShardwiseBackend(ResultsBackend):
     """It never guesses, since an output is a netCDF or Zarr file too."""
 
     description = "Open the results of a shardwise job, finished or not"
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: bool | Mapping[str, bool] = True,
-        decode_times: Any = True,
-        decode_timedelta: Any = None,
-        use_cftime: Any = None,
-        concat_characters: bool = True,
-        decode_coords: Any = True,
-    ) -> xarray.Dataset:
-        from . import _functions
-        from ._errors import UsageError
+    def _results(self, given: Any) -> Any:
         from ._results import Result
-        from ._xarray import dataset_of
 
-        result = filename_or_obj
-        if isinstance(result, str | os.PathLike):
-            result = _functions.open(os.path.expanduser(result))
-        elif not isinstance(result, Result):
-            raise UsageError(f"an output is opened by its path, not as a {type(result).__name__}")
-        stored = dataset_of(result, mask_and_scale)
-        dataset = xarray.decode_cf(
-            stored if decode_coords else stored.reset_coords(),
-            mask_and_scale=False,
-            decode_times=decode_times,
-            # Seconds of exposure are numbers, unless the user says otherwise.
-            decode_timedelta=False if decode_timedelta is None else decode_timedelta,
-            use_cftime=use_cftime,
-            concat_characters=concat_characters,
-            drop_variables=drop_variables,
-        )
-        dataset.set_close(result._close)
-        return dataset
-
-    # xarray finds these by itself only for an engine that is given by its name.
-    open_dataset_parameters = tuple(inspect.signature(open_dataset).parameters)[1:]
+        if isinstance(given, str | os.PathLike):
+            return _functions.open(os.path.expanduser(given))
+        if not isinstance(given, Result):
+            raise UsageError(f"an output is opened by its path, not as a {type(given).__name__}")
+        return given
