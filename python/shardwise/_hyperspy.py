@@ -1,7 +1,7 @@
 """A result as a HyperSpy signal."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from hyperspy.io import dict2signal
 
 from ._described import Described
-from ._result_arrays import PREFIX, RaggedArray, ResultArray
 from ._values import Array, Shape
 
 _LARGEST_LOADED_BYTES = 256 << 20
@@ -33,9 +32,11 @@ class _Sliced:
         return self.read(key)
 
 
-def signal_of(array: ResultArray, lazy: bool | None) -> Any:
-    is_ragged, navigating = isinstance(array, RaggedArray), _navigating(array)
-    if isinstance(array, RaggedArray):
+def signal_of(array: Any, name: str, position_dims: Collection[str], lazy: bool | None) -> Any:
+    """`array` is a `ResultArray`."""
+    is_ragged = hasattr(array, "row_shape")
+    navigating = list(range(array.ndim)) if is_ragged else _navigating(array, position_dims)
+    if is_ragged:
         source, size = _Sliced(array.shape, np.dtype(object), array._lists), array.rows.nbytes
         # A position's rows may take any room, and those of a line of the scan lie together.
         lines = [max(1, n * _RAGGED_CHUNK_BYTES // max(size, 1)) for n in array.shape[:1]]
@@ -53,7 +54,7 @@ def signal_of(array: ResultArray, lazy: bool | None) -> Any:
     order = sorted(range(array.ndim), key=lambda axis: axis not in navigating)
     coordinates = array._result._coordinates()
     axes = [_axis(array, it, coordinates) | {"navigate": it in navigating} for it in order]
-    title = array.attrs.get("long_name") or array._path.removeprefix(PREFIX)
+    title = array.attrs.get("long_name") or name
     metadata = {"General": {"title": title}, "Signal": {"signal_type": ""}}
     if units := array.attrs.get("units"):
         metadata["Signal"]["quantity"] = f"{title} ({units})"
@@ -66,16 +67,13 @@ def signal_of(array: ResultArray, lazy: bool | None) -> Any:
     return dict2signal(described, lazy=lazy)
 
 
-def _navigating(array: ResultArray) -> list[int]:
+def _navigating(array: Any, position_dims: Collection[str]) -> list[int]:
     """A volume that was computed in blocks has no positions, and becomes a stack of images."""
-    if isinstance(array, RaggedArray):
-        return list(range(array.ndim))
-    positions = ResultArray(array._result, "status").dims
-    axes = [axis for axis, dim in enumerate(array.dims) if dim in positions]
+    axes = [axis for axis, dim in enumerate(array.dims) if dim in position_dims]
     return axes or list(range(array.ndim - 2 if array._is_computed_in_units() else 0))
 
 
-def _axis(array: ResultArray, axis: int, coordinates: dict[str, Described]) -> dict[str, Any]:
+def _axis(array: Any, axis: int, coordinates: dict[str, Described]) -> dict[str, Any]:
     dim, length = array.dims[axis], array.shape[axis]
     stated: dict[str, Any] = {} if re.fullmatch(r"(.*_)?dim_\d+", dim) else {"name": dim}
     coordinate = coordinates.get(dim)

@@ -238,7 +238,8 @@ class ResultArray(LikeNumpy):
         from ._hyperspy import signal_of
 
         self._check_exists()
-        return signal_of(self, lazy)
+        positions = ResultArray(self._result, "status").dims
+        return signal_of(self, self._path.removeprefix(PREFIX), positions, lazy)
 
     @without_own_frames
     def export(
