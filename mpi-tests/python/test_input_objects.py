@@ -211,6 +211,19 @@ def test_the_same_array_is_the_same_job_and_no_other_is():
             run("sum", other, overwrite=False)
 
 
+def test_a_job_of_the_last_release_goes_on_without_labels_unless_values_are_missing(monkeypatch):
+    """That release knew an array by its bare values."""
+    monkeypatch.setattr("shardwise._jobs.may_hold_old_job", lambda *_: True)
+    with_gaps = labelled([1, 2, 3, 4])
+    whole = with_gaps.fillna(0)
+    run("sum", whole.values)
+    for array in [whole, whole.chunk(time=1) + 0]:
+        assert run("sum", array, overwrite=False, workers=0).reused == 8
+    run("sum", with_gaps.values)
+    with pytest.raises(sw.RefusedError):
+        run("sum", with_gaps, overwrite=False)
+
+
 def test_a_plain_array_has_the_name_that_its_stored_jobs_know():
     with Arrays("out.h5") as arrays:
         name = arrays.name(np.arange(6e6).reshape(2, 3, -1))

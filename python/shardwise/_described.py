@@ -67,6 +67,12 @@ def describe(array: Any) -> Described:
     return _of_values(array if hasattr(array, "shape") else _stacked(array))
 
 
+def without_labels(array: Described) -> Described:
+    """What it declares of its values stays."""
+    kept = {name: it for name, it in array.attributes.items() if name in _ENCODING + _LIMITS}
+    return replace(array, dims=(), attributes=kept, coordinates={})
+
+
 def is_a(value: object, module: str, *classes: str) -> bool:
     """A library that was never imported has no objects."""
     library = sys.modules.get(module)

@@ -17,7 +17,7 @@ from ._copy_folders import (
     new_path_beside,
     new_path_in_memory,
 )
-from ._described import Described, describe, is_a
+from ._described import Described, describe, is_a, without_labels
 from ._errors import Error, FileError, InputError, UsageError
 from ._lazy_reads import reading
 from ._lists import listed_names, save_list
@@ -76,6 +76,7 @@ class Arrays(ExitStack):
         """Those that the interpreter reads."""
         self.reads_in_place = False
         """Whether a lazy array was not copied."""
+        self.has_labels = self.drops_labels = False
 
     def name(self, array: Any, is_input: bool = False, is_watched: bool = False) -> str:
         """With `is_watched`, all files that the array reads must be read now."""
@@ -91,6 +92,9 @@ class Arrays(ExitStack):
             return self._note(partial(save_list, names))
         with self._failing_together():
             described = describe(array)
+        self.has_labels |= bool(described.dims)
+        if self.drops_labels:
+            described = without_labels(described)
         is_small = math.prod(described.shape) * described.dtype.itemsize <= _ALWAYS_FITTING_BYTES
         # Workers would take longer to import its library than to be given it.
         if described.lazy is not None and not self._copies_lazy and (is_input or not is_small):

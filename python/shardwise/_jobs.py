@@ -16,6 +16,7 @@ from ._display import Display
 from ._errors import Error, UsageError
 from ._inputs import Arrays
 from ._lazy_reads import MUST_BE_COPIED
+from ._old_digests import may_hold_old_job
 from ._results import Result
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
@@ -72,17 +73,24 @@ def _with_arrays(
     stops: Stops,
 ) -> Any:
     """Executes the job, and again if the way in which its arrays were given has stopped it."""
-    output, may_share, copies_lazy = job[-1], True, False
+    output, may_share, copies_lazy, labelled = job[-1], True, False, None
     beside = output and _each.common_name(output, options)
     is_new = not any(os.path.lexists(f"{beside}{end}") for end in ("", ".shards"))
     while True:
         bound = options.get("max_memory")
         with Arrays(beside, comm, False, bound, may_share, copies_lazy) as arrays:
+            arrays.drops_labels = labelled is not None
             ending = execute(Call(*job, options, arrays))
-        refusal = _workers.error_of_kind(ending, "Refused") if arrays.reads_in_place else None
+        refusal = _workers.error_of_kind(ending, "Refused")
         if stops.caught:
             return ending
-        if refusal and MUST_BE_COPIED in refusal["message"]:
+        if labelled and _workers.error_of_kind(ending, "Usage"):
+            return labelled
+        copies = _copies_read(output) if refusal and not labelled else []
+        if arrays.has_labels and copies and may_hold_old_job(output, options):
+            # 0.2.0 kept no labels, and its job goes on without them.
+            copies_lazy, labelled = True, ending
+        elif refusal and MUST_BE_COPIED in refusal["message"]:
             if not (is_new or options.get("overwrite")):
                 refusal["message"] += "; overwrite=True starts again with a copy"
                 return ending
@@ -91,7 +99,7 @@ def _with_arrays(
                 _trials.discard_results(output, comm)
             else:
                 options = {**options, "overwrite": True}
-        elif refusal and (options.get("each") or _has_read_copies(output)):
+        elif refusal and arrays.reads_in_place and (copies or options.get("each")):
             copies_lazy = True
         # Copies in shared memory may take the room that the job needs, so they give way to it.
         elif may_share and arrays.shared_bytes and _workers.is_too_large(ending):
@@ -100,16 +108,14 @@ def _with_arrays(
             return ending
 
 
-def _has_read_copies(output: str | None) -> bool:
-    """Such a job knows its arrays by the digests of their copies."""
+def _copies_read(output: str | None) -> list[str]:
+    """The names of the stored job's copies, if it has read no array in place."""
     with suppress(Error):
         stored = json.loads(_native.Results(Path(output or "")).description())["provenance"]
-        names = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
-        names = [
-            it.rpartition("/")[2] for it in names if it.rpartition("/")[2].startswith("array-")
-        ]
-        return bool(names) and not any("lazy" in it for it in names)
-    return False
+        paths = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
+        names = [name for it in paths if (name := os.path.basename(it)).startswith("array-")]
+        return [] if any("lazy" in it for it in names) else names
+    return []
 
 
 def _launchers_ranks() -> Any:
