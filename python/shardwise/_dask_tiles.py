@@ -10,6 +10,8 @@ import numpy as np
 from dask._task_spec import Alias, DataNode, List, Task, TaskRef, convert_legacy_task
 from dask.array.chunk import getitem
 from dask.array.core import concatenate_shaped, getter, getter_inline, getter_nofancy
+from dask.blockwise import Blockwise, blockwise_token
+from dask.layers import ArraySliceDep
 
 from ._tiles import Tiled, UnprovenError, joined
 
@@ -28,18 +30,26 @@ class _TileGraph:
 
     def __init__(self, graph: Any, of_source: Callable[[Any], Tiled]) -> None:
         self._graph, self._layers, self._of_source = graph, graph.layers, of_source
+        layers = ((name, _slicing(layer)) for name, layer in self._layers.items())
+        self._slicings = {name: it for name, it in layers if it}
         self._known: dict[Any, Tiled] = {}
         # Each is kept with its tiles, so that its id is not used again.
         self._sources: dict[int, tuple[Any, Tiled]] = {}
 
     def __contains__(self, key: Any) -> bool:
-        return key in self._layers.get(key[0] if type(key) is tuple and key else key, ())
+        name = key[0] if type(key) is tuple and key else key
+        if name in self._slicings:
+            return type(key) is tuple
+        return key in self._layers.get(name, ())
 
     @cached_property
     def _whole(self) -> dict[Any, Any]:
         return dict(self._graph)
 
     def of_key(self, key: Any) -> Tiled:
+        if type(key) is tuple and key[0] in self._slicings:
+            source, slices = self._slicings[key[0]]
+            return self.of_key(source).taken(slices[key[1:]])
         if key not in self._known:
             layer = self._layers.get(key[0] if type(key) is tuple else key, ())
             node = layer[key] if key in layer else self._whole[key]
@@ -71,6 +81,18 @@ class _TileGraph:
             ]
             return joined(blocks, lengths)
         raise UnprovenError
+
+
+def _slicing(layer: Any) -> tuple[Any, Any] | None:
+    """The source's key and the slices by block, if the layer tells them as it is."""
+    if type(layer) is not Blockwise or layer.task.func not in GETTERS or len(layer.indices) != 2:
+        return None
+    (source, _), (name, axes) = layer.indices
+    slices, arguments = layer.io_deps.get(name), layer.task.args
+    is_plain = arguments == (TaskRef(blockwise_token(0)), TaskRef(blockwise_token(1)))
+    if not (is_plain and isinstance(source, TaskRef) and type(slices) is ArraySliceDep):
+        return None
+    return (source.key, slices) if axes == layer.output_indices else None
 
 
 def _plain(argument: Any) -> Any:
