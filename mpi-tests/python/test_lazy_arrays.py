@@ -95,6 +95,29 @@ def test_another_expression_or_slice_is_another_array():
             sw.run("sum", other, "out.h5", workers=0, **QUIET)
 
 
+def test_an_array_that_has_been_loaded_is_the_same_until_it_is_edited():
+    write(np.where(VALUES == 3, np.nan, VALUES))
+    files = xarray.open_dataarray("v.nc")
+    for number, array in enumerate([files[1:, ::2].T, xarray.concat([files.chunk(t=5)] * 2, "y")]):
+        first = sw.run("sum", array, f"{number}.h5", **QUIET)
+        assert sw.run("sum", array.load(), f"{number}.h5", **QUIET).reused == first.positions
+        edited = array.copy()
+        edited[-1, -1, -1] += 1
+        with pytest.raises(sw.RefusedError):
+            sw.run("sum", edited, f"{number}.h5", **QUIET)
+
+
+def test_a_data_array_is_aligned_along_the_axes_that_it_has():
+    array = xarray.DataArray(VALUES, dims=("t", "y", "x"))
+    options = {"signal_axes": "t", "workers": 0, **QUIET}
+    for weights in [array[0, 0], array[0, :, 0], array[:, 0]]:
+        kwargs = {"weight": sw.aligned(weights)}
+        result = sw.map(lambda it, weight: (it * weight).sum(), array, kwargs=kwargs, **options)
+        assert_array_equal(result["result"], (array * weights).sum("t"))
+    with pytest.raises(sw.UsageError, match="DataArrayRolling is no array"):
+        sw.run("sum", array.rolling(t=2))
+
+
 class Logged:
     shape, dtype, chunks = (400, 64), np.dtype("f8"), (2, 64)
 

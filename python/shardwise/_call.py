@@ -258,7 +258,8 @@ class Call:
             parameters[name] += f" of {stored_name(array) or os.path.basename(path)}"
             if value.axes is not None:
                 parameters[f"the option axes of {name}"] = str(list(value.axes))
-        return replace(value, array=path, rows=rows)
+        dims = tuple(map(str, array.dims)) if is_a(array, "xarray", "DataArray") else ()
+        return replace(value, array=path, rows=rows, dims=dims)
 
 
 def _is_ragged(array: object) -> bool:

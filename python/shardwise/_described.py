@@ -48,6 +48,8 @@ def describe(array: Any) -> Described:
         raise UsageError(f"an input is one array; pick one of {list(array.data_vars)} by its name")
     if is_a(array, "xarray", "DataArray", "Variable"):
         return _of_xarray(array)
+    if type(array).__module__.startswith("xarray.") and not hasattr(array, "shape"):
+        raise UsageError(f"a {type(array).__name__} is no array; reduce it first, as with mean()")
     if is_a(array, "netCDF4._netCDF4", "Variable", "_Variable"):
         return _with_neighbours(array, _of_netcdf4, _netcdf4_neighbour)
     if is_a(array, "h5netcdf", "Variable"):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from . import _copies, _native
+from . import _copies, _loaded_arrays, _native
 from ._copy_folders import (
     CopyFolder,
     KeptFolder,
@@ -101,6 +101,10 @@ class Arrays(ExitStack):
             if name := self._name_of_lazy(described, is_input, is_watched):
                 self.reads_in_place = True
                 return name
+        elif self._output and self.comm is None and described.dims and not self._copies_lazy:
+            if before := _loaded_arrays.as_before(self._output, described):
+                self.reads_in_place = True
+                return self._note(partial(_copies.save_tiled, *before))
         if self._is_queued and is_a(array, "shardwise._ragged_input", "PositionNumbers"):
             array.check_outlives_call()
         elif self._is_queued and not is_small:
@@ -117,6 +121,8 @@ class Arrays(ExitStack):
         # The engine cannot set up a later stage of a complete chain, to compare its files.
         tiles = stored_tiles(array, counts_files=not is_input)
         if all(self._of_all_ranks(tiles is not None)) and tiles is not None:
+            if self._output:
+                _loaded_arrays.remember(self._output, array, tiles)
             return self._note(partial(_copies.save_tiled, array, tiles))
         from ._lazy import survey
 

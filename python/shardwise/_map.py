@@ -190,10 +190,16 @@ class Map:
 
     def _declared(self, plan: Plan, value: FromEngine) -> Any:
         dtype = None if value.rows else value.dtype
-        if value.axes is None:
+        axes = value.axes
+        if axes is None and value.kind == "aligned" and value.dims and not self.blocking:
+            names = plan.dims()
+            positions = set(names) - {names[axis] for axis in self._signals.signal_axes}
+            if set(value.dims) < set(names) and not positions <= set(value.dims):
+                axes = value.dims
+        if axes is None:
             declared = getattr(plan, value.kind)(value.array, dtype)
         else:
-            declared = getattr(plan, f"{value.kind}_along")(value.array, value.axes, dtype)
+            declared = getattr(plan, f"{value.kind}_along")(value.array, axes, dtype)
         return self._rows_of(plan, declared, value.rows, value.dtype) if value.rows else declared
 
     def _rows_of(self, plan: Plan, numbers: Input, rows: "RaggedRows", dtype: Any) -> Rows:

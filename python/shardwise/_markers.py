@@ -91,6 +91,8 @@ class FromEngine:
     dtype: DTypeLike | None = None
     # For a ragged result, whose `array` only numbers the positions.
     rows: RaggedRows | None = None
+    # The names of the array's axes, if it has them.
+    dims: tuple[str, ...] = ()
 
 
 def side(

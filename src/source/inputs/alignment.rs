@@ -173,7 +173,8 @@ pub(super) fn align(main: &Selection, other: Arc<dyn Source>) -> Result<Selectio
     }
     if !shape.starts_with(&position_shape) {
         return Err(Error::input(format!(
-            "{} has shape {}, which does not have the input's positions, {}",
+            "{} has shape {}, which does not have the input's positions, {}. If it lies along only \
+             some of the input's axes, say which",
             other.info().path,
             shape_text(&shape),
             shape_text(&position_shape)

@@ -304,7 +304,8 @@ impl NumberedAxis<'_> {
             let Some(period) = calendar.period(label) else {
                 return Err(Error::input(format!(
                     "{} is not a date of the {} calendar, such as \"2012\", \"2012-06\" or \
-                     \"2012-06-15T06:30\"",
+                     \"2012-06-15T06:30\". A date is a text, also if it is only a year; for \
+                     indices, put .index after the axis's name",
                     shown(label),
                     calendar.name
                 )));
