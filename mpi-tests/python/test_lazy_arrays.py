@@ -229,6 +229,16 @@ def test_an_array_that_turns_out_otherwise_is_copied(odd):
         assert_array_equal(result["map"], array.whole().sum(1))
 
 
+def test_an_array_that_cannot_be_the_stored_jobs_is_refused_unread():
+    np.save("a.npy", np.ones((400, 64)))
+    sw.run("sum", "a.npy", "named.h5", mask=np.ones(400), **QUIET)
+    sw.run("sum", np.ones((3, 64)), "other.h5", **QUIET)
+    for output in ["named.h5", "other.h5"]:
+        with pytest.raises(sw.RefusedError):
+            sw.run("sum", Logged(), output, workers=0, **QUIET)
+    assert len(Path("log").read_text().split()) < 400
+
+
 def test_an_array_that_workers_see_otherwise_is_copied():
     def frames():
         return zarr.open_array("memory://lazy", mode="a", shape=(4, 3), dtype="i4")[...]

@@ -75,7 +75,10 @@ def _with_arrays(
     """Executes the job, and again if the way in which its arrays were given has stopped it."""
     output, may_share, copies_lazy, labelled = job[-1], True, False, None
     beside = output and _each.common_name(output, options)
-    is_new = not any(os.path.lexists(f"{beside}{end}") for end in ("", ".shards"))
+    # Only then does starting again replace nothing but this call's own work.
+    is_new = not (
+        options.get("each") or any(os.path.lexists(f"{output}{it}") for it in ("", ".shards"))
+    )
     while True:
         bound = options.get("max_memory")
         with Arrays(beside, comm, False, bound, may_share, copies_lazy) as arrays:
@@ -86,8 +89,8 @@ def _with_arrays(
             return ending
         if labelled and _workers.error_of_kind(ending, "Usage"):
             return labelled
-        copies = _copies_read(output) if refusal and not labelled else []
-        if arrays.has_labels and copies and may_hold_old_job(output, options):
+        may_match = refusal and not labelled and _may_match_a_copy(refusal["message"], output)
+        if arrays.has_labels and may_match and may_hold_old_job(output, options):
             # 0.2.0 kept no labels, and its job goes on without them.
             copies_lazy, labelled = True, ending
         elif refusal and MUST_BE_COPIED in refusal["message"]:
@@ -99,7 +102,7 @@ def _with_arrays(
                 _trials.discard_results(output, comm)
             else:
                 options = {**options, "overwrite": True}
-        elif refusal and arrays.reads_in_place and (copies or options.get("each")):
+        elif refusal and arrays.reads_in_place and (may_match or options.get("each")):
             copies_lazy = True
         # Copies in shared memory may take the room that the job needs, so they give way to it.
         elif may_share and arrays.shared_bytes and _workers.is_too_large(ending):
@@ -108,14 +111,15 @@ def _with_arrays(
             return ending
 
 
-def _copies_read(output: str | None) -> list[str]:
-    """The names of the stored job's copies, if it has read no array in place."""
+def _may_match_a_copy(refusal: str, output: str | None) -> bool:
+    """Whether the stored job has read only copies, and of this shape. To copy may take hours."""
+    if "is an array with other contents" not in refusal or "'s shape" in refusal:
+        return False
     with suppress(Error):
         stored = json.loads(_native.Results(Path(output or "")).description())["provenance"]
         paths = [stored["input"] or "", *(it["path"] for it in stored.get("other_inputs", ()))]
-        names = [name for it in paths if (name := os.path.basename(it)).startswith("array-")]
-        return [] if any("lazy" in it for it in names) else names
-    return []
+        return not any(re.match(r"array-\w+\W+lazy", os.path.basename(it)) for it in paths)
+    return False
 
 
 def _launchers_ranks() -> Any:
