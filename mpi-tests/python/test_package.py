@@ -44,7 +44,8 @@ def test_xarray_finds_the_engine_and_loads_little_for_it():
         import xarray
         assert "shardwise" in xarray.backends.list_engines()
         loaded = {it for it in sys.modules if it.startswith("shardwise.")}
-        assert loaded == {"shardwise._native", "shardwise._xarray_backend"}, loaded
+        names = ["_native", "_xarray_backend", "_xarray_opening"]
+        assert loaded == {f"shardwise.{it}" for it in names}, loaded
         assert xarray.open_dataset("out.h5", engine="shardwise")["data"].sum() == 15
     """
     run(script)

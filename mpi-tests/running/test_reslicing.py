@@ -118,7 +118,7 @@ def test_a_resume_decodes_only_the_slabs_that_are_missing():
 def test_a_resume_goes_on_where_the_program_seems_a_step_larger(threads):
     values, step = save_frames((6144, 16, 64)), 4 << 20
     job = ["rows", *SERIES[:2], "--unit-size=16"]
-    limit = int(tight(*job, program="trial", room=6).partition("=")[2])
+    limit = int(tight(*job, program="trial", room=10).partition("=")[2])
     first = trial.run(*job, "--threads=1", f"--max-memory={limit}", sigusr1=[600], status=75)
     min(Path().rglob("slab-*")).unlink()
     second = trial.run(*job, f"--threads={threads}", f"--max-memory={limit - step}")

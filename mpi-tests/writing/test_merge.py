@@ -38,7 +38,8 @@ def watched(*arguments, ranks=None, mode="", at=0):
 
 
 def merged_bytes(call):
-    return len(call.data) if call.path.parent == JOB.resolve() else 0
+    is_merged = call.path.parent == JOB.resolve() or call.path.match("draft-*.results")
+    return len(call.data) if is_merged else 0
 
 
 def shares(ended):

@@ -196,6 +196,9 @@ def _parts_of(value: Any) -> Iterable[object]:
     module = str(type(value).__module__)
     if isinstance(value, FunctionType):
         return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    # A compiled function holds numba's tables, which lead to all that was ever compiled.
+    if module.startswith("numba.") and hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
     # Results and Zarr arrays name their own place exactly, and hold the names of others too.
     if module.startswith(_SHARED) or module.startswith("shardwise._result"):
         return []

@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-from . import _functions
-from ._errors import UsageError
 from ._xarray_opening import ResultsBackend
 
 
@@ -14,6 +12,8 @@ class ShardwiseBackend(ResultsBackend):
     description = "Open the results of a shardwise job, finished or not"
 
     def _results(self, given: Any) -> Any:
+        from . import _functions
+        from ._errors import UsageError
         from ._results import Result
 
         if isinstance(given, str | os.PathLike):
