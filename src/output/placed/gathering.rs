@@ -45,6 +45,13 @@ impl Gathering {
         Ok(())
     }
 
+    fn awaits_only_writes(&self, unit: usize, column: &PlacedColumn) -> bool {
+        self.held.get(&unit).is_some_and(|held| {
+            let chunks = column.chunks_touching(&held.values.1);
+            !chunks.iter().any(|chunk| self.awaited.contains_key(chunk))
+        })
+    }
+
     fn release(&mut self, unit: usize) {
         let HeldUnit { values, mut written, is_in_shard, .. } =
             self.held.remove(&unit).expect("it is held");
@@ -189,11 +196,15 @@ impl<'a> UnitPlacer<'a> {
 
     /// The places of a stored unit, by placed column. They are durable after the draft's next sync.
     pub(crate) fn take_places(&self, unit: usize, to_shard: ToShard<'_>) -> Result<Vec<Place>> {
-        let take = |column| {
+        let take = |(number, column)| {
             let mut state: MutexGuard<'_, Gathering> = lock(column);
+            // In the shard, it would leave the chunks that another thread is writing unused.
+            while state.writing > 0 && state.awaits_only_writes(unit, self.column(number)) {
+                state = self.has_written.wait(state).expect("never poisoned");
+            }
             state.put_in_shard(unit, to_shard)?;
             Ok(state.places.remove(&unit).expect("the unit is stored"))
         };
-        self.columns.iter().map(take).collect()
+        self.columns.iter().enumerate().map(take).collect()
     }
 }
