@@ -201,7 +201,7 @@ def test_any_box_of_a_dask_array_is_right():
 
 
 class Surprising:
-    """The samples miss what is odd about it."""
+    """The samples that settle its type miss what is odd about it."""
 
     shape, dtype, chunks = (100, 3), np.dtype("u1"), (1, 3)
 
@@ -236,7 +236,41 @@ def test_an_array_that_cannot_be_the_stored_jobs_is_refused_unread():
     for output in ["named.h5", "other.h5"]:
         with pytest.raises(sw.RefusedError):
             sw.run("sum", Logged(), output, workers=0, **QUIET)
-    assert len(Path("log").read_text().split()) < 400
+    # Each call reads it once, with some samples, to know it. A copy would read it again.
+    assert len(Path("log").read_text().split()) < 2 * 600
+
+
+def test_a_change_shows_in_files_that_the_array_does_not_name():
+    def row(number):
+        return np.fromfile(f"{number}.bin")
+
+    def hidden():
+        return dask.array.stack(
+            [dask.array.from_delayed(dask.delayed(row)(it), (3,), float) for it in range(40)]
+        )
+
+    def virtual():
+        return dask.array.from_array(h5py.File("virtual.h5")["v"], (1, 3)) + 1
+
+    def save(value):
+        np.full(3, value, float).tofile("1.bin")
+        with h5py.File("part.h5", "w") as file:
+            file["v"] = np.full((2, 3), value, float)
+
+    for number in range(40):
+        np.ones(3).tofile(f"{number}.bin")
+    save(1)
+    layout = h5py.VirtualLayout((2, 3), float)
+    layout[:] = h5py.VirtualSource("part.h5", "v", (2, 3))
+    with h5py.File("virtual.h5", "w") as file:
+        file.create_virtual_dataset("v", layout)
+    for make in [hidden, virtual]:
+        assert is_read_in_place(sw.run("sum", make(), f"{make.__name__}.out.h5", **QUIET))
+    sw.end_workers()
+    save(2)
+    for make in [hidden, virtual]:
+        with pytest.raises(sw.RefusedError):
+            sw.run("sum", make(), f"{make.__name__}.out.h5", workers=0, **QUIET)
 
 
 def test_an_array_that_workers_see_otherwise_is_copied():

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -139,6 +140,14 @@ class LazyArray:
         chunks = leading_box(counts, size, _PIECE_BYTES)
         return tuple(count * step for count, step in zip(chunks, self.chunk, strict=True))
 
+    def pieces(self) -> Iterator[Array]:
+        """All its values."""
+        shape, piece = self.shape, self.piece()
+        starts = (range(0, length, step) for length, step in zip(shape, piece, strict=True))
+        for corner in product(*starts):
+            places = zip(corner, piece, shape, strict=True)
+            yield self.raw(tuple(slice(at, min(at + step, end), 1) for at, step, end in places))
+
     def working_bytes(self) -> int:
         own: int = getattr(self.source, "working_bytes", 0)
         copies = 1 if own and not getattr(self.source, "are_slices", False) else _COPIES
@@ -166,11 +175,7 @@ class Surveyed:
     globals: dict[tuple[str, str], object]
 
     def read_through(self) -> None:
-        shape, piece = self.array.shape, self.array.piece()
-        starts = (range(0, length, step) for length, step in zip(shape, piece, strict=True))
-        for corner in product(*starts):
-            places = zip(corner, piece, shape, strict=True)
-            self.array.raw(tuple(slice(at, min(at + step, end), 1) for at, step, end in places))
+        deque(self.array.pieces(), maxlen=0)
 
 
 def survey(described: Described, counts_files: bool) -> Surveyed | None:
@@ -205,9 +210,14 @@ def survey(described: Described, counts_files: bool) -> Surveyed | None:
     can_be_masked = described.can_be_masked or is_dask and source.is_masked
     if (samples := _settle_type(array, keys, can_be_masked, described.has_missing_nan)) is None:
         return None
-    array.unchecked = None if is_known else samples[0]
+    array.unchecked = samples[0] if samples else None
     # A file that reading changes is a log or a cache.
     origin.files = {path for path, stamp in stamps.items() if _stamp(path) == stamp}
+    is_small = math.prod(shape) * dtype.itemsize <= _SAMPLED_BYTES
+    has_all = len(keys) * math.prod(array.chunk) >= math.prod(shape)
+    may_read_anything = not is_known and (origin.has_own_code or origin.is_remote)
+    if may_read_anything and not origin.files and is_small and not has_all:
+        samples += map(_digest, array.pieces())
     fingerprint, files = WithoutPlaces(origin.files), origin.outermost_files()
     facts = [fingerprint.of(structure), array.versions, samples, shape, array.chunk]
     facts += [array.dtype.name, repr(array.marker), *map(stamps_of, files if counts_files else ())]

@@ -57,6 +57,8 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
             self._texts.add(os.fsdecode(value))
         elif is_a(value, "xarray.backends", "CachingFileManager"):
             self._managers[id(value)] = value
+        elif is_a(value, "h5py", "Dataset"):
+            self._note_sources(value)
         elif is_a(value, "zarr", "Array"):
             self._note_zarr(value)
         elif is_a(value, "tensorstore", "TensorStore"):
@@ -69,6 +71,13 @@ class Origin(cloudpickle.Pickler):  # type: ignore[misc]
             self.is_remote, self._remote[value.path] = True, (value.fs, [value.path])
         reduced = _reopening.reduce(value)
         return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+    def _note_sources(self, dataset: Any) -> None:
+        """A virtual or external dataset has its values in other files."""
+        names = [it.file_name for it in dataset.virtual_sources()] if dataset.is_virtual else []
+        folder = os.path.dirname(_reopening.file_of_h5py(dataset))
+        for name in {*names, *(it[0] for it in dataset.external or ())}:
+            self._texts.update((name, os.path.join(folder, name)))
 
     def _note_zarr(self, array: Any) -> None:
         if folder := zarr_folder(array):

@@ -138,8 +138,7 @@ class _TileFinder:
         if kind == "xarray.backends.zarr.ZarrArrayWrapper":
             return self._names_of(array._array, _name(type(array._array)))
         if kind == "h5py._hl.dataset.Dataset":
-            # A name is no longer that of the dataset where a link has led to another file.
-            _require(array.file[array.name] == array and not array.is_virtual)
+            _require(not array.is_virtual)
             return _reopening.file_of_h5py(array), array.name
         _require(kind == "zarr.core.array.Array")
         _require(_name(type(array.store)) in _ZARR_STORES and (folder := zarr_folder(array)))

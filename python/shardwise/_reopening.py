@@ -56,6 +56,9 @@ def file_of_h5py(dataset: Any) -> str:
     file = dataset.file
     if file.driver != "sec2" or file.mode != "r" or not dataset.name:
         raise pickle.PicklingError("its file is not one that is open only for reading")
+    # Behind a link to another file, its name may be that of another dataset there.
+    if file.get(dataset.name) != dataset:
+        raise pickle.PicklingError("its name does not lead to it")
     return _held(os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}"))
 
 
