@@ -49,7 +49,7 @@ def _has_values(found: "StoredTiles", array: Described) -> bool:
         for piece in piece_keys(shape, found.dtype.itemsize):
             box = _as_slices(piece, shape)
             corner = zip(box, tile["corner"], strict=True)
-            held = array.read(tuple(slice(it.start + at, it.stop + at) for it, at in corner))
+            held: Any = array.read(tuple(slice(it.start + at, it.stop + at) for it, at in corner))
             is_masked = np.ma.is_masked(held) and not np.isnan(held.data[held.mask]).all()
             if is_masked or np.asarray(held).tobytes() != stored[box].tobytes():
                 return False
