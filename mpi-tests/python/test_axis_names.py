@@ -43,9 +43,9 @@ def test_each_match_has_its_own_numbers():
 
 
 def test_a_wrong_name_lists_the_right_ones():
-    refusal = run("plan", "sum", saved(labelled()), "--signal-axes", "lat,long", status=1).stderr
+    refusal = run("plan", "sum", saved(labelled()), "--signal-axes", "lat,long", status=2).stderr
     assert "--signal-axes: no axis is named 'long'; the axes are time, lat, lon" in refusal
-    with pytest.raises(sw.InputError, match="no names but dim_0, dim_1"):
+    with pytest.raises(sw.UsageError, match="no names but dim_0, dim_1"):
         sw.run("sum", np.ones((2, 2)), "out.h5", signal_axes="time", **HERE)
     with pytest.raises(sw.UsageError, match="names axis 1 twice"):
         sw.run("sum", labelled(), "out.h5", signal_axes=["lat", 1], **HERE)
@@ -63,7 +63,7 @@ def test_a_later_step_names_the_axes_of_the_result_before_it(name, number):
         job = {"signal_axes": "lat", "select": 1, "then": steps}
         return sw.run("copy", source, "out.h5", **job, **HERE)
 
-    with pytest.raises(sw.InputError, match=r"'time'; the axes are lat, lon$"):
+    with pytest.raises(sw.UsageError, match=r"'time'; the axes are lat, lon$"):
         chain("time")
     np.testing.assert_allclose(chain(name)["map"][...], data[1].sum("lat"))
     assert chain(number, 0).computed == chain(name).computed == 0
@@ -127,3 +127,34 @@ def test_export_and_preview_take_names():
     assert "mean over lat (4)" in drawn["notes"]
     refusal = run("preview", "out.h5", "--axes", "t", "-o", "x.png", status=1).stderr
     assert "the axes are time, lat, lon" in refusal
+
+
+def test_inspect_shows_them():
+    name = saved(labelled())
+    assert run("inspect", name, "--json").json["input"]["axes"] == ["time", "lat", "lon"]
+    assert "axes     time (3); lat (4); lon (5)" in run("inspect", name).stdout
+
+
+@pytest.mark.parametrize("output", ["out.h5", "out.zarr"])
+def test_scalar_coordinates_come_along(output):
+    array = labelled().assign_coords(height=((), 2.5, {"units": "m"}), station="Oslo")
+    array = array.assign_coords(time=xr.date_range("2011-01-01", periods=3)).isel(time=1)
+    found = sw.run("sum", array, output, **HERE).to_xarray()["map"]
+    if output == "out.h5":
+        other = xr.open_dataset(output, engine="h5netcdf", phony_dims="sort").reset_coords()
+    else:
+        other = xr.open_zarr(output).reset_coords()
+    for name in ["height", "station", "time"]:
+        assert found.coords[name].shape == other[name].shape == ()
+        assert found.coords[name].values == other[name].values == array[name].values
+    assert found.height.units == "m"
+
+
+def test_messages_call_an_array_by_its_name_or_its_kind():
+    named = labelled().rename("sst")
+    for array, name in [
+        (named, "DataArray 'sst'"),
+        (np.ones((2, 3)), r"ndarray of shape \(2, 3\)"),
+    ]:
+        with pytest.raises(sw.UsageError, match=rf"the {name} \(in memory\)"):
+            sw.run("sum", array, signal_axes="none_such", **HERE)

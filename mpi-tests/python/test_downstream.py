@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
+import pytest
 import surface
 from user_scripts import start
 
 FROZEN = Path(__file__).with_name("downstream")
 
 
-def test_a_script_of_the_second_release_runs():
-    start(FROZEN / "release_2.py").wait()
+@pytest.mark.parametrize("release", [2, 3])
+def test_a_script_of_a_release_runs(release):
+    start(FROZEN / f"release_{release}.py").wait()
 
 
-def test_every_name_and_flag_of_the_second_release_is_still_there():
-    frozen = (FROZEN / "release_2.txt").read_text().splitlines()
+def test_every_name_and_flag_of_a_release_is_still_there():
+    frozen = [line for it in FROZEN.glob("release_*.txt") for line in it.read_text().splitlines()]
     assert len(frozen) > 500 and set(frozen) - set(surface.lines()) == set()

@@ -142,3 +142,12 @@ def test_lazy_signals_are_read_in_place_and_resume_in_a_new_interpreter():
     """
     run(script, "first")
     run(script, "again")
+
+
+def test_blocks_keep_the_navigation_axes_and_one_value_its_scale():
+    signal = spectra()
+    assert_same(sw.map(np.copy, signal, blocks=2, workers=0)["result"].to_hyperspy(), signal)
+    for given, select in [(signal, np.s_[1:2]), (signal.inav[:, 1:2], None)]:
+        found = sw.run("copy", given, select=select, workers=0)["data"].to_hyperspy()
+        assert found.axes_manager["y"].scale == -0.1
+        assert found.axes_manager["y"].offset == pytest.approx(6.9)

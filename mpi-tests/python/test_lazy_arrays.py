@@ -137,7 +137,7 @@ def rows_read_by_workers():
     return [int(row) for pid, *rows in lines if int(pid) != os.getpid() for row in rows]
 
 
-def test_workers_read_their_own_units_and_a_resume_only_the_rest():
+def test_workers_read_their_own_units_and_a_resume_compares_those_that_are_done():
     def total(row):
         if os.path.exists("slow"):
             time.sleep(0.02)
@@ -153,7 +153,8 @@ def test_workers_read_their_own_units_and_a_resume_only_the_rest():
     result = sw.map(total, array, "out.h5", **options)
     rows = rows_read_by_workers()
     assert result.reused == first.done
-    assert result.computed <= len(rows) < result.computed + 60
+    # What is done is read to be compared, and the rest to be computed.
+    assert set(rows) == set(range(400))
     expected = np.arange(400.0 * 64).reshape(400, 64).sum(1)
     assert_array_equal(result["result"], np.stack([expected, np.zeros(400)], 1))
 
@@ -201,7 +202,7 @@ def test_any_box_of_a_dask_array_is_right():
 
 
 class Surprising:
-    """The samples that settle its type miss what is odd about it."""
+    """The first chunk, which settles its type, misses what is odd about it."""
 
     shape, dtype, chunks = (100, 3), np.dtype("u1"), (1, 3)
 
@@ -236,8 +237,8 @@ def test_an_array_that_cannot_be_the_stored_jobs_is_refused_unread():
     for output in ["named.h5", "other.h5"]:
         with pytest.raises(sw.RefusedError):
             sw.run("sum", Logged(), output, workers=0, **QUIET)
-    # Each call reads it once, with some samples, to know it. A copy would read it again.
-    assert len(Path("log").read_text().split()) < 2 * 600
+    # Each call reads only its first chunk.
+    assert {it.partition(" ")[2] for it in Path("log").read_text().splitlines()} == {"0 1"}
 
 
 def test_a_change_shows_in_files_that_the_array_does_not_name():

@@ -9,6 +9,7 @@ import pytest
 import shardwise as sw
 import tifffile
 import xarray
+from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
 
 VALUES = np.arange(3 * 4 * 5 * 6, dtype="f4").reshape(3, 4, 5, 6) % 37
@@ -160,3 +161,13 @@ def test_bad_lists():
     with pytest.raises(sw.InputError, match=r"overlap along 'time'.*\[...\] after each name"):
         copied(twice)
     assert copied([f"{it}[...]" for it in twice])["result"].shape == (8, 5, 6)
+
+
+def test_status_sees_that_one_has_changed():
+    for name in "ab":
+        np.save(f"{name}.npy", np.ones((2, 3)))
+    sw.run("sum", ["b.npy", "a.npy"], "out.h5", quiet=True)
+    assert not run("status", "out.h5", "--json").json.get("input_changed")
+    np.save("a.npy", np.ones((3, 3)))
+    shown = run("status", "out.h5", "--json").json
+    assert shown["input_changed"].endswith("/a.npy has been modified")

@@ -84,8 +84,9 @@ def test_no_failing_reply_reads_as_fill(server, monkeypatch):
     server.fault, server.asked = None, []
     result = sw.run("sum", remote(server), "500.h5", retry_failed=True, **OPTIONS)
     assert_array_equal(result["map"], VALUES.sum(1))
-    # The first position shows that the results are still those of this program.
-    assert [it[-3:] for it in server.asked if "/v/c/" in it] == ["0/0", "5/0"]
+    # What is done is read to be compared, and only then what has failed.
+    asked = [it[-3:] for it in server.asked if "/v/c/" in it]
+    assert asked.index("5/0") == len(asked) - 1 and len(set(asked)) == len(VALUES)
 
 
 def test_an_error_names_the_reply_and_a_rerun_resumes(server):

@@ -77,7 +77,7 @@ def test_messages_and_the_provenance_name_the_array():
     for other in [VALUES + 1, np.ma.masked_less(VALUES, 1)]:
         with pytest.raises(sw.RefusedError, match="the input is an array with other contents"):
             mapped(np.sum, other, workers=0, overwrite=False)
-    with pytest.raises(sw.Error, match=r"array-\w+ \(in memory\)"):
+    with pytest.raises(sw.Error, match=r"the ndarray of shape \(5,\) \(in memory\)"):
         mapped(np.sum, VALUES, workers=0, mask=np.ones(5, bool))
 
 

@@ -46,12 +46,15 @@ def save(array: Described, folder: CopyFolder | None) -> str:
     return _publish(folder, name, name)
 
 
-def save_lazy(array: Described, found: "Surveyed", folder: CopyFolder | None) -> str:
-    """As `save`, but without the values, which the engine asks this package for."""
+def save_lazy(array: Described, found: "Surveyed", twins: int, folder: CopyFolder | None) -> str:
+    """As `save`, but without the values, which the engine asks this package for.
+
+    The call has so many `twins` before it, which are built alike and may have other values.
+    """
     lazy = found.array
     facts = {"piece": lazy.piece(), "working_bytes": lazy.working_bytes()}
     array = replace(array, dtype=lazy.dtype, chunk=lazy.chunk)
-    lazy.name, path = _save_without_values(array, found, lazy.marker, facts, folder)
+    lazy.name, path = _save_without_values(array, found, lazy.marker, facts, folder, twins)
     return path
 
 
@@ -70,11 +73,12 @@ def _save_without_values(
     marker: float | None,
     facts: dict[str, Any],
     folder: CopyFolder | None,
+    twins: int = 0,
 ) -> tuple[str, str]:
     """Returns the name of the store, and that of the array in `folder`."""
     name = _name_with_coordinates(array, folder, found.digest) + LAZY_ENDING
     # Files in different folders may have the same names.
-    store_name = f"{name}-{_native.digest(json.dumps(found.files).encode())}"
+    store_name = f"{name}-{twins}-{_native.digest(json.dumps(found.files).encode())}"
     if folder:
         attributes = _with_marker(array.attributes, marker)
         attributes["shardwise_lazy"] = {"name": store_name, **facts, "files": found.files}

@@ -69,6 +69,9 @@ class DaskBlocks:
         computed = len(self._graph) * max(self._block_bytes, _LEAST_VALUE_BYTES)
         return min(self._kept.room, computed) + _BLOCKS_AT_WORK * self._block_bytes
 
+    def _shardwise_forget(self) -> None:
+        self._kept = _Kept(self._kept.room)
+
     def _block_keys(self) -> list[Any]:
         return [(self._name, *it) for it in np.ndindex(*(len(it) - 1 for it in self._edges))]
 

@@ -133,7 +133,10 @@ def _of_hyperspy(signal: Any) -> Described:
         if name and (dim != name or re.search(r"[\s:,]", name)):
             attributes["long_name"] = name
         values = np.asarray(axis.axis, float)
-        if name or units or not np.array_equal(values, np.arange(len(values))):
+        # A single value does not show the step.
+        if (scale := float(axis.scale) if axis.is_uniform else 1) != 1:
+            attributes["hyperspy_scale"] = repr(scale)
+        if name or units or scale != 1 or not np.array_equal(values, np.arange(len(values))):
             coordinates[dim] = replace(_of_values(values), dims=(dim,), attributes=attributes)
     # HyperSpy writes a quantity as "Intensity (counts)".
     quantity = str(signal.metadata.get_item("Signal.quantity", "")).strip()

@@ -6,6 +6,8 @@ import time
 from contextvars import ContextVar
 from typing import Any
 
+from ._array_names import spelled
+
 # In a log the lines come ever more slowly, from the first gap to the longest.
 _FIRST_GAP, _LONGEST_GAP = 2.0, 60.0
 _BAR_WIDTH = 12
@@ -40,7 +42,7 @@ class Display:
     def _print(self, is_warning: bool, text: str) -> None:
         self._clear_line()
         stream = sys.stdout if self._in_notebook and not is_warning else sys.stderr
-        print(f"shardwise: {'warning: ' * is_warning}{text}", file=stream, flush=True)
+        print(f"shardwise: {'warning: ' * is_warning}{spelled(text)}", file=stream, flush=True)
 
     def progress(self, done: int, total: int, line: str) -> None:
         if self._quiet:

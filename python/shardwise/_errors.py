@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
+from ._array_names import spelled
+
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
@@ -78,7 +80,7 @@ raised: dict[str, BaseException] = {}
 
 
 def of_engine(kind: str, message: str) -> Error:
-    return _KINDS.get(kind, Error)(message)
+    return _KINDS.get(kind, Error)(spelled(message))
 
 
 def for_engine(error: BaseException, is_brief: bool) -> tuple[str, str, int | None]:

@@ -204,11 +204,12 @@ def plan(
 
     `for_ranks` and `for_nodes` plan for a cluster of machines like this one.
     """
+    from ._array_names import spelled
     from ._jobs import carry_out
     from ._results import RunPlan
 
     planned = carry_out("plan", process, input, output, options)
-    return dict(planned) if options.get("each") else RunPlan(*planned)
+    return dict(planned) if options.get("each") else RunPlan(planned[0], spelled(planned[1]))
 
 
 @without_own_frames

@@ -68,7 +68,10 @@ def signal_of(array: Any, name: str, position_dims: Collection[str], lazy: bool 
 
 
 def _navigating(array: Any, position_dims: Collection[str]) -> list[int]:
-    """A volume that was computed in blocks has no positions, and becomes a stack of images."""
+    """A volume in blocks that was given no signal axes becomes a stack of images."""
+    is_signal = array._result._facts["provenance"].get("is_signal", ())
+    if len(is_signal) == array.ndim and array._is_computed_in_units():
+        return [axis for axis in range(array.ndim) if not is_signal[axis]]
     axes = [axis for axis, dim in enumerate(array.dims) if dim in position_dims]
     return axes or list(range(array.ndim - 2 if array._is_computed_in_units() else 0))
 
@@ -87,6 +90,8 @@ def _axis(array: Any, axis: int, coordinates: dict[str, Described]) -> dict[str,
         return stated | {"size": length}
     if "units" in coordinate.attributes:
         stated["units"] = coordinate.attributes["units"]
+    if length == 1:
+        found["scale"] = float(coordinate.attributes.get("hyperspy_scale", 1))
     return stated | found
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from . import _copies, _loaded_arrays, _native
+from . import _array_names, _copies, _loaded_arrays, _native
 from ._copy_folders import (
     CopyFolder,
     KeptFolder,
@@ -92,6 +92,13 @@ class Arrays(ExitStack):
             return self._note(partial(save_list, names))
         with self._failing_together():
             described = describe(array)
+        name = self._name_of_values(array, described, is_input, is_watched)
+        _array_names.remember(name, array, described.shape)
+        return name
+
+    def _name_of_values(
+        self, array: Any, described: Described, is_input: bool, is_watched: bool
+    ) -> str:
         self.has_labels |= bool(described.dims)
         if self.drops_labels:
             described = without_labels(described)
@@ -132,7 +139,8 @@ class Arrays(ExitStack):
                 found.read_through()
         if not all(self._of_all_ranks(found is not None)) or found is None:
             return None
-        name = self._note(partial(_copies.save_lazy, array, found))
+        twins = sum(it.digest == found.digest for it in self.lazy)
+        name = self._note(partial(_copies.save_lazy, array, found, twins))
         self.lazy.append(found)
         self.enter_context(reading([found.array]))
         return name

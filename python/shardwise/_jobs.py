@@ -22,6 +22,12 @@ from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
 
 _REASONS_SHOWN = 5
+_OTHER_CONTENTS = "is an array with other contents"
+_OTHER_VALUES = re.compile(f"{_OTHER_CONTENTS}|first values have changed")
+_UNSTEADY = (
+    r"\g<0>, since a lazy array gives other values each time that it is read. "
+    "Seed it, or save it to a file"
+)
 _ENDING_CAUSES = ("SIGTERM", "SIGUSR1", "Slurm's time limit")
 
 
@@ -87,6 +93,10 @@ def _with_arrays(
         refusal = _workers.error_of_kind(ending, "Refused")
         if stops.caught:
             return ending
+        is_other = refusal and comm is None and _OTHER_VALUES.search(refusal["message"])
+        if refusal and is_other and any(it.array.is_unsteady() for it in arrays.lazy):
+            refusal["message"] = _OTHER_VALUES.sub(_UNSTEADY, refusal["message"], 1)
+            return ending
         if labelled and _workers.error_of_kind(ending, "Usage"):
             return labelled
         may_match = refusal and not labelled and _may_match_a_copy(refusal["message"], output)
@@ -113,7 +123,7 @@ def _with_arrays(
 
 def _may_match_a_copy(refusal: str, output: str | None) -> bool:
     """Whether the stored job has read only copies, and of this shape. To copy may take hours."""
-    if "is an array with other contents" not in refusal or "'s shape" in refusal:
+    if _OTHER_CONTENTS not in refusal or "'s shape" in refusal:
         return False
     with suppress(Error):
         stored = json.loads(_native.Results(Path(output or "")).description())["provenance"]

@@ -28,7 +28,6 @@ _CHUNK_BYTES, _PIECE_BYTES = 1 << 20, 4 << 20
 _COPIES = 4
 # A larger block is read in parts, where it can be.
 _LARGEST_BLOCK_BYTES = 32 << 20
-_MOST_SAMPLES, _SAMPLED_BYTES = 16, 64 << 20
 _SECONDS_BEFORE_RETRIES = (0.2, 1.0)
 
 
@@ -43,7 +42,7 @@ class LazyArray:
     # What stands for a masked element. With NaN, every NaN is missing.
     marker: float | None = None
     name: str = ""
-    # The first sample as the caller has read it, until this process has read the same.
+    # The first chunk as the caller has read it, until this process has read the same.
     unchecked: str | None = None
     # What servers said of their files when the job was asked for.
     versions: str = ""
@@ -86,7 +85,7 @@ class LazyArray:
         if self.problem:
             raise _misfit(f"cannot be sent to a worker ({self.problem})")
         _reopening.release_pages()
-        self._check_first_sample()
+        self._check_first_chunk()
         part = self.raw(key)
         if not np.can_cast(part.dtype, self.dtype):
             raise _misfit(f"gave {part.dtype} after {self.dtype}")
@@ -101,11 +100,11 @@ class LazyArray:
             values = np.where(np.ma.getmaskarray(part), self.dtype.type(self.marker), values)
         return bytes_of(values)
 
-    def _check_first_sample(self) -> None:
+    def _check_first_chunk(self) -> None:
         """Its code may rely on something that only the caller's process has."""
         if self.unchecked is not None:
             try:
-                is_same = _digest(self.raw(next(self.sample_keys()))) == self.unchecked
+                is_same = _digest(self.first_chunk()) == self.unchecked
             except InputError as error:
                 raise _misfit(f"cannot be read by a worker ({error})") from error
             if not is_same:
@@ -123,16 +122,20 @@ class LazyArray:
         ):
             raise RefusedError("a remote array has changed since the job was submitted")
 
-    def sample_keys(self) -> Iterator[tuple[slice, ...]]:
-        """Whole chunks, spread from the first to the last."""
-        counts = [-(-length // step) for length, step in zip(self.shape, self.chunk, strict=True)]
-        fitting = _SAMPLED_BYTES // (math.prod(self.chunk) * self.dtype.itemsize)
-        count = min(math.prod(counts), _MOST_SAMPLES, max(fitting, 2))
-        for number in np.linspace(0, math.prod(counts) - 1, count).round().astype(int):
-            places = zip(np.unravel_index(number, counts), self.chunk, self.shape, strict=True)
-            yield tuple(
-                slice(int(at) * step, min((int(at) + 1) * step, end), 1) for at, step, end in places
-            )
+    def first_chunk(self) -> Array:
+        return self.raw(tuple(slice(0, length, 1) for length in self.chunk))
+
+    def forget(self) -> None:
+        """The next reading then uses no block that an earlier one has computed."""
+        getattr(self.source, "_shardwise_forget", lambda: None)()
+
+    def is_unsteady(self) -> bool:
+        """Whether it gives other values at each reading."""
+        with suppress(Error):
+            before = _digest(self.first_chunk())
+            self.forget()
+            return _digest(self.first_chunk()) != before
+        return False
 
     def piece(self) -> Shape:
         counts = tuple(-(-n // step) for n, step in zip(self.shape, self.chunk, strict=True))
@@ -167,7 +170,7 @@ def _digest(part: Array) -> str:
 @dataclass(eq=False)
 class Surveyed:
     array: LazyArray
-    # It stands for the values, together with the sizes and times of the files.
+    # It stands for how the array is built. The engine compares its files, and the values it reads.
     digest: str
     files: list[str]
     has_own_code: bool
@@ -203,47 +206,28 @@ def survey(described: Described, counts_files: bool) -> Surveyed | None:
     array = LazyArray(source, shape, dtype, _chunk(described, source), origin.is_remote)
     array.versions, are_versions_telling = origin.versions()
     is_known = (origin.files or are_versions_telling) and not origin.has_own_code
-    stamps, keys = {path: _stamp(path) for path in origin.files}, list(array.sample_keys())
-    if is_known:
-        # Only a slice shows the type that a packed variable gives.
-        keys = [] if is_dask or origin.is_remote else keys[:1]
+    stamps = {path: _stamp(path) for path in origin.files}
     can_be_masked = described.can_be_masked or is_dask and source.is_masked
-    if (samples := _settle_type(array, keys, can_be_masked, described.has_missing_nan)) is None:
+    # Only a slice shows the type that a packed variable gives, or what own code does.
+    if not (is_known and (is_dask or origin.is_remote)):
+        if not is_storable((first := array.first_chunk()).dtype):
+            return None
+        array.dtype, array.unchecked = np.result_type(first.dtype), _digest(first)
+        can_be_masked = can_be_masked or has_masked(first)
+    if array.dtype.kind in "fc" and described.has_missing_nan:
+        array.marker = math.nan
+    elif can_be_masked and array.dtype.kind == "b":
         return None
-    array.unchecked = samples[0] if samples else None
+    elif can_be_masked:
+        is_float = array.dtype.kind in "fc"
+        array.marker = (np.finfo(array.dtype).max if is_float else first_marker(array.dtype)).item()
     # A file that reading changes is a log or a cache.
     origin.files = {path for path, stamp in stamps.items() if _stamp(path) == stamp}
-    is_small = math.prod(shape) * dtype.itemsize <= _SAMPLED_BYTES
-    has_all = len(keys) * math.prod(array.chunk) >= math.prod(shape)
-    may_read_anything = not is_known and (origin.has_own_code or origin.is_remote)
-    if may_read_anything and not origin.files and is_small and not has_all:
-        samples += map(_digest, array.pieces())
     fingerprint, files = WithoutPlaces(origin.files), origin.outermost_files()
-    facts = [fingerprint.of(structure), array.versions, samples, shape, array.chunk]
+    facts = [fingerprint.of(structure), array.versions, shape, array.chunk]
     facts += [array.dtype.name, repr(array.marker), *map(stamps_of, files if counts_files else ())]
     digest = _native.digest(json.dumps(facts).encode())
     return Surveyed(array, digest, files, origin.has_own_code, fingerprint.globals)
-
-
-def _settle_type(
-    array: LazyArray, keys: list[tuple[slice, ...]], is_masked: bool, has_missing_nan: bool
-) -> list[str] | None:
-    """Sets its type and its marker by these samples. Returns their digests, if any type suits."""
-    digests: list[str] = []
-    for part in map(array.raw, keys):
-        if not is_storable(part.dtype):
-            return None
-        array.dtype = np.result_type(part.dtype, array.dtype if digests else part.dtype)
-        is_masked = is_masked or has_masked(part)
-        digests.append(_digest(part))
-    is_float = array.dtype.kind in "fc"
-    if is_float and has_missing_nan:
-        array.marker = math.nan
-    elif is_masked and array.dtype.kind == "b":
-        return None
-    elif is_masked:
-        array.marker = (np.finfo(array.dtype).max if is_float else first_marker(array.dtype)).item()
-    return digests
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Where a lazy array's values come from, so that a change is noticed without reading them all."""
+"""Where a lazy array's values come from, and whether a worker could read the same."""
 
 import io
 import os

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ._errors import InputError
-
 # How a refusal ends that a copy of the array would not meet.
 MUST_BE_COPIED = "so it cannot be read in place"
 
@@ -15,6 +13,7 @@ class Readable(Protocol):
     name: str
 
     def bytes_at(self, key: tuple[slice, ...]) -> Any: ...
+    def forget(self) -> None: ...
 
 
 _by_name: dict[str, list[Readable]] = {}
@@ -24,19 +23,27 @@ _turn = threading.RLock()
 
 @contextmanager
 def reading(arrays: Sequence[Readable]) -> Iterator[None]:
-    for array in arrays:
-        _by_name.setdefault(array.name, []).append(array)
+    named = [(name, it) for it in arrays for name in (it.name, _without_places(it.name))]
+    for name, array in named:
+        _by_name.setdefault(name, []).append(array)
     try:
         yield
     finally:
-        for array in arrays:
-            _by_name[array.name].remove(array)
+        for name, array in named:
+            _by_name[name].remove(array)
 
 
-def read(name: str, spans: list[list[int]]) -> Any:
-    """For the engine. A span is a start, a step and a length."""
-    if not _by_name.get(name):
-        raise InputError("it stands for a lazy array, which only its own call in Python can read")
+def _without_places(name: str) -> str:
+    """A stored job knows an array by this once its files have been moved."""
+    return name.rpartition("-")[0]
+
+
+def read(name: str, spans: list[list[int]], is_afresh: bool) -> Any:
+    """For the engine. A span is a start, a step and a length. `None` if no call has the array."""
+    if not (arrays := _by_name.get(name) or _by_name.get(_without_places(name))):
+        return None
     key = tuple(slice(start, start + (n - 1) * step + 1, step) for start, step, n in spans)
     with _turn:
-        return _by_name[name][-1].bytes_at(key).data
+        if is_afresh:
+            arrays[-1].forget()
+        return arrays[-1].bytes_at(key).data

@@ -83,7 +83,7 @@ class StoredResults(Mapping[str, "ResultArray"]):
                 array = ResultArray(self, name)
                 values = Described(array.shape, array.dtype, array.__getitem__)
             else:
-                values = of_labels(np.array(labels, object))
+                values = of_labels(np.array(labels if dims else labels[0], object))
             names = tuple(dim["name"] for dim in dims)
             found[name] = replace(values, dims=names, attributes=variable["attributes"])
         return found

@@ -11,12 +11,17 @@ use crate::errors::{OrRaise, explain};
 pub(crate) fn read(
     name: &str,
     spans: &[[usize; 3]],
+    is_afresh: bool,
     take: &mut dyn FnMut(&[u8]),
 ) -> shardwise::Result<()> {
     Python::attach(|py| {
         let mut read = || {
-            let values =
-                py.import("shardwise._lazy_reads")?.call_method1("read", (name, spans.to_vec()))?;
+            let values = py
+                .import("shardwise._lazy_reads")?
+                .call_method1("read", (name, spans.to_vec(), is_afresh))?;
+            if values.is_none() {
+                return Ok(());
+            }
             elements_of(&PyBuffer::<u8>::get(&values)?).map(&mut *take)
         };
         read().map_err(|exception| explain(py, exception, true).0)

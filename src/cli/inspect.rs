@@ -51,6 +51,8 @@ pub(super) fn inspect(arguments: &InspectArgs, global: Global) -> Result<u8> {
 struct AsInput {
     shape: Vec<usize>,
     dtype: String,
+    /// Empty if none has a name.
+    axes: Vec<String>,
     parts: usize,
     values: Vec<String>,
     absent: Vec<String>,
@@ -63,7 +65,10 @@ impl AsInput {
     fn of(source: Arc<dyn Source>) -> Result<Self> {
         let (info, about, absent) =
             (source.info(), source.about(), Selection::whole(source.clone()).absences(false)?);
+        let labels = about.description.labels();
+        let named = if labels.names.is_empty() { 0 } else { info.shape.len() };
         Ok(Self {
+            axes: (0..named).map(|axis| labels.axis_name(axis)).collect(),
             shape: info.shape.clone(),
             dtype: info.dtype.to_string(),
             parts: about.parts.max(1),
@@ -83,8 +88,11 @@ impl AsInput {
         let whole =
             format!("{} {}, from {} part(s)", shape_text(&self.shape), self.dtype, self.parts);
         let whole = Vec::from_iter(self.is_made_of_others.then_some(whole));
+        let axes = self.axes.iter().zip(&self.shape).map(|(name, len)| format!("{name} ({len})"));
+        let axes = Vec::from_iter(axes);
         let lists = [
             ("array", &whole),
+            ("axes", &axes),
             ("values", &self.values),
             ("absent", &self.absent),
             ("warning", &self.warnings),

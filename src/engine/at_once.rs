@@ -59,6 +59,7 @@ fn memory_if_suited(
     let is_plain = declared.is_quick
         && job.stage.steps().iter().all(|step| step.process.is_built_in())
         && shares.len() == 1
+        && !job.boxes.is_needed()
         && earlier_stages.is_empty()
         && declared.next_stage.is_none()
         && declared.step_with_passes.is_none()

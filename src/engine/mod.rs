@@ -23,6 +23,7 @@ mod progress;
 mod protocol;
 mod ranks;
 mod report;
+mod rereading;
 mod reslice;
 mod samples;
 mod session;

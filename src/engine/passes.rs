@@ -10,8 +10,9 @@ use super::plan::{JobPlan, Preflight, StageSpec, free_bytes};
 use super::preparing::{self, PassSpec, Ready};
 use super::progress::PassNumber;
 use super::ranks::Ranks;
+use super::rereading::Rereading;
 use super::samples::{self, Verdict};
-use super::{Merger, Report, RunPlan};
+use super::{Merger, Prepared, Report, RunPlan};
 use crate::cluster::{Probe, shares};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
@@ -40,6 +41,7 @@ pub(super) struct PassRunner<'r, 'scope, 'a> {
     starts_afresh: bool,
     /// The job that is stored gives way, and so does its seed.
     has_own_seed: bool,
+    rereading: Rereading,
     started: Instant,
 }
 
@@ -73,6 +75,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             later,
             starts_afresh,
             has_own_seed: false,
+            rereading: Rereading::default(),
             started: Instant::now(),
         }
     }
@@ -208,8 +211,8 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         if !is_run || stored != StoredChain::Finished {
             return Ok(stored);
         }
-        let (mailbox, job) = (&mut self.ranks.own.mailbox, StoredJob::open(paths)?);
-        match samples::check(mailbox, (&*ready.job, &ready.options), (paths, job.manifest()))? {
+        let job = StoredJob::open(paths)?;
+        match self.compare((&*ready.job, &ready.options), (paths, job.manifest()), true)? {
             Verdict::Differs(_) if paths.is_deleted() => Ok(StoredChain::GivesWay),
             Verdict::Differs(how) => Err(paths.holds_another_hook(&how)),
             Verdict::Same | Verdict::Unknown => Ok(stored),
@@ -285,6 +288,20 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         })
     }
 
+    /// Whether the lazy arrays and the hook still give what they gave the stored job. A run meets
+    /// each stage in its first pass, so that is when the arrays are read.
+    fn compare(
+        &mut self,
+        job: (&Prepared<'_>, &JobOptions),
+        stored: (&OutputPaths, &Manifest),
+        is_first_pass: bool,
+    ) -> Result<Verdict> {
+        if is_first_pass && let Some(change) = self.rereading.first_change(self.ranks, stored)? {
+            return Ok(Verdict::Differs(change));
+        }
+        samples::check(&mut self.ranks.own.mailbox, job, stored)
+    }
+
     /// Refuses a hook that no longer gives what is stored. Returns `true` if that gives way.
     fn check_hook(
         &mut self,
@@ -300,8 +317,9 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             Ok(Found::Vacant(_)) => return Ok(true),
             Ok(Found::Nothing) | Err(_) => return Ok(false),
         };
-        match samples::check(&mut self.ranks.own.mailbox, (job, options), (paths, stored))? {
-            Verdict::Differs(_) if wanted.manifest.finished_passes() == 0 && paths.is_vacant() => {
+        let is_first_pass = wanted.manifest.finished_passes() == 0;
+        match self.compare((job, options), (paths, stored), is_first_pass)? {
+            Verdict::Differs(_) if is_first_pass && paths.is_vacant() => {
                 (wanted.overwrite, *found) = (true, Ok(Found::Nothing));
                 return Ok(true);
             }

@@ -7,6 +7,7 @@ use super::chain::Stage;
 use crate::array::{Buffer, DType, Region};
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Error, Result};
+use crate::output::BoxJournal;
 use crate::process::{Declaration, Finishing, Kernel, NextPass, Summarised, never_beaten};
 use crate::reduce::{Accumulator, Operation, coordinates_of};
 use crate::schedule::MemoryPlan;
@@ -16,6 +17,7 @@ pub(crate) struct Prepared<'p> {
     pub stage: Stage<'p>,
     pub inputs: Inputs,
     pub declared: Declaration,
+    pub boxes: BoxJournal,
     /// States that no thread is using, kept because `setup` may be costly.
     idle: Mutex<Vec<Box<dyn Kernel + 'p>>>,
 }
@@ -35,7 +37,13 @@ impl<'p> Prepared<'p> {
         let (declared, kernel) = stage.set_up(&inputs)?;
         // From here on the memory plan counts, and it has room for each thread's state.
         inputs.budget.set_limit(None);
-        Ok(Self { stage, inputs, declared, idle: Mutex::new(vec![kernel]) })
+        Ok(Self {
+            stage,
+            inputs,
+            declared,
+            boxes: BoxJournal::default(),
+            idle: Mutex::new(vec![kernel]),
+        })
     }
 
     /// One rank should call this.

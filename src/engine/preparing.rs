@@ -14,7 +14,7 @@ use super::protocol::{Order, Readiness, Reply, ranks_disagree};
 use super::ranks::Ranks;
 use crate::cluster::{Probe, Share};
 use crate::error::Result;
-use crate::output::{Build, OutputPaths, digest_of};
+use crate::output::{BoxJournal, Build, OutputPaths, digest_of};
 use crate::source::{Absent, EarlierPasses, Inputs, Opening, OutputFacts, StepPasses, Surveys};
 use crate::spec::JobOptions;
 
@@ -53,10 +53,12 @@ pub(super) fn on_this_rank<'a>(
     if options.input.stem.is_none() {
         paths.iter().try_for_each(OutputPaths::check_has_no_placeholder)?;
     }
+    let boxes = BoxJournal::for_output(job.options.output.as_deref());
     let opening = Opening {
         join: options.input.join,
         fills_absent: options.input.absent == Some(Absent::Fill),
         surveys: surveys.clone(),
+        boxes: boxes.log.clone(),
     };
     let (stage, stored_reductions) = (pass.stage.of(job.steps), pass.stored_reductions.clone());
     let output = OutputFacts {
@@ -76,7 +78,8 @@ pub(super) fn on_this_rank<'a>(
     let ranks_on_node = share.limits.iter().map(|limit| limit.ranks).max().unwrap_or(1);
     inputs.setup_threads = options.threads.unwrap_or(share.threads) * ranks_on_node;
     inputs.surveys = surveys.clone();
-    let prepared = Prepared::within(stage, inputs, share)?;
+    let mut prepared = Prepared::within(stage, inputs, share)?;
+    prepared.boxes = boxes;
     readiness(&prepared, options, job.controls).map(|readiness| (prepared, readiness))
 }
 

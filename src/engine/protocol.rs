@@ -21,6 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::output::sums::SumsPlace;
 use crate::output::tasks::{FileTask, Outcome, TaskRunner};
 use crate::output::{Build, Damage};
+use crate::source::BoxChecksums;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
@@ -69,6 +70,8 @@ pub(super) enum Order {
     },
     /// Fail unless you can open this file in the memory of rank 0.
     Reach(MemoryLink),
+    /// Read these boxes of lazy arrays, and say how the first that has changed differs.
+    Reread(BoxChecksums),
     Reslice(Box<SlabsToWrite>),
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
@@ -89,6 +92,7 @@ pub(super) enum Reply {
     Prepared(Box<Readiness>),
     /// It would rather not open all parts of a joined array, or decode all chunks for `setup`.
     NeedsSurveys,
+    Reread(Option<String>),
     /// The slabs that the rank holds in memory, until an order after `Compute`.
     Resliced(BTreeMap<usize, PathBuf>),
     /// All that the rank will commit is committed. The report covers earlier orders too.

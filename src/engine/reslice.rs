@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::Prepared;
 use super::compute::{MemoryFile, SLAB_BUFFER_BYTES, SlabFiles, SlabPlaces};
 use super::protocol::{Order, Reply};
 use super::ranks::Ranks;
@@ -218,21 +219,20 @@ fn can_share_memory(ranks: &mut Ranks<'_, '_>) -> Result<bool> {
 
 impl SlabsToWrite {
     /// Returns the slabs that are to stay in memory.
-    pub(super) fn run(
-        &self,
-        declared: &Declaration,
-        stop: &Stop,
-    ) -> Result<Vec<(usize, MemoryFile)>> {
-        let files = SlabFiles::new(declared, &self.grid, &self.places, &self.paths.folder);
+    pub(super) fn run(&self, job: &Prepared<'_>, stop: &Stop) -> Result<Vec<(usize, MemoryFile)>> {
+        let files = SlabFiles::new(&job.declared, &self.grid, &self.places, &self.paths.folder);
         if !self.is_in_memory {
             check_is_shared(&files.folder)?;
         }
-        let held = Mutex::new(Vec::new());
+        let (held, generation) = (Mutex::new(Vec::new()), &self.places.scratch.contents.generation);
+        let store_boxes = || job.boxes.store(&self.paths.folder, generation);
         in_parallel(self.threads, self.slabs.iter(), |buffers, &slab| match self.is_in_memory {
             _ if stop.is_set() => Ok(()),
             true => files.hold(slab, buffers).map(|it| lock(&held).push((slab, it))),
-            false => files.publish(slab, buffers),
+            false => files.publish(slab, buffers, store_boxes),
         })?;
+        // Other ranks will commit what they compute from the slabs in memory.
+        store_boxes()?;
         Ok(held.into_inner().expect("never poisoned"))
     }
 }

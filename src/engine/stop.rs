@@ -10,6 +10,8 @@ use crate::cluster::SignalTrap;
 /// How long a step that cannot be interrupted may go on after a stop.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+pub(super) const TIME_LIMIT: &str = "the time limit";
+
 /// Ends the program at once, saying what has stopped it.
 pub(crate) type GiveUp = fn(&str) -> !;
 
@@ -114,7 +116,7 @@ impl Stop {
         } else if self.cancel.as_ref().is_some_and(|cancel| cancel.0.load(SeqCst)) {
             self.set("a cancellation");
         } else if self.time_limit.is_some_and(|limit| Instant::now() >= limit) {
-            self.set("the time limit");
+            self.set(TIME_LIMIT);
         } else if self.wall_time.get().copied().flatten().is_some_and(|end| Instant::now() >= end) {
             self.set("Slurm's time limit");
         }

@@ -112,6 +112,7 @@ impl<'a> Worker<'_, 'a> {
             }
             Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
             Order::Reach(link) => link.check_is_in_reach().map(|()| Reply::Done)?,
+            Order::Reread(boxes) => Reply::Reread(self.mailbox.meanwhile(|| boxes.first_change())?),
             Order::Reslice(slabs) => self.reslice(&slabs)?,
             Order::Compute(assignment) => Reply::Computed(Box::new(self.compute(*assignment)?)),
             Order::Open(tasks) => {
@@ -221,7 +222,7 @@ impl<'a> Worker<'_, 'a> {
         let (job, stop, began) = (self.prepared().0, &self.mailbox.stop.clone(), Instant::now());
         let decoded_before = job.chunks_decoded();
         self.starting = None;
-        let written = self.mailbox.meanwhile(|| slabs.run(&job.declared, stop));
+        let written = self.mailbox.meanwhile(|| slabs.run(&job, stop));
         self.state.slabs = written.inspect_err(|_| stop.set("an error"))?;
         let mut report = self.mailbox.totals.report();
         report.chunks_decoded += job.chunks_decoded() - decoded_before;

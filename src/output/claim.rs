@@ -132,6 +132,7 @@ impl Claim {
             }
         }
         stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))?;
+        paths.remove_box_journals(Some(&manifest.generation))?;
         if self.excludes_all_others() {
             remove_drafts_in(&paths.folder)?;
             remove_drafts_of(&paths.monolithic)?;

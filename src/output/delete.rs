@@ -88,6 +88,7 @@ pub(super) fn remove_job_files(paths: &OutputPaths) -> Result<()> {
     remove_drafts(paths)?;
     super::placed::discard_drafts(paths, None)?;
     paths.remove_samples()?;
+    paths.remove_box_journals(None)?;
     super::passes::remove_unused(paths, None)?;
     super::vacancy::remove_notes(paths)?;
     sync_folder(&paths.folder)?;

@@ -6,13 +6,30 @@ use std::path::Path;
 
 use super::{Manifest, OtherInput};
 use crate::error::Result;
-use crate::identity::{Files, Identity, Stamp};
+use crate::identity::{Files, Identity, Stamp, digest_of};
 use crate::source::{self, ArrayPath, OpenOptions, Opening, Source};
 
 impl OtherInput {
     pub(crate) fn of(source: &dyn Source) -> Result<Self> {
         let path = source.info().path.absolute().to_string();
         Ok(Self { path, files: Files::of(source)?.digest() })
+    }
+
+    /// Nothing, unless `array` is a list.
+    pub(crate) fn items_of(array: &ArrayPath) -> Vec<Self> {
+        let item = |it: ArrayPath| {
+            Some(Self { files: version_of_item(&it)?, path: it.absolute().to_string() })
+        };
+        source::listed_items(array).into_iter().filter_map(item).collect()
+    }
+}
+
+/// A list may have very many files, so only a store is opened.
+fn version_of_item(item: &ArrayPath) -> Option<String> {
+    let found = item.file().metadata().ok()?;
+    match found.is_dir() {
+        true => Some(Files::of(&*source::open(item).ok()?).ok()?.digest()),
+        false => Some(digest_of(&Stamp::of(&found))[..16].to_owned()),
     }
 }
 
@@ -69,6 +86,7 @@ impl Manifest {
                 read.add_array(&moved, Some(&*source));
             }
         }
+        self.provenance.listed.iter().for_each(|it| read.add(ArrayPath::from(&it.path).file()));
         read
     }
 
@@ -89,7 +107,13 @@ impl Manifest {
                 }
             }
         });
-        of_main.or_else(|| {
+        let of_lists = || {
+            self.provenance.listed.iter().find_map(|OtherInput { path, files }| {
+                let is_changed = version_of_item(&path.into())? != *files;
+                is_changed.then(|| format!("{path} has been modified"))
+            })
+        };
+        of_main.or_else(of_lists).or_else(|| {
             self.provenance.other_inputs.iter().find_map(|OtherInput { path, files }| {
                 let now = Files::of(&*source::open(&path.into()).ok()?).ok()?;
                 (!now.has_digest(files)).then(|| format!("{path} has been modified"))

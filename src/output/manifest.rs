@@ -16,6 +16,7 @@ use super::{
 };
 use crate::error::{Context, Error, Result};
 use crate::identity::{Changes, Identity};
+use crate::source::BoxChecksums;
 
 /// Enough to know a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +86,9 @@ pub(crate) struct Manifest {
     pub seed: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<Sample>,
+    /// What it has read of lazy arrays, apart from what lies beside its shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boxes_read: Option<BoxChecksums>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }

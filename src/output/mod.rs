@@ -1,6 +1,7 @@
 //! The files of a job: manifest, shards, and the virtual and monolithic files. No MPI.
 
 mod bitshuffle;
+mod boxes_read;
 mod bulk_writes;
 mod checked_json;
 mod checks;
@@ -54,6 +55,7 @@ mod verify;
 mod wanted;
 mod zarr;
 
+pub(crate) use boxes_read::BoxJournal;
 pub(crate) use checks::{check_earlier_results, check_units};
 pub use compression::Compression;
 pub(crate) use damage::{Damage, MergedFile};

@@ -85,10 +85,11 @@ impl Manifest {
     }
 
     /// This pass, with what lasts of the `stored` one that it replaces.
-    pub(crate) fn in_place_of(&self, stored: Self, paths: &OutputPaths) -> Self {
+    pub(crate) fn in_place_of(&self, stored: Self, paths: &OutputPaths) -> Result<Self> {
         let mut manifest = self.clone();
         if self.finished_passes() > 0 {
             manifest.inherit_samples(&stored, paths);
+            manifest.boxes_read = stored.boxes_with_those_in(&paths.folder)?;
         }
         if let Some((own, stored)) = manifest.passes.as_mut().zip(stored.passes) {
             own.retry_of = stored.retry_of;
@@ -96,7 +97,7 @@ impl Manifest {
         if self.finished_passes() > 0 {
             (manifest.provenance, manifest.form) = (stored.provenance, stored.form);
         }
-        manifest
+        Ok(manifest)
     }
 
     /// Lets a retry of all passes, which may have other parameters, own the results before it.

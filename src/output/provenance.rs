@@ -18,6 +18,12 @@ pub(crate) struct Provenance {
     pub time: String,
     pub machine: String,
     pub shardwise_version: String,
+    /// By axis of the input, for a job on blocks that was told its signal axes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub is_signal: Vec<bool>,
+    /// The items of the lists among its inputs, since a list's own file does not outlive the call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listed: Vec<OtherInput>,
     /// Those that have stored results, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builds: Vec<Build>,

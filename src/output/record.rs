@@ -41,8 +41,10 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn of(survey: &Survey<'_>) -> Self {
         let samples = survey.manifest.samples_with_those_in(&survey.paths.folder);
+        // Without them a rerun is refused, but the results are still worth having.
+        let boxes_read = survey.manifest.boxes_with_those_in(&survey.paths.folder).ok().flatten();
         Self {
-            manifest: Manifest { samples, ..survey.manifest.clone() },
+            manifest: Manifest { samples, boxes_read, ..survey.manifest.clone() },
             content: survey.content_digest().to_owned(),
             mappings: None,
             compression: Compression::None,

@@ -77,6 +77,7 @@ impl Manifest {
             return Err(Error::io(format!("{} has lost its shards", stage.monolithic.display())));
         };
         self.inherit_samples(&earlier, stage);
+        self.boxes_read = earlier.boxes_with_those_in(&stage.folder)?;
         self.earlier_stages.clone_from(&earlier.earlier_stages);
         // A stage that began in shardwise 0.2.0 has no such list, and followed no failures.
         self.earlier_stages.resize_with(number - 1, EarlierStage::default);
@@ -91,6 +92,7 @@ impl Manifest {
         self.provenance.input = earlier.provenance.input;
         self.provenance.stopped_early.extend(earlier.provenance.stopped_early);
         self.provenance.other_inputs.extend(earlier.provenance.other_inputs);
+        self.provenance.listed.extend(earlier.provenance.listed);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Inputs: HDF5, Zarr, TIFF, flat files and memory, alone or joined. No MPI.
 
 mod array_path;
+mod box_checksums;
 mod codecs;
 mod decoder;
 mod description;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use array_path::ArrayPath;
+pub(crate) use box_checksums::{BoxChecksums, BoxLog};
 pub(crate) use codecs::{decode_bitshuffle, decode_blosc, transpose_bits};
 pub(crate) use decoder::Decoder;
 pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
@@ -33,7 +35,7 @@ pub(crate) use inputs::{
     Applied, EarlierPasses, HandedArray, Holes, InputOptions, Inputs, Opener, OutputFacts,
     Preference, Reading, Reads, STEM, StepPasses, signal_flags,
 };
-pub(crate) use opening::{OpenOptions, Opening};
+pub(crate) use opening::{OpenOptions, Opening, listed_items};
 use storage::absence::Absences;
 pub use storage::absence::Absent;
 pub(crate) use storage::access::{ChunkAccess, Parts};

@@ -12,7 +12,7 @@ use super::input::OpenArray;
 use super::storage::cache::Shared;
 use super::views::as_physical;
 use super::views::{self, Join, PartTable, Surveys, Turn, has_wildcards};
-use super::{ArrayPath, Source, formats::hdf5, formats::tiff, formats::zarr};
+use super::{ArrayPath, BoxLog, Source, formats::hdf5, formats::tiff, formats::zarr};
 use crate::error::{Context, Error, Result};
 
 /// After a name, and after its slice if it has one, this says to meet other arrays index by index.
@@ -25,6 +25,8 @@ pub(crate) struct Opening {
     /// What was never recorded reads as the fill value, and is no error.
     pub fills_absent: bool,
     pub surveys: Arc<Surveys>,
+    /// Where reads of lazy arrays are noted.
+    pub boxes: Option<Arc<BoxLog>>,
 }
 
 /// What is asked of one array.
@@ -51,7 +53,8 @@ impl Opening {
     }
 
     fn open_input(&self, path: &ArrayPath, options: OpenOptions<'_>) -> Result<OpenArray> {
-        let (shared, (name, slice)) = (&Arc::default(), without_slice(path));
+        let (shared, (name, slice)) =
+            (&Arc::new(Shared::new(self.boxes.clone())), without_slice(path));
         let is_by_index = slice.as_ref().is_some_and(|it| it.ends_with(BY_INDEX));
         let mut input = if name.is_list() || is_pattern(&name) {
             let key = if is_by_index { name.with_suffix(BY_INDEX) } else { name.clone() };
@@ -176,6 +179,12 @@ impl Opening {
         let path = info.path.dataset().unwrap_or("/").to_owned();
         Ok(Listing { entries: vec![ListedArray { path, array }], default: None })
     }
+}
+
+/// The arrays that a list names. Any other name has none.
+pub(crate) fn listed_items(path: &ArrayPath) -> Vec<ArrayPath> {
+    let name = without_slice(path).0;
+    if name.is_list() { views::listed::items(&name).unwrap_or_default() } else { Vec::new() }
 }
 
 pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::round::{Assignment, RankTotals, RoundContext};
 use crate::array::lock;
 use crate::error::{Context, Error, Result};
+use crate::output::BoxJournal;
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
 use crate::output::sums::{HeldSums, Replacement, SumsWriter};
@@ -37,6 +38,7 @@ pub(super) struct Commits<'w> {
     pub writer: &'w ShardWriter<'w>,
     assignment: &'w Assignment,
     totals: &'w RankTotals,
+    boxes: &'w BoxJournal,
     /// Clean units add to any of these. The first holds all that has been committed.
     clean: Vec<Accumulator>,
     /// Large ones are kept on disk alone.
@@ -58,6 +60,7 @@ impl<'w> Commits<'w> {
             writer,
             assignment,
             totals: &round.totals,
+            boxes: &round.job.boxes,
             clean: (0..memory.partial_sums).map(|_| Accumulator::new(specs)).collect(),
             with_failures: (!Accumulator::is_large(specs)).then(|| Accumulator::new(specs)),
             files: Mutex::new(files),
@@ -146,6 +149,7 @@ impl<'w> Commits<'w> {
         drafts: Vec<Replacement>,
         is_first: bool,
     ) -> Result<()> {
+        self.boxes.store(folder_of(self.writer.path()), &self.assignment.manifest.generation)?;
         // One sync of the folder serves for the names of the sums and of a new shard.
         let (has_new_names, mut replaced) = (is_first || !drafts.is_empty(), Vec::new());
         for (draft, files) in drafts {

@@ -77,10 +77,16 @@ impl<'a> SlabFiles<'a> {
         hasher.finalize().into()
     }
 
-    /// Decodes a slab and publishes its file.
-    pub(in crate::engine) fn publish(&self, slab: usize, buffers: &mut [Buffer; 2]) -> Result<()> {
+    /// Decodes a slab and publishes its file, once `before` has succeeded.
+    pub(in crate::engine) fn publish(
+        &self,
+        slab: usize,
+        buffers: &mut [Buffer; 2],
+        before: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let draft = Draft::new(&slabs::path(&self.folder, slab))?;
         self.write(slab, draft.file(), buffers).with_context(|| cannot_write(draft.target()))?;
+        before()?;
         draft.publish().map(drop)
     }
 

@@ -57,7 +57,7 @@ impl Coordinator<'_, '_, '_> {
                     break claim.start(paths, wanted, true)?.expect("it replaces the manifest");
                 }
                 Found::OtherPass(stored) => {
-                    let manifest = wanted.manifest.in_place_of(*stored, paths);
+                    let manifest = wanted.manifest.in_place_of(*stored, paths)?;
                     break manifest.draft(paths)?.publish().map(|_| manifest)?;
                 }
                 Found::Nothing => match claim.start(paths, wanted, false)? {

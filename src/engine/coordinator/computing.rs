@@ -42,6 +42,8 @@ impl Coordinator<'_, '_, '_> {
         }
         let ((needs, mut memory), mut slabs) = (self.preflight.memory(&manifest.layout)?, None);
         let may_hold_sums = survey.sums.is_empty() && self.may_hold_sums(&manifest.layout, &needs);
+        // All ranks may rely on what only this one has read in `setup`.
+        self.preflight.job.boxes.store(&self.paths.folder, &manifest.generation)?;
         if let Some(reslicing) = reslicing {
             slabs = Some(reslicing.run(self.ranks, &self.paths, &manifest.layout.grid)?);
             memory = reslicing.memory;

@@ -77,6 +77,11 @@ pub(super) fn gather(
     }
     gatherer.gathered.ragged = outcome.ragged;
     kept.into_iter().try_for_each(|result| gatherer.add_kept(result))?;
+    // A selection's labels have only the coordinates that lie along its axes.
+    let whole = declared.main().map(|main| main.source.description().labels());
+    for (_, variable) in whole.iter().flat_map(|it| &it.coordinates).filter(|it| it.0.is_empty()) {
+        gatherer.add_coordinate(variable, Vec::new())?;
+    }
     if let Some(usid) = &input.labels().usid {
         match gatherer.usid_group(process, input.labels(), usid) {
             Ok(group) => gatherer.gathered.metadata.usid = Some(group),
@@ -112,17 +117,20 @@ impl Gatherer<'_> {
         }
         for (axes, variable) in labels.coordinates.iter().filter(|(axes, _)| axes.len() > 1) {
             let dimensions = Vec::from_iter(axes.iter().map(|&axis| field.dimensions[axis]));
-            let Some(digest) = self.digest(variable).map(|it| digest_of(&(it, &dimensions))) else {
-                continue;
-            };
-            if !self.spanning.contains(&digest) {
-                let name = self.names.unique(&variable.name);
-                let variable = self.variable(name, variable)?;
-                self.add_spanning(digest, Spanning { variable, dimensions, is_coordinate: true });
-            }
+            self.add_coordinate(variable, dimensions)?;
         }
         description.values.masks.iter().try_for_each(|mask| self.add_mask(&mut field, mask))?;
         Ok(field)
+    }
+
+    fn add_coordinate(&mut self, variable: &AxisVariable, dimensions: Vec<usize>) -> Result<()> {
+        let digest = self.digest(variable).map(|it| digest_of(&(it, &dimensions)));
+        if let Some(digest) = digest.filter(|it| !self.spanning.contains(it)) {
+            let name = self.names.unique(&variable.name);
+            let variable = self.variable(name, variable)?;
+            self.add_spanning(digest, Spanning { variable, dimensions, is_coordinate: true });
+        }
+        Ok(())
     }
 
     fn add_kept(&mut self, KeptResult { field, values, description }: KeptResult) -> Result<()> {

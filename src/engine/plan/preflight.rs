@@ -138,6 +138,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let masks = Vec::from_iter(masks.iter().filter_map(|path| source::open(path).ok()));
         let others = notes.sides.iter().map(|side| &side.source).chain(&masks);
         let others = job.sources().skip(1).chain(others.map(|source| &**source));
+        let others = Vec::from_iter(others);
+        let arrays = input.into_iter().chain(others.iter().map(|it| &it.info().path));
+        let listed = arrays.flat_map(OtherInput::items_of).collect();
         let provenance = Provenance {
             process: job.stage.name(),
             process_version: job.stage.version(),
@@ -148,7 +151,14 @@ impl<'a, 'p> Preflight<'a, 'p> {
             shardwise_version: env!("CARGO_PKG_VERSION").to_owned(),
             builds,
             stopped_early: notes.shortfalls.clone(),
-            other_inputs: others.map(OtherInput::of).collect::<Result<_>>()?,
+            other_inputs: others.into_iter().map(OtherInput::of).collect::<Result<_>>()?,
+            listed,
+            is_signal: match (job.declared.main(), &options.input.signal_axes) {
+                (Some(main), Some(_)) if job.declared.has_blocks() => {
+                    (0..main.shape.len()).map(|it| main.signal_axes.contains(&it)).collect()
+                }
+                _ => Vec::new(),
+            },
         };
         let (generation, digest) = (random_id(), Default::default());
         let began = identity.clone();
@@ -168,6 +178,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             passes,
             seed: job.inputs.seed.clone(),
             samples: Vec::new(),
+            boxes_read: None,
             digest,
         };
         let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);

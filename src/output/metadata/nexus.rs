@@ -45,9 +45,10 @@ fn write_data(metadata: &Metadata, field: &Field, group: &NewObject) -> Result<(
     }
     for Spanning { variable, dimensions, is_coordinate } in &metadata.spanning {
         let place = |own| field.dimensions.iter().position(|it| it == own).map(|axis| axis as i64);
-        if let (Some(indices), true) =
-            (dimensions.iter().map(place).collect::<Option<Vec<_>>>(), is_coordinate)
-        {
+        if let (Some(indices), true) = (
+            dimensions.iter().map(place).collect::<Option<Vec<_>>>(),
+            *is_coordinate && !dimensions.is_empty(),
+        ) {
             group.link_soft(&format!("/{}", variable.name), &variable.name)?;
             h5::write_list_attribute(group, &format!("{}_indices", variable.name), &indices)?;
         }

@@ -11,7 +11,10 @@ use crate::h5::{self, Layout, NewFile, NewObject};
 
 pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
     for (index, dimension) in metadata.dimensions.iter().enumerate() {
-        dimension.variables.iter().try_for_each(|variable| write_variable(variable, file))?;
+        dimension
+            .variables
+            .iter()
+            .try_for_each(|variable| write_variable(variable, &[dimension.len], file))?;
         let Dimension { name, len, .. } = dimension;
         let mut title = name.clone();
         if dimension.coordinate().is_none() {
@@ -33,7 +36,8 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
         h5::make_scale(file.root(), name, &title, &users)?;
     }
     for Spanning { variable, dimensions, .. } in &metadata.spanning {
-        write_variable(variable, file)?;
+        // Only numbers lie along several axes.
+        write_variable(variable, &[], file)?;
         let dataset = file.root().object(&variable.name)?;
         h5::attach_scales(&dataset, &metadata.names_of(dimensions))?;
     }
@@ -53,9 +57,9 @@ pub(super) fn write(metadata: &Metadata, file: &mut NewFile) -> Result<()> {
     Ok(())
 }
 
-fn write_variable(variable: &Variable, file: &mut NewFile) -> Result<()> {
+fn write_variable(variable: &Variable, shape: &[usize], file: &mut NewFile) -> Result<()> {
     let dataset = match &variable.labels {
-        Some(labels) => file.write_texts(&variable.name, &[labels.len()], labels)?,
+        Some(labels) => file.write_texts(&variable.name, shape, labels)?,
         None => file.root().object(&variable.name)?,
     };
     write_attributes(&dataset, &variable.attributes)

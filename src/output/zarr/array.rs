@@ -167,7 +167,7 @@ fn document(
 /// Writes an array of strings along `dimension` as one chunk, and returns its document.
 pub(crate) fn write_labels(
     draft: &ZarrDraft,
-    (path, dimension): (&str, &str),
+    (path, dimensions): (&str, &[&str]),
     labels: &[String],
     attributes: Value,
 ) -> Result<Value> {
@@ -176,10 +176,11 @@ pub(crate) fn write_labels(
         bytes.extend((label.len() as u32).to_le_bytes().into_iter().chain(label.bytes()));
     }
     if !labels.is_empty() {
-        draft.write(path, "c.0", &bytes)?;
+        draft.write(path, if dimensions.is_empty() { "c" } else { "c.0" }, &bytes)?;
     }
     let stored = ("string", json!(""), json!([{"name": "vlen-utf8", "configuration": {}}]));
-    Ok(document((&[labels.len()], &[labels.len().max(1)]), stored, &[dimension], attributes))
+    let [shape, chunk] = [labels.len(), labels.len().max(1)].map(|it| vec![it; dimensions.len()]);
+    Ok(document((&shape, &chunk), stored, dimensions, attributes))
 }
 
 /// One chunk, or one shard of chunks, being written. It has its name only once it is durable.

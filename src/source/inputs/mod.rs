@@ -290,7 +290,7 @@ pub(crate) fn signal_flags(
     ndim: usize,
 ) -> Result<Vec<bool>> {
     let mut flags = vec![false; ndim];
-    for axis in description.axis_numbers(axes, ndim).context(SIGNAL_AXES)? {
+    for axis in description.axis_numbers(axes, ndim).map_err(Error::usage).context(SIGNAL_AXES)? {
         let Some(index) = slicing::wrap_index(axis, ndim) else {
             return Err(Error::input(format!(
                 "{SIGNAL_AXES}: axis {axis} is out of range for {ndim} axes"

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::array::{Buffer, lock};
 use crate::error::Result;
+use crate::source::BoxLog;
 use crate::source::codecs::Workspace;
 
 /// The bookkeeping of one cached chunk, which matters when chunks are tiny.
@@ -30,12 +31,17 @@ pub(in crate::source) struct Shared {
     pub cache: ChunkCache,
     /// Where the blocks of each chunk lie.
     pub block_lists: ChunkCache,
+    pub boxes: Option<Arc<BoxLog>>,
     reads_in_blocks: AtomicBool,
     idle: Mutex<Vec<ThreadBuffers>>,
     decoded: AtomicU64,
 }
 
 impl Shared {
+    pub(in crate::source) fn new(boxes: Option<Arc<BoxLog>>) -> Self {
+        Self { boxes, ..Self::default() }
+    }
+
     /// Tells an array's chunks from those of the others that it is joined with.
     pub(in crate::source) fn id_of(name: impl std::fmt::Debug) -> u64 {
         xxhash_rust::xxh3::xxh3_64(format!("{name:?}").as_bytes())

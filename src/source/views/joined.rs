@@ -3,26 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::assembled::{Assembled, MAX_OPEN_PARTS, PartByPart, PartCosts};
 use super::joined_description::description_of;
 use super::part_masks::masked;
 use super::survey::Part;
-use super::{Extended, PartTable, PlainPart, turn, unpack};
+use super::{Extended, PartTable, turn, unpack};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
 use crate::source::input::{FileVisitor, OpenArray, Reader, check_shape};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
-use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::flat::Fixup;
 use crate::source::storage::strided::Strided;
 use crate::source::storage::window::Window;
 use crate::source::{ArrayInfo, ArrayPath, Source, Span};
-
-pub(super) const MAX_OPEN_PARTS: usize = 8;
-/// What libhdf5 holds for an open part.
-pub(super) const OPEN_HDF5_BYTES: usize = 1 << 20;
 
 pub(super) struct Parts {
     pub table: Arc<PartTable>,
@@ -40,9 +36,6 @@ pub(super) struct Parts {
 struct JoinedReader {
     parts: Arc<Parts>,
     open: Recent<usize, dyn Reader>,
-    chunk: Option<Vec<usize>>,
-    access: ChunkAccess,
-    scratch_bytes: usize,
 }
 
 /// With `unpacking`, parts that declare different values are unpacked one by one.
@@ -70,14 +63,12 @@ pub(in crate::source) fn join(
     about.gaps = table.gaps.clone();
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
-    let open_bytes =
-        if about.layout == "hdf5" { count.min(MAX_OPEN_PARTS) * OPEN_HDF5_BYTES } else { 0 };
 
     let (folder, opening, stored) = (std::env::current_dir()?, opening.clone(), first.info.dtype);
     let applies_masks = invalid.is_some() && table.masks.differ;
     let mask_bytes =
         if applies_masks { count.min(MAX_OPEN_PARTS) * table.masks.held_bytes } else { 0 };
-    let scratch_bytes = table.scratch_bytes + open_bytes + mask_bytes;
+    let scratch_bytes = table.scratch_bytes + mask_bytes;
     let parts = Arc::new(Parts {
         table,
         folder,
@@ -91,15 +82,13 @@ pub(in crate::source) fn join(
     if parts.invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }
-    let (open, mut access) = (Recent::new(MAX_OPEN_PARTS), first.reader.access());
-    if count > MAX_OPEN_PARTS {
-        let runs = shape[0] / count / chunk.as_ref().map_or(1, |chunk| chunk[0]);
-        access = access.reopening(runs, PlainPart::opening_bytes(is_plain));
-    }
+    let costs = PartCosts { chunk: chunk.clone(), access: first.reader.access(), scratch_bytes };
+    let costs = costs.with_opening(count, shape[0] / count, about.layout, is_plain);
+    let reader = JoinedReader { parts: parts.clone(), open: Recent::new(MAX_OPEN_PARTS) };
     let name = path.dataset().map(str::to_owned);
     Ok(OpenArray {
-        info: ArrayInfo { path: path.clone(), shape, dtype, chunk: chunk.clone() },
-        reader: Box::new(JoinedReader { parts: parts.clone(), open, chunk, access, scratch_bytes }),
+        info: ArrayInfo { path: path.clone(), shape, dtype, chunk },
+        reader: Box::new(Assembled(reader, costs)),
         shared: shared.clone(),
         files: Box::new(move |visit| parts.for_each_file(visit)),
         is_named: Box::new(move |other| name.as_deref() == Some(other)),
@@ -195,7 +184,7 @@ impl JoinedReader {
     }
 }
 
-impl Reader for JoinedReader {
+impl PartByPart for JoinedReader {
     fn read(&self, spans: &[Span], target: Window<'_>, threads: usize) -> Result<()> {
         self.for_each_piece(
             (spans, target),
@@ -218,7 +207,6 @@ impl Reader for JoinedReader {
         Ok(())
     }
 
-    /// Prefetches only in the first part, since opening more would close those that are being read.
     fn prefetch(&self, spans: &[Span]) {
         let (nowhere, is_first) =
             (Window { bytes: &mut [], strides: &vec![0; spans.len()] }, std::cell::Cell::new(true));
@@ -230,17 +218,5 @@ impl Reader for JoinedReader {
                 Ok(())
             },
         );
-    }
-
-    fn chunk(&self) -> Option<Vec<usize>> {
-        self.chunk.clone()
-    }
-
-    fn access(&self) -> ChunkAccess {
-        self.access
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::joined::{MAX_OPEN_PARTS, OPEN_HDF5_BYTES, Parts};
+use super::assembled::{MAX_OPEN_PARTS, OPEN_HDF5_BYTES};
+use super::joined::Parts;
 use super::part_masks::{MaskKind, add_marks};
 use super::survey::Part;
 use crate::array::{DType, LazyArray, Region, bytes_of};

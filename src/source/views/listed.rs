@@ -12,7 +12,7 @@ use crate::source::formats::tiff;
 
 /// NUL separates the names in the list's file. A dataset after the list's own name takes the place
 /// of theirs.
-pub(super) fn items(list: &ArrayPath) -> Result<Vec<ArrayPath>> {
+pub(in crate::source) fn items(list: &ArrayPath) -> Result<Vec<ArrayPath>> {
     let text = std::fs::read(list.file())?;
     let names = text.split(|&byte| byte == 0).map(OsStr::from_bytes);
     check_count(names.clone().count())?;

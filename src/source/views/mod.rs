@@ -1,5 +1,6 @@
 //! Arrays made of others: joined from parts, sliced, turned to fit another, split along an axis, or longer than what was recorded.
 
+mod assembled;
 pub(super) mod between;
 mod by_label;
 mod calendar;
@@ -10,7 +11,7 @@ mod extended;
 mod gapped;
 mod joined;
 mod joined_description;
-mod listed;
+pub(super) mod listed;
 mod meeting;
 mod numbering;
 mod part_masks;

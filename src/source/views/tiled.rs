@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::joined::{MAX_OPEN_PARTS, OPEN_HDF5_BYTES};
+use super::assembled::{Assembled, MAX_OPEN_PARTS, PartByPart, PartCosts};
 use super::sliced::with_slices;
-use super::{PlainPart, Turn, turn};
+use super::{Turn, turn};
 use crate::array::{
     Buffer, DType, Element, ElementVisitor, Region, c_strides, elements, elements_mut, leading_box,
 };
@@ -20,7 +20,6 @@ use crate::source::description::values::BLOCK;
 use crate::source::formats::detect::Format;
 use crate::source::formats::{hdf5, zarr};
 use crate::source::input::{OpenArray, Reader};
-use crate::source::storage::access::ChunkAccess;
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::chunked::for_each_cell;
 use crate::source::storage::window::{CopyLoops, Window};
@@ -273,9 +272,6 @@ impl InPlace<'_> {
 
 struct TiledReader {
     tiles: Tiles,
-    chunk: Option<Vec<usize>>,
-    access: ChunkAccess,
-    scratch_bytes: usize,
 }
 
 /// `scratch_bytes` is the most that a tile needs.
@@ -308,14 +304,9 @@ pub(in crate::source) fn tiled(
         let mut stored = chunk.into_iter();
         Vec::from_iter(model.axes.iter().map(|it| it.and_then(|_| stored.next()).unwrap_or(1)))
     });
-    let mut access = input.reader.access();
-    if count > MAX_OPEN_PARTS {
-        let runs = model.len(0) / chunk.as_ref().map_or(1, |chunk| chunk[0]);
-        access = access.reopening(runs, PlainPart::opening_bytes(false));
-    }
-    let open_bytes = if input.about.layout == "hdf5" { OPEN_HDF5_BYTES } else { 0 };
-    let scratch_bytes = scratch_bytes + count.min(MAX_OPEN_PARTS) * open_bytes;
-    Ok(Box::new(TiledReader { tiles, chunk, access, scratch_bytes }))
+    let costs = PartCosts { chunk, access: input.reader.access(), scratch_bytes };
+    let costs = costs.with_opening(count, model.len(0), input.about.layout, false);
+    Ok(Box::new(Assembled(TiledReader { tiles }, costs)))
 }
 
 impl TiledReader {
@@ -340,7 +331,7 @@ impl TiledReader {
     }
 }
 
-impl Reader for TiledReader {
+impl PartByPart for TiledReader {
     fn read(&self, spans: &[Span], mut target: Window<'_>, threads: usize) -> Result<()> {
         self.cuts(spans).try_for_each(|(number, (own, skipped))| {
             let offset = skipped.iter().zip(target.strides).map(|(a, b)| a * b).sum();
@@ -348,7 +339,6 @@ impl Reader for TiledReader {
         })
     }
 
-    /// Prefetches only in the first tile, since opening more would close those that are being read.
     fn prefetch(&self, spans: &[Span]) {
         if let Some((number, (own, _))) = self.cuts(spans).next()
             && let Ok(input) = self.tiles.input(number)
@@ -356,17 +346,5 @@ impl Reader for TiledReader {
             let stored = own.iter().zip(&self.tiles.all[number].axes).filter(|it| it.1.is_some());
             input.reader.prefetch(&Vec::from_iter(stored.map(|it| *it.0)));
         }
-    }
-
-    fn chunk(&self) -> Option<Vec<usize>> {
-        self.chunk.clone()
-    }
-
-    fn access(&self) -> ChunkAccess {
-        self.access
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
     }
 }

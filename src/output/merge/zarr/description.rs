@@ -110,7 +110,7 @@ impl<'a> Description<'a> {
         let (path, attributes) = (&variable.name, stated(&variable.attributes));
         self.draft.create_node(path)?;
         let document = match &variable.labels {
-            Some(labels) => write_labels(self.draft, (path, dimensions[0]), labels, attributes)?,
+            Some(labels) => write_labels(self.draft, (path, dimensions), labels, attributes)?,
             None => {
                 let stored = metadata.arrays.iter().find(|it| it.array.path == *path);
                 let array = &stored.expect("a variable has labels or numbers").array;

@@ -21,9 +21,11 @@ use crate::array::LazyArray;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 
-/// The attributes of an axis that stay true however it is cut.
-pub(in crate::source) const AXIS_ATTRIBUTES: [&str; 4] =
-    ["units", "long_name", "standard_name", "calendar"];
+/// The attributes of an axis that are kept.
+pub(in crate::source) const AXIS_ATTRIBUTES: [&str; 5] =
+    ["units", "long_name", "standard_name", "calendar", SCALE];
+/// The step of a HyperSpy signal's axis, which a single value does not show.
+const SCALE: &str = "hyperspy_scale";
 pub(in crate::source) const MAX_LABELS: usize = 1 << 16;
 /// The work of a job bounds the length of its axes, unless its input is empty.
 const MAX_AXIS_OF_EMPTY_ARRAY: usize = 1 << 24;
@@ -68,7 +70,7 @@ pub(crate) struct ArrayLabels {
     pub names: BTreeMap<usize, String>,
     /// Each with the axes that it lies along, rising. An axis's own bears the axis's name. Others
     /// are, for example, both motors of a spiral scan, or the latitudes of a curved grid. A single
-    /// value lies along no axis, and serves only where arrays are stacked.
+    /// value lies along no axis, and no view keeps it.
     pub coordinates: Vec<(Vec<usize>, AxisVariable)>,
     pub usid: Option<UsidInput>,
     /// What has been left out, and why.
@@ -117,7 +119,13 @@ impl ArrayLabels {
                 AxisValues::Numbers(all) => AxisValues::Numbers(view.values(old, all.clone())),
                 AxisValues::Labels(all) => AxisValues::Labels(view.labels(old[0], all)?),
             };
-            let (name, attributes) = (variable.name.clone(), variable.attributes.clone());
+            let (name, mut attributes) = (variable.name.clone(), variable.attributes.clone());
+            if let (AxisValues::Numbers(was), AxisValues::Numbers(is)) = (&variable.values, &values)
+                && was.shape != is.shape
+                && (is.shape != [1] || matches!(view, View::Binned { .. }))
+            {
+                attributes.remove(SCALE);
+            }
             Some((axes, AxisVariable { name, attributes, values }))
         };
         Self {

@@ -110,7 +110,7 @@ fn own_coordinate(array: &Path, name: &str, len: usize) -> Result<Option<AxisVar
     variable(&folder, name, values_along(&folder, len)?).map(Some)
 }
 
-/// One that the attribute `coordinates` names. `None` for a single value that is no number.
+/// One that the attribute `coordinates` names. `None` for a single value that is neither a number nor a label.
 fn further_coordinate(
     array: &Path,
     name: &str,
@@ -125,7 +125,10 @@ fn further_coordinate(
     let (axes, values) = match axes[..] {
         [] => match numbers(&folder) {
             Ok(number) if number.shape.is_empty() => (axes, AxisValues::Numbers(number)),
-            _ => return Ok(None),
+            _ => match read_labels(&folder, &[]) {
+                Ok(Some(label)) => (axes, AxisValues::Labels(label)),
+                _ => return Ok(None),
+            },
         },
         [axis] => (axes, values_along(&folder, shape[axis])?),
         _ => {
@@ -137,7 +140,7 @@ fn further_coordinate(
 }
 
 fn values_along(folder: &Path, len: usize) -> Result<AxisValues> {
-    match read_labels(folder, len)? {
+    match read_labels(folder, &[len])? {
         Some(labels) => Ok(AxisValues::Labels(labels)),
         None => along(numbers(folder)?, len, false).map(AxisValues::Numbers),
     }

@@ -22,8 +22,9 @@ use crate::source::{ArrayInfo, Span};
 const ATTRIBUTE: &str = "shardwise_lazy";
 
 /// Reads the array of this name, with a start, a step and a length for each axis, and shows the
-/// elements to the last argument.
-pub type ReadLazily = fn(&str, &[[usize; 3]], &mut dyn FnMut(&[u8])) -> Result<()>;
+/// elements to the last argument, unless no call in this process has such an array. With the
+/// flag, nothing that an earlier reading has computed is used.
+pub type ReadLazily = fn(&str, &[[usize; 3]], bool, &mut dyn FnMut(&[u8])) -> Result<()>;
 
 static READ: OnceLock<ReadLazily> = OnceLock::new();
 
@@ -31,6 +32,25 @@ static READ: OnceLock<ReadLazily> = OnceLock::new();
 #[cfg(feature = "embed")]
 pub fn read_lazy_arrays_with(read: ReadLazily) {
     READ.get_or_init(|| read);
+}
+
+/// As [`ReadLazily`].
+pub(in crate::source) fn read(
+    name: &str,
+    spans: &[[usize; 3]],
+    is_afresh: bool,
+    take: &mut dyn FnMut(&[u8]),
+) -> Result<()> {
+    READ.get().ok_or_else(not_here)?(name, spans, is_afresh, take)
+}
+
+fn not_here() -> Error {
+    Error::input("it stands for a lazy array, which only its own call in Python can read")
+}
+
+/// What messages call the array of this name.
+pub(in crate::source) fn label(name: &str) -> String {
+    format!("{} (lazy)", name.split_once("-lazy").map_or(name, |it| it.0))
 }
 
 #[derive(Clone, Deserialize)]
@@ -69,6 +89,7 @@ impl LazyFacts {
         if let Some(tiles) = self.tiles {
             return tiled(tiles, info, self.working_bytes, shared);
         }
+        shared.boxes.iter().for_each(|log| log.begin());
         let (chunk, element_size) = (info.chunk.clone().unwrap_or_default(), info.dtype.size());
         Ok(Box::new(LazyReader { facts: self, chunk, element_size, shared: shared.clone() }))
     }
@@ -92,15 +113,18 @@ struct LazyReader {
 
 impl LazyReader {
     fn read_piece(&self, spans: &[Span], target: Window<'_>) -> Result<()> {
-        let read = READ.get().ok_or_else(|| {
-            Error::input("it stands for a lazy array, which only its own call in Python can read")
-        })?;
         let asked = Vec::from_iter(spans.iter().map(|it| [it.start, it.step, it.len]));
         let given = Vec::from_iter(spans.iter().map(|it| Span { start: 0, step: 1, ..*it }));
         let shape = Vec::from_iter(spans.iter().map(|it| it.len));
         let strides = c_strides(&shape, self.element_size);
         let walk = CopyLoops::new(&given, &strides, target.strides, self.element_size);
-        read(&self.facts.name, &asked, &mut |values| walk.copy(values, target.bytes))?;
+        let (name, mut outcome) = (&self.facts.name, Err(not_here()));
+        read(name, &asked, false, &mut |values| {
+            self.shared.boxes.iter().for_each(|log| log.note(name, &asked, values));
+            walk.copy(values, target.bytes);
+            outcome = Ok(());
+        })?;
+        outcome?;
         let chunks =
             spans.iter().zip(&self.chunk).map(|(it, len)| it.last() / len - it.start / len + 1);
         self.shared.count_decoded(chunks.product::<usize>() as f64);

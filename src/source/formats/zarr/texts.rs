@@ -25,20 +25,21 @@ pub(in crate::source) fn read_texts(store: &Path, name: &str) -> Result<Vec<Stri
     }
 }
 
-/// The `len` strings of the array in `folder`, or `None` if it holds something else.
-pub(super) fn read_labels(folder: &Path, len: usize) -> Result<Option<Vec<String>>> {
+/// The strings of the array in `folder`, which has one axis or none. `None` if it holds something else.
+pub(super) fn read_labels(folder: &Path, shape: &[usize]) -> Result<Option<Vec<String>>> {
     let Some(found) = ZarrMetadata::read(folder)?.filter(|it| it.type_text() == "strings") else {
         return Ok(None);
     };
-    if found.shape != [len] || len.max(found.chunk[0]) > MAX_LABELS {
+    let (len, per_chunk) = (shape.iter().product::<usize>(), found.chunk.iter().product::<usize>());
+    if found.shape != shape || len.max(per_chunk) > MAX_LABELS {
         return Err(Error::input(format!(
             "it is not a list of {len} labels, of which the limit is {MAX_LABELS}"
         )));
     }
     let store = Arc::new(MemoryStore::new());
     let array = found.with_codecs(store.clone())?;
-    for chunk in 0..len.div_ceil(found.chunk[0].max(1)) {
-        let key = array.chunk_key(&[chunk as u64]);
+    for chunk in 0..len.div_ceil(per_chunk.max(1)) {
+        let key = array.chunk_key(&[chunk as u64][..shape.len()]);
         let path = folder.join(key.as_str());
         if path.metadata()?.len() > MAX_CHUNK_BYTES {
             return Err(Error::input("its chunks would take more than 64 MiB to read"));
