@@ -176,6 +176,21 @@ def test_nothing_is_left_after_an_exit_or_a_kill(temporary):
     wait_until(lambda: not trials_in(temporary))
 
 
+def test_a_trial_that_is_let_go_leaves_no_name_and_no_open_folder_to_a_fork(temporary):
+    script = """
+    import glob
+    for _ in range(20):
+        folder = sw.run("sum", np.ones((4, 3))).path.parent
+        assert not folder.exists()
+        if os.fork() == 0:
+            held = [os.path.realpath(it) for it in glob.glob("/proc/self/fd/*")]
+            sys.exit(any(folder.name in it for it in held))
+        assert os.wait()[1] == 0
+    """
+    run(script)
+    assert not trials_in(temporary)
+
+
 def test_the_next_trial_removes_what_a_dead_process_has_left(temporary):
     script = """
     from shardwise import _trials

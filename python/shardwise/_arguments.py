@@ -55,11 +55,11 @@ class _Indexed:
 
 def fetched(argument: Argument, read: Callable[[Input | Flags], Array]) -> Any:
     """What gives the argument of one call, when indexed with a row or with a slice of rows."""
+    if not isinstance(argument, (dict, Rows)):
+        return read(argument)
     if isinstance(argument, dict):
         parts = {name: fetched(it, read) for name, it in argument.items()}
         return _Indexed(lambda rows: {name: it[rows] for name, it in parts.items()})
-    if not isinstance(argument, Rows):
-        return read(argument)
     numbers, at = np.asarray(read(argument.numbers)).tolist(), argument.at
     return _Indexed(
         lambda rows: at(numbers[rows]) if isinstance(rows, int) else [*map(at, numbers[rows])]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import selectors
 import signal
 import socket
@@ -18,6 +19,8 @@ from ._stops import TICK, Stops
 
 # How long workers get to commit: after an interrupt, for which somebody waits, and otherwise.
 _BRIEF_GRACE, _LONG_GRACE = 5.0, 60.0
+# For so many milliseconds, the workers' events wait unless the attempt ends.
+_UNATTENDED_MS = 20
 
 
 @dataclass(eq=False)
@@ -76,7 +79,8 @@ class Attempt:
 
     def run(self, count: int, order: dict[str, Any], payload: bytes, may_be_warm: bool) -> None:
         try:
-            self._start(count, order, payload, may_be_warm)
+            with ExitStack() as own:
+                self._await_quick_end(self._start(count, order, payload, may_be_warm, own))
             with selectors.PollSelector() as selector:
                 for worker in self._workers:
                     selector.register(worker.socket, selectors.EVENT_READ, worker)
@@ -91,7 +95,10 @@ class Attempt:
         else:
             _pool.kill(self._taken)
 
-    def _start(self, count: int, order: dict[str, Any], payload: bytes, may_be_warm: bool) -> None:
+    def _start(
+        self, count: int, order: dict[str, Any], payload: bytes, may_be_warm: bool, own: ExitStack
+    ) -> int:
+        """Returns a pipe that is open in `own`. Each worker holds its other end while it works."""
         try:
             with ExitStack() as passed:
 
@@ -106,7 +113,9 @@ class Attempt:
                 text = kept(os.memfd_create("shardwise-order"))
                 with open(text, "wb", closefd=False) as file:
                     file.writelines([json.dumps(order).encode(), b"\n", payload])
-                shared = [text, kept(os.open(".", os.O_PATH)), *streams]
+                all_idle, working = os.pipe()
+                own.callback(os.close, all_idle)
+                shared = [kept(working), text, kept(os.open(".", os.O_PATH)), *streams]
                 ends = [
                     [kept(end.detach()) for end in _pool.socket_pair()] for _ in range(count - 1)
                 ]
@@ -115,6 +124,14 @@ class Attempt:
                     worker.send(rank, count, [*shared, *peers])
         except OSError as error:
             raise ClusterError(f"cannot start {count} workers: {error}") from None
+        return all_idle
+
+    def _await_quick_end(self, all_idle: int) -> None:
+        """To wake for each event of a small job would take a core from its workers."""
+        closings = select.poll()
+        for it in (all_idle, *(worker.socket for worker in self._workers)):
+            closings.register(it, select.POLLHUP)
+        closings.poll(_UNATTENDED_MS)
 
     def _attend(self, selector: selectors.BaseSelector) -> None:
         ready = selector.select(TICK)

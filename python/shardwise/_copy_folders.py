@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -86,7 +87,7 @@ class MemoryFolder(CopyFolder):
 
     def settle(self) -> int:
         """Frees the files that were replaced or removed, and returns the bytes of the others."""
-        self._free({os.readlink(it) for it in Path(self.path).rglob("*") if it.is_symlink()})
+        self._free(set(_links_below(self.path)))
         return sum(os.fstat(it).st_size for it in self._files.values())
 
     def _free(self, kept: set[str]) -> None:
@@ -95,6 +96,15 @@ class MemoryFolder(CopyFolder):
             # A worker or a forked child may still have it open.
             os.ftruncate(descriptor, 0)
             os.close(descriptor)
+
+
+def _links_below(folder: str) -> Iterator[str]:
+    """Where each leads."""
+    for entry in list(os.scandir(folder)):
+        if entry.is_symlink():
+            yield os.readlink(entry)
+        elif entry.is_dir():
+            yield from _links_below(entry.path)
 
 
 def public_name(descriptor: int) -> str:

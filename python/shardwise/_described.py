@@ -78,7 +78,9 @@ def without_labels(array: Described) -> Described:
 def is_a(value: object, module: str, *classes: str) -> bool:
     """A library that was never imported has no objects."""
     library = sys.modules.get(module)
-    return any(isinstance(value, getattr(library, name, ())) for name in classes)
+    return library is not None and any(
+        isinstance(value, getattr(library, name, ())) for name in classes
+    )
 
 
 def _of_values(array: Any) -> Described:

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from . import _native
@@ -36,6 +36,22 @@ def command(module: str) -> list[str]:
     seed = os.environ.get("PYTHONHASHSEED", "")
     setting = f"PYTHONHASHSEED={seed if seed.isdigit() else 0}"
     return ["/usr/bin/env", setting, sys.executable, "-P", "-u", "-c", start, json.dumps(path)]
+
+
+def environment() -> Mapping[str, str]:
+    """A copy of `os.environ`. That decodes each variable, so it is kept until one changes."""
+    global _last_environment
+    encoded, last = getattr(os.environ, "_data", None), _last_environment
+    if encoded is None:
+        return dict(os.environ)
+    if encoded != last[0]:
+        encoded = dict(encoded)
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in encoded.items()}
+        _last_environment = last = encoded, decoded
+    return last[1]
+
+
+_last_environment: tuple[dict[bytes, bytes], dict[str, str]] = {}, {}
 
 
 def use_one_thread() -> None:

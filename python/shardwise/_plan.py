@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Ties = Sequence[int | str | None]
 
+_encode = json.JSONEncoder(default=operator.index).encode
+
 
 class Plan:
     """Where `Process.setup` declares what it reads and writes.
@@ -257,7 +259,7 @@ class Plan:
         self._request("warn", message=str(message))
 
     def _request(self, call: str, /, **arguments: object) -> Any:
-        text, values = self._lent.request(json.dumps({call: arguments}, default=operator.index))
+        text, values = self._lent.request(_encode({call: arguments}))
         facts = json.loads(text)
         if values is None:
             return facts

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from . import _native
-from ._interpreters import command, starting_workers
+from ._interpreters import command, environment, starting_workers
 
 IDLE_SECONDS = 300.0
 # A rank and the number of ranks, which come with each batch of an order's descriptors.
@@ -161,7 +161,7 @@ def _pop_idle() -> list[WorkerProcess] | None:
 def _inheritance() -> object:
     """What a process gets as it starts. Libraries read much of it only once, as they load."""
     status, limits, groups = map(_about_this_thread, ("status", "limits", "cgroup"))
-    return sys.executable, dict(os.environb), _INHERITED.findall(status), limits, groups
+    return sys.executable, environment(), _INHERITED.findall(status), limits, groups
 
 
 def _about_this_thread(name: str) -> bytes:

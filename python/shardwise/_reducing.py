@@ -1,6 +1,6 @@
 """What one unit adds to the reductions. A missing value adds to none of them."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import combinations
 from typing import Any
 
@@ -26,7 +26,7 @@ class Contributions:
         # The best values so far, and the row of each.
         self.offers: dict[Location, tuple[Array, Array]] = {}
         self._has_had_absent = False
-        self._additions: Counter[Reduction] = Counter()
+        self._additions: defaultdict[Reduction, int] = defaultdict(int)
         # The elements that were left out, where plain arithmetic may have spread a missing value.
         self._spread: dict[Reduction, Array] = {}
 
@@ -82,7 +82,8 @@ class Contributions:
 
     def count_collected(self, rows: int) -> None:
         """So many rows were added to every reduction, each by itself, without `add`."""
-        self._additions.update(dict.fromkeys(self.so_far, rows))
+        for reduction in self.so_far:
+            self._additions[reduction] += rows
 
     def offer(self, location: Location, first: int, by_row: Split) -> None:
         """`by_row` has the values of one row after another, from row `first` on."""
@@ -117,7 +118,8 @@ class Contributions:
         np.copyto(best_rows, rows, where=wins)
 
     def has_left_out_any(self) -> bool:
-        self._spread = {it: spread for it, spread in self._spread.items() if spread.any()}
+        if self._spread:
+            self._spread = {it: spread for it, spread in self._spread.items() if spread.any()}
         return bool(self._spread)
 
     def has_added_each_of(self, rows: int) -> bool:

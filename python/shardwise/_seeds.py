@@ -5,13 +5,15 @@ import pickle
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _native
 
 # How many calls are watched for a draw. A rerun begins with the trial and the samples.
 _MOST_WATCHED = 8
+_UNWATCHED = nullcontext()
 
 
 class _Generator(NamedTuple):
@@ -42,19 +44,23 @@ class Seeds:
         self._replaced = {number for number, (word, own) in pairs if word != own}
         self._calls = 0
 
-    @contextmanager
-    def at(self, place: object) -> Iterator[None]:
-        generators = _generators()
+    def at(self, place: object) -> AbstractContextManager[None]:
+        """Seeds the generators for the block."""
+        generators, ending = _generators(), f" {self._hook} {place}"
         for it in generators:
-            text = f"{self._words[it.word]} {self._hook} {place}"
-            it.seed(bytes.fromhex(_native.digest(text.encode())))
+            it.seed(bytes.fromhex(_native.digest((self._words[it.word] + ending).encode())))
         self._calls += 1
-        is_watched = self._calls <= _MOST_WATCHED
-        watched = [it for it in generators if it.word in self._replaced] if is_watched else []
-        before = _states(watched)
-        yield
-        if _states(watched) != before:
-            _native.note_drawn()
+        if not self._replaced or self._calls > _MOST_WATCHED:
+            return _UNWATCHED
+        return _noting_draws([it for it in generators if it.word in self._replaced])
+
+
+@contextmanager
+def _noting_draws(watched: list[_Generator]) -> Iterator[None]:
+    before = _states(watched)
+    yield
+    if _states(watched) != before:
+        _native.note_drawn()
 
 
 @contextmanager
@@ -76,7 +82,7 @@ def _states(generators: list[_Generator]) -> list[bytes]:
 
 def _generators() -> list[_Generator]:
     """Those of the libraries that are loaded."""
-    found = [_Generator(0, _seed_python, random.getstate, random.setstate)]
+    found = [_OF_PYTHON]
     if np := sys.modules.get("numpy"):
         found.append(_of_numpy(np))
     if numba := sys.modules.get("numba._helperlib"):
@@ -92,6 +98,10 @@ def _seed_python(seed: bytes) -> None:
     random.seed(int.from_bytes(seed))
 
 
+_OF_PYTHON = _Generator(0, _seed_python, random.getstate, random.setstate)
+
+
+@lru_cache(1)
 def _of_numpy(np: Any) -> _Generator:
     def seed(seed: bytes) -> None:
         np.random.seed(np.frombuffer(seed, "<u4"))
@@ -99,6 +109,7 @@ def _of_numpy(np: Any) -> _Generator:
     return _Generator(1, seed, lambda: np.random.get_state(legacy=False), np.random.set_state)
 
 
+@lru_cache(8)
 def _of_numba(numba: Any, word: int, state: int) -> _Generator:
     """Compiled code has its own on each thread. They must not repeat the others' numbers."""
     return _Generator(

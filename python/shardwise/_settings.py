@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from ._interpreters import is_workers_own
+from ._interpreters import environment, is_workers_own
 from ._pickling import dumps
 from ._reach import home_of, own_modules
 
@@ -279,10 +279,10 @@ def _home_of_variable(variable: contextvars.ContextVar[Any]) -> tuple[str, str] 
 
 
 class ProcessSettings:
-    """`environment` has `None` for a variable that is unset. Unless `is_whole`, others stay."""
+    """`variables` has `None` for a variable that is unset. Unless `is_whole`, others stay."""
 
-    def __init__(self, environment: Mapping[str, str | None], is_whole: bool) -> None:
-        self._environment, self._is_whole = environment, is_whole
+    def __init__(self, variables: Mapping[str, str | None], is_whole: bool) -> None:
+        self._environment, self._is_whole = variables, is_whole
         try:
             self._folder = os.getcwd()
         except FileNotFoundError:
@@ -323,7 +323,7 @@ class ProcessSettings:
                 raise
 
     def _make_environment(self) -> None:
-        now = os.environ.copy()
+        now = environment()
         if now == _environment_made[0] and self._environment == _environment_made[1]:
             return
         unset = dict.fromkeys(now if self._is_whole else ())
@@ -334,7 +334,7 @@ class ProcessSettings:
                 else:
                     os.environ[name] = value
         time.tzset()
-        _environment_made[:] = os.environ.copy(), self._environment
+        _environment_made[:] = environment(), self._environment
 
     def _make_filters(self) -> None:
         warnings.resetwarnings()

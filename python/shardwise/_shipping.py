@@ -4,7 +4,6 @@ Where a worker cannot make one of the user's own modules what the caller has, as
 longer compiles, the modules' code is copied instead.
 """
 
-import os
 import pickle
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -15,6 +14,7 @@ import cloudpickle
 
 from . import _own_modules
 from ._errors import UsageError
+from ._interpreters import environment
 from ._own_modules import StaleWorker as StaleWorker
 from ._reach import Reach, loads, own_modules
 from ._settings import ProcessSettings
@@ -68,7 +68,7 @@ def _pack(
                 "hook, pass stored arrays with sw.side or sw.aligned, or run it here with workers=0"
             ) from None
         sources = [it.packed(reach) for it in arrays]
-        settings = ProcessSettings({} if is_queued else os.environ.copy(), not is_queued)
+        settings = ProcessSettings({} if is_queued else environment(), not is_queued)
         return pickle.dumps((State(reach, settings, set(fingerprint.globals)), pickled, sources))
 
 

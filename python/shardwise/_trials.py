@@ -144,4 +144,7 @@ def _let_go(path: str, rank: int | None, process: int) -> None:
             os.rmdir(os.path.join(path, "ranks", str(rank)))
             # This fails for all but the last.
             os.rmdir(os.path.join(path, "ranks"))
-        shutil.rmtree(path, ignore_errors=True)
+        _native.remove_folder(path)
+
+
+os.register_at_fork(before=_native.finish_removals)

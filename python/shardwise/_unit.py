@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ._native import Collector, LentUnit
 
 _ALL = slice(None)
+_decode = json.JSONDecoder().raw_decode
 
 
 class Unit:
@@ -43,7 +44,7 @@ class Unit:
         self, place: str, mask: bytes | None, engine: "LentUnit", validity: Validity
     ) -> None:
         self._mask, self._engine, self._validity = mask, engine, validity
-        self._place: dict[str, Any] = json.loads(place)
+        self._place: dict[str, Any] = _decode(place)[0]
         # Those of the engine's rows that the hook is called on.
         self._rows = range(self._place["rows"])
         self._got: dict[Input, Array] = {}
@@ -148,6 +149,8 @@ class Unit:
         if "block" in self._place:
             return self.block().index
         place = row if self._mask is None else int(self._places[row])
+        if place == 0:
+            return tuple(self._place["start"])
         coordinates = []
         for start, length in zip(self._place["start"][::-1], self._place["box"][::-1], strict=True):
             place, inside = divmod(place, length)

@@ -15,9 +15,9 @@ from . import _errors, _native, _pool
 from ._interpreters import SYSTEM_FOLDERS, become_worker
 from ._lazy_reads import reading
 
-# An order's own descriptors come before the sockets to other ranks: its text, the working folder,
-# and standard output and error.
-_OWN_DESCRIPTORS = 4
+# An order's own descriptors come before the sockets to other ranks: a pipe to close once it is done,
+# its text, the working folder, and standard output and error.
+_OWN_DESCRIPTORS = 5
 # Memory that is not worth the time that it takes to give back.
 _SLACK = 6 << 20
 # A worker that holds more than its imports can explain has been left with a hook's data.
@@ -56,12 +56,14 @@ class Worker:
         orders = select.poll()
         orders.register(self._caller, select.POLLIN)
         while orders.poll(1000 * idle_seconds) and (order := self._receive()):
-            if not self._work(*order) or not self._has_closed_files():
+            place, (working, *descriptors) = order
+            if not self._work(place, descriptors) or not self._has_closed_files():
                 return
             for descriptor in (1, 2, self._crashes):
                 os.dup2(self._nowhere, descriptor, inheritable=descriptor <= 2)
             os.chdir("/")
             self._tell(idle=True)
+            os.close(working)
             # A script that ends now should not have to wait for a long collection.
             is_long = len(sys.modules) != self._frozen_modules
             is_over = is_long and orders.poll(50) and not self._caller.recv(1, socket.MSG_PEEK)
@@ -101,7 +103,7 @@ class Worker:
         os.dup2(errors, 2)
         # It is opened anew, since all workers share the offset of the descriptor.
         with open(f"/proc/self/fd/{text}", "rb") as file:
-            for descriptor in descriptors[:_OWN_DESCRIPTORS]:
+            for descriptor in (text, folder, output, errors):
                 os.close(descriptor)
             order = json.loads(file.readline())
             arrays: list[Any] = []

@@ -10,6 +10,7 @@ mod combining;
 mod commands;
 mod crossing;
 mod errors;
+mod folders;
 mod hook;
 mod lazy;
 mod mpi;
@@ -36,6 +37,8 @@ mod native {
     use crate::combining::combine;
     #[pymodule_export]
     use crate::commands::{Cancel, Commands};
+    #[pymodule_export]
+    use crate::folders::{finish_removals, remove_folder};
     #[pymodule_export]
     use crate::lazy::Tiles;
     #[pymodule_export]

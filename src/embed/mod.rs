@@ -43,7 +43,7 @@ pub fn text_of_note(record: &log::Record<'_>) -> Option<String> {
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
-    shares(&[Probe::of_this_rank()], None)[0].threads
+    Probe::cores()
 }
 
 /// The most memory that a job of this process could have now.

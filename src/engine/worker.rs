@@ -125,7 +125,14 @@ impl<'a> Worker<'_, 'a> {
                 }
                 let (tasks, stop) =
                     (self.state.tasks.as_mut().expect("a job is open"), self.mailbox.stop.clone());
-                Reply::Task(self.mailbox.attending(|| tasks.run(task, &|| stop.is_set()))?)
+                // Such a scan is brief and heeds no stop, and sockets deliver without this thread.
+                let needs_no_thread = matches!(task, FileTask::Scan { sync: false, .. })
+                    && self.mailbox.world.is_one_program();
+                let run = || tasks.run(task, &|| stop.is_set());
+                Reply::Task(match needs_no_thread {
+                    true => catch_panic(run)?,
+                    false => self.mailbox.attending(run)?,
+                })
             }
             Order::Fold(order) => {
                 let tasks = self.state.tasks.as_ref().expect("a job is open");

@@ -30,11 +30,17 @@ pub(super) struct Quota {
     pub cores: u64,
 }
 
-pub(super) fn limits(machine: &Machine) -> (Vec<Headroom>, Vec<Quota>) {
-    let tables = ["/proc/self/cgroup", "/proc/self/mountinfo"].map(|path| machine.text(path));
-    let [memory, cpu] = ["memory", "cpu"].map(|controller| groups(machine, &tables, controller));
-    let headrooms = memory.iter().filter_map(ControlGroup::headroom).collect();
-    (headrooms, cpu.iter().filter_map(ControlGroup::quota).collect())
+/// The groups that this process is in, and where they are mounted.
+pub(super) fn tables(machine: &Machine) -> [String; 2] {
+    ["/proc/self/cgroup", "/proc/self/mountinfo"].map(|path| machine.text(path))
+}
+
+pub(super) fn headrooms(machine: &Machine, tables: &[String; 2]) -> Vec<Headroom> {
+    groups(machine, tables, "memory").iter().filter_map(ControlGroup::headroom).collect()
+}
+
+pub(super) fn quotas(machine: &Machine, tables: &[String; 2]) -> Vec<Quota> {
+    groups(machine, tables, "cpu").iter().filter_map(ControlGroup::quota).collect()
 }
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! Everything that a probe reads, in one value that a test can make up.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
@@ -21,11 +22,15 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn real() -> Self {
+        Self { available_bytes: available_bytes(), ..Self::for_cores() }
+    }
+
+    /// Without the node's memory.
+    pub fn for_cores() -> Self {
         Self {
             environment: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
-            available_bytes: available_bytes(),
             ..Self::for_own_process()
         }
     }
@@ -52,10 +57,17 @@ impl Machine {
 
 /// Asks for the memory alone, since a survey of CPUs or processes would slow every start.
 fn available_bytes() -> Option<u64> {
-    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(memory).ok()?;
-    // What sysinfo cannot read, it gives as 0.
-    (system.total_memory() > 0).then(|| system.available_memory())
+    thread_local! {
+        /// Making one reads the statistics of every CPU and interrupt.
+        static SYSTEM: RefCell<Option<System>> =
+            System::new_with_specifics(RefreshKind::nothing()).ok().into();
+    }
+    SYSTEM.with_borrow_mut(|system| {
+        let system = system.as_mut()?;
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        // What sysinfo cannot read, it gives as 0.
+        (system.total_memory() > 0).then(|| system.available_memory())
+    })
 }
 
 /// A file that cannot be read counts as empty: kernels and containers differ in what they show.

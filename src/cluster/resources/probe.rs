@@ -66,7 +66,25 @@ impl Probe {
         Self::without_limits(machine, &machine.text("/proc/self/status"))
     }
 
+    /// The threads of a rank that has this node to itself. It spares the look at the memory.
+    #[cfg(feature = "embed")]
+    pub fn cores() -> usize {
+        let machine = &Machine::for_cores();
+        let probe = Self::with_cores(machine, &cgroup::tables(machine));
+        super::threads::Cores::among(&[&probe]).threads_for(&probe)
+    }
+
     pub(super) fn of(machine: &Machine) -> Self {
+        let tables = &cgroup::tables(machine);
+        let probe = Self::with_cores(machine, tables);
+        Self {
+            sockets: BoundSockets::under(&probe.cpus, machine),
+            headrooms: cgroup::headrooms(machine, tables),
+            ..probe
+        }
+    }
+
+    fn with_cores(machine: &Machine, tables: &[String; 2]) -> Self {
         // Workers inherit the affinity of the calling thread, which may not be the main one.
         let mut status = machine.text("/proc/thread-self/status");
         if status.is_empty() {
@@ -74,13 +92,10 @@ impl Probe {
         }
         let online = IdList::parse(&machine.text("/sys/devices/system/cpu/online"));
         let cpus = usable_cpus(&status, &online);
-        let (headrooms, quotas) = cgroup::limits(machine);
         Self {
             is_bound: online.is_empty() || online.iter().any(|cpu| !cpus.contains(cpu)),
-            sockets: BoundSockets::under(&cpus, machine),
             cpus,
-            headrooms,
-            quotas,
+            quotas: cgroup::quotas(machine, tables),
             ..Self::without_limits(machine, &status)
         }
     }

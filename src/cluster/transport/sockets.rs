@@ -1,7 +1,7 @@
 //! Ranks that are processes of one machine. Each has a socket to rank 0, which passes on their
 //! messages to each other, so that the sockets grow with the ranks and not with their square.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -36,7 +36,7 @@ impl Sockets {
             Arc::new(Links { streams: streams.into_iter().map(Mutex::new).collect(), to_inbox });
         // A reader never waits for its rank, so a write to a rank that lives always ends.
         for (index, reader) in readers.into_iter().enumerate() {
-            let links = links.clone();
+            let (links, reader) = (links.clone(), BufReader::new(reader));
             std::thread::Builder::new().stack_size(READER_STACK_BYTES).spawn(
                 move || match rank {
                     0 => links.pass_on(index + 1, reader),
@@ -53,13 +53,16 @@ impl Links {
     fn write(&self, stream: usize, rank: usize, message: Option<&[u8]>) {
         let header = [rank as u64, message.map_or(LOST, |bytes| bytes.len() as u64)];
         let mut stream = self.streams[stream].lock().expect("never poisoned");
-        _ = stream
+        // A short frame goes in one write, which wakes its reader once.
+        let mut buffered = BufWriter::new(&mut *stream);
+        _ = buffered
             .write_all(bytemuck::bytes_of(&header))
-            .and_then(|()| stream.write_all(message.unwrap_or_default()));
+            .and_then(|()| buffered.write_all(message.unwrap_or_default()))
+            .and_then(|()| buffered.flush());
     }
 
     /// On rank 0, where a frame names its receiver.
-    fn pass_on(&self, from: usize, mut reader: UnixStream) {
+    fn pass_on(&self, from: usize, mut reader: impl Read) {
         while let Ok((to, Some(message))) = read_frame(&mut reader) {
             match to {
                 0 => _ = self.to_inbox.send(Event::Message(from, message)),
@@ -71,7 +74,7 @@ impl Links {
     }
 
     /// On the other ranks, where a frame names its sender.
-    fn take_in(&self, mut reader: UnixStream) {
+    fn take_in(&self, mut reader: impl Read) {
         while let Ok((from, message)) = read_frame(&mut reader) {
             _ = self
                 .to_inbox
@@ -81,7 +84,7 @@ impl Links {
     }
 }
 
-fn read_frame(reader: &mut UnixStream) -> io::Result<(usize, Option<Vec<u8>>)> {
+fn read_frame(reader: &mut impl Read) -> io::Result<(usize, Option<Vec<u8>>)> {
     let mut header = [0_u64; 2];
     reader.read_exact(bytemuck::bytes_of_mut(&mut header))?;
     let mut message = (header[1] != LOST).then(|| vec![0; header[1] as usize]);
