@@ -129,7 +129,7 @@ class Attempt:
     def _await_quick_end(self, all_idle: int) -> None:
         """To wake for each event of a small job would take a core from its workers."""
         closings = select.poll()
-        for it in (all_idle, *(worker.socket for worker in self._workers)):
+        for it in (all_idle, *(worker.socket.fileno() for worker in self._workers)):
             closings.register(it, select.POLLHUP)
         closings.poll(_UNATTENDED_MS)
 

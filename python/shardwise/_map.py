@@ -344,10 +344,10 @@ class Map:
 
     def _caller_of(self, read: Callable[[Input | Flags], Array]) -> Callable[[int | slice], Any]:
         signals = fetched(self._first, read)
-        aligned = {name: fetched(it, read) for name, it in self._aligned.items()}
         function = partial(self.function, **self._constants) if self._constants else self.function
-        if not aligned:
+        if not self._aligned:
             return lambda rows: function(signals[rows])
+        aligned = {name: fetched(it, read) for name, it in self._aligned.items()}
         return lambda rows: function(signals[rows], **{n: it[rows] for n, it in aligned.items()})
 
     def _call_on_copy_of_one(self, unit: Unit, rows: int | slice) -> Any:

@@ -34,6 +34,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._reduce_array = make() if make else None
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is type and _is_ours(value):
+            return NotImplemented
         if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
             return reduced
         if type(value) is CodeType:
@@ -123,6 +125,13 @@ def _signal(kind: Any, parts: dict[str, Any]) -> Any:
     for axis, given in zip(signal.axes_manager._axes, parts["axes"], strict=True):
         axis.navigate = given["navigate"]
     return signal
+
+
+def _is_ours(kind: type) -> bool:
+    """Every hook's pickle has some of this package's classes, which go by their names."""
+    home = str(kind.__module__)
+    module = sys.modules.get(home) if home.startswith(f"{__package__}.") else None
+    return getattr(module, kind.__qualname__, None) is kind
 
 
 def _is_importable(function: Any) -> bool:

@@ -185,15 +185,13 @@ def _differ(first: object, second: object) -> bool:
         return True
 
 
-def what_raises() -> dict[str, str]:
-    """The settings that decide whether a position fails. Few positions may show a change in them.
-
-    Libraries add filters as they are imported, so those count only if they make errors, or if
-    they exempt all of one of Python's own kinds from that.
-    """
+@functools.lru_cache(1)
+def _errors_among(filters: tuple[Any, ...]) -> list[str]:
+    """Libraries add filters as they are imported, so those count only if they make errors, or if
+    they exempt all of one of Python's own kinds from that."""
     errors: list[str] = []
     exempt: list[Any] = []
-    for action, message, kind, module, line in list(warnings.filters):
+    for action, message, kind, module, line in filters:
         only = [getattr(it, "pattern", it) for it in (message, module, line) if it]
         kinds = [it for it in (kind if isinstance(kind, tuple) else [kind]) if isinstance(it, type)]
         for it in (it for it in kinds if not issubclass(it, tuple(exempt))):
@@ -202,6 +200,12 @@ def what_raises() -> dict[str, str]:
                 errors.append(" ".join([it.__name__, *map(repr, only), *but]))
             elif not only and it.__module__ == "builtins":
                 exempt.append(it)
+    return errors
+
+
+def what_raises() -> dict[str, str]:
+    """The settings that decide whether a position fails. Few positions may show a change there."""
+    errors = _errors_among(tuple[Any, ...](warnings.filters))
     modes = ("raise", "call", "warn") if errors else ("raise", "call")
     floats = [
         f"{name}={mode}" if library == "numpy" else f"{name}={mode} in {library}"

@@ -6,6 +6,7 @@ import json
 import os
 import select
 import socket
+import stat
 import sys
 import warnings
 from contextlib import suppress
@@ -15,7 +16,7 @@ from . import _errors, _native, _pool
 from ._interpreters import SYSTEM_FOLDERS, become_worker
 from ._lazy_reads import reading
 
-# An order's own descriptors come before the sockets to other ranks: a pipe to close once it is done,
+# An order's own descriptors come before the sockets to other ranks: a pipe to close at the end,
 # its text, the working folder, and standard output and error.
 _OWN_DESCRIPTORS = 5
 # Memory that is not worth the time that it takes to give back.
@@ -179,12 +180,12 @@ class Worker:
 def _open_files() -> set[str]:
     """Without devices, pipes and sockets, or the fonts and tables of installed libraries."""
     files = set()
-    for name in os.listdir("/proc/self/fd"):
+    for name in set(os.listdir("/proc/self/fd")) - {"0", "1", "2"}:
         with suppress(OSError):
-            path = os.readlink(link := f"/proc/self/fd/{name}")
-            is_file = int(name) > 2 and path.startswith("/") and os.path.isfile(link)
-            if is_file and not path.startswith(SYSTEM_FOLDERS):
-                files.add(path)
+            if stat.S_ISREG(os.fstat(int(name)).st_mode):
+                path = os.readlink(f"/proc/self/fd/{name}")
+                if path.startswith("/") and not path.startswith(SYSTEM_FOLDERS):
+                    files.add(path)
     # A library's copy of standard error is no file of the job.
     with suppress(OSError):
         files.discard(os.readlink("/proc/self/fd/2"))
