@@ -96,6 +96,16 @@ impl<P: Process> Harness<P> {
         self
     }
 
+    /// A label for each position, as with `--by`.
+    pub fn by<T: Element>(
+        mut self,
+        labels: ArrayBase<impl Data<Elem = T>, impl Dimension>,
+    ) -> Self {
+        self.options.by =
+            self.insert("<labels>::/group".into(), labels.into_owned().into_dyn(), None);
+        self
+    }
+
     /// Makes the input's elements of this value missing, as `--invalid` does.
     pub fn invalid(mut self, value: impl std::fmt::Display) -> Self {
         self.options.invalid.push(value.to_string());

@@ -95,6 +95,9 @@ impl<'p> Job<'p> {
         select(slice: impl Into<String>) => input.select = Some(slice.into());
         /// An array with the position shape before `select`. Positions where it is 0 are skipped.
         mask(path: impl Into<ArrayPath>) => input.mask = Some(path.into());
+        /// Keeps every reduction and summary for each label, along a new first axis. The labels are an
+        /// array over the positions, a coordinate's name, or a part of a time, such as `"time.month"`.
+        by(labels: impl Into<ArrayPath>) => input.by = Some(labels.into());
         /// How the matches of a pattern make one array. The default stacks single images, and
         /// concatenates all else.
         join(join: Join) => input.join = Some(join);

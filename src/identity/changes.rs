@@ -8,7 +8,7 @@ use super::{
     Stage, Step, Ties, Units, input_name,
 };
 use crate::array::{DType, shape_text};
-use crate::option::names::{ABSENT_SKIP, MASK, SELECT, SIGNAL_AXES, VALUES};
+use crate::option::names::{ABSENT_SKIP, BY, MASK, SELECT, SIGNAL_AXES, VALUES};
 use crate::source::{Applied, AxisSlice};
 
 const MOST_SHOWN: usize = 120;
@@ -250,6 +250,13 @@ impl Changes {
         let nothing = Applied::default();
         for index in 0..was.values.len().max(now.values.len()) {
             self.of_values(both.map(|it| it.values.get(index).unwrap_or(&nothing)));
+        }
+        let groups = both.map(|it| it.groups.as_ref());
+        let texts = groups.map(|it| it.map(|it| format!("{} ({} labels)", it.name, it.count)));
+        if texts[0] != texts[1] {
+            return self.compare_set(Kind::Other, &BY.to_string(), texts);
+        } else if groups[0] != groups[1] {
+            return self.note(Kind::Other, format_args!("the labels of {BY} have changed"));
         }
         if let Some(mask) = Mask::changed(was.mask, now.mask) {
             let how = match both.map(|it| it.mask.map_or(0, |mask| mask.masked)) {

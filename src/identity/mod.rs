@@ -109,6 +109,18 @@ struct Computation {
     /// For each array that has other values than its stored ones.
     values: Vec<Applied>,
     mask: Option<Mask>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    groups: Option<Grouping>,
+}
+
+/// The labels of `--by`, which may come from any file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Grouping {
+    /// That of their axis.
+    name: String,
+    count: usize,
+    /// Of the labels, and of which position has which.
+    digest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ pub(crate) const ABSENT_FILL: OptionName = OptionName::new("absent").set_to("fil
 pub(crate) const ABSENT_SKIP: OptionName = OptionName::new("absent").set_to("skip");
 pub(crate) const ALSO: OptionName = OptionName::new("also");
 pub(crate) const AXES: OptionName = OptionName::new("axes");
+pub(crate) const BY: OptionName = OptionName::new("by");
 pub(crate) const CHECK_FLAG: OptionName = OptionName::new("check-flag");
 pub(crate) const CHUNKS: OptionName = OptionName::new("chunks");
 pub(crate) const DELETE_SHARDS: OptionName = OptionName::switch("delete-shards");

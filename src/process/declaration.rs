@@ -1,6 +1,7 @@
 //! What a process's `setup` declared, without its types.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ use super::{Blocks, Edge};
 use crate::array::{DType, Region};
 use crate::option::axis::GivenAxes;
 use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
-use crate::source::{ArrayDescription, Reads, Selection};
+use crate::source::{ArrayDescription, Groups, Reads, Selection};
 
 /// Many times the input of a usual unit.
 const DEFAULT_RAGGED_LIMIT: usize = 16 << 20;
@@ -188,6 +189,13 @@ pub(crate) struct Declaration {
     /// Not 0 at the positions to compute, unless those are all.
     #[serde(skip)]
     pub mask: Option<Selection>,
+    /// Those of `--by`. Reductions and summaries have one group's shape, and `results` describes
+    /// them stacked.
+    #[serde(skip)]
+    pub groups: Option<Arc<Groups>>,
+    /// The process has asked for the groups, so it has a use for them even without a reduction.
+    #[serde(skip)]
+    pub knows_groups: bool,
     #[serde(skip)]
     pub reads: Reads,
     /// By step of a chain, its signal axes: as rising numbers, where this stage can tell those.
@@ -255,6 +263,8 @@ impl Default for Declaration {
             domain: Domain::Positions,
             inputs: Vec::new(),
             mask: None,
+            groups: None,
+            knows_groups: false,
             reads: Reads::default(),
             step_axes: BTreeMap::new(),
             outputs: Vec::new(),

@@ -28,6 +28,8 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
     let mut all = Declaration {
         domain: first.domain.clone(),
         budget_bytes: first.budget_bytes,
+        groups: first.groups.clone(),
+        knows_groups: steps.iter().any(|step| step.declared.knows_groups),
         status: first.status.clone(),
         ragged_limit: 0,
         is_quick: steps.iter().all(|step| step.declared.is_quick),

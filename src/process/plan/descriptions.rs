@@ -28,10 +28,23 @@ impl Declaration {
             if is_like_input && self.has_blocks() {
                 values = values.with_stand_in(self.mask_within_blocks()?);
             }
-            let axes = self.axes_of(name, &said, output.map(|it| &it.form));
+            let mut axes = self.axes_of(name, &said, output.map(|it| &it.form));
+            let is_total = output.is_none() && self.ragged.iter().all(|it| it.name != *name);
+            let groups = self.groups.clone().filter(|_| is_total);
+            if groups.is_some() {
+                axes.insert(0, None);
+            }
             let leading = axes.len() - self.item_shape(name).unwrap_or_default().len();
             said.coordinates.iter_mut().flat_map(|it| &mut it.0).for_each(|axis| *axis += leading);
-            let description = labelled(&input, axes, &said, is_like_input);
+            let mut description = labelled(&input, axes, &said, is_like_input);
+            if let Some(groups) = groups {
+                description = description.with_labels(move |labels| {
+                    let mut labels = labels.clone();
+                    labels.names.insert(0, groups.name().to_owned());
+                    labels.coordinates.insert(0, (vec![0], groups.coordinate()));
+                    labels
+                });
+            }
             results.insert(name.clone(), description.with_values(values));
         }
         self.results = results;

@@ -1,6 +1,7 @@
 //! The declarations that `setup` can make.
 
 mod descriptions;
+mod groups;
 mod inputs;
 mod results;
 mod stored;
@@ -10,6 +11,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+pub use self::groups::Groups;
 pub use self::stored::{StoredAxis, StoredCoordinate};
 use super::declaration::{Blank, Declaration, Domain};
 use super::description::Described;
@@ -104,6 +106,7 @@ impl<'p> Plan<'p> {
         self.domain().context(process)?;
         self.check_uncut_sides().context(process)?;
         let Self { reading, mut declared, blank, said, extremes_of_rows, .. } = self;
+        declared.groups = reading.groups()?.filter(|_| declared.main().is_some());
         declared.reads = reading.finish().context(process)?;
         declared.mask =
             declared.main().map_or(Ok(None), |main| declared.reads.mask.combined(main))?;

@@ -9,6 +9,7 @@ mod beside;
 mod budget;
 mod cache;
 mod converting;
+mod groups;
 mod mask;
 mod mask_scan;
 mod mean;
@@ -24,13 +25,15 @@ mod tail;
 mod tests;
 mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::absent::Holes;
 use self::alignment::{ExpectedAxes, align_mask};
 use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
+use self::groups::Placed;
+pub(crate) use self::groups::{Groups, NO_GROUP};
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::names::STEM;
 pub(crate) use self::options::InputOptions;
@@ -93,6 +96,8 @@ pub(crate) struct Inputs {
     mask: MaskParts,
     /// What opening those has found.
     notes: Notes,
+    /// The labels of `--by`, which the steps of a stage share. The first to ask reads them.
+    labels: Arc<OnceLock<Result<(Placed, Notes)>>>,
     pub output: OutputFacts,
     pub budget: Arc<SetupBudget>,
     pub cache: SetupCache,
@@ -120,6 +125,7 @@ impl Inputs {
             stored,
             mask,
             notes,
+            labels: Arc::default(),
             output,
             budget,
             cache,
@@ -179,6 +185,7 @@ impl Inputs {
                     stored: self.stored.clone(),
                     mask: self.mask.clone(),
                     notes: self.notes.clone(),
+                    labels: self.labels.clone(),
                     output: OutputFacts::default(),
                     budget,
                     cache: SetupCache::default(),
@@ -195,6 +202,7 @@ impl Inputs {
             Ok((
                 Arc::new(Self {
                     mask: mask.clone(),
+                    labels: self.labels.clone(),
                     budget,
                     step: number,
                     earlier_passes,
@@ -245,7 +253,8 @@ impl Inputs {
 
     /// Whether the user has asked for positions to be left out.
     pub(crate) fn has_chosen_positions(&self) -> bool {
-        self.options.mask.is_some() || self.options.absent == Some(Absent::Skip)
+        let InputOptions { mask, by, absent, .. } = &self.options;
+        mask.is_some() || by.is_some() || *absent == Some(Absent::Skip)
     }
 
     fn open_main(

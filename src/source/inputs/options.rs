@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::option::axis::{GivenAxes, GivenAxis};
-use crate::option::names::{FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK};
+use crate::option::names::{
+    BY, FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK,
+};
 use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
@@ -31,6 +33,10 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub mask: Option<ArrayPath>,
+    /// Keep each reduction for each label: an array over the positions, a coordinate, or time.month and the like
+    #[arg(id = "job-by", long = "by", value_name = "LABELS", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub by: Option<ArrayPath>,
     /// How the matches of a pattern make one array [default: stack single images, else concat]
     #[arg(
         id = "job-join",
@@ -111,6 +117,9 @@ impl InputOptions {
     pub(super) fn check_without_input(&self) -> Result<()> {
         if self.signal_axes.is_some() || self.select.is_some() || self.mask.is_some() {
             return Err(Error::usage(format!("{SIGNAL_AXES}, {SELECT} and {MASK} need an input")));
+        }
+        if self.by.is_some() {
+            return Err(Error::usage(format!("{BY} needs an input")));
         }
         if self.scan_shape.is_some()
             || self.signal_mask.is_some()

@@ -1,15 +1,16 @@
 //! One run of `setup` at its reading: which values it has chosen, and what it has opened.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::alignment::{ExpectedAxes, align, tie};
 use super::beside::Beside;
+use super::groups::{Groups, Placed};
 use super::reads::Notes;
 use super::values::Role;
 use super::{Inputs, MaskParts, Reads};
 use crate::array::{DType, lock, shape_text};
-use crate::error::{Error, Result};
-use crate::option::names::{FLAGS, VALUES_PHYSICAL, VALUES_STORED};
+use crate::error::{Context, Error, Result};
+use crate::option::names::{BY, FLAGS, VALUES_PHYSICAL, VALUES_STORED};
 use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View};
 
 /// The values that a process would have.
@@ -246,22 +247,42 @@ impl<'i> Reading<'i> {
         lock(&self.notes).0.applied.push(super::Applied { rules: vec![phrase], masks: Vec::new() });
     }
 
-    fn mask_parts(&self) -> MaskParts {
+    /// Those of `--by`, if its labels are over the positions.
+    pub(crate) fn groups(&self) -> Result<Option<Arc<Groups>>> {
+        let inputs = self.inputs;
+        let read = match &inputs.options.by {
+            Some(by) => inputs.labels.get_or_init(|| {
+                let mut notes = Notes::default();
+                let placed = inputs.place_labels(by, self.stored()?, &mut notes);
+                Ok((placed.with_context(|| format!("{BY} {by}"))?, notes))
+            }),
+            None if let Some(of_earlier_step) = inputs.labels.get() => of_earlier_step,
+            None => return Ok(None),
+        };
+        self.once("groups".to_owned(), |notes| {
+            let (placed, found) = read.clone()?;
+            notes.extend(found);
+            Ok(if let Placed::Over(groups) = placed { Some(groups) } else { None })
+        })
+    }
+
+    fn mask_parts(&self) -> Result<MaskParts> {
+        let unlabelled = Vec::from_iter(self.groups()?.and_then(|it| it.unlabelled().cloned()));
         let Notes { left_out, skipped, .. } = &lock(&self.notes).0;
-        self.inputs.mask.clone().with_left_out([&left_out[..], skipped].concat())
+        Ok(self.inputs.mask.clone().with_left_out([&left_out[..], skipped, &unlabelled].concat()))
     }
 
     /// The positions to compute, judging by the arrays opened so far. `None` if all are computed.
     pub(super) fn mask(&self) -> Result<Option<Selection>> {
         let main = self.main()?;
-        self.mask_parts().combined(main)
+        self.mask_parts()?.combined(main)
     }
 
     /// Refuses a process that would take a missing value for the number 0, and does not know it.
     pub(crate) fn finish(self) -> Result<Reads> {
         let has_chosen = self.inputs.options.values.is_some()
             || self.preference.get().is_some_and(Option::is_some);
-        let (mask, notes) = (self.mask_parts(), std::mem::take(&mut lock(&self.notes).0));
+        let (mask, notes) = (self.mask_parts()?, std::mem::take(&mut lock(&self.notes).0));
         let is_plain =
             |it: &Selection| it.source.description().values.phrases(it.dtype()).is_empty();
         let is_input_plain = self.inputs.stored.as_ref().is_none_or(is_plain);

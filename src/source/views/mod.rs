@@ -27,6 +27,7 @@ mod split;
 mod survey;
 mod ticks;
 pub(super) mod tiled;
+mod time_parts;
 mod turned;
 mod unpacked;
 
@@ -43,6 +44,7 @@ pub(in crate::source) use sliced::slice;
 pub(in crate::source) use split::{Split, Unsplit, split_scan};
 pub use survey::Join;
 pub(in crate::source) use survey::PartTable;
+pub(in crate::source) use time_parts::{SEASONS, TimePart};
 pub(in crate::source) use turned::{Turn, turn};
 pub(crate) use unpacked::Unpacker;
 pub(in crate::source) use unpacked::{as_physical, unpack};

@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 pub(in crate::source) use hyperspy::hyperspy_axis;
+pub(in crate::source) use naming::as_in_results;
 pub(in crate::source) use numbers::{
     Packing, along, evenly_spaced, in_rising_order, mapped, open_numbers,
 };

@@ -62,6 +62,6 @@ impl ArrayLabels {
 }
 
 /// An output has `Energy_loss` for `Energy loss`, and either spelling finds both.
-fn as_in_results(name: &str) -> String {
+pub(in crate::source) fn as_in_results(name: &str) -> String {
     name.replace(|it: char| it.is_whitespace() || "/:,".contains(it), "_")
 }

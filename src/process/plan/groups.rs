@@ -1,0 +1,46 @@
+//! The groups of `--by`, for a process that needs to know them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Plan;
+use crate::array::Region;
+use crate::error::Result;
+use crate::source::{self, NO_GROUP};
+
+/// The groups that the user's labels make of the positions, numbered as the labels are sorted.
+#[derive(Clone)]
+pub struct Groups(pub(crate) Arc<source::Groups>);
+
+impl Groups {
+    /// How many labels there are, which is at least 1.
+    pub fn count(&self) -> usize {
+        self.0.count()
+    }
+
+    /// The group of a position, which has an index for each position axis. `None` if it has no label.
+    pub fn of(&self, position: &[usize]) -> Option<usize> {
+        let alone = Region { start: position.to_vec(), shape: vec![1; position.len()] };
+        Some(self.0.of_positions(&alone)[0]).filter(|&it| it != NO_GROUP).map(|it| it as usize)
+    }
+
+    /// A group's label as a message would name it, such as `month 3`.
+    pub fn label(&self, group: usize) -> String {
+        self.0.label_text(group)
+    }
+}
+
+impl fmt::Debug for Groups {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} groups by {}", self.count(), self.0.name())
+    }
+}
+
+impl Plan<'_> {
+    /// The groups of `--by`, if the job has labels over this process's positions. Few processes
+    /// need them, since the engine keeps every reduction and summary for each group.
+    pub fn groups(&mut self) -> Result<Option<Groups>> {
+        self.declared.knows_groups = true;
+        Ok(self.reading.groups()?.map(Groups))
+    }
+}

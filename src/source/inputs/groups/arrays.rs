@@ -1,0 +1,117 @@
+//! Labels that are an array of their own, and which of the input's axes that lies along.
+
+use super::Labelling;
+use super::numbering::{Numbered, Stored, whole_number};
+use crate::array::{Region, shape_text};
+use crate::error::{Error, Result};
+use crate::option::names::{SELECT, SIGNAL_AXES};
+use crate::source::description::axes::Attributes;
+use crate::source::inputs::Inputs;
+use crate::source::inputs::alignment::{ExpectedAxes, tie};
+use crate::source::inputs::beside::Beside;
+use crate::source::inputs::converting::whole_chunks;
+use crate::source::inputs::reads::Notes;
+use crate::source::opening::without_slice;
+use crate::source::views::Meeting;
+use crate::source::{ArrayPath, Missing, Selection, Source};
+
+const PIECE_LEN: usize = 64 << 10;
+
+impl Inputs {
+    pub(super) fn labels_of_array(
+        &self,
+        name: &ArrayPath,
+        main: &Selection,
+        notes: &mut Notes,
+    ) -> Result<Labelling> {
+        let mut beside = Beside::new(self, name)?;
+        let axes = axes_of(&*beside.open(None, notes)?, main)?;
+        let ties = Vec::from_iter(axes.iter().map(|&axis| Some(axis as isize)));
+        let mut source = beside.meet(main, ExpectedAxes::Tied(&ties), notes)?;
+        let declared = &source.description().values;
+        if declared.odd_part.is_some() || declared.is_packed() || declared.is_unsigned {
+            source = beside.open(Some(&[]), notes)?;
+        }
+        let (own, whole) = (source.info().shape.clone(), &main.source.info().shape);
+        let fits = |(&len, &axis): (&usize, &usize)| len == whole[axis] || len == 1;
+        if own.len() != axes.len() || !own.iter().zip(&axes).all(fits) {
+            return Err(misfit(&own, main));
+        }
+        let tied = |(&len, &axis): (&usize, &usize)| (len == whole[axis]).then_some(axis as isize);
+        let selection = tie(main, source, &Vec::from_iter(own.iter().zip(&axes).map(tied)))?;
+        let selected = &selection.ties.as_ref().expect("it is tied").selected;
+        let (axes, dtype) = (selected.iter().flatten().copied().collect(), selection.dtype());
+        let tile = Some(whole_chunks(&selection, &Region::whole(&selection.shape), PIECE_LEN));
+        let missing = Missing::of_mask(&selection)?;
+        let stored = Stored { values: &selection.into(), missing: missing.as_ref(), tile };
+        let found = Numbered::of_numbers(stored.number(&self.budget, whole_number)?, dtype);
+        Ok(Labelling { name: own_name(&beside.path), attributes: Attributes::new(), axes, found })
+    }
+}
+
+/// The stored axes of the input that the labels lie along, rising. Names decide, or else lengths.
+fn axes_of(labels: &dyn Source, main: &Selection) -> Result<Vec<usize>> {
+    let (shape, whole) = (&labels.info().shape, &main.source.info().shape);
+    let positions = Vec::from_iter((0..whole.len()).filter(|&axis| !main.is_signal[axis]));
+    let meeting = Meeting::new(labels, &*main.source, String::new());
+    let namesake = |axis| meeting.as_ref()?.namesake(axis, 0..whole.len());
+    if let Some(mut axes) = (0..shape.len()).map(namesake).collect::<Option<Vec<_>>>() {
+        axes.sort_unstable();
+        return Ok(axes);
+    }
+    if shape.len() == positions.len() {
+        return Ok(positions);
+    }
+    if let Some(scan) = ExpectedAxes::Positions.scan_shape(main, shape) {
+        return Ok(positions.into_iter().take(scan.len() + shape.len() - 1).collect());
+    }
+    // The earliest and the latest axes of those lengths are the same only if there is no choice.
+    let earliest = first_of_lengths(positions.iter(), shape.iter(), whole);
+    let latest = first_of_lengths(positions.iter().rev(), shape.iter().rev(), whole);
+    match earliest.zip(latest) {
+        Some((earliest, latest)) if earliest.iter().eq(latest.iter().rev()) => Ok(earliest),
+        Some(_) => Err(Error::input(format!(
+            "the labels have shape {}, which fits the positions, {}, in several ways. Name their \
+             axes, or give them a length of 1 along the others",
+            shape_text(shape),
+            shape_text(&position_shape(main))
+        ))),
+        None => Err(misfit(shape, main)),
+    }
+}
+
+/// For each length in turn, the next of `axes` that has it in the shape `whole`.
+fn first_of_lengths<'a>(
+    mut axes: impl Iterator<Item = &'a usize>,
+    lengths: impl Iterator<Item = &'a usize>,
+    whole: &[usize],
+) -> Option<Vec<usize>> {
+    lengths.map(|&len| axes.find(|&&axis| whole[axis] == len).copied()).collect()
+}
+
+fn position_shape(main: &Selection) -> Vec<usize> {
+    let axes = main.source.info().shape.iter().zip(&main.is_signal);
+    axes.filter(|(_, is_signal)| !**is_signal).map(|(&len, _)| len).collect()
+}
+
+fn misfit(shape: &[usize], main: &Selection) -> Error {
+    let whole = &main.source.info().shape;
+    let is_of_signal = |len| main.stored_signal_axes().iter().any(|&axis| whole[axis] == len);
+    let advice = match shape.iter().any(|&len| is_of_signal(len)) {
+        true => format!(". If their axes are the positions, name the others with {SIGNAL_AXES}"),
+        false => String::new(),
+    };
+    Error::input(format!(
+        "the labels have shape {}, but must have the input's position shape before {SELECT}, {}, \
+         or some of its axes{advice}",
+        shape_text(shape),
+        shape_text(&position_shape(main))
+    ))
+}
+
+/// The last part of the dataset's path.
+fn own_name(path: &ArrayPath) -> String {
+    let path = without_slice(path).0;
+    let last = path.dataset().and_then(|it| it.rsplit(['/', '@']).find(|it| !it.is_empty()));
+    last.filter(|it| !it.contains(['*', '?', '[', '='])).unwrap_or("group").to_owned()
+}

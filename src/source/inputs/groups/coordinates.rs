@@ -1,0 +1,104 @@
+//! Labels that are one of the input's coordinates, or a part of its times.
+
+use std::collections::BTreeSet;
+
+use super::Labelling;
+use super::numbering::{Numbered, Stored, whole_number};
+use crate::array::{LazyArray, Value};
+use crate::error::{Error, Result};
+use crate::source::description::axes::{Attributes, as_in_results};
+use crate::source::inputs::Inputs;
+use crate::source::opening::{is_pattern, without_slice};
+use crate::source::views::{SEASONS, TimePart};
+use crate::source::{ArrayLabels, ArrayPath, AxisValues, AxisVariable, Selection};
+
+impl Inputs {
+    /// `None` if the name is an array's. A coordinate comes before a file of the same name.
+    pub(super) fn labels_of_coordinate(
+        &self,
+        name: &ArrayPath,
+        main: &Selection,
+    ) -> Result<Option<Labelling>> {
+        let (None, Some(text)) = (name.dataset(), name.file().to_str()) else { return Ok(None) };
+        let description = main.description();
+        let labels = description.labels();
+        if let Some((axes, coordinate)) = named(labels, text) {
+            return self.of_values(axes, coordinate).map(Some);
+        }
+        let (owner, part) = text.rsplit_once('.').unwrap_or((text, ""));
+        let owner = owner.strip_suffix(".dt").unwrap_or(owner);
+        let file = without_slice(&self.options.resolve(name)?).0;
+        let is_file = file.file().exists() || is_pattern(&file);
+        match (named(labels, owner), TimePart::named(part)) {
+            (Some((axes, times)), Some(part)) => self.of_times(axes, times, part).map(Some),
+            _ if is_file => Ok(None),
+            (Some(_), None) => Err(Error::input(format!(
+                "there is no such file, and the parts of a time are {}",
+                TimePart::names()
+            ))),
+            (None, Some(_)) => Err(Error::input(format!(
+                "the input has no time axis '{owner}': {}",
+                known_coordinates(labels)
+            ))),
+            (None, None) if part.is_empty() && !text.contains('/') => Err(Error::input(format!(
+                "there is no such file, and the input has no such coordinate: {}",
+                known_coordinates(labels)
+            ))),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn of_values(&self, axes: &[usize], coordinate: &AxisVariable) -> Result<Labelling> {
+        let found = match &coordinate.values {
+            AxisValues::Numbers(values) => Numbered::of_numbers(
+                stored(values).number(&self.budget, whole_number)?,
+                values.dtype,
+            ),
+            AxisValues::Labels(texts) => {
+                let known = Vec::from_iter(BTreeSet::from_iter(texts));
+                let label = |index: Value| {
+                    let text = &texts[index.float() as usize];
+                    Ok(known.binary_search(&text).ok().filter(|_| !text.is_empty()))
+                };
+                let indices = LazyArray::from_fn(texts.len(), |index| index as f64);
+                let label = |index| label(index).map(|it| it.map(|place| place as i128));
+                let found = stored(&indices).number(&self.budget, label)?;
+                Numbered::of_texts(found, |place| known[place as usize].clone())?
+            }
+        };
+        let AxisVariable { name, attributes, .. } = coordinate.clone();
+        Ok(Labelling { name, attributes, axes: axes.to_vec(), found })
+    }
+
+    fn of_times(&self, axes: &[usize], times: &AxisVariable, part: TimePart) -> Result<Labelling> {
+        let (values, of_time) = part.of(times)?;
+        let found = stored(values).number(&self.budget, |time| Ok(of_time(time)))?;
+        let found = match part {
+            TimePart::Season => Numbered::of_texts(found, |it| SEASONS[it as usize].to_owned())?,
+            _ => Numbered::of_numbers(found, crate::DType::I64),
+        };
+        let (name, attributes) = (part.name().to_owned(), Attributes::new());
+        Ok(Labelling { name, attributes, axes: axes.to_vec(), found })
+    }
+}
+
+fn stored(values: &LazyArray) -> Stored<'_> {
+    Stored { values, missing: None, tile: None }
+}
+
+/// The coordinate of this name, with its axes.
+fn named<'l>(labels: &'l ArrayLabels, name: &str) -> Option<(&'l [usize], &'l AxisVariable)> {
+    let spelled = |spell: fn(&str) -> String| {
+        labels.coordinates.iter().find(|(_, it)| spell(&it.name) == spell(name))
+    };
+    spelled(str::to_owned).or_else(|| spelled(as_in_results)).map(|(axes, it)| (&axes[..], it))
+}
+
+fn known_coordinates(labels: &ArrayLabels) -> String {
+    let names = Vec::from_iter(labels.coordinates.iter().map(|(_, it)| &*it.name)).join(", ");
+    let left_out = labels.warnings.first().map(|it| format!(" ({it})")).unwrap_or_default();
+    match names.is_empty() {
+        true => format!("what is selected of it has no coordinates{left_out}"),
+        false => format!("its coordinates are {names}{left_out}"),
+    }
+}
