@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
 //! | speed up its inner loops | [`simd`] |
+//! | find exact quantiles | [`quantiles`] |
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
 //! | chain it with others | [`Job::then`] and [`Job::also`], with those in [`builtin`] |
@@ -40,6 +41,7 @@ mod option;
 mod output;
 mod preview;
 mod process;
+pub mod quantiles;
 mod reduce;
 pub mod runner;
 mod schedule;

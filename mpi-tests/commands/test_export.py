@@ -15,6 +15,8 @@ from launch import run
 from oracles import xr
 from PIL import Image
 
+import shardwise as sw
+
 
 def job(data, *options, output="out.h5"):
     save("in.h5", data)
@@ -188,3 +190,47 @@ def test_past_4_gib_it_is_a_bigtiff_written_in_little_memory():
         assert file.is_bigtiff and file.series[0].shape == (2050, 512, 512)
         assert_identical(file.pages[2049].asarray(), frame.astype("f8"))
     os.remove("x.tif")
+
+
+def rescaled(data, low, high, dtype):
+    least, greatest = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+    steps = np.rint((data.astype("f8") - low) / (high - low) * (greatest - least))
+    return np.clip(least + steps, least, greatest)
+
+
+@pytest.mark.parametrize(("own", "dtype"), [("f4", "uint8"), ("f8", "int16"), ("i2", "uint16")])
+def test_rescale_stretches_exact_percentiles_of_what_is_exported(own, dtype):
+    data = job((np.random.default_rng(1).normal(size=(5, 30, 40)) * 900).astype(own))[1:4]
+    found = export("x.tif", "--select=1:4", f"--dtype={dtype}", "--rescale=0.5%:99.5%").json
+    scale, (low, high) = found["rescale"], np.percentile(data, [0.5, 99.5])
+    assert (scale["low"], scale["high"], found["nodata"]) == (low, high, None)
+    with tifffile.TiffFile("x.tif") as file:
+        assert_identical(file.asarray(), rescaled(data, low, high, dtype).astype(dtype))
+        assert file.shaped_metadata[0]["rescale"] == scale
+        restored = file.asarray() * scale["scale"] + scale["offset"]
+    np.testing.assert_allclose(restored, np.clip(data, low, high), atol=scale["scale"] * 0.501)
+
+
+def test_rescale_keeps_missing_values_apart_and_refuses_what_it_cannot_do():
+    data = np.random.default_rng(2).normal(size=(4, 20, 30)).astype("f4")
+    data[0, :3], data[1, 0, :3], data[3] = -999, [np.nan, np.inf, -np.inf], 7
+    job(data, "--invalid=-999")
+    missing = (data == -999) | np.isnan(data)
+    high = np.percentile(data[~missing & np.isfinite(data)], [60])[0]
+    assert export("x.tif", "--dtype=uint8", "--rescale", "-1.5:60%").json["nodata"] == 255
+    expected = np.where(missing, 255, np.minimum(rescaled(data, -1.5, high, "u1"), 254))
+    assert_identical(tifffile.imread("x.tif"), expected.astype("u1"))
+
+    (result,) = sw.open("out.h5").values()
+    assert result.export("x.npy", select=2, dtype="i1", rescale=(-1, 1))["high"] == 1
+    assert_identical(np.load("x.npy"), rescaled(data[2], -1, 1, "i1").astype("i1"))
+    for file, options, status, words in [
+        ("y.npy", "--dtype=uint8 --rescale=0:1", 1, "91 of its values are missing"),
+        ("y.tif", "--rescale=0:1", 2, "needs a --dtype"),
+        ("y.tif", "--dtype=uint8 --rescale=9%:1%", 2, "must rise"),
+        ("y.tif", "--dtype=uint8 --rescale=0:101%", 2, "from 0% to 100%"),
+        ("y.tif", "--dtype=uint8 --rescale=1%:99% --select=3", 1, "no range"),
+        ("y.tif", "--dtype=uint8 --rescale=1%:99% --select=0,:3", 1, "no finite value"),
+    ]:
+        assert words in export(file, *options.split(), status=status).stderr
+        assert not Path(file).exists()

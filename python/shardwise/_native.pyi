@@ -82,7 +82,7 @@ class Results:
         path: str,
         file: Path,
         part: tuple[str | None, Sequence[str] | None],
-        dtype: str | None,
+        written: tuple[str | None, str | None],
         overwrite: bool,
     ) -> str: ...
     def picture(self, path: str | None) -> bytes: ...

@@ -249,15 +249,24 @@ class ResultArray(LikeNumpy):
         select: Any = None,
         axes: tuple[int | str, ...] | None = None,
         dtype: DTypeLike | None = None,
+        rescale: str | tuple[float | str, float | str] | None = None,
         overwrite: bool = False,
-    ) -> None:
-        """Writes it as "x.tif", "x_{}.tif" (a file for each image) or "x.npy", in little memory."""
+    ) -> dict[str, float] | None:
+        """Writes it as "x.tif", "x_{}.tif" (a file for each image) or "x.npy", in little memory.
+
+        `rescale`, such as `(0, 2.5)` or `"0.5%:99.5%"`, stretches that range over the integers of
+        `dtype`. The call then returns its `low`, `high`, `scale` and `offset`.
+        """
         text = None if select is None else slice_text(select)
         name = None if dtype is None else np.dtype(dtype).name
         part = text, None if axes is None else [str(axis) for axis in axes_of(axes)]
-        written = self._result._stored.export(self._path, Path(file), part, name, overwrite)
-        for warning in json.loads(written)["warnings"]:
+        ends = None if rescale is None else ":".join(map(str, np.ravel(np.array(rescale, object))))
+        stored = self._result._stored
+        written = json.loads(stored.export(self._path, Path(file), part, (name, ends), overwrite))
+        for warning in written["warnings"]:
             warnings.warn(warning, stacklevel=2)
+        scale: dict[str, float] | None = written.get("rescale")
+        return scale
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         values = self[...]

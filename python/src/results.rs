@@ -60,12 +60,13 @@ impl Results {
         path: &str,
         file: PathBuf,
         part: (Option<String>, Option<Vec<String>>),
-        dtype: Option<&str>,
+        written: (Option<String>, Option<String>),
         overwrite: bool,
     ) -> PyResult<String> {
-        let dtype = dtype.map(str::parse).transpose().or_raise()?;
+        let dtype = written.0.as_deref().map(str::parse).transpose().or_raise()?;
+        let written = (dtype, written.1.as_deref());
         let part = (part.0.as_deref(), part.1.as_deref());
-        to_json(&py.detach(|| self.0.export((path, &file), part, dtype, overwrite)).or_raise()?)
+        to_json(&py.detach(|| self.0.export((path, &file), part, written, overwrite)).or_raise()?)
     }
 
     fn picture(&self, py: Python<'_>, path: Option<&str>) -> PyResult<Vec<u8>> {

@@ -233,13 +233,13 @@ impl Results {
         &self,
         (path, file): (&str, &Path),
         (select, axes): (Option<&str>, Option<&[String]>),
-        dtype: Option<DType>,
+        (dtype, rescale): (Option<DType>, Option<&str>),
         overwrite: bool,
     ) -> Result<Value> {
         self.check_is_current()?;
         let axes = axes.map(GivenAxis::texts);
-        let request =
-            Export { result: Some(path), file, select, axes: axes.as_deref(), dtype, overwrite };
+        let (axes, rescale) = (axes.as_deref(), rescale.map(str::parse).transpose()?);
+        let request = Export { result: Some(path), file, select, axes, dtype, rescale, overwrite };
         Ok(json!(export::run(&self.output, &request)?))
     }
 

@@ -2,6 +2,7 @@
 
 mod missing;
 mod npy;
+mod rescale;
 mod selected;
 mod targets;
 mod tiff;
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub(crate) use self::rescale::Rescale;
+use self::rescale::Scale;
 use self::selected::Selected;
 use self::targets::{ExportFormat, Targets};
 use crate::array::{DType, Region, Value, check_conversion};
@@ -27,6 +30,7 @@ pub(crate) struct Export<'a> {
     /// The axes of an image, numbered before `select`. They come last.
     pub axes: Option<&'a [GivenAxis]>,
     pub dtype: Option<DType>,
+    pub rescale: Option<Rescale>,
     pub overwrite: bool,
 }
 
@@ -38,6 +42,8 @@ pub(crate) struct Exported {
     pub dtype: DType,
     /// What stands for a missing element in a TIFF of integers.
     pub nodata: Option<i128>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rescale: Option<Scale>,
     pub first_file: PathBuf,
     pub files: usize,
     #[serde(flatten)]
@@ -64,7 +70,11 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let selected = selected.with_context(|| format!("'{name}'"))?;
         files.manifest.check_passes_are_finished(output)?;
         let (shape, dtype) = (selected.shape(), request.dtype.unwrap_or(selected.dtype()));
-        let fits = check_conversion(selected.dtype(), dtype).and_then(|()| match targets.format {
+        let converts = match request.rescale {
+            Some(_) => Rescale::check_types(selected.dtype(), request.dtype),
+            None => check_conversion(selected.dtype(), dtype),
+        };
+        let fits = converts.and_then(|()| match targets.format {
             ExportFormat::Npy => npy::check(dtype),
             ExportFormat::Tiff => tiff::check(&shape, dtype),
         });
@@ -72,8 +82,13 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
         let (count, file_shape) = targets.split(&shape);
         targets.check(count, (files.paths, files.manifest), request.overwrite)?;
 
-        let (dtype, mark) = missing::representation(&selected, targets.format, request.dtype)
-            .with_context(|| format!("cannot export '{name}'"))?;
+        let scale = request.rescale.map(|it| it.scale(&selected, targets.format, dtype));
+        let scale = scale.transpose().with_context(|| format!("cannot export '{name}'"))?;
+        let (dtype, mark) = match &scale {
+            Some(scale) => (dtype, scale.nodata),
+            None => missing::representation(&selected, targets.format, request.dtype)
+                .with_context(|| format!("cannot export '{name}'"))?,
+        };
         let nodata = mark.and_then(Value::integer);
         let (not_done, mut warnings) = (selected.not_done(files)?, Vec::new());
         warnings.extend(not_done.warning(&match nodata {
@@ -94,6 +109,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
                 file_shape,
                 (dtype, mark),
                 pixel_size.as_ref(),
+                scale.as_ref(),
             ),
         };
         let whole = Region::whole(&shape);
@@ -108,7 +124,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
             draft.put_in_place().with_context(|| cannot_write(&path)).map(drop)
         };
         let (mut number, mut open) = (0, begin(0)?);
-        selected.for_each_piece((dtype, mark), count > 1, |piece, mut bytes| {
+        selected.for_each_piece((dtype, mark), scale.as_ref(), count > 1, |piece, mut bytes| {
             piece.try_for_each_run(&whole, |mut run| {
                 while !run.is_empty() {
                     if run.start / file_len > number {
@@ -133,6 +149,7 @@ pub(crate) fn run(output: &Path, request: &Export<'_>) -> Result<Exported> {
             shape,
             dtype,
             nodata,
+            rescale: scale,
             first_file,
             files: count,
             not_done,

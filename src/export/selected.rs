@@ -1,6 +1,7 @@
 //! The part of a result that is exported.
 
 use super::NotDone;
+use super::rescale::Scale;
 use super::tiff::PixelSize;
 use crate::array::{
     Buffer, Chunking, DType, Region, Value, convert, elements, leading_box, permute,
@@ -109,20 +110,29 @@ impl Selected {
     pub(super) fn for_each_piece(
         &self,
         (dtype, mark): (DType, Option<Value>),
+        scale: Option<&Scale>,
         in_order: bool,
         mut visit: impl FnMut(&Region, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (own, [mut converted, mut turned]) = (self.dtype(), <[Buffer; 2]>::default());
-        self.for_each_decoded(dtype.size(), in_order, |piece, bytes, flags| {
+        let (own, [mut wide, mut converted, mut turned]) = (self.dtype(), <[Buffer; 3]>::default());
+        let held = if scale.is_some() { DType::F64 } else { dtype };
+        self.for_each_decoded(held.size(), in_order, |piece, bytes, flags| {
             let mut bytes = &mut *bytes;
-            if dtype != own {
+            if let Some(scale) = scale {
+                convert(own, bytes, held, wide.reuse(piece.len() * held.size()))?;
+                if self.can_be_missing() {
+                    set_mark(held, &mut wide, flags, Value::Float(f64::NAN));
+                }
+                scale.apply(elements(&wide), converted.reuse(piece.len() * dtype.size()))?;
+                bytes = &mut converted;
+            } else if dtype != own {
                 convert(own, bytes, dtype, converted.reuse(piece.len() * dtype.size()))?;
                 if infinities(dtype, &converted) > infinities(own, bytes) {
                     return Err(Error::input(format!("a value is too large for {dtype}")));
                 }
                 bytes = &mut converted;
             }
-            if let Some(mark) = mark {
+            if let (Some(mark), None) = (mark, scale) {
                 set_mark(dtype, bytes, flags, mark);
             }
             for axis in (0..self.slices.len()).filter(|&axis| self.slices[axis].step < 0) {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use serde_json::json;
 
+use super::rescale::Scale;
 use crate::array::{DType, Value, shape_text};
 use crate::error::{Error, Result};
 use crate::option::names::DTYPE;
@@ -51,6 +52,7 @@ pub(super) fn write_directories(
     shape: &[usize],
     (dtype, nodata): (DType, Option<Value>),
     pixel_size: Option<&PixelSize>,
+    scale: Option<&Scale>,
 ) -> io::Result<u64> {
     let (outer, &[rows, columns]) = shape.split_last_chunk().expect("the shape was checked");
     let (images, image_bytes) =
@@ -59,6 +61,9 @@ pub(super) fn write_directories(
     let mut description = json!({"shape": shape});
     if let Some(PixelSize { steps: [x, y], unit }) = pixel_size {
         (description["pixel_size"], description["unit"]) = (json!([y, x]), json!(unit));
+    }
+    if let Some(scale) = scale {
+        description["rescale"] = json!(scale);
     }
     let description = format!("{description}\0").into_bytes();
     let mut at = (VALUES_START + images * image_bytes).next_multiple_of(8);

@@ -28,6 +28,7 @@ pub(crate) const MERGE_BOTH: OptionName = OptionName::new("merge").set_to("both"
 pub(crate) const MERGE_VIRTUAL: OptionName = OptionName::new("merge").set_to("virtual");
 pub(crate) const NO_RESLICE: OptionName = OptionName::switch("no-reslice");
 pub(crate) const OVERWRITE: OptionName = OptionName::switch("overwrite");
+pub(crate) const RESCALE: OptionName = OptionName::new("rescale");
 pub(crate) const RETRY_FAILED: OptionName = OptionName::switch("retry-failed");
 pub(crate) const SCAN_SHAPE: OptionName = OptionName::new("scan-shape");
 pub(crate) const SCRATCH: OptionName = OptionName::new("scratch");
