@@ -65,7 +65,7 @@ pub use output::{
 };
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Groups, Input, Location, NextPass,
-    Output, Plan, Process, RaggedOutput, Reduction, StoredAxis, StoredCoordinate, Summable,
+    Output, Plan, Process, RaggedOutput, Reduction, Series, StoredAxis, StoredCoordinate, Summable,
     Summary, Totals, Unit, Values,
 };
 pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};

@@ -17,6 +17,8 @@ from wide_inputs import FORMATS, Frames
 from wide_loops import Peer
 from wide_race import HEADINGS, Race, behind
 
+import quantiles
+
 __all__ = ["HEADINGS", "ROWS", "behind"]
 
 COUNTS, FLOATS = Frames((512, 512, 512), "u2"), Frames((128, 1024, 1024), "f4")
@@ -166,6 +168,8 @@ TARGETS = {
     "shift-each-once": 1,
     "store": 0.4,
 }
+RACES |= quantiles.RACES
+TARGETS |= quantiles.TARGETS
 
 
 def row(name: str, bench: Bench) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import shardwise as sw
 import tifffile
 import trial
 from expected import expect_rows
@@ -14,8 +15,6 @@ from job_files import save, save_input, snapshot
 from launch import run
 from oracles import xr
 from PIL import Image
-
-import shardwise as sw
 
 
 def job(data, *options, output="out.h5"):

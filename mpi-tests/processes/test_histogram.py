@@ -43,3 +43,32 @@ def test_bins_too_fine_for_float16_keep_exact_edges():
         counts, edges = np.histogram(EVERY_FLOAT16.astype("f8"), 5000, (0, 1))
     assert_array_equal(found["edges"], edges)
     assert_array_equal(found["counts"], counts)
+
+
+@pytest.mark.parametrize("dtype", "i1 u2 i8 f2 f4 f8".split())
+def test_without_a_range_it_has_that_of_the_finite_valid_values(dtype):
+    data = np.random.default_rng(1).uniform(3.3, 100.7, (40, 50)).astype(dtype)
+    data[0, :3] = [np.nan, np.inf, -np.inf] if dtype[0] == "f" else 120
+    data[1] = 120
+    found = compute("histogram", save(data), "--bins=23", "--invalid=120")
+    counts, edges = np.histogram(data[np.isfinite(data) & (data != 120)], 23)
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)
+
+
+@pytest.mark.parametrize("value", [np.float32(0.1), np.int16(7), np.nan])
+def test_the_range_of_one_value_or_none(value):
+    data = np.full((3, 4), value)
+    found = compute("histogram", save(data), "--bins=5")
+    counts, edges = np.histogram(data[np.isfinite(data)], 5)
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)
+
+
+def test_each_group_has_its_own_range():
+    data = np.random.default_rng(2).normal(size=(30, 8)) * np.arange(1, 31)[:, None]
+    np.save("labels.npy", labels := np.arange(30) // 10)
+    found = compute("histogram", save(data), "--bins=6", "--by=labels.npy")
+    counts, edges = zip(*[np.histogram(data[labels == it], 6) for it in range(3)], strict=True)
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)

@@ -39,7 +39,7 @@ class Result(StoredResults):
     state: str
     """It is "complete", "complete-with-failures" or "partial"."""
     positions: int
-    """All positions: the sum of the next four. A block counts as one."""
+    """All positions: the sum of the next four. A block or a whole series counts as one."""
     done: int
     failed: int
     masked: int

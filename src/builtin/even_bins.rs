@@ -16,6 +16,8 @@ pub(super) struct EvenBins {
     pub edges: Vec<f64>,
     start: f64,
     step: f64,
+    /// Each operation that made the edges was rounded to the values' type.
+    is_narrow: bool,
 }
 
 impl EvenBins {
@@ -33,7 +35,18 @@ impl EvenBins {
     fn of_range(count: usize, Range { start, end }: Range<f64>) -> Self {
         let step = (end - start) / count as f64;
         let edges = (0..count).map(|bin| bin as f64 * step + start).chain([end]);
-        Self { edges: edges.collect(), start, step }
+        Self { edges: edges.collect(), start, step, is_narrow: false }
+    }
+
+    /// Makes the edges again, with each operation rounded, unless that leaves a bin empty.
+    pub(super) fn narrow(&mut self, round: fn(f64) -> f64) {
+        let (count, start) = (self.count(), self.start);
+        let step = round(round(self.edges[count] - start) / round(count as f64));
+        let lower = (0..count).map(|bin| round(round(round(bin as f64) * step) + start));
+        let edges = Vec::from_iter(lower.chain([self.edges[count]]));
+        if edges.is_sorted_by(|low, high| low < high) {
+            *self = Self { edges, start, step, is_narrow: true };
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -71,6 +84,7 @@ impl EvenBins {
             count: count as u32,
             start: self.start,
             step: self.step,
+            is_narrow: self.is_narrow,
         };
         let is_right = |bin: u32| {
             let edge = formula.edge(bin);
@@ -112,12 +126,17 @@ pub(super) struct BinFormula<F> {
     count: u32,
     start: f64,
     step: f64,
+    is_narrow: bool,
 }
 
 impl<F: Binnable> BinFormula<F> {
     #[inline(always)]
     fn edge(&self, bin: u32) -> F {
-        F::rounded(f64::from(bin as i32) * self.step + self.start)
+        let bin = f64::from(bin as i32);
+        match self.is_narrow {
+            true => F::rounded(bin) * F::rounded(self.step) + self.ends[0],
+            false => F::rounded(bin * self.step + self.start),
+        }
     }
 
     /// Of the bins' lower edges.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use half::f16;
 
 use super::even_bins::{BinFormula, Binnable, EvenBins};
+use super::finite_range;
 use super::typed::{Hooks, State};
 use super::values::finite_numbers;
 use crate::DType;
@@ -19,15 +20,21 @@ pub struct Histogram {
     #[arg(long, value_name = "N")]
     pub bins: usize,
 
-    /// The lowest and the highest edge. Values outside them are not counted.
+    /// The lowest and the highest edge. Values outside them are not counted. Without it, a first
+    /// pass finds the least and the greatest finite value.
     #[arg(long, value_name = "LOW:HIGH", value_parser = parse_range)]
-    pub range: Range<f64>,
+    pub range: Option<Range<f64>>,
 }
 
 impl Histogram {
     /// Counts in this many bins. The last also holds the end of `range`.
     pub fn new(bins: usize, range: Range<f64>) -> Self {
-        Self { bins, range }
+        Self { bins, range: Some(range) }
+    }
+
+    /// Counts in this many bins, from the least finite value to the greatest.
+    pub fn of_all_values(bins: usize) -> Self {
+        Self { bins, range: None }
     }
 }
 
@@ -59,14 +66,46 @@ struct BinCounter<F> {
     edges: Summary<f64, Ix1>,
 }
 
-fn declare<F: Binnable>(plan: &mut Plan<'_>, bins: EvenBins) -> Result<State> {
+fn declare<F: Binnable>(plan: &mut Plan<'_>, bins: EvenBins, has_one_axis: bool) -> Result<State> {
     let (values, count) = (plan.positions()?, bins.count());
     let (counts, edges) = (plan.sum("counts", [count])?, plan.summary("edges", [count + 1])?);
-    let value = Coordinate::new("value").values(bins.centres());
+    let value = Coordinate::new("value");
+    let value = if has_one_axis { value.values(bins.centres()) } else { value };
     plan.describe(&counts).long_name("Values in each bin").axis(0, value)?;
     plan.describe(&edges).long_name("Edges of the bins").units_like_input().axis(0, "edge")?;
     let (formula, tallies) = (bins.formula::<F>(), Vec::new());
     Ok(State::new(BinCounter { values, bins, formula, tallies, counts, edges }))
+}
+
+fn with_own_range<F: Binnable>(plan: &mut Plan<'_>, count: usize) -> Result<State> {
+    let Some(ends) = plan.handed_on::<f64, Ix1>(finite_range::ENDS)? else {
+        EvenBins::new(plan, count, 0.0..1.0)?;
+        return finite_range::declare::<F>(plan);
+    };
+    // With a range of its own finding, NumPy computes the edges in the input's type.
+    let round: Option<fn(f64) -> f64> = match plan.stored_type()? {
+        DType::F32 => Some(|value| f64::from(value as f32)),
+        DType::F16 => Some(nearest_float16),
+        _ => None,
+    };
+    let range = match [ends[0], ends[1]] {
+        [low, high] if low < high => low..high,
+        [low, high] if low > high => 0.0..1.0,
+        [only, _] => {
+            let exact = [only - 0.5, only + 0.5];
+            let [low, high] =
+                round.map(|it| exact.map(it)).filter(|it| it[0] < it[1]).unwrap_or(exact);
+            low.min(only.next_down())..high.max(only.next_up())
+        }
+    };
+    if !(range.end - range.start).is_finite() {
+        return Err(Error::input(format!("the values span more than float64 can; pass {RANGE}")));
+    }
+    let mut bins = EvenBins::new(plan, count, range)?;
+    round.into_iter().for_each(|round| bins.narrow(round));
+    // Each group has edges of its own.
+    let has_one_axis = plan.groups()?.is_none();
+    declare::<F>(plan, bins, has_one_axis)
 }
 
 impl Process for Histogram {
@@ -75,7 +114,14 @@ impl Process for Histogram {
 
     fn setup(&self, plan: &mut Plan<'_>) -> Result<State> {
         plan.quick_hook();
-        let Range { start, end } = self.range;
+        let Some(Range { start, end }) = self.range else {
+            plan.physical_values()?;
+            // Every pass must read the same type, so that cannot depend on the edges.
+            return match plan.stored_type()? {
+                DType::F32 => with_own_range::<f32>(plan, self.bins),
+                _ => with_own_range::<f64>(plan, self.bins),
+            };
+        };
         if !(start < end && (end - start).is_finite()) {
             return Err(Error::usage(format!("{RANGE} {start}:{end} must rise, and be finite")));
         }
@@ -97,8 +143,8 @@ impl Process for Histogram {
         // The type that a job reads is part of what it is known by, and was once `f64` for all.
         let fits_f32 = (stored == DType::F32 || stored.size() <= 2) && !plan.resumes_from_before(3);
         match fits_f32 && bins.formula::<f32>().is_some() {
-            true => declare::<f32>(plan, bins),
-            false => declare::<f64>(plan, bins),
+            true => declare::<f32>(plan, bins, true),
+            false => declare::<f64>(plan, bins, true),
         }
     }
 

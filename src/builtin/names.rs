@@ -20,6 +20,7 @@ pub(super) const LINES: OptionName = OptionName::new("lines");
 pub(super) const MASKS: OptionName = OptionName::new("masks");
 pub(super) const MODEL: OptionName = OptionName::new("model");
 pub(super) const NORMALISE: OptionName = OptionName::switch("normalise");
+pub(super) const Q: OptionName = OptionName::new("q");
 pub(super) const RANGE: OptionName = OptionName::new("range");
 pub(super) const RESPONSE: OptionName = OptionName::new("response");
 pub(super) const RING: OptionName = OptionName::new("ring");

@@ -183,8 +183,8 @@ impl Program {
     #[doc(hidden)]
     pub fn of_builtins() -> Self {
         use crate::builtin::{
-            Bin, CentreOfMass, CopyArray, FlatField, Histogram, Masks, Radial, Snip, Stats, Sum,
-            XrfFit, XrfRoi,
+            Bin, CentreOfMass, CopyArray, FlatField, Histogram, Masks, Quantile, Radial, Snip,
+            Stats, Sum, XrfFit, XrfRoi,
         };
         Self::new()
             .named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
@@ -192,6 +192,7 @@ impl Program {
             .process::<Sum>()
             .process::<Stats>()
             .process::<Histogram>()
+            .process::<Quantile>()
             .process::<Masks>()
             .process::<CentreOfMass>()
             .process::<Radial>()

@@ -62,6 +62,7 @@ pub(super) fn on_this_rank<'a>(
     };
     let (stage, stored_reductions) = (pass.stage.of(job.steps), pass.stored_reductions.clone());
     let output = OutputFacts {
+        shares_units: false,
         is_of_one_step: true,
         chunks: options.chunks.clone(),
         stored_reductions,

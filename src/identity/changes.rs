@@ -235,7 +235,7 @@ impl Changes {
         self.compare(
             Kind::Other,
             &SIGNAL_AXES.to_string(),
-            both.map(|it| shape_text(&it.signal_axes)),
+            stages.map(|it| shape_text(&it.given_signal_axes())),
         );
         // The selection is spelt out even where none was given, so it changes with the shape.
         let [old_shape, shape] = stages.map(|it| it.versions.inputs.first().map(|it| &it.shape));
@@ -351,6 +351,7 @@ impl fmt::Display for Units {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Positions => f.write_str("positions"),
+            Self::Series => f.write_str("whole series"),
             Self::Indices(shape) => write!(f, "indices of shape {}", shape_text(shape)),
             Self::Blocks { shape, halo } => {
                 write!(f, "blocks {}", shape.as_deref().map_or("as stored".into(), shape_text))?;
@@ -368,6 +369,7 @@ impl fmt::Display for ResultType {
         let valid = |skips_missing| if skips_missing { " over the valid values" } else { "" };
         match self.kind {
             ResultKind::Item => write!(f, "{array} for each position"),
+            ResultKind::OfSeries => write!(f, "{array} for each series"),
             ResultKind::LikeInput => write!(f, "{} in the input's shape", self.dtype),
             ResultKind::Ragged => write!(f, "ragged rows of {array}"),
             ResultKind::Reduction { operation, skips_missing, is_hidden } => {
@@ -404,5 +406,15 @@ fn shortened(text: String) -> String {
     match text.chars().count() > MOST_SHOWN {
         true => text.chars().take(MOST_SHOWN - 3).chain("...".chars()).collect(),
         false => text,
+    }
+}
+
+impl Stage {
+    fn given_signal_axes(&self) -> Vec<usize> {
+        let (own, is_crosswise) = (&self.computation, self.computation.units == Units::Series);
+        match is_crosswise {
+            true => (0..own.selection.len()).filter(|it| !own.signal_axes.contains(it)).collect(),
+            false => own.signal_axes.clone(),
+        }
     }
 }

@@ -24,7 +24,7 @@ impl Identity {
         let (notes, main) = (&declared.reads.notes, declared.main());
         let is_signal = main.map_or(&[][..], |main| &main.is_signal);
         let computation = Computation {
-            units: units(&declared.domain),
+            units: if declared.series.is_some() { Units::Series } else { units(&declared.domain) },
             results: results(declared),
             step_types: declared.step_types.clone(),
             methods: declared.methods.clone(),
@@ -35,11 +35,16 @@ impl Identity {
             selection: main.map(|main| main.slices.clone()).unwrap_or_default(),
             values: notes.applied.clone(),
             mask: mask(declared, inputs)?,
-            groups: declared.groups.as_ref().map(|groups| Grouping {
-                name: groups.name().to_owned(),
-                count: groups.count(),
-                digest: format!("{:032x}", groups.digest()),
-            }),
+            groups: declared
+                .series
+                .as_ref()
+                .map_or(&declared.groups, |it| &it.groups)
+                .as_ref()
+                .map(|groups| Grouping {
+                    name: groups.name().to_owned(),
+                    count: groups.count(),
+                    digest: format!("{:032x}", groups.digest()),
+                }),
         };
         let sides = notes.sides.iter().map(|side| SideVersion {
             name: side.source.info().path.to_string(),
@@ -54,6 +59,11 @@ impl Identity {
         let steps = (0..).zip(steps).map(|(at, it)| step(it, declared.step_axes.get(&at)));
         let steps = steps.collect::<Result<_>>()?;
         Ok(Self { steps, stages: vec![Stage { computation, versions }], phrases: None })
+    }
+
+    /// Whether the units of its last stage are whole series.
+    pub(crate) fn is_of_series(&self) -> bool {
+        self.stages.last().is_some_and(|own| own.computation.units == Units::Series)
     }
 
     /// The number of positions that the job's own mask excludes.
@@ -119,6 +129,7 @@ fn results(declared: &Declaration) -> Vec<ResultType> {
     };
     let outputs = declared.outputs.iter().map(|it| match &it.form {
         OutputForm::Item(item) => result(&it.name, it.dtype, item, ResultKind::Item),
+        OutputForm::OfSeries { item, .. } => result(&it.name, it.dtype, item, ResultKind::OfSeries),
         OutputForm::LikeInput => result(&it.name, it.dtype, &[], ResultKind::LikeInput),
     });
     let ragged = declared.ragged.iter();
@@ -180,7 +191,8 @@ fn first_values(input: &Selection) -> Option<u64> {
 }
 
 fn mask(declared: &Declaration, inputs: &Inputs) -> Result<Option<Mask>> {
-    let Some(mask) = &declared.mask else { return Ok(None) };
+    let mask = declared.series.as_ref().map_or(&declared.mask, |series| &series.mask);
+    let Some(mask) = mask else { return Ok(None) };
     let (mut hasher, mut masked) = (Xxh3::new(), 0);
     inputs.budget.scan_mask(mask, |flags| {
         hasher.update(bytes_of(flags));

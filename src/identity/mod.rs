@@ -128,6 +128,8 @@ struct Grouping {
 enum Units {
     #[default]
     Positions,
+    /// The stage's `signal_axes` are then those that a series runs along.
+    Series,
     Indices(Vec<usize>),
     /// With no shape they are the stored chunks. The halo has its widths and the rule at the edges.
     Blocks {
@@ -150,6 +152,7 @@ struct ResultType {
 enum ResultKind {
     Item,
     LikeInput,
+    OfSeries,
     Ragged,
     Reduction { operation: Operation, skips_missing: bool, is_hidden: bool },
     Location { operation: Operation, skips_missing: bool },

@@ -423,6 +423,7 @@ fn write_ties(ties: &Ties) -> String {
 fn write_units(units: &Units) -> String {
     match units {
         Units::Positions => "positions".into(),
+        Units::Series => "series".into(),
         Units::Indices(shape) => format!("indices {}", shape_text(shape)),
         Units::Blocks { shape, halo } => {
             let shape = shape.as_deref().map_or("as stored".into(), shape_text);
@@ -437,7 +438,7 @@ fn write_result(ResultType { name, dtype, shape, kind }: &ResultType) -> String 
     let (shape, valid) =
         (shape_text(shape), |skips_missing| if skips_missing { VALID } else { "" });
     let rest = match *kind {
-        ResultKind::Item => format!("{shape} each"),
+        ResultKind::Item | ResultKind::OfSeries => format!("{shape} each"),
         ResultKind::LikeInput => "like the input".to_owned(),
         ResultKind::Ragged => format!("ragged rows of {shape}"),
         ResultKind::Reduction { operation, skips_missing, is_hidden } => {

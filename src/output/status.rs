@@ -70,6 +70,9 @@ pub struct Status {
     pub masked: usize,
     /// Positions still to compute.
     pub pending: usize,
+    /// These counts are of whole [series](crate::Plan::series), and not of positions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_series: bool,
     /// The pass that these counts are of, from 1, if the process can take several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pass_number: Option<usize>,
@@ -129,7 +132,8 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = |number| HumanCount(number as u64);
         let (done, positions) = (count(self.done), count(self.positions));
-        write!(f, "{} {}: {done} of {positions} positions done", self.process, self.state)?;
+        let what = if self.counts_series { "series" } else { "positions" };
+        write!(f, "{} {}: {done} of {positions} {what} done", self.process, self.state)?;
         let others = [(self.failed, "failed"), (self.masked, "masked"), (self.pending, "pending")];
         for (number, what) in others.into_iter().filter(|&(number, _)| number > 0) {
             write!(f, ", {} {what}", count(number))?;
@@ -226,6 +230,7 @@ impl Status {
             masked,
             // The counts overlap if the mask changed while the job ran.
             pending: (positions - counts.done - counts.failed).saturating_sub(masked),
+            counts_series: manifest.identity.is_of_series(),
             pass_number: manifest.passes.as_ref().map(|passes| passes.finished + 1),
             failed_earlier,
             failures: earlier.chain(failures).collect(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Blocks, Edge};
 use crate::array::{DType, Region};
+use crate::error::{Error, Result};
 use crate::option::axis::GivenAxes;
 use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
 use crate::source::{ArrayDescription, Groups, Reads, Selection};
@@ -90,6 +91,25 @@ pub(crate) enum OutputForm {
     Item(Vec<usize>),
     /// The input's shape and axis order.
     LikeInput,
+    /// An array for each series, whose axes come before those of the grid.
+    OfSeries { groups: Option<usize>, item: Vec<usize> },
+}
+
+impl OutputForm {
+    /// Of the axes that come before those of the grid.
+    pub(crate) fn leading_shape(&self) -> Vec<usize> {
+        match self {
+            Self::OfSeries { groups, item } => groups.iter().chain(item).copied().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// What the hook of a process on whole series applies itself, where the engine otherwise does.
+#[derive(Clone, Default)]
+pub(crate) struct WithinSeries {
+    pub mask: Option<Selection>,
+    pub groups: Option<Arc<Groups>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -196,6 +216,10 @@ pub(crate) struct Declaration {
     /// The process has asked for the groups, so it has a use for them even without a reduction.
     #[serde(skip)]
     pub knows_groups: bool,
+    /// Set if the units are whole series. The inputs are then crosswise, so that to the engine a
+    /// series is a position.
+    #[serde(skip)]
+    pub series: Option<WithinSeries>,
     #[serde(skip)]
     pub reads: Reads,
     /// By step of a chain, its signal axes: as rising numbers, where this stage can tell those.
@@ -265,6 +289,7 @@ impl Default for Declaration {
             mask: None,
             groups: None,
             knows_groups: false,
+            series: None,
             reads: Reads::default(),
             step_axes: BTreeMap::new(),
             outputs: Vec::new(),
@@ -314,7 +339,7 @@ impl Declaration {
     pub(super) fn item_shape(&self, name: &str) -> Option<Vec<usize>> {
         if let Some(output) = self.outputs.iter().find(|output| output.name == name) {
             return match &output.form {
-                OutputForm::Item(item) => Some(item.clone()),
+                OutputForm::Item(item) | OutputForm::OfSeries { item, .. } => Some(item.clone()),
                 OutputForm::LikeInput => self.main().map(Selection::signal_shape),
             };
         }
@@ -340,8 +365,12 @@ impl Declaration {
 
     /// What an output has for one position.
     pub(crate) fn item_bytes(&self, output: usize) -> usize {
-        let OutputSpec { name, dtype, .. } = &self.outputs[output];
-        self.item_shape(name).iter().flatten().product::<usize>() * dtype.size()
+        let OutputSpec { name, dtype, form } = &self.outputs[output];
+        let shape = match form {
+            OutputForm::OfSeries { .. } => form.leading_shape(),
+            _ => self.item_shape(name).unwrap_or_default(),
+        };
+        shape.iter().product::<usize>() * dtype.size()
     }
 
     /// The number of the output that the next step of a chain takes.
@@ -362,6 +391,11 @@ impl Declaration {
                 let is_signal = (0..leading.len() + item.len()).map(|axis| axis >= leading.len());
                 ([&leading[..], item].concat(), is_signal.collect())
             }
+            (form @ OutputForm::OfSeries { .. }, _) => {
+                let own = form.leading_shape();
+                let is_signal = (0..own.len() + leading.len()).map(|axis| axis >= own.len());
+                ([&own[..], &leading].concat(), is_signal.collect())
+            }
             (OutputForm::LikeInput, main) => {
                 let main = main.expect("an output like the input needs one");
                 (
@@ -381,6 +415,27 @@ impl Declaration {
 
     pub(crate) fn main(&self) -> Option<&Selection> {
         self.inputs.first().map(|input| &input.selection)
+    }
+
+    /// The job's own input, with the signal axes that the user has given it.
+    pub(crate) fn main_as_given(&self) -> Option<Selection> {
+        self.main().map(|main| if self.series.is_some() { main.crosswise() } else { main.clone() })
+    }
+
+    /// Makes one mask of all that leaves positions out.
+    pub(super) fn combine_masks(&mut self) -> Result<()> {
+        let mask = self.main_as_given().map_or(Ok(None), |main| self.reads.mask.combined(&main))?;
+        *self.series.as_mut().map_or(&mut self.mask, |series| &mut series.mask) = mask;
+        Ok(())
+    }
+
+    pub(super) fn leave_groups_to_series(&mut self) -> Result<()> {
+        let Some(series) = &mut self.series else { return Ok(()) };
+        series.groups = self.groups.take();
+        if series.groups.is_some() && self.reductions.len() + self.summaries.len() > 0 {
+            return Err(Error::usage("reductions over whole series cannot be kept for each label"));
+        }
+        Ok(())
     }
 
     /// Those that come from files.

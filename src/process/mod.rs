@@ -37,7 +37,7 @@ pub use location::Location;
 pub(crate) use panics::{catch_panic, panic_message};
 pub use passes::NextPass;
 pub(crate) use place::Place;
-pub use plan::{Groups, Plan, StoredAxis, StoredCoordinate};
+pub use plan::{Groups, Plan, Series, StoredAxis, StoredCoordinate};
 pub(crate) use ragged::Appended;
 pub use ragged::RaggedOutput;
 pub use totals::Totals;

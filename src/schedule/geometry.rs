@@ -135,6 +135,9 @@ fn columns(declared: &Declaration, grid_axes: usize) -> Vec<Column> {
         (OutputForm::Item(item), _) => {
             leading.clone().chain(item.iter().copied().map(ResultAxis::Whole)).collect()
         }
+        (OutputForm::OfSeries { .. }, _) => {
+            form.leading_shape().into_iter().map(ResultAxis::Whole).chain(leading.clone()).collect()
+        }
         (OutputForm::LikeInput, Some(main)) if !declared.has_blocks() => {
             let of_input = |axis| {
                 main.position_axes

@@ -149,13 +149,14 @@ impl MemoryNeeds {
         });
         let is_transposed = declared.main().is_some_and(|main| !main.is_in_hook_order());
         let outputs = layout.columns.iter().enumerate().map(|(index, column)| {
-            let like_input = declared
-                .outputs
-                .get(index)
-                .is_some_and(|output| matches!(output.form, OutputForm::LikeInput));
+            let is_reordered = match declared.outputs.get(index).map(|output| &output.form) {
+                Some(OutputForm::LikeInput) => is_transposed,
+                Some(OutputForm::OfSeries { .. }) => true,
+                _ => false,
+            };
             column.elements(1, indices_per_position)
                 * column.dtype.size()
-                * (1 + usize::from(like_input && is_transposed))
+                * (1 + usize::from(is_reordered))
         });
         let mask_bytes = mask.map_or(0, |mask| {
             indices_per_position * (mask.dtype().size() + 2) + size_of::<usize>()

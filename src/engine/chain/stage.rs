@@ -88,6 +88,10 @@ impl<'c> Stage<'c> {
         self.steps[..=number].iter().any(|step| step.link == Some(&Link::Also))
     }
 
+    fn shares_units(&self, number: usize) -> bool {
+        self.steps[number..].iter().take(2).any(|step| step.link == Some(&Link::Also))
+    }
+
     /// The steps that lead to this one's outputs, itself last.
     pub(super) fn line_to(&self, number: usize) -> Vec<usize> {
         let mut line = Vec::from_iter(std::iter::successors(Some(number), |&it| self.takes(it)));
@@ -105,7 +109,7 @@ impl<'c> Stage<'c> {
         let next_stage =
             (end < self.steps.len()).then(|| self.next_stage(end, last)).transpose()?;
         let own_axes = (self.first..).zip(&steps).filter_map(|(at, step)| {
-            Some((at, GivenAxis::flagged(&step.declared.main()?.is_signal)))
+            Some((at, GivenAxis::flagged(&step.declared.main_as_given()?.is_signal)))
         });
         let next_axes = next_stage.iter().map(|next| (next.step, next.signal_axes.clone()));
         let step_axes = own_axes.chain(next_axes).collect();
@@ -140,7 +144,11 @@ impl<'c> Stage<'c> {
             let joined = match takes {
                 Some(at) => self.join_to(inputs, number, (at, &steps))?,
                 None => {
-                    let step = self.set_up_step(&inputs.of_step(number, None)?.0, number, None)?;
+                    let step = self.set_up_step(
+                        &inputs.of_step(number, self.shares_units(number), None)?.0,
+                        number,
+                        None,
+                    )?;
                     steps.first().map_or(Ok(()), |first| check_same_units(first, &step))?;
                     Some(step)
                 }
@@ -170,8 +178,8 @@ impl<'c> Stage<'c> {
         (at, steps): (usize, &[SetUpStep<'c>]),
     ) -> Result<Option<SetUpStep<'c>>> {
         let given = &steps[at];
-        // Only its last pass gives what the step is to take.
-        if given.declared.step_with_passes.is_some() {
+        // Only its last pass gives what the step is to take, and series are not its positions.
+        if given.declared.step_with_passes.is_some() || given.declared.series.is_some() {
             return Ok(None);
         }
         let Some(output) = given.declared.first_output().map(|it| &given.declared.outputs[it])
@@ -192,15 +200,20 @@ impl<'c> Stage<'c> {
         }
         let between =
             IntermediateResult::new(name, (output.dtype, shape.clone(), is_signal), description);
-        let (own, between) = inputs.of_step(number, Some((between, &given.declared.reads.mask)))?;
+        let (own, between) = inputs.of_step(
+            number,
+            self.shares_units(number),
+            Some((between, &given.declared.reads.mask)),
+        )?;
         let mut sampler =
             Sampler::new(self, inputs, self.takes(number).expect("it takes an output"));
         let step = between.expect("it was just given").supplied_by(
             move |position| sampler.measure(position),
             || self.set_up_step(&own, number, Some(at)),
         )?;
-        let keeps_positions =
-            !step.declared.has_blocks() && step.declared.main().is_some_and(|it| it.shape == shape);
+        let keeps_positions = !step.declared.has_blocks()
+            && step.declared.series.is_none()
+            && step.declared.main().is_some_and(|it| it.shape == shape);
         // Aligned inputs are read beside the job's own.
         let can_be_read = step.declared.inputs.len() == 1 || steps[0].declared.main().is_some();
         Ok((keeps_positions && can_be_read).then_some(step))

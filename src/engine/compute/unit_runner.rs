@@ -349,6 +349,11 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             rows.filter(|&(_, &status)| status != position_status::DONE)
                 .for_each(|(row, _)| fill_with(row, &fill));
         }
+        if let OutputForm::OfSeries { .. } = spec.form {
+            let shape = [geometry.positions, row_bytes / fill.len()];
+            permute(bytes, &shape, &[1, 0], self.transposed.reuse(bytes.len()), fill.len());
+            return bytes.copy_from_slice(&self.transposed);
+        }
         let (OutputForm::LikeInput, Some(main)) = (&spec.form, self.job.declared.main()) else {
             return;
         };

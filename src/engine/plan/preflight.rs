@@ -118,7 +118,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             remarks.extend(job.inputs.check_presence(mask, Holes::RefusedUnlessZero)?);
         }
         let identity = Identity::of(job.stage.steps(), declared, &job.inputs)?;
-        let masked = if declared.has_blocks() { 0 } else { identity.masked() };
+        let masked =
+            if declared.has_blocks() || declared.series.is_some() { 0 } else { identity.masked() };
         if masked > 0
             && declared.mask.as_ref().is_some_and(|it| masked == it.shape.iter().product::<usize>())
         {

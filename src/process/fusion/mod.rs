@@ -30,6 +30,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         budget_bytes: first.budget_bytes,
         groups: first.groups.clone(),
         knows_groups: steps.iter().any(|step| step.declared.knows_groups),
+        series: first.series.clone(),
         status: first.status.clone(),
         ragged_limit: 0,
         is_quick: steps.iter().all(|step| step.declared.is_quick),
@@ -57,7 +58,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         add_needs(&mut all, &member);
         members.push(member);
     }
-    all.mask = all.main().map_or(Ok(None), |main| all.reads.mask.combined(main))?;
+    all.combine_masks()?;
     if !all.has_blocks() {
         all.units_like = summing.map(Box::new);
         return Ok((all, Box::new(Fused(members))));

@@ -30,11 +30,19 @@ impl Declaration {
             }
             let mut axes = self.axes_of(name, &said, output.map(|it| &it.form));
             let is_total = output.is_none() && self.ragged.iter().all(|it| it.name != *name);
-            let groups = self.groups.clone().filter(|_| is_total);
+            let is_of_series =
+                output.is_some_and(|it| matches!(it.form, OutputForm::OfSeries { .. }));
+            let groups = match &self.series {
+                Some(series) => series.groups.clone().filter(|_| is_of_series),
+                None => self.groups.clone().filter(|_| is_total),
+            };
             if groups.is_some() {
                 axes.insert(0, None);
             }
-            let leading = axes.len() - self.item_shape(name).unwrap_or_default().len();
+            let leading = match is_of_series {
+                true => usize::from(groups.is_some()),
+                false => axes.len() - self.item_shape(name).unwrap_or_default().len(),
+            };
             said.coordinates.iter_mut().flat_map(|it| &mut it.0).for_each(|axis| *axis += leading);
             let mut description = labelled(&input, axes, &said, is_like_input);
             if let Some(groups) = groups {
@@ -98,6 +106,10 @@ impl Declaration {
                     own.or(Some(DescribedAxis::Input(axis)))
                 };
                 return (0..main.shape.len()).map(of_axis).collect();
+            }
+            (Some(OutputForm::OfSeries { .. }), _) => {
+                let own = (0..item.len()).map(|index| said.axes.get(&index).cloned());
+                return own.chain(self.leading_axes()).collect();
             }
             (Some(_), _) => self.leading_axes(),
             (None, _) => vec![None; usize::from(is_ragged)],

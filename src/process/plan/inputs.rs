@@ -221,6 +221,9 @@ impl Plan<'_> {
         selection: Selection,
     ) -> Result<Input<T, D>> {
         let path = || &selection.source.info().path;
+        if self.declared.series.is_some() {
+            return Err(Error::new(format!("{} cannot be aligned with whole series", path())));
+        }
         check_conversion(selection.dtype(), T::DTYPE).with_context(path)?;
         check_size("the input", &selection.shape, T::DTYPE)?;
         if let Some(Edge::Constant(value)) = self.declared.edge() {

@@ -4,6 +4,7 @@ mod descriptions;
 mod groups;
 mod inputs;
 mod results;
+mod series;
 mod stored;
 mod units;
 mod values;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use self::groups::Groups;
+pub use self::series::Series;
 pub use self::stored::{StoredAxis, StoredCoordinate};
 use super::declaration::{Blank, Declaration, Domain};
 use super::description::Described;
@@ -108,8 +110,8 @@ impl<'p> Plan<'p> {
         let Self { reading, mut declared, blank, said, extremes_of_rows, .. } = self;
         declared.groups = reading.groups()?.filter(|_| declared.main().is_some());
         declared.reads = reading.finish().context(process)?;
-        declared.mask =
-            declared.main().map_or(Ok(None), |main| declared.reads.mask.combined(main))?;
+        declared.combine_masks()?;
+        declared.leave_groups_to_series().context(process)?;
         declared.describe(said)?;
         declared.warnings.iter_mut().for_each(|warning| *warning = format!("{process}: {warning}"));
         if !declared.reads.notes.has_missing_values {

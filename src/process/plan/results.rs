@@ -37,7 +37,7 @@ impl Plan<'_> {
         &mut self,
         name: &str,
     ) -> Result<Output<T, D>> {
-        let signal_shape = self.reading.main()?.signal_shape();
+        let signal_shape = self.declared.main().unwrap_or(self.reading.main()?).signal_shape();
         let item = matches!(self.domain()?, Domain::Positions).then_some(signal_shape);
         self.add_output(name, OutputForm::LikeInput, item)
     }
@@ -250,7 +250,7 @@ impl Plan<'_> {
         Description { name, dtype, shape, input_shape, signal_axes, described }
     }
 
-    fn add_output<T: Element, D: Dimension>(
+    pub(super) fn add_output<T: Element, D: Dimension>(
         &mut self,
         name: &str,
         form: OutputForm,
@@ -312,7 +312,7 @@ impl Plan<'_> {
     /// The shape that is cut into units.
     fn grid_shape(&self) -> Result<Vec<usize>> {
         Ok(match self.domain()? {
-            Domain::Positions => self.reading.main()?.position_shape(),
+            Domain::Positions => self.declared.inputs[0].selection.position_shape(),
             Domain::Blocks(_) => self.reading.main()?.shape.clone(),
             Domain::Indices(shape) => shape.clone(),
         })

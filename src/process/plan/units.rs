@@ -125,7 +125,7 @@ impl Plan<'_> {
         })
     }
 
-    fn set_domain(&mut self, domain: Domain) -> Result<()> {
+    pub(super) fn set_domain(&mut self, domain: Domain) -> Result<()> {
         if std::mem::replace(&mut self.has_domain, true) {
             return Err(Error::new(
                 "setup may call only one of Plan::positions, blocks and indices, once",

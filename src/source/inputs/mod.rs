@@ -79,6 +79,8 @@ impl From<Opening> for Opener {
 pub(crate) struct OutputFacts {
     /// The process is all of the job, and no step of a chain.
     pub is_of_one_step: bool,
+    /// Another step of a chain gets the same units.
+    pub shares_units: bool,
     /// The chunks that the user wants of the results.
     pub chunks: Option<Vec<isize>>,
     /// The names of the reductions of the job that is being resumed.
@@ -173,11 +175,13 @@ impl Inputs {
     pub(crate) fn of_step(
         &self,
         number: usize,
+        shares_units: bool,
         takes: Option<(IntermediateResult, &MaskParts)>,
     ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
         self.cache.once(&format!("step {number}"), || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let seed = self.seed.clone();
+            let output = OutputFacts { shares_units, ..OutputFacts::default() };
             let Some((between, mask)) = takes else {
                 let own = Self {
                     opener: self.opener.clone(),
@@ -186,7 +190,7 @@ impl Inputs {
                     mask: self.mask.clone(),
                     notes: self.notes.clone(),
                     labels: self.labels.clone(),
-                    output: OutputFacts::default(),
+                    output,
                     budget,
                     cache: SetupCache::default(),
                     step: number,
@@ -202,6 +206,7 @@ impl Inputs {
             Ok((
                 Arc::new(Self {
                     mask: mask.clone(),
+                    output,
                     labels: self.labels.clone(),
                     budget,
                     step: number,

@@ -273,7 +273,7 @@ impl<'i> Reading<'i> {
     }
 
     /// The positions to compute, judging by the arrays opened so far. `None` if all are computed.
-    pub(super) fn mask(&self) -> Result<Option<Selection>> {
+    pub(crate) fn mask(&self) -> Result<Option<Selection>> {
         let main = self.main()?;
         self.mask_parts()?.combined(main)
     }

@@ -76,6 +76,16 @@ impl Selection {
         Self::new(source, slices, is_signal)
     }
 
+    /// The same values, with the position axes as the signal axes and the other way round.
+    pub(crate) fn crosswise(&self) -> Self {
+        Self {
+            is_signal: self.is_signal.iter().map(|it| !it).collect(),
+            position_axes: self.signal_axes.clone(),
+            signal_axes: self.position_axes.clone(),
+            ..self.clone()
+        }
+    }
+
     /// For a tied array, the box that goes with this box of the input.
     pub(crate) fn beside(&self, of_input: Region) -> Region {
         let Some(ties) = &self.ties else { return of_input };
