@@ -86,7 +86,11 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         if let Some(pass @ 2..) = self.number.pass {
             log::info!("pass {pass}");
         } else if let Some(main) = self.preflight.job.declared.main() {
-            log::info!("{}: {}", main.source.info().path, shapes_text(main));
+            log::info!(
+                "{}: {}",
+                main.source.info().path,
+                shapes_text(&self.preflight.job.declared)
+            );
         }
         self.preflight.remarks.iter().for_each(|(level, text)| log::log!(*level, "{text}"));
         let start;

@@ -12,8 +12,8 @@ use crate::engine::reslice::Reslicing;
 use crate::error::Result;
 use crate::output::resume::Found;
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
+use crate::process::Declaration;
 use crate::schedule::{MemoryNeeds, MemoryPlan, chunk_decodes, least_decodes, slices};
-use crate::source::Selection;
 
 /// More ranks than this are shown only where their memory differs.
 const RANKS_SHOWN: usize = 8;
@@ -87,12 +87,14 @@ struct PlannedSlice {
 }
 
 /// Shows at a glance whether the signal axes are the ones that were meant.
-pub(in crate::engine) fn shapes_text(input: &Selection) -> String {
+pub(in crate::engine) fn shapes_text(declared: &Declaration) -> String {
+    let Some(input) = declared.main_as_given() else { return String::new() };
     let [positions, signal] =
         [input.position_shape(), input.signal_shape()].map(|it| shape_text(&it));
+    let series = if declared.series.is_some() { ", taken as whole series" } else { "" };
     match input.source.about().parts {
-        0 => format!("positions {positions}, signal {signal}"),
-        parts => format!("positions {positions}, signal {signal}, from {parts} part(s)"),
+        0 => format!("positions {positions}, signal {signal}{series}"),
+        parts => format!("positions {positions}, signal {signal}{series}, from {parts} part(s)"),
     }
 }
 
@@ -204,7 +206,7 @@ impl RunPlan {
                     .chunk
                     .as_deref()
                     .map_or("not chunked".into(), |chunk| format!("chunks {}", shape_text(chunk)));
-                let (shape, seen) = (shape_text(&info.shape), shapes_text(main));
+                let (shape, seen) = (shape_text(&info.shape), shapes_text(&job.declared));
                 format!("{} {} {shape}, {chunks}; {seen}", info.path, info.dtype)
             }),
             results: results

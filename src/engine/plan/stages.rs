@@ -195,8 +195,10 @@ impl PlannedStage {
         let results =
             results.map(|(path, dtype, shape)| format!("/{path} {dtype} {}", shape_text(&shape)));
         let (end, disk_bytes) = (next.map(|next| next.step), disk.at_most());
-        let input =
-            job.declared.main().map(|it| format!("{}, {}", it.source.info().path, shapes_text(it)));
+        let input = job
+            .declared
+            .main()
+            .map(|it| format!("{}, {}", it.source.info().path, shapes_text(&job.declared)));
         let summary = format!(
             "{} on {}; it needs {} of memory and {} of disk, for {}",
             Stage::new(steps, job.stage.first, end).own_name(),
