@@ -206,7 +206,7 @@ impl RunPlan {
                     .chunk
                     .as_deref()
                     .map_or("not chunked".into(), |chunk| format!("chunks {}", shape_text(chunk)));
-                let (shape, seen) = (shape_text(&info.shape), shapes_text(&job.declared));
+                let (shape, seen) = (shape_text(&info.shape), shapes_text(declared));
                 format!("{} {} {shape}, {chunks}; {seen}", info.path, info.dtype)
             }),
             results: results
