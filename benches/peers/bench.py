@@ -14,6 +14,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import decomposition
 import detectors
 import large_frames
 import python_calls
@@ -31,6 +32,7 @@ MODULES = [
     large_frames,
     scans,
     detectors,
+    decomposition,
     python_hooks,
     python_calls,
     xarray_inputs,

@@ -10,7 +10,9 @@ import sys
 
 import shardwise as sw
 
-PROCESSES = "copy sum stats histogram quantile masks com radial flat-field bin snip xrf-roi xrf-fit"
+PROCESSES = (
+    "copy sum stats histogram quantile masks com radial flat-field bin snip xrf-roi xrf-fit pca"
+)
 COMMANDS = "inspect status failures verify merge preview export submit"
 
 

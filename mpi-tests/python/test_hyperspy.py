@@ -6,6 +6,7 @@ import mrcfile
 import numpy as np
 import pytest
 import shardwise as sw
+from launch import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from user_scripts import run
 
@@ -151,3 +152,25 @@ def test_blocks_keep_the_navigation_axes_and_one_value_its_scale():
         found = sw.run("copy", given, select=select, workers=0)["data"].to_hyperspy()
         assert found.axes_manager["y"].scale == -0.1
         assert found.axes_manager["y"].offset == pytest.approx(6.9)
+
+
+def test_pca_is_hyperspys_decomposition():
+    signal = spectra()
+    signal.data = np.random.default_rng(0).poisson(3 * VALUES + 1).astype("f8")
+    r = sw.run("pca", signal, "pca.h5", components=2, poisson=True, no_centre=True)
+    signal.decomposition(normalize_poissonian_noise=True, print_info=False)
+    model = signal.get_decomposition_model(2).data
+    assert_allclose(r["scores"][...] @ r["components"][...] + r["mean"][...], model)
+    factors = signal.get_decomposition_factors().data[:2]
+    assert_allclose(abs(r["components"][...]), abs(factors))
+    ratios = signal.learning_results.explained_variance_ratio[:2]
+    assert_allclose(r["explained_variance_ratio"][...], ratios)
+    assert r["components"].dims == ("component", "Energy_loss")
+    assert r["scores"].dims == ("y", "x", "component")
+
+
+def test_the_manual_denoises_with_pca():
+    names = {}
+    exec((ROOT / "docs/pca.md").read_text().split("```python")[1].split("```")[0], names)
+    errors = [np.std(names[it] - names["truth"]) for it in ["counts", "denoised"]]
+    assert errors == pytest.approx([2.1, 0.4], abs=0.06)

@@ -183,7 +183,7 @@ impl Program {
     #[doc(hidden)]
     pub fn of_builtins() -> Self {
         use crate::builtin::{
-            Bin, CentreOfMass, CopyArray, FlatField, Histogram, Masks, Quantile, Radial, Snip,
+            Bin, CentreOfMass, CopyArray, FlatField, Histogram, Masks, Pca, Quantile, Radial, Snip,
             Stats, Sum, XrfFit, XrfRoi,
         };
         Self::new()
@@ -193,6 +193,7 @@ impl Program {
             .process::<Stats>()
             .process::<Histogram>()
             .process::<Quantile>()
+            .process::<Pca>()
             .process::<Masks>()
             .process::<CentreOfMass>()
             .process::<Radial>()

@@ -251,6 +251,8 @@ pub(crate) struct Declaration {
     pub is_quick: bool,
     pub memory_multiplier: f64,
     pub state_bytes: usize,
+    /// What `finish` takes besides, once on a rank.
+    pub finish_bytes: usize,
     /// Which measurement is the reference, where the first could not be read.
     pub other_reference: Option<String>,
     /// See [`Plan::depends_on`](super::Plan::depends_on).
@@ -307,6 +309,7 @@ impl Default for Declaration {
             is_quick: false,
             memory_multiplier: 1.0,
             state_bytes: 0,
+            finish_bytes: 0,
             other_reference: None,
             methods: BTreeMap::new(),
             step_types: Vec::new(),

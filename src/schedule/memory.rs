@@ -220,7 +220,8 @@ impl MemoryNeeds {
                 + declared.ragged_bytes() as u64,
             accumulator_bytes: accumulator_bytes as u64,
             gathering_bytes: 0,
-            finishing_bytes: merging.max(finishing + packing + gathering) as u64,
+            finishing_bytes: merging.max(finishing + packing + gathering + declared.finish_bytes)
+                as u64,
             unit_positions: (unit_indices / indices_per_position) as u64,
             tile_positions: tile_indices.div_ceil(indices_per_position).max(1) as u64,
             indices_per_position: indices_per_position as u64,

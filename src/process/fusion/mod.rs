@@ -136,6 +136,7 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     let (own, name) = (&member.declared, member.name);
     all.between_bytes += member.bytes_per_position();
     all.state_bytes = all.state_bytes.saturating_add(own.state_bytes);
+    all.finish_bytes = all.finish_bytes.saturating_add(own.finish_bytes);
     all.ragged_limit += if own.ragged.is_empty() { 0 } else { own.ragged_limit };
     all.unit_size = all.unit_size.into_iter().chain(own.unit_size).min();
     // A NaN or a number below 1 stays, for the engine to refuse.

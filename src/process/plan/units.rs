@@ -107,6 +107,13 @@ impl Plan<'_> {
         }
     }
 
+    /// Counts `bytes` that `finish` takes against the memory budget: once for a rank, and not for
+    /// each of its threads. That includes the copy of what it [hands on](crate::NextPass::hand_on).
+    pub fn reserve_memory_to_finish(&mut self, bytes: usize) {
+        self.declared.finish_bytes =
+            self.declared.finish_bytes.saturating_add(bytes).min(MAX_RESULT_BYTES);
+    }
+
     /// Calls `make` once on each rank, and gives its threads the same value, such as a large table.
     /// `name` tells several such values apart.
     ///

@@ -29,3 +29,13 @@ pub fn by_names() -> Job<'static> {
 pub fn axis_by_name(plan: &shardwise::Plan<'_>) -> shardwise::Result<isize> {
     plan.stored_axis_named("time")
 }
+
+pub fn decomposition() -> Job<'static> {
+    let mut pca = shardwise::builtin::Pca::new(8);
+    (pca.poisson, pca.no_centre) = (true, true);
+    Job::new(Bin::new([2])).then(pca)
+}
+
+pub fn costly_finish(plan: &mut shardwise::Plan<'_>) {
+    plan.reserve_memory_to_finish(1 << 20);
+}

@@ -1,0 +1,267 @@
+//! What each pass of `pca` computes. The first finds the means, those after it multiply vectors by
+//! the covariance, and the last gives the scores.
+//!
+//! All declare the same results. So the first is refused if a later one would not fit, and groups
+//! that take different numbers of passes can share them.
+
+use std::sync::Arc;
+
+use super::Pca;
+use super::basis::scramble;
+use super::channels::Channels;
+use super::gaps::expect_total;
+use super::results::PcaResults;
+use super::rows::{Rows, TILE_COLUMNS, TILE_ROWS, Value, total_and_range};
+use super::search::{Progress, Search, Sums};
+use super::sizes::Sizes;
+use crate::builtin::names::{COMPONENTS, INVALID, POISSON};
+use crate::builtin::typed::{Hooks, State};
+use crate::prelude::*;
+
+/// Every unit adds to all the products, which enough rows outweigh.
+const UNIT_LEN: usize = 1 << 20;
+const LEAST_UNIT_ROWS: usize = 8;
+const FEW_UNITS: usize = 16;
+/// What a matrix product takes to rearrange its factors.
+const PACKING_BYTES: usize = 1 << 20;
+
+struct Passes<T> {
+    pca: Pca,
+    sizes: Sizes,
+    has_groups: bool,
+    input: Input<T, Ix2>,
+    /// Which values are missing, and how many of each channel.
+    missing: Option<(Input<bool, Ix2>, Reduction<u64, Ix1>)>,
+    /// `None` in the first pass.
+    search: Option<Search>,
+    /// Random vectors that the first pass multiplies, to give the search a good start.
+    probes: Option<Arc<Array2<f64>>>,
+    products: Reduction<f64, Ix2>,
+    channel_sums: Reduction<f64, Ix1>,
+    /// The positions that have any value, and the sum of the squares of their scaled values.
+    rows_and_squares: Reduction<f64, Ix1>,
+    largest: Reduction<f64, Ix1>,
+    results: PcaResults,
+    tile: Vec<f64>,
+}
+
+pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State> {
+    let input: Input<T, Ix2> = plan.positions()?;
+    let (positions, len) = (input.position_shape().iter().product(), input.signal_len());
+    pca.check_count(positions, "positions")?;
+    pca.check_count(len, "channels")?;
+    let sizes = Sizes::new(pca.components, len);
+    let rows = (UNIT_LEN / len).max(LEAST_UNIT_ROWS).min(positions / FEW_UNITS);
+    plan.unit_size(1 << rows.max(1).ilog2());
+
+    let results = PcaResults::declare(plan, pca.components, input.signal_shape())?;
+    let (products, channel_sums) =
+        (plan.sum("products", [sizes.at_once, len])?, plan.sum("channel sums", [len])?);
+    let (rows_and_squares, largest) =
+        (plan.sum("rows and squares", [2])?, plan.max("largest", [1])?);
+    plan.hide(&products);
+    [&channel_sums, &rows_and_squares, &largest].into_iter().for_each(|it| plan.hide(it));
+    let mut missing = None;
+    if let Some(flags) = plan.missing(&input) {
+        let missed = plan.sum("missed", input.signal_shape())?;
+        plan.add_rows(&missed, &flags)?;
+        plan.hide(&missed);
+        missing = Some((flags, missed));
+    }
+
+    let search = Search::load(plan, sizes)?;
+    let held = search.as_ref().map_or(0, Search::bytes);
+    plan.reserve_memory_to_finish(sizes.peak_bytes().saturating_sub(held));
+    let scratch = (TILE_ROWS + sizes.at_once) * TILE_COLUMNS + 3 * TILE_ROWS * sizes.at_once;
+    let scratch = scratch + sizes.components * sizes.components;
+    plan.reserve_memory(scratch * size_of::<f64>() + PACKING_BYTES);
+    let mut probes = None;
+    if search.is_none() && !sizes.is_narrow() && sizes.at_once == sizes.width {
+        probes = Some(plan.shared("pca probes", |_| {
+            let mut probes = Array2::zeros((sizes.width, len));
+            scramble(probes.view_mut(), [usize::MAX; 3]);
+            Ok(probes)
+        })?);
+    }
+    Ok(State::new(Passes {
+        pca: pca.clone(),
+        sizes,
+        has_groups: plan.groups()?.is_some(),
+        input,
+        missing,
+        search,
+        probes,
+        products,
+        channel_sums,
+        rows_and_squares,
+        largest,
+        results,
+        tile: vec![0.0; TILE_ROWS * TILE_COLUMNS],
+    }))
+}
+
+impl<T: Value> Passes<T> {
+    /// A row's weight in the covariance and its largest magnitude, unless it is left out.
+    fn weigh(&self, unit: &mut Unit<'_>, row: usize) -> Result<Option<(f64, f64)>> {
+        let span = row * self.sizes.len..(row + 1) * self.sizes.len;
+        let flags = self.missing.as_ref().map(|it| &unit.get_slice(&it.0)[span.clone()]);
+        if flags.is_some_and(|flags| !flags.contains(&false)) {
+            return Ok(None);
+        }
+        let (mut total, low, high) = total_and_range(&unit.get_slice(&self.input)[span]);
+        if !total.is_finite() {
+            unit.fail(
+                row,
+                format!("a value is NaN or infinite; {INVALID} can make it a missing one"),
+            );
+            return Ok(None);
+        }
+        if !self.pca.poisson {
+            return Ok(Some((1.0, high.max(-low))));
+        }
+        if low < 0.0 {
+            return Err(Error::input(format!(
+                "{POISSON} needs counts, and position {:?} has a value of {low}",
+                unit.coordinates(row)
+            )));
+        }
+        if let (Some(search), Some(flags)) = (&self.search, flags)
+            && search.progress.has_gaps
+        {
+            total = expect_total(search, flags, total);
+        }
+        Ok(Some((if total > 0.0 { 1.0 / total } else { 0.0 }, high)))
+    }
+
+    /// What follows from the first pass. `None` if no position has a value.
+    fn begin_search(&self, totals: &Totals<'_>) -> Result<Option<Search>> {
+        let rows = totals.get(&self.rows_and_squares)[0] as usize;
+        if rows == 0 {
+            return Ok(None);
+        }
+        let missed = self.missing.as_ref().map(|it| totals.get(&it.1));
+        let counts = |at: usize| missed.map_or(rows, |missed| totals.done() - missed[at] as usize);
+        let has_gaps = (0..self.sizes.len).any(|at| (1..rows).contains(&counts(at)));
+        let exponent = libm::ilogb(totals.get(&self.largest)[0]).clamp(-1000, 1000);
+        let unit = if self.pca.poisson { 1.0 } else { libm::scalbn(1.0, -exponent) };
+        let scale = |mean: f64| match self.pca.poisson {
+            true if mean > 0.0 => 1.0 / (mean * rows as f64).sqrt(),
+            true => 0.0,
+            false => unit,
+        };
+        let sums = finite(totals.get(&self.channel_sums))?;
+        let channels = Channels::new(sums, counts, !self.pca.no_centre, scale);
+        // One small group should not end the job for all.
+        if !self.has_groups {
+            self.pca.check_count(rows, "positions with values")?;
+            self.pca.check_count(channels.known(), "channels with values")?;
+        }
+        let scaled = |_| &totals.get(&self.products) * &aview1(channels.scales());
+        let guess = self.probes.as_ref().map(scaled);
+        Ok(Some(Search::new(self.sizes, Progress::new(rows, unit, has_gaps), channels, guess)))
+    }
+}
+
+fn finite<D: Dimension>(sums: ArrayView<'_, f64, D>) -> Result<ArrayView<'_, f64, D>> {
+    match sums.iter().all(|sum| sum.is_finite()) {
+        true => Ok(sums),
+        false => Err(Error::input("the values are too large: their sums overflow float64")),
+    }
+}
+
+impl Pca {
+    fn check_count(&self, count: usize, what: &str) -> Result<()> {
+        if self.components <= count {
+            return Ok(());
+        }
+        let asked = self.components;
+        Err(Error::usage(format!("{COMPONENTS} is {asked}, but the data has only {count} {what}")))
+    }
+}
+
+impl<T: Value> Hooks for Passes<T> {
+    fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
+        let (len, search) = (self.sizes.len, self.search.as_ref());
+        let is_last = search.is_some_and(|it| it.progress.is_done);
+        let has_gaps = search.is_some_and(|it| it.progress.has_gaps);
+        let vectors = match search {
+            Some(search) if is_last => Some(search.model.view()),
+            Some(search) => search.pending().map(|block| block.view()),
+            None => Some(self.probes.as_ref().map_or(no_vectors(len), |it| it.view())),
+        };
+        let mut products = match is_last || vectors.is_some_and(|it| it.is_empty()) {
+            true => None,
+            false => Some(unit.contribution(&self.products)?),
+        };
+        let mut channel_sums = match search.is_none() || has_gaps {
+            true => Some(unit.contribution(&self.channel_sums)?),
+            false => None,
+        };
+        let mut all_scores = unit.blank_output(&self.results.scores)?;
+        let (mut used, mut squares, mut largest) = (0.0, 0.0, 0.0_f64);
+
+        for first in (0..unit.len()).step_by(TILE_ROWS) {
+            let (mut is_used, mut weights) = (Vec::new(), Vec::new());
+            for row in first..unit.len().min(first + TILE_ROWS) {
+                let weighed = self.weigh(unit, row)?;
+                let (weight, most) = weighed.unwrap_or_default();
+                is_used.push(weighed.is_some());
+                weights.push(weight);
+                used += f64::from(weighed.is_some());
+                largest = largest.max(most);
+            }
+            let span = first * len..(first + weights.len()) * len;
+            let flags = match &self.missing {
+                Some((flags, _)) if has_gaps => &unit.get_slice(flags)[span.clone()],
+                _ => &[],
+            };
+            let (values, tile) = (&unit.get_slice(&self.input)[span], &mut self.tile[..]);
+            let mut rows = Rows { values, flags, is_used: &is_used, search, filling: None, tile };
+            rows.fill_gaps();
+            let mut scores = rows.project(vectors, |columns, tile| {
+                if let Some(sums) = &mut channel_sums {
+                    sums.slice_mut(s![columns]).scaled_add(1.0, &tile.sum_axis(Axis(0)));
+                }
+                if is_last || has_gaps {
+                    let weighted = tile.rows().into_iter().zip(&weights);
+                    squares += weighted.map(|(row, weight)| weight * row.dot(&row)).sum::<f64>();
+                }
+            });
+            if let Some(products) = &mut products {
+                scores *= &aview1(&weights).insert_axis(Axis(1));
+                rows.add_products(scores.view(), products);
+            } else if let (Some(search), true) = (search, is_last) {
+                scores /= search.progress.unit;
+                for row in (0..is_used.len()).filter(|&row| is_used[row]) {
+                    all_scores.row_mut(first + row).assign(&scores.row(row));
+                }
+            }
+        }
+        unit.add(&self.rows_and_squares, aview1(&[used, squares]))?;
+        unit.add(&self.largest, aview1(&[largest]))
+    }
+
+    fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
+        let Some(mut search) = self.search.clone() else {
+            return match self.begin_search(totals)? {
+                Some(search) => search.hand_on(totals),
+                None => self.results.put_nothing(totals),
+            };
+        };
+        let squares = finite(totals.get(&self.rows_and_squares))?[1];
+        if search.progress.is_done {
+            return self.results.put(totals, &search, squares);
+        }
+        let channels = if self.pca.no_centre { None } else { Some(totals.get(&self.channel_sums)) };
+        search.advance(&Sums {
+            products: finite(totals.get(&self.products))?,
+            channels,
+            squares,
+        })?;
+        search.hand_on(totals)
+    }
+}
+
+fn no_vectors<'a>(len: usize) -> ArrayView2<'a, f64> {
+    ArrayView2::from_shape((0, len), &[]).expect("it is empty")
+}

@@ -1,0 +1,55 @@
+//! How many vectors the search holds. That follows from the shape alone, so memory changes no bit.
+
+/// Up to this length, the whole covariance costs no more than a few rounds of a search.
+const NARROW_LEN: usize = 256;
+/// The most elements that one pass should sum, unless a round would then take over four passes.
+const SUMMED_LEN: usize = 2 << 20;
+/// The matrix products work on this many vectors at a time.
+const LANES: usize = 8;
+/// Vectors beyond those asked for. They speed the search up, and show where the noise floor lies.
+const SPARE: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sizes {
+    pub components: usize,
+    /// The elements of one measurement.
+    pub len: usize,
+    /// The vectors that a round multiplies by the covariance, unless the signal is narrow.
+    pub width: usize,
+    /// Those that one pass multiplies. It divides the width.
+    pub at_once: usize,
+    /// How many of the best vectors stay when the basis is full.
+    pub kept: usize,
+    /// The vectors in a full basis.
+    pub most: usize,
+}
+
+impl Sizes {
+    pub(super) fn new(components: usize, len: usize) -> Self {
+        let width = (components + SPARE).next_multiple_of(LANES);
+        if len <= NARROW_LEN.max(6 * width) {
+            return Self { components, len, width, at_once: len, kept: len, most: len };
+        }
+        if width.saturating_mul(len) <= SUMMED_LEN {
+            let (kept, most) = (2 * width, 5 * width);
+            return Self { components, len, width, at_once: width, kept, most };
+        }
+        let least = components + SPARE / 2;
+        let at_once = least.div_ceil(least.saturating_mul(len).div_ceil(SUMMED_LEN).min(4));
+        let width = least.next_multiple_of(at_once);
+        Self { components, len, width, at_once, kept: width, most: 3 * width }
+    }
+
+    /// Whether one pass sums the whole covariance.
+    pub(super) fn is_narrow(&self) -> bool {
+        self.at_once == self.len
+    }
+
+    /// The most that a rank holds between two passes: a full basis, what replaces it, the
+    /// components, a few arrays like the mean, and the matrices of the small eigenproblem.
+    pub(super) fn peak_bytes(&self) -> usize {
+        let vectors = self.most + self.kept + self.at_once + self.components + 9;
+        let small = self.most.saturating_mul(self.most).saturating_mul(6);
+        vectors.saturating_mul(self.len).saturating_add(small).saturating_mul(size_of::<f64>())
+    }
+}
