@@ -21,7 +21,7 @@ _HOMES = {
     "UsageError",
     "_functions": "map open plan run submit",
     "_handles": "Block Input Location Output RaggedOutput Reduction Summary",
-    "_markers": "ArgMax ArgMin Max Min Ragged Sum aligned missing side",
+    "_markers": "ArgMax ArgMin Max Mean Min Ragged Sum aligned missing side",
     "_plan": "Description Plan",
     "_pool": "end_workers",
     "_process": "Process",
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from ._markers import ArgMax as ArgMax
     from ._markers import ArgMin as ArgMin
     from ._markers import Max as Max
+    from ._markers import Mean as Mean
     from ._markers import Min as Min
     from ._markers import Ragged as Ragged
     from ._markers import Sum as Sum

@@ -156,7 +156,7 @@ class Call:
                 advice += ". The function's own arguments go in kwargs={...}"
             elif hook.word == name:
                 advice += ". The process's own parameters go to its class"
-        data = data_for(options, [*shared, *own, *_LINKS], self._path, advice)
+        data = data_for(options, [*shared, *own, *_LINKS], self._path, advice, self._labels)
         own_names = {keyword for keyword, _, _ in own}
         parameters = [(key, data.pop(key)) for key in list(data) if key in own_names]
         if is_first:
@@ -171,6 +171,12 @@ class Call:
             return name
         with self._guard.watching(array):
             return self._arrays.name(array, is_input, self._guard.is_watching)
+
+    def _labels(self, labels: Any) -> str:
+        if is_dataset(labels):
+            labels = only_variable(labels)
+        with self._guard.watching(labels):
+            return self._arrays.name_of_labels(labels)
 
     def _name(self, number: int, target: object, options: dict[str, Any]) -> str:
         """The name of a step. `options` loses those that are not the engine's."""
@@ -258,6 +264,12 @@ class Call:
             parameters[name] += f" of {stored_name(array) or os.path.basename(path)}"
             if value.axes is not None:
                 parameters[f"the option axes of {name}"] = str(list(value.axes))
+        if value.by is not None:
+            by = self._labels(value.by)
+            parameters[name] += " by labels"
+            if number > 0:
+                parameters[name] += f" of {stored_name(value.by) or os.path.basename(by)}"
+            return replace(value, array=path, by=by)
         dims = tuple(map(str, array.dims)) if is_a(array, "xarray", "DataArray") else ()
         return replace(value, array=path, rows=rows, dims=dims)
 

@@ -39,7 +39,7 @@ def collector_for(
 
 
 def _destination(unit: Unit, result: Result, may_round: bool) -> dict[str, Any]:
-    contributions, seen, best_rows = unit._contributions, None, None
+    contributions, seen, best_rows, left_out = unit._contributions, None, None, None
     if isinstance(result, Output):
         values = unit._outputs[result]
     elif isinstance(result, RaggedOutput):
@@ -50,6 +50,8 @@ def _destination(unit: Unit, result: Result, may_round: bool) -> dict[str, Any]:
         values = contributions.so_far[result]
         if result in unit._validity.seen:
             seen = contributions.so_far[unit._validity.seen[result]]
+        if result._operation == "mean" and contributions.skips_nan:
+            left_out = contributions.left_out(result)
     return {
         "name": result.name,
         "operation": operation_of(result),
@@ -62,6 +64,7 @@ def _destination(unit: Unit, result: Result, may_round: bool) -> dict[str, Any]:
         "is_marked": result.name in unit._validity.marked,
         "skips_nan": contributions.skips_nan,
         "seen": None if seen is None else _flat(seen),
+        "left_out": None if left_out is None else _flat(left_out),
         "best_rows": None if best_rows is None else _flat(best_rows),
     }
 

@@ -19,6 +19,8 @@ _TEXTS = ("units", "long_name", "standard_name", "calendar")
 _ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _LIMITS = ("valid_min", "valid_max", "valid_range")
 _MASKING = ("_FillValue", "missing_value", *_LIMITS)
+# The attribute in which the engine finds the name and the strings of the labels of `by`.
+STATED_LABELS = "shardwise_labels"
 _PLAIN = {bool, int, float, complex, np.ndarray}
 
 
@@ -71,7 +73,8 @@ def describe(array: Any) -> Described:
 
 def without_labels(array: Described) -> Described:
     """What it declares of its values stays."""
-    kept = {name: it for name, it in array.attributes.items() if name in _ENCODING + _LIMITS}
+    of_values = (*_ENCODING, *_LIMITS, STATED_LABELS)
+    kept = {name: it for name, it in array.attributes.items() if name in of_values}
     return replace(array, dims=(), attributes=kept, coordinates={})
 
 

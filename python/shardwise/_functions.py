@@ -80,8 +80,8 @@ def map(
 
     Args:
         function: It returns a number or an array, which is stored as "result", or a dict of
-            them. One in `Sum`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all positions,
-            and one in `Ragged` has any number of rows. A DataArray keeps its labels.
+            them. One in `Sum`, `Mean`, `Min`, `Max`, `ArgMin` or `ArgMax` is reduced over all
+            positions, and one in `Ragged` has any number of rows. A DataArray keeps its labels.
         input: A path such as "scan.h5::/data", a pattern, a list of paths, or an array, such as
             NumPy's or xarray's. Of a ragged result the function gets each position's rows, and of
             a Dataset with several variables a dict of their measurements.
@@ -151,6 +151,8 @@ def run(
     `select=numpy.s_[:10]`, `max_memory="4G"`, `keep_going=True`, `overwrite=True`. There are also:
 
     Args:
+        by: Labels, for each of which every reduction is kept, along a new first axis: an array or a
+            list over the positions, a coordinate's name, or a part of a time, such as "time.month".
         workers: The number of processes. The default for Python code is the cores, and 0 runs it
             in this process. Under `mpirun` or `srun` the launcher's ranks are used instead.
         comm: An mpi4py communicator to run on. Each of its ranks must make the same call.

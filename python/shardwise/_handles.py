@@ -106,7 +106,7 @@ class Location:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """A sum, minimum or maximum that every unit contributes to."""
+    """A sum, mean, minimum or maximum that every unit contributes to."""
 
     name: str
     dtype: np.dtype[Any]

@@ -96,6 +96,20 @@ class Arrays(ExitStack):
         _array_names.remember(name, array, described.shape)
         return name
 
+    def name_of_labels(self, labels: Any) -> str:
+        """For `by`, which may also be strings, and is read whole anyway."""
+        from ._group_labels import described_labels, names_files
+
+        if is_a(labels, "shardwise._results", "Result"):
+            labels = _only_result(labels)
+        if stored_name(labels) is not None or names_files(labels):
+            return self.name(labels)
+        with self._failing_together():
+            described = described_labels(labels)
+        name = self._name_of_values(labels, described, False, False)
+        _array_names.remember(name, labels, described.shape)
+        return name
+
     def _name_of_values(
         self, array: Any, described: Described, is_input: bool, is_watched: bool
     ) -> str:

@@ -190,6 +190,8 @@ class Map:
 
     def _declared(self, plan: Plan, value: FromEngine) -> Any:
         dtype = None if value.rows else value.dtype
+        if value.by is not None:
+            return plan.aligned(value.array, dtype, by=value.by)
         axes = value.axes
         if axes is None and value.kind == "aligned" and value.dims and not self.blocking:
             names = plan.dims()
@@ -416,6 +418,10 @@ class Map:
             operation = operation_of(result)
             if not isinstance(value, Marked) or value._operation != operation:
                 raise HookError(f"{called(name)} must be a sw.{MARKERS[operation].__name__}")
+            if operation == "mean":
+                assert isinstance(result, Reduction)
+                parts.append((result, self._for_mean(unit, result, value.value, positions)))
+                continue
             if self.blocking and (value := self._of_block(unit, name, value)) is None:
                 continue
             if isinstance(result, RaggedOutput):
@@ -434,6 +440,19 @@ class Map:
                 dtype = own if is_exact and own < result.dtype else result.dtype
                 parts.append((result, self._checked(name, value.value, result.shape, dtype)))
         return parts
+
+    def _for_mean(self, unit: Unit, mean: Reduction, value: Any, positions: int) -> Split:
+        """Its values, one to a row. Of a block, each element that is wanted is one."""
+        shape = (positions, *mean.shape) if self.batch else mean.shape
+        if self.blocking:
+            value, shape = without_halo(value, unit.block(), called(mean.name)), unit.block().shape
+        own: Any = getattr(value, "dtype", None)
+        dtype = own if isinstance(own, np.dtype) and np.can_cast(own, mean.dtype) else mean.dtype
+        values, absent = given = checked(value, shape, dtype, called(mean.name))
+        if not self.blocking:
+            return given if self.batch else as_one_row(given)
+        wanted = np.broadcast_to(True if unit.mask() is None else unit.mask(), shape)
+        return values[wanted], None if absent is None else absent[wanted]
 
     def _of_block(self, unit: Unit, name: str, given: Marked) -> Marked | None:
         """What counts of it, unless nothing does."""
@@ -486,7 +505,7 @@ class Map:
 
     def _may_round(self, name: str) -> bool:
         """Floats round to a type that the user has chosen, but not to one that was inferred."""
-        return _stated(self.dtype, name) is not None
+        return _stated(self.dtype, name) is not None or self._found[name].operation == "mean"
 
 
 def _flags_of(plan: Plan, argument: Argument) -> Argument:
@@ -505,6 +524,8 @@ def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:
                 unit._append(result, row, rows)
         elif isinstance(result, Location):
             unit._offer(result, first_row, values)
+        elif result._operation == "mean":
+            unit._contributions.add_to_mean(result, values)
         else:
             unit._contributions.add(result, values)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from ._errors import UsageError
 from ._options import axes_of
 
 if TYPE_CHECKING:
@@ -31,6 +32,17 @@ class Sum(Marked):
 
     __slots__ = ()
     _operation = "sum"
+
+
+class Mean(Marked):
+    """As a result of `map`'s function: the mean of this value over all positions, in 64-bit floats.
+
+    What `Sum` leaves out is left out, element by element. An element that has had no valid value is
+    missing. With `batch=True` the value has a row for each position.
+    """
+
+    __slots__ = ()
+    _operation = "mean"
 
 
 class Min(Marked):
@@ -80,7 +92,7 @@ class Ragged(Marked):
     _operation = "ragged"
 
 
-MARKERS = {marker._operation: marker for marker in (Sum, Min, Max, ArgMin, ArgMax, Ragged)}
+MARKERS = {it._operation: it for it in (Sum, Mean, Min, Max, ArgMin, ArgMax, Ragged)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +105,8 @@ class FromEngine:
     rows: RaggedRows | None = None
     # The names of the array's axes, if it has them.
     dims: tuple[str, ...] = ()
+    # The labels that choose a row of the array for each position.
+    by: Source | None = None
 
 
 def side(
@@ -107,14 +121,23 @@ def side(
 
 
 def aligned(
-    array: Source, axes: Sequence[int | str | None] | None = None, dtype: DTypeLike | None = None
+    array: Source,
+    axes: Sequence[int | str | None] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    by: Source | None = None,
 ) -> FromEngine:
     """In `map`'s `kwargs`: an array with the input's positions, of which each call gets its own.
 
     `axes` is as for `side`, for an array that has only some of the input's axes. Of a ragged
     result, each call gets its position's rows.
+
+    With `by`, such as "time.month", the array has a row for each label, as a climatology has, and
+    each call gets that of its position's label.
     """
-    return FromEngine("aligned", array, None if axes is None else axes_of(axes), dtype)
+    if by is not None and axes is not None:
+        raise UsageError("with by, the labels say which axes an array lies along; give no axes")
+    return FromEngine("aligned", array, None if axes is None else axes_of(axes), dtype, by=by)
 
 
 def missing() -> FromEngine:

@@ -27,6 +27,8 @@ class Validity:
     marked: set[str] = field(default_factory=set)
     # For a minimum or maximum, the reduction that is true where any value has competed.
     seen: dict[Reduction, Reduction] = field(default_factory=dict)
+    # For a mean, the reduction that counts its values: once, or for each element if any can lack.
+    counts: dict[Reduction, Reduction] = field(default_factory=dict)
     # Of `Plan.add_rows`, where the engine would add other values than the hook sees.
     added_rows: list[tuple[Reduction, Input]] = field(default_factory=list)
     main: Input | None = None

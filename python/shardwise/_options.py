@@ -19,6 +19,7 @@ def data_for(
     keywords: Iterable[Keyword],
     name_array: Callable[[Any], str],
     advice: str = "",
+    name_labels: Callable[[Any], str] = str,
 ) -> dict[str, Any]:
     known, data = {it[0]: it for it in keywords}, dict[str, Any]()
     for keyword, value in options.items():
@@ -40,6 +41,8 @@ def data_for(
         elif "FILE::" in form or "PATH" in form:
             is_list = takes_several and isinstance(value, list)
             value = [name_array(it) for it in value] if is_list else name_array(value)
+        elif keyword == "by" and form == "LABELS":
+            value = name_labels(value)
         elif keyword == "select":
             value = slice_text(value)
         data[keyword] = plain(value)

@@ -16,7 +16,7 @@ from ._errors import UsageError
 from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary
 from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
 from ._options import axes_of
-from ._values import Array, ShapeLike, shape_of, storable_type, sum_type
+from ._values import Array, Shape, ShapeLike, mean_type, shape_of, storable_type, sum_type
 
 if TYPE_CHECKING:
     from ._inputs import Source
@@ -47,6 +47,7 @@ class Plan:
         self._has_locations = self._has_blocks = self._takes_passes = False
         # Those that the engine adds an input's rows to, with that input.
         self._row_sources: dict[Reduction, Input] = {}
+        self._means: dict[Reduction, Summary] = {}
         # The names of the outputs that keep all of their values for numbers.
         self._never_marked: set[str] = set()
 
@@ -108,9 +109,13 @@ class Plan:
         """The job has no input, and its positions are the indices of an array of `shape`."""
         self._request("indices", shape=shape_of(shape))
 
-    def aligned(self, array: Source, dtype: DTypeLike | None = None) -> Input:
-        """A second array with the input's positions, read unit by unit and sliced alike."""
-        return self._input("aligned", dtype, path=_path(array), axes=None)
+    def aligned(
+        self, array: Source, dtype: DTypeLike | None = None, *, by: Source | None = None
+    ) -> Input:
+        """A second array with the input's positions, read unit by unit and sliced alike. With `by`,
+        such as "time.month", it has a row for each label, and a position gets that of its own."""
+        labels = None if by is None else _path(by)
+        return self._input("aligned", dtype, path=_path(array), axes=None, by=labels)
 
     def aligned_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Input:
         """As `aligned`, for an array that shares only some axes. `axes` is as for `side_along`."""
@@ -183,6 +188,16 @@ class Plan:
         """The sum of all units' contributions, in the widest type of the kind of `dtype`."""
         return self._reduction("sum", name, shape, sum_type(storable_type(dtype)))
 
+    def mean(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
+        """The mean of all that `Unit.add` and `add_rows` give it, in 64-bit floats or their complex
+        numbers. Missing values are left out, and an element that has had no other is missing."""
+        shape, dtype = shape_of(shape), mean_type(storable_type(dtype))
+        summary = self.summary(name, shape, dtype)
+        mean = Reduction(name, dtype, shape, "mean", self._hidden_sum(f"{name}_sum", shape, dtype))
+        self._reductions.append(mean)
+        self._means[mean] = summary
+        return mean
+
     def min(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Reduction:
         """The least of all units' contributions; see `max`."""
         return self._reduction("min", name, shape, storable_type(dtype))
@@ -206,7 +221,8 @@ class Plan:
         """Has the engine add to a reduction every row of `input` that the hook does not fail."""
         # The engine knows of no fill, and lets a NaN spread through a sum.
         sums_nan = reduction._operation == "sum" and input.dtype.kind in "fc"
-        if not input._facts["can_be_missing"] or input._fill is None and not sums_nan:
+        is_plain = not input._facts["can_be_missing"] or input._fill is None and not sums_nan
+        if is_plain and reduction not in self._means:
             self._request("add_rows", reduction=reduction._number, input=input._number)
             self._row_sources[reduction] = input
         elif input.signal_len != math.prod(reduction.shape) or self._has_blocks:
@@ -216,6 +232,8 @@ class Plan:
 
     def hide(self, reduction: Reduction) -> None:
         """Keeps a reduction out of the results, where only `finish` needs it."""
+        if reduction in self._means:
+            raise UsageError(f"the mean '{reduction.name}' cannot be hidden; use a sum")
         self._request("hide", name=reduction.name)
 
     def summary(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Summary:
@@ -337,6 +355,20 @@ class Plan:
         self._reductions.append(Reduction(name, dtype, shape, operation, number))
         return self._reductions[-1]
 
+    def _hidden_sum(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> int:
+        """Its name is none that a result is likely to have."""
+        declared = {"name": f"hidden_{name}", "shape": shape, "dtype": dtype.name}
+        number: int = self._request("reduction", operation="sum", **declared)
+        self._request("hide", name=declared["name"])
+        return number
+
+    def _count_for(self, mean: Reduction, can_lack: bool) -> Reduction:
+        shape, dtype = mean.shape if can_lack else (), np.dtype(np.int64)
+        count = self._hidden_sum(f"{mean.name}_count", shape, dtype)
+        parts = {"sum": mean._number, "count": count, "summary": self._means[mean]._number}
+        self._request("mean", dtype=mean.dtype.name, **parts)
+        return Reduction(mean.name, dtype, shape, "sum", count)
+
     def _location(self, operation: str, name: str, shape: ShapeLike, dtype: DTypeLike) -> Location:
         shape, dtype = shape_of(shape), storable_type(dtype)
         number, position_axes = self._about_arrays(
@@ -406,7 +438,9 @@ class Plan:
             else:
                 is_affected = leaves_out or reduction.name in chosen
             differs |= is_affected
-            if is_affected and reduction._operation != "sum":
+            if reduction in self._means:
+                validity.counts[reduction] = self._count_for(reduction, is_affected)
+            elif is_affected and reduction._operation != "sum":
                 number = self._request("track_seen", reduction=reduction._number)
                 seen = Reduction(reduction.name, np.dtype(bool), reduction.shape, "max", number)
                 validity.seen[reduction] = seen

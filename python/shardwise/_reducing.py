@@ -25,6 +25,9 @@ class Contributions:
         self.so_far: dict[Reduction, Array] = {}
         # The best values so far, and the row of each.
         self.offers: dict[Location, tuple[Array, Array]] = {}
+        # For a mean, how many values it has had, and how often each element was left out of those.
+        self.samples: defaultdict[Reduction, int] = defaultdict(int)
+        self._left_out: dict[Reduction, Array] = {}
         self._has_had_absent = False
         self._additions: defaultdict[Reduction, int] = defaultdict(int)
         # The elements that were left out, where plain arithmetic may have spread a missing value.
@@ -57,6 +60,32 @@ class Contributions:
             np.copyto(values, identity(reduction._operation, reduction.dtype), where=absent)
         self._combine(reduction, values)
 
+    def add_to_mean(self, mean: Reduction, by_row: Split) -> None:
+        """Each row is one value of the mean."""
+        values, absent = by_row
+        if (absent := _either(absent, self._nans(values))) is not None:
+            self.leave_out(mean, absent.sum(0) if len(values) > 1 else absent[0])
+            values = np.where(absent, values.dtype.type(0), values)
+        self.samples[mean] += len(values)
+        total = values[0, ...] if len(values) == 1 else np.asarray(values.sum(0, mean.dtype))
+        if mean in self.so_far:
+            np.add(self.so_far[mean], total, out=self.so_far[mean])
+        else:
+            self.so_far[mean] = total.astype(mean.dtype, order="C")
+
+    def leave_out(self, mean: Reduction, counts: Array) -> None:
+        """So many of the values that each element has had were missing."""
+        if self._validity.counts[mean].shape != mean.shape:
+            raise HookError(
+                f"'{mean.name}' is masked, which setup could not foresee; {HOW_TO_ANNOUNCE}"
+            )
+        np.add(self.left_out(mean), counts, out=self.left_out(mean))
+
+    def left_out(self, mean: Reduction) -> Array:
+        if mean not in self._left_out:
+            self._left_out[mean] = np.zeros(mean.shape, np.int64)
+        return self._left_out[mean]
+
     def _has_added_natively(self, reduction: Reduction, values: Array) -> bool:
         """Large arrays of the usual types take one pass there, and several in NumPy."""
         if values.size <= _native.MOST_COLLECTED_ELEMENTS or not values.dtype.isnative:
@@ -84,6 +113,8 @@ class Contributions:
         """So many rows were added to every reduction, each by itself, without `add`."""
         for reduction in self.so_far:
             self._additions[reduction] += rows
+        for mean in self.samples:
+            self.samples[mean] += rows
 
     def offer(self, location: Location, first: int, by_row: Split) -> None:
         """`by_row` has the values of one row after another, from row `first` on."""
@@ -147,6 +178,10 @@ class Contributions:
                     )
 
     def for_engine(self) -> dict[str, object]:
+        for mean, samples in self.samples.items():
+            count = self._validity.counts[mean]
+            self.so_far[count] = np.full(count.shape, samples, np.int64)
+            self.so_far[count] -= self._left_out.get(mean, 0)
         contributions = [
             (it._number, it.name, bytes_to_store(values)) for it, values in self.so_far.items()
         ]

@@ -77,13 +77,15 @@ def found_on_block(name: str, value: Any, block: Block, names: list[str], has_sh
         turned = value.transpose(*sorted(value.dims, key=lambda dim: names.index(str(dim))))
         value = turned if turned.shape == shape_with_halo(block) else value
     is_like_block = found.operation != "ragged" and np.shape(value) == shape_with_halo(block)
-    takes_elements = found.operation in _OVER_ALL and is_like_block and not has_shape
+    takes_elements = found.operation in (*_OVER_ALL, "mean") and is_like_block and not has_shape
     if found.operation == "output" or takes_elements:
         without_halo(value, block, what)
         return found._replace(shape=(), is_like_block=True, labels=_labels_of(value, len(names)))
     marker = f"sw.{MARKERS[found.operation].__name__}"
     if found.operation in ("argmin", "argmax"):
         raise HookError(f"{what} is a {marker}, which locates positions, and blocks have none")
+    if found.operation == "mean":
+        raise HookError(f"{what} is a {marker}, which with blocks takes an array in their shape")
     if any(block.halo):
         advice = "A Process can leave it out, with unit.block().interior"
         if found.operation in _OVER_ALL:

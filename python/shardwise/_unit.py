@@ -115,21 +115,29 @@ class Unit:
         self._offer(location, row, as_one_row(given))
 
     def add(self, reduction: Reduction, values: ArrayLike) -> None:
-        """Adds to a sum, or competes for a minimum or maximum. Any number of times.
+        """Adds to a sum or a mean, or competes for a minimum or maximum. Any number of times.
 
-        What is masked is left out, and so is a NaN if any input can have missing values.
+        What is masked is left out, and so is a NaN if any input can have missing values. A mean
+        also takes several values at once, along a further first axis.
         """
         _expect(reduction, Reduction)
         name, dtype = f"'{reduction.name}'", reduction.dtype
         # NumPy widens as it combines, which spares a frame a copy.
         if isinstance(values, np.ndarray) and np.can_cast(values.dtype, dtype):
             dtype = values.dtype
-        self._contributions.add(reduction, checked(values, reduction.shape, dtype, name))
+        if reduction._operation != "mean":
+            self._contributions.add(reduction, checked(values, reduction.shape, dtype, name))
+            return
+        rows = split(values, name)[0].shape[: -len(reduction.shape) or None][:1]
+        given = checked(values, (*rows, *reduction.shape), dtype, name)
+        self._contributions.add_to_mean(reduction, given if rows else as_one_row(given))
 
     def contribution(self, reduction: Reduction) -> Array:
         """This unit's contribution to a reduction, to build in place. It starts at zero for a sum,
         and at the value that all others beat for a minimum or maximum."""
         _expect(reduction, Reduction)
+        if reduction._operation == "mean":
+            raise UsageError(f"the mean '{reduction.name}' counts its values, so use Unit.add")
         is_masked = self._validity.expects_masks or reduction.name in self._validity.marked
         is_checked = is_masked or self._contributions.skips_nan
         lent = self._lent if is_checked else self._contributions.so_far
@@ -256,6 +264,9 @@ class Unit:
             self._contributions.add(reduction, split(values, reduction.name), may_have_spread=True)
         self._lent = {}
         for reduction, input in self._validity.added_rows:
+            if reduction._operation == "mean":
+                self.add(reduction, self._copy(input).reshape(len(self), *reduction.shape))
+                continue
             for row in self._copy(input):
                 self.add(reduction, row.reshape(reduction.shape))
 
@@ -341,10 +352,13 @@ class Totals:
         return self._done
 
     def get(self, reduction: Reduction) -> Array:
-        """A reduction over the whole job. Where only missing values have competed for a
-        minimum or maximum, it is NaN or masked."""
+        """A reduction over the whole job. Where only missing values have come to a
+        mean, minimum or maximum, it is NaN or masked."""
         _expect(reduction, Reduction)
         values = np.frombuffer(self._reductions[reduction._number], reduction.dtype)
+        if (count := self._validity.counts.get(reduction)) is not None:
+            with np.errstate(invalid="ignore"):
+                return np.asarray(values.reshape(reduction.shape) / self.get(count))
         seen = self._validity.seen.get(reduction)
         if seen is None or reduction.dtype.kind in "fc":
             return values.reshape(reduction.shape)

@@ -47,6 +47,10 @@ def sum_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype({"u": "u8", "f": "f8", "c": "c16"}.get(dtype.kind, "i8"))
 
 
+def mean_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype("c16" if dtype.kind == "c" else "f8")
+
+
 def shape_of(lengths: ShapeLike) -> Shape:
     each = lengths if isinstance(lengths, Iterable) else [lengths]
     shape = tuple(operator.index(length) for length in each)

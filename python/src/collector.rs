@@ -32,6 +32,8 @@ struct Destination<'py> {
     skips_nan: bool,
     /// For a minimum or maximum, where any value has competed.
     seen: Option<PyBuffer<u8>>,
+    /// For a mean, how often each element was left out.
+    left_out: Option<PyBuffer<i64>>,
     /// For a location, the row of each best value, or -1.
     best_rows: Option<PyBuffer<i64>>,
 }
@@ -67,6 +69,7 @@ struct TypedResult<T> {
     is_marked: bool,
     skips_nan: bool,
     seen: Option<PyBuffer<u8>>,
+    left_out: Option<PyBuffer<i64>>,
     best_rows: Option<PyBuffer<i64>>,
     held: NumberReader<T>,
 }
@@ -77,7 +80,7 @@ impl<T: Number + Send + Sync> TypedResult<T> {
         let operation = match to.operation.as_str() {
             "output" => Operation::Output,
             "ragged" => Operation::Ragged,
-            "sum" => Operation::Sum,
+            "sum" | "mean" => Operation::Sum,
             "min" | "argmin" => Operation::Min,
             _ => Operation::Max,
         };
@@ -91,6 +94,7 @@ impl<T: Number + Send + Sync> TypedResult<T> {
             is_marked,
             skips_nan,
             seen,
+            left_out: to.left_out,
             best_rows,
             held,
         }))
@@ -155,6 +159,11 @@ impl<T: Number + Send + Sync> Collect for TypedResult<T> {
                         best_row.set(row as i64);
                     }
                 }
+            }
+        }
+        if let Some(left_out) = &self.left_out {
+            for (count, it) in cells(left_out, py).iter().zip(held) {
+                count.set(count.get() + i64::from(it.is_nan()));
             }
         }
         if let Some(seen) = &self.seen {

@@ -35,6 +35,10 @@ impl<'p> Prepared<'p> {
     pub(crate) fn within(stage: Stage<'p>, inputs: Inputs, share: &Share) -> Result<Self> {
         inputs.budget.set_limit(share.origin().map(|origin| (share.budget_bytes, origin)));
         let (declared, kernel) = stage.set_up(&inputs)?;
+        // The plan of a chain of several stages judges those together.
+        if stage.first == 0 && declared.next_stage.is_none() && !declared.uses_groups() {
+            declared.nothing_to_group().map_or(Ok(()), Err)?;
+        }
         // From here on the memory plan counts, and it has room for each thread's state.
         inputs.budget.set_limit(None);
         Ok(Self {

@@ -63,7 +63,8 @@ pub(crate) use references::{
 };
 pub(crate) use storage::{ChunkAddress, StoredFilter, chunk_address, filters};
 pub(crate) use strings::{
-    read_names_attribute, read_strings, read_strings_attribute, write_strings,
+    holds_strings, read_names_attribute, read_strings, read_strings_attribute, read_strings_in,
+    write_strings,
 };
 pub(crate) use writers::{check_no_writer, flush_own_writes, has_writer};
 

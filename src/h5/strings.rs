@@ -44,13 +44,33 @@ fn text(bytes: &[u8]) -> String {
 
 /// Reads from a list of strings of any kind, or from a single one. Bad UTF-8 is replaced.
 pub(crate) fn read_strings(dataset: &Dataset, range: Range<usize>) -> Result<Vec<String>> {
+    read_strings_in(dataset, &box_of(dataset, range))
+}
+
+/// The same for a box of an array of them, in C order.
+pub(crate) fn read_strings_in(dataset: &Dataset, region: &Region) -> Result<Vec<String>> {
     match dataset.dtype().and_then(|stored| stored.to_descriptor()).plain()? {
-        TypeDescriptor::VarLenUnicode => texts!(read_range::<VarLenUnicode>(dataset, range)?, text),
-        TypeDescriptor::VarLenAscii => texts!(read_range::<VarLenAscii>(dataset, range)?, text),
+        TypeDescriptor::VarLenUnicode => texts!(read_box::<VarLenUnicode>(dataset, region)?, text),
+        TypeDescriptor::VarLenAscii => texts!(read_box::<VarLenAscii>(dataset, region)?, text),
         TypeDescriptor::FixedAscii(width) | TypeDescriptor::FixedUnicode(width) => {
-            Ok(read_fixed(dataset, range, width)?.chunks(width.max(1)).map(text).collect())
+            Ok(read_fixed(dataset, region, width)?.chunks(width.max(1)).map(text).collect())
         }
         other => Err(Error::input(format!("it holds {other}, not text"))),
+    }
+}
+
+pub(crate) fn holds_strings(dataset: &Dataset) -> bool {
+    use TypeDescriptor::{FixedAscii, FixedUnicode, VarLenAscii, VarLenUnicode};
+    let stored = dataset.dtype().and_then(|stored| stored.to_descriptor());
+    matches!(stored, Ok(FixedAscii(_) | FixedUnicode(_) | VarLenAscii | VarLenUnicode))
+}
+
+/// A range of a list. Any other dataset is taken whole.
+fn box_of(dataset: &Dataset, range: Range<usize>) -> Region {
+    if dataset.ndim() == 1 {
+        [range].into_iter().collect()
+    } else {
+        Region::whole(&dataset.shape())
     }
 }
 
@@ -87,13 +107,8 @@ fn decode_attribute(
     }
 }
 
-/// The file space, memory space and options for a transfer of `range`.
-fn transfer(
-    dataset: &Dataset,
-    range: Range<usize>,
-) -> Result<(Dataspace, Dataspace, PropertyList)> {
-    let shape = dataset.shape();
-    let region = if shape.is_empty() { Region::default() } else { [range].into_iter().collect() };
+/// The file space, memory space and options for a transfer of `region`.
+fn transfer(dataset: &Dataset, region: &Region) -> Result<(Dataspace, Dataspace, PropertyList)> {
     let none = std::ptr::null_mut();
     // SAFETY: the new identifier has no other owner, and null asks the library for its own buffers.
     let options = unsafe {
@@ -101,16 +116,13 @@ fn transfer(
             hdf5::from_id(checked!(H5Pcreate(*H5P_DATASET_XFER))?).plain()?;
         checked!(H5Pset_buffer(options.id(), CONVERSION_BYTES, none, none)).map(|_| options)?
     };
-    Ok((selection(&shape, &region)?, Dataspace::try_new(region.len()).plain()?, options))
+    Ok((selection(&dataset.shape(), region)?, Dataspace::try_new(region.len()).plain()?, options))
 }
 
 /// `T` is one of the variable-length string types.
-fn read_range<T: H5Type>(dataset: &Dataset, range: Range<usize>) -> Result<Vec<T>> {
-    if range.len() == dataset.size() && dataset.ndim() > 1 {
-        return dataset.read_raw().plain();
-    }
+fn read_box<T: H5Type>(dataset: &Dataset, region: &Region) -> Result<Vec<T>> {
     let ((file, memory, options), datatype) =
-        (transfer(dataset, range)?, Datatype::from_type::<T>().plain()?);
+        (transfer(dataset, region)?, Datatype::from_type::<T>().plain()?);
     let mut strings = Vec::<T>::with_capacity(memory.size());
     // SAFETY: there is room for the selection. Each element is a pointer, which is null unless the
     // library sets it to memory from `malloc`, as these types expect.
@@ -130,8 +142,8 @@ fn read_range<T: H5Type>(dataset: &Dataset, range: Range<usize>) -> Result<Vec<T
     Ok(strings)
 }
 
-fn read_fixed(dataset: &Dataset, range: Range<usize>, width: usize) -> Result<Vec<u8>> {
-    let (file, memory, _) = transfer(dataset, range)?;
+fn read_fixed(dataset: &Dataset, region: &Region, width: usize) -> Result<Vec<u8>> {
+    let (file, memory, _) = transfer(dataset, region)?;
     let (stored, mut bytes) = (dataset.dtype().plain()?, vec![0u8; memory.size() * width]);
     let target = bytes.as_mut_ptr().cast();
     // SAFETY: `bytes` has room for the selection in the stored type.
@@ -153,7 +165,7 @@ pub(crate) fn write_strings(dataset: &Dataset, start: usize, strings: &[String])
     let parse = |text: &String| check_has_no_nul(text).map(|()| text.parse().expect("it has none"));
     let values = strings.iter().map(parse).collect::<Result<Vec<VarLenUnicode>>>()?;
     let ((file, memory, options), datatype) =
-        (transfer(dataset, start..start + values.len())?, string_datatype()?);
+        (transfer(dataset, &box_of(dataset, start..start + values.len()))?, string_datatype()?);
     assert_eq!(memory.size(), values.len(), "one string for each element");
     let source = values.as_ptr().cast();
     // SAFETY: `values` holds one string of that type for each selected element.

@@ -251,7 +251,7 @@ impl Changes {
         for index in 0..was.values.len().max(now.values.len()) {
             self.of_values(both.map(|it| it.values.get(index).unwrap_or(&nothing)));
         }
-        let groups = both.map(|it| it.groups.as_ref());
+        let groups = both.map(|it| it.labels.as_ref());
         let texts = groups.map(|it| it.map(|it| format!("{} ({} labels)", it.name, it.count)));
         if texts[0] != texts[1] {
             return self.compare_set(Kind::Other, &BY.to_string(), texts);

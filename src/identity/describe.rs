@@ -3,9 +3,8 @@
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{
-    Computation, Files, Grouping, Identity, InputReading, InputVersion, Mask, MaskCause,
-    NamedArray, Origin, ResultKind, ResultType, SideVersion, Stage, Step, Units, Versions,
-    input_name,
+    Computation, Files, Identity, InputReading, InputVersion, Mask, MaskCause, NamedArray, Origin,
+    ResultKind, ResultType, SideVersion, Stage, Step, Units, Versions, input_name,
 };
 use crate::array::{Buffer, DType, Region, bytes_of};
 use crate::error::Result;
@@ -35,16 +34,7 @@ impl Identity {
             selection: main.map(|main| main.slices.clone()).unwrap_or_default(),
             values: notes.applied.clone(),
             mask: mask(declared, inputs)?,
-            groups: declared
-                .series
-                .as_ref()
-                .map_or(&declared.groups, |it| &it.groups)
-                .as_ref()
-                .map(|groups| Grouping {
-                    name: groups.name().to_owned(),
-                    count: groups.count(),
-                    digest: format!("{:032x}", groups.digest()),
-                }),
+            labels: notes.labels.clone(),
         };
         let sides = notes.sides.iter().map(|side| SideVersion {
             name: side.source.info().path.to_string(),

@@ -24,7 +24,7 @@ use crate::array::DType;
 use crate::option::axis::GivenAxes;
 use crate::process::{Link, StepTypes};
 use crate::reduce::Operation;
-use crate::source::{Applied, AxisSlice};
+use crate::source::{Applied, AxisSlice, LabelsRead};
 
 /// Everything that the results depend on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -110,17 +110,7 @@ struct Computation {
     values: Vec<Applied>,
     mask: Option<Mask>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    groups: Option<Grouping>,
-}
-
-/// The labels of `--by`, which may come from any file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Grouping {
-    /// That of their axis.
-    name: String,
-    count: usize,
-    /// Of the labels, and of which position has which.
-    digest: String,
+    labels: Option<LabelsRead>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::{Blocks, Edge};
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::option::axis::GivenAxes;
+use crate::option::names::BY;
 use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
 use crate::source::{ArrayDescription, Groups, Reads, Selection};
 
@@ -414,6 +415,29 @@ impl Declaration {
         self.reductions
             .iter()
             .any(|it| it.operation == Operation::Sum && it.dtype.part().is_float())
+    }
+
+    /// Whether `--by` has an effect on it, or may have in a later pass.
+    pub(crate) fn uses_groups(&self) -> bool {
+        if let Some(series) = &self.series {
+            return series.groups.is_some();
+        }
+        let has_totals = !self.reductions.is_empty() || !self.summaries.is_empty();
+        self.groups.is_some()
+            && (has_totals || self.knows_groups || self.step_with_passes.is_some())
+    }
+
+    /// Why a job is refused that has `--by`, and no stage that uses it. `None` without `--by`.
+    pub(crate) fn nothing_to_group(&self) -> Option<Error> {
+        let notes = &self.reads.notes;
+        let why = notes.labels.as_ref().map(|_| notes.why_not_grouped.clone())?;
+        let usual = || {
+            Error::usage(
+                "there is nothing to group: the job has no sum, mean or other result over all \
+                 positions, and results for each position are the same with any labels",
+            )
+        };
+        Some(why.unwrap_or_else(usual).within(BY))
     }
 
     pub(crate) fn main(&self) -> Option<&Selection> {

@@ -32,8 +32,8 @@ pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 pub use formats::zarr::lazy::{ReadLazily, read_lazy_arrays_with};
 use input::SourceMetadata;
 pub(crate) use inputs::{
-    Applied, EarlierPasses, Groups, HandedArray, Holes, InputOptions, Inputs, NO_GROUP, Opener,
-    OutputFacts, Preference, Reading, Reads, STEM, StepPasses, signal_flags,
+    Applied, EarlierPasses, Groups, HandedArray, Holes, InputOptions, Inputs, LabelsRead, NO_GROUP,
+    Opener, OutputFacts, Preference, Reading, Reads, STEM, StepPasses, signal_flags,
 };
 pub(crate) use opening::{OpenOptions, Opening, listed_items};
 use storage::absence::Absences;

@@ -8,10 +8,11 @@ use super::formats::catalog::{Description, ListedArray, Listing, normalised};
 use super::formats::detect::Format;
 use super::formats::hdf5::Master;
 use super::formats::headers::Header;
+use super::formats::text_arrays::TextNumbers;
 use super::input::OpenArray;
 use super::storage::cache::Shared;
 use super::views::as_physical;
-use super::views::{self, Join, PartTable, Surveys, Turn, has_wildcards};
+use super::views::{self, Join, LookUp, PartTable, Surveys, Turn, has_wildcards};
 use super::{ArrayPath, BoxLog, Source, formats::hdf5, formats::tiff, formats::zarr};
 use crate::error::{Context, Error, Result};
 
@@ -27,6 +28,8 @@ pub(crate) struct Opening {
     pub surveys: Arc<Surveys>,
     /// Where reads of lazy arrays are noted.
     pub boxes: Option<Arc<BoxLog>>,
+    /// With this, strings are read as their numbers in it.
+    pub texts: Option<Arc<TextNumbers>>,
 }
 
 /// What is asked of one array.
@@ -39,6 +42,10 @@ pub(crate) struct OpenOptions<'a> {
     pub skips_absent: bool,
     /// What makes it fit the input, after all the rest.
     pub turn: Option<&'a Turn>,
+    /// What then chooses its rows by labels.
+    pub look_up: Option<&'a LookUp>,
+    /// It may hold strings, which are then read as their numbers in this.
+    pub texts: Option<&'a Arc<TextNumbers>>,
 }
 
 impl Opening {
@@ -48,7 +55,8 @@ impl Opening {
         path: &ArrayPath,
         options: OpenOptions<'_>,
     ) -> Result<Arc<dyn Source>> {
-        let own = Self { fills_absent: self.fills_absent || options.skips_absent, ..self.clone() };
+        let fills_absent = self.fills_absent || options.skips_absent;
+        let own = Self { fills_absent, texts: options.texts.cloned(), ..self.clone() };
         Ok(Arc::new(own.open_input(path, options).with_context(|| format!("cannot read {path}"))?))
     }
 
@@ -90,7 +98,7 @@ impl Opening {
         if let Some(scan) = options.scan_shape {
             input = views::split_scan(input, scan, self.fills_absent)?;
         }
-        Ok(views::turn(input, options.turn))
+        views::look_up(views::turn(input, options.turn), options.look_up)
     }
 
     /// What one name means, with no pattern and no slice.
@@ -106,6 +114,11 @@ impl Opening {
         unpacking: Option<&[Invalid]>,
     ) -> Result<OpenArray> {
         let format = Format::of(path.file(), path.dataset())?;
+        if let Some(texts) = &self.texts
+            && let Some(numbered) = texts.open(format, path, shared)?
+        {
+            return Ok(numbered);
+        }
         let _kept = (format == Format::Hdf5 && path.dataset().is_none())
             .then(|| hdf5::keep_open(path.file()));
         let check_name = || match &*normalised(path.dataset()) {

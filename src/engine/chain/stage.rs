@@ -53,8 +53,9 @@ impl<'c> Stage<'c> {
         self.only_process().map_or(1, AnyProcess::version)
     }
 
+    /// The default for the job's first input. Those of a later stage are always given.
     pub(crate) fn signal_axes(&self) -> GivenAxes {
-        self.steps[self.first].process.signal_axes()
+        self.steps[0].process.signal_axes()
     }
 
     /// In a chain they are such as `2.bin.factor`, and a step's version and signal axes count too.

@@ -406,7 +406,8 @@ impl<'a, 'p> Preflight<'a, 'p> {
             .signal_mask_and_flags()?
             .iter()
             .try_for_each(|path| check("", path.file()))?;
-        let mut sources = self.job.sources().chain(notes.sides.iter().map(|side| &*side.source));
+        let others = notes.sides.iter().map(|side| &side.source).chain(&notes.label_arrays);
+        let mut sources = self.job.sources().chain(others.map(|source| &**source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
     }
 }

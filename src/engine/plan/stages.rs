@@ -103,8 +103,12 @@ impl JobPlan {
     ) -> Result<Self> {
         let paths = of_job.output.as_deref().map(OutputPaths::new).transpose()?;
         let unstored = for_stored_stage(of_job.clone(), None);
-        let mut kept_bytes = 0;
+        let (mut kept_bytes, mut idle_labels) = (0, None);
+        // The stages before this one have been judged.
+        let mut may_group = ready.job.stage.first > 0;
         let mut check = |job: &Prepared<'_>| {
+            may_group |= job.declared.uses_groups();
+            idle_labels = job.declared.nothing_to_group();
             let options = if job.declared.next_stage.is_none() { of_job } else { &unstored };
             let preflight = Preflight::new(job, options, &[], &ready.probes, ready.builds.clone())?;
             paths.iter().try_for_each(|paths| preflight.check_inputs_are_safe(paths))?;
@@ -135,6 +139,9 @@ impl JobPlan {
                 None => PlannedStage::unknown(stage),
             };
             stages.push_back(planned);
+        }
+        if !may_group && stages.iter().all(|stage| stage.identity.is_some()) {
+            idle_labels.map_or(Ok(()), Err)?;
         }
         // They are copied beside the last stage's shards, and from there to the monolithic file.
         let copies = if of_job.merge == Merge::Both { 2 } else { 1 };

@@ -1,5 +1,6 @@
 //! A process that is written in another language, whose types are known only at run time.
 
+mod means;
 mod plan;
 mod requests;
 mod totals;
@@ -16,6 +17,7 @@ pub use unit::ForeignUnit;
 pub(crate) use watch::HookWatch;
 pub use watch::{note_drawn, note_opened};
 
+use self::means::Mean;
 use super::declaration::LocationSpec;
 use super::erased::summaries_from;
 use super::observed::Observer;
@@ -107,9 +109,9 @@ impl AnyProcess for Foreign {
         let state = watch
             .during(|| catch_panic(|| self.process.setup(&mut foreign)))
             .context(self.name())?;
-        let inputs = foreign.into_inputs();
+        let (inputs, means) = foreign.into_parts();
         let locations = plan.declared.locations.clone();
-        plan.conclude(self.name(), Box::new(WithInputs { state, inputs, locations, watch }))
+        plan.conclude(self.name(), Box::new(WithInputs { state, inputs, means, locations, watch }))
     }
 }
 
@@ -117,13 +119,14 @@ struct WithInputs {
     state: Box<dyn ForeignState>,
     /// In the order of their declaration. The type of the elements means nothing.
     inputs: Vec<Input<u8>>,
+    means: Vec<Mean>,
     locations: BTreeMap<usize, LocationSpec>,
     watch: Arc<HookWatch>,
 }
 
 impl Kernel for WithInputs {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
-        let Self { state, inputs, locations, watch } = self;
+        let Self { state, inputs, locations, watch, .. } = self;
         watch.during(|| catch_panic(|| state.compute(&mut ForeignUnit { unit, inputs, locations })))
     }
 
@@ -135,6 +138,7 @@ impl Kernel for WithInputs {
     ) -> Result<Finishing> {
         self.watch.during(|| {
             summaries_from(declared, reductions, done, |totals| {
+                self.means.iter().for_each(|mean| mean.finish(totals));
                 self.state.finish(&mut ForeignTotals(totals))
             })
         })

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use ndarray::{ArcArray, Array, IxDyn};
 use serde_json::{Value, json};
 
+use super::means::Mean;
 use super::requests::{Detail, Request};
 use crate::array::{Buffer, DType, Element, ElementVisitor, LazyArray, Region, bytes_of, elements};
 use crate::error::{Error, Result};
@@ -15,6 +16,7 @@ use crate::source::{AxisValues, AxisVariable, Selection};
 pub struct ForeignPlan<'a, 'p> {
     plan: &'a mut Plan<'p>,
     inputs: Vec<Input<u8>>,
+    means: Vec<Mean>,
 }
 
 /// The answer to a request.
@@ -47,11 +49,11 @@ impl Answer {
 
 impl<'a, 'p> ForeignPlan<'a, 'p> {
     pub(super) fn new(plan: &'a mut Plan<'p>) -> Self {
-        Self { plan, inputs: Vec::new() }
+        Self { plan, inputs: Vec::new(), means: Vec::new() }
     }
 
-    pub(super) fn into_inputs(self) -> Vec<Input<u8>> {
-        self.inputs
+    pub(super) fn into_parts(self) -> (Vec<Input<u8>>, Vec<Mean>) {
+        (self.inputs, self.means)
     }
 
     /// Carries out a request, which is JSON such as `{"indices": {"shape": [9]}}`.
@@ -82,6 +84,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Positions { .. } | Blocks { .. } | ReferenceMeasurement { .. } => {
                 inputs.main()?.dtype().in_numpy()
             }
+            Aligned { path, by: Some(by), .. } => inputs.aligned_by(path, by)?.dtype().in_numpy(),
             Aligned { path, axes, .. } => inputs.aligned(path, axes.as_deref())?.dtype().in_numpy(),
             Side { path, .. } => inputs.side_source(path)?.info().dtype.in_numpy(),
             MissingInReference { dtype } => *dtype,
@@ -97,6 +100,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
     fn array_of(&mut self, request: &Request) -> Result<Selection> {
         let reading = &mut self.plan.reading;
         match request {
+            Request::Aligned { path, by: Some(by), .. } => return reading.aligned_by(path, by),
             Request::Aligned { path, axes, .. } => return reading.aligned(path, axes.as_deref()),
             Request::Blocks { .. } => reading.use_blocks(),
             _ => {}
@@ -204,6 +208,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             // Nothing has that name, but the process has shown that it takes passes.
             Request::HandedOn { .. } => _ = plan.pass_number(),
             Request::DependsOn { what, value } => plan.depends_on(&what, value),
+            Request::Mean(mean) => self.means.push(mean),
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
             Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),
@@ -236,6 +241,7 @@ impl ElementVisitor for Typed<'_, '_, '_> {
                 let edge = edge.parse().map_err(|error: Error| error.within("the edge"))?;
                 plan.blocks(Blocks { shape, halo: halo.map(|widths| (widths, edge)) })?
             }
+            Request::Aligned { path, by: Some(by), .. } => plan.aligned_by(&path, &by)?,
             Request::Aligned { path, axes: None, .. } => plan.aligned(&path)?,
             Request::Aligned { path, axes: Some(axes), .. } => plan.aligned_along(&path, axes)?,
             Request::Side { path, axes, like_signal, .. } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::means::Mean;
 use crate::array::DType;
 use crate::reduce::Operation;
 use crate::source::ArrayPath;
@@ -40,6 +41,7 @@ pub(super) enum Request {
         dtype: Option<DType>,
         path: ArrayPath,
         axes: Ties,
+        by: Option<ArrayPath>,
     },
     Missing {
         input: usize,
@@ -131,6 +133,8 @@ pub(super) enum Request {
         name: String,
         shape: Vec<usize>,
     },
+    /// A summary that the engine is to set, from reductions that have been declared.
+    Mean(Mean),
     AddRows {
         reduction: usize,
         input: usize,

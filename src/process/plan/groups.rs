@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ndarray::Dimension;
+
 use super::Plan;
-use crate::array::Region;
+use crate::array::{Element, Region};
 use crate::error::Result;
-use crate::source::{self, NO_GROUP};
+use crate::process::Input;
+use crate::source::{self, ArrayPath, NO_GROUP};
 
 /// The groups that the user's labels make of the positions, numbered as the labels are sorted.
 #[derive(Clone)]
@@ -42,5 +45,28 @@ impl Plan<'_> {
     pub fn groups(&mut self) -> Result<Option<Groups>> {
         self.declared.knows_groups = true;
         Ok(self.reading.groups()?.map(Groups))
+    }
+
+    /// As [`Plan::aligned`], for an array with a row for each label, such as a climatology. The hook
+    /// gets at each position the row of its label. `labels` is anything that `--by` takes.
+    ///
+    /// The rows lie along the axis that is named as the labels are, or else the first, and its
+    /// coordinate says whose each is. Without one they are those of the labels that occur, sorted.
+    ///
+    /// ```
+    /// # use shardwise::prelude::*;
+    /// # fn setup(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<()> {
+    /// let days: Input<f32, Ix3> = plan.positions()?; // (time, lat, lon)
+    /// let usual: Input<f32, Ix3> = plan.aligned_by(path, &"time.month".into())?; // of (12, lat, lon)
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn aligned_by<T: Element, D: Dimension>(
+        &mut self,
+        path: &ArrayPath,
+        labels: &ArrayPath,
+    ) -> Result<Input<T, D>> {
+        self.domain()?;
+        self.add_input(self.reading.aligned_by(path, labels)?)
     }
 }

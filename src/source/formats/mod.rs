@@ -5,6 +5,7 @@ pub(super) mod detect;
 pub(super) mod hdf5;
 pub(super) mod headers;
 pub(super) mod own_output;
+pub(super) mod text_arrays;
 pub(super) mod texts;
 pub(super) mod tiff;
 pub(super) mod zarr;

@@ -1,5 +1,7 @@
 //! What a job does about values that were never written.
 
+use std::sync::Arc;
+
 use log::Level;
 
 use super::Inputs;
@@ -8,6 +10,7 @@ use super::reads::Notes;
 use super::tail::Tail;
 use crate::array::{DType, LazyArray, Region, c_strides};
 use crate::error::{Error, Result};
+use crate::source::description::values::Rules;
 use crate::source::storage::window::Window;
 use crate::source::{Absences, Absent, DeclaredMask, Selection, Span, View};
 
@@ -25,6 +28,13 @@ pub(crate) enum Holes {
 }
 
 impl Selection {
+    /// It knows which of its stored values are declared missing, as a fill value may be.
+    pub(super) fn with_stored_rules(self) -> Self {
+        let (declared, dtype) = (&self.source.description().values, self.dtype());
+        let rules = Rules::new(declared, dtype, &[]).ok();
+        Self { stored_rules: rules.map(|it| Arc::new((it, declared.true_type(dtype)))), ..self }
+    }
+
     /// Only a `thorough` look fails on damage, which is otherwise left for the units that meet it.
     pub(crate) fn absences(&self, thorough: bool) -> Result<Absences> {
         self.absences_in([self.spans(&Region::whole(&self.shape))], thorough)

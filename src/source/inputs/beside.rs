@@ -11,7 +11,8 @@ use super::{Inputs, STEM};
 use crate::error::{Error, Result};
 use crate::option::names::EACH;
 use crate::source::description::values::Invalid;
-use crate::source::views::Turn;
+use crate::source::formats::text_arrays::TextNumbers;
+use crate::source::views::{LookUp, Turn};
 use crate::source::{ArrayPath, OpenOptions, Selection, Source};
 
 /// How such an array is opened.
@@ -23,6 +24,8 @@ pub(super) struct Beside<'a> {
     skips_absent: bool,
     scan_shape: Option<Vec<isize>>,
     turn: Option<Turn>,
+    pub look_up: Option<LookUp>,
+    pub texts: Option<Arc<TextNumbers>>,
 }
 
 impl<'a> Beside<'a> {
@@ -41,6 +44,8 @@ impl<'a> Beside<'a> {
             skips_absent: false,
             scan_shape: None,
             turn: None,
+            look_up: None,
+            texts: None,
         }
     }
 
@@ -55,7 +60,9 @@ impl<'a> Beside<'a> {
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         let (scan_shape, turn) = (self.scan_shape.as_deref(), self.turn.as_ref());
-        let options = OpenOptions { scan_shape, physical, skips_absent: self.skips_absent, turn };
+        let (look_up, texts) = (self.look_up.as_ref(), self.texts.as_ref());
+        let skips_absent = self.skips_absent;
+        let options = OpenOptions { scan_shape, physical, skips_absent, turn, look_up, texts };
         self.inputs.open_noting(&self.path, options, notes).map_err(|error| {
             if self.inputs.options.stem.is_some() || !self.path.to_string().contains(STEM) {
                 return error;

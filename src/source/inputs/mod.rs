@@ -33,7 +33,7 @@ use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
 use self::groups::Placed;
-pub(crate) use self::groups::{Groups, NO_GROUP};
+pub(crate) use self::groups::{Groups, LabelsRead, NO_GROUP};
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::names::STEM;
 pub(crate) use self::options::InputOptions;
@@ -53,7 +53,7 @@ use super::{
 };
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
-use crate::option::axis::GivenAxis;
+use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::option::names::{ABSENT_ERROR, SIGNAL_AXES};
 
 /// Opens a job's arrays, and reads its lists of strings.
@@ -100,6 +100,8 @@ pub(crate) struct Inputs {
     notes: Notes,
     /// The labels of `--by`, which the steps of a stage share. The first to ask reads them.
     labels: Arc<OnceLock<Result<(Placed, Notes)>>>,
+    /// The default signal axes of the job's first step.
+    first_signal_axes: GivenAxes,
     pub output: OutputFacts,
     pub budget: Arc<SetupBudget>,
     pub cache: SetupCache,
@@ -128,6 +130,7 @@ impl Inputs {
             mask,
             notes,
             labels: Arc::default(),
+            first_signal_axes: default_signal_axes.to_vec(),
             output,
             budget,
             cache,
@@ -190,6 +193,7 @@ impl Inputs {
                     mask: self.mask.clone(),
                     notes: self.notes.clone(),
                     labels: self.labels.clone(),
+                    first_signal_axes: self.first_signal_axes.clone(),
                     output,
                     budget,
                     cache: SetupCache::default(),
@@ -232,7 +236,12 @@ impl Inputs {
                 true => between.opened(options),
                 false => others(path, options),
             });
-        Self::open(&options, &[], Opener { array, strings }, OutputFacts::default())
+        Self::open(
+            &options,
+            &self.first_signal_axes,
+            Opener { array, strings },
+            OutputFacts::default(),
+        )
     }
 
     /// The arrays of `--signal-mask` and `--flags`.

@@ -1,6 +1,7 @@
 //! What the user has asked to read. These are a part of a job's options, and declared likewise.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -93,6 +94,10 @@ pub(crate) struct InputOptions {
     #[arg(skip)]
     #[serde(skip)]
     pub first_input: Option<ArrayPath>,
+    /// The options for that input, to which labels belong.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub first_options: Option<Arc<Self>>,
     /// Under `--each`, the stem of this job's file.
     #[arg(skip)]
     #[serde(skip)]
@@ -109,6 +114,8 @@ impl InputOptions {
             join: self.join,
             values: self.values,
             first_input: self.first_input.clone().or_else(|| self.input.clone()),
+            first_options: self.first_options.clone().or_else(|| Some(Arc::new(self.clone()))),
+            by: self.by.clone(),
             stem: self.stem.clone(),
             ..Self::default()
         }

@@ -250,15 +250,12 @@ impl<'i> Reading<'i> {
     /// Those of `--by`, if its labels are over the positions.
     pub(crate) fn groups(&self) -> Result<Option<Arc<Groups>>> {
         let inputs = self.inputs;
-        let read = match &inputs.options.by {
-            Some(by) => inputs.labels.get_or_init(|| {
-                let mut notes = Notes::default();
-                let placed = inputs.place_labels(by, self.stored()?, &mut notes);
-                Ok((placed.with_context(|| format!("{BY} {by}"))?, notes))
-            }),
-            None if let Some(of_earlier_step) = inputs.labels.get() => of_earlier_step,
-            None => return Ok(None),
-        };
+        let Some(by) = &inputs.options.by else { return Ok(None) };
+        let read = inputs.labels.get_or_init(|| {
+            let mut notes = Notes::default();
+            let placed = inputs.place_labels(by, self.stored()?, &mut notes);
+            Ok((placed.with_context(|| format!("{BY} {by}"))?, notes))
+        });
         self.once("groups".to_owned(), |notes| {
             let (placed, found) = read.clone()?;
             notes.extend(found);

@@ -6,10 +6,11 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::side::Side;
-use super::{MaskParts, Preference};
+use super::{LabelsRead, MaskParts, Preference};
 use crate::array::DType;
+use crate::error::Error;
 use crate::option::names::{FLAGS, INVALID, SIGNAL_MASK};
-use crate::source::{ArrayPath, DeclaredMask, Selection};
+use crate::source::{ArrayPath, DeclaredMask, Selection, Source};
 
 /// What makes an array's values other than its stored ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +47,11 @@ pub(crate) struct Notes {
     /// For each array that has other values than its stored ones, in order, what was applied.
     pub applied: Vec<Applied>,
     pub remarks: Vec<(Level, String)>,
+    /// Those of `--by`.
+    pub labels: Option<LabelsRead>,
+    /// Set if those are not over the step's positions.
+    pub why_not_grouped: Option<Error>,
+    pub label_arrays: Vec<Arc<dyn Source>>,
     /// What the inputs lack because their scans stopped early.
     pub shortfalls: Vec<String>,
     /// Some value that the process gets may be missing.
@@ -77,6 +83,9 @@ impl Notes {
     pub(super) fn extend(&mut self, other: Self) {
         self.sides.extend(other.sides);
         self.string_lists.extend(other.string_lists);
+        self.labels = self.labels.take().or(other.labels);
+        self.why_not_grouped = self.why_not_grouped.take().or(other.why_not_grouped);
+        self.label_arrays.extend(other.label_arrays);
         self.applied.extend(other.applied);
         add_new(&mut self.remarks, other.remarks);
         add_new(&mut self.shortfalls, other.shortfalls);

@@ -1,6 +1,6 @@
 //! Strided pieces of a buffer, and copies between them.
 
-use crate::array::fill_with;
+use crate::array::{Region, c_strides, fill_with};
 use crate::source::Span;
 
 /// Where a read puts its elements: `strides[axis]` bytes lie between neighbours along an axis.
@@ -21,6 +21,12 @@ impl Window<'_> {
         let axes = axes.map(|(span, &to)| CopyLoop { len: span.len, from: to, to });
         let CopyLoops { axes, run, .. } = CopyLoops::merging(axes, 0, value.len());
         fill(&axes, run, value, self.bytes);
+    }
+
+    /// Fills it with the elements of an array of `shape` in C order.
+    pub(in crate::source) fn copy_from(self, shape: &[usize], elements: &[u8], size: usize) {
+        let (spans, strides) = (Span::all_of(&Region::whole(shape)), c_strides(shape, size));
+        CopyLoops::new(&spans, &strides, self.strides, size).copy(elements, self.bytes);
     }
 
     /// Sets to 1 the bytes that `spans` count, where an axis with a stride of 0 has only one.

@@ -35,6 +35,7 @@ use dataset::{DatasetOpener, OpenDataset};
 pub(in crate::source) use master::Master;
 pub(in crate::source) use nxtomo::image_key;
 use resolve::{Node, ObjectId, Resolver};
+pub(super) use texts::open_texts;
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Result};

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use super::listing;
 use super::resolve::{Node, Resolver};
-use crate::array::{checked_bytes, shape_text};
+use super::{axes, listing};
+use crate::array::{Region, checked_bytes, shape_text};
 use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
+use crate::source::formats::text_arrays::TextArray;
+use crate::source::{ArrayDescription, ArrayPath};
 
 const MAX_TEXTS: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -35,10 +37,32 @@ pub(super) fn list_of(dataset: &hdf5::Dataset) -> Result<Vec<String>> {
     if count > MAX_TEXTS || count * size > MAX_TEXT_BYTES {
         return Err(Error::input("it is past the limit of a million strings and 64 MiB"));
     }
-    let chunk = dataset.chunk().unwrap_or_default();
+    check_chunks(dataset)?;
+    h5::read_strings(dataset, 0..count)
+}
+
+/// `None` unless it is a dataset of strings.
+pub(in crate::source::formats) fn open_texts(path: &ArrayPath) -> Result<Option<TextArray>> {
+    let mut resolver = Resolver::for_browsing();
+    let root = resolver.root(path.file())?;
+    let Some(Node::Dataset(found)) = resolver.find(&root, path.dataset().unwrap_or("/"))? else {
+        return Ok(None);
+    };
+    if !found.field.is_empty() || !h5::holds_strings(&found.dataset) {
+        return Ok(None);
+    }
+    check_chunks(&found.dataset)?;
+    let (shape, file) = (found.dataset.shape(), std::path::absolute(&found.file)?);
+    let description = ArrayDescription::of_file(Default::default(), path, &shape, axes::labels);
+    let read = Box::new(move |region: &Region| h5::read_strings_in(&found.dataset, region));
+    Ok(Some(TextArray { shape, read, description, file }))
+}
+
+fn check_chunks(dataset: &hdf5::Dataset) -> Result<()> {
+    let (chunk, size) = (dataset.chunk().unwrap_or_default(), dataset.dtype().plain()?.size());
     if checked_bytes(&chunk, size).is_none_or(|bytes| bytes > MAX_TEXT_BYTES) {
         let chunk = shape_text(&chunk);
         return Err(Error::input(format!("its chunks, {chunk}, are past the limit of 64 MiB")));
     }
-    h5::read_strings(dataset, 0..count)
+    Ok(())
 }

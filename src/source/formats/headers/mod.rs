@@ -17,14 +17,15 @@ pub(in crate::source) use raw::describes_raw;
 
 use crate::array::{c_strides, leading_box};
 use crate::error::{Error, Result};
-use crate::source::ArrayPath;
 use crate::source::codecs::NumberType;
+use crate::source::formats::text_arrays::TextArray;
 use crate::source::input::{OpenArray, Reader, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
 use crate::source::storage::strided::{FortranRuns, InFile, StoredBytes, Strided};
 use crate::source::views::{Gap, with_gaps};
+use crate::source::{ArrayPath, Selection};
 
 const FORTRAN_RUN_BYTES: usize = 1 << 20;
 
@@ -70,10 +71,7 @@ impl Header {
         shared: &Arc<Shared>,
         fills_absent: bool,
     ) -> Result<OpenArray> {
-        let file = match self {
-            Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default())?,
-            _ => File::open(path.file())?,
-        };
+        let file = self.file(path)?;
         let len = file.metadata()?.len();
         let flat = match self {
             Self::Npy | Self::Npz => npy::read(&file),
@@ -83,6 +81,26 @@ impl Header {
         };
         flat?.open(path, file, shared, fills_absent)
     }
+
+    fn file(self, path: &ArrayPath) -> Result<File> {
+        match self {
+            Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default()),
+            _ => Ok(File::open(path.file())?),
+        }
+    }
+}
+
+/// For NPY and NPZ. `None` unless the array holds strings.
+pub(super) fn open_texts(
+    header: Header,
+    path: &ArrayPath,
+    shared: &Arc<Shared>,
+) -> Result<Option<TextArray>> {
+    let file = header.file(path)?;
+    let Some((flat, text, shape)) = npy::read_texts(&file)? else { return Ok(None) };
+    let bytes = Selection::whole(Arc::new(flat.open(path, file, shared, false)?));
+    let (read, file) = (text.in_bytes(bytes.into())?, std::path::absolute(path.file())?);
+    Ok(Some(TextArray { shape, read, description: Default::default(), file }))
 }
 
 fn bytes_at(file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {

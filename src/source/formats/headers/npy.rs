@@ -5,6 +5,7 @@ use std::fs::File;
 use super::{Flat, bytes_at};
 use crate::error::{Error, Result};
 use crate::source::codecs::{Cursor, NumberType};
+use crate::source::formats::text_arrays::FixedText;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -22,6 +23,29 @@ pub(super) fn header(file: &File) -> Result<(String, u64)> {
 }
 
 pub(super) fn read(file: &File) -> Result<Flat> {
+    read_as(file, NumberType::parse)
+}
+
+/// Its strings as bytes, with their own shape. `None` if it holds something else.
+pub(super) fn read_texts(file: &File) -> Result<Option<(Flat, FixedText, Vec<usize>)>> {
+    let mut text = None;
+    let flat = read_as(file, |name| {
+        text = FixedText::parse(name);
+        text.and(NumberType::parse("|u1"))
+    });
+    let Some(text) = text else { return Ok(None) };
+    let mut flat = flat?;
+    let shape = flat.shape.clone();
+    if std::mem::take(&mut flat.is_fortran) && shape.len() > 1 {
+        return Err(Error::input("its strings are not stored in C order"));
+    }
+    let last = flat.shape.pop().unwrap_or(1);
+    flat.shape.push(last.saturating_mul(text.bytes));
+    Ok(Some((flat, text, shape)))
+}
+
+/// `number` gives the type of the elements, from its name.
+fn read_as(file: &File, number: impl FnOnce(&str) -> Option<NumberType>) -> Result<Flat> {
     let (header, start) = header(file)?;
     let damaged = |key| Error::input(format!("its NPY header is damaged: it has no valid '{key}'"));
     let value = |key| {
@@ -31,7 +55,7 @@ pub(super) fn read(file: &File) -> Result<Flat> {
     let inside =
         |text, [open, close]: [char; 2]| Some(str::strip_prefix(text, open)?.split_once(close)?.0);
     let number = match inside(value("descr")?, ['\''; 2]) {
-        Some(name) => NumberType::parse(name).ok_or(format!("values of type '{name}'")),
+        Some(name) => number(name).ok_or(format!("values of type '{name}'")),
         None => Err("records".to_owned()),
     };
     let number = number.map_err(|it| Error::input(format!("it holds {it}, not plain numbers")))?;

@@ -14,6 +14,7 @@ use zarrs::storage::store::MemoryStore;
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::formats::text_arrays::FixedText;
 
 const VERSION_2: &str = ".zarray";
 const VERSION_3: &str = "zarr.json";
@@ -116,6 +117,88 @@ impl ZarrMetadata {
         let known = self.document["data_type"].as_str().and_then(NumberType::parse);
         let refusal = || Error::input(format!("it holds {}, not plain numbers", self.type_text()));
         known.map(|number| number.dtype).ok_or_else(refusal)
+    }
+
+    /// If it holds strings of one width.
+    pub(super) fn fixed_text(&self) -> Option<FixedText> {
+        let data_type = &self.document["data_type"];
+        let wide = match data_type["name"].as_str() {
+            None => return FixedText::parse(data_type.as_str()?),
+            Some("fixed_length_utf32") => {
+                Some(self.document["codecs"].to_string().contains(r#""endian":"big""#))
+            }
+            Some("null_terminated_bytes") => None,
+            Some(_) => return None,
+        };
+        let bytes = data_type["configuration"]["length_bytes"].as_u64().filter(|&it| it > 0)?;
+        Some(FixedText { bytes: bytes as usize, wide })
+    }
+
+    pub(super) fn has_text_as_fill(&self) -> bool {
+        let fill = self.stated_fill.as_ref().unwrap_or(&self.document["fill_value"]);
+        fill.as_str().is_some_and(|text| !text.is_empty())
+    }
+
+    /// The same files as an array of bytes, of which each element has `width` along the last axis.
+    pub(super) fn into_bytes(mut self, width: usize) -> Result<Self> {
+        let is_transposed = self.document["codecs"].to_string().contains(r#""transpose""#);
+        if is_transposed && self.shape.len() > 1 {
+            return Err(Error::input("its strings are not stored in C order"));
+        }
+        let widen = |lengths: &mut Vec<usize>| match lengths.last_mut() {
+            Some(len) => *len = len.saturating_mul(width),
+            None => lengths.push(width),
+        };
+        if self.shape.is_empty() {
+            // The one chunk of version 3 is named as if it had no index.
+            if !self.is_version_2 {
+                return Err(Error::input("it is a single string of a fixed length"));
+            }
+            self.document["codecs"].as_array_mut().into_iter().for_each(|codecs| {
+                codecs.retain(|codec| codec["name"] != "transpose");
+            });
+        }
+        widen(&mut self.shape);
+        widen(&mut self.chunk);
+        if let Some(mut sharding) = self.sharding() {
+            widen(&mut sharding.chunk_shape);
+            let inner = json!(sharding.chunk_shape);
+            self.document["codecs"][0]["configuration"]["chunk_shape"] = inner;
+        }
+        self.document["chunk_grid"]["configuration"]["chunk_shape"] = json!(self.chunk);
+        self.document["shape"] = json!(self.shape);
+        (self.document["data_type"], self.document["fill_value"]) = (json!("uint8"), json!(0));
+        let codecs = parse(&self.document["codecs"], "list of codecs")?;
+        Ok(Self { codecs, stated_fill: None, ..self })
+    }
+
+    /// As zarrs can read it, if it holds strings of any length.
+    pub(super) fn into_strings_of_any_length(mut self) -> Option<Self> {
+        if self.document["data_type"] == "|O" {
+            let codecs = self.document["codecs"].as_array_mut()?;
+            codecs.retain(|codec| codec["name"] != "bytes");
+            let text = codecs.iter_mut().find(|codec| codec["name"] == "vlen-utf8")?;
+            text["configuration"] = json!({});
+            // A compressor needs none of its settings to decode.
+            for codec in codecs {
+                match codec["name"].as_str() {
+                    Some("blosc") => {
+                        codec["configuration"] = json!({
+                            "cname": "lz4", "clevel": 1, "shuffle": "noshuffle", "blocksize": 0
+                        });
+                    }
+                    Some("zstd") => codec["configuration"] = json!({"level": 1, "checksum": false}),
+                    Some("gzip") => codec["configuration"] = json!({"level": 1}),
+                    Some("zlib") => {
+                        *codec = json!({"name": "numcodecs.zlib", "configuration": {"level": 1}});
+                    }
+                    _ => {}
+                }
+            }
+            let fill = self.stated_fill.clone().filter(Value::is_string).unwrap_or(json!(""));
+            (self.document["data_type"], self.document["fill_value"]) = (json!("string"), fill);
+        }
+        (self.document["data_type"] == "string").then_some(self)
     }
 
     /// If each file is a shard whose chunks can be read one by one.

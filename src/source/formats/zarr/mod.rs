@@ -24,6 +24,7 @@ use std::sync::Arc;
 use chunks::ZarrChunks;
 use lazy::LazyFacts;
 use metadata::ZarrMetadata;
+pub(super) use texts::open_texts;
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Error, Result};

@@ -1,16 +1,23 @@
-//! Strings from an attribute, and the labels along an axis.
+//! Strings from an attribute or an array, and the labels along an axis.
 
+use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use zarrs::array::Array;
 use zarrs::storage::WritableStorageTraits;
 use zarrs::storage::store::MemoryStore;
 
-use super::folder_of;
 use super::metadata::{self, ZarrMetadata};
+use super::{axes, folder_of, open_array};
+use crate::array::{Region, checked_bytes, lock};
 use crate::error::{Error, Result};
 use crate::source::description::axes::MAX_LABELS;
+use crate::source::formats::catalog::normalised;
+use crate::source::formats::text_arrays::{ReadTexts, TextArray};
+use crate::source::storage::cache::Shared;
+use crate::source::{ArrayDescription, ArrayPath, Selection};
 
 const MAX_CHUNK_BYTES: u64 = 64 << 20;
 
@@ -27,24 +34,97 @@ pub(in crate::source) fn read_texts(store: &Path, name: &str) -> Result<Vec<Stri
 
 /// The strings of the array in `folder`, which has one axis or none. `None` if it holds something else.
 pub(super) fn read_labels(folder: &Path, shape: &[usize]) -> Result<Option<Vec<String>>> {
-    let Some(found) = ZarrMetadata::read(folder)?.filter(|it| it.type_text() == "strings") else {
+    let Some((own, read)) = strings_in(folder, &Arc::new(Shared::new(None)))? else {
         return Ok(None);
     };
-    let (len, per_chunk) = (shape.iter().product::<usize>(), found.chunk.iter().product::<usize>());
-    if found.shape != shape || len.max(per_chunk) > MAX_LABELS {
+    let len = shape.iter().product::<usize>();
+    if own != shape || len > MAX_LABELS {
         return Err(Error::input(format!(
             "it is not a list of {len} labels, of which the limit is {MAX_LABELS}"
         )));
     }
-    let store = Arc::new(MemoryStore::new());
-    let array = found.with_codecs(store.clone())?;
-    for chunk in 0..len.div_ceil(per_chunk.max(1)) {
-        let key = array.chunk_key(&[chunk as u64][..shape.len()]);
-        let path = folder.join(key.as_str());
-        if path.metadata()?.len() > MAX_CHUNK_BYTES {
+    if len == 0 { Ok(Some(Vec::new())) } else { read(&Region::whole(shape)).map(Some) }
+}
+
+/// `None` unless it is an array of strings.
+pub(in crate::source::formats) fn open_texts(
+    path: &ArrayPath,
+    shared: &Arc<Shared>,
+) -> Result<Option<TextArray>> {
+    let folder = std::path::absolute(folder_of(path.file(), &normalised(path.dataset())))?;
+    let Some((shape, read)) = strings_in(&folder, shared)? else { return Ok(None) };
+    let description = ArrayDescription::of_file(Default::default(), path, &shape, axes::labels);
+    Ok(Some(TextArray { shape, read, description, file: folder }))
+}
+
+/// The shape of the array in `folder` and what reads it, if it holds strings.
+fn strings_in(folder: &Path, shared: &Arc<Shared>) -> Result<Option<(Vec<usize>, ReadTexts)>> {
+    let Some(found) = ZarrMetadata::read(folder)? else { return Ok(None) };
+    let shape = found.shape.clone();
+    if let Some(text) = found.fixed_text() {
+        let (has_fill, bytes) = (found.has_text_as_fill(), found.into_bytes(text.bytes)?);
+        let bytes = open_array(folder.into(), "/", bytes, shared.clone())?;
+        let bytes = Selection::whole(Arc::new(bytes));
+        if has_fill && bytes.absences(true)?.chunks_text().is_some() {
+            return Err(Error::input(
+                "it lacks chunks, and its fill value is not the empty string",
+            ));
+        }
+        return Ok(Some((shape, text.in_bytes(bytes.into())?)));
+    }
+    let Some(found) = found.into_strings_of_any_length() else { return Ok(None) };
+    let (array, held) = (found.with_codecs(Arc::default())?, Mutex::new(None));
+    let folder = folder.to_owned();
+    Ok(Some((shape, Box::new(move |region| read_box(&array, &folder, &mut lock(&held), region)))))
+}
+
+/// `held` has the indices and the strings of the chunk that was read last.
+fn read_box(
+    array: &Array<MemoryStore>,
+    folder: &Path,
+    held: &mut Option<(Vec<u64>, Vec<String>)>,
+    region: &Region,
+) -> Result<Vec<String>> {
+    let chunk = array.chunk_shape(&vec![0; region.shape.len()]).map_err(Error::input)?;
+    let chunk = Vec::from_iter(chunk.iter().map(|len| len.get() as usize));
+    if checked_bytes(&chunk, size_of::<String>()).is_none_or(|it| it as u64 > MAX_CHUNK_BYTES) {
+        return Err(Error::input("its chunks would take more than 64 MiB to read"));
+    }
+    let touched =
+        region.ranges().zip(&chunk).map(|(it, len)| it.start / len..it.end.div_ceil(*len));
+    let mut texts = vec![String::new(); region.len()];
+    for place in Region::from_iter(touched).tiles(vec![1; chunk.len()]) {
+        let indices = Vec::from_iter(place.start.iter().map(|&it| it as u64));
+        if held.as_ref().is_none_or(|it| it.0 != indices) {
+            *held = Some((indices.clone(), read_chunk(array, folder, &indices)?));
+        }
+        let start = place.start.iter().zip(&chunk).map(|(index, len)| index * len).collect();
+        let whole = Region { start, shape: chunk.clone() };
+        let part = whole.intersection(region).expect("it is touched");
+        let (mut wanted, all) = (Vec::new(), &held.as_ref().expect("it was just read").1);
+        part.try_for_each_run(&whole, |run| -> Result<()> {
+            wanted.extend_from_slice(&all[run]);
+            Ok(())
+        })?;
+        let mut wanted = wanted.into_iter();
+        part.try_for_each_run(region, |run| -> Result<()> {
+            texts[run].iter_mut().zip(&mut wanted).for_each(|(slot, text)| *slot = text);
+            Ok(())
+        })?;
+    }
+    Ok(texts)
+}
+
+fn read_chunk(array: &Array<MemoryStore>, folder: &Path, indices: &[u64]) -> Result<Vec<String>> {
+    let (key, store) = (array.chunk_key(indices), array.storage());
+    let path = folder.join(key.as_str());
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Ok(file) if file.len() > MAX_CHUNK_BYTES => {
             return Err(Error::input("its chunks would take more than 64 MiB to read"));
         }
-        store.set(&key, std::fs::read(path)?.into()).map_err(Error::input)?;
+        _ => store.set(&key, std::fs::read(path)?.into()).map_err(Error::input)?,
     }
-    array.retrieve_array_subset(&array.subset_all()).map(Some).map_err(Error::input)
+    let texts = array.retrieve_chunk(indices).map_err(Error::input);
+    store.erase(&key).map_err(Error::input).and(texts)
 }

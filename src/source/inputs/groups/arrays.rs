@@ -1,21 +1,37 @@
 //! Labels that are an array of their own, and which of the input's axes that lies along.
 
+use std::sync::Arc;
+
+use serde::Deserialize;
+
 use super::Labelling;
 use super::numbering::{Numbered, Stored, whole_number};
-use crate::array::{Region, shape_text};
+use crate::array::{Region, Value, shape_text};
 use crate::error::{Error, Result};
 use crate::option::names::{SELECT, SIGNAL_AXES};
 use crate::source::description::axes::Attributes;
-use crate::source::inputs::Inputs;
+use crate::source::formats::text_arrays::{TEXT_LAYOUT, TextNumbers};
 use crate::source::inputs::alignment::{ExpectedAxes, tie};
 use crate::source::inputs::beside::Beside;
 use crate::source::inputs::converting::whole_chunks;
 use crate::source::inputs::reads::Notes;
+use crate::source::inputs::{Holes, Inputs};
 use crate::source::opening::without_slice;
 use crate::source::views::Meeting;
 use crate::source::{ArrayPath, Missing, Selection, Source};
 
 const PIECE_LEN: usize = 64 << 10;
+
+/// What the Python package says of labels that it has saved, in this attribute.
+const STATED: &str = "@shardwise_labels";
+
+#[derive(Deserialize)]
+struct Stated {
+    name: String,
+    attributes: Attributes,
+    /// If the labels are strings: those that the array's numbers are the indices of.
+    texts: Option<Vec<String>>,
+}
 
 impl Inputs {
     pub(super) fn labels_of_array(
@@ -24,7 +40,8 @@ impl Inputs {
         main: &Selection,
         notes: &mut Notes,
     ) -> Result<Labelling> {
-        let mut beside = Beside::new(self, name)?;
+        let (mut beside, texts) = (Beside::new(self, name)?, Arc::new(TextNumbers::default()));
+        beside.texts = Some(texts.clone());
         let axes = axes_of(&*beside.open(None, notes)?, main)?;
         let ties = Vec::from_iter(axes.iter().map(|&axis| Some(axis as isize)));
         let mut source = beside.meet(main, ExpectedAxes::Tied(&ties), notes)?;
@@ -38,14 +55,39 @@ impl Inputs {
             return Err(misfit(&own, main));
         }
         let tied = |(&len, &axis): (&usize, &usize)| (len == whole[axis]).then_some(axis as isize);
+        let is_text = source.about().layout == TEXT_LAYOUT;
         let selection = tie(main, source, &Vec::from_iter(own.iter().zip(&axes).map(tied)))?;
+        let selection = selection.with_stored_rules();
+        notes.remarks.extend(self.check_presence(&selection, Holes::Refused)?);
+        // A source that has been read keeps its last decoded chunk, so a new one is kept.
+        notes.label_arrays.push(beside.open(None, &mut Notes::default())?);
+        let Stated { name, attributes, texts: listed } =
+            self.stated(&*selection.source, &beside.path);
         let selected = &selection.ties.as_ref().expect("it is tied").selected;
         let (axes, dtype) = (selected.iter().flatten().copied().collect(), selection.dtype());
         let tile = Some(whole_chunks(&selection, &Region::whole(&selection.shape), PIECE_LEN));
         let missing = Missing::of_mask(&selection)?;
         let stored = Stored { values: &selection.into(), missing: missing.as_ref(), tile };
-        let found = Numbered::of_numbers(stored.number(&self.budget, whole_number)?, dtype);
-        Ok(Labelling { name: own_name(&beside.path), attributes: Attributes::new(), axes, found })
+        let found = if is_text {
+            let label = |number: Value| Ok(number.integer().filter(|&it| it != 0));
+            Numbered::of_texts(stored.number(&self.budget, label)?, |it| texts.text(it as u64))?
+        } else if let Some(listed) = listed {
+            let text = |index| listed.get(usize::try_from(index).ok()?).cloned();
+            Numbered::of_texts(stored.number(&self.budget, whole_number)?, text)?
+        } else {
+            Numbered::of_numbers(stored.number(&self.budget, whole_number)?, dtype)
+        };
+        Ok(Labelling { name, attributes, axes, found })
+    }
+
+    fn stated(&self, labels: &dyn Source, path: &ArrayPath) -> Stated {
+        let is_zarr = labels.about().layout == "zarr";
+        let text = is_zarr.then(|| (self.opener.strings)(&path.with_suffix(STATED)).ok()?.pop());
+        text.flatten().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_else(|| Stated {
+            name: own_name(path),
+            attributes: Attributes::new(),
+            texts: None,
+        })
     }
 }
 

@@ -25,8 +25,7 @@ impl Inputs {
         if let Some((axes, coordinate)) = named(labels, text) {
             return self.of_values(axes, coordinate).map(Some);
         }
-        let (owner, part) = text.rsplit_once('.').unwrap_or((text, ""));
-        let owner = owner.strip_suffix(".dt").unwrap_or(owner);
+        let (owner, part) = owner_and_part(text);
         let file = without_slice(&self.options.resolve(name)?).0;
         let is_file = file.file().exists() || is_pattern(&file);
         match (named(labels, owner), TimePart::named(part)) {
@@ -48,22 +47,34 @@ impl Inputs {
         }
     }
 
+    /// `None` unless the name is that of a part of one of its times.
+    pub(super) fn labels_of_time(
+        &self,
+        name: &ArrayPath,
+        main: &Selection,
+    ) -> Result<Option<Labelling>> {
+        let (None, Some(text)) = (name.dataset(), name.file().to_str()) else { return Ok(None) };
+        let (description, (owner, part)) = (main.description(), owner_and_part(text));
+        let found = named(description.labels(), owner).zip(TimePart::named(part));
+        found.map(|((axes, times), part)| self.of_times(axes, times, part)).transpose()
+    }
+
     fn of_values(&self, axes: &[usize], coordinate: &AxisVariable) -> Result<Labelling> {
         let found = match &coordinate.values {
             AxisValues::Numbers(values) => Numbered::of_numbers(
-                stored(values).number(&self.budget, whole_number)?,
+                Stored::of(values).number(&self.budget, whole_number)?,
                 values.dtype,
             ),
             AxisValues::Labels(texts) => {
                 let known = Vec::from_iter(BTreeSet::from_iter(texts));
                 let label = |index: Value| {
                     let text = &texts[index.float() as usize];
-                    Ok(known.binary_search(&text).ok().filter(|_| !text.is_empty()))
+                    let place = known.binary_search(&text).ok().filter(|_| !text.is_empty());
+                    Ok(place.map(|place| place as i128))
                 };
                 let indices = LazyArray::from_fn(texts.len(), |index| index as f64);
-                let label = |index| label(index).map(|it| it.map(|place| place as i128));
-                let found = stored(&indices).number(&self.budget, label)?;
-                Numbered::of_texts(found, |place| known[place as usize].clone())?
+                let found = Stored::of(&indices).number(&self.budget, label)?;
+                Numbered::of_texts(found, |place| Some(known[place as usize].clone()))?
             }
         };
         let AxisVariable { name, attributes, .. } = coordinate.clone();
@@ -72,9 +83,9 @@ impl Inputs {
 
     fn of_times(&self, axes: &[usize], times: &AxisVariable, part: TimePart) -> Result<Labelling> {
         let (values, of_time) = part.of(times)?;
-        let found = stored(values).number(&self.budget, |time| Ok(of_time(time)))?;
+        let found = Stored::of(values).number(&self.budget, |time| Ok(of_time(time)))?;
         let found = match part {
-            TimePart::Season => Numbered::of_texts(found, |it| SEASONS[it as usize].to_owned())?,
+            TimePart::Season => Numbered::of_texts(found, |it| Some(SEASONS[it as usize].into()))?,
             _ => Numbered::of_numbers(found, crate::DType::I64),
         };
         let (name, attributes) = (part.name().to_owned(), Attributes::new());
@@ -82,8 +93,10 @@ impl Inputs {
     }
 }
 
-fn stored(values: &LazyArray) -> Stored<'_> {
-    Stored { values, missing: None, tile: None }
+/// Of `time.month`, or of `time.dt.month` as xarray also has it.
+fn owner_and_part(text: &str) -> (&str, &str) {
+    let (owner, part) = text.rsplit_once('.').unwrap_or((text, ""));
+    (owner.strip_suffix(".dt").unwrap_or(owner), part)
 }
 
 /// The coordinate of this name, with its axes.

@@ -3,10 +3,13 @@
 mod arrays;
 mod coordinates;
 mod numbering;
+mod rows;
 
 use std::sync::Arc;
 
+use log::Level;
 use ndarray::{ArcArray, ArrayD, Axis, IxDyn};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::numbering::Numbered;
@@ -15,7 +18,7 @@ use super::reads::Notes;
 use crate::array::{DType, LazyArray, Region, bytes_of, elements_mut};
 use crate::error::{Error, Result};
 use crate::option::names::SIGNAL_AXES;
-use crate::source::description::axes::Attributes;
+use crate::source::description::axes::{Attributes, as_in_results};
 use crate::source::{ArrayPath, AxisValues, AxisVariable, DeclaredMask, Selection};
 
 /// The group of a position that has no label.
@@ -47,7 +50,6 @@ pub(crate) struct Groups {
     numbers: ArcArray<u32, IxDyn>,
     /// The positions that have no label, if there are any.
     unlabelled: Option<DeclaredMask>,
-    digest: u128,
 }
 
 /// What labels mean to one step.
@@ -58,41 +60,123 @@ pub(crate) enum Placed {
     Elsewhere(Error),
 }
 
+/// The labels of `--by` as a job's identity has them. They may come from any file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LabelsRead {
+    /// That of their axis.
+    pub name: String,
+    pub count: usize,
+    /// Of the labels, and of which index has which.
+    digest: String,
+}
+
+/// Labels that have been read for a step.
+struct Found {
+    read: LabelsRead,
+    /// It is an error if the step lacks one of their axes.
+    lying: Result<Labelling>,
+}
+
 impl Inputs {
-    /// Reads the labels of this name, and lays them over the positions of `main`.
+    /// Reads the labels of `--by`, and lays them over the positions of `main`.
     pub(super) fn place_labels(
         &self,
         name: &ArrayPath,
         main: &Selection,
         notes: &mut Notes,
     ) -> Result<Placed> {
-        let labelling = match self.labels_of_coordinate(name, main)? {
-            Some(labelling) => labelling,
-            None => self.labels_of_array(name, main, notes)?,
+        let Found { read, lying } = self.labelling(name, main, notes)?;
+        notes.labels = Some(read);
+        let placed =
+            lying.map_or_else(|it| Ok(Placed::Elsewhere(it)), |it| Groups::over(it, main))?;
+        match &placed {
+            Placed::Over(groups) => notes.remarks.push((Level::Info, groups.summary())),
+            Placed::Elsewhere(why) => notes.why_not_grouped = Some(why.clone()),
+        }
+        Ok(placed)
+    }
+
+    /// Labels belong to the job's first input. A later step has them along the axes that it still
+    /// has, but its times are its own, since a step before it may have binned those.
+    fn labelling(&self, name: &ArrayPath, main: &Selection, notes: &mut Notes) -> Result<Found> {
+        let found = |own: Labelling| Found { read: own.as_read(), lying: Ok(own) };
+        let Some(options) = &self.options.first_options else {
+            return Ok(found(match self.labels_of_coordinate(name, main)? {
+                Some(labelling) => labelling,
+                None => self.labels_of_array(name, main, notes)?,
+            }));
         };
-        if let Some(&axis) = labelling.axes.iter().find(|it| !main.position_axes.contains(it)) {
+        if let Some(labelling) = self.labels_of_time(name, main)? {
+            return Ok(found(labelling));
+        }
+        let (axes, opener) = (&self.first_signal_axes, self.opener.clone());
+        let first = Self::open(options, axes, opener, Default::default())?;
+        let first = Self { budget: self.budget.clone(), ..first };
+        let input = first.stored.as_ref().ok_or_else(|| Error::usage("labels need an input"))?;
+        let Found { read, lying } = first.labelling(name, input, notes)?;
+        Ok(Found { read, lying: lying?.moved(input, main) })
+    }
+}
+
+impl Labelling {
+    fn as_read(&self) -> LabelsRead {
+        let (Numbered { labels, numbers }, mut hasher) = (&self.found, Xxh3::new());
+        hasher.update(format!("{labels:?} {:?} {:?}", self.axes, self.attributes).as_bytes());
+        hasher.update(bytes_of(numbers));
+        let digest = format!("{:032x}", hasher.digest128());
+        LabelsRead { name: self.name.clone(), count: labels.len(), digest }
+    }
+
+    /// From the axes of one array to those of another that have their names and lengths.
+    fn moved(mut self, from: &Selection, to: &Selection) -> Result<Self> {
+        let descriptions = [from, to].map(Selection::description);
+        let [old, new] = descriptions.each_ref().map(|it| it.labels());
+        let namesake = |&axis: &usize| {
+            let (name, len) = (as_in_results(&old.axis_name(axis)), from.shape[axis]);
+            let fits =
+                |it: &usize| as_in_results(&new.axis_name(*it)) == name && to.shape[*it] == len;
+            (0..to.shape.len()).find(fits).ok_or_else(|| {
+                let path = &to.source.info().path;
+                Error::input(format!("the labels lie along the axis '{name}', which {path} lacks"))
+            })
+        };
+        let axes = self.axes.iter().map(namesake).collect::<Result<Vec<_>>>()?;
+        let mut order = Vec::from_iter(0..axes.len());
+        order.sort_by_key(|&own| axes[own]);
+        self.axes = order.iter().map(|&own| axes[own]).collect();
+        if !order.is_sorted() {
+            let shape = Vec::from_iter(axes.iter().map(|&axis| to.shape[axis]));
+            let numbers = ArrayD::from_shape_vec(shape, self.found.numbers)?.permuted_axes(order);
+            self.found.numbers = numbers.iter().copied().collect();
+        }
+        Ok(self)
+    }
+}
+
+impl Groups {
+    fn over(labelling: Labelling, main: &Selection) -> Result<Placed> {
+        let Labelling { name, attributes, axes, found: Numbered { labels, numbers } } = labelling;
+        if let Some(&axis) = axes.iter().find(|it| !main.position_axes.contains(it)) {
             let axis = main.description().labels().axis_name(axis);
             return Ok(Placed::Elsewhere(Error::input(format!(
                 "the labels lie along the axis '{axis}', which is a signal axis. Only positions \
                  are grouped, so name the other axes with {SIGNAL_AXES}"
             ))));
         }
-        Ok(Placed::Over(Arc::new(Groups::new(labelling, main)?)))
-    }
-}
-
-impl Groups {
-    fn new(labelling: Labelling, main: &Selection) -> Result<Self> {
-        let Labelling { name, attributes, axes, found: Numbered { labels, numbers } } = labelling;
         let len = |axis: &usize| if axes.contains(axis) { main.shape[*axis] } else { 1 };
-        let shape = Vec::from_iter(main.position_axes.iter().map(len));
-        let mut hasher = Xxh3::new();
-        hasher.update(format!("{labels:?} {shape:?}").as_bytes());
-        hasher.update(bytes_of(&numbers));
         let has_gaps = numbers.contains(&NO_GROUP);
+        let shape = Vec::from_iter(main.position_axes.iter().map(len));
         let numbers = ArcArray::from_shape_vec(shape, numbers)?;
         let unlabelled = has_gaps.then(|| unlabelled(&numbers));
-        Ok(Self { name, attributes, labels, numbers, unlabelled, digest: hasher.digest128() })
+        Ok(Placed::Over(Arc::new(Self { name, attributes, labels, numbers, unlabelled })))
+    }
+
+    fn summary(&self) -> String {
+        let (count, last) = (self.count(), self.label_text(self.count() - 1));
+        match count {
+            1 => format!("1 group: {last}"),
+            _ => format!("{count} groups, from {} to {last}", self.label_text(0)),
+        }
     }
 
     /// At least 1.
@@ -116,21 +200,12 @@ impl Groups {
 
     /// For messages, such as `month 3` or `state 'on'`.
     pub(crate) fn label_text(&self, group: usize) -> String {
-        match &self.labels {
-            Labels::Numbers(all) => format!("{} {}", self.name, all[group]),
-            Labels::Bools(all) => format!("{} {}", self.name, all[group]),
-            Labels::Texts(all) => format!("{} '{}'", self.name, all[group]),
-        }
+        self.labels.text(&self.name, group)
     }
 
     /// That of the axis along which the groups are stacked.
     pub(crate) fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Of the labels, and of which position has which.
-    pub(crate) fn digest(&self) -> u128 {
-        self.digest
     }
 
     pub(super) fn unlabelled(&self) -> Option<&DeclaredMask> {
@@ -156,6 +231,23 @@ impl Groups {
 }
 
 impl Labels {
+    /// Equal for equal labels. A bool is 0 or 1, as some files store it.
+    fn key(&self, group: usize) -> String {
+        match self {
+            Self::Numbers(all) => all[group].to_string(),
+            Self::Bools(all) => u8::from(all[group]).to_string(),
+            Self::Texts(all) => all[group].clone(),
+        }
+    }
+
+    fn text(&self, name: &str, group: usize) -> String {
+        match self {
+            Self::Numbers(all) => format!("{name} {}", all[group]),
+            Self::Bools(all) => format!("{name} {}", all[group]),
+            Self::Texts(all) => format!("{name} '{}'", all[group]),
+        }
+    }
+
     fn len(&self) -> usize {
         match self {
             Self::Numbers(all) => all.len(),

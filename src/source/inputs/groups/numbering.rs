@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::{Labels, NO_GROUP};
-use crate::array::{Buffer, DType, LazyArray, Region, Value, convert, elements};
+use crate::array::{Buffer, DType, LazyArray, Region, Value, convert, elements, leading_box};
 use crate::error::{Error, Result};
 use crate::source::Missing;
+use crate::source::description::axes::MAX_LABELS;
 use crate::source::inputs::budget::SetupBudget;
 
 /// Each group has its own results, so more would be a mistake, such as a time for a part of one.
@@ -28,7 +29,11 @@ pub(super) struct Stored<'a> {
     pub tile: Option<Vec<usize>>,
 }
 
-impl Stored<'_> {
+impl<'a> Stored<'a> {
+    pub(super) fn of(values: &'a LazyArray) -> Self {
+        Self { values, missing: None, tile: None }
+    }
+
     /// `label` gives the label of a value, unless it has none.
     pub(super) fn number(
         &self,
@@ -39,9 +44,10 @@ impl Stored<'_> {
         if dtype.is_complex() {
             return Err(Error::input("labels cannot be complex numbers"));
         }
-        let tile = self.tile.clone().unwrap_or_else(|| {
-            crate::array::leading_box(whole.shape.iter().map(|&len| len.max(1)), PIECE_LEN)
-        });
+        let tile = self
+            .tile
+            .clone()
+            .unwrap_or_else(|| leading_box(whole.shape.iter().map(|&len| len.max(1)), PIECE_LEN));
         let bytes = whole.len().saturating_mul(size_of::<u32>());
         let working = self.values.scratch_bytes + tile.iter().product::<usize>() * 33;
         budget.check("reading the labels", bytes, working)?;
@@ -116,9 +122,14 @@ impl Numbered {
     /// For labels that stand for strings, each for another one.
     pub(super) fn of_texts(
         (labels, mut numbers): (Vec<i128>, Vec<u32>),
-        text: impl Fn(i128) -> String,
+        text: impl Fn(i128) -> Option<String>,
     ) -> Result<Self> {
-        let labels = Labels::Texts(sort(labels.into_iter().map(text).zip(0..), &mut numbers)?);
+        if labels.len() > MAX_LABELS {
+            return Err(Error::input(format!("it has over {MAX_LABELS} different strings")));
+        }
+        let texts: Option<Vec<_>> = labels.into_iter().map(text).collect();
+        let texts = texts.ok_or_else(|| Error::input("it mixes strings and numbers"))?;
+        let labels = Labels::Texts(sort(texts.into_iter().zip(0..), &mut numbers)?);
         Ok(Self { labels, numbers })
     }
 }
