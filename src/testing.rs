@@ -9,13 +9,13 @@ use crate::array::{Buffer, DType, Element, Region, copy_region, elements, shape_
 use crate::engine::{Batch, Finished, Prepared, Stage, UnitRunner};
 use crate::error::{Error, Result};
 use crate::option::axis::GivenAxis;
-use crate::output::{Failure, add_failure, position_status, result_path};
-use crate::process::{NextPass, Process, Step};
-use crate::reduce::Accumulator;
+use crate::output::{Failure, add_failure, result_path};
+use crate::process::{Process, Step};
+use crate::reduce::SumsByGroup;
 use crate::schedule::result_layout;
 use crate::source::{
     ArrayPath, EarlierPasses, HandedArray, InputOptions, Inputs, MemorySource, OpenOptions, Opener,
-    Source,
+    Source, StepPasses,
 };
 
 const INPUT: &str = "<input>";
@@ -162,12 +162,20 @@ impl<P: Process> Harness<P> {
         let (mut steps, mut handed_on) = (Vec::new(), HashMap::<String, Arc<Buffer>>::new());
         loop {
             let stored = handed_on.clone();
-            let read = Arc::new(move |array: &HandedArray, values: &mut [u8]| {
-                values.copy_from_slice(&stored[&array.digest]);
+            let read = Arc::new(move |array: &HandedArray, start, values: &mut [u8]| {
+                values.copy_from_slice(&stored[&array.digest][start..][..values.len()]);
                 Ok(())
             });
-            let (results, next_passes) =
+            let (results, Finished { next_passes, group_passes, .. }) =
                 self.run_pass(EarlierPasses { steps: steps.clone(), read })?;
+            if let Some((groups, spool)) = group_passes {
+                let mut records = Buffer::zeroed(groups.records.bytes());
+                spool.read(0, &mut records)?;
+                handed_on = [(groups.records.digest.clone(), Arc::new(records))].into();
+                steps =
+                    StepPasses::of_groups(steps.first().map_or(0, |it| it.finished) + 1, groups);
+                continue;
+            }
             let Some(next) = next_passes.into_iter().next() else { return Ok(results) };
             next.add_to(&mut steps, |array, values| {
                 handed_on.insert(array.digest.clone(), Arc::new(values));
@@ -176,7 +184,7 @@ impl<P: Process> Harness<P> {
         }
     }
 
-    fn run_pass(&self, earlier: EarlierPasses) -> Result<(Results, Vec<NextPass>)> {
+    fn run_pass(&self, earlier: EarlierPasses) -> Result<(Results, Finished)> {
         let arrays = self.arrays.clone();
         let array = Arc::new(move |path: &ArrayPath, _: OpenOptions<'_>| {
             let missing = || Error::input(format!("the harness was given no array {path}"));
@@ -201,7 +209,7 @@ impl<P: Process> Harness<P> {
         let grid = &layout.grid;
         let mut columns: Vec<_> =
             layout.columns.iter().map(|column| Buffer::zeroed(column.bytes(grid))).collect();
-        let (accumulator, mut failures) = (Accumulator::new(&layout.reductions), Vec::new());
+        let (mut sums, mut failures) = (SumsByGroup::default(), Vec::new());
         let (mut batch, mut runner) =
             (Batch::default(), UnitRunner::new(&job, &layout, self.keep_going));
         // By result, and then by position.
@@ -229,16 +237,14 @@ impl<P: Process> Harness<P> {
                     (column.region(grid, &grid.cell_of(unit)), Region::whole(&column.shape(grid)));
                 copy_region(&part, (values, &part), (all, &whole), column.dtype.size());
             }
-            accumulator.add(&mut computed.contributions);
+            sums.add(&layout.reductions, &mut computed.contributions);
             for failure in computed.failures {
                 add_failure(&mut failures, failure);
             }
         }
         drop(runner);
-        let done = columns.last().map_or(0, |status| {
-            status.iter().filter(|&&value| value == position_status::DONE).count()
-        });
-        let Finished { totals, next_passes, .. } = job.finish((&accumulator, false), done, 1)?;
+        let mut finished = job.finish_in_memory(&layout, &sums)?;
+        let totals = std::mem::take(&mut finished.totals);
         let described =
             layout.columns.iter().map(|column| (&column.path, column.dtype, column.shape(grid)));
         let described = described.chain(
@@ -255,7 +261,7 @@ impl<P: Process> Harness<P> {
             bytes.reuse(rows.len()).copy_from_slice(&rows);
             arrays.insert(array.path, (array.dtype, array.shape, bytes));
         }
-        Ok((Results { arrays, failures }, next_passes))
+        Ok((Results { arrays, failures }, finished))
     }
 }
 

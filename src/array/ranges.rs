@@ -32,6 +32,11 @@ impl Ranges {
         set
     }
 
+    /// From numbers in any order.
+    pub(crate) fn of_any(numbers: &[usize]) -> Self {
+        Self::union(numbers.iter().map(|&number| number..number + 1))
+    }
+
     /// From distinct rising numbers, in a time that grows with their runs and hardly with their count.
     pub(crate) fn of_rising(mut numbers: &[usize]) -> Self {
         let mut set = Self::default();

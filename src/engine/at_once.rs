@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::identity::changed_input;
 use crate::output::merge::{ResultsInMemory, publish_from_memory};
 use crate::output::{Counts, Form, Manifest, Merge, OutputPaths, Record};
-use crate::reduce::Accumulator;
+use crate::reduce::SumsByGroup;
 use crate::schedule::{Backlog, MemoryPlan, input_region};
 
 /// The most that such a job reads and writes. More is worth further threads.
@@ -86,7 +86,11 @@ fn memory_if_suited(
     if declared.read_inputs().any(|input| !input.is_ready_as_stored()) {
         held += 2 * bytes as u64;
     }
-    Ok(needs.plan(shares[0].budget_bytes.saturating_sub(held), 1, units).ok())
+    if layout.groups.is_some() {
+        held += 3 * bytes as u64;
+    }
+    let plan = needs.plan(shares[0].budget_bytes.saturating_sub(held), 1, units).ok();
+    Ok(plan.filter(|plan| plan.group_slots >= layout.groups.unwrap_or(0)))
 }
 
 /// `None` if a position has failed, or if it is stopped or out of time.
@@ -101,8 +105,7 @@ fn compute(
     let mut columns =
         Vec::from_iter(layout.columns.iter().map(|it| Buffer::zeroed(it.bytes(grid))));
     let (mut checksums, mut counts) = (Vec::new(), Counts::default());
-    let (sums, samples) =
-        (Accumulator::new(&layout.reductions), SampleTaker::new(job, manifest, None)?);
+    let (mut sums, samples) = (SumsByGroup::default(), SampleTaker::new(job, manifest, None)?);
     let (mut batch, mut runner) = (Batch::default(), UnitRunner::new(job, layout, false));
     let mut backlog = Backlog::new(grid, &Ranges::from(0..grid.unit_count()), memory.batch_indices);
     job.set_caches(Some(memory));
@@ -129,7 +132,7 @@ fn compute(
                 );
                 checksums.push(crc32fast::hash(values));
             }
-            sums.add(&mut computed.contributions);
+            sums.add(&layout.reductions, &mut computed.contributions);
             counts += Counts { done: computed.attempted, failed: 0, masked: computed.masked };
             report.add_unit(computing, began.elapsed() - computing);
             for (slot, region) in chosen {
@@ -141,7 +144,7 @@ fn compute(
     }
     drop((runner, batch));
     job.set_caches(None);
-    let Finished { totals, values, .. } = job.finish((&sums, false), counts.done, 1)?;
+    let Finished { totals, values, .. } = job.finish_in_memory(layout, &sums)?;
     let lacks_positions = counts.done < layout.positions();
     let outcome = Outcome { lacks_positions, values, ragged: Vec::new(), kept: &[] };
     let gathered = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;

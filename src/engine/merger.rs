@@ -10,8 +10,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::output::claim::Claim;
 use crate::output::delete::delete_shards;
 use crate::output::merge::{
-    MergeOptions, Merged, discard_unfinished, merge_complete, publish_monolithic, publish_reduced,
-    publish_virtual,
+    MergeOptions, Merged, TotalValues, discard_unfinished, merge_complete, publish_monolithic,
+    publish_reduced, publish_virtual,
 };
 use crate::output::placed;
 use crate::output::tasks::Workers;
@@ -184,7 +184,7 @@ impl Merger {
         let layout = &survey.manifest.layout;
         if survey.is_complete() && reduced().is_none() && !needs_run(survey) {
             log::warn!("the job ended before it stored units and axes. Run it again to add them");
-            publish_reduced(survey, &[], None, false, &|| false)?;
+            publish_reduced(survey, TotalValues::InMemory(&[]), None, false, &|| false)?;
         }
         let existing = Record::if_current(survey, MergedFile::Monolithic);
         let sealed = survey.shards.iter().find_map(|shard| shard.sealed);

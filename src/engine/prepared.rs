@@ -1,25 +1,32 @@
 //! A process set up on its inputs.
 
-use std::collections::BTreeMap;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Mutex;
 
 use super::chain::Stage;
-use crate::array::{Buffer, DType, Region};
+use crate::array::lock;
 use crate::cluster::{Probe, Share, shares};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::output::BoxJournal;
-use crate::process::{Declaration, Finishing, Kernel, NextPass, Summarised, never_beaten};
-use crate::reduce::{Accumulator, Operation, coordinates_of};
+use crate::process::{Declaration, Kernel};
 use crate::schedule::MemoryPlan;
-use crate::source::{Declared, Inputs, Source, mark_missing};
+use crate::source::{EarlierPasses, Inputs, Source};
+
+/// Where groups have states of their own, so many are kept, in so many bytes, but always one.
+const MOST_GROUP_STATES: usize = 32;
+const GROUP_STATES_BYTES: usize = 4 << 20;
 
 pub(crate) struct Prepared<'p> {
     pub stage: Stage<'p>,
     pub inputs: Inputs,
     pub declared: Declaration,
     pub boxes: BoxJournal,
-    /// States that no thread is using, kept because `setup` may be costly.
-    idle: Mutex<Vec<Box<dyn Kernel + 'p>>>,
+    /// States that no thread is using, kept because `setup` may be costly. Each has the group that
+    /// it is for, which is 0 unless groups have states of their own.
+    idle: Mutex<VecDeque<(usize, Box<dyn Kernel + 'p>)>>,
+    most_idle: usize,
+    /// Groups that are known to declare other results than this pass has.
+    resting: Mutex<HashSet<usize>>,
 }
 
 impl<'p> Prepared<'p> {
@@ -34,7 +41,20 @@ impl<'p> Prepared<'p> {
     /// Runs `setup` within a share that was worked out from probes taken before it.
     pub(crate) fn within(stage: Stage<'p>, inputs: Inputs, share: &Share) -> Result<Self> {
         inputs.budget.set_limit(share.origin().map(|origin| (share.budget_bytes, origin)));
-        let (declared, kernel) = stage.set_up(&inputs)?;
+        let (mut group, mut most_idle) = (0, usize::MAX);
+        let (declared, kernel) =
+            match inputs.earlier_passes.as_ref().and_then(|it| Some((it, it.of_groups()?))) {
+                None => stage.set_up(&inputs)?,
+                Some((earlier, groups)) => {
+                    group = groups.leader;
+                    let (mut declared, kernel) =
+                        earlier.for_group(group, || stage.set_up(&inputs))?;
+                    let each = declared.state_bytes.saturating_add(groups.most_bytes).max(1);
+                    most_idle = (GROUP_STATES_BYTES / each).clamp(1, MOST_GROUP_STATES);
+                    declared.state_bytes = each * most_idle;
+                    (declared, kernel)
+                }
+            };
         // The plan of a chain of several stages judges those together.
         if stage.first == 0 && declared.next_stage.is_none() && !declared.uses_groups() {
             declared.nothing_to_group().map_or(Ok(()), Err)?;
@@ -46,7 +66,9 @@ impl<'p> Prepared<'p> {
             inputs,
             declared,
             boxes: BoxJournal::default(),
-            idle: Mutex::new(vec![kernel]),
+            idle: Mutex::new([(group, kernel)].into()),
+            most_idle,
+            resting: Mutex::default(),
         })
     }
 
@@ -55,37 +77,67 @@ impl<'p> Prepared<'p> {
         self.declared.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     }
 
+    fn passes_of_groups(&self) -> Option<&EarlierPasses> {
+        self.inputs.earlier_passes.as_ref().filter(|it| it.of_groups().is_some())
+    }
+
+    /// After a first pass, each group has a `setup` of its own.
+    pub(super) fn has_group_states(&self) -> bool {
+        self.passes_of_groups().is_some()
+    }
+
+    pub(super) fn label_of(&self, group: usize) -> String {
+        self.declared.groups.as_ref().expect("the job has groups").label_text(group)
+    }
+
+    /// `None` for a group that rests in this pass.
+    pub(super) fn take_kernel_for(&self, group: usize) -> Result<Option<Box<dyn Kernel + 'p>>> {
+        let Some(earlier) = self.passes_of_groups() else { return self.take_kernel().map(Some) };
+        if lock(&self.resting).contains(&group) {
+            return Ok(None);
+        }
+        let mut idle = lock(&self.idle);
+        if let Some(at) = idle.iter().rposition(|(own, _)| *own == group) {
+            return Ok(idle.remove(at).map(|(_, kernel)| kernel));
+        }
+        let surplus = (idle.len() + 1).saturating_sub(self.most_idle);
+        let oldest = Vec::from_iter(idle.drain(..surplus));
+        drop((idle, oldest));
+        let set_up = earlier.for_group(group, || self.stage.set_up(&self.inputs));
+        let (declared, kernel) = set_up.with_context(|| self.label_of(group))?;
+        if declared.digest_of_buffers() == self.declared.digest_of_buffers() {
+            return Ok(Some(kernel));
+        }
+        if earlier.of_groups().is_some_and(|it| it.leader == group) {
+            return Err(self.changed_plan());
+        }
+        lock(&self.resting).insert(group);
+        Ok(None)
+    }
+
+    fn changed_plan(&self) -> Error {
+        Error::new(format!("{}: setup must declare the same plan each time", self.stage.name()))
+    }
+
+    /// Unless groups have states of their own.
     pub(super) fn take_kernel(&self) -> Result<Box<dyn Kernel + 'p>> {
-        if let Some(kernel) = self.idle.lock().expect("never poisoned").pop() {
+        if let Some((_, kernel)) = lock(&self.idle).pop_back() {
             return Ok(kernel);
         }
         let (declared, kernel) = self.stage.set_up(&self.inputs)?;
         if declared.digest() != self.declared.digest() {
-            return Err(Error::new(format!(
-                "{}: setup must declare the same plan each time",
-                self.stage.name()
-            )));
+            return Err(self.changed_plan());
         }
         Ok(kernel)
     }
 
-    pub(super) fn return_kernel(&self, kernel: Box<dyn Kernel + 'p>) {
-        self.idle.lock().expect("never poisoned").push(kernel);
+    pub(super) fn return_kernel(&self, group: usize, kernel: Box<dyn Kernel + 'p>) {
+        lock(&self.idle).push_back((group, kernel));
     }
 
     /// The next call of the hook then follows a new `setup`.
     pub(super) fn drop_idle_states(&self) {
         self.idle.lock().expect("never poisoned").clear();
-    }
-
-    /// The positions in a box of the grid. The grid of a job on blocks has the signal axes too.
-    pub(super) fn positions_of(&self, region: &Region) -> Region {
-        match self.declared.main() {
-            Some(main) if self.declared.has_blocks() => {
-                main.position_axes.iter().map(|&axis| region.range(axis)).collect()
-            }
-            _ => region.clone(),
-        }
     }
 
     /// The sources that are read unit by unit, the job's own input first.
@@ -105,78 +157,5 @@ impl<'p> Prepared<'p> {
         self.declared.main().inspect(|main| main.source.read_in_blocks(lists));
         let unaligned = || self.sources().skip(usize::from(!self.declared.has_blocks()));
         unaligned().for_each(|source| source.set_cache_bytes(bytes as usize / unaligned().count()));
-    }
-
-    /// Runs the `finish` hook. It leaves `all` empty, unless it `keeps` it.
-    pub(crate) fn finish(
-        &self,
-        (all, keeps): (&Accumulator, bool),
-        done: usize,
-        threads: usize,
-    ) -> Result<Finished> {
-        let (declared, mut reductions, mut is_empty) = (&self.declared, Vec::new(), Vec::new());
-        for index in 0..declared.reductions.len() {
-            is_empty.push(done == 0 || all.is_surely_empty(index));
-            reductions.push(all.result(index, threads, keeps)?);
-        }
-        let mut finished = Finished::default();
-        for (index, spec) in declared.reductions.iter().enumerate() {
-            if let Some(location) = declared.locations.get(&index) {
-                reductions[index] = coordinates_of(&reductions[index], &location.position_shape);
-                continue;
-            }
-            let missing = match declared.extremes.get(&index) {
-                // An empty sum is rightly 0, and a hidden extreme is for the process to judge.
-                _ if spec.operation == Operation::Sum => continue,
-                None if declared.hidden.contains(&spec.name) => continue,
-                _ if is_empty[index] => vec![true; spec.len()],
-                Some(&Some(seen)) => reductions[seen].iter().map(|&it| it == 0).collect(),
-                Some(None) => never_beaten(spec, &reductions[index]),
-                None => continue,
-            };
-            finished.mark((&spec.name, spec.dtype, &spec.shape), &mut reductions[index], missing);
-        }
-        let Finishing { summaries, next_passes } =
-            self.take_kernel()?.finish(declared, &reductions, done)?;
-        if !next_passes.is_empty() {
-            return Ok(Finished { next_passes, ..Finished::default() });
-        }
-        let named = reductions.into_iter().zip(&declared.reductions);
-        let published = named.filter(|(_, spec)| !declared.hidden.contains(&spec.name));
-        finished.totals = published.map(|(values, _)| values).collect();
-        for (Summarised { mut values, missing }, spec) in
-            summaries.into_iter().zip(&declared.summaries)
-        {
-            finished.mark(
-                (&spec.name, spec.dtype, &spec.shape),
-                &mut values,
-                missing.unwrap_or_default(),
-            );
-            finished.totals.push(values);
-        }
-        Ok(finished)
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Finished {
-    /// One array for each of the layout's totals.
-    pub totals: Vec<Buffer>,
-    /// By name, for those in which values have turned out to be missing.
-    pub values: BTreeMap<String, Declared>,
-    /// If a step has asked for one, there are no totals yet.
-    pub next_passes: Vec<NextPass>,
-}
-
-impl Finished {
-    fn mark(
-        &mut self,
-        (name, dtype, shape): (&str, DType, &[usize]),
-        values: &mut [u8],
-        missing: Vec<bool>,
-    ) {
-        if missing.contains(&true) {
-            self.values.insert(name.to_owned(), mark_missing((dtype, shape), values, missing));
-        }
     }
 }

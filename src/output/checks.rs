@@ -34,7 +34,7 @@ pub(crate) fn check_earlier_results(
 }
 
 /// Reads the files of sums that count.
-pub(super) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Damage> {
+pub(crate) fn check_sums(survey: &Survey<'_>, workers: &mut dyn Workers) -> Result<Damage> {
     let places = survey.chosen_sums();
     let parts = even_parts(0..places.len(), workers.capacities().len());
     let tasks = parts.map(|part| FileTask::CheckSums(places[part].to_vec()));

@@ -164,11 +164,19 @@ pub(crate) struct ResultLayout {
     pub totals: Vec<Total>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ragged: Vec<RaggedResult>,
+    /// How many there are, if any. The totals are then stacked, and the reductions are one group's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<usize>,
 }
 
 impl ResultLayout {
     pub(crate) fn status(&self) -> &Column {
         self.columns.last().expect("the status is always a column")
+    }
+
+    /// Whether units count only with a file of sums, which also has each group's number of positions.
+    pub(crate) fn has_sums(&self) -> bool {
+        !self.reductions.is_empty() || self.groups.is_some()
     }
 
     /// The path, type and shape of each column, and then of each total.

@@ -4,7 +4,7 @@
 //! their digests, so the next pass's manifest is the one step that moves the job on.
 
 use std::fs::File;
-use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,9 @@ use super::publish::{Draft, file_names, remove_if_present};
 use super::resume::Found;
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
-use super::{Failure, JobState, Manifest, OutputPaths, Record, Status, StoredJob, Survey, Wanted};
+use super::{
+    Failure, JobState, Manifest, OutputPaths, Record, Spool, Status, StoredJob, Survey, Wanted,
+};
 use crate::error::{Context, Error, Result};
 use crate::identity::Identity;
 use crate::source::{HandedArray, StepPasses};
@@ -71,7 +73,8 @@ impl Passes {
     }
 
     fn arrays(&self) -> impl Iterator<Item = &HandedArray> {
-        self.steps.iter().flat_map(|step| step.arrays.values())
+        let of_groups = self.steps.iter().flat_map(|step| &step.groups).map(|it| &it.records);
+        self.steps.iter().flat_map(|step| step.arrays.values()).chain(of_groups)
     }
 }
 
@@ -137,14 +140,20 @@ impl OutputPaths {
         Draft::with_bytes(&self.handed_on(array), values)?.publish().map(drop)
     }
 
-    pub(crate) fn read_handed_on(&self, array: &HandedArray, values: &mut [u8]) -> Result<()> {
+    pub(crate) fn publish_handed_on(&self, array: &HandedArray, values: Spool) -> Result<()> {
+        values.into_draft().with_target(self.handed_on(array)).publish().map(drop)
+    }
+
+    /// Fills `values` from the array's byte `start` on.
+    pub(crate) fn read_handed_on(
+        &self,
+        array: &HandedArray,
+        start: usize,
+        values: &mut [u8],
+    ) -> Result<()> {
         let path = self.handed_on(array);
-        let read = File::open(&path).and_then(|mut file| file.read_exact(values));
-        read.with_context(|| format!("cannot read {}", path.display()))?;
-        if HandedArray::new(array.dtype, &array.shape, values) != *array {
-            return Err(Error::io(format!("{} is damaged. Run the job again", path.display())));
-        }
-        Ok(())
+        let read = File::open(&path).and_then(|file| file.read_exact_at(values, start as u64));
+        read.with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// The files of the arrays that this pass needs, and that are lost or damaged. An error that

@@ -91,6 +91,11 @@ impl Draft {
         Ok(())
     }
 
+    /// For a file whose name depends on what was written. `target` is in the same folder.
+    pub(super) fn with_target(self, target: PathBuf) -> Self {
+        Self { target, ..self }
+    }
+
     /// Leaves the file where it is.
     pub(crate) fn keep(mut self) {
         note_draft(self.path());

@@ -225,7 +225,7 @@ impl<'a> Survey<'a> {
                 self.shards[shard].has_results = true;
             }
         }
-        if self.manifest.layout.reductions.is_empty() {
+        if !self.manifest.layout.has_sums() {
             if !how.retry_failed {
                 with_failures.iter().for_each(|failed| self.results.set_if_absent(failed));
             }
@@ -322,8 +322,10 @@ impl<'a> Survey<'a> {
 
     /// The files that the next attempt starts from and replaces, so that the disk does not grow
     /// with the attempts. Small ones stay, since then the loss of one costs only its attempt's work.
+    /// So do those of groups, of which an attempt may add to few.
     pub(crate) fn sums_to_take_up(&self) -> Vec<String> {
-        if !Accumulator::is_large(&self.manifest.layout.reductions) {
+        let layout = &self.manifest.layout;
+        if layout.groups.is_some() || !Accumulator::is_large(&layout.reductions) {
             return Vec::new();
         }
         let clean = self.sums_to_try(UnitClass::Clean).into_iter().map(|at| &self.sums[at]);

@@ -465,6 +465,23 @@ impl Declaration {
         Ok(())
     }
 
+    /// How many groups the engine keeps apart, if there is anything to keep for them.
+    pub(crate) fn group_count(&self) -> Option<usize> {
+        let has_totals = !self.reductions.is_empty() || !self.summaries.is_empty();
+        let groups = self.groups.as_ref()?;
+        (has_totals || self.step_with_passes.is_some()).then(|| groups.count())
+    }
+
+    /// The positions in a box of the grid. The grid of a job on blocks has the signal axes too.
+    pub(crate) fn positions_of(&self, region: &Region) -> Region {
+        match self.main() {
+            Some(main) if self.has_blocks() => {
+                main.position_axes.iter().map(|&axis| region.range(axis)).collect()
+            }
+            _ => region.clone(),
+        }
+    }
+
     /// Those that come from files.
     pub(crate) fn read_inputs(&self) -> impl Iterator<Item = &InputSpec> {
         self.inputs.iter().filter(|input| input.flags_of().is_none())
@@ -492,6 +509,15 @@ impl Declaration {
     /// Equal for equal declarations, on any thread or rank.
     pub(crate) fn digest(&self) -> u128 {
         xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(self).expect("plain data"))
+    }
+
+    /// Equal for declarations whose hooks get and fill the same buffers.
+    pub(crate) fn digest_of_buffers(&self) -> u128 {
+        let Self { domain, inputs, outputs, ragged, reductions, summaries, .. } = self;
+        let Self { locations, row_sources, hidden, extremes, .. } = self;
+        let arrays = (domain, inputs, outputs, ragged, reductions, summaries);
+        let all = (arrays, locations, row_sources, hidden, extremes);
+        xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(&all).expect("plain data"))
     }
 
     /// Less than any plan needs: one thread's state, the reductions and one measurement.

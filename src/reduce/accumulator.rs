@@ -52,6 +52,11 @@ impl Accumulator {
         specs.iter().map(ReductionSpec::plain_bytes).sum()
     }
 
+    /// What the packed form seldom passes, with its place in a file.
+    pub(crate) fn usual_packed_bytes(specs: &[ReductionSpec]) -> usize {
+        32 + specs.iter().map(|spec| 16 + spec.usual_packed_bytes()).sum::<usize>()
+    }
+
     pub(crate) fn is_large(specs: &[ReductionSpec]) -> bool {
         Self::plain_bytes(specs) > LARGE_BYTES
     }
@@ -107,6 +112,10 @@ impl Accumulator {
     /// Replaces what is in `packed`.
     pub(crate) fn pack(&self, stripe: usize, packed: &mut Vec<u8>) {
         packed.clear();
+        self.append_packed(stripe, packed);
+    }
+
+    pub(crate) fn append_packed(&self, stripe: usize, packed: &mut Vec<u8>) {
         self.stripe(stripe).pack(packed);
     }
 

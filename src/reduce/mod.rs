@@ -6,6 +6,7 @@ mod combine;
 mod contribution;
 mod extreme;
 mod floats;
+mod groups;
 mod integers;
 mod location;
 mod packing;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use accumulator::Accumulator;
 pub(crate) use contribution::{Addend, Contribution};
+pub(crate) use groups::{GroupAddends, GroupSums, SumsByGroup};
 pub(crate) use location::{Candidate, coordinates_of, keep_better, offered_values};
 pub(crate) use rows::{Rows, Term};
 

@@ -44,6 +44,11 @@ impl ReductionSpec {
         }
     }
 
+    /// A sum of floats has about three digits in use, of six bytes each.
+    pub(super) fn usual_packed_bytes(&self) -> usize {
+        if self.kind() == Kind::Floats { self.bytes() / 8 * 20 } else { self.bytes() }
+    }
+
     /// What its state takes in the plain form.
     pub(super) fn plain_bytes(&self) -> usize {
         match self.kind() {

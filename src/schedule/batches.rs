@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::iter::successors;
 
-use super::slices::cut_near;
+use super::slices::{cut_in_order, cut_near};
 use crate::array::{AxisCuts, Grid, Ranges, Region, leading_box};
 use crate::process::Declaration;
 use crate::source::{Parts, Selection};
@@ -22,6 +22,11 @@ pub(crate) struct Backlog {
 impl Backlog {
     pub(crate) fn new(grid: &Grid, units: &Ranges, limit: usize) -> Self {
         Self { grid: grid.clone(), units: units.iter().collect(), limit }
+    }
+
+    /// The units of a tile are together, and rise.
+    pub(crate) fn in_order(grid: &Grid, units: Vec<usize>, limit: usize) -> Self {
+        Self { grid: grid.clone(), units: units.into(), limit }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -54,8 +59,11 @@ impl Backlog {
     /// Removes about the last half, for another rank.
     pub(crate) fn give_away(&mut self, bundles: &[std::ops::Range<usize>]) -> Ranges {
         let units = self.units.make_contiguous();
-        let kept = cut_near(&self.grid, bundles, units, units.len() / 2);
-        self.units.drain(kept..).collect()
+        let kept = match units.is_sorted() {
+            true => cut_near(&self.grid, bundles, units, units.len() / 2),
+            false => cut_in_order(&self.grid, units, units.len() / 2),
+        };
+        Ranges::of_any(&Vec::from_iter(self.units.drain(kept..)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Cutting a job into units. It never depends on memory, ranks or threads.
 
+use super::groups::{modest_groups, most_groups_in_a_unit};
 use crate::array::{AxisCuts, DType, Grid, leading_box, shape_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::names::{SELECT, UNIT_SIZE};
@@ -61,6 +62,7 @@ pub(crate) fn result_layout(
         reductions: declared.reductions.clone(),
         totals: totals(declared),
         ragged: ragged.collect(),
+        groups: declared.group_count(),
     };
     if layout.largest_chunk_bytes() > MAX_UNIT_BYTES {
         return Err(Error::input(
@@ -84,7 +86,13 @@ fn own_grid(declared: &Declaration, unit_size: Option<usize>) -> Result<Grid> {
             let axes = shape.iter().map(|&len| GridAxis { len, chunk: 1, stored: None }).collect();
             cut(declared, axes, unit_size.unwrap_or(default_unit_size(declared, shape)))
         }
-        (_, main) => position_grid(declared, main.expect("positions need an input"), unit_size),
+        (_, main) => {
+            let main = main.expect("positions need an input");
+            unit_size.map_or_else(
+                || default_grid(declared, main),
+                |it| position_grid(declared, main, it),
+            )
+        }
     }
 }
 
@@ -124,7 +132,10 @@ fn totals(declared: &Declaration) -> Vec<Total> {
             None => (&spec.name, spec.dtype, spec.shape.clone()),
         })
         .chain(declared.summaries.iter().map(|spec| (&spec.name, spec.dtype, spec.shape.clone())))
-        .map(|(name, dtype, shape)| Total { path: result_path(name), dtype, shape })
+        .map(|(name, dtype, shape)| {
+            let shape = declared.group_count().into_iter().chain(shape).collect();
+            Total { path: result_path(name), dtype, shape }
+        })
         .collect()
 }
 
@@ -261,13 +272,21 @@ fn axis_cuts(declared: &Declaration, tiles: Tiles<'_>, cell: usize) -> Result<Ax
     })
 }
 
-fn position_grid(
-    declared: &Declaration,
-    main: &Selection,
-    unit_size: Option<usize>,
-) -> Result<Grid> {
+/// Units get smaller until none holds too many groups.
+fn default_grid(declared: &Declaration, main: &Selection) -> Result<Grid> {
+    let mut size = default_unit_size(declared, &main.position_shape());
+    loop {
+        let grid = position_grid(declared, main, size)?;
+        let (most, modest) = (most_groups_in_a_unit(declared, &grid), modest_groups(declared));
+        if most <= modest {
+            return Ok(grid);
+        }
+        size = (size.min(grid.unit_shape().iter().product()) * modest / most).max(1);
+    }
+}
+
+fn position_grid(declared: &Declaration, main: &Selection, unit_size: usize) -> Result<Grid> {
     let shape = main.position_shape();
-    let unit_size = unit_size.unwrap_or(default_unit_size(declared, &shape));
     let mut axes: Vec<_> =
         main.position_axes.iter().map(|&axis| GridAxis::of(main, axis)).collect();
     if main.source.info().chunk.is_none() && !main.is_in_hook_order() {

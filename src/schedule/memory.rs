@@ -4,13 +4,14 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::batches::{indices_for_long_runs, input_region};
+use super::groups::{WINDOW_BYTES, bytes_per_group, most_groups_in_a_unit};
 use crate::array::{AxisCuts, Grid, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::output::merge::GATHERING_BYTES;
 use crate::output::placed::PlacementPlan;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
-use crate::reduce::{Accumulator, ReductionSpec};
+use crate::reduce::{Accumulator, GroupSums, ReductionSpec};
 use crate::source::{ChunkAccess, Parts, Selection};
 
 /// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
@@ -27,6 +28,10 @@ const THREADS_PER_LARGE_SUM: u64 = 8;
 const SHARED_SUM_BYTES: u64 = 12 << 20;
 /// The list of one position's ragged rows, with the allocator's least block.
 const RAGGED_LIST_BYTES: usize = 64;
+/// A position's group, its row and its place, in lists that grow by doubling.
+const GROUP_LIST_BYTES: usize = 48;
+/// For the lists of the pieces that are spilled, and for marking what is missing.
+const SPILLING_BYTES: usize = 1 << 20;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 /// A smaller tile that fits is decoded whole sooner than its blocks are listed and read one by one.
@@ -52,7 +57,10 @@ pub(crate) struct MemoryNeeds {
     pub bytes_per_thread: u64,
     decoder_bytes: u64,
     ragged_bytes: u64,
-    pub accumulator_bytes: u64,
+    /// Of one group, where there are groups.
+    accumulator_bytes: u64,
+    /// 0 for none.
+    groups: u64,
     /// For units that wait for the rest of their chunks in the output.
     gathering_bytes: u64,
     /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
@@ -115,6 +123,8 @@ pub(crate) struct MemoryPlan {
     pub block_list_bytes: Option<usize>,
     /// Accumulators for threads to add to without waiting for each other.
     pub partial_sums: usize,
+    /// How many groups' accumulators may be in memory at once.
+    pub group_slots: usize,
     pub cache_bytes: u64,
 }
 
@@ -172,6 +182,7 @@ impl MemoryNeeds {
         let decoder: usize = sources().map(|source| source.scratch_bytes()).sum();
         let reductions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
+        let totals = totals / layout.groups.unwrap_or(1);
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();
@@ -183,17 +194,30 @@ impl MemoryNeeds {
             |it: &&InputSpec| has_large_sums && mask.is_none() && declared.is_read_in_place(it);
         let in_place = declared.inputs.iter().filter(is_in_place);
         let unused: usize = in_place.map(|it| it.selection.signal_len() * it.dtype.size()).sum();
-        let packing =
-            if has_large_sums { Accumulator::packing_bytes(&layout.reductions) } else { 0 };
-        let accumulator_bytes = Accumulator::memory_bytes(&layout.reductions);
+        let has_groups = layout.groups.is_some();
+        let packs = has_large_sums || has_groups;
+        let packing = if packs { Accumulator::packing_bytes(&layout.reductions) } else { 0 };
+        let accumulator_bytes = match has_groups {
+            true => GroupSums::memory_bytes(&layout.reductions),
+            false => Accumulator::memory_bytes(&layout.reductions),
+        };
         // A result grows as its state is freed, and `finish` may make a copy of each summary.
-        let finishing = (reductions + 2 * totals).saturating_sub(if has_large_sums {
-            accumulator_bytes
-        } else {
-            0
-        });
+        let finishing = (reductions + 2 * totals)
+            .saturating_sub(if has_large_sums && !has_groups { accumulator_bytes } else { 0 });
         let outputs: usize = outputs.sum();
         let seen = declared.inputs.iter().map(|input| elements(input) * input.dtype.size());
+        let (mut by_group, mut contributions, mut finishing) =
+            (0, declared.contribution_bytes(), finishing);
+        if let Some(count) = layout.groups {
+            let groups = most_groups_in_a_unit(declared, &layout.grid);
+            let is_split = contributions > 0 && groups > 1 || declared.step_with_passes.is_some();
+            let picked = if declared.has_blocks() { 0 } else { seen.clone().sum() };
+            by_group = indices_per_position * GROUP_LIST_BYTES
+                + if is_split { picked + outputs } else { 0 };
+            contributions =
+                groups * bytes_per_group(declared) + count * size_of::<u32>() + SPILLING_BYTES;
+            finishing += 2 * WINDOW_BYTES + SPILLING_BYTES + declared.state_bytes;
+        }
         let outputs = outputs + declared.between_bytes;
         let copied = if declared.is_interpreted { seen.sum::<usize>() + outputs } else { 0 };
         let in_batch = |size: fn(&InputSpec) -> usize| {
@@ -213,12 +237,17 @@ impl MemoryNeeds {
             has_large_sums,
             decoder_bytes: decoder as u64,
             ragged_bytes: declared.ragged_bytes() as u64,
-            bytes_per_position: (inputs.sum::<usize>() + outputs + mask_bytes + row_lists) as u64,
+            bytes_per_position: (inputs.sum::<usize>()
+                + outputs
+                + mask_bytes
+                + row_lists
+                + by_group) as u64,
             multiplier,
             bytes_per_thread: THREAD_BYTES
-                + (decoder + declared.contribution_bytes() + packing + declared.state_bytes) as u64
+                + (decoder + contributions + packing + declared.state_bytes) as u64
                 + declared.ragged_bytes() as u64,
             accumulator_bytes: accumulator_bytes as u64,
+            groups: layout.groups.unwrap_or(0) as u64,
             gathering_bytes: 0,
             finishing_bytes: merging.max(finishing + packing + gathering + declared.finish_bytes)
                 as u64,
@@ -333,7 +362,7 @@ impl MemoryNeeds {
 
     /// The accumulators and the bookkeeping, and what one thread needs besides.
     fn standing_and_thread_bytes(&self, units: usize) -> (u64, u64) {
-        let accumulators = if self.has_large_sums { 1 } else { 2 };
+        let accumulators = if self.has_large_sums || self.groups > 0 { 1 } else { 2 };
         (
             accumulators * self.accumulator_bytes
                 + self.gathering_bytes
@@ -345,6 +374,30 @@ impl MemoryNeeds {
     pub(crate) fn least_bytes(&self, units: usize) -> u64 {
         let (standing, one_thread) = self.standing_and_thread_bytes(units);
         standing.saturating_add(one_thread.max(self.finishing_bytes))
+    }
+
+    /// The accumulators of all groups, or the one of a job without any.
+    pub(crate) fn all_sums_bytes(&self) -> u64 {
+        self.accumulator_bytes.saturating_mul(self.groups.max(1))
+    }
+
+    /// How many windows of groups can be finished side by side, while the rank `holds` all sums or none.
+    pub(crate) fn finishing_windows(&self, budget: u64, units: usize, holds: bool) -> usize {
+        let held = if holds { self.all_sums_bytes() } else { 0 };
+        let room = self.without_bookkeeping(budget, units).saturating_sub(held);
+        (room / (self.accumulator_bytes + self.finishing_bytes).max(1)).max(1) as usize
+    }
+
+    /// The threads, each of which needs a group to add to, and the slots for groups. Those get all
+    /// of `room` that the batches and the cache have little use for. One slot lies outside it.
+    fn threads_and_group_slots(&self, room: u64, one_thread: u64, threads: u64) -> (u64, u64) {
+        let threads = threads.min(1 + (room - one_thread) / (one_thread + self.accumulator_bytes));
+        let free = room - threads * one_thread - (threads - 1) * self.accumulator_bytes;
+        let tiles = self.tile_positions.saturating_mul(threads * self.batch_bytes_per_position());
+        let cache = (threads * self.cache_bytes_per_thread).min(free / 4);
+        let spare = free - tiles.saturating_add(cache).min(free / 2);
+        // Units with failures have sums of their own.
+        (threads, (threads + spare / self.accumulator_bytes).min(2 * self.groups))
     }
 
     /// If so, the size of the units makes no difference.
@@ -375,7 +428,11 @@ impl MemoryNeeds {
                 ),
             ));
         }
-        let threads = (threads as u64).min((budget - standing) / one_thread);
+        let (threads, group_slots) = match self.groups {
+            0 => ((threads as u64).min((budget - standing) / one_thread), 0),
+            _ => self.threads_and_group_slots(budget - standing, one_thread, threads as u64),
+        };
+        let standing = standing + group_slots.saturating_sub(1) * self.accumulator_bytes;
         let fixed_bytes = standing + threads * self.bytes_per_thread;
         let ceiling = ((budget - fixed_bytes) as f64 / self.position_cost()) as u64;
         let max_positions = ceiling.max(threads * self.unit_positions);
@@ -396,7 +453,7 @@ impl MemoryNeeds {
         let further_sums = (spare / 2)
             .checked_div(self.accumulator_bytes)
             .unwrap_or(0)
-            .min((threads - 1) / threads_per_sum);
+            .min(if self.groups > 0 { 0 } else { (threads - 1) / threads_per_sum });
         let cache_bytes = (spare - further_sums * self.accumulator_bytes).min(MAX_CACHE_BYTES);
         Ok(MemoryPlan {
             threads: threads as usize,
@@ -408,6 +465,7 @@ impl MemoryNeeds {
             has_raw_batches: self.raw_bytes_per_position.is_some(),
             block_list_bytes,
             partial_sums: 1 + further_sums as usize,
+            group_slots: group_slots as usize,
             cache_bytes: cache_bytes.min(threads * self.cache_bytes_per_thread),
         })
     }
@@ -443,6 +501,7 @@ mod tests {
         for _ in 0..2000 {
             let unit_positions = rng.u64(1..100);
             let (held_bytes, tile_units) = (rng.u64(1..50_000), rng.u64(1..50));
+            let groups = rng.u64(..2) * rng.u64(..100);
             let needs = MemoryNeeds {
                 bytes_per_position: held_bytes + rng.u64(..50_000),
                 held_bytes_per_position: held_bytes,
@@ -453,7 +512,8 @@ mod tests {
                 }),
                 multiplier: 1.0 + 4.0 * rng.f64(),
                 bytes_per_thread: rng.u64(..5 << 20),
-                accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20),
+                accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20) + groups.min(1),
+                groups,
                 gathering_bytes: 0,
                 has_large_sums: rng.bool(),
                 unused_bytes_per_position: 0,

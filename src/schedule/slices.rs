@@ -27,6 +27,31 @@ pub(crate) fn slices_around(
     (0..ranks).map(slice).collect()
 }
 
+/// As [`slices`], for units in any order in which those of a tile are together.
+pub(crate) fn slices_in_order<'u>(
+    grid: &Grid,
+    mut units: &'u [usize],
+    ranks: usize,
+) -> impl Iterator<Item = &'u [usize]> {
+    (1..=ranks).rev().map(move |ranks_left| {
+        let len = cut_in_order(grid, units, units.len().div_ceil(ranks_left));
+        units.split_off(..len).expect("the cut lies within them")
+    })
+}
+
+/// As [`cut_near`], for such units.
+pub(super) fn cut_in_order(grid: &Grid, units: &[usize], wanted: usize) -> usize {
+    let Some(tile) = units.get(wanted).map(|&unit| grid.tile_of(unit)) else { return units.len() };
+    let before = units[..wanted].iter().rev().take_while(|unit| tile.contains(unit)).count();
+    let after = units[wanted..].iter().take_while(|unit| tile.contains(unit)).count();
+    let nearest = if before <= after { wanted - before } else { wanted + after };
+    if is_near(nearest, wanted, units.len()) { nearest } else { wanted }
+}
+
+fn is_near(cut: usize, wanted: usize, len: usize) -> bool {
+    2 * cut.abs_diff(wanted) <= wanted.min(len - wanted)
+}
+
 /// A place near `wanted` to cut rising `units`. Both sides of a cut through a tile would decode its
 /// chunks, so it moves to the tile's edge, unless that changes the smaller side by over a half.
 /// The edge of a bundle is better still.
@@ -40,8 +65,7 @@ pub(super) fn cut_near(
     let near_edge = |run: &Range<usize>, cut: usize| {
         let edges = [run.start, run.end].map(|edge| units.partition_point(|&unit| unit < edge));
         let nearest = edges.into_iter().min_by_key(|edge| edge.abs_diff(cut)).unwrap_or(cut);
-        let is_near = 2 * nearest.abs_diff(wanted) <= wanted.min(units.len() - wanted);
-        if is_near { nearest } else { cut }
+        if is_near(nearest, wanted, units.len()) { nearest } else { cut }
     };
     let cut = near_edge(&grid.tile_of(unit), wanted);
     let bundle = units.get(cut).and_then(|unit| {

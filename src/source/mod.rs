@@ -23,7 +23,7 @@ pub(crate) use decoder::Decoder;
 pub(crate) use description::axes::{Ancillaries, ArrayLabels, AxisValues, AxisVariable, UsidInput};
 pub use description::values::ValueKind;
 pub(crate) use description::values::{
-    Declared, DeclaredMask, Missing, mark_as, mark_missing, set_mark, set_nan,
+    Declared, DeclaredMask, MarkSearch, Missing, mark_as, mark_missing, set_mark, set_nan,
 };
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
@@ -32,8 +32,9 @@ pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 pub use formats::zarr::lazy::{ReadLazily, read_lazy_arrays_with};
 use input::SourceMetadata;
 pub(crate) use inputs::{
-    Applied, EarlierPasses, Groups, HandedArray, Holes, InputOptions, Inputs, LabelsRead, NO_GROUP,
-    Opener, OutputFacts, Preference, Reading, Reads, STEM, StepPasses, signal_flags,
+    Applied, EarlierPasses, GroupPasses, GroupRecord, Groups, HandedArray, Holes, InputOptions,
+    Inputs, LabelsRead, NO_GROUP, Opener, OutputFacts, Preference, Reading, Reads, STEM,
+    StepPasses, signal_flags,
 };
 pub(crate) use opening::{OpenOptions, Opening, listed_items};
 use storage::absence::Absences;

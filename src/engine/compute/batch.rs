@@ -52,7 +52,7 @@ impl Batch {
         self.error = None;
         if let Some(mask) = &job.declared.mask {
             let (positions, flags) = self.mask.get_or_insert_default();
-            *positions = job.positions_of(region);
+            *positions = job.declared.positions_of(region);
             if let Origin::Raw(Self { mask: Some((held, all)), .. }) = origin {
                 let own = self.stored_mask.reuse(positions.len());
                 copy_region(positions, (bytes_of(all), held), (own, positions), 1);

@@ -9,8 +9,8 @@ use crate::error::{Context, Error, Result};
 use crate::output::BoxJournal;
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
-use crate::output::sums::{HeldSums, Replacement, SumsWriter};
-use crate::reduce::{Accumulator, Addend};
+use crate::output::sums::{GroupWriter, HeldSums, Replacement, SumsWriter};
+use crate::reduce::{Accumulator, Addend, GroupAddends};
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -44,6 +44,8 @@ pub(super) struct Commits<'w> {
     /// Large ones are kept on disk alone.
     with_failures: Option<Accumulator>,
     files: Mutex<SumsWriter<'w>>,
+    /// In place of those three, in a job with groups.
+    groups: Option<GroupWriter<'w>>,
     finished: Mutex<Finished>,
     /// Shared while a unit is added and listed, and held alone while the sums are written out.
     turn: RwLock<()>,
@@ -56,7 +58,10 @@ impl<'w> Commits<'w> {
         let Assignment { manifest, parameter_set, memory, .. } = assignment;
         let specs = &manifest.layout.reductions;
         let files = SumsWriter::new(writer.path(), manifest, *parameter_set, memory.threads);
+        let room = (memory.group_slots, memory.threads);
+        let groups = || GroupWriter::new(writer.path(), manifest, *parameter_set, room);
         Self {
+            groups: manifest.layout.groups.map(|_| groups()),
             writer,
             assignment,
             totals: &round.totals,
@@ -84,20 +89,40 @@ impl<'w> Commits<'w> {
         thread: usize,
         (unit, row): (usize, LedgerRow),
         attempted: usize,
-        contributions: &mut [Addend<'_>],
+        parts: &mut [GroupAddends<'_>],
     ) -> Result<()> {
         let _shared = self.turn.read().unwrap_or_else(PoisonError::into_inner);
-        match (UnitClass::of(row.failed), &self.with_failures) {
+        match (&self.groups, UnitClass::of(row.failed)) {
             _ if !row.contributed => {}
-            (UnitClass::Clean, _) => self.clean[thread % self.clean.len()].add(contributions),
-            (UnitClass::WithFailures, Some(sums)) => sums.add(contributions),
-            (UnitClass::WithFailures, None) => {
-                lock(&self.files).add_with_failures(unit, contributions)?
-            }
+            (Some(groups), class) => groups.add(class, parts)?,
+            (None, class) => match parts {
+                [all, ..] => self.add_to_all(thread, (unit, class), &mut all.addends)?,
+                [] => {
+                    let reductions = self.assignment.manifest.layout.reductions.iter();
+                    let mut nothing = Vec::from_iter(reductions.map(|_| Addend::Nothing));
+                    self.add_to_all(thread, (unit, class), &mut nothing)?
+                }
+            },
         }
         let mut finished = lock(&self.finished);
         finished.rows.push((unit, row));
         finished.attempted += attempted;
+        Ok(())
+    }
+
+    fn add_to_all(
+        &self,
+        thread: usize,
+        (unit, class): (usize, UnitClass),
+        addends: &mut [Addend<'_>],
+    ) -> Result<()> {
+        match (class, &self.with_failures) {
+            (UnitClass::Clean, _) => self.clean[thread % self.clean.len()].add(addends),
+            (UnitClass::WithFailures, Some(sums)) => sums.add(addends),
+            (UnitClass::WithFailures, None) => {
+                lock(&self.files).add_with_failures(unit, addends)?
+            }
+        }
         Ok(())
     }
 
@@ -127,19 +152,29 @@ impl<'w> Commits<'w> {
         let (mut finished, mut files) =
             (std::mem::take(&mut *lock(&self.finished)), lock(&self.files));
         self.clean[1..].iter().for_each(|sums| self.clean[0].absorb(sums));
-        let in_memory = self.clean[..1].iter().chain(&self.with_failures);
-        for (class, sums) in UnitClass::BOTH.into_iter().zip(in_memory) {
+        let mut drafts = Vec::new();
+        for (class, sums) in
+            UnitClass::BOTH.into_iter().zip([self.clean.first(), self.with_failures.as_ref()])
+        {
             let is_gained = |row: &LedgerRow| row.contributed && UnitClass::of(row.failed) == class;
             let gained = finished.rows.iter().filter(|it| is_gained(&it.1));
             let gained = Vec::from_iter(gained.map(|it| it.0));
             let has_all = gained.len() == self.assignment.manifest.layout.grid.unit_count();
-            if has_all && class == UnitClass::Clean && self.assignment.may_hold_sums {
-                finished.held = Some(files.hold(sums)?);
-            } else if !gained.is_empty() {
-                files.draft(class, sums, &gained)?;
+            let may_hold = has_all && class == UnitClass::Clean && self.assignment.may_hold_sums;
+            match (&self.groups, sums) {
+                _ if gained.is_empty() => {}
+                (Some(groups), _) => {
+                    let (draft, held) = groups.draft(class, &gained, may_hold)?;
+                    drafts.push(draft);
+                    finished.held = finished.held.take().or(held);
+                }
+                (None, Some(sums)) if may_hold => finished.held = Some(files.hold(sums)?),
+                (None, Some(sums)) => files.draft(class, sums, &gained)?,
+                (None, None) => {}
             }
         }
-        Ok((finished, files.take_drafts()))
+        drafts.extend(files.take_drafts());
+        Ok((finished, drafts))
     }
 
     /// No unit counts before its sums are durable, and no sums go before the units of the new ones count.

@@ -31,6 +31,8 @@ pub(in crate::engine) struct Assignment {
     pub may_hold_sums: bool,
     /// Set if results go straight to their place.
     pub placing: Option<Placing>,
+    /// Whether units are taken by their groups, and not by their numbers.
+    pub is_in_group_order: bool,
     /// Runs of units that ranks should not part in.
     pub bundles: Vec<std::ops::Range<usize>>,
     pub slice: Slice,

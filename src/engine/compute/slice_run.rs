@@ -23,7 +23,7 @@ use crate::output::scratch::check_is_shared;
 use crate::output::shard::{Call, LedgerRow, OpenCall, Reasons, ShardWriter, seal};
 use crate::output::{Compression, Merge, MergePool};
 use crate::process::catch_panic;
-use crate::schedule::Backlog;
+use crate::schedule::{Backlog, in_group_order};
 
 /// How long a stopping rank waits for the units that its threads are in the middle of.
 const GRACE: Duration = Duration::from_secs(2);
@@ -51,12 +51,17 @@ pub(in crate::engine) struct SliceRun<'p> {
 
 impl<'p> SliceRun<'p> {
     pub(in crate::engine) fn new(round: RoundContext<'p>, slice: Slice) -> Self {
-        let layout = &round.assignment.manifest.layout;
+        let Assignment { manifest, memory, is_in_group_order, .. } = &*round.assignment;
+        let (grid, limit) = (&manifest.layout.grid, memory.batch_indices);
+        let backlog = match is_in_group_order {
+            true => {
+                let order = in_group_order(&round.job.declared, grid, &slice.units);
+                Backlog::in_order(grid, order, limit)
+            }
+            false => Backlog::new(grid, &slice.units, limit),
+        };
         Self {
-            queue: Queue::new(
-                Backlog::new(&layout.grid, &slice.units, round.assignment.memory.batch_indices),
-                round.assignment.memory.batches,
-            ),
+            queue: Queue::new(backlog, memory.batches),
             slice,
             started: Instant::now(),
             units_done: AtomicUsize::new(0),
@@ -345,7 +350,8 @@ impl<'p> SliceRun<'p> {
         let Computed { columns, ragged, mut contributions, masked, attempted, failures, details } =
             computed;
         let reasons = Reasons { summary: failures, details };
-        let contributed = !contributions.is_empty() && !self.slice.covered.contains(unit);
+        let has_sums = self.round.assignment.manifest.layout.has_sums();
+        let contributed = has_sums && !self.slice.covered.contains(unit);
         let entry = LedgerRow {
             contributed,
             ..commits.writer.store(unit, &columns, &ragged, masked, reasons)?

@@ -7,6 +7,7 @@ use crate::array::{Grid, Region};
 use crate::engine::Prepared;
 use crate::process::{Block, Place};
 
+#[derive(Clone)]
 pub(super) struct UnitGeometry {
     pub region: Region,
     grid_shape: Vec<usize>,
@@ -19,6 +20,8 @@ pub(super) struct UnitGeometry {
     pub rows: usize,
     /// Its results are only for a sample.
     pub is_repeat: bool,
+    /// It is a block whose mask leaves out the other groups.
+    pub is_of_one_group: bool,
 }
 
 impl UnitGeometry {
@@ -43,7 +46,7 @@ impl UnitGeometry {
         });
         let mask = batch.mask.as_ref().map(|(held, flags)| {
             let mut mask = Vec::new();
-            let Ok(()) = job.positions_of(&region).try_for_each_run(held, |run| {
+            let Ok(()) = declared.positions_of(&region).try_for_each_run(held, |run| {
                 mask.extend_from_slice(&flags[run]);
                 Ok::<_, std::convert::Infallible>(())
             });
@@ -67,6 +70,7 @@ impl UnitGeometry {
             positions,
             rows,
             is_repeat: false,
+            is_of_one_group: false,
         }
     }
 
@@ -95,8 +99,25 @@ impl UnitGeometry {
     pub(super) fn narrow(&mut self, is_wanted: impl Fn(usize) -> bool) {
         let places: Vec<_> = self.places().filter(|&place| is_wanted(place)).collect();
         if places.len() < self.rows {
-            (self.rows, self.unmasked) = (places.len(), Some(places));
+            self.keep_only(places);
         }
+    }
+
+    /// `places` rise.
+    pub(super) fn keep_only(&mut self, places: Vec<usize>) {
+        self.rows = places.len();
+        self.unmasked = (self.rows < self.positions).then_some(places);
+    }
+
+    /// `values` are for a block's positions.
+    pub(super) fn mask_out<T: Copy>(&self, values: &mut [T], blank: T) {
+        let masked = values.iter_mut().zip(self.mask.iter().flatten()).filter(|it| !*it.1);
+        masked.for_each(|(value, _)| *value = blank);
+    }
+
+    /// `wanted` is for a block's positions.
+    pub(super) fn mask_to_group(&mut self, wanted: impl Iterator<Item = bool>) {
+        (self.mask, self.is_of_one_group) = (Some(wanted.collect()), true);
     }
 
     pub(super) fn is_partly_masked_block(&self) -> bool {

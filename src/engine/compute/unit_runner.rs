@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use super::batch::Batch;
 use super::earlier::Earlier;
-use super::ragged_rows::{join_rows, write_counts};
+use super::group_calls::{GroupCalls, Part, WholeUnit};
+use super::hook::{Contributions, Hook};
+use super::ragged_rows::join_rows;
 use super::staging::{mark_missing, stage_input};
 use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, Region, fill_with, permute};
 use crate::engine::Prepared;
-use crate::error::{Error, Result};
-use crate::option::names::MASK;
+use crate::error::Result;
 use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
     position_status,
 };
-use crate::process::{Appended, Declaration, Kernel, OutputForm, Touched, Unit};
-use crate::reduce::{Addend, Contribution, Rows};
+use crate::process::{Declaration, OutputForm, Touched};
+use crate::reduce::{Addend, GroupAddends, Rows};
 
 /// A summary has room for one reason of this length.
 const SHORT_REASON_BYTES: usize = 120;
@@ -27,8 +28,8 @@ pub(crate) struct Computed<'w> {
     pub columns: Vec<&'w [u8]>,
     /// Its rows of each ragged result, in the C order of its positions.
     pub ragged: Vec<Vec<u8>>,
-    /// What it adds to each reduction.
-    pub contributions: Vec<Addend<'w>>,
+    /// What it adds to the reductions, for each group in which a position is done.
+    pub contributions: Vec<GroupAddends<'w>>,
     pub masked: usize,
     /// The positions that were computed now or failed now.
     pub attempted: usize,
@@ -67,44 +68,37 @@ impl Exceptions<'_> {
 pub(crate) struct UnitRunner<'a, 'p> {
     job: &'a Prepared<'p>,
     layout: &'a ResultLayout,
-    keep_going: bool,
-    kernel: Option<Box<dyn Kernel + 'p>>,
+    hook: Hook<'a, 'p>,
+    group_calls: GroupCalls,
     /// For each input, two buffers that the steps towards the hook's view take in turn.
     staging: Vec<[Buffer; 2]>,
     outputs: Vec<Buffer>,
-    /// For each reduction that the hook adds to.
-    contributions: Vec<Option<Contribution>>,
+    /// For each call on one unit.
+    contributions: Vec<Contributions>,
     transposed: Buffer,
     status: Vec<u8>,
-    /// The place in its unit that the last error was about, if that is known.
-    place_at_fault: Option<usize>,
 }
 
 impl<'a, 'p> UnitRunner<'a, 'p> {
     pub(crate) fn new(job: &'a Prepared<'p>, layout: &'a ResultLayout, keep_going: bool) -> Self {
+        let hook = Hook::new(job, layout, keep_going);
         Self {
             job,
             layout,
-            keep_going,
-            kernel: None,
+            group_calls: GroupCalls::default(),
             staging: vec![Default::default(); job.declared.inputs.len()],
             outputs: vec![Buffer::default(); job.declared.outputs.len()],
-            contributions: (layout.reductions.iter().enumerate())
-                .map(|(index, spec)| {
-                    (!job.declared.row_sources.contains_key(&index))
-                        .then(|| Contribution::new(spec))
-                })
-                .collect(),
+            contributions: vec![hook.new_contributions()],
+            hook,
             transposed: Buffer::default(),
             status: Vec::new(),
-            place_at_fault: None,
         }
     }
 
     /// Runs `setup` for this thread if that is due, so that it does not count as a unit's time.
     pub(crate) fn set_up(&mut self) -> Result<()> {
-        if self.kernel.is_none() {
-            self.kernel = Some(self.job.take_kernel()?);
+        if !self.job.has_group_states() {
+            self.hook.set_up_for(0)?;
         }
         Ok(())
     }
@@ -131,7 +125,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let mut geometry = UnitGeometry::of(self.job, &self.layout.grid, batch, unit);
         geometry.narrow(|other| other == place);
         self.size_outputs(&geometry);
-        _ = self.call_kernel(batch, &geometry, 0);
+        _ = self.call_hook(batch, &geometry, 0);
     }
 
     pub(super) fn compute_except<'w>(
@@ -191,7 +185,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         while geometry.rows > 0 && call.is_none() && of_all_rows.is_none() {
             self.set_up()?;
             let kept_bytes = earlier.iter().flat_map(|it| &it.rows).map(Vec::len).sum();
-            match self.call_kernel(batch, &geometry, kept_bytes) {
+            match self.call_hook(batch, &geometry, kept_bytes)? {
                 Ok(returned) => {
                     let failed = returned.touched.failures.iter();
                     reasons.extend(
@@ -202,7 +196,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
                         false => call = Some(returned),
                     }
                 }
-                Err(error) if self.keep_going => of_all_rows = Some(error.to_string()),
+                Err(error) if self.hook.keep_going => of_all_rows = Some(error.to_string()),
                 Err(error) => return Err(error.within(self.name(unit))),
             }
         }
@@ -244,7 +238,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
 
     fn name(&self, unit: usize) -> String {
         let positions = InputPositions::of_input(self.job.declared.main(), self.layout);
-        positions.name(unit, self.place_at_fault)
+        positions.name(unit, self.hook.place_at_fault)
     }
 
     fn size_outputs(&mut self, geometry: &UnitGeometry) {
@@ -273,62 +267,55 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         failures
     }
 
-    /// An error or a panic may have left the state half changed, so it is kept only on success.
-    /// `kept_bytes` are those of the ragged rows that the unit has from before a retry.
-    fn call_kernel<'b>(
-        &mut self,
-        batch: &'b Batch,
-        geometry: &UnitGeometry,
-        kept_bytes: usize,
-    ) -> Result<HookCall<'b>> {
-        let mut kernel = self.kernel.take().expect("the thread is set up");
-        self.place_at_fault = None;
-        let call = self.call_hook(kernel.as_mut(), batch, geometry, kept_bytes)?;
-        match self.job.declared.is_interpreted {
-            // The threads take turns, so one state serves them all.
-            true => self.job.return_kernel(kernel),
-            false => self.kernel = Some(kernel),
-        }
-        Ok(call)
-    }
-
+    /// `kept_bytes` are those of the ragged rows that the unit has from before a retry. The inner
+    /// error is the unit's own, and the outer one ends the job in any case.
     fn call_hook<'b>(
         &mut self,
-        kernel: &mut dyn Kernel,
         batch: &'b Batch,
         geometry: &UnitGeometry,
         kept_bytes: usize,
-    ) -> Result<HookCall<'b>> {
+    ) -> Result<Result<HookCall<'b>>> {
+        self.hook.place_at_fault = None;
+        let (job, in_batch) = match self.stage(batch, geometry) {
+            Ok(in_batch) => (self.job, in_batch),
+            Err(error) => return Ok(Err(error)),
+        };
+        let inputs = staged_inputs(&in_batch, &self.staging);
+        let mut parts = self.layout.groups.map(|_| self.group_calls.split(job, geometry));
+        let adds_itself = job.declared.row_sources.len() < job.declared.reductions.len();
+        let touched = match &mut parts {
+            Some(parts) if adds_itself && parts.len() > 1 || job.has_group_states() => {
+                let calls = self.contributions.len().max(parts.len());
+                self.contributions.resize_with(calls, || self.hook.new_contributions());
+                let unit = WholeUnit { geometry, inputs, outputs: &mut self.outputs, kept_bytes };
+                self.group_calls.call(&mut self.hook, unit, parts, &mut self.contributions)?
+            }
+            parts => {
+                let results = (&mut self.outputs[..], &mut self.contributions[0]);
+                self.hook.call((geometry, inputs), results, kept_bytes).inspect(|touched| {
+                    for part in parts.iter_mut().flatten() {
+                        part.rows.retain(|row| !touched.failures.contains_key(row));
+                        part.added.clone_from(&touched.contributions);
+                    }
+                })
+            }
+        };
+        Ok(touched.map(|touched| HookCall { touched, in_batch, rows: geometry.rows, parts }))
+    }
+
+    /// Returns each input that the hook can get straight from the batch.
+    fn stage<'b>(
+        &mut self,
+        batch: &'b Batch,
+        geometry: &UnitGeometry,
+    ) -> Result<Vec<Option<&'b [u8]>>> {
         batch.error.clone().map_or(Ok(()), Err)?;
-        let job = self.job;
         let staging = self.staging.iter_mut().enumerate();
         let in_batch: Vec<_> = staging
-            .map(|(index, buffers)| stage_input(job, index, batch, geometry, buffers))
+            .map(|(index, buffers)| stage_input(self.job, index, batch, geometry, buffers))
             .collect::<Result<_>>()?;
-        mark_missing(job, &in_batch, &mut self.staging);
-        let inputs = staged_inputs(&in_batch, &self.staging);
-        let outputs = self.outputs.iter_mut().map(|bytes| {
-            let len = bytes.len() / geometry.positions * geometry.rows;
-            &mut bytes[..len]
-        });
-        let mut unit = Unit::new(
-            geometry.place(job),
-            inputs,
-            outputs,
-            self.contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend)),
-        );
-        (unit.keeps_going, unit.is_repeat) = (self.keep_going, geometry.is_repeat);
-        let (results, limit) = (job.declared.ragged.len(), job.declared.ragged_limit);
-        unit.appended = Appended::new(results, geometry.rows, limit, kept_bytes);
-        let outcome = kernel.compute(&mut unit);
-        self.place_at_fault = unit.row_at_fault.map(|row| geometry.place_of(row));
-        outcome?;
-        let mut touched = unit.into_touched();
-        write_counts(self.layout, &mut touched, &mut self.outputs);
-        if touched.failures.len() < geometry.rows && !touched.is_cut_short {
-            check_results(&job.declared, geometry, &touched)?;
-        }
-        Ok(HookCall { touched, in_batch, rows: geometry.rows })
+        mark_missing(self.job, &in_batch, &mut self.staging);
+        Ok(in_batch)
     }
 
     /// Puts each row at its position, the fill where nothing was computed, and the axes in order.
@@ -376,20 +363,14 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
     }
 }
 
-impl Drop for UnitRunner<'_, '_> {
-    fn drop(&mut self) {
-        if let Some(kernel) = self.kernel.take() {
-            self.job.return_kernel(kernel);
-        }
-    }
-}
-
 /// A call of the hook that has returned.
 struct HookCall<'b> {
     touched: Touched,
     /// Each input that it got straight from the batch.
     in_batch: Vec<Option<&'b [u8]>>,
     rows: usize,
+    /// In a job with groups.
+    parts: Option<Vec<Part>>,
 }
 
 fn staged_inputs<'w>(in_batch: &[Option<&'w [u8]>], staging: &'w [[Buffer; 2]]) -> Vec<&'w [u8]> {
@@ -401,40 +382,38 @@ fn addends<'w>(
     declared: &Declaration,
     call: Option<HookCall<'w>>,
     staging: &'w [[Buffer; 2]],
-    contributions: &'w mut [Option<Contribution>],
-) -> Vec<Addend<'w>> {
-    let call = call.filter(|call| call.touched.failures.len() < call.rows);
-    let addend = |(index, contribution): (usize, &'w mut Option<Contribution>)| {
-        let call = call.as_ref()?;
-        if let Some(contribution) = contribution {
-            return call.touched.contributions[index].then_some(Addend::FromHook(contribution));
-        }
-        let source = declared.row_sources[&index];
-        let bytes = staged_inputs(&call.in_batch, staging)[source.input];
-        let rows = bytes.chunks((bytes.len() / call.rows).max(1)).enumerate();
-        let done = rows.filter(|(row, _)| !call.touched.failures.contains_key(row));
-        let (dtype, rows) = (declared.inputs[source.input].dtype, done.map(|it| it.1).collect());
-        Some(Addend::FromInput(Rows { term: source.term, dtype, rows }))
+    contributions: &'w mut [Contributions],
+) -> Vec<GroupAddends<'w>> {
+    let Some(call) = call.filter(|call| call.touched.failures.len() < call.rows) else {
+        return Vec::new();
     };
-    contributions.iter_mut().enumerate().map(|it| addend(it).unwrap_or(Addend::Nothing)).collect()
-}
-
-/// Refuses results that the hook left unwritten, or made with no regard to the mask.
-fn check_results(declared: &Declaration, geometry: &UnitGeometry, touched: &Touched) -> Result<()> {
-    if let Some(index) = touched.outputs.iter().position(|&written| !written) {
-        let name = &declared.outputs[index].name;
-        return Err(Error::new(format!("the hook did not write the output '{name}'")));
-    }
-    let items = declared.outputs.iter().filter(|it| matches!(it.form, OutputForm::Item(_)));
-    let added = declared.reductions.iter().zip(&touched.contributions).filter(|(_, added)| **added);
-    let mut unmasked = items.map(|it| &it.name).chain(added.map(|(it, _)| &it.name));
-    match unmasked.next() {
-        Some(name) if !touched.mask && geometry.is_partly_masked_block() => {
-            Err(Error::new(format!(
-                "{MASK} excludes a part of this block, and '{name}' would count it, since the hook \
-             does not read Unit::mask"
-            )))
-        }
-        _ => Ok(()),
-    }
+    let (inputs, failures) = (staged_inputs(&call.in_batch, staging), &call.touched.failures);
+    // Where only the engine adds, one call serves all groups, and there is nothing to lend.
+    let mut contributions = contributions.iter_mut();
+    let mut of_group = |added: &[bool], rows: &dyn Fn() -> Vec<usize>| {
+        let mut own = contributions.next().into_iter().flatten();
+        let addend = |index: usize| {
+            if let Some(Some(contribution)) = own.next() {
+                let has_added = added.get(index) == Some(&true);
+                return if has_added { Addend::FromHook(contribution) } else { Addend::Nothing };
+            }
+            let source = declared.row_sources[&index];
+            let (bytes, dtype) = (inputs[source.input], declared.inputs[source.input].dtype);
+            let len = bytes.len() / call.rows;
+            let rows = rows().into_iter().map(|row| &bytes[row * len..][..len]).collect();
+            Addend::FromInput(Rows { term: source.term, dtype, rows })
+        };
+        Vec::from_iter((0..declared.reductions.len()).map(addend))
+    };
+    let Some(parts) = &call.parts else {
+        let rows = || (0..call.rows).filter(|row| !failures.contains_key(row)).collect();
+        let addends = of_group(&call.touched.contributions, &rows);
+        return vec![GroupAddends { group: 0, done: call.rows - failures.len(), addends }];
+    };
+    let parts = parts.iter().map(|Part { group, rows, added }| GroupAddends {
+        group: *group,
+        done: rows.len(),
+        addends: of_group(added, &|| rows.clone()),
+    });
+    parts.filter(|part| part.done > 0).collect()
 }

@@ -1,8 +1,8 @@
 //! Results that another build of the program has stored.
 
 use super::Coordinator;
+use crate::engine::Finished;
 use crate::engine::plan::Preflight;
-use crate::engine::prepared::Finished;
 use crate::engine::samples;
 use crate::error::Result;
 use crate::output::{FinishSample, Manifest, MergedFile, OutputPaths, Record, Survey};
@@ -50,7 +50,7 @@ impl Coordinator<'_, '_, '_> {
         let job = self.preflight.job;
         let Some(first) = self.finish_again(survey)? else { return Ok(false) };
         let Some(how) = stored.difference(job, &first) else { return Ok(true) };
-        let given = first.next_passes.is_empty().then(|| stored.with(job, &first));
+        let given = (!first.asks_for_another_pass()).then(|| stored.with(&first));
         drop(first);
         if let Some(given) = given
             && self.finish_again(survey)?.is_some_and(|it| given.difference(job, &it).is_some())
@@ -66,11 +66,14 @@ impl Coordinator<'_, '_, '_> {
 
     /// `None` if the job is stopped, or its accumulators are damaged.
     fn finish_again(&mut self, survey: &Survey<'_>) -> Result<Option<Finished>> {
-        let Ok(sums) = self.ranks.fold(survey)? else { return Ok(None) };
-        let threads = self.preflight.memory(&survey.manifest.layout)?.1[0].threads;
-        let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
+        let Ok(sums) = self.sums(survey, None)? else { return Ok(None) };
+        let (job, plan) = (self.preflight.job, self.finishing_plan(survey, false)?);
+        let mailbox = &mut self.ranks.own.mailbox;
         let _impatience = mailbox.stop.impatient();
-        mailbox.meanwhile(|| job.finish((&sums, false), survey.counts().done, threads)).map(Some)
+        match mailbox.meanwhile(|| sums.finish(job, survey, plan, &|| false)) {
+            Err(_) if sums.take_damage().is_some() => Ok(None),
+            finished => finished,
+        }
     }
 
     /// For code that has run, and that no sample vouches for.

@@ -17,7 +17,9 @@ use crate::output::Compression;
 use crate::output::placed;
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::{LocatedUnits, Manifest, NextRun, ResultLayout, ShardName, Survey, slabs};
-use crate::schedule::{MemoryNeeds, slices_around};
+use crate::schedule::{
+    MemoryNeeds, in_group_order, slices_around, slices_in_order, wants_group_order,
+};
 use crate::spec::JobOptions;
 
 impl Coordinator<'_, '_, '_> {
@@ -66,10 +68,19 @@ impl Coordinator<'_, '_, '_> {
         };
         let bundles = placing.iter().flat_map(|it| it.draft.placement.bundles(&manifest.layout));
         let bundles: Vec<_> = bundles.collect();
-        let work = slices_around(&manifest.layout.grid, &bundles, pending, self.ranks.count())
-            .into_iter()
-            .zip(memory)
-            .zip(&self.preflight.shares);
+        let (grid, ranks) = (&manifest.layout.grid, self.ranks.count());
+        let slots = memory.iter().map(|plan| plan.group_slots).min().unwrap_or(0);
+        // Bundles and slabs are runs of units, which are cheap only in that order.
+        let is_in_group_order = wants_group_order(&manifest.layout, slots, ranks)
+            && bundles.is_empty()
+            && slabs.is_none();
+        let slices = if is_in_group_order {
+            let order = in_group_order(&self.preflight.job.declared, grid, pending);
+            slices_in_order(grid, &order, ranks).map(Ranges::of_any).collect()
+        } else {
+            slices_around(grid, &bundles, pending, ranks)
+        };
+        let work = slices.into_iter().zip(memory).zip(&self.preflight.shares);
         let mut sums = survey.sums_to_take_up();
         let sums_each = sums.len().div_ceil(self.ranks.count().min(pending.len()));
         let assignments = work.map(|((units, memory), share)| {
@@ -94,6 +105,7 @@ impl Coordinator<'_, '_, '_> {
                 slabs: slabs.clone(),
                 may_hold_sums,
                 placing: placing.clone(),
+                is_in_group_order,
                 bundles: bundles.clone(),
                 slice,
             }
@@ -122,7 +134,7 @@ impl Coordinator<'_, '_, '_> {
     /// Only large sums are worth it, and they must fit beside all that follows the computing.
     fn may_hold_sums(&self, layout: &ResultLayout, needs: &MemoryNeeds) -> bool {
         let Preflight { job, options, shares, earlier_stages, .. } = &self.preflight;
-        let room = needs.least_bytes(layout.grid.unit_count()) + needs.accumulator_bytes;
+        let room = needs.least_bytes(layout.grid.unit_count()) + needs.all_sums_bytes();
         matches!(&shares[..], [own] if own.budget_bytes >= room)
             && layout.has_large_totals()
             && options.compression == Compression::None

@@ -1,18 +1,21 @@
 //! From complete shards to the merged files.
 
 use super::Coordinator;
+use super::totalling::Sums;
 use crate::array::return_freed_memory;
+use crate::engine::Finished;
 use crate::engine::metadata::Outcome;
-use crate::engine::prepared::Finished;
 use crate::engine::{metadata, samples};
 use crate::error::{ErrorKind, Result};
-use crate::output::merge::{MergeOptions, Merged, merge_complete, publish_reduced, ragged_arrays};
+use crate::output::merge::{
+    MergeOptions, Merged, TotalValues, merge_complete, publish_reduced, ragged_arrays,
+};
 use crate::output::passes::Passes;
 use crate::output::tasks::Workers;
 use crate::output::{
-    Form, Merge, MergedFile, Record, Survey, check_stages_read, check_units, slabs,
+    Form, Merge, MergedFile, Record, Survey, check_stages_read, check_sums, check_units, slabs,
 };
-use crate::reduce::Accumulator;
+use crate::source::StepPasses;
 use crate::spec::JobOptions;
 
 impl Coordinator<'_, '_, '_> {
@@ -37,12 +40,9 @@ impl Coordinator<'_, '_, '_> {
             }
             let totals = self.ranks.own.mailbox.totals.clone();
             let mut held = totals.held_sums();
-            let finished = match &*held {
-                Some(held) => self.finish(survey, (&held.sums, true))?,
-                None => match self.ranks.fold(survey)? {
-                    Ok(sums) => self.finish(survey, (&sums, false))?,
-                    Err(hindrance) => hindrance,
-                },
+            let finished = match self.sums(survey, held.as_ref())? {
+                Ok(sums) => self.finish(survey, &sums)?,
+                Err(hindrance) => hindrance,
             };
             if !matches!(finished, Merged::Done) {
                 return Ok(finished);
@@ -61,9 +61,9 @@ impl Coordinator<'_, '_, '_> {
 
     /// Runs the `finish` hook, and publishes the totals and the rows of the ragged results. If the
     /// hook asks for another pass, this one stops here.
-    fn finish(&mut self, survey: &Survey<'_>, sums: (&Accumulator, bool)) -> Result<Merged> {
+    fn finish(&mut self, survey: &Survey<'_>, sums: &Sums<'_>) -> Result<Merged> {
         let layout = &survey.manifest.layout;
-        let threads = self.preflight.memory(layout)?.1[0].threads;
+        let plan = self.finishing_plan(survey, matches!(sums, Sums::Held(_)))?;
         let (job, mailbox) = (self.preflight.job, &mut self.ranks.own.mailbox);
         let kept = self.preflight.earlier_stages;
         let options = self.preflight.options;
@@ -74,11 +74,18 @@ impl Coordinator<'_, '_, '_> {
         let publish = || {
             let is_stopped = &|| stop.is_set();
             let done = survey.counts().done;
-            let finished = job.finish(sums, done, threads)?;
+            let Some(finished) = sums.finish(job, survey, plan, is_stopped)? else {
+                return Ok(false);
+            };
             samples::note_finish(job, survey, &finished)?;
-            let Finished { totals, values, next_passes } = finished;
-            if !next_passes.is_empty() {
+            let asks_for_another_pass = finished.asks_for_another_pass();
+            let Finished { totals, stacked, values, next_passes, group_passes, .. } = finished;
+            if asks_for_another_pass {
                 let mut passes = Passes::after(survey);
+                if let Some((groups, records)) = group_passes {
+                    survey.paths.publish_handed_on(&groups.records, records)?;
+                    passes.steps = StepPasses::of_groups(passes.finished, groups);
+                }
                 for asked in next_passes {
                     asked.add_to(&mut passes.steps, |array, values| {
                         survey.paths.store_handed_on(array, &values)
@@ -92,13 +99,19 @@ impl Coordinator<'_, '_, '_> {
                 Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
             let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
             drop(finishing);
-            publish_reduced(survey, &totals, Some(&metadata), wants_plain_file, is_stopped)
+            let totals = stacked.map_or(TotalValues::InMemory(&totals), TotalValues::Stacked);
+            publish_reduced(survey, totals, Some(&metadata), wants_plain_file, is_stopped)
         };
         let published = if samples::is_built_in(job) {
             mailbox.attending(publish)
         } else {
             mailbox.meanwhile(publish)
         };
+        if let Some(mut damage) = sums.take_damage() {
+            // One round then mends all files, and not only the first that was met.
+            damage.add(check_sums(survey, self.ranks)?);
+            return Ok(Merged::Damaged(damage));
+        }
         match published {
             Ok(true) => Ok(Merged::Done),
             Ok(false) => Ok(Merged::Stopped),

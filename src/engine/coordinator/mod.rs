@@ -5,6 +5,7 @@ mod claiming;
 mod computing;
 mod concluding;
 mod merging;
+mod totalling;
 
 use std::time::Duration;
 

@@ -28,7 +28,7 @@ use crate::output::{
     Build, Column, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
     ResultLayout, Total, free_bytes_in, random_id, share_a_disk, slabs,
 };
-use crate::schedule::{MemoryNeeds, MemoryPlan, result_layout};
+use crate::schedule::{MemoryNeeds, MemoryPlan, group_sums_bytes, result_layout};
 use crate::source::{self, Holes};
 use crate::spec::JobOptions;
 
@@ -313,6 +313,10 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
         let whole = columns().map(|column| column.bytes(&layout.grid)).sum::<usize>() + totals;
         let books = overhead_bytes(layout, pending.len(), self.shares.len().min(pending.len()));
+        let plans = layout.groups.and_then(|_| self.memory(layout).ok());
+        let slots = plans.and_then(|(_, plans)| plans.iter().map(|it| it.group_slots).min());
+        let room = (slots.unwrap_or(1), self.shares.len());
+        let books = books + group_sums_bytes((&self.job.declared, layout), pending, room);
         DiskNeeds {
             scratch: reslicing.map_or(0, Reslicing::disk_bytes),
             shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },

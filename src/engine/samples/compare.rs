@@ -70,8 +70,10 @@ pub(super) fn excerpts(
     let outputs = outputs.map(|(column, bytes)| excerpt(column.dtype, bytes));
     let ragged = layout.ragged.iter().zip(&computed.ragged);
     let ragged = ragged.map(|(result, bytes)| excerpt(result.dtype, bytes));
-    let reductions = computed.contributions.iter().enumerate().map(|(index, addend)| {
-        let Addend::FromHook(contribution) = addend else { return excerpt(DType::F64, &[]) };
+    // Only a block can have further groups, and the first shows the hook as well as they.
+    let reductions = (0..layout.reductions.len()).map(|index| {
+        let addend = computed.contributions.first().map(|first| &first.addends[index]);
+        let Some(Addend::FromHook(contribution)) = addend else { return excerpt(DType::F64, &[]) };
         match declared.locations.get(&index) {
             Some(it) => excerpt_of(offered_values(contribution.bytes(), it.operation, it.dtype)),
             None => excerpt(layout.reductions[index].dtype, contribution.bytes()),

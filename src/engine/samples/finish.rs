@@ -2,8 +2,8 @@
 
 use super::compare::{Rounding, excerpt, processor};
 use super::is_built_in;
-use crate::engine::Prepared;
-use crate::engine::prepared::Finished;
+use crate::array::Buffer;
+use crate::engine::{Finished, Prepared};
 use crate::error::Result;
 use crate::output::syncing::is_temporary;
 use crate::output::{Excerpt, FinishSample, Sample, Survey};
@@ -21,8 +21,8 @@ pub(in crate::engine) fn note_finish(
     let observers = job.stage.steps().iter().filter_map(|step| step.process.observer());
     let files = Vec::from_iter(observers.flat_map(|it| it.uses().files.clone()));
     let mut samples = Vec::from_iter(files.into_iter().map(Sample::File));
-    if finished.next_passes.is_empty() && !job.declared.summaries.is_empty() {
-        let (content, summaries) = (survey.content_digest().to_owned(), excerpts(job, finished));
+    if !finished.asks_for_another_pass() && !job.declared.summaries.is_empty() {
+        let (content, summaries) = (survey.content_digest().to_owned(), finished.excerpts.clone());
         samples.push(Sample::Finish(FinishSample { content, processor: processor(), summaries }));
     }
     if !samples.is_empty() {
@@ -47,28 +47,28 @@ impl FinishSample {
         job: &Prepared<'_>,
         now: &Finished,
     ) -> Option<String> {
-        if !now.next_passes.is_empty() {
+        if now.asks_for_another_pass() {
             return Some("`finish` now asks for another pass".to_owned());
         }
-        let both = self.summaries.iter().zip(excerpts(job, now));
+        let both = self.summaries.iter().zip(&now.excerpts);
         job.declared.summaries.iter().zip(both).find_map(|(spec, (was, is))| {
             let rounding = match self.processor == processor() {
                 true => Rounding::of(spec.dtype),
                 false => Rounding::on_another_processor(spec.dtype, 0.0),
             };
-            Some(format!("'{}' {}", spec.name, rounding.difference(was, &is)?))
+            Some(format!("'{}' {}", spec.name, rounding.difference(was, is)?))
         })
     }
 
     /// The same, had `finish` given this.
-    pub(in crate::engine) fn with(&self, job: &Prepared<'_>, finished: &Finished) -> Self {
-        Self { summaries: excerpts(job, finished), processor: processor(), ..self.clone() }
+    pub(in crate::engine) fn with(&self, finished: &Finished) -> Self {
+        Self { summaries: finished.excerpts.clone(), processor: processor(), ..self.clone() }
     }
 }
 
 /// The summaries are the last of the totals.
-fn excerpts(job: &Prepared<'_>, finished: &Finished) -> Vec<Excerpt> {
+pub(in crate::engine) fn of_summaries(job: &Prepared<'_>, totals: &[Buffer]) -> Vec<Excerpt> {
     let specs = &job.declared.summaries;
-    let values = &finished.totals[finished.totals.len().saturating_sub(specs.len())..];
+    let values = &totals[totals.len().saturating_sub(specs.len())..];
     specs.iter().zip(values).map(|(spec, values)| excerpt(spec.dtype, values)).collect()
 }

@@ -8,7 +8,7 @@ mod finish;
 mod take;
 
 pub(super) use check::{Verdict, check, is_of_this_build, warn_of_chance};
-pub(super) use finish::note_finish;
+pub(super) use finish::{note_finish, of_summaries};
 pub(super) use take::SampleTaker;
 
 use super::Prepared;

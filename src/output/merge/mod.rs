@@ -17,7 +17,7 @@ pub use options::Merge;
 pub(crate) use options::{MergeOptions, Merged};
 pub(crate) use ragged::{GATHERING_BYTES, ragged_arrays};
 pub(crate) use read_back::check_monolithic;
-pub(crate) use reduced::{check_totals, publish_reduced};
+pub(crate) use reduced::{TotalValues, check_totals, publish_reduced};
 pub(crate) use virtual_file::{check_virtual, publish_virtual, virtual_is_current};
 
 use super::placed::{Placing, trial_link};

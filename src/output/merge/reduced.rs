@@ -16,30 +16,54 @@ use crate::output::metadata::{Gathered, Metadata, StoredArray};
 use crate::output::publish::{Draft, remove_if_present, sync_folder};
 use crate::output::syncing::start_write_back;
 use crate::output::vacancy::note_merged;
-use crate::output::{Column, Damage, MergedFile, StopCheck, Survey, Total};
+use crate::output::{Column, Damage, MergedFile, StackedTotals, StopCheck, Survey, Total};
 
 /// The most of a total that is held at once while it is copied or checked.
 const PIECE_BYTES: usize = 4 << 20;
 /// Columns up to this size are always in the shards, and are read at once for a file of two names.
 const SMALL_COLUMN_BYTES: u64 = 256 << 10;
 
-/// `values` holds one array for each of the layout's totals. Returns `false` if it was stopped.
+pub(crate) enum TotalValues<'v> {
+    /// One array for each of the layout's totals.
+    InMemory(&'v [Buffer]),
+    /// They lie in the file's draft already.
+    Stacked(StackedTotals),
+}
+
+/// Returns `false` if it was stopped.
 /// `wants_plain_file` is for a job whose monolithic file is to be HDF5, with no form of its own.
 pub(crate) fn publish_reduced(
     survey: &Survey<'_>,
-    values: &[Buffer],
+    values: TotalValues<'_>,
     gathered: Option<&Gathered>,
     wants_plain_file: bool,
     is_stopped: StopCheck<'_>,
 ) -> Result<bool> {
-    let total_checksums = Some(values.iter().map(|bytes| crc32fast::hash(bytes)).collect());
+    let total_checksums = Some(match &values {
+        TotalValues::InMemory(values) => {
+            values.iter().map(|bytes| crc32fast::hash(bytes)).collect()
+        }
+        TotalValues::Stacked(stacked) => stacked.checksums(),
+    });
     let metadata = gathered.map(|gathered| gathered.metadata.clone());
     let mut record = Record { total_checksums, metadata, ..Record::of(survey) };
     survey.check_is_not_overwritten()?;
     let has_no_more = gathered.is_some_and(|it| it.ragged.is_empty() && it.kept.is_empty());
     let columns = if wants_plain_file && has_no_more { small_columns(survey) } else { None };
-    let draft = Draft::new(&survey.paths.reduced())?;
+    let (draft, values, placed) = match values {
+        TotalValues::InMemory(values) => (Draft::new(&survey.paths.reduced())?, values, None),
+        TotalValues::Stacked(stacked) => {
+            let (draft, offsets, part) = stacked.into_draft();
+            (draft, &[][..], Some((offsets, part)))
+        }
+    };
     let is_whole = draft.write_hdf5(|file| {
+        if let Some((offsets, part)) = placed {
+            file.leave_out(part);
+            for (total, offset) in survey.manifest.layout.totals.iter().zip(offsets) {
+                file.dataset(&total.path, total.dtype, &total.shape, Layout::At(offset))?;
+            }
+        }
         // The rows come before the record, which has their checksums.
         for (index, array) in gathered.iter().flat_map(|it| &it.ragged).enumerate() {
             let dataset =

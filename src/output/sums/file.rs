@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
+use super::pieces::Page;
 use crate::array::{Ranges, in_parallel};
 use crate::error::{Context, Error, Result};
 use crate::output::Manifest;
@@ -57,8 +58,13 @@ struct Index {
     #[serde(flatten)]
     label: SumsLabel,
     /// Each stripe's offset, length and CRC-32.
-    stripes: Vec<(u64, usize, u32)>,
+    stripes: Vec<Place>,
+    /// In place of the stripes, in a job with groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pages: Vec<Page>,
 }
+
+type Place = (u64, usize, u32);
 
 pub(crate) struct SumsFile {
     file: File,
@@ -107,10 +113,8 @@ impl SumsFile {
             Ok::<_, Error>(())
         })?;
         let (end, stripes) = placed.into_inner().expect("never poisoned");
-        let (index, mut bytes) = (Index { label, stripes }, Vec::new());
-        ciborium::into_writer(&index, &mut bytes).expect("plain data");
-        let footer = [bytes.len() as u64, crc32fast::hash(&bytes).into()].map(u64::to_le_bytes);
-        write(&[&bytes, footer.as_flattened()].concat(), end)?;
+        write_index(&draft, end, (label.clone(), stripes.clone(), Vec::new()))?;
+        let index = Index { label, stripes, pages: Vec::new() };
         let file = File::open(draft.path()).with_context(|| cannot_write(path))?;
         Ok((draft, Self { file, index }))
     }
@@ -141,7 +145,19 @@ impl SumsFile {
 
     /// Reads all of it against its checksums.
     pub(crate) fn check(&self, threads: usize) -> Result<()> {
+        let check = |bytes: &mut _, page: &Page| {
+            page.read(&self.file, &(0..usize::MAX), (1, bytes), |_, _| Ok(()))
+        };
+        in_parallel(threads, self.index.pages.iter(), check)?;
         in_parallel(threads, 0..self.index.stripes.len(), |packed, at| self.read(at, packed))
+    }
+
+    pub(super) fn into_pages(self) -> Result<Vec<Page>> {
+        if self.index.label.is_hollow {
+            Err(Error::io("it is hollow"))
+        } else {
+            Ok(self.index.pages)
+        }
     }
 
     /// After an error, a part of it may have been added.
@@ -153,9 +169,22 @@ impl SumsFile {
     }
 }
 
-fn read_checked(
+/// Ends a draft that has so many bytes so far.
+pub(super) fn write_index(
+    draft: &Draft,
+    end: u64,
+    (label, stripes, pages): (SumsLabel, Vec<Place>, Vec<Page>),
+) -> Result<()> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(&Index { label, stripes, pages }, &mut bytes).expect("plain data");
+    let footer = [bytes.len() as u64, crc32fast::hash(&bytes).into()].map(u64::to_le_bytes);
+    bytes.extend(footer.as_flattened());
+    draft.file().write_all_at(&bytes, end).with_context(|| cannot_write(draft.target()))
+}
+
+pub(super) fn read_checked(
     file: &File,
-    (offset, len, checksum): (u64, usize, u32),
+    (offset, len, checksum): Place,
     bytes: &mut Vec<u8>,
 ) -> Result<()> {
     bytes.resize(len, 0);

@@ -5,13 +5,15 @@
 
 use std::path::PathBuf;
 
+use super::pieces::PieceWriter;
 use super::{SumsFile, SumsLabel};
 use crate::error::Result;
 use crate::output::publish::Draft;
-use crate::reduce::Accumulator;
+use crate::reduce::SumsByGroup;
 
 pub(crate) struct HeldSums {
-    pub sums: Accumulator,
+    pub sums: SumsByGroup,
+    pub(super) has_groups: bool,
     /// Of the hollow file.
     pub(super) path: PathBuf,
     pub(super) label: SumsLabel,
@@ -22,7 +24,15 @@ impl HeldSums {
     pub(super) fn draft(&self, is_hollow: bool) -> Result<Draft> {
         let mut label = self.label.clone();
         label.is_hollow = is_hollow;
-        SumsFile::write_all(&self.path, label, &self.sums, self.threads)
+        if !self.has_groups {
+            return SumsFile::write_all(&self.path, label, &self.sums.0[&0].sums, self.threads);
+        }
+        let writer = PieceWriter::new(&self.path)?;
+        if !is_hollow {
+            let all = Vec::from_iter(self.sums.0.iter().map(|(&group, sums)| (group, sums)));
+            writer.add_all(&all, self.threads)?;
+        }
+        writer.finish(label)
     }
 
     /// Fills the hollow file after all, unless the run's results have been discarded.

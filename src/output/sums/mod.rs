@@ -1,16 +1,22 @@
 //! Stored accumulators, each in a file of its own beside the shard that made it.
 //!
 //! A unit cannot be subtracted again, so a file says which units it covers. It is never changed:
-//! each commit writes a new one, and then deletes those that it replaces.
+//! each commit writes a new one, and then deletes those that it replaces. One to which
+//! groups were spilled is never replaced.
 
 mod file;
+mod group_writer;
 mod held;
+mod pieces;
+mod stored_groups;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use file::{SumsFile, SumsLabel};
+pub(crate) use group_writer::{GroupWriter, slot_of};
 pub(crate) use held::HeldSums;
+pub(crate) use stored_groups::StoredGroups;
 pub(crate) use writer::{Replacement, SumsWriter};
 
 use super::shard::OldRecord;

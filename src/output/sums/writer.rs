@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::output::publish::{Draft, folder_of};
 use crate::output::shard::UnitClass;
 use crate::output::{Manifest, ShardName};
-use crate::reduce::{Accumulator, Addend};
+use crate::reduce::{Accumulator, Addend, GroupSums, SumsByGroup};
 
 /// A commit drafts the sums that have gained units, and takes the drafts to publish them.
 pub(crate) struct SumsWriter<'m> {
@@ -22,11 +22,11 @@ pub(crate) struct SumsWriter<'m> {
     with_failures: Option<SumsFile>,
 }
 
-struct Series {
-    label: SumsLabel,
+pub(super) struct Series {
+    pub label: SumsLabel,
     draft: Option<Draft>,
     /// The files that hold these sums now, which the draft will replace.
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
 }
 
 /// A draft that is ready to publish, with the files that it replaces.
@@ -34,11 +34,7 @@ pub(crate) type Replacement = (Draft, Vec<PathBuf>);
 
 impl<'m> SumsWriter<'m> {
     pub(crate) fn new(shard: &Path, manifest: &'m Manifest, set: usize, threads: usize) -> Self {
-        let series = UnitClass::BOTH.map(|class| Series {
-            label: SumsLabel::new(manifest, set, class),
-            draft: None,
-            files: Vec::new(),
-        });
+        let series = UnitClass::BOTH.map(|class| Series::new(manifest, set, class));
         let threads = if Accumulator::is_large(&manifest.layout.reductions) { threads } else { 1 };
         Self { manifest, shard: shard.to_owned(), threads, series, with_failures: None }
     }
@@ -81,13 +77,15 @@ impl<'m> SumsWriter<'m> {
     /// Takes the clean sums of all the job's units out of `sums`, and drafts a hollow file for them.
     pub(crate) fn hold(&mut self, sums: &Accumulator) -> Result<HeldSums> {
         let (layout, series) = (&self.manifest.layout, &mut self.series[UnitClass::Clean as usize]);
+        let all = GroupSums::new(&layout.reductions);
+        all.sums.absorb(sums);
         let held = HeldSums {
-            sums: Accumulator::new(&layout.reductions),
+            sums: SumsByGroup([(0, all)].into()),
+            has_groups: false,
             path: ShardName::new_sums(&self.shard),
             label: series.label_with(std::iter::once(0..layout.grid.unit_count())),
             threads: self.threads,
         };
-        held.sums.absorb(sums);
         series.draft = Some(held.draft(true)?);
         Ok(held)
     }
@@ -121,17 +119,25 @@ impl<'m> SumsWriter<'m> {
     }
 
     pub(crate) fn take_drafts(&mut self) -> Vec<Replacement> {
-        let take = |series: &mut Series| {
-            let draft = series.draft.take()?;
-            let replaced = std::mem::replace(&mut series.files, vec![draft.target().to_owned()]);
-            Some((draft, replaced))
-        };
+        let take = |series: &mut Series| series.draft.take().map(|it| series.replace_with(it));
         self.series.iter_mut().filter_map(take).collect()
     }
 }
 
 impl Series {
-    fn label_with(&self, more: impl Iterator<Item = std::ops::Range<usize>>) -> SumsLabel {
+    pub(super) fn new(manifest: &Manifest, set: usize, class: UnitClass) -> Self {
+        Self { label: SumsLabel::new(manifest, set, class), draft: None, files: Vec::new() }
+    }
+
+    pub(super) fn replace_with(&mut self, draft: Draft) -> Replacement {
+        let replaced = std::mem::replace(&mut self.files, vec![draft.target().to_owned()]);
+        (draft, replaced)
+    }
+
+    pub(super) fn label_with(
+        &self,
+        more: impl Iterator<Item = std::ops::Range<usize>>,
+    ) -> SumsLabel {
         let mut label = self.label.clone();
         label.units = Ranges::union(label.units.runs().iter().cloned().chain(more));
         label

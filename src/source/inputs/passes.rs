@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Inputs;
+use super::group_passes::{GroupPasses, of_current_group};
 use crate::array::{Buffer, DType, Element, elements, nan_or_zero, plain_bytes_mut};
 use crate::error::{Error, Result};
 
@@ -24,6 +25,10 @@ impl HandedArray {
     pub(crate) fn new(dtype: DType, shape: &[usize], values: &[u8]) -> Self {
         let digest = Self::digest_of(values).expect("memory can be read");
         Self { dtype, shape: shape.to_vec(), digest }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
     }
 
     /// It holds only a piece of the values at a time.
@@ -44,9 +49,13 @@ pub(crate) struct StepPasses {
     /// The number of passes that it has finished.
     pub finished: usize,
     pub arrays: BTreeMap<String, HandedArray>,
+    /// In a job with groups, the first step has this in place of all steps' arrays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<GroupPasses>,
 }
 
-type ReadValues = Arc<dyn Fn(&HandedArray, &mut [u8]) -> Result<()> + Send + Sync>;
+/// Reads an array from a byte on.
+type ReadValues = Arc<dyn Fn(&HandedArray, usize, &mut [u8]) -> Result<()> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct EarlierPasses {
@@ -55,45 +64,62 @@ pub(crate) struct EarlierPasses {
     pub read: ReadValues,
 }
 
+impl EarlierPasses {
+    /// Reads an array against its digest.
+    pub(crate) fn read_whole(&self, array: &HandedArray, values: &mut [u8]) -> Result<()> {
+        (self.read)(array, 0, values)?;
+        let is_sound = HandedArray::new(array.dtype, &array.shape, values) == *array;
+        if is_sound { Ok(()) } else { Err(damaged()) }
+    }
+}
+
+pub(super) fn damaged() -> Error {
+    Error::io("what an earlier pass has handed on is damaged. Run the job again")
+}
+
 impl Inputs {
-    fn own_passes(&self) -> Option<(&StepPasses, &ReadValues)> {
-        let earlier = self.earlier_passes.as_ref()?;
-        Some((earlier.steps.get(self.step)?, &earlier.read))
+    /// Those of the job, or of the group that is being set up.
+    fn passes(&self) -> Option<EarlierPasses> {
+        of_current_group().or_else(|| self.earlier_passes.clone())
     }
 
     pub(crate) fn finished_passes(&self) -> usize {
-        self.own_passes().map_or(0, |(own, _)| own.finished)
+        self.passes().and_then(|it| Some(it.steps.get(self.step)?.finished)).unwrap_or(0)
     }
 
-    pub(crate) fn handed_array(&self, name: &str) -> Option<&HandedArray> {
-        self.own_passes()?.0.arrays.get(name)
+    pub(crate) fn handed_array(&self, name: &str) -> Option<HandedArray> {
+        self.passes()?.steps.get(self.step)?.arrays.get(name).cloned()
     }
 
-    /// It is read once, and shared by all threads.
+    /// It is read once and shared by all threads, unless it is one group's.
     pub(crate) fn handed_on<T: Element>(&self, name: &str) -> Result<Option<ArcArray<T, IxDyn>>> {
-        let (Some(array), Some((_, read))) = (self.handed_array(name), self.own_passes()) else {
+        let (Some(array), Some(passes)) = (&self.handed_array(name), self.passes()) else {
             return Ok(None);
         };
         if array.dtype != T::DTYPE {
             let (dtype, asked) = (array.dtype, T::DTYPE);
             return Err(Error::new(format!("'{name}' was handed on as {dtype}, not as {asked}")));
         }
-        self.cache.once(&format!("handed on {name}"), || {
+        let read = || {
             let (len, size) = (array.shape.iter().product::<usize>(), size_of::<T>());
             let (what, bytes) = (format!("'{name}' from the pass before"), len * size);
             self.budget.check(what, bytes, 0)?;
             let mut values = vec![nan_or_zero::<T>(); len];
             match plain_bytes_mut(&mut values) {
-                Some(own) => read(array, own)?,
+                Some(own) => passes.read_whole(array, own)?,
                 // Bytes are bools only once their digest has been checked.
                 None => {
                     let mut checked = Buffer::zeroed(bytes);
-                    read(array, &mut checked)?;
+                    passes.read_whole(array, &mut checked)?;
                     values.copy_from_slice(elements(&checked));
                 }
             }
             self.budget.keep(bytes);
             Ok(Some(ArcArray::from_shape_vec(array.shape.clone(), values)?))
-        })
+        };
+        match of_current_group() {
+            Some(_) => read(),
+            None => self.cache.once(&format!("handed on {name}"), read),
+        }
     }
 }

@@ -54,41 +54,85 @@ pub(crate) fn mark_missing(
     values: &mut [u8],
     missing: Vec<bool>,
 ) -> Declared {
-    let unused = match dtype {
-        DType::Bool => None,
-        _ if dtype.part().is_float() => Some(Declared::usual_mark(dtype)),
-        _ => dtype.dispatch(Unused { values, missing: &missing }),
-    };
-    let mark = unused.unwrap_or(Declared::stand_in(dtype));
-    dtype.dispatch(SetMissing { values, flags: bytes_of(&missing), mark });
-    if let Some(mark) = unused {
-        return Declared::default().with_fill(dtype, mark);
+    let mut search = MarkSearch::new(dtype);
+    search.note(values, bytes_of(&missing));
+    set_mark(dtype, values, bytes_of(&missing), search.mark());
+    search.declared(|| {
+        LazyArray::of_values(ArrayD::from_shape_vec(shape, missing).expect("one for each"))
+    })
+}
+
+/// Looks for a mark that no valid element of a result has, a part of the result at a time.
+pub(crate) struct MarkSearch {
+    dtype: DType,
+    /// For integers, by how far a value lies below the usual mark.
+    is_taken: Vec<bool>,
+}
+
+impl MarkSearch {
+    pub(crate) fn new(dtype: DType) -> Self {
+        Self { dtype, is_taken: Vec::new() }
     }
-    let flags = LazyArray::of_values(ArrayD::from_shape_vec(shape, missing).expect("one for each"));
-    let axes = (0..shape.len()).collect();
-    let mask = DeclaredMask::new("its missing elements".into(), axes, move || Ok(flags.clone()));
-    Declared::default().with_stand_in([mask])
-}
 
-struct Unused<'a> {
-    values: &'a [u8],
-    missing: &'a [bool],
-}
+    fn has_choice(&self) -> bool {
+        self.dtype != DType::Bool && !self.dtype.part().is_float()
+    }
 
-impl ElementVisitor for Unused<'_> {
-    type Output = Option<Value>;
-
-    fn visit<T: Element>(self) -> Option<Value> {
-        let largest = Declared::usual_mark(T::DTYPE).integer()?;
-        let mut is_taken = vec![false; CANDIDATES];
-        let valid = elements::<T>(self.values).iter().zip(self.missing).filter(|it| !it.1);
-        for (value, _) in valid {
-            let below = usize::try_from(largest - value.to_parts().0.integer()?).ok();
-            below.and_then(|it| is_taken.get_mut(it)).into_iter().for_each(|it| *it = true);
+    /// The values whose flags are 0 are valid.
+    pub(crate) fn note(&mut self, values: &[u8], flags: &[u8]) {
+        if self.has_choice() {
+            self.dtype.dispatch(NoteTaken { values, flags, is_taken: &mut self.is_taken });
         }
-        let free = largest - is_taken.iter().position(|&it| !it)? as i128;
+    }
+
+    fn unused(&self) -> Option<Value> {
+        if !self.has_choice() {
+            return (self.dtype != DType::Bool).then(|| Declared::usual_mark(self.dtype));
+        }
+        let below = (0..CANDIDATES).find(|&below| self.is_taken.get(below) != Some(&true))?;
+        let free = Declared::usual_mark(self.dtype).integer()? - below as i128;
         let free = u64::try_from(free).map_or(Value::Signed(free as i64), Value::Unsigned);
-        super::rules::held(free, T::DTYPE)
+        super::rules::held(free, self.dtype)
+    }
+
+    /// What the missing elements are to hold.
+    pub(crate) fn mark(&self) -> Value {
+        self.unused().unwrap_or(Declared::stand_in(self.dtype))
+    }
+
+    /// `flags` says which elements are missing, where the mark cannot.
+    pub(crate) fn declared(&self, flags: impl FnOnce() -> LazyArray) -> Declared {
+        if let Some(mark) = self.unused() {
+            return Declared::default().with_fill(self.dtype, mark);
+        }
+        let flags = flags();
+        let axes = (0..flags.shape.len()).collect();
+        let mask =
+            DeclaredMask::new("its missing elements".into(), axes, move || Ok(flags.clone()));
+        Declared::default().with_stand_in([mask])
+    }
+}
+
+struct NoteTaken<'a> {
+    values: &'a [u8],
+    flags: &'a [u8],
+    is_taken: &'a mut Vec<bool>,
+}
+
+impl ElementVisitor for NoteTaken<'_> {
+    type Output = ();
+
+    fn visit<T: Element>(self) {
+        let Some(largest) = Declared::usual_mark(T::DTYPE).integer() else { return };
+        for (value, _) in elements::<T>(self.values).iter().zip(self.flags).filter(|it| *it.1 == 0)
+        {
+            let below =
+                value.to_parts().0.integer().and_then(|it| usize::try_from(largest - it).ok());
+            if let Some(below @ ..CANDIDATES) = below {
+                self.is_taken.resize(self.is_taken.len().max(below + 1), false);
+                self.is_taken[below] = true;
+            }
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod rules;
 
 pub(in crate::source) use declared::CF_ATTRIBUTES;
 pub(crate) use declared::Declared;
-pub(crate) use marks::{mark_as, mark_missing, set_mark, set_nan};
+pub(crate) use marks::{MarkSearch, mark_as, mark_missing, set_mark, set_nan};
 pub(crate) use mask::DeclaredMask;
 pub(in crate::source) use missing::ElementMask;
 pub(crate) use missing::Missing;
