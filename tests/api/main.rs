@@ -2,6 +2,7 @@
 
 mod declarations;
 mod geometry;
+mod groups;
 mod harness;
 mod job;
 mod ragged;
