@@ -83,6 +83,7 @@ impl Process for LessSum {
     fn setup(&self, plan: &mut Plan<'_>) -> Result<Self::State> {
         let input = plan.blocks(Blocks::of_shape([3]))?;
         let earlier = plan.handed_on::<i64, Ix0>("sum")?.map(|it| it[()]);
+        let earlier = *plan.shared("earlier", |_| Ok(earlier))?;
         Ok((input, plan.output_like_input("less")?, plan.sum("sum", [])?, earlier))
     }
 

@@ -117,12 +117,16 @@ impl Plan<'_> {
     /// Calls `make` once on each rank, and gives its threads the same value, such as a large table.
     /// `name` tells several such values apart.
     ///
-    /// `make` may read side inputs, warn and reserve memory, and must declare nothing else.
+    /// `make` may read side inputs, warn and reserve memory, and must declare nothing else. With
+    /// `--by`, each group's later passes call it anew, since it may use what was handed on to them.
     pub fn shared<T: Send + Sync + 'static>(
         &mut self,
         name: &str,
         make: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Arc<T>> {
+        if self.reading.inputs.has_passes_of_one_group() {
+            return make(self).map(Arc::new);
+        }
         self.reading.inputs.cache.once(&format!("shared {name}"), || {
             // The value counts in the rank's resident size, so it is not counted for each thread too.
             let state_bytes = self.declared.state_bytes;

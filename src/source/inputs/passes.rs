@@ -87,6 +87,11 @@ impl Inputs {
         self.passes().and_then(|it| Some(it.steps.get(self.step)?.finished)).unwrap_or(0)
     }
 
+    /// Whether this step is being set up on what one group has handed on.
+    pub(crate) fn has_passes_of_one_group(&self) -> bool {
+        of_current_group().is_some() && self.finished_passes() > 0
+    }
+
     pub(crate) fn handed_array(&self, name: &str) -> Option<HandedArray> {
         self.passes()?.steps.get(self.step)?.arrays.get(name).cloned()
     }
