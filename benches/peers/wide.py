@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import grouping
 import shardwise as sw
 import wide_jobs as jobs
 import wide_kernels as kernels
@@ -168,6 +169,8 @@ TARGETS = {
     "shift-each-once": 1,
     "store": 0.4,
 }
+RACES |= grouping.RACES
+TARGETS |= grouping.TARGETS
 RACES |= quantiles.RACES
 TARGETS |= quantiles.TARGETS
 
