@@ -59,7 +59,7 @@ def climate(rng: np.random.Generator) -> None:
     """Two years of monthly temperatures around an island, packed into integers."""
     latitudes, longitudes = np.linspace(-60, 60, 25), np.linspace(0, 90, 31)
     for year in range(2):
-        days = 365.0 * year + 30 * np.arange(12)
+        days = 365.0 * year + 15 + 30 * np.arange(12)
         kelvins = 300 - latitudes[:, None] ** 2 / 200 + 3 * np.sin(days / 58)[:, None, None]
         packed = (100 * (kelvins + rng.normal(0, 0.3, (12, 25, 31)) - 290)).astype("i2")
         packed[:, 15:19, 10:16] = -32768

@@ -20,6 +20,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import BUILD, OPEN_MPI_SETTINGS, ROOT
+from oracles import xr
 
 BLOCK = re.compile(r"^ *```console\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
@@ -87,8 +88,12 @@ def check_recipes(absorbance):
     with h5py.File("climate.h5") as file:
         mean, times = file["results/mean"][...], file["results/sum_map"].dims[0][0][...]
     assert np.isnan(mean).sum() == 24 and mean[12].mean() == pytest.approx(300, abs=0.1)
-    assert times[[0, 12]].tolist() == [0, 365]
-    assert (len(list(Path().glob("*.png"))), len(list(Path().glob("sinogram_*")))) == (7, 16)
+    assert times[[0, 12]].tolist() == [15, 380]
+    sst = xr.concat([xr.load_dataarray(it) for it in sorted(Path().glob("sst_*.nc"))], "time")
+    expected = sst.groupby("time.month") - sst.groupby("time.month").mean()
+    with h5py.File("anomalies.h5") as file:
+        np.testing.assert_allclose(file["results/result"], expected, atol=1e-9)
+    assert (len(list(Path().glob("*.png"))), len(list(Path().glob("sinogram_*")))) == (8, 16)
 
 
 @pytest.mark.timeout(700)
