@@ -208,3 +208,16 @@ def test_the_manuals_code_for_slurm():
     job = python(imports + block + "print(job)").wait().stdout.strip()
     wait_until(lambda: not is_queued(job))
     assert sw.open("com.h5")["result"][3, 4].tolist() == [1, 1]
+
+
+def test_a_submitted_job_keeps_its_labels_and_groups_on_two_nodes():
+    with h5py.File("scan.h5") as file:
+        scan = file["scan"][...]
+    labels = np.array(["on", "off", "dark"])[np.arange(len(scan)) % 3]
+    queue = {"nodes": 2, "ntasks": 2, "wait": True}
+    sw.submit(sw.Mean, "scan.h5", "out.h5", by=labels, slurm=queue)
+    means = sw.open("out.h5").to_xarray()["result"]
+    assert means.group.values.tolist() == ["dark", "off", "on"]
+    for label in means.group.values:
+        rows = scan[labels == label].reshape(-1, scan.shape[-1])
+        np.testing.assert_allclose(means.sel(group=label), rows.mean(0))

@@ -35,7 +35,8 @@ def collector_for(
 ) -> _native.Collector:
     """One position must be stored already, so that each reduction has a value."""
     each = [_destination(unit, result, may_round(name)) for name, result in results.items()]
-    return _native.Collector(each, list(results) == [SOLE_NAME], unit._ragged_room)
+    may_be_bare, parts = list(results) == [SOLE_NAME], unit._contributions.parts
+    return _native.Collector(each, may_be_bare, unit._ragged_room, parts)
 
 
 def _destination(unit: Unit, result: Result, may_round: bool) -> dict[str, Any]:

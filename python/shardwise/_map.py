@@ -28,6 +28,7 @@ from ._late_imports import import_ahead
 from ._markers import MARKERS, FromEngine, Marked
 from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
 from ._plan import Plan
+from ._reducing_groups import GroupContributions
 from ._returned import (
     SOLE_NAME,
     Found,
@@ -152,6 +153,12 @@ class Map:
             if found.labels:
                 found.labels.declare(plan, result, self._signals, not isinstance(result, Location))
         self._can_collect = not self._labels and all(map(can_collect, self._results.values()))
+        # The sum of a batch cannot be taken apart, so such a function gets one group at a time.
+        kinds = {operation_of(it) for it in self._results.values()} - {"output", "ragged"}
+        self._serves_groups = self._can_collect and not self.blocking
+        self._serves_groups &= not self.batch or kinds == {"mean"}
+        if self._serves_groups:
+            plan._request("serves_groups_at_once")
 
     def _declare_units(self, plan: Plan) -> Input:
         if self.blocking is None:
@@ -311,6 +318,15 @@ class Map:
         }
 
     def unit_computation(self, unit: Unit) -> None:
+        if not self._serves_groups or (of_rows := unit._engine.parts()) is None:
+            return self._compute(unit)
+        parts, results = np.frombuffer(of_rows, np.uint32), self._results.values()
+        groups = GroupContributions(unit._validity, unit._place["skips_nan"], parts, results)
+        unit._contributions = groups
+        self._compute(unit)
+        groups.count_done(row for row, _ in unit._failures)
+
+    def _compute(self, unit: Unit) -> None:
         # A call adds to the reductions only once all that it has returned is checked.
         unit._has_left_out_failures = True
         if self.blocking:
@@ -525,9 +541,9 @@ def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:
         elif isinstance(result, Location):
             unit._offer(result, first_row, values)
         elif result._operation == "mean":
-            unit._contributions.add_to_mean(result, values)
+            unit._contributions.add_to_mean(result, values, first_row)
         else:
-            unit._contributions.add(result, values)
+            unit._contributions.of_row(first_row).add(result, values)
 
 
 def _is_ragged(shape: Any) -> bool:

@@ -12,12 +12,15 @@ from ._handles import Location, Reduction
 from ._missing import HOW_TO_ANNOUNCE, Split, Validity
 from ._values import Array, bytes_of, bytes_to_store, flat
 
-_NO_ROW = -1
+NO_ROW = -1
 # Those of a contribution and of what is added to it. No such integers can make a sum overflow.
 _NATIVE_TYPES = {"f8f8", "f8f4", "f4f4", "u8u1", "u8u2", "u8u4", "i8i2", "i8i4"}
 
 
 class Contributions:
+    # For each row, which group it adds to, where one call serves several.
+    parts: Array | None = None
+
     def __init__(self, validity: Validity, skips_nan: bool) -> None:
         self._validity = validity
         # An input can have missing values, so a NaN is one.
@@ -60,12 +63,16 @@ class Contributions:
             np.copyto(values, identity(reduction._operation, reduction.dtype), where=absent)
         self._combine(reduction, values)
 
-    def add_to_mean(self, mean: Reduction, by_row: Split) -> None:
+    def of_row(self, row: int) -> "Contributions":
+        """Those that this row adds to."""
+        return self
+
+    def add_to_mean(self, mean: Reduction, by_row: Split, first_row: int = 0) -> None:
         """Each row is one value of the mean."""
-        values, absent = by_row
-        if (absent := _either(absent, self._nans(values))) is not None:
-            self.leave_out(mean, absent.sum(0) if len(values) > 1 else absent[0])
-            values = np.where(absent, values.dtype.type(0), values)
+        values, absent = self._without_missing(mean, by_row)
+        if absent is not None:
+            counts = absent.sum(0) if len(values) > 1 else absent[0]
+            np.add(self.left_out(mean), counts, out=self.left_out(mean))
         self.samples[mean] += len(values)
         total = values[0, ...] if len(values) == 1 else np.asarray(values.sum(0, mean.dtype))
         if mean in self.so_far:
@@ -73,17 +80,20 @@ class Contributions:
         else:
             self.so_far[mean] = total.astype(mean.dtype, order="C")
 
-    def leave_out(self, mean: Reduction, counts: Array) -> None:
-        """So many of the values that each element has had were missing."""
+    def _without_missing(self, mean: Reduction, given: Split) -> Split:
+        values, absent = given
+        if (absent := _either(absent, self._nans(values))) is None:
+            return given
         if self._validity.counts[mean].shape != mean.shape:
             raise HookError(
                 f"'{mean.name}' is masked, which setup could not foresee; {HOW_TO_ANNOUNCE}"
             )
-        np.add(self.left_out(mean), counts, out=self.left_out(mean))
+        return np.where(absent, values.dtype.type(0), values), absent
 
     def left_out(self, mean: Reduction) -> Array:
+        """How many of the values that each element has had were missing."""
         if mean not in self._left_out:
-            self._left_out[mean] = np.zeros(mean.shape, np.int64)
+            self._left_out[mean] = np.zeros(np.shape(self.so_far.get(mean, 0)) or mean.shape, "i8")
         return self._left_out[mean]
 
     def _has_added_natively(self, reduction: Reduction, values: Array) -> bool:
@@ -135,7 +145,7 @@ class Contributions:
                 absent = np.asarray(absent.all(0, keepdims=True))
             values, rows = np.take_along_axis(values, places, 0), places.astype(np.int64) + first
         if absent is not None:
-            rows[absent], self._has_had_absent = _NO_ROW, True
+            rows[absent], self._has_had_absent = NO_ROW, True
         if location not in self.offers:
             self.offers[location] = (values.copy(), rows)
             return
@@ -144,7 +154,7 @@ class Contributions:
         wins = (values > best if is_max else values < best) | is_nan & ~was_nan
         wins |= ((values == best) | is_nan & was_nan) & (rows < best_rows)
         if self._has_had_absent:
-            wins = (wins | (best_rows == _NO_ROW)) & (rows != _NO_ROW)
+            wins = (wins | (best_rows == NO_ROW)) & (rows != NO_ROW)
         np.copyto(best, values, where=wins)
         np.copyto(best_rows, rows, where=wins)
 
@@ -216,7 +226,7 @@ class Contributions:
 
 def identity(operation: str, dtype: np.dtype[Any]) -> Array:
     """The value that changes no sum, or that all others beat."""
-    if operation == "sum":
+    if operation in ("sum", "mean"):
         return np.zeros((), dtype)
     if dtype.kind in "iu":
         ends: tuple[complex, complex] = (np.iinfo(dtype).min, np.iinfo(dtype).max)

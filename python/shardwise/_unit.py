@@ -255,7 +255,7 @@ class Unit:
             so_far.extend(bytes_to_store(rows).data if rows.dtype.kind == "b" else rows.tobytes())
 
     def _offer(self, location: Location, first: int, by_row: Split) -> None:
-        self._contributions.offer(location, self._checked(first), by_row)
+        self._contributions.of_row(first).offer(location, self._checked(first), by_row)
 
     def _compute(self, hook: Callable[["Unit"], None]) -> None:
         hook(self)

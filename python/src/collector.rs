@@ -12,6 +12,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use crate::crossing::elements_of;
 use crate::numbers::{Number, NumberReader};
 
 /// One result. Its arrays are flat, and have bools as `uint8`.
@@ -57,8 +58,9 @@ struct RaggedRows {
 
 trait Collect: Send + Sync {
     /// Checks a value and holds it. Gives the bytes that it takes of the room for ragged rows.
-    fn hold(&mut self, value: &Bound<'_, PyAny>) -> Option<usize>;
-    fn store(&self, py: Python<'_>, row: usize, ragged: &mut RaggedRows);
+    /// `part` says which group's reductions it is for.
+    fn hold(&mut self, value: &Bound<'_, PyAny>, part: usize) -> Option<usize>;
+    fn store(&self, py: Python<'_>, row: usize, part: usize, ragged: &mut RaggedRows);
 }
 
 struct TypedResult<T> {
@@ -111,10 +113,11 @@ impl<T: Number + Send + Sync> TypedResult<T> {
 }
 
 impl<T: Number + Send + Sync> Collect for TypedResult<T> {
-    fn hold(&mut self, value: &Bound<'_, PyAny>) -> Option<usize> {
+    fn hold(&mut self, value: &Bound<'_, PyAny>, part: usize) -> Option<usize> {
         self.held.read(value, &self.shape, self.operation == Operation::Ragged)?;
         let held = &self.held.numbers[..];
-        let pairs = || cells(&self.values, value.py()).iter().map(Cell::get).zip(held);
+        let start = part * held.len();
+        let pairs = || cells(&self.values, value.py())[start..].iter().map(Cell::get).zip(held);
         let is_odd = match self.operation {
             Operation::Ragged => return Some(size_of_val(held)),
             Operation::Output => self.is_marked && T::MARK.is_some_and(|it| held.contains(&it)),
@@ -129,9 +132,14 @@ impl<T: Number + Send + Sync> Collect for TypedResult<T> {
         (!is_odd).then_some(0)
     }
 
-    fn store(&self, py: Python<'_>, row: usize, ragged: &mut RaggedRows) {
+    fn store(&self, py: Python<'_>, row: usize, part: usize, ragged: &mut RaggedRows) {
         let held = &self.held.numbers[..];
-        let values = cells(&self.values, py);
+        let start = match self.operation {
+            Operation::Ragged => 0,
+            Operation::Output => row * held.len(),
+            _ => part * held.len(),
+        };
+        let values = &cells(&self.values, py)[start..];
         match (self.operation, &self.best_rows) {
             (Operation::Ragged, _) if held.is_empty() => {}
             (Operation::Ragged, _) => {
@@ -140,7 +148,7 @@ impl<T: Number + Send + Sync> Collect for TypedResult<T> {
                 ragged.parts.push((self.number, row, start..ragged.bytes.len()));
             }
             (Operation::Output, _) => {
-                values[row * held.len()..].iter().zip(held).for_each(|(cell, &it)| cell.set(it));
+                values.iter().zip(held).for_each(|(cell, &it)| cell.set(it));
             }
             (Operation::Sum, _) => {
                 for (sum, &it) in values.iter().zip(held) {
@@ -153,7 +161,9 @@ impl<T: Number + Send + Sync> Collect for TypedResult<T> {
                 }
             }
             (_, Some(rows)) => {
-                for ((best, best_row), &it) in values.iter().zip(cells(rows, py)).zip(held) {
+                for ((best, best_row), &it) in
+                    values.iter().zip(&cells(rows, py)[start..]).zip(held)
+                {
                     if self.beats(it, best.get()) || best_row.get() < 0 && !it.is_nan() {
                         best.set(it);
                         best_row.set(row as i64);
@@ -162,12 +172,12 @@ impl<T: Number + Send + Sync> Collect for TypedResult<T> {
             }
         }
         if let Some(left_out) = &self.left_out {
-            for (count, it) in cells(left_out, py).iter().zip(held) {
+            for (count, it) in cells(left_out, py)[start..].iter().zip(held) {
                 count.set(count.get() + i64::from(it.is_nan()));
             }
         }
         if let Some(seen) = &self.seen {
-            for (seen, it) in cells(seen, py).iter().zip(held) {
+            for (seen, it) in cells(seen, py)[start..].iter().zip(held) {
                 seen.set(seen.get() | u8::from(!it.is_nan()));
             }
         }
@@ -210,12 +220,12 @@ impl NamedResult {
         Ok(Self { name, marker, result })
     }
 
-    fn hold(&mut self, value: &Bound<'_, PyAny>) -> Option<usize> {
+    fn hold(&mut self, value: &Bound<'_, PyAny>, part: usize) -> Option<usize> {
         let py = value.py();
         match &self.marker {
-            None => self.result.hold(value),
+            None => self.result.hold(value, part),
             Some(marker) if value.is_exact_instance(marker.bind(py)) => {
-                self.result.hold(&value.getattr(intern!(py, "value")).ok()?)
+                self.result.hold(&value.getattr(intern!(py, "value")).ok()?, part)
             }
             Some(_) => None,
         }
@@ -232,6 +242,8 @@ pub(crate) struct Collector {
     ragged_room: usize,
     /// The one result may come without its dict.
     may_be_bare: bool,
+    /// By row, its group's place in the arrays of the reductions, if those have several.
+    parts: Vec<u32>,
     /// The number of positions that it has stored.
     #[pyo3(get)]
     taken: usize,
@@ -240,19 +252,33 @@ pub(crate) struct Collector {
 #[pymethods]
 impl Collector {
     #[new]
-    fn new(results: Vec<Destination<'_>>, may_be_bare: bool, ragged_room: usize) -> PyResult<Self> {
+    fn new(
+        results: Vec<Destination<'_>>,
+        may_be_bare: bool,
+        ragged_room: usize,
+        parts: Option<PyBuffer<u32>>,
+    ) -> PyResult<Self> {
+        let parts = parts.as_ref().map(elements_of).transpose()?.unwrap_or_default().to_vec();
         let results = results.into_iter().map(NamedResult::new).collect::<PyResult<_>>()?;
-        Ok(Self { results, ragged: RaggedRows::default(), ragged_room, may_be_bare, taken: 0 })
+        Ok(Self {
+            results,
+            ragged: RaggedRows::default(),
+            ragged_room,
+            may_be_bare,
+            parts,
+            taken: 0,
+        })
     }
 
     /// Stores all of a position's results, or none. The rows must come in their order.
     fn take(&mut self, row: usize, returned: &Bound<'_, PyAny>) -> bool {
-        let ragged_bytes = self.hold(returned);
+        let part = self.parts.get(row).map_or(0, |&part| part as usize);
+        let ragged_bytes = self.hold(returned, part);
         let Some(room) = ragged_bytes.and_then(|it| self.ragged_room.checked_sub(it)) else {
             return false;
         };
         for named in &self.results {
-            named.result.store(returned.py(), row, &mut self.ragged);
+            named.result.store(returned.py(), row, part, &mut self.ragged);
         }
         self.ragged_room = room;
         self.taken += 1;
@@ -267,12 +293,14 @@ impl Collector {
         parts.iter().map(|(number, row, part)| (*number, *row, &bytes[part.clone()]))
     }
 
-    fn hold(&mut self, returned: &Bound<'_, PyAny>) -> Option<usize> {
+    fn hold(&mut self, returned: &Bound<'_, PyAny>, part: usize) -> Option<usize> {
         match returned.cast_exact::<PyDict>() {
-            Ok(dict) if dict.len() == self.results.len() => {
-                self.results.iter_mut().map(|it| it.hold(&dict.get_item(&it.name).ok()??)).sum()
-            }
-            Err(_) if self.may_be_bare => self.results[0].hold(returned),
+            Ok(dict) if dict.len() == self.results.len() => self
+                .results
+                .iter_mut()
+                .map(|it| it.hold(&dict.get_item(&it.name).ok()??, part))
+                .sum(),
+            Err(_) if self.may_be_bare => self.results[0].hold(returned, part),
             _ => None,
         }
     }

@@ -82,6 +82,10 @@ impl LentUnit {
         Ok(())
     }
 
+    fn parts<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        Ok(self.unit()?.parts().map(|parts| PyBytes::new(py, parts)))
+    }
+
     fn copy_output<'py>(
         &mut self,
         py: Python<'py>,

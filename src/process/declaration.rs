@@ -217,6 +217,9 @@ pub(crate) struct Declaration {
     /// The process has asked for the groups, so it has a use for them even without a reduction.
     #[serde(skip)]
     pub knows_groups: bool,
+    /// One call of the hook can add to all the groups of a unit of positions.
+    #[serde(skip)]
+    pub serves_groups_at_once: bool,
     /// Set if the units are whole series. The inputs are then crosswise, so that to the engine a
     /// series is a position.
     #[serde(skip)]
@@ -292,6 +295,7 @@ impl Default for Declaration {
             mask: None,
             groups: None,
             knows_groups: false,
+            serves_groups_at_once: false,
             series: None,
             reads: Reads::default(),
             step_axes: BTreeMap::new(),

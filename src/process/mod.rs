@@ -42,8 +42,8 @@ pub(crate) use ragged::Appended;
 pub use ragged::RaggedOutput;
 pub use totals::Totals;
 pub(crate) use totals::{Finishing, Summarised};
-pub(crate) use unit::Touched;
 pub use unit::Unit;
+pub(crate) use unit::{Parts, Touched};
 pub use values::Values;
 
 use crate::error::Result;

@@ -21,6 +21,14 @@ pub(super) struct Slot<'u> {
     pub is_blank: bool,
 }
 
+/// The groups of a unit, for a hook that serves them all at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'u> {
+    pub count: usize,
+    /// Each is below `count`.
+    pub of_rows: &'u [u32],
+}
+
 /// What the hook did with a unit.
 pub(crate) struct Touched {
     pub outputs: Vec<bool>,
@@ -42,7 +50,9 @@ pub struct Unit<'u> {
     pub(super) place: Place<'u>,
     pub(super) inputs: Vec<&'u [u8]>,
     pub(super) outputs: Vec<Slot<'u>>,
+    /// By reduction, and then by part.
     pub(super) contributions: Vec<Slot<'u>>,
+    pub(crate) parts: Option<Parts<'u>>,
     pub(crate) appended: Appended,
     /// Whether an error of the hook fails the unit, and does not end the job.
     pub(crate) keeps_going: bool,
@@ -288,6 +298,7 @@ impl<'u> Unit<'u> {
             inputs,
             outputs,
             contributions,
+            parts: None,
             appended: Appended::default(),
             keeps_going: false,
             is_repeat: false,
@@ -315,6 +326,10 @@ impl<'u> Unit<'u> {
             mask: self.mask_was_read.into_inner(),
             is_cut_short: self.is_cut_short || may_have_counted,
         }
+    }
+
+    pub(super) fn part_count(&self) -> usize {
+        self.parts.map_or(1, |parts| parts.count)
     }
 
     pub(super) fn check_row(&self, row: usize) {

@@ -209,6 +209,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::HandedOn { .. } => _ = plan.pass_number(),
             Request::DependsOn { what, value } => plan.depends_on(&what, value),
             Request::Mean(mean) => self.means.push(mean),
+            Request::ServesGroupsAtOnce {} => plan.declared.serves_groups_at_once = true,
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
             Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),

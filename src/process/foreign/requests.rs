@@ -135,6 +135,8 @@ pub(super) enum Request {
     },
     /// A summary that the engine is to set, from reductions that have been declared.
     Mean(Mean),
+    /// One call can add to all the groups of a unit.
+    ServesGroupsAtOnce {},
     AddRows {
         reduction: usize,
         input: usize,

@@ -64,11 +64,22 @@ impl ForeignUnit<'_, '_> {
         slot.bytes.as_deref_mut().expect("nothing is lent")
     }
 
+    /// Set if the hook is to serve several groups at once: for each row its part, as `u32`. What
+    /// it contributes and offers is then one part's after another.
+    pub fn parts(&self) -> Option<&[u8]> {
+        self.unit.parts.map(|parts| bytes_of(parts.of_rows))
+    }
+
     /// Sets all of this unit's contribution to the reduction of this number and name.
     pub fn contribute(&mut self, reduction: usize, name: &str, values: &[u8]) -> Result<()> {
-        let slot = &mut self.unit.contributions[reduction];
-        slot.bytes.as_deref_mut().ok_or_else(|| not_there(name, false))?.copy_from_slice(values);
-        slot.touched = true;
+        let count = self.unit.part_count();
+        for (part, slot) in
+            self.unit.contributions[reduction * count..][..count].iter_mut().enumerate()
+        {
+            let bytes = slot.bytes.as_deref_mut().ok_or_else(|| not_there(name, false))?;
+            bytes.copy_from_slice(part_of(values, part, count));
+            slot.touched = true;
+        }
         Ok(())
     }
 
@@ -82,9 +93,14 @@ impl ForeignUnit<'_, '_> {
     /// That is -1 where no valid value was offered.
     pub fn offer(&mut self, reduction: usize, values: &[u8], rows: &[u8]) {
         let LocationSpec { operation, dtype, .. } = self.locations[&reduction];
-        let positions = (0..self.unit.len()).map(|row| self.unit.position_number(row)).collect();
-        let best = self.unit.candidates(reduction);
-        dtype.dispatch(Offer { best, operation, values, rows: elements(rows), positions });
+        let positions = (0..self.unit.len()).map(|row| self.unit.position_number(row));
+        let (positions, count) = (&Vec::from_iter(positions)[..], self.unit.part_count());
+        for part in 0..count {
+            let best = self.unit.candidates(reduction * count + part);
+            let (values, rows) =
+                (part_of(values, part, count), part_of(elements(rows), part, count));
+            dtype.dispatch(Offer { best, operation, values, rows, positions });
+        }
     }
 
     /// As [`Unit::fail`].
@@ -108,13 +124,18 @@ impl ForeignUnit<'_, '_> {
     }
 }
 
+fn part_of<T>(all: &[T], part: usize, count: usize) -> &[T] {
+    let len = all.len() / count;
+    &all[part * len..][..len]
+}
+
 struct Offer<'a> {
     best: &'a mut [Candidate],
     operation: Operation,
     values: &'a [u8],
     rows: &'a [i64],
     /// By row.
-    positions: Vec<usize>,
+    positions: &'a [usize],
 }
 
 impl ElementVisitor for Offer<'_> {

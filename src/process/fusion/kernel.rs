@@ -66,7 +66,7 @@ impl<'p> Member<'p> {
         earlier: &[Self],
         unit: &mut Unit<'_>,
     ) -> Result<(BTreeMap<usize, String>, bool)> {
-        let (rows, own) = (unit.len(), &self.declared);
+        let (rows, own, parts) = (unit.len(), &self.declared, unit.part_count());
         let handed_on_bytes = rows * self.handed_on_bytes();
         let inputs = self.feeds.iter_mut().map(|feed| match feed.origin {
             Origin::Read(input) => feed.pass(unit.inputs[input], &unit.inputs),
@@ -75,7 +75,8 @@ impl<'p> Member<'p> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let stored = own.outputs.len() - usize::from(self.kept_back.is_some());
         let outputs = &mut unit.outputs[self.first_output..][..stored];
-        let contributions = &mut unit.contributions[self.first_reduction..][..own.reductions.len()];
+        let contributions =
+            &mut unit.contributions[self.first_reduction * parts..][..own.reductions.len() * parts];
         let ragged = &mut unit.appended.bytes[self.first_ragged..][..own.ragged.len()];
 
         let lent =
@@ -85,13 +86,14 @@ impl<'p> Member<'p> {
             lent.insert(index, self.handed_on.reuse(handed_on_bytes));
         }
         let of_hook = contributions.iter_mut().enumerate().map(|(index, slot)| {
-            if own.row_sources.contains_key(&index) {
+            if own.row_sources.contains_key(&(index / parts)) {
                 return None;
             }
             Some((slot.bytes.as_deref_mut()?, slot.is_blank))
         });
         let mut part = Unit::new(unit.place.again(), inputs.clone(), lent.into_iter(), of_hook);
         (part.keeps_going, part.is_repeat) = (unit.keeps_going, unit.is_repeat);
+        part.parts = unit.parts;
         let Appended { limit, room, .. } = unit.appended;
         part.appended =
             Appended { bytes: ragged.iter_mut().map(std::mem::take).collect(), limit, room };
@@ -134,8 +136,8 @@ impl Kernel for Fused<'_> {
             let (earlier, [member, later @ ..]) = self.0.split_at_mut(number) else { break };
             let (failures, is_cut_short) = member.compute(earlier, unit).context(member.name)?;
             // A failed position must reach no later step, and count in no other step's reductions.
-            let has_counted =
-                unit.contributions[..member.first_reduction].iter().any(|it| it.touched);
+            let earlier_slots = &unit.contributions[..member.first_reduction * unit.part_count()];
+            let has_counted = earlier_slots.iter().any(|it| it.touched);
             unit.is_cut_short =
                 is_cut_short || !failures.is_empty() && (has_counted || !later.is_empty());
             for (row, reason) in failures {

@@ -31,6 +31,7 @@ pub(crate) fn fuse<'p>(steps: Vec<SetUpStep<'p>>) -> Result<(Declaration, Box<dy
         groups: first.groups.clone(),
         knows_groups: steps.iter().any(|step| step.declared.knows_groups),
         series: first.series.clone(),
+        serves_groups_at_once: true,
         status: first.status.clone(),
         ragged_limit: 0,
         is_quick: steps.iter().all(|step| step.declared.is_quick),
@@ -145,6 +146,9 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     {
         all.memory_multiplier = own.memory_multiplier;
     }
+    let adds_nothing = own.reductions.len() == own.row_sources.len();
+    all.serves_groups_at_once &=
+        member.own_rows.is_empty() && (own.serves_groups_at_once || adds_nothing);
     all.is_interpreted |= own.is_interpreted;
     all.step_with_passes = own.step_with_passes.or(all.step_with_passes);
     all.warnings.extend(own.warnings.iter().cloned());

@@ -7,6 +7,7 @@ pub mod each;
 pub mod elements;
 pub mod frames;
 pub mod jobs;
+pub mod labels;
 pub mod lists;
 pub mod passes;
 pub mod positions;
