@@ -26,6 +26,7 @@ def check(result, labels, data=DATA, name="group", valid=True):
     total, groups = result.to_xarray()["total"], np.unique(labels[valid])
     assert total.dims[0] == name and total[name].values.tolist() == groups.tolist()
     assert_array_equal(total, [data[(labels == it) & valid].sum(0) for it in groups])
+    assert total.positions_done.values.tolist() == [((labels == it) & valid).sum() for it in groups]
     assert result.masked == (~valid).sum()
 
 
@@ -120,10 +121,10 @@ def save_series(path, times, units, calendar):
     return xarray.load_dataarray(path, engine="h5netcdf", decode_times=AS_CFTIME)
 
 
-def check_parts(input, series, parts=("year", "season", "month", "dayofyear", "hour")):
-    for part in parts:
-        expected, found = series.groupby(f"time.{part}").sum(), sums(f"time.{part}", input)
-        total = found.to_xarray()["total"]
+def check_parts(input, series):
+    for part in ("year", "season", "month", "dayofyear", "hour"):
+        expected = series.groupby(f"time.{part}").sum()
+        total = sums(f"time.{part}", input, join="concat").to_xarray()["total"]
         assert (
             total.dims[0] == part and total[part].values.tolist() == expected[part].values.tolist()
         )
@@ -163,11 +164,12 @@ def test_patterns_and_each():
 def test_other_tools_and_jobs_know_the_axis_of_the_groups(output):
     sw.run("sum", SCAN, output, by=SCAN[..., 0].copy(data=WORDS).rename("state"))
     expected = DATA[WORDS == "off"].sum(0)
-    engine = "zarr" if output.endswith("zarr") else "h5netcdf"
-    with xarray.open_datatree(output, engine=engine) as tree:
-        assert_array_equal(
-            next(it for it in tree.subtree if "total" in it)["total"].sel(state="off"), expected
-        )
+    if output.endswith("zarr"):
+        tree = xarray.open_datatree(output, engine="zarr")
+        assert_array_equal(tree["results/total"].sel(state="off"), expected)
+    else:
+        with xarray.open_dataset(output, group="entry/total", engine="h5netcdf") as own:
+            assert_array_equal(own.total.sel(state="off"), expected)
     run("export", output, "--result=total", "--select=state=off", "-o", "off.npy")
     assert_array_equal(np.load("off.npy"), expected)
     run("preview", output, "--result=total", "-o", "all.png")

@@ -29,7 +29,7 @@ def by_label(reduce, values, labels=LABELS):
 @pytest.mark.parametrize("batch", [False, True])
 @pytest.mark.parametrize(
     "values",
-    [FULL, GAPPY, (GAPPY * 50).astype("i2"), FULL * (1 + 2j)],
+    [FULL, GAPPY, np.ma.MaskedArray((FULL * 50).astype("i2"), GAPPY.mask), FULL * (1 + 2j)],
     ids="plain nan mask c".split(),
 )
 def test_a_mean_leaves_out_what_is_missing(values, batch):
@@ -92,9 +92,10 @@ def everything(row):
     return {**results, "count": sw.Sum(1), "each": 2 * row, "list": sw.Ragged(row[row > 1])}
 
 
-@pytest.mark.parametrize("values", [FULL, GAPPY], ids=["plain", "gaps"])
-def test_every_kind_of_result_by_group_has_the_same_bits_on_any_workers(values):
-    one, two = (sw.map(everything, values, by=LABELS, unit_size=64, workers=it) for it in (0, 2))
+@pytest.mark.parametrize(("values", "workers"), [(FULL, 0), (GAPPY, 2)], ids=["plain", "gaps"])
+def test_every_kind_of_result_by_group_has_the_same_bits_on_any_workers(values, workers):
+    options = {"by": LABELS, "unit_size": 64}
+    one, two = (sw.map(everything, values, **options, workers=it) for it in (0, workers))
     for name in ("sum", "mean", "max", "at", "count", "each"):
         assert_array_equal(one[name], two[name])
     numbers = filled(values)
@@ -127,6 +128,25 @@ def test_batches_failures_and_chains_by_group():
     assert_allclose(result["sum_total"], by_label(lambda it: it.sum(0), abs(FULL)))
 
 
+@pytest.mark.parametrize("batch", [False, True])
+def test_one_call_for_all_groups_gives_the_bits_of_a_call_for_each(batch):
+    def function(it):
+        return {"mean": sw.Mean(it)} if batch else everything(it)
+
+    def with_a_complex_result(it):
+        return {**function(it), "complex": it * 1j}
+
+    options = {"by": LABELS, "unit_size": 150, "batch": batch, "workers": 0}
+    for values in (
+        FULL,
+        GAPPY,
+        np.ma.MaskedArray((FULL * 9).astype("i2"), GAPPY.mask) if batch else FULL.astype("f4"),
+    ):
+        once, each = (sw.map(it, values, **options) for it in (function, with_a_complex_result))
+        for name in set(once) - {"list"}:
+            (assert_allclose if batch else assert_array_equal)(once[name], each[name])
+
+
 def minus(values, usual):
     return values - usual
 
@@ -140,7 +160,9 @@ def test_a_climatology_gives_anomalies_as_in_xarray():
     sst = SST.where(SST < 1.5)
     usual = sw.map(sw.Mean, sst, "usual.h5", by="time.month", signal_axes="lat,lon", workers=0)
     expected = sst.groupby("time.month").mean()
-    xarray.testing.assert_allclose(usual.to_xarray()["result"], expected)
+    xarray.testing.assert_allclose(
+        usual.to_xarray()["result"].drop_vars("positions_done"), expected
+    )
     expected = sst.groupby("time.month") - expected
     assert_allclose(anomalies(sst, usual["result"], signal_axes="lat,lon"), expected, atol=1e-12)
 

@@ -467,7 +467,8 @@ class Map:
         values, absent = given = checked(value, shape, dtype, called(mean.name))
         if not self.blocking:
             return given if self.batch else as_one_row(given)
-        wanted = np.broadcast_to(True if unit.mask() is None else unit.mask(), shape)
+        mask = unit.mask()
+        wanted = np.broadcast_to(True if mask is None else mask, shape)
         return values[wanted], None if absent is None else absent[wanted]
 
     def _of_block(self, unit: Unit, name: str, given: Marked) -> Marked | None:

@@ -13,6 +13,8 @@ from ._values import Array
 class GroupContributions(Contributions):
     """Its arrays have a first axis for the groups. `parts` has each row's index along that."""
 
+    parts: Array
+
     def __init__(
         self, validity: Validity, skips_nan: bool, parts: Array, results: Iterable[object]
     ) -> None:

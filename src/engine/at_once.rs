@@ -144,9 +144,9 @@ fn compute(
     }
     drop((runner, batch));
     job.set_caches(None);
-    let Finished { totals, values, .. } = job.finish_in_memory(layout, &sums)?;
+    let Finished { totals, values, done, .. } = job.finish_in_memory(layout, &sums)?;
     let lacks_positions = counts.done < layout.positions();
-    let outcome = Outcome { lacks_positions, values, ragged: Vec::new(), kept: &[] };
+    let outcome = Outcome { lacks_positions, values, done, ragged: Vec::new(), kept: &[] };
     let gathered = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
     let manifest = Manifest { samples: samples.into_kept(), ..manifest.clone() };
     columns.extend(totals);

@@ -7,7 +7,7 @@ use super::unit_geometry::UnitGeometry;
 use crate::array::Buffer;
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
-use crate::process::{OutputForm, Touched};
+use crate::process::{OutputForm, Parts, Touched};
 use crate::source::NO_GROUP;
 
 /// A group's part of a unit.
@@ -79,6 +79,13 @@ impl GroupCalls {
         parts: &mut [Part],
         contributions: &mut [Contributions],
     ) -> Result<Result<Touched>> {
+        let job = hook.job;
+        if job.declared.serves_groups_at_once
+            && !job.declared.has_blocks()
+            && !job.has_group_states()
+        {
+            return Ok(call_once(hook, unit, parts, contributions));
+        }
         self.inputs.resize_with(unit.inputs.len(), Buffer::default);
         self.outputs.resize_with(unit.outputs.len(), Buffer::default);
         self.outputs.iter_mut().zip(&*unit.outputs).for_each(|(own, all)| _ = own.reuse(all.len()));
@@ -214,6 +221,27 @@ impl GroupCalls {
             elements.filter(|it| *it.1).for_each(|((to, from), _)| to.copy_from_slice(from));
         }
     }
+}
+
+/// For a hook that keeps the groups apart itself, since each call of it is costly.
+fn call_once(
+    hook: &mut Hook<'_, '_>,
+    WholeUnit { geometry, inputs, outputs, kept_bytes }: WholeUnit<'_>,
+    parts: &mut [Part],
+    contributions: &mut [Contributions],
+) -> Result<Touched> {
+    let (count, mut of_rows) = (parts.len(), vec![0; geometry.rows]);
+    for (number, part) in (0..).zip(&*parts) {
+        part.rows.iter().for_each(|&row| of_rows[row] = number);
+    }
+    let (results, all) =
+        ((outputs, &mut contributions[..count]), Parts { count, of_rows: &of_rows });
+    let touched = hook.call_for(Some(all), (geometry, inputs), results, kept_bytes)?;
+    for (number, part) in parts.iter_mut().enumerate() {
+        part.rows.retain(|row| !touched.failures.contains_key(row));
+        part.added = touched.contributions.iter().skip(number).step_by(count).copied().collect();
+    }
+    Ok(touched)
 }
 
 /// Some of the `count` rows in `all`. Neighbours need no copy.

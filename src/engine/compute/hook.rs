@@ -7,7 +7,7 @@ use crate::engine::Prepared;
 use crate::error::{Error, Result};
 use crate::option::names::{BY, MASK};
 use crate::output::ResultLayout;
-use crate::process::{Appended, Declaration, Kernel, OutputForm, Touched, Unit};
+use crate::process::{Appended, Declaration, Kernel, OutputForm, Parts, Touched, Unit};
 use crate::reduce::Contribution;
 
 /// For each reduction that the hook adds to.
@@ -56,8 +56,20 @@ impl<'a, 'p> Hook<'a, 'p> {
     /// rows that the unit has already.
     pub(super) fn call(
         &mut self,
-        (geometry, inputs): (&UnitGeometry, Vec<&[u8]>),
+        unit: (&UnitGeometry, Vec<&[u8]>),
         (outputs, contributions): (&mut [Buffer], &mut Contributions),
+        kept_bytes: usize,
+    ) -> Result<Touched> {
+        self.call_for(None, unit, (outputs, std::slice::from_mut(contributions)), kept_bytes)
+    }
+
+    /// As [`Hook::call`], with contributions for each of the `parts`, if there are any. What it has
+    /// added to is then listed by reduction, and then by part.
+    pub(super) fn call_for(
+        &mut self,
+        parts: Option<Parts<'_>>,
+        (geometry, inputs): (&UnitGeometry, Vec<&[u8]>),
+        (outputs, contributions): (&mut [Buffer], &mut [Contributions]),
         kept_bytes: usize,
     ) -> Result<Touched> {
         let ((group, mut kernel), job) = (self.kernel.take().expect("it is set up"), self.job);
@@ -65,8 +77,12 @@ impl<'a, 'p> Hook<'a, 'p> {
             let len = bytes.len() / geometry.positions * geometry.rows;
             &mut bytes[..len]
         });
-        let lent = contributions.iter_mut().map(|it| it.as_mut().map(Contribution::lend));
+        let mut by_part = Vec::from_iter(contributions.iter_mut().map(|it| it.iter_mut()));
+        let count = by_part.len();
+        let lent = (0..count * self.layout.reductions.len())
+            .map(|slot| by_part[slot % count].next()?.as_mut().map(Contribution::lend));
         let mut unit = Unit::new(geometry.place(job), inputs, rows, lent);
+        unit.parts = parts;
         (unit.keeps_going, unit.is_repeat) = (self.keep_going, geometry.is_repeat);
         let (results, limit) = (job.declared.ragged.len(), job.declared.ragged_limit);
         unit.appended = Appended::new(results, geometry.rows, limit, kept_bytes);

@@ -73,13 +73,14 @@ impl Coordinator<'_, '_, '_> {
         let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
         let publish = || {
             let is_stopped = &|| stop.is_set();
-            let done = survey.counts().done;
+            let lacks_positions = survey.counts().done < layout.positions();
             let Some(finished) = sums.finish(job, survey, plan, is_stopped)? else {
                 return Ok(false);
             };
             samples::note_finish(job, survey, &finished)?;
             let asks_for_another_pass = finished.asks_for_another_pass();
-            let Finished { totals, stacked, values, next_passes, group_passes, .. } = finished;
+            let Finished { totals, stacked, values, done, next_passes, group_passes, .. } =
+                finished;
             if asks_for_another_pass {
                 let mut passes = Passes::after(survey);
                 if let Some((groups, records)) = group_passes {
@@ -95,8 +96,7 @@ impl Coordinator<'_, '_, '_> {
                 return Ok(false);
             }
             let Some(ragged) = ragged_arrays(survey, is_stopped)? else { return Ok(false) };
-            let outcome =
-                Outcome { lacks_positions: done < layout.positions(), values, ragged, kept };
+            let outcome = Outcome { lacks_positions, values, done, ragged, kept };
             let metadata = metadata::gather(&job.stage.name(), &job.declared, layout, outcome)?;
             drop(finishing);
             let totals = stacked.map_or(TotalValues::InMemory(&totals), TotalValues::Stacked);

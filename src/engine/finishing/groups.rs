@@ -36,6 +36,7 @@ pub(in crate::engine) struct GroupFinishing<'a, 'p> {
 /// What the groups have come to so far.
 struct Gathering<'a> {
     stacked: StackedTotals,
+    done: Mutex<Vec<u64>>,
     passes: Option<Mutex<NextGroupPasses<'a>>>,
     /// Of the summaries of the first group that has any position.
     excerpts: Mutex<Option<Vec<Excerpt>>>,
@@ -51,6 +52,7 @@ impl<'p> GroupFinishing<'_, 'p> {
         });
         let all = Gathering {
             stacked: StackedTotals::new(&layout.totals, groups, reduced.as_deref())?,
+            done: Mutex::new(vec![0; groups]),
             passes: passes.transpose()?.map(Mutex::new),
             excerpts: Mutex::default(),
         };
@@ -89,6 +91,7 @@ impl<'p> GroupFinishing<'_, 'p> {
                 GroupSource::Memory(held) => (held.0.get(&group).unwrap_or(read), true),
                 GroupSource::Files(_) => (read, false),
             };
+            lock(&all.done)[group] = sums.0.done() as u64;
             let label = |error: Error| error.within(self.job.label_of(group));
             let mut finished = self.group(group, sums, kernel, threads).map_err(label)?;
             if let Some(passes) = &all.passes {
@@ -136,7 +139,10 @@ impl<'p> GroupFinishing<'_, 'p> {
         Ok(Some(finished))
     }
 
-    fn conclude(&self, Gathering { stacked, passes, excerpts }: Gathering<'_>) -> Result<Finished> {
+    fn conclude(
+        &self,
+        Gathering { stacked, done, passes, excerpts }: Gathering<'_>,
+    ) -> Result<Finished> {
         let passes = passes.map(|it| it.into_inner().expect("never poisoned"));
         if let Some(passes) = passes.filter(NextGroupPasses::is_another_due) {
             let group_passes = Some(passes.conclude(|group| self.job.label_of(group))?);
@@ -147,6 +153,7 @@ impl<'p> GroupFinishing<'_, 'p> {
             values.extend(stacked.mark_missing(total)?.map(|it| (name.clone(), it)));
         }
         let excerpts = lock(&excerpts).take().unwrap_or_default();
-        Ok(Finished { stacked: Some(stacked), values, excerpts, ..Finished::default() })
+        let done = done.into_inner().expect("never poisoned");
+        Ok(Finished { stacked: Some(stacked), done, values, excerpts, ..Finished::default() })
     }
 }

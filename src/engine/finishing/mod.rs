@@ -21,6 +21,8 @@ pub(crate) struct Finished {
     pub stacked: Option<StackedTotals>,
     /// By name, for those in which values have turned out to be missing.
     pub values: BTreeMap<String, Declared>,
+    /// By group, the positions that are done. It is empty without groups.
+    pub done: Vec<u64>,
     /// Of the summaries, unless the hooks are built in.
     pub excerpts: Vec<Excerpt>,
     /// If a step or a group has asked for one, there are no totals yet.

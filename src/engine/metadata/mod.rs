@@ -22,6 +22,8 @@ pub(super) struct Outcome<'a> {
     pub lacks_positions: bool,
     /// By name, for the whole-job results in which `finish` has found values missing.
     pub values: BTreeMap<String, Declared>,
+    /// By group, the positions that are done.
+    pub done: Vec<u64>,
     pub ragged: Vec<Total>,
     pub kept: &'a [KeptStage],
 }
@@ -57,6 +59,7 @@ pub(super) fn gather(
         warnings: input.labels().warnings.clone(),
         gathered: Gathered::default(),
     };
+    gatherer.name_groups(declared, input.labels())?;
     let whole = |rows: &Total| rows.shape.iter().copied().map(ResultAxis::Whole).collect();
     let ragged = outcome.ragged.iter().map(|rows| (&rows.path[..], whole(rows)));
     let types = layout.arrays().chain(outcome.ragged.iter().cloned()).map(|array| array.dtype);
@@ -74,6 +77,12 @@ pub(super) fn gather(
         let mut field = gatherer.field(path, &axes, &description)?;
         field.declare(&Marks::of_attributes(&description.values), stand_in);
         gatherer.gathered.metadata.fields.push(field);
+    }
+    // The groups of an earlier stage share their axis with those of the last, whose counts differ.
+    if let (Some(total), Some(_), None) =
+        (layout.totals.first(), layout.groups, &declared.next_stage)
+    {
+        gatherer.add_counts(&total.path, outcome.done)?;
     }
     gatherer.gathered.ragged = outcome.ragged;
     kept.into_iter().try_for_each(|result| gatherer.add_kept(result))?;
@@ -131,6 +140,37 @@ impl Gatherer<'_> {
             self.add_spanning(digest, Spanning { variable, dimensions, is_coordinate: true });
         }
         Ok(())
+    }
+
+    /// Gives the groups their name before the coordinate that they come from can take it. An axis
+    /// of the input keeps its own.
+    fn name_groups(&mut self, declared: &Declaration, input: &ArrayLabels) -> Result<()> {
+        let groups = match &declared.series {
+            Some(series) => series.groups.as_ref(),
+            None => declared.groups.as_ref().filter(|_| self.layout.groups.is_some()),
+        };
+        if let Some(groups) = groups
+            && input.names.values().all(|name| name != groups.name())
+        {
+            let labels = ArrayLabels {
+                names: [(0, groups.name().to_owned())].into(),
+                coordinates: vec![(vec![0], groups.coordinate())],
+                ..ArrayLabels::default()
+            };
+            self.dimension((groups.name(), groups.count()), &labels, 0, &[])?;
+        }
+        Ok(())
+    }
+
+    /// A coordinate along the groups, which are the first axis of the result at `path`.
+    fn add_counts(&mut self, path: &str, done: Vec<u64>) -> Result<()> {
+        let mut fields = self.gathered.metadata.fields.iter();
+        let groups = fields.find(|it| it.path == path).expect("it was added").dimensions[0];
+        let values = LazyArray::of_values(ndarray::Array1::from(done).into_dyn());
+        let attributes = [("long_name".to_owned(), "the positions that were computed".to_owned())];
+        let (name, values) = ("positions_done".to_owned(), AxisValues::Numbers(values));
+        let counts = AxisVariable { name, attributes: attributes.into(), values };
+        self.add_coordinate(&counts, vec![groups])
     }
 
     fn add_kept(&mut self, KeptResult { field, values, description }: KeptResult) -> Result<()> {

@@ -8,7 +8,7 @@ use super::Labelling;
 use super::numbering::{Numbered, Stored, whole_number};
 use crate::array::{Region, Value, shape_text};
 use crate::error::{Error, Result};
-use crate::option::names::{SELECT, SIGNAL_AXES};
+use crate::option::names::SELECT;
 use crate::source::description::axes::Attributes;
 use crate::source::formats::text_arrays::{TEXT_LAYOUT, TextNumbers};
 use crate::source::inputs::alignment::{ExpectedAxes, tie};
@@ -101,25 +101,31 @@ fn axes_of(labels: &dyn Source, main: &Selection) -> Result<Vec<usize>> {
         axes.sort_unstable();
         return Ok(axes);
     }
-    if shape.len() == positions.len() {
+    let fits = |(&len, &axis): (&usize, &usize)| len == whole[axis] || len == 1;
+    let has_names = (0..shape.len()).any(|axis| namesake(axis).is_some());
+    if shape.len() == positions.len() && (has_names || shape.iter().zip(&positions).all(fits)) {
         return Ok(positions);
     }
     if let Some(scan) = ExpectedAxes::Positions.scan_shape(main, shape) {
         return Ok(positions.into_iter().take(scan.len() + shape.len() - 1).collect());
     }
-    // The earliest and the latest axes of those lengths are the same only if there is no choice.
-    let earliest = first_of_lengths(positions.iter(), shape.iter(), whole);
-    let latest = first_of_lengths(positions.iter().rev(), shape.iter().rev(), whole);
-    match earliest.zip(latest) {
-        Some((earliest, latest)) if earliest.iter().eq(latest.iter().rev()) => Ok(earliest),
-        Some(_) => Err(Error::input(format!(
-            "the labels have shape {}, which fits the positions, {}, in several ways. Name their \
-             axes, or give them a length of 1 along the others",
+    // A signal axis may be a position axis of a later step.
+    for axes in [positions, Vec::from_iter(0..whole.len())] {
+        let earliest = first_of_lengths(axes.iter(), shape.iter(), whole);
+        let latest = first_of_lengths(axes.iter().rev(), shape.iter().rev(), whole);
+        let Some((earliest, latest)) = earliest.zip(latest) else { continue };
+        // Those are the same only if there is no choice.
+        if earliest.iter().eq(latest.iter().rev()) {
+            return Ok(earliest);
+        }
+        return Err(Error::input(format!(
+            "the labels have shape {}, which fits the input, {}, in several ways. Name their axes, \
+             or give them a length of 1 along the other position axes",
             shape_text(shape),
-            shape_text(&position_shape(main))
-        ))),
-        None => Err(misfit(shape, main)),
+            shape_text(whole)
+        )));
     }
+    Err(misfit(shape, main))
 }
 
 /// For each length in turn, the next of `axes` that has it in the shape `whole`.
@@ -131,23 +137,14 @@ fn first_of_lengths<'a>(
     lengths.map(|&len| axes.find(|&&axis| whole[axis] == len).copied()).collect()
 }
 
-fn position_shape(main: &Selection) -> Vec<usize> {
-    let axes = main.source.info().shape.iter().zip(&main.is_signal);
-    axes.filter(|(_, is_signal)| !**is_signal).map(|(&len, _)| len).collect()
-}
-
 fn misfit(shape: &[usize], main: &Selection) -> Error {
-    let whole = &main.source.info().shape;
-    let is_of_signal = |len| main.stored_signal_axes().iter().any(|&axis| whole[axis] == len);
-    let advice = match shape.iter().any(|&len| is_of_signal(len)) {
-        true => format!(". If their axes are the positions, name the others with {SIGNAL_AXES}"),
-        false => String::new(),
-    };
+    let axes = main.source.info().shape.iter().zip(&main.is_signal);
+    let positions = Vec::from_iter(axes.filter(|(_, is_signal)| !**is_signal).map(|(&len, _)| len));
     Error::input(format!(
         "the labels have shape {}, but must have the input's position shape before {SELECT}, {}, \
-         or some of its axes{advice}",
+         or some of its axes",
         shape_text(shape),
-        shape_text(&position_shape(main))
+        shape_text(&positions)
     ))
 }
 
