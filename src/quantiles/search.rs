@@ -87,24 +87,41 @@ impl Search {
         let (bits, each, wanted) = (self.digit_bits(), self.counts_per_series(), self.wanted());
         let shift = bits_of(self.dtype) - self.known_bits() - bits;
         let Some(state) = self.state.as_ref().and_then(|it| it.as_slice()) else {
-            return self.for_each_valid(values, missing, |series, value| {
-                let bin = if is_nan(value) { each - 1 } else { (key_of(value) >> shift) as usize };
-                counts[series * each + bin] += 1;
-            });
+            return self.for_each_valid(
+                values,
+                missing,
+                #[inline(always)]
+                |series, value| {
+                    let bin =
+                        if is_nan(value) { each - 1 } else { (key_of(value) >> shift) as usize };
+                    counts[series * each + bin] += 1;
+                },
+            );
         };
         let row_len = self.row_len();
-        self.for_each_valid(values, missing, |series, value| {
-            let prefixes = &state[series * row_len + PREFIXES..][..wanted];
-            let known = key_of(value) >> shift;
-            let (prefix, digit) = (known >> bits, known as usize & ((1 << bits) - 1));
-            if prefix.wrapping_sub(prefixes[0]) <= prefixes[wanted - 1] - prefixes[0] {
-                // Of equal beginnings, only the first is counted.
-                let slot = prefixes.partition_point(|&it| it < prefix);
-                if prefixes[slot] == prefix && !is_nan(value) {
-                    counts[series * each + (slot << bits) + digit] += 1;
+        // Where series are few, this turns most values away by a branch that is easy to foresee.
+        const SIEVE: usize = 4096;
+        let mut is_sought = [self.series * wanted > SIEVE; SIEVE];
+        for row in state.chunks(row_len).take(SIEVE) {
+            row[PREFIXES..][..wanted].iter().for_each(|&it| is_sought[it as usize % SIEVE] = true);
+        }
+        self.for_each_valid(
+            values,
+            missing,
+            #[inline(always)]
+            |series, value| {
+                let known = key_of(value) >> shift;
+                let (prefix, digit) = (known >> bits, known as usize & ((1 << bits) - 1));
+                if is_sought[prefix as usize % SIEVE] {
+                    let prefixes = &state[series * row_len + PREFIXES..][..wanted];
+                    // Of equal beginnings, only the first is counted.
+                    let slot = prefixes.partition_point(|&it| it < prefix);
+                    if prefixes.get(slot) == Some(&prefix) && !is_nan(value) {
+                        counts[series * each + (slot << bits) + digit] += 1;
+                    }
                 }
-            }
-        });
+            },
+        );
     }
 
     /// Ends a pass, with the counts of all values. It is an error if those cannot be the values of

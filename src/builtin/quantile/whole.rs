@@ -26,6 +26,12 @@ pub(super) fn declare<T: Element>(plan: &mut Plan<'_>, q: &[f64]) -> Result<Stat
     Ok(State::new(WholeSeries { series, missing, selector: Selector::new(q)?, quantile }))
 }
 
+fn count_true(flags: &[bool]) -> usize {
+    // Sums as narrow as the flags take the fewest vector instructions.
+    let of_part = |part: &[bool]| part.iter().map(|&it| u8::from(it)).sum::<u8>();
+    flags.chunks(128).map(|part| usize::from(of_part(part))).sum()
+}
+
 impl<T: Element> Hooks for WholeSeries<T> {
     fn compute(&mut self, unit: &mut Unit<'_>) -> Result<()> {
         let (values, groups) = (unit.get_slice(&self.series.values), &self.series.groups);
@@ -35,8 +41,8 @@ impl<T: Element> Hooks for WholeSeries<T> {
         for (row, results) in results.chunks_mut(each * groups.len()).enumerate() {
             let (values, missing) =
                 (&values[row * len..][..len], missing.map(|it| &it[row * len..][..len]));
-            let count = missing.map_or(0, |it| it.iter().map(|&it| u32::from(it)).sum::<u32>());
-            if count as usize == len {
+            let count = missing.map_or(0, count_true);
+            if count == len {
                 continue;
             }
             let missing = missing.filter(|_| count > 0);
