@@ -1,6 +1,8 @@
 //! The pass that decodes each chunk once, for a job whose units cut across the chunks.
 
+use std::panic::resume_unwind;
 use std::sync::Mutex;
+use std::sync::mpsc::sync_channel;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
@@ -12,8 +14,9 @@ use super::ranks::Ranks;
 use super::stop::Stop;
 use crate::array::{Grid, Ranges, Region, in_parallel, lock};
 use crate::cluster::{RESIDENT_STEP, Share};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::option::names::SCRATCH;
+use crate::output::publish::Draft;
 use crate::output::scratch::check_is_shared;
 use crate::output::slabs::{ReslicedInput, SlabScratch};
 use crate::output::tasks::even_parts;
@@ -226,10 +229,26 @@ impl SlabsToWrite {
         }
         let (held, generation) = (Mutex::new(Vec::new()), &self.places.scratch.contents.generation);
         let store_boxes = || job.boxes.store(&self.paths.folder, generation);
-        in_parallel(self.threads, self.slabs.iter(), |buffers, &slab| match self.is_in_memory {
-            _ if stop.is_set() => Ok(()),
-            true => files.hold(slab, buffers).map(|it| lock(&held).push((slab, it))),
-            false => files.publish(slab, buffers, store_boxes),
+        // Another thread waits for the disk, while these decode their next slabs.
+        let (drafts, written) = sync_channel::<Draft>(self.threads);
+        let publish = move || {
+            written
+                .into_iter()
+                .try_for_each(|draft| store_boxes().and_then(|()| draft.publish()).map(drop))
+        };
+        std::thread::scope(|scope| {
+            let publisher = scope.spawn(publish);
+            let decoded = in_parallel(self.threads, self.slabs.iter(), |buffers, &slab| match self
+                .is_in_memory
+            {
+                _ if stop.is_set() => Ok(()),
+                true => files.hold(slab, buffers).map(|it| lock(&held).push((slab, it))),
+                false => drafts
+                    .send(files.draft(slab, buffers)?)
+                    .map_err(|_| Error::io("no slab is stored any more")),
+            });
+            drop(drafts);
+            publisher.join().unwrap_or_else(|panic| resume_unwind(panic)).and(decoded)
         })?;
         // Other ranks will commit what they compute from the slabs in memory.
         store_boxes()?;

@@ -77,17 +77,11 @@ impl<'a> SlabFiles<'a> {
         hasher.finalize().into()
     }
 
-    /// Decodes a slab and publishes its file, once `before` has succeeded.
-    pub(in crate::engine) fn publish(
-        &self,
-        slab: usize,
-        buffers: &mut [Buffer; 2],
-        before: impl Fn() -> Result<()>,
-    ) -> Result<()> {
+    /// Decodes a slab into the draft of its file.
+    pub(in crate::engine) fn draft(&self, slab: usize, buffers: &mut [Buffer; 2]) -> Result<Draft> {
         let draft = Draft::new(&slabs::path(&self.folder, slab))?;
         self.write(slab, draft.file(), buffers).with_context(|| cannot_write(draft.target()))?;
-        before()?;
-        draft.publish().map(drop)
+        Ok(draft)
     }
 
     /// Decodes a slab into a file in memory.

@@ -11,6 +11,7 @@ pub mod labels;
 pub mod lists;
 pub mod passes;
 pub mod positions;
+pub mod quantiles;
 pub mod scans;
 pub mod specialised;
 pub mod stores;
