@@ -63,3 +63,12 @@ def test_the_range_of_one_value_or_none(value):
     counts, edges = np.histogram(data[np.isfinite(data)], 5)
     assert_array_equal(found["edges"], edges)
     assert_array_equal(found["counts"], counts)
+
+
+def test_each_group_has_its_own_range():
+    data = np.random.default_rng(2).normal(size=(30, 8)) * np.arange(1, 31)[:, None]
+    np.save("labels.npy", labels := np.arange(30) // 10)
+    found = compute("histogram", save(data), "--bins=6", "--by=labels.npy")
+    counts, edges = zip(*[np.histogram(data[labels == it], 6) for it in range(3)], strict=True)
+    assert_array_equal(found["edges"], edges)
+    assert_array_equal(found["counts"], counts)

@@ -80,7 +80,8 @@ def test_missing_values_and_masked_positions_are_left_out(dtype, way):
     np.testing.assert_allclose(read("sum.h5")["total"], np.nansum(expected, (1, 2)))
 
 
-def test_groups_have_their_labels_and_a_masked_one_is_missing(way=()):
+@WAYS
+def test_groups_have_their_labels_and_a_masked_one_is_missing(way):
     rng = np.random.default_rng(3)
     data = save("in.h5", rng.normal(size=(200, 3, 4)).astype("f4"), chunks=(1, 3, 4))
     labels = save("labels.h5", np.r_[[9] * 50, rng.choice([2, 5, 9], 150)])
