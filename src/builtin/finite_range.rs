@@ -5,7 +5,7 @@ use super::typed::{Hooks, State};
 use crate::prelude::*;
 use crate::simd::widely_vectorised;
 
-/// The name of what is handed on. With no finite value, the first is the greater.
+/// The name of what is handed on. With no finite value, the ends are not finite either.
 pub(super) const ENDS: &str = "ends";
 const LANES: usize = 32;
 

@@ -89,8 +89,8 @@ fn with_own_range<F: Binnable>(plan: &mut Plan<'_>, count: usize) -> Result<Stat
         _ => None,
     };
     let range = match [ends[0], ends[1]] {
+        [low, high] if !(low.is_finite() && high.is_finite()) => 0.0..1.0,
         [low, high] if low < high => low..high,
-        [low, high] if low > high => 0.0..1.0,
         [only, _] => {
             let exact = [only - 0.5, only + 0.5];
             let [low, high] =
