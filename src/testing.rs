@@ -106,6 +106,15 @@ impl<P: Process> Harness<P> {
         self
     }
 
+    /// Keeps only the positions where `values` is not 0, as `--take` does.
+    pub fn take<T: Element>(
+        mut self,
+        values: ArrayBase<impl Data<Elem = T>, impl Dimension>,
+    ) -> Self {
+        self.options.take = self.insert("<take>".into(), values.into_owned().into_dyn(), None);
+        self
+    }
+
     /// Makes the input's elements of this value missing, as `--invalid` does.
     pub fn invalid(mut self, value: impl std::fmt::Display) -> Self {
         self.options.invalid.push(value.to_string());

@@ -69,10 +69,9 @@ def test_an_image_key_tells_the_frames_apart(inside):
     scan.to_netcdf("in.h5", engine="h5netcdf")
     found = compute("flat-field", "in.h5::/data", "--image-key", save(key, "key"), ranks=2)["data"]
     expected = corrected(frames, frames[key == 2], frames[key == 1])
-    expected[key != 0] = np.nan
-    assert_allclose(found, expected[3:-2], rtol=1e-5)
+    assert_allclose(found, expected[key == 0], rtol=1e-5)
     with h5py.File("out.h5") as file:
-        assert_array_equal(file["angle"], scan.angle[3:-2])
+        assert_array_equal(file["angle"], scan.angle[key == 0])
 
 
 def test_flat_field_names_what_does_not_fit():

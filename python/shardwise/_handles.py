@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ._taken import Taken, spread
 from ._values import Shape
 
 
@@ -15,7 +16,7 @@ class Input:
     dtype: np.dtype[Any]
     """The type that the hook sees."""
     shape: Shape
-    """The whole array's shape, after `select`."""
+    """The whole array's shape, after `select` and `take`."""
     signal_axes: Shape
     """Which axes of `shape` are the signal axes."""
     signal_shape: Shape
@@ -26,6 +27,7 @@ class Input:
     def __init__(self, facts: dict[str, Any]) -> None:
         self._number: int = facts["number"]
         self._facts = facts
+        self._taken = Taken(facts["take"]) if facts["take"] else None
         self._fill: float | None = None
         # The input that tells where it is missing, once that is declared.
         self._flags: Input | None = None
@@ -44,9 +46,12 @@ class Input:
         """The number in the file of an axis of `shape`, as `Plan.side_along` takes it."""
         return int(self._facts["stored_axes"][axis])
 
-    def stored_indices(self, axis: int) -> range:
+    def stored_indices(self, axis: int) -> Sequence[int]:
         """The index in the file of each element along an axis of `shape`."""
-        first, step, _ = self._facts["slices"][self.stored_axis(axis)]
+        first, step, _ = self._facts["slices"][stored := self.stored_axis(axis)]
+        if self._taken and stored in self._taken.axes:
+            (taken,) = spread(self._taken, [stored], [np.arange(self.shape[axis])])
+            return [first + step * it for it in taken.tolist()]
         return range(first, first + step * self.shape[axis], step)
 
     def stored_position(self, coordinates: Sequence[int]) -> int:
@@ -57,6 +62,11 @@ class Input:
         return flat_index(self._in_file(coordinates), shape)
 
     def _in_file(self, coordinates: Sequence[int]) -> list[int]:
+        if self._taken:
+            own = enumerate(zip(self._facts["slices"], self._facts["is_signal"], strict=True))
+            kept = (axis for axis, (it, is_signal) in own if not (is_signal or it[2]))
+            before = spread(self._taken, kept, [np.array([it]) for it in coordinates])
+            coordinates = [it.item() for it in before]
         remaining = iter(coordinates)
         axes = zip(self._facts["slices"], self._facts["is_signal"], strict=True)
         return [

@@ -97,6 +97,6 @@ def slice_text(key: Any) -> str:
     if not isinstance(key, (str, int, np.integer)):
         raise UsageError(
             "select takes numbers and slices, as in numpy.s_[0:10, 3], or labels by axis, as in "
-            "{'lat': slice(-30, 30)}; see also mask"
+            "{'lat': slice(-30, 30)}; see also mask and take"
         )
     return str(key)

@@ -21,6 +21,7 @@ from ._flat_copy import leading_box
 from ._indexing import resolve
 from ._like_numpy import LikeNumpy
 from ._options import axes_of, slice_text
+from ._taken import Taken, spread
 from ._values import Array, Shape, bytes_of, has_masked
 
 if TYPE_CHECKING:
@@ -344,7 +345,8 @@ class RaggedArray(ResultArray):
 
     def __init__(self, result: StoredResults, path: str) -> None:
         facts = result._facts["ragged"][path]
-        self._number, dtype, row_shape, counts, self._firsts_and_steps = facts
+        self._number, dtype, row_shape, counts, (self._firsts_and_steps, take) = facts
+        self._taken = Taken(take) if take else None
         self._result, self._path, self.counts = result, path, ResultArray(result, counts)
         self.shape, self.dims = self.counts.shape, self.counts.dims
         self.dtype, self.row_shape = np.dtype(dtype), tuple(row_shape)
@@ -366,10 +368,11 @@ class RaggedArray(ResultArray):
     def row_positions(self) -> Array:
         """For each of `rows`, its position's coordinates in the input, whatever was selected."""
         indices = self.row_indices
-        positions, along = np.empty((len(indices), len(self._firsts_and_steps)), np.intp), 0
+        positions = np.empty((len(indices), len(self._firsts_and_steps)), np.intp)
+        sliced = (axis for axis, it in enumerate(self._firsts_and_steps) if it[1] is not None)
+        selected = iter(spread(self._taken, sliced, list(indices.T)))
         for axis, (first, step) in enumerate(self._firsts_and_steps):
-            positions[:, axis] = first if step is None else first + step * indices[:, along]
-            along += step is not None
+            positions[:, axis] = first if step is None else first + step * next(selected)
         return positions
 
     @cached_property

@@ -79,7 +79,14 @@ def _of_rows(
         read = partial(_at_rows, ragged, table, axes)
         return xarray.Variable(rows.dims[:1], _lazily(rows.shape[:1], table.dtype, read), attrs)
 
-    sliced = (it for it in ragged._firsts_and_steps if it[1] is not None)
+    # The axis of a take has such coordinates among its own.
+    taken = ragged._taken.axes if ragged._taken else []
+    kept = (
+        (0, 1) if axis in taken else it
+        for axis, it in enumerate(ragged._firsts_and_steps)
+        if axis not in taken[1:]
+    )
+    sliced = (it for it in kept if it[1] is not None)
     for dim, length, (first, step) in zip(ragged.dims, ragged.shape, sliced, strict=False):
         yield f"{dim}_index", along_rows(xarray.Variable(dim, np.arange(length)))
         if (first, step) != (0, 1):

@@ -12,6 +12,7 @@ mod grid;
 mod lazy;
 mod numbers;
 mod parallel;
+mod picks;
 mod ranges;
 mod region;
 mod shape;
@@ -37,6 +38,7 @@ pub(crate) use grid::{Grid, ResultAxis};
 pub(crate) use lazy::LazyArray;
 pub(crate) use numbers::Numbers;
 pub(crate) use parallel::{in_parallel, lock};
+pub(crate) use picks::{Picking, Picks};
 pub(crate) use ranges::Ranges;
 pub(crate) use region::Region;
 pub(crate) use shape::{

@@ -43,7 +43,7 @@ struct Corrector<F> {
     dark: Vec<F>,
     /// The flat less the dark, or NaN where that is 0.
     span: Vec<F>,
-    /// By position; empty if all are projections.
+    /// By position. Only a job that began with other frames among its results has any.
     is_projection: Vec<bool>,
     minus_log: bool,
     /// A job that began with the C library's logarithm ends with it.
@@ -70,7 +70,7 @@ impl FlatField {
         Ok((selected.contains(&PROJECTION) && (has_darks || has_others)).then_some(path))
     }
 
-    /// Reads the key, and leaves out the frames before the first projection and after the last.
+    /// Reads the key, and leaves out the frames that are no projections.
     fn read_key(&self, plan: &mut Plan<'_>) -> Result<Option<Vec<i64>>> {
         let path = match &self.image_key {
             Some(path) => Some(path.clone()),
@@ -78,7 +78,7 @@ impl FlatField {
         };
         let Some(path) = &path else { return Ok(None) };
         let key = plan.side::<i64, Ix1>(path)?.to_vec();
-        trim_to_projections(plan, &key).with_context(|| format!("the image key {path}"))?;
+        take_projections(plan, &key).with_context(|| format!("the image key {path}"))?;
         Ok(Some(key))
     }
 
@@ -149,7 +149,7 @@ fn frame_axis(axes: &[StoredAxis]) -> Option<StoredAxis> {
     has_frames.then_some(first)
 }
 
-fn trim_to_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
+fn take_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
     let axes = plan.stored_axes()?;
     let Some(frames) = frame_axis(&axes).filter(|it| it.stored_len() == key.len()) else {
         return Err(Error::input(format!(
@@ -162,7 +162,12 @@ fn trim_to_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
     if !frames.selected().any(is_projection) {
         return Err(Error::input("no selected frame is a projection"));
     }
-    plan.trim_first_axis(is_projection)
+    plan.trim_first_axis(is_projection)?;
+    // Such a job ends as it began, with NaN for the frames between its projections.
+    if plan.resumes_from_before(3) {
+        return Ok(());
+    }
+    plan.take(&Vec::from_iter((0..key.len()).map(is_projection)))
 }
 
 impl Process for FlatField {

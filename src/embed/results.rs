@@ -288,8 +288,9 @@ fn describe(files: &ResultFiles<'_>) -> Value {
     });
     let ragged = files.results().filter_map(|(rows, counts)| Some((rows, counts?)));
     let ragged = ragged.enumerate().map(|(index, (rows, counts))| {
-        let kept = files.recorded_field(&rows.path).and_then(|it| it.firsts_and_steps.clone());
-        let places = kept.unwrap_or_else(|| files.manifest.input_positions().firsts_and_steps());
+        let (field, own) = (files.recorded_field(&rows.path), files.manifest.input_positions());
+        let kept = field.and_then(|it| Some((it.firsts_and_steps.clone()?, it.take.clone())));
+        let places = kept.unwrap_or_else(|| (own.firsts_and_steps(), own.take()));
         (rows.path, json!([index, rows.dtype.in_numpy(), rows.shape[1..], counts, places]))
     });
     let field = |field: &Field| {

@@ -98,6 +98,9 @@ impl<'p> Job<'p> {
         /// Keeps every reduction and summary for each label, along a new first axis. The labels are an
         /// array over the positions, a coordinate's name, or a part of a time, such as `"time.month"`.
         by(labels: impl Into<ArrayPath>) => input.by = Some(labels.into());
+        /// An array with the position shape before `select`, or along one position axis. Only the
+        /// positions where it is not 0 are kept, along one axis and in C order.
+        take(path: impl Into<ArrayPath>) => input.take = Some(path.into());
         /// How the matches of a pattern make one array. The default stacks single images, and
         /// concatenates all else.
         join(join: Join) => input.join = Some(join);

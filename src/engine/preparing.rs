@@ -94,6 +94,7 @@ fn readiness(job: &Prepared<'_>, options: &JobOptions, controls: &Controls) -> R
     let notes = &job.declared.reads.notes;
     let mut sides: Vec<_> = notes.sides.iter().map(|side| side.digest).collect();
     sides.extend(notes.string_lists.iter().map(|(_, digest)| digest));
+    sides.extend(job.declared.main().and_then(|main| Some(main.take()?.picks.digest())));
     let process = (job.stage.name(), job.stage.version(), job.stage.parameters()?);
     let sides = (sides, &notes.applied, input.absent.map(|it| it as u8));
     let digest = digest_of(&(process, job.declared.digest(), inputs, sides, &input.select, output));

@@ -91,7 +91,7 @@ impl Reslicing {
         let widened: usize =
             unit.shape.iter().zip(declared.halo()).map(|(len, halo)| len + halo).product();
         let piece_bytes = widened * main.stored_size() + SLAB_BUFFER_BYTES;
-        let beside_slab = main.source.scratch_bytes() + piece_bytes;
+        let beside_slab = main.scratch_bytes() + piece_bytes;
         let free = |it: &Share| needs.without_bookkeeping(it.budget_bytes, grid.unit_count());
         let room = |share: &Share, threads: usize| {
             (free(share) as usize / threads).saturating_sub(beside_slab)

@@ -8,7 +8,7 @@ use super::{
     Stage, Step, Ties, Units, input_name,
 };
 use crate::array::{DType, shape_text};
-use crate::option::names::{ABSENT_SKIP, BY, MASK, SELECT, SIGNAL_AXES, VALUES};
+use crate::option::names::{ABSENT_SKIP, BY, MASK, SELECT, SIGNAL_AXES, TAKE, VALUES};
 use crate::source::{Applied, AxisSlice};
 
 const MOST_SHOWN: usize = 120;
@@ -216,6 +216,7 @@ impl Changes {
         let [before, after] = both.map(|it| &it.computation);
         if self.found.len() > found_before
             || before.selection_text() != after.selection_text()
+            || before.take != after.take
             || before.rules() != after.rules()
         {
             return;
@@ -241,6 +242,14 @@ impl Changes {
         let [old_shape, shape] = stages.map(|it| it.versions.inputs.first().map(|it| &it.shape));
         if old_shape == shape {
             self.compare(Kind::Other, &SELECT.to_string(), both.map(Computation::selection_text));
+        }
+        if was.take != now.take {
+            let count = |it: &Computation| it.take.as_ref().map(|take| take.picks.count());
+            let how = match both.map(|it| count(it).map_or("all".into(), |it| it.to_string())) {
+                [was, now] if was == now => "are now others".to_owned(),
+                [was, now] => format!("were {was} and are now {now}"),
+            };
+            self.note(Kind::Other, format_args!("the positions that are taken ({TAKE}) {how}"));
         }
         for what in names_in(both.map(|it| &it.methods)) {
             self.compare_set(Kind::Other, what, both.map(|it| it.methods.get(what)));

@@ -32,6 +32,7 @@ impl Identity {
             side_ties: notes.sides.iter().map(|side| side.ties.clone()).collect(),
             signal_axes: (0..is_signal.len()).filter(|&axis| is_signal[axis]).collect(),
             selection: main.map(|main| main.slices.clone()).unwrap_or_default(),
+            take: main.and_then(Selection::take).cloned(),
             values: notes.applied.clone(),
             mask: mask(declared, inputs)?,
             labels: notes.labels.clone(),

@@ -24,7 +24,7 @@ use crate::array::DType;
 use crate::option::axis::GivenAxes;
 use crate::process::{Link, StepTypes};
 use crate::reduce::Operation;
-use crate::source::{Applied, AxisSlice, LabelsRead};
+use crate::source::{Applied, AxisSlice, LabelsRead, Take};
 
 /// Everything that the results depend on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -106,6 +106,9 @@ struct Computation {
     signal_axes: Vec<usize>,
     /// By stored axis of the input.
     selection: Vec<AxisSlice>,
+    /// Which of the selected positions it takes, unless that is all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    take: Option<Take>,
     /// For each array that has other values than its stored ones.
     values: Vec<Applied>,
     mask: Option<Mask>,
@@ -257,6 +260,11 @@ impl Identity {
     pub(crate) fn selection(&self) -> Option<(&[AxisSlice], &[usize])> {
         let own = &self.stages.last()?.computation;
         own.inputs.first().map(|_| (&own.selection[..], &own.signal_axes[..]))
+    }
+
+    /// What is taken of that selection.
+    pub(crate) fn take(&self) -> Option<&Take> {
+        self.stages.last()?.computation.take.as_ref()
     }
 
     pub(crate) fn earlier_stage_count(&self) -> usize {

@@ -44,6 +44,10 @@ impl Identity {
         for (old, own) in old.inputs_mut().zip(self.inputs_mut()) {
             old.origin = own.origin.take();
         }
+        // Those formats have no word for it, and a job that takes positions is none of theirs.
+        for (old, own) in old.stages.iter_mut().zip(self.stages) {
+            old.computation.take = own.computation.take;
+        }
         old
     }
 }

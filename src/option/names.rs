@@ -35,6 +35,7 @@ pub(crate) const SCRATCH: OptionName = OptionName::new("scratch");
 pub(crate) const SELECT: OptionName = OptionName::new("select");
 pub(crate) const SIGNAL_AXES: OptionName = OptionName::new("signal-axes");
 pub(crate) const SIGNAL_MASK: OptionName = OptionName::new("signal-mask");
+pub(crate) const TAKE: OptionName = OptionName::new("take");
 pub(crate) const THEN: OptionName = OptionName::new("then");
 pub(crate) const UNIT_SIZE: OptionName = OptionName::new("unit-size");
 pub(crate) const UNIT_TIME_LIMIT: OptionName = OptionName::new("unit-time-limit");

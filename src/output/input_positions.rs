@@ -1,8 +1,8 @@
-//! Naming positions as the input has them, whatever `--select` has cut.
+//! Naming positions as the input has them, whatever `--select` and `--take` have cut.
 
 use super::{Manifest, ResultLayout};
 use crate::array::Region;
-use crate::source::{AxisSlice, Selection};
+use crate::source::{AxisSlice, Selection, Take};
 
 /// A stored axis that positions lie along.
 enum StoredAxis {
@@ -17,16 +17,20 @@ enum StoredAxis {
 pub(crate) struct InputPositions<'a> {
     layout: &'a ResultLayout,
     axes: Vec<StoredAxis>,
+    /// Along `axes`.
+    take: Option<Take>,
 }
 
 impl<'a> InputPositions<'a> {
-    fn new(axes: Option<Vec<StoredAxis>>, layout: &'a ResultLayout) -> Self {
+    fn new(axes: Option<(Vec<StoredAxis>, Option<Take>)>, layout: &'a ResultLayout) -> Self {
         let unsliced = || layout.grid.axes.iter().map(|_| StoredAxis::Sliced { first: 0, step: 1 });
-        Self { layout, axes: axes.unwrap_or_else(|| unsliced().collect()) }
+        let (axes, take) = axes.unwrap_or_else(|| (unsliced().collect(), None));
+        Self { layout, axes, take }
     }
 
     pub(crate) fn of_input(input: Option<&Selection>, layout: &'a ResultLayout) -> Self {
-        let axes = input.map(|it| stored_axes(&it.slices, |axis| it.is_signal[axis], layout));
+        let axes =
+            input.map(|it| stored_axes((&it.slices, it.take()), |axis| it.is_signal[axis], layout));
         Self::new(axes, layout)
     }
 
@@ -37,7 +41,16 @@ impl<'a> InputPositions<'a> {
             true => self.layout.grid.axes[axis].cell(at).start,
             false => at,
         };
-        let mut on_grid = index.iter().enumerate().map(on_grid);
+        self.of_element(Vec::from_iter(index.iter().enumerate().map(on_grid)))
+    }
+
+    /// The same for an index of the grid.
+    fn of_element(&self, mut index: Vec<usize>) -> Vec<usize> {
+        if let Some(take) = &self.take {
+            let is_sliced = |&axis: &usize| matches!(self.axes[axis], StoredAxis::Sliced { .. });
+            index = take.spread((0..self.axes.len()).filter(is_sliced), &index);
+        }
+        let mut on_grid = index.into_iter();
         let stored = |axis: &StoredAxis| match *axis {
             StoredAxis::Fixed(at) => at,
             StoredAxis::Sliced { first, step } => {
@@ -62,6 +75,11 @@ impl<'a> InputPositions<'a> {
         self.axes.iter().map(along).collect()
     }
 
+    /// What comes between an index in the results and those steps.
+    pub(crate) fn take(&self) -> Option<Take> {
+        self.take.clone()
+    }
+
     /// Such as `positions [3, 0:16]`, or with a place `position [3, 7]`.
     pub(crate) fn name(&self, unit: usize, place: Option<usize>) -> String {
         let grid = &self.layout.grid;
@@ -81,8 +99,18 @@ impl<'a> InputPositions<'a> {
         format!("position{} {}", if region.len() == 1 { "" } else { "s" }, self.slices(&region))
     }
 
-    /// A box of the grid, as NumPy would take it from the input.
+    /// A box of the grid, as NumPy would take it from the input. Taken positions make no such box,
+    /// so the first and the last are named.
     fn slices(&self, region: &Region) -> String {
+        if self.take.is_some() {
+            let last = Vec::from_iter(region.ranges().map(|range| range.end.saturating_sub(1)));
+            let [first, last] = [region.start.clone(), last].map(|it| self.of_element(it));
+            return if first == last {
+                format!("{first:?}")
+            } else {
+                format!("{first:?} to {last:?}")
+            };
+        }
         let mut ranges = region.ranges();
         let text = |axis: &StoredAxis| match *axis {
             StoredAxis::Fixed(at) => at.to_string(),
@@ -106,22 +134,27 @@ impl Manifest {
     /// For a stored job of any release, without its input.
     pub(crate) fn input_positions(&self) -> InputPositions<'_> {
         let axes = self.identity.selection().map(|(slices, signal_axes)| {
-            stored_axes(slices, |axis| signal_axes.contains(&axis), &self.layout)
+            stored_axes(
+                (slices, self.identity.take()),
+                |axis| signal_axes.contains(&axis),
+                &self.layout,
+            )
         });
         InputPositions::new(axes, &self.layout)
     }
 }
 
 fn stored_axes(
-    slices: &[AxisSlice],
+    (slices, take): (&[AxisSlice], Option<&Take>),
     is_signal: impl Fn(usize) -> bool,
     layout: &ResultLayout,
-) -> Vec<StoredAxis> {
-    let kept =
-        slices.iter().enumerate().filter(|&(axis, _)| layout.has_blocks() || !is_signal(axis));
-    let stored = |(_, slice): (usize, &AxisSlice)| match slice.dropped {
-        true => StoredAxis::Fixed(slice.first),
-        false => StoredAxis::Sliced { first: slice.first, step: slice.step },
+) -> (Vec<StoredAxis>, Option<Take>) {
+    let kept = (0..slices.len()).filter(|&axis| layout.has_blocks() || !is_signal(axis));
+    let kept = Vec::from_iter(kept);
+    let stored = |&axis: &usize| match slices[axis] {
+        AxisSlice { dropped: true, first, .. } => StoredAxis::Fixed(first),
+        AxisSlice { first, step, .. } => StoredAxis::Sliced { first, step },
     };
-    kept.map(stored).collect()
+    let take = take.and_then(|take| take.renumbered(|axis| kept.binary_search(&axis).ok()));
+    (kept.iter().map(stored).collect(), take)
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use ndarray::IxDyn;
 
 use super::Block;
-use crate::source::{AxisSlice, Selection};
+use crate::source::{AxisSlice, Selection, Take};
 
 /// An array that the hook reads, as elements `T` in a view with dimension `D`.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct Input<T, D = IxDyn> {
     stored_axes: Vec<usize>,
     /// By stored axis.
     slices: Vec<AxisSlice>,
+    /// Along the stored axes.
+    take: Option<Take>,
     /// Each stored position axis, and its length.
     stored_positions: Vec<(usize, usize)>,
     /// If it is tied to the input, the input's axis for each of its own.
@@ -36,6 +38,7 @@ impl<T, D> Input<T, D> {
             signal_axes: selection.signal_axes.clone(),
             stored_axes: selection.stored_axes.clone(),
             slices: selection.slices.clone(),
+            take: selection.take().cloned(),
             stored_positions: stored.filter(|&(axis, _)| !selection.is_signal[axis]).collect(),
             ties: selection.ties.as_ref().map(|ties| ties.selected.clone()),
             types: PhantomData,
@@ -50,7 +53,7 @@ impl<T, D> Input<T, D> {
         }
     }
 
-    /// The whole array's shape, after `--select`.
+    /// The whole array's shape, after `--select` and `--take`.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -77,7 +80,8 @@ impl<T, D> Input<T, D> {
 
     /// The number in the file of `axis` of [`Input::shape`], as
     /// [`Plan::side_along`](super::Plan::side_along) takes it. The two differ where a bare index
-    /// in `--select` has removed an earlier axis.
+    /// in `--select` has removed an earlier axis. Where `--take` has made one axis of several, it
+    /// is the first of those.
     ///
     /// # Panics
     /// If there is no such axis.
@@ -86,13 +90,18 @@ impl<T, D> Input<T, D> {
     }
 
     /// The index in the file of each element along `axis` of [`Input::shape`], so that a centre
-    /// or a calibration can refer to the detector whatever `--select` cuts.
+    /// or a calibration can refer to the detector whatever `--select` cuts. For the axis of `--take`,
+    /// they are along its [stored axis](Input::stored_axis).
     ///
     /// # Panics
     /// If there is no such axis.
     pub fn stored_indices(&self, axis: usize) -> impl ExactSizeIterator<Item = usize> + use<T, D> {
-        let slice = self.slices[self.stored_axes[axis]];
-        (0..slice.len).map(move |index| slice.stored(index))
+        let (slice, stored) = (self.slices[self.stored_axes[axis]], self.stored_axes[axis]);
+        let taken =
+            self.take.as_ref().and_then(|it| Some((it.picks.clone(), it.place_of(stored)?)));
+        (0..self.shape[axis]).map(move |index| {
+            slice.stored(taken.as_ref().map_or(index, |(picks, place)| picks.index(index)[*place]))
+        })
     }
 
     /// The number, in C order among all the file's positions, of the one at these
@@ -103,7 +112,10 @@ impl<T, D> Input<T, D> {
     /// Unless there is one coordinate for each position axis.
     pub fn stored_position(&self, coordinates: &[usize]) -> usize {
         assert_eq!(coordinates.len(), self.position_shape.len(), "one for each position axis");
-        let mut coordinates = coordinates.iter();
+        let axes =
+            self.stored_positions.iter().map(|it| it.0).filter(|&it| !self.slices[it].dropped);
+        let before_take = self.take.as_ref().map(|take| take.spread(axes, coordinates));
+        let mut coordinates = before_take.as_deref().unwrap_or(coordinates).iter();
         self.stored_positions.iter().fold(0, |flat, &(axis, len)| {
             let slice = self.slices[axis];
             let index = if slice.dropped { None } else { coordinates.next() };

@@ -12,7 +12,7 @@ use crate::output::placed::PlacementPlan;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, GroupSums, ReductionSpec};
-use crate::source::{ChunkAccess, Parts, Selection};
+use crate::source::{ChunkAccess, Parts, Selection, Take};
 
 /// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
 const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
@@ -74,6 +74,8 @@ pub(crate) struct MemoryNeeds {
     part_of_tile: Option<PartOfTile>,
     indices_per_position: u64,
     bookkeeping_bytes_per_unit: u64,
+    /// For the list of the positions that are taken.
+    take_bytes: u64,
     /// The most of a cache that a thread can use.
     cache_bytes_per_thread: u64,
 }
@@ -172,14 +174,9 @@ impl MemoryNeeds {
             indices_per_position * (mask.dtype().size() + 2) + size_of::<usize>()
         });
 
-        let sources = || {
-            declared
-                .read_inputs()
-                .map(|input| &input.selection)
-                .chain(mask)
-                .map(|input| &input.source)
-        };
-        let decoder: usize = sources().map(|source| source.scratch_bytes()).sum();
+        let sources = || declared.read_inputs().map(|input| &input.selection).chain(mask);
+        let decoder: usize = sources().map(Selection::scratch_bytes).sum();
+        let take_bytes = declared.main().and_then(Selection::take).map_or(0, Take::copied_bytes);
         let reductions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
         let totals = totals / layout.groups.unwrap_or(1);
@@ -257,6 +254,7 @@ impl MemoryNeeds {
             bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT
                 + BOOKKEEPING_BYTES_PER_COLUMN * columns.saturating_sub(4)
                 + BOOKKEEPING_BYTES_PER_CHUNK * chunks,
+            take_bytes: take_bytes as u64,
             cache_bytes_per_thread: match &declared.domain {
                 _ if sources().count() > 1 => MAX_CACHE_BYTES,
                 Domain::Blocks(blocks) if blocks.shape.is_some() => MAX_CACHE_BYTES,
@@ -324,7 +322,7 @@ impl MemoryNeeds {
     }
 
     fn bookkeeping_bytes(&self, units: usize) -> u64 {
-        self.bookkeeping_bytes_per_unit * units as u64
+        self.bookkeeping_bytes_per_unit * units as u64 + self.take_bytes
     }
 
     pub(crate) fn without_bookkeeping(&self, budget: u64, units: usize) -> u64 {
@@ -357,7 +355,7 @@ impl MemoryNeeds {
 
     /// If so, larger units would need less memory, since there would be fewer.
     pub(crate) fn is_mostly_bookkeeping(&self, units: usize) -> bool {
-        self.bookkeeping_bytes(units) > self.bytes_for(self.unit_positions)
+        self.bookkeeping_bytes(units) - self.take_bytes > self.bytes_for(self.unit_positions)
     }
 
     /// The accumulators and the bookkeeping, and what one thread needs besides.
@@ -525,6 +523,7 @@ mod tests {
                 tile_positions: unit_positions * tile_units,
                 indices_per_position: 1,
                 bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT,
+                take_bytes: 0,
                 cache_bytes_per_thread: MAX_CACHE_BYTES,
             };
             let budget = rng.u64(..100 << 20);

@@ -47,6 +47,7 @@ use views::Unpacker;
 pub(crate) use views::between::IntermediateResult;
 pub(crate) use views::selection::Selection;
 pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
+pub(crate) use views::taken::Take;
 #[cfg(feature = "embed")]
 pub use views::tiled::Tiles;
 pub(crate) use views::{Match, Surveys, matching_files, separate_matches};

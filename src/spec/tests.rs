@@ -13,6 +13,7 @@ use crate::{Absent, ArrayPath, Compression, Job, Join, Merge, Program, ValueKind
 /// Every option differs from its default.
 const LINE: &str = "run bin --factor 2,3 data/in.h5::/a -o out.h5 --signal-axes -2,-1 --select 0:4 \
     --mask masks/m.npy --by time.month --join stack --scan-shape 2x-1 --absent skip --values stored \
+    --take ::/hits \
     --signal-mask s.h5::/m --invalid max --invalid -1 --flags ::/flags --unit-size 5 --threads 2 \
     --max-memory 4G --memory-multiplier 1.5 --time-limit 1:30:00 --unit-time-limit 0.25 \
     --scratch tmp --no-reslice --checkpoint-interval 2m --merge both --compression zstd:7 \
@@ -26,7 +27,7 @@ const DATA: &str = r#"{"goal": "run", "each": false, "steps": [
     {"link": ["also", null], "process": "sum", "parameters": []}
 ], "options": {
     "input": "data/in.h5::/a", "output": "out.h5", "signal_axes": [-2, -1], "select": "0:4",
-    "mask": "masks/m.npy", "by": "time.month",
+    "mask": "masks/m.npy", "by": "time.month", "take": "::/hits",
     "join": "stack", "scan_shape": [2, -1], "absent": "skip",
     "values": "stored", "signal_mask": "s.h5::/m", "invalid": ["max", -1], "flags": "::/flags",
     "unit_size": 5, "threads": 2, "max_memory": "4G", "memory_multiplier": 1.5, "time_limit": 5400,
@@ -45,6 +46,7 @@ fn built() -> Job<'static> {
         .select("0:4")
         .mask("masks/m.npy")
         .by("time.month")
+        .take("::/hits")
         .join(Join::Stack)
         .scan_shape([2, -1])
         .absent(Absent::Skip)

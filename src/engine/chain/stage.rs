@@ -259,7 +259,9 @@ impl<'c> Stage<'c> {
 }
 
 fn check_same_units(first: &SetUpStep<'_>, other: &SetUpStep<'_>) -> Result<()> {
-    let slices = |step: &SetUpStep<'_>| step.declared.main().map(|main| main.slices.clone());
+    let slices = |step: &SetUpStep<'_>| {
+        step.declared.main().map(|main| (main.slices.clone(), main.take().cloned()))
+    };
     let obstacle = match (&first.declared.domain, &other.declared.domain) {
         (Domain::Positions, Domain::Positions) if slices(first) == slices(other) => return Ok(()),
         (Domain::Indices(first), Domain::Indices(other)) if first == other => return Ok(()),

@@ -51,8 +51,14 @@ pub(super) fn open_all(stages: &[KeptStage], mut taken: Vec<String>) -> Result<V
                 let counts = ragged.map(|result| renamed(&layout.columns[result.counts].path));
                 let firsts_and_steps =
                     ragged.map(|_| record.manifest.input_positions().firsts_and_steps());
-                let own =
-                    Field { path: renamed(&stored), counts, firsts_and_steps, ..field.clone() };
+                let take = ragged.and_then(|_| record.manifest.input_positions().take());
+                let own = Field {
+                    path: renamed(&stored),
+                    counts,
+                    firsts_and_steps,
+                    take,
+                    ..field.clone()
+                };
                 // An axis that is named after the result follows it to its new name.
                 let names = metadata.names_of(&field.dimensions).into_iter().enumerate();
                 let names =

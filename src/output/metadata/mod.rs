@@ -84,6 +84,9 @@ pub(crate) struct Field {
     /// For such rows, where the positions of their counts lie in that stage's input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firsts_and_steps: Option<Vec<(usize, Option<isize>)>>,
+    /// What that stage has taken of those positions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub take: Option<crate::source::Take>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }

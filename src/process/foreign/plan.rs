@@ -123,6 +123,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             "stored_shape": selection.source.info().shape,
             "is_signal": selection.is_signal,
             "ties": selection.ties.as_ref().map(|ties| &ties.selected),
+            "take": selection.take(),
             "slices": slices.collect::<Vec<_>>(),
         });
         self.inputs.push(input);
@@ -141,7 +142,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                 return plan.stored_axis_named(&name).map(Answer::of);
             }
             Request::SelectedAxes {} => {
-                let input = plan.reading.stored()?;
+                let input = plan.reading.selected()?;
                 let labels = input.source.description().labels();
                 let axes = input.stored_axes.iter().enumerate().map(|(axis, &it)| {
                     json!([it, labels.axis_name(it), input.shape[axis], input.chunk_extent(axis)])

@@ -5,7 +5,7 @@ use ndarray::{ArcArray, Array, Dimension, IxDyn};
 use super::{Plan, check_size};
 use crate::array::{DType, Element, Region, check_conversion, constant_bytes, shape_text};
 use crate::error::{Context, Error, Result};
-use crate::option::names::{SELECT, SIGNAL_AXES};
+use crate::option::names::{SELECT, SIGNAL_AXES, TAKE};
 use crate::process::declaration::{InputRole, InputSpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{Domain, Edge, Input};
@@ -68,7 +68,7 @@ impl Plan<'_> {
     }
 
     /// As [`Plan::side`], for an array that runs along some of the input's axes. It is cut as
-    /// `--select` cuts those, so the hook's own indices fit it, such as a block's offset.
+    /// `--select` and `--take` cut those, so the hook's own indices fit it, such as a block's offset.
     ///
     /// `axes` has an entry for each of the array's axes: the input's axis that it is tied to, or
     /// `None` to keep it whole. The input's axes are numbered as in the file, and negative numbers
@@ -200,14 +200,17 @@ impl Plan<'_> {
         let (true, Some(main)) = (self.declared.has_blocks(), &self.reading.inputs.stored) else {
             return Ok(());
         };
+        let take = self.declared.main().and_then(Selection::take);
+        let is_taken = |axis| take.is_some_and(|it| it.has(axis));
         for (path, shape) in &self.uncut_sides {
-            let mut axes = main.slices.iter().zip(&main.source.info().shape);
-            let moved = axes.position(|(slice, len)| {
-                (slice.first, slice.step) != (0, 1) && shape.contains(len)
+            let mut axes = main.slices.iter().zip(&main.source.info().shape).enumerate();
+            let moved = axes.position(|(axis, (slice, len))| {
+                ((slice.first, slice.step) != (0, 1) || is_taken(axis)) && shape.contains(len)
             });
             if let Some(axis) = moved {
+                let option = if is_taken(axis) { TAKE } else { SELECT };
                 return Err(Error::input(format!(
-                    "{SELECT} moves the input's axis {axis}, and the side input {path} has an axis as \
+                    "{option} moves the input's axis {axis}, and the side input {path} has an axis as \
                      long, which a block's offset may index. Read it with Plan::side_along, which \
                      says whether it is cut alike"
                 )));

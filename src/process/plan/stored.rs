@@ -29,7 +29,8 @@ impl StoredAxis {
         self.slice.dropped
     }
 
-    /// The selected indices, in the order in which the hook sees them.
+    /// The selected indices, in the order in which the hook sees them. Along a position axis,
+    /// `--take` may leave out some; see [`Input::stored_indices`](crate::Input::stored_indices).
     pub fn selected(&self) -> impl ExactSizeIterator<Item = usize> + DoubleEndedIterator + use<> {
         let slice = self.slice;
         (0..slice.len).map(move |index| slice.stored(index))
@@ -103,6 +104,23 @@ impl Plan<'_> {
     /// Where the input's own file has an NXtomo `image_key` for its frames, if it has one.
     pub fn image_key(&self) -> Option<ArrayPath> {
         self.reading.inputs.image_key()
+    }
+
+    /// Keeps only the positions that are `wanted`, as `--take` does, and together with that. There is
+    /// a flag for each position in the file, selected or not, in C order. Call it once, before asking
+    /// for the input, its type or its groups. If all selected positions are wanted, nothing changes.
+    ///
+    /// ```
+    /// # use shardwise::prelude::*;
+    /// # fn setup(plan: &mut Plan<'_>, path: &ArrayPath) -> Result<()> {
+    /// let shutter: ArcArray<u8, Ix1> = plan.side(path)?;
+    /// plan.take(&Vec::from_iter(shutter.iter().map(|&state| state == 1)))?;
+    /// let open_frames: Input<f32, Ix3> = plan.positions()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn take(&mut self, wanted: &[bool]) -> Result<()> {
+        self.reading.take(wanted)
     }
 
     /// Leaves out the indices at both ends of the first stored axis for which `is_wanted` is false,

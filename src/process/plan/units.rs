@@ -7,6 +7,7 @@ use ndarray::Dimension;
 use super::{MAX_RESULT_BYTES, Plan, check_size};
 use crate::array::{Chunking, DType, Element, shape_text};
 use crate::error::{Error, Result};
+use crate::option::names::{MASK, TAKE};
 use crate::process::panics::unwind_with;
 use crate::process::{Blocks, Domain, Input};
 
@@ -37,6 +38,15 @@ impl Plan<'_> {
         }
         if blocks.shape.as_ref().is_some_and(|shape| shape.contains(&0)) {
             return Err(Error::usage("a block cannot have an axis of length 0"));
+        }
+        if let (Some(widths), Some(taken)) = (halo, &main.taken)
+            && taken.take.axes.len() > 1
+            && widths[taken.axis()] > 0
+        {
+            return Err(Error::usage(format!(
+                "{TAKE} makes one axis of several, along which positions are no neighbours, so a \
+                 halo has no meaning there. Use {MASK}, which leaves the positions where they are"
+            )));
         }
         if let Some(widths) = halo {
             let padded = main

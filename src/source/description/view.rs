@@ -1,12 +1,16 @@
 //! What becomes of the arrays that lie along another's axes, its coordinates and its masks, when
 //! that is cut or rearranged.
 
+use std::collections::BTreeSet;
+
 use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
 
 use crate::array::{
     Buffer, DType, LazyArray, Region, elements_mut, leading_box, permute, ravel, unravel,
 };
-use crate::source::AxisSlice;
+use crate::source::description::axes::MAX_LABELS;
+use crate::source::views::Gathering;
+use crate::source::{AxisSlice, Take};
 
 /// The most elements that are read at once in order to pick some of them.
 const PIECE_LEN: usize = 1 << 18;
@@ -21,6 +25,8 @@ pub(crate) enum View {
     SplitFirst(Vec<usize>),
     /// Each index of an axis stands for so many old ones.
     Binned { axis: usize, factor: usize },
+    /// Some axes become one, which has only the taken positions.
+    Taken(Take),
 }
 
 impl View {
@@ -46,6 +52,14 @@ impl View {
                 old.iter().flat_map(|&axis| first(axis)..first(axis + 1)).collect()
             }
             Self::Binned { .. } => old.to_vec(),
+            Self::Taken(take) => {
+                let first = take.first_axis();
+                let new = old.iter().map(|&axis| match take.has(axis) {
+                    true => first,
+                    false => (0..axis).filter(|&it| it == first || !take.has(it)).count(),
+                });
+                BTreeSet::from_iter(new).into_iter().collect()
+            }
         })
     }
 
@@ -63,6 +77,14 @@ impl View {
                 Some(own) => binned(values, own, *factor),
                 None => values,
             },
+            Self::Taken(take) => {
+                match take.renumbered(|it| old.iter().position(|&own| own == it)) {
+                    Some(own) => {
+                        taken(values, own, old.partition_point(|&it| it < take.first_axis()))
+                    }
+                    None => values,
+                }
+            }
         }
     }
 
@@ -73,6 +95,11 @@ impl View {
                 (0..slices[axis].len).map(|at| labels[slices[axis].stored(at)].clone()).collect(),
             ),
             Self::Binned { axis: own, .. } if *own == axis => None,
+            Self::Taken(take) if let Some(place) = take.place_of(axis) => {
+                let count = take.picks.count();
+                let label = |number| labels[take.picks.index(number)[place]].clone();
+                (count <= MAX_LABELS).then(|| (0..count).map(label).collect())
+            }
             _ => self.axis(axis).map(|_| labels.to_vec()),
         }
     }
@@ -148,6 +175,14 @@ fn split(old: LazyArray, lengths: &[usize]) -> LazyArray {
             let bytes = &mut bytes[..there.len() * item_bytes];
             old.read(&std::iter::once(there).chain(region.ranges().skip(count)).collect(), bytes)
         })
+    })
+}
+
+/// The taken positions lie along the new `axis`.
+fn taken(old: LazyArray, take: Take, axis: usize) -> LazyArray {
+    let gathering = Gathering::new((take, axis), old.shape.clone(), None, false);
+    old.derive(None, gathering.taken_shape(), move |old, region, target| {
+        gathering.read(region, target, (old.dtype.size(), 1), &|part, to| old.read(part, to))
     })
 }
 

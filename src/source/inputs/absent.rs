@@ -8,11 +8,11 @@ use super::Inputs;
 use super::alignment::position_of;
 use super::reads::Notes;
 use super::tail::Tail;
-use crate::array::{DType, LazyArray, Region, c_strides};
+use crate::array::{DType, LazyArray, c_strides};
 use crate::error::{Error, Result};
 use crate::source::description::values::Rules;
 use crate::source::storage::window::Window;
-use crate::source::{Absences, Absent, DeclaredMask, Selection, Span, View};
+use crate::source::{Absences, Absent, DeclaredMask, Selection, Span};
 
 /// How chunks that were never written are treated, unless `--absent` decides.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,17 +36,22 @@ impl Selection {
     }
 
     /// Only a `thorough` look fails on damage, which is otherwise left for the units that meet it.
+    /// The end of a scan that stopped early does not count.
     pub(crate) fn absences(&self, thorough: bool) -> Result<Absences> {
-        self.absences_in([self.spans(&Region::whole(&self.shape))], thorough)
-    }
-
-    fn absences_in(
-        &self,
-        boxes: impl IntoIterator<Item = Vec<Span>>,
-        thorough: bool,
-    ) -> Result<Absences> {
-        let mut found = if thorough { Absences::thorough() } else { Absences::brief() };
-        match boxes.into_iter().try_for_each(|spans| self.source.count_absent(&spans, &mut found)) {
+        let nothing = || if thorough { Absences::thorough() } else { Absences::brief() };
+        let count = |spans: Vec<Span>, found: &mut Absences| {
+            let boxes = self.tail.as_ref().map_or(vec![spans.clone()], |tail| tail.before(&spans));
+            boxes.iter().try_for_each(|spans| self.source.count_absent(spans, found))
+        };
+        let mut found = nothing();
+        let mut counted = count(self.all_spans(), &mut found);
+        let is_whole = counted.is_ok() && found.chunks == 0 && found.missing_text().is_none();
+        // What is not taken may be absent. The look at each chunk is spared where nothing is.
+        if self.taken.is_some() && !is_whole {
+            found = nothing();
+            counted = self.for_each_stored_box(|spans| count(spans, &mut found));
+        }
+        match counted {
             Err(error) if thorough => Err(error),
             _ => Ok(found),
         }
@@ -59,7 +64,7 @@ impl Inputs {
         if self.options.absent != Some(Absent::Skip) {
             return None;
         }
-        let (source, whole) = (array.source.clone(), array.spans(&Region::whole(&array.shape)));
+        let (source, whole) = (array.source.clone(), array.all_spans());
         let axes = Vec::from_iter((0..whole.len()).filter(|&axis| !array.is_signal[axis]));
         let (shape, own) = (axes.iter().map(|&it| source.info().shape[it]).collect(), axes.clone());
         let marks = LazyArray::new(DType::Bool, shape, move |region, bytes| {
@@ -74,7 +79,7 @@ impl Inputs {
             )
         });
         let mask = DeclaredMask::new("what is absent".into(), axes, move || Ok(marks.clone()));
-        position_of(&mask.through(&View::Sliced(array.slices.clone()))?, array, main)
+        position_of(&array.selected(&mask)?, array, main)
     }
 
     /// The end of a scan that stopped early, if the selection reaches into that and nothing else
@@ -96,9 +101,8 @@ impl Inputs {
     ) -> Result<Option<(Level, String)>> {
         let can_skip = matches!(holes, Holes::RefusedOrSkipped | Holes::Copied);
         let absent = self.options.absent.filter(|&absent| can_skip || absent != Absent::Skip);
-        let (spans, path) = (input.spans(&Region::whole(&input.shape)), &input.source.info().path);
-        let boxes = input.tail.as_ref().map_or(vec![spans.clone()], |tail| tail.before(&spans));
-        let found = input.absences_in(boxes, absent == Some(Absent::Error))?;
+        let path = &input.source.info().path;
+        let found = input.absences(absent == Some(Absent::Error))?;
         let (missing, chunks) = (found.missing_text(), found.chunks_text());
         let Some(all) = missing.iter().chain(&chunks).cloned().reduce(|a, b| format!("{a}; {b}"))
         else {

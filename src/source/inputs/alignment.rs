@@ -140,7 +140,7 @@ pub(super) fn align_mask(main: &Selection, mask: Arc<dyn Source>) -> Result<Sele
             shape_text(&shape)
         )));
     }
-    Ok(Selection::new(mask, slices, vec![false; shape.len()]))
+    Ok(Selection::new(mask, slices, vec![false; shape.len()]).taken_like(main))
 }
 
 /// A mask of the selected `array` along the position axes of `main`, if it lies along only those.
@@ -169,7 +169,8 @@ pub(super) fn align(main: &Selection, other: Arc<dyn Source>) -> Result<Selectio
             other,
             (0..shape.len()).map(slice).collect(),
             main.is_signal.clone(),
-        ));
+        )
+        .taken_like(main));
     }
     if !shape.starts_with(&position_shape) {
         return Err(Error::input(format!(
@@ -185,7 +186,8 @@ pub(super) fn align(main: &Selection, other: Arc<dyn Source>) -> Result<Selectio
         other,
         slices,
         (0..shape.len()).map(|axis| axis >= position_shape.len()).collect(),
-    ))
+    )
+    .taken_like(main))
 }
 
 /// `axes` has, for each axis of `other`, the stored axis of the input that it runs along, if any.
@@ -224,8 +226,10 @@ pub(super) fn tie(
         slices.push(main.slices[index]);
     }
     let is_signal = stored.iter().map(|tie| tie.is_none_or(|axis| main.is_signal[axis])).collect();
-    let mut selection = Selection::new(other, slices, is_signal);
-    let after_select = |&own: &usize| main.stored_axes.binary_search(&stored[own]?).ok();
+    let own_axis = |axis| stored.iter().position(|&tie| tie == Some(axis));
+    let take = main.take().and_then(|take| take.renumbered(own_axis));
+    let mut selection = Selection::new(other, slices, is_signal).taking(take);
+    let after_select = |&own: &usize| main.axis_of(stored[own]?);
     let selected = selection.stored_axes.iter().map(after_select).collect();
     selection.ties = Some(Ties { stored, selected });
     Ok(selection)

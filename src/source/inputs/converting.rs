@@ -16,7 +16,7 @@ const CONVERTED_AT_ONCE: usize = 8 << 10;
 pub(super) fn working_bytes<T: Element>(selection: &Selection, region: &Region) -> usize {
     let (info, piece) = (selection.source.info(), piece_shape::<T>(selection, region));
     let piece_bytes = piece.iter().product::<usize>() * info.dtype.size();
-    let mut decoder = selection.source.scratch_bytes();
+    let mut decoder = selection.scratch_bytes();
     if info.chunk.as_ref() == Some(&piece) && selection.shape == info.shape {
         // A whole chunk is decoded straight into its target.
         decoder = decoder.checked_sub(piece_bytes).unwrap_or(decoder);

@@ -10,7 +10,7 @@ use crate::array::{Buffer, DType, LazyArray, Region, bytes_of, nonzero};
 use crate::error::Result;
 use crate::source::description::values::Missing;
 use crate::source::input::{FileVisitor, SourceMetadata};
-use crate::source::{ArrayInfo, DeclaredMask, Selection, Source, Span};
+use crate::source::{ArrayInfo, DeclaredMask, Selection, Source, Span, View};
 
 #[derive(Clone, Default)]
 pub(crate) struct MaskParts {
@@ -29,6 +29,29 @@ impl MaskParts {
                 mask.missing.as_ref().map(|it| Arc::new((it.rules.clone(), mask.dtype())));
         }
         Ok(Self { given, left_out: Vec::new() })
+    }
+
+    /// The same, at the positions that `main` takes.
+    pub(super) fn taken_like(&self, main: &Selection) -> Result<Self> {
+        let Some(View::Taken(take)) = main.take_view() else { return Ok(self.clone()) };
+        let take = take.renumbered(|axis| {
+            let stored = (0..main.slices.len()).filter(|&it| !main.slices[it].dropped);
+            Some(stored.take(axis).filter(|&it| !main.is_signal[it]).count())
+        });
+        let (view, mut left_out) =
+            (View::Taken(take.expect("it has an axis")), self.left_out.clone());
+        let given = match self.given.clone() {
+            // An earlier step of a chain has taken from it already.
+            Some(mask) if mask.taken.is_some() => {
+                left_out.push(DeclaredMask::zeros_of("the job's mask", mask)?.of_positions());
+                None
+            }
+            mask => {
+                mask.map(|it| Selection::new(it.source, it.slices, it.is_signal).taken_like(main))
+            }
+        };
+        let left_out = left_out.iter().filter_map(|mask| mask.through(&view)).collect();
+        Ok(Self::given(given)?.with_left_out(left_out))
     }
 
     pub(super) fn with_left_out(mut self, left_out: Vec<DeclaredMask>) -> Self {
@@ -113,7 +136,7 @@ impl Source for Combined {
 
     fn scratch_bytes(&self) -> usize {
         let left_out = self.left_out.iter().map(|(_, mask)| mask.scratch_bytes);
-        left_out.chain(self.given.iter().map(|it| it.source.scratch_bytes())).sum()
+        left_out.chain(self.given.iter().map(|it| it.scratch_bytes())).sum()
     }
 
     fn set_cache_bytes(&self, bytes: usize) {

@@ -20,7 +20,7 @@ impl SetupBudget {
         mask: &Selection,
         mut visit: impl FnMut(&[bool]) -> bool,
     ) -> Result<()> {
-        let (path, decoder) = (&mask.source.info().path, mask.source.scratch_bytes());
+        let (path, decoder) = (&mask.source.info().path, mask.scratch_bytes());
         self.check(format_args!("decoding the mask {path}"), 0, decoder)?;
         let (mut stored, mut flags, mut bits) = (Buffer::default(), Vec::new(), Vec::new());
         let mut read = |piece: &Region, flags: &mut Vec<bool>| {

@@ -22,6 +22,7 @@ mod reads;
 mod reference;
 mod side;
 mod tail;
+mod take;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -186,7 +187,8 @@ impl Inputs {
         self.cache.once(&format!("step {number}"), || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let seed = self.seed.clone();
-            let output = OutputFacts { shares_units, ..OutputFacts::default() };
+            let stored_format = self.output.stored_format;
+            let output = OutputFacts { shares_units, stored_format, ..OutputFacts::default() };
             let Some((between, mask)) = takes else {
                 let own = Self {
                     opener: self.opener.clone(),
@@ -246,10 +248,10 @@ impl Inputs {
         )
     }
 
-    /// The arrays of `--signal-mask` and `--flags`.
+    /// The arrays of `--signal-mask`, `--flags` and `--take`.
     pub(crate) fn signal_mask_and_flags(&self) -> Result<Vec<ArrayPath>> {
-        let InputOptions { signal_mask, flags, .. } = &self.options;
-        signal_mask.iter().chain(flags).map(|name| self.options.resolve(name)).collect()
+        let InputOptions { signal_mask, flags, take, .. } = &self.options;
+        signal_mask.iter().chain(flags).chain(take).map(|name| self.options.resolve(name)).collect()
     }
 
     /// The NXtomo key of the input's frames, cut as the input's name cuts those. A pattern has

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result};
 use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::option::names::{
-    BY, FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK,
+    BY, FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK, TAKE,
 };
 use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
@@ -38,6 +38,10 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-by", long = "by", value_name = "LABELS", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub by: Option<ArrayPath>,
+    /// An array of the position shape before --select, or along one position axis; only the positions where it is not 0 are kept
+    #[arg(id = "job-take", long = "take", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub take: Option<ArrayPath>,
     /// How the matches of a pattern make one array [default: stack single images, else concat]
     #[arg(
         id = "job-join",
@@ -127,6 +131,9 @@ impl InputOptions {
         }
         if self.by.is_some() {
             return Err(Error::usage(format!("{BY} needs an input")));
+        }
+        if self.take.is_some() {
+            return Err(Error::usage(format!("{TAKE} needs an input")));
         }
         if self.scan_shape.is_some()
             || self.signal_mask.is_some()

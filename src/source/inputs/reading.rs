@@ -1,17 +1,19 @@
 //! One run of `setup` at its reading: which values it has chosen, and what it has opened.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::alignment::{ExpectedAxes, align, tie};
 use super::beside::Beside;
 use super::groups::{Groups, Placed};
 use super::reads::Notes;
+use super::take::Wanted;
 use super::values::Role;
 use super::{Inputs, MaskParts, Reads};
-use crate::array::{DType, lock, shape_text};
+use crate::array::{DType, bytes_of, lock, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::option::names::{BY, FLAGS, VALUES_PHYSICAL, VALUES_STORED};
-use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind, View};
+use crate::source::{ArrayPath, AxisSlice, DeclaredMask, Selection, ValueKind};
 
 /// The values that a process would have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +32,10 @@ pub(crate) struct Reading<'i> {
     preference: OnceLock<Option<Preference>>,
     /// What the process has narrowed the selection of the first axis to.
     first_axis: Option<AxisSlice>,
+    /// The positions that the process takes.
+    wanted: Option<Wanted>,
+    /// Something has been laid over the positions, so they cannot change any more.
+    has_positions: AtomicBool,
     /// Its units are blocks, so it gets every position.
     has_blocks: bool,
     copies_holes: bool,
@@ -50,6 +56,8 @@ impl<'i> Reading<'i> {
             inputs,
             preference,
             first_axis: None,
+            wanted: None,
+            has_positions: AtomicBool::new(false),
             has_blocks: false,
             copies_holes: false,
             main,
@@ -82,6 +90,28 @@ impl<'i> Reading<'i> {
         Ok(())
     }
 
+    /// `wanted` has a flag for each position in the file.
+    pub(crate) fn take(&mut self, wanted: &[bool]) -> Result<()> {
+        if self.has_positions.load(Relaxed) || self.wanted.is_some() {
+            return Err(Error::new(
+                "setup must take positions once, before it asks for the input, its type or its groups",
+            ));
+        }
+        let stored = self.stored()?;
+        let lengths = stored.stored_position_axes().into_iter();
+        let count: usize = lengths.map(|axis| stored.source.info().shape[axis]).product();
+        if wanted.len() != count {
+            return Err(Error::input(format!(
+                "the input has {count} positions, and there are flags for {}",
+                wanted.len()
+            )));
+        }
+        let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(wanted));
+        let flags = self.inputs.cache.once(&format!("wanted {digest}"), || Ok(wanted.into()))?;
+        self.wanted = Some(Wanted { flags, digest });
+        Ok(())
+    }
+
     /// A halo reaches into the positions that an input lacks, so those become missing values.
     pub(crate) fn use_blocks(&mut self) {
         self.has_blocks = true;
@@ -107,10 +137,9 @@ impl<'i> Reading<'i> {
             return Ok(Vec::new());
         }
         let main = self.main()?;
-        let slices = View::Sliced(main.slices.clone());
-        let tail = main.tail.as_ref().and_then(|tail| tail.mask(main).through(&slices));
+        let tail = main.tail.as_ref().and_then(|tail| main.selected(&tail.mask(main)));
         let holes = main.source.description().values.masks.iter().filter(|it| it.is_of_holes);
-        let holes = holes.filter_map(|it| it.through(&slices)).filter(|it| self.minds(it));
+        let holes = holes.filter_map(|it| main.selected(it)).filter(|it| self.minds(it));
         Ok(tail.into_iter().chain(holes).collect())
     }
 
@@ -148,19 +177,31 @@ impl<'i> Reading<'i> {
         Ok(slices)
     }
 
+    /// What the process gets of the job's own input, with its stored values.
+    pub(crate) fn selected(&self) -> Result<Selection> {
+        let (Selection { source, is_signal, .. }, slices) =
+            (self.stored()?.clone(), self.slices()?);
+        let (selected, wanted) = (Selection::new(source, slices, is_signal), self.wanted.as_ref());
+        self.has_positions.store(true, Relaxed);
+        let key = format!("take {:?} of {:?}", wanted.map(|it| it.digest), self.first_axis);
+        self.once(key, |notes| {
+            let take = self.inputs.take_of(&selected, wanted.map(|it| &*it.flags), notes)?;
+            Ok(selected.taking(take))
+        })
+    }
+
     /// The job's own input, with the values that the process gets. The first call settles those.
     pub(crate) fn main(&self) -> Result<&Selection> {
         let path = self.inputs.options.input.as_ref().ok_or_else(no_input)?;
         if let Some(main) = self.main.get() {
             return Ok(main);
         }
+        let selected = self.selected()?;
         let main = self.once(format!("input for blocks: {}", self.has_blocks), |notes| {
-            let (Selection { source, is_signal, .. }, slices) =
-                (self.stored()?.clone(), self.slices()?);
             let open = |physical: Option<&[_]>, notes: &mut _| {
                 self.inputs.open_main(path, physical, notes)
             };
-            self.with_values(Selection::new(source, slices, is_signal), Role::Main, open, notes)
+            self.with_values(selected, Role::Main, open, notes)
         })?;
         Ok(self.main.get_or_init(|| main))
     }
@@ -224,7 +265,9 @@ impl<'i> Reading<'i> {
                 "{FLAGS}: {path} has shape {found}, but the input has {whole}, and its signal {signal}"
             )));
         }
-        Ok(Some(Selection::new(source, main.slices.clone(), main.is_signal.clone())))
+        Ok(Some(
+            Selection::new(source, main.slices.clone(), main.is_signal.clone()).taken_like(main),
+        ))
     }
 
     /// The process gets this array as `dtype`.
@@ -253,7 +296,7 @@ impl<'i> Reading<'i> {
         let Some(by) = &inputs.options.by else { return Ok(None) };
         let read = inputs.labels.get_or_init(|| {
             let mut notes = Notes::default();
-            let placed = inputs.place_labels(by, self.stored()?, &mut notes);
+            let placed = inputs.place_labels(by, &self.selected()?, &mut notes);
             Ok((placed.with_context(|| format!("{BY} {by}"))?, notes))
         });
         self.once("groups".to_owned(), |notes| {
@@ -265,8 +308,13 @@ impl<'i> Reading<'i> {
 
     fn mask_parts(&self) -> Result<MaskParts> {
         let unlabelled = Vec::from_iter(self.groups()?.and_then(|it| it.unlabelled().cloned()));
+        let Inputs { mask, cache, .. } = self.inputs;
+        let mask = match self.main.get().filter(|main| main.taken.is_some()) {
+            Some(main) => cache.once("taken mask", || mask.taken_like(main))?,
+            None => mask.clone(),
+        };
         let Notes { left_out, skipped, .. } = &lock(&self.notes).0;
-        Ok(self.inputs.mask.clone().with_left_out([&left_out[..], skipped, &unlabelled].concat()))
+        Ok(mask.with_left_out([&left_out[..], skipped, &unlabelled].concat()))
     }
 
     /// The positions to compute, judging by the arrays opened so far. `None` if all are computed.

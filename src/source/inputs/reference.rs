@@ -157,8 +157,8 @@ impl Reading<'_> {
             return of.read(region, target, 1);
         }
         let room = budget.limit().unwrap_or(0) as usize / 4;
-        let threads = (*setup_threads).min(room / of.source.scratch_bytes().max(1)).max(1);
-        let key = format!("{region} of {:?} {}", self.values(), info.dtype);
+        let threads = (*setup_threads).min(room / of.scratch_bytes().max(1)).max(1);
+        let key = format!("{region} of {:?} {} {:?}", self.values(), info.dtype, of.take());
         surveys.values(key, target, |target| of.read(region, target, threads))
     }
 

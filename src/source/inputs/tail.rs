@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::array::{DType, LazyArray, Region, shape_text, unravel};
+use crate::array::{DType, LazyArray, shape_text, unravel};
 use crate::source::{Absences, DeclaredMask, Selection, Span};
 
 /// So many chunks of a tail are checked one by one to be absent.
@@ -44,7 +44,7 @@ impl Tail {
         }
         let (tail, mut found) = (Self(begun), Absences::brief());
         found.patience = Some(PATIENCE);
-        let selected = tail.after(&array.spans(&Region::whole(&array.shape)));
+        let selected = tail.after(&array.all_spans());
         selected.iter().try_for_each(|spans| source.count_absent(spans, &mut found)).ok()?;
         let is_tail = found.chunks > 0 && !found.has_written && found.missing_text().is_none();
         is_tail.then_some(tail)

@@ -12,7 +12,7 @@ use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::option::names::{FLAGS, SELECT, SIGNAL_MASK};
 use crate::source::description::values::{Declared, ElementMask, Invalid, Missing, Rules};
-use crate::source::{Absent, ArrayPath, DeclaredMask, Selection, Source, ValueKind, View};
+use crate::source::{Absent, ArrayPath, DeclaredMask, Selection, Source, ValueKind};
 
 /// What an array is to the job.
 #[derive(Clone, Copy)]
@@ -73,8 +73,8 @@ impl Reading<'_> {
                 declared.masks.push(tail.mask(&selection));
             }
         }
-        let slices = View::Sliced(selection.slices.clone());
-        declared.masks = declared.masks.iter().filter_map(|mask| mask.through(&slices)).collect();
+        declared.masks =
+            declared.masks.iter().filter_map(|mask| selection.selected(mask)).collect();
         let has_holes_as_they_read = self.copies_holes() && is_main;
         declared.masks.retain(|it| !it.is_of_holes || !has_holes_as_they_read && self.minds(it));
         self.leave_out_positions(&selection, role, &mut declared.masks, notes);

@@ -1,4 +1,4 @@
-//! Arrays made of others: joined from parts, sliced, turned to fit another, split along an axis, or longer than what was recorded.
+//! Arrays made of others: joined from parts, sliced, taken from, turned to fit another, split along an axis, or longer than what was recorded.
 
 mod assembled;
 pub(super) mod between;
@@ -9,6 +9,7 @@ mod coordinates;
 mod dates;
 mod extended;
 mod gapped;
+mod gathering;
 mod joined;
 mod joined_description;
 pub(super) mod listed;
@@ -26,6 +27,7 @@ mod sliced;
 pub(super) mod slicing;
 mod split;
 mod survey;
+pub(super) mod taken;
 mod ticks;
 pub(super) mod tiled;
 mod time_parts;
@@ -34,6 +36,7 @@ mod unpacked;
 
 pub(in crate::source) use extended::Extended;
 pub(in crate::source) use gapped::{Gap, with_gaps};
+pub(in crate::source) use gathering::Gathering;
 pub(in crate::source) use joined::join;
 pub(in crate::source) use looked_up::{LookUp, look_up};
 pub(in crate::source) use meeting::Meeting;

@@ -10,10 +10,11 @@ use crate::source::description::values::{Missing, Rules};
 use crate::source::inputs::Tail;
 use crate::source::views::Unpacker;
 use crate::source::views::slicing::AxisSlice;
-use crate::source::{ArrayDescription, Source, Span, View};
+use crate::source::views::taken::Taken;
+use crate::source::{ArrayDescription, DeclaredMask, Source, Span, View};
 
 /// Apart from `slices` and `is_signal`, everything here speaks of the selected array, which
-/// lacks the axes that a bare index dropped.
+/// lacks the axes that a bare index dropped, and has one axis for all those of a take.
 #[derive(Clone)]
 pub(crate) struct Selection {
     pub source: Arc<dyn Source>,
@@ -26,6 +27,8 @@ pub(crate) struct Selection {
     pub signal_axes: Vec<usize>,
     /// The stored axis behind each axis.
     pub stored_axes: Vec<usize>,
+    /// Set if it has only some of the positions of its slices.
+    pub taken: Option<Arc<Taken>>,
     /// For an array that a process tied to chosen axes of the input.
     pub ties: Option<Ties>,
     /// Which values may be missing. [`Selection::read`] gives those as they are.
@@ -63,6 +66,7 @@ impl Selection {
             position_axes,
             signal_axes,
             stored_axes,
+            taken: None,
             ties: None,
             missing: None,
             tail: None,
@@ -103,7 +107,32 @@ impl Selection {
             }
             labels
         });
-        named.through(View::Sliced(self.slices.clone()))
+        let selected = named.through(View::Sliced(self.slices.clone()));
+        self.taken.as_ref().map(|it| it.describe(&selected, self)).unwrap_or(selected)
+    }
+
+    /// What it has of a mask along its stored axes.
+    pub(in crate::source) fn selected(&self, mask: &DeclaredMask) -> Option<DeclaredMask> {
+        let mask = mask.through(&View::Sliced(self.slices.clone()))?;
+        self.take_view().map_or(Some(mask.clone()), |view| mask.through(&view))
+    }
+
+    /// The axis that a stored one has become, unless it was dropped.
+    pub(in crate::source) fn axis_of(&self, stored: usize) -> Option<usize> {
+        match &self.taken {
+            Some(taken) if taken.take.has(stored) => Some(taken.axis()),
+            _ => self.stored_axes.binary_search(&stored).ok(),
+        }
+    }
+
+    /// The most that one reading thread allocates besides its target.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        let stage = self.taken.as_ref().map(|it| it.gathering.stage_bytes(self.dtype().size()));
+        self.source.scratch_bytes() + stage.unwrap_or(0)
+    }
+
+    fn taken_along(&self, axis: usize) -> Option<&Arc<Taken>> {
+        self.taken.as_ref().filter(|it| it.axis() == axis)
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -121,6 +150,11 @@ impl Selection {
     /// The signal axes, numbered as they are stored.
     pub(crate) fn stored_signal_axes(&self) -> Vec<usize> {
         (0..self.slices.len()).filter(|&axis| self.is_signal[axis]).collect()
+    }
+
+    /// The position axes, numbered as they are stored.
+    pub(crate) fn stored_position_axes(&self) -> Vec<usize> {
+        (0..self.slices.len()).filter(|&axis| !self.is_signal[axis]).collect()
     }
 
     /// The position axes, then the signal axes: the order in which a hook sees them.
@@ -173,6 +207,9 @@ impl Selection {
     pub(crate) fn chunk_extent(&self, axis: usize) -> Option<usize> {
         let stored_axis = self.stored_axes[axis];
         let chunk = self.source.info().chunk.as_ref()?[stored_axis];
+        if let Some(taken) = self.taken_along(axis) {
+            return Some(taken.longest_layer());
+        }
         Some(
             chunk
                 .div_ceil(self.slices[stored_axis].step.unsigned_abs())
@@ -196,21 +233,22 @@ impl Selection {
         &self,
         axis: usize,
         group: usize,
-    ) -> Option<impl Iterator<Item = (usize, usize)> + use<>> {
+    ) -> Option<Box<dyn Iterator<Item = (usize, usize)>>> {
         let stored_axis = self.stored_axes[axis];
         let (slice, chunk) =
             (self.slices[stored_axis], self.source.info().chunk.as_ref()?[stored_axis] * group);
+        if let Some(taken) = self.taken_along(axis) {
+            return Some(Box::new(taken.clone().lengths(group)));
+        }
         let mut done = 0;
-        Some(std::iter::from_fn(move || {
+        Some(Box::new(std::iter::from_fn(move || {
             let left = Some(slice.len - done).filter(|&left| left > 0)?;
-            let place = slice.stored(done) % chunk;
-            let room = if slice.step > 0 { chunk - place } else { place + 1 };
-            let len = room.div_ceil(slice.step.unsigned_abs()).min(left);
+            let len = slice.left_in_chunk(done, chunk);
             let is_steady = len * slice.step.unsigned_abs() == chunk;
             let repeats = if is_steady { left / len } else { 1 };
             done += len * repeats;
             Some((len, repeats))
-        }))
+        })))
     }
 
     /// How many storage chunks hold part of a box.
@@ -220,10 +258,30 @@ impl Selection {
             0 => 0,
             len => len.min((span.start + (len - 1) * span.step) / chunk - span.start / chunk + 1),
         };
-        self.spans(region).into_iter().zip(chunk).map(count).product()
+        let of_box = |region| self.spans(region).into_iter().zip(chunk).map(count).product();
+        match self.taken.as_ref().map(|it| it.chunks_touching(region)) {
+            Some((count, ref first)) => count * first.as_ref().map_or(0, of_box),
+            None => of_box(region),
+        }
     }
 
-    pub(in crate::source) fn spans(&self, region: &Region) -> Vec<Span> {
+    /// All that its slices have, taken or not.
+    pub(in crate::source) fn all_spans(&self) -> Vec<Span> {
+        let kept = self.slices.iter().filter(|slice| !slice.dropped);
+        self.spans(&kept.map(|slice| 0..slice.len).collect())
+    }
+
+    /// Visits boxes that hold all its elements, and no chunk without any.
+    pub(in crate::source) fn for_each_stored_box(
+        &self,
+        mut visit: impl FnMut(Vec<Span>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(taken) = &self.taken else { return visit(self.all_spans()) };
+        taken.gathering.for_each_chunk(&Region::whole(&self.shape), |it| visit(self.spans(it)))
+    }
+
+    /// `region` is a box of the array before any take.
+    fn spans(&self, region: &Region) -> Vec<Span> {
         let mut ranges = region.ranges();
         let span = |slice: &AxisSlice| {
             let range =
@@ -235,25 +293,42 @@ impl Selection {
     }
 
     pub(crate) fn prefetch(&self, region: &Region) {
-        if region.len() > 0 {
-            self.source.prefetch(&self.spans(region));
+        let prefetch = |region: &Region| self.source.prefetch(&self.spans(region));
+        match &self.taken {
+            Some(taken) => taken.gathering.for_each_box(region, self.stored_size(), prefetch),
+            None if region.len() > 0 => prefetch(region),
+            None => {}
         }
     }
 
     /// Reads a box, in the stored type and C order.
     pub(crate) fn read(&self, region: &Region, target: &mut [u8], threads: usize) -> Result<()> {
-        if region.len() > 0 {
-            self.source.read(&self.spans(region), target, threads)?;
-        }
-        self.reverse_axes(region, target, self.dtype().size())
+        let read = |spans: &[Span], target: &mut [u8]| self.source.read(spans, target, threads);
+        self.read_with(region, target, (self.dtype().size(), threads), &read)
     }
 
     /// As [`Selection::read`], but packed values stay so.
     pub(crate) fn read_stored(&self, region: &Region, to: &mut [u8], threads: usize) -> Result<()> {
-        if region.len() > 0 {
-            self.source.read_stored(&self.spans(region), to, threads)?;
+        let read = |spans: &[Span], to: &mut [u8]| self.source.read_stored(spans, to, threads);
+        self.read_with(region, to, (self.stored_size(), threads), &read)
+    }
+
+    fn read_with(
+        &self,
+        region: &Region,
+        target: &mut [u8],
+        (size, threads): (usize, usize),
+        read: &impl Fn(&[Span], &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let read = |region: &Region, target: &mut [u8]| {
+            read(&self.spans(region), target)?;
+            self.reverse_axes(region, target, size)
+        };
+        match &self.taken {
+            _ if region.len() == 0 => Ok(()),
+            Some(taken) => taken.gathering.read(region, target, (size, threads), &read),
+            None => read(region, target),
         }
-        self.reverse_axes(region, to, self.stored_size())
     }
 
     /// The bytes of an element of [`Selection::read_stored`].
@@ -267,8 +342,8 @@ impl Selection {
     }
 
     fn reverse_axes(&self, region: &Region, target: &mut [u8], size: usize) -> Result<()> {
-        for (axis, &stored_axis) in self.stored_axes.iter().enumerate() {
-            if self.slices[stored_axis].step < 0 && region.len() > 0 {
+        for (axis, slice) in self.slices.iter().filter(|it| !it.dropped).enumerate() {
+            if slice.step < 0 {
                 let shape = [&region.shape[..], &[size]].concat();
                 reverse(ArrayViewMutD::from_shape(shape, target)?, Axis(axis));
             }
@@ -294,7 +369,7 @@ impl Selection {
 impl From<Selection> for LazyArray {
     fn from(selection: Selection) -> Self {
         let (dtype, shape) = (selection.dtype(), selection.shape.clone());
-        let scratch_bytes = selection.source.scratch_bytes();
+        let scratch_bytes = selection.scratch_bytes();
         let mut array = Self::new(dtype, shape, move |region, to| selection.read(region, to, 1));
         array.scratch_bytes = scratch_bytes;
         array

@@ -61,6 +61,13 @@ impl AxisSlice {
         start..start + (len - 1) * step + 1
     }
 
+    /// How many picked elements, from `index` on, lie in one stored chunk of this length.
+    pub(super) fn left_in_chunk(&self, index: usize, chunk: usize) -> usize {
+        let place = self.stored(index) % chunk;
+        let room = if self.step > 0 { chunk - place } else { place + 1 };
+        room.div_ceil(self.step.unsigned_abs()).min(self.len - index)
+    }
+
     /// The stored index of picked element `index`.
     pub(crate) fn stored(&self, index: usize) -> usize {
         self.first.wrapping_add_signed(index as isize * self.step)

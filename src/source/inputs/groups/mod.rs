@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 use self::numbering::Numbered;
 use super::Inputs;
 use super::reads::Notes;
+use super::take::taken_on_the_way;
 use crate::array::{DType, LazyArray, Region, bytes_of, elements_mut};
 use crate::error::{Error, Result};
 use crate::option::names::SIGNAL_AXES;
@@ -37,7 +38,7 @@ struct Labelling {
     /// What the axis of the groups is called.
     name: String,
     attributes: Attributes,
-    /// The axes, rising.
+    /// The axes, in the order of its own.
     axes: Vec<usize>,
     found: Numbered,
 }
@@ -112,7 +113,9 @@ impl Inputs {
         let (axes, opener) = (&self.first_signal_axes, self.opener.clone());
         let first = Self::open(options, axes, opener, Default::default())?;
         let first = Self { budget: self.budget.clone(), ..first };
-        let input = first.stored.as_ref().ok_or_else(|| Error::usage("labels need an input"))?;
+        let stored = first.stored.as_ref().ok_or_else(|| Error::usage("labels need an input"))?;
+        let take = first.take_of(stored, taken_on_the_way(stored, main)?.as_deref(), notes)?;
+        let input = &stored.clone().taking(take);
         let Found { read, lying } = first.labelling(name, input, notes)?;
         Ok(Found { read, lying: lying?.moved(input, main) })
     }
@@ -128,7 +131,7 @@ impl Labelling {
     }
 
     /// From the axes of one array to those of another that have their names and lengths.
-    fn moved(mut self, from: &Selection, to: &Selection) -> Result<Self> {
+    fn moved(self, from: &Selection, to: &Selection) -> Result<Self> {
         let descriptions = [from, to].map(Selection::description);
         let [old, new] = descriptions.each_ref().map(|it| it.labels());
         let namesake = |&axis: &usize| {
@@ -141,6 +144,12 @@ impl Labelling {
             })
         };
         let axes = self.axes.iter().map(namesake).collect::<Result<Vec<_>>>()?;
+        Self { axes, ..self }.in_order_of(to)
+    }
+
+    /// With its axes rising. That of a take may come later in labels that lack a part of it.
+    fn in_order_of(mut self, to: &Selection) -> Result<Self> {
+        let axes = self.axes.clone();
         let mut order = Vec::from_iter(0..axes.len());
         order.sort_by_key(|&own| axes[own]);
         self.axes = order.iter().map(|&own| axes[own]).collect();
@@ -155,7 +164,8 @@ impl Labelling {
 
 impl Groups {
     fn over(labelling: Labelling, main: &Selection) -> Result<Placed> {
-        let Labelling { name, attributes, axes, found: Numbered { labels, numbers } } = labelling;
+        let Labelling { name, attributes, axes, found: Numbered { labels, numbers } } =
+            labelling.in_order_of(main)?;
         if let Some(&axis) = axes.iter().find(|it| !main.position_axes.contains(it)) {
             let axis = main.description().labels().axis_name(axis);
             return Ok(Placed::Elsewhere(Error::input(format!(
