@@ -1,0 +1,100 @@
+"""`take=`, against xarray's and NumPy's indexing."""
+
+import numpy as np
+import pytest
+import shardwise as sw
+from numpy.testing import assert_array_equal
+from oracles import xr
+
+VALUES = np.random.default_rng(0).integers(0, 50, (6, 7, 3)).astype("f8")
+HITS = VALUES.sum(2) > 85
+ROWS, COLUMNS = np.nonzero(HITS)
+
+
+@pytest.fixture
+def scan():
+    coordinates = {"y": np.arange(6) * 0.5, "x": np.arange(7) + 10.0}
+    return xr.DataArray(VALUES, coordinates, ["y", "x", "energy"]).assign_coords(
+        edge=("x", list("abcdefg"))
+    )
+
+
+def test_hits_of_a_result_are_taken_with_their_coordinates(scan):
+    counts = sw.run("sum", scan, workers=0)["map"]
+    named = scan.sum("energy") > 85
+    for take in [counts[...] > 85, named.T, named[::-1], HITS.tolist()]:
+        found = sw.run("copy", scan, take=take, workers=0)["data"].to_xarray()
+        assert found.dims == ("position", "energy")
+        assert_array_equal(found, VALUES[HITS])
+    assert_array_equal([found.y_in_input, found.x_in_input], [ROWS, COLUMNS])
+    assert_array_equal([found.y, found.x], [scan.y[ROWS], scan.x[COLUMNS]])
+    assert_array_equal(found.edge, scan.edge[COLUMNS])
+    marks = sw.map(lambda it: it.sum() > 85, scan, workers=0)["result"]
+    assert sw.run("sum", scan, take=marks, workers=0)["map"].shape == ROWS.shape
+
+
+def test_a_take_along_one_axis_leaves_the_others(scan):
+    wanted = scan.x % 3 != 0
+    found = sw.run("copy", scan, take=wanted, workers=0)["data"].to_xarray()
+    expected = scan.isel(x=wanted.values)
+    assert found.dims == expected.dims
+    assert_array_equal(found, expected)
+    assert_array_equal([found.x, found.x_in_input], [expected.x, expected.x - 10])
+
+
+def test_a_lazy_input_and_arrays_beside_it_are_taken_alike(scan):
+    def function(spectrum, gain, dark):
+        return {"value": spectrum * gain - dark, "peaks": sw.Ragged(spectrum[spectrum > 30])}
+
+    lazy, gains, darks = scan.chunk(y=2, x=3) + 0, np.arange(7.0), np.arange(18.0).reshape(3, 6)
+    beside = {"gain": sw.aligned(gains, [1]), "dark": sw.aligned(darks, [2, 0])}
+    found = sw.map(function, lazy, take=HITS, select=np.s_[1:], kwargs=beside, workers=2)
+    rows, columns = ROWS[ROWS > 0], COLUMNS[ROWS > 0]
+    spectra = VALUES[rows, columns]
+    assert_array_equal(found["value"], spectra * gains[columns, None] - darks.T[rows])
+    owners = np.nonzero(spectra > 30)[0]
+    assert_array_equal(found["peaks"].row_positions, np.c_[rows, columns][owners])
+    peaks = found["peaks"].to_xarray()
+    assert_array_equal([peaks.position_index, peaks.y_in_input], [owners, rows[owners]])
+
+
+class Places(sw.Process):
+    def setup(self, plan):
+        self.spectra = plan.positions()
+        self.numbers = plan.output("numbers", "i8", [3])
+        self.rows = self.spectra.stored_indices(0)
+        self.gains = plan.side_along("gains.npy", [1])
+
+    def unit_computation(self, unit):
+        places = [unit.coordinates(row) for row in range(len(unit))]
+        found = [[self.spectra.stored_position(at), self.rows[at[0]], self.gains[at[0]]] for at in places]
+        unit.put(self.numbers, found)
+
+
+def test_a_process_knows_where_its_positions_are_stored(scan):
+    np.save("gains.npy", np.arange(7) * 2)
+    found = sw.run(Places(), scan, take=HITS, select=np.s_[::-1], workers=0)["numbers"]
+    rows, columns = np.nonzero(HITS[::-1])
+    assert_array_equal(found, np.c_[(5 - rows) * 7 + columns, 5 - rows, 2 * columns])
+
+
+def test_a_failure_names_the_position_in_the_input(scan):
+    def function(spectrum):
+        assert (spectrum != VALUES[ROWS[4], COLUMNS[4]]).any()
+        return 0
+
+    found = sw.map(function, scan, take=HITS, keep_going=True, workers=0)
+    (failed,) = found.failed_positions()
+    assert tuple(failed.position) == (ROWS[4], COLUMNS[4])
+
+
+def test_blocks_have_the_taken_frames_as_neighbours():
+    def ahead(block):
+        return np.roll(block, -1, 0)
+
+    wanted = np.array([1, 0, 1, 1, 0, 1], bool)
+    options = {"blocks": (2, -1, -1), "halo": (1, 0, 0), "edge": "nearest", "workers": 0}
+    found = sw.map(ahead, VALUES, take=wanted, **options)["result"]
+    assert_array_equal(found, VALUES[[2, 3, 5, 5]])
+    with pytest.raises(sw.UsageError, match="no neighbours"):
+        sw.map(ahead, VALUES, take=HITS, halo=(1, 0), signal_axes=[2], workers=0)
