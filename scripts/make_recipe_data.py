@@ -43,6 +43,23 @@ def tomography(rng: np.random.Generator) -> None:
             tifffile.imwrite(f"{kind}_{number:03}.tif", frame.astype("u2"))
 
 
+def nxtomo(rng: np.random.Generator) -> None:
+    """The same ball, with darks at the start, and flats before every 30 projections."""
+    key = np.array([2, 2, *[1, 1, *[0] * 30] * 3])
+    transmission, angles = np.ones((len(key), 32, 64)), np.zeros(len(key))
+    transmission[key == 0], transmission[key == 2] = np.exp(-absorbance()), 0
+    angles[key == 0] = np.linspace(0, 180, 90)
+    frames = rng.poisson(100 + rng.uniform(3000, 4000, (32, 64)) * transmission)
+    with h5py.File("tomo.nxs", "w") as file:
+        entry = file.create_group("entry")
+        entry.attrs.update(NX_class="NXentry", default="data")
+        entry["definition"] = "NXtomo"
+        data = entry.create_group("data")
+        data.attrs.update(NX_class="NXdata", signal="data", axes=["rotation_angle", ".", "."])
+        data["data"], data["image_key"], data["rotation_angle"] = frames.astype("u2"), key, angles
+        data["rotation_angle"].attrs["units"] = "degree"
+
+
 def powder(rng: np.random.Generator) -> None:
     """Three heating runs, in which one ring widens. The detector has a gap."""
     radius = np.hypot(*(np.indices((96, 96)) - np.array([40, 50])[:, None, None]))
@@ -78,7 +95,7 @@ def climate(rng: np.random.Generator) -> None:
 
 
 def main() -> None:
-    for make in (stem, tomography, powder, climate):
+    for make in (stem, tomography, nxtomo, powder, climate):
         make(np.random.default_rng(0))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import grouping
 import shardwise as sw
+import taking
 import wide_jobs as jobs
 import wide_kernels as kernels
 from peers import Array
@@ -173,6 +174,7 @@ RACES |= grouping.RACES
 TARGETS |= grouping.TARGETS
 RACES |= quantiles.RACES
 TARGETS |= quantiles.TARGETS
+RACES |= taking.RACES
 
 
 def row(name: str, bench: Bench) -> list[str]:

@@ -1,8 +1,12 @@
 """`take=`, against xarray's and NumPy's indexing."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import shardwise as sw
+from launch import ROOT
 from numpy.testing import assert_array_equal
 from oracles import xr
 
@@ -55,19 +59,21 @@ def test_a_lazy_input_and_arrays_beside_it_are_taken_alike(scan):
     owners = np.nonzero(spectra > 30)[0]
     assert_array_equal(found["peaks"].row_positions, np.c_[rows, columns][owners])
     peaks = found["peaks"].to_xarray()
-    assert_array_equal([peaks.position_index, peaks.y_in_input], [owners, rows[owners]])
+    assert_array_equal([peaks.peaks_position_index, peaks.peaks_y_in_input], [owners, rows[owners]])
 
 
 class Places(sw.Process):
     def setup(self, plan):
         self.spectra = plan.positions()
-        self.numbers = plan.output("numbers", "i8", [3])
+        self.numbers = plan.output("numbers", [3], "i8")
         self.rows = self.spectra.stored_indices(0)
         self.gains = plan.side_along("gains.npy", [1])
 
     def unit_computation(self, unit):
         places = [unit.coordinates(row) for row in range(len(unit))]
-        found = [[self.spectra.stored_position(at), self.rows[at[0]], self.gains[at[0]]] for at in places]
+        found = [
+            [self.spectra.stored_position(at), self.rows[at[0]], self.gains[at[0]]] for at in places
+        ]
         unit.put(self.numbers, found)
 
 
@@ -84,8 +90,18 @@ def test_a_failure_names_the_position_in_the_input(scan):
         return 0
 
     found = sw.map(function, scan, take=HITS, keep_going=True, workers=0)
-    (failed,) = found.failed_positions()
+    (failed,) = found.failures
     assert tuple(failed.position) == (ROWS[4], COLUMNS[4])
+
+
+def test_labels_and_whole_series_are_taken_alike(scan):
+    labels = np.arange(7) % 2
+    taken, own = VALUES[HITS], labels[COLUMNS]
+    groups = [taken[own == label] for label in range(2)]
+    options = {"take": HITS, "by": labels, "workers": 0}
+    assert_array_equal(
+        sw.run("quantile", scan, **options)["quantile"][:, 0], [np.median(it, 0) for it in groups]
+    )
 
 
 def test_blocks_have_the_taken_frames_as_neighbours():
@@ -98,3 +114,24 @@ def test_blocks_have_the_taken_frames_as_neighbours():
     assert_array_equal(found, VALUES[[2, 3, 5, 5]])
     with pytest.raises(sw.UsageError, match="no neighbours"):
         sw.map(ahead, VALUES, take=HITS, halo=(1, 0), signal_axes=[2], workers=0)
+
+
+def test_the_recipe_from_an_nxtomo_to_slices(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import make_recipe_data
+    import tifffile
+
+    make_recipe_data.nxtomo(np.random.default_rng(0))
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+    (script,) = (it for it in blocks if "tomo.nxs" in it)
+    first, again = {}, {}
+    exec(script, first)
+    exec(script, again)
+    assert (first["volume"].computed, again["volume"].computed) == (32, 0)
+
+    # A ball of radius 12 and density 1/24 lies 15 pixels from the axis.
+    z, y, x = np.ogrid[-16:16, -32:32, -32:32]
+    radius = np.sqrt(z**2 + y**2 + (x - 15) ** 2)
+    assert first["volume"]["result"][...][radius < 10].mean() == pytest.approx(1 / 24, rel=0.05)
+    slices = np.array([tifffile.imread(it) for it in sorted(Path().glob("slice_*.tif"))])
+    assert slices.dtype == "u1" and slices[radius < 10].min() > slices[radius > 14].mean() + 100

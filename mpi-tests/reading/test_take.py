@@ -87,7 +87,9 @@ def test_random_takes_are_numpys(seed):
 
     found = read_results()
     assert_array_equal(found["scaled"], expected)
-    assert_array_equal(found["other"], np.where(mask, taken(*arrays["other"]), np.nan)[of_positions])
+    assert_array_equal(
+        found["other"], np.where(mask, taken(*arrays["other"]), np.nan)[of_positions]
+    )
     over = tuple(place for place, axis in enumerate(left) if axis not in signal)
     assert_array_equal(found["total"], np.where(mask, expected, 0).sum(over))
     with h5py.File("out.h5") as file:
@@ -137,16 +139,18 @@ def test_what_is_not_taken_may_be_absent():
     assert_array_equal(compute(*job, save(take, "take"))["total"], data[take == 1].sum(0))
     take[1] = 1
     assert "--absent" in run("run", *job, save(take, "take"), "-o", "new.h5", status=1).stderr
-    assert_array_equal(compute(*job, "take.h5", "--absent=skip")["total"], data[[0, 2, 4, 5]].sum(0))
+    assert_array_equal(
+        compute(*job, "take.h5", "--absent=skip")["total"], data[[0, 2, 4, 5]].sum(0)
+    )
 
 
 def test_series_across_the_chunks_are_resliced():
-    data = np.random.default_rng(0).integers(0, 4, (96, 256, 256), "u2")
+    data = np.random.default_rng(0).integers(0, 4, (192, 256, 256), "u2")
     source = save(data, chunks=(1, 256, 256), compression="lzf")
     take = np.random.default_rng(1).random((256, 256)) < 0.9
     job = ["copy", source, "--signal-axes=0", "--take", save(take, "take"), "-o", "out.h5"]
-    done = run("run", *job, "--threads=1", tight(*job, room=6), "--json")
-    assert "re-sliced" in done.stderr and done.json["chunks_decoded"] == 96
+    done = run("run", *job, "--threads=1", tight(*job, room=8), "--json")
+    assert "re-sliced" in done.stderr and done.json["chunks_decoded"] == 192
     assert_array_equal(read_results()["data"], data[:, take])
 
 
@@ -158,7 +162,7 @@ def test_failures_name_the_position_in_the_file():
     assert "positions [1, 2] to [1, 5]" in stopped.stderr
     trial.run(*job, "--unit-size=2", "--delete-shards", fail=[3], status=3)
     Path("take.h5").unlink()
-    assert "[1, 5]" in run("status", "out.h5", status=None).stdout
+    assert run("failures", "out.h5").stdout.startswith("(1, 5)\t")
 
 
 def test_another_take_is_another_job():

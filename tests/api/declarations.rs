@@ -112,3 +112,32 @@ fn a_copy_and_a_binned_axis_must_fit_the_input() {
         plan.describe(&binned).axis_like_binned_signal(0, 0, 0).map(drop)
     });
 }
+
+#[test]
+fn a_process_takes_among_the_users_positions() {
+    let wanted = [true, true, false, true, true];
+    let setup = |plan: &mut Plan<'_>| {
+        plan.take(&wanted)?;
+        let input = spectra(plan)?;
+        assert!(input.stored_indices(0).eq([4, 1, 0]));
+        assert_eq!([0, 1, 2].map(|at| input.stored_position(&[at])), [4, 1, 0]);
+        assert_eq!(plan.first_measurement::<u32, Ix1>()?, Some(array![4, 4]));
+        let gains: ArcArray<i32, Ix1> = plan.side_along(&"gains.npy".into(), [Some(0)])?;
+        assert_eq!(gains, array![14, 11, 10]);
+        plan.sum::<u64, Ix0>("none", []).map(drop)
+    };
+    let values = Array::from_shape_fn((5, 2), |(row, _)| row as u32);
+    let harness = Harness::new(Declares { setup }).chunked_input(values, [2, 1]).select("::-1");
+    let harness =
+        harness.take(array![1, 1, 1, 0, 1]).array("gains.npy", array![10, 11, 12, 13, 14]);
+    assert_eq!(harness.run().unwrap().status().len(), 3);
+    assert_refused("there are flags for 1", |plan| plan.take(&[true]));
+    assert_refused("leave none of the positions", |plan| {
+        plan.take(&[false; 5])?;
+        spectra(plan).map(drop)
+    });
+    assert_refused("must take positions once, before", |plan| {
+        spectra(plan)?;
+        plan.take(&wanted)
+    });
+}

@@ -66,3 +66,14 @@ pub fn describe(plan: &mut Plan<'_>, binned: &Output<u32, Ix2>) -> Result<()> {
 pub fn mark(totals: &mut Totals<'_>, least: &Summary<u16, Ix1>) -> Result<()> {
     totals.mark_missing(least, [true, false])
 }
+
+pub fn only_projections(plan: &mut Plan<'_>, key: &[i64]) -> Result<()> {
+    plan.take(&Vec::from_iter(key.iter().map(|&kind| kind == 0)))
+}
+
+pub fn with_hits<P: Process>(
+    job: shardwise::Job<'_>,
+    harness: shardwise::testing::Harness<P>,
+) -> (shardwise::Job<'_>, shardwise::testing::Harness<P>) {
+    (job.take("::/hits"), harness.take(Array::from(vec![true, false])))
+}
