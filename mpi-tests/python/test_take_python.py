@@ -104,6 +104,13 @@ def test_labels_and_whole_series_are_taken_alike(scan):
     )
 
 
+def test_labels_that_lack_an_axis_of_the_take_follow_it(scan):
+    take, labels = scan.isel(x=0, drop=True) > 25, scan.isel(y=0, drop=True).astype(int) % 3
+    found = sw.run("quantile", scan, signal_axes=(), take=take, by=labels, workers=0)["quantile"]
+    own = [scan.where(take & (labels == it)).median() for it in range(3)]
+    assert_array_equal(found[:, 0], own)
+
+
 def test_blocks_have_the_taken_frames_as_neighbours():
     def ahead(block):
         return np.roll(block, -1, 0)

@@ -149,7 +149,7 @@ def test_series_across_the_chunks_are_resliced():
     source = save(data, chunks=(1, 256, 256), compression="lzf")
     take = np.random.default_rng(1).random((256, 256)) < 0.9
     job = ["copy", source, "--signal-axes=0", "--take", save(take, "take"), "-o", "out.h5"]
-    done = run("run", *job, "--threads=1", tight(*job, room=8), "--json")
+    done = run("run", *job, "--threads=1", tight(*job, room=4), "--json")
     assert "re-sliced" in done.stderr and done.json["chunks_decoded"] == 192
     assert_array_equal(read_results()["data"], data[:, take])
 
@@ -218,6 +218,12 @@ def test_flat_field_hands_only_projections_to_a_step_on_sinograms():
     chosen = ["--take", save(take, "take"), "--mask", save(mask, "mask")]
     found = compute("flat-field", "in.h5::/data", *chosen, "--then=sum")
     assert_allclose(found["total"], expected[(key == 0) & take & mask].sum(0), rtol=1e-5)
+
+    # A later stage has the labels of the projections that are left.
+    labels = np.array([7, 7, 0, 0, 7, 1, 7, 0, 1, 7])
+    job = ["flat-field", "in.h5::/data", *chosen, "--by", save(labels, "labels"), "--then=quantile"]
+    medians = [expected[2], expected[[5, 8]].mean(0)]
+    assert_allclose(compute(*job)["quantile"][:, 0], medians, rtol=1e-5)
 
     # The key of a later step speaks of the frames that the first has taken.
     later = ["--then=flat-field", "--image-key", save(key[take], "key")]
