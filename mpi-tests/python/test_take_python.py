@@ -99,6 +99,11 @@ def test_labels_and_whole_series_are_taken_alike(scan):
     taken, own = VALUES[HITS], labels[COLUMNS]
     groups = [taken[own == label] for label in range(2)]
     options = {"take": HITS, "by": labels, "workers": 0}
+    sums = sw.run("sum", scan, **options)["total"]
+    assert_array_equal(sums, [it.sum(0) for it in groups])
+    beside = {"own": sw.aligned(sums, by=labels)}
+    found = sw.map(lambda _, own: own, scan, take=HITS, kwargs=beside, workers=0)["result"]
+    assert_array_equal(found, sums[...][own])
     assert_array_equal(
         sw.run("quantile", scan, **options)["quantile"][:, 0], [np.median(it, 0) for it in groups]
     )

@@ -25,7 +25,7 @@ impl Reading<'_> {
         self.once(format!("aligned {path:?} by {by:?}"), |notes| {
             let place = || format!("{path} by {by}");
             let labelling = self.inputs.labelling(by, main, notes).and_then(|it| it.lying);
-            let labelling = labelling.with_context(place)?;
+            let labelling = labelling.and_then(|it| it.in_order_of(main)).with_context(place)?;
             let mut beside = Beside::new(self.inputs, path)?;
             let ties =
                 self.inputs.look_up(&mut beside, &labelling, main, notes).with_context(place)?;
@@ -54,7 +54,9 @@ impl Inputs {
         main: &Selection,
         notes: &mut Notes,
     ) -> Result<Vec<Option<isize>>> {
-        let along = Vec::from_iter(labelling.axes.iter().map(|&axis| main.stored_axes[axis]));
+        let is_labelled =
+            |&axis: &usize| main.axis_of(axis).is_some_and(|it| labelling.axes.contains(&it));
+        let along = Vec::from_iter((0..main.slices.len()).filter(is_labelled));
         let stored = beside.open(None, notes)?;
         let axis = axis_of_rows(&*stored, &labelling.name)?;
         let mut ties = other_ties(&*stored, axis, &along, main);
@@ -70,12 +72,13 @@ impl Inputs {
         // What is not selected, or has no label, is not used, so any row will do for it.
         let mut all = ArrayD::zeros(shape);
         let selected = Vec::from_iter(labelling.axes.iter().map(|&axis| main.shape[axis]));
-        for (mut index, &number) in
-            ndarray::indices(selected).into_iter().zip(&labelling.found.numbers)
+        for (index, &number) in ndarray::indices(selected).into_iter().zip(&labelling.found.numbers)
         {
-            let indices = index.slice_mut().iter_mut().zip(&along);
+            let before_take = main.take().map(|it| it.spread(along.iter().copied(), index.slice()));
+            let mut index = before_take.unwrap_or_else(|| index.slice().to_vec());
+            let indices = index.iter_mut().zip(&along);
             indices.for_each(|(index, &axis)| *index = main.slices[axis].stored(*index));
-            all[index] = rows.get(number as usize).copied().unwrap_or(0);
+            all[&index[..]] = rows.get(number as usize).copied().unwrap_or(0);
         }
 
         ties.splice(axis..=axis, along.iter().map(|&axis| Some(axis as isize)));
