@@ -25,7 +25,7 @@ def sums_by_group(values):
 class Spilled(test_faults.Job):
     """The undisturbed run has room for all groups, and the others for a few."""
 
-    shape = (*LABELS.shape, 40_000)
+    shape = (*LABELS.shape, 60_000)
 
     def __init__(self):
         self.by, self.limit = by_option(), []
@@ -37,12 +37,13 @@ class Spilled(test_faults.Job):
         assert len(files) > 1, "only a file of spilled groups outlasts the next commit"
 
     def limit_for_few_groups(self):
+        """The program's own size varies from run to run, so the least limit would not do."""
         job = ["plan", "sum", self.input, self.by, "--unit-size=2", "--threads=1", "--json"]
         share = run(*job, "--max-memory=256M").json["slices"][0]["share"]
         for mebibytes in range(4, 40):
             limit = f"--max-memory={share['margin_bytes'] + (mebibytes << 20)}"
             if run(*job, limit, status=None).status == 0:
-                return f"--max-memory={share['margin_bytes'] + ((mebibytes + 1) << 20)}"
+                return f"--max-memory={share['margin_bytes'] + ((mebibytes + 6) << 20)}"
         raise AssertionError("no limit is enough")
 
     def command_for(self, *arguments, **ranks):
