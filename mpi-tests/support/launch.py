@@ -116,7 +116,7 @@ def run(*args, status=0, timeout=TIMEOUT, **options):
 
 def tight(*job, room=8, program="shardwise", ranks=None):
     """A limit that leaves each rank about so many MiB, whatever the build's own size."""
-    words = ["plan", *job, "--max-memory=256M", "--json"]
+    words = ["plan", *job, f"--max-memory={256 * (ranks or 1)}M", "--json"]
     slices = run(*words, program=program, ranks=ranks).json["slices"]
     margin = max(part["share"]["margin_bytes"] for part in slices)
     return f"--max-memory={(margin + (room << 20)) * (ranks or 1)}"
