@@ -153,9 +153,18 @@ def test_gaps_in_noisy_data_cost_little():
     clean, data = mixtures(40, noise=0), mixtures(40, noise=1)
     gapped = np.where(np.random.default_rng(0).random(data.shape) < 0.2, np.nan, data)
     gapped[0, 1:] = np.nan
-    errors = restored(pca(gapped, "--invalid=nan", count=4)) - clean
-    assert np.std(errors[1:]) < 1.3 * np.std(restored(by_svd(data, 4)) - clean)
+    errors = restored(pca(gapped, "--invalid=nan")) - clean
+    assert np.std(errors[1:]) < 1.3 * np.std(restored(by_svd(data)) - clean)
     assert abs(errors[0]).max() < abs(clean).max()
+
+
+def test_noise_does_not_keep_the_gaps_from_settling():
+    data = mixtures(40, (9,), noise=1, positions=500)
+    gapped = np.where(np.random.default_rng(0).random(data.shape) < 0.3, np.nan, data)
+    job = ["pca", save(gapped), "--components=4", "--invalid=nan", "--unit-size=1000"]
+    assert run("run", *job, "-o", "out.h5", "--json").json["pass_number"] < 60
+    found, expected = read_results()["components"][0], by_svd(data)["components"][0]
+    assert found @ expected > 0.999
 
 
 def test_an_undeclared_nan_or_infinity_fails_its_position():
@@ -212,3 +221,13 @@ def test_it_chains():
     assert_close({name: found[f"pca_{name}"] for name in expected}, expected)
     assert_allclose(found["std"], scores.std(0))
     assert_array_equal(found["max"].shape, [3])
+
+
+def test_each_group_has_its_own_components():
+    data, labels = mixtures(300), np.arange(60) // 29
+    data[labels == 1] = mixtures(300, (1, 1e-2, 1e-5), noise=1e-9)[:29]
+    found = pca(data, "--by", save(labels, "labels"))
+    for group in [0, 1]:
+        own = {it: found[it][labels == group if it == "scores" else group] for it in NAMES}
+        assert_close(own, by_svd(data[labels == group]), 1e-6)
+    assert found["singular_values"][2, 1:].max() < 1e-9

@@ -10,7 +10,11 @@ pub(super) fn gaps_in<'a>(
     flags: &'a [bool],
     scales: &'a [f64],
 ) -> impl Iterator<Item = usize> + 'a {
-    (0..flags.len()).filter(|&at| flags[at] && scales[at] > 0.0)
+    // Most runs have none, and are passed over whole.
+    const RUN: usize = 16;
+    let runs = (0..).step_by(RUN).zip(flags.chunks(RUN)).filter(|(_, run)| **run != [false; RUN]);
+    runs.flat_map(|(start, run)| start..start + run.len())
+        .filter(|&at| flags[at] && scales[at] > 0.0)
 }
 
 /// Turns the scores of a row with zeros in its gaps into those that are to be expected of the whole
@@ -32,7 +36,8 @@ pub(super) fn expect_scores(search: &Search, flags: &[bool], mut scores: ArrayVi
         return;
     }
     for (at, &value) in search.progress.values.iter().enumerate() {
-        let damping = if value > noise { noise / (value - noise) } else { f64::INFINITY };
+        let fills = at < search.progress.filling && value > noise;
+        let damping = if fills { noise / (value - noise) } else { f64::INFINITY };
         matrix[(at, at)] += 1.0 + damping.clamp(1e-12, 1e12);
     }
     let mut expected = DVector::from_iterator(count, scores.iter().copied());

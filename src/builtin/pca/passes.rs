@@ -1,9 +1,10 @@
 //! What each pass of `pca` computes. The first finds the means, those after it multiply vectors by
 //! the covariance, and the last gives the scores.
 //!
-//! All declare the same results. So the first is refused if a later one would not fit, and groups
-//! that take different numbers of passes can share them.
+//! All declare the same sums and summaries. So the first is refused if a later one would not fit,
+//! and groups that take different numbers of passes can share them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Pca;
@@ -11,7 +12,9 @@ use super::basis::scramble;
 use super::channels::Channels;
 use super::gaps::expect_total;
 use super::results::PcaResults;
-use super::rows::{Rows, TILE_COLUMNS, TILE_ROWS, Value, total_and_range};
+use super::rows::{
+    Rows, TILE_COLUMNS, TILE_ROWS, Value, add_rows, total_and_range, weighted_squares,
+};
 use super::search::{Progress, Search, Sums};
 use super::sizes::Sizes;
 use crate::builtin::names::{COMPONENTS, INVALID, POISSON};
@@ -54,7 +57,9 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
     let rows = (UNIT_LEN / len).max(LEAST_UNIT_ROWS).min(positions / FEW_UNITS);
     plan.unit_size(1 << rows.max(1).ilog2());
 
-    let results = PcaResults::declare(plan, pca.components, input.signal_shape())?;
+    let (search, has_groups) = (Search::load(plan, sizes)?, plan.groups()?.is_some());
+    let has_scores = has_groups || search.as_ref().is_some_and(|it| it.progress.is_done);
+    let results = PcaResults::declare(plan, pca.components, input.signal_shape(), has_scores)?;
     let (products, channel_sums) =
         (plan.sum("products", [sizes.at_once, len])?, plan.sum("channel sums", [len])?);
     let (rows_and_squares, largest) =
@@ -69,7 +74,6 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
         missing = Some((flags, missed));
     }
 
-    let search = Search::load(plan, sizes)?;
     let held = search.as_ref().map_or(0, Search::bytes);
     plan.reserve_memory_to_finish(sizes.peak_bytes().saturating_sub(held));
     let scratch = (TILE_ROWS + sizes.at_once) * TILE_COLUMNS + 3 * TILE_ROWS * sizes.at_once;
@@ -86,7 +90,7 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
     Ok(State::new(Passes {
         pca: pca.clone(),
         sizes,
-        has_groups: plan.groups()?.is_some(),
+        has_groups,
         input,
         missing,
         search,
@@ -101,6 +105,22 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
 }
 
 impl<T: Value> Passes<T> {
+    /// As `weigh` for each row. Where all weigh the same, one look at them all is usually enough.
+    fn weigh_all(
+        &self,
+        unit: &mut Unit<'_>,
+        rows: Range<usize>,
+    ) -> Result<Vec<Option<(f64, f64)>>> {
+        if !self.pca.poisson && self.missing.is_none() {
+            let span = rows.start * self.sizes.len..rows.end * self.sizes.len;
+            let (total, low, high) = total_and_range(&unit.get_slice(&self.input)[span]);
+            if total.is_finite() {
+                return Ok(vec![Some((1.0, high.max(-low))); rows.len()]);
+            }
+        }
+        rows.map(|row| self.weigh(unit, row)).collect()
+    }
+
     /// A row's weight in the covariance and its largest magnitude, unless it is left out.
     fn weigh(&self, unit: &mut Unit<'_>, row: usize) -> Result<Option<(f64, f64)>> {
         let span = row * self.sizes.len..(row + 1) * self.sizes.len;
@@ -133,15 +153,14 @@ impl<T: Value> Passes<T> {
         Ok(Some((if total > 0.0 { 1.0 / total } else { 0.0 }, high)))
     }
 
-    /// What follows from the first pass. `None` if no position has a value.
-    fn begin_search(&self, totals: &Totals<'_>) -> Result<Option<Search>> {
+    /// What follows from the first pass.
+    fn begin_search(&self, totals: &Totals<'_>) -> Result<Search> {
         let rows = totals.get(&self.rows_and_squares)[0] as usize;
         if rows == 0 {
-            return Ok(None);
+            return Ok(Search::of_nothing(self.sizes));
         }
         let missed = self.missing.as_ref().map(|it| totals.get(&it.1));
         let counts = |at: usize| missed.map_or(rows, |missed| totals.done() - missed[at] as usize);
-        let has_gaps = (0..self.sizes.len).any(|at| (1..rows).contains(&counts(at)));
         let exponent = libm::ilogb(totals.get(&self.largest)[0]).clamp(-1000, 1000);
         let unit = if self.pca.poisson { 1.0 } else { libm::scalbn(1.0, -exponent) };
         let scale = |mean: f64| match self.pca.poisson {
@@ -156,9 +175,11 @@ impl<T: Value> Passes<T> {
             self.pca.check_count(rows, "positions with values")?;
             self.pca.check_count(channels.known(), "channels with values")?;
         }
+        let values: usize = (0..self.sizes.len).map(counts).sum();
+        let present = values as f64 / (rows * channels.known()) as f64;
         let scaled = |_| &totals.get(&self.products) * &aview1(channels.scales());
         let guess = self.probes.as_ref().map(scaled);
-        Ok(Some(Search::new(self.sizes, Progress::new(rows, unit, has_gaps), channels, guess)))
+        Ok(Search::new(self.sizes, Progress::new(rows, unit, present), channels, guess))
     }
 }
 
@@ -194,21 +215,19 @@ impl<T: Value> Hooks for Passes<T> {
             false => Some(unit.contribution(&self.products)?),
         };
         let mut channel_sums = match search.is_none() || has_gaps {
-            true => Some(unit.contribution(&self.channel_sums)?),
+            true => Some(unit.contribution_slice(&self.channel_sums)?),
             false => None,
         };
-        let mut all_scores = unit.blank_output(&self.results.scores)?;
+        let mut all_scores =
+            self.results.scores.as_ref().map(|it| unit.blank_output(it)).transpose()?;
         let (mut used, mut squares, mut largest) = (0.0, 0.0, 0.0_f64);
 
         for first in (0..unit.len()).step_by(TILE_ROWS) {
-            let (mut is_used, mut weights) = (Vec::new(), Vec::new());
-            for row in first..unit.len().min(first + TILE_ROWS) {
-                let weighed = self.weigh(unit, row)?;
-                let (weight, most) = weighed.unwrap_or_default();
-                is_used.push(weighed.is_some());
-                weights.push(weight);
-                used += f64::from(weighed.is_some());
-                largest = largest.max(most);
+            let weighed = self.weigh_all(unit, first..unit.len().min(first + TILE_ROWS))?;
+            let is_used = Vec::from_iter(weighed.iter().map(Option::is_some));
+            let weights = Vec::from_iter(weighed.iter().map(|it| it.unwrap_or_default().0));
+            for &(_, most) in weighed.iter().flatten() {
+                (used, largest) = (used + 1.0, largest.max(most));
             }
             let span = first * len..(first + weights.len()) * len;
             let flags = match &self.missing {
@@ -220,21 +239,23 @@ impl<T: Value> Hooks for Passes<T> {
             rows.fill_gaps();
             let mut scores = rows.project(vectors, |columns, tile| {
                 if let Some(sums) = &mut channel_sums {
-                    sums.slice_mut(s![columns]).scaled_add(1.0, &tile.sum_axis(Axis(0)));
+                    add_rows(tile, &mut sums[columns]);
                 }
                 if is_last || has_gaps {
-                    let weighted = tile.rows().into_iter().zip(&weights);
-                    squares += weighted.map(|(row, weight)| weight * row.dot(&row)).sum::<f64>();
+                    squares += weighted_squares(tile, &weights);
                 }
             });
             if let Some(products) = &mut products {
-                scores *= &aview1(&weights).insert_axis(Axis(1));
-                rows.add_products(scores.view(), products);
-            } else if let (Some(search), true) = (search, is_last) {
-                scores /= search.progress.unit;
-                for row in (0..is_used.len()).filter(|&row| is_used[row]) {
-                    all_scores.row_mut(first + row).assign(&scores.row(row));
+                if self.pca.poisson {
+                    scores *= &aview1(&weights).insert_axis(Axis(1));
                 }
+                rows.add_products(scores.view(), products);
+            } else if let (Some(search), Some(all), true) = (search, &mut all_scores, is_last) {
+                scores /= search.progress.unit;
+                for row in (0..is_used.len()).filter(|&row| !is_used[row]) {
+                    scores.row_mut(row).fill(f64::NAN);
+                }
+                all.slice_mut(s![first..first + is_used.len(), ..]).assign(&scores);
             }
         }
         unit.add(&self.rows_and_squares, aview1(&[used, squares]))?;
@@ -243,13 +264,12 @@ impl<T: Value> Hooks for Passes<T> {
 
     fn finish(&mut self, totals: &mut Totals<'_>) -> Result<()> {
         let Some(mut search) = self.search.clone() else {
-            return match self.begin_search(totals)? {
-                Some(search) => search.hand_on(totals),
-                None => self.results.put_nothing(totals),
-            };
+            return self.begin_search(totals)?.hand_on(totals);
         };
         let squares = finite(totals.get(&self.rows_and_squares))?[1];
-        if search.progress.is_done {
+        if search.progress.rows == 0 {
+            return self.results.put_nothing(totals);
+        } else if search.progress.is_done {
             return self.results.put(totals, &search, squares);
         }
         let channels = if self.pca.no_centre { None } else { Some(totals.get(&self.channel_sums)) };

@@ -4,7 +4,8 @@ use super::search::Search;
 use crate::prelude::*;
 
 pub(super) struct PcaResults {
-    pub scores: Output<f64, Ix2>,
+    /// To store them in a pass that has none would cost more than its sums.
+    pub scores: Option<Output<f64, Ix2>>,
     components: Summary<f64, Ix1>,
     singular_values: Summary<f64, Ix1>,
     mean: Summary<f64, Ix1>,
@@ -12,16 +13,23 @@ pub(super) struct PcaResults {
 }
 
 impl PcaResults {
-    pub(super) fn declare(plan: &mut Plan<'_>, count: usize, signal: &[usize]) -> Result<Self> {
+    pub(super) fn declare(
+        plan: &mut Plan<'_>,
+        count: usize,
+        signal: &[usize],
+        has_scores: bool,
+    ) -> Result<Self> {
         let results = Self {
-            scores: plan.output("scores", [count])?,
+            scores: has_scores.then(|| plan.output("scores", [count])).transpose()?,
             components: plan.summary("components", [&[count], signal].concat())?,
             singular_values: plan.summary("singular_values", [count])?,
             mean: plan.summary("mean", signal)?,
             ratios: plan.summary("explained_variance_ratio", [count])?,
         };
         let axis = || Coordinate::new("component").values((0..count).map(|at| at as f64));
-        plan.describe(&results.scores).long_name("Scores").axis(0, axis())?;
+        if let Some(scores) = &results.scores {
+            plan.describe(scores).long_name("Scores").axis(0, axis())?;
+        }
         let components = plan.describe(&results.components).long_name("Principal components");
         components.axis(0, axis())?.axes_like_signal()?;
         plan.describe(&results.singular_values).long_name("Singular values").axis(0, axis())?;

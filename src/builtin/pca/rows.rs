@@ -44,6 +44,34 @@ pub(super) fn total_and_range<T: Value>(row: &[T]) -> (f64, f64, f64) {
     (total.iter().sum(), low.into_iter().fold(0.0, f64::min), high.into_iter().fold(0.0, f64::max))
 }
 
+/// Adds the rows of a tile to `sums`.
+pub(super) fn add_rows(tile: ArrayView2<'_, f64>, sums: &mut [f64]) {
+    let (values, mut own) = (tile.to_slice().expect("C order"), [0.0; TILE_COLUMNS]);
+    widely_vectorised(
+        #[inline(always)]
+        || {
+            for row in values.chunks_exact(sums.len()) {
+                own.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+            }
+        },
+    );
+    sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+}
+
+/// The sum of a tile's squares, with a weight for each row.
+pub(super) fn weighted_squares(tile: ArrayView2<'_, f64>, weights: &[f64]) -> f64 {
+    let (values, mut sums) = (tile.to_slice().expect("C order"), [0.0; TILE_COLUMNS]);
+    widely_vectorised(
+        #[inline(always)]
+        || {
+            for (row, weight) in values.chunks_exact(tile.ncols()).zip(weights) {
+                sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += weight * value * value);
+            }
+        },
+    );
+    sums[..tile.ncols()].iter().sum()
+}
+
 pub(super) struct Rows<'a, T> {
     pub values: &'a [T],
     /// Empty unless there are gaps to fill.
@@ -117,46 +145,48 @@ impl<T: Value> Rows<'_, T> {
         for start in (0..len).step_by(TILE_COLUMNS) {
             let columns = start..len.min(start + TILE_COLUMNS);
             let tile = &mut buffer[..rows * columns.len()];
-            for (row, scaled) in tile.chunks_exact_mut(columns.len()).enumerate() {
-                self.scale(row, columns.clone(), scaled);
-            }
+            widely_vectorised(
+                #[inline(always)]
+                || self.scale(columns.clone(), tile),
+            );
             let shape = (rows, columns.len());
             visit(columns, ArrayView2::from_shape(shape, tile).expect("it has that size"));
         }
         self.tile = buffer;
     }
 
-    fn scale(&self, row: usize, columns: Range<usize>, scaled: &mut [f64]) {
-        if !self.is_used[row] {
-            return scaled.fill(0.0);
-        }
-        let start = row * self.len() + columns.start;
-        let values = &self.values[start..][..columns.len()];
-        let Some(Search { channels, model, .. }) = self.search else {
-            return widely_vectorised(
-                #[inline(always)]
-                || scaled.iter_mut().zip(values).for_each(|(to, &value)| *to = value.into()),
-            );
-        };
-        let centres = &channels.centres()[columns.clone()];
-        let scales = &channels.scales()[columns.clone()];
-        widely_vectorised(
-            #[inline(always)]
-            || {
-                for (((to, &value), centre), scale) in
-                    scaled.iter_mut().zip(values).zip(centres).zip(scales)
-                {
-                    *to = (value.into() - centre) * scale;
+    #[inline(always)]
+    fn scale(&self, columns: Range<usize>, tile: &mut [f64]) {
+        let (len, width) = (self.len(), columns.len());
+        let (centres, scales) =
+            self.search.map_or((&[][..], &[][..]), |Search { channels, .. }| {
+                (&channels.centres()[columns.clone()], &channels.scales()[columns.clone()])
+            });
+        for (row, scaled) in tile.chunks_exact_mut(width).enumerate() {
+            let start = row * len + columns.start;
+            let values = &self.values[start..][..width];
+            match self.search {
+                _ if !self.is_used[row] => scaled.fill(0.0),
+                None => scaled.iter_mut().zip(values).for_each(|(to, &value)| *to = value.into()),
+                Some(search) => {
+                    let (centres, scales) = (&centres[..width], &scales[..width]);
+                    for at in 0..width {
+                        scaled[at] = (values[at].into() - centres[at]) * scales[at];
+                    }
+                    if let Some(flags) = self.flags.get(start..start + width) {
+                        for gap in gaps_in(flags, scales) {
+                            scaled[gap] = self.expected(search, row, columns.start + gap);
+                        }
+                    }
                 }
-            },
-        );
-        let Some(flags) = self.flags.get(start..start + columns.len()) else { return };
-        for gap in gaps_in(flags, scales) {
-            let channel = columns.start + gap;
-            scaled[gap] = match &self.filling {
-                Some(scores) => scores.row(row).dot(&model.column(channel)),
-                None => (channels.means()[channel] - centres[gap]) * scales[gap],
-            };
+            }
+        }
+    }
+
+    fn expected(&self, Search { channels, model, .. }: &Search, row: usize, at: usize) -> f64 {
+        match &self.filling {
+            Some(scores) => scores.row(row).dot(&model.column(at)),
+            None => (channels.means()[at] - channels.centres()[at]) * channels.scales()[at],
         }
     }
 }

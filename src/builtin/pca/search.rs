@@ -24,6 +24,9 @@ const FLOOR_HEIGHT: f64 = 1.21;
 const WEAK: f64 = 1e-6;
 /// A residual that is mere rounding, as a share of the greatest eigenvalue.
 const ROUNDING: f64 = 1e-13;
+/// A component that fills gaps gains variance from them, and so noise can lift itself above the
+/// floor and drift there. After so many rounds, it must stand higher than that could bring it.
+const LENIENT_ROUNDS: usize = 30;
 const MAX_ROUNDS: usize = 1000;
 
 /// What a pass hands on, besides its arrays.
@@ -35,11 +38,15 @@ pub(super) struct Progress {
     pub unit: f64,
     /// Whether any channel is missing at only some of those positions.
     pub has_gaps: bool,
+    /// The share of their values that is there, in the channels that have any.
+    present: f64,
     pub is_done: bool,
     /// The eigenvalue of each row of the model.
     pub values: Vec<f64>,
     /// The mean of all other eigenvalues, if there are gaps.
     pub noise: f64,
+    /// How many components fill the gaps. Those in the noise floor would never let them settle.
+    pub filling: usize,
     slots: Vec<usize>,
     /// The coordinates of the covariance times each vector of the basis that has been multiplied.
     images: Vec<Vec<f64>>,
@@ -49,8 +56,8 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(rows: usize, unit: f64, has_gaps: bool) -> Self {
-        Self { rows, unit, has_gaps, ..Default::default() }
+    pub(super) fn new(rows: usize, unit: f64, present: f64) -> Self {
+        Self { rows, unit, has_gaps: present < 1.0, present, ..Default::default() }
     }
 }
 
@@ -92,6 +99,19 @@ impl Search {
         }
         let (has_new_channels, has_new_model) = (true, false);
         Self { sizes, progress, channels, model, basis, has_new_channels, has_new_model }
+    }
+
+    /// One that is over, since no position has a value.
+    pub(super) fn of_nothing(sizes: Sizes) -> Self {
+        Self {
+            sizes,
+            progress: Progress { is_done: true, ..Progress::new(0, 1.0, 1.0) },
+            channels: Channels { table: Block::zeros((3, sizes.len)) },
+            model: Block::zeros((sizes.components, sizes.len)),
+            basis: Basis::default(),
+            has_new_channels: true,
+            has_new_model: true,
+        }
     }
 
     /// `None` in the first pass.
@@ -183,10 +203,14 @@ impl Search {
         Ok(())
     }
 
+    /// The eigenvalue up to which the noise floor reaches.
+    fn floor(&self, ritz: &Ritz) -> f64 {
+        FLOOR_HEIGHT * ritz.values.get(self.sizes.width - 1).copied().unwrap_or(0.0)
+    }
+
     /// The greatest residual that a component with this eigenvalue may have.
     fn allowed(&self, ritz: &Ritz, value: f64) -> f64 {
-        let last_spare = ritz.values.get(self.sizes.width - 1).copied().unwrap_or(0.0);
-        let share = if value <= FLOOR_HEIGHT * last_spare { FLOOR_TOLERANCE } else { TOLERANCE };
+        let share = if value <= self.floor(ritz) { FLOOR_TOLERANCE } else { TOLERANCE };
         (share * value).max(ROUNDING * ritz.values[0]).max(f64::MIN_POSITIVE)
     }
 
@@ -222,7 +246,14 @@ impl Search {
         let count = self.sizes.components;
         let moved = sums.channels.map(|sums| self.channels.moved(sums, self.progress.rows));
         let excess = self.excess(ritz, count);
-        if self.progress.goal.is_none() && self.model.nrows() > 0 {
+        let Progress { rounds, present, .. } = self.progress;
+        let least =
+            self.floor(ritz) / if rounds > LENIENT_ROUNDS { present * present } else { 1.0 };
+        let filling = ritz.values[..count].partition_point(|&value| value > least);
+        if self.progress.goal.is_none()
+            && self.model.nrows() > 0
+            && filling == self.progress.filling
+        {
             let (model, values) =
                 (self.basis.coordinates(self.model.view()), &self.progress.values);
             let holds =
@@ -237,6 +268,7 @@ impl Search {
             return;
         }
         self.take(ritz, 0, count);
+        self.progress.filling = filling;
         let rest = sums.squares - self.progress.values.iter().sum::<f64>();
         let others = self.channels.known().min(self.progress.rows).saturating_sub(count);
         self.progress.noise = (rest / others.max(1) as f64).max(ROUNDING * ritz.values[0]);
