@@ -231,3 +231,8 @@ def test_each_group_has_its_own_components():
         own = {it: found[it][labels == group if it == "scores" else group] for it in NAMES}
         assert_close(own, by_svd(data[labels == group]), 1e-6)
     assert found["singular_values"][2, 1:].max() < 1e-9
+
+
+def test_only_the_positions_taken_count():
+    data, taken = mixtures(40), np.arange(60) % 3 > 0
+    assert_close(pca(data, "--take", save(taken, "taken")), by_svd(data[taken]))
