@@ -72,6 +72,16 @@ def powder(rng: np.random.Generator) -> None:
             file["entry/data/data"] = frames
 
 
+def pump_probe(rng: np.random.Generator) -> None:
+    """A run in which one shot in five hits the sample, whose ring widens while the pump is on."""
+    radius = np.hypot(*(np.indices((64, 64)) - 32))
+    is_hit, is_pumped = rng.random(300) < 0.2, np.arange(300) % 2 == 1
+    rings = np.exp(-((radius - (15 + 3 * is_pumped)[:, None, None]) ** 2))
+    with h5py.File("shots.h5", "w") as file:
+        file["frames"] = rng.poisson(0.1 + 20 * is_hit[:, None, None] * rings).astype("u2")
+        file["pump"] = np.where(is_pumped, b"on", b"off")
+
+
 def climate(rng: np.random.Generator) -> None:
     """Two years of monthly temperatures around an island, packed into integers."""
     latitudes, longitudes = np.linspace(-60, 60, 25), np.linspace(0, 90, 31)
@@ -95,7 +105,7 @@ def climate(rng: np.random.Generator) -> None:
 
 
 def main() -> None:
-    for make in (stem, tomography, nxtomo, powder, climate):
+    for make in (stem, tomography, nxtomo, powder, pump_probe, climate):
         make(np.random.default_rng(0))
 
 

@@ -128,15 +128,34 @@ def test_blocks_have_the_taken_frames_as_neighbours():
         sw.map(ahead, VALUES, take=HITS, halo=(1, 0), signal_axes=[2], workers=0)
 
 
+def recipe_with(word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+    (script,) = (it for it in blocks if word in it)
+    return script
+
+
+def test_the_recipe_for_hits_by_pump_state(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import h5py
+    import make_recipe_data
+
+    make_recipe_data.pump_probe(np.random.default_rng(0))
+    exec(recipe_with("shots.h5"), names := {})
+    with h5py.File("shots.h5") as file:
+        frames, pump = file["frames"][...], file["pump"][...]
+    is_hit = frames.sum((1, 2)) > 1000
+    on, off = (frames[is_hit & (pump == state)].mean(0) for state in (b"on", b"off"))
+    assert 30 < is_hit.sum() < 90
+    assert_array_equal(names["difference"], on - off)
+
+
 def test_the_recipe_from_an_nxtomo_to_slices(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     import make_recipe_data
     import tifffile
 
     make_recipe_data.nxtomo(np.random.default_rng(0))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
-    (script,) = (it for it in blocks if "tomo.nxs" in it)
-    first, again = {}, {}
+    script, first, again = recipe_with("tomo.nxs"), {}, {}
     exec(script, first)
     exec(script, again)
     assert (first["volume"].computed, again["volume"].computed) == (32, 0)

@@ -145,11 +145,17 @@ impl Accumulator {
             && spec.dtype.dispatch(WeakestKey(spec.operation)) != Key::default()
     }
 
-    /// The value of reduction `index`, in its own type. Unless it `keeps` its state, that is freed
-    /// as the value grows.
-    pub(crate) fn result(&self, index: usize, threads: usize, keeps: bool) -> Result<Buffer> {
+    /// Puts the value of reduction `index` in `result`, in its own type. Unless it `keeps` its
+    /// state, that is freed as the value grows.
+    pub(crate) fn result(
+        &self,
+        index: usize,
+        (threads, keeps): (usize, bool),
+        mut result: Buffer,
+    ) -> Result<Buffer> {
         let (spec, stripes) = (&self.specs[index], self.stripes_of(index));
-        let (mut result, unfit) = (Buffer::zeroed(spec.bytes()), Mutex::new(Vec::new()));
+        let unfit = Mutex::new(Vec::new());
+        result.reuse(spec.bytes());
         let len = stripes.first().map_or(1, |&first| self.stripe(first).bytes.len());
         let parts = stripes.into_iter().zip(result.chunks_mut(len));
         in_parallel(threads, parts, |(): &mut (), (stripe, part)| {

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::RUN;
 use super::packing::{pack, unpack};
-use crate::array::{Buffer, elements, elements_mut};
+use crate::array::{Buffer, elements, elements_mut, touch_pages};
 use crate::simd::widely_vectorised;
 
 pub(super) struct IntegerSums {
@@ -45,7 +45,9 @@ pub(super) fn add_words(is_signed: bool, sums: &mut [u64], terms: &[u64]) -> boo
 impl IntegerSums {
     pub(super) fn new(len: usize, is_signed: bool) -> Self {
         let carries = if is_signed { Carries::Signed(Vec::new()) } else { Carries::Unsigned(None) };
-        Self { words: Buffer::zeroed(8 * len), carries }
+        let mut words = Buffer::zeroed(8 * len);
+        touch_pages(&mut words);
+        Self { words, carries }
     }
 
     fn is_signed(&self) -> bool {

@@ -163,8 +163,8 @@ impl Stripe {
         }
     }
 
-    /// Fills its bytes of the result, which are zeros so far. An integer sum that does not fit is
-    /// returned, with its number in the reduction.
+    /// Fills its bytes of the result. An integer sum that does not fit is returned, with its number
+    /// in the reduction.
     pub(super) fn finish(&self, result: &mut [u8]) -> Result<(), (usize, i128)> {
         match &self.state {
             Some(State::Integers(sums)) => result.copy_from_slice(
@@ -180,7 +180,7 @@ impl Stripe {
             None if self.kind == Kind::Extremes => {
                 self.dtype.dispatch(Keys(self.operation, KeyConversion::Decode(&[], result)));
             }
-            None => {}
+            None => result.fill(0),
         }
         Ok(())
     }

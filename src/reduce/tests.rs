@@ -38,8 +38,10 @@ fn reduce_rows<T: Element>(operation: Operation, len: usize, rows: &[T]) -> Resu
         packed.pack(stripe, &mut bytes);
         again_packed.add_packed(stripe, &bytes).unwrap();
     }
-    let result = |total: Accumulator| total.result(0, 2, false).map(|bytes| bytes.to_vec());
-    let direct = accumulate(operation, len, rows).result(0, 1, false);
+    let result = |total: Accumulator| {
+        total.result(0, (2, false), Default::default()).map(|bytes| bytes.to_vec())
+    };
+    let direct = accumulate(operation, len, rows).result(0, (1, false), Default::default());
     for other in [absorbed, packed, again_packed] {
         assert!(result(other) == direct.as_ref().map(|bytes| bytes.to_vec()).map_err(Clone::clone));
     }
@@ -106,7 +108,7 @@ fn the_plain_form_of_old_shards_is_read() {
     fn read<T: Element>(operation: Operation, states: &[Vec<u8>]) -> T {
         let total = Accumulator::new(&spec::<T>(operation, 1));
         states.iter().for_each(|state| total.add_plain(&mut &state[..]).unwrap());
-        elements(&total.result(0, 1, false).unwrap())[0]
+        elements(&total.result(0, (1, false), Default::default()).unwrap())[0]
     }
     let sums = [1_i128 << 70, -7, -(1 << 70)].map(|sum| sum.to_le_bytes().to_vec());
     assert_eq!(read::<i64>(Operation::Sum, &sums), -7);

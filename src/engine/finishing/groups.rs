@@ -5,9 +5,9 @@ use std::sync::Mutex;
 
 use super::group_passes::NextGroupPasses;
 use super::{Finished, FinishedGroup};
-use crate::array::{in_parallel, lock};
+use crate::array::{Buffer, in_parallel, lock};
 use crate::engine::{Prepared, samples};
-use crate::error::{Error, Result};
+use crate::error::{Context, Result};
 use crate::output::sums::StoredGroups;
 use crate::output::{Excerpt, OutputPaths, ResultLayout, StackedTotals, StopCheck};
 use crate::process::Kernel;
@@ -42,6 +42,14 @@ struct Gathering<'a> {
     excerpts: Mutex<Option<Vec<Excerpt>>>,
 }
 
+/// What a thread keeps from one group for the next.
+#[derive(Default)]
+struct Spare<'p> {
+    kernel: Option<Box<dyn Kernel + 'p>>,
+    /// New pages would cost more than filling these does.
+    buffers: Vec<Buffer>,
+}
+
 impl<'p> GroupFinishing<'_, 'p> {
     /// `None` if it was stopped.
     pub(in crate::engine) fn run(&self) -> Result<Option<Finished>> {
@@ -62,10 +70,10 @@ impl<'p> GroupFinishing<'_, 'p> {
         let firsts = (0..groups).step_by(len);
         let at_once = if is_parallel { self.windows.clamp(1, firsts.len()) } else { 1 };
         let threads = if len == 1 { (self.threads / at_once).max(1) } else { 1 };
-        let finished = in_parallel(at_once, firsts, |kernel, first| match (self.is_stopped)() {
+        let finished = in_parallel(at_once, firsts, |spare, first| match (self.is_stopped)() {
             true => Err(None),
             false => {
-                self.window(first..groups.min(first + len), kernel, threads, &all).map_err(Some)
+                self.window(first..groups.min(first + len), spare, threads, &all).map_err(Some)
             }
         });
         match finished {
@@ -77,7 +85,7 @@ impl<'p> GroupFinishing<'_, 'p> {
     fn window(
         &self,
         groups: std::ops::Range<usize>,
-        kernel: &mut Option<Box<dyn Kernel + 'p>>,
+        spare: &mut Spare<'p>,
         threads: usize,
         all: &Gathering<'_>,
     ) -> Result<()> {
@@ -92,8 +100,7 @@ impl<'p> GroupFinishing<'_, 'p> {
                 GroupSource::Files(_) => (read, false),
             };
             lock(&all.done)[group] = sums.0.done() as u64;
-            let label = |error: Error| error.within(self.job.label_of(group));
-            let mut finished = self.group(group, sums, kernel, threads).map_err(label)?;
+            let mut finished = self.group(group, sums, spare, threads)?;
             if let Some(passes) = &all.passes {
                 let asked = finished.as_mut().map(|it| std::mem::take(&mut it.next_passes));
                 let mut passes = lock(passes);
@@ -115,6 +122,10 @@ impl<'p> GroupFinishing<'_, 'p> {
                     _ => joined[total].extend_from_slice(values),
                 }
             }
+            // Beside sums that are read from files, the plan has no room for them.
+            if let GroupSource::Memory(_) = self.source {
+                spare.buffers = totals;
+            }
         }
         let mut joined = joined.iter().enumerate().filter(|(_, bytes)| !bytes.is_empty());
         joined.try_for_each(|(total, bytes)| all.stacked.write(total, groups.start, bytes))
@@ -125,16 +136,20 @@ impl<'p> GroupFinishing<'_, 'p> {
         &self,
         group: usize,
         (sums, keeps): (&GroupSums, bool),
-        spare: &mut Option<Box<dyn Kernel + 'p>>,
+        spare: &mut Spare<'p>,
         threads: usize,
     ) -> Result<Option<FinishedGroup>> {
         let job = self.job;
-        let kernel = spare.take().map_or_else(|| job.take_kernel_for(group), |it| Ok(Some(it)))?;
+        let kernel =
+            spare.kernel.take().map_or_else(|| job.take_kernel_for(group), |it| Ok(Some(it)))?;
         let Some(mut kernel) = kernel else { return Ok(None) };
-        let finished = job.finish_with(&mut *kernel, (&sums.sums, keeps), sums.done(), threads)?;
+        let buffers = std::mem::take(&mut spare.buffers);
+        let finished = job
+            .finish_with(&mut *kernel, (&sums.sums, keeps), sums.done(), threads, buffers)
+            .with_context(|| job.label_of(group))?;
         // A `finish` in Rust may use its state up. An interpreter's `setup` is too costly to repeat.
         if !job.has_group_states() && (job.declared.is_interpreted || samples::is_built_in(job)) {
-            *spare = Some(kernel);
+            spare.kernel = Some(kernel);
         }
         Ok(Some(finished))
     }

@@ -55,7 +55,7 @@ impl Prepared<'_> {
         threads: usize,
     ) -> Result<Finished> {
         let FinishedGroup { totals, values, next_passes, .. } =
-            self.finish_with(&mut *self.take_kernel()?, sums, done, threads)?;
+            self.finish_with(&mut *self.take_kernel()?, sums, done, threads, Vec::new())?;
         let is_sampled = next_passes.is_empty() && !samples::is_built_in(self);
         let excerpts = if is_sampled { samples::of_summaries(self, &totals) } else { Vec::new() };
         Ok(Finished { totals, values, excerpts, next_passes, ..Finished::default() })
@@ -95,18 +95,22 @@ impl Prepared<'_> {
         published.chain(self.declared.summaries.iter().map(|spec| &spec.name))
     }
 
+    /// The reductions' values go into the `spare` buffers that have their size.
     fn finish_with(
         &self,
         kernel: &mut dyn Kernel,
         (all, keeps): (&Accumulator, bool),
         done: usize,
         threads: usize,
+        mut spare: Vec<Buffer>,
     ) -> Result<FinishedGroup> {
         let (declared, mut reductions, mut is_empty) = (&self.declared, Vec::new(), Vec::new());
-        for index in 0..declared.reductions.len() {
+        for (index, spec) in declared.reductions.iter().enumerate() {
             is_empty.push(done == 0 || all.is_surely_empty(index));
-            reductions.push(all.result(index, threads, keeps)?);
+            let buffer = spare.extract_if(.., |it| it.len() == spec.bytes()).next();
+            reductions.push(all.result(index, (threads, keeps), buffer.unwrap_or_default())?);
         }
+        drop(spare);
         let mut finished = FinishedGroup::default();
         for (index, spec) in declared.reductions.iter().enumerate() {
             if let Some(location) = declared.locations.get(&index) {
