@@ -116,7 +116,7 @@ def test_long_series_are_counted_in_little_memory():
 
 
 def test_frames_are_resliced_under_a_bound_and_the_job_resumes_under_another():
-    data = np.random.default_rng(5).integers(0, 99, (24, 256, 512)) * 1.5
+    data = np.random.default_rng(5).integers(0, 99, (64, 256, 512)) * 1.5
     save("in.h5", data, chunks=(1, 256, 512), compression="lzf")
     job = ["quantile", "in.h5::/data", "--signal-axes=1,2"]
     assert "re-sliced" in run("run", *job, "-o", "out.h5", tight(*job, room=10)).stderr
@@ -142,7 +142,7 @@ def test_from_python_with_labelled_axes():
     found = sw.run("quantile", data, "out.zarr", q=[0.1, 0.9], signal_axes="depth", by="time.month")
     with xr.set_options(use_flox=False):
         expected = data.groupby("time.month").quantile([0.1, 0.9]).rename(quantile="q")
-    found = found.to_xarray()["quantile"]
+    found = found.to_xarray()["quantile"].drop_vars("positions_done")
     xr.testing.assert_equal(found, expected.transpose("month", "q", "depth"))
     assert found.units == "K"
 
@@ -153,4 +153,19 @@ def test_refusals_come_before_any_work():
         assert "--q: a quantile lies from 0 to 1" in quantile(q=q, status=2).stderr
     save("in.h5", np.ones((3, 2), "c8"))
     assert "complex64 has no order" in quantile(status=1).stderr
+    for flag in ["--by", "--take"]:
+        assert f"{flag} is given twice" in quantile(flag, "a.npy", flag, "b.npy", status=2).stderr
     assert not list(Path().glob("out.h5*"))
+
+
+def test_each_file_has_its_own_labels_and_taken_positions():
+    rng, stored = np.random.default_rng(8), {}
+    for name in "ab":
+        data, labels = rng.normal(size=(40, 3)), rng.integers(0, 2, 40)
+        stored[name] = data, labels, taken = data, labels, rng.random(40) < 0.7
+        np.savez(f"in_{name}.npz", data=data, labels=labels, taken=taken)
+    options = ["--each", "--by=::/labels", "--take=::/taken", "-o", "out_{}.h5"]
+    run("run", "quantile", "in_*.npz::/data", *options)
+    for name, (data, labels, taken) in stored.items():
+        expected = [np.quantile(data[taken & (labels == it)], [0.5], axis=0) for it in (0, 1)]
+        assert_array_equal(read(f"out_in_{name}.h5")["quantile"], expected)

@@ -186,6 +186,23 @@ def test_the_row_of_a_label_is_found_however_both_arrays_lie():
     assert_array_equal(sw.run("copy", SST, **maps, then=later, workers=0)["result"], expected)
 
 
+@pytest.mark.parametrize("stored", [("time", "lat", "lon"), ("lat", "time", "lon")])
+def test_a_rows_own_axes_keep_their_place(stored):
+    maps, q = {"signal_axes": "lat,lon", "workers": 0}, [0.1, 0.9]
+    limits = sw.run("quantile", SST, q=q, by="time.month", **maps)["quantile"]
+    kwargs = {"row": sw.aligned(limits, by="time.month")}
+    rows = sw.map(lambda _, row: row, SST.transpose(*stored), kwargs=kwargs, **maps)["result"]
+    months = SST.time.dt.month.values
+    assert_array_equal(rows, [np.quantile(SST.values[months == it], q, axis=0) for it in months])
+    assert_array_equal(limits.to_xarray().positions_done, np.bincount(months)[1:])
+
+
+def test_rows_for_another_part_of_the_time_are_refused():
+    days = xarray.DataArray(np.zeros(366), {"dayofyear": np.arange(1, 367)})
+    with pytest.raises(sw.InputError, match="a row for each dayofyear, not for each month"):
+        anomalies(SST, days)
+
+
 def test_missing_rows_and_labels():
     labels = np.ma.MaskedArray(LABELS % 3, LABELS > 35)
     table = np.ma.MaskedArray(np.arange(12, dtype="i2").reshape(3, 4), np.eye(3, 4))

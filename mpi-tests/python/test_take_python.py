@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import shardwise as sw
@@ -128,6 +129,17 @@ def test_blocks_have_the_taken_frames_as_neighbours():
         sw.map(ahead, VALUES, take=HITS, halo=(1, 0), signal_axes=[2], workers=0)
 
 
+def test_projections_have_their_angles_where_no_attribute_names_those():
+    key = np.array([2, 1, 0, 0, 1, 0])
+    with h5py.File("scan.nxs", "w") as file:
+        data = file.create_group("entry/data")
+        data.attrs.update(NX_class="NXdata", signal="data")
+        data["data"] = np.array([500, 1000, 10])[key, None, None] * np.ones((2, 2), "u2")
+        data["image_key"], data["rotation_angle"] = key, np.arange(6.0)
+    found = sw.run("flat-field", "scan.nxs::/entry/data/data", workers=0)["data"].to_xarray()
+    assert found.rotation_angle.values.tolist() == [2, 3, 5]
+
+
 def recipe_with(word):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
     (script,) = (it for it in blocks if word in it)
@@ -136,7 +148,6 @@ def recipe_with(word):
 
 def test_the_recipe_for_hits_by_pump_state(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
-    import h5py
     import make_recipe_data
 
     make_recipe_data.pump_probe(np.random.default_rng(0))

@@ -221,3 +221,15 @@ def test_a_submitted_job_keeps_its_labels_and_groups_on_two_nodes():
     for label in means.group.values:
         rows = scan[labels == label].reshape(-1, scan.shape[-1])
         np.testing.assert_allclose(means.sel(group=label), rows.mean(0))
+
+
+def test_quantiles_and_components_of_taken_positions_on_two_nodes():
+    data = np.random.default_rng(0).normal(size=(90, 12)) * np.arange(1, 13)
+    np.save("data.npy", data)
+    taken, queue = np.arange(90) % 4 > 0, {"nodes": 2, "ntasks": 2, "wait": True}
+    options = {"take": taken, "also": sw.Step("quantile", q=[0.3]), "slurm": queue}
+    sw.submit("pca", "data.npy", "out.h5", components=2, **options)
+    found, data = sw.open("out.h5"), data[taken]
+    expected = np.linalg.svd(data - data.mean(0), compute_uv=False)[:2]
+    np.testing.assert_allclose(found["singular_values"], expected)
+    np.testing.assert_array_equal(found["quantile_quantile"], np.quantile(data, [0.3], axis=0))

@@ -108,7 +108,10 @@ def _numbered(values: Array) -> tuple[Array, list[str] | None]:
         numbers, dtype = whole, np.array([*whole.values()]).dtype
     else:
         kinds = " and ".join(sorted({type(it).__name__ for it in distinct}))
-        raise UsageError(f"the labels of by must be all integers or all strings, not {kinds}")
+        raise UsageError(
+            f"the labels of by must be all integers or all strings, not {kinds}; "
+            "astype(str) makes strings of them"
+        )
     found = np.array([numbers.get(it, 0) for it in items], dtype).reshape(values.shape)
     missing = np.array([it not in numbers for it in items], bool).reshape(values.shape)
     return (np.ma.MaskedArray(found, missing) if missing.any() else found), texts

@@ -218,7 +218,8 @@ fn keywords_in(command: &Command) -> Vec<Keyword> {
     let facts = |flag: &Arg| {
         let (action, form) = (flag.get_action(), keywords::form_of(flag));
         let form = action.takes_values().then_some(form);
-        Some((keyword_of(flag)?, form, matches!(action, ArgAction::Append)))
+        let is_single = super::specs::GIVEN_ONCE.iter().any(|(id, _)| flag.get_id() == id);
+        Some((keyword_of(flag)?, form, matches!(action, ArgAction::Append) && !is_single))
     };
     command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(facts).collect()
 }

@@ -10,10 +10,15 @@ use super::steps::step_command;
 use super::{Offered, Program, keywords};
 use crate::engine::Job;
 use crate::error::{Error, Result};
-use crate::option::names::SELECT;
+use crate::option::OptionName;
+use crate::option::names::{BY, SELECT, TAKE};
 use crate::option::value::text_of;
 use crate::process::{AnyProcess, Link};
 use crate::spec::{Goal, ImaginedRanks, JobOptions, JobSpec, StepSpec};
+
+/// Whoever repeats these means both, and would not notice that one is dropped. So clap keeps all
+/// their values, to be refused.
+pub(super) const GIVEN_ONCE: [(&str, OptionName); 2] = [("job-by", BY), ("job-take", TAKE)];
 
 impl Program {
     /// `matches` are those of the command `run` or `plan`.
@@ -28,6 +33,13 @@ impl Program {
             }
             _ => own,
         });
+        for (id, flag) in GIVEN_ONCE {
+            if flags.get_raw(id).is_some_and(|values| values.len() > 1) {
+                return Err(Error::usage(format!(
+                    "{flag} is given twice, and a job has only one. Combine the two in one array"
+                )));
+            }
+        }
         if command == "plan" {
             spec.goal = Goal::Plan(ImaginedRanks::from_arg_matches(flags).map_err(Error::usage)?);
         }

@@ -264,7 +264,7 @@ impl Changes {
         let texts = groups.map(|it| it.map(|it| format!("{} ({} labels)", it.name, it.count)));
         if texts[0] != texts[1] {
             return self.compare_set(Kind::Other, &BY.to_string(), texts);
-        } else if groups[0] != groups[1] {
+        } else if groups[0] != groups[1] && was.take == now.take {
             return self.note(Kind::Other, format_args!("the labels of {BY} have changed"));
         }
         if let Some(mask) = Mask::changed(was.mask, now.mask) {

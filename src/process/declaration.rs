@@ -111,6 +111,8 @@ impl OutputForm {
 pub(crate) struct WithinSeries {
     pub mask: Option<Selection>,
     pub groups: Option<Arc<Groups>>,
+    /// By group, the positions that are not masked.
+    pub counts: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -11,7 +11,7 @@ use crate::array::{Buffer, DType, LazyArray, bytes_of, nonzero};
 use crate::error::Result;
 use crate::output::metadata::{Dimension, Field, Gathered, Names, Spanning, Variable};
 use crate::output::{Marks, ResultAxis, ResultLayout, Total, digest_of, result_path};
-use crate::process::Declaration;
+use crate::process::{Declaration, OutputForm};
 use crate::source::{
     ArrayDescription, ArrayLabels, AxisValues, AxisVariable, Declared, DeclaredMask,
 };
@@ -79,10 +79,15 @@ pub(super) fn gather(
         gatherer.gathered.metadata.fields.push(field);
     }
     // The groups of an earlier stage share their axis with those of the last, whose counts differ.
-    if let (Some(total), Some(_), None) =
-        (layout.totals.first(), layout.groups, &declared.next_stage)
-    {
-        gatherer.add_counts(&total.path, outcome.done)?;
+    if declared.next_stage.is_none() {
+        let mut outputs = declared.outputs.iter();
+        let output = outputs.find(|it| matches!(it.form, OutputForm::OfSeries { .. }));
+        let series = declared.series.as_ref().filter(|it| it.groups.is_some());
+        if let Some((series, output)) = series.zip(output) {
+            gatherer.add_counts(&result_path(&output.name), series.counts.clone())?;
+        } else if let Some((total, _)) = layout.totals.first().zip(layout.groups) {
+            gatherer.add_counts(&total.path, outcome.done)?;
+        }
     }
     gatherer.gathered.ragged = outcome.ragged;
     kept.into_iter().try_for_each(|result| gatherer.add_kept(result))?;

@@ -86,6 +86,8 @@ impl Plan<'_> {
             }
             Ok(members)
         })?;
+        let counts = groups.iter().map(|members| members.len() as u64).collect();
+        self.declared.series.get_or_insert_default().counts = counts;
         Ok(Series { values, groups })
     }
 

@@ -35,11 +35,11 @@ pub(crate) struct InputOptions {
     #[serde(with = "value")]
     pub mask: Option<ArrayPath>,
     /// Keep each reduction for each label: an array over the positions, a coordinate, or time.month and the like
-    #[arg(id = "job-by", long = "by", value_name = "LABELS", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[arg(id = "job-by", long = "by", action = clap::ArgAction::Append, value_name = "LABELS", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub by: Option<ArrayPath>,
     /// An array of the position shape before --select, or along one position axis; only the positions where it is not 0 are kept
-    #[arg(id = "job-take", long = "take", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[arg(id = "job-take", long = "take", action = clap::ArgAction::Append, value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub take: Option<ArrayPath>,
     /// How the matches of a pattern make one array [default: stack single images, else concat]

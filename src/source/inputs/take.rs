@@ -140,7 +140,7 @@ fn misfit(main: &Selection, array: &dyn Source) -> Error {
     Error::input(format!(
         "{} has shape {}, but must have the input's position shape before {SELECT}, {}, or lie \
          along one of those axes that its name or its length tells. {SIGNAL_AXES} says which axes \
-         are no positions",
+         are no positions. It has a flag for each position, and is no list of indices",
         info.path,
         shape_text(&info.shape),
         shape_text(&positions)

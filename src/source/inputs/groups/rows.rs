@@ -15,7 +15,7 @@ use crate::source::inputs::beside::Beside;
 use crate::source::inputs::reads::Notes;
 use crate::source::inputs::values::Role;
 use crate::source::inputs::{Holes, Inputs, Reading};
-use crate::source::views::{LookUp, Meeting};
+use crate::source::views::{LookUp, Meeting, TimePart};
 use crate::source::{ArrayPath, AxisValues, Selection, Source};
 
 impl Reading<'_> {
@@ -82,9 +82,7 @@ impl Inputs {
         }
 
         ties.splice(axis..=axis, along.iter().map(|&axis| Some(axis as isize)));
-        // The tied axes take the input's order, and the array's own come last.
-        let mut order = Vec::from_iter(0..ties.len());
-        order.sort_by_key(|&axis| ties[axis].unwrap_or(isize::MAX));
+        let order = order_of(&ties, main);
         let ties = order.iter().map(|&axis| ties[axis]).collect();
         beside.look_up = Some(LookUp { axis, rows: Arc::new(all), order });
         Ok(ties)
@@ -126,13 +124,37 @@ impl Inputs {
     }
 }
 
+/// The tied axes take the input's order, and the array's own keep their places among the signal's.
+fn order_of(ties: &[Option<isize>], main: &Selection) -> Vec<usize> {
+    let of_signal = |ties: &[Option<isize>]| {
+        Vec::from_iter(ties.iter().flatten().copied().filter(|&it| main.is_signal[it as usize]))
+    };
+    let mut signal = of_signal(ties);
+    signal.sort_unstable();
+    let mut order = Vec::from_iter(0..ties.len());
+    order.sort_by_key(|&axis| {
+        let next = || signal.get(of_signal(&ties[..axis]).len()).copied().unwrap_or(isize::MAX);
+        (ties[axis].unwrap_or_else(next), ties[axis].is_some())
+    });
+    order
+}
+
 /// The axis that is named as the labels are, or else the first.
 fn axis_of_rows(table: &dyn Source, name: &str) -> Result<usize> {
     if table.info().shape.is_empty() {
         return Err(Error::input("it is a single value, and needs a row for each label"));
     }
-    let mut names = table.description().labels().names.iter();
-    Ok(names.find(|it| as_in_results(it.1) == as_in_results(name)).map_or(0, |it| *it.0))
+    let names = &table.description().labels().names;
+    if let Some((&axis, _)) = names.iter().find(|it| as_in_results(it.1) == as_in_results(name)) {
+        return Ok(axis);
+    }
+    // The numbers of months are those of days and hours too, so no row would be found lacking.
+    match names.get(&0) {
+        Some(first) if TimePart::named(first).and(TimePart::named(name)).is_some() => {
+            Err(Error::input(format!("it has a row for each {first}, not for each {name}")))
+        }
+        _ => Ok(0),
+    }
 }
 
 /// For each axis of the table, the one of the input's that it runs along. That is its namesake of

@@ -12,6 +12,7 @@ use crate::source::description::axes::{AxisValues, AxisVariable, NamedAxis, mapp
 const MAX_MEMBERS: u64 = 1000;
 /// How many names a warning lists.
 const MAX_NAMED: usize = 8;
+const ANGLES: &str = "rotation_angle";
 
 /// A dataset beside the signal, and the axis that it lies along.
 type Placed = (String, Result<usize>);
@@ -23,6 +24,12 @@ pub(super) fn axes(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
         if placed.is_empty() {
             placed = by_number(input);
         }
+    }
+    // NXtomo puts the angles beside the frames, and asks for no attribute that says so.
+    let has_own = placed.iter().chain(&further).any(|it| it.0 == ANGLES || it.1 == Ok(0));
+    let fits = || input.sibling(ANGLES).is_ok_and(|it| it.dataset.shape() == input.shape[..1]);
+    if !has_own && input.shape.len() == 3 && is_data_group(input) && fits() {
+        placed.push((ANGLES.to_owned(), Ok(0)));
     }
     let mut axes = input.no_axes();
     let mut add = |name: &str, axis: Result<usize>| {
