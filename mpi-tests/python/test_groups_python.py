@@ -77,6 +77,24 @@ class Means(sw.Process):
         totals.put(self.done, totals.done())
 
 
+class FinishesInPlace(sw.Process):
+    def setup(self, plan):
+        self.rows, self.scratch = plan.positions(), np.ones(4)
+        self.total, self.more = plan.sum("total", 4, float), plan.summary("more", 4)
+
+    def unit_computation(self, unit):
+        unit.add(self.total, unit.get(self.rows).sum(0))
+
+    def finish(self, totals):
+        self.scratch += totals.get(self.total)
+        totals.put(self.more, self.scratch)
+
+
+def test_one_groups_finish_leaves_nothing_for_the_next():
+    result = FinishesInPlace().run(FULL, by=LABELS, workers=0)
+    assert_allclose(result["more"], by_label(lambda it: it.sum(0) + 1, FULL))
+
+
 @pytest.mark.parametrize("by", [None, LABELS], ids=["all", "groups"])
 def test_the_means_of_a_process(by):
     result = Means().run(GAPPY, by=by, unit_size=40, workers=0)

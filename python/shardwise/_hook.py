@@ -128,6 +128,9 @@ class Hook:
         # The hook may have imported a library that opens files.
         _opened_files.watch()
         arguments.are_newly_written()
+        finish = getattr(process, "finish", None)
+        if finish is not None and getattr(finish, "__module__", "") != "shardwise._process":
+            plan._request("own_finish")
         original = self.process if plan._takes_passes else None
         return State(process, plan._conclude(), original, self._settings, seeds, arguments)
 

@@ -222,6 +222,9 @@ pub(crate) struct Declaration {
     /// One call of the hook can add to all the groups of a unit of positions.
     #[serde(skip)]
     pub serves_groups_at_once: bool,
+    /// An interpreted process has a `finish` that the user has written.
+    #[serde(skip)]
+    pub has_own_finish: bool,
     /// Set if the units are whole series. The inputs are then crosswise, so that to the engine a
     /// series is a position.
     #[serde(skip)]
@@ -298,6 +301,7 @@ impl Default for Declaration {
             groups: None,
             knows_groups: false,
             serves_groups_at_once: false,
+            has_own_finish: false,
             series: None,
             reads: Reads::default(),
             step_axes: BTreeMap::new(),

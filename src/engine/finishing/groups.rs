@@ -147,8 +147,10 @@ impl<'p> GroupFinishing<'_, 'p> {
         let finished = job
             .finish_with(&mut *kernel, (&sums.sums, keeps), sums.done(), threads, buffers)
             .with_context(|| job.label_of(group))?;
-        // A `finish` in Rust may use its state up. An interpreter's `setup` is too costly to repeat.
-        if !job.has_group_states() && (job.declared.is_interpreted || samples::is_built_in(job)) {
+        // A user's `finish` may use its state up.
+        let is_unchanged = samples::is_built_in(job)
+            || job.declared.is_interpreted && !job.declared.has_own_finish;
+        if is_unchanged && !job.has_group_states() {
             spare.kernel = Some(kernel);
         }
         Ok(Some(finished))

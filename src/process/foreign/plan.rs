@@ -211,6 +211,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::DependsOn { what, value } => plan.depends_on(&what, value),
             Request::Mean(mean) => self.means.push(mean),
             Request::ServesGroupsAtOnce {} => plan.declared.serves_groups_at_once = true,
+            Request::OwnFinish {} => plan.declared.has_own_finish = true,
             Request::Hide { name } => plan.declared.hidden.push(name),
             Request::Describe { name, detail } => describe(plan, name, detail)?,
             Request::RaggedLimit { bytes } => plan.ragged_limit(bytes),

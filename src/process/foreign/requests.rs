@@ -137,6 +137,8 @@ pub(super) enum Request {
     Mean(Mean),
     /// One call can add to all the groups of a unit.
     ServesGroupsAtOnce {},
+    /// The user has written a `finish`.
+    OwnFinish {},
     AddRows {
         reduction: usize,
         input: usize,

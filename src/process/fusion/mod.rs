@@ -150,6 +150,7 @@ fn add_needs(all: &mut Declaration, member: &Member<'_>) {
     all.serves_groups_at_once &=
         member.own_rows.is_empty() && (own.serves_groups_at_once || adds_nothing);
     all.is_interpreted |= own.is_interpreted;
+    all.has_own_finish |= own.has_own_finish;
     all.step_with_passes = own.step_with_passes.or(all.step_with_passes);
     all.warnings.extend(own.warnings.iter().cloned());
     all.reads.extend(own.reads.clone());
