@@ -19,7 +19,8 @@ def climatology(part: str, is_packed: bool, bench: Bench) -> Race:
     folder = climate(bench.inputs, is_packed)
 
     def with_flox(output: Path) -> None:
-        with years(folder, {"time": 73}) as data, xarray.set_options(use_flox=True):
+        using_flox = xarray.set_options(use_flox=True)  # type: ignore[no-untyped-call]
+        with using_flox, years(folder, {"time": 73}) as data:
             means = data.sst.groupby(f"time.{part}").mean().compute(**DASK)
             save_and_sync(output, mean=means.values)
 

@@ -16,7 +16,8 @@ def monthly(is_packed: bool, bench: Bench) -> Race:
     folder = climate(bench.inputs, is_packed)
 
     def with_flox(output: Path) -> None:
-        with years(folder, {"time": -1}) as data, xarray.set_options(use_flox=True):
+        using_flox = xarray.set_options(use_flox=True)  # type: ignore[no-untyped-call]
+        with using_flox, years(folder, {"time": -1}) as data:
             months = data.sst.chunk(time=-1, lat=18).groupby("time.month")
             found = months.quantile([0.9]).transpose("month", "quantile", "lat", "lon")
             save_and_sync(output, quantile=found.compute(**DASK).values)

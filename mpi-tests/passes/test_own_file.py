@@ -139,10 +139,10 @@ def test_flat_field_finds_the_key_of_each_scan(place):
     expected = [write_nxtomo(f"scan_{n}.nxs", key, place) for n, key in enumerate(KEYS)]
     run("run", "flat-field", "scan_*.nxs", *EACH)
     assert_allclose(result("out/scan_0.h5"), expected[0][4:], rtol=1e-5)
-    assert_allclose(result("out/scan_1.h5"), expected[1][:4], rtol=1e-5)
+    assert_allclose(result("out/scan_1.h5"), expected[1][[0, 1, 3]], rtol=1e-5)
 
     run("run", "flat-field", "scan_1.nxs[:0:-1]", "-o", "cut.h5")
-    assert_allclose(result("cut.h5"), expected[1][3:0:-1], rtol=1e-5)
+    assert_allclose(result("cut.h5"), expected[1][[3, 1]], rtol=1e-5)
 
 
 def test_flat_field_takes_no_key_of_another_detector():

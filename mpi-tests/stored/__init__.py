@@ -101,6 +101,14 @@ FORMAT_2 = {
     },
 }
 
+ANALYSES_ARCHIVE = Path(__file__).with_name("format-3-analyses.tar.xz")
+# Half done, in their last pass. Until a release has format 3, a change to it may write these anew.
+ANALYSES = {
+    "pca": f"pca {SPECTRA} --components=2",
+    "pca-flags": f"pca {SPECTRA} --components=2 --poisson --no-centre",
+    "quantile": f"quantile {SPECTRA} --q=0.25,0.5",
+}
+
 HOOKS_ARCHIVE = Path(__file__).with_name("python-hooks.tar.xz")
 
 # A chain that is stored half way through its first stage.

@@ -30,6 +30,8 @@ from scans import save_master
 from stores import INDEX, create, part
 
 from . import (
+    ANALYSES,
+    ANALYSES_ARCHIVE,
     ARCHIVE,
     FAILED,
     FIRST_STAGE,
@@ -198,6 +200,7 @@ def main() -> None:
     for path, inputs, jobs in [
         (FRAMES_ARCHIVE, write_frames, FRAMES),
         (SCANS_ARCHIVE, write_scans, SCANS),
+        (ANALYSES_ARCHIVE, write_inputs, ANALYSES),
     ]:
         folders = {name: partial(half_done, "shardwise", job) for name, job in jobs.items()}
         write_archive(path, inputs, folders)

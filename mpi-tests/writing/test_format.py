@@ -15,6 +15,8 @@ import pytest
 from expected import expect_rows
 from job_files import FOLDER, OUT, assert_same, check, read, shards, snapshot
 from stored import (
+    ANALYSES,
+    ANALYSES_ARCHIVE,
     FAILED,
     FIRST_STAGE,
     FORMAT_2,
@@ -104,6 +106,17 @@ def test_a_half_done_job_ends_as_a_fresh_one_does(name):
         np.testing.assert_allclose(resumed[result], values, tolerance, err_msg=result, strict=True)
 
 
+@pytest.mark.parametrize("name", ANALYSES)
+def test_a_half_done_analysis_ends_as_a_fresh_one_does(name):
+    unpack(name, ANALYSES_ARCHIVE)
+    for output in ["fresh.h5", OUT]:
+        report = launch.run("run", *ANALYSES[name].split(), "-o", output, "--json").json
+    assert report["reused"] == report["computed"] == report["positions"] / 2
+    resumed = read()
+    for result, values in read("fresh.h5").items():
+        np.testing.assert_allclose(resumed[result], values, 1e-12, err_msg=result, strict=True)
+
+
 @pytest.mark.parametrize("name", FRAMES)
 def test_a_job_on_large_frames_ends_in_the_format_that_it_began_in(name):
     unpack(name, FRAMES_ARCHIVE)
@@ -159,7 +172,7 @@ def test_every_built_in_process_is_stored():
     offered = set(re.findall(r"^  ([\w-]+) ", listing, re.MULTILINE))
     jobs = [*HALF_DONE.values(), *FORMAT_2.values()]
     stored = {job.split()[0] for program, job, *_ in jobs if program == "shardwise"}
-    assert offered == stored
+    assert offered == stored | {job.split()[0] for job in ANALYSES.values()}
 
 
 def test_a_partial_store_is_filled_and_merged():

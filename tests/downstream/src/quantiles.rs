@@ -9,7 +9,9 @@ pub fn built_ins() -> (Quantile, Quantile, Histogram) {
     (Quantile::default(), Quantile::new([0.1, 0.9]), Histogram::of_all_values(10))
 }
 
-pub fn declare(plan: &mut Plan<'_>) -> Result<Option<(Series<f32>, Output<f64, Ix2>)>> {
+type Handles = (Series<f32>, Output<f64, Ix2>);
+
+pub fn declare(plan: &mut Plan<'_>) -> Result<Option<Handles>> {
     let [positions, _signal] = plan.input_shapes()?;
     if plan.shares_units() || positions.is_empty() {
         return Ok(None);
