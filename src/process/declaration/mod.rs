@@ -1,16 +1,26 @@
 //! What a process's `setup` declared, without its types.
 
+mod inputs;
+mod memory;
+mod results;
+mod stages;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub(crate) use self::inputs::{Blank, InputRole, InputSpec};
+pub(crate) use self::results::{
+    LocationSpec, OutputForm, OutputSpec, RaggedSpec, RowSource, SummarySpec,
+};
+pub(crate) use self::stages::{NextStage, StepResults, StepTypes};
 use super::{Blocks, Edge};
 use crate::array::{DType, Region};
 use crate::error::{Error, Result};
 use crate::option::axis::GivenAxes;
 use crate::option::names::BY;
-use crate::reduce::{Accumulator, Operation, ReductionSpec, Term};
+use crate::reduce::{Operation, ReductionSpec};
 use crate::source::{ArrayDescription, Groups, Reads, Selection};
 
 /// Many times the input of a usual unit.
@@ -24,88 +34,6 @@ pub(crate) enum Domain {
     Indices(Vec<usize>),
 }
 
-#[derive(Clone, Serialize)]
-pub(crate) struct InputSpec {
-    #[serde(skip)]
-    pub selection: Selection,
-    /// The type that the hook sees.
-    pub dtype: DType,
-    pub role: InputRole,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-pub(crate) enum InputRole {
-    /// It is read, and has this in place of a missing value.
-    Values(Blank),
-    /// It is not read, but tells which elements of that input are missing.
-    MissingOf(usize),
-    /// It is `--flags`, which the hook never sees.
-    UserFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-pub(crate) enum Blank {
-    /// Or 0, for integers.
-    Nan,
-    Zero,
-}
-
-impl InputSpec {
-    pub(crate) fn flags_of(&self) -> Option<usize> {
-        if let InputRole::MissingOf(input) = self.role { Some(input) } else { None }
-    }
-
-    /// Whether the hook gets NaN for a missing value.
-    pub(crate) fn has_nan_for_missing(&self) -> bool {
-        self.role == InputRole::Values(Blank::Nan) && self.dtype.part().is_float()
-    }
-
-    /// The type that a batch holds it in.
-    pub(crate) fn held_type(&self) -> DType {
-        if self.flags_of().is_some() { DType::Bool } else { self.selection.dtype() }
-    }
-
-    /// The bytes of an element that is not yet unpacked. Flags are only made after that.
-    pub(crate) fn raw_size(&self) -> usize {
-        if self.flags_of().is_some() { 0 } else { self.selection.stored_size() }
-    }
-
-    /// Whether there is nothing to unpack or to blank.
-    pub(crate) fn is_ready_as_stored(&self) -> bool {
-        self.selection.missing.is_none() && self.selection.source.unpacker().is_none()
-    }
-
-    /// The bytes of an element as stored or as converted, whichever is more.
-    pub(crate) fn widest_element(&self) -> usize {
-        self.dtype.size().max(self.held_type().size())
-    }
-
-    /// The elements that the hook gets beside a block whose shape, with its halo, is `block`.
-    pub(crate) fn elements_per_block(&self, block: &[usize]) -> usize {
-        self.selection.beside(Region::whole(block)).len()
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) enum OutputForm {
-    /// An array of this shape for each position, block or index.
-    Item(Vec<usize>),
-    /// The input's shape and axis order.
-    LikeInput,
-    /// An array for each series, whose axes come before those of the grid.
-    OfSeries { groups: Option<usize>, item: Vec<usize> },
-}
-
-impl OutputForm {
-    /// Of the axes that come before those of the grid.
-    pub(crate) fn leading_shape(&self) -> Vec<usize> {
-        match self {
-            Self::OfSeries { groups, item } => groups.iter().chain(item).copied().collect(),
-            _ => Vec::new(),
-        }
-    }
-}
-
 /// What the hook of a process on whole series applies itself, where the engine otherwise does.
 #[derive(Clone, Default)]
 pub(crate) struct WithinSeries {
@@ -113,95 +41,6 @@ pub(crate) struct WithinSeries {
     pub groups: Option<Arc<Groups>>,
     /// By group, the positions that are not masked.
     pub counts: Vec<u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct OutputSpec {
-    pub name: String,
-    pub dtype: DType,
-    pub form: OutputForm,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct RaggedSpec {
-    pub name: String,
-    pub dtype: DType,
-    pub row_shape: Vec<usize>,
-    /// The output that has the number of rows at each position.
-    pub counts: usize,
-}
-
-/// What a reduction of candidates stands for.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct LocationSpec {
-    pub operation: Operation,
-    /// Of the values that compete.
-    pub dtype: DType,
-    /// The shape in which the positions are numbered.
-    pub position_shape: Vec<usize>,
-    /// A NaN is a missing value, and does not compete.
-    pub skips_nan: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct SummarySpec {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-}
-
-/// How the engine itself fills a reduction from an input's rows.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct RowSource {
-    pub input: usize,
-    pub term: Term,
-}
-
-/// The types of a step of a chain, which the results of the whole may not show.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StepTypes {
-    pub process: String,
-    /// Those in which its hook gets its input and its aligned inputs.
-    pub reads: Vec<DType>,
-    /// Those of its outputs.
-    pub gives: Vec<DType>,
-}
-
-/// Where a chain goes on that has to store a result first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct NextStage {
-    /// The number of its first step.
-    pub step: usize,
-    /// The result that it reads, which a pass before the last may lack.
-    pub result: Option<String>,
-    /// Its signal axes in that.
-    pub signal_axes: GivenAxes,
-    /// The other results of the stage before it.
-    pub kept: Vec<StepResults>,
-}
-
-/// The results that one step of a chain gives to the output.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StepResults {
-    pub process: String,
-    /// As the process calls them.
-    pub names: Vec<String>,
-    /// What its own stage puts before those.
-    pub prefix: String,
-    /// They are named as if it ran alone.
-    pub is_plain: bool,
-}
-
-impl StepResults {
-    /// A process that comes again gets a number, as in `masks2_intensity`.
-    pub(crate) fn free_prefix(&self, is_taken: impl Fn(&str) -> bool) -> String {
-        let process = self.process.replace('/', "_");
-        let is_free =
-            |prefix: &String| !self.names.iter().any(|name| is_taken(&format!("{prefix}{name}")));
-        let numbered = (2..).map(|count| format!("{process}{count}_"));
-        let usual = self.is_plain.then(String::new).into_iter().chain([format!("{process}_")]);
-        usual.chain(numbered).find(is_free).expect("the numbers never end")
-    }
 }
 
 #[derive(Clone, Serialize)]
@@ -528,33 +367,6 @@ impl Declaration {
         let arrays = (domain, inputs, outputs, ragged, reductions, summaries);
         let all = (arrays, locations, row_sources, hidden, extremes);
         xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(&all).expect("plain data"))
-    }
-
-    /// Less than any plan needs: one thread's state, the reductions and one measurement.
-    pub(super) fn least_bytes(&self) -> usize {
-        let mut bytes = self.state_bytes;
-        for spec in &self.reductions {
-            bytes = bytes.saturating_add(Accumulator::memory_bytes(std::slice::from_ref(spec)));
-        }
-        if let (Domain::Positions, Some(input)) = (&self.domain, self.inputs.first()) {
-            bytes = bytes.saturating_add(input.selection.signal_len() * input.widest_element());
-        }
-        bytes
-    }
-
-    /// What each thread needs for the contributions that its hook makes.
-    pub(crate) fn contribution_bytes(&self) -> usize {
-        let of_hook =
-            (0..self.reductions.len()).filter(|index| !self.row_sources.contains_key(index));
-        let copies = if self.is_interpreted { 2 } else { 1 };
-        of_hook.map(|index| copies * self.reductions[index].bytes()).sum()
-    }
-
-    /// What each thread needs for one unit's ragged rows: twice the limit for lists that grow by
-    /// doubling, once for joining them, and once more for an interpreter's own.
-    pub(crate) fn ragged_bytes(&self) -> usize {
-        let copies = 3 + usize::from(self.is_interpreted);
-        if self.ragged.is_empty() { 0 } else { copies * self.ragged_limit }
     }
 
     /// Whether the hook gets an input's positions as they were read, unless there is a mask.

@@ -1,31 +1,25 @@
-//! From a rank's memory budget to its threads and batch size.
+//! What a job needs of any rank's memory.
 
-use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::batches::{indices_for_long_runs, input_region};
-use super::groups::{WINDOW_BYTES, bytes_per_group, most_groups_in_a_unit};
 use crate::array::{AxisCuts, Grid, Region};
-use crate::error::{Error, ErrorKind, Result};
 use crate::output::merge::GATHERING_BYTES;
 use crate::output::placed::PlacementPlan;
 use crate::output::{Compression, ResultLayout, Total};
 use crate::process::{Declaration, Domain, InputSpec, OutputForm};
 use crate::reduce::{Accumulator, GroupSums, ReductionSpec};
+use crate::schedule::batches::{indices_for_long_runs, input_region};
+use crate::schedule::groups::{WINDOW_BYTES, bytes_per_group, most_groups_in_a_unit};
 use crate::source::{ChunkAccess, Parts, Selection, Take};
 
 /// The survey, the slices, a shard's slots and the merge each keep a little for every unit.
-const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
+pub(super) const BOOKKEEPING_BYTES_PER_UNIT: u64 = 256;
 /// A unit has a checksum for each column, in up to four places. The figure above allows for four.
 const BOOKKEEPING_BYTES_PER_COLUMN: u64 = 16;
 /// Compressed, each column of a unit is a chunk, which the shard and the merged file both index.
 const BOOKKEEPING_BYTES_PER_CHUNK: u64 = 48;
 /// A thread's stack and its share of the allocator.
 const THREAD_BYTES: u64 = 256 << 10;
-/// Threads share a large accumulator, since each locks only a stripe of it at a time.
-const THREADS_PER_LARGE_SUM: u64 = 8;
-/// A smaller one has too few stripes for that.
-const SHARED_SUM_BYTES: u64 = 12 << 20;
 /// The list of one position's ragged rows, with the allocator's least block.
 const RAGGED_LIST_BYTES: usize = 64;
 /// A position's group, its row and its place, in lists that grow by doubling.
@@ -33,12 +27,7 @@ const GROUP_LIST_BYTES: usize = 48;
 /// For the lists of the pieces that are spilled, and for marking what is missing.
 const SPILLING_BYTES: usize = 1 << 20;
 const LEAST_CACHE_BYTES: u64 = 4 << 20;
-const MAX_CACHE_BYTES: u64 = 1 << 30;
-/// A smaller tile that fits is decoded whole sooner than its blocks are listed and read one by one.
-const LARGE_TILE_BYTES: u64 = 64 << 20;
-/// The system's cache is taken to hold so much of a file, however small the budget.
-const CACHED_FILE_BYTES: u64 = 1 << 30;
-
+pub(super) const MAX_CACHE_BYTES: u64 = 1 << 30;
 /// What a job needs on any rank, in bytes. A block counts as one position.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct MemoryNeeds {
@@ -46,46 +35,46 @@ pub(crate) struct MemoryNeeds {
     pub bytes_per_position: u64,
     pub multiplier: f64,
     /// The part of those that lies in a batch.
-    held_bytes_per_position: u64,
+    pub(super) held_bytes_per_position: u64,
     /// What lies in a batch of several units instead, if each is unpacked or blanked by itself.
-    raw_bytes_per_position: Option<u64>,
+    pub(super) raw_bytes_per_position: Option<u64>,
     /// The part of those that is never made, since the hook gets the input as it was read.
-    unused_bytes_per_position: u64,
+    pub(super) unused_bytes_per_position: u64,
     /// An interpreter's own copy of the inputs and the outputs.
-    copied_bytes_per_position: u64,
+    pub(super) copied_bytes_per_position: u64,
     /// The decoder's buffers, one unit's contributions and the process's own scratch space.
     pub bytes_per_thread: u64,
-    decoder_bytes: u64,
-    ragged_bytes: u64,
+    pub(super) decoder_bytes: u64,
+    pub(super) ragged_bytes: u64,
     /// Of one group, where there are groups.
-    accumulator_bytes: u64,
+    pub(super) accumulator_bytes: u64,
     /// 0 for none.
-    groups: u64,
+    pub(super) groups: u64,
     /// For units that wait for the rest of their chunks in the output.
-    gathering_bytes: u64,
+    pub(super) gathering_bytes: u64,
     /// Large sums of units with failures stay on disk, and small ones need a second accumulator.
-    has_large_sums: bool,
+    pub(super) has_large_sums: bool,
     /// For joining the reductions or for the merge, when the batches are gone.
     pub finishing_bytes: u64,
     pub unit_positions: u64,
     /// The positions whose chunks are best decoded together.
     pub tile_positions: u64,
     /// Set if a batch need not be a whole tile.
-    part_of_tile: Option<PartOfTile>,
-    indices_per_position: u64,
-    bookkeeping_bytes_per_unit: u64,
+    pub(super) part_of_tile: Option<PartOfTile>,
+    pub(super) indices_per_position: u64,
+    pub(super) bookkeeping_bytes_per_unit: u64,
     /// For the list of the positions that are taken.
-    take_bytes: u64,
+    pub(super) take_bytes: u64,
     /// The most of a cache that a thread can use.
-    cache_bytes_per_thread: u64,
+    pub(super) cache_bytes_per_thread: u64,
 }
 
 /// A batch that takes only a run from each chunk, and so stays in the processor's cache.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct PartOfTile {
-    positions: u64,
+pub(super) struct PartOfTile {
+    pub(super) positions: u64,
     /// For the lists of the blocks in all chunks of a tile, if they are compressed.
-    block_list_bytes: Option<usize>,
+    pub(super) block_list_bytes: Option<usize>,
 }
 
 impl PartOfTile {
@@ -104,30 +93,6 @@ impl PartOfTile {
         let positions = indices_for_long_runs(declared, grid)?.div_ceil(indices_per_position);
         Some(Self { positions: positions as u64, block_list_bytes })
     }
-}
-
-/// How one rank uses its budget.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct MemoryPlan {
-    pub threads: usize,
-    /// Accumulators, bookkeeping and the threads' own needs.
-    pub fixed_bytes: u64,
-    /// How many positions the rank could compute at once.
-    pub max_positions: u64,
-    /// How many batches may be in memory at once, and the most positions in each.
-    pub batches: usize,
-    pub batch_positions: u64,
-    /// The same, in indices of the grid.
-    pub batch_indices: usize,
-    /// A batch of several units holds the values as they are stored.
-    pub has_raw_batches: bool,
-    /// Set if the input is decoded block by block: the room for the lists of those, or 0.
-    pub block_list_bytes: Option<usize>,
-    /// Accumulators for threads to add to without waiting for each other.
-    pub partial_sums: usize,
-    /// How many groups' accumulators may be in memory at once.
-    pub group_slots: usize,
-    pub cache_bytes: u64,
 }
 
 impl MemoryNeeds {
@@ -271,11 +236,11 @@ impl MemoryNeeds {
         self
     }
 
-    fn bytes_for(&self, positions: u64) -> u64 {
+    pub(super) fn bytes_for(&self, positions: u64) -> u64 {
         (positions as f64 * self.position_cost()).ceil() as u64
     }
 
-    fn position_cost(&self) -> f64 {
+    pub(super) fn position_cost(&self) -> f64 {
         self.bytes_per_position as f64 * self.multiplier - self.unused_bytes_per_position as f64
             + self.copied_bytes_per_position as f64
     }
@@ -285,43 +250,7 @@ impl MemoryNeeds {
         self.raw_bytes_per_position.unwrap_or(self.held_bytes_per_position).max(1)
     }
 
-    /// What so many threads need for their units, besides the batches.
-    fn working_bytes(&self, threads: u64) -> u64 {
-        let positions = threads * self.unit_positions;
-        let in_batch = if self.raw_bytes_per_position.is_some() { 0 } else { positions };
-        self.bytes_for(positions).saturating_sub(in_batch * self.held_bytes_per_position)
-    }
-
-    /// `None` where batches in `room` bytes take whole chunks.
-    fn part_of_tile(&self, room: u64) -> Option<PartOfTile> {
-        let tile_bytes = self.tile_positions.saturating_mul(self.batch_bytes_per_position());
-        let is_large = tile_bytes > room.min(LARGE_TILE_BYTES);
-        self.part_of_tile.filter(|part| part.block_list_bytes.is_none() || is_large)
-    }
-
-    /// How many batches there are in `room` bytes, and the positions in each.
-    fn batches(&self, part: Option<PartOfTile>, room: u64, threads: u64) -> (u64, u64) {
-        let (fitting, tile) = (room / self.batch_bytes_per_position(), self.tile_positions);
-        let each = (fitting / threads).min(tile);
-        match part {
-            _ if each < self.unit_positions => (threads, self.unit_positions),
-            Some(PartOfTile { positions, .. }) if positions > each => (threads, each),
-            // Short runs are cheap only while the system's cache keeps what lies between them.
-            Some(PartOfTile { positions, .. })
-                if tile * self.batch_bytes_per_position() <= room.max(CACHED_FILE_BYTES) =>
-            {
-                (threads, positions)
-            }
-            Some(PartOfTile { positions, .. }) => (threads, each - each % positions),
-            None => {
-                // Where whole tiles do not fit side by side, the threads share fewer and larger batches.
-                let batches = (fitting / tile).clamp(1, threads);
-                (batches, (fitting / batches).min(tile))
-            }
-        }
-    }
-
-    fn bookkeeping_bytes(&self, units: usize) -> u64 {
+    pub(super) fn bookkeeping_bytes(&self, units: usize) -> u64 {
         self.bookkeeping_bytes_per_unit * units as u64 + self.take_bytes
     }
 
@@ -359,7 +288,7 @@ impl MemoryNeeds {
     }
 
     /// The accumulators and the bookkeeping, and what one thread needs besides.
-    fn standing_and_thread_bytes(&self, units: usize) -> (u64, u64) {
+    pub(super) fn standing_and_thread_bytes(&self, units: usize) -> (u64, u64) {
         let accumulators = if self.has_large_sums || self.groups > 0 { 1 } else { 2 };
         (
             accumulators * self.accumulator_bytes
@@ -386,86 +315,9 @@ impl MemoryNeeds {
         (room / (self.accumulator_bytes + self.finishing_bytes).max(1)).max(1) as usize
     }
 
-    /// The threads, each of which needs a group to add to, and the slots for groups. Those get all
-    /// of `room` that the batches and the cache have little use for. One slot lies outside it.
-    fn threads_and_group_slots(&self, room: u64, one_thread: u64, threads: u64) -> (u64, u64) {
-        let threads = threads.min(1 + (room - one_thread) / (one_thread + self.accumulator_bytes));
-        let free = room - threads * one_thread - (threads - 1) * self.accumulator_bytes;
-        let tiles = self.tile_positions.saturating_mul(threads * self.batch_bytes_per_position());
-        let cache = (threads * self.cache_bytes_per_thread).min(free / 4);
-        let spare = free - tiles.saturating_add(cache).min(free / 2);
-        // Units with failures have sums of their own.
-        (threads, (threads + spare / self.accumulator_bytes).min(2 * self.groups))
-    }
-
     /// If so, the size of the units makes no difference.
     pub(crate) fn is_mostly_finishing(&self) -> bool {
         self.finishing_bytes > self.standing_and_thread_bytes(0).1
-    }
-
-    /// Uses fewer than `threads` if they do not fit. `units` is how many the rank keeps books on.
-    pub(crate) fn plan(&self, budget: u64, threads: usize, units: usize) -> Result<MemoryPlan> {
-        let ((standing, one_thread), least) =
-            (self.standing_and_thread_bytes(units), self.least_bytes(units));
-        if least > budget {
-            let (unit, books) =
-                (self.bytes_for(self.unit_positions), self.bookkeeping_bytes(units));
-            let rest = least.saturating_sub(unit).saturating_sub(books);
-            return Err(Error::of_kind(
-                ErrorKind::Memory,
-                format!(
-                    "not enough memory: the job needs {least} bytes ({}) and {budget} bytes ({}) are available. \
-                     One unit of {} position(s) takes {}; the bookkeeping of {units} unit(s) takes {}; \
-                     decoding, accumulators and the final results take {}",
-                    ByteSize(least),
-                    ByteSize(budget),
-                    self.unit_positions,
-                    ByteSize(unit),
-                    ByteSize(books),
-                    ByteSize(rest),
-                ),
-            ));
-        }
-        let (threads, group_slots) = match self.groups {
-            0 => ((threads as u64).min((budget - standing) / one_thread), 0),
-            _ => self.threads_and_group_slots(budget - standing, one_thread, threads as u64),
-        };
-        let standing = standing + group_slots.saturating_sub(1) * self.accumulator_bytes;
-        let fixed_bytes = standing + threads * self.bytes_per_thread;
-        let ceiling = ((budget - fixed_bytes) as f64 / self.position_cost()) as u64;
-        let max_positions = ceiling.max(threads * self.unit_positions);
-        let free =
-            (budget - fixed_bytes).saturating_sub(self.bytes_for(threads * self.unit_positions));
-        let room = (budget - fixed_bytes).saturating_sub(self.working_bytes(threads));
-        let part = self.part_of_tile(room);
-        // A cache that holds only some of the lists would lose each before it is needed again.
-        let lists = part.and_then(|it| it.block_list_bytes);
-        let block_list_bytes = lists.map(|bytes| if bytes as u64 <= free / 2 { bytes } else { 0 });
-        let room = room.saturating_sub(block_list_bytes.unwrap_or(0) as u64);
-        let (batches, batch_positions) = self.batches(part, room, threads);
-
-        let held = (batches * batch_positions).max(threads * self.unit_positions);
-        let spare = room.saturating_sub(held * self.batch_bytes_per_position());
-        let is_shared = self.accumulator_bytes >= SHARED_SUM_BYTES;
-        let threads_per_sum = if is_shared { THREADS_PER_LARGE_SUM } else { 1 };
-        let further_sums = (spare / 2)
-            .checked_div(self.accumulator_bytes)
-            .unwrap_or(0)
-            .min(if self.groups > 0 { 0 } else { (threads - 1) / threads_per_sum });
-        let cache_bytes = (spare - further_sums * self.accumulator_bytes).min(MAX_CACHE_BYTES);
-        Ok(MemoryPlan {
-            threads: threads as usize,
-            fixed_bytes,
-            max_positions,
-            batches: batches as usize,
-            batch_positions,
-            batch_indices: (batch_positions * self.indices_per_position) as usize,
-            has_raw_batches: self.raw_bytes_per_position.is_some(),
-            block_list_bytes,
-            partial_sums: 1 + further_sums as usize,
-            group_slots: group_slots as usize,
-            cache_bytes: cache_bytes.min(threads * self.cache_bytes_per_thread),
-        })
     }
 }
 
@@ -487,64 +339,4 @@ fn halo_cache_bytes(declared: &Declaration) -> u64 {
     // Twice that, for the cache's own bookkeeping of tiny chunks and for threads that run ahead.
     let bytes = factors.fold(2 * main.dtype().size(), usize::saturating_mul);
     (bytes as u64).clamp(LEAST_CACHE_BYTES, MAX_CACHE_BYTES)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_plan_never_spends_more_than_the_budget() {
-        let (rng, mut planned) = (&mut fastrand::Rng::with_seed(8), 0);
-        for _ in 0..2000 {
-            let unit_positions = rng.u64(1..100);
-            let (held_bytes, tile_units) = (rng.u64(1..50_000), rng.u64(1..50));
-            let groups = rng.u64(..2) * rng.u64(..100);
-            let needs = MemoryNeeds {
-                bytes_per_position: held_bytes + rng.u64(..50_000),
-                held_bytes_per_position: held_bytes,
-                raw_bytes_per_position: rng.bool().then(|| rng.u64(1..=held_bytes)),
-                part_of_tile: rng.bool().then(|| PartOfTile {
-                    positions: unit_positions * rng.u64(1..=tile_units),
-                    block_list_bytes: rng.bool().then(|| rng.usize(..20 << 20)),
-                }),
-                multiplier: 1.0 + 4.0 * rng.f64(),
-                bytes_per_thread: rng.u64(..5 << 20),
-                accumulator_bytes: rng.u64(..2) * rng.u64(..5 << 20) + groups.min(1),
-                groups,
-                gathering_bytes: 0,
-                has_large_sums: rng.bool(),
-                unused_bytes_per_position: 0,
-                copied_bytes_per_position: 0,
-                decoder_bytes: 0,
-                ragged_bytes: 0,
-                finishing_bytes: 0,
-                unit_positions,
-                tile_positions: unit_positions * tile_units,
-                indices_per_position: 1,
-                bookkeeping_bytes_per_unit: BOOKKEEPING_BYTES_PER_UNIT,
-                take_bytes: 0,
-                cache_bytes_per_thread: MAX_CACHE_BYTES,
-            };
-            let budget = rng.u64(..100 << 20);
-            let Ok(plan) = needs.plan(budget, rng.usize(1..9), 100) else { continue };
-            let at_work = plan.threads as u64 * unit_positions;
-            let in_batches = plan.batches as u64 * plan.batch_positions;
-            let batches = match needs.raw_bytes_per_position {
-                _ if plan.batch_positions == unit_positions => 0,
-                Some(raw_bytes) => in_batches * raw_bytes,
-                None => in_batches.saturating_sub(at_work) * held_bytes,
-            };
-            let partial_sums = (plan.partial_sums as u64 - 1) * needs.accumulator_bytes;
-            let caches = plan.cache_bytes + plan.block_list_bytes.unwrap_or(0) as u64;
-            assert!(
-                plan.fixed_bytes + needs.bytes_for(at_work) + batches + partial_sums + caches
-                    <= budget
-            );
-            assert!((1..=plan.threads).contains(&plan.batches));
-            assert!(plan.batch_positions >= unit_positions);
-            planned += 1;
-        }
-        assert!(planned > 1000);
-    }
 }
