@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::format::FIRST_FORMAT;
 use super::publish::{Draft, remove_if_present};
 use super::{OutputPaths, checked_json};
-use crate::error::Result;
+use crate::array::Ranges;
+use crate::error::{Error, Result};
 
 /// One of the files made from the shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +57,22 @@ impl Damage {
         for (shard, units) in more.units {
             self.units.entry(shard).or_default().extend(units);
         }
+    }
+
+    /// What an error in reading a file of sums says of its `units`. A file that is gone is no damage,
+    /// since a run that is still going may have replaced it. A failure of the system says nothing.
+    pub(crate) fn of_sums(
+        paths: &OutputPaths,
+        (name, units): (&str, &Ranges),
+        error: &Error,
+    ) -> Result<Self> {
+        if !paths.folder.join(name).exists() {
+            return Ok(Self::default());
+        }
+        if error.is_of_the_system() {
+            return Err(paths.cannot_read(name, error));
+        }
+        Ok(Self { units: [(name.to_owned(), units.iter().collect())].into(), ..Self::default() })
     }
 
     pub(crate) fn update(paths: &OutputPaths, change: impl FnOnce(&mut Self)) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The reductions of each group of positions. A job without groups has the one group 0.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Accumulator, Addend, ReductionSpec};
@@ -60,6 +60,16 @@ impl SumsByGroup {
     pub(crate) fn add(&mut self, specs: &[ReductionSpec], parts: &mut [GroupAddends<'_>]) {
         for part in parts {
             self.0.entry(part.group).or_insert_with(|| GroupSums::new(specs)).add(part);
+        }
+    }
+
+    pub(crate) fn join(&mut self, group: usize, more: GroupSums) {
+        match self.0.entry(group) {
+            Entry::Vacant(entry) => _ = entry.insert(more),
+            Entry::Occupied(own) => {
+                own.get().sums.absorb(&more.sums);
+                own.get().count(more.done());
+            }
         }
     }
 }

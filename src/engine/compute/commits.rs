@@ -9,8 +9,8 @@ use crate::error::{Context, Error, Result};
 use crate::output::BoxJournal;
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
-use crate::output::sums::{GroupWriter, HeldSums, Replacement, SumsWriter};
-use crate::reduce::{Accumulator, Addend, GroupAddends};
+use crate::output::sums::{HeldSums, Replacement, SumsWriter};
+use crate::reduce::GroupAddends;
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -39,13 +39,7 @@ pub(super) struct Commits<'w> {
     assignment: &'w Assignment,
     totals: &'w RankTotals,
     boxes: &'w BoxJournal,
-    /// Clean units add to any of these. The first holds all that has been committed.
-    clean: Vec<Accumulator>,
-    /// Large ones are kept on disk alone.
-    with_failures: Option<Accumulator>,
-    files: Mutex<SumsWriter<'w>>,
-    /// In place of those three, in a job with groups.
-    groups: Option<GroupWriter<'w>>,
+    pub sums: SumsWriter<'w>,
     finished: Mutex<Finished>,
     /// Shared while a unit is added and listed, and held alone while the sums are written out.
     turn: RwLock<()>,
@@ -56,32 +50,18 @@ impl<'w> Commits<'w> {
     pub(super) fn new(writer: &'w ShardWriter<'w>, round: &'w RoundContext<'_>) -> Self {
         let assignment = &*round.assignment;
         let Assignment { manifest, parameter_set, memory, .. } = assignment;
-        let specs = &manifest.layout.reductions;
-        let files = SumsWriter::new(writer.path(), manifest, *parameter_set, memory.threads);
-        let room = (memory.group_slots, memory.threads);
-        let groups = || GroupWriter::new(writer.path(), manifest, *parameter_set, room);
+        let slots =
+            if manifest.layout.groups.is_some() { memory.group_slots } else { memory.partial_sums };
         Self {
-            groups: manifest.layout.groups.map(|_| groups()),
+            sums: SumsWriter::new(writer.path(), manifest, *parameter_set, (slots, memory.threads)),
             writer,
             assignment,
             totals: &round.totals,
             boxes: &round.job.boxes,
-            clean: (0..memory.partial_sums).map(|_| Accumulator::new(specs)).collect(),
-            with_failures: (!Accumulator::is_large(specs)).then(|| Accumulator::new(specs)),
-            files: Mutex::new(files),
             finished: Mutex::default(),
             turn: RwLock::default(),
             last: Mutex::default(),
         }
-    }
-
-    /// Takes over a file of sums, which the next commit then replaces.
-    pub(super) fn start_from(&self, name: &str) -> Result<()> {
-        lock(&self.files).start_from(name, &self.clean[0])
-    }
-
-    pub(super) fn sums_files(&self) -> Vec<String> {
-        lock(&self.files).clean_files()
     }
 
     pub(super) fn add(
@@ -92,37 +72,12 @@ impl<'w> Commits<'w> {
         parts: &mut [GroupAddends<'_>],
     ) -> Result<()> {
         let _shared = self.turn.read().unwrap_or_else(PoisonError::into_inner);
-        match (&self.groups, UnitClass::of(row.failed)) {
-            _ if !row.contributed => {}
-            (Some(groups), class) => groups.add(class, parts)?,
-            (None, class) => match parts {
-                [all, ..] => self.add_to_all(thread, (unit, class), &mut all.addends)?,
-                [] => {
-                    let reductions = self.assignment.manifest.layout.reductions.iter();
-                    let mut nothing = Vec::from_iter(reductions.map(|_| Addend::Nothing));
-                    self.add_to_all(thread, (unit, class), &mut nothing)?
-                }
-            },
+        if row.contributed {
+            self.sums.add(thread, (unit, UnitClass::of(row.failed)), parts)?;
         }
         let mut finished = lock(&self.finished);
         finished.rows.push((unit, row));
         finished.attempted += attempted;
-        Ok(())
-    }
-
-    fn add_to_all(
-        &self,
-        thread: usize,
-        (unit, class): (usize, UnitClass),
-        addends: &mut [Addend<'_>],
-    ) -> Result<()> {
-        match (class, &self.with_failures) {
-            (UnitClass::Clean, _) => self.clean[thread % self.clean.len()].add(addends),
-            (UnitClass::WithFailures, Some(sums)) => sums.add(addends),
-            (UnitClass::WithFailures, None) => {
-                lock(&self.files).add_with_failures(unit, addends)?
-            }
-        }
         Ok(())
     }
 
@@ -149,31 +104,19 @@ impl<'w> Commits<'w> {
     /// Threads wait only while the sums are copied out, never for a sync.
     fn draft(&self) -> Result<(Finished, Vec<Replacement>)> {
         let _alone = self.turn.write().unwrap_or_else(PoisonError::into_inner);
-        let (mut finished, mut files) =
-            (std::mem::take(&mut *lock(&self.finished)), lock(&self.files));
-        self.clean[1..].iter().for_each(|sums| self.clean[0].absorb(sums));
-        let mut drafts = Vec::new();
-        for (class, sums) in
-            UnitClass::BOTH.into_iter().zip([self.clean.first(), self.with_failures.as_ref()])
-        {
+        let (mut finished, mut drafts) = (std::mem::take(&mut *lock(&self.finished)), Vec::new());
+        for class in UnitClass::BOTH {
             let is_gained = |row: &LedgerRow| row.contributed && UnitClass::of(row.failed) == class;
             let gained = finished.rows.iter().filter(|it| is_gained(&it.1));
             let gained = Vec::from_iter(gained.map(|it| it.0));
             let has_all = gained.len() == self.assignment.manifest.layout.grid.unit_count();
             let may_hold = has_all && class == UnitClass::Clean && self.assignment.may_hold_sums;
-            match (&self.groups, sums) {
-                _ if gained.is_empty() => {}
-                (Some(groups), _) => {
-                    let (draft, held) = groups.draft(class, &gained, may_hold)?;
-                    drafts.push(draft);
-                    finished.held = finished.held.take().or(held);
-                }
-                (None, Some(sums)) if may_hold => finished.held = Some(files.hold(sums)?),
-                (None, Some(sums)) => files.draft(class, sums, &gained)?,
-                (None, None) => {}
+            if !gained.is_empty() {
+                let (draft, held) = self.sums.draft(class, &gained, may_hold)?;
+                drafts.push(draft);
+                finished.held = finished.held.take().or(held);
             }
         }
-        drafts.extend(files.take_drafts());
         Ok((finished, drafts))
     }
 

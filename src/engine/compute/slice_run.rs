@@ -91,7 +91,7 @@ impl<'p> SliceRun<'p> {
             let commits = Commits::new(&writer, &self.round);
             let samples = &SampleTaker::new(&self.round.job, manifest, Some(folder))?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
-            earlier.try_for_each(|name| commits.start_from(name))?;
+            earlier.try_for_each(|name| commits.sums.start_from(name))?;
             let _impatience = std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
                 for thread in 0..threads {
@@ -112,7 +112,7 @@ impl<'p> SliceRun<'p> {
                 let may_block = self.round.job.declared.is_interpreted;
                 (may_block && stuck_threads == StuckThreads::Overran).then(|| stop.impatient())
             });
-            sums = commits.sums_files();
+            sums = commits.sums.files_to_take_up();
             drop(commits);
             drop(writer);
             self.release_memory();

@@ -119,16 +119,16 @@ impl SumsFile {
         Ok((draft, Self { file, index }))
     }
 
-    /// Makes a final draft of `path`, with all that `sums` has.
+    /// Makes a final draft of `path`, with all that `sums` has, or else with no stripes.
     pub(super) fn write_all(
         path: &Path,
         label: SumsLabel,
-        sums: &Accumulator,
+        sums: Option<&Accumulator>,
         threads: usize,
     ) -> Result<Draft> {
-        let how = (if label.is_hollow { 0 } else { sums.stripe_count() }, threads, true);
+        let how = (sums.map_or(0, Accumulator::stripe_count), threads, true);
         let pack = |stripe, packed: &mut _| {
-            sums.pack(stripe, packed);
+            sums.expect("it has stripes").pack(stripe, packed);
             Ok(())
         };
         Self::write(path, label, how, pack).map(|(draft, _)| draft)

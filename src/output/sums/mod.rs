@@ -5,17 +5,18 @@
 //! groups were spilled is never replaced.
 
 mod file;
-mod group_writer;
 mod held;
+mod next_file;
 mod pieces;
+mod slots;
 mod stored_groups;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use file::{SumsFile, SumsLabel};
-pub(crate) use group_writer::{GroupWriter, slot_of};
 pub(crate) use held::HeldSums;
+pub(crate) use slots::slot_of;
 pub(crate) use stored_groups::StoredGroups;
 pub(crate) use writer::{Replacement, SumsWriter};
 

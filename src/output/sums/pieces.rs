@@ -18,7 +18,7 @@ use crate::array::{in_parallel, lock};
 use crate::error::{Context, Error, Result};
 use crate::output::bulk_writes::BulkWrites;
 use crate::output::publish::{Draft, cannot_write};
-use crate::reduce::GroupSums;
+use crate::reduce::{GroupSums, SumsByGroup};
 
 /// A piece ends with the stripe that takes it past this.
 const PIECE_BYTES: usize = 1 << 20;
@@ -91,10 +91,6 @@ impl PieceWriter {
         }
     }
 
-    pub(super) fn add_all(&self, groups: &[(usize, &GroupSums)], threads: usize) -> Result<()> {
-        in_parallel(threads, groups.iter(), |piece, &(group, sums)| self.add(group, sums, piece))
-    }
-
     fn add_piece(&self, group: usize, bytes: &[u8]) -> Result<()> {
         let (checksum, mut written) = (crc32fast::hash(bytes), lock(&self.written));
         let offset = written.reserve(bytes.len());
@@ -125,8 +121,15 @@ impl PieceWriter {
         written.with_context(|| cannot_write(self.draft.target()))
     }
 
-    /// The draft is then ready to publish.
-    pub(super) fn finish(self, label: SumsLabel) -> Result<Draft> {
+    /// Adds the `last` groups. The draft is then ready to publish.
+    pub(super) fn finish(
+        self,
+        label: SumsLabel,
+        last: Option<&SumsByGroup>,
+        threads: usize,
+    ) -> Result<Draft> {
+        let last = last.map(|all| all.0.iter()).unwrap_or_default();
+        in_parallel(threads, last, |piece, (&group, sums)| self.add(group, sums, piece))?;
         let mut written = std::mem::take(&mut *lock(&self.written));
         self.list(&mut written)?;
         write_index(&self.draft, written.end, (label, Vec::new(), written.pages))?;

@@ -70,14 +70,9 @@ impl<'s> StoredGroups<'s> {
         pages.try_for_each(|page| page.read(&file, groups, (threads, bytes), &visit))
     }
 
-    /// A failure of the system says nothing of the data.
     fn blame(&self, file: &StoredFile<'_>, error: &Error) -> Error {
-        let mut damage = lock(&self.damage);
-        if !self.paths.folder.join(file.name).exists() {
-            damage.get_or_insert_default();
-        } else if !error.is_of_the_system() {
-            let units = file.units.iter().collect();
-            damage.get_or_insert_default().units.insert(file.name.to_owned(), units);
+        if let Ok(damage) = Damage::of_sums(self.paths, (file.name, file.units), error) {
+            lock(&self.damage).get_or_insert_default().add(damage);
         }
         self.paths.cannot_read(file.name, error)
     }

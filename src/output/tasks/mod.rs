@@ -142,19 +142,12 @@ impl TaskRunner {
             return Ok(true);
         }
         let read = SumsFile::open(&path).and_then(|file| {
-            units = file.label().units.iter().collect();
+            units = file.label().units.clone();
             let threads = self.packing_threads();
             all.map_or_else(|| file.check(threads), |all| file.add_to(all, threads))
         });
-        match read {
-            Ok(()) => return Ok(true),
-            // A run that is still going may have replaced it.
-            Err(_) if !path.exists() => {}
-            Err(error) if error.is_of_the_system() => {
-                return Err(self.paths.cannot_read(name, &error));
-            }
-            Err(_) => _ = damage.units.insert(name.to_owned(), units),
-        }
+        let Err(error) = read else { return Ok(true) };
+        damage.add(Damage::of_sums(&self.paths, (name, &units), &error)?);
         Ok(false)
     }
 
