@@ -134,6 +134,35 @@ def test_chains_before_and_after_it():
     assert_array_equal(read()["total"], expected.sum(0))
 
 
+@pytest.mark.parametrize(
+    ("steps", "name"),
+    [("quantile", "map"), ("histogram --bins=2 --range=0:1 --also=quantile", "sum_map")],
+    ids=["whole", "passes"],
+)
+def test_the_next_step_takes_the_quantiles_of_each_group(steps, name):
+    rng = np.random.default_rng(9)
+    data = rng.normal(size=(60, 4, 6)).astype("f4")
+    data[:, 0, 0] = -99
+    save("in.h5", data)
+    labels = save("labels.h5", rng.integers(0, 3, 60))
+    first, *later = steps.split()
+    job = ["run", first, "in.h5::/data", "--signal-axes=1,2", *later, "--q=0.2,0.7", "--then=sum"]
+    job += ["--invalid=-99", "--by=labels.h5::/data", "--json", "-o", "out.h5"]
+    expected = np.array([np.quantile(data[labels == it], [0.2, 0.7], axis=0) for it in range(3)])
+    expected[..., 0, 0] = 0
+    run(*job, ranks=2)
+    found = sw.open("out.h5").to_xarray()[name]
+    np.testing.assert_allclose(found, expected.sum((2, 3)))
+    assert found.dims[1] == "q" and list(found.q) == [0.2, 0.7]
+    assert run(*job).json["computed"] == 0
+
+
+def test_the_next_step_takes_quantiles_of_all_values():
+    data = save("in.h5", np.random.default_rng(10).normal(size=(140, 1000)).astype("f4"))
+    quantile("--signal-axes=none", "--then=copy", "--signal-axes=q")
+    assert_array_equal(read()["data"], np.quantile(data, Q))
+
+
 def test_from_python_with_labelled_axes():
     time = np.arange("2001-01-01", "2003-01-01", dtype="M8[D]")
     values = np.random.default_rng(7).normal(size=(3, len(time)))

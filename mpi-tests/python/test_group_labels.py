@@ -122,7 +122,7 @@ def save_series(path, times, units, calendar):
 
 
 def check_parts(input, series):
-    for part in ("year", "season", "month", "dayofyear", "hour"):
+    for part in ("year", "season", "month", "day", "dayofyear", "hour"):
         expected = series.groupby(f"time.{part}").sum()
         total = sums(f"time.{part}", input, join="concat").to_xarray()["total"]
         assert (
@@ -137,6 +137,7 @@ def test_parts_of_a_time_equal_xarrays_in_every_calendar(calendar):
     # They lie around a leap day that only some have, the year 0, and the change of 1582.
     starts = np.repeat([0, -115_900, -693_900, 36_400], 15)
     days = np.sort(starts + RNG.integers(0, 24 * 400, 60) / 24)
+    days = np.union1d(days, np.arange(-115_862, -115_857))
     check_parts("in.nc", save_series("in.nc", days, "days since 1900-01-01 06:00", calendar))
 
 

@@ -221,6 +221,19 @@ def test_rows_for_another_part_of_the_time_are_refused():
         anomalies(SST, days)
 
 
+def test_labels_of_masked_positions_need_no_rows():
+    usual, months = SST.groupby("time.month").mean(), SST.time.dt.month.values
+    mask, maps = (months > 1) & (months < 12), {"signal_axes": "lat,lon"}
+    expected = (SST.groupby("time.month") - usual).values
+    expected[~mask] = np.nan
+    assert_array_equal(filled(anomalies(SST, usual[1:11], mask=mask, **maps)[...]), expected)
+    with pytest.raises(sw.InputError, match="it has no row for month 1$"):
+        anomalies(SST, usual[1:11], mask=mask, blocks=(7, 2, 3), halo=1, **maps)
+    mask[np.flatnonzero(months == 12)[-1]] = True
+    with pytest.raises(sw.InputError, match="it has no row for month 12"):
+        anomalies(SST, usual[1:11], mask=mask, **maps)
+
+
 def test_missing_rows_and_labels():
     labels = np.ma.MaskedArray(LABELS % 3, LABELS > 35)
     table = np.ma.MaskedArray(np.arange(12, dtype="i2").reshape(3, 4), np.eye(3, 4))

@@ -230,3 +230,29 @@ def test_flat_field_hands_only_projections_to_a_step_on_sinograms():
     found = compute("bin", "in.h5::/data", "--factor=1", *chosen, *later)
     expected[~mask] = np.nan
     assert_allclose(found["data"], expected[(key == 0) & take], rtol=1e-5)
+
+
+@pytest.mark.parametrize("key", [[2, 1, 0, 0, 1, 0, 3, 0, 0, 1], [2, 1, 1, 0, 0, 0, 0, 0, 0, 1]])
+def test_steps_beside_flat_field_get_its_projections(key):
+    key, labels = np.array(key), np.array([7, 7, 0, 0, 0, 1, 1, 0, 1, 7])
+    frames = sample((10, 4, 6), "u2") + np.choose(key, [50, 100, 0, 0])[:, None, None]
+    dark, shown = frames[key == 2].mean(0), key == 0
+    corrected = (frames - dark) / (frames[key == 1].mean(0) - dark)
+    source, flag = [save(frames), "--signal-axes=1,2"], f"--image-key={save(key, 'key')}"
+
+    found = compute("flat-field", *source, flag, "--also=sum")
+    assert_allclose(found["data"], corrected[shown], rtol=1e-5)
+    assert_array_equal(found["sum_total"], frames[shown].sum(0))
+
+    # The step that leaves frames out may come second, and labels and a mask follow it.
+    mask = np.arange(10) != 7
+    chosen = ["--by", save(labels, "labels"), "--mask", save(mask, "mask")]
+    found = compute("sum", *source, *chosen, "--also=flat-field", flag, "--then=stats")
+    groups = [shown & mask & (labels == it) for it in (0, 1)]
+    assert_array_equal(found["total"], [frames[it].sum(0) for it in groups])
+    assert_allclose(found["stats_mean"], [corrected[it].mean(0) for it in groups], rtol=1e-5)
+
+    # Both may take the result of a step before them.
+    found = compute("bin", *source, "--factor=1", "--then=sum", "--also=flat-field", flag)
+    assert_array_equal(found["map"], frames[shown].sum((1, 2)))
+    assert_allclose(found["flat-field_data"], corrected[shown], rtol=1e-5)

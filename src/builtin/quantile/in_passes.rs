@@ -38,8 +38,8 @@ pub(super) fn declare<T: Element>(
         let rows = bytes / (series * size_of::<T>()).max(1);
         plan.unit_size(rows.min(positions / FEW_UNITS).max(1));
     }
-    let quantile = plan.summary("quantile", [&[q.len()], values.signal_shape()].concat())?;
-    describe(plan, &quantile, q)?.axes_like_signal()?;
+    let quantile = plan.series_summary("quantile", [q.len()])?;
+    describe(plan, &quantile, q)?;
     Ok(State::new(InPasses { values, missing, search, counts, quantile }))
 }
 

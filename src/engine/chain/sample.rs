@@ -5,23 +5,29 @@ use crate::array::{Buffer, Region, fill_with};
 use crate::engine::Batch;
 use crate::error::Result;
 use crate::process::{Appended, Declaration, Kernel, Place, Unit, fuse};
-use crate::source::Inputs;
+use crate::source::{Inputs, Narrowing};
 
 pub(super) struct Sampler<'s, 'c> {
     stage: &'s Stage<'c>,
     inputs: &'s Inputs,
+    narrowing: &'s Narrowing,
     step: usize,
     /// The steps that lead to that one, set up when they are first needed, and the output's number.
     line: Option<(Declaration, Box<dyn Kernel + 'c>, usize)>,
 }
 
 impl<'s, 'c> Sampler<'s, 'c> {
-    pub(super) fn new(stage: &'s Stage<'c>, inputs: &'s Inputs, step: usize) -> Self {
-        Self { stage, inputs, step, line: None }
+    pub(super) fn new(
+        stage: &'s Stage<'c>,
+        (inputs, narrowing): (&'s Inputs, &'s Narrowing),
+        step: usize,
+    ) -> Self {
+        Self { stage, inputs, narrowing, step, line: None }
     }
 
     fn set_up(&self) -> Result<(Declaration, Box<dyn Kernel + 'c>, usize)> {
-        let steps = self.stage.set_up_steps(self.inputs, &self.stage.line_to(self.step))?;
+        let steps =
+            self.stage.set_up_steps(self.inputs, &self.stage.line_to(self.step), self.narrowing)?;
         let last = &steps[steps.len() - 1].declared;
         let from_end = last.outputs.len() - last.first_output().expect("it is taken");
         let (declared, kernel) = fuse(steps)?;

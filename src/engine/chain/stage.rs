@@ -9,7 +9,7 @@ use crate::option::names::ALSO;
 use crate::process::{
     AnyProcess, Declaration, Domain, Kernel, Link, NextStage, SetUpStep, Step, StepResults, fuse,
 };
-use crate::source::{Inputs, IntermediateResult, signal_flags};
+use crate::source::{Inputs, IntermediateResult, Narrowing, Selection, signal_flags};
 
 /// It goes by the name and the parameters of all steps up to its end, since its results depend on those.
 #[derive(Clone, Copy)]
@@ -104,7 +104,12 @@ impl<'c> Stage<'c> {
         if let Some(process) = self.only_process() {
             return process.setup(inputs);
         }
-        let mut steps = self.set_up_steps(inputs, &Vec::from_iter(self.first..self.end))?;
+        let mut steps = self.set_up_steps(
+            inputs,
+            &Vec::from_iter(self.first..self.end),
+            &Narrowing::default(),
+        )?;
+        note_shared_positions(inputs, &mut steps);
         let end = self.first + steps.len();
         let last = &steps[steps.len() - 1].declared;
         let next_stage =
@@ -133,28 +138,36 @@ impl<'c> Stage<'c> {
         NextStage { result, kept, ..next }
     }
 
-    /// Stops at a step that needs a new stage.
+    /// Stops at a step that needs a new stage. Those that read the stage's input get what is left of
+    /// it after `narrowing`, and after each other's.
     pub(super) fn set_up_steps(
         &self,
         inputs: &Inputs,
         numbers: &[usize],
+        narrowing: &Narrowing,
     ) -> Result<Vec<SetUpStep<'c>>> {
         let mut steps: Vec<SetUpStep<'c>> = Vec::new();
         for &number in numbers {
             let takes = self.takes(number).and_then(|it| numbers.iter().position(|&own| own == it));
-            let joined = match takes {
-                Some(at) => self.join_to(inputs, number, (at, &steps))?,
-                None => {
-                    let step = self.set_up_step(
-                        &inputs.of_step(number, self.shares_units(number), None)?.0,
-                        number,
-                        None,
-                    )?;
-                    steps.first().map_or(Ok(()), |first| check_same_units(first, &step))?;
-                    Some(step)
+            if let Some(at) = takes {
+                let Some(step) = self.join_to(inputs, number, (at, &steps))? else {
+                    // The steps that take one result are in one stage.
+                    steps.truncate(at + 1);
+                    break;
+                };
+                steps.push(step);
+                continue;
+            }
+            let so_far = steps.last().map_or(narrowing, |it| &it.declared.reads.narrowing);
+            let own = inputs.of_step(number, self.shares_units(number), so_far, None)?.0;
+            let step = self.set_up_step(&own, number, None)?;
+            if let Some(Err(refusal)) = steps.first().map(|first| check_same_units(first, &step)) {
+                let narrower = &step.declared.reads.narrowing;
+                if narrower.key() == so_far.key() {
+                    return Err(refusal);
                 }
-            };
-            let Some(step) = joined else { break };
+                return self.set_up_steps(inputs, numbers, narrower);
+            }
             steps.push(step);
         }
         Ok(steps)
@@ -185,11 +198,14 @@ impl<'c> Stage<'c> {
         }
         let Some(output) = given.declared.first_output().map(|it| &given.declared.outputs[it])
         else {
-            return Err(self.nothing_to_take(number));
+            return match given.declared.series_summary {
+                Some(_) => Ok(None),
+                None => Err(self.nothing_to_take(number)),
+            };
         };
         let (shape, is_signal) = given.declared.shape_of(output);
         let name = format!("the result '{}' of {}", output.name, given.name);
-        let description = given.declared.handed_on(output);
+        let description = given.declared.handed_on(&output.name, &is_signal);
         if let Some(Link::Then(Some(axes))) = self.steps[number].link
             && signal_flags(axes, &description, shape.len()).context(&name)? != is_signal
         {
@@ -201,13 +217,18 @@ impl<'c> Stage<'c> {
         }
         let between =
             IntermediateResult::new(name, (output.dtype, shape.clone(), is_signal), description);
+        let narrowing = &given.declared.reads.narrowing;
         let (own, between) = inputs.of_step(
             number,
             self.shares_units(number),
+            narrowing,
             Some((between, &given.declared.reads.mask)),
         )?;
-        let mut sampler =
-            Sampler::new(self, inputs, self.takes(number).expect("it takes an output"));
+        let mut sampler = Sampler::new(
+            self,
+            (inputs, narrowing),
+            self.takes(number).expect("it takes an output"),
+        );
         let step = between.expect("it was just given").supplied_by(
             move |position| sampler.measure(position),
             || self.set_up_step(&own, number, Some(at)),
@@ -223,29 +244,23 @@ impl<'c> Stage<'c> {
     /// The stage that begins with `step`, after one that has declared `last`.
     fn next_stage(&self, step: usize, last: &Declaration) -> Result<NextStage> {
         let Some(Link::Then(axes)) = self.steps[step].link else {
-            let [before, own] = [step - 1, step].map(|it| self.steps[it].process.name());
-            return Err(Error::usage(format!(
-                "{before} and {own} cannot share a pass ({ALSO}), since {own} has other positions \
-                 or blocks"
-            )));
+            unreachable!("a step that shares an input is in the stage of the one before")
         };
-        let output = last.first_output().map(|it| &last.outputs[it]);
-        let signal_axes = match (axes, output) {
+        let handed = last.result_for_next_stage();
+        let signal_axes = match (axes, &handed) {
             // A pass before the last may give another result.
-            (Some(axes), Some(output)) if last.step_with_passes.is_none() => {
-                let (before, count) =
-                    (self.steps[step - 1].process.name(), last.shape_of(output).0.len());
-                let flags = signal_flags(axes, &last.handed_on(output), count);
+            (Some(axes), Some((name, is_signal))) if last.step_with_passes.is_none() => {
+                let flags = signal_flags(axes, &last.handed_on(name, is_signal), is_signal.len());
+                let before = self.steps[step - 1].process.name();
                 GivenAxis::flagged(
-                    &flags.with_context(|| format!("the result '{}' of {before}", output.name))?,
+                    &flags.with_context(|| format!("the result '{name}' of {before}"))?,
                 )
             }
             (Some(axes), _) => axes.clone(),
-            (None, _) => {
-                GivenAxis::flagged(&output.map(|it| last.shape_of(it).1).unwrap_or_default())
-            }
+            (None, Some((_, is_signal))) => GivenAxis::flagged(is_signal),
+            (None, None) => GivenAxis::flagged(&[]),
         };
-        let result = output.map(|it| it.name.clone());
+        let result = handed.map(|(name, _)| name.to_owned());
         Ok(NextStage { step, result, signal_axes, kept: Vec::new() })
     }
 
@@ -255,6 +270,20 @@ impl<'c> Stage<'c> {
         Error::usage(format!(
             "{own} cannot follow {before}, which has no result for each position; {ALSO} gives both the same input"
         ))
+    }
+}
+
+/// Says so if a step has fewer positions than it would have alone.
+fn note_shared_positions(inputs: &Inputs, steps: &mut [SetUpStep<'_>]) {
+    let ([first, SetUpStep { takes: None, .. }, ..], Some(stored)) = (steps, &inputs.stored) else {
+        return;
+    };
+    let count = |input: &Selection| input.position_shape().iter().product::<usize>();
+    let (kept, all) = (first.declared.main().map_or(usize::MAX, count), count(stored));
+    if kept < all && first.declared.reads.narrowing.key() != Narrowing::default().key() {
+        let text =
+            format!("all steps on this input ({ALSO}) get only {kept} of its {all} positions");
+        first.declared.reads.notes.remarks.push((log::Level::Info, text));
     }
 }
 

@@ -232,9 +232,12 @@ fn handed_on(preflight: &Preflight<'_, '_>) -> Option<IntermediateResult> {
         return None;
     }
     let name = next.result.as_ref()?;
-    let column = layout.columns.iter().find(|it| it.path == result_path(name))?;
-    let output = declared.outputs.iter().find(|it| it.name == *name)?;
-    let shape = column.shape(&layout.grid);
-    let array = (column.dtype, shape.clone(), vec![false; shape.len()]);
-    Some(IntermediateResult::new(format!("the result '{name}'"), array, declared.handed_on(output)))
+    let array = layout.arrays().find(|it| it.path == result_path(name))?;
+    // A summary has the signal's own axes, which need no other names.
+    let output = declared.outputs.iter().find(|it| it.name == *name);
+    let is_signal = output.map(|it| declared.shape_of(it).1).unwrap_or_default();
+    let flags = vec![false; array.shape.len()];
+    let (array, description) =
+        ((array.dtype, array.shape, flags), declared.handed_on(name, &is_signal));
+    Some(IntermediateResult::new(format!("the result '{name}'"), array, description))
 }

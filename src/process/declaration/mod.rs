@@ -85,6 +85,9 @@ pub(crate) struct Declaration {
     /// The names of the reductions that only `finish` sees.
     pub hidden: Vec<String>,
     pub summaries: Vec<SummarySpec>,
+    /// The first summary that has the signal's axes last, which a later step of a chain can take.
+    #[serde(skip)]
+    pub series_summary: Option<usize>,
     /// By reduction, the minima and maxima that missing values are kept out of. Each has the
     /// reduction that is true where any other value has competed, unless its own values show that.
     pub extremes: BTreeMap<usize, Option<usize>>,
@@ -152,6 +155,7 @@ impl Default for Declaration {
             row_sources: BTreeMap::new(),
             hidden: Vec::new(),
             summaries: Vec::new(),
+            series_summary: None,
             extremes: BTreeMap::new(),
             results: BTreeMap::new(),
             status: ArrayDescription::default(),
@@ -204,9 +208,20 @@ impl Declaration {
         totals.find(|(own, _)| *own == name).map(|(_, shape)| shape.clone())
     }
 
-    /// That of an output as the next step takes it, with the names that its axes would have in a file.
-    pub(crate) fn handed_on(&self, output: &OutputSpec) -> ArrayDescription {
-        let (name, is_signal) = (output.name.clone(), self.shape_of(output).1);
+    /// The name of the result that a next stage takes, and which of its axes are not position axes.
+    pub(crate) fn result_for_next_stage(&self) -> Option<(&str, Vec<bool>)> {
+        if let Some(output) = self.first_output().map(|index| &self.outputs[index]) {
+            return Some((&output.name, self.shape_of(output).1));
+        }
+        let SummarySpec { name, shape, .. } = &self.summaries[self.series_summary?];
+        let count = usize::from(self.groups.is_some()) + shape.len();
+        let leading = count - self.main()?.signal_axes.len();
+        Some((name, (0..count).map(|axis| axis >= leading).collect()))
+    }
+
+    /// That of a result as the next step takes it, with the names that its axes would have in a file.
+    pub(crate) fn handed_on(&self, name: &str, is_signal: &[bool]) -> ArrayDescription {
+        let (name, is_signal) = (name.to_owned(), is_signal.to_vec());
         self.results[&name].with_labels(move |labels| {
             let mut labels = labels.clone();
             for axis in (0..is_signal.len()).filter(|&axis| is_signal[axis]) {

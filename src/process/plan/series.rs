@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use ndarray::Ix2;
+use ndarray::{Ix1, Ix2};
 
 use super::Plan;
 use crate::array::{Buffer, Element, Region, nonzero};
 use crate::error::{Error, Result};
 use crate::option::names::ALSO;
-use crate::process::{Domain, Input, Output, OutputForm};
+use crate::process::{Domain, Input, Output, OutputForm, Summary};
 use crate::source::NO_GROUP;
 
 /// What [`Plan::series`] gives.
@@ -107,5 +107,22 @@ impl Plan<'_> {
         let form = OutputForm::OfSeries { groups, item };
         let leading = form.leading_shape();
         self.add_output(name, form, Some(leading))
+    }
+
+    /// A [summary](Plan::summary) with the axes of a [`series_output`](Plan::series_output), for a
+    /// process that adds its series up from units of positions. If the process has no result for
+    /// each position, the next step of a chain takes the first of these.
+    ///
+    /// `finish` sees it flat, with all series for each element of `item` in turn.
+    pub fn series_summary<T: Element>(
+        &mut self,
+        name: &str,
+        item: impl AsRef<[usize]>,
+    ) -> Result<Summary<T, Ix1>> {
+        let signal = self.reading.main()?.signal_shape();
+        let summary = self.summary(name, [item.as_ref(), &signal].concat())?;
+        self.describe(&summary).axes_like_signal()?;
+        self.declared.series_summary.get_or_insert(self.declared.summaries.len() - 1);
+        Ok(summary)
     }
 }

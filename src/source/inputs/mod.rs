@@ -27,7 +27,7 @@ mod take;
 mod tests;
 mod values;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub(crate) use self::absent::Holes;
 use self::alignment::{ExpectedAxes, align_mask};
@@ -35,7 +35,6 @@ use self::beside::Beside;
 use self::budget::SetupBudget;
 use self::cache::SetupCache;
 pub(crate) use self::group_passes::{GroupPasses, GroupRecord};
-use self::groups::Placed;
 pub(crate) use self::groups::{Groups, LabelsRead, NO_GROUP};
 pub(crate) use self::mask::MaskParts;
 pub(crate) use self::names::STEM;
@@ -46,6 +45,7 @@ use self::reads::Notes;
 pub(crate) use self::reads::{Applied, Reads};
 pub(super) use self::side::check_whole_size;
 pub(super) use self::tail::Tail;
+pub(crate) use self::take::Narrowing;
 use super::description::values::Invalid;
 use super::formats::{hdf5, texts};
 use super::opening::without_slice;
@@ -101,8 +101,12 @@ pub(crate) struct Inputs {
     mask: MaskParts,
     /// What opening those has found.
     notes: Notes,
-    /// The labels of `--by`, which the steps of a stage share. The first to ask reads them.
-    labels: Arc<OnceLock<Result<(Placed, Notes)>>>,
+    /// What the other steps on this input have left of it.
+    narrowing: Narrowing,
+    /// That of the stage's input, if this one is a result within the stage.
+    narrowing_before: Option<Narrowing>,
+    /// The labels of `--by` for each narrowing. The steps of a stage share them.
+    labels: Arc<SetupCache>,
     /// The default signal axes of the job's first step.
     first_signal_axes: GivenAxes,
     pub output: OutputFacts,
@@ -132,6 +136,8 @@ impl Inputs {
             stored,
             mask,
             notes,
+            narrowing: Narrowing::default(),
+            narrowing_before: None,
             labels: Arc::default(),
             first_signal_axes: default_signal_axes.to_vec(),
             output,
@@ -177,14 +183,15 @@ impl Inputs {
 
     /// The inputs of a step of a chain, which reads the result that it `takes`, or else the job's
     /// input. Each step chooses its own values and side inputs, and all share the memory budget.
-    /// `mask` is what the steps before it leave out.
+    /// `mask` is what the steps before it leave out, and `narrowing` what they keep of the job's input.
     pub(crate) fn of_step(
         &self,
         number: usize,
         shares_units: bool,
+        narrowing: &Narrowing,
         takes: Option<(IntermediateResult, &MaskParts)>,
     ) -> Result<(Arc<Self>, Option<Arc<IntermediateResult>>)> {
-        self.cache.once(&format!("step {number}"), || {
+        self.cache.once(&format!("step {number} on {}", narrowing.key()), || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let seed = self.seed.clone();
             let stored_format = self.output.stored_format;
@@ -196,6 +203,8 @@ impl Inputs {
                     stored: self.stored.clone(),
                     mask: self.mask.clone(),
                     notes: self.notes.clone(),
+                    narrowing: narrowing.clone(),
+                    narrowing_before: None,
                     labels: self.labels.clone(),
                     first_signal_axes: self.first_signal_axes.clone(),
                     output,
@@ -214,6 +223,7 @@ impl Inputs {
             Ok((
                 Arc::new(Self {
                     mask: mask.clone(),
+                    narrowing_before: Some(narrowing.clone()),
                     output,
                     labels: self.labels.clone(),
                     budget,

@@ -7,9 +7,8 @@ use super::alignment::{ExpectedAxes, align, tie};
 use super::beside::Beside;
 use super::groups::{Groups, Placed};
 use super::reads::Notes;
-use super::take::Wanted;
 use super::values::Role;
-use super::{Inputs, MaskParts, Reads};
+use super::{Inputs, MaskParts, Narrowing, Reads};
 use crate::array::{DType, bytes_of, lock, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::option::names::{BY, FLAGS, VALUES_PHYSICAL, VALUES_STORED};
@@ -30,10 +29,9 @@ pub(crate) struct Reading<'i> {
     pub inputs: &'i Inputs,
     /// The values that the process has asked for. The first read settles them.
     preference: OnceLock<Option<Preference>>,
-    /// What the process has narrowed the selection of the first axis to.
-    first_axis: Option<AxisSlice>,
-    /// The positions that the process takes.
-    wanted: Option<Wanted>,
+    /// By the process, and by the steps that share its input.
+    narrowing: Narrowing,
+    has_taken: bool,
     /// Something has been laid over the positions, so they cannot change any more.
     has_positions: AtomicBool,
     /// Its units are blocks, so it gets every position.
@@ -55,8 +53,8 @@ impl<'i> Reading<'i> {
         Self {
             inputs,
             preference,
-            first_axis: None,
-            wanted: None,
+            narrowing: inputs.narrowing.clone(),
+            has_taken: false,
             has_positions: AtomicBool::new(false),
             has_blocks: false,
             copies_holes: false,
@@ -86,13 +84,13 @@ impl<'i> Reading<'i> {
         if self.main.get().is_some() {
             return Err(Error::new("setup must trim the input before it asks for it or its type"));
         }
-        self.first_axis = Some(slice);
+        self.narrowing.first_axis = Some(slice);
         Ok(())
     }
 
     /// `wanted` has a flag for each position in the file.
     pub(crate) fn take(&mut self, wanted: &[bool]) -> Result<()> {
-        if self.has_positions.load(Relaxed) || self.wanted.is_some() {
+        if self.has_positions.load(Relaxed) || self.has_taken {
             return Err(Error::new(
                 "setup must take positions once, before it asks for the input, its type or its groups",
             ));
@@ -106,9 +104,15 @@ impl<'i> Reading<'i> {
                 wanted.len()
             )));
         }
+        let both: Vec<bool>;
+        let mut wanted = wanted;
+        if let Some((of_others, _)) = &self.narrowing.wanted {
+            both = wanted.iter().zip(&**of_others).map(|(own, other)| own & other).collect();
+            wanted = &both;
+        }
         let digest = xxhash_rust::xxh3::xxh3_128(bytes_of(wanted));
         let flags = self.inputs.cache.once(&format!("wanted {digest}"), || Ok(wanted.into()))?;
-        self.wanted = Some(Wanted { flags, digest });
+        (self.narrowing.wanted, self.has_taken) = (Some((flags, digest)), true);
         Ok(())
     }
 
@@ -173,7 +177,7 @@ impl<'i> Reading<'i> {
     /// What the process gets of each stored axis.
     pub(crate) fn slices(&self) -> Result<Vec<AxisSlice>> {
         let mut slices = self.stored()?.slices.clone();
-        slices.iter_mut().zip(self.first_axis).for_each(|(slice, own)| *slice = own);
+        slices.iter_mut().zip(self.narrowing.first_axis).for_each(|(slice, own)| *slice = own);
         Ok(slices)
     }
 
@@ -181,11 +185,11 @@ impl<'i> Reading<'i> {
     pub(crate) fn selected(&self) -> Result<Selection> {
         let (Selection { source, is_signal, .. }, slices) =
             (self.stored()?.clone(), self.slices()?);
-        let (selected, wanted) = (Selection::new(source, slices, is_signal), self.wanted.as_ref());
+        let selected = Selection::new(source, slices, is_signal);
         self.has_positions.store(true, Relaxed);
-        let key = format!("take {:?} of {:?}", wanted.map(|it| it.digest), self.first_axis);
-        self.once(key, |notes| {
-            let take = self.inputs.take_of(&selected, wanted.map(|it| &*it.flags), notes)?;
+        self.once(format!("take {}", self.narrowing.key()), |notes| {
+            let wanted = self.narrowing.wanted.as_ref().map(|(flags, _)| &**flags);
+            let take = self.inputs.take_of(&selected, wanted, notes)?;
             Ok(selected.taking(take))
         })
     }
@@ -294,16 +298,21 @@ impl<'i> Reading<'i> {
     pub(crate) fn groups(&self) -> Result<Option<Arc<Groups>>> {
         let inputs = self.inputs;
         let Some(by) = &inputs.options.by else { return Ok(None) };
-        let read = inputs.labels.get_or_init(|| {
+        let read = inputs.labels.once(&self.narrowing_of_stage().key(), || {
             let mut notes = Notes::default();
             let placed = inputs.place_labels(by, &self.selected()?, &mut notes);
             Ok((placed.with_context(|| format!("{BY} {by}"))?, notes))
-        });
+        })?;
         self.once("groups".to_owned(), |notes| {
-            let (placed, found) = read.clone()?;
+            let (placed, found) = read;
             notes.extend(found);
             Ok(if let Placed::Over(groups) = placed { Some(groups) } else { None })
         })
+    }
+
+    /// How the input of the stage has been narrowed, which this step reads or comes after.
+    fn narrowing_of_stage(&self) -> &Narrowing {
+        self.inputs.narrowing_before.as_ref().unwrap_or(&self.narrowing)
     }
 
     fn mask_parts(&self) -> Result<MaskParts> {
@@ -340,6 +349,7 @@ impl<'i> Reading<'i> {
             _ => Ok(Reads {
                 notes,
                 mask,
+                narrowing: self.narrowing_of_stage().clone(),
                 values: self.values(),
                 is_input_plain,
                 copies_holes: self.copies_holes,

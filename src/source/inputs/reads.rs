@@ -6,7 +6,7 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::side::Side;
-use super::{LabelsRead, MaskParts, Preference};
+use super::{LabelsRead, MaskParts, Narrowing, Preference};
 use crate::array::DType;
 use crate::error::Error;
 use crate::option::names::{FLAGS, INVALID, SIGNAL_MASK};
@@ -108,6 +108,8 @@ fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) 
 pub(crate) struct Reads {
     pub notes: Notes,
     pub mask: MaskParts,
+    /// That of the stage's input.
+    pub narrowing: Narrowing,
     pub values: Preference,
     /// The input declares nothing, so its stored values are its physical ones.
     pub is_input_plain: bool,

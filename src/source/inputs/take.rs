@@ -8,13 +8,13 @@ use super::alignment::{ExpectedAxes, tie};
 use super::beside::Beside;
 use super::reads::Notes;
 use super::{Holes, Inputs, MaskParts};
-use crate::array::{Picking, Picks, Region, ravel, shape_text, unravel};
+use crate::array::{Picking, Picks, Region, c_strides, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::option::names::{SELECT, SIGNAL_AXES, TAKE};
 use crate::source::description::axes::as_in_results;
 use crate::source::views::Meeting;
 use crate::source::views::taken::indices_name;
-use crate::source::{ArrayLabels, ArrayPath, AxisValues, Selection, Source, Take};
+use crate::source::{ArrayLabels, ArrayPath, AxisSlice, AxisValues, Selection, Source, Take};
 
 /// A job's manifest has a bit for each.
 const MAX_POSITIONS: usize = 1 << 32;
@@ -36,18 +36,34 @@ impl Inputs {
         let mut picking = self.picking(shape.clone())?;
         let axes = Vec::from_iter(main.position_axes.iter().map(|&axis| main.stored_axes[axis]));
         let (stored_axes, stored_shape) = (main.stored_position_axes(), &main.source.info().shape);
-        let (count, mut is_all) = (shape.iter().product(), true);
-        picking.extend((0..count).map(|flat| {
-            let index = unravel(flat, &shape);
-            let at = |axis: usize| axes.binary_search(&axis).map_or(0, |place| index[place]);
-            let stored = |&axis: &usize| (main.slices[axis].stored(at(axis)), stored_shape[axis]);
-            let is_given = |Take { picks, axes }: &Take| {
-                let index = axes.iter().flatten().map(|&axis| at(axis));
-                picks.contains(ravel(index.zip(picks.shape().iter().copied())))
-            };
-            let is_wanted = wanted[ravel(stored_axes.iter().map(stored))];
-            is_all &= is_wanted;
-            is_wanted && given.as_ref().is_none_or(is_given)
+        let stored_lengths = Vec::from_iter(stored_axes.iter().map(|&axis| stored_shape[axis]));
+        let strides = c_strides(&stored_lengths, 1);
+        let stride_of =
+            |axis| strides[stored_axes.binary_search(&axis).expect("it is one of them")];
+        let dropped = stored_axes.iter().filter(|&&axis| main.slices[axis].dropped);
+        let first: usize = dropped.map(|&axis| main.slices[axis].first * stride_of(axis)).sum();
+        // Each axis has a stride among the flags, and one among the given picks.
+        let steps = Vec::from_iter(axes.iter().map(|&axis| {
+            let in_given = given
+                .as_ref()
+                .and_then(|take| Some(c_strides(take.picks.shape(), 1)[take.place_of(axis)?]));
+            (main.slices[axis], stride_of(axis), in_given.unwrap_or(0))
+        }));
+        let (mut index, mut is_all) = (vec![0; shape.len()], true);
+        picking.extend((0..shape.iter().product()).map(|_: usize| {
+            let (mut in_file, mut in_given) = (first, 0);
+            for (&at, (slice, file_stride, given_stride)) in index.iter().zip(&steps) {
+                in_file += slice.stored(at) * file_stride;
+                in_given += at * given_stride;
+            }
+            for (at, &len) in index.iter_mut().zip(&shape).rev() {
+                *at = if *at + 1 < len { *at + 1 } else { 0 };
+                if *at > 0 {
+                    break;
+                }
+            }
+            is_all &= wanted[in_file];
+            wanted[in_file] && given.as_ref().is_none_or(|it| it.picks.contains(in_given))
         }));
         let picks = picking.finish();
         match picks.count() {
@@ -176,9 +192,17 @@ pub(super) fn taken_on_the_way(input: &Selection, result: &Selection) -> Result<
     Ok((!flat.is_empty()).then_some(flags))
 }
 
-/// What a process has said of the positions that it wants.
-#[derive(Clone)]
-pub(super) struct Wanted {
-    pub flags: Arc<[bool]>,
-    pub digest: u128,
+/// The positions that the steps on an input have kept of those that the user has selected.
+#[derive(Clone, Default)]
+pub(crate) struct Narrowing {
+    pub(super) first_axis: Option<AxisSlice>,
+    /// A flag for each position in the file, and their digest.
+    pub(super) wanted: Option<(Arc<[bool]>, u128)>,
+}
+
+impl Narrowing {
+    /// Equal for equal ones.
+    pub(crate) fn key(&self) -> String {
+        format!("{:?} of {:?}", self.wanted.as_ref().map(|it| it.1), self.first_axis)
+    }
 }

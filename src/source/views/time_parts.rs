@@ -14,18 +14,21 @@ pub(in crate::source) enum TimePart {
     Year,
     Season,
     Month,
+    Day,
     DayOfYear,
     Hour,
 }
 
 impl TimePart {
-    const ALL: [Self; 5] = [Self::Year, Self::Season, Self::Month, Self::DayOfYear, Self::Hour];
+    const ALL: [Self; 6] =
+        [Self::Year, Self::Season, Self::Month, Self::Day, Self::DayOfYear, Self::Hour];
 
     pub(in crate::source) fn name(self) -> &'static str {
         match self {
             Self::Year => "year",
             Self::Season => "season",
             Self::Month => "month",
+            Self::Day => "day",
             Self::DayOfYear => "dayofyear",
             Self::Hour => "hour",
         }
@@ -56,7 +59,9 @@ impl TimePart {
                 calendar.unwrap_or_default()
             )));
         };
-        if clock.scale == TimeScale::Months && matches!(self, Self::DayOfYear | Self::Hour) {
+        if clock.scale == TimeScale::Months
+            && matches!(self, Self::Day | Self::DayOfYear | Self::Hour)
+        {
             return Err(Error::input(format!("'{name}' counts months or years, and has no days")));
         }
         let calendar = calendar.unwrap_or("standard".into());
@@ -88,6 +93,13 @@ impl TimePart {
             Self::Year => year,
             Self::Season => month() % 12 / 3,
             Self::Month => month(),
+            Self::Day => {
+                let month = month();
+                let counted = day - first_day(year, month) + 1;
+                // In October 1582 the standard calendar skips ten days.
+                let skipped = day_number([year, month, counted + 10], scale, calendar) == day;
+                if skipped { counted + 10 } else { counted }
+            }
             Self::DayOfYear => day - first_day(year, 1) + 1,
             Self::Hour => instant.rem_euclid(DAY) / (3600 * SECOND),
         }

@@ -38,3 +38,7 @@ pub fn median_in_passes(values: &[u32]) -> Result<Option<Vec<f64>>> {
 pub fn is_of_series(status: &Status) -> bool {
     status.counts_series
 }
+
+pub fn summary_for_the_next_step(plan: &mut Plan<'_>) -> Result<Summary<f64, Ix1>> {
+    plan.series_summary("quartiles", [3])
+}

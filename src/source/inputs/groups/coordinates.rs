@@ -19,19 +19,22 @@ impl Inputs {
         name: &ArrayPath,
         main: &Selection,
     ) -> Result<Option<Labelling>> {
-        let (None, Some(text)) = (name.dataset(), name.file().to_str()) else { return Ok(None) };
+        let Some(text) = bare_text(name) else { return Ok(None) };
         let description = main.description();
         let labels = description.labels();
         if let Some((axes, coordinate)) = named(labels, text) {
             return self.of_values(axes, coordinate).map(Some);
         }
-        let (owner, part) = owner_and_part(text);
+        if let Some(labelling) = self.labels_of_time(name, labels)? {
+            return Ok(Some(labelling));
+        }
         let file = without_slice(&self.options.resolve(name)?).0;
-        let is_file = file.file().exists() || is_pattern(&file);
+        if file.file().exists() || is_pattern(&file) {
+            return Ok(None);
+        }
+        let (owner, part) = owner_and_part(text);
         match (named(labels, owner), TimePart::named(part)) {
-            (Some((axes, times)), Some(part)) => self.of_times(axes, times, part).map(Some),
-            _ if is_file => Ok(None),
-            (Some(_), None) => Err(Error::input(format!(
+            (Some(_), _) => Err(Error::input(format!(
                 "there is no such file, and the parts of a time are {}",
                 TimePart::names()
             ))),
@@ -51,11 +54,10 @@ impl Inputs {
     pub(super) fn labels_of_time(
         &self,
         name: &ArrayPath,
-        main: &Selection,
+        labels: &ArrayLabels,
     ) -> Result<Option<Labelling>> {
-        let (None, Some(text)) = (name.dataset(), name.file().to_str()) else { return Ok(None) };
-        let (description, (owner, part)) = (main.description(), owner_and_part(text));
-        let found = named(description.labels(), owner).zip(TimePart::named(part));
+        let Some((owner, part)) = bare_text(name).map(owner_and_part) else { return Ok(None) };
+        let found = named(labels, owner).zip(TimePart::named(part));
         found.map(|((axes, times), part)| self.of_times(axes, times, part)).transpose()
     }
 
@@ -91,6 +93,11 @@ impl Inputs {
         let (name, attributes) = (part.name().to_owned(), Attributes::new());
         Ok(Labelling { name, attributes, axes: axes.to_vec(), found })
     }
+}
+
+/// A name with `::` in it is an array's.
+fn bare_text(name: &ArrayPath) -> Option<&str> {
+    if name.dataset().is_some() { None } else { name.file().to_str() }
 }
 
 /// Of `time.month`, or of `time.dt.month` as xarray also has it.

@@ -107,7 +107,7 @@ impl Inputs {
                 None => self.labels_of_array(name, main, notes)?,
             }));
         };
-        if let Some(labelling) = self.labels_of_time(name, main)? {
+        if let Some(labelling) = self.labels_of_time(name, main.description().labels())? {
             return Ok(found(labelling));
         }
         let (axes, opener) = (&self.first_signal_axes, self.opener.clone());
@@ -173,10 +173,8 @@ impl Groups {
                  are grouped, so name the other axes with {SIGNAL_AXES}"
             ))));
         }
-        let len = |axis: &usize| if axes.contains(axis) { main.shape[*axis] } else { 1 };
         let has_gaps = numbers.contains(&NO_GROUP);
-        let shape = Vec::from_iter(main.position_axes.iter().map(len));
-        let numbers = ArcArray::from_shape_vec(shape, numbers)?;
+        let numbers = ArcArray::from_shape_vec(shape_over_positions(&axes, main), numbers)?;
         let unlabelled = has_gaps.then(|| unlabelled(&numbers));
         Ok(Placed::Over(Arc::new(Self { name, attributes, labels, numbers, unlabelled })))
     }
@@ -265,6 +263,12 @@ impl Labels {
             Self::Texts(all) => all.len(),
         }
     }
+}
+
+/// The position shape, with a length of 1 where labels along `axes` are broadcast.
+fn shape_over_positions(axes: &[usize], main: &Selection) -> Vec<usize> {
+    let len = |axis: &usize| if axes.contains(axis) { main.shape[*axis] } else { 1 };
+    main.position_axes.iter().map(len).collect()
 }
 
 /// A mask of the positions that have no label, along the axes that are not broadcast.

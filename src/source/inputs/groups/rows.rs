@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ndarray::{ArrayD, Dimension};
+use ndarray::{ArrayD, ArrayViewD, Dimension};
 
 use super::numbering::{Numbered, Stored, whole_number};
-use super::{Groups, Labelling, Labels, NO_GROUP, Placed};
+use super::{Groups, Labelling, Labels, NO_GROUP, Placed, shape_over_positions};
 use crate::array::{checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::source::description::axes::as_in_results;
@@ -22,13 +22,17 @@ impl Reading<'_> {
     /// An array that has at each index of the input the row of `path` for its label.
     pub(crate) fn aligned_by(&self, path: &ArrayPath, by: &ArrayPath) -> Result<Selection> {
         let main = self.main()?;
+        // A block's hook sees its masked positions too, so those need their rows.
+        let mask = if self.has_blocks() { None } else { self.mask()? };
         self.once(format!("aligned {path:?} by {by:?}"), |notes| {
             let place = || format!("{path} by {by}");
             let labelling = self.inputs.labelling(by, main, notes).and_then(|it| it.lying);
             let labelling = labelling.and_then(|it| it.in_order_of(main)).with_context(place)?;
             let mut beside = Beside::new(self.inputs, path)?;
-            let ties =
-                self.inputs.look_up(&mut beside, &labelling, main, notes).with_context(place)?;
+            let ties = self
+                .inputs
+                .look_up(&mut beside, &labelling, (main, mask.as_ref()), notes)
+                .with_context(place)?;
             if labelling.found.numbers.contains(&NO_GROUP) {
                 match Groups::over(labelling, main)? {
                     Placed::Over(groups) => notes.skipped.extend(groups.unlabelled.clone()),
@@ -51,7 +55,7 @@ impl Inputs {
         &self,
         beside: &mut Beside<'_>,
         labelling: &Labelling,
-        main: &Selection,
+        (main, mask): (&Selection, Option<&Selection>),
         notes: &mut Notes,
     ) -> Result<Vec<Option<isize>>> {
         let is_labelled =
@@ -65,11 +69,15 @@ impl Inputs {
         notes.remarks.extend(self.check_presence(&whole.with_stored_rules(), Holes::Refused)?);
 
         let rows = self.rows_of_labels(&*table, axis, labelling)?;
+        if let Some(group) = self.needed_but_lacking(&rows, labelling, main, mask)? {
+            let label = labelling.found.labels.text(&labelling.name, group);
+            return Err(Error::input(format!("it has no row for {label}")));
+        }
         let shape = Vec::from_iter(along.iter().map(|&axis| main.source.info().shape[axis]));
         let bytes = checked_bytes(&shape, size_of::<u32>()).unwrap_or(usize::MAX);
         self.budget.check("the row of each label", bytes, 0)?;
         self.budget.keep(bytes);
-        // What is not selected, or has no label, is not used, so any row will do for it.
+        // What is not selected, is masked or has no label is not used, so any row will do for it.
         let mut all = ArrayD::zeros(shape);
         let selected = Vec::from_iter(labelling.axes.iter().map(|&axis| main.shape[axis]));
         for (index, &number) in ndarray::indices(selected).into_iter().zip(&labelling.found.numbers)
@@ -78,7 +86,7 @@ impl Inputs {
             let mut index = before_take.unwrap_or_else(|| index.slice().to_vec());
             let indices = index.iter_mut().zip(&along);
             indices.for_each(|(index, &axis)| *index = main.slices[axis].stored(*index));
-            all[&index[..]] = rows.get(number as usize).copied().unwrap_or(0);
+            all[&index[..]] = rows.get(number as usize).copied().flatten().unwrap_or(0);
         }
 
         ties.splice(axis..=axis, along.iter().map(|&axis| Some(axis as isize)));
@@ -88,11 +96,46 @@ impl Inputs {
         Ok(ties)
     }
 
+    /// The first label that has no row, of those at positions that are not masked.
+    fn needed_but_lacking(
+        &self,
+        rows: &[Option<u32>],
+        labelling: &Labelling,
+        main: &Selection,
+        mask: Option<&Selection>,
+    ) -> Result<Option<usize>> {
+        let Some(first) = rows.iter().position(Option::is_none) else { return Ok(None) };
+        let Labelling { axes, found, .. } = labelling;
+        let is_of_positions = axes.iter().all(|axis| main.position_axes.contains(axis));
+        // Positions without a row read the first one, so there must be one.
+        let has_rows = rows.iter().any(Option::is_some);
+        let (Some(mask), true) = (mask, is_of_positions && has_rows) else {
+            return Ok(Some(first));
+        };
+        let numbers = ArrayViewD::from_shape(shape_over_positions(axes, main), &found.numbers)?;
+        let numbers =
+            numbers.broadcast(main.position_shape()).expect("its lengths are those, or 1");
+        let (mut numbers, mut lacking) = (numbers.iter().map(|&it| it as usize), None);
+        self.budget.scan_mask(mask, |flags| {
+            let mut pairs = flags.iter().zip(&mut numbers);
+            let found =
+                pairs.find(|&(&is_wanted, group)| is_wanted && rows.get(group) == Some(&None));
+            lacking = found.map(|(_, group)| group);
+            lacking.is_none()
+        })?;
+        Ok(lacking)
+    }
+
     /// By label. Without a coordinate, the rows are those of the labels that occur, in their order.
-    fn rows_of_labels(&self, table: &dyn Source, axis: usize, of: &Labelling) -> Result<Vec<u32>> {
+    fn rows_of_labels(
+        &self,
+        table: &dyn Source,
+        axis: usize,
+        of: &Labelling,
+    ) -> Result<Vec<Option<u32>>> {
         let (len, labels) = (table.info().shape[axis], &of.found.labels);
         let own = match table.description().labels().coordinate(axis).map(|it| &it.values) {
-            None if len == labels.len() => return Ok((0..len as u32).collect()),
+            None if len == labels.len() => return Ok((0..len as u32).map(Some).collect()),
             None => {
                 return Err(Error::input(format!(
                     "it has shape {}, and there are {} labels. Give it a row for each, or a \
@@ -116,11 +159,7 @@ impl Inputs {
                 return Err(Error::input(format!("it has several rows for the label {key}")));
             }
         }
-        let row = |group| {
-            let lacking = || format!("it has no row for {}", labels.text(&of.name, group));
-            rows.get(&labels.key(group)).copied().ok_or_else(|| Error::input(lacking()))
-        };
-        (0..labels.len()).map(row).collect()
+        Ok((0..labels.len()).map(|group| rows.get(&labels.key(group)).copied()).collect())
     }
 }
 
