@@ -80,13 +80,14 @@ pub(crate) fn in_group_order(declared: &Declaration, grid: &Grid, units: &Ranges
     keyed.into_iter().map(|(_, unit)| unit).collect()
 }
 
-/// About the most that the groups' sums take on disk, with all that is spilled.
+/// About the most that the groups' sums take on disk, with all that is spilled, and what a commit takes
+/// besides: a file with no spilled groups lies beside the one that replaces it for a moment.
 pub(crate) fn group_sums_bytes(
     (declared, layout): (&Declaration, &ResultLayout),
     pending: &Ranges,
     (slots, ranks): (usize, usize),
-) -> u64 {
-    let (Some(count), grid) = (layout.groups, &layout.grid) else { return 0 };
+) -> [u64; 2] {
+    let (Some(count), grid) = (layout.groups, &layout.grid) else { return [0, 0] };
     let pieces = if wants_group_order(layout, slots, ranks) {
         let order = in_group_order(declared, grid, pending);
         let of_rank = |units: &[usize]| {
@@ -100,7 +101,7 @@ pub(crate) fn group_sums_bytes(
     } else {
         count * ranks.min(pending.len())
     };
-    // A file with no spilled groups lies beside the one that replaces it for a moment.
     let replaced = pieces.min(count.min(slots) * ranks);
-    (pieces + replaced) as u64 * Accumulator::usual_packed_bytes(&layout.reductions) as u64
+    [pieces, replaced]
+        .map(|it| it as u64 * Accumulator::usual_packed_bytes(&layout.reductions) as u64)
 }

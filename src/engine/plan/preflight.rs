@@ -62,15 +62,21 @@ pub(in crate::engine) struct DiskNeeds {
     pub monolithic: u64,
     /// It is given back before the monolithic file is begun.
     pub scratch: u64,
+    /// What a commit of groups' sums takes for a moment, beyond the room that their totals get later.
+    pub commit: u64,
 }
 
 impl DiskNeeds {
     pub(in crate::engine) fn while_computing(self) -> u64 {
-        self.shards + self.placed
+        self.shards + self.placed + self.commit
+    }
+
+    fn while_merging(self) -> u64 {
+        self.shards + self.placed + self.monolithic
     }
 
     pub(in crate::engine) fn at_most(self) -> u64 {
-        self.while_computing() + self.monolithic.max(self.scratch)
+        self.while_merging().max(self.while_computing() + self.scratch)
     }
 }
 
@@ -316,10 +322,11 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let plans = layout.groups.and_then(|_| self.memory(layout).ok());
         let slots = plans.and_then(|(_, plans)| plans.iter().map(|it| it.group_slots).min());
         let room = (slots.unwrap_or(1), self.shares.len());
-        let books = books + group_sums_bytes((&self.job.declared, layout), pending, room);
+        let [sums, replaced] = group_sums_bytes((&self.job.declared, layout), pending, room);
         DiskNeeds {
             scratch: reslicing.map_or(0, Reslicing::disk_bytes),
-            shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books },
+            shards: if pending.is_empty() { 0 } else { (results + totals) as u64 + books + sums },
+            commit: replaced.saturating_sub(totals as u64),
             placed: placed as u64,
             monolithic: if needs_monolithic && self.options.merge == Merge::Both {
                 whole as u64 - self.placement.as_ref().map_or(0, |it| it.placement.bytes(layout))
@@ -346,7 +353,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
         // Through symbolic links the two may lie on different disks.
         let folders = [paths.folder_or_parent(), folder_of(&paths.monolithic)];
         let parts = match share_a_disk(folders[0], folders[1]) {
-            true => vec![(folders[0], computing + monolithic)],
+            true => {
+                vec![(folders[0], computing.max(DiskNeeds { monolithic, ..needs }.while_merging()))]
+            }
             false => vec![(folders[0], computing), (folders[1], monolithic)],
         };
         let shortfall = |(folder, needed): (&Path, u64)| {

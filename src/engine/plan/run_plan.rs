@@ -244,7 +244,7 @@ impl RunPlan {
     /// For the first stage of a chain of which nothing is left to do.
     pub(in crate::engine) fn of_complete_chain(mut self, later_stages: Vec<String>) -> Self {
         self.remarks.push("all stages are complete".into());
-        let disk = DiskNeeds { shards: 0, placed: 0, monolithic: 0, scratch: 0 };
+        let disk = DiskNeeds { shards: 0, placed: 0, monolithic: 0, scratch: 0, commit: 0 };
         Self {
             pending: 0,
             disk_bytes: 0,
@@ -306,7 +306,9 @@ impl fmt::Display for RunPlan {
             Some(_) => writeln!(f, "decoding   each chunk about once")?,
             None => {}
         }
-        let DiskNeeds { shards, placed, monolithic, .. } = self.disk;
+        let DiskNeeds { shards, placed, monolithic, commit, .. } = self.disk;
+        // The monolithic file takes the room that the commits have given back.
+        let shards = shards + commit.saturating_sub(monolithic);
         let [total, shards, monolithic] =
             [self.disk_bytes, shards, placed + monolithic].map(ByteSize);
         write!(
