@@ -64,9 +64,9 @@ pub use output::{
     Verification,
 };
 pub use process::{
-    Block, Blocks, Coordinate, Describable, Description, Edge, Groups, Input, Location, NextPass,
-    Output, Plan, Process, RaggedOutput, Reduction, Series, StoredAxis, StoredCoordinate, Summable,
-    Summary, Totals, Unit, Values,
+    Block, Blocks, Coordinate, Describable, Description, Edge, Groups, Input, LargeArray, Location,
+    NextPass, Output, Plan, Process, RaggedOutput, Reduction, ScratchSpace, Series, StoredAxis,
+    StoredCoordinate, Summable, Summary, Totals, Unit, Values,
 };
 pub use source::{Absent, ArrayPath, Join, ValueKind, read_array};
 pub use {half, ndarray, num_complex};

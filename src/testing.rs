@@ -176,7 +176,7 @@ impl<P: Process> Harness<P> {
                 Ok(())
             });
             let (results, Finished { next_passes, group_passes, .. }) =
-                self.run_pass(EarlierPasses { steps: steps.clone(), read })?;
+                self.run_pass(EarlierPasses { steps: steps.clone(), read, folder: None })?;
             if let Some((groups, spool)) = group_passes {
                 let mut records = Buffer::zeroed(groups.records.bytes());
                 spool.read(0, &mut records)?;
@@ -187,7 +187,7 @@ impl<P: Process> Harness<P> {
             }
             let Some(next) = next_passes.into_iter().next() else { return Ok(results) };
             next.add_to(&mut steps, |array, values| {
-                handed_on.insert(array.digest.clone(), Arc::new(values));
+                handed_on.insert(array.digest.clone(), Arc::new(values.to_buffer()?));
                 Ok(())
             })?;
         }

@@ -120,9 +120,35 @@ def test_the_noise_floor_meets_its_stated_test():
     assert_allclose(found["singular_values"], by_svd(data)["singular_values"], rtol=5e-4)
 
 
-def test_a_round_in_several_passes():
-    data = mixtures(220_000, (3,), noise=0.001, positions=3).astype("f4")
-    assert_close(pca(data, count=1), by_svd(data.astype("f8"), 1))
+def test_wide_signals_stay_inside_the_bound():
+    """Its vectors would take 110 MB, and a round takes three passes."""
+    data = mixtures(300_000, (3, 1), noise=0.001, positions=4).astype("f4")
+    job = ["pca", save(data), "--components=2", "--unit-size=4"]
+    limit = tight(*job, room=80)
+    report = run("run", *job, limit, "-o", "out.h5", "--json").json
+    assert report["ranks"][0]["peak_memory_bytes"] <= int(limit.split("=")[1])
+    assert_close(read_results(), by_svd(data.astype("f8"), 2))
+    run("verify", "out.h5")
+
+
+def test_the_need_grows_neither_with_a_scan_nor_with_the_components():
+    for shape, count, limit in [((256, 256, 256, 256), 8, 128), ((64, 64, 1024, 1024), 40, 192)]:
+        with h5py.File("frames.h5", "w") as file:
+            file.create_dataset("data", shape, "u2", chunks=(1, 1, *shape[2:]))
+        words = ["--signal-axes=2,3", f"--components={count}", f"--max-memory={limit}M"]
+        assert run("plan", "pca", "frames.h5", *words, "--absent=fill", "--json").json["slices"]
+
+
+def test_vectors_on_disk_serve_groups_gaps_and_ranks():
+    data, labels = mixtures(30_000, (3,), noise=0, positions=9) + 50, np.arange(9) // 4
+    gapped = data.copy()
+    gapped[1, 100::9000] = gapped[8] = np.nan
+    words = ["--invalid=nan", "--by", save(labels, "labels")]
+    found = pca(gapped, *words, count=1, ranks=2)
+    for group in [0, 1]:
+        own = {it: found[it][labels == group if it == "scores" else group] for it in NAMES}
+        assert_close(own, by_svd(data[labels == group], 1), 1e-5)
+    assert np.isnan(found["components"][2]).all()
 
 
 @pytest.mark.parametrize("length", LENGTHS)
@@ -190,10 +216,12 @@ def test_what_makes_no_sense_is_refused():
     assert "is 5, but the data has only 4 positions" in refusal(data[:4], "--components=5")
     assert "takes real values" in refusal(data + 0j, "--components=1")
     frames = np.zeros((8, 1 << 20), "u1")
-    assert "not enough memory" in refusal(frames, "--components=8", "--max-memory=500M")
-    assert not list(Path().glob("out.h5*"))
+    assert "not enough memory" in refusal(frames, "--components=8", "--max-memory=100M")
     mask = save(np.arange(60) < 2, "wanted")
-    assert "only 2 positions with values" in refusal(data, "--components=3", "--mask", mask)
+    assert "only 2 positions that are not masked" in refusal(data, "--components=3", "--mask", mask)
+    assert not list(Path().glob("out.h5*"))
+    data[2:] = np.nan
+    assert "only 2 positions with values" in refusal(data, "--components=3", "--invalid=nan")
     data = counts(40)
     data[9, 3] = -2
     assert "position [9] has a value of -2" in refusal(data, "--components=1", "--poisson")

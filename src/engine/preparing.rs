@@ -72,6 +72,7 @@ pub(super) fn on_this_rank<'a>(
     let mut inputs = Inputs::open(&options.input, &stage.signal_axes(), opening.into(), output)?;
     inputs.earlier_passes = paths.map(|paths| EarlierPasses {
         steps: pass.earlier.clone(),
+        folder: Some(paths.folder.clone()),
         read: Arc::new(move |array, start, values| paths.read_handed_on(array, start, values)),
     });
     inputs.seed.clone_from(&pass.seed);

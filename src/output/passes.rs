@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::publish::{Draft, file_names, remove_if_present};
+use super::publish::{Draft, cannot_write, file_names, remove_if_present};
 use super::resume::Found;
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::error::{Context, Error, Result};
 use crate::identity::Identity;
-use crate::source::{HandedArray, StepPasses};
+use crate::source::{HandedArray, LargeBytes, StepPasses};
 
 const PREFIX: &str = "handed-on-";
 const MAX_FAILURES: usize = 1000;
@@ -136,8 +136,13 @@ impl OutputPaths {
         self.folder.join(format!("{PREFIX}{}", array.digest))
     }
 
-    pub(crate) fn store_handed_on(&self, array: &HandedArray, values: &[u8]) -> Result<()> {
-        Draft::with_bytes(&self.handed_on(array), values)?.publish().map(drop)
+    pub(crate) fn store_handed_on(&self, array: &HandedArray, values: &LargeBytes) -> Result<()> {
+        let draft = Draft::new(&self.handed_on(array))?;
+        values.for_each_piece(|start, piece| {
+            let written = draft.file().write_all_at(piece, start as u64);
+            written.with_context(|| cannot_write(draft.target()))
+        })?;
+        draft.publish().map(drop)
     }
 
     pub(crate) fn publish_handed_on(&self, array: &HandedArray, values: Spool) -> Result<()> {

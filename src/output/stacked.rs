@@ -1,4 +1,5 @@
 //! The totals of a job with groups, which go to their place in `reduced.h5` a few groups at a time.
+//! A job with large summaries counts as one group.
 //!
 //! The mark of a missing integer is a value that no group has. So where such elements lie is kept
 //! in a spool of its own, and they get their mark once all groups are there.
@@ -13,7 +14,7 @@ use super::merge::PAGE_BYTES;
 use super::{Spool, Total};
 use crate::array::{Buffer, DType, LazyArray, Region, bytes_of, lock};
 use crate::error::Result;
-use crate::source::{Declared, MarkSearch, set_mark};
+use crate::source::{Declared, LargeBytes, MarkSearch, set_mark};
 
 /// Elements that are marked at a time.
 const PIECE_LEN: usize = 1 << 16;
@@ -58,15 +59,38 @@ impl StackedTotals {
 
     /// `bytes` are what the total of this number has for the groups from `first` on.
     pub(crate) fn write(&self, total: usize, first: usize, bytes: &[u8]) -> Result<()> {
+        let mut hasher = Hasher::new();
+        self.write_part((total, first), 0, bytes, &mut hasher)?;
+        lock(&self.stacks[total].written).checksums.insert(first, hasher);
+        Ok(())
+    }
+
+    /// As `write`, for one group.
+    pub(crate) fn write_large(&self, total: usize, group: usize, bytes: &LargeBytes) -> Result<()> {
+        let mut hasher = Hasher::new();
+        bytes.for_each_piece(|start, part| {
+            self.write_part((total, group), start, part, &mut hasher)
+        })?;
+        lock(&self.stacks[total].written).checksums.insert(group, hasher);
+        Ok(())
+    }
+
+    /// `start` counts from the first byte of the group.
+    fn write_part(
+        &self,
+        (total, group): (usize, usize),
+        start: usize,
+        bytes: &[u8],
+        hasher: &mut Hasher,
+    ) -> Result<()> {
         /// So much is still in the cache when it is written.
         const AT_ONCE: usize = 1 << 20;
-        let (stack, mut hasher) = (&self.stacks[total], Hasher::new());
-        let start = stack.offset + stack.total.bytes() / self.groups * first;
+        let stack = &self.stacks[total];
+        let start = stack.offset + stack.total.bytes() / self.groups * group + start;
         for (offset, piece) in (start..).step_by(AT_ONCE).zip(bytes.chunks(AT_ONCE)) {
             hasher.update(piece);
             self.values.write(offset, piece)?;
         }
-        lock(&stack.written).checksums.insert(first, hasher);
         Ok(())
     }
 

@@ -147,6 +147,7 @@ pub(super) fn summaries_from(
     let mut totals = Totals {
         reductions,
         summaries: vec![None; count],
+        large: vec![None; count],
         missing: vec![None; count],
         done,
         step_with_passes: declared.step_with_passes,
@@ -156,10 +157,15 @@ pub(super) fn summaries_from(
     if let Some(next) = totals.next_pass {
         return Ok(Finishing { summaries: Vec::new(), next_passes: vec![next] });
     }
-    let summaries = totals.summaries.into_iter().zip(totals.missing).zip(&declared.summaries);
-    let summaries = summaries.map(|((values, missing), spec)| match values {
-        Some(values) => Ok(Summarised { values, missing }),
-        None => Err(Error::new(format!("finish did not set '{}'", spec.name))),
-    });
+    let summaries = totals.summaries.into_iter().zip(totals.large).zip(totals.missing);
+    let summaries =
+        summaries.zip(&declared.summaries).map(|(((values, large), missing), spec)| match values {
+            Some(_) if large.is_some() && missing.is_some() => Err(Error::new(format!(
+                "'{}' is on disk, and cannot be marked as missing",
+                spec.name
+            ))),
+            Some(values) => Ok(Summarised { values, large, missing }),
+            None => Err(Error::new(format!("finish did not set '{}'", spec.name))),
+        });
     Ok(Finishing { summaries: summaries.collect::<Result<_>>()?, next_passes: Vec::new() })
 }

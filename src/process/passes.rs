@@ -7,7 +7,7 @@ use ndarray::{ArcArray, Dimension};
 use super::{Plan, Totals, Values};
 use crate::array::{Buffer, DType, Element, elements_mut, shape_text};
 use crate::error::{Error, Result};
-use crate::source::{HandedArray, StepPasses};
+use crate::source::{HandedArray, LargeBytes, StepPasses};
 
 /// Further passes. Each reads the same inputs in the same way, and may declare other results.
 /// The output has the results of the last.
@@ -49,7 +49,7 @@ impl Totals<'_> {
 /// The pass that [`Totals::another_pass`] has asked for.
 pub struct NextPass {
     step: usize,
-    arrays: BTreeMap<String, (HandedArray, Buffer)>,
+    pub(super) arrays: BTreeMap<String, (HandedArray, LargeBytes)>,
 }
 
 impl NextPass {
@@ -72,7 +72,8 @@ impl NextPass {
         shape: &[usize],
         bytes: Buffer,
     ) -> &mut Self {
-        self.arrays.insert(name.to_owned(), (HandedArray::new(dtype, shape, &bytes), bytes));
+        let array = HandedArray::new(dtype, shape, &bytes);
+        self.arrays.insert(name.to_owned(), (array, LargeBytes::in_memory(bytes)));
         self
     }
 
@@ -80,7 +81,7 @@ impl NextPass {
     pub(crate) fn add_to(
         self,
         steps: &mut Vec<StepPasses>,
-        mut store: impl FnMut(&HandedArray, Buffer) -> Result<()>,
+        mut store: impl FnMut(&HandedArray, LargeBytes) -> Result<()>,
     ) -> Result<()> {
         steps.resize_with(steps.len().max(self.step + 1), StepPasses::default);
         steps[self.step].finished += 1;

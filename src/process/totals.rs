@@ -7,10 +7,13 @@ use super::values::copy_values;
 use super::{NextPass, Reduction, Summary, Values};
 use crate::array::{Buffer, Element, elements, elements_mut};
 use crate::error::Result;
+use crate::source::LargeBytes;
 
 /// A summary as `finish` has left it.
 pub(crate) struct Summarised {
+    /// If it is `large`, only a sample.
     pub values: Buffer,
+    pub large: Option<LargeBytes>,
     pub missing: Option<Vec<bool>>,
 }
 
@@ -26,6 +29,8 @@ pub(crate) struct Finishing {
 pub struct Totals<'t> {
     pub(super) reductions: &'t [Buffer],
     pub(super) summaries: Vec<Option<Buffer>>,
+    /// By summary, the values if they are on disk.
+    pub(super) large: Vec<Option<LargeBytes>>,
     /// By summary, the elements that have no value.
     pub(super) missing: Vec<Option<Vec<bool>>>,
     pub(super) done: usize,
@@ -82,6 +87,9 @@ impl<'t> Totals<'t> {
         summary: &Summary<T, D>,
     ) -> Result<ArrayViewMut<'_, T, D>> {
         let zeros = || Buffer::zeroed(summary.dim.size() * size_of::<T>());
+        if let Some(large) = self.large[summary.index].take() {
+            self.summaries[summary.index] = Some(large.to_buffer()?);
+        }
         let bytes = self.summaries[summary.index].get_or_insert_with(zeros);
         Ok(ArrayViewMut::from_shape(summary.dim.clone(), elements_mut(bytes))?)
     }

@@ -33,8 +33,8 @@ pub use formats::zarr::lazy::{ReadLazily, read_lazy_arrays_with};
 use input::SourceMetadata;
 pub(crate) use inputs::{
     Applied, EarlierPasses, GroupPasses, GroupRecord, Groups, HandedArray, Holes, InputOptions,
-    Inputs, LabelsRead, NO_GROUP, Narrowing, Opener, OutputFacts, Preference, Reading, Reads, STEM,
-    StepPasses, signal_flags,
+    Inputs, LabelsRead, LargeBytes, NO_GROUP, Narrowing, Opener, OutputFacts, Preference, Reading,
+    Reads, STEM, StepPasses, signal_flags,
 };
 pub(crate) use opening::{OpenOptions, Opening, listed_items};
 use storage::absence::Absences;

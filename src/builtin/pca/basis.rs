@@ -1,15 +1,18 @@
 //! Orthonormal vectors of the signal's length, in blocks that are handed on one by one.
 
+use std::ops::Range;
+
+use ndarray::CowArray;
 use ndarray::linalg::general_mat_mul;
 
+use super::block::{Block, BlockSpace, panels};
 use crate::NextPass;
 use crate::prelude::*;
 
-pub(super) type Block = ArcArray<f64, Ix2>;
-
-/// Each vector is a row. A block is stored only when it is new, under the number of its slot.
-#[derive(Clone, Default)]
+/// A block is stored only when it is new, under the number of its slot.
+#[derive(Clone)]
 pub(super) struct Basis {
+    pub space: BlockSpace,
     blocks: Vec<(Option<usize>, Block)>,
 }
 
@@ -18,24 +21,27 @@ fn slot_name(slot: usize) -> String {
 }
 
 impl Basis {
-    pub(super) fn load(plan: &mut Plan<'_>, slots: &[usize]) -> Result<Self> {
+    pub(super) fn empty(space: &BlockSpace) -> Self {
+        Self { space: space.clone(), blocks: Vec::new() }
+    }
+
+    pub(super) fn load(plan: &mut Plan<'_>, space: &BlockSpace, slots: &[usize]) -> Result<Self> {
         let blocks = slots.iter().map(|&slot| {
-            let block = plan.handed_on(&slot_name(slot))?;
+            let block = space.handed_on(plan, &slot_name(slot))?;
             Ok((Some(slot), block.ok_or_else(|| Error::new("a part of the basis is missing"))?))
         });
-        Ok(Self { blocks: blocks.collect::<Result<_>>()? })
+        Ok(Self { space: space.clone(), blocks: blocks.collect::<Result<_>>()? })
     }
 
     /// Gives the slots to load it from.
-    pub(super) fn hand_on(self, next: &mut NextPass) -> Vec<usize> {
+    pub(super) fn hand_on(self, next: &mut NextPass) -> Result<Vec<usize>> {
         let taken = Vec::from_iter(self.blocks.iter().filter_map(|it| it.0));
         let mut free = (0..).filter(|slot| !taken.contains(slot));
         let mut store = |block: Block| {
             let slot = free.next().expect("there is no end of them");
-            next.hand_on(&slot_name(slot), block.view());
-            slot
+            block.hand_on(next, &slot_name(slot)).map(|()| slot)
         };
-        self.blocks.into_iter().map(|(slot, block)| slot.unwrap_or_else(|| store(block))).collect()
+        self.blocks.into_iter().map(|(slot, block)| slot.map_or_else(|| store(block), Ok)).collect()
     }
 
     pub(super) fn blocks(&self) -> impl Iterator<Item = &Block> + Clone {
@@ -43,11 +49,16 @@ impl Basis {
     }
 
     pub(super) fn count(&self) -> usize {
-        self.blocks().map(Block::nrows).sum()
+        self.blocks().map(Block::count).sum()
     }
 
-    pub(super) fn push(&mut self, block: Array2<f64>) {
-        self.blocks.push((None, block.into_shared()));
+    pub(super) fn clear(&mut self) {
+        self.blocks.clear();
+    }
+
+    pub(super) fn push(&mut self, vectors: Array2<f64>) -> Result<()> {
+        self.blocks.push((None, self.space.keep(vectors)?));
+        Ok(())
     }
 
     /// Adds the blocks of `other`, but for its first `skipped`.
@@ -56,46 +67,69 @@ impl Basis {
     }
 
     /// Adds as many vectors as there are in `vectors`, so that it spans those too, apart from what
-    /// lies along the rows of `apart`.
-    pub(super) fn extend_to(&mut self, mut vectors: Array2<f64>, apart: &Block, seed: usize) {
-        orthonormalise(&mut vectors, self.blocks().chain([apart]), seed);
-        self.push(vectors);
+    /// lies along those of `apart`.
+    pub(super) fn extend_to(
+        &mut self,
+        mut vectors: Array2<f64>,
+        apart: &Block,
+        seed: usize,
+    ) -> Result<()> {
+        orthonormalise(&mut vectors, self.blocks().chain([apart]), seed)?;
+        self.push(vectors)
     }
 
-    /// A row for each of `vectors`.
-    pub(super) fn coordinates(&self, vectors: ArrayView2<'_, f64>) -> Array2<f64> {
-        let (mut all, mut start) = (Array2::zeros((vectors.nrows(), self.count())), 0);
-        for block in self.blocks() {
-            let mut part = all.slice_mut(s![.., start..start + block.nrows()]);
-            general_mat_mul(1.0, &vectors, &block.t(), 0.0, &mut part);
-            start += block.nrows();
+    /// A row for each of `count` vectors, of which `part` gives a panel at a time.
+    pub(super) fn coordinates<'v>(
+        &self,
+        count: usize,
+        part: impl Fn(Range<usize>) -> Result<CowArray<'v, f64, Ix2>>,
+    ) -> Result<Array2<f64>> {
+        let mut all = Array2::zeros((count, self.count()));
+        for columns in panels(self.space.len) {
+            let (vectors, mut start) = (part(columns.clone())?, 0);
+            for block in self.blocks() {
+                let mut own = all.slice_mut(s![.., start..start + block.count()]);
+                general_mat_mul(1.0, &vectors, &block.part(columns.clone())?.t(), 1.0, &mut own);
+                start += block.count();
+            }
         }
-        all
+        Ok(all)
     }
 
-    /// Adds the vectors that have these coordinates to `vectors`.
-    pub(super) fn add_combined(
+    /// Some columns of the vectors that have these coordinates.
+    pub(super) fn combined_part(
         &self,
         coordinates: ArrayView2<'_, f64>,
-        mut vectors: ArrayViewMut2<'_, f64>,
-    ) {
-        let mut start = 0;
+        columns: Range<usize>,
+    ) -> Result<Array2<f64>> {
+        let (mut vectors, mut start) = (Array2::zeros((coordinates.nrows(), columns.len())), 0);
         for block in self.blocks() {
-            let part = coordinates.slice(s![.., start..start + block.nrows()]);
-            general_mat_mul(1.0, &part, block, 1.0, &mut vectors);
-            start += block.nrows();
+            let own = coordinates.slice(s![.., start..start + block.count()]);
+            general_mat_mul(1.0, &own, &block.part(columns.clone())?, 1.0, &mut vectors);
+            start += block.count();
         }
+        Ok(vectors)
     }
 
     /// The basis that has these coordinates, in blocks of `block_len` vectors.
-    pub(super) fn combined(&self, coordinates: ArrayView2<'_, f64>, block_len: usize) -> Self {
-        let (mut new, len) = (Self::default(), self.blocks[0].1.ncols());
-        for part in coordinates.axis_chunks_iter(Axis(0), block_len) {
-            let mut block = Array2::zeros((part.nrows(), len));
-            self.add_combined(part, block.view_mut());
-            new.push(block);
+    pub(super) fn combined(
+        &self,
+        coordinates: ArrayView2<'_, f64>,
+        block_len: usize,
+    ) -> Result<Self> {
+        let mut new = Self::empty(&self.space);
+        for own in coordinates.axis_chunks_iter(Axis(0), block_len) {
+            new.blocks.push((None, self.space.zeros(own.nrows())?));
         }
-        new
+        for columns in panels(self.space.len) {
+            let all = self.combined_part(coordinates, columns.clone())?;
+            for ((_, block), own) in
+                new.blocks.iter_mut().zip(all.axis_chunks_iter(Axis(0), block_len))
+            {
+                block.set_part(columns.clone(), own)?;
+            }
+        }
+        Ok(new)
     }
 }
 
@@ -114,7 +148,7 @@ pub(super) fn orthonormalise<'o>(
     vectors: &mut Array2<f64>,
     others: impl Iterator<Item = &'o Block> + Clone,
     seed: usize,
-) {
+) -> Result<()> {
     for mut row in vectors.rows_mut() {
         if !normalise(&mut row).is_normal() {
             row.fill(0.0);
@@ -123,8 +157,7 @@ pub(super) fn orthonormalise<'o>(
     // Rounding spoils a row that loses most of its length, so the sweeps go on until none does.
     for sweep in 0.. {
         for other in others.clone() {
-            let along = vectors.dot(&other.t());
-            general_mat_mul(-1.0, &along, other, 1.0, vectors);
+            remove_along(vectors, other)?;
         }
         let mut is_settled = true;
         for at in 0..vectors.nrows() {
@@ -146,6 +179,20 @@ pub(super) fn orthonormalise<'o>(
             break;
         }
     }
+    Ok(())
+}
+
+fn remove_along(vectors: &mut Array2<f64>, other: &Block) -> Result<()> {
+    let mut along = Array2::zeros((vectors.nrows(), other.count()));
+    for columns in panels(vectors.ncols()) {
+        let own = vectors.slice(s![.., columns.clone()]);
+        general_mat_mul(1.0, &own, &other.part(columns)?.t(), 1.0, &mut along);
+    }
+    for columns in panels(vectors.ncols()) {
+        let mut own = vectors.slice_mut(s![.., columns.clone()]);
+        general_mat_mul(-1.0, &along, &other.part(columns)?, 1.0, &mut own);
+    }
+    Ok(())
 }
 
 /// Gives the length that it had.

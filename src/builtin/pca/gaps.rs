@@ -2,8 +2,12 @@
 
 use nalgebra::{DMatrix, DVector};
 
+use super::block::panels;
 use super::search::Search;
 use crate::prelude::*;
+
+/// Rows share a reading of the model, while their matrices have no more elements than this.
+pub(super) const MATRICES_LEN: usize = 1 << 16;
 
 /// The channels that are missing in a row and count elsewhere.
 pub(super) fn gaps_in<'a>(
@@ -17,24 +21,48 @@ pub(super) fn gaps_in<'a>(
         .filter(|&at| flags[at] && scales[at] > 0.0)
 }
 
-/// Turns the scores of a row with zeros in its gaps into those that are to be expected of the whole
-/// row, as in probabilistic PCA. A component counts the less, the nearer it is to the noise, so a
-/// few values cannot lead to wild ones.
-pub(super) fn expect_scores(search: &Search, flags: &[bool], mut scores: ArrayViewMut1<'_, f64>) {
-    let (count, noise) = (scores.len(), search.progress.noise);
-    let mut matrix = DMatrix::<f64>::zeros(count, count);
-    let (entries, mut has_gaps) = (matrix.as_mut_slice(), false);
-    let mut column = vec![0.0; count];
-    for gap in gaps_in(flags, search.channels.scales()) {
-        column.iter_mut().zip(search.model.column(gap)).for_each(|(to, &from)| *to = from);
-        for (entries, factor) in entries.chunks_exact_mut(count).zip(&column) {
-            entries.iter_mut().zip(&column).for_each(|(entry, value)| *entry -= factor * value);
+/// Turns the scores of rows with zeros in their gaps into those that are to be expected of the whole
+/// rows, as in probabilistic PCA.
+pub(super) fn expect_scores(
+    search: &Search,
+    flags: &[bool],
+    scores: &mut Array2<f64>,
+) -> Result<()> {
+    let (count, scales) = (scores.ncols(), search.channels.scales());
+    let (at_once, mut column) = ((MATRICES_LEN / (count * count)).max(1), vec![0.0; count]);
+    let batches = scores.axis_chunks_iter_mut(Axis(0), at_once);
+    for (mut scores, flags) in batches.zip(flags.chunks(at_once * scales.len())) {
+        let mut matrices = vec![None; scores.nrows()];
+        for columns in panels(scales.len()) {
+            let model = search.model.part(columns.clone())?;
+            for (matrix, flags) in matrices.iter_mut().zip(flags.chunks(scales.len())) {
+                for gap in gaps_in(&flags[columns.clone()], &scales[columns.clone()]) {
+                    column.iter_mut().zip(model.column(gap)).for_each(|(to, &from)| *to = from);
+                    let matrix = matrix.get_or_insert_with(|| DMatrix::<f64>::zeros(count, count));
+                    for (entries, factor) in
+                        matrix.as_mut_slice().chunks_exact_mut(count).zip(&column)
+                    {
+                        entries
+                            .iter_mut()
+                            .zip(&column)
+                            .for_each(|(to, value)| *to -= factor * value);
+                    }
+                }
+            }
         }
-        has_gaps = true;
+        for (matrix, scores) in matrices.into_iter().zip(scores.rows_mut()) {
+            if let Some(matrix) = matrix {
+                solve_for_scores(search, matrix, scores);
+            }
+        }
     }
-    if !has_gaps {
-        return;
-    }
+    Ok(())
+}
+
+/// `matrix` is what a row's gaps take from the products of the components with each other. A component
+/// counts the less, the nearer it is to the noise, so a few values cannot lead to wild ones.
+fn solve_for_scores(search: &Search, mut matrix: DMatrix<f64>, mut scores: ArrayViewMut1<'_, f64>) {
+    let (count, noise) = (scores.len(), search.progress.noise);
     for (at, &value) in search.progress.values.iter().enumerate() {
         let fills = at < search.progress.filling && value > noise;
         let damping = if fills { noise / (value - noise) } else { f64::INFINITY };

@@ -1,6 +1,7 @@
 //! The `pca` process.
 
 mod basis;
+mod block;
 mod channels;
 mod gaps;
 mod passes;

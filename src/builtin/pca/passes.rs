@@ -9,14 +9,15 @@ use std::sync::Arc;
 
 use super::Pca;
 use super::basis::scramble;
+use super::block::{Block, BlockSpace};
 use super::channels::Channels;
-use super::gaps::expect_total;
+use super::gaps::{MATRICES_LEN, expect_total};
 use super::results::PcaResults;
 use super::rows::{
     Rows, TILE_COLUMNS, TILE_ROWS, Value, add_rows, total_and_range, weighted_squares,
 };
 use super::search::{Progress, Search, Sums};
-use super::sizes::Sizes;
+use super::sizes::{PANEL_COLUMNS, Sizes};
 use crate::builtin::names::{COMPONENTS, INVALID, POISSON};
 use crate::builtin::typed::{Hooks, State};
 use crate::prelude::*;
@@ -24,6 +25,8 @@ use crate::prelude::*;
 /// Every unit adds to all the products, which enough rows outweigh.
 const UNIT_LEN: usize = 1 << 20;
 const LEAST_UNIT_ROWS: usize = 8;
+/// The widest measurements come in fewer rows, as many as have this length.
+const LONGEST_UNIT_LEN: usize = 4 << 20;
 const FEW_UNITS: usize = 16;
 /// What a matrix product takes to rearrange its factors.
 const PACKING_BYTES: usize = 1 << 20;
@@ -31,16 +34,20 @@ const PACKING_BYTES: usize = 1 << 20;
 struct Passes<T> {
     pca: Pca,
     sizes: Sizes,
+    space: BlockSpace,
     has_groups: bool,
     input: Input<T, Ix2>,
     /// Which values are missing, and how many of each channel.
     missing: Option<(Input<bool, Ix2>, Reduction<u64, Ix1>)>,
     /// `None` in the first pass.
     search: Option<Search>,
-    /// Random vectors that the first pass multiplies, to give the search a good start.
-    probes: Option<Arc<Array2<f64>>>,
+    /// What the pass multiplies, in memory. `None` stands for the identity. The first pass may have
+    /// random vectors, to give the search a good start.
+    pending: Arc<Option<Block>>,
     products: Reduction<f64, Ix2>,
-    channel_sums: Reduction<f64, Ix1>,
+    /// `None` where only the first pass needs them, and has no products. They then take the first
+    /// row of those.
+    channel_sums: Option<Reduction<f64, Ix1>>,
     /// The positions that have any value, and the sum of the squares of their scaled values.
     rows_and_squares: Reduction<f64, Ix1>,
     largest: Reduction<f64, Ix1>,
@@ -54,47 +61,66 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
     pca.check_count(positions, "positions")?;
     pca.check_count(len, "channels")?;
     let sizes = Sizes::new(pca.components, len);
-    let rows = (UNIT_LEN / len).max(LEAST_UNIT_ROWS).min(positions / FEW_UNITS);
-    plan.unit_size(1 << rows.max(1).ilog2());
+    let rows = (UNIT_LEN / len).max(LEAST_UNIT_ROWS).min(LONGEST_UNIT_LEN / len);
+    plan.unit_size(1 << rows.min(positions / FEW_UNITS).max(1).ilog2());
 
-    let (search, has_groups) = (Search::load(plan, sizes)?, plan.groups()?.is_some());
+    let space = BlockSpace::new(plan, sizes);
+    let (search, has_groups) = (Search::load(plan, sizes, &space)?, plan.groups()?.is_some());
+    // The mask of a step's result cannot be read while a chain is planned. Any other that cannot
+    // be read ends the job by itself.
+    if search.is_none()
+        && !has_groups
+        && let Ok(unmasked @ 1..) = plan.count_unmasked(pca.components)
+    {
+        pca.check_count(unmasked, "positions that are not masked")?;
+    }
     let has_scores = has_groups || search.as_ref().is_some_and(|it| it.progress.is_done);
-    let results = PcaResults::declare(plan, pca.components, input.signal_shape(), has_scores)?;
-    let (products, channel_sums) =
-        (plan.sum("products", [sizes.at_once, len])?, plan.sum("channel sums", [len])?);
+    let results = PcaResults::declare(plan, (sizes, &space), input.signal_shape(), has_scores)?;
+    let (flags, has_probes) =
+        (plan.missing(&input), !sizes.is_narrow() && sizes.at_once == sizes.width);
+    let products = plan.sum("products", [sizes.at_once, len])?;
+    let is_apart = sizes.is_narrow() || has_probes || flags.is_some();
+    let channel_sums = is_apart.then(|| plan.sum("channel sums", [len])).transpose()?;
     let (rows_and_squares, largest) =
         (plan.sum("rows and squares", [2])?, plan.max("largest", [1])?);
     plan.hide(&products);
-    [&channel_sums, &rows_and_squares, &largest].into_iter().for_each(|it| plan.hide(it));
+    channel_sums.iter().chain([&rows_and_squares, &largest]).for_each(|it| plan.hide(it));
     let mut missing = None;
-    if let Some(flags) = plan.missing(&input) {
+    if let Some(flags) = flags {
         let missed = plan.sum("missed", input.signal_shape())?;
         plan.add_rows(&missed, &flags)?;
         plan.hide(&missed);
         missing = Some((flags, missed));
     }
 
-    let held = search.as_ref().map_or(0, Search::bytes);
-    plan.reserve_memory_to_finish(sizes.peak_bytes().saturating_sub(held));
-    let scratch = (TILE_ROWS + sizes.at_once) * TILE_COLUMNS + 3 * TILE_ROWS * sizes.at_once;
-    let scratch = scratch + sizes.components * sizes.components;
-    plan.reserve_memory(scratch * size_of::<f64>() + PACKING_BYTES);
-    let mut probes = None;
-    if search.is_none() && !sizes.is_narrow() && sizes.at_once == sizes.width {
-        probes = Some(plan.shared("pca probes", |_| {
-            let mut probes = Array2::zeros((sizes.width, len));
-            scramble(probes.view_mut(), [usize::MAX; 3]);
-            Ok(probes)
-        })?);
+    let block_bytes = sizes.at_once * len * size_of::<f64>();
+    let probe_bytes = if has_probes { block_bytes } else { 0 };
+    let held = search.as_ref().map_or(probe_bytes, Search::bytes);
+    plan.reserve_memory_to_finish(sizes.peak_bytes(missing.is_some()).saturating_sub(held));
+    plan.reserve_memory(scratch_bytes(sizes));
+    if search.is_none() && sizes.is_on_disk() {
+        plan.reserve_memory(sizes.pass_bytes() - held);
     }
+    let pending = plan.shared("pca pending", |plan| match &search {
+        Some(search) => {
+            plan.reserve_memory(if sizes.is_on_disk() { block_bytes } else { 0 });
+            search.pending().map(Block::held).transpose()
+        }
+        None => {
+            let mut probes = Array2::zeros((if has_probes { sizes.width } else { 0 }, len));
+            scramble(probes.view_mut(), [usize::MAX; 3]);
+            Ok(Some(Block::Held(probes.into_shared())))
+        }
+    })?;
     Ok(State::new(Passes {
         pca: pca.clone(),
         sizes,
+        space,
         has_groups,
         input,
         missing,
         search,
-        probes,
+        pending,
         products,
         channel_sums,
         rows_and_squares,
@@ -102,6 +128,16 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
         results,
         tile: vec![0.0; TILE_ROWS * TILE_COLUMNS],
     }))
+}
+
+/// What a thread takes for tiles, for the matrices that fill gaps, and for two panels of the model.
+fn scratch_bytes(sizes: Sizes) -> usize {
+    let Sizes { at_once, components, .. } = sizes;
+    let tiles = (TILE_ROWS + at_once) * TILE_COLUMNS + 3 * TILE_ROWS * at_once;
+    let matrices =
+        (TILE_ROWS * components * components).min(MATRICES_LEN).max(components * components);
+    let panels = if sizes.is_on_disk() { 2 * components * PANEL_COLUMNS } else { 0 };
+    (tiles + matrices + panels) * size_of::<f64>() + PACKING_BYTES
 }
 
 impl<T: Value> Passes<T> {
@@ -157,7 +193,7 @@ impl<T: Value> Passes<T> {
     fn begin_search(&self, totals: &Totals<'_>) -> Result<Search> {
         let rows = totals.get(&self.rows_and_squares)[0] as usize;
         if rows == 0 {
-            return Ok(Search::of_nothing(self.sizes));
+            return Search::of_nothing(self.sizes, &self.space);
         }
         let missed = self.missing.as_ref().map(|it| totals.get(&it.1));
         let counts = |at: usize| missed.map_or(rows, |missed| totals.done() - missed[at] as usize);
@@ -168,7 +204,9 @@ impl<T: Value> Passes<T> {
             true => 0.0,
             false => unit,
         };
-        let sums = finite(totals.get(&self.channel_sums))?;
+        let products = totals.get(&self.products);
+        let sums = self.channel_sums.as_ref().map(|it| totals.get(it));
+        let sums = finite(sums.unwrap_or(products.index_axis_move(Axis(0), 0)))?;
         let channels = Channels::new(sums, counts, !self.pca.no_centre, scale);
         // One small group should not end the job for all.
         if !self.has_groups {
@@ -177,9 +215,9 @@ impl<T: Value> Passes<T> {
         }
         let values: usize = (0..self.sizes.len).map(counts).sum();
         let present = values as f64 / (rows * channels.known()) as f64;
-        let scaled = |_| &totals.get(&self.products) * &aview1(channels.scales());
-        let guess = self.probes.as_ref().map(scaled);
-        Ok(Search::new(self.sizes, Progress::new(rows, unit, present), channels, guess))
+        let has_probes = (*self.pending).as_ref().is_some_and(|it| it.count() > 0);
+        let guess = has_probes.then(|| &products * &aview1(channels.scales()));
+        Search::new((self.sizes, &self.space), Progress::new(rows, unit, present), channels, guess)
     }
 }
 
@@ -206,17 +244,17 @@ impl<T: Value> Hooks for Passes<T> {
         let is_last = search.is_some_and(|it| it.progress.is_done);
         let has_gaps = search.is_some_and(|it| it.progress.has_gaps);
         let vectors = match search {
-            Some(search) if is_last => Some(search.model.view()),
-            Some(search) => search.pending().map(|block| block.view()),
-            None => Some(self.probes.as_ref().map_or(no_vectors(len), |it| it.view())),
+            Some(search) if is_last => Some(&search.model),
+            _ => (*self.pending).as_ref(),
         };
-        let mut products = match is_last || vectors.is_some_and(|it| it.is_empty()) {
+        let mut products = match is_last || vectors.is_some_and(|it| it.count() == 0) {
             true => None,
             false => Some(unit.contribution(&self.products)?),
         };
-        let mut channel_sums = match search.is_none() || has_gaps {
-            true => Some(unit.contribution_slice(&self.channel_sums)?),
-            false => None,
+        let mut channel_sums = match &self.channel_sums {
+            _ if search.is_some() && !has_gaps => None,
+            Some(sums) => Some(unit.contribution_slice(sums)?),
+            None => Some(&mut unit.contribution_slice(&self.products)?[..len]),
         };
         let mut all_scores =
             self.results.scores.as_ref().map(|it| unit.blank_output(it)).transpose()?;
@@ -236,7 +274,7 @@ impl<T: Value> Hooks for Passes<T> {
             };
             let (values, tile) = (&unit.get_slice(&self.input)[span], &mut self.tile[..]);
             let mut rows = Rows { values, flags, is_used: &is_used, search, filling: None, tile };
-            rows.fill_gaps();
+            rows.fill_gaps()?;
             let mut scores = rows.project(vectors, |columns, tile| {
                 if let Some(sums) = &mut channel_sums {
                     add_rows(tile, &mut sums[columns]);
@@ -244,12 +282,12 @@ impl<T: Value> Hooks for Passes<T> {
                 if is_last || has_gaps {
                     squares += weighted_squares(tile, &weights);
                 }
-            });
+            })?;
             if let Some(products) = &mut products {
                 if self.pca.poisson {
                     scores *= &aview1(&weights).insert_axis(Axis(1));
                 }
-                rows.add_products(scores.view(), products);
+                rows.add_products(scores.view(), products)?;
             } else if let (Some(search), Some(all), true) = (search, &mut all_scores, is_last) {
                 scores /= search.progress.unit;
                 for row in (0..is_used.len()).filter(|&row| !is_used[row]) {
@@ -268,11 +306,12 @@ impl<T: Value> Hooks for Passes<T> {
         };
         let squares = finite(totals.get(&self.rows_and_squares))?[1];
         if search.progress.rows == 0 {
-            return self.results.put_nothing(totals);
+            return self.results.put_nothing(totals, self.sizes);
         } else if search.progress.is_done {
             return self.results.put(totals, &search, squares);
         }
-        let channels = if self.pca.no_centre { None } else { Some(totals.get(&self.channel_sums)) };
+        let channels = self.channel_sums.as_ref().map(|it| totals.get(it));
+        let channels = if self.pca.no_centre { None } else { channels };
         search.advance(&Sums {
             products: finite(totals.get(&self.products))?,
             channels,
@@ -280,8 +319,4 @@ impl<T: Value> Hooks for Passes<T> {
         })?;
         search.hand_on(totals)
     }
-}
-
-fn no_vectors<'a>(len: usize) -> ArrayView2<'a, f64> {
-    ArrayView2::from_shape((0, len), &[]).expect("it is empty")
 }

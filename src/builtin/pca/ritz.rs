@@ -79,7 +79,7 @@ impl Ritz {
                 vector.slice_mut(s![known..]).assign(&(&self.residuals.row(at) / self.values[at]));
             }
         }
-        orthonormalise(&mut vectors, [].into_iter(), 0);
+        orthonormalise(&mut vectors, [].into_iter(), 0).expect("it reads nothing");
         vectors
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::linalg::general_mat_mul;
 
+use super::block::{Block, panels};
 use super::gaps::{expect_scores, gaps_in};
 use super::search::Search;
 use crate::Element;
@@ -87,40 +88,43 @@ pub(super) struct Rows<'a, T> {
 
 impl<T: Value> Rows<'_, T> {
     /// Finds what belongs in the gaps, if the search has a model by now.
-    pub(super) fn fill_gaps(&mut self) {
-        let Some(search) = self.search else { return };
-        if self.flags.is_empty() || search.model.is_empty() {
-            return;
+    pub(super) fn fill_gaps(&mut self) -> Result<()> {
+        let Some(search) = self.search else { return Ok(()) };
+        if self.flags.is_empty() || search.model.count() == 0 {
+            return Ok(());
         }
-        self.filling = Some(Array2::zeros((self.is_used.len(), search.model.nrows())));
-        let mut scores = self.project(Some(search.model.view()), |_, _| {});
-        let flags = self.flags.chunks_exact(search.model.ncols());
-        for (scores, flags) in scores.rows_mut().into_iter().zip(flags) {
-            expect_scores(search, flags, scores);
-        }
+        self.filling = Some(Array2::zeros((self.is_used.len(), search.model.count())));
+        let mut scores = self.project(Some(&search.model), |_, _| {})?;
+        expect_scores(search, self.flags, &mut scores)?;
         self.filling = Some(scores);
+        Ok(())
     }
 
     /// The dot product of each row with each of `vectors`, for which `None` is the identity.
     /// `look` gets every tile too.
     pub(super) fn project(
         &mut self,
-        vectors: Option<ArrayView2<'_, f64>>,
+        vectors: Option<&Block>,
         mut look: impl FnMut(Range<usize>, ArrayView2<'_, f64>),
-    ) -> Array2<f64> {
-        let count = vectors.map_or(self.len(), |it| it.nrows());
-        let mut scores = Array2::zeros((self.is_used.len(), count));
-        self.for_each_tile(|columns, tile| {
-            match vectors {
-                Some(vectors) => {
-                    let part = vectors.slice(s![.., columns.clone()]);
-                    general_mat_mul(1.0, &tile, &part.t(), 1.0, &mut scores);
+    ) -> Result<Array2<f64>> {
+        let mut scores =
+            Array2::zeros((self.is_used.len(), vectors.map_or(self.len(), Block::count)));
+        for panel in panels(self.len()) {
+            let (first, vectors) =
+                (panel.start, vectors.map(|it| it.part(panel.clone())).transpose()?);
+            self.for_each_tile(panel, |columns, tile| {
+                match &vectors {
+                    Some(vectors) => {
+                        let part =
+                            vectors.slice(s![.., columns.start - first..columns.end - first]);
+                        general_mat_mul(1.0, &tile, &part.t(), 1.0, &mut scores);
+                    }
+                    None => scores.slice_mut(s![.., columns.clone()]).assign(&tile),
                 }
-                None => scores.slice_mut(s![.., columns.clone()]).assign(&tile),
-            }
-            look(columns, tile);
-        });
-        scores
+                look(columns, tile);
+            })?;
+        }
+        Ok(scores)
     }
 
     /// Adds each row times its `scores` to `products`, which has a row for each column of those.
@@ -128,35 +132,47 @@ impl<T: Value> Rows<'_, T> {
         &mut self,
         scores: ArrayView2<'_, f64>,
         products: &mut ArrayViewMut2<'_, f64>,
-    ) {
-        self.for_each_tile(|columns, tile| {
-            let mut part = products.slice_mut(s![..scores.ncols(), columns]);
-            general_mat_mul(1.0, &scores.t(), &tile, 1.0, &mut part);
-        });
+    ) -> Result<()> {
+        panels(self.len()).try_for_each(|panel| {
+            self.for_each_tile(panel, |columns, tile| {
+                let mut part = products.slice_mut(s![..scores.ncols(), columns]);
+                general_mat_mul(1.0, &scores.t(), &tile, 1.0, &mut part);
+            })
+        })
     }
 
     fn len(&self) -> usize {
         self.values.len() / self.is_used.len()
     }
 
-    fn for_each_tile(&mut self, mut visit: impl FnMut(Range<usize>, ArrayView2<'_, f64>)) {
-        let (rows, len) = (self.is_used.len(), self.len());
-        let buffer = std::mem::take(&mut self.tile);
-        for start in (0..len).step_by(TILE_COLUMNS) {
-            let columns = start..len.min(start + TILE_COLUMNS);
+    fn for_each_tile(
+        &mut self,
+        panel: Range<usize>,
+        mut visit: impl FnMut(Range<usize>, ArrayView2<'_, f64>),
+    ) -> Result<()> {
+        let model = match (self.search, &self.filling) {
+            (Some(search), Some(_)) => Some(search.model.part(panel.clone())?),
+            _ => None,
+        };
+        let (rows, buffer) = (self.is_used.len(), std::mem::take(&mut self.tile));
+        for start in panel.clone().step_by(TILE_COLUMNS) {
+            let columns = start..panel.end.min(start + TILE_COLUMNS);
             let tile = &mut buffer[..rows * columns.len()];
+            let model = model.as_ref().map(|it| it.slice(s![.., start - panel.start..]));
             widely_vectorised(
                 #[inline(always)]
-                || self.scale(columns.clone(), tile),
+                || self.scale(columns.clone(), model, tile),
             );
             let shape = (rows, columns.len());
             visit(columns, ArrayView2::from_shape(shape, tile).expect("it has that size"));
         }
         self.tile = buffer;
+        Ok(())
     }
 
+    /// `model` begins at the first of `columns`, and is there if it fills the gaps.
     #[inline(always)]
-    fn scale(&self, columns: Range<usize>, tile: &mut [f64]) {
+    fn scale(&self, columns: Range<usize>, model: Option<ArrayView2<'_, f64>>, tile: &mut [f64]) {
         let (len, width) = (self.len(), columns.len());
         let (centres, scales) =
             self.search.map_or((&[][..], &[][..]), |Search { channels, .. }| {
@@ -175,18 +191,17 @@ impl<T: Value> Rows<'_, T> {
                     }
                     if let Some(flags) = self.flags.get(start..start + width) {
                         for gap in gaps_in(flags, scales) {
-                            scaled[gap] = self.expected(search, row, columns.start + gap);
+                            scaled[gap] = match self.filling.as_ref().zip(model) {
+                                Some((scores, model)) => scores.row(row).dot(&model.column(gap)),
+                                None => {
+                                    let mean = search.channels.means()[columns.start + gap];
+                                    (mean - centres[gap]) * scales[gap]
+                                }
+                            };
                         }
                     }
                 }
             }
-        }
-    }
-
-    fn expected(&self, Search { channels, model, .. }: &Search, row: usize, at: usize) -> f64 {
-        match &self.filling {
-            Some(scores) => scores.row(row).dot(&model.column(at)),
-            None => (channels.means()[at] - channels.centres()[at]) * channels.scales()[at],
         }
     }
 }

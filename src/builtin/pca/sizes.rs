@@ -2,8 +2,12 @@
 
 /// Up to this length, the whole covariance costs no more than a few rounds of a search.
 const NARROW_LEN: usize = 256;
-/// The most elements that one pass should sum, unless a round would then take over four passes.
-const SUMMED_LEN: usize = 2 << 20;
+/// The most elements that one pass sums, unless one vector has more.
+const SUMMED_LEN: usize = 1 << 20;
+/// A search that would hold more elements keeps its vectors on disk.
+const HELD_LEN: usize = 3 << 20;
+/// So much of each vector is read at a time.
+pub(super) const PANEL_COLUMNS: usize = 2048;
 /// The matrix products work on this many vectors at a time.
 const LANES: usize = 8;
 /// Vectors beyond those asked for. They speed the search up, and show where the noise floor lies.
@@ -35,7 +39,7 @@ impl Sizes {
             return Self { components, len, width, at_once: width, kept, most };
         }
         let least = components + SPARE / 2;
-        let at_once = least.div_ceil(least.saturating_mul(len).div_ceil(SUMMED_LEN).min(4));
+        let at_once = least.div_ceil(least.div_ceil((SUMMED_LEN / len).max(1)));
         let width = least.next_multiple_of(at_once);
         Self { components, len, width, at_once, kept: width, most: 3 * width }
     }
@@ -45,11 +49,29 @@ impl Sizes {
         self.at_once == self.len
     }
 
-    /// The most that a rank holds between two passes: a full basis, what replaces it, the
-    /// components, a few arrays like the mean, and the matrices of the small eigenproblem.
-    pub(super) fn peak_bytes(&self) -> usize {
-        let vectors = self.most + self.kept + self.at_once + self.components + 9;
+    /// A full basis, what replaces it, and the components.
+    fn most_vectors(&self) -> usize {
+        self.most + self.kept + self.at_once + self.components
+    }
+
+    pub(super) fn is_on_disk(&self) -> bool {
+        !self.is_narrow() && self.most_vectors().saturating_mul(self.len) > HELD_LEN
+    }
+
+    /// What a pass holds of a search on disk: the block that it multiplies, and the channels.
+    pub(super) fn pass_bytes(&self) -> usize {
+        (self.at_once + 3) * self.len * size_of::<f64>()
+    }
+
+    /// The most that a rank holds between two passes: the vectors, or a panel of them and two
+    /// blocks; a few arrays like the mean; and the matrices of the small eigenproblem.
+    pub(super) fn peak_bytes(&self, may_have_gaps: bool) -> usize {
+        let (vectors, panel) = match self.is_on_disk() {
+            true => (2 * self.at_once, self.most_vectors() * PANEL_COLUMNS),
+            false => (self.most_vectors(), 0),
+        };
+        let whole = (vectors + if may_have_gaps { 9 } else { 6 }).saturating_mul(self.len);
         let small = self.most.saturating_mul(self.most).saturating_mul(6);
-        vectors.saturating_mul(self.len).saturating_add(small).saturating_mul(size_of::<f64>())
+        whole.saturating_add(panel).saturating_add(small).saturating_mul(size_of::<f64>())
     }
 }

@@ -57,7 +57,10 @@ impl Sums<'_> {
         is_stopped: StopCheck<'_>,
     ) -> Result<Option<Finished>> {
         let (layout, paths) = (&survey.manifest.layout, Some(survey.paths));
-        let of_all = |sums| job.finish(sums, survey.counts().done, threads).map(Some);
+        let reduced = survey.paths.reduced();
+        let of_all = |sums| {
+            job.finish((layout, Some(&reduced)), sums, survey.counts().done, threads).map(Some)
+        };
         let source = match self {
             Self::Folded(sums) => return of_all((sums, false)),
             Self::Held(held) if layout.groups.is_none() => {

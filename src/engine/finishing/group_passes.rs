@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::array::{Buffer, DType};
+use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::output::Spool;
 use crate::process::NextPass;
-use crate::source::{EarlierPasses, GroupPasses, GroupRecord, HandedArray};
+use crate::source::{EarlierPasses, GroupPasses, GroupRecord, HandedArray, LargeBytes};
 
 /// The records for the next pass, to which the groups are added in order.
 pub(super) struct NextGroupPasses<'a> {
@@ -55,21 +55,20 @@ impl<'a> NextGroupPasses<'a> {
         let mut offsets = BTreeMap::new();
         for next in asked.into_iter().flatten() {
             next.add_to(&mut record.steps, |array, values| {
-                self.append(&values).map(|offset| _ = offsets.insert(array.digest.clone(), offset))
+                self.append_large(&values)
+                    .map(|offset| _ = offsets.insert(array.digest.clone(), offset))
             })?;
         }
         for array in record.steps.iter().flat_map(|step| step.arrays.values()) {
             if !offsets.contains_key(&array.digest) {
-                let mut values = Buffer::zeroed(array.bytes());
-                earlier
-                    .as_ref()
-                    .expect("a pass has handed it on")
-                    .read_whole(array, &mut values)?;
-                offsets.insert(array.digest.clone(), self.append(&values)?);
+                let earlier = earlier.clone().expect("a pass has handed it on");
+                let values = LargeBytes::handed_on(earlier, array.clone());
+                offsets.insert(array.digest.clone(), self.append_large(&values)?);
             }
         }
         let arrays = record.steps.iter().flat_map(|step| step.arrays.values());
-        self.most_bytes = self.most_bytes.max(arrays.map(HandedArray::bytes).sum());
+        let held = arrays.filter(|it| !it.is_large);
+        self.most_bytes = self.most_bytes.max(held.map(HandedArray::bytes).sum());
         if !record.is_finished {
             let passes = record.steps.iter().map(|step| step.finished).sum();
             self.leader = self.leader.into_iter().chain([(passes, group)]).min();
@@ -86,6 +85,11 @@ impl<'a> NextGroupPasses<'a> {
         Ok(self.end - bytes.len())
     }
 
+    fn append_large(&mut self, bytes: &LargeBytes) -> Result<usize> {
+        let offset = self.end;
+        bytes.for_each_piece(|_, piece| self.append(piece).map(drop)).map(|()| offset)
+    }
+
     pub(super) fn is_another_due(&self) -> bool {
         self.leader.is_some() || self.first_resting.is_some()
     }
@@ -100,7 +104,8 @@ impl<'a> NextGroupPasses<'a> {
             )));
         }
         let digest = HandedArray::digest_of(self.spool.reader(0))?;
-        let records = HandedArray { dtype: DType::U8, shape: vec![self.end], digest };
+        let records =
+            HandedArray { dtype: DType::U8, shape: vec![self.end], digest, is_large: false };
         let leader = self.leader.map_or(0, |(_, group)| group);
         Ok((GroupPasses { records, leader, most_bytes: self.most_bytes }, self.spool))
     }

@@ -109,7 +109,7 @@ impl<'p> GroupFinishing<'_, 'p> {
                     continue;
                 }
             }
-            let FinishedGroup { totals, missing, .. } = finished.expect("no group rests");
+            let FinishedGroup { totals, large, missing, .. } = finished.expect("no group rests");
             if sums.0.done() > 0 && !samples::is_built_in(self.job) {
                 lock(&all.excerpts).get_or_insert_with(|| samples::of_summaries(self.job, &totals));
             }
@@ -117,8 +117,9 @@ impl<'p> GroupFinishing<'_, 'p> {
                 all.stacked.note_missing(total, group, &flags)?;
             }
             for (total, values) in totals.iter().enumerate() {
-                match groups.len() {
-                    1 => all.stacked.write(total, group, values)?,
+                match (large.get(&total), groups.len()) {
+                    (Some(large), _) => all.stacked.write_large(total, group, large)?,
+                    (None, 1) => all.stacked.write(total, group, values)?,
                     _ => joined[total].extend_from_slice(values),
                 }
             }

@@ -4,6 +4,7 @@ mod group_passes;
 mod groups;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 pub(super) use self::groups::{GroupFinishing, GroupSource};
 use super::{Prepared, samples};
@@ -12,7 +13,7 @@ use crate::error::Result;
 use crate::output::{Excerpt, ResultLayout, Spool, StackedTotals};
 use crate::process::{Finishing, Kernel, NextPass, Summarised, never_beaten};
 use crate::reduce::{Accumulator, GroupSums, Operation, SumsByGroup, coordinates_of};
-use crate::source::{Declared, GroupPasses, mark_missing};
+use crate::source::{Declared, GroupPasses, LargeBytes, mark_missing};
 
 #[derive(Default)]
 pub(crate) struct Finished {
@@ -40,6 +41,8 @@ impl Finished {
 #[derive(Default)]
 struct FinishedGroup {
     totals: Vec<Buffer>,
+    /// By total, the values on disk of those that have only a sample there.
+    large: BTreeMap<usize, LargeBytes>,
     values: BTreeMap<String, Declared>,
     /// By total, in a job with groups, which elements are missing.
     missing: Vec<(usize, Vec<bool>)>,
@@ -47,18 +50,30 @@ struct FinishedGroup {
 }
 
 impl Prepared<'_> {
-    /// For a job without groups. It leaves `all` empty, unless it `keeps` it.
+    /// For a job without groups. It leaves `all` empty, unless it `keeps` it. With a large
+    /// summary the totals are `stacked`, in a draft of `reduced` if there is one.
     pub(super) fn finish(
         &self,
+        (layout, reduced): (&ResultLayout, Option<&Path>),
         sums: (&Accumulator, bool),
         done: usize,
         threads: usize,
     ) -> Result<Finished> {
-        let FinishedGroup { totals, values, next_passes, .. } =
+        let FinishedGroup { mut totals, large, values, next_passes, .. } =
             self.finish_with(&mut *self.take_kernel()?, sums, done, threads, Vec::new())?;
         let is_sampled = next_passes.is_empty() && !samples::is_built_in(self);
         let excerpts = if is_sampled { samples::of_summaries(self, &totals) } else { Vec::new() };
-        Ok(Finished { totals, values, excerpts, next_passes, ..Finished::default() })
+        let mut stacked = None;
+        if !large.is_empty() {
+            let stacked = stacked.insert(StackedTotals::new(&layout.totals, 1, reduced)?);
+            for (total, values) in totals.drain(..).enumerate() {
+                match large.get(&total) {
+                    Some(large) => stacked.write_large(total, 0, large)?,
+                    None => stacked.write(total, 0, &values)?,
+                }
+            }
+        }
+        Ok(Finished { totals, stacked, values, excerpts, next_passes, ..Finished::default() })
     }
 
     /// For any job, on the calling thread. Its totals are never left `stacked`.
@@ -67,24 +82,26 @@ impl Prepared<'_> {
         layout: &ResultLayout,
         sums: &SumsByGroup,
     ) -> Result<Finished> {
-        if layout.groups.is_none() {
+        let mut finished = if layout.groups.is_none() {
             let nothing = GroupSums::new(&layout.reductions);
             let all = sums.0.get(&0).unwrap_or(&nothing);
-            return self.finish((&all.sums, false), all.done(), 1);
-        }
-        let (source, is_stopped) = (GroupSource::Memory(sums), &|| false);
-        let finishing = GroupFinishing {
-            job: self,
-            layout,
-            source,
-            paths: None,
-            threads: 1,
-            windows: 1,
-            is_stopped,
+            self.finish((layout, None), (&all.sums, false), all.done(), 1)?
+        } else {
+            let (source, is_stopped) = (GroupSource::Memory(sums), &|| false);
+            let finishing = GroupFinishing {
+                job: self,
+                layout,
+                source,
+                paths: None,
+                threads: 1,
+                windows: 1,
+                is_stopped,
+            };
+            finishing.run()?.expect("nothing stops it")
         };
-        let mut finished = finishing.run()?.expect("nothing stops it");
-        finished.totals =
-            finished.stacked.take().map_or(Ok(Vec::new()), StackedTotals::into_arrays)?;
+        if let Some(stacked) = finished.stacked.take() {
+            finished.totals = stacked.into_arrays()?;
+        }
         Ok(finished)
     }
 
@@ -136,11 +153,12 @@ impl Prepared<'_> {
         let named = reductions.into_iter().zip(&declared.reductions);
         let published = named.filter(|(_, spec)| !declared.hidden.contains(&spec.name));
         finished.totals = published.map(|(values, _)| values).collect();
-        for (Summarised { mut values, missing }, spec) in
+        for (Summarised { mut values, large, missing }, spec) in
             summaries.into_iter().zip(&declared.summaries)
         {
             let array = (&*spec.name, spec.dtype, &*spec.shape);
             self.mark(&mut finished, array, &mut values, missing.unwrap_or_default());
+            finished.large.extend(large.map(|it| (finished.totals.len(), it)));
             finished.totals.push(values);
         }
         Ok(finished)

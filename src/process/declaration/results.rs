@@ -58,6 +58,9 @@ pub(crate) struct SummarySpec {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// Its values stay on disk.
+    #[serde(skip)]
+    pub is_large: bool,
 }
 
 /// How the engine itself fills a reduction from an input's rows.

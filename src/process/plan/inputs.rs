@@ -156,6 +156,12 @@ impl Plan<'_> {
         with_dimension(apart.side::<T>(path, None)?, path)
     }
 
+    /// How many positions are not masked, or `enough` if there are more. It reads only so much of
+    /// the mask. Call it after declaring the inputs, which may leave positions out.
+    pub fn count_unmasked(&self, enough: usize) -> Result<usize> {
+        self.reading.count_unmasked(enough)
+    }
+
     /// The measurement at the first position that is not masked, if there is one. It is the same
     /// on every rank. `Ix1` flattens it. It is an error if it cannot be read; see
     /// [`Plan::reference_measurement`].

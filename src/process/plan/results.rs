@@ -233,7 +233,12 @@ impl Plan<'_> {
         let (name, shape) = (self.new_name(name)?, shape.as_ref().to_vec());
         check_size(&name, &shape, T::DTYPE)?;
         let dim = whole_dim(&shape).with_context(|| format!("summary '{name}'"))?;
-        self.declared.summaries.push(SummarySpec { name: name.clone(), dtype: T::DTYPE, shape });
+        self.declared.summaries.push(SummarySpec {
+            name: name.clone(),
+            dtype: T::DTYPE,
+            shape,
+            is_large: false,
+        });
         Ok(Summary { index: self.declared.summaries.len() - 1, name, dim, types: PhantomData })
     }
 

@@ -144,7 +144,10 @@ impl MemoryNeeds {
         let take_bytes = declared.main().and_then(Selection::take).map_or(0, Take::copied_bytes);
         let reductions: usize = layout.reductions.iter().map(ReductionSpec::bytes).sum();
         let totals: usize = layout.totals.iter().map(Total::bytes).sum();
-        let totals = totals / layout.groups.unwrap_or(1);
+        let on_disk = declared.summaries.iter().filter(|it| it.is_large);
+        let on_disk: usize =
+            on_disk.map(|it| it.shape.iter().product::<usize>() * it.dtype.size()).sum();
+        let totals = totals / layout.groups.unwrap_or(1) - on_disk;
         let merging =
             layout.largest_chunk_bytes() * if compression == Compression::None { 2 } else { 4 };
         let tile_indices: usize = layout.grid.axes.iter().map(AxisCuts::longest_tile).product();

@@ -22,7 +22,7 @@ pub(crate) struct GroupPasses {
     pub records: HandedArray,
     /// The group whose `setup` declares the results of the pass at hand.
     pub leader: usize,
-    /// The most that has been handed on to one group.
+    /// The most that has been handed on to one group, apart from large arrays.
     pub most_bytes: usize,
 }
 
@@ -75,7 +75,7 @@ impl EarlierPasses {
                 place.ok_or_else(|| Error::io("a group lacks a handed-on array"))?;
             read(&all.records, offset + start, values)
         };
-        Self { steps, read: Arc::new(read) }
+        Self { steps, read: Arc::new(read), folder: self.folder.clone() }
     }
 
     /// Every step that `set_up` sets up sees the passes of this group alone.

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndarray::{ArcArray, IxDyn};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Inputs;
 use super::group_passes::{GroupPasses, of_current_group};
+use super::{Inputs, LargeBytes};
 use crate::array::{Buffer, DType, Element, elements, nan_or_zero, plain_bytes_mut};
 use crate::error::{Error, Result};
 
@@ -19,12 +20,15 @@ pub(crate) struct HandedArray {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub digest: String,
+    /// It is meant to stay on disk, and so counts against no memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_large: bool,
 }
 
 impl HandedArray {
     pub(crate) fn new(dtype: DType, shape: &[usize], values: &[u8]) -> Self {
         let digest = Self::digest_of(values).expect("memory can be read");
-        Self { dtype, shape: shape.to_vec(), digest }
+        Self { dtype, shape: shape.to_vec(), digest, is_large: false }
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -39,8 +43,12 @@ impl HandedArray {
             let len = piece.len();
             values.consume(len);
         }
-        Ok(format!("{:032x}", hasher.digest128()))
+        Ok(digest_text(&hasher))
     }
+}
+
+pub(super) fn digest_text(hasher: &Xxh3) -> String {
+    format!("{:032x}", hasher.digest128())
 }
 
 /// How far one step of a job has got.
@@ -62,13 +70,15 @@ pub(crate) struct EarlierPasses {
     /// By step. It is empty in the first pass.
     pub steps: Vec<StepPasses>,
     pub read: ReadValues,
+    /// Where `finish` may make large arrays. Without one they lie in memory.
+    pub folder: Option<PathBuf>,
 }
 
 impl EarlierPasses {
     /// Reads an array against its digest.
-    pub(crate) fn read_whole(&self, array: &HandedArray, values: &mut [u8]) -> Result<()> {
+    fn read_whole(&self, array: &HandedArray, values: &mut [u8]) -> Result<()> {
         (self.read)(array, 0, values)?;
-        let is_sound = HandedArray::new(array.dtype, &array.shape, values) == *array;
+        let is_sound = HandedArray::new(array.dtype, &array.shape, values).digest == array.digest;
         if is_sound { Ok(()) } else { Err(damaged()) }
     }
 }
@@ -96,15 +106,28 @@ impl Inputs {
         self.passes()?.steps.get(self.step)?.arrays.get(name).cloned()
     }
 
+    fn handed_as(&self, name: &str, asked: DType) -> Result<Option<(HandedArray, EarlierPasses)>> {
+        match self.handed_array(name) {
+            Some(HandedArray { dtype, .. }) if dtype != asked => {
+                Err(Error::new(format!("'{name}' was handed on as {dtype}, not as {asked}")))
+            }
+            array => Ok(array.zip(self.passes())),
+        }
+    }
+
+    /// All threads get the same, so that it is checked once, unless it is one group's.
+    pub(crate) fn handed_on_disk(&self, name: &str, dtype: DType) -> Result<Option<LargeBytes>> {
+        let Some((array, passes)) = self.handed_as(name, dtype)? else { return Ok(None) };
+        let open = || Ok(Some(LargeBytes::handed_on(passes, array)));
+        match of_current_group() {
+            Some(_) => open(),
+            None => self.cache.once(&format!("handed on {name}"), open),
+        }
+    }
+
     /// It is read once and shared by all threads, unless it is one group's.
     pub(crate) fn handed_on<T: Element>(&self, name: &str) -> Result<Option<ArcArray<T, IxDyn>>> {
-        let (Some(array), Some(passes)) = (&self.handed_array(name), self.passes()) else {
-            return Ok(None);
-        };
-        if array.dtype != T::DTYPE {
-            let (dtype, asked) = (array.dtype, T::DTYPE);
-            return Err(Error::new(format!("'{name}' was handed on as {dtype}, not as {asked}")));
-        }
+        let Some((array, passes)) = &self.handed_as(name, T::DTYPE)? else { return Ok(None) };
         let read = || {
             let (len, size) = (array.shape.iter().product::<usize>(), size_of::<T>());
             let (what, bytes) = (format!("'{name}' from the pass before"), len * size);

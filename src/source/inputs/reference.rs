@@ -178,6 +178,21 @@ impl Reading<'_> {
         self.inputs.budget.check(what, bytes, working_bytes::<T>(main, &region))
     }
 
+    /// How many positions are not masked. It stops counting at `enough`.
+    pub(crate) fn count_unmasked(&self, enough: usize) -> Result<usize> {
+        let Some(mask) = self.mask()? else {
+            return Ok(enough.min(self.main()?.position_shape().iter().product()));
+        };
+        self.inputs.cache.once(&format!("unmasked up to {enough}"), || {
+            let mut count = 0;
+            self.inputs.budget.scan_mask(&mask, |flags| {
+                count += flags.iter().filter(|&&is_wanted| is_wanted).count();
+                count < enough
+            })?;
+            Ok(count.min(enough))
+        })
+    }
+
     /// Visits the 1st, 2nd, 4th, 8th, ... and the last of the positions that are not masked, for as
     /// long as `visit` returns `true`. That gets past damage of any length in a few steps.
     fn visit_sparse_positions(&self, mut visit: impl FnMut(Vec<usize>) -> bool) -> Result<()> {
