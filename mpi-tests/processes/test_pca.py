@@ -132,11 +132,12 @@ def test_wide_signals_stay_inside_the_bound():
 
 
 def test_the_need_grows_neither_with_a_scan_nor_with_the_components():
-    for shape, count, limit in [((256, 256, 256, 256), 8, 128), ((64, 64, 1024, 1024), 40, 192)]:
+    for shape, count, room in [((256, 256, 256, 256), 8, 72), ((64, 64, 1024, 1024), 40, 128)]:
         with h5py.File("frames.h5", "w") as file:
-            file.create_dataset("data", shape, "u2", chunks=(1, 1, *shape[2:]))
-        words = ["--signal-axes=2,3", f"--components={count}", f"--max-memory={limit}M"]
-        assert run("plan", "pca", "frames.h5", *words, "--absent=fill", "--json").json["slices"]
+            file.create_dataset("data", shape, "u2", chunks=(1, 1, *shape[2:]))[0, 0] = 1
+        job = ["pca", "frames.h5", "--signal-axes=2,3", "--absent=fill"]
+        limit = tight(*job[:1], "--components=1", *job[1:], "--select=:,:,:8,:8", room=room + 8)
+        assert run("plan", *job, f"--components={count}", limit, "--json").json["slices"]
 
 
 def test_vectors_on_disk_serve_groups_gaps_and_ranks():

@@ -32,3 +32,15 @@ impl Process for Twice {
 pub fn pass_number(status: &Status) -> Option<usize> {
     status.pass_number
 }
+
+pub fn large_arrays(plan: &mut Plan<'_>, totals: &mut Totals<'_>) -> Result<bool> {
+    let scratch: shardwise::ScratchSpace = plan.scratch_space();
+    let (new, mut values): (shardwise::LargeArray<f32>, _) = (scratch.zeros(2)?, [0.0; 2]);
+    if let Some(earlier) = plan.large_handed_on::<f32>("values")? {
+        earlier.read(0, &mut values[..earlier.len()])?;
+    }
+    new.write(0, &values)?;
+    totals.another_pass()?.hand_on_large("values", &new)?;
+    totals.put_large(&plan.large_summary::<f32, Ix1>("values", [2])?, &new)?;
+    Ok(new.is_empty() || plan.count_unmasked(1)? == 0)
+}
