@@ -121,7 +121,7 @@ def test_the_noise_floor_meets_its_stated_test():
 
 
 def test_wide_signals_stay_inside_the_bound():
-    """Its vectors would take 110 MB, and a round takes three passes."""
+    """Its vectors alone would take 70 MB, and a round takes two passes."""
     data = mixtures(300_000, (3, 1), noise=0.001, positions=4).astype("f4")
     job = ["pca", save(data), "--components=2", "--unit-size=4"]
     limit = tight(*job, room=80)
@@ -141,7 +141,7 @@ def test_the_need_grows_neither_with_a_scan_nor_with_the_components():
 
 
 def test_vectors_on_disk_serve_groups_gaps_and_ranks():
-    data, labels = mixtures(30_000, (3,), noise=0, positions=9) + 50, np.arange(9) // 4
+    data, labels = mixtures(25_000, (3,), noise=0, positions=9) + 50, np.arange(9) // 4
     gapped = data.copy()
     gapped[1, 100::9000] = gapped[8] = np.nan
     words = ["--invalid=nan", "--by", save(labels, "labels")]
