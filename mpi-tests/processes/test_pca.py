@@ -124,7 +124,7 @@ def test_wide_signals_stay_inside_the_bound():
     """Its vectors alone would take 70 MB, and a round takes two passes."""
     data = mixtures(300_000, (3, 1), noise=0.001, positions=4).astype("f4")
     job = ["pca", save(data), "--components=2", "--unit-size=4"]
-    limit = tight(*job, room=80)
+    limit = tight(*job, room=88)
     report = run("run", *job, limit, "-o", "out.h5", "--json").json
     assert report["ranks"][0]["peak_memory_bytes"] <= int(limit.split("=")[1])
     assert_close(read_results(), by_svd(data.astype("f8"), 2))
@@ -132,7 +132,7 @@ def test_wide_signals_stay_inside_the_bound():
 
 
 def test_the_need_grows_neither_with_a_scan_nor_with_the_components():
-    for shape, count, room in [((256, 256, 256, 256), 8, 72), ((64, 64, 1024, 1024), 40, 128)]:
+    for shape, count, room in [((256, 256, 256, 256), 8, 72), ((64, 64, 1024, 1024), 40, 152)]:
         with h5py.File("frames.h5", "w") as file:
             file.create_dataset("data", shape, "u2", chunks=(1, 1, *shape[2:]))[0, 0] = 1
         job = ["pca", "frames.h5", "--signal-axes=2,3", "--absent=fill"]

@@ -21,6 +21,22 @@ pub(super) fn panels(len: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(PANEL_COLUMNS).map(move |start| start..len.min(start + PANEL_COLUMNS))
 }
 
+/// Zeros whose memory goes back to the system when they are dropped. glibc would keep a smaller
+/// block for reuse, where it counts against the next pass. Room that is never touched costs nothing.
+pub(super) fn returnable_zeros((count, len): (usize, usize)) -> Array2<f64> {
+    const SMALL_LEN: usize = 1 << 17;
+    const NEVER_KEPT_LEN: usize = 5 << 20;
+    let mut values = Vec::with_capacity(if count * len > SMALL_LEN { NEVER_KEPT_LEN } else { 0 });
+    values.resize(count * len, 0.0);
+    Array2::from_shape_vec((count, len), values).expect("it has that size")
+}
+
+pub(super) fn returnable_copy(vectors: ArrayView2<'_, f64>) -> Array2<f64> {
+    let mut copy = returnable_zeros(vectors.dim());
+    copy.assign(&vectors);
+    copy
+}
+
 impl Block {
     pub(super) fn empty(len: usize) -> Self {
         Self::Held(ArcArray::zeros((0, len)))
@@ -37,7 +53,10 @@ impl Block {
         match self {
             Self::Held(vectors) => Ok(vectors.slice(s![.., columns]).into()),
             Self::Stored(values, len) => {
-                let mut part = Array2::zeros((self.count(), columns.len()));
+                let mut part = match columns.len() > PANEL_COLUMNS {
+                    true => returnable_zeros((self.count(), columns.len())),
+                    false => Array2::zeros((self.count(), columns.len())),
+                };
                 for (at, row) in part.rows_mut().into_iter().enumerate() {
                     values.read(at * len + columns.start, row.into_slice().expect("C order"))?;
                 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Pca;
 use super::basis::scramble;
-use super::block::{Block, BlockSpace};
+use super::block::{Block, BlockSpace, returnable_copy, returnable_zeros};
 use super::channels::Channels;
 use super::gaps::{MATRICES_LEN, expect_total};
 use super::results::PcaResults;
@@ -107,7 +107,7 @@ pub(super) fn declare<T: Value>(pca: &Pca, plan: &mut Plan<'_>) -> Result<State>
             search.pending().map(Block::held).transpose()
         }
         None => {
-            let mut probes = Array2::zeros((if has_probes { sizes.width } else { 0 }, len));
+            let mut probes = returnable_zeros((if has_probes { sizes.width } else { 0 }, len));
             scramble(probes.view_mut(), [usize::MAX; 3]);
             Ok(Some(Block::Held(probes.into_shared())))
         }
@@ -216,7 +216,7 @@ impl<T: Value> Passes<T> {
         let values: usize = (0..self.sizes.len).map(counts).sum();
         let present = values as f64 / (rows * channels.known()) as f64;
         let has_probes = (*self.pending).as_ref().is_some_and(|it| it.count() > 0);
-        let guess = has_probes.then(|| &products * &aview1(channels.scales()));
+        let guess = has_probes.then(|| returnable_copy(products) * aview1(channels.scales()));
         Search::new((self.sizes, &self.space), Progress::new(rows, unit, present), channels, guess)
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::basis::Basis;
-use super::block::{Block, BlockSpace, panels};
+use super::block::{Block, BlockSpace, panels, returnable_copy, returnable_zeros};
 use super::channels::Channels;
 use super::ritz::Ritz;
 use super::sizes::Sizes;
@@ -97,7 +97,8 @@ impl Search {
     ) -> Result<Self> {
         let (mut basis, model) = (Basis::empty(space), Block::empty(sizes.len));
         while !sizes.is_narrow() && basis.count() < sizes.width {
-            let block = guess.take().unwrap_or_else(|| Array2::zeros((sizes.at_once, sizes.len)));
+            let block =
+                guess.take().unwrap_or_else(|| returnable_zeros((sizes.at_once, sizes.len)));
             basis.extend_to(block, &model, basis.count())?;
         }
         let (has_new_channels, has_new_model) = (true, false);
@@ -181,7 +182,7 @@ impl Search {
             let none = Block::empty(len);
             let locked = if self.progress.has_gaps { &none } else { &self.model };
             let seed = self.progress.rounds * most + self.basis.count();
-            self.basis.extend_to(products.to_owned(), locked, seed)?;
+            self.basis.extend_to(returnable_copy(products), locked, seed)?;
         }
         let part = |columns: Range<usize>| Ok(products.slice(s![.., columns]).into());
         let images = self.basis.coordinates(products.nrows(), part)?;

@@ -58,9 +58,12 @@ impl Sizes {
         !self.is_narrow() && self.most_vectors().saturating_mul(self.len) > HELD_LEN
     }
 
-    /// What a pass holds of a search on disk: the block that it multiplies, and the channels.
+    /// What a pass holds of a search on disk: the block that it multiplies, and the channels, of
+    /// which the allocator may keep the earlier pass's too.
     pub(super) fn pass_bytes(&self) -> usize {
-        (self.at_once + 3) * self.len * size_of::<f64>()
+        const MOST_KEPT_BYTES: usize = 32 << 20;
+        let vector = self.len * size_of::<f64>();
+        (self.at_once + 3) * vector + (3 * vector).min(MOST_KEPT_BYTES)
     }
 
     /// The most that a rank holds between two passes: the vectors, or a panel of them and two
