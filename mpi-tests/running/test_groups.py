@@ -122,6 +122,24 @@ def test_spilled_groups_keep_the_bound_and_the_bits(groups, signal, rounds):
         assert_same_bits(compute(*job, tight(*job, room=30, ranks=2), ranks=2), roomy)
 
 
+@pytest.mark.parametrize(
+    ("process", "dtype", "labels", "signal"),
+    [("sum", "f4", [0, 1, 0], 2**21), ("stats", "u2", [0, 1, 2, 1, *[2] * 5], 300_000)],
+)
+def test_groups_of_a_few_large_rows_have_the_same_bits_once_stored(process, dtype, labels, signal):
+    labels = np.array(labels)
+    values = np.random.default_rng(6).uniform(0, 60_000, (len(labels), signal)).astype(dtype)
+    job = [process, save(values), "--by", save(labels, "labels"), "--unit-size=1"]
+    from_memory = compute(*job)
+    run("verify", "out.h5")
+    if process == "sum":
+        np.testing.assert_array_equal(from_memory["total"], sums_by(labels, values))
+    else:
+        means = sums_by(labels, values) / np.bincount(labels)[:, None]
+        np.testing.assert_allclose(from_memory["mean"], means, rtol=1e-12)
+    assert_same_bits(compute(*job, ranks=2), from_memory)
+
+
 def test_damaged_sums_of_groups_are_found_and_computed_again():
     values, labels = integers((40, 3000)), np.arange(40) % 20
     job = ["sum", save(values), "--by", save(labels, "labels"), "-o", "out.h5", "--unit-size=4"]

@@ -36,7 +36,7 @@ struct Stack {
 
 #[derive(Default)]
 struct Written {
-    /// For each run of groups, by its first.
+    /// For each run of bytes, by its offset.
     checksums: BTreeMap<usize, Hasher>,
     has_missing: bool,
 }
@@ -59,38 +59,30 @@ impl StackedTotals {
 
     /// `bytes` are what the total of this number has for the groups from `first` on.
     pub(crate) fn write(&self, total: usize, first: usize, bytes: &[u8]) -> Result<()> {
-        let mut hasher = Hasher::new();
-        self.write_part((total, first), 0, bytes, &mut hasher)?;
-        lock(&self.stacks[total].written).checksums.insert(first, hasher);
-        Ok(())
+        self.write_part(total, (first, 0), bytes)
     }
 
     /// As `write`, for one group.
     pub(crate) fn write_large(&self, total: usize, group: usize, bytes: &LargeBytes) -> Result<()> {
-        let mut hasher = Hasher::new();
-        bytes.for_each_piece(|start, part| {
-            self.write_part((total, group), start, part, &mut hasher)
-        })?;
-        lock(&self.stacks[total].written).checksums.insert(group, hasher);
-        Ok(())
+        bytes.for_each_piece(|start, part| self.write_part(total, (group, start), part))
     }
 
-    /// `start` counts from the first byte of the group.
-    fn write_part(
+    /// As [`StackedTotals::write`], from an offset in the group's bytes on.
+    pub(crate) fn write_part(
         &self,
-        (total, group): (usize, usize),
-        start: usize,
+        total: usize,
+        (first, offset): (usize, usize),
         bytes: &[u8],
-        hasher: &mut Hasher,
     ) -> Result<()> {
         /// So much is still in the cache when it is written.
         const AT_ONCE: usize = 1 << 20;
-        let stack = &self.stacks[total];
-        let start = stack.offset + stack.total.bytes() / self.groups * group + start;
+        let (stack, mut hasher) = (&self.stacks[total], Hasher::new());
+        let start = stack.offset + stack.total.bytes() / self.groups * first + offset;
         for (offset, piece) in (start..).step_by(AT_ONCE).zip(bytes.chunks(AT_ONCE)) {
             hasher.update(piece);
             self.values.write(offset, piece)?;
         }
+        lock(&stack.written).checksums.insert(start, hasher);
         Ok(())
     }
 

@@ -2,12 +2,13 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 use super::extreme::{self, Key};
+use super::kept::{KeptRows, sum_up};
 use super::stripe::{SPAN, STEP, Stripe};
 use super::{Addend, Operation, ReductionSpec};
-use crate::array::{Buffer, Element, ElementVisitor, in_parallel, shape_text, unravel};
+use crate::array::{Buffer, Element, ElementVisitor, in_parallel, lock, shape_text, unravel};
 use crate::error::{Error, Result};
 
 /// Above this, in the plain form, a state shapes the units and the plan of memory.
@@ -26,6 +27,10 @@ pub(crate) struct Accumulator {
     /// For each span of elements, the stripes that have it. They are added to together, while an
     /// input's rows are in the cache.
     spans: Vec<Vec<usize>>,
+    /// The most rows that will be added, if that is known and the state is large.
+    most_rows: Option<usize>,
+    /// By reduction, if `most_rows` is set. A reduction that keeps its rows has no state.
+    kept: Vec<RwLock<Vec<KeptRows>>>,
 }
 
 impl Accumulator {
@@ -36,12 +41,29 @@ impl Accumulator {
         });
         let longest = specs.iter().map(ReductionSpec::len).max().unwrap_or(0);
         let spans = vec![Vec::new(); longest.div_ceil(SPAN)];
-        let mut all = Self { specs: specs.to_vec(), stripes: stripes.collect(), spans };
+        let mut all = Self {
+            specs: specs.to_vec(),
+            stripes: stripes.collect(),
+            spans,
+            most_rows: None,
+            kept: Vec::new(),
+        };
         for stripe in 0..all.stripes.len() {
             let elements = all.stripe(stripe).elements();
             elements.step_by(SPAN).for_each(|start| all.spans[start / SPAN].push(stripe));
         }
         all
+    }
+
+    /// For one that gets no more than so many rows, and only through [`Accumulator::add`]. A large
+    /// sum then keeps them as they are, where they take no more memory than its state would.
+    pub(crate) fn for_rows(specs: &[ReductionSpec], most_rows: usize) -> Self {
+        let mut new = Self::new(specs);
+        if Self::is_large(specs) {
+            new.most_rows = Some(most_rows);
+            new.kept.resize_with(specs.len(), RwLock::default);
+        }
+        new
     }
 
     pub(crate) fn memory_bytes(specs: &[ReductionSpec]) -> usize {
@@ -75,8 +97,31 @@ impl Accumulator {
         self.stripes[number].1.lock().expect("never poisoned")
     }
 
+    /// `None` if the reduction has no rows kept.
+    fn kept(&self, index: usize) -> Option<RwLockReadGuard<'_, Vec<KeptRows>>> {
+        Some(self.kept.get(index)?.read().expect("never poisoned")).filter(|it| !it.is_empty())
+    }
+
+    /// Takes the rows that are to be kept out of `addends`.
+    fn keep_rows(&self, most_rows: usize, addends: &mut [Addend<'_>]) {
+        for ((addend, spec), kept) in addends.iter_mut().zip(&self.specs).zip(&self.kept) {
+            if let Addend::FromInput(rows) = addend
+                && spec.operation == Operation::Sum
+                && (1..=spec.state_bytes())
+                    .contains(&most_rows.saturating_mul(spec.len() * rows.dtype.size()))
+            {
+                let rows = KeptRows::new(rows);
+                kept.write().expect("never poisoned").push(rows);
+                *addend = Addend::Nothing;
+            }
+        }
+    }
+
     /// Adds what one unit has for each reduction, and leaves its contributions blank.
     pub(crate) fn add(&self, addends: &mut [Addend<'_>]) {
+        if let Some(most_rows) = self.most_rows {
+            self.keep_rows(most_rows, addends);
+        }
         for (start, stripes) in (0..).step_by(SPAN).zip(&self.spans) {
             self.add_elements(stripes, start..start + SPAN, addends);
         }
@@ -106,6 +151,7 @@ impl Accumulator {
 
     /// Adds everything in `other`, and leaves that empty.
     pub(crate) fn absorb(&self, other: &Self) {
+        assert!(self.most_rows.or(other.most_rows).is_none(), "kept rows are only packed");
         (0..self.stripes.len()).for_each(|at| self.stripe(at).merge(other.stripe(at).take()));
     }
 
@@ -116,7 +162,15 @@ impl Accumulator {
     }
 
     pub(crate) fn append_packed(&self, stripe: usize, packed: &mut Vec<u8>) {
-        self.stripe(stripe).pack(packed);
+        let (index, own) = (self.stripes[stripe].0, self.stripe(stripe));
+        let Some(kept) = self.kept(index) else { return own.pack(packed) };
+        let (mut state, mut scratch) =
+            (Stripe::new(&self.specs[index], own.bytes.clone()), Buffer::default());
+        let mut units = Vec::from_iter(kept.iter().map(|unit| Addend::FromInput(unit.rows())));
+        for start in own.elements().step_by(STEP) {
+            units.iter_mut().for_each(|unit| state.add_step(start, unit, &mut scratch));
+        }
+        state.pack(packed);
     }
 
     pub(crate) fn add_packed(&self, stripe: usize, packed: &[u8]) -> Result<()> {
@@ -153,24 +207,63 @@ impl Accumulator {
         (threads, keeps): (usize, bool),
         mut result: Buffer,
     ) -> Result<Buffer> {
-        let (spec, stripes) = (&self.specs[index], self.stripes_of(index));
-        let unfit = Mutex::new(Vec::new());
-        result.reuse(spec.bytes());
+        let (stripes, unfit) = (self.stripes_of(index), Mutex::new(Vec::new()));
+        result.reuse(self.specs[index].bytes());
         let len = stripes.first().map_or(1, |&first| self.stripe(first).bytes.len());
         let parts = stripes.into_iter().zip(result.chunks_mut(len));
         in_parallel(threads, parts, |(): &mut (), (stripe, part)| {
-            let mut stripe = self.stripe(stripe);
-            let finished = if keeps { stripe.finish(part) } else { stripe.take().finish(part) };
-            unfit.lock().expect("never poisoned").extend(finished.err());
+            lock(&unfit).extend(self.finish_stripe(stripe, keeps, part).err());
             Ok::<_, Error>(())
         })?;
-        let Some((at, sum)) = unfit.into_inner().expect("never poisoned").into_iter().min() else {
-            return Ok(result);
+        self.check_fits(index, &lock(&unfit)).map(|()| result)
+    }
+
+    /// As [`Accumulator::result`], but gives `take` the value a stripe at a time, while that is in
+    /// the cache, and each with its offset.
+    pub(crate) fn result_in_stripes(
+        &self,
+        index: usize,
+        (threads, keeps): (usize, bool),
+        spare: &mut Buffer,
+        take: impl Fn(usize, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (stripes, unfit) = (self.stripes_of(index), Mutex::new(Vec::new()));
+        let finish = |part: &mut Buffer, stripe: usize| {
+            let bytes = self.stripe(stripe).bytes.clone();
+            match self.finish_stripe(stripe, keeps, part.reuse(bytes.len())) {
+                Ok(()) => return take(bytes.start, part),
+                Err(sum) => lock(&unfit).push(sum),
+            }
+            Ok(())
+        };
+        match threads {
+            1 => stripes.into_iter().try_for_each(|stripe| finish(spare, stripe))?,
+            _ => in_parallel(threads, stripes.into_iter(), finish)?,
+        }
+        self.check_fits(index, &lock(&unfit))
+    }
+
+    fn finish_stripe(&self, number: usize, keeps: bool, part: &mut [u8]) -> Result<(), Unfit> {
+        let (index, mut stripe) = (self.stripes[number].0, self.stripe(number));
+        match self.kept(index) {
+            Some(kept) => sum_up(&kept, self.specs[index].dtype, stripe.elements(), part),
+            None if keeps => stripe.finish(part)?,
+            None => stripe.take().finish(part)?,
+        }
+        Ok(())
+    }
+
+    fn check_fits(&self, index: usize, unfit: &[Unfit]) -> Result<()> {
+        let (spec, Some(&(at, sum))) = (&self.specs[index], unfit.iter().min()) else {
+            return Ok(());
         };
         let (name, at, dtype) = (&spec.name, shape_text(&unravel(at, &spec.shape)), spec.dtype);
         Err(Error::new(format!("the sum '{name}' is {sum} at {at}, which does not fit in {dtype}")))
     }
 }
+
+/// An integer sum that is too large, after its number in the reduction.
+type Unfit = (usize, i128);
 
 struct WeakestKey(Operation);
 

@@ -28,6 +28,11 @@ impl GroupSums {
         Self { sums: Accumulator::new(specs), done: AtomicUsize::new(0) }
     }
 
+    /// For a group to which no more than so many positions will be added.
+    pub(crate) fn of_size(specs: &[ReductionSpec], positions: usize) -> Self {
+        Self { sums: Accumulator::for_rows(specs, positions), done: AtomicUsize::new(0) }
+    }
+
     /// What it costs to keep a group's states, or its addends, apart from those of others.
     pub(crate) fn overhead_bytes(specs: &[ReductionSpec]) -> usize {
         GROUP_BYTES + REDUCTION_BYTES * specs.len()

@@ -8,6 +8,7 @@ mod extreme;
 mod floats;
 mod groups;
 mod integers;
+mod kept;
 mod location;
 mod packing;
 mod rows;

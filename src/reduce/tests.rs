@@ -189,3 +189,60 @@ fn the_sign_of_a_zero_real_part_does_not_outweigh_the_imaginary_part() {
         assert_eq!(Operation::Min.combine(a, b), Some(low));
     }
 }
+
+/// The first unit has two of four rows, and any other has one.
+fn check_kept_rows<T: Element, S: Element>(term: Term, len: usize, rows: &[T]) {
+    let (specs, rows) = (spec::<S>(Operation::Sum, len), Vec::from_iter(rows.chunks(len)));
+    let [kept, usual] = [Accumulator::for_rows(&specs, rows.len()), Accumulator::new(&specs)];
+    let (first, rest) = rows.split_at(if rows.len() > 3 { 2 } else { 1 });
+    for unit in [first].into_iter().chain(rest.chunks(1)) {
+        for sums in [&kept, &usual] {
+            let rows = unit.iter().map(|row| bytes_of(row)).collect();
+            let mut addends = [Addend::FromInput(Rows { term, dtype: T::DTYPE, rows })];
+            sums.add(&mut addends);
+            assert_eq!(matches!(addends[0], Addend::Nothing), std::ptr::eq(sums, &kept));
+        }
+    }
+    let [kept, usual] = [kept, usual].map(|sums| {
+        let mut bytes = sums.result(0, (2, true), Default::default()).unwrap().to_vec();
+        (0..sums.stripe_count()).for_each(|stripe| sums.append_packed(stripe, &mut bytes));
+        bytes
+    });
+    assert!(kept == usual, "{} rows of {}", rows.len(), T::DTYPE);
+}
+
+#[test]
+fn kept_rows_give_the_bits_of_the_state() {
+    let (rng, len) = (&mut fastrand::Rng::with_seed(7), (1 << 16) + 77);
+    for count in 1..=4 {
+        let mut rows = Vec::from_iter((0..count * len).map(|_| f64::from(rng.i16(..)) / 64.0));
+        // Each case lies among columns that a plain addition serves.
+        let (tie, beyond_the_bins) = (2_f64.powi(-53), 1.0 + f64::EPSILON);
+        let cases = [
+            [1.0, tie * beyond_the_bins, 0.0, 0.0],
+            [1.0, 1e-3, -1.0, 0.0],
+            [0.1, 0.2, 0.3, 0.4],
+            [1e300, -1e300, 1e-300, 0.0],
+            [f64::MAX, f64::MAX, -f64::MAX, 0.0],
+            [-f64::NAN, 1.0, 1.0, 1.0],
+            [f64::INFINITY, f64::NEG_INFINITY, 1.0, 1.0],
+            [-0.0; 4],
+            [5e-324, 1e-320, -1e-315, 2e-308],
+        ];
+        for (number, case) in cases.into_iter().enumerate() {
+            (0..count).for_each(|row| rows[row * len + 2048 * number] = case[row]);
+        }
+        for row in rows.chunks_mut(len) {
+            row[len / 2..].fill_with(|| (rng.f64() - 0.5) * 2_f64.powi(rng.i32(-8..8)));
+        }
+        check_kept_rows::<_, f64>(Term::Value, len, &rows);
+        check_kept_rows::<_, f64>(
+            Term::Value,
+            len,
+            &Vec::from_iter(rows.iter().map(|&it| it as f32)),
+        );
+        let counts = Vec::from_iter((0..count * len).map(|_| rng.i16(..)));
+        check_kept_rows::<_, i64>(Term::Value, len, &counts);
+        check_kept_rows::<_, u64>(Term::LowSquare, len, &counts);
+    }
+}

@@ -10,7 +10,7 @@ use crate::output::BoxJournal;
 use crate::output::publish::{cannot_write, folder_of, remove_if_present, sync_folder};
 use crate::output::shard::{LedgerRow, ShardWriter, UnitClass};
 use crate::output::sums::{HeldSums, Replacement, SumsWriter};
-use crate::reduce::GroupAddends;
+use crate::reduce::{Accumulator, GroupAddends};
 
 /// Unless the user has chosen an interval: this, or so many times what the last commit took.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -52,8 +52,25 @@ impl<'w> Commits<'w> {
         let Assignment { manifest, parameter_set, memory, .. } = assignment;
         let slots =
             if manifest.layout.groups.is_some() { memory.group_slots } else { memory.partial_sums };
+        let (declared, layout) = (&round.job.declared, &manifest.layout);
+        let sizes = match &declared.groups {
+            Some(groups)
+                if layout.groups.is_some()
+                    && !declared.row_sources.is_empty()
+                    && Accumulator::is_large(&layout.reductions) =>
+            {
+                groups.sizes(layout.positions())
+            }
+            _ => Vec::new(),
+        };
         Self {
-            sums: SumsWriter::new(writer.path(), manifest, *parameter_set, (slots, memory.threads)),
+            sums: SumsWriter::new(
+                writer.path(),
+                manifest,
+                *parameter_set,
+                (slots, memory.threads),
+                sizes,
+            ),
             writer,
             assignment,
             totals: &round.totals,

@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::output::sums::StoredGroups;
 use crate::output::{Excerpt, OutputPaths, ResultLayout, StackedTotals, StopCheck};
 use crate::process::Kernel;
-use crate::reduce::{GroupSums, SumsByGroup};
+use crate::reduce::{GroupSums, Operation, SumsByGroup};
 use crate::schedule::groups_in_a_window;
 
 #[derive(Clone, Copy)]
@@ -48,6 +48,7 @@ struct Spare<'p> {
     kernel: Option<Box<dyn Kernel + 'p>>,
     /// New pages would cost more than filling these does.
     buffers: Vec<Buffer>,
+    stripe: Buffer,
 }
 
 impl<'p> GroupFinishing<'_, 'p> {
@@ -100,6 +101,9 @@ impl<'p> GroupFinishing<'_, 'p> {
                 GroupSource::Files(_) => (read, false),
             };
             lock(&all.done)[group] = sums.0.done() as u64;
+            if groups.len() == 1 && self.has_only_plain_sums() {
+                return self.write_sums(group, sums, spare, threads, &all.stacked);
+            }
             let mut finished = self.group(group, sums, spare, threads)?;
             if let Some(passes) = &all.passes {
                 let asked = finished.as_mut().map(|it| std::mem::take(&mut it.next_passes));
@@ -130,6 +134,33 @@ impl<'p> GroupFinishing<'_, 'p> {
         }
         let mut joined = joined.iter().enumerate().filter(|(_, bytes)| !bytes.is_empty());
         joined.try_for_each(|(total, bytes)| all.stacked.write(total, groups.start, bytes))
+    }
+
+    /// If so, the totals are the reductions as they are, and no hook needs to see them whole.
+    fn has_only_plain_sums(&self) -> bool {
+        let declared = &self.job.declared;
+        samples::is_built_in(self.job)
+            && declared.step_with_passes.is_none()
+            && declared.summaries.is_empty()
+            && declared.hidden.is_empty()
+            && declared.reductions.iter().all(|spec| spec.operation == Operation::Sum)
+    }
+
+    fn write_sums(
+        &self,
+        group: usize,
+        (sums, keeps): (&GroupSums, bool),
+        spare: &mut Spare<'p>,
+        threads: usize,
+        stacked: &StackedTotals,
+    ) -> Result<()> {
+        (0..self.layout.reductions.len())
+            .try_for_each(|index| {
+                let write =
+                    |offset, bytes: &[u8]| stacked.write_part(index, (group, offset), bytes);
+                sums.sums.result_in_stripes(index, (threads, keeps), &mut spare.stripe, write)
+            })
+            .with_context(|| self.job.label_of(group))
     }
 
     /// `None` for a group that rests in this pass.

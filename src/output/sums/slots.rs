@@ -21,6 +21,8 @@ type Slot = RwLock<Option<Box<Resident>>>;
 pub(super) struct Slots<'m> {
     layout: &'m ResultLayout,
     slots: Vec<Slot>,
+    /// By group, its positions. It may be empty.
+    sizes: Vec<usize>,
 }
 
 /// The slot of a group's clean sums.
@@ -30,9 +32,9 @@ pub(crate) fn slot_of(group: usize, slots: usize) -> usize {
 
 impl<'m> Slots<'m> {
     /// Without groups, the sums of units with failures get one more than `count`.
-    pub(super) fn new(layout: &'m ResultLayout, count: usize) -> Self {
+    pub(super) fn new(layout: &'m ResultLayout, count: usize, sizes: Vec<usize>) -> Self {
         let count = count + usize::from(layout.groups.is_none());
-        Self { layout, slots: std::iter::repeat_with(Slot::default).take(count).collect() }
+        Self { layout, sizes, slots: std::iter::repeat_with(Slot::default).take(count).collect() }
     }
 
     fn slot(&self, thread: usize, class: UnitClass, group: usize) -> &Slot {
@@ -61,8 +63,13 @@ impl<'m> Slots<'m> {
         }
         let mut slot = slot.write().unwrap_or_else(PoisonError::into_inner);
         slot.take_if(|it| !is_own(it)).map_or(Ok(()), |other| spill(&other))?;
-        let new = || Resident { class, group, sums: GroupSums::new(&self.layout.reductions) };
-        slot.get_or_insert_with(|| Box::new(new()));
+        slot.get_or_insert_with(|| {
+            let sums = match self.sizes.get(group) {
+                Some(&size) => GroupSums::of_size(&self.layout.reductions, size),
+                None => GroupSums::new(&self.layout.reductions),
+            };
+            Box::new(Resident { class, group, sums })
+        });
         let slot = RwLockWriteGuard::downgrade(slot);
         Ok(visit(&slot.as_ref().expect("it has just been filled").sums))
     }

@@ -45,11 +45,13 @@ struct Series {
 pub(crate) type Replacement = (Draft, Vec<PathBuf>);
 
 impl<'m> SumsWriter<'m> {
+    /// With the `sizes` of the groups, those of few positions may keep their rows.
     pub(crate) fn new(
         shard: &Path,
         manifest: &'m Manifest,
         parameter_set: usize,
         (slots, threads): (usize, usize),
+        sizes: Vec<usize>,
     ) -> Self {
         let layout = &manifest.layout;
         let is_much = layout.groups.is_some() || Accumulator::is_large(&layout.reductions);
@@ -61,7 +63,7 @@ impl<'m> SumsWriter<'m> {
             layout,
             shard: shard.to_owned(),
             threads: if is_much { threads } else { 1 },
-            slots: Slots::new(layout, slots),
+            slots: Slots::new(layout, slots, sizes),
             series: UnitClass::BOTH.map(series),
             error: Mutex::default(),
         }

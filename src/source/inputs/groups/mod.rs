@@ -206,6 +206,14 @@ impl Groups {
         part.to_slice().map_or_else(|| part.iter().copied().collect(), <[u32]>::to_vec)
     }
 
+    /// How many positions each group has, of so many in all.
+    pub(crate) fn sizes(&self, positions: usize) -> Vec<usize> {
+        let (mut sizes, repeats) = (vec![0; self.count()], positions / self.numbers.len().max(1));
+        let labelled = self.numbers.iter().filter(|&&group| group != NO_GROUP);
+        labelled.for_each(|&group| sizes[group as usize] += repeats);
+        sizes
+    }
+
     /// For messages, such as `month 3` or `state 'on'`.
     pub(crate) fn label_text(&self, group: usize) -> String {
         self.labels.text(&self.name, group)
