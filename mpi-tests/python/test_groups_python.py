@@ -219,6 +219,13 @@ def test_rows_for_another_part_of_the_time_are_refused():
     days = xarray.DataArray(np.zeros(366), {"dayofyear": np.arange(1, 367)})
     with pytest.raises(sw.InputError, match="a row for each dayofyear, not for each month"):
         anomalies(SST, days)
+    with pytest.raises(sw.InputError, match="a row for each dayofyear, not for each month"):
+        anomalies(SST, days.expand_dims(lat=SST.lat))
+    with pytest.raises(sw.InputError, match="366 rows along 'doy', and .* take only 12"):
+        anomalies(SST, days.rename(dayofyear="doy"))
+    kwargs = {"row": sw.aligned(days, by=SST.time.dt.month.values)}
+    with pytest.raises(sw.InputError, match="366 rows along 'dayofyear', and .* take only 12"):
+        sw.map(lambda _, row: row, SST, kwargs=kwargs, signal_axes="lat,lon", workers=0)
 
 
 def test_labels_of_masked_positions_need_no_rows():

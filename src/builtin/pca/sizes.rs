@@ -59,11 +59,12 @@ impl Sizes {
     }
 
     /// What a pass holds of a search on disk: the block that it multiplies, and the channels, of
-    /// which the allocator may keep the earlier pass's too.
+    /// which the allocator may keep the earlier pass's too. The program itself has grown by then.
     pub(super) fn pass_bytes(&self) -> usize {
         const MOST_KEPT_BYTES: usize = 32 << 20;
+        const GROWTH_BYTES: usize = 4 << 20;
         let vector = self.len * size_of::<f64>();
-        (self.at_once + 3) * vector + (3 * vector).min(MOST_KEPT_BYTES)
+        (self.at_once + 3) * vector + (3 * vector).min(MOST_KEPT_BYTES) + GROWTH_BYTES
     }
 
     /// The most that a rank holds between two passes: the vectors, or a panel of them and two

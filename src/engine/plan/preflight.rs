@@ -103,6 +103,9 @@ impl<'a, 'p> Preflight<'a, 'p> {
         if is_fresh || needs.bytes_per_thread > shares[0].budget_bytes {
             plan_memory(&needs, (&shares, is_fresh), 0, layout.grid.unit_count())?;
         }
+        if is_fresh && job.declared.step_with_passes.is_some() && shares.len() > 1 {
+            check_room_to_grow(&needs, &shares[0], layout.grid.unit_count())?;
+        }
         let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
         let form = Form {
             is_zarr: paths.as_ref().is_some_and(|paths| paths.is_for_zarr()),
@@ -439,6 +442,19 @@ fn memory_needs(
         multiplier,
         options.compression,
     ))
+}
+
+/// Ranks that exchange large sums are larger after a pass than before it. A job should not get
+/// through its first pass, only to be refused in the next.
+fn check_room_to_grow(needs: &MemoryNeeds, share: &Share, units: usize) -> Result<()> {
+    const MOST_GROWTH_BYTES: u64 = 12 << 20;
+    let growth = needs.all_sums_bytes().min(MOST_GROWTH_BYTES);
+    let grown = Share {
+        margin_bytes: share.margin_bytes + growth,
+        budget_bytes: share.budget_bytes.saturating_sub(growth),
+        ..share.clone()
+    };
+    plan_memory(needs, (&[grown], true), 0, units).map(drop)
 }
 
 fn plan_memory(

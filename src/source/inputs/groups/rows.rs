@@ -69,6 +69,7 @@ impl Inputs {
         notes.remarks.extend(self.check_presence(&whole.with_stored_rules(), Holes::Refused)?);
 
         let rows = self.rows_of_labels(&*table, axis, labelling)?;
+        check_rows_are_of_labels(&*table, axis, &labelling.name, rows.iter().flatten().count())?;
         if let Some(group) = self.needed_but_lacking(&rows, labelling, main, mask)? {
             let label = labelling.found.labels.text(&labelling.name, group);
             return Err(Error::input(format!("it has no row for {label}")));
@@ -188,12 +189,28 @@ fn axis_of_rows(table: &dyn Source, name: &str) -> Result<usize> {
         return Ok(axis);
     }
     // The numbers of months are those of days and hours too, so no row would be found lacking.
-    match names.get(&0) {
-        Some(first) if TimePart::named(first).and(TimePart::named(name)).is_some() => {
-            Err(Error::input(format!("it has a row for each {first}, not for each {name}")))
-        }
-        _ => Ok(0),
+    match names.values().find(|own| TimePart::named(own).and(TimePart::named(name)).is_some()) {
+        Some(own) => Err(Error::input(format!("it has a row for each {own}, not for each {name}"))),
+        None => Ok(0),
     }
+}
+
+/// Where only one of the two is named as a part of a time, rows that no label takes are the only
+/// sign that they are of different parts.
+fn check_rows_are_of_labels(
+    table: &dyn Source,
+    axis: usize,
+    name: &str,
+    used: usize,
+) -> Result<()> {
+    let (own, len) = (table.description().labels().axis_name(axis), table.info().shape[axis]);
+    if used == len || TimePart::named(&own).is_some() == TimePart::named(name).is_some() {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "it has {len} rows along '{own}', and the labels '{name}' take only {used}, so it may be a \
+         table of something else. If it is not, give its axis and the labels the same name"
+    )))
 }
 
 /// For each axis of the table, the one of the input's that it runs along. That is its namesake of
