@@ -99,8 +99,8 @@ impl Process for Bin {
         plan.quick_hook();
         plan.physical_values()?;
         plan.missing_as_zero();
-        let seen = plan.stored_axes()?.into_iter().filter(|it| it.is_signal() && !it.is_dropped());
-        let shape = Vec::from_iter(seen.map(|it| it.selected().len()));
+        let seen = plan.stored_signal_axes()?.into_iter().filter(|(_, it)| !it.is_dropped());
+        let shape = Vec::from_iter(seen.map(|(_, it)| it.selected().len()));
         let is_small = self.factors(&shape)?.iter().product::<usize>() <= 1 << 16;
         match plan.stored_type()? {
             DType::Bool | DType::U8 if is_small => {

@@ -74,7 +74,7 @@ impl FlatField {
     fn read_key(&self, plan: &mut Plan<'_>) -> Result<Option<Vec<i64>>> {
         let path = match &self.image_key {
             Some(path) => Some(path.clone()),
-            None => self.own_key(plan)?,
+            None => plan.glance(|plan| self.own_key(plan))?,
         };
         let Some(path) = &path else { return Ok(None) };
         let key = plan.side::<i64, Ix1>(path)?.to_vec();
@@ -117,9 +117,9 @@ impl FlatField {
 
         let of_position =
             |key: &[i64]| frames.stored_indices(0).map(|at| key[at] == PROJECTION).collect();
-        let is_projection: Vec<_> = match frames.position_shape() {
-            [] => Vec::new(),
-            _ => key.map(of_position).unwrap_or_default(),
+        let is_projection: Vec<_> = match key {
+            Some(key) if !frames.position_shape().is_empty() => of_position(key),
+            _ => Vec::new(),
         };
         if let others @ 1.. = is_projection.iter().filter(|&&is| !is).count() {
             plan.warn(format!("{others} of the result's frames are no projections, and are NaN"));
@@ -197,7 +197,7 @@ impl<F: Element + Float + Logarithm> Hooks for Corrector<F> {
         for (row, (frame, data)) in
             frames.zip(unit.blank_output_slice(&self.data)?.chunks_mut(len)).enumerate()
         {
-            if self.is_projection.get(unit.flat_index(row)) == Some(&false) {
+            if !self.is_projection.is_empty() && !self.is_projection[unit.flat_index(row)] {
                 continue;
             }
             match (self.minus_log, self.has_c_logarithm) {

@@ -13,8 +13,8 @@ use crate::cluster::{InterpreterMemory, Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
 pub use crate::option::Spelling;
 pub use crate::process::foreign::{
-    Answer, ForeignPlan, ForeignProcess, ForeignState, ForeignTotals, ForeignUnit, note_drawn,
-    note_opened,
+    Answer, ForeignPlan, ForeignProcess, ForeignSeen, ForeignState, ForeignTotals, ForeignUnit,
+    note_drawn, note_opened,
 };
 pub use crate::runner::stream::TaskStream;
 pub use crate::source::{ReadLazily, Tiles, read_lazy_arrays_with};

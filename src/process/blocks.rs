@@ -1,8 +1,10 @@
 //! Units that are N-d blocks of the array.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::error::{Error, Result};
+use crate::source::{Seen, Sight};
 
 /// How [`Plan::blocks`](super::Plan::blocks) cuts the array.
 ///
@@ -71,11 +73,13 @@ pub struct Block {
     pub(crate) shape: Vec<usize>,
     pub(crate) halo: Vec<usize>,
     pub(crate) array_shape: Vec<usize>,
+    pub(crate) seen: Arc<Seen>,
 }
 
 impl Block {
     /// Its index in the grid of blocks: for stored blocks, the chunk index.
     pub fn index(&self) -> &[usize] {
+        self.seen.note(Sight::Place);
         &self.index
     }
 
@@ -84,6 +88,7 @@ impl Block {
     /// It counts from the start of `--select`, so it indexes an array from
     /// [`Plan::side_along`](super::Plan::side_along), and not one from `Plan::side`.
     pub fn offset(&self) -> &[usize] {
+        self.seen.note(Sight::Place);
         &self.offset
     }
 
@@ -99,6 +104,7 @@ impl Block {
 
     /// The shape of the whole array.
     pub fn array_shape(&self) -> &[usize] {
+        self.seen.note(Sight::Extent);
         &self.array_shape
     }
 
@@ -115,6 +121,7 @@ impl Block {
             shape: pick(&self.shape, shape),
             halo: pick(&self.halo, &zeros),
             array_shape: shape.to_vec(),
+            seen: self.seen.clone(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
 use crate::array::Buffer;
 use crate::error::{Context, Error, Result};
 use crate::option::axis::{GivenAxes, GivenAxis};
-use crate::source::{ArrayPath, Inputs};
+use crate::source::{ArrayPath, Inputs, Seen};
 
 pub(crate) trait AnyProcess: Sync {
     fn name(&self) -> &str;
@@ -112,7 +112,8 @@ impl<P: Process> AnyProcess for P {
 
     fn setup(&self, inputs: &Inputs) -> Result<(Declaration, Box<dyn Kernel + '_>)> {
         let mut plan = Plan::new(inputs);
-        let state = catch_panic(|| Process::setup(self, &mut plan)).context(P::NAME)?;
+        let setup = || Seen::setting_up(|| Process::setup(self, &mut plan));
+        let state = catch_panic(setup).context(P::NAME)?;
         plan.conclude(P::NAME, Box::new(WithState { process: self, state }))
     }
 }
@@ -153,7 +154,8 @@ pub(super) fn summaries_from(
         step_with_passes: declared.step_with_passes,
         next_pass: None,
     };
-    catch_panic(|| finish(&mut totals)).context("finish")?;
+    // An update runs `finish` again.
+    catch_panic(|| Seen::glancing(|| finish(&mut totals))).context("finish")?;
     if let Some(next) = totals.next_pass {
         return Ok(Finishing { summaries: Vec::new(), next_passes: vec![next] });
     }

@@ -1,11 +1,12 @@
 //! The handle of an array that the hook reads.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use ndarray::IxDyn;
 
 use super::Block;
-use crate::source::{AxisSlice, Selection, Take};
+use crate::source::{AxisSlice, Seen, Selection, Sight, Take};
 
 /// An array that the hook reads, as elements `T` in a view with dimension `D`.
 #[derive(Clone, Debug)]
@@ -24,11 +25,19 @@ pub struct Input<T, D = IxDyn> {
     stored_positions: Vec<(usize, usize)>,
     /// If it is tied to the input, the input's axis for each of its own.
     ties: Option<Vec<Option<usize>>>,
+    seen: Arc<Seen>,
+    /// Blocks may outlast a change of the signal axes, so for those it counts who asks.
+    signal_of_blocks: Option<String>,
     types: PhantomData<fn() -> (T, D)>,
 }
 
 impl<T, D> Input<T, D> {
-    pub(super) fn new(index: usize, selection: &Selection) -> Self {
+    pub(super) fn new(
+        index: usize,
+        selection: &Selection,
+        seen: &Arc<Seen>,
+        has_blocks: bool,
+    ) -> Self {
         let stored = selection.source.info().shape.iter().copied().enumerate();
         Self {
             index,
@@ -41,7 +50,16 @@ impl<T, D> Input<T, D> {
             take: selection.take().cloned(),
             stored_positions: stored.filter(|&(axis, _)| !selection.is_signal[axis]).collect(),
             ties: selection.ties.as_ref().map(|ties| ties.selected.clone()),
+            seen: seen.clone(),
+            signal_of_blocks: has_blocks.then(|| signal_text(selection)),
             types: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn note_signal(&self) {
+        if let Some(signal) = &self.signal_of_blocks {
+            self.seen.note_values("the signal axes", signal.as_bytes());
         }
     }
 
@@ -55,22 +73,25 @@ impl<T, D> Input<T, D> {
 
     /// The whole array's shape, after `--select` and `--take`.
     pub fn shape(&self) -> &[usize] {
+        self.seen.note(Sight::Extent);
         &self.shape
     }
 
     /// The lengths of the position axes.
     pub fn position_shape(&self) -> &[usize] {
+        self.seen.note(Sight::Extent);
         &self.position_shape
     }
 
     /// The shape of one measurement.
     pub fn signal_shape(&self) -> &[usize] {
+        self.note_signal();
         &self.signal_shape
     }
 
     /// The number of elements in one measurement.
     pub fn signal_len(&self) -> usize {
-        self.signal_shape.iter().product()
+        self.signal_shape().iter().product()
     }
 
     /// Which axes of [`Input::shape`] are the signal axes, in rising order.
@@ -96,6 +117,10 @@ impl<T, D> Input<T, D> {
     /// # Panics
     /// If there is no such axis.
     pub fn stored_indices(&self, axis: usize) -> impl ExactSizeIterator<Item = usize> + use<T, D> {
+        match self.signal_axes.contains(&axis) {
+            true => self.note_signal(),
+            false => self.seen.note(Sight::Extent),
+        }
         let (slice, stored) = (self.slices[self.stored_axes[axis]], self.stored_axes[axis]);
         let taken =
             self.take.as_ref().and_then(|it| Some((it.picks.clone(), it.place_of(stored)?)));
@@ -112,6 +137,7 @@ impl<T, D> Input<T, D> {
     /// Unless there is one coordinate for each position axis.
     pub fn stored_position(&self, coordinates: &[usize]) -> usize {
         assert_eq!(coordinates.len(), self.position_shape.len(), "one for each position axis");
+        self.seen.note(Sight::Place);
         let axes =
             self.stored_positions.iter().map(|it| it.0).filter(|&it| !self.slices[it].dropped);
         let before_take = self.take.as_ref().map(|take| take.spread(axes, coordinates));
@@ -122,4 +148,10 @@ impl<T, D> Input<T, D> {
             flat * len + slice.stored(index.copied().unwrap_or(0))
         })
     }
+}
+
+/// The length of each signal axis in the file, and what is selected of it.
+pub(super) fn signal_text(selection: &Selection) -> String {
+    let (lengths, axes) = (&selection.source.info().shape, selection.stored_signal_axes());
+    format!("{:?}", Vec::from_iter(axes.iter().map(|&it| (lengths[it], selection.slices[it]))))
 }

@@ -54,7 +54,7 @@ impl Unit<'_> {
     pub(super) fn position_number(&self, row: usize) -> usize {
         let shape = match self.place {
             Place::Positions { shape, .. } => shape,
-            Place::Block { block, .. } => block.array_shape(),
+            Place::Block { block, .. } => &block.array_shape,
         };
         ravel(self.coordinates(row).into_iter().zip(shape.iter().copied()))
     }

@@ -12,6 +12,7 @@ use super::{Appended, Block, Input, Output, Place, Reduction, Values};
 use crate::array::{Element, bytes_of, elements, elements_mut, fill_with, ravel};
 use crate::error::{Error, Result};
 use crate::reduce::Operation;
+use crate::source::{Seen, Sight};
 
 /// A buffer for the hook to fill. It holds stale bytes until it is `touched`.
 pub(super) struct Slot<'u> {
@@ -48,6 +49,7 @@ pub(crate) struct Touched {
 /// and each has a twin that gives the same elements as a slice.
 pub struct Unit<'u> {
     pub(super) place: Place<'u>,
+    pub(super) seen: &'u Seen,
     pub(super) inputs: Vec<&'u [u8]>,
     pub(super) outputs: Vec<Slot<'u>>,
     /// By reduction, and then by part.
@@ -85,6 +87,7 @@ impl<'u> Unit<'u> {
     /// If there is no such row.
     pub fn coordinates(&self, row: usize) -> Vec<usize> {
         self.check_row(row);
+        self.seen.note(Sight::Place);
         self.place.coordinates(row)
     }
 
@@ -97,7 +100,7 @@ impl<'u> Unit<'u> {
     pub fn flat_index(&self, row: usize) -> usize {
         let (at, shape) = match self.place {
             Place::Positions { shape, .. } => (self.coordinates(row), shape),
-            Place::Block { block, .. } => (block.offset.clone(), block.array_shape()),
+            Place::Block { block, .. } => (block.offset().to_vec(), &block.array_shape[..]),
         };
         ravel(at.into_iter().zip(shape.iter().copied()))
     }
@@ -280,7 +283,7 @@ impl<'u> Unit<'u> {
     }
 
     pub(crate) fn new(
-        place: Place<'u>,
+        (place, seen): (Place<'u>, &'u Seen),
         inputs: Vec<&'u [u8]>,
         outputs: impl Iterator<Item = &'u mut [u8]>,
         contributions: impl Iterator<Item = Option<(&'u mut [u8], bool)>>,
@@ -295,6 +298,7 @@ impl<'u> Unit<'u> {
         );
         Self {
             place,
+            seen,
             inputs,
             outputs,
             contributions,

@@ -34,7 +34,7 @@ use input::SourceMetadata;
 pub(crate) use inputs::{
     Applied, EarlierPasses, GroupPasses, GroupRecord, Groups, HandedArray, Holes, InputOptions,
     Inputs, LabelsRead, LargeBytes, NO_GROUP, Narrowing, Opener, OutputFacts, Preference, Reading,
-    Reads, STEM, StepPasses, signal_flags,
+    Reads, STEM, Seen, Sight, StepPasses, signal_flags,
 };
 pub(crate) use opening::{OpenOptions, Opening, listed_items};
 use storage::absence::Absences;

@@ -15,7 +15,7 @@ pub(super) fn read(plan: &mut Plan<'_>, file: &Path) -> Result<Vec<Vec<(u32, f64
     )?;
     let (shape, weights) =
         (plan.side::<u64, Ix1>(&member("shape"))?, plan.side::<f64, Ix1>(&member("data"))?);
-    let axes = Vec::from_iter(plan.stored_axes()?.into_iter().filter(StoredAxis::is_signal));
+    let axes = Vec::from_iter(plan.stored_signal_axes()?.into_iter().map(|(_, axis)| axis));
     let detector = Vec::from_iter(axes.iter().map(StoredAxis::stored_len));
     let pixels = detector.iter().product::<usize>();
     let shape: Vec<_> = shape.iter().map(|&len| len as usize).collect();

@@ -39,7 +39,8 @@ impl Quantile {
 
     /// The way depends on shapes and types alone, so that a job resumes under any memory bound.
     fn declare<T: Element>(&self, plan: &mut Plan<'_>) -> Result<State> {
-        let [positions, series] = plan.input_shapes()?.map(|it| it.iter().product::<usize>());
+        let shapes = plan.glance(Plan::input_shapes)?;
+        let [positions, series] = shapes.map(|it| it.iter().product::<usize>());
         let groups = plan.groups()?.map_or(1, |groups| groups.count());
         let counts = MOST_COUNTS.min(MOST_COUNTS_OF_ALL_GROUPS / groups);
         let are_few = series.saturating_mul(self.q.len() * COUNTS_OF_FEW) <= counts;

@@ -64,7 +64,8 @@ fn declare<T: Sample>(plan: &mut Plan<'_>) -> Result<State> {
 
 fn of_counts<T: Sample + Count>(plan: &mut Plan<'_>) -> Result<State> {
     let input: Input<T, Ix2> = plan.positions()?;
-    let positions: usize = input.position_shape().iter().product();
+    // The two ways have other reductions.
+    let positions: usize = plan.glance(|_| input.position_shape().iter().product());
     // The engine lists a unit's rows, which is not worth it for very short ones.
     let is_suited =
         positions <= exact::MAX_POSITIONS && input.signal_len() >= exact::MIN_SIGNAL_LEN;

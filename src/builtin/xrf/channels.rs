@@ -89,8 +89,7 @@ impl ChannelAxis {
 
 /// The last signal axis that the hook sees, and its number in the file.
 pub(super) fn channel_axis(plan: &Plan<'_>) -> Result<Option<(usize, StoredAxis)>> {
-    let mut axes = plan.stored_axes()?.into_iter().enumerate();
-    Ok(axes.rfind(|(_, axis)| axis.is_signal() && !axis.is_dropped()))
+    Ok(plan.stored_signal_axes()?.into_iter().rfind(|(_, axis)| !axis.is_dropped()))
 }
 
 /// Reverses each spectrum of `channels` values.

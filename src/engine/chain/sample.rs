@@ -49,7 +49,7 @@ impl<'s, 'c> Sampler<'s, 'c> {
             Vec::from_iter(declared.reductions.iter().map(|it| Buffer::zeroed(it.bytes())));
         let mut batch = Batch::default();
         let mut unit = Unit::new(
-            Place::Positions { region, shape: &shape, unmasked: None },
+            (Place::Positions { region, shape: &shape, unmasked: None }, &self.inputs.seen),
             batch.read_position(&declared, region)?,
             outputs.iter_mut().map(|bytes| &mut **bytes),
             unused.iter_mut().map(|bytes| Some((&mut **bytes, false))),

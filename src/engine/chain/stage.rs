@@ -238,7 +238,11 @@ impl<'c> Stage<'c> {
             && step.declared.main().is_some_and(|it| it.shape == shape);
         // Aligned inputs are read beside the job's own.
         let can_be_read = step.declared.inputs.len() == 1 || steps[0].declared.main().is_some();
-        Ok((keeps_positions && can_be_read).then_some(step))
+        if !(keeps_positions && can_be_read) {
+            return Ok(None);
+        }
+        inputs.seen.include(&own.seen);
+        Ok(Some(step))
     }
 
     /// The stage that begins with `step`, after one that has declared `last`.

@@ -81,7 +81,7 @@ impl<'a, 'p> Hook<'a, 'p> {
         let count = by_part.len();
         let lent = (0..count * self.layout.reductions.len())
             .map(|slot| by_part[slot % count].next()?.as_mut().map(Contribution::lend));
-        let mut unit = Unit::new(geometry.place(job), inputs, rows, lent);
+        let mut unit = Unit::new((geometry.place(job), &job.inputs.seen), inputs, rows, lent);
         unit.parts = parts;
         (unit.keeps_going, unit.is_repeat) = (self.keep_going, geometry.is_repeat);
         let (results, limit) = (job.declared.ragged.len(), job.declared.ragged_limit);

@@ -43,6 +43,7 @@ impl UnitGeometry {
             shape: region.shape.clone(),
             halo: declared.halo(),
             array_shape: grid.shape(),
+            seen: job.inputs.seen.clone(),
         });
         let mask = batch.mask.as_ref().map(|(held, flags)| {
             let mut mask = Vec::new();

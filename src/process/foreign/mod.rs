@@ -3,6 +3,7 @@
 mod means;
 mod plan;
 mod requests;
+mod seen;
 mod totals;
 mod unit;
 mod watch;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use plan::{Answer, ForeignPlan};
+pub use seen::ForeignSeen;
 use serde_json::{Map, Value};
 pub use totals::ForeignTotals;
 pub use unit::ForeignUnit;
@@ -25,7 +27,7 @@ use super::{AnyProcess, Declaration, Finishing, Input, Kernel, Plan, Unit, catch
 use crate::array::Buffer;
 use crate::error::{Context, Result};
 use crate::option::axis::GivenAxes;
-use crate::source::{ArrayPath, Inputs};
+use crate::source::{ArrayPath, Inputs, Seen};
 
 /// What the constants and the fields of a [`Process`](super::Process) say.
 #[derive(Clone, Debug, serde::Deserialize)]
@@ -107,7 +109,7 @@ impl AnyProcess for Foreign {
         let mut foreign = ForeignPlan::new(&mut plan);
         let watch = self.watch.clone();
         let state = watch
-            .during(|| catch_panic(|| self.process.setup(&mut foreign)))
+            .during(|| catch_panic(|| Seen::setting_up(|| self.process.setup(&mut foreign))))
             .context(self.name())?;
         let (inputs, means) = foreign.into_parts();
         let locations = plan.declared.locations.clone();

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use ndarray::{ArcArray, Array, IxDyn};
 use serde_json::{Value, json};
 
+use super::ForeignSeen;
 use super::means::Mean;
 use super::requests::{Detail, Request};
 use crate::array::{Buffer, DType, Element, ElementVisitor, LazyArray, Region, bytes_of, elements};
@@ -54,6 +55,11 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
 
     pub(super) fn into_parts(self) -> (Vec<Input<u8>>, Vec<Mean>) {
         (self.inputs, self.means)
+    }
+
+    /// Where to note what the user's code learns from the answers' facts.
+    pub fn seen(&self) -> ForeignSeen {
+        ForeignSeen(self.plan.seen().clone())
     }
 
     /// Carries out a request, which is JSON such as `{"indices": {"shape": [9]}}`.
@@ -111,14 +117,15 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
     /// Takes the input of this number among all that the engine reads.
     fn handle(&mut self, index: usize) -> Answer {
         let spec = &self.plan.declared.inputs[index];
-        let (selection, input) = (&spec.selection, Input::new(index, &spec.selection));
+        let (selection, input) = (&spec.selection, self.plan.handle(index));
         let slices = selection.slices.iter().map(|it| json!([it.first, it.step, it.dropped]));
         let facts = json!({
             "number": self.inputs.len(),
             "dtype": spec.dtype,
             "can_be_missing": spec.flags_of().is_none() && selection.missing.is_some(),
-            "shape": input.shape(),
-            "signal_axes": input.signal_axes(),
+            "shape": selection.shape,
+            "signal_axes": selection.signal_axes,
+            "is_of_blocks": self.plan.declared.has_blocks(),
             "stored_axes": selection.stored_axes,
             "stored_shape": selection.source.info().shape,
             "is_signal": selection.is_signal,

@@ -28,7 +28,7 @@ impl ForeignUnit<'_, '_> {
                 unmasked.map(|places| bytemuck::cast_slice(places).to_vec()),
             ),
             Place::Block { block, mask } => {
-                let Block { index, offset, shape, halo, array_shape } = block;
+                let Block { index, offset, shape, halo, array_shape, .. } = block;
                 let shapes: Vec<_> = self.inputs.iter().map(|it| it.shape_in(block)).collect();
                 let place = json!({
                     "block": [index, offset, shape, halo, array_shape],

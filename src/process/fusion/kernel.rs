@@ -91,7 +91,8 @@ impl<'p> Member<'p> {
             }
             Some((slot.bytes.as_deref_mut()?, slot.is_blank))
         });
-        let mut part = Unit::new(unit.place.again(), inputs.clone(), lent.into_iter(), of_hook);
+        let place = (unit.place.again(), unit.seen);
+        let mut part = Unit::new(place, inputs.clone(), lent.into_iter(), of_hook);
         (part.keeps_going, part.is_repeat) = (unit.keeps_going, unit.is_repeat);
         part.parts = unit.parts;
         let Appended { limit, room, .. } = unit.appended;

@@ -9,7 +9,7 @@ use super::Plan;
 use crate::array::{Element, Region};
 use crate::error::Result;
 use crate::process::Input;
-use crate::source::{self, ArrayPath, NO_GROUP};
+use crate::source::{self, ArrayPath, NO_GROUP, Sight};
 
 /// The groups that the user's labels make of the positions, numbered as the labels are sorted.
 #[derive(Clone)]
@@ -44,7 +44,13 @@ impl Plan<'_> {
     /// need them, since the engine keeps every reduction and summary for each group.
     pub fn groups(&mut self) -> Result<Option<Groups>> {
         self.declared.knows_groups = true;
-        Ok(self.reading.groups()?.map(Groups))
+        let groups = self.reading.groups()?;
+        // It can tell every position's label, and those may change while the shape stays.
+        if let (Some(_), Some(labels)) = (&groups, self.reading.labels()) {
+            self.seen().note(Sight::Extent);
+            self.seen().note_values("the labels", format!("{labels:?}").as_bytes());
+        }
+        Ok(groups.map(Groups))
     }
 
     /// As [`Plan::aligned`], for an array with a row for each label, such as a climatology. The hook

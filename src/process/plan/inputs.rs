@@ -1,9 +1,12 @@
 //! Declaring what is read besides the input.
 
 use ndarray::{ArcArray, Array, Dimension, IxDyn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Plan, check_size};
-use crate::array::{DType, Element, Region, check_conversion, constant_bytes, shape_text};
+use crate::array::{
+    DType, Element, Region, bytes_of, check_conversion, constant_bytes, shape_text,
+};
 use crate::error::{Context, Error, Result};
 use crate::option::names::{SELECT, SIGNAL_AXES, TAKE};
 use crate::process::declaration::{InputRole, InputSpec};
@@ -104,6 +107,7 @@ impl Plan<'_> {
         path: &ArrayPath,
     ) -> Result<ArcArray<T, D>> {
         let whole = self.reading.side_like_signal::<T>(path)?;
+        self.note_signal(self.reading.main()?);
         let place = || format!("side input {path}");
         let cut = self.reading.main()?.cut_like_signal(whole.view()).with_context(place)?;
         let dim: D = whole_dim(cut.shape()).with_context(place)?;
@@ -143,6 +147,7 @@ impl Plan<'_> {
         }
         let shape = Vec::from_iter(axes.iter().map(|&axis| whole[axis]));
         let mean = self.reading.mean_of_frames(path, &shape, wanted)?;
+        self.note_signal(main);
         let cut = main.cut_like_signal(mean.view())?;
         self.reserve_memory(cut.len() * size_of::<f64>());
         Ok(Array::from_shape_vec(whole_dim::<D>(cut.shape())?, cut.iter().copied().collect())?)
@@ -153,13 +158,18 @@ impl Plan<'_> {
     pub fn peek<T: Element, D: Dimension>(&self, path: &ArrayPath) -> Result<ArcArray<T, D>> {
         let apart = Reading::new(self.reading.inputs);
         apart.prefer(self.reading.values())?;
-        with_dimension(apart.side::<T>(path, None)?, path)
+        let values = apart.side::<T>(path, None)?;
+        let what = format!("a peek at {}", shape_text(values.shape()));
+        self.seen().note_values(&what, bytes_of(values.as_slice().expect("C order")));
+        with_dimension(values, path)
     }
 
     /// How many positions are not masked, or `enough` if there are more. It reads only so much of
     /// the mask. Call it after declaring the inputs, which may leave positions out.
     pub fn count_unmasked(&self, enough: usize) -> Result<usize> {
-        self.reading.count_unmasked(enough)
+        let count = self.reading.count_unmasked(enough)?;
+        self.seen().note_values(&format!("the unmasked of {enough}"), &count.to_le_bytes());
+        Ok(count)
     }
 
     /// The measurement at the first position that is not masked, if there is one. It is the same
@@ -169,6 +179,7 @@ impl Plan<'_> {
         let dim: D = whole_dim(&self.reading.main()?.signal_shape())?;
         self.check_memory()?;
         let values = self.reading.first_measurement()?;
+        self.seen().note_values("the first", bytes_of(values.as_deref().unwrap_or_default()));
         Ok(values.map(|values| Array::from_shape_vec(dim, values)).transpose()?)
     }
 
@@ -198,6 +209,11 @@ impl Plan<'_> {
             let choice = self.declared.other_reference.get_or_insert_with(|| "the first".into());
             choice.push_str(&format!(", filled from {region}"));
         }
+        let values = reference.found.as_ref().and_then(|(_, values)| values.as_slice());
+        let digest = || Ok(xxh3_64(bytes_of(values.unwrap_or_default())));
+        let digest =
+            self.reading.inputs.cache.once(&format!("reference as {}", T::DTYPE), digest)?;
+        self.seen().note_values("the reference", &digest.to_le_bytes());
         Ok(reference.found.map(|(_, values)| values.into_shape_with_order(dim)).transpose()?)
     }
 
@@ -257,10 +273,13 @@ impl Plan<'_> {
                 .with_context(|| format!("{} (see {SIGNAL_AXES})", path()))?,
         };
         self.reading.note_type(&selection, T::DTYPE);
-        let (input, role) =
-            (Input::new(self.declared.inputs.len(), &selection), InputRole::Values(self.blank));
+        // Any change of the signal axes touches every position anyway.
+        if !self.declared.has_blocks() {
+            self.note_signal(&selection);
+        }
+        let (index, role) = (self.declared.inputs.len(), InputRole::Values(self.blank));
         self.declared.inputs.push(InputSpec { selection, dtype: T::DTYPE, role });
-        self.prepare_blanking(input.index).map(|()| input)
+        self.prepare_blanking(index).map(|()| self.handle(index))
     }
 }
 

@@ -11,6 +11,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
 pub use self::groups::Groups;
 pub use self::series::Series;
@@ -18,11 +19,12 @@ pub use self::stored::{StoredAxis, StoredCoordinate};
 use super::declaration::{Blank, Declaration, Domain};
 use super::description::Described;
 use super::extremes::{ExtremeOfRows, SkippingMissing};
-use super::{Blocks, Kernel};
+use super::input::signal_text;
+use super::{Blocks, Input, Kernel};
 use crate::array::{DType, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 use crate::reduce::Operation;
-use crate::source::{ArrayPath, Inputs, Reading};
+use crate::source::{ArrayPath, Inputs, Reading, Seen, Selection};
 
 /// HDF5 allows 32 axes, and a compressed shard needs one of them.
 const MAX_AXES: usize = 31;
@@ -91,6 +93,41 @@ impl<'p> Plan<'p> {
     /// last digits have changed since can then compute as it did, so that the job ends as it began.
     pub fn resumes_from_before(&self, format: u64) -> bool {
         self.reading.inputs.output.stored_format.is_some_and(|stored| stored < format)
+    }
+
+    /// Runs `look`, and keeps what that learns of the input from counting for `--update`.
+    ///
+    /// A process that has asked for the scan's shape is otherwise computed anew when that changes.
+    /// Use it only for a check, or for a choice that shows in what the process declares. No unit's
+    /// results may depend on it in any other way.
+    ///
+    /// ```
+    /// # use shardwise::prelude::*;
+    /// # fn setup(plan: &mut Plan<'_>) -> Result<()> {
+    /// let frames: Input<f32, Ix3> = plan.positions()?;
+    /// if plan.glance(|_| frames.position_shape().len()) != 2 {
+    ///     return Err(Error::input("the scan must have two axes"));
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn glance<T>(&self, look: impl FnOnce(&Self) -> T) -> T {
+        Seen::glancing(|| look(self))
+    }
+
+    pub(super) fn seen(&self) -> &Arc<Seen> {
+        &self.reading.inputs.seen
+    }
+
+    /// Something depends on how this array's signal axes are cut.
+    fn note_signal(&self, array: &Selection) {
+        self.seen().note_values("the signal axes", signal_text(array).as_bytes());
+    }
+
+    /// For the input of this number among all that the engine reads.
+    pub(super) fn handle<T, D>(&self, index: usize) -> Input<T, D> {
+        let selection = &self.declared.inputs[index].selection;
+        Input::new(index, selection, self.seen(), self.declared.has_blocks())
     }
 
     /// The job's seed, and the numbers of the step and of its earlier passes.

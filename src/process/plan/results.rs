@@ -15,6 +15,7 @@ use crate::process::{
     Summable, Summary,
 };
 use crate::reduce::{Candidate, Operation, ReductionSpec, Rows, Term};
+use crate::source::Sight;
 
 /// The results. Each is stored as `/results/NAME`.
 impl Plan<'_> {
@@ -304,6 +305,7 @@ impl Plan<'_> {
                 T::DTYPE
             )));
         }
+        self.seen().note(Sight::Place);
         let position_shape = self.grid_shape()?;
         let position_axes = position_shape.len();
         check_size(name, &[shape, &[position_axes]].concat(), DType::I64)?;

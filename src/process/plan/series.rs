@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ndarray::{Ix1, Ix2};
 
 use super::Plan;
-use crate::array::{Buffer, Element, Region, nonzero};
+use crate::array::{Buffer, Element, Region, bytes_of, nonzero};
 use crate::error::{Error, Result};
 use crate::option::names::ALSO;
 use crate::process::{Domain, Input, Output, OutputForm, Summary};
-use crate::source::NO_GROUP;
+use crate::source::{NO_GROUP, Sight};
 
 /// What [`Plan::series`] gives.
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ impl Plan<'_> {
     /// The lengths of the input's position axes, and of its signal axes, for a process that chooses
     /// its units by those.
     pub fn input_shapes(&self) -> Result<[Vec<usize>; 2]> {
+        self.seen().note(Sight::Extent);
         self.reading.main().map(|main| [main.position_shape(), main.signal_shape()])
     }
 
@@ -68,7 +69,8 @@ impl Plan<'_> {
             }
         }
         self.declared.series = Some(Default::default());
-        let (groups, mask) = (self.groups()?, self.reading.mask()?);
+        self.declared.knows_groups = true;
+        let (groups, mask) = (self.reading.groups()?, self.reading.mask()?);
         let groups = self.shared("the positions of each group", |plan| {
             plan.reserve_memory(positions.len() * 3 * size_of::<u32>());
             let (mut stored, mut is_wanted) = (Buffer::default(), vec![true; positions.len()]);
@@ -77,12 +79,15 @@ impl Plan<'_> {
                 nonzero(mask.dtype(), &stored, &mut is_wanted);
             }
             let mut members = vec![Vec::new(); groups.as_ref().map_or(1, |it| it.count())];
-            let of_positions = groups.map(|it| it.0.of_positions(&positions));
+            let of_positions = groups.map(|it| it.of_positions(&positions));
             for at in (0..positions.len()).filter(|&at| is_wanted[at]) {
                 match of_positions.as_ref().map_or(0, |groups| groups[at]) {
                     NO_GROUP => {}
                     group => members[group as usize].push(at as u32),
                 }
+            }
+            for (group, members) in members.iter().enumerate() {
+                plan.seen().note_values(&format!("group {group}"), bytes_of::<u32>(members));
             }
             Ok(members)
         })?;
@@ -103,7 +108,7 @@ impl Plan<'_> {
         if self.declared.series.is_none() {
             return Err(Error::new(format!("'{name}' needs Plan::series")));
         }
-        let (groups, item) = (self.groups()?.map(|it| it.count()), item.as_ref().to_vec());
+        let (groups, item) = (self.reading.groups()?.map(|it| it.count()), item.as_ref().to_vec());
         let form = OutputForm::OfSeries { groups, item };
         let leading = form.leading_shape();
         self.add_output(name, form, Some(leading))

@@ -1,9 +1,11 @@
 //! Looking at the input as its file has it.
 
+use std::sync::Arc;
+
 use super::Plan;
-use crate::array::{LazyArray, Region};
+use crate::array::{LazyArray, Region, bytes_of};
 use crate::error::{Context, Error, Result};
-use crate::source::{ArrayPath, AxisSlice, AxisValues, AxisVariable};
+use crate::source::{ArrayPath, AxisSlice, AxisValues, AxisVariable, Seen, Sight};
 
 /// An axis of the input in its file, and what `--select` takes of it; see [`Plan::stored_axes`].
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +49,7 @@ pub struct StoredCoordinate {
     name: String,
     units: Option<String>,
     numbers: LazyArray,
+    seen: Arc<Seen>,
 }
 
 impl StoredCoordinate {
@@ -62,7 +65,9 @@ impl StoredCoordinate {
 
     /// Reads a number for each index in the file, whatever `--select` cuts.
     pub fn read(&self) -> Result<Vec<f64>> {
-        self.numbers.read_floats(&Region::whole(&self.numbers.shape))
+        let numbers = self.numbers.read_floats(&Region::whole(&self.numbers.shape))?;
+        self.seen.note_values(&format!("the coordinate {}", self.name), bytes_of(&numbers));
+        Ok(numbers)
     }
 }
 
@@ -70,6 +75,7 @@ impl StoredCoordinate {
 impl Plan<'_> {
     /// The input's axes, numbered as in the file. It may be called before the input is declared.
     pub fn stored_axes(&self) -> Result<Vec<StoredAxis>> {
+        self.seen().note(Sight::Extent);
         let stored = self.reading.stored()?;
         let axes = self.reading.slices()?.into_iter().zip(&stored.source.info().shape);
         let axis = |((slice, &len), &is_signal)| StoredAxis { len, is_signal, slice };
@@ -81,7 +87,10 @@ impl Plan<'_> {
     pub fn stored_axis_named(&self, name: &str) -> Result<isize> {
         let source = &self.reading.stored()?.source;
         let (labels, info) = (source.description(), source.info());
-        labels.axis_number(&name.into(), info.shape.len()).context(&info.path)
+        let axis = labels.axis_number(&name.into(), info.shape.len());
+        let found = format!("{:?}", axis.as_ref().ok());
+        self.seen().note_values(&format!("the axis {name}"), found.as_bytes());
+        axis.context(&info.path)
     }
 
     /// The numeric coordinates along one of the [stored axes](Plan::stored_axes). The one that the
@@ -94,11 +103,23 @@ impl Plan<'_> {
         let numeric = along.filter_map(|(_, AxisVariable { name, attributes, values })| {
             let AxisValues::Numbers(numbers) = values else { return None };
             let units = attributes.get("units").cloned();
-            Some(StoredCoordinate { name: name.clone(), units, numbers: numbers.clone() })
+            let seen = self.seen().clone();
+            Some(StoredCoordinate { name: name.clone(), units, numbers: numbers.clone(), seen })
         });
         let mut coordinates = Vec::from_iter(numeric);
         coordinates.sort_by_key(|it| labels.names.get(&axis) != Some(&it.name));
+        let names = Vec::from_iter(coordinates.iter().map(|it| (&it.name, &it.units)));
+        self.seen().note_values(&format!("along axis {axis}"), format!("{names:?}").as_bytes());
         Ok(coordinates)
+    }
+
+    /// The signal axes among the [stored axes](Plan::stored_axes), each with its number. Unlike
+    /// those, they tell nothing of the scan, so `--update` can keep the units when that grows.
+    pub fn stored_signal_axes(&self) -> Result<Vec<(usize, StoredAxis)>> {
+        let axes = self.glance(Self::stored_axes)?.into_iter().enumerate();
+        let axes = Vec::from_iter(axes.filter(|(_, axis)| axis.is_signal));
+        self.seen().note_values("the stored signal axes", format!("{axes:?}").as_bytes());
+        Ok(axes)
     }
 
     /// Where the input's own file has an NXtomo `image_key` for its frames, if it has one.
@@ -132,6 +153,7 @@ impl Plan<'_> {
         let Some(&slice) = self.reading.slices()?.first() else {
             return Err(Error::input("the input is a single value, and has no first axis"));
         };
+        self.seen().note(Sight::Extent);
         let mut wanted = (0..slice.len).filter(|&index| is_wanted(slice.stored(index)));
         match wanted.next() {
             Some(first) if !self.reading.inputs.has_chosen_positions() => {

@@ -45,7 +45,7 @@ impl Plan<'_> {
         input: &Input<T, D>,
     ) -> Option<Input<bool, D>> {
         self.reading.note_missing_are_known(&self.declared.inputs[input.index].selection);
-        self.flags_of(input.index).map(|at| Input::new(at, &self.declared.inputs[at].selection))
+        self.flags_of(input.index).map(|at| self.handle(at))
     }
 
     /// Makes a missing value 0 in handles of floats too, in place of NaN. It suits a process that

@@ -21,6 +21,7 @@ mod passes;
 mod reading;
 mod reads;
 mod reference;
+mod seen;
 mod side;
 mod tail;
 mod take;
@@ -45,6 +46,7 @@ pub(crate) use self::passes::{EarlierPasses, HandedArray, StepPasses};
 pub(crate) use self::reading::{Preference, Reading};
 use self::reads::Notes;
 pub(crate) use self::reads::{Applied, Reads};
+pub(crate) use self::seen::{Seen, Sight};
 pub(super) use self::side::check_whole_size;
 pub(super) use self::tail::Tail;
 pub(crate) use self::take::Narrowing;
@@ -114,6 +116,7 @@ pub(crate) struct Inputs {
     pub output: OutputFacts,
     pub budget: Arc<SetupBudget>,
     pub cache: SetupCache,
+    pub seen: Arc<Seen>,
     /// The number of the step that they are for, from 0.
     pub step: usize,
     pub earlier_passes: Option<EarlierPasses>,
@@ -145,6 +148,7 @@ impl Inputs {
             output,
             budget,
             cache,
+            seen: Arc::default(),
             step,
             earlier_passes,
             seed: String::new(),
@@ -212,6 +216,7 @@ impl Inputs {
                     output,
                     budget,
                     cache: SetupCache::default(),
+                    seen: self.seen.clone(),
                     step: number,
                     earlier_passes,
                     seed,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::alignment::{ExpectedAxes, align, tie};
 use super::beside::Beside;
-use super::groups::{Groups, Placed};
+use super::groups::{Groups, LabelsRead, Placed};
 use super::reads::Notes;
 use super::values::Role;
 use super::{Inputs, MaskParts, Narrowing, Reads};
@@ -308,6 +308,11 @@ impl<'i> Reading<'i> {
             notes.extend(found);
             Ok(if let Placed::Over(groups) = placed { Some(groups) } else { None })
         })
+    }
+
+    /// Those of [`Reading::groups`], once that has been called.
+    pub(crate) fn labels(&self) -> Option<LabelsRead> {
+        lock(&self.notes).0.labels.clone()
     }
 
     /// How the input of the stage has been narrowed, which this step reads or comes after.
