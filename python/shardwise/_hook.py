@@ -18,6 +18,7 @@ from ._missing import Validity
 from ._options import axes_of
 from ._own_arguments import OwnArguments
 from ._plan import Plan
+from ._seen import Seen
 from ._settings import ThreadSettings, what_raises
 from ._unit import Totals, Unit
 
@@ -114,10 +115,10 @@ class Hook:
         facts |= {"word": self.word, "arrays": self.arrays, "seed": self.seed}
         return json.dumps({**self._identity, **facts, "program": [self._script, _native.VERSION]})
 
-    def set_up(self, lent: "LentPlan") -> "State":
+    def set_up(self, lent: "LentPlan", record: "_native.Seen") -> "State":
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
-        plan = Plan(lent, self._uses_masks)
+        plan = Plan(lent, seen := Seen(record), self._uses_masks)
         seed, hook = plan._request("seed")
         seeds = _seeds.Seeds(f"{seed or self.seed} {hook}", self.seed)
         arguments = OwnArguments(process, isinstance(process, Map))
@@ -132,7 +133,7 @@ class Hook:
         if finish is not None and getattr(finish, "__module__", "") != "shardwise._process":
             plan._request("own_finish")
         original = self.process if plan._takes_passes else None
-        return State(process, plan._conclude(), original, self._settings, seeds, arguments)
+        return State(process, plan._conclude(), original, self._settings, seeds, arguments, seen)
 
 
 class State:
@@ -146,8 +147,9 @@ class State:
         settings: ThreadSettings,
         seeds: _seeds.Seeds,
         arguments: OwnArguments,
+        seen: Seen,
     ) -> None:
-        self._seeds, self._arguments = seeds, arguments
+        self._seeds, self._arguments, self._seen = seeds, arguments, seen
         self._process, self._validity, self._original = process, validity, original
         self._run = settings.run
         self.needs_totals = hasattr(process, "finish")
@@ -162,11 +164,11 @@ class State:
         return self._compute(*unit) if self._arguments.are_newly_written() else computed
 
     def _compute(self, place: str, mask: bytes | None, lent: "LentUnit") -> dict[str, object]:
-        unit = Unit(place, mask, lent, self._validity)
-        with self._seeds.at(unit.coordinates(0)):
+        unit = Unit(place, mask, lent, self._validity, self._seen)
+        with self._seeds.at(unit._coordinates(0), self._seen.note_place):
             self._run(unit._compute, self._process.unit_computation)
             if unit._has_lost_valid_values():
-                unit = Unit(place, mask, lent, self._validity)
+                unit = Unit(place, mask, lent, self._validity, self._seen)
                 self._run(unit._compute_row_by_row, self._process.unit_computation)
         return unit._for_engine()
 

@@ -114,13 +114,13 @@ class Map:
             plan.fill_missing(self.fill)
         self._signals = self._declare_units(plan)
         plan.memory_multiplier(_MEMORY_MULTIPLIER)
-        self._is_large = self._signals.signal_len * self._signals.dtype.itemsize >= _LARGE_BYTES
+        self._is_large = self._signals._signal_len * self._signals.dtype.itemsize >= _LARGE_BYTES
         self._declare_arguments(plan)
         self.trial.follow_input()
         if self.trial.found is None:
             if known := self._stated():
                 import_ahead(self.function)
-            self.trial.found = known or self._try(plan)
+            self.trial.found = known or plan.glance(partial(self._try, plan))
         for stated in (self.shape, self.dtype):
             unknown = stated.keys() - self.trial.found.keys() if isinstance(stated, Mapping) else ()
             if unknown:
@@ -214,12 +214,14 @@ class Map:
     def _rows_of(self, plan: Plan, numbers: Input, rows: "RaggedRows", dtype: Any) -> Rows:
         if self.blocking:
             raise UsageError("a ragged result has rows at positions, so it cannot go with blocks")
-        if numbers.signal_shape:
+        if numbers._signal_shape:
             raise UsageError(
                 f"the ragged result of {rows.output.name} has the positions {rows.position_shape}, "
-                f"and the input has {self._signals.position_shape}"
+                f"and the input has {self._signals._position_shape}"
             )
         rows.open()
+        # The engine reads only the positions' numbers, which stay the same when the rows change.
+        plan._seen.note_values(f"the rows of ragged result {rows.number}", rows.version)
         if rows.counts:
             plan.aligned(rows.counts)
         plan.reserve_memory(rows.reader_bytes)
@@ -232,8 +234,8 @@ class Map:
             return
         size, signals, positions = sum(it.most_bytes for it in ragged), self._signals, 1
         if self.batch:
-            fitting = _RAGGED_BATCH_BYTES // (size + signals.signal_len * signals.dtype.itemsize)
-            share = math.prod(signals.position_shape) // _FEWEST_BATCHES
+            fitting = _RAGGED_BATCH_BYTES // (size + signals._signal_len * signals.dtype.itemsize)
+            share = math.prod(signals._position_shape) // _FEWEST_BATCHES
             positions = self.unit_size or max(min(fitting, share), 1)
             plan.unit_size(positions)
         plan.reserve_memory(_MEMORY_MULTIPLIER * positions * size)
@@ -291,7 +293,7 @@ class Map:
         if not self.blocking:
             yield from (it or [] for it in positions)
             return
-        shape, signal_axes, tried = self._signals.shape, self._signals.signal_axes, set()
+        shape, signal_axes, tried = self._signals._shape, self._signals.signal_axes, set()
         for position, is_at_end in ((it, end) for it in positions for end in (False, True)):
             rest = iter(position or ())
             ends = (length - 1 if is_at_end else 0 for length in shape)

@@ -1,10 +1,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 _Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+_T = TypeVar("_T")
 _Keyword = tuple[str, str | None, bool]
 
 MOST_COLLECTED_ELEMENTS: int
@@ -12,6 +13,12 @@ VERSION: str
 
 class LentPlan:
     def request(self, request: str) -> tuple[str, bytes | None]: ...
+
+class Seen:
+    def note_place(self) -> None: ...
+    def note_extent(self) -> None: ...
+    def note_values(self, what: str, values: bytes | _Bytes) -> None: ...
+    def glance(self, look: Callable[[], _T]) -> _T: ...
 
 class LentUnit:
     def copy(self, input: int, start: int, len: int) -> bytearray: ...

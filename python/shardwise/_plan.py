@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from ._blocks import InputAxis, Lengths, block_shape, box_within_array, halo_widths, padded
 from ._errors import UsageError
 from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary
-from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, type_holding
+from ._missing import Validity, checked_fill, for_hook, holds, needs_flags, split, type_holding
 from ._options import axes_of
+from ._seen import Seen
 from ._values import Array, Shape, ShapeLike, mean_type, shape_of, storable_type, sum_type
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ._native import LentPlan
 
 Ties = Sequence[int | str | None]
+_T = TypeVar("_T")
 
 _encode = json.JSONEncoder(default=operator.index).encode
 
@@ -35,8 +37,8 @@ class Plan:
     integers that can be missing come as a masked array, unless you call `fill_missing`.
     """
 
-    def __init__(self, lent: LentPlan, uses_masks: bool = False) -> None:
-        self._lent = lent
+    def __init__(self, lent: LentPlan, seen: Seen, uses_masks: bool = False) -> None:
+        self._lent, self._seen = lent, seen
         self._inputs: list[Input] = []
         self._has_chosen_values = False
         self._fill: float | None = None
@@ -72,7 +74,9 @@ class Plan:
 
     def dims(self) -> tuple[str, ...]:
         """The names of the input's axes after `select`, which are those of `Input.shape`."""
-        return tuple(axis.name for axis in self._input_axes())
+        names = tuple(axis.name for axis in self._input_axes())
+        self._seen.note_values("the names of the axes", str(names))
+        return names
 
     def axis(self, axis: int | str) -> int:
         """The number in `Input.shape` of the input's axis of this name. A number stays as it is."""
@@ -124,7 +128,7 @@ class Plan:
     def missing(self, input: Input) -> Input | None:
         """An input that is true where `input` is missing, or `None` if nothing can be."""
         if input._flags is None and (facts := self._request("missing", input=input._number)):
-            input._flags = Input(facts)
+            input._flags = Input(facts, self._seen)
         return input._flags
 
     def side(self, array: Source, dtype: DTypeLike | None = None) -> Array:
@@ -148,8 +152,9 @@ class Plan:
         """The measurement at the first position that is not masked. Call `positions` first."""
         if not self._inputs:
             raise UsageError("first_measurement needs Plan.positions before it")
-        position = self._sparse_position(0)
-        return None if position is None else self._measurement(self._inputs[0], position)
+        if (position := self._sparse_position(0)) is None:
+            return None
+        return self._noted("the first", self._measurement(self._inputs[0], position))
 
     def reference_measurement(self, dtype: DTypeLike | None = None) -> Array | None:
         """A measurement to subtract before summing: the first that can be read."""
@@ -158,7 +163,12 @@ class Plan:
         if values is None or not needs_flags(values.dtype, self._fill):
             return values
         flags = self._request("missing_in_reference", dtype=values.dtype.name)
-        return for_hook(values, flags, self._fill)
+        return self._noted("the reference", for_hook(values, flags, self._fill))
+
+    def glance(self, look: Callable[[], _T]) -> _T:
+        """Calls `look`, and keeps what that learns of the input from counting for `update`. Use it
+        only for a check, or for a choice that shows in what the process declares."""
+        return self._seen.glance(look)
 
     def output(self, name: str, shape: ShapeLike = (), dtype: DTypeLike = float) -> Output:
         """A result with an array of `shape` for each position, block or index."""
@@ -225,7 +235,7 @@ class Plan:
         if is_plain and reduction not in self._means:
             self._request("add_rows", reduction=reduction._number, input=input._number)
             self._row_sources[reduction] = input
-        elif input.signal_len != math.prod(reduction.shape) or self._has_blocks:
+        elif input._signal_len != math.prod(reduction.shape) or self._has_blocks:
             raise UsageError(f"cannot add rows to '{reduction.name}': it must have a row's size")
         else:
             self._validity.added_rows.append((reduction, input))
@@ -315,7 +325,7 @@ class Plan:
 
     def _input(self, call: str, dtype: DTypeLike | None, **arguments: object) -> Input:
         name = self._type_for(call, dtype, **arguments)
-        input = Input(self._about_arrays(call, dtype=name, **arguments))
+        input = Input(self._about_arrays(call, dtype=name, **arguments), self._seen)
         input._fill = self._fill
         if needs_flags(input.dtype, self._fill) and self.missing(input):
             self._gives_masks |= self._fill is None
@@ -377,6 +387,13 @@ class Plan:
         self._has_locations = True
         return Location(name, dtype, shape, f"arg{operation}", number, position_axes)
 
+    def _noted(self, what: str, measurement: Array) -> Array:
+        values, mask = split(measurement, what)
+        self._seen.note_values(what, values)
+        if mask is not None:
+            self._seen.note_values(f"the gaps of {what}", mask)
+        return measurement
+
     def _sparse_position(self, number: int) -> list[int] | None:
         """Of the 1st, 2nd, 4th, ... and the last of the positions that are not masked."""
         position: list[int] | None = self._request("sparse_position", number=number)
@@ -393,7 +410,7 @@ class Plan:
 
     def _missing_at(self, input: Input, position: list[int]) -> Array:
         flags = self._request("missing_in_measurement", input=input._number, position=position)
-        return np.zeros(input.signal_shape, bool) if flags is None else np.array(flags)
+        return np.zeros(input._signal_shape, bool) if flags is None else np.array(flags)
 
     def _block(self, input: Input, block: Block, edge: str | float) -> Array:
         """As a unit would have it."""

@@ -42,25 +42,36 @@ class Seeds:
         *self._words, self._hook = seed.split(" ", 3)
         pairs = enumerate(zip(self._words, offered.split(), strict=False))
         self._replaced = {number for number, (word, own) in pairs if word != own}
-        self._calls = 0
+        self._calls, self._has_drawn = 0, False
 
-    def at(self, place: object) -> AbstractContextManager[None]:
-        """Seeds the generators for the block."""
+    def at(
+        self, place: object, on_draw: Callable[[], None] | None = None
+    ) -> AbstractContextManager[None]:
+        """Seeds the generators for the block. `on_draw` is called after the first that uses any."""
         generators, ending = _generators(), f" {self._hook} {place}"
         for it in generators:
             it.seed(bytes.fromhex(_native.digest((self._words[it.word] + ending).encode())))
         self._calls += 1
-        if not self._replaced or self._calls > _MOST_WATCHED:
-            return _UNWATCHED
-        return _noting_draws([it for it in generators if it.word in self._replaced])
+        replaced = self._replaced if self._calls <= _MOST_WATCHED else set()
+        if on_draw is None or self._has_drawn:
+            generators, on_draw = [it for it in generators if it.word in replaced], None
+        return self._noting_draws(generators, replaced, on_draw) if generators else _UNWATCHED
 
-
-@contextmanager
-def _noting_draws(watched: list[_Generator]) -> Iterator[None]:
-    before = _states(watched)
-    yield
-    if _states(watched) != before:
-        _native.note_drawn()
+    @contextmanager
+    def _noting_draws(
+        self, watched: list[_Generator], replaced: set[int], on_draw: Callable[[], None] | None
+    ) -> Iterator[None]:
+        before = _states(watched)
+        try:
+            yield
+        finally:
+            states = zip(watched, before, _states(watched), strict=True)
+            used = {it.word for it, was, now in states if was != now}
+            if used & replaced:
+                _native.note_drawn()
+            if used and on_draw:
+                self._has_drawn = True
+                on_draw()
 
 
 @contextmanager

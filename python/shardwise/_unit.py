@@ -11,7 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._errors import HookError, UsageError
-from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction, Summary, flat_index
+from ._handles import (
+    Block,
+    Input,
+    Location,
+    Output,
+    RaggedOutput,
+    Reduction,
+    Summary,
+    flat_index,
+    noting_use,
+)
 from ._missing import (
     Split,
     Validity,
@@ -25,6 +35,7 @@ from ._missing import (
     with_marks,
 )
 from ._reducing import Contributions, identity
+from ._seen import Seen
 from ._values import Array, Shape, bytes_to_store, fill_value, masked_class, storable_type
 
 if TYPE_CHECKING:
@@ -41,9 +52,9 @@ class Unit:
     """
 
     def __init__(
-        self, place: str, mask: bytes | None, engine: "LentUnit", validity: Validity
+        self, place: str, mask: bytes | None, engine: "LentUnit", validity: Validity, seen: Seen
     ) -> None:
-        self._mask, self._engine, self._validity = mask, engine, validity
+        self._mask, self._engine, self._validity, self._seen = mask, engine, validity, seen
         self._place: dict[str, Any] = _decode(place)[0]
         # Those of the engine's rows that the hook is called on.
         self._rows = range(self._place["rows"])
@@ -153,9 +164,13 @@ class Unit:
 
     def coordinates(self, row: int) -> Shape:
         """The index of a row's position, after `select`; or a block's index."""
+        self._seen.note_place()
+        return self._coordinates(row)
+
+    def _coordinates(self, row: int) -> Shape:
         row = self._checked(row)
         if "block" in self._place:
-            return self.block().index
+            return self._block().index
         place = row if self._mask is None else int(self._places[row])
         if place == 0:
             return tuple(self._place["start"])
@@ -169,11 +184,14 @@ class Unit:
         """The number of a row's position in C order, or of a block's first element. It suits
         seeding a random generator."""
         if "block" in self._place:
-            return flat_index(self.block().offset, self.block().array_shape)
+            return flat_index(self.block().offset, self._block().array_shape)
         return flat_index(self.coordinates(row), self._place["position_shape"])
 
     def block(self) -> Block:
         """Where the block lies."""
+        return noting_use(self._block(), self._seen)
+
+    def _block(self) -> Block:
         if "block" not in self._place:
             raise UsageError("Unit.block needs Plan.blocks")
         return Block(*(tuple(lengths) for lengths in self._place["block"]))
@@ -202,11 +220,11 @@ class Unit:
     def _shape_of(self, input: Input, rows: slice) -> Shape:
         if "block" in self._place:
             return tuple(self._place["input_shapes"][input._number])
-        return (len(self._rows[rows]), *input.signal_shape)
+        return (len(self._rows[rows]), *input._signal_shape)
 
     def _copy_of_values(self, input: Input, rows: slice = _ALL) -> Array:
         shape, size = self._shape_of(input, rows), input.dtype.itemsize
-        start = self._rows[rows].start * math.prod(input.signal_shape)
+        start = self._rows[rows].start * math.prod(input._signal_shape)
         copied = self._engine.copy(input._number, start * size, math.prod(shape) * size)
         return np.frombuffer(copied, input.dtype).reshape(shape)
 

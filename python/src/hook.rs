@@ -11,6 +11,7 @@ use shardwise::{Error, Result};
 use crate::collector::Collector;
 use crate::crossing::{detached, elements_of};
 use crate::errors::{OrRaise, explain};
+use crate::seen::Seen;
 
 /// A `Hook` of the package.
 pub(crate) struct Hook(pub Py<PyAny>);
@@ -99,9 +100,9 @@ impl ForeignProcess for Hook {
     fn setup(&self, plan: &mut ForeignPlan<'_, '_>) -> Result<Box<dyn ForeignState>> {
         Python::attach(|py| {
             let set_up = || {
-                let lent = Bound::new(py, LentPlan(None))?;
+                let (lent, seen) = (Bound::new(py, LentPlan(None))?, Seen(plan.seen()));
                 lent.borrow_mut().0 = Some(NonNull::from(plan).cast());
-                let state = self.0.call_method1(py, "set_up", (&lent,));
+                let state = self.0.call_method1(py, "set_up", (&lent, seen));
                 // A thread that `setup` has started may be in the middle of a request.
                 while lent.try_borrow_mut().map(|mut lent| lent.0 = None).is_err() {
                     py.detach(std::thread::yield_now);

@@ -18,6 +18,7 @@ mod notes;
 mod numbers;
 mod results;
 mod runner;
+mod seen;
 mod spec;
 mod store;
 mod supervisor;
