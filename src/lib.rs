@@ -10,7 +10,7 @@
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
 //! | chain it with others | [`Job::then`] and [`Job::also`], with those in [`builtin`] |
-//! | run it on many files | [`Job::run_each`] |
+//! | run it on many files | [`Job::run_each`], and [`Overview`] for their state |
 //! | test it in memory | [`testing::Harness`] |
 //! | look after an output | [`Status`], [`FailedPosition`], [`Verification`] and [`Merger`] |
 //! | let independent programs fill an array | [`store`] |
@@ -60,8 +60,8 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use mpi;
 pub use option::OptionName;
 pub use output::{
-    Compression, FailedPosition, Failure, JobState, Merge, ShardStatus, Status, Suspect,
-    Verification,
+    Compression, FailedPosition, Failure, JobCondition, JobState, JobSummary, Merge, Overview,
+    ShardStatus, Status, Suspect, Verification,
 };
 pub use process::{
     Block, Blocks, Coordinate, Describable, Description, Edge, Groups, Input, LargeArray, Location,

@@ -104,3 +104,15 @@ def test_deaths_in_several_inputs_cost_only_their_positions_and_overwrite_once()
         is_fatal = np.isin(array[:, 0], [0, 4, 8])
         assert [it.position[0] for it in results[name].failures] == list(is_fatal.nonzero()[0])
         assert_array_equal(results[name]["result"][...][~is_fatal], array.sum(1)[~is_fatal])
+
+
+def test_the_state_of_many_jobs_is_a_list_that_prints_as_a_table():
+    write(2)
+    Path("scan_bad.npy").write_text("no array")
+    sw.run("sum", "scan_*.npy", "out/{}.h5", each=True, keep_going=True)
+    jobs = sw.status("out/*.h5")
+    assert [(it.state, it.done) for it in jobs] == [("complete", 6)] * 2 + [("failed", None)]
+    assert jobs.exit_status == 1 and jobs[2].cause in repr(jobs).splitlines()[3]
+    assert sw.status(Path("out").glob("*.h5")) == jobs[:2]
+    with pytest.raises(sw.InputError, match="no job matches"):
+        sw.status("none/*.h5")

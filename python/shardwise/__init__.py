@@ -19,9 +19,10 @@ _HOMES = {
     "_call": "Step",
     "_errors": "BudgetError ClusterError Error FileError HookError InputError RefusedError "
     "UsageError",
-    "_functions": "map open plan run submit",
+    "_functions": "map open plan run status submit",
     "_handles": "Block Input Location Output RaggedOutput Reduction Summary",
     "_markers": "ArgMax ArgMin Max Mean Min Ragged Sum aligned missing side",
+    "_overview": "JobSummary Overview",
     "_plan": "Description Plan",
     "_pool": "end_workers",
     "_process": "Process",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from ._functions import open as open
     from ._functions import plan as plan
     from ._functions import run as run
+    from ._functions import status as status
     from ._functions import submit as submit
     from ._handles import Block as Block
     from ._handles import Input as Input
@@ -64,6 +66,8 @@ if TYPE_CHECKING:
     from ._markers import aligned as aligned
     from ._markers import missing as missing
     from ._markers import side as side
+    from ._overview import JobSummary as JobSummary
+    from ._overview import Overview as Overview
     from ._plan import Description as Description
     from ._plan import Plan as Plan
     from ._pool import end_workers as end_workers

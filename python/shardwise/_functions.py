@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native, _pool
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ._blocks import Lengths
     from ._inputs import Source
     from ._map import StatedShape
+    from ._overview import Overview
     from ._process_base import ProcessBase
     from ._results import Result, RunPlan
 
@@ -224,6 +225,20 @@ def open(output: PathLike) -> Result:
     if change := status["input_changed"]:
         Display().warn(f"the results are not those of the input as it is now: {change}")
     return Result(output, status)
+
+
+@without_own_frames
+def status(outputs: PathLike | Iterable[PathLike]) -> Overview:
+    """How the jobs stand whose outputs a pattern such as "out/*.h5" matches, or a list names.
+
+    A pattern also finds the jobs that are waiting, or that failed before they wrote anything.
+    """
+    from ._overview import JobSummary, Overview
+
+    names = [outputs] if isinstance(outputs, str | os.PathLike) else outputs
+    text, table = _native.overview([os.fspath(name) for name in names])
+    facts = json.loads(text)
+    return Overview((JobSummary(**job) for job in facts["jobs"]), facts["exit_status"], table)
 
 
 @without_own_frames

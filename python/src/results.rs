@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use shardwise::{FailedPosition, Status, embed};
+use shardwise::{FailedPosition, Overview, Status, embed};
 
 use crate::crossing::{elements_of_own, from_json, to_json};
 use crate::errors::OrRaise;
@@ -77,6 +77,13 @@ impl Results {
 #[pyfunction]
 pub(crate) fn status(py: Python<'_>, output: PathBuf) -> PyResult<String> {
     to_json(&py.detach(|| Status::of(output)).or_raise()?)
+}
+
+/// As JSON, and as a table.
+#[pyfunction]
+pub(crate) fn overview(py: Python<'_>, outputs: Vec<PathBuf>) -> PyResult<(String, String)> {
+    let overview = py.detach(|| Overview::of(outputs)).or_raise()?;
+    Ok((to_json(&overview)?, overview.to_string()))
 }
 
 #[pyfunction]

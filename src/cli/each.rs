@@ -9,7 +9,7 @@ use super::{Global, exit, print, print_json, run, speaks};
 use crate::engine::each::Planning;
 use crate::engine::{Each, EachJob, Job, Report, RunPlan, StuckThreads};
 use crate::error::{Error, Result};
-use crate::output::{JobState, Status};
+use crate::output::{JobState, Status, table};
 use crate::supervise::child;
 
 const ERRORS_SHOWN: usize = 5;
@@ -116,26 +116,14 @@ fn warn_of_errors<T>(each: &Each<T>) {
 
 /// A row for each job. The first of its cells is a word, and the others are numbers.
 fn table<T>(each: &Each<T>, titles: &[&str], cells: impl Fn(&T) -> Vec<String>) -> String {
-    const TEXT_COLUMNS: usize = 3;
     let row = |job: &EachJob<T>| {
         let output = job.output.as_deref().unwrap_or(Path::new("-")).display().to_string();
         let without = || vec![if job.error.is_some() { "error" } else { "not reached" }.to_owned()];
         let cells = job.result.as_ref().map_or_else(without, &cells);
-        ([vec![job.input.to_string(), output], cells].concat(), job.error.clone())
+        let cause = job.error.as_ref().map(Error::to_string).unwrap_or_default();
+        ([vec![job.input.to_string(), output], cells].concat(), cause)
     };
     let titles: Vec<_> = ["input", "output"].iter().chain(titles).map(|&it| it.into()).collect();
-    let rows: Vec<_> = [(titles, None)].into_iter().chain(each.jobs.iter().map(row)).collect();
-    let width = |column| {
-        let cells = rows.iter().filter_map(|(cells, _)| cells.get(column));
-        cells.map(|cell: &String| cell.chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..rows[0].0.len()).map(width).collect();
-    let line = |(cells, error): &(Vec<String>, Option<Error>)| {
-        let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            if column < TEXT_COLUMNS { format!("{cell:width$}") } else { format!("{cell:>width$}") }
-        });
-        let cells: Vec<_> = padded.chain(error.iter().map(Error::to_string)).collect();
-        format!("{}\n", cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
+    let rows = [(titles, String::new())].into_iter().chain(each.jobs.iter().map(row));
+    table::table(&Vec::from_iter(rows), 3)
 }

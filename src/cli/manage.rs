@@ -1,6 +1,6 @@
-//! The commands `status`, `failures`, `verify` and `merge`.
+//! The commands on one job: `status`, `failures`, `verify` and `merge`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Global, exit, log_line, print, print_json, summary};
 use crate::array::shape_text;
@@ -41,8 +41,8 @@ pub(super) struct MergeArgs {
     delete_shards: bool,
 }
 
-pub(super) fn status(target: &Target, global: Global) -> Result<u8> {
-    let status = Status::of(&target.output)?;
+pub(super) fn status(output: &Path, global: Global) -> Result<u8> {
+    let status = Status::of(output)?;
     summary::warn_of_changed_input(status.input_changed.as_ref());
     if global.json {
         return print_json(&status).map(|()| exit::SUCCESS);

@@ -15,6 +15,7 @@ mod preview;
 mod run;
 mod specs;
 mod spelling;
+mod status;
 mod steps;
 mod store;
 mod submit;
@@ -131,8 +132,8 @@ struct Global {
 enum Tool {
     /// List a file's arrays, with their shapes, types, chunks and filters
     Inspect(inspect::InspectArgs),
-    /// Show how far a job has got, also while it runs
-    Status(manage::Target),
+    /// Show how far a job has got, also while it runs, or a table of many jobs
+    Status(status::StatusArgs),
     /// List every failed position, in the input's coordinates, with its reason
     Failures(manage::Target),
     /// Check a job's shards and merged files against their checksums
@@ -292,7 +293,7 @@ impl Program {
             )),
             Tool::Inspect(arguments) => inspect::inspect(&arguments, global),
             Tool::Submit(arguments) => self.submit(&arguments, global),
-            Tool::Status(target) => manage::status(&target, global),
+            Tool::Status(arguments) => status::status(&arguments, global),
             Tool::Failures(target) => manage::failures(&target, global),
             Tool::Verify(target) => manage::verify(&target, &world, global),
             Tool::Merge(arguments) => {

@@ -160,17 +160,24 @@ impl fmt::Display for Status {
 impl Status {
     /// Reads the state of the job whose output is `output`, also while it runs or after a crash.
     pub fn of(output: impl AsRef<Path>) -> Result<Self> {
-        let paths = OutputPaths::of_existing(output.as_ref())?;
+        Self::with_named_input(output.as_ref()).map(|(status, _)| status)
+    }
+
+    /// With the name of the job's input.
+    pub(super) fn with_named_input(output: &Path) -> Result<(Self, Option<String>)> {
+        let paths = OutputPaths::of_existing(output)?;
         if let Some((number, stage)) = paths.stage_at_work() {
-            return Self::of(stage.monolithic).map(|status| status.of_stage(number));
+            let (status, input) = Self::with_named_input(&stage.monolithic)?;
+            return Ok((status.of_stage(number), input));
         }
         let job = StoredJob::open(&paths)?;
         let damaged = Damage::load(&paths).files.into_iter().map(|file| file.path(&paths));
-        Ok(Self {
+        let status = Self {
             input_changed: job.manifest().changed_input(),
             damaged_files: damaged.filter(|path| path.exists()).collect(),
             ..Self::of_job(&paths, &job)?
-        })
+        };
+        Ok((status, job.manifest().provenance.input.clone()))
     }
 
     /// For polling, since a look at every file of the input may take long.

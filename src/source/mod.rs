@@ -50,7 +50,10 @@ pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
 pub(crate) use views::taken::Take;
 #[cfg(feature = "embed")]
 pub use views::tiled::Tiles;
-pub(crate) use views::{Match, Surveys, matching_files, separate_matches};
+pub(crate) use views::{
+    Match, Surveys, files_if_any, has_wildcards, is_match, matching_files, natural_order,
+    separate_matches,
+};
 pub use whole::read_array;
 
 use crate::array::DType;

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::each::{Template, stamp};
+use crate::engine::each::Template;
 use crate::error::Result;
+use crate::output::overwriting::stamp;
 use crate::output::{Build, NextRun, OutputPaths, Status, StoredJob, Survey, digest_of};
 use crate::spec::JobSpec;
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{EachJob, overwriting};
+use super::EachJob;
 use crate::engine::launch::OwnJob;
-use crate::output::OutputPaths;
+use crate::output::{OutputPaths, overwriting};
 use crate::source::ArrayPath;
 use crate::spec::JobOptions;
 

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use wildmatch::WildMatch;
-
 use super::{EachJob, Template};
 use crate::error::{Error, Result};
 use crate::output::publish::folder_of;
 use crate::output::{OutputPaths, StoredJob};
+use crate::source::is_match;
 
 const ADVICE: &str = "Put the outputs in another folder, or narrow the pattern";
 
@@ -81,8 +80,5 @@ fn is_earlier_output(file: &Path, template: &Template) -> bool {
 fn will_match(pattern: &Path, file: &Path) -> bool {
     let [pattern, file] = [pattern, file]
         .map(|path| resolved(folder_of(path)).join(path.file_name().unwrap_or_default()));
-    pattern.iter().count() == file.iter().count()
-        && pattern.iter().zip(&file).all(|(wanted, name)| {
-            WildMatch::new(&wanted.to_string_lossy()).matches(&name.to_string_lossy())
-        })
+    is_match(&pattern, &file)
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{EachJob, overwriting};
+use super::EachJob;
+use crate::output::overwriting;
 use crate::source::{OpenOptions, Opening};
 use crate::spec::JobOptions;
 
@@ -25,21 +26,26 @@ pub(super) struct JobDivision {
 }
 
 impl JobDivision {
-    pub(super) fn of<T>(jobs: &[EachJob<T>], options: &JobOptions, ranks: usize) -> Self {
+    pub(super) fn of<T>(
+        numbered: &[(usize, &EachJob<T>)],
+        options: &JobOptions,
+        ranks: usize,
+    ) -> Self {
+        let jobs = || numbered.iter().map(|(_, job)| *job);
         let is_redone = options.overwrite || options.retry_failed;
         // This only orders the work. Each job finds out for itself whether it is finished.
         let is_unfinished = |output: &Path| !output.exists() || overwriting::is_pending(output);
         let has_work =
             |job: &&EachJob<T>| is_redone || job.output.as_deref().is_none_or(is_unfinished);
-        let is_opened = jobs.iter().filter(has_work).count() <= OPENED_PER_RANK * ranks;
+        let is_opened = jobs().filter(has_work).count() <= OPENED_PER_RANK * ranks;
         let mut in_file = HashMap::new();
-        jobs.iter().for_each(|job| *in_file.entry(job.input.file()).or_insert(0) += 1);
+        jobs().for_each(|job| *in_file.entry(job.input.file()).or_insert(0) += 1);
         let size = |job: &EachJob<T>| match job.input.file() {
             _ if !has_work(&job) => 0,
             _ if is_opened => array_bytes(job).unwrap_or(0),
             file => file.metadata().map_or(0, |it| it.len() / in_file[file]),
         };
-        let sound = jobs.iter().enumerate().filter(|(_, job)| job.error.is_none());
+        let sound = numbered.iter().copied().filter(|(_, job)| job.error.is_none());
         Self::by_size(sound.map(|(number, job)| (number, size(job))).collect(), ranks as u64)
     }
 

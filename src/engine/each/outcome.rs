@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::engine::Report;
 use crate::engine::session::Conclusion;
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::JobState;
+use crate::output::launch_notes::{JobNote, NotedFailure};
+use crate::output::{ERROR_STATUS, JobState, exit_status_of_many};
 use crate::source::ArrayPath;
-
-pub(super) const ERROR_STATUS: u8 = 1;
 
 /// The outcome of [`Job::run_each`](crate::Job::run_each) or
 /// [`Job::plan_each`](crate::Job::plan_each). Every rank gets one, but only rank 0's lists the jobs.
@@ -71,13 +70,12 @@ impl<T> Each<T> {
     }
 
     /// A mistake in the options fails every job alike, and is said once.
-    pub(super) fn or_shared_usage_error(self) -> Result<Self> {
+    pub(super) fn shared_usage_error(&self) -> Option<Error> {
         let is_of_all = |error: &&Error| {
             error.kind() == ErrorKind::Usage
                 && self.jobs.iter().all(|job| job.error.as_ref() == Some(error))
         };
-        let mistake = self.errors().next().filter(is_of_all).cloned();
-        mistake.map_or(Ok(self), Err)
+        self.errors().next().filter(is_of_all).cloned()
     }
 }
 
@@ -87,19 +85,27 @@ impl Each<Report> {
         stopped_by: Option<&str>,
         seconds: f64,
     ) -> Self {
-        let status_of = |job: &EachJob<Report>| match (&job.result, &job.error) {
+        let exit_status = exit_status_of_many(jobs.iter().map(EachJob::exit_status));
+        let is_unfinished = exit_status == JobState::Partial.exit_status();
+        let stopped_by = if is_unfinished { stopped_by.map(str::to_owned) } else { None };
+        Self { exit_status, stopped_by, seconds, jobs }
+    }
+}
+
+impl EachJob<Report> {
+    fn exit_status(&self) -> u8 {
+        match (&self.result, &self.error) {
             (Some(report), _) => report.status.state.exit_status(),
             (None, Some(_)) => ERROR_STATUS,
             (None, None) => JobState::Partial.exit_status(),
-        };
-        // Work that remains comes first, so that a queued job is not given up for one bad file.
-        let [partial, with_failures] =
-            [JobState::Partial, JobState::CompleteWithFailures].map(JobState::exit_status);
-        let is_found = |status: &u8| jobs.iter().any(|job| status_of(job) == *status);
-        let exit_status = [partial, ERROR_STATUS, with_failures].into_iter().find(is_found);
-        let stopped_by =
-            if exit_status == Some(partial) { stopped_by.map(str::to_owned) } else { None };
-        Self { exit_status: exit_status.unwrap_or(0), stopped_by, seconds, jobs }
+        }
+    }
+
+    /// What `status` cannot learn from the job's files. A job with a report has all there.
+    pub(super) fn note(&self) -> Option<JobNote> {
+        let (Some(output), None) = (self.output.clone(), &self.result) else { return None };
+        let failure = self.error.as_ref().map(|it| NotedFailure::new(&output, it.to_string()));
+        Some(JobNote { output, input: self.input.absolute().to_string(), failure })
     }
 }
 

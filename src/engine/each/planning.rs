@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use super::division::JobDivision;
 use super::notes::CurrentInput;
-use super::outcome::ERROR_STATUS;
 use super::{AssignedJob, Each, listing};
 use crate::cluster::{Probe, World, shares};
 use crate::engine::RunPlan;
 use crate::engine::launch::{Launch, OwnJob};
 use crate::engine::stop::Stop;
 use crate::error::Result;
+use crate::output::ERROR_STATUS;
 use crate::output::publish::folder_of;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +35,8 @@ pub(super) fn plan(
     let shares = shares(&probes, job.options.max_memory);
     // Any rank may get a job that runs apart.
     let least = shares.iter().min_by_key(|share| share.budget_bytes).expect("there is a rank");
-    let JobDivision { together, apart } = JobDivision::of(&jobs, job.options, shares.len());
+    let numbered = Vec::from_iter(jobs.iter().enumerate());
+    let JobDivision { together, apart } = JobDivision::of(&numbered, job.options, shares.len());
     let together = together.into_iter().map(|number| (number, shares.clone()));
     let apart = apart.into_iter().map(|(number, _)| (number, vec![least.clone()]));
     for (number, allotted) in together.chain(apart) {
@@ -54,5 +55,6 @@ pub(super) fn plan(
     }
     let exit_status = if jobs.iter().any(|job| job.error.is_some()) { ERROR_STATUS } else { 0 };
     let seconds = started.elapsed().as_secs_f64();
-    Each { exit_status, stopped_by: None, seconds, jobs }.or_shared_usage_error()
+    let each = Each { exit_status, stopped_by: None, seconds, jobs };
+    each.shared_usage_error().map_or(Ok(each), Err)
 }

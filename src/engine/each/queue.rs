@@ -1,13 +1,13 @@
 //! Rank 0 takes the ranks through a launch's jobs.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Instant;
 
 use super::background::without_shards;
 use super::division::JobDivision;
-use super::outcome::ERROR_STATUS;
 use super::slots::{RankSlots, SMALL_JOB_BYTES};
-use super::{AssignedJob, Each, EachJob, OVERRUN, listing, overwriting};
+use super::{AssignedJob, Each, EachJob, OVERRUN, Template, listing};
 use crate::cluster::{Probe, Share, shares};
 use crate::engine::Report;
 use crate::engine::launch::OwnJob;
@@ -16,7 +16,9 @@ use crate::engine::progress::Meter;
 use crate::engine::protocol::{Message, Order, Reply, rank_is_lost};
 use crate::engine::ranks::Ranks;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::output::launch_notes::LaunchNotes;
 use crate::output::publish::folder_of;
+use crate::output::{ERROR_STATUS, overwriting};
 
 pub(super) fn run(
     ranks: &mut Ranks<'_, '_>,
@@ -24,39 +26,58 @@ pub(super) fn run(
     started: Instant,
 ) -> Result<Each<Report>> {
     let OwnJob { options, .. } = ranks.own.own_job();
-    if options.output.is_none() {
+    let Some(output) = &options.output else {
         return Err(Error::usage("the job needs an output"));
-    }
+    };
     let jobs = listing::list(options)?;
-    if options.overwrite {
-        let sound = jobs.iter().filter(|job| job.error.is_none());
-        sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
-    }
-    ranks.heed_slurm();
-    let JobDivision { together, apart } = JobDivision::of(&jobs, options, probes.len());
-    let mut queue = JobQueue { ranks, jobs };
-    together.into_iter().try_for_each(|number| queue.run_together(number))?;
-    queue.hand_out(apart, &shares(probes, options.max_memory))?;
+    let notes = LaunchNotes::new(Template::new(output)?.base());
+    let mut queue = JobQueue { ranks, jobs: Vec::new(), notes };
+    queue.ranks.heed_slurm();
+    let ended = queue.add(jobs).and_then(|numbers| queue.run_all(numbers, probes));
 
-    let JobQueue { ranks, jobs } = queue;
+    let JobQueue { ranks, jobs, notes } = queue;
     let reason = ranks.own.mailbox.launch_stop.reason();
     let mut each = Each::of_runs(jobs, reason, started.elapsed().as_secs_f64());
     // Without `keep_going`, another run would only hang in the same place.
     if reason == Some(OVERRUN) && !options.keep_going {
         each.exit_status = ERROR_STATUS;
     }
-    match ranks.own.mailbox.lost.first() {
-        Some(&rank) => Err(rank_is_lost(rank)),
-        None => each.or_shared_usage_error(),
-    }
+    let mistake = each.shared_usage_error();
+    notes.end(each.jobs.iter().filter(|_| mistake.is_none()).filter_map(EachJob::note));
+    ended?;
+    let lost = ranks.own.mailbox.lost.first().map(|&rank| rank_is_lost(rank));
+    lost.or(mistake).map_or(Ok(each), Err)
 }
 
 struct JobQueue<'r, 'scope, 'a> {
     ranks: &'r mut Ranks<'scope, 'a>,
     jobs: Vec<EachJob<Report>>,
+    notes: LaunchNotes,
 }
 
 impl JobQueue<'_, '_, '_> {
+    /// Makes jobs known, and returns their numbers.
+    fn add(&mut self, jobs: Vec<EachJob<Report>>) -> Result<Range<usize>> {
+        if self.ranks.own.own_job().options.overwrite {
+            let sound = jobs.iter().filter(|job| job.error.is_none());
+            sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
+        }
+        self.notes.add(jobs.iter().filter_map(EachJob::note));
+        self.notes.take_over(jobs.iter().filter_map(|job| job.output.as_deref()));
+        let first = self.jobs.len();
+        self.jobs.extend(jobs);
+        Ok(first..self.jobs.len())
+    }
+
+    /// Only the loss of a rank is an error.
+    fn run_all(&mut self, numbers: impl Iterator<Item = usize>, probes: &[Probe]) -> Result<()> {
+        let options = self.ranks.own.own_job().options;
+        let jobs = Vec::from_iter(numbers.map(|number| (number, &self.jobs[number])));
+        let JobDivision { together, apart } = JobDivision::of(&jobs, options, probes.len());
+        together.into_iter().try_for_each(|number| self.run_together(number))?;
+        self.hand_out(apart, &shares(probes, options.max_memory))
+    }
+
     fn is_stopping(&self) -> bool {
         self.ranks.own.mailbox.launch_stop.is_set()
     }
@@ -77,6 +98,9 @@ impl JobQueue<'_, '_, '_> {
         let job = &mut self.jobs[number];
         job.output.iter().for_each(|output| overwriting::forget_if_done(output));
         job.end(outcome);
+        if let Some(note) = job.note() {
+            self.notes.add([note]);
+        }
     }
 
     /// Returns the ranks' probes.

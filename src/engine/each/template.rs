@@ -34,6 +34,12 @@ impl Template {
         begun.chain(matching_files(&pattern).unwrap_or_default()).collect()
     }
 
+    /// The deepest folder that holds all the outputs. It may not exist yet.
+    pub(super) fn base(&self) -> &Path {
+        let is_of_all = |folder: &&Path| !folder.to_string_lossy().contains(STEM);
+        Path::new(&self.0).ancestors().find(is_of_all).unwrap_or(Path::new(""))
+    }
+
     /// A name in a folder that exists, for files that belong to all the jobs.
     pub(crate) fn common_name(&self) -> PathBuf {
         let is_usable =

@@ -263,7 +263,7 @@ fn number(word: &[u8]) -> Option<u128> {
 }
 
 /// 2 comes before 10, and signs and points are mere text.
-pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
+pub(crate) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
     let key = |word| number(word).ok_or(word);
     words(a).map(key).cmp(words(b).map(key)).then(a.cmp(b))
 }

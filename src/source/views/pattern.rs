@@ -31,7 +31,7 @@ impl PartName {
     }
 }
 
-pub(in crate::source) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
+pub(crate) fn has_wildcards(name: impl AsRef<OsStr>) -> bool {
     name.as_ref().as_bytes().iter().any(|byte| b"*?".contains(byte))
 }
 
@@ -63,6 +63,20 @@ pub(super) fn check_count(count: usize) -> Result<()> {
 
 /// In natural order.
 pub(crate) fn files(pattern: &Path) -> Result<Vec<PathBuf>> {
+    let found = files_if_any(pattern)?;
+    if found.is_empty() { Err(Error::input("no file matches")) } else { Ok(found) }
+}
+
+/// Whether a file of this name would be among the matches.
+pub(crate) fn is_match(pattern: &Path, file: &Path) -> bool {
+    pattern.iter().count() == file.iter().count()
+        && pattern.iter().zip(file).all(|(wanted, name)| {
+            WildMatch::new(&wanted.to_string_lossy()).matches(&name.to_string_lossy())
+        })
+}
+
+/// As [`files`], where no match is no error.
+pub(crate) fn files_if_any(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut found = vec![PathBuf::new()];
     for name in pattern.iter() {
         let mut deeper = Vec::new();
@@ -81,7 +95,7 @@ pub(crate) fn files(pattern: &Path) -> Result<Vec<PathBuf>> {
         path.symlink_metadata().is_err_and(|error| lacks.contains(&error.kind()))
     };
     found.retain(|path| !is_lacking(path));
-    if found.is_empty() { Err(Error::input("no file matches")) } else { Ok(found) }
+    Ok(found)
 }
 
 fn add_members(folder: &Path, pattern: &str, found: &mut Vec<PathBuf>) -> Result<()> {

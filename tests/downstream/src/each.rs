@@ -18,3 +18,11 @@ pub fn sum_every_scan() -> Result<u8> {
     }
     Ok(exit_status)
 }
+
+pub fn failed_scans() -> Result<Vec<(PathBuf, Option<String>)>> {
+    let overview = shardwise::Overview::of(["out/*.h5"])?;
+    let _: (u8, String, String) = (overview.exit_status(), overview.to_csv(), overview.to_string());
+    let failed =
+        overview.jobs.into_iter().filter(|job| job.state == shardwise::JobCondition::Failed);
+    Ok(failed.map(|shardwise::JobSummary { output, cause, .. }| (output, cause)).collect())
+}
