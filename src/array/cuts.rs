@@ -103,6 +103,12 @@ impl AxisCuts {
         self.runs.iter().map(|run| run.tile_len).max().unwrap_or(0)
     }
 
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
+        self.runs.iter().flat_map(|&TileRun { start, tile_len, tiles, .. }| {
+            (0..tiles).map(move |tile| start + tile * tile_len..start + (tile + 1) * tile_len)
+        })
+    }
+
     /// Whether all cells have one length.
     pub(super) fn is_even(&self) -> bool {
         self.len == self.cell_count * self.cell_len
@@ -130,7 +136,7 @@ impl AxisCuts {
         self.tile_of_cell(cell).1
     }
 
-    fn cell_at(&self, index: usize) -> usize {
+    pub(crate) fn cell_at(&self, index: usize) -> usize {
         let run = &self.runs[self.runs.partition_point(|run| run.start <= index) - 1];
         let (tile, inside) =
             ((index - run.start) / run.tile_len, (index - run.start) % run.tile_len);

@@ -41,6 +41,17 @@ impl Grid {
         self.axes.iter().map(AxisCuts::cell_count).product()
     }
 
+    /// Whether it has all units of `other`, with their numbers, and any further ones after them.
+    pub(crate) fn extends(&self, other: &Self) -> bool {
+        let ([own, own_rest @ ..], [start, rest @ ..]) = (&self.axes[..], &other.axes[..]) else {
+            return self == other;
+        };
+        own_rest == rest
+            && own.cell_count() >= start.cell_count()
+            && start.tiles().zip(own.tiles()).all(|(old, new)| old == new)
+            && (0..start.cell_count()).all(|cell| own.cell(cell) == start.cell(cell))
+    }
+
     /// The cells of the tile that holds `unit`, and the unit's place among them.
     fn locate(&self, mut unit: usize) -> (Region, usize) {
         // The units in one layer of cells across the axes that are still open.

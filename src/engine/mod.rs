@@ -32,6 +32,7 @@ mod session;
 mod simulation;
 mod steal;
 mod stop;
+mod updating;
 mod verification;
 mod worker;
 

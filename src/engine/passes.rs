@@ -12,10 +12,12 @@ use super::progress::PassNumber;
 use super::ranks::Ranks;
 use super::rereading::Rereading;
 use super::samples::{self, Verdict};
+use super::updating::{Decision, Update, Updater};
 use super::{Merger, Prepared, Report, RunPlan};
 use crate::cluster::{Probe, shares};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
+use crate::output::claim::Claim;
 use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
 use crate::output::resume::{Found, stored_manifest};
@@ -41,6 +43,10 @@ pub(super) struct PassRunner<'r, 'scope, 'a> {
     starts_afresh: bool,
     /// The job that is stored gives way, and so does its seed.
     has_own_seed: bool,
+    /// The stage at hand is updated to one that keeps nothing, so `setup` is told of no stored job.
+    keeps_nothing: bool,
+    /// This launch has read the input before, and it is a scan that only grows.
+    pub trusts_inputs: bool,
     rereading: Rereading,
     started: Instant,
 }
@@ -50,6 +56,17 @@ enum Next<'a> {
     Stage(Ready<'a>),
     /// The output holds this chain, complete. With its first stage.
     Nothing(Ready<'a>),
+}
+
+/// What `--update` has done before a stage's first pass.
+#[derive(PartialEq)]
+enum Updated {
+    Not,
+    /// The stored job is now the one that is wanted, and its hook has been checked.
+    Yes,
+    /// Nothing will be kept, so `setup` must not follow the stored job.
+    NeedsSetup,
+    Stopped,
 }
 
 /// A pass after a stage's first.
@@ -75,6 +92,8 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             later,
             starts_afresh,
             has_own_seed: false,
+            keeps_nothing: false,
+            trusts_inputs: false,
             rereading: Rereading::default(),
             started: Instant::now(),
         }
@@ -121,7 +140,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 Next::Nothing(mut ready) => {
                     ready.options = self.stage.options(self.options)?;
                     ready.options.output = None;
-                    let plan = RunPlan::new(&preflight(&ready, None)?)?;
+                    let plan = RunPlan::new(&preflight(&ready, None)?, None)?;
                     return Ok(plan.of_complete_chain(self.later.summaries()));
                 }
             };
@@ -129,7 +148,9 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 let is_stored = |stage: &_| !self.starts_afresh && folder_of(stage).is_dir();
                 ready.options.output.take_if(|stage| !is_stored(stage));
             }
-            let later_pass = match ready.job.declared.step_with_passes {
+            let update = self.planned_update(&ready)?;
+            let later_pass = match ready.job.declared.step_with_passes.filter(|_| update.is_none())
+            {
                 Some(_) => {
                     let first = preflight(&ready, None)?;
                     pass_to_resume(&first, &first.find())?
@@ -140,7 +161,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 drop(ready);
                 ready = self.prepare(later_pass.as_ref())?;
             }
-            let plan = RunPlan::new(&preflight(&ready, later_pass.as_ref())?)?;
+            let plan = RunPlan::new(&preflight(&ready, later_pass.as_ref())?, update.as_deref())?;
             let Some(next) = ready.job.declared.next_stage.clone() else { return Ok(plan) };
             let status =
                 ready.options.output.as_deref().and_then(|it| Status::without_input(it).ok());
@@ -148,13 +169,71 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
                 let has_failures = status.failed + status.failed_earlier > 0;
                 status.state != JobState::Partial && !(self.options.retry_failed && has_failures)
             };
-            if !status.is_some_and(is_done) {
+            if update.is_some() || !status.is_some_and(is_done) {
                 let free = self.paths()?.as_ref().and_then(free_bytes);
                 let (lines, bytes) = (self.later.summaries(), self.later.disk_bytes());
                 return Ok(plan.with_later_stages(lines, bytes, free));
             }
             self.go_on_to(next)?;
         }
+    }
+
+    fn planned_update(&mut self, ready: &Ready<'a>) -> Result<Option<Box<Update>>> {
+        let Some(output) = ready.options.output.as_deref().filter(|_| is_updating(&ready.options))
+        else {
+            return Ok(None);
+        };
+        let (preflight, paths) = (&preflight(ready, None)?, &OutputPaths::new(output)?);
+        let mut updater =
+            Updater { ranks: self.ranks, preflight, paths, trusts_inputs: false, is_run: false };
+        Ok(match updater.decide(&mut self.rereading)? {
+            Decision::Update(update) => Some(update),
+            Decision::AsUsual | Decision::Resume(_) | Decision::Stopped => None,
+        })
+    }
+
+    /// Makes what is stored for the stage at hand into the job of `preflight`.
+    fn update(
+        &mut self,
+        preflight: &mut Preflight<'_, 'a>,
+        claim: &mut Option<Claim>,
+    ) -> Result<Updated> {
+        let paths = &OutputPaths::new(preflight.options.output.as_deref().expect("a run has one"))?;
+        paths.check_usable()?;
+        preflight.check_inputs_are_safe(paths)?;
+        if claim.is_none() && paths.folder.is_dir() {
+            *claim = Some(Claim::take(paths)?);
+        }
+        let trusts_inputs = self.trusts_inputs && self.stage.number() == 1;
+        if let (Some(claim), Ok(Some(mut stored))) = (&claim, Manifest::load(paths))
+            && !trusts_inputs
+        {
+            claim.tidy(paths, &mut stored)?;
+        }
+        let mut updater =
+            Updater { ranks: self.ranks, preflight, paths, trusts_inputs, is_run: true };
+        let (updated, is_hook_unchanged) = match updater.decide(&mut self.rereading)? {
+            Decision::AsUsual => (Updated::Not, false),
+            Decision::Resume(verdict) => (Updated::Yes, matches!(verdict, Verdict::Same)),
+            Decision::Stopped => return Ok(Updated::Stopped),
+            Decision::Update(update) if update.is_afresh() && !self.keeps_nothing => {
+                self.keeps_nothing = true;
+                self.has_own_seed |= self.stage.number() == 1;
+                return Ok(Updated::NeedsSetup);
+            }
+            Decision::Update(update) => {
+                log::info!("{}", update.remark);
+                if !updater.apply(&update, claim)? {
+                    return Ok(Updated::Stopped);
+                }
+                (Updated::Yes, true)
+            }
+        };
+        if self.stage.end.is_none() && claim.is_some() {
+            stages::discard_after(paths, self.stage.earlier.len())?;
+        }
+        preflight.is_hook_unchanged = is_hook_unchanged;
+        Ok(updated)
     }
 
     fn paths(&self) -> Result<Option<OutputPaths>> {
@@ -207,12 +286,18 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             return Ok(StoredChain::GivesWay);
         }
         let (name, identities) = (ready.job.stage.name(), plan.identities());
-        let stored = stages::find(paths, &name, &identities, self.options.retry_failed)?;
-        if !is_run || stored != StoredChain::Finished {
+        let stored = stages::find(
+            paths,
+            &name,
+            &identities,
+            (self.options.retry_failed, self.options.update),
+        )?;
+        if !(is_run || self.options.update) || stored != StoredChain::Finished {
             return Ok(stored);
         }
         let job = StoredJob::open(paths)?;
         match self.compare((&*ready.job, &ready.options), (paths, job.manifest()), true)? {
+            Verdict::Differs(_) if self.options.update => Ok(StoredChain::Unfinished),
             Verdict::Differs(_) if paths.is_deleted() => Ok(StoredChain::GivesWay),
             Verdict::Differs(how) => Err(paths.holds_another_hook(&how)),
             Verdict::Same | Verdict::Unknown => Ok(stored),
@@ -224,6 +309,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             return Err(self.stage.of(self.ranks.own.own_job().steps).nothing_to_take(next.step));
         }
         self.stage.earlier.push(next);
+        self.keeps_nothing = false;
         self.stage.end = self.later.next_end();
         Ok(())
     }
@@ -231,10 +317,11 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
     fn prepare(&mut self, later: Option<&LaterPass>) -> Result<Ready<'a>> {
         let mut options = self.stage.options(self.options)?;
         if let Some(LaterPass { passes, .. }) = later {
-            (options.overwrite, options.unit_size) =
-                (false, options.unit_size.or(passes.unit_size));
+            (options.overwrite, options.update, options.unit_size) =
+                (false, false, options.unit_size.or(passes.unit_size));
         }
-        let stored = if options.overwrite { None } else { options.output.as_deref() };
+        let is_new = options.overwrite || self.keeps_nothing && later.is_none();
+        let stored = if is_new { None } else { options.output.as_deref() };
         let stored = stored.and_then(|output| OutputPaths::new(output).ok());
         let stored = stored.as_ref().and_then(stored_manifest);
         let stored_unit_size = stored.as_ref().and_then(|it| it.passes.as_ref()?.unit_size);
@@ -344,8 +431,25 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         let (mut later, mut decoded, mut claim) = (None, 0, None);
         loop {
             let mut preflight = preflight(&ready, later.as_ref())?;
+            let updates = is_updating(preflight.options) && !preflight.is_fresh;
+            let updated =
+                if updates { self.update(&mut preflight, &mut claim)? } else { Updated::Not };
+            if updated == Updated::NeedsSetup {
+                drop(preflight);
+                drop(ready);
+                ready = self.prepare(None)?;
+                continue;
+            } else if updated == Updated::Stopped {
+                let output = preflight.options.output.as_deref().expect("a run has one");
+                let status = Status { state: JobState::Partial, ..Status::without_input(output)? };
+                let stopped_by = self.ranks.own.mailbox.stop.reason().map(str::to_owned);
+                let next = ready.job.declared.next_stage.clone();
+                return Ok((Report { stopped_by, ..Report::of(status) }, next));
+            }
             let mut found = preflight.find();
-            let gives_way = !preflight.is_fresh && self.check_hook(&mut preflight, &mut found)?;
+            let gives_way = !preflight.is_fresh
+                && updated == Updated::Not
+                && self.check_hook(&mut preflight, &mut found)?;
             if gives_way && later.is_none() && self.stage.number() == 1 && !self.has_own_seed {
                 self.has_own_seed = true;
                 if self.seed(None)? != ready.job.inputs.seed {
@@ -398,6 +502,10 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             .coordinate(self.ranks, self.options.output.as_deref().expect("a run has one"))?;
         Ok(Report { reused: status.done, ..Report::of(status) })
     }
+}
+
+fn is_updating(options: &JobOptions) -> bool {
+    options.update && !options.overwrite
 }
 
 fn identities(preflight: &Preflight<'_, '_>) -> (Identity, Identity) {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::compute::{Assignment, MemoryLink, Slice};
+use super::compute::{Assignment, InputCheck, MemoryLink, Slice};
 use super::each::AssignedJob;
 use super::input_copy::InputCopy;
 use super::preparing::PassSpec;
@@ -72,6 +72,7 @@ pub(super) enum Order {
     Reach(MemoryLink),
     /// Read these boxes of lazy arrays, and say how the first that has changed differs.
     Reread(BoxChecksums),
+    CheckInputs(Box<InputCheck>),
     Reslice(Box<SlabsToWrite>),
     Compute(Box<Assignment>),
     /// Use this for the tasks and folds that follow. There is no reply.
@@ -93,6 +94,8 @@ pub(super) enum Reply {
     /// It would rather not open all parts of a joined array, or decode all chunks for `setup`.
     NeedsSurveys,
     Reread(Option<String>),
+    /// Each with its unit.
+    Checksums(Vec<(usize, u64)>),
     /// The slabs that the rank holds in memory, until an order after `Compute`.
     Resliced(BTreeMap<usize, PathBuf>),
     /// All that the rank will commit is committed. The report covers earlier orders too.

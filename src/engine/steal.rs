@@ -1,5 +1,7 @@
 //! Taking over units from busier ranks, and giving them away.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,8 @@ pub(super) struct Stealing<'p> {
     /// The last attempt that this rank has started on.
     pub attempt: usize,
     pub running: Option<Arc<SliceRun<'p>>>,
+    /// The slices that this rank has yet to begin.
+    pub waiting: RefCell<VecDeque<Slice>>,
     /// While this rank looks for units itself, how far off the nearest are.
     hops_to_work: Option<u32>,
 }
@@ -40,6 +44,9 @@ impl Stealing<'_> {
         let Some(running) = &self.running else {
             return self.hops_to_work.map_or(Offer::Nothing, |hops| Offer::AskLater { hops });
         };
+        if let Some(slice) = self.waiting.borrow_mut().pop_back() {
+            return Offer::Take(slice);
+        }
         match running.time_in_backlog() {
             None => Offer::Nothing,
             Some(time) if time < WORTH_SHARING => Offer::AskLater { hops: 0 },

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_bytes::ByteBuf;
 
 use super::compute::{
-    Assignment, MemoryFile, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads,
+    Assignment, InputCheck, MemoryFile, RoundContext, Slice, SliceEnd, SliceRun, StuckThreads,
 };
 use super::each::{AssignedJob, BackgroundJobs, CurrentInput, OVERRUN};
 use super::fold::fold;
@@ -113,6 +113,7 @@ impl<'a> Worker<'_, 'a> {
             Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
             Order::Reach(link) => link.check_is_in_reach().map(|()| Reply::Done)?,
             Order::Reread(boxes) => Reply::Reread(self.mailbox.meanwhile(|| boxes.first_change())?),
+            Order::CheckInputs(check) => self.check_inputs(&check)?,
             Order::Reslice(slabs) => self.reslice(&slabs)?,
             Order::Compute(assignment) => Reply::Computed(Box::new(self.compute(*assignment)?)),
             Order::Open(tasks) => {
@@ -225,6 +226,17 @@ impl<'a> Worker<'_, 'a> {
         Ok(Reply::Prepared(Box::new(readiness)))
     }
 
+    fn check_inputs(&mut self, check: &InputCheck) -> Result<Reply> {
+        let ((job, options), stop) = (self.prepared(), &self.mailbox.stop.clone());
+        self.starting = None;
+        let checksums = self.mailbox.meanwhile(|| check.run(&job, stop))?;
+        if let Some((generation, output)) = check.generation.as_ref().zip(options.output.as_ref()) {
+            job.boxes.store(&OutputPaths::new(output)?.folder, generation)?;
+        }
+        return_freed_memory();
+        Ok(Reply::Checksums(checksums))
+    }
+
     fn reslice(&mut self, slabs: &SlabsToWrite) -> Result<Reply> {
         let (job, stop, began) = (self.prepared().0, &self.mailbox.stop.clone(), Instant::now());
         let decoded_before = job.chunks_decoded();
@@ -245,7 +257,8 @@ impl<'a> Worker<'_, 'a> {
         let own = std::mem::take(&mut assignment.slice);
         let round = RoundContext { job, options, assignment: Arc::new(assignment), stop, totals };
         let RoundContext { job, options, stop, totals, .. } = &round;
-        let Assignment { manifest, attempt, memory, budget_bytes, .. } = &*round.assignment;
+        let Assignment { manifest, attempt, memory, budget_bytes, sums_ends, .. } =
+            &*round.assignment;
         let folder = OutputPaths::new(options.output.as_deref().expect("a run has one"))?.folder;
         let decoded_before = job.chunks_decoded();
         self.starting = None;
@@ -253,12 +266,15 @@ impl<'a> Worker<'_, 'a> {
         self.mailbox.receive(Duration::ZERO);
         self.state.stealing.attempt = *attempt;
 
-        let mut own = (!own.units.is_empty()).then_some(own);
+        *self.state.stealing.waiting.get_mut() = own.cut_at(sums_ends);
         let mut sums = Vec::new();
         for part in 0.. {
-            let next = own.take().or_else(|| self.state.stealing.take_over(&mut self.mailbox));
+            let own = self.state.stealing.waiting.get_mut().pop_front();
+            let next = own.or_else(|| self.state.stealing.take_over(&mut self.mailbox));
             let (Some(mut slice), false) = (next, stop.is_set()) else { break };
-            slice.sums.append(&mut sums);
+            if sums_ends.is_empty() {
+                slice.sums.append(&mut sums);
+            }
             let name = ShardName::unique(&manifest.generation, *attempt, rank, part);
             let ran = self.run_slice(round.clone(), slice, folder.join(name));
             // Rank 0 names the other ranks in their errors.

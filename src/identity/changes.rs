@@ -28,6 +28,8 @@ enum Kind {
     Setting,
     /// What often follows from a setting.
     Results,
+    /// Which values lie at which positions. An update may keep the others' results.
+    Input,
     Other,
 }
 
@@ -97,6 +99,11 @@ impl Changes {
     /// Whether it is the same work on the same input, but for the process's own settings.
     pub(crate) fn allow_a_retry(&self) -> bool {
         self.found.iter().all(|(kind, _)| *kind == Kind::Setting)
+    }
+
+    /// Whether it is the same work, on other values or positions.
+    pub(crate) fn are_of_inputs(&self) -> bool {
+        self.found.iter().all(|(kind, _)| *kind == Kind::Input)
     }
 
     fn note(&mut self, kind: Kind, text: impl fmt::Display) {
@@ -197,20 +204,20 @@ impl Changes {
         if let [Some(before), Some(after)] = [was, now].map(|it| it.origin.as_ref()?.copied_array())
             && before != after
         {
-            self.compare(Kind::Other, &own("shape"), [was, now].map(|it| shape_text(&it.shape)));
-            return self.note(Kind::Other, format_args!("{name} is an array with other contents"));
+            self.compare(Kind::Input, &own("shape"), [was, now].map(|it| shape_text(&it.shape)));
+            return self.note(Kind::Input, format_args!("{name} is an array with other contents"));
         }
-        self.compare(Kind::Other, &own("dataset"), readings.map(|it| &it.dataset));
-        self.compare_set(Kind::Other, &own("slice"), readings.map(|it| it.slice.as_ref()));
+        self.compare(Kind::Input, &own("dataset"), readings.map(|it| &it.dataset));
+        self.compare_set(Kind::Input, &own("slice"), readings.map(|it| it.slice.as_ref()));
         let arrangements = readings.map(|it| it.arrangement.as_ref());
-        self.compare_set(Kind::Other, &own("arrangement"), arrangements);
-        self.compare(Kind::Other, &own("shape"), [was, now].map(|it| shape_text(&it.shape)));
+        self.compare_set(Kind::Input, &own("arrangement"), arrangements);
+        self.compare(Kind::Input, &own("shape"), [was, now].map(|it| shape_text(&it.shape)));
         let types = readings.map(|it| format!("{} read as {}", it.dtype, it.read_as));
         self.compare(Kind::Other, &own("type"), types);
         let ties = readings.map(|it| it.ties.as_ref().map(ties_text));
         self.compare_set(Kind::Other, &format!("the list of axes that {name} is tied to"), ties);
         if let Some((what, how)) = was.files.first_change(&now.files) {
-            self.note(Kind::Other, format_args!("{} {how}", own(&what)));
+            self.note(Kind::Input, format_args!("{} {how}", own(&what)));
         }
         // Any of those explains other values, as does another selection or reading.
         let [before, after] = both.map(|it| &it.computation);
@@ -223,9 +230,9 @@ impl Changes {
         }
         let origins = now.origin.as_ref().zip(was.origin.as_ref());
         if was.first_values.zip(now.first_values).is_some_and(|(was, now)| was != now) {
-            self.note(Kind::Other, format_args!("{} have changed", own("first values")));
+            self.note(Kind::Input, format_args!("{} have changed", own("first values")));
         } else if let Some(how) = origins.and_then(|(now, was)| now.other_than(was)) {
-            self.note(Kind::Other, format_args!("{name} {how}"));
+            self.note(Kind::Input, format_args!("{name} {how}"));
         }
     }
 
@@ -241,7 +248,7 @@ impl Changes {
         // The selection is spelt out even where none was given, so it changes with the shape.
         let [old_shape, shape] = stages.map(|it| it.versions.inputs.first().map(|it| &it.shape));
         if old_shape == shape {
-            self.compare(Kind::Other, &SELECT.to_string(), both.map(Computation::selection_text));
+            self.compare(Kind::Input, &SELECT.to_string(), both.map(Computation::selection_text));
         }
         if was.take != now.take {
             let count = |it: &Computation| it.take.as_ref().map(|take| take.picks.count());
@@ -249,7 +256,7 @@ impl Changes {
                 [was, now] if was == now => "are now others".to_owned(),
                 [was, now] => format!("were {was} and are now {now}"),
             };
-            self.note(Kind::Other, format_args!("the positions that are taken ({TAKE}) {how}"));
+            self.note(Kind::Input, format_args!("the positions that are taken ({TAKE}) {how}"));
         }
         for what in names_in(both.map(|it| &it.methods)) {
             self.compare_set(Kind::Other, what, both.map(|it| it.methods.get(what)));
@@ -263,16 +270,16 @@ impl Changes {
         let groups = both.map(|it| it.labels.as_ref());
         let texts = groups.map(|it| it.map(|it| format!("{} ({} labels)", it.name, it.count)));
         if texts[0] != texts[1] {
-            return self.compare_set(Kind::Other, &BY.to_string(), texts);
+            return self.compare_set(Kind::Input, &BY.to_string(), texts);
         } else if groups[0] != groups[1] && was.take == now.take {
-            return self.note(Kind::Other, format_args!("the labels of {BY} have changed"));
+            return self.note(Kind::Input, format_args!("the labels of {BY} have changed"));
         }
         if let Some(mask) = Mask::changed(was.mask, now.mask) {
             let how = match both.map(|it| it.mask.map_or(0, |mask| mask.masked)) {
                 [was, now] if was == now => "now excludes other positions".to_owned(),
                 [was, now] => format!("excluded {was} position(s) and now excludes {now}"),
             };
-            self.note(Kind::Other, format_args!("{mask} {how}"));
+            self.note(Kind::Input, format_args!("{mask} {how}"));
         }
     }
 
@@ -291,7 +298,7 @@ impl Changes {
         if listed(was.rules.iter()) == listed(now.rules.iter()) {
             if was.masks != now.masks {
                 let rules = shortened(Applied::shown(&now.rules));
-                self.note(Kind::Other, format_args!("a mask of values has changed ({rules})"));
+                self.note(Kind::Input, format_args!("a mask of values has changed ({rules})"));
             }
             return;
         }

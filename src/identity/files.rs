@@ -79,14 +79,21 @@ impl Default for Files {
 
 impl Files {
     pub(crate) fn of(source: &dyn Source) -> Result<Self> {
-        Self::list(source, |_, _| ())
+        Self::first_of(source, usize::MAX)
+    }
+
+    pub(super) fn first_of(source: &dyn Source, most: usize) -> Result<Self> {
+        Self::list(source, most, |_, _| ())
     }
 
     /// `visit` gets each file with its number.
-    fn list(source: &dyn Source, mut visit: impl FnMut(usize, &Path)) -> Result<Self> {
+    fn list(source: &dyn Source, most: usize, mut visit: impl FnMut(usize, &Path)) -> Result<Self> {
         let (mut named, mut groups) = (BTreeMap::<_, Vec<_>>::new(), Vec::<Group>::new());
         let (mut all, mut count, mut group_size) = (Xxh3::new(), 0, 1);
         source.for_each_file(&mut |name, path| {
+            if count == most {
+                return Ok(());
+            }
             let stamp = Stamp::of(&path.metadata().with_context(|| path.display())?);
             let text = format!("{name}\0{stamp}\0");
             all.update(text.as_bytes());
@@ -210,7 +217,7 @@ impl Origin {
 
     pub(super) fn with_files_of(source: &dyn Source) -> Result<(Files, Self)> {
         let (mut chosen, mut stride) = (Vec::<PathBuf>::new(), 1);
-        let files = Files::list(source, |number, path| {
+        let files = Files::list(source, usize::MAX, |number, path| {
             if number == stride * SAMPLES {
                 (chosen, stride) = (chosen.iter().step_by(2).cloned().collect(), 2 * stride);
             }
@@ -276,7 +283,8 @@ fn differs_from_original(place: &str, original: &str) -> Option<bool> {
     let paths_of = |place: &str| {
         let (path, mut paths) = (ArrayPath::from(place), Vec::new());
         let source = opening.open(&path, OpenOptions::default()).ok()?;
-        let found = Files::list(&*source, |_, path| paths.push(path.to_owned())).ok()?;
+        let found =
+            Files::list(&*source, usize::MAX, |_, path| paths.push(path.to_owned())).ok()?;
         Some((found, paths))
     };
     let ((old_files, original), (files, own)) = (paths_of(original)?, paths_of(place)?);

@@ -7,6 +7,7 @@ mod aliases;
 mod changes;
 mod describe;
 mod files;
+mod input_map;
 mod old_formats;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use serde_json::Value;
 pub(crate) use self::changes::Changes;
 pub(crate) use self::describe::changed_input;
 pub(crate) use self::files::{Files, Origin, Stamp};
+pub(crate) use self::input_map::{AxisMap, InputMap, Piece};
 use self::old_formats::Phrases;
 use crate::array::DType;
 use crate::option::axis::GivenAxes;

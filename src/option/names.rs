@@ -39,6 +39,7 @@ pub(crate) const TAKE: OptionName = OptionName::new("take");
 pub(crate) const THEN: OptionName = OptionName::new("then");
 pub(crate) const UNIT_SIZE: OptionName = OptionName::new("unit-size");
 pub(crate) const UNIT_TIME_LIMIT: OptionName = OptionName::new("unit-time-limit");
+pub(crate) const UPDATE: OptionName = OptionName::switch("update");
 pub(crate) const VALUES: OptionName = OptionName::new("values");
 pub(crate) const VALUES_PHYSICAL: OptionName = OptionName::new("values").set_to("physical");
 pub(crate) const VALUES_STORED: OptionName = OptionName::new("values").set_to("stored");

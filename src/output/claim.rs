@@ -120,18 +120,7 @@ impl Claim {
             paths.remove_samples()?;
         }
         super::vacancy::take_up_shards(paths)?;
-        for path in [paths.virtual_file(), paths.reduced()] {
-            let is_ours = || {
-                Record::read(&path)
-                    .is_ok_and(|record| record.manifest.generation == manifest.generation)
-            };
-            if own.is_empty() && path.exists() && !is_ours() {
-                remove_if_present(&path)?;
-                // The virtual file must not outlast its sources, or it would read as fill values.
-                sync_folder(&paths.folder)?;
-            }
-        }
-        stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))?;
+        remove_earlier_generations(paths, manifest, own.is_empty(), stale)?;
         paths.remove_box_journals(Some(&manifest.generation))?;
         if self.excludes_all_others() {
             remove_drafts_in(&paths.folder)?;
@@ -155,6 +144,36 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.lock.iter().for_each(|file| _ = file.unlock());
     }
+}
+
+/// Removes the `stale` files, and the merged files beside them. An update spares those that are
+/// all the output that there is.
+fn remove_earlier_generations(
+    paths: &OutputPaths,
+    manifest: &Manifest,
+    has_no_shards: bool,
+    mut stale: Vec<String>,
+) -> Result<()> {
+    if let Some(standing) = manifest.standing_generation(paths) {
+        stale.retain(|name| !ShardName::is_of_generation(name, &standing));
+    } else if has_no_shards || manifest.updates.is_some() && !stale.is_empty() {
+        for path in [paths.virtual_file(), paths.reduced()] {
+            let is_ours = |it: Record| it.manifest.generation == manifest.generation;
+            if path.exists() && !Record::read(&path).is_ok_and(is_ours) {
+                remove_if_present(&path)?;
+                // The virtual file must not outlast its sources, or it would read as fill values.
+                sync_folder(&paths.folder)?;
+            }
+        }
+    }
+    stale.iter().try_for_each(|name| remove_if_present(&paths.folder.join(name)))
+}
+
+/// For an update whose merged files are made.
+pub(crate) fn remove_replaced_generation(paths: &OutputPaths, manifest: &Manifest) -> Result<()> {
+    let mut stale = paths.result_file_names()?;
+    stale.retain(|name| !ShardName::is_of_generation(name, &manifest.generation));
+    remove_earlier_generations(paths, manifest, false, stale)
 }
 
 /// Only once the job is finished: until then a draft may be a live run's.

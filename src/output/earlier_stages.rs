@@ -88,7 +88,7 @@ impl Manifest {
     }
 
     /// Of the stages before this one.
-    fn reads_other_values_than(&self, other: &Self) -> bool {
+    pub(crate) fn reads_other_values_than(&self, other: &Self) -> bool {
         let mut stages = self.earlier_stages.iter().enumerate();
         stages.any(|(at, own)| own.differs_from(other.earlier_stages.get(at)))
     }

@@ -127,12 +127,13 @@ impl Form {
 
 impl Manifest {
     /// Whether the results must lie in the shards, and not only in the monolithic file. A retry with
-    /// other parameters builds on earlier results, which its own would replace there.
+    /// other parameters builds on earlier results, which its own would replace there, and so does an update.
     pub(crate) fn needs_shards(&self, merge: Merge, deletes_shards: bool) -> bool {
         let is_zarr = self.form.as_ref().is_some_and(|form| form.is_zarr);
         merge != Merge::Both
             || !(is_zarr || deletes_shards)
             || !self.retries.is_empty()
+            || self.updates.is_some()
             || self.format < FORMAT_OF_PLACES
     }
 

@@ -11,6 +11,7 @@ use super::format::{FIRST_FORMAT, FORMAT_OF_MARKS, FORMAT_OF_TYPED_IDENTITY};
 use super::passes::Passes;
 use super::paths::metadata_if_present;
 use super::publish::Draft;
+use super::updates::Updates;
 use super::{
     Form, OutputPaths, Provenance, ResultLayout, Sample, ShardName, checked_json, digest_of,
 };
@@ -89,6 +90,8 @@ pub(crate) struct Manifest {
     /// What it has read of lazy arrays, apart from what lies beside its shards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boxes_read: Option<BoxChecksums>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updates: Option<Updates>,
     #[serde(skip)]
     pub digest: OnceLock<String>,
 }
@@ -104,6 +107,9 @@ fn is_first_format(format: &u64) -> bool {
 impl Manifest {
     /// Stands for the identity, the geometry and the pass.
     pub(crate) fn digest(&self) -> &str {
+        if let Some(Updates { shard_digest: Some(digest), .. }) = &self.updates {
+            return digest;
+        }
         self.digest.get_or_init(|| {
             let job = (self.identity.without_places(), &self.layout);
             match self.pass_inputs() {
@@ -153,13 +159,14 @@ impl Manifest {
         identity.clone().with_input_at(self.provenance.input.as_deref())
     }
 
-    pub(super) fn changes(&self, set: usize, wanted: &Identity) -> Changes {
+    pub(crate) fn changes(&self, set: usize, wanted: &Identity) -> Changes {
         self.identity_of(set).changes(wanted)
     }
 
     pub(super) fn is_same_job_as(&self, other: &Self) -> bool {
         self.generation == other.generation
             || self.is_retry_of(other)
+            || self.is_update_of(other)
             || self.changes(0, &other.identity_of(0)).is_empty()
     }
 

@@ -56,6 +56,7 @@ pub(crate) mod syncing;
 pub(crate) mod table;
 pub(crate) mod tasks;
 mod unit_reader;
+pub(crate) mod updates;
 mod vacancy;
 mod verify;
 mod wanted;

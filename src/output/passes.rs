@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::publish::{Draft, cannot_write, file_names, remove_if_present};
 use super::resume::Found;
+use super::updates::Updates;
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
 use super::{
@@ -94,6 +95,7 @@ impl Manifest {
             manifest.inherit_samples(&stored, paths);
             manifest.boxes_read = stored.boxes_with_those_in(&paths.folder)?;
         }
+        manifest.updates = stored.updates.map(|it| Updates { shard_digest: None, ..it });
         if let Some((own, stored)) = manifest.passes.as_mut().zip(stored.passes) {
             own.retry_of = stored.retry_of;
         }

@@ -205,7 +205,10 @@ fn check_same_job(paths: &OutputPaths, stored: &Manifest, wanted: &Wanted<'_>) -
         )));
     }
     let grids = [&stored.layout.grid, &wanted.manifest.layout.grid];
-    if wanted.fixes_geometry && grids[0] != grids[1] {
+    // An update has compared them already, and its units follow the earlier ones.
+    let has_own_units = wanted.manifest.updates.is_some()
+        || stored.updates.as_ref().is_some_and(|it| it.unit_size == wanted.unit_size);
+    if wanted.unit_size.is_some() && !has_own_units && grids[0] != grids[1] {
         let [was, is] = grids.map(|grid| grid.unit_shape().iter().product::<usize>());
         return Err(Error::refused(format!(
             "{} holds another job: the unit size ({UNIT_SIZE}) was {was} and is now {is}. {WAYS_OUT}",

@@ -26,7 +26,7 @@ impl Manifest {
     }
 
     /// Whether the job has ever had these parameters.
-    pub(super) fn knows(&self, wanted: &Identity) -> bool {
+    pub(crate) fn knows(&self, wanted: &Identity) -> bool {
         (0..=self.retries.len()).any(|set| self.changes(set, wanted).is_empty())
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::FORMAT_OF_SAMPLES;
 use super::publish::{cannot_write, remove_if_present};
-use super::wanted::WAYS_OUT;
+use super::wanted::another_job;
 use super::{Manifest, OutputPaths, Record, checked_json};
 use crate::array::Region;
 use crate::error::{Context, Error, Result};
@@ -163,9 +163,6 @@ impl OutputPaths {
     }
 
     pub(crate) fn holds_another_hook(&self, difference: &str) -> Error {
-        Error::refused(format!(
-            "{} holds another job: {difference}. {WAYS_OUT}",
-            self.monolithic.display()
-        ))
+        another_job(self, &difference, "")
     }
 }

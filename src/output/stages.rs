@@ -114,15 +114,18 @@ pub(crate) fn find(
     paths: &OutputPaths,
     process: &str,
     stages: &[Identity],
-    retries: bool,
+    (retries, updates): (bool, bool),
 ) -> Result<StoredChain> {
     if !paths.manifest().exists() && !paths.monolithic.exists() {
         return Ok(StoredChain::Unfinished);
     }
-    let output = paths.monolithic.display();
     let job =
         StoredJob::open(paths).map_err(|error| Error::refused(format!("{error}. {WAYS_OUT}")))?;
     let (manifest, status) = (job.manifest(), Status::of_job(paths, &job)?);
+    // Its stages are kept, and each knows best what has changed.
+    if updates && manifest.updates.is_some() && paths.latest_stage().is_some() {
+        return Ok(StoredChain::Unfinished);
+    }
     let all = stages.iter().cloned().reduce(|earlier, own| own.after(&earlier));
     let wanted = manifest.with_last_sets_of_stages(all.unwrap_or_default());
     let is_retry =
@@ -151,14 +154,16 @@ pub(crate) fn find(
     let refusal = if !is_checked_later && !is_known() && !redoes_lost_stages() {
         another_job(paths, &changes(0), "")
     } else if is_final && let Some(change) = manifest.changed_input() {
-        Error::refused(format!("{output} holds another job: {change}. {WAYS_OUT}"))
+        another_job(paths, &change, "")
     } else if is_final {
         manifest.warn_of_mixed_results();
         return Ok(StoredChain::Finished);
     } else {
         return Ok(StoredChain::Unfinished);
     };
-    if is_deleted {
+    if updates {
+        Ok(StoredChain::Unfinished)
+    } else if is_deleted {
         Ok(StoredChain::GivesWay)
     } else if paths.is_vacant() {
         Ok(StoredChain::Unfinished)
@@ -248,7 +253,20 @@ pub(super) fn discard(paths: &OutputPaths) -> Result<bool> {
     Scratch::<Stages>::remove(paths)
 }
 
-/// For a complete job. Its folder goes too if its own shards have been deleted.
+/// For an update to a job that has only so many stages before its last.
+pub(crate) fn discard_after(paths: &OutputPaths, count: usize) -> Result<()> {
+    if count == 0 {
+        return discard(paths).map(drop);
+    }
+    let further = Vec::from_iter(paths.begun_stages().skip(count));
+    further.iter().rev().try_for_each(|(_, stage)| remove_job_files(stage))
+}
+
+/// For a complete job, unless it is kept up to date. Its folder goes too if its own shards have
+/// been deleted.
 pub(crate) fn remove(paths: &OutputPaths) -> Result<()> {
+    if Manifest::load(paths)?.is_some_and(|it| it.updates.is_some()) {
+        return Ok(());
+    }
     if discard(paths)? && !paths.manifest().exists() { remove_folder(paths) } else { Ok(()) }
 }

@@ -86,6 +86,8 @@ pub(crate) struct Survey<'a> {
     pub read_back: OnceLock<Vec<usize>>,
     last_attempt: usize,
     has_missed_a_file: bool,
+    /// A shard has committed a unit that is pending all the same.
+    has_passed_over_results: bool,
     pub(super) records: KnownRecords,
     content_digest: OnceLock<String>,
     failures: OnceLock<Vec<Failure>>,
@@ -129,6 +131,7 @@ impl<'a> Survey<'a> {
             earlier: UnitTable::new(&manifest.layout),
             sums: Vec::new(),
             has_missed_a_file: false,
+            has_passed_over_results: false,
             records: KnownRecords::default(),
             covered: vec![false; units],
             last_attempt: 0,
@@ -235,6 +238,7 @@ impl<'a> Survey<'a> {
                 self.choose_sums_with_failures(workers, &with_failures)?;
             }
         }
+        self.has_passed_over_results |= with_failures.iter().any(|it| !self.results.has(it.unit));
         self.earlier.retain(|stored| !self.results.has(stored.unit));
         self.is_retrying = how.retry_failed && with_failures.iter().next().is_some();
         Ok(later)
@@ -286,6 +290,7 @@ impl<'a> Survey<'a> {
                 label.units.iter().for_each(|unit| self.covered[unit] = true);
             }
         }
+        self.has_passed_over_results |= self.results.iter().any(|it| !self.covered[it.unit]);
         self.results.retain(|stored| self.covered[stored.unit]);
     }
 
@@ -322,18 +327,20 @@ impl<'a> Survey<'a> {
 
     /// The files that the next attempt starts from and replaces, so that the disk does not grow
     /// with the attempts. Small ones stay, since then the loss of one costs only its attempt's work.
-    /// So do those of groups, of which an attempt may add to few.
-    pub(crate) fn sums_to_take_up(&self) -> Vec<String> {
+    /// So do those of groups, of which an attempt may add to few. A job that keeps sums apart for
+    /// runs of `least_units` takes up only a last file that has fewer.
+    pub(crate) fn sums_to_take_up(&self, least_units: Option<usize>) -> Vec<String> {
         let layout = &self.manifest.layout;
         if layout.groups.is_some() || !Accumulator::is_large(&layout.reductions) {
             return Vec::new();
         }
         let clean = self.sums_to_try(UnitClass::Clean).into_iter().map(|at| &self.sums[at]);
-        clean
-            .filter(|it| it.counts && !it.label.is_hollow)
-            .filter_map(StoredSums::own_file)
-            .cloned()
-            .collect()
+        let mut files = Vec::from_iter(clean.filter(|it| it.counts && !it.label.is_hollow));
+        if let Some(least) = least_units {
+            let last = files.into_iter().max_by_key(|it| it.label.units.iter().next_back());
+            files = Vec::from_iter(last.filter(|it| it.label.units.len() < least));
+        }
+        files.into_iter().filter_map(StoredSums::own_file).cloned().collect()
     }
 
     /// The readable shards of the current set of parameters, in order and without their damaged
@@ -378,6 +385,10 @@ impl<'a> Survey<'a> {
                 self.paths.folder.display()
             ))),
         }
+    }
+
+    pub(crate) fn has_only_results_that_count(&self) -> bool {
+        !self.has_passed_over_results && self.damage.units.is_empty() && self.unreadable.is_empty()
     }
 
     pub(crate) fn pending(&self) -> Ranges {
@@ -472,6 +483,7 @@ impl<'a> Survey<'a> {
                 hasher.update(shard.name.as_bytes());
             }
         }
+        self.manifest.updates.iter().for_each(|it| hasher.update(it.revision.as_bytes()));
         digest_of(&(&self.manifest.generation, hasher.digest128()))
     }
 

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::{Manifest, OutputPaths};
 use crate::error::Error;
-use crate::identity::{Changes, Identity};
-use crate::option::names::OVERWRITE;
+use crate::identity::Identity;
+use crate::option::names::{OVERWRITE, UPDATE};
 
 pub(super) const WAYS_OUT: WaysOut = WaysOut;
 
@@ -24,8 +24,8 @@ pub(crate) struct Wanted<'a> {
     pub manifest: Manifest,
     pub overwrite: bool,
     pub retry_failed: bool,
-    /// The user chose the unit size, so a resume may not take another from the stored manifest.
-    pub fixes_geometry: bool,
+    /// If the user chose one, a resume may not take another from the stored manifest.
+    pub unit_size: Option<usize>,
     /// Gives an identity the names that a stored one has for the same inputs.
     pub adopt_names: Renaming<'a>,
 }
@@ -41,7 +41,10 @@ impl Wanted<'_> {
     }
 }
 
-pub(super) fn another_job(paths: &OutputPaths, changes: &Changes, hint: &str) -> Error {
+pub(super) fn another_job(paths: &OutputPaths, changes: &dyn fmt::Display, hint: &str) -> Error {
     let output = paths.monolithic.display();
-    Error::refused(format!("{output} holds another job: {changes}. {hint}{WAYS_OUT}"))
+    Error::refused(format!(
+        "{output} holds another job: {changes}. {hint}To compute what that changes, pass {UPDATE}. \
+         {WAYS_OUT}"
+    ))
 }

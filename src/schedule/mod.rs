@@ -6,6 +6,7 @@ mod groups;
 mod memory;
 mod slabs;
 mod slices;
+mod updates;
 
 pub(crate) use batches::{Backlog, input_region, piece_len};
 pub(crate) use geometry::result_layout;
@@ -15,3 +16,4 @@ pub(crate) use slabs::{
     SlabStorage, Slabs, chunk_decodes, cut_into_slabs, least_decodes, slowest_worthwhile_storage,
 };
 pub(crate) use slices::{slices, slices_around, slices_in_order};
+pub(crate) use updates::{SumsRuns, carried_grid, cut_at_parts};

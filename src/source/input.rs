@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::file_versions::PartVersions;
 use super::formats::catalog::normalised;
 use super::storage::absence::Absences;
 use super::storage::cache::Shared;
 use super::storage::window::Window;
 use super::views::{Unpacker, Unsplit};
-use super::{ArrayDescription, ArrayInfo, ArrayPath, ChunkAccess, Source, Span, View};
+use super::{ArrayDescription, ArrayInfo, ArrayPath, AxisSlice, ChunkAccess, Source, Span, View};
 use crate::array::{DType, MAX_AXES, Region, c_strides, checked_bytes, shape_text};
 use crate::error::{Context, Error, Result};
 
@@ -108,6 +109,8 @@ pub(crate) struct SourceMetadata {
     pub description: ArrayDescription,
     /// How many it is joined from, or 0.
     pub parts: usize,
+    /// Lists those, if its first axis is made of them as they are. They may reach past its end.
+    pub part_versions: Option<PartVersions>,
     /// The slice after its name, with each axis spelt out.
     pub slice: Option<String>,
     /// Its name ends in `[...]`, so it meets other arrays index by index.
@@ -143,6 +146,9 @@ impl OpenArray {
     /// For an array whose reader has been replaced by one that gives this view of it.
     pub(super) fn seen_as(mut self, view: View, shape: Vec<usize>) -> Self {
         self.about.first_part.get_or_insert_with(|| self.info.path.clone());
+        let is_start = |it: &AxisSlice| (it.first, it.step, it.dropped) == (0, 1, false);
+        let keeps_parts = matches!(&view, View::Sliced(slices) if slices.iter().all(is_start));
+        self.about.part_versions.take_if(|_| !keeps_parts);
         self.about.description = self.about.description.through(view);
         (self.info.shape, self.info.chunk) = (shape, self.reader.chunk());
         self

@@ -5,6 +5,7 @@ mod box_checksums;
 mod codecs;
 mod decoder;
 mod description;
+mod file_versions;
 mod formats;
 mod input;
 mod inputs;
@@ -26,6 +27,7 @@ pub(crate) use description::values::{
     Declared, DeclaredMask, MarkSearch, Missing, mark_as, mark_missing, set_mark, set_nan,
 };
 pub(crate) use description::{ArrayDescription, View};
+pub(crate) use file_versions::{PartVersion, lineage_of, version_of_files};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
 pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 #[cfg(feature = "embed")]

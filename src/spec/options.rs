@@ -112,6 +112,9 @@ pub(crate) struct JobOptions {
     /// Discard earlier results of this output, and start afresh
     #[arg(id = "job-overwrite", long = "overwrite")]
     pub overwrite: bool,
+    /// Make the output match the command: keep what is still right, and compute the rest
+    #[arg(id = "job-update", long = "update")]
+    pub update: bool,
     /// Record a unit whose hook or input fails as failed, and go on; start again after a crash
     #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
     pub keep_going: bool,

@@ -74,6 +74,23 @@ impl Batch {
         Ok(())
     }
 
+    /// This batch if one of its units can be computed from it, and otherwise `own`, read anew.
+    pub(super) fn for_unit<'b>(
+        &'b self,
+        own: &'b mut Self,
+        origin: Origin<'_>,
+        job: &Prepared<'_>,
+        region: &Region,
+    ) -> Result<&'b Self> {
+        match self.is_read() {
+            // Which units a damaged chunk fails must not depend on the size of the batches.
+            false => own.read_from(origin, job, region)?,
+            true if self.is_raw => own.read_from(Origin::Raw(self), job, region)?,
+            true => return Ok(self),
+        }
+        Ok(own)
+    }
+
     pub(crate) fn is_read(&self) -> bool {
         self.error.is_none()
     }

@@ -1,6 +1,6 @@
 //! What a rank is given for one round of computing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -35,6 +35,8 @@ pub(in crate::engine) struct Assignment {
     pub is_in_group_order: bool,
     /// Runs of units that ranks should not part in.
     pub bundles: Vec<std::ops::Range<usize>>,
+    /// The units before which a file of sums must end, if any must.
+    pub sums_ends: Vec<usize>,
     pub slice: Slice,
 }
 
@@ -48,6 +50,33 @@ pub(in crate::engine) struct Slice {
     pub earlier: LocatedUnits,
     /// Files of clean sums to start from and replace.
     pub sums: Vec<String>,
+}
+
+impl Slice {
+    /// The same work for some of its units, with no sums to start from.
+    pub(in crate::engine) fn only(&self, units: Ranges) -> Self {
+        Self {
+            covered: units.iter().filter(|&unit| self.covered.contains(unit)).collect(),
+            earlier: self.earlier.only(&units),
+            sums: Vec::new(),
+            units,
+        }
+    }
+
+    /// Its parts between these rising units. None is empty, and the first has the sums.
+    pub(in crate::engine) fn cut_at(self, ends: &[usize]) -> VecDeque<Self> {
+        if ends.is_empty() {
+            return Some(self).filter(|it| !it.units.is_empty()).into_iter().collect();
+        }
+        let run = |unit: &usize| ends.partition_point(|end| end <= unit);
+        let units = Vec::from_iter(self.units.iter());
+        let parts = units.chunk_by(|a, b| run(a) == run(b));
+        let mut parts = VecDeque::from_iter(parts.map(|it| self.only(Ranges::of_rising(it))));
+        if let Some(first) = parts.front_mut() {
+            first.sums = self.sums;
+        }
+        parts
+    }
 }
 
 /// What stays the same for all of a rank's slices in one round. It is shared, since a thread that

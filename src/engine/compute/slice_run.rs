@@ -198,6 +198,9 @@ impl<'p> SliceRun<'p> {
         let _watch = CrashWatch::on(&commits.writer.activity.rows()[thread]);
         let mut earlier = Earlier::default();
         let mut runner = UnitRunner::new(job, &manifest.layout, options.keep_going);
+        if manifest.notes_inputs() {
+            runner.note_inputs();
+        }
         let tile_units = manifest.layout.grid.tile_of(self.slice.units.runs()[0].start).len();
         // Threads that will get no batch of their own help to decode instead.
         let decoders =
@@ -226,15 +229,7 @@ impl<'p> SliceRun<'p> {
                 && let Some(unit) = loaded.claim()
             {
                 let began = Instant::now();
-                let batch = if !loaded.batch.is_read() {
-                    // Which units a damaged chunk fails must not depend on the size of the batches.
-                    own.read_from(origin(1), job, &grid.region(unit)).map(|()| &own)?
-                } else if loaded.batch.is_raw {
-                    own.read_from(Origin::Raw(&loaded.batch), job, &grid.region(unit))
-                        .map(|()| &own)?
-                } else {
-                    &loaded.batch
-                };
+                let batch = loaded.batch.for_unit(&mut own, origin(1), job, &grid.region(unit))?;
                 let earlier = earlier.read(&self.slice.earlier, unit, folder, manifest)?;
                 let exceptions = Exceptions {
                     precautions: self.round.assignment.precautions.get(&unit),
@@ -347,8 +342,17 @@ impl<'p> SliceRun<'p> {
         unit: usize,
         computed: Computed<'_>,
     ) -> Result<()> {
-        let Computed { columns, ragged, mut contributions, masked, attempted, failures, details } =
-            computed;
+        commits.writer.note_input(unit, computed.input)?;
+        let Computed {
+            columns,
+            ragged,
+            mut contributions,
+            masked,
+            attempted,
+            failures,
+            details,
+            ..
+        } = computed;
         let reasons = Reasons { summary: failures, details };
         let has_sums = self.round.assignment.manifest.layout.has_sums();
         let contributed = has_sums && !self.slice.covered.contains(unit);
@@ -386,12 +390,6 @@ impl<'p> SliceRun<'p> {
     }
 
     pub(in crate::engine) fn give_away(&self) -> Slice {
-        let units = self.queue.give_away(&self.round.assignment.bundles);
-        Slice {
-            covered: units.iter().filter(|&unit| self.slice.covered.contains(unit)).collect(),
-            earlier: self.slice.earlier.only(&units),
-            sums: Vec::new(),
-            units,
-        }
+        self.slice.only(self.queue.give_away(&self.round.assignment.bundles))
     }
 }

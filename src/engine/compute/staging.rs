@@ -29,8 +29,30 @@ impl Staged<'_, '_> {
     }
 }
 
+/// Returns each input that the hook can get straight from the batch. `staging` has two buffers for each.
+pub(super) fn stage_all<'b>(
+    job: &Prepared<'_>,
+    batch: &'b Batch,
+    geometry: &UnitGeometry,
+    staging: &mut [[Buffer; 2]],
+) -> Result<Vec<Option<&'b [u8]>>> {
+    batch.error.clone().map_or(Ok(()), Err)?;
+    let in_batch: Vec<_> = (staging.iter_mut().enumerate())
+        .map(|(index, buffers)| stage_input(job, index, batch, geometry, buffers))
+        .collect::<Result<_>>()?;
+    mark_missing(job, &in_batch, staging);
+    Ok(in_batch)
+}
+
+pub(super) fn staged_inputs<'w>(
+    in_batch: &[Option<&'w [u8]>],
+    staging: &'w [[Buffer; 2]],
+) -> Vec<&'w [u8]> {
+    in_batch.iter().zip(staging).map(|(bytes, buffers)| bytes.unwrap_or(&buffers[0])).collect()
+}
+
 /// Returns the hook's bytes if they lie in the batch. Otherwise they are the first of `buffers`.
-pub(super) fn stage_input<'b>(
+fn stage_input<'b>(
     job: &Prepared<'_>,
     index: usize,
     batch: &'b Batch,
@@ -85,11 +107,7 @@ pub(super) fn stage_input<'b>(
 }
 
 /// Missing integers are 0 in the batch, and become NaN where the hook gets them as floats.
-pub(super) fn mark_missing(
-    job: &Prepared<'_>,
-    in_batch: &[Option<&[u8]>],
-    buffers: &mut [[Buffer; 2]],
-) {
+fn mark_missing(job: &Prepared<'_>, in_batch: &[Option<&[u8]>], buffers: &mut [[Buffer; 2]]) {
     for (at, flags) in job.declared.inputs.iter().enumerate() {
         let Some((index, input)) = flags.flags_of().map(|it| (it, &job.declared.inputs[it])) else {
             continue;

@@ -13,7 +13,7 @@ pub(super) struct UnitGeometry {
     grid_shape: Vec<usize>,
     pub block: Option<Block>,
     /// Over the unit's positions, or a block's position axes.
-    mask: Option<Vec<bool>>,
+    pub mask: Option<Vec<bool>>,
     /// For a box of positions of which some are masked, the places of the others.
     pub unmasked: Option<Vec<usize>>,
     pub positions: usize,

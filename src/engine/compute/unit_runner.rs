@@ -6,12 +6,14 @@ use super::batch::Batch;
 use super::earlier::Earlier;
 use super::group_calls::{GroupCalls, Part, WholeUnit};
 use super::hook::{Contributions, Hook};
+use super::input_notes::{Contexts, NO_VALUES, values_checksum};
 use super::ragged_rows::join_rows;
-use super::staging::{mark_missing, stage_input};
+use super::staging::{stage_all, staged_inputs};
 use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, Region, fill_with, permute};
 use crate::engine::Prepared;
 use crate::error::Result;
+use crate::output::updates::InputNote;
 use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
     position_status,
@@ -36,6 +38,8 @@ pub(crate) struct Computed<'w> {
     pub failures: Vec<Failure>,
     /// Where there is more to say than `failures` and the status do.
     pub details: Option<PositionDetails>,
+    /// Unknown, unless the runner [notes inputs](UnitRunner::note_inputs).
+    pub input: InputNote,
 }
 
 impl Computed<'_> {
@@ -77,6 +81,10 @@ pub(crate) struct UnitRunner<'a, 'p> {
     contributions: Vec<Contributions>,
     transposed: Buffer,
     status: Vec<u8>,
+    contexts: Option<Contexts<'a, 'p>>,
+    /// The rows of the unit at hand, until its checksum is taken. A call on fewer gives none.
+    rows_to_note: Option<usize>,
+    values_checksum: u64,
 }
 
 impl<'a, 'p> UnitRunner<'a, 'p> {
@@ -92,7 +100,14 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             hook,
             transposed: Buffer::default(),
             status: Vec::new(),
+            contexts: None,
+            rows_to_note: None,
+            values_checksum: 0,
         }
+    }
+
+    pub(super) fn note_inputs(&mut self) {
+        self.contexts = Some(Contexts::new(self.job, &self.layout.grid));
     }
 
     /// Runs `setup` for this thread if that is due, so that it does not count as a unit's time.
@@ -154,6 +169,8 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         exceptions: Exceptions<'_>,
     ) -> Result<Computed<'w>> {
         let masked = geometry.positions - geometry.rows;
+        self.rows_to_note = self.contexts.as_ref().map(|_| geometry.rows);
+        self.values_checksum = if geometry.rows == 0 { NO_VALUES } else { 0 };
         self.size_outputs(&geometry);
         self.status.clear();
         if masked == 0 {
@@ -220,7 +237,10 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         let needs_details = exceptions.earlier.is_some()
             || failures.len() > 1
             || failures.iter().any(|failure| failure.reason.len() > SHORT_REASON_BYTES);
+        let (mask, sight) = (geometry.mask.as_deref(), || self.job.inputs.seen.sight());
+        let context = self.contexts.as_ref().map_or(0, |it| it.of(unit, mask, sight()));
         Ok(Computed {
+            input: InputNote { values: self.values_checksum, context },
             columns: self.outputs.iter().map(|bytes| &**bytes).chain([&self.status[..]]).collect(),
             ragged,
             contributions: addends(
@@ -276,11 +296,14 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         kept_bytes: usize,
     ) -> Result<Result<HookCall<'b>>> {
         self.hook.place_at_fault = None;
-        let (job, in_batch) = match self.stage(batch, geometry) {
+        let (job, in_batch) = match stage_all(self.job, batch, geometry, &mut self.staging) {
             Ok(in_batch) => (self.job, in_batch),
             Err(error) => return Ok(Err(error)),
         };
         let inputs = staged_inputs(&in_batch, &self.staging);
+        if self.rows_to_note.take() == Some(geometry.rows) {
+            self.values_checksum = values_checksum(&inputs);
+        }
         let mut parts = self.layout.groups.map(|_| self.group_calls.split(job, geometry));
         let adds_itself = job.declared.row_sources.len() < job.declared.reductions.len();
         let touched = match &mut parts {
@@ -301,21 +324,6 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
             }
         };
         Ok(touched.map(|touched| HookCall { touched, in_batch, rows: geometry.rows, parts }))
-    }
-
-    /// Returns each input that the hook can get straight from the batch.
-    fn stage<'b>(
-        &mut self,
-        batch: &'b Batch,
-        geometry: &UnitGeometry,
-    ) -> Result<Vec<Option<&'b [u8]>>> {
-        batch.error.clone().map_or(Ok(()), Err)?;
-        let staging = self.staging.iter_mut().enumerate();
-        let in_batch: Vec<_> = staging
-            .map(|(index, buffers)| stage_input(self.job, index, batch, geometry, buffers))
-            .collect::<Result<_>>()?;
-        mark_missing(self.job, &in_batch, &mut self.staging);
-        Ok(in_batch)
     }
 
     /// Puts each row at its position, the fill where nothing was computed, and the axes in order.
@@ -371,10 +379,6 @@ struct HookCall<'b> {
     rows: usize,
     /// In a job with groups.
     parts: Option<Vec<Part>>,
-}
-
-fn staged_inputs<'w>(in_batch: &[Option<&'w [u8]>], staging: &'w [[Buffer; 2]]) -> Vec<&'w [u8]> {
-    in_batch.iter().zip(staging).map(|(bytes, buffers)| bytes.unwrap_or(&buffers[0])).collect()
 }
 
 /// A unit adds nothing unless some row of it is done.

@@ -12,13 +12,13 @@ use crate::engine::reslice::Reslicing;
 use crate::engine::samples;
 use crate::error::{Error, Result};
 use crate::identity::changed_input;
-use crate::option::names::OVERWRITE;
+use crate::option::names::{OVERWRITE, UPDATE};
 use crate::output::Compression;
 use crate::output::placed;
 use crate::output::publish::{remove_if_present, sync_folder};
 use crate::output::{LocatedUnits, Manifest, NextRun, ResultLayout, ShardName, Survey, slabs};
 use crate::schedule::{
-    MemoryNeeds, in_group_order, slices_around, slices_in_order, wants_group_order,
+    MemoryNeeds, SumsRuns, in_group_order, slices_around, slices_in_order, wants_group_order,
 };
 use crate::spec::JobOptions;
 
@@ -43,7 +43,9 @@ impl Coordinator<'_, '_, '_> {
             log::info!("resuming: {done} of {all} positions ({percent}%) are done already");
         }
         let ((needs, mut memory), mut slabs) = (self.preflight.memory(&manifest.layout)?, None);
-        let may_hold_sums = survey.sums.is_empty() && self.may_hold_sums(&manifest.layout, &needs);
+        let may_hold_sums = survey.sums.is_empty()
+            && !manifest.notes_inputs()
+            && self.may_hold_sums(&manifest.layout, &needs);
         // All ranks may rely on what only this one has read in `setup`.
         self.preflight.job.boxes.store(&self.paths.folder, &manifest.generation)?;
         if let Some(reslicing) = reslicing {
@@ -81,7 +83,9 @@ impl Coordinator<'_, '_, '_> {
             slices_around(grid, &bundles, pending, ranks)
         };
         let work = slices.into_iter().zip(memory).zip(&self.preflight.shares);
-        let mut sums = survey.sums_to_take_up();
+        let runs = self.sums_runs(manifest);
+        let mut sums = survey.sums_to_take_up(runs.as_ref().map(|it| it.least_units));
+        let sums_ends = runs.unwrap_or_default().ends;
         let sums_each = sums.len().div_ceil(self.ranks.count().min(pending.len()));
         let assignments = work.map(|((units, memory), share)| {
             let kept =
@@ -107,6 +111,7 @@ impl Coordinator<'_, '_, '_> {
                 placing: placing.clone(),
                 is_in_group_order,
                 bundles: bundles.clone(),
+                sums_ends: sums_ends.clone(),
                 slice,
             }
         });
@@ -129,6 +134,13 @@ impl Coordinator<'_, '_, '_> {
         };
         self.reports = replies?.into_iter().map(report).collect();
         unchanged
+    }
+
+    /// For a job that is kept up to date.
+    fn sums_runs(&self, manifest: &Manifest) -> Option<SumsRuns> {
+        let Preflight { job, shares, .. } = &self.preflight;
+        let main = manifest.updates.as_ref().filter(|_| manifest.notes_inputs())?.inputs.first()?;
+        Some(SumsRuns::new(&job.declared, &manifest.layout, main, shares[0].threads))
     }
 
     /// Only large sums are worth it, and they must fit beside all that follows the computing.
@@ -159,7 +171,7 @@ impl Coordinator<'_, '_, '_> {
         sync_folder(&self.paths.folder)?;
         Err(Error::input(format!(
             "{name} changed while the job ran, so what this run computed is discarded. Put the \
-             input back as it was, or run the job with {OVERWRITE}"
+             input back as it was, or run the job with {OVERWRITE} or {UPDATE}"
         )))
     }
 }

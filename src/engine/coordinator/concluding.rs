@@ -3,7 +3,7 @@
 use super::Coordinator;
 use crate::error::Result;
 use crate::output::Compression;
-use crate::output::claim::remove_drafts;
+use crate::output::claim::{remove_drafts, remove_replaced_generation};
 use crate::output::delete::{delete_shards, remove_replaced_sums, retire_damaged};
 use crate::output::placed;
 use crate::output::{JobState, MergedFile, Record, Status, Survey};
@@ -20,6 +20,9 @@ impl Coordinator<'_, '_, '_> {
         }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
+        if survey.manifest.updates.is_some() {
+            remove_replaced_generation(&self.paths, survey.manifest)?;
+        }
         remove_drafts(&self.paths)?;
         placed::discard_unused(survey)?;
         let mut status = Status::of_survey(survey);

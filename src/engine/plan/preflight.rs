@@ -12,7 +12,7 @@ use crate::engine::Prepared;
 use crate::engine::metadata::KeptStage;
 use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
-use crate::identity::Identity;
+use crate::identity::{Identity, InputMap};
 use crate::option::names::{MERGE_VIRTUAL, OVERWRITE, SCRATCH, SELECT, UNIT_SIZE};
 use crate::option::use_fewer_ranks;
 use crate::output::Wanted;
@@ -24,11 +24,13 @@ use crate::output::resume::{Found, find};
 use crate::output::scratch::parent_for;
 use crate::output::shard::overhead_bytes;
 use crate::output::syncing::is_temporary;
+use crate::output::updates::Updates;
 use crate::output::{
     Build, Column, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
     ResultLayout, Total, free_bytes_in, random_id, share_a_disk, slabs,
 };
-use crate::schedule::{MemoryNeeds, MemoryPlan, group_sums_bytes, result_layout};
+use crate::process::Declaration;
+use crate::schedule::{MemoryNeeds, MemoryPlan, cut_at_parts, group_sums_bytes, result_layout};
 use crate::source::{self, Holes};
 use crate::spec::JobOptions;
 
@@ -92,7 +94,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
         shares
             .iter_mut()
             .for_each(|share| share.threads = options.threads.unwrap_or(share.threads));
-        let layout = result_layout(&job.declared, options.unit_size)?;
+        let mut layout = result_layout(&job.declared, options.unit_size)?;
         // The identity decodes a chunk and scans the mask, so what cannot fit is refused first.
         let needs = memory_needs(job, options, &layout)?;
         // A resume may have larger units than these, so its bookkeeping is checked later.
@@ -127,6 +129,15 @@ impl<'a, 'p> Preflight<'a, 'p> {
             remarks.extend(job.inputs.check_presence(mask, Holes::RefusedUnlessZero)?);
         }
         let identity = Identity::of(job.stage.steps(), declared, &job.inputs)?;
+        let updates =
+            options.update.then(|| updates_of(declared, &identity, options)).transpose()?;
+        // Later passes would have other units, and blocks are the process's own choice.
+        if let Some(main) = updates.as_ref().and_then(|it| it.inputs.first())
+            && !declared.has_blocks()
+            && declared.step_with_passes.is_none()
+        {
+            layout.grid = cut_at_parts(layout.grid, main);
+        }
         let masked =
             if declared.has_blocks() || declared.series.is_some() { 0 } else { identity.masked() };
         if masked > 0
@@ -189,12 +200,13 @@ impl<'a, 'p> Preflight<'a, 'p> {
             seed: job.inputs.seed.clone(),
             samples: Vec::new(),
             boxes_read: None,
+            updates,
             digest,
         };
         let (mut overwrite, retry_failed) = (options.overwrite, options.retry_failed);
         if let Some(earlier) = earlier_stages.last() {
             manifest.follow(&OutputPaths::new(&earlier.output)?, earlier_stages.len())?;
-            if paths.is_some_and(|paths| manifest.outdates(&paths)) {
+            if !options.update && paths.is_some_and(|paths| manifest.outdates(&paths)) {
                 let remark = "what this stage reads has changed, so it starts again";
                 remarks.push((log::Level::Info, remark.into()));
                 overwrite = true;
@@ -204,7 +216,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             manifest,
             overwrite,
             retry_failed,
-            fixes_geometry: options.unit_size.is_some(),
+            unit_size: options.unit_size,
             adopt_names: Box::new(|now, stored| {
                 if earlier_stages.is_empty() {
                     now.adopt_names(&job.declared, stored);
@@ -426,6 +438,14 @@ impl<'a, 'p> Preflight<'a, 'p> {
         let mut sources = self.job.sources().chain(others.map(|source| &**source));
         sources.try_for_each(|source| source.for_each_file(&mut check))
     }
+}
+
+fn updates_of(declared: &Declaration, own: &Identity, options: &JobOptions) -> Result<Updates> {
+    let labels = declared
+        .groups
+        .iter()
+        .flat_map(|groups| (0..groups.count() as u32).map(|group| groups.label_digest(group)));
+    Ok(Updates::new(InputMap::all_of(declared, own)?, labels.collect(), options.unit_size))
 }
 
 fn memory_needs(

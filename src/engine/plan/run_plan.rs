@@ -9,6 +9,7 @@ use super::preflight::{DiskNeeds, Preflight, free_bytes, occupied_bytes};
 use crate::array::{DType, Ranges, Region, shape_text};
 use crate::cluster::Share;
 use crate::engine::reslice::Reslicing;
+use crate::engine::updating::Update;
 use crate::error::Result;
 use crate::output::resume::Found;
 use crate::output::{Manifest, MergedFile, OutputPaths, Record, Survey};
@@ -119,12 +120,18 @@ fn remaining(
 }
 
 impl RunPlan {
-    pub(in crate::engine) fn new(preflight: &Preflight<'_, '_>) -> Result<Self> {
+    pub(in crate::engine) fn new(
+        preflight: &Preflight<'_, '_>,
+        update: Option<&Update>,
+    ) -> Result<Self> {
         let paths = preflight.options.output.as_deref().map(OutputPaths::new).transpose()?;
         paths.iter().try_for_each(|paths| {
             paths.check_usable().and_then(|()| preflight.check_inputs_are_safe(paths))
         })?;
-        let (manifest, pending, needs_monolithic) = remaining(preflight, paths.as_ref())?;
+        let (manifest, pending, needs_monolithic) = match update {
+            Some(update) => (update.manifest.clone(), update.pending(), true),
+            None => remaining(preflight, paths.as_ref())?,
+        };
         let (layout, declared) = (&manifest.layout, &preflight.job.declared);
         let (memory, plans) = preflight.memory(layout)?;
         let reslicing = preflight.reslicing(&manifest, &pending, paths.as_ref())?;
@@ -199,7 +206,13 @@ impl RunPlan {
             decodes_per_chunk: if reslicing.is_some() { Some(1.0) } else { direct_decodes },
             reslicing,
             process: format!("{} {}", manifest.provenance.process, manifest.provenance.parameters),
-            remarks: preflight.remarks.iter().map(|(_, text)| text.clone()).chain(pass).collect(),
+            remarks: preflight
+                .remarks
+                .iter()
+                .map(|(_, text)| text.clone())
+                .chain(pass)
+                .chain(update.map(|it| it.remark.clone()))
+                .collect(),
             input: declared.main().map(|main| {
                 let info = main.source.info();
                 let chunks = info

@@ -23,7 +23,7 @@ pub(super) fn is_built_in(job: &Prepared<'_>) -> bool {
 }
 
 /// A retry with other parameters, and each pass and stage, is a hook of its own.
-fn hook_digest(job: &Prepared<'_>) -> Result<String> {
+pub(super) fn hook_digest(job: &Prepared<'_>) -> Result<String> {
     let end = job.declared.next_stage.as_ref().map_or(usize::MAX, |next| next.step);
     let steps = job.stage.steps().iter().take(end).map(|step| {
         let mut parameters = step.process.parameters()?;

@@ -105,8 +105,9 @@ pub(crate) fn publish_reduced(
     if !is_whole {
         return Ok(false);
     }
-    if !survey.manifest.layout.ragged.is_empty() && survey.paths.virtual_file().exists() {
-        // It would show the new rows beside the old counts.
+    let would_mix = !survey.manifest.layout.ragged.is_empty() || survey.manifest.updates.is_some();
+    if would_mix && survey.paths.virtual_file().exists() {
+        // It would show the new rows and totals beside the old results of the positions.
         survey.check_is_not_overwritten()?;
         remove_if_present(&survey.paths.virtual_file())?;
         sync_folder(&survey.paths.folder)?;

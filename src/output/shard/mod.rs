@@ -55,14 +55,17 @@ struct TableOffsets {
     reasons: u64,
     /// Only in a job with ragged results.
     ragged: u64,
+    /// Only in a job that notes its units' inputs.
+    inputs: Option<u64>,
 }
 
 impl TableOffsets {
     fn locate(
-        layout: &ResultLayout,
+        manifest: &Manifest,
         slots: usize,
         mut offset: impl FnMut(&str, DType, &[usize]) -> Result<u64>,
     ) -> Result<Self> {
+        let layout = &manifest.layout;
         Ok(Self {
             status: offset("status", DType::U8, &[slots])?,
             ledger: offset("ledger", DType::U32, &[slots, LedgerRow::words(layout)])?,
@@ -71,6 +74,10 @@ impl TableOffsets {
                 0 => 0,
                 results => offset("ragged", DType::U64, &[slots, results, ragged::EXTENT_WORDS])?,
             },
+            inputs: manifest
+                .notes_inputs()
+                .then(|| offset("inputs", DType::U64, &[slots, 2]))
+                .transpose()?,
         })
     }
 
@@ -95,7 +102,7 @@ impl TableOffsets {
         write_tag(file.root(), "build", Build::this_id())?;
         write_attribute(file.root(), "units_checksum", &crc32fast::hash(bytes_of(&units)))?;
         file.write("units", DType::U64, &[units.len()], bytes_of(&units))?;
-        Self::locate(&manifest.layout, units.len(), |name, dtype, shape| {
+        Self::locate(manifest, units.len(), |name, dtype, shape| {
             preallocate(file, name, dtype, shape)
         })
     }

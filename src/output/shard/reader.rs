@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::h5::{self, Plain};
 use crate::output::format::{FORMAT_OF_SUMS_IN_FILES, check_file_format};
 use crate::output::placed::{DraftReader, Place, PlacedDraft};
+use crate::output::updates::InputNote;
 use crate::output::{Compression, Manifest, OutputPaths, checked_json};
 use crate::reduce::Accumulator;
 
@@ -108,7 +109,7 @@ impl<'m> ShardReader<'m> {
         let parameter_set = manifest.set_with(&generation, &digest)?;
         let (layout, slot_count) = (&manifest.layout, hdf5.dataset("units").plain()?.size());
         let tables =
-            TableOffsets::locate(layout, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
+            TableOffsets::locate(manifest, slot_count, |name, _, _| Ok(extent_of(&hdf5, name)?.0))?;
         let sealed = hdf5.link_exists("sealed");
         let names = layout.columns.iter().map(|column| dataset_name(column, sealed));
         let storage = if sealed {
@@ -207,6 +208,7 @@ impl<'m> ShardReader<'m> {
 
     pub(crate) fn contents(&self) -> Result<ShardContents> {
         let (layout, units) = (&self.manifest.layout, self.units()?);
+        self.manifest.check_has_unit(units.last().copied())?;
         // Status first: in a live shard, what it vouches for was written before it.
         let mut status = vec![0; units.len()];
         self.file.read_exact_at(&mut status, self.tables.status)?;
@@ -244,6 +246,14 @@ impl<'m> ShardReader<'m> {
 
         let open_calls = self.open_calls(&units)?;
         Ok(ShardContents { units, committed, spoiled, open_calls })
+    }
+
+    /// By slot, if the job keeps any.
+    pub(crate) fn input_notes(&self) -> Result<Vec<InputNote>> {
+        let Some(offset) = self.tables.inputs else { return Ok(Vec::new()) };
+        let mut notes = vec![InputNote::default(); self.slot_count];
+        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut notes), offset)?;
+        Ok(notes)
     }
 
     fn units(&self) -> Result<Vec<usize>> {

@@ -145,6 +145,9 @@ fn write_tables<'a>(
         ledger[slot * words..][..words].copy_from_slice(&entry.to_row(manifest, stored.unit));
         status[slot] = entry.status();
     }
+    if let Some(offset) = tables.inputs {
+        file.write_all_at(bytemuck::cast_slice(&original.input_notes()?), offset)?;
+    }
     file.write_all_at(bytes_of(&ledger), tables.ledger)?;
     Ok(file.write_all_at(&status, tables.status)?)
 }

@@ -16,6 +16,7 @@ use crate::output::bulk_writes::BulkWrites;
 use crate::output::placed::{DraftWriter, Placing, UnitPlacer};
 use crate::output::publish::{Draft, cannot_write};
 use crate::output::syncing::sync_data;
+use crate::output::updates::InputNote;
 use crate::output::{Manifest, OutputPaths, checked_json};
 
 /// Any number of threads may store units at once; none needs libhdf5's lock.
@@ -149,6 +150,14 @@ impl<'m> ShardWriter<'m> {
                     .with_context(|| cannot_write(&self.path))?;
         }
         Ok(entry)
+    }
+
+    /// For a unit that is stored and not yet committed, in a job that keeps such notes.
+    pub(crate) fn note_input(&self, unit: usize, note: InputNote) -> Result<()> {
+        let Some(table) = self.tables.inputs else { return Ok(()) };
+        let offset = table + (self.slots.slot_of(unit) * size_of::<InputNote>()) as u64;
+        let written = self.file.write_all_at(bytemuck::bytes_of(&note), offset);
+        written.with_context(|| cannot_write(&self.path))
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use super::pieces::Page;
+use super::pieces::{Page, PieceWriter};
 use crate::array::{Ranges, in_parallel};
 use crate::error::{Context, Error, Result};
 use crate::output::Manifest;
@@ -141,6 +141,27 @@ impl SumsFile {
     pub(super) fn read(&self, stripe: usize, packed: &mut Vec<u8>) -> Result<()> {
         let place = self.index.stripes.get(stripe).ok_or_else(|| Error::io("it lacks a stripe"))?;
         read_checked(&self.file, *place, packed)
+    }
+
+    /// Makes a draft of `path` with the same sums. `groups` has the new number of each, if there are any.
+    pub(crate) fn copy(
+        &self,
+        path: &Path,
+        label: SumsLabel,
+        groups: &[Option<usize>],
+    ) -> Result<Draft> {
+        if groups.is_empty() {
+            let how = (self.index.stripes.len(), 1, true);
+            return Ok(Self::write(path, label, how, |stripe, packed| self.read(stripe, packed))?.0);
+        }
+        let (writer, mut bytes) = (PieceWriter::new(path)?, Vec::new());
+        for page in &self.index.pages {
+            page.read(&self.file, &(0..usize::MAX), (1, &mut bytes), |group, piece| {
+                let lost = || Error::io("stored sums are of a label that their units lack");
+                writer.add_piece(groups.get(group).copied().flatten().ok_or_else(lost)?, piece)
+            })?;
+        }
+        writer.finish(label, None, 1)
     }
 
     /// Reads all of it against its checksums.

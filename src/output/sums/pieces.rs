@@ -91,7 +91,7 @@ impl PieceWriter {
         }
     }
 
-    fn add_piece(&self, group: usize, bytes: &[u8]) -> Result<()> {
+    pub(super) fn add_piece(&self, group: usize, bytes: &[u8]) -> Result<()> {
         let (checksum, mut written) = (crc32fast::hash(bytes), lock(&self.written));
         let offset = written.reserve(bytes.len());
         let piece = Piece { group: group as u32, checksum, offset, len: bytes.len() as u64 };

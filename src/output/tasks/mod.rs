@@ -3,6 +3,7 @@
 //! Whoever decides what is to be done hands these to its [`Workers`], and need not know whether
 //! those are ranks or its own thread.
 
+mod carry;
 mod check;
 mod chunk_values;
 mod column_sums;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use carry::{CarriedUnit, Carry};
 pub(super) use column_sums::expected_sums;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
@@ -69,6 +71,7 @@ pub(crate) enum FileTask {
     FillGaps(Box<Gaps>),
     /// Replace each of these shards by a copy that has all its results.
     Seal(Vec<(String, Compression)>),
+    Carry(Box<Carry>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,6 +208,7 @@ impl TaskRunner {
                 }
                 !is_stopped()
             }
+            FileTask::Carry(carry) => carry.run(&context)?,
             FileTask::TrySharing(draft) => fill::try_sharing(&context, &draft),
             FileTask::Encode(runs, units) => {
                 let (sizes, is_finished);

@@ -88,6 +88,7 @@ pub(super) fn scan(
     let of_sums = |file: SumsFile| {
         let (place, label) = (SumsPlace { name: name.clone(), record: None }, file.label().clone());
         let parameter_set = label.parameter_set(context.manifest)?;
+        context.manifest.check_has_unit(label.units.iter().next_back())?;
         Ok(Scan::Sums(StoredSums { place, label, parameter_set, counts: false }))
     };
     let read = match ShardName::is_sums(&name) {

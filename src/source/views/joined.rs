@@ -1,7 +1,10 @@
 //! One array from many, of which only a few are open at once.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::assembled::{Assembled, MAX_OPEN_PARTS, PartByPart, PartCosts};
 use super::joined_description::description_of;
@@ -11,6 +14,7 @@ use super::{Extended, PartTable, turn, unpack};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::description::values::Invalid;
+use crate::source::file_versions::{PartVersion, add_file, version_of_files};
 use crate::source::input::{FileVisitor, OpenArray, Reader, check_shape};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
@@ -79,6 +83,8 @@ pub(in crate::source) fn join(
         invalid,
     });
     about.description = description_of(&first, is_stacked, &parts);
+    let listed = parts.clone();
+    about.part_versions = Some(Arc::new(move || listed.versions()));
     if parts.invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }
@@ -134,6 +140,30 @@ impl Parts {
             None => input.reader,
         };
         Ok(reader.into())
+    }
+
+    fn versions(&self) -> Result<Vec<PartVersion>> {
+        let mut namesakes = HashMap::<_, usize>::new();
+        let version = |part: &Part| {
+            let (file, mut hasher) = (self.folder.join(&part.name.file), Xxh3::new());
+            let name = part.name.path().without_folder().to_string();
+            let is_filled = part.missing.as_ref().map(|_| self.opening.fills_absent);
+            hasher.update(format!("{:?} {is_filled:?} {}", part.turn, part.is_stacked).as_bytes());
+            match part.missing {
+                Some(_) => {}
+                None if part.is_alone => add_file(&mut hasher, &file)?,
+                None => hasher.update(&version_of_files(&self.open(part)?)?.to_le_bytes()),
+            }
+            let count = namesakes.entry(name.clone()).or_default();
+            *count += 1;
+            Ok(PartVersion {
+                name: xxh3_64(format!("{count} {name}").as_bytes()),
+                version: hasher.digest(),
+                end: part.end,
+                is_one_file: part.is_alone && part.missing.is_none(),
+            })
+        };
+        self.table.parts.iter().map(version).collect()
     }
 
     /// Parts that lie in one file, or are linked from one, name it only once.

@@ -219,6 +219,12 @@ impl Groups {
         self.labels.text(&self.name, group)
     }
 
+    /// It is the same for one label in any job. [`NO_GROUP`] has one too.
+    pub(crate) fn label_digest(&self, group: u32) -> u64 {
+        let key = (group != NO_GROUP).then(|| self.labels.key(group as usize));
+        key.map_or(0, |key| xxhash_rust::xxh3::xxh3_64(key.as_bytes()))
+    }
+
     /// That of the axis along which the groups are stacked.
     pub(crate) fn name(&self) -> &str {
         &self.name

@@ -1,0 +1,92 @@
+//! What a job keeps so that it can be brought up to date when its inputs change.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Manifest, OutputPaths, Record, Survey, random_id};
+use crate::error::{Error, Result};
+use crate::identity::InputMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Updates {
+    /// Random, and renewed when the inputs have changed, so that earlier merged files are not current.
+    pub revision: String,
+    /// Every stored unit is right for the inputs as these have them.
+    pub inputs: Vec<InputMap>,
+    /// By group, the digest of its label.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<u64>,
+    /// What the user chose.
+    pub unit_size: Option<usize>,
+    /// Units were kept on trust while their files were written to, so `inputs` proves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unchecked: bool,
+    /// What the shards carry, if they have outlasted the manifest that they began under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_digest: Option<String>,
+    /// The generation of the monolithic file that stands until this job replaces it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
+}
+
+impl Updates {
+    pub(crate) fn new(inputs: Vec<InputMap>, labels: Vec<u64>, unit_size: Option<usize>) -> Self {
+        let (revision, is_unchecked, shard_digest, replaces) = (random_id(), false, None, None);
+        Self { revision, inputs, labels, unit_size, is_unchecked, shard_digest, replaces }
+    }
+}
+
+/// What a shard has of a unit's input. Where either is 0, it is unknown.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct InputNote {
+    /// The checksum of all that the hook got of the inputs.
+    pub values: u64,
+    /// Stands for its mask, its labels, and what else the hook has seen.
+    pub context: u64,
+}
+
+impl Manifest {
+    /// Whether its shards note each unit's input. A later pass depends on all positions anyway.
+    pub(crate) fn notes_inputs(&self) -> bool {
+        self.updates.is_some() && self.finished_passes() == 0
+    }
+
+    /// Refuses a file whose last unit was added to the job after this manifest.
+    pub(super) fn check_has_unit(&self, last: Option<usize>) -> Result<()> {
+        match last.is_none_or(|unit| unit < self.layout.grid.unit_count()) {
+            true => Ok(()),
+            false => Err(Error::io("it belongs to a later update")),
+        }
+    }
+
+    pub(super) fn is_update_of(&self, other: &Self) -> bool {
+        self.updates.as_ref().is_some_and(|it| it.replaces.as_ref() == Some(&other.generation))
+    }
+
+    /// The earlier generation whose virtual file is all the output that there is so far.
+    pub(super) fn standing_generation(&self, paths: &OutputPaths) -> Option<String> {
+        if self.updates.is_none() || paths.monolithic.exists() || !paths.virtual_file().exists() {
+            return None;
+        }
+        let generation = Record::read(&paths.virtual_file()).ok()?.manifest.generation;
+        (generation != self.generation).then_some(generation)
+    }
+}
+
+impl Survey<'_> {
+    /// By unit, unless the job keeps none. A damaged note matches nothing, so it needs no checksum.
+    pub(crate) fn input_notes(&self) -> Result<Vec<InputNote>> {
+        if !self.manifest.notes_inputs() {
+            return Ok(Vec::new());
+        }
+        let mut all = vec![InputNote::default(); self.manifest.layout.grid.unit_count()];
+        let (mut open, mut of_shard) = (None, Vec::new());
+        for stored in self.by_shard() {
+            if open.replace(stored.shard) != Some(stored.shard) {
+                of_shard = self.open(stored.shard)?.input_notes()?;
+            }
+            all[stored.unit] = of_shard[stored.slot];
+        }
+        Ok(all)
+    }
+}
