@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Global, exit, print, print_json};
 use crate::array::shape_text;
 use crate::error::Result;
+use crate::option::names::FOLLOW;
 use crate::option::value::{Numbers, parser};
 use crate::source::{
     ArrayPath, Description, Join, ListedArray, Listing, OpenOptions, Opening, Selection, Source,
@@ -78,6 +79,9 @@ impl AsInput {
                 .warnings
                 .iter()
                 .cloned()
+                .chain(about.growth.is_being_written.then(|| {
+                    format!("it is still being written, or its writer has died; {FOLLOW} reads it as it grows")
+                }))
                 .chain(about.description.values.problem.iter().map(ToString::to_string))
                 .collect(),
             is_made_of_others: about.first_part.is_some(),

@@ -115,6 +115,8 @@ impl<'p> Job<'p> {
         signal_mask(path: impl Into<ArrayPath>) => input.signal_mask = Some(path.into());
         /// An array with the input's shape. Elements where it is not 0 are missing.
         flags(path: impl Into<ArrayPath>) => input.flags = Some(path.into());
+        /// A dataset, or a group of them, that is not 0 where a position has been written.
+        ready(path: impl Into<ArrayPath>) => input.ready = Some(path.into());
         /// The most positions in a unit.
         unit_size(positions: usize) => unit_size = Some(positions);
         /// Threads per rank. The default is the rank's fair share of the cores that it may use.

@@ -56,6 +56,7 @@ pub(super) fn on_this_rank<'a>(
     let boxes = BoxJournal::for_output(job.options.output.as_deref());
     let opening = Opening {
         texts: None,
+        live: Default::default(),
         join: options.input.join,
         fills_absent: options.input.absent == Some(Absent::Fill),
         surveys: surveys.clone(),

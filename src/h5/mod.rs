@@ -34,7 +34,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use hdf5::file::{FileAccess, FileAccessBuilder, MetadataCacheConfig};
-use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5Fopen};
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_SWMR_READ, H5Fopen};
 
 pub(crate) use attribute::{
     peek_text_attribute, read_numbers_attribute, read_tag, read_text_attribute, write_attribute,
@@ -66,7 +66,9 @@ pub(crate) use strings::{
     holds_strings, read_names_attribute, read_strings, read_strings_attribute, read_strings_in,
     write_strings,
 };
-pub(crate) use writers::{check_no_writer, flush_own_writes, has_writer};
+pub(crate) use writers::{
+    WriterMark, check_no_writer, flush_own_writes, has_writer, is_swmr, writer_mark,
+};
 
 use crate::error::{Error, Result};
 
@@ -143,7 +145,16 @@ pub(crate) fn open(path: &Path) -> Result<hdf5::File> {
 
 /// Opens a file read-only. Unlike the crate's function, it takes a path that is not UTF-8.
 pub(crate) fn open_with(path: &Path, access: &FileAccess) -> Result<hdf5::File> {
+    open_as(path, H5F_ACC_RDONLY, access)
+}
+
+/// The same, for a file that a SWMR writer has open.
+pub(crate) fn open_beside_writer(path: &Path, access: &FileAccess) -> Result<hdf5::File> {
+    open_as(path, H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access)
+}
+
+fn open_as(path: &Path, flags: u32, access: &FileAccess) -> Result<hdf5::File> {
     let path = CString::new(path.as_os_str().as_bytes()).map_err(Error::io)?;
     // SAFETY: `path` is a C string, and the new identifier has no other owner.
-    unsafe { hdf5::from_id(checked!(H5Fopen(path.as_ptr(), H5F_ACC_RDONLY, access.id()))?).plain() }
+    unsafe { hdf5::from_id(checked!(H5Fopen(path.as_ptr(), flags, access.id()))?).plain() }
 }

@@ -1,15 +1,56 @@
 //! Noticing a program that has a file open for writing.
 //!
-//! What it has not flushed yet would read as fill values. In the default format, its lock is the
-//! only sign of it.
+//! What it has not flushed yet would read as fill values. It leaves a mark in the superblock,
+//! but in the default format only its lock tells that mark from an old one.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use hdf5_sys::h5d::H5Dflush;
+use hdf5_sys::h5f::{H5F_ACC_SWMR_READ, H5Fget_intent};
 
 use super::Plain;
 use crate::error::{Error, Result};
+
+/// What a file's superblock says of a writer. One that was killed has left its mark.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WriterMark {
+    None,
+    Plain,
+    /// Others may read while it writes.
+    Swmr,
+}
+
+/// It takes no lock, which a writer could meet. Whoever reads the file reports why it does not open.
+pub(crate) fn writer_mark(path: &Path) -> WriterMark {
+    const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
+    let Ok(file) = File::open(path) else { return WriterMark::None };
+    let mut start = [0; 24];
+    // A user block has a length that is a power of two.
+    for offset in std::iter::once(0).chain((9..63).map(|power| 1 << power)) {
+        if file.read_exact_at(&mut start, offset).is_err() {
+            break;
+        }
+        if start.starts_with(SIGNATURE) {
+            let version = start[8];
+            return match start[if version < 2 { 20 } else { 11 }] {
+                flags if flags & 4 != 0 && version >= 3 => WriterMark::Swmr,
+                flags if flags & 1 != 0 => WriterMark::Plain,
+                _ => WriterMark::None,
+            };
+        }
+    }
+    WriterMark::None
+}
+
+/// Whether the file had a SWMR writer's mark when it was opened.
+pub(crate) fn is_swmr(file: &hdf5::File) -> bool {
+    let mut intent = 0;
+    // SAFETY: the call takes an identifier, and sets one number.
+    unsafe { checked!(H5Fget_intent(file.id(), &mut intent)) }.is_ok()
+        && intent & H5F_ACC_SWMR_READ != 0
+}
 
 /// Refuses a file that a writer has locked.
 pub(crate) fn check_no_writer(path: &Path) -> Result<()> {

@@ -107,6 +107,7 @@ pub(crate) struct SourceMetadata {
     /// The numbers that a detector gave to its first frame and its last.
     pub frame_numbers: Option<[usize; 2]>,
     pub description: ArrayDescription,
+    pub growth: super::live::Growth,
     /// How many it is joined from, or 0.
     pub parts: usize,
     /// Lists those, if its first axis is made of them as they are. They may reach past its end.

@@ -9,6 +9,7 @@ mod file_versions;
 mod formats;
 mod input;
 mod inputs;
+pub(crate) mod live;
 mod opening;
 mod storage;
 mod views;

@@ -10,6 +10,7 @@ use super::formats::hdf5::Master;
 use super::formats::headers::Header;
 use super::formats::text_arrays::TextNumbers;
 use super::input::OpenArray;
+use super::live::{Live, Phase};
 use super::storage::cache::Shared;
 use super::views::as_physical;
 use super::views::{self, Join, LookUp, PartTable, Surveys, Turn, has_wildcards};
@@ -30,6 +31,8 @@ pub(crate) struct Opening {
     pub boxes: Option<Arc<BoxLog>>,
     /// With this, strings are read as their numbers in it.
     pub texts: Option<Arc<TextNumbers>>,
+    /// That of the array which is being opened.
+    pub live: Live,
 }
 
 /// What is asked of one array.
@@ -46,6 +49,7 @@ pub(crate) struct OpenOptions<'a> {
     pub look_up: Option<&'a LookUp>,
     /// It may hold strings, which are then read as their numbers in this.
     pub texts: Option<&'a Arc<TextNumbers>>,
+    pub live: Live,
 }
 
 impl Opening {
@@ -56,7 +60,10 @@ impl Opening {
         options: OpenOptions<'_>,
     ) -> Result<Arc<dyn Source>> {
         let fills_absent = self.fills_absent || options.skips_absent;
-        let own = Self { fills_absent, texts: options.texts.cloned(), ..self.clone() };
+        // A slice after the name comes before the cut, so all parts may be needed for that.
+        let cut = options.live.cut.filter(|it| it.axis == 0 && path.split_suffix().is_none());
+        let live = Live { cut, ..options.live };
+        let own = Self { fills_absent, live, texts: options.texts.cloned(), ..self.clone() };
         Ok(Arc::new(own.open_input(path, options).with_context(|| format!("cannot read {path}"))?))
     }
 
@@ -67,7 +74,8 @@ impl Opening {
         let mut input = if name.is_list() || is_pattern(&name) {
             let key = if is_by_index { name.with_suffix(BY_INDEX) } else { name.clone() };
             let survey = if name.is_list() { PartTable::of_list } else { PartTable::of_pattern };
-            let table = self.surveys.table(&key, || survey(&name, is_by_index, self))?;
+            let table =
+                self.surveys.table((&key, self.live.phase), || survey(&name, is_by_index, self))?;
             views::join(&name, table, (self, shared), options.physical)?
         } else {
             self.open_unpacking(&name, shared, options.physical)?
@@ -92,8 +100,14 @@ impl Opening {
                 _ => slice,
             };
             input.info.path = input.info.path.with_suffix(&suffix);
+            if options.live.phase != Phase::Unfollowed {
+                input.about.slice = input.about.slice.as_deref().map(without_first_stop);
+            }
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));
+        }
+        if let Some(cut) = options.live.cut {
+            input = cut.apply(input)?;
         }
         if let Some(scan) = options.scan_shape {
             input = views::split_scan(input, scan, self.fills_absent)?;
@@ -127,29 +141,30 @@ impl Opening {
                 "such a file is one array, with no datasets inside; name it alone",
             )),
         };
+        let unfinished = (self.fills_absent, self.live);
         match format {
             Format::Hdf5 => match Master::at(path) {
                 Some(master) => {
                     let path = master.path.clone();
                     views::join(
                         &path,
-                        self.surveys.table(&path, || master.survey(self))?,
+                        self.surveys.table((&path, self.live.phase), || master.survey(self))?,
                         (self, shared),
                         unpacking,
                     )
                 }
-                None => hdf5::open(path, shared, self.fills_absent),
+                None => hdf5::open(path, shared, unfinished),
             },
-            Format::Zarr => zarr::open(path, shared),
+            Format::Zarr => zarr::open(path, shared, self.live),
             Format::Tiff => tiff::open(path, shared, self.fills_absent),
-            Format::Flat(Header::Npz) => Header::Npz.open(path, shared, self.fills_absent),
+            Format::Flat(Header::Npz) => Header::Npz.open(path, shared, unfinished),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
             {
-                header.open(path, shared, self.fills_absent)
+                header.open(path, shared, unfinished)
             }
             Format::Flat(header) => {
-                check_name().and_then(|()| header.open(path, shared, self.fills_absent))
+                check_name().and_then(|()| header.open(path, shared, unfinished))
             }
         }
     }
@@ -191,6 +206,16 @@ impl Opening {
         });
         let path = info.path.dataset().unwrap_or("/").to_owned();
         Ok(Listing { entries: vec![ListedArray { path, array }], default: None })
+    }
+}
+
+/// A slice that is spelt out, as it stays while its first axis grows.
+fn without_first_stop(slice: &str) -> String {
+    let (first, rest) = slice.split_at(slice.find(',').unwrap_or(slice.len()));
+    match Vec::from_iter(first.split(':'))[..] {
+        [start, _] => format!("{start}:{rest}"),
+        [start, _, step] => format!("{start}::{step}{rest}"),
+        _ => slice.to_owned(),
     }
 }
 

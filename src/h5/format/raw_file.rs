@@ -12,6 +12,8 @@ use crate::h5::{self, Plain};
 
 /// From this version of the layout message on, every kind of index has checksums.
 const FIRST_CHECKED_LAYOUT: u8 = 4;
+/// Each waits a millisecond longer than the one before.
+const LIVE_ATTEMPTS: u64 = 40;
 const FIXED_ARRAY: usize = 3;
 const EXTENSIBLE_ARRAY: usize = 4;
 /// In a superblock of version 2: the place of the file's length, and the bytes before the checksum.
@@ -22,6 +24,8 @@ const SUPERBLOCK: Range<usize> = 0..44;
 pub(crate) struct RawFile<F = File> {
     file: F,
     base: u64,
+    /// A writer may be changing it.
+    pub is_live: bool,
     pub address_bytes: usize,
     pub length_bytes: usize,
 }
@@ -57,6 +61,7 @@ impl RawFile {
         Ok(Self {
             file: h5::duplicate_descriptor(file)?,
             base: file.userblock(),
+            is_live: h5::is_swmr(file),
             address_bytes: sizes.sizeof_addr as usize,
             length_bytes: sizes.sizeof_size as usize,
         })
@@ -82,9 +87,15 @@ impl<F: std::borrow::Borrow<File>> RawFile<F> {
 
     /// `None` if the checksum that follows the bytes is not theirs.
     pub(crate) fn read_checked(&self, address: usize, len: usize) -> Result<Option<Vec<u8>>> {
-        let mut bytes = self.read(address, len + 4)?;
-        let stored = bytes.split_off(len);
-        Ok((stored == checksum(&bytes).to_le_bytes()).then_some(bytes))
+        // A read may meet a write of the same bytes.
+        for attempt in 0..if self.is_live { LIVE_ATTEMPTS } else { 1 } {
+            std::thread::sleep(std::time::Duration::from_millis(attempt));
+            let mut bytes = self.read(address, len + 4)?;
+            if bytes.split_off(len) == checksum(&bytes).to_le_bytes() {
+                return Ok(Some(bytes));
+            }
+        }
+        Ok(None)
     }
 
     /// The address that `bytes` start with, unless it stands for none.
@@ -175,7 +186,7 @@ impl<F: std::borrow::Borrow<File>> RawFile<F> {
 impl<'f> RawFile<&'f File> {
     /// For a file that [`h5::NewFile`] has made and closed.
     pub(super) fn of_new_file(file: &'f File) -> Result<Self> {
-        let raw = Self { file, base: 0, address_bytes: 8, length_bytes: 8 };
+        let raw = Self { file, base: 0, is_live: false, address_bytes: 8, length_bytes: 8 };
         match raw.read(8, 3)?[..] {
             [2, 8, 8] => Ok(raw),
             _ => Err(Error::io("its superblock is not of the expected kind")),

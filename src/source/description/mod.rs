@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use self::axes::{ArrayLabels, Warnings};
 use self::values::Declared;
 pub(crate) use self::view::View;
-pub(super) use self::view::sliced;
+pub(super) use self::view::{resized, sliced};
 use super::ArrayPath;
 use crate::error::Result;
 

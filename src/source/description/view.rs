@@ -144,6 +144,21 @@ pub(in crate::source) fn sliced(whole: LazyArray, slices: Vec<AxisSlice>) -> Laz
     })
 }
 
+/// Cuts the first axis to `len`, or lengthens it with `fill`.
+pub(in crate::source) fn resized(old: LazyArray, len: usize, fill: Vec<u8>) -> LazyArray {
+    if old.shape.first().is_none_or(|&own| own == len) {
+        return old;
+    }
+    let shape = [&[len], &old.shape[1..]].concat();
+    old.derive(None, shape, move |old, region, target| {
+        let mut there = region.clone();
+        there.shape[0] = region.shape[0].min(old.shape[0].saturating_sub(region.start[0]));
+        let (own, rest) = target.split_at_mut(there.len() * old.dtype.size());
+        crate::array::fill_with(rest, &fill);
+        if own.is_empty() { Ok(()) } else { old.read(&there, own) }
+    })
+}
+
 /// Its axis `k` is the old axis `order[k]`.
 fn transposed(old: LazyArray, order: Vec<usize>) -> LazyArray {
     if order.is_sorted() {

@@ -35,6 +35,25 @@ impl Selection {
         Self { stored_rules: rules.map(|it| Arc::new((it, declared.true_type(dtype)))), ..self }
     }
 
+    /// Along its stored position axes, where it lacks anything.
+    pub(super) fn absent_positions(&self) -> DeclaredMask {
+        let (source, whole) = (self.source.clone(), self.all_spans());
+        let axes = Vec::from_iter((0..whole.len()).filter(|&axis| !self.is_signal[axis]));
+        let (shape, own) = (axes.iter().map(|&it| source.info().shape[it]).collect(), axes.clone());
+        let marks = LazyArray::new(DType::Bool, shape, move |region, bytes| {
+            let (mut spans, mut strides) = (whole.clone(), vec![0; whole.len()]);
+            let wanted = Span::all_of(region).into_iter().zip(c_strides(&region.shape, 1));
+            own.iter().zip(wanted).for_each(|(&axis, it)| (spans[axis], strides[axis]) = it);
+            bytes.fill(0);
+            source.find_absent(
+                &spans,
+                Window { bytes, strides: &strides },
+                &mut Absences::thorough(),
+            )
+        });
+        DeclaredMask::new("what is absent".into(), axes, move || Ok(marks.clone()))
+    }
+
     /// Only a `thorough` look fails on damage, which is otherwise left for the units that meet it.
     /// The end of a scan that stopped early does not count.
     pub(crate) fn absences(&self, thorough: bool) -> Result<Absences> {
@@ -64,22 +83,7 @@ impl Inputs {
         if self.options.absent != Some(Absent::Skip) {
             return None;
         }
-        let (source, whole) = (array.source.clone(), array.all_spans());
-        let axes = Vec::from_iter((0..whole.len()).filter(|&axis| !array.is_signal[axis]));
-        let (shape, own) = (axes.iter().map(|&it| source.info().shape[it]).collect(), axes.clone());
-        let marks = LazyArray::new(DType::Bool, shape, move |region, bytes| {
-            let (mut spans, mut strides) = (whole.clone(), vec![0; whole.len()]);
-            let wanted = Span::all_of(region).into_iter().zip(c_strides(&region.shape, 1));
-            own.iter().zip(wanted).for_each(|(&axis, it)| (spans[axis], strides[axis]) = it);
-            bytes.fill(0);
-            source.find_absent(
-                &spans,
-                Window { bytes, strides: &strides },
-                &mut Absences::thorough(),
-            )
-        });
-        let mask = DeclaredMask::new("what is absent".into(), axes, move || Ok(marks.clone()));
-        position_of(&array.selected(&mask)?, array, main)
+        position_of(&array.selected(&array.absent_positions())?, array, main)
     }
 
     /// The end of a scan that stopped early, if the selection reaches into that and nothing else
@@ -116,6 +120,12 @@ impl Inputs {
             Some(Absent::Fill) => "that reads as the fill value",
             Some(Absent::Skip) => "those positions are masked",
             Some(Absent::Error) => return Err(refusal(all, input)),
+            None if can_skip
+                && self.masks_unwritten()
+                && (missing.is_some() || !found.is_usual) =>
+            {
+                return Ok(None);
+            }
             None if missing.is_some() => return Err(refusal(all, input)),
             None if found.is_usual || holes == Holes::Copied => "they read as the fill value",
             None if holes == Holes::RefusedUnlessZero && are_zero => "they read as 0",

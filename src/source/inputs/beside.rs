@@ -6,12 +6,14 @@ use std::sync::Arc;
 use log::Level;
 
 use super::alignment::{ExpectedAxes, fit};
+use super::growing::may_lie_along_first;
 use super::reads::Notes;
 use super::{Inputs, STEM};
 use crate::error::{Error, Result};
 use crate::option::names::EACH;
 use crate::source::description::values::Invalid;
 use crate::source::formats::text_arrays::TextNumbers;
+use crate::source::live::{Live, Phase, may_pass, not_yet};
 use crate::source::views::{LookUp, Turn};
 use crate::source::{ArrayPath, OpenOptions, Selection, Source};
 
@@ -24,6 +26,10 @@ pub(super) struct Beside<'a> {
     skips_absent: bool,
     scan_shape: Option<Vec<isize>>,
     turn: Option<Turn>,
+    live: Live,
+    /// It is read unit by unit.
+    may_lack: bool,
+    has_been_cut: bool,
     pub look_up: Option<LookUp>,
     pub texts: Option<Arc<TextNumbers>>,
 }
@@ -44,6 +50,9 @@ impl<'a> Beside<'a> {
             skips_absent: false,
             scan_shape: None,
             turn: None,
+            live: Live { phase: inputs.phase(), ..Live::default() },
+            may_lack: false,
+            has_been_cut: false,
             look_up: None,
             texts: None,
         }
@@ -51,7 +60,7 @@ impl<'a> Beside<'a> {
 
     /// For an array that is read unit by unit, which `--absent skip` can help.
     pub(super) fn unit_by_unit(self) -> Self {
-        Self { skips_absent: self.inputs.open_options().skips_absent, ..self }
+        Self { skips_absent: self.inputs.open_options().skips_absent, may_lack: true, ..self }
     }
 
     pub(super) fn open(
@@ -61,14 +70,59 @@ impl<'a> Beside<'a> {
     ) -> Result<Arc<dyn Source>> {
         let (scan_shape, turn) = (self.scan_shape.as_deref(), self.turn.as_ref());
         let (look_up, texts) = (self.look_up.as_ref(), self.texts.as_ref());
-        let skips_absent = self.skips_absent;
-        let options = OpenOptions { scan_shape, physical, skips_absent, turn, look_up, texts };
+        let (skips_absent, live) = (self.skips_absent, self.live);
+        let options =
+            OpenOptions { scan_shape, physical, skips_absent, turn, look_up, texts, live };
         self.inputs.open_noting(&self.path, options, notes).map_err(|error| {
+            if may_pass(&error) && live.phase == Phase::Running {
+                return not_yet(&error);
+            }
             if self.inputs.options.stem.is_some() || !self.path.to_string().contains(STEM) {
                 return error;
             }
             Error::of_kind(error.kind(), format!("{error}. {STEM} is filled in only with {EACH}"))
         })
+    }
+
+    /// In a follower's round, makes it end where `main` does. Returns the axis that is cut, if any.
+    pub(super) fn cut_like(
+        &mut self,
+        main: &Selection,
+        layout: ExpectedAxes<'_>,
+    ) -> Result<Option<usize>> {
+        if self.live.phase != Phase::Unfollowed && !std::mem::replace(&mut self.has_been_cut, true)
+        {
+            let array = self.open(None, &mut Notes::default())?;
+            let look = || {
+                let live = Live { phase: Phase::Looking, ..Live::default() };
+                let options =
+                    OpenOptions { live, texts: self.texts.as_ref(), ..Default::default() };
+                (self.inputs.opener.array)(&self.path, options).map_err(|it| not_yet(&it))
+            };
+            self.live.cut = self.inputs.cut_beside((&*array, layout), main, self.may_lack, look)?;
+        }
+        Ok(self.live.cut.map(|it| it.axis))
+    }
+
+    /// The same, for an array that may lie along any of the input's axes.
+    pub(super) fn cut_if_along_first(&mut self, main: &Selection) -> Result<Option<usize>> {
+        if self.live.phase == Phase::Unfollowed {
+            return Ok(None);
+        }
+        let array = self.open(None, &mut Notes::default())?;
+        let is_growing = array.about().growth.is_being_written && array.about().growth.can_grow;
+        if is_growing || may_lie_along_first(&array.info().shape, main) {
+            return self.cut_like(main, ExpectedAxes::Aligned);
+        }
+        Ok(None)
+    }
+
+    /// For an aligned input: the end that its writer has not reached is absent.
+    pub(super) fn doubt_its_end(&mut self, array: &Selection) -> bool {
+        let about = array.source.about();
+        let is_doubted = about.growth.is_being_written && self.live.phase != Phase::Running;
+        self.live.item_axes = is_doubted.then(|| array.stored_signal_axes().len());
+        is_doubted
     }
 
     /// Opens it with its stored values, and settles how it fits `main`.
@@ -78,6 +132,7 @@ impl<'a> Beside<'a> {
         layout: ExpectedAxes<'_>,
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
+        self.cut_like(main, layout)?;
         let mut source = self.open(None, notes)?;
         self.scan_shape = layout.scan_shape(main, &source.info().shape);
         if self.scan_shape.is_some() {

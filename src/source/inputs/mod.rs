@@ -11,6 +11,7 @@ mod cache;
 mod converting;
 mod group_passes;
 mod groups;
+mod growing;
 mod large;
 mod mask;
 mod mask_scan;
@@ -167,11 +168,8 @@ impl Inputs {
         let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
         let is_signal = signal_flags(signal_axes, source.description(), info.shape.len());
         let is_signal = is_signal.with_context(described)?;
-        let slices = slicing::resolve(
-            options.select.as_deref().unwrap_or(""),
-            &info.shape,
-            source.description(),
-        );
+        let slices = none.select(&*source);
+        none.note_early_end(&*source, &mut notes);
         let main = Selection::new(source, slices.with_context(described)?, is_signal);
         let open_mask = |path| {
             align_mask(
@@ -265,10 +263,16 @@ impl Inputs {
         )
     }
 
-    /// The arrays of `--signal-mask`, `--flags` and `--take`.
+    /// The arrays of `--signal-mask`, `--flags`, `--take` and `--ready`.
     pub(crate) fn signal_mask_and_flags(&self) -> Result<Vec<ArrayPath>> {
-        let InputOptions { signal_mask, flags, take, .. } = &self.options;
-        signal_mask.iter().chain(flags).chain(take).map(|name| self.options.resolve(name)).collect()
+        let InputOptions { signal_mask, flags, take, ready, .. } = &self.options;
+        signal_mask
+            .iter()
+            .chain(flags)
+            .chain(take)
+            .chain(ready)
+            .map(|name| self.options.resolve(name))
+            .collect()
     }
 
     /// The NXtomo key of the input's frames, cut as the input's name cuts those. A pattern has
@@ -298,8 +302,10 @@ impl Inputs {
         physical: Option<&[Invalid]>,
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
-        let scan_shape = self.options.scan_shape.as_deref();
-        self.open_noting(path, OpenOptions { scan_shape, physical, ..self.open_options() }, notes)
+        let (live, scan_shape) = self.live_input();
+        let scan_shape = scan_shape.as_deref();
+        let options = OpenOptions { scan_shape, physical, live, ..self.open_options() };
+        self.open_noting(path, options, notes).map_err(|error| self.unless_early(error))
     }
 
     fn open_noting(
@@ -315,6 +321,7 @@ impl Inputs {
                 "cannot read {path}: {shortfall}. To take what is there, leave out {ABSENT_ERROR}"
             )));
         }
+        self.check_writer(&*source, notes)?;
         about.warnings.iter().for_each(|it| notes.warn(format!("{path}: {it}")));
         about.shortfall.iter().for_each(|it| notes.add_shortfall(format!("{path}: {it}")));
         Ok(source)
@@ -322,7 +329,7 @@ impl Inputs {
 
     fn open_options(&self) -> OpenOptions<'static> {
         OpenOptions {
-            skips_absent: self.options.absent == Some(Absent::Skip),
+            skips_absent: self.options.absent == Some(Absent::Skip) || self.masks_unwritten(),
             ..OpenOptions::default()
         }
     }

@@ -15,7 +15,7 @@ pub(crate) const STEM: &str = "{}";
 
 impl InputOptions {
     /// The array that `name` means beside this job's input.
-    pub(super) fn resolve(&self, name: &ArrayPath) -> Result<ArrayPath> {
+    pub(in crate::source) fn resolve(&self, name: &ArrayPath) -> Result<ArrayPath> {
         let file = match name.is_in_own_file() {
             true => self.own_file(name)?,
             false => name.file().to_owned(),

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result};
 use crate::option::axis::{GivenAxes, GivenAxis};
 use crate::option::names::{
-    BY, FLAGS, INVALID, MASK, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK, TAKE,
+    BY, FLAGS, INVALID, MASK, READY, SCAN_SHAPE, SELECT, SIGNAL_AXES, SIGNAL_MASK, TAKE,
 };
 use crate::option::value::{self, Numbers, OptionValue, by_its_name, data_of, parser, text_of};
+use crate::source::live::SoFar;
 use crate::source::{Absent, ArrayPath, Join, ValueKind};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
@@ -94,6 +95,14 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-flags", long = "flags", value_name = "FILE::/path", help_heading = "Values", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub flags: Option<ArrayPath>,
+    /// A dataset, or a group of them, that is not 0 where a position has been written
+    #[arg(id = "job-ready", long = "ready", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[serde(with = "value")]
+    pub ready: Option<ArrayPath>,
+    /// Under `--follow`, the part of the scan that this round reads.
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub so_far: Option<SoFar>,
     /// What the user has named as the input, if `input` is the result of an earlier step.
     #[arg(skip)]
     #[serde(skip)]
@@ -121,6 +130,7 @@ impl InputOptions {
             first_options: self.first_options.clone().or_else(|| Some(Arc::new(self.clone()))),
             by: self.by.clone(),
             stem: self.stem.clone(),
+            so_far: self.so_far,
             ..Self::default()
         }
     }
@@ -131,6 +141,9 @@ impl InputOptions {
         }
         if self.by.is_some() {
             return Err(Error::usage(format!("{BY} needs an input")));
+        }
+        if self.ready.is_some() {
+            return Err(Error::usage(format!("{READY} needs an input")));
         }
         if self.take.is_some() {
             return Err(Error::usage(format!("{TAKE} needs an input")));

@@ -221,10 +221,13 @@ impl<'i> Reading<'i> {
             let mut beside = Beside::new(self.inputs, path)?.unit_by_unit();
             let source =
                 beside.meet(main, axes.map_or(ExpectedAxes::Aligned, ExpectedAxes::Tied), notes)?;
-            let selection = match axes {
+            let mut selection = match axes {
                 Some(axes) => tie(main, source, axes)?,
                 None => align(main, source)?,
             };
+            if beside.doubt_its_end(&selection) {
+                selection.source = beside.open(None, notes)?;
+            }
             let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);
             self.with_values(selection, Role::Aligned(main), open, notes)
         })
@@ -250,6 +253,9 @@ impl<'i> Reading<'i> {
         let (whole, signal_axes) = (&main.source.info().shape, main.stored_signal_axes());
         let mut beside = Beside::new(self.inputs, path)?.unit_by_unit();
         let signal = Vec::from_iter(signal_axes.iter().map(|&axis| whole[axis]));
+        if beside.open(None, notes)?.info().shape.len() == whole.len() {
+            beside.cut_like(main, ExpectedAxes::Whole)?;
+        }
         let mut lengths = [beside.open(None, notes)?.info().shape.clone(), signal.clone()];
         lengths.iter_mut().for_each(|it| it.sort_unstable());
         let is_of_signal = lengths[0] == lengths[1] && signal != *whole;

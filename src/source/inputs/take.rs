@@ -88,7 +88,8 @@ impl Inputs {
     }
 
     fn given_take(&self, main: &Selection, path: &ArrayPath, notes: &mut Notes) -> Result<Take> {
-        let beside = Beside::new(self, path)?;
+        let mut beside = Beside::new(self, path)?;
+        beside.cut_if_along_first(main)?;
         let axes = axes_of_take(main, &*beside.open(None, notes)?)?;
         let ties = Vec::from_iter(axes.iter().map(|&axis| Some(axis as isize)));
         let layout = match axes == main.stored_position_axes() {
@@ -111,9 +112,9 @@ impl Inputs {
         let (picks, len) = (picking.finish(), array.shape.iter().product::<usize>());
         if picks.count() == 0 {
             let selected = if self.options.select.is_some() { "selected " } else { "" };
-            return Err(Error::input(format!(
+            return Err(self.unless_early(Error::input(format!(
                 "{path} is 0 or missing at every {selected}position, so nothing would be taken"
-            )));
+            ))));
         }
         notes.remarks.push((Level::Info, format!("{path}: taking {} of {len}", picks.count())));
         let axes = axes.into_iter().filter(|&axis| !main.slices[axis].dropped);

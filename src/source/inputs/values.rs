@@ -73,6 +73,9 @@ impl Reading<'_> {
                 declared.masks.push(tail.mask(&selection));
             }
         }
+        if matches!(role, Role::Main | Role::Aligned(_)) {
+            declared.masks.extend(self.inputs.unwritten(&selection, is_main, notes)?);
+        }
         declared.masks =
             declared.masks.iter().filter_map(|mask| selection.selected(mask)).collect();
         let has_holes_as_they_read = self.copies_holes() && is_main;

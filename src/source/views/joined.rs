@@ -64,7 +64,7 @@ pub(in crate::source) fn join(
     (about.parts, about.is_image, about.warnings) = (count, false, table.warnings.clone());
     (about.shortfall, about.hole) = (table.shortfall.clone(), table.hole.clone());
     (about.rearranged, about.frame_numbers) = (table.rearranged.clone(), None);
-    about.gaps = table.gaps.clone();
+    (about.gaps, about.growth) = (table.gaps.clone(), table.growth);
     let new_axis = vec![1; usize::from(part.is_stacked)];
     let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
 
@@ -129,7 +129,8 @@ impl Parts {
             return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, &self.shared)));
         }
         let input = self.open(part)?;
-        if (&input.info.shape, input.info.dtype) != (&shape, self.stored) {
+        let fits = self.opening.live.phase.still_fits(&input.info.shape, &shape);
+        if !fits || input.info.dtype != self.stored {
             return Err(Error::input("it changed while it was being read"));
         }
         let reader = match &self.invalid {

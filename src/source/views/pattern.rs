@@ -54,6 +54,11 @@ pub(super) fn matches(path: &ArrayPath) -> Result<(Vec<PartName>, Numbering)> {
     Ok((numbering.order.iter().map(|&at| parts[at].clone()).collect(), numbering))
 }
 
+/// The matches in order, and whether their numbers show that some are lacking.
+pub(in crate::source) fn series_of(path: &ArrayPath) -> Result<(Vec<PartName>, bool)> {
+    matches(path).map(|(names, numbering)| (names, numbering.gaps.is_some()))
+}
+
 pub(super) fn check_count(count: usize) -> Result<()> {
     if count > MAX_PARTS {
         return Err(Error::input(format!("it matches more than the limit of {MAX_PARTS} parts")));

@@ -10,6 +10,7 @@ use super::survey::PartTable;
 use crate::array::lock;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
+use crate::source::live::Phase;
 
 /// The most of [`Surveys::values`] that is kept and sent.
 const KEPT_BYTES: usize = 4 << 20;
@@ -60,10 +61,10 @@ impl Surveys {
 
     pub(in crate::source) fn table(
         &self,
-        path: &ArrayPath,
+        (path, phase): (&ArrayPath, Phase),
         make: impl FnOnce() -> Result<PartTable>,
     ) -> Result<Arc<PartTable>> {
-        let key = format!("{:?}", path.absolute());
+        let key = format!("{:?} {phase:?}", path.absolute());
         if let Some((_, table)) = lock(&self.tables).iter().find(|(own, _)| *own == key) {
             return Ok(table.clone());
         }

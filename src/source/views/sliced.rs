@@ -25,7 +25,7 @@ pub(in crate::source) fn slice(mut input: OpenArray, text: &str) -> Result<OpenA
     Ok(with_slices(input, slices))
 }
 
-pub(super) fn with_slices(mut input: OpenArray, slices: Vec<AxisSlice>) -> OpenArray {
+pub(in crate::source) fn with_slices(mut input: OpenArray, slices: Vec<AxisSlice>) -> OpenArray {
     let shape = slices.iter().filter(|slice| !slice.dropped).map(|slice| slice.len).collect();
     let view = View::Sliced(slices.clone());
     let element_size = input.info.dtype.size();

@@ -140,12 +140,7 @@ impl Reader for Split {
     }
 }
 
-/// Splits the first axis into `scan`, of which one length may be -1. What the scan lacks at its end is absent.
-pub(in crate::source) fn split_scan(
-    mut input: OpenArray,
-    scan: &[isize],
-    fills_absent: bool,
-) -> Result<OpenArray> {
+pub(in crate::source) fn check_scan(scan: &[isize]) -> Result<()> {
     let is_open = |&&len: &&isize| len == -1;
     if scan.is_empty()
         || scan.iter().filter(is_open).count() > 1
@@ -155,12 +150,22 @@ pub(in crate::source) fn split_scan(
             "{SCAN_SHAPE} takes lengths above 0, of which one may be -1"
         )));
     }
+    Ok(())
+}
+
+/// Splits the first axis into `scan`, of which one length may be -1. What the scan lacks at its end is absent.
+pub(in crate::source) fn split_scan(
+    mut input: OpenArray,
+    scan: &[isize],
+    fills_absent: bool,
+) -> Result<OpenArray> {
+    check_scan(scan)?;
     let Some((&len, rest)) = input.info.shape.split_first() else {
         return Err(Error::input(format!("{SCAN_SHAPE}: it has no axis to split")));
     };
     let mut lengths: Vec<_> = scan.iter().map(|len| len.unsigned_abs()).collect();
     check_shape(&lengths, 1)?;
-    if let Some(open) = scan.iter().position(|len| is_open(&len)) {
+    if let Some(open) = scan.iter().position(|&len| len == -1) {
         lengths[open] = len.div_ceil(lengths.iter().product());
     }
     let shape = [&lengths, rest].concat();

@@ -15,9 +15,10 @@ use super::plain::PlainPart;
 use super::ticks::Ticks;
 use super::turned::{Turn, turn};
 use crate::array::{DType, Region, shape_text};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::option::names::{JOIN_CONCAT, JOIN_STACK};
 use crate::source::input::OpenArray;
+use crate::source::live::{Growth, Live, Phase, may_pass};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::{ArrayPath, Source, Span};
@@ -104,6 +105,7 @@ pub(in crate::source) struct PartTable {
     pub masks: PartMasks,
     /// The user has said that the parts meet index by index.
     pub is_by_index: bool,
+    pub growth: Growth,
 }
 
 /// What the parts must have in common.
@@ -149,7 +151,11 @@ impl PartTable {
         is_by_index: bool,
         opening: &Opening,
     ) -> Result<Self> {
-        let (names, numbering) = matches(pattern)?;
+        let (names, mut numbering) = matches(pattern)?;
+        if opening.live.phase.is_under_way() {
+            // A look has waited for the files that are lacking, or has given them up.
+            (numbering.gaps, numbering.hole) = (None, None);
+        }
         let names = names.into_iter().map(|it| (it, None));
         let way_past_labels = if is_by_index { None } else { Some(BY_INDEX) };
         let (mut table, mut coordinates) =
@@ -227,7 +233,9 @@ impl PartTable {
             }
             self.parts.push(part);
         }
-        self.axis = coordinates.joined(order, &lens, numbers);
+        // The last matches of a pattern may have been left out.
+        let numbers = Vec::from_iter(numbers.iter().map(|it| it.picked(0..order.len())));
+        self.axis = coordinates.joined(order, &lens, &numbers);
         if self.parts.iter().any(|part| part.missing.is_some()) {
             self.axis.spanning.clear();
         }
@@ -267,6 +275,7 @@ impl PartTable {
             if part.is_alone { input.reader.plain_offset(&input.info.shape) } else { None };
         part.plain = file.zip(offset).map(|(file, offset)| PlainPart::new(&file, offset));
         self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes());
+        self.growth.is_being_written |= input.about.growth.is_being_written;
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
         let warnings = input.about.warnings.iter().take(room);
         let of_part = |text: &String| format!("its part {}: {text}", input.info.path);
@@ -289,11 +298,31 @@ impl<'a> PartSurvey<'a> {
     ) -> Result<(PartTable, Coordinates)> {
         let table = PartTable::default();
         let mut survey = Self { table, opening, join, way_past_labels, model: None, units: None };
-        for (name, missing) in names {
-            let mut part = Part::new(name, missing);
-            if part.missing.is_none() {
-                survey.add(&mut part)?;
+        let (Live { phase, cut, .. }, mut len) = (opening.live, 0);
+        let mut names = names.into_iter().peekable();
+        while let Some((name, missing)) = names.next() {
+            let (mut part, has_others) = (Part::new(name, missing), survey.model.is_some());
+            // What follows a part that has yet to come is of no use so far.
+            let ends_here = has_others && phase.is_under_way();
+            if ends_here && (part.missing.is_some() || cut.is_some_and(|it| len >= it.len)) {
+                break;
             }
+            if part.missing.is_none() {
+                let file = Path::new(&part.name.file).metadata().ok().filter(Metadata::is_file);
+                let first = survey.model.as_ref().map(|it| &it.input);
+                let opened = open_like(&mut part.name, first, opening);
+                let own = format!("its part {}", part.name.path());
+                let may_be_unfinished = has_others && phase == Phase::Ended;
+                match opened {
+                    Ok(input) => survey.add(&mut part, input, file)?,
+                    Err(_) if ends_here => break,
+                    Err(it) if may_be_unfinished && (may_pass(&it) || names.peek().is_none()) => {
+                        part.missing = Some(Box::new(it.within(own)));
+                    }
+                    Err(error) => return Err(with_advice(error, has_others).within(own)),
+                }
+            }
+            len = part.end.saturating_add(len);
             survey.table.parts.push(part);
         }
         let Self { table, model, .. } = survey;
@@ -301,12 +330,7 @@ impl<'a> PartSurvey<'a> {
         Ok((table, model.coordinates))
     }
 
-    fn add(&mut self, part: &mut Part) -> Result<()> {
-        let file = Path::new(&part.name.file).metadata().ok().filter(Metadata::is_file);
-        let input =
-            open_like(&mut part.name, self.model.as_ref().map(|it| &it.input), self.opening)
-                .map_err(|error| with_advice(error, self.model.is_some()))
-                .with_context(|| format!("its part {}", part.name.path()))?;
+    fn add(&mut self, part: &mut Part, input: OpenArray, file: Option<Metadata>) -> Result<()> {
         let (is_by_labels, advice) =
             (self.way_past_labels.is_some(), self.way_past_labels.unwrap_or(BY_INDEX));
         let unfit = |error: Error| {
@@ -319,12 +343,9 @@ impl<'a> PartSurvey<'a> {
         self.table.rearranged = self.table.rearranged.take().or(rearranged);
         let input = turn(input, part.turn.as_deref());
 
-        let (shape, is_image) = (&input.info.shape, input.about.is_image);
-        let default = if is_image || shape.is_empty() { Join::Stack } else { Join::Concat };
-        // The last file of a series of stacks may hold a single image.
-        let lacks_axis = self.model.as_ref().is_some_and(|it| is_image && it.item.0 == *shape);
-        part.is_stacked =
-            *self.join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty();
+        let shape = &input.info.shape;
+        let item = self.model.as_ref().map(|it| &it.item.0[..]);
+        part.is_stacked = is_stacked(&mut self.join, &input, item);
         part.end = if part.is_stacked { 1 } else { shape[0] };
         let item = ItemType(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
         part.frame_numbers = if part.is_stacked { None } else { input.about.frame_numbers };
@@ -387,6 +408,20 @@ impl<'a> PartSurvey<'a> {
             }
         })
     }
+}
+
+/// Whether a part lacks the joined axis. The first part settles the default of `join`, and the
+/// shape of an `item`.
+pub(in crate::source) fn is_stacked(
+    join: &mut Option<Join>,
+    part: &OpenArray,
+    item: Option<&[usize]>,
+) -> bool {
+    let (shape, is_image) = (&part.info.shape, part.about.is_image);
+    let default = if is_image || shape.is_empty() { Join::Stack } else { Join::Concat };
+    // The last file of a series of stacks may hold a single image.
+    let lacks_axis = is_image && item == Some(shape);
+    *join.get_or_insert(default) == Join::Stack || lacks_axis || shape.is_empty()
 }
 
 /// Where a pattern names no dataset, it settles on one. Finding a file's evident array is slow,

@@ -168,7 +168,7 @@ impl Tile {
     fn open(&self, shared: &Arc<Shared>) -> Result<OpenArray> {
         let path = ArrayPath::new(&self.file, &self.dataset);
         let input = match Format::of(&self.file, None)? {
-            Format::Hdf5 => hdf5::open(&path, shared, true)?,
+            Format::Hdf5 => hdf5::open(&path, shared, (true, Default::default()))?,
             Format::Zarr => zarr::open_stored(&path, shared)?,
             _ => return Err(Error::input("it is neither HDF5 nor Zarr")),
         };

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub(in crate::source) use hyperspy::hyperspy_axis;
 pub(in crate::source) use naming::as_in_results;
 pub(in crate::source) use numbers::{
-    Packing, along, evenly_spaced, in_rising_order, mapped, open_numbers,
+    Packing, along, evenly_spaced, in_rising_order, mapped, open_numbers, so_far,
 };
 pub(crate) use usid::{Ancillaries, UsidInput};
 

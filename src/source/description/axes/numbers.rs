@@ -3,7 +3,7 @@
 use super::AxisValues;
 use crate::array::{DType, LazyArray, elements_mut, shape_text};
 use crate::error::{Error, Result};
-use crate::source::description::{View, sliced};
+use crate::source::description::{View, resized, sliced};
 use crate::source::{ArrayPath, AxisSlice, Selection};
 
 /// The most that decoding a chunk of an axis may take.
@@ -43,6 +43,12 @@ pub(in crate::source) fn along(
         centres.for_each(|(centre, (low, high))| *centre = low.midpoint(high));
         Ok(())
     }))
+}
+
+/// The first `len` values of a coordinate that grows. What it lacks as yet is NaN, or else 0.
+pub(in crate::source) fn so_far(values: LazyArray, len: usize) -> LazyArray {
+    let fill = values.dtype.fill_bytes().to_vec();
+    resized(values, len, fill)
 }
 
 /// `first`, `first + step`, ...

@@ -57,6 +57,10 @@ fn check_index(index: Option<&ChunkIndex>, cell: &[usize]) -> Result<()> {
 
 /// Walks the whole index. Damage to it is left for those who look a chunk up.
 fn count_written(facts: &DatasetFacts, index: Option<&ChunkIndex>) -> Written {
+    // A writer adds chunks beyond the shape that was seen, so their count proves nothing.
+    if facts.dataset.file().is_ok_and(|it| h5::is_swmr(&it)) {
+        return Written::Unknown;
+    }
     let count = index.map_or_else(|| facts.dataset.num_chunks(), |index| index.count().ok());
     count.map_or(Written::Unknown, Written::Count)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use hdf5::dataset::Layout;
+use hdf5::dataset::{AllocTime, Layout};
 
 use super::chunk_index::ChunkIndex;
 use super::chunks::{LibraryChunks, StoredChunks};
@@ -20,6 +20,7 @@ use crate::h5::{self, ElementType, Plain};
 use crate::source::description::values::Declared;
 use crate::source::formats::own_output::FORMAT_ATTRIBUTE;
 use crate::source::input::{Reader, check_chunk, check_shape};
+use crate::source::live::{Doubt, Growth, Live, Phase, doubted};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::{ChunkStore, Chunked, Written};
 use crate::source::storage::flat::Fixup;
@@ -41,6 +42,7 @@ pub(super) struct OpenDataset {
     pub is_virtual: bool,
     /// They are not in `declared`, since a virtual dataset works out its own from its sources'.
     pub gaps: Option<VirtualGaps>,
+    pub growth: Growth,
 }
 
 #[derive(Clone)]
@@ -53,6 +55,7 @@ pub(super) struct DatasetOpener {
     pub fills_absent: bool,
     /// Whether to find out what is declared of the values.
     pub declares: bool,
+    pub live: Live,
 }
 
 impl DatasetOpener {
@@ -126,6 +129,19 @@ impl DatasetOpener {
 
         let layout = facts.properties.get_layout().plain()?;
         let (mut declared, mut masters, mut gaps) = Default::default();
+        let limits = space.maxdims();
+        let mut growth = Growth {
+            is_being_written: h5::is_swmr(&facts.dataset.file().plain()?),
+            can_grow: limits.first().is_some_and(|&it| it != Some(facts.shape[0])),
+            planned: limits.first().copied().flatten(),
+        };
+        let is_doubted = growth.is_being_written && layout != Layout::Virtual;
+        let doubt = if is_doubted { self.doubt(&facts).zip(facts.fill().ok()) } else { None };
+        // During a scan's first row, its second axis may be what grows.
+        let is_in_first_row = is_doubted
+            && self.live.phase == Phase::Looking
+            && facts.shape.first() == Some(&1)
+            && limits.iter().zip(&facts.shape).skip(1).any(|(&it, &len)| it != Some(len));
         let reader: Box<dyn Reader> = match layout {
             Layout::Virtual => {
                 // An output's record says all that there is to say of its shards.
@@ -136,6 +152,7 @@ impl DatasetOpener {
                 let mut plan = virtual_plan::plan(&facts, found, &sources, &mut files)?;
                 (declared, masters) = virtual_declared::inherited(&mut plan, dtype);
                 sources.declares = false;
+                growth.is_being_written |= plan.is_being_written;
                 shape.clone_from(&plan.shape);
                 check_shape(&shape, dtype.size())?;
                 let fill = facts.fill()?;
@@ -144,12 +161,17 @@ impl DatasetOpener {
                 }
                 Box::new(Virtual::new(plan, sources, fill))
             }
-            _ if shape.contains(&0) => Box::new(Unwritten(facts.fill()?)),
+            _ if shape.contains(&0) || is_in_first_row => Box::new(Unwritten(facts.fill()?)),
             Layout::Chunked => self.open_chunked(facts, id)?,
             Layout::Compact => self.through_library(facts.piece(), facts, id)?,
             Layout::Contiguous => self.open_contiguous(facts, &found.file, id, &mut files)?,
         };
+        let reader = match doubt {
+            Some((doubt, fill)) => doubted(reader, (&shape, fill), doubt),
+            None => reader,
+        };
         Ok(OpenDataset {
+            growth,
             shape,
             dtype,
             reader,
@@ -159,6 +181,18 @@ impl DatasetOpener {
             is_virtual: layout == Layout::Virtual,
             gaps,
         })
+    }
+
+    /// For a dataset that has a SWMR writer.
+    fn doubt(&self, facts: &DatasetFacts) -> Option<Doubt> {
+        match self.live.phase {
+            Phase::Looking => Some(Doubt::WhileWriting),
+            Phase::Running => None,
+            Phase::Unfollowed | Phase::Ended => Some(Doubt::Afterwards {
+                item_axes: self.live.item_axes?,
+                allocates_late: facts.properties.alloc_time() == AllocTime::Incr,
+            }),
+        }
     }
 
     fn open_contiguous(

@@ -9,7 +9,8 @@ use hdf5::file::FileAccess;
 
 use crate::array::lock;
 use crate::error::{Error, Result};
-use crate::h5::{self, Plain};
+use crate::h5::{self, Plain, WriterMark};
+use crate::option::names::FOLLOW;
 
 /// The superblock's note of its driver lies within this many bytes of the start.
 const START_BYTES: u64 = 4096;
@@ -31,8 +32,17 @@ pub(super) fn open(
     on_writer: OnWriter,
 ) -> Result<hdf5::File> {
     // This comes first, since the library keeps what it reads while a writer is still at work.
-    let writer = h5::check_no_writer(path);
-    let opened = match h5::open_with(path, &*options(metadata_cache_bytes)?) {
+    // The lock is tested only after a writer has left its mark, so that no writer meets the test.
+    let mark = h5::writer_mark(path);
+    let writer = if mark == WriterMark::Plain { h5::check_no_writer(path) } else { Ok(()) };
+    let options = options(metadata_cache_bytes)?;
+    let opened = match mark {
+        // This program may have opened it before its writer did.
+        WriterMark::Swmr => h5::open_beside_writer(path, &options)
+            .or_else(|error| h5::open_with(path, &options).map_err(|_| error)),
+        _ => h5::open_with(path, &options),
+    };
+    let opened = match opened {
         // The calling program has it open already, and the library wants the same options.
         Err(error) if error.to_string().contains("locking") => hdf5::File::open(path).plain(),
         opened => opened,
@@ -70,9 +80,10 @@ fn explain(path: &Path, error: &Error) -> Error {
     if reason.contains("signature not found") {
         Error::input("it is not an HDF5 file")
     } else if reason.contains("already open for write") {
-        Error::input(
-            "it is still being written, or its writer crashed; if so, run `h5clear -s` on it",
-        )
+        Error::input(format!(
+            "it is still being written, and not in SWMR mode; {FOLLOW} waits for it. If its writer \
+             has crashed, make a copy and run `h5clear -s` on the copy"
+        ))
     } else if names_driver(b"NCSAfami") {
         Error::input(
             "it is the first of a numbered set of files, from HDF5's family driver; join them \

@@ -1,10 +1,10 @@
 //! A Dectris master file, whose frames are in the files that `/entry/data/data_000001`, ... link to.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::declared::number_at;
 use super::listing::name_attribute;
-use super::resolve::{FoundGroup, Node, Resolver, is_missing};
+use super::resolve::{FoundGroup, Node, Resolver, is_missing, locate};
 use crate::error::{Error, Result};
 use crate::h5::{self, Link};
 use crate::source::ArrayPath;
@@ -27,6 +27,10 @@ pub(super) fn part_number(name: &str) -> Option<usize> {
     let digits = name.strip_prefix("data_")?;
     (digits.len() == 6 && digits.bytes().all(|it| it.is_ascii_digit()))
         .then(|| digits.parse().ok())?
+}
+
+fn link_name(part: &PartName) -> &str {
+    part.dataset.as_deref().and_then(|it| it.rsplit('/').next()).unwrap_or_default()
 }
 
 impl Master {
@@ -60,21 +64,43 @@ impl Master {
         })
     }
 
-    pub(in crate::source) fn survey(self, opening: &Opening) -> Result<PartTable> {
+    /// How many frames the detector was told to take.
+    pub(in crate::source) fn planned(&self) -> Option<usize> {
         let setting = |name| number_at(&self.group, &child(SETTINGS, name)).ok().flatten();
-        let planned =
-            setting("nimages").map(|it| (it * setting("ntrigger").unwrap_or(1.0)) as usize);
-        let part = |number| {
-            let (name, file) = (format!("data_{number:06}"), self.path.file());
-            let missing = self.missing(file, &name);
-            (PartName { file: file.into(), dataset: Some(child(GROUP, &name)) }, missing)
+        let count = setting("nimages")? * setting("ntrigger").unwrap_or(1.0);
+        Some(count as usize).filter(|&it| it > 0)
+    }
+
+    pub(in crate::source) fn part_names(&self) -> Vec<PartName> {
+        let name = |number| PartName {
+            file: self.path.file().into(),
+            dataset: Some(child(GROUP, &format!("data_{number:06}"))),
         };
-        let names: Vec<_> =
-            (self.numbers[0].min(1)..=self.numbers[self.numbers.len() - 1]).map(part).collect();
+        (self.numbers[0].min(1)..=self.numbers[self.numbers.len() - 1]).map(name).collect()
+    }
+
+    /// The file that a part's link leads to, if that is there.
+    pub(in crate::source) fn file_of(&self, part: &PartName) -> Option<PathBuf> {
+        match h5::link(&self.group.group, link_name(part)).ok()?? {
+            Link::External { file, .. } => locate(&file, self.path.file(), "HDF5_EXT_PREFIX").ok(),
+            _ => None,
+        }
+    }
+
+    pub(in crate::source) fn survey(self, opening: &Opening) -> Result<PartTable> {
+        let planned = self.planned();
+        let with_cause = |part: PartName| {
+            let missing = self.missing(self.path.file(), link_name(&part));
+            (part, missing)
+        };
+        let names = Vec::from_iter(self.part_names().into_iter().map(with_cause));
         // The library would give the parts this handle's options.
         drop(self);
         let mut table = PartTable::survey(names, Some(Join::Concat), opening)?;
-        let Some(planned) = planned.filter(|&planned| planned > 0) else { return Ok(table) };
+        table.growth.planned = planned;
+        let Some(planned) = planned.filter(|_| !opening.live.phase.is_under_way()) else {
+            return Ok(table);
+        };
         // A last file holds the frames that are left over, and a master may link to more files than it needs.
         while let Some(last) =
             table.parts.len().checked_sub(1).filter(|&it| table.parts[it].missing.is_some())

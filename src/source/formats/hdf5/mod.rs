@@ -42,13 +42,14 @@ use crate::error::{Context, Result};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, normalised};
 use crate::source::input::{OpenArray, SourceMetadata};
+use crate::source::live::{Live, Phase};
 use crate::source::storage::cache::Shared;
 use crate::source::{ArrayInfo, ArrayPath};
 
 pub(in crate::source) fn open(
     path: &ArrayPath,
     shared: &Arc<Shared>,
-    fills_absent: bool,
+    (fills_absent, live): (bool, Live),
 ) -> Result<OpenArray> {
     let opener = DatasetOpener {
         shared: shared.clone(),
@@ -56,6 +57,7 @@ pub(in crate::source) fn open(
         depth: 0,
         fills_absent,
         declares: true,
+        live,
     };
     let mut name = normalised(path.dataset());
     let opened = match opener.open(path.file(), &name)? {
@@ -66,8 +68,17 @@ pub(in crate::source) fn open(
             opener.require(path.file(), &name).with_context(|| &name)?
         }
     };
-    let OpenDataset { shape, dtype, reader, mut files, mut declared, masters, is_virtual, gaps } =
-        opened;
+    let OpenDataset {
+        shape,
+        dtype,
+        reader,
+        mut files,
+        mut declared,
+        masters,
+        is_virtual,
+        gaps,
+        growth,
+    } = opened;
     if let Some(gaps) = gaps {
         gaps.declare(&mut declared, &shape, dtype);
     }
@@ -78,11 +89,14 @@ pub(in crate::source) fn open(
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.clone()));
     let path = ArrayPath::new(path.file(), &name);
-    let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
+    let is_growing = growth.is_being_written || live.phase != Phase::Unfollowed;
+    let labels = if is_growing { axes::labels_so_far } else { axes::labels };
+    let description = ArrayDescription::of_file(declared, &path, &shape, labels);
     let about = SourceMetadata {
         layout: "hdf5",
         is_image: shape.len() == 2,
         description,
+        growth,
         ..SourceMetadata::default()
     };
     let file = std::path::absolute(path.file())?;

@@ -55,6 +55,8 @@ pub(super) struct VirtualPlan {
     /// Each with the number of its source. A later one hides an earlier one.
     pub mappings: Vec<(usize, Mapping)>,
     pub scratch_bytes: usize,
+    /// A source has a SWMR writer.
+    pub is_being_written: bool,
     /// That of the sources, if they all have the same.
     pub access: Option<ChunkAccess>,
     /// What each source that is there declares, and the masters that this comes from.
@@ -265,6 +267,7 @@ impl Planner<'_> {
         let offset =
             if opened.files.len() == 1 { opened.reader.plain_offset(&opened.shape) } else { None };
         self.files.extend(opened.files);
+        self.plan.is_being_written |= opened.growth.is_being_written;
         let access = Some(opened.reader.access());
         let is_alike = self.numbers.is_empty() || self.plan.access == access;
         self.plan.access = if is_alike { access } else { None };

@@ -114,7 +114,9 @@ impl Virtual {
                 return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, shared)));
             }
             let open = || match self.opener.require(&source.file, &source.name)? {
-                opened if opened.shape == source.shape => Ok(opened.reader),
+                opened if self.opener.live.phase.still_fits(&opened.shape, &source.shape) => {
+                    Ok(opened.reader)
+                }
                 _ => Err(Error::input("it changed while it was being read")),
             };
             let Some(Shortfall { exists, cause }) = &source.shortfall else {

@@ -6,6 +6,7 @@ use super::{Flat, bytes_at};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::live::Growth;
 use crate::source::views::Gap;
 
 pub(super) const MAGIC: &[u8] = b"MQ1,";
@@ -19,12 +20,13 @@ struct Frame {
     dtype: DType,
 }
 
-pub(super) fn read(file: &File, len: u64) -> Result<Flat> {
+/// A file that `is_followed` may end in the middle of a frame.
+pub(super) fn read(file: &File, len: u64, is_followed: bool) -> Result<Flat> {
     let (first, first_number) = frame_at(file, 0)?;
     let Frame { header_bytes, shape: [rows, columns], dtype } = first;
     let each = (header_bytes + rows * columns * dtype.size()) as u64;
     let (count, rest) = (len / each, len % each);
-    if rest > 0 {
+    if rest > 0 && (count == 0 || !is_followed) {
         return Err(Error::input(format!(
             "it is truncated: it has {count} whole frames, and {rest} of the next one's {each} bytes"
         )));
@@ -41,6 +43,7 @@ pub(super) fn read(file: &File, len: u64) -> Result<Flat> {
     find_lost([0, last], numbers, &number_at, &mut lost, &mut 0)?;
     let (number, shape) = (NumberType { dtype, big_endian: true }, vec![last + 1, rows, columns]);
     let mut flat = Flat::new("mib", number, shape, header_bytes as u64);
+    flat.about.growth = Growth { is_being_written: rest > 0, can_grow: true, planned: None };
     flat.about.frame_numbers = Some(numbers);
     flat.about.rearranged =
         (!lost.is_empty()).then(|| "frames at the places of their numbers".into());

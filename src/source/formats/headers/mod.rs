@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
 use crate::source::formats::text_arrays::TextArray;
 use crate::source::input::{OpenArray, Reader, SourceMetadata, check_shape};
+use crate::source::live::{Live, Phase};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
@@ -69,15 +70,16 @@ impl Header {
         self,
         path: &ArrayPath,
         shared: &Arc<Shared>,
-        fills_absent: bool,
+        (fills_absent, live): (bool, Live),
     ) -> Result<OpenArray> {
         let file = self.file(path)?;
+        let is_followed = live.phase != Phase::Unfollowed;
         let len = file.metadata()?.len();
         let flat = match self {
             Self::Npy | Self::Npz => npy::read(&file),
             Self::Mrc => mrc::read(&file, len),
-            Self::Mib => mib::read(&file, len),
-            Self::Raw => raw::read(path, len),
+            Self::Mib => mib::read(&file, len, is_followed),
+            Self::Raw => raw::read(path, len, is_followed),
         };
         flat?.open(path, file, shared, fills_absent)
     }

@@ -7,6 +7,7 @@ use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 use crate::source::codecs::NumberType;
+use crate::source::live::Growth;
 
 const EMPAD: &str = "empad";
 /// A frame has two more rows, which are not image.
@@ -24,7 +25,9 @@ pub(super) fn empad_scan(path: &Path) -> Option<[usize; 2]> {
     Some([rows.parse().ok()?, rest.rsplit_once("_x")?.1.parse().ok()?])
 }
 
-pub(super) fn read(path: &ArrayPath, len: u64) -> Result<Flat> {
+/// A file that `is_followed` may end in the middle of a frame.
+pub(super) fn read(path: &ArrayPath, len: u64, is_followed: bool) -> Result<Flat> {
+    let described = |text: &str, len| described(text, len, is_followed);
     let name = path.dataset().unwrap_or_default().trim_start_matches('/');
     match (name, empad_scan(path.file())) {
         ("", Some([rows, columns])) => described(
@@ -39,7 +42,7 @@ pub(super) fn read(path: &ArrayPath, len: u64) -> Result<Flat> {
     }
 }
 
-fn described(text: &str, len: u64) -> Result<Flat> {
+fn described(text: &str, len: u64, is_followed: bool) -> Result<Flat> {
     let mut values = [None; KEYS.len()];
     for item in text.split(',') {
         let pair = item.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
@@ -75,7 +78,10 @@ fn described(text: &str, len: u64) -> Result<Flat> {
     check_gap(&flat, number.dtype)?;
     let (each, room) = (flat.reach()? + flat.gap as u64, len.saturating_sub(offset as u64));
     if is_open {
-        if room.checked_rem(each) != Some(0) {
+        let rest = room.checked_rem(each);
+        flat.about.growth =
+            Growth { is_being_written: rest != Some(0), can_grow: true, planned: None };
+        if rest.is_none_or(|it| it > 0 && !is_followed) {
             return Err(Error::input(format!(
                 "it is truncated, or not as described: its {room} bytes are no multiple of {each}"
             )));

@@ -32,8 +32,9 @@ use crate::h5::{escape_name, unescape_name};
 use crate::source::description::ArrayDescription;
 use crate::source::formats::catalog::{Listing, components, normalised};
 use crate::source::input::{FileVisitor, OpenArray, SourceMetadata, check_shape};
+use crate::source::live::{Doubt, Growth, Live, Phase, doubted};
 use crate::source::storage::cache::Shared;
-use crate::source::storage::chunked::Chunked;
+use crate::source::storage::chunked::{ChunkStore, Chunked, Written};
 use crate::source::{ArrayInfo, ArrayPath};
 
 pub(in crate::source) fn folder_of(store: &Path, name: &str) -> PathBuf {
@@ -43,13 +44,23 @@ pub(in crate::source) fn folder_of(store: &Path, name: &str) -> PathBuf {
     })
 }
 
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    shared: &Arc<Shared>,
+    live: Live,
+) -> Result<OpenArray> {
     let name = normalised(path.dataset());
     if let Some(metadata) = ZarrMetadata::read(&folder_of(path.file(), &name))? {
-        return open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone());
+        return open_array(
+            ArrayPath::new(path.file(), &name),
+            &name,
+            metadata,
+            shared.clone(),
+            live,
+        );
     }
     let name = list(path)?.choice()?;
-    open(&ArrayPath::new(path.file(), &name), shared).with_context(|| name)
+    open(&ArrayPath::new(path.file(), &name), shared, live).with_context(|| name)
 }
 
 /// As [`open`], for an array that has its values itself.
@@ -57,9 +68,13 @@ pub(in crate::source) fn open_stored(path: &ArrayPath, shared: &Arc<Shared>) -> 
     let name = normalised(path.dataset());
     let folder = folder_of(path.file(), &name);
     match ZarrMetadata::read(&folder)? {
-        Some(metadata) if LazyFacts::of(&folder, metadata.shape.len())?.is_none() => {
-            open_array(ArrayPath::new(path.file(), &name), &name, metadata, shared.clone())
-        }
+        Some(metadata) if LazyFacts::of(&folder, metadata.shape.len())?.is_none() => open_array(
+            ArrayPath::new(path.file(), &name),
+            &name,
+            metadata,
+            shared.clone(),
+            Live::default(),
+        ),
         _ => Err(Error::input("it is not a stored array")),
     }
 }
@@ -69,6 +84,7 @@ fn open_array(
     name: &str,
     mut metadata: ZarrMetadata,
     shared: Arc<Shared>,
+    live: Live,
 ) -> Result<OpenArray> {
     // Chunks are opened later, perhaps from another working directory.
     let folder = std::path::absolute(folder_of(path.file(), name))?;
@@ -86,6 +102,7 @@ fn open_array(
         layout: "zarr",
         is_image: shape.len() == 2,
         description,
+        growth: Growth { can_grow: true, ..Growth::default() },
         ..SourceMetadata::default()
     };
     let mut info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
@@ -94,7 +111,20 @@ fn open_array(
         Some(lazy) => lazy.reader(&info, &shared)?,
         None => {
             let (store, shared) = (Box::new(store), shared.clone());
-            Box::new(Chunked { store, shape, chunk, fill, id, shared })
+            // Nothing shows whether a store still has a writer, or whether that has finished.
+            let doubt = match (live.phase, live.item_axes) {
+                _ if store.written() == Written::All => None,
+                (Phase::Looking, _) => Some(Doubt::WhileWriting),
+                (Phase::Ended, Some(item_axes)) => {
+                    Some(Doubt::Afterwards { item_axes, allocates_late: true })
+                }
+                _ => None,
+            };
+            let reader = Box::new(Chunked { store, shape, chunk, fill: fill.clone(), id, shared });
+            match doubt {
+                Some(doubt) => doubted(reader, (&info.shape, fill), doubt),
+                None => reader,
+            }
         }
     };
     info.chunk = reader.chunk();

@@ -63,7 +63,7 @@ fn strings_in(folder: &Path, shared: &Arc<Shared>) -> Result<Option<(Vec<usize>,
     let shape = found.shape.clone();
     if let Some(text) = found.fixed_text() {
         let (has_fill, bytes) = (found.has_text_as_fill(), found.into_bytes(text.bytes)?);
-        let bytes = open_array(folder.into(), "/", bytes, shared.clone())?;
+        let bytes = open_array(folder.into(), "/", bytes, shared.clone(), Default::default())?;
         let bytes = Selection::whole(Arc::new(bytes));
         if has_fill && bytes.absences(true)?.chunks_text().is_some() {
             return Err(Error::input(

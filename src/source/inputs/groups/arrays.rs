@@ -42,7 +42,14 @@ impl Inputs {
     ) -> Result<Labelling> {
         let (mut beside, texts) = (Beside::new(self, name)?, Arc::new(TextNumbers::default()));
         beside.texts = Some(texts.clone());
-        let axes = axes_of(&*beside.open(None, notes)?, main)?;
+        let is_cut = beside.cut_if_along_first(main)?.is_some();
+        let labels = beside.open(None, notes)?;
+        let axes = match axes_of(&*labels, main) {
+            // For a while, the growing axis may be as long as another.
+            Err(_) if is_cut && labels.info().shape == main.source.info().shape[..1] => vec![0],
+            axes => axes?,
+        };
+        drop(labels);
         let ties = Vec::from_iter(axes.iter().map(|&axis| Some(axis as isize)));
         let mut source = beside.meet(main, ExpectedAxes::Tied(&ties), notes)?;
         let declared = &source.description().values;

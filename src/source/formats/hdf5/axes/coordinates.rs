@@ -45,7 +45,7 @@ fn read(
         }
         [axis] => (axes, input.variable(&found, name, axis, false)?),
         _ => {
-            let numbers = packing(&found.dataset).unpack(open_numbers(&path_of(&found)?)?);
+            let numbers = packing(&found.dataset).unpack(input.numbers(&found, &axes, false)?);
             let (axes, numbers) = in_rising_order(&axes, numbers, &input.shape)?;
             let (attributes, values) = (attributes(&found.dataset), AxisValues::Numbers(numbers));
             (axes, AxisVariable { name: name.to_owned(), attributes, values })

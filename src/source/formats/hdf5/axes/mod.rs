@@ -11,12 +11,13 @@ use hdf5::{Dataset, Location};
 use super::listing::{name_attribute, text_attribute};
 use super::resolve::{FoundDataset, FoundGroup, Node, Resolver};
 use super::texts::list_of;
+use crate::array::LazyArray;
 use crate::error::{Error, Result};
 use crate::h5::{self, ElementType, Plain};
 use crate::source::ArrayPath;
 use crate::source::description::axes::{
     AXIS_ATTRIBUTES, ArrayLabels, Attributes, AxisValues, AxisVariable, MAX_LABELS, NamedAxis,
-    Packing, Warnings, along, open_numbers,
+    Packing, Warnings, along, open_numbers, so_far,
 };
 use crate::source::formats::catalog::components;
 
@@ -28,15 +29,29 @@ struct DatasetInGroup<'a> {
     /// Without the axes that a field of a compound type may add.
     shape: Vec<usize>,
     parent: FoundGroup,
+    /// Its coordinates may be ahead of it along its first axis, or behind.
+    is_growing: bool,
 }
 
-/// Each axis is taken from the first convention that names it.
 pub(super) fn labels(
     path: &ArrayPath,
     shape: &[usize],
     warnings: &Warnings,
 ) -> Result<ArrayLabels> {
-    let input = DatasetInGroup::open(path, shape, warnings)?;
+    labels_of(DatasetInGroup::open(path, shape, warnings, false)?)
+}
+
+/// The same, for a scan that is unfinished.
+pub(super) fn labels_so_far(
+    path: &ArrayPath,
+    shape: &[usize],
+    warnings: &Warnings,
+) -> Result<ArrayLabels> {
+    labels_of(DatasetInGroup::open(path, shape, warnings, true)?)
+}
+
+/// Each axis is taken from the first convention that names it.
+fn labels_of(input: DatasetInGroup<'_>) -> Result<ArrayLabels> {
     let usid = input.or_warn("USID ancillaries", usid::read(&input)).flatten();
     let (usid, mut axes) = usid.map_or((None, input.no_axes()), |(it, axes)| (Some(it), axes));
     for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
@@ -107,7 +122,12 @@ fn path_of(found: &FoundDataset) -> Result<ArrayPath> {
 }
 
 impl<'a> DatasetInGroup<'a> {
-    fn open(path: &'a ArrayPath, whole_shape: &[usize], warnings: &'a Warnings) -> Result<Self> {
+    fn open(
+        path: &'a ArrayPath,
+        whole_shape: &[usize],
+        warnings: &'a Warnings,
+        is_growing: bool,
+    ) -> Result<Self> {
         let gone = || Error::input("it is gone");
         let (whole, mut resolver) = (path.dataset().unwrap_or("/"), Resolver::for_browsing());
         let root = resolver.root(path.file())?;
@@ -118,11 +138,33 @@ impl<'a> DatasetInGroup<'a> {
         let Some(Node::Group(parent)) = resolver.find(&root, &names.join("/"))? else {
             return Err(gone());
         };
-        let shape = found.dataset.shape();
+        let mut shape = found.dataset.shape();
+        if is_growing && let Some((own, &len)) = shape.first_mut().zip(whole_shape.first()) {
+            *own = len;
+        }
         if !whole_shape.starts_with(&shape) {
             return Err(Error::input("its shape has changed"));
         }
-        Ok(Self { warnings, found, name, shape, parent })
+        Ok(Self { warnings, found, name, shape, parent, is_growing })
+    }
+
+    /// The numbers of a dataset that lies along these axes.
+    fn numbers(
+        &self,
+        found: &FoundDataset,
+        axes: &[usize],
+        allow_edges: bool,
+    ) -> Result<LazyArray> {
+        let numbers = open_numbers(&path_of(found)?)?;
+        if !self.is_growing || axes.first() != Some(&0) {
+            return Ok(numbers);
+        }
+        // Only a list of fixed size can be told to have the edges of bins.
+        let are_edges = allow_edges
+            && numbers.shape == [self.shape[0] + 1]
+            && !found.dataset.is_resizable()
+            && !self.found.dataset.is_resizable();
+        Ok(if are_edges { numbers } else { so_far(numbers, self.shape[0]) })
     }
 
     fn no_axes(&self) -> Vec<NamedAxis> {
@@ -158,7 +200,7 @@ impl<'a> DatasetInGroup<'a> {
     ) -> Result<AxisVariable> {
         let (dataset, len) = (&found.dataset, self.shape[axis]);
         let values = if ElementType::new(&dataset.dtype().plain()?, &[], None).is_ok() {
-            let numbers = along(open_numbers(&path_of(found)?)?, len, allow_edges)?;
+            let numbers = along(self.numbers(found, &[axis], allow_edges)?, len, allow_edges)?;
             AxisValues::Numbers(packing(dataset).unpack(numbers))
         } else if dataset.shape() == [len] && len <= MAX_LABELS {
             AxisValues::Labels(list_of(dataset)?)

@@ -1,0 +1,62 @@
+"""Jobs that do not follow, on SWMR files whose writer is at work, has paused or has died."""
+
+import os
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from inputs import assert_refused
+from launch import run
+from writers import Writer, frames_of, full_size, growing
+
+pytestmark = pytest.mark.usefixtures("in_own_folder")
+FRAMES = frames_of(12)
+
+
+def age(path):
+    os.utime(path, (time.time() - 60,) * 2)
+
+
+def total(source, *options, **launch):
+    """The sum of the frames, and the run's messages."""
+    words = [source, "--signal-axes=-2,-1", "-o", "out.h5", "--overwrite", *options]
+    messages = run("run", "sum", *words, **launch).stderr
+    with h5py.File("out.h5") as out:
+        return out["results/sum"][()], messages
+
+
+def test_a_live_file_is_inspected_refused_and_then_read_as_far_as_it_is_flushed():
+    with Writer() as writer:
+        writer.swmr("scan.h5", data=growing(FRAMES, per_chunk=4, compression="gzip"))
+        writer.write("data", FRAMES[:6])
+        listed = run("inspect", "scan.h5", "--json").json["input"]
+        assert listed["shape"] == [6, 4, 5] and "--follow" in listed["warnings"][0]
+        # The last two frames have a shape and a chunk, but no values.
+        writer.grow("data", 8)
+        os.utime("scan.h5", (time.time() + 60,) * 2)
+        assert "h5clear" not in assert_refused("scan.h5", "still being written", "--follow")
+    age("scan.h5")
+    before = Path("scan.h5").read_bytes()
+    found, messages = total("scan.h5", ranks=2)
+    np.testing.assert_array_equal(found, FRAMES[:6].sum(0))
+    assert "stopped early: nothing was written from index 6 on" in messages
+    assert Path("scan.h5").read_bytes() == before
+
+
+def test_ready_masks_what_has_no_key_or_no_frame():
+    keys = np.zeros((3, 4, 1, 1), "i4")
+    with Writer() as writer:
+        datasets = {"data": full_size(FRAMES), "keys/a": keys, "keys/b": np.ones(11, "u1")}
+        writer.swmr("scan.h5", **datasets)
+        for index in [0, 1, 2, 3, 5, 8, 11]:
+            writer.put("data", index, FRAMES[index])
+        for index in [0, 1, 3, 4, 8, 11]:
+            writer.put("keys/a", divmod(index, 4), index + 1)
+        writer.close()
+    found, messages = total("scan.h5::/data", "--scan-shape=3,4", "--ready=::/keys")
+    np.testing.assert_array_equal(found, FRAMES[[0, 1, 3, 8]].sum(0))
+    assert "--ready is 0 at some positions" in messages
+    _, messages = total("scan.h5::/data", "--ready=::/keys/a", status=1)
+    assert "must lie along the first axes of the input" in messages
