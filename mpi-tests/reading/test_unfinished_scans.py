@@ -24,7 +24,7 @@ def total(source, *options, **launch):
     words = [source, "--signal-axes=-2,-1", "-o", "out.h5", "--overwrite", *options]
     messages = run("run", "sum", *words, **launch).stderr
     with h5py.File("out.h5") as out:
-        return out["results/sum"][()], messages
+        return out["results/total"][()], messages
 
 
 def test_a_live_file_is_inspected_refused_and_then_read_as_far_as_it_is_flushed():

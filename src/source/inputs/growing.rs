@@ -23,7 +23,10 @@ impl Inputs {
 
     /// Whether positions that were never written are masked without a word from the user.
     pub(super) fn masks_unwritten(&self) -> bool {
-        let is_unfinished = self.phase() == Phase::Ended || self.options.ready.is_some();
+        let is_unfinished = match self.phase() {
+            Phase::Unfollowed => self.options.ready.is_some(),
+            phase => phase == Phase::Ended,
+        };
         is_unfinished && self.options.absent.is_none()
     }
 
@@ -147,6 +150,12 @@ impl Inputs {
             let scan_axes = source.about().unsplit.as_ref().map_or(1, |it| it.scan.len());
             let before = masks.len();
             for mask in keys.masks(&source.info().shape, scan_axes)? {
+                if mask.axes[1..].iter().any(|&axis| array.is_signal[axis]) {
+                    return Err(Error::input(format!(
+                        "{READY}: {ready} must lie along the first axes of the input, and not \
+                         along a signal axis"
+                    )));
+                }
                 if !array.selected(&mask).is_some_and(|it| it.is_clear() == Ok(true)) {
                     masks.push(mask);
                 }

@@ -121,9 +121,8 @@ struct FirstPart {
 }
 
 /// A table in the making.
-struct PartSurvey<'a> {
+struct PartSurvey {
     table: PartTable,
-    opening: &'a Opening,
     /// `None` for the default, until the first part has settled it.
     join: Option<Join>,
     /// Set if names, coordinates and units decide how the parts meet. It says how to do without.
@@ -289,15 +288,15 @@ impl PartTable {
     }
 }
 
-impl<'a> PartSurvey<'a> {
+impl PartSurvey {
     fn run(
         names: impl IntoIterator<Item = (PartName, Option<Error>)>,
         join: Option<Join>,
         way_past_labels: Option<&'static str>,
-        opening: &'a Opening,
+        opening: &Opening,
     ) -> Result<(PartTable, Coordinates)> {
         let table = PartTable::default();
-        let mut survey = Self { table, opening, join, way_past_labels, model: None, units: None };
+        let mut survey = Self { table, join, way_past_labels, model: None, units: None };
         let (Live { phase, cut, .. }, mut len) = (opening.live, 0);
         let mut names = names.into_iter().peekable();
         while let Some((name, missing)) = names.next() {
