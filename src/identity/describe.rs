@@ -168,7 +168,7 @@ fn version(input: &InputSpec) -> Result<InputVersion> {
 
 /// Catches a file replaced by one of the same size and time. A damaged chunk is left for the
 /// unit that needs it to report, and gives no digest, since the error may pass.
-fn first_values(input: &Selection) -> Option<u64> {
+pub(super) fn first_values(input: &Selection) -> Option<u64> {
     let in_one_chunk = |axis| match input.chunk_lengths(axis, 1) {
         Some(mut lengths) => 0..lengths.next().map_or(0, |(len, _)| len),
         None => 0..input.shape[axis],

@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::describe::first_values;
 use super::{Files, Identity};
 use crate::error::Result;
 use crate::process::Declaration;
@@ -115,7 +116,6 @@ impl InputMap {
         let (main, mut map) = (declared.main().filter(|_| is_plain)?, now.first()?.clone());
         let (version, source) = (&was.versions.inputs[0], &*main.source);
         let readings = [old, new].map(|it| short_digest(&(&it.inputs, &it.values)));
-        let first_values = [version, &is.versions.inputs[0]].map(|it| it.first_values);
         let has_same_files = match map.axes.iter().flatten().find(|it| !it.parts.is_empty()) {
             Some(AxisMap { parts, .. }) => {
                 let count = 1 + parts.iter().position(|it| it.end == version.shape[0])?;
@@ -129,7 +129,7 @@ impl InputMap {
                     && version.files.first_change(&is.versions.inputs[0].files).is_none()
             }
         };
-        if !has_same_files || readings[0] != readings[1] || first_values[0] != first_values[1] {
+        if !has_same_files || readings[0] != readings[1] {
             return None;
         }
         let is_in_grid = |axis: usize| declared.has_blocks() || !main.is_signal[axis];
@@ -143,7 +143,8 @@ impl InputMap {
             }
         }
         drop(axes);
-        Some(vec![map])
+        let then = Selection::new(main.source.clone(), old.selection.clone(), main.is_signal.clone());
+        (first_values(&then) == version.first_values).then(|| vec![map])
     }
 }
 
