@@ -16,6 +16,7 @@ import against_peers
 import at_scale
 import decomposition
 import detectors
+import following
 import large_frames
 import python_calls
 import python_hooks
@@ -32,6 +33,7 @@ MODULES = [
     large_frames,
     scans,
     detectors,
+    following,
     decomposition,
     python_hooks,
     python_calls,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from expected import expect_rows
+from followed import SCAN, GrowingScan, check_equals_plain_run
 from job_files import check, save_input
 from launch import TIMEOUT, Started, run, wait_until
 from promises import lines
@@ -64,6 +65,30 @@ def test_a_job_overwrites_once_whenever_it_is_requeued():
     assert allocations_used() == {2, 3}
     assert "will resume by itself" in LOG.read_text()
     assert "submit it again to resume" not in LOG.read_text()
+
+
+def test_a_follower_is_requeued_though_it_has_only_waited():
+    Path("scan.h5").unlink()
+    job_words = ["sum", *SCAN]
+    waiting = Started("submit", "--wait", "-n", 2, "--", "run", *job_words, "-o", "out.h5", "--follow")
+    job = waiting.process.stdout.readline().strip()
+
+    def stop_as_the_time_limit_would(attempt):
+        slurm("scancel", "--batch", "--signal=USR1", job)
+        hurry([job], lambda: job_facts(job)["Restarts"] == str(attempt) or not is_queued(job))
+        assert is_queued(job), LOG.read_text()
+
+    wait_until(lambda: LOG.exists() and "waiting for the scan" in LOG.read_text())
+    stop_as_the_time_limit_would(1)
+    scan = GrowingScan()
+    scan.write_up_to(15)
+    hurry([job], Path("out.h5.shards/reduced.h5").exists)
+    stop_as_the_time_limit_would(2)
+    scan.end()
+    hurry([job], lambda: not is_queued(job))
+    waiting.wait()
+    assert "15 were done already" in LOG.read_text()
+    check_equals_plain_run(*job_words)
 
 
 def test_a_death_of_the_hook_is_followed_by_another_attempt_only_with_keep_going():

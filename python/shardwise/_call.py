@@ -83,6 +83,12 @@ class Call:
             raise UsageError(
                 "with each=True the input is a pattern, such as 'scan_*.h5', or a list of files"
             )
+        is_in_files = isinstance(input, str | os.PathLike | None) or listed_names(input)
+        if options.get("follow") and not is_in_files:
+            raise UsageError(
+                "with follow=True the input is a path or a pattern, such as 'scan.h5::/data'. "
+                "An array or an open dataset does not grow with its scan"
+            )
         self._guard = Guard(output, input, options, arrays.comm)
         self._guard.check(input, options, target)
         steps = list(_in_order(command, target, {"output": output, **options}))

@@ -161,6 +161,8 @@ def run(
         then: A further step on the first result of the one before, or a list of such steps. Each
             is a built-in's name, a function, a `Process`, or a `Step` with its options.
         also: Likewise, for steps on the same input as the one before.
+        follow: Compute a scan while it is written, until it ends or shows nothing new for `idle`,
+            which is "10m" by default. Meanwhile `open` gives the results so far.
         each: Run one job for every match of the pattern `input`, with "{}" in `output` for the
             match's stem, and return the results by input. If some inputs fail, the others are
             done before the error is raised; with `keep_going` they are only left out.

@@ -45,6 +45,8 @@ def carry_out(
             folder = _trials.new_folder(options.pop("scratch", None), comm)
             output = folder.output(bool(options.get("each")))
         with Display(options.pop("quiet", False)) as display:
+            if command == "run" and options.get("follow") and rank == 0 and not options.get("each"):
+                display.follow(output)
             execute = partial(_execute, workers=workers, comm=comm, display=display, stops=stops)
             ending = _with_arrays((command, target, input, output), options, comm, execute, stops)
         outcome = ending["outcome"] if ending else {}
@@ -174,7 +176,8 @@ def _show(report: dict[str, Any], display: Display, can_resume: bool) -> None:
         display.warn(f"{count:,} failed{stage}, the first at {first}: {reason}")
     if report["state"] == "partial":
         advice = "; the same call resumes" if can_resume else ""
-        display.warn(f"stopped with {report['pending']:,} positions to go{advice}")
+        left = f"with {report['pending']:,} positions to go"
+        display.warn(f"stopped {'before its scan has ended' if report['following'] else left}{advice}")
 
 
 def _handle_stop(caught: signal.Signals | None, outcome: Any) -> None:

@@ -46,6 +46,8 @@ class Result(StoredResults):
     pending: int
     pass_number: int | None
     """The pass that these counts are of, from 1, if the process can take several."""
+    following: bool
+    """Its job follows a scan that has not ended, and these are the results of what there was."""
     computed: int
     """The positions that this call computed, failed ones too."""
     reused: int
@@ -54,16 +56,21 @@ class Result(StoredResults):
     def __init__(
         self, output: str | os.PathLike[str], status: dict[str, Any], is_opened_now: bool = True
     ) -> None:
-        self.path, self._status = Path(output).absolute(), status
+        self.path = Path(output).absolute()
         self._trial_folder = folder_holding(self.path)
+        # Thousands of ranks should not all survey the shards for results that they never read.
+        if is_opened_now and not _awaits_scan(status):
+            self._stored = _native.Results(self.path, bool(status["monolithic_file"]))
+            # The counts of a follower are those of the round that the arrays are of.
+            if status["state"] == "partial":
+                status = status | self._facts["status_of_round"]
+        self._status = status
         for name in ("state", "positions", "done", "failed", "masked", "pending"):
             setattr(self, name, status[name])
         self.pass_number = status.get("pass_number")
+        self.following = status.get("following", False)
         self.computed = status.get("computed", 0)
         self.reused = status.get("reused", self.done + self.failed)
-        # Thousands of ranks should not all survey the shards for results that they never read.
-        if is_opened_now:
-            self._stored = _native.Results(self.path, bool(status["monolithic_file"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy reads the same files. As bytes, no name in the facts passes for one of those."""
@@ -108,6 +115,8 @@ class Result(StoredResults):
         return xarray.open_dataset(source, engine=ResultsBackend, **options)
 
     def __iter__(self) -> Iterator[str]:
+        if _awaits_scan(self._status):
+            return iter(())
         paths = dict.fromkeys(
             [*(it["path"] for it in self._facts["fields"]), *self._facts["ragged"]]
         )
@@ -130,6 +139,8 @@ class Result(StoredResults):
         if earlier := self._status.get("failed_earlier"):
             is_of_stage = any("stage" in it for it in self._status["failures"])
             others += f"; {earlier:,} failed in an earlier {'stage' if is_of_stage else 'pass'}"
+        if self.following:
+            others += "; it follows a scan"
         heading = (
             f"{self.path.name}: {self.state}, {self.done:,} of {self.positions:,} done{others}"
         )
@@ -137,6 +148,11 @@ class Result(StoredResults):
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return self._bundle(repr(self), None)
+
+
+def _awaits_scan(status: dict[str, Any]) -> bool:
+    """Whether it is of a follower that was stopped before it had stored anything."""
+    return bool(status.get("following")) and not status["positions"]
 
 
 def _reopened(path: Path, facts: bytes) -> Result:

@@ -8,7 +8,8 @@ use crate::cluster::World;
 use crate::engine::{Merger, verify_on};
 use crate::error::{Error, Result};
 use crate::option::value::{Numbers, parser};
-use crate::output::{Compression, FailedPosition, JobState, Merge, ShardStatus, Status};
+use crate::output::claim::Claim;
+use crate::output::{Compression, FailedPosition, JobState, Merge, OutputPaths, ShardStatus, Status};
 
 const REASONS_SHOWN: usize = 50;
 const PIECE_BYTES: usize = 64 << 10;
@@ -57,7 +58,10 @@ pub(super) fn status(output: &Path, global: Global) -> Result<u8> {
             }
         });
     let slabs = status.resliced_slabs.map(|it| format!("{it} slab(s) of the input are re-sliced"));
-    let lines = [status.to_string()].into_iter().chain(slabs).chain(summary::files(&status));
+    let is_left = status.following && !Claim::is_held(&OutputPaths::of_existing(&target.output)?);
+    let left = is_left.then(|| "no run follows it now: the same command goes on".to_owned());
+    let lines = [status.to_string()].into_iter().chain(left).chain(slabs);
+    let lines = lines.chain(summary::files(&status));
     let lines = lines.chain(summary::damaged_files(&status));
     let lines = lines.chain(summary::missing_files(&status).map(String::from));
     let lines = lines.chain(summary::failures(&status, REASONS_SHOWN));

@@ -108,8 +108,12 @@ pub(super) fn of_run(report: &Report, global: Global, resume_command: &str) {
     } else {
         format!(" on {} rank(s)", report.ranks.len())
     };
+    let rounds = match report.rounds {
+        0 | 1 => String::new(),
+        rounds => format!(" and {} rounds", count(rounds)),
+    };
     log::info!(
-        "{}. Computed {} in {:.2} s{ranks}{reused}",
+        "{}. Computed {} in {:.2} s{rounds}{ranks}{reused}",
         status,
         count(report.computed),
         report.seconds

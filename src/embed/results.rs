@@ -15,7 +15,7 @@ use crate::option::axis::GivenAxis;
 use crate::output::metadata::Field;
 use crate::output::read::{MergedRows, RaggedRows, ResultArray, ResultFiles};
 use crate::output::syncing::is_temporary;
-use crate::output::{Column, Manifest, Total};
+use crate::output::{Counts, Manifest, Total};
 use crate::preview::{self, Choice, Request};
 use crate::source::{Declared, Decoder, Span};
 
@@ -53,8 +53,10 @@ impl Results {
     pub fn open(output: &Path, is_merged: bool) -> Result<Self> {
         let open = |files: &ResultFiles<'_>| {
             let results = Self::described(output, describe(files))?;
-            if is_temporary(output) {
-                results.keep_columns(files);
+            if files.is_of_round() {
+                results.keep_round(files);
+            } else if is_temporary(output) {
+                results.keep(files, files.manifest.layout.columns.iter().map(|it| &it.path));
             }
             Ok(results)
         };
@@ -66,12 +68,45 @@ impl Results {
     }
 
     /// Spares the first read of each another survey.
-    fn keep_columns(&self, files: &ResultFiles<'_>) {
-        for Column { path, dtype, .. } in &files.manifest.layout.columns {
-            if let (Ok(array), Ok(decoder)) = (files.array(path), files.decoder(path, *dtype)) {
+    fn keep<'p>(&self, files: &ResultFiles<'_>, paths: impl Iterator<Item = &'p String>) {
+        for path in paths {
+            if let Ok(array) = files.array(path)
+                && let Ok(decoder) = files.decoder(path, array.dtype())
+            {
                 self.keep_open(|own| _ = own.arrays.insert(path.clone(), (array, decoder.into())));
             }
         }
+    }
+
+    /// A follower's next round replaces the file that these are read from.
+    fn keep_round(&self, files: &ResultFiles<'_>) {
+        self.keep(files, self.paths());
+        for index in 0..files.results().filter(|(_, counts)| counts.is_some()).count() {
+            if let Ok(RaggedRows::Merged(rows)) = files.ragged(index) {
+                self.keep_open(|own| _ = own.ragged.insert(index, rows));
+            }
+        }
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &String> {
+        self.description["arrays"].as_object().into_iter().flat_map(|it| it.keys())
+    }
+
+    /// Whether it was opened while its job followed a scan.
+    fn is_live(&self) -> bool {
+        !self.description["origin"].is_null()
+    }
+
+    /// Of a follower's results, those for each position stay the same while the scan grows.
+    fn is_still_in(&self, files: &ResultFiles<'_>, path: &str, shape: &[usize]) -> bool {
+        let described = &self.description["arrays"][path]["shape"];
+        if !self.is_live() || self.description["revision"] == json!(revision_of(files.manifest)) {
+            return *described == json!(shape);
+        }
+        let was: Vec<usize> = serde_json::from_value(described.clone()).unwrap_or_default();
+        files.column_at(path).is_some()
+            && was.len() == shape.len()
+            && was.iter().zip(shape).all(|(was, is)| was <= is)
     }
 
     /// The results that had this description, in any process. Reading them tells if they still do.
@@ -94,6 +129,7 @@ impl Results {
 
     fn is_own(&self, manifest: &Manifest) -> bool {
         self.description["generation"] == manifest.generation
+            || self.is_live() && self.description["origin"] == json!(manifest.origin())
     }
 
     fn check(&self, files: &ResultFiles<'_>) -> Result<()> {
@@ -112,9 +148,8 @@ impl Results {
     /// By path, the shape of the pieces that each array is stored in, if it has any.
     pub fn chunks(&self) -> Result<Value> {
         self.with_own_files(|files| {
-            let paths = self.description["arrays"].as_object().into_iter().flat_map(|it| it.keys());
             // An array that cannot be opened is an error only once it is read.
-            let chunks = paths.filter_map(|path| match files.array(path).ok()? {
+            let chunks = self.paths().filter_map(|path| match files.array(path).ok()? {
                 ResultArray::Merged(array) => Some((path, array.0.info().chunk.clone()?)),
                 in_shards => Some((path, in_shards.chunking().chunk)),
             });
@@ -162,14 +197,15 @@ impl Results {
         let known = self.opened().arrays.get(path).cloned();
         if let Some((array, decoder)) = known {
             let outcome = read(&array, &decoder);
-            if self.opened().arrays.contains_key(path) {
+            // A follower may have copied its shards since, and removed these.
+            if self.opened().arrays.contains_key(path) && (outcome.is_ok() || !self.is_live()) {
                 return outcome;
             }
         }
         self.with_own_files(|files| {
             let array = files.array(path)?;
             // A retry of failed positions changes the length of a ragged result.
-            if described["shape"] != json!(array.chunking().shape) {
+            if !self.is_still_in(files, path, &array.chunking().shape) {
                 return Err(changed());
             }
             let decoder = files.decoder(path, array.dtype())?;
@@ -269,6 +305,27 @@ fn in_numpy_type((dtype, stored): (DType, Buffer)) -> Result<Vec<u8>> {
     convert(dtype, &stored, dtype.in_numpy(), &mut converted).map(|()| converted.to_vec())
 }
 
+fn revision_of(manifest: &Manifest) -> Option<&str> {
+    manifest.updates.as_ref().map(|it| &*it.revision)
+}
+
+/// What these files say otherwise than a status of their job may, which is of the round under way.
+fn status_of_round(files: &ResultFiles<'_>) -> Value {
+    let (Counts { done, failed, masked }, positions) =
+        (files.counts, files.manifest.layout.positions());
+    if !files.is_of_round() {
+        return json!({});
+    }
+    json!({
+        "following": true,
+        "positions": positions,
+        "done": done,
+        "failed": failed,
+        "masked": masked,
+        "pending": 0,
+    })
+}
+
 fn describe(files: &ResultFiles<'_>) -> Value {
     let (layout, provenance) = (&files.manifest.layout, &files.manifest.provenance);
     let metadata = &files.metadata;
@@ -307,6 +364,9 @@ fn describe(files: &ResultFiles<'_>) -> Value {
     };
     json!({
         "generation": files.manifest.generation,
+        "origin": files.manifest.origin().filter(|_| files.manifest.is_live()),
+        "revision": revision_of(files.manifest),
+        "status_of_round": status_of_round(files),
         "is_merged": files.unmerged().is_none(),
         "has_totals": files.has_totals(),
         "provenance": provenance,

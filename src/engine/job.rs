@@ -145,6 +145,12 @@ impl<'p> Job<'p> {
         delete_shards(delete: bool) => delete_shards = delete;
         /// Discards earlier results at the output, and starts afresh.
         overwrite(overwrite: bool) => overwrite = overwrite;
+        /// Follows a scan while it is written: it waits for the input, and updates the output as
+        /// more becomes whole, until the scan ends.
+        follow(follow: bool) => follow = follow;
+        /// How long a followed scan may show nothing new before it is taken to have ended. The
+        /// default is 10 minutes.
+        idle(limit: Duration) => idle = Some(limit);
         /// Commits and stops after this long.
         time_limit(limit: Duration) => time_limit = Some(limit);
         /// The longest that the hook may take for one unit. A hook cannot be interrupted, and it

@@ -2,10 +2,9 @@
 
 use super::compute::StuckThreads;
 use super::controls::Controls;
-use super::passes::PassRunner;
 use super::ranks::Ranks;
 use super::session::{Conclusion, Session};
-use super::{Report, RunPlan};
+use super::{Report, RunPlan, following};
 use crate::cluster::{Probe, World};
 use crate::error::Result;
 use crate::output::Status;
@@ -32,7 +31,7 @@ impl Launch<'_> {
         self.session(
             "run",
             true,
-            |ranks, probes| PassRunner::new(ranks, options, probes).run(),
+            |ranks, probes| following::run(ranks, options, probes),
             then,
         )
     }
@@ -41,7 +40,7 @@ impl Launch<'_> {
     pub(super) fn plan(self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
         let options = self.job.options;
         let plan = |ranks: &mut Ranks<'_, '_>, probes| {
-            PassRunner::new(ranks, options, probes).plan(imagined)
+            following::plan(ranks, options, probes, imagined)
         };
         self.session("plan", false, plan, |plan, _| plan)
     }

@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::Report;
 use super::compute::{RankTotals, spawn_for_hooks};
+use super::following::SaidBefore;
 use super::progress::Meter;
 use super::protocol::{Message, Offer, Order, Reply, Stopping, rank_is_lost};
 use super::stop::Stop;
@@ -98,6 +99,12 @@ impl<'a> Mailbox<'a> {
         }
         self.pass_on_stop();
         self.report_progress();
+    }
+
+    /// For a long wait, in which MPI's quick polling would be all that the rank does.
+    pub(super) fn rest(&mut self) {
+        std::thread::sleep(IDLE);
+        self.receive(Duration::ZERO);
     }
 
     fn sort(&mut self, from: usize, message: Message) {
@@ -211,6 +218,7 @@ impl<'a> Mailbox<'a> {
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         let (sender, result) = std::sync::mpsc::channel();
+        let work = SaidBefore::handed_on(work);
         std::thread::scope(|scope| {
             spawn_for_hooks(scope, move || sender.send(catch_panic(work)))?;
             self.wait_for_thread(&result, |_| {})

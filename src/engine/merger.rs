@@ -7,6 +7,7 @@ use super::session::Session;
 use super::stop::{GiveUp, Stop};
 use crate::cluster::{Probe, SignalTrap, World, shares};
 use crate::error::{Error, ErrorKind, Result};
+use crate::option::names::IDLE;
 use crate::output::claim::Claim;
 use crate::output::delete::delete_shards;
 use crate::output::merge::{
@@ -118,7 +119,13 @@ impl Merger {
         let compression = self.compression.unwrap_or_default();
         crate::spec::check_merge(self.merge, compression, self.delete_shards)?;
         let paths = OutputPaths::of_existing(output)?;
-        StoredJob::open_if_current(&paths)?;
+        if StoredJob::open_if_current(&paths)?.manifest().is_live() {
+            return Err(Error::refused(format!(
+                "{} follows a scan that has not ended, and is merged when that does. To end it with \
+                 what there is, run it again with a short {IDLE}",
+                paths.monolithic.display()
+            )));
+        }
         let claim = self.claim(&paths)?;
         let mut read_back = Vec::new();
         let (status, deletes) = match (StoredJob::open(&paths)?, &claim) {

@@ -10,6 +10,7 @@ mod coordinator;
 pub(crate) mod each;
 mod finishing;
 mod fold;
+mod following;
 mod input_copy;
 mod job;
 mod launch;

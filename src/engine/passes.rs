@@ -99,17 +99,22 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
         }
     }
 
-    pub(super) fn run(mut self) -> Result<Report> {
-        let Some(output) = &self.options.output else {
-            return Err(Error::usage("the job needs an output"));
-        };
-        let (paths, mut decoded) = (&OutputPaths::new(output)?, 0);
+    pub(super) fn run(self) -> Result<Report> {
+        Ok(self.run_round()?.expect("only a follower's round can be too early"))
+    }
+
+    /// `None` if a stage takes several passes, which a scan that goes on would only undo.
+    pub(super) fn run_round(mut self) -> Result<Option<Report>> {
+        let (paths, mut decoded) = (&OutputPaths::new(self.options.output_of_run()?)?, 0);
         let has_mended = !Damage::load(paths).files.is_empty();
         let report = loop {
             let ready = match self.next_stage(true)? {
                 Next::Stage(ready) => ready,
                 Next::Nothing(ready) => break self.conclude_complete(&ready, paths)?,
             };
+            if self.options.is_interim && ready.job.declared.step_with_passes.is_some() {
+                return Ok(None);
+            }
             let (number, is_last) = (self.stage.number(), self.stage.end.is_none());
             if number > 1 || !is_last {
                 log::info!("stage {number}: {}", ready.job.stage.own_name());
@@ -128,7 +133,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             stages::remove(paths)?;
         }
         let seconds = self.started.elapsed().as_secs_f64();
-        Ok(Report { chunks_decoded: decoded, seconds, has_mended, ..report })
+        Ok(Some(Report { chunks_decoded: decoded, seconds, has_mended, ..report }))
     }
 
     /// The plan of the first pass that is not complete, with a line on each later stage.

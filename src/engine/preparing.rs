@@ -113,9 +113,11 @@ pub(super) fn on_all_ranks(
     pass: &PassSpec,
     shares: &[Share],
 ) -> Result<(Vec<Probe>, Vec<Build>)> {
+    let round = ranks.round;
     let order = |rank: usize, surveys| Order::Prepare {
         pass: Box::new(pass.clone()),
         share: Box::new(shares[rank].clone()),
+        round,
         surveys,
     };
     let mut replies = ranks.ask((0..ranks.count()).map(|rank| order(rank, None)))?;

@@ -50,10 +50,59 @@ pub(super) struct Meter {
     bar: Option<ProgressBar>,
     shown: Instant,
     gap: Duration,
+    following: Option<Following>,
+}
+
+/// A follower's line changes only when something happens, and is shown only then.
+#[derive(Default)]
+struct Following {
+    is_waiting: bool,
+    shown: String,
 }
 
 impl Meter {
     pub(super) fn new(
+        things: &'static str,
+        number: PassNumber,
+        counts: (usize, usize),
+        watcher: Option<Watcher>,
+    ) -> Self {
+        let meter = Self::unshown(things, number, counts, watcher);
+        let (done, total) = meter.overall();
+        meter.watcher.iter().for_each(|watcher| watcher.0(done, total, &meter.line(meter.shown)));
+        meter
+    }
+
+    /// For all the rounds of a scan that has not ended.
+    pub(super) fn following(watcher: Option<Watcher>) -> Self {
+        let mut meter = Self::unshown("positions", PassNumber::default(), (0, 0), watcher);
+        meter.following = Some(Following::default());
+        meter
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        self.following.is_some()
+    }
+
+    /// With a follower's next pass.
+    pub(super) fn go_on(&mut self, number: PassNumber, (done, total): (usize, usize)) {
+        (self.number, self.done, self.total) = (number, done, total);
+        self.following.iter_mut().for_each(|it| it.is_waiting = false);
+        // Its caller lets a job commit before it ends it, once that has shown progress.
+        if self.watcher.is_some() {
+            self.show();
+        }
+    }
+
+    /// A follower's round is over, and its results can be read.
+    pub(super) fn wait(&mut self) {
+        self.following.iter_mut().for_each(|it| it.is_waiting = true);
+        if self.watcher.is_some() {
+            self.show();
+        }
+    }
+
+    fn unshown(
         things: &'static str,
         number: PassNumber,
         (done, total): (usize, usize),
@@ -67,7 +116,7 @@ impl Meter {
         });
         let gap = if bar.is_some() || watcher.is_some() { REDRAW } else { FIRST_LINE };
         let now = Instant::now();
-        let meter = Self {
+        Self {
             watcher,
             things,
             number,
@@ -77,10 +126,8 @@ impl Meter {
             bar,
             shown: now,
             gap,
-        };
-        let (done, total) = meter.overall();
-        meter.watcher.iter().for_each(|watcher| watcher.0(done, total, &meter.line(now)));
-        meter
+            following: None,
+        }
     }
 
     /// Each stage has an equal part of the bar.
@@ -91,11 +138,19 @@ impl Meter {
 
     pub(super) fn advance(&mut self, positions: usize) {
         self.record(positions, Instant::now());
-        if self.shown.elapsed() < self.gap {
-            return;
+        if self.shown.elapsed() >= self.gap {
+            self.show();
         }
+    }
+
+    fn show(&mut self) {
         self.shown = Instant::now();
         let (line, (done, total)) = (self.line(self.shown), self.overall());
+        if let Some(Following { shown, .. }) = &mut self.following
+            && std::mem::replace(shown, line.clone()) == line
+        {
+            return;
+        }
         if let Some(watcher) = &self.watcher {
             watcher.0(done, total, &line);
         } else if let Some(bar) = &self.bar {
@@ -131,6 +186,11 @@ impl Meter {
                 format!("stage {} of {}: ", earlier + 1, earlier + 1 + later)
             }
         };
+        if let Some(Following { is_waiting, .. }) = self.following {
+            let [done, total] = [self.done, self.total].map(|it| HumanCount(it as u64));
+            let waiting = if is_waiting { ", waiting for more" } else { "" };
+            return format!("following: {stage}{done} of {total} positions so far{waiting}");
+        }
         let pass = self.number.pass.map(|pass| format!("pass {pass}: ")).unwrap_or_default();
         format!(
             "{stage}{pass}{}% ({} of {}), {} {}/s, {} remaining",

@@ -12,6 +12,7 @@ use serde_bytes::ByteBuf;
 
 use super::compute::{Assignment, InputCheck, MemoryLink, Slice};
 use super::each::AssignedJob;
+use super::following::Round;
 use super::input_copy::InputCopy;
 use super::preparing::PassSpec;
 use super::reslice::SlabsToWrite;
@@ -65,6 +66,7 @@ pub(super) enum Order {
     Prepare {
         pass: Box<PassSpec>,
         share: Box<Share>,
+        round: Option<Round>,
         /// What rank 0 has found of the parts of joined arrays, once it has looked.
         surveys: Option<ByteBuf>,
     },
@@ -79,6 +81,8 @@ pub(super) enum Order {
     Open(Box<TaskRunner>),
     Task(FileTask),
     Fold(Fold),
+    /// Close the input, and expect a long wait for the next order.
+    Rest,
     /// With the outcome for the caller, in CBOR.
     End(Result<ByteBuf>),
 }

@@ -1,7 +1,9 @@
 //! Rank 0's hold on all the ranks: it gives orders, and works with the others until they are done.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::following::Round;
+use super::progress::{Meter, PassNumber};
 use super::protocol::{Fold, Message, Order, Reply, rank_is_lost};
 use super::worker::Worker;
 use crate::cluster::{Share, slurm};
@@ -16,11 +18,15 @@ pub(super) struct Ranks<'scope, 'a> {
     capacities: Vec<Capacity>,
     /// The job that tasks are about, and by rank, whether it has been told.
     open: Option<(OutputPaths, Manifest, Vec<bool>)>,
+    /// The one at hand, if the job follows a scan.
+    pub round: Option<Round>,
+    /// How long the ranks have computed in it.
+    pub computing: Duration,
 }
 
 impl<'scope, 'a> Ranks<'scope, 'a> {
     pub(super) fn new(own: Worker<'scope, 'a>) -> Self {
-        Self { own, capacities: Vec::new(), open: None }
+        Self { own, capacities: Vec::new(), open: None, round: None, computing: Duration::ZERO }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -70,6 +76,39 @@ impl<'scope, 'a> Ranks<'scope, 'a> {
             reply => reply.map(|reply| (rank, reply)),
         };
         replies.into_iter().map(name_rank).collect()
+    }
+
+    /// The replies to orders to compute. It shows the progress, from the positions done and all.
+    pub(super) fn replies_with_progress(
+        &mut self,
+        number: PassNumber,
+        counts: (usize, usize),
+    ) -> Result<Vec<(usize, Reply)>> {
+        let began = Instant::now();
+        self.show_progress(number, counts);
+        let replies = self.replies();
+        self.own.mailbox.meter.take_if(|meter| !meter.is_following());
+        self.computing += began.elapsed();
+        replies
+    }
+
+    /// The rounds before a scan's last share one line.
+    fn show_progress(&mut self, number: PassNumber, counts: (usize, usize)) {
+        let (controls, meter) = (self.own.own_job().controls, &mut self.own.mailbox.meter);
+        let watcher = || controls.watcher.clone();
+        match self.round {
+            _ if !controls.show_progress => {}
+            Some(round) if !round.so_far.is_last => {
+                meter.get_or_insert_with(|| Meter::following(watcher())).go_on(number, counts)
+            }
+            _ => *meter = Some(Meter::new("positions", number, counts, watcher())),
+        }
+    }
+
+    /// After a round that has left so many positions.
+    pub(super) fn show_waiting(&mut self, positions: usize) {
+        self.show_progress(PassNumber::default(), (positions, positions));
+        self.own.mailbox.meter.iter_mut().for_each(Meter::wait);
     }
 
     /// Gives the ranks from 0 on an order each, and returns their replies.

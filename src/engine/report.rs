@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::output::Status;
+use crate::output::{JobState, Status};
 
 /// The outcome of [`Job::run`](super::Job::run). Every rank gets one, but only rank 0's lists the
 /// shards and the ranks.
@@ -23,6 +23,9 @@ pub struct Report {
     pub reused: usize,
     /// How many storage chunks of the input this run decoded, on all ranks.
     pub chunks_decoded: u64,
+    /// How often a job that follows a scan has updated its output, and otherwise 0.
+    #[serde(default)]
+    pub rounds: usize,
     /// The wall time.
     pub seconds: f64,
     /// What stopped the run early, if something did.
@@ -39,18 +42,40 @@ impl Report {
     pub(super) fn of(status: Status) -> Self {
         let (rank, computed, reused, chunks_decoded, seconds, stopped_by, ranks) =
             Default::default();
-        let has_mended = false;
+        let (rounds, has_mended) = (0, false);
         Self {
             status,
             rank,
             computed,
             reused,
             chunks_decoded,
+            rounds,
             seconds,
             stopped_by,
             ranks,
             has_mended,
         }
+    }
+
+    /// That of a follower's round, with those that came before it.
+    pub(super) fn after_rounds(mut self, earlier: Option<Self>) -> Self {
+        let Some(earlier) = earlier else { return Self { rounds: 1, ..self } };
+        self.ranks.resize(self.ranks.len().max(earlier.ranks.len()), RankReport::default());
+        self.ranks.iter_mut().zip(earlier.ranks).for_each(|(own, earlier)| own.add_round(earlier));
+        Self {
+            computed: self.computed + earlier.computed,
+            reused: self.reused.min(earlier.reused),
+            chunks_decoded: self.chunks_decoded + earlier.chunks_decoded,
+            rounds: earlier.rounds + 1,
+            has_mended: self.has_mended || earlier.has_mended,
+            ..self
+        }
+    }
+
+    /// A stop counts only if it has left work.
+    pub(super) fn with_stop(self, reason: Option<&str>) -> Self {
+        let is_partial = self.status.state == JobState::Partial;
+        Self { stopped_by: if is_partial { reason.map(str::to_owned) } else { None }, ..self }
     }
 }
 
@@ -85,6 +110,23 @@ pub struct RankReport {
 }
 
 impl RankReport {
+    fn add_round(&mut self, earlier: Self) {
+        *self = Self {
+            host: earlier.host,
+            threads: self.threads.max(earlier.threads),
+            memory_budget_bytes: self.memory_budget_bytes.max(earlier.memory_budget_bytes),
+            peak_memory_bytes: self.peak_memory_bytes.max(earlier.peak_memory_bytes),
+            computed: self.computed + earlier.computed,
+            batches: self.batches + earlier.batches,
+            largest_batch: self.largest_batch.max(earlier.largest_batch),
+            chunks_decoded: self.chunks_decoded + earlier.chunks_decoded,
+            read_seconds: self.read_seconds + earlier.read_seconds,
+            compute_seconds: self.compute_seconds + earlier.compute_seconds,
+            write_seconds: self.write_seconds + earlier.write_seconds,
+            commit_seconds: self.commit_seconds + earlier.commit_seconds,
+        };
+    }
+
     pub(super) fn add_batch(&mut self, positions: usize, reading: Duration) {
         self.batches += 1;
         self.largest_batch = self.largest_batch.max(positions);

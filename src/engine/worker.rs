@@ -12,6 +12,7 @@ use super::compute::{
 };
 use super::each::{AssignedJob, BackgroundJobs, CurrentInput, OVERRUN};
 use super::fold::fold;
+use super::following::Round;
 use super::launch::OwnJob;
 use super::mailbox::{IDLE, Mailbox};
 use super::preparing::{self, PassSpec};
@@ -60,6 +61,7 @@ pub(super) struct WorkerState<'a> {
     stuck_slice: Option<mpsc::Receiver<SliceEnd>>,
     /// On rank 0, the result of a fold.
     pub folded: Option<Accumulator>,
+    is_resting: bool,
     pub ending: Option<Result<ByteBuf>>,
 }
 
@@ -80,6 +82,9 @@ impl<'a> Worker<'_, 'a> {
 
     /// Waits briefly for a message, or for the end of one of this rank's own jobs.
     fn wait(&mut self) {
+        if self.state.is_resting && self.mailbox.awaited.is_empty() {
+            return self.mailbox.rest();
+        }
         if self.state.alone.is_empty() {
             return self.mailbox.receive(IDLE);
         }
@@ -98,6 +103,7 @@ impl<'a> Worker<'_, 'a> {
         if !matches!(order, Order::Compute(_)) {
             self.state.slabs.clear();
         }
+        self.state.is_resting = matches!(order, Order::Rest);
         Ok(Some(match order {
             Order::Join => {
                 self.mailbox.passes_on_stop = true;
@@ -110,7 +116,7 @@ impl<'a> Worker<'_, 'a> {
                 self.state.alone.start(self.scope, job, *order, stop);
                 return Ok(None);
             }
-            Order::Prepare { pass, share, surveys } => self.prepare(&pass, *share, surveys)?,
+            Order::Prepare { pass, share, round, surveys } => self.prepare((&pass, round), *share, surveys)?,
             Order::Reach(link) => link.check_is_in_reach().map(|()| Reply::Done)?,
             Order::Reread(boxes) => Reply::Reread(self.mailbox.meanwhile(|| boxes.first_change())?),
             Order::CheckInputs(check) => self.check_inputs(&check)?,
@@ -140,6 +146,10 @@ impl<'a> Worker<'_, 'a> {
                 let damage;
                 (self.state.folded, damage) = fold(&mut self.mailbox, tasks, &order)?;
                 Reply::Folded(damage)
+            }
+            Order::Rest => {
+                self.leave_pass();
+                Reply::Done
             }
             Order::End(ending) => {
                 (self.mailbox.passes_on_stop, self.starting) = (false, None);
@@ -196,7 +206,7 @@ impl<'a> Worker<'_, 'a> {
 
     fn prepare(
         &mut self,
-        pass: &PassSpec,
+        (pass, round): (&PassSpec, Option<Round>),
         share: Share,
         surveys: Option<ByteBuf>,
     ) -> Result<Reply> {
@@ -208,10 +218,10 @@ impl<'a> Worker<'_, 'a> {
             None if is_first => Surveys::default(),
             None => Surveys::waiting(),
         });
-        let options = match &self.state.assigned {
-            Some((assigned, _)) => pass.stage.options(&assigned.options(job.options))?,
-            None => pass.stage.options(job.options)?,
-        };
+        let assigned = self.state.assigned.as_ref().map(|(it, _)| it.options(job.options));
+        let of_job = assigned.as_ref().unwrap_or(job.options);
+        let of_round = round.map(|round| round.options(of_job));
+        let options = pass.stage.options(of_round.as_ref().unwrap_or(of_job))?;
         let outcome =
             catch_panic(|| preparing::on_this_rank(job, pass, &options, &share, &surveys));
         if surveys.has_waited() {

@@ -18,6 +18,7 @@ pub(crate) const FLAGS: OptionName = OptionName::new("flags");
 pub(crate) const FOLLOW: OptionName = OptionName::switch("follow");
 pub(crate) const FOR_NODES: OptionName = OptionName::new("for-nodes");
 pub(crate) const FOR_RANKS: OptionName = OptionName::new("for-ranks");
+pub(crate) const IDLE: OptionName = OptionName::new("idle");
 pub(crate) const INVALID: OptionName = OptionName::new("invalid");
 pub(crate) const JOIN_CONCAT: OptionName = OptionName::new("join").set_to("concat");
 pub(crate) const JOIN_STACK: OptionName = OptionName::new("join").set_to("stack");

@@ -1,8 +1,11 @@
 //! Taking an output over: its lock, a new generation, and what earlier runs left behind.
 
+use std::cell::RefCell;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind as IoKind;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Wanted;
@@ -10,7 +13,7 @@ use super::file_systems::locks_hold_for_all;
 use super::manifest::FileStamp;
 use super::merge::discard_unfinished;
 use super::publish::{
-    cannot_write, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
+    cannot_write, file_names, folder_of, remove_drafts_in, remove_drafts_of, remove_idle_drafts,
     remove_if_present, sync_folder,
 };
 use super::{Manifest, OutputPaths, Record, ShardName, slabs, zarr};
@@ -19,12 +22,48 @@ use crate::error::{Context, Error, Result};
 /// The right to write a job's files, for as long as it lives. Nothing depends on it but a quick
 /// refusal: some file systems have no locks.
 pub(crate) struct Claim {
-    lock: Option<File>,
+    lock: Option<Arc<File>>,
+}
+
+/// A claim that lasts through all rounds of a follower. Those that its thread takes meanwhile share it.
+pub(crate) struct KeptClaim {
+    paths: OutputPaths,
+    _claim: Claim,
+}
+
+thread_local! {
+    /// The lock of this thread's [`KeptClaim`], with its path.
+    static KEPT: RefCell<Option<(PathBuf, Arc<File>)>> = const { RefCell::new(None) };
+}
+
+impl KeptClaim {
+    pub(crate) fn take(paths: &OutputPaths) -> Result<Self> {
+        let claim = Claim::take(paths)?;
+        KEPT.set(claim.lock.clone().map(|file| (paths.lock(), file)));
+        Ok(Self { paths: paths.clone(), _claim: claim })
+    }
+}
+
+// A follower that has stored nothing leaves nothing.
+impl Drop for KeptClaim {
+    fn drop(&mut self) {
+        KEPT.set(None);
+        let (folder, lock) = (&self.paths.folder, self.paths.lock());
+        if file_names(folder).is_ok_and(|names| names.iter().all(|it| folder.join(it) == lock)) {
+            _ = super::delete::remove_folder(&self.paths);
+        }
+    }
 }
 
 impl Claim {
     /// Creates the folder if need be.
     pub(crate) fn take(paths: &OutputPaths) -> Result<Self> {
+        if let Some((path, file)) = KEPT.with_borrow(Clone::clone)
+            && path == paths.lock()
+            && file.metadata()?.nlink() > 0
+        {
+            return Ok(Self { lock: Some(file) });
+        }
         // A run that was just killed may take a moment to let go.
         for _ in 0..10 {
             match fs::create_dir(&paths.folder) {
@@ -47,7 +86,7 @@ impl Claim {
             match file.try_lock() {
                 // The holder before us may have deleted the file.
                 Ok(()) if file.metadata()?.nlink() == 0 => {}
-                Ok(()) => return Ok(Self { lock: Some(file) }),
+                Ok(()) => return Ok(Self { lock: Some(file.into()) }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
                 Err(TryLockError::Error(_)) => return Ok(Self { lock: None }),
             }
@@ -66,7 +105,7 @@ impl Claim {
     }
 
     fn excludes_all_others(&self) -> bool {
-        self.lock.as_ref().is_some_and(locks_hold_for_all)
+        self.lock.as_deref().is_some_and(locks_hold_for_all)
     }
 
     /// Starts a new generation. Publishing its manifest is the one step that discards the old.
@@ -142,7 +181,7 @@ impl Claim {
 // Closing is not enough while a child that was forked a moment ago shares the descriptor.
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.lock.iter().for_each(|file| _ = file.unlock());
+        self.lock.take().and_then(Arc::into_inner).inspect(|file| _ = file.unlock());
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) mod format;
 pub(crate) mod input_files;
 mod input_positions;
 pub(crate) mod launch_notes;
+mod last_round;
 mod layout;
 mod manifest;
 mod marks;

@@ -69,6 +69,7 @@ pub(crate) fn find(paths: &OutputPaths, wanted: &Wanted<'_>) -> Result<Found> {
     let has_shards = !paths.shard_names()?.is_empty();
     let job = |mut manifest: Manifest, mut stored: bool| {
         stored &= !std::mem::take(&mut manifest.deleting);
+        stored &= !manifest.end_like(&wanted.manifest);
         if manifest.passes.is_some() {
             return passes::take_up(paths, (manifest, stored), wanted);
         }
@@ -143,6 +144,11 @@ fn own_monolithic(paths: &OutputPaths, stored: Option<&Manifest>) -> Result<Opti
             path.display()
         ))),
     }
+}
+
+/// Refuses a file at the output's name that no job has made.
+pub(crate) fn check_monolithic_is_ours(paths: &OutputPaths) -> Result<()> {
+    own_monolithic(paths, Manifest::load(paths).ok().flatten().as_ref()).map(drop)
 }
 
 /// Refuses a monolithic file that is neither this job's nor discarded.

@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
+use super::last_round::LastRound;
 use super::merge::{merged_bytes, virtual_is_current};
 use super::slabs::SlabScratch;
 use super::{
@@ -91,6 +92,9 @@ pub struct Status {
     /// What the inputs lack because their scans stopped early, and the job has left out.
     #[serde(default)]
     pub stopped_early: Vec<String>,
+    /// The job follows a scan that has not ended, and the counts are of what there is so far.
+    #[serde(default)]
+    pub following: bool,
     /// The monolithic file, if it holds the current results.
     pub monolithic_file: Option<PathBuf>,
     /// How far an unfinished merge has got: the bytes of results that it need not copy again,
@@ -147,7 +151,9 @@ impl fmt::Display for Status {
         if !self.stopped_early.is_empty() {
             f.write_str("; the scan stopped early")?;
         }
-        if self.state == JobState::Partial && self.pending == 0 {
+        if self.following {
+            f.write_str("; it follows a scan that has not ended")?;
+        } else if self.state == JobState::Partial && self.pending == 0 {
             f.write_str(match self.merged_bytes {
                 Some(_) => "; the merge is not finished",
                 None => "; a run has yet to finish and merge it",
@@ -166,14 +172,18 @@ impl Status {
     /// With the name of the job's input.
     pub(super) fn with_named_input(output: &Path) -> Result<(Self, Option<String>)> {
         let paths = OutputPaths::of_existing(output)?;
+        if let Some(found) = Self::of_follower(&paths) {
+            return Ok(found);
+        }
         if let Some((number, stage)) = paths.stage_at_work() {
             let (status, input) = Self::with_named_input(&stage.monolithic)?;
             return Ok((status.of_stage(number), input));
         }
         let job = StoredJob::open(&paths)?;
+        let is_live = job.manifest().is_live();
         let damaged = Damage::load(&paths).files.into_iter().map(|file| file.path(&paths));
         let status = Self {
-            input_changed: job.manifest().changed_input(),
+            input_changed: if is_live { None } else { job.manifest().changed_input() },
             damaged_files: damaged.filter(|path| path.exists()).collect(),
             ..Self::of_job(&paths, &job)?
         };
@@ -183,10 +193,62 @@ impl Status {
     /// For polling, since a look at every file of the input may take long.
     pub(crate) fn without_input(output: &Path) -> Result<Self> {
         let paths = OutputPaths::of_existing(output)?;
+        if let Some((status, _)) = Self::of_follower(&paths) {
+            return Ok(status);
+        }
         if let Some((number, stage)) = paths.stage_at_work() {
             return Self::without_input(&stage.monolithic).map(|status| status.of_stage(number));
         }
         Self::of_job(&paths, &StoredJob::open(&paths)?)
+    }
+
+    /// While a run follows a scan, the last round speaks for one that has yet to get further.
+    fn of_follower(paths: &OutputPaths) -> Option<(Self, Option<String>)> {
+        let last = LastRound::record(paths).filter(|_| Claim::is_held(paths))?;
+        let under_way = || {
+            let manifest = || std::fs::read(paths.manifest()).ok();
+            let before = manifest();
+            let status = Self::of_job(paths, &StoredJob::open(paths).ok()?).ok()?;
+            let is_further = status.positions - status.pending >= last.counts.all();
+            (is_further && manifest() == before).then_some(status)
+        };
+        let status = under_way().or_else(|| {
+            let Record { manifest, counts, failures, .. } = LastRound::record(paths)?;
+            Some(Self::new(&manifest, counts, false, failures))
+        })?;
+        Some((status, last.manifest.provenance.input))
+    }
+
+    /// Of a follower that has found nothing to compute yet.
+    pub(crate) fn before_a_scan(process: String) -> Self {
+        Self { following: true, ..Self::empty(process) }
+    }
+
+    fn empty(process: String) -> Self {
+        Self {
+            state: JobState::Partial,
+            process,
+            positions: 0,
+            done: 0,
+            failed: 0,
+            masked: 0,
+            pending: 0,
+            counts_series: false,
+            pass_number: None,
+            failed_earlier: 0,
+            failures: Vec::new(),
+            suspects: Vec::new(),
+            deaths: 0,
+            input_changed: None,
+            stopped_early: Vec::new(),
+            following: false,
+            monolithic_file: None,
+            merged_bytes: None,
+            resliced_slabs: None,
+            virtual_file: None,
+            damaged_files: Vec::new(),
+            shards: Vec::new(),
+        }
     }
 
     pub(super) fn of_job(paths: &OutputPaths, job: &StoredJob) -> Result<Self> {
@@ -226,11 +288,10 @@ impl Status {
         let earlier = manifest.earlier_stages.iter().flat_map(|stage| stage.failures.clone());
         Self {
             state: match counts.failed + failed_earlier {
-                _ if !is_finished => JobState::Partial,
+                _ if !is_finished || manifest.is_live() => JobState::Partial,
                 0 => JobState::Complete,
                 _ => JobState::CompleteWithFailures,
             },
-            process: manifest.provenance.process.clone(),
             positions,
             done: counts.done,
             failed: counts.failed,
@@ -241,16 +302,9 @@ impl Status {
             pass_number: manifest.passes.as_ref().map(|passes| passes.finished + 1),
             failed_earlier,
             failures: earlier.chain(failures).collect(),
-            suspects: Vec::new(),
-            deaths: 0,
-            input_changed: None,
             stopped_early: manifest.provenance.stopped_early.clone(),
-            monolithic_file: None,
-            merged_bytes: None,
-            resliced_slabs: None,
-            virtual_file: None,
-            damaged_files: Vec::new(),
-            shards: Vec::new(),
+            following: manifest.is_live(),
+            ..Self::empty(manifest.provenance.process.clone())
         }
     }
 

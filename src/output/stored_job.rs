@@ -1,5 +1,6 @@
 //! Finding the description of a job among its files.
 
+use super::claim::Claim;
 use super::paths::metadata_if_present;
 use super::{Manifest, OutputPaths, Record};
 use crate::error::{Context, Error, Result};
@@ -51,6 +52,10 @@ impl StoredJob {
                  the job again",
                 paths.monolithic.display(),
                 folder.display()
+            ))),
+            _ if Claim::is_held(paths) => Err(Error::input(format!(
+                "{} has no results yet: its run has only just begun, or waits for a scan",
+                paths.monolithic.display()
             ))),
             _ => {
                 let (output, manifest) = (paths.monolithic.display(), paths.manifest());

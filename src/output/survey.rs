@@ -14,7 +14,7 @@ use super::shard::{ShardReader, StoredUnit, UnitClass, UnitTable};
 use super::sums::{StoredSums, SumsPlace};
 use super::tasks::{FileTask, Outcome, OwnThread, Scan, ScannedShard, Shard, Workers, even_parts};
 use super::{
-    Damage, Failure, LocatedUnits, Manifest, MergedFile, OutputPaths, ShardName, UnitIndex,
+    Damage, Failure, LocatedUnits, Manifest, MergedFile, OutputPaths, Record, ShardName, UnitIndex,
     UnitReader, digest_of, failures,
 };
 use crate::array::Ranges;
@@ -116,8 +116,43 @@ impl<'a> Survey<'a> {
         how: Surveying,
     ) -> Result<Self> {
         workers.open(paths, manifest);
+        let mut survey = Self::empty(paths, manifest);
+        let mut names = survey.add_sums_files(workers, how.sync)?;
+        loop {
+            let next = manifest.retries.get(survey.parameter_set);
+            let retry_failed = how.retry_failed && next.is_none();
+            let sync = how.sync && survey.parameter_set == 0;
+            names = survey.add_set(workers, &names, Surveying { retry_failed, sync, ..how })?;
+            match next {
+                Some(next)
+                    if survey.is_complete() && next.builds_on == survey.failures_digest() =>
+                {
+                    survey.begin_next_set()
+                }
+                _ => break,
+            }
+        }
+        survey.sums.retain(|it| it.parameter_set <= survey.parameter_set);
+        Ok(survey)
+    }
+
+    /// Of the shards that a merged file was made from, whatever has come since. It knows of no
+    /// sums. `None` if the shards no longer have all its units.
+    pub(super) fn of_record(paths: &'a OutputPaths, record: &'a Record) -> Result<Option<Self>> {
+        let (workers, manifest) = (&mut OwnThread::with_threads(1), &record.manifest);
+        workers.open(paths, manifest);
+        let mut survey = Self::empty(paths, manifest);
+        let mut names = paths.shard_names()?;
+        let used = HashSet::<_>::from_iter(&record.shards);
+        names.retain(|name| used.contains(name));
+        let with_failures = survey.add_shards(workers, &names, false, &mut Vec::new())?;
+        with_failures.iter().for_each(|failed| survey.results.set_if_absent(failed));
+        Ok((survey.is_complete() && manifest.retries.is_empty()).then_some(survey))
+    }
+
+    fn empty(paths: &'a OutputPaths, manifest: &'a Manifest) -> Self {
         let units = manifest.layout.grid.unit_count();
-        let mut survey = Self {
+        Self {
             paths,
             manifest,
             shards: Vec::new(),
@@ -137,24 +172,7 @@ impl<'a> Survey<'a> {
             last_attempt: 0,
             content_digest: OnceLock::new(),
             failures: OnceLock::new(),
-        };
-        let mut names = survey.add_sums_files(workers, how.sync)?;
-        loop {
-            let next = manifest.retries.get(survey.parameter_set);
-            let retry_failed = how.retry_failed && next.is_none();
-            let sync = how.sync && survey.parameter_set == 0;
-            names = survey.add_set(workers, &names, Surveying { retry_failed, sync, ..how })?;
-            match next {
-                Some(next)
-                    if survey.is_complete() && next.builds_on == survey.failures_digest() =>
-                {
-                    survey.begin_next_set()
-                }
-                _ => break,
-            }
         }
-        survey.sums.retain(|it| it.parameter_set <= survey.parameter_set);
-        Ok(survey)
     }
 
     /// Reads the labels of all files of sums, and returns the names of the shards. Those are read
@@ -204,24 +222,7 @@ impl<'a> Survey<'a> {
         how: Surveying,
     ) -> Result<Vec<String>> {
         let mut later = Vec::new();
-        // Of clean results the first counts; of failures the last, since it is a retry's.
-        let mut with_failures = UnitTable::new(&self.manifest.layout);
-        // No unit is committed twice in one attempt, which bounds what a wave of its shards holds.
-        let attempts = names.chunk_by(|a, b| ShardName::attempt_of(a) == ShardName::attempt_of(b));
-        let most = SHARDS_PER_TASK * workers.capacities().len();
-        for wave in attempts.flat_map(|names| names.chunks(most)) {
-            for scanned in self.scan(workers, wave, how.sync, &mut later)? {
-                let shard = self.shards.len();
-                self.sums.extend(scanned.sums);
-                for stored in scanned.committed.iter().map(|it| StoredUnit { shard, ..it }) {
-                    match UnitClass::of(stored.entry.failed) {
-                        UnitClass::Clean => self.results.set_if_absent(stored),
-                        UnitClass::WithFailures => with_failures.set(stored),
-                    }
-                }
-                self.shards.push(scanned.shard);
-            }
-        }
+        let with_failures = self.add_shards(workers, names, how.sync, &mut later)?;
         // A kill may have come between a shard's first sums and its first commit.
         for sums in &self.sums {
             if let Some(shard) = self.shard_beside(sums) {
@@ -242,6 +243,29 @@ impl<'a> Survey<'a> {
         self.earlier.retain(|stored| !self.results.has(stored.unit));
         self.is_retrying = how.retry_failed && with_failures.iter().next().is_some();
         Ok(later)
+    }
+
+    /// Takes their clean results, and returns those with failures. `others` is as for `scan`.
+    fn add_shards(&mut self, workers: &mut dyn Workers, names: &[String], sync: bool, others: &mut Vec<String>) -> Result<UnitTable> {
+        // Of clean results the first counts; of failures the last, since it is a retry's.
+        let mut with_failures = UnitTable::new(&self.manifest.layout);
+        // No unit is committed twice in one attempt, which bounds what a wave of its shards holds.
+        let attempts = names.chunk_by(|a, b| ShardName::attempt_of(a) == ShardName::attempt_of(b));
+        let most = SHARDS_PER_TASK * workers.capacities().len();
+        for wave in attempts.flat_map(|names| names.chunks(most)) {
+            for scanned in self.scan(workers, wave, sync, others)? {
+                let shard = self.shards.len();
+                self.sums.extend(scanned.sums);
+                for stored in scanned.committed.iter().map(|it| StoredUnit { shard, ..it }) {
+                    match UnitClass::of(stored.entry.failed) {
+                        UnitClass::Clean => self.results.set_if_absent(stored),
+                        UnitClass::WithFailures => with_failures.set(stored),
+                    }
+                }
+                self.shards.push(scanned.shard);
+            }
+        }
+        Ok(with_failures)
     }
 
     /// The shard that these sums were stored with, if it is of their set of parameters.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::last_round::LastRound;
 use super::{Manifest, OutputPaths, Record, Survey, random_id};
 use crate::error::{Error, Result};
 use crate::identity::InputMap;
@@ -10,6 +11,12 @@ use crate::identity::InputMap;
 pub(crate) struct Updates {
     /// Random, and renewed when the inputs have changed, so that earlier merged files are not current.
     pub revision: String,
+    /// Random, and kept through all updates that only its inputs have caused.
+    #[serde(default)]
+    pub origin: String,
+    /// It is a follower's round, and more of the scan is to come.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_live: bool,
     /// Every stored unit is right for the inputs as these have them.
     pub inputs: Vec<InputMap>,
     /// By group, the digest of its label.
@@ -31,7 +38,8 @@ pub(crate) struct Updates {
 impl Updates {
     pub(crate) fn new(inputs: Vec<InputMap>, labels: Vec<u64>, unit_size: Option<usize>) -> Self {
         let (revision, is_unchecked, shard_digest, replaces) = (random_id(), false, None, None);
-        Self { revision, inputs, labels, unit_size, is_unchecked, shard_digest, replaces }
+        let (origin, is_live) = (random_id(), false);
+        Self { revision, origin, is_live, inputs, labels, unit_size, is_unchecked, shard_digest, replaces }
     }
 }
 
@@ -51,6 +59,29 @@ impl Manifest {
         self.updates.is_some() && self.finished_passes() == 0
     }
 
+    pub(crate) fn is_live(&self) -> bool {
+        self.updates.as_ref().is_some_and(|it| it.is_live)
+    }
+
+    pub(crate) fn origin(&self) -> Option<&str> {
+        self.updates.as_ref().map(|it| &*it.origin)
+    }
+
+    /// Whether their scans are alike in going on, or in how they have ended.
+    pub(crate) fn ends_like(&self, other: &Self) -> bool {
+        let end = |it: &Self| (it.is_live(), it.provenance.stopped_early.is_empty());
+        end(self) == end(other)
+    }
+
+    /// A scan can end, or go on, with no change to its files. Returns whether this has changed.
+    pub(super) fn end_like(&mut self, wanted: &Self) -> bool {
+        let is_alike = self.ends_like(wanted);
+        let Some(updates) = self.updates.as_mut().filter(|_| !is_alike) else { return false };
+        (updates.revision, updates.is_live) = (random_id(), wanted.is_live());
+        self.provenance.stopped_early.clone_from(&wanted.provenance.stopped_early);
+        true
+    }
+
     /// Refuses a file whose last unit was added to the job after this manifest.
     pub(super) fn check_has_unit(&self, last: Option<usize>) -> Result<()> {
         match last.is_none_or(|unit| unit < self.layout.grid.unit_count()) {
@@ -63,13 +94,15 @@ impl Manifest {
         self.updates.as_ref().is_some_and(|it| it.replaces.as_ref() == Some(&other.generation))
     }
 
-    /// The earlier generation whose virtual file is all the output that there is so far.
+    /// The earlier generation whose virtual file, or last round, is all the output that there is so far.
     pub(super) fn standing_generation(&self, paths: &OutputPaths) -> Option<String> {
-        if self.updates.is_none() || paths.monolithic.exists() || !paths.virtual_file().exists() {
-            return None;
-        }
-        let generation = Record::read(&paths.virtual_file()).ok()?.manifest.generation;
-        (generation != self.generation).then_some(generation)
+        self.updates.as_ref()?;
+        let is_all = !paths.monolithic.exists() && paths.virtual_file().exists();
+        let record = match is_all {
+            true => Record::read(&paths.virtual_file()).ok(),
+            false => LastRound::record_for(paths, self),
+        };
+        record.map(|it| it.manifest.generation).filter(|it| *it != self.generation)
     }
 }
 

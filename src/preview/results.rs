@@ -28,6 +28,9 @@ pub(super) fn progress(files: &ResultFiles<'_>) -> String {
     let mut text = format!("{done} of {positions} positions done");
     let others = others.iter().filter(|(count, _)| *count > 0);
     text.extend(others.map(|(count, what)| format!(", {count} {what}")));
+    if files.manifest.is_live() {
+        text += ", of a scan that goes on";
+    }
     text
 }
 

@@ -4,7 +4,7 @@
 //! spec. Its doc comment is its help, and its name as data is that of its flag.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::cluster::slurm;
 use crate::error::{Error, Result};
-use crate::option::names::{DELETE_SHARDS, MERGE_BOTH};
+use crate::option::names::{DELETE_SHARDS, FOLLOW, IDLE, MERGE_BOTH};
 use crate::option::value::{self, Numbers, OptionValue, by_its_text, parser};
 use crate::output::{Compression, Form, Manifest, Merge};
 use crate::source::InputOptions;
@@ -115,12 +115,23 @@ pub(crate) struct JobOptions {
     /// Make the output match the command: keep what is still right, and compute the rest
     #[arg(id = "job-update", long = "update")]
     pub update: bool,
+    /// Follow a scan while it is written, and keep the results up to date until it ends
+    #[arg(id = "job-follow", long = "follow", help_heading = "Input")]
+    pub follow: bool,
+    /// With --follow, take the scan to have ended after this long with nothing new [default: 10m]
+    #[arg(id = "job-idle", long = "idle", value_name = "DURATION", help_heading = "Input", value_parser = parser::<Duration>())]
+    #[serde(with = "value")]
+    pub idle: Option<Duration>,
     /// Record a unit whose hook or input fails as failed, and go on; start again after a crash
     #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
     pub keep_going: bool,
     /// Compute failed positions again, with the same parameters or with others
     #[arg(id = "job-retry-failed", long = "retry-failed", help_heading = "Results")]
     pub retry_failed: bool,
+    /// They are those of a follower's round, and more of the scan is to come.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_interim: bool,
 }
 
 impl JobOptions {
@@ -134,7 +145,17 @@ impl JobOptions {
         manifest.needs_shards(self.merge, self.delete_shards)
     }
 
+    pub(crate) fn output_of_run(&self) -> Result<&Path> {
+        self.output.as_deref().ok_or_else(|| Error::usage("the job needs an output"))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        if self.idle.is_some() && !self.follow {
+            return Err(Error::usage(format!("{IDLE} needs {FOLLOW}")));
+        }
+        if self.follow && self.input.input.is_none() {
+            return Err(Error::usage(format!("{FOLLOW} needs an input")));
+        }
         self.memory_multiplier.map_or(Ok(()), check_multiplier)?;
         check_merge(self.merge, self.compression, self.delete_shards)?;
         if self.unit_time_limit.is_some_and(|limit| limit.is_zero()) {

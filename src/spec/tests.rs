@@ -17,7 +17,7 @@ const LINE: &str = "run bin --factor 2,3 data/in.h5::/a -o out.h5 --signal-axes 
     --signal-mask s.h5::/m --invalid max --invalid -1 --flags ::/flags --unit-size 5 --threads 2 \
     --max-memory 4G --memory-multiplier 1.5 --time-limit 1:30:00 --unit-time-limit 0.25 \
     --scratch tmp --no-reslice --checkpoint-interval 2m --merge both --compression zstd:7 \
-    --chunks 1,-1 --single-writer --delete-shards --overwrite --keep-going --retry-failed \
+    --follow --idle 2m --chunks 1,-1 --single-writer --delete-shards --overwrite --keep-going --retry-failed \
     --then stats --signal-axes none --also sum";
 
 /// The same, as Python sends it.
@@ -32,6 +32,7 @@ const DATA: &str = r#"{"goal": "run", "each": false, "steps": [
     "values": "stored", "signal_mask": "s.h5::/m", "invalid": ["max", -1], "flags": "::/flags",
     "unit_size": 5, "threads": 2, "max_memory": "4G", "memory_multiplier": 1.5, "time_limit": 5400,
     "unit_time_limit": 0.25, "scratch": "tmp", "no_reslice": true, "checkpoint_interval": "2m",
+    "follow": true, "idle": "2m",
     "compression": "zstd:7", "chunks": [1, -1], "single_writer": true, "delete_shards": true,
     "overwrite": true, "keep_going": true, "retry_failed": true
 }}"#;
@@ -66,6 +67,8 @@ fn built() -> Job<'static> {
         .checkpoint_interval(Duration::from_secs(120))
         .compression(Compression::Zstd(7))
         .chunks([1, -1])
+        .follow(true)
+        .idle(Duration::from_secs(120))
         .single_writer(true)
         .delete_shards(true)
         .overwrite(true)

@@ -15,6 +15,7 @@ use crate::spec::JobSpec;
 pub(crate) struct SupervisedJob {
     pub output: Option<PathBuf>,
     pub is_each: bool,
+    pub follows: bool,
     pub keep_going: bool,
     pub overwrite: bool,
     pub retry_failed: bool,
@@ -46,6 +47,7 @@ impl SupervisedJob {
         Self {
             output: options.output.clone(),
             is_each: *each,
+            follows: options.follow,
             keep_going: options.keep_going,
             overwrite: options.overwrite,
             retry_failed: options.retry_failed,

@@ -50,7 +50,9 @@ impl QueuedAttempt {
             _ => Ending::Concluded,
         };
         let allocation = Some(Allocation { number, most, is_preempted });
-        let fruitless = usize::from(!got_further);
+        // A follower may have had nothing to do but wait.
+        let has_waited = ending == Ending::Stopped && run.is_some_and(|(job, _)| job.follows);
+        let fruitless = usize::from(!got_further && !has_waited);
         match decide(Attempt { ending, keep_going, fruitless, is_cancelled, allocation }) {
             Decision::End => Verdict::End(exit_status, None),
             Decision::Requeue | Decision::StartAgain => Verdict::Requeue,

@@ -126,6 +126,10 @@ impl Program {
             {
                 log::warn!("the job will fail unless those that it depends on mend this: {error}");
             }
+            // Its scan may not have begun.
+            Err(error) if options.follow && error.kind() == ErrorKind::Input => {
+                log::warn!("the job will wait for its scan, and cannot be checked yet: {error}");
+            }
             checked => checked?,
         }
         let name = if is_each { Template::new(&output)?.common_name() } else { output.clone() };

@@ -6,7 +6,6 @@ use super::Coordinator;
 use crate::array::{Ranges, return_freed_memory};
 use crate::engine::compute::{Assignment, Slice};
 use crate::engine::plan::Preflight;
-use crate::engine::progress::Meter;
 use crate::engine::protocol::{Order, Reply};
 use crate::engine::reslice::Reslicing;
 use crate::engine::samples;
@@ -121,12 +120,7 @@ impl Coordinator<'_, '_, '_> {
         drop(survey);
         return_freed_memory();
 
-        let controls = self.ranks.own.own_job().controls;
-        let meter =
-            || Meter::new("positions", self.number, (before, positions), controls.watcher.clone());
-        self.ranks.own.mailbox.meter = controls.show_progress.then(meter);
-        let replies = self.ranks.replies();
-        self.ranks.own.mailbox.meter = None;
+        let replies = self.ranks.replies_with_progress(self.number, (before, positions));
         let unchanged = self.check_input_is_unchanged(manifest, attempt);
         let report = |(_, reply)| match reply {
             Reply::Computed(report) => *report,
@@ -158,6 +152,10 @@ impl Coordinator<'_, '_, '_> {
 
     /// The attempt's shards go if it has changed, since the input might be put back as it was.
     fn check_input_is_unchanged(&self, manifest: &Manifest, attempt: usize) -> Result<()> {
+        // A scan that is followed changes all the time, and the follower watches how.
+        if self.preflight.options.follow {
+            return Ok(());
+        }
         let (job, began) = (self.preflight.job, &self.preflight.began);
         let Some(name) = changed_input(&job.declared, &job.inputs, began)? else { return Ok(()) };
         for shard in self.paths.result_file_names()? {

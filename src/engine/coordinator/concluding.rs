@@ -20,7 +20,8 @@ impl Coordinator<'_, '_, '_> {
         }
         remove_replaced_sums(survey)?;
         retire_damaged(survey)?;
-        if survey.manifest.updates.is_some() {
+        // Readers may still be at a follower's round before, so its shards stay until the next begins.
+        if survey.manifest.updates.is_some() && !survey.manifest.is_live() {
             remove_replaced_generation(&self.paths, survey.manifest)?;
         }
         remove_drafts(&self.paths)?;

@@ -52,6 +52,9 @@ impl Coordinator<'_, '_, '_> {
                 return Ok(Merged::Stopped);
             }
         }
+        if survey.manifest.is_live() {
+            return Ok(Merged::Done);
+        }
         let JobOptions { merge, single_writer, .. } = *self.preflight.options;
         let form = self.preflight.options.form_for(survey.manifest);
         form.check_chunks_apply(&survey.manifest.layout).unwrap_or_else(|it| log::warn!("{it}"));

@@ -26,7 +26,7 @@ use crate::output::resume::Found;
 use crate::output::sums::HeldSums;
 use crate::output::tasks::Workers;
 use crate::output::{
-    JobState, MergedFile, OutputPaths, Record, Status, Survey, Surveying, check_earlier_results,
+    MergedFile, OutputPaths, Record, Status, Survey, Surveying, check_earlier_results,
 };
 
 /// A first round of computing, and further ones for what a merge finds damaged.
@@ -66,20 +66,14 @@ impl<'r, 'scope, 'a> Coordinator<'r, 'scope, 'a> {
         if let Some(own) = reports.first_mut() {
             own.peak_memory_bytes = peak_resident_bytes();
         }
-        let is_partial = status.state == JobState::Partial;
         let report = Report {
             computed: reports.iter().map(|rank| rank.computed).sum(),
             reused,
             chunks_decoded: reports.iter().map(|rank| rank.chunks_decoded).sum(),
-            stopped_by: if is_partial {
-                ranks.own.mailbox.stop.reason().map(str::to_owned)
-            } else {
-                None
-            },
             ranks: reports,
             ..Report::of(status)
         };
-        Ok((report, next_pass))
+        Ok((report.with_stop(ranks.own.mailbox.stop.reason()), next_pass))
     }
 
     fn coordinate(&mut self, found: Result<Found>, claim: &mut Option<Claim>) -> Result<Status> {

@@ -9,9 +9,8 @@ use super::division::JobDivision;
 use super::slots::{RankSlots, SMALL_JOB_BYTES};
 use super::{AssignedJob, Each, EachJob, OVERRUN, Template, listing};
 use crate::cluster::{Probe, Share, shares};
-use crate::engine::Report;
+use crate::engine::{Report, following};
 use crate::engine::launch::OwnJob;
-use crate::engine::passes::PassRunner;
 use crate::engine::progress::Meter;
 use crate::engine::protocol::{Message, Order, Reply, rank_is_lost};
 use crate::engine::ranks::Ranks;
@@ -123,7 +122,7 @@ impl JobQueue<'_, '_, '_> {
         let note = format!("{} (input {} of {})", assigned.input(), number + 1, self.jobs.len());
         super::CurrentInput::apart(|| log::info!("{note}"));
         let options = assigned.options(self.ranks.own.own_job().options);
-        let outcome = PassRunner::new(self.ranks, &options, probes).run();
+        let outcome = following::run(self.ranks, &options, probes);
         self.record(number, outcome.map(without_shards));
         Ok(())
     }

@@ -110,6 +110,7 @@ impl Updater<'_, '_, '_> {
         let updates = manifest.updates.as_mut().expect("it is wanted with them");
         if let Some(stored) = old.updates.as_ref().filter(|_| kept.is_in_place && is_same)
             && !refinishes
+            && old.ends_like(&self.preflight.wanted.manifest)
         {
             updates.revision.clone_from(&stored.revision);
             manifest.provenance = old.provenance.clone();
@@ -130,8 +131,10 @@ impl Updater<'_, '_, '_> {
     fn after(&self, old: &Manifest) -> Manifest {
         let file = self.paths.monolithic.exists().then(|| Record::read(&self.paths.monolithic));
         let replaces = file.and_then(Result::ok).map(|record| record.manifest.generation);
-        let updates = Some(Updates { replaces, ..self.wanted().clone() });
         let wanted = self.preflight.wanted.manifest.clone();
+        let origin = old.origin().filter(|_| old.changes(0, &wanted.identity).are_of_inputs());
+        let origin = origin.unwrap_or(&self.wanted().origin).to_owned();
+        let updates = Some(Updates { replaces, origin, ..self.wanted().clone() });
         Manifest { updates, replaces: old.replaces, digest: Default::default(), ..wanted }
     }
 

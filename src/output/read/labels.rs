@@ -11,6 +11,7 @@ impl ResultFiles<'_> {
         let numbers = field.iter().flat_map(|field| &field.dimensions);
         let dimensions = Vec::from_iter(numbers.map(|&it| self.metadata.dimensions[it].clone()));
         let (file, is_recorded) = (self.merged.clone().unwrap_or_default(), self.is_recorded);
+        let held = self.of_round.clone().unwrap_or_default();
         ArrayDescription::new(Declared::default(), move || {
             let mut labels = ArrayLabels::default();
             if !is_recorded {
@@ -22,7 +23,8 @@ impl ResultFiles<'_> {
                     let (name, attributes) = (variable.name, variable.attributes);
                     let values =
                         variable.labels.map(AxisValues::Labels).map(Ok).unwrap_or_else(|| {
-                            let array = MergedArray::open(&file, &name);
+                            let array = held.get(&name).cloned();
+                            let array = array.map_or_else(|| MergedArray::open(&file, &name), Ok);
                             array.map(|it| AxisValues::Numbers(Selection::whole(it.0).into()))
                         });
                     match values {

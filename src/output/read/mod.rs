@@ -7,6 +7,7 @@ mod labels;
 #[cfg(feature = "embed")]
 mod ragged;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -16,6 +17,7 @@ pub(crate) use boxes::StoredBox;
 #[cfg(feature = "embed")]
 pub(crate) use ragged::{MergedRows, RaggedRows};
 
+use super::last_round::LastRound;
 use super::metadata::{Field, Metadata};
 use super::{
     Column, Counts, Manifest, MergedArray, MergedFile, OutputPaths, Record, StoredJob, Survey,
@@ -35,6 +37,8 @@ pub(crate) struct ResultFiles<'a> {
     is_recorded: bool,
     /// The monolithic file if that is current, or else the file of the totals if that is.
     merged: Option<PathBuf>,
+    /// Of a follower's last round, the arrays of that file, which the next round replaces.
+    of_round: Option<HashMap<String, MergedArray>>,
     /// `None` once the shards are gone.
     survey: Option<&'a Survey<'a>>,
     in_shards: OnceLock<Arc<UnitsInShards>>,
@@ -46,6 +50,14 @@ impl<'a> ResultFiles<'a> {
         visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
     ) -> Result<T> {
         let paths = &OutputPaths::of_existing(output)?;
+        // Its shards go if the next round has had to copy them, and then that round is the last.
+        for _ in 0..2 {
+            let Some(LastRound { record, arrays }) = LastRound::open(paths) else { break };
+            let Some(survey) = &Survey::of_record(paths, &record)? else { continue };
+            let merged = Some((paths.reduced(), record.metadata.clone()));
+            let files = ResultFiles::new(paths, (&record.manifest, record.counts), merged, Some(survey));
+            return visit(&ResultFiles { of_round: Some(arrays), ..files });
+        }
         Self::of_job(paths, StoredJob::open_if_current(paths)?, visit)
     }
 
@@ -89,20 +101,36 @@ impl<'a> ResultFiles<'a> {
                 (&manifest, survey.counts(), merged, Some(&survey))
             }
         };
+        visit(&ResultFiles::new(paths, (manifest, counts), merged, survey))
+    }
+
+    fn new(
+        paths: &'a OutputPaths,
+        (manifest, counts): (&'a Manifest, Counts),
+        merged: Option<(PathBuf, Option<Metadata>)>,
+        survey: Option<&'a Survey<'a>>,
+    ) -> Self {
         let (merged, recorded) = merged.unzip();
         let recorded = recorded.flatten();
         let is_recorded = recorded.is_some();
         let metadata = recorded.unwrap_or_else(|| Metadata::plain(&manifest.layout));
-        visit(&ResultFiles {
+        Self {
             paths,
             manifest,
             counts,
             metadata,
             is_recorded,
             merged,
+            of_round: None,
             survey,
             in_shards: OnceLock::new(),
-        })
+        }
+    }
+
+    /// Whether these are all the results of a part of a scan that is being followed.
+    #[cfg(feature = "embed")]
+    pub(crate) fn is_of_round(&self) -> bool {
+        self.of_round.is_some()
     }
 
     /// The columns, the totals, the ragged results and those of a chain's earlier stages. A ragged
@@ -152,7 +180,8 @@ impl<'a> ResultFiles<'a> {
             let name = path.strip_prefix(&result_path("")).unwrap_or(path);
             return Err(Error::input(format!("'{name}' exists only once the job has finished")));
         };
-        MergedArray::open(file, path)
+        let held = self.of_round.as_ref().and_then(|arrays| arrays.get(path).cloned());
+        held.map_or_else(|| MergedArray::open(file, path), Ok)
     }
 
     /// The values of the coordinate of this name. It has none if they are complex.

@@ -1,0 +1,268 @@
+//! Following a scan while it is written.
+//!
+//! Rank 0 looks at the scan, and now and then updates the output to the part that is whole. Each
+//! such round is a complete job on a shorter array, so nothing else in the engine needs to wait.
+
+mod notes;
+mod pace;
+mod round;
+
+use std::time::{Duration, Instant};
+
+pub(super) use self::notes::SaidBefore;
+use self::pace::{Pace, RoundCost};
+pub(super) use self::round::Round;
+use super::passes::PassRunner;
+use super::protocol::Order;
+use super::ranks::Ranks;
+use super::{Report, RunPlan, Stage};
+use crate::cluster::Probe;
+use crate::error::Result;
+use crate::option::names::IDLE;
+use crate::output::claim::KeptClaim;
+use crate::output::{OutputPaths, Status, resume};
+use crate::source::live::{self, Look, SoFar};
+use crate::spec::JobOptions;
+
+/// Longer than a refill of the storage ring or a realignment holds a scan up.
+const USUAL_IDLE: Duration = Duration::from_secs(600);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// An array that is tied to the input may catch up while the input rests.
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
+/// Runs the job, in rounds if it follows a scan.
+pub(super) fn run(
+    ranks: &mut Ranks<'_, '_>,
+    options: &JobOptions,
+    probes: Vec<Probe>,
+) -> Result<Report> {
+    if !options.follow {
+        return PassRunner::new(ranks, options, probes).run();
+    }
+    let _claim = claim(options)?;
+    ranks.heed_slurm();
+    let started = Instant::now();
+    let mut follower = Follower {
+        ranks,
+        options,
+        probes,
+        scan: Scan { look: Look::default(), moved: started, is_trusted: false },
+        done: 0,
+        next_try: Some(started),
+        setbacks: 0,
+        pace: Pace::default(),
+        said: SaidBefore::default(),
+        rounds: None,
+    };
+    let outcome = follower.follow();
+    (ranks.round, ranks.own.mailbox.meter) = (None, None);
+    outcome.map(|report| Report { seconds: started.elapsed().as_secs_f64(), ..report })
+}
+
+/// A follower's plan is that of its first round, were that to begin now.
+pub(super) fn plan(
+    ranks: &mut Ranks<'_, '_>,
+    options: &JobOptions,
+    probes: Vec<Probe>,
+    imagined: Option<(usize, usize)>,
+) -> Result<RunPlan> {
+    if !options.follow {
+        return PassRunner::new(ranks, options, probes).plan(imagined);
+    }
+    options.check()?;
+    let mut so_far = match live::look(&options.input, &Look::default())? {
+        Look { whole: 0, obstacle: Some(obstacle), .. } => return Err(obstacle),
+        Look { whole: 0, .. } | Look { has_ended: true, .. } => SoFar::LAST,
+        Look { whole, .. } => SoFar::up_to(whole),
+    };
+    loop {
+        let round = *ranks.round.insert(Round { so_far, is_first: true });
+        let plan = PassRunner::new(ranks, &round.options(options), probes.clone()).plan(imagined);
+        ranks.round = None;
+        match plan.as_ref().err().and_then(live::whole_in) {
+            Some(whole @ 1..) => so_far = so_far.cut_to(whole),
+            _ => return plan,
+        }
+    }
+}
+
+/// Refuses all that it can before a wait that may be long.
+fn claim(options: &JobOptions) -> Result<KeptClaim> {
+    options.check()?;
+    let paths = &OutputPaths::new(options.output_of_run()?)?;
+    if options.input.stem.is_none() {
+        paths.check_has_no_placeholder()?;
+    }
+    paths.check_usable()?;
+    if !options.overwrite {
+        resume::check_monolithic_is_ours(paths)?;
+    }
+    KeptClaim::take(paths)
+}
+
+struct Follower<'r, 'scope, 'a> {
+    ranks: &'r mut Ranks<'scope, 'a>,
+    options: &'r JobOptions,
+    probes: Vec<Probe>,
+    scan: Scan,
+    /// How many indices of the growing axis the last round has covered.
+    done: usize,
+    /// No round but the last begins sooner. `None` if only the last is to come.
+    next_try: Option<Instant>,
+    /// How many tries in a row could compute nothing.
+    setbacks: usize,
+    pace: Pace,
+    said: SaidBefore,
+    /// Of all the rounds so far.
+    rounds: Option<Report>,
+}
+
+struct Scan {
+    look: Look,
+    moved: Instant,
+    /// Whether all that the stored results came from is known to be as it was.
+    is_trusted: bool,
+}
+
+impl Follower<'_, '_, '_> {
+    fn follow(&mut self) -> Result<Report> {
+        let mut has_repeated_the_last = false;
+        while let Some(so_far) = self.await_round()? {
+            self.run_round(so_far)?;
+            if !so_far.is_last || self.ranks.is_stopped() {
+                continue;
+            }
+            let had_ended = self.scan.look.has_ended;
+            self.look()?;
+            // A writer may close its file after the end, which the job should know that file by.
+            let is_final = has_repeated_the_last || self.options.delete_shards;
+            if !self.scan.look.has_moved || had_ended && is_final {
+                break;
+            }
+            has_repeated_the_last = had_ended;
+            // A writer that was given up has gone on, perhaps within what this round has read.
+            self.scan.is_trusted &= had_ended;
+        }
+        Ok(self.report())
+    }
+
+    fn look(&mut self) -> Result<()> {
+        let scan = &mut self.scan;
+        let is_known = self.rounds.is_some() || scan.look.obstacle.is_some();
+        scan.look = live::look(&self.options.input, &scan.look)?;
+        if scan.look.has_moved {
+            scan.moved = Instant::now();
+        }
+        if scan.look.is_rewritten {
+            (scan.is_trusted, self.done) = (false, 0);
+        }
+        if let (Some(obstacle), false) = (&scan.look.obstacle, is_known) {
+            log::info!("waiting for the scan: {obstacle}");
+        }
+        Ok(())
+    }
+
+    /// What the next round is to take. `None` once the job is stopped.
+    fn await_round(&mut self) -> Result<Option<SoFar>> {
+        let idle = self.options.idle.unwrap_or(USUAL_IDLE);
+        while !self.ranks.is_stopped() {
+            self.look()?;
+            let (Scan { look, moved, .. }, now) = (&self.scan, Instant::now());
+            if look.has_ended {
+                return Ok(Some(SoFar::LAST));
+            }
+            if !look.has_moved && now - *moved >= idle {
+                let idle = humantime::format_duration(idle);
+                let cause = format!("nothing new has come for {idle} ({IDLE})");
+                if let (0, Some(obstacle)) = (look.whole, &look.obstacle) {
+                    return Err(obstacle.clone().within(cause));
+                }
+                self.ranks.own.mailbox.meter = None;
+                log::info!("{cause}, so the scan is taken to have ended");
+                return Ok(Some(SoFar::LAST));
+            }
+            if look.whole > self.done
+                && self.next_try.is_some_and(|time| now >= time)
+                && self.pace.is_due(now, look.whole - self.done)
+            {
+                return Ok(Some(SoFar::up_to(look.whole)));
+            }
+            while now.elapsed() < BETWEEN_LOOKS && !self.ranks.own.mailbox.stop.is_set() {
+                self.ranks.own.mailbox.rest();
+            }
+        }
+        Ok(None)
+    }
+
+    /// It takes less than `so_far` where an array that is tied to the input lags behind.
+    fn run_round(&mut self, mut so_far: SoFar) -> Result<()> {
+        if so_far.is_last {
+            self.ranks.own.mailbox.meter = None;
+        }
+        loop {
+            let Err(error) = self.try_round(so_far) else { return Ok(()) };
+            let least = if so_far.is_last { 0 } else { self.done };
+            match live::whole_in(&error) {
+                Some(whole) if whole > least => so_far = so_far.cut_to(whole),
+                Some(whole) if !so_far.is_last => {
+                    self.setbacks += usize::from(whole == 0);
+                    // It may be a mistake of the user's, which only the last round would show.
+                    if whole == 0 && self.setbacks == 2 {
+                        log::warn!("the scan cannot be computed yet: {error}");
+                    }
+                    self.next_try = Some(Instant::now() + BETWEEN_TRIES);
+                    return Ok(());
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    fn try_round(&mut self, so_far: SoFar) -> Result<()> {
+        let (round, began) = (Round { so_far, is_first: self.rounds.is_none() }, Instant::now());
+        (self.ranks.round, self.ranks.computing) = (Some(round), Duration::ZERO);
+        let options = round.options(self.options);
+        let mut runner = PassRunner::new(self.ranks, &options, self.probes.clone());
+        runner.trusts_inputs = self.scan.is_trusted;
+        let outcome = self.said.during(round, || runner.run_round());
+        // While any handle of an HDF5 file is open, the process sees nothing of its growth.
+        let rested = self.ranks.ask((0..self.ranks.count()).map(|_| Order::Rest));
+        let Some(report) = outcome.and_then(|report| rested.map(|_| report))? else {
+            log::info!("the process takes several passes, so it waits for the end of the scan");
+            self.next_try = None;
+            return Ok(());
+        };
+        let (before, status) = (self.rounds.take(), &report.status);
+        let settled = |it: &Status| it.done + it.failed;
+        let added = settled(status).saturating_sub(before.iter().map(|it| settled(&it.status)).sum());
+        let whole = so_far.whole.unwrap_or(self.scan.look.whole);
+        self.pace.note(RoundCost {
+            began,
+            took: began.elapsed(),
+            for_what_is_new: self.ranks.computing.mul_f64(share_of(added, report.computed)),
+            new_indices: whole.saturating_sub(self.done),
+            shards: status.shards.len(),
+        });
+        if !so_far.is_last {
+            self.ranks.show_waiting(status.positions);
+        }
+        (self.done, self.scan.is_trusted, self.setbacks) = (whole, true, 0);
+        self.rounds = Some(report.after_rounds(before));
+        Ok(())
+    }
+
+    fn report(&mut self) -> Report {
+        let report = self.rounds.take().unwrap_or_else(|| {
+            let stored = self.options.output.as_deref().map(Status::without_input);
+            let stored = stored.and_then(Result::ok).filter(|status| status.following);
+            let process = || Stage::new(self.ranks.own.own_job().steps, 0, None).name();
+            let status = stored.unwrap_or_else(|| Status::before_a_scan(process()));
+            Report { reused: status.done + status.failed, ..Report::of(status) }
+        });
+        report.with_stop(self.ranks.own.mailbox.stop.reason())
+    }
+}
+
+fn share_of(part: usize, all: usize) -> f64 {
+    (part as f64 / all.max(1) as f64).min(1.0)
+}
