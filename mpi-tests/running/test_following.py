@@ -12,7 +12,7 @@ import pytest
 import shardwise as sw
 from followed import FRAMES, SCAN, GrowingScan, check_equals_plain_run, follower, results_of_round
 from job_files import OUT, read, save
-from launch import TIMEOUT, run, wait_until
+from launch import TIMEOUT, run
 from numpy.testing import assert_array_equal
 
 SUM = ["sum", *SCAN]
@@ -51,7 +51,11 @@ def test_readers_see_each_round_and_the_end_is_a_plain_runs(ranks):
     # Each has kept the round in which it was opened.
     for count, results in rounds.items():
         check_sums(results, count)
-    assert (report["state"], report["following"], report["stopped_early"]) == ("complete", False, [])
+    assert (report["state"], report["following"], report["stopped_early"]) == (
+        "complete",
+        False,
+        [],
+    )
     assert (report["computed"], report["reused"]) == (40, 0) and report["rounds"] >= 4
     assert sum(rank["computed"] for rank in report["ranks"]) == 40
     assert started.stderr.count("scan.h5") == 1 and "warning" not in started.stderr
@@ -105,7 +109,9 @@ def test_it_goes_on_after_a_signal_a_kill_and_a_time_limit_and_overwrites_once()
 
 
 def test_a_writer_that_dies_ends_as_a_scan_that_stopped_early():
-    code = "import followed; s = followed.GrowingScan(); s.write_up_to(7); print(flush=True); input()"
+    code = (
+        "import followed; s = followed.GrowingScan(); s.write_up_to(7); print(flush=True); input()"
+    )
     paths = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code], env=paths, **pipes) as writer:
@@ -137,14 +143,16 @@ def test_a_chain_of_two_stages_with_groups_that_appear_late():
     check_equals_plain_run(*job)
 
 
-def test_a_process_with_several_passes_waits_for_the_end():
-    scan = GrowingScan()
-    scan.write_up_to(5)
-    with follower("histogram", *SCAN) as started:
-        wait_until(lambda: "waits for the end" in started.process.stderr.readline())
+def test_a_process_waits_for_enough_positions_and_with_several_passes_for_the_end():
+    job, scan = ["pca", *SCAN, "--components=3"], GrowingScan()
+    scan.write_up_to(1)
+    with follower(*job) as started:
+        assert "may still be too short" in started.process.stderr.readline()
+        scan.write_up_to(9)
+        assert any("waits for the end" in line for line in started.process.stderr)
         scan.end()
         started.wait()
-    check_equals_plain_run("histogram", *SCAN)
+    check_equals_plain_run(*job)
 
 
 def test_mistakes_are_named_early_and_leave_nothing():
@@ -155,8 +163,11 @@ def test_mistakes_are_named_early_and_leave_nothing():
     scan = GrowingScan()
     scan.write_up_to(3)
     assert run("plan", *SUM, "--follow", "--json").json["positions"] == 3
+    wrong = run("run", "sum", SCAN[0], "--signal-axes=7", "-o", OUT, "--follow", status=1)
+    assert "axis 7 is out of range" in wrong.stderr
     with follower(*SUM, "--mask=typo.npy") as started:
         assert "typo.npy" in started.process.stderr.readline()
-        scan.end()
-        assert "typo.npy" in started.wait(1).stderr
+        scan.write_up_to(4)
+        assert "too short" not in started.wait(1).stderr
+    scan.end()
     assert os.listdir() == ["scan.h5"]

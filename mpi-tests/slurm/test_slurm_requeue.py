@@ -70,7 +70,9 @@ def test_a_job_overwrites_once_whenever_it_is_requeued():
 def test_a_follower_is_requeued_though_it_has_only_waited():
     Path("scan.h5").unlink()
     job_words = ["sum", *SCAN]
-    waiting = Started("submit", "--wait", "-n", 2, "--", "run", *job_words, "-o", "out.h5", "--follow")
+    waiting = Started(
+        "submit", "--wait", "-n", 2, "--", "run", *job_words, "-o", "out.h5", "--follow"
+    )
     job = waiting.process.stdout.readline().strip()
 
     def stop_as_the_time_limit_would(attempt):

@@ -57,7 +57,7 @@ def results_of_round(started, positions, output="out.h5"):
 
     def is_there():
         assert started.process.poll() is None, started.wait(None).stderr
-        with suppress(sw.InputError):
+        with suppress(sw.InputError, sw.FileError):
             found[:] = [sw.open(output)]
             return found[0].done == positions and found[0]._facts["has_totals"]
 

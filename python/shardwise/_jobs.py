@@ -177,7 +177,9 @@ def _show(report: dict[str, Any], display: Display, can_resume: bool) -> None:
     if report["state"] == "partial":
         advice = "; the same call resumes" if can_resume else ""
         left = f"with {report['pending']:,} positions to go"
-        display.warn(f"stopped {'before its scan has ended' if report['following'] else left}{advice}")
+        display.warn(
+            f"stopped {'before its scan has ended' if report['following'] else left}{advice}"
+        )
 
 
 def _handle_stop(caught: signal.Signals | None, outcome: Any) -> None:

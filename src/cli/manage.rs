@@ -9,7 +9,9 @@ use crate::engine::{Merger, verify_on};
 use crate::error::{Error, Result};
 use crate::option::value::{Numbers, parser};
 use crate::output::claim::Claim;
-use crate::output::{Compression, FailedPosition, JobState, Merge, OutputPaths, ShardStatus, Status};
+use crate::output::{
+    Compression, FailedPosition, JobState, Merge, OutputPaths, ShardStatus, Status,
+};
 
 const REASONS_SHOWN: usize = 50;
 const PIECE_BYTES: usize = 64 << 10;
@@ -58,7 +60,7 @@ pub(super) fn status(output: &Path, global: Global) -> Result<u8> {
             }
         });
     let slabs = status.resliced_slabs.map(|it| format!("{it} slab(s) of the input are re-sliced"));
-    let is_left = status.following && !Claim::is_held(&OutputPaths::of_existing(&target.output)?);
+    let is_left = status.following && !Claim::is_held(&OutputPaths::of_existing(output)?);
     let left = is_left.then(|| "no run follows it now: the same command goes on".to_owned());
     let lines = [status.to_string()].into_iter().chain(left).chain(slabs);
     let lines = lines.chain(summary::files(&status));

@@ -28,20 +28,14 @@ pub(super) struct Launch<'a> {
 impl Launch<'_> {
     pub(super) fn run<T>(self, then: impl FnOnce(Result<Report>, StuckThreads) -> T) -> T {
         let options = self.job.options;
-        self.session(
-            "run",
-            true,
-            |ranks, probes| following::run(ranks, options, probes),
-            then,
-        )
+        self.session("run", true, |ranks, probes| following::run(ranks, options, probes), then)
     }
 
     /// `imagined` is a number of ranks and one of nodes, to plan for in place of the real ones.
     pub(super) fn plan(self, imagined: Option<(usize, usize)>) -> Result<RunPlan> {
         let options = self.job.options;
-        let plan = |ranks: &mut Ranks<'_, '_>, probes| {
-            following::plan(ranks, options, probes, imagined)
-        };
+        let plan =
+            |ranks: &mut Ranks<'_, '_>, probes| following::plan(ranks, options, probes, imagined);
         self.session("plan", false, plan, |plan, _| plan)
     }
 

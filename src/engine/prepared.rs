@@ -4,6 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Mutex;
 
 use super::chain::Stage;
+use super::following::with_doubt;
 use crate::array::lock;
 use crate::cluster::{Probe, Share, shares};
 use crate::error::{Context, Error, Result};
@@ -44,7 +45,7 @@ impl<'p> Prepared<'p> {
         let (mut group, mut most_idle) = (0, usize::MAX);
         let (declared, kernel) =
             match inputs.earlier_passes.as_ref().and_then(|it| Some((it, it.of_groups()?))) {
-                None => stage.set_up(&inputs)?,
+                None => stage.set_up(&inputs).map_err(|it| with_doubt(it, &inputs))?,
                 Some((earlier, groups)) => {
                     group = groups.leader;
                     let (mut declared, kernel) =

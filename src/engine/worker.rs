@@ -116,7 +116,9 @@ impl<'a> Worker<'_, 'a> {
                 self.state.alone.start(self.scope, job, *order, stop);
                 return Ok(None);
             }
-            Order::Prepare { pass, share, round, surveys } => self.prepare((&pass, round), *share, surveys)?,
+            Order::Prepare { pass, share, round, surveys } => {
+                self.prepare((&pass, round), *share, surveys)?
+            }
             Order::Reach(link) => link.check_is_in_reach().map(|()| Reply::Done)?,
             Order::Reread(boxes) => Reply::Reread(self.mailbox.meanwhile(|| boxes.first_change())?),
             Order::CheckInputs(check) => self.check_inputs(&check)?,

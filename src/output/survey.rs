@@ -246,7 +246,13 @@ impl<'a> Survey<'a> {
     }
 
     /// Takes their clean results, and returns those with failures. `others` is as for `scan`.
-    fn add_shards(&mut self, workers: &mut dyn Workers, names: &[String], sync: bool, others: &mut Vec<String>) -> Result<UnitTable> {
+    fn add_shards(
+        &mut self,
+        workers: &mut dyn Workers,
+        names: &[String],
+        sync: bool,
+        others: &mut Vec<String>,
+    ) -> Result<UnitTable> {
         // Of clean results the first counts; of failures the last, since it is a retry's.
         let mut with_failures = UnitTable::new(&self.manifest.layout);
         // No unit is committed twice in one attempt, which bounds what a wave of its shards holds.

@@ -39,7 +39,17 @@ impl Updates {
     pub(crate) fn new(inputs: Vec<InputMap>, labels: Vec<u64>, unit_size: Option<usize>) -> Self {
         let (revision, is_unchecked, shard_digest, replaces) = (random_id(), false, None, None);
         let (origin, is_live) = (random_id(), false);
-        Self { revision, origin, is_live, inputs, labels, unit_size, is_unchecked, shard_digest, replaces }
+        Self {
+            revision,
+            origin,
+            is_live,
+            inputs,
+            labels,
+            unit_size,
+            is_unchecked,
+            shard_digest,
+            replaces,
+        }
     }
 }
 

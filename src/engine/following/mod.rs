@@ -6,12 +6,15 @@
 mod notes;
 mod pace;
 mod round;
+mod too_short;
 
 use std::time::{Duration, Instant};
 
 pub(super) use self::notes::SaidBefore;
 use self::pace::{Pace, RoundCost};
 pub(super) use self::round::Round;
+use self::too_short::Refusal;
+pub(super) use self::too_short::with_doubt;
 use super::passes::PassRunner;
 use super::protocol::Order;
 use super::ranks::Ranks;
@@ -20,6 +23,7 @@ use crate::cluster::Probe;
 use crate::error::Result;
 use crate::option::names::IDLE;
 use crate::output::claim::KeptClaim;
+use crate::output::tasks::Workers;
 use crate::output::{OutputPaths, Status, resume};
 use crate::source::live::{self, Look, SoFar};
 use crate::spec::JobOptions;
@@ -50,6 +54,7 @@ pub(super) fn run(
         done: 0,
         next_try: Some(started),
         setbacks: 0,
+        refusal: Refusal::default(),
         pace: Pace::default(),
         said: SaidBefore::default(),
         rounds: None,
@@ -111,6 +116,7 @@ struct Follower<'r, 'scope, 'a> {
     next_try: Option<Instant>,
     /// How many tries in a row could compute nothing.
     setbacks: usize,
+    refusal: Refusal,
     pace: Pace,
     said: SaidBefore,
     /// Of all the rounds so far.
@@ -154,7 +160,7 @@ impl Follower<'_, '_, '_> {
             scan.moved = Instant::now();
         }
         if scan.look.is_rewritten {
-            (scan.is_trusted, self.done) = (false, 0);
+            (scan.is_trusted, self.done, self.refusal) = (false, 0, Refusal::default());
         }
         if let (Some(obstacle), false) = (&scan.look.obstacle, is_known) {
             log::info!("waiting for the scan: {obstacle}");
@@ -181,7 +187,7 @@ impl Follower<'_, '_, '_> {
                 log::info!("{cause}, so the scan is taken to have ended");
                 return Ok(Some(SoFar::LAST));
             }
-            if look.whole > self.done
+            if look.whole > self.done.max(self.refusal.indices())
                 && self.next_try.is_some_and(|time| now >= time)
                 && self.pace.is_due(now, look.whole - self.done)
             {
@@ -206,14 +212,14 @@ impl Follower<'_, '_, '_> {
                 Some(whole) if whole > least => so_far = so_far.cut_to(whole),
                 Some(whole) if !so_far.is_last => {
                     self.setbacks += usize::from(whole == 0);
-                    // It may be a mistake of the user's, which only the last round would show.
                     if whole == 0 && self.setbacks == 2 {
-                        log::warn!("the scan cannot be computed yet: {error}");
+                        log::info!("waiting for more of the scan: {error}");
                     }
                     self.next_try = Some(Instant::now() + BETWEEN_TRIES);
                     return Ok(());
                 }
-                _ => return Err(error),
+                _ if so_far.is_last || self.ranks.is_stopped() => return Err(error),
+                _ => return self.refusal.put_off(self.scan.look.whole, error),
             }
         }
     }
@@ -234,7 +240,8 @@ impl Follower<'_, '_, '_> {
         };
         let (before, status) = (self.rounds.take(), &report.status);
         let settled = |it: &Status| it.done + it.failed;
-        let added = settled(status).saturating_sub(before.iter().map(|it| settled(&it.status)).sum());
+        let added =
+            settled(status).saturating_sub(before.iter().map(|it| settled(&it.status)).sum());
         let whole = so_far.whole.unwrap_or(self.scan.look.whole);
         self.pace.note(RoundCost {
             began,

@@ -50,15 +50,25 @@ impl<'a> ResultFiles<'a> {
         visit: impl FnOnce(&ResultFiles<'_>) -> Result<T>,
     ) -> Result<T> {
         let paths = &OutputPaths::of_existing(output)?;
-        // Its shards go if the next round has had to copy them, and then that round is the last.
+        Self::of_last_round(paths, visit)
+            .unwrap_or_else(|visit| Self::of_job(paths, StoredJob::open_if_current(paths)?, visit))
+    }
+
+    /// Gives `visit` back unless a follower has ended a round here.
+    fn of_last_round<T, V>(paths: &OutputPaths, visit: V) -> Result<Result<T>, V>
+    where
+        V: FnOnce(&ResultFiles<'_>) -> Result<T>,
+    {
+        // Its shards go some time after the next round has had to copy them.
         for _ in 0..2 {
             let Some(LastRound { record, arrays }) = LastRound::open(paths) else { break };
-            let Some(survey) = &Survey::of_record(paths, &record)? else { continue };
+            let Ok(Some(survey)) = &Survey::of_record(paths, &record) else { continue };
             let merged = Some((paths.reduced(), record.metadata.clone()));
-            let files = ResultFiles::new(paths, (&record.manifest, record.counts), merged, Some(survey));
-            return visit(&ResultFiles { of_round: Some(arrays), ..files });
+            let job = (&record.manifest, record.counts);
+            let files = ResultFiles::new(paths, job, merged, Some(survey));
+            return Ok(visit(&ResultFiles { of_round: Some(arrays), ..files }));
         }
-        Self::of_job(paths, StoredJob::open_if_current(paths)?, visit)
+        Err(visit)
     }
 
     /// Spares the look at the shards, for a caller who has found the monolithic file current. If
@@ -101,7 +111,12 @@ impl<'a> ResultFiles<'a> {
                 (&manifest, survey.counts(), merged, Some(&survey))
             }
         };
-        visit(&ResultFiles::new(paths, (manifest, counts), merged, survey))
+        // A follower's first round may have ended meanwhile.
+        let of_round =
+            if manifest.is_live() { Self::of_last_round(paths, visit) } else { Err(visit) };
+        of_round.unwrap_or_else(|visit| {
+            visit(&ResultFiles::new(paths, (manifest, counts), merged, survey))
+        })
     }
 
     fn new(

@@ -21,6 +21,11 @@ impl Inputs {
         Phase::of(self.options.so_far)
     }
 
+    /// Whether more of the input is to come.
+    pub(crate) fn is_part_of_a_scan(&self) -> bool {
+        self.phase() == Phase::Running
+    }
+
     /// Whether positions that were never written are masked without a word from the user.
     pub(super) fn masks_unwritten(&self) -> bool {
         let is_unfinished = match self.phase() {
