@@ -36,7 +36,7 @@ impl Selection {
     }
 
     /// Along its stored position axes, where it lacks anything.
-    pub(super) fn absent_positions(&self) -> DeclaredMask {
+    pub(super) fn absent_positions(&self, look: fn() -> Absences) -> DeclaredMask {
         let (source, whole) = (self.source.clone(), self.all_spans());
         let axes = Vec::from_iter((0..whole.len()).filter(|&axis| !self.is_signal[axis]));
         let (shape, own) = (axes.iter().map(|&it| source.info().shape[it]).collect(), axes.clone());
@@ -45,11 +45,7 @@ impl Selection {
             let wanted = Span::all_of(region).into_iter().zip(c_strides(&region.shape, 1));
             own.iter().zip(wanted).for_each(|(&axis, it)| (spans[axis], strides[axis]) = it);
             bytes.fill(0);
-            source.find_absent(
-                &spans,
-                Window { bytes, strides: &strides },
-                &mut Absences::thorough(),
-            )
+            source.find_absent(&spans, Window { bytes, strides: &strides }, &mut look())
         });
         DeclaredMask::new("what is absent".into(), axes, move || Ok(marks.clone()))
     }
@@ -57,7 +53,14 @@ impl Selection {
     /// Only a `thorough` look fails on damage, which is otherwise left for the units that meet it.
     /// The end of a scan that stopped early does not count.
     pub(crate) fn absences(&self, thorough: bool) -> Result<Absences> {
-        let nothing = || if thorough { Absences::thorough() } else { Absences::brief() };
+        self.absences_by(if thorough { Absences::thorough } else { Absences::brief }, thorough)
+    }
+
+    pub(super) fn absences_by(
+        &self,
+        nothing: fn() -> Absences,
+        thorough: bool,
+    ) -> Result<Absences> {
         let count = |spans: Vec<Span>, found: &mut Absences| {
             let boxes = self.tail.as_ref().map_or(vec![spans.clone()], |tail| tail.before(&spans));
             boxes.iter().try_for_each(|spans| self.source.count_absent(spans, found))
@@ -83,7 +86,7 @@ impl Inputs {
         if self.options.absent != Some(Absent::Skip) {
             return None;
         }
-        position_of(&array.selected(&array.absent_positions())?, array, main)
+        position_of(&array.selected(&array.absent_positions(Absences::thorough))?, array, main)
     }
 
     /// The end of a scan that stopped early, if the selection reaches into that and nothing else

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::option::names::EACH;
 use crate::source::description::values::Invalid;
 use crate::source::formats::text_arrays::TextNumbers;
-use crate::source::live::{Live, Phase, may_pass, not_yet};
+use crate::source::live::{Cut, Live, Phase, may_pass, not_yet};
 use crate::source::views::{LookUp, Turn};
 use crate::source::{ArrayPath, OpenOptions, Selection, Source};
 
@@ -30,6 +30,8 @@ pub(super) struct Beside<'a> {
     /// It is read unit by unit.
     may_lack: bool,
     has_been_cut: bool,
+    /// Says that the scan has ended before this array does.
+    left_over: Option<String>,
     pub look_up: Option<LookUp>,
     pub texts: Option<Arc<TextNumbers>>,
 }
@@ -53,6 +55,7 @@ impl<'a> Beside<'a> {
             live: Live { phase: inputs.phase(), ..Live::default() },
             may_lack: false,
             has_been_cut: false,
+            left_over: None,
             look_up: None,
             texts: None,
         }
@@ -100,6 +103,15 @@ impl<'a> Beside<'a> {
                 (self.inputs.opener.array)(&self.path, options).map_err(|it| not_yet(&it))
             };
             self.live.cut = self.inputs.cut_beside((&*array, layout), main, self.may_lack, look)?;
+            if let Some(Cut { axis, len, .. }) = self.live.cut
+                && let own = array.info().shape[axis]
+                && own > len
+                && self.live.phase == Phase::Ended
+            {
+                let path = &self.path;
+                self.left_over =
+                    Some(format!("{path}: the scan has reached {len} of its {own} indices"));
+            }
         }
         Ok(self.live.cut.map(|it| it.axis))
     }
@@ -118,9 +130,11 @@ impl<'a> Beside<'a> {
     }
 
     /// For an aligned input: the end that its writer has not reached is absent.
-    pub(super) fn doubt_its_end(&mut self, array: &Selection) -> bool {
+    pub(super) fn doubt_its_end(&mut self, array: &Selection, main: &Selection) -> bool {
         let about = array.source.about();
-        let is_doubted = about.growth.is_being_written && self.live.phase != Phase::Running;
+        let is_doubted = about.growth.is_being_written
+            && self.live.phase != Phase::Running
+            && !self.inputs.is_said_to_be_written(&*main.source);
         self.live.item_axes = is_doubted.then(|| array.stored_signal_axes().len());
         is_doubted
     }
@@ -133,6 +147,7 @@ impl<'a> Beside<'a> {
         notes: &mut Notes,
     ) -> Result<Arc<dyn Source>> {
         self.cut_like(main, layout)?;
+        self.left_over.iter().for_each(|it| notes.warn(it.clone()));
         let mut source = self.open(None, notes)?;
         self.scan_shape = layout.scan_shape(main, &source.info().shape);
         if self.scan_shape.is_some() {

@@ -9,6 +9,7 @@ mod beside;
 mod budget;
 mod cache;
 mod converting;
+mod cutting;
 mod group_passes;
 mod groups;
 mod growing;
@@ -53,6 +54,7 @@ pub(super) use self::tail::Tail;
 pub(crate) use self::take::Narrowing;
 use super::description::values::Invalid;
 use super::formats::{hdf5, texts};
+use super::live::Live;
 use super::opening::without_slice;
 use super::views::slicing;
 use super::{
@@ -305,7 +307,12 @@ impl Inputs {
         let (live, scan_shape) = self.live_input();
         let scan_shape = scan_shape.as_deref();
         let options = OpenOptions { scan_shape, physical, live, ..self.open_options() };
-        self.open_noting(path, options, notes).map_err(|error| self.unless_early(error))
+        let input = self.open_noting(path, options, notes).map_err(|it| self.unless_early(it))?;
+        if !self.is_said_to_be_written(&*input) {
+            return Ok(input);
+        }
+        let live = Live { item_axes: None, ..live };
+        self.open_noting(path, OpenOptions { live, ..options }, notes)
     }
 
     fn open_noting(

@@ -225,7 +225,7 @@ impl<'i> Reading<'i> {
                 Some(axes) => tie(main, source, axes)?,
                 None => align(main, source)?,
             };
-            if beside.doubt_its_end(&selection) {
+            if beside.doubt_its_end(&selection, main) {
                 selection.source = beside.open(None, notes)?;
             }
             let open = |physical: Option<&[_]>, notes: &mut _| beside.open(physical, notes);

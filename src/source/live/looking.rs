@@ -1,33 +1,23 @@
 //! One look at a scan: how much of it is whole, and whether it has ended.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use xxhash_rust::xxh3::Xxh3;
-
-use super::ending::{frames_in_header, says_it_has_ended};
+use super::progress::{GRACE, Progress, Stamps};
 use super::series::Series;
+use super::single::Single;
 use super::written::first_marked;
-use super::{Growth, Keys, Live, Phase, whole_len};
-use crate::array::bytes_of;
+use super::{Keys, Live, Phase};
 use crate::error::{Error, ErrorKind, Result};
-use crate::h5::{self, WriterMark};
-use crate::source::formats::zarr;
 use crate::source::opening::without_slice;
-use crate::source::views::{check_scan, slicing};
-use crate::source::{ArrayPath, InputOptions, OpenOptions, Opening, Selection, Source};
+use crate::source::storage::cache::Shared;
+use crate::source::views::check_scan;
+use crate::source::{ArrayPath, InputOptions, Opening};
 
 /// A look that finds nothing new is followed by a rest of so many times its cost.
 const REST: u32 = 80;
 /// So many files are checked for changes during a rest.
 const MOST_WATCHED: usize = 16;
-/// How long all must be quiet before a sign of the end counts, if nothing is lacking, and if
-/// something is. A writer's flag can show before its last frames, and a file can be closed and reopened.
-const GRACE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
-/// In HDF5's older formats, the mark of a writer may have been left long ago.
-const STALE_MARK: Duration = Duration::from_secs(60);
 
 /// What a look at a scan has found.
 #[derive(Clone, Default)]
@@ -52,54 +42,8 @@ struct Memory {
     rests_until: Option<Instant>,
     /// Of all that shows the writer at work, with the time since which it has been the same.
     version: Option<(u64, Instant)>,
-    /// With its dataset, which can be slow to find.
-    named: Option<ArrayPath>,
-    /// What tells the input from another that has taken its name.
-    form: Option<(u64, Vec<usize>)>,
-    frames: usize,
-    has_seen_swmr: bool,
-    /// Its writer closes it between frames, so that is no sign of the end.
-    has_grown_closed: bool,
+    single: Single,
     series: Series,
-}
-
-/// The state of the input as it is stored, before a slice or `--scan-shape`.
-#[derive(Default)]
-pub(super) struct Progress {
-    /// Empty if nothing is there.
-    pub shape: Vec<usize>,
-    /// So many indices of its first axis are whole.
-    pub frames: usize,
-    pub planned: Option<usize>,
-    pub is_rewritten: bool,
-    /// The files that its writer is at.
-    pub files: Vec<PathBuf>,
-    /// Those in which further files will appear.
-    pub folders: Vec<PathBuf>,
-    pub obstacle: Option<Error>,
-    /// Its files are closed, and so it is over once they have been quiet for this long.
-    pub ends_after: Option<Duration>,
-    pub says_it_has_ended: Option<bool>,
-}
-
-/// The versions of some files.
-pub(super) struct Stamps {
-    pub digest: u64,
-    /// Since the latest change.
-    pub age: Duration,
-}
-
-impl Stamps {
-    pub(super) fn of(files: &[PathBuf]) -> Self {
-        let (mut hasher, mut latest) = (Xxh3::new(), UNIX_EPOCH);
-        for file in files.iter().filter_map(|it| it.metadata().ok()) {
-            let (seconds, nanoseconds) = (file.ctime().max(0) as u64, file.ctime_nsec() as u32);
-            hasher.update(bytes_of(&[file.ino(), file.len(), seconds, nanoseconds.into()]));
-            latest = latest.max(UNIX_EPOCH + Duration::new(seconds, nanoseconds));
-        }
-        let age = SystemTime::now().duration_since(latest).unwrap_or_default();
-        Self { digest: hasher.digest(), age }
-    }
 }
 
 fn cpu_time() -> Duration {
@@ -138,7 +82,7 @@ impl Look {
         let quiet = self.memory.version.map_or(Duration::ZERO, |it| it.1.elapsed());
         let found = match self.memory.series.look(&name, (options, &opening), quiet) {
             Some(found) => found,
-            None => self.memory.look_at_array(&name, options, &opening),
+            None => self.memory.single.look(&name, (options, &opening), quiet),
         };
         let mut progress = match found {
             Err(error) if error.kind() == ErrorKind::Usage => return Err(error),
@@ -151,7 +95,8 @@ impl Look {
         self.is_rewritten = progress.is_rewritten;
         let (before, mut is_full, mut lacks) = (self.whole, false, true);
         if !progress.shape.is_empty() {
-            lacks = progress.frames < progress.shape[0];
+            lacks =
+                progress.frames.min(progress.held_back.unwrap_or(usize::MAX)) < progress.shape[0];
             let (shape, planned) =
                 progress.as_input(slice.as_deref(), options.scan_shape.as_deref());
             let known = if self.is_rewritten { 0 } else { before.min(shape[0]) };
@@ -161,11 +106,7 @@ impl Look {
         }
 
         let stamps = Stamps::of(&progress.files);
-        let version = crate::source::storage::cache::Shared::id_of((
-            stamps.digest,
-            self.whole,
-            &progress.shape,
-        ));
+        let version = Shared::id_of((stamps.digest, self.whole, &progress.shape));
         self.has_moved = self.memory.version.is_none_or(|it| it.0 != version);
         let quiet = match self.memory.version {
             Some((_, since)) if !self.has_moved => since.elapsed(),
@@ -176,7 +117,9 @@ impl Look {
         self.memory.version = Some((version, since));
         let grace = GRACE[usize::from(lacks)];
         let is_said = progress.says_it_has_ended == Some(true) && quiet >= grace;
-        let is_closed = progress.ends_after.is_some_and(|it| quiet >= it);
+        // A file may be made and closed before its scan begins.
+        let has_begun = options.ready.is_none() || self.whole > 0 || progress.has_seen_swmr;
+        let is_closed = has_begun && progress.ends_after.is_some_and(|it| quiet >= it);
         self.has_ended = progress.obstacle.is_none() && (is_full || is_said || is_closed);
         self.obstacle = progress.obstacle;
         progress.files.truncate(MOST_WATCHED);
@@ -218,138 +161,4 @@ fn ready_len(
     // A chunk that is being written may not decode.
     let ready = masks.iter().map(|it| it.open().and_then(|it| first_marked(&it, known)));
     Ok(ready.map(|it| it.unwrap_or(known)).min().unwrap_or(0))
-}
-
-impl Progress {
-    /// The shape of what is whole of it as the job's input, and its planned length.
-    fn as_input(&self, slice: Option<&str>, scan: Option<&[isize]>) -> (Vec<usize>, Option<usize>) {
-        const FAR: usize = 1 << 40;
-        let (mut shape, mut planned) = (self.shape.clone(), self.planned);
-        shape[0] = self.frames;
-        if let Some(slice) = slice.map(|it| it.trim_end_matches("[...]")) {
-            let of_len = |len| {
-                let shape = [&[len], &self.shape[1..]].concat();
-                slicing::resolve_as("", slice, &shape, &Default::default()).ok()
-            };
-            match (of_len(self.frames), of_len(FAR)) {
-                (Some(now), Some(far))
-                    if far[0].step > 0 && !far[0].dropped && far[0].first < FAR / 2 =>
-                {
-                    let last = planned.and_then(of_len).unwrap_or(far);
-                    shape = now.iter().filter(|it| !it.dropped).map(|it| it.len).collect();
-                    planned = Some(last[0].len);
-                }
-                // What it takes depends on where the scan ends.
-                _ => return (vec![0], self.is_full().then_some(0)),
-            }
-        }
-        let Some((&first, rest)) = scan.and_then(<[_]>::split_first) else {
-            return (shape, planned);
-        };
-        let Ok(rest) = rest.iter().map(|&it| usize::try_from(it)).collect::<Result<Vec<_>, _>>()
-        else {
-            return (vec![0], self.is_full().then_some(0));
-        };
-        let row = rest.iter().fold(1, |row: usize, &len| row.saturating_mul(len));
-        let (rows, stated) = (shape[0] / row, usize::try_from(first).ok());
-        let planned = match planned {
-            Some(planned) if shape[0] >= planned => Some(rows),
-            _ => stated,
-        };
-        ([&[rows.min(stated.unwrap_or(rows))], &rest[..], &shape[1..]].concat(), planned)
-    }
-
-    fn is_full(&self) -> bool {
-        self.planned.is_some_and(|it| self.frames >= it)
-    }
-}
-
-/// Whether a program that is no SWMR writer may be at work on one of these HDF5 files.
-pub(super) fn has_plain_writer(files: &[PathBuf], quiet: Duration) -> bool {
-    quiet < STALE_MARK && files.iter().any(|it| h5::writer_mark(it) == WriterMark::Plain)
-}
-
-pub(super) fn files_of(array: &dyn Source) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    array.for_each_file(&mut |_, file| {
-        files.push(file.to_owned());
-        Ok(())
-    })?;
-    Ok(files)
-}
-
-impl Memory {
-    /// For an input that is no series of files.
-    fn look_at_array(
-        &mut self,
-        name: &ArrayPath,
-        options: &InputOptions,
-        opening: &Opening,
-    ) -> Result<Progress> {
-        let open =
-            |path| opening.open(path, OpenOptions { live: opening.live, ..Default::default() });
-        let named = self.named.take();
-        let array: Arc<dyn Source> = open(named.as_ref().unwrap_or(name))?;
-        let (info, about) = (array.info(), array.about());
-        let Growth { is_being_written, can_grow, mut planned } = about.growth;
-        self.named = (about.parts == 0).then(|| info.path.clone());
-        let Some((&len, item)) = info.shape.split_first() else {
-            return Err(Error::usage(format!("{name} has no axis to follow")));
-        };
-        let inode = Path::metadata(name.file()).map_or(0, |it| it.ino());
-        let form = self.form.replace((inode, item.to_vec()));
-        let is_rewritten = self.frames > 0 && (form != self.form || len < self.frames);
-        let known = if is_rewritten { 0 } else { self.frames };
-        let (files, mut folders) = (files_of(&*array)?, Vec::new());
-        let mut frames = whole_len(&*array, 0, known)?;
-        let says_it_has_ended = says_it_has_ended(options, &info.path);
-        let age = Stamps::of(&files[..files.len().min(MOST_WATCHED)]).age;
-        let mut ends_after = None;
-        match about.layout {
-            _ if name.is_list() => planned = Some(0),
-            "zarr" => {
-                let folder = zarr::folder_of(name.file(), info.path.dataset().unwrap_or("/"));
-                folders = vec![folder.join("c"), folder];
-            }
-            "mib" => planned = frames_in_header(name.file()),
-            "hdf5" if is_being_written => self.has_seen_swmr = true,
-            "hdf5" if says_it_has_ended == Some(true) => {}
-            "hdf5"
-                if has_plain_writer(
-                    &files,
-                    if says_it_has_ended.is_some() { Duration::ZERO } else { age },
-                ) =>
-            {
-                frames = known;
-            }
-            "hdf5" => {
-                let lacks_sources =
-                    Selection::whole(array.clone()).absences(false)?.missing_text().is_some();
-                self.has_grown_closed |= !self.has_seen_swmr && known > 0 && frames > known;
-                let is_awaited =
-                    frames == 0 || self.has_grown_closed || says_it_has_ended.is_some();
-                ends_after = match self.has_seen_swmr {
-                    _ if lacks_sources => None,
-                    true if files.len() == 1 => Some(Duration::ZERO),
-                    false if is_awaited => None,
-                    _ => Some(GRACE[usize::from(frames < len)]),
-                };
-            }
-            _ if can_grow => {}
-            // Such a file is written at once, and is of no use before.
-            _ => (frames, ends_after) = (0, about.shortfall.is_none().then_some(GRACE[0])),
-        }
-        self.frames = frames;
-        Ok(Progress {
-            shape: info.shape.clone(),
-            frames,
-            planned,
-            is_rewritten,
-            files,
-            folders,
-            obstacle: None,
-            ends_after,
-            says_it_has_ended,
-        })
-    }
 }

@@ -3,7 +3,9 @@
 mod ending;
 mod keys;
 mod looking;
+mod progress;
 mod series;
+mod single;
 mod written;
 
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::looking::{Progress, Stamps, files_of, has_plain_writer};
+use super::progress::{Progress, SETTLED, Stamps, files_of, has_plain_writer};
 use super::whole_len;
 use crate::error::Result;
 use crate::source::formats::hdf5::Master;
@@ -13,9 +13,8 @@ use crate::source::opening::is_pattern;
 use crate::source::views::{PartName, is_stacked, series_of};
 use crate::source::{ArrayPath, InputOptions, Join, Opening};
 
-/// A file is taken to be complete once it has not changed for so long.
-const SETTLED: Duration = Duration::from_millis(500);
-/// The same, where frames may yet come in between: after a gap in the numbers, or in a short file.
+/// A file counts only after so long where frames may yet come in between: after a gap in the
+/// numbers, or in a short file.
 const SETTLED_IN_DOUBT: Duration = Duration::from_secs(10);
 /// So many files after the complete ones are watched.
 const NEXT_FILES: usize = 4;
@@ -28,8 +27,8 @@ pub(super) struct Series {
     /// The name and length of the part after those, if any of it has been called whole.
     begun: Option<(ArrayPath, usize)>,
     join: Option<Join>,
-    /// The first part's dataset, its length, and its shape without the joined axis.
-    model: Option<(Option<String>, usize, Vec<usize>)>,
+    /// The first part's dataset, and its shape without the joined axis.
+    model: Option<(Option<String>, Vec<usize>)>,
 }
 
 #[derive(Clone)]
@@ -79,7 +78,13 @@ impl Series {
             Names { parts, has_gaps: false, is_of_master: true, counted: 0 }
         };
         if !self.is_start_of(&names.parts) {
-            (*self, progress.is_rewritten) = (Self { join: self.join, ..Self::default() }, true);
+            (*self, progress.is_rewritten) = (
+                Self {
+                    join: names.is_of_master.then_some(Join::Concat).or(opening.join),
+                    ..Self::default()
+                },
+                true,
+            );
         }
         // Under `--scan-shape`, a file that is lacking moves all later frames.
         let waits_for_gaps = names.has_gaps && options.scan_shape.is_some();
@@ -104,7 +109,7 @@ impl Series {
             }
         }
         progress.is_rewritten |= progress.frames < names.counted;
-        if let Some((_, _, item)) = &self.model {
+        if let Some((_, item)) = &self.model {
             progress.shape = [&[progress.frames], &item[..]].concat();
         }
         Some(Ok(progress))
@@ -139,20 +144,17 @@ impl Series {
         let part = self.open(name, opening)?;
         let (shape, growth, files) = (&part.info.shape, part.about.growth, files_of(&part)?);
         let stamps = Stamps::of(&files);
-        let is_stacked = is_stacked(&mut self.join, &part, self.model.as_ref().map(|it| &it.2[..]));
+        let (mut join, item) = (self.join, self.model.as_ref().map(|it| &it.1[..]));
+        let is_stacked = is_stacked(&mut join, &part, item);
         let len = if is_stacked { 1 } else { shape[0] };
-        let item = shape[usize::from(!is_stacked)..].to_vec();
-        let dataset = part.info.path.dataset().map(str::to_owned);
-        let first_len = self.model.get_or_insert((dataset, len, item)).1;
-
+        let first_len = self.complete.first().map_or(len, |it| it.end);
         let (whole, all) =
             if shape.is_empty() { (1, 1) } else { (whole_len(&part, 0, 0)?, shape[0]) };
         let is_hdf5 = part.about.layout == "hdf5";
         let may_be_short = !is_last && !is_hdf5 && len < first_len;
         let is_after_gap = names.has_gaps && progress.frames + len > names.counted;
         let wait = if is_after_gap || may_be_short { SETTLED_IN_DOUBT } else { SETTLED };
-        // A file server's clock may be ahead of this one.
-        let age = if stamps.age.is_zero() { quiet } else { stamps.age };
+        let age = stamps.age_or(quiet);
         let is_open = growth.is_being_written || is_hdf5 && has_plain_writer(&files, age);
         let is_complete = !is_open && whole == all && part.about.shortfall.is_none() && age >= wait;
         let grows_in_order = growth.is_being_written || growth.can_grow && !is_hdf5;
@@ -162,6 +164,12 @@ impl Series {
             false => 0,
         };
         progress.frames += counted;
+        // A stack that is partly copied may look like a single image.
+        if counted > 0 && self.model.is_none() {
+            let dataset = part.info.path.dataset().map(str::to_owned);
+            (self.join, self.model) =
+                (join, Some((dataset, shape[usize::from(!is_stacked)..].to_vec())));
+        }
         if is_complete && !is_last {
             let (name, end, stamps) = (name.path(), progress.frames, stamps.digest);
             Arc::make_mut(&mut self.complete).push(CompletePart { name, end, files, stamps });

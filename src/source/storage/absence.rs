@@ -42,6 +42,8 @@ pub(crate) struct Absences {
     pub(in crate::source) chunks_seen: usize,
     /// The format leaves out chunks of fill as a matter of course.
     pub(in crate::source) is_usual: bool,
+    /// Such chunks are not looked for.
+    pub(in crate::source) passes_over_usual: bool,
     /// The stored values that those chunks read as.
     pub(in crate::source) fills: Vec<Vec<u8>>,
     /// Something that was looked at is there.
@@ -54,6 +56,11 @@ pub(crate) struct Absences {
 impl Absences {
     pub(crate) fn thorough() -> Self {
         Self::default()
+    }
+
+    /// For a look at what a scan never wrote. A chunk of fill that its format leaves out is written.
+    pub(in crate::source) fn unwritten() -> Self {
+        Self { passes_over_usual: true, ..Self::default() }
     }
 
     /// For a look that tells whether anything is absent, and roughly how much.

@@ -405,7 +405,8 @@ impl Reader for Chunked {
     ) -> Result<()> {
         let cells = self.shape.iter().zip(&self.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
         let (all, written) = (cells.product(), self.store.written());
-        if [Written::All, Written::Count(all)].contains(&written) {
+        let is_passed_over = found.passes_over_usual && written == Written::AsNeeded;
+        if is_passed_over || [Written::All, Written::Count(all)].contains(&written) {
             found.has_written = true;
             return Ok(());
         }

@@ -74,6 +74,8 @@ pub(crate) struct ArrayLabels {
     /// value lies along no axis, and no view keeps it.
     pub coordinates: Vec<(Vec<usize>, AxisVariable)>,
     pub usid: Option<UsidInput>,
+    /// In a stored scan that is unfinished, the coordinates along its first axis.
+    pub growing: Vec<ArrayPath>,
     /// What has been left out, and why.
     pub warnings: Vec<String>,
 }
@@ -135,6 +137,7 @@ impl ArrayLabels {
             names: self.names.iter().filter_map(name).collect(),
             coordinates: self.coordinates.iter().filter_map(coordinate).collect(),
             usid: self.usid.as_ref().and_then(|usid| usid.through(view)),
+            growing: Vec::new(),
             warnings: self.warnings.clone(),
         }
     }

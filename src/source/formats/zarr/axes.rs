@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 use crate::source::description::axes::{
     AXIS_ATTRIBUTES, ArrayLabels, AxisValues, AxisVariable, NamedAxis, Packing, Warnings, along,
-    hyperspy_axis, in_rising_order, open_numbers,
+    hyperspy_axis, in_rising_order, open_numbers, so_far,
 };
 
 type Convention = fn(&[usize], &Path) -> Result<Vec<NamedAxis>>;
@@ -23,12 +23,35 @@ pub(super) fn labels(
     shape: &[usize],
     warnings: &Warnings,
 ) -> Result<ArrayLabels> {
+    labels_of(path, shape, warnings, false)
+}
+
+/// The same, for a scan that is unfinished. Its coordinates may be ahead of it, or behind.
+pub(super) fn labels_so_far(
+    path: &ArrayPath,
+    shape: &[usize],
+    warnings: &Warnings,
+) -> Result<ArrayLabels> {
+    let mut labels = labels_of(path, shape, warnings, true)?;
+    let folder = folder_of(path.file(), path.dataset().unwrap_or("/"));
+    let along_first = labels.coordinates.iter().filter(|(axes, _)| axes.first() == Some(&0));
+    let folders = along_first.filter_map(|(_, it)| find_coordinate(&folder, &it.name));
+    labels.growing = folders.map(ArrayPath::from).collect();
+    Ok(labels)
+}
+
+fn labels_of(
+    path: &ArrayPath,
+    shape: &[usize],
+    warnings: &Warnings,
+    is_growing: bool,
+) -> Result<ArrayLabels> {
     let folder = folder_of(path.file(), path.dataset().unwrap_or("/"));
     let own = attributes(&folder)?;
     let names = warnings.or_warn("dimension names", dimension_names(&folder)).unwrap_or_default();
     let axis = |(axis, name): (usize, &Option<String>)| {
         let coordinate = name.as_ref().and_then(|name| {
-            let found = own_coordinate(&folder, name, shape[axis]);
+            let found = own_coordinate(&folder, name, shape[axis], is_growing && axis == 0);
             warnings.or_warn(&format!("axis '{name}'"), found)?
         });
         NamedAxis { name: name.clone(), variables: Vec::from_iter(coordinate) }
@@ -47,7 +70,7 @@ pub(super) fn labels(
     let mut labels = ArrayLabels { units, long_name, ..ArrayLabels::of_axes(axes) };
     for name in text(&own, "coordinates").unwrap_or_default().split_whitespace() {
         if labels.coordinates.iter().all(|(_, known)| known.name != name) {
-            let found = further_coordinate(&folder, name, &names, shape);
+            let found = further_coordinate(&folder, name, &names, shape, is_growing);
             labels
                 .coordinates
                 .extend(warnings.or_warn(&format!("coordinate '{name}'"), found).flatten());
@@ -102,12 +125,17 @@ fn find_coordinate(array: &Path, name: &str) -> Option<PathBuf> {
     groups.map(|group| group.join(name)).find(|it| !matches!(ZarrMetadata::read(it), Ok(None)))
 }
 
-fn own_coordinate(array: &Path, name: &str, len: usize) -> Result<Option<AxisVariable>> {
+fn own_coordinate(
+    array: &Path,
+    name: &str,
+    len: usize,
+    is_growing: bool,
+) -> Result<Option<AxisVariable>> {
     let Some(folder) = find_coordinate(array, name) else { return Ok(None) };
     if dimension_names(&folder)?.iter().flatten().any(|own| own != name) {
         return Err(Error::input("the array of that name lies along another axis"));
     }
-    variable(&folder, name, values_along(&folder, len)?).map(Some)
+    variable(&folder, name, values_along(&folder, len, is_growing)?).map(Some)
 }
 
 /// One that the attribute `coordinates` names. `None` for a single value that is neither a number nor a label.
@@ -116,6 +144,7 @@ fn further_coordinate(
     name: &str,
     dimensions: &[Option<String>],
     shape: &[usize],
+    is_growing: bool,
 ) -> Result<Option<(Vec<usize>, AxisVariable)>> {
     let folder =
         find_coordinate(array, name).ok_or_else(|| Error::input("there is no such array"))?;
@@ -130,18 +159,25 @@ fn further_coordinate(
                 _ => return Ok(None),
             },
         },
-        [axis] => (axes, values_along(&folder, shape[axis])?),
+        [axis] => (axes, values_along(&folder, shape[axis], is_growing && axis == 0)?),
         _ => {
-            let (axes, numbers) = in_rising_order(&axes, numbers(&folder)?, shape)?;
+            let mut numbers = numbers(&folder)?;
+            if is_growing && axes[0] == 0 {
+                numbers = so_far(numbers, shape[0]);
+            }
+            let (axes, numbers) = in_rising_order(&axes, numbers, shape)?;
             (axes, AxisValues::Numbers(numbers))
         }
     };
     Ok(Some((axes, variable(&folder, name, values)?)))
 }
 
-fn values_along(folder: &Path, len: usize) -> Result<AxisValues> {
+fn values_along(folder: &Path, len: usize, is_growing: bool) -> Result<AxisValues> {
     match read_labels(folder, &[len])? {
         Some(labels) => Ok(AxisValues::Labels(labels)),
+        None if is_growing => {
+            along(so_far(numbers(folder)?, len), len, false).map(AxisValues::Numbers)
+        }
         None => along(numbers(folder)?, len, false).map(AxisValues::Numbers),
     }
 }

@@ -97,7 +97,8 @@ fn open_array(
         move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
     let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
     let declared = declared::declared(&folder, &metadata);
-    let description = ArrayDescription::of_file(declared, &path, &shape, axes::labels);
+    let labels = if live.phase == Phase::Unfollowed { axes::labels } else { axes::labels_so_far };
+    let description = ArrayDescription::of_file(declared, &path, &shape, labels);
     let about = SourceMetadata {
         layout: "zarr",
         is_image: shape.len() == 2,

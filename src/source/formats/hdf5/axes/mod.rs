@@ -6,6 +6,8 @@ mod hyperspy;
 mod nexus;
 mod usid;
 
+use std::cell::RefCell;
+
 use hdf5::{Dataset, Location};
 
 use super::listing::{name_attribute, text_attribute};
@@ -31,6 +33,8 @@ struct DatasetInGroup<'a> {
     parent: FoundGroup,
     /// Its coordinates may be ahead of it along its first axis, or behind.
     is_growing: bool,
+    /// Those that have been read.
+    growing: RefCell<Vec<ArrayPath>>,
 }
 
 pub(super) fn labels(
@@ -69,7 +73,7 @@ fn labels_of(input: DatasetInGroup<'_>) -> Result<ArrayLabels> {
         ..ArrayLabels::of_axes(axes)
     };
     coordinates::add_further(&input, &mut labels);
-    Ok(labels)
+    Ok(ArrayLabels { growing: input.growing.take(), ..labels })
 }
 
 fn dimension_scales(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
@@ -145,7 +149,7 @@ impl<'a> DatasetInGroup<'a> {
         if !whole_shape.starts_with(&shape) {
             return Err(Error::input("its shape has changed"));
         }
-        Ok(Self { warnings, found, name, shape, parent, is_growing })
+        Ok(Self { warnings, found, name, shape, parent, is_growing, growing: RefCell::default() })
     }
 
     /// The numbers of a dataset that lies along these axes.
@@ -159,6 +163,7 @@ impl<'a> DatasetInGroup<'a> {
         if !self.is_growing || axes.first() != Some(&0) {
             return Ok(numbers);
         }
+        self.growing.borrow_mut().push(path_of(found)?);
         // Only a list of fixed size can be told to have the edges of bins.
         let are_edges = allow_edges
             && numbers.shape == [self.shape[0] + 1]
