@@ -14,7 +14,7 @@ use crate::{Absent, ArrayPath, Compression, Job, Join, Merge, Program, ValueKind
 const LINE: &str = "run bin --factor 2,3 data/in.h5::/a -o out.h5 --signal-axes -2,-1 --select 0:4 \
     --mask masks/m.npy --by time.month --join stack --scan-shape 2x-1 --absent skip --values stored \
     --take ::/hits \
-    --signal-mask s.h5::/m --invalid max --invalid -1 --flags ::/flags --unit-size 5 --threads 2 \
+    --signal-mask s.h5::/m --invalid max --invalid -1 --flags ::/flags --ready ::/keys --unit-size 5 --threads 2 \
     --max-memory 4G --memory-multiplier 1.5 --time-limit 1:30:00 --unit-time-limit 0.25 \
     --scratch tmp --no-reslice --checkpoint-interval 2m --merge both --compression zstd:7 \
     --follow --idle 2m --chunks 1,-1 --single-writer --delete-shards --overwrite --keep-going --retry-failed \
@@ -30,6 +30,7 @@ const DATA: &str = r#"{"goal": "run", "each": false, "steps": [
     "mask": "masks/m.npy", "by": "time.month", "take": "::/hits",
     "join": "stack", "scan_shape": [2, -1], "absent": "skip",
     "values": "stored", "signal_mask": "s.h5::/m", "invalid": ["max", -1], "flags": "::/flags",
+    "ready": "::/keys",
     "unit_size": 5, "threads": 2, "max_memory": "4G", "memory_multiplier": 1.5, "time_limit": 5400,
     "unit_time_limit": 0.25, "scratch": "tmp", "no_reslice": true, "checkpoint_interval": "2m",
     "follow": true, "idle": "2m",
@@ -56,6 +57,7 @@ fn built() -> Job<'static> {
         .invalid("max")
         .invalid(-1)
         .flags("::/flags")
+        .ready("::/keys")
         .unit_size(5)
         .threads(2)
         .max_memory(4 << 30)

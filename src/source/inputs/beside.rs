@@ -6,7 +6,7 @@ use std::sync::Arc;
 use log::Level;
 
 use super::alignment::{ExpectedAxes, fit};
-use super::growing::may_lie_along_first;
+use super::cutting::may_lie_along_first;
 use super::reads::Notes;
 use super::{Inputs, STEM};
 use crate::error::{Error, Result};
