@@ -39,7 +39,7 @@ class Update(Scenario):
         assert self.output.exists() or list(self.folder.glob(".shardwise-*-replaced.zarr"))
         for path in [self.output, Path(f"{self.output}.shards/virtual.h5")]:
             assert not path.exists() or bits(path) in (self.old, self.expected)
-        run("status", self.output)
+        run("verify", self.output)
 
     def check_finished(self):
         assert bits(self.output) == bits(f"{self.output}.shards/virtual.h5") == self.expected

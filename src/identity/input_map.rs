@@ -143,7 +143,8 @@ impl InputMap {
             }
         }
         drop(axes);
-        let then = Selection::new(main.source.clone(), old.selection.clone(), main.is_signal.clone());
+        let then =
+            Selection::new(main.source.clone(), old.selection.clone(), main.is_signal.clone());
         (first_values(&then) == version.first_values).then(|| vec![map])
     }
 }

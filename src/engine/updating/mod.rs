@@ -20,6 +20,7 @@ use crate::output::format::NEWEST_FORMAT;
 use crate::output::resume::check_monolithic_is_replaceable;
 use crate::output::updates::Updates;
 use crate::output::{Manifest, OutputPaths, Record, StoredJob, slabs};
+use crate::source::Sight;
 
 pub(super) enum Decision {
     /// There is nothing of ours to update, or a retry is asked for.
@@ -75,9 +76,9 @@ impl Updater<'_, '_, '_> {
             (why, is_same, is_lazy) = (change, false, true);
         }
         let refinishes = self.has_new_finish(old);
-        let obstacle = self.obstacle(&stored);
+        let was = self.obstacle(&stored).map_or_else(|| self.earlier_inputs(old), Err);
         let needs_look = refinishes || !is_lazy && self.has_other_files(old);
-        if is_same && (!needs_look || obstacle.is_some()) {
+        if is_same && (!needs_look || was.is_err()) {
             let mailbox = &mut self.ranks.own.mailbox;
             return Ok(match samples::check(mailbox, (job, options), (paths, old))? {
                 Verdict::Differs(how) => self.afresh(old, how),
@@ -89,11 +90,9 @@ impl Updater<'_, '_, '_> {
         } else if !changes.are_of_inputs() {
             return Ok(self.afresh(old, why));
         }
-        let was = match (obstacle, self.earlier_inputs(old)) {
-            (None, Ok(was)) => was,
-            (Some(obstacle), _) | (_, Err(obstacle)) => {
-                return Ok(self.afresh(old, format!("{why}, and {obstacle}")));
-            }
+        let was = match was {
+            Ok(was) => was,
+            Err(obstacle) => return Ok(self.afresh(old, format!("{why}, and {obstacle}"))),
         };
         let trust = match old.updates.as_ref().is_some_and(|it| it.is_unchecked) {
             _ if is_lazy => Trust::Nothing,
@@ -214,15 +213,15 @@ impl Updater<'_, '_, '_> {
         }
         let sampled = &Manifest { provenance: old.provenance.clone(), ..new.clone() };
         let mailbox = &mut self.ranks.own.mailbox;
+        // Those have their versions or their code in the identity.
+        let is_known = samples::is_built_in(job) || job.declared.is_interpreted;
         Ok(match samples::check(mailbox, (job, options), (self.paths, sampled))? {
             Verdict::Differs(how) => Some(how),
-            Verdict::Unknown if !samples::is_of_this_build(old) && !job.declared.is_interpreted => {
+            Verdict::Unknown if !is_known && !samples::is_of_this_build(old) => {
                 Some("the program is another build, and no sample vouches for its hook".to_owned())
             }
             // The samples have made the hook show what it looks at, which such a job has not noted.
-            _ if old.updates.is_none()
-                && job.inputs.seen.sight() == crate::source::Sight::Extent =>
-            {
+            _ if old.updates.is_none() && job.inputs.seen.sight() == Sight::Extent => {
                 Some("the process looks at the extent of the scan".to_owned())
             }
             Verdict::Same | Verdict::Unknown => None,
