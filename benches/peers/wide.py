@@ -11,6 +11,7 @@ from typing import Any
 import grouping
 import shardwise as sw
 import taking
+import updating
 import wide_jobs as jobs
 import wide_kernels as kernels
 from peers import Array
@@ -175,6 +176,8 @@ TARGETS |= grouping.TARGETS
 RACES |= quantiles.RACES
 TARGETS |= quantiles.TARGETS
 RACES |= taking.RACES
+RACES |= updating.RACES
+TARGETS |= updating.TARGETS
 
 
 def row(name: str, bench: Bench) -> list[str]:

@@ -85,8 +85,11 @@ class Race:
     is_ours_warm: bool = False
     written: dict[str, int] = field(default_factory=dict)
 
+    def prepare(self, name: str, output: Path) -> None:
+        """Does what must come before a contestant's turn, and is not timed."""
+
     def turn(self, bench: Bench, name: str, job: Job) -> float:
-        output = bench.fresh(name).with_name(self.output)
+        self.prepare(name, output := bench.fresh(name).with_name(self.output))
         before, start = bytes_written(), time.perf_counter()
         job(output)
         seconds = time.perf_counter() - start

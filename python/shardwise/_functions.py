@@ -106,7 +106,7 @@ def map(
         edge: What a halo has beyond the array: "reflect" (the default), "nearest" or a number.
         setup: It is called once in each worker, and returns a dict of further keywords for the
             function, such as a model. The function may change those, and nothing puts them back.
-        **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `overwrite=True`.
+        **options: Those of `run`, such as `signal_axes=(-2, -1)`, `workers=4` or `update=True`.
     """
     if not callable(function):
         raise UsageError(f"map takes a function first, not {function!r}; for a process, use run")
@@ -152,6 +152,8 @@ def run(
     `select=numpy.s_[:10]`, `max_memory="4G"`, `keep_going=True`, `overwrite=True`. There are also:
 
     Args:
+        update: Make the output match this call, and compute only what has changed. With it, a
+            cell resumes, takes in new data, and starts afresh after an edit of the hook.
         by: Labels, for each of which every reduction is kept, along a new first axis: an array or a
             list over the positions, a coordinate's name, or a part of a time, such as "time.month".
         workers: The number of processes. The default for Python code is the cores, and 0 runs it

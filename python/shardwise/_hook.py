@@ -119,8 +119,10 @@ class Hook:
         # What `setup` assigns stays out of the user's own object, and so out of the next run.
         process = copy.copy(self.process)
         plan = Plan(lent, seen := Seen(record), self._uses_masks)
-        seed, hook = plan._request("seed")
-        seeds = _seeds.Seeds(f"{seed or self.seed} {hook}", self.seed)
+        seed, hook, is_updated = plan._request("seed")
+        # To watch the generators takes longer than many a hook, so only an update pays for it.
+        on_draw = seen.note_place if is_updated else None
+        seeds = _seeds.Seeds(f"{seed or self.seed} {hook}", self.seed, on_draw)
         arguments = OwnArguments(process, isinstance(process, Map))
         _opened_files.watch()
         with seeds.at("setup"):
@@ -165,7 +167,7 @@ class State:
 
     def _compute(self, place: str, mask: bytes | None, lent: "LentUnit") -> dict[str, object]:
         unit = Unit(place, mask, lent, self._validity, self._seen)
-        with self._seeds.at(unit._coordinates(0), self._seen.note_place):
+        with self._seeds.at(unit._coordinates(0)):
             self._run(unit._compute, self._process.unit_computation)
             if unit._has_lost_valid_values():
                 unit = Unit(place, mask, lent, self._validity, self._seen)

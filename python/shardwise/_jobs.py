@@ -17,6 +17,7 @@ from ._errors import Error, UsageError
 from ._inputs import Arrays
 from ._lazy_reads import MUST_BE_COPIED
 from ._old_digests import may_hold_old_job
+from ._overwrite import replaces
 from ._results import Result
 from ._shared_arguments import sharing_arguments
 from ._stops import STOPPED_STATUS, Stops
@@ -106,13 +107,13 @@ def _with_arrays(
             # 0.2.0 kept no labels, and its job goes on without them.
             copies_lazy, labelled = True, ending
         elif refusal and MUST_BE_COPIED in refusal["message"]:
-            if not (is_new or options.get("overwrite")):
+            if not (is_new or replaces(options)):
                 refusal["message"] += "; overwrite=True starts again with a copy"
                 return ending
             copies_lazy = True
             if _trials.is_of_trial(output):
                 _trials.discard_results(output, comm)
-            else:
+            elif not replaces(options):
                 options = {**options, "overwrite": True}
         elif refusal and arrays.reads_in_place and (may_match or options.get("each")):
             copies_lazy = True

@@ -1,4 +1,4 @@
-"""Keeps `overwrite=True` from replacing a file that one of the job's arrays is read from.
+"""Keeps `overwrite` and `update` from replacing a file that one of the job's arrays is read from.
 
 The engine checks the files that it reads itself, but a lazy array may read others. No one
 sign gives away every source, so there are three: what the objects hold, what this process has open,
@@ -38,13 +38,19 @@ _LEAVES = (int, float, bytes, np.generic, type, ModuleType, CodeType, FrameType)
 _SHARED = ("asyncio", "distributed", "logging", "threading")
 
 
+def replaces(options: dict[str, Any]) -> bool:
+    """Whether the job may replace what is at its output."""
+    names = ("overwrite", "update", "follow")
+    return any(options.get(name) or options.get(f"sw_{name}") for name in names)
+
+
 class Guard:
-    """Without `overwrite`, or without anything to replace, it does nothing."""
+    """Without such an option, or without anything to replace, it does nothing."""
 
     def __init__(
         self, output: str | None, input: object, options: dict[str, Any], comm: Any
     ) -> None:
-        self._is_on = bool(output and (options.get("overwrite") or options.get("sw_overwrite")))
+        self._is_on = bool(output and replaces(options))
         self._comm, self._output = comm, output
         self._outputs: list[str] = []
         if output and self._is_on and (comm is None or comm.rank == 0):

@@ -51,7 +51,11 @@ class StoredResults(Mapping[str, "ResultArray"]):
     def _stored(self) -> _native.Results:
         if "_description" in vars(self):
             return _native.Results.described(self.path, self._description)
-        return _native.Results(self.path)
+        stored = _native.Results(self.path)
+        is_other = json.loads(stored.description())["revision"] != self._status.get("revision")
+        if is_other and not self._status.get("following"):
+            raise RefusedError(f"{self.path} has been overwritten or updated since it was opened")
+        return stored
 
     @cached_property
     def _description(self) -> str:

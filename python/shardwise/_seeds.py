@@ -36,42 +36,41 @@ def draw() -> str:
 
 class Seeds:
     """`seed` is what `draw` gave, and then what tells this hook from the job's others. It is not
-    the `offered` one if the job is a stored one."""
+    the `offered` one if the job is a stored one. `on_draw` is called once a unit has used any."""
 
-    def __init__(self, seed: str, offered: str = "") -> None:
+    def __init__(
+        self, seed: str, offered: str = "", on_draw: Callable[[], None] | None = None
+    ) -> None:
         *self._words, self._hook = seed.split(" ", 3)
         pairs = enumerate(zip(self._words, offered.split(), strict=False))
         self._replaced = {number for number, (word, own) in pairs if word != own}
-        self._calls, self._has_drawn = 0, False
+        self._calls, self._on_draw = 0, on_draw
 
-    def at(
-        self, place: object, on_draw: Callable[[], None] | None = None
-    ) -> AbstractContextManager[None]:
-        """Seeds the generators for the block. `on_draw` is called after the first that uses any."""
+    def at(self, place: object) -> AbstractContextManager[None]:
+        """Seeds the generators for the block. The place of a unit is a tuple."""
         generators, ending = _generators(), f" {self._hook} {place}"
         for it in generators:
             it.seed(bytes.fromhex(_native.digest((self._words[it.word] + ending).encode())))
         self._calls += 1
-        replaced = self._replaced if self._calls <= _MOST_WATCHED else set()
-        if on_draw is None or self._has_drawn:
-            generators, on_draw = [it for it in generators if it.word in replaced], None
-        return self._noting_draws(generators, replaced, on_draw) if generators else _UNWATCHED
+        if self._on_draw and isinstance(place, tuple):
+            return self._noting_draws(generators, is_unit=True)
+        if not self._replaced or self._calls > _MOST_WATCHED:
+            return _UNWATCHED
+        return self._noting_draws([it for it in generators if it.word in self._replaced], False)
 
     @contextmanager
-    def _noting_draws(
-        self, watched: list[_Generator], replaced: set[int], on_draw: Callable[[], None] | None
-    ) -> Iterator[None]:
+    def _noting_draws(self, watched: list[_Generator], is_unit: bool) -> Iterator[None]:
         before = _states(watched)
         try:
             yield
         finally:
             states = zip(watched, before, _states(watched), strict=True)
             used = {it.word for it, was, now in states if was != now}
-            if used & replaced:
+            if used & self._replaced:
                 _native.note_drawn()
-            if used and on_draw:
-                self._has_drawn = True
-                on_draw()
+            if used and is_unit and self._on_draw:
+                self._on_draw()
+                self._on_draw = None
 
 
 @contextmanager

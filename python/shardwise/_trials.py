@@ -21,6 +21,7 @@ from ._errors import FileError, UsageError
 _NO_OUTPUT = "shardwise-no-output-"
 _NEEDING_AN_OUTPUT = (
     "overwrite",
+    "update",
     "retry_failed",
     "merge",
     "delete_shards",

@@ -100,7 +100,7 @@ impl Results {
     /// Of a follower's results, those for each position stay the same while the scan grows.
     fn is_still_in(&self, files: &ResultFiles<'_>, path: &str, shape: &[usize]) -> bool {
         let described = &self.description["arrays"][path]["shape"];
-        if !self.is_live() || self.description["revision"] == json!(revision_of(files.manifest)) {
+        if !self.is_live() || self.description["revision"] == json!(files.manifest.revision()) {
             return *described == json!(shape);
         }
         let was: Vec<usize> = serde_json::from_value(described.clone()).unwrap_or_default();
@@ -128,7 +128,7 @@ impl Results {
     }
 
     fn is_own(&self, manifest: &Manifest) -> bool {
-        self.description["generation"] == manifest.generation
+        self.description["generation"] == version_of(manifest)
             || self.is_live() && self.description["origin"] == json!(manifest.origin())
     }
 
@@ -137,10 +137,10 @@ impl Results {
             return Ok(());
         }
         let output = self.output.display();
-        Err(Error::refused(format!("{output} has been overwritten since it was opened")))
+        Err(Error::refused(format!("{output} has been overwritten or updated since it was opened")))
     }
 
-    /// Refuses a job that has been overwritten since it was opened.
+    /// Refuses a job that has been overwritten or updated since it was opened.
     pub fn check_is_current(&self) -> Result<()> {
         ResultFiles::with(&self.output, |files| self.check(files))
     }
@@ -297,16 +297,17 @@ impl Results {
     }
 }
 
+/// An update may keep a job's generation.
+fn version_of(manifest: &Manifest) -> String {
+    format!("{}{}", manifest.generation, manifest.revision().unwrap_or_default())
+}
+
 fn in_numpy_type((dtype, stored): (DType, Buffer)) -> Result<Vec<u8>> {
     if dtype == dtype.in_numpy() || stored.is_empty() {
         return Ok(stored.to_vec());
     }
     let mut converted = Buffer::zeroed(stored.len() / dtype.size() * dtype.in_numpy().size());
     convert(dtype, &stored, dtype.in_numpy(), &mut converted).map(|()| converted.to_vec())
-}
-
-fn revision_of(manifest: &Manifest) -> Option<&str> {
-    manifest.updates.as_ref().map(|it| &*it.revision)
 }
 
 /// What these files say otherwise than a status of their job may, which is of the round under way.
@@ -363,9 +364,9 @@ fn describe(files: &ResultFiles<'_>) -> Value {
         })
     };
     json!({
-        "generation": files.manifest.generation,
+        "generation": version_of(files.manifest),
         "origin": files.manifest.origin().filter(|_| files.manifest.is_live()),
-        "revision": revision_of(files.manifest),
+        "revision": files.manifest.revision(),
         "status_of_round": status_of_round(files),
         "is_merged": files.unmerged().is_none(),
         "has_totals": files.has_totals(),

@@ -145,6 +145,8 @@ impl<'p> Job<'p> {
         delete_shards(delete: bool) => delete_shards = delete;
         /// Discards earlier results at the output, and starts afresh.
         overwrite(overwrite: bool) => overwrite = overwrite;
+        /// Makes the output match the job: it keeps all that is still right, and computes the rest.
+        update(update: bool) => update = update;
         /// Follows a scan while it is written: it waits for the input, and updates the output as
         /// more becomes whole, until the scan ends.
         follow(follow: bool) => follow = follow;

@@ -335,6 +335,7 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             stage: self.stage.clone(),
             earlier: later.map(|it| it.passes.steps.clone()).unwrap_or_default(),
             stored_format: stored.as_ref().map(|it| it.format),
+            is_updated: options.update || stored.as_ref().is_some_and(Manifest::notes_inputs),
             stored_reductions: stored
                 .into_iter()
                 .flat_map(|it| it.layout.reductions)

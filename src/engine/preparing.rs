@@ -27,6 +27,7 @@ pub(super) struct PassSpec {
     /// The names of the reductions of the job that is being resumed.
     pub stored_reductions: Vec<String>,
     pub stored_format: Option<u64>,
+    pub is_updated: bool,
     pub seed: String,
 }
 
@@ -69,6 +70,7 @@ pub(super) fn on_this_rank<'a>(
         chunks: options.chunks.clone(),
         stored_reductions,
         stored_format: pass.stored_format,
+        is_updated: pass.is_updated,
     };
     let mut inputs = Inputs::open(&options.input, &stage.signal_axes(), opening.into(), output)?;
     inputs.earlier_passes = paths.map(|paths| EarlierPasses {

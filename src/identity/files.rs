@@ -215,6 +215,11 @@ impl Origin {
         digest.bytes().all(|it| it.is_ascii_hexdigit()).then_some(digest)
     }
 
+    /// Such a copy has no values, and its digest stands only for how the array is built.
+    pub(super) fn is_lazy(&self) -> bool {
+        self.place.rsplit('/').next().is_some_and(|name| name.contains("-lazy"))
+    }
+
     pub(super) fn with_files_of(source: &dyn Source) -> Result<(Files, Self)> {
         let (mut chosen, mut stride) = (Vec::<PathBuf>::new(), 1);
         let files = Files::list(source, usize::MAX, |number, path| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::describe::first_values;
-use super::{Files, Identity};
+use super::{Files, Identity, InputVersion, Origin};
 use crate::error::Result;
 use crate::process::Declaration;
 use crate::source::{AxisSlice, PartVersion, Selection, lineage_of, version_of_files};
@@ -56,10 +56,16 @@ impl InputMap {
         // The hook of whole series applies these itself.
         let within = declared.series.as_ref().map(|_| (&computation.labels, computation.mask));
         let shared = (short_digest(&within), short_digest(&computation.values));
-        declared.read_inputs().map(|it| Self::of(declared, &it.selection, shared)).collect()
+        let versions = &own.stages.last().expect("it has a stage").versions;
+        let inputs = declared.read_inputs().zip(&versions.inputs);
+        inputs.map(|(it, own)| Self::of(declared, (&it.selection, own), shared)).collect()
     }
 
-    fn of(declared: &Declaration, input: &Selection, shared: (u64, u64)) -> Result<Self> {
+    fn of(
+        declared: &Declaration,
+        (input, own): (&Selection, &InputVersion),
+        shared: (u64, u64),
+    ) -> Result<Self> {
         let main = declared.main().expect("the job's own input comes first");
         let of_grid = |array: &Selection, axis: usize| match declared.has_blocks() {
             true => Some(axis),
@@ -85,17 +91,26 @@ impl InputMap {
         }
         let (info, about) = (source.info(), source.about());
         let signal = Vec::from_iter(others.iter().zip(&input.is_signal).filter(|it| *it.1));
+        // The Python package saves an array anew for each call, under a name for its contents.
+        let origin = own.origin.as_ref();
+        let copy = origin.and_then(Origin::copied_array);
+        let files = || match copy {
+            Some(name) if !origin.is_some_and(Origin::is_lazy) => {
+                Ok(short_digest(&(name, &own.files)))
+            }
+            _ => version_of_files(source),
+        };
         let whole = match has_parts {
             true => None,
             false => Some((
-                (version_of_files(source)?, &info.shape, info.path.dataset()),
+                (files()?, &info.shape, info.path.dataset()),
                 (&about.slice, &about.rearranged),
             )),
         };
         Ok(Self {
             measurement: short_digest(&(signal, shared.0)),
             version: short_digest(&(&others, input.take(), whole, shared.1)),
-            lineage: lineage_of(source.first_file()),
+            lineage: copy.map_or_else(|| lineage_of(source.first_file()), |it| short_digest(&it)),
             len: info.shape.iter().product(),
             axes,
         })

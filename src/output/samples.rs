@@ -17,6 +17,7 @@ use super::{Manifest, OutputPaths, Record, checked_json};
 use crate::array::Region;
 use crate::error::{Context, Error, Result};
 use crate::process::observed::{MOST_OPENED_FILES, OpenedFile};
+use crate::source::Sight;
 
 const SAMPLES: &str = "samples.jsonl";
 /// The most calls that a pass or stage takes over from those before it.
@@ -28,6 +29,8 @@ pub(crate) enum Sample {
     Call(CallSample),
     Finish(FinishSample),
     File(OpenedFile),
+    /// What the hook has looked at, in a job that does not note that for each unit.
+    Sight(Sight),
 }
 
 /// What `finish` gave.
@@ -81,6 +84,7 @@ impl Sample {
                     && (files < MOST_OPENED_FILES
                         || all.iter().any(|it| matches!(it, Self::File(it) if it.path == new.path)))
             }
+            Self::Sight(_) => !all.contains(&self),
             Self::Finish(_) => {
                 all.retain(|it| !matches!(it, Self::Finish(_)));
                 true
@@ -124,7 +128,7 @@ impl Manifest {
         let mut calls = 0..MOST_INHERITED;
         self.samples.retain(|sample| match sample {
             Sample::Call(_) => calls.next().is_some(),
-            Sample::Finish(_) => false,
+            Sample::Finish(_) | Sample::Sight(_) => false,
             Sample::File(_) => true,
         });
     }

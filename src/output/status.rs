@@ -109,6 +109,9 @@ pub struct Status {
     /// The merged files that are known to be damaged, which the next run makes again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) damaged_files: Vec<PathBuf>,
+    /// Stands for the inputs of the last update, if there was one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) revision: Option<String>,
     /// What each shard holds.
     pub shards: Vec<ShardStatus>,
 }
@@ -247,6 +250,7 @@ impl Status {
             resliced_slabs: None,
             virtual_file: None,
             damaged_files: Vec::new(),
+            revision: None,
             shards: Vec::new(),
         }
     }
@@ -303,6 +307,7 @@ impl Status {
             failed_earlier,
             failures: earlier.chain(failures).collect(),
             stopped_early: manifest.provenance.stopped_early.clone(),
+            revision: manifest.revision().map(str::to_owned),
             following: manifest.is_live(),
             ..Self::empty(manifest.provenance.process.clone())
         }

@@ -69,6 +69,11 @@ impl Manifest {
         self.updates.is_some() && self.finished_passes() == 0
     }
 
+    /// It changes whenever an update has put other results in place of the job's.
+    pub(crate) fn revision(&self) -> Option<&str> {
+        self.updates.as_ref().map(|it| &*it.revision)
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         self.updates.as_ref().is_some_and(|it| it.is_live)
     }

@@ -10,6 +10,7 @@ mod read_array;
 mod rows;
 mod signals;
 mod ties;
+mod updates;
 mod values;
 
 use std::path::PathBuf;

@@ -248,6 +248,7 @@ impl<'p> SliceRun<'p> {
                     Some(_) => Vec::new(),
                 };
                 samples.note_opened_files()?;
+                samples.note_sight()?;
                 self.store(commits, thread, unit, computed)?;
                 self.sample(&mut runner, (commits, thread), (batch, unit), samples, chosen)?;
                 // The next unit may crash this run too, so this one is committed first.

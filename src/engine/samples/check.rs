@@ -45,7 +45,7 @@ pub(in crate::engine) fn check(
         match sample {
             Sample::Call(call) if call.hook == hook => samples.push(call),
             Sample::File(file) => files.push(file),
-            Sample::Call(_) | Sample::Finish(_) => {}
+            Sample::Call(_) | Sample::Finish(_) | Sample::Sight(_) => {}
         }
     }
     // A file may have been mended for a retry, as the hook itself may.

@@ -14,6 +14,7 @@ use crate::output::syncing::is_temporary;
 use crate::output::{CallSample, Manifest, Sample, position_status};
 use crate::process::Declaration;
 use crate::process::observed::Observer;
+use crate::source::{Seen, Sight};
 
 /// How far through the job the samples lie. They avoid the edges of a scan, which are often blank,
 /// and simple fractions, which fall on those. The last slot goes to the first unit that is done.
@@ -33,6 +34,8 @@ pub(in crate::engine) struct SampleTaker<'a> {
     stored: Vec<Sample>,
     /// Each with the number of its files that have been seen to.
     observers: Vec<(&'a Observer, Mutex<usize>)>,
+    /// With the most that has been kept of it.
+    seen: (&'a Seen, Mutex<Sight>),
     /// The slots that are taken, and the time that calls for them have cost.
     state: Mutex<(Vec<usize>, Duration)>,
 }
@@ -66,6 +69,7 @@ impl<'a> SampleTaker<'a> {
             hook,
             stored,
             observers: observers.map(|it| (it, Mutex::new(0))).collect(),
+            seen: (&job.inputs.seen, Mutex::default()),
             state: Mutex::new((taken, Duration::ZERO)),
         })
     }
@@ -133,6 +137,21 @@ impl<'a> SampleTaker<'a> {
                     self.add(sample)?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Keeps what the hook has looked at, for a later update of a job that began without that.
+    pub(in crate::engine) fn note_sight(&self) -> Result<()> {
+        let (sight, kept) = (self.seen.0.sight(), &self.seen.1);
+        if sight == Sight::Values || self.manifest.notes_inputs() || !self.manifest.takes_samples()
+        {
+            return Ok(());
+        }
+        let mut kept = kept.lock().expect("never poisoned");
+        if sight > *kept {
+            *kept = sight;
+            self.add(Sample::Sight(sight))?;
         }
         Ok(())
     }

@@ -198,7 +198,7 @@ impl Updater<'_, '_, '_> {
                 Some(Sample::Call(call))
             }
             Sample::File(_) => Some(sample),
-            Sample::Call(_) | Sample::Finish(_) => None,
+            Sample::Call(_) | Sample::Finish(_) | Sample::Sight(_) => None,
         };
         let inherited = &self.preflight.wanted.manifest.samples;
         let own = old.stored_samples(self.paths).into_iter().filter_map(moved);

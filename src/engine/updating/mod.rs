@@ -19,7 +19,7 @@ use crate::output::claim::Claim;
 use crate::output::format::NEWEST_FORMAT;
 use crate::output::resume::check_monolithic_is_replaceable;
 use crate::output::updates::Updates;
-use crate::output::{Manifest, OutputPaths, Record, StoredJob, slabs};
+use crate::output::{Manifest, OutputPaths, Record, Sample, StoredJob, slabs};
 use crate::source::Sight;
 
 pub(super) enum Decision {
@@ -220,12 +220,25 @@ impl Updater<'_, '_, '_> {
             Verdict::Unknown if !is_known && !samples::is_of_this_build(old) => {
                 Some("the program is another build, and no sample vouches for its hook".to_owned())
             }
-            // The samples have made the hook show what it looks at, which such a job has not noted.
-            _ if old.updates.is_none() && job.inputs.seen.sight() == Sight::Extent => {
+            _ if old.updates.is_none() && self.sees_the_growth(old, new) => {
                 Some("the process looks at the extent of the scan".to_owned())
             }
             Verdict::Same | Verdict::Unknown => None,
         })
+    }
+
+    /// For a job that has no notes of its units, and whose positions have kept their coordinates.
+    fn sees_the_growth(&self, old: &Manifest, new: &Manifest) -> bool {
+        let stored = old.stored_samples(self.paths).into_iter();
+        let stored =
+            stored.filter_map(|it| if let Sample::Sight(it) = it { Some(it) } else { None });
+        let [was, now] = [old, new].map(|it| it.layout.grid.shape());
+        match stored.fold(self.preflight.job.inputs.seen.sight(), Sight::max) {
+            Sight::Values => false,
+            // A position's number depends on the lengths of all axes but the first.
+            Sight::Place => was.get(1..) != now.get(1..),
+            Sight::Extent => true,
+        }
     }
 
     /// Returns `false` if it was stopped, with the stored job as it was.

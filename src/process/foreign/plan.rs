@@ -211,7 +211,10 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
                     Reduction::<u8> { index, name, operation, dim: IxDyn(&[]), types: PhantomData };
                 plan.add_rows(&reduction, &self.inputs[input])?;
             }
-            Request::Seed {} => return Ok(Answer::of(serde_json::json!(plan.seed()))),
+            Request::Seed {} => {
+                let ((seed, hook), output) = (plan.seed(), &plan.reading.inputs.output);
+                return Ok(Answer::of(json!([seed, hook, output.is_updated])));
+            }
             Request::PassNumber {} => return Ok(Answer::of(plan.pass_number())),
             // Nothing has that name, but the process has shown that it takes passes.
             Request::HandedOn { .. } => _ = plan.pass_number(),

@@ -166,7 +166,7 @@ pub(super) enum Request {
         value: String,
     },
     PassNumber {},
-    /// The job's seed, and what tells this step and pass from its others.
+    /// The job's seed, what tells this step and pass from its others, and whether it is updated.
     Seed {},
     HandedOn {
         name: String,

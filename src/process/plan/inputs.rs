@@ -12,7 +12,7 @@ use crate::option::names::{SELECT, SIGNAL_AXES, TAKE};
 use crate::process::declaration::{InputRole, InputSpec};
 use crate::process::handles::{rows_dim, whole_dim};
 use crate::process::{Domain, Edge, Input};
-use crate::source::{ArrayPath, Reading, Selection};
+use crate::source::{ArrayPath, Reading, Selection, Sight};
 
 /// Further inputs.
 impl Plan<'_> {
@@ -168,6 +168,7 @@ impl Plan<'_> {
     /// the mask. Call it after declaring the inputs, which may leave positions out.
     pub fn count_unmasked(&self, enough: usize) -> Result<usize> {
         let count = self.reading.count_unmasked(enough)?;
+        self.seen().note(Sight::Extent);
         self.seen().note_values(&format!("the unmasked of {enough}"), &count.to_le_bytes());
         Ok(count)
     }

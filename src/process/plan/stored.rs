@@ -98,7 +98,11 @@ impl Plan<'_> {
     ///
     /// They are not in the fingerprint, so pass what you derive from them to [`Plan::depends_on`].
     pub fn stored_coordinates(&self, axis: usize) -> Result<Vec<StoredCoordinate>> {
-        let labels = self.reading.main()?.source.description().labels();
+        let main = self.reading.main()?;
+        if main.is_signal.get(axis) == Some(&false) || self.declared.has_blocks() {
+            self.seen().note(Sight::Extent);
+        }
+        let labels = main.source.description().labels();
         let along = labels.coordinates.iter().filter(|(axes, _)| *axes == [axis]);
         let numeric = along.filter_map(|(_, AxisVariable { name, attributes, values })| {
             let AxisValues::Numbers(numbers) = values else { return None };

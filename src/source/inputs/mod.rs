@@ -97,6 +97,8 @@ pub(crate) struct OutputFacts {
     pub stored_reductions: Vec<String>,
     /// The format of that job.
     pub stored_format: Option<u64>,
+    /// The job notes for each unit what its hook has seen.
+    pub is_updated: bool,
 }
 
 pub(crate) struct Inputs {
@@ -200,8 +202,9 @@ impl Inputs {
         self.cache.once(&format!("step {number} on {}", narrowing.key()), || {
             let (budget, earlier_passes) = (self.budget.clone(), self.earlier_passes.clone());
             let seed = self.seed.clone();
-            let stored_format = self.output.stored_format;
-            let output = OutputFacts { shares_units, stored_format, ..OutputFacts::default() };
+            let OutputFacts { stored_format, is_updated, .. } = self.output;
+            let output =
+                OutputFacts { shares_units, stored_format, is_updated, ..OutputFacts::default() };
             let Some((between, mask)) = takes else {
                 let own = Self {
                     opener: self.opener.clone(),

@@ -16,6 +16,7 @@ pub mod scans;
 pub mod specialised;
 pub mod stores;
 pub mod tasks;
+pub mod updates;
 
 use std::process::ExitCode;
 
