@@ -98,7 +98,9 @@ def test_a_refused_job_has_failed_in_a_folder_of_its_own():
     assert states("*/*/sum.zarr", status=1) == ["complete", "failed"]
     # A mistake in the command is no failure of any job.
     run(*job, "--threads=0", status=2)
-    assert states("out/*/sum.zarr")[0] == "complete"
+    assert states("out/*/sum.zarr", status=1) == ["complete", "failed"]
+    run(*job, "--update")
+    assert [it["done"] for it in jobs("out/*/sum.zarr", status=0).values()] == [8, 9]
 
 
 def test_names_stay_text():

@@ -111,6 +111,11 @@ impl<'scope, 'a> Ranks<'scope, 'a> {
         self.own.mailbox.meter.iter_mut().for_each(Meter::wait);
     }
 
+    /// Makes all ranks close the input, and poll seldom until their next order.
+    pub(super) fn rest(&mut self) -> Result<()> {
+        self.ask((0..self.count()).map(|_| Order::Rest)).map(drop)
+    }
+
     /// Gives the ranks from 0 on an order each, and returns their replies.
     pub(super) fn ask(&mut self, orders: impl IntoIterator<Item = Order>) -> Result<Vec<Reply>> {
         orders.into_iter().enumerate().for_each(|(rank, order)| self.order(rank, order));

@@ -1,6 +1,7 @@
 //! Taking an output over: its lock, a new generation, and what earlier runs left behind.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind as IoKind;
 use std::os::unix::fs::MetadataExt;
@@ -32,14 +33,14 @@ pub(crate) struct KeptClaim {
 }
 
 thread_local! {
-    /// The lock of this thread's [`KeptClaim`], with its path.
-    static KEPT: RefCell<Option<(PathBuf, Arc<File>)>> = const { RefCell::new(None) };
+    /// The lock of each [`KeptClaim`] of this thread, by its path.
+    static KEPT: RefCell<HashMap<PathBuf, Arc<File>>> = RefCell::default();
 }
 
 impl KeptClaim {
     pub(crate) fn take(paths: &OutputPaths) -> Result<Self> {
         let claim = Claim::take(paths)?;
-        KEPT.set(claim.lock.clone().map(|file| (paths.lock(), file)));
+        KEPT.with_borrow_mut(|kept| kept.extend(claim.lock.clone().map(|it| (paths.lock(), it))));
         Ok(Self { paths: paths.clone(), _claim: claim })
     }
 }
@@ -47,7 +48,7 @@ impl KeptClaim {
 // A follower that has stored nothing leaves nothing.
 impl Drop for KeptClaim {
     fn drop(&mut self) {
-        KEPT.set(None);
+        KEPT.with_borrow_mut(|kept| kept.remove(&self.paths.lock()));
         let (folder, lock) = (&self.paths.folder, self.paths.lock());
         if file_names(folder).is_ok_and(|names| names.iter().all(|it| folder.join(it) == lock)) {
             _ = super::delete::remove_folder(&self.paths);
@@ -58,8 +59,7 @@ impl Drop for KeptClaim {
 impl Claim {
     /// Creates the folder if need be.
     pub(crate) fn take(paths: &OutputPaths) -> Result<Self> {
-        if let Some((path, file)) = KEPT.with_borrow(Clone::clone)
-            && path == paths.lock()
+        if let Some(file) = KEPT.with_borrow(|kept| kept.get(&paths.lock()).cloned())
             && file.metadata()?.nlink() > 0
         {
             return Ok(Self { lock: Some(file) });

@@ -55,7 +55,7 @@ pub(crate) use views::taken::Take;
 pub use views::tiled::Tiles;
 pub(crate) use views::{
     Match, Surveys, files_if_any, has_wildcards, is_match, matching_files, natural_order,
-    separate_matches,
+    separate_matches, version_of_matches,
 };
 pub use whole::read_array;
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,8 +32,11 @@ impl AssignedJob {
             dataset: job.input.dataset().map(str::to_owned),
             stem: job.stem.clone(),
             output: job.output.clone(),
-            overwrite: options.overwrite || output.is_some_and(overwriting::is_pending),
-            retry_failed: options.retry_failed && !controls.retried_after.is_some_and(has_retried),
+            overwrite: options.overwrite && !job.has_run()
+                || output.is_some_and(overwriting::is_pending),
+            retry_failed: options.retry_failed
+                && !job.has_run()
+                && !controls.retried_after.is_some_and(has_retried),
         }
     }
 
@@ -44,6 +48,8 @@ impl AssignedJob {
         let Self { stem, output, overwrite, retry_failed, .. } = self.clone();
         let mut options = JobOptions { output, overwrite, retry_failed, ..of_launch.clone() };
         (options.input.input, options.input.stem) = (Some(self.input()), Some(stem));
+        // It is the shift that waits for a scan, so that no rank is held by one.
+        options.idle = options.follow.then_some(Duration::ZERO);
         options
     }
 }

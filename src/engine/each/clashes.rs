@@ -53,6 +53,19 @@ pub(super) fn check<T>(jobs: &[EachJob<T>], pattern: &Path, template: &Template)
     Ok(())
 }
 
+/// A launch that takes files as they land would take its own outputs for scans.
+pub(super) fn check_outputs_stay_apart(pattern: &Path, template: &Template) -> Result<()> {
+    let output = template.output(&pattern.file_stem().unwrap_or_default().to_string_lossy());
+    OutputPaths::new(&output)?.check_name()?;
+    if will_match(pattern, &output) {
+        let output = output.display();
+        return Err(Error::refused(format!(
+            "the pattern would match the outputs, {output}. {ADVICE}"
+        )));
+    }
+    Ok(())
+}
+
 fn identity(file: &Path) -> Option<(u64, u64)> {
     file.metadata().ok().map(|found| (found.dev(), found.ino()))
 }

@@ -32,11 +32,20 @@ impl JobDivision {
         ranks: usize,
     ) -> Self {
         let jobs = || numbered.iter().map(|(_, job)| *job);
-        let is_redone = options.overwrite || options.retry_failed;
         // This only orders the work. Each job finds out for itself whether it is finished.
-        let is_unfinished = |output: &Path| !output.exists() || overwriting::is_pending(output);
-        let has_work =
-            |job: &&EachJob<T>| is_redone || job.output.as_deref().is_none_or(is_unfinished);
+        let is_updated = options.update || options.follow;
+        let modified = |file: &Path| file.metadata().and_then(|it| it.modified()).ok();
+        let is_unfinished = |job: &EachJob<T>| {
+            job.output.as_deref().is_none_or(|output| {
+                !output.exists()
+                    || overwriting::is_pending(output)
+                    || is_updated && modified(job.input.file()) > modified(output)
+            })
+        };
+        // If no input is new, an update may be of something that all the jobs share.
+        let is_redone =
+            options.overwrite || options.retry_failed || is_updated && !jobs().any(is_unfinished);
+        let has_work = |job: &&EachJob<T>| is_redone || is_unfinished(job);
         let is_opened = jobs().filter(has_work).count() <= OPENED_PER_RANK * ranks;
         let mut in_file = HashMap::new();
         jobs().for_each(|job| *in_file.entry(job.input.file()).or_insert(0) += 1);
@@ -45,8 +54,10 @@ impl JobDivision {
             _ if is_opened => array_bytes(job).unwrap_or(0),
             file => file.metadata().map_or(0, |it| it.len() / in_file[file]),
         };
-        let sound = numbered.iter().copied().filter(|(_, job)| job.error.is_none());
-        Self::by_size(sound.map(|(number, job)| (number, size(job))).collect(), ranks as u64)
+        Self::by_size(
+            numbered.iter().map(|&(number, job)| (number, size(job))).collect(),
+            ranks as u64,
+        )
     }
 
     fn by_size(mut sizes: Vec<(usize, u64)>, ranks: u64) -> Self {

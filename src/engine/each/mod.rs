@@ -2,8 +2,9 @@
 //!
 //! Rank 0 lists the jobs (`listing`) and divides them (`division`). All ranks run the large ones in
 //! turn, and then each takes small ones whole, within its share of its node (`queue`), and
-//! several at once if they are very small (`slots`).
+//! several at once if they are very small (`slots`). A `shift` goes on doing so as scans land (`arrivals`).
 
+mod arrivals;
 mod assigned;
 mod background;
 mod clashes;
@@ -13,6 +14,7 @@ mod notes;
 mod outcome;
 mod planning;
 mod queue;
+mod shift;
 mod slots;
 mod template;
 

@@ -57,10 +57,19 @@ fn with_folder<S: Serializer>(path: &ArrayPath, serializer: S) -> Result<S::Ok, 
 
 impl<T> EachJob<T> {
     pub(super) fn end(&mut self, outcome: Result<T>) {
-        match outcome {
-            Ok(result) => self.result = Some(result),
-            Err(error) => self.error = Some(error),
-        }
+        (self.result, self.error) = match outcome {
+            Ok(result) => (Some(result), None),
+            Err(error) => (None, Some(error)),
+        };
+    }
+
+    pub(super) fn has_run(&self) -> bool {
+        self.result.is_some() || self.error.is_some()
+    }
+
+    pub(super) fn without_result<U>(self) -> EachJob<U> {
+        let Self { input, stem, output, error, .. } = self;
+        EachJob { input, stem, output, result: None, error }
     }
 }
 
@@ -83,9 +92,12 @@ impl Each<Report> {
     pub(super) fn of_runs(
         jobs: Vec<EachJob<Report>>,
         stopped_by: Option<&str>,
+        awaits_more: bool,
         seconds: f64,
     ) -> Self {
-        let exit_status = exit_status_of_many(jobs.iter().map(EachJob::exit_status));
+        let to_come =
+            (awaits_more && stopped_by.is_some()).then_some(JobState::Partial.exit_status());
+        let exit_status = exit_status_of_many(jobs.iter().map(EachJob::exit_status).chain(to_come));
         let is_unfinished = exit_status == JobState::Partial.exit_status();
         let stopped_by = if is_unfinished { stopped_by.map(str::to_owned) } else { None };
         Self { exit_status, stopped_by, seconds, jobs }

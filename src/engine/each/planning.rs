@@ -35,7 +35,7 @@ pub(super) fn plan(
     let shares = shares(&probes, job.options.max_memory);
     // Any rank may get a job that runs apart.
     let least = shares.iter().min_by_key(|share| share.budget_bytes).expect("there is a rank");
-    let numbered = Vec::from_iter(jobs.iter().enumerate());
+    let numbered = Vec::from_iter(jobs.iter().enumerate().filter(|(_, job)| job.error.is_none()));
     let JobDivision { together, apart } = JobDivision::of(&numbered, job.options, shares.len());
     let together = together.into_iter().map(|number| (number, shares.clone()));
     let apart = apart.into_iter().map(|(number, _)| (number, vec![least.clone()]));

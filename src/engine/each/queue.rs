@@ -7,16 +7,17 @@ use std::time::Instant;
 use super::background::without_shards;
 use super::division::JobDivision;
 use super::slots::{RankSlots, SMALL_JOB_BYTES};
-use super::{AssignedJob, Each, EachJob, OVERRUN, Template, listing};
+use super::{AssignedJob, Each, EachJob, OVERRUN, Template, listing, shift};
 use crate::cluster::{Probe, Share, shares};
 use crate::engine::launch::OwnJob;
 use crate::engine::progress::Meter;
 use crate::engine::protocol::{Message, Order, Reply, rank_is_lost};
 use crate::engine::ranks::Ranks;
 use crate::engine::{Report, following};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::output::launch_notes::LaunchNotes;
 use crate::output::publish::folder_of;
+use crate::output::table::printable;
 use crate::output::{ERROR_STATUS, overwriting};
 
 pub(super) fn run(
@@ -25,51 +26,60 @@ pub(super) fn run(
     started: Instant,
 ) -> Result<Each<Report>> {
     let OwnJob { options, .. } = ranks.own.own_job();
-    let Some(output) = &options.output else {
-        return Err(Error::usage("the job needs an output"));
-    };
-    let jobs = listing::list(options)?;
-    let notes = LaunchNotes::new(Template::new(output)?.base());
+    let notes = LaunchNotes::new(Template::new(options.output_of_run()?)?.base());
     let mut queue = JobQueue { ranks, jobs: Vec::new(), notes };
     queue.ranks.heed_slurm();
-    let ended = queue.add(jobs).and_then(|numbers| queue.run_all(numbers, probes));
+    let ended =
+        if options.follow { shift::run(&mut queue, probes) } else { queue.run_matches(probes) };
 
     let JobQueue { ranks, jobs, notes } = queue;
     let reason = ranks.own.mailbox.launch_stop.reason();
-    let mut each = Each::of_runs(jobs, reason, started.elapsed().as_secs_f64());
+    let mut each = Each::of_runs(jobs, reason, options.follow, started.elapsed().as_secs_f64());
     // Without `keep_going`, another run would only hang in the same place.
     if reason == Some(OVERRUN) && !options.keep_going {
         each.exit_status = ERROR_STATUS;
     }
     let mistake = each.shared_usage_error();
+    if mistake.is_none() {
+        notes.take_over(each.jobs.iter().filter_map(|job| job.output.as_deref()));
+    }
     notes.end(each.jobs.iter().filter(|_| mistake.is_none()).filter_map(EachJob::note));
     ended?;
     let lost = ranks.own.mailbox.lost.first().map(|&rank| rank_is_lost(rank));
     lost.or(mistake).map_or(Ok(each), Err)
 }
 
-struct JobQueue<'r, 'scope, 'a> {
-    ranks: &'r mut Ranks<'scope, 'a>,
-    jobs: Vec<EachJob<Report>>,
+pub(super) struct JobQueue<'r, 'scope, 'a> {
+    pub ranks: &'r mut Ranks<'scope, 'a>,
+    pub jobs: Vec<EachJob<Report>>,
     notes: LaunchNotes,
 }
 
 impl JobQueue<'_, '_, '_> {
+    fn run_matches(&mut self, probes: &[Probe]) -> Result<()> {
+        let numbers = self.add(listing::list(self.ranks.own.own_job().options)?)?;
+        let sound = Vec::from_iter(numbers.filter(|&number| self.jobs[number].error.is_none()));
+        self.run_all(sound.into_iter(), probes)
+    }
+
     /// Makes jobs known, and returns their numbers.
-    fn add(&mut self, jobs: Vec<EachJob<Report>>) -> Result<Range<usize>> {
+    pub(super) fn add(&mut self, jobs: Vec<EachJob<Report>>) -> Result<Range<usize>> {
         if self.ranks.own.own_job().options.overwrite {
             let sound = jobs.iter().filter(|job| job.error.is_none());
             sound.filter_map(|job| job.output.as_deref()).try_for_each(overwriting::note)?;
         }
         self.notes.add(jobs.iter().filter_map(EachJob::note));
-        self.notes.take_over(jobs.iter().filter_map(|job| job.output.as_deref()));
         let first = self.jobs.len();
         self.jobs.extend(jobs);
         Ok(first..self.jobs.len())
     }
 
     /// Only the loss of a rank is an error.
-    fn run_all(&mut self, numbers: impl Iterator<Item = usize>, probes: &[Probe]) -> Result<()> {
+    pub(super) fn run_all(
+        &mut self,
+        numbers: impl Iterator<Item = usize>,
+        probes: &[Probe],
+    ) -> Result<()> {
         let options = self.ranks.own.own_job().options;
         let jobs = Vec::from_iter(numbers.map(|number| (number, &self.jobs[number])));
         let JobDivision { together, apart } = JobDivision::of(&jobs, options, probes.len());
@@ -77,12 +87,12 @@ impl JobQueue<'_, '_, '_> {
         self.hand_out(apart, &shares(probes, options.max_memory))
     }
 
-    fn is_stopping(&self) -> bool {
+    pub(super) fn is_stopping(&self) -> bool {
         self.ranks.own.mailbox.launch_stop.is_set()
     }
 
     /// `None` if the launch is stopping, or the job has failed already.
-    fn assign(&mut self, number: usize) -> Option<AssignedJob> {
+    pub(super) fn assign(&mut self, number: usize) -> Option<AssignedJob> {
         if self.is_stopping() {
             return None;
         }
@@ -93,17 +103,19 @@ impl JobQueue<'_, '_, '_> {
         made.map_err(|error| self.record(number, Err(error))).ok().map(|()| assigned)
     }
 
-    fn record(&mut self, number: usize, outcome: Result<Report>) {
+    pub(super) fn record(&mut self, number: usize, outcome: Result<Report>) {
         let job = &mut self.jobs[number];
         job.output.iter().for_each(|output| overwriting::forget_if_done(output));
-        job.end(outcome);
+        // In a shift, a scan that changes is run again.
+        let earlier = job.result.as_ref().map_or(0, |report| report.computed);
+        job.end(outcome.map(|it| Report { computed: earlier + it.computed, ..without_shards(it) }));
         if let Some(note) = job.note() {
             self.notes.add([note]);
         }
     }
 
     /// Returns the ranks' probes.
-    fn begin(&mut self, assigned: Option<&AssignedJob>) -> Result<Vec<Probe>> {
+    pub(super) fn begin(&mut self, assigned: Option<&AssignedJob>) -> Result<Vec<Probe>> {
         let orders = (0..self.ranks.count()).map(|_| Order::Begin(assigned.cloned().map(Box::new)));
         let probe = |reply| match reply {
             Reply::Begun(probe) => *probe,
@@ -120,10 +132,13 @@ impl JobQueue<'_, '_, '_> {
             return Ok(());
         }
         let note = format!("{} (input {} of {})", assigned.input(), number + 1, self.jobs.len());
-        super::CurrentInput::apart(|| log::info!("{note}"));
         let options = assigned.options(self.ranks.own.own_job().options);
+        // A shift has no last input, and tells of each when it ends.
+        if !options.follow {
+            super::CurrentInput::apart(|| log::info!("{}", printable(&note)));
+        }
         let outcome = following::run(self.ranks, &options, probes);
-        self.record(number, outcome.map(without_shards));
+        self.record(number, outcome);
         Ok(())
     }
 

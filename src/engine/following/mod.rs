@@ -16,7 +16,6 @@ pub(super) use self::round::Round;
 use self::too_short::Refusal;
 pub(super) use self::too_short::with_doubt;
 use super::passes::PassRunner;
-use super::protocol::Order;
 use super::ranks::Ranks;
 use super::{Report, RunPlan, Stage};
 use crate::cluster::Probe;
@@ -29,8 +28,8 @@ use crate::source::live::{self, Look, SoFar};
 use crate::spec::JobOptions;
 
 /// Longer than a refill of the storage ring or a realignment holds a scan up.
-const USUAL_IDLE: Duration = Duration::from_secs(600);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+pub(super) const USUAL_IDLE: Duration = Duration::from_secs(600);
+pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 /// An array that is tied to the input may catch up while the input rests.
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
@@ -43,25 +42,11 @@ pub(super) fn run(
     if !options.follow {
         return PassRunner::new(ranks, options, probes).run();
     }
-    let _claim = claim(options)?;
+    let mut follower = Follower::new(options.clone(), Look::default())?;
     ranks.heed_slurm();
-    let started = Instant::now();
-    let mut follower = Follower {
-        ranks,
-        options,
-        probes,
-        scan: Scan { look: Look::default(), moved: started, is_trusted: false },
-        done: 0,
-        next_try: Some(started),
-        setbacks: 0,
-        refusal: Refusal::default(),
-        pace: Pace::default(),
-        said: SaidBefore::default(),
-        rounds: None,
-    };
-    let outcome = follower.follow();
-    (ranks.round, ranks.own.mailbox.meter) = (None, None);
-    outcome.map(|report| Report { seconds: started.elapsed().as_secs_f64(), ..report })
+    let outcome = follower.follow(ranks, &probes);
+    ranks.own.mailbox.meter = None;
+    outcome.map(|()| follower.report(ranks))
 }
 
 /// A follower's plan is that of its first round, were that to begin now.
@@ -105,10 +90,12 @@ fn claim(options: &JobOptions) -> Result<KeptClaim> {
     KeptClaim::take(paths)
 }
 
-struct Follower<'r, 'scope, 'a> {
-    ranks: &'r mut Ranks<'scope, 'a>,
-    options: &'r JobOptions,
-    probes: Vec<Probe>,
+/// It needs the ranks only during a round, so several can take turns on them.
+pub(super) struct Follower {
+    options: JobOptions,
+    _claim: KeptClaim,
+    started: Instant,
+    has_repeated_the_last: bool,
     scan: Scan,
     /// How many indices of the growing axis the last round has covered.
     done: usize,
@@ -130,29 +117,67 @@ struct Scan {
     is_trusted: bool,
 }
 
-impl Follower<'_, '_, '_> {
-    fn follow(&mut self) -> Result<Report> {
-        let mut has_repeated_the_last = false;
-        while let Some(so_far) = self.await_round()? {
-            self.run_round(so_far)?;
-            if !so_far.is_last || self.ranks.is_stopped() {
-                continue;
-            }
-            let had_ended = self.scan.look.has_ended;
-            self.look()?;
-            // A writer may close its file after the end, which the job should know that file by.
-            let is_final = has_repeated_the_last || self.options.delete_shards;
-            if !self.scan.look.has_moved || had_ended && is_final {
-                break;
-            }
-            has_repeated_the_last = had_ended;
-            // A writer that was given up has gone on, perhaps within what this round has read.
-            self.scan.is_trusted &= had_ended;
-        }
-        Ok(self.report())
+impl Follower {
+    /// Takes the output's lock. It goes on from `look`.
+    pub(super) fn new(options: JobOptions, look: Look) -> Result<Self> {
+        let started = Instant::now();
+        Ok(Self {
+            _claim: claim(&options)?,
+            options,
+            started,
+            has_repeated_the_last: false,
+            scan: Scan { moved: look.changed_at(), look, is_trusted: false },
+            done: 0,
+            next_try: Some(started),
+            setbacks: 0,
+            refusal: Refusal::default(),
+            pace: Pace::default(),
+            said: SaidBefore::default(),
+            rounds: None,
+        })
     }
 
-    fn look(&mut self) -> Result<()> {
+    fn follow(&mut self, ranks: &mut Ranks<'_, '_>, probes: &[Probe]) -> Result<()> {
+        let idle = self.options.idle.unwrap_or(USUAL_IDLE);
+        while !ranks.is_stopped() {
+            self.look()?;
+            let looked = Instant::now();
+            match self.due(ranks, idle)? {
+                Some(so_far) if self.run(ranks, probes, so_far)? => break,
+                Some(_) => continue,
+                None => {}
+            }
+            while looked.elapsed() < BETWEEN_LOOKS && !ranks.own.mailbox.stop.is_set() {
+                ranks.own.mailbox.rest();
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a round that is due, and says whether the job is over.
+    pub(super) fn run(
+        &mut self,
+        ranks: &mut Ranks<'_, '_>,
+        probes: &[Probe],
+        so_far: SoFar,
+    ) -> Result<bool> {
+        let outcome = self.run_round(ranks, probes, so_far);
+        ranks.round = None;
+        outcome?;
+        if !so_far.is_last || ranks.is_stopped() {
+            return Ok(false);
+        }
+        let had_ended = self.scan.look.has_ended;
+        self.look()?;
+        // A writer may close its file after the end, which the job should know that file by.
+        let is_final = self.has_repeated_the_last || self.options.delete_shards;
+        self.has_repeated_the_last = had_ended;
+        // A writer that was given up has gone on, perhaps within what this round has read.
+        self.scan.is_trusted &= had_ended;
+        Ok(!self.scan.look.has_moved || had_ended && is_final)
+    }
+
+    pub(super) fn look(&mut self) -> Result<&Look> {
         let scan = &mut self.scan;
         let is_known = self.rounds.is_some() || scan.look.obstacle.is_some();
         scan.look = live::look(&self.options.input, &scan.look)?;
@@ -165,48 +190,43 @@ impl Follower<'_, '_, '_> {
         if let (Some(obstacle), false) = (&scan.look.obstacle, is_known) {
             log::info!("waiting for the scan: {obstacle}");
         }
-        Ok(())
+        Ok(&scan.look)
     }
 
-    /// What the next round is to take. `None` once the job is stopped.
-    fn await_round(&mut self) -> Result<Option<SoFar>> {
-        let idle = self.options.idle.unwrap_or(USUAL_IDLE);
-        while !self.ranks.is_stopped() {
-            self.look()?;
-            let (Scan { look, moved, .. }, now) = (&self.scan, Instant::now());
-            if look.has_ended {
-                return Ok(Some(SoFar::LAST));
-            }
-            if !look.has_moved && now - *moved >= idle {
-                let idle = humantime::format_duration(idle);
-                let cause = format!("nothing new has come for {idle} ({IDLE})");
-                if let (0, Some(obstacle)) = (look.whole, &look.obstacle) {
-                    return Err(obstacle.clone().within(cause));
-                }
-                self.ranks.own.mailbox.meter = None;
-                log::info!("{cause}, so the scan is taken to have ended");
-                return Ok(Some(SoFar::LAST));
-            }
-            if look.whole > self.done.max(self.refusal.indices())
-                && self.next_try.is_some_and(|time| now >= time)
-                && self.pace.is_due(now, look.whole - self.done)
-            {
-                return Ok(Some(SoFar::up_to(look.whole)));
-            }
-            while now.elapsed() < BETWEEN_LOOKS && !self.ranks.own.mailbox.stop.is_set() {
-                self.ranks.own.mailbox.rest();
-            }
+    /// What a round is to take, if one is due after the last look.
+    pub(super) fn due(&self, ranks: &mut Ranks<'_, '_>, idle: Duration) -> Result<Option<SoFar>> {
+        let (Scan { look, moved, .. }, now) = (&self.scan, Instant::now());
+        if look.has_ended {
+            return Ok(Some(SoFar::LAST));
         }
-        Ok(None)
+        if idle.is_zero() || !look.has_moved && now - *moved >= idle {
+            let idle = humantime::format_duration(idle);
+            let cause = format!("nothing new has come for {idle} ({IDLE})");
+            if let (0, Some(obstacle)) = (look.whole, &look.obstacle) {
+                return Err(obstacle.clone().within(cause));
+            }
+            ranks.own.mailbox.meter = None;
+            log::info!("{cause}, so the scan is taken to have ended");
+            return Ok(Some(SoFar::LAST));
+        }
+        let is_due = look.whole > self.done.max(self.refusal.indices())
+            && self.next_try.is_some_and(|time| now >= time)
+            && self.pace.is_due(now, look.whole - self.done);
+        Ok(is_due.then(|| SoFar::up_to(look.whole)))
     }
 
     /// It takes less than `so_far` where an array that is tied to the input lags behind.
-    fn run_round(&mut self, mut so_far: SoFar) -> Result<()> {
+    fn run_round(
+        &mut self,
+        ranks: &mut Ranks<'_, '_>,
+        probes: &[Probe],
+        mut so_far: SoFar,
+    ) -> Result<()> {
         if so_far.is_last {
-            self.ranks.own.mailbox.meter = None;
+            ranks.own.mailbox.meter = None;
         }
         loop {
-            let Err(error) = self.try_round(so_far) else { return Ok(()) };
+            let Err(error) = self.try_round(ranks, probes, so_far) else { return Ok(()) };
             let least = if so_far.is_last { 0 } else { self.done };
             match live::whole_in(&error) {
                 Some(whole) if whole > least => so_far = so_far.cut_to(whole),
@@ -218,22 +238,27 @@ impl Follower<'_, '_, '_> {
                     self.next_try = Some(Instant::now() + BETWEEN_TRIES);
                     return Ok(());
                 }
-                _ if so_far.is_last || self.ranks.is_stopped() => return Err(error),
+                _ if so_far.is_last || ranks.is_stopped() => return Err(error),
                 _ => return self.refusal.put_off(self.scan.look.whole, error),
             }
         }
     }
 
-    fn try_round(&mut self, so_far: SoFar) -> Result<()> {
+    fn try_round(
+        &mut self,
+        ranks: &mut Ranks<'_, '_>,
+        probes: &[Probe],
+        so_far: SoFar,
+    ) -> Result<()> {
         let (round, began) = (Round { so_far, is_first: self.rounds.is_none() }, Instant::now());
-        (self.ranks.round, self.ranks.computing) = (Some(round), Duration::ZERO);
-        let options = round.options(self.options);
-        let mut runner = PassRunner::new(self.ranks, &options, self.probes.clone());
+        (ranks.round, ranks.computing) = (Some(round), Duration::ZERO);
+        let options = round.options(&self.options);
+        let mut runner = PassRunner::new(ranks, &options, probes.to_vec());
         runner.trusts_inputs = self.scan.is_trusted;
         let outcome = self.said.during(round, || runner.run_round());
         // While any handle of an HDF5 file is open, the process sees nothing of its growth.
-        let rested = self.ranks.ask((0..self.ranks.count()).map(|_| Order::Rest));
-        let Some(report) = outcome.and_then(|report| rested.map(|_| report))? else {
+        let rested = ranks.rest();
+        let Some(report) = outcome.and_then(|report| rested.map(|()| report))? else {
             log::info!("the process takes several passes, so it waits for the end of the scan");
             self.next_try = None;
             return Ok(());
@@ -246,27 +271,28 @@ impl Follower<'_, '_, '_> {
         self.pace.note(RoundCost {
             began,
             took: began.elapsed(),
-            for_what_is_new: self.ranks.computing.mul_f64(share_of(added, report.computed)),
+            for_what_is_new: ranks.computing.mul_f64(share_of(added, report.computed)),
             new_indices: whole.saturating_sub(self.done),
             shards: status.shards.len(),
         });
         if !so_far.is_last {
-            self.ranks.show_waiting(status.positions);
+            ranks.show_waiting(status.positions);
         }
         (self.done, self.scan.is_trusted, self.setbacks) = (whole, true, 0);
         self.rounds = Some(report.after_rounds(before));
         Ok(())
     }
 
-    fn report(&mut self) -> Report {
+    pub(super) fn report(&mut self, ranks: &Ranks<'_, '_>) -> Report {
         let report = self.rounds.take().unwrap_or_else(|| {
             let stored = self.options.output.as_deref().map(Status::without_input);
             let stored = stored.and_then(Result::ok).filter(|status| status.following);
-            let process = || Stage::new(self.ranks.own.own_job().steps, 0, None).name();
+            let process = || Stage::new(ranks.own.own_job().steps, 0, None).name();
             let status = stored.unwrap_or_else(|| Status::before_a_scan(process()));
             Report { reused: status.done + status.failed, ..Report::of(status) }
         });
-        report.with_stop(self.ranks.own.mailbox.stop.reason())
+        let seconds = self.started.elapsed().as_secs_f64();
+        Report { seconds, ..report }.with_stop(ranks.own.mailbox.stop.reason())
     }
 }
 

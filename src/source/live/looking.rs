@@ -46,7 +46,8 @@ struct Memory {
     series: Series,
 }
 
-fn cpu_time() -> Duration {
+/// Of this thread.
+pub(crate) fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call only fills `time`.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
@@ -75,6 +76,25 @@ pub(crate) fn look(options: &InputOptions, before: &Look) -> Result<Look> {
 }
 
 impl Look {
+    /// Of an input that could not be looked at, so that only its own file is watched.
+    pub(crate) fn of_file(options: &InputOptions) -> Self {
+        let file = options.input.iter().map(|it| without_slice(it).0.file().to_owned());
+        Self {
+            memory: Memory { watched: (file.collect(), 0), ..Memory::default() },
+            ..Self::default()
+        }
+    }
+
+    /// Stands for the scan's files as they are now, and costs far less than a look.
+    pub(crate) fn stamps(&self) -> u64 {
+        Stamps::of(&self.memory.watched.0).digest
+    }
+
+    /// When the scan last changed, which may be before the first look.
+    pub(crate) fn changed_at(&self) -> Instant {
+        self.memory.version.map_or_else(Instant::now, |it| it.1)
+    }
+
     fn renew(&mut self, options: &InputOptions, input: &ArrayPath) -> Result<()> {
         let (name, slice) = without_slice(input);
         let live = Live { phase: Phase::Looking, ..Live::default() };

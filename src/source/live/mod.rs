@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::ending::says_it_has_ended;
 pub(super) use self::keys::Keys;
-pub(crate) use self::looking::{Look, look};
+pub(crate) use self::looking::{Look, cpu_time, look};
 pub(super) use self::written::{Doubt, doubted, whole_len};
 use super::input::OpenArray;
 use super::{AxisSlice, views};

@@ -44,7 +44,7 @@ pub(crate) use numbering::natural_order;
 pub(in crate::source) use pattern::{PartName, series_of};
 pub(crate) use pattern::{files as matching_files, files_if_any, has_wildcards, is_match};
 pub(in crate::source) use plain::PlainPart;
-pub(crate) use separate::{Match, separate_matches};
+pub(crate) use separate::{Match, separate_matches, version_of_matches};
 pub(crate) use shared_surveys::Surveys;
 pub(in crate::source) use sliced::{slice, with_slices};
 pub(in crate::source) use split::{Split, Unsplit, check_scan, split_scan};

@@ -1,7 +1,10 @@
 //! The matches of a pattern as inputs of their own, each with a short name.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+
 use super::listed;
-use super::pattern::{datasets, files, has_wildcards};
+use super::pattern::{datasets, files, files_if_any, has_wildcards};
 use crate::error::{Context, Error, Result};
 use crate::source::ArrayPath;
 use crate::source::formats::catalog::components;
@@ -14,6 +17,17 @@ pub(crate) struct Match {
     pub stem: String,
     /// Why the file's datasets could not be matched. It is then the file's only match.
     pub error: Option<Error>,
+}
+
+/// Changes when the matches may have, and opens no file. `None` while there is no match.
+pub(crate) fn version_of_matches(path: &ArrayPath) -> Result<Option<u64>> {
+    let pattern = without_slice(path).0;
+    let files = files_if_any(pattern.file()).with_context(|| format!("cannot read {path}"))?;
+    let stamp = |file: &PathBuf| file.metadata().ok().map(|it| (it.len(), it.modified().ok()));
+    let may_gain_datasets = pattern.dataset().is_some_and(has_wildcards);
+    let stamps = may_gain_datasets.then(|| Vec::from_iter(files.iter().map(stamp)));
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    Ok((!files.is_empty()).then(|| hasher.hash_one((&files, stamps))))
 }
 
 /// In natural order, or in that of a list. A slice after the pattern applies to each.
