@@ -183,7 +183,7 @@ impl Status {
             return Ok((status.of_stage(number), input));
         }
         let job = StoredJob::open(&paths)?;
-        let is_live = job.manifest().is_live();
+        let is_live = job.manifest().follows_a_scan();
         let damaged = Damage::load(&paths).files.into_iter().map(|file| file.path(&paths));
         let status = Self {
             input_changed: if is_live { None } else { job.manifest().changed_input() },
@@ -308,7 +308,7 @@ impl Status {
             failures: earlier.chain(failures).collect(),
             stopped_early: manifest.provenance.stopped_early.clone(),
             revision: manifest.revision().map(str::to_owned),
-            following: manifest.is_live(),
+            following: manifest.follows_a_scan(),
             ..Self::empty(manifest.provenance.process.clone())
         }
     }

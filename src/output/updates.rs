@@ -17,6 +17,9 @@ pub(crate) struct Updates {
     /// It is a follower's round, and more of the scan is to come.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_live: bool,
+    /// It is a stage before a chain's last, which is complete in each round.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_handed_on: bool,
     /// Every stored unit is right for the inputs as these have them.
     pub inputs: Vec<InputMap>,
     /// By group, the digest of its label.
@@ -38,11 +41,12 @@ pub(crate) struct Updates {
 impl Updates {
     pub(crate) fn new(inputs: Vec<InputMap>, labels: Vec<u64>, unit_size: Option<usize>) -> Self {
         let (revision, is_unchecked, shard_digest, replaces) = (random_id(), false, None, None);
-        let (origin, is_live) = (random_id(), false);
+        let (origin, is_live, is_handed_on) = (random_id(), false, false);
         Self {
             revision,
             origin,
             is_live,
+            is_handed_on,
             inputs,
             labels,
             unit_size,
@@ -74,8 +78,14 @@ impl Manifest {
         self.updates.as_ref().map(|it| &*it.revision)
     }
 
-    pub(crate) fn is_live(&self) -> bool {
+    /// Whether it is any stage of a follower's round, before the last.
+    pub(super) fn follows_a_scan(&self) -> bool {
         self.updates.as_ref().is_some_and(|it| it.is_live)
+    }
+
+    /// Whether its results are those that such a round shows.
+    pub(crate) fn is_live(&self) -> bool {
+        self.updates.as_ref().is_some_and(|it| it.is_live && !it.is_handed_on)
     }
 
     pub(crate) fn origin(&self) -> Option<&str> {
@@ -84,7 +94,7 @@ impl Manifest {
 
     /// Whether their scans are alike in going on, or in how they have ended.
     pub(crate) fn ends_like(&self, other: &Self) -> bool {
-        let end = |it: &Self| (it.is_live(), it.provenance.stopped_early.is_empty());
+        let end = |it: &Self| (it.follows_a_scan(), it.provenance.stopped_early.is_empty());
         end(self) == end(other)
     }
 
@@ -92,7 +102,7 @@ impl Manifest {
     pub(super) fn end_like(&mut self, wanted: &Self) -> bool {
         let is_alike = self.ends_like(wanted);
         let Some(updates) = self.updates.as_mut().filter(|_| !is_alike) else { return false };
-        (updates.revision, updates.is_live) = (random_id(), wanted.is_live());
+        (updates.revision, updates.is_live) = (random_id(), wanted.follows_a_scan());
         self.provenance.stopped_early.clone_from(&wanted.provenance.stopped_early);
         true
     }

@@ -447,7 +447,11 @@ fn updates_of(declared: &Declaration, own: &Identity, options: &JobOptions) -> R
         .flat_map(|groups| (0..groups.count() as u32).map(|group| groups.label_digest(group)));
     let updates =
         Updates::new(InputMap::all_of(declared, own)?, labels.collect(), options.unit_size);
-    Ok(Updates { is_live: options.is_interim && declared.next_stage.is_none(), ..updates })
+    Ok(Updates {
+        is_live: options.is_interim,
+        is_handed_on: declared.next_stage.is_some(),
+        ..updates
+    })
 }
 
 fn memory_needs(
