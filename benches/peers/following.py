@@ -21,7 +21,7 @@ from timing import SETTINGS, TIMEOUT, Bench, BenchError, agree, execute, read, s
 HEADINGS = ["Work", "Measured", "Target", "Reached"]
 
 FRAME, DISTINCT_FRAMES = (1024, 1024), 16
-LOAD, SCAN_SECONDS, WAIT_SECONDS = 0.8, 5, 8
+LOAD, SCAN_SECONDS, WAIT_SECONDS, START_SECONDS = 0.8, 5, 8, 15
 MOST_LAG, MOST_SHARE = 2, 0.02
 # The writer flushes so often, with all the frames that are due.
 FLUSH_SECONDS = 0.02
@@ -31,7 +31,7 @@ class Detector:
     """Appends frames of sparse counts to a SWMR file. They are compressed beforehand."""
 
     def __init__(self, path: Path) -> None:
-        self._file = h5py.File(path, "w", libver="latest")
+        self._file = h5py.File(path, "w", libver=("v110", "v110"))
         storage = {"chunks": (1, *FRAME), **FILTERS["bitshuffle"]}
         frames = np.random.default_rng(33).poisson(0.01, (DISTINCT_FRAMES, *FRAME)).astype("u2")
         with h5py.File("frames", "w", driver="core", backing_store=False) as memory:
@@ -125,7 +125,10 @@ def waiting(title: str, command: Callable[[Bench], list[object]], bench: Bench) 
     detector = Detector(scan)
     detector.write_up_to(32)
     with running(*command(bench), scan, "--output", output) as follower:
-        while follower.poll() is None and not Path(f"{output}.shards/reduced.h5").exists():
+        deadline = time.monotonic() + START_SECONDS
+        while not Path(f"{output}.shards/reduced.h5").exists():
+            if time.monotonic() > deadline:
+                raise BenchError("the follower shows no results")
             time.sleep(0.1)
         time.sleep(1)
         before = cpu_seconds(follower.pid)

@@ -16,7 +16,7 @@ class GrowingScan:
     """A SWMR file of `FRAMES`, with further arrays that grow with it."""
 
     def __init__(self, **others):
-        self._file, self._arrays = h5py.File("scan.h5", "w", libver="latest"), others
+        self._file, self._arrays = h5py.File("scan.h5", "w", libver=("v110", "v110")), others
         self._arrays["data"] = FRAMES
         for name, values in self._arrays.items():
             item = values.shape[1:]

@@ -20,6 +20,8 @@ use crate::process::catch_panic;
 
 /// How long a rank that waits for a message may take to notice a signal.
 pub(super) const IDLE: Duration = Duration::from_millis(20);
+/// How long a rank that waits for a scan may take to notice a message or a signal.
+const RESTING: Duration = Duration::from_millis(50);
 /// How long a rank that waits for its own threads may take to answer a message.
 const BUSY: Duration = Duration::from_millis(3);
 
@@ -103,7 +105,7 @@ impl<'a> Mailbox<'a> {
 
     /// For a long wait, in which MPI's quick polling would be all that the rank does.
     pub(super) fn rest(&mut self) {
-        std::thread::sleep(IDLE);
+        std::thread::sleep(RESTING);
         self.receive(Duration::ZERO);
     }
 

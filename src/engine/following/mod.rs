@@ -19,7 +19,7 @@ use super::passes::PassRunner;
 use super::ranks::Ranks;
 use super::{Report, RunPlan, Stage};
 use crate::cluster::Probe;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::option::names::IDLE;
 use crate::output::claim::KeptClaim;
 use crate::output::tasks::Workers;
@@ -113,6 +113,8 @@ pub(super) struct Follower {
 struct Scan {
     look: Look,
     moved: Instant,
+    /// The last obstacle that the user has been told of.
+    told: Option<Error>,
     /// Whether all that the stored results came from is known to be as it was.
     is_trusted: bool,
 }
@@ -126,7 +128,7 @@ impl Follower {
             options,
             started,
             has_repeated_the_last: false,
-            scan: Scan { moved: look.changed_at(), look, is_trusted: false },
+            scan: Scan { moved: look.changed_at(), look, told: None, is_trusted: false },
             done: 0,
             next_try: Some(started),
             setbacks: 0,
@@ -179,7 +181,6 @@ impl Follower {
 
     pub(super) fn look(&mut self) -> Result<&Look> {
         let scan = &mut self.scan;
-        let is_known = self.rounds.is_some() || scan.look.obstacle.is_some();
         scan.look = live::look(&self.options.input, &scan.look)?;
         if scan.look.has_moved {
             scan.moved = Instant::now();
@@ -187,8 +188,15 @@ impl Follower {
         if scan.look.is_rewritten {
             (scan.is_trusted, self.done, self.refusal) = (false, 0, Refusal::default());
         }
-        if let (Some(obstacle), false) = (&scan.look.obstacle, is_known) {
+        // A file that is being made has many faults in turn, and only one that lasts is news.
+        if let (Some(obstacle), None) = (&scan.look.obstacle, &self.rounds)
+            && scan
+                .told
+                .as_ref()
+                .is_none_or(|it| it != obstacle && scan.moved.elapsed() > BETWEEN_TRIES)
+        {
             log::info!("waiting for the scan: {obstacle}");
+            scan.told = Some(obstacle.clone());
         }
         Ok(&scan.look)
     }
