@@ -276,6 +276,16 @@ def test_an_aligned_input_that_lags_and_then_stops(follow, writer):
     np.testing.assert_array_equal(result("result"), FRAMES[:10].sum((1, 2)) / monitor[:10])
 
 
+def test_a_slice_after_the_name_ends_the_scan_where_it_ends(follow, writer):
+    writer.swmr("scan.h5", data=growing(FRAMES))
+    writer.write("data", FRAMES[:4])
+    job = follow("scan.h5::/data[1:9:2]")
+    job.reaches(2)
+    writer.write("data", FRAMES[4:], start=4)
+    assert "stopped early" not in job.ends()
+    assert_total(FRAMES[1:9:2])
+
+
 def test_a_coordinate_that_groups_the_positions_holds_the_scan_back(follow, writer):
     states = np.arange(12, dtype="i4") // 4 + 1
     axes = {"NX_class": "NXdata", "signal": "data", "axes": ["state", ".", "."]}

@@ -66,9 +66,7 @@ pub(crate) use strings::{
     holds_strings, read_names_attribute, read_strings, read_strings_attribute, read_strings_in,
     write_strings,
 };
-pub(crate) use writers::{
-    WriterMark, check_no_writer, flush_own_writes, has_writer, is_swmr, writer_mark,
-};
+pub(crate) use writers::{WriterMark, check_no_writer, flush_own_writes, is_swmr, writer_mark};
 
 use crate::error::{Error, Result};
 

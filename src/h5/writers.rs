@@ -67,7 +67,7 @@ pub(crate) fn check_no_writer(path: &Path) -> Result<()> {
 /// A file system without locks shows no writer.
 ///
 /// The test's own lock is a shared one, as other readers' are, and it is released at once.
-pub(crate) fn has_writer(file: &File) -> bool {
+fn has_writer(file: &File) -> bool {
     if matches!(std::env::var("HDF5_USE_FILE_LOCKING").as_deref(), Ok("FALSE" | "0")) {
         return false;
     }

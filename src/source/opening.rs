@@ -10,7 +10,7 @@ use super::formats::hdf5::Master;
 use super::formats::headers::Header;
 use super::formats::text_arrays::TextNumbers;
 use super::input::OpenArray;
-use super::live::{Live, Phase};
+use super::live::Live;
 use super::storage::cache::Shared;
 use super::views::as_physical;
 use super::views::{self, Join, LookUp, PartTable, Surveys, Turn, has_wildcards};
@@ -100,9 +100,6 @@ impl Opening {
                 _ => slice,
             };
             input.info.path = input.info.path.with_suffix(&suffix);
-            if options.live.phase != Phase::Unfollowed {
-                input.about.slice = input.about.slice.as_deref().map(without_first_stop);
-            }
             let own = input.info.path.dataset().map(str::to_owned);
             input.is_named = Box::new(move |other| own.as_deref() == Some(other));
         }
@@ -206,16 +203,6 @@ impl Opening {
         });
         let path = info.path.dataset().unwrap_or("/").to_owned();
         Ok(Listing { entries: vec![ListedArray { path, array }], default: None })
-    }
-}
-
-/// A slice that is spelt out, as it stays while its first axis grows.
-fn without_first_stop(slice: &str) -> String {
-    let (first, rest) = slice.split_at(slice.find(',').unwrap_or(slice.len()));
-    match Vec::from_iter(first.split(':'))[..] {
-        [start, _] => format!("{start}:{rest}"),
-        [start, _, step] => format!("{start}::{step}{rest}"),
-        _ => slice.to_owned(),
     }
 }
 

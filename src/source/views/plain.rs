@@ -7,7 +7,6 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::array::bytes_of;
-use crate::h5;
 use crate::source::storage::strided::InFile;
 
 /// A part that lies in one file just as it would in memory.
@@ -38,7 +37,8 @@ impl PlainPart {
     /// `None` if the part must be opened in full, with all the checks of that.
     pub(in crate::source) fn reopen(&self, path: &Path) -> Option<InFile> {
         let file = File::open(path).ok()?;
-        let is_same = stamp(&file.metadata().ok()?) == self.stamp && !h5::has_writer(&file);
+        // A writer of HDF5 marks the file as it opens it, which changes the stamp.
+        let is_same = stamp(&file.metadata().ok()?) == self.stamp;
         is_same.then_some(InFile { file, offset: self.offset })
     }
 }

@@ -20,6 +20,14 @@ pub(in crate::source) fn slice(mut input: OpenArray, text: &str) -> Result<OpenA
     let slices =
         slicing::resolve_as("the slice", text, &input.info.shape, &input.about.description)?;
     input.about.slice = Some(AxisSlice::text_of(&slices));
+    if let Some((first, rest)) = input.info.shape.split_first() {
+        // A slice that would take no more of a longer scan is complete.
+        let (growth, longer) = (&mut input.about.growth, [&[usize::MAX >> 16], rest].concat());
+        let later = || slicing::resolve(text, &longer, &Default::default());
+        let is_complete = growth.planned == Some(*first)
+            || growth.is_being_written && later().is_ok_and(|it| it[0] == slices[0]);
+        growth.planned = is_complete.then_some(slices[0].len);
+    }
     // With a slice, the user has asked for the rows of a ragged result as they lie.
     input.about.description.values.is_ragged = false;
     Ok(with_slices(input, slices))
