@@ -29,7 +29,7 @@ use crate::source::storage::strided::Strided;
 /// Of the input's own file, as stored; in memory it takes several times as much.
 pub(super) const METADATA_CACHE_BYTES: usize = 512 << 10;
 /// Of a virtual dataset's source, several of which are open at once.
-const SOURCE_METADATA_CACHE_BYTES: usize = 64 << 10;
+pub(super) const SOURCE_METADATA_CACHE_BYTES: usize = 64 << 10;
 
 pub(super) struct OpenDataset {
     pub shape: Vec<usize>,

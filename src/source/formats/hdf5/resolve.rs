@@ -5,6 +5,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use hdf5::{Dataset, Group, Location, LocationType};
 
@@ -41,6 +42,14 @@ pub(super) struct FoundDataset {
     pub dataset: Dataset,
     /// What was left of the path: the names that lead to one field of a compound type.
     pub field: Vec<String>,
+    /// The files of a virtual dataset's sources that must stay open while it is asked for its shape.
+    pub live_sources: OnceLock<Vec<hdf5::File>>,
+}
+
+impl FoundDataset {
+    pub(super) fn new(file: PathBuf, dataset: Dataset) -> Self {
+        Self { file, dataset, field: Vec::new(), live_sources: OnceLock::new() }
+    }
 }
 
 pub(super) enum Node {
@@ -143,7 +152,7 @@ fn open_member(FoundGroup { file, group, .. }: &FoundGroup, name: &str) -> Resul
     let file = file.clone();
     let error = match h5::member_dataset(group, name) {
         Ok(dataset) => {
-            return Ok(Some(Node::Dataset(FoundDataset { file, dataset, field: Vec::new() })));
+            return Ok(Some(Node::Dataset(FoundDataset::new(file, dataset))));
         }
         Err(error) => error,
     };

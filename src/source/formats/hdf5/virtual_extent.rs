@@ -1,15 +1,17 @@
-//! Refusing a virtual dataset whose shape the library could not work out in bounded memory.
+//! What must come before the library works out the shape of a virtual dataset.
 //!
-//! Where an unlimited, strided selection ends inside a block, the library lists every block.
+//! Where an unlimited, strided selection ends inside a block, the library lists every block, so a
+//! long one is refused. And it does not open a source that has a SWMR writer.
 
 use hdf5::dataset::Layout;
 use hdf5::plist::DatasetCreate;
 
-use super::file::OnWriter;
+use super::dataset::SOURCE_METADATA_CACHE_BYTES;
+use super::file::{self, OnWriter};
 use super::resolve::{FoundDataset, Node, Resolver};
 use super::virtual_plan::{expand, indices, locate_source, unlimited_axis};
 use crate::error::{Error, Result};
-use crate::h5::{self, Blocks, Plain, StoredMapping};
+use crate::h5::{self, Blocks, Plain, StoredMapping, WriterMark};
 
 const MAX_LISTED_BLOCKS: usize = 1 << 22;
 
@@ -19,7 +21,13 @@ pub(super) fn check(found: &FoundDataset, properties: &DatasetCreate) -> Result<
         return Ok(());
     }
     let has_gaps = |blocks: &Blocks| (2..blocks.stride).contains(&blocks.len);
+    let mut live = Vec::new();
     for mapping in h5::mappings(properties)? {
+        if let Ok(mapping) = &mapping
+            && unlimited_axis(&mapping.to).is_some()
+        {
+            live.extend(live_sources(found, mapping));
+        }
         // A mapping that is wrong in another way is reported when the dataset is planned.
         if let Ok(mapping) = mapping
             && let Some((axis, from)) = unlimited_axis(&mapping.from)
@@ -37,7 +45,18 @@ pub(super) fn check(found: &FoundDataset, properties: &DatasetCreate) -> Result<
             }
         }
     }
+    _ = found.live_sources.set(live);
     Ok(())
+}
+
+/// Opens the files of a mapping that have a SWMR writer. The library then shares them.
+fn live_sources(found: &FoundDataset, mapping: &StoredMapping) -> Vec<hdf5::File> {
+    let is_numbered = expand(&mapping.file, 0) != expand(&mapping.file, 1);
+    let blocks = 0..if is_numbered { usize::MAX } else { 1 };
+    let files = blocks.map_while(|it| locate_source(found, &expand(&mapping.file, it)).ok());
+    let live = files.filter(|it| h5::writer_mark(it) == WriterMark::Swmr);
+    live.filter_map(|it| file::open(&it, SOURCE_METADATA_CACHE_BYTES, OnWriter::Ignore).ok())
+        .collect()
 }
 
 /// How many indices a mapping takes along its source's unlimited axis.

@@ -142,6 +142,9 @@ impl<'a> DatasetInGroup<'a> {
         let Some(Node::Group(parent)) = resolver.find(&root, &names.join("/"))? else {
             return Err(gone());
         };
+        if is_growing {
+            super::virtual_extent::check(&found, &found.dataset.dcpl().plain()?)?;
+        }
         let mut shape = found.dataset.shape();
         if is_growing && let Some((own, &len)) = shape.first_mut().zip(whole_shape.first()) {
             *own = len;
@@ -181,7 +184,7 @@ impl<'a> DatasetInGroup<'a> {
     }
 
     fn in_same_file(&self, dataset: Dataset) -> FoundDataset {
-        FoundDataset { file: self.found.file.clone(), dataset, field: Vec::new() }
+        FoundDataset::new(self.found.file.clone(), dataset)
     }
 
     fn has_sibling(&self, name: &str) -> Result<bool> {
