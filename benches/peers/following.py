@@ -103,8 +103,8 @@ def lag(process: list[str], result: str, bench: Bench) -> list[str]:
 
     late = statistics.median(turn() for _ in range(bench.turns))
     offline_rate(job, scan, bench)
-    both = (read(bench.output(name), f"results/{result}") for name in ["ours", "offline"])
-    agree(result, *both, tolerance=1e-9)
+    ours, offline = (read(bench.output(it), f"results/{result}") for it in ["ours", "offline"])
+    agree(result, ours, offline, tolerance=1e-9)
     title = f"`{process[0]}` behind a writer of {rate:,.0f} megapixel frames a second"
     return [title, f"ends {shown(late)} after it", f"{MOST_LAG} s", verdict(late < MOST_LAG)]
 
