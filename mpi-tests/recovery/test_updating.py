@@ -8,11 +8,10 @@ import h5py
 import numpy as np
 import pytest
 import trial
+from faults.shim import Command, attempt
 from job_files import assert_same, read, save, shards, snapshot
 from launch import run
 from numpy.testing import assert_array_equal
-
-from faults.shim import Command, attempt
 
 PARTS = "part_*.h5::/data"
 FRAMES = ("--signal-axes=1,2",)

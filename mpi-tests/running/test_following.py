@@ -14,6 +14,7 @@ from followed import FRAMES, SCAN, GrowingScan, check_equals_plain_run, follower
 from job_files import OUT, read, save
 from launch import TIMEOUT, run
 from numpy.testing import assert_array_equal
+from writers import Writer, growing
 
 SUM = ["sum", *SCAN]
 
@@ -62,6 +63,20 @@ def test_readers_see_each_round_and_the_end_is_a_plain_runs(ranks):
     check_equals_plain_run(*SUM)
     run("verify", OUT)
     assert run("run", *SUM, "-o", OUT, "--follow", "--json").json["computed"] == 0
+
+
+def test_frames_that_are_filled_in_late_count_in_the_end():
+    with Writer() as writer, follower(*SUM) as started:
+        writer.swmr("scan.h5", data=growing(FRAMES, per_chunk=4))
+        writer.write("data", FRAMES[:5])
+        writer.write("data", FRAMES[7:8], 7)
+        results_of_round(started, 8)
+        writer.write("data", FRAMES[5:20], 5)
+        results_of_round(started, 20)
+        writer.close()
+        started.wait()
+    assert_array_equal(read()["total"], FRAMES[:20].sum(0))
+    assert_array_equal(read()["map"], FRAMES[:20].sum((1, 2)))
 
 
 def test_a_reader_never_meets_half_a_round():

@@ -14,6 +14,8 @@ pub(super) struct Controls {
     pub retried_after: Option<SystemTime>,
     /// Whether a supervisor has seen the attempt before this one exit in the middle of the job.
     pub follows_an_exit: bool,
+    /// A plan is made only to find mistakes, so it need not read what an update would keep.
+    pub only_checks: bool,
     pub show_progress: bool,
     pub watcher: Option<Watcher>,
     pub stop_on_signals: bool,

@@ -234,6 +234,12 @@ impl<'p> Job<'p> {
         self.on(World::solo())
     }
 
+    /// For a plan that is only to refuse mistakes, on a machine that is not meant for the work.
+    pub(crate) fn only_checked(mut self) -> Self {
+        self.controls.only_checks = true;
+        self.alone()
+    }
+
     pub(crate) fn on(mut self, world: World) -> Self {
         self.world = Some(world);
         self

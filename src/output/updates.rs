@@ -61,10 +61,17 @@ impl Updates {
 #[derive(Clone, Copy, Default, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(crate) struct InputNote {
-    /// The checksum of all that the hook got of the inputs.
+    /// The checksum of all that the hook got of the inputs, but for its lowest bit.
     pub values: u64,
     /// Stands for its mask, its labels, and what else the hook has seen.
     pub context: u64,
+}
+
+impl InputNote {
+    /// Whether some measurement had one value throughout, as one has that is not yet written.
+    pub(crate) fn has_blanks(self) -> bool {
+        self.values & 1 == 1
+    }
 }
 
 impl Manifest {

@@ -113,7 +113,7 @@ impl Program {
             ));
         };
         let (JobSpec { each: is_each, options, .. }, job) = self.read_job("run", run)?;
-        let (output, job) = (options.output.expect("a run requires an output"), job.alone());
+        let (output, job) = (options.output.expect("a run requires an output"), job.only_checked());
         match if is_each { each::check(&job) } else { job.plan().map(drop) } {
             // This machine's memory says little about that of the job's nodes.
             Err(error) if error.kind() == ErrorKind::Memory => {

@@ -13,20 +13,32 @@ use crate::engine::Prepared;
 use crate::engine::stop::Stop;
 use crate::error::Result;
 use crate::output::digest_of;
+use crate::process::{Declaration, InputSpec};
 use crate::schedule::{Backlog, MemoryPlan};
 use crate::source::Sight;
 
 /// The checksum of a unit whose positions are all masked.
-pub(super) const NO_VALUES: u64 = 1;
+pub(super) const NO_VALUES: u64 = 2;
 
 /// Of the inputs as the hook gets them. It is never 0.
-pub(super) fn values_checksum(inputs: &[&[u8]]) -> u64 {
+pub(super) fn values_checksum(declared: &Declaration, inputs: &[&[u8]]) -> u64 {
     let mut hasher = Xxh3::new();
     for bytes in inputs {
         hasher.update(&bytes.len().to_le_bytes());
         hasher.update(bytes);
     }
-    hasher.digest().max(1)
+    let has_blanks =
+        declared.inputs.iter().zip(inputs).any(|(spec, bytes)| has_blanks(spec, bytes));
+    hasher.digest().max(2) & !1 | u64::from(has_blanks)
+}
+
+fn has_blanks(input: &InputSpec, bytes: &[u8]) -> bool {
+    let (size, len) = (input.dtype.size(), input.selection.signal_len());
+    let is_blank = |row: &[u8]| match len {
+        1 => row.iter().all(|&byte| byte == 0),
+        _ => row[size..] == row[..row.len() - size],
+    };
+    input.flags_of().is_none() && len > 0 && bytes.chunks(len * size).any(is_blank)
 }
 
 /// What a unit's results depend on besides its values.
@@ -114,7 +126,8 @@ impl InputCheck {
                 if geometry.rows == 0 {
                     lock(&found).push((unit, NO_VALUES));
                 } else if let Ok(in_batch) = stage_all(job, batch, &geometry, staging) {
-                    let checksum = values_checksum(&staged_inputs(&in_batch, staging));
+                    let checksum =
+                        values_checksum(&job.declared, &staged_inputs(&in_batch, staging));
                     lock(&found).push((unit, checksum));
                 }
             }

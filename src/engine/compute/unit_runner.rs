@@ -302,7 +302,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
         };
         let inputs = staged_inputs(&in_batch, &self.staging);
         if self.rows_to_note.take() == Some(geometry.rows) {
-            self.values_checksum = values_checksum(&inputs);
+            self.values_checksum = values_checksum(&self.job.declared, &inputs);
         }
         let mut parts = self.layout.groups.map(|_| self.group_calls.split(job, geometry));
         let adds_itself = job.declared.row_sources.len() < job.declared.reductions.len();

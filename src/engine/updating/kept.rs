@@ -114,6 +114,8 @@ impl Updater<'_, '_, '_> {
         let matches = Matches::new(grids, [was, &self.wanted().inputs], &halo, trust);
         let (notes, contexts) = (survey.input_notes()?, Contexts::new(job, grid));
         let (mut units, mut doubtful, mut is_on_trust) = (Vec::new(), Ranges::default(), false);
+        let was_unchecked = survey.manifest.updates.as_ref().is_some_and(|it| it.is_unchecked);
+        let is_last = !self.preflight.options.is_interim;
         let (mut stored_mask, mut flags) = (Buffer::default(), Vec::new());
         job.set_caches(self.preflight.memory(&new.layout)?.1.first());
         for unit in 0..grid.unit_count() {
@@ -134,7 +136,10 @@ impl Updater<'_, '_, '_> {
                 redone.context += stored.positions as usize;
                 continue;
             }
+            let is_unchecked = was_unchecked || evidence == Evidence::Trusted;
             match evidence {
+                // A writer that does not go in order may have filled it in since.
+                _ if is_last && is_unchecked && note.has_blanks() => doubtful.push(unit..unit + 1),
                 Evidence::None => doubtful.push(unit..unit + 1),
                 Evidence::Trusted => is_on_trust = true,
                 Evidence::Unchanged => {}

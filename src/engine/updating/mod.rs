@@ -55,6 +55,9 @@ impl Updater<'_, '_, '_> {
         let Ok(stored) = StoredJob::open(paths) else { return Ok(Decision::AsUsual) };
         let old = stored.manifest();
         check_monolithic_is_replaceable(paths, old)?;
+        if self.ranks.own.own_job().controls.only_checks {
+            return Ok(self.afresh(old, "it has not been looked at".to_owned()));
+        }
         let identity = wanted.identity_beside(old);
         let changes = old.changes(0, &identity);
         let is_outdated = wanted.manifest.reads_other_values_than(old);
@@ -166,7 +169,8 @@ impl Updater<'_, '_, '_> {
 
     /// A file may have been rewritten with its old size and time, which an identity does not show.
     fn has_other_files(&self, old: &Manifest) -> bool {
-        let is_unsure = |it: &Updates| it.is_unchecked && !self.trusts_inputs;
+        let waits = self.trusts_inputs && self.preflight.options.is_interim;
+        let is_unsure = |it: &Updates| it.is_unchecked && !waits;
         old.updates.as_ref().is_some_and(|it| it.inputs != self.wanted().inputs || is_unsure(it))
     }
 

@@ -3,8 +3,11 @@
 //! The first `setup` shows whether the job has several stages. If it does, all are planned before
 //! the first is written. A stage that was not known in advance is planned when its turn comes.
 
+mod updates;
+
 use std::time::Instant;
 
+use self::updates::{Updated, is_updating};
 use super::coordinator::Coordinator;
 use super::plan::{JobPlan, Preflight, StageSpec, free_bytes};
 use super::preparing::{self, PassSpec, Ready};
@@ -12,12 +15,10 @@ use super::progress::PassNumber;
 use super::ranks::Ranks;
 use super::rereading::Rereading;
 use super::samples::{self, Verdict};
-use super::updating::{Decision, Update, Updater};
 use super::{Merger, Prepared, Report, RunPlan};
 use crate::cluster::{Probe, shares};
 use crate::error::{Error, Result};
 use crate::identity::Identity;
-use crate::output::claim::Claim;
 use crate::output::passes::{self, Passes};
 use crate::output::publish::folder_of;
 use crate::output::resume::{Found, stored_manifest};
@@ -56,17 +57,6 @@ enum Next<'a> {
     Stage(Ready<'a>),
     /// The output holds this chain, complete. With its first stage.
     Nothing(Ready<'a>),
-}
-
-/// What `--update` has done before a stage's first pass.
-#[derive(PartialEq)]
-enum Updated {
-    Not,
-    /// The stored job is now the one that is wanted, and its hook has been checked.
-    Yes,
-    /// Nothing will be kept, so `setup` must not follow the stored job.
-    NeedsSetup,
-    Stopped,
 }
 
 /// A pass after a stage's first.
@@ -181,64 +171,6 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             }
             self.go_on_to(next)?;
         }
-    }
-
-    fn planned_update(&mut self, ready: &Ready<'a>) -> Result<Option<Box<Update>>> {
-        let Some(output) = ready.options.output.as_deref().filter(|_| is_updating(&ready.options))
-        else {
-            return Ok(None);
-        };
-        let (preflight, paths) = (&preflight(ready, None)?, &OutputPaths::new(output)?);
-        let mut updater =
-            Updater { ranks: self.ranks, preflight, paths, trusts_inputs: false, is_run: false };
-        Ok(match updater.decide(&mut self.rereading)? {
-            Decision::Update(update) => Some(update),
-            Decision::AsUsual | Decision::Resume(_) | Decision::Stopped => None,
-        })
-    }
-
-    /// Makes what is stored for the stage at hand into the job of `preflight`.
-    fn update(
-        &mut self,
-        preflight: &mut Preflight<'_, 'a>,
-        claim: &mut Option<Claim>,
-    ) -> Result<Updated> {
-        let paths = &OutputPaths::new(preflight.options.output.as_deref().expect("a run has one"))?;
-        paths.check_usable()?;
-        preflight.check_inputs_are_safe(paths)?;
-        if claim.is_none() && paths.folder.is_dir() {
-            *claim = Some(Claim::take(paths)?);
-        }
-        let trusts_inputs = self.trusts_inputs && self.stage.number() == 1;
-        if let (Some(claim), Ok(Some(mut stored))) = (&claim, Manifest::load(paths))
-            && !trusts_inputs
-        {
-            claim.tidy(paths, &mut stored)?;
-        }
-        let mut updater =
-            Updater { ranks: self.ranks, preflight, paths, trusts_inputs, is_run: true };
-        let (updated, is_hook_unchanged) = match updater.decide(&mut self.rereading)? {
-            Decision::AsUsual => (Updated::Not, false),
-            Decision::Resume(verdict) => (Updated::Yes, matches!(verdict, Verdict::Same)),
-            Decision::Stopped => return Ok(Updated::Stopped),
-            Decision::Update(update) if update.is_afresh() && !self.keeps_nothing => {
-                self.keeps_nothing = true;
-                self.has_own_seed |= self.stage.number() == 1;
-                return Ok(Updated::NeedsSetup);
-            }
-            Decision::Update(update) => {
-                log::info!("{}", update.remark);
-                if !updater.apply(&update, claim)? {
-                    return Ok(Updated::Stopped);
-                }
-                (Updated::Yes, true)
-            }
-        };
-        if self.stage.end.is_none() && claim.is_some() {
-            stages::discard_after(paths, self.stage.earlier.len())?;
-        }
-        preflight.is_hook_unchanged = is_hook_unchanged;
-        Ok(updated)
     }
 
     fn paths(&self) -> Result<Option<OutputPaths>> {
@@ -508,10 +440,6 @@ impl<'r, 'scope, 'a> PassRunner<'r, 'scope, 'a> {
             .coordinate(self.ranks, self.options.output.as_deref().expect("a run has one"))?;
         Ok(Report { reused: status.done, ..Report::of(status) })
     }
-}
-
-fn is_updating(options: &JobOptions) -> bool {
-    options.update && !options.overwrite
 }
 
 fn identities(preflight: &Preflight<'_, '_>) -> (Identity, Identity) {
