@@ -209,6 +209,30 @@ def test_a_pattern_whose_last_file_is_being_copied(follow, writer):
     assert_total(FRAMES[:9])
 
 
+def test_a_last_image_that_is_never_finished_is_masked():
+    for number in range(3):
+        tifffile.imwrite(f"image_{number}.tif", FRAMES[number])
+    Path("image_2.tif").write_bytes(Path("image_2.tif").read_bytes()[:-9])
+    job = ["sum", "image_*.tif", "--signal-axes=1,2", "-o", "out.h5", "--follow", "--idle=0.1s"]
+    assert run("run", *job, "--json").json["masked"] == 1
+    assert_total(FRAMES[:2])
+
+
+@pytest.mark.parametrize("chunks", [None, (4, 4, 5)])
+def test_the_end_that_a_killed_writer_has_left_in_an_ordinary_file_is_masked(chunks):
+    script = f"""
+import h5py, os
+file = h5py.File("scan.h5", "w")
+file.create_dataset("data", (4, 4, 5), "u2", chunks={chunks})[:3] = 1
+file.flush()
+os._exit(0)
+"""
+    run("-c", script, program=sys.executable)
+    report = run("run", "stats", "scan.h5", "--signal-axes=1,2", "-o", "out.h5", "--json").json
+    assert report["masked"] == 1 and report["stopped_early"]
+    assert (result("mean") == 1).all()
+
+
 def test_a_mib_file_that_ends_within_a_frame_until_its_header_is_met(follow, writer):
     Path("scan.hdr").write_text("HDR,\nFrames in Acquisition (Number):\t12\nEnd\t")
     contents = mib_bytes(FRAMES)

@@ -102,7 +102,9 @@ fn readiness(job: &Prepared<'_>, options: &JobOptions, controls: &Controls) -> R
     let process = (job.stage.name(), job.stage.version(), job.stage.parameters()?);
     let sides = (sides, &notes.applied, input.absent.map(|it| it as u8));
     let digest = digest_of(&(process, job.declared.digest(), inputs, sides, &input.select, output));
-    let copies = job.sources().map(|source| InputCopy::at(source.first_file()));
+    // The ranks meet a growing file at different moments.
+    let copies =
+        job.sources().filter(|_| !options.follow).map(|source| InputCopy::at(source.first_file()));
     let (probe, build) = (controls.probe(), Build::this(controls.program.as_ref()));
     let (copies, surveys) = (copies.collect::<Result<_>>()?, Default::default());
     Ok(Readiness { probe, digest, copies, build, surveys })

@@ -109,10 +109,10 @@ pub(crate) struct JobOptions {
     /// Delete the shards once the monolithic file is verified and durable
     #[arg(id = "job-delete-shards", long = "delete-shards", help_heading = "Results")]
     pub delete_shards: bool,
-    /// Discard earlier results of this output, and start afresh
+    /// Discard earlier results, and start afresh
     #[arg(id = "job-overwrite", long = "overwrite")]
     pub overwrite: bool,
-    /// Make the output match the command: keep what is still right, and compute the rest
+    /// Compute only what is new or has changed
     #[arg(id = "job-update", long = "update")]
     pub update: bool,
     /// Follow a scan while it is written, and keep the results up to date until it ends

@@ -32,6 +32,8 @@ pub(super) const USUAL_IDLE: Duration = Duration::from_secs(600);
 pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 /// An array that is tied to the input may catch up while the input rests.
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+/// A file that has just been mended hides those after it. A round then would drop their results.
+const SETTLING: Duration = Duration::from_millis(800);
 
 /// Runs the job, in rounds if it follows a scan.
 pub(super) fn run(
@@ -123,6 +125,7 @@ impl Follower {
     /// Takes the output's lock. It goes on from `look`.
     pub(super) fn new(options: JobOptions, look: Look) -> Result<Self> {
         let started = Instant::now();
+        let has_results = Status::without_input(options.output_of_run()?).is_ok();
         Ok(Self {
             _claim: claim(&options)?,
             options,
@@ -130,7 +133,7 @@ impl Follower {
             has_repeated_the_last: false,
             scan: Scan { moved: look.changed_at(), look, told: None, is_trusted: false },
             done: 0,
-            next_try: Some(started),
+            next_try: Some(if has_results { started + SETTLING } else { started }),
             setbacks: 0,
             refusal: Refusal::default(),
             pace: Pace::default(),
@@ -187,6 +190,7 @@ impl Follower {
         }
         if scan.look.is_rewritten {
             (scan.is_trusted, self.done, self.refusal) = (false, 0, Refusal::default());
+            self.next_try = self.next_try.map(|_| Instant::now() + SETTLING);
         }
         // A file that is being made has many faults in turn, and only one that lasts is news.
         if let (Some(obstacle), None) = (&scan.look.obstacle, &self.rounds)

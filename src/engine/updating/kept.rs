@@ -280,7 +280,11 @@ impl Redone {
         let reasons = [
             (all - kept - values - context - failed - sums, "that it has no results for"),
             (values, "whose input has changed"),
-            (context, "whose mask or labels have changed, or something that the process looks at"),
+            (
+                context,
+                "with another mask or label, or for which the process uses something else that has \
+                 changed, such as their place or the first measurement",
+            ),
             (failed, "in units that had failures"),
             (sums, "whose sums are not stored apart"),
         ];

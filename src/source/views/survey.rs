@@ -225,6 +225,11 @@ impl PartTable {
             if lost.is_some() {
                 self.rearranged.get_or_insert("frames at the places of their numbers".into());
             }
+            let part = if part.missing.is_some() && part.end == 0 {
+                Part { end: usual, ..part }
+            } else {
+                part
+            };
             lens.push(part.end + lost.as_ref().map_or(0, |it| it.end));
             self.parts.extend(lost);
             if at == model {
@@ -250,11 +255,7 @@ impl PartTable {
         });
         let mut end = 0_usize;
         for part in &mut self.parts {
-            end = end.saturating_add(if part.missing.is_some() && part.end == 0 {
-                usual
-            } else {
-                part.end
-            });
+            end = end.saturating_add(part.end);
             part.end = end;
         }
         self

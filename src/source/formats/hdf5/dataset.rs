@@ -136,7 +136,19 @@ impl DatasetOpener {
             planned: limits.first().copied().flatten(),
         };
         let is_doubted = growth.is_being_written && layout != Layout::Virtual;
-        let doubt = if is_doubted { self.doubt(&facts).zip(facts.fill().ok()) } else { None };
+        // A writer of any other kind that was killed has left the same kind of end.
+        let was_left_open = || {
+            matches!(self.live.phase, Phase::Unfollowed | Phase::Ended)
+                && self.live.item_axes.is_some()
+                && layout != Layout::Virtual
+                && facts.dataset.file().is_ok_and(|file| file.is_read_only())
+                && h5::writer_mark(&found.file) == h5::WriterMark::Plain
+        };
+        let doubt = if is_doubted || was_left_open() {
+            self.doubt(&facts).zip(facts.fill().ok())
+        } else {
+            None
+        };
         // During a scan's first row, its second axis may be what grows.
         let is_in_first_row = is_doubted
             && self.live.phase == Phase::Looking
@@ -183,7 +195,7 @@ impl DatasetOpener {
         })
     }
 
-    /// For a dataset that has a SWMR writer.
+    /// For a dataset that has a SWMR writer, or whose writer never closed it.
     fn doubt(&self, facts: &DatasetFacts) -> Option<Doubt> {
         match self.live.phase {
             Phase::Looking => Some(Doubt::WhileWriting),
