@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import shardwise as sw
 from followed import ending
+from job_files import read
 from launch import Started, run, wait_until
 from numpy.testing import assert_array_equal
 from user_scripts import start, write
@@ -121,6 +122,25 @@ def test_a_scan_that_changes_is_taken_again_and_overwritten_only_once():
         assert computed(started.wait(75)) == [16] + [12] * 6
     check_sums("scan_0", longer)
     assert not [name for name in os.listdir("out") if name.startswith(".")]
+
+
+def test_a_master_waits_for_its_data_and_a_mended_data_file_is_taken_up():
+    os.mkdir("raw")
+    with h5py.File("raw/scan_1.h5", "w") as master:
+        for number in range(1, 5):
+            master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(f"{number}.h5", "/data")
+    with shift() as started:
+        await_jobs(started, scan_1=("waiting", None))
+        land("raw/1.h5", FRAMES[:3])
+        await_jobs(started, scan_1=("running", 3))
+        for number in range(1, 4):
+            land(f"raw/{number + 1}.h5", FRAMES[3 * number :][:3])
+        await_jobs(started, scan_1=("complete", 12))
+        land("raw/2.h5", FRAMES[:3])
+        mended = FRAMES[np.r_[0:3, 0:3, 6:12]].sum(0)
+        wait_until(lambda: (read("out/scan_1.h5")["total"] == mended).all(), timeout=30)
+        started.process.terminate()
+        assert "warning: raw" not in started.wait(75).stderr
 
 
 def test_what_a_shift_refuses_and_an_empty_one():

@@ -46,6 +46,8 @@ impl<'a> Arrivals<'a> {
             }
             for job in &mut jobs {
                 job.error = self.admit(std::slice::from_ref(job)).err();
+                // That output is another scan's, which has not failed.
+                job.output.take_if(|_| job.error.is_some());
             }
         }
         Ok(jobs.into_iter().map(EachJob::without_result).collect())

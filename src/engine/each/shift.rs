@@ -38,6 +38,8 @@ struct Scan {
     step: Step,
     /// A round has failed, and the next would most likely do the same. So it waits for its end.
     has_failed_live: bool,
+    /// The positions that had been computed when its last line was shown.
+    told: usize,
 }
 
 enum Step {
@@ -157,7 +159,13 @@ impl Shift<'_, '_, '_, '_> {
             let job = &self.queue.jobs[number];
             let input = AssignedJob::new(job, own).options(own.options).input;
             let step = if job.error.is_some() { Step::Refused } else { Step::Watched };
-            self.scans.push(Scan { input, look: Look::default(), step, has_failed_live: false });
+            self.scans.push(Scan {
+                input,
+                look: Look::default(),
+                step,
+                has_failed_live: false,
+                told: 0,
+            });
             self.tell_of(number);
         }
         self.last_news = Instant::now();
@@ -168,13 +176,13 @@ impl Shift<'_, '_, '_, '_> {
     fn take_up_changed(&mut self) {
         for (number, scan) in self.scans.iter_mut().enumerate() {
             let Step::Taken(stamps) = &mut scan.step else { continue };
-            let now = scan.look.stamps();
-            if now == *stamps || self.ended.contains(&number) {
+            let (now, is_mended) = (scan.look.stamps(), scan.look.has_changed_earlier_files());
+            if now == *stamps && !is_mended || self.ended.contains(&number) {
                 continue;
             }
             *stamps = now;
             match live::look(&scan.input, &scan.look) {
-                Ok(look) if !look.has_moved => {}
+                Ok(look) if !look.has_moved && !is_mended => {}
                 // What a look remembers, such as a writer that has closed, may be of another file.
                 _ => (scan.look, scan.step) = (Look::default(), Step::Watched),
             }
@@ -303,12 +311,14 @@ impl Shift<'_, '_, '_, '_> {
     }
 
     /// The table may be hours away.
-    fn tell_of(&self, number: usize) {
+    fn tell_of(&mut self, number: usize) {
         let job = &self.queue.jobs[number];
+        let computed = job.result.as_ref().map_or(0, |report| report.computed);
+        let told = std::mem::replace(&mut self.scans[number].told, computed);
         let line = |what: &dyn Display| printable(&format!("{}: {what}", job.input));
         CurrentInput::apart(|| match (&job.result, &job.error) {
             (_, Some(error)) => log::warn!("{}", line(error)),
-            (Some(report), _) if report.computed > 0 => log::info!("{}", line(&report.status)),
+            (Some(report), _) if computed > told => log::info!("{}", line(&report.status)),
             _ => {}
         });
     }

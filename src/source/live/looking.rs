@@ -39,6 +39,8 @@ pub(crate) struct Look {
 struct Memory {
     /// Files and folders whose change calls for a look at once, with their stamps.
     watched: (Vec<PathBuf>, u64),
+    /// The further files of a scan that has too many to watch, with their stamps.
+    unwatched: (Vec<PathBuf>, u64),
     rests_until: Option<Instant>,
     /// Of all that shows the writer at work, with the time since which it has been the same.
     version: Option<(u64, Instant)>,
@@ -88,6 +90,13 @@ impl Look {
     /// Stands for the scan's files as they are now, and costs far less than a look.
     pub(crate) fn stamps(&self) -> u64 {
         Stamps::of(&self.memory.watched.0).digest
+    }
+
+    /// Whether a file has changed that [`Look::stamps`] leaves out, as one that is mended has.
+    pub(crate) fn has_changed_earlier_files(&self) -> bool {
+        let (files, stamps) = &self.memory.unwatched;
+        !files.is_empty() && Stamps::of(files).digest != *stamps
+            || self.memory.series.has_changed_parts()
     }
 
     /// When the scan last changed, which may be before the first look.
@@ -142,7 +151,9 @@ impl Look {
         let is_closed = has_begun && progress.ends_after.is_some_and(|it| quiet >= it);
         self.has_ended = progress.obstacle.is_none() && (is_full || is_said || is_closed);
         self.obstacle = progress.obstacle;
-        progress.files.truncate(MOST_WATCHED);
+        let unwatched = progress.files.split_off(MOST_WATCHED.min(progress.files.len()));
+        self.memory.unwatched.1 = Stamps::of(&unwatched).digest;
+        self.memory.unwatched.0 = unwatched;
         self.memory.watched.0 = [progress.files, progress.folders].concat();
         Ok(())
     }

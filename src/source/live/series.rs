@@ -73,6 +73,7 @@ impl Series {
             let master = name.file().is_file().then(|| Master::at(name))??;
             let parts = master.part_names();
             let watched = parts.iter().take(next.end).skip(next.start);
+            progress.files.push(name.file().to_owned());
             progress.files.extend(watched.filter_map(|it| master.file_of(it)));
             (progress.planned, self.join) = (master.planned(), Some(Join::Concat));
             Names { parts, has_gaps: false, is_of_master: true, counted: 0 }
@@ -118,8 +119,11 @@ impl Series {
     fn is_start_of(&self, names: &[PartName]) -> bool {
         let own = self.complete.iter().map(|it| &it.name).chain(self.begun.iter().map(|it| &it.0));
         let mut names = names.iter().map(PartName::path);
-        own.into_iter().all(|it| names.next().as_ref() == Some(it))
-            && self.complete.iter().all(|it| Stamps::of(&it.files).digest == it.stamps)
+        own.into_iter().all(|it| names.next().as_ref() == Some(it)) && !self.has_changed_parts()
+    }
+
+    pub(super) fn has_changed_parts(&self) -> bool {
+        self.complete.iter().any(|it| Stamps::of(&it.files).digest != it.stamps)
     }
 
     fn open(&self, name: &PartName, opening: &Opening) -> Result<OpenArray> {

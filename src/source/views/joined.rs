@@ -13,9 +13,11 @@ use super::survey::Part;
 use super::{Extended, PartTable, turn, unpack};
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
+use crate::h5;
 use crate::source::description::values::Invalid;
 use crate::source::file_versions::{PartVersion, add_file, version_of_files};
 use crate::source::input::{FileVisitor, OpenArray, Reader, check_shape};
+use crate::source::live::Phase;
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
 use crate::source::storage::cache::{Recent, Shared};
@@ -122,9 +124,14 @@ impl Parts {
         }
         let len = part.end - self.table.start(number);
         let shape = [&[len][..usize::from(!part.is_stacked)], &self.item_shape].concat();
+        let file = self.folder.join(&part.name.file);
         if let (Some(plain), None) = (&part.plain, &self.invalid)
-            && let Some(bytes) = plain.reopen(&self.folder.join(&part.name.file))
+            && let Some(bytes) = plain.reopen(&file)
         {
+            // The writer of a scan that is followed must not meet the test of its lock.
+            if self.opening.live.phase == Phase::Unfollowed {
+                h5::check_no_writer(&file)?;
+            }
             let array = (&shape[..], self.stored);
             return Ok(Arc::new(Strided::dense(Box::new(bytes), array, Fixup::None, &self.shared)));
         }
