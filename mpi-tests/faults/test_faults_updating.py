@@ -57,7 +57,7 @@ test_an_update_survives = sweep_test(
         "appended": lambda: Update(5),
         "changed": lambda: Update(3),
         "shifted-zarr-on-2": lambda: Update(1, output="out.zarr", ranks=2),
-        "afresh": lambda: Update(5, "--select=:,:100"),
+        "afresh": lambda: Update(5, "--select=:,:,:100"),
     },
     points=2,
     modes=COSTLY_MODES,

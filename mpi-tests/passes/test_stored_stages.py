@@ -196,7 +196,7 @@ def test_a_stage_is_not_stored_again_for_re_slicing_and_has_its_own_slabs_inside
     save("in.h5", values, chunks=(1, 16, 64), compression="lzf")
     first = ["copy", "in.h5::/data", "--signal-axes=0", "--threads=1"]
     job = [*first, "--then", "sum", "--signal-axes=1,2"]
-    said = run("run", *job, tight(*job), FAST, "-o", OUT).stderr
+    said = run("run", *job, tight(*job, room=20), FAST, "-o", OUT).stderr
     assert said.count("re-sliced") == 1 and "1.h5.shards/shardwise-scratch-" in said
     assert_array_equal(read()["map"], values.sum((1, 2)))
     assert os.listdir("fast") == []

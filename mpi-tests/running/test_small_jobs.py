@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from job_files import assert_same, read, save
-from launch import run
+from launch import run, tight
 from numpy.testing import assert_array_equal
 
 IMAGE = np.random.default_rng(0).integers(0, 1000, (512, 512), "u2")
@@ -116,6 +116,9 @@ def test_a_job_too_large_for_a_part_of_the_memory_runs_alone():
         file.create_dataset("data", data=np.ones(chunk, "u2"), chunks=chunk, compression="gzip")
     for number in range(21, 25):
         save(f"in_{number}.h5", IMAGE)
-    budgets = [it["memory_budget_bytes"] for it in each_rank("--threads=5", "--max-memory=450M")]
+    # Each of the five parts has to hold the program, which is large in a debug build.
+    part = int(tight("sum", "in_0.h5", room=28).partition("=")[2])
+    limit = f"--max-memory={5 * max(part, 90 << 20)}"
+    budgets = [it["memory_budget_bytes"] for it in each_rank("--threads=5", limit)]
     assert budgets.pop(20) > 300 << 20 and max(budgets) < 90 << 20
     assert_array_equal(read("out/in_20.h5")["total"], chunk[0])

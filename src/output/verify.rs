@@ -110,10 +110,12 @@ impl Check<'_> {
     }
 
     /// A commit that damage has cleared looks like pending work, unless the job was once finished.
-    /// Only a retry of failures rightly makes work pending again.
+    /// Only an update or a retry of failures rightly makes work pending again.
     fn lost_commits(&mut self, survey: &Survey<'_>) -> Result<()> {
         let was_finished = Record::read(&self.paths.reduced()).is_ok_and(|record| {
-            record.manifest.generation == survey.manifest.generation && record.counts.failed == 0
+            record.manifest.generation == survey.manifest.generation
+                && record.manifest.revision() == survey.manifest.revision()
+                && record.counts.failed == 0
         });
         if !was_finished || survey.is_complete() {
             return Ok(());
