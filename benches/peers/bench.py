@@ -16,6 +16,7 @@ import against_peers
 import at_scale
 import decomposition
 import detectors
+import fits_files
 import following
 import large_frames
 import python_calls
@@ -33,6 +34,7 @@ MODULES = [
     large_frames,
     scans,
     detectors,
+    fits_files,
     following,
     decomposition,
     python_hooks,

@@ -164,7 +164,6 @@ def test_a_truncated_file_is_refused(name):
     [
         (b"\0\0\0\3", "DM3"),
         (b"\0\0\0\4", "DM4"),
-        (b"SIMPLE  =", "FITS"),
         (b"CDF\1", "nccopy"),
         (b"###CBF: VERSION", "CBF"),
     ],

@@ -154,6 +154,7 @@ impl Opening {
             },
             Format::Zarr => zarr::open(path, shared, self.live),
             Format::Tiff => tiff::open(path, shared, self.fills_absent),
+            Format::Fits => super::formats::fits::open(path, shared),
             Format::Flat(Header::Npz) => Header::Npz.open(path, shared, unfinished),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
@@ -217,6 +218,7 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
         Format::Hdf5 => hdf5::list(path),
         Format::Zarr => zarr::list(path),
         Format::Tiff => tiff::list(path.file()),
+        Format::Fits => super::formats::fits::list(path),
         _ => Err(Error::input("such a file is one array, with no datasets inside")),
     }
 }

@@ -26,6 +26,7 @@ pub(super) use cursor::Cursor;
 use libraries::Decompressors;
 pub(super) use numeric::{NumberType, Numeric, Transform};
 pub(crate) use shuffle::transpose_bits;
+pub(super) use shuffle::unshuffle;
 
 use crate::array::Buffer;
 use crate::error::{Error, Result};

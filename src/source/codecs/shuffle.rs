@@ -4,7 +4,7 @@ use crate::array::Buffer;
 
 /// `source` has every element's first byte, then every second byte, and so on. Bytes after the
 /// last whole element stay as they are. `target` has the same length.
-pub(super) fn unshuffle(size: usize, source: &[u8], target: &mut [u8]) {
+pub(in crate::source) fn unshuffle(size: usize, source: &[u8], target: &mut [u8]) {
     let whole = source.len() - source.len() % size;
     target[whole..].copy_from_slice(&source[whole..]);
     let (source, target) = (&source[..whole], &mut target[..whole]);

@@ -16,6 +16,7 @@ pub(in crate::source) enum Format {
     Hdf5,
     Zarr,
     Tiff,
+    Fits,
     Flat(Header),
 }
 
@@ -44,6 +45,7 @@ impl Format {
             _ if name.is_some_and(headers::describes_raw) => Self::Flat(Header::Raw),
             [b'P', b'K', ..] if name.is_some() => Self::Flat(Header::Npz),
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
+            _ if start.starts_with(super::fits::MAGIC) => Self::Fits,
             _ => Self::Flat(Header::of(path, &start, len).ok_or_else(|| refusal(&start))?),
         })
     }
@@ -86,9 +88,6 @@ fn refusal(start: &[u8]) -> Error {
         ),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => {
             not_read("classic netCDF (netCDF-3)", "with `nccopy -k nc4 FILE new.nc`")
-        }
-        _ if start.starts_with(b"SIMPLE  =") => {
-            not_read("FITS", "with Astropy: numpy.save('new.npy', fits.getdata(FILE))")
         }
         _ if start.starts_with(b"###CBF") => {
             not_read("CBF", "with FabIO: `fabio-convert -F tif FILE`")

@@ -2,6 +2,7 @@
 
 pub(super) mod catalog;
 pub(super) mod detect;
+pub(super) mod fits;
 pub(super) mod hdf5;
 pub(super) mod headers;
 pub(super) mod own_output;

@@ -10,6 +10,7 @@ use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::array::{Buffer, DType};
 use crate::error::{Error, Result};
+use crate::simd::widely_vectorised;
 use crate::source::storage::window::{CopyLoop, CopyLoops, copy, reach};
 
 /// The most that is read at once in order to pick short runs out of it.
@@ -25,6 +26,11 @@ pub(in crate::source) enum Fixup {
     None,
     /// Reverses each group of this many bytes.
     Swap(usize),
+    /// Inverts the highest bit of integers of this size, once they are in this machine's order.
+    Shift {
+        size: usize,
+        swapped: bool,
+    },
     /// Any byte but 0 becomes 1, since nothing else is a valid `bool`.
     Bool,
 }
@@ -39,20 +45,32 @@ impl Fixup {
     }
 
     pub(in crate::source) fn apply(self, bytes: &mut [u8]) {
-        macro_rules! swap {
-            ($word:ty) => {
-                for word in bytes.as_chunks_mut().0 {
-                    *word = <$word>::from_be_bytes(*word).to_le_bytes();
+        let (size, swapped, shifted) = match self {
+            Self::None => return,
+            Self::Swap(size) => (size, true, false),
+            Self::Shift { size, swapped } => (size, swapped, true),
+            Self::Bool => return bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+        };
+        macro_rules! fix {
+            ($word:ty) => {{
+                let (words, highest) =
+                    (bytes.as_chunks_mut().0, <$word>::from(shifted).rotate_right(1));
+                for word in words {
+                    let value = <$word>::from_ne_bytes(*word);
+                    *word =
+                        (if swapped { value.swap_bytes() } else { value } ^ highest).to_ne_bytes();
                 }
-            };
+            }};
         }
-        match self {
-            Self::None => {}
-            Self::Swap(2) => swap!(u16),
-            Self::Swap(4) => swap!(u32),
-            Self::Swap(_) => swap!(u64),
-            Self::Bool => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
-        }
+        widely_vectorised(
+            #[inline(always)]
+            || match size {
+                1 => fix!(u8),
+                2 => fix!(u16),
+                4 => fix!(u32),
+                _ => fix!(u64),
+            },
+        );
     }
 }
 
