@@ -78,6 +78,21 @@ class Published(Placed):
         return range(linked, numbers[-1] + 2)
 
 
+class Image(Placed):
+    """`verify` works each level out again, so it vouches for the pyramid after every fault."""
+
+    def __init__(self, **ranks):
+        super().__init__(output="out.ome.zarr", **ranks)
+
+    def calls_to_sample(self, calls):
+        first = next(n for n, it in enumerate(calls, 1) if "pyramid" in str(it.path))
+        return range(first, len(calls) + 1)
+
+    def check_finished(self):
+        super().check_finished()
+        assert (self.output / "pyramid/8/c.0.0.0").exists()
+
+
 ALONE = {
     "zarr": lambda: PlacedBlocks("--chunks=1,4,-1", "--compression=zstd:1", output=ZARR),
     "hdf5": lambda: Placed(DELETE),
@@ -87,6 +102,7 @@ ALONE = {
     "zarr-rechunked": lambda: Remerged("--chunks=3,4,8000"),
     "zarr-published": lambda: Published(output=ZARR),
     "hdf5-published": lambda: Published(DELETE),
+    "ome-zarr": Image,
     "zarr-shards-back": lambda: Remerged("--merge=virtual"),
 }
 UNDER_MPIRUN = {

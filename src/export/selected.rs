@@ -9,14 +9,13 @@ use crate::array::{
 use crate::error::{Context, Error, Result};
 use crate::option::axis::GivenAxis;
 use crate::option::names::{AXES, SELECT};
+use crate::output::metadata::even_step;
 use crate::output::position_status;
 use crate::output::read::{ResultArray, ResultFiles};
 use crate::source::{AxisSlice, Decoder, resolve_slice, set_mark};
 
 /// The most that is held at once, unless a chunk is larger.
 const PIECE_BYTES: usize = 16 << 20;
-/// Steps along an axis count as even if they differ by less than this share of one.
-const EVEN_WITHIN: f64 = 1e-2;
 
 pub(super) struct Selected {
     path: String,
@@ -224,11 +223,4 @@ fn reverse(bytes: &mut [u8], shape: &[usize], element_size: usize) {
             front.swap_with_slice(back);
         }
     }
-}
-
-fn even_step(values: &[f64]) -> Option<f64> {
-    let step = (values.last()? - values[0]) / (values.len() - 1) as f64;
-    let is_even =
-        values.windows(2).all(|it| (it[1] - it[0] - step).abs() < EVEN_WITHIN * step.abs());
-    (is_even && step.is_normal()).then_some(step.abs())
 }

@@ -11,6 +11,7 @@ use super::rescale::Scale;
 use crate::array::{DType, Value, shape_text};
 use crate::error::{Error, Result};
 use crate::option::names::DTYPE;
+use crate::output::metadata::LengthUnit;
 
 const VALUES_START: u64 = 64;
 /// More than any directory takes.
@@ -129,18 +130,7 @@ pub(super) fn write_directories(
 
 /// TIFF's unit, and the pixels in one of it: in a centimetre, or else in the axes' own unit.
 fn resolution(size: &PixelSize) -> Option<(usize, [[u32; 2]; 2])> {
-    let metres = match size.unit.trim() {
-        "m" | "metre" | "meter" => Some(1.0),
-        "cm" => Some(1e-2),
-        "mm" | "millimetre" | "millimeter" => Some(1e-3),
-        "um" | "\u{b5}m" | "\u{3bc}m" | "micron" | "microns" | "micrometre" | "micrometer" => {
-            Some(1e-6)
-        }
-        "nm" | "nanometre" | "nanometer" => Some(1e-9),
-        "\u{c5}" | "\u{212b}" | "angstrom" | "Angstrom" => Some(1e-10),
-        "pm" => Some(1e-12),
-        _ => None,
-    };
+    let metres = LengthUnit::of(&size.unit).map(|it| it.metres);
     let per =
         |length: f64| Some([fraction(length / size.steps[0])?, fraction(length / size.steps[1])?]);
     let in_centimetres = metres.and_then(|metres| per(1e-2 / metres));

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::format::FORMAT_OF_PLACES;
-use super::{Column, Compression, Manifest, Merge, ResultLayout, Total, result_path, zarr};
+use super::{Column, Compression, Image, Manifest, Merge, ResultLayout, Total, result_path, zarr};
 use crate::array::{Chunking, Grid, shape_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::option::names::CHUNKS;
@@ -13,6 +13,8 @@ use crate::option::names::CHUNKS;
 const MAX_CHUNK_BYTES: usize = (2 << 30) - (1 << 20);
 /// A merge holds a chunk as read, assembled, padded and encoded, and leaves room for bookkeeping.
 const CHUNKS_HELD: usize = 6;
+/// A pyramid holds what it averages, a flag for each element, and the buffers of a chunk.
+const SOURCES_HELD: usize = 4;
 /// What rank 0 keeps of each chunk of an HDF5 file, and the most chunks that it keeps it of.
 const BYTES_PER_CHUNK: usize = 128;
 const MAX_CHUNKS: usize = 50_000_000;
@@ -23,6 +25,9 @@ pub(crate) struct Form {
     /// For the results with that many axes; -1 is a whole axis.
     pub chunks: Option<Vec<isize>>,
     pub compression: Compression,
+    /// With this, the Zarr group is OME-Zarr too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
 }
 
 impl Form {
@@ -43,7 +48,15 @@ impl Form {
     /// How a column is chunked, if it is.
     pub(crate) fn chunking_of(&self, column: &Column, grid: &Grid) -> Chunking {
         let usual = || match self.is_zarr {
-            true => zarr::usual_chunking(&column.shape(grid), column.chunk(grid), column.dtype),
+            true => {
+                let is_image = self.has_as_image(&column.path);
+                zarr::usual_chunking(
+                    &column.shape(grid),
+                    column.chunk(grid),
+                    column.dtype,
+                    is_image,
+                )
+            }
             false => column.unit_chunking(grid),
         };
         self.chunking(&column.path, &column.shape(grid)).unwrap_or_else(usual)
@@ -58,6 +71,17 @@ impl Form {
         if layout.totals.contains(total) { self.chunking(&total.path, &total.shape) } else { None }
     }
 
+    pub(super) fn zarr_chunking_of_total(&self, total: &Total, layout: &ResultLayout) -> Chunking {
+        let Total { path, dtype, shape } = total;
+        let usual =
+            || zarr::usual_chunking(shape, vec![1; shape.len()], *dtype, self.has_as_image(path));
+        self.chunking_of_total(total, layout).unwrap_or_else(usual)
+    }
+
+    fn has_as_image(&self, path: &str) -> bool {
+        self.image.as_ref().is_some_and(|image| image.path == path)
+    }
+
     pub(crate) fn cuts_units(&self, layout: &ResultLayout) -> bool {
         let grid = &layout.grid;
         layout.columns.iter().any(|column| column.is_cut_by(&self.chunking_of(column, grid), grid))
@@ -68,8 +92,8 @@ impl Form {
         if self.is_zarr {
             zarr::check(layout, self.compression)?;
         }
-        let Some(chunks) = &self.chunks else { return Ok(()) };
-        if chunks.is_empty() || chunks.iter().any(|&len| len == 0 || len < -1) {
+        let is_invalid = |it: &Vec<_>| it.is_empty() || it.iter().any(|&len| len == 0 || len < -1);
+        if self.chunks.as_ref().is_some_and(is_invalid) {
             return Err(Error::usage(format!(
                 "{CHUNKS} takes lengths of at least 1, or -1 for a whole axis"
             )));
@@ -80,7 +104,19 @@ impl Form {
             self.check_sizes(&chunking, result.dtype.size(), budget_bytes as usize)
                 .map_err(|error| error.within(format!("{CHUNKS} for '{name}'")))?;
         }
-        Ok(())
+        let source = self.image.as_ref().map_or(0, |image| image.source_bytes(self, layout));
+        let held = (SOURCES_HELD * source) as u64;
+        if held <= budget_bytes {
+            return Ok(());
+        }
+        let [held, budget] = [held, budget_bytes].map(ByteSize);
+        Err(Error::of_kind(
+            ErrorKind::Memory,
+            format!(
+                "not enough memory in a rank's {budget}: the pyramid takes {held}. Choose smaller \
+                 {CHUNKS}, or allow more memory"
+            ),
+        ))
     }
 
     /// Refuses chunks that fit no result. Of several passes, only the last can tell.
@@ -148,6 +184,7 @@ impl Manifest {
             is_zarr: began.is_zarr,
             chunks: chunks.map(<[_]>::to_vec).or(began.chunks),
             compression: compression.unwrap_or(began.compression),
+            image: began.image,
         }
     }
 }

@@ -98,7 +98,7 @@ pub(crate) use suspects::{NextRun, Precautions, signal_name};
 pub(crate) use unit_reader::{LocatedUnits, UnitIndex, UnitReader};
 pub use verify::Verification;
 pub(crate) use wanted::Wanted;
-pub(crate) use zarr::check_fits_zarr;
+pub(crate) use zarr::{Image, KnownAxis, check_fits_zarr};
 
 pub(crate) use crate::array::ResultAxis;
 pub(crate) use crate::identity::digest_of;

@@ -15,7 +15,8 @@ use super::updates::Updates;
 use super::vacancy::{self, Vacancy};
 use super::wanted::another_job;
 use super::{
-    Failure, JobState, Manifest, OutputPaths, Record, Spool, Status, StoredJob, Survey, Wanted,
+    Failure, Form, JobState, Manifest, OutputPaths, Record, Spool, Status, StoredJob, Survey,
+    Wanted,
 };
 use crate::error::{Context, Error, Result};
 use crate::identity::Identity;
@@ -100,7 +101,10 @@ impl Manifest {
             own.retry_of = stored.retry_of;
         }
         if self.finished_passes() > 0 {
-            (manifest.provenance, manifest.form) = (stored.provenance, stored.form);
+            // Each pass has results of its own, and so its own image.
+            let image = manifest.form.take().and_then(|form| form.image);
+            manifest.form = stored.form.map(|form| Form { image, ..form });
+            manifest.provenance = stored.provenance;
         }
         Ok(manifest)
     }

@@ -39,6 +39,10 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub(crate) fn metadata_or_plain(&self) -> Metadata {
+        self.metadata.clone().unwrap_or_else(|| Metadata::plain(&self.manifest.layout))
+    }
+
     pub(crate) fn of(survey: &Survey<'_>) -> Self {
         let samples = survey.manifest.samples_with_those_in(&survey.paths.folder);
         // Without them a rerun is refused, but the results are still worth having.

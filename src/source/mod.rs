@@ -48,6 +48,7 @@ use storage::window::Window;
 pub use views::Join;
 use views::Unpacker;
 pub(crate) use views::between::IntermediateResult;
+pub(crate) use views::clock::time_unit;
 pub(crate) use views::selection::Selection;
 pub(crate) use views::slicing::{AxisSlice, resolve as resolve_slice};
 pub(crate) use views::taken::Take;

@@ -13,7 +13,8 @@ use crate::output::merge::{
 use crate::output::passes::Passes;
 use crate::output::tasks::Workers;
 use crate::output::{
-    Form, Merge, MergedFile, Record, Survey, check_stages_read, check_sums, check_units, slabs,
+    Form, Image, Merge, MergedFile, Record, Survey, check_stages_read, check_sums, check_units,
+    slabs,
 };
 use crate::source::StepPasses;
 use crate::spec::JobOptions;
@@ -58,6 +59,11 @@ impl Coordinator<'_, '_, '_> {
         let JobOptions { merge, single_writer, .. } = *self.preflight.options;
         let form = self.preflight.options.form_for(survey.manifest);
         form.check_chunks_apply(&survey.manifest.layout).unwrap_or_else(|it| log::warn!("{it}"));
+        if form.image.is_none() && Image::is_asked_for(&survey.paths.monolithic) {
+            log::warn!(
+                "the output is no OME-Zarr: no result fits that, or the job began otherwise"
+            );
+        }
         let options = &MergeOptions { merge, form, single_writer };
         merge_complete(survey, options, self.ranks, |shard| shard.attempt < first_attempt)
     }

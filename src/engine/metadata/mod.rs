@@ -1,10 +1,12 @@
 //! Putting the results' descriptions together, as the merged files store them.
 
+mod image;
 mod kept_results;
 mod usid;
 
 use std::collections::BTreeMap;
 
+pub(super) use self::image::image_of;
 use self::kept_results::KeptResult;
 pub(super) use self::kept_results::KeptStage;
 use crate::array::{Buffer, DType, LazyArray, bytes_of, nonzero};

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use crate::array::Ranges;
 use crate::cluster::{Probe, Share, shares};
 use crate::engine::Prepared;
-use crate::engine::metadata::KeptStage;
+use crate::engine::metadata::{KeptStage, image_of};
 use crate::engine::reslice::{DirectWork, Reslicing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::{Identity, InputMap};
@@ -26,7 +26,7 @@ use crate::output::shard::overhead_bytes;
 use crate::output::syncing::is_temporary;
 use crate::output::updates::Updates;
 use crate::output::{
-    Build, Column, Compression, Form, Manifest, Merge, OtherInput, OutputPaths, Provenance,
+    Build, Column, Compression, Form, Image, Manifest, Merge, OtherInput, OutputPaths, Provenance,
     ResultLayout, Total, free_bytes_in, random_id, share_a_disk, slabs,
 };
 use crate::process::Declaration;
@@ -109,11 +109,7 @@ impl<'a, 'p> Preflight<'a, 'p> {
             check_room_to_grow(&needs, &shares[0], layout.grid.unit_count())?;
         }
         let paths = options.output.as_deref().map(OutputPaths::new).transpose()?;
-        let form = Form {
-            is_zarr: paths.as_ref().is_some_and(|paths| paths.is_for_zarr()),
-            chunks: options.chunks.clone(),
-            compression: options.compression,
-        };
+        let form = wanted_form((&job.declared, &layout), options, paths.as_ref(), is_fresh)?;
         form.check(&layout, shares.iter().map(|it| it.budget_bytes).min().unwrap_or(0))?;
         if job.declared.step_with_passes.is_none() {
             form.check_chunks_apply(&layout)?;
@@ -452,6 +448,24 @@ fn updates_of(declared: &Declaration, own: &Identity, options: &JobOptions) -> R
         is_handed_on: declared.next_stage.is_some(),
         ..updates
     })
+}
+
+fn wanted_form(
+    (declared, layout): (&Declaration, &ResultLayout),
+    options: &JobOptions,
+    paths: Option<&OutputPaths>,
+    is_fresh: bool,
+) -> Result<Form> {
+    let is_zarr = paths.is_some_and(OutputPaths::is_for_zarr);
+    let is_asked_for = is_zarr && options.output.as_deref().is_some_and(Image::is_asked_for);
+    let image = match is_asked_for.then(|| image_of(declared, layout)) {
+        // A stored job keeps its form. Of several passes, only the last has the results.
+        Some(Err(_)) if !(is_fresh || options.update) || declared.step_with_passes.is_some() => {
+            None
+        }
+        image => image.transpose()?,
+    };
+    Ok(Form { is_zarr, chunks: options.chunks.clone(), compression: options.compression, image })
 }
 
 fn memory_needs(

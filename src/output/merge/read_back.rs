@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::reduced::check_totals;
+use super::zarr::for_each_level;
 use crate::error::{Error, Result};
 use crate::h5;
 use crate::output::tasks::{FileTask, Outcome, Workers, even_parts, expected_sums};
+use crate::output::zarr::{Pyramid, ZarrArray};
 use crate::output::{MergedArray, OutputPaths, Record};
 
 /// Reads the monolithic file whose record this is, but for the columns `skipped`. Returns `false`
@@ -48,12 +50,26 @@ pub(crate) fn check_monolithic(
     if !(is_by_chunks && is_finished) {
         return Ok(Ok(is_finished));
     }
-    Ok(expected_sums(paths, layout).and_then(|expected| {
-        match columns().into_iter().find(|&index| sums[index] != expected[index]) {
-            Some(index) => Err(fails(&layout.columns[index].path)),
-            None => Ok(true),
-        }
-    }))
+    let compared = expected_sums(paths, layout).and_then(|expected| {
+        let wrong = columns().into_iter().find(|&index| sums[index] != expected[index]);
+        wrong.map_or(Ok(()), |index| Err(fails(&layout.columns[index].path)))
+    });
+    match compared {
+        Ok(()) => check_pyramid(&paths.monolithic, record, workers),
+        Err(error) => Ok(Err(error)),
+    }
+}
+
+/// A level has no checksum, since it can be worked out again from a result that has one.
+fn check_pyramid(group: &Path, record: &Record, workers: &mut dyn Workers) -> Result<Result<bool>> {
+    let form = record.manifest.form_with(record.chunks.as_deref(), Some(record.compression));
+    let Some(pyramid) = Pyramid::of(&form, record, group)? else { return Ok(Ok(true)) };
+    let (parts, all) =
+        (workers.capacities().len(), |it: &ZarrArray| Ok((0..it.files.count()).collect()));
+    Ok(match for_each_level(&pyramid, None, (workers, parts), all)? {
+        Outcome::Failed(error) => Err(error),
+        outcome => Ok(matches!(outcome, Outcome::Done)),
+    })
 }
 
 fn fails(path: &str) -> Error {

@@ -6,6 +6,7 @@
 mod names;
 mod nexus;
 mod scales;
+mod spacing;
 mod usid;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 pub(crate) use names::Names;
 use serde::{Deserialize, Serialize};
+pub(crate) use spacing::{LengthUnit, even_step};
 pub(crate) use usid::{AncillaryPair, MainDataset, UsidGroup};
 
 use super::{Column, Manifest, Marks, ResultAxis, ResultLayout, Survey, Total};
@@ -113,6 +115,11 @@ impl Dimension {
         self.variables.iter().find(|variable| variable.name == self.name)
     }
 
+    /// Whether it has only the name that [`ResultLayout::plain_axis`] gives.
+    pub(crate) fn is_unnamed(&self) -> bool {
+        self.variables.is_empty() && (self.name.starts_with("dim_") || self.name.contains("_dim_"))
+    }
+
     /// The names of its other variables.
     pub(crate) fn extras(&self) -> impl Iterator<Item = &str> {
         self.variables.iter().map(|variable| &*variable.name).filter(|&name| name != self.name)
@@ -135,6 +142,12 @@ impl Field {
             self.numbers.insert("_FillValue".into(), fill);
             self.fill_is_inexact = true;
         }
+    }
+
+    /// What its attributes tell other programs of its values.
+    pub(crate) fn stated(&self) -> Declared {
+        let is_unsigned = self.attributes.contains_key("_Unsigned");
+        Declared { attributes: self.numbers.clone(), is_unsigned, ..Declared::default() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -189,9 +202,9 @@ impl Metadata {
         let Some(field) = self.fields.iter().find(|field| field.path == path) else {
             return Declared::default();
         };
-        let mut attributes = field.numbers.clone();
+        let mut stated = field.stated();
         if field.fill_is_inexact {
-            attributes.remove("_FillValue");
+            stated.attributes.remove("_FillValue");
         }
         // A position that is not done has no rows, so its count is rightly 0.
         let counts_rows = self.fields.iter().any(|it| it.counts.as_deref() == Some(path));
@@ -199,8 +212,7 @@ impl Metadata {
         let masks = masks.iter().filter_map(|(name, axes, _)| {
             Some(DeclaredMask::in_file(name.clone(), axes.clone(), &ArrayPath::new(file?, name)))
         });
-        let is_unsigned = field.attributes.contains_key("_Unsigned");
-        Declared { attributes, is_unsigned, masks: masks.collect(), ..Declared::default() }
+        Declared { masks: masks.collect(), ..stated }
     }
 
     /// The names of the variables along its dimensions, besides those of the axes' own.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::output::ResultLayout;
+use crate::output::zarr::LEVELS;
 
 /// The NeXus group at the root.
 pub(super) const ENTRY: &str = "entry";
@@ -22,7 +23,7 @@ impl Names {
         let ragged = layout.ragged.iter().map(|result| &result.path[..]);
         let paths = layout.fields().map(|(path, _)| path).chain(ragged);
         let results = paths.filter_map(|path| path.rsplit('/').next());
-        Self::new(results.chain(["results", "shardwise", ENTRY]))
+        Self::new(results.chain(["results", "shardwise", ENTRY, LEVELS]))
     }
 
     pub(crate) fn reserve(&mut self, name: &str) {

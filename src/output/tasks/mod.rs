@@ -10,6 +10,7 @@ mod column_sums;
 mod context;
 mod fill;
 mod gaps;
+mod levels;
 mod scan;
 mod zarr_files;
 
@@ -22,6 +23,7 @@ pub(super) use column_sums::expected_sums;
 use context::TaskContext;
 pub(super) use fill::{ChunkRun, EncodedSize, Fill, Span};
 pub(super) use gaps::{Gap, Gaps};
+pub(super) use levels::LevelFiles;
 pub(crate) use scan::Shard;
 pub(super) use scan::{Scan, ScannedShard};
 pub(super) use zarr_files::ZarrFiles;
@@ -68,6 +70,7 @@ pub(crate) enum FileTask {
     Encode(Vec<ChunkRun>, LocatedUnits),
     Fill(Fill),
     WriteZarr(ZarrFiles),
+    Level(Box<LevelFiles>),
     FillGaps(Box<Gaps>),
     /// Replace each of these shards by a copy that has all its results.
     Seal(Vec<(String, Compression)>),
@@ -198,6 +201,10 @@ impl TaskRunner {
                 });
             }
             FileTask::WriteZarr(files) => files.run(&context)?,
+            FileTask::Level(files) => match files.run(&context) {
+                Err(error) if files.draft.is_none() => return Ok(Outcome::Failed(error)),
+                is_finished => is_finished?,
+            },
             FileTask::FillGaps(gaps) => {
                 done = gaps.run(&context)?.map_or(Outcome::Stopped, Outcome::Placed);
                 true

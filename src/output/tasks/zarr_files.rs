@@ -21,7 +21,7 @@ pub(crate) struct ZarrFiles {
 impl ZarrFiles {
     /// Returns `false` if it was stopped first.
     pub(super) fn run(&self, context: &TaskContext<'_>) -> Result<bool> {
-        let mut draft = ZarrDraft::named(context.paths, &self.draft);
+        let draft = ZarrDraft::named(context.paths, &self.draft);
         let mut is_finished = true;
         for (column, (array, numbers)) in self.files.iter().enumerate() {
             let size = context.manifest.layout.columns[column].dtype.size();

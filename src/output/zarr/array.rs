@@ -16,6 +16,8 @@ use crate::output::{Compression, Total};
 /// Units are joined into chunks of about the first size, and one of over the second is cut.
 const USUAL_CHUNK_BYTES: usize = 1 << 20;
 const LARGE_CHUNK_BYTES: usize = 64 << 20;
+/// A viewer fetches whole chunks, and a pyramid holds up to eight at once.
+const LARGE_IMAGE_CHUNK_BYTES: usize = 2 << 20;
 /// An array of more chunks than this is stored in Zarr's shards.
 const MOST_PLAIN_CHUNKS: usize = 1000;
 /// Shards have about this size, unless that gives too few for the ranks, or too many.
@@ -37,8 +39,14 @@ pub(crate) struct ZarrArray {
 }
 
 /// For an array that was computed in boxes of shape `unit`.
-pub(crate) fn usual_chunking(shape: &[usize], unit: Vec<usize>, dtype: DType) -> Chunking {
-    let unit = leading_box(unit, LARGE_CHUNK_BYTES / dtype.size());
+pub(crate) fn usual_chunking(
+    shape: &[usize],
+    unit: Vec<usize>,
+    dtype: DType,
+    is_image: bool,
+) -> Chunking {
+    let most = if is_image { LARGE_IMAGE_CHUNK_BYTES } else { LARGE_CHUNK_BYTES };
+    let unit = leading_box(unit, most / dtype.size());
     Chunking::new(shape, unit).grown(USUAL_CHUNK_BYTES / dtype.size())
 }
 

@@ -81,8 +81,8 @@ impl ZarrDraft {
     }
 
     /// Makes the files that wait durable, and gives them their names.
-    pub(crate) fn name_files(&mut self) -> Result<()> {
-        let (drafts, _) = std::mem::take(self.waiting.get_mut().expect("never poisoned"));
+    pub(crate) fn name_files(&self) -> Result<()> {
+        let (drafts, _) = std::mem::take(&mut *self.waiting.lock().expect("never poisoned"));
         Draft::put_all_in_place(drafts).with_context(|| self.cannot_write())
     }
 
@@ -98,7 +98,7 @@ impl ZarrDraft {
 
     /// `nodes` are the paths of all its arrays and groups. An earlier output is moved aside first,
     /// so after a kill the target is whole or absent.
-    pub(crate) fn publish<'n>(mut self, nodes: impl Iterator<Item = &'n str>) -> Result<()> {
+    pub(crate) fn publish<'n>(self, nodes: impl Iterator<Item = &'n str>) -> Result<()> {
         self.name_files()?;
         let folders = Vec::from_iter(nodes.map(|path| self.node(path)));
         folders.iter().try_for_each(|folder| remove_drafts_in(folder))?;

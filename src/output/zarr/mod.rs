@@ -3,6 +3,8 @@
 mod array;
 mod codecs;
 mod draft;
+mod image;
+mod pyramid;
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +13,8 @@ pub(crate) use draft::{
     ZarrDraft, discard_drafts, draft_bytes, remove_by_way_of, remove_group, replaced_group,
     undo_replacing,
 };
+pub(crate) use image::{AxisKind, Image, KnownAxis};
+pub(crate) use pyramid::{LEVELS, Level, Pyramid};
 use serde_json::Value;
 
 use super::format::{FORMAT_ATTRIBUTE, check_format};

@@ -5,7 +5,7 @@ use crate::source::description::axes::Attributes;
 
 pub(super) const SECOND: i128 = 1_000_000_000;
 pub(super) const DAY: i128 = 86_400 * SECOND;
-/// Each in nanoseconds, with its spellings. The first is the one that is written.
+/// Each in nanoseconds, with its spellings. The first is the one that is written, and the second its singular.
 const UNITS: [(i128, &[&str]); 8] = [
     (7 * DAY, &["weeks", "week"]),
     (DAY, &["days", "day", "d"]),
@@ -55,6 +55,12 @@ impl std::ops::Sub for Point {
     fn sub(self, other: Self) -> f64 {
         (self.0 - other.0) as f64 + (self.1 - other.1)
     }
+}
+
+/// The singular of what these units count, if that is time.
+pub(crate) fn time_unit(units: &str) -> Option<&'static str> {
+    let name = units.split_once(" since ").map_or(units.trim(), |it| it.0);
+    UNITS.iter().find(|it| it.1.contains(&name)).map(|it| it.1[1])
 }
 
 impl Clock {

@@ -4,7 +4,7 @@ mod assembled;
 pub(super) mod between;
 mod by_label;
 mod calendar;
-mod clock;
+pub(super) mod clock;
 mod coordinates;
 mod dates;
 mod extended;

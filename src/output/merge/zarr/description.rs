@@ -15,7 +15,7 @@ use crate::output::metadata::{Dimension, Field, Metadata, Spanning, Variable};
 use crate::output::publish::cannot_write;
 use crate::output::retries::{SETS_DATASET, parameter_sets};
 use crate::output::syncing::sync_data;
-use crate::output::zarr::{DOCUMENT, ZarrArray, ZarrDraft, usual_chunking, write_labels};
+use crate::output::zarr::{DOCUMENT, LEVELS, Pyramid, ZarrArray, ZarrDraft, write_labels};
 use crate::output::{CHECKSUMS, Form, Record, Survey, Total};
 
 /// The group of the record and the checksums.
@@ -45,10 +45,13 @@ impl<'a> Description<'a> {
     pub(super) fn write(
         mut self,
         columns: &[ZarrArray],
+        pyramid: Option<&Pyramid>,
         reduced: &hdf5::File,
     ) -> Result<Vec<String>> {
         let layout = &self.survey.manifest.layout;
-        let metadata = &self.record.metadata.clone().unwrap_or_else(|| Metadata::plain(layout));
+        let mut metadata = self.record.metadata_or_plain();
+        self.form.image.iter().for_each(|image| image.name_axes(&mut metadata));
+        let metadata = &metadata;
         let names_of = |field: &Field| metadata.names_of(&field.dimensions);
         let arrays = layout.arrays().chain(metadata.further.iter().map(|rows| rows.array.clone()));
         for (index, (field, array)) in metadata.fields.iter().zip(arrays).enumerate() {
@@ -69,16 +72,31 @@ impl<'a> Description<'a> {
             self.write_variable(variable, &metadata.names_of(dimensions), metadata, reduced)?;
         }
         self.write_bookkeeping(&names_of(&metadata.fields[columns.len() - 1]))?;
+        let mut attributes = self.root_attributes(metadata);
+        if let Some(pyramid) = pyramid {
+            attributes["ome"] = self.describe_levels(pyramid, &names_of(&pyramid.field));
+        }
 
         for (path, document) in &self.documents {
             self.write_document(path, document)?;
         }
         // With this list, a reader opens the group by one request.
-        let mut root = group(self.root_attributes(metadata));
+        let mut root = group(attributes);
         root["consolidated_metadata"] =
             json!({"kind": "inline", "must_understand": false, "metadata": self.documents});
         self.write_document("", &root)?;
         Ok(self.documents.into_keys().chain([String::new()]).collect())
+    }
+
+    /// Returns the attribute that lists them.
+    fn describe_levels(&mut self, pyramid: &Pyramid, names: &[&str]) -> Value {
+        let mut attributes = self.documents[&pyramid.field.path]["attributes"].clone();
+        attributes.as_object_mut().and_then(|it| it.remove("coordinates"));
+        self.documents.insert(LEVELS.to_owned(), group(json!({})));
+        for array in pyramid.levels.iter().map(|level| &level.array) {
+            self.documents.insert(array.path.clone(), array.document(names, attributes.clone()));
+        }
+        pyramid.attribute(names)
     }
 
     fn write_document(&self, path: &str, document: &Value) -> Result<()> {
@@ -87,12 +105,9 @@ impl<'a> Description<'a> {
     }
 
     fn copy(&self, file: &hdf5::File, array: &Total) -> Result<ZarrArray> {
-        let Total { path, dtype, shape } = array;
-        let usual = || usual_chunking(shape, vec![1; shape.len()], *dtype);
-        let chunking =
-            self.form.chunking_of_total(array, &self.record.manifest.layout).unwrap_or_else(usual);
+        let chunking = self.form.zarr_chunking_of_total(array, &self.record.manifest.layout);
         let stored = ZarrArray::new(array, chunking, self.form.compression);
-        let dataset = file.dataset(path).plain()?;
+        let dataset = file.dataset(&array.path).plain()?;
         self.draft.create_node(&array.path)?;
         stored.write(self.draft, |region, bytes| {
             h5::read_region(&dataset, array.dtype, region, bytes)

@@ -1,10 +1,12 @@
 //! `OUT.zarr`: the workers write the files of the outputs, and then the caller all the rest.
 
 mod description;
+mod levels;
 
 use std::collections::{BTreeMap, HashSet};
 
 use description::Description;
+pub(super) use levels::for_each_level;
 
 use super::find_damage;
 use super::options::{MergeOptions, Merged};
@@ -15,7 +17,7 @@ use crate::error::{ErrorKind, Result};
 use crate::h5;
 use crate::output::publish::file_names;
 use crate::output::tasks::{FileTask, Outcome, Workers, ZarrFiles, even_parts};
-use crate::output::zarr::{ZarrArray, ZarrDraft, discard_drafts, undo_replacing};
+use crate::output::zarr::{Pyramid, ZarrArray, ZarrDraft, discard_drafts, undo_replacing};
 use crate::output::{Damage, MergedFile, Record, Survey, digest_of};
 
 /// Publishes the group if every unit passes its checksum.
@@ -103,13 +105,25 @@ fn write_and_publish(
         let source = placed.placing.draft.path(paths);
         placed.columns().iter().try_for_each(|it| draft.link_files(&source, &arrays[it.index]))?;
     }
-    let nodes = match Description::new(survey, record, form, &draft).write(&arrays, &reduced) {
+    let pyramid = Pyramid::of(form, record, &paths.reduced())?;
+    let description = Description::new(survey, record, form, &draft);
+    let nodes = match description.write(&arrays, pyramid.as_ref(), &reduced) {
         // The lists of failures come from the shards, so the cause may be damage.
         Err(error) if !error.is_of_the_system() => {
             return super::blame_damage(survey, workers, error);
         }
         written => written?,
     };
+    if let Some(pyramid) = &pyramid {
+        draft.name_files()?;
+        let missing = |array: &ZarrArray| missing_files(&draft, array);
+        if !matches!(
+            for_each_level(pyramid, Some(&name), (workers, writers), missing)?,
+            Outcome::Done
+        ) {
+            return Ok(Merged::Stopped);
+        }
+    }
     survey.check_is_not_overwritten()?;
     placed.iter().try_for_each(|it| it.placing.check_is_held(paths))?;
     paths.check_usable()?;

@@ -128,6 +128,19 @@ impl Missing {
         Ok((!rules.is_empty() || !masks.is_empty()).then_some(Self { rules, masks, flags: None }))
     }
 
+    /// NaN and the values that attributes declare missing, in an array that is stored as `stored`.
+    /// Also returns the type to see it in, and a value that the attributes mark as missing, if any.
+    pub(crate) fn by_value(
+        declared: &Declared,
+        stored: DType,
+    ) -> Result<(Self, DType, Option<Value>)> {
+        let dtype = declared.true_type(stored);
+        let nan = dtype.is_float().then_some(Invalid::Number(Value::Float(f64::NAN)));
+        let rules = Rules::new(declared, stored, nan.as_slice())?;
+        let mark = if dtype.is_float() { declared.fill(dtype) } else { rules.free_value(dtype) };
+        Ok((Self { rules, masks: Vec::new(), flags: None }, dtype, mark))
+    }
+
     /// What is missing whatever it holds.
     pub(crate) fn by_place(&self) -> Vec<DeclaredMask> {
         self.masks.iter().map(|(mask, _)| mask).chain(&self.flags).cloned().collect()
