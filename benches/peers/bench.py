@@ -21,6 +21,7 @@ import following
 import large_frames
 import python_calls
 import python_hooks
+import pyramid
 import rechunking
 import scans
 import sweep
@@ -41,6 +42,7 @@ MODULES = [
     python_calls,
     xarray_inputs,
     rechunking,
+    pyramid,
     sweep,
     at_scale,
     wide,
