@@ -162,9 +162,6 @@ def test_a_truncated_file_is_refused(name):
 @pytest.mark.parametrize(
     ("start", "words"),
     [
-        (b"\0\0\0\3", "DM3"),
-        (b"\0\0\0\4", "DM4"),
-        (b"CDF\1", "nccopy"),
         (b"###CBF: VERSION", "CBF"),
     ],
 )

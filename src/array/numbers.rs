@@ -34,6 +34,32 @@ impl Numbers {
         (!dtype.is_complex() && dtype != DType::Bool).then(|| Self { dtype, bits: vec![bits] })
     }
 
+    /// From elements of a type of real numbers, in this machine's byte order and at any address.
+    pub(crate) fn of_elements(dtype: DType, bytes: &[u8]) -> Self {
+        macro_rules! widened {
+            ($constructor:ident, $stored:ty) => {
+                Self::$constructor(
+                    bytes.as_chunks().0.iter().map(|&it| <$stored>::from_ne_bytes(it).into()),
+                )
+            };
+        }
+        let wide = match dtype {
+            DType::I8 => widened!(signed, i8),
+            DType::I16 => widened!(signed, i16),
+            DType::I32 => widened!(signed, i32),
+            DType::I64 => widened!(signed, i64),
+            DType::U8 => widened!(unsigned, u8),
+            DType::U16 => widened!(unsigned, u16),
+            DType::U32 => widened!(unsigned, u32),
+            DType::U64 => widened!(unsigned, u64),
+            DType::F16 => widened!(floats, half::f16),
+            DType::F32 => widened!(floats, f32),
+            DType::F64 => widened!(floats, f64),
+            _ => unreachable!("{dtype} is no type of real numbers"),
+        };
+        Self { dtype, ..wide }
+    }
+
     /// In the first of `i64`, `u64` and `f64` that holds them all.
     pub(crate) fn of_values(values: &[Value]) -> Self {
         fn whole<T: TryFrom<i128>>(values: &[Value]) -> Option<Vec<T>> {

@@ -9,6 +9,7 @@ use super::formats::detect::Format;
 use super::formats::hdf5::Master;
 use super::formats::headers::Header;
 use super::formats::text_arrays::TextNumbers;
+use super::formats::{dm, netcdf};
 use super::input::OpenArray;
 use super::live::Live;
 use super::storage::cache::Shared;
@@ -155,6 +156,8 @@ impl Opening {
             Format::Zarr => zarr::open(path, shared, self.live),
             Format::Tiff => tiff::open(path, shared, self.fills_absent),
             Format::Fits => super::formats::fits::open(path, shared),
+            Format::Dm => dm::open(path, shared),
+            Format::Netcdf => netcdf::open(path, shared),
             Format::Flat(Header::Npz) => Header::Npz.open(path, shared, unfinished),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
@@ -219,6 +222,8 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
         Format::Zarr => zarr::list(path),
         Format::Tiff => tiff::list(path.file()),
         Format::Fits => super::formats::fits::list(path),
+        Format::Dm => dm::list(path),
+        Format::Netcdf => netcdf::list(path),
         _ => Err(Error::input("such a file is one array, with no datasets inside")),
     }
 }

@@ -170,8 +170,12 @@ impl<'a, 'p> Preflight<'a, 'p> {
             stopped_early: notes.shortfalls.clone(),
             other_inputs: others.into_iter().map(OtherInput::of).collect::<Result<_>>()?,
             listed,
-            is_signal: match (job.declared.main(), &options.input.signal_axes) {
-                (Some(main), Some(_)) if job.declared.has_blocks() => {
+            is_signal: match job.declared.main() {
+                Some(main)
+                    if job.declared.has_blocks()
+                        && (options.input.signal_axes.is_some()
+                            || !main.source.description().signal_axes.is_empty()) =>
+                {
                     (0..main.shape.len()).map(|it| main.signal_axes.contains(&it)).collect()
                 }
                 _ => Vec::new(),

@@ -21,6 +21,8 @@ type LazyLabels = LazyLock<ArrayLabels, Box<dyn FnOnce() -> ArrayLabels + Send>>
 #[derive(Clone)]
 pub(crate) struct ArrayDescription {
     pub values: Declared,
+    /// The axes of one measurement, rising. Empty unless its file says which they are.
+    pub signal_axes: Vec<usize>,
     /// They take several more reads of a file, which most ranks of a job never need.
     labels: Arc<LazyLabels>,
 }
@@ -31,7 +33,7 @@ impl ArrayDescription {
         values: Declared,
         labels: impl FnOnce() -> ArrayLabels + Send + 'static,
     ) -> Self {
-        Self { values, labels: Arc::new(LazyLock::new(Box::new(labels))) }
+        Self { values, signal_axes: Vec::new(), labels: Arc::new(LazyLock::new(Box::new(labels))) }
     }
 
     /// For the stored array at `path`, whose labels `read` finds.
@@ -54,7 +56,11 @@ impl ArrayDescription {
 
     /// The same axes, for other values.
     pub(crate) fn with_values(&self, values: Declared) -> Self {
-        Self { values, labels: self.labels.clone() }
+        Self { values, signal_axes: self.signal_axes.clone(), labels: self.labels.clone() }
+    }
+
+    pub(super) fn with_signal_axes(self, signal_axes: Vec<usize>) -> Self {
+        Self { signal_axes, ..self }
     }
 
     pub(crate) fn with_labels(
@@ -63,13 +69,17 @@ impl ArrayDescription {
     ) -> Self {
         let labels = self.labels.clone();
         Self::new(self.values.clone(), move || change(&labels))
+            .with_signal_axes(self.signal_axes.clone())
     }
 
     /// That of the array which `view` makes of this one.
     pub(crate) fn through(&self, view: View) -> Self {
         let masks = self.values.masks.iter().filter_map(|mask| mask.through(&view)).collect();
         let values = Declared { masks, ..self.values.clone() };
-        self.with_values(values).with_labels(move |labels| labels.through(&view))
+        let signal_axes = view.axes(&self.signal_axes).unwrap_or_default();
+        self.with_values(values)
+            .with_signal_axes(signal_axes)
+            .with_labels(move |labels| labels.through(&view))
     }
 }
 

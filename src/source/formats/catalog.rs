@@ -87,6 +87,16 @@ impl Listing {
         Err(Error::input(message))
     }
 
+    /// For a file with no groups: all its arrays, or the one that is named.
+    pub(in crate::source) fn narrowed(mut self, name: Option<&str>) -> Result<Self> {
+        let name = normalised(name);
+        match self.entries.iter().position(|entry| entry.path == name) {
+            _ if name == "/" => Ok(self),
+            Some(at) => Ok(Self { entries: vec![self.entries.swap_remove(at)], default: None }),
+            None => Err(self.not_found(&name)),
+        }
+    }
+
     /// The error for a path that does not exist.
     pub(in crate::source) fn not_found(&self, path: &str) -> Error {
         let path = path.to_lowercase();

@@ -17,6 +17,8 @@ pub(in crate::source) enum Format {
     Zarr,
     Tiff,
     Fits,
+    Dm,
+    Netcdf,
     Flat(Header),
 }
 
@@ -46,6 +48,8 @@ impl Format {
             [b'P', b'K', ..] if name.is_some() => Self::Flat(Header::Npz),
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
             _ if start.starts_with(super::fits::MAGIC) => Self::Fits,
+            _ if super::dm::is_dm(&start) => Self::Dm,
+            _ if super::netcdf::is_netcdf(&start) => Self::Netcdf,
             _ => Self::Flat(Header::of(path, &start, len).ok_or_else(|| refusal(&start))?),
         })
     }
@@ -82,13 +86,6 @@ fn refusal(start: &[u8]) -> Error {
     };
     match start {
         [] => Error::input("it is empty"),
-        [0, 0, 0, version @ (3 | 4), ..] => not_read(
-            &format!("a DM{version} file of Digital Micrograph"),
-            "with HyperSpy: hs.load(FILE, lazy=True).save('new.hspy')",
-        ),
-        [b'C', b'D', b'F', 1 | 2 | 5, ..] => {
-            not_read("classic netCDF (netCDF-3)", "with `nccopy -k nc4 FILE new.nc`")
-        }
         _ if start.starts_with(b"###CBF") => {
             not_read("CBF", "with FabIO: `fabio-convert -F tif FILE`")
         }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::detect::Format;
 use super::headers::Header;
-use super::{hdf5, headers, zarr};
+use super::{hdf5, headers, netcdf, zarr};
 use crate::array::{Buffer, DType, LazyArray, Region, elements_mut, lock};
 use crate::error::{Error, Result};
 use crate::source::description::axes::MAX_LABELS;
@@ -49,7 +49,7 @@ impl TextNumbers {
     }
 }
 
-fn check_width(bytes: usize) -> Result<()> {
+pub(super) fn check_width(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
         return Err(Error::input(format!("its strings are longer than {MAX_TEXT_BYTES} bytes")));
     }
@@ -99,7 +99,7 @@ impl FixedText {
         }))
     }
 
-    fn decode(self, stored: &[u8]) -> String {
+    pub(super) fn decode(self, stored: &[u8]) -> String {
         let text = match self.wide {
             None => String::from_utf8_lossy(stored).into_owned(),
             Some(is_big) => {
@@ -123,6 +123,7 @@ impl TextNumbers {
         let found = match format {
             Format::Hdf5 => hdf5::open_texts(path)?,
             Format::Zarr => zarr::open_texts(path, shared)?,
+            Format::Netcdf => netcdf::open_texts(path)?,
             Format::Flat(header @ (Header::Npy | Header::Npz)) => {
                 headers::open_texts(header, path, shared)?
             }

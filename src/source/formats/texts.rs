@@ -1,5 +1,7 @@
 //! Lists of strings, such as the names of a model's columns.
 
+use super::detect::Format;
+use super::netcdf;
 use crate::error::{Context, Result};
 use crate::source::{ArrayPath, formats::hdf5, formats::headers, formats::zarr};
 
@@ -10,6 +12,8 @@ pub(in crate::source) fn read(path: &ArrayPath) -> Result<Vec<String>> {
         zarr::read_texts(file, name)
     } else if file.extension().is_some_and(|it| it == "npz") {
         headers::read_word(file, name).map(|word| vec![word])
+    } else if Format::of(file, None) == Ok(Format::Netcdf) {
+        netcdf::read_texts(path)
     } else {
         hdf5::read_texts(file, name)
     };

@@ -25,6 +25,7 @@ mod reads;
 mod reference;
 mod seen;
 mod side;
+mod signal_axes;
 mod tail;
 mod take;
 #[cfg(test)]
@@ -50,21 +51,20 @@ use self::reads::Notes;
 pub(crate) use self::reads::{Applied, Reads};
 pub(crate) use self::seen::{Seen, Sight};
 pub(super) use self::side::check_whole_size;
+pub(crate) use self::signal_axes::signal_flags;
 pub(super) use self::tail::Tail;
 pub(crate) use self::take::Narrowing;
 use super::description::values::Invalid;
 use super::formats::{hdf5, texts};
 use super::live::Live;
 use super::opening::without_slice;
-use super::views::slicing;
 use super::{
-    Absent, ArrayDescription, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection,
-    Source, Surveys,
+    Absent, ArrayPath, IntermediateResult, OpenOptions, Opening, Selection, Source, Surveys,
 };
 use crate::array::shape_text;
 use crate::error::{Context, Error, Result};
 use crate::option::axis::{GivenAxes, GivenAxis};
-use crate::option::names::{ABSENT_ERROR, SIGNAL_AXES};
+use crate::option::names::ABSENT_ERROR;
 
 /// Opens a job's arrays, and reads its lists of strings.
 #[derive(Clone)]
@@ -167,10 +167,11 @@ impl Inputs {
         let source = none.open_main(path, None, &mut notes)?;
         let info = source.info().clone();
         let described = || format!("{}, of shape {}", info.path, shape_text(&info.shape));
-        // A scalar has no last axis for the default to name.
-        let default = if info.shape.is_empty() { &[] } else { default_signal_axes };
-        let signal_axes = options.signal_axes.as_deref().unwrap_or(default);
-        let is_signal = signal_flags(signal_axes, source.description(), info.shape.len());
+        let signal_axes = match &options.signal_axes {
+            Some(given) => given.clone(),
+            None => signal_axes::by_default(default_signal_axes, &*source, &mut notes),
+        };
+        let is_signal = signal_flags(&signal_axes, source.description(), info.shape.len());
         let is_signal = is_signal.with_context(described)?;
         let slices = none.select(&*source);
         none.note_early_end(&*source, &mut notes);
@@ -343,23 +344,4 @@ impl Inputs {
             ..OpenOptions::default()
         }
     }
-}
-
-pub(crate) fn signal_flags(
-    axes: &[GivenAxis],
-    description: &ArrayDescription,
-    ndim: usize,
-) -> Result<Vec<bool>> {
-    let mut flags = vec![false; ndim];
-    for axis in description.axis_numbers(axes, ndim).map_err(Error::usage).context(SIGNAL_AXES)? {
-        let Some(index) = slicing::wrap_index(axis, ndim) else {
-            return Err(Error::input(format!(
-                "{SIGNAL_AXES}: axis {axis} is out of range for {ndim} axes"
-            )));
-        };
-        if std::mem::replace(&mut flags[index], true) {
-            return Err(Error::usage(format!("{SIGNAL_AXES} names axis {index} twice")));
-        }
-    }
-    Ok(flags)
 }

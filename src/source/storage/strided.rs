@@ -14,6 +14,9 @@ use crate::source::storage::chunked::{ChunkStore, region_of};
 use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
 use crate::source::storage::window::{CopyLoops, Window, reach};
 
+/// So much is still in the cache when it has been read.
+const FIXUP_BYTES: usize = 256 << 10;
+
 /// An array's bytes, counted from its first.
 pub(in crate::source) trait StoredBytes: Send + Sync {
     fn read(&self, start: usize, target: &mut [u8]) -> Result<()>;
@@ -47,7 +50,7 @@ impl StoredBytes for InFile {
 
 pub(in crate::source) struct Strided {
     pub bytes: Box<dyn StoredBytes>,
-    /// Falling. If bytes are swapped, each is a multiple of the size of an element.
+    /// Falling.
     pub strides: Vec<usize>,
     pub element_size: usize,
     pub fixup: Fixup,
@@ -66,10 +69,24 @@ impl Strided {
         Self { bytes, strides: c_strides(shape, element_size), element_size, fixup, shared }
     }
 
-    fn gather(&self, spans: &[Span], target: Window<'_>, work: &mut Workspace) -> Result<()> {
+    fn gather(&self, spans: &[Span], mut target: Window<'_>, work: &mut Workspace) -> Result<()> {
         let walk = CopyLoops::new(spans, &self.strides, target.strides, self.element_size);
-        let read = |start, to: &mut [u8]| self.bytes.read(start, to).map(|()| self.fixup.apply(to));
-        gather(&read, &walk, target.bytes, &mut work.stored)
+        if walk.axes.iter().all(|axis| axis.from.is_multiple_of(self.element_size)) {
+            let read = |start, to: &mut [u8]| self.read_native(start, to);
+            return gather(&read, &walk, target.bytes, &mut work.stored);
+        }
+        // What is staged does not consist of whole elements, as with netCDF's records.
+        gather(&|start, to| self.bytes.read(start, to), &walk, target.bytes, &mut work.stored)?;
+        target.for_each_run(spans, self.element_size, &|run| self.fixup.apply(run));
+        Ok(())
+    }
+
+    fn read_native(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        if self.fixup == Fixup::None {
+            return self.bytes.read(start, target);
+        }
+        let mut pieces = (start..).step_by(FIXUP_BYTES).zip(target.chunks_mut(FIXUP_BYTES));
+        pieces.try_for_each(|(at, to)| self.bytes.read(at, to).map(|()| self.fixup.apply(to)))
     }
 }
 

@@ -17,10 +17,24 @@ impl Window<'_> {
 
     /// Sets every element that `spans` count to `value`.
     pub(in crate::source) fn fill(&mut self, spans: &[Span], value: &[u8]) {
+        if value.iter().all(|&byte| byte == value[0]) {
+            self.for_each_run(spans, value.len(), &|run| run.fill(value[0]));
+        } else {
+            self.for_each_run(spans, value.len(), &|run| fill_with(run, value));
+        }
+    }
+
+    /// Changes the elements of `size` bytes that `spans` count, in the longest runs.
+    pub(in crate::source) fn for_each_run(
+        &mut self,
+        spans: &[Span],
+        size: usize,
+        change: &impl Fn(&mut [u8]),
+    ) {
         let axes = spans.iter().zip(self.strides);
         let axes = axes.map(|(span, &to)| CopyLoop { len: span.len, from: to, to });
-        let CopyLoops { axes, run, .. } = CopyLoops::merging(axes, 0, value.len());
-        fill(&axes, run, value, self.bytes);
+        let CopyLoops { axes, run, .. } = CopyLoops::merging(axes, 0, size);
+        for_each_run(&axes, run, self.bytes, change);
     }
 
     /// Fills it with the elements of an array of `shape` in C order.
@@ -124,12 +138,7 @@ fn copy_short<const RUN: usize>(axis: &CopyLoop, source: &[u8], target: &mut [u8
     }
 }
 
-fn fill(axes: &[CopyLoop], run: usize, value: &[u8], target: &mut [u8]) {
-    if let [axis, inner @ ..] = axes {
-        (0..axis.len).for_each(|turn| fill(inner, run, value, &mut target[turn * axis.to..]));
-    } else if value.iter().all(|&byte| byte == value[0]) {
-        target[..run].fill(value[0]);
-    } else {
-        fill_with(&mut target[..run], value);
-    }
+fn for_each_run(axes: &[CopyLoop], run: usize, target: &mut [u8], change: &impl Fn(&mut [u8])) {
+    let [axis, inner @ ..] = axes else { return change(&mut target[..run]) };
+    (0..axis.len).for_each(|turn| for_each_run(inner, run, &mut target[turn * axis.to..], change));
 }

@@ -28,7 +28,8 @@ pub(super) fn description_of(
         std::iter::once(None).chain((usize::from(!is_stacked)..model.info.shape.len()).map(Some));
     let all = own
         .with_values(Declared { masks, ..own.values.clone() })
-        .through(View::Rearranged(axes.collect()));
+        .through(View::Rearranged(axes.collect()))
+        .with_signal_axes(own.signal_axes.iter().map(|it| it + usize::from(is_stacked)).collect());
     let mut values = Declared { odd_part: table.odd_part.clone(), ..all.values.clone() };
     values.masks.extend(table.masks.joined.iter().map(|kind| joined_mask(parts, kind)));
 

@@ -18,6 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::simd::widely_vectorised;
 use crate::source::description::values::BLOCK;
 use crate::source::formats::detect::Format;
+use crate::source::formats::netcdf;
 use crate::source::formats::{hdf5, zarr};
 use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::cache::{Recent, Shared};
@@ -170,7 +171,8 @@ impl Tile {
         let input = match Format::of(&self.file, None)? {
             Format::Hdf5 => hdf5::open(&path, shared, (true, Default::default()))?,
             Format::Zarr => zarr::open_stored(&path, shared)?,
-            _ => return Err(Error::input("it is neither HDF5 nor Zarr")),
+            Format::Netcdf => netcdf::open(&path, shared)?,
+            _ => return Err(Error::input("it is neither HDF5, netCDF nor Zarr")),
         };
         let ArrayInfo { path: found, shape, dtype, .. } = &input.info;
         if (found, shape, *dtype) != (&path, &self.stored_shape, self.stored_type) {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here can fail a job: what is odd or broken is left out, with a warning.
 
+mod cf;
 mod hyperspy;
 mod naming;
 mod numbers;
@@ -10,6 +11,7 @@ mod usid;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+pub(in crate::source) use cf::CfVariable;
 pub(in crate::source) use hyperspy::hyperspy_axis;
 pub(in crate::source) use naming::as_in_results;
 pub(in crate::source) use numbers::{

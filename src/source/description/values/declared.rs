@@ -106,6 +106,24 @@ impl Declared {
         named.filter_map(|value| super::rules::held(value, dtype)).next()
     }
 
+    /// Takes in any attribute of an array. `add_numbers` is called if it is one of CF's numbers.
+    pub(in crate::source) fn add_attribute(
+        &mut self,
+        name: &str,
+        text: impl FnOnce() -> Option<String>,
+        add_numbers: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        match name {
+            "_Unsigned" => {
+                self.is_unsigned = text().is_some_and(|it| it.eq_ignore_ascii_case("true"))
+            }
+            "units" => self.units = text(),
+            _ if CF_ATTRIBUTES.contains(&name) => add_numbers(self)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// `None` stands for an attribute that holds something other than numbers.
     pub(in crate::source) fn add(&mut self, name: &str, numbers: Option<Numbers>) -> Result<()> {
         let is_packing = CF_ATTRIBUTES[..2].contains(&name);

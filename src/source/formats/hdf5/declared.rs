@@ -12,7 +12,7 @@ use crate::array::{DType, Numbers};
 use crate::error::{Context, Error, Result};
 use crate::h5::{self, Plain};
 use crate::source::ArrayPath;
-use crate::source::description::values::{CF_ATTRIBUTES, Declared};
+use crate::source::description::values::Declared;
 use crate::source::formats::own_output;
 
 /// `name` leads from `root` to `found`. What is wrong matters only if the values are asked for.
@@ -70,20 +70,14 @@ fn of_own_output(found: &FoundDataset, declared: &mut Declared) {
 }
 
 fn of_attributes(dataset: &Location, names: Vec<String>, declared: &mut Declared) -> Result<()> {
-    for name in names {
-        if name == "_Unsigned" {
-            declared.is_unsigned =
-                text_attribute(dataset, &name).is_some_and(|it| it.eq_ignore_ascii_case("true"));
-        } else if name == "units" {
-            declared.units = text_attribute(dataset, &name);
-        } else if CF_ATTRIBUTES.contains(&&*name) {
-            match h5::read_numbers_attribute(dataset, &name) {
-                None => of_odd_attribute(dataset, &name, declared),
-                numbers => declared.add(&name, numbers),
-            }?;
-        }
-    }
-    Ok(())
+    names.iter().try_for_each(|name| {
+        let add_numbers = |declared: &mut Declared| match h5::read_numbers_attribute(dataset, name)
+        {
+            None => of_odd_attribute(dataset, name, declared),
+            numbers => declared.add(name, numbers),
+        };
+        declared.add_attribute(name, || text_attribute(dataset, name), add_numbers)
+    })
 }
 
 /// For one that does not hold real numbers.
