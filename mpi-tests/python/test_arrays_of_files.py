@@ -214,13 +214,26 @@ def test_a_file_that_has_given_way_since_it_was_opened(how, engine, check):
     check(new)
 
 
-def test_a_classic_file_that_was_moved_aside(check):
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
+def test_a_classic_file_that_was_moved_aside(engine, check):
     for name, value in (("v.nc", 1.0), ("new.nc", 2.0)):
         xarray.DataArray(np.full(SHAPE, value), name="v").to_netcdf(name, engine="scipy")
-    array = xarray.open_dataarray("v.nc", engine="scipy")
+    array = xarray.open_dataarray("v.nc", engine=engine)
     os.rename("v.nc", "aside.nc")
     os.rename("new.nc", "v.nc")
+    new = xarray.open_dataarray("v.nc", engine=engine)
     assert not check(array, workers=2)
+    check(new)
+
+
+def test_classic_files_are_read_by_the_engine(check):
+    for number, kind in enumerate(["all", "packed", "packed"]):
+        stored = xarray.load_dataset(write("v.nc", kind, number, 6 * number), decode_cf=False)
+        stored.drop_encoding().to_netcdf(
+            f"c{number}.nc", format="NETCDF3_64BIT", unlimited_dims="t"
+        )
+    assert check(xarray.open_dataset("c0.nc").v[::2, :, ::-1])
+    assert check(xarray.open_mfdataset(["c1.nc", "c2.nc"]).v)
 
 
 def test_variables_that_differ_from_the_datasets_of_their_names(check):

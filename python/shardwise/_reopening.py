@@ -8,8 +8,9 @@ import os
 import pickle
 import sys
 import weakref
+from collections import Counter
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -97,11 +98,31 @@ class OpenFiles:
             if path not in self._of_netcdf4:
                 self._of_netcdf4 = _descriptors_of_netcdf4()
             descriptors = self._of_netcdf4.get(path, [])
+        elif is_a(file, "netCDF4", "Dataset"):
+            return self._classic_balance.get(real) == 0
         elif is_a(file, "scipy.io", "netcdf_file"):
             descriptors = [file.fp.fileno()]
         else:
-            return not is_a(file, "netCDF4", "Dataset") or real in self._held
+            return True
         return bool(descriptors) and all(os.path.samefile(it, path) for it in descriptors)
+
+    @cached_property
+    def _classic_balance(self) -> dict[str, int]:
+        """For each file, its descriptors less the times that netCDF has its name open.
+
+        The library does not tell a classic file's descriptor, but each opening holds one.
+        """
+        balance, library = Counter[str](), _libraries_of_netcdf4()
+        for link in glob.glob("/proc/self/fd/*"):
+            with suppress(OSError):
+                balance[os.readlink(link)] += 1
+        name = ctypes.create_string_buffer(1 << 16)
+        with sys.modules["xarray.backends.netCDF4_"].NETCDF4_PYTHON_LOCK:
+            # A file gets the lowest number that is free.
+            for number in range(1, min(balance.total() + 1024, 1 << 15)):
+                if library.nc_inq_path(number << 16, None, name) == 0:
+                    balance[os.path.realpath(os.fsdecode(name.value))] -= 1
+        return balance
 
 
 def _descriptors_of_netcdf4() -> dict[str, list[int]]:
