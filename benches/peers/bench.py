@@ -14,6 +14,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import cbf_series
 import decomposition
 import detectors
 import fits_files
@@ -36,6 +37,7 @@ MODULES = [
     scans,
     detectors,
     fits_files,
+    cbf_series,
     following,
     decomposition,
     python_hooks,

@@ -13,9 +13,11 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+from fabio.cbfimage import CbfImage
+from fabio.edfimage import EdfImage
 from launch import Started, run, wait_until
 from scans import save_master
-from writers import Writer, frames_of, full_size, growing, mib_bytes
+from writers import Writer, frames_of, full_size, growing, mib_bytes, raw_mib_bytes
 
 FRAMES = frames_of(12)
 NORMALISING = """
@@ -243,6 +245,37 @@ def test_a_mib_file_that_ends_within_a_frame_until_its_header_is_met(follow, wri
     writer.append("scan.mib", contents[cut:])
     job.ends()
     np.testing.assert_array_equal(result("map"), FRAMES.sum((1, 2)).reshape(4, 3))
+
+
+def test_raw_mib_frames_in_the_shape_that_their_hdr_gives(follow, writer):
+    Path("scan.hdr").write_text("Frames in Acquisition (Number):\t12\nScanX:\t3\nScanY:\t4\n")
+    frames = FRAMES[:, :, :4]
+    contents = raw_mib_bytes(frames, 12)
+    cut = len(contents) // 12 * 8 - 10
+    writer.append("scan.mib", contents[:cut])
+    job = follow("scan.mib")
+    job.reaches(6)
+    writer.append("scan.mib", contents[cut:])
+    job.ends()
+    np.testing.assert_array_equal(result("map"), frames.sum((1, 2)).reshape(4, 3))
+
+
+@pytest.mark.parametrize("kind", ["cbf", "edf"])
+def test_a_series_of_detector_images_that_are_being_copied(kind, follow, writer):
+    contents = []
+    for frame in FRAMES[:4]:
+        {"cbf": CbfImage, "edf": EdfImage}[kind](frame.astype("i4")).write("one")
+        contents.append(Path("one").read_bytes())
+    job = follow(f"image_*.{kind}")
+    writer.append(f"image_2.{kind}", contents[2][:-50])
+    writer.append(f"image_1.{kind}", contents[1])
+    writer.append(f"image_0.{kind}", contents[0])
+    job.reaches(2)
+    writer.append(f"image_3.{kind}", contents[3][:100])
+    writer.append(f"image_2.{kind}", contents[2][-50:])
+    job.reaches(3)
+    assert "stopped early" in job.gives_up()
+    assert_total(FRAMES[:3])
 
 
 def test_a_zarr_store_whose_shape_grows_before_its_chunks(follow, writer):

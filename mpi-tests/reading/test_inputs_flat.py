@@ -1,4 +1,4 @@
-"""NPY, MRC, MIB and raw binary, and the formats that are refused by name."""
+"""NPY, MRC, MIB and raw binary."""
 
 import os
 import struct
@@ -101,8 +101,6 @@ def test_mib(dtype, kind):
     frames = sample((6, 8, 12), dtype)
     save_mib(frames, kind, 768 if kind == "U32" else 384)
     assert_reads("in.mib", frames.reshape(2, 3, 8, 12), "--scan-shape=2,3")
-    save_mib(frames, "R64")
-    assert_refused("in.mib", "raw mode")
 
 
 @pytest.mark.parametrize("files", [[[1, 2, 4, 5, 6, 9]], [[1, 2], [4, 5, 6, 9]]], ids=str)
@@ -157,17 +155,6 @@ def test_a_truncated_file_is_refused(name):
     save_mib(frames, "U16")
     os.truncate(name, os.path.getsize(name) - 1)
     assert_refused(name, name, "truncated")
-
-
-@pytest.mark.parametrize(
-    ("start", "words"),
-    [
-        (b"###CBF: VERSION", "CBF"),
-    ],
-)
-def test_a_known_format_is_refused_by_name(start, words):
-    Path("in.dat").write_bytes(start.ljust(3000, b" "))
-    assert_refused("in.dat", words, "convert it")
 
 
 def test_hdf5_is_hdf5_whatever_its_user_block_holds():

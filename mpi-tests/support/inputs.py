@@ -33,6 +33,27 @@ def assert_reads(source, expected, *options, **launch):
     return finished.json
 
 
+def assert_all_read(pattern, expected):
+    """As `assert_reads` for each match, in one start. `expected` goes by the files' stems."""
+    run("run", "copy", pattern, "--each", "-o", "out/{}.h5")
+    for stem, wanted in expected.items():
+        with h5py.File(f"out/{stem}.h5") as out:
+            native = wanted.astype(wanted.dtype.newbyteorder("="))
+            np.testing.assert_array_equal(out["results/data"][()], native, stem, strict=True)
+
+
+def spacings(result="data", output="out.h5"):
+    """The step and the units of each axis of a result that has units, by its name."""
+    found = {}
+    with h5py.File(output) as out:
+        for scale in (it[0] for it in out["results"][result].dims if len(it)):
+            if units := scale.attrs.get("units"):
+                np.testing.assert_allclose(scale, scale[1] * np.arange(len(scale)))
+                units = units.decode() if isinstance(units, bytes) else units
+                found[scale.name.strip("/")] = (scale[1], units)
+    return found
+
+
 def assert_decoded_once(report, chunks):
     # The fingerprint reads a little before the count starts, and that chunk may still be at hand.
     assert report["chunks_decoded"] in [chunks - 1, chunks]

@@ -44,6 +44,26 @@ def mib_bytes(frames, first=1):
     return b"".join(head.encode().ljust(384) + frame.tobytes() for head, frame in pairs)
 
 
+def raw_mib_bytes(frames, bits, chips=1):
+    """Frames as a Merlin writes them in raw mode."""
+    content = b""
+    for number, image in enumerate(frames, 1):
+        if chips == 4:
+            upper, lower = np.vsplit(image, 2)
+            image = np.hstack([lower[::-1, ::-1], *np.hsplit(upper, 2)[::-1]])
+        height, width = image.shape
+        if bits == 24:
+            image, width = np.stack([image >> 12, image & 0xFFF]), 2 * width
+        if bits == 1:
+            image = np.packbits(image, bitorder="little")
+        words = np.frombuffer(image.astype("u2" if bits > 8 else "u1").tobytes(), "<u8")
+        size, layout = (768, "2x2,0F") if chips == 4 else (384, "1x1,01")
+        head = f"MQ1,{number:06},{size:05},{chips:02},{width:04},{height:04},R64,   {layout},"
+        head += f"2024-01-01 12:00:00.0,0.001,0,0,0,MQ1A,2024-01-01T12:00:00Z,1000000ns,{bits},"
+        content += head.encode().ljust(size, b"\0") + words.astype(">u8").tobytes()
+    return content
+
+
 class Scan:
     """What a writer can do, to one HDF5 file or Zarr group at a time."""
 

@@ -11,6 +11,7 @@ use crate::option::names::FOLLOW;
 use crate::option::value::{Numbers, parser};
 use crate::source::{
     ArrayPath, Description, Join, ListedArray, Listing, OpenOptions, Opening, Selection, Source,
+    StatedScan,
 };
 
 #[derive(clap::Args)]
@@ -31,12 +32,19 @@ pub(super) fn inspect(arguments: &InspectArgs, global: Global) -> Result<u8> {
     let listing = opening.list(file)?;
     let names_one =
         matches!(&listing.entries[..], [only] if only.array.as_ref().is_ok_and(|it| it.numeric));
-    let options = OpenOptions { scan_shape: scan_shape.as_deref(), ..OpenOptions::default() };
+    let mut stated =
+        if scan_shape.is_none() { StatedScan::of(file) } else { StatedScan::default() };
+    if stated.shape.is_some() {
+        stated = stated.fitted_to(&*opening.open(file, OpenOptions::default())?);
+    }
+    let scan_shape = scan_shape.as_deref().or(stated.shape.as_deref());
+    let options = OpenOptions { scan_shape, ..OpenOptions::default() };
     let input = (names_one || listing.default.is_some() || options.scan_shape.is_some())
         .then(|| opening.open(file, options).and_then(AsInput::of));
     // A listing is of most use where the evident array cannot be read.
-    let input =
+    let mut input =
         if options.scan_shape.is_some() { input.transpose()? } else { input.and_then(Result::ok) };
+    input.iter_mut().for_each(|it| it.warnings.extend(stated.warning.clone()));
     if global.json {
         let mut object = as_json(file, &listing);
         object["input"] = json!(input);

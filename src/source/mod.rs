@@ -30,6 +30,7 @@ pub(crate) use description::values::{
 pub(crate) use description::{ArrayDescription, View};
 pub(crate) use file_versions::{PartVersion, lineage_of, version_of_files};
 pub(crate) use formats::catalog::{Description, ListedArray, Listing};
+pub(crate) use formats::headers::StatedScan;
 pub(crate) use formats::own_output::{FORMAT_ATTRIBUTE, RECORD, not_done};
 #[cfg(feature = "embed")]
 pub use formats::zarr::lazy::{ReadLazily, read_lazy_arrays_with};

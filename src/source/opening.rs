@@ -158,6 +158,7 @@ impl Opening {
             Format::Fits => super::formats::fits::open(path, shared),
             Format::Dm => dm::open(path, shared),
             Format::Netcdf => netcdf::open(path, shared),
+            Format::Flat(header) if header.has_blocks() => header.open(path, shared, unfinished),
             Format::Flat(Header::Npz) => Header::Npz.open(path, shared, unfinished),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
@@ -195,6 +196,12 @@ impl Opening {
         {
             return Ok(listing);
         }
+        if let (None, Ok(Format::Flat(header))) = (&slice, &format)
+            && let Some(listing) =
+                header.list_if_several(path).with_context(|| format!("cannot read {path}"))?
+        {
+            return Ok(listing);
+        }
         let source = self.open(path, OpenOptions::default())?;
         let (info, about) = (source.info(), source.about());
         let array = Ok(Description {
@@ -224,6 +231,7 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
         Format::Fits => super::formats::fits::list(path),
         Format::Dm => dm::list(path),
         Format::Netcdf => netcdf::list(path),
+        Format::Flat(header) if header.has_blocks() => header.list_blocks(path),
         _ => Err(Error::input("such a file is one array, with no datasets inside")),
     }
 }

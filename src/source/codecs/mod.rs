@@ -9,6 +9,7 @@ mod blosc;
 mod blosc2_chunk;
 mod blosc2_frame;
 mod blosclz;
+mod byte_offset;
 mod checksum;
 mod cursor;
 mod libraries;
@@ -112,6 +113,8 @@ pub(super) enum Codec {
     PackBits,
     Lzw,
     RunLengths,
+    /// CBF's, of elements with this many bytes.
+    ByteOffset(usize),
 }
 
 impl Codec {
@@ -144,6 +147,7 @@ impl Codec {
             Self::PackBits => numeric::unpack_bits(source, target),
             Self::Lzw => tiff::lzw(source, target),
             Self::RunLengths => tiff::run_lengths(source, target),
+            Self::ByteOffset(size) => byte_offset::decode(*size, source, target),
         }
     }
 
@@ -163,7 +167,7 @@ impl Codec {
     }
 
     /// See [`ChunkAccess`]. A pass writes, syncs and reads about half a gigabyte a second on a core.
-    fn decodes_per_pass(&self) -> f64 {
+    pub(super) fn decodes_per_pass(&self) -> f64 {
         match self {
             Self::Zlib | Self::Gzip | Self::Lzf | Self::Lzw | Self::Bzip2 | Self::Xz => {
                 ChunkAccess::WHOLE.decodes_per_pass
@@ -182,6 +186,7 @@ impl Codec {
             Self::Identity | Self::Shuffle(_) => len,
             Self::Checksum(_) => len + 4,
             Self::Numeric(numeric) => numeric.encoded_len(len),
+            Self::ByteOffset(size) => len / size * (1 + 2 + 4 + 8),
             _ => 2 * len + (64 << 10),
         }
     }

@@ -81,14 +81,8 @@ fn not_found(path: &Path, error: &std::io::Error) -> Error {
 
 fn refusal(start: &[u8]) -> Error {
     let is = |what: &str, advice: &str| Error::input(format!("it is {what}; {advice}"));
-    let not_read = |name: &str, how: &str| {
-        is(&format!("{name}, which shardwise does not read"), &format!("convert it {how}"))
-    };
     match start {
         [] => Error::input("it is empty"),
-        _ if start.starts_with(b"###CBF") => {
-            not_read("CBF", "with FabIO: `fabio-convert -F tif FILE`")
-        }
         _ if start.starts_with(b"MATLAB") => is("an older MATLAB file", "save it with -v7.3"),
         [b'P', b'K', ..] => is(
             "a zip archive",

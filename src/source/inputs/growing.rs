@@ -27,7 +27,7 @@ impl Inputs {
     /// Whether positions that were never written are masked without a word from the user.
     pub(super) fn masks_unwritten(&self) -> bool {
         let is_unfinished = match self.phase() {
-            Phase::Unfollowed => self.options.ready.is_some(),
+            Phase::Unfollowed => self.options.ready.is_some() || self.options.has_stopped_early,
             phase => phase == Phase::Ended,
         };
         is_unfinished && self.options.absent.is_none()

@@ -26,6 +26,7 @@ mod reference;
 mod seen;
 mod side;
 mod signal_axes;
+mod stated_scan;
 mod tail;
 mod take;
 #[cfg(test)]
@@ -140,7 +141,7 @@ impl Inputs {
         output: OutputFacts,
     ) -> Result<Self> {
         let (stored, mask, notes, budget, cache, step, earlier_passes) = Default::default();
-        let none = Self {
+        let mut none = Self {
             opener,
             options: options.clone(),
             stored,
@@ -164,6 +165,7 @@ impl Inputs {
             return options.check_without_input().map(|()| none);
         };
         let mut notes = Notes::default();
+        none.adopt_stated_scan(&mut notes);
         let source = none.open_main(path, None, &mut notes)?;
         let info = source.info().clone();
         let described = || format!("{}, of shape {}", info.path, shape_text(&info.shape));

@@ -99,6 +99,10 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-ready", long = "ready", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub ready: Option<ArrayPath>,
+    /// The input's files have given `scan_shape`, and its frames do not fill that.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub has_stopped_early: bool,
     /// Under `--follow`, the part of the scan that this round reads.
     #[arg(skip)]
     #[serde(skip_serializing_if = "Option::is_none")]

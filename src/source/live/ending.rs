@@ -1,7 +1,5 @@
 //! What a scan's files say of its end.
 
-use std::path::Path;
-
 use crate::array::{LazyArray, Region};
 use crate::source::formats::catalog::{child, components};
 use crate::source::formats::{hdf5, texts};
@@ -50,12 +48,4 @@ fn has_end_time(array: &ArrayPath) -> Option<bool> {
     // A SWMR writer has to make the dataset beforehand, and leaves it empty.
     let texts = texts::read(&ArrayPath::new(file, &end)).ok()?;
     Some(texts.iter().any(|it| !it.trim().is_empty()))
-}
-
-/// The count of frames that the `.hdr` file beside a MIB file announces.
-pub(super) fn frames_in_header(mib: &Path) -> Option<usize> {
-    let header = std::fs::read(mib.with_extension("hdr")).ok()?;
-    let header = String::from_utf8_lossy(&header);
-    let line = header.lines().find(|it| it.starts_with("Frames in Acquisition"))?;
-    line.rsplit(':').next()?.trim().parse().ok().filter(|&count| count > 0)
 }

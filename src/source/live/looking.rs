@@ -71,7 +71,8 @@ pub(crate) fn look(options: &InputOptions, before: &Look) -> Result<Look> {
     }
     let began = cpu_time();
     look.memory.watched.1 = now;
-    look.renew(options, input)?;
+    let scan_shape = options.stated_scan(&[]).shape.or_else(|| options.scan_shape.clone());
+    look.renew(&InputOptions { scan_shape, ..options.clone() }, input)?;
     let rest = cpu_time().saturating_sub(began) * REST;
     look.memory.rests_until = (!look.has_moved).then(|| Instant::now() + rest);
     Ok(look)

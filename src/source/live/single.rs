@@ -4,11 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ending::{frames_in_header, says_it_has_ended};
+use super::ending::says_it_has_ended;
 use super::progress::{GRACE, Progress, SETTLED, Stamps, files_of, has_plain_writer};
 use super::whole_len;
 use crate::error::{Error, Result};
 use crate::source::formats::catalog::components;
+use crate::source::formats::headers::Hdr;
 use crate::source::formats::zarr;
 use crate::source::{ArrayPath, InputOptions, OpenOptions, Opening, Selection, Source};
 
@@ -63,7 +64,7 @@ impl Single {
                 let folder = zarr::folder_of(name.file(), info.path.dataset().unwrap_or("/"));
                 progress.folders = vec![folder.join("c"), folder];
             }
-            "mib" => progress.planned = frames_in_header(name.file()),
+            "mib" => progress.planned = Hdr::beside(name.file()).and_then(|it| it.frames()),
             _ if about.growth.can_grow => {}
             // Such a file is written at once, and is of no use before.
             _ => {

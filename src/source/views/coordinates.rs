@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{Clock, Point, TimeScale};
 use super::meeting::is_file_number;
 use super::numbering::FILE_NUMBER;
+use super::part_spacings::PartSpacings;
 use super::ticks::{self, SHARE_OF_STEP, Ticks};
 use crate::array::Value;
 use crate::error::{Error, Result};
@@ -22,6 +23,8 @@ pub(in crate::source) struct JoinedAxis {
     pub coordinates: Vec<(String, Attributes, Ticks)>,
     /// The coordinates along this axis and others that all parts have. They stay in their files.
     pub spanning: Vec<String>,
+    /// The coordinates of other axes that come from a pixel's size which not all parts have.
+    pub unlike_spacings: Vec<String>,
     /// What has been left out, and why.
     pub warnings: Vec<String>,
 }
@@ -32,6 +35,7 @@ pub(super) struct Coordinates {
     is_stacked: bool,
     columns: Vec<JoinedCoordinate>,
     spanning: Vec<(Vec<usize>, AxisVariable)>,
+    spacings: PartSpacings,
     len: usize,
     warnings: Vec<String>,
 }
@@ -74,14 +78,15 @@ fn along_joined_axis(
     is_stacked: bool,
 ) -> impl Iterator<Item = &AxisVariable> {
     let axes: &[usize] = if is_stacked { &[] } else { &[0] };
-    labels.coordinates.iter().filter(move |it| it.0 == axes).map(|(_, it)| it)
+    let along = labels.coordinates.iter().filter(move |it| it.0 == axes);
+    along.map(|(_, it)| it).filter(|it| !it.is_from_pixel_size())
 }
 
 impl Coordinates {
     /// For a series whose first part is this one, which must then be added like the others.
     pub(super) fn like(first: &OpenArray, is_stacked: bool) -> Self {
         let labels = first.description().labels();
-        let name = if is_stacked { None } else { labels.names.get(&0).cloned() };
+        let name = if is_stacked { None } else { labels.placing_name(0).cloned() };
         let column = |it: &AxisVariable| {
             let is_own = name.as_ref() == Some(&it.name) && !is_file_number(it);
             JoinedCoordinate { name: it.name.clone(), is_own, pieces: Vec::new() }
@@ -89,7 +94,8 @@ impl Coordinates {
         let columns = along_joined_axis(labels, is_stacked).map(column).collect();
         let spans = |(axes, _): &&(Vec<usize>, _)| !is_stacked && axes.len() > 1 && axes[0] == 0;
         let spanning = labels.coordinates.iter().filter(spans).cloned().collect();
-        Self { name, is_stacked, columns, spanning, len: 0, warnings: Vec::new() }
+        let spacings = PartSpacings::like(labels, is_stacked);
+        Self { name, is_stacked, columns, spanning, spacings, len: 0, warnings: Vec::new() }
     }
 
     /// It reads the part's labels only while there is anything to continue. If `is_strict`, it is an
@@ -101,6 +107,7 @@ impl Coordinates {
     ) -> Result<()> {
         let len = if is_stacked { 1 } else { part.info.shape[0] };
         self.len = self.len.saturating_add(len);
+        self.warnings.extend(self.spacings.add(part));
         if self.columns.is_empty() && self.spanning.is_empty() {
             return Ok(());
         }
@@ -108,7 +115,7 @@ impl Coordinates {
         for mut column in std::mem::take(&mut self.columns) {
             let found = match column.is_own {
                 _ if is_stacked != self.is_stacked => None,
-                true => labels.coordinate(0),
+                true => labels.placing_coordinate(0),
                 false => {
                     along_joined_axis(labels, self.is_stacked).find(|it| it.name == column.name)
                 }
@@ -162,7 +169,9 @@ impl Coordinates {
 
     /// `lens` and `numbers`, which are those in the parts' names, are in `order` already.
     pub(super) fn joined(self, order: &[usize], lens: &[usize], numbers: &[Ticks]) -> JoinedAxis {
-        let Self { mut name, is_stacked, mut columns, spanning, len, mut warnings } = self;
+        let Self { mut name, is_stacked, mut columns, spanning, spacings, len, mut warnings } =
+            self;
+        let unlike_spacings = spacings.unlike;
         let spanning = spanning.into_iter().map(|(_, it)| it.name).collect();
         let total = lens.iter().fold(0_usize, |total, &len| total.saturating_add(len));
         if total != len {
@@ -177,7 +186,13 @@ impl Coordinates {
                 )
             };
             warnings.extend(columns.iter().map(dropped));
-            return JoinedAxis { name, coordinates: Vec::new(), spanning, warnings };
+            return JoinedAxis {
+                name,
+                coordinates: Vec::new(),
+                spanning,
+                unlike_spacings,
+                warnings,
+            };
         }
         let is_numbered =
             !numbers.is_empty() && !columns.iter().any(|it| it.is_own && !it.is_local());
@@ -201,7 +216,7 @@ impl Coordinates {
                 coordinates.push((name, Attributes::new(), all.picked(parts)));
             }
         }
-        JoinedAxis { name, coordinates, spanning, warnings }
+        JoinedAxis { name, coordinates, spanning, unlike_spacings, warnings }
     }
 }
 

@@ -38,8 +38,9 @@ pub(super) fn description_of(
         let (mut labels, axis) = (labels.clone(), &parts.table.axis);
         if parts.table.is_by_index {
             // Nothing has shown that the other parts have the same.
-            labels.coordinates.clear();
+            labels.coordinates.retain(|(_, it)| it.is_from_pixel_size());
         }
+        axis.unlike_spacings.iter().for_each(|name| labels.remove(name));
         labels.names.extend(axis.name.clone().map(|name| (0, name)));
         let along = axis.coordinates.iter().cloned().map(|(name, attributes, values)| {
             (vec![0], AxisVariable { name, attributes, values: values.into() })

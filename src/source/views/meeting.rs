@@ -111,8 +111,9 @@ impl<'a> Meeting<'a> {
     }
 
     fn is_reversed(&self, labels: [&ArrayLabels; 2], axes: [usize; 2], len: usize) -> Result<bool> {
-        let coordinate =
-            |side: usize| labels[side].coordinate(axes[side]).filter(|it| !is_file_number(it));
+        let coordinate = |side: usize| {
+            labels[side].placing_coordinate(axes[side]).filter(|it| !is_file_number(it))
+        };
         let (Some(own), Some(other)) = (coordinate(0), coordinate(1)) else {
             return self.has_reversed_files(labels, axes, len);
         };
@@ -173,7 +174,7 @@ impl<'a> Meeting<'a> {
 
 pub(super) fn says_anything(array: &dyn Source) -> bool {
     let labels = array.description().labels();
-    labels.coordinates.iter().any(|(axes, _)| !axes.is_empty())
+    labels.coordinates.iter().any(|(axes, it)| !axes.is_empty() && !it.is_from_pixel_size())
         || labels.names.keys().any(|&axis| real_name(labels, axis).is_some())
 }
 
@@ -183,7 +184,7 @@ pub(super) fn is_file_number(coordinate: &AxisVariable) -> bool {
 
 /// As an output would spell it. A name such as `dim_0` or `total_dim_1` tells only a place.
 fn real_name(labels: &ArrayLabels, axis: usize) -> Option<String> {
-    let name = labels.names.get(&axis)?;
+    let name = labels.placing_name(axis)?;
     let stem = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '_');
     let is_positional = stem != name && (stem == "dim" || stem.ends_with("_dim"));
     (!is_positional && !name.starts_with(FILE_NUMBER))

@@ -17,6 +17,7 @@ mod looked_up;
 mod meeting;
 mod numbering;
 mod part_masks;
+mod part_spacings;
 mod pattern;
 mod plain;
 mod quoting;

@@ -6,6 +6,7 @@ mod cf;
 mod hyperspy;
 mod naming;
 mod numbers;
+mod spacing;
 mod usid;
 
 use std::cell::RefCell;
@@ -17,6 +18,7 @@ pub(in crate::source) use naming::as_in_results;
 pub(in crate::source) use numbers::{
     Packing, along, evenly_spaced, in_rising_order, mapped, open_numbers, so_far,
 };
+pub(in crate::source) use spacing::Spacing;
 pub(crate) use usid::{Ancillaries, UsidInput};
 
 use super::View;
@@ -25,8 +27,8 @@ use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 
 /// The attributes of an axis that are kept.
-pub(in crate::source) const AXIS_ATTRIBUTES: [&str; 5] =
-    ["units", "long_name", "standard_name", "calendar", SCALE];
+pub(in crate::source) const AXIS_ATTRIBUTES: [&str; 6] =
+    ["units", "long_name", "standard_name", "calendar", SCALE, spacing::DERIVED_FROM];
 /// The step of a HyperSpy signal's axis, which a single value does not show.
 const SCALE: &str = "hyperspy_scale";
 pub(in crate::source) const MAX_LABELS: usize = 1 << 16;

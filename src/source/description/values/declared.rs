@@ -26,6 +26,8 @@ pub(crate) struct Declared {
     pub has_gap_value: bool,
     /// The least and the greatest stored value that a detector can have measured.
     pub detector_limits: [Option<f64>; 2],
+    /// The stored values from the one to the other are missing.
+    pub missing_range: Option<[f64; 2]>,
     pub masks: Vec<DeclaredMask>,
     /// For a result: where its masks say that it is missing, it holds [`Declared::stand_in`].
     pub has_stand_in: bool,
@@ -172,6 +174,14 @@ impl Declared {
         }
     }
 
+    /// A Pilatus has -1 in the gaps between its modules, and -2 in its bad pixels.
+    pub(in crate::source) fn add_pilatus_marks(&mut self, dtype: DType) -> Result<()> {
+        if !dtype.is_signed_integer() {
+            return Ok(());
+        }
+        self.add("missing_value", Some(Numbers::signed([-1, -2])))
+    }
+
     /// netCDF writes this for a missing value where no `_FillValue` names another. Bytes have none.
     pub(in crate::source) fn add_netcdf_fill(&mut self, dtype: DType) {
         let fill = match dtype {
@@ -214,7 +224,7 @@ impl Declared {
 
     pub(in crate::source) fn unpacks_like(&self, other: &Self) -> bool {
         let all = |it: &Self| {
-            let of_detector = (it.has_gap_value, it.detector_limits);
+            let of_detector = (it.has_gap_value, it.detector_limits, it.missing_range);
             (it.attributes.clone(), it.is_unsigned, of_detector, it.problem.is_some())
         };
         all(self) == all(other)
@@ -237,6 +247,8 @@ impl Declared {
         for (side, limit) in ["least", "greatest"].into_iter().zip(self.detector_limits) {
             phrases.extend(limit.map(|it| format!("the detector's {side} value {it}")));
         }
+        phrases
+            .extend(self.missing_range.map(|[low, high]| format!("missing from {low} to {high}")));
         phrases.extend(self.masks.iter().map(|mask| mask.name.clone()));
         phrases.extend(
             self.odd_part.as_ref().map(|_| "each further part's own attributes".to_owned()),

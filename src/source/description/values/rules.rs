@@ -49,6 +49,8 @@ pub(crate) struct Rules {
     has_nan: bool,
     /// The least and the greatest valid value.
     bounds: [Option<Value>; 2],
+    /// The ends of a range of missing values.
+    range: Option<[Value; 2]>,
     /// Those that hold for the unpacked values.
     pub(in crate::source) physical_bounds: [Option<f64>; 2],
 }
@@ -113,6 +115,14 @@ impl Rules {
                 )));
             }
         }
+        rules.range = declared.missing_range.and_then(|ends| {
+            let [least, most] = match dtype.is_float() {
+                true => [f64::MIN, f64::MAX],
+                false => limits(dtype).map(|it| it as f64),
+            };
+            let held = |end| held(Value::Float(end), dtype);
+            Some([held(ends[0].max(least))?, held(ends[1].min(most))?])
+        });
         let range = declared.values("valid_range");
         for (side, name) in ["valid_min", "valid_max"].into_iter().enumerate() {
             match range.get(side).copied().or(declared.values(name).pop()) {
@@ -166,7 +176,7 @@ impl Rules {
     pub(in crate::source) fn is_empty(&self) -> bool {
         let is_bounded = self.bounds.iter().any(Option::is_some)
             || self.physical_bounds.iter().any(Option::is_some);
-        self.equals.is_empty() && !self.has_nan && !is_bounded
+        self.equals.is_empty() && !self.has_nan && !is_bounded && self.range.is_none()
     }
 
     /// Puts `blank` in place of the missing values in a block, and sets their `flags` to 1.
@@ -186,6 +196,11 @@ impl Rules {
             block.blank_if(is_nan);
         }
         if const { !T::DTYPE.is_complex() } {
+            if let Some([Some(low), Some(high)]) = self.range.map(|it| it.each_ref().map(typed)) {
+                block.blank_if(|it| {
+                    (it == low) | (it == high) | is_less(low, it) & is_less(it, high)
+                });
+            }
             if let Some(least) = self.bounds[0].as_ref().and_then(typed) {
                 block.blank_if(|value| is_less(value, least));
             }

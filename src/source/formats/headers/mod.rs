@@ -1,5 +1,9 @@
-//! Formats that are a header and then plain elements.
+//! Formats that are a header and then the elements, or a header for each frame.
 
+mod blocks;
+mod cbf;
+mod edf;
+mod encoded;
 mod mib;
 mod mrc;
 mod nibbles;
@@ -11,6 +15,10 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use blocks::Blocks;
+use encoded::{EncodedFrames, Encoding};
+pub(in crate::source) use mib::Hdr;
+pub(crate) use mib::StatedScan;
 use nibbles::Nibbles;
 pub(in crate::source) use npz::read_word;
 pub(in crate::source) use raw::describes_raw;
@@ -18,8 +26,9 @@ pub(in crate::source) use raw::describes_raw;
 use crate::array::{c_strides, leading_box};
 use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::formats::catalog::Listing;
 use crate::source::formats::text_arrays::TextArray;
-use crate::source::input::{OpenArray, Reader, SourceMetadata, check_shape};
+use crate::source::input::{OpenArray, Reader, SourceMetadata, check_chunk, check_shape};
 use crate::source::live::{Live, Phase};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
@@ -36,6 +45,8 @@ pub(in crate::source) enum Header {
     Npz,
     Mrc,
     Mib,
+    Cbf,
+    Edf,
     Raw,
 }
 
@@ -51,6 +62,8 @@ pub(in crate::source) struct Flat {
     pub is_fortran: bool,
     /// Each byte holds two elements.
     pub has_nibbles: bool,
+    /// Set if frames are decoded whole. It then says where they are.
+    pub encoding: Option<Encoding>,
     /// Frames that are not in the file, and so not in `shape`.
     pub lost: Vec<Gap>,
     pub about: SourceMetadata,
@@ -61,7 +74,9 @@ impl Header {
         match start {
             _ if start.starts_with(npy::MAGIC) => Some(Self::Npy),
             _ if start.starts_with(mib::MAGIC) => Some(Self::Mib),
+            _ if cbf::is_cbf(start) => Some(Self::Cbf),
             _ if mrc::is_mrc(start, len) => Some(Self::Mrc),
+            _ if edf::is_edf(start) => Some(Self::Edf),
             _ => raw::empad_scan(path).map(|_| Self::Raw),
         }
     }
@@ -78,10 +93,33 @@ impl Header {
         let flat = match self {
             Self::Npy | Self::Npz => npy::read(&file),
             Self::Mrc => mrc::read(&file, len),
-            Self::Mib => mib::read(&file, len, is_followed),
+            Self::Mib => mib::read(path.file(), &file, len, is_followed),
+            Self::Cbf | Self::Edf => self.blocks(&file)?.array(path.dataset()),
             Self::Raw => raw::read(path, len, is_followed),
         };
         flat?.open(path, file, shared, fills_absent)
+    }
+
+    /// Whether the file's images can be named by their numbers.
+    pub(in crate::source) fn has_blocks(self) -> bool {
+        matches!(self, Self::Cbf | Self::Edf)
+    }
+
+    fn blocks(self, file: &File) -> Result<Blocks> {
+        let read = if self == Self::Cbf { cbf::read } else { edf::read };
+        read(file, file.metadata()?.len())
+    }
+
+    pub(in crate::source) fn list_blocks(self, path: &ArrayPath) -> Result<Listing> {
+        Ok(self.blocks(&self.file(path)?)?.listing())
+    }
+
+    /// `None` if the bare name gives all that the file holds.
+    pub(in crate::source) fn list_if_several(self, path: &ArrayPath) -> Result<Option<Listing>> {
+        if !self.has_blocks() || path.dataset().is_some() {
+            return Ok(None);
+        }
+        Ok(self.blocks(&self.file(path)?)?.listing_if_several())
     }
 
     fn file(self, path: &ArrayPath) -> Result<File> {
@@ -126,6 +164,7 @@ impl Flat {
             gap: 0,
             is_fortran: false,
             has_nibbles: false,
+            encoding: None,
             lost: Vec::new(),
             about,
         }
@@ -154,54 +193,63 @@ impl Flat {
     }
 
     pub(in crate::source) fn open(
-        self,
+        mut self,
         path: &ArrayPath,
         file: File,
         shared: &Arc<Shared>,
         fills_absent: bool,
     ) -> Result<OpenArray> {
+        let NumberType { dtype, big_endian } = self.number;
+        let fixup = Fixup::new(dtype, big_endian);
+        let reader = match self.encoding.take() {
+            Some(encoding) => {
+                check_chunk(&encoding.chunk, dtype.size())?;
+                let shapes = (self.shape.clone(), encoding.chunk.clone());
+                let frames = EncodedFrames { file, encoding, fixup };
+                Box::new(Chunked::of_file(path, frames, shapes, dtype, shared))
+            }
+            None => self.plain_reader(path, file, fixup, shared)?,
+        };
+        let Self { mut shape, lost, about, .. } = self;
+        lost.iter().for_each(|gap| shape[0] += gap.indices.len());
+        check_shape(&shape, dtype.size())?;
+        let reader = with_gaps(reader, lost, fills_absent.then(|| vec![0; dtype.size()]));
+        OpenArray::of_file(path, (shape, dtype), reader, about, shared)
+    }
+
+    fn plain_reader(
+        &self,
+        path: &ArrayPath,
+        file: File,
+        fixup: Fixup,
+        shared: &Arc<Shared>,
+    ) -> Result<Box<dyn Reader>> {
         let (needed, len) = (self.reach()?.saturating_add(self.offset), file.metadata()?.len());
         if len < needed {
             return Err(Error::input(format!("it is truncated: it has {len} of {needed} bytes")));
         }
-        let frame_axis = self.frame_axis();
-        let Self {
-            number: NumberType { dtype, big_endian },
-            mut shape,
-            offset,
-            gap,
-            is_fortran,
-            has_nibbles,
-            lost,
-            about,
-        } = self;
+        let (frame_axis, dtype, shape) = (self.frame_axis(), self.number.dtype, &self.shape);
         let (element_size, mut stored) = (dtype.size(), shape.clone());
-        if is_fortran {
+        if self.is_fortran {
             stored.reverse();
         }
         let mut strides = c_strides(&stored, element_size);
         if let Some(last) = frame_axis.checked_sub(1) {
-            let between_frames = c_strides(&stored[..frame_axis], strides[last] + gap);
+            let between_frames = c_strides(&stored[..frame_axis], strides[last] + self.gap);
             strides[..frame_axis].copy_from_slice(&between_frames);
         }
-        let (packed, fixup) = (InFile { file, offset }, Fixup::new(dtype, big_endian));
+        let packed = InFile { file, offset: self.offset };
         let bytes: Box<dyn StoredBytes> = match shape.last() {
-            Some(&columns) if has_nibbles => Box::new(Nibbles { packed, columns }),
+            Some(&columns) if self.has_nibbles => Box::new(Nibbles { packed, columns }),
             _ => Box::new(packed),
         };
         let strided = Strided { bytes, strides, element_size, fixup, shared: shared.clone() };
-        let reader: Box<dyn Reader> = if is_fortran && shape.len() > 1 {
-            let mut chunk = leading_box(stored, FORTRAN_RUN_BYTES / element_size);
-            chunk.reverse();
-            let runs =
-                FortranRuns { reversed: strided, shape: shape.clone(), chunk: chunk.clone() };
-            Box::new(Chunked::of_file(path, runs, (shape.clone(), chunk), dtype, shared))
-        } else {
-            Box::new(strided)
-        };
-        lost.iter().for_each(|gap| shape[0] += gap.indices.len());
-        check_shape(&shape, element_size)?;
-        let reader = with_gaps(reader, lost, fills_absent.then(|| vec![0; element_size]));
-        OpenArray::of_file(path, (shape, dtype), reader, about, shared)
+        if !self.is_fortran || shape.len() <= 1 {
+            return Ok(Box::new(strided));
+        }
+        let mut chunk = leading_box(stored, FORTRAN_RUN_BYTES / element_size);
+        chunk.reverse();
+        let runs = FortranRuns { reversed: strided, shape: shape.clone(), chunk: chunk.clone() };
+        Ok(Box::new(Chunked::of_file(path, runs, (shape.clone(), chunk), dtype, shared)))
     }
 }

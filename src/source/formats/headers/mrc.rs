@@ -7,10 +7,17 @@ use super::{Flat, bytes_at};
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::description::axes::Spacing;
+use crate::source::{ArrayDescription, Declared};
 
 const HEADER_BYTES: usize = 1024;
 // The numbers of the header's words.
 const MODE: usize = 3;
+/// Each of these begins three, for x, y and z.
+const SAMPLES_IN_CELL: usize = 7;
+const CELL_ANGSTROMS: usize = 10;
+/// Which of those the columns, the rows and the sections run along, counted from 1.
+const DIRECTIONS: usize = 16;
 const SECTIONS_PER_VOLUME: usize = 9;
 const SPACE_GROUP: usize = 22;
 const EXTENDED_BYTES: usize = 23;
@@ -99,7 +106,23 @@ fn parse_as(header: &[u8], big_endian: bool) -> Result<Flat> {
     };
     let offset = HEADER_BYTES as u64 + u64::from(word(EXTENDED_BYTES));
     let mut flat = Flat::new("mrc", NumberType { dtype, big_endian }, shape, offset);
-    flat.about.description.values.is_unsigned =
-        dtype == DType::I8 && flags.is_some_and(|it| it & SIGNED_BYTES == 0);
+    let is_unsigned = dtype == DType::I8 && flags.is_some_and(|it| it & SIGNED_BYTES == 0);
+    let values = Declared { is_unsigned, ..Declared::default() };
+    flat.about.description = ArrayDescription::with_spacings(values, &flat.shape, spacings(word));
     Ok(Flat { has_nibbles, ..flat })
+}
+
+/// Of the sections, if those make a volume, and of the rows and columns.
+fn spacings(word: impl Fn(usize) -> u32) -> Vec<Option<Spacing>> {
+    let stated = [0, 1, 2].map(|axis| word(DIRECTIONS + axis).wrapping_sub(1) as usize);
+    let directions = if (0..3).all(|it| stated.contains(&it)) { stated } else { [0, 1, 2] };
+    let spacing = |&direction: &usize| {
+        let cell = f32::from_bits(word(CELL_ANGSTROMS + direction));
+        let step = cell / word(SAMPLES_IN_CELL + direction) as f32;
+        // Any further digits come of rounding the cell to single precision.
+        let step = format!("{step:.5e}").parse().ok()?;
+        Spacing::new(['x', 'y', 'z'][direction], step, "angstrom")
+    };
+    let count = if word(SPACE_GROUP) == 0 { 2 } else { 3 };
+    directions[..count].iter().rev().map(spacing).collect()
 }

@@ -153,10 +153,8 @@ impl TiffContents {
     }
 
     fn find_planes(&self, image: &Image) -> Result<Series> {
-        let (kind, mut lengths) = (self.kind_of(image)?, image.lengths);
-        if lengths[image.channel_axis].is_multiple_of(kind.samples()) {
-            lengths[image.channel_axis] /= kind.samples();
-        }
+        let kind = self.kind_of(image)?;
+        let lengths = image.lengths(&kind);
         let mut series = Series::new(kind, StatedShape::above(&lengths, &kind).shape, Vec::new());
         let mut gaps: Vec<(std::ops::Range<usize>, Option<usize>)> = Vec::new();
         for (index, place) in self.places(image, lengths)?.into_iter().enumerate() {

@@ -58,6 +58,11 @@ impl<'t> ImageJ<'t> {
     }
 
     pub(super) fn claim(&self, kind: &PageKind) -> Option<StatedShape> {
+        Some(StatedShape::above(&self.axes(kind)?.map(|(_, len)| len), kind))
+    }
+
+    /// The letter and length of each axis above a page, slowest first.
+    pub(super) fn axes(&self, kind: &PageKind) -> Option<[(char, usize); 3]> {
         let count = |key| self.get(key)?.parse().ok();
         let [frames, slices, mut channels] =
             ["frames", "slices", "channels"].map(|key| count(key).unwrap_or(1));
@@ -65,8 +70,9 @@ impl<'t> ImageJ<'t> {
         if channels == kind.samples() && count("images") == frames.checked_mul(slices) {
             channels = 1;
         }
+        let (frames, slices, channels) = (('t', frames), ('z', slices), ('c', channels));
         // The order names the fastest axis first.
-        let mut lengths = match &*self.get("order").unwrap_or_default().to_lowercase() {
+        let axes = match &*self.get("order").unwrap_or_default().to_lowercase() {
             "ctz" => [slices, frames, channels],
             "zct" => [frames, channels, slices],
             "ztc" => [channels, frames, slices],
@@ -74,10 +80,12 @@ impl<'t> ImageJ<'t> {
             "tzc" => [channels, slices, frames],
             _ => [frames, slices, channels],
         };
-        let named = checked_bytes(&lengths, 1)?;
-        if let Some(images) = count("images").filter(|&images| images != named) {
-            lengths = [images, 1, 1];
-        }
-        Some(StatedShape::above(&lengths, kind))
+        let named = checked_bytes(&axes.map(|(_, len)| len), 1)?;
+        Some(match count("images") {
+            // ImageJ takes the images of a plain stack for slices.
+            Some(images) if named == 1 => [('t', 1), ('z', images), ('c', 1)],
+            Some(images) if images != named => [('?', images), ('?', 1), ('?', 1)],
+            _ => axes,
+        })
     }
 }

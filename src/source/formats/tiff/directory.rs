@@ -148,6 +148,16 @@ impl Directory<'_> {
         }
     }
 
+    /// `None` unless the tag holds one fraction.
+    pub(super) fn fraction(&self, tag: u64) -> Option<f64> {
+        const RATIONAL: u64 = 5;
+        const LONG: u64 = 4;
+        let (RATIONAL, 1, word) = self.entries(tag).next()? else { return None };
+        let (bytes, size) = self.values(tag, (LONG, 2, word)).ok()?;
+        let (above, below) = bytes.split_at(size);
+        Some(self.file.number(above) as f64 / self.file.number(below) as f64)
+    }
+
     /// A page may have two descriptions, such as the user's and the writer's own.
     pub(super) fn texts(&self, tag: u64) -> Result<Vec<String>> {
         let text = |entry| {

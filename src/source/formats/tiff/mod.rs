@@ -9,6 +9,7 @@ mod ome;
 mod page;
 mod samples;
 mod series;
+mod spacing;
 mod values;
 
 use std::path::Path;
@@ -29,7 +30,7 @@ use crate::source::input::{OpenArray, SourceMetadata, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::views::{self, Split};
-use crate::source::{ArrayPath, Declared};
+use crate::source::{ArrayDescription, ArrayPath, Declared};
 
 /// The name of a file's own pages in their stored order, whatever its description says.
 const PLAIN_PAGES: &str = "/pages";
@@ -61,13 +62,16 @@ pub(in crate::source) fn open(
     let band = band.map(|band| band_slice(&series, band).map(|slice| (band, slice))).transpose()?;
     let declared = declared(&contents, &series, &store, band.as_ref().map(|(band, _)| *band))?;
     let nodata = nodata(&declared, dtype);
+    let first_file = store.file_of(0)?;
+    let first_page = first_file.directory(series.planes[0].page.directory)?;
+    let spacings = spacing::spacings(&contents, (&numbers, &series), &first_page);
     let about = SourceMetadata {
         layout: "tiff",
         is_image: series.shape == kind.axes(),
         warnings: Vec::from_iter(series.misfit.clone()),
         shortfall: if series.is_short { series.misfit.clone() } else { None },
         rearranged: rearrangement(&contents, &series, nodata.is_some() && store.is_sparse()),
-        description: declared.into(),
+        description: ArrayDescription::with_spacings(declared, &series.shape, spacings),
         ..SourceMetadata::default()
     };
     let mut input = if series.is_one_run {

@@ -9,9 +9,11 @@ use roxmltree::{Document, Node};
 
 use super::chain::MAX_PAGES;
 use super::directory::{MAX_VALUE_BYTES, TiffFile};
-use super::page::tag;
+use super::page::{PageKind, tag};
+use super::spacing::StackAxes;
 use crate::array::checked_bytes;
 use crate::error::{Context, Error, Result};
+use crate::source::description::axes::Spacing;
 
 pub(super) struct Ome {
     /// The first is the one that was named.
@@ -22,10 +24,10 @@ pub(super) struct Ome {
 }
 
 pub(super) struct Image {
-    /// Of the axes above a page, slowest first.
-    pub lengths: [usize; 3],
-    /// The axis of the channels, whose length also counts the samples of a pixel.
-    pub channel_axis: usize,
+    /// The letter and length of each axis above a page, slowest first. That of the channels also
+    /// counts the samples of a pixel.
+    above: [(char, usize); 3],
+    spacings: Vec<Spacing>,
     pub runs: Vec<PlaneRun>,
 }
 
@@ -76,8 +78,8 @@ impl Ome {
         let (mut places, mut planes) = (HashMap::from([(path.to_owned(), 0)]), 0_usize);
         for pixels in all.filter(|&it| !has_lists || child(it, "TiffData").is_some()) {
             let Some((axes, lengths)) = axes_of(pixels) else { return Ok(None) };
-            let channel_axis = axes.iter().position(|&axis| axis == 'C').expect("it was checked");
-            let mut image = Image { lengths, channel_axis, runs: Vec::new() };
+            let above = [0, 1, 2].map(|axis| (axes[axis].to_ascii_lowercase(), lengths[axis]));
+            let mut image = Image { above, spacings: spacings_of(pixels), runs: Vec::new() };
             let count = checked_bytes(&lengths, 1).unwrap_or(usize::MAX);
             if !has_lists {
                 let samples = child(pixels, "Channel").and_then(|it| number(it, "SamplesPerPixel"));
@@ -146,6 +148,19 @@ impl Ome {
 }
 
 impl Image {
+    /// Of the axes above its pages, which are of this kind.
+    pub(super) fn lengths(&self, kind: &PageKind) -> [usize; 3] {
+        self.above.map(|(letter, len)| match kind.samples() {
+            samples if letter == 'c' && len.is_multiple_of(samples) => len / samples,
+            _ => len,
+        })
+    }
+
+    pub(super) fn axes(&self, kind: &PageKind) -> StackAxes {
+        let above = self.above.iter().map(|it| it.0).zip(self.lengths(kind)).collect();
+        StackAxes { above, spacings: self.spacings.clone() }
+    }
+
     pub(super) fn files(&self) -> impl Iterator<Item = usize> {
         self.runs.iter().map(|run| run.file)
     }
@@ -172,6 +187,25 @@ fn axes_of(pixels: Node<'_, '_>) -> Option<([char; 3], [usize; 3])> {
     let axes = [slowest, middle, fastest].map(char::from);
     let lengths = axes.map(|axis| number(pixels, &format!("Size{axis}")).unwrap_or(0));
     (axes.contains(&'C') && !lengths.contains(&0)).then_some((axes, lengths))
+}
+
+fn spacings_of(pixels: Node<'_, '_>) -> Vec<Spacing> {
+    let stated = [
+        ('t', "TimeIncrement", "s"),
+        ('z', "PhysicalSizeZ", "um"),
+        ('y', "PhysicalSizeY", "um"),
+        ('x', "PhysicalSizeX", "um"),
+    ];
+    let spacing = |(letter, name, usual): (char, &str, &str)| {
+        let unit = pixels.attribute(&*format!("{name}Unit")).unwrap_or(usual);
+        let step = pixels.attribute(name)?.trim().parse().ok()?;
+        if ["pixel", "reference frame"].contains(&unit) {
+            None
+        } else {
+            Spacing::new(letter, step, unit)
+        }
+    };
+    stated.into_iter().filter_map(spacing).collect()
 }
 
 /// The name of the file that holds a run, unless the run says that this is the file with `own_id`.

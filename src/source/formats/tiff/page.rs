@@ -19,7 +19,10 @@ pub(super) mod tag {
     pub const SAMPLES: u64 = 277;
     pub const STRIP_ROWS: u64 = 278;
     pub const STRIP_BYTES: u64 = 279;
+    pub const X_RESOLUTION: u64 = 282;
+    pub const Y_RESOLUTION: u64 = 283;
     pub const PLANAR: u64 = 284;
+    pub const RESOLUTION_UNIT: u64 = 296;
     pub const PREDICTOR: u64 = 317;
     pub const TILE_WIDTH: u64 = 322;
     pub const TILE_HEIGHT: u64 = 323;

@@ -11,8 +11,6 @@ use crate::source::Declared;
 
 /// ImageJ's number for a calibration that is a straight line.
 const STRAIGHT_LINE: &str = "0";
-/// Of the gaps between a Pilatus's modules, and of its bad pixels.
-const PILATUS_MARKS: [i64; 2] = [-1, -2];
 
 /// GDAL's scales and offsets, by their band and their name in the CF conventions.
 type Packings = BTreeMap<usize, BTreeMap<&'static str, Option<Numbers>>>;
@@ -34,8 +32,8 @@ impl PageValues {
         let model = page.texts(tag::MODEL).unwrap_or_default();
         let is_pilatus = model.iter().any(|it| it.to_uppercase().contains("PILATUS"))
             || texts.iter().any(|it| it.contains("# Detector: PILATUS"));
-        if is_pilatus && dtype.is_signed_integer() {
-            common.add("missing_value", Some(Numbers::signed(PILATUS_MARKS)))?;
+        if is_pilatus {
+            common.add_pilatus_marks(dtype)?;
         }
         if let Some(text) = page.texts(tag::GDAL_NODATA)?.first() {
             match Numbers::parse(&text.replace(',', ".")) {

@@ -135,7 +135,7 @@ impl Inputs {
         of: &Labelling,
     ) -> Result<Vec<Option<u32>>> {
         let (len, labels) = (table.info().shape[axis], &of.found.labels);
-        let own = match table.description().labels().coordinate(axis).map(|it| &it.values) {
+        let own = match table.description().labels().placing_coordinate(axis).map(|it| &it.values) {
             None if len == labels.len() => return Ok((0..len as u32).map(Some).collect()),
             None => {
                 return Err(Error::input(format!(
