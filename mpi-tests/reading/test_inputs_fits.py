@@ -113,6 +113,24 @@ def test_floats_have_astropys_bits(dtype):
     assert found["count"].tolist() == np.isfinite(values).sum(axis=0).tolist()
 
 
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
+def test_hcompress(dtype):
+    values = 100 + sample((37, 45), dtype)
+    lossy = {"hcomp_scale": 2.5, "quantize_method": DITHER_1}
+    kinds = [{}, {"tile_shape": (11, 20)}, lossy, lossy | {"hcomp_smooth": 1}]
+    write(*[tiled(values.copy(), "HCOMPRESS_1", **it) for it in kinds])
+    assert_all_as_astropy()
+    assert not np.array_equal(fits.getdata("in.fits", 3), fits.getdata("in.fits", 4))
+
+
+def test_lossy_values_stay_in_their_types_range():
+    values = np.where(sample((16, 20), "b1"), 255, 0).astype("u1")
+    write(*[tiled(values.astype(it), "HCOMPRESS_1", hcomp_scale=-60) for it in ["u1", "i2"]])
+    wide = fits.getdata("in.fits", 2)
+    assert wide.max() > 255
+    assert_same(copy("in.fits::1"), wide.clip(0, 255).astype("u1"))
+
+
 def test_tiles_of_any_shape():
     values = sample((5, 7, 37), "u2")
     shapes = [(1, 3, 37), (2, 7, 37), (1, 1, 10), (2, 3, 8), (5, 1, 1), (5, 7, 37), (9, 9, 99)]
@@ -293,8 +311,8 @@ def test_what_is_not_read_is_refused_with_a_line_that_works():
     values = sample((6, 6), "i2")
     table = fits.BinTableHDU.from_columns([fits.Column("flux", "6I", array=values)])
     groups = fits.GroupData(values, parnames=["u"], pardata=[np.arange(6)], bitpix=16)
-    kinds = {it: tiled(values, it) for it in ["HCOMPRESS_1", "PLIO_1"]}
-    for words, hdu in (kinds | {"a table": table, "random groups": fits.GroupsHDU(groups)}).items():
+    kinds = {"PLIO_1": tiled(values, "PLIO_1"), "a table": table}
+    for words, hdu in (kinds | {"random groups": fits.GroupsHDU(groups)}).items():
         message = refusal(write(hdu))
         assert words in message
         names = {"fits": fits, "FILE": "in.fits", "COLUMN": "flux"}
@@ -327,9 +345,9 @@ def test_truncation_and_damage():
 def test_random_damage_is_an_error_or_harmless():
     values = sample((12, 150), "f4")
     write(with_cards(fits.PrimaryHDU(values.astype("u2")), PLANE), name="plain")
-    for compression in LOSSLESS:
+    for compression in [*LOSSLESS, "HCOMPRESS_1"]:
         hdu = tiled(
-            values, compression, tile_shape=(5, 60), quantize_method=DITHER_2, dither_seed=1
+            values, compression, tile_shape=(8, 60), quantize_method=DITHER_2, dither_seed=1
         )
         write(hdu, name=f"floats-{compression}")
         write(tiled(values.astype("u2"), compression), name=compression)

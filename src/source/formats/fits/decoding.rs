@@ -1,13 +1,16 @@
 //! From the stored bytes of one tile to its values.
 
+use hcompress::read::HCDecoder;
+
 use super::hdu::Hdu;
 use super::header::{Header, damaged};
 use super::quantised::Quantisation;
 use super::table::{Parameter, Storage, TileTable};
 use super::{not_read, rice, values};
-use crate::array::{Buffer, DType, constant_bytes, convert, elements};
+use crate::array::{Buffer, DType, bytes_of, constant_bytes, convert, elements, elements_mut};
 use crate::error::{Error, Result};
 use crate::source::codecs::{Codec, Workspace, unshuffle};
+use crate::source::description::values::limits;
 use crate::source::storage::flat::Fixup;
 
 /// The standard has only 16 and 32.
@@ -19,6 +22,7 @@ enum Compression {
     Gzip,
     ShuffledGzip,
     Rice { block_len: usize, dtype: DType },
+    Hcompress { is_smoothed: bool },
 }
 
 pub(super) struct TileDecoder {
@@ -59,6 +63,9 @@ impl Compression {
                     ))),
                 }
             }
+            "HCOMPRESS_1" => {
+                Ok(Self::Hcompress { is_smoothed: setting(&hdu.header, "SMOOTH", 0)? > 0 })
+            }
             other => Err(not_read(hdu, &format!("an image in tiles of {other}"))),
         }
     }
@@ -66,9 +73,11 @@ impl Compression {
 
 fn setting(header: &Header, name: &str, default: usize) -> Result<usize> {
     let mut names = (1..).map_while(|number| header.text(&format!("ZNAME{number}")));
-    match names.position(|it| it.eq_ignore_ascii_case(name)) {
-        Some(at) => header.count(&format!("ZVAL{}", at + 1), None),
-        None => Ok(default),
+    let Some(at) = names.position(|it| it.eq_ignore_ascii_case(name)) else { return Ok(default) };
+    let keyword = format!("ZVAL{}", at + 1);
+    match header.text(&keyword) {
+        Some(flag @ ("T" | "F")) => Ok((flag == "T").into()),
+        _ => header.count(&keyword, None),
     }
 }
 
@@ -108,6 +117,8 @@ impl TileDecoder {
     pub(super) fn scratch_per_value(&self) -> usize {
         match self.compression {
             Compression::Rice { dtype, .. } if dtype == self.dtype => 0,
+            // The library copies the values once, and has room of its own for a part of them.
+            Compression::Hcompress { .. } => 16 + self.widest(),
             _ => 2 * self.widest(),
         }
     }
@@ -139,6 +150,16 @@ impl TileDecoder {
                     (dtype.size(), numbers.reuse(count * dtype.size())),
                 )?;
                 (dtype, &**numbers)
+            }
+            Compression::Hcompress { is_smoothed } => {
+                let values = hcompress(&tile.bytes[..tile.len], is_smoothed, count, numbers)?;
+                if !self.dtype.is_float() {
+                    // What is lossy may overshoot the type's range.
+                    let [least, most] = limits(self.dtype)
+                        .map(|it| it.clamp(i32::MIN.into(), i32::MAX.into()) as i32);
+                    values.iter_mut().for_each(|it| *it = (*it).clamp(least, most));
+                }
+                (DType::I32, bytes_of(values))
             }
             _ => {
                 let room = numbers.reuse(count * self.widest());
@@ -175,6 +196,20 @@ impl TileDecoder {
             let undefined = values.chunks_exact_mut(blank.len()).filter(|it| **it == *own);
             undefined.for_each(|it| it.copy_from_slice(blank));
         }
+    }
+}
+
+fn hcompress<'a>(
+    source: &[u8],
+    is_smoothed: bool,
+    count: usize,
+    room: &'a mut Buffer,
+) -> Result<&'a mut [i32]> {
+    // The library works in 64 bits, and leaves values of 32 at the start.
+    let wide = elements_mut(room.reuse(count * size_of::<i64>()));
+    match HCDecoder::new().read64(source, is_smoothed.into(), wide) {
+        Ok((rows, columns, _)) if rows * columns == count => Ok(&mut elements_mut(room)[..count]),
+        _ => Err(Error::input("it is damaged (it is not valid HCOMPRESS)")),
     }
 }
 

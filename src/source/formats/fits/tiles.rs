@@ -23,6 +23,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 const MAX_TILES_IN_CHUNK: usize = 2048;
 /// No stored byte makes more values than this: Rice's largest block takes three bits.
 const MAX_VALUES_PER_BYTE: u64 = 4096;
+/// Only HCOMPRESS stores a flat tile of any size in a few bytes, so this much is always allowed.
+const MAX_FLAT_TILE_BYTES: usize = 64 << 20;
 /// Reading this much of the heap between two tiles costs less than another read.
 const MAX_GAP: u64 = 4096;
 /// What a tile may take beyond twice the size of its values, as for gzip's header.
@@ -54,7 +56,9 @@ impl Tiles {
         if table.rows != count {
             return Err(damaged(format!("it has {count} tiles, and {} rows for them", table.rows)));
         }
-        if (tile_bytes / size) as u64 / MAX_VALUES_PER_BYTE > heap_bytes {
+        if tile_bytes > MAX_FLAT_TILE_BYTES
+            && (tile_bytes / size) as u64 / MAX_VALUES_PER_BYTE > heap_bytes
+        {
             return Err(damaged(format!("{heap_bytes} bytes cannot hold a tile of {tile_bytes}")));
         }
         let room = (CHUNK_BYTES / tile_bytes.max(table.row_bytes)).min(MAX_TILES_IN_CHUNK);
