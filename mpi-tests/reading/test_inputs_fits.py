@@ -125,7 +125,7 @@ def test_hcompress(dtype):
 
 def test_lossy_values_stay_in_their_types_range():
     values = np.where(sample((16, 20), "b1"), 255, 0).astype("u1")
-    write(*[tiled(values.astype(it), "HCOMPRESS_1", hcomp_scale=-60) for it in ["u1", "i2"]])
+    write(*[tiled(values.astype(it), "HCOMPRESS_1", hcomp_scale=60) for it in ["u1", "i2"]])
     wide = fits.getdata("in.fits", 2)
     assert wide.max() > 255
     assert_same(copy("in.fits::1"), wide.clip(0, 255).astype("u1"))
