@@ -124,8 +124,8 @@ def test_hcompress(dtype):
 
 
 def test_lossy_values_stay_in_their_types_range():
-    values = np.where(sample((16, 20), "b1"), 255, 0).astype("u1")
-    write(*[tiled(values.astype(it), "HCOMPRESS_1", hcomp_scale=60) for it in ["u1", "i2"]])
+    values = (sample((16, 20), "i2") * 40 - 680).clip(0, 255)
+    write(*[tiled(values.astype(it), "HCOMPRESS_1", hcomp_scale=37) for it in ["u1", "i2"]])
     wide = fits.getdata("in.fits", 2)
     assert wide.max() > 255
     assert_same(copy("in.fits::1"), wide.clip(0, 255).astype("u1"))
