@@ -16,6 +16,7 @@ mod lazy;
 mod mpi;
 mod notes;
 mod numbers;
+mod plugins;
 mod results;
 mod runner;
 mod seen;
@@ -69,6 +70,7 @@ mod native {
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         embed::use_host_mpi(&crate::mpi::Mpi4py);
         embed::read_lazy_arrays_with(crate::lazy::read);
+        embed::find_plugins_with(crate::plugins::folder);
         name_flags(false);
         Ok(())
     }

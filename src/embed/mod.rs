@@ -11,6 +11,7 @@ pub use crate::cli::embedded::{Commands, Keyword, Offer, Outcome, keywords_of_co
 pub use crate::cluster::host_mpi::{HostMpi, Messenger, use_host_mpi};
 use crate::cluster::{InterpreterMemory, Probe, World, shares};
 use crate::error::{Error, ErrorKind, Result};
+pub use crate::h5::find_plugins_with;
 pub use crate::option::Spelling;
 pub use crate::process::foreign::{
     Answer, ForeignPlan, ForeignProcess, ForeignSeen, ForeignState, ForeignTotals, ForeignUnit,

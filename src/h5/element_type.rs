@@ -8,8 +8,16 @@ use crate::array::{DType, shape_text};
 use crate::error::{Error, Result};
 
 /// What programs call the two parts of a complex number, in any case.
-const COMPLEX_NAMES: [(&str, &str); 4] =
-    [("r", "i"), ("real", "imag"), ("re", "im"), ("real", "imaginary")];
+const COMPLEX_NAMES: [(&str, &str); 7] = [
+    ("r", "i"),
+    ("real", "imag"),
+    ("re", "im"),
+    ("real", "imaginary"),
+    // These are Velox's. The last two are the half of a Fourier transform that the other mirrors.
+    ("realFloat", "imagFloat"),
+    ("realFloatHalfEven", "imagFloatHalfEven"),
+    ("realFloatHalfOdd", "imagFloatHalfOdd"),
+];
 
 /// How to get numbers from a dataset's elements.
 pub(crate) struct ElementType {

@@ -22,6 +22,7 @@ mod mappings;
 mod names;
 mod new_dataset;
 mod new_file;
+mod plugins;
 mod raw;
 mod references;
 mod storage;
@@ -56,6 +57,9 @@ pub(crate) use names::{
 };
 pub(crate) use new_dataset::{Layout, offset_of, write_chunk, write_region};
 pub(crate) use new_file::{NewFile, NewObject};
+pub(crate) use plugins::can_find_plugins;
+#[cfg(feature = "embed")]
+pub use plugins::find_plugins_with;
 pub(crate) use raw::{datatype, overwrite_region, read_region};
 pub(crate) use references::{
     SCALE_WITHOUT_VALUES, attach_scales, make_scale, object_address, read_reference, read_scales,

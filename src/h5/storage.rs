@@ -23,7 +23,8 @@ impl StoredFilter {
     /// Whether the library has this filter, built in or as a plug-in.
     pub(crate) fn is_available(&self) -> bool {
         // SAFETY: the call takes only a number.
-        unsafe { checked!(H5Zfilter_avail(self.id)) }.is_ok_and(|available| available > 0)
+        let is_found = || unsafe { checked!(H5Zfilter_avail(self.id)) }.is_ok_and(|it| it > 0);
+        is_found() || super::plugins::add_plugin_folder() && is_found()
     }
 }
 

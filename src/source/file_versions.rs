@@ -1,5 +1,6 @@
 //! Numbers that change whenever an array's files may have.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::Source;
+use crate::array::bytes_of;
 use crate::error::{Context, Result};
 
 /// A part of a joined array.
@@ -23,6 +25,26 @@ pub(crate) struct PartVersion {
 }
 
 pub(crate) type PartVersions = Arc<dyn Fn() -> Result<Vec<PartVersion>> + Send + Sync>;
+
+/// One file of this node, as it is now.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct FileVersion {
+    device: u64,
+    stamp: u64,
+}
+
+impl FileVersion {
+    pub(super) fn of(file: &Metadata) -> Self {
+        Self { device: file.dev(), stamp: stamp(file) }
+    }
+}
+
+/// The time of the last change is in it too, since a program cannot set that back.
+pub(super) fn stamp(file: &Metadata) -> u64 {
+    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+    let words = [&[file.ino(), file.len()][..], &times.map(i64::cast_unsigned)].concat();
+    xxh3_64(bytes_of(&words))
+}
 
 /// The time of the last change of status is in it, since no copy or `touch` can put that back.
 pub(super) fn add_file(hasher: &mut Xxh3, path: &Path) -> Result<()> {

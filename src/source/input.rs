@@ -116,6 +116,8 @@ pub(crate) struct SourceMetadata {
     pub slice: Option<String>,
     /// Its name ends in `[...]`, so it meets other arrays index by index.
     pub is_by_index: bool,
+    /// If its file is compressed as a whole, what a thread needs to unpack such a one.
+    pub unpacking_bytes: Option<usize>,
     pub(super) unsplit: Option<Unsplit>,
     /// The stored array that it is made from, or the first such, unless it is simply that.
     pub first_part: Option<ArrayPath>,

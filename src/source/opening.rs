@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::description::values::Invalid;
 use super::formats::catalog::{Description, ListedArray, Listing, normalised};
-use super::formats::detect::Format;
+use super::formats::detect::{Detected, Format};
 use super::formats::hdf5::Master;
 use super::formats::headers::Header;
 use super::formats::text_arrays::TextNumbers;
@@ -13,6 +13,7 @@ use super::formats::{dm, netcdf};
 use super::input::OpenArray;
 use super::live::Live;
 use super::storage::cache::Shared;
+use super::storage::input_file::{InputFile, SeriesLengths};
 use super::views::as_physical;
 use super::views::{self, Join, LookUp, PartTable, Surveys, Turn, has_wildcards};
 use super::{ArrayPath, BoxLog, Source, formats::hdf5, formats::tiff, formats::zarr};
@@ -79,7 +80,7 @@ impl Opening {
                 self.surveys.table((&key, self.live.phase), || survey(&name, is_by_index, self))?;
             views::join(&name, table, (self, shared), options.physical)?
         } else {
-            self.open_unpacking(&name, shared, options.physical)?
+            self.open_file(&name, shared, options.physical, None)?
         };
         if let Some(invalid) = options.physical {
             input = as_physical(input, invalid)?;
@@ -115,22 +116,64 @@ impl Opening {
 
     /// What one name means, with no pattern and no slice.
     pub(super) fn open_part(&self, path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
-        self.open_unpacking(path, shared, None)
+        self.open_file(path, shared, None, None)
     }
 
-    /// `unpacking` is for a master, as in [`views::join`].
-    fn open_unpacking(
+    /// The same, for a part whose values are not read. Of a compressed file that is like those
+    /// before it, only the header is unpacked.
+    pub(super) fn survey_part(
+        &self,
+        path: &ArrayPath,
+        series: Option<&mut SeriesLengths>,
+    ) -> Result<OpenArray> {
+        self.open_file(path, &Arc::default(), None, series)
+    }
+
+    /// `physical` is for a master, as in [`views::join`].
+    fn open_file(
         &self,
         path: &ArrayPath,
         shared: &Arc<Shared>,
-        unpacking: Option<&[Invalid]>,
+        physical: Option<&[Invalid]>,
+        series: Option<&mut SeriesLengths>,
     ) -> Result<OpenArray> {
-        let format = Format::of(path.file(), path.dataset())?;
+        let detected = Detected::of(path.file(), path.dataset())?;
         if let Some(texts) = &self.texts
-            && let Some(numbered) = texts.open(format, path, shared)?
+            && let Some(numbered) = texts.open(&detected, path, shared)?
         {
             return Ok(numbered);
         }
+        let open = |file| self.open_as(detected.format, path, file, shared, physical);
+        let Some(file) = detected.file.as_ref().filter(|it| it.unpacking_bytes().is_some()) else {
+            return open(detected.file.clone());
+        };
+        // The header comes first, so that a file which is too large is refused at once.
+        let guessed = file.with_guessed_len();
+        let mut opened = open(Some(guessed.clone()));
+        if opened.is_err() || !series.as_ref().is_some_and(|it| it.trusts(file)) {
+            let info = |opened: &Result<OpenArray>| opened.as_ref().ok().map(|it| it.info.clone());
+            let by_guess = info(&opened);
+            if file.len()? != guessed.len()? {
+                opened = open(Some(file.clone()));
+            }
+            if let Some(series) = series.filter(|_| by_guess == info(&opened)) {
+                series.learn(file);
+            }
+        }
+        let mut opened = opened?;
+        opened.about.unpacking_bytes = file.unpacking_bytes();
+        Ok(opened)
+    }
+
+    fn open_as(
+        &self,
+        format: Format,
+        path: &ArrayPath,
+        file: Option<InputFile>,
+        shared: &Arc<Shared>,
+        unpacking: Option<&[Invalid]>,
+    ) -> Result<OpenArray> {
+        let file = || file.ok_or_else(|| Error::input("it is no file"));
         let _kept = (format == Format::Hdf5 && path.dataset().is_none())
             .then(|| hdf5::keep_open(path.file()));
         let check_name = || match &*normalised(path.dataset()) {
@@ -154,19 +197,21 @@ impl Opening {
                 None => hdf5::open(path, shared, unfinished),
             },
             Format::Zarr => zarr::open(path, shared, self.live),
-            Format::Tiff => tiff::open(path, shared, self.fills_absent),
-            Format::Fits => super::formats::fits::open(path, shared),
-            Format::Dm => dm::open(path, shared),
-            Format::Netcdf => netcdf::open(path, shared),
-            Format::Flat(header) if header.has_blocks() => header.open(path, shared, unfinished),
-            Format::Flat(Header::Npz) => Header::Npz.open(path, shared, unfinished),
+            Format::Tiff => tiff::open(path, file()?, shared, self.fills_absent),
+            Format::Fits => super::formats::fits::open(path, file()?, shared),
+            Format::Dm => dm::open(path, file()?, shared),
+            Format::Netcdf => netcdf::open(path, file()?, shared),
+            Format::Flat(header) if header.has_blocks() => {
+                header.open(path, file()?, shared, unfinished)
+            }
+            Format::Flat(Header::Npz) => Header::Npz.open(path, file()?, shared, unfinished),
             Format::Flat(header)
                 if path.dataset().is_some_and(super::formats::headers::describes_raw) =>
             {
-                header.open(path, shared, unfinished)
+                header.open(path, file()?, shared, unfinished)
             }
             Format::Flat(header) => {
-                check_name().and_then(|()| header.open(path, shared, unfinished))
+                check_name().and_then(|()| header.open(path, file()?, shared, unfinished))
             }
         }
     }
@@ -174,7 +219,8 @@ impl Opening {
     /// Lists the arrays of a file or store, or of one group in it. Any other name is one array.
     pub(crate) fn list(&self, path: &ArrayPath) -> Result<Listing> {
         let (name, slice) = without_slice(path);
-        let format = Format::of(name.file(), name.dataset());
+        let detected = Detected::of(name.file(), name.dataset());
+        let format = detected.as_ref().map(|it| it.format);
         if slice.is_none()
             && !name.is_list()
             && !is_pattern(&name)
@@ -238,7 +284,10 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
 
 /// Whether a file or store has a dataset or group of this very name.
 pub(super) fn has_name(file: &Path, name: &str) -> bool {
-    if file.is_dir() { zarr::folder_of(file, name).is_dir() } else { hdf5::has_name(file, name) }
+    match Detected::of(file, None) {
+        Ok(Detected { format: Format::Zarr, .. }) => zarr::has_name(file, name),
+        _ => hdf5::has_name(file, name),
+    }
 }
 
 pub(super) fn is_pattern(path: &ArrayPath) -> bool {

@@ -18,6 +18,9 @@ pub(crate) struct Description {
     pub chunks: Option<Vec<usize>>,
     pub shards: Option<Vec<usize>>,
     pub filters: Vec<String>,
+    /// The file's convention makes it a measurement, and not a part of the metadata.
+    #[serde(skip)]
+    pub is_signal: bool,
 }
 
 /// An array, or a name that leads nowhere, such as a dangling link.
@@ -53,8 +56,23 @@ pub(in crate::source) fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T
     items.next().is_none().then_some(first)
 }
 
+/// Whether this is where an `.hspy` or `.zspy` file has a signal.
+pub(in crate::source) fn is_hyperspy_signal(path: &str) -> bool {
+    matches!(Vec::from_iter(components(path))[..], ["Experiments", _, "data"])
+}
+
+pub(in crate::source) fn only_signal(entries: &[ListedArray]) -> Option<String> {
+    only(entries.iter().filter(|entry| entry.is_signal())).map(|entry| entry.path.clone())
+}
+
+impl ListedArray {
+    fn is_signal(&self) -> bool {
+        self.array.as_ref().is_ok_and(|array| array.is_signal)
+    }
+}
+
 impl Listing {
-    /// The evident array, or an error that lists the candidates, largest first.
+    /// The evident array, or an error that lists the candidates: signals first, and then the largest.
     pub(in crate::source) fn choice(self) -> Result<String> {
         if let Some(path) = self.default {
             return Ok(path);
@@ -76,7 +94,7 @@ impl Listing {
             let size = |array: &Description| {
                 array.shape.iter().fold(1_usize, |size, &len| size.saturating_mul(len))
             };
-            std::cmp::Reverse(entry.array.as_ref().map_or(0, size))
+            std::cmp::Reverse((entry.is_signal(), entry.array.as_ref().map_or(0, size)))
         });
         // A broken link may well be the array that was meant, so some are always shown.
         message += &(lines(&arrays, MAX_CANDIDATES) + &lines(&broken, MAX_BROKEN));

@@ -1,14 +1,13 @@
 //! Reading a header of unknown length from its start, field by field.
 
-use std::fs::File;
-
 use crate::error::{Error, Result};
 use crate::source::storage::flat::read_exactly;
+use crate::source::storage::input_file::InputFile;
 
 const BUFFER_BYTES: usize = 16 << 10;
 
 pub(super) struct HeaderReader<'a> {
-    file: &'a File,
+    file: &'a InputFile,
     file_len: u64,
     position: u64,
     buffer: Vec<u8>,
@@ -16,8 +15,8 @@ pub(super) struct HeaderReader<'a> {
 }
 
 impl<'a> HeaderReader<'a> {
-    pub(super) fn new(file: &'a File) -> Result<Self> {
-        let file_len = file.metadata()?.len();
+    pub(super) fn new(file: &'a InputFile) -> Result<Self> {
+        let file_len = file.len()?;
         Ok(Self { file, file_len, position: 0, buffer: Vec::new(), buffer_start: 0 })
     }
 
@@ -31,6 +30,7 @@ impl<'a> HeaderReader<'a> {
 
     pub(super) fn skip(&mut self, len: u64) -> Result<()> {
         self.position = self.position.saturating_add(len);
+        self.file.check_limit(self.position)?;
         check_length(self.file_len, self.position)
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::detect::Format;
+use super::detect::{Detected, Format};
 use super::headers::Header;
 use super::{hdf5, headers, netcdf, zarr};
 use crate::array::{Buffer, DType, LazyArray, Region, elements_mut, lock};
@@ -116,16 +116,16 @@ impl TextNumbers {
     /// `None` unless the array holds strings.
     pub(in crate::source) fn open(
         self: &Arc<Self>,
-        format: Format,
+        Detected { format, file, .. }: &Detected,
         path: &ArrayPath,
         shared: &Arc<Shared>,
     ) -> Result<Option<OpenArray>> {
-        let found = match format {
-            Format::Hdf5 => hdf5::open_texts(path)?,
-            Format::Zarr => zarr::open_texts(path, shared)?,
-            Format::Netcdf => netcdf::open_texts(path)?,
-            Format::Flat(header @ (Header::Npy | Header::Npz)) => {
-                headers::open_texts(header, path, shared)?
+        let found = match (format, file) {
+            (Format::Hdf5, _) => hdf5::open_texts(path)?,
+            (Format::Zarr, _) => zarr::open_texts(path, shared)?,
+            (Format::Netcdf, _) => netcdf::open_texts(path)?,
+            (Format::Flat(Header::Npy | Header::Npz), Some(file)) => {
+                headers::open_texts(path, file.clone(), shared)?
             }
             _ => None,
         };

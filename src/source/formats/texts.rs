@@ -8,11 +8,13 @@ use crate::source::{ArrayPath, formats::hdf5, formats::headers, formats::zarr};
 /// Reads a dataset of strings, or an attribute, which is named as `/path/to/object@attribute`.
 pub(in crate::source) fn read(path: &ArrayPath) -> Result<Vec<String>> {
     let (file, name) = (path.file(), path.dataset().unwrap_or("/"));
-    let texts = if file.metadata().context(format!("cannot read {}", file.display()))?.is_dir() {
+    file.metadata().context(format!("cannot read {}", file.display()))?;
+    let format = Format::of(file, None);
+    let texts = if format == Ok(Format::Zarr) {
         zarr::read_texts(file, name)
     } else if file.extension().is_some_and(|it| it == "npz") {
         headers::read_word(file, name).map(|word| vec![word])
-    } else if Format::of(file, None) == Ok(Format::Netcdf) {
+    } else if format == Ok(Format::Netcdf) {
         netcdf::read_texts(path)
     } else {
         hdf5::read_texts(file, name)

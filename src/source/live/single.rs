@@ -60,8 +60,8 @@ impl Single {
             _ if name.is_list() => progress.planned = Some(0),
             "hdf5" if about.growth.is_being_written => self.has_seen_swmr = true,
             "hdf5" => self.judge_closed(&array, quiet, &mut progress)?,
-            "zarr" => {
-                let folder = zarr::folder_of(name.file(), info.path.dataset().unwrap_or("/"));
+            "zarr" if about.growth.can_grow => {
+                let folder = zarr::folder_of(name.file(), info.path.dataset().unwrap_or("/"))?;
                 progress.folders = vec![folder.join("c"), folder];
             }
             "mib" => progress.planned = Hdr::beside(name.file()).and_then(|it| it.frames()),

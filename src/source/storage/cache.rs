@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crate::array::{Buffer, lock};
 use crate::error::Result;
@@ -163,5 +163,32 @@ impl<K: PartialEq, V: ?Sized> Recent<K, V> {
         };
         values.push_front((key, value.clone()));
         Ok(value)
+    }
+}
+
+/// Values that are costly to make, for as long as anybody holds them.
+pub(super) struct InUse<K, V>(Mutex<Vec<(K, Weak<V>)>>);
+
+impl<K: PartialEq, V> InUse<K, V> {
+    pub(super) const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    pub(super) fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+        let find = |values: &[(K, Weak<V>)]| {
+            values.iter().filter(|(own, _)| *own == key).find_map(|(_, value)| value.upgrade())
+        };
+        if let Some(value) = find(&lock(&self.0)) {
+            return Ok(value);
+        }
+        // Other threads need not wait for it, and one of them may make the same meanwhile.
+        let made = Arc::new(make()?);
+        let mut values = lock(&self.0);
+        if let Some(value) = find(&values) {
+            return Ok(value);
+        }
+        values.retain(|(_, value)| value.strong_count() > 0);
+        values.push((key, Arc::downgrade(&made)));
+        Ok(made)
     }
 }

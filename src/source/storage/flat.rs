@@ -74,18 +74,35 @@ impl Fixup {
     }
 }
 
-pub(in crate::source) fn read_exactly(file: &File, offset: u64, target: &mut [u8]) -> Result<()> {
+/// A file, or what one unpacks to.
+pub(in crate::source) trait StoredFile: FileExt {
+    /// `None` unless reads give the bytes of this very file.
+    fn as_stored(&self) -> Option<&File>;
+}
+
+impl StoredFile for File {
+    fn as_stored(&self) -> Option<&File> {
+        Some(self)
+    }
+}
+
+pub(in crate::source) fn read_exactly(
+    file: &impl StoredFile,
+    offset: u64,
+    target: &mut [u8],
+) -> Result<()> {
     file.read_exact_at(target, offset).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => {
             let end = offset.saturating_add(target.len() as u64);
             Error::input(format!("the file is truncated: it ends before byte {end}"))
         }
-        _ => error.into(),
+        _ => error.downcast().unwrap_or_else(Error::from),
     })
 }
 
 /// Asks the kernel to start reading. It is only a hint, so failure does not matter.
-pub(in crate::source) fn will_need(file: &File, offset: u64, len: u64) {
+pub(in crate::source) fn will_need(file: &impl StoredFile, offset: u64, len: u64) {
+    let Some(file) = file.as_stored() else { return };
     // The hint looks up every page, which is wasted on a file that is in memory already.
     let is_cached =
         |at| preadv2(file, &mut [IoSliceMut::new(&mut [0])], at, ReadWriteFlags::NOWAIT) == Ok(1);

@@ -1,7 +1,6 @@
 //! Arrays whose elements lie in a file at fixed strides, as this machine holds them but perhaps for
 //! the byte order.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use crate::array::{DType, c_strides};
@@ -11,7 +10,10 @@ use crate::source::codecs::Workspace;
 use crate::source::input::Reader;
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::{ChunkStore, region_of};
-use crate::source::storage::flat::{Fixup, STAGE_BYTES, gather, is_dense, read_exactly, will_need};
+use crate::source::storage::flat::{
+    Fixup, STAGE_BYTES, StoredFile, gather, is_dense, read_exactly, will_need,
+};
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::window::{CopyLoops, Window, reach};
 
 /// So much is still in the cache when it has been read.
@@ -30,7 +32,7 @@ pub(in crate::source) trait StoredBytes: Send + Sync {
 }
 
 pub(in crate::source) struct InFile {
-    pub file: File,
+    pub file: InputFile,
     pub offset: u64,
 }
 
@@ -44,7 +46,7 @@ impl StoredBytes for InFile {
     }
 
     fn offset(&self) -> Option<u64> {
-        Some(self.offset)
+        self.file.as_stored().map(|_| self.offset)
     }
 }
 

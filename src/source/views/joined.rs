@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -11,7 +11,7 @@ use super::joined_description::description_of;
 use super::part_masks::masked;
 use super::survey::Part;
 use super::{Extended, PartTable, turn, unpack};
-use crate::array::DType;
+use crate::array::{DType, lock};
 use crate::error::{Context, Error, Result};
 use crate::h5;
 use crate::source::description::values::Invalid;
@@ -24,7 +24,7 @@ use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::flat::Fixup;
 use crate::source::storage::strided::Strided;
 use crate::source::storage::window::Window;
-use crate::source::{ArrayInfo, ArrayPath, Source, Span};
+use crate::source::{ArrayInfo, ArrayPath, ChunkAccess, Source, Span};
 
 pub(super) struct Parts {
     pub table: Arc<PartTable>,
@@ -41,7 +41,8 @@ pub(super) struct Parts {
 
 struct JoinedReader {
     parts: Arc<Parts>,
-    open: Recent<usize, dyn Reader>,
+    /// Each has a lock of its own, so that threads open and unpack different parts side by side.
+    open: Recent<usize, Mutex<Option<Arc<dyn Reader>>>>,
 }
 
 /// With `unpacking`, parts that declare different values are unpacked one by one.
@@ -68,7 +69,13 @@ pub(in crate::source) fn join(
     (about.rearranged, about.frame_numbers) = (table.rearranged.clone(), None);
     (about.gaps, about.growth) = (table.gaps.clone(), table.growth);
     let new_axis = vec![1; usize::from(part.is_stacked)];
-    let chunk = first.reader.chunk().map(|chunk| [new_axis, chunk].concat());
+    let (mut chunk, mut access) = (first.reader.chunk(), first.reader.access());
+    // A compressed file is unpacked whole, and only those that stay open are unpacked just once.
+    if part.is_packed && count > MAX_OPEN_PARTS {
+        let whole = first.info.shape.iter().map(|&len| len.max(1));
+        (chunk, access) = (Some(whole.collect()), ChunkAccess::WHOLE);
+    }
+    let chunk = chunk.map(|chunk| [new_axis, chunk].concat());
 
     let (folder, opening, stored) = (std::env::current_dir()?, opening.clone(), first.info.dtype);
     let applies_masks = invalid.is_some() && table.masks.differ;
@@ -90,7 +97,7 @@ pub(in crate::source) fn join(
     if parts.invalid.is_some() {
         about.description = about.description.with_values(about.description.values.unpacked(true));
     }
-    let costs = PartCosts { chunk: chunk.clone(), access: first.reader.access(), scratch_bytes };
+    let costs = PartCosts { chunk: chunk.clone(), access, scratch_bytes };
     let costs = costs.with_opening(count, shape[0] / count, about.layout, is_plain);
     let reader = JoinedReader { parts: parts.clone(), open: Recent::new(MAX_OPEN_PARTS) };
     let name = path.dataset().map(str::to_owned);
@@ -138,7 +145,9 @@ impl Parts {
         let input = self.open(part)?;
         let fits = self.opening.live.phase.still_fits(&input.info.shape, &shape);
         if !fits || input.info.dtype != self.stored {
-            return Err(Error::input("it changed while it was being read"));
+            let or_else = ", or it holds more than its size has suggested; if so, unpack it";
+            let or_else = if part.is_packed { or_else } else { "" };
+            return Err(Error::input(format!("it changed while it was being read{or_else}")));
         }
         let reader = match &self.invalid {
             Some(invalid) if self.table.masks.differ => {
@@ -193,6 +202,15 @@ impl Parts {
 }
 
 impl JoinedReader {
+    fn reader(&self, number: usize) -> Result<Arc<dyn Reader>> {
+        let slot = self.open.get(number, || Ok(Arc::default()))?;
+        let mut slot = lock(&slot);
+        match &*slot {
+            Some(reader) => Ok(reader.clone()),
+            None => Ok(slot.insert(self.parts.reader(number)?).clone()),
+        }
+    }
+
     /// Visits the parts that hold some of `spans` and that `is_wanted` picks, each with its own spans.
     fn for_each_piece(
         &self,
@@ -211,8 +229,7 @@ impl JoinedReader {
                 let skipped = usize::from(part.is_stacked);
                 let bytes = &mut target.bytes[done * target.strides[0]..];
                 let window = Window { bytes, strides: &target.strides[skipped..] };
-                self.open
-                    .get(number, || self.parts.reader(number))
+                self.reader(number)
                     .and_then(|reader| visit(&*reader, &own[skipped..], window))
                     .with_context(|| format!("its part {}", part.name.path()))?;
             }
@@ -250,7 +267,8 @@ impl PartByPart for JoinedReader {
             (Window { bytes: &mut [], strides: &vec![0; spans.len()] }, std::cell::Cell::new(true));
         _ = self.for_each_piece(
             (spans, nowhere),
-            |_| is_first.take(),
+            // To open a compressed file is to unpack it, which is for the thread that reads it.
+            |part| is_first.take() && !part.is_packed,
             |part, spans, _| {
                 part.prefetch(spans);
                 Ok(())

@@ -1,12 +1,11 @@
 //! Reading a part again without parsing it, for as long as its file is the one that was surveyed.
 
 use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::bytes_of;
+use crate::source::file_versions::stamp;
 use crate::source::storage::strided::InFile;
 
 /// A part that lies in one file just as it would in memory.
@@ -14,13 +13,6 @@ use crate::source::storage::strided::InFile;
 pub(in crate::source) struct PlainPart {
     offset: u64,
     stamp: u64,
-}
-
-/// The time of the last change is in it too, since a program cannot set that back.
-fn stamp(file: &Metadata) -> u64 {
-    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-    let words = [&[file.ino(), file.len()][..], &times.map(i64::cast_unsigned)].concat();
-    xxhash_rust::xxh3::xxh3_64(bytes_of(&words))
 }
 
 impl PlainPart {
@@ -39,7 +31,7 @@ impl PlainPart {
         let file = File::open(path).ok()?;
         // A writer of HDF5 marks the file as it opens it, which changes the stamp.
         let is_same = stamp(&file.metadata().ok()?) == self.stamp;
-        is_same.then_some(InFile { file, offset: self.offset })
+        is_same.then_some(InFile { file: file.into(), offset: self.offset })
     }
 }
 

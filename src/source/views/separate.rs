@@ -1,7 +1,7 @@
 //! The matches of a pattern as inputs of their own, each with a short name.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::listed;
 use super::pattern::{datasets, files, files_if_any, has_wildcards};
@@ -10,6 +10,7 @@ use crate::source::ArrayPath;
 use crate::source::formats::catalog::components;
 use crate::source::formats::tiff;
 use crate::source::opening::{has_name, without_slice};
+use crate::source::storage::compressed::unpacked_name;
 
 pub(crate) struct Match {
     pub path: ArrayPath,
@@ -30,12 +31,19 @@ pub(crate) fn version_of_matches(path: &ArrayPath) -> Result<Option<u64>> {
     Ok((!files.is_empty()).then(|| hasher.hash_one((&files, stamps))))
 }
 
+/// That of `a.mrc.gz` and of `a.zarr.zip` is `a`.
+fn stem_of(file: &Path) -> String {
+    let is_zipped = file.to_string_lossy().ends_with(".zarr.zip");
+    let plain = if is_zipped { file.with_extension("") } else { unpacked_name(file) };
+    plain.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// In natural order, or in that of a list. A slice after the pattern applies to each.
 pub(crate) fn separate_matches(path: &ArrayPath) -> Result<Vec<Match>> {
     let (pattern, slice) = without_slice(path);
     if pattern.is_list() {
         let of_item = |path: ArrayPath| {
-            let stem = path.file().file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let stem = stem_of(path.file());
             let path = slice.iter().fold(path, |path, slice| path.with_suffix(slice));
             Match { path, stem, error: None }
         };
@@ -55,7 +63,7 @@ pub(crate) fn separate_matches(path: &ArrayPath) -> Result<Vec<Match>> {
             name => (vec![name.map(str::to_owned)], None),
         };
         for name in names {
-            let of_file = file.file_stem().unwrap_or_default().to_string_lossy();
+            let of_file = stem_of(&file);
             let [wanted, own] = [pattern.dataset(), name.as_deref()].map(Option::unwrap_or_default);
             let matched = components(wanted).zip(components(own));
             let matched = matched.filter_map(|(wanted, own)| has_wildcards(wanted).then_some(own));

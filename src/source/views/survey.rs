@@ -2,7 +2,6 @@
 
 use std::fs::Metadata;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +20,7 @@ use crate::source::input::OpenArray;
 use crate::source::live::{Growth, Live, Phase, may_pass};
 use crate::source::opening::Opening;
 use crate::source::storage::absence::Absences;
+use crate::source::storage::input_file::SeriesLengths;
 use crate::source::{ArrayPath, Source, Span};
 
 const BY_INDEX: &str =
@@ -48,6 +48,8 @@ pub(in crate::source) struct Part {
     pub is_whole: bool,
     /// Its values are all in the one file that names it.
     pub is_alone: bool,
+    /// That file is compressed as a whole.
+    pub is_packed: bool,
     /// Set if they can be read without parsing that file again.
     pub plain: Option<PlainPart>,
     /// What makes it fit the others.
@@ -70,6 +72,7 @@ impl Part {
             is_stacked: false,
             is_whole: false,
             is_alone: false,
+            is_packed: false,
             plain: None,
             turn: None,
             has_masks: false,
@@ -274,7 +277,9 @@ impl PartTable {
         let offset =
             if part.is_alone { input.reader.plain_offset(&input.info.shape) } else { None };
         part.plain = file.zip(offset).map(|(file, offset)| PlainPart::new(&file, offset));
-        self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes());
+        part.is_packed = input.about.unpacking_bytes.is_some();
+        let unpacking = input.about.unpacking_bytes.unwrap_or(0);
+        self.scratch_bytes = self.scratch_bytes.max(input.reader.scratch_bytes() + unpacking);
         self.growth.is_being_written |= input.about.growth.is_being_written;
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
         let warnings = input.about.warnings.iter().take(room);
@@ -299,7 +304,7 @@ impl PartSurvey {
         let table = PartTable::default();
         let mut survey = Self { table, join, way_past_labels, model: None, units: None };
         let (Live { phase, cut, .. }, mut len) = (opening.live, 0);
-        let mut names = names.into_iter().peekable();
+        let (mut names, mut lengths) = (names.into_iter().peekable(), SeriesLengths::default());
         while let Some((name, missing)) = names.next() {
             let (mut part, has_others) = (Part::new(name, missing), survey.model.is_some());
             // What follows a part that has yet to come is of no use so far.
@@ -310,7 +315,9 @@ impl PartSurvey {
             if part.missing.is_none() {
                 let file = Path::new(&part.name.file).metadata().ok().filter(Metadata::is_file);
                 let first = survey.model.as_ref().map(|it| &it.input);
-                let opened = open_like(&mut part.name, first, opening);
+                // The last file is the one that a stopped scan leaves cut off.
+                let series = names.peek().map(|_| &mut lengths);
+                let opened = open_like(&mut part.name, first, opening, series);
                 let own = format!("its part {}", part.name.path());
                 let may_be_unfinished = has_others && phase == Phase::Ended;
                 match opened {
@@ -430,15 +437,16 @@ fn open_like(
     name: &mut PartName,
     first: Option<&OpenArray>,
     opening: &Opening,
+    mut series: Option<&mut SeriesLengths>,
 ) -> Result<OpenArray> {
     let like_first = first.and_then(|first| {
         if name.dataset.is_some() {
             return None;
         }
         let dataset = first.info.path.dataset()?;
-        opening.open_part(&ArrayPath::new(&name.file, dataset), &Arc::default()).ok()
+        opening.survey_part(&ArrayPath::new(&name.file, dataset), series.as_deref_mut()).ok()
     });
-    let input = like_first.map_or_else(|| opening.open_part(&name.path(), &Arc::default()), Ok)?;
+    let input = like_first.map_or_else(|| opening.survey_part(&name.path(), series), Ok)?;
     name.dataset = input.info.path.dataset().map(str::to_owned);
     Ok(input)
 }

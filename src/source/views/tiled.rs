@@ -23,6 +23,7 @@ use crate::source::formats::{hdf5, zarr};
 use crate::source::input::{OpenArray, Reader};
 use crate::source::storage::cache::{Recent, Shared};
 use crate::source::storage::chunked::for_each_cell;
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::window::{CopyLoops, Window};
 use crate::source::{ArrayInfo, ArrayPath, AxisSlice, Span};
 
@@ -171,7 +172,7 @@ impl Tile {
         let input = match Format::of(&self.file, None)? {
             Format::Hdf5 => hdf5::open(&path, shared, (true, Default::default()))?,
             Format::Zarr => zarr::open_stored(&path, shared)?,
-            Format::Netcdf => netcdf::open(&path, shared)?,
+            Format::Netcdf => netcdf::open(&path, InputFile::open(&self.file)?, shared)?,
             _ => return Err(Error::input("it is neither HDF5, netCDF nor Zarr")),
         };
         let ArrayInfo { path: found, shape, dtype, .. } = &input.info;

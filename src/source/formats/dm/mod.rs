@@ -4,7 +4,6 @@ mod axes;
 mod tags;
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::sync::Arc;
 
 use axes::{Calibration, ImageAxes};
@@ -18,6 +17,7 @@ use crate::source::formats::catalog::{Description, ListedArray, Listing, normali
 use crate::source::formats::headers::Flat;
 use crate::source::input::{OpenArray, check_shape};
 use crate::source::storage::cache::Shared;
+use crate::source::storage::input_file::InputFile;
 use crate::source::{ArrayDescription, ArrayLabels, ArrayPath, Declared};
 
 const LAYOUT: &str = "dm";
@@ -32,8 +32,12 @@ struct Image {
     units: Option<String>,
 }
 
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
-    let (file, mut images) = read(path)?;
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    file: InputFile,
+    shared: &Arc<Shared>,
+) -> Result<OpenArray> {
+    let mut images = read(&file)?;
     let (mut path, mut name) = (path.clone(), normalised(path.dataset()));
     if name == "/" && images.len() != 1 {
         name = listing(&images).choice()?;
@@ -57,17 +61,16 @@ pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<
 
 /// Every image by its number.
 pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
-    read(path).and_then(|(_, images)| listing(&images).narrowed(path.dataset()))
+    listing(&read(&InputFile::open(path.file())?)?).narrowed(path.dataset())
 }
 
 /// The images in their order, without the thumbnails.
-fn read(path: &ArrayPath) -> Result<(File, Vec<Result<Image>>)> {
-    let file = File::open(path.file())?;
-    let (root, big_endian) = tags::read(&file)?;
+fn read(file: &InputFile) -> Result<Vec<Result<Image>>> {
+    let (root, big_endian) = tags::read(file)?;
     let thumbnails = root.list("Thumbnails").filter_map(|it| it.number("ImageIndex"));
     let thumbnails: HashSet<_> = thumbnails.map(|it| it as usize).collect();
     let images = root.list("ImageList").enumerate().filter(|it| !thumbnails.contains(&it.0));
-    Ok((file, images.map(|(_, tag)| Image::of(tag, big_endian)).collect()))
+    Ok(images.map(|(_, tag)| Image::of(tag, big_endian)).collect())
 }
 
 /// A survey and the detectors' images come with a scan, which is then the evident one.

@@ -1,11 +1,10 @@
 //! The tree of tags that a DM file is. Its structure is big-endian, and its values may not be.
 
-use std::fs::File;
-
 use crate::array::{DType, Numbers};
 use crate::error::{Error, Result};
 use crate::source::formats::header_reader::HeaderReader;
 use crate::source::storage::flat::Fixup;
+use crate::source::storage::input_file::InputFile;
 
 const MAX_DEPTH: usize = 64;
 const MAX_TAGS: usize = 1 << 24;
@@ -75,7 +74,7 @@ pub(in crate::source) fn is_dm(start: &[u8]) -> bool {
 }
 
 /// The root, and whether the values are big-endian.
-pub(super) fn read(file: &File) -> Result<(Tag, bool)> {
+pub(super) fn read(file: &InputFile) -> Result<(Tag, bool)> {
     let mut reader = HeaderReader::new(file)?;
     let width = if reader.number(4)? == 3 { 4 } else { 8 };
     // Writers disagree on what the stated length counts.

@@ -1,8 +1,6 @@
 //! The names of a file's HDUs, and which of them a name means.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use super::hdu::{Hdu, Kind, hdus};
@@ -10,7 +8,9 @@ use super::table::tile_shape;
 use super::values::Pixels;
 use crate::array::lock;
 use crate::error::{Error, Result};
+use crate::source::file_versions::FileVersion;
 use crate::source::formats::catalog::{Description, ListedArray, Listing, only};
+use crate::source::storage::input_file::InputFile;
 
 /// So many headers are quickly read again.
 const FEW_HDUS: usize = 64;
@@ -18,7 +18,9 @@ const FEW_HDUS: usize = 64;
 const SCIENCE: &str = "SCI";
 
 /// The last file with many HDUs, since a pattern opens it once for each of them.
-static LAST: Mutex<Option<([i64; 5], Arc<Contents>)>> = Mutex::new(None);
+static LAST: Mutex<Option<(Stamp, Arc<Contents>)>> = Mutex::new(None);
+
+type Stamp = (FileVersion, u64);
 
 pub(super) struct Contents {
     entries: Vec<Entry>,
@@ -39,7 +41,7 @@ struct Entry {
 }
 
 /// The HDU that `name` means. It reads as few headers as it can.
-pub(super) fn find(file: &File, name: &str) -> Result<Hdu> {
+pub(super) fn find(file: &InputFile, name: &str) -> Result<Hdu> {
     if let Some(number @ ..FEW_HDUS) = if name.is_empty() { Some(0) } else { name.parse().ok() } {
         let hdu = hdus(file).take(number + 1).last().expect("there is a first")?;
         if hdu.number == number && (!name.is_empty() || hdu.kind.is_image()) {
@@ -52,10 +54,9 @@ pub(super) fn find(file: &File, name: &str) -> Result<Hdu> {
 }
 
 impl Contents {
-    pub(super) fn of(file: &File) -> Result<Arc<Self>> {
-        let it = file.metadata()?;
-        let stamp =
-            [it.dev() as i64, it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()];
+    pub(super) fn of(file: &InputFile) -> Result<Arc<Self>> {
+        // A compressed file is read first with a guess at its length.
+        let stamp = (file.version()?, file.len()?);
         if let Some((_, known)) = lock(&LAST).as_ref().filter(|(known, _)| *known == stamp) {
             return Ok(known.clone());
         }
@@ -66,7 +67,7 @@ impl Contents {
         Ok(contents)
     }
 
-    fn read(file: &File) -> Result<Self> {
+    fn read(file: &InputFile) -> Result<Self> {
         let (mut entries, mut problem) = (Vec::new(), None);
         for hdu in hdus(file) {
             match hdu {
@@ -187,6 +188,7 @@ impl Entry {
             chunks: if is_tiled { tile_shape(hdu).ok() } else { None },
             shards: None,
             filters: Vec::from_iter(header.text("ZCMPTYPE").map(str::to_owned)),
+            is_signal: false,
         };
         Self {
             number: hdu.number,

@@ -1,11 +1,10 @@
 //! A file is a row of HDUs, each a header and its data.
 
-use std::fs::File;
-
 use super::header::{BLOCK_BYTES, Header, damaged};
 use crate::array::{DType, checked_bytes};
 use crate::error::{Context, Error, Result};
 use crate::source::storage::flat::read_exactly;
+use crate::source::storage::input_file::InputFile;
 
 const MAX_HDUS: usize = 1 << 16;
 const FIRST_KEYWORDS: [&[u8; 8]; 2] = [b"XTENSION", b"SIMPLE  "];
@@ -42,7 +41,7 @@ pub(super) struct Hdu {
 
 impl Hdu {
     /// Checks that all its data is there, but for the padding, which some writers leave out.
-    pub(super) fn read(file: &File, number: usize, start: u64) -> Result<Self> {
+    pub(super) fn read(file: &InputFile, number: usize, start: u64) -> Result<Self> {
         let header = Header::read(file, start)?;
         if header.text("SIMPLE") == Some("F") {
             return Err(Error::input(
@@ -60,10 +59,7 @@ impl Hdu {
             .and_then(|len| checked_bytes(&[len], stored.size()))
             .ok_or_else(|| damaged("its data would be past the limit of 8 EiB"))?
             as u64;
-        let (needed, len) = (header.end.saturating_add(data_bytes), file.metadata()?.len());
-        if len < needed {
-            return Err(Error::input(format!("it is truncated: it has {len} of {needed} bytes")));
-        }
+        file.check_holds(header.end.saturating_add(data_bytes))?;
         let kind = match header.text("XTENSION") {
             _ if has_groups => Kind::RandomGroups,
             None | Some("IMAGE" | "IUEIMAGE") => Kind::Image,
@@ -103,7 +99,7 @@ fn type_of(header: &Header, keyword: &str) -> Result<DType> {
 }
 
 /// All HDUs in their order, up to the first that cannot be read.
-pub(super) fn hdus(file: &File) -> impl Iterator<Item = Result<Hdu>> {
+pub(super) fn hdus(file: &InputFile) -> impl Iterator<Item = Result<Hdu>> {
     let mut next = Some(0);
     (0..).map_while(move |number| {
         let found = match next.take()? {
@@ -118,9 +114,9 @@ pub(super) fn hdus(file: &File) -> impl Iterator<Item = Result<Hdu>> {
 }
 
 /// `None` at the end of the file, and where something else follows the last HDU, which is allowed.
-fn extension(file: &File, number: usize, start: u64) -> Result<Option<Hdu>> {
+fn extension(file: &InputFile, number: usize, start: u64) -> Result<Option<Hdu>> {
     let mut keyword = [0; 8];
-    let keyword = &mut keyword[..file.metadata()?.len().saturating_sub(start).min(8) as usize];
+    let keyword = &mut keyword[..file.len()?.saturating_sub(start).min(8) as usize];
     read_exactly(file, start, keyword)?;
     if keyword.is_empty() || !FIRST_KEYWORDS.iter().any(|it| it.starts_with(keyword)) {
         return Ok(None);

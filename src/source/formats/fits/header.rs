@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::fs::File;
 
 use crate::error::{Error, Result};
 use crate::source::storage::flat::read_exactly;
+use crate::source::storage::input_file::InputFile;
 
 pub(super) const BLOCK_BYTES: u64 = 2880;
 const CARD_BYTES: usize = 80;
@@ -23,7 +23,7 @@ pub(super) fn damaged(reason: impl Display) -> Error {
 }
 
 impl Header {
-    pub(super) fn read(file: &File, start: u64) -> Result<Self> {
+    pub(super) fn read(file: &InputFile, start: u64) -> Result<Self> {
         let (mut values, mut block) = (HashMap::new(), [0; BLOCK_BYTES as usize]);
         for offset in (start..start + MAX_HEADER_BYTES).step_by(block.len()) {
             read_exactly(file, offset, &mut block)?;

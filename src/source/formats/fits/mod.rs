@@ -11,7 +11,6 @@ mod table;
 mod tiles;
 mod values;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use contents::Contents;
@@ -25,15 +24,19 @@ use crate::source::input::{OpenArray, Reader, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::Fixup;
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::strided::{InFile, Strided};
 use crate::source::{ArrayDescription, ArrayLabels, ArrayPath};
 
 pub(super) const MAGIC: &[u8] = b"SIMPLE  =";
 const LAYOUT: &str = "fits";
 
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
-    let (file, name) = file_and_name(path)?;
-    let hdu = contents::find(&file, &name)?;
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    file: InputFile,
+    shared: &Arc<Shared>,
+) -> Result<OpenArray> {
+    let hdu = contents::find(&file, &name_of(path))?;
     let (pixels, shape) = (Pixels::of(&hdu), hdu.shape.clone());
     let (dtype, size) = (pixels.dtype, pixels.dtype.size());
     let reader: Box<dyn Reader> = match &hdu.kind {
@@ -70,13 +73,13 @@ pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<
 
 /// Every HDU that has data, or the one that `path` names.
 pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
-    let (file, name) = file_and_name(path)?;
+    let (file, name) = (InputFile::open(path.file())?, name_of(path));
     let contents = Contents::of(&file)?;
     if name.is_empty() { Ok(contents.listing()) } else { contents.listing_of(&name) }
 }
 
-fn file_and_name(path: &ArrayPath) -> Result<(File, String)> {
-    Ok((File::open(path.file())?, normalised(path.dataset())[1..].to_owned()))
+fn name_of(path: &ArrayPath) -> String {
+    normalised(path.dataset())[1..].to_owned()
 }
 
 /// `what` completes "HDU 1 is".

@@ -1,7 +1,6 @@
 //! The tiles of a compressed image, as the chunks of an array. A tile is usually one short row, so a
 //! chunk is many that follow each other in the table, and takes two reads.
 
-use std::fs::File;
 use std::mem;
 use std::ops::Range;
 
@@ -16,6 +15,7 @@ use crate::source::codecs::{Codec, Workspace};
 use crate::source::input::{check_chunk, check_shape};
 use crate::source::storage::chunked::{ChunkStore, number_of, region_of};
 use crate::source::storage::flat::{Fixup, read_exactly, will_need};
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::window::Window;
 
 /// Tiles are put together up to this size, which stays in a core's cache.
@@ -31,7 +31,7 @@ const MAX_GAP: u64 = 4096;
 const SLACK_BYTES: usize = 64 << 10;
 
 pub(super) struct Tiles {
-    file: File,
+    file: InputFile,
     table: TileTable,
     decoder: TileDecoder,
     pixels: Pixels,
@@ -46,7 +46,7 @@ pub(super) struct Tiles {
 type Place = (Storage, Range<u64>);
 
 impl Tiles {
-    pub(super) fn new(file: File, hdu: &Hdu) -> Result<Self> {
+    pub(super) fn new(file: InputFile, hdu: &Hdu) -> Result<Self> {
         let (shape, size) = (hdu.shape.clone(), hdu.stored.size());
         check_shape(&shape, size)?;
         let (table, tile) = (TileTable::of(hdu)?, tile_shape(hdu)?);

@@ -49,7 +49,7 @@ pub(super) fn stored_bytes(
             return Err(Error::input(format!("it is damaged: {stored} bytes hold {bytes}")));
         }
         let file = h5::duplicate_descriptor(&dataset.file().plain()?)?;
-        return Ok(Some(Box::new(InFile { file, offset })));
+        return Ok(Some(Box::new(InFile { file: file.into(), offset })));
     }
     let (mut segments, mut start) = (Vec::new(), 0);
     for part in external {

@@ -1,7 +1,7 @@
 //! HDF5's filters by their registered numbers.
 
 use crate::error::{Error, Result};
-use crate::h5::StoredFilter;
+use crate::h5::{self, StoredFilter};
 use crate::source::codecs::{Bitshuffle, BlockCompression, Checksum, Codec};
 
 const DEFLATE: i32 = 1;
@@ -75,9 +75,11 @@ pub(super) fn check_available(filters: &[StoredFilter]) -> Result<()> {
     // The filter to blame is one that nothing here decodes, if there is such a one.
     let missing = filters.iter().filter(|filter| !filter.is_available());
     missing.min_by_key(|filter| codec(filter).is_some()).map_or(Ok(()), |filter| {
+        let install =
+            if h5::can_find_plugins() { "`pip install hdf5plugin` if that has it, " } else { "" };
         Err(Error::input(format!(
-            "it needs HDF5's {} filter (number {}), which is not installed; set HDF5_PLUGIN_PATH \
-             to the folder of that plug-in, or store the data with another filter",
+            "it needs HDF5's {} filter (number {}), which is not installed; {install}set \
+             HDF5_PLUGIN_PATH to the folder of that plug-in, or store the data with another filter",
             name(filter),
             filter.id
         )))

@@ -1,17 +1,22 @@
 //! The datasets of an HDF5 file, and the one that its conventions single out.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use hdf5::Location;
 use hdf5::dataset::Layout;
 
 use super::resolve::{FoundDataset, FoundGroup, Node, ObjectId, Resolver};
+use super::velox::VeloxSignal;
 use super::{filters, virtual_extent};
 use crate::error::Result;
 use crate::h5::{self, ElementType, Plain};
-use crate::source::formats::catalog::{Description, ListedArray, Listing, child, only};
+use crate::source::formats::catalog::{
+    Description, ListedArray, Listing, child, is_hyperspy_signal, only, only_signal,
+};
 
 const MAX_DEFAULT_STEPS: usize = 16;
+/// The type of a group that is an array, before EMD 1.0 and since.
+const EMD_ARRAYS: [&str; 2] = ["1", "array"];
 const USID_MAIN_ATTRIBUTES: [&str; 4] =
     ["Position_Indices", "Position_Values", "Spectroscopic_Indices", "Spectroscopic_Values"];
 
@@ -26,6 +31,8 @@ struct Candidates {
     arrays: Vec<Candidate>,
     /// The paths of the arrays that CF's `bounds` attributes name.
     bounds: HashSet<String>,
+    /// The groups that are arrays of EMD, and whether each has a `data`.
+    emd_groups: HashMap<String, bool>,
     /// Something could not be opened, and it may be the array that matters.
     incomplete: bool,
 }
@@ -42,7 +49,8 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
         let path = relative.strip_prefix("./").map_or(name.to_owned(), |rest| child(name, rest));
         let visited = resolver.find(top, &relative).and_then(|node| match node {
             Some(Node::Dataset(dataset)) => {
-                let array = describe(&dataset)?;
+                let mut array = describe(&dataset)?;
+                array.is_signal = candidates.is_signal(&array, &path);
                 candidates.consider(&dataset, &array, &path)?;
                 entries.push(ListedArray { path: path.clone(), array: Ok(array) });
                 Ok(())
@@ -70,7 +78,7 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
         }
     }
     entries.sort_by(|a, b| a.path.cmp(&b.path));
-    let default = declared_default(resolver, top, name).or_else(|| candidates.evident());
+    let default = declared_default(resolver, top, name).or_else(|| candidates.evident(&entries));
     Ok(Listing { entries, default })
 }
 
@@ -102,6 +110,11 @@ impl Candidates {
         found: &FoundGroup,
         path: &str,
     ) -> Result<()> {
+        if text_attribute(&found.group, "emd_group_type")
+            .is_some_and(|it| EMD_ARRAYS.contains(&&*it))
+        {
+            self.emd_groups.insert(child(path, ""), found.group.link_exists("data"));
+        }
         let is_data = is_of_class(found, "NXdata");
         if let Some(signal) = name_attribute(&found.group, "signal")
             && is_data
@@ -118,14 +131,40 @@ impl Candidates {
         Ok(())
     }
 
-    fn evident(self) -> Option<String> {
-        let mut arrays = if self.incomplete { Vec::new() } else { self.arrays };
+    /// By the conventions of electron microscopy: HyperSpy's, Berkeley's and Velox's.
+    fn is_signal(&self, array: &Description, path: &str) -> bool {
+        let (group, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
+        let is_axis = name.strip_prefix("dim").is_some_and(|it| it.parse::<u32>().is_ok());
+        let is_of_emd = match self.emd_groups.get(group) {
+            Some(true) => name == "data",
+            // py4DSTEM has named it after its kind, such as `datacube`.
+            Some(false) => !is_axis && array.numeric && !array.shape.is_empty(),
+            None => false,
+        };
+        is_of_emd || is_hyperspy_signal(path) || VeloxSignal::at(path, array.shape.len()).is_some()
+    }
+
+    fn evident(self, entries: &[ListedArray]) -> Option<String> {
+        let only_one = |mut named: Vec<Candidate>| {
+            let mut seen = HashSet::new();
+            named.retain(|(identity, _)| identity.is_none() || seen.insert(*identity));
+            only(named).map(|(_, path)| path)
+        };
+        if let Some(named) = [self.nexus, self.usid].into_iter().find(|list| !list.is_empty()) {
+            return only_one(named);
+        }
+        if self.incomplete {
+            return None;
+        }
+        let mut arrays = self.arrays;
         arrays.retain(|(_, path)| !self.bounds.contains(path));
-        let mut named =
-            [self.nexus, self.usid, arrays].into_iter().find(|list| !list.is_empty())?;
-        let mut seen = HashSet::new();
-        named.retain(|(identity, _)| identity.is_none() || seen.insert(*identity));
-        only(named).map(|(_, path)| path)
+        let is_encoded = |ListedArray { path, array }: &ListedArray| {
+            array
+                .as_ref()
+                .is_ok_and(|it| VeloxSignal::at(path, it.shape.len()) == Some(VeloxSignal::Other))
+        };
+        only_one(arrays)
+            .or_else(|| only_signal(entries).filter(|_| !entries.iter().any(is_encoded)))
     }
 }
 
@@ -206,5 +245,6 @@ fn describe(found: &FoundDataset) -> Result<Description> {
         chunks: properties.chunk().map(|chunk| [chunk, axes].concat()),
         shards: None,
         filters: h5::filters(&properties)?.iter().map(filters::name).collect(),
+        is_signal: false,
     })
 }

@@ -21,6 +21,7 @@ mod resolve;
 #[cfg(test)]
 mod tests;
 mod texts;
+mod velox;
 mod virtual_declared;
 mod virtual_extent;
 mod virtual_gaps;
@@ -37,6 +38,7 @@ pub(in crate::source) use nxtomo::image_key;
 use resolve::{Node, ObjectId, Resolver};
 pub(super) use texts::open_texts;
 pub(in crate::source) use texts::read_texts;
+use velox::VeloxSignal;
 
 use crate::error::{Context, Result};
 use crate::source::description::ArrayDescription;
@@ -91,10 +93,12 @@ pub(in crate::source) fn open(
     let path = ArrayPath::new(path.file(), &name);
     let is_growing = growth.is_being_written || live.phase != Phase::Unfollowed;
     let labels = if is_growing { axes::labels_so_far } else { axes::labels };
-    let description = ArrayDescription::of_file(declared, &path, &shape, labels);
+    let velox = VeloxSignal::at(&name, shape.len());
+    let description = ArrayDescription::of_file(declared, &path, &shape, labels)
+        .with_signal_axes(velox.map(VeloxSignal::signal_axes).unwrap_or_default());
     let about = SourceMetadata {
         layout: "hdf5",
-        is_image: shape.len() == 2,
+        is_image: shape.len() == 2 || velox == Some(VeloxSignal::Image),
         description,
         growth,
         ..SourceMetadata::default()

@@ -1,6 +1,5 @@
 //! What CBF and EDF share: a file is a row of blocks, each a text and then an image.
 
-use std::fs::File;
 use std::ops::Range;
 
 use memchr::memmem;
@@ -13,6 +12,7 @@ use crate::source::description::axes::Spacing;
 use crate::source::formats::catalog::{Description, ListedArray, Listing, normalised};
 use crate::source::input::check_shape;
 use crate::source::storage::flat::read_exactly;
+use crate::source::storage::input_file::InputFile;
 use crate::source::{ArrayDescription, Declared};
 
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -44,7 +44,7 @@ pub(super) struct Blocks {
 /// the rest of the file.
 pub(super) fn text_before(
     marks: &[&[u8]],
-    file: &File,
+    file: &InputFile,
     Range { start: offset, end: file_len }: Range<u64>,
 ) -> Result<(String, Option<u64>)> {
     let (mut bytes, rest) = (Vec::new(), (file_len - offset) as usize);

@@ -1,7 +1,6 @@
 //! The ESRF's data format: each image after a text, `{ Key = value ; ... }`.
 
 use std::collections::HashMap;
-use std::fs::File;
 
 use super::blocks::{Blocks, ImageKind, text_before};
 use super::encoded::Coding;
@@ -10,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::source::Declared;
 use crate::source::codecs::NumberType;
 use crate::source::description::axes::Spacing;
+use crate::source::storage::input_file::InputFile;
 
 const ENDS_OF_TEXT: [&[u8]; 2] = [b"}\n", b"}\r\n"];
 /// The format's own programs take a `Dummy` that is this near to 0 for none.
@@ -29,9 +29,9 @@ pub(super) fn is_edf(start: &[u8]) -> bool {
     keys.0.keys().any(is_usual)
 }
 
-pub(super) fn read(file: &File, len: u64) -> Result<Blocks> {
+pub(super) fn read(file: &InputFile, len: u64) -> Result<Blocks> {
     let (mut blocks, mut general, mut offset) = (Blocks::new("edf", len), None, 0);
-    while offset < len {
+    while offset < len && (blocks.is_empty() || !file.has_no_stated_len()) {
         let next = add_block(file, offset..len, &mut general, &mut blocks);
         offset = next.map_err(|it| blocks.in_next(it))?;
     }
@@ -43,7 +43,7 @@ pub(super) fn read(file: &File, len: u64) -> Result<Blocks> {
 
 /// Returns where the block ends. A file may begin with a `general` header, which holds for all images.
 fn add_block(
-    file: &File,
+    file: &InputFile,
     rest: std::ops::Range<u64>,
     general: &mut Option<Keys>,
     blocks: &mut Blocks,

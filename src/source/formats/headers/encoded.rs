@@ -1,6 +1,5 @@
 //! Frames that are read and decoded whole, as the chunks of an array.
 
-use std::fs::File;
 use std::ops::Range;
 
 use super::mib::RawFrame;
@@ -9,6 +8,7 @@ use crate::source::ChunkAccess;
 use crate::source::codecs::{Codec, Workspace};
 use crate::source::storage::chunked::ChunkStore;
 use crate::source::storage::flat::{Fixup, read_exactly, will_need};
+use crate::source::storage::input_file::InputFile;
 
 /// How a frame is stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,7 @@ pub(in crate::source) struct Encoding {
 }
 
 pub(super) struct EncodedFrames {
-    pub file: File,
+    pub file: InputFile,
     pub encoding: Encoding,
     pub fixup: Fixup,
 }

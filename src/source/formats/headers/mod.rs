@@ -11,7 +11,6 @@ mod npy;
 mod npz;
 mod raw;
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,11 +19,12 @@ use encoded::{EncodedFrames, Encoding};
 pub(in crate::source) use mib::Hdr;
 pub(crate) use mib::StatedScan;
 use nibbles::Nibbles;
+pub(super) use npz::member as npz_member;
 pub(in crate::source) use npz::read_word;
 pub(in crate::source) use raw::describes_raw;
 
 use crate::array::{c_strides, leading_box};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::source::codecs::NumberType;
 use crate::source::formats::catalog::Listing;
 use crate::source::formats::text_arrays::TextArray;
@@ -33,6 +33,7 @@ use crate::source::live::{Live, Phase};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::flat::{Fixup, read_exactly};
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::strided::{FortranRuns, InFile, StoredBytes, Strided};
 use crate::source::views::{Gap, with_gaps};
 use crate::source::{ArrayPath, Selection};
@@ -81,15 +82,19 @@ impl Header {
         }
     }
 
+    pub(in crate::source) fn is_named_raw(path: &Path) -> bool {
+        raw::empad_scan(path).is_some()
+    }
+
     pub(in crate::source) fn open(
         self,
         path: &ArrayPath,
+        file: InputFile,
         shared: &Arc<Shared>,
         (fills_absent, live): (bool, Live),
     ) -> Result<OpenArray> {
-        let file = self.file(path)?;
         let is_followed = live.phase != Phase::Unfollowed;
-        let len = file.metadata()?.len();
+        let len = file.len()?;
         let flat = match self {
             Self::Npy | Self::Npz => npy::read(&file),
             Self::Mrc => mrc::read(&file, len),
@@ -105,13 +110,13 @@ impl Header {
         matches!(self, Self::Cbf | Self::Edf)
     }
 
-    fn blocks(self, file: &File) -> Result<Blocks> {
+    fn blocks(self, file: &InputFile) -> Result<Blocks> {
         let read = if self == Self::Cbf { cbf::read } else { edf::read };
-        read(file, file.metadata()?.len())
+        read(file, file.len()?)
     }
 
     pub(in crate::source) fn list_blocks(self, path: &ArrayPath) -> Result<Listing> {
-        Ok(self.blocks(&self.file(path)?)?.listing())
+        Ok(self.blocks(&InputFile::open(path.file())?)?.listing())
     }
 
     /// `None` if the bare name gives all that the file holds.
@@ -119,31 +124,23 @@ impl Header {
         if !self.has_blocks() || path.dataset().is_some() {
             return Ok(None);
         }
-        Ok(self.blocks(&self.file(path)?)?.listing_if_several())
-    }
-
-    fn file(self, path: &ArrayPath) -> Result<File> {
-        match self {
-            Self::Npz => npz::unpack(path.file(), path.dataset().unwrap_or_default()),
-            _ => Ok(File::open(path.file())?),
-        }
+        Ok(self.blocks(&InputFile::open(path.file())?)?.listing_if_several())
     }
 }
 
 /// For NPY and NPZ. `None` unless the array holds strings.
 pub(super) fn open_texts(
-    header: Header,
     path: &ArrayPath,
+    file: InputFile,
     shared: &Arc<Shared>,
 ) -> Result<Option<TextArray>> {
-    let file = header.file(path)?;
     let Some((flat, text, shape)) = npy::read_texts(&file)? else { return Ok(None) };
     let bytes = Selection::whole(Arc::new(flat.open(path, file, shared, false)?));
     let (read, file) = (text.in_bytes(bytes.into())?, std::path::absolute(path.file())?);
     Ok(Some(TextArray { shape, read, description: Default::default(), file }))
 }
 
-fn bytes_at(file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+fn bytes_at(file: &InputFile, offset: u64, len: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     read_exactly(file, offset, &mut bytes).map(|()| bytes)
 }
@@ -195,7 +192,7 @@ impl Flat {
     pub(in crate::source) fn open(
         mut self,
         path: &ArrayPath,
-        file: File,
+        file: InputFile,
         shared: &Arc<Shared>,
         fills_absent: bool,
     ) -> Result<OpenArray> {
@@ -220,14 +217,11 @@ impl Flat {
     fn plain_reader(
         &self,
         path: &ArrayPath,
-        file: File,
+        file: InputFile,
         fixup: Fixup,
         shared: &Arc<Shared>,
     ) -> Result<Box<dyn Reader>> {
-        let (needed, len) = (self.reach()?.saturating_add(self.offset), file.metadata()?.len());
-        if len < needed {
-            return Err(Error::input(format!("it is truncated: it has {len} of {needed} bytes")));
-        }
+        file.check_holds(self.reach()?.saturating_add(self.offset))?;
         let (frame_axis, dtype, shape) = (self.frame_axis(), self.number.dtype, &self.shape);
         let (element_size, mut stored) = (dtype.size(), shape.clone());
         if self.is_fortran {

@@ -1,13 +1,13 @@
 //! MRC, the format of electron microscopy's maps and stacks: a header of 256 words, and perhaps more.
 
 use std::cmp::Reverse;
-use std::fs::File;
 
 use super::{Flat, bytes_at};
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
 use crate::source::description::axes::Spacing;
+use crate::source::storage::input_file::InputFile;
 use crate::source::{ArrayDescription, Declared};
 
 const HEADER_BYTES: usize = 1024;
@@ -43,7 +43,7 @@ pub(super) fn is_mrc(start: &[u8], len: u64) -> bool {
         || start.len() >= HEADER_BYTES && parse(start, len).is_ok_and(fits)
 }
 
-pub(super) fn read(file: &File, len: u64) -> Result<Flat> {
+pub(super) fn read(file: &InputFile, len: u64) -> Result<Flat> {
     parse(&bytes_at(file, 0, HEADER_BYTES)?, len)
 }
 

@@ -1,17 +1,16 @@
 //! NumPy's own format: a Python dictionary, as text, before the elements.
 
-use std::fs::File;
-
 use super::{Flat, bytes_at};
 use crate::error::{Error, Result};
 use crate::source::codecs::{Cursor, NumberType};
 use crate::source::formats::text_arrays::FixedText;
+use crate::source::storage::input_file::InputFile;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
 /// The text of the header, and where the elements start.
-pub(super) fn header(file: &File) -> Result<(String, u64)> {
+pub(super) fn header(file: &InputFile) -> Result<(String, u64)> {
     let start = bytes_at(file, 0, 12)?;
     let width = if start[6] == 1 { 2 } else { 4 };
     let len = Cursor::at(&start, 8)?.little_endian(width)?;
@@ -22,12 +21,12 @@ pub(super) fn header(file: &File) -> Result<(String, u64)> {
     Ok((String::from_utf8_lossy(&header).replace('"', "'"), (8 + width + len) as u64))
 }
 
-pub(super) fn read(file: &File) -> Result<Flat> {
+pub(super) fn read(file: &InputFile) -> Result<Flat> {
     read_as(file, NumberType::parse)
 }
 
 /// Its strings as bytes, with their own shape. `None` if it holds something else.
-pub(super) fn read_texts(file: &File) -> Result<Option<(Flat, FixedText, Vec<usize>)>> {
+pub(super) fn read_texts(file: &InputFile) -> Result<Option<(Flat, FixedText, Vec<usize>)>> {
     let mut text = None;
     let flat = read_as(file, |name| {
         text = FixedText::parse(name);
@@ -45,7 +44,7 @@ pub(super) fn read_texts(file: &File) -> Result<Option<(Flat, FixedText, Vec<usi
 }
 
 /// `number` gives the type of the elements, from its name.
-fn read_as(file: &File, number: impl FnOnce(&str) -> Option<NumberType>) -> Result<Flat> {
+fn read_as(file: &InputFile, number: impl FnOnce(&str) -> Option<NumberType>) -> Result<Flat> {
     let (header, start) = header(file)?;
     let damaged = |key| Error::input(format!("its NPY header is damaged: it has no valid '{key}'"));
     let value = |key| {

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::source::ArrayPath;
 use crate::source::codecs::NumberType;
 use crate::source::live::Growth;
+use crate::source::storage::compressed::unpacked_name;
 
 const EMPAD: &str = "empad";
 /// A frame has two more rows, which are not image.
@@ -21,6 +22,7 @@ pub(in crate::source) fn describes_raw(name: &str) -> bool {
 
 /// The rows and columns of the scan in a file that EMPAD's software has named, as `scan_x64_y32.raw`.
 pub(super) fn empad_scan(path: &Path) -> Option<[usize; 2]> {
+    let path = unpacked_name(path);
     let (rest, rows) = path.file_name()?.to_str()?.strip_suffix(".raw")?.rsplit_once("_y")?;
     Some([rows.parse().ok()?, rest.rsplit_once("_x")?.1.parse().ok()?])
 }

@@ -1,11 +1,10 @@
 //! The header of a classic netCDF file: its dimensions, attributes and variables, and where those lie.
 
-use std::fs::File;
-
 use crate::array::{DType, Numbers, c_strides, checked_bytes};
 use crate::error::{Error, Result};
 use crate::source::formats::header_reader::{HeaderReader, check_length};
 use crate::source::storage::flat::Fixup;
+use crate::source::storage::input_file::InputFile;
 
 const MAX_HEADER_BYTES: u64 = 64 << 20;
 /// Of dimensions, attributes, variables and their axes, all together.
@@ -58,7 +57,7 @@ fn damaged(problem: impl std::fmt::Display) -> Error {
 }
 
 impl Header {
-    pub(super) fn read(file: &File) -> Result<Self> {
+    pub(super) fn read(file: &InputFile) -> Result<Self> {
         let mut reader = HeaderReader::new(file)?;
         let version = reader.bytes(4)?[3];
         let (count_bytes, offset_bytes) =
@@ -72,12 +71,17 @@ impl Header {
         let variables = parser.list(VARIABLES, |it| it.variable(&dimensions))?;
         let mut header = Self { dimensions, attributes, variables, record_bytes: 0 };
         let (start, len) = (parser.reader.position(), parser.reader.file_len());
-        header.lay_out((!is_streamed).then_some(records), start..len)?;
+        header.lay_out((!is_streamed).then_some(records), start..len, file)?;
         Ok(header)
     }
 
     /// Sizes come from the shapes, since the stated ones overflow at 4 GiB.
-    fn lay_out(&mut self, records: Option<u64>, body: std::ops::Range<u64>) -> Result<()> {
+    fn lay_out(
+        &mut self,
+        records: Option<u64>,
+        body: std::ops::Range<u64>,
+        file: &InputFile,
+    ) -> Result<()> {
         let mut slabs = Vec::new();
         for variable in &self.variables {
             let skipped = usize::from(self.has_records(variable));
@@ -107,6 +111,7 @@ impl Header {
             }
             let end =
                 last.saturating_mul(record_bytes).saturating_add(offset).saturating_add(bytes);
+            file.check_limit(end)?;
             check_length(body.end, end)?;
         }
         self.record_bytes = record_bytes as usize;

@@ -5,7 +5,6 @@ mod header;
 mod texts;
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::sync::Arc;
 
 pub(in crate::source) use header::is_netcdf;
@@ -19,6 +18,7 @@ use crate::source::formats::catalog::{Description, ListedArray, Listing, normali
 use crate::source::input::{OpenArray, SourceMetadata, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::flat::Fixup;
+use crate::source::storage::input_file::InputFile;
 use crate::source::storage::strided::{InFile, Strided};
 use crate::source::{ArrayDescription, ArrayPath, Declared, Selection};
 
@@ -26,7 +26,7 @@ const LAYOUT: &str = "netcdf";
 
 struct NetcdfFile {
     path: ArrayPath,
-    file: File,
+    file: InputFile,
     header: Header,
 }
 
@@ -36,8 +36,12 @@ struct VariableInFile<'a> {
     own: &'a Variable,
 }
 
-pub(in crate::source) fn open(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
-    let file = NetcdfFile::open(path)?;
+pub(in crate::source) fn open(
+    path: &ArrayPath,
+    file: InputFile,
+    shared: &Arc<Shared>,
+) -> Result<OpenArray> {
+    let file = NetcdfFile::of(path, file)?;
     let variable = file.named()?;
     if variable.own.element.is_none() {
         return Err(Error::input("it holds strings, and not numbers"));
@@ -64,7 +68,10 @@ fn labels(path: &ArrayPath, shape: &[usize], warnings: &Warnings) -> Result<Arra
 
 impl NetcdfFile {
     fn open(path: &ArrayPath) -> Result<Self> {
-        let file = File::open(path.file())?;
+        Self::of(path, InputFile::open(path.file())?)
+    }
+
+    fn of(path: &ArrayPath, file: InputFile) -> Result<Self> {
         Ok(Self { path: path.clone(), header: Header::read(&file)?, file })
     }
 
@@ -120,7 +127,7 @@ impl VariableInFile<'_> {
         let (shape, dtype) = (header.shape(self.own), self.own.dtype());
         check_shape(&shape, dtype.size())?;
         let reader = Strided {
-            bytes: Box::new(InFile { file: file.try_clone()?, offset: self.own.offset }),
+            bytes: Box::new(InFile { file: file.clone(), offset: self.own.offset }),
             strides: header.strides(self.own),
             element_size: dtype.size(),
             fixup: Fixup::new(dtype, true),

@@ -13,6 +13,7 @@ use super::page::{PageKind, tag};
 use super::series::{self, Plane, Series};
 use crate::error::{Context, Error, Result};
 use crate::source::storage::absence::is_absent;
+use crate::source::storage::input_file::InputFile;
 use crate::source::views::Gap;
 
 /// An OME-TIFF's images have the first numbers, and its other pages follow.
@@ -29,8 +30,8 @@ pub(super) struct TiffContents {
 
 impl TiffContents {
     /// With `is_plain`, no description counts.
-    pub(super) fn of(path: &Path, is_plain: bool) -> Result<Self> {
-        let (file, path) = (TiffFile::open(path)?, std::path::absolute(path)?);
+    pub(super) fn of(path: &Path, file: InputFile, is_plain: bool) -> Result<Self> {
+        let (file, path) = (TiffFile::of(file)?, std::path::absolute(path)?);
         let chain = PageChain::of(&file)?;
         let texts = file.directory(file.first)?.texts(tag::DESCRIPTION)?;
         let ome = if is_plain { Ok(None) } else { Ome::of(&path, &texts) };

@@ -3,19 +3,19 @@
 //! The `tiff` crate refuses pages that lack a tag for display, as detectors write them, and inverts
 //! the values of some others. So the tags are read here.
 
-use std::fs::File;
 use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::source::codecs::Cursor;
 use crate::source::storage::flat::read_exactly;
+use crate::source::storage::input_file::{InputFile, start_of};
 
 const MAX_TAGS: usize = 4096;
-const HEAD_BYTES: u64 = 1024;
+const HEAD_BYTES: usize = 1024;
 pub(super) const MAX_VALUE_BYTES: usize = 64 << 20;
 
 pub(super) struct TiffFile {
-    pub file: File,
+    pub file: InputFile,
     pub len: u64,
     pub big_endian: bool,
     /// Of an offset or a count: 4, or 8 in BigTIFF.
@@ -39,26 +39,28 @@ pub(super) fn damaged(reason: impl std::fmt::Display) -> Error {
 impl TiffFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         // A description may name anything as a further file, and opening a pipe would wait for ever.
-        let found = path.metadata()?;
-        if !found.is_file() {
+        if !path.metadata()?.is_file() {
             return Err(Error::input("it is no ordinary file"));
         }
-        let (file, len) = (File::open(path)?, found.len());
-        let mut head = vec![0; len.min(HEAD_BYTES) as usize];
-        read_exactly(&file, 0, &mut head)?;
-        let mut tiff = Self { file, len, big_endian: false, word_bytes: 4, first: 0, head };
-        let start = tiff.bytes(0, 4)?;
-        if !matches!(start[..], [b'I', b'I', 42 | 43, 0] | [b'M', b'M', 0, 42 | 43]) {
+        Self::of(InputFile::open(path)?)
+    }
+
+    pub(super) fn of(file: InputFile) -> Result<Self> {
+        let head = start_of(&file, HEAD_BYTES)?;
+        let Some(start @ ([b'I', b'I', 42 | 43, 0] | [b'M', b'M', 0, 42 | 43])) =
+            head.first_chunk().copied()
+        else {
             return Err(Error::input("it is no TIFF"));
-        }
-        tiff.big_endian = start[0] == b'M';
+        };
+        let (len, big_endian) = (file.len()?, start[0] == b'M');
+        let mut tiff = Self { file, len, big_endian, word_bytes: 4, first: 0, head };
         tiff.word_bytes = if start.contains(&43) { 8 } else { 4 };
         tiff.first = tiff.number(&tiff.bytes(tiff.word_bytes as u64, tiff.word_bytes)?);
         Ok(tiff)
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {
-        Ok(Self { file: self.file.try_clone()?, head: self.head.clone(), ..*self })
+        Ok(Self { file: self.file.clone(), head: self.head.clone(), ..*self })
     }
 
     pub(super) fn check_holds(&self, offset: u64, len: u64) -> Result<()> {

@@ -29,6 +29,7 @@ use crate::source::formats::headers::Flat;
 use crate::source::input::{OpenArray, SourceMetadata, check_chunk, check_shape};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
+use crate::source::storage::input_file::InputFile;
 use crate::source::views::{self, Split};
 use crate::source::{ArrayDescription, ArrayPath, Declared};
 
@@ -39,11 +40,12 @@ const BAND: &str = "/band";
 
 pub(in crate::source) fn open(
     path: &ArrayPath,
+    file: InputFile,
     shared: &Arc<Shared>,
     fills_absent: bool,
 ) -> Result<OpenArray> {
     let name = normalised(path.dataset());
-    let contents = TiffContents::of(path.file(), name == PLAIN_PAGES)?;
+    let contents = TiffContents::of(path.file(), file.clone(), name == PLAIN_PAGES)?;
     let band = name.strip_prefix(BAND).and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
     let numbers = match name[1..].parse() {
         Ok(number) if number < contents.len() => vec![number],
@@ -51,7 +53,8 @@ pub(in crate::source) fn open(
         _ => return Err(listing(&contents).not_found(&name)),
     };
     let Some(series) = contents.as_one(&numbers)? else {
-        let listing = Listing { default: None, ..listing(&TiffContents::of(path.file(), false)?) };
+        let listing =
+            Listing { default: None, ..listing(&TiffContents::of(path.file(), file, false)?) };
         return Err(listing.choice().expect_err("it has no default"));
     };
     let (kind, (dtype, _)) = (series.kind, series.kind.check()?);
@@ -77,7 +80,7 @@ pub(in crate::source) fn open(
     let mut input = if series.is_one_run {
         let number = NumberType { dtype, big_endian: contents.file.big_endian };
         let flat = Flat::new("tiff", number, series.shape.clone(), store.page(0)?.offsets[0]);
-        Flat { about, ..flat }.open(path, contents.file.file.try_clone()?, shared, fills_absent)?
+        Flat { about, ..flat }.open(path, file, shared, fills_absent)?
     } else {
         let (chunk, stored) = (store.chunk(), series.planes.len());
         check_chunk(&chunk, dtype.size())?;
@@ -174,12 +177,12 @@ fn rearrangement(
 
 /// Every series by its number, and every band if they are scaled differently.
 pub(in crate::source) fn list(path: &Path) -> Result<Listing> {
-    TiffContents::of(path, false).map(|contents| listing(&contents))
+    TiffContents::of(path, InputFile::open(path)?, false).map(|contents| listing(&contents))
 }
 
 /// As [`list`], but `None` if the bare name gives all that the file holds.
 pub(in crate::source) fn list_if_several(path: &Path) -> Result<Option<Listing>> {
-    let contents = TiffContents::of(path, false)?;
+    let contents = TiffContents::of(path, InputFile::open(path)?, false)?;
     let listing = listing(&contents);
     let has_bands = listing.entries.iter().any(|entry| entry.path.starts_with(BAND));
     let is_stack = contents.ome.images.is_empty()

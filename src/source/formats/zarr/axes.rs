@@ -1,13 +1,12 @@
 //! Dimension names, and the coordinate arrays that xarray stores under them; or else the axes
 //! of OME-Zarr or HyperSpy.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::Value;
 
-use super::metadata::{ZarrMetadata, attributes, is_node};
+use super::folder::Folder;
+use super::metadata::{ZarrMetadata, attributes};
+use super::ome;
 use super::texts::read_labels;
-use super::{folder_of, ome};
 use crate::array::LazyArray;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
@@ -16,7 +15,7 @@ use crate::source::description::axes::{
     hyperspy_axis, in_rising_order, open_numbers, so_far,
 };
 
-type Convention = fn(&[usize], &Path) -> Result<Vec<NamedAxis>>;
+type Convention = fn(&[usize], &Folder) -> Result<Vec<NamedAxis>>;
 
 pub(super) fn labels(
     path: &ArrayPath,
@@ -33,10 +32,10 @@ pub(super) fn labels_so_far(
     warnings: &Warnings,
 ) -> Result<ArrayLabels> {
     let mut labels = labels_of(path, shape, warnings, true)?;
-    let folder = folder_of(path.file(), path.dataset().unwrap_or("/"));
+    let folder = Folder::absolute(path)?;
     let along_first = labels.coordinates.iter().filter(|(axes, _)| axes.first() == Some(&0));
     let folders = along_first.filter_map(|(_, it)| find_coordinate(&folder, &it.name));
-    labels.growing = folders.map(ArrayPath::from).collect();
+    labels.growing = folders.map(|it| ArrayPath::from(it.path)).collect();
     Ok(labels)
 }
 
@@ -46,7 +45,7 @@ fn labels_of(
     warnings: &Warnings,
     is_growing: bool,
 ) -> Result<ArrayLabels> {
-    let folder = folder_of(path.file(), path.dataset().unwrap_or("/"));
+    let folder = Folder::absolute(path)?;
     let own = attributes(&folder)?;
     let names = warnings.or_warn("dimension names", dimension_names(&folder)).unwrap_or_default();
     let axis = |(axis, name): (usize, &Option<String>)| {
@@ -80,15 +79,15 @@ fn labels_of(
 }
 
 /// HyperSpy's `.zspy` has the groups `axis-0`, `axis-1`, ... beside the data.
-fn hyperspy(shape: &[usize], array: &Path) -> Result<Vec<NamedAxis>> {
-    if !array.ends_with("data") {
+fn hyperspy(shape: &[usize], array: &Folder) -> Result<Vec<NamedAxis>> {
+    let Some(signal) = array.above().next().filter(|_| array.path.ends_with("data")) else {
         return Ok(Vec::new());
-    }
+    };
     let read = |(axis, &len): (usize, &usize)| {
-        let group = array.with_file_name(format!("axis-{axis}"));
+        let group = signal.join(&format!("axis-{axis}"));
         let (own, list, mut listed) = (attributes(&group)?, group.join("axis"), None);
-        if is_node(&list) {
-            let numbers = open_numbers(&ArrayPath::new(list, "/"))?;
+        if list.is_node() {
+            let numbers = open_numbers(&list.array("/"))?;
             listed = Some(AxisValues::Numbers(along(numbers, len, false)?));
         }
         hyperspy_axis((axis, len), |key| text(&own, key), |key| own[key].as_f64(), listed)
@@ -105,7 +104,7 @@ fn packing(attributes: &Value) -> Packing {
 }
 
 /// Empty if there are none.
-fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
+fn dimension_names(folder: &Folder) -> Result<Vec<Option<String>>> {
     let array = ZarrMetadata::read(folder)?.ok_or_else(|| Error::input("it is no array"))?;
     let names = match array.dimension_names() {
         Value::Null => attributes(folder)?["_ARRAY_DIMENSIONS"].take(),
@@ -119,14 +118,14 @@ fn dimension_names(folder: &Path) -> Result<Vec<Option<String>>> {
 }
 
 /// As in netCDF, a group has the coordinates of those above it.
-fn find_coordinate(array: &Path, name: &str) -> Option<PathBuf> {
+fn find_coordinate(array: &Folder, name: &str) -> Option<Folder> {
     let is_member = !name.contains(['/', '\0']) && !matches!(name, "" | "." | "..");
-    let groups = array.ancestors().skip(1).take_while(|group| is_member && is_node(group));
+    let groups = array.above().take_while(|group| is_member && group.is_node());
     groups.map(|group| group.join(name)).find(|it| !matches!(ZarrMetadata::read(it), Ok(None)))
 }
 
 fn own_coordinate(
-    array: &Path,
+    array: &Folder,
     name: &str,
     len: usize,
     is_growing: bool,
@@ -140,7 +139,7 @@ fn own_coordinate(
 
 /// One that the attribute `coordinates` names. `None` for a single value that is neither a number nor a label.
 fn further_coordinate(
-    array: &Path,
+    array: &Folder,
     name: &str,
     dimensions: &[Option<String>],
     shape: &[usize],
@@ -172,7 +171,7 @@ fn further_coordinate(
     Ok(Some((axes, variable(&folder, name, values)?)))
 }
 
-fn values_along(folder: &Path, len: usize, is_growing: bool) -> Result<AxisValues> {
+fn values_along(folder: &Folder, len: usize, is_growing: bool) -> Result<AxisValues> {
     match read_labels(folder, &[len])? {
         Some(labels) => Ok(AxisValues::Labels(labels)),
         None if is_growing => {
@@ -182,11 +181,11 @@ fn values_along(folder: &Path, len: usize, is_growing: bool) -> Result<AxisValue
     }
 }
 
-fn numbers(folder: &Path) -> Result<LazyArray> {
-    Ok(packing(&attributes(folder)?).unpack(open_numbers(&ArrayPath::new(folder, "/"))?))
+fn numbers(folder: &Folder) -> Result<LazyArray> {
+    Ok(packing(&attributes(folder)?).unpack(open_numbers(&folder.array("/"))?))
 }
 
-fn variable(folder: &Path, name: &str, values: AxisValues) -> Result<AxisVariable> {
+fn variable(folder: &Folder, name: &str, values: AxisValues) -> Result<AxisVariable> {
     let own = attributes(folder)?;
     let kept = AXIS_ATTRIBUTES.iter().filter_map(|&key| Some((key.to_owned(), text(&own, key)?)));
     Ok(AxisVariable { name: name.to_owned(), attributes: kept.collect(), values })

@@ -1,7 +1,5 @@
 //! The chunks of a Zarr array, each a file or a part of a shard.
 
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,26 +7,27 @@ use zarrs::array::Array;
 use zarrs::storage::store::MemoryStore;
 
 use super::codecs::{LibraryChain, OwnChain};
+use super::folder::{Folder, StoreFile};
 use super::metadata::{Sharding, ZarrMetadata};
 use crate::array::{Buffer, DType, checked_bytes, elements, ravel};
 use crate::error::{Context, Error, Result};
 use crate::source::ChunkAccess;
 use crate::source::codecs::Workspace;
 use crate::source::input::check_chunk;
-use crate::source::storage::absence::is_absent;
 use crate::source::storage::cache::Recent;
 use crate::source::storage::chunked::{ChunkStore, Written};
-use crate::source::storage::flat::{read_exactly, will_need};
+use crate::source::storage::input_file::InputFile;
 
 const MAX_INDEX_BYTES: usize = 1 << 30;
 /// The indices of shards are kept up to this size in all, or else just one.
 const KEPT_INDEX_BYTES: usize = 256 << 10;
 const MAX_KEPT_INDICES: usize = 64;
+const MAX_UNPACKED_SHARDS: usize = 8;
 /// As both the offset and the length of a chunk that a shard lacks.
 const ABSENT: u64 = u64::MAX;
 
 pub(super) struct ZarrChunks {
-    folder: PathBuf,
+    folder: Folder,
     /// The file of metadata.
     description: PathBuf,
     array: Array<MemoryStore>,
@@ -52,17 +51,19 @@ struct Shards {
     checksum_bytes: usize,
     index_is_first: bool,
     indices: Recent<Vec<u64>, Buffer>,
+    /// Those that a zip archive has compressed, and that are unpacked in order to be read in parts.
+    unpacked: Recent<Vec<u64>, InputFile>,
 }
 
 /// A chunk's stored bytes.
 struct StoredChunk {
-    file: File,
+    file: StoreFile,
     offset: u64,
     len: u64,
 }
 
 impl ZarrChunks {
-    pub(super) fn new(folder: PathBuf, metadata: &ZarrMetadata) -> Result<Self> {
+    pub(super) fn new(folder: Folder, metadata: &ZarrMetadata) -> Result<Self> {
         let (dtype, sharding) = (metadata.dtype()?, metadata.sharding());
         let (chunk, codecs) = match &sharding {
             Some(sharding) => (&sharding.chunk_shape, &sharding.codecs),
@@ -81,7 +82,7 @@ impl ZarrChunks {
                 chain.map(CodecChain::Library).ok_or(unknown)
             })?;
         let shards = sharding.as_ref().map(|sharding| Shards::new(sharding, &metadata.chunk));
-        let description = folder.join(metadata.file_name());
+        let description = folder.path.join(metadata.file_name());
         Ok(Self {
             is_own_output: super::declared::own_root(&folder).is_some(),
             folder,
@@ -101,26 +102,25 @@ impl ZarrChunks {
         self.array.fill_value().as_ne_bytes().to_vec()
     }
 
-    /// The index of the file that holds a chunk, and its path.
-    fn file_of(&self, cell: &[usize]) -> (Vec<u64>, PathBuf) {
+    /// The index of the file that holds a chunk, and its name.
+    fn file_of(&self, cell: &[usize]) -> (Vec<u64>, String) {
         let per_file = |axis: usize| self.shards.as_ref().map_or(1, |shards| shards.counts[axis]);
         let index: Vec<_> =
             (0..cell.len()).map(|axis| (cell[axis] / per_file(axis)) as u64).collect();
-        let path = self.folder.join(self.array.chunk_key(&index).as_str());
-        (index, path)
+        let key = self.array.chunk_key(&index).as_str().to_owned();
+        (index, key)
     }
 
     fn find(&self, cell: &[usize]) -> Result<Option<StoredChunk>> {
-        let (index, path) = self.file_of(cell);
-        let file = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && is_absent(&path) => {
-                // If the array was moved or its file system is gone, every chunk seems unwritten.
+        let (index, key) = self.file_of(cell);
+        let Some(file) = self.folder.open(&key)? else {
+            // If the array was moved or its file system is gone, every chunk seems unwritten.
+            if self.folder.archive().is_none() {
                 self.description.metadata().context("the array itself is no longer there")?;
-                return Ok(None);
             }
-            file => file?,
+            return Ok(None);
         };
-        let whole = StoredChunk { offset: 0, len: file.metadata()?.len(), file };
+        let whole = StoredChunk { offset: 0, len: file.len(), file };
         match &self.shards {
             Some(shards) => shards.find(whole, index, cell),
             None => Ok(Some(whole)),
@@ -134,7 +134,7 @@ impl ZarrChunks {
             };
             return if self.is_own_output { Err(lost()) } else { Ok(false) };
         };
-        let fetch = |bytes: &mut [u8]| read_exactly(&file, offset, bytes);
+        let fetch = |bytes: &mut [u8]| file.read(offset, bytes);
         match &self.chain {
             CodecChain::Own(chain) => chain.decode(len, &fetch, target, work)?,
             CodecChain::Library(chain) => chain.decode(len, &fetch, target, work)?,
@@ -145,7 +145,8 @@ impl ZarrChunks {
 
 impl ChunkStore for ZarrChunks {
     fn load(&self, cell: &[usize], target: &mut [u8], work: &mut Workspace) -> Result<bool> {
-        self.decode(cell, target, work).with_context(|| self.file_of(cell).1.display().to_string())
+        self.decode(cell, target, work)
+            .with_context(|| self.folder.path.join(self.file_of(cell).1).display().to_string())
     }
 
     fn access(&self) -> ChunkAccess {
@@ -164,8 +165,16 @@ impl ChunkStore for ZarrChunks {
     }
 
     fn prefetch(&self, cell: &[usize]) {
+        // To find a chunk in a compressed shard is to unpack that, which is for the thread that reads it.
+        let is_compressed = || {
+            let file = self.folder.archive().map(|_| self.folder.open(&self.file_of(cell).1));
+            matches!(file, Some(Ok(Some(StoreFile::Member(it)))) if it.is_compressed())
+        };
+        if self.shards.is_some() && is_compressed() {
+            return;
+        }
         if let Ok(Some(stored)) = self.find(cell) {
-            will_need(&stored.file, stored.offset, stored.len);
+            stored.file.will_need(stored.offset, stored.len);
         }
     }
 
@@ -173,6 +182,7 @@ impl ChunkStore for ZarrChunks {
         let indices =
             self.shards.as_ref().map_or(0, |shards| 2 * shards.index_bytes + KEPT_INDEX_BYTES);
         indices
+            + self.folder.archive().map_or(0, |(archive, _)| archive.scratch_bytes())
             + match &self.chain {
                 CodecChain::Own(chain) => chain.scratch_bytes(),
                 CodecChain::Library(chain) => chain.scratch_bytes(),
@@ -206,15 +216,23 @@ impl Shards {
                 .count(),
             index_is_first: sharding.index_location.as_deref() == Some("start"),
             indices: Recent::new((KEPT_INDEX_BYTES / index_bytes).clamp(1, MAX_KEPT_INDICES)),
+            unpacked: Recent::new(MAX_UNPACKED_SHARDS),
         })
     }
 
     fn find(
         &self,
-        shard: StoredChunk,
+        mut shard: StoredChunk,
         shard_index: Vec<u64>,
         cell: &[usize],
     ) -> Result<Option<StoredChunk>> {
+        if let StoreFile::Member(member) = &shard.file
+            && member.is_compressed()
+        {
+            let file =
+                self.unpacked.get(shard_index.clone(), || member.unpacked().map(Arc::new))?;
+            shard.file = StoreFile::whole((*file).clone())?;
+        }
         let index = self
             .indices
             .get(shard_index, || self.read_index(&shard))
@@ -234,9 +252,8 @@ impl Shards {
         let len = (self.index_bytes + self.checksum_bytes) as u64;
         let last =
             shard.len.checked_sub(len).ok_or_else(|| Error::input("the file is truncated"))?;
-        let fetch = |bytes: &mut [u8]| {
-            read_exactly(&shard.file, if self.index_is_first { 0 } else { last }, bytes)
-        };
+        let fetch =
+            |bytes: &mut [u8]| shard.file.read(if self.index_is_first { 0 } else { last }, bytes);
         let mut index = Buffer::zeroed(self.index_bytes);
         self.index_chain.decode(len, &fetch, &mut index, &mut Workspace::default())?;
         Ok(Arc::new(index))

@@ -1,15 +1,13 @@
 //! What an array's attributes declare of its values.
 
-use std::path::Path;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::folder::Folder;
 use super::metadata::{ZarrMetadata, attributes};
 use super::ome;
 use crate::array::Numbers;
 use crate::error::{Error, Result};
-use crate::source::ArrayPath;
 use crate::source::description::values::{CF_ATTRIBUTES, Declared, DeclaredMask};
 use crate::source::formats::own_output;
 
@@ -17,25 +15,25 @@ use crate::source::formats::own_output;
 /// lists the axes of its job's positions. The array of this name beside it marks those not done.
 const NOT_DONE: &str = "shardwise_not_done";
 
-pub(super) fn declared(folder: &Path, metadata: &ZarrMetadata) -> Declared {
+pub(super) fn declared(folder: &Folder, metadata: &ZarrMetadata) -> Declared {
     let mut declared = Declared::default();
     declared.problem = read(folder, metadata, &mut declared).err();
     if let Some(root) = own_root(folder)
-        && let Ok(path) = folder.strip_prefix(root)
+        && let Ok(path) = folder.path.strip_prefix(&root.path)
         && path.starts_with("results")
     {
-        own_output::declare(&mut declared, &path.to_string_lossy(), |it| ArrayPath::new(root, it));
+        own_output::declare(&mut declared, &path.to_string_lossy(), |it| root.array(it));
     }
     declared
 }
 
 /// The output of shardwise's own that the array in `folder` is a part of, if any.
-pub(super) fn own_root(folder: &Path) -> Option<&Path> {
-    let is_own = |root: &&Path| root.join(own_output::RECORD).join("zarr.json").is_file();
-    folder.ancestors().skip(1).take(2).find(is_own)
+pub(super) fn own_root(folder: &Folder) -> Option<Folder> {
+    let is_own = |root: &Folder| root.join(own_output::RECORD).has_file("zarr.json");
+    folder.above().take(2).find(is_own)
 }
 
-fn read(folder: &Path, metadata: &ZarrMetadata, declared: &mut Declared) -> Result<()> {
+fn read(folder: &Folder, metadata: &ZarrMetadata, declared: &mut Declared) -> Result<()> {
     let mut own = attributes(folder)?;
     // In version 2, xarray keeps `_FillValue` as the array's own fill value. OME-Zarr has
     // xarray's attribute too, but its fill value is the black of an image.
@@ -66,9 +64,9 @@ fn read(folder: &Path, metadata: &ZarrMetadata, declared: &mut Declared) -> Resu
     })
 }
 
-fn not_done(folder: &Path, metadata: &ZarrMetadata, axes: Value) -> Result<DeclaredMask> {
+fn not_done(folder: &Folder, metadata: &ZarrMetadata, axes: Value) -> Result<DeclaredMask> {
     let axes: Vec<usize> = serde_json::from_value(axes).unwrap_or_default();
-    let path = ArrayPath::new(folder.parent().unwrap_or(folder), NOT_DONE);
+    let path = folder.above().next().as_ref().unwrap_or(folder).array(NOT_DONE);
     let mask = DeclaredMask::in_file("the status of its job".into(), axes.clone(), &path);
     let lengths = axes.iter().map(|&axis| metadata.shape.get(axis));
     if !axes.is_sorted_by(|a, b| a < b) || !lengths.eq(mask.open()?.shape.iter().map(Some)) {

@@ -2,10 +2,9 @@
 //!
 //! Where the two disagree, no chunk would be found, and the whole array would read as fill values.
 
-use std::path::Path;
-
+use super::folder::Folder;
 use super::metadata::ZarrMetadata;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 /// A way to name the chunks of an array.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +39,7 @@ impl KeyForm {
 
 /// Takes the separator from the files where the metadata has none, as in zarr-python's old nested
 /// stores. Refuses files that disagree with the metadata.
-pub(super) fn settle(folder: &Path, metadata: &mut ZarrMetadata) -> Result<()> {
+pub(super) fn settle(folder: &Folder, metadata: &mut ZarrMetadata) -> Result<()> {
     let axes = metadata.shape.len();
     if axes == 0 {
         return Ok(());
@@ -49,10 +48,9 @@ pub(super) fn settle(folder: &Path, metadata: &mut ZarrMetadata) -> Result<()> {
     let Ok(array) = metadata.interpret() else { return Ok(()) };
     let declared = array.chunk_key(&vec![0; axes]).as_str().to_owned();
     let (mut has_declared, mut other) = (false, None);
-    for member in folder.read_dir().with_context(|| folder.display())? {
-        let member = member.with_context(|| folder.display())?;
-        let name = member.file_name();
-        match KeyForm::of(&name.to_string_lossy(), || !member.path().is_file(), axes) {
+    for name in folder.names()? {
+        let name = name?;
+        match KeyForm::of(&name, || !folder.has_file(&name), axes) {
             Some(form) if form.first_key(axes) != declared => other = Some(form),
             Some(_) if metadata.states_separator => return Ok(()),
             Some(_) => has_declared = true,

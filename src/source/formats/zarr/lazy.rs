@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 
+use super::folder::Folder;
 use super::metadata::attributes;
-use super::sorted_names;
 use crate::array::c_strides;
 use crate::error::{Error, Result};
 use crate::source::input::{FileVisitor, Reader};
@@ -68,7 +68,7 @@ pub(super) struct LazyFacts {
 
 impl LazyFacts {
     /// `None` for an ordinary array.
-    pub(super) fn of(folder: &Path, axes: usize) -> Result<Option<Self>> {
+    pub(super) fn of(folder: &Folder, axes: usize) -> Result<Option<Self>> {
         let facts = attributes(folder)?[ATTRIBUTE].take();
         if facts.is_null() {
             return Ok(None);
@@ -99,9 +99,9 @@ fn visit_all(path: &Path, name: &str, visit: FileVisitor<'_>) -> Result<()> {
     if !path.is_dir() {
         return visit(name, path);
     }
-    let mut members = sorted_names(path)?.into_iter();
-    members
-        .try_for_each(|it| visit_all(&super::folder_of(path, &it), &format!("{name}/{it}"), visit))
+    let folder = Folder::of(path, "/")?;
+    let mut members = folder.sorted_names()?.into_iter();
+    members.try_for_each(|it| visit_all(&folder.join(&it).path, &format!("{name}/{it}"), visit))
 }
 
 struct LazyReader {

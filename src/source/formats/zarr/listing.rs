@@ -1,46 +1,61 @@
 //! The arrays of a Zarr store.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::metadata::{ZarrMetadata, attributes, is_node};
-use super::{folder_of, sorted_names};
+use super::folder::Folder;
+use super::metadata::{ZarrMetadata, attributes};
+use super::ome;
 use crate::error::Result;
-use crate::source::formats::catalog::{Description, ListedArray, Listing, child, only};
+use crate::source::formats::catalog::{
+    Description, ListedArray, Listing, child, is_hyperspy_signal, normalised, only, only_signal,
+};
 
 #[derive(Default)]
 struct GroupWalk {
     entries: Vec<ListedArray>,
     /// The arrays that could be meant, which leaves out scalars and xarray's coordinates.
     candidates: Vec<String>,
+    /// The finest levels of the OME images, but not of their labels.
+    images: HashSet<String>,
     seen: HashSet<PathBuf>,
 }
 
-pub(super) fn of_folder(folder: &Path, name: &str) -> Result<Listing> {
+pub(super) fn of_folder(folder: &Folder, name: &str) -> Result<Listing> {
     let mut walk = GroupWalk::default();
-    walk.visit(folder, name)?;
+    walk.visit(folder, name, false)?;
     walk.entries.sort_by(|a, b| a.path.cmp(&b.path));
     let complete = walk.entries.iter().all(|entry| entry.array.is_ok());
+    let own = attributes(folder).unwrap_or_default();
     // As in NeXus, a group may name the array to take. Our own outputs do.
-    let named = attributes(folder).ok().and_then(|own| Some(child(name, own["default"].as_str()?)));
+    let named = own["default"].as_str().or(only(ome::finest_levels(&own)));
+    let named = named.map(|it| normalised(Some(&child(name, it))));
     let named = named.filter(|path| walk.entries.iter().any(|entry| entry.path == *path));
-    let default = if complete { named.or(only(walk.candidates)) } else { named };
+    let found = only(walk.candidates).or_else(|| only_signal(&walk.entries));
+    let default = if complete { named.or(found) } else { named };
     Ok(Listing { entries: walk.entries, default })
 }
 
 impl GroupWalk {
-    fn visit(&mut self, folder: &Path, path: &str) -> Result<()> {
+    fn visit(&mut self, folder: &Folder, path: &str, is_in_image: bool) -> Result<()> {
         if let Some(metadata) = ZarrMetadata::read(folder)? {
-            let array = describe(&metadata);
+            let is_signal = self.images.contains(path) || is_hyperspy_signal(path);
+            let array = Description { is_signal, ..describe(&metadata) };
             if array.numeric && !array.shape.is_empty() && !metadata.is_coordinate(folder) {
                 self.candidates.push(path.to_owned());
             }
             self.entries.push(ListedArray { path: path.to_owned(), array: Ok(array) });
-        } else if self.seen.insert(folder.canonicalize()?) {
-            for name in sorted_names(folder)? {
-                let (folder, path) = (folder_of(folder, &name), child(path, &name));
-                if is_node(&folder)
-                    && let Err(error) = self.visit(&folder, &path)
+        } else if self.seen.insert(folder.identity()?) {
+            let (own, before) = (attributes(folder).unwrap_or_default(), self.images.len());
+            if !is_in_image {
+                let levels = ome::finest_levels(&own);
+                self.images.extend(levels.map(|it| normalised(Some(&child(path, it)))));
+            }
+            let is_in_image = is_in_image || self.images.len() > before;
+            for name in folder.sorted_names()? {
+                let (folder, path) = (folder.join(&name), child(path, &name));
+                if folder.is_node()
+                    && let Err(error) = self.visit(&folder, &path, is_in_image)
                 {
                     self.entries.push(ListedArray { path, array: Err(error) });
                 }
@@ -65,5 +80,6 @@ fn describe(metadata: &ZarrMetadata) -> Description {
             .map(|codec| codec.name().to_owned())
             .filter(|name| name != "bytes")
             .collect(),
+        is_signal: false,
     }
 }

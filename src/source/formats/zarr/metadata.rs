@@ -1,7 +1,5 @@
 //! An array's metadata, with version 2 restated as version 3.
 
-use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -11,6 +9,7 @@ use zarrs::array::{Array, ArrayMetadata, ArrayMetadataV3};
 use zarrs::metadata::v3::MetadataV3;
 use zarrs::storage::store::MemoryStore;
 
+use super::folder::Folder;
 use crate::array::DType;
 use crate::error::{Context, Error, Result};
 use crate::source::codecs::NumberType;
@@ -41,13 +40,8 @@ pub(super) struct Sharding {
     pub index_location: Option<String>,
 }
 
-/// Whether a folder is an array or a group.
-pub(super) fn is_node(folder: &Path) -> bool {
-    [VERSION_3, VERSION_2, ".zgroup"].iter().any(|name| folder.join(name).is_file())
-}
-
 /// The attributes of an array or a group: an object, which may be empty.
-pub(super) fn attributes(folder: &Path) -> Result<Value> {
+pub(super) fn attributes(folder: &Folder) -> Result<Value> {
     let attributes = match read_json(folder, VERSION_3)? {
         Some(mut document) => Some(document["attributes"].take()),
         None => read_json(folder, ".zattrs")?,
@@ -57,7 +51,7 @@ pub(super) fn attributes(folder: &Path) -> Result<Value> {
 
 impl ZarrMetadata {
     /// `None` if `folder` is not an array.
-    pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
+    pub(super) fn read(folder: &Folder) -> Result<Option<Self>> {
         let (mut states_separator, mut stated_fill) = (true, None);
         let (document, is_version_2) = match read_json(folder, VERSION_3)? {
             Some(group) if group["node_type"] == "group" => return Ok(None),
@@ -214,8 +208,8 @@ impl ZarrMetadata {
     }
 
     /// Whether the array is named after its only axis, as xarray stores an axis's values.
-    pub(super) fn is_coordinate(&self, folder: &Path) -> bool {
-        let own = json!([folder.file_name().unwrap_or_default().to_string_lossy()]);
+    pub(super) fn is_coordinate(&self, folder: &Folder) -> bool {
+        let own = json!([folder.path.file_name().unwrap_or_default().to_string_lossy()]);
         let attributes = read_json(folder, ".zattrs").ok().flatten().unwrap_or_default();
         self.document["dimension_names"] == own || attributes["_ARRAY_DIMENSIONS"] == own
     }
@@ -244,17 +238,10 @@ fn parse<T: DeserializeOwned>(value: &Value, what: &str) -> Result<T> {
     T::deserialize(value).map_err(|error| Error::input(format!("its {what} is not valid: {error}")))
 }
 
-fn read_json(folder: &Path, name: &str) -> Result<Option<Value>> {
-    let path = folder.join(name);
-    let text = match path.metadata() {
-        Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
-            return Ok(None);
-        }
-        Ok(file) if !file.is_file() || file.len() > MAX_METADATA_BYTES => {
-            return Err(Error::input(format!("its {name} is not a file of at most 256 MiB")));
-        }
-        _ => std::fs::read_to_string(&path).with_context(|| path.display())?,
-    };
+fn read_json(folder: &Folder, name: &str) -> Result<Option<Value>> {
+    let Some(bytes) = folder.read(name, MAX_METADATA_BYTES)? else { return Ok(None) };
+    let text = String::from_utf8(bytes).map_err(Error::input);
+    let text = text.with_context(|| folder.path.join(name).display().to_string())?;
     match serde_json::from_str(&quote_non_finite(&text)) {
         Ok(document @ Value::Object(_)) => Ok(Some(document)),
         Ok(_) => Err(Error::input(format!("its {name} is not a JSON object"))),

@@ -1,4 +1,4 @@
-//! Zarr inputs, versions 2 and 3, in a folder.
+//! Zarr inputs, versions 2 and 3, in a folder or a zip archive.
 //!
 //! zarrs interprets the metadata. Chunks are decoded by the codecs shared with HDF5, which work
 //! in reused buffers of known size; any other chain of codecs is left to zarrs.
@@ -7,6 +7,7 @@ mod axes;
 mod chunks;
 mod codecs;
 mod declared;
+mod folder;
 mod keys;
 pub(in crate::source) mod lazy;
 mod listing;
@@ -16,32 +17,32 @@ mod ome;
 mod tests;
 mod texts;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunks::ZarrChunks;
+use folder::Folder;
+pub(super) use folder::is_zipped_store;
 use lazy::LazyFacts;
 use metadata::ZarrMetadata;
 pub(super) use texts::open_texts;
 pub(in crate::source) use texts::read_texts;
 
 use crate::error::{Context, Error, Result};
-use crate::h5::{escape_name, unescape_name};
 use crate::source::description::ArrayDescription;
-use crate::source::formats::catalog::{Listing, components, normalised};
+use crate::source::formats::catalog::{Listing, normalised};
 use crate::source::input::{FileVisitor, OpenArray, SourceMetadata, check_shape};
 use crate::source::live::{Doubt, Growth, Live, Phase, doubted};
 use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::{ChunkStore, Chunked, Written};
 use crate::source::{ArrayInfo, ArrayPath};
 
-pub(in crate::source) fn folder_of(store: &Path, name: &str) -> PathBuf {
-    components(name).fold(store.to_owned(), |folder, name| {
-        let plain = folder.join(name);
-        if plain.exists() { plain } else { folder.join(OsStr::from_bytes(&unescape_name(name))) }
-    })
+pub(in crate::source) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
+    Ok(Folder::of(store, name)?.path)
+}
+
+pub(in crate::source) fn has_name(store: &Path, name: &str) -> bool {
+    Folder::of(store, name).is_ok_and(|it| it.exists())
 }
 
 pub(in crate::source) fn open(
@@ -50,14 +51,8 @@ pub(in crate::source) fn open(
     live: Live,
 ) -> Result<OpenArray> {
     let name = normalised(path.dataset());
-    if let Some(metadata) = ZarrMetadata::read(&folder_of(path.file(), &name))? {
-        return open_array(
-            ArrayPath::new(path.file(), &name),
-            &name,
-            metadata,
-            shared.clone(),
-            live,
-        );
+    if let Some(metadata) = ZarrMetadata::read(&Folder::of(path.file(), &name)?)? {
+        return open_array(ArrayPath::new(path.file(), &name), metadata, shared.clone(), live);
     }
     let name = list(path)?.choice()?;
     open(&ArrayPath::new(path.file(), &name), shared, live).with_context(|| name)
@@ -66,11 +61,10 @@ pub(in crate::source) fn open(
 /// As [`open`], for an array that has its values itself.
 pub(in crate::source) fn open_stored(path: &ArrayPath, shared: &Arc<Shared>) -> Result<OpenArray> {
     let name = normalised(path.dataset());
-    let folder = folder_of(path.file(), &name);
+    let folder = Folder::of(path.file(), &name)?;
     match ZarrMetadata::read(&folder)? {
         Some(metadata) if LazyFacts::of(&folder, metadata.shape.len())?.is_none() => open_array(
             ArrayPath::new(path.file(), &name),
-            &name,
             metadata,
             shared.clone(),
             Live::default(),
@@ -81,21 +75,20 @@ pub(in crate::source) fn open_stored(path: &ArrayPath, shared: &Arc<Shared>) -> 
 
 fn open_array(
     path: ArrayPath,
-    name: &str,
     mut metadata: ZarrMetadata,
     shared: Arc<Shared>,
     live: Live,
 ) -> Result<OpenArray> {
-    // Chunks are opened later, perhaps from another working directory.
-    let folder = std::path::absolute(folder_of(path.file(), name))?;
+    let folder = Folder::absolute(&path)?;
     let (shape, dtype) = (metadata.shape.clone(), metadata.dtype()?);
     check_shape(&shape, dtype.size())?;
     keys::settle(&folder, &mut metadata)?;
     let store = ZarrChunks::new(folder.clone(), &metadata)?;
-    let (root, own) = (std::path::absolute(path.file())?, folder.canonicalize()?);
-    let is_named =
-        move |other: &str| folder_of(&root, other).canonicalize().is_ok_and(|it| it == own);
-    let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder));
+    let (root, own) = (std::path::absolute(path.file())?, folder.identity()?);
+    let is_named = move |other: &str| {
+        Folder::of(&root, other).and_then(|it| it.identity()).is_ok_and(|it| it == own)
+    };
+    let (chunk, fill, id) = (store.chunk().to_vec(), store.fill(), Shared::id_of(&folder.path));
     let declared = declared::declared(&folder, &metadata);
     let labels = if live.phase == Phase::Unfollowed { axes::labels } else { axes::labels_so_far };
     let description = ArrayDescription::of_file(declared, &path, &shape, labels);
@@ -103,7 +96,7 @@ fn open_array(
         layout: "zarr",
         is_image: shape.len() == 2,
         description,
-        growth: Growth { can_grow: true, ..Growth::default() },
+        growth: Growth { can_grow: folder.archive().is_none(), ..Growth::default() },
         ..SourceMetadata::default()
     };
     let mut info = ArrayInfo { path, shape: shape.clone(), dtype, chunk: Some(chunk.clone()) };
@@ -134,7 +127,10 @@ fn open_array(
         if let Some(lazy) = &lazy {
             return lazy.for_each_file(visit);
         }
-        visit(description, &folder.join(description))?;
+        if let Some((_, file)) = folder.archive() {
+            return visit(&file.file_name().unwrap_or_default().to_string_lossy(), file);
+        }
+        visit(description, &folder.path.join(description))?;
         for_each_chunk_file(&folder, "", depth, visit)
     };
     Ok(OpenArray {
@@ -153,27 +149,18 @@ fn is_chunk_name(name: &str) -> bool {
     name == "c" || name.strip_prefix("c.").unwrap_or(name).split('.').all(is_index)
 }
 
-fn sorted_names(folder: &Path) -> Result<Vec<String>> {
-    let names = folder.read_dir().and_then(|entries| {
-        entries.map(|entry| Ok(escape_name(entry?.file_name().as_bytes()))).collect()
-    });
-    let mut names: Vec<String> = names.with_context(|| folder.display())?;
-    names.sort_unstable();
-    Ok(names)
-}
-
 fn for_each_chunk_file(
-    folder: &Path,
+    folder: &Folder,
     prefix: &str,
     depth: usize,
     visit: FileVisitor<'_>,
 ) -> Result<()> {
-    for name in sorted_names(folder)?.into_iter().filter(|name| is_chunk_name(name)) {
-        let (path, key) = (folder.join(&name), format!("{prefix}{name}"));
+    for name in folder.sorted_names()?.into_iter().filter(|name| is_chunk_name(name)) {
+        let (path, key) = (folder.path.join(&name), format!("{prefix}{name}"));
         if !path.is_dir() {
             visit(&key, &path)?;
         } else if depth > 0 {
-            for_each_chunk_file(&path, &format!("{key}/"), depth - 1, visit)?;
+            for_each_chunk_file(&folder.join(&name), &format!("{key}/"), depth - 1, visit)?;
         }
     }
     Ok(())
@@ -181,12 +168,12 @@ fn for_each_chunk_file(
 
 pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
     let name = normalised(path.dataset());
-    let folder = folder_of(path.file(), &name);
-    if !folder.is_dir() {
-        return Err(listing::of_folder(path.file(), "/")?.not_found(&name));
+    let folder = Folder::of(path.file(), &name)?;
+    if !folder.exists() {
+        return Err(listing::of_folder(&Folder::of(path.file(), "/")?, "/")?.not_found(&name));
     }
     let listing = listing::of_folder(&folder, &name)?;
-    if listing.entries.is_empty() && !metadata::is_node(&folder) {
+    if listing.entries.is_empty() && !folder.is_node() {
         return Err(Error::input(
             "it is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup. To \
              join the files in it, give a pattern in quotes, such as 'FOLDER/*.tif'",

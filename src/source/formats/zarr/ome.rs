@@ -1,9 +1,8 @@
 //! OME-Zarr: the axes of an image, and each level's scale, in its group's `multiscales`.
 
-use std::path::Path;
-
 use serde_json::Value;
 
+use super::folder::Folder;
 use super::metadata::attributes;
 use crate::error::{Error, Result};
 use crate::source::description::axes::{AxisValues, AxisVariable, NamedAxis, evenly_spaced};
@@ -12,31 +11,42 @@ use crate::source::description::axes::{AxisValues, AxisVariable, NamedAxis, even
 const MAX_DEPTH: usize = 3;
 
 /// Empty if the array is no level of an image.
-pub(super) fn axes(shape: &[usize], array: &Path) -> Result<Vec<NamedAxis>> {
+pub(super) fn axes(shape: &[usize], array: &Folder) -> Result<Vec<NamedAxis>> {
     let Some((ome, image, level)) = find_level(array) else { return Ok(Vec::new()) };
     of_level(shape, &image, &level, items(&ome["omero"]["channels"]))
 }
 
-pub(super) fn is_level(array: &Path) -> bool {
+pub(super) fn is_level(array: &Folder) -> bool {
     find_level(array).is_some()
 }
 
 /// All that its group says, and the entries of the image and of the level that the array is.
-fn find_level(array: &Path) -> Option<(Value, Value, Value)> {
-    for group in array.ancestors().skip(1).take(MAX_DEPTH) {
+fn find_level(array: &Folder) -> Option<(Value, Value, Value)> {
+    for group in array.above().take(MAX_DEPTH) {
         // A folder further up may have nothing to do with this array.
-        let attributes = attributes(group).ok()?;
-        // Version 0.5 moved everything under one key.
-        let ome = attributes.get("ome").unwrap_or(&attributes);
+        let attributes = attributes(&group).ok()?;
+        let ome = of_group(&attributes);
         for image in items(&ome["multiscales"]) {
-            let is_array =
-                |level: &&Value| level["path"].as_str().is_some_and(|it| group.join(it) == array);
+            let is_array = |level: &&Value| {
+                level["path"].as_str().is_some_and(|it| group.join(it).path == array.path)
+            };
             if let Some(level) = items(&image["datasets"]).iter().find(is_array) {
                 return Some((ome.clone(), image.clone(), level.clone()));
             }
         }
     }
     None
+}
+
+/// The paths of the finest levels of the images that a group with these attributes is, if any.
+pub(super) fn finest_levels(attributes: &Value) -> impl Iterator<Item = &str> {
+    let images = items(&of_group(attributes)["multiscales"]).iter();
+    images.filter_map(|image| image["datasets"][0]["path"].as_str())
+}
+
+/// Version 0.5 moved everything under one key.
+fn of_group(attributes: &Value) -> &Value {
+    attributes.get("ome").unwrap_or(attributes)
 }
 
 fn items(list: &Value) -> &[Value] {

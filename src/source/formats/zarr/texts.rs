@@ -1,6 +1,5 @@
 //! Strings from an attribute or an array, and the labels along an axis.
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -9,12 +8,12 @@ use zarrs::array::Array;
 use zarrs::storage::WritableStorageTraits;
 use zarrs::storage::store::MemoryStore;
 
+use super::folder::Folder;
 use super::metadata::{self, ZarrMetadata};
-use super::{axes, folder_of, open_array};
+use super::{axes, open_array};
 use crate::array::{Region, checked_bytes, lock};
 use crate::error::{Error, Result};
 use crate::source::description::axes::MAX_LABELS;
-use crate::source::formats::catalog::normalised;
 use crate::source::formats::text_arrays::{ReadTexts, TextArray};
 use crate::source::storage::cache::Shared;
 use crate::source::{ArrayDescription, ArrayPath, Selection};
@@ -25,7 +24,7 @@ pub(in crate::source) fn read_texts(store: &Path, name: &str) -> Result<Vec<Stri
     let Some((owner, attribute)) = name.rsplit_once('@') else {
         return Err(Error::input("in Zarr they must be an attribute, named as /path@attribute"));
     };
-    match metadata::attributes(&folder_of(store, owner))?[attribute].take() {
+    match metadata::attributes(&Folder::of(store, owner)?)?[attribute].take() {
         Value::Null => Err(Error::input("there is no such attribute")),
         Value::String(text) => Ok(vec![text]),
         list => serde_json::from_value(list).map_err(|_| Error::input("it is no list of strings")),
@@ -33,7 +32,7 @@ pub(in crate::source) fn read_texts(store: &Path, name: &str) -> Result<Vec<Stri
 }
 
 /// The strings of the array in `folder`, which has one axis or none. `None` if it holds something else.
-pub(super) fn read_labels(folder: &Path, shape: &[usize]) -> Result<Option<Vec<String>>> {
+pub(super) fn read_labels(folder: &Folder, shape: &[usize]) -> Result<Option<Vec<String>>> {
     let Some((own, read)) = strings_in(folder, &Arc::new(Shared::new(None)))? else {
         return Ok(None);
     };
@@ -51,19 +50,20 @@ pub(in crate::source::formats) fn open_texts(
     path: &ArrayPath,
     shared: &Arc<Shared>,
 ) -> Result<Option<TextArray>> {
-    let folder = std::path::absolute(folder_of(path.file(), &normalised(path.dataset())))?;
+    let folder = Folder::absolute(path)?;
     let Some((shape, read)) = strings_in(&folder, shared)? else { return Ok(None) };
     let description = ArrayDescription::of_file(Default::default(), path, &shape, axes::labels);
-    Ok(Some(TextArray { shape, read, description, file: folder }))
+    let file = folder.archive().map_or(&*folder.path, |(_, file)| file).to_owned();
+    Ok(Some(TextArray { shape, read, description, file }))
 }
 
 /// The shape of the array in `folder` and what reads it, if it holds strings.
-fn strings_in(folder: &Path, shared: &Arc<Shared>) -> Result<Option<(Vec<usize>, ReadTexts)>> {
+fn strings_in(folder: &Folder, shared: &Arc<Shared>) -> Result<Option<(Vec<usize>, ReadTexts)>> {
     let Some(found) = ZarrMetadata::read(folder)? else { return Ok(None) };
     let shape = found.shape.clone();
     if let Some(text) = found.fixed_text() {
         let (has_fill, bytes) = (found.has_text_as_fill(), found.into_bytes(text.bytes)?);
-        let bytes = open_array(folder.into(), "/", bytes, shared.clone(), Default::default())?;
+        let bytes = open_array(folder.array("/"), bytes, shared.clone(), Default::default())?;
         let bytes = Selection::whole(Arc::new(bytes));
         if has_fill && bytes.absences(true)?.chunks_text().is_some() {
             return Err(Error::input(
@@ -74,14 +74,14 @@ fn strings_in(folder: &Path, shared: &Arc<Shared>) -> Result<Option<(Vec<usize>,
     }
     let Some(found) = found.into_strings_of_any_length() else { return Ok(None) };
     let (array, held) = (found.with_codecs(Arc::default())?, Mutex::new(None));
-    let folder = folder.to_owned();
+    let folder = folder.clone();
     Ok(Some((shape, Box::new(move |region| read_box(&array, &folder, &mut lock(&held), region)))))
 }
 
 /// `held` has the indices and the strings of the chunk that was read last.
 fn read_box(
     array: &Array<MemoryStore>,
-    folder: &Path,
+    folder: &Folder,
     held: &mut Option<(Vec<u64>, Vec<String>)>,
     region: &Region,
 ) -> Result<Vec<String>> {
@@ -115,15 +115,10 @@ fn read_box(
     Ok(texts)
 }
 
-fn read_chunk(array: &Array<MemoryStore>, folder: &Path, indices: &[u64]) -> Result<Vec<String>> {
+fn read_chunk(array: &Array<MemoryStore>, folder: &Folder, indices: &[u64]) -> Result<Vec<String>> {
     let (key, store) = (array.chunk_key(indices), array.storage());
-    let path = folder.join(key.as_str());
-    match path.metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        Ok(file) if file.len() > MAX_CHUNK_BYTES => {
-            return Err(Error::input("its chunks would take more than 64 MiB to read"));
-        }
-        _ => store.set(&key, std::fs::read(path)?.into()).map_err(Error::input)?,
+    if let Some(bytes) = folder.read(key.as_str(), MAX_CHUNK_BYTES)? {
+        store.set(&key, bytes.into()).map_err(Error::input)?;
     }
     let texts = array.retrieve_chunk(indices).map_err(Error::input);
     store.erase(&key).map_err(Error::input).and(texts)

@@ -5,6 +5,7 @@ mod emd;
 mod hyperspy;
 mod nexus;
 mod usid;
+mod velox;
 
 use std::cell::RefCell;
 
@@ -28,6 +29,8 @@ struct DatasetInGroup<'a> {
     warnings: &'a Warnings,
     found: FoundDataset,
     name: &'a str,
+    /// With its groups, and without a field.
+    path: String,
     /// Without the axes that a field of a compound type may add.
     shape: Vec<usize>,
     parent: FoundGroup,
@@ -58,7 +61,9 @@ pub(super) fn labels_so_far(
 fn labels_of(input: DatasetInGroup<'_>) -> Result<ArrayLabels> {
     let usid = input.or_warn("USID ancillaries", usid::read(&input)).flatten();
     let (usid, mut axes) = usid.map_or((None, input.no_axes()), |(it, axes)| (Some(it), axes));
-    for convention in [nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels] {
+    let conventions =
+        [velox::axes, nexus::axes, dimension_scales, emd::axes, hyperspy::axes, dimension_labels];
+    for convention in conventions {
         if axes.iter().any(|axis| axis.name.is_none()) {
             let pairs = axes.iter_mut().zip(convention(&input));
             pairs.filter(|(axis, _)| axis.name.is_none()).for_each(|(axis, new)| *axis = new);
@@ -138,6 +143,7 @@ impl<'a> DatasetInGroup<'a> {
         let Some(Node::Dataset(found)) = resolver.find(&root, whole)? else { return Err(gone()) };
         let mut names: Vec<_> = components(whole).collect();
         names.truncate(names.len().saturating_sub(found.field.len()));
+        let path = names.join("/");
         let name = names.pop().ok_or_else(gone)?;
         let Some(Node::Group(parent)) = resolver.find(&root, &names.join("/"))? else {
             return Err(gone());
@@ -152,7 +158,16 @@ impl<'a> DatasetInGroup<'a> {
         if !whole_shape.starts_with(&shape) {
             return Err(Error::input("its shape has changed"));
         }
-        Ok(Self { warnings, found, name, shape, parent, is_growing, growing: RefCell::default() })
+        Ok(Self {
+            warnings,
+            found,
+            name,
+            path,
+            shape,
+            parent,
+            is_growing,
+            growing: RefCell::default(),
+        })
     }
 
     /// The numbers of a dataset that lies along these axes.

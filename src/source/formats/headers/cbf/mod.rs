@@ -2,8 +2,6 @@
 
 mod cif;
 
-use std::fs::File;
-
 use cif::Cif;
 
 use super::blocks::{Blocks, ImageKind, text_before};
@@ -11,6 +9,7 @@ use super::encoded::Coding;
 use crate::array::{DType, checked_bytes};
 use crate::error::{Error, Result};
 use crate::source::codecs::NumberType;
+use crate::source::storage::input_file::InputFile;
 
 const MAGIC: &[u8] = b"###CBF";
 const BOUNDARY: &str = "--CIF-BINARY-FORMAT-SECTION--";
@@ -26,7 +25,7 @@ pub(super) fn is_cbf(start: &[u8]) -> bool {
     start.get(..MAGIC.len()).is_some_and(|it| it.eq_ignore_ascii_case(MAGIC))
 }
 
-pub(super) fn read(file: &File, len: u64) -> Result<Blocks> {
+pub(super) fn read(file: &InputFile, len: u64) -> Result<Blocks> {
     let first = text_before(&[START_OF_IMAGE], file, 0..len)?;
     let cif = Cif::of(first.0.split(BOUNDARY).next().unwrap_or_default());
     let (mut blocks, mut later) = (Blocks::new("cbf", len), None);
@@ -34,6 +33,7 @@ pub(super) fn read(file: &File, len: u64) -> Result<Blocks> {
         let (text, start) = later.as_ref().unwrap_or(&first);
         let end = add_section(text, *start, &cif, &mut blocks).map_err(|it| blocks.in_next(it))?;
         match end {
+            _ if file.has_no_stated_len() => return Ok(blocks),
             Some((end, padding)) if len - end > padding.saturating_add(MOST_CLOSING_BYTES) => {
                 later = Some(text_before(&[START_OF_IMAGE], file, end..len)?);
             }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::array::shape_text;
 use crate::option::names::{SCAN_SHAPE, SELECT};
+use crate::source::storage::compressed::unpacked_name;
 use crate::source::{ArrayPath, Source};
 
 /// Real ones have about 2 kB.
@@ -27,7 +28,7 @@ pub(crate) struct StatedScan {
 
 impl Hdr {
     pub(in crate::source) fn beside(mib: &Path) -> Option<Self> {
-        let (path, mut bytes) = (mib.with_extension("hdr"), Vec::new());
+        let (path, mut bytes) = (unpacked_name(mib).with_extension("hdr"), Vec::new());
         // Opening a pipe would wait for ever.
         let file = path.is_file().then(|| File::open(path))?.ok()?;
         file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;

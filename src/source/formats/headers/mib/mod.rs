@@ -3,7 +3,6 @@
 mod hdr;
 mod raw;
 
-use std::fs::File;
 use std::path::Path;
 
 pub(in crate::source) use hdr::Hdr;
@@ -17,6 +16,7 @@ use crate::error::{Context, Error, Result};
 use crate::source::codecs::NumberType;
 use crate::source::description::axes::Spacing;
 use crate::source::live::Growth;
+use crate::source::storage::input_file::InputFile;
 use crate::source::views::Gap;
 use crate::source::{ArrayDescription, Declared};
 
@@ -41,7 +41,7 @@ struct Frame {
 }
 
 /// A file that `is_followed` may end in the middle of a frame.
-pub(super) fn read(path: &Path, file: &File, len: u64, is_followed: bool) -> Result<Flat> {
+pub(super) fn read(path: &Path, file: &InputFile, len: u64, is_followed: bool) -> Result<Flat> {
     let (first, first_number) = frame_at(file, 0)?;
     let header = bytes_at(file, 0, first.header_bytes)?;
     let header = String::from_utf8_lossy(&header);
@@ -134,7 +134,7 @@ fn find_lost(
 }
 
 /// Also returns the frame's number.
-fn frame_at(file: &File, offset: u64) -> Result<(Frame, usize)> {
+fn frame_at(file: &InputFile, offset: u64) -> Result<(Frame, usize)> {
     let header = bytes_at(file, offset, FIELD_BYTES)?;
     let header = String::from_utf8_lossy(&header);
     let ["MQ1", serial, bytes, _, width, height, kind, ..] = Vec::from_iter(header.split(','))[..]
