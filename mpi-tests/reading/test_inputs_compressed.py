@@ -15,17 +15,21 @@ import mrcfile
 import numpy as np
 import pytest
 import tifffile
+from astropy.io import fits
+from dm_files import image, save_dm
 from faults.sweep import SEED
 from inputs import assert_reads, assert_refused, sample
 from launch import Started, descendants, run, wait_until
 
+from reading.test_inputs_cbf_edf import block, save_cbf, save_sections, section
 from reading.test_inputs_flat import save_mib
+from reading.test_inputs_netcdf import save as save_netcdf
 
-VALUES = sample((3, 4, 8), "u2")
+VALUES = sample((3, 32, 48), "u2")
 
 
 def in_members(compress):
-    return lambda data: b"".join(compress(data[at : at + 100]) for at in range(0, len(data), 100))
+    return lambda data: b"".join(compress(data[at : at + 999]) for at in range(0, len(data), 999))
 
 
 PACKERS = [
@@ -58,23 +62,37 @@ WRITERS = {
     "tiff-strips": lambda name, values: tifffile.imwrite(
         name, values, photometric="minisblack", compression="zlib", rowsperstrip=2
     ),
+    "fits": fits.writeto,
+    "fits-tiles": lambda name, values: fits.CompImageHDU(values).writeto(name),
+    "dm": lambda name, values: save_dm(name, image(values)),
+    "netcdf": lambda name, values: save_netcdf(name, version=5, data=values),
+    "cbf": lambda name, values: save_sections(name, *map(section, values)),
+    "edf": lambda name, values: Path(name).write_bytes(b"".join(map(block, values))),
 }
 
 
 @pytest.mark.parametrize("kind", WRITERS)
 def test_each_format_is_told_by_content_however_it_is_packed(kind):
-    parts = [VALUES + number for number in range(len(PACKERS))]
-    for number, (values, pack) in enumerate(zip(parts, PACKERS, strict=True)):
+    # The second of two that are packed alike is surveyed by its header.
+    packers = [*PACKERS[:2], *PACKERS]
+    parts = [VALUES + number for number in range(len(packers))]
+    for number, (values, pack) in enumerate(zip(parts, packers, strict=True)):
         WRITERS[kind](plain := f"plain{number}", values)
         Path(f"in{number}").write_bytes(pack(Path(plain).read_bytes()))
-    assert_reads("in?", np.concatenate(parts))
+    assert_reads("in?", np.stack(parts), "--join=stack")
+
+
+def test_a_file_of_no_known_format_gets_the_list():
+    Path("in").write_bytes(gzip.compress(b"some notes"))
+    names = "HDF5 Zarr netCDF TIFF NPY MRC MIB DM3 DM4 FITS CBF EDF raw"
+    assert_refused("in", "after unpacking", *names.split())
 
 
 def test_raw_binary_is_unpacked_only_if_its_name_says_so():
     packed = gzip.compress(VALUES.tobytes())
     Path("in.raw.gz").write_bytes(packed)
     Path("in.raw").write_bytes(packed)
-    assert_reads("in.raw.gz::type=u2,shape=-1x4x8", VALUES)
+    assert_reads("in.raw.gz::type=u2,shape=-1x32x48", VALUES)
     assert_reads("in.raw::type=u1,shape=-1", np.frombuffer(packed, "u1"))
 
 
@@ -108,12 +126,24 @@ def test_each_file_is_unpacked_about_once():
         np.testing.assert_array_equal(out["results/data"], values.reshape(-1, 320, 320)[:, :9, :9])
 
 
-def test_a_part_of_several_members_has_all_its_frames():
-    frames = sample((5, 32, 32), "u2")
+@pytest.mark.parametrize("pack", PACKERS[:2])
+def test_a_frame_of_a_detector_is_unpacked_about_once(pack):
+    frames = sample((2, 550, 550), "i4") // 30
+    save_cbf("plain", frames[0])
+    for suffix, plain in [("cbf", Path("plain").read_bytes()), ("edf", block(frames[1, :300]))]:
+        packed = pack(plain)
+        for number in range(12):
+            Path(f"p{number}.{suffix}").write_bytes(packed)
+        assert 12 <= written_by("sum", f"p*.{suffix}", "--select=:,:9,:9") / len(plain) < 18
+
+
+@pytest.mark.parametrize("pack", PACKERS[:2])
+def test_a_part_of_several_members_has_all_its_frames(pack):
+    frames = sample((5, 64, 64), "u2")
     for number, members in enumerate([[0], [1], [2, 3], [4]]):
-        packed = b"".join(gzip.compress(frames[it].tobytes()) for it in members)
-        Path(f"p{number}.gz").write_bytes(packed)
-    assert_reads("p?.gz::type=u2,shape=-1x32x32", frames)
+        Path(f"p{number}").write_bytes(b"".join(pack(block(frames[it])) for it in members))
+    assert_refused("p?", "p2 is uint16 (2, 64, 64)")
+    assert_reads("p2", frames[2:4])
 
 
 @pytest.mark.parametrize("pack", PACKERS[:2])
@@ -175,5 +205,5 @@ def test_the_copy_is_on_a_disk_and_has_no_name_for_a_kill_to_leave():
 
 def test_random_damage_is_an_error_or_harmless():
     for number, pack in enumerate(PACKERS):
-        Path(f"in{number}").write_bytes(pack(npy(VALUES)))
+        Path(f"in{number}").write_bytes(pack(npy(VALUES[0, :4])))
     assert 0 < run(SEED, 200, *sorted(Path().iterdir()), program="fuzz").json < 100
