@@ -20,6 +20,7 @@ import detectors
 import fits_files
 import following
 import large_frames
+import plain_formats
 import python_calls
 import python_hooks
 import pyramid
@@ -36,6 +37,7 @@ MODULES = [
     large_frames,
     scans,
     detectors,
+    plain_formats,
     fits_files,
     cbf_series,
     following,
