@@ -155,7 +155,7 @@ def test_several_images():
 def test_refusals():
     values = sample((4, 4))
     packed = image(values.ravel()[:12].repeat(2), code=27, shape=(4, 4))
-    assert_refused(save_dm("fft.dm4", packed), "packed complex", "hyperspy.api.load(FILE)")
+    assert_refused(save_dm("fft.dm4", packed), "packed complex", "hyperspy.api.load(FILE).data")
     assert_refused(save_dm("odd.dm4", image(values, code=77)), "type 77")
     assert_refused(save_dm("long.dm4", image(values, shape=(4, 5))), "damaged", "64 bytes")
     deep = {}

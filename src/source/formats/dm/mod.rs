@@ -146,7 +146,7 @@ fn element_type(code: u32, stored: Option<DType>) -> Result<DType> {
         (5 | 27 | 28, _) => {
             return Err(Error::input(
                 "it is a DM image of packed complex numbers, half of a Fourier transform, which \
-                 shardwise does not read. In Python, pass hyperspy.api.load(FILE) as the input",
+                 shardwise does not read. In Python, pass hyperspy.api.load(FILE).data as the input",
             ));
         }
         // Writers disagree on the codes of these two.
