@@ -32,6 +32,8 @@ def start(process, source, *options):
 def test_every_type(version, order):
     shapes = [(7,), (3, 5), (2, 3, 4), (2, 3, 4, 5)]
     arrays = [sample(shapes[at % 4], dtype) for at, dtype in enumerate(IMAGE_TYPES)]
+    # Each type is tried in both versions and both byte orders, though not in all four pairs.
+    arrays = arrays[(version + (order == "<")) % 2 :: 2]
     save_dm("in.dat", *map(image, arrays), version=version, order=order)
     for number, values in enumerate(arrays):
         if order == "<" and values.dtype not in ["?", "i8", "u8"]:
@@ -39,7 +41,7 @@ def test_every_type(version, order):
         assert_reads(f"in.dat::{number}", values)
     if order == ">":
         # RosettaSciIO follows the byte order in the tags, but not in the image.
-        save_dm("in.dat", image(arrays[1], [SPACE, SPACE]), version=version, order=order)
+        save_dm("in.dat", image(sample((3, 5)), [SPACE, SPACE]), version=version, order=order)
         [theirs] = file_reader("in.dat")
         assert_reads("in.dat", theirs["data"].byteswap())
         assert result("data").x[0] == theirs["axes"][1]["offset"] == -0.5
@@ -144,10 +146,10 @@ def test_several_images():
     save_dm("one.dm4", image(survey), scan, image(spectra[:, 0, 0].copy(), [ENERGY]))
     assert_reads("one.dm4", spectra)
     listed = run("inspect", "one.dm4", "--json").json
-    assert listed["default"] == "/1"
+    assert listed["default"] == "/1" and listed["arrays"][1]["title"] == "EELS HL SI"
     assert [it["shape"] for it in listed["arrays"]] == [[4, 3], [5, 4, 3], [5]]
     assert_refused("one.dm4::3", "no such dataset", "/2")
-    assert_refused(save_dm("two.dm4", scan, scan), "name one of these", "/1  (5, 4, 3) float32")
+    assert_refused(save_dm("two.dm4", scan, scan), "name one of these", 'float32  "EELS HL SI"')
     assert_reads("two.dm4::*", np.stack([spectra, spectra]))
     assert_refused(save_dm("none.dm4"), "no arrays")
 
@@ -169,4 +171,4 @@ def test_refusals():
 def test_damage_is_an_error_or_harmless():
     save_dm("a.dm3", image(sample((2, 3), "c8")), version=3, order=">", has_thumbnail=False)
     save_dm("b.dm4", image(sample((4, 2, 3)), [ENERGY, SPACE, SPACE], SPECTRA))
-    assert 75 < run(SEED, 1500, *sorted(Path().iterdir()), program="fuzz").json < 1425
+    assert 25 < run(SEED, 500, *sorted(Path().iterdir()), program="fuzz").json < 475

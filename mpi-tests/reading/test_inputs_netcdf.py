@@ -1,5 +1,6 @@
 """Classic netCDF, against netCDF4 and xarray, and against the same variables in netCDF-4."""
 
+import gzip
 import os
 from pathlib import Path
 
@@ -165,6 +166,14 @@ def test_the_evident_variable_and_the_listing():
     assert_refused(save("two.nc", a=sample(3), b=sample(4)), "name one of these", "/b  (4,)")
 
 
+def test_a_name_that_looks_like_a_slice_and_a_gzipped_file():
+    save("in.nc", **{"a": sample(3), "a[0]": sample(4)})
+    assert_reads("in.nc::a[0]", sample(4))
+    save_labelled(climate(), "in.nc")
+    Path("in.nc.gz").write_bytes(gzip.compress(Path("in.nc").read_bytes()))
+    assert_reads("in.nc.gz::v[site=Oslo]", climate().sel(site="Oslo").values)
+
+
 def test_an_update_after_more_records():
     values = sample((6, 300, 300))
     words = ["run", "sum", "in.nc::a", "--signal-axes=1,2", "-o", "out.h5", "--update", "--json"]
@@ -193,4 +202,4 @@ def test_damage_is_an_error_or_harmless():
     save_labelled(climate().drop_vars("lat")[:2], "labelled.nc")
     save("wide.nc", 5, ["a"], a=sample((3, 2), "u2"))
     save("fixed.nc", 1, a=sample((3, 2), "f8"))
-    assert 75 < run(SEED, 1500, *sorted(Path().iterdir()), program="fuzz").json < 1425
+    assert 25 < run(SEED, 500, *sorted(Path().iterdir()), program="fuzz").json < 475

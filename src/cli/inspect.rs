@@ -162,5 +162,6 @@ fn storage(array: &Description) -> String {
         (Some(chunks), None) => format!("chunks {}", shape_text(chunks)),
         (None, _) => array.layout.to_owned(),
     };
-    [&[layout], array.filters.as_slice()].concat().join(", ")
+    let title = Vec::from_iter(array.title.iter().map(|it| format!("{it:?}")));
+    [&[layout], array.filters.as_slice(), &title].concat().join(", ")
 }

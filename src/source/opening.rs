@@ -286,6 +286,7 @@ pub(super) fn list_file(path: &ArrayPath) -> Result<Listing> {
 pub(super) fn has_name(file: &Path, name: &str) -> bool {
     match Detected::of(file, None) {
         Ok(Detected { format: Format::Zarr, .. }) => zarr::has_name(file, name),
+        Ok(Detected { format: Format::Netcdf, .. }) => netcdf::has_name(file, name),
         _ => hdf5::has_name(file, name),
     }
 }

@@ -18,6 +18,9 @@ pub(crate) struct Description {
     pub chunks: Option<Vec<usize>>,
     pub shards: Option<Vec<usize>>,
     pub filters: Vec<String>,
+    /// What its file calls an array whose path is only a number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// The file's convention makes it a measurement, and not a part of the metadata.
     #[serde(skip)]
     pub is_signal: bool,
@@ -135,7 +138,10 @@ impl Listing {
 
 fn lines(entries: &[&ListedArray], limit: usize) -> String {
     let line = |ListedArray { path, array }: &&ListedArray| match array {
-        Ok(array) => format!("\n  {path}  {} {}", shape_text(&array.shape), array.dtype),
+        Ok(array) => {
+            let title = array.title.as_ref().map_or(String::new(), |it| format!("  {it:?}"));
+            format!("\n  {path}  {} {}{title}", shape_text(&array.shape), array.dtype)
+        }
         Err(problem) => format!("\n  {path}  ({problem})"),
     };
     entries.iter().take(limit).map(line).collect()

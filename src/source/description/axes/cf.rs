@@ -7,9 +7,6 @@ use super::{
 use crate::array::LazyArray;
 use crate::error::{Error, Result};
 
-/// Of the coordinates that one array lists. Each keeps a file open.
-const MAX_LISTED: usize = 256;
-
 /// A stored array among others. If one `is_growing`, its coordinates may be ahead of it, or behind.
 pub(in crate::source) trait CfVariable: Sized {
     /// The array of this name that it may have as a coordinate.
@@ -54,15 +51,12 @@ pub(in crate::source) trait CfVariable: Sized {
         let (units, long_name) = (self.text("units"), self.text("long_name"));
         let mut labels = ArrayLabels { units, long_name, ..ArrayLabels::of_axes(axes) };
         let listed = self.text("coordinates").unwrap_or_default();
-        for name in listed.split_whitespace().take(MAX_LISTED) {
+        for name in listed.split_whitespace() {
             if labels.coordinates.iter().all(|(_, known)| known.name != name) {
                 let found = further_coordinate(self, name, shape, is_growing);
                 let found = warnings.or_warn(&format!("coordinate '{name}'"), found);
                 labels.coordinates.extend(found.flatten());
             }
-        }
-        if listed.split_whitespace().nth(MAX_LISTED).is_some() {
-            warnings.add(format!("ignoring its coordinates past the limit of {MAX_LISTED}"));
         }
         labels
     }

@@ -30,6 +30,7 @@ struct Image {
     /// The letters along a further, last axis.
     colours: &'static str,
     units: Option<String>,
+    title: String,
 }
 
 pub(in crate::source) fn open(
@@ -48,7 +49,7 @@ pub(in crate::source) fn open(
         _ if name == "/" => images.remove(0)?,
         _ => return Err(listing(&images).not_found(&name)),
     };
-    let Image { number, shape, offset, axes, colours, units } = image;
+    let Image { number, shape, offset, axes, colours, units, .. } = image;
     let mut flat = Flat::new(LAYOUT, number, shape.clone(), offset);
     // Each file is a whole acquisition, unless it is a row of frames.
     flat.about.is_image = shape.len() != 3 || !colours.is_empty() || axes.signal.len() == 1;
@@ -82,6 +83,7 @@ fn listing(images: &[Result<Image>]) -> Listing {
             dtype: image.number.dtype.to_string(),
             numeric: true,
             layout: LAYOUT,
+            title: (!image.title.is_empty()).then(|| image.title.clone()),
             ..Description::default()
         }),
     };
@@ -125,7 +127,15 @@ impl Image {
         let units =
             Calibration::of(tag.get("ImageData:Calibrations:Brightness")).of_stored_numbers();
         let number = NumberType { dtype, big_endian };
-        Ok(Self { number, shape, offset: data.offset, axes, colours, units })
+        Ok(Self {
+            number,
+            shape,
+            offset: data.offset,
+            axes,
+            colours,
+            units,
+            title: tag.text("Name"),
+        })
     }
 }
 

@@ -181,6 +181,7 @@ impl Entry {
             Kind::Other(name) => format!("{name} extension"),
         };
         let description = Description {
+            title: None,
             shape: hdu.shape.clone(),
             dtype,
             numeric: hdu.kind.is_image(),

@@ -245,6 +245,7 @@ fn describe(found: &FoundDataset) -> Result<Description> {
         chunks: properties.chunk().map(|chunk| [chunk, axes].concat()),
         shards: None,
         filters: h5::filters(&properties)?.iter().map(filters::name).collect(),
+        title: None,
         is_signal: false,
     })
 }

@@ -5,6 +5,7 @@ mod header;
 mod texts;
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 pub(in crate::source) use header::is_netcdf;
@@ -54,6 +55,10 @@ pub(in crate::source) fn open(
 
 pub(in crate::source) fn list(path: &ArrayPath) -> Result<Listing> {
     NetcdfFile::open(path)?.listing().narrowed(path.dataset())
+}
+
+pub(in crate::source) fn has_name(file: &Path, name: &str) -> bool {
+    NetcdfFile::open(&file.into()).is_ok_and(|file| file.find(name).is_some())
 }
 
 fn labels(path: &ArrayPath, shape: &[usize], warnings: &Warnings) -> Result<ArrayLabels> {

@@ -74,6 +74,7 @@ fn describe(metadata: &ZarrMetadata) -> Description {
         dtype: dtype.map_or_else(|_| metadata.type_text(), |dtype| dtype.to_string()),
         layout: if sharding.is_some() { "sharded" } else { "chunked" },
         chunks: Some(sharding.as_ref().map_or(&metadata.chunk, |inner| &inner.chunk_shape).clone()),
+        title: None,
         shards: sharding.as_ref().map(|_| metadata.chunk.clone()),
         filters: codecs
             .iter()
