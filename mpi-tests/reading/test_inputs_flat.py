@@ -45,6 +45,15 @@ def test_mrc(shape, dtype):
     assert_reads("in.st", mrcfile.read("in.st"))
 
 
+def test_stacks_of_one_image_join_longer_ones_wherever_they_lie():
+    images = sample((7, 4, 5))
+    for number, part in enumerate([images[0], images[1], images[2:4], images[4], images[5:]]):
+        mrcfile.write(f"part_{number}.mrcs", part, voxel_size=2)
+    assert_reads("part_*.mrcs", images)
+    assert_reads("part_*.mrcs[::2]", images[::2], "--join=concat", ranks=2)
+    assert "do not fit" in start_copy("part_*.mrcs", "--join=stack", status=1).stderr
+
+
 def test_old_mrc_files_and_imods_bytes():
     mrcfile.write("in.mrc", np.full((2, 3, 4), -56, "i1"))
     with open("in.mrc", "r+b") as file:

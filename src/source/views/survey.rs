@@ -131,6 +131,8 @@ struct PartSurvey {
     /// Set if names, coordinates and units decide how the parts meet. It says how to do without.
     way_past_labels: Option<&'static str>,
     model: Option<FirstPart>,
+    /// The shape of an image, once a stack of those has turned up after a single one.
+    image_of_stacks: Option<Vec<usize>>,
     /// Those of the first part that has any.
     units: Option<String>,
 }
@@ -301,12 +303,28 @@ impl PartSurvey {
         way_past_labels: Option<&'static str>,
         opening: &Opening,
     ) -> Result<(PartTable, Coordinates)> {
-        let table = PartTable::default();
-        let mut survey = Self { table, join, way_past_labels, model: None, units: None };
+        let start = |join, image_of_stacks| {
+            let (table, model, units) = Default::default();
+            Self { table, join, way_past_labels, model, image_of_stacks, units }
+        };
+        let (names, mut survey) = (Vec::from_iter(names), start(join, None));
+        let mut outcome = survey.add_all(&names, opening);
+        // The first of a series of stacks may hold a single image, which only a later one shows.
+        if survey.image_of_stacks.is_some() && join != Some(Join::Stack) {
+            survey = start(Some(Join::Concat), survey.image_of_stacks);
+            outcome = survey.add_all(&names, opening);
+        }
+        outcome?;
+        let Self { table, model, .. } = survey;
+        let model = model.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
+        Ok((table, model.coordinates))
+    }
+
+    fn add_all(&mut self, names: &[(PartName, Option<Error>)], opening: &Opening) -> Result<()> {
         let (Live { phase, cut, .. }, mut len) = (opening.live, 0);
-        let (mut names, mut lengths) = (names.into_iter().peekable(), SeriesLengths::default());
+        let (mut names, mut lengths) = (names.iter().cloned().peekable(), SeriesLengths::default());
         while let Some((name, missing)) = names.next() {
-            let (mut part, has_others) = (Part::new(name, missing), survey.model.is_some());
+            let (mut part, has_others) = (Part::new(name, missing), self.model.is_some());
             // What follows a part that has yet to come is of no use so far.
             let ends_here = has_others && phase.is_under_way();
             if ends_here && (part.missing.is_some() || cut.is_some_and(|it| len >= it.len)) {
@@ -314,14 +332,14 @@ impl PartSurvey {
             }
             if part.missing.is_none() {
                 let file = Path::new(&part.name.file).metadata().ok().filter(Metadata::is_file);
-                let first = survey.model.as_ref().map(|it| &it.input);
+                let first = self.model.as_ref().map(|it| &it.input);
                 // The last file is the one that a stopped scan leaves cut off.
                 let series = names.peek().map(|_| &mut lengths);
                 let opened = open_like(&mut part.name, first, opening, series);
                 let own = format!("its part {}", part.name.path());
                 let may_be_unfinished = has_others && phase == Phase::Ended;
                 match opened {
-                    Ok(input) => survey.add(&mut part, input, file)?,
+                    Ok(input) => self.add(&mut part, input, file)?,
                     Err(_) if ends_here => break,
                     Err(it) if may_be_unfinished && (may_pass(&it) || names.peek().is_none()) => {
                         part.missing = Some(Box::new(it.within(own)));
@@ -330,11 +348,9 @@ impl PartSurvey {
                 }
             }
             len = part.end.saturating_add(len);
-            survey.table.parts.push(part);
+            self.table.parts.push(part);
         }
-        let Self { table, model, .. } = survey;
-        let model = model.ok_or_else(|| *table.parts[0].missing.clone().expect("none is there"))?;
-        Ok((table, model.coordinates))
+        Ok(())
     }
 
     fn add(&mut self, part: &mut Part, input: OpenArray, file: Option<Metadata>) -> Result<()> {
@@ -351,14 +367,20 @@ impl PartSurvey {
         let input = turn(input, part.turn.as_deref());
 
         let shape = &input.info.shape;
-        let item = self.model.as_ref().map(|it| &it.item.0[..]);
+        let item = self.model.as_ref().map(|it| &it.item.0[..]).or(self.image_of_stacks.as_deref());
         part.is_stacked = is_stacked(&mut self.join, &input, item);
         part.end = if part.is_stacked { 1 } else { shape[0] };
         let item = ItemType(shape[usize::from(!part.is_stacked)..].to_vec(), input.info.dtype);
         part.frame_numbers = if part.is_stacked { None } else { input.about.frame_numbers };
         let own = (&input, part.is_stacked);
         match &mut self.model {
-            Some(model) if model.item != item => Err(misfit(&input, &model.input)),
+            Some(model) if model.item != item => {
+                let OpenArray { info: first, about, .. } = &model.input;
+                if about.is_image && shape.get(1..) == Some(&first.shape) {
+                    self.image_of_stacks = Some(first.shape.clone());
+                }
+                Err(misfit(&input, &model.input))
+            }
             Some(model) => {
                 model.coordinates.add(own, is_by_labels).map_err(unfit)?;
                 part.has_masks = self.table.masks.add(own, (&model.input, model.is_stacked));

@@ -71,16 +71,6 @@ fn damaged(reason: impl std::fmt::Display) -> Error {
     Error::input(format!("its CBF header is damaged: {reason}"))
 }
 
-/// FabIO reads none of these.
-fn not_read(what: impl std::fmt::Display) -> Error {
-    Error::input(format!(
-        "it is a CBF file with {what}, which shardwise does not read; in Python, open it with \
-         h = pycbf.cbf_handle_struct(); h.read_widefile(b'FILE', pycbf.MSG_DIGEST), and pass \
-         numpy.frombuffer(h.get_image_as_string(0, 4, 1, *h.get_image_size(0)), \
-         'i4').reshape(h.get_image_size(0)) as the input"
-    ))
-}
-
 impl Mime<'_> {
     fn get(&self, name: &str) -> Option<&str> {
         let mut fields = self.0.lines().filter_map(|line| line.split_once([':', '=']));
@@ -93,11 +83,24 @@ impl Mime<'_> {
         self.get(name).map(parse).transpose()
     }
 
+    /// FabIO reads none of these.
+    fn not_read(&self, what: impl std::fmt::Display) -> Error {
+        let dtype = self.dtype().map_or("TYPE".into(), |it| format!("'{it}'"));
+        let columns = self.get("X-Binary-Size-Fastest-Dimension").unwrap_or("COLUMNS");
+        Error::input(format!(
+            "it is a CBF file with {what}, which shardwise does not read; in Python, run h = \
+             pycbf.cbf_handle_struct(); h.read_widefile(b'FILE', pycbf.MSG_DIGEST); \
+             h.find_category(b'array_data'); h.find_column(b'data'), and pass \
+             numpy.frombuffer(h.get_integerarray_as_string(), {dtype}).reshape(-1, {columns}) as \
+             the input"
+        ))
+    }
+
     fn check_is_binary(&self) -> Result<()> {
         match self.get("Content-Transfer-Encoding") {
             // The text may have been cut off within the word.
             Some(name) if !"BINARY".starts_with(&name.to_uppercase()) => {
-                Err(not_read(format!("the encoding '{name}'")))
+                Err(self.not_read(format!("the encoding '{name}'")))
             }
             _ => Ok(()),
         }
@@ -105,7 +108,8 @@ impl Mime<'_> {
 
     fn image(&self, cif: &Cif<'_>) -> Result<ImageKind> {
         self.check_is_binary()?;
-        let (dtype, shape) = (self.dtype()?, self.shape(cif)?);
+        let unknown = || self.not_read(format!("values of the type '{}'", self.type_name()));
+        let (dtype, shape) = (self.dtype().ok_or_else(unknown)?, self.shape(cif)?);
         // It may stand on the line of the content's type, or on one of its own.
         let text = self.0.to_lowercase();
         let conversion = text.split_once("conversions=").map(|(_, rest)| {
@@ -114,7 +118,7 @@ impl Mime<'_> {
         let coding = match conversion {
             None | Some("x-cbf_none") => Coding::Plain,
             Some("x-cbf_byte_offset") if !dtype.is_float() => Coding::ByteOffset(dtype.size()),
-            Some(name) => return Err(not_read(format!("the compression '{name}' of {dtype}"))),
+            Some(name) => return Err(self.not_read(format!("the compression '{name}' of {dtype}"))),
         };
         // Steps are little-endian on any machine.
         let big_endian = coding == Coding::Plain
@@ -129,16 +133,19 @@ impl Mime<'_> {
         })
     }
 
-    fn dtype(&self) -> Result<DType> {
-        let name = self.get("X-Binary-Element-Type").unwrap_or("unsigned 32-bit integer");
-        let lower = name.to_lowercase();
-        let code = match Vec::from_iter(lower.split([' ', '-']))[..] {
+    fn type_name(&self) -> &str {
+        self.get("X-Binary-Element-Type").unwrap_or("unsigned 32-bit integer")
+    }
+
+    fn dtype(&self) -> Option<DType> {
+        let name = self.type_name().to_lowercase();
+        let code = match Vec::from_iter(name.split([' ', '-']))[..] {
             ["signed", bits, "bit", "integer"] => format!("int{bits}"),
             ["unsigned", bits, "bit", "integer"] => format!("uint{bits}"),
             ["signed", bits, "bit", "real", "ieee"] => format!("float{bits}"),
-            _ => String::new(),
+            _ => return None,
         };
-        code.parse().map_err(|_| not_read(format!("values of the type '{name}'")))
+        code.parse().ok()
     }
 
     /// Early writers gave it only in the CIF.
