@@ -153,10 +153,12 @@ def test_what_a_shift_refuses_and_an_empty_one():
 
     land("a/scan_1.h5")
     words = ["run", "sum", "*/scan_?.h5::/d*", "--signal-axes=1,2", "-o", "out/x{}.h5", "--json"]
-    with ending(Started(*words, "--each", "--follow")) as started:
+    with ending(Started(*words, "--each", "--follow", "--idle=2min")) as started:
         await_jobs(started, xscan_1_data=("complete", 12))
         land("b/scan_1.h5", 2 * FRAMES)
-        await_jobs(started, xscan_1_data=("failed", 12))
+        assert any("would share the output" in line for line in started.process.stderr)
+        # The output is the first scan's, which has not failed.
+        await_jobs(started, xscan_1_data=("complete", 12))
         started.process.terminate()
         assert "would share the output" in started.wait(75).json["jobs"][1]["error"]["message"]
     check_sums("xscan_1_data", FRAMES)
