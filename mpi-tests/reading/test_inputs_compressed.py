@@ -142,8 +142,7 @@ def test_a_part_of_several_members_has_all_its_frames(pack):
     frames = sample((5, 64, 64), "u2")
     for number, members in enumerate([[0], [1], [2, 3], [4]]):
         Path(f"p{number}").write_bytes(b"".join(pack(block(frames[it])) for it in members))
-    assert_refused("p?", "p2 is uint16 (2, 64, 64)")
-    assert_reads("p2", frames[2:4])
+    assert_reads("p?", frames)
 
 
 @pytest.mark.parametrize("pack", PACKERS[:2])

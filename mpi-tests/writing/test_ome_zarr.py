@@ -91,6 +91,16 @@ def test_axes_without_names_are_of_space_and_missing_values_are_left_out(dtype):
     check_means(described, levels)
 
 
+def test_an_image_as_an_input_has_no_axis_values_that_were_made_up():
+    save_labelled(np.ones((2, 130)), y=None, x=(np.arange(130) * 0.5, "um"))
+    run("run", "copy", "in.nc", "-o", OUT)
+    for name, x in {OUT: np.arange(130) * 0.5, f"{OUT}::/pyramid/1": np.arange(65) + 0.25}.items():
+        run("run", "copy", name, "-o", "again.h5", "--overwrite")
+        with xr.open_dataset("again.h5", group="entry/data", engine="h5netcdf") as again:
+            assert_allclose(again.x, x)
+            assert ("y" in again.coords) == (name != OUT)
+
+
 def test_time_and_channels_are_not_averaged_and_a_fill_value_is_no_number():
     values = RNG.integers(-3, 3, (3, 2, 4, 10, 11), "i2")
     values[:, :, :2, :2, :2] = -3

@@ -65,14 +65,16 @@ impl Detected {
             _ if start.starts_with(&HDF5_SIGNATURE) || places.any(has_signature) => Format::Hdf5,
             _ if name.is_some_and(headers::describes_raw) => Format::Flat(Header::Raw),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => match is_packed {
-                true => return Err(packed_twice("a zip archive")),
+                true => return Err(packed_twice("a zip archive", "")),
                 false => return Self::of_zip(path, name),
             },
             _ if is_packed => Format::of_packed(path, &start, &file)?,
             _ => Format::of_start(path, &start, found.len())?,
         };
         if format == Format::Hdf5 && is_packed {
-            return Err(packed_twice("an HDF5 file"));
+            let in_python =
+                ", or in Python pass h5py.File(gzip.open(FILE))[NAME], or the same with bz2";
+            return Err(packed_twice("an HDF5 file", in_python));
         }
         Ok(Self { format, file: Some(file), _archive: None })
     }
@@ -115,10 +117,10 @@ impl Format {
     }
 }
 
-fn packed_twice(what: &str) -> Error {
+fn packed_twice(what: &str, other_way: &str) -> Error {
     Error::input(format!(
         "it is {what} that is compressed as a whole, which shardwise does not read; unpack it \
-         with gunzip or bunzip2"
+         with gunzip or bunzip2{other_way}"
     ))
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::declared::own_root;
 use super::folder::Folder;
 use super::metadata::attributes;
 use crate::error::{Error, Result};
@@ -12,7 +13,12 @@ const MAX_DEPTH: usize = 3;
 
 /// Empty if the array is no level of an image.
 pub(super) fn axes(shape: &[usize], array: &Folder) -> Result<Vec<NamedAxis>> {
-    let Some((ome, image, level)) = find_level(array) else { return Ok(Vec::new()) };
+    // A result of our own has its true axes beside it, where the image must invent a scale for each.
+    let is_result =
+        own_root(array).is_some_and(|root| array.path.starts_with(root.join("results").path));
+    let Some((ome, image, level)) = find_level(array).filter(|_| !is_result) else {
+        return Ok(Vec::new());
+    };
     of_level(shape, &image, &level, items(&ome["omero"]["channels"]))
 }
 
