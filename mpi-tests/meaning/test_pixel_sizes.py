@@ -53,6 +53,10 @@ def test_what_each_writer_says():
     for usual in [1, 72, 96, 300]:
         tifffile.imwrite(*case(f"inch_{usual}", IMAGE), resolution=(usual, usual))
         save_tiff(*case(f"centimetre_{usual}", IMAGE), (usual / 2.54,) * 2)
+    tifffile.imwrite(*case("jeol", IMAGE), resolution=(93, 93))
+    settings = [(34682, "s", 0, "[Scan]\r\nPixelWidth=2e-009\r\nPixelHeight=3e-009\r\n")]
+    fei = case("fei", IMAGE, y=(3e-9, "m"), x=(2e-9, "m"))
+    tifffile.imwrite(*fei, resolution=(64, 64), extratags=settings)
     tifffile.imwrite(*case("no_unit", IMAGE), resolution=(500, 500), resolutionunit="none")
 
     volume, sizes = STACK[0, :, 0], (1.06, 2, 3)

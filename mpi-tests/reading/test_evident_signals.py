@@ -101,6 +101,7 @@ def test_the_frames_of_velox_are_its_positions():
     np.testing.assert_allclose(binned.y, np.arange(4) * 3e-9)
     assert binned.x.units == "m"
     assert "positions (3,), signal (4, 6)" in result_of("copy", "in.emd")[1]
+    assert "has time" in run("run", "copy", "in.emd", "-o", "a.ome.zarr", status=2).stderr
     # Each file has a name of its own for the image.
     save_velox("Image", VALUES + 1, "in2.emd", number=2)
     notes = result_of("bin", "in*.emd[:,1:]", "--factor=1")[1]
@@ -112,6 +113,24 @@ def test_a_spectrum_of_velox():
     assert "positions (1,), signal (6,)" in notes
     assert copied.energy.values.tolist() == list(range(-250, -220, 5))
     assert default_of(save_velox("SpectrumStream", VALUES[0], "events.emd")) is None
+    assert (
+        "encoded by Velox" in result_of("copy", f"events.emd::/Data/SpectrumStream/{0:032}/Data")[1]
+    )
+
+
+def test_an_eels_map_of_velox_has_its_energies():
+    stated = {"Type": "EelsAcquisitionMetadata", "Data": {"offset": 800, "dispersion": 0.25}}
+    with h5py.File(save_velox("EelsSpectrumImage", VALUES), "a") as file:
+        column = np.frombuffer(json.dumps(stated).encode(), "u1")[:, None]
+        file[f"Data/EelsSpectrumImage/{0:032}/AcquisitionMetadata"] = column
+    assert result_of("copy", "in.emd")[0].energy.values.tolist() == [
+        800,
+        800.25,
+        800.5,
+        800.75,
+        801,
+        801.25,
+    ]
 
 
 @pytest.mark.parametrize("suffix", ["Float", "FloatHalfEven", "FloatHalfOdd"])

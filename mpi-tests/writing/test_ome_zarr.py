@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 import zarr
 from job_files import save
@@ -99,6 +100,19 @@ def test_an_image_as_an_input_has_no_axis_values_that_were_made_up():
         with xr.open_dataset("again.h5", group="entry/data", engine="h5netcdf") as again:
             assert_allclose(again.x, x)
             assert ("y" in again.coords) == (name != OUT)
+
+
+def test_the_channels_of_a_tiff_are_no_axis_of_space():
+    stack = np.zeros((2, 3, 4, 5, 6), "u1")
+    tifffile.imwrite("ome.tif", stack, ome=True, metadata={"axes": "TCZYX"})
+    tifffile.imwrite("imagej.tif", stack[0, 0], imagej=True, metadata={"axes": "CYX"})
+    for name, kinds in {"ome": ["time", "channel", "space"], "imagej": ["channel"]}.items():
+        run("run", "copy", f"{name}.tif", "-o", OUT, "--overwrite")
+        assert [it[1] for it in axes_of(image()[0])] == [*kinds, "space", "space"]
+    tifffile.imwrite("order.tif", stack[0], imagej=True, metadata={"axes": "ZCYX"})
+    tifffile.imwrite("colours.tif", stack[0, 0, :, :, :3], photometric="rgb")
+    for name, why in {"order": "in another order", "colours": "among its last two"}.items():
+        assert why in run("run", "copy", f"{name}.tif", "-o", "no.ome.zarr", status=2).stderr
 
 
 def test_time_and_channels_are_not_averaged_and_a_fill_value_is_no_number():

@@ -40,10 +40,10 @@ impl KnownAxis<'_> {
         Some(match &*self.name.to_lowercase() {
             _ if self.has_text_labels => AxisKind::Channel,
             "c" | "channel" | "band" => AxisKind::Channel,
-            "t" | "time" => AxisKind::Time,
+            "t" | "time" | "frame" => AxisKind::Time,
             "x" | "y" | "z" => AxisKind::Space,
             // A wavelength has a length's units.
-            "wavelength" => AxisKind::Other,
+            "wavelength" | "energy" => AxisKind::Other,
             _ if LengthUnit::of(self.units).is_some() => AxisKind::Space,
             _ if time_unit(self.units).is_some() => AxisKind::Time,
             _ if self.units.is_empty() => return None,
@@ -78,8 +78,9 @@ impl Image {
         }
         Err(Error::usage(format!(
             "no result fits OME-Zarr, whose axes are at most one of time, then at most one of \
-             channels or another kind, and then two or three of space{misfits}. A name that ends \
-             in only .zarr takes any result"
+             channels or another kind, and then two or three of space{misfits}. Slice the input \
+             to drop an axis, or transpose it in Python. A name that ends in only .zarr takes any \
+             result"
         )))
     }
 }
@@ -106,7 +107,7 @@ fn kinds_of(axes: &[KnownAxis<'_>]) -> Result<Vec<AxisKind>, &'static str> {
         [Some(kind @ (Time | Channel | Other))] => vec![kind],
         [Some(Time), Some(kind @ (Channel | Other))] => vec![Time, kind],
         [None | Some(Space)] if spatial == 2 => vec![Other],
-        _ if leading.iter().any(|it| matches!(it, None | Some(Space))) => {
+        _ if leading.contains(&None) || leading.iter().all(|it| *it == Some(Space)) => {
             return Err("has more than three axes that are not named as time or channels");
         }
         _ => return Err("has its axes in another order, or too many of a kind"),

@@ -18,7 +18,7 @@ pub(crate) struct Description {
     pub chunks: Option<Vec<usize>>,
     pub shards: Option<Vec<usize>>,
     pub filters: Vec<String>,
-    /// What its file calls an array whose path is only a number.
+    /// What an array is, where its path does not tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// The file's convention makes it a measurement, and not a part of the metadata.

@@ -33,6 +33,8 @@ struct Candidates {
     bounds: HashSet<String>,
     /// The groups that are arrays of EMD, and whether each has a `data`.
     emd_groups: HashMap<String, bool>,
+    /// Velox has a signal here that is not decoded, and it may be the one that matters.
+    has_encoded: bool,
     /// Something could not be opened, and it may be the array that matters.
     incomplete: bool,
 }
@@ -50,7 +52,12 @@ pub(super) fn of_group(resolver: &mut Resolver, top: &FoundGroup, name: &str) ->
         let visited = resolver.find(top, &relative).and_then(|node| match node {
             Some(Node::Dataset(dataset)) => {
                 let mut array = describe(&dataset)?;
-                array.is_signal = candidates.is_signal(&array, &path);
+                if VeloxSignal::at(&path, array.shape.len()) == Some(VeloxSignal::Other) {
+                    array.title = Some("encoded".into());
+                    candidates.has_encoded = true;
+                } else {
+                    array.is_signal = candidates.is_signal(&array, &path);
+                }
                 candidates.consider(&dataset, &array, &path)?;
                 entries.push(ListedArray { path: path.clone(), array: Ok(array) });
                 Ok(())
@@ -158,13 +165,7 @@ impl Candidates {
         }
         let mut arrays = self.arrays;
         arrays.retain(|(_, path)| !self.bounds.contains(path));
-        let is_encoded = |ListedArray { path, array }: &ListedArray| {
-            array
-                .as_ref()
-                .is_ok_and(|it| VeloxSignal::at(path, it.shape.len()) == Some(VeloxSignal::Other))
-        };
-        only_one(arrays)
-            .or_else(|| only_signal(entries).filter(|_| !entries.iter().any(is_encoded)))
+        only_one(arrays).or_else(|| only_signal(entries).filter(|_| !self.has_encoded))
     }
 }
 

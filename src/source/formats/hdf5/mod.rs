@@ -98,6 +98,10 @@ pub(in crate::source) fn open(
         .with_signal_axes(velox.map(VeloxSignal::signal_axes).unwrap_or_default());
     let about = SourceMetadata {
         layout: "hdf5",
+        warnings: Vec::from_iter(
+            (velox == Some(VeloxSignal::Other))
+                .then(|| format!("its numbers are {}", velox::ENCODED)),
+        ),
         is_image: shape.len() == 2 || velox == Some(VeloxSignal::Image),
         description,
         growth,

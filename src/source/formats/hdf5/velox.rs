@@ -4,6 +4,8 @@
 use crate::source::formats::catalog::components;
 
 const ID_DIGITS: usize = 32;
+pub(super) const ENCODED: &str = "encoded by Velox, as X-ray events are, and no measurements; in \
+    Python, pass a signal of hyperspy.api.load(FILE, lazy=True)";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum VeloxSignal {

@@ -1,5 +1,6 @@
 //! TIFF inputs. A file holds series of pages that are alike, and an OME image may span several files.
 
+mod axes;
 mod chain;
 mod chunks;
 mod contents;
@@ -9,7 +10,6 @@ mod ome;
 mod page;
 mod samples;
 mod series;
-mod spacing;
 mod values;
 
 use std::path::Path;
@@ -31,7 +31,7 @@ use crate::source::storage::cache::Shared;
 use crate::source::storage::chunked::Chunked;
 use crate::source::storage::input_file::InputFile;
 use crate::source::views::{self, Split};
-use crate::source::{ArrayDescription, ArrayPath, Declared};
+use crate::source::{ArrayPath, Declared};
 
 /// The name of a file's own pages in their stored order, whatever its description says.
 const PLAIN_PAGES: &str = "/pages";
@@ -67,14 +67,13 @@ pub(in crate::source) fn open(
     let nodata = nodata(&declared, dtype);
     let first_file = store.file_of(0)?;
     let first_page = first_file.directory(series.planes[0].page.directory)?;
-    let spacings = spacing::spacings(&contents, (&numbers, &series), &first_page);
     let about = SourceMetadata {
         layout: "tiff",
         is_image: series.shape == kind.axes(),
         warnings: Vec::from_iter(series.misfit.clone()),
         shortfall: if series.is_short { series.misfit.clone() } else { None },
         rearranged: rearrangement(&contents, &series, nodata.is_some() && store.is_sparse()),
-        description: ArrayDescription::with_spacings(declared, &series.shape, spacings),
+        description: axes::description(declared, &contents, (&numbers, &series), &first_page),
         ..SourceMetadata::default()
     };
     let mut input = if series.is_one_run {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use roxmltree::{Document, Node};
 
+use super::axes::StackAxes;
 use super::chain::MAX_PAGES;
 use super::directory::{MAX_VALUE_BYTES, TiffFile};
 use super::page::{PageKind, tag};
-use super::spacing::StackAxes;
 use crate::array::checked_bytes;
 use crate::error::{Context, Error, Result};
 use crate::source::description::axes::Spacing;

@@ -34,6 +34,7 @@ pub(super) mod tag {
     pub const DEPTH: u64 = 32997;
     /// MetaMorph's, with an entry for each plane that follows the one page.
     pub const STACK_PLANES: u64 = 33629;
+    pub const FEI_SETTINGS: [u64; 2] = [34682, 34680];
     pub const GDAL_METADATA: u64 = 42112;
     pub const GDAL_NODATA: u64 = 42113;
 }

@@ -12,8 +12,12 @@ const MAX_METADATA_BYTES: usize = 16 << 20;
 
 pub(super) fn axes(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
     let Some(signal) = VeloxSignal::at(&input.path, input.shape.len()) else { return Vec::new() };
-    let has_calibration = matches!(signal, VeloxSignal::Image | VeloxSignal::Spectrum);
-    let metadata = has_calibration.then(|| input.or_warn("calibration", of_first_frame(input)));
+    let kept_in = match signal {
+        VeloxSignal::Image | VeloxSignal::Spectrum => Some("Metadata"),
+        VeloxSignal::EelsSpectrumImage => Some("AcquisitionMetadata"),
+        VeloxSignal::Other => None,
+    };
+    let metadata = kept_in.map(|name| input.or_warn("calibration", first_column(input, name)));
     let metadata = metadata.flatten().unwrap_or_default();
     let axis = |(&name, &len): (&&str, &usize)| {
         let variable = calibration(&metadata, name).map(|(first, step, units)| AxisVariable {
@@ -26,8 +30,8 @@ pub(super) fn axes(input: &DatasetInGroup<'_>) -> Vec<NamedAxis> {
     signal.axes().iter().zip(&input.shape).map(axis).collect()
 }
 
-fn of_first_frame(input: &DatasetInGroup<'_>) -> Result<Value> {
-    let stored = open_numbers(&path_of(&input.sibling("Metadata")?)?)?;
+fn first_column(input: &DatasetInGroup<'_>, name: &str) -> Result<Value> {
+    let stored = open_numbers(&path_of(&input.sibling(name)?)?)?;
     let (DType::U8, &[len @ ..=MAX_METADATA_BYTES, 1..=usize::MAX]) =
         (stored.dtype, &stored.shape[..])
     else {
@@ -48,6 +52,9 @@ fn calibration<'a>(metadata: &'a Value, axis: &str) -> Option<(f64, f64, Option<
         }
         "x" => {
             (&result["Offset"]["x"], &result["PixelSize"]["width"], result["PixelUnitX"].as_str())
+        }
+        "energy" if metadata["Type"] == "EelsAcquisitionMetadata" => {
+            (&metadata["Data"]["offset"], &metadata["Data"]["dispersion"], Some("eV"))
         }
         "energy" => {
             // The sum of several detectors has what their names share.
