@@ -59,7 +59,9 @@ impl Detected {
             file.read_exact_at(&mut bytes, at).is_ok() && bytes == HDF5_SIGNATURE
         };
         // An HDF5 file may start with a block of anything, whose length is a power of two.
-        let reach = if is_packed { START_BYTES as u64 } else { found.len() };
+        // Each look is a seek, which the frames of CBF and EDF, that come by the thousand, are spared.
+        let is_frame = Header::of(path, &start, found.len()).is_some_and(Header::has_blocks);
+        let reach = if is_packed || is_frame { START_BYTES as u64 } else { found.len() };
         let mut places = (9..63).map(|power| 1 << power).take_while(|&at| at < reach);
         let format = match &start[..] {
             _ if start.starts_with(&HDF5_SIGNATURE) || places.any(has_signature) => Format::Hdf5,
