@@ -160,6 +160,12 @@ need_rust_linters() {
     rustup component add rustfmt clippy || die "please install rustfmt and clippy"
 }
 
+need_cargo_fuzz() {
+    cargo fuzz --version &>/dev/null && return
+    say "Installing cargo-fuzz"
+    cargo install --locked --quiet cargo-fuzz || die "please install cargo-fuzz"
+}
+
 # The folder that cargo builds in, which the user may have moved.
 target_folder() {
     cargo metadata --format-version 1 --no-deps |

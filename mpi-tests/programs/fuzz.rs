@@ -43,6 +43,8 @@ fn main() -> Result<()> {
     for _ in 0..rounds.parse::<u64>()? {
         let mut bytes = rng.choice(&samples).ok_or(Error::usage("expected a file"))?.clone();
         (0..rng.u8(1..4)).for_each(|_| change(&mut bytes, rng));
+        // ext4 would write a file that is overwritten to the disk at once.
+        _ = std::fs::remove_file("case");
         std::fs::write("case", &bytes)?;
         let (began, name) =
             (Instant::now(), if rng.bool() { "case[:9]" } else { "case[...,::-2]" });

@@ -7,9 +7,9 @@ from pathlib import Path
 import fabio
 import numpy as np
 import pytest
+from damage import assert_survives_damage
 from fabio.cbfimage import CbfImage
 from fabio.edfimage import NUMPY_EDF_DTYPE, EdfImage
-from faults.sweep import SEED
 from inputs import assert_all_read, assert_reads, assert_refused, sample, spacings
 from launch import run
 from results import compute
@@ -225,9 +225,18 @@ def test_edf_that_is_damaged_or_not_read():
         assert_refused("in.edf", "in.edf", *words)
 
 
-def test_random_damage_is_an_error_or_harmless():
+def test_random_damage_to_cbf_is_an_error_or_harmless():
     save_cbf("pilatus.cbf", wild("i4", (12, 20)), PILATUS)
     save_sections("several.cbf", *map(section, FRAMES), cif="_array_intensities.undefined_value 0")
+    no_shape = {"Size-Fastest-Dimension": None, "Size-Second-Dimension": None}
+    cif = "loop_ _array_structure_list.dimension _array_structure_list.precedence 6 2 8 1"
+    save_sections("early.cbf", section(FRAMES[0], **no_shape), cif=cif)
+    assert_survives_damage("cbf", 500)
+
+
+def test_random_damage_to_edf_is_an_error_or_harmless():
     blocks = [block(it, pad=150 + 9 * at, Dummy=-1, DDummy=0.5) for at, it in enumerate(FRAMES)]
     Path("frames.edf").write_bytes(b"".join(blocks))
-    assert 50 < run(SEED, 1000, *sorted(Path().iterdir()), program="fuzz").json < 950
+    packed = block(FRAMES, zlib.compress(FRAMES.tobytes()), pad=0, Compression="Z", PSize_1=1e-4)
+    Path("zlib.edf").write_bytes(packed)
+    assert_survives_damage("edf", 500)

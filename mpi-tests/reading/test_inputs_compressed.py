@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+from damage import assert_survives_damage
 from dm_files import image, save_dm
-from faults.sweep import SEED
 from inputs import assert_reads, assert_refused, sample
 from launch import Started, descendants, run, wait_until
 
@@ -205,4 +205,4 @@ def test_the_copy_is_on_a_disk_and_has_no_name_for_a_kill_to_leave():
 def test_random_damage_is_an_error_or_harmless():
     for number, pack in enumerate(PACKERS):
         Path(f"in{number}").write_bytes(pack(npy(VALUES[0, :4])))
-    assert 0 < run(SEED, 200, *sorted(Path().iterdir()), program="fuzz").json < 100
+    assert_survives_damage("compressed", 200, read=(0, 0.5))

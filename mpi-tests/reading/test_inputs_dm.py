@@ -1,14 +1,13 @@
 """DM3 and DM4. ncempy is the oracle, and RosettaSciIO where that reads no such file."""
 
 import os
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from damage import assert_survives_damage
 from dm_files import IMAGE_TYPES, image, save_dm
-from faults.sweep import SEED
 from inputs import assert_reads, assert_refused, sample
 from launch import run
 from ncempy.io.dm import dmReader
@@ -171,4 +170,6 @@ def test_refusals():
 def test_damage_is_an_error_or_harmless():
     save_dm("a.dm3", image(sample((2, 3), "c8")), version=3, order=">", has_thumbnail=False)
     save_dm("b.dm4", image(sample((4, 2, 3)), [ENERGY, SPACE, SPACE], SPECTRA))
-    assert 25 < run(SEED, 500, *sorted(Path().iterdir()), program="fuzz").json < 475
+    plane = image(sample((3, 2), "u2"), [SPACE, SPACE], brightness=(0, 1, "counts"))
+    save_dm("c.dm3", plane, image(sample((3, 2, 2), "u1"), [ENERGY] * 3, SPECTRA), version=3)
+    assert_survives_damage("dm", 500)

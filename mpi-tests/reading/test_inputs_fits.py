@@ -10,12 +10,10 @@ import pytest
 import shardwise as sw
 from astropy.io import fits
 from astropy.wcs import WCS
-from faults.sweep import SEED
+from damage import assert_survives_damage
 from inputs import assert_reads, overwrite_bytes, sample
-from launch import TIMEOUT, run
+from launch import run
 from results import compute
-
-from reading.test_inputs_fuzz import ROUNDS
 
 INTEGERS = ["u1", "i1", "i2", "u2", "i4", "u4", "i8", "u8"]
 LOSSLESS = ["RICE_1", "GZIP_1", "GZIP_2", "NOCOMPRESS"]
@@ -356,6 +354,6 @@ def test_random_damage_is_an_error_or_harmless():
         Path(f"first-{compression}").write_bytes(
             b"SIMPLE  = T".ljust(80) + content[:2800] + content[2880:]
         )
-    samples = sorted(Path().iterdir())
-    read = run(SEED, ROUNDS, *samples, program="fuzz", timeout=TIMEOUT + ROUNDS / 100).json
-    assert ROUNDS / 20 < read < ROUNDS * 19 / 20
+    lossy = tiled(values.astype("i2"), "HCOMPRESS_1", hcomp_scale=4, hcomp_smooth=1)
+    write(fits.PrimaryHDU(values[:2, :3]), with_cards(lossy, PLANE), name="smoothed")
+    assert_survives_damage("fits", 1500)

@@ -1,24 +1,16 @@
-"""The parsers of headers, on files with random damage. They may refuse, but not crash or hang.
-
-SHARDWISE_FUZZ_ROUNDS and SHARDWISE_FAULT_SEED make it a long hunt.
-"""
-
-import os
-from pathlib import Path
+"""TIFF, NPY, MRC and MIB with random damage. The other formats have this among their own tests."""
 
 import mrcfile
 import numpy as np
 import pytest
 import tifffile
-from faults.sweep import SEED
+from damage import assert_survives_damage
 from inputs import sample
-from launch import TIMEOUT, run
 from meaning.test_values_tiff import gdal_tags
 
 from reading.test_inputs_flat import save_mib
 from reading.test_inputs_tiff import GREY, WRITTEN
 
-ROUNDS = int(os.environ.get("SHARDWISE_FUZZ_ROUNDS", 1500))
 VALUES = sample((2, 3, 4, 5), ">u2")
 
 
@@ -49,6 +41,4 @@ def mib():
 @pytest.mark.parametrize("write_samples", [tiff, npy, mrc, mib])
 def test_damage_is_an_error_or_harmless(write_samples):
     write_samples()
-    samples = sorted(Path().iterdir())
-    read = run(SEED, ROUNDS, *samples, program="fuzz", timeout=TIMEOUT + ROUNDS / 100).json
-    assert ROUNDS / 20 < read < ROUNDS * 19 / 20
+    assert_survives_damage(write_samples.__name__, 1500)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from faults.sweep import SEED
+from damage import assert_survives_damage
 from inputs import assert_all_read, assert_reads, assert_refused, spacings, start_copy
 from launch import run
 from results import compute, read_results
@@ -51,7 +51,7 @@ def test_raw_frames_that_are_lost_and_depths_that_only_the_hdr_has():
 def test_random_damage_to_raw_frames_is_an_error_or_harmless():
     for bits, chips, side in [(1, 1, 64), (12, 4, 8), (24, 1, 4)]:
         Path(f"{bits}.mib").write_bytes(raw_mib_bytes(counts(bits, side), bits, chips))
-    assert 25 < run(SEED, 500, *sorted(Path().iterdir()), program="fuzz").json < 475
+    assert_survives_damage("mib", 500)
 
 
 def test_the_hdr_gives_the_scan_its_shape_unless_the_user_counts_frames():

@@ -8,7 +8,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from faults.sweep import SEED
+from damage import assert_survives_damage
 from inputs import assert_reads, assert_refused, overwrite_bytes, sample
 from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
@@ -202,4 +202,5 @@ def test_damage_is_an_error_or_harmless():
     save_labelled(climate().drop_vars("lat")[:2], "labelled.nc")
     save("wide.nc", 5, ["a"], a=sample((3, 2), "u2"))
     save("fixed.nc", 1, a=sample((3, 2), "f8"))
-    assert 25 < run(SEED, 500, *sorted(Path().iterdir()), program="fuzz").json < 475
+    save("records.nc", 2, ["a", "b"], a=sample((3, 2, 2), "i2"), b=sample((3,), "i1"))
+    assert_survives_damage("netcdf", 500)

@@ -8,7 +8,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, ZipFile
 import numpy as np
 import pytest
 import zarr
-from faults.sweep import SEED
+from damage import assert_survives_damage
 from inputs import assert_reads, assert_refused, overwrite_bytes, sample
 from launch import run
 from oracles import xr
@@ -87,5 +87,8 @@ def test_what_cannot_be_read_is_named():
 
 def test_random_damage_is_an_error_or_harmless():
     zarr.create_array("in.zarr", data=VALUES[:, :2, :2], chunks=(1, 2, 2), shards=(3, 2, 2))
-    samples = [zipped("in.zarr", "a/", it, f"{it}.zip") for it in [ZIP_STORED, ZIP_DEFLATED]]
-    assert 10 < run(SEED, 200, *samples, program="fuzz").json < 190
+    for method in [ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2]:
+        zipped("in.zarr", "a/", method, f"{method}.zip")
+    np.savez("stored.npz", a=VALUES[0, :2])
+    np.savez_compressed("deflated.npz", VALUES[0, :2])
+    assert_survives_damage("zip", 200)
