@@ -31,7 +31,26 @@ fn read_labels(name: &str) {
     }
 }
 
+/// Mends the checksum of a member that is not compressed, so that damage to it reaches the parsers
+/// of Zarr and NPZ. `entry` is where the member is listed in a zip archive's directory.
+fn mend_checksum(zip: &mut [u8], entry: usize) -> Option<()> {
+    let number = |at: usize, len: usize| {
+        Some(zip.get(at..at + len)?.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
+    };
+    if zip[entry..].starts_with(b"PK\x01\x02") && number(entry + 10, 2)? == 0 {
+        let (len, header) = (number(entry + 20, 4)?, number(entry + 42, 4)?);
+        let start = header + 30 + number(header + 26, 2)? + number(header + 28, 2)?;
+        let checksum = crc32fast::hash(zip.get(start..start + len)?);
+        zip[entry + 16..][..4].copy_from_slice(&checksum.to_le_bytes());
+    }
+    Some(())
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut bytes = bytes.to_vec();
+    if bytes.starts_with(b"PK") {
+        (0..bytes.len()).for_each(|at| _ = mend_checksum(&mut bytes, at));
+    }
     // ext4 would write a file that is overwritten to the disk at once.
     _ = std::fs::remove_file("case");
     std::fs::write("case", bytes).expect("the working folder is writable");

@@ -152,6 +152,14 @@ def test_cbf_that_is_damaged_or_not_read():
         assert_refused("in.cbf", "in.cbf", *words)
 
 
+def test_long_words_in_a_cbf_are_not_read_again_and_again():
+    name_with_many_values = "_array_" + "a" * (2 << 20) + " 1" * (1 << 19)
+    save_sections("in.cbf", section(FRAMES[0]), cif=name_with_many_values)
+    assert_reads("in.cbf", FRAMES[0])
+    save_sections("in.cbf", section(FRAMES[0]), cif="_array_intensities.linearity " + "a" * 300)
+    assert "limit of 256 bytes" in run("run", "sum", "in.cbf", "-o", "no.h5", status=1).stderr
+
+
 def test_edf_of_each_type_and_form():
     for dtype in [*INTEGERS, "f4", "f8"]:
         frames = sample((3, 5, 7), dtype)

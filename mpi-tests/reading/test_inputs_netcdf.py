@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import struct
 from pathlib import Path
 
 import netCDF4
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from damage import assert_survives_damage
-from inputs import assert_reads, assert_refused, overwrite_bytes, sample
+from inputs import assert_reads, assert_refused, overwrite_bytes, sample, start_copy
 from launch import run
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -198,9 +199,32 @@ def test_damage_is_refused():
         assert_refused("in.nc::a", "in.nc", words)
 
 
+def test_a_small_header_cannot_ask_for_much_memory():
+    def words(*numbers):
+        return struct.pack(f">{len(numbers)}I", *numbers)
+
+    def variable(name, axes):
+        """Of integers, at byte 8000."""
+        return words(4) + name + words(axes, *[0] * axes, 0, 0, 4, 4, 8000)
+
+    for dimension, variables, message in [
+        (b"n" * 1028, [variable(b"data", 1)], "limit of 1024 bytes"),
+        (b"name", [variable(b"data", 1), variable(b"name", 1025)], "limit of 1024 axes"),
+        (b"name", [variable(b"%04d" % it, 1) for it in range(210)], "overlap"),
+    ]:
+        head = b"CDF\1" + words(0, 10, 1, len(dimension)) + dimension + words(100, 0, 0, 11)
+        Path("in.nc").write_bytes((head + words(len(variables)) + b"".join(variables)).ljust(8400))
+        assert_refused("in.nc::data", "in.nc", message)
+    with netCDF4.Dataset(save("in.nc", a=sample((3, 2))), "a") as file:
+        file["a"].coordinates = "x " * 5000
+    warnings = start_copy("in.nc").stderr
+    assert "limit of 1024" in warnings and warnings.count("no such array") <= 1024
+
+
 def test_damage_is_an_error_or_harmless():
     save_labelled(climate().drop_vars("lat")[:2], "labelled.nc")
     save("wide.nc", 5, ["a"], a=sample((3, 2), "u2"))
     save("fixed.nc", 1, a=sample((3, 2), "f8"))
-    save("records.nc", 2, ["a", "b"], a=sample((3, 2, 2), "i2"), b=sample((3,), "i1"))
+    # The first is the coordinate of the records, so the second is the evident one.
+    save("records.nc", 2, ["record", "a"], record=sample((3,), "i1"), a=sample((3, 2, 2), "i2"))
     assert_survives_damage("netcdf", 500)

@@ -116,6 +116,20 @@ def test_a_truncated_file_is_refused(options):
     assert_refused("cut.tif", "cut.tif", "truncated")
 
 
+@pytest.mark.parametrize("tile, tag", [(None, "ImageWidth"), ((16, 16), "TileWidth")])
+def test_a_strip_or_tile_that_its_bytes_cannot_hold_takes_no_memory(tile, tag):
+    tifffile.imwrite("in.tif", sample((16, 16), "u1"), compression="zlib", tile=tile)
+    with tifffile.TiffFile("in.tif", mode="r+") as file:
+        file.pages[0].tags[tag].overwrite(1 << 27, dtype="I")
+    assert_refused("in.tif", "in.tif", "cannot hold a strip or tile")
+
+
+def test_a_strip_that_is_packed_as_tightly_as_can_be():
+    zeros = np.zeros((4096, 4096), "u1")
+    tifffile.imwrite("in.tif", zeros, compression="zstd", rowsperstrip=4096)
+    assert_reads("in.tif[-1:]", zeros[-1:])
+
+
 def test_damage_is_named():
     tifffile.imwrite("in.tif", sample((6, 40, 40)), compression="zlib")
     with tifffile.TiffFile("in.tif") as file:

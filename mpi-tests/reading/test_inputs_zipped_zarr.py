@@ -89,6 +89,10 @@ def test_random_damage_is_an_error_or_harmless():
     zarr.create_array("in.zarr", data=VALUES[:, :2, :2], chunks=(1, 2, 2), shards=(3, 2, 2))
     for method in [ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2]:
         zipped("in.zarr", "a/", method, f"{method}.zip")
-    np.savez("stored.npz", a=VALUES[0, :2])
-    np.savez_compressed("deflated.npz", VALUES[0, :2])
+    packed = {"scale_factor": 0.5, "_ARRAY_DIMENSIONS": ["y", "x"]}
+    zarr.create_array("old.zarr", data=VALUES[0], chunks=(6, 12), zarr_format=2, attributes=packed)
+    zipped("old.zarr", name="old.zip")
+    # scripts/fuzz asks for the array of this name.
+    np.savez("stored.npz", **{"1": VALUES[0, :2]})
+    np.savez_compressed("deflated.npz", **{"1": VALUES[0, :2]})
     assert_survives_damage("zip", 200)

@@ -7,6 +7,9 @@ use super::{
 use crate::array::LazyArray;
 use crate::error::{Error, Result};
 
+/// Of those that one attribute lists. Each takes a search, and may leave a warning.
+const MAX_COORDINATES: usize = 1024;
+
 /// A stored array among others. If one `is_growing`, its coordinates may be ahead of it, or behind.
 pub(in crate::source) trait CfVariable: Sized {
     /// The array of this name that it may have as a coordinate.
@@ -51,7 +54,10 @@ pub(in crate::source) trait CfVariable: Sized {
         let (units, long_name) = (self.text("units"), self.text("long_name"));
         let mut labels = ArrayLabels { units, long_name, ..ArrayLabels::of_axes(axes) };
         let listed = self.text("coordinates").unwrap_or_default();
-        for name in listed.split_whitespace() {
+        if listed.split_whitespace().nth(MAX_COORDINATES).is_some() {
+            warnings.add(format!("ignoring its coordinates past the limit of {MAX_COORDINATES}"));
+        }
+        for name in listed.split_whitespace().take(MAX_COORDINATES) {
             if labels.coordinates.iter().all(|(_, known)| known.name != name) {
                 let found = further_coordinate(self, name, shape, is_growing);
                 let found = warnings.or_warn(&format!("coordinate '{name}'"), found);

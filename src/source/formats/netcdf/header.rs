@@ -9,6 +9,9 @@ use crate::source::storage::input_file::InputFile;
 const MAX_HEADER_BYTES: u64 = 64 << 20;
 /// Of dimensions, attributes, variables and their axes, all together.
 const MAX_ENTRIES: u64 = 1 << 20;
+// A dimension's name is copied for each axis along it. netCDF's own limits are 256 and 1024.
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_VARIABLE_AXES: usize = 1024;
 
 // The tags of the lists.
 const DIMENSIONS: u64 = 10;
@@ -103,6 +106,7 @@ impl Header {
         let records = records.unwrap_or_else(|| {
             first.map_or(0, |first| body.end.saturating_sub(first).div_ceil(record_bytes))
         });
+        let mut total = body.start;
         for (variable, &(offset, bytes, has_records)) in self.variables.iter().zip(&slabs) {
             let count = if has_records { records } else { 1 };
             let Some(last) = count.checked_sub(1) else { continue };
@@ -113,6 +117,11 @@ impl Header {
                 last.saturating_mul(record_bytes).saturating_add(offset).saturating_add(bytes);
             file.check_limit(end)?;
             check_length(body.end, end)?;
+            total = total.saturating_add(count.saturating_mul(bytes));
+        }
+        // Otherwise a small file could give the same labels so often that they fill the memory.
+        if total > body.end {
+            return Err(damaged("its variables overlap"));
         }
         self.record_bytes = record_bytes as usize;
         let of_records = self.dimensions.iter_mut().filter(|it| it.is_of_records);
@@ -206,6 +215,9 @@ impl Parser<'_> {
 
     fn name(&mut self) -> Result<String> {
         let bytes = self.elements(1)?;
+        if bytes.len() > MAX_NAME_BYTES {
+            return Err(damaged(format!("a name is past the limit of {MAX_NAME_BYTES} bytes")));
+        }
         Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
     }
 
@@ -241,6 +253,9 @@ impl Parser<'_> {
 
     fn variable(&mut self, known: &[Dimension]) -> Result<Variable> {
         let (name, dimensions) = (self.name()?, self.several(|it| Ok(it.count()? as usize))?);
+        if dimensions.len() > MAX_VARIABLE_AXES {
+            return Err(damaged(format!("'{name}' is past the limit of {MAX_VARIABLE_AXES} axes")));
+        }
         let is_sound = |(axis, &number): (usize, &usize)| {
             known.get(number).is_some_and(|it| axis == 0 || !it.is_of_records)
         };

@@ -41,6 +41,8 @@ pub(super) mod tag {
 
 const YCBCR: usize = 6;
 const MAX_SAMPLES: usize = u16::MAX as usize;
+/// No codec makes more of one stored byte than Zstandard does of a run.
+const MAX_EXPANSION: u64 = 1 << 15;
 
 /// What the pages of one stack have in common.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -200,6 +202,13 @@ impl PageKind {
             return Err(damaged(format!("a page does not list its {count} strips or tiles")));
         }
         offsets.iter().zip(&lengths).try_for_each(|(&at, &len)| file.check_holds(at, len))?;
+        // So a damaged shape is noticed before it takes memory.
+        for (number, &len) in lengths[..count].iter().enumerate() {
+            let bytes = self.rows_in(number) * self.row_bytes();
+            if len > 0 && len < bytes as u64 / MAX_EXPANSION {
+                return Err(damaged(format!("{len} bytes cannot hold a strip or tile of {bytes}")));
+            }
+        }
         Ok(Page { offsets, lengths })
     }
 

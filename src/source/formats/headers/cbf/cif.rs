@@ -13,6 +13,9 @@ const DECTRIS_CONVENTIONS: [&str; 2] = ["PILATUS", "SLS_"];
 const DECTRIS_MODELS: [&str; 3] = ["PILATUS", "EIGER", "DECTRIS"];
 /// Real ones have a few for each panel of a detector.
 const MAX_ROWS: usize = 1 << 12;
+/// A name is looked up for each of its values, and a value for each image. No longer one has a
+/// meaning here.
+const MAX_WORD_BYTES: usize = 256;
 
 /// What all the images of a file have in common.
 pub(super) struct Cif<'t> {
@@ -68,7 +71,8 @@ impl<'t> Cif<'t> {
                 if std::mem::take(&mut count) > 0 {
                     names.clear();
                 }
-                names.push(text.to_ascii_lowercase().strip_prefix(PREFIX).map(str::to_owned));
+                let name = text.to_ascii_lowercase().strip_prefix(PREFIX).map(str::to_owned);
+                names.push(name.filter(|it| it.len() <= MAX_WORD_BYTES));
             } else if !is_quoted
                 && (text.eq_ignore_ascii_case("loop_") || text.starts_with("data_"))
             {
@@ -97,7 +101,10 @@ impl<'t> Cif<'t> {
     /// The numbers in a column with a row for each axis of the only image, slowest first.
     fn by_axis<T: std::str::FromStr>(&self, name: &str) -> Option<Vec<T>> {
         let (column, ranks) = (self.column(name), self.column("structure_list.precedence"));
-        if !(1..=3).contains(&column.len()) {
+        let is_long = |it: &&str| it.len() > MAX_WORD_BYTES;
+        if !(1..=3).contains(&column.len())
+            || column.iter().chain(ranks.iter().take(3)).any(is_long)
+        {
             return None;
         }
         let mut rows = Vec::from_iter((0..column.len()).rev());
@@ -118,6 +125,9 @@ impl<'t> Cif<'t> {
     /// An item of the images' intensities, unless it is unknown.
     fn intensity(&self, item: &str) -> Result<Option<&'t str>> {
         match self.column(&format!("intensities.{item}")) {
+            [first, ..] if first.len() > MAX_WORD_BYTES => {
+                Err(Error::input(format!("its {item} is past the limit of {MAX_WORD_BYTES} bytes")))
+            }
             [first, rest @ ..] if rest.iter().any(|it| it != first) => {
                 Err(Error::input(format!("its images differ in their {item}")))
             }
