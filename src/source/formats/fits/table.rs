@@ -117,7 +117,8 @@ impl TileTable {
         let column = |name| column_number(header, name).map(|number| columns[number]);
         let wrong = |name| damaged(format!("its column {name} has a wrong type"));
         let mut lists = Vec::new();
-        let storages: [(_, fn(DType) -> Storage); 3] = [
+        type OfElements = fn(DType) -> Storage;
+        let storages: [(_, OfElements); 3] = [
             ("COMPRESSED_DATA", |_| Storage::Compressed),
             ("GZIP_COMPRESSED_DATA", |_| Storage::Gzipped),
             ("UNCOMPRESSED_DATA", Storage::Plain),
