@@ -21,9 +21,9 @@ import fits_files
 import following
 import large_frames
 import plain_formats
+import pyramid
 import python_calls
 import python_hooks
-import pyramid
 import rechunking
 import scans
 import sweep
