@@ -85,5 +85,6 @@ pub mod prelude {
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/writing-a-process.md")]
 struct ManualExamples;

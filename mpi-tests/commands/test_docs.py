@@ -7,10 +7,12 @@ and are not checked. A block fenced as ```sh is for commands that cannot run her
 A page's commands run in order in one bash, in a folder of their own that holds the demo's map at
 a coarser step, xrf-map.nxs, with `shardwise`, the example programs and this `python` on PATH. Each
 must exit with 0; one that is meant to fail ends in a comment with its status, such as "# exits 75".
+$CHECKOUT is the repository. On the pages of WITH_PYTHON, the Python blocks then run as one script.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -26,11 +28,13 @@ BLOCK = re.compile(r"^ *```console\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [page for page in MANUAL if BLOCK.search(page.read_text())]
+PYTHON = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+WITH_PYTHON = {"start.md", "climate.md", "eels.md", "4d-stem.md", "troubleshooting.md"}
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 
 
 def run_page(text):
-    script = "set -o pipefail\n"
+    script = f"set -o pipefail\nCHECKOUT={shlex.quote(str(ROOT))}\n"
     for block in BLOCK.findall(text):
         commands = COMMAND.findall(textwrap.dedent(block))
         assert commands, f"a console block has no line that starts with '$ ':\n{block}"
@@ -70,21 +74,43 @@ def check_tutorial():
     assert Path("elements.png").read_bytes().startswith(b"\x89PNG")
 
 
-def check_recipes(absorbance):
+def count(pattern):
+    return len(list(Path().glob(pattern)))
+
+
+def check_stem():
     with h5py.File("stem.h5") as file:
         (bright, dark), centre = file["results/intensity"][10, :].T, file["results/com_centre"][10]
     assert bright[12] < 0.6 * bright[0] and dark[12] > 50 * dark[0]
     assert centre[15, 1] - centre[9, 1] > 0.5
+    with h5py.File("strain.h5") as file:
+        found = np.array([file["results"][it] for it in ("exx", "eyy", "exy")])
+    found[0, :, 8:] -= 0.02
+    assert abs(found).max() < 0.004
+    assert count("*.png") == 4
+
+
+def check_tomography():
+    from make_recipe_data import absorbance
+
     with h5py.File("absorbance.h5") as file:
         found = file["results/data"]
         assert found.chunks == (90, 1, 32)
         np.testing.assert_allclose(
-            found, absorbance.reshape(90, 16, 2, 32, 2).sum((2, 4)), atol=0.3
+            found, absorbance().reshape(90, 16, 2, 32, 2).sum((2, 4)), atol=0.3
         )
+    assert (count("*.png"), count("sinogram_*")) == (1, 16)
+
+
+def check_powder():
     with h5py.File("profiles_heating_3.h5") as file:
         profile = file["results/profile"][...]
     assert 20 + profile[[0, -1], 20:].argmax(1) + 0.5 == pytest.approx([25, 37], abs=0.5)
     assert profile.max() < 110
+    assert count("*.png") == 1
+
+
+def check_climate():
     with h5py.File("climate.h5") as file:
         mean, times = file["results/mean"][...], file["results/sum_map"].dims[0][0][...]
     assert np.isnan(mean).sum() == 24 and mean[12].mean() == pytest.approx(300, abs=0.1)
@@ -93,22 +119,66 @@ def check_recipes(absorbance):
     expected = sst.groupby("time.month") - sst.groupby("time.month").mean()
     with h5py.File("anomalies.h5") as file:
         np.testing.assert_allclose(file["results/result"], expected, atol=1e-9)
-    assert (len(list(Path().glob("*.png"))), len(list(Path().glob("sinogram_*")))) == (8, 16)
+    assert (sst.sizes["time"], count("*.png")) == (36, 4)
+
+
+def check_eels():
+    from make_recipe_data import eels_spectra
+
+    truth = np.moveaxis(eels_spectra(), 0, -1)
+    with h5py.File("denoised.h5") as denoised, h5py.File("iron.h5") as iron:
+        assert np.std(denoised["results/result"] - truth) < 0.2 * np.sqrt(truth.mean())
+        assert np.corrcoef(np.ravel(iron["results/result"]), truth[..., 105].ravel())[0, 1] > 0.97
+    assert count("*.png") == 3
+
+
+def check_shift():
+    from make_recipe_data import absorbance
+
+    for number, done in [(1, 90), (2, 45), (3, 90)]:
+        with h5py.File(f"out/scan_{number}.h5") as file:
+            found = file["results/data"][...]
+        np.testing.assert_allclose(found[:done], absorbance()[:done], atol=0.2)
+        assert np.isnan(found[done:]).all()
+    assert "stopped-early" in Path("shift.csv").read_text()
+
+
+def check_start():
+    with h5py.File("peaks.h5") as peaks, h5py.File("sums.h5") as sums:
+        assert np.array_equal(peaks["results/result"], np.full((20, 30), 42))
+        assert np.array_equal(sums["results/map"], np.load("counts.npy").sum(2))
+
+
+def check_retry():
+    with h5py.File("ratios.h5") as file:
+        assert file["results/result"][...].tolist() == [2, 3, 3]
+
+
+CHECKS = {
+    "start.md": check_start,
+    "tutorial.md": check_tutorial,
+    "4d-stem.md": check_stem,
+    "tomography.md": check_tomography,
+    "recipes.md": check_powder,
+    "climate.md": check_climate,
+    "eels.md": check_eels,
+    "shift.md": check_shift,
+    "troubleshooting.md": check_retry,
+}
 
 
 @pytest.mark.timeout(700)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_work(page, coarse_map):
-    import make_recipe_data
-
-    if page.name == "recipes.md":
-        make_recipe_data.main()
-    finished = run_page(page.read_text())
+    text = page.read_text()
+    if page.name in WITH_PYTHON:
+        blocks = [it for it in PYTHON.findall(text) if not it.startswith("# Needs Slurm")]
+        Path("page.py").write_text("\n".join(blocks))
+        text += "\n```console\n$ python page.py\n```\n"
+    finished = run_page(text)
     assert finished.returncode == 0, finished.stdout
-    if page.name == "tutorial.md":
-        check_tutorial()
-    if page.name == "recipes.md":
-        check_recipes(make_recipe_data.absorbance())
+    if page.name in CHECKS:
+        CHECKS[page.name]()
 
 
 @pytest.mark.parametrize(

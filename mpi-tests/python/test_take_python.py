@@ -140,8 +140,8 @@ def test_projections_have_their_angles_where_no_attribute_names_those():
     assert found.rotation_angle.values.tolist() == [2, 3, 5]
 
 
-def recipe_with(word):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+def recipe_with(word, page="recipes.md"):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (script,) = (it for it in blocks if word in it)
     return script
 
@@ -166,7 +166,7 @@ def test_the_recipe_from_an_nxtomo_to_slices(monkeypatch):
     import tifffile
 
     make_recipe_data.nxtomo(np.random.default_rng(0))
-    script, first, again = recipe_with("tomo.nxs"), {}, {}
+    script, first, again = recipe_with("tomo.nxs", "tomography.md"), {}, {}
     exec(script, first)
     exec(script, again)
     assert (first["volume"].computed, again["volume"].computed) == (32, 0)
