@@ -43,6 +43,13 @@ def held_memory(process="self"):
     return [name for name in names if "memfd:shardwise-ar" in name]
 
 
+def test_a_python_that_was_built_for_an_old_glibc_shares_memory_too(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    large = {"ones": np.ones(1 << 18)}
+    result = mapped(lambda row, ones: row + ones[:4], VALUES, kwargs=large, workers=2)
+    assert_array_equal(result["result"], VALUES + 1)
+
+
 def test_only_what_workers_cannot_read_is_copied_to_disk():
     labelled = xarray.DataArray(VALUES, {"x": list("abcdef")}, ("x", "y"))
     masked = np.ma.masked_less(VALUES > 9, True)

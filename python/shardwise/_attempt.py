@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _pool
+from ._copy_folders import memory_file
 from ._display import Display
 from ._errors import ClusterError, users_frame_in
 from ._stops import TICK, Stops
@@ -110,7 +111,7 @@ class Attempt:
                 self._taken = _pool.take(count, streams, may_be_warm)
                 self.was_warm = any(it.is_warm for it in self._taken)
                 self._workers = [_Worker(it.process, it.socket) for it in self._taken]
-                text = kept(os.memfd_create("shardwise-order"))
+                text = kept(memory_file("shardwise-order"))
                 with open(text, "wb", closefd=False) as file:
                     file.writelines([json.dumps(order).encode(), b"\n", payload])
                 all_idle, working = os.pipe()

@@ -1,5 +1,6 @@
 """Where the copies of a job's arrays lie while it runs: in shared memory, or beside the output."""
 
+import ctypes
 import fcntl
 import glob
 import os
@@ -16,6 +17,8 @@ from . import _native
 
 # The engine knows an array in memory by this start of its folder's name.
 _IN_MEMORY = "shardwise-in-memory-"
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC = 1
 
 
 class CopyFolder(ExitStack):
@@ -77,7 +80,7 @@ class MemoryFolder(CopyFolder):
 
     def create(self, path: str | Path) -> BinaryIO:
         if not os.path.islink(path):
-            descriptor = os.memfd_create("shardwise-array")
+            descriptor = memory_file("shardwise-array")
             self._files[target := public_name(descriptor)] = descriptor
             os.symlink(target, path)
         return open(path, "w+b")
@@ -105,6 +108,14 @@ def _links_below(folder: str) -> Iterator[str]:
             yield os.readlink(entry)
         elif entry.is_dir():
             yield from _links_below(entry.path)
+
+
+def memory_file(name: str) -> int:
+    """Opens a new file in memory. Conda's Pythons are built without `os.memfd_create`."""
+    descriptor: int = _LIBC.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def public_name(descriptor: int) -> str:

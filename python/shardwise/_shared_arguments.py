@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from . import _native
-from ._copy_folders import public_name
+from ._copy_folders import memory_file, public_name
 from ._flat_copy import piece_keys
 from ._pickling import array_reducers
 from ._values import Array, Shape, bytes_of, masked_class
@@ -42,7 +42,7 @@ class _ArrayFile:
 
     def _place_of(self, array: Array) -> tuple[_FileName, int]:
         """Copies it in C order, unless it is there already."""
-        self.file = file = self.file or open(os.memfd_create("shardwise-arguments"), "wb")
+        self.file = file = self.file or open(memory_file("shardwise-arguments"), "wb")
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         if key not in self._places:
             # One that is shared has its own pages, which can be put back after a write.
