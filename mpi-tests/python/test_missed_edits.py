@@ -61,6 +61,7 @@ EDITS = {
         "",
     ),
     "a fill value": ("used = np.ma.array([1], fill_value=17)", ""),
+    "a slice": ("used = lambda x: x[1:, :17]", ""),
     "a view": ("used = {'gain': 17}.values()", ""),
     "a memoryview": ("used = memoryview(bytes([17]))", ""),
     "a weak reference": ("kept = {17}\nused = weakref.ref(kept)", ""),
@@ -176,7 +177,13 @@ def test_stored_arrays_count_as_they_are_now(capfd):
     def redone():
         return sw.map(np.max, DATA, "first.h5", workers=0, overwrite=True)["result"]
 
-    for value, edited in [(store, written), (first, redone), (lazy(1), lambda: lazy(2))]:
+    def reopened():
+        # While the old file is open, newer versions of xarray go on reading that.
+        opened.close()
+        return lazy(2)
+
+    opened = lazy(1)
+    for value, edited in [(store, written), (first, redone), (opened, reopened)]:
         runs = [
             computed(lambda row, used: 0, kwargs={"used": value}, overwrite=it)
             for it in (True, False)

@@ -3,13 +3,17 @@
 import dis
 import functools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from types import CodeType, FunctionType
 from typing import Any
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _PADDING = {"EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN"}
+_SHORT_CONSTANTS = {"LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
+_PAIR = re.compile("(.+_FAST.*)_((?:LOAD|STORE)_FAST.*)")
 _CACHE_NAME = re.compile("cache|memo", re.IGNORECASE)
 
 
@@ -57,10 +61,23 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
     return cells
 
 
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    """Its instructions, with the short forms of later Pythons written out as 3.11 has them."""
+    for step in dis.get_instructions(code):
+        if pair := _PAIR.fullmatch(step.opname):
+            yield step._replace(opname=pair[1], argval=step.argval[0])
+            # A pair keeps only the place of its first half.
+            yield step._replace(opname=pair[2], argval=step.argval[1], positions=None)
+        elif step.opname in _SHORT_CONSTANTS:
+            yield step._replace(opname="LOAD_CONST")
+        elif step.opname not in _PADDING:
+            yield step
+
+
 def _scan(code: CodeType, uses: NameUses) -> None:
     uses.spelled.update(code.co_names)
     uses.locals.update(code.co_varnames, code.co_cellvars, code.co_freevars)
-    steps = [it for it in dis.get_instructions(code) if it.opname not in _PADDING]
+    steps = list(_steps(code))
     for at, step in enumerate(steps):
         operation, name, following = step.opname, step.argval, steps[at + 1 : at + 4]
         if operation in _GLOBAL_LOADS:
@@ -102,13 +119,27 @@ def _is_literal_lookup(arguments: list[dis.Instruction]) -> bool:
 
 
 def _caches(code: CodeType, steps: list[dis.Instruction]) -> set[str]:
-    def start(step: dis.Instruction) -> object:
-        return step.positions and (step.positions.lineno, step.positions.col_offset)
-
     searches = not {"get", "setdefault", "KeyError"}.isdisjoint(code.co_names)
     if not (searches or any(it.opname == "CONTAINS_OP" for it in steps)):
         return set()
-    # In the source, `table[key]` starts where `table` does.
-    filled = {start(it) for it in steps if it.opname == "STORE_SUBSCR" or it.argval == "setdefault"}
-    loads = (it for it in steps if it.opname.startswith("LOAD_") and start(it) in filled)
-    return {it.argval for it in loads if type(it.argval) is str and _CACHE_NAME.search(it.argval)}
+    return {
+        load.argval
+        for at, step in enumerate(steps)
+        if step.opname == "STORE_SUBSCR" or step.argval == "setdefault"
+        for load in _loads_of_table(step, steps[:at])
+        if type(load.argval) is str and _CACHE_NAME.search(load.argval)
+    }
+
+
+def _loads_of_table(fill: dis.Instruction, before: list[dis.Instruction]) -> list[dis.Instruction]:
+    """In the source, `table[key]` starts where `table` does."""
+    start, end = _span(fill)
+    loads = [it for it in before if it.opname.startswith("LOAD_") and _span(it)[0] == start]
+    # A table that was the second half of a pair has no place, but comes just before its key.
+    own = takewhile(lambda it: not it.positions or start < _span(it)[0] < end, reversed(before))
+    return loads or [it for it in list(own)[-1:] if not it.positions]
+
+
+def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    line, end_line, column, end_column = (it or 0 for it in step.positions or dis.Positions())
+    return (line, column), (end_line, end_column)

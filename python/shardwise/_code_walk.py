@@ -2,8 +2,11 @@
 
 import re
 import sys
+import types
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
+from itertools import takewhile
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -181,6 +184,7 @@ class CodeWalk(ValueWalk):
     def _global(self, namespace: dict[str, Any], name: str) -> str:
         if not self._counts(name):
             return name
+        _finish_lazy_imports(namespace, name, self._names)
         self.globals[str(namespace.get("__name__")), name] = namespace[name]
         if self._is_cache(name, namespace):
             return name
@@ -215,6 +219,19 @@ class CodeWalk(ValueWalk):
 def is_data(value: object) -> bool:
     is_wrapper = str(type(value).__module__).startswith(("functools", "numba."))
     return not (is_wrapper or issubclass(type(value), (ModuleType, FunctionType, type)))
+
+
+def _finish_lazy_imports(namespace: dict[str, Any], name: str, spelled: set[str]) -> None:
+    """Does what the first use of Python 3.15's `lazy import` would do, for submodules too."""
+    # The hook will meet the same error, if it gets that far.
+    with suppress(Exception):
+        if type(namespace[name]) is getattr(types, "LazyImportType", None):
+            namespace[name] = namespace[name].resolve()
+        if type(module := namespace[name]) is ModuleType:
+            for waiting in sorted(getattr(sys, "lazy_modules", ())):
+                if waiting.startswith(prefix := f"{module.__name__}."):
+                    parts = takewhile(spelled.__contains__, waiting.removeprefix(prefix).split("."))
+                    reduce(getattr, parts, module)
 
 
 def _own_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:

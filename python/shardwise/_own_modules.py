@@ -9,7 +9,6 @@ import abc
 import contextvars
 import functools
 import importlib
-import marshal
 import os
 import sys
 import time
@@ -28,6 +27,7 @@ from typing import Any, NamedTuple
 from . import _native
 from ._errors import UsageError
 from ._ownership import is_own
+from ._pickling import from_marshal, to_marshal
 from ._reach import (
     LITTLE,
     MUCH,
@@ -97,7 +97,7 @@ class _Describer:
     def describe(self) -> Described:
         namespace = vars(sys.modules[self._module])
         members = contextvars.Context().run(self.members, namespace, "")
-        version = _native.digest(_marshalled(members))
+        version = _native.digest(to_marshal(members))
         # Only in the caller's context do arrays go to shared memory, under a name that is new.
         if self._has_large_data:
             members = self.members(namespace, "")
@@ -112,7 +112,7 @@ class _Describer:
     def _node(self, value: Any, path: str) -> Node:
         kind = type(value)
         if kind in _PLAIN:
-            return "plain", _marshalled(value)
+            return "plain", to_marshal(value)
         if value is _ABSENT or id(value) in self._open:
             return None
         self._open.add(id(value))
@@ -153,7 +153,7 @@ class _Describer:
     def _of_function(self, function: FunctionType, maker: str, path: str) -> Node:
         cells = [_contents(cell) for cell in function.__closure__ or ()]
         parts = {it: self._node(getattr(function, it), f"{path}.") for it in _DEFAULTS}
-        parts["__code__"], attributes = ("plain", _marshalled(function.__code__)), None
+        parts["__code__"], attributes = ("plain", to_marshal(function.__code__)), None
         if is_mended_module(maker):
             self._reach.add_module(maker)
             is_named = (self._module, path.partition(".")[0]) in self._named
@@ -194,11 +194,6 @@ def _start_of_process() -> float:
     with open("/proc/self/stat", "rb") as stat:
         ticks = int(stat.read().rpartition(b")")[2].split()[19])
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _marshalled(value: Any) -> bytes:
-    """Later versions write equal values differently, by how often they are referred to."""
-    return marshal.dumps(value, 2)
 
 
 def _contents(cell: CellType) -> Any:
@@ -452,8 +447,8 @@ class _Mender:
     def _mend(self, owner: Any, name: str, value: Any, node: Node) -> None:
         match node:
             case ("plain", marshalled):
-                if type(value) not in _PLAIN or _marshalled(value) != marshalled:
-                    _assign(owner, name, marshal.loads(marshalled))
+                if type(value) not in _PLAIN or to_marshal(value) != marshalled:
+                    _assign(owner, name, from_marshal(marshalled))
             case ("found" | "data", *_):
                 self._places.append((owner, name, value, node))
             case ("function", maker, parts, attributes, held):
@@ -496,12 +491,12 @@ class _Mender:
 
     def _function_like(self, value: Any, maker: str, marshalled: bytes, cells: int) -> Any:
         if type(value) is FunctionType and value.__globals__.get("__name__") == maker:
-            if _marshalled(value.__code__) == marshalled:
+            if to_marshal(value.__code__) == marshalled:
                 return value
         if not is_mended_module(maker):
             raise _MismatchError(True)
         closure = tuple(CellType() for _ in range(cells))
-        return FunctionType(marshal.loads(marshalled), vars(sys.modules[maker]), closure=closure)
+        return FunctionType(from_marshal(marshalled), vars(sys.modules[maker]), closure=closure)
 
 
 def _assign(owner: Any, name: str, value: object) -> None:

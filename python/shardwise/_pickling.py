@@ -42,8 +42,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle may drop the file's name, and a notebook's cells are in no file.
             name = value.co_filename
             lines = None if os.path.exists(name) else linecache.getlines(name)
-            # Unlike later ones, this version gives the same bytes for the same code.
-            return _code, (marshal.dumps(value, 2), lines)
+            return _code, (to_marshal(value), lines)
         if type(value) is _CACHED and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:
@@ -139,8 +138,32 @@ def _is_importable(function: Any) -> bool:
     return function.__module__ != "__main__" and hasattr(module, function.__qualname__)
 
 
+def to_marshal(value: Any) -> bytes:
+    """Later versions write equal values differently, by how often they are referred to."""
+    return marshal.dumps(_swap_slices(value) if type(value) is CodeType else value, 2)
+
+
+def from_marshal(marshalled: bytes) -> Any:
+    value = marshal.loads(marshalled)
+    return _swap_slices(value) if type(value) is CodeType else value
+
+
+def _swap_slices(constant: Any) -> Any:
+    """Turns slices into lists, and lists back into slices.
+
+    Since Python 3.14 a slice may be a constant, which version 2 of marshal refuses. No list is one.
+    """
+    if type(constant) is CodeType:
+        return constant.replace(co_consts=_swap_slices(constant.co_consts))
+    if type(constant) is tuple:
+        return tuple(map(_swap_slices, constant))
+    if type(constant) is slice:
+        return [constant.start, constant.stop, constant.step]
+    return slice(*constant) if type(constant) is list else constant
+
+
 def _code(marshalled: bytes, lines: list[str] | None) -> CodeType:
-    code: CodeType = marshal.loads(marshalled)
+    code: CodeType = from_marshal(marshalled)
     if lines:
         linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
     return code
