@@ -98,6 +98,35 @@ def test_a_map_is_ready_to_plot_and_has_nan_where_it_is_missing():
     plt.close("all")
 
 
+def axes_of(array):
+    """The lengths of its navigation axes and of its signal axes, in the order of the data."""
+    signal = array.to_hyperspy()
+    assert_array_equal(signal.data, array)
+    return signal.axes_manager.navigation_shape[::-1], signal.axes_manager.signal_shape[::-1]
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_axes_before_the_signal_navigate_in_a_result_of_the_whole_job(is_named):
+    given = spectra() if is_named else VALUES
+    pca = sw.run("pca", given, "pca.h5", components=2)
+    assert axes_of(pca["components"]) == ((2,), (5,))
+    assert axes_of(pca["mean"]) == ((), (5,))
+    assert axes_of(pca["singular_values"]) == ((), (2,))
+    assert axes_of(pca["scores"]) == ((3, 4), (2,))
+    assert axes_of(sw.run("quantile", given, q=[0.1, 0.9])["quantile"]) == ((2,), (5,))
+    by = np.arange(12).reshape(3, 4) % 3
+    assert axes_of(sw.run("quantile", given, by=by)["quantile"]) == ((3, 1), (5,))
+    assert axes_of(sw.run("stats", given, by=by)["mean"]) == ((3,), (5,))
+    assert axes_of(sw.run("histogram", given, by=by, bins=7, range=(0, 9))["counts"]) == (
+        (3,),
+        (7,),
+    )
+    images = sw.run("quantile", given, signal_axes=(0, 1), q=[0.1, 0.9])
+    assert axes_of(images["quantile"]) == ((2,), (3, 4))
+    chain = sw.run("pca", given, components=2, then=sw.Step("sum", signal_axes=(0, 1)))
+    assert axes_of(chain["pca_components"]) == ((2,), (5,))
+
+
 def test_one_number_and_complex_numbers():
     hook = lambda it: {"all": sw.Sum(it.sum()), "waves": np.fft.fft(it)}  # noqa: E731
     result = sw.map(hook, spectra(), "out.h5", workers=0)

@@ -72,7 +72,11 @@ def _navigating(array: Any, position_dims: Collection[str]) -> list[int]:
     is_signal = array._result._facts["provenance"].get("is_signal", ())
     if len(is_signal) == array.ndim and array._is_computed_in_units():
         return [axis for axis in range(array.ndim) if not is_signal[axis]]
-    axes = [axis for axis, dim in enumerate(array.dims) if dim in position_dims]
+    if array._result._status.get("counts_series") and array._is_computed_in_units():
+        # The status of a job on whole series lies along the signal axes.
+        return [axis for axis, dim in enumerate(array.dims) if dim not in position_dims]
+    stacked = array._field().get("stacked_axes") or 0
+    axes = [axis for axis, dim in enumerate(array.dims) if dim in position_dims or axis < stacked]
     return axes or list(range(array.ndim - 2 if array._is_computed_in_units() else 0))
 
 

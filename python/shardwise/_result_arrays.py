@@ -238,6 +238,9 @@ class ResultArray(LikeNumpy):
     def to_hyperspy(self, *, lazy: bool | None = None) -> Any:
         """It as a HyperSpy signal, whose navigation axes are the positions.
 
+        In a result of the whole job they are the groups of `by`, and any axes that come before the
+        input's signal axes, such as that of principal components or quantiles.
+
         What is missing is NaN. By default the signal is lazy if it has more than 256 MiB.
         """
         from ._hyperspy import signal_of

@@ -359,6 +359,7 @@ fn describe(files: &ResultFiles<'_>) -> Value {
             "path": field.path,
             "attributes": attributes,
             "dimensions": field.dimensions,
+            "stacked_axes": field.stacked_axes,
             "numbers": field.numbers,
             "is_unsigned": is_unsigned,
         })

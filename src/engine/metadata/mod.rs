@@ -5,6 +5,7 @@ mod kept_results;
 mod usid;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 pub(super) use self::image::image_of;
 use self::kept_results::KeptResult;
@@ -78,6 +79,7 @@ pub(super) fn gather(
         };
         let mut field = gatherer.field(path, &axes, &description)?;
         field.declare(&Marks::of_attributes(&description.values), stand_in);
+        field.stacked_axes = stacked_axes(declared, layout, path);
         gatherer.gathered.metadata.fields.push(field);
     }
     // The groups of an earlier stage share their axis with those of the last, whose counts differ.
@@ -106,6 +108,15 @@ pub(super) fn gather(
     }
     gatherer.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     Ok(gatherer.gathered)
+}
+
+/// The axes of a whole-job result that come before the signal's shape, or else that of the groups.
+fn stacked_axes(declared: &Declaration, layout: &ResultLayout, path: &str) -> Option<NonZeroUsize> {
+    let total = layout.totals.iter().find(|total| total.path == path)?;
+    let of_groups = usize::from(layout.groups.is_some());
+    let signal = declared.main().map(|main| main.signal_shape()).filter(|it| !it.is_empty());
+    let before = signal.and_then(|signal| total.shape.strip_suffix(&signal[..]).map(<[_]>::len));
+    NonZeroUsize::new(before.unwrap_or(0).max(of_groups))
 }
 
 impl Gatherer<'_> {

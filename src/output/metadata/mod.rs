@@ -10,6 +10,7 @@ mod spacing;
 mod usid;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 pub(crate) use names::Names;
@@ -89,6 +90,10 @@ pub(crate) struct Field {
     /// What that stage has taken of those positions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub take: Option<crate::source::Take>,
+    /// For a whole-job result, how many of its first axes tell measurements apart, as those of
+    /// groups and of principal components do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stacked_axes: Option<NonZeroUsize>,
     /// For each axis, an index into the dimensions.
     pub dimensions: Vec<usize>,
 }
