@@ -5,11 +5,14 @@
 //! | To | Use |
 //! | --- | --- |
 //! | define a computation | [`Process`], with [`Plan`] and [`Unit`]; import the [`prelude`] |
+//! | go over the input several times | [`Totals::another_pass`] |
 //! | speed up its inner loops | [`simd`] |
 //! | find exact quantiles | [`quantiles`] |
 //! | make it a program | [`main`], or [`Program`] for several |
 //! | run it from Rust | [`Job`], and [`read_array`] for the results |
 //! | chain it with others | [`Job::then`] and [`Job::also`], with those in [`builtin`] |
+//! | compute only what is new | [`Job::update`], and [`Job::follow`] for a scan that is being written |
+//! | keep its reductions for each label | [`Job::by`] |
 //! | run it on many files | [`Job::run_each`], and [`Overview`] for their state |
 //! | test it in memory | [`testing::Harness`] |
 //! | look after an output | [`Status`], [`FailedPosition`], [`Verification`] and [`Merger`] |

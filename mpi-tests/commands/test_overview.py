@@ -54,14 +54,14 @@ def test_a_launch_is_seen_while_it_runs_after_a_kill_and_at_its_end():
     first, short, broken, whole = found.values()
     assert (first["state"], first["done"], first["failed"]) == ("complete-with-failures", 11, 1)
     assert (short["state"], short["done"], short["masked"]) == ("stopped-early", 4, 4)
-    assert (broken["state"], broken["done"]) == ("failed", None) and "scan_3.h5" in broken["cause"]
-    assert (whole["state"], whole["cause"]) == ("complete", None)
+    assert (broken["state"], broken["done"]) == ("failed", None) and "scan_3.h5" in broken["reason"]
+    assert (whole["state"], whole["reason"]) == ("complete", None)
     assert all(Path(it["input"].split("::")[0]).is_file() for it in found.values())
-    assert broken["cause"] in run("status", "out/scan_3.h5", status=1).stderr
+    assert broken["reason"] in run("status", "out/scan_3.h5", status=1).stderr
     assert len(os.listdir("out/.shardwise-launches")) == 1
 
     *_, row, _, tally = run("status", OUT, status=1).stdout.splitlines()
-    assert row.split()[:3] == ["out/scan_3.h5", "failed", "-"] and row.endswith(broken["cause"])
+    assert row.split()[:3] == ["out/scan_3.h5", "failed", "-"] and row.endswith(broken["reason"])
     assert tally == "4 job(s): 1 complete, 1 stopped early, 1 complete with failures, 1 failed"
     # A shell gives the folders of shards too, and whatever else is there.
     Path("out/picture.png").touch()
@@ -93,7 +93,7 @@ def test_a_refused_job_has_failed_in_a_folder_of_its_own():
     job = ["run", "sum", "?.h5", "--each", "-o", "out/{}/sum.zarr"]
     run(*job)
     write("b.h5", positions=9)
-    assert "the input" in jobs("out/*/sum.zarr", status=0)["out/b/sum.zarr"]["cause"]
+    assert "the input" in jobs("out/*/sum.zarr", status=0)["out/b/sum.zarr"]["reason"]
     run(*job, status=1)
     assert states("*/*/sum.zarr", status=1) == ["complete", "failed"]
     # A mistake in the command is no failure of any job.

@@ -112,7 +112,7 @@ def test_the_state_of_many_jobs_is_a_list_that_prints_as_a_table():
     sw.run("sum", "scan_*.npy", "out/{}.h5", each=True, keep_going=True)
     jobs = sw.status("out/*.h5")
     assert [(it.state, it.done) for it in jobs] == [("complete", 6)] * 2 + [("failed", None)]
-    assert jobs.exit_status == 1 and jobs[2].cause in repr(jobs).splitlines()[3]
+    assert jobs.exit_status == 1 and jobs[2].reason in repr(jobs).splitlines()[3]
     assert sw.status(Path("out").glob("*.h5")) == jobs[:2]
     with pytest.raises(sw.InputError, match="no job matches"):
         sw.status("none/*.h5")

@@ -1,11 +1,14 @@
 """`Process`: all that the trait has, and its command line."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.ndimage
 import shardwise as sw
+import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 from user_scripts import assert_same_bits, numbered, run, save, stored
 
@@ -194,6 +197,44 @@ def test_a_process_as_a_program(ranks):
     assert run(PROGRAM, "verify", "out.h5", ranks=ranks).stderr.count("match") == 1
     refused = run(PROGRAM, "run", *job, "--gain=4", status=1, ranks=ranks).stderr
     assert refused.count("'gain' was 3.0 and is now 4.0") == 1 and "--overwrite" in refused
+
+
+class Pairs(sw.Process):
+    to_finish: int = 0
+
+    def setup(self, plan):
+        self.rows, self.pairs = plan.positions(float), plan.output("pairs", 2)
+        self.usual = plan.aligned_by("usual.npy", "labels.npy")
+        plan.describe(self.pairs).axis_like_binned_signal(0, 0, 2)
+        plan.depends_on("the library's version", os.environ["LIBRARY_VERSION"])
+        plan.reserve_memory_to_finish(self.to_finish)
+
+    def unit_computation(self, unit):
+        with open("calls.txt", "a") as calls:
+            calls.write(("r" if unit.is_repeat() else "c") * len(unit))
+        pairs = unit.get(self.rows).reshape(-1, 2, 2).sum(2)
+        unit.put(self.pairs, pairs - unit.get(self.usual))
+
+
+def test_what_a_process_can_say_of_itself(monkeypatch):
+    monkeypatch.setenv("LIBRARY_VERSION", "1")
+    np.save("usual.npy", [[1, 2], [10, 20]])
+    np.save("labels.npy", [0, 1, 0])
+    spectra = xarray.DataArray(np.ones((3, 4)), {"energy": [0.0, 2, 4, 6]}, ("x", "energy"))
+    result = Pairs().run(spectra, "out.h5", workers=0)
+    assert result["pairs"][...].tolist() == [[1, 0], [-8, -18], [1, 0]]
+    assert result.to_xarray().energy.values.tolist() == [1, 5]
+    assert (result.failed_earlier, result.stopped_early, result.rounds) == (0, [], 0)
+    assert Pairs().run(spectra, "out.h5", workers=0).reused == 3
+    calls = Path("calls.txt").read_text()
+    assert calls.count("c") == 3 and "r" in calls
+    plan = Pairs().plan(spectra, workers=0, threads=1)
+    assert plan.threads == 1 and plan.max_positions_per_batch > 0
+    with pytest.raises(sw.BudgetError):
+        Pairs(to_finish=1 << 50).plan(spectra, workers=0)
+    monkeypatch.setenv("LIBRARY_VERSION", "2")
+    with pytest.raises(sw.RefusedError, match="the library's version"):
+        Pairs().run(spectra, "out.h5", workers=0)
 
 
 def test_a_programs_help_and_mistakes():

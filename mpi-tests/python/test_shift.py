@@ -101,7 +101,7 @@ def test_a_shift_with_an_aborted_a_broken_a_live_and_a_finished_scan(ranks):
         "complete",
         "failed",
     ]
-    assert "axis" in jobs[1].cause and "scan_5.h5" in jobs[4].cause
+    assert "axis" in jobs[1].reason and "scan_5.h5" in jobs[4].reason
     for stem, frames in {"scan_1": FRAMES[:5], "scan_3": FRAMES, "scan_4": FRAMES}.items():
         check_sums(stem, frames)
 
@@ -177,7 +177,7 @@ def test_each_output_is_brought_up_to_date():
     assert 4 <= of_mended < 12 and [first, *others] == [0, 8, 0, 0, 0, 12]
     for number, frames in enumerate([FRAMES, mended, longer, *[FRAMES] * 4]):
         check_sums(f"scan_{number}", frames)
-    assert {(it.state, it.cause) for it in sw.status("out/*.h5")} == {("complete", None)}
+    assert {(it.state, it.reason) for it in sw.status("out/*.h5")} == {("complete", None)}
 
 
 def test_a_shift_in_python():

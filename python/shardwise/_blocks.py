@@ -23,8 +23,6 @@ _COST_OF_CUT_CHUNK = 0.25
 
 
 class InputAxis(NamedTuple):
-    # Its number in the file.
-    stored: int
     name: str
     length: int
     chunk: int | None

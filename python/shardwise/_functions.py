@@ -86,8 +86,8 @@ def map(
         input: A path such as "scan.h5::/data", a pattern, a list of paths, or an array, such as
             NumPy's or xarray's. Of a ragged result the function gets each position's rows, and of
             a Dataset with several variables a dict of their measurements.
-        output: The HDF5 file of the results. Without one it is a trial: nothing is synced, and the
-            results last only as long as the `Result` or any of its arrays.
+        output: The file of the results: HDF5, or Zarr if it ends in ".zarr". Without one it is a
+            trial, whose results last only as long as the `Result` or any of its arrays.
         batch: Give the function many positions at once, along a first axis. Each result that
             is not in `Sum`, `Min` or `Max` then has that axis too.
         kwargs: Further arguments of the function: any values, or `side`, `aligned` and `missing`.

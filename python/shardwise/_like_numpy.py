@@ -70,30 +70,37 @@ class LikeNumpy(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes that all of it would take in memory."""
         return self.size * self.itemsize
 
     @property
     def T(self) -> Any:  # noqa: N802
+        """All of it, read and transposed."""
         return self[...].T
 
     @property
     def real(self) -> Any:
+        """The real part of all of it."""
         return self[...].real
 
     @property
     def imag(self) -> Any:
+        """The imaginary part of all of it."""
         return self[...].imag
 
     def astype(self, dtype: DTypeLike, **options: Any) -> Any:

@@ -198,7 +198,7 @@ class Map:
     def _declared(self, plan: Plan, value: FromEngine) -> Any:
         dtype = None if value.rows else value.dtype
         if value.by is not None:
-            return plan.aligned(value.array, dtype, by=value.by)
+            return plan.aligned_by(value.array, value.by, dtype)
         axes = value.axes
         if axes is None and value.kind == "aligned" and value.dims and not self.blocking:
             names = plan.dims()

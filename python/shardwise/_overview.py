@@ -18,7 +18,7 @@ class JobSummary:
     masked: int | None
     pending: int | None
     positions: int | None
-    cause: str | None
+    reason: str | None
     """Why it failed, where it died, what its scan lacks, or what has changed in its input."""
 
 

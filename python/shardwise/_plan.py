@@ -74,19 +74,11 @@ class Plan:
 
     def dims(self) -> tuple[str, ...]:
         """The names of the input's axes after `select`, which are those of `Input.shape`."""
-        names = tuple(axis.name for axis in self._input_axes())
-        self._seen.note_values("the names of the axes", str(names))
-        return names
+        return tuple(self._request("dims"))
 
     def axis(self, axis: int | str) -> int:
         """The number in `Input.shape` of the input's axis of this name. A number stays as it is."""
-        if not isinstance(axis, str):
-            return axis
-        stored = self._request("stored_axis_named", name=axis)
-        kept = [it.stored for it in self._input_axes()]
-        if stored not in kept:
-            raise UsageError(f"select has dropped the axis {axis!r}")
-        return kept.index(stored)
+        return int(self._request("axis", name=axis)) if isinstance(axis, str) else axis
 
     def positions(self, dtype: DTypeLike | None = None) -> Input:
         """Each unit is some positions. The hook gets a row for each, and then the signal axes."""
@@ -113,13 +105,14 @@ class Plan:
         """The job has no input, and its positions are the indices of an array of `shape`."""
         self._request("indices", shape=shape_of(shape))
 
-    def aligned(
-        self, array: Source, dtype: DTypeLike | None = None, *, by: Source | None = None
-    ) -> Input:
-        """A second array with the input's positions, read unit by unit and sliced alike. With `by`,
-        such as "time.month", it has a row for each label, and a position gets that of its own."""
-        labels = None if by is None else _path(by)
-        return self._input("aligned", dtype, path=_path(array), axes=None, by=labels)
+    def aligned(self, array: Source, dtype: DTypeLike | None = None) -> Input:
+        """A second array with the input's positions, read unit by unit and sliced alike."""
+        return self._input("aligned", dtype, path=_path(array), axes=None, by=None)
+
+    def aligned_by(self, array: Source, labels: Source, dtype: DTypeLike | None = None) -> Input:
+        """As `aligned`, for an array with a row for each label, such as a climatology. A position
+        gets the row of its own label. `labels` is as the option `by`, such as "time.month"."""
+        return self._input("aligned", dtype, path=_path(array), axes=None, by=_path(labels))
 
     def aligned_along(self, array: Source, axes: Ties, dtype: DTypeLike | None = None) -> Input:
         """As `aligned`, for an array that shares only some axes. `axes` is as for `side_along`."""
@@ -281,6 +274,15 @@ class Plan:
     def reserve_memory(self, bytes: int) -> None:
         """Counts the process's own arrays against the memory budget. Call it before making them."""
         self._request("reserve_memory", bytes=int(bytes))
+
+    def reserve_memory_to_finish(self, bytes: int) -> None:
+        """Counts what `Process.finish` takes against the memory budget, with what it hands on."""
+        self._request("reserve_memory_to_finish", bytes=int(bytes))
+
+    def depends_on(self, what: str, value: object) -> None:
+        """Says that the results depend on something that is neither a field nor an array, such as a
+        library's version. A stored job with another `str(value)` for `what` is refused."""
+        self._request("depends_on", what=str(what), value=str(value))
 
     def warn(self, message: str) -> None:
         """Shows a warning once, however many ranks run `setup`."""
@@ -518,6 +520,13 @@ class Description:
     def axis_like_input(self, axis: int, input_axis: int | str) -> Self:
         """Says that `axis` is that axis of `Input.shape`."""
         return self._add("axis_like_input", axis=axis, input_axis=self._plan.axis(input_axis))
+
+    def axis_like_binned_signal(self, axis: int, signal_axis: int, factor: int) -> Self:
+        """As `axis_like_signal`, where each index of `axis` stands for `factor` elements of that
+        signal axis. Elements at the end that fill no bin are dropped."""
+        return self._add(
+            "axis_like_binned_signal", axis=axis, signal_axis=signal_axis, factor=factor
+        )
 
     def axes_like_signal(self) -> Self:
         """Says that the last axes are the input's signal axes."""

@@ -41,9 +41,17 @@ class Result(StoredResults):
     positions: int
     """All positions: the sum of the next four. A block or a whole series counts as one."""
     done: int
+    """The positions that were computed."""
     failed: int
+    """Those that failed; `failures` says why."""
     masked: int
+    """Those that are left out, by a mask or because their scan never reached them."""
     pending: int
+    """Those that are still to compute."""
+    failed_earlier: int
+    """The positions that failed in an earlier stage of a chain, or in an earlier pass."""
+    stopped_early: list[str]
+    """What the inputs lack because their scans stopped early."""
     pass_number: int | None
     """The pass that these counts are of, from 1, if the process can take several."""
     following: bool
@@ -52,6 +60,8 @@ class Result(StoredResults):
     """The positions that this call computed, failed ones too."""
     reused: int
     """The positions that earlier calls had computed."""
+    rounds: int
+    """How often this call has updated the output while it followed a scan."""
 
     def __init__(
         self, output: str | os.PathLike[str], status: dict[str, Any], is_opened_now: bool = True
@@ -68,6 +78,9 @@ class Result(StoredResults):
         for name in ("state", "positions", "done", "failed", "masked", "pending"):
             setattr(self, name, status[name])
         self.pass_number = status.get("pass_number")
+        self.failed_earlier = status.get("failed_earlier", 0)
+        self.stopped_early = list(status.get("stopped_early", ()))
+        self.rounds = status.get("rounds", 0)
         self.following = status.get("following", False)
         self.computed = status.get("computed", 0)
         self.reused = status.get("reused", self.done + self.failed)
@@ -136,7 +149,7 @@ class Result(StoredResults):
         others = "".join(f", {count:,} {what}" for count, what in counts if count)
         if self.pass_number:
             others += f", in pass {self.pass_number}"
-        if earlier := self._status.get("failed_earlier"):
+        if earlier := self.failed_earlier:
             is_of_stage = any("stage" in it for it in self._status["failures"])
             others += f"; {earlier:,} failed in an earlier {'stage' if is_of_stage else 'pass'}"
         if self.following:
@@ -166,15 +179,25 @@ class RunPlan:
     """What a run would do. Printed, it shows the whole calculation."""
 
     positions: int
+    """All positions, where a block counts as one."""
     pending: int
     """The positions that are not yet committed at the output."""
     units: int
+    """The number of units."""
     unit_shape: Shape
+    """The shape of the largest unit."""
     ranks: int
+    """The number of ranks, or of workers."""
+    threads: int
+    """The fewest threads of any rank."""
     memory_budget_bytes: int
-    """The least of any rank."""
+    """The least memory budget of any rank."""
+    max_positions_per_batch: int
+    """The fewest positions that any rank may hold at once."""
     disk_bytes: int
+    """The disk space that the run would take, before any compression."""
     scratch_bytes: int
+    """The scratch space that re-slicing the input would take, or 0."""
 
     def __init__(self, facts: dict[str, Any], text: str) -> None:
         for name in RunPlan.__annotations__:

@@ -94,7 +94,7 @@ class Labels(NamedTuple):
             )
         # What is stored must not come under other labels, as after a retry with a mended function.
         digest = _native.digest(repr(facts).encode())
-        plan._request("depends_on", what=f"the labelling of '{result.name}'", value=digest)
+        plan.depends_on(f"the labelling of '{result.name}'", digest)
 
 
 def _coordinates(array: Any, left_out: tuple[Any, ...]) -> dict[Any, Any]:

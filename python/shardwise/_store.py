@@ -41,6 +41,7 @@ class StoreStatus:
 
     @property
     def is_complete(self) -> bool:
+        """Whether every part is finished, and can be read."""
         return not self.unfinished and not self.unreadable
 
 

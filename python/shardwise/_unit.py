@@ -187,6 +187,11 @@ class Unit:
             return flat_index(self.block().offset, self._block().array_shape)
         return flat_index(self.coordinates(row), self._place["position_shape"])
 
+    def is_repeat(self) -> bool:
+        """Whether the call repeats a position that is done, only to see what the hook gives there.
+        It must give the same as ever, but may leave out side effects such as a line in a log."""
+        return bool(self._place["is_repeat"])
+
     def block(self) -> Block:
         """Where the block lies."""
         return noting_use(self._block(), self._seen)

@@ -1,7 +1,6 @@
 //! The processes that the `shardwise` command runs.
 //!
-//! From Rust, start from
-//! `default()` or `new(..)` and set the fields that differ.
+//! From Rust, start from `default()` or `new(..)` and set the fields that differ.
 
 // `tests/builtins.rs` compiles these files as a user's crate, so they can use only the public API.
 

@@ -39,9 +39,9 @@ pub(super) fn status(StatusArgs { outputs, csv }: &StatusArgs, global: Global) -
 /// A launch may know why a job has no files.
 fn as_noted(output: &Path, error: Error) -> Error {
     let job = Overview::of([output]).ok().and_then(|it| it.jobs.into_iter().next());
-    let what = match job.map(|it| (it.state, it.input, it.cause)) {
+    let what = match job.map(|it| (it.state, it.input, it.reason)) {
         Some((JobCondition::Waiting, ..)) => "is waiting for its turn".to_owned(),
-        Some((JobCondition::Failed, Some(_), Some(cause))) => format!("has failed: {cause}"),
+        Some((JobCondition::Failed, Some(_), Some(reason))) => format!("has failed: {reason}"),
         _ => return error,
     };
     Error::input(printable(&format!("the job of {} {what}", output.display())))

@@ -85,7 +85,8 @@ impl<'p> Job<'p> {
     setters! {
         /// The array to read, such as `"scan.h5::/entry/data"`. It is only ever opened read-only.
         input(path: impl Into<ArrayPath>) => input.input = Some(path.into());
-        /// The monolithic file: Zarr if its name ends in `.zarr`, and otherwise HDF5. The shards go to a folder beside it, with `.shards` added to its name.
+        /// The monolithic file: Zarr if its name ends in `.zarr`, an OME-Zarr image if in `.ome.zarr`,
+        /// and otherwise HDF5. The shards go to a folder beside it, with `.shards` added to its name.
         output(path: impl Into<PathBuf>) => output = Some(path.into());
         /// The axes of one measurement, numbered before `select`. Negative numbers count from the end.
         signal_axes(axes: impl AsRef<[isize]>) => input.signal_axes = Some(GivenAxis::numbers(axes.as_ref()));
@@ -113,7 +114,7 @@ impl<'p> Job<'p> {
         values(kind: ValueKind) => input.values = Some(kind);
         /// An array with the signal shape before `select`. Elements where it is 0 are missing.
         signal_mask(path: impl Into<ArrayPath>) => input.signal_mask = Some(path.into());
-        /// An array with the input's shape. Elements where it is not 0 are missing.
+        /// An array with the input's shape, or the signal's. Elements where it is not 0 are missing.
         flags(path: impl Into<ArrayPath>) => input.flags = Some(path.into());
         /// A dataset, or a group of them, that is not 0 where a position has been written.
         ready(path: impl Into<ArrayPath>) => input.ready = Some(path.into());

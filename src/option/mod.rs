@@ -45,7 +45,7 @@ impl OptionName {
     }
 
     /// With one of the words that it takes, as in `--merge virtual`.
-    pub const fn set_to(self, word: &'static str) -> Self {
+    pub(crate) const fn set_to(self, word: &'static str) -> Self {
         Self { setting: Setting::Word(word), ..self }
     }
 

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 ///
 /// let shift = Overview::of(["out/*.h5"])?;
 /// for job in shift.jobs.iter().filter(|job| job.state == JobCondition::Failed) {
-///     println!("{}: {:?}", job.output.display(), job.cause);
+///     println!("{}: {:?}", job.output.display(), job.reason);
 /// }
 /// # Ok::<(), shardwise::Error>(())
 /// ```
@@ -53,7 +53,7 @@ pub struct JobSummary {
     /// All positions. Those of a scan that is being followed grow.
     pub positions: Option<usize>,
     /// Why it failed, where it died, what its scan lacks, or what has changed in its input.
-    pub cause: Option<String>,
+    pub reason: Option<String>,
 }
 
 fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -132,7 +132,7 @@ impl JobSummary {
         let (was_running, stored) = (is_running(), Status::with_named_input(&output));
         let (noted_input, failure) = note.map(|it| (it.input, it.failure)).unzip();
         let failure = failure.flatten().filter(|it| it.stands(&output));
-        let (state, cause) = match (&stored, failure) {
+        let (state, reason) = match (&stored, failure) {
             _ if was_running || is_running() => (JobCondition::Running, None),
             (_, Some(failure)) => (JobCondition::Failed, Some(failure.cause)),
             _ if overwriting::is_pending(&output) => {
@@ -152,7 +152,7 @@ impl JobSummary {
             masked: count(|it| it.masked),
             pending: count(|it| it.pending),
             positions: count(|it| it.positions),
-            cause,
+            reason,
         }
     }
 }

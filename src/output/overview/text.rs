@@ -36,7 +36,7 @@ impl fmt::Display for Overview {
         let row = |job: &JobSummary| {
             let counts = job.counts().map(|it| it.map_or("-".into(), count));
             let cells = [job.output.display().to_string(), job.state.to_string()];
-            (cells.into_iter().chain(counts).collect(), job.cause.clone().unwrap_or_default())
+            (cells.into_iter().chain(counts).collect(), job.reason.clone().unwrap_or_default())
         };
         let titles = ["output", "state"].into_iter().chain(COUNTS).map(String::from).collect();
         let rows = [(titles, String::new())].into_iter().chain(self.jobs.iter().map(row));
@@ -53,19 +53,19 @@ impl Overview {
     /// The table for a spreadsheet, with the columns named as a job's fields.
     ///
     /// No text can pass for a formula or a number there: a name that might is given as `./NAME`,
-    /// and such a cause follows an apostrophe. Control characters but newlines are escaped.
+    /// and such a reason follows an apostrophe. Control characters but newlines are escaped.
     pub fn to_csv(&self) -> String {
         let row = |job: &JobSummary| {
             let names = [&job.output.to_string_lossy(), job.input.as_deref().unwrap_or_default()];
             let counts = job.counts().map(|it| it.map_or(String::new(), |it| it.to_string()));
-            let cause = text_cell(job.cause.as_deref().unwrap_or_default(), "'");
+            let reason = text_cell(job.reason.as_deref().unwrap_or_default(), "'");
             let names = names.map(|name| text_cell(name, "./")).into_iter();
-            Vec::from_iter(names.chain([job.state.name()]).chain(counts).chain([cause]))
+            Vec::from_iter(names.chain([job.state.name()]).chain(counts).chain([reason]))
         };
         // Where cells are parted by semicolons, one in a name must not begin a cell.
         let mut writer =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(vec![]);
-        let titles = ["output", "input", "state"].into_iter().chain(COUNTS).chain(["cause"]);
+        let titles = ["output", "input", "state"].into_iter().chain(COUNTS).chain(["reason"]);
         for row in [titles.map(String::from).collect()].into_iter().chain(self.jobs.iter().map(row))
         {
             writer.write_record(row).expect("all rows have the same length");

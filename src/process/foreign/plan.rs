@@ -148,11 +148,13 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::StoredAxisNamed { name } => {
                 return plan.stored_axis_named(&name).map(Answer::of);
             }
+            Request::Dims {} => return plan.dims().map(Answer::of),
+            Request::Axis { name } => return plan.axis(&name).map(Answer::of),
             Request::SelectedAxes {} => {
                 let input = plan.reading.selected()?;
                 let labels = input.source.description().labels();
                 let axes = input.stored_axes.iter().enumerate().map(|(axis, &it)| {
-                    json!([it, labels.axis_name(it), input.shape[axis], input.chunk_extent(axis)])
+                    json!([labels.axis_name(it), input.shape[axis], input.chunk_extent(axis)])
                 });
                 return Ok(Answer::of(Vec::from_iter(axes)));
             }
@@ -228,6 +230,7 @@ impl<'a, 'p> ForeignPlan<'a, 'p> {
             Request::UnitSize { positions } => plan.unit_size(positions),
             Request::MemoryMultiplier { multiplier } => plan.memory_multiplier(multiplier),
             Request::ReserveMemory { bytes } => plan.reserve_memory(bytes),
+            Request::ReserveMemoryToFinish { bytes } => plan.reserve_memory_to_finish(bytes),
             Request::Warn { message } => plan.warn(message),
             _ => unreachable!("it has a type"),
         }
@@ -368,6 +371,9 @@ fn describe(plan: &mut Plan<'_>, name: String, detail: Detail) -> Result<()> {
         }
         Detail::AxisLikeSignal { axis, signal_axis } => result.axis_like_signal(axis, signal_axis),
         Detail::AxisLikeInput { axis, input_axis } => result.axis_like_input(axis, input_axis),
+        Detail::AxisLikeBinnedSignal { axis, signal_axis, factor } => {
+            result.axis_like_binned_signal(axis, signal_axis, factor)
+        }
         Detail::AxesLikeSignal {} => result.axes_like_signal(),
     };
     described.map(drop)

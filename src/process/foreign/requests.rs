@@ -23,7 +23,11 @@ pub(super) enum Request {
     StoredAxisNamed {
         name: String,
     },
-    /// The stored number, name, length and chunk of each axis that the selection keeps.
+    Dims {},
+    Axis {
+        name: String,
+    },
+    /// The name, length and chunk of each axis that the selection keeps.
     SelectedAxes {},
     Positions {
         dtype: Option<DType>,
@@ -180,6 +184,9 @@ pub(super) enum Request {
     ReserveMemory {
         bytes: usize,
     },
+    ReserveMemoryToFinish {
+        bytes: usize,
+    },
     Warn {
         message: String,
     },
@@ -212,6 +219,11 @@ pub(super) enum Detail {
     AxisLikeInput {
         axis: usize,
         input_axis: usize,
+    },
+    AxisLikeBinnedSignal {
+        axis: usize,
+        signal_axis: usize,
+        factor: usize,
     },
     AxesLikeSignal {},
 }

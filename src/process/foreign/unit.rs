@@ -41,6 +41,7 @@ impl ForeignUnit<'_, '_> {
         };
         place["rows"] = self.unit.len().into();
         place["keeps_going"] = self.unit.keeps_going.into();
+        place["is_repeat"] = self.unit.is_repeat.into();
         place["skips_nan"] = self.unit.skips_nan.into();
         place["ragged_limit"] = self.unit.appended.limit.into();
         place["ragged_room"] = self.unit.appended.room.into();

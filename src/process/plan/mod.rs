@@ -34,7 +34,19 @@ const MAX_RESULT_BYTES: usize = 1 << 56;
 /// Where [`Process::setup`](crate::Process::setup) declares what it reads and writes.
 ///
 /// First say what the units are, with one of [`positions`](Plan::positions),
-/// [`blocks`](Plan::blocks) and [`indices`](Plan::indices); then declare the results.
+/// [`blocks`](Plan::blocks), [`series`](Plan::series) and [`indices`](Plan::indices); then declare
+/// the results. Most processes need only the first two rows.
+///
+/// | To | Use |
+/// | --- | --- |
+/// | keep a result for each position | [`output`](Plan::output), [`output_like_input`](Plan::output_like_input), [`ragged`](Plan::ragged) |
+/// | reduce over all positions | [`sum`](Plan::sum), [`min`](Plan::min), [`max`](Plan::max), [`argmax`](Plan::argmax), and [`summary`](Plan::summary) for what `finish` derives |
+/// | read further arrays | [`side`](Plan::side) for a small one, [`aligned`](Plan::aligned) for one with the input's positions |
+/// | give a result units and axes | [`describe`](Plan::describe) |
+/// | deal with missing values | [`missing`](Plan::missing), [`stored_values`](Plan::stored_values) |
+/// | learn about the input's axes | [`dims`](Plan::dims), [`axis`](Plan::axis), [`stored_axes`](Plan::stored_axes), [`stored_coordinates`](Plan::stored_coordinates) |
+/// | go over the input again | [`pass_number`](Plan::pass_number), [`handed_on`](Plan::handed_on) |
+/// | stay within the memory bound | [`reserve_memory`](Plan::reserve_memory), [`shared`](Plan::shared), [`scratch_space`](Plan::scratch_space) |
 pub struct Plan<'p> {
     pub(super) reading: Reading<'p>,
     has_domain: bool,

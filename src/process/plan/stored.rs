@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Plan;
 use crate::array::{LazyArray, Region, bytes_of};
 use crate::error::{Context, Error, Result};
+use crate::option::names::SELECT;
 use crate::source::{ArrayPath, AxisSlice, AxisValues, AxisVariable, Seen, Sight};
 
 /// An axis of the input in its file, and what `--select` takes of it; see [`Plan::stored_axes`].
@@ -91,6 +92,23 @@ impl Plan<'_> {
         let found = format!("{:?}", axis.as_ref().ok());
         self.seen().note_values(&format!("the axis {name}"), found.as_bytes());
         axis.context(&info.path)
+    }
+
+    /// The names of the input's axes after `--select` and `--take`, which are those of
+    /// [`Input::shape`](crate::Input::shape). One that the file does not name is `dim_N`.
+    pub fn dims(&self) -> Result<Vec<String>> {
+        let input = self.reading.selected()?;
+        let labels = input.source.description().labels();
+        let names = Vec::from_iter(input.stored_axes.iter().map(|&axis| labels.axis_name(axis)));
+        self.seen().note_values("the names of the axes", format!("{names:?}").as_bytes());
+        Ok(names)
+    }
+
+    /// The number in [`Input::shape`](crate::Input::shape) of the input's axis of this name.
+    pub fn axis(&self, name: &str) -> Result<usize> {
+        let (stored, input) = (self.stored_axis_named(name)?, self.reading.selected()?);
+        let kept = input.stored_axes.iter().position(|&axis| axis as isize == stored);
+        kept.ok_or_else(|| Error::usage(format!("{SELECT} has dropped the axis '{name}'")))
     }
 
     /// The numeric coordinates along one of the [stored axes](Plan::stored_axes). The one that the

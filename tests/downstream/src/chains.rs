@@ -39,3 +39,7 @@ pub fn decomposition() -> Job<'static> {
 pub fn costly_finish(plan: &mut shardwise::Plan<'_>) {
     plan.reserve_memory_to_finish(1 << 20);
 }
+
+pub fn selected_axes(plan: &shardwise::Plan<'_>) -> shardwise::Result<(Vec<String>, usize)> {
+    Ok((plan.dims()?, plan.axis("time")?))
+}

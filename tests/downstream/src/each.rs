@@ -24,5 +24,5 @@ pub fn failed_scans() -> Result<Vec<(PathBuf, Option<String>)>> {
     let _: (u8, String, String) = (overview.exit_status(), overview.to_csv(), overview.to_string());
     let failed =
         overview.jobs.into_iter().filter(|job| job.state == shardwise::JobCondition::Failed);
-    Ok(failed.map(|shardwise::JobSummary { output, cause, .. }| (output, cause)).collect())
+    Ok(failed.map(|shardwise::JobSummary { output, reason, .. }| (output, reason)).collect())
 }
