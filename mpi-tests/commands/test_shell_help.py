@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -80,10 +81,31 @@ def test_the_manual_renders_without_warnings_and_has_every_command_and_flag(name
     assert re.search(r"75 +Stopped early", page)
 
 
-def test_the_first_screen_of_help_has_what_most_jobs_need():
-    screen = "\n".join(output("shardwise", "run", "masks", "--help").splitlines()[:30])
-    for flag in ["--output", "--signal-axes", "--then", "--overwrite", "--disc"]:
-        assert flag in screen
+def test_the_first_screen_of_help_has_what_most_jobs_need(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    for words, needed in [
+        ("", "run plan status submit sum.png"),
+        ("run", "OUT.h5 copy xrf-fit"),
+        ("run sum", "INPUT --output --signal-axes --select --by --then --overwrite --update"),
+        ("run masks", "--disc --output --signal-axes --select --overwrite"),
+        ("run xrf-fit", "--elements --incident-energy --e-linear INPUT --output"),
+        ("submit", "COMMAND --ntasks --time --partition --account"),
+    ]:
+        screen = "\n".join(output("shardwise", *words.split(), "--help").splitlines()[:24])
+        assert [it for it in needed.split() if it not in screen] == [], screen
+
+
+def test_short_help_leaves_out_the_rare_flags():
+    short, whole = (output("shardwise", "run", "xrf-fit", it) for it in ["-h", "--help"])
+    assert "--elements" in short and "--update" in short
+    assert all(it in whole and it not in short for it in ["--scratch", "--epsilon", "--json"])
+
+
+def test_each_built_in_has_an_example_that_lacks_only_its_input():
+    for words, text in commands_under("shardwise", "run"):
+        example = shlex.split(text.partition("\nExample:\n")[2])
+        assert example[:3] == list(words)
+        assert example[3].partition("::")[0] in output(*example, status=1)
 
 
 @pytest.mark.parametrize("command", [["man"], ["completions", "bash"]])

@@ -48,7 +48,7 @@ def of_class(name, kind):
 
 
 def flags_of(words):
-    command = [sys.executable, "-m", "shardwise", *words, "-h"]
+    command = [sys.executable, "-m", "shardwise", *words, "--help"]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     flags = re.findall(r"^ {2}(?:-\w, | {4})(--[\w-]+)", shown, re.MULTILINE)
     return [it for it in flags if it not in ("--help", "--json", "--quiet", "--verbose")]

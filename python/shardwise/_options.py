@@ -38,7 +38,7 @@ def data_for(
             if value not in (True, False):
                 raise UsageError(f"{keyword} is True or False, not {value!r}")
             value = bool(value)
-        elif "FILE::" in form or "PATH" in form:
+        elif "FILE::" in form:
             is_list = takes_several and isinstance(value, list)
             value = [name_array(it) for it in value] if is_list else name_array(value)
         elif keyword == "by" and form == "LABELS":

@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::simd::vectorised;
 use crate::{DType, Element};
 
-/// Sums neighbouring elements, by default along the last two axes. An edge that does not fill a bin is dropped.
+/// Sums neighbouring elements into bins, and drops an edge that fills none.
 #[derive(Clone, Debug, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct Bin {

@@ -20,16 +20,16 @@ const DARK: i64 = 2;
 #[non_exhaustive]
 pub struct FlatField {
     /// A frame taken without the beam, or a stack of those. Without any, the dark is 0.
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "FILE::/path")]
     pub darks: Option<ArrayPath>,
 
     /// A frame taken without the sample, or a stack of those.
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "FILE::/path")]
     pub flats: Option<ArrayPath>,
 
     /// For each of the input's own frames: 0 for a projection, 1 for a flat and 2 for a dark.
     /// That of an NXtomo file is found without this.
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "FILE::/path")]
     pub image_key: Option<ArrayPath>,
 
     /// Give the negative of the natural logarithm.

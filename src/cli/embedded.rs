@@ -114,7 +114,8 @@ impl Commands {
                 let command = command.args(own.into_iter().map(argument));
                 let taken = Taken::by(&command);
                 let ours = ours.into_iter().map(|flag| taken.give_way(argument(flag)));
-                command.about(summary).long_about(&about).args(ours)
+                let command = if summary == about { command } else { command.long_about(&about) };
+                command.about(summary).args(ours)
             }),
             make: Box::new(move |_| Ok(Box::new(Foreign::clone(&foreign)))),
         }

@@ -14,6 +14,12 @@ use crate::source::{
     StatedScan,
 };
 
+pub(super) const FORMATS: &str = "\
+Formats, which are told by their contents:
+  HDF5 (NeXus, netCDF-4, USID, EMD, Velox, HyperSpy), Zarr, classic netCDF, TIFF, FITS, DM3, DM4,
+  CBF, EDF, MRC, MIB, EMPAD, NPY and NPZ, also in gzip or bzip2.
+  Describe a raw file as in 'FILE::type=>u2,shape=-1x256x256,offset=512'.";
+
 #[derive(clap::Args)]
 pub(super) struct InspectArgs {
     /// A file, a Zarr folder or a quoted pattern; FILE::/group shows only that group

@@ -27,19 +27,19 @@ pub(super) struct Target {
 pub(super) struct MergeArgs {
     #[command(flatten)]
     target: Target,
-    /// Which merged files to make
+    /// Which merged files to make: OUT.h5 and the shards' virtual.h5, only that, or none
     #[arg(long, value_name = "both|virtual|none", default_value_t)]
     merge: Merge,
-    /// How to compress the monolithic file [default: as the shards are]
+    /// How to compress OUT.h5 [default: as the shards are]
     #[arg(long, value_name = "none|gzip[:LEVEL]|lzf|zstd[:LEVEL]|bitshuffle")]
     compression: Option<Compression>,
     /// The chunk shape of each result with that many axes; -1 is a whole axis
     #[arg(long, value_name = "SHAPE", value_parser = parser::<Numbers>(), allow_hyphen_values = true)]
     chunks: Option<Numbers>,
-    /// Let only rank 0 write the monolithic file, where nodes cannot share a file
+    /// Let only rank 0 write OUT.h5, where nodes cannot share a file
     #[arg(long)]
     single_writer: bool,
-    /// Delete the shards once the monolithic file is verified and durable
+    /// Delete the shards once OUT.h5 is verified and durable
     #[arg(long)]
     delete_shards: bool,
 }

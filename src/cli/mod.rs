@@ -5,6 +5,7 @@ mod each;
 #[cfg(feature = "embed")]
 pub(crate) mod embedded;
 mod export;
+mod help;
 mod inspect;
 mod keywords;
 mod logger;
@@ -131,6 +132,7 @@ struct Global {
 #[derive(Subcommand)]
 enum Tool {
     /// List a file's arrays, with their shapes, types, chunks and filters
+    #[command(after_help = inspect::FORMATS)]
     Inspect(inspect::InspectArgs),
     /// Show how far a job has got, also while it runs, or a table of many jobs
     Status(status::StatusArgs),
@@ -147,7 +149,8 @@ enum Tool {
     /// Create, survey or merge a store of parts that independent programs fill
     #[command(subcommand)]
     Store(store::StoreCommand),
-    /// Queue a run or any command on Slurm; at its wall time it requeues itself and resumes
+    /// Queue a run or any command on Slurm; it requeues itself until it is done
+    #[command(after_help = submit::EXAMPLE)]
     Submit(Box<submit::SubmitArgs>),
     /// Print a script that completes this program's commands and flags in a shell
     Completions(completions::CompletionsArgs),
@@ -190,19 +193,43 @@ impl Program {
         Self::new()
             .named(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
             .process::<CopyArray>()
+            .with_example("'proj_*.tif' --compression zstd -o scan.zarr")
             .process::<Sum>()
+            .with_example("scan.h5 --signal-axes 2,3 -o sum.h5")
             .process::<Stats>()
+            .with_example("'sst_*.nc::/sst' --signal-axes lat,lon --by time.month -o months.h5")
             .process::<Histogram>()
+            .with_example("scan.h5 --bins 256 -o histogram.h5")
             .process::<Quantile>()
+            .with_example("'exposure_*.fits' --signal-axes 1,2 --q 0.5 -o median.h5")
             .process::<Pca>()
+            .with_example("eels.dm4 --components 8 -o pca.h5")
             .process::<Masks>()
+            .with_example("scan.h5 --disc 64,64,10 --ring 64,64,20,50 -o images.h5")
             .process::<CentreOfMass>()
+            .with_example("scan.mib -o com.h5")
             .process::<Radial>()
+            .with_example("scan.h5 --centre 64,64 -o rings.h5")
             .process::<FlatField>()
+            .with_example("tomo.nxs --minus-log -o corrected.h5")
             .process::<Bin>()
+            .with_example("scan.h5 --factor 2 -o binned.h5")
             .process::<Snip>()
+            .with_example("map.nxs --e-linear 0.01 -o background.h5")
             .process::<XrfRoi>()
+            .with_example("map.nxs --roi Fe=6.2:6.6 --e-linear 0.01 -o iron.h5")
             .process::<XrfFit>()
+            .with_example("map.nxs --elements Fe_K,Cu_K --incident-energy 12 -o fit.h5")
+    }
+
+    /// Ends the help of the last process with a command, of which `words` follow its name.
+    fn with_example(mut self, words: &str) -> Self {
+        let last = self.processes.pop().expect("an example follows its process");
+        let (example, add_flags) =
+            (format!("Example:\n  shardwise run {} {words}", last.name), last.add_flags);
+        let add_flags = Box::new(move |command| add_flags(command).after_help(&example));
+        self.processes.push(Offered { add_flags, ..last });
+        self
     }
 
     /// Parses the program's arguments, does what they say, and returns the exit status.
@@ -238,7 +265,10 @@ impl Program {
             Some((name, own)) if name != "shardwise" => Command::new("shardwise")
                 .display_name(name)
                 .version(format!("{own}, on shardwise {}", version())),
-            Some(_) => Command::new("shardwise").version(version()).after_help(EXAMPLES),
+            Some(_) => Command::new("shardwise")
+                .version(version())
+                .after_help(EXAMPLES)
+                .help_template(help::EXAMPLES_FIRST),
             None => Command::new("shardwise").version(version()),
         };
         let command =

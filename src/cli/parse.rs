@@ -8,7 +8,7 @@ use clap::{Arg, ArgMatches, Args, Command};
 
 use super::spelling::{PREFIX, Taken, flag_in, with_help};
 use super::steps::{self, BUILT_IN};
-use super::{Global, Offered, Program};
+use super::{Global, Offered, Program, help};
 use crate::cluster::own_command;
 use crate::error::{Error, Result};
 use crate::spec::{ImaginedRanks, JobSpec};
@@ -18,12 +18,16 @@ pub(super) fn command_for_jobs<'p>(
     name: &'static str,
     processes: impl IntoIterator<Item = &'p Offered>,
 ) -> Command {
-    let about = match name {
-        "run" => "Run a process, or resume it",
-        _ => "Show what a run would do: units, memory, slices and disk space. Writes nothing",
+    let (about, output) = match name {
+        "run" => ("Run a process, or resume it", "-o OUT.h5"),
+        _ => (
+            "Show what a run would do: units, memory, slices and disk space. Writes nothing",
+            "[-o OUT.h5]",
+        ),
     };
     Command::new(name)
         .about(about)
+        .help_template(help::layout_for_jobs(output))
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand_value_name("PROCESS")
@@ -38,7 +42,8 @@ pub(super) fn process_command(parent: &str, process: &Offered) -> Command {
     let own = (process.add_flags)(bare.next_help_heading("Process"));
     let (about, long_about) = (own.get_about().cloned(), own.get_long_about().cloned());
     let taken = Taken::by(&own);
-    let shared = JobSpec::augment_args(own.next_help_heading(None)).args(steps::flags());
+    let shared =
+        JobSpec::augment_args(own.next_help_heading(help::USUAL_HEADING)).args(steps::flags());
     let shared = shared.mut_arg("job-output", |output| output.required(parent == "run"));
     let shared = if parent == "plan" { ImaginedRanks::augment_args(shared) } else { shared };
     let axes = process.signal_axes.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
@@ -49,7 +54,7 @@ pub(super) fn process_command(parent: &str, process: &Offered) -> Command {
     let shared = shared.mut_arg("job-signal-axes", with_default);
     // clap hands a global flag down only where there is none of its id, so these can give way too.
     taken
-        .give_way_in(Global::augment_args(with_help(shared)))
+        .give_way_in(help::with_usual_flags_first(Global::augment_args(with_help(shared))))
         .about(about.unwrap_or_default())
         .long_about(long_about.map_or(Resettable::Reset, Resettable::Value))
 }
@@ -112,6 +117,8 @@ impl Program {
             Some((name, first)) => program.root_command([command_for_jobs(name, [first])]),
             None => program.command(),
         };
+        let command =
+            if help::may_ask_for_whole(&arguments) { help::whole(command) } else { command };
         command.try_get_matches_from(arguments).map_err(|error| self.with_tip(error))
     }
 

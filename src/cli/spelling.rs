@@ -19,7 +19,9 @@ pub(super) fn our_name(flag: &Arg) -> Option<&str> {
 /// In place of the flag that clap adds, which could not give way.
 pub(super) fn with_help(command: Command) -> Command {
     let help = Arg::new(format!("{OF_PROGRAM}help")).short('h').long("help");
-    command.disable_help_flag(true).arg(help.action(ArgAction::Help).help("Print help"))
+    command
+        .disable_help_flag(true)
+        .arg(help.action(ArgAction::Help).help("Print help").display_order(903))
 }
 
 /// The flag of `command` that a word begins with.

@@ -13,7 +13,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::parse::job_flags;
 use super::spelling::{PREFIX, Taken, flag_in, our_name, with_help};
-use super::{Offered, Program};
+use super::{Offered, Program, help};
 use crate::error::{Error, Result};
 use crate::option::axis::GivenAxes;
 use crate::option::names::{ALSO, THEN};
@@ -32,12 +32,16 @@ const SIGNAL_AXES: &str = "job-signal-axes";
 
 pub(super) fn flags() -> [Arg; 3] {
     let link = |name: &'static str, help: &'static str| {
-        Arg::new(format!("job-{name}")).long(name).value_name("PROCESS").help(help)
+        Arg::new(format!("job-{name}"))
+            .long(name)
+            .value_name("PROCESS")
+            .help(help)
+            .display_order(901)
     };
     let hidden = Arg::new(STEPS).long(HIDDEN).hide(true).action(ArgAction::Append);
     [
         link("then", "A further step, on the result of the one before; its flags follow"),
-        link("also", "A further step, on the input of the one before"),
+        link("also", "A further step, on the input of the one before").display_order(902),
         hidden.value_parser(value_parser!(OsString)),
     ]
 }
@@ -159,7 +163,7 @@ pub(super) fn step_command(process: &Offered) -> Command {
         .allow_hyphen_values(true)
         .help("Other signal axes than the step before gives, by name or number, which begin a new stage");
     let own = (process.add_flags)(bare);
-    Taken::by(&own).give_way_in(with_help(own.arg(signal_axes)))
+    help::whole(Taken::by(&own).give_way_in(with_help(own.arg(signal_axes))))
 }
 
 fn joined(mut flag: OsString, value: &OsStr) -> OsString {

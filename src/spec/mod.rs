@@ -23,8 +23,8 @@ use crate::process::Link;
 pub struct JobSpec {
     #[arg(skip)]
     pub(crate) goal: Goal,
-    /// One job for each match of the pattern; {} in the output stands for the match's stem
-    #[arg(id = "job-each", long = "each", display_order = 1)]
+    /// One job for each match of the pattern; {} in the output is its stem
+    #[arg(id = "job-each", long = "each", display_order = 900)]
     pub(crate) each: bool,
     #[arg(skip)]
     pub(crate) steps: Vec<StepSpec>,
@@ -49,11 +49,11 @@ pub(crate) enum Goal {
 #[serde(default)]
 pub(crate) struct ImaginedRanks {
     /// Plan for this many ranks, with no launcher
-    #[arg(id = "job-for-ranks", long = "for-ranks", value_name = "N", help_heading = "Resources", value_parser = parser::<usize>())]
+    #[arg(id = "job-for-ranks", long = "for-ranks", value_name = "N", value_parser = parser::<usize>())]
     #[serde(with = "value")]
     for_ranks: Option<usize>,
-    /// Spread those over this many nodes like this machine [default: 1]
-    #[arg(id = "job-for-nodes", long = "for-nodes", value_name = "N", help_heading = "Resources", value_parser = parser::<usize>())]
+    /// Spread those ranks over this many nodes like this machine [default: 1]
+    #[arg(id = "job-for-nodes", long = "for-nodes", value_name = "N", value_parser = parser::<usize>())]
     #[serde(with = "value")]
     for_nodes: Option<usize>,
 }

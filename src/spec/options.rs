@@ -17,19 +17,19 @@ use crate::option::value::{self, Numbers, OptionValue, by_its_text, parser};
 use crate::output::{Compression, Form, Manifest, Merge};
 use crate::source::InputOptions;
 
-// Those without a heading come first in the help, so they are the ones that most people need.
+// `-h` shows only those without a heading, so they are the ones that most people need.
 // The ids have a prefix so that a process's own fields, `threads` say, cannot be mistaken for them.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 #[serde(default)]
 pub(crate) struct JobOptions {
-    /// The file of the results, in HDF5 or, named OUT.zarr, in Zarr
+    /// The results, in HDF5; OUT.zarr gives Zarr, and OUT.ome.zarr an image
     #[arg(
         id = "job-output",
         short = 'o',
         long = "output",
         value_name = "OUT.h5",
-        display_order = 0
+        display_order = 1
     )]
     #[serde(with = "value")]
     pub output: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub(crate) struct JobOptions {
     #[serde(flatten)]
     pub input: InputOptions,
 
-    /// Positions per unit, for costly positions on many ranks
+    /// The most positions in a unit; fewer spread a costly hook over more cores
     #[arg(id = "job-unit-size", long = "unit-size", value_name = "N", help_heading = "Resources", value_parser = parser::<usize>())]
     #[serde(with = "value")]
     pub unit_size: Option<usize>,
@@ -63,23 +63,23 @@ pub(crate) struct JobOptions {
     #[serde(with = "value")]
     pub time_limit: Option<Duration>,
     /// The longest that the hook may take for one unit; then it counts as hung
-    #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", help_heading = "Resources", value_parser = parser::<Duration>())]
+    #[arg(id = "job-unit-time-limit", long = "unit-time-limit", value_name = "DURATION", help_heading = "Failures", value_parser = parser::<Duration>())]
     #[serde(with = "value")]
     pub unit_time_limit: Option<Duration>,
     /// Where to keep a re-sliced input and the earlier stages of a chain [default: beside the shards]
     #[arg(id = "job-scratch", long = "scratch", value_name = "FOLDER", value_hint = clap::ValueHint::DirPath, help_heading = "Resources")]
     #[serde(with = "value")]
     pub scratch: Option<PathBuf>,
-    /// Decode such chunks as often as it takes, and use no scratch space
+    /// Never re-slice an input whose chunks cut across the units; decode those again instead
     #[arg(id = "job-no-reslice", long = "no-reslice", help_heading = "Resources")]
     #[serde(rename = "no_reslice")]
     pub no_reslicing: bool,
 
-    /// The longest time between commits; 0 commits every unit [default: 10, or more if commits are slow]
-    #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "SECONDS", help_heading = "Results", value_parser = parser::<Duration>())]
+    /// The longest time between commits; 0 commits every unit [default: 10s, or more if commits are slow]
+    #[arg(id = "job-checkpoint-interval", long = "checkpoint-interval", value_name = "DURATION", help_heading = "Results", value_parser = parser::<Duration>())]
     #[serde(with = "value")]
     pub checkpoint_interval: Option<Duration>,
-    /// Which merged files to make
+    /// Which merged files to make: OUT.h5 and the shards' virtual.h5, only that, or none
     #[arg(
         id = "job-merge",
         long = "merge",
@@ -103,30 +103,30 @@ pub(crate) struct JobOptions {
     #[arg(id = "job-chunks", long = "chunks", value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Results", value_parser = parser::<Numbers>())]
     #[serde(with = "value")]
     pub chunks: Option<Numbers>,
-    /// Let only rank 0 write the monolithic file, where nodes cannot share a file
+    /// Let only rank 0 write OUT.h5, where nodes cannot share a file
     #[arg(id = "job-single-writer", long = "single-writer", help_heading = "Results")]
     pub single_writer: bool,
-    /// Delete the shards once the monolithic file is verified and durable
+    /// Keep only OUT.h5, and write large results straight to it
     #[arg(id = "job-delete-shards", long = "delete-shards", help_heading = "Results")]
     pub delete_shards: bool,
     /// Discard earlier results, and start afresh
     #[arg(id = "job-overwrite", long = "overwrite")]
     pub overwrite: bool,
-    /// Compute only what is new or has changed
+    /// Keep the results that are still right, and compute the rest
     #[arg(id = "job-update", long = "update")]
     pub update: bool,
     /// Follow a scan while it is written, and keep the results up to date until it ends
-    #[arg(id = "job-follow", long = "follow", help_heading = "Input")]
+    #[arg(id = "job-follow", long = "follow", help_heading = "Unfinished scans")]
     pub follow: bool,
     /// With --follow, take the scan to have ended after this long with nothing new [default: 10m]
-    #[arg(id = "job-idle", long = "idle", value_name = "DURATION", help_heading = "Input", value_parser = parser::<Duration>())]
+    #[arg(id = "job-idle", long = "idle", value_name = "DURATION", help_heading = "Unfinished scans", value_parser = parser::<Duration>())]
     #[serde(with = "value")]
     pub idle: Option<Duration>,
     /// Record a unit whose hook or input fails as failed, and go on; start again after a crash
-    #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Results")]
+    #[arg(id = "job-keep-going", long = "keep-going", help_heading = "Failures")]
     pub keep_going: bool,
     /// Compute failed positions again, with the same parameters or with others
-    #[arg(id = "job-retry-failed", long = "retry-failed", help_heading = "Results")]
+    #[arg(id = "job-retry-failed", long = "retry-failed", help_heading = "Failures")]
     pub retry_failed: bool,
     /// They are those of a follower's round, and more of the scan is to come.
     #[arg(skip)]

@@ -34,7 +34,7 @@ impl clap::Args for Masks {
         command.about("Sums each frame under masks, as virtual detectors").args([
             flag(
                 "masks",
-                "PATH",
+                "FILE::/path",
                 "Weights shaped as a frame, a stack of those, or SciPy's sparse .npz; repeatable",
             )
             .value_parser(file),
@@ -43,7 +43,7 @@ impl clap::Args for Masks {
                 .value_parser(ring),
             Arg::new("normalise").long("normalise").alias("normalize").action(ArgAction::SetTrue)
                 .help("Divide each sum by the mask's weights on the pixels that are valid in that frame"),
-            Arg::new("response").long("response").value_name("PATH").value_parser(clap::value_parser!(ArrayPath))
+            Arg::new("response").long("response").value_name("FILE::/path").value_parser(clap::value_parser!(ArrayPath))
                 .help("For --normalise, a frame that multiplies those weights, such as the solid angles"),
         ])
     }

@@ -33,11 +33,13 @@ pub struct Elements {
     /// The full width at half maximum that the detector's noise gives a peak, in keV.
     #[arg(long, value_name = "KEV", allow_hyphen_values = true, requires = "elements")]
     #[arg(default_value_t = DEFAULT.fwhm_offset)]
+    #[arg(hide_short_help = true, help_heading = "Peaks")]
     pub fwhm_offset: f64,
 
     /// The detector's Fano factor, by which peaks widen with their energy.
     #[arg(long, value_name = "X", allow_hyphen_values = true, requires = "elements")]
     #[arg(default_value_t = DEFAULT.fano)]
+    #[arg(hide_short_help = true, help_heading = "Peaks")]
     pub fano: f64,
 }
 

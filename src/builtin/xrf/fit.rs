@@ -27,11 +27,13 @@ pub struct XrfFit {
     /// The angle between the beam and the way to the detector, in degrees; by default 90.
     #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, requires = "elements")]
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[arg(hide_short_help = true, help_heading = "Peaks")]
     pub compton_angle: Option<f64>,
 
     /// The Compton peak's width, as a multiple of a line's; by default 2.
     #[arg(long, value_name = "X", allow_hyphen_values = true, requires = "elements")]
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[arg(hide_short_help = true, help_heading = "Peaks")]
     pub compton_width: Option<f64>,
 
     /// In place of --elements, a matrix with a row for each channel in use and a column for each

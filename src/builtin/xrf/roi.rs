@@ -26,6 +26,7 @@ pub struct XrfRoi {
     /// of the peak; by default 4.
     #[arg(long, value_name = "X", allow_hyphen_values = true, requires = "elements")]
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[arg(hide_short_help = true, help_heading = "Peaks")]
     pub sigmas: Option<f64>,
 
     /// A region of interest, in keV. Give one for each region.

@@ -45,40 +45,49 @@ pub struct Snip {
 
     /// The widest half-window, as a multiple of a peak's full width at half maximum.
     #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = DEFAULT.width)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub width: f64,
 
     /// Energy to create an electron-hole pair, in eV: 2.96 in germanium, 3.61 in silicon.
     #[arg(long, value_name = "EV", allow_hyphen_values = true, default_value_t = DEFAULT.epsilon)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub epsilon: f64,
 
     /// The first channel that a window may reach.
     #[arg(long, value_name = "CHANNEL", default_value_t = DEFAULT.xmin)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub xmin: usize,
 
     /// The last channel that a window may reach; by default the spectrum's last.
     #[arg(long, value_name = "CHANNEL")]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub xmax: Option<usize>,
 
     /// Channels in the smoothing box; by default 3, or 5 with binning.
     #[arg(long, value_name = "N", visible_alias = "con-val")]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub smoothing: Option<usize>,
 
     /// Extra passes with the widest window; by default 3, or 5 with binning.
     #[arg(long, value_name = "N", visible_alias = "iter-num")]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub iterations: Option<usize>,
 
     /// What the window is divided by after each further pass.
     #[arg(long, value_name = "X", allow_hyphen_values = true)]
     #[arg(default_value_t = DEFAULT.decrease_factor)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub decrease_factor: f64,
 
     /// Passes end once every half-window is under this many channels.
     #[arg(long, value_name = "CHANNELS", allow_hyphen_values = true)]
     #[arg(default_value_t = DEFAULT.width_threshold)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub width_threshold: f64,
 
     /// Calibrated channels in each channel of a binned spectrum. It also halves the windows.
     #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    #[arg(hide_short_help = true, help_heading = "Background")]
     pub spectral_binning: Option<f64>,
 }
 

@@ -9,24 +9,18 @@ use crate::cluster::slurm::{self, Script, options_in, quote, quote_all};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Slurm")]
 pub(super) struct SlurmArgs {
-    /// How many nodes
-    #[arg(short = 'N', long, value_name = "N")]
-    nodes: Option<String>,
     /// How many ranks
     #[arg(short = 'n', long, value_name = "N")]
     ntasks: Option<String>,
-    /// How many ranks on each node
-    #[arg(long, value_name = "N")]
-    ntasks_per_node: Option<String>,
+    /// How many nodes
+    #[arg(short = 'N', long, value_name = "N")]
+    nodes: Option<String>,
     /// Cores for each rank, which runs as many threads
     #[arg(short = 'c', long, value_name = "N")]
     cpus_per_task: Option<String>,
     /// Memory on each node, such as 16G
     #[arg(long, value_name = "SIZE")]
     mem: Option<String>,
-    /// Memory for each core
-    #[arg(long, value_name = "SIZE", conflicts_with = "mem")]
-    mem_per_cpu: Option<String>,
     /// The wall time of each attempt: minutes, H:M:S or D-H:M:S
     #[arg(short = 't', long)]
     time: Option<String>,
@@ -36,6 +30,12 @@ pub(super) struct SlurmArgs {
     /// The account to charge
     #[arg(short = 'A', long, value_name = "NAME")]
     account: Option<String>,
+    /// How many ranks on each node
+    #[arg(long, value_name = "N")]
+    ntasks_per_node: Option<String>,
+    /// Memory for each core
+    #[arg(long, value_name = "SIZE", conflicts_with = "mem")]
+    mem_per_cpu: Option<String>,
     /// The job's name in the queue
     #[arg(short = 'J', long, value_name = "NAME", default_value = "shardwise")]
     pub job_name: String,

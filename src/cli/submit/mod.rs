@@ -22,6 +22,10 @@ use crate::option::names::LOG;
 use crate::output::Status;
 use crate::spec::JobSpec;
 
+pub(super) const EXAMPLE: &str = "\
+Example:
+  shardwise submit --ntasks 64 --time 2:00:00 -- run sum scan.h5 -o sum.h5";
+
 #[derive(clap::Args)]
 pub(super) struct SubmitArgs {
     /// Print the batch script, and submit nothing
@@ -33,7 +37,7 @@ pub(super) struct SubmitArgs {
     /// The most allocations that the job may take
     #[arg(long, value_name = "N", default_value = "10")]
     max_attempts: NonZeroU32,
-    /// The file that the job's output is appended to [default: OUT.h5.slurm.log, or JOB-NAME.slurm.log]
+    /// The job's log [default: OUT.h5.slurm.log, or JOB-NAME.slurm.log]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// A line of bash to run first, such as 'module load hdf5'; repeatable
@@ -44,8 +48,8 @@ pub(super) struct SubmitArgs {
     name_keywords: bool,
     #[command(flatten)]
     slurm: batch::SlurmArgs,
-    /// run PROCESS INPUT -o OUT.h5 ..., or any command, which is requeued when it exits with 75
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    /// run PROCESS INPUT -o OUT.h5 ..., or any command that exits with 75 to be requeued
+    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None)]
     run: Vec<OsString>,
 }
 

@@ -19,24 +19,24 @@ use crate::source::{Absent, ArrayPath, Join, ValueKind};
 #[group(skip)]
 #[serde(default)]
 pub(crate) struct InputOptions {
-    /// FILE::/path/to/dataset, a Zarr directory, a file with one evident array, or a quoted pattern
-    #[arg(id = "job-input", value_name = "INPUT", value_parser = parser::<ArrayPath>())]
+    /// A file, FILE::/path/to/array, or a quoted pattern such as 'a_*.tif'
+    #[arg(id = "job-input", value_name = "INPUT", display_order = 0, value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub input: Option<ArrayPath>,
-    /// The axes of one measurement, such as lat,lon or 2,3 or none; -1 is the last
+    /// The axes of one measurement: lat,lon or 2,3 or none
     #[arg(id = "job-signal-axes", long = "signal-axes", value_name = "AXES", allow_hyphen_values = true, value_parser = parser::<GivenAxes>())]
     #[serde(with = "value")]
     pub signal_axes: Option<GivenAxes>,
-    /// A slice, such as 0:10,:,100:900 or time.index=0:10, or labels: time=2012:2013,lat=-30:30
+    /// A slice, such as 0:10,:,100:900, or labels: time=2012:2013,lat=-30:30
     #[arg(id = "job-select", long = "select", value_name = "SLICE", action = clap::ArgAction::Append, allow_hyphen_values = true)]
     #[serde(with = "value")]
     pub select: Option<String>,
-    /// An array of the position shape before --select; positions where it is 0 are skipped
+    /// An array of the position shape before --select; positions where it is 0 or missing are skipped
     #[arg(id = "job-mask", long = "mask", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub mask: Option<ArrayPath>,
-    /// Keep each reduction for each label: an array over the positions, a coordinate, or time.month and the like
-    #[arg(id = "job-by", long = "by", action = clap::ArgAction::Append, value_name = "LABELS", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    /// Reduce by group: time.month, a coordinate, or an array of labels
+    #[arg(id = "job-by", long = "by", action = clap::ArgAction::Append, value_name = "LABELS", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub by: Option<ArrayPath>,
     /// An array of the position shape before --select, or along one position axis; only the positions where it is not 0 are kept
@@ -57,28 +57,28 @@ pub(crate) struct InputOptions {
     #[arg(id = "job-scan-shape", long = "scan-shape", value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Input", value_parser = parser::<Numbers>())]
     #[serde(with = "value")]
     pub scan_shape: Option<Numbers>,
-    /// What to do about values that were never written [default: refuse a missing source, and warn of chunks]
+    /// What to do about values that were never written [default: leave out a scan's unwritten end, refuse other holes, and fill absent Zarr chunks and TIFF tiles]
     #[arg(
         id = "job-absent",
         long = "absent",
         value_name = "fill|skip|error",
         hide_possible_values = true,
-        help_heading = "Input"
+        help_heading = "Unfinished scans"
     )]
     #[serde(with = "value")]
     pub absent: Option<Absent>,
-    /// Whether to apply the packing and the missing values that the file declares [default: as the process asks]
+    /// Whether to apply the packing and the missing values that the file declares [default: physical, unless the process asks otherwise]
     #[arg(
         id = "job-values",
         long = "values",
         value_name = "physical|stored",
         hide_possible_values = true,
-        help_heading = "Values"
+        help_heading = "Missing values"
     )]
     #[serde(with = "value")]
     pub values: Option<ValueKind>,
     /// An array of the signal shape before --select; elements where it is 0 are missing
-    #[arg(id = "job-signal-mask", long = "signal-mask", value_name = "FILE::/path", help_heading = "Values", value_parser = parser::<ArrayPath>())]
+    #[arg(id = "job-signal-mask", long = "signal-mask", value_name = "FILE::/path", help_heading = "Missing values", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub signal_mask: Option<ArrayPath>,
     /// A stored value that is missing: a number, max or nan; repeatable
@@ -87,16 +87,16 @@ pub(crate) struct InputOptions {
         long = "invalid",
         value_name = "VALUE",
         allow_hyphen_values = true,
-        help_heading = "Values"
+        help_heading = "Missing values"
     )]
     #[serde(with = "value")]
     pub invalid: Vec<String>,
-    /// An array of the input's shape; elements where it is not 0 are missing
-    #[arg(id = "job-flags", long = "flags", value_name = "FILE::/path", help_heading = "Values", value_parser = parser::<ArrayPath>())]
+    /// An array of the input's shape or the signal's; elements where it is not 0 are missing
+    #[arg(id = "job-flags", long = "flags", value_name = "FILE::/path", help_heading = "Missing values", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub flags: Option<ArrayPath>,
     /// A dataset, or a group of them, that is not 0 where a position has been written
-    #[arg(id = "job-ready", long = "ready", value_name = "FILE::/path", help_heading = "Input", value_parser = parser::<ArrayPath>())]
+    #[arg(id = "job-ready", long = "ready", value_name = "FILE::/path", help_heading = "Unfinished scans", value_parser = parser::<ArrayPath>())]
     #[serde(with = "value")]
     pub ready: Option<ArrayPath>,
     /// The input's files have given `scan_shape`, and its frames do not fill that.
