@@ -212,7 +212,9 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *MANUAL], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL], ids=lambda page: page.name
+)
 def test_a_pages_links_resolve(page):
     assert list(broken_links(page)) == []
 
