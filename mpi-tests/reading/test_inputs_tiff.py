@@ -130,6 +130,39 @@ def test_a_strip_that_is_packed_as_tightly_as_can_be():
     assert_reads("in.tif[-1:]", zeros[-1:])
 
 
+def save_pages_that_share(tag, value):
+    """200 pages of one pixel each, whose entries for that tag all point at the same bytes."""
+    data = bytearray(b"II*\0" + struct.pack("<I", 10 + len(value)) + b"\7\0" + value)
+    entries = {256: (4, 1, 1), 257: (4, 1, 1), 258: (3, 1, 8), 273: (4, 1, 8), 279: (4, 1, 1)}
+    entries[tag] = (1, len(value), 10)
+    packed = b"".join(struct.pack("<HHII", it, *entries[it]) for it in sorted(entries))
+    for page in range(200):
+        data += struct.pack("<H", len(entries)) + packed
+        data += struct.pack("<I", len(data) + 4 if page < 199 else 0)
+    Path("in.tif").write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "tag, start, filler",
+    [
+        (258, b"", b"\x08"),
+        (273, b"", b"\x08"),
+        (270, b'{"shape":[1,1]}', b" "),
+        (42112, b"<a/>", b" "),
+    ],
+)
+def test_pages_may_share_a_small_tag_but_not_a_large_one(tag, start, filler):
+    save_pages_that_share(tag, start.ljust(1000, filler))
+    assert_reads("in.tif", np.full((200, 1, 1), 7, "u1"))
+    save_pages_that_share(tag, start.ljust(100_000, filler))
+    assert_refused("in.tif", "in.tif", "share large tags")
+
+
+def test_pages_may_share_a_large_description_that_is_read_once():
+    save_pages_that_share(270, b"notes " * 20_000)
+    assert_reads("in.tif", np.full((200, 1, 1), 7, "u1"))
+
+
 def test_damage_is_named():
     tifffile.imwrite("in.tif", sample((6, 40, 40)), compression="zlib")
     with tifffile.TiffFile("in.tif") as file:

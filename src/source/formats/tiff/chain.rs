@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::directory::{TiffFile, damaged};
+use super::directory::{TagBudget, TiffFile, damaged};
 use super::page::{PageKind, tag};
 use crate::error::{Context, Error, Result};
 
@@ -35,11 +35,12 @@ pub(super) struct PageChain {
 impl PageChain {
     pub(super) fn of(file: &TiffFile) -> Result<Self> {
         let (mut chain, mut seen, mut offset) = (Self::default(), HashSet::new(), file.first);
+        let mut budget = TagBudget::of(file);
         while offset != 0 {
             if !seen.insert(offset) {
                 return Err(damaged("its pages form a loop"));
             }
-            offset = chain.add(file, offset)?;
+            offset = chain.add(file, offset, &mut budget)?;
         }
         if chain.pages.is_empty() {
             return Err(damaged("it has no pages"));
@@ -47,20 +48,21 @@ impl PageChain {
         // Cameras put a thumbnail in the chain, and the picture itself below that.
         if let [ListedPage { is_reduced: true, directory, .. }] = chain.pages[..] {
             for offset in file.directory(directory)?.numbers(tag::SUBDIRECTORIES)? {
-                chain.add(file, offset)?;
+                chain.add(file, offset, &mut budget)?;
             }
         }
         Ok(chain)
     }
 
     /// Returns the offset of the next directory.
-    fn add(&mut self, file: &TiffFile, offset: u64) -> Result<u64> {
+    fn add(&mut self, file: &TiffFile, offset: u64, budget: &mut TagBudget) -> Result<u64> {
         let number = self.pages.len();
         if number == MAX_PAGES {
             return Err(Error::input(format!("it is past the limit of {MAX_PAGES} pages")));
         }
         let place = || format!("page {number}");
         let directory = file.directory(offset).with_context(place)?;
+        budget.spend(&directory, &tag::OF_EVERY_PAGE)?;
         let marks = directory.number(tag::SUBFILE_TYPE, 0)?;
         let kind = match PageKind::of(&directory) {
             // An odd thumbnail must not keep the other pages from being read.

@@ -32,6 +32,50 @@ pub(super) struct Directory<'f> {
     pub next: u64,
 }
 
+/// Bounds what one walk along the pages reads of their tags. Pages may all point at one large
+/// value, and reading that for each would take a time that grows with the square of the file.
+pub(super) struct TagBudget {
+    bytes_left: u64,
+}
+
+impl TagBudget {
+    /// Writers do share small values, such as the bits of each sample.
+    const BYTES_PER_PAGE: u64 = 4096;
+    const FILE_LENGTHS: u64 = 4;
+
+    pub(super) fn of(file: &TiffFile) -> Self {
+        Self { bytes_left: file.len.saturating_mul(Self::FILE_LENGTHS) }
+    }
+
+    /// Call it before these tags of a page are read.
+    pub(super) fn spend(&mut self, page: &Directory<'_>, tags: &[u64]) -> Result<()> {
+        let (file, entries) = (page.file, page.entries.chunks(page.file.entry_bytes()));
+        let own = entries.filter(|entry| tags.contains(&file.number(&entry[..2])));
+        let lengths = own.filter_map(|entry| {
+            let (kind, count, _) = file.fields(entry);
+            let len = count.checked_mul(value_bytes(kind)?)?;
+            // Any other is refused without being read.
+            (len <= MAX_VALUE_BYTES && len as u64 <= file.len).then_some(len as u64)
+        });
+        let left = self.bytes_left.saturating_add(Self::BYTES_PER_PAGE).checked_sub(lengths.sum());
+        self.bytes_left = left.ok_or_else(|| {
+            damaged("its pages share large tags, which add up to far more than the file holds")
+        })?;
+        Ok(())
+    }
+}
+
+/// Of one value of a type of tag, if those are whole numbers or letters.
+fn value_bytes(kind: u64) -> Option<usize> {
+    match kind {
+        1 | 2 | 6 | 7 => Some(1),
+        3 | 8 => Some(2),
+        4 | 9 | 13 => Some(4),
+        16..=18 => Some(8),
+        _ => None,
+    }
+}
+
 pub(super) fn damaged(reason: impl std::fmt::Display) -> Error {
     Error::input(format!("it is a damaged TIFF: {reason}"))
 }
@@ -90,6 +134,12 @@ impl TiffFile {
         4 + 2 * self.word_bytes
     }
 
+    /// An entry's type, its count, and the word that holds its values or their offset.
+    fn fields<'e>(&self, entry: &'e [u8]) -> (u64, usize, &'e [u8]) {
+        let (count, word) = entry[4..].split_at(self.word_bytes);
+        (self.number(&entry[2..4]), self.number(count) as usize, word)
+    }
+
     pub(super) fn directory(&self, offset: u64) -> Result<Directory<'_>> {
         let count_bytes = if self.word_bytes == 8 { 8 } else { 2 };
         let count = self.number(&self.bytes(offset, count_bytes)?) as usize;
@@ -104,13 +154,10 @@ impl TiffFile {
 }
 
 impl Directory<'_> {
-    /// Each entry of a tag: its type, its count, and the word that holds its values or their offset.
+    /// The fields of each entry of a tag.
     fn entries(&self, tag: u64) -> impl Iterator<Item = (u64, usize, &[u8])> {
         let (file, entries) = (self.file, self.entries.chunks(self.file.entry_bytes()));
-        entries.filter(move |entry| file.number(&entry[..2]) == tag).map(|entry| {
-            let (count, word) = entry[4..].split_at(file.word_bytes);
-            (file.number(&entry[2..4]), file.number(count) as usize, word)
-        })
+        entries.filter(move |entry| file.number(&entry[..2]) == tag).map(|entry| file.fields(entry))
     }
 
     pub(super) fn count(&self, tag: u64) -> usize {
@@ -120,13 +167,8 @@ impl Directory<'_> {
     /// The values of an entry of a tag, and the bytes of each.
     fn values(&self, tag: u64, entry: (u64, usize, &[u8])) -> Result<(Vec<u8>, usize)> {
         let (kind, count, word) = entry;
-        let size = match kind {
-            1 | 2 | 6 | 7 => 1,
-            3 | 8 => 2,
-            4 | 9 | 13 => 4,
-            16..=18 => 8,
-            _ => return Err(damaged(format!("tag {tag} does not hold whole numbers"))),
-        };
+        let size = value_bytes(kind)
+            .ok_or_else(|| damaged(format!("tag {tag} does not hold whole numbers")))?;
         let bytes = match count.saturating_mul(size) {
             len if len <= word.len() => word[..len].to_vec(),
             len @ ..=MAX_VALUE_BYTES => self.file.bytes(self.file.number(word), len)?,

@@ -19,7 +19,7 @@ use chunks::TiffChunks;
 use contents::TiffContents;
 pub(in crate::source) use ome::without_repeats;
 use series::Series;
-use values::PageValues;
+use values::{FileValues, PageValues};
 
 use crate::array::{DType, constant_bytes};
 use crate::error::{Error, Result};
@@ -121,8 +121,9 @@ fn declared(
     store: &TiffChunks,
     band: Option<usize>,
 ) -> Result<Declared> {
+    let of_file = FileValues::of(&contents.texts, store.dtype);
     let of_plane = |number: usize| {
-        let values = page_values(contents, series, store, number)?;
+        let values = page_values(&of_file, series, store, number)?;
         Ok::<_, Error>(
             band.map_or_else(|| values.of_all(series.kind.samples()), |it| values.of_band(it)),
         )
@@ -142,13 +143,13 @@ fn declared(
 }
 
 fn page_values(
-    contents: &TiffContents,
+    of_file: &FileValues,
     series: &Series,
     store: &TiffChunks,
     number: usize,
 ) -> Result<PageValues> {
     let (plane, file) = (series.planes[number], store.file_of(number)?);
-    PageValues::of(&file.directory(plane.page.directory)?, &contents.texts, store.dtype)
+    PageValues::of(&file.directory(plane.page.directory)?, of_file)
 }
 
 /// The element that GDAL means by a tile that is not stored, unless that is 0.
@@ -205,8 +206,9 @@ fn listing(contents: &TiffContents) -> Listing {
         return Listing { entries, default: None };
     };
     let bands = series.kind.samples();
-    let values = TiffChunks::new(contents, &series)
-        .and_then(|store| page_values(contents, &series, &store, 0));
+    let values = TiffChunks::new(contents, &series).and_then(|store| {
+        page_values(&FileValues::of(&contents.texts, store.dtype), &series, &store, 0)
+    });
     if band_slice(&series, 0).is_ok() && values.is_ok_and(|it| it.differs_by_band(bands)) {
         let mut shape = series.shape.clone();
         shape.remove(shape.len() - if series.kind.shape[0] > 1 { 3 } else { 1 });

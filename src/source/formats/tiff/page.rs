@@ -37,6 +37,33 @@ pub(super) mod tag {
     pub const FEI_SETTINGS: [u64; 2] = [34682, 34680];
     pub const GDAL_METADATA: u64 = 42112;
     pub const GDAL_NODATA: u64 = 42113;
+
+    /// Those that may be read of every page.
+    pub const OF_EVERY_PAGE: [u64; 23] = [
+        SUBFILE_TYPE,
+        WIDTH,
+        HEIGHT,
+        BITS,
+        COMPRESSION,
+        PHOTOMETRIC,
+        FILL_ORDER,
+        MODEL,
+        STRIP_OFFSETS,
+        SAMPLES,
+        STRIP_ROWS,
+        STRIP_BYTES,
+        PLANAR,
+        PREDICTOR,
+        TILE_WIDTH,
+        TILE_HEIGHT,
+        TILE_OFFSETS,
+        TILE_BYTES,
+        SAMPLE_FORMAT,
+        SUBSAMPLING,
+        DEPTH,
+        GDAL_METADATA,
+        GDAL_NODATA,
+    ];
 }
 
 const YCBCR: usize = 6;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::chain::{ListedPage, PageChain};
 use super::description::{ImageJ, StatedShape};
-use super::directory::TiffFile;
+use super::directory::{TagBudget, TiffFile};
 use super::page::{PageKind, tag};
 use crate::array::{checked_bytes, shape_text};
 use crate::error::Result;
@@ -160,9 +160,12 @@ pub(super) fn of_file(file: &TiffFile, chain: &PageChain, texts: &[String]) -> R
 fn as_tifffile_wrote(file: &TiffFile, chain: &PageChain) -> Result<Option<Vec<Series>>> {
     let (mut all, mut rest) = (Vec::new(), &chain.pages[..]);
     let (mut known_texts, mut known_claim) = (Vec::new(), None);
+    let mut budget = TagBudget::of(file);
     while let Some(first) = rest.first() {
+        let directory = file.directory(first.directory)?;
+        budget.spend(&directory, &[tag::DESCRIPTION])?;
         // Pages that were written one by one all say the same.
-        let texts = file.directory(first.directory)?.texts(tag::DESCRIPTION)?;
+        let texts = directory.texts(tag::DESCRIPTION)?;
         if texts != known_texts {
             known_claim = texts.iter().find_map(|text| StatedShape::of_tifffile(text));
             known_texts = texts;

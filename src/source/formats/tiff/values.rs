@@ -15,6 +15,24 @@ const STRAIGHT_LINE: &str = "0";
 /// GDAL's scales and offsets, by their band and their name in the CF conventions.
 type Packings = BTreeMap<usize, BTreeMap<&'static str, Option<Numbers>>>;
 
+/// What the descriptions of a file's first page say, which holds for all its pages.
+pub(super) struct FileValues {
+    dtype: DType,
+    calibration: Declared,
+    is_pilatus: bool,
+}
+
+impl FileValues {
+    pub(super) fn of(texts: &[String], dtype: DType) -> Self {
+        let mut calibration = Declared::default();
+        if let Some(imagej) = ImageJ::among(texts) {
+            calibration.problem = calibrate(&mut calibration, &imagej, dtype).err();
+        }
+        let is_pilatus = texts.iter().any(|it| it.contains("# Detector: PILATUS"));
+        Self { dtype, calibration, is_pilatus }
+    }
+}
+
 /// What a page declares of its samples, which GDAL calls bands.
 pub(super) struct PageValues {
     common: Declared,
@@ -22,18 +40,12 @@ pub(super) struct PageValues {
 }
 
 impl PageValues {
-    /// `texts` are the descriptions of the file's first page.
-    pub(super) fn of(page: &Directory<'_>, texts: &[String], dtype: DType) -> Result<Self> {
-        let mut common = Declared::default();
-        if let Some(imagej) = ImageJ::among(texts) {
-            common.problem = calibrate(&mut common, &imagej, dtype).err();
-        }
+    pub(super) fn of(page: &Directory<'_>, of_file: &FileValues) -> Result<Self> {
+        let mut common = of_file.calibration.clone();
         // A model's name that cannot be read is no reason to refuse the values.
         let model = page.texts(tag::MODEL).unwrap_or_default();
-        let is_pilatus = model.iter().any(|it| it.to_uppercase().contains("PILATUS"))
-            || texts.iter().any(|it| it.contains("# Detector: PILATUS"));
-        if is_pilatus {
-            common.add_pilatus_marks(dtype)?;
+        if of_file.is_pilatus || model.iter().any(|it| it.to_uppercase().contains("PILATUS")) {
+            common.add_pilatus_marks(of_file.dtype)?;
         }
         if let Some(text) = page.texts(tag::GDAL_NODATA)?.first() {
             match Numbers::parse(&text.replace(',', ".")) {
