@@ -37,7 +37,7 @@ pub(crate) use element::{
 pub(crate) use grid::{Grid, ResultAxis};
 pub(crate) use lazy::LazyArray;
 pub(crate) use numbers::Numbers;
-pub(crate) use parallel::{in_parallel, lock};
+pub(crate) use parallel::{in_parallel, lock, on_threads};
 pub(crate) use picks::{Picking, Picks};
 pub(crate) use ranges::Ranges;
 pub(crate) use region::Region;

@@ -21,9 +21,17 @@ pub(crate) fn in_parallel<T, S: Default, E: Send>(
         let mut own = std::iter::from_fn(|| left().as_mut()?.next());
         own.try_for_each(|item| work(&mut scratch, item)).inspect_err(|_| *left() = None)
     };
+    on_threads(threads, run)
+}
+
+/// Runs `work` once on each of `threads` threads, of which this is always one. Its error comes first.
+pub(crate) fn on_threads<E: Send>(
+    threads: usize,
+    work: impl Fn() -> Result<(), E> + Sync,
+) -> Result<(), E> {
     std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(run)).collect();
-        helpers.into_iter().fold(run(), |result, helper| {
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(&work)).collect();
+        helpers.into_iter().fold(work(), |result, helper| {
             result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     })

@@ -1,7 +1,7 @@
 //! Going around the library, to the bytes of the file itself.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 use std::path::Path;
 
 use hdf5::sync::sync;
@@ -39,6 +39,15 @@ pub(super) fn abandon(file: &hdf5::File) {
     if let Ok(sink) = rustix::fs::memfd_create("abandoned", rustix::fs::MemfdFlags::CLOEXEC) {
         // SAFETY: both descriptors are open, and the library's keeps its number and its owner.
         with_descriptor(file, |own| unsafe { libc::dup2(sink.as_raw_fd(), own.as_raw_fd()) });
+    }
+}
+
+/// A network file system may report a failed write only at the close, which dropping would ignore.
+pub(crate) fn close_checked(file: File) -> std::io::Result<()> {
+    // SAFETY: the descriptor is given up, so nothing else closes it.
+    match unsafe { libc::close(file.into_raw_fd()) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
     }
 }
 

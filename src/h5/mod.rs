@@ -43,7 +43,9 @@ pub(crate) use attribute::{
     write_texts_attribute,
 };
 pub(crate) use chunk::{has_chunk, read_chunk, read_chunk_into};
-pub(crate) use descriptor::{duplicate_descriptor, open_with_descriptor, stored_offset_of};
+pub(crate) use descriptor::{
+    close_checked, duplicate_descriptor, open_with_descriptor, stored_offset_of,
+};
 pub(crate) use edit::edit_dataset;
 pub(crate) use element_type::{ElementType, type_text};
 pub(crate) use format::{

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::os::fd::IntoRawFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::format::{Header, Message, SUPERBLOCK_BYTES, Space, StoredType, superblock};
@@ -145,11 +144,7 @@ impl NewFile {
         let file = self.root.file.clone();
         drop(self);
         let file = Arc::into_inner(file).expect("the handles of its objects are dropped first");
-        // SAFETY: the descriptor is given up, so nothing else closes it.
-        match unsafe { libc::close(file.into_raw_fd()) } {
-            0 => Ok(()),
-            _ => Err(std::io::Error::last_os_error().into()),
-        }
+        Ok(super::close_checked(file)?)
     }
 
     fn write_structures(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::ResultLayout;
+use crate::array::on_threads;
 use crate::error::Result;
 
 /// Each keeps a shard open, and more would only queue for the disk.
@@ -59,7 +60,7 @@ impl<'a> MergePool<'a> {
         task: impl Fn(&mut S, usize) -> Result<()> + Sync,
     ) -> Result<bool> {
         let (next, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let work = || {
+        let work = || -> Result<()> {
             let mut state = start()?;
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for number in numbers.take_while(|&number| number < count && !(self.is_stopped)()) {
@@ -68,14 +69,7 @@ impl<'a> MergePool<'a> {
             }
             Ok(())
         };
-        std::thread::scope(|scope| {
-            let others: Vec<_> = (1..self.threads.min(count)).map(|_| scope.spawn(work)).collect();
-            let ours: Result<()> = work();
-            let joined = others
-                .into_iter()
-                .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.fold(ours, Result::and)
-        })?;
+        on_threads(self.threads.min(count), work)?;
         Ok(finished.into_inner() == count)
     }
 }

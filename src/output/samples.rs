@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,7 @@ use super::wanted::another_job;
 use super::{Manifest, OutputPaths, Record, checked_json};
 use crate::array::Region;
 use crate::error::{Context, Error, Result};
+use crate::h5::close_checked;
 use crate::process::observed::{MOST_OPENED_FILES, OpenedFile};
 use crate::source::Sight;
 
@@ -142,15 +142,7 @@ impl Manifest {
         let (path, generation) = (folder.join(SAMPLES), self.generation.clone());
         let line = checked_json::encode(&Line { generation, sample }, self.format);
         let file = File::options().create(true).append(true).open(&path);
-        let written = file.and_then(|mut file| {
-            file.write_all(&line)?;
-            // A network file system may report a failed write only here.
-            // SAFETY: the descriptor is given up, so nothing else closes it.
-            match unsafe { libc::close(file.into_raw_fd()) } {
-                0 => Ok(()),
-                _ => Err(std::io::Error::last_os_error()),
-            }
-        });
+        let written = file.and_then(|mut it| it.write_all(&line).and_then(|()| close_checked(it)));
         written.with_context(|| cannot_write(&path))
     }
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::array::{Buffer, DType, Region, c_strides, elements, fill_with, ravel, unravel};
+use crate::array::{
+    Buffer, DType, Region, c_strides, elements, fill_with, on_threads, ravel, unravel,
+};
 use crate::error::{Context, Result};
 use crate::source::codecs::Workspace;
 use crate::source::input::Reader;
@@ -371,12 +373,7 @@ impl Chunked {
                 Ok(())
             })
         };
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            helpers.into_iter().fold(work(), |result, helper| {
-                result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
-        })
+        on_threads(threads, work)
     }
 }
 
