@@ -44,9 +44,7 @@ mod native {
     #[pymodule_export]
     use crate::lazy::Tiles;
     #[pymodule_export]
-    use crate::results::{
-        Results, common_name_of_each, failures, outputs_of_each, overview, status,
-    };
+    use crate::results::{Results, common_name_of_each, failures, overview, status};
     #[pymodule_export]
     use crate::runner::{Tasks, serve_tasks};
     #[pymodule_export]

@@ -92,11 +92,6 @@ pub(crate) fn failures(py: Python<'_>, output: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
-pub(crate) fn outputs_of_each(py: Python<'_>, template: PathBuf) -> PyResult<Vec<PathBuf>> {
-    py.detach(|| embed::outputs_of_each(&template)).or_raise()
-}
-
-#[pyfunction]
 pub(crate) fn common_name_of_each(template: PathBuf) -> PyResult<PathBuf> {
     embed::common_name_of_each(&template).or_raise()
 }

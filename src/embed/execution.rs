@@ -103,11 +103,6 @@ pub fn supervisor_of(spec: &JobSpec) -> Supervisor {
     Supervisor::of(SupervisedJob::of(spec))
 }
 
-/// The outputs that exist, of those that `template` names with `{}`.
-pub fn outputs_of_each(template: &Path) -> Result<Vec<PathBuf>> {
-    Ok(Template::new(template)?.outputs().into_iter().collect())
-}
-
 /// A name in a folder that exists, for files that belong to all the outputs of `template`.
 pub fn common_name_of_each(template: &Path) -> Result<PathBuf> {
     Ok(Template::new(template)?.common_name())

@@ -3,7 +3,7 @@
 mod execution;
 mod results;
 
-pub use execution::{Execution, Ranks, common_name_of_each, outputs_of_each, supervisor_of};
+pub use execution::{Execution, Ranks, common_name_of_each, supervisor_of};
 pub use results::Results;
 
 use crate::array::Element;
