@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::assembled::{Assembled, MAX_OPEN_PARTS, PartByPart, PartCosts};
 use super::joined_description::description_of;
 use super::part_masks::masked;
-use super::survey::Part;
+use super::part_table::Part;
 use super::{Extended, PartTable, turn, unpack};
 use crate::array::{DType, lock};
 use crate::error::{Context, Error, Result};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::assembled::{MAX_OPEN_PARTS, OPEN_HDF5_BYTES};
 use super::joined::Parts;
 use super::part_masks::{MaskKind, add_marks};
-use super::survey::Part;
+use super::part_table::Part;
 use crate::array::{DType, LazyArray, Region, bytes_of};
 use crate::error::{Context, Error, Result};
 use crate::source::input::OpenArray;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_bytes::ByteBuf;
 
-use super::survey::PartTable;
+use super::part_table::PartTable;
 use crate::array::lock;
 use crate::error::{Error, Result};
 use crate::source::ArrayPath;
