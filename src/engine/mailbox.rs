@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::Report;
 use super::compute::{RankTotals, spawn_for_hooks};
-use super::following::SaidBefore;
+use super::following::GivenWarnings;
 use super::progress::Meter;
 use super::protocol::{Message, Offer, Order, Reply, Stopping, rank_is_lost};
 use super::stop::Stop;
@@ -220,7 +220,7 @@ impl<'a> Mailbox<'a> {
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         let (sender, result) = std::sync::mpsc::channel();
-        let work = SaidBefore::handed_on(work);
+        let work = GivenWarnings::handed_on(work);
         std::thread::scope(|scope| {
             spawn_for_hooks(scope, move || sender.send(catch_panic(work)))?;
             self.wait_for_thread(&result, |_| {})

@@ -47,7 +47,7 @@ impl Session<'_> {
     ) -> T {
         let Self { world, stop, command, job } = self;
         let _turn = take_turn(world);
-        let starting = stop.impatient();
+        let starting = stop.watchdog();
         let launched = match world.is_none().then(World::from_launcher).transpose() {
             Ok(launched) => launched,
             Err(error) => return then(Err(error), StuckThreads::None),

@@ -51,8 +51,8 @@ impl std::fmt::Debug for Stop {
     }
 }
 
-/// See [`Stop::impatient`].
-pub(super) struct Impatience {
+/// See [`Stop::watchdog`].
+pub(super) struct StopWatchdog {
     _ends_the_watch: mpsc::Sender<()>,
 }
 
@@ -78,7 +78,7 @@ impl Stop {
     /// For steps that never look for a stop, such as a call into libhdf5, and during which no rank
     /// has anything uncommitted. Until the value is dropped, a stop soon ends the program, where
     /// that is allowed. The files survive this as they do a kill.
-    pub(super) fn impatient(self: &Arc<Self>) -> Option<Impatience> {
+    pub(super) fn watchdog(self: &Arc<Self>) -> Option<StopWatchdog> {
         let (stop, give_up) = (self.clone(), self.give_up?);
         let (sender, ended) = mpsc::channel();
         let has_lasted = move |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
@@ -91,7 +91,7 @@ impl Stop {
                 }
             }
         });
-        Some(Impatience { _ends_the_watch: sender })
+        Some(StopWatchdog { _ends_the_watch: sender })
     }
 
     /// The first reason stands.

@@ -19,7 +19,7 @@ use super::preparing::{self, PassSpec};
 use super::protocol::{Message, Order, Reply};
 use super::reslice::SlabsToWrite;
 use super::steal::Stealing;
-use super::stop::Impatience;
+use super::stop::StopWatchdog;
 use super::{Prepared, RankReport};
 use crate::array::{peak_resident_bytes, return_freed_memory};
 use crate::cluster::{Probe, Share};
@@ -39,7 +39,7 @@ pub(super) struct Worker<'scope, 'a> {
     pub job: Option<OwnJob<'a>>,
     pub scope: &'scope Scope<'scope, 'a>,
     /// Set until the first order that a stop can interrupt.
-    pub starting: Option<Impatience>,
+    pub starting: Option<StopWatchdog>,
     pub state: WorkerState<'a>,
 }
 
@@ -213,7 +213,7 @@ impl<'a> Worker<'_, 'a> {
         surveys: Option<ByteBuf>,
     ) -> Result<Reply> {
         self.leave_pass();
-        self.starting = self.starting.take().or_else(|| self.mailbox.stop.impatient());
+        self.starting = self.starting.take().or_else(|| self.mailbox.stop.watchdog());
         let (job, is_first) = (self.own_job(), self.mailbox.world.rank() == 0);
         let surveys = Arc::new(match surveys {
             Some(bytes) => Surveys::from_bytes(&bytes)?,

@@ -25,33 +25,33 @@ pub(super) fn representation(
     if dtype.part().is_float() {
         return Ok((dtype, nan));
     }
-    let mut census = Census::new(dtype);
+    let mut integers = IntegersFound::new(dtype);
     selected.for_each_decoded(own.size(), false, |_, values, flags| {
-        own.dispatch(CensusTaker { census: &mut census, values, flags });
+        own.dispatch(IntegerSearch { integers: &mut integers, values, flags });
         Ok(())
     })?;
-    if census.missing == 0 {
+    if integers.missing == 0 {
         return Ok((dtype, None));
     }
-    let why = match (format, census.unused()) {
+    let why = match (format, integers.unused()) {
         (ExportFormat::Tiff, Some(unused)) => return Ok((dtype, Some(unused))),
         (ExportFormat::Tiff, None) => format!("the others leave no value of {dtype} to mark them"),
         (ExportFormat::Npy, _) => format!("NPY cannot show that in {dtype}"),
     };
     let floats = if own.size() <= 2 { DType::F32 } else { DType::F64 };
-    let is_exact = census.greatest_magnitude <= EXACT_IN_FLOAT64;
+    let is_exact = integers.greatest_magnitude <= EXACT_IN_FLOAT64;
     if asked.is_none() && is_exact {
         return Ok((floats, nan));
     }
     let cost = if is_exact { "" } else { ", which rounds the largest values" };
     Err(Error::input(format!(
         "{} of its values are missing, and {why}. For NaN there, pass {DTYPE} {floats}{cost}",
-        census.missing
+        integers.missing
     )))
 }
 
 /// What a look through all selected integers has found.
-struct Census {
+struct IntegersFound {
     missing: usize,
     greatest_magnitude: u128,
     /// The first candidate, and the step to the next. As is usual with GDAL, they start at the
@@ -60,7 +60,7 @@ struct Census {
     is_taken: Vec<bool>,
 }
 
-impl Census {
+impl IntegersFound {
     fn new(written: DType) -> Self {
         let count = 1_i128 << (8 * written.part().size());
         let candidates =
@@ -85,20 +85,20 @@ impl Census {
     }
 }
 
-struct CensusTaker<'a> {
-    census: &'a mut Census,
+struct IntegerSearch<'a> {
+    integers: &'a mut IntegersFound,
     values: &'a [u8],
     flags: &'a [u8],
 }
 
-impl ElementVisitor for CensusTaker<'_> {
+impl ElementVisitor for IntegerSearch<'_> {
     type Output = ();
 
     fn visit<T: Element>(self) {
         for (value, &flag) in elements::<T>(self.values).iter().zip(self.flags) {
             match value.to_parts().0.integer() {
-                Some(valid) if flag == 0 => self.census.add(valid),
-                _ => self.census.missing += 1,
+                Some(valid) if flag == 0 => self.integers.add(valid),
+                _ => self.integers.missing += 1,
             }
         }
     }

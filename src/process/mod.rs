@@ -45,7 +45,7 @@ pub use ragged::RaggedOutput;
 pub use totals::Totals;
 pub(crate) use totals::{Finishing, Summarised};
 pub use unit::Unit;
-pub(crate) use unit::{Parts, Touched};
+pub(crate) use unit::{HookEffects, Parts};
 pub use values::Values;
 
 use crate::error::Result;

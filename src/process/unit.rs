@@ -31,7 +31,7 @@ pub(crate) struct Parts<'u> {
 }
 
 /// What the hook did with a unit.
-pub(crate) struct Touched {
+pub(crate) struct HookEffects {
     pub outputs: Vec<bool>,
     pub contributions: Vec<bool>,
     /// By ragged result, and then by row.
@@ -315,14 +315,14 @@ impl<'u> Unit<'u> {
         }
     }
 
-    pub(crate) fn into_touched(self) -> Touched {
+    pub(crate) fn into_touched(self) -> HookEffects {
         let touched = |slots: &[Slot<'_>]| slots.iter().map(|slot| slot.touched).collect();
         let (outputs, contributions) = (touched(&self.outputs), touched(&self.contributions));
         // What a row has added cannot be taken back, nor told from what the others have.
         let may_have_counted = (1..self.len()).contains(&self.failures.len())
             && !self.has_left_out_failures
             && self.contributions.iter().any(|slot| slot.touched);
-        Touched {
+        HookEffects {
             outputs,
             contributions,
             appended: self.appended.bytes,

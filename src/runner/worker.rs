@@ -44,15 +44,15 @@ pub(super) trait Port {
 }
 
 #[derive(Default)]
-struct Desk {
+struct BatchState {
     waiting: Batch,
     running: Option<(usize, Arc<TaskCall>)>,
     finished: Vec<(usize, Outcome)>,
 }
 
-/// A thread that runs the tasks on its desk each time that it is told to start.
+/// A thread that runs its waiting tasks each time that it is told to start.
 struct TaskThread {
-    desk: Arc<Mutex<Desk>>,
+    state: Arc<Mutex<BatchState>>,
     start: Sender<()>,
     finished: Receiver<()>,
     handle: JoinHandle<()>,
@@ -60,29 +60,29 @@ struct TaskThread {
 
 impl TaskThread {
     fn spawn(tasks: Tasks) -> Self {
-        let desk = Arc::new(Mutex::new(Desk::default()));
+        let state = Arc::new(Mutex::new(BatchState::default()));
         let (start, started) = mpsc::channel();
         let (finish, finished) = mpsc::channel();
-        let shared = Arc::clone(&desk);
+        let shared = Arc::clone(&state);
         let work = move || {
             let next = || {
-                let mut desk = lock(&shared);
-                desk.running = desk.waiting.pop_front().map(|(index, call)| (index, call.into()));
-                desk.running.clone()
+                let mut state = lock(&shared);
+                state.running = state.waiting.pop_front().map(|(index, call)| (index, call.into()));
+                state.running.clone()
             };
             for () in started {
                 while let Some((index, call)) = next() {
                     let outcome = tasks.run(&call);
-                    let mut desk = lock(&shared);
-                    desk.running = None;
-                    desk.finished.push((index, outcome));
+                    let mut state = lock(&shared);
+                    state.running = None;
+                    state.finished.push((index, outcome));
                 }
                 let _ = finish.send(());
             }
         };
         let thread = thread::Builder::new().name("task".to_owned()).stack_size(STACK_BYTES);
         let handle = thread.spawn(work).expect("a worker can start a thread");
-        Self { desk, start, finished, handle }
+        Self { state, start, finished, handle }
     }
 
     /// Waits for the end of the batch. After `limit`, returns the task that is still running.
@@ -92,7 +92,7 @@ impl TaskThread {
                 Ok(()) => return None,
                 Err(RecvTimeoutError::Disconnected) => unreachable!("panics of tasks are caught"),
                 Err(RecvTimeoutError::Timeout) => {
-                    if let Some(running) = lock(&self.desk).running.take() {
+                    if let Some(running) = lock(&self.state).running.take() {
                         return Some(running);
                     }
                 }
@@ -107,13 +107,13 @@ pub(super) fn serve(mut port: impl Port, tasks: &Tasks, limit: Option<Duration>)
     let limit = limit.unwrap_or(Duration::MAX);
     let mut thread = TaskThread::spawn(tasks.clone());
     while let Some(batch) = port.next_batch() {
-        lock(&thread.desk).waiting = batch;
+        lock(&thread.state).waiting = batch;
         thread.start.send(()).expect("panics of tasks are caught");
         if thread.finished.recv_timeout(HOLDING_TIME).is_err() {
-            let mut desk = lock(&thread.desk);
-            let returned = desk.waiting.drain(..).map(|(index, _)| index).collect();
-            let finished = take(&mut desk.finished);
-            drop(desk);
+            let mut state = lock(&thread.state);
+            let returned = state.waiting.drain(..).map(|(index, _)| index).collect();
+            let finished = take(&mut state.finished);
+            drop(state);
             port.report(WorkerReport::Busy { finished, returned });
 
             if let Some((index, call)) = thread.wait(limit) {
@@ -127,7 +127,7 @@ pub(super) fn serve(mut port: impl Port, tasks: &Tasks, limit: Option<Duration>)
                 thread = TaskThread::spawn(tasks.clone());
             }
         }
-        let results = take(&mut lock(&thread.desk).finished);
+        let results = take(&mut lock(&thread.state).finished);
         port.report(WorkerReport::Free(results));
     }
     drop(thread.start);

@@ -23,8 +23,8 @@ use crate::error::{Context, Error, Result};
 use crate::option::names::{KEEP_GOING, UNIT_TIME_LIMIT};
 use crate::output::{JobState, signal_name};
 
-/// The variable that holds a child's [`Handover`].
-const HANDOVER: &str = "SHARDWISE_SUPERVISOR";
+/// The variable that holds a child's [`ParentMessage`].
+const MESSAGE_VARIABLE: &str = "SHARDWISE_SUPERVISOR";
 const STOPPED: u8 = JobState::Partial.exit_status();
 /// How soon a signal is passed on, and an end is noticed, at the latest.
 const TICK: Duration = Duration::from_millis(10);
@@ -44,7 +44,7 @@ const CONCLUDED: u8 = b'c';
 const OVERRAN: u8 = b'o';
 
 #[derive(Serialize, Deserialize)]
-struct Handover {
+struct ParentMessage {
     parent: u32,
     /// An open file for the last word.
     descriptor: RawFd,
@@ -57,15 +57,16 @@ struct Parent {
 }
 
 static PARENT: LazyLock<Option<Parent>> = LazyLock::new(|| {
-    let handover: Handover = serde_json::from_str(&std::env::var(HANDOVER).ok()?).ok()?;
+    let message: ParentMessage =
+        serde_json::from_str(&std::env::var(MESSAGE_VARIABLE).ok()?).ok()?;
     // The programs that a hook starts inherit the variable too.
-    if handover.parent != parent_id() {
+    if message.parent != parent_id() {
         return None;
     }
     // SAFETY: the parent has opened it for this process, in which nothing else knows of it.
-    let last_word = unsafe { File::from_raw_fd(handover.descriptor) };
+    let last_word = unsafe { File::from_raw_fd(message.descriptor) };
     _ = fcntl_setfd(&last_word, FdFlags::CLOEXEC);
-    Some(Parent { last_word, earlier: handover.earlier })
+    Some(Parent { last_word, earlier: message.earlier })
 });
 
 /// Whether this process is one attempt of a supervisor.
@@ -168,11 +169,11 @@ fn run_attempt(
 ) -> std::io::Result<(ExitStatus, u8)> {
     let file = File::from(memfd_create("shardwise-attempt", MemfdFlags::empty())?);
     let parent = std::process::id();
-    let handover = Handover { parent, descriptor: file.as_raw_fd(), earlier };
+    let message = ParentMessage { parent, descriptor: file.as_raw_fd(), earlier };
     // This name stays with the running build, even if the program is rebuilt meanwhile.
     let (mut command, mut words) = (Command::new("/proc/self/exe"), std::env::args_os());
     command.arg0(words.next().unwrap_or_default()).args(words);
-    command.env(HANDOVER, serde_json::to_string(&handover)?);
+    command.env(MESSAGE_VARIABLE, serde_json::to_string(&message)?);
     let end_with_parent = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         if parent_id() == parent { Ok(()) } else { Err(std::io::ErrorKind::NotFound.into()) }

@@ -7,7 +7,7 @@ use super::unit_geometry::UnitGeometry;
 use crate::array::Buffer;
 use crate::engine::Prepared;
 use crate::error::{Error, Result};
-use crate::process::{OutputForm, Parts, Touched};
+use crate::process::{HookEffects, OutputForm, Parts};
 use crate::source::NO_GROUP;
 
 /// A group's part of a unit.
@@ -78,7 +78,7 @@ impl GroupCalls {
         unit: WholeUnit<'_>,
         parts: &mut [Part],
         contributions: &mut [Contributions],
-    ) -> Result<Result<Touched>> {
+    ) -> Result<Result<HookEffects>> {
         let job = hook.job;
         if job.declared.serves_groups_at_once
             && !job.declared.has_blocks()
@@ -89,7 +89,7 @@ impl GroupCalls {
         self.inputs.resize_with(unit.inputs.len(), Buffer::default);
         self.outputs.resize_with(unit.outputs.len(), Buffer::default);
         self.outputs.iter_mut().zip(&*unit.outputs).for_each(|(own, all)| _ = own.reuse(all.len()));
-        let all = Touched {
+        let all = HookEffects {
             outputs: vec![true; unit.outputs.len()],
             contributions: Vec::new(),
             appended: vec![vec![Vec::new(); unit.geometry.rows]; hook.layout.ragged.len()],
@@ -109,8 +109,8 @@ impl GroupCalls {
         hook: &mut Hook<'_, '_>,
         WholeUnit { geometry, inputs, outputs, mut kept_bytes }: WholeUnit<'_>,
         parts: impl Iterator<Item = (&'p mut Part, &'p mut Contributions)>,
-        mut all: Touched,
-    ) -> Result<Result<Touched>> {
+        mut all: HookEffects,
+    ) -> Result<Result<HookEffects>> {
         let mut own = geometry.clone();
         for (Part { group, rows, added }, contributions) in parts {
             while !rows.is_empty() {
@@ -164,8 +164,8 @@ impl GroupCalls {
         hook: &mut Hook<'_, '_>,
         WholeUnit { geometry, inputs, outputs, kept_bytes }: WholeUnit<'_>,
         parts: impl ExactSizeIterator<Item = (&'p mut Part, &'p mut Contributions)>,
-        mut all: Touched,
-    ) -> Result<Result<Touched>> {
+        mut all: HookEffects,
+    ) -> Result<Result<HookEffects>> {
         let (job, is_shared, mut own) = (hook.job, parts.len() > 1, geometry.clone());
         let is_item = |form: &OutputForm| matches!(form, OutputForm::Item(_));
         if let Some(output) = job.declared.outputs.iter().find(|it| is_item(&it.form))
@@ -229,7 +229,7 @@ fn call_once(
     WholeUnit { geometry, inputs, outputs, kept_bytes }: WholeUnit<'_>,
     parts: &mut [Part],
     contributions: &mut [Contributions],
-) -> Result<Touched> {
+) -> Result<HookEffects> {
     let (count, mut of_rows) = (parts.len(), vec![0; geometry.rows]);
     for (number, part) in (0..).zip(&*parts) {
         part.rows.iter().for_each(|&row| of_rows[row] = number);

@@ -7,7 +7,7 @@ use crate::engine::Prepared;
 use crate::error::{Error, Result};
 use crate::option::names::{BY, MASK};
 use crate::output::ResultLayout;
-use crate::process::{Appended, Declaration, Kernel, OutputForm, Parts, Touched, Unit};
+use crate::process::{Appended, Declaration, HookEffects, Kernel, OutputForm, Parts, Unit};
 use crate::reduce::Contribution;
 
 /// For each reduction that the hook adds to.
@@ -59,7 +59,7 @@ impl<'a, 'p> Hook<'a, 'p> {
         unit: (&UnitGeometry, Vec<&[u8]>),
         (outputs, contributions): (&mut [Buffer], &mut Contributions),
         kept_bytes: usize,
-    ) -> Result<Touched> {
+    ) -> Result<HookEffects> {
         self.call_for(None, unit, (outputs, std::slice::from_mut(contributions)), kept_bytes)
     }
 
@@ -71,7 +71,7 @@ impl<'a, 'p> Hook<'a, 'p> {
         (geometry, inputs): (&UnitGeometry, Vec<&[u8]>),
         (outputs, contributions): (&mut [Buffer], &mut [Contributions]),
         kept_bytes: usize,
-    ) -> Result<Touched> {
+    ) -> Result<HookEffects> {
         let ((group, mut kernel), job) = (self.kernel.take().expect("it is set up"), self.job);
         let rows = outputs.iter_mut().map(|bytes| {
             let len = bytes.len() / geometry.positions * geometry.rows;
@@ -110,7 +110,11 @@ impl Drop for Hook<'_, '_> {
 }
 
 /// Refuses results that the hook left unwritten, or made with no regard to the mask.
-fn check_results(declared: &Declaration, geometry: &UnitGeometry, touched: &Touched) -> Result<()> {
+fn check_results(
+    declared: &Declaration,
+    geometry: &UnitGeometry,
+    touched: &HookEffects,
+) -> Result<()> {
     if let Some(index) = touched.outputs.iter().position(|&written| !written) {
         let name = &declared.outputs[index].name;
         return Err(Error::new(format!("the hook did not write the output '{name}'")));

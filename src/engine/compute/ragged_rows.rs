@@ -4,10 +4,14 @@ use super::earlier::Earlier;
 use super::unit_geometry::UnitGeometry;
 use crate::array::{Buffer, elements, elements_mut};
 use crate::output::{ResultLayout, position_status};
-use crate::process::Touched;
+use crate::process::HookEffects;
 
 /// Writes the counts as a hook writes an output, so that they are arranged like any other.
-pub(super) fn write_counts(layout: &ResultLayout, touched: &mut Touched, outputs: &mut [Buffer]) {
+pub(super) fn write_counts(
+    layout: &ResultLayout,
+    touched: &mut HookEffects,
+    outputs: &mut [Buffer],
+) {
     for (result, by_row) in layout.ragged.iter().zip(&touched.appended) {
         for (count, bytes) in elements_mut(&mut outputs[result.counts]).iter_mut().zip(by_row) {
             *count = (bytes.len() / result.row_bytes()) as i64;

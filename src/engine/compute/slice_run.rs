@@ -92,7 +92,7 @@ impl<'p> SliceRun<'p> {
             let samples = &SampleTaker::new(&self.round.job, manifest, Some(folder))?;
             let mut earlier = self.slice.sums.iter().take_while(|_| !stop.is_set());
             earlier.try_for_each(|name| commits.sums.start_from(name))?;
-            let _impatience = std::thread::scope(|scope| {
+            let _watchdog = std::thread::scope(|scope| {
                 let (alive, all_gone) = mpsc::channel::<()>();
                 for thread in 0..threads {
                     let (alive, commits) = (alive.clone(), &commits);
@@ -110,7 +110,7 @@ impl<'p> SliceRun<'p> {
                 }
                 // A hook that hangs may hold the interpreter, through which MPI's messages pass.
                 let may_block = self.round.job.declared.is_interpreted;
-                (may_block && stuck_threads == StuckThreads::Overran).then(|| stop.impatient())
+                (may_block && stuck_threads == StuckThreads::Overran).then(|| stop.watchdog())
             });
             sums = commits.sums.files_to_take_up();
             drop(commits);

@@ -18,7 +18,7 @@ use crate::output::{
     Failure, InputPositions, PositionDetails, Precautions, ResultLayout, add_failure,
     position_status,
 };
-use crate::process::{Declaration, OutputForm, Touched};
+use crate::process::{Declaration, HookEffects, OutputForm};
 use crate::reduce::{Addend, GroupAddends, Rows};
 
 /// A summary has room for one reason of this length.
@@ -373,7 +373,7 @@ impl<'a, 'p> UnitRunner<'a, 'p> {
 
 /// A call of the hook that has returned.
 struct HookCall<'b> {
-    touched: Touched,
+    touched: HookEffects,
     /// Each input that it got straight from the batch.
     in_batch: Vec<Option<&'b [u8]>>,
     rows: usize,

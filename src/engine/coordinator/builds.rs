@@ -69,7 +69,7 @@ impl Coordinator<'_, '_, '_> {
         let Ok(sums) = self.sums(survey, None)? else { return Ok(None) };
         let (job, plan) = (self.preflight.job, self.finishing_plan(survey, false)?);
         let mailbox = &mut self.ranks.own.mailbox;
-        let _impatience = mailbox.stop.impatient();
+        let _watchdog = mailbox.stop.watchdog();
         match mailbox.meanwhile(|| sums.finish(job, survey, plan, &|| false)) {
             Err(_) if sums.take_damage().is_some() => Ok(None),
             finished => finished,

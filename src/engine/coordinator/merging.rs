@@ -79,7 +79,7 @@ impl Coordinator<'_, '_, '_> {
         let wants_plain_file =
             options.merge == Merge::Both && options.form_for(survey.manifest) == Form::default();
         let next_pass = &mut self.next_pass;
-        let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.impatient());
+        let (stop, finishing) = (mailbox.stop.clone(), mailbox.stop.watchdog());
         let publish = || {
             let is_stopped = &|| stop.is_set();
             let lacks_positions = survey.counts().done < layout.positions();

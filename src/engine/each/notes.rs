@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use log::{Level, Record};
 
-use crate::engine::following::SaidBefore;
+use crate::engine::following::GivenWarnings;
 use crate::source::ArrayPath;
 
 thread_local! {
@@ -43,7 +43,7 @@ pub(crate) fn current_input() -> Option<String> {
 pub(crate) fn text_of_note(record: &Record<'_>, is_verbose: bool) -> Option<String> {
     let text = record.args().to_string();
     match current_input() {
-        _ if !SaidBefore::is_news(record.level(), &text) => None,
+        _ if !GivenWarnings::is_news(record.level(), &text) => None,
         Some(_) if record.level() > Level::Warn && !is_verbose => None,
         Some(input) if !text.starts_with(&input) => Some(format!("{input}: {text}")),
         _ => Some(text),

@@ -44,7 +44,7 @@ struct Gathering<'a> {
 
 /// What a thread keeps from one group for the next.
 #[derive(Default)]
-struct Spare<'p> {
+struct ReusedByThread<'p> {
     kernel: Option<Box<dyn Kernel + 'p>>,
     /// New pages would cost more than filling these does.
     buffers: Vec<Buffer>,
@@ -86,7 +86,7 @@ impl<'p> GroupFinishing<'_, 'p> {
     fn window(
         &self,
         groups: std::ops::Range<usize>,
-        spare: &mut Spare<'p>,
+        spare: &mut ReusedByThread<'p>,
         threads: usize,
         all: &Gathering<'_>,
     ) -> Result<()> {
@@ -150,7 +150,7 @@ impl<'p> GroupFinishing<'_, 'p> {
         &self,
         group: usize,
         (sums, keeps): (&GroupSums, bool),
-        spare: &mut Spare<'p>,
+        spare: &mut ReusedByThread<'p>,
         threads: usize,
         stacked: &StackedTotals,
     ) -> Result<()> {
@@ -168,7 +168,7 @@ impl<'p> GroupFinishing<'_, 'p> {
         &self,
         group: usize,
         (sums, keeps): (&GroupSums, bool),
-        spare: &mut Spare<'p>,
+        spare: &mut ReusedByThread<'p>,
         threads: usize,
     ) -> Result<Option<FinishedGroup>> {
         let job = self.job;

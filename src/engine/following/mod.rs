@@ -10,7 +10,7 @@ mod too_short;
 
 use std::time::{Duration, Instant};
 
-pub(super) use self::notes::SaidBefore;
+pub(super) use self::notes::GivenWarnings;
 use self::pace::{Pace, RoundCost};
 pub(super) use self::round::Round;
 use self::too_short::Refusal;
@@ -107,7 +107,7 @@ pub(super) struct Follower {
     setbacks: usize,
     refusal: Refusal,
     pace: Pace,
-    said: SaidBefore,
+    said: GivenWarnings,
     /// Of all the rounds so far.
     rounds: Option<Report>,
 }
@@ -137,7 +137,7 @@ impl Follower {
             setbacks: 0,
             refusal: Refusal::default(),
             pace: Pace::default(),
-            said: SaidBefore::default(),
+            said: GivenWarnings::default(),
             rounds: None,
         })
     }

@@ -10,14 +10,14 @@ use super::Round;
 use crate::array::lock;
 
 thread_local! {
-    static CURRENT: RefCell<Option<(SaidBefore, Round)>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<(GivenWarnings, Round)>> = const { RefCell::new(None) };
 }
 
 /// The warnings of one follower's rounds.
 #[derive(Clone, Default)]
-pub(in crate::engine) struct SaidBefore(Arc<Mutex<HashSet<String>>>);
+pub(in crate::engine) struct GivenWarnings(Arc<Mutex<HashSet<String>>>);
 
-impl SaidBefore {
+impl GivenWarnings {
     /// Takes this thread's notes for those of `round` while `work` runs.
     pub(super) fn during<T>(&self, round: Round, work: impl FnOnce() -> T) -> T {
         CURRENT.set(Some((self.clone(), round)));

@@ -73,7 +73,7 @@ pub(in crate::engine) fn check(
     }
     let layout = &result_layout(&job.declared, options.unit_size)?;
     let ((alive, calls), stop) = (mpsc::channel(), mailbox.launch_stop.clone());
-    let _impatience = stop.impatient();
+    let _watchdog = stop.watchdog();
     if let Some(limit) = options.unit_time_limit {
         std::thread::spawn(move || {
             let mut beats = std::iter::repeat_with(|| calls.recv_timeout(limit));

@@ -3,7 +3,7 @@
 use super::cursor::Cursor;
 use super::libraries::lz4;
 use super::shuffle::unshuffle_bits;
-use super::{Tools, Workspace, damaged, exactly, room};
+use super::{CodecState, Workspace, damaged, exactly, room};
 use crate::array::{Buffer, elements_mut};
 use crate::error::Result;
 use crate::simd::fetch_ahead;
@@ -79,11 +79,11 @@ impl Bitshuffle {
         &self,
         source: &[u8],
         target: &mut [u8],
-        tools: &mut Tools,
+        state: &mut CodecState,
     ) -> Result<usize> {
         let mut source = Cursor(source);
         let (len, block_bytes) = self.header(&mut source)?;
-        self.decode_blocks(source, block_bytes, room(target, len)?, tools).map(|()| len)
+        self.decode_blocks(source, block_bytes, room(target, len)?, state).map(|()| len)
     }
 
     /// Where each block of a compressed chunk starts and the last ends, counted from `offset`.
@@ -119,7 +119,7 @@ impl Bitshuffle {
         target: &mut [u8],
         work: &mut Workspace,
     ) -> Result<()> {
-        self.decode_blocks(Cursor(&work.stored), self.block_bytes(), target, &mut work.tools)
+        self.decode_blocks(Cursor(&work.stored), self.block_bytes(), target, &mut work.state)
     }
 
     fn decode_blocks(
@@ -127,12 +127,12 @@ impl Bitshuffle {
         mut source: Cursor<'_>,
         block_bytes: usize,
         target: &mut [u8],
-        tools: &mut Tools,
+        state: &mut CodecState,
     ) -> Result<()> {
         let (size, len) = (self.element_size, target.len());
         // Elements are shuffled eight at a time; the last few are stored as they are.
         let (shuffled, rest) = target.split_at_mut(len - len % (8 * size));
-        let [bits, planes, _] = &mut tools.blocks;
+        let [bits, planes, _] = &mut state.blocks;
         for block in shuffled.chunks_mut(block_bytes) {
             let len = block.len();
             // Decompressing leaves the memory idle, and the block is seldom in the cache.
@@ -143,7 +143,7 @@ impl Bitshuffle {
                 // With room to spare, the decoder needs no slower ending.
                 let (stored, bits) = (next_block(&mut source)?, bits.reuse(len + 64));
                 let written = match self.compression {
-                    BlockCompression::Zstd => tools.decompressors.zstd(stored, bits)?,
+                    BlockCompression::Zstd => state.decompressors.zstd(stored, bits)?,
                     _ => lz4(stored, bits)?,
                 };
                 exactly(written, len)?;

@@ -6,7 +6,7 @@
 use super::cursor::Cursor;
 use super::libraries::{self, lz4};
 use super::shuffle::{unshuffle, unshuffle_bits};
-use super::{Tools, exactly, room};
+use super::{CodecState, exactly, room};
 use crate::error::Result;
 
 const HEADER_BYTES: usize = 16;
@@ -19,7 +19,7 @@ const IS_NOT_SPLIT: u8 = 0b1_0000;
 const MOST_STREAMS: usize = 16;
 const LEAST_STREAM_BYTES: usize = 128;
 
-pub(super) fn decode(source: &[u8], target: &mut [u8], tools: &mut Tools) -> Result<usize> {
+pub(super) fn decode(source: &[u8], target: &mut [u8], state: &mut CodecState) -> Result<usize> {
     let mut header = Cursor(source);
     let (versions, flags) = ((header.byte()?, header.byte()?), header.byte()?);
     let (size, len) = (usize::from(header.byte()?), header.little_endian(4)?);
@@ -40,7 +40,7 @@ pub(super) fn decode(source: &[u8], target: &mut [u8], tools: &mut Tools) -> Res
     let mut starts = Cursor::at(source, HEADER_BYTES)?;
     for block in room(target, len)?.chunks_mut(block_len) {
         let mut streams = Cursor::at(source, starts.little_endian(4)?)?;
-        let [shuffled, planes, _] = &mut tools.blocks;
+        let [shuffled, planes, _] = &mut state.blocks;
         let shuffled = shuffled.reuse(block.len());
         let count = if is_split && block.len() == block_len { size } else { 1 };
         for stream in shuffled.chunks_mut(block.len() / count) {

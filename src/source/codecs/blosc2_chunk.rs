@@ -7,7 +7,7 @@ use std::mem;
 use super::cursor::Cursor;
 use super::libraries::{Decompressors, lz4};
 use super::shuffle::{unshuffle, unshuffle_bits};
-use super::{Tools, blosclz, damaged, exactly};
+use super::{CodecState, blosclz, damaged, exactly};
 use crate::error::{Error, Result};
 
 const HEADER_BYTES: usize = 32;
@@ -81,12 +81,12 @@ impl<'a> Blosc2Chunk<'a> {
     }
 
     /// Decodes the whole chunk.
-    pub(super) fn decode(&self, target: &mut [u8], tools: &mut Tools) -> Result<()> {
+    pub(super) fn decode(&self, target: &mut [u8], state: &mut CodecState) -> Result<()> {
         exactly(self.len, target.len())?;
         let (first, others) = target.split_at_mut(self.block_len.min(self.len));
-        self.decode_block(0, &[], first, tools)?;
+        self.decode_block(0, &[], first, state)?;
         let mut others = others.chunks_mut(self.block_len).zip(1..);
-        others.try_for_each(|(block, index)| self.decode_block(index, first, block, tools))
+        others.try_for_each(|(block, index)| self.decode_block(index, first, block, state))
     }
 
     /// Whether later blocks can be decoded only with the first at hand.
@@ -100,7 +100,7 @@ impl<'a> Blosc2Chunk<'a> {
         index: usize,
         first: &[u8],
         target: &mut [u8],
-        tools: &mut Tools,
+        state: &mut CodecState,
     ) -> Result<()> {
         let (len, size) = (target.len(), self.element_size);
         if let Some(value) = &self.repeated {
@@ -112,13 +112,13 @@ impl<'a> Blosc2Chunk<'a> {
             target.copy_from_slice(block.take(len)?);
             return Ok(());
         }
-        let [spare, planes, _] = &mut tools.blocks;
+        let [spare, planes, _] = &mut state.blocks;
         // Each shuffle moves the block to the other buffer, and the last must leave it in `target`.
         let (mut from, mut to) = (target, spare.reuse(len));
         if self.filters.iter().filter(|&&(filter, _)| filter != DELTA).count() % 2 == 1 {
             mem::swap(&mut from, &mut to);
         }
-        self.decompress(index, from, &mut tools.decompressors)?;
+        self.decompress(index, from, &mut state.decompressors)?;
         for &(filter, parameter) in self.filters.iter().rev() {
             match filter {
                 SHUFFLE => {

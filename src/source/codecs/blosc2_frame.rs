@@ -4,7 +4,7 @@ use std::mem;
 
 use super::blosc2_chunk::{Blosc2Chunk, repeat, special_value};
 use super::cursor::Cursor;
-use super::{Tools, damaged, exactly, room};
+use super::{CodecState, damaged, exactly, room};
 use crate::array::{Region, checked_bytes, copy_region, unravel};
 use crate::error::Result;
 
@@ -23,7 +23,7 @@ struct Blocked {
     block: Vec<usize>,
 }
 
-pub(super) fn decode(frame: &[u8], target: &mut [u8], tools: &mut Tools) -> Result<usize> {
+pub(super) fn decode(frame: &[u8], target: &mut [u8], state: &mut CodecState) -> Result<usize> {
     let field = |place, len| Cursor::at(frame, place)?.big_endian(len);
     if Cursor::at(frame, MAGIC.0)?.take(MAGIC.1.len())? != MAGIC.1 {
         return Err(damaged("it is not a Blosc2 frame"));
@@ -38,15 +38,15 @@ pub(super) fn decode(frame: &[u8], target: &mut [u8], tools: &mut Tools) -> Resu
     // The offsets of the frame's chunks follow them, as a chunk of their own.
     let mut body = Cursor::at(frame, field(HEADER_LEN, 4)?)?;
     let (chunks, mut offset) = (body.take(field(STORED_LEN, 8)?)?, [0; 8]);
-    Blosc2Chunk::parse(body.0)?.decode(&mut offset, tools)?;
+    Blosc2Chunk::parse(body.0)?.decode(&mut offset, state)?;
     let Ok(start) = usize::try_from(i64::from_le_bytes(offset)) else {
         repeat(&special_value(offset[7] & 7, element_size)?, target);
         return Ok(len);
     };
     let chunk = Blosc2Chunk::parse(Cursor::at(chunks, start)?.0)?;
     match blocked {
-        Some(blocked) => blocked.decode(&chunk, element_size, target, tools)?,
-        None => chunk.decode(target, tools)?,
+        Some(blocked) => blocked.decode(&chunk, element_size, target, state)?,
+        None => chunk.decode(target, state)?,
     }
     Ok(len)
 }
@@ -79,7 +79,7 @@ impl Blocked {
         chunk: &Blosc2Chunk,
         size: usize,
         target: &mut [u8],
-        tools: &mut Tools,
+        state: &mut CodecState,
     ) -> Result<()> {
         let fits = checked_bytes(&self.block, size) == Some(chunk.block_len)
             && chunk.block_len <= 2 * target.len() + (1 << 20);
@@ -91,9 +91,9 @@ impl Blocked {
         let count: usize = counts.iter().product();
         exactly(chunk.len, count.saturating_mul(chunk.block_len))?;
         let (whole, mut first) = (Region::whole(&self.shape), Vec::new());
-        let mut block = mem::take(&mut tools.blocks[2]);
+        let mut block = mem::take(&mut state.blocks[2]);
         for index in 0..count {
-            chunk.decode_block(index, &first, block.reuse(chunk.block_len), tools)?;
+            chunk.decode_block(index, &first, block.reuse(chunk.block_len), state)?;
             if index == 0 && chunk.needs_first_block() {
                 first = block.to_vec();
             }
@@ -103,7 +103,7 @@ impl Blocked {
                 copy_region(&part, (&block, &held), (target, &whole), size);
             }
         }
-        tools.blocks[2] = block;
+        state.blocks[2] = block;
         Ok(())
     }
 }

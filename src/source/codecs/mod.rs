@@ -63,11 +63,11 @@ pub(super) struct Workspace {
     /// For a step after decoding that cannot work in place.
     pub decoded: Buffer,
     spare: Buffer,
-    tools: Tools,
+    state: CodecState,
 }
 
 #[derive(Default)]
-struct Tools {
+struct CodecState {
     decompressors: Decompressors,
     blocks: [Buffer; 3],
 }
@@ -79,12 +79,12 @@ pub(crate) fn decode_bitshuffle(
     target: &mut [u8],
 ) -> Result<usize> {
     let filter = Bitshuffle { element_size, block_len: 0, compression: BlockCompression::Lz4 };
-    filter.decode(source, target, &mut Tools::default())
+    filter.decode(source, target, &mut CodecState::default())
 }
 
 /// Decodes a chunk of Blosc 1. Returns how many bytes it filled.
 pub(crate) fn decode_blosc(source: &[u8], target: &mut [u8]) -> Result<usize> {
-    blosc::decode(source, target, &mut Tools::default())
+    blosc::decode(source, target, &mut CodecState::default())
 }
 
 #[derive(Clone, Debug)]
@@ -119,29 +119,29 @@ pub(super) enum Codec {
 
 impl Codec {
     /// Returns how many bytes of `target` it filled.
-    fn decode(&self, source: &[u8], target: &mut [u8], tools: &mut Tools) -> Result<usize> {
+    fn decode(&self, source: &[u8], target: &mut [u8], state: &mut CodecState) -> Result<usize> {
         match self {
             Self::Identity => {
                 room(target, source.len())?.copy_from_slice(source);
                 Ok(source.len())
             }
-            Self::Zlib => tools.decompressors.zlib(source, target),
-            Self::Gzip => tools.decompressors.gzip(source, target),
-            Self::Zstd => tools.decompressors.zstd(source, target),
+            Self::Zlib => state.decompressors.zlib(source, target),
+            Self::Gzip => state.decompressors.gzip(source, target),
+            Self::Zstd => state.decompressors.zstd(source, target),
             Self::Lzf => libraries::lzf(source, target),
             Self::Bzip2 => libraries::bzip2(source, target),
             Self::Xz => libraries::xz(source, target),
             Self::Lz4Blocks => blocks::lz4_blocks(source, target),
             Self::Lz4Sized => blocks::lz4_sized(source, target),
-            Self::Blosc(_) => blosc::decode(source, target, tools),
-            Self::Blosc2 => blosc2_frame::decode(source, target, tools),
+            Self::Blosc(_) => blosc::decode(source, target, state),
+            Self::Blosc2 => blosc2_frame::decode(source, target, state),
             Self::Shuffle(size) => {
                 shuffle::unshuffle(*size, source, room(target, source.len())?);
                 Ok(source.len())
             }
-            Self::Bitshuffle(bitshuffle) => bitshuffle.decode(source, target, tools),
+            Self::Bitshuffle(bitshuffle) => bitshuffle.decode(source, target, state),
             Self::Checksum(sum) => {
-                Self::Identity.decode(&source[sum.verify(source)?], target, tools)
+                Self::Identity.decode(&source[sum.verify(source)?], target, state)
             }
             Self::Numeric(numeric) => numeric.decode(source, target),
             Self::PackBits => numeric::unpack_bits(source, target),
@@ -163,7 +163,7 @@ impl Codec {
             return Err(damaged(format!("it cannot have been stored in {len} bytes")));
         }
         read(work.stored.reuse(len as usize))?;
-        self.decode(&work.stored, target, &mut work.tools)
+        self.decode(&work.stored, target, &mut work.state)
     }
 
     /// See [`ChunkAccess`]. A pass writes, syncs and reads about half a gigabyte a second on a core.
@@ -282,11 +282,11 @@ impl Pipeline {
                 let data = checksum.verify(&from[held.clone()])?;
                 held = held.start + data.start..held.start + data.end;
             } else {
-                held = 0..codec.decode(&from[held], to.reuse(*bound), &mut work.tools)?;
+                held = 0..codec.decode(&from[held], to.reuse(*bound), &mut work.state)?;
                 mem::swap(&mut from, &mut to);
             }
         }
-        exactly(last.decode(&from[held], target, &mut work.tools)?, target.len())
+        exactly(last.decode(&from[held], target, &mut work.state)?, target.len())
     }
 
     /// The most that decoding touches in a workspace, for data that compression did not grow.

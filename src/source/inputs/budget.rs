@@ -17,10 +17,10 @@ const LEAST_SCAN_BYTES: usize = 1 << 20;
 
 /// Counts what `setup` keeps, so that it can refuse before it allocates.
 #[derive(Default)]
-pub(crate) struct SetupBudget(Mutex<Account>);
+pub(crate) struct SetupBudget(Mutex<BudgetState>);
 
 #[derive(Default)]
-struct Account {
+struct BudgetState {
     /// The bytes, and a sentence on where that figure comes from.
     limit: Option<(u64, String)>,
     /// What has been read, and stays in memory.
@@ -33,9 +33,9 @@ struct Account {
 
 impl SetupBudget {
     pub(crate) fn set_limit(&self, limit: Option<(u64, String)>) {
-        let mut account = self.0.lock().expect("never poisoned");
-        account.scan_bytes = limit.as_ref().map(|it| it.0 as usize / 8).or(account.scan_bytes);
-        account.limit = limit;
+        let mut state = self.0.lock().expect("never poisoned");
+        state.scan_bytes = limit.as_ref().map(|it| it.0 as usize / 8).or(state.scan_bytes);
+        state.limit = limit;
     }
 
     pub(super) fn scan_bytes(&self) -> usize {
@@ -54,7 +54,7 @@ impl SetupBudget {
 
     /// Refuses to read `bytes`, with `working` more for a moment, unless they fit.
     pub(super) fn check(&self, what: impl Display, bytes: usize, working: usize) -> Result<()> {
-        let Account { limit, kept, reserved, .. } = &*self.0.lock().expect("never poisoned");
+        let BudgetState { limit, kept, reserved, .. } = &*self.0.lock().expect("never poisoned");
         // Most of what is reserved is allocated only after `setup`.
         let more = working.saturating_sub(FREE_WORKING_BYTES).max(*reserved);
         let needed = bytes.saturating_add(more) as u64;
