@@ -22,8 +22,6 @@
 //! The manual is in the package's `docs` folder.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
-// Some code has no other caller than `embed`. The workspace is linted with that feature.
-#![cfg_attr(not(feature = "embed"), allow(dead_code, unused_imports))]
 
 #[cfg(target_endian = "big")]
 compile_error!("the stored format is little-endian, and so must the machine be");

@@ -70,6 +70,7 @@ impl Program {
         Ok((spec, job))
     }
 
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn job(&self, spec: &JobSpec) -> Result<Job<'static>> {
         self.assemble(spec, self.processes_of(spec)?)
     }
@@ -106,6 +107,7 @@ impl Program {
     }
 
     /// The command line of a run, for Slurm. No process of `spec` may have taken one of our flags.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn words_of_run(&self, spec: &JobSpec) -> Result<Vec<OsString>> {
         let mut words = Vec::new();
         for step in &spec.steps {

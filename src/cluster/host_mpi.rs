@@ -42,6 +42,7 @@ pub trait Messenger {
 static INSTALLED: OnceLock<&dyn HostMpi> = OnceLock::new();
 
 /// From now on, jobs under a launcher use `mpi`.
+#[cfg_attr(not(feature = "embed"), allow(dead_code))]
 pub fn use_host_mpi(mpi: &'static dyn HostMpi) {
     INSTALLED.get_or_init(|| mpi);
 }

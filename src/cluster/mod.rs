@@ -15,7 +15,9 @@ mod world;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use launcher::{launch_was_refused, launcher_rank, work_alone};
-pub(crate) use resources::{InterpreterMemory, Probe, RESIDENT_STEP, Share, shares};
+#[cfg(feature = "embed")]
+pub(crate) use resources::InterpreterMemory;
+pub(crate) use resources::{Probe, RESIDENT_STEP, Share, shares};
 pub(crate) use same_command::all_tasks_have_this_command;
 pub(crate) use signals::SignalTrap;
 pub(crate) use transport::Event;

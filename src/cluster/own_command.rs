@@ -6,6 +6,7 @@ use std::sync::Mutex;
 /// What an interpreter has given for the two functions below.
 static GIVEN: Mutex<Option<[Vec<OsString>; 2]>> = Mutex::new(None);
 
+#[cfg_attr(not(feature = "embed"), allow(dead_code))]
 pub(crate) fn replace(program: Vec<OsString>, words: Vec<OsString>) {
     *GIVEN.lock().expect("never poisoned") = Some([program, words]);
 }

@@ -203,6 +203,7 @@ impl<'p> Job<'p> {
         self
     }
 
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn watched_by(mut self, watcher: Watcher) -> Self {
         self.controls.watcher = Some(watcher);
         self.show_progress(true)

@@ -27,6 +27,7 @@ pub(super) struct Slot<'u> {
 pub(crate) struct Parts<'u> {
     pub count: usize,
     /// Each is below `count`.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub of_rows: &'u [u32],
 }
 

@@ -28,6 +28,7 @@ mod nested_option;
 mod processes;
 mod ranks;
 mod slurm;
+#[cfg_attr(not(feature = "embed"), allow(dead_code))]
 pub(crate) mod stream;
 mod task;
 #[cfg(test)]

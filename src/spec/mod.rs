@@ -78,6 +78,7 @@ pub(crate) struct StepSpec {
 
 impl JobSpec {
     /// An option may be left out, or have any form that its flag takes, such as `"4G"`.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub fn from_json(json: &str) -> Result<Self> {
         let data: Value = serde_json::from_str(json).map_err(Error::usage)?;
         let spec = Self::deserialize(&data).map_err(|error| {

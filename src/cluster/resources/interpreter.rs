@@ -29,6 +29,7 @@ impl InterpreterMemory {
     }
 
     /// A worker's memory is all the job's, whereas the caller's was there before.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn begin_job(shared_input_bytes: u64, is_in_caller: bool) {
         let status =
             if is_in_caller { text_of("/proc/self/status".as_ref()) } else { String::new() };
@@ -39,6 +40,7 @@ impl InterpreterMemory {
     }
 
     /// `bytes` is negative for a mapping that has ended.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn count_mapped(bytes: i64) {
         let mut own = OF_THIS_PROCESS.lock().expect("never poisoned");
         own.mapped_bytes = own.mapped_bytes.saturating_add_signed(bytes);

@@ -13,6 +13,7 @@ mod tests;
 mod threads;
 mod topology;
 
+#[cfg(feature = "embed")]
 pub(crate) use interpreter::InterpreterMemory;
 pub(crate) use probe::Probe;
 pub(crate) use share::{RESIDENT_STEP, Share, shares};

@@ -6,6 +6,7 @@ pub(crate) mod in_memory;
 pub(crate) mod in_turns;
 #[cfg(feature = "mpi")]
 pub(super) mod mpi;
+#[cfg_attr(not(feature = "embed"), allow(dead_code))]
 pub(crate) mod sockets;
 pub(super) mod solo;
 

@@ -23,7 +23,9 @@ use std::time::Instant;
 pub(super) use self::assigned::AssignedJob;
 pub(super) use self::background::BackgroundJobs;
 pub(super) use self::notes::CurrentInput;
-pub(crate) use self::notes::{current_input, text_of_note};
+#[cfg(feature = "embed")]
+pub(crate) use self::notes::current_input;
+pub(crate) use self::notes::text_of_note;
 pub use self::outcome::{Each, EachJob};
 pub(crate) use self::planning::Planning;
 pub(crate) use self::template::Template;

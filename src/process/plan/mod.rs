@@ -143,6 +143,7 @@ impl<'p> Plan<'p> {
     }
 
     /// The job's seed, and the numbers of the step and of its earlier passes.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(super) fn seed(&self) -> (&str, [usize; 2]) {
         let inputs = self.reading.inputs;
         (&inputs.seed, [inputs.step, inputs.finished_passes()])
@@ -192,6 +193,7 @@ impl<'p> Plan<'p> {
     }
 
     /// Refuses to try a hook on a block that cannot fit, with its halo, a copy and a result.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(super) fn check_memory_for_block(&self, dtype: DType) -> Result<()> {
         let Domain::Blocks(Blocks { shape: Some(block), .. }) = &self.declared.domain else {
             return self.check_memory();

@@ -291,6 +291,7 @@ impl<'i> Reading<'i> {
     }
 
     /// Whether any value can be missing in the arrays that have been opened so far.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn has_missing_values(&self) -> bool {
         lock(&self.notes).0.has_missing_values
     }

@@ -98,6 +98,7 @@ impl Reading<'_> {
     }
 
     /// The position of this number among the 1st, 2nd, 4th, ... and the last that are not masked.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn sparse_position(&self, number: usize) -> Result<Option<Vec<usize>>> {
         let mut found = Vec::new();
         self.visit_sparse_positions(|position| {
@@ -126,6 +127,7 @@ impl Reading<'_> {
     }
 
     /// What such an array has beside a box of the input, with its shape.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn beside_box<T: Element>(
         &self,
         of: &Selection,
@@ -136,6 +138,7 @@ impl Reading<'_> {
     }
 
     /// Which elements of that are missing, unless none can be.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn missing_beside_box(
         &self,
         of: &Selection,

@@ -67,6 +67,7 @@ impl Reading<'_> {
     }
 
     /// Which elements of a side input are missing, unless none can be. Read the input first.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn missing_in_side(
         &self,
         path: &ArrayPath,
@@ -126,6 +127,7 @@ impl Reading<'_> {
     }
 
     /// Opens a side input with the type that the job would see, and reads nothing.
+    #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub(crate) fn side_source(&self, path: &ArrayPath) -> Result<Arc<dyn Source>> {
         let physical = (self.values() == Preference::Physical).then_some(&[][..]);
         Beside::new(self.inputs, path)?.open(physical, &mut Notes::default())
