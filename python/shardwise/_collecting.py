@@ -1,7 +1,7 @@
 """Lends a unit's results to the native part, which stores plain values much faster than Python."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,10 @@ def can_collect(result: Result) -> bool:
 
 
 def collector_for(
-    unit: Unit, results: Mapping[str, Result], may_round: Callable[[str], bool]
+    unit: Unit, results: Mapping[str, Result], may_round: Collection[str]
 ) -> _native.Collector:
     """One position must be stored already, so that each reduction has a value."""
-    each = [_destination(unit, result, may_round(name)) for name, result in results.items()]
+    each = [_destination(unit, result, name in may_round) for name, result in results.items()]
     may_be_bare, parts = list(results) == [SOLE_NAME], unit._contributions.parts
     return _native.Collector(each, may_be_bare, unit._ragged_room, parts)
 

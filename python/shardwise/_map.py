@@ -17,16 +17,14 @@ from ._blocks import (
     block_around,
     block_shape,
     halo_widths,
-    reduced,
     shape_for_halo,
-    without_halo,
 )
 from ._collecting import Result, can_collect, collector_for, operation_of
 from ._errors import HookError, Located, UsageError, brief
-from ._handles import Block, Input, Location, Output, RaggedOutput, Reduction
+from ._handles import Block, Input, Location, Output
 from ._late_imports import import_ahead
-from ._markers import MARKERS, FromEngine, Marked
-from ._missing import Split, as_one_row, checked, checked_rows, has_largest, widened, with_marks
+from ._markers import FromEngine
+from ._missing import widened
 from ._plan import Plan
 from ._reducing_groups import GroupContributions
 from ._returned import (
@@ -34,13 +32,12 @@ from ._returned import (
     Found,
     better_of,
     by_name,
-    by_position,
     called,
     found_in,
     found_on_block,
     needs_mark,
-    unlabelled,
 )
+from ._storing import ResultWriter, add_parts
 from ._unit import Unit
 from ._values import Array, Shape, ShapeLike, fill_value, shape_of, storable_type
 
@@ -57,8 +54,6 @@ _LARGE_BYTES = 256 << 10
 _RAGGED_BATCH_BYTES, _FEWEST_BATCHES = 16 << 20, 256
 
 StatedShape = ShapeLike | Sequence[int | None]
-# What a call has for a result that is no plain output: a `Split`, or the rows of each position.
-_Part = tuple[Reduction | Location | RaggedOutput, Any]
 
 
 @dataclass
@@ -128,9 +123,8 @@ class Map:
         if self.ragged_limit is not None:
             plan.ragged_limit(self.ragged_limit)
         self._results: dict[str, Result] = {}
-        self._found = self.trial.found
-        self._labels = {name: it.labels for name, it in self._found.items() if it.labels}
-        for name, found in self._found.items():
+        each = self.trial.found
+        for name, found in each.items():
             shape, dtype = _stated(self.shape, name), _stated(self.dtype, name)
             shape = found.shape if shape is None else _checked_shape(shape, found.operation, name)
             is_chosen = dtype is not None
@@ -152,7 +146,12 @@ class Map:
                 plan.describe(result).marks_missing()
             if found.labels:
                 found.labels.declare(plan, result, self._signals, not isinstance(result, Location))
-        self._can_collect = not self._labels and all(map(can_collect, self._results.values()))
+        chosen = [name for name in each if _stated(self.dtype, name) is not None]
+        self._writer = ResultWriter(
+            self._results, each, chosen, batch=self.batch, has_blocks=bool(self.blocking)
+        )
+        has_labels = any(it.labels for it in each.values())
+        self._can_collect = not has_labels and all(map(can_collect, self._results.values()))
         # The sum of a batch cannot be taken apart, so such a function gets one group at a time.
         kinds = {operation_of(it) for it in self._results.values()} - {"output", "ragged"}
         self._serves_groups = self._can_collect and not self.blocking
@@ -332,16 +331,16 @@ class Map:
         # A call adds to the reductions only once all that it has returned is checked.
         unit._has_left_out_failures = True
         if self.blocking:
-            return _add(unit, self._store(unit, self._caller(unit)(0), 0), 0)
+            return add_parts(unit, self._writer.store(unit, self._caller(unit)(0), 0), 0)
         if not self.batch or len(unit) == 1:
             return self._call_on_each(unit)
         rows = slice(0, len(unit))
         try:
-            parts = self._store(unit, self._caller(unit)(rows), rows)
+            parts = self._writer.store(unit, self._caller(unit)(rows), rows)
         except BaseException as error:
             of_batch = error
         else:
-            return _add(unit, parts, 0)
+            return add_parts(unit, parts, 0)
         # A batch that has failed is tried row by row, to find the positions at fault.
         failures = len(unit._failures)
         self._call_on_each(unit)
@@ -390,7 +389,7 @@ class Map:
                     if collector.take(row, returned):
                         continue
                     unit._ragged_room = collector.ragged_room
-                parts = self._store(unit, returned, rows)
+                parts = self._writer.store(unit, returned, rows)
             except BaseException as error:
                 if not unit._place["keeps_going"]:
                     raise Located(unit._checked(row)) from error
@@ -399,132 +398,14 @@ class Map:
             finally:
                 # A large result must not live on through the next call.
                 returned = None
-            _add(unit, parts, row)
+            add_parts(unit, parts, row)
             if collector:
                 collector.ragged_room = unit._ragged_room
             elif may_collect:
-                collector = unit._collector = collector_for(unit, self._results, self._may_round)
+                collector = collector_for(unit, self._results, self._writer.may_round)
+                unit._collector = collector
         if collector:
             unit._contributions.count_collected(collector.taken)
-
-    def _store(self, unit: Unit, returned: object, rows: int | slice) -> list[_Part]:
-        """Stores the outputs. The other results are returned, to be added once all is checked."""
-        values = by_name(returned)
-        if values.keys() != self._results.keys():
-            raise HookError(f"the results must be {list(self._results)}, not {list(values)}")
-        parts: list[_Part] = []
-        positions, ragged_bytes = 1 if isinstance(rows, int) else rows.stop - rows.start, 0
-        for name, result in self._results.items():
-            value = values[name]
-            if name in self._labels:
-                value = unlabelled(name, value, self._labels[name], self.batch)
-            if isinstance(result, Output):
-                item = result.shape or ()
-                if result.shape is None:
-                    value, item = (
-                        without_halo(value, unit.block(), called(name)),
-                        unit.block().shape,
-                    )
-                shape = item if isinstance(rows, int) else (positions, *item)
-                value = self._to_store(result, value, shape, unit._validity.marked)
-                if result in unit._outputs:
-                    unit._outputs[result][rows] = value
-                else:
-                    first = rows if isinstance(rows, int) else rows.start
-                    unit._hand_over(result, first, np.asarray(value))
-                continue
-            operation = operation_of(result)
-            if not isinstance(value, Marked) or value._operation != operation:
-                raise HookError(f"{called(name)} must be a sw.{MARKERS[operation].__name__}")
-            if operation == "mean":
-                assert isinstance(result, Reduction)
-                parts.append((result, self._for_mean(unit, result, value.value, positions)))
-                continue
-            if self.blocking and (value := self._of_block(unit, name, value)) is None:
-                continue
-            if isinstance(result, RaggedOutput):
-                each = by_position(name, value.value, positions, self.batch)
-                arrays = [self._checked_rows(result, it) for it in each]
-                ragged_bytes += sum(array.nbytes for array in arrays)
-                unit._check_room(ragged_bytes)
-                parts.append((result, arrays))
-            elif isinstance(result, Location):
-                shape = (positions, *result.shape) if self.batch else result.shape
-                given = self._checked(name, value.value, shape, result.dtype)
-                parts.append((result, given if self.batch else as_one_row(given)))
-            else:
-                own: Any = getattr(value.value, "dtype", None)
-                is_exact = isinstance(own, np.dtype) and own.kind == result.dtype.kind
-                dtype = own if is_exact and own < result.dtype else result.dtype
-                parts.append((result, self._checked(name, value.value, result.shape, dtype)))
-        return parts
-
-    def _for_mean(self, unit: Unit, mean: Reduction, value: Any, positions: int) -> Split:
-        """Its values, one to a row. Of a block, each element that is wanted is one."""
-        shape = (positions, *mean.shape) if self.batch else mean.shape
-        if self.blocking:
-            value, shape = without_halo(value, unit.block(), called(mean.name)), unit.block().shape
-        own: Any = getattr(value, "dtype", None)
-        dtype = own if isinstance(own, np.dtype) and np.can_cast(own, mean.dtype) else mean.dtype
-        values, absent = given = checked(value, shape, dtype, called(mean.name))
-        if not self.blocking:
-            return given if self.batch else as_one_row(given)
-        mask = unit.mask()
-        wanted = np.broadcast_to(True if mask is None else mask, shape)
-        return values[wanted], None if absent is None else absent[wanted]
-
-    def _of_block(self, unit: Unit, name: str, given: Marked) -> Marked | None:
-        """What counts of it, unless nothing does."""
-        wanted, what = unit.mask(), called(name)
-        if self._found[name].is_like_block:
-            inner = without_halo(given.value, unit.block(), what)
-            total = reduced(given._operation, inner, wanted, unit._place["skips_nan"], what)
-            return None if total is None else type(given)(total)
-        if wanted is not None and not wanted.all():
-            raise HookError(
-                f"mask excludes a part of this block, which {what} would count. Give sw.Sum, "
-                "sw.Min or sw.Max an array in the block's shape, of which that part is left out"
-            )
-        return given
-
-    def _checked_rows(self, result: RaggedOutput, value: Any) -> Array:
-        is_plain = type(value) is np.ndarray and value.ndim and value.dtype == result.dtype
-        if is_plain and value.shape[1:] == result.shape:
-            return np.asarray(value)
-        name = result.name
-        try:
-            return checked_rows(
-                value, result.shape, result.dtype, called(name), self._may_round(name)
-            )
-        except HookError as error:
-            if not (self.trial.found and self.trial.found[name].is_guess):
-                raise
-            raise HookError(
-                f"{error}. No position that was tried first had any rows, so state their form, as "
-                f"in shape={{{name!r}: (None, 2)}} and dtype={{{name!r}: int}}"
-            ) from None
-
-    def _to_store(self, result: Output, value: Any, shape: Shape, marked: set[str]) -> Any:
-        kind, dtype = type(value), result.dtype
-        if kind is np.ndarray or kind is dtype.type:
-            is_right = value.shape == shape and value.dtype == dtype
-            if is_right and not (marked and dtype.kind in "iu" and has_largest(value)):
-                return value
-        elif kind is float and not shape and dtype.type is np.float64:
-            return value
-        given = self._checked(result.name, value, shape, dtype)
-        return with_marks(given, result.name in marked, called(result.name))
-
-    def _checked(self, name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Split:
-        kind = type(value)
-        is_plain = kind is np.ndarray or kind is dtype.type
-        if is_plain and value.shape == shape and value.dtype == dtype:
-            return np.asarray(value), None
-        return checked(value, shape, dtype, called(name), self._may_round(name))
-
-    def _may_round(self, name: str) -> bool:
-        """Floats round to a type that the user has chosen, but not to one that was inferred."""
-        return _stated(self.dtype, name) is not None or self._found[name].operation == "mean"
 
 
 def _flags_of(plan: Plan, argument: Argument) -> Argument:
@@ -534,19 +415,6 @@ def _flags_of(plan: Plan, argument: Argument) -> Argument:
         raise UsageError("sw.missing() is not for a ragged input, whose missing values are NaN")
     plan.missing(argument)
     return Flags(argument)
-
-
-def _add(unit: Unit, parts: list[_Part], first_row: int) -> None:
-    for result, values in parts:
-        if isinstance(result, RaggedOutput):
-            for row, rows in enumerate(values, first_row):
-                unit._append(result, row, rows)
-        elif isinstance(result, Location):
-            unit._offer(result, first_row, values)
-        elif result._operation == "mean":
-            unit._contributions.add_to_mean(result, values, first_row)
-        else:
-            unit._contributions.of_row(first_row).add(result, values)
 
 
 def _is_ragged(shape: Any) -> bool:

@@ -1,6 +1,6 @@
 //! Stores what `map`'s function returns at one position after another, where that is plain.
 //!
-//! It refuses nothing. What it is not sure of it leaves to `_map.py`, which has all the checks and
+//! It refuses nothing. What it is not sure of it leaves to `_storing.py`, which has the checks and
 //! messages, and writes to the same arrays with the same bits.
 
 use std::cell::Cell;
